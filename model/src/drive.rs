@@ -1,0 +1,102 @@
+//! What the lab knows of a drive, and when two users of drives would disturb each other.
+
+use std::collections::BTreeMap;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Drive {
+    pub host: String,
+    pub name: String,
+    pub medium: Medium,
+    pub model: String,
+    pub serial: Option<String>,
+    pub firmware: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// Drives of one host with the same link share its bandwidth.
+    pub link: String,
+    pub capacity_bytes: u64,
+    pub sector_bytes: u32,
+    pub can_trim: bool,
+    pub can_erase: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Medium {
+    Device,
+    /// A file, or a loop device over one.
+    File,
+    Simulated,
+}
+
+impl Drive {
+    /// The drive's name across the lab: `host/name`.
+    pub fn address(&self) -> String {
+        format!("{}/{}", self.host, self.name)
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.medium == Medium::Simulated
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        self.host == other.host && self.name == other.name
+    }
+}
+
+/// What nobody else may use while a run has a drive.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Isolation {
+    Drive,
+    Link,
+    Host,
+}
+
+/// The right to use some drives undisturbed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Lease {
+    pub drives: Vec<Drive>,
+    pub isolation: Isolation,
+}
+
+impl Lease {
+    /// Whether this lease and a use of `drive` under `isolation` rule each other out. The stricter
+    /// of the two decides.
+    pub fn excludes(&self, drive: &Drive, isolation: Isolation) -> bool {
+        self.drives.iter().filter(|held| held.host == drive.host).any(|held| {
+            held.name == drive.name
+                || match self.isolation.max(isolation) {
+                    Isolation::Drive => false,
+                    Isolation::Link => held.link == drive.link,
+                    Isolation::Host => true,
+                }
+        })
+    }
+
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        other.drives.iter().any(|drive| self.excludes(drive, other.isolation))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::drive;
+
+    #[test]
+    fn the_stricter_isolation_of_two_users_decides() {
+        let on = |host: &str, name, link: &str| Drive {
+            host: host.into(),
+            link: link.into(),
+            ..drive(name)
+        };
+        let lease = |isolation| Lease { drives: vec![on("rig1", "a", "hba")], isolation };
+        let (same_link, same_host) = (on("rig1", "b", "hba"), on("rig1", "c", "usb"));
+
+        assert!(lease(Isolation::Drive).excludes(&on("rig1", "a", "hba"), Isolation::Drive));
+        assert!(!lease(Isolation::Drive).excludes(&same_link, Isolation::Drive));
+        assert!(lease(Isolation::Drive).excludes(&same_link, Isolation::Link));
+        assert!(lease(Isolation::Link).excludes(&same_link, Isolation::Drive));
+        assert!(!lease(Isolation::Link).excludes(&same_host, Isolation::Link));
+        assert!(lease(Isolation::Host).excludes(&same_host, Isolation::Drive));
+        assert!(!lease(Isolation::Host).excludes(&on("rig2", "a", "hba"), Isolation::Host));
+    }
+}

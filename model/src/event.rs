@@ -1,0 +1,119 @@
+//! Everything that happens in a run is an event. A spool holds events, the store holds events, and
+//! every result is derived from them.
+
+use std::time::SystemTime;
+
+use crate::drive::Drive;
+use crate::measurement::{Measurement, Sample};
+use crate::note::Note;
+
+/// An event, with the part of the run in which it happened.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    pub part: u32,
+    pub event: Event,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Event {
+    /// These drives will do the part, in the order of their bays.
+    Placed(Vec<Drive>),
+    /// The part has its lease, and its agent was told to begin.
+    Started(SystemTime),
+    StepStarted(Cell),
+    Sampled(Cell, Sample),
+    StepEnded(Cell, Box<StepResult>),
+    /// The part's last event. Its drives are free again.
+    Ended(Ending),
+}
+
+/// One bay's attempt at one step. `bay` counts from 0 across the run, `step` from 0 through the
+/// expanded plan, and `attempt` from 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cell {
+    pub bay: u32,
+    pub step: u32,
+    pub attempt: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StepResult {
+    pub status: Status,
+    pub notes: Vec<Note>,
+    pub measurement: Option<Measurement>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Pending,
+    Running,
+    Done,
+    Failed,
+    Skipped,
+    Interrupted,
+    Cancelled,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+            Self::Interrupted => "interrupted",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Ending {
+    pub at: SystemTime,
+    pub outcome: Outcome,
+    /// Why the part did not pass, as a clause.
+    pub reason: Option<String>,
+}
+
+/// How a part ended. Where parts differ, the greatest is the run's outcome.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Passed,
+    Cancelled,
+    /// The rig failed, not the drive.
+    RigFailed,
+    /// The plan cannot be run on this drive as it is written.
+    BadPlan,
+    /// Nothing was written, because it was not safe or the drive lacks a command.
+    Refused,
+    DriveFailed,
+}
+
+impl Outcome {
+    pub fn verdict(self) -> &'static str {
+        match self {
+            Self::Passed => "pass",
+            Self::DriveFailed => "fail",
+            Self::Cancelled | Self::RigFailed | Self::BadPlan | Self::Refused => "inconclusive",
+        }
+    }
+}
+
+/// Why a part cannot begin, or cannot go on.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}")]
+pub struct Halt {
+    pub outcome: Outcome,
+    pub reason: String,
+}
+
+impl Halt {
+    pub fn new(outcome: Outcome, reason: impl ToString) -> Self {
+        Self { outcome, reason: reason.to_string() }
+    }
+
+    pub fn ending(self, at: SystemTime) -> Ending {
+        Ending { at, outcome: self.outcome, reason: Some(self.reason) }
+    }
+}

@@ -1,0 +1,52 @@
+//! The names by which runs and their parts are known.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::text::Complaint;
+
+/// The number by which users know a run. It is unique within one home.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RunId(pub u64);
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for RunId {
+    type Err = Complaint;
+
+    fn from_str(text: &str) -> Result<Self, Complaint> {
+        text.parse().map(Self).map_err(|_| {
+            Complaint::new(format!("`{text}` is not a run's number"))
+                .help("`ssdrig runs` lists them")
+        })
+    }
+}
+
+/// A run's random identity. Machines use it among themselves, so that an agent's old results can
+/// never be filed under another lab's run of the same number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RunKey(pub [u8; 16]);
+
+impl fmt::Display for RunKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+/// A part is the share of a run that one agent does under one lease: all the bays that run
+/// together, or else a single drive.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PartId {
+    pub run: RunKey,
+    pub index: u32,
+}
+
+impl fmt::Display for PartId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.run, self.index)
+    }
+}

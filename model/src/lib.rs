@@ -1,0 +1,22 @@
+//! The lab's vocabulary: units, drives, plans, measurements and results. Nothing here does I/O or
+//! reads a clock.
+//!
+//! This crate is internal to ssdrig, and its interface may change in any release.
+
+pub mod drive;
+pub mod event;
+pub mod histogram;
+pub mod ids;
+pub mod measurement;
+pub mod note;
+pub mod plan;
+pub mod results;
+pub mod run;
+pub mod selector;
+pub mod task;
+pub mod text;
+pub mod units;
+pub mod validity;
+
+#[cfg(test)]
+mod fixtures;

@@ -1,0 +1,14 @@
+//! The plans embedded in the binary. They are ordinary plan files.
+
+use super::PlanSource;
+
+const PLANS: [(&str, &str); 1] = [("torture", include_str!("../../plans/torture.toml"))];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    PLANS.iter().map(|(name, _)| *name)
+}
+
+pub fn find(name: &str) -> Option<PlanSource> {
+    let (name, text) = PLANS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))?;
+    Some(PlanSource::new(name, text))
+}

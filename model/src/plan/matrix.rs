@@ -1,0 +1,128 @@
+//! Matrices: lists of values to sweep, and the points that they expand to.
+
+use std::fmt;
+
+use super::document::{Field, Table, Value};
+use super::keys::{BAYS, Draft, Key, Shown};
+use super::problem::Problems;
+use crate::text::Complaint;
+use crate::units;
+
+/// The values that matrices gave one step, outermost first.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Point(pub Vec<Coordinate>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Coordinate {
+    pub key: String,
+    /// The value in its standard form, however the plan spelt it.
+    pub text: String,
+    /// The value where it is a plain count: of bays, I/Os or a block's bytes.
+    pub number: Option<u32>,
+}
+
+impl Point {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.0.iter().any(|coordinate| coordinate.key == key)
+    }
+
+    /// How many bays work, if not all of them.
+    pub fn bays(&self) -> Option<u32> {
+        self.0.iter().find(|coordinate| coordinate.key == BAYS.name)?.number
+    }
+}
+
+impl fmt::Display for Point {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let terms: Vec<_> = self.0.iter().map(|it| format!("{}={}", it.key, it.text)).collect();
+        f.write_str(&terms.join(" "))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Matrix(pub Vec<Axis>);
+
+#[derive(Debug)]
+pub(super) struct Axis {
+    pub key: &'static Key,
+    /// Never empty.
+    pub values: Vec<Choice>,
+}
+
+/// One value of an axis, as if a step had it among its own keys.
+#[derive(Debug)]
+pub(super) struct Choice {
+    pub field: Field,
+    pub coordinate: Coordinate,
+}
+
+impl Matrix {
+    /// Takes the `matrix` key out of `table`.
+    pub fn take(table: &mut Table, problems: &mut Problems) -> Self {
+        let axes = table.take_table("matrix", "matrix = { queue_depth = [1, 32] }", problems);
+        Self(axes.0.into_iter().filter_map(|field| Axis::read(field, problems)).collect())
+    }
+
+    pub fn axis(&self, key: &str) -> Option<&Axis> {
+        self.0.iter().find(|axis| axis.key.name == key)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.iter().fold(1, |points, axis| points.saturating_mul(axis.values.len()))
+    }
+
+    /// Every combination of values. The first axis changes slowest.
+    pub fn points(&self) -> Vec<Vec<&Choice>> {
+        self.0.iter().fold(vec![Vec::new()], |points, axis| {
+            let mut longer = Vec::new();
+            for point in points {
+                longer.extend(axis.values.iter().map(|choice| [&point[..], &[choice]].concat()));
+            }
+            longer
+        })
+    }
+}
+
+impl Axis {
+    /// Where the axis was written.
+    pub fn field(&self) -> &Field {
+        &self.values[0].field
+    }
+
+    fn read(field: Field, problems: &mut Problems) -> Option<Self> {
+        let found =
+            if field.key == BAYS.name { Ok(&BAYS) } else { Key::find(&field.key, &["bays"]) };
+        let key = problems.check(field.origin, found)?;
+        if !matches!(&field.node.value, Value::List(items) if !items.is_empty()) {
+            let complaint = Complaint::new(format!("the matrix has no list for `{}`", key.name));
+            problems
+                .add(field.node.origin, complaint.help("give one or more values, like [1, 32]"));
+        }
+        let mut seen = std::collections::HashSet::new();
+        let mut values = Vec::new();
+        for node in field.node.into_items() {
+            let shown = problems.check(node.origin, (key.set)(&mut Draft::default(), &node));
+            let (text, number) = match shown {
+                Some(Shown::Text(text)) => (text, None),
+                Some(Shown::Number(number)) => (number.to_string(), Some(number)),
+                Some(Shown::Bytes(bytes)) => (units::size(bytes.into()), Some(bytes)),
+                None => (String::new(), None),
+            };
+            if !text.is_empty() && !seen.insert(text.clone()) {
+                let twice = Complaint::new(format!("the matrix has {text} twice"));
+                problems.add(
+                    node.origin,
+                    twice.help("keep one, so that each result has its own point"),
+                );
+            }
+            let coordinate = Coordinate { key: field.key.clone(), text, number };
+            let field = Field { key: field.key.clone(), origin: field.origin, node };
+            values.push(Choice { field, coordinate });
+        }
+        (!values.is_empty()).then_some(Self { key, values })
+    }
+}

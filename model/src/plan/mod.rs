@@ -1,0 +1,65 @@
+//! Plans: TOML in, a checked and fully expanded list of steps out.
+
+pub mod builtin;
+mod compile;
+mod document;
+mod keys;
+mod matrix;
+mod outline;
+mod overrides;
+mod problem;
+mod report;
+mod step;
+mod target;
+#[cfg(test)]
+mod tests;
+
+pub use matrix::{Coordinate, Point};
+pub use outline::{Outline, StepOutline};
+pub use problem::{PlanError, Problem};
+pub use report::{Metric, Report, ReportKind};
+pub use step::{Access, Action, Data, Fallback, Kind, Region, Step, Transfer};
+pub use target::{Count, Target};
+
+/// The largest plan file.
+pub const MAX_PLAN_BYTES: usize = 256 << 10;
+
+/// The most steps that a plan may have once its matrices are expanded.
+pub const MAX_STEPS: usize = 10_000;
+
+/// The most drives in one run.
+pub const MAX_BAYS: u32 = 10_000;
+
+/// A plan as the user gave it. This is the form that travels: each machine compiles it for itself,
+/// so an older agent refuses a key that it does not know, rather than ignoring it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PlanSource {
+    /// The path or the built-in name, for messages.
+    pub file: String,
+    pub text: String,
+    /// Each `STEP.KEY=VALUE`.
+    pub sets: Vec<String>,
+    /// What every duration is divided by.
+    pub shorten: u32,
+}
+
+impl PlanSource {
+    pub fn new(file: &str, text: &str) -> Self {
+        Self { file: file.to_owned(), text: text.to_owned(), sets: Vec::new(), shorten: 1 }
+    }
+
+    /// Checks and expands the plan, or finds all that is wrong with it.
+    pub fn compile(&self) -> Result<Plan, PlanError> {
+        compile::compile(self)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Plan {
+    pub name: String,
+    pub description: Option<String>,
+    pub target: Target,
+    /// In running order, with every matrix expanded.
+    pub steps: Vec<Step>,
+    pub reports: Vec<Report>,
+}

@@ -1,0 +1,101 @@
+//! A plan's `[[report]]`s: the tables and findings that it wants beyond a row per step.
+
+use super::Kind;
+use super::document::Node;
+use super::problem::Problems;
+use crate::text::Complaint;
+
+const KEYS: [&str; 4] = ["kind", "steps", "metric", "title"];
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Report {
+    pub kind: ReportKind,
+    pub title: Option<String>,
+    /// The names of steps that read or write.
+    pub steps: Vec<String>,
+    pub metric: Metric,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReportKind {
+    Table,
+    /// The steps are a fresh drive, a worn one and, optionally, one that should have recovered.
+    Recovery,
+}
+
+/// The figure in a report's cells, over reads and writes together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Metric {
+    MbPerS,
+    Iops,
+    MeanLatency,
+    P99Latency,
+}
+
+impl ReportKind {
+    const NAMES: [(&str, Self); 2] = [("table", Self::Table), ("recovery", Self::Recovery)];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(_, kind)| *kind == self).expect("every kind is named").0
+    }
+}
+
+impl Metric {
+    const NAMES: [(&str, Self); 4] = [
+        ("mb_per_s", Self::MbPerS),
+        ("iops", Self::Iops),
+        ("mean_latency_us", Self::MeanLatency),
+        ("p99_latency_us", Self::P99Latency),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(_, metric)| *metric == self).expect("every metric is named").0
+    }
+}
+
+/// A step's name, and its kind where that is one thing and has no mistake in it.
+pub(super) type NamedStep<'a> = (&'a str, Option<Kind>);
+
+impl Report {
+    pub(super) fn read(node: Node, steps: &[NamedStep], problems: &mut Problems) -> Option<Self> {
+        let origin = node.origin;
+        let mut table = node.into_table("[[report]], with its keys below", problems);
+        if table.get("kind").is_none() {
+            problems.add(
+                origin,
+                Complaint::new("this report has no kind").help("add kind = \"table\""),
+            );
+        }
+        let kind = table.read("kind", problems, |node| node.choice("report", &ReportKind::NAMES));
+        let title = table.read("title", problems, Node::line);
+        let metric = table.read("metric", problems, |node| node.choice("metric", &Metric::NAMES));
+        let listed = table.take("steps");
+        table.reject_rest(&KEYS, problems);
+
+        let items = listed.as_ref().map_or(&[][..], Node::items);
+        if kind == Some(ReportKind::Recovery) && !(2..=3).contains(&items.len()) {
+            let complaint = Complaint::new("a recovery report compares two or three steps")
+                .help("write steps = [\"clean\", \"after-torture\", \"after-trim\"]");
+            problems.add(listed.as_ref().map_or(origin, |node| node.origin), complaint);
+        }
+        let names = if items.is_empty() {
+            let workloads = steps.iter().filter(|(_, kind)| kind.is_none_or(Kind::is_workload));
+            workloads.map(|(name, _)| (*name).to_owned()).collect()
+        } else {
+            items.iter().filter_map(|it| problems.check(it.origin, step_name(it, steps))).collect()
+        };
+        Some(Self { kind: kind?, title, steps: names, metric: metric.unwrap_or(Metric::MbPerS) })
+    }
+}
+
+fn step_name(node: &Node, steps: &[NamedStep]) -> Result<String, Complaint> {
+    let wanted = node.text()?;
+    match steps.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)) {
+        Some((name, Some(kind))) if kind.access().is_none() => Err(Complaint::new(format!(
+            "step `{name}` neither reads nor writes, so it has no figure"
+        ))
+        .help("name the step that measures its effect")),
+        Some((name, _)) => Ok((*name).to_owned()),
+        None => Err(Complaint::unknown("step", wanted, steps.iter().map(|(name, _)| *name))),
+    }
+}

@@ -1,0 +1,206 @@
+//! One step of a plan, checked, before it is fitted to a drive.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::Point;
+use crate::units::{self, Amount, Extent, Share};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Step {
+    pub name: String,
+    pub kind: Kind,
+    pub point: Point,
+    pub action: Action,
+    /// What `--shorten` divided its duration by.
+    pub shortened_by: Option<u32>,
+}
+
+/// The values of `do`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    SequentialRead,
+    SequentialWrite,
+    SequentialMixed,
+    RandomRead,
+    RandomWrite,
+    RandomMixed,
+    Fill,
+    Trim,
+    Purge,
+    Flush,
+    Idle,
+}
+
+impl Kind {
+    pub(super) const NAMES: [(&str, Self); 11] = [
+        ("sequential-read", Self::SequentialRead),
+        ("sequential-write", Self::SequentialWrite),
+        ("sequential-mixed", Self::SequentialMixed),
+        ("random-read", Self::RandomRead),
+        ("random-write", Self::RandomWrite),
+        ("random-mixed", Self::RandomMixed),
+        ("fill", Self::Fill),
+        ("trim", Self::Trim),
+        ("purge", Self::Purge),
+        ("flush", Self::Flush),
+        ("idle", Self::Idle),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(_, kind)| *kind == self).expect("every kind is named").0
+    }
+
+    /// Whether this is one of the six read, write and mixed steps.
+    pub fn is_workload(self) -> bool {
+        self.access().is_some_and(|access| access != Access::Sweep)
+    }
+
+    /// How it goes over its span, if it reads or writes.
+    pub fn access(self) -> Option<Access> {
+        match self {
+            Self::SequentialRead | Self::SequentialWrite | Self::SequentialMixed => {
+                Some(Access::Sequential)
+            }
+            Self::RandomRead | Self::RandomWrite | Self::RandomMixed => Some(Access::Random),
+            Self::Fill => Some(Access::Sweep),
+            Self::Trim | Self::Purge | Self::Flush | Self::Idle => None,
+        }
+    }
+
+    /// Its share of reads, unless the plan chooses that.
+    pub(super) fn reads(self) -> Option<Share> {
+        match self {
+            Self::SequentialMixed | Self::RandomMixed => None,
+            Self::SequentialRead | Self::RandomRead => Some(Share::ALL),
+            _ => Some(Share::NONE),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    Transfer(Transfer),
+    /// An `optional` TRIM is skipped on a drive that has none.
+    Trim {
+        region: Region,
+        optional: bool,
+    },
+    Purge {
+        fallback: Vec<Fallback>,
+    },
+    Flush,
+    Idle(Duration),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Transfer {
+    pub access: Access,
+    pub reads: Share,
+    pub region: Region,
+    pub block_bytes: u32,
+    pub queue_depth: u32,
+    pub duration: Option<Duration>,
+    pub bytes: Option<Amount>,
+    pub data: Data,
+    pub min_drive_writes: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// In order, wrapping round the span.
+    Sequential,
+    /// Uniform and independent.
+    Random,
+    /// In order, exactly once. The last block may be short.
+    Sweep,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Region {
+    pub offset: Extent,
+    /// `None` reaches to the end of the drive.
+    pub span: Option<Extent>,
+}
+
+/// What written blocks hold.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Data {
+    Zeros,
+    /// Distinct blocks, of which this share is left after compression.
+    Distinct(Share),
+}
+
+impl Data {
+    pub const INCOMPRESSIBLE: Self = Self::Distinct(Share::ALL);
+    pub const COMPRESSIBLE: Self = Self::Distinct(Share::percent(10));
+
+    /// The share that is left after compression.
+    pub fn entropy(self) -> Share {
+        match self {
+            Self::Zeros => Share::NONE,
+            Self::Distinct(share) => share,
+        }
+    }
+}
+
+/// A weaker purge, for a drive that cannot be erased.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fallback {
+    Discard,
+    Overwrite,
+}
+
+impl fmt::Display for Data {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Zeros => f.write_str("zeros"),
+            Self::INCOMPRESSIBLE => f.write_str("incompressible"),
+            Self::COMPRESSIBLE => f.write_str("compressible"),
+            Self::Distinct(share) => share.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(span) = self.span {
+            write!(f, " over {span}")?;
+        }
+        if !self.offset.is_zero() {
+            write!(f, " from {}", self.offset)?;
+        }
+        Ok(())
+    }
+}
+
+/// What the step does, in a few words.
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.kind.name())?;
+        match &self.action {
+            Action::Transfer(transfer) => {
+                let block = units::size(transfer.block_bytes.into());
+                write!(f, "{}, {block} at depth {}", transfer.region, transfer.queue_depth)?;
+                if self.kind.reads().is_none() {
+                    write!(f, ", {} reads", transfer.reads)?;
+                }
+                if transfer.reads != Share::ALL {
+                    write!(f, ", {} data", transfer.data)?;
+                }
+                let limits = [
+                    transfer.duration.map(units::duration),
+                    transfer.bytes.map(|it| it.to_string()),
+                ];
+                let limits: Vec<_> = limits.into_iter().flatten().collect();
+                if !limits.is_empty() {
+                    write!(f, ", for {}", limits.join(" or "))?;
+                }
+                Ok(())
+            }
+            Action::Trim { region, .. } => region.fmt(f),
+            Action::Idle(duration) => write!(f, " for {}", units::duration(*duration)),
+            Action::Purge { .. } | Action::Flush => Ok(()),
+        }
+    }
+}

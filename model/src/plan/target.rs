@@ -1,0 +1,76 @@
+//! A plan's `[target]`: which of a lab's drives run it, and how they share the rig.
+
+use super::MAX_BAYS;
+use super::document::{Node, Table};
+use super::problem::Problems;
+use crate::drive::Isolation;
+use crate::selector::Selector;
+use crate::text::Complaint;
+
+pub(super) const KEYS: [&str; 4] = ["select", "count", "isolate", "together"];
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target {
+    /// Empty where the plan leaves the choice to the user.
+    pub select: Selector,
+    pub count: Count,
+    pub isolate: Isolation,
+    /// The drives are leased at once, and start each step at a barrier.
+    pub together: bool,
+}
+
+/// How many of the selected drives run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Count {
+    Exactly(u32),
+    All,
+}
+
+impl Target {
+    /// `most_bays` is the largest `bays` in the plan's matrices, which a plan without a `count`
+    /// evidently wants.
+    pub(super) fn read(mut table: Table, most_bays: Option<u32>, problems: &mut Problems) -> Self {
+        let isolations =
+            [("drive", Isolation::Drive), ("link", Isolation::Link), ("host", Isolation::Host)];
+        let booleans = [("true", true), ("false", false)];
+        let target = Self {
+            select: table.take("select").map(|node| selector(node, problems)).unwrap_or_default(),
+            count: (table.read("count", problems, count))
+                .unwrap_or(Count::Exactly(most_bays.unwrap_or(1))),
+            isolate: (table
+                .read("isolate", problems, |node| node.choice("isolation", &isolations)))
+            .unwrap_or(Isolation::Link),
+            together: (table.read("together", problems, |node| node.choice("answer", &booleans)))
+                .unwrap_or(false),
+        };
+        table.reject_rest(&KEYS, problems);
+        target
+    }
+}
+
+fn count(node: &Node) -> Result<Count, Complaint> {
+    if node.text()?.eq_ignore_ascii_case("all") {
+        return Ok(Count::All);
+    }
+    let help = format!("use a whole number from 1 to {MAX_BAYS}, or \"all\"");
+    node.integer(1..=MAX_BAYS).map(Count::Exactly).map_err(|complaint| complaint.help(help))
+}
+
+fn selector(node: Node, problems: &mut Problems) -> Selector {
+    let (origin, was_table) = (node.origin, node.text().is_err());
+    let table = node.into_table("select = { pool = \"review\" }", problems);
+    if was_table && table.0.is_empty() {
+        let complaint = Complaint::new("this selector is empty, and would match no drive");
+        problems.add(origin, complaint.help("to take any drive, write select = { host = \"*\" }"));
+    }
+    let mut selector = Selector::default();
+    for field in table.0 {
+        if field.node.items().is_empty() {
+            problems.check(field.node.origin, selector.add(&field.key, ""));
+        }
+        for item in field.node.items() {
+            problems.check(item.origin, item.text().and_then(|it| selector.add(&field.key, it)));
+        }
+    }
+    selector
+}

@@ -1,0 +1,205 @@
+//! A run: what was asked, and the fold of all that has happened since.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::SystemTime;
+
+use crate::drive::Drive;
+use crate::event::{Cell, Ending, Entry, Event, Outcome, StepResult};
+use crate::ids::{PartId, RunId, RunKey};
+use crate::measurement::Sample;
+use crate::plan::{Outline, PlanSource, Target};
+
+/// What was asked. It never changes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Header {
+    pub id: RunId,
+    pub key: RunKey,
+    pub submitted: SystemTime,
+    pub seed: u64,
+    pub source: PlanSource,
+    /// The source as it was expanded then, so that reading a run never means compiling its plan.
+    pub outline: Outline,
+    pub target: Target,
+    pub bays: u32,
+    /// The version of ssdrig that expanded the plan.
+    pub version: String,
+    /// The W3C `traceparent` under which the run's spans belong.
+    pub trace_parent: Option<String>,
+}
+
+impl Header {
+    pub fn parts(&self) -> u32 {
+        if self.target.together { 1 } else { self.bays }
+    }
+
+    pub fn part_id(&self, index: u32) -> PartId {
+        PartId { run: self.key, index }
+    }
+
+    pub fn bays_of(&self, part: u32) -> Range<u32> {
+        if self.target.together { 0..self.bays } else { part..part + 1 }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Run {
+    pub header: Header,
+    pub parts: Vec<Part>,
+    pub cells: BTreeMap<Cell, CellRecord>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Part {
+    /// Empty until the part is placed.
+    pub drives: Vec<Drive>,
+    pub started: Option<SystemTime>,
+    pub ending: Option<Ending>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct CellRecord {
+    /// Empty unless the reader asked for samples.
+    pub samples: Vec<Sample>,
+    pub result: Option<StepResult>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Queued,
+    Running,
+    Finished,
+    Cancelled,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Finished => "finished",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+/// A run's line in a list.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Summary {
+    pub id: RunId,
+    pub plan: String,
+    pub submitted: SystemTime,
+    pub state: State,
+    pub outcome: Option<Outcome>,
+    /// The addresses of the first [`Summary::MAX_DRIVES`] drives.
+    pub drives: Vec<String>,
+    pub bays: u32,
+    pub simulated: bool,
+}
+
+impl Summary {
+    pub const MAX_DRIVES: usize = 8;
+}
+
+impl Run {
+    pub fn new(header: Header) -> Self {
+        let parts = vec![Part::default(); header.parts() as usize];
+        Self { header, parts, cells: BTreeMap::new() }
+    }
+
+    pub fn replay(header: Header, entries: impl IntoIterator<Item = Entry>) -> Self {
+        let mut run = Self::new(header);
+        entries.into_iter().for_each(|entry| run.apply(entry));
+        run
+    }
+
+    /// Whether `entry` speaks of a part, bay and step that this run has.
+    pub fn admits(&self, entry: &Entry) -> bool {
+        if entry.part >= self.header.parts() {
+            return false;
+        }
+        let bays = self.header.bays_of(entry.part);
+        match &entry.event {
+            Event::Placed(drives) => drives.len() == bays.len(),
+            Event::Started(_) | Event::Ended(_) => true,
+            Event::StepStarted(cell) | Event::Sampled(cell, _) | Event::StepEnded(cell, _) => {
+                bays.contains(&cell.bay) && (cell.step as usize) < self.header.outline.steps.len()
+            }
+        }
+    }
+
+    /// Takes in one entry, unless the run does not [admit](Self::admits) it.
+    pub fn apply(&mut self, entry: Entry) {
+        if !self.admits(&entry) {
+            return;
+        }
+        let part = &mut self.parts[entry.part as usize];
+        match entry.event {
+            Event::Placed(drives) => part.drives = drives,
+            Event::Started(at) => part.started = Some(at),
+            Event::Ended(ending) => part.ending = Some(ending),
+            Event::StepStarted(cell) => drop(self.cells.entry(cell).or_default()),
+            Event::Sampled(cell, sample) => {
+                self.cells.entry(cell).or_default().samples.push(sample)
+            }
+            Event::StepEnded(cell, result) => {
+                self.cells.entry(cell).or_default().result = Some(*result);
+            }
+        }
+    }
+
+    pub fn part_of(&self, bay: u32) -> &Part {
+        &self.parts[if self.header.target.together { 0 } else { bay as usize }]
+    }
+
+    /// The drive in `bay`, once that is decided.
+    pub fn drive(&self, bay: u32) -> Option<&Drive> {
+        self.part_of(bay).drives.get(if self.header.target.together { bay as usize } else { 0 })
+    }
+
+    pub fn drives(&self) -> impl Iterator<Item = &Drive> {
+        self.parts.iter().flat_map(|part| &part.drives)
+    }
+
+    /// The worst of its parts' outcomes, once all have ended.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.parts
+            .iter()
+            .try_fold(Outcome::Passed, |worst, part| Some(worst.max(part.ending.as_ref()?.outcome)))
+    }
+
+    pub fn state(&self) -> State {
+        let cancelled =
+            |part: &Part| part.ending.as_ref().is_some_and(|end| end.outcome == Outcome::Cancelled);
+        match self.outcome() {
+            Some(_) if self.parts.iter().any(cancelled) => State::Cancelled,
+            Some(_) => State::Finished,
+            None if self.parts.iter().any(|part| part.started.is_some()) => State::Running,
+            None => State::Queued,
+        }
+    }
+
+    /// Why the parts that did not pass did not, each reason once.
+    pub fn reasons(&self) -> Vec<&str> {
+        let mut reasons = Vec::new();
+        for reason in self.parts.iter().filter_map(|part| part.ending.as_ref()?.reason.as_deref()) {
+            if !reasons.contains(&reason) {
+                reasons.push(reason);
+            }
+        }
+        reasons
+    }
+
+    pub fn summary(&self) -> Summary {
+        Summary {
+            id: self.header.id,
+            plan: self.header.outline.name.clone(),
+            submitted: self.header.submitted,
+            state: self.state(),
+            outcome: self.outcome(),
+            drives: self.drives().take(Summary::MAX_DRIVES).map(Drive::address).collect(),
+            bays: self.header.bays,
+            simulated: self.drives().any(Drive::is_simulated),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Users' text: decoding their files, checking their names, and answering their mistakes.
+
+use std::borrow::Cow;
+use std::fmt;
+
+/// The longest name of a host, drive, step or plan.
+const MAX_NAME_CHARS: usize = 64;
+
+/// What is wrong with something that a user wrote, and what to write instead.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Complaint {
+    pub cause: String,
+    pub help: Option<String>,
+}
+
+impl Complaint {
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), help: None }
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    /// `word` is not one of the `known` words for a `what`.
+    pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut choices: Vec<&str> = Vec::new();
+        for choice in known {
+            if !choices.contains(&choice) {
+                choices.push(choice);
+            }
+        }
+        let complaint = Self::new(format!("unknown {what} `{word}`"));
+        match nearest(word, &choices) {
+            Some(near) => complaint.help(format!("did you mean `{near}`?")),
+            None if choices.is_empty() => complaint,
+            None => complaint.help(format!("use one of: {}", choices.join(", "))),
+        }
+    }
+}
+
+impl fmt::Display for Complaint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)?;
+        self.help.iter().try_for_each(|help| write!(f, "; {help}"))
+    }
+}
+
+impl std::error::Error for Complaint {}
+
+fn nearest<'a>(word: &str, choices: &[&'a str]) -> Option<&'a str> {
+    let word: String = word.to_lowercase().chars().take(MAX_NAME_CHARS).collect();
+    choices
+        .iter()
+        .map(|choice| (strsim::damerau_levenshtein(&word, &choice.to_lowercase()), *choice))
+        .filter(|(distance, choice)| *distance <= (choice.len() / 3).max(1))
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, choice)| choice)
+}
+
+/// Checks the name of a host, a drive or a label. Such names become file names and parts of
+/// selectors, so they are plain.
+pub fn check_name(name: &str) -> Result<(), Complaint> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
+    if starts_well && name.len() <= MAX_NAME_CHARS && name.chars().all(plain) {
+        return Ok(());
+    }
+    Err(Complaint::new(format!("`{}` cannot be a name", printable(name))).help(format!(
+        "use up to {MAX_NAME_CHARS} letters, digits, `-`, `_` and `.`, starting with a letter or digit"
+    )))
+}
+
+/// Checks free text that is shown on one line, such as a step's name or a label's value.
+pub fn check_line(text: &str) -> Result<(), Complaint> {
+    let short = text.chars().count() <= MAX_NAME_CHARS;
+    if short && !text.trim().is_empty() && !text.contains(char::is_control) {
+        return Ok(());
+    }
+    Err(Complaint::new("this text is empty, too long, or not one plain line")
+        .help(format!("use 1 to {MAX_NAME_CHARS} characters, with no control characters")))
+}
+
+/// `text` with its control characters spelt out, so that it cannot drive a terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(char::is_control) {
+        return Cow::Borrowed(text);
+    }
+    let spell = |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
+    Cow::Owned(text.chars().map(spell).collect())
+}
+
+/// Decodes a file as editors save it: UTF-8 or UTF-16, with or without a byte order mark, with any
+/// line ending.
+pub fn decode(bytes: &[u8]) -> Result<String, Complaint> {
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => decode_utf16(bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => decode_utf16(bytes, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
+            let good = &bytes[..error.utf8_error().valid_up_to()];
+            let line = good.iter().filter(|byte| **byte == b'\n').count() + 1;
+            Complaint::new(format!("line {line} is not UTF-8 text")).help("save the file as UTF-8")
+        })?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Complaint> {
+    let (pairs, odd_byte) = bytes.as_chunks();
+    match char::decode_utf16(pairs.iter().copied().map(unit)).collect() {
+        Ok(text) if odd_byte.is_empty() => Ok(text),
+        _ => Err(Complaint::new("the file starts as UTF-16 text, but is damaged or cut short")
+            .help("save it again, as UTF-8")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let clean = "name = \"µ\"\n# end\n";
+        let windows = clean.replace('\n', "\r\n");
+        let marked = format!("\u{feff}{windows}");
+        let forms: [Vec<u8>; 4] = [
+            marked.clone().into(),
+            marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        ];
+        for form in forms {
+            assert_eq!(decode(&form).unwrap(), clean);
+        }
+    }
+
+    #[test]
+    fn bytes_that_are_not_text_name_their_line() {
+        assert_eq!(decode(b"a = 1\nb = '\xb5'").unwrap_err().cause, "line 2 is not UTF-8 text");
+    }
+
+    #[test]
+    fn a_name_cannot_leave_its_folder() {
+        for name in ["", "..", "a/b", ".hidden", "-flag", "a b"] {
+            assert!(check_name(name).is_err(), "{name}");
+        }
+        assert_eq!(check_name("rig1.lab-2_b"), Ok(()));
+    }
+
+    #[test]
+    fn terminal_escapes_are_spelt_out() {
+        assert_eq!(printable("a\x1b[2Jb"), "a\\u{1b}[2Jb");
+    }
+}

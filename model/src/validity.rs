@@ -1,0 +1,171 @@
+//! Finding the doubts that only a measurement can show.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::drive::Drive;
+use crate::measurement::Measurement;
+use crate::note::Note;
+use crate::plan::Access;
+use crate::task::{Load, Task, Work};
+use crate::units::Share;
+
+/// A pause this long is a stall within a step, or an idle gap before one.
+const LONG_PAUSE: Duration = Duration::from_secs(1);
+
+/// The share of the queue depth that counts as keeping the queue full.
+const FULL_QUEUE: f64 = 0.8;
+
+/// Uniform random writes of five spans leave under 1% of the span unwritten (e^−5).
+const SPANS_TO_COVER_AT_RANDOM: u64 = 5;
+
+/// Follows one drive through its steps, and judges each measurement.
+#[derive(Debug)]
+pub struct Judge {
+    capacity_bytes: u64,
+    /// The addresses known to hold no data. Nothing is known of a real drive until it is purged.
+    empty: Vec<Range<u64>>,
+}
+
+impl Judge {
+    pub fn new(drive: &Drive) -> Self {
+        let empty = drive.is_simulated().then_some(0..drive.capacity_bytes);
+        Self { capacity_bytes: drive.capacity_bytes, empty: empty.into_iter().collect() }
+    }
+
+    /// The notes that `measurement` earns, beyond those that the task had from the start.
+    pub fn judge(&mut self, task: &Task, measurement: &Measurement) -> Vec<Note> {
+        let mut notes = Vec::new();
+        match &task.work {
+            _ if task.purges => self.empty = std::iter::once(0..self.capacity_bytes).collect(),
+            Work::Transfer(load) => {
+                notes = self.doubts(load, measurement);
+                self.fill(&written(load, measurement));
+            }
+            Work::Trim(range) => {
+                self.fill(range);
+                self.empty.push(range.clone());
+            }
+            _ => {}
+        }
+        notes
+    }
+
+    fn doubts(&self, load: &Load, measurement: &Measurement) -> Vec<Note> {
+        let tallies = &measurement.tallies;
+        let drive_writes = tallies.write.bytes as f64 / self.capacity_bytes as f64;
+        let touched = touched(load, measurement);
+        let empty_bytes: u64 = (self.empty.iter())
+            .map(|empty| empty.end.min(touched.end).saturating_sub(empty.start.max(touched.start)))
+            .sum();
+        // A sliver may remain where steps with different block sizes round one span differently.
+        let read_unwritten =
+            tallies.read.ios > 0 && empty_bytes > (touched.end - touched.start) / 100;
+        let full_queue = f64::from(load.queue_depth) * FULL_QUEUE;
+        [
+            (load.min_drive_writes.filter(|wanted| drive_writes < *wanted))
+                .map(|wanted| Note::too_few_writes(drive_writes, wanted)),
+            read_unwritten.then(Note::read_unwritten),
+            (measurement.mean_queue_depth().filter(|mean| *mean < full_queue))
+                .map(|mean| Note::depth_not_reached(mean, load.queue_depth)),
+            measurement.gap.filter(|gap| *gap >= LONG_PAUSE).map(Note::idle_gap),
+            measurement.longest_silence.filter(|silence| *silence >= LONG_PAUSE).map(Note::stall),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
+    fn fill(&mut self, range: &Range<u64>) {
+        if range.is_empty() {
+            return;
+        }
+        let remains = |empty: &Range<u64>| {
+            [empty.start..empty.end.min(range.start), empty.start.max(range.end)..empty.end]
+        };
+        self.empty = self.empty.iter().flat_map(remains).filter(|it| !it.is_empty()).collect();
+    }
+}
+
+/// The addresses that a load may have reached.
+fn touched(load: &Load, measurement: &Measurement) -> Range<u64> {
+    let reach_bytes = match load.access {
+        Access::Random => load.span_bytes(),
+        Access::Sequential | Access::Sweep => measurement.tallies.transfers().bytes,
+    };
+    load.range.start..load.range.start + reach_bytes.min(load.span_bytes())
+}
+
+/// The addresses that a load certainly, or all but certainly, wrote.
+fn written(load: &Load, measurement: &Measurement) -> Range<u64> {
+    let in_order = load.access != Access::Random && load.reads == Share::NONE;
+    let covered = measurement.tallies.write.bytes / SPANS_TO_COVER_AT_RANDOM >= load.span_bytes();
+    if in_order || covered { touched(load, measurement) } else { 0..0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{drive, plan};
+    use crate::measurement::Tally;
+    use crate::task::fit;
+
+    /// The codes that the last of `steps` earns, each having moved just the bytes it asked for.
+    fn codes(steps: &[&str], adjust: impl Fn(&mut Measurement)) -> Vec<String> {
+        let text = format!("step = [{{ {} }}]", steps.join(" }, { "));
+        let mut judge = Judge::new(&drive("a"));
+        let mut notes = Vec::new();
+        for task in fit(&plan(&text), &drive("a"), 0, 1).unwrap() {
+            let mut measurement = Measurement::default();
+            if let Work::Transfer(load) = &task.work {
+                let tallies = &mut measurement.tallies;
+                let tally =
+                    if load.reads == Share::ALL { &mut tallies.read } else { &mut tallies.write };
+                *tally = Tally { ios: 1, bytes: load.byte_limit().unwrap(), ..Tally::default() };
+            }
+            adjust(&mut measurement);
+            notes = judge.judge(&task, &measurement);
+        }
+        notes.into_iter().map(|note| note.code).collect()
+    }
+
+    #[test]
+    fn reading_what_was_not_written_since_the_purge_is_noted() {
+        let (purge, read) = ("do = 'purge'", "do = 'random-read', bytes = '1MB'");
+        let noted = |steps: &[&str]| codes(steps, |_| {}) == ["read-unwritten"];
+        assert!(noted(&[purge, read]));
+        assert!(noted(&[purge, "do = 'fill', span = '50%'", read]));
+        assert!(noted(&[purge, "do = 'random-write', bytes = '1x'", read]));
+        assert!(noted(&["do = 'fill'", "do = 'trim', span = '10%'", read]));
+        assert!(!noted(&[purge, "do = 'fill'", read]));
+        assert!(!noted(&[purge, "do = 'random-write', bytes = '5x'", read]));
+        assert!(!noted(&[
+            purge,
+            "do = 'fill', span = '50%'",
+            "do = 'sequential-read', bytes = '0.5x'"
+        ]));
+        assert!(!noted(&[read]));
+    }
+
+    #[test]
+    fn too_few_writes_are_counted_against_the_whole_drive() {
+        let write = "do = 'random-write', min_drive_writes = 1, bytes = '1x'";
+        assert!(codes(&[write], |_| {}).is_empty());
+        assert_eq!(codes(&[&format!("{write}, span = '50%'")], |_| {}), ["too-few-writes"]);
+    }
+
+    #[test]
+    fn pauses_of_a_second_and_a_half_empty_queue_are_noted() {
+        let fill = ["do = 'fill', queue_depth = 32"];
+        let with = |pause_ms, depth: u64| {
+            codes(&fill, |it| {
+                it.gap = Some(Duration::from_millis(pause_ms));
+                it.longest_silence = it.gap;
+                it.busy = Some(Duration::from_secs(1));
+                it.tallies.write.latency_sum_ns = depth * 1_000_000_000;
+            })
+        };
+        assert!(with(999, 31).is_empty());
+        assert_eq!(with(1000, 16), ["depth-not-reached", "idle-gap", "stall"]);
+    }
+}
