@@ -1,0 +1,96 @@
+//! The time that flash takes: channels, dies, and the write buffer in front of them.
+//!
+//! Consecutive pages lie on consecutive dies, whatever the size of a superblock. A die and a
+//! channel are each booked in the order of asking, so there is no suspend and no priority for reads.
+
+use crate::spec::FlashSpec;
+use crate::timing::{Rate, Server, ns_from_us};
+
+#[derive(Debug)]
+pub(super) struct Flash {
+    dies: Vec<Die>,
+    channels: Vec<Server>,
+    transfer_ns: u64,
+    read_ns: u64,
+    program_ns: u64,
+    erase_ns: u64,
+    /// For each page of the buffer, when what it last held is on flash.
+    buffer_free_ns: Vec<u64>,
+    next_buffer_page: usize,
+    next_die_to_erase: usize,
+    pub blocks_erased: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Die {
+    server: Server,
+    channel: usize,
+}
+
+impl Flash {
+    pub fn new(spec: &FlashSpec, buffer_bytes: u64) -> Self {
+        let channels = spec.channels as usize;
+        let die = |index| Die { server: Server::default(), channel: index % channels };
+        Self {
+            dies: (0..spec.dies as usize).map(die).collect(),
+            channels: vec![Server::default(); channels],
+            transfer_ns: Rate::from_mb_per_s(spec.channel_mb_per_s).time_ns(spec.page_bytes.into()),
+            read_ns: ns_from_us(spec.read_us),
+            program_ns: ns_from_us(spec.program_us),
+            erase_ns: ns_from_us(spec.erase_us),
+            buffer_free_ns: vec![0; (buffer_bytes / u64::from(spec.page_bytes)) as usize],
+            next_buffer_page: 0,
+            next_die_to_erase: 0,
+            blocks_erased: 0,
+        }
+    }
+
+    #[inline]
+    fn die_and_channel(&mut self, page: u32) -> (&mut Server, &mut Server) {
+        let index = page % self.dies.len() as u32;
+        let die = &mut self.dies[index as usize];
+        (&mut die.server, &mut self.channels[die.channel])
+    }
+
+    /// Returns when the page is in the controller.
+    #[inline]
+    pub fn read(&mut self, at_ns: u64, page: u32) -> u64 {
+        let (read_ns, transfer_ns) = (self.read_ns, self.transfer_ns);
+        let (die, channel) = self.die_and_channel(page);
+        // The channel is booked from now: booked for when the die is ready, it would stand idle
+        // while other dies could use it.
+        (die.book(at_ns, read_ns) + transfer_ns).max(channel.book(at_ns, transfer_ns))
+    }
+
+    /// Returns when the page is on flash.
+    #[inline]
+    pub fn program(&mut self, at_ns: u64, page: u32) -> u64 {
+        let (program_ns, transfer_ns) = (self.program_ns, self.transfer_ns);
+        let (die, channel) = self.die_and_channel(page);
+        die.book(channel.book(at_ns, transfer_ns), program_ns)
+    }
+
+    /// Programs a page by way of the buffer, and returns when the buffer took it.
+    #[inline]
+    pub fn buffer(&mut self, at_ns: u64, page: u32) -> u64 {
+        let slot = self.next_buffer_page;
+        self.next_buffer_page = if slot + 1 == self.buffer_free_ns.len() { 0 } else { slot + 1 };
+        let taken_ns = at_ns.max(self.buffer_free_ns[slot]);
+        self.buffer_free_ns[slot] = self.program(taken_ns, page);
+        taken_ns
+    }
+
+    /// When every page that the buffer has taken is on flash.
+    pub fn drained_ns(&self) -> u64 {
+        self.buffer_free_ns.iter().copied().max().unwrap_or(0)
+    }
+
+    /// Returns when the last of the blocks is erased.
+    pub fn erase(&mut self, at_ns: u64, blocks: u64) -> u64 {
+        self.blocks_erased += blocks;
+        (0..blocks).fold(at_ns, |done_ns, _| {
+            self.next_die_to_erase = (self.next_die_to_erase + 1) % self.dies.len();
+            done_ns.max(self.dies[self.next_die_to_erase].server.book(at_ns, self.erase_ns))
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! The forward map: where on flash each 4 KiB of the host's addresses is.
+
+use std::io;
+
+use memmap2::MmapMut;
+
+/// A flash page and a size in granules, or nowhere. Nowhere is 0, so fresh memory is an empty map.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Location(u32);
+
+impl Location {
+    pub const NOWHERE: Self = Self(0);
+    const SIZE_BITS: u32 = 4;
+    pub const MAX_PAGES: u64 = (1 << (32 - Self::SIZE_BITS)) - 1;
+
+    #[inline]
+    pub fn new(page: u32, granules: u32) -> Self {
+        Self((page + 1) << Self::SIZE_BITS | (granules - 1))
+    }
+
+    #[inline]
+    pub fn page(self) -> Option<u32> {
+        (self.0 >> Self::SIZE_BITS).checked_sub(1)
+    }
+
+    #[inline]
+    pub fn granules(self) -> u32 {
+        (self.0 & ((1 << Self::SIZE_BITS) - 1)) + 1
+    }
+}
+
+/// The system gives it memory only as it is written.
+#[derive(Debug)]
+pub(super) struct Map(MmapMut);
+
+impl Map {
+    pub fn new(units: u64) -> io::Result<Self> {
+        let bytes = usize::try_from(units * 4).map_err(|_| io::ErrorKind::OutOfMemory)?;
+        let memory = MmapMut::map_anon(bytes)?;
+        // Random writes over a large map miss the TLB every time. Without huge pages it is only slower.
+        #[cfg(target_os = "linux")]
+        let _ = memory.advise(memmap2::Advice::HugePage);
+        Ok(Self(memory))
+    }
+
+    #[inline]
+    fn entries(&self) -> &[u32] {
+        bytemuck::cast_slice(&self.0)
+    }
+
+    /// Nowhere, past the end.
+    #[inline]
+    pub fn get(&self, unit: u32) -> Location {
+        Location(self.entries().get(unit as usize).copied().unwrap_or(0))
+    }
+
+    #[inline]
+    pub fn set(&mut self, unit: u32, location: Location) {
+        bytemuck::cast_slice_mut(&mut self.0)[unit as usize] = location.0;
+    }
+
+    #[inline]
+    pub fn prefetch(&self, unit: u32) {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(entry) = self.entries().get(unit as usize) {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: every x86-64 CPU has SSE, and a prefetch changes nothing that a program sees.
+            #[allow(unsafe_code)]
+            unsafe {
+                _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(entry).cast());
+            }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = unit;
+    }
+}

@@ -1,0 +1,44 @@
+//! Reading model files.
+
+use ssdrig_sim_core::Model;
+
+use crate::bench::edited_text;
+
+#[test]
+fn every_built_in_model_has_its_own_name_and_marks_each_parameter() {
+    for name in Model::builtin_names() {
+        assert_eq!(Model::builtin(name).unwrap().name(), name);
+        let lines = Model::builtin_text(name).unwrap().lines();
+        let words = ["name", "description", "#"];
+        for line in
+            lines.filter(|it| it.contains(" = ") && !words.iter().any(|w| it.starts_with(w)))
+        {
+            let marks = ["# published", "# fitted", "# assumed"];
+            assert!(marks.iter().any(|mark| line.contains(mark)), "{name}: {line}");
+        }
+    }
+}
+
+#[test]
+fn an_impossible_model_is_refused_with_its_key() {
+    let cases = [
+        ("capacity_bytes", "10_000_003_072", "`capacity_bytes` leaves no spare area"),
+        ("capacity_bytes", "1000", "`capacity_bytes` must be a positive multiple"),
+        ("capacity_bytes", "17_592_186_044_416", "`capacity_bytes` is over 8 TiB"),
+        ("flash.dies", "0", "`flash.dies` is 0"),
+        (
+            "flash.blocks_per_die",
+            "100_000",
+            "`flash.blocks_per_die` gives one controller more pages",
+        ),
+        ("flash.page_bytes", "6000", "`flash.page_bytes` must be a power of two"),
+        ("flash.read_us", "nan", "`flash.read_us` is NaN"),
+        ("flash.die", "4", "unknown field `die`"),
+        ("link.read_mb_per_s", "-1", "`link.read_mb_per_s` is -1"),
+        ("name", "'../up'", "`name` must be"),
+    ];
+    for (key, value, reason) in cases {
+        let error = Model::parse(&edited_text("textbook", &[(key, value)])).unwrap_err();
+        assert!(error.to_string().contains(reason), "{key} = {value}: {error}");
+    }
+}
