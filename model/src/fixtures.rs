@@ -1,11 +1,14 @@
-//! Values that this crate's tests share.
+//! Values that tests share, here and in the other crates.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::drive::{Drive, Medium};
+use crate::event::{Cell, Ending, Entry, Event, Outcome, Status, StepResult};
 use crate::ids::{RunId, RunKey};
+use crate::measurement::{Limit, Measurement, Overlap, Sample, Tally};
+use crate::note::Note;
 use crate::plan::{Plan, PlanSource};
 use crate::run::Header;
 
@@ -53,4 +56,50 @@ pub fn header(text: &str, bays: u32) -> Header {
         version: "0".into(),
         trace_parent: None,
     }
+}
+
+/// A step that wrote `mb` megabytes in one second, at 100 µs a write.
+pub fn wrote(mb: u64) -> Measurement {
+    let (second, bytes) = (Duration::from_secs(1), mb * 1_000_000);
+    let mut measurement = Measurement {
+        elapsed: second,
+        busy: Some(second),
+        gap: Some(Duration::ZERO),
+        longest_silence: Some(Duration::from_micros(100)),
+        flash_bytes: Some(2 * bytes),
+        overlap: Some(Overlap { length: second, read_bytes: 0, write_bytes: bytes }),
+        ended_by: Some(Limit::Bytes),
+        engine: Some("io_uring".into()),
+        ..Measurement::default()
+    };
+    measurement.tallies.write =
+        Tally { ios: 10_000, bytes, latency_sum_ns: 1_000_000_000, latency_max_ns: 150_000 };
+    measurement.histograms.write.extend([(100_000, 9_999), (150_000, 1)]);
+    measurement
+}
+
+pub fn ended(outcome: Outcome) -> Event {
+    Event::Ended(Ending { at: SystemTime::UNIX_EPOCH, outcome, reason: None })
+}
+
+/// A run of one step on one drive, with every kind of event.
+pub fn finished_run() -> (Header, Vec<Entry>) {
+    let text = r#"
+        target.select = { pool = ["a", "b"] }
+        step = [{ do = "fill", matrix.block_size = ["4k"] }]
+        report = [{ kind = "table", metric = "iops", steps = ["fill"] }]
+    "#;
+    let (cell, measurement) = (Cell { bay: 0, step: 0, attempt: 1 }, wrote(100));
+    let (end, tallies) = (measurement.elapsed, measurement.tallies);
+    let notes = vec![Note::file_backed()];
+    let result = StepResult { status: Status::Done, notes, measurement: Some(measurement) };
+    let events = [
+        Event::Placed(vec![drive("a")]),
+        Event::Started(SystemTime::UNIX_EPOCH),
+        Event::StepStarted(cell),
+        Event::Sampled(cell, Sample { end, length: end, tallies, progress: 1000 }),
+        Event::StepEnded(cell, Box::new(result)),
+        ended(Outcome::Passed),
+    ];
+    (header(text, 1), events.into_iter().map(|event| Entry { part: 0, event }).collect())
 }

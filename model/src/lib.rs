@@ -13,10 +13,11 @@ pub mod plan;
 pub mod results;
 pub mod run;
 pub mod selector;
+pub mod session;
 pub mod task;
 pub mod text;
 pub mod units;
 pub mod validity;
 
-#[cfg(test)]
-mod fixtures;
+#[cfg(any(test, feature = "fixtures"))]
+pub mod fixtures;

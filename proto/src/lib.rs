@@ -1,1 +1,17 @@
+//! The gRPC API: its generated code, conversions to and from the model, and how both ends connect.
+//!
+//! The `.proto` files are public and stay compatible. This crate is internal to ssdrig, and its
+//! interface may change in any release.
 
+pub mod contact;
+mod convert;
+pub mod transport;
+
+pub use convert::{Malformed, convert_all, pages};
+
+pub mod v1 {
+    tonic::include_proto!("ssdrig.v1");
+}
+
+/// The API's own description, for reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

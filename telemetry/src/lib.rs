@@ -1,1 +1,60 @@
+//! Logs, and OpenTelemetry's spans and metrics: setting them up, and shutting them down.
+//!
+//! This crate is internal to ssdrig, and its interface may change in any release.
 
+mod otlp;
+mod propagation;
+
+use std::io::IsTerminal;
+
+use opentelemetry::trace::TracerProvider;
+pub use propagation::{adopt_parent, trace_parent};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{EnvFilter, fmt};
+
+use self::otlp::Providers;
+
+/// Dropping it sends what is still waiting, with a short time limit.
+#[derive(Debug)]
+#[must_use]
+pub struct Telemetry(Option<Providers>);
+
+impl Telemetry {
+    /// Logs to standard error from `level` up, unless `SSDRIG_LOG` gives a filter, and as JSON if
+    /// `SSDRIG_LOG_FORMAT` is `json`. Exports as `service` if the `OTEL_*` variables ask for that.
+    ///
+    /// Call it once, inside a multi-threaded Tokio runtime that outlives the result.
+    pub fn start(service: &'static str, level: Level) -> Self {
+        let filter = EnvFilter::try_from_env("SSDRIG_LOG")
+            .unwrap_or_else(|_| EnvFilter::new(format!("error,ssdrig={level}")));
+        let logs = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+        let logs = match std::env::var("SSDRIG_LOG_FORMAT").as_deref() {
+            Ok("json") => logs.json().flatten_event(true).boxed(),
+            _ if std::io::stderr().is_terminal() => logs.with_target(false).boxed(),
+            _ => logs.with_target(false).with_ansi(false).boxed(),
+        };
+        let (providers, failures) = Providers::from_env(service);
+        let spans = providers.traces.as_ref().map(|traces| {
+            let ours = Targets::new().with_target("ssdrig", Level::INFO);
+            tracing_opentelemetry::layer().with_tracer(traces.tracer("ssdrig")).with_filter(ours)
+        });
+        tracing_subscriber::registry().with(logs.with_filter(filter)).with(spans).init();
+        for error in failures {
+            tracing::warn!(%error, "telemetry is off: check the OTEL_* variables");
+        }
+        Self(Some(providers))
+    }
+}
+
+impl Drop for Telemetry {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Providers::shut_down);
+    }
+}
+
+/// The meter that all of ssdrig's instruments come from. It records nothing unless metrics are on.
+pub fn meter() -> opentelemetry::metrics::Meter {
+    opentelemetry::global::meter("ssdrig")
+}

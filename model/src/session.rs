@@ -1,0 +1,63 @@
+//! What an agent and its coordinator say to each other.
+
+use std::collections::BTreeMap;
+
+use crate::drive::Drive;
+use crate::event::Entry;
+use crate::ids::{PartId, RunId};
+use crate::run::Header;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum FromAgent {
+    Hello(Hello),
+    /// The drives on offer have changed.
+    Inventory(Vec<Drive>),
+    /// A part's events, numbered from `first`.
+    Events {
+        part: PartId,
+        first: u64,
+        entries: Vec<Entry>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Hello {
+    pub host: String,
+    /// Tells an agent that comes back from another that was given the same name.
+    pub agent_id: String,
+    pub version: String,
+    pub drives: Vec<Drive>,
+    /// Every part of which the agent has a spool.
+    pub parts: Vec<PartId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ToAgent {
+    Assign(Box<Assignment>),
+    /// The first `count` events of the part are durable.
+    Acknowledge {
+        part: PartId,
+        count: u64,
+    },
+    Cancel(PartId),
+    /// The coordinator never gave this part to this host, and will not store its events.
+    Disown(PartId),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Assignment {
+    pub header: Header,
+    pub part: u32,
+    pub drives: Vec<Drive>,
+}
+
+/// What the coordinator knows of one host.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HostStatus {
+    pub name: String,
+    pub version: String,
+    pub online: bool,
+    pub drives: Vec<Drive>,
+    /// The run that holds each leased drive, by the drive's name.
+    pub leases: BTreeMap<String, RunId>,
+}

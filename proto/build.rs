@@ -1,0 +1,21 @@
+//! Compiles the API with protox, so that a build needs no `protoc`.
+
+use std::path::PathBuf;
+
+use prost::Message;
+
+const SERVICES: [&str; 3] =
+    ["ssdrig/v1/agent_service.proto", "ssdrig/v1/lab_service.proto", "ssdrig/v1/run_service.proto"];
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=ssdrig");
+    let descriptors = protox::compile(SERVICES, ["."])?;
+    let out_dir = PathBuf::from(std::env::var("OUT_DIR")?);
+    std::fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    tonic_prost_build::configure()
+        .btree_map(".")
+        .boxed(".ssdrig.v1.Entry.event.step_ended")
+        .boxed(".ssdrig.v1.OpenSessionResponse.message.assign")
+        .compile_fds(descriptors)?;
+    Ok(())
+}

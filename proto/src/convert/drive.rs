@@ -1,0 +1,79 @@
+//! Drives and hosts.
+
+use ssdrig_model::drive::{Drive, Medium};
+use ssdrig_model::ids::RunId;
+use ssdrig_model::session::HostStatus;
+
+use super::{Malformed, Numbered, convert_all, twins};
+use crate::v1;
+
+twins!(Medium, Medium: Device, File, Simulated);
+
+impl From<&Drive> for v1::Drive {
+    fn from(drive: &Drive) -> Self {
+        Self {
+            host: drive.host.clone(),
+            name: drive.name.clone(),
+            medium: drive.medium.number(),
+            model: drive.model.clone(),
+            serial: drive.serial.clone(),
+            firmware: drive.firmware.clone(),
+            labels: drive.labels.clone(),
+            link: drive.link.clone(),
+            capacity_bytes: drive.capacity_bytes,
+            sector_bytes: drive.sector_bytes,
+            can_trim: drive.can_trim,
+            can_erase: drive.can_erase,
+        }
+    }
+}
+
+impl TryFrom<v1::Drive> for Drive {
+    type Error = Malformed;
+
+    fn try_from(drive: v1::Drive) -> Result<Self, Malformed> {
+        if !drive.sector_bytes.is_power_of_two() {
+            return Err(Malformed("sector size"));
+        }
+        Ok(Self {
+            host: drive.host,
+            name: drive.name,
+            medium: Medium::from_number(drive.medium)?,
+            model: drive.model,
+            serial: drive.serial,
+            firmware: drive.firmware,
+            labels: drive.labels,
+            link: drive.link,
+            capacity_bytes: drive.capacity_bytes,
+            sector_bytes: drive.sector_bytes,
+            can_trim: drive.can_trim,
+            can_erase: drive.can_erase,
+        })
+    }
+}
+
+impl From<&HostStatus> for v1::ListHostsResponse {
+    fn from(host: &HostStatus) -> Self {
+        Self {
+            name: host.name.clone(),
+            version: host.version.clone(),
+            online: host.online,
+            drives: host.drives.iter().map(Into::into).collect(),
+            leases: host.leases.iter().map(|(drive, run)| (drive.clone(), run.0)).collect(),
+        }
+    }
+}
+
+impl TryFrom<v1::ListHostsResponse> for HostStatus {
+    type Error = Malformed;
+
+    fn try_from(host: v1::ListHostsResponse) -> Result<Self, Malformed> {
+        Ok(Self {
+            name: host.name,
+            version: host.version,
+            online: host.online,
+            drives: convert_all(host.drives)?,
+            leases: host.leases.into_iter().map(|(drive, run)| (drive, RunId(run))).collect(),
+        })
+    }
+}

@@ -1,0 +1,39 @@
+use ssdrig_model::event::Entry;
+use ssdrig_model::fixtures::{drive, finished_run};
+use ssdrig_model::run::{Run, Summary};
+use ssdrig_model::session::{Assignment, FromAgent, ToAgent};
+
+use super::*;
+
+fn over_the_wire<M: Message + Default, T: TryFrom<M, Error = Malformed>>(message: M) -> T {
+    M::decode(&message.encode_to_vec()[..]).unwrap().try_into().unwrap()
+}
+
+#[test]
+fn a_whole_run_crosses_the_wire_unchanged() {
+    let (header, entries) = finished_run();
+    let summary = Run::replay(header.clone(), entries.clone()).summary();
+    assert_eq!(over_the_wire::<v1::RunSummary, Summary>((&summary).into()), summary);
+
+    let up = FromAgent::Events { part: header.part_id(0), first: 3, entries };
+    assert_eq!(over_the_wire::<v1::OpenSessionRequest, FromAgent>((&up).into()), up);
+    let down = ToAgent::Assign(Box::new(Assignment { header, part: 0, drives: vec![drive("a")] }));
+    assert_eq!(over_the_wire::<v1::OpenSessionResponse, ToAgent>((&down).into()), down);
+}
+
+#[test]
+fn an_outcome_from_a_newer_version_is_not_mistaken_for_a_pass() {
+    let ending = v1::Ending { outcome: 99, ..Default::default() };
+    let entry = v1::Entry { part: 0, event: Some(v1::entry::Event::Ended(ending)) };
+    assert_eq!(Entry::try_from(entry), Err(Malformed("Outcome")));
+}
+
+#[test]
+fn pages_keep_every_entry_and_stay_near_their_size() {
+    let entry = v1::Entry::from(&finished_run().1[0]);
+    let pages: Vec<_> = pages(std::iter::repeat_n(entry.clone(), 100_000)).collect();
+    assert_eq!(pages.iter().map(Vec::len).sum::<usize>(), 100_000);
+    assert!(
+        pages.len() > 1 && pages.iter().all(|it| (it.len() - 1) * entry.encoded_len() < PAGE_BYTES)
+    );
+}

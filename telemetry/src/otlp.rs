@@ -1,0 +1,107 @@
+//! The OTLP exporters. Each works on a thread of its own with a bounded queue, so a dead receiver
+//! costs a run nothing.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use opentelemetry::KeyValue;
+use opentelemetry_otlp::{ExporterBuildError, MetricExporter, SpanExporter};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::metrics::SdkMeterProvider;
+use opentelemetry_sdk::trace::SdkTracerProvider;
+
+/// How long the last export may hold up the program's exit.
+const SHUTDOWN_LIMIT: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Default)]
+pub(crate) struct Providers {
+    pub traces: Option<SdkTracerProvider>,
+    metrics: Option<SdkMeterProvider>,
+}
+
+impl Providers {
+    /// The providers that were asked for, and why any of them could not be made.
+    pub fn from_env(service: &'static str) -> (Self, Vec<ExporterBuildError>) {
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let resource = || {
+            let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
+            let builder = Resource::builder().with_attribute(version);
+            match variable("OTEL_SERVICE_NAME") {
+                Some(_) => builder.build(),
+                None => builder.with_service_name(service).build(),
+            }
+        };
+        let (mut providers, mut failures) = (Self::default(), Vec::new());
+        if is_wanted("TRACES", variable) {
+            match SpanExporter::builder().build() {
+                Ok(exporter) => {
+                    let builder = SdkTracerProvider::builder().with_batch_exporter(exporter);
+                    providers.traces = Some(builder.with_resource(resource()).build());
+                }
+                Err(error) => failures.push(error),
+            }
+        }
+        if is_wanted("METRICS", variable) {
+            match MetricExporter::builder().build() {
+                Ok(exporter) => {
+                    let builder = SdkMeterProvider::builder().with_periodic_exporter(exporter);
+                    let metrics =
+                        providers.metrics.insert(builder.with_resource(resource()).build());
+                    opentelemetry::global::set_meter_provider(metrics.clone());
+                }
+                Err(error) => failures.push(error),
+            }
+        }
+        (providers, failures)
+    }
+
+    /// The SDK's own time limits are long, and its meter provider ignores the one that it is given.
+    pub fn shut_down(self) {
+        let (done, all_done) = mpsc::channel::<()>();
+        if let Some(traces) = self.traces {
+            let done = done.clone();
+            std::thread::spawn(move || drop((traces.shutdown(), done)));
+        }
+        if let Some(metrics) = self.metrics {
+            let done = done.clone();
+            std::thread::spawn(move || drop((metrics.shutdown(), done)));
+        }
+        drop(done);
+        let _ = all_done.recv_timeout(SHUTDOWN_LIMIT);
+    }
+}
+
+/// Whether the variables ask for a `signal`. With none set, nothing is sent anywhere.
+fn is_wanted(signal: &str, variable: impl Fn(&str) -> Option<String>) -> bool {
+    if variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+        return false;
+    }
+    match variable(&format!("OTEL_{signal}_EXPORTER")) {
+        Some(exporters) => {
+            exporters.split(',').any(|name| name.trim().eq_ignore_ascii_case("otlp"))
+        }
+        None => variable("OTEL_EXPORTER_OTLP_ENDPOINT")
+            .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{signal}_ENDPOINT")))
+            .is_some(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn traces_wanted(variables: &[(&str, &str)]) -> bool {
+        is_wanted("TRACES", |name| Some(variables.iter().find(|it| it.0 == name)?.1.to_owned()))
+    }
+
+    #[test]
+    fn a_signal_is_exported_only_when_the_variables_ask_for_it() {
+        let endpoint = ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:1");
+        assert!(traces_wanted(&[endpoint]));
+        assert!(traces_wanted(&[("OTEL_TRACES_EXPORTER", "otlp")]));
+        assert!(!traces_wanted(&[]));
+        assert!(!traces_wanted(&[("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "http://127.0.0.1:1")]));
+        assert!(!traces_wanted(&[endpoint, ("OTEL_TRACES_EXPORTER", "none")]));
+        assert!(!traces_wanted(&[endpoint, ("OTEL_SDK_DISABLED", "true")]));
+    }
+}
