@@ -1,0 +1,203 @@
+//! The agent: offers this machine's drives to a coordinator, and runs what it is given. Losing the
+//! coordinator costs it nothing but delay.
+
+mod parts;
+mod uplink;
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ssdrig_model::drive::Drive;
+use ssdrig_model::event::{Entry, Event, Halt, Outcome};
+use ssdrig_model::session::{FromAgent, Hello};
+use ssdrig_proto::contact::Whereabouts;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, interval, sleep_until};
+
+use self::parts::Parts;
+use self::uplink::{News, Outbox, Uplink};
+use crate::files;
+use crate::guard::Enrolments;
+use crate::inventory::Inventory;
+use crate::session::{Action, Input, Session};
+
+/// How often the agent looks for drives that were enrolled or withdrawn.
+const INVENTORY_INTERVAL: Duration = Duration::from_millis(500);
+
+/// How long an agent that is told to stop waits for its I/O to end and be acknowledged.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub struct Agent {
+    folder: PathBuf,
+    id: String,
+    inventory: Arc<Inventory>,
+    coordinator: Whereabouts,
+    /// One agent has each name in a home, and one of them offers its enrolled drives.
+    _locks: Vec<File>,
+}
+
+impl Agent {
+    /// Takes the name of `inventory`'s host in `home`, and that home's drives if no other agent has.
+    pub fn new(
+        home: &Path,
+        mut inventory: Inventory,
+        coordinator: Whereabouts,
+    ) -> io::Result<Self> {
+        let folder = home.join("agents").join(&inventory.host);
+        let name_lock = files::try_lock(&folder.join("lock"))?.ok_or_else(|| {
+            let taken =
+                format!("an agent named {} is running here already; use --name", inventory.host);
+            io::Error::new(io::ErrorKind::AlreadyExists, taken)
+        })?;
+        let drives_lock = files::try_lock(&home.join("drives.lock"))?;
+        if drives_lock.is_some() {
+            inventory = inventory.with_enrolments(Enrolments::in_home(home));
+        } else {
+            tracing::info!("another agent of this home offers its enrolled drives");
+        }
+        let locks = drives_lock.into_iter().chain([name_lock]).collect();
+        let id = agent_id(&folder.join("id"))?;
+        Ok(Self { folder, id, inventory: Arc::new(inventory), coordinator, _locks: locks })
+    }
+
+    /// Serves until `shutdown`, and then stops its runs and reports them as interrupted.
+    pub async fn serve(self, shutdown: impl Future<Output = ()>) -> io::Result<()> {
+        let (spooled, mut from_parts) = mpsc::unbounded_channel();
+        let parts =
+            Parts::recover(self.folder.join("spool"), Arc::clone(&self.inventory), spooled)?;
+        let host = self.inventory.host.clone();
+        let mut from_uplink =
+            Uplink::spawn(self.coordinator.clone(), host, self.folder.join("token"));
+        let mut state = State {
+            agent: &self,
+            session: Session::default(),
+            parts,
+            outbox: None,
+            offer: Default::default(),
+        };
+        let mut ticks = interval(INVENTORY_INTERVAL);
+        let mut leave_by = None;
+        tokio::pin!(shutdown);
+        while leave_by.is_none() || state.has_business() {
+            tokio::select! {
+                // The hello must list the parts that were recovered, so they come first.
+                biased;
+                Some(input) = from_parts.recv() => state.handle(input),
+                Some(news) = from_uplink.recv() => state.hear(news),
+                _ = ticks.tick() => state.refresh_offer(),
+                () = &mut shutdown, if leave_by.is_none() => {
+                    state.parts.stop_all(Halt::new(Outcome::RigFailed, "the agent was stopped"));
+                    leave_by = Some(Instant::now() + SHUTDOWN_LIMIT);
+                }
+                () = sleep_until(leave_by.unwrap_or_else(Instant::now)), if leave_by.is_some() => break,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn agent_id(path: &Path) -> io::Result<String> {
+    if !path.exists() {
+        let id = getrandom::u64().map_err(io::Error::other)?;
+        files::write_whole(path, format!("{id:016x}").as_bytes())?;
+    }
+    fs::read_to_string(path)
+}
+
+struct State<'a> {
+    agent: &'a Agent,
+    session: Session,
+    parts: Parts,
+    outbox: Option<Outbox>,
+    /// The drives that were last offered, and why others were not.
+    offer: (Vec<Drive>, Vec<Halt>),
+}
+
+impl State<'_> {
+    fn has_business(&self) -> bool {
+        self.session.is_working() || (self.outbox.is_some() && !self.session.parts().is_empty())
+    }
+
+    fn hear(&mut self, news: News) {
+        match news {
+            News::Dialled(outbox) => {
+                self.refresh_offer();
+                self.outbox = Some(outbox);
+                self.send(&FromAgent::Hello(Hello {
+                    host: self.agent.inventory.host.clone(),
+                    agent_id: self.agent.id.clone(),
+                    version: env!("CARGO_PKG_VERSION").to_owned(),
+                    drives: self.offer.0.clone(),
+                    parts: self.session.parts(),
+                }));
+                self.handle(Input::Connected);
+            }
+            News::Received(message) => self.handle(Input::Received(message)),
+            News::Lost => {
+                self.outbox = None;
+                self.handle(Input::Disconnected);
+            }
+        }
+    }
+
+    fn refresh_offer(&mut self) {
+        let offer = self.agent.inventory.drives();
+        for problem in offer.1.iter().filter(|problem| !self.offer.1.contains(problem)) {
+            tracing::warn!(%problem, "an enrolled drive is not on offer");
+        }
+        if offer.0 != self.offer.0 {
+            self.send(&FromAgent::Inventory(offer.0.clone()));
+        }
+        self.offer = offer;
+    }
+
+    fn handle(&mut self, input: Input) {
+        for action in self.session.handle(input) {
+            if let Err(error) = self.perform(action) {
+                tracing::error!(%error, "a spool cannot be used; trying again");
+                // Hanging up makes the session start over from what was acknowledged.
+                self.outbox = None;
+            }
+        }
+    }
+
+    fn perform(&mut self, action: Action) -> io::Result<()> {
+        match action {
+            Action::Start(assignment) => {
+                let part = assignment.header.part_id(assignment.part);
+                if let Err(error) = self.parts.start(*assignment) {
+                    let halt = Halt::new(
+                        Outcome::RigFailed,
+                        format!("the agent cannot keep results: {error}"),
+                    );
+                    let event = Event::Ended(halt.ending(std::time::SystemTime::now()));
+                    self.send(&FromAgent::Events {
+                        part,
+                        first: 0,
+                        entries: vec![Entry { part: part.index, event }],
+                    });
+                    self.handle(Input::Abandoned(part));
+                }
+            }
+            Action::Cancel(part) => self.parts.cancel(part),
+            Action::Send { part, numbers } => {
+                let (first, entries) = (numbers.start, self.parts.read(part, numbers)?);
+                self.send(&FromAgent::Events { part, first, entries });
+            }
+            Action::Discard(part) => self.parts.discard(part)?,
+            Action::SetAside(part) => self.parts.set_aside(part)?,
+        }
+        Ok(())
+    }
+
+    fn send(&self, message: &FromAgent) {
+        if let Some(outbox) = &self.outbox {
+            // If the stream has just broken, the uplink is about to say so.
+            let _ = outbox.send(message.into());
+        }
+    }
+}

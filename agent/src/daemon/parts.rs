@@ -1,0 +1,164 @@
+//! The parts that an agent holds: each is a spool, and a thread while it runs.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+use std::{fs, io, thread};
+
+use ssdrig_model::event::{Entry, Event, Halt, Outcome};
+use ssdrig_model::ids::PartId;
+use ssdrig_model::run::Run;
+use ssdrig_model::session::Assignment;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::inventory::Inventory;
+use crate::journal;
+use crate::runner::Runner;
+use crate::session::Input;
+use crate::spool::{self, Reader, Spool};
+use crate::stop::Stop;
+
+/// How often a spool that cannot be written is tried again.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Parts {
+    folder: PathBuf,
+    inventory: Arc<Inventory>,
+    /// A running part sends at most ten of these a second, so the queue needs no bound of its own.
+    spooled: UnboundedSender<Input>,
+    held: HashMap<PartId, Held>,
+    /// Set once the agent is on its way out.
+    leaving: Option<Halt>,
+}
+
+struct Held {
+    path: PathBuf,
+    reader: Reader,
+    stop: Stop,
+}
+
+impl Parts {
+    /// Takes over the spools that an earlier agent left, and ends the parts that it left open.
+    pub fn recover(
+        folder: PathBuf,
+        inventory: Arc<Inventory>,
+        spooled: UnboundedSender<Input>,
+    ) -> io::Result<Self> {
+        let mut parts = Self { folder, inventory, spooled, held: HashMap::new(), leaving: None };
+        for path in spool::list(&parts.folder)? {
+            if let Err(error) = parts.recover_one(&path) {
+                tracing::error!(spool = %path.display(), %error, "a spool cannot be read, and is left alone");
+            }
+        }
+        Ok(parts)
+    }
+
+    fn recover_one(&mut self, path: &Path) -> io::Result<()> {
+        let (mut spool, header, entries) =
+            Spool::recover(path)?.ok_or(io::ErrorKind::ResourceBusy)?;
+        let name = path.file_stem().and_then(|name| name.to_str());
+        let mut parts = (0..header.parts()).map(|index| header.part_id(index));
+        let part = parts
+            .find(|part| Some(&*part.to_string()) == name)
+            .ok_or(io::ErrorKind::InvalidFilename)?;
+        let halt = Halt::new(Outcome::RigFailed, "the agent was killed, or its machine went down");
+        spool.interrupt(&Run::replay(header, entries), part.index..part.index + 1, &halt)?;
+        self.hold(part, path)?;
+        let _ = self.spooled.send(Input::Spooled { part, count: spool.sync()?, ended: true });
+        Ok(())
+    }
+
+    fn hold(&mut self, part: PartId, path: &Path) -> io::Result<Stop> {
+        let (reader, stop) = (Reader::open(path)?.0, Stop::default());
+        self.leaving.iter().for_each(|halt| stop.request(halt.clone()));
+        self.held.insert(part, Held { path: path.to_owned(), reader, stop: stop.clone() });
+        Ok(stop)
+    }
+
+    pub fn start(&mut self, assignment: Assignment) -> io::Result<()> {
+        let header = &assignment.header;
+        let part = header.part_id(assignment.part);
+        tracing::info!(run = header.id.0, plan = header.outline.name, "starting");
+        let mut spool = Spool::create(&self.folder, &part.to_string(), header)?;
+        let stop = self.hold(part, spool.path())?;
+        let (inventory, spooled) = (Arc::clone(&self.inventory), self.spooled.clone());
+        let report = move |count, ended| drop(spooled.send(Input::Spooled { part, count, ended }));
+        let work = move || {
+            let mut ended = false;
+            let seen = |batch: Vec<Entry>, durable: Option<u64>| {
+                ended |= batch.iter().any(|entry| matches!(entry.event, Event::Ended(_)));
+                durable.into_iter().filter(|_| !ended).for_each(|count| report(count, false));
+            };
+            journal::keep(&mut spool, &stop, seen, |emit| {
+                run(&inventory, &assignment, &stop, &|event| emit(part.index, event));
+            });
+            loop {
+                match spool.sync() {
+                    Ok(count) => return report(count, true),
+                    Err(_) => thread::sleep(RETRY_INTERVAL),
+                }
+            }
+        };
+        thread::Builder::new().name("part".into()).spawn(work).map(drop)
+    }
+
+    pub fn cancel(&self, part: PartId) {
+        let halt = Halt::new(Outcome::Cancelled, "the run was cancelled");
+        self.held.get(&part).inspect(|held| held.stop.request(halt));
+    }
+
+    pub fn stop_all(&mut self, halt: Halt) {
+        self.held.values().for_each(|held| held.stop.request(halt.clone()));
+        self.leaving = Some(halt);
+    }
+
+    pub fn read(&mut self, part: PartId, numbers: Range<u64>) -> io::Result<Vec<Entry>> {
+        let wanted = numbers.end - numbers.start;
+        let entries =
+            self.held.get_mut(&part).ok_or(io::ErrorKind::NotFound)?.reader.read(numbers)?;
+        if entries.len() as u64 == wanted {
+            Ok(entries)
+        } else {
+            Err(io::ErrorKind::InvalidData.into())
+        }
+    }
+
+    pub fn discard(&mut self, part: PartId) -> io::Result<()> {
+        self.held.remove(&part).map_or(Ok(()), |held| fs::remove_file(held.path))
+    }
+
+    pub fn set_aside(&mut self, part: PartId) -> io::Result<()> {
+        let Some(Held { path, .. }) = self.held.remove(&part) else { return Ok(()) };
+        let aside = path.with_extension("disowned");
+        tracing::warn!(kept = %aside.display(), "the coordinator does not know this part of a run");
+        fs::rename(path, aside)
+    }
+}
+
+fn run(inventory: &Inventory, assignment: &Assignment, stop: &Stop, emit: &(dyn Fn(Event) + Sync)) {
+    let Assignment { header, part, drives } = assignment;
+    let differs = |how: &dyn std::fmt::Display| {
+        let (host, theirs, ours) = (&inventory.host, &header.version, env!("CARGO_PKG_VERSION"));
+        let reason =
+            format!("the plan was checked by ssdrig {theirs}, and {host} has {ours}, where {how}");
+        Halt::new(Outcome::BadPlan, reason)
+    };
+    let prepared =
+        header.source.compile().map_err(|error| differs(&error.problems[0].complaint)).and_then(
+            |plan| {
+                if !plan.outline().agrees_with(&header.outline) {
+                    return Err(differs(&"it has other steps"));
+                }
+                Runner::prepare(inventory, &plan, drives, header.bays_of(*part).start, header.bays)
+            },
+        );
+    match prepared {
+        Ok(runner) => runner.run(header, stop, emit),
+        Err(halt) => {
+            tracing::warn!(run = header.id.0, reason = halt.reason, "the part cannot begin");
+            emit(Event::Ended(halt.ending(SystemTime::now())));
+        }
+    }
+}

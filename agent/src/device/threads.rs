@@ -1,0 +1,112 @@
+//! Blocking calls on a thread per slot. It stands in where io_uring is forbidden, and sends the
+//! commands that only have a blocking form. A call that hangs takes only its own thread with it.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use memmap2::MmapMut;
+
+use super::Real;
+use super::discard::discard;
+use crate::engine::{Completion, Device, Io, Op};
+
+const STACK_BYTES: usize = 128 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Threads<'a> {
+    real: Real<'a>,
+    workers: Vec<Worker>,
+    queued: Vec<(usize, Io)>,
+    answers: Receiver<(Completion, MmapMut)>,
+}
+
+#[derive(Debug)]
+struct Worker {
+    requests: SyncSender<(Io, MmapMut)>,
+    thread: JoinHandle<()>,
+    /// Page-aligned, as direct I/O needs. The thread has it while it works.
+    buffer: Option<MmapMut>,
+}
+
+impl<'a> Threads<'a> {
+    pub const NAME: &'static str = "threads";
+
+    pub fn new(real: Real<'a>, depth: usize, buffer_bytes: usize) -> io::Result<Self> {
+        let (answer, answers) = mpsc::sync_channel(depth);
+        let spawn = |slot| {
+            let (requests, inbox) = mpsc::sync_channel::<(Io, MmapMut)>(1);
+            let (file, answer) = (Arc::clone(real.watch.file()), answer.clone());
+            let work = move || {
+                for (io, mut buffer) in inbox {
+                    let result = perform(&file, io, &mut buffer);
+                    // Nobody listens once the drive has been given up.
+                    let _ = answer.send((Completion { lane: 0, slot, result }, buffer));
+                }
+            };
+            let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn(work)?;
+            Ok(Worker { requests, thread, buffer: Some(MmapMut::map_anon(buffer_bytes)?) })
+        };
+        // Even an idle step has one worker: without a sender, waiting would return at once.
+        let workers = (0..depth.max(1)).map(spawn).collect::<io::Result<_>>()?;
+        Ok(Self { real, workers, queued: Vec::with_capacity(depth), answers })
+    }
+}
+
+fn perform(file: &File, io: Io, buffer: &mut [u8]) -> io::Result<u32> {
+    let length = io.bytes as usize;
+    match io.op {
+        Op::Read => file.read_at(&mut buffer[..length], io.offset).map(|moved| moved as u32),
+        Op::Write { .. } => file.write_at(&buffer[..length], io.offset).map(|moved| moved as u32),
+        Op::Trim => discard(file, io.offset, io.bytes.into()).map(|()| io.bytes),
+        Op::Flush => file.sync_data().map(|()| 0),
+        Op::Erase => Err(io::ErrorKind::Unsupported.into()),
+    }
+}
+
+impl Device for Threads<'_> {
+    fn submit(&mut self, _: usize, slot: usize, io: Io) {
+        self.real.prepare(io, self.workers[slot].buffer.as_mut().expect("the slot is free"));
+        self.queued.push((slot, io));
+    }
+
+    fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
+        for (slot, io) in self.queued.drain(..) {
+            let worker = &mut self.workers[slot];
+            let request = (io, worker.buffer.take().expect("the slot is free"));
+            worker.requests.send(request).map_err(|_| io::Error::other("an I/O thread died"))?;
+        }
+        let wait = Duration::from_nanos(deadline_ns.saturating_sub(self.now_ns()));
+        let first = self.answers.recv_timeout(wait).ok();
+        for (completion, buffer) in first.into_iter().chain(self.answers.try_iter()) {
+            self.workers[completion.slot].buffer = Some(buffer);
+            done.push(completion);
+        }
+        Ok(())
+    }
+
+    fn now_ns(&self) -> u64 {
+        self.real.now_ns()
+    }
+
+    fn check(&mut self, _: usize) -> Result<(), String> {
+        self.real.watch.check()
+    }
+}
+
+impl Drop for Threads<'_> {
+    /// Waits for the idle threads, so that they do not keep the drive open. One that hangs is left,
+    /// and rightly keeps it claimed.
+    fn drop(&mut self) {
+        for Worker { requests, thread, buffer } in self.workers.drain(..) {
+            drop(requests);
+            if buffer.is_some() {
+                let _ = thread.join();
+            }
+        }
+    }
+}

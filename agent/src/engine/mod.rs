@@ -1,0 +1,116 @@
+//! The I/O engine. One [`Job`] is one drive doing one step: a state machine with no clock and no
+//! thread. [`drive`] steps jobs against any [`Device`], real or simulated.
+
+mod job;
+mod recorder;
+#[cfg(test)]
+mod tests;
+mod window;
+mod workload;
+
+use std::io;
+
+pub(crate) use job::{End, Job, Report};
+use ssdrig_model::measurement::Sample;
+pub(crate) use window::Window;
+pub(crate) use workload::Workload;
+
+use crate::stop::Stop;
+
+/// How often, in the device's time, the engine looks for a stop request and for a lost drive.
+const PATROL_NS: u64 = 100_000_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Op {
+    Read,
+    /// `live_bytes` of each 512 survive compression.
+    Write {
+        live_bytes: u16,
+    },
+    Trim,
+    Flush,
+    Erase,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Io {
+    pub op: Op,
+    pub offset: u64,
+    pub bytes: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Completion {
+    pub lane: usize,
+    pub slot: usize,
+    /// The bytes that were moved.
+    pub result: io::Result<u32>,
+}
+
+/// Drives that share a clock, each in a lane: one real drive, or all the drives of a simulation.
+pub(crate) trait Device {
+    /// Queues `io`, which begins no sooner than the next [`reap`](Self::reap). A slot is below the
+    /// queue depth, and holds one I/O at a time.
+    fn submit(&mut self, lane: usize, slot: usize, io: Io);
+
+    /// Begins what is queued, waits for one completion or the deadline, and adds all that have
+    /// completed to `done`. Deadlines never go back. An error is the host's, not a drive's.
+    fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()>;
+
+    fn now_ns(&self) -> u64;
+
+    /// Says why, if the drive is no longer there as it was.
+    fn check(&mut self, _lane: usize) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// All the bytes that the drive has written to flash, if it tells.
+    fn flash_bytes(&self, _lane: usize) -> Option<u64> {
+        None
+    }
+}
+
+/// Hears what the jobs measure, as they go.
+pub(crate) trait Observer {
+    fn sampled(&mut self, lane: usize, sample: Sample);
+    fn finished(&mut self, lane: usize, report: Report);
+}
+
+/// Runs the job in each lane to its end, refilling its queue after every completion.
+pub(crate) fn drive<D: Device>(
+    device: &mut D,
+    mut jobs: Vec<Option<Job>>,
+    stop: &Stop,
+    observer: &mut dyn Observer,
+) {
+    let mut done = Vec::with_capacity(jobs.iter().flatten().map(Job::depth).sum());
+    let mut patrol_ns = device.now_ns() + PATROL_NS;
+    jobs.iter_mut().flatten().for_each(|job| job.start(device));
+    loop {
+        let mut wake_ns = None;
+        for lane in &mut jobs {
+            let Some(job) = lane else { continue };
+            if !job.is_over() {
+                wake_ns = Some(job.wake_ns().min(wake_ns.unwrap_or(patrol_ns)));
+            } else if let Some(job) = lane.take() {
+                job.finish(device, observer);
+            }
+        }
+        let Some(wake_ns) = wake_ns else { return };
+        if let Err(error) = device.reap(wake_ns, &mut done) {
+            jobs.iter_mut().flatten().for_each(|job| job.abandon(&error));
+        }
+        let now_ns = device.now_ns();
+        jobs.iter_mut().flatten().for_each(|job| job.advance(now_ns, observer));
+        while let Some(completion) = done.pop() {
+            if let Some(job) = &mut jobs[completion.lane] {
+                job.complete(completion, device);
+            }
+        }
+        if now_ns >= patrol_ns {
+            patrol_ns = now_ns + PATROL_NS;
+            jobs.iter_mut().flatten().for_each(|job| job.patrol(stop, device));
+        }
+        jobs.iter_mut().flatten().for_each(|job| job.refill(device));
+    }
+}

@@ -1,0 +1,255 @@
+//! The engine against a scripted drive, whose every answer is known in advance.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use proptest::prelude::*;
+use ssdrig_model::drive::Drive;
+use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::fixtures::{self, plan, seeded};
+use ssdrig_model::measurement::{ByDirection, Limit};
+use ssdrig_model::task::fit;
+
+use super::*;
+
+const MS: u64 = 1_000_000;
+
+enum Answer {
+    After(u64),
+    Short,
+    Error,
+    Never,
+}
+
+struct Script<F> {
+    /// The answer to the I/O of each number in each lane.
+    answer: F,
+    now_ns: u64,
+    sent: Vec<Io>,
+    pending: BTreeSet<(u64, usize, usize, Option<u32>)>,
+    most_pending: usize,
+}
+
+impl<F: FnMut(usize, usize) -> Answer> Device for Script<F> {
+    fn submit(&mut self, lane: usize, slot: usize, io: Io) {
+        let (delay_ns, moved) = match (self.answer)(lane, self.sent.len()) {
+            Answer::After(delay_ns) => (delay_ns, Some(io.bytes)),
+            Answer::Short => (MS, Some(io.bytes / 2)),
+            Answer::Error => (MS, None),
+            Answer::Never => (u64::MAX / 2, None),
+        };
+        self.sent.push(io);
+        self.pending.insert((self.now_ns + delay_ns, lane, slot, moved));
+        self.most_pending = self.most_pending.max(self.pending.len());
+    }
+
+    fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
+        self.now_ns = self.pending.first().map_or(deadline_ns, |next| next.0.min(deadline_ns));
+        while self.pending.first().is_some_and(|next| next.0 == self.now_ns) {
+            let (_, lane, slot, moved) = self.pending.pop_first().unwrap();
+            let result = moved.ok_or(io::Error::from_raw_os_error(libc::ENODATA));
+            done.push(Completion { lane, slot, result });
+        }
+        Ok(())
+    }
+
+    fn now_ns(&self) -> u64 {
+        self.now_ns
+    }
+}
+
+#[derive(Default)]
+struct Heard {
+    samples: Vec<Sample>,
+    reports: Vec<Report>,
+    sent: Vec<Io>,
+    most_pending: usize,
+}
+
+impl Observer for Heard {
+    fn sampled(&mut self, _: usize, sample: Sample) {
+        self.samples.push(sample);
+    }
+
+    fn finished(&mut self, _: usize, report: Report) {
+        self.reports.push(report);
+    }
+}
+
+fn workload(keys: &str, capacity_bytes: u64, bay: u32, step: u32) -> Workload {
+    let drive = Drive { capacity_bytes, ..fixtures::drive("a") };
+    let tasks = fit(&plan(&format!("step = [{{ {keys} }}]")), &drive, 0, 1).unwrap();
+    Workload::new(&tasks[0].work, 7, bay, step)
+}
+
+fn play(jobs: Vec<Job>, stop: &Stop, answer: impl FnMut(usize, usize) -> Answer) -> Heard {
+    let mut script =
+        Script { answer, now_ns: 5, sent: vec![], pending: [].into(), most_pending: 0 };
+    let mut heard = Heard::default();
+    drive(&mut script, jobs.into_iter().map(Some).collect(), stop, &mut heard);
+    Heard { sent: script.sent, most_pending: script.most_pending, ..heard }
+}
+
+fn run(keys: &str, mut answer: impl FnMut(usize) -> Answer) -> Heard {
+    let job = Job::new(0, workload(keys, 1 << 30, 0, 0), None);
+    play(vec![job], &Stop::default(), |_, number| answer(number))
+}
+
+fn steady(_: usize) -> Answer {
+    Answer::After(MS)
+}
+
+fn failure(heard: &Heard) -> String {
+    let End::Failed(note) = &heard.reports[0].end else { panic!("{:?}", heard.reports[0].end) };
+    format!("{}: {}", note.code, note.text)
+}
+
+#[test]
+fn a_timed_step_keeps_its_queue_full_and_gives_a_sample_per_second() {
+    let heard = run("do = 'random-write', queue_depth = 8, duration = '3s'", steady);
+    let measurement = &heard.reports[0].measurement;
+    assert_eq!(heard.samples.iter().map(|it| it.tallies.write.ios).collect::<Vec<_>>(), [8000; 3]);
+    assert_eq!(heard.samples.iter().map(|it| it.progress).collect::<Vec<_>>(), [333, 666, 1000]);
+    assert_eq!(measurement.elapsed, Duration::from_secs(3));
+    assert_eq!(measurement.mean_queue_depth(), Some(8.0));
+    assert_eq!(measurement.tallies.write.mean_latency_ns(), Some(1e6));
+    assert_eq!(measurement.ended_by, Some(Limit::Duration));
+}
+
+#[test]
+fn a_sized_step_wraps_round_its_span_and_rounds_up_to_whole_blocks() {
+    let keys = "do = 'sequential-read', offset = '1MiB', span = '256KiB', bytes = '600kB', duration = '1h'";
+    let heard = run(keys, steady);
+    let offsets: Vec<_> = heard.sent.iter().map(|io| io.offset >> 10).collect();
+    assert_eq!(offsets, [1024, 1152, 1024, 1152, 1024]);
+    assert_eq!(heard.reports[0].measurement.ended_by, Some(Limit::Bytes));
+}
+
+#[test]
+fn fill_and_trim_cover_an_odd_drive_exactly_once() {
+    for (keys, capacity) in [("do = 'fill'", 10_000_384), ("do = 'trim'", 3_840_755_982_336)] {
+        let job = Job::new(0, workload(keys, capacity, 0, 0), None);
+        let heard = play(vec![job], &Stop::default(), |_, number| steady(number));
+        let end = heard.sent.iter().fold(0, |next, io| {
+            assert_eq!(io.offset, next);
+            next + u64::from(io.bytes)
+        });
+        assert_eq!(end, capacity);
+    }
+}
+
+#[test]
+fn random_addresses_are_uniform_and_a_mix_has_its_share_of_reads() {
+    let sent =
+        run("do = 'random-mixed', reads = '65%', span = '64KiB', bytes = '4000x'", steady).sent;
+    let reads = sent.iter().filter(|io| io.op == Op::Read).count();
+    assert!(reads.abs_diff(41_600) < 500, "{reads}");
+    for block in 0..16 {
+        let hits = sent.iter().filter(|io| io.offset == block * 4096).count();
+        assert!(hits.abs_diff(4000) < 250, "{hits}");
+    }
+}
+
+#[test]
+fn each_bay_and_step_has_its_own_addresses_and_a_seed_repeats_them() {
+    let addresses = |(bay, step)| {
+        let mut workload = workload("do = 'random-write', duration = '1s'", 1 << 46, bay, step);
+        [(); 100].map(|()| workload.next().offset)
+    };
+    let all: HashSet<_> =
+        [(0, 0), (0, 1), (1, 0), (1, 1)].into_iter().flat_map(addresses).collect();
+    assert_eq!(all.len(), 400);
+    assert_eq!(addresses((1, 1)), addresses((1, 1)));
+}
+
+#[test]
+fn an_error_or_a_short_transfer_fails_the_step_and_keeps_what_was_measured() {
+    let keys = "do = 'sequential-write', block_size = '4k', duration = '1h'";
+    let error = run(keys, |number| if number < 2500 { steady(number) } else { Answer::Error });
+    assert!(failure(&error).starts_with("io-error: A write of 4096 bytes at byte 10240000 failed"));
+    assert_eq!((error.reports[0].measurement.tallies.write.ios, error.samples.len()), (2500, 3));
+
+    let short = run(keys, |_| Answer::Short);
+    assert!(failure(&short).contains("moved only 2048 bytes"));
+    assert_eq!((short.sent.len(), short.reports[0].measurement.tallies.write.bytes), (1, 0));
+}
+
+#[test]
+fn a_second_without_a_completion_has_a_sample_but_no_latency() {
+    let keys = "do = 'random-read', duration = '4s'";
+    let heard = run(keys, |number| Answer::After(if number == 500 { 2000 * MS } else { MS }));
+    assert_eq!(heard.samples[1].tallies.read.mean_latency_ns(), None);
+    assert_eq!(heard.reports[0].measurement.longest_silence, Some(Duration::from_secs(2)));
+}
+
+#[test]
+fn a_drive_that_stops_answering_is_given_up() {
+    let keys = "do = 'random-read', queue_depth = 4, duration = '2s'";
+    let heard = run(keys, |number| if number == 10 { Answer::Never } else { steady(number) });
+    assert!(failure(&heard).starts_with("drive-hung"));
+    assert_eq!(heard.reports[0].measurement.elapsed.as_secs(), 122);
+}
+
+#[test]
+fn a_stop_ends_the_step_even_if_the_drive_never_answers() {
+    let (stop, halt) = (Stop::default(), Halt::new(Outcome::Cancelled, "enough"));
+    stop.request(halt.clone());
+    for (keys, hangs, seconds) in
+        [("do = 'fill', queue_depth = 1", false, 0), ("do = 'flush'", true, 5)]
+    {
+        let job = Job::new(0, workload(keys, 1 << 30, 0, 0), None);
+        let heard = play(vec![job], &stop, |_, it| if hangs { Answer::Never } else { steady(it) });
+        assert_eq!(heard.reports[0].end, End::Stopped(halt.clone()));
+        assert_eq!(heard.reports[0].measurement.elapsed.as_secs(), seconds);
+    }
+}
+
+#[test]
+fn an_idle_step_lasts_its_duration_and_sends_nothing() {
+    let heard = run("do = 'idle', duration = '2.55s'", steady);
+    let measurement = &heard.reports[0].measurement;
+    assert_eq!((measurement.elapsed.as_millis(), measurement.busy), (2550, Some(Duration::ZERO)));
+    assert_eq!((heard.sent.len(), heard.samples.len()), (0, 3));
+}
+
+#[test]
+fn the_overlap_of_two_bays_ends_with_the_faster() {
+    let window = Window::new(2);
+    let keys = "do = 'random-read', bytes = '400KiB'";
+    let jobs = [0, 1].map(|lane| Job::new(lane, workload(keys, 1 << 30, 0, 0), Some(&window)));
+    let heard = play(jobs.into(), &Stop::default(), |lane, _| Answer::After([MS, 4 * MS][lane]));
+    let overlaps: Vec<_> = heard.reports.iter().map(|it| it.measurement.overlap.unwrap()).collect();
+    assert!(overlaps.iter().all(|overlap| overlap.length == Duration::from_millis(100)));
+    assert_eq!([overlaps[0].read_bytes, overlaps[1].read_bytes], [100 * 4096, 25 * 4096]);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn every_io_is_inside_its_span_and_is_counted_once(
+        kind in prop::sample::select(&["sequential-mixed", "random-mixed"][..]),
+        depth in 1usize..40,
+        sectors in 1u64..64,
+        delays_ms in prop::collection::vec(1u64..900, 1..20),
+    ) {
+        let keys = format!(
+            "do = '{kind}', queue_depth = {depth}, block_size = {}, offset = '1MB', span = '1MB', \
+             bytes = '2x', duration = '20s'",
+            sectors * 512
+        );
+        let heard = run(&keys, |number| Answer::After(delays_ms[number % delays_ms.len()] * MS));
+        let measurement = &heard.reports[0].measurement;
+        let inside = |io: &Io| io.offset >= 1_000_000 && io.offset + u64::from(io.bytes) <= 2_000_000;
+        prop_assert!(heard.sent.iter().all(inside));
+        prop_assert_eq!(heard.most_pending, depth);
+        prop_assert_eq!(measurement.tallies.transfers().ios, heard.sent.len() as u64);
+
+        let mut sampled = ByDirection::default();
+        heard.samples.iter().for_each(|sample| sampled.add(&sample.tallies));
+        prop_assert_eq!(sampled, measurement.tallies);
+        prop_assert_eq!(heard.samples.iter().map(|it| it.length).sum::<Duration>(), measurement.elapsed);
+        let reads: u64 = measurement.histograms.read.buckets().map(|(_, count)| count).sum();
+        prop_assert_eq!(reads, measurement.tallies.read.ios);
+    }
+}

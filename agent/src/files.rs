@@ -1,0 +1,44 @@
+//! Small files that must be whole after a crash.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+/// Puts `contents` at `path` all at once, durably and privately. The file is returned locked, and
+/// was locked before anyone else could see it.
+pub(crate) fn write_whole(path: &Path, contents: &[u8]) -> io::Result<File> {
+    let folder = path.parent().expect("it is a file's path");
+    fs::create_dir_all(folder)?;
+    let mut draft = NamedTempFile::new_in(folder)?;
+    draft.write_all(contents)?;
+    draft.as_file().sync_all()?;
+    draft.as_file().lock()?;
+    let file = draft.persist(path)?;
+    File::open(folder)?.sync_all()?;
+    Ok(file)
+}
+
+/// The files in `folder` with this `extension`, sorted. A missing folder has none.
+pub(crate) fn list(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|found| found == extension));
+    paths.sort();
+    Ok(paths)
+}
+
+/// Locks the file at `path`, making it if need be. `None` if another holder has it.
+pub(crate) fn try_lock(path: &Path) -> io::Result<Option<File>> {
+    fs::create_dir_all(path.parent().expect("it is a file's path"))?;
+    let file = File::options().create(true).append(true).open(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(fs::TryLockError::WouldBlock) => Ok(None),
+        Err(fs::TryLockError::Error(error)) => Err(error),
+    }
+}

@@ -1,0 +1,131 @@
+//! What makes a drive that drive. Never its name: names swap at a reboot, and pass to strangers.
+
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::sysfs::Block;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
+pub(super) enum Identity {
+    /// A new file often gets the inode of a deleted one, but not its time of birth.
+    File { path: PathBuf, inode: u64, born_unix_ns: Option<u64> },
+    /// One attachment: within a boot, the kernel never gives a `diskseq` twice.
+    Loop { boot_id: String, diskseq: u64 },
+    Disk {
+        model: Option<String>,
+        serial: Option<String>,
+        wwn: Option<String>,
+        namespace: Option<u64>,
+    },
+}
+
+impl Identity {
+    /// `path` is the file's canonical path.
+    pub fn of_file(path: &Path, metadata: &Metadata) -> Self {
+        let born =
+            metadata.created().ok().and_then(|at| at.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let born_unix_ns = born.map(|since| since.as_nanos() as u64);
+        Self::File { path: path.to_owned(), inode: metadata.ino(), born_unix_ns }
+    }
+
+    /// The identity of a whole device, or why it has none.
+    pub fn of_block(block: &Block) -> Result<Self, &'static str> {
+        if block.is_partition() {
+            return Err("it is a partition; enroll the whole drive, and use `span` and `offset`");
+        }
+        if block.backing_file().is_some() {
+            let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
+            return (boot_id.zip(block.number("diskseq")))
+                .map(|(boot_id, diskseq)| Self::Loop {
+                    boot_id: boot_id.trim().to_owned(),
+                    diskseq,
+                })
+                .ok_or(
+                    "a kernel before 5.15 cannot identify a loop device; enroll its file instead",
+                );
+        }
+        let (serial, wwn) =
+            (block.serial(), block.text("wwid").or_else(|| block.text("device/wwid")));
+        if serial.is_none() && wwn.is_none() {
+            return Err(
+                "it has no serial number and no WWN, so it cannot be told from another drive",
+            );
+        }
+        Ok(Self::Disk {
+            model: block.text("device/model"),
+            serial,
+            wwn,
+            namespace: block.number("nsid"),
+        })
+    }
+
+    /// The path at which the drive is now, among `blocks` if it is a device.
+    pub fn locate(&self, blocks: &[Block]) -> Result<PathBuf, String> {
+        if let Self::File { path, .. } = self {
+            return Ok(path.clone());
+        }
+        let same = blocks.iter().filter(|block| Self::of_block(block).as_ref() == Ok(self));
+        match &same.collect::<Vec<_>>()[..] {
+            [block] => Ok(block.node()),
+            [] if matches!(self, Self::Loop { .. }) => {
+                Err("its loop device was detached; attach it and enroll it again".to_owned())
+            }
+            [] => Err("no drive with its serial number is attached".to_owned()),
+            [one, other, ..] => Err(format!(
+                "{} and {} have the same identity; detach one",
+                one.node().display(),
+                other.node().display()
+            )),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn block(root: &Path, name: &str, attributes: &[(&str, &str)]) -> Block {
+        let folder = root.join("0000:00:1c.0/0000:03:00.0").join(name);
+        fs::create_dir_all(folder.join("device")).unwrap();
+        attributes.iter().for_each(|(key, value)| fs::write(folder.join(key), value).unwrap());
+        Block(folder)
+    }
+
+    fn nvme(root: &Path, name: &str, serial: &str, namespace: &str) -> Block {
+        block(
+            root,
+            name,
+            &[("device/model", "Fast  \n"), ("device/serial", serial), ("nsid", namespace)],
+        )
+    }
+
+    #[test]
+    fn a_drive_is_followed_when_names_swap_and_a_stranger_is_not() {
+        let (before, after) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let ours = Identity::of_block(&nvme(before.path(), "nvme0n1", "A", "1")).unwrap();
+        let mut blocks =
+            vec![nvme(after.path(), "nvme0n1", "B", "1"), nvme(after.path(), "nvme1n1", "A", "2")];
+        assert!(ours.locate(&blocks).unwrap_err().contains("no drive"));
+        blocks.push(nvme(after.path(), "nvme1n2", "A", "1"));
+        assert_eq!(ours.locate(&blocks).unwrap(), Path::new("/dev/nvme1n2"));
+        blocks.push(nvme(after.path(), "nvme2n1", "A", "1"));
+        assert!(ours.locate(&blocks).unwrap_err().contains("same identity"));
+    }
+
+    #[test]
+    fn a_drive_with_no_serial_and_a_partition_have_no_identity() {
+        let root = tempfile::tempdir().unwrap();
+        let sata = block(root.path(), "sda", &[("device/vpd_pg80", "\0\x7f\0\x08  S3Z9  ")]);
+        assert_eq!(sata.serial().as_deref(), Some("S3Z9"));
+        assert_eq!(sata.pci_address().as_deref(), Some("0000:03:00.0"));
+        assert!(
+            Identity::of_block(&block(root.path(), "sdb", &[("device/serial", " \n")])).is_err()
+        );
+        assert!(Identity::of_block(&block(root.path(), "sda1", &[("partition", "1")])).is_err());
+    }
+}

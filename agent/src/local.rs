@@ -1,0 +1,92 @@
+//! A run here and now, with no daemon. It writes only its spool, which is then handed to the store.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::SystemTime;
+
+use ssdrig_model::drive::{Drive, Lease};
+use ssdrig_model::event::{Entry, Event, Halt, Outcome};
+use ssdrig_model::plan::Plan;
+use ssdrig_model::run::{Header, Run};
+
+use crate::inventory::Inventory;
+use crate::journal;
+use crate::runner::Runner;
+use crate::spool::Spool;
+use crate::stop::Stop;
+
+/// Where the local runs of a home keep their spools.
+pub fn spool_folder(home: &Path) -> PathBuf {
+    home.join("spool")
+}
+
+/// A run whose drives are all held, and on which nothing has been written yet.
+#[derive(Debug)]
+pub struct LocalRun<'a> {
+    parts: Vec<Runner<'a>>,
+}
+
+/// A local run that has ended, and is not in the store yet.
+#[derive(Debug)]
+pub struct Finished {
+    pub spool: Spool,
+    pub header: Header,
+    pub entries: Vec<Entry>,
+}
+
+impl<'a> LocalRun<'a> {
+    pub fn prepare(inventory: &'a Inventory, plan: &Plan, drives: &[Drive]) -> Result<Self, Halt> {
+        let per_part = if plan.target.together { drives.len() } else { 1 };
+        let parts = (0..).zip(drives.chunks(per_part)).map(|(first_bay, part)| {
+            Runner::prepare(inventory, plan, part, first_bay, drives.len() as u32)
+        });
+        Ok(Self { parts: parts.collect::<Result<_, _>>()? })
+    }
+
+    /// Runs the parts at once, except that each waits for earlier ones whose lease excludes it.
+    pub fn execute(
+        self,
+        header: Header,
+        home: &Path,
+        stop: &Stop,
+        mut seen: impl FnMut(&Entry),
+    ) -> io::Result<Finished> {
+        let mut spool = Spool::create(&spool_folder(home), &header.key.to_string(), &header)?;
+        let lease =
+            |part: &Runner| Lease { drives: part.drives(), isolation: header.target.isolate };
+        let leases: Vec<(Lease, OnceLock<()>)> =
+            self.parts.iter().map(|part| (lease(part), OnceLock::new())).collect();
+        let mut entries = Vec::new();
+        let collect = |batch: Vec<Entry>, _| entries.extend(batch.into_iter().inspect(&mut seen));
+        journal::keep(&mut spool, stop, collect, |emit| {
+            std::thread::scope(|scope| {
+                for (index, part) in self.parts.into_iter().enumerate() {
+                    let (header, (earlier, rest)) = (&header, leases.split_at(index));
+                    let (lease, ended) = &rest[0];
+                    emit(index as u32, Event::Placed(part.drives()));
+                    scope.spawn(move || {
+                        let rivals =
+                            earlier.iter().filter(|(other, _)| other.conflicts_with(lease));
+                        rivals.for_each(|(_, ended)| _ = ended.wait());
+                        emit(index as u32, Event::Started(SystemTime::now()));
+                        part.run(header, stop, &|event| emit(index as u32, event));
+                        ended.get_or_init(|| ());
+                    });
+                }
+            });
+        });
+        Ok(Finished { spool, header, entries })
+    }
+}
+
+impl Finished {
+    /// Takes over the spool at `path` if its process is gone, and ends what that left open.
+    pub fn recover(path: &Path) -> io::Result<Option<Self>> {
+        let Some((mut spool, header, mut entries)) = Spool::recover(path)? else { return Ok(None) };
+        let run = Run::replay(header, entries.iter().cloned());
+        let halt = Halt::new(Outcome::RigFailed, "ssdrig was killed, or its machine went down");
+        entries.extend(spool.interrupt(&run, 0..run.header.parts(), &halt)?);
+        Ok(Some(Self { spool, header: run.header, entries }))
+    }
+}
