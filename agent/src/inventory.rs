@@ -40,12 +40,9 @@ impl Inventory {
         Self { enrolments: Some(enrolments), ..self }
     }
 
-    /// The names of the bays of the model at `index`, in order.
-    pub fn bays_of(&self, index: usize) -> impl Iterator<Item = &str> {
-        self.simulated
-            .iter()
-            .filter(move |(_, it)| it.model == index)
-            .map(|(it, _)| it.name.as_str())
+    /// The bays of the model at `index`, in order.
+    pub fn bays_of(&self, index: usize) -> impl Iterator<Item = &Drive> {
+        self.simulated.iter().filter(move |(_, it)| it.model == index).map(|(it, _)| it)
     }
 
     /// What is on offer now, and why any enrolled drive is not.
@@ -67,7 +64,7 @@ impl Inventory {
         Ok(self.enrolments()?.get(name)?.drive(&self.host))
     }
 
-    pub fn simulated(&self, name: &str) -> Option<&Drive> {
+    fn simulated(&self, name: &str) -> Option<&Drive> {
         self.simulated.iter().map(|(drive, _)| drive).find(|drive| drive.name == name)
     }
 

@@ -1,1 +1,52 @@
-fn main() {}
+//! The `ssdrig` binary: arguments in, a library call, output.
+
+mod archive;
+mod args;
+mod commands;
+mod exit;
+mod inputs;
+mod output;
+mod progress;
+mod signals;
+
+use std::process::ExitCode;
+
+use ssdrig_telemetry::Telemetry;
+use tracing::Level;
+
+use crate::args::{Arguments, Command};
+use crate::exit::{Exit, Failure};
+use crate::output::Output;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Arguments { command, json } = Arguments::read();
+    let _telemetry = match command {
+        Command::Coordinator(_) => Telemetry::start("ssdrig-coordinator", Level::INFO),
+        Command::Agent(_) => Telemetry::start("ssdrig-agent", Level::INFO),
+        _ => Telemetry::start("ssdrig", Level::WARN),
+    };
+    let output = Output { json };
+    let exit = perform(command, output).await.unwrap_or_else(|failure| output.failure(&failure));
+    ExitCode::from(exit as u8)
+}
+
+async fn perform(command: Command, output: Output) -> Result<Exit, Failure> {
+    match command {
+        Command::Run(args) => commands::local::run(args, output).await,
+        Command::Check(args) => commands::local::check(args, output),
+        Command::Enroll(args) => commands::enroll::enroll(args, output),
+        Command::Unenroll { name } => commands::enroll::unenroll(&name, output),
+        Command::Coordinator(args) => commands::daemons::coordinator(args).await,
+        Command::Agent(args) => commands::daemons::agent(args).await,
+        Command::Submit(args) => commands::lab::submit(args, output).await,
+        Command::Watch(args) => commands::lab::watch(args, output).await,
+        Command::Cancel(args) => commands::lab::cancel(args, output).await,
+        Command::Report(args) => commands::show::report(args, output).await,
+        Command::Runs(args) => commands::show::runs(args, output).await,
+        Command::Drives(lab) => commands::show::drives(lab, output).await,
+        Command::Agents(lab) => commands::show::agents(lab, output).await,
+        Command::Plans { name } => commands::show::plans(name, output),
+        Command::Models { name } => commands::show::models(name, output),
+    }
+}

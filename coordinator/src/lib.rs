@@ -1,1 +1,15 @@
+//! The lab's server: the fleet's state machine, the store, and the gRPC services in front of them.
+//!
+//! This crate is internal to ssdrig, and its interface may change in any release.
 
+mod access;
+pub mod fleet;
+mod metrics;
+mod owner;
+mod rpc;
+mod run_ids;
+mod server;
+pub mod store;
+
+pub use run_ids::RunIds;
+pub use server::{Coordinator, ServeError};

@@ -43,19 +43,15 @@ pub fn plan(text: &str) -> Plan {
 }
 
 pub fn header(text: &str, bays: u32) -> Header {
-    let plan = plan(text);
-    Header {
-        id: RunId(1),
-        key: RunKey([1; 16]),
-        submitted: SystemTime::UNIX_EPOCH,
-        seed: 7,
-        source: source(text),
-        outline: plan.outline(),
-        target: plan.target,
+    let header = Header::new(
+        RunId(1),
+        RunKey([1; 16]),
+        SystemTime::UNIX_EPOCH,
+        source(text),
+        &plan(text),
         bays,
-        version: "0".into(),
-        trace_parent: None,
-    }
+    );
+    Header { seed: 7, ..header }
 }
 
 /// A step that wrote `mb` megabytes in one second, at 100 µs a write.

@@ -46,6 +46,11 @@ impl Tally {
         (self.ios > 0).then(|| self.latency_sum_ns as f64 / self.ios as f64)
     }
 
+    /// A percentile from this tally's `histogram`, never above the exact maximum.
+    pub fn quantile_ns(&self, histogram: &Histogram, share: f64) -> Option<u64> {
+        histogram.quantile_ns(share).map(|latency_ns| latency_ns.min(self.latency_max_ns))
+    }
+
     pub fn iops(&self, elapsed: Duration) -> Option<f64> {
         per_second(self.ios, elapsed)
     }
@@ -139,6 +144,13 @@ impl Measurement {
             self.tallies.named().iter().map(|(_, tally)| tally.latency_sum_ns as f64).sum();
         let busy = self.busy.filter(|busy| !busy.is_zero() && waited_ns > 0.0)?;
         Some(waited_ns / busy.as_nanos() as f64)
+    }
+
+    /// A percentile of reads and writes together.
+    pub fn transfer_quantile_ns(&self, share: f64) -> Option<u64> {
+        let mut both = self.histograms.read.clone();
+        both.merge(&self.histograms.write);
+        self.tallies.transfers().quantile_ns(&both, share)
     }
 
     pub fn write_amplification(&self) -> Option<f64> {

@@ -115,6 +115,12 @@ impl<'a> Row<'a> {
     }
 }
 
+impl Total<'_> {
+    pub fn is_simulated(&self) -> bool {
+        self.drives.iter().any(|drive| drive.is_simulated())
+    }
+}
+
 /// Totals each step, and notes on its rows where the bays hardly overlapped.
 fn add_up<'a>(rows: &mut [Row<'a>]) -> Vec<Total<'a>> {
     let group_of =

@@ -8,7 +8,10 @@ use crate::drive::Drive;
 use crate::event::{Cell, Ending, Entry, Event, Outcome, StepResult};
 use crate::ids::{PartId, RunId, RunKey};
 use crate::measurement::Sample;
-use crate::plan::{Outline, PlanSource, Target};
+use crate::plan::{Outline, Plan, PlanSource, Target};
+
+/// The most rows in one run: its drives times its steps.
+pub const MAX_ROWS: usize = 1_000_000;
 
 /// What was asked. It never changes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,6 +32,31 @@ pub struct Header {
 }
 
 impl Header {
+    /// The header of a new run of `plan`, which `source` compiled to. Its seed comes from its
+    /// random key, and is short enough to type.
+    pub fn new(
+        id: RunId,
+        key: RunKey,
+        submitted: SystemTime,
+        source: PlanSource,
+        plan: &Plan,
+        bays: u32,
+    ) -> Self {
+        let [a, b, c, d, ..] = key.0;
+        Self {
+            id,
+            key,
+            submitted,
+            seed: u32::from_le_bytes([a, b, c, d]).into(),
+            source,
+            outline: plan.outline(),
+            target: plan.target.clone(),
+            bays,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            trace_parent: None,
+        }
+    }
+
     pub fn parts(&self) -> u32 {
         if self.target.together { 1 } else { self.bays }
     }

@@ -77,6 +77,44 @@ pub fn fit(plan: &Plan, drive: &Drive, bay: u32, bays: u32) -> Result<Vec<Task>,
     plan.steps.iter().map(|step| fit_step(step).map_err(|halt| name(step, halt))).collect()
 }
 
+/// What a drive's tasks will cost it, as far as the plan says.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Cost {
+    /// Whether any of the drive's data is overwritten or dropped.
+    pub destroys: bool,
+    /// What the steps that end by their bytes alone will write.
+    pub sized_bytes: u64,
+    /// How long the other steps may take, and whether any of those writes.
+    pub timed: Duration,
+    pub writes_while_timed: bool,
+}
+
+impl Cost {
+    pub fn of(tasks: &[Task]) -> Self {
+        let mut cost = Self::default();
+        for task in tasks {
+            match &task.work {
+                Work::Transfer(load) => {
+                    let (writes, bytes) =
+                        (load.reads != Share::ALL, load.byte_limit().unwrap_or(0));
+                    cost.destroys |= writes;
+                    if let Some(duration) = load.duration {
+                        cost.timed += duration;
+                        cost.writes_while_timed |= writes;
+                    } else {
+                        cost.sized_bytes =
+                            cost.sized_bytes.saturating_add(bytes - load.reads.of(bytes));
+                    }
+                }
+                Work::Trim(_) | Work::Erase => cost.destroys = true,
+                Work::Idle(duration) => cost.timed += *duration,
+                Work::Flush | Work::Skip | Work::SitOut => {}
+            }
+        }
+        cost
+    }
+}
+
 impl Work {
     pub fn runs(&self) -> bool {
         !matches!(self, Self::Skip | Self::SitOut)
@@ -282,6 +320,16 @@ mod tests {
         let tasks = torture_on(&drive("a"));
         assert_eq!(tasks[0].work, Work::Erase);
         assert!(tasks.iter().all(|task| task.notes.is_empty()));
+    }
+
+    #[test]
+    fn the_cost_adds_up_sized_writes_and_timed_steps() {
+        let cost = Cost::of(&torture_on(&drive("a")));
+        assert_eq!((cost.sized_bytes, cost.timed.as_secs()), (3_000_000_000 + GIB, 3600));
+        assert!(cost.destroys && cost.writes_while_timed);
+        assert!(
+            !Cost::of(&step_on(&drive("a"), "do = 'random-read', bytes = '1x'").unwrap()).destroys
+        );
     }
 
     #[test]

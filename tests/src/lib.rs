@@ -1,1 +1,218 @@
+//! The harness of the scenarios and system tests: a throw-away home, and the real binary run in it.
+//!
+//! This crate is internal to ssdrig, and its interface may change in any release.
 
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// How long a test waits for something before it calls that a hang. No test measures speed.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A new [`Home`] for the binary under test.
+#[macro_export]
+macro_rules! home {
+    () => {
+        $crate::Home::new(env!("CARGO_BIN_EXE_ssdrig"))
+    };
+}
+
+/// A folder that is the working directory, and holds `SSDRIG_HOME` as `state`.
+#[derive(Debug)]
+pub struct Home {
+    binary: PathBuf,
+    folder: TempDir,
+    processes: AtomicU32,
+}
+
+impl Home {
+    pub fn new(binary: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self { binary: binary.into(), folder, processes: AtomicU32::new(0) }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    /// The binary with `arguments`, which are split at spaces, and none of the caller's variables.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.args(arguments.split_whitespace()).current_dir(self.folder.path());
+        command.env_clear().env("SSDRIG_HOME", self.path("state")).stdin(Stdio::null());
+        command
+    }
+
+    pub fn start(&self, command: &mut Command) -> Process {
+        let number = self.processes.fetch_add(1, Ordering::Relaxed);
+        let [stdout, stderr] =
+            ["out", "err"].map(|stream| self.path(&format!("{number}.{stream}")));
+        command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
+        Process { child: command.spawn().unwrap(), stdout, stderr }
+    }
+
+    pub fn spawn(&self, arguments: &str) -> Process {
+        self.start(&mut self.command(arguments))
+    }
+
+    /// Runs the binary to its end, which must be with `status`.
+    #[track_caller]
+    pub fn run(&self, arguments: &str, status: i32) -> Ended {
+        self.spawn(arguments).ends_with(status)
+    }
+
+    /// The JSON of a command that must succeed.
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Value {
+        self.run(&format!("{arguments} --json"), 0).json()
+    }
+
+    /// Makes `NAME.img`, and enrolls it as `name`.
+    pub fn enroll_file(&self, name: &str, size: &str) {
+        self.run(&format!("enroll {name}.img --name {name} --create {size} --yes"), 0);
+    }
+
+    /// Starts a coordinator on a free port, and waits until it answers.
+    pub fn coordinator(&self) -> Process {
+        let coordinator = self.spawn("coordinator --listen 127.0.0.1:0");
+        coordinator.says("listening");
+        coordinator
+    }
+
+    /// Starts an agent, and waits until it is connected.
+    pub fn agent(&self, arguments: &str) -> Process {
+        let agent = self.spawn(&format!("agent {arguments}"));
+        agent.says(" connected coordinator");
+        agent
+    }
+
+    /// Waits until a step of `run` has at least `count` samples.
+    pub fn await_samples(&self, run: u32, step: &str, count: usize) {
+        eventually(&format!("{count} samples of {step}"), || {
+            let ended = self.spawn(&format!("report {run} --json --samples")).wait();
+            ended.status == Some(0) && list(&row(&ended.json(), step)["samples"]).len() >= count
+        });
+    }
+}
+
+/// A running process. It is killed when it is dropped.
+#[derive(Debug)]
+pub struct Process {
+    child: Child,
+    stdout: PathBuf,
+    stderr: PathBuf,
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Process {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn log(&self) -> String {
+        text(&self.stderr)
+    }
+
+    /// Waits until its standard error has `words` in it.
+    #[track_caller]
+    pub fn says(&self, words: &str) {
+        eventually(&format!("\"{words}\""), || self.log().contains(words));
+    }
+
+    pub fn wait(mut self) -> Ended {
+        eventually("the process to end", || self.child.try_wait().unwrap().is_some());
+        let status = self.child.wait().unwrap().code();
+        Ended { status, stdout: text(&self.stdout), stderr: self.log() }
+    }
+
+    #[track_caller]
+    pub fn ends_with(self, status: i32) -> Ended {
+        let ended = self.wait();
+        assert_eq!(ended.status, Some(status), "\n{}{}", ended.stderr, ended.stdout);
+        ended
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- process {}\n{}", self.id(), self.log());
+        }
+    }
+}
+
+impl Ended {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {}", self.stdout))
+    }
+
+    #[track_caller]
+    pub fn said(&self, words: &str) -> &Self {
+        assert!(self.stderr.contains(words), "no \"{words}\" in: {}", self.stderr);
+        self
+    }
+}
+
+fn text(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned()
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(2));
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("not a list: {value}"))
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("not a number: {value}"))
+}
+
+/// The first row of a report for `step`.
+#[track_caller]
+pub fn row<'a>(report: &'a Value, step: &str) -> &'a Value {
+    list(&report["results"]).iter().find(|row| row["step"] == step).expect("the step has a row")
+}
+
+/// The text under `key` in each of `items`.
+#[track_caller]
+pub fn column<'a>(items: &'a Value, key: &str) -> Vec<&'a str> {
+    list(items).iter().map(|item| item[key].as_str().unwrap_or("null")).collect()
+}

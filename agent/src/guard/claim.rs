@@ -20,7 +20,7 @@ const ZFS_MAGIC: u64 = 0x2fc1_2fc1;
 pub(crate) struct Claim {
     file: Arc<File>,
     /// With the facts as they are now.
-    enrolment: Enrolment,
+    enrolment: Box<Enrolment>,
     pub direct: bool,
 }
 
@@ -47,7 +47,11 @@ impl Claim {
             return Err(changed(format!("holds {}, made or used since it was enrolled", new.name)));
         }
         enrolment.facts = target.facts();
-        Ok(Self { file: Arc::new(target.file), enrolment, direct: target.direct })
+        Ok(Self {
+            file: Arc::new(target.file),
+            enrolment: Box::new(enrolment),
+            direct: target.direct,
+        })
     }
 
     pub fn drive(&self, host: &str) -> Drive {

@@ -1,0 +1,207 @@
+//! Where results are kept: with the coordinator if one is up, and otherwise in the home's store,
+//! which is then held only as long as this is. Local runs that are under way are in their spools.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use ssdrig_agent::local::{Finished, spool_folder};
+use ssdrig_agent::spool::{self, Reader};
+use ssdrig_coordinator::store::Store;
+use ssdrig_model::event::Entry;
+use ssdrig_model::ids::RunId;
+use ssdrig_model::run::{Header, Run, Summary};
+use ssdrig_proto::contact::Whereabouts;
+use ssdrig_proto::transport::Connection;
+use ssdrig_proto::{Malformed, convert_all, pages, v1};
+use tonic::Status;
+
+use crate::exit::Failure;
+use crate::output::say;
+
+/// How long to wait for another command that has the store, or a coordinator that is starting.
+const STORE_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub struct Archive {
+    keeper: Keeper,
+    /// The spools of this home's local runs that are under way.
+    live: Vec<PathBuf>,
+}
+
+#[derive(Debug)]
+enum Keeper {
+    Coordinator(Connection),
+    Store(Store),
+}
+
+/// What a reader of a run hears.
+#[derive(Debug)]
+pub enum News<'a> {
+    Entry(&'a Run, &'a Entry),
+    Waiting(Option<&'a str>),
+}
+
+/// `None` if the home's coordinator is not up.
+pub async fn connect(coordinator: &Whereabouts) -> Result<Option<Connection>, Failure> {
+    let contact = coordinator
+        .find()
+        .map_err(|it| Failure::rig(format!("cannot find the coordinator: {it}")))?;
+    let Some(contact) = contact else { return Ok(None) };
+    Ok(Some(Connection::open(&contact).await?))
+}
+
+impl Archive {
+    /// Also stores the home's local runs that were killed, or could not be stored when they ended.
+    pub async fn open(home: &Path, coordinator: &Whereabouts) -> Result<Self, Failure> {
+        let mut archive = Self { keeper: keeper(home, coordinator).await?, live: Vec::new() };
+        let folder = spool_folder(home);
+        let spools = spool::list(&folder)
+            .map_err(|it| Failure::rig(format!("{}: {it}", folder.display())))?;
+        for path in spools.into_iter().filter(|_| matches!(coordinator, Whereabouts::Home(_))) {
+            let stored = match Finished::recover(&path) {
+                Ok(Some(finished)) => {
+                    archive.store(finished).await.map(drop).map_err(|it| it.message)
+                }
+                Ok(None) => {
+                    archive.live.push(path);
+                    continue;
+                }
+                Err(error) => Err(error.to_string()),
+            };
+            stored.unwrap_or_else(|why| {
+                say(format_args!("ssdrig: {} is left alone: {why}", path.display()))
+            });
+        }
+        Ok(archive)
+    }
+
+    pub fn connection(&self) -> Option<&Connection> {
+        if let Keeper::Coordinator(connection) = &self.keeper { Some(connection) } else { None }
+    }
+
+    /// Stores a local run and deletes its spool. Returns the number under which it is stored.
+    pub async fn store(
+        &self,
+        Finished { spool, header, entries }: Finished,
+    ) -> Result<RunId, Failure> {
+        let id = match &self.keeper {
+            Keeper::Store(store) => store.import(header, entries)?,
+            Keeper::Coordinator(connection) => {
+                let first =
+                    v1::ImportRunRequest { header: Some((&header).into()), entries: Vec::new() };
+                let rest = pages(entries.iter().map(Into::into))
+                    .map(|entries| v1::ImportRunRequest { header: None, entries });
+                let messages: Vec<_> = [first].into_iter().chain(rest).collect();
+                RunId(
+                    connection
+                        .runs()
+                        .import_run(tokio_stream::iter(messages))
+                        .await?
+                        .into_inner()
+                        .run,
+                )
+            }
+        };
+        // If it stays, it is handed over again, and that stores nothing more.
+        let _ = spool.remove();
+        Ok(id)
+    }
+
+    /// A spool that has just been handed over is gone, and its run is then in the store.
+    fn live(&self) -> impl Iterator<Item = (Reader, Header)> {
+        self.live.iter().filter_map(|path| Reader::open(path).ok())
+    }
+
+    pub fn is_local(&self, id: RunId) -> bool {
+        self.live().any(|(_, header)| header.id == id)
+    }
+
+    /// Reads a run as `request` says, telling `hear` of it. Only a coordinator can follow one.
+    pub async fn read(
+        &self,
+        request: v1::ReadRunRequest,
+        hear: &mut impl FnMut(News),
+    ) -> Result<Run, Failure> {
+        let id = RunId(request.run);
+        if let Some((mut reader, header)) = self.live().find(|(_, header)| header.id == id) {
+            let mut run = Run::new(header);
+            take_in(&mut run, reader.read(0..u64::MAX).map_err(Failure::rig)?, hear);
+            return Ok(run);
+        }
+        let mut messages = match &self.keeper {
+            Keeper::Coordinator(connection) => {
+                connection.runs().read_run(request).await?.into_inner()
+            }
+            Keeper::Store(store) => {
+                let missing =
+                    || Status::not_found(format!("there is no run {id}; `ssdrig runs` lists them"));
+                return Ok(store.run(id, request.samples)?.ok_or_else(missing)?);
+            }
+        };
+        let mut run = None;
+        while let Some(message) = messages.message().await? {
+            if let Some(header) = message.header {
+                run = Some(Run::new(header.try_into()?));
+            }
+            take_in(run.as_mut().ok_or(Malformed("header"))?, convert_all(message.entries)?, hear);
+            hear(News::Waiting(message.waiting.as_deref()));
+        }
+        Ok(run.ok_or(Malformed("header"))?)
+    }
+
+    /// The newest `limit` runs.
+    pub async fn summaries(&self, limit: usize) -> Result<Vec<Summary>, Failure> {
+        let summarise = |(mut reader, header): (Reader, Header)| {
+            Some(Run::replay(header, reader.read(0..u64::MAX).ok()?).summary())
+        };
+        let (live, mut runs): (Vec<_>, Vec<Summary>) =
+            (self.live().filter_map(summarise).collect(), Vec::new());
+        while runs.len() < limit {
+            let (before, wanted) =
+                (runs.last().map_or(RunId(u64::MAX), |run| run.id), limit - runs.len());
+            let page = match &self.keeper {
+                Keeper::Store(store) => store.summaries(before, wanted)?,
+                Keeper::Coordinator(connection) => {
+                    let request = v1::ListRunsRequest {
+                        before: Some(before.0),
+                        limit: wanted.try_into().unwrap_or(0),
+                    };
+                    convert_all(connection.runs().list_runs(request).await?.into_inner().runs)?
+                }
+            };
+            if page.is_empty() {
+                break;
+            }
+            runs.extend(page);
+        }
+        runs.extend(live);
+        runs.sort_by_key(|run| std::cmp::Reverse(run.id));
+        runs.dedup_by_key(|run| run.id);
+        runs.truncate(limit);
+        Ok(runs)
+    }
+}
+
+fn take_in(run: &mut Run, entries: Vec<Entry>, hear: &mut impl FnMut(News)) {
+    for entry in entries {
+        hear(News::Entry(run, &entry));
+        run.apply(entry);
+    }
+}
+
+async fn keeper(home: &Path, coordinator: &Whereabouts) -> Result<Keeper, Failure> {
+    let deadline = Instant::now() + STORE_PATIENCE;
+    while Instant::now() < deadline {
+        if let Some(connection) = connect(coordinator).await? {
+            return Ok(Keeper::Coordinator(connection));
+        }
+        if let Some(store) = Store::try_open(home)? {
+            return Ok(Keeper::Store(store));
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Err(Failure::rig(format!(
+        "another process keeps the store in {}; stop it and try again",
+        home.display()
+    )))
+}

@@ -1,0 +1,281 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{
+    ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
+};
+use ssdrig_model::ids::RunId;
+use ssdrig_model::selector::PROPERTIES;
+use ssdrig_model::text::{Complaint, check_line, check_name};
+use ssdrig_model::units::parse_size;
+use ssdrig_proto::transport::parse_address;
+
+const AFTER_HELP: &str = "\
+Start here:  ssdrig run torture --sim textbook
+
+State lives in SSDRIG_HOME, by default ~/.local/state/ssdrig.
+Exit status: 0 passed, 1 a drive failed, 2 bad usage or plan, 3 inconclusive or the rig failed, \
+4 refused for safety, 5 cancelled.";
+
+/// Tests SSDs across a lab, on real drives or a simulator.
+#[derive(Debug, Parser)]
+#[command(name = "ssdrig", version, after_help = AFTER_HELP, max_term_width = 100)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print only JSON on standard output
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Run a plan here and now, print its report, and store it
+    #[command(after_help = "Example: ssdrig run torture --drive bay1 --set torture.duration=10min")]
+    Run(Run),
+    /// Check a plan, and say what it would do to the drives named
+    #[command(after_help = "Example: ssdrig check my-plan.toml --drive bay1")]
+    Check(Check),
+    /// Allow ssdrig to destroy a drive or a file
+    #[command(after_help = "Example: ssdrig enroll scratch.img --name scratch --create 4GiB")]
+    Enroll(Enroll),
+    /// Withdraw that permission
+    #[command(after_help = "Example: ssdrig unenroll scratch")]
+    Unenroll { name: String },
+    /// Serve a lab: its queue and its results
+    #[command(after_help = "Example: ssdrig coordinator --listen 127.0.0.1:7447")]
+    Coordinator(Coordinator),
+    /// Offer this machine's enrolled drives, and simulated ones, to the lab
+    #[command(after_help = "Example: ssdrig agent --name rig1 --sim textbook --sim-speed 100")]
+    Agent(Agent),
+    /// Queue a run in the lab
+    #[command(after_help = "Example: ssdrig submit torture --on pool=review --count all --wait")]
+    Submit(Submit),
+    /// Follow a run to its end, and exit as it did
+    #[command(after_help = "Example: ssdrig watch 12")]
+    Watch(OneRun),
+    /// Stop a run, and keep what it has measured
+    #[command(after_help = "Example: ssdrig cancel 12")]
+    Cancel(OneRun),
+    /// Print a run's results
+    #[command(after_help = "Example: ssdrig report 12 --json --samples --out run-12.json")]
+    Report(Report),
+    /// List runs, newest first
+    Runs(Runs),
+    /// List the lab's drives, and those enrolled here
+    Drives(Lab),
+    /// List the lab's machines
+    Agents(Lab),
+    /// List the built-in plans, or print one to copy and edit
+    #[command(after_help = "Example: ssdrig plans torture > my-plan.toml")]
+    Plans { name: Option<String> },
+    /// List the simulated drives, or print one to copy and edit
+    #[command(after_help = "Example: ssdrig models textbook > my-drive.toml")]
+    Models { name: Option<String> },
+}
+
+#[derive(Debug, Args)]
+pub struct PlanArgs {
+    /// A built-in plan's name, or a TOML file
+    pub plan: String,
+    /// Change one key of a step, a workload, `defaults` or `target`
+    #[arg(long = "set", value_name = "STEP.KEY=VALUE")]
+    pub sets: Vec<String>,
+    /// Divide every duration by N, for a trial
+    #[arg(long, value_name = "N", default_value_t = 1, hide_default_value = true, value_parser = value_parser!(u32).range(1..))]
+    pub shorten: u32,
+    /// Repeat an earlier run's addresses [default: random]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+#[derive(Debug, Args)]
+pub struct Bays {
+    /// A simulated drive or rig: a built-in model's name, or a TOML file
+    #[arg(long, value_name = "MODEL")]
+    sim: Vec<String>,
+    /// An enrolled drive. Its data will be destroyed
+    #[arg(long, value_name = "NAME")]
+    drive: Vec<String>,
+    /// Both kinds, in the order in which they were given.
+    #[arg(skip)]
+    pub in_order: Vec<Bay>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Bay {
+    Sim(String),
+    Drive(String),
+}
+
+#[derive(Debug, Args)]
+#[command(group = clap::ArgGroup::new("where").args(["sim", "drive"]).required(true).multiple(true))]
+pub struct Run {
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    #[command(flatten)]
+    pub bays: Bays,
+}
+
+#[derive(Debug, Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    #[command(flatten)]
+    pub bays: Bays,
+}
+
+#[derive(Debug, Args)]
+pub struct Enroll {
+    /// A whole block device, or a file
+    pub path: PathBuf,
+    /// What plans and commands will call it
+    #[arg(long, value_parser = name)]
+    pub name: String,
+    /// Make PATH, as a new file of this size
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub create: Option<u64>,
+    /// A label for selectors to match
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    pub labels: Vec<(String, String)>,
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
+    /// Give up the data that it holds
+    #[arg(long)]
+    pub overwrite: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Coordinator {
+    /// A loopback address. Port 0 takes any free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7447", value_parser = parse_address)]
+    pub listen: SocketAddr,
+}
+
+#[derive(Debug, Args)]
+pub struct Agent {
+    /// This host's name in the lab [default: the machine's]
+    #[arg(long, value_parser = name)]
+    pub name: Option<String>,
+    /// Also offer a simulated drive or rig: a built-in model's name, or a TOML file
+    #[arg(long, value_name = "MODEL")]
+    pub sim: Vec<String>,
+    /// Pace simulated drives at X times real time [default: flat out]
+    #[arg(long, value_name = "X", value_parser = speed)]
+    pub sim_speed: Option<f64>,
+    #[command(flatten)]
+    pub lab: Lab,
+}
+
+/// Where the coordinator is, if it does not share this home.
+#[derive(Debug, Args, Default)]
+pub struct Lab {
+    /// A coordinator of another home. Its token is read from SSDRIG_TOKEN
+    #[arg(long, value_name = "ADDR", env = "SSDRIG_COORDINATOR", value_parser = parse_address, display_order = 99)]
+    pub coordinator: Option<SocketAddr>,
+}
+
+#[derive(Debug, Args)]
+pub struct Submit {
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    /// Select drives by host, drive, model, serial, firmware or a label. * is a wildcard
+    #[arg(long, value_name = "KEY=VALUE,...")]
+    pub on: Vec<String>,
+    /// How many of the selected drives run: a number, or `all` [default: the plan's, or 1]
+    #[arg(long, value_name = "N")]
+    pub count: Option<String>,
+    /// Follow the run to its end, and exit as it did
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub lab: Lab,
+}
+
+#[derive(Debug, Args)]
+pub struct OneRun {
+    /// The run's number
+    pub run: RunId,
+    #[command(flatten)]
+    pub lab: Lab,
+}
+
+#[derive(Debug, Args)]
+pub struct Report {
+    #[command(flatten)]
+    pub which: OneRun,
+    #[arg(long, value_enum)]
+    pub format: Option<Format>,
+    /// Write to this file
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    /// Add each second's sample to the JSON
+    #[arg(long)]
+    pub samples: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Debug, Args)]
+pub struct Runs {
+    /// List at most N [default: 50 in a table, and all in JSON]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub limit: Option<u32>,
+    #[command(flatten)]
+    pub lab: Lab,
+}
+
+impl Arguments {
+    pub fn read() -> Self {
+        let matches = Self::command().get_matches();
+        let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if let Command::Run(Run { bays, .. }) | Command::Check(Check { bays, .. }) =
+            &mut arguments.command
+        {
+            bays.order_as_in(matches.subcommand().expect("there is a command").1);
+        }
+        arguments
+    }
+}
+
+impl Bays {
+    fn order_as_in(&mut self, matches: &ArgMatches) {
+        let places = |id| matches.indices_of(id).into_iter().flatten();
+        let sims = places("sim").zip(self.sim.drain(..).map(Bay::Sim));
+        let mut all: Vec<_> =
+            sims.chain(places("drive").zip(self.drive.drain(..).map(Bay::Drive))).collect();
+        all.sort_by_key(|(place, _)| *place);
+        self.in_order = all.into_iter().map(|(_, bay)| bay).collect();
+    }
+}
+
+fn name(text: &str) -> Result<String, Complaint> {
+    check_name(text).map(|()| text.to_owned())
+}
+
+fn label(text: &str) -> Result<(String, String), Complaint> {
+    let malformed =
+        || Complaint::new("a label is KEY=VALUE, with no comma").help("write it like pool=review");
+    let (key, value) =
+        text.split_once('=').filter(|_| !text.contains(',')).ok_or_else(malformed)?;
+    let (key, value) = (name(&key.trim().to_lowercase())?, value.trim());
+    if PROPERTIES.contains(&key.as_str()) {
+        return Err(Complaint::new(format!("`{key}` is the drive's own property"))
+            .help("choose another key"));
+    }
+    check_line(value).map(|()| (key, value.to_owned()))
+}
+
+fn speed(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|speed| (1e-3..=1e9).contains(speed))
+        .ok_or("use a number from 0.001 to 1e9")
+}

@@ -1,0 +1,35 @@
+//! `coordinator` and `agent`: the two long-running commands.
+
+use std::io;
+
+use ssdrig_agent::daemon::Agent;
+use ssdrig_agent::inventory::Inventory;
+use ssdrig_coordinator::Coordinator;
+
+use crate::exit::{Exit, Failure};
+use crate::signals::Interrupts;
+use crate::{args, inputs};
+
+pub async fn coordinator(args: args::Coordinator) -> Result<Exit, Failure> {
+    let home = inputs::home()?;
+    let coordinator = Coordinator::bind(&home, args.listen).await?;
+    let mut interrupts = Interrupts::catch();
+    tracing::info!(address = %coordinator.address, home = %home.display(), "listening");
+    coordinator.serve(interrupts.next()).await?;
+    Ok(Exit::Passed)
+}
+
+pub async fn agent(args: args::Agent) -> Result<Exit, Failure> {
+    let home = inputs::home()?;
+    let models = args.sim.iter().map(|name| inputs::model(name)).collect::<Result<_, _>>()?;
+    let inventory =
+        Inventory::new(args.name.unwrap_or_else(inputs::host_name), models, args.sim_speed);
+    let failed = |error: io::Error| match error.kind() {
+        io::ErrorKind::AlreadyExists => Failure::usage(error),
+        _ => Failure::rig(format!("cannot use {}: {error}", home.display())),
+    };
+    let agent =
+        Agent::new(&home, inventory, inputs::coordinator(&home, &args.lab)?).map_err(failed)?;
+    agent.serve(Interrupts::catch().next()).await.map_err(failed)?;
+    Ok(Exit::Passed)
+}

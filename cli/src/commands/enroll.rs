@@ -1,0 +1,79 @@
+//! `enroll` and `unenroll`: giving and withdrawing the permission to write.
+
+use std::io::Write;
+use std::path::Path;
+
+use serde_json::json;
+use ssdrig_agent::guard::{Candidate, Enrolments};
+use ssdrig_model::text::printable;
+use ssdrig_model::units::rough_size;
+
+use crate::args::Enroll;
+use crate::exit::{Exit, Failure};
+use crate::inputs;
+use crate::output::{Output, say};
+
+pub fn enroll(args: Enroll, output: Output) -> Result<Exit, Failure> {
+    let (enrolments, host) = (Enrolments::in_home(&inputs::home()?), inputs::host_name());
+    let consider =
+        || enrolments.consider(&args.path, &args.name, args.labels.iter().cloned().collect());
+    let candidate = if let Some(size_bytes) = args.create {
+        enrolments.check_name(&args.name, &args.path)?;
+        confirm(
+            &args,
+            &format!("{} will be a new file of {}.", shown(&args.path), rough_size(size_bytes)),
+        )?;
+        Enrolments::create_file(&args.path, size_bytes)?;
+        consider()?
+    } else {
+        let candidate = consider()?;
+        let description = describe(&candidate, &host);
+        if candidate.contents.holds_data && !args.overwrite {
+            return Err(Failure::new(
+                Exit::Refused,
+                format!("{description} To give that up, add --overwrite."),
+            ));
+        }
+        confirm(&args, &description)?;
+        candidate
+    };
+    let enrolment = enrolments.add(candidate)?;
+    let (name, path) = (&enrolment.name, shown(&enrolment.path));
+    let text = format!(
+        "Enrolled {path} as {name}. Try: ssdrig run torture --drive {name} --shorten 360\n"
+    );
+    output.answer(text, ssdrig_report::json::drive(&enrolment.drive(&host)))
+}
+
+pub fn unenroll(name: &str, output: Output) -> Result<Exit, Failure> {
+    Enrolments::in_home(&inputs::home()?).remove(name)?;
+    output.answer(format!("No new run will write to {name}.\n"), json!({"drive": name}))
+}
+
+fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy()).into_owned()
+}
+
+fn describe(Candidate { enrolment, contents, .. }: &Candidate, host: &str) -> String {
+    let drive = enrolment.drive(host);
+    let serial = drive.serial.map(|serial| format!(", serial {serial}")).unwrap_or_default();
+    let what = format!("{}{serial}, {}", drive.model, rough_size(drive.capacity_bytes));
+    format!("{} ({}) holds {contents}.", shown(&enrolment.path), printable(&what))
+}
+
+fn confirm(args: &Enroll, description: &str) -> Result<(), Failure> {
+    say(description);
+    if args.yes {
+        return Ok(());
+    }
+    let _ =
+        write!(std::io::stderr(), "Any run may then destroy all that is on it. Enroll it? [y/N] ");
+    let mut answer = String::new();
+    if std::io::stdin().read_line(&mut answer).unwrap_or(0) == 0 {
+        say("");
+    }
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::new(Exit::Refused, "nothing was enrolled; answer yes, or add --yes")),
+    }
+}

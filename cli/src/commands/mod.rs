@@ -1,0 +1,7 @@
+//! The commands, grouped by what they work on.
+
+pub mod daemons;
+pub mod enroll;
+pub mod lab;
+pub mod local;
+pub mod show;

@@ -1,0 +1,123 @@
+//! What the user names: the home, plans, models, drives and the coordinator.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use ssdrig_agent::guard::Enrolments;
+use ssdrig_agent::inventory::Inventory;
+use ssdrig_model::drive::Drive;
+use ssdrig_model::plan::{MAX_PLAN_BYTES, Plan, PlanSource, builtin};
+use ssdrig_model::text::{self, Complaint, check_name};
+use ssdrig_proto::contact::{Contact, ContactFile, Whereabouts};
+use ssdrig_sim_core::Model;
+
+use crate::args::{Bay, Lab, PlanArgs};
+use crate::exit::Failure;
+
+/// Twice the largest plan, which UTF-16 takes.
+const MAX_FILE_BYTES: u64 = 2 * MAX_PLAN_BYTES as u64;
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The folder that holds all state. It is made private, because it holds tokens.
+pub fn home() -> Result<PathBuf, Failure> {
+    let state =
+        || variable("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    let home = variable("SSDRIG_HOME").or_else(|| Some(state()?.join("ssdrig")));
+    let home = home.ok_or_else(|| Failure::usage("there is no home folder; set SSDRIG_HOME"))?;
+    let made = DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&home)
+        .and_then(|()| home.canonicalize());
+    made.map_err(|error| {
+        Failure::rig(format!("cannot use {}: {error}; set SSDRIG_HOME", home.display()))
+    })
+}
+
+/// The machine's name, if it can be a host's.
+pub fn host_name() -> String {
+    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    check_name(&name).map_or("localhost".to_owned(), |()| name)
+}
+
+pub fn coordinator(home: &Path, lab: &Lab) -> Result<Whereabouts, Failure> {
+    let file = ContactFile::in_home(home);
+    let Some(address) = lab.coordinator else { return Ok(Whereabouts::Home(file)) };
+    let own = || file.last().filter(|last| last.address == address).map(|last| last.token);
+    let token = std::env::var("SSDRIG_TOKEN").ok().or_else(own).ok_or_else(|| {
+        Failure::usage(
+            "set SSDRIG_TOKEN to the token in coordinator.toml, in that coordinator's home",
+        )
+    })?;
+    Ok(Whereabouts::Given(Contact { address, token: token.trim().to_owned() }))
+}
+
+pub fn plan(args: PlanArgs) -> Result<(PlanSource, Plan), Failure> {
+    let source = match builtin::find(&args.plan) {
+        Some(source) => source,
+        None => PlanSource::new(&args.plan, &read("plan", &args.plan, builtin::names())?),
+    };
+    let source = PlanSource { sets: args.sets, shorten: args.shorten, ..source };
+    let plan = source.compile()?;
+    Ok((source, plan))
+}
+
+pub fn model(name: &str) -> Result<Model, Failure> {
+    if let Some(model) = Model::builtin(name) {
+        return Ok(model);
+    }
+    let text = read("model", name, Model::builtin_names())?;
+    Model::parse(&text).map_err(|error| Failure::usage(format!("{name}: {error}")))
+}
+
+/// The drives that `bays` name, in that order, and the inventory that has them.
+pub fn drives(home: &Path, bays: &[Bay]) -> Result<(Inventory, Vec<Drive>), Failure> {
+    let sims = bays
+        .iter()
+        .filter_map(|bay| if let Bay::Sim(name) = bay { Some(model(name)) } else { None });
+    let inventory = Inventory::new(host_name(), sims.collect::<Result<_, _>>()?, None)
+        .with_enrolments(Enrolments::in_home(home));
+    let (mut drives, mut models) = (Vec::<Drive>::new(), 0..);
+    for bay in bays {
+        match bay {
+            Bay::Sim(_) => {
+                drives.extend(inventory.bays_of(models.next().unwrap_or_default()).cloned())
+            }
+            Bay::Drive(name) => {
+                let drive = inventory.enrolled(name)?;
+                if drives.contains(&drive) {
+                    return Err(Failure::usage(format!("--drive {name} is given twice")));
+                }
+                drives.push(drive);
+            }
+        }
+    }
+    Ok((inventory, drives))
+}
+
+/// The text of the file at `path`, which is not one of the `builtin` names for a `what`.
+fn read<'a>(
+    what: &str,
+    path: &str,
+    builtin: impl Iterator<Item = &'a str>,
+) -> Result<String, Failure> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound && !path.contains(['/', '.']) => {
+            Err(Complaint::unknown(what, path, builtin).into())
+        }
+        Err(error) => Err(Failure::usage(format!("cannot read the {what} {path}: {error}"))),
+        Ok(length) if length as u64 > MAX_FILE_BYTES => Err(Failure::usage(format!(
+            "{path} is too large: a {what} is at most {} KiB",
+            MAX_PLAN_BYTES >> 10
+        ))),
+        Ok(_) => {
+            text::decode(&bytes).map_err(|complaint| Failure::usage(format!("{path}: {complaint}")))
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! A run's progress on standard error: a bar for each bay on a terminal, and plain lines off one.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use ssdrig_model::event::{Cell, Entry, Event, Status, StepResult};
+use ssdrig_model::measurement::{ByDirection, Sample, Tally};
+use ssdrig_model::run::Run;
+use ssdrig_model::text::printable;
+use ssdrig_model::units::{self, rough_duration};
+use ssdrig_report::words;
+
+use crate::output::say;
+
+/// Off a terminal, a step that goes on gets a line this often.
+const LINE_INTERVAL: Duration = Duration::from_secs(10);
+
+const BAR: &str = "{prefix} {bar:20} {percent:>3}% {wide_msg}";
+
+pub struct Progress {
+    bars: Option<MultiProgress>,
+    bays: BTreeMap<u32, Step>,
+    notice: Option<String>,
+}
+
+/// The last step that a bay was seen to begin. Events may be heard again, and then show nothing.
+struct Step {
+    cell: Cell,
+    title: String,
+    bar: Option<ProgressBar>,
+    ended: bool,
+    sampled: Duration,
+    /// When its progress was first seen, and how far it was then.
+    first_seen: Option<(Instant, u32)>,
+    last_line: Instant,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        let bars = Some(MultiProgress::new())
+            .filter(|it| std::io::stderr().is_terminal() && !it.is_hidden());
+        Self { bars, bays: BTreeMap::new(), notice: None }
+    }
+
+    /// Shows an entry that `run` is about to take in.
+    pub fn show(&mut self, run: &Run, entry: &Entry) {
+        match &entry.event {
+            _ if !run.admits(entry) => {}
+            Event::StepStarted(cell) => self.begin(run, *cell),
+            Event::Sampled(cell, sample) => {
+                self.current(*cell).into_iter().for_each(|step| step.sampled(sample));
+            }
+            Event::StepEnded(cell, result) => self.end(*cell, result),
+            Event::Placed(_) | Event::Started(_) | Event::Ended(_) => {}
+        }
+    }
+
+    /// Says what the run is waiting for, whenever that changes.
+    pub fn waiting(&mut self, reason: Option<&str>) {
+        if self.notice.as_deref() != reason {
+            self.notice = reason.map(str::to_owned);
+            reason.inspect(|reason| self.line(&format!("waiting: {}", printable(reason))));
+        }
+    }
+
+    fn begin(&mut self, run: &Run, cell: Cell) {
+        let order = |cell: Cell| (cell.attempt, cell.step);
+        if self.bays.get(&cell.bay).is_some_and(|step| order(step.cell) >= order(cell)) {
+            return;
+        }
+        let (steps, drive) = (&run.header.outline.steps, words::drive(run.drive(cell.bay)));
+        let step = &steps[cell.step as usize];
+        let title = format!("{drive} [{}/{}] {}", cell.step + 1, steps.len(), step.label());
+        let title = printable(&title).into_owned();
+        let bar = self.bars.as_ref().map(|bars| {
+            let style = ProgressStyle::with_template(BAR).expect("the template is sound");
+            bars.add(ProgressBar::new(1000).with_style(style).with_prefix(title.clone()))
+        });
+        match &bar {
+            Some(bar) => bar.tick(),
+            None => say(format_args!("{title}: {}", printable(&step.summary))),
+        }
+        let (sampled, last_line) = (Duration::ZERO, Instant::now());
+        self.bays.insert(
+            cell.bay,
+            Step { cell, title, bar, ended: false, sampled, first_seen: None, last_line },
+        );
+    }
+
+    fn end(&mut self, cell: Cell, result: &StepResult) {
+        let Some(step) = self.current(cell) else { return };
+        step.ended = true;
+        step.bar.take().inspect(|bar| bar.finish_and_clear());
+        let mut line = format!("{}: {}", step.title, result.status.name());
+        if let Some(measurement) = &result.measurement {
+            line += &format!(" after {}", rough_duration(measurement.elapsed));
+            let trusted =
+                result.status == Status::Done && result.notes.iter().all(|it| !it.invalidates);
+            let rate = rate(&measurement.tallies, measurement.elapsed).filter(|_| trusted);
+            line.extend(rate.map(|rate| format!(", {rate}")));
+        }
+        self.line(&line);
+    }
+
+    fn current(&mut self, cell: Cell) -> Option<&mut Step> {
+        self.bays.get_mut(&cell.bay).filter(|step| step.cell == cell && !step.ended)
+    }
+
+    fn line(&self, line: &str) {
+        match &self.bars {
+            Some(bars) => bars.suspend(|| say(line)),
+            None => say(line),
+        }
+    }
+}
+
+impl Step {
+    fn sampled(&mut self, sample: &Sample) {
+        if sample.end <= self.sampled {
+            return;
+        }
+        self.sampled = sample.end;
+        let (since, from) = *self.first_seen.get_or_insert((Instant::now(), sample.progress));
+        if self.bar.is_none() && self.last_line.elapsed() < LINE_INTERVAL {
+            return;
+        }
+        // By the wall clock, which a simulated drive's own time says nothing about.
+        let gained = sample.progress.saturating_sub(from);
+        let left = (gained > 0)
+            .then(|| since.elapsed() * 1000u32.saturating_sub(sample.progress) / gained);
+        let left = left.map(|left| {
+            format!("{} left", units::duration(Duration::from_secs(left.as_secs() + 1)))
+        });
+        let facts =
+            [rate(&sample.tallies, sample.length), left].into_iter().flatten().collect::<Vec<_>>();
+        if let Some(bar) = &self.bar {
+            bar.set_position(sample.progress.into());
+            bar.set_message(facts.join(", "));
+        } else {
+            self.last_line = Instant::now();
+            let facts: String = facts.iter().map(|fact| format!(", {fact}")).collect();
+            say(format_args!("{}: {}%{facts}", self.title, sample.progress / 10));
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bays.values().flat_map(|step| &step.bar).for_each(ProgressBar::finish_and_clear);
+        // A blank line sets the progress apart from whatever follows.
+        if !self.bays.is_empty() {
+            say("");
+        }
+    }
+}
+
+fn rate(tallies: &ByDirection<Tally>, elapsed: Duration) -> Option<String> {
+    let both = Some(tallies.transfers()).filter(|tally| tally.ios > 0)?;
+    Some(format!("{} MB/s", words::figure(both.mb_per_s(elapsed)?)))
+}

@@ -1,0 +1,174 @@
+//! The one thread that owns the fleet and writes to the store. It takes all the requests that are
+//! waiting, commits their effects as one group, and only then answers and acts.
+
+use std::collections::HashMap;
+use std::time::{Instant, SystemTime};
+
+use ssdrig_model::ids::RunId;
+use ssdrig_model::session::{Hello, ToAgent};
+use ssdrig_proto::v1;
+use tokio::sync::{mpsc, oneshot, watch};
+use tonic::Status;
+
+use crate::fleet::{Effects, Fleet, Order, SessionId, Write};
+use crate::metrics::Metrics;
+use crate::store::{Store, StoreError};
+
+/// How many requests may wait, and so the largest group. Past that, callers wait their turn.
+const MAX_REQUESTS: usize = 1024;
+
+/// How many messages may wait for one agent. One that falls further behind is hung up on, and
+/// catches up when it reconnects.
+const MAX_UNSENT: usize = 4096;
+
+pub(crate) type Downstream = Result<v1::OpenSessionResponse, Status>;
+
+/// What a run is waiting for. It changes at each commit to the run, and closes when the run ends.
+pub(crate) type Changes = watch::Receiver<Option<String>>;
+
+type Answer = Box<dyn FnOnce() + Send>;
+type Request = Box<dyn FnOnce(&mut Core) -> Answer + Send>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Owner(mpsc::Sender<Request>);
+
+pub(crate) struct Core {
+    pub fleet: Fleet,
+    pub store: Store,
+    sessions: HashMap<SessionId, mpsc::Sender<Downstream>>,
+    sessions_begun: u64,
+    watchers: HashMap<RunId, watch::Sender<Option<String>>>,
+    metrics: Metrics,
+}
+
+impl Owner {
+    /// Starts the thread. The receiver gets the error that stops it, if any: after a failed commit,
+    /// the fleet in memory is ahead of the store, and must not go on.
+    pub fn spawn(store: Store) -> Result<(Self, oneshot::Receiver<StoreError>), StoreError> {
+        let (requests, mut inbox) = mpsc::channel::<Request>(MAX_REQUESTS);
+        let (failed, failure) = oneshot::channel();
+        let (fleet, (sessions, watchers), metrics) =
+            (store.fleet()?, Default::default(), Metrics::new());
+        let mut core = Core { fleet, store, sessions, sessions_begun: 0, watchers, metrics };
+        std::thread::Builder::new().name("fleet".into()).spawn(move || {
+            let mut group = Vec::new();
+            loop {
+                let answers: Vec<_> =
+                    group.drain(..).map(|request: Request| request(&mut core)).collect();
+                if let Err(error) = core.settle() {
+                    return drop(failed.send(error));
+                }
+                answers.into_iter().for_each(|answer| answer());
+                if inbox.blocking_recv_many(&mut group, MAX_REQUESTS) == 0 {
+                    return;
+                }
+            }
+        })?;
+        Ok((Self(requests), failure))
+    }
+
+    /// Does `request` on the thread, and returns its result once its effects are durable.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(&mut Core) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        let (answer, answered) = oneshot::channel();
+        let request: Request = Box::new(move |core| {
+            let result = request(core);
+            Box::new(move || drop(answer.send(result)))
+        });
+        self.0.send(request).await.map_err(stopping)?;
+        answered.await.map_err(stopping)
+    }
+
+    /// Queues `request` for the thread, without waiting for it to be done.
+    pub async fn tell(
+        &self,
+        request: impl FnOnce(&mut Core) + Send + 'static,
+    ) -> Result<(), Status> {
+        let request: Request = Box::new(move |core| {
+            request(core);
+            Box::new(|| ())
+        });
+        self.0.send(request).await.map_err(stopping)
+    }
+}
+
+pub(crate) fn stopping<E>(_: E) -> Status {
+    Status::unavailable("the coordinator is stopping")
+}
+
+impl Core {
+    /// Begins an agent's session, and returns it with the stream of messages for the agent.
+    pub fn greet(
+        &mut self,
+        hello: Hello,
+    ) -> Result<(SessionId, mpsc::Receiver<Downstream>), Status> {
+        self.sessions_begun += 1;
+        let session = SessionId(self.sessions_begun);
+        self.fleet.greet(session, hello, SystemTime::now()).map_err(Status::already_exists)?;
+        let (outbox, messages) = mpsc::channel(MAX_UNSENT);
+        self.sessions.insert(session, outbox);
+        Ok((session, messages))
+    }
+
+    pub fn hang_up(&mut self, host: &str, session: SessionId) {
+        self.sessions.remove(&session);
+        self.fleet.hang_up(host, session);
+    }
+
+    /// `None` if the run is not open, and so will never change.
+    pub fn watch(&mut self, id: RunId) -> Option<Changes> {
+        self.fleet.is_open(id).then(|| self.watchers.entry(id).or_default().subscribe())
+    }
+
+    /// Persists, then acts.
+    fn settle(&mut self) -> Result<(), StoreError> {
+        let Effects { writes, orders } = self.fleet.poll(SystemTime::now());
+        let mut grown = Vec::new();
+        for write in &writes {
+            match write {
+                Write::Entries(id, _) => grown.push(*id),
+                Write::Summary(run) => run.outcome.into_iter().for_each(|outcome| {
+                    tracing::info!(run = run.id.0, verdict = outcome.verdict(), "the run ended");
+                }),
+                _ => {}
+            }
+        }
+        if !writes.is_empty() {
+            let began = Instant::now();
+            self.store.commit(writes)?;
+            self.metrics.committed(began.elapsed());
+        }
+        for (session, order) in orders {
+            self.carry_out(session, order)?;
+        }
+        self.watchers.retain(|id, watchers| {
+            let waiting = self.fleet.waiting(*id).map(str::to_owned);
+            if grown.contains(id) || *watchers.borrow() != waiting {
+                watchers.send_replace(waiting);
+            }
+            self.fleet.is_open(*id) && !watchers.is_closed()
+        });
+        self.metrics.observe(&self.fleet);
+        Ok(())
+    }
+
+    fn carry_out(&mut self, session: SessionId, order: Order) -> Result<(), StoreError> {
+        let message = match order {
+            Order::Send(message) => Ok(message),
+            Order::Settle { part, count } if self.store.is_complete(part)? => {
+                Ok(ToAgent::Acknowledge { part, count })
+            }
+            Order::Settle { part, .. } => Ok(ToAgent::Disown(part)),
+            Order::Fence => Err(Status::aborted("a newer session has replaced this one")),
+        };
+        let is_last = message.is_err();
+        if let Some(outbox) = self.sessions.get(&session)
+            && (outbox.try_send(message.map(|message| (&message).into())).is_err() || is_last)
+        {
+            self.sessions.remove(&session);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! A run as JSON. Programs depend on these names: add to them, and never change one.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+use ssdrig_model::drive::{Drive, Medium};
+use ssdrig_model::event::Outcome;
+use ssdrig_model::histogram::Histogram;
+use ssdrig_model::measurement::{Limit, Measurement, Sample, Tally};
+use ssdrig_model::plan::Point;
+use ssdrig_model::results::{Rates, Results, Row, Total};
+
+use crate::section::Section;
+use crate::words::timestamp;
+
+pub const SCHEMA: u32 = 1;
+
+pub fn run(results: &Results, with_samples: bool) -> Value {
+    let (run, header) = (results.run, &results.run.header);
+    let endings = run.parts.iter().filter_map(|part| Some(part.ending.as_ref()?.at));
+    json!({
+        "schema": SCHEMA,
+        "run": header.id.to_string(),
+        "plan": header.outline.name,
+        "seed": header.seed,
+        "state": run.state().name(),
+        "verdict": run.outcome().map(Outcome::verdict),
+        "reasons": run.reasons(),
+        "submitted": timestamp(header.submitted).to_string(),
+        "ended": run.outcome().and(endings.max()).map(|at| timestamp(at).to_string()),
+        "version": header.version,
+        "sets": header.source.sets,
+        "shorten": header.source.shorten,
+        "drives": run.drives().map(drive).collect::<Value>(),
+        "results": results.rows.iter().map(|it| row(it, with_samples)).collect::<Value>(),
+        "totals": results.totals.iter().map(total).collect::<Value>(),
+        "reports": Section::all(results).map(|it| section(&it)).collect::<Value>(),
+    })
+}
+
+pub fn drive(drive: &Drive) -> Value {
+    json!({
+        "host": drive.host,
+        "drive": drive.name,
+        "simulated": drive.is_simulated(),
+        "file_backed": drive.medium == Medium::File,
+        "model": drive.model,
+        "serial": drive.serial,
+        "firmware": drive.firmware,
+        "labels": drive.labels,
+        "link": drive.link,
+        "capacity_bytes": drive.capacity_bytes,
+        "sector_bytes": drive.sector_bytes,
+        "can_trim": drive.can_trim,
+        "can_erase": drive.can_erase,
+    })
+}
+
+pub fn point(point: &Point) -> Value {
+    let coordinates =
+        point.0.iter().map(|it| (it.key.clone(), it.number.map_or(json!(it.text), Value::from)));
+    Value::Object(coordinates.collect::<Map<_, _>>())
+}
+
+fn row(row: &Row, with_samples: bool) -> Value {
+    let measured = row.measurement;
+    let seconds = |time: fn(&Measurement) -> Option<Duration>| {
+        measured.and_then(time).map(|it| it.as_secs_f64())
+    };
+    let mut value = json!({
+        "host": row.drive.map(|drive| &drive.host),
+        "drive": row.drive.map(|drive| &drive.name),
+        "simulated": row.drive.map(Drive::is_simulated),
+        "step": row.step.name,
+        "do": row.step.kind,
+        "point": point(&row.step.point),
+        "repeat": 1,
+        "round": null,
+        "stream": null,
+        "attempt": row.cell.attempt,
+        "status": row.status.name(),
+        "validity": row.validity().name(),
+        "notes": row.notes.iter().map(|it| json!({"code": it.code, "text": it.text})).collect::<Value>(),
+        "engine": measured.and_then(|it| it.engine.as_ref()),
+        "ended_by": measured.and_then(|it| it.ended_by).map(|limit| match limit {
+            Limit::Duration => "duration",
+            Limit::Bytes => "bytes",
+        }),
+        "seconds": seconds(|it| Some(it.elapsed)),
+        "busy_seconds": seconds(|it| it.busy),
+        "gap_seconds": seconds(|it| it.gap),
+        "mean_queue_depth": measured.and_then(Measurement::mean_queue_depth),
+        "read": measured.and_then(|it| direction(&it.tallies.read, it.elapsed, Some(&it.histograms.read))),
+        "write": measured.and_then(|it| direction(&it.tallies.write, it.elapsed, Some(&it.histograms.write))),
+        "trim": measured.and_then(|it| direction(&it.tallies.trim, it.elapsed, Some(&it.histograms.trim))),
+        "write_amplification": measured.and_then(Measurement::write_amplification),
+        "watts": null,
+    });
+    if with_samples {
+        value["samples"] = row.samples.iter().map(sample).collect();
+    }
+    value
+}
+
+fn direction(tally: &Tally, elapsed: Duration, histogram: Option<&Histogram>) -> Option<Value> {
+    let mut latency = json!({"mean": tally.mean_latency_ns()? / 1e3});
+    if let Some(histogram) = histogram {
+        for (name, share) in [("p50", 0.5), ("p99", 0.99), ("p99_9", 0.999)] {
+            latency[name] = json!(tally.quantile_ns(histogram, share).map(|ns| ns as f64 / 1e3));
+        }
+    }
+    latency["max"] = json!(tally.latency_max_ns as f64 / 1e3);
+    Some(json!({
+        "ios": tally.ios,
+        "bytes": tally.bytes,
+        "iops": tally.iops(elapsed),
+        "mb_per_s": tally.mb_per_s(elapsed),
+        "latency_us": latency,
+    }))
+}
+
+fn sample(sample: &Sample) -> Value {
+    let mut value =
+        json!({"end_seconds": sample.end.as_secs_f64(), "seconds": sample.length.as_secs_f64()});
+    for (name, tally) in sample.tallies.named() {
+        value[name] = json!(direction(tally, sample.length, None));
+    }
+    value
+}
+
+fn total(total: &Total) -> Value {
+    let rates =
+        |rates: Rates| json!({"mb_per_s": rates.mb_per_s, "sum_mb_per_s": rates.sum_mb_per_s});
+    json!({
+        "step": total.step.name,
+        "point": point(&total.step.point),
+        "simulated": total.is_simulated(),
+        "validity": total.validity.name(),
+        "overlap": total.overlap,
+        "drives": total.drives.iter().map(|drive| drive.address()).collect::<Value>(),
+        "read": total.read.map(rates),
+        "write": total.write.map(rates),
+    })
+}
+
+fn section(section: &Section) -> Value {
+    let lines = section.lines.iter().map(|line| {
+        json!({
+            "host": line.drive.map(|drive| &drive.host),
+            "drive": line.drive.map(|drive| &drive.name),
+            "simulated": line.drive.map(Drive::is_simulated),
+            "point": point(line.point),
+            "values": line.values,
+            "finding": line.finding,
+        })
+    });
+    json!({
+        "kind": section.report.kind.name(),
+        "title": section.title(),
+        "metric": section.report.metric.name(),
+        "steps": section.report.steps,
+        "lines": lines.collect::<Value>(),
+    })
+}

@@ -1,0 +1,180 @@
+//! Lists of runs, drives and agents, and the preview of a plan: each as a table and as JSON.
+
+use serde_json::{Value, json};
+use ssdrig_model::drive::Drive;
+use ssdrig_model::event::Outcome;
+use ssdrig_model::plan::Outline;
+use ssdrig_model::run::Summary;
+use ssdrig_model::session::HostStatus;
+use ssdrig_model::task::{Cost, Task};
+use ssdrig_model::text::printable;
+use ssdrig_model::units::{self, rough_size};
+
+use crate::json::{self, SCHEMA};
+use crate::table::grid;
+use crate::words;
+
+/// One answer in both of its forms.
+#[derive(Debug)]
+pub struct Listing {
+    pub text: String,
+    pub json: Value,
+}
+
+impl Listing {
+    /// A list under the JSON key `name`. `if_empty` says how to get something into it.
+    pub fn new(
+        name: &str,
+        columns: &[&str],
+        items: impl Iterator<Item = (Vec<String>, Value)>,
+        if_empty: &str,
+    ) -> Self {
+        let (rows, values): (Vec<_>, Vec<_>) = items.unzip();
+        let text = if rows.is_empty() { if_empty.to_owned() } else { grid(columns, rows) };
+        Self { text: text + "\n", json: json!({"schema": SCHEMA, name: values}) }
+    }
+}
+
+pub fn runs(runs: &[Summary]) -> Listing {
+    let item = |run: &Summary| {
+        let mut drives = run.drives.join(", ");
+        if !run.drives.is_empty() && run.bays as usize > run.drives.len() {
+            drives += &format!(" and {} more", run.bays as usize - run.drives.len());
+        }
+        drives += if run.simulated { " (simulated)" } else { "" };
+        let standing = words::standing(run.state, run.outcome).to_owned();
+        let row = vec![
+            run.id.to_string(),
+            run.plan.clone(),
+            standing,
+            words::local_time(run.submitted),
+            drives,
+        ];
+        let value = json!({
+            "run": run.id.to_string(),
+            "plan": run.plan,
+            "state": run.state.name(),
+            "verdict": run.outcome.map(Outcome::verdict),
+            "submitted": words::timestamp(run.submitted).to_string(),
+            "bays": run.bays,
+            "drives": run.drives,
+            "simulated": run.simulated,
+        });
+        (row, value)
+    };
+    let columns = [">run", "plan", "state", "submitted", "drives"];
+    Listing::new(
+        "runs",
+        &columns,
+        runs.iter().map(item),
+        "No runs yet. Try: ssdrig run torture --sim textbook",
+    )
+}
+
+/// The drives of a lab's `hosts`, and then those that are only `enrolled` here.
+pub fn drives(hosts: &[HostStatus], enrolled: &[Drive]) -> Listing {
+    let offered =
+        hosts.iter().flat_map(|host| host.drives.iter().map(move |drive| (drive, Some(host))));
+    let item = |(drive, host): (&Drive, Option<&HostStatus>)| {
+        let run = host.and_then(|host| host.leases.get(&drive.name));
+        let state = match host {
+            None => "local",
+            Some(host) if !host.online => "offline",
+            Some(_) if run.is_some() => "busy",
+            Some(_) => "free",
+        };
+        let labels: Vec<_> =
+            drive.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let row = vec![
+            words::drive(Some(drive)),
+            drive.model.clone(),
+            drive.serial.clone().unwrap_or_default(),
+            rough_size(drive.capacity_bytes),
+            drive.link.clone(),
+            run.map_or(state.to_owned(), |run| format!("{state}: run {run}")),
+            labels.join(","),
+        ];
+        let mut value = json::drive(drive);
+        (value["state"], value["run"]) = (json!(state), json!(run.map(ToString::to_string)));
+        (row, value)
+    };
+    let items = offered.chain(enrolled.iter().map(|drive| (drive, None))).map(item);
+    let columns = ["drive", "model", "serial", ">size", "link", "state", "labels"];
+    Listing::new(
+        "drives",
+        &columns,
+        items,
+        "No drives yet. Enroll one with: ssdrig enroll PATH --name NAME",
+    )
+}
+
+pub fn agents(hosts: &[HostStatus]) -> Listing {
+    let item = |host: &HostStatus| {
+        let (drives, busy) = (host.drives.len(), host.leases.len());
+        let state = if host.online { "online" } else { "offline" };
+        let row = vec![
+            host.name.clone(),
+            state.to_owned(),
+            drives.to_string(),
+            busy.to_string(),
+            host.version.clone(),
+        ];
+        (
+            row,
+            json!({"host": host.name, "online": host.online, "drives": drives, "busy": busy, "version": host.version}),
+        )
+    };
+    let columns = ["host", "state", ">drives", ">busy", "version"];
+    Listing::new(
+        "agents",
+        &columns,
+        hosts.iter().map(item),
+        "No agents yet. Start one with: ssdrig agent",
+    )
+}
+
+/// A checked plan's steps, and what they would do to each of the `fitted` drives.
+pub fn preview(outline: &Outline, fitted: &[(Drive, Vec<Task>)]) -> Listing {
+    let steps = outline.steps.iter().map(|step| {
+        let value = json!({"step": step.name, "do": step.kind, "point": json::point(&step.point)});
+        (vec![step.label(), step.summary.clone()], value)
+    });
+    let Listing { text, mut json } = Listing::new("steps", &["step", "what it does"], steps, "");
+    let mut text = format!("The plan {} is valid.\n\n{text}", printable(&outline.name));
+    let mut drives = Vec::new();
+    for (drive, tasks) in fitted {
+        let cost = Cost::of(tasks);
+        let codes: indexmap::IndexSet<_> =
+            tasks.iter().flat_map(|it| &it.notes).map(|it| it.code.as_str()).collect();
+        let codes = Vec::from_iter(codes);
+        text += &format!(
+            "\n{}\n{}",
+            printable(&words::drive(Some(drive))),
+            explain(drive, cost, &codes)
+        );
+        let mut value = json::drive(drive);
+        (value["destroys"], value["sized_bytes"]) = (json!(cost.destroys), json!(cost.sized_bytes));
+        (value["timed_seconds"], value["notes"]) = (json!(cost.timed.as_secs_f64()), json!(codes));
+        drives.push(value);
+    }
+    (json["plan"], json["drives"]) = (json!(outline.name), json!(drives));
+    Listing { text, json }
+}
+
+fn explain(drive: &Drive, cost: Cost, codes: &[&str]) -> String {
+    let (capacity, sized) = (rough_size(drive.capacity_bytes), rough_size(cost.sized_bytes));
+    let lines = [
+        Some(match cost.destroys {
+            true => format!("Data on its {capacity} will be erased."),
+            false => "Nothing on it will change.".to_owned(),
+        }),
+        (cost.sized_bytes > 0).then(|| format!("Steps of a fixed size will write {sized}.")),
+        (!cost.timed.is_zero()).then(|| {
+            let writing = if cost.writes_while_timed { ", writing as fast as it can" } else { "" };
+            format!("Timed steps will take up to {}{writing}.", units::duration(cost.timed))
+        }),
+        (!codes.is_empty())
+            .then(|| format!("Its results will carry these notes: {}.", codes.join(", "))),
+    ];
+    lines.into_iter().flatten().map(|line| format!("  {line}\n")).collect()
+}

@@ -1,0 +1,210 @@
+//! A run for the terminal: a table for each drive, the notes, and then what the plan asked for.
+
+use std::time::Duration;
+
+use comfy_table::{CellAlignment, LineStyle, Table, TableStyle};
+use ssdrig_model::event::Status;
+use ssdrig_model::measurement::Measurement;
+use ssdrig_model::note::{Note, Validity};
+use ssdrig_model::plan::{Metric, ReportKind};
+use ssdrig_model::results::{Results, Row, Total};
+use ssdrig_model::text::printable;
+use ssdrig_model::units::{rough_duration, rough_size};
+
+use crate::section::{Line, Section, unit};
+use crate::words::{self, NOT_AVAILABLE, count, figure, percent};
+
+const TEXT_COLUMNS: usize = 100;
+
+pub fn run(results: &Results) -> String {
+    let notes = Footnotes::of(results);
+    let mut blocks = vec![heading(results)];
+    blocks.extend(results.rows.chunk_by(|a, b| a.cell.bay == b.cell.bay).map(|it| bay(it, &notes)));
+    blocks.extend((!results.totals.is_empty()).then(|| totals(&results.totals)));
+    blocks.extend(Section::all(results).map(|it| section(&it, &notes)));
+    blocks.extend((!notes.0.is_empty()).then(|| notes.list()));
+    blocks.join("\n\n") + "\n"
+}
+
+/// Lays out `rows` under `columns`. A column whose name starts with `>` is aligned to the right, and
+/// one with nothing in it is left out.
+pub fn grid(columns: &[&str], rows: Vec<Vec<String>>) -> String {
+    let is_used = |index: &usize| rows.iter().any(|row| !row[*index].is_empty());
+    let used: Vec<_> = (0..columns.len()).filter(is_used).collect();
+    let mut table = Table::new();
+    table.load_style(TableStyle::new().header_separator(LineStyle::none().fill('─')));
+    table.set_header(used.iter().map(|index| printable(columns[*index].trim_start_matches('>'))));
+    table.add_rows(rows.iter().map(|row| used.iter().map(|index| printable(&row[*index]))));
+    for (column, index) in table.column_iter_mut().zip(&used) {
+        if columns[*index].starts_with('>') {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+/// Wraps `text` after `lead`, with its later lines indented to match.
+fn paragraph(lead: &str, text: &str) -> String {
+    let indent = " ".repeat(lead.len());
+    let options =
+        textwrap::Options::new(TEXT_COLUMNS).initial_indent(lead).subsequent_indent(&indent);
+    textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+}
+
+fn heading(results: &Results) -> String {
+    let (run, header) = (results.run, &results.run.header);
+    let standing = words::standing(run.state(), run.outcome());
+    let title =
+        format!("Run {}: {}, {standing} (seed {})", header.id, header.outline.name, header.seed);
+    let sets =
+        header.source.sets.iter().map(|set| format!("--set {set}")).collect::<Vec<_>>().join(" ");
+    let description = header.outline.description.iter().map(|it| it.replace('\n', " "));
+    let lines = [title].into_iter().chain(description).chain((!sets.is_empty()).then_some(sets));
+    let reasons = run.reasons().into_iter().map(|reason| paragraph("Why: ", reason));
+    lines.map(|line| paragraph("", &line)).chain(reasons).collect::<Vec<_>>().join("\n")
+}
+
+fn bay(rows: &[Row], notes: &Footnotes) -> String {
+    let mut title = words::drive(rows[0].drive);
+    if let Some(drive) = rows[0].drive {
+        title += &format!(": {}, {}", drive.model, rough_size(drive.capacity_bytes));
+        let mut engines: Vec<_> =
+            rows.iter().filter_map(|it| it.measurement?.engine.as_deref()).collect();
+        engines.sort_unstable();
+        engines.dedup();
+        if !engines.is_empty() && !drive.is_simulated() {
+            title += &format!(", through {}", engines.join(" and "));
+        }
+    }
+    let columns = [
+        "step",
+        ">time",
+        "I/O",
+        ">MB/s",
+        ">IOPS",
+        ">mean",
+        ">p99",
+        ">write amp",
+        "status",
+        "notes",
+    ];
+    let lines = rows.iter().flat_map(|row| step(row, notes)).collect();
+    format!("{}\n{}", printable(&title), grid(&columns, lines))
+}
+
+/// A line for each direction in which the step moved data, or else one with its time alone.
+fn step(row: &Row, notes: &Footnotes) -> Vec<Vec<String>> {
+    let mut figures = row.measurement.map(|it| figures(row, it)).unwrap_or_default();
+    figures.resize(figures.len().max(1), vec![String::new(); 6]);
+    let time = row.measurement.map(|it| rough_duration(it.elapsed)).unwrap_or_default();
+    let status = if row.status == Status::Done { "" } else { row.status.name() };
+    let mut ends = Some(([row.step.label(), time], [status.to_owned(), notes.marks(row)]));
+    let line = |figures: Vec<String>| {
+        let (before, after) = ends.take().unwrap_or_default();
+        before.into_iter().chain(figures).chain(after).collect()
+    };
+    figures.into_iter().map(line).collect()
+}
+
+fn figures(row: &Row, measurement: &Measurement) -> Vec<Vec<String>> {
+    // What a broken step measured is shown in brackets. What measures the wrong thing is not shown.
+    let show = |text: Option<String>| match text {
+        None => String::new(),
+        Some(text) if row.status != Status::Done => format!("({text})"),
+        Some(_) if row.validity() == Validity::Invalid => NOT_AVAILABLE.to_owned(),
+        Some(text) => text,
+    };
+    let latency = |ns: u64| rough_duration(Duration::from_nanos(ns));
+    let Measurement { tallies, histograms, elapsed, .. } = measurement;
+    let directions = [
+        ("read", tallies.read, &histograms.read, None),
+        ("write", tallies.write, &histograms.write, measurement.write_amplification()),
+    ];
+    let lines = directions.into_iter().filter(|(_, tally, ..)| tally.ios > 0);
+    let lines = lines.map(|(name, tally, histogram, amplification)| {
+        vec![
+            name.to_owned(),
+            show(tally.mb_per_s(*elapsed).map(figure)),
+            show(tally.iops(*elapsed).map(count)),
+            show(tally.mean_latency_ns().map(|ns| latency(ns as u64))),
+            show(tally.quantile_ns(histogram, 0.99).map(latency)),
+            show(amplification.map(|it| format!("{it:.2}"))),
+        ]
+    });
+    lines.collect()
+}
+
+fn totals(totals: &[Total]) -> String {
+    let mut lines = Vec::new();
+    for total in totals {
+        let show = |rate: Option<f64>| {
+            rate.filter(|_| total.validity != Validity::Invalid)
+                .map_or(NOT_AVAILABLE.to_owned(), figure)
+        };
+        for (name, rates) in [("read", total.read), ("write", total.write)] {
+            let Some(rates) = rates else { continue };
+            let simulated = if total.is_simulated() { " simulated" } else { "" };
+            let (bays, overlap) =
+                (format!("{}{simulated}", total.drives.len()), percent(total.overlap));
+            let (at_once, sum) = (show(rates.mb_per_s), show(Some(rates.sum_mb_per_s)));
+            lines.push(vec![total.step.label(), bays, name.to_owned(), at_once, sum, overlap]);
+        }
+    }
+    let columns = ["step", "bays", "I/O", ">all at once", ">sum of averages", ">overlap"];
+    format!("Together (MB/s)\n{}", grid(&columns, lines))
+}
+
+fn section(section: &Section, notes: &Footnotes) -> String {
+    let report = section.report;
+    let cell = |line: &Line, column: usize| {
+        let Some(row) = line.rows[column] else { return String::new() };
+        let show = if report.metric == Metric::Iops { count } else { figure };
+        let mut text = line.values[column].map_or(NOT_AVAILABLE.to_owned(), show);
+        if let Some(share) =
+            line.share(column).filter(|_| report.kind == ReportKind::Recovery && column > 0)
+        {
+            text += &format!(" ({})", percent(share));
+        }
+        format!("{text} {}", notes.marks(row)).trim_end().to_owned()
+    };
+    let cells = |line: &Line| {
+        [line.label()].into_iter().chain((0..report.steps.len()).map(|it| cell(line, it))).collect()
+    };
+    let names: Vec<_> = report.steps.iter().map(|name| format!(">{name}")).collect();
+    let columns: Vec<_> = ["drive"].into_iter().chain(names.iter().map(String::as_str)).collect();
+    let mut text = format!("{} ({})\n", printable(section.title()), unit(report.metric));
+    text += &grid(&columns, section.lines.iter().map(cells).collect());
+    let finding =
+        |line: &Line| Some(paragraph("", &format!("{}: {}", line.label(), line.finding.as_ref()?)));
+    let findings: Vec<_> = section.lines.iter().filter_map(finding).collect();
+    if findings.is_empty() { text } else { format!("{text}\n\n{}", findings.join("\n")) }
+}
+
+/// Each distinct note once, numbered in the order of its first row.
+struct Footnotes<'a>(indexmap::IndexSet<(&'a str, &'a str)>);
+
+impl<'a> Footnotes<'a> {
+    fn of(results: &'a Results) -> Self {
+        Self(results.rows.iter().flat_map(|row| &row.notes).map(Self::key).collect())
+    }
+
+    fn key(note: &Note) -> (&str, &str) {
+        (&note.code, &note.text)
+    }
+
+    fn marks(&self, row: &Row) -> String {
+        let mut numbers: Vec<_> =
+            row.notes.iter().filter_map(|it| self.0.get_index_of(&Self::key(it))).collect();
+        numbers.sort_unstable();
+        let numbers: Vec<_> = numbers.iter().map(|index| (index + 1).to_string()).collect();
+        if numbers.is_empty() { String::new() } else { format!("[{}]", numbers.join(",")) }
+    }
+
+    fn list(&self) -> String {
+        let note = |(number, (code, text))| {
+            paragraph(&format!(" [{number}] "), &format!("{code}: {text}"))
+        };
+        let lines: Vec<_> = (1..).zip(self.0.iter().copied()).map(note).collect();
+        format!("Notes\n{}", lines.join("\n"))
+    }
+}

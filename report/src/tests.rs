@@ -1,0 +1,86 @@
+use serde_json::json;
+use ssdrig_model::drive::{Drive, Medium};
+use ssdrig_model::event::{Cell, Entry, Event, Outcome, Status, StepResult};
+use ssdrig_model::fixtures::{drive, ended, header, wrote};
+use ssdrig_model::note::Note;
+use ssdrig_model::results::Results;
+use ssdrig_model::run::Run;
+
+use crate::{json, table, words};
+
+const PLAN: &str = r#"
+    description = "Terminal escapes stay text: \u001b[2J"
+    defaults = { do = "sequential-write", bytes = "1GB" }
+    step = [{ name = "clean" }, { name = "worn" }, { name = "trimmed" }]
+    report = [{ kind = "recovery", steps = ["clean", "worn", "trimmed"] }]
+"#;
+
+fn run(drive: Drive, steps: [(u64, Option<Note>); 3]) -> Run {
+    let results = (0..).zip(steps).map(|(step, (mb, note))| {
+        let result = StepResult {
+            status: Status::Done,
+            notes: note.into_iter().collect(),
+            measurement: Some(wrote(mb)),
+        };
+        Event::StepEnded(Cell { bay: 0, step, attempt: 1 }, Box::new(result))
+    });
+    let events =
+        [Event::Placed(vec![drive])].into_iter().chain(results).chain([ended(Outcome::Passed)]);
+    Run::replay(header(PLAN, 1), events.map(|event| Entry { part: 0, event }))
+}
+
+fn finding(drive: Drive, steps: [(u64, Option<Note>); 3]) -> String {
+    let json = json::run(&Results::of(&run(drive, steps)), false);
+    json["reports"][0]["lines"][0]["finding"].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn the_finding_follows_the_figures() {
+    let plain = |rates: [u64; 3]| finding(drive("a"), rates.map(|mb| (mb, None)));
+    assert!(
+        plain([200, 50, 180]).ends_with("It recovered: 90% of its `clean` speed at `trimmed`.")
+    );
+    assert!(plain([200, 50, 120]).contains("It did not recover: 60%"));
+    assert_eq!(plain([200, 190, 200]), "It did not slow down: 95% of its `clean` speed at `worn`.");
+}
+
+#[test]
+fn no_finding_is_drawn_from_too_little_wear_or_from_a_file() {
+    let unworn = [(200, None), (200, Some(Note::too_few_writes(0.08, 1.0))), (200, None)];
+    assert!(finding(drive("a"), unworn).contains("proves little"));
+    let file = Drive { medium: Medium::File, ..drive("a") };
+    assert!(finding(file, [200, 50, 200].map(|mb| (mb, None))).contains("nothing follows"));
+}
+
+#[test]
+fn a_table_labels_a_simulated_drive_and_shows_no_figure_after_a_skipped_trim() {
+    let simulated = Drive { medium: Medium::Simulated, ..drive("a") };
+    let steps = [
+        (200, None),
+        (50, Some(Note::purged_by_discard())),
+        (77, Some(Note::trim_skipped().invalidating())),
+    ];
+    insta::assert_snapshot!(table::run(&Results::of(&run(simulated, steps))));
+}
+
+#[test]
+fn a_row_has_rates_derived_from_its_counts_and_null_for_what_was_not_measured() {
+    let json =
+        json::run(&Results::of(&run(drive("a"), [200, 50, 200].map(|mb| (mb, None)))), false);
+    let row = &json["results"][0];
+    let latency = json!({"mean": 100.0, "p50": 100.0, "p99": 100.0, "p99_9": 100.0, "max": 150.0});
+    let write = json!({"ios": 10_000, "bytes": 200_000_000, "iops": 10_000.0, "mb_per_s": 200.0, "latency_us": latency});
+    assert_eq!(
+        (&row["write"], &row["write_amplification"], &row["mean_queue_depth"]),
+        (&write, &json!(2.0), &json!(1.0))
+    );
+    assert!(["read", "trim", "watts"].iter().all(|key| row.get(key).unwrap().is_null()));
+}
+
+#[test]
+fn counts_have_their_thousands_marked() {
+    assert_eq!(
+        [7.126, 999.4, 1000.0, 1_234_567.0].map(words::count),
+        ["7.13", "999", "1,000", "1,234,567"]
+    );
+}

@@ -1,0 +1,66 @@
+//! The wording of figures and drives, which every format shares.
+
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use ssdrig_model::drive::Drive;
+use ssdrig_model::event::Outcome;
+use ssdrig_model::run::State;
+
+pub const NOT_AVAILABLE: &str = "n/a";
+
+/// A drive's address. A simulated drive always says so.
+pub fn drive(drive: Option<&Drive>) -> String {
+    match drive {
+        Some(drive) if drive.is_simulated() => format!("{} (simulated)", drive.address()),
+        Some(drive) => drive.address(),
+        None => "(no drive yet)".to_owned(),
+    }
+}
+
+/// Where a run stands, in a word.
+pub fn standing(state: State, outcome: Option<Outcome>) -> &'static str {
+    match (state, outcome) {
+        (State::Finished, Some(Outcome::Passed)) => "passed",
+        (State::Finished, Some(Outcome::DriveFailed)) => "failed",
+        (State::Finished, Some(Outcome::Refused)) => "refused",
+        (State::Finished, _) => "inconclusive",
+        _ => state.name(),
+    }
+}
+
+/// A rate or a latency: to a tenth, and finer only where that would lose its figures.
+pub fn figure(value: f64) -> String {
+    let decimals = match value {
+        ..1.0 => 3,
+        ..10.0 => 2,
+        _ => 1,
+    };
+    format!("{value:.decimals$}")
+}
+
+/// A count, with its thousands marked.
+pub fn count(value: f64) -> String {
+    if value < 100.0 {
+        return figure(value);
+    }
+    let mut digits = format!("{value:.0}");
+    for index in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(index, ',');
+    }
+    digits
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+pub(crate) fn timestamp(time: SystemTime) -> Timestamp {
+    Timestamp::try_from(time).unwrap_or_default()
+}
+
+/// In the reader's time zone.
+pub(crate) fn local_time(time: SystemTime) -> String {
+    timestamp(time).to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+}

@@ -1,0 +1,64 @@
+//! What must never be written.
+
+use std::fs::{self, File};
+
+use ssdrig_tests::{column, home};
+
+use crate::{ENDLESS, SMALL};
+
+const PRECIOUS: &[u8] = &[7; 1 << 20];
+
+#[test]
+fn a_mistyped_path_creates_nothing() {
+    let home = home!();
+    home.run("enroll typo.img --name disk --yes --overwrite", 2).said("does not exist");
+    home.run("run torture --drive typo.img", 4).said("enroll it first");
+    home.run("enroll typo.img --name disk --create 8G --yes", 2).said("8GiB");
+    home.run("enroll typo.img --name disk --create 8MiB", 4).said("--yes");
+    assert!(!home.path("typo.img").exists());
+}
+
+#[test]
+fn data_needs_overwrite_and_every_enrolment_needs_a_yes() {
+    let home = home!();
+    home.write("disk.img", PRECIOUS);
+    home.run("enroll disk.img --name disk --yes", 4).said("--overwrite");
+    home.run("enroll disk.img --name disk --create 2MiB --yes --overwrite", 4)
+        .said("exists already");
+    home.run("run torture --drive disk", 4);
+    for (answer, status) in [("no\n", 4), ("yes\n", 0)] {
+        home.write("answer", answer);
+        let mut enroll =
+            home.command("enroll disk.img --name disk --overwrite --label pool=review");
+        home.start(enroll.stdin(File::open(home.path("answer")).unwrap())).ends_with(status);
+    }
+    assert_eq!(home.json("drives")["drives"][0]["labels"]["pool"], "review");
+    home.run("unenroll disk", 0);
+    home.run("run torture --drive disk", 4);
+    assert_eq!(home.read("disk.img"), PRECIOUS);
+}
+
+#[test]
+fn a_stranger_in_an_enrolled_files_place_is_untouched_and_so_are_the_runs_other_drives() {
+    let home = home!();
+    ["good", "disk"].iter().for_each(|name| home.enroll_file(name, "1MiB"));
+    fs::remove_file(home.path("disk.img")).unwrap();
+    home.write("disk.img", PRECIOUS);
+    home.run("run torture --drive good --drive disk", 4).said("not the one that was enrolled");
+    assert_eq!((home.read("disk.img"), home.read("good.img")), (PRECIOUS.into(), vec![0; 1 << 20]));
+}
+
+#[test]
+fn a_drive_in_use_is_refused_and_its_user_is_named() {
+    let (home, other_home) = (home!(), home!());
+    home.enroll_file("disk", "8MiB");
+    home.write("plan.toml", ENDLESS);
+    let run = home.spawn("run plan.toml --drive disk");
+    run.says("endless");
+    let holder = format!("process {} (", run.id());
+    home.run(&format!("run torture --drive disk {SMALL}"), 4).said(&holder);
+    let enroll =
+        format!("enroll {} --name mine --yes --overwrite", home.path("disk.img").display());
+    other_home.run(&enroll, 4).said(&holder);
+    assert_eq!(column(&home.json("runs")["runs"], "state"), ["running"]);
+}

@@ -1,0 +1,136 @@
+//! A coordinator and its agents, when nothing goes wrong.
+
+use serde_json::Value;
+use ssdrig_tests::{Signal, column, eventually, home, list, number, row};
+
+use crate::{ENDLESS, SMALL, TOGETHER};
+
+#[test]
+fn plans_run_on_two_agents_and_their_reports_survive_a_restart() {
+    let home = home!();
+    ["a", "b"].iter().for_each(|name| home.enroll_file(name, "16MiB"));
+    home.write("together.toml", TOGETHER);
+    let coordinator = home.coordinator();
+    let _agents =
+        [home.agent("--name rig1"), home.agent("--name rig2 --sim textbook --sim textbook")];
+    assert_eq!(column(&home.json("drives")["drives"], "host"), ["rig1", "rig1", "rig2", "rig2"]);
+
+    let real = home.json(&format!("submit torture --on host=rig1,drive=b {SMALL} --wait"));
+    assert_eq!((&real["verdict"], &row(&real, "torture")["drive"]), (&"pass".into(), &"b".into()));
+    assert!(
+        home.read("b.img").iter().any(|byte| *byte != 0)
+            && home.read("a.img").iter().all(|byte| *byte == 0)
+    );
+
+    let together = ["rig1", "rig2"]
+        .map(|host| home.json(&format!("submit together.toml --on host={host} --wait")));
+    assert_eq!(together[0]["totals"][1]["drives"], Value::from(["rig1/a", "rig1/b"]));
+    assert_eq!(
+        together[1]["totals"][1]["drives"],
+        Value::from(["rig2/textbook-1", "rig2/textbook-2"])
+    );
+
+    let reports = || [1, 2, 3].map(|run| home.json(&format!("report {run}")));
+    let expected = [real, together[0].clone(), together[1].clone()];
+    drop(coordinator);
+    assert_eq!(reports(), expected);
+    let _coordinator = home.coordinator();
+    assert_eq!(reports(), expected);
+    let again = home.json("submit together.toml --on host=rig2 --wait");
+    assert_eq!((&again["run"], &again["verdict"]), (&"4".into(), &"pass".into()));
+}
+
+#[test]
+fn a_seeded_plan_gives_the_same_numbers_locally_and_through_the_lab() {
+    let home = home!();
+    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    home.run("submit torture --on host=rig --shorten 200 --seed 7 --wait", 0);
+    home.run("run torture --sim textbook --shorten 200 --seed 7", 0);
+    let [lab, local] = [1, 2].map(|run| {
+        let mut rows = home.json(&format!("report {run} --samples"))["results"].take();
+        rows.as_array_mut().unwrap().iter_mut().for_each(|row| row["host"] = Value::Null);
+        rows
+    });
+    assert_eq!(lab, local);
+    assert_eq!(list(&lab[3]["samples"]).len(), 18);
+}
+
+#[test]
+fn a_run_waits_for_its_drive_and_cancelling_frees_it() {
+    let home = home!();
+    home.write("plan.toml", ENDLESS);
+    let (_coordinator, _agent) =
+        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 20"));
+    let submit = "submit plan.toml --on drive=textbook";
+    assert_eq!(home.json(submit), serde_json::json!({"run": "1"}));
+    home.json(submit);
+    let third = home.spawn(&format!("{submit} --set endless.duration=1s --wait"));
+    third.says("waiting: run 1 has rig/textbook");
+    assert_eq!(home.json("drives")["drives"][0]["run"], "1");
+    let queued = home.json("report 2");
+    assert_eq!((&queued["state"], &queued["verdict"]), (&"queued".into(), &Value::Null));
+    assert_eq!(column(&queued["results"], "status"), ["pending"; 3]);
+
+    home.await_samples(1, "endless", 2);
+    ["cancel 2", "cancel 1"].iter().for_each(|cancel| drop(home.run(cancel, 0)));
+    third.ends_with(0);
+    let first = home.run("watch 1 --json", 5).json();
+    assert_eq!(column(&first["results"], "status"), ["done", "cancelled", "cancelled"]);
+    assert!(number(&row(&first, "endless")["seconds"]) >= 2.0);
+    assert_eq!(home.json("cancel 1")["already_ended"], true);
+}
+
+#[test]
+fn ctrl_c_only_detaches_a_watcher() {
+    let home = home!();
+    home.write("plan.toml", ENDLESS);
+    let (_coordinator, _agent) =
+        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 1"));
+    for command in ["submit plan.toml --on host=rig --wait", "watch 1"] {
+        let watcher = home.spawn(command);
+        watcher.says("endless");
+        watcher.signal(Signal::INT);
+        watcher.ends_with(130).said("ssdrig cancel 1");
+        assert_eq!(home.json("report 1")["state"], "running");
+    }
+}
+
+#[test]
+fn a_paced_simulation_never_runs_ahead_of_its_speed() {
+    let home = home!();
+    home.write("plan.toml", "step = [{ do = 'idle', duration = '10s' }]");
+    let (_coordinator, _agent) =
+        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 10"));
+    let began = std::time::Instant::now();
+    assert_eq!(row(&home.json("submit plan.toml --on host=rig --wait"), "idle")["seconds"], 10.0);
+    assert!(began.elapsed().as_secs_f64() >= 0.98);
+}
+
+#[test]
+fn a_selector_never_means_all_and_a_drive_enrolled_later_is_offered() {
+    let home = home!();
+    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    home.run("submit torture", 2).said("--on");
+    home.run("submit torture --on=", 2).said("KEY=VALUE");
+    home.run("submit torture --on pool=review", 2).said("the lab has rig/textbook");
+    home.run("enroll disk.img --name disk --create 1MiB --label pool=review --yes", 0);
+    eventually("the offer", || column(&home.json("drives")["drives"], "state") == ["free"; 2]);
+
+    home.write("plan.toml", "target.select = { host = 'r?g' }\nstep = [{ do = 'flush' }]");
+    let drives = |flags| {
+        column(&home.json(&format!("submit plan.toml --wait {flags}"))["results"], "drive")
+            .join(" ")
+    };
+    assert_eq!([drives("--on pool=review"), drives("--count all")], ["disk", "disk textbook"]);
+}
+
+#[test]
+fn real_and_simulated_bays_can_start_together_but_are_never_added_up() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    home.write("plan.toml", TOGETHER);
+    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    let report = home.json("submit plan.toml --on host=rig --set write.matrix={bays=[2]} --wait");
+    assert!(list(&report["totals"]).iter().all(|total| list(&total["drives"]).len() == 1));
+    assert_eq!(list(&report["totals"]).len(), 2);
+}

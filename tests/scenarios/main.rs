@@ -1,0 +1,45 @@
+//! Scenarios: the real binary, with real gRPC and sled, used as its users would use it. They need
+//! no root and no other program.
+
+mod api;
+mod files;
+mod guard;
+mod lab;
+mod lab_faults;
+mod local;
+mod plans;
+mod telemetry;
+
+/// Makes the torture plan small enough for a test file.
+const SMALL: &str = "--shorten 3600 --set probe.bytes=16MiB";
+
+/// Writes until it is stopped.
+const ENDLESS: &str = r#"
+    [[step]]
+    name = "first"
+    do = "sequential-write"
+    bytes = "4MiB"
+
+    [[step]]
+    name = "endless"
+    do = "random-write"
+    queue_depth = 2
+    duration = "300d"
+
+    [[step]]
+    name = "last"
+    do = "flush"
+"#;
+
+const TOGETHER: &str = r#"
+    [target]
+    together = true
+    count = "all"
+
+    [[step]]
+    name = "write"
+    do = "sequential-write"
+    queue_depth = 4
+    duration = "0.5s"
+    matrix = { bays = [1, 2] }
+"#;

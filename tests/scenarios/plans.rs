@@ -1,0 +1,63 @@
+//! Plans and models as files, and mistakes on the command line.
+
+use ssdrig_tests::{column, home, list};
+
+#[test]
+fn a_bad_plan_gets_all_its_errors_and_no_io() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    home.write("bad.toml", "[[step]]\ndo = 'fill'\n\n[[step]]\ndo = 'idle'\ndurtion = '1s'\n\n[[step]]\ndo = 'trim'\nspan = '8G'\n");
+    let ended = home.run("run bad.toml --drive disk --json", 2);
+    ended.said("bad.toml:6:1").said("did you mean `duration`?").said("bad.toml:10:8").said("8GiB");
+    assert_eq!(list(&ended.json()["problems"]).len(), 2);
+    assert!(home.read("disk.img").iter().all(|byte| *byte == 0));
+    assert!(list(&home.json("runs")["runs"]).is_empty());
+}
+
+#[test]
+fn a_printed_plan_means_the_same_when_windows_has_saved_it() {
+    let home = home!();
+    let text = format!("\u{feff}{}", home.run("plans torture", 0).stdout.replace('\n', " \r\n"));
+    home.write("mine.toml", Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)));
+    assert_eq!(home.run("check mine.toml", 0).stdout, home.run("check torture", 0).stdout);
+}
+
+#[test]
+fn check_says_what_would_be_erased_in_the_order_of_the_bays_and_erases_nothing() {
+    let home = home!();
+    home.write("disk.img", [7; 1 << 20]);
+    home.run("enroll disk.img --name disk --yes --overwrite", 0);
+    let preview = home.json("check torture --sim textbook --drive disk --sim textbook");
+    assert_eq!(column(&preview["drives"], "drive"), ["textbook-1", "disk", "textbook-2"]);
+    assert_eq!(preview["drives"][1]["destroys"], true);
+    assert_eq!(preview["drives"][1]["sized_bytes"], 3_000_000_000u64 + (1 << 20));
+    assert_eq!(home.read("disk.img"), [7; 1 << 20]);
+}
+
+#[test]
+fn a_mistaken_command_says_what_to_do() {
+    let home = home!();
+    home.write("huge.toml", vec![b'#'; 1 << 20]);
+    let cases = [
+        ("run torture", 2, "--sim <MODEL>"),
+        ("run tortue --sim textbook", 2, "did you mean `torture`?"),
+        ("run torture --sim txtbook", 2, "did you mean `textbook`?"),
+        ("run torture --sim textbook --set tortre.duration=1s", 2, "did you mean `torture`?"),
+        ("run torture --sim textbook --shorten 0", 2, "--shorten"),
+        ("check missing.toml", 2, "cannot read the plan"),
+        ("check huge.toml", 2, "at most 256 KiB"),
+        ("report 9", 2, "there is no run 9"),
+        ("coordinator --listen 0.0.0.0:0", 2, "off loopback"),
+        ("submit torture --on host=a", 3, "ssdrig coordinator"),
+    ];
+    for (arguments, status, advice) in cases {
+        home.run(arguments, status).said(advice);
+    }
+}
+
+#[test]
+fn the_built_in_plans_and_models_are_listed() {
+    let home = home!();
+    assert!(column(&home.json("plans")["plans"], "name").contains(&"torture"));
+    assert!(column(&home.json("models")["models"], "name").contains(&"textbook"));
+}

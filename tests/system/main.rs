@@ -1,0 +1,3 @@
+//! Tests that need root or other programs. `tests/system/run` installs those, and runs these.
+
+mod loop_device;
