@@ -80,6 +80,7 @@ impl Progress {
         });
         match &bar {
             Some(bar) => bar.tick(),
+            None if step.summary == step.name => say(&title),
             None => say(format_args!("{title}: {}", printable(&step.summary))),
         }
         let (sampled, last_line) = (Duration::ZERO, Instant::now());

@@ -25,13 +25,13 @@ fn a_printed_plan_means_the_same_when_windows_has_saved_it() {
 #[test]
 fn check_says_what_would_be_erased_in_the_order_of_the_bays_and_erases_nothing() {
     let home = home!();
-    home.write("disk.img", [7; 1 << 20]);
+    home.write("disk.img", vec![7; 1 << 20]);
     home.run("enroll disk.img --name disk --yes --overwrite", 0);
     let preview = home.json("check torture --sim textbook --drive disk --sim textbook");
     assert_eq!(column(&preview["drives"], "drive"), ["textbook-1", "disk", "textbook-2"]);
     assert_eq!(preview["drives"][1]["destroys"], true);
     assert_eq!(preview["drives"][1]["sized_bytes"], 3_000_000_000u64 + (1 << 20));
-    assert_eq!(home.read("disk.img"), [7; 1 << 20]);
+    assert_eq!(home.read("disk.img"), vec![7; 1 << 20]);
 }
 
 #[test]

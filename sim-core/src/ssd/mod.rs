@@ -83,7 +83,8 @@ impl Ssd {
             Op::Trim => {
                 let cost_ns = covered.len() as u64 * TRIM_NS_PER_UNIT;
                 self.ftl.trim(covered);
-                self.controller.book(at_ns, cost_ns)
+                // The map can forget a range only once the buffered writes to it have landed.
+                self.controller.book(self.ftl.flash.drained_ns().max(at_ns), cost_ns)
             }
             Op::Flush => self.ftl.flash.drained_ns().max(at_ns),
             Op::Erase => self.ftl.erase(at_ns),
