@@ -82,8 +82,7 @@ impl Inventory {
         }
         let claim = self.enrolments()?.claim(&wanted.name)?;
         let drive = claim.drive(&self.host);
-        let same = (&drive.model, &drive.serial) == (&wanted.model, &wanted.serial);
-        same.then_some((drive, Taken::Real(claim))).ok_or_else(gone)
+        drive.is(wanted).then_some((drive, Taken::Real(claim))).ok_or_else(gone)
     }
 
     fn enrolments(&self) -> Result<&Enrolments, Halt> {
@@ -114,6 +113,7 @@ fn describe(host: &str, models: &[Model]) -> Vec<(Drive, SimulatedBay)> {
             let drive = Drive {
                 host: host.to_owned(),
                 name,
+                identity: format!("simulated/{}", bay.model_name()),
                 medium: Medium::Simulated,
                 model: bay.model_name().to_owned(),
                 serial: None,

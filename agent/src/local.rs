@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
-use ssdrig_model::drive::{Drive, Lease};
+use ssdrig_model::drive::{Drive, Isolation, Lease};
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::plan::Plan;
 use ssdrig_model::run::{Header, Run};
@@ -44,7 +44,19 @@ impl<'a> LocalRun<'a> {
         Ok(Self { parts: parts.collect::<Result<_, _>>()? })
     }
 
+    /// Whether any part will wait for another.
+    pub fn takes_turns(&self, isolation: Isolation) -> bool {
+        let leases: Vec<_> = self.leases(isolation).collect();
+        (1..leases.len())
+            .any(|index| leases[..index].iter().any(|it| it.conflicts_with(&leases[index])))
+    }
+
+    fn leases(&self, isolation: Isolation) -> impl Iterator<Item = Lease> {
+        self.parts.iter().map(move |part| Lease { drives: part.drives(), isolation })
+    }
+
     /// Runs the parts at once, except that each waits for earlier ones whose lease excludes it.
+    /// `seen` gets each event once it is spooled, and must not block.
     pub fn execute(
         self,
         header: Header,
@@ -53,10 +65,8 @@ impl<'a> LocalRun<'a> {
         mut seen: impl FnMut(&Entry),
     ) -> io::Result<Finished> {
         let mut spool = Spool::create(&spool_folder(home), &header.key.to_string(), &header)?;
-        let lease =
-            |part: &Runner| Lease { drives: part.drives(), isolation: header.target.isolate };
         let leases: Vec<(Lease, OnceLock<()>)> =
-            self.parts.iter().map(|part| (lease(part), OnceLock::new())).collect();
+            self.leases(header.target.isolate).map(|it| (it, OnceLock::new())).collect();
         let mut entries = Vec::new();
         let collect = |batch: Vec<Entry>, _| entries.extend(batch.into_iter().inspect(&mut seen));
         journal::keep(&mut spool, stop, collect, |emit| {

@@ -95,10 +95,11 @@ impl Session {
         match message {
             ToAgent::Assign(assignment) => {
                 let part = assignment.header.part_id(assignment.part);
-                (!self.parts.contains_key(&part)).then(|| {
-                    self.parts.insert(part, Held::default());
-                    Action::Start(assignment)
-                })
+                if self.parts.contains_key(&part) {
+                    return None;
+                }
+                self.parts.insert(part, Held::default());
+                Some(Action::Start(assignment))
             }
             ToAgent::Acknowledge { part, count } => {
                 let held = self.parts.get_mut(&part)?;
@@ -122,10 +123,12 @@ impl Held {
         if self.acknowledged == self.spooled {
             return self.ended.then_some(Action::Discard(part));
         }
-        (connected && self.sent.is_none()).then(|| {
-            let end = *self.sent.insert(self.spooled.min(self.acknowledged + MAX_BATCH));
-            Action::Send { part, numbers: self.acknowledged..end }
-        })
+        if !connected || self.sent.is_some() {
+            return None;
+        }
+        let end = self.spooled.min(self.acknowledged + MAX_BATCH);
+        self.sent = Some(end);
+        Some(Action::Send { part, numbers: self.acknowledged..end })
     }
 }
 

@@ -24,7 +24,7 @@ use crate::files;
 
 const MAGIC: &[u8; 12] = b"ssdrig spool";
 const FORMAT: u32 = 1;
-const EXTENSION: &str = "spool";
+pub(crate) const EXTENSION: &str = "spool";
 
 /// The spools in `folder`.
 pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {

@@ -55,9 +55,12 @@ impl Archive {
     pub async fn open(home: &Path, coordinator: &Whereabouts) -> Result<Self, Failure> {
         let mut archive = Self { keeper: keeper(home, coordinator).await?, live: Vec::new() };
         let folder = spool_folder(home);
-        let spools = spool::list(&folder)
-            .map_err(|it| Failure::rig(format!("{}: {it}", folder.display())))?;
-        for path in spools.into_iter().filter(|_| matches!(coordinator, Whereabouts::Home(_))) {
+        if let Whereabouts::Given(_) = coordinator {
+            return Ok(archive);
+        }
+        for path in spool::list(&folder)
+            .map_err(|it| Failure::rig(format!("{}: {it}", folder.display())))?
+        {
             let stored = match Finished::recover(&path) {
                 Ok(Some(finished)) => {
                     archive.store(finished).await.map(drop).map_err(|it| it.message)

@@ -233,15 +233,15 @@ pub struct Runs {
 }
 
 impl Arguments {
-    pub fn read() -> Self {
-        let matches = Self::command().get_matches();
-        let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    pub fn read() -> Result<Self, clap::Error> {
+        let matches = Self::command().try_get_matches()?;
+        let mut arguments = Self::from_arg_matches(&matches)?;
         if let Command::Run(Run { bays, .. }) | Command::Check(Check { bays, .. }) =
             &mut arguments.command
         {
             bays.order_as_in(matches.subcommand().expect("there is a command").1);
         }
-        arguments
+        Ok(arguments)
     }
 }
 

@@ -36,9 +36,10 @@ impl From<Outcome> for Exit {
 
 impl Exit {
     pub fn of(run: &Run) -> Self {
-        match run.state() {
-            State::Cancelled => Self::Cancelled,
-            _ => run.outcome().map_or(Self::RigFailed, Self::from),
+        match (run.outcome(), run.state()) {
+            (Some(Outcome::DriveFailed), _) => Self::DriveFailed,
+            (_, State::Cancelled) => Self::Cancelled,
+            (outcome, _) => outcome.map_or(Self::RigFailed, Self::from),
         }
     }
 }

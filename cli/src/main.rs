@@ -20,7 +20,12 @@ use crate::output::Output;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Arguments { command, json } = Arguments::read();
+    let Arguments { command, json } = match Arguments::read() {
+        Err(error) if error.use_stderr() && std::env::args_os().any(|it| it == "--json") => {
+            return ExitCode::from(Output { json: true }.failure(&Failure::usage(error)) as u8);
+        }
+        arguments => arguments.unwrap_or_else(|error| error.exit()),
+    };
     let _telemetry = match command {
         Command::Coordinator(_) => Telemetry::start("ssdrig-coordinator", Level::INFO),
         Command::Agent(_) => Telemetry::start("ssdrig-agent", Level::INFO),

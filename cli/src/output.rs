@@ -15,6 +15,14 @@ pub fn say(line: impl std::fmt::Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
+/// The terminal's width, if standard output is one.
+fn columns() -> Option<usize> {
+    rustix::termios::tcgetwinsize(io::stdout())
+        .ok()
+        .map(|size| size.ws_col.into())
+        .filter(|it| *it > 0)
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Output {
     pub json: bool,
@@ -25,7 +33,7 @@ impl Output {
         let results = Results::of(run);
         match self.json {
             true => format!("{:#}\n", ssdrig_report::json::run(&results, with_samples)),
-            false => ssdrig_report::table::run(&results),
+            false => ssdrig_report::table::run(&results, columns()),
         }
     }
 

@@ -17,7 +17,7 @@ use crate::output::say;
 /// Off a terminal, a step that goes on gets a line this often.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
-const BAR: &str = "{prefix} {bar:20} {percent:>3}% {wide_msg}";
+const BAR: &str = "{prefix} {wide_bar} {percent:>3}% {msg}";
 
 pub struct Progress {
     bars: Option<MultiProgress>,

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 pub struct Drive {
     pub host: String,
     pub name: String,
+    /// Tells it from another drive that has its name later.
+    pub identity: String,
     pub medium: Medium,
     pub model: String,
     pub serial: Option<String>,
@@ -38,7 +40,7 @@ impl Drive {
     }
 
     pub fn is(&self, other: &Self) -> bool {
-        self.host == other.host && self.name == other.name
+        (&self.host, &self.name, &self.identity) == (&other.host, &other.name, &other.identity)
     }
 }
 

@@ -113,6 +113,10 @@ impl Halt {
         Self { outcome, reason: reason.to_string() }
     }
 
+    pub fn cancelled() -> Self {
+        Self::new(Outcome::Cancelled, "the run was cancelled")
+    }
+
     pub fn ending(self, at: SystemTime) -> Ending {
         Ending { at, outcome: self.outcome, reason: Some(self.reason) }
     }

@@ -21,6 +21,7 @@ pub fn drive(name: &str) -> Drive {
     Drive {
         host: "rig1".into(),
         name: name.into(),
+        identity: name.into(),
         medium: Medium::Device,
         model: "Example".into(),
         serial: None,

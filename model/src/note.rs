@@ -87,8 +87,8 @@ impl Note {
     pub fn read_unwritten() -> Self {
         Self::caveat(
             "read-unwritten",
-            "The reads covered addresses that hold no data, which a drive answers without reading \
-             its flash. Fill the span first.",
+            "The reads covered addresses that were not written since a purge or a TRIM, which a \
+             drive may answer without reading its flash. Fill the span first.",
         )
     }
 
@@ -117,7 +117,8 @@ impl Note {
         Self::caveat(
             "stall",
             format!(
-                "No I/O completed for {}. Look at the samples, and at the kernel's log for a reset.",
+                "No I/O completed for {}. Unless ssdrig itself was paused, look in the kernel's \
+                 log for a reset.",
                 rough_duration(silence)
             ),
         )
@@ -131,6 +132,31 @@ impl Note {
                  to keep them together.",
                 overlap * 100.0
             ),
+        )
+    }
+
+    pub fn bay_missing() -> Self {
+        Self::caveat(
+            "poor-overlap",
+            "Another bay did not do all of this step, so this one had less company than the plan \
+             asked for. Run it again with every bay working.",
+        )
+    }
+
+    pub fn point_overridden(key: &str) -> Self {
+        Self::caveat(
+            "point-overridden",
+            format!(
+                "The step has its own {key}, so its point's value only names the pass that it was \
+                 in. Remove the step's key to sweep it."
+            ),
+        )
+    }
+
+    pub fn no_space(cause: &str) -> Self {
+        Self::invalid(
+            "io-error",
+            format!("{cause}. If the target is a file, free space on its file system."),
         )
     }
 

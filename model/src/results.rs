@@ -141,10 +141,12 @@ fn total<'a>(rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
     let shared = bays.iter().map(|(_, _, overlap)| overlap.length).min()?;
     let overlap =
         (shared.as_secs_f64() / longest.max(Duration::from_nanos(1)).as_secs_f64()).min(1.0);
-    if overlap < POOR_OVERLAP {
-        let ran = rows.iter_mut().filter(|row| row.status == Status::Done);
-        ran.for_each(|row| row.notes.push(Note::poor_overlap(overlap)));
-    }
+    let doubt = match rows.iter().all(|row| row.status == Status::Done) {
+        true => (overlap < POOR_OVERLAP).then(|| Note::poor_overlap(overlap)),
+        false => Some(Note::bay_missing()),
+    };
+    let ran = rows.iter_mut().filter(|row| row.status == Status::Done);
+    ran.for_each(|row| row.notes.extend(doubt.clone()));
     let rates = |tally: fn(&ByDirection<Tally>) -> Tally, shared_bytes: fn(&Overlap) -> u64| {
         bays.iter().any(|(_, it, _)| tally(&it.tallies).ios > 0).then(|| Rates {
             mb_per_s: bays.iter().map(|(_, _, it)| mb_per_s(shared_bytes(it), it.length)).sum(),
@@ -230,6 +232,18 @@ mod tests {
         run.apply(read(0, 1, 1, 1000));
         run.apply(read(1, 10, 1, 100));
         assert_eq!(Results::of(&run).rows[0].notes[0].code, "poor-overlap");
+    }
+
+    #[test]
+    fn a_bay_whose_neighbour_dropped_out_says_so() {
+        let mut run = placed();
+        run.apply(read(0, 1, 1, 1000));
+        run.apply(Entry { part: 0, event: crate::fixtures::ended(Outcome::DriveFailed) });
+        let results = Results::of(&run);
+        assert_eq!(
+            (&results.rows[0].notes[..], results.totals[0].validity),
+            (&[Note::bay_missing()][..], Validity::Invalid)
+        );
     }
 
     #[test]

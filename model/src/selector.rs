@@ -47,8 +47,12 @@ impl Selector {
 
     pub fn matches(&self, drive: &Drive) -> bool {
         let matches = |key: &str, patterns: &[String]| {
-            property(drive, key).is_some_and(|value| {
-                patterns.iter().any(|it| WildMatch::new_case_insensitive(it).matches(value))
+            patterns.iter().any(|pattern| {
+                let wild = WildMatch::new_case_insensitive(pattern);
+                match key {
+                    "drive" if pattern.contains('/') => wild.matches(&drive.address()),
+                    _ => property(drive, key).is_some_and(|value| wild.matches(value)),
+                }
             })
         };
         !self.is_empty() && self.0.iter().all(|(key, patterns)| matches(key, patterns))
@@ -94,6 +98,7 @@ mod tests {
         assert!(matches("pool=review, model=*electra*"));
         assert!(!matches("pool=nightly,model=*Electra*"));
         assert!(matches("drive=bay2,drive=bay1"));
+        assert!(matches("drive=rig1/bay1") && !matches("drive=rig2/bay1"));
     }
 
     #[test]

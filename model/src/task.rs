@@ -65,6 +65,7 @@ pub fn fit(plan: &Plan, drive: &Drive, bay: u32, bays: u32) -> Result<Vec<Task>,
             chain.remember(Note::shortened(by));
         }
         chain.pass(step, &mut task);
+        task.notes.extend(step.pinned.iter().map(|key| Note::point_overridden(key)));
         if drive.medium == Medium::File && task.work.runs() {
             task.notes.push(Note::file_backed());
         }
@@ -384,6 +385,15 @@ mod tests {
         let swept = step_on(&drive, &format!("{read}, matrix.block_size = [512, 4096]")).unwrap();
         assert_eq!((codes(&swept[0]), swept[1].work.runs()), (vec!["block-size-skipped"], true));
         assert!(step_on(&drive, &format!("{read}, block_size = 512")).is_err());
+    }
+
+    #[test]
+    fn a_step_that_keeps_its_own_value_says_that_its_point_is_not_what_it_ran_at() {
+        let plan = plan(
+            "matrix.queue_depth = [8]\nstep = [{ do = 'fill' }, { do = 'fill', queue_depth = 1 }]",
+        );
+        let tasks = fit(&plan, &drive("a"), 0, 1).unwrap();
+        assert_eq!([codes(&tasks[0]), codes(&tasks[1])], [vec![], vec!["point-overridden"]]);
     }
 
     #[test]

@@ -33,6 +33,11 @@ impl Judge {
         Self { capacity_bytes: drive.capacity_bytes, empty: empty.into_iter().collect() }
     }
 
+    /// Learns of addresses that hold no data before the first step: a file's holes.
+    pub fn know_empty(&mut self, ranges: Vec<Range<u64>>) {
+        self.empty = ranges;
+    }
+
     /// The notes that `measurement` earns, beyond those that the task had from the start.
     pub fn judge(&mut self, task: &Task, measurement: &Measurement) -> Vec<Note> {
         let mut notes = Vec::new();

@@ -48,7 +48,7 @@ impl ContactFile {
     pub fn live(&self) -> io::Result<Option<Contact>> {
         let file = match File::open(&self.0) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file?,
+            file => file.map_err(|it| io::Error::other(format!("{}: {it}", self.0.display())))?,
         };
         match file.try_lock_shared() {
             Ok(()) => Ok(None),

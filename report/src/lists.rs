@@ -41,13 +41,13 @@ pub fn runs(runs: &[Summary]) -> Listing {
         if !run.drives.is_empty() && run.bays as usize > run.drives.len() {
             drives += &format!(" and {} more", run.bays as usize - run.drives.len());
         }
-        drives += if run.simulated { " (simulated)" } else { "" };
         let standing = words::standing(run.state, run.outcome).to_owned();
         let row = vec![
             run.id.to_string(),
             run.plan.clone(),
             standing,
             words::local_time(run.submitted),
+            if run.simulated { "simulated" } else { "" }.to_owned(),
             drives,
         ];
         let value = json!({
@@ -62,7 +62,7 @@ pub fn runs(runs: &[Summary]) -> Listing {
         });
         (row, value)
     };
-    let columns = [">run", "plan", "state", "submitted", "drives"];
+    let columns = [">run", "plan", "state", "submitted", "uses", "drives"];
     Listing::new(
         "runs",
         &columns,

@@ -16,13 +16,17 @@ use crate::words::{self, NOT_AVAILABLE, count, figure, percent};
 
 const TEXT_COLUMNS: usize = 100;
 
-pub fn run(results: &Results) -> String {
-    let notes = Footnotes::of(results);
-    let mut blocks = vec![heading(results)];
-    blocks.extend(results.rows.chunk_by(|a, b| a.cell.bay == b.cell.bay).map(|it| bay(it, &notes)));
+/// What a drive's table gives up, in this order, to fit a narrow terminal.
+const DISPENSABLE: [&str; 3] = [">mean", ">p99", ">IOPS"];
+
+/// `columns` is the terminal's width, if there is one.
+pub fn run(results: &Results, columns: Option<usize>) -> String {
+    let page = Page::new(results, columns.unwrap_or(usize::MAX));
+    let mut blocks = vec![heading(results, &page)];
+    blocks.extend(results.rows.chunk_by(|a, b| a.cell.bay == b.cell.bay).map(|it| bay(it, &page)));
     blocks.extend((!results.totals.is_empty()).then(|| totals(&results.totals)));
-    blocks.extend(Section::all(results).map(|it| section(&it, &notes)));
-    blocks.extend((!notes.0.is_empty()).then(|| notes.list()));
+    blocks.extend(Section::all(results).map(|it| section(&it, &page)));
+    blocks.extend((!page.notes.is_empty()).then(|| page.footnotes()));
     blocks.join("\n\n") + "\n"
 }
 
@@ -43,28 +47,23 @@ pub fn grid(columns: &[&str], rows: Vec<Vec<String>>) -> String {
     table.trim_fmt()
 }
 
-/// Wraps `text` after `lead`, with its later lines indented to match.
-fn paragraph(lead: &str, text: &str) -> String {
-    let indent = " ".repeat(lead.len());
-    let options =
-        textwrap::Options::new(TEXT_COLUMNS).initial_indent(lead).subsequent_indent(&indent);
-    textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
-}
-
-fn heading(results: &Results) -> String {
+fn heading(results: &Results, page: &Page) -> String {
     let (run, header) = (results.run, &results.run.header);
-    let standing = words::standing(run.state(), run.outcome());
+    let standing = match words::standing(run.state(), run.outcome()) {
+        "refused" if !run.cells.is_empty() => "refused on some drives",
+        standing => standing,
+    };
     let title =
         format!("Run {}: {}, {standing} (seed {})", header.id, header.outline.name, header.seed);
     let sets =
         header.source.sets.iter().map(|set| format!("--set {set}")).collect::<Vec<_>>().join(" ");
     let description = header.outline.description.iter().map(|it| it.replace('\n', " "));
     let lines = [title].into_iter().chain(description).chain((!sets.is_empty()).then_some(sets));
-    let reasons = run.reasons().into_iter().map(|reason| paragraph("Why: ", reason));
-    lines.map(|line| paragraph("", &line)).chain(reasons).collect::<Vec<_>>().join("\n")
+    let reasons = run.reasons().into_iter().map(|reason| page.paragraph("Why: ", reason));
+    lines.map(|line| page.paragraph("", &line)).chain(reasons).collect::<Vec<_>>().join("\n")
 }
 
-fn bay(rows: &[Row], notes: &Footnotes) -> String {
+fn bay(rows: &[Row], page: &Page) -> String {
     let mut title = words::drive(rows[0].drive);
     if let Some(drive) = rows[0].drive {
         title += &format!(": {}, {}", drive.model, rough_size(drive.capacity_bytes));
@@ -88,17 +87,24 @@ fn bay(rows: &[Row], notes: &Footnotes) -> String {
         "status",
         "notes",
     ];
-    let lines = rows.iter().flat_map(|row| step(row, notes)).collect();
-    format!("{}\n{}", printable(&title), grid(&columns, lines))
+    let mut lines: Vec<_> = rows.iter().flat_map(|row| step(row, page)).collect();
+    let mut table = grid(&columns, lines.clone());
+    for index in DISPENSABLE.iter().filter_map(|name| columns.iter().position(|it| it == name)) {
+        if table.lines().any(|line| line.chars().count() > page.columns) {
+            lines.iter_mut().for_each(|line| line[index].clear());
+            table = grid(&columns, lines.clone());
+        }
+    }
+    format!("{}\n{table}", printable(&title))
 }
 
 /// A line for each direction in which the step moved data, or else one with its time alone.
-fn step(row: &Row, notes: &Footnotes) -> Vec<Vec<String>> {
+fn step(row: &Row, page: &Page) -> Vec<Vec<String>> {
     let mut figures = row.measurement.map(|it| figures(row, it)).unwrap_or_default();
     figures.resize(figures.len().max(1), vec![String::new(); 6]);
     let time = row.measurement.map(|it| rough_duration(it.elapsed)).unwrap_or_default();
     let status = if row.status == Status::Done { "" } else { row.status.name() };
-    let mut ends = Some(([row.step.label(), time], [status.to_owned(), notes.marks(row)]));
+    let mut ends = Some(([row.step.label(), time], [status.to_owned(), page.marks(row)]));
     let line = |figures: Vec<String>| {
         let (before, after) = ends.take().unwrap_or_default();
         before.into_iter().chain(figures).chain(after).collect()
@@ -154,7 +160,7 @@ fn totals(totals: &[Total]) -> String {
     format!("Together (MB/s)\n{}", grid(&columns, lines))
 }
 
-fn section(section: &Section, notes: &Footnotes) -> String {
+fn section(section: &Section, page: &Page) -> String {
     let report = section.report;
     let cell = |line: &Line, column: usize| {
         let Some(row) = line.rows[column] else { return String::new() };
@@ -165,7 +171,7 @@ fn section(section: &Section, notes: &Footnotes) -> String {
         {
             text += &format!(" ({})", percent(share));
         }
-        format!("{text} {}", notes.marks(row)).trim_end().to_owned()
+        format!("{text} {}", page.marks(row)).trim_end().to_owned()
     };
     let cells = |line: &Line| {
         [line.label()].into_iter().chain((0..report.steps.len()).map(|it| cell(line, it))).collect()
@@ -174,18 +180,37 @@ fn section(section: &Section, notes: &Footnotes) -> String {
     let columns: Vec<_> = ["drive"].into_iter().chain(names.iter().map(String::as_str)).collect();
     let mut text = format!("{} ({})\n", printable(section.title()), unit(report.metric));
     text += &grid(&columns, section.lines.iter().map(cells).collect());
-    let finding =
-        |line: &Line| Some(paragraph("", &format!("{}: {}", line.label(), line.finding.as_ref()?)));
+    let finding = |line: &Line| {
+        Some(page.paragraph("", &format!("{}: {}", line.label(), line.finding.as_ref()?)))
+    };
     let findings: Vec<_> = section.lines.iter().filter_map(finding).collect();
     if findings.is_empty() { text } else { format!("{text}\n\n{}", findings.join("\n")) }
 }
 
-/// Each distinct note once, numbered in the order of its first row.
-struct Footnotes<'a>(indexmap::IndexSet<(&'a str, &'a str)>);
+struct Page<'a> {
+    columns: usize,
+    /// Each distinct note once, numbered in the order of its first row.
+    notes: indexmap::IndexSet<(&'a str, &'a str)>,
+}
 
-impl<'a> Footnotes<'a> {
-    fn of(results: &'a Results) -> Self {
-        Self(results.rows.iter().flat_map(|row| &row.notes).map(Self::key).collect())
+impl<'a> Page<'a> {
+    fn new(results: &'a Results, columns: usize) -> Self {
+        Self {
+            columns,
+            notes: results.rows.iter().flat_map(|row| &row.notes).map(Self::key).collect(),
+        }
+    }
+
+    /// Wraps `text` after `lead`, with its later lines indented to match.
+    fn paragraph(&self, lead: &str, text: &str) -> String {
+        let indent = " ".repeat(lead.len());
+        let options = textwrap::Options::new(self.columns.min(TEXT_COLUMNS))
+            .initial_indent(lead)
+            .subsequent_indent(&indent);
+        textwrap::fill(
+            &printable(text),
+            options.word_splitter(textwrap::WordSplitter::NoHyphenation),
+        )
     }
 
     fn key(note: &Note) -> (&str, &str) {
@@ -194,17 +219,17 @@ impl<'a> Footnotes<'a> {
 
     fn marks(&self, row: &Row) -> String {
         let mut numbers: Vec<_> =
-            row.notes.iter().filter_map(|it| self.0.get_index_of(&Self::key(it))).collect();
+            row.notes.iter().filter_map(|it| self.notes.get_index_of(&Self::key(it))).collect();
         numbers.sort_unstable();
         let numbers: Vec<_> = numbers.iter().map(|index| (index + 1).to_string()).collect();
         if numbers.is_empty() { String::new() } else { format!("[{}]", numbers.join(",")) }
     }
 
-    fn list(&self) -> String {
+    fn footnotes(&self) -> String {
         let note = |(number, (code, text))| {
-            paragraph(&format!(" [{number}] "), &format!("{code}: {text}"))
+            self.paragraph(&format!(" [{number}] "), &format!("{code}: {text}"))
         };
-        let lines: Vec<_> = (1..).zip(self.0.iter().copied()).map(note).collect();
+        let lines: Vec<_> = (1..).zip(self.notes.iter().copied()).map(note).collect();
         format!("Notes\n{}", lines.join("\n"))
     }
 }

@@ -60,7 +60,11 @@ fn a_table_labels_a_simulated_drive_and_shows_no_figure_after_a_skipped_trim() {
         (50, Some(Note::purged_by_discard())),
         (77, Some(Note::trim_skipped().invalidating())),
     ];
-    insta::assert_snapshot!(table::run(&Results::of(&run(simulated, steps))));
+    let run = run(simulated, steps);
+    insta::assert_snapshot!(table::run(&Results::of(&run), None));
+    assert!(
+        table::run(&Results::of(&run), Some(60)).lines().all(|line| line.chars().count() <= 60)
+    );
 }
 
 #[test]

@@ -113,3 +113,17 @@ fn a_file_that_is_deleted_or_truncated_fails_its_step_and_keeps_its_samples() {
         assert!(number(&row(&report, "endless")["write"]["ios"]) > 0.0);
     }
 }
+
+#[test]
+fn reading_a_files_holes_is_noted() {
+    let home = home!();
+    home.enroll_file("disk", "4MiB");
+    home.write(
+        "plan.toml",
+        "defaults.bytes = '1x'\nstep = [{ do = 'random-read' }, { do = 'fill' }]",
+    );
+    let noted = || {
+        home.json("run plan.toml --drive disk")["results"][0].to_string().contains("read-unwritten")
+    };
+    assert_eq!([noted(), noted()], [true, false]);
+}

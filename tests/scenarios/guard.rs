@@ -62,3 +62,14 @@ fn a_drive_in_use_is_refused_and_its_user_is_named() {
     other_home.run(&enroll, 4).said(&holder);
     assert_eq!(column(&home.json("runs")["runs"], "state"), ["running"]);
 }
+
+#[test]
+fn a_writer_is_seen_under_any_of_the_files_names_and_check_says_so_too() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    fs::hard_link(home.path("disk.img"), home.path("alias")).unwrap();
+    let _writer = File::options().write(true).open(home.path("alias")).unwrap();
+    for command in ["run", "check"] {
+        home.run(&format!("{command} torture --drive disk"), 4).said("has it open for writing");
+    }
+}

@@ -53,17 +53,20 @@ fn a_killed_agent_keeps_its_lease_until_it_comes_back_and_says_what_happened() {
 }
 
 #[test]
-fn an_agent_that_is_told_to_stop_reports_its_runs_first() {
+fn an_agent_that_is_told_to_stop_reports_its_runs_and_leaves_the_queue_to_the_next() {
     let home = home!();
     home.write("plan.toml", ENDLESS);
     let (coordinator, agent) =
         (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 5"));
     home.json("submit plan.toml --on host=rig");
+    home.json("submit plan.toml --on host=rig --set endless.duration=1s");
     home.await_samples(1, "endless", 1);
-    for daemon in [agent, coordinator] {
-        daemon.signal(Signal::TERM);
-        daemon.ends_with(0);
-    }
+    agent.signal(Signal::TERM);
+    agent.ends_with(0);
+    let _agent = home.agent("--name rig --sim textbook");
+    home.run("watch 2", 0);
+    coordinator.signal(Signal::TERM);
+    coordinator.ends_with(0);
     let report = home.run("watch 1 --json", 3).json();
     assert_eq!(report["reasons"][0], "the agent was stopped");
     assert!(row(&report, "endless")["write"]["latency_us"]["p99"].is_number());
@@ -97,4 +100,24 @@ fn a_name_has_one_agent_and_a_home_one_coordinator() {
     impostor.says("another agent is connected as rig");
     newcomer.says(" connected coordinator");
     assert_eq!(column(&home.json("agents")["agents"], "host"), ["other", "rig"]);
+}
+
+#[test]
+fn results_survive_a_visit_to_the_wrong_coordinator() {
+    let (home, wrong) = (home!(), home!());
+    home.write("plan.toml", ENDLESS);
+    let (coordinator, agent) =
+        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 10"));
+    home.json("submit plan.toml --on host=rig --set endless.duration=30s");
+    home.await_samples(1, "endless", 1);
+    drop(coordinator);
+    agent.says("the part ended");
+    agent.signal(Signal::TERM);
+    agent.ends_with(0);
+
+    let (_wrong_coordinator, contact) = (wrong.coordinator(), crate::api::contact(&wrong));
+    let mut astray = home.command(&format!("agent --name rig --coordinator {}", contact.address));
+    home.start(astray.env("SSDRIG_TOKEN", &contact.token)).says("does not know this part");
+    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig"));
+    home.run("watch 1", 0);
 }

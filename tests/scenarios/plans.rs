@@ -51,7 +51,10 @@ fn a_mistaken_command_says_what_to_do() {
         ("submit torture --on host=a", 3, "ssdrig coordinator"),
     ];
     for (arguments, status, advice) in cases {
-        home.run(arguments, status).said(advice);
+        assert!(
+            home.run(&format!("{arguments} --json"), status).said(advice).json()["error"]
+                .is_string()
+        );
     }
 }
 

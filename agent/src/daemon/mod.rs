@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
-use ssdrig_model::session::{FromAgent, Hello};
+use ssdrig_model::session::{FromAgent, Hello, ToAgent};
 use ssdrig_proto::contact::Whereabouts;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval, sleep_until};
@@ -77,6 +77,7 @@ impl Agent {
             session: Session::default(),
             parts,
             outbox: None,
+            leaving: false,
             offer: Default::default(),
         };
         let mut ticks = interval(INVENTORY_INTERVAL);
@@ -90,7 +91,8 @@ impl Agent {
                 Some(news) = from_uplink.recv() => state.hear(news),
                 _ = ticks.tick() => state.refresh_offer(),
                 () = &mut shutdown, if leave_by.is_none() => {
-                    state.parts.stop_all(Halt::new(Outcome::RigFailed, "the agent was stopped"));
+                    state.leaving = true;
+                    state.parts.stop_all(&Halt::new(Outcome::RigFailed, "the agent was stopped"));
                     leave_by = Some(Instant::now() + SHUTDOWN_LIMIT);
                 }
                 () = sleep_until(leave_by.unwrap_or_else(Instant::now)), if leave_by.is_some() => break,
@@ -113,6 +115,7 @@ struct State<'a> {
     session: Session,
     parts: Parts,
     outbox: Option<Outbox>,
+    leaving: bool,
     /// The drives that were last offered, and why others were not.
     offer: (Vec<Drive>, Vec<Halt>),
 }
@@ -136,6 +139,8 @@ impl State<'_> {
                 }));
                 self.handle(Input::Connected);
             }
+            // The coordinator gives it again to the next agent of this name.
+            News::Received(ToAgent::Assign(_)) if self.leaving => {}
             News::Received(message) => self.handle(Input::Received(message)),
             News::Lost => {
                 self.outbox = None;
@@ -158,9 +163,7 @@ impl State<'_> {
     fn handle(&mut self, input: Input) {
         for action in self.session.handle(input) {
             if let Err(error) = self.perform(action) {
-                tracing::error!(%error, "a spool cannot be used; trying again");
-                // Hanging up makes the session start over from what was acknowledged.
-                self.outbox = None;
+                tracing::error!(%error, "a spool cannot be put away");
             }
         }
     }
@@ -184,10 +187,18 @@ impl State<'_> {
                 }
             }
             Action::Cancel(part) => self.parts.cancel(part),
-            Action::Send { part, numbers } => {
-                let (first, entries) = (numbers.start, self.parts.read(part, numbers)?);
-                self.send(&FromAgent::Events { part, first, entries });
-            }
+            Action::Send { part, numbers } => match self.parts.read(part, numbers.clone()) {
+                Ok(entries) => {
+                    self.send(&FromAgent::Events { part, first: numbers.start, entries })
+                }
+                Err(error) => {
+                    tracing::error!(%part, %error, "a spool cannot be read, so its part is given up");
+                    self.parts.cancel(part);
+                    self.handle(Input::Abandoned(part));
+                    // The next hello leaves the part out, which ends it.
+                    self.outbox = None;
+                }
+            },
             Action::Discard(part) => self.parts.discard(part)?,
             Action::SetAside(part) => self.parts.set_aside(part)?,
         }

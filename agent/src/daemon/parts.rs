@@ -14,14 +14,16 @@ use ssdrig_model::session::Assignment;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::inventory::Inventory;
-use crate::journal;
 use crate::runner::Runner;
 use crate::session::Input;
 use crate::spool::{self, Reader, Spool};
 use crate::stop::Stop;
+use crate::{files, journal};
 
 /// How often a spool that cannot be written is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+const DISOWNED: &str = "disowned";
 
 pub(super) struct Parts {
     folder: PathBuf,
@@ -29,8 +31,6 @@ pub(super) struct Parts {
     /// A running part sends at most ten of these a second, so the queue needs no bound of its own.
     spooled: UnboundedSender<Input>,
     held: HashMap<PartId, Held>,
-    /// Set once the agent is on its way out.
-    leaving: Option<Halt>,
 }
 
 struct Held {
@@ -46,7 +46,11 @@ impl Parts {
         inventory: Arc<Inventory>,
         spooled: UnboundedSender<Input>,
     ) -> io::Result<Self> {
-        let mut parts = Self { folder, inventory, spooled, held: HashMap::new(), leaving: None };
+        let mut parts = Self { folder, inventory, spooled, held: HashMap::new() };
+        // The coordinator that disowned one may have been the wrong one.
+        for path in files::list(&parts.folder, DISOWNED)? {
+            fs::rename(&path, path.with_extension(spool::EXTENSION))?;
+        }
         for path in spool::list(&parts.folder)? {
             if let Err(error) = parts.recover_one(&path) {
                 tracing::error!(spool = %path.display(), %error, "a spool cannot be read, and is left alone");
@@ -72,7 +76,6 @@ impl Parts {
 
     fn hold(&mut self, part: PartId, path: &Path) -> io::Result<Stop> {
         let (reader, stop) = (Reader::open(path)?.0, Stop::default());
-        self.leaving.iter().for_each(|halt| stop.request(halt.clone()));
         self.held.insert(part, Held { path: path.to_owned(), reader, stop: stop.clone() });
         Ok(stop)
     }
@@ -105,13 +108,11 @@ impl Parts {
     }
 
     pub fn cancel(&self, part: PartId) {
-        let halt = Halt::new(Outcome::Cancelled, "the run was cancelled");
-        self.held.get(&part).inspect(|held| held.stop.request(halt));
+        self.held.get(&part).inspect(|held| held.stop.request(Halt::cancelled()));
     }
 
-    pub fn stop_all(&mut self, halt: Halt) {
+    pub fn stop_all(&self, halt: &Halt) {
         self.held.values().for_each(|held| held.stop.request(halt.clone()));
-        self.leaving = Some(halt);
     }
 
     pub fn read(&mut self, part: PartId, numbers: Range<u64>) -> io::Result<Vec<Entry>> {
@@ -131,7 +132,7 @@ impl Parts {
 
     pub fn set_aside(&mut self, part: PartId) -> io::Result<()> {
         let Some(Held { path, .. }) = self.held.remove(&part) else { return Ok(()) };
-        let aside = path.with_extension("disowned");
+        let aside = path.with_extension(DISOWNED);
         tracing::warn!(kept = %aside.display(), "the coordinator does not know this part of a run");
         fs::rename(path, aside)
     }

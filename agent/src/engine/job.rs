@@ -156,7 +156,10 @@ impl<'a> Job<'a> {
             }
             result => {
                 self.check(device);
-                self.fail(Note::io_error(&describe(io, result)));
+                let is_full =
+                    result.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::StorageFull);
+                let note = if is_full { Note::no_space } else { Note::io_error };
+                self.fail(note(&describe(io, result)));
             }
         }
     }

@@ -2,6 +2,7 @@
 //! that the engine writes through.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
@@ -15,6 +16,8 @@ use super::{Enrolment, contents, refused};
 
 /// ZFS counts a file's blocks after compression, so there they can fall by our own writes.
 const ZFS_MAGIC: u64 = 0x2fc1_2fc1;
+
+const MAX_HOLES: usize = 10_000;
 
 #[derive(Debug)]
 pub(crate) struct Claim {
@@ -56,6 +59,18 @@ impl Claim {
 
     pub fn drive(&self, host: &str) -> Drive {
         self.enrolment.drive(host)
+    }
+
+    /// The first of a file's holes. A device shows none.
+    pub fn holes(&self) -> Vec<Range<u64>> {
+        let (size_bytes, mut offset) = (self.enrolment.facts.size_bytes, 0);
+        let next = || {
+            let start =
+                seek(&self.file, SeekFrom::Hole(offset)).ok().filter(|it| *it < size_bytes)?;
+            offset = seek(&self.file, SeekFrom::Data(start)).unwrap_or(size_bytes);
+            Some(start..offset)
+        };
+        std::iter::from_fn(next).take(MAX_HOLES).collect()
     }
 
     /// A watch for one step. A step that `trims` frees a file's blocks itself.

@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
-/// A larger drive than this many chunks is sampled at this many places.
-const MAX_CHUNKS: u64 = 256;
+/// A larger device than this many chunks is sampled at this many places. A file with more than this
+/// allocated is taken to hold data.
+const MAX_CHUNKS: u64 = 1024;
 
 /// Each name, offset and magic number. None is so short that test data would match it by chance.
 const MAGIC: [(&str, usize, &[u8]); 18] = [
@@ -105,18 +106,22 @@ fn has_anything_but_zeros(file: &File, capacity_bytes: u64) -> io::Result<bool> 
         let read = file.read_at(&mut chunk, offset)?;
         io::Result::Ok(chunk[..read].iter().any(|byte| *byte != 0))
     };
-    let stride = capacity_bytes.div_ceil(MAX_CHUNKS).next_multiple_of(CHUNK_BYTES);
-    let mut offset = 0;
+    // A file knows where its holes are, so all the rest of it is read.
+    let chunks = if file.metadata()?.is_file() {
+        1
+    } else {
+        capacity_bytes.div_ceil(MAX_CHUNKS * CHUNK_BYTES)
+    };
+    let (mut offset, mut chunks_read) = (0, 0);
     while offset < capacity_bytes {
-        // A file knows where its holes are. A device does not, and is read where it was to be.
         offset = match seek(file, SeekFrom::Data(offset)) {
             Err(Errno::NXIO) => return Ok(false),
             found => found.unwrap_or(offset) / CHUNK_BYTES * CHUNK_BYTES,
         };
-        if has_data_at(offset)? {
+        if chunks_read == MAX_CHUNKS || has_data_at(offset)? {
             return Ok(true);
         }
-        offset += stride;
+        (offset, chunks_read) = (offset + chunks * CHUNK_BYTES, chunks_read + 1);
     }
     has_data_at(capacity_bytes.saturating_sub(CHUNK_BYTES).next_multiple_of(4096))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ use ssdrig_model::units::MIB;
 use super::contents::{Contents, Signature};
 use super::identity::Identity;
 use super::sysfs::Block;
-use super::target::{Facts, Target};
+use super::target::{Facts, Target, link};
 use super::{Claim, mistaken, refused};
 use crate::files;
 
@@ -50,6 +50,17 @@ pub struct Candidate {
 }
 
 impl Enrolment {
+    /// With its link and firmware as they are now, if it is attached. A reboot can renumber links.
+    fn refreshed(mut self, blocks: &[Block]) -> Self {
+        let found = self.identity.locate(blocks).ok().and_then(|path| path.metadata().ok());
+        if let Some(metadata) = found {
+            let block = Block::of(metadata.rdev()).filter(|_| !metadata.is_file());
+            self.facts.link = link(&metadata, block.as_ref());
+            self.facts.firmware = block.and_then(|block| block.firmware());
+        }
+        self
+    }
+
     pub fn drive(&self, host: &str) -> Drive {
         let Facts { model, firmware, link, size_bytes, sector_bytes, can_trim } =
             self.facts.clone();
@@ -60,6 +71,7 @@ impl Enrolment {
         Drive {
             host: host.to_owned(),
             name: self.name.clone(),
+            identity: self.identity.fingerprint(),
             medium,
             model,
             serial,
@@ -82,7 +94,10 @@ impl Enrolments {
     /// Each enrolment, or why it cannot be read.
     pub fn list(&self) -> Vec<Result<Enrolment, Halt>> {
         match files::list(&self.folder, "toml") {
-            Ok(paths) => paths.iter().map(|path| read(path)).collect(),
+            Ok(paths) => {
+                let blocks = if paths.is_empty() { Vec::new() } else { Block::all() };
+                paths.iter().map(|path| read(path).map(|it| it.refreshed(&blocks))).collect()
+            }
             Err(error) => vec![Err(self.failed(error))],
         }
     }

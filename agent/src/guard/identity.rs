@@ -64,6 +64,21 @@ impl Identity {
         })
     }
 
+    /// One line that differs for any other drive.
+    pub fn fingerprint(&self) -> String {
+        match self {
+            Self::File { inode, born_unix_ns, .. } => {
+                format!("file/{inode}/{}", born_unix_ns.unwrap_or(0))
+            }
+            Self::Loop { boot_id, diskseq } => format!("loop/{boot_id}/{diskseq}"),
+            Self::Disk { model, serial, wwn, namespace } => {
+                let [model, serial, wwn] =
+                    [model, serial, wwn].map(|it| it.as_deref().unwrap_or(""));
+                format!("disk/{model}/{serial}/{wwn}/{}", namespace.unwrap_or(0))
+            }
+        }
+    }
+
     /// The path at which the drive is now, among `blocks` if it is a device.
     pub fn locate(&self, blocks: &[Block]) -> Result<PathBuf, String> {
         if let Self::File { path, .. } = self {

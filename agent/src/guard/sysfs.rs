@@ -66,6 +66,10 @@ impl Block {
         self.text("device/serial").or_else(|| self.text("serial")).or_else(from_scsi)
     }
 
+    pub fn firmware(&self) -> Option<String> {
+        self.text("device/firmware_rev").or_else(|| self.text("device/rev"))
+    }
+
     /// The nearest PCI function above it: its own controller, or the adapter that it hangs on.
     pub fn pci_address(&self) -> Option<String> {
         let is_address =

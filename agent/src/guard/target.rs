@@ -30,6 +30,7 @@ pub(super) struct Target {
     pub size_bytes: u64,
     /// Whether its I/O bypasses the page cache.
     pub direct: bool,
+    link: String,
     block: Option<Block>,
 }
 
@@ -68,7 +69,7 @@ impl Target {
             ),
             false => None,
         };
-        let users = users(&path, &metadata, block.as_ref());
+        let users = users(&metadata, block.as_ref());
         let Some(file) = file.filter(|_| users.is_empty()) else {
             let who =
                 if users.is_empty() { "something else holds it".into() } else { users.join("; ") };
@@ -82,7 +83,8 @@ impl Target {
         };
         let size_bytes = fs::seek(&file, SeekFrom::End(0)).map_err(|errno| cannot(errno.into()))?;
         let direct = fs::fcntl_setfl(&file, OFlags::DIRECT).is_ok();
-        Ok(Self { file, path, identity, size_bytes, direct, block })
+        let link = link(&metadata, block.as_ref());
+        Ok(Self { file, path, identity, size_bytes, direct, link, block })
     }
 
     pub fn facts(&self) -> Facts {
@@ -95,22 +97,20 @@ impl Target {
             return Facts {
                 model: "file".to_owned(),
                 firmware: None,
-                link: file_system(self.file.metadata()),
+                link: self.link.clone(),
                 size_bytes: self.size_bytes,
                 sector_bytes: alignment.filter(|bytes| *bytes >= 512).unwrap_or(SAFE_SECTOR_BYTES),
                 can_trim: fs::fallocate(&self.file, hole, past_the_end, 4096).is_ok(),
             };
         };
-        let (model, link) = match block.backing_file() {
-            Some(file) => (Some("loop device".to_owned()), file_system(file.metadata())),
-            None => {
-                (block.text("device/model"), block.pci_address().unwrap_or_else(|| block.name()))
-            }
-        };
+        let model = block
+            .backing_file()
+            .map(|_| "loop device".to_owned())
+            .or_else(|| block.text("device/model"));
         Facts {
             model: model.unwrap_or_else(|| "unknown".to_owned()),
-            firmware: block.text("device/firmware_rev").or_else(|| block.text("device/rev")),
-            link,
+            firmware: block.firmware(),
+            link: self.link.clone(),
             size_bytes: self.size_bytes,
             sector_bytes: block
                 .number("queue/logical_block_size")
@@ -140,8 +140,15 @@ fn open_exclusively(path: &Path, is_device: bool) -> io::Result<Option<File>> {
     Ok(None)
 }
 
-/// Files on one file system share whatever is under it, so that is their link.
-fn file_system(metadata: io::Result<Metadata>) -> String {
-    let device = metadata.map_or(0, |metadata| metadata.dev());
-    format!("fs-{}:{}", fs::major(device), fs::minor(device))
+/// What a drive shares its bandwidth on. Files on one file system share whatever is under that.
+pub(super) fn link(metadata: &Metadata, block: Option<&Block>) -> String {
+    let file_system =
+        |file: &Metadata| format!("fs-{}:{}", fs::major(file.dev()), fs::minor(file.dev()));
+    let Some(block) = block else { return file_system(metadata) };
+    let backing = block.backing_file().and_then(|file| file.metadata().ok());
+    backing
+        .as_ref()
+        .map(file_system)
+        .or_else(|| block.pci_address())
+        .unwrap_or_else(|| block.name())
 }

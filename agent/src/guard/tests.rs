@@ -109,6 +109,7 @@ fn one_byte_far_into_a_sparse_file_counts_as_data() {
     let bench = Bench::new();
     bench.open().set_len(1 << 36).unwrap();
     assert!(!bench.consider("disk").unwrap().contents.holds_data);
+    bench.open().write_all_at(&[0; 4096], 12_340_000_000).unwrap();
     bench.open().write_all_at(b"x", 12_345_678_901).unwrap();
     assert!(bench.consider("disk").unwrap().contents.holds_data);
 }

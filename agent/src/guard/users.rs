@@ -12,10 +12,15 @@ use super::sysfs::{Block, children, parse_device};
 /// The most of a command line that a message quotes.
 const MAX_COMMAND_CHARS: usize = 100;
 
-/// A clause for each user of the file or device at the canonical `path`, other than this process.
-pub(super) fn users(path: &Path, metadata: &Metadata, block: Option<&Block>) -> Vec<String> {
-    let blocks = block.map(Block::with_partitions).unwrap_or_default();
+/// A clause for each user of a file or a device, other than this process.
+pub(super) fn users(metadata: &Metadata, block: Option<&Block>) -> Vec<String> {
     let backing = block.and_then(Block::backing_file).and_then(|path| path.metadata().ok());
+    let beneath = backing
+        .as_ref()
+        .filter(|it| it.file_type().is_block_device())
+        .and_then(|it| Block::of(it.rdev()));
+    let blocks: Vec<_> =
+        block.into_iter().chain(&beneath).flat_map(Block::with_partitions).collect();
     let same_file = |a: &Metadata, b: &Metadata| (a.dev(), a.ino()) == (b.dev(), b.ino());
     let is_ours = |other: &Path| {
         other.metadata().is_ok_and(|other| match other.file_type().is_block_device() {
@@ -35,8 +40,9 @@ pub(super) fn users(path: &Path, metadata: &Metadata, block: Option<&Block>) -> 
             users.push(format!("{} is attached to {}", other.node().display(), file.display()));
         }
     }
-    let paths: Vec<_> = blocks.iter().map(Block::node).chain([path.to_owned()]).collect();
-    users.extend(children(Path::new("/proc")).filter_map(|process| writer(&process, &paths)));
+    let nodes = blocks.iter().flat_map(|block| block.node().metadata());
+    let files: Vec<_> = nodes.chain([metadata.clone()]).map(|it| (it.dev(), it.ino())).collect();
+    users.extend(children(Path::new("/proc")).filter_map(|process| writer(&process, &files)));
     users
 }
 
@@ -61,15 +67,20 @@ fn unescape(path: &str) -> String {
     path.replace("\\040", " ")
 }
 
-/// Describes the `process`, if it has one of `paths` open for writing. Links are compared and not
-/// followed, because following another process's link to a dead mount would hang.
-fn writer(process: &Path, paths: &[PathBuf]) -> Option<String> {
+/// Describes the `process`, if it has one of `files` open for writing. Each is a device and an inode.
+fn writer(process: &Path, files: &[(u64, u64)]) -> Option<String> {
     let pid = process.file_name()?.to_str()?.parse::<u32>().ok();
     let pid = pid.filter(|pid| *pid != std::process::id())?;
-    children(&process.join("fd")).find(|link| {
-        fs::read_link(link).is_ok_and(|target| paths.contains(&target))
-            && link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
-    })?;
+    let is_ours = |link: &Path| {
+        // A link is followed only if its inode matches, because following one to a dead mount hangs.
+        let info = fs::read_to_string(process.join("fdinfo").join(link.file_name()?)).ok()?;
+        let inode = info.lines().find_map(|line| line.strip_prefix("ino:")?.trim().parse().ok());
+        files.iter().find(|file| inode.is_none_or(|inode: u64| inode == file.1))?;
+        link.metadata().ok().filter(|it| files.contains(&(it.dev(), it.ino())))
+    };
+    let writes =
+        |link: &PathBuf| link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0);
+    children(&process.join("fd")).filter(writes).find_map(|link| is_ours(&link))?;
     let command = fs::read(process.join("cmdline")).unwrap_or_default();
     let command = String::from_utf8_lossy(&command).replace('\0', " ");
     let command: String = command.trim().chars().take(MAX_COMMAND_CHARS).collect();

@@ -11,6 +11,7 @@ use ssdrig_model::validity::Judge;
 
 use super::Emit;
 use crate::engine::{End, Report};
+use crate::guard::Claim;
 use crate::metrics;
 use crate::stop::Stop;
 
@@ -34,10 +35,11 @@ impl Bay {
         Self { drive, tasks, judge, cell, working: false, idle_since_ns: None, halt: None }
     }
 
-    /// Says that the drive's I/O goes through the page cache.
-    pub fn note_page_cache(&mut self) {
-        let transfers = self.tasks.iter_mut().filter(|task| matches!(task.work, Work::Transfer(_)));
-        transfers.for_each(|task| task.notes.push(Note::page_cache()));
+    /// Takes in what the open drive says of itself.
+    pub fn learn(&mut self, claim: &Claim) {
+        self.judge.know_empty(claim.holes());
+        let cached = |task: &&mut Task| !claim.direct && matches!(task.work, Work::Transfer(_));
+        self.tasks.iter_mut().filter(cached).for_each(|task| task.notes.push(Note::page_cache()));
     }
 
     /// Moves on to `step`, and returns the work that there is to do in it, if any.

@@ -1,6 +1,5 @@
 //! A bench is the bays that one thread drives: one real drive, or all of a part's simulated ones.
 
-use std::sync::Barrier;
 use std::time::Instant;
 
 use ssdrig_model::event::{Halt, Outcome};
@@ -9,6 +8,7 @@ use ssdrig_model::task::Work;
 use ssdrig_sim_core::Simulation;
 
 use super::Emit;
+use super::barrier::Ticket;
 use super::bay::Bay;
 use crate::device::{Real, Simulated, Threads, Uring};
 use crate::engine::{self, Device, Job, Observer, Report, Window, Workload};
@@ -43,8 +43,6 @@ enum Hardware {
 pub(super) struct Turn<'a> {
     pub step: u32,
     pub seed: u64,
-    /// Each bench waits here once, when it is ready to send.
-    pub barrier: &'a Barrier,
     pub stop: &'a Stop,
     pub emit: Emit<'a>,
 }
@@ -60,9 +58,7 @@ impl Bench {
             match taken {
                 Taken::Simulated(place) => simulated.push((bay, place)),
                 Taken::Real(claim) => {
-                    if !claim.direct {
-                        bay.note_page_cache();
-                    }
+                    bay.learn(&claim);
                     let pattern = Pattern::random().map_err(|it| cannot("make test data", it))?;
                     benches.push(Self {
                         bays: vec![bay],
@@ -101,8 +97,8 @@ impl Bench {
         self.bays.iter().any(|bay| bay.work().is_some())
     }
 
-    /// Does the step that its bays have begun.
-    pub fn work(&mut self, turn: Turn, window: Option<&Window>) {
+    /// Does the step that its bays have begun. It waits on `ticket` when it is ready to send.
+    pub fn work(&mut self, turn: Turn, ticket: Ticket, window: Option<&Window>) {
         let workload =
             |bay: &Bay| Some(Workload::new(bay.work()?, turn.seed, bay.cell.bay, turn.step));
         let workloads: Vec<_> = self.bays.iter().map(workload).collect();
@@ -115,7 +111,8 @@ impl Bench {
             Some(Job::new(lane, workload?, window))
         };
         let jobs = workloads.into_iter().enumerate().map(job).collect();
-        let mut listener = Listener { bays: &mut self.bays, turn, engine: "" };
+        let mut listener =
+            Listener { bays: &mut self.bays, turn, ticket: Some(ticket), engine: "" };
         match &mut self.hardware {
             Hardware::Simulated { simulation, bays, speed } => {
                 let device = Simulated::new(simulation, bays, depth, *speed, turn.stop);
@@ -132,6 +129,7 @@ impl Bench {
 struct Listener<'a> {
     bays: &'a mut [Bay],
     turn: Turn<'a>,
+    ticket: Option<Ticket>,
     engine: &'static str,
 }
 
@@ -157,16 +155,13 @@ impl Listener<'_> {
         }
         match Threads::new(real, depth, buffer_bytes) {
             Ok(threads) => self.drive(threads, Threads::NAME, jobs),
-            Err(error) => {
-                self.bays[0].halt = Some(cannot("start its I/O threads", error));
-                self.turn.barrier.wait();
-            }
+            Err(error) => self.bays[0].halt = Some(cannot("start its I/O threads", error)),
         }
     }
 
     fn drive(&mut self, mut device: impl Device, engine: &'static str, jobs: Vec<Option<Job>>) {
         self.engine = engine;
-        self.turn.barrier.wait();
+        self.ticket.take().into_iter().for_each(Ticket::wait);
         engine::drive(&mut device, jobs, self.turn.stop, self);
     }
 }

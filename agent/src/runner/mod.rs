@@ -1,11 +1,11 @@
 //! The runner: takes one part of a run through its steps, on all of its bays at once. It is the
 //! same for a local run and for an agent.
 
+mod barrier;
 mod bay;
 mod bench;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Barrier;
 use std::time::{Instant, SystemTime};
 
 use ssdrig_model::drive::Drive;
@@ -14,6 +14,7 @@ use ssdrig_model::plan::Plan;
 use ssdrig_model::run::Header;
 use ssdrig_model::task::{Work, fit};
 
+use self::barrier::Ticket;
 use self::bay::Bay;
 use self::bench::{Bench, Turn};
 use crate::engine::Window;
@@ -90,16 +91,16 @@ impl<'a> Runner<'a> {
                 let transferring = working.iter().filter(|it| **it == (simulated, true)).count();
                 header.target.together.then(|| Window::new(transferring))
             });
-            let mut busy: Vec<_> = benches.iter_mut().filter(|bench| bench.has_work()).collect();
-            let barrier = Barrier::new(busy.len());
-            let turn = Turn { step, seed: header.seed, barrier: &barrier, stop, emit };
-            let work = |bench: &mut Bench| {
+            let busy: Vec<_> = benches.iter_mut().filter(|bench| bench.has_work()).collect();
+            let turn = Turn { step, seed: header.seed, stop, emit };
+            let work = |(ticket, bench): (Ticket, &mut Bench)| {
                 let window = if bench.is_simulated() { &simulated } else { &real };
-                bench.work(turn, window.as_ref());
+                bench.work(turn, ticket, window.as_ref());
             };
             std::thread::scope(|scope| {
-                let here = busy.pop();
-                busy.into_iter().for_each(|bench| drop(scope.spawn(|| work(bench))));
+                let mut shares = Ticket::issue(busy.len()).into_iter().zip(busy);
+                let here = shares.next();
+                shares.for_each(|share| drop(scope.spawn(|| work(share))));
                 here.into_iter().for_each(work);
             });
         }

@@ -24,6 +24,14 @@ pub fn enroll(args: Enroll, output: Output) -> Result<Exit, Failure> {
             &format!("{} will be a new file of {}.", shown(&args.path), rough_size(size_bytes)),
         )?;
         Enrolments::create_file(&args.path, size_bytes)?;
+        let free_bytes =
+            rustix::fs::statvfs(&args.path).map(|it| it.f_bavail.saturating_mul(it.f_frsize));
+        if let Some(free_bytes) = free_bytes.ok().filter(|free_bytes| *free_bytes < size_bytes) {
+            say(format_args!(
+                "Only {} is free there, so a run that fills it will fail.",
+                rough_size(free_bytes)
+            ));
+        }
         consider()?
     } else {
         let candidate = consider()?;
@@ -47,7 +55,10 @@ pub fn enroll(args: Enroll, output: Output) -> Result<Exit, Failure> {
 
 pub fn unenroll(name: &str, output: Output) -> Result<Exit, Failure> {
     Enrolments::in_home(&inputs::home()?).remove(name)?;
-    output.answer(format!("No new run will write to {name}.\n"), json!({"drive": name}))
+    output.answer(
+        format!("No new run will write to {name}. One that is under way goes on.\n"),
+        json!({"drive": name}),
+    )
 }
 
 fn shown(path: &Path) -> String {

@@ -135,7 +135,9 @@ pub async fn cancel(OneRun { run: id, lab }: OneRun, output: Output) -> Result<E
     let text = match already_ended {
         true => format!("Run {id} had already ended.\n"),
         false => {
-            format!("Run {id} is cancelled. Its drives are free once their agents have stopped.\n")
+            format!(
+                "Run {id} was told to stop. It ends as cancelled once each of its agents has answered.\n"
+            )
         }
     };
     output.answer(text, json!({"run": id.to_string(), "already_ended": already_ended}))

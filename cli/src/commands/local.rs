@@ -1,12 +1,14 @@
 //! `run` and `check`: a plan on this machine's drives, with no daemon.
 
 use std::path::Path;
+use std::sync::mpsc::{self, Sender};
+use std::thread::JoinHandle;
 use std::time::SystemTime;
 
 use ssdrig_agent::Stop;
 use ssdrig_agent::local::{Finished, LocalRun};
 use ssdrig_coordinator::RunIds;
-use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::event::{Entry, Halt};
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::run::{Header, Run};
 use ssdrig_model::task::fit;
@@ -23,8 +25,12 @@ use crate::{args, inputs};
 pub fn check(args: args::Check, output: Output) -> Result<Exit, Failure> {
     let (_, plan) = inputs::plan(args.plan)?;
     let bays = &args.bays.in_order;
-    let drives =
-        if bays.is_empty() { Vec::new() } else { inputs::drives(&inputs::home()?, bays)?.1 };
+    let mut drives = Vec::new();
+    if !bays.is_empty() {
+        let inventory;
+        (inventory, drives) = inputs::drives(&inputs::home()?, bays)?;
+        LocalRun::prepare(&inventory, &plan, &drives)?;
+    }
     let count = drives.len() as u32;
     let fitted =
         (0..).zip(drives).map(|(bay, drive)| fit(&plan, &drive, bay, count).map(|it| (drive, it)));
@@ -46,24 +52,51 @@ pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
     let trace_parent = ssdrig_telemetry::trace_parent(&span);
     let header = Header { seed: seed.unwrap_or(header.seed), trace_parent, ..header };
 
-    let (mut run, mut progress, stop) =
-        (Run::new(header.clone()), Progress::new(), stop_on_interrupt());
-    let finished = prepared.execute(header, &home, &stop, |entry| {
-        progress.show(&run, entry);
-        run.apply(entry.clone());
-    });
-    drop(progress);
-    match hand_over(&home, finished.map_err(cannot_keep)?).await {
-        Ok(id) => {
-            run.header.id = id;
-            output.conclude(&run)
-        }
-        Err(warning) => {
-            let exit = output.conclude(&run)?;
-            say(format_args!("ssdrig: {}", warning.message));
-            Ok(if exit == Exit::Passed { warning.exit } else { exit })
+    if prepared.takes_turns(plan.target.isolate) {
+        say("Some of these drives are isolated from each other by the plan, and will take turns.");
+    }
+    let (entries, shown) = show_progress(header.clone());
+    let stop = stop_on_interrupt();
+    let finished =
+        prepared.execute(header, &home, &stop, move |entry| drop(entries.send(entry.clone())));
+    let mut finished = finished.map_err(cannot_keep)?;
+    let (spooled, path) = (finished.spool.sync().is_ok(), finished.spool.path().to_owned());
+    let stored = hand_over(&home, finished).await;
+
+    let mut run = shown.join().expect("showing progress does not panic");
+    run.header.id = *stored.as_ref().unwrap_or(&id);
+    let exit = output.conclude(&run)?;
+    match stored {
+        Ok(_) => {}
+        Err(failure) if spooled => say(format_args!(
+            "ssdrig: {}. The run is safe in {}, and a later command will store it",
+            failure.message,
+            path.display()
+        )),
+        Err(failure) => {
+            say(format_args!(
+                "ssdrig: {}. The run could not be kept whole: save this report",
+                failure.message
+            ));
+            return Ok(if exit == Exit::Passed { Exit::RigFailed } else { exit });
         }
     }
+    Ok(exit)
+}
+
+/// Shows the entries that it is sent, and then gives their run. It has its own thread, so that a
+/// terminal that has stalled holds up no result.
+fn show_progress(header: Header) -> (Sender<Entry>, JoinHandle<Run>) {
+    let (sender, entries) = mpsc::channel();
+    let show = move || {
+        let (mut run, mut progress) = (Run::new(header), Progress::new());
+        for entry in entries {
+            progress.show(&run, &entry);
+            run.apply(entry);
+        }
+        run
+    };
+    (sender, std::thread::spawn(show))
 }
 
 /// The first Ctrl-C stops the I/O. A second leaves at once, and the spool has the rest.
@@ -72,31 +105,14 @@ fn stop_on_interrupt() -> Stop {
     let requester = stop.clone();
     tokio::spawn(async move {
         interrupts.next().await;
-        requester.request(Halt::new(Outcome::Cancelled, "the run was cancelled"));
+        requester.request(Halt::cancelled());
         interrupts.next().await;
         std::process::exit(Exit::Cancelled as i32);
     });
     stop
 }
 
-/// Stores the run. A failure has the status for a run that passed: a run that is safe in its spool
-/// still has.
-async fn hand_over(home: &Path, mut finished: Finished) -> Result<RunId, Failure> {
-    let (spooled, path) = (finished.spool.sync().is_ok(), finished.spool.path().to_owned());
-    let store = async {
-        let coordinator = Whereabouts::Home(ContactFile::in_home(home));
-        Archive::open(home, &coordinator).await?.store(finished).await
-    };
-    store.await.map_err(|Failure { message, .. }| match spooled {
-        true => Failure::new(
-            Exit::Passed,
-            format!(
-                "{message}. The run is safe in {}, and a later command will store it",
-                path.display()
-            ),
-        ),
-        false => {
-            Failure::rig(format!("{message}. The run could not be kept whole: save this report"))
-        }
-    })
+async fn hand_over(home: &Path, finished: Finished) -> Result<RunId, Failure> {
+    let coordinator = Whereabouts::Home(ContactFile::in_home(home));
+    Archive::open(home, &coordinator).await?.store(finished).await
 }

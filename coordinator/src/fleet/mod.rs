@@ -115,6 +115,7 @@ impl Fleet {
         self.effects.writes.push(Write::Opened(Box::new(header.clone())));
         self.ids.insert(header.key, id);
         let (run, stored) = (Run::new(header.clone()), vec![0; header.parts() as usize]);
+        self.effects.writes.push(Write::Summary(run.summary()));
         self.runs.insert(id, OpenRun { run, cancelled: false, stored });
         // "All" means those that match now, so each of them has its rows even if it never runs.
         let chosen = if target.count == Count::All { &selection.matched[..] } else { &[] };
@@ -135,17 +136,14 @@ impl Fleet {
         let mut endings = Vec::new();
         for (index, part) in unended(&open.run) {
             if part.started.is_none() {
-                endings.push(ending(
-                    index,
-                    Halt::new(Outcome::Cancelled, "the run was cancelled"),
-                    now,
-                ));
+                endings.push(ending(index, Halt::cancelled(), now));
             } else if let Some(session) = self.sessions.get(&part.drives[0].host) {
                 let cancel = ToAgent::Cancel(open.run.header.part_id(index));
                 self.effects.orders.push((*session, Order::Send(cancel)));
             }
         }
         self.record(id, endings);
+        self.needs_scheduling = true;
         true
     }
 
@@ -158,10 +156,8 @@ impl Fleet {
     ) -> Result<(), String> {
         let Hello { host: name, agent_id, version, drives, parts: held } = hello;
         let is_stranger = self.hosts.get(&name).is_some_and(|known| known.agent_id != agent_id);
-        if is_stranger && self.sessions.contains_key(&name) {
-            return Err(format!(
-                "another agent is connected as {name}; give this one its own --name"
-            ));
+        if is_stranger {
+            self.check_name_is_free(&name)?;
         }
         if let Some(old) = self.sessions.insert(name.clone(), session) {
             self.effects.orders.push((old, Order::Fence));
@@ -172,24 +168,43 @@ impl Fleet {
         for OpenRun { run, cancelled, stored } in self.runs.values() {
             for (index, part) in leased(run).filter(|(_, part)| part.drives[0].host == name) {
                 let id = run.header.part_id(index);
-                let never_began = stored[index as usize] == 0 && !is_stranger;
-                let (halt, message) = match (held.contains(&id), never_began, cancelled) {
-                    (true, _, cancelled) => (None, cancelled.then_some(ToAgent::Cancel(id))),
-                    (false, true, false) => (None, Some(assignment(run, index, part))),
-                    (false, true, true) => {
-                        (Some(Halt::new(Outcome::Cancelled, "the run was cancelled")), None)
-                    }
-                    (false, false, _) => {
-                        let reason = format!("{name} came back with no record of the run");
-                        (Some(Halt::new(Outcome::RigFailed, reason)), None)
-                    }
-                };
-                lost.extend(halt.map(|halt| (run.header.id, ending(index, halt, now))));
-                self.effects.orders.extend(message.map(|message| (session, Order::Send(message))));
+                let never_began = stored[index as usize] == 0;
+                let mut send = |message| self.effects.orders.push((session, Order::Send(message)));
+                if held.contains(&id) {
+                    cancelled.then_some(ToAgent::Cancel(id)).into_iter().for_each(send);
+                } else if *cancelled {
+                    lost.push((run.header.id, ending(index, Halt::cancelled(), now)));
+                } else if never_began {
+                    send(assignment(run, index, part));
+                } else {
+                    let reason = format!("{name} came back with no record of the run");
+                    lost.push((
+                        run.header.id,
+                        ending(index, Halt::new(Outcome::RigFailed, reason), now),
+                    ));
+                }
             }
         }
         lost.into_iter().for_each(|(id, ending)| self.record(id, vec![ending]));
         Ok(())
+    }
+
+    /// A host's name passes to another agent only once its old one is gone, and nothing more is
+    /// awaited from that.
+    fn check_name_is_free(&self, name: &str) -> Result<(), String> {
+        if self.sessions.contains_key(name) {
+            return Err(format!(
+                "another agent is connected as {name}; give this one its own --name"
+            ));
+        }
+        let is_there = |(_, part): (u32, &Part)| part.drives[0].host == name;
+        match self.runs.iter().find(|(_, open)| !open.cancelled && leased(&open.run).any(is_there))
+        {
+            Some((id, _)) => Err(format!(
+                "another agent named {name} has run {id}; cancel that, or give this one its own --name"
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Takes in a message from `host`. One from a session that was replaced changes nothing.
@@ -277,7 +292,7 @@ impl Fleet {
         let holds = |open: &&mut OpenRun| {
             leased(&open.run).any(|(index, part)| index == id.index && part.drives[0].host == host)
         };
-        let Some(OpenRun { run, stored, .. }) = open.filter(holds) else {
+        let Some(OpenRun { run, stored, cancelled }) = open.filter(holds) else {
             return Order::Settle { part: id, count: end };
         };
         let (run_id, count) = (run.header.id, &mut stored[id.index as usize]);
@@ -286,7 +301,8 @@ impl Fleet {
         }
         // An ending counts whatever its number: a damaged spool numbers it below events that it lost.
         let is_new = |(number, entry): &(u64, Entry)| *number >= *count || is_ending(entry);
-        let new: Vec<_> = (first..).zip(entries).filter(is_new).map(|(_, entry)| entry).collect();
+        let mut new: Vec<_> =
+            (first..).zip(entries).filter(is_new).map(|(_, entry)| entry).collect();
         if !new.iter().all(|entry| entry.part == id.index && agent_may_say(run, entry)) {
             let halt = Halt::new(
                 Outcome::RigFailed,
@@ -294,6 +310,13 @@ impl Fleet {
             );
             self.record(run_id, vec![ending(id.index, halt, now)]);
             return Order::Send(ToAgent::Disown(id));
+        }
+        // An agent that died before it heard of a cancel has only done what was asked.
+        if let Some(Entry { event: Event::Ended(ending), .. }) = new.last_mut()
+            && *cancelled
+            && ending.outcome == Outcome::RigFailed
+        {
+            ending.outcome = Outcome::Cancelled;
         }
         *count = end.max(*count);
         let (count, complete) = (*count, new.iter().any(is_ending));
@@ -310,9 +333,9 @@ impl Fleet {
         let shapes = |entry: &&Entry| {
             matches!(entry.event, Event::Placed(_) | Event::Started(_) | Event::Ended(_))
         };
-        let changes = entries.iter().filter(shapes).map(|entry| run.apply(entry.clone())).count();
+        entries.iter().filter(shapes).for_each(|entry| run.apply(entry.clone()));
         self.needs_scheduling |= entries.iter().any(is_ending);
-        let summary = (changes > 0 || entries.is_empty()).then(|| run.summary());
+        let summary = entries.iter().any(|entry| shapes(&entry)).then(|| run.summary());
         if summary.as_ref().is_some_and(|summary| summary.outcome.is_some()) {
             self.ids.remove(&run.header.key);
             self.runs.remove(&id);

@@ -7,6 +7,8 @@ use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::{Count, MAX_BAYS, Target};
 use ssdrig_model::run::Run;
+use ssdrig_model::selector::PROPERTIES;
+use ssdrig_model::text::Complaint;
 
 use super::{Fleet, leased};
 
@@ -71,6 +73,12 @@ impl Fleet {
         }
         let matched: Vec<_> = self.drives().filter(|it| select.matches(it)).cloned().collect();
         if matched.is_empty() {
+            let labels = self.drives().flat_map(|drive| drive.labels.keys().map(String::as_str));
+            let keys: Vec<_> = PROPERTIES.into_iter().chain(labels).collect();
+            let misspelt = select.terms().find(|(key, _)| !keys.contains(key));
+            let hint =
+                misspelt.map(|(key, _)| format!(" ({})", Complaint::unknown("key", key, keys)));
+            let select = format!("{select}{}", hint.unwrap_or_default());
             let known: Vec<_> = self.drives().take(MAX_LISTED).map(Drive::address).collect();
             let more = if self.drives().count() > MAX_LISTED { ", and more" } else { "" };
             return Err(match known.is_empty() {
@@ -103,18 +111,22 @@ impl Fleet {
         let (part, target) = (&run.parts[index as usize], &run.header.target);
         let is_online = |drive: &Drive| self.sessions.contains_key(&drive.host);
         if part.started.is_some() {
+            let then = match self.runs[&run.header.id].cancelled {
+                true => "the run will be cancelled",
+                false => "its results will follow",
+            };
             let away = part.drives.first().filter(|drive| !is_online(drive));
             return away.map_or(Placement::Running, |drive| {
-                Placement::Wait(format!(
-                    "{} is offline; its results will follow when it is back",
-                    drive.host
-                ))
+                Placement::Wait(format!("{} is offline; {then} when it is back", drive.host))
             });
         }
         let size = run.header.bays_of(index).len();
-        let is_wanted = |drive: &&Drive| match part.drives.is_empty() {
-            true => target.select.matches(drive) && !run.drives().any(|used| used.is(drive)),
-            false => part.drives.iter().any(|chosen| chosen.is(drive)),
+        let is_wanted = |drive: &&Drive| {
+            let is_for_this_part = match part.drives.is_empty() {
+                true => !run.drives().any(|used| used.is(drive)),
+                false => part.drives.iter().any(|chosen| chosen.is(drive)),
+            };
+            is_for_this_part && target.select.matches(drive)
         };
         let candidates: Vec<_> = self.drives().filter(is_wanted).collect();
         let blocker = |drive: &Drive| claims.blocker(drive, target.isolate);
@@ -131,7 +143,7 @@ impl Fleet {
             (!is_online(group[0]), group.iter().filter_map(|it| blocker(it)).count())
         };
         let Some(group) = groups.min_by_key(obstacles) else {
-            let reason = "its drives were withdrawn while it was queued";
+            let reason = "its drives were withdrawn or replaced while it was queued";
             return match part.drives.is_empty() {
                 true => Placement::Wait(format!("too few drives match {} now", target.select)),
                 false => Placement::Impossible(Halt::new(Outcome::RigFailed, reason)),

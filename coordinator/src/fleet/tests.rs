@@ -117,6 +117,7 @@ fn a_target_that_can_never_be_met_is_refused() {
     let cases = [
         ("count = 'all'", "selects no drives"),
         ("select.pool = 'x'", "the lab has rig1/a, rig1/b"),
+        ("select.hots = 'x'", "did you mean `host`?"),
         ("select.drive = 'a', count = 3", "wants 3 drives"),
         ("select.drive = 'a', count = 'all', together = true", "on one host"),
     ];
@@ -169,6 +170,31 @@ fn silence_keeps_a_lease_even_through_a_cancel_and_the_agent_hears_of_that_when_
     assert_eq!((lab.leases(), lab.outcome(1)), (vec!["1:rig1/a".into()], None));
     lab.greet(hello("rig1", &[part(1, 0)])).unwrap();
     assert_eq!(lab.orders.last().unwrap().1, Order::Send(ToAgent::Cancel(part(1, 0))));
+    lab.send("rig1", part(1, 0), 0, vec![ended(Outcome::RigFailed)]);
+    assert_eq!(lab.outcome(1), Some(Outcome::Cancelled));
+}
+
+#[test]
+fn a_stranger_gets_an_absent_hosts_name_only_once_its_runs_are_cancelled() {
+    let mut lab = Lab::with(&["rig1"]);
+    let (id, stranger) =
+        (lab.submit(ANY).unwrap(), Hello { agent_id: "2".into(), ..hello("rig1", &[]) });
+    lab.hang_up("rig1");
+    assert!(lab.greet(stranger.clone()).unwrap_err().contains("has run 1"));
+    lab.fleet.cancel(id, NOW);
+    lab.greet(stranger).unwrap();
+    assert_eq!(lab.outcome(1), Some(Outcome::Cancelled));
+}
+
+#[test]
+fn a_queued_run_never_takes_a_drive_that_only_has_the_name_of_its_own() {
+    let mut lab = Lab::with(&["rig1"]);
+    lab.hang_up("rig1");
+    lab.submit("select.drive = 'a', count = 'all'").unwrap();
+    let mut swapped = hello("rig1", &[]);
+    swapped.drives[0].identity = "another".into();
+    lab.greet(swapped).unwrap();
+    assert_eq!((lab.assignments(), lab.outcome(1)), (0, Some(Outcome::RigFailed)));
 }
 
 #[test]

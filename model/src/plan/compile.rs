@@ -127,15 +127,15 @@ impl Tables {
         }
         let mut uses: HashMap<&str, u32> = HashMap::new();
         stems.iter().flatten().for_each(|stem| *uses.entry(stem).or_default() += 1);
-        let mut numbers: HashMap<&str, u32> = HashMap::new();
+        let mut numbers = HashMap::new();
         for (step, stem) in self.steps.iter_mut().zip(stems) {
             let Some(stem) = stem else { continue };
-            step.name = stem.to_owned();
-            let mut repeats = uses[stem] > 1;
-            while std::mem::take(&mut repeats) || !taken.insert(step.name.clone()) {
-                let number = numbers.entry(stem).and_modify(|number| *number += 1).or_insert(1);
-                step.name = format!("{stem}-{number}");
-            }
+            let plain = (uses[stem] == 1).then(|| stem.to_owned());
+            let numbered =
+                numbers.entry(stem).or_insert(1..).map(|number| format!("{stem}-{number}"));
+            let free = plain.into_iter().chain(numbered).find(|name| !taken.contains(name));
+            step.name = free.expect("numbers do not run out");
+            taken.insert(step.name.clone());
         }
     }
 
@@ -326,13 +326,16 @@ impl<'a> Layers<'a> {
                     swept.extend((*layer == Layer::PlanMatrix).then_some(key.name));
                 }
                 // Keys that are shared among steps are for those that can use them.
-                Ok(key)
-                    if *layer == Layer::Own || (*layer, *do_layer) == (Layer::Workload, *layer) =>
-                {
+                Ok(key) if *layer == Layer::Own || [*layer, *do_layer] == [Layer::Workload; 2] => {
                     problems.add(field.origin, key.misapplied(kind));
                 }
                 Ok(_) => {}
-                Err(_) => sound = false,
+                // A misspelt limit is why the step would seem never to end.
+                Err(unknown) => {
+                    sound &= !unknown
+                        .help
+                        .is_some_and(|it| it.contains("`duration`") || it.contains("`bytes`"))
+                }
             }
         }
         let shortened_by = draft.duration.as_mut().filter(|_| shorten > 1).map(|duration| {
@@ -342,7 +345,9 @@ impl<'a> Layers<'a> {
         let action = problems.check(self.step.origin, sound.then(|| draft.action(kind))?)?;
         let coordinates = self.outer.iter().chain(self.inner).map(|it| it.coordinate.clone());
         let point = Point(coordinates.collect());
-        Some(Step { name: self.step.name.clone(), kind, point, action, shortened_by })
+        let is_own = |key: &&String| self.step.keys.get(key).is_some();
+        let pinned = self.outer.iter().map(|it| &it.field.key).filter(is_own).cloned().collect();
+        Some(Step { name: self.step.name.clone(), kind, point, pinned, action, shortened_by })
     }
 
     /// The winning field for each key.

@@ -11,6 +11,8 @@ pub struct Step {
     pub name: String,
     pub kind: Kind,
     pub point: Point,
+    /// The keys of its point for which it has a value of its own.
+    pub pinned: Vec<String>,
     pub action: Action,
     /// What `--shorten` divided its duration by.
     pub shortened_by: Option<u32>,

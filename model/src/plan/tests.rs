@@ -182,6 +182,13 @@ fn a_syntax_error_does_not_hide_the_mistakes_on_other_lines() {
 }
 
 #[test]
+fn a_misspelt_default_does_not_hide_a_steps_own_mistake() {
+    let error =
+        source("defaults.blocksize = '4k'\nstep = [{ do = 'idle' }]").compile().unwrap_err();
+    assert_eq!(error.problems.len(), 2, "{error}");
+}
+
+#[test]
 fn each_kind_of_mistake_is_reported_once() {
     let cases = [
         ("", "no steps"),

@@ -14,6 +14,7 @@ impl From<&Drive> for v1::Drive {
         Self {
             host: drive.host.clone(),
             name: drive.name.clone(),
+            identity: drive.identity.clone(),
             medium: drive.medium.number(),
             model: drive.model.clone(),
             serial: drive.serial.clone(),
@@ -38,6 +39,7 @@ impl TryFrom<v1::Drive> for Drive {
         Ok(Self {
             host: drive.host,
             name: drive.name,
+            identity: drive.identity,
             medium: Medium::from_number(drive.medium)?,
             model: drive.model,
             serial: drive.serial,
