@@ -9,6 +9,7 @@ use ssdrig_model::drive::{Drive, Isolation, Lease};
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::plan::Plan;
 use ssdrig_model::run::{Header, Run};
+use ssdrig_model::task::Task;
 
 use crate::inventory::Inventory;
 use crate::journal;
@@ -42,6 +43,11 @@ impl<'a> LocalRun<'a> {
             Runner::prepare(inventory, plan, part, first_bay, drives.len() as u32)
         });
         Ok(Self { parts: parts.collect::<Result<_, _>>()? })
+    }
+
+    /// What each drive or volume will do.
+    pub fn tasks(&self) -> Vec<(Drive, Vec<Task>)> {
+        self.parts.iter().flat_map(Runner::tasks).collect()
     }
 
     /// Whether any part will wait for another.

@@ -70,7 +70,7 @@ impl Progress {
         if self.bays.get(&cell.bay).is_some_and(|step| order(step.cell) >= order(cell)) {
             return;
         }
-        let (steps, drive) = (&run.header.outline.steps, words::drive(run.drive(cell.bay)));
+        let (steps, drive) = (&run.header.outline.steps, words::drive(run.drive(cell)));
         let step = &steps[cell.step as usize];
         let title = format!("{drive} [{}/{}] {}", cell.step + 1, steps.len(), step.label());
         let title = printable(&title).into_owned();

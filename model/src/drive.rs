@@ -39,6 +39,28 @@ impl Drive {
         self.medium == Medium::Simulated
     }
 
+    /// The RAID-0 volume that `members` make. There is at least one, and they are on one host.
+    pub fn volume(members: &[Self], stripe_bytes: u64) -> Self {
+        let (first, count) = (&members[0], members.len());
+        let joined =
+            |text: fn(&Self) -> &str| members.iter().map(text).collect::<Vec<_>>().join("+");
+        let stripes = members.iter().map(|it| it.capacity_bytes / stripe_bytes).min().unwrap_or(0);
+        let alike = members.iter().all(|it| it.model == first.model);
+        Self {
+            name: joined(|it| &it.name),
+            identity: joined(|it| &it.identity),
+            medium: members.iter().find(|it| it.medium != Medium::Device).unwrap_or(first).medium,
+            model: format!("RAID-0 of {count} {}", if alike { &first.model } else { "drives" }),
+            serial: None,
+            firmware: None,
+            capacity_bytes: (stripes * stripe_bytes).saturating_mul(count as u64),
+            sector_bytes: members.iter().fold(0, |most, it| it.sector_bytes.max(most)),
+            can_trim: members.iter().all(|it| it.can_trim),
+            can_erase: members.iter().all(|it| it.can_erase),
+            ..first.clone()
+        }
+    }
+
     pub fn is(&self, other: &Self) -> bool {
         (&self.host, &self.name, &self.identity) == (&other.host, &other.name, &other.identity)
     }

@@ -64,6 +64,7 @@ pub fn wrote(mb: u64) -> Measurement {
         gap: Some(Duration::ZERO),
         longest_silence: Some(Duration::from_micros(100)),
         flash_bytes: Some(2 * bytes),
+        microjoules: Some(3_000_000),
         overlap: Some(Overlap { length: second, read_bytes: 0, write_bytes: bytes }),
         ended_by: Some(Limit::Bytes),
         engine: Some("io_uring".into()),

@@ -109,6 +109,8 @@ pub struct Measurement {
     pub histograms: ByDirection<Histogram>,
     /// Bytes written to flash, where the drive tells.
     pub flash_bytes: Option<u64>,
+    /// The energy that the drive used, where that is known.
+    pub microjoules: Option<u64>,
     pub overlap: Option<Overlap>,
     pub ended_by: Option<Limit>,
     /// What moved the data: `io_uring`, `threads` or `simulator`.
@@ -151,6 +153,10 @@ impl Measurement {
         let mut both = self.histograms.read.clone();
         both.merge(&self.histograms.write);
         self.tallies.transfers().quantile_ns(&both, share)
+    }
+
+    pub fn watts(&self) -> Option<f64> {
+        per_second(self.microjoules?, self.elapsed).map(|microwatts| microwatts / 1e6)
     }
 
     pub fn write_amplification(&self) -> Option<f64> {

@@ -16,7 +16,7 @@ const POOR_OVERLAP: f64 = 0.5;
 #[derive(Debug)]
 pub struct Results<'a> {
     pub run: &'a Run,
-    /// By bay, then step, then attempt.
+    /// By bay, then step, then attempt. Striped drives have one row between them.
     pub rows: Vec<Row<'a>>,
     pub totals: Vec<Total<'a>>,
 }
@@ -36,6 +36,8 @@ pub struct Row<'a> {
 /// One step of the drives that did it together. Simulated and real drives are never added up.
 #[derive(Debug)]
 pub struct Total<'a> {
+    /// That of its first row.
+    pub cell: Cell,
     pub step: &'a StepOutline,
     pub drives: Vec<&'a Drive>,
     pub validity: Validity,
@@ -56,7 +58,8 @@ pub struct Rates {
 impl<'a> Results<'a> {
     pub fn of(run: &'a Run) -> Self {
         let mut rows = Vec::new();
-        for bay in 0..run.header.bays {
+        let is_striped = run.header.target.stripe_bytes.is_some();
+        for bay in 0..if is_striped { 1 } else { run.header.bays } {
             for (step, outline) in (0..).zip(&run.header.outline.steps) {
                 if !outline.involves(bay) {
                     continue;
@@ -70,7 +73,10 @@ impl<'a> Results<'a> {
                 }
             }
         }
-        let totals = if run.header.target.together { add_up(&mut rows) } else { Vec::new() };
+        let mut totals = if run.header.target.together { add_up(&mut rows) } else { Vec::new() };
+        for total in totals.iter_mut().filter(|_| is_striped) {
+            total.drives = run.drives().take(run.header.working_bays(total.cell.step)).collect();
+        }
         Self { run, rows, totals }
     }
 }
@@ -93,7 +99,7 @@ impl<'a> Row<'a> {
         };
         Self {
             cell,
-            drive: run.drive(cell.bay),
+            drive: run.drive(cell),
             step: &run.header.outline.steps[cell.step as usize],
             status,
             notes,
@@ -157,6 +163,7 @@ fn total<'a>(rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
         })
     };
     Some(Total {
+        cell: rows[0].cell,
         step: rows[0].step,
         drives: bays.iter().map(|(drive, ..)| *drive).collect(),
         validity: rows.iter().map(|row| row.validity()).max()?,

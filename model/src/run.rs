@@ -65,6 +65,12 @@ impl Header {
         PartId { run: self.key, index }
     }
 
+    /// How many bays do a step: all of them, unless its point says fewer.
+    pub fn working_bays(&self, step: u32) -> usize {
+        self.outline.steps[step as usize].point.bays().unwrap_or(self.bays).clamp(1, self.bays)
+            as usize
+    }
+
     pub fn bays_of(&self, part: u32) -> Range<u32> {
         if self.target.together { 0..self.bays } else { part..part + 1 }
     }
@@ -75,6 +81,8 @@ pub struct Run {
     pub header: Header,
     pub parts: Vec<Part>,
     pub cells: BTreeMap<Cell, CellRecord>,
+    /// If its drives are striped, the volume of the first one, of the first two, and so on.
+    volumes: Vec<Drive>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -132,7 +140,7 @@ impl Summary {
 impl Run {
     pub fn new(header: Header) -> Self {
         let parts = vec![Part::default(); header.parts() as usize];
-        Self { header, parts, cells: BTreeMap::new() }
+        Self { header, parts, cells: BTreeMap::new(), volumes: Vec::new() }
     }
 
     pub fn replay(header: Header, entries: impl IntoIterator<Item = Entry>) -> Self {
@@ -163,7 +171,13 @@ impl Run {
         }
         let part = &mut self.parts[entry.part as usize];
         match entry.event {
-            Event::Placed(drives) => part.drives = drives,
+            Event::Placed(drives) => {
+                if let Some(stripe_bytes) = self.header.target.stripe_bytes {
+                    let volume = |count| Drive::volume(&drives[..count], stripe_bytes);
+                    self.volumes = (1..=drives.len()).map(volume).collect();
+                }
+                part.drives = drives;
+            }
             Event::Started(at) => part.started = Some(at),
             Event::Ended(ending) => part.ending = Some(ending),
             Event::StepStarted(cell) => drop(self.cells.entry(cell).or_default()),
@@ -180,9 +194,13 @@ impl Run {
         &self.parts[if self.header.target.together { 0 } else { bay as usize }]
     }
 
-    /// The drive in `bay`, once that is decided.
-    pub fn drive(&self, bay: u32) -> Option<&Drive> {
-        self.part_of(bay).drives.get(if self.header.target.together { bay as usize } else { 0 })
+    /// The drive that does `cell`, once that is decided. A volume does its steps as bay 0.
+    pub fn drive(&self, cell: Cell) -> Option<&Drive> {
+        let target = &self.header.target;
+        if target.stripe_bytes.is_some() {
+            return self.volumes.get(self.header.working_bays(cell.step) - 1);
+        }
+        self.part_of(cell.bay).drives.get(if target.together { cell.bay as usize } else { 0 })
     }
 
     pub fn drives(&self) -> impl Iterator<Item = &Drive> {

@@ -20,6 +20,8 @@ pub struct Task {
     pub work: Work,
     /// Whether the step is a purge, which begins a new chain.
     pub purges: bool,
+    /// Of the drive that does it. A volume's changes with its number of bays.
+    pub capacity_bytes: u64,
     /// The doubts that are known before it runs.
     pub notes: Vec<Note>,
 }
@@ -54,13 +56,43 @@ pub struct Load {
 
 /// Fits `plan` to the `drive` in `bay`, one of the run's `bays`: a task for each step.
 pub fn fit(plan: &Plan, drive: &Drive, bay: u32, bays: u32) -> Result<Vec<Task>, Halt> {
+    fit_steps(plan, bay, bays, |_| drive)
+}
+
+/// Fits `plan` to the volume that `members` make: at a point with `bays`, that of the first few.
+pub fn fit_volume(plan: &Plan, members: &[Drive], stripe_bytes: u64) -> Result<Vec<Task>, Halt> {
+    let mistake = |reason| Err(Halt::new(Outcome::BadPlan, reason));
+    if members.iter().any(|member| member.is_simulated() != members[0].is_simulated()) {
+        return mistake("real and simulated drives have no common clock, and cannot be striped");
+    }
+    if members.iter().any(|it| {
+        it.capacity_bytes < stripe_bytes || !stripe_bytes.is_multiple_of(it.sector_bytes.into())
+    }) {
+        return mistake("the stripe must be whole sectors of each drive, and no larger than any");
+    }
+    let volumes: Vec<_> =
+        (1..=members.len()).map(|count| Drive::volume(&members[..count], stripe_bytes)).collect();
+    let bays = members.len() as u32;
+    fit_steps(plan, 0, bays, |step| {
+        &volumes[step.point.bays().unwrap_or(bays).min(bays) as usize - 1]
+    })
+}
+
+fn fit_steps<'a>(
+    plan: &Plan,
+    bay: u32,
+    bays: u32,
+    drive_for: impl Fn(&Step) -> &'a Drive,
+) -> Result<Vec<Task>, Halt> {
     let mut chain = Chain::default();
     let mut fit_step = |step: &Step| {
+        let drive = drive_for(step);
         let mut task = match step.point.bays() {
             Some(wanted) if bay >= wanted => Task::new(Work::SitOut),
             Some(wanted) if wanted > bays => Task::skip(Note::too_few_bays(wanted, bays)),
             _ => Task::of(step, drive)?,
         };
+        task.capacity_bytes = drive.capacity_bytes;
         if let Some(by) = step.shortened_by {
             chain.remember(Note::shortened(by));
         }
@@ -72,7 +104,12 @@ pub fn fit(plan: &Plan, drive: &Drive, bay: u32, bays: u32) -> Result<Vec<Task>,
         Ok(task)
     };
     let name = |step: &Step, halt: Halt| Halt {
-        reason: format!("step `{}` cannot run on {}: {}", step.name, drive.name, halt.reason),
+        reason: format!(
+            "step `{}` cannot run on {}: {}",
+            step.name,
+            drive_for(step).name,
+            halt.reason
+        ),
         ..halt
     };
     plan.steps.iter().map(|step| fit_step(step).map_err(|halt| name(step, halt))).collect()
@@ -124,7 +161,7 @@ impl Work {
 
 impl Task {
     fn new(work: Work) -> Self {
-        Self { work, purges: false, notes: Vec::new() }
+        Self { work, purges: false, capacity_bytes: 0, notes: Vec::new() }
     }
 
     fn skip(reason: Note) -> Self {
@@ -205,7 +242,7 @@ impl Task {
                 ));
             }
         };
-        Ok(Self { work, purges: true, notes: note.into_iter().collect() })
+        Ok(Self { purges: true, notes: note.into_iter().collect(), ..Self::new(work) })
     }
 }
 
@@ -394,6 +431,18 @@ mod tests {
         );
         let tasks = fit(&plan, &drive("a"), 0, 1).unwrap();
         assert_eq!([codes(&tasks[0]), codes(&tasks[1])], [vec![], vec!["point-overridden"]]);
+    }
+
+    #[test]
+    fn a_volume_has_the_first_bays_and_as_many_whole_stripes_of_each_as_its_smallest() {
+        let plan =
+            plan("target.stripe = '1MiB'\nstep = [{ do = 'trim', matrix.bays = [1, 2, 3] }]");
+        let small = Drive { capacity_bytes: 5 * MIB + 512, ..drive("b") };
+        let tasks = fit_volume(&plan, &[drive("a"), small], MIB).unwrap();
+        let work: Vec<_> = tasks.into_iter().map(|task| task.work).collect();
+        assert_eq!(work, [Work::Trim(0..GIB), Work::Trim(0..10 * MIB), Work::Skip]);
+        let simulated = Drive { medium: Medium::Simulated, ..drive("b") };
+        assert!(fit_volume(&plan, &[drive("a"), simulated], MIB).is_err());
     }
 
     #[test]

@@ -40,6 +40,9 @@ impl Judge {
 
     /// The notes that `measurement` earns, beyond those that the task had from the start.
     pub fn judge(&mut self, task: &Task, measurement: &Measurement) -> Vec<Note> {
+        if task.capacity_bytes != self.capacity_bytes {
+            *self = Self { capacity_bytes: task.capacity_bytes, empty: Vec::new() };
+        }
         let mut notes = Vec::new();
         match &task.work {
             _ if task.purges => self.empty = std::iter::once(0..self.capacity_bytes).collect(),

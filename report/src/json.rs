@@ -7,10 +7,11 @@ use ssdrig_model::drive::{Drive, Medium};
 use ssdrig_model::event::Outcome;
 use ssdrig_model::histogram::Histogram;
 use ssdrig_model::measurement::{Limit, Measurement, Sample, Tally};
-use ssdrig_model::plan::Point;
+use ssdrig_model::plan::{Point, Report, ReportKind};
 use ssdrig_model::results::{Rates, Results, Row, Total};
 
-use crate::section::Section;
+use crate::scaling::{self, Curve};
+use crate::section::{self, Line, Section};
 use crate::words::timestamp;
 
 pub const SCHEMA: u32 = 1;
@@ -34,7 +35,7 @@ pub fn run(results: &Results, with_samples: bool) -> Value {
         "drives": run.drives().map(drive).collect::<Value>(),
         "results": results.rows.iter().map(|it| row(it, with_samples)).collect::<Value>(),
         "totals": results.totals.iter().map(total).collect::<Value>(),
-        "reports": Section::all(results).map(|it| section(&it)).collect::<Value>(),
+        "reports": header.outline.reports.iter().map(|it| report(it, results)).collect::<Value>(),
     })
 }
 
@@ -94,7 +95,7 @@ fn row(row: &Row, with_samples: bool) -> Value {
         "write": measured.and_then(|it| direction(&it.tallies.write, it.elapsed, Some(&it.histograms.write))),
         "trim": measured.and_then(|it| direction(&it.tallies.trim, it.elapsed, Some(&it.histograms.trim))),
         "write_amplification": measured.and_then(Measurement::write_amplification),
-        "watts": null,
+        "watts": measured.and_then(Measurement::watts),
     });
     if with_samples {
         value["samples"] = row.samples.iter().map(sample).collect();
@@ -143,22 +144,50 @@ fn total(total: &Total) -> Value {
     })
 }
 
-fn section(section: &Section) -> Value {
-    let lines = section.lines.iter().map(|line| {
+fn report(report: &Report, results: &Results) -> Value {
+    let lines: Value = match report.kind {
+        ReportKind::Scaling => scaling::curves(report, results).iter().map(curve).collect(),
+        ReportKind::Table | ReportKind::Recovery => {
+            Section::new(report, results).lines.iter().map(line).collect()
+        }
+    };
+    json!({
+        "kind": report.kind.name(),
+        "title": section::title(report),
+        "metric": report.metric.name(),
+        "steps": report.steps,
+        "lines": lines,
+    })
+}
+
+fn line(line: &Line) -> Value {
+    json!({
+        "host": line.drive.map(|drive| &drive.host),
+        "drive": line.drive.map(|drive| &drive.name),
+        "simulated": line.drive.map(Drive::is_simulated),
+        "point": point(line.point),
+        "values": line.values,
+        "finding": line.finding,
+    })
+}
+
+fn curve(curve: &Curve) -> Value {
+    let levels = curve.levels.iter().map(|level| {
         json!({
-            "host": line.drive.map(|drive| &drive.host),
-            "drive": line.drive.map(|drive| &drive.name),
-            "simulated": line.drive.map(Drive::is_simulated),
-            "point": point(line.point),
-            "values": line.values,
-            "finding": line.finding,
+            "bays": level.bays,
+            "mb_per_s": level.mb_per_s,
+            "sum_mb_per_s": level.sum_mb_per_s,
+            "each_mb_per_s": level.each_mb_per_s,
+            "efficiency": level.efficiency,
+            "fairness": level.fairness(),
         })
     });
     json!({
-        "kind": section.report.kind.name(),
-        "title": section.title(),
-        "metric": section.report.metric.name(),
-        "steps": section.report.steps,
-        "lines": lines.collect::<Value>(),
+        "step": curve.step,
+        "point": point(&curve.point),
+        "simulated": curve.simulated,
+        "levels": levels.collect::<Value>(),
+        "limited_from_bays": curve.limit().map(|level| level.bays),
+        "finding": curve.finding(),
     })
 }

@@ -5,6 +5,7 @@
 pub mod json;
 pub mod lists;
 mod recovery;
+mod scaling;
 mod section;
 pub mod table;
 #[cfg(test)]

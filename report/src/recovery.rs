@@ -16,8 +16,8 @@ pub(crate) fn finding(report: &Report, line: &Line, results: &Results) -> Option
         return Some("This is a file, so nothing follows about wear or TRIM.".to_owned());
     }
     let speed = |column| match report.metric {
-        Metric::MbPerS | Metric::Iops => line.share(column),
         Metric::MeanLatency | Metric::P99Latency => line.share(column).map(f64::recip),
+        _ => line.share(column),
     };
     let (steps, worn_speed) = (&report.steps, speed(1)?);
     let at = |column: usize, speed| {

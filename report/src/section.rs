@@ -28,11 +28,7 @@ pub(crate) struct Line<'a> {
 }
 
 impl<'a> Section<'a> {
-    pub fn all(results: &'a Results<'a>) -> impl Iterator<Item = Self> {
-        results.run.header.outline.reports.iter().map(|report| Self::new(report, results))
-    }
-
-    fn new(report: &'a Report, results: &'a Results<'a>) -> Self {
+    pub fn new(report: &'a Report, results: &'a Results<'a>) -> Self {
         let mut lines: Vec<Line> = Vec::new();
         let mut places = BTreeMap::new();
         for row in &results.rows {
@@ -63,13 +59,14 @@ impl<'a> Section<'a> {
         }
         Self { report, lines }
     }
+}
 
-    pub fn title(&self) -> &str {
-        self.report.title.as_deref().unwrap_or(match self.report.kind {
-            ReportKind::Table => "Summary",
-            ReportKind::Recovery => "Recovery",
-        })
-    }
+pub(crate) fn title(report: &Report) -> &str {
+    report.title.as_deref().unwrap_or(match report.kind {
+        ReportKind::Table => "Summary",
+        ReportKind::Recovery => "Recovery",
+        ReportKind::Scaling => "Scaling",
+    })
 }
 
 impl Line<'_> {
@@ -84,9 +81,12 @@ impl Line<'_> {
     }
 }
 
-fn measure(metric: Metric, measurement: &Measurement) -> Option<f64> {
-    let both = Some(measurement.tallies.transfers()).filter(|tally| tally.ios > 0)?;
+pub(crate) fn measure(metric: Metric, measurement: &Measurement) -> Option<f64> {
+    let both = measurement.tallies.transfers();
     match metric {
+        Metric::Watts => measurement.watts(),
+        _ if both.ios == 0 => None,
+        Metric::JoulesPerGb => Some(measurement.microjoules? as f64 * 1e3 / both.bytes as f64),
         Metric::MbPerS => both.mb_per_s(measurement.elapsed),
         Metric::Iops => both.iops(measurement.elapsed),
         Metric::MeanLatency => both.mean_latency_ns().map(|ns| ns / 1e3),
@@ -98,6 +98,8 @@ pub(crate) fn unit(metric: Metric) -> &'static str {
     match metric {
         Metric::MbPerS => "MB/s",
         Metric::Iops => "IOPS",
+        Metric::Watts => "watts",
+        Metric::JoulesPerGb => "joules per GB",
         Metric::MeanLatency => "mean latency, µs",
         Metric::P99Latency => "99th percentile latency, µs",
     }

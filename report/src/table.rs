@@ -6,12 +6,13 @@ use comfy_table::{CellAlignment, LineStyle, Table, TableStyle};
 use ssdrig_model::event::Status;
 use ssdrig_model::measurement::Measurement;
 use ssdrig_model::note::{Note, Validity};
-use ssdrig_model::plan::{Metric, ReportKind};
+use ssdrig_model::plan::{Metric, Report, ReportKind};
 use ssdrig_model::results::{Results, Row, Total};
 use ssdrig_model::text::printable;
 use ssdrig_model::units::{rough_duration, rough_size};
 
-use crate::section::{Line, Section, unit};
+use crate::scaling::{self, Curve};
+use crate::section::{Line, Section, title, unit};
 use crate::words::{self, NOT_AVAILABLE, count, figure, percent};
 
 const TEXT_COLUMNS: usize = 100;
@@ -23,9 +24,24 @@ const DISPENSABLE: [&str; 3] = [">mean", ">p99", ">IOPS"];
 pub fn run(results: &Results, columns: Option<usize>) -> String {
     let page = Page::new(results, columns.unwrap_or(usize::MAX));
     let mut blocks = vec![heading(results, &page)];
-    blocks.extend(results.rows.chunk_by(|a, b| a.cell.bay == b.cell.bay).map(|it| bay(it, &page)));
-    blocks.extend((!results.totals.is_empty()).then(|| totals(&results.totals)));
-    blocks.extend(Section::all(results).map(|it| section(&it, &page)));
+    blocks.extend(
+        results
+            .rows
+            .chunk_by(|a, b| (a.cell.bay, a.drive) == (b.cell.bay, b.drive))
+            .map(|it| bay(it, &page)),
+    );
+    let reports = &results.run.header.outline.reports;
+    let is_scaled = |total: &&Total| {
+        reports
+            .iter()
+            .any(|it| it.kind == ReportKind::Scaling && it.steps.contains(&total.step.name))
+    };
+    let other_totals: Vec<_> = results.totals.iter().filter(|total| !is_scaled(total)).collect();
+    blocks.extend((!other_totals.is_empty()).then(|| totals(&other_totals)));
+    blocks.extend(reports.iter().map(|report| match report.kind {
+        ReportKind::Scaling => curves(report, &scaling::curves(report, results), &page),
+        ReportKind::Table | ReportKind::Recovery => section(&Section::new(report, results), &page),
+    }));
     blocks.extend((!page.notes.is_empty()).then(|| page.footnotes()));
     blocks.join("\n\n") + "\n"
 }
@@ -140,7 +156,7 @@ fn figures(row: &Row, measurement: &Measurement) -> Vec<Vec<String>> {
     lines.collect()
 }
 
-fn totals(totals: &[Total]) -> String {
+fn totals(totals: &[&Total]) -> String {
     let mut lines = Vec::new();
     for total in totals {
         let show = |rate: Option<f64>| {
@@ -178,13 +194,32 @@ fn section(section: &Section, page: &Page) -> String {
     };
     let names: Vec<_> = report.steps.iter().map(|name| format!(">{name}")).collect();
     let columns: Vec<_> = ["drive"].into_iter().chain(names.iter().map(String::as_str)).collect();
-    let mut text = format!("{} ({})\n", printable(section.title()), unit(report.metric));
-    text += &grid(&columns, section.lines.iter().map(cells).collect());
-    let finding = |line: &Line| {
-        Some(page.paragraph("", &format!("{}: {}", line.label(), line.finding.as_ref()?)))
-    };
-    let findings: Vec<_> = section.lines.iter().filter_map(finding).collect();
-    if findings.is_empty() { text } else { format!("{text}\n\n{}", findings.join("\n")) }
+    let findings =
+        section.lines.iter().filter_map(|line| Some((line.label(), line.finding.clone()?)));
+    page.report(report, &grid(&columns, section.lines.iter().map(cells).collect()), findings)
+}
+
+fn curves(report: &Report, curves: &[Curve], page: &Page) -> String {
+    let mut lines = Vec::new();
+    for curve in curves {
+        let mut label = curve.label();
+        lines.extend(curve.levels.iter().map(|level| {
+            let each: Vec<_> =
+                level.each_mb_per_s.iter().map(|rate| format!("{rate:.0}")).collect();
+            vec![
+                std::mem::take(&mut label),
+                level.bays.to_string(),
+                figure(level.mb_per_s),
+                figure(level.sum_mb_per_s),
+                percent(level.efficiency),
+                level.fairness().map(percent).unwrap_or_default(),
+                each.join(" "),
+            ]
+        }));
+    }
+    let columns = ["step", ">bays", ">total", ">sum", ">efficiency", ">fairness", "each bay"];
+    let findings = curves.iter().filter_map(|curve| Some((curve.label(), curve.finding()?)));
+    page.report(report, &grid(&columns, lines), findings)
 }
 
 struct Page<'a> {
@@ -211,6 +246,21 @@ impl<'a> Page<'a> {
             &printable(text),
             options.word_splitter(textwrap::WordSplitter::NoHyphenation),
         )
+    }
+
+    /// A report's title and table, and then each finding after what it is about.
+    fn report(
+        &self,
+        report: &Report,
+        table: &str,
+        findings: impl Iterator<Item = (String, String)>,
+    ) -> String {
+        let findings: String = findings
+            .map(|(about, text)| format!("\n{}", self.paragraph("", &format!("{about}: {text}"))))
+            .collect();
+        let text =
+            format!("{} ({})\n{table}\n{findings}", printable(title(report)), unit(report.metric));
+        text.trim_end().to_owned()
     }
 
     fn key(note: &Note) -> (&str, &str) {

@@ -78,7 +78,8 @@ fn a_row_has_rates_derived_from_its_counts_and_null_for_what_was_not_measured() 
         (&row["write"], &row["write_amplification"], &row["mean_queue_depth"]),
         (&write, &json!(2.0), &json!(1.0))
     );
-    assert!(["read", "trim", "watts"].iter().all(|key| row.get(key).unwrap().is_null()));
+    assert_eq!(row["watts"], 3.0);
+    assert!(["read", "trim"].iter().all(|key| row.get(key).unwrap().is_null()));
 }
 
 #[test]

@@ -7,6 +7,8 @@ pub struct Command {
     pub(crate) offset: u64,
     pub(crate) bytes: u64,
     pub(crate) stamp: u64,
+    /// The share of a write that is left after compression, in 65,536ths.
+    pub(crate) entropy: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,7 +23,7 @@ pub(crate) enum Op {
 impl Command {
     #[inline]
     fn new(op: Op, offset: u64, bytes: u64) -> Self {
-        Self { op, offset, bytes, stamp: 0 }
+        Self { op, offset, bytes, stamp: 0, entropy: 1 << 16 }
     }
 
     /// Reads a range.
@@ -49,6 +51,13 @@ impl Command {
     /// Returns the drive to the state in which it was made, but for its counters.
     pub fn erase() -> Self {
         Self::new(Op::Erase, 0, 0)
+    }
+
+    /// Says that a write's data compresses to this share of its size, from 0 to 1. Without it, the
+    /// data is incompressible.
+    #[inline]
+    pub fn compressing_to(self, share: f32) -> Self {
+        Self { entropy: (share.clamp(0.0, 1.0) * 65_536.0) as u32, ..self }
     }
 
     /// Marks a write's data, so that [`Simulation::stamp_at`](crate::Simulation::stamp_at) can tell
@@ -81,9 +90,15 @@ pub enum CommandError {
     /// The drive has no such command.
     #[error("the drive does not support the command")]
     Unsupported,
+    /// A scheduled fault: the medium could not be read or written.
+    #[error("media error")]
+    Media,
+    /// A scheduled fault: the drive is gone.
+    #[error("the drive is gone")]
+    Lost,
 }
 
-/// What a drive has done since it was made.
+/// A drive's health counters: what it has done since it was made.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
@@ -95,4 +110,12 @@ pub struct Counters {
     pub flash_bytes_written: u64,
     /// Flash blocks erased.
     pub blocks_erased: u64,
+    /// The erases so far, in millionths of those that the flash is rated for.
+    pub wear_ppm: u64,
+    /// The flash that holds valid data now, after compression.
+    pub flash_bytes_valid: u64,
+    /// Commands that failed with [`CommandError::Media`].
+    pub media_errors: u64,
+    /// The energy that it has used, if its model says what it draws.
+    pub microjoules: Option<u64>,
 }

@@ -1,4 +1,4 @@
-//! A deterministic simulator of SSDs and the links that they hang on, in virtual time.
+//! A deterministic simulator of SSDs, hard disks and the links that they hang on, in virtual time.
 //!
 //! It models mechanisms, not results: every figure comes out of links, controllers, channels, dies
 //! and garbage collection. The same commands at the same times always give the same completions.
@@ -15,10 +15,16 @@
 //! println!("the write took {} ns", sim.now_ns());
 //! # Ok::<(), std::io::Error>(())
 //! ```
+//!
+//! `cargo run --release --example wear` shows a drive slowing down as its spare area runs out.
 
 #![warn(missing_docs)]
 
+mod agenda;
 mod command;
+mod disk;
+mod drive;
+mod faults;
 mod link;
 mod model;
 mod simulation;

@@ -1,8 +1,29 @@
 //! Models: a drive, or a rig of several, read from TOML and checked.
 
-use crate::spec::{DriveSpec, Keys, LinkSpec, RigSpec};
+use crate::spec::{BusSpec, DriveSpec, Keys, MediumSpec, RigSpec};
 
-const BUILTIN: [(&str, &str); 1] = [("textbook", include_str!("../models/textbook.toml"))];
+macro_rules! embed {
+    ($($name:literal),+ $(,)?) => {
+        &[$(($name, include_str!(concat!("../models/", $name, ".toml")))),+]
+    };
+}
+
+const BUILTIN: &[(&str, &str)] = embed![
+    "textbook",
+    "vertex3-120",
+    "electra-max-960",
+    "revodrive-x2",
+    "revodrive",
+    "vertex2-50",
+    "vertex2-60",
+    "mercury-pro",
+    "nvme-slc-1tb",
+    "datacenter-400",
+    "hdd-7200",
+    "mac-pro-2009",
+    "mac-pro-esata",
+    "mac-pro-dual-esata"
+];
 
 /// Why a text is not a model: the key or the line, and the reason.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -14,7 +35,7 @@ pub struct ModelError(pub(crate) String);
 pub struct Model {
     name: String,
     description: String,
-    pub(crate) buses: Vec<LinkSpec>,
+    pub(crate) buses: Vec<BusSpec>,
     bays: Vec<Bay>,
 }
 
@@ -78,8 +99,8 @@ impl Model {
                 bays.push(Bay { drive: find(name)?, bus: Some(index) });
             }
         }
-        let buses = rig.bus.into_iter().map(|bus| bus.link).collect();
-        Ok(Self { name: rig.name, description: rig.description, buses, bays })
+        keys.total_flash("bus.bays", bays.iter().map(|bay| bay.drive.flash_bytes()).sum())?;
+        Ok(Self { name: rig.name, description: rig.description, buses: rig.bus, bays })
     }
 
     /// The name in its file.
@@ -116,12 +137,19 @@ impl Bay {
 
     /// Whether [`Command::trim`](crate::Command::trim) reaches the flash.
     pub fn can_trim(&self) -> bool {
-        self.drive.controller.trim
+        matches!(self.drive.medium(), MediumSpec::Ssd(ssd) if ssd.controller.trim)
+            && self.drive.bridge.as_ref().is_none_or(|bridge| bridge.passes_trim)
     }
 
     /// Whether [`Command::erase`](crate::Command::erase) reaches the flash.
     pub fn can_erase(&self) -> bool {
-        self.drive.controller.erase
+        matches!(self.drive.medium(), MediumSpec::Ssd(ssd) if ssd.controller.erase)
+            && self.drive.bridge.as_ref().is_none_or(|bridge| bridge.passes_erase)
+    }
+
+    /// Whether it stores its data in flash, and not on a disk.
+    pub fn has_flash(&self) -> bool {
+        matches!(self.drive.medium(), MediumSpec::Ssd(_))
     }
 
     /// Which of its rig's shared links it is on, if any.

@@ -1,23 +1,20 @@
 //! The event loop that carries commands through the tree of links to the drives, and back.
 //!
-//! A command is cut into frames, so that a large one streams through several links at once. Events
-//! are used only where order must be decided; below that, everything is a [`Server`].
+//! Events are used only where an order must be decided. Everything else is a [`Server`].
 //!
 //! [`Server`]: crate::timing::Server
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::io;
 
 use slab::Slab;
 
-use crate::command::{Command, CommandError, Completion, Counters, Op};
-use crate::link::{Link, Way};
-use crate::model::{Bay, Model};
-use crate::ssd::Ssd;
-
-/// The most data that holds a link at one time.
-const FRAME_BYTES: u64 = 128 << 10;
+use crate::agenda::Agenda;
+use crate::command::{Command, Completion, Counters, Op};
+use crate::drive::{Drive, Piece};
+use crate::faults::Damage;
+use crate::link::{Cost, Link, Passage, Way};
+use crate::model::Model;
+use crate::ssd::UNIT_BYTES;
 
 /// Drives and links in virtual time. Time moves only in [`next_completion`](Self::next_completion).
 #[derive(Debug)]
@@ -27,50 +24,36 @@ pub struct Simulation {
     drives: Vec<Drive>,
     requests: Slab<Request>,
     frames: Slab<Frame>,
-    /// Earliest first, and then in the order in which they were scheduled.
-    events: BinaryHeap<Reverse<(u64, u64, Event)>>,
-    scheduled: u64,
-}
-
-#[derive(Debug)]
-struct Drive {
-    bay: Bay,
-    ssd: Ssd,
-    /// From the host to the drive.
-    route: Vec<Hop>,
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Hop {
-    link: usize,
-    port: usize,
+    agenda: Agenda<Event>,
+    /// Empty between calls, and kept for its memory.
+    pieces: Vec<Piece>,
 }
 
 #[derive(Debug, Clone, Copy)]
 struct Request {
     completion: Completion,
-    frames_left: u64,
+    frames_left: usize,
     done_ns: u64,
 }
 
+/// A piece on its way.
 #[derive(Debug, Clone, Copy)]
 struct Frame {
     request: usize,
-    drive: usize,
-    command: Command,
-    /// Whether it is its command's first, which pays for the command.
-    leads: bool,
-    /// How many links it has crossed.
-    crossed: u8,
+    bay: usize,
+    piece: Piece,
+    /// How many links it has crossed, and when it is past the last of those.
+    crossed: usize,
+    passage: Passage,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy)]
 enum Event {
-    /// A frame has reached its next link, or the drive.
-    Arrived(usize),
+    /// A frame's head has reached a link, or its drive.
+    Arrived(u32),
     /// A frame has left a shared link.
-    Crossed(usize),
-    Completed(usize),
+    Released(u32, Way),
+    Completed(u32),
 }
 
 impl Simulation {
@@ -91,26 +74,16 @@ impl Simulation {
     fn build(models: &[Model], keep_stamps: bool) -> io::Result<Self> {
         let (mut links, mut drives) = (Vec::new(), Vec::new());
         for model in models {
-            let on_bus = |bays: &[Bay], bus| bays.iter().filter(|it| it.bus() == Some(bus)).count();
             let first_bus = links.len();
-            for (bus, spec) in model.buses.iter().enumerate() {
-                links.push(Link::new(spec, on_bus(model.bays(), bus)));
-            }
+            links.extend(model.buses.iter().map(Link::of_bus));
             for (index, bay) in model.bays().iter().enumerate() {
-                let port = |bus| on_bus(&model.bays()[..index], bus);
-                let shared = bay.bus().map(|bus| Hop { link: first_bus + bus, port: port(bus) });
-                let route =
-                    shared.into_iter().chain([Hop { link: links.len(), port: 0 }]).collect();
-                links.push(Link::new(&bay.drive.link, 1));
-                drives.push(Drive {
-                    bay: bay.clone(),
-                    ssd: Ssd::new(&bay.drive, keep_stamps)?,
-                    route,
-                });
+                let port = model.bays()[..index].iter().filter(|it| it.bus() == bay.bus()).count();
+                let bus = bay.bus().map(|bus| (first_bus + bus, port));
+                drives.push(Drive::new(bay, bus, &mut links, keep_stamps)?);
             }
         }
-        let (requests, frames, events) = Default::default();
-        Ok(Self { now_ns: 0, links, drives, requests, frames, events, scheduled: 0 })
+        let (requests, frames, agenda, pieces) = Default::default();
+        Ok(Self { now_ns: 0, links, drives, requests, frames, agenda, pieces })
     }
 
     /// The virtual time, from 0.
@@ -121,155 +94,170 @@ impl Simulation {
 
     /// What the drive in `bay` has done so far. Panics if there is no such bay.
     pub fn counters(&self, bay: usize) -> Counters {
-        self.drives[bay].ssd.counters()
+        self.drives[bay].counters(self.now_ns)
     }
 
     /// The stamp of the data that a read of `offset` would find now, by following the drive's map
     /// to its flash. A stamp covers a whole 4 KiB unit. `None` if the address holds nothing, or the
     /// simulation was not made [`with_stamps`](Self::with_stamps). Panics if there is no such bay.
     pub fn stamp_at(&self, bay: usize, offset: u64) -> Option<u64> {
-        self.drives[bay].ssd.stamp_at(offset)
+        self.drives[bay].stamp_at(offset)
+    }
+
+    /// Whether a scheduled fault has taken the drive in `bay` away. Panics if there is no such bay.
+    pub fn is_lost(&self, bay: usize) -> bool {
+        self.drives[bay].faults.is_lost(self.now_ns)
     }
 
     /// Sends `command` to the drive in `bay`, now. Its completion will carry `tag`. Panics if there
     /// is no such bay.
+    #[inline]
     pub fn submit(&mut self, bay: usize, tag: u32, command: Command) {
-        let result = admit(&self.drives[bay].bay, &command);
-        let moves_data = matches!(command.op, Op::Read | Op::Write);
-        let frames = if moves_data { command.bytes.div_ceil(FRAME_BYTES) } else { 1 };
-        let completion = Completion { bay, tag, result };
-        let request = self.requests.insert(Request { completion, frames_left: frames, done_ns: 0 });
-        if result.is_err() {
-            return self.schedule(self.now_ns, Event::Completed(request));
+        let drive = &mut self.drives[bay];
+        let damage =
+            drive.admit(&command).and_then(|()| drive.faults.strike(self.now_ns, &command));
+        let mut pieces = std::mem::take(&mut self.pieces);
+        match damage {
+            Ok(None) => drive.split(command, &mut pieces),
+            Ok(Some(damage)) => damage_write(drive, command, damage, &mut pieces),
+            Err(_) => {}
         }
-        for index in 0..frames {
-            let mut part = command;
-            if moves_data {
-                part.offset += index * FRAME_BYTES;
-                part.bytes = (command.bytes - index * FRAME_BYTES).min(FRAME_BYTES);
-            }
-            let frame = Frame { request, drive: bay, command: part, leads: index == 0, crossed: 0 };
-            let id = self.frames.insert(frame);
-            let ssd = &mut self.drives[bay].ssd;
-            if command.op == Op::Read {
-                let ready_ns = ssd.serve(self.now_ns, &part, frame.leads);
-                self.schedule(ready_ns, Event::Arrived(id));
+        let completion = Completion { bay, tag, result: damage.map(drop) };
+        let request =
+            self.requests.insert(Request { completion, frames_left: pieces.len(), done_ns: 0 });
+        if pieces.is_empty() {
+            self.agenda.schedule(self.now_ns + 1, Event::Completed(request as u32));
+        }
+        for piece in pieces.drain(..) {
+            let now = Passage { head_ns: self.now_ns, tail_ns: self.now_ns };
+            let mut frame = Frame { request, bay, piece, crossed: 0, passage: now };
+            let member = &mut self.drives[bay].members[piece.member];
+            if piece.command.op == Op::Read {
+                let ready_ns = member.serve(now, &piece.command, piece.leads_member);
+                frame.passage = Passage { head_ns: ready_ns, tail_ns: ready_ns };
+                self.park(frame);
             } else {
-                ssd.expect(&part);
-                self.forward(id);
+                member.expect(&piece.command);
+                self.forward(frame);
             }
         }
+        self.pieces = pieces;
     }
 
     /// Moves time on to the next completion. If there is none by `deadline_ns`, time moves on to
     /// that instead; `u64::MAX` means no deadline, and leaves an idle simulation's time alone.
+    #[inline]
     pub fn next_completion(&mut self, deadline_ns: u64) -> Option<Completion> {
-        while let Some(&Reverse((at_ns, _, event))) = self.events.peek()
-            && at_ns <= deadline_ns
-        {
-            self.events.pop();
+        while let Some((at_ns, event)) = self.agenda.next(deadline_ns) {
             self.now_ns = at_ns;
             match event {
-                Event::Arrived(frame) => self.forward(frame),
-                Event::Crossed(frame) => self.leave_shared_link(frame),
-                Event::Completed(request) => return Some(self.requests.remove(request).completion),
+                Event::Arrived(frame) => {
+                    let frame = self.frames.remove(frame as usize);
+                    self.forward(frame);
+                }
+                Event::Released(link, way) => {
+                    self.links[link as usize].release(way);
+                    self.grant(link as usize, way);
+                }
+                Event::Completed(request) => {
+                    return Some(self.requests.remove(request as usize).completion);
+                }
             }
         }
         if deadline_ns != u64::MAX {
             self.now_ns = self.now_ns.max(deadline_ns);
+            self.drives.iter_mut().for_each(|drive| drive.rest(self.now_ns));
         }
         None
     }
 
+    /// Keeps a frame until its head arrives.
     #[inline]
-    fn schedule(&mut self, at_ns: u64, event: Event) {
-        self.scheduled += 1;
-        self.events.push(Reverse((at_ns, self.scheduled, event)));
+    fn park(&mut self, frame: Frame) {
+        let id = self.frames.insert(frame);
+        self.agenda.schedule(frame.passage.head_ns, Event::Arrived(id as u32));
     }
 
-    /// Takes a frame across its next link, or ends its journey.
-    fn forward(&mut self, id: usize) {
-        let frame = &mut self.frames[id];
-        let drive = &mut self.drives[frame.drive];
-        let Some(hop) = frame.next_hop(&drive.route) else {
-            let done_ns = match frame.way() {
-                Way::ToDrive => drive.ssd.serve(self.now_ns, &frame.command, frame.leads),
-                Way::ToHost => self.now_ns,
-            };
-            return self.finish(id, done_ns);
-        };
-        let link = &mut self.links[hop.link];
-        let cost_ns = link.cost_ns(frame.way(), frame.data_bytes(), frame.leads);
-        let wire = link.wire(frame.way());
-        if wire.is_shared() {
-            wire.wait(hop.port, id, cost_ns);
-            if let Some((granted, across_ns)) = wire.grant(self.now_ns) {
-                self.schedule(across_ns, Event::Crossed(granted));
+    /// Takes a frame as far as it can go without overtaking one that is not there yet.
+    #[inline]
+    fn forward(&mut self, mut frame: Frame) {
+        let (member, way) = (&mut self.drives[frame.bay].members[frame.piece.member], frame.way());
+        while let Some((index, is_own)) = frame.next_link(&member.route) {
+            let link = &mut self.links[index];
+            let has_rivals = link.is_shared() || (link.merges && way == Way::ToHost);
+            if has_rivals && frame.passage.head_ns > self.now_ns {
+                return self.park(frame);
             }
-            return;
+            let cost = frame.cost(link, is_own);
+            if link.is_shared() {
+                link.wait(way, member.port, self.frames.insert(frame), cost);
+                return self.grant(index, way);
+            }
+            (frame.passage, frame.crossed) =
+                (link.cross(way, frame.passage, cost).0, frame.crossed + 1);
         }
-        let across_ns = wire.cross(self.now_ns, cost_ns);
-        frame.crossed += 1;
-        if frame.way() == Way::ToHost && frame.next_hop(&drive.route).is_none() {
-            self.finish(id, across_ns);
-        } else {
-            self.schedule(across_ns, Event::Arrived(id));
-        }
-    }
-
-    fn leave_shared_link(&mut self, id: usize) {
-        let frame = &mut self.frames[id];
-        let hop = frame.next_hop(&self.drives[frame.drive].route).expect("it is on a link");
-        frame.crossed += 1;
-        let wire = self.links[hop.link].wire(frame.way());
-        wire.release();
-        if let Some((granted, across_ns)) = wire.grant(self.now_ns) {
-            self.schedule(across_ns, Event::Crossed(granted));
-        }
-        self.forward(id);
-    }
-
-    fn finish(&mut self, frame: usize, done_ns: u64) {
-        let id = self.frames.remove(frame).request;
-        let request = &mut self.requests[id];
-        request.frames_left -= 1;
-        request.done_ns = request.done_ns.max(done_ns);
+        let done_ns = match way {
+            Way::ToHost => frame.passage.tail_ns,
+            Way::ToDrive if frame.passage.head_ns > self.now_ns => return self.park(frame),
+            Way::ToDrive => {
+                member.serve(frame.passage, &frame.piece.command, frame.piece.leads_member)
+            }
+        };
+        let request = &mut self.requests[frame.request];
+        (request.frames_left, request.done_ns) =
+            (request.frames_left - 1, request.done_ns.max(done_ns));
         if request.frames_left == 0 {
-            let done_ns = request.done_ns;
-            self.schedule(done_ns, Event::Completed(id));
+            let done_ns = self.drives[frame.bay].faults.delay(request.done_ns);
+            self.agenda.schedule(done_ns, Event::Completed(frame.request as u32));
         }
+    }
+
+    /// Sends the frame whose turn it is across a shared link, if that is free.
+    fn grant(&mut self, index: usize, way: Way) {
+        let link = &mut self.links[index];
+        let Some(id) = link.grant(way) else { return };
+        let mut frame = self.frames.remove(id);
+        let (passage, free_ns) = link.cross(frame.way(), frame.passage, frame.cost(link, false));
+        (frame.passage, frame.crossed) = (passage, frame.crossed + 1);
+        self.agenda.schedule(free_ns, Event::Released(index as u32, way));
+        self.forward(frame);
     }
 }
 
-fn admit(bay: &Bay, command: &Command) -> Result<(), CommandError> {
-    let Command { op, offset, bytes, .. } = *command;
-    let whole_sectors = (offset | bytes) & u64::from(bay.sector_bytes() - 1) == 0;
-    let inside =
-        bytes > 0 && offset.checked_add(bytes).is_some_and(|end| end <= bay.capacity_bytes());
-    match op {
-        Op::Trim if !bay.can_trim() => Err(CommandError::Unsupported),
-        Op::Erase if !bay.can_erase() => Err(CommandError::Unsupported),
-        Op::Read | Op::Write | Op::Trim if !(whole_sectors && inside) => {
-            Err(CommandError::BadRange)
+/// The pieces of a write that a fault has struck. A flipped bit shows as a wrong stamp.
+#[cold]
+fn damage_write(drive: &mut Drive, command: Command, damage: Damage, pieces: &mut Vec<Piece>) {
+    drive.split(command, pieces);
+    match damage {
+        Damage::Dropped => pieces.clear(),
+        Damage::Flipped(offset) => {
+            let (member, offset, _) = drive.locate(offset - offset % UNIT_BYTES);
+            let command =
+                Command { offset, bytes: UNIT_BYTES, stamp: command.stamp ^ 1 << 63, ..command };
+            pieces.push(Piece { member, command, leads: false, leads_member: false });
         }
-        _ => Ok(()),
     }
 }
 
 impl Frame {
+    #[inline]
     fn way(&self) -> Way {
-        if self.command.op == Op::Read { Way::ToHost } else { Way::ToDrive }
+        if self.piece.command.op == Op::Read { Way::ToHost } else { Way::ToDrive }
     }
 
-    fn data_bytes(&self) -> u64 {
-        if self.command.op == Op::Trim { 0 } else { self.command.bytes }
+    /// Its next link on a member's `route`, and whether that is the member's own.
+    #[inline]
+    fn next_link(&self, route: &[usize]) -> Option<(usize, bool)> {
+        let last = route.len() - 1;
+        let hop =
+            if self.way() == Way::ToDrive { self.crossed } else { last.checked_sub(self.crossed)? };
+        Some((*route.get(hop)?, hop == last))
     }
 
-    fn next_hop(&self, route: &[Hop]) -> Option<Hop> {
-        let crossed = usize::from(self.crossed);
-        match self.way() {
-            Way::ToDrive => route.get(crossed).copied(),
-            Way::ToHost => route.iter().rev().nth(crossed).copied(),
-        }
+    #[inline]
+    fn cost(&self, link: &Link, is_members_own: bool) -> Cost {
+        let Piece { command, leads, leads_member, .. } = self.piece;
+        let bytes = if command.op == Op::Trim { 0 } else { command.bytes };
+        link.cost(self.way(), bytes, if is_members_own { leads_member } else { leads })
     }
 }

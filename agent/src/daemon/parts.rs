@@ -146,15 +146,16 @@ fn run(inventory: &Inventory, assignment: &Assignment, stop: &Stop, emit: &(dyn 
             format!("the plan was checked by ssdrig {theirs}, and {host} has {ours}, where {how}");
         Halt::new(Outcome::BadPlan, reason)
     };
-    let prepared =
-        header.source.compile().map_err(|error| differs(&error.problems[0].complaint)).and_then(
-            |plan| {
-                if !plan.outline().agrees_with(&header.outline) {
-                    return Err(differs(&"it has other steps"));
-                }
-                Runner::prepare(inventory, &plan, drives, header.bays_of(*part).start, header.bays)
-            },
-        );
+    let prepared = header
+        .source
+        .compile_for(header.bays)
+        .map_err(|error| differs(&error.problems[0].complaint))
+        .and_then(|plan| {
+            if !plan.outline().agrees_with(&header.outline) {
+                return Err(differs(&"it has other steps"));
+            }
+            Runner::prepare(inventory, &plan, drives, header.bays_of(*part).start, header.bays)
+        });
     match prepared {
         Ok(runner) => runner.run(header, stop, emit),
         Err(halt) => {

@@ -1,7 +1,9 @@
-//! The [`Device`](crate::engine::Device)s: io_uring, a pool of threads, and the simulator.
+//! The [`Device`](crate::engine::Device)s: io_uring, a pool of threads, the simulator, and RAID-0
+//! over any of them.
 
 mod discard;
 mod simulated;
+mod striped;
 #[cfg(test)]
 mod tests;
 mod threads;
@@ -9,7 +11,8 @@ mod uring;
 
 use std::time::Instant;
 
-pub(crate) use simulated::Simulated;
+pub(crate) use simulated::{Simulated, SimulatedLane};
+pub(crate) use striped::{Stripe, Striped};
 pub(crate) use threads::Threads;
 pub(crate) use uring::Uring;
 
@@ -17,11 +20,10 @@ use crate::engine::{Io, Op};
 use crate::guard::Watch;
 use crate::pattern::Pattern;
 
-/// A claimed drive, lent to a device for one step.
+/// Claimed drives, lent to a device for one step.
 #[derive(Debug)]
 pub(crate) struct Real<'a> {
-    pub watch: Watch<'a>,
-    pub pattern: &'a mut Pattern,
+    pub lanes: Vec<(Watch<'a>, &'a mut Pattern)>,
     /// The drives of one part count from the same instant.
     pub epoch: Instant,
 }
@@ -33,11 +35,15 @@ impl Real<'_> {
         elapsed.as_secs() * 1_000_000_000 + u64::from(elapsed.subsec_nanos())
     }
 
+    fn check(&mut self, lane: usize) -> Result<(), String> {
+        self.lanes[lane].0.check()
+    }
+
     /// Makes the data in `buffer`, if `io` is a write.
     #[inline]
-    fn prepare(&mut self, io: Io, buffer: &mut [u8]) {
+    fn prepare(&mut self, lane: usize, io: Io, buffer: &mut [u8]) {
         if let Op::Write { live_bytes } = io.op {
-            self.pattern.fill(&mut buffer[..io.bytes as usize], io.offset, live_bytes.into());
+            self.lanes[lane].1.fill(&mut buffer[..io.bytes as usize], io.offset, live_bytes.into());
         }
     }
 }

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use ssdrig_sim_core::{Command, Simulation};
 
-use crate::engine::{Completion, Device, Io, Op};
+use crate::engine::{Completion, Device, Io, Meters, Op};
+use crate::pattern::SECTOR_BYTES;
 use crate::stop::Stop;
 
 /// A paced simulation runs at most this far ahead of the wall clock, and sleeps no longer at a time.
@@ -14,11 +15,17 @@ const PACE_STEP: Duration = Duration::from_millis(20);
 #[derive(Debug)]
 pub(crate) struct Simulated<'a> {
     simulation: &'a mut Simulation,
-    /// The simulation's bay for each lane.
-    bays: &'a [usize],
+    lanes: &'a [SimulatedLane],
     /// The lane, slot and length of the I/O with each tag.
     sent: Vec<(usize, usize, u32)>,
     pace: Option<Pace<'a>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct SimulatedLane {
+    /// In the simulation.
+    pub bay: usize,
+    pub has_flash: bool,
 }
 
 #[derive(Debug)]
@@ -36,7 +43,7 @@ impl<'a> Simulated<'a> {
     /// With a `speed`, virtual time passes at most that many times as fast as real time.
     pub fn new(
         simulation: &'a mut Simulation,
-        bays: &'a [usize],
+        lanes: &'a [SimulatedLane],
         depth: usize,
         speed: Option<f64>,
         stop: &'a Stop,
@@ -44,7 +51,7 @@ impl<'a> Simulated<'a> {
         let began_ns = simulation.now_ns();
         let pace =
             speed.map(|speed| Pace { speed, stop, began: Instant::now(), began_ns, next_ns: 0 });
-        Self { simulation, bays, sent: vec![(0, 0, 0); depth * bays.len()], pace }
+        Self { simulation, lanes, sent: vec![(0, 0, 0); depth * lanes.len()], pace }
     }
 }
 
@@ -66,14 +73,15 @@ impl Device for Simulated<'_> {
         let (offset, bytes) = (io.offset, u64::from(io.bytes));
         let command = match io.op {
             Op::Read => Command::read(offset, bytes),
-            Op::Write { .. } => Command::write(offset, bytes),
+            Op::Write { live_bytes } => Command::write(offset, bytes)
+                .compressing_to(f32::from(live_bytes) / SECTOR_BYTES as f32),
             Op::Trim => Command::trim(offset, bytes),
             Op::Flush => Command::flush(),
             Op::Erase => Command::erase(),
         };
-        let tag = slot * self.bays.len() + lane;
+        let tag = slot * self.lanes.len() + lane;
         self.sent[tag] = (lane, slot, io.bytes);
-        self.simulation.submit(self.bays[lane], tag as u32, command);
+        self.simulation.submit(self.lanes[lane].bay, tag as u32, command);
     }
 
     #[inline]
@@ -81,7 +89,7 @@ impl Device for Simulated<'_> {
         // A drive that was given up in an earlier step may answer in this one.
         if let Some(completion) = self.simulation.next_completion(deadline_ns)
             && let Some(&(lane, slot, bytes)) = self.sent.get(completion.tag as usize)
-            && self.bays[lane] == completion.bay
+            && self.lanes[lane].bay == completion.bay
         {
             let result = completion.result.map(|()| bytes).map_err(io::Error::other);
             done.push(Completion { lane, slot, result });
@@ -98,7 +106,20 @@ impl Device for Simulated<'_> {
         self.simulation.now_ns()
     }
 
-    fn flash_bytes(&self, lane: usize) -> Option<u64> {
-        Some(self.simulation.counters(self.bays[lane]).flash_bytes_written)
+    fn check(&mut self, lane: usize) -> Result<(), String> {
+        if self.simulation.is_lost(self.lanes[lane].bay) {
+            Err("its model says so".to_owned())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn meters(&self, lane: usize) -> Meters {
+        let SimulatedLane { bay, has_flash } = self.lanes[lane];
+        let counters = self.simulation.counters(bay);
+        Meters {
+            flash_bytes: has_flash.then_some(counters.flash_bytes_written),
+            microjoules: counters.microjoules,
+        }
     }
 }

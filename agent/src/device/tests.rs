@@ -34,7 +34,7 @@ fn with_device(
     test: impl FnOnce(&mut dyn Device),
 ) {
     let claim = bench.enrolments.claim("disk").unwrap();
-    let real = Real { watch: claim.watch(false), pattern, epoch: Instant::now() };
+    let real = Real { lanes: vec![(claim.watch(false), pattern)], epoch: Instant::now() };
     let (depth, buffer_bytes) = (16, 4 * BLOCK as usize);
     // Where io_uring is forbidden, the product uses threads, and so does this.
     let ring =

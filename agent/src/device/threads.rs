@@ -20,7 +20,9 @@ const STACK_BYTES: usize = 128 << 10;
 #[derive(Debug)]
 pub(crate) struct Threads<'a> {
     real: Real<'a>,
+    /// `depth` for each lane.
     workers: Vec<Worker>,
+    depth: usize,
     queued: Vec<(usize, Io)>,
     answers: Receiver<(Completion, MmapMut)>,
 }
@@ -37,23 +39,25 @@ impl<'a> Threads<'a> {
     pub const NAME: &'static str = "threads";
 
     pub fn new(real: Real<'a>, depth: usize, buffer_bytes: usize) -> io::Result<Self> {
-        let (answer, answers) = mpsc::sync_channel(depth);
-        let spawn = |slot| {
+        // Even an idle step has a worker: without a sender, waiting would return at once.
+        let depth = depth.max(1);
+        let (answer, answers) = mpsc::sync_channel(depth * real.lanes.len());
+        let spawn = |index| {
+            let (lane, slot): (usize, usize) = (index / depth, index % depth);
             let (requests, inbox) = mpsc::sync_channel::<(Io, MmapMut)>(1);
-            let (file, answer) = (Arc::clone(real.watch.file()), answer.clone());
+            let (file, answer) = (Arc::clone(real.lanes[lane].0.file()), answer.clone());
             let work = move || {
                 for (io, mut buffer) in inbox {
                     let result = perform(&file, io, &mut buffer);
                     // Nobody listens once the drive has been given up.
-                    let _ = answer.send((Completion { lane: 0, slot, result }, buffer));
+                    let _ = answer.send((Completion { lane, slot, result }, buffer));
                 }
             };
             let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn(work)?;
             Ok(Worker { requests, thread, buffer: Some(MmapMut::map_anon(buffer_bytes)?) })
         };
-        // Even an idle step has one worker: without a sender, waiting would return at once.
-        let workers = (0..depth.max(1)).map(spawn).collect::<io::Result<_>>()?;
-        Ok(Self { real, workers, queued: Vec::with_capacity(depth), answers })
+        let workers = (0..depth * real.lanes.len()).map(spawn).collect::<io::Result<_>>()?;
+        Ok(Self { real, workers, depth, queued: Vec::with_capacity(depth), answers })
     }
 }
 
@@ -69,21 +73,22 @@ fn perform(file: &File, io: Io, buffer: &mut [u8]) -> io::Result<u32> {
 }
 
 impl Device for Threads<'_> {
-    fn submit(&mut self, _: usize, slot: usize, io: Io) {
-        self.real.prepare(io, self.workers[slot].buffer.as_mut().expect("the slot is free"));
-        self.queued.push((slot, io));
+    fn submit(&mut self, lane: usize, slot: usize, io: Io) {
+        let index = lane * self.depth + slot;
+        self.real.prepare(lane, io, self.workers[index].buffer.as_mut().expect("the slot is free"));
+        self.queued.push((index, io));
     }
 
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
-        for (slot, io) in self.queued.drain(..) {
-            let worker = &mut self.workers[slot];
+        for (index, io) in self.queued.drain(..) {
+            let worker = &mut self.workers[index];
             let request = (io, worker.buffer.take().expect("the slot is free"));
             worker.requests.send(request).map_err(|_| io::Error::other("an I/O thread died"))?;
         }
         let wait = Duration::from_nanos(deadline_ns.saturating_sub(self.now_ns()));
         let first = self.answers.recv_timeout(wait).ok();
         for (completion, buffer) in first.into_iter().chain(self.answers.try_iter()) {
-            self.workers[completion.slot].buffer = Some(buffer);
+            self.workers[completion.lane * self.depth + completion.slot].buffer = Some(buffer);
             done.push(completion);
         }
         Ok(())
@@ -93,8 +98,8 @@ impl Device for Threads<'_> {
         self.real.now_ns()
     }
 
-    fn check(&mut self, _: usize) -> Result<(), String> {
-        self.real.watch.check()
+    fn check(&mut self, lane: usize) -> Result<(), String> {
+        self.real.check(lane)
     }
 }
 

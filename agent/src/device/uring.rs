@@ -1,4 +1,4 @@
-//! Reads and writes through io_uring, with a registered file and registered buffers.
+//! Reads and writes through io_uring, with registered files and buffers.
 
 #![allow(unsafe_code)]
 
@@ -15,9 +15,8 @@ use super::Real;
 use crate::engine::{Completion, Device, Io, Op};
 
 const PAGE_BYTES: usize = 4096;
-const TARGET: Fixed = Fixed(0);
 
-/// The `user_data` of the timer. That of an I/O is its slot.
+/// The `user_data` of the timer. That of an I/O is its lane and its slot, 32 bits each.
 const TIMER: u64 = u64::MAX;
 
 pub(crate) struct Uring<'a> {
@@ -26,6 +25,7 @@ pub(crate) struct Uring<'a> {
     /// A buffer for each slot. It is never freed while the kernel may still use it.
     buffers: ManuallyDrop<MmapRaw>,
     stride: usize,
+    depth: usize,
     registered: bool,
     /// Which slots the kernel has, or is about to get.
     lent: Vec<bool>,
@@ -41,11 +41,12 @@ impl<'a> Uring<'a> {
         depth: usize,
         buffer_bytes: usize,
     ) -> Result<Self, (Real<'a>, io::Error)> {
-        let stride = buffer_bytes.next_multiple_of(PAGE_BYTES);
+        let (stride, slots) = (buffer_bytes.next_multiple_of(PAGE_BYTES), depth * real.lanes.len());
+        let files: Vec<_> = real.lanes.iter().map(|(watch, _)| watch.file().as_raw_fd()).collect();
         let set_up = || {
-            let ring = ring(depth as u32 + 1)?;
-            ring.submitter().register_files(&[real.watch.file().as_raw_fd()])?;
-            let mut memory = MmapMut::map_anon(stride * depth)?;
+            let ring = ring(slots as u32 + 1)?;
+            ring.submitter().register_files(&files)?;
+            let mut memory = MmapMut::map_anon(stride * slots)?;
             // Huge pages let the kernel describe a buffer in one piece. Touching them all now keeps
             // page faults out of the measurement.
             let _ = memory.advise(Advice::HugePage);
@@ -65,8 +66,9 @@ impl<'a> Uring<'a> {
             ring,
             buffers: ManuallyDrop::new(buffers),
             stride,
+            depth,
             registered,
-            lent: vec![false; depth],
+            lent: vec![false; slots],
             timer: Box::default(),
             timer_armed: false,
         })
@@ -102,33 +104,32 @@ fn ring(entries: u32) -> io::Result<IoUring> {
 
 impl Device for Uring<'_> {
     #[inline]
-    fn submit(&mut self, _: usize, slot: usize, io: Io) {
-        assert!(!std::mem::replace(&mut self.lent[slot], true), "a slot holds one I/O");
+    fn submit(&mut self, lane: usize, slot: usize, io: Io) {
+        let (index, file) = (lane * self.depth + slot, Fixed(lane as u32));
+        assert!(!std::mem::replace(&mut self.lent[index], true), "a slot holds one I/O");
         assert!(io.bytes as usize <= self.stride, "an I/O fits its buffer");
         // SAFETY: the slot is in range, so this lies inside the mapping, and it was not lent, so
         // nothing else uses these bytes.
         let buffer = unsafe {
             std::slice::from_raw_parts_mut(
-                self.buffers.as_mut_ptr().add(slot * self.stride),
+                self.buffers.as_mut_ptr().add(index * self.stride),
                 self.stride,
             )
         };
-        self.real.prepare(io, buffer);
+        self.real.prepare(lane, io, buffer);
         let (data, Io { offset, bytes, .. }) = (buffer.as_mut_ptr(), io);
         let entry = match (io.op, self.registered) {
-            (Op::Read, true) => {
-                opcode::ReadFixed::new(TARGET, data, bytes, 0).offset(offset).build()
-            }
-            (Op::Read, false) => opcode::Read::new(TARGET, data, bytes).offset(offset).build(),
+            (Op::Read, true) => opcode::ReadFixed::new(file, data, bytes, 0).offset(offset).build(),
+            (Op::Read, false) => opcode::Read::new(file, data, bytes).offset(offset).build(),
             (Op::Write { .. }, true) => {
-                opcode::WriteFixed::new(TARGET, data, bytes, 0).offset(offset).build()
+                opcode::WriteFixed::new(file, data, bytes, 0).offset(offset).build()
             }
             (Op::Write { .. }, false) => {
-                opcode::Write::new(TARGET, data, bytes).offset(offset).build()
+                opcode::Write::new(file, data, bytes).offset(offset).build()
             }
             (Op::Trim | Op::Flush | Op::Erase, _) => unreachable!("commands go to the thread pool"),
         };
-        self.push(&entry.user_data(slot as u64));
+        self.push(&entry.user_data((lane as u64) << 32 | slot as u64));
     }
 
     #[inline]
@@ -147,10 +148,12 @@ impl Device for Uring<'_> {
                 self.timer_armed = false;
                 continue;
             }
-            let (slot, moved) = (entry.user_data() as usize, entry.result());
-            self.lent[slot] = false;
+            let (lane, slot) =
+                ((entry.user_data() >> 32) as usize, entry.user_data() as u32 as usize);
+            self.lent[lane * self.depth + slot] = false;
+            let moved = entry.result();
             let result = u32::try_from(moved).map_err(|_| io::Error::from_raw_os_error(-moved));
-            done.push(Completion { lane: 0, slot, result });
+            done.push(Completion { lane, slot, result });
         }
         Ok(())
     }
@@ -160,8 +163,8 @@ impl Device for Uring<'_> {
         self.real.now_ns()
     }
 
-    fn check(&mut self, _: usize) -> Result<(), String> {
-        self.real.watch.check()
+    fn check(&mut self, lane: usize) -> Result<(), String> {
+        self.real.check(lane)
     }
 }
 

@@ -8,7 +8,7 @@ use ssdrig_model::measurement::{Limit, Measurement, Overlap};
 use ssdrig_model::note::Note;
 
 use super::recorder::{Recorder, SAMPLE_NS};
-use super::{Completion, Device, Io, Observer, Op, Window, Workload};
+use super::{Completion, Device, Io, Meters, Observer, Op, Window, Workload};
 use crate::stop::Stop;
 
 /// How long a drive may go without a completion before it is given up. The first is well past the
@@ -49,7 +49,7 @@ pub(crate) struct Job<'a> {
     /// Set once nothing more will be sent.
     end: Option<End>,
     abandoned: bool,
-    flash_bytes_before: Option<u64>,
+    meters_before: Meters,
     started_ns: u64,
     deadline_ns: u64,
     now_ns: u64,
@@ -70,7 +70,7 @@ impl<'a> Job<'a> {
             recorder: Recorder::default(),
             end: None,
             abandoned: false,
-            flash_bytes_before: None,
+            meters_before: Meters::default(),
             started_ns: 0,
             deadline_ns: u64::MAX,
             now_ns: 0,
@@ -86,7 +86,7 @@ impl<'a> Job<'a> {
 
     /// Fills the queue. The step's clock starts when its first data is ready.
     pub(super) fn start(&mut self, device: &mut impl Device) {
-        self.flash_bytes_before = device.flash_bytes(self.lane);
+        self.meters_before = device.meters(self.lane);
         let now_ns = self.send(device);
         (self.started_ns, self.now_ns, self.heard_ns) = (now_ns, now_ns, now_ns);
         if let Some(duration) = self.workload.duration {
@@ -201,11 +201,13 @@ impl<'a> Job<'a> {
         let end = self.end.expect("it is over");
         let busy_ns =
             if self.slots.is_empty() { 0 } else { elapsed_ns.saturating_sub(self.idle_ns) };
-        let flash_bytes = device.flash_bytes(self.lane).zip(self.flash_bytes_before);
+        let (before, after) = (self.meters_before, device.meters(self.lane));
+        let growth = |before: Option<u64>, after: Option<u64>| Some(after? - before?);
         let measurement = Measurement {
             busy: Some(Duration::from_nanos(busy_ns)),
             longest_silence: Some(Duration::from_nanos(self.longest_silence_ns)),
-            flash_bytes: flash_bytes.map(|(after, before)| after - before),
+            flash_bytes: growth(before.flash_bytes, after.flash_bytes),
+            microjoules: growth(before.microjoules, after.microjoules),
             overlap: shared.map(|length| Overlap { length, ..self.recorder.overlap }),
             ended_by: match end {
                 End::Reached(limit) if self.workload.transfers => Some(limit),

@@ -47,7 +47,15 @@ pub(crate) struct Completion {
     pub result: io::Result<u32>,
 }
 
-/// Drives that share a clock, each in a lane: one real drive, or all the drives of a simulation.
+/// A drive's running totals, where it tells them.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Meters {
+    pub flash_bytes: Option<u64>,
+    pub microjoules: Option<u64>,
+}
+
+/// Drives that share a clock, each in a lane: a real drive, a stripe's members, or all the drives
+/// of a simulation.
 pub(crate) trait Device {
     /// Queues `io`, which begins no sooner than the next [`reap`](Self::reap). A slot is below the
     /// queue depth, and holds one I/O at a time.
@@ -64,9 +72,8 @@ pub(crate) trait Device {
         Ok(())
     }
 
-    /// All the bytes that the drive has written to flash, if it tells.
-    fn flash_bytes(&self, _lane: usize) -> Option<u64> {
-        None
+    fn meters(&self, _lane: usize) -> Meters {
+        Meters::default()
     }
 }
 

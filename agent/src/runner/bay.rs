@@ -18,7 +18,7 @@ use crate::stop::Stop;
 #[derive(Debug)]
 pub(super) struct Bay {
     pub drive: Drive,
-    tasks: Vec<Task>,
+    pub tasks: Vec<Task>,
     judge: Judge,
     /// The step that it is on.
     pub cell: Cell,
@@ -35,10 +35,13 @@ impl Bay {
         Self { drive, tasks, judge, cell, working: false, idle_since_ns: None, halt: None }
     }
 
-    /// Takes in what the open drive says of itself.
-    pub fn learn(&mut self, claim: &Claim) {
-        self.judge.know_empty(claim.holes());
-        let cached = |task: &&mut Task| !claim.direct && matches!(task.work, Work::Transfer(_));
+    /// Takes in what its open drive, or its volume's drives, say of themselves.
+    pub fn learn(&mut self, claims: &[Claim]) {
+        if let [claim] = claims {
+            self.judge.know_empty(claim.holes());
+        }
+        let direct = claims.iter().all(|claim| claim.direct);
+        let cached = |task: &&mut Task| !direct && matches!(task.work, Work::Transfer(_));
         self.tasks.iter_mut().filter(cached).for_each(|task| task.notes.push(Note::page_cache()));
     }
 

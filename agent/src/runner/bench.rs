@@ -1,4 +1,4 @@
-//! A bench is the bays that one thread drives: one real drive, or all of a part's simulated ones.
+//! A bench is the bays that one thread drives: one real drive or volume, or all of a part's simulated ones.
 
 use std::time::Instant;
 
@@ -10,7 +10,7 @@ use ssdrig_sim_core::Simulation;
 use super::Emit;
 use super::barrier::Ticket;
 use super::bay::Bay;
-use crate::device::{Real, Simulated, Threads, Uring};
+use crate::device::{Real, Simulated, SimulatedLane, Stripe, Striped, Threads, Uring};
 use crate::engine::{self, Device, Job, Observer, Report, Window, Workload};
 use crate::guard::Claim;
 use crate::inventory::{Inventory, SimulatedBay, Taken};
@@ -25,17 +25,8 @@ pub(super) struct Bench {
 
 #[derive(Debug)]
 enum Hardware {
-    Real {
-        claim: Claim,
-        pattern: Pattern,
-        epoch: Instant,
-    },
-    /// `bays` is the simulation's bay for each of the bench's.
-    Simulated {
-        simulation: Simulation,
-        bays: Vec<usize>,
-        speed: Option<f64>,
-    },
+    Real { claims: Vec<Claim>, patterns: Vec<Pattern>, epoch: Instant },
+    Simulated { simulation: Simulation, lanes: Vec<SimulatedLane>, speed: Option<f64> },
 }
 
 /// What all benches share in one step.
@@ -43,6 +34,7 @@ enum Hardware {
 pub(super) struct Turn<'a> {
     pub step: u32,
     pub seed: u64,
+    pub stripe: Option<Stripe<'a>>,
     pub stop: &'a Stop,
     pub emit: Emit<'a>,
 }
@@ -50,43 +42,34 @@ pub(super) struct Turn<'a> {
 impl Bench {
     pub fn arrange(
         inventory: &Inventory,
-        bays: Vec<(Bay, Taken)>,
+        bays: Vec<(Bay, Vec<Taken>)>,
         epoch: Instant,
     ) -> Result<Vec<Self>, Halt> {
-        let (mut benches, mut simulated) = (Vec::new(), Vec::new());
-        for (mut bay, taken) in bays {
-            match taken {
-                Taken::Simulated(place) => simulated.push((bay, place)),
-                Taken::Real(claim) => {
-                    bay.learn(&claim);
-                    let pattern = Pattern::random().map_err(|it| cannot("make test data", it))?;
-                    benches.push(Self {
-                        bays: vec![bay],
-                        hardware: Hardware::Real { claim, pattern, epoch },
-                    });
+        let (mut benches, mut simulated, mut places) = (Vec::new(), Vec::new(), Vec::new());
+        for (mut bay, drives) in bays {
+            let mut claims = Vec::new();
+            for taken in drives {
+                match taken {
+                    Taken::Simulated(place) => places.push(place),
+                    Taken::Real(claim) => claims.push(claim),
                 }
             }
+            if claims.is_empty() {
+                simulated.push(bay);
+                continue;
+            }
+            bay.learn(&claims);
+            let patterns: Result<_, _> = claims.iter().map(|_| Pattern::random()).collect();
+            let patterns = patterns.map_err(|error| cannot("make test data", error))?;
+            benches.push(Self {
+                bays: vec![bay],
+                hardware: Hardware::Real { claims, patterns, epoch },
+            });
         }
         if !simulated.is_empty() {
-            benches.push(Self::simulate(inventory, simulated)?);
+            benches.push(Self { bays: simulated, hardware: simulate(inventory, &places)? });
         }
         Ok(benches)
-    }
-
-    /// A new simulation of just the models that have one of `bays`.
-    fn simulate(inventory: &Inventory, bays: Vec<(Bay, SimulatedBay)>) -> Result<Self, Halt> {
-        let (bays, places): (Vec<_>, Vec<_>) = bays.into_iter().unzip();
-        let used = |before: usize| {
-            let models = inventory.models[..before].iter().enumerate();
-            models.filter(|(index, _)| places.iter().any(|it| it.model == *index)).map(|(_, it)| it)
-        };
-        let models: Vec<_> = used(inventory.models.len()).cloned().collect();
-        let simulation = Simulation::new(&models).map_err(|it| cannot("simulate the drive", it))?;
-        let number =
-            |it: &SimulatedBay| it.bay + used(it.model).map(|it| it.bays().len()).sum::<usize>();
-        let numbers = places.iter().map(number).collect();
-        let speed = inventory.sim_speed;
-        Ok(Self { bays, hardware: Hardware::Simulated { simulation, bays: numbers, speed } })
     }
 
     pub fn is_simulated(&self) -> bool {
@@ -112,37 +95,56 @@ impl Bench {
         };
         let jobs = workloads.into_iter().enumerate().map(job).collect();
         let mut listener =
-            Listener { bays: &mut self.bays, turn, ticket: Some(ticket), engine: "" };
+            Listener { bays: &mut self.bays, turn, ticket: Some(ticket), depth, engine: "" };
         match &mut self.hardware {
-            Hardware::Simulated { simulation, bays, speed } => {
-                let device = Simulated::new(simulation, bays, depth, *speed, turn.stop);
+            Hardware::Simulated { simulation, lanes, speed } => {
+                let device = Simulated::new(simulation, lanes, depth, *speed, turn.stop);
                 listener.drive(device, Simulated::NAME, jobs);
             }
-            Hardware::Real { claim, pattern, epoch } => {
-                let real = Real { watch: claim.watch(trims), pattern, epoch: *epoch };
-                listener.drive_real(real, depth, buffer_bytes, jobs);
+            Hardware::Real { claims, patterns, epoch } => {
+                let lanes = claims.iter().map(|claim| claim.watch(trims)).zip(patterns).collect();
+                let buffer_bytes =
+                    turn.stripe.map_or(buffer_bytes, |it| it.largest_share(buffer_bytes));
+                listener.drive_real(Real { lanes, epoch: *epoch }, buffer_bytes, jobs);
             }
         }
     }
+}
+
+/// A new simulation of just the models that have one of `places`, with a lane for each of those.
+fn simulate(inventory: &Inventory, places: &[SimulatedBay]) -> Result<Hardware, Halt> {
+    let used_before = |end: usize| {
+        let models = inventory.models[..end].iter().enumerate();
+        models
+            .filter(|(index, _)| places.iter().any(|it| it.model == *index))
+            .map(|(_, model)| model)
+    };
+    let models: Vec<_> = used_before(inventory.models.len()).cloned().collect();
+    let simulation =
+        Simulation::new(&models).map_err(|error| cannot("simulate the drive", error))?;
+    let lane = |place: &SimulatedBay| SimulatedLane {
+        bay: used_before(place.model).map(|model| model.bays().len()).sum::<usize>() + place.bay,
+        has_flash: inventory.models[place.model].bays()[place.bay].has_flash(),
+    };
+    Ok(Hardware::Simulated {
+        simulation,
+        lanes: places.iter().map(lane).collect(),
+        speed: inventory.sim_speed,
+    })
 }
 
 struct Listener<'a> {
     bays: &'a mut [Bay],
     turn: Turn<'a>,
     ticket: Option<Ticket>,
+    depth: usize,
     engine: &'static str,
 }
 
 impl Listener<'_> {
-    fn drive_real(
-        &mut self,
-        mut real: Real,
-        depth: usize,
-        buffer_bytes: usize,
-        jobs: Vec<Option<Job>>,
-    ) {
+    fn drive_real(&mut self, mut real: Real, buffer_bytes: usize, jobs: Vec<Option<Job>>) {
         if buffer_bytes > 0 {
-            match Uring::new(real, depth, buffer_bytes) {
+            match Uring::new(real, self.depth, buffer_bytes) {
                 Ok(ring) => {
                     let name = ring.name();
                     return self.drive(ring, name, jobs);
@@ -153,7 +155,7 @@ impl Listener<'_> {
                 }
             }
         }
-        match Threads::new(real, depth, buffer_bytes) {
+        match Threads::new(real, self.depth, buffer_bytes) {
             Ok(threads) => self.drive(threads, Threads::NAME, jobs),
             Err(error) => self.bays[0].halt = Some(cannot("start its I/O threads", error)),
         }
@@ -162,7 +164,13 @@ impl Listener<'_> {
     fn drive(&mut self, mut device: impl Device, engine: &'static str, jobs: Vec<Option<Job>>) {
         self.engine = engine;
         self.ticket.take().into_iter().for_each(Ticket::wait);
-        engine::drive(&mut device, jobs, self.turn.stop, self);
+        let stop = self.turn.stop;
+        match self.turn.stripe {
+            Some(stripe) => {
+                engine::drive(&mut Striped::new(device, stripe, self.depth), jobs, stop, self)
+            }
+            None => engine::drive(&mut device, jobs, stop, self),
+        }
     }
 }
 

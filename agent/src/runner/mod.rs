@@ -12,11 +12,12 @@ use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Ending, Event, Halt, Outcome};
 use ssdrig_model::plan::Plan;
 use ssdrig_model::run::Header;
-use ssdrig_model::task::{Work, fit};
+use ssdrig_model::task::{Task, Work, fit, fit_volume};
 
 use self::barrier::Ticket;
 use self::bay::Bay;
 use self::bench::{Bench, Turn};
+use crate::device::Stripe;
 use crate::engine::Window;
 use crate::inventory::{Inventory, Taken};
 use crate::stop::Stop;
@@ -28,30 +29,42 @@ pub(crate) type Emit<'a> = &'a (dyn Fn(Event) + Sync);
 #[derive(Debug)]
 pub(crate) struct Runner<'a> {
     inventory: &'a Inventory,
-    bays: Vec<(Bay, Taken)>,
+    /// As they were found.
+    drives: Vec<Drive>,
+    /// Each with its drive, or with all the members of its volume.
+    bays: Vec<(Bay, Vec<Taken>)>,
 }
 
 impl<'a> Runner<'a> {
-    /// Takes `drives`, which are the run's bays from `first_bay`, of `bays` in all. It writes nothing.
+    /// Takes the `wanted` drives, which are the run's bays from `first_bay`, of `bays` in all. It
+    /// writes nothing.
     pub fn prepare(
         inventory: &'a Inventory,
         plan: &Plan,
-        drives: &[Drive],
+        wanted: &[Drive],
         first_bay: u32,
         bays: u32,
     ) -> Result<Self, Halt> {
-        let prepare_bay = |(number, wanted)| {
-            let (drive, taken) = inventory.take(wanted)?;
-            let tasks = fit(plan, &drive, number, bays)?;
-            Ok((Bay::new(number, drive, tasks), taken))
+        let (drives, taken): (Vec<_>, Vec<_>) =
+            wanted.iter().map(|it| inventory.take(it)).collect::<Result<_, _>>()?;
+        let bays = if let Some(stripe_bytes) = plan.target.stripe_bytes {
+            let tasks = fit_volume(plan, &drives, stripe_bytes)?;
+            vec![(Bay::new(0, Drive::volume(&drives, stripe_bytes), tasks), taken)]
+        } else {
+            let bay = |(number, (drive, taken)): (u32, (&Drive, Taken))| {
+                Ok((Bay::new(number, drive.clone(), fit(plan, drive, number, bays)?), vec![taken]))
+            };
+            (first_bay..).zip(drives.iter().zip(taken)).map(bay).collect::<Result<_, _>>()?
         };
-        let bays = (first_bay..).zip(drives).map(prepare_bay).collect::<Result<_, _>>()?;
-        Ok(Self { inventory, bays })
+        Ok(Self { inventory, drives, bays })
     }
 
-    /// The drives as they were found.
     pub fn drives(&self) -> Vec<Drive> {
-        self.bays.iter().map(|(bay, _)| bay.drive.clone()).collect()
+        self.drives.clone()
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = (Drive, Vec<Task>)> {
+        self.bays.iter().map(|(bay, _)| (bay.drive.clone(), bay.tasks.clone()))
     }
 
     /// Runs every step. The drives are free again by the time that it emits the part's ending.
@@ -76,6 +89,7 @@ impl<'a> Runner<'a> {
     }
 
     fn steps(self, header: &Header, stop: &Stop, emit: Emit) -> Result<(), Halt> {
+        let names: Vec<_> = self.drives.into_iter().map(|drive| drive.name).collect();
         let mut benches = Bench::arrange(self.inventory, self.bays, Instant::now())?;
         for (step, outline) in (0..).zip(&header.outline.steps) {
             let bays = benches.iter_mut().flat_map(|bench| &mut bench.bays);
@@ -92,7 +106,14 @@ impl<'a> Runner<'a> {
                 header.target.together.then(|| Window::new(transferring))
             });
             let busy: Vec<_> = benches.iter_mut().filter(|bench| bench.has_work()).collect();
-            let turn = Turn { step, seed: header.seed, stop, emit };
+            let stripe = |bytes| Stripe { bytes, members: &names[..header.working_bays(step)] };
+            let turn = Turn {
+                step,
+                seed: header.seed,
+                stripe: header.target.stripe_bytes.map(stripe),
+                stop,
+                emit,
+            };
             let work = |(ticket, bench): (Ticket, &mut Bench)| {
                 let window = if bench.is_simulated() { &simulated } else { &real };
                 bench.work(turn, ticket, window.as_ref());

@@ -11,7 +11,6 @@ use ssdrig_coordinator::RunIds;
 use ssdrig_model::event::{Entry, Halt};
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::run::{Header, Run};
-use ssdrig_model::task::fit;
 use ssdrig_proto::contact::{ContactFile, Whereabouts};
 use ssdrig_report::lists;
 
@@ -23,23 +22,22 @@ use crate::signals::Interrupts;
 use crate::{args, inputs};
 
 pub fn check(args: args::Check, output: Output) -> Result<Exit, Failure> {
-    let (_, plan) = inputs::plan(args.plan)?;
-    let bays = &args.bays.in_order;
-    let mut drives = Vec::new();
-    if !bays.is_empty() {
-        let inventory;
-        (inventory, drives) = inputs::drives(&inputs::home()?, bays)?;
-        LocalRun::prepare(&inventory, &plan, &drives)?;
+    let (source, plan) = inputs::plan(args.plan)?;
+    if args.bays.in_order.is_empty() {
+        return output.list(lists::preview(&plan.outline(), &[]));
     }
-    let count = drives.len() as u32;
-    let fitted =
-        (0..).zip(drives).map(|(bay, drive)| fit(&plan, &drive, bay, count).map(|it| (drive, it)));
-    output.list(lists::preview(&plan.outline(), &fitted.collect::<Result<Vec<_>, _>>()?))
+    let (inventory, drives) = inputs::drives(&inputs::home()?, &args.bays.in_order)?;
+    let plan = source.compile_for(drives.len() as u32)?;
+    output.list(lists::preview(
+        &plan.outline(),
+        &LocalRun::prepare(&inventory, &plan, &drives)?.tasks(),
+    ))
 }
 
 pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
-    let (seed, (source, plan), home) = (args.plan.seed, inputs::plan(args.plan)?, inputs::home()?);
+    let (seed, (source, _), home) = (args.plan.seed, inputs::plan(args.plan)?, inputs::home()?);
     let (inventory, drives) = inputs::drives(&home, &args.bays.in_order)?;
+    let plan = source.compile_for(drives.len() as u32)?;
     let prepared = LocalRun::prepare(&inventory, &plan, &drives)?;
 
     let cannot_keep =

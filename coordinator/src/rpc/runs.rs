@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use prost::Message;
 use ssdrig_model::event::Entry;
 use ssdrig_model::ids::{RunId, RunKey};
-use ssdrig_model::plan::{Plan, PlanSource};
+use ssdrig_model::plan::{Plan, PlanError, PlanSource, Target};
 use ssdrig_model::run::{Header, MAX_ROWS, Run};
 use ssdrig_proto::transport::PAGE_BYTES;
 use ssdrig_proto::v1::run_service_server::RunService;
@@ -41,12 +41,11 @@ impl RunService for Services {
 
         let SubmitRunRequest { plan, select, seed } = request.into_inner();
         let source = PlanSource::from(plan.ok_or(Malformed("plan"))?);
-        let mut plan =
-            source.compile().map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let mut plan = source.compile().map_err(bad_plan)?;
         if !select.is_empty() {
             plan.target.select = SelectorTerm::selector(&select)?;
         }
-        let submit = move |core: &mut Core| submit(core, source, &plan, seed, trace_parent);
+        let submit = move |core: &mut Core| submit(core, source, plan.target, seed, trace_parent);
         let submitted = self.owner.ask(submit).instrument(span.clone()).await??;
         span.record("run", submitted.run).in_scope(|| tracing::info!("a run was queued"));
         Ok(Response::new(submitted))
@@ -109,15 +108,20 @@ impl RunService for Services {
     }
 }
 
+fn bad_plan(error: PlanError) -> Status {
+    Status::invalid_argument(error.to_string())
+}
+
 fn submit(
     core: &mut Core,
     source: PlanSource,
-    plan: &Plan,
+    target: Target,
     seed: Option<u64>,
     trace_parent: Option<String>,
 ) -> Result<SubmitRunResponse, Status> {
-    let selection = core.fleet.select(&plan.target).map_err(Status::invalid_argument)?;
+    let selection = core.fleet.select(&target).map_err(Status::invalid_argument)?;
     let (bays, matched) = (selection.bays, selection.matched.len() as u32);
+    let plan = Plan { target, ..source.compile_for(bays).map_err(bad_plan)? };
     if bays as usize * plan.steps.len() > MAX_ROWS {
         return Err(Status::invalid_argument(format!(
             "a run has at most {MAX_ROWS} rows; use fewer drives"
@@ -126,7 +130,7 @@ fn submit(
     let mut key = RunKey([0; 16]);
     getrandom::fill(&mut key.0).map_err(|error| Status::internal(error.to_string()))?;
     let id = core.store.next_id()?;
-    let header = Header::new(id, key, SystemTime::now(), source, plan, bays);
+    let header = Header::new(id, key, SystemTime::now(), source, &plan, bays);
     core.fleet
         .submit(Header { seed: seed.unwrap_or(header.seed), trace_parent, ..header }, selection);
     Ok(SubmitRunResponse { run: id.0, bays, matched })

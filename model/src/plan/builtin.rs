@@ -2,7 +2,13 @@
 
 use super::PlanSource;
 
-const PLANS: [(&str, &str); 1] = [("torture", include_str!("../../plans/torture.toml"))];
+macro_rules! embed {
+    ($($name:literal),+) => {
+        &[$(($name, include_str!(concat!("../../plans/", $name, ".toml")))),+]
+    };
+}
+
+const PLANS: &[(&str, &str)] = embed!["torture", "four-corners", "bay-scaling", "stripe", "power"];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
     PLANS.iter().map(|(name, _)| *name)

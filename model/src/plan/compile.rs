@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use super::document::{self, Field, Node, Table, Value};
 use super::keys::{BAYS, Draft, Key};
-use super::matrix::{Choice, Matrix};
+use super::matrix::{Axis, Choice, Matrix};
 use super::overrides::{self, Override};
 use super::problem::{Origin, Problems};
 use super::{
-    Kind, MAX_PLAN_BYTES, MAX_STEPS, Plan, PlanError, PlanSource, Point, Report, Step, Target,
+    Count, Kind, MAX_PLAN_BYTES, MAX_STEPS, Plan, PlanError, PlanSource, Point, Report, Step,
+    Target,
 };
 use crate::text::{Complaint, printable};
 
@@ -26,7 +27,7 @@ const FILE_START: Origin = Origin::File(0, 0);
 /// `--shorten` leaves a step at least this long.
 const MIN_SHORTENED: Duration = Duration::from_millis(1);
 
-pub(super) fn compile(source: &PlanSource) -> Result<Plan, PlanError> {
+pub(super) fn compile(source: &PlanSource, bays: u32) -> Result<Plan, PlanError> {
     let mut problems = Problems::default();
     let mut top = Table::default();
     if source.text.len() > MAX_PLAN_BYTES {
@@ -35,11 +36,11 @@ pub(super) fn compile(source: &PlanSource) -> Result<Plan, PlanError> {
     } else {
         top = document::parse(&source.text, &mut problems);
     }
-    let plan = read(top, source, &mut problems);
+    let plan = read(top, source, bays, &mut problems);
     problems.finish(source).map(|()| plan)
 }
 
-fn read(mut top: Table, source: &PlanSource, problems: &mut Problems) -> Plan {
+fn read(mut top: Table, source: &PlanSource, bays: u32, problems: &mut Problems) -> Plan {
     let name = top.read("name", problems, Node::line).unwrap_or_else(|| {
         let stem = Path::new(&source.file).file_stem().unwrap_or("plan".as_ref());
         printable(&stem.to_string_lossy()).into_owned()
@@ -50,7 +51,7 @@ fn read(mut top: Table, source: &PlanSource, problems: &mut Problems) -> Plan {
         let complaint = Complaint::new(format!("a plan has at most {MAX_REPORTS} reports"));
         problems.add(extra.origin, complaint.help("one report can list many steps"));
     }
-    let mut tables = Tables::take(&mut top, problems);
+    let mut tables = Tables::take(&mut top, bays, problems);
     top.reject_rest(&TOP_KEYS, problems);
 
     for change in overrides::read(&source.sets, problems) {
@@ -58,16 +59,19 @@ fn read(mut top: Table, source: &PlanSource, problems: &mut Problems) -> Plan {
     }
     tables.check(problems);
     let steps = tables.expand(source.shorten, problems);
-    let most_bays = steps.iter().filter_map(|step| step.point.bays()).max();
-    let target = Target::read(std::mem::take(&mut tables.target), most_bays, problems);
+    let most_bays = steps.iter().filter_map(|step| step.point.bays()).max().unwrap_or(1);
+    let counts_up = tables.bays_axes().any(|axis| axis.counts_up);
+    let usual_count = if counts_up { Count::All } else { Count::Exactly(most_bays) };
+    let target = Target::read(std::mem::take(&mut tables.target), usual_count, problems);
     tables.check_bays(&target, problems);
 
     let named: Vec<_> = tables.steps.iter().map(|it| (it.name.as_str(), tables.kind(it))).collect();
     let reports = reports
         .into_iter()
         .take(MAX_REPORTS)
-        .filter_map(|node| Report::read(node, &named, problems));
-    Plan { name, description, target, steps, reports: reports.collect() }
+        .filter_map(|node| Report::read(node, &named, &target, problems));
+    let reports = reports.collect();
+    Plan { name, description, target, steps, reports }
 }
 
 /// The tables that a step draws its keys from.
@@ -77,6 +81,7 @@ struct Tables {
     workloads: BTreeMap<String, Table>,
     matrix: Matrix,
     steps: Vec<StepTable>,
+    bays: u32,
 }
 
 struct StepTable {
@@ -88,7 +93,7 @@ struct StepTable {
 }
 
 impl Tables {
-    fn take(top: &mut Table, problems: &mut Problems) -> Self {
+    fn take(top: &mut Table, bays: u32, problems: &mut Problems) -> Self {
         let example = "[workload.NAME], with its keys below";
         let workloads = top.take_table("workload", example, problems).0.into_iter();
         let mut tables = Self {
@@ -97,7 +102,8 @@ impl Tables {
                 .collect(),
             target: top.take_table("target", "[target], with its keys below", problems),
             defaults: top.take_table("defaults", "[defaults], with its keys below", problems),
-            matrix: Matrix::take(top, problems),
+            matrix: Matrix::take(top, bays, problems),
+            bays,
             steps: Vec::new(),
         };
         let nodes = top.take("step").map(Node::into_items).unwrap_or_default();
@@ -105,7 +111,8 @@ impl Tables {
             let complaint = Complaint::new("the plan has no steps");
             problems.add(FILE_START, complaint.help("add a [[step]], with a `do` below it"));
         }
-        tables.steps = nodes.into_iter().filter_map(|it| StepTable::read(it, problems)).collect();
+        tables.steps =
+            nodes.into_iter().filter_map(|it| StepTable::read(it, bays, problems)).collect();
         tables.name_steps(problems);
         tables
     }
@@ -142,7 +149,7 @@ impl Tables {
     fn apply(&mut self, Override { name, field }: Override, problems: &mut Problems) {
         let lower = name.to_lowercase();
         if let Some(step) = self.steps.iter_mut().find(|step| step.name.to_lowercase() == lower) {
-            return step.set(field, problems);
+            return step.set(field, self.bays, problems);
         }
         match (self.workloads.get_mut(&lower), lower.as_str()) {
             (Some(workload), _) => workload.set(field),
@@ -184,11 +191,19 @@ impl Tables {
         }
     }
 
+    fn matrices(&self) -> impl Iterator<Item = &Matrix> {
+        self.steps.iter().map(|step| &step.matrix).chain([&self.matrix])
+    }
+
+    fn bays_axes(&self) -> impl Iterator<Item = &Axis> {
+        self.matrices().filter_map(|matrix| matrix.axis(BAYS.name))
+    }
+
     fn check_bays(&self, target: &Target, problems: &mut Problems) {
-        let matrices = self.steps.iter().map(|step| &step.matrix).chain([&self.matrix]);
-        for axis in
-            matrices.filter_map(|matrix| matrix.axis(BAYS.name)).filter(|_| !target.together)
-        {
+        if target.together {
+            return;
+        }
+        for axis in self.bays_axes() {
             let complaint = Complaint::new("`bays` needs drives that run together");
             problems.add(axis.field().origin, complaint.help("add together = true to [target]"));
         }
@@ -220,8 +235,10 @@ impl Tables {
         let per_pass =
             self.steps.iter().fold(0usize, |sum, it| sum.saturating_add(it.matrix.len()));
         if per_pass.max(1).saturating_mul(self.matrix.len()) > MAX_STEPS {
-            let widest = self.steps.iter().map(|step| &step.matrix).chain([&self.matrix]);
-            let axis = widest.max_by_key(|matrix| matrix.len()).and_then(|matrix| matrix.0.first());
+            let axis = self
+                .matrices()
+                .max_by_key(|matrix| matrix.len())
+                .and_then(|matrix| matrix.0.first());
             let complaint = Complaint::new(format!("the plan expands to over {MAX_STEPS} steps"));
             let origin = axis.map_or(FILE_START, |axis| axis.field().origin);
             problems.add(origin, complaint.help("sweep fewer values, or split the plan"));
@@ -249,7 +266,7 @@ impl Tables {
 }
 
 impl StepTable {
-    fn read(node: Node, problems: &mut Problems) -> Option<Self> {
+    fn read(node: Node, bays: u32, problems: &mut Problems) -> Option<Self> {
         let (mut origin, is_table) = (node.origin, matches!(node.value, Value::Table(_)));
         let mut keys = node.into_table("[[step]], with its keys below", problems);
         origin = keys.get("name").map_or(origin, |field| field.node.origin);
@@ -257,13 +274,13 @@ impl StepTable {
             origin,
             name: keys.read("name", problems, Node::line).unwrap_or_default(),
             workload: keys.take("use"),
-            matrix: Matrix::take(&mut keys, problems),
+            matrix: Matrix::take(&mut keys, bays, problems),
             keys,
         })
     }
 
     /// Applies a `--set`. A value for a swept key ends that sweep, and a sweep replaces a value.
-    fn set(&mut self, field: Field, problems: &mut Problems) {
+    fn set(&mut self, field: Field, bays: u32, problems: &mut Problems) {
         match field.key.as_str() {
             "use" => self.workload = Some(field.node),
             "name" => problems.add(
@@ -271,7 +288,7 @@ impl StepTable {
                 Complaint::new("--set cannot rename a step").help("edit a copy of the plan"),
             ),
             "matrix" => {
-                self.matrix = Matrix::take(&mut Table(vec![field]), problems);
+                self.matrix = Matrix::take(&mut Table(vec![field]), bays, problems);
                 self.keys.0.retain(|own| self.matrix.axis(&own.key).is_none());
             }
             key => {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::document::{Field, Table, Value};
+use super::document::{Field, Node, Table, Value};
 use super::keys::{BAYS, Draft, Key, Shown};
 use super::problem::Problems;
 use crate::text::Complaint;
@@ -30,6 +30,11 @@ impl Point {
         self.0.iter().any(|coordinate| coordinate.key == key)
     }
 
+    /// The point with its `bays` left out.
+    pub fn without_bays(&self) -> Self {
+        Self(self.0.iter().filter(|coordinate| coordinate.key != BAYS.name).cloned().collect())
+    }
+
     /// How many bays work, if not all of them.
     pub fn bays(&self) -> Option<u32> {
         self.0.iter().find(|coordinate| coordinate.key == BAYS.name)?.number
@@ -51,6 +56,8 @@ pub(super) struct Axis {
     pub key: &'static Key,
     /// Never empty.
     pub values: Vec<Choice>,
+    /// Whether it is `bays = "each"`.
+    pub counts_up: bool,
 }
 
 /// One value of an axis, as if a step had it among its own keys.
@@ -61,10 +68,10 @@ pub(super) struct Choice {
 }
 
 impl Matrix {
-    /// Takes the `matrix` key out of `table`.
-    pub fn take(table: &mut Table, problems: &mut Problems) -> Self {
+    /// Takes the `matrix` key out of `table`, for a run of this many `bays`.
+    pub fn take(table: &mut Table, bays: u32, problems: &mut Problems) -> Self {
         let axes = table.take_table("matrix", "matrix = { queue_depth = [1, 32] }", problems);
-        Self(axes.0.into_iter().filter_map(|field| Axis::read(field, problems)).collect())
+        Self(axes.0.into_iter().filter_map(|field| Axis::read(field, bays, problems)).collect())
     }
 
     pub fn axis(&self, key: &str) -> Option<&Axis> {
@@ -93,10 +100,18 @@ impl Axis {
         &self.values[0].field
     }
 
-    fn read(field: Field, problems: &mut Problems) -> Option<Self> {
+    fn read(mut field: Field, bays: u32, problems: &mut Problems) -> Option<Self> {
         let found =
             if field.key == BAYS.name { Ok(&BAYS) } else { Key::find(&field.key, &["bays"]) };
         let key = problems.check(field.origin, found)?;
+        let counts_up = key.name == BAYS.name && field.node.choice("", &[("each", ())]).is_ok();
+        if counts_up {
+            let count = |count: u32| Node {
+                origin: field.node.origin,
+                value: Value::Bare(count.to_string()),
+            };
+            field.node.value = Value::List((1..=bays).map(count).collect());
+        }
         if !matches!(&field.node.value, Value::List(items) if !items.is_empty()) {
             let complaint = Complaint::new(format!("the matrix has no list for `{}`", key.name));
             problems
@@ -123,6 +138,6 @@ impl Axis {
             let field = Field { key: field.key.clone(), origin: field.origin, node };
             values.push(Choice { field, coordinate });
         }
-        (!values.is_empty()).then_some(Self { key, values })
+        (!values.is_empty()).then_some(Self { key, values, counts_up })
     }
 }

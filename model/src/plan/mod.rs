@@ -48,9 +48,14 @@ impl PlanSource {
         Self { file: file.to_owned(), text: text.to_owned(), sets: Vec::new(), shorten: 1 }
     }
 
-    /// Checks and expands the plan, or finds all that is wrong with it.
+    /// Checks the plan, or finds all that is wrong with it. It is expanded as for one drive.
     pub fn compile(&self) -> Result<Plan, PlanError> {
-        compile::compile(self)
+        self.compile_for(1)
+    }
+
+    /// Checks and expands the plan for a run of this many `bays`, which `bays = "each"` counts up to.
+    pub fn compile_for(&self, bays: u32) -> Result<Plan, PlanError> {
+        compile::compile(self, bays)
     }
 }
 

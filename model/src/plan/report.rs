@@ -1,8 +1,8 @@
 //! A plan's `[[report]]`s: the tables and findings that it wants beyond a row per step.
 
-use super::Kind;
 use super::document::Node;
 use super::problem::Problems;
+use super::{Kind, Target};
 use crate::text::Complaint;
 
 const KEYS: [&str; 4] = ["kind", "steps", "metric", "title"];
@@ -11,7 +11,7 @@ const KEYS: [&str; 4] = ["kind", "steps", "metric", "title"];
 pub struct Report {
     pub kind: ReportKind,
     pub title: Option<String>,
-    /// The names of steps that read or write.
+    /// The names of steps that have its metric.
     pub steps: Vec<String>,
     pub metric: Metric,
 }
@@ -21,6 +21,8 @@ pub enum ReportKind {
     Table,
     /// The steps are a fresh drive, a worn one and, optionally, one that should have recovered.
     Recovery,
+    /// How the total grows with the number of bays.
+    Scaling,
 }
 
 /// The figure in a report's cells, over reads and writes together.
@@ -30,22 +32,43 @@ pub enum Metric {
     Iops,
     MeanLatency,
     P99Latency,
+    Watts,
+    JoulesPerGb,
 }
 
 impl ReportKind {
-    const NAMES: [(&str, Self); 2] = [("table", Self::Table), ("recovery", Self::Recovery)];
+    const NAMES: [(&str, Self); 3] =
+        [("table", Self::Table), ("recovery", Self::Recovery), ("scaling", Self::Scaling)];
 
     pub fn name(self) -> &'static str {
         Self::NAMES.iter().find(|(_, kind)| *kind == self).expect("every kind is named").0
     }
+
+    fn objection(self, metric: Metric, target: &Target) -> Option<Complaint> {
+        let (cause, help) = match (self, metric) {
+            (Self::Scaling, _) if !target.together => (
+                "a scaling report needs drives that run together",
+                "add together = true to [target]",
+            ),
+            (Self::Scaling, Metric::MbPerS) | (Self::Table, _) => return None,
+            (Self::Scaling, _) => ("a scaling report is in MB/s", "remove its metric"),
+            (Self::Recovery, Metric::Watts | Metric::JoulesPerGb) => {
+                ("a recovery report is about speed", "use a rate or a latency, or kind = \"table\"")
+            }
+            (Self::Recovery, _) => return None,
+        };
+        Some(Complaint::new(cause).help(help))
+    }
 }
 
 impl Metric {
-    const NAMES: [(&str, Self); 4] = [
+    const NAMES: [(&str, Self); 6] = [
         ("mb_per_s", Self::MbPerS),
         ("iops", Self::Iops),
         ("mean_latency_us", Self::MeanLatency),
         ("p99_latency_us", Self::P99Latency),
+        ("watts", Self::Watts),
+        ("joules_per_gb", Self::JoulesPerGb),
     ];
 
     pub fn name(self) -> &'static str {
@@ -57,7 +80,12 @@ impl Metric {
 pub(super) type NamedStep<'a> = (&'a str, Option<Kind>);
 
 impl Report {
-    pub(super) fn read(node: Node, steps: &[NamedStep], problems: &mut Problems) -> Option<Self> {
+    pub(super) fn read(
+        node: Node,
+        steps: &[NamedStep],
+        target: &Target,
+        problems: &mut Problems,
+    ) -> Option<Self> {
         let origin = node.origin;
         let mut table = node.into_table("[[report]], with its keys below", problems);
         if table.get("kind").is_none() {
@@ -72,6 +100,10 @@ impl Report {
         let listed = table.take("steps");
         table.reject_rest(&KEYS, problems);
 
+        let metric = metric.unwrap_or(Metric::MbPerS);
+        if let Some(complaint) = kind.and_then(|kind| kind.objection(metric, target)) {
+            problems.add(origin, complaint);
+        }
         let items = listed.as_ref().map_or(&[][..], Node::items);
         if kind == Some(ReportKind::Recovery) && !(2..=3).contains(&items.len()) {
             let complaint = Complaint::new("a recovery report compares two or three steps")
@@ -82,19 +114,22 @@ impl Report {
             let workloads = steps.iter().filter(|(_, kind)| kind.is_none_or(Kind::is_workload));
             workloads.map(|(name, _)| (*name).to_owned()).collect()
         } else {
-            items.iter().filter_map(|it| problems.check(it.origin, step_name(it, steps))).collect()
+            items
+                .iter()
+                .filter_map(|it| problems.check(it.origin, step_name(it, steps, metric)))
+                .collect()
         };
-        Some(Self { kind: kind?, title, steps: names, metric: metric.unwrap_or(Metric::MbPerS) })
+        Some(Self { kind: kind?, title, steps: names, metric })
     }
 }
 
-fn step_name(node: &Node, steps: &[NamedStep]) -> Result<String, Complaint> {
+fn step_name(node: &Node, steps: &[NamedStep], metric: Metric) -> Result<String, Complaint> {
     let wanted = node.text()?;
     match steps.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)) {
-        Some((name, Some(kind))) if kind.access().is_none() => Err(Complaint::new(format!(
-            "step `{name}` neither reads nor writes, so it has no figure"
-        ))
-        .help("name the step that measures its effect")),
+        Some((name, Some(kind))) if kind.access().is_none() && metric != Metric::Watts => Err(
+            Complaint::new(format!("step `{name}` neither reads nor writes, so it has no figure"))
+                .help("name the step that measures its effect"),
+        ),
         Some((name, _)) => Ok((*name).to_owned()),
         None => Err(Complaint::unknown("step", wanted, steps.iter().map(|(name, _)| *name))),
     }

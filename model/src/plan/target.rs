@@ -6,8 +6,9 @@ use super::problem::Problems;
 use crate::drive::Isolation;
 use crate::selector::Selector;
 use crate::text::Complaint;
+use crate::units::{GIB, parse_block_size};
 
-pub(super) const KEYS: [&str; 4] = ["select", "count", "isolate", "together"];
+pub(super) const KEYS: [&str; 5] = ["select", "count", "isolate", "together", "stripe"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target {
@@ -17,6 +18,8 @@ pub struct Target {
     pub isolate: Isolation,
     /// The drives are leased at once, and start each step at a barrier.
     pub together: bool,
+    /// The drives form one RAID-0 volume with stripes of this size. They then run together.
+    pub stripe_bytes: Option<u64>,
 }
 
 /// How many of the selected drives run.
@@ -27,24 +30,38 @@ pub enum Count {
 }
 
 impl Target {
-    /// `most_bays` is the largest `bays` in the plan's matrices, which a plan without a `count`
-    /// evidently wants.
-    pub(super) fn read(mut table: Table, most_bays: Option<u32>, problems: &mut Problems) -> Self {
+    /// `usual_count` is what the plan's matrices want, for a plan that has no `count`.
+    pub(super) fn read(mut table: Table, usual_count: Count, problems: &mut Problems) -> Self {
         let isolations =
             [("drive", Isolation::Drive), ("link", Isolation::Link), ("host", Isolation::Host)];
         let booleans = [("true", true), ("false", false)];
+        let stripe_bytes = table.read("stripe", problems, stripe);
+        let together = |node: &Node| match node.choice("answer", &booleans)? {
+            false if stripe_bytes.is_some() => {
+                Err(Complaint::new("the drives of a stripe always run together")
+                    .help("remove this key"))
+            }
+            together => Ok(together),
+        };
         let target = Self {
+            stripe_bytes,
             select: table.take("select").map(|node| selector(node, problems)).unwrap_or_default(),
-            count: (table.read("count", problems, count))
-                .unwrap_or(Count::Exactly(most_bays.unwrap_or(1))),
+            count: (table.read("count", problems, count)).unwrap_or(usual_count),
             isolate: (table
                 .read("isolate", problems, |node| node.choice("isolation", &isolations)))
             .unwrap_or(Isolation::Link),
-            together: (table.read("together", problems, |node| node.choice("answer", &booleans)))
-                .unwrap_or(false),
+            together: table.read("together", problems, together).unwrap_or(stripe_bytes.is_some()),
         };
         table.reject_rest(&KEYS, problems);
         target
+    }
+}
+
+fn stripe(node: &Node) -> Result<u64, Complaint> {
+    match parse_block_size(node.text()?)? {
+        bytes @ 4096..=GIB if bytes.is_multiple_of(4096) => Ok(bytes),
+        _ => Err(Complaint::new(format!("`{}` cannot be a stripe", node.text()?))
+            .help("use a multiple of 4KiB, up to 1GiB, such as \"128KiB\"")),
     }
 }
 

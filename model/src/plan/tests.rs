@@ -100,6 +100,18 @@ fn the_target_defaults_to_one_drive_with_its_link_to_itself() {
 }
 
 #[test]
+fn each_counts_the_bays_up_to_however_many_drives_run() {
+    let text = "target.stripe = '64k'\nstep = [{ do = 'flush', matrix.bays = 'each' }]";
+    let plan = source(text).compile_for(3).unwrap();
+    assert_eq!(
+        summaries(&plan),
+        ["flush bays=1: flush", "flush bays=2: flush", "flush bays=3: flush"]
+    );
+    let Target { count, together, stripe_bytes, .. } = plan.target;
+    assert_eq!((count, together, stripe_bytes), (Count::All, true, Some(65_536)));
+}
+
+#[test]
 fn set_reaches_steps_workloads_and_the_target() {
     let sets =
         ["torture.duration=10s", "probe.bytes=64MiB", "clean.queue_depth=4", "target.count=all"];
@@ -208,6 +220,8 @@ fn each_kind_of_mistake_is_reported_once() {
         ("matrix.reads = ['1%']\nstep = [{ do = 'fill' }]", "no step takes `reads`"),
         ("step = [{ do = 'fill', name = 'a' }, { do = 'trim', name = 'A' }]", "two steps"),
         ("step = [{ do = 'fill', name = \"\\u001b[2J\" }]", "not one plain line"),
+        ("target.stripe = 1000\nstep = [{ do = 'fill' }]", "cannot be a stripe"),
+        ("report.kind = 'scaling'\nstep = [{ do = 'fill' }]", "run together"),
         ("target.select = {}\nstep = [{ do = 'fill' }]", "selector is empty"),
         ("defaults.span = '0%'\nstep = [{ do = 'fill' }, { do = 'trim' }]", "`span` is zero"),
     ];

@@ -116,6 +116,7 @@ impl From<&Measurement> for v1::Measurement {
             write_latency: histograms.write,
             trim_latency: histograms.trim,
             flash_bytes: measurement.flash_bytes,
+            microjoules: measurement.microjoules,
             overlap: measurement.overlap.map(|Overlap { length, read_bytes, write_bytes }| {
                 v1::Overlap { length_ns: ns(length), read_bytes, write_bytes }
             }),
@@ -141,6 +142,7 @@ impl TryFrom<v1::Measurement> for Measurement {
                 trim: histogram(measurement.trim_latency)?,
             },
             flash_bytes: measurement.flash_bytes,
+            microjoules: measurement.microjoules,
             overlap: measurement.overlap.map(
                 |v1::Overlap { length_ns, read_bytes, write_bytes }| Overlap {
                     length: Duration::from_nanos(length_ns),

@@ -13,8 +13,8 @@ use ssdrig_model::selector::Selector;
 use super::{Malformed, Numbered, convert_all, required, time, twins, unix_ns};
 use crate::v1;
 
-twins!(ReportKind, ReportKind: Table, Recovery);
-twins!(Metric, Metric: MbPerS, Iops, MeanLatency, P99Latency);
+twins!(ReportKind, ReportKind: Table, Recovery, Scaling);
+twins!(Metric, Metric: MbPerS, Iops, MeanLatency, P99Latency, Watts, JoulesPerGb);
 twins!(Isolation, Isolation: Drive, Link, Host);
 twins!(State, RunState: Queued, Running, Finished, Cancelled);
 twins!(Outcome, Outcome: Passed, Cancelled, RigFailed, BadPlan, Refused, DriveFailed);
@@ -142,6 +142,7 @@ impl From<&Target> for v1::Target {
                 Count::All => None,
             },
             isolate: target.isolate.number(),
+            stripe_bytes: target.stripe_bytes,
             together: target.together,
         }
     }
@@ -155,6 +156,7 @@ impl TryFrom<v1::Target> for Target {
             select: v1::SelectorTerm::selector(&target.select)?,
             count: target.count.map_or(Count::All, Count::Exactly),
             isolate: Isolation::from_number(target.isolate)?,
+            stripe_bytes: target.stripe_bytes.filter(|bytes| *bytes > 0),
             together: target.together,
         })
     }

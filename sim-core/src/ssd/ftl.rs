@@ -1,46 +1,59 @@
-//! The flash translation layer: page mapping, TRIM, and garbage collection paced by the host's
-//! writes.
+//! The flash translation layer: page mapping, TRIM, and the frontiers at which data is written.
 
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 
+use super::cleaning::Cleaner;
 use super::flash::Flash;
-use super::geometry::{GRANULE_BYTES, Geometry};
-use super::log::{Log, Run};
+use super::geometry::{GRANULES_PER_UNIT, Geometry};
+use super::log::Log;
 use super::map::{Location, Map};
 use super::victims::Victims;
-
-/// How many records ahead cleaning fetches the map.
-const PREFETCH_DEPTH: usize = 16;
+use crate::spec::{Policy, SsdSpec};
+use crate::timing::ns_from_us;
 
 #[derive(Debug)]
 pub(super) struct Ftl {
     pub flash: Flash,
-    geometry: Geometry,
-    page_bits: u32,
-    superblock_granules: u32,
+    pub geometry: Geometry,
+    pub page_bits: u32,
+    pub superblock_granules: u32,
+    pub map: Map,
+    pub logs: Vec<Log>,
+    pub victims: Victims,
+    pub free: VecDeque<u32>,
+    pub cleaner: Cleaner,
+    /// Granules of all the superblocks that were closed, or erased while open.
+    granules_closed: u64,
+    policy: Policy,
     keep_stamps: bool,
-    map: Map,
-    logs: Vec<Log>,
-    victims: Victims,
-    free: VecDeque<u32>,
+    native: Mode,
+    slc: Option<Mode>,
     /// Where each [`Stream`] writes next.
     frontiers: [Frontier; 2],
-    cleaning: Option<Cleaning>,
-    granules_written: u64,
 }
 
 /// What has survived a cleaning is kept apart from what the host has just written.
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Stream {
+pub(super) enum Stream {
     Host,
     Moved,
+}
+
+/// How a superblock's cells are used.
+#[derive(Debug, Clone, Copy, Default)]
+struct Mode {
+    program_ns: u64,
+    /// How many times its size data takes up: the cell's bits, in an SLC cache.
+    bulk: u32,
+    granules: u32,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Frontier {
     superblock: Option<u32>,
+    mode: Mode,
     /// Granules left in the superblock.
     room: u32,
     page: u32,
@@ -48,200 +61,206 @@ struct Frontier {
     filled: u32,
 }
 
-/// A superblock whose valid data is being moved out.
-#[derive(Debug)]
-struct Cleaning {
-    victim: u32,
-    /// What was valid when it was chosen, and the rest, in granules.
-    cost: i64,
-    gain: i64,
-    /// The host pays `cost` for each granule that it writes, and a moved granule settles `gain`. So
-    /// the victim is empty just when the host has used up the space that it frees.
-    debt: i64,
-    run: Run,
-    last_page_read: Option<u32>,
+impl Frontier {
+    fn granules_written(&self) -> u64 {
+        (self.mode.granules - self.room).into()
+    }
 }
 
 impl Ftl {
-    pub fn new(geometry: Geometry, flash: Flash, keep_stamps: bool) -> io::Result<Self> {
-        let superblocks = geometry.superblocks as usize;
+    pub fn new(spec: SsdSpec, capacity_bytes: u64, keep_stamps: bool) -> io::Result<Self> {
+        let geometry = Geometry::new(capacity_bytes, spec);
+        let (superblocks, policy) = (geometry.superblocks as usize, spec.cleaning.policy);
+        let mode = |program_us, bulk| {
+            let granules = geometry.pages_per_superblock / bulk * geometry.granules_per_page;
+            Mode { program_ns: ns_from_us(program_us), bulk, granules }
+        };
+        let native = mode(spec.flash.program_us, 1);
         Ok(Self {
-            flash,
+            flash: Flash::new(spec.flash, spec.controller.write_buffer_bytes),
             geometry,
             page_bits: geometry.page_bits(),
-            superblock_granules: geometry.pages_per_superblock * geometry.granules_per_page,
-            keep_stamps,
+            superblock_granules: native.granules,
             map: Map::new(geometry.units)?,
             logs: vec![Log::default(); superblocks],
-            victims: Victims::new(superblocks),
+            victims: Victims::new(superblocks, policy),
             free: (0..superblocks as u32).collect(),
+            cleaner: Cleaner::new(spec, native.granules),
+            granules_closed: 0,
+            policy,
+            keep_stamps,
+            native,
+            slc: spec.slc_cache.map(|slc| mode(slc.program_us, slc.bits_per_cell)),
             frontiers: Default::default(),
-            cleaning: None,
-            granules_written: 0,
         })
     }
 
-    pub fn flash_bytes_written(&self) -> u64 {
-        self.granules_written * GRANULE_BYTES
-    }
-
-    #[inline]
-    pub fn prefetch(&self, unit: u32) {
-        self.map.prefetch(unit);
+    pub fn granules_written(&self) -> u64 {
+        self.granules_closed + self.frontiers.iter().map(Frontier::granules_written).sum::<u64>()
     }
 
     pub fn stamp(&self, unit: u32) -> Option<u64> {
         let superblock = self.map.get(unit).page()? >> self.page_bits;
-        match &self.cleaning {
-            Some(it) if it.victim == superblock && it.run.units.contains(&unit) => it.run.stamp,
-            _ => self.logs[superblock as usize].stamp(unit),
-        }
+        self.cleaner
+            .stamp_in_hand(superblock, unit)
+            .or_else(|| self.logs[superblock as usize].stamp(unit))
     }
 
     /// Returns when all of `units` are in the controller. One that holds nothing takes no time.
     #[inline]
     pub fn read(&mut self, at_ns: u64, units: Range<u32>) -> u64 {
         let (mut done_ns, mut last_page) = (at_ns, None);
-        for page in units.filter_map(|unit| self.map.get(unit).page()) {
-            if last_page.replace(page) != Some(page) {
-                done_ns = done_ns.max(self.flash.read(at_ns, page));
+        for location in units.map(|unit| self.map.get(unit)) {
+            if let Some(page) = location.page() {
+                let open = last_page.replace(page) == Some(page);
+                done_ns = done_ns.max(self.flash.read(at_ns, page, location.granules(), open));
             }
         }
         done_ns
     }
 
     /// Writes `units` at `granules` each, and returns when the buffer has taken them all.
-    pub fn write(&mut self, mut at_ns: u64, units: Range<u32>, granules: u32, stamp: u64) -> u64 {
+    #[inline]
+    pub fn write(
+        &mut self,
+        mut at_ns: u64,
+        mut units: Range<u32>,
+        granules: u32,
+        stamp: u64,
+    ) -> u64 {
         let stamp = self.keep_stamps.then_some(stamp);
-        for unit in units {
-            self.forget(unit);
-            if self.cleaning.is_some() || self.free.len() < self.geometry.reserve as usize {
-                self.clean_for(at_ns, granules);
+        while !units.is_empty() {
+            // Cleaning is paced unit by unit. Without it, a whole run can go at once.
+            let cleans = self.cleaner.is_busy() || self.free.len() < self.geometry.reserve as usize;
+            let host = &self.frontiers[Stream::Host as usize];
+            let length = if cleans || units.len() == 1 { 1 } else { (host.room / granules).max(1) };
+            let (run, bulk) = (units.start..units.end.min(units.start + length), host.mode.bulk);
+            units.start = run.end;
+            self.trim(run.clone());
+            if cleans {
+                self.clean_for(at_ns, granules * bulk.max(1));
             }
-            at_ns = self.append(Stream::Host, at_ns, unit, granules, stamp);
+            at_ns = self.append(Stream::Host, at_ns, run, granules, stamp);
         }
         at_ns
     }
 
+    #[inline]
     pub fn trim(&mut self, units: Range<u32>) {
-        units.for_each(|unit| self.forget(unit));
+        // Neighbours are mostly in one superblock, which is then told once.
+        let mut lost = (0, 0);
+        for entry in self.map.range(units) {
+            let Some(page) = entry.page() else { continue };
+            let superblock = page >> self.page_bits;
+            if superblock != lost.0 && lost.1 > 0 {
+                self.victims.lose(lost.0, std::mem::take(&mut lost.1));
+            }
+            lost = (superblock, lost.1 + entry.granules());
+            *entry = Location::NOWHERE;
+        }
+        if lost.1 > 0 {
+            self.victims.lose(lost.0, lost.1);
+        }
     }
 
     /// Drops all data, and returns when every block is erased.
     pub fn erase(&mut self, at_ns: u64) -> u64 {
         let superblocks = self.geometry.superblocks;
-        self.trim(0..self.geometry.units as u32);
+        if self.victims.total_valid() > 0 {
+            self.trim(0..self.geometry.units as u32);
+        }
         self.logs.fill(Log::default());
-        self.victims = Victims::new(superblocks as usize);
+        self.victims = Victims::new(superblocks as usize, self.policy);
         self.free = (0..superblocks as u32).collect();
-        (self.frontiers, self.cleaning) = Default::default();
+        (self.granules_closed, self.frontiers) = (self.granules_written(), Default::default());
+        self.cleaner.reset();
         self.flash.erase(at_ns, superblocks * u64::from(self.geometry.blocks_per_superblock))
     }
 
-    #[inline]
-    fn forget(&mut self, unit: u32) {
-        let old = self.map.get(unit);
-        if let Some(page) = old.page() {
-            self.victims.lose(page >> self.page_bits, old.granules());
-            self.map.set(unit, Location::NOWHERE);
-        }
-    }
-
-    /// Puts a unit at a frontier, and programs the page if that fills it. Returns when the next
-    /// unit can follow.
+    /// Puts `units` at a frontier. Unless there is just one, they must fit in its superblock.
+    /// Returns when the next can follow.
     #[inline(always)]
-    fn append(
+    pub fn append(
         &mut self,
         stream: Stream,
-        at_ns: u64,
-        unit: u32,
+        mut at_ns: u64,
+        units: Range<u32>,
         granules: u32,
         stamp: Option<u64>,
     ) -> u64 {
         if self.frontiers[stream as usize].room < granules {
             self.open(stream, at_ns);
         }
-        let frontier = &mut self.frontiers[stream as usize];
-        let page = frontier.page;
-        let superblock = page >> self.page_bits;
-        self.map.set(unit, Location::new(page, granules));
-        self.logs[superblock as usize].append(unit, stamp);
-        self.victims.gain(superblock, granules);
-        self.granules_written += u64::from(granules);
-        frontier.room -= granules;
-        frontier.filled += granules;
-        if frontier.filled < self.geometry.granules_per_page {
-            return at_ns;
+        let mut frontier = self.frontiers[stream as usize];
+        let superblock = frontier.page >> self.page_bits;
+        self.logs[superblock as usize].append(units.clone(), stamp);
+        self.victims.gain(superblock, granules * units.len() as u32);
+        for entry in self.map.range(units) {
+            *entry = Location::new(frontier.page, granules);
+            at_ns = frontier.advance(&mut self.flash, &self.geometry, stream, at_ns, granules);
         }
-        frontier.filled -= self.geometry.granules_per_page;
-        frontier.page += 1;
-        match stream {
-            Stream::Host => self.flash.buffer(at_ns, page),
-            Stream::Moved => self.flash.program(at_ns, page),
+        self.frontiers[stream as usize] = frontier;
+        at_ns
+    }
+
+    /// Spends a unit of flash on data that nothing refers to.
+    pub fn append_junk(&mut self, at_ns: u64) {
+        if self.frontiers[Stream::Moved as usize].room < GRANULES_PER_UNIT {
+            self.open(Stream::Moved, at_ns);
         }
+        let frontier = &mut self.frontiers[Stream::Moved as usize];
+        frontier.advance(&mut self.flash, &self.geometry, Stream::Moved, at_ns, GRANULES_PER_UNIT);
     }
 
     /// Closes a frontier's superblock, and gives it a free one.
     #[cold]
     fn open(&mut self, stream: Stream, at_ns: u64) {
-        if let Some(full) = self.frontiers[stream as usize].superblock {
-            self.victims.close(full);
-        }
+        let full = std::mem::take(&mut self.frontiers[stream as usize]);
+        self.granules_closed += full.granules_written();
+        full.superblock.into_iter().for_each(|superblock| self.victims.close(superblock));
         // The last free superblock is for cleaning, which could otherwise never free another.
         while stream == Stream::Host && self.free.len() < 2 {
             self.clean_for(at_ns, self.superblock_granules);
         }
+        // The cache is whatever can be had without moving data.
+        let costs_nothing = || {
+            self.free.len() > self.geometry.reserve as usize
+                || self.victims.next().is_some_and(|next| self.victims.valid(next) == 0)
+        };
+        let mode =
+            self.slc.filter(|_| stream == Stream::Host && costs_nothing()).unwrap_or(self.native);
         let superblock = self.free.pop_front().expect("one superblock is kept for cleaning");
-        let (room, page) = (self.superblock_granules, superblock << self.page_bits);
+        let (room, page) = (mode.granules, superblock << self.page_bits);
         self.frontiers[stream as usize] =
-            Frontier { superblock: Some(superblock), room, page, filled: 0 };
+            Frontier { superblock: Some(superblock), mode, room, page, filled: 0 };
     }
+}
 
-    /// Does the share of cleaning that pays for `granules` of the host's.
-    fn clean_for(&mut self, at_ns: u64, granules: u32) {
-        let Some(mut cleaning) = self.cleaning.take().or_else(|| self.choose_victim()) else {
-            return;
-        };
-        let victim = cleaning.victim;
-        cleaning.debt += cleaning.cost * i64::from(granules);
-        while cleaning.debt > 0 && self.victims.valid(victim) > 0 {
-            self.move_next(at_ns, &mut cleaning);
+impl Frontier {
+    /// Uses up `granules`, and programs the page if that fills it. Only the host waits for that, and
+    /// only until the buffer has taken it.
+    #[inline(always)]
+    fn advance(
+        &mut self,
+        flash: &mut Flash,
+        geometry: &Geometry,
+        stream: Stream,
+        at_ns: u64,
+        granules: u32,
+    ) -> u64 {
+        self.room -= granules;
+        self.filled += granules;
+        if self.filled < geometry.granules_per_page {
+            return at_ns;
         }
-        if self.victims.valid(victim) > 0 {
-            self.cleaning = Some(cleaning);
-            return;
+        self.filled -= geometry.granules_per_page;
+        self.page += 1;
+        match stream {
+            Stream::Host => flash.buffer(at_ns, self.page - 1, self.mode.program_ns),
+            Stream::Moved => {
+                flash.program(at_ns, self.page - 1, self.mode.program_ns);
+                at_ns
+            }
         }
-        self.logs[victim as usize].clear();
-        self.flash.erase(at_ns, self.geometry.blocks_per_superblock.into());
-        self.free.push_back(victim);
-    }
-
-    fn choose_victim(&mut self) -> Option<Cleaning> {
-        let victim = self.victims.choose()?;
-        let cost = i64::from(self.victims.valid(victim));
-        let gain = i64::from(self.superblock_granules) - cost;
-        Some(Cleaning { victim, cost, gain, debt: 0, run: Run::default(), last_page_read: None })
-    }
-
-    /// Looks at the victim's next unit, and moves it if it is still valid.
-    #[inline]
-    fn move_next(&mut self, at_ns: u64, cleaning: &mut Cleaning) {
-        if cleaning.run.units.is_empty() {
-            let log = &mut self.logs[cleaning.victim as usize];
-            cleaning.run = log.pop().expect("valid data is in the log");
-            log.peek(PREFETCH_DEPTH).inspect(|unit| self.map.prefetch(*unit));
-        }
-        let unit = cleaning.run.units.start;
-        cleaning.run.units.start += 1;
-        let old = self.map.get(unit);
-        let Some(page) = old.page().filter(|page| page >> self.page_bits == cleaning.victim) else {
-            return;
-        };
-        if cleaning.last_page_read.replace(page) != Some(page) {
-            self.flash.read(at_ns, page);
-        }
-        self.victims.lose(cleaning.victim, old.granules());
-        self.append(Stream::Moved, at_ns, unit, old.granules(), cleaning.run.stamp);
-        cleaning.debt -= cleaning.gain * i64::from(old.granules());
     }
 }

@@ -2,7 +2,7 @@
 
 use super::map::Location;
 use crate::model::ModelError;
-use crate::spec::{CleaningSpec, FlashSpec, Keys};
+use crate::spec::{Keys, SsdSpec};
 
 /// What one entry of the map covers. A coarser unit would change how 4 KiB writes behave.
 pub(crate) const UNIT_BYTES: u64 = 4096;
@@ -32,7 +32,7 @@ pub(crate) struct Geometry {
 }
 
 impl Geometry {
-    pub fn new(capacity_bytes: u64, flash: &FlashSpec, cleaning: &CleaningSpec) -> Self {
+    pub fn new(capacity_bytes: u64, SsdSpec { flash, cleaning, .. }: SsdSpec) -> Self {
         let blocks = u64::from(flash.dies) * u64::from(flash.blocks_per_die);
         Self {
             units: capacity_bytes.div_ceil(UNIT_BYTES),

@@ -23,18 +23,24 @@ pub(super) struct Run {
 }
 
 impl Log {
-    #[inline]
-    pub fn append(&mut self, unit: u32, stamp: Option<u64>) {
-        let continues = unit == self.next_unit && self.stamps.last().copied() == stamp;
+    #[inline(always)]
+    pub fn append(&mut self, units: Range<u32>, stamp: Option<u64>) {
+        let length = units.end - units.start;
+        let continues = units.start == self.next_unit && self.stamps.last().copied() == stamp;
         match self.words.last_mut() {
-            Some(length) if continues && *length & LENGTH != 0 => *length += 1,
-            Some(_) if continues => self.words.push(LENGTH | 2),
+            Some(so_far) if continues && *so_far & LENGTH != 0 => *so_far += length,
+            Some(_) if continues => self.words.push(LENGTH | (length + 1)),
             _ => {
-                self.words.push(unit);
-                self.stamps.extend(stamp);
+                self.words.push(units.start);
+                if length > 1 {
+                    self.words.push(LENGTH | length);
+                }
+                if let Some(stamp) = stamp {
+                    self.stamps.push(stamp);
+                }
             }
         }
-        self.next_unit = unit + 1;
+        self.next_unit = units.end;
     }
 
     /// Takes the newest run. Of an address that was written here twice, the live copy comes first.

@@ -1,11 +1,13 @@
 //! The forward map: where on flash each 4 KiB of the host's addresses is.
 
 use std::io;
+use std::ops::Range;
 
 use memmap2::MmapMut;
 
 /// A flash page and a size in granules, or nowhere. Nowhere is 0, so fresh memory is an empty map.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
 pub(super) struct Location(u32);
 
 impl Location {
@@ -44,19 +46,19 @@ impl Map {
     }
 
     #[inline]
-    fn entries(&self) -> &[u32] {
+    fn entries(&self) -> &[Location] {
         bytemuck::cast_slice(&self.0)
     }
 
     /// Nowhere, past the end.
     #[inline]
     pub fn get(&self, unit: u32) -> Location {
-        Location(self.entries().get(unit as usize).copied().unwrap_or(0))
+        self.entries().get(unit as usize).copied().unwrap_or(Location::NOWHERE)
     }
 
     #[inline]
-    pub fn set(&mut self, unit: u32, location: Location) {
-        bytemuck::cast_slice_mut(&mut self.0)[unit as usize] = location.0;
+    pub fn range(&mut self, units: Range<u32>) -> &mut [Location] {
+        &mut bytemuck::cast_slice_mut(&mut self.0)[units.start as usize..units.end as usize]
     }
 
     #[inline]

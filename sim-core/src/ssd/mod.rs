@@ -1,5 +1,6 @@
 //! One SSD: a controller, its flash translation layer, and the flash behind them.
 
+mod cleaning;
 mod flash;
 mod ftl;
 mod geometry;
@@ -11,12 +12,12 @@ use std::io;
 
 pub(crate) use geometry::{Geometry, UNIT_BYTES};
 
-use self::flash::Flash;
 use self::ftl::Ftl;
-use self::geometry::GRANULES_PER_UNIT;
+use self::geometry::{GRANULE_BYTES, GRANULES_PER_UNIT};
 use crate::command::{Command, Counters, Op};
-use crate::spec::DriveSpec;
-use crate::timing::{Server, ns_from_us};
+use crate::link::Passage;
+use crate::spec::SsdSpec;
+use crate::timing::{Rate, Server, ns_from_us};
 
 /// The controller's time to drop one unit from its map.
 const TRIM_NS_PER_UNIT: u64 = 10;
@@ -25,69 +26,120 @@ const TRIM_NS_PER_UNIT: u64 = 10;
 pub(crate) struct Ssd {
     controller: Server,
     command_ns: u64,
+    encoder: Server,
+    encode_rate: Rate,
+    /// The fewest granules that a unit is compressed to.
+    least_granules: u32,
     ftl: Ftl,
-    host_bytes_read: u64,
-    host_bytes_written: u64,
+    rated_erases: u64,
+    /// How long it waits before it cleans in idle time, and from when it will do so next.
+    idle_after_ns: u64,
+    idle_from_ns: u64,
+    /// The time that the controller has worked.
+    pub busy_ns: u64,
 }
 
 impl Ssd {
-    pub fn new(spec: &DriveSpec, keep_stamps: bool) -> io::Result<Self> {
-        let geometry = Geometry::new(spec.capacity_bytes, &spec.flash, &spec.cleaning);
-        let flash = Flash::new(&spec.flash, spec.controller.write_buffer_bytes);
+    pub fn new(spec: SsdSpec, capacity_bytes: u64, keep_stamps: bool) -> io::Result<Self> {
+        let SsdSpec { controller, flash, cleaning, .. } = spec;
+        let least = controller.compresses_to.unwrap_or(1.0) * f64::from(GRANULES_PER_UNIT);
         Ok(Self {
             controller: Server::default(),
-            command_ns: ns_from_us(spec.controller.command_us),
-            ftl: Ftl::new(geometry, flash, keep_stamps)?,
-            host_bytes_read: 0,
-            host_bytes_written: 0,
+            command_ns: ns_from_us(controller.command_us),
+            encoder: Server::default(),
+            encode_rate: Rate::from_mb_per_s(controller.encode_mb_per_s.unwrap_or(f64::INFINITY)),
+            least_granules: (least.ceil() as u32).max(1),
+            ftl: Ftl::new(spec, capacity_bytes, keep_stamps)?,
+            rated_erases: u64::from(flash.dies)
+                * u64::from(flash.blocks_per_die)
+                * u64::from(flash.rated_cycles),
+            idle_after_ns: cleaning.idle.map_or(u64::MAX, |idle| ns_from_us(idle.after_ms * 1e3)),
+            idle_from_ns: u64::MAX,
+            busy_ns: 0,
         })
     }
 
-    pub fn counters(&self) -> Counters {
-        Counters {
-            host_bytes_read: self.host_bytes_read,
-            host_bytes_written: self.host_bytes_written,
-            flash_bytes_written: self.ftl.flash_bytes_written(),
-            blocks_erased: self.ftl.flash.blocks_erased,
-        }
+    /// Adds this SSD's share to its drive's `counters`.
+    pub fn count(&self, counters: &mut Counters) {
+        let erased = self.ftl.flash.blocks_erased;
+        counters.flash_bytes_written += self.ftl.granules_written() * GRANULE_BYTES;
+        counters.flash_bytes_valid += self.ftl.victims.total_valid() * GRANULE_BYTES;
+        counters.blocks_erased += erased;
+        counters.wear_ppm =
+            counters.wear_ppm.max(erased.saturating_mul(1_000_000) / self.rated_erases);
+    }
+
+    /// The time that all of its dies have worked.
+    pub fn die_ns(&self) -> u64 {
+        self.ftl.flash.die_ns
     }
 
     pub fn stamp_at(&self, offset: u64) -> Option<u64> {
         self.ftl.stamp((offset / UNIT_BYTES).try_into().ok()?)
     }
 
-    /// Warms the CPU's cache for a command that is on its way.
     #[inline]
     pub fn expect(&self, command: &Command) {
-        self.ftl.prefetch((command.offset / UNIT_BYTES) as u32);
+        self.ftl.map.prefetch((command.offset / UNIT_BYTES) as u32);
     }
 
-    /// Does a command, or one frame of it, that arrives `at_ns`. Returns when it is done.
-    pub fn serve(&mut self, at_ns: u64, command: &Command, leads: bool) -> u64 {
-        let at_ns = self.controller.book(at_ns, self.command_ns * u64::from(leads));
+    /// Does the cleaning that it would have done by `now_ns`, having had no command meanwhile.
+    #[inline]
+    pub fn rest(&mut self, now_ns: u64) {
+        while self.idle_from_ns < now_ns {
+            self.idle_from_ns = match self.ftl.clean_a_little(self.idle_from_ns) {
+                true => self.ftl.flash.quiet_ns().max(self.idle_from_ns),
+                false => u64::MAX,
+            };
+        }
+    }
+
+    /// Does one frame of a command, and returns when it is done.
+    #[inline]
+    pub fn serve(&mut self, arriving: Passage, command: &Command, leads: bool) -> u64 {
+        self.rest(arriving.head_ns);
+        let begun_ns = self.work(arriving.head_ns, self.command_ns * u64::from(leads));
+        let at_ns = begun_ns.max(arriving.tail_ns);
         let (start, end) = (command.offset, command.offset + command.bytes);
         let touched = (start / UNIT_BYTES) as u32..end.div_ceil(UNIT_BYTES) as u32;
         let covered = start.div_ceil(UNIT_BYTES) as u32..(end / UNIT_BYTES) as u32;
-        match command.op {
-            Op::Read => {
-                self.host_bytes_read += command.bytes;
-                self.ftl.read(at_ns, touched)
-            }
+        let done_ns = match command.op {
+            Op::Read => self.ftl.read(at_ns, touched),
             Op::Write => {
-                self.host_bytes_written += command.bytes;
+                let granules = (command.entropy * GRANULES_PER_UNIT)
+                    .div_ceil(1 << 16)
+                    .max(self.least_granules);
+                let encode_ns = self
+                    .encode_rate
+                    .time_ns(touched.len() as u64 * u64::from(granules) * GRANULE_BYTES);
+                self.busy_ns += encode_ns;
+                let mut ready_ns = self.encoder.book(begun_ns, encode_ns).max(at_ns);
                 // A unit that is written in part is read first, to keep the rest of it.
-                let head = self.ftl.read(at_ns, touched.start..covered.start);
-                let tail = self.ftl.read(at_ns, covered.end.max(covered.start)..touched.end);
-                self.ftl.write(head.max(tail), touched, GRANULES_PER_UNIT, command.stamp)
+                if touched != covered {
+                    let ends =
+                        [touched.start..covered.start, covered.end.max(covered.start)..touched.end];
+                    ready_ns = ends
+                        .into_iter()
+                        .fold(ready_ns, |ready_ns, it| ready_ns.max(self.ftl.read(at_ns, it)));
+                }
+                self.ftl.write(ready_ns, touched, granules, command.stamp)
             }
             Op::Trim => {
                 let cost_ns = covered.len() as u64 * TRIM_NS_PER_UNIT;
-                self.ftl.trim(covered);
+                self.ftl.trim(covered.start..covered.end.max(covered.start));
                 // The map can forget a range only once the buffered writes to it have landed.
-                self.controller.book(self.ftl.flash.drained_ns().max(at_ns), cost_ns)
+                self.work(self.ftl.flash.drained_ns().max(at_ns), cost_ns)
             }
             Op::Flush => self.ftl.flash.drained_ns().max(at_ns),
             Op::Erase => self.ftl.erase(at_ns),
-        }
+        };
+        self.idle_from_ns = done_ns.saturating_add(self.idle_after_ns);
+        done_ns
+    }
+
+    #[inline]
+    fn work(&mut self, at_ns: u64, cost_ns: u64) -> u64 {
+        self.busy_ns += cost_ns;
+        self.controller.book(at_ns, cost_ns)
     }
 }

@@ -1,4 +1,8 @@
-//! Each superblock's count of valid granules, and the greedy choice of which to clean.
+//! Each superblock's count of valid granules, and the choice of which to clean.
+
+use std::collections::VecDeque;
+
+use crate::spec::Policy;
 
 /// Set in the count of a superblock that cannot be chosen: one that is free, open or being cleaned.
 const BUSY: u32 = 1 << 31;
@@ -11,11 +15,21 @@ const GROUP: usize = 64;
 pub(super) struct Victims {
     counts: Vec<u32>,
     least: Vec<u32>,
+    /// The candidates in the order of their filling, if the oldest is chosen and not the emptiest.
+    oldest_first: Option<VecDeque<u32>>,
 }
 
 impl Victims {
-    pub fn new(superblocks: usize) -> Self {
-        Self { counts: vec![BUSY; superblocks], least: vec![BUSY; superblocks.div_ceil(GROUP)] }
+    pub fn new(superblocks: usize, policy: Policy) -> Self {
+        Self {
+            counts: vec![BUSY; superblocks],
+            least: vec![BUSY; superblocks.div_ceil(GROUP)],
+            oldest_first: (policy == Policy::Fifo).then(VecDeque::new),
+        }
+    }
+
+    pub fn total_valid(&self) -> u64 {
+        self.counts.iter().map(|count| u64::from(count & !BUSY)).sum()
     }
 
     #[inline]
@@ -39,6 +53,7 @@ impl Victims {
     pub fn close(&mut self, superblock: u32) {
         self.counts[superblock as usize] &= !BUSY;
         self.note(superblock as usize);
+        self.oldest_first.iter_mut().for_each(|queue| queue.push_back(superblock));
     }
 
     #[inline]
@@ -47,14 +62,22 @@ impl Victims {
         *least = self.counts[superblock].min(*least);
     }
 
-    /// Takes the candidate with the least valid data; of equals, the lowest.
-    pub fn choose(&mut self) -> Option<u32> {
+    /// The candidate that would be chosen: the oldest, or else the lowest of the emptiest.
+    pub fn next(&self) -> Option<u32> {
+        if let Some(queue) = &self.oldest_first {
+            return queue.front().copied();
+        }
         let least = self.least.iter().copied().min().filter(|least| *least < BUSY)?;
-        let group = self.least.iter().position(|count| *count == least)?;
-        let counts = self.counts.chunks_mut(GROUP).nth(group)?;
-        let index = counts.iter().position(|count| *count == least)?;
-        counts[index] |= BUSY;
-        self.least[group] = counts.iter().copied().min()?;
-        Some((group * GROUP + index) as u32)
+        let first = self.least.iter().position(|count| *count == least)? * GROUP;
+        Some((first + self.counts[first..].iter().position(|count| *count == least)?) as u32)
+    }
+
+    pub fn choose(&mut self) -> Option<u32> {
+        let victim = self.next()?;
+        self.oldest_first.iter_mut().for_each(|queue| _ = queue.pop_front());
+        self.counts[victim as usize] |= BUSY;
+        let group = victim as usize / GROUP;
+        self.least[group] = self.counts.chunks(GROUP).nth(group)?.iter().copied().min()?;
+        Some(victim)
     }
 }

@@ -1,7 +1,10 @@
 //! The simulator, through its public interface.
 
+mod ablation;
 mod bench;
+mod faults;
 mod mapping;
+mod mechanisms;
 mod models;
 mod oracle;
 mod timing;

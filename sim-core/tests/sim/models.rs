@@ -35,10 +35,28 @@ fn an_impossible_model_is_refused_with_its_key() {
         ("flash.read_us", "nan", "`flash.read_us` is NaN"),
         ("flash.die", "4", "unknown field `die`"),
         ("link.read_mb_per_s", "-1", "`link.read_mb_per_s` is -1"),
+        ("flash", "", "`flash` must come with"),
+        ("cleaning.policy", "'lru'", "unknown variant `lru`"),
+        ("controller.compresses_to", "2", "`controller.compresses_to` is 2"),
+        ("fault", "[{ kind = 'stall', at_s = 1 }]", "`fault.duration_s` is needed"),
         ("name", "'../up'", "`name` must be"),
     ];
     for (key, value, reason) in cases {
         let error = Model::parse(&edited_text("textbook", &[(key, value)])).unwrap_err();
         assert!(error.to_string().contains(reason), "{key} = {value}: {error}");
+    }
+}
+
+#[test]
+fn a_rig_that_is_too_large_or_lacks_a_drive_is_refused() {
+    let cases = [
+        (format!("{:?}", ["electra-max-960"; 17]), "`bus.bays` makes 17 TiB of flash"),
+        ("['mac-pro-2009']".to_owned(), "neither a built-in drive"),
+    ];
+    for (bays, reason) in cases {
+        let link = "{ read_mb_per_s = 1, write_mb_per_s = 1, command_us = 0, full_duplex = true }";
+        let error =
+            Model::parse(&format!("name = 'rig'\nbus = [{{ bays = {bays}, link = {link} }}]"));
+        assert!(error.unwrap_err().to_string().contains(reason));
     }
 }

@@ -22,26 +22,25 @@ fn the_textbook_drive_amplifies_writes_as_the_theory_says() {
 }
 
 #[test]
-fn so_do_other_spare_factors_and_block_sizes() {
-    let table = [
-        (0.07, 64, 6.600),
-        (0.17, 64, 3.000),
-        (0.28, 64, 1.943),
-        (0.17, 256, 3.096),
-        (0.28, 256, 1.979),
+fn so_do_other_spare_factors_block_sizes_and_policies() {
+    let oracle = [
+        (0.07, [7.318, 6.600, 7.124]),
+        (0.17, [3.129, 3.000, 3.096]),
+        (0.28, [1.992, 1.943, 1.979]),
     ];
-    for (spare, pages_per_block, oracle) in table {
-        let pages = (4000.0 * (1.0 - spare)) as u64 * pages_per_block;
-        let model = edited(
-            "textbook",
-            &[
-                ("capacity_bytes", &(pages * 4096).to_string()),
+    for (spare, amplifications) in oracle {
+        let drives = [("'fifo'", 64), ("'greedy'", 64), ("'greedy'", 256)];
+        for ((policy, pages_per_block), expected) in drives.into_iter().zip(amplifications) {
+            let pages = (4000.0 * (1.0 - spare)) as u64 * pages_per_block;
+            let changes = [
+                ("capacity_bytes", &*(pages * 4096).to_string()),
                 ("flash.blocks_per_die", "251"),
                 ("flash.pages_per_block", &pages_per_block.to_string()),
                 ("cleaning.reserve", "16"),
-            ],
-        );
-        assert_near(steady_amplification(model), oracle, 0.02);
+                ("cleaning.policy", policy),
+            ];
+            assert_near(steady_amplification(edited("textbook", &changes)), expected, 0.02);
+        }
     }
 }
 

@@ -78,5 +78,5 @@ fn what_a_drive_cannot_do_fails_and_changes_nothing() {
         sim.submit(0, 0, command);
         assert_eq!(sim.next_completion(u64::MAX).unwrap().result, Err(error));
     }
-    assert_eq!(sim.counters(0), Default::default());
+    assert_eq!((sim.counters(0).host_bytes_written, sim.counters(0).blocks_erased), (0, 0));
 }

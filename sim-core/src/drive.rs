@@ -1,0 +1,234 @@
+//! The drive in one bay: one medium, or several striped behind a bridge, and its way to the host.
+
+use std::io;
+
+use crate::command::{Command, CommandError, Counters, Op};
+use crate::disk::Disk;
+use crate::faults::Faults;
+use crate::link::{Link, Passage};
+use crate::model::Bay;
+use crate::spec::{DriveSpec, MediumSpec};
+use crate::ssd::Ssd;
+
+/// The most data that holds a link at one time.
+const FRAME_BYTES: u64 = 128 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Drive {
+    spec: DriveSpec,
+    can_trim: bool,
+    can_erase: bool,
+    pub members: Vec<Member>,
+    pub faults: Faults,
+    host_bytes_read: u64,
+    host_bytes_written: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Member {
+    medium: Medium,
+    /// The links from the host to it. The last is its own.
+    pub route: Vec<usize>,
+    /// Its port on the one of them that may be shared.
+    pub port: usize,
+}
+
+#[derive(Debug)]
+enum Medium {
+    Ssd(Box<Ssd>),
+    Disk(Disk),
+}
+
+/// The share of a command that travels to one member as one frame.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Piece {
+    pub member: usize,
+    /// With the member's own addresses.
+    pub command: Command,
+    /// Whether it is the first of its command, and the first for its member. Those pay for a command.
+    pub leads: bool,
+    pub leads_member: bool,
+}
+
+impl Drive {
+    /// Builds the drive for `bay`, and adds its links. `bus` is a shared link and a port on it.
+    pub fn new(
+        bay: &Bay,
+        bus: Option<(usize, usize)>,
+        links: &mut Vec<Link>,
+        keep_stamps: bool,
+    ) -> io::Result<Self> {
+        let spec = bay.drive.clone();
+        let mut add = |link| {
+            links.push(link);
+            links.len() - 1
+        };
+        // A bridge takes a command in before its data may cross the link.
+        let mut trunk: Vec<_> = bus.iter().map(|(link, _)| *link).collect();
+        trunk.extend(spec.bridge.as_ref().map(|bridge| add(Link::of_bridge(bridge))));
+        trunk.push(add(Link::new(&spec.link)));
+        let mut member = |_| {
+            let medium = match spec.medium() {
+                MediumSpec::Ssd(ssd) => {
+                    Medium::Ssd(Box::new(Ssd::new(ssd, spec.member_bytes(), keep_stamps)?))
+                }
+                MediumSpec::Disk(disk) => {
+                    Medium::Disk(Disk::new(disk, spec.member_bytes(), keep_stamps))
+                }
+            };
+            let own = spec.bridge.as_ref().map(|bridge| add(Link::new(&bridge.link)));
+            let route = trunk.iter().copied().chain(own).collect();
+            Ok(Member { medium, route, port: bus.map_or(0, |(_, port)| port) })
+        };
+        let members = (0..spec.members()).map(&mut member).collect::<io::Result<_>>()?;
+        if spec.bridge.is_some() {
+            trunk.last().inspect(|link| links[**link].merges = true);
+        }
+        let (faults, can_trim, can_erase) =
+            (Faults::new(&spec.faults), bay.can_trim(), bay.can_erase());
+        Ok(Self {
+            spec,
+            can_trim,
+            can_erase,
+            members,
+            faults,
+            host_bytes_read: 0,
+            host_bytes_written: 0,
+        })
+    }
+
+    #[inline]
+    pub fn admit(&self, command: &Command) -> Result<(), CommandError> {
+        let Command { op, offset, bytes, .. } = *command;
+        let whole_sectors = (offset | bytes) & u64::from(self.spec.sector_bytes - 1) == 0;
+        let inside = bytes > 0
+            && offset.checked_add(bytes).is_some_and(|end| end <= self.spec.capacity_bytes);
+        match op {
+            Op::Trim if !self.can_trim => Err(CommandError::Unsupported),
+            Op::Erase if !self.can_erase => Err(CommandError::Unsupported),
+            Op::Read | Op::Write | Op::Trim if !(whole_sectors && inside) => {
+                Err(CommandError::BadRange)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Counts `command`, and adds its pieces to `pieces`.
+    #[inline]
+    pub fn split(&mut self, command: Command, pieces: &mut Vec<Piece>) {
+        match command.op {
+            Op::Read => self.host_bytes_read += command.bytes,
+            Op::Write => self.host_bytes_written += command.bytes,
+            Op::Trim | Op::Flush | Op::Erase => return self.broadcast(command, pieces),
+        }
+        let (mut offset, end, mut reached) = (command.offset, command.offset + command.bytes, 0u32);
+        while offset < end {
+            let (member, member_offset, room) = self.locate(offset);
+            let bytes = (end - offset).min(room).min(FRAME_BYTES);
+            let (leads, leads_member) = (reached == 0, reached & 1 << member == 0);
+            pieces.push(Piece {
+                member,
+                command: Command { offset: member_offset, bytes, ..command },
+                leads,
+                leads_member,
+            });
+            (offset, reached) = (offset + bytes, reached | 1 << member);
+        }
+    }
+
+    /// A command with no data goes whole to each member that it concerns.
+    fn broadcast(&self, command: Command, pieces: &mut Vec<Piece>) {
+        let first = pieces.len();
+        for member in 0..self.members.len() {
+            let [offset, end] = [command.offset, command.offset + command.bytes]
+                .map(|it| self.held_below(member, it));
+            if command.op != Op::Trim || offset < end {
+                let (command, leads) =
+                    (Command { offset, bytes: end - offset, ..command }, pieces.len() == first);
+                pieces.push(Piece { member, command, leads, leads_member: true });
+            }
+        }
+    }
+
+    /// The member that holds `offset`, its own address for it, and how much more of that stripe there is.
+    #[inline]
+    pub fn locate(&self, offset: u64) -> (usize, u64, u64) {
+        let Some(bridge) = &self.spec.bridge else { return (0, offset, u64::MAX) };
+        let (stripe, within, members) =
+            (offset / bridge.stripe_bytes, offset % bridge.stripe_bytes, u64::from(bridge.members));
+        (
+            (stripe % members) as usize,
+            stripe / members * bridge.stripe_bytes + within,
+            bridge.stripe_bytes - within,
+        )
+    }
+
+    /// How many of the drive's bytes below `offset` are on `member`.
+    fn held_below(&self, member: usize, offset: u64) -> u64 {
+        let Some(bridge) = &self.spec.bridge else { return offset };
+        let (stripe, row) = (bridge.stripe_bytes, bridge.stripe_bytes * u64::from(bridge.members));
+        offset / row * stripe + (offset % row).saturating_sub(member as u64 * stripe).min(stripe)
+    }
+
+    pub fn stamp_at(&self, offset: u64) -> Option<u64> {
+        let (member, offset, _) = self.locate(offset);
+        match &self.members[member].medium {
+            Medium::Ssd(ssd) => ssd.stamp_at(offset),
+            Medium::Disk(disk) => disk.stamp_at(offset),
+        }
+    }
+
+    /// Lets the members do what they do when idle, up to `now_ns`.
+    pub fn rest(&mut self, now_ns: u64) {
+        for member in &mut self.members {
+            if let Medium::Ssd(ssd) = &mut member.medium {
+                ssd.rest(now_ns);
+            }
+        }
+    }
+
+    pub fn counters(&self, now_ns: u64) -> Counters {
+        let Self { host_bytes_read, host_bytes_written, .. } = *self;
+        let media_errors = self.faults.media_errors;
+        let mut counters =
+            Counters { host_bytes_read, host_bytes_written, media_errors, ..Counters::default() };
+        let (mut busy_ns, mut die_ns) = (0, 0);
+        for member in &self.members {
+            match &member.medium {
+                Medium::Ssd(ssd) => {
+                    ssd.count(&mut counters);
+                    (busy_ns, die_ns) = (busy_ns + ssd.busy_ns, die_ns + ssd.die_ns());
+                }
+                Medium::Disk(disk) => busy_ns += disk.busy_ns,
+            }
+        }
+        counters.microjoules = self.spec.power.map(|power| {
+            let bridge_watts = self.spec.bridge.as_ref().map_or(0.0, |bridge| bridge.watts);
+            let idle_watts = power.idle_watts * self.members.len() as f64 + bridge_watts;
+            let nanojoules = idle_watts * now_ns as f64
+                + power.busy_watts * busy_ns as f64
+                + power.die_watts * die_ns as f64;
+            (nanojoules / 1e3) as u64
+        });
+        counters
+    }
+}
+
+impl Member {
+    /// Warms the CPU's cache for a command that is on its way.
+    #[inline]
+    pub fn expect(&self, command: &Command) {
+        if let Medium::Ssd(ssd) = &self.medium {
+            ssd.expect(command);
+        }
+    }
+
+    /// Does one piece, and returns when it is done.
+    #[inline]
+    pub fn serve(&mut self, arriving: Passage, command: &Command, leads: bool) -> u64 {
+        match &mut self.medium {
+            Medium::Ssd(ssd) => ssd.serve(arriving, command, leads),
+            Medium::Disk(disk) => disk.serve(arriving, command),
+        }
+    }
+}

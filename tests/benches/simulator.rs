@@ -1,0 +1,64 @@
+//! The simulator's speed and memory, through the whole path of the binary: from its start to its
+//! stored result. Each figure is the median of several runs.
+
+use std::process::Stdio;
+
+use serde_json::Value;
+use ssdrig_tests::{Home, home, list};
+use wait4::Wait4;
+
+const RUNS: usize = 3;
+
+struct Cost {
+    requests: f64,
+    cpu_seconds: f64,
+    peak_mib: f64,
+}
+
+fn measure(home: &Home, arguments: &str) -> Cost {
+    let once = |_| {
+        let mut command = home.command(&format!("{arguments} --seed 1 --json"));
+        command.stdout(std::fs::File::create(home.path("report")).unwrap()).stderr(Stdio::null());
+        let mut child = command.spawn().unwrap();
+        let used = child.wait4().unwrap();
+        assert!(used.status.success());
+        let report: Value = serde_json::from_slice(&home.read("report")).unwrap();
+        let writes = list(&report["results"]).iter().filter_map(|row| row["write"]["ios"].as_f64());
+        Cost {
+            requests: writes.sum(),
+            cpu_seconds: (used.rusage.utime + used.rusage.stime).as_secs_f64(),
+            peak_mib: used.rusage.maxrss as f64 / f64::from(1 << 20),
+        }
+    };
+    let mut costs: Vec<_> = (0..RUNS).map(once).collect();
+    costs.sort_by(|a, b| a.cpu_seconds.total_cmp(&b.cpu_seconds));
+    costs.swap_remove(RUNS / 2)
+}
+
+fn main() {
+    let home = home!();
+    home.write(
+        "wear.toml",
+        "step = [{ do = 'fill' }, { do = 'random-write', queue_depth = 32, duration = '1s' }]",
+    );
+    let wear =
+        |duration| format!("run wear.toml --sim textbook --set random-write.duration={duration}");
+    let cases = [
+        ("`textbook`: a fill, and 20 min of 4 KiB random writes", wear("20min")),
+        ("the same for 200 min", wear("200min")),
+        ("`torture` on `electra-max-960`", "run torture --sim electra-max-960".to_owned()),
+        ("`torture` on `vertex3-120`", "run torture --sim vertex3-120".to_owned()),
+    ];
+    println!(
+        "| run | million requests | CPU seconds | million requests per CPU second | peak MiB |"
+    );
+    println!("|---|---:|---:|---:|---:|");
+    for (name, arguments) in cases {
+        let Cost { requests, cpu_seconds, peak_mib } = measure(&home, &arguments);
+        let millions = requests / 1e6;
+        println!(
+            "| {name} | {millions:.1} | {cpu_seconds:.2} | {:.2} | {peak_mib:.0} |",
+            millions / cpu_seconds
+        );
+    }
+}
