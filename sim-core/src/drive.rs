@@ -50,6 +50,14 @@ pub(crate) struct Piece {
     pub leads_member: bool,
 }
 
+/// How far a command has been cut into pieces.
+#[derive(Debug, Default)]
+pub(crate) struct Split {
+    bytes: u64,
+    /// A bit for each member that has had a piece.
+    reached: u32,
+}
+
 impl Drive {
     /// Builds the drive for `bay`, and adds its links. `bus` is a shared link and a port on it.
     pub fn new(
@@ -113,41 +121,41 @@ impl Drive {
         }
     }
 
-    /// Counts `command`, and adds its pieces to `pieces`.
     #[inline]
-    pub fn split(&mut self, command: Command, pieces: &mut Vec<Piece>) {
+    pub fn count(&mut self, command: &Command) {
         match command.op {
             Op::Read => self.host_bytes_read += command.bytes,
             Op::Write => self.host_bytes_written += command.bytes,
-            Op::Trim | Op::Flush | Op::Erase => return self.broadcast(command, pieces),
-        }
-        let (mut offset, end, mut reached) = (command.offset, command.offset + command.bytes, 0u32);
-        while offset < end {
-            let (member, member_offset, room) = self.locate(offset);
-            let bytes = (end - offset).min(room).min(FRAME_BYTES);
-            let (leads, leads_member) = (reached == 0, reached & 1 << member == 0);
-            pieces.push(Piece {
-                member,
-                command: Command { offset: member_offset, bytes, ..command },
-                leads,
-                leads_member,
-            });
-            (offset, reached) = (offset + bytes, reached | 1 << member);
+            Op::Trim | Op::Flush | Op::Erase => {}
         }
     }
 
-    /// A command with no data goes whole to each member that it concerns.
-    fn broadcast(&self, command: Command, pieces: &mut Vec<Piece>) {
-        let first = pieces.len();
-        for member in 0..self.members.len() {
-            let [offset, end] = [command.offset, command.offset + command.bytes]
+    /// The next piece of `command`, after those that `split` has given.
+    #[inline(always)]
+    pub fn next_piece(&self, command: &Command, split: &mut Split) -> Option<Piece> {
+        let (member, offset, bytes) = if matches!(command.op, Op::Read | Op::Write) {
+            let left = Some(command.bytes - split.bytes).filter(|left| *left > 0)?;
+            let (member, offset, room) = self.locate(command.offset + split.bytes);
+            let bytes = left.min(room).min(FRAME_BYTES);
+            split.bytes += bytes;
+            (member, offset, bytes)
+        } else {
+            self.next_share(command, split.reached)?
+        };
+        let (leads, leads_member) = (split.reached == 0, split.reached & 1 << member == 0);
+        split.reached |= 1 << member;
+        Some(Piece { member, command: Command { offset, bytes, ..*command }, leads, leads_member })
+    }
+
+    /// A command with no data goes whole to each member that it concerns: this is the next member
+    /// that it has not `reached`, with that member's range.
+    #[cold]
+    fn next_share(&self, command: &Command, reached: u32) -> Option<(usize, u64, u64)> {
+        (0..self.members.len()).filter(|member| reached & 1 << member == 0).find_map(|member| {
+            let [start, end] = [command.offset, command.offset + command.bytes]
                 .map(|it| self.held_below(member, it));
-            if command.op != Op::Trim || offset < end {
-                let (command, leads) =
-                    (Command { offset, bytes: end - offset, ..command }, pieces.len() == first);
-                pieces.push(Piece { member, command, leads, leads_member: true });
-            }
-        }
+            (command.op != Op::Trim || start < end).then_some((member, start, end - start))
+        })
     }
 
     /// The member that holds `offset`, its own address for it, and how much more of that stripe there is.
@@ -217,9 +225,9 @@ impl Drive {
 impl Member {
     /// Warms the CPU's cache for a command that is on its way.
     #[inline]
-    pub fn expect(&self, command: &Command) {
-        if let Medium::Ssd(ssd) = &self.medium {
-            ssd.expect(command);
+    pub fn expect(&mut self, command: &Command, others_on_their_way: usize) {
+        if let Medium::Ssd(ssd) = &mut self.medium {
+            ssd.expect(command, others_on_their_way);
         }
     }
 

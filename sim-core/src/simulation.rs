@@ -10,7 +10,7 @@ use slab::Slab;
 
 use crate::agenda::Agenda;
 use crate::command::{Command, Completion, Counters, Op};
-use crate::drive::{Drive, Piece};
+use crate::drive::{Drive, Piece, Split};
 use crate::faults::Damage;
 use crate::link::{Cost, Link, Passage, Way};
 use crate::model::Model;
@@ -25,8 +25,6 @@ pub struct Simulation {
     requests: Slab<Request>,
     frames: Slab<Frame>,
     agenda: Agenda<Event>,
-    /// Empty between calls, and kept for its memory.
-    pieces: Vec<Piece>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -82,8 +80,8 @@ impl Simulation {
                 drives.push(Drive::new(bay, bus, &mut links, keep_stamps)?);
             }
         }
-        let (requests, frames, agenda, pieces) = Default::default();
-        Ok(Self { now_ns: 0, links, drives, requests, frames, agenda, pieces })
+        let (requests, frames, agenda) = Default::default();
+        Ok(Self { now_ns: 0, links, drives, requests, frames, agenda })
     }
 
     /// The virtual time, from 0.
@@ -116,32 +114,47 @@ impl Simulation {
         let drive = &mut self.drives[bay];
         let damage =
             drive.admit(&command).and_then(|()| drive.faults.strike(self.now_ns, &command));
-        let mut pieces = std::mem::take(&mut self.pieces);
-        match damage {
-            Ok(None) => drive.split(command, &mut pieces),
-            Ok(Some(damage)) => damage_write(drive, command, damage, &mut pieces),
-            Err(_) => {}
-        }
+        damage.iter().for_each(|_| drive.count(&command));
+        // The request counts as a frame of its own until all of its frames are sent.
         let completion = Completion { bay, tag, result: damage.map(drop) };
-        let request =
-            self.requests.insert(Request { completion, frames_left: pieces.len(), done_ns: 0 });
-        if pieces.is_empty() {
-            self.agenda.schedule(self.now_ns + 1, Event::Completed(request as u32));
-        }
-        for piece in pieces.drain(..) {
-            let now = Passage { head_ns: self.now_ns, tail_ns: self.now_ns };
-            let mut frame = Frame { request, bay, piece, crossed: 0, passage: now };
-            let member = &mut self.drives[bay].members[piece.member];
-            if piece.command.op == Op::Read {
-                let ready_ns = member.serve(now, &piece.command, piece.leads_member);
-                frame.passage = Passage { head_ns: ready_ns, tail_ns: ready_ns };
-                self.park(frame);
-            } else {
-                member.expect(&piece.command);
-                self.forward(frame);
+        let request = self.requests.insert(Request { completion, frames_left: 1, done_ns: 0 });
+        if !matches!(damage, Err(_) | Ok(Some(Damage::Dropped))) {
+            let mut split = Split::default();
+            while let Some(piece) = self.drives[bay].next_piece(&command, &mut split) {
+                self.send(request, bay, piece);
             }
         }
-        self.pieces = pieces;
+        if let Ok(Some(Damage::Flipped(offset))) = damage {
+            self.flip(request, bay, command, offset);
+        }
+        self.finish(request, self.now_ns + 1);
+    }
+
+    #[inline(always)]
+    fn send(&mut self, request: usize, bay: usize, piece: Piece) {
+        self.requests[request].frames_left += 1;
+        let member = &mut self.drives[bay].members[piece.member];
+        let mut passage = Passage { head_ns: self.now_ns, tail_ns: self.now_ns };
+        if piece.command.op == Op::Read {
+            let ready_ns = member.serve(passage, &piece.command, piece.leads_member);
+            passage = Passage { head_ns: ready_ns, tail_ns: ready_ns };
+        } else {
+            member.expect(&piece.command, self.frames.len());
+        }
+        let id = self.frames.insert(Frame { request, bay, piece, crossed: 0, passage });
+        match piece.command.op {
+            Op::Read => self.agenda.schedule(passage.head_ns, Event::Arrived(id as u32)),
+            _ => self.forward(id),
+        }
+    }
+
+    /// Follows a write with one that gives the unit at `offset` a wrong stamp.
+    #[cold]
+    fn flip(&mut self, request: usize, bay: usize, command: Command, offset: u64) {
+        let (member, offset, _) = self.drives[bay].locate(offset - offset % UNIT_BYTES);
+        let command =
+            Command { offset, bytes: UNIT_BYTES, stamp: command.stamp ^ 1 << 63, ..command };
+        self.send(request, bay, Piece { member, command, leads: false, leads_member: false });
     }
 
     /// Moves time on to the next completion. If there is none by `deadline_ns`, time moves on to
@@ -151,10 +164,7 @@ impl Simulation {
         while let Some((at_ns, event)) = self.agenda.next(deadline_ns) {
             self.now_ns = at_ns;
             match event {
-                Event::Arrived(frame) => {
-                    let frame = self.frames.remove(frame as usize);
-                    self.forward(frame);
-                }
+                Event::Arrived(frame) => self.forward(frame as usize),
                 Event::Released(link, way) => {
                     self.links[link as usize].release(way);
                     self.grant(link as usize, way);
@@ -171,26 +181,20 @@ impl Simulation {
         None
     }
 
-    /// Keeps a frame until its head arrives.
-    #[inline]
-    fn park(&mut self, frame: Frame) {
-        let id = self.frames.insert(frame);
-        self.agenda.schedule(frame.passage.head_ns, Event::Arrived(id as u32));
-    }
-
     /// Takes a frame as far as it can go without overtaking one that is not there yet.
-    #[inline]
-    fn forward(&mut self, mut frame: Frame) {
+    #[inline(always)]
+    fn forward(&mut self, id: usize) {
+        let frame = &mut self.frames[id];
         let (member, way) = (&mut self.drives[frame.bay].members[frame.piece.member], frame.way());
         while let Some((index, is_own)) = frame.next_link(&member.route) {
             let link = &mut self.links[index];
             let has_rivals = link.is_shared() || (link.merges && way == Way::ToHost);
             if has_rivals && frame.passage.head_ns > self.now_ns {
-                return self.park(frame);
+                return self.agenda.schedule(frame.passage.head_ns, Event::Arrived(id as u32));
             }
             let cost = frame.cost(link, is_own);
             if link.is_shared() {
-                link.wait(way, member.port, self.frames.insert(frame), cost);
+                link.wait(way, member.port, id, cost);
                 return self.grant(index, way);
             }
             (frame.passage, frame.crossed) =
@@ -198,44 +202,39 @@ impl Simulation {
         }
         let done_ns = match way {
             Way::ToHost => frame.passage.tail_ns,
-            Way::ToDrive if frame.passage.head_ns > self.now_ns => return self.park(frame),
+            Way::ToDrive if frame.passage.head_ns > self.now_ns => {
+                return self.agenda.schedule(frame.passage.head_ns, Event::Arrived(id as u32));
+            }
             Way::ToDrive => {
                 member.serve(frame.passage, &frame.piece.command, frame.piece.leads_member)
             }
         };
-        let request = &mut self.requests[frame.request];
+        let request = self.frames.remove(id).request;
+        self.finish(request, done_ns);
+    }
+
+    /// Notes that one of a request's frames is done.
+    #[inline(always)]
+    fn finish(&mut self, id: usize, done_ns: u64) {
+        let request = &mut self.requests[id];
         (request.frames_left, request.done_ns) =
             (request.frames_left - 1, request.done_ns.max(done_ns));
         if request.frames_left == 0 {
-            let done_ns = self.drives[frame.bay].faults.delay(request.done_ns);
-            self.agenda.schedule(done_ns, Event::Completed(frame.request as u32));
+            let done_ns = self.drives[request.completion.bay].faults.delay(request.done_ns);
+            self.agenda.schedule(done_ns, Event::Completed(id as u32));
         }
     }
 
     /// Sends the frame whose turn it is across a shared link, if that is free.
+    #[inline(never)]
     fn grant(&mut self, index: usize, way: Way) {
         let link = &mut self.links[index];
         let Some(id) = link.grant(way) else { return };
-        let mut frame = self.frames.remove(id);
+        let frame = &mut self.frames[id];
         let (passage, free_ns) = link.cross(frame.way(), frame.passage, frame.cost(link, false));
         (frame.passage, frame.crossed) = (passage, frame.crossed + 1);
         self.agenda.schedule(free_ns, Event::Released(index as u32, way));
-        self.forward(frame);
-    }
-}
-
-/// The pieces of a write that a fault has struck. A flipped bit shows as a wrong stamp.
-#[cold]
-fn damage_write(drive: &mut Drive, command: Command, damage: Damage, pieces: &mut Vec<Piece>) {
-    drive.split(command, pieces);
-    match damage {
-        Damage::Dropped => pieces.clear(),
-        Damage::Flipped(offset) => {
-            let (member, offset, _) = drive.locate(offset - offset % UNIT_BYTES);
-            let command =
-                Command { offset, bytes: UNIT_BYTES, stamp: command.stamp ^ 1 << 63, ..command };
-            pieces.push(Piece { member, command, leads: false, leads_member: false });
-        }
+        self.forward(id);
     }
 }
 

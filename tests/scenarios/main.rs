@@ -8,6 +8,7 @@ mod lab;
 mod lab_faults;
 mod local;
 mod plans;
+mod simulated;
 mod telemetry;
 
 /// Makes the torture plan small enough for a test file.

@@ -144,13 +144,13 @@ impl<'a> Job<'a> {
     }
 
     #[inline]
-    pub(super) fn complete(&mut self, completion: Completion, device: &mut impl Device) {
+    pub(super) fn complete(&mut self, completion: &Completion, device: &mut impl Device) {
         let (io, sent_ns) = self.slots[completion.slot];
         self.free.push(completion.slot);
         self.longest_silence_ns = self.longest_silence_ns.max(self.now_ns - self.heard_ns);
         self.heard_ns = self.now_ns;
-        match completion.result {
-            Ok(bytes) if bytes == io.bytes => {
+        match &completion.result {
+            Ok(bytes) if *bytes == io.bytes => {
                 let together = self.window.is_some_and(|window| window.contains(self.now_ns));
                 self.recorder.record(io, self.now_ns - sent_ns, together);
             }
@@ -245,7 +245,7 @@ impl<'a> Job<'a> {
 }
 
 #[cold]
-fn describe(Io { op, offset, bytes }: Io, result: io::Result<u32>) -> String {
+fn describe(Io { op, offset, bytes }: Io, result: &io::Result<u32>) -> String {
     let what = match op {
         Op::Read => format!("A read of {bytes} bytes at byte {offset}"),
         Op::Write { .. } => format!("A write of {bytes} bytes at byte {offset}"),

@@ -93,31 +93,33 @@ pub(crate) fn drive<D: Device>(
     let mut done = Vec::with_capacity(jobs.iter().flatten().map(Job::depth).sum());
     let mut patrol_ns = device.now_ns() + PATROL_NS;
     jobs.iter_mut().flatten().for_each(|job| job.start(device));
-    loop {
-        let mut wake_ns = None;
-        for lane in &mut jobs {
-            let Some(job) = lane else { continue };
-            if !job.is_over() {
-                wake_ns = Some(job.wake_ns().min(wake_ns.unwrap_or(patrol_ns)));
-            } else if let Some(job) = lane.take() {
-                job.finish(device, observer);
-            }
-        }
-        let Some(wake_ns) = wake_ns else { return };
+    let mut wake_ns = jobs.iter().flatten().map(Job::wake_ns).fold(patrol_ns, u64::min);
+    while jobs.iter().any(Option::is_some) {
         if let Err(error) = device.reap(wake_ns, &mut done) {
             jobs.iter_mut().flatten().for_each(|job| job.abandon(&error));
         }
         let now_ns = device.now_ns();
-        jobs.iter_mut().flatten().for_each(|job| job.advance(now_ns, observer));
-        while let Some(completion) = done.pop() {
-            if let Some(job) = &mut jobs[completion.lane] {
+        let patrols = now_ns >= patrol_ns;
+        if patrols {
+            patrol_ns = now_ns + PATROL_NS;
+        }
+        wake_ns = patrol_ns;
+        for (index, lane) in jobs.iter_mut().enumerate() {
+            let Some(job) = lane else { continue };
+            job.advance(now_ns, observer);
+            for completion in done.iter().filter(|completion| completion.lane == index) {
                 job.complete(completion, device);
             }
+            if patrols {
+                job.patrol(stop, device);
+            }
+            job.refill(device);
+            if !job.is_over() {
+                wake_ns = wake_ns.min(job.wake_ns());
+            } else if let Some(job) = lane.take() {
+                job.finish(device, observer);
+            }
         }
-        if now_ns >= patrol_ns {
-            patrol_ns = now_ns + PATROL_NS;
-            jobs.iter_mut().flatten().for_each(|job| job.patrol(stop, device));
-        }
-        jobs.iter_mut().flatten().for_each(|job| job.refill(device));
+        done.clear();
     }
 }

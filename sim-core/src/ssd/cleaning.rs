@@ -1,12 +1,15 @@
 //! Garbage collection: paced by the host's writes, or done in idle time.
+//!
+//! The map is updated for a chunk of units at a time, because the CPU then fetches all their entries
+//! at once. The flash's time for a chunk is still booked page by page, as the host pays for it.
 
-use super::ftl::{Ftl, Stream};
+use super::ftl::Ftl;
 use super::geometry::GRANULES_PER_UNIT;
 use super::log::Run;
+use super::map::Location;
 use crate::spec::SsdSpec;
 
-/// How many records ahead cleaning fetches the map.
-const PREFETCH_DEPTH: usize = 16;
+const CHUNK_UNITS: u32 = 256;
 
 /// The share of the addresses that must hold incompressible data for the SandForce fault to set in.
 const FULL: f64 = 0.99;
@@ -19,10 +22,11 @@ pub(super) struct Cleaner {
     /// With the SandForce fault, the granules that every cleaning copies once it has set in.
     fault_granules: Option<u32>,
     fault_has_set_in: bool,
+    pub pages_copied: u64,
 }
 
 /// A superblock whose valid data is being moved out.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Cleaning {
     victim: u32,
     /// What there was to copy when it was chosen, and the rest, in granules.
@@ -34,7 +38,12 @@ struct Cleaning {
     /// Units that only the SandForce fault still wants copied.
     junk_units: u32,
     run: Run,
-    last_page_read: Option<u32>,
+    last_page_read: u32,
+    /// Pages that the map has moved, and the flash has yet to copy; and the reads that they need.
+    pages_owed: u32,
+    reads_owed: u32,
+    /// Each of those pages' share of the reads' time.
+    read_ns: u64,
 }
 
 impl Cleaner {
@@ -53,6 +62,7 @@ impl Cleaner {
                 .sandforce_trim_fault
                 .map(|share| granules(share).min(worthwhile)),
             fault_has_set_in: false,
+            pages_copied: 0,
         }
     }
 
@@ -79,31 +89,28 @@ impl Ftl {
     /// Does the share of cleaning that pays for `granules` of the host's.
     #[inline]
     pub fn clean_for(&mut self, at_ns: u64, granules: u32) {
-        if let Some(mut cleaning) =
-            self.cleaner.cleaning.take().or_else(|| self.choose_victim(true))
-        {
+        if !self.cleaner.is_busy() {
+            self.cleaner.cleaning = self.choose_victim(true);
+        }
+        if let Some(cleaning) = &mut self.cleaner.cleaning {
             cleaning.debt += cleaning.cost * i64::from(granules);
-            self.clean(at_ns, cleaning);
+            self.clean(at_ns);
         }
     }
 
     /// Gives every die a page of cleaning, if any is worth doing in idle time. Says whether it was.
     pub fn clean_a_little(&mut self, at_ns: u64) -> bool {
-        let is_worth_it = self.cleaner.is_busy()
-            || self
-                .victims
-                .next()
-                .is_some_and(|next| self.victims.valid(next) <= self.cleaner.idle_limit);
-        if !is_worth_it || self.cleaner.fault_has_set_in {
+        if self.cleaner.fault_has_set_in {
             return false;
         }
-        if let Some(mut cleaning) =
-            self.cleaner.cleaning.take().or_else(|| self.choose_victim(false))
-        {
-            let granules = self.flash.dies() * self.geometry.granules_per_page;
-            cleaning.debt = cleaning.gain.max(1) * i64::from(granules);
-            self.clean(at_ns, cleaning);
+        let is_worth_it = |next| self.victims.valid(next) <= self.cleaner.idle_limit;
+        if !self.cleaner.is_busy() && self.victims.next().is_some_and(is_worth_it) {
+            self.cleaner.cleaning = self.choose_victim(false);
         }
+        let Some(cleaning) = &mut self.cleaner.cleaning else { return false };
+        cleaning.debt =
+            cleaning.gain.max(1) * i64::from(self.flash.dies() * self.geometry.granules_per_page);
+        self.clean(at_ns);
         true
     }
 
@@ -124,59 +131,86 @@ impl Ftl {
             victim,
             cost,
             gain,
-            debt: 0,
             junk_units,
-            run: Run::default(),
-            last_page_read: None,
+            last_page_read: u32::MAX,
+            ..Cleaning::default()
         })
     }
 
     /// Copies until the debt is paid, and frees the victim if that empties it.
     #[inline]
-    fn clean(&mut self, at_ns: u64, mut cleaning: Cleaning) {
-        let victim = cleaning.victim;
-        let (before, mut valid) = (self.victims.valid(victim), self.victims.valid(victim));
-        while cleaning.debt > 0 && valid > 0 {
-            valid -= self.move_next(at_ns, &mut cleaning);
+    fn clean(&mut self, at_ns: u64) {
+        while let Some(cleaning) = &mut self.cleaner.cleaning {
+            let settles = cleaning.gain * i64::from(self.geometry.granules_per_page);
+            let mut pages = 0;
+            while cleaning.debt > 0 && pages < cleaning.pages_owed {
+                (cleaning.debt, pages) = (cleaning.debt - settles, pages + 1);
+            }
+            self.flash.copy(at_ns, pages, cleaning.read_ns);
+            self.cleaner.pages_copied += u64::from(pages);
+            cleaning.pages_owed -= pages;
+            if cleaning.pages_owed > 0 {
+                return;
+            }
+            let victim = cleaning.victim;
+            if self.victims.valid(victim) == 0 && cleaning.junk_units == 0 {
+                self.cleaner.cleaning = None;
+                self.logs[victim as usize].clear();
+                self.flash.erase(at_ns, self.geometry.blocks_per_superblock.into());
+                self.free.push_back(victim);
+            } else if let Some(mut cleaning) = self.cleaner.cleaning.take() {
+                self.move_chunk(&mut cleaning);
+                self.cleaner.cleaning = Some(cleaning);
+            }
         }
-        self.victims.lose(victim, before - valid);
-        while cleaning.debt > 0 && cleaning.junk_units > 0 {
-            self.flash.read(at_ns, cleaning.junk_units, GRANULES_PER_UNIT, false);
-            self.append_junk(at_ns);
-            cleaning.junk_units -= 1;
-            cleaning.debt -= cleaning.gain * i64::from(GRANULES_PER_UNIT);
-        }
-        if valid > 0 || cleaning.junk_units > 0 {
-            self.cleaner.cleaning = Some(cleaning);
-            return;
-        }
-        self.logs[victim as usize].clear();
-        self.flash.erase(at_ns, self.geometry.blocks_per_superblock.into());
-        self.free.push_back(victim);
     }
 
-    /// Looks at the victim's next unit, and moves it if it is still valid. Returns the granules moved.
-    #[inline(always)]
-    fn move_next(&mut self, at_ns: u64, cleaning: &mut Cleaning) -> u32 {
-        if cleaning.run.units.is_empty() {
-            let log = &mut self.logs[cleaning.victim as usize];
-            cleaning.run = log.pop().expect("valid data is in the log");
-            log.peek(PREFETCH_DEPTH).inspect(|unit| self.map.prefetch(*unit));
+    /// Moves the victim's next valid units in the map, or else some junk.
+    #[inline(never)]
+    fn move_chunk(&mut self, cleaning: &mut Cleaning) {
+        let (victim, page_bits, granules_per_page) =
+            (cleaning.victim, self.page_bits, self.geometry.granules_per_page);
+        let mut frontier = self.frontier_for_moves();
+        let (target, first_page) = (frontier.page >> page_bits, frontier.page);
+        let most_units = CHUNK_UNITS.min(frontier.room / GRANULES_PER_UNIT);
+        if self.victims.valid(victim) == 0 {
+            let units = cleaning.junk_units.min(most_units);
+            (0..units).for_each(|_| _ = frontier.advance(GRANULES_PER_UNIT, granules_per_page));
+            cleaning.junk_units -= units;
+            cleaning.reads_owed += frontier.page - first_page;
+        } else {
+            let logs = self.logs.get_disjoint_mut([victim as usize, target as usize]);
+            let [from, to] = logs.expect("a victim is closed, and a frontier is open");
+            assert!(!from.is_empty() || !cleaning.run.units.is_empty(), "valid data is in the log");
+            self.map.fetch(from.newest_words(most_units as usize));
+            let entries = self.map.range(0..self.geometry.units as u32);
+            let (mut run, mut last_page, mut reads, room) =
+                (cleaning.run.clone(), cleaning.last_page_read, 0, frontier.room);
+            for _ in 0..most_units {
+                if run.units.is_empty() {
+                    let Some(next) = from.pop() else { break };
+                    run = next;
+                }
+                let (unit, entry) = (run.units.start, &mut entries[run.units.start as usize]);
+                run.units.start += 1;
+                if let Some(page) = entry.page().filter(|page| page >> page_bits == victim) {
+                    let granules = entry.granules();
+                    reads += u32::from(std::mem::replace(&mut last_page, page) != page);
+                    *entry = Location::new(frontier.page, granules);
+                    to.append(unit..unit + 1, run.stamp);
+                    frontier.advance(granules, granules_per_page);
+                }
+            }
+            self.victims.lose(victim, room - frontier.room);
+            self.victims.gain(target, room - frontier.room);
+            (cleaning.run, cleaning.last_page_read) = (run, last_page);
+            cleaning.reads_owed += reads;
         }
-        let unit = cleaning.run.units.start;
-        cleaning.run.units.start += 1;
-        let old = self.map.get(unit);
-        let Some(page) = old.page().filter(|page| page >> self.page_bits == cleaning.victim) else {
-            return 0;
-        };
-        self.flash.read(
-            at_ns,
-            page,
-            old.granules(),
-            cleaning.last_page_read.replace(page) == Some(page),
-        );
-        self.append(Stream::Moved, at_ns, unit..unit + 1, old.granules(), cleaning.run.stamp);
-        cleaning.debt -= cleaning.gain * i64::from(old.granules());
-        old.granules()
+        self.moved_frontier = frontier;
+        cleaning.pages_owed = frontier.page - first_page;
+        if cleaning.pages_owed > 0 {
+            let reads = u64::from(std::mem::take(&mut cleaning.reads_owed));
+            cleaning.read_ns = self.flash.read_ns * reads / u64::from(cleaning.pages_owed);
+        }
     }
 }

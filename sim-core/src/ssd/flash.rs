@@ -15,12 +15,16 @@ pub(super) struct Flash {
     channels: Vec<Server>,
     channel_rate: Rate,
     page_transfer_ns: u64,
-    read_ns: u64,
+    pub read_ns: u64,
+    program_ns: u64,
     erase_ns: u64,
     /// For each page of the buffer, when what it last held is on flash.
     buffer_free_ns: Vec<u64>,
     next_buffer_page: usize,
+    /// When it last took a page. It takes them in order.
+    taken_ns: u64,
     next_die_to_erase: usize,
+    next_die_to_copy: usize,
     pub blocks_erased: u64,
     /// The time that all the dies have worked.
     pub die_ns: u64,
@@ -44,10 +48,13 @@ impl Flash {
             channel_rate,
             page_transfer_ns: channel_rate.time_ns(spec.page_bytes.into()),
             read_ns: ns_from_us(spec.read_us),
+            program_ns: ns_from_us(spec.program_us),
             erase_ns: ns_from_us(spec.erase_us),
             buffer_free_ns: vec![0; (buffer_bytes / u64::from(spec.page_bytes)) as usize],
             next_buffer_page: 0,
+            taken_ns: 0,
             next_die_to_erase: 0,
+            next_die_to_copy: 0,
             blocks_erased: 0,
             die_ns: 0,
         }
@@ -77,13 +84,19 @@ impl Flash {
         (die.book(at_ns, read_ns) + transfer_ns).max(channel.book(at_ns, transfer_ns))
     }
 
-    /// Returns when the page is on flash.
+    /// Copies pages for cleaning. Each spends `read_ns` of a die's time on being gathered.
     #[inline(always)]
-    pub fn program(&mut self, at_ns: u64, page: u32, program_ns: u64) -> u64 {
-        let transfer_ns = self.page_transfer_ns;
-        self.die_ns += program_ns;
-        let (die, channel) = self.die_and_channel(page);
-        die.book(channel.book(at_ns, transfer_ns), program_ns)
+    pub fn copy(&mut self, at_ns: u64, pages: u32, read_ns: u64) {
+        let (transfer_ns, die_ns) = (2 * self.page_transfer_ns, read_ns + self.program_ns);
+        let (dies, channels, mut next) =
+            (&mut self.dies[..], &mut self.channels[..], self.next_die_to_copy);
+        for _ in 0..pages {
+            next = if next + 1 == dies.len() { 0 } else { next + 1 };
+            let die = &mut dies[next];
+            die.server.book(channels[die.channel].book(at_ns, transfer_ns), die_ns);
+        }
+        self.next_die_to_copy = next;
+        self.die_ns += die_ns * u64::from(pages);
     }
 
     /// Programs a page by way of the buffer, and returns when the buffer took it.
@@ -91,9 +104,19 @@ impl Flash {
     pub fn buffer(&mut self, at_ns: u64, page: u32, program_ns: u64) -> u64 {
         let slot = self.next_buffer_page;
         self.next_buffer_page = if slot + 1 == self.buffer_free_ns.len() { 0 } else { slot + 1 };
-        let taken_ns = at_ns.max(self.buffer_free_ns[slot]);
-        self.buffer_free_ns[slot] = self.program(taken_ns, page, program_ns);
+        let taken_ns = at_ns.max(self.buffer_free_ns[slot]).max(self.taken_ns);
+        self.taken_ns = taken_ns;
+        let transfer_ns = self.page_transfer_ns;
+        let (die, channel) = self.die_and_channel(page);
+        self.buffer_free_ns[slot] = die.book(channel.book(taken_ns, transfer_ns), program_ns);
+        self.die_ns += program_ns;
         taken_ns
+    }
+
+    /// When the buffer has taken all that it was given.
+    #[inline]
+    pub fn taken_ns(&self) -> u64 {
+        self.taken_ns
     }
 
     /// When every page that the buffer has taken is on flash.

@@ -24,21 +24,14 @@ pub(super) struct Ftl {
     pub victims: Victims,
     pub free: VecDeque<u32>,
     pub cleaner: Cleaner,
-    /// Granules of all the superblocks that were closed, or erased while open.
-    granules_closed: u64,
+    host_granules: u64,
     policy: Policy,
     keep_stamps: bool,
     native: Mode,
     slc: Option<Mode>,
-    /// Where each [`Stream`] writes next.
-    frontiers: [Frontier; 2],
-}
-
-/// What has survived a cleaning is kept apart from what the host has just written.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Stream {
-    Host,
-    Moved,
+    /// What has survived a cleaning is kept apart from what the host has just written.
+    host_frontier: Frontier,
+    pub moved_frontier: Frontier,
 }
 
 /// How a superblock's cells are used.
@@ -51,20 +44,14 @@ struct Mode {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Frontier {
+pub(super) struct Frontier {
     superblock: Option<u32>,
     mode: Mode,
     /// Granules left in the superblock.
-    room: u32,
-    page: u32,
+    pub room: u32,
+    pub page: u32,
     /// Granules used of that page.
     filled: u32,
-}
-
-impl Frontier {
-    fn granules_written(&self) -> u64 {
-        (self.mode.granules - self.room).into()
-    }
 }
 
 impl Ftl {
@@ -86,17 +73,18 @@ impl Ftl {
             victims: Victims::new(superblocks, policy),
             free: (0..superblocks as u32).collect(),
             cleaner: Cleaner::new(spec, native.granules),
-            granules_closed: 0,
+            host_granules: 0,
             policy,
             keep_stamps,
             native,
             slc: spec.slc_cache.map(|slc| mode(slc.program_us, slc.bits_per_cell)),
-            frontiers: Default::default(),
+            host_frontier: Frontier::default(),
+            moved_frontier: Frontier::default(),
         })
     }
 
     pub fn granules_written(&self) -> u64 {
-        self.granules_closed + self.frontiers.iter().map(Frontier::granules_written).sum::<u64>()
+        self.host_granules + self.cleaner.pages_copied * u64::from(self.geometry.granules_per_page)
     }
 
     pub fn stamp(&self, unit: u32) -> Option<u64> {
@@ -132,20 +120,20 @@ impl Ftl {
         while !units.is_empty() {
             // Cleaning is paced unit by unit. Without it, a whole run can go at once.
             let cleans = self.cleaner.is_busy() || self.free.len() < self.geometry.reserve as usize;
-            let host = &self.frontiers[Stream::Host as usize];
+            let host = &self.host_frontier;
             let length = if cleans || units.len() == 1 { 1 } else { (host.room / granules).max(1) };
             let (run, bulk) = (units.start..units.end.min(units.start + length), host.mode.bulk);
             units.start = run.end;
-            self.trim(run.clone());
             if cleans {
                 self.clean_for(at_ns, granules * bulk.max(1));
             }
-            at_ns = self.append(Stream::Host, at_ns, run, granules, stamp);
+            self.trim(run.clone());
+            at_ns = self.append(at_ns, run, granules, stamp);
         }
-        at_ns
+        at_ns.max(self.flash.taken_ns())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn trim(&mut self, units: Range<u32>) {
         // Neighbours are mostly in one superblock, which is then told once.
         let mut lost = (0, 0);
@@ -172,95 +160,82 @@ impl Ftl {
         self.logs.fill(Log::default());
         self.victims = Victims::new(superblocks as usize, self.policy);
         self.free = (0..superblocks as u32).collect();
-        (self.granules_closed, self.frontiers) = (self.granules_written(), Default::default());
+        (self.host_frontier, self.moved_frontier) = Default::default();
         self.cleaner.reset();
         self.flash.erase(at_ns, superblocks * u64::from(self.geometry.blocks_per_superblock))
     }
 
-    /// Puts `units` at a frontier. Unless there is just one, they must fit in its superblock.
-    /// Returns when the next can follow.
+    /// Puts `units` at the host's frontier. Unless there is just one, they must fit in its
+    /// superblock. Returns when the buffer has taken them.
     #[inline(always)]
-    pub fn append(
+    fn append(
         &mut self,
-        stream: Stream,
         mut at_ns: u64,
         units: Range<u32>,
         granules: u32,
         stamp: Option<u64>,
     ) -> u64 {
-        if self.frontiers[stream as usize].room < granules {
-            self.open(stream, at_ns);
+        if self.host_frontier.room < granules {
+            self.renew_host_frontier(at_ns);
         }
-        let mut frontier = self.frontiers[stream as usize];
-        let superblock = frontier.page >> self.page_bits;
+        let frontier = &mut self.host_frontier;
+        let (superblock, all_granules) =
+            (frontier.page >> self.page_bits, granules * units.len() as u32);
         self.logs[superblock as usize].append(units.clone(), stamp);
-        self.victims.gain(superblock, granules * units.len() as u32);
+        self.victims.gain(superblock, all_granules);
+        self.host_granules += u64::from(all_granules);
         for entry in self.map.range(units) {
-            *entry = Location::new(frontier.page, granules);
-            at_ns = frontier.advance(&mut self.flash, &self.geometry, stream, at_ns, granules);
+            let page = frontier.page;
+            *entry = Location::new(page, granules);
+            if frontier.advance(granules, self.geometry.granules_per_page) {
+                at_ns = self.flash.buffer(at_ns, page, frontier.mode.program_ns);
+            }
         }
-        self.frontiers[stream as usize] = frontier;
         at_ns
     }
 
-    /// Spends a unit of flash on data that nothing refers to.
-    pub fn append_junk(&mut self, at_ns: u64) {
-        if self.frontiers[Stream::Moved as usize].room < GRANULES_PER_UNIT {
-            self.open(Stream::Moved, at_ns);
+    /// The frontier at which cleaning writes, with room for at least a unit.
+    pub fn frontier_for_moves(&mut self) -> Frontier {
+        if self.moved_frontier.room < GRANULES_PER_UNIT {
+            self.moved_frontier.superblock.into_iter().for_each(|full| self.victims.close(full));
+            self.moved_frontier = self.open(self.native);
         }
-        let frontier = &mut self.frontiers[Stream::Moved as usize];
-        frontier.advance(&mut self.flash, &self.geometry, Stream::Moved, at_ns, GRANULES_PER_UNIT);
+        self.moved_frontier
     }
 
-    /// Closes a frontier's superblock, and gives it a free one.
     #[cold]
-    fn open(&mut self, stream: Stream, at_ns: u64) {
-        let full = std::mem::take(&mut self.frontiers[stream as usize]);
-        self.granules_closed += full.granules_written();
-        full.superblock.into_iter().for_each(|superblock| self.victims.close(superblock));
+    fn renew_host_frontier(&mut self, at_ns: u64) {
+        self.host_frontier.superblock.into_iter().for_each(|full| self.victims.close(full));
         // The last free superblock is for cleaning, which could otherwise never free another.
-        while stream == Stream::Host && self.free.len() < 2 {
+        while self.free.len() < 2 {
             self.clean_for(at_ns, self.superblock_granules);
         }
         // The cache is whatever can be had without moving data.
-        let costs_nothing = || {
+        let costs_nothing = |_: &Mode| {
             self.free.len() > self.geometry.reserve as usize
                 || self.victims.next().is_some_and(|next| self.victims.valid(next) == 0)
         };
-        let mode =
-            self.slc.filter(|_| stream == Stream::Host && costs_nothing()).unwrap_or(self.native);
+        self.host_frontier = self.open(self.slc.filter(costs_nothing).unwrap_or(self.native));
+    }
+
+    fn open(&mut self, mode: Mode) -> Frontier {
         let superblock = self.free.pop_front().expect("one superblock is kept for cleaning");
         let (room, page) = (mode.granules, superblock << self.page_bits);
-        self.frontiers[stream as usize] =
-            Frontier { superblock: Some(superblock), mode, room, page, filled: 0 };
+        Frontier { superblock: Some(superblock), mode, room, page, filled: 0 }
     }
 }
 
 impl Frontier {
-    /// Uses up `granules`, and programs the page if that fills it. Only the host waits for that, and
-    /// only until the buffer has taken it.
+    /// Uses up `granules`, and says whether that filled a page.
     #[inline(always)]
-    fn advance(
-        &mut self,
-        flash: &mut Flash,
-        geometry: &Geometry,
-        stream: Stream,
-        at_ns: u64,
-        granules: u32,
-    ) -> u64 {
+    pub fn advance(&mut self, granules: u32, granules_per_page: u32) -> bool {
         self.room -= granules;
         self.filled += granules;
-        if self.filled < geometry.granules_per_page {
-            return at_ns;
+        let is_full = self.filled >= granules_per_page;
+        if is_full {
+            self.filled -= granules_per_page;
+            self.page += 1;
         }
-        self.filled -= geometry.granules_per_page;
-        self.page += 1;
-        match stream {
-            Stream::Host => flash.buffer(at_ns, self.page - 1, self.mode.program_ns),
-            Stream::Moved => {
-                flash.program(at_ns, self.page - 1, self.mode.program_ns);
-                at_ns
-            }
-        }
+        is_full
     }
 }

@@ -25,26 +25,31 @@ pub(super) struct Run {
 impl Log {
     #[inline(always)]
     pub fn append(&mut self, units: Range<u32>, stamp: Option<u64>) {
-        let length = units.end - units.start;
-        let continues = units.start == self.next_unit && self.stamps.last().copied() == stamp;
+        let (length, follows) = (units.end - units.start, units.start == self.next_unit);
+        self.next_unit = units.end;
+        if follows || length > 1 || stamp.is_some() {
+            self.append_run(units.start, length, follows, stamp);
+        } else {
+            self.words.push(units.start);
+        }
+    }
+
+    #[inline(never)]
+    fn append_run(&mut self, first: u32, length: u32, follows: bool, stamp: Option<u64>) {
+        let continues = follows && self.stamps.last().copied() == stamp;
         match self.words.last_mut() {
             Some(so_far) if continues && *so_far & LENGTH != 0 => *so_far += length,
             Some(_) if continues => self.words.push(LENGTH | (length + 1)),
             _ => {
-                self.words.push(units.start);
-                if length > 1 {
-                    self.words.push(LENGTH | length);
-                }
-                if let Some(stamp) = stamp {
-                    self.stamps.push(stamp);
-                }
+                self.words.push(first);
+                self.words.extend((length > 1).then_some(LENGTH | length));
+                self.stamps.extend(stamp);
             }
         }
-        self.next_unit = units.end;
     }
 
     /// Takes the newest run. Of an address that was written here twice, the live copy comes first.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> Option<Run> {
         let word = self.words.pop()?;
         let (first, length) =
@@ -52,10 +57,14 @@ impl Log {
         Some(Run { units: first..first + length, stamp: self.stamps.pop() })
     }
 
-    /// A hint: the address that is `depth` words from the end, if that word is one.
+    /// A hint: most of these are the addresses that the next `count` pops will give.
     #[inline]
-    pub fn peek(&self, depth: usize) -> Option<u32> {
-        self.words.len().checked_sub(depth).map(|index| self.words[index])
+    pub fn newest_words(&self, count: usize) -> &[u32] {
+        &self.words[self.words.len().saturating_sub(count)..]
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.words.is_empty()
     }
 
     /// The stamp of the newest copy of `unit`.

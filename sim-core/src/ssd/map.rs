@@ -61,6 +61,14 @@ impl Map {
         &mut bytemuck::cast_slice_mut(&mut self.0)[units.start as usize..units.end as usize]
     }
 
+    /// Brings entries into the CPU's cache. It loads them, because a CPU may drop many prefetches.
+    #[inline]
+    pub fn fetch(&self, units: &[u32]) {
+        let entries = self.entries();
+        let entry = |unit: &u32| entries[(*unit as usize).min(entries.len() - 1)].0;
+        std::hint::black_box(units.iter().fold(0, |all, unit| all ^ entry(unit)));
+    }
+
     #[inline]
     pub fn prefetch(&self, unit: u32) {
         #[cfg(target_arch = "x86_64")]
