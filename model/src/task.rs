@@ -112,7 +112,15 @@ fn fit_steps<'a>(
         ),
         ..halt
     };
-    plan.steps.iter().map(|step| fit_step(step).map_err(|halt| name(step, halt))).collect()
+    let tasks = plan.steps.iter().map(|step| fit_step(step).map_err(|halt| name(step, halt)));
+    let tasks = tasks.collect::<Result<Vec<_>, _>>()?;
+    // A run that measured nothing must not pass.
+    match tasks[0].notes.first() {
+        Some(why) if why.invalidates && tasks.iter().all(|task| task.work == Work::Skip) => {
+            Err(Halt::new(Outcome::BadPlan, format!("no step of the plan can run. {}", why.text)))
+        }
+        _ => Ok(tasks),
+    }
 }
 
 /// What a drive's tasks will cost it, as far as the plan says.

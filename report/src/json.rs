@@ -187,7 +187,7 @@ fn curve(curve: &Curve) -> Value {
         "point": point(&curve.point),
         "simulated": curve.simulated,
         "levels": levels.collect::<Value>(),
-        "limited_from_bays": curve.limit().map(|level| level.bays),
+        "limited_from_bays": curve.host_limit().map(|level| level.bays),
         "finding": curve.finding(),
     })
 }

@@ -7,10 +7,13 @@ use ssdrig_model::plan::{Metric, Point, Report};
 use ssdrig_model::results::{Rates, Results, Total};
 
 use crate::section::measure;
-use crate::words::{figure, percent};
+use crate::words::figure;
 
 /// Below this efficiency, the drives are being held back.
 const EFFICIENT: f64 = 0.9;
+
+/// A bay that keeps this share of its rate was not slowed by another.
+const UNDISTURBED: f64 = 0.95;
 
 /// One step at one point, with more and more bays.
 #[derive(Debug)]
@@ -21,8 +24,6 @@ pub(crate) struct Curve<'a> {
     pub simulated: bool,
     /// Fewest bays first. A count whose total cannot be trusted has none.
     pub levels: Vec<Level>,
-    /// Whether all of its drives are of one model.
-    alike: bool,
 }
 
 #[derive(Debug)]
@@ -43,14 +44,8 @@ pub(crate) fn curves<'a>(report: &Report, results: &'a Results) -> Vec<Curve<'a>
         let (step, point, simulated) =
             (total.step.name.as_str(), total.step.point.without_bays(), total.is_simulated());
         let key = (step, point.to_string(), simulated);
-        let curve = curves.entry(key).or_insert(Curve {
-            step,
-            point,
-            simulated,
-            levels: Vec::new(),
-            alike: true,
-        });
-        curve.alike &= total.drives.iter().all(|drive| drive.model == total.drives[0].model);
+        let curve =
+            curves.entry(key).or_insert(Curve { step, point, simulated, levels: Vec::new() });
         curve.levels.extend(Level::of(total, results));
     }
     for Curve { levels, .. } in curves.values_mut() {
@@ -95,26 +90,37 @@ impl Curve<'_> {
         format!("{}{simulated}", format!("{} {}", self.step, self.point).trim_end())
     }
 
-    /// The first level at which the drives are held back.
-    pub fn limit(&self) -> Option<&Level> {
-        self.levels.iter().find(|level| level.efficiency < EFFICIENT)
+    /// The first level that falls short, and the one before it.
+    fn shortfall(&self) -> Option<&[Level; 2]> {
+        self.levels.array_windows().find(|[_, level]| level.efficiency < EFFICIENT)
+    }
+
+    /// The first level at which the host is seen to be the limit: the bays that were working already
+    /// slowed down. A volume does not show that.
+    pub fn host_limit(&self) -> Option<&Level> {
+        let [before, level] = self.shortfall()?;
+        let mut pairs = before.each_mb_per_s.iter().zip(&level.each_mb_per_s);
+        pairs.any(|(then, now)| *now < then * UNDISTURBED).then_some(level)
     }
 
     pub fn finding(&self) -> Option<String> {
-        let [_, .., last] = &self.levels[..] else { return None };
+        let [first, .., last] = &self.levels[..] else { return None };
         let reach = |it: &Level| {
-            format!("{} MB/s, {} of the ideal", figure(it.mb_per_s), percent(it.efficiency))
+            let (rate, times) = (figure(it.mb_per_s), it.mb_per_s / first.mb_per_s);
+            format!("{} bays: {rate} MB/s, {times:.2} times the rate of {}", it.bays, first.bays)
         };
-        Some(match self.limit() {
-            Some(limit) if self.alike => {
-                format!("The host is the limit from {} bays: {}.", limit.bays, reach(limit))
-            }
-            Some(limit) => format!(
-                "It falls short from {} bays: {}. The drives differ, so that need not be the host.",
-                limit.bays,
-                reach(limit)
+        Some(match (self.host_limit(), self.shortfall()) {
+            (Some(level), _) => format!("The host is the limit from {}.", reach(level)),
+            (None, Some([_, level])) if level.each_mb_per_s.is_empty() => format!(
+                "It falls short from {}. The limit is the host, a slow member, or too little I/O in \
+                 flight to reach every member.",
+                reach(level)
             ),
-            None => format!("It scales to all {} bays: {}.", last.bays, reach(last)),
+            (None, Some([_, level])) => format!(
+                "It falls short from {}. The other bays kept their speed, so the added drive may be slow.",
+                reach(level)
+            ),
+            (None, None) => format!("It scales to all {}.", reach(last)),
         })
     }
 }

@@ -57,6 +57,14 @@ impl<'a> Section<'a> {
                 .iter_mut()
                 .for_each(|line| line.finding = recovery::finding(report, line, results));
         }
+        if matches!(report.metric, Metric::Watts | Metric::JoulesPerGb) {
+            let is_unmetered =
+                |row: &&Row| row.measurement.is_some_and(|it| it.microjoules.is_none());
+            for line in lines.iter_mut().filter(|line| line.rows.iter().flatten().any(is_unmetered))
+            {
+                line.finding = Some("This drive does not tell its power.".to_owned());
+            }
+        }
         Self { report, lines }
     }
 }

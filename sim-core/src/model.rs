@@ -99,7 +99,7 @@ impl Model {
                 bays.push(Bay { drive: find(name)?, bus: Some(index) });
             }
         }
-        keys.total_flash("bus.bays", bays.iter().map(|bay| bay.drive.flash_bytes()).sum())?;
+        keys.total_size("bus.bays", bays.iter().map(|bay| &bay.drive))?;
         Ok(Self { name: rig.name, description: rig.description, buses: rig.bus, bays })
     }
 

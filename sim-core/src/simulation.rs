@@ -57,8 +57,8 @@ enum Event {
 impl Simulation {
     /// New, empty drives for all the bays of `models`, numbered from 0 in that order.
     ///
-    /// Fails if the system will not reserve address space for a drive's map. Memory is taken only
-    /// as addresses are written: about a thousandth of the bytes that they hold.
+    /// Fails if the system will not reserve address space for a drive's map. Beyond some
+    /// bookkeeping, memory is taken only as addresses are written: about a thousandth of what they hold.
     pub fn new(models: &[Model]) -> io::Result<Self> {
         Self::build(models, false)
     }
@@ -91,7 +91,8 @@ impl Simulation {
     }
 
     /// What the drive in `bay` has done so far. Panics if there is no such bay.
-    pub fn counters(&self, bay: usize) -> Counters {
+    pub fn counters(&mut self, bay: usize) -> Counters {
+        self.drives[bay].rest(self.now_ns);
         self.drives[bay].counters(self.now_ns)
     }
 
@@ -176,7 +177,6 @@ impl Simulation {
         }
         if deadline_ns != u64::MAX {
             self.now_ns = self.now_ns.max(deadline_ns);
-            self.drives.iter_mut().for_each(|drive| drive.rest(self.now_ns));
         }
         None
     }
@@ -202,7 +202,11 @@ impl Simulation {
         }
         let done_ns = match way {
             Way::ToHost => frame.passage.tail_ns,
-            Way::ToDrive if frame.passage.head_ns > self.now_ns => {
+            // It need not wait for its time if nothing else can happen before then.
+            Way::ToDrive
+                if frame.passage.head_ns > self.now_ns
+                    && self.agenda.has_any_by(frame.passage.head_ns) =>
+            {
                 return self.agenda.schedule(frame.passage.head_ns, Event::Arrived(id as u32));
             }
             Way::ToDrive => {

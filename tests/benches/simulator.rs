@@ -44,8 +44,8 @@ fn main() {
     let wear =
         |duration| format!("run wear.toml --sim textbook --set random-write.duration={duration}");
     let cases = [
-        ("`textbook`: a fill, and 20 min of 4 KiB random writes", wear("20min")),
-        ("the same for 200 min", wear("200min")),
+        ("`textbook`: a fill, and 10 min of 4 KiB random writes", wear("10min")),
+        ("the same for 100 min", wear("100min")),
         ("`torture` on `electra-max-960`", "run torture --sim electra-max-960".to_owned()),
         ("`torture` on `vertex3-120`", "run torture --sim vertex3-120".to_owned()),
     ];

@@ -147,3 +147,14 @@ fn an_impossible_model_is_refused_with_its_file_and_key() {
     home.write("huge.toml", model.replace("blocks_per_die = 4096", "blocks_per_die = 1_000_000"));
     home.run("run torture --sim huge.toml", 2).said("huge.toml: `flash.blocks_per_die`");
 }
+
+#[test]
+fn a_slow_drive_is_not_blamed_on_the_host_and_a_plan_with_nothing_to_run_does_not_pass() {
+    let home = home!();
+    let spans = "--set write.span=1GB --set read.span=1GB";
+    let report = home.json(&format!("run bay-scaling --sim vertex3-120 --sim mercury-pro {spans}"));
+    let write = &report["reports"][0]["lines"][0];
+    assert!(write["limited_from_bays"].is_null(), "{write}");
+    assert!(write["finding"].as_str().unwrap().contains("the added drive may be slow"), "{write}");
+    home.run("run stripe --sim textbook", 2).said("needs 2 bays");
+}

@@ -114,7 +114,7 @@ impl Device for Simulated<'_> {
         }
     }
 
-    fn meters(&self, lane: usize) -> Meters {
+    fn meters(&mut self, lane: usize) -> Meters {
         let SimulatedLane { bay, has_flash } = self.lanes[lane];
         let counters = self.simulation.counters(bay);
         Meters {

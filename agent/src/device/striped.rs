@@ -92,7 +92,7 @@ impl<D: Device> Device for Striped<'_, D> {
         })
     }
 
-    fn meters(&self, _: usize) -> Meters {
+    fn meters(&mut self, _: usize) -> Meters {
         let each: Vec<_> =
             (0..self.stripe.members.len()).map(|lane| self.device.meters(lane)).collect();
         Meters {

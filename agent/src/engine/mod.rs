@@ -72,7 +72,7 @@ pub(crate) trait Device {
         Ok(())
     }
 
-    fn meters(&self, _lane: usize) -> Meters {
+    fn meters(&mut self, _lane: usize) -> Meters {
         Meters::default()
     }
 }

@@ -35,9 +35,10 @@ impl Target {
         let isolations =
             [("drive", Isolation::Drive), ("link", Isolation::Link), ("host", Isolation::Host)];
         let booleans = [("true", true), ("false", false)];
+        let is_striped = table.get("stripe").is_some();
         let stripe_bytes = table.read("stripe", problems, stripe);
         let together = |node: &Node| match node.choice("answer", &booleans)? {
-            false if stripe_bytes.is_some() => {
+            false if is_striped => {
                 Err(Complaint::new("the drives of a stripe always run together")
                     .help("remove this key"))
             }
@@ -50,7 +51,7 @@ impl Target {
             isolate: (table
                 .read("isolate", problems, |node| node.choice("isolation", &isolations)))
             .unwrap_or(Isolation::Link),
-            together: table.read("together", problems, together).unwrap_or(stripe_bytes.is_some()),
+            together: table.read("together", problems, together).unwrap_or(is_striped),
         };
         table.reject_rest(&KEYS, problems);
         target

@@ -14,7 +14,10 @@ const MAX_BAYS: usize = 64;
 const MAX_FAULTS: usize = 1000;
 
 /// The most flash in one model. Its maps take a thousandth of that in memory, once it is written.
-pub(crate) const MAX_FLASH_BYTES: u64 = 16 << 40;
+const MAX_FLASH_BYTES: u64 = 16 << 40;
+
+/// The most superblocks and buffer pages in one model. Each takes memory from the start.
+const MAX_TRACKED: u64 = 1 << 22;
 
 const RATES: RangeInclusive<f64> = 0.1..=1e6;
 const MICROSECONDS: RangeInclusive<f64> = 0.0..=1e7;
@@ -71,9 +74,27 @@ impl Keys {
         self.require("name", plain && starts_well && name.len() <= 48, rule)
     }
 
-    pub fn total_flash(&self, key: &str, bytes: u64) -> Checked {
-        let reason = format_args!("makes {} TiB of flash, and a model has at most 16", bytes >> 40);
-        self.require(key, bytes <= MAX_FLASH_BYTES, reason)
+    /// Checks the memory that all of a model's `drives` would take together.
+    pub fn total_size<'a>(
+        &self,
+        key: &str,
+        drives: impl Iterator<Item = &'a DriveSpec>,
+    ) -> Checked {
+        let (mut flash_bytes, mut tracked) = (0, 0);
+        for drive in drives {
+            let MediumSpec::Ssd(ssd) = drive.medium() else { continue };
+            let geometry = Geometry::new(drive.member_bytes(), ssd);
+            let buffer_pages = ssd.controller.write_buffer_bytes / u64::from(ssd.flash.page_bytes);
+            flash_bytes += drive.members() * geometry.superblocks * geometry.superblock_bytes();
+            tracked += drive.members() * (geometry.superblocks + buffer_pages);
+        }
+        let reason =
+            format_args!("makes {} TiB of flash, and a model has at most 16", flash_bytes >> 40);
+        self.require(key, flash_bytes <= MAX_FLASH_BYTES, reason)?;
+        let reason = format_args!(
+            "makes {tracked} superblocks and buffer pages, and a model has at most {MAX_TRACKED}"
+        );
+        self.require(key, tracked <= MAX_TRACKED, reason)
     }
 }
 
@@ -98,7 +119,8 @@ impl DriveSpec {
                 return Err(keys.error("flash", rule));
             }
         }
-        keys.total_flash("bridge.members", self.flash_bytes())?;
+        let key = if self.bridge.is_some() { "bridge.members" } else { "flash.blocks_per_die" };
+        keys.total_size(key, [self].into_iter())?;
         if let Some(power) = self.power {
             let watts = [
                 ("idle_watts", power.idle_watts),
@@ -114,16 +136,9 @@ impl DriveSpec {
             self.faults.len() <= MAX_FAULTS,
             format_args!("has over {MAX_FAULTS} entries"),
         )?;
-        self.faults
-            .iter()
-            .try_for_each(|fault| fault.check(self.capacity_bytes, &keys.table("fault")))
-    }
-
-    /// All of its members' flash.
-    pub fn flash_bytes(&self) -> u64 {
-        let MediumSpec::Ssd(ssd) = self.medium() else { return 0 };
-        let geometry = Geometry::new(self.member_bytes(), ssd);
-        self.members() * geometry.superblocks * geometry.superblock_bytes()
+        (1..).zip(&self.faults).try_for_each(|(number, fault)| {
+            fault.check(self.capacity_bytes, &keys.table(format!("fault[{number}]")))
+        })
     }
 }
 
@@ -229,7 +244,9 @@ impl RigSpec {
         let bays: usize = self.bus.iter().map(|bus| bus.bays.len()).sum();
         let reason = format!("has {bays} bays in all, and must have 1 to {MAX_BAYS}");
         keys.require("bus", (1..=MAX_BAYS).contains(&bays), reason)?;
-        self.bus.iter().try_for_each(|bus| bus.check(&keys.table("bus")))?;
+        (1..)
+            .zip(&self.bus)
+            .try_for_each(|(number, bus)| bus.check(&keys.table(format!("bus[{number}]"))))?;
         let drives = keys.table("drive");
         self.drive.iter().try_for_each(|(name, drive)| drive.check(&drives.table(name)))
     }

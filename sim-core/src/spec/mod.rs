@@ -220,7 +220,11 @@ impl DriveSpec {
             (Some(controller), Some(cleaning), Some(flash), None) => {
                 Some(MediumSpec::Ssd(SsdSpec { controller, cleaning, flash, slc_cache, quirks }))
             }
-            (None, None, None, Some(disk)) if slc_cache.is_none() => Some(MediumSpec::Disk(disk)),
+            (None, None, None, Some(disk))
+                if slc_cache.is_none() && quirks.sandforce_trim_fault.is_none() =>
+            {
+                Some(MediumSpec::Disk(disk))
+            }
             _ => None,
         }
     }

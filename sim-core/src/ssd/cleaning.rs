@@ -98,6 +98,16 @@ impl Ftl {
         }
     }
 
+    /// Books the rest of the chunk that is being copied.
+    pub fn finish_chunk(&mut self, at_ns: u64) {
+        if let Some(cleaning) = &mut self.cleaner.cleaning {
+            let pages = std::mem::take(&mut cleaning.pages_owed);
+            self.flash.copy(at_ns, pages, cleaning.read_ns);
+            self.cleaner.pages_copied += u64::from(pages);
+            cleaning.debt -= cleaning.gain * i64::from(pages * self.geometry.granules_per_page);
+        }
+    }
+
     /// Gives every die a page of cleaning, if any is worth doing in idle time. Says whether it was.
     pub fn clean_a_little(&mut self, at_ns: u64) -> bool {
         if self.cleaner.fault_has_set_in {

@@ -127,7 +127,7 @@ impl Ssd {
                 let encode_ns = self
                     .encode_rate
                     .time_ns(touched.len() as u64 * u64::from(granules) * GRANULE_BYTES);
-                self.busy_ns += encode_ns;
+                self.busy_ns += encode_ns.saturating_sub(self.command_ns * u64::from(leads));
                 let mut ready_ns = self.encoder.book(begun_ns, encode_ns).max(at_ns);
                 // A unit that is written in part is read first, to keep the rest of it.
                 if touched != covered {
@@ -142,8 +142,9 @@ impl Ssd {
             Op::Trim => {
                 let cost_ns = covered.len() as u64 * TRIM_NS_PER_UNIT;
                 self.ftl.trim(covered.start..covered.end.max(covered.start));
-                // The map can forget a range only once the buffered writes to it have landed.
-                self.work(self.ftl.flash.drained_ns().max(at_ns), cost_ns)
+                // The map can forget a range only once the writes and copies under way have landed.
+                self.ftl.finish_chunk(at_ns);
+                self.work(self.ftl.flash.quiet_ns().max(at_ns), cost_ns)
             }
             Op::Flush => self.ftl.flash.drained_ns().max(at_ns),
             Op::Erase => self.ftl.erase(at_ns),

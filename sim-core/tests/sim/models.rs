@@ -38,13 +38,26 @@ fn an_impossible_model_is_refused_with_its_key() {
         ("flash", "", "`flash` must come with"),
         ("cleaning.policy", "'lru'", "unknown variant `lru`"),
         ("controller.compresses_to", "2", "`controller.compresses_to` is 2"),
-        ("fault", "[{ kind = 'stall', at_s = 1 }]", "`fault.duration_s` is needed"),
+        ("fault", "[{ kind = 'stall', at_s = 1 }]", "`fault[1].duration_s` is needed"),
         ("name", "'../up'", "`name` must be"),
     ];
     for (key, value, reason) in cases {
         let error = Model::parse(&edited_text("textbook", &[(key, value)])).unwrap_err();
         assert!(error.to_string().contains(reason), "{key} = {value}: {error}");
     }
+}
+
+#[test]
+fn a_small_drive_with_too_much_bookkeeping_is_refused() {
+    let changes = [
+        ("bridge.members", "16"),
+        ("capacity_bytes", "1_073_741_824"),
+        ("cleaning.blocks_at_once", "1"),
+        ("flash.pages_per_block", "4"),
+        ("flash.blocks_per_die", "65_536"),
+    ];
+    let error = Model::parse(&edited_text("electra-max-960", &changes)).unwrap_err();
+    assert!(error.to_string().contains("superblocks and buffer pages"), "{error}");
 }
 
 #[test]
