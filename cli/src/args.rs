@@ -13,7 +13,7 @@ use ssdrig_model::units::parse_size;
 use ssdrig_proto::transport::parse_address;
 
 const AFTER_HELP: &str = "\
-Start here:  ssdrig run torture --sim textbook
+Start here:  ssdrig run torture --sim vertex3-120
 
 State lives in SSDRIG_HOME, by default ~/.local/state/ssdrig.
 Exit status: 0 passed, 1 a drive failed, 2 bad usage or plan, 3 inconclusive or the rig failed, \
