@@ -12,10 +12,10 @@ use ssdrig_model::event::Halt;
 
 use super::identity::Identity;
 use super::sysfs::Block;
-use super::users::users;
+use super::users::users_of;
 use super::{mistaken, refused};
 
-/// udev, and a holder that has just ended, keep a drive for a moment.
+/// udev, a holder that has just ended, and a process that has just forked keep a drive for a moment.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The sector of a file whose file system does not say: a size that every one of them takes.
@@ -69,7 +69,11 @@ impl Target {
             ),
             false => None,
         };
-        let users = users(&metadata, block.as_ref());
+        let mut users = users_of(&metadata, block.as_ref());
+        if file.is_some() && !users.is_empty() {
+            std::thread::sleep(LOCK_PATIENCE / 4);
+            users = users_of(&metadata, block.as_ref());
+        }
         let Some(file) = file.filter(|_| users.is_empty()) else {
             let who =
                 if users.is_empty() { "something else holds it".into() } else { users.join("; ") };

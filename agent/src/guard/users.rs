@@ -13,7 +13,7 @@ use super::sysfs::{Block, children, parse_device};
 const MAX_COMMAND_CHARS: usize = 100;
 
 /// A clause for each user of a file or a device, other than this process.
-pub(super) fn users(metadata: &Metadata, block: Option<&Block>) -> Vec<String> {
+pub(super) fn users_of(metadata: &Metadata, block: Option<&Block>) -> Vec<String> {
     let backing = block.and_then(Block::backing_file).and_then(|path| path.metadata().ok());
     let beneath = backing
         .as_ref()
