@@ -30,11 +30,6 @@ impl<E> Agenda<E> {
         self.0.insert(self.0.partition_point(|other| other.0 <= at_ns), (at_ns, event));
     }
 
-    #[inline(always)]
-    pub fn has_any_by(&self, at_ns: u64) -> bool {
-        self.0.front().is_some_and(|next| next.0 <= at_ns)
-    }
-
     /// Takes the next event, if it is due by `deadline_ns`.
     #[inline(always)]
     pub fn next(&mut self, deadline_ns: u64) -> Option<(u64, E)> {

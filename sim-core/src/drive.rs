@@ -1,5 +1,6 @@
 //! The drive in one bay: one medium, or several striped behind a bridge, and its way to the host.
 
+use std::collections::VecDeque;
 use std::io;
 
 use crate::command::{Command, CommandError, Counters, Op};
@@ -31,6 +32,19 @@ pub(crate) struct Member {
     pub route: Vec<usize>,
     /// Its port on the one of them that may be shared.
     pub port: usize,
+    /// The pieces that have crossed its last link, or are crossing it. They are done as late as they
+    /// can be, so many at a time, and long after their part of the map was asked for.
+    inbox: VecDeque<Arrival>,
+    /// Whether the agenda has an event for the inbox.
+    pub is_awaited: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Arrival {
+    pub request: usize,
+    pub command: Command,
+    pub leads: bool,
+    pub passage: Passage,
 }
 
 #[derive(Debug)]
@@ -86,7 +100,8 @@ impl Drive {
             };
             let own = spec.bridge.as_ref().map(|bridge| add(Link::new(&bridge.link)));
             let route = trunk.iter().copied().chain(own).collect();
-            Ok(Member { medium, route, port: bus.map_or(0, |(_, port)| port) })
+            let port = bus.map_or(0, |(_, port)| port);
+            Ok(Member { medium, route, port, inbox: VecDeque::new(), is_awaited: false })
         };
         let members = (0..spec.members()).map(&mut member).collect::<io::Result<_>>()?;
         if spec.bridge.is_some() {
@@ -223,12 +238,30 @@ impl Drive {
 }
 
 impl Member {
-    /// Warms the CPU's cache for a command that is on its way.
-    #[inline]
-    pub fn expect(&mut self, command: &Command, others_on_their_way: usize) {
-        if let Medium::Ssd(ssd) = &mut self.medium {
-            ssd.expect(command, others_on_their_way);
+    /// Puts a piece in the inbox, and warms the CPU's cache for it.
+    #[inline(always)]
+    pub fn post(&mut self, arrival: Arrival) {
+        if let Medium::Ssd(ssd) = &self.medium {
+            ssd.expect(&arrival.command);
         }
+        self.inbox.push_back(arrival);
+    }
+
+    /// The earliest time at which anything in the inbox can be done.
+    #[inline]
+    pub fn due_ns(&self) -> Option<u64> {
+        let arrives_ns = self.inbox.front()?.passage.head_ns;
+        Some(match &self.medium {
+            Medium::Ssd(ssd) => arrives_ns.max(ssd.blocked_until_ns()),
+            Medium::Disk(_) => arrives_ns,
+        })
+    }
+
+    /// Does the next piece in the inbox, if it has arrived. Returns its request, and when it is done.
+    #[inline(always)]
+    pub fn serve_next(&mut self, now_ns: u64) -> Option<(usize, u64)> {
+        let next = self.inbox.pop_front_if(|next| next.passage.head_ns <= now_ns)?;
+        Some((next.request, self.serve(next.passage, &next.command, next.leads)))
     }
 
     /// Does one piece, and returns when it is done.

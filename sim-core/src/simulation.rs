@@ -10,7 +10,7 @@ use slab::Slab;
 
 use crate::agenda::Agenda;
 use crate::command::{Command, Completion, Counters, Op};
-use crate::drive::{Drive, Piece, Split};
+use crate::drive::{Arrival, Drive, Piece, Split};
 use crate::faults::Damage;
 use crate::link::{Cost, Link, Passage, Way};
 use crate::model::Model;
@@ -47,8 +47,10 @@ struct Frame {
 
 #[derive(Debug, Clone, Copy)]
 enum Event {
-    /// A frame's head has reached a link, or its drive.
+    /// A frame's head has reached a link.
     Arrived(u32),
+    /// Something in the inbox of this bay's member may be done now.
+    Due(u32, u8),
     /// A frame has left a shared link.
     Released(u32, Way),
     Completed(u32),
@@ -92,6 +94,7 @@ impl Simulation {
 
     /// What the drive in `bay` has done so far. Panics if there is no such bay.
     pub fn counters(&mut self, bay: usize) -> Counters {
+        (0..self.drives[bay].members.len()).for_each(|member| self.catch_up(bay, member));
         self.drives[bay].rest(self.now_ns);
         self.drives[bay].counters(self.now_ns)
     }
@@ -134,19 +137,25 @@ impl Simulation {
     #[inline(always)]
     fn send(&mut self, request: usize, bay: usize, piece: Piece) {
         self.requests[request].frames_left += 1;
-        let member = &mut self.drives[bay].members[piece.member];
-        let mut passage = Passage { head_ns: self.now_ns, tail_ns: self.now_ns };
+        let passage = Passage { head_ns: self.now_ns, tail_ns: self.now_ns };
+        let frame = Frame { request, bay, piece, crossed: 0, passage };
         if piece.command.op == Op::Read {
-            let ready_ns = member.serve(passage, &piece.command, piece.leads_member);
-            passage = Passage { head_ns: ready_ns, tail_ns: ready_ns };
+            self.read(frame)
         } else {
-            member.expect(&piece.command, self.frames.len());
+            self.forward(frame, Way::ToDrive)
         }
-        let id = self.frames.insert(Frame { request, bay, piece, crossed: 0, passage });
-        match piece.command.op {
-            Op::Read => self.agenda.schedule(passage.head_ns, Event::Arrived(id as u32)),
-            _ => self.forward(id),
-        }
+    }
+
+    /// A read is done first, and then crosses the links with its data.
+    #[inline(always)]
+    fn read(&mut self, frame: Frame) {
+        let Frame { bay, piece, passage, .. } = frame;
+        self.catch_up(bay, piece.member);
+        let member = &mut self.drives[bay].members[piece.member];
+        let ready_ns = member.serve(passage, &piece.command, piece.leads_member);
+        let passage = Passage { head_ns: ready_ns, tail_ns: ready_ns };
+        let id = self.frames.insert(Frame { passage, ..frame });
+        self.agenda.schedule(ready_ns, Event::Arrived(id as u32));
     }
 
     /// Follows a write with one that gives the unit at `offset` a wrong stamp.
@@ -165,7 +174,13 @@ impl Simulation {
         while let Some((at_ns, event)) = self.agenda.next(deadline_ns) {
             self.now_ns = at_ns;
             match event {
-                Event::Arrived(frame) => self.forward(frame as usize),
+                Event::Arrived(frame) => self.resume(frame as usize),
+                Event::Due(bay, member) => {
+                    let (bay, member) = (bay as usize, usize::from(member));
+                    self.drives[bay].members[member].is_awaited = false;
+                    self.catch_up(bay, member);
+                    self.await_inbox(bay, member);
+                }
                 Event::Released(link, way) => {
                     self.links[link as usize].release(way);
                     self.grant(link as usize, way);
@@ -181,40 +196,59 @@ impl Simulation {
         None
     }
 
+    #[inline(never)]
+    fn resume(&mut self, id: usize) {
+        let frame = self.frames.remove(id);
+        self.forward(frame, frame.way());
+    }
+
     /// Takes a frame as far as it can go without overtaking one that is not there yet.
     #[inline(always)]
-    fn forward(&mut self, id: usize) {
-        let frame = &mut self.frames[id];
-        let (member, way) = (&mut self.drives[frame.bay].members[frame.piece.member], frame.way());
+    fn forward(&mut self, mut frame: Frame, way: Way) {
+        let Frame { request, bay, piece, .. } = frame;
+        let member = &mut self.drives[bay].members[piece.member];
         while let Some((index, is_own)) = frame.next_link(&member.route) {
             let link = &mut self.links[index];
             let has_rivals = link.is_shared() || (link.merges && way == Way::ToHost);
             if has_rivals && frame.passage.head_ns > self.now_ns {
-                return self.agenda.schedule(frame.passage.head_ns, Event::Arrived(id as u32));
+                let event = Event::Arrived(self.frames.insert(frame) as u32);
+                return self.agenda.schedule(frame.passage.head_ns, event);
             }
             let cost = frame.cost(link, is_own);
             if link.is_shared() {
-                link.wait(way, member.port, id, cost);
+                link.wait(way, member.port, self.frames.insert(frame), cost);
                 return self.grant(index, way);
             }
             (frame.passage, frame.crossed) =
                 (link.cross(way, frame.passage, cost).0, frame.crossed + 1);
         }
-        let done_ns = match way {
-            Way::ToHost => frame.passage.tail_ns,
-            // It need not wait for its time if nothing else can happen before then.
-            Way::ToDrive
-                if frame.passage.head_ns > self.now_ns
-                    && self.agenda.has_any_by(frame.passage.head_ns) =>
-            {
-                return self.agenda.schedule(frame.passage.head_ns, Event::Arrived(id as u32));
-            }
-            Way::ToDrive => {
-                member.serve(frame.passage, &frame.piece.command, frame.piece.leads_member)
-            }
-        };
-        let request = self.frames.remove(id).request;
-        self.finish(request, done_ns);
+        if way == Way::ToHost {
+            return self.finish(request, frame.passage.tail_ns);
+        }
+        let (command, leads, passage) = (piece.command, piece.leads_member, frame.passage);
+        member.post(Arrival { request, command, leads, passage });
+        self.await_inbox(bay, piece.member);
+    }
+
+    #[inline(always)]
+    fn await_inbox(&mut self, bay: usize, index: usize) {
+        let member = &mut self.drives[bay].members[index];
+        if !member.is_awaited
+            && let Some(due_ns) = member.due_ns()
+        {
+            member.is_awaited = true;
+            self.agenda.schedule(due_ns, Event::Due(bay as u32, index as u8));
+        }
+    }
+
+    /// Has a member do all that has reached it by now.
+    #[inline(never)]
+    fn catch_up(&mut self, bay: usize, member: usize) {
+        while let Some((request, done_ns)) =
+            self.drives[bay].members[member].serve_next(self.now_ns)
+        {
+            self.finish(request, done_ns);
+        }
     }
 
     /// Notes that one of a request's frames is done.
@@ -238,7 +272,7 @@ impl Simulation {
         let (passage, free_ns) = link.cross(frame.way(), frame.passage, frame.cost(link, false));
         (frame.passage, frame.crossed) = (passage, frame.crossed + 1);
         self.agenda.schedule(free_ns, Event::Released(index as u32, way));
-        self.forward(id);
+        self.resume(id);
     }
 }
 

@@ -1,7 +1,9 @@
 //! Garbage collection: paced by the host's writes, or done in idle time.
 //!
-//! The map is updated for a chunk of units at a time, because the CPU then fetches all their entries
-//! at once. The flash's time for a chunk is still booked page by page, as the host pays for it.
+//! The map is updated for a chunk of units at a time, and the CPU fetches the entries of the next
+//! chunk meanwhile. The flash's time for a chunk is still booked page by page, as the host pays for it.
+
+use std::hint::select_unpredictable;
 
 use super::ftl::Ftl;
 use super::geometry::GRANULES_PER_UNIT;
@@ -9,7 +11,9 @@ use super::log::Run;
 use super::map::Location;
 use crate::spec::SsdSpec;
 
+/// A chunk ends at this many units, or at this many runs of them: about what a CPU fetches at once.
 const CHUNK_UNITS: u32 = 256;
+const CHUNK_RUNS: usize = 16;
 
 /// The share of the addresses that must hold incompressible data for the SandForce fault to set in.
 const FULL: f64 = 0.99;
@@ -152,10 +156,9 @@ impl Ftl {
     fn clean(&mut self, at_ns: u64) {
         while let Some(cleaning) = &mut self.cleaner.cleaning {
             let settles = cleaning.gain * i64::from(self.geometry.granules_per_page);
-            let mut pages = 0;
-            while cleaning.debt > 0 && pages < cleaning.pages_owed {
-                (cleaning.debt, pages) = (cleaning.debt - settles, pages + 1);
-            }
+            let due = (cleaning.debt.max(0) as u64).div_ceil(settles.max(1) as u64);
+            let pages = due.min(cleaning.pages_owed.into()) as u32;
+            cleaning.debt -= settles * i64::from(pages);
             self.flash.copy(at_ns, pages, cleaning.read_ns);
             self.cleaner.pages_copied += u64::from(pages);
             cleaning.pages_owed -= pages;
@@ -168,19 +171,19 @@ impl Ftl {
                 self.logs[victim as usize].clear();
                 self.flash.erase(at_ns, self.geometry.blocks_per_superblock.into());
                 self.free.push_back(victim);
-            } else if let Some(mut cleaning) = self.cleaner.cleaning.take() {
-                self.move_chunk(&mut cleaning);
-                self.cleaner.cleaning = Some(cleaning);
+            } else {
+                self.move_chunk();
             }
         }
     }
 
     /// Moves the victim's next valid units in the map, or else some junk.
     #[inline(never)]
-    fn move_chunk(&mut self, cleaning: &mut Cleaning) {
+    fn move_chunk(&mut self) {
+        let mut frontier = self.frontier_for_moves();
+        let cleaning = self.cleaner.cleaning.as_mut().expect("there is a victim");
         let (victim, page_bits, granules_per_page) =
             (cleaning.victim, self.page_bits, self.geometry.granules_per_page);
-        let mut frontier = self.frontier_for_moves();
         let (target, first_page) = (frontier.page >> page_bits, frontier.page);
         let most_units = CHUNK_UNITS.min(frontier.room / GRANULES_PER_UNIT);
         if self.victims.valid(victim) == 0 {
@@ -192,29 +195,48 @@ impl Ftl {
             let logs = self.logs.get_disjoint_mut([victim as usize, target as usize]);
             let [from, to] = logs.expect("a victim is closed, and a frontier is open");
             assert!(!from.is_empty() || !cleaning.run.units.is_empty(), "valid data is in the log");
-            self.map.fetch(from.newest_words(most_units as usize));
             let entries = self.map.range(0..self.geometry.units as u32);
-            let (mut run, mut last_page, mut reads, room) =
-                (cleaning.run.clone(), cleaning.last_page_read, 0, frontier.room);
-            for _ in 0..most_units {
-                if run.units.is_empty() {
-                    let Some(next) = from.pop() else { break };
-                    run = next;
-                }
-                let (unit, entry) = (run.units.start, &mut entries[run.units.start as usize]);
-                run.units.start += 1;
-                if let Some(page) = entry.page().filter(|page| page >> page_bits == victim) {
-                    let granules = entry.granules();
-                    reads += u32::from(std::mem::replace(&mut last_page, page) != page);
-                    *entry = Location::new(frontier.page, granules);
-                    to.append(unit..unit + 1, run.stamp);
-                    frontier.advance(granules, granules_per_page);
+            let (mut last_page, mut reads, room) = (cleaning.last_page_read, 0, frontier.room);
+            // Which units are still valid is a matter of chance, so this has no branch to mispredict.
+            let mut move_if_valid = |unit: u32| {
+                let entry = &mut entries[unit as usize];
+                let page = entry.page().unwrap_or(u32::MAX);
+                let is_valid = page >> page_bits == victim;
+                let granules = select_unpredictable(is_valid, entry.granules(), 0);
+                let moved = Location::new(frontier.page, entry.granules());
+                *entry = select_unpredictable(is_valid, moved, *entry);
+                reads += u32::from(is_valid & (page != last_page));
+                last_page = select_unpredictable(is_valid, page, last_page);
+                frontier.advance(granules, granules_per_page);
+                is_valid
+            };
+            let (run, mut runs) = (&mut cleaning.run, 0);
+            let has_room = run.units.is_empty() && most_units as usize >= CHUNK_RUNS;
+            if let Some(lone) = has_room.then(|| from.pop_lone::<CHUNK_RUNS>()).flatten() {
+                to.append_lone(lone, move_if_valid);
+            } else {
+                for _ in 0..most_units {
+                    if run.units.is_empty() {
+                        let next = (runs < CHUNK_RUNS).then(|| from.pop());
+                        let Some(next) = next.flatten() else { break };
+                        (*run, runs) = (next, runs + 1);
+                    }
+                    let unit = run.units.start;
+                    run.units.start += 1;
+                    if move_if_valid(unit) {
+                        to.append(unit..unit + 1, run.stamp);
+                    }
                 }
             }
+            let is_emptied = from.is_empty();
             self.victims.lose(victim, room - frontier.room);
             self.victims.gain(target, room - frontier.room);
-            (cleaning.run, cleaning.last_page_read) = (run, last_page);
+            cleaning.last_page_read = last_page;
             cleaning.reads_owed += reads;
+            if let Some(next) = if is_emptied { self.victims.next() } else { Some(victim) } {
+                let units = self.logs[next as usize].look_ahead(CHUNK_RUNS);
+                units.iter().for_each(|unit| self.map.prefetch(*unit));
+            }
         }
         self.moved_frontier = frontier;
         cleaning.pages_owed = frontier.page - first_page;

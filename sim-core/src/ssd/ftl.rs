@@ -232,10 +232,8 @@ impl Frontier {
         self.room -= granules;
         self.filled += granules;
         let is_full = self.filled >= granules_per_page;
-        if is_full {
-            self.filled -= granules_per_page;
-            self.page += 1;
-        }
+        self.filled -= std::hint::select_unpredictable(is_full, granules_per_page, 0);
+        self.page += u32::from(is_full);
         is_full
     }
 }

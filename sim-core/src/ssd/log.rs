@@ -2,8 +2,12 @@
 
 use std::ops::Range;
 
+use super::prefetch::prefetch;
+
 /// Marks a word as the length of a run, whose first address is the word before it.
 const LENGTH: u32 = 1 << 31;
+
+const NO_UNIT: u32 = u32::MAX;
 
 /// A lone unit takes one word, and a run of any length two.
 #[derive(Debug, Clone, Default)]
@@ -57,10 +61,41 @@ impl Log {
         Some(Run { units: first..first + length, stamp: self.stamps.pop() })
     }
 
-    /// A hint: most of these are the addresses that the next `count` pops will give.
+    /// Takes the newest `N` runs, oldest first, if each is a lone unit with no stamp.
+    #[inline(always)]
+    pub fn pop_lone<const N: usize>(&mut self) -> Option<[u32; N]> {
+        let newest = *self.words.last_chunk::<N>()?;
+        let are_lone = newest.iter().fold(0, |all, word| all | word) & LENGTH == 0;
+        (are_lone && self.stamps.is_empty()).then(|| {
+            self.words.truncate(self.words.len() - N);
+            newest
+        })
+    }
+
+    /// Offers `units` to `keep`, last first, and appends those that it keeps.
+    #[inline(always)]
+    pub fn append_lone<const N: usize>(
+        &mut self,
+        units: [u32; N],
+        mut keep: impl FnMut(u32) -> bool,
+    ) {
+        let (mut kept, mut count) = ([0; N], 0);
+        for unit in units.into_iter().rev() {
+            kept[count % N] = unit;
+            count += usize::from(keep(unit));
+        }
+        self.words.extend_from_slice(&kept[..count]);
+        self.next_unit = NO_UNIT;
+    }
+
+    /// A hint: most of these are the addresses that the next `count` pops will give. The CPU is asked
+    /// for the words that come after them.
     #[inline]
-    pub fn newest_words(&self, count: usize) -> &[u32] {
-        &self.words[self.words.len().saturating_sub(count)..]
+    pub fn look_ahead(&self, count: usize) -> &[u32] {
+        let first = self.words.len().saturating_sub(count);
+        prefetch(self.words.as_ptr().wrapping_add(first).wrapping_sub(count));
+        prefetch(self.words.as_ptr().wrapping_add(first).wrapping_sub(3 * count));
+        &self.words[first..]
     }
 
     pub fn is_empty(&self) -> bool {

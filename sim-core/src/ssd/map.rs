@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use memmap2::MmapMut;
 
+use super::prefetch::prefetch;
+
 /// A flash page and a size in granules, or nowhere. Nowhere is 0, so fresh memory is an empty map.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
@@ -61,26 +63,9 @@ impl Map {
         &mut bytemuck::cast_slice_mut(&mut self.0)[units.start as usize..units.end as usize]
     }
 
-    /// Brings entries into the CPU's cache. It loads them, because a CPU may drop many prefetches.
-    #[inline]
-    pub fn fetch(&self, units: &[u32]) {
-        let entries = self.entries();
-        let entry = |unit: &u32| entries[(*unit as usize).min(entries.len() - 1)].0;
-        std::hint::black_box(units.iter().fold(0, |all, unit| all ^ entry(unit)));
-    }
-
+    /// A unit past the end does no harm.
     #[inline]
     pub fn prefetch(&self, unit: u32) {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(entry) = self.entries().get(unit as usize) {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            // SAFETY: every x86-64 CPU has SSE, and a prefetch changes nothing that a program sees.
-            #[allow(unsafe_code)]
-            unsafe {
-                _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(entry).cast());
-            }
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = unit;
+        prefetch(self.0.as_ptr().cast::<Location>().wrapping_add(unit as usize));
     }
 }

@@ -6,6 +6,7 @@ mod ftl;
 mod geometry;
 mod log;
 mod map;
+mod prefetch;
 mod victims;
 
 use std::io;
@@ -22,8 +23,6 @@ use crate::timing::{Rate, Server, ns_from_us};
 /// The controller's time to drop one unit from its map.
 const TRIM_NS_PER_UNIT: u64 = 10;
 
-const PREFETCH_BATCH: usize = 8;
-
 #[derive(Debug)]
 pub(crate) struct Ssd {
     controller: Server,
@@ -33,8 +32,6 @@ pub(crate) struct Ssd {
     /// The fewest granules that a unit is compressed to.
     least_granules: u32,
     ftl: Ftl,
-    /// Units whose map entries are yet to be fetched.
-    expected: Vec<u32>,
     rated_erases: u64,
     /// How long it waits before it cleans in idle time, and from when it will do so next.
     idle_after_ns: u64,
@@ -54,8 +51,6 @@ impl Ssd {
             encode_rate: Rate::from_mb_per_s(controller.encode_mb_per_s.unwrap_or(f64::INFINITY)),
             least_granules: (least.ceil() as u32).max(1),
             ftl: Ftl::new(spec, capacity_bytes, keep_stamps)?,
-            expected: Vec::new(),
-
             rated_erases: u64::from(flash.dies)
                 * u64::from(flash.blocks_per_die)
                 * u64::from(flash.rated_cycles),
@@ -84,18 +79,16 @@ impl Ssd {
         self.ftl.stamp((offset / UNIT_BYTES).try_into().ok()?)
     }
 
-    /// Fetches the map for a write that is on its way. Where many are, it does so for several at
-    /// once, because the CPU then waits for all of them in the time of one.
+    /// Fetches the map for a write that is on its way.
     #[inline]
-    pub fn expect(&mut self, command: &Command, others_on_their_way: usize) {
-        let unit = (command.offset / UNIT_BYTES) as u32;
-        if others_on_their_way <= 2 * PREFETCH_BATCH {
-            return self.ftl.map.prefetch(unit);
-        }
-        self.expected.push(unit);
-        if self.expected.len() == PREFETCH_BATCH {
-            self.expected.drain(..).for_each(|unit| self.ftl.map.prefetch(unit));
-        }
+    pub fn expect(&self, command: &Command) {
+        self.ftl.map.prefetch((command.offset / UNIT_BYTES) as u32);
+    }
+
+    /// No command but a read can be done before this, because the buffer takes data in order.
+    #[inline]
+    pub fn blocked_until_ns(&self) -> u64 {
+        self.ftl.flash.taken_ns()
     }
 
     /// Does the cleaning that it would have done by `now_ns`, having had no command meanwhile.
