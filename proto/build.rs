@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .btree_map(".")
         .boxed(".ssdrig.v1.Entry.event.step_ended")
+        .boxed(".ssdrig.v1.Entry.event.examined")
         .boxed(".ssdrig.v1.OpenSessionResponse.message.assign")
         .compile_fds(descriptors)?;
     Ok(())

@@ -1,7 +1,7 @@
 //! Small files that must be whole after a crash.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -18,6 +18,23 @@ pub(crate) fn write_whole(path: &Path, contents: &[u8]) -> io::Result<File> {
     let file = draft.persist(path)?;
     File::open(folder)?.sync_all()?;
     Ok(file)
+}
+
+/// Removes a file durably. It need not exist.
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed
+            .and_then(|()| File::open(path.parent().expect("it is a file's path"))?.sync_all()),
+    }
+}
+
+pub(crate) fn read_at_most(path: &Path, most_bytes: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(most_bytes + 1).read_to_end(&mut bytes)? as u64 > most_bytes {
+        return Err(io::Error::other(format!("it is larger than {} KiB", most_bytes >> 10)));
+    }
+    Ok(bytes)
 }
 
 /// The files in `folder` with this `extension`, sorted. A missing folder has none.

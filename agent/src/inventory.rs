@@ -1,15 +1,19 @@
 //! The drives that this machine can give to a run: its enrolled ones, and simulated ones.
 
-use ssdrig_model::drive::{Drive, Medium};
+use std::path::{Path, PathBuf};
+
+use ssdrig_model::drive::{Cache, Drive, EraseMethod, Erasing, Medium};
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_sim_core::Model;
 
+use crate::config::Config;
 use crate::guard::{Claim, Enrolments};
 
 #[derive(Debug, Clone)]
 pub struct Inventory {
     pub host: String,
-    enrolments: Option<Enrolments>,
+    /// The home whose enrolled drives it has.
+    home: Option<PathBuf>,
     pub(crate) models: Vec<Model>,
     simulated: Vec<(Drive, SimulatedBay)>,
     /// How many times as fast as real time simulations may run. `None` is flat out.
@@ -33,11 +37,16 @@ pub(crate) enum Taken {
 impl Inventory {
     pub fn new(host: String, models: Vec<Model>, sim_speed: Option<f64>) -> Self {
         let simulated = describe(&host, &models);
-        Self { host, enrolments: None, models, simulated, sim_speed }
+        Self { host, home: None, models, simulated, sim_speed }
     }
 
-    pub fn with_enrolments(self, enrolments: Enrolments) -> Self {
-        Self { enrolments: Some(enrolments), ..self }
+    pub fn with_home(self, home: &Path) -> Self {
+        Self { home: Some(home.to_owned()), ..self }
+    }
+
+    /// It is read for each run, so that a change needs no restart.
+    pub(crate) fn config(&self) -> Result<Config, Halt> {
+        self.home.as_deref().map_or_else(|| Ok(Config::default()), Config::in_home)
     }
 
     /// The bays of the model at `index`, in order.
@@ -48,7 +57,7 @@ impl Inventory {
     /// What is on offer now, and why any enrolled drive is not.
     pub fn drives(&self) -> (Vec<Drive>, Vec<Halt>) {
         let (mut drives, mut problems) = (Vec::new(), Vec::new());
-        for enrolment in self.enrolments.iter().flat_map(Enrolments::list) {
+        for enrolment in self.enrolments().iter().flat_map(Enrolments::list) {
             match enrolment.and_then(|it| self.check_unshadowed(&it.name).map(|()| it)) {
                 Ok(enrolment) => drives.push(enrolment.drive(&self.host)),
                 Err(problem) => problems.push(problem),
@@ -81,13 +90,13 @@ impl Inventory {
             return Ok((drive.clone(), Taken::Simulated(*bay)));
         }
         let claim = self.enrolments()?.claim(&wanted.name)?;
-        let drive = claim.drive(&self.host);
+        let drive = claim.enrolment().drive(&self.host);
         drive.is(wanted).then_some((drive, Taken::Real(claim))).ok_or_else(gone)
     }
 
-    fn enrolments(&self) -> Result<&Enrolments, Halt> {
+    fn enrolments(&self) -> Result<Enrolments, Halt> {
         let none = || Halt::new(Outcome::Refused, format!("{} offers no real drives", self.host));
-        self.enrolments.as_ref().ok_or_else(none)
+        self.home.as_deref().map(Enrolments::in_home).ok_or_else(none)
     }
 
     fn check_unshadowed(&self, name: &str) -> Result<(), Halt> {
@@ -115,6 +124,7 @@ fn describe(host: &str, models: &[Model]) -> Vec<(Drive, SimulatedBay)> {
                 name,
                 identity: format!("simulated/{}", bay.model_name()),
                 medium: Medium::Simulated,
+                bus: None,
                 model: bay.model_name().to_owned(),
                 serial: None,
                 firmware: None,
@@ -123,7 +133,17 @@ fn describe(host: &str, models: &[Model]) -> Vec<(Drive, SimulatedBay)> {
                 capacity_bytes: bay.capacity_bytes(),
                 sector_bytes: bay.sector_bytes(),
                 can_trim: bay.can_trim(),
-                can_erase: bay.can_erase(),
+                // Its one erase stands in for whichever a plan asks for.
+                erasing: Erasing {
+                    methods: EraseMethod::NAMES
+                        .map(|it| it.1)
+                        .into_iter()
+                        .filter(|_| bay.can_erase())
+                        .collect(),
+                    obstacle: None,
+                },
+                cache: Cache::Unknown,
+                outage: None,
             };
             drives.push((drive, SimulatedBay { model: index, bay: number }));
         }

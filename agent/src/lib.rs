@@ -3,19 +3,26 @@
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
+pub mod config;
 pub mod daemon;
 mod device;
 mod engine;
+mod errand;
 mod files;
 pub mod guard;
+mod hardware;
 pub mod inventory;
 mod journal;
+mod ledger;
 pub mod local;
 mod metrics;
 mod pattern;
+mod program;
 mod runner;
 pub mod session;
 pub mod spool;
 mod stop;
 
+pub use device::write_to_nowhere;
+pub use hardware::smartctl::parse as health_from_smartctl;
 pub use stop::Stop;

@@ -13,7 +13,7 @@ use ssdrig_model::task::Task;
 
 use crate::inventory::Inventory;
 use crate::journal;
-use crate::runner::Runner;
+use crate::runner::{Runner, check_memory};
 use crate::spool::Spool;
 use crate::stop::Stop;
 
@@ -42,7 +42,8 @@ impl<'a> LocalRun<'a> {
         let parts = (0..).zip(drives.chunks(per_part)).map(|(first_bay, part)| {
             Runner::prepare(inventory, plan, part, first_bay, drives.len() as u32)
         });
-        Ok(Self { parts: parts.collect::<Result<_, _>>()? })
+        let parts: Vec<_> = parts.collect::<Result<_, _>>()?;
+        check_memory(parts.iter().map(Runner::ledger_bytes).sum()).map(|()| Self { parts })
     }
 
     /// What each drive or volume will do.

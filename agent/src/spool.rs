@@ -236,17 +236,18 @@ mod tests {
     #[test]
     fn a_spool_cut_at_any_byte_keeps_each_whole_event_and_can_go_on() {
         let (folder, (header, entries)) = (tempfile::tempdir().unwrap(), finished_run());
-        let ends: Vec<_> =
-            (0..=6).map(|n| spool_of(folder.path(), &entries[..n]).durable_bytes).collect();
+        let ends: Vec<_> = (0..=entries.len())
+            .map(|n| spool_of(folder.path(), &entries[..n]).durable_bytes)
+            .collect();
         let path = folder.path().join("a.spool");
         let whole = fs::read(&path).unwrap();
-        for cut in (ends[0]..=ends[6]).step_by(7) {
+        for cut in (ends[0]..=ends[entries.len()]).step_by(7) {
             fs::write(&path, [&whole[..cut as usize], &[0; 40]].concat()).unwrap();
             let (mut spool, found_header, found) = Spool::recover(&path).unwrap().unwrap();
             assert!(found.len() + 1 >= ends.partition_point(|end| *end <= cut));
             assert_eq!((&found_header, &found[..]), (&header, &entries[..found.len()]));
             entries[found.len()..].iter().for_each(|entry| spool.append(entry));
-            assert_eq!(spool.sync().unwrap(), 6);
+            assert_eq!(spool.sync().unwrap(), entries.len() as u64);
             assert_eq!(fs::read(&path).unwrap(), whole);
         }
     }

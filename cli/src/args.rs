@@ -38,12 +38,20 @@ pub enum Command {
     /// Check a plan, and say what it would do to the drives named
     #[command(after_help = "Example: ssdrig check my-plan.toml --drive bay1")]
     Check(Check),
+    /// List this machine's drives, enrolled or not, and who is using them
+    Scan,
     /// Allow ssdrig to destroy a drive or a file
     #[command(after_help = "Example: ssdrig enroll scratch.img --name scratch --create 4GiB")]
     Enroll(Enroll),
-    /// Withdraw that permission
+    /// Withdraw that permission, and stop any run on the drive
     #[command(after_help = "Example: ssdrig unenroll scratch")]
     Unenroll { name: String },
+    /// Let a quarantined drive be used again. Run it on the drive's machine
+    #[command(after_help = "Example: ssdrig release bay1")]
+    Release { name: String },
+    /// Show a drive's health, in the same terms whoever made it
+    #[command(after_help = "Example: ssdrig health bay1")]
+    Health(Health),
     /// Serve a lab: its queue and its results
     #[command(after_help = "Example: ssdrig coordinator --listen 127.0.0.1:7447")]
     Coordinator(Coordinator),
@@ -140,12 +148,25 @@ pub struct Enroll {
     /// A label for selectors to match
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     pub labels: Vec<(String, String)>,
+    /// What it shares its bandwidth on: any name that its neighbours have too [default: from sysfs]
+    #[arg(long, value_name = "NAME", value_parser = line)]
+    pub link: Option<String>,
     /// Do not ask
     #[arg(long)]
     pub yes: bool,
     /// Give up the data that it holds
     #[arg(long)]
     pub overwrite: bool,
+}
+
+#[derive(Debug, Args)]
+#[group(required = true, multiple = false)]
+pub struct Health {
+    /// A drive that is enrolled on this machine
+    pub name: Option<String>,
+    /// Read the output of `smartctl --json` instead
+    #[arg(long, value_name = "FILE")]
+    pub from: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]
@@ -258,6 +279,10 @@ impl Bays {
 
 fn name(text: &str) -> Result<String, Complaint> {
     check_name(text).map(|()| text.to_owned())
+}
+
+fn line(text: &str) -> Result<String, Complaint> {
+    check_line(text).map(|()| text.trim().to_owned())
 }
 
 fn label(text: &str) -> Result<(String, String), Complaint> {

@@ -1,11 +1,10 @@
 //! What the user names: the home, plans, models, drives and the coordinator.
 
 use std::fs::{DirBuilder, File};
-use std::io::{self, Read};
+use std::io::Read;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use ssdrig_agent::guard::Enrolments;
 use ssdrig_agent::inventory::Inventory;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::plan::{MAX_PLAN_BYTES, Plan, PlanSource, builtin};
@@ -16,8 +15,7 @@ use ssdrig_sim_core::Model;
 use crate::args::{Bay, Lab, PlanArgs};
 use crate::exit::Failure;
 
-/// Twice the largest plan, which UTF-16 takes.
-const MAX_FILE_BYTES: u64 = 2 * MAX_PLAN_BYTES as u64;
+const MAX_SMARTCTL_BYTES: usize = 4 << 20;
 
 fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
@@ -80,8 +78,8 @@ pub fn drives(home: &Path, bays: &[Bay]) -> Result<(Inventory, Vec<Drive>), Fail
     let sims = bays
         .iter()
         .filter_map(|bay| if let Bay::Sim(name) = bay { Some(model(name)) } else { None });
-    let inventory = Inventory::new(host_name(), sims.collect::<Result<_, _>>()?, None)
-        .with_enrolments(Enrolments::in_home(home));
+    let inventory =
+        Inventory::new(host_name(), sims.collect::<Result<_, _>>()?, None).with_home(home);
     let (mut drives, mut models) = (Vec::<Drive>::new(), 0..);
     for bay in bays {
         match bay {
@@ -106,18 +104,26 @@ fn read<'a>(
     path: &str,
     builtin: impl Iterator<Item = &'a str>,
 ) -> Result<String, Failure> {
-    let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound && !path.contains(['/', '.']) => {
-            Err(Complaint::unknown(what, path, builtin).into())
-        }
-        Err(error) => Err(Failure::usage(format!("cannot read the {what} {path}: {error}"))),
-        Ok(length) if length as u64 > MAX_FILE_BYTES => Err(Failure::usage(format!(
-            "{path} is too large: a {what} is at most {} KiB",
-            MAX_PLAN_BYTES >> 10
+    if !path.contains(['/', '.']) && !Path::new(path).exists() {
+        return Err(Complaint::unknown(what, path, builtin).into());
+    }
+    read_text(what, path.as_ref(), MAX_PLAN_BYTES)
+}
+
+pub fn smartctl_report(path: &Path) -> Result<String, Failure> {
+    read_text("smartctl report", path, MAX_SMARTCTL_BYTES)
+}
+
+fn read_text(what: &str, path: &Path, most_bytes: usize) -> Result<String, Failure> {
+    // UTF-16 takes twice as much.
+    let (shown, limit, mut bytes) = (path.display(), 2 * most_bytes, Vec::new());
+    match File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes)) {
+        Err(error) => Err(Failure::usage(format!("cannot read the {what} {shown}: {error}"))),
+        Ok(length) if length > limit => Err(Failure::usage(format!(
+            "{shown} is too large: a {what} is at most {} KiB",
+            most_bytes >> 10
         ))),
-        Ok(_) => {
-            text::decode(&bytes).map_err(|complaint| Failure::usage(format!("{path}: {complaint}")))
-        }
+        Ok(_) => text::decode(&bytes)
+            .map_err(|complaint| Failure::usage(format!("{shown}: {complaint}"))),
     }
 }

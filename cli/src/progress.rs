@@ -53,7 +53,7 @@ impl Progress {
                 self.current(*cell).into_iter().for_each(|step| step.sampled(sample));
             }
             Event::StepEnded(cell, result) => self.end(*cell, result),
-            Event::Placed(_) | Event::Started(_) | Event::Ended(_) => {}
+            Event::Placed(_) | Event::Started(_) | Event::Examined(_) | Event::Ended(_) => {}
         }
     }
 

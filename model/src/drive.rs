@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::text::name_of;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Drive {
     pub host: String,
@@ -9,6 +11,8 @@ pub struct Drive {
     /// Tells it from another drive that has its name later.
     pub identity: String,
     pub medium: Medium,
+    /// How it is attached: `nvme`, `sata`, `sas`, `usb`, `loop` and so on.
+    pub bus: Option<String>,
     pub model: String,
     pub serial: Option<String>,
     pub firmware: Option<String>,
@@ -18,7 +22,88 @@ pub struct Drive {
     pub capacity_bytes: u64,
     pub sector_bytes: u32,
     pub can_trim: bool,
-    pub can_erase: bool,
+    pub erasing: Erasing,
+    pub cache: Cache,
+    /// Why it cannot be used just now.
+    pub outage: Option<Outage>,
+}
+
+/// How a drive can be erased.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Erasing {
+    /// The usual one comes first.
+    pub methods: Vec<EraseMethod>,
+    /// What keeps it from a method that it has, as a clause.
+    pub obstacle: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EraseMethod {
+    /// NVMe Format NVM, with a user data erase.
+    Format,
+    /// NVMe Sanitize, with a block erase.
+    Sanitize,
+    /// ATA SECURITY ERASE UNIT.
+    SecureErase,
+}
+
+/// What can be done about a drive's volatile write cache.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Cache {
+    #[default]
+    Unknown,
+    Absent,
+    Switchable,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Outage {
+    pub kind: OutageKind,
+    /// As a clause.
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OutageKind {
+    /// A process other than its agent is running a plan on it.
+    Held,
+    Missing,
+    Quarantined,
+}
+
+impl EraseMethod {
+    pub const NAMES: [(&str, Self); 3] = [
+        ("format", Self::Format),
+        ("sanitize", Self::Sanitize),
+        ("secure-erase", Self::SecureErase),
+    ];
+
+    pub fn name(self) -> &'static str {
+        name_of(&Self::NAMES, self)
+    }
+}
+
+impl Cache {
+    pub const NAMES: [(&str, Self); 3] =
+        [("unknown", Self::Unknown), ("absent", Self::Absent), ("switchable", Self::Switchable)];
+
+    pub fn name(self) -> &'static str {
+        name_of(&Self::NAMES, self)
+    }
+
+    pub fn can_be(self, on: bool) -> bool {
+        self == Self::Switchable || (self == Self::Absent && !on)
+    }
+}
+
+impl OutageKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Held => "held",
+            Self::Missing => "missing",
+            Self::Quarantined => "quarantined",
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,6 +131,8 @@ impl Drive {
             |text: fn(&Self) -> &str| members.iter().map(text).collect::<Vec<_>>().join("+");
         let stripes = members.iter().map(|it| it.capacity_bytes / stripe_bytes).min().unwrap_or(0);
         let alike = members.iter().all(|it| it.model == first.model);
+        let all_have =
+            |method: &EraseMethod| members.iter().all(|it| it.erasing.methods.contains(method));
         Self {
             name: joined(|it| &it.name),
             identity: joined(|it| &it.identity),
@@ -56,7 +143,15 @@ impl Drive {
             capacity_bytes: (stripes * stripe_bytes).saturating_mul(count as u64),
             sector_bytes: members.iter().fold(0, |most, it| it.sector_bytes.max(most)),
             can_trim: members.iter().all(|it| it.can_trim),
-            can_erase: members.iter().all(|it| it.can_erase),
+            erasing: Erasing {
+                methods: first.erasing.methods.iter().copied().filter(all_have).collect(),
+                obstacle: members.iter().find_map(|it| it.erasing.obstacle.clone()),
+            },
+            cache: if members.iter().all(|it| it.cache == first.cache) {
+                first.cache
+            } else {
+                Cache::Unknown
+            },
             ..first.clone()
         }
     }

@@ -4,6 +4,7 @@
 use std::time::SystemTime;
 
 use crate::drive::Drive;
+use crate::health::Checkup;
 use crate::measurement::{Measurement, Sample};
 use crate::note::Note;
 
@@ -23,6 +24,7 @@ pub enum Event {
     StepStarted(Cell),
     Sampled(Cell, Sample),
     StepEnded(Cell, Box<StepResult>),
+    Examined(Box<Checkup>),
     /// The part's last event. Its drives are free again.
     Ended(Ending),
 }

@@ -4,13 +4,15 @@ use std::time::{Duration, SystemTime};
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::drive::{Drive, Medium};
+use crate::drive::{Cache, Drive, EraseMethod, Erasing, Medium};
 use crate::event::{Cell, Ending, Entry, Event, Outcome, Status, StepResult};
+use crate::health::{Checkup, Health, Moment};
 use crate::ids::{RunId, RunKey};
-use crate::measurement::{Limit, Measurement, Overlap, Sample, Tally};
+use crate::measurement::{Lag, Limit, Measurement, Sample, Score, Stretch, Tally};
 use crate::note::Note;
 use crate::plan::{Plan, PlanSource};
 use crate::run::Header;
+use crate::verification::{Flaw, Verification};
 
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -23,6 +25,7 @@ pub fn drive(name: &str) -> Drive {
         name: name.into(),
         identity: name.into(),
         medium: Medium::Device,
+        bus: Some("nvme".into()),
         model: "Example".into(),
         serial: None,
         firmware: None,
@@ -31,7 +34,9 @@ pub fn drive(name: &str) -> Drive {
         capacity_bytes: 1 << 30,
         sector_bytes: 512,
         can_trim: true,
-        can_erase: true,
+        erasing: Erasing { methods: vec![EraseMethod::Format], obstacle: None },
+        cache: Cache::Switchable,
+        outage: None,
     }
 }
 
@@ -65,7 +70,7 @@ pub fn wrote(mb: u64) -> Measurement {
         longest_silence: Some(Duration::from_micros(100)),
         flash_bytes: Some(2 * bytes),
         microjoules: Some(3_000_000),
-        overlap: Some(Overlap { length: second, read_bytes: 0, write_bytes: bytes }),
+        overlap: Some(Stretch { length: second, read_bytes: 0, write_bytes: bytes }),
         ended_by: Some(Limit::Bytes),
         engine: Some("io_uring".into()),
         ..Measurement::default()
@@ -89,14 +94,33 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
     "#;
     let (cell, measurement) = (Cell { bay: 0, step: 0, attempt: 1 }, wrote(100));
     let (end, tallies) = (measurement.elapsed, measurement.tallies);
+    let mut verification =
+        Verification { intact_bytes: 1, unflushed_bytes: 2, ..Verification::default() };
+    verification.misplaced.add(Flaw { range: 512..1024, belongs_at: Some(0) });
+    let measurement = Measurement {
+        warmup: measurement.overlap,
+        lag: Some(Lag { sum_ns: 3, max_ns: 2 }),
+        write_cache: Some(false),
+        erased_by: Some(EraseMethod::Sanitize),
+        verification: Some(verification),
+        score: Some(Score { printed: "1.5".into(), unit: "s".into() }),
+        ..measurement
+    };
     let notes = vec![Note::file_backed()];
     let result = StepResult { status: Status::Done, notes, measurement: Some(measurement) };
+    let health = Health {
+        passed: Some(true),
+        temperature_c: Some(-5),
+        flash_and_host_writes: Some((3, 2)),
+        ..Health::default()
+    };
     let events = [
         Event::Placed(vec![drive("a")]),
         Event::Started(SystemTime::UNIX_EPOCH),
         Event::StepStarted(cell),
         Event::Sampled(cell, Sample { end, length: end, tallies, progress: 1000 }),
         Event::StepEnded(cell, Box::new(result)),
+        Event::Examined(Box::new(Checkup { bay: 0, moment: Moment::After, elapsed: end, health })),
         ended(Outcome::Passed),
     ];
     (header(text, 1), events.into_iter().map(|event| Entry { part: 0, event }).collect())

@@ -5,6 +5,7 @@
 
 pub mod drive;
 pub mod event;
+pub mod health;
 pub mod histogram;
 pub mod ids;
 pub mod measurement;
@@ -18,6 +19,7 @@ pub mod task;
 pub mod text;
 pub mod units;
 pub mod validity;
+pub mod verification;
 
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;

@@ -3,7 +3,9 @@
 
 use std::time::Duration;
 
+use crate::drive::EraseMethod;
 use crate::histogram::Histogram;
+use crate::verification::Verification;
 
 /// One value for each direction of I/O.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -11,16 +13,22 @@ pub struct ByDirection<T> {
     pub read: T,
     pub write: T,
     pub trim: T,
+    pub flush: T,
 }
 
 impl<T> ByDirection<T> {
     pub fn map<U>(&self, mut f: impl FnMut(&T) -> U) -> ByDirection<U> {
-        ByDirection { read: f(&self.read), write: f(&self.write), trim: f(&self.trim) }
+        ByDirection {
+            read: f(&self.read),
+            write: f(&self.write),
+            trim: f(&self.trim),
+            flush: f(&self.flush),
+        }
     }
 
     /// Each value with its direction's name.
-    pub fn named(&self) -> [(&'static str, &T); 3] {
-        [("read", &self.read), ("write", &self.write), ("trim", &self.trim)]
+    pub fn named(&self) -> [(&'static str, &T); 4] {
+        [("read", &self.read), ("write", &self.write), ("trim", &self.trim), ("flush", &self.flush)]
     }
 }
 
@@ -65,9 +73,10 @@ impl ByDirection<Tally> {
         self.read.add(&other.read);
         self.write.add(&other.write);
         self.trim.add(&other.trim);
+        self.flush.add(&other.flush);
     }
 
-    /// Reads and writes as one. TRIM moves no data, so it is left out.
+    /// Reads and writes as one. TRIM and flush move no data, so they are left out.
     pub fn transfers(&self) -> Tally {
         let mut both = self.read;
         both.add(&self.write);
@@ -111,22 +120,71 @@ pub struct Measurement {
     pub flash_bytes: Option<u64>,
     /// The energy that the drive used, where that is known.
     pub microjoules: Option<u64>,
-    pub overlap: Option<Overlap>,
+    /// The part of the step in which all the bays of its group were working.
+    pub overlap: Option<Stretch>,
+    /// What came before `elapsed`, and is in none of the other figures.
+    pub warmup: Option<Stretch>,
+    /// Under a rate limit, how long after they were due the I/Os were sent. Their latencies include it.
+    pub lag: Option<Lag>,
     pub ended_by: Option<Limit>,
     /// What moved the data: `io_uring`, `threads` or `simulator`.
     pub engine: Option<String>,
+    /// Whether the drive's volatile write cache was on, where it tells.
+    pub write_cache: Option<bool>,
+    pub erased_by: Option<EraseMethod>,
+    pub verification: Option<Verification>,
+    pub score: Option<Score>,
 }
 
-/// What one bay moved while all the bays of its group were working.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Overlap {
+pub struct Lag {
+    pub sum_ns: u64,
+    pub max_ns: u64,
+}
+
+impl Lag {
+    #[inline]
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            sum_ns: self.sum_ns.saturating_add(other.sum_ns),
+            max_ns: self.max_ns.max(other.max_ns),
+        }
+    }
+}
+
+/// A number that a hook printed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Score {
+    pub printed: String,
+    pub unit: String,
+}
+
+impl Score {
+    pub fn value(&self) -> Option<f64> {
+        self.printed.parse().ok()
+    }
+}
+
+/// What was moved in some part of a step.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Stretch {
     pub length: Duration,
     pub read_bytes: u64,
     pub write_bytes: u64,
 }
 
+impl Stretch {
+    fn beside(self, other: Self) -> Self {
+        Self {
+            length: self.length.max(other.length),
+            read_bytes: self.read_bytes + other.read_bytes,
+            write_bytes: self.write_bytes + other.write_bytes,
+        }
+    }
+}
+
 /// Which of a step's limits ended it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Limit {
     Duration,
     Bytes,
@@ -140,10 +198,38 @@ impl Measurement {
         Some(measurement)
     }
 
+    /// Adds what another worker measured on the same drive at the same time.
+    pub fn merge(&mut self, other: Self) {
+        fn both<T>(ours: Option<T>, theirs: Option<T>, add: impl Fn(T, T) -> T) -> Option<T> {
+            ours.zip(theirs).map(|(ours, theirs)| add(ours, theirs))
+        }
+        self.elapsed = self.elapsed.max(other.elapsed);
+        // This is exact if the workers were never busy at once, or if one of them always was.
+        self.busy = both(self.busy, other.busy, |a, b| (a + b).min(self.elapsed));
+        self.longest_silence = both(self.longest_silence, other.longest_silence, Ord::max);
+        self.tallies.add(&other.tallies);
+        self.histograms.read.merge(&other.histograms.read);
+        self.histograms.write.merge(&other.histograms.write);
+        self.histograms.flush.merge(&other.histograms.flush);
+        // Each worker read the whole drive's meters.
+        self.flash_bytes = both(self.flash_bytes, other.flash_bytes, Ord::max);
+        self.microjoules = both(self.microjoules, other.microjoules, Ord::max);
+        self.overlap = both(self.overlap, other.overlap, Stretch::beside);
+        self.warmup = both(self.warmup, other.warmup, Stretch::beside);
+        self.lag = both(self.lag, other.lag, Lag::plus);
+        self.ended_by = both(self.ended_by, other.ended_by, Ord::min);
+        self.verification =
+            both(self.verification.take(), other.verification, |mut ours, theirs| {
+                ours.merge(theirs);
+                ours
+            });
+    }
+
     /// The mean number of I/Os outstanding while the drive was busy, by Little's law.
     pub fn mean_queue_depth(&self) -> Option<f64> {
         let waited_ns: f64 =
             self.tallies.named().iter().map(|(_, tally)| tally.latency_sum_ns as f64).sum();
+        let waited_ns = waited_ns - self.lag.map_or(0.0, |lag| lag.sum_ns as f64);
         let busy = self.busy.filter(|busy| !busy.is_zero() && waited_ns > 0.0)?;
         Some(waited_ns / busy.as_nanos() as f64)
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::units::{rough_duration, rough_size};
+use crate::units::{rough_duration, rough_size, size};
+use crate::verification::{Flaw, Flaws, Verification};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Validity {
@@ -153,10 +154,93 @@ impl Note {
         )
     }
 
-    pub fn no_space(cause: &str) -> Self {
+    pub fn rate_not_reached(share: f64) -> Self {
+        Self::caveat(
+            "rate-not-reached",
+            format!(
+                "The step reached {:.0}% of its rate, so its latencies are mostly waiting to be sent, \
+                 and grow with its length. Lower the rate, or raise the queue depth.",
+                (share * 100.0).floor()
+            ),
+        )
+    }
+
+    /// Why a drive that has an erase was purged some other way.
+    pub fn erase_refused(obstacle: &str) -> Self {
+        Self::caveat("erase-refused", format!("The drive was not erased, because {obstacle}."))
+    }
+
+    pub fn erase_failed(cause: &str) -> Self {
+        Self::invalid("erase-failed", format!("The erase failed: {cause}."))
+    }
+
+    pub fn write_cache_unset() -> Self {
+        Self::caveat(
+            "write-cache-unset",
+            "The drive's write cache cannot be set as the plan asks, and was left alone. Compare it \
+             only with drives that ran the same way.",
+        )
+    }
+
+    pub fn hook_skipped() -> Self {
+        Self::caveat(
+            "hook-skipped",
+            "A hook acts on real equipment, so it was not run for a simulated drive.",
+        )
+    }
+
+    pub fn meter_failed(cause: &str) -> Self {
+        Self::caveat("meter-failed", format!("The step has no watts, because {cause}."))
+    }
+
+    /// A note for each kind of flaw that was found.
+    pub fn flaws(verification: &Verification) -> Vec<Self> {
+        const SHOWN: usize = 5;
+        let meanings = [
+            "are not what any write put there",
+            "lack their last write",
+            "belong at another address",
+        ];
+        let place = |flaw: &Flaw| {
+            let home =
+                flaw.belongs_at.map(|at| format!(", written to byte {at}")).unwrap_or_default();
+            format!(
+                "{} at byte {}{home}",
+                size(flaw.range.end - flaw.range.start),
+                flaw.range.start
+            )
+        };
+        let note = |((kind, flaws), meaning): ((&str, &Flaws), &str)| {
+            let places: Vec<_> = flaws.listed.iter().take(SHOWN).map(place).collect();
+            let more = if flaws.listed.len() > SHOWN { "; the JSON lists more" } else { "" };
+            let text = format!("{} bytes {meaning}: {}{more}.", flaws.bytes, places.join("; "));
+            Self::invalid(&format!("data-{kind}"), text)
+        };
+        verification
+            .flaws()
+            .into_iter()
+            .zip(meanings)
+            .filter(|((_, it), _)| it.bytes > 0)
+            .map(note)
+            .collect()
+    }
+
+    pub fn unflushed_lost(bytes: u64) -> Self {
+        Self::caveat(
+            "unflushed-lost",
+            format!(
+                "{} that were not flushed before the power was cut lack their last write, as they may. \
+                 To require them, flush first, or turn the write cache off.",
+                rough_size(bytes)
+            ),
+        )
+    }
+
+    pub fn nothing_verified() -> Self {
         Self::invalid(
-            "io-error",
-            format!("{cause}. If the target is a file, free space on its file system."),
+            "nothing-verified",
+            "Nothing that the step read had been written by this run, or it was trimmed or lent since. \
+             Write its span first.",
         )
     }
 
@@ -227,16 +311,16 @@ impl Note {
     pub fn drive_lost(cause: &str) -> Self {
         Self::invalid(
             "drive-lost",
-            format!("The drive was lost: {cause}. Put it back and run again."),
+            format!("The drive was lost: {cause}. Put it back, and release it."),
         )
     }
 
-    pub fn drive_hung(silence: Duration) -> Self {
+    pub fn drive_hung(what: &str, wait: Duration) -> Self {
         Self::invalid(
             "drive-hung",
             format!(
-                "The drive did not answer for {}, and was given up. Reset it before using it again.",
-                rough_duration(silence)
+                "{what} had no answer for {}, so the drive was given up. Reset it, and release it.",
+                rough_duration(wait)
             ),
         )
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::drive::Drive;
 use crate::event::{Cell, Outcome, Status};
-use crate::measurement::{ByDirection, Measurement, Overlap, Sample, Tally, mb_per_s};
+use crate::measurement::{ByDirection, Measurement, Sample, Stretch, Tally, mb_per_s};
 use crate::note::{Note, Validity};
 use crate::plan::StepOutline;
 use crate::run::{CellRecord, Run};
@@ -141,7 +141,7 @@ fn total<'a>(rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
         return None;
     }
     let worked = |row: &Row<'a>| Some((row.drive?, row.measurement?, row.measurement?.overlap?));
-    let bays: Vec<(&Drive, &Measurement, Overlap)> =
+    let bays: Vec<(&Drive, &Measurement, Stretch)> =
         rows.iter().filter_map(|row| worked(row)).collect();
     let longest = bays.iter().map(|(_, measurement, _)| measurement.elapsed).max()?;
     let shared = bays.iter().map(|(_, _, overlap)| overlap.length).min()?;
@@ -153,7 +153,7 @@ fn total<'a>(rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
     };
     let ran = rows.iter_mut().filter(|row| row.status == Status::Done);
     ran.for_each(|row| row.notes.extend(doubt.clone()));
-    let rates = |tally: fn(&ByDirection<Tally>) -> Tally, shared_bytes: fn(&Overlap) -> u64| {
+    let rates = |tally: fn(&ByDirection<Tally>) -> Tally, shared_bytes: fn(&Stretch) -> u64| {
         bays.iter().any(|(_, it, _)| tally(&it.tallies).ios > 0).then(|| Rates {
             mb_per_s: bays.iter().map(|(_, _, it)| mb_per_s(shared_bytes(it), it.length)).sum(),
             sum_mb_per_s: bays
@@ -199,7 +199,7 @@ mod tests {
     fn read(bay: u32, seconds: u64, shared_seconds: u64, shared_mb: u64) -> Entry {
         let mut measurement = Measurement {
             elapsed: Duration::from_secs(seconds),
-            overlap: Some(Overlap {
+            overlap: Some(Stretch {
                 length: Duration::from_secs(shared_seconds),
                 read_bytes: shared_mb * 1_000_000,
                 write_bytes: 0,

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use crate::drive::Drive;
 use crate::event::{Cell, Ending, Entry, Event, Outcome, StepResult};
+use crate::health::Checkup;
 use crate::ids::{PartId, RunId, RunKey};
 use crate::measurement::Sample;
 use crate::plan::{Outline, Plan, PlanSource, Target};
@@ -81,6 +82,7 @@ pub struct Run {
     pub header: Header,
     pub parts: Vec<Part>,
     pub cells: BTreeMap<Cell, CellRecord>,
+    pub checkups: Vec<Checkup>,
     /// If its drives are striped, the volume of the first one, of the first two, and so on.
     volumes: Vec<Drive>,
 }
@@ -140,7 +142,7 @@ impl Summary {
 impl Run {
     pub fn new(header: Header) -> Self {
         let parts = vec![Part::default(); header.parts() as usize];
-        Self { header, parts, cells: BTreeMap::new(), volumes: Vec::new() }
+        Self { header, parts, cells: BTreeMap::new(), checkups: Vec::new(), volumes: Vec::new() }
     }
 
     pub fn replay(header: Header, entries: impl IntoIterator<Item = Entry>) -> Self {
@@ -158,6 +160,7 @@ impl Run {
         match &entry.event {
             Event::Placed(drives) => drives.len() == bays.len(),
             Event::Started(_) | Event::Ended(_) => true,
+            Event::Examined(checkup) => bays.contains(&checkup.bay),
             Event::StepStarted(cell) | Event::Sampled(cell, _) | Event::StepEnded(cell, _) => {
                 bays.contains(&cell.bay) && (cell.step as usize) < self.header.outline.steps.len()
             }
@@ -180,6 +183,7 @@ impl Run {
             }
             Event::Started(at) => part.started = Some(at),
             Event::Ended(ending) => part.ending = Some(ending),
+            Event::Examined(checkup) => self.checkups.push(*checkup),
             Event::StepStarted(cell) => drop(self.cells.entry(cell).or_default()),
             Event::Sampled(cell, sample) => {
                 self.cells.entry(cell).or_default().samples.push(sample)
@@ -196,15 +200,25 @@ impl Run {
 
     /// The drive that does `cell`, once that is decided. A volume does its steps as bay 0.
     pub fn drive(&self, cell: Cell) -> Option<&Drive> {
-        let target = &self.header.target;
-        if target.stripe_bytes.is_some() {
+        if self.header.target.stripe_bytes.is_some() {
             return self.volumes.get(self.header.working_bays(cell.step) - 1);
         }
-        self.part_of(cell.bay).drives.get(if target.together { cell.bay as usize } else { 0 })
+        self.drive_in(cell.bay)
+    }
+
+    fn drive_in(&self, bay: u32) -> Option<&Drive> {
+        self.part_of(bay).drives.get(if self.header.target.together { bay as usize } else { 0 })
     }
 
     pub fn drives(&self) -> impl Iterator<Item = &Drive> {
         self.parts.iter().flat_map(|part| &part.drives)
+    }
+
+    /// Each drive that was examined, with its checkups in order.
+    pub fn histories(&self) -> impl Iterator<Item = (&Drive, Vec<&Checkup>)> {
+        let mut by_bay: BTreeMap<u32, Vec<_>> = BTreeMap::new();
+        self.checkups.iter().for_each(|it| by_bay.entry(it.bay).or_default().push(it));
+        by_bay.into_iter().filter_map(|(bay, checkups)| Some((self.drive_in(bay)?, checkups)))
     }
 
     /// The worst of its parts' outcomes, once all have ended.

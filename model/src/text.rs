@@ -58,6 +58,11 @@ fn nearest<'a>(word: &str, choices: &[&'a str]) -> Option<&'a str> {
         .map(|(_, choice)| choice)
 }
 
+/// The name that `value` has in a table of all such values.
+pub fn name_of<T: PartialEq>(names: &[(&'static str, T)], value: T) -> &'static str {
+    names.iter().find(|(_, named)| *named == value).expect("every value is named").0
+}
+
 /// Checks the name of a host, a drive or a label. Such names become file names and parts of
 /// selectors, so they are plain.
 pub fn check_name(name: &str) -> Result<(), Complaint> {

@@ -76,6 +76,11 @@ impl Share {
         }
     }
 
+    /// The two together, unless that is more than the whole.
+    pub fn plus(self, other: Self) -> Option<Self> {
+        Some(Self(self.0 + other.0)).filter(|sum| *sum <= Self::ALL)
+    }
+
     /// This share of `whole`, rounded down.
     pub fn of(self, whole: u64) -> u64 {
         (u128::from(whole) * u128::from(self.0) / u128::from(Self::ALL.0)) as u64
@@ -162,6 +167,44 @@ impl fmt::Display for Amount {
         match self {
             Self::Bytes(bytes) => f.write_str(&size(*bytes)),
             Self::Spans(times) => write!(f, "{times}x"),
+        }
+    }
+}
+
+/// So much a second.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rate {
+    Bytes(u64),
+    Ios(u64),
+}
+
+impl Rate {
+    pub fn parse(text: &str) -> Result<Self, Complaint> {
+        let compact = compact(text);
+        let rate = match Decimal::split(&compact) {
+            Some((number, "iops")) => number.times(1).map(Self::Ios),
+            Some((number, "kiops")) => number.times(1000).map(Self::Ios),
+            _ => compact.strip_suffix("/s").map(parse_size).transpose()?.map(Self::Bytes),
+        };
+        rate.filter(|rate| !matches!(rate, Self::Bytes(0) | Self::Ios(0))).ok_or_else(|| {
+            Complaint::new(format!("`{text}` is not a rate"))
+                .help("write it like \"100MB/s\" or \"5000 IOPS\"")
+        })
+    }
+
+    pub fn iops(self, block_bytes: u32) -> f64 {
+        match self {
+            Self::Bytes(bytes) => bytes as f64 / f64::from(block_bytes),
+            Self::Ios(ios) => ios as f64,
+        }
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bytes(bytes) => write!(f, "{}/s", size(*bytes)),
+            Self::Ios(ios) => write!(f, "{ios} IOPS"),
         }
     }
 }

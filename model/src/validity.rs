@@ -6,15 +6,18 @@ use std::time::Duration;
 use crate::drive::Drive;
 use crate::measurement::Measurement;
 use crate::note::Note;
-use crate::plan::Access;
+use crate::plan::{Access, Spread};
 use crate::task::{Load, Task, Work};
-use crate::units::Share;
+use crate::units::{Rate, Share};
 
 /// A pause this long is a stall within a step, or an idle gap before one.
 const LONG_PAUSE: Duration = Duration::from_secs(1);
 
 /// The share of the queue depth that counts as keeping the queue full.
 const FULL_QUEUE: f64 = 0.8;
+
+/// The share of a rate limit that counts as keeping up with it.
+const FULL_RATE: f64 = 0.98;
 
 /// Uniform random writes of five spans leave under 1% of the span unwritten (e^−5).
 const SPANS_TO_COVER_AT_RANDOM: u64 = 5;
@@ -66,16 +69,37 @@ impl Judge {
         let empty_bytes: u64 = (self.empty.iter())
             .map(|empty| empty.end.min(touched.end).saturating_sub(empty.start.max(touched.start)))
             .sum();
+        let is_verify_step = load.access == Access::Sweep;
         // A sliver may remain where steps with different block sizes round one span differently.
-        let read_unwritten =
-            tallies.read.ios > 0 && empty_bytes > (touched.end - touched.start) / 100;
-        let full_queue = f64::from(load.queue_depth) * FULL_QUEUE;
+        let read_unwritten = tallies.read.ios > 0
+            && !is_verify_step
+            && empty_bytes > (touched.end - touched.start) / 100;
+        let (manner, depth) = (&load.manner, load.queue_depth * load.manner.workers);
+        let is_shallow =
+            |mean: &f64| manner.rate.is_none() && *mean < f64::from(depth) * FULL_QUEUE;
+        let share_of_rate = |rate: Rate| {
+            (tallies.transfers().ios + 1) as f64
+                / measurement.elapsed.as_secs_f64()
+                / rate.iops(load.block_bytes)
+        };
+        let verification = measurement.verification.as_ref();
         [
             (load.min_drive_writes.filter(|wanted| drive_writes < *wanted))
                 .map(|wanted| Note::too_few_writes(drive_writes, wanted)),
             read_unwritten.then(Note::read_unwritten),
-            (measurement.mean_queue_depth().filter(|mean| *mean < full_queue))
-                .map(|mean| Note::depth_not_reached(mean, load.queue_depth)),
+            measurement
+                .mean_queue_depth()
+                .filter(is_shallow)
+                .map(|mean| Note::depth_not_reached(mean, depth)),
+            manner
+                .rate
+                .map(share_of_rate)
+                .filter(|share| *share < FULL_RATE)
+                .map(Note::rate_not_reached),
+            verification
+                .filter(|it| it.unflushed_bytes > 0)
+                .map(|it| Note::unflushed_lost(it.unflushed_bytes)),
+            verification.filter(|it| it.checked_bytes() == 0).map(|_| Note::nothing_verified()),
             measurement.gap.filter(|gap| *gap >= LONG_PAUSE).map(Note::idle_gap),
             measurement.longest_silence.filter(|silence| *silence >= LONG_PAUSE).map(Note::stall),
         ]
@@ -97,18 +121,30 @@ impl Judge {
 
 /// The addresses that a load may have reached.
 fn touched(load: &Load, measurement: &Measurement) -> Range<u64> {
-    let reach_bytes = match load.access {
-        Access::Random => load.span_bytes(),
-        Access::Sequential | Access::Sweep => measurement.tallies.transfers().bytes,
+    let warmed_bytes = measurement.warmup.map_or(0, |it| it.read_bytes + it.write_bytes);
+    let reach_bytes = match load.access == Access::Random || load.manner.workers > 1 {
+        true => load.span_bytes(),
+        false => warmed_bytes + measurement.tallies.transfers().bytes,
     };
     load.range.start..load.range.start + reach_bytes.min(load.span_bytes())
 }
 
 /// The addresses that a load certainly, or all but certainly, wrote.
 fn written(load: &Load, measurement: &Measurement) -> Range<u64> {
-    let in_order = load.access != Access::Random && load.reads == Share::NONE;
-    let covered = measurement.tallies.write.bytes / SPANS_TO_COVER_AT_RANDOM >= load.span_bytes();
-    if in_order || covered { touched(load, measurement) } else { 0..0 }
+    let only_writes = load.reads == Share::NONE;
+    let spans_to_cover = match load.manner.spread {
+        _ if load.stride_bytes() > load.block_bytes.into() => u64::MAX,
+        _ if load.writes_in_order() => u64::from(load.manner.workers > 1),
+        Spread::Zones(_) => u64::MAX,
+        Spread::Permutation
+            if only_writes && load.stride_bytes() == u64::from(load.block_bytes) =>
+        {
+            1
+        }
+        Spread::Uniform | Spread::Permutation => SPANS_TO_COVER_AT_RANDOM,
+    };
+    let covered = measurement.tallies.write.bytes / load.span_bytes() >= spans_to_cover;
+    if covered { touched(load, measurement) } else { 0..0 }
 }
 
 #[cfg(test)]

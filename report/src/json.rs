@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-use ssdrig_model::drive::{Drive, Medium};
+use ssdrig_model::drive::{Drive, EraseMethod, Medium};
 use ssdrig_model::event::Outcome;
 use ssdrig_model::histogram::Histogram;
 use ssdrig_model::measurement::{Limit, Measurement, Sample, Tally};
 use ssdrig_model::plan::{Point, Report, ReportKind};
 use ssdrig_model::results::{Rates, Results, Row, Total};
+use ssdrig_model::verification::{Flaw, Verification};
 
+use crate::health;
 use crate::scaling::{self, Curve};
 use crate::section::{self, Line, Section};
-use crate::words::timestamp;
+use crate::words::{self, timestamp};
 
 pub const SCHEMA: u32 = 1;
 
@@ -34,6 +36,7 @@ pub fn run(results: &Results, with_samples: bool) -> Value {
         "shorten": header.source.shorten,
         "drives": run.drives().map(drive).collect::<Value>(),
         "results": results.rows.iter().map(|it| row(it, with_samples)).collect::<Value>(),
+        "health": run.histories().map(|(drive, checkups)| health::history_json(drive, &checkups)).collect::<Value>(),
         "totals": results.totals.iter().map(total).collect::<Value>(),
         "reports": header.outline.reports.iter().map(|it| report(it, results)).collect::<Value>(),
     })
@@ -45,6 +48,7 @@ pub fn drive(drive: &Drive) -> Value {
         "drive": drive.name,
         "simulated": drive.is_simulated(),
         "file_backed": drive.medium == Medium::File,
+        "bus": drive.bus,
         "model": drive.model,
         "serial": drive.serial,
         "firmware": drive.firmware,
@@ -53,7 +57,10 @@ pub fn drive(drive: &Drive) -> Value {
         "capacity_bytes": drive.capacity_bytes,
         "sector_bytes": drive.sector_bytes,
         "can_trim": drive.can_trim,
-        "can_erase": drive.can_erase,
+        "can_erase": !drive.erasing.methods.is_empty(),
+        "erase_methods": drive.erasing.methods.iter().filter(|_| !drive.is_simulated()).map(|it| it.name()).collect::<Value>(),
+        "erase_obstacle": drive.erasing.obstacle,
+        "write_cache": drive.cache.name(),
     })
 }
 
@@ -94,6 +101,13 @@ fn row(row: &Row, with_samples: bool) -> Value {
         "read": measured.and_then(|it| direction(&it.tallies.read, it.elapsed, Some(&it.histograms.read))),
         "write": measured.and_then(|it| direction(&it.tallies.write, it.elapsed, Some(&it.histograms.write))),
         "trim": measured.and_then(|it| direction(&it.tallies.trim, it.elapsed, Some(&it.histograms.trim))),
+        "flush": measured.and_then(|it| direction(&it.tallies.flush, it.elapsed, Some(&it.histograms.flush))),
+        "warmup": measured.and_then(|it| it.warmup).map(|it| json!({"seconds": it.length.as_secs_f64(), "read_bytes": it.read_bytes, "write_bytes": it.write_bytes})),
+        "lag_us": measured.and_then(lag),
+        "write_cache": measured.and_then(|it| it.write_cache).map(words::on_or_off),
+        "erased_by": measured.and_then(|it| it.erased_by).map(EraseMethod::name),
+        "verify": measured.and_then(|it| it.verification.as_ref()).map(verification),
+        "score": measured.and_then(|it| it.score.as_ref()).map(|it| json!({"value": it.value(), "unit": it.unit})),
         "write_amplification": measured.and_then(Measurement::write_amplification),
         "watts": measured.and_then(Measurement::watts),
     });
@@ -118,6 +132,23 @@ fn direction(tally: &Tally, elapsed: Duration, histogram: Option<&Histogram>) ->
         "mb_per_s": tally.mb_per_s(elapsed),
         "latency_us": latency,
     }))
+}
+
+fn lag(measurement: &Measurement) -> Option<Value> {
+    let (lag, ios) = (measurement.lag?, measurement.tallies.transfers().ios);
+    (ios > 0).then(
+        || json!({"mean": lag.sum_ns as f64 / ios as f64 / 1e3, "max": lag.max_ns as f64 / 1e3}),
+    )
+}
+
+fn verification(verification: &Verification) -> Value {
+    let mut value = json!({"checked_bytes": verification.checked_bytes(), "intact_bytes": verification.intact_bytes, "unflushed_bytes": verification.unflushed_bytes});
+    for (kind, flaws) in verification.flaws() {
+        let flaw = |Flaw { range, belongs_at }: &Flaw| json!({"offset": range.start, "bytes": range.end - range.start, "belongs_at": belongs_at});
+        value[format!("{kind}_bytes")] = json!(flaws.bytes);
+        value[kind] = flaws.listed.iter().map(flaw).collect();
+    }
+    value
 }
 
 fn sample(sample: &Sample) -> Value {

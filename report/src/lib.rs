@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
+pub mod health;
 pub mod json;
 pub mod lists;
 mod recovery;

@@ -11,7 +11,7 @@ use ssdrig_model::text::printable;
 use ssdrig_model::units::{self, rough_size};
 
 use crate::json::{self, SCHEMA};
-use crate::table::grid;
+use crate::table::{TEXT_COLUMNS, grid};
 use crate::words;
 
 /// One answer in both of its forms.
@@ -32,6 +32,18 @@ impl Listing {
         let (rows, values): (Vec<_>, Vec<_>) = items.unzip();
         let text = if rows.is_empty() { if_empty.to_owned() } else { grid(columns, rows) };
         Self { text: text + "\n", json: json!({"schema": SCHEMA, name: values}) }
+    }
+
+    /// Adds a paragraph below the table.
+    pub fn remark(&mut self, text: &str) {
+        self.text += &format!(
+            "\n{}\n",
+            textwrap::fill(
+                &printable(text),
+                textwrap::Options::new(TEXT_COLUMNS)
+                    .word_splitter(textwrap::WordSplitter::NoHyphenation)
+            )
+        );
     }
 }
 
@@ -77,11 +89,13 @@ pub fn drives(hosts: &[HostStatus], enrolled: &[Drive]) -> Listing {
         hosts.iter().flat_map(|host| host.drives.iter().map(move |drive| (drive, Some(host))));
     let item = |(drive, host): (&Drive, Option<&HostStatus>)| {
         let run = host.and_then(|host| host.leases.get(&drive.name));
-        let state = match host {
-            None => "local",
-            Some(host) if !host.online => "offline",
-            Some(_) if run.is_some() => "busy",
-            Some(_) => "free",
+        let outage = drive.outage.as_ref().filter(|_| run.is_none());
+        let state = match (host, outage) {
+            (Some(host), _) if !host.online => "offline",
+            (_, Some(outage)) => outage.kind.name(),
+            (None, _) => "local",
+            (Some(_), _) if run.is_some() => "busy",
+            (Some(_), _) => "free",
         };
         let labels: Vec<_> =
             drive.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
@@ -96,16 +110,22 @@ pub fn drives(hosts: &[HostStatus], enrolled: &[Drive]) -> Listing {
         ];
         let mut value = json::drive(drive);
         (value["state"], value["run"]) = (json!(state), json!(run.map(ToString::to_string)));
+        value["reason"] = json!(outage.map(|it| &it.reason));
         (row, value)
     };
-    let items = offered.chain(enrolled.iter().map(|drive| (drive, None))).map(item);
+    let all = offered.chain(enrolled.iter().map(|drive| (drive, None)));
     let columns = ["drive", "model", "serial", ">size", "link", "state", "labels"];
-    Listing::new(
-        "drives",
-        &columns,
-        items,
-        "No drives yet. Enroll one with: ssdrig enroll PATH --name NAME",
-    )
+    let if_empty = "No drives yet. `ssdrig scan` lists this machine's, and `ssdrig enroll PATH --name NAME` adds one.";
+    let mut listing = Listing::new("drives", &columns, all.clone().map(item), if_empty);
+    for (drive, outage) in all.filter_map(|(drive, _)| Some((drive, drive.outage.as_ref()?))) {
+        listing.remark(&format!(
+            "{} is {}: {}.",
+            drive.address(),
+            outage.kind.name(),
+            outage.reason
+        ));
+    }
+    listing
 }
 
 pub fn agents(hosts: &[HostStatus]) -> Listing {

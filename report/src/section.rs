@@ -62,7 +62,7 @@ impl<'a> Section<'a> {
                 |row: &&Row| row.measurement.is_some_and(|it| it.microjoules.is_none());
             for line in lines.iter_mut().filter(|line| line.rows.iter().flatten().any(is_unmetered))
             {
-                line.finding = Some("This drive does not tell its power.".to_owned());
+                line.finding = Some("Its power was not measured. For a real drive, name a meter: --set defaults.meter=NAME.".to_owned());
             }
         }
         Self { report, lines }
@@ -93,6 +93,7 @@ pub(crate) fn measure(metric: Metric, measurement: &Measurement) -> Option<f64> 
     let both = measurement.tallies.transfers();
     match metric {
         Metric::Watts => measurement.watts(),
+        Metric::Score => measurement.score.as_ref()?.value(),
         _ if both.ios == 0 => None,
         Metric::JoulesPerGb => Some(measurement.microjoules? as f64 * 1e3 / both.bytes as f64),
         Metric::MbPerS => both.mb_per_s(measurement.elapsed),
@@ -107,6 +108,7 @@ pub(crate) fn unit(metric: Metric) -> &'static str {
         Metric::MbPerS => "MB/s",
         Metric::Iops => "IOPS",
         Metric::Watts => "watts",
+        Metric::Score => "score",
         Metric::JoulesPerGb => "joules per GB",
         Metric::MeanLatency => "mean latency, µs",
         Metric::P99Latency => "99th percentile latency, µs",

@@ -11,11 +11,12 @@ use ssdrig_model::results::{Results, Row, Total};
 use ssdrig_model::text::printable;
 use ssdrig_model::units::{rough_duration, rough_size};
 
+use crate::health;
 use crate::scaling::{self, Curve};
 use crate::section::{Line, Section, title, unit};
 use crate::words::{self, NOT_AVAILABLE, count, figure, percent};
 
-const TEXT_COLUMNS: usize = 100;
+pub(crate) const TEXT_COLUMNS: usize = 100;
 
 /// What a drive's table gives up, in this order, to fit a narrow terminal.
 const DISPENSABLE: [&str; 3] = [">mean", ">p99", ">IOPS"];
@@ -30,6 +31,12 @@ pub fn run(results: &Results, columns: Option<usize>) -> String {
             .chunk_by(|a, b| (a.cell.bay, a.drive) == (b.cell.bay, b.drive))
             .map(|it| bay(it, &page)),
     );
+    let history = |(drive, checkups): (_, Vec<_>)| {
+        let line = health::history_line(drive, &checkups)?;
+        Some(page.paragraph("", &format!("Health of {}: {line}", words::drive(Some(drive)))))
+    };
+    let histories: Vec<_> = results.run.histories().filter_map(history).collect();
+    blocks.extend((!histories.is_empty()).then(|| histories.join("\n")));
     let reports = &results.run.header.outline.reports;
     let is_scaled = |total: &&Total| {
         reports
@@ -100,6 +107,8 @@ fn bay(rows: &[Row], page: &Page) -> String {
         ">mean",
         ">p99",
         ">write amp",
+        ">watts",
+        "found",
         "status",
         "notes",
     ];
@@ -120,12 +129,30 @@ fn step(row: &Row, page: &Page) -> Vec<Vec<String>> {
     figures.resize(figures.len().max(1), vec![String::new(); 6]);
     let time = row.measurement.map(|it| rough_duration(it.elapsed)).unwrap_or_default();
     let status = if row.status == Status::Done { "" } else { row.status.name() };
-    let mut ends = Some(([row.step.label(), time], [status.to_owned(), page.marks(row)]));
+    let trusted = row.trusted();
+    let is_metered = row.drive.is_some_and(|drive| !drive.is_simulated());
+    let watts =
+        trusted.and_then(Measurement::watts).filter(|_| is_metered).map(figure).unwrap_or_default();
+    let found = row.measurement.and_then(finding).unwrap_or_default();
+    let mut ends =
+        Some(([row.step.label(), time], [watts, found, status.to_owned(), page.marks(row)]));
     let line = |figures: Vec<String>| {
         let (before, after) = ends.take().unwrap_or_default();
         before.into_iter().chain(figures).chain(after).collect()
     };
     figures.into_iter().map(line).collect()
+}
+
+/// What a step has to show besides its rates.
+fn finding(measurement: &Measurement) -> Option<String> {
+    let Measurement { score, erased_by, verification, .. } = measurement;
+    let verified = verification.as_ref().map(|it| match it.flawed_bytes() {
+        0 => format!("{} intact", rough_size(it.intact_bytes)),
+        bytes => format!("{} wrong", rough_size(bytes)),
+    });
+    (score.as_ref().map(|it| format!("{} {}", it.printed, it.unit)))
+        .or(erased_by.map(|it| format!("erased by {}", it.name())))
+        .or(verified)
 }
 
 fn figures(row: &Row, measurement: &Measurement) -> Vec<Vec<String>> {
@@ -141,12 +168,15 @@ fn figures(row: &Row, measurement: &Measurement) -> Vec<Vec<String>> {
     let directions = [
         ("read", tallies.read, &histograms.read, None),
         ("write", tallies.write, &histograms.write, measurement.write_amplification()),
+        ("flush", tallies.flush, &histograms.flush, None),
     ];
-    let lines = directions.into_iter().filter(|(_, tally, ..)| tally.ios > 0);
+    let lines = directions
+        .into_iter()
+        .filter(|(_, tally, ..)| tally.ios > 0 && tallies.transfers().ios > 0);
     let lines = lines.map(|(name, tally, histogram, amplification)| {
         vec![
             name.to_owned(),
-            show(tally.mb_per_s(*elapsed).map(figure)),
+            show(tally.mb_per_s(*elapsed).filter(|_| tally.bytes > 0).map(figure)),
             show(tally.iops(*elapsed).map(count)),
             show(tally.mean_latency_ns().map(|ns| latency(ns as u64))),
             show(tally.quantile_ns(histogram, 0.99).map(latency)),

@@ -52,6 +52,10 @@ pub fn count(value: f64) -> String {
     digits
 }
 
+pub fn on_or_off(on: bool) -> &'static str {
+    if on { "on" } else { "off" }
+}
+
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }

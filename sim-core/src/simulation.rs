@@ -65,7 +65,7 @@ impl Simulation {
         Self::build(models, false)
     }
 
-    /// Like [`new`](Self::new), but the drives also keep each write's stamp, at up to 8 more bytes
+    /// Like [`new`](Self::new), but the drives also keep each write's stamp, at up to 16 more bytes
     /// per 4 KiB.
     pub fn with_stamps(models: &[Model]) -> io::Result<Self> {
         Self::build(models, true)

@@ -20,11 +20,10 @@ use tokio::time::{Instant, interval, sleep_until};
 use self::parts::Parts;
 use self::uplink::{News, Outbox, Uplink};
 use crate::files;
-use crate::guard::Enrolments;
 use crate::inventory::Inventory;
 use crate::session::{Action, Input, Session};
 
-/// How often the agent looks for drives that were enrolled or withdrawn.
+/// How often the agent looks for drives that were enrolled, withdrawn, plugged in or pulled.
 const INVENTORY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How long an agent that is told to stop waits for its I/O to end and be acknowledged.
@@ -55,7 +54,7 @@ impl Agent {
         })?;
         let drives_lock = files::try_lock(&home.join("drives.lock"))?;
         if drives_lock.is_some() {
-            inventory = inventory.with_enrolments(Enrolments::in_home(home));
+            inventory = inventory.with_home(home);
         } else {
             tracing::info!("another agent of this home offers its enrolled drives");
         }

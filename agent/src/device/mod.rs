@@ -2,6 +2,7 @@
 //! over any of them.
 
 mod discard;
+mod nowhere;
 mod simulated;
 mod striped;
 #[cfg(test)]
@@ -9,21 +10,23 @@ mod tests;
 mod threads;
 mod uring;
 
+use std::ops::Range;
 use std::time::Instant;
 
-pub(crate) use simulated::{Simulated, SimulatedLane};
+pub use nowhere::write_to_nowhere;
+pub(crate) use simulated::{STAMPED_BYTES, Simulated, SimulatedLane};
 pub(crate) use striped::{Stripe, Striped};
 pub(crate) use threads::Threads;
 pub(crate) use uring::Uring;
 
 use crate::engine::{Io, Op};
 use crate::guard::Watch;
-use crate::pattern::Pattern;
+use crate::pattern::{Found, Pattern};
 
 /// Claimed drives, lent to a device for one step.
 #[derive(Debug)]
 pub(crate) struct Real<'a> {
-    pub lanes: Vec<(Watch<'a>, &'a mut Pattern)>,
+    pub lanes: Vec<(Watch<'a>, Pattern)>,
     /// The drives of one part count from the same instant.
     pub epoch: Instant,
 }
@@ -42,8 +45,17 @@ impl Real<'_> {
     /// Makes the data in `buffer`, if `io` is a write.
     #[inline]
     fn prepare(&mut self, lane: usize, io: Io, buffer: &mut [u8]) {
-        if let Op::Write { live_bytes } = io.op {
-            self.lanes[lane].1.fill(&mut buffer[..io.bytes as usize], io.offset, live_bytes.into());
+        if let Op::Write { live_bytes, serial } = io.op {
+            self.lanes[lane].1.fill(
+                &mut buffer[..io.bytes as usize],
+                io.offset,
+                serial,
+                live_bytes.into(),
+            );
         }
+    }
+
+    fn inspect(&self, lane: usize, io: Io, buffer: &[u8], tell: &mut dyn FnMut(Range<u64>, Found)) {
+        self.lanes[lane].1.recognise(&buffer[..io.bytes as usize], io.offset, tell);
     }
 }

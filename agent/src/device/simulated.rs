@@ -1,16 +1,20 @@
 //! The simulator as a device, flat out or paced against the wall clock.
 
 use std::io;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use ssdrig_sim_core::{Command, Simulation};
 
 use crate::engine::{Completion, Device, Io, Meters, Op};
-use crate::pattern::SECTOR_BYTES;
+use crate::pattern::{Found, SECTOR_BYTES};
 use crate::stop::Stop;
 
 /// A paced simulation runs at most this far ahead of the wall clock, and sleeps no longer at a time.
 const PACE_STEP: Duration = Duration::from_millis(20);
+
+/// The simulator keeps no data, but one stamp for each unit of this size.
+pub(crate) const STAMPED_BYTES: u64 = 4096;
 
 #[derive(Debug)]
 pub(crate) struct Simulated<'a> {
@@ -73,7 +77,8 @@ impl Device for Simulated<'_> {
         let (offset, bytes) = (io.offset, u64::from(io.bytes));
         let command = match io.op {
             Op::Read => Command::read(offset, bytes),
-            Op::Write { live_bytes } => Command::write(offset, bytes)
+            Op::Write { live_bytes, serial } => Command::write(offset, bytes)
+                .stamped(serial)
                 .compressing_to(f32::from(live_bytes) / SECTOR_BYTES as f32),
             Op::Trim => Command::trim(offset, bytes),
             Op::Flush => Command::flush(),
@@ -104,6 +109,21 @@ impl Device for Simulated<'_> {
     #[inline]
     fn now_ns(&self) -> u64 {
         self.simulation.now_ns()
+    }
+
+    fn inspect(&mut self, lane: usize, _: usize, io: Io, tell: &mut dyn FnMut(Range<u64>, Found)) {
+        let mut start = io.offset;
+        while start < io.range().end {
+            let end = io.range().end.min((start + 1).next_multiple_of(STAMPED_BYTES));
+            let found = match self.simulation.stamp_at(self.lanes[lane].bay, start) {
+                None => Found::Zeros,
+                // A flipped bit shows as the top one of the stamp.
+                Some(stamp) if stamp >> 63 == 1 => Found::Garbage,
+                Some(serial) => Found::Written(serial),
+            };
+            tell(start..end, found);
+            start = end;
+        }
     }
 
     fn check(&mut self, lane: usize) -> Result<(), String> {

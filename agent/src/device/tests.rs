@@ -27,12 +27,7 @@ fn perform(device: &mut dyn Device, ios: &[Io]) -> Vec<u32> {
     done.into_iter().map(|completion| completion.result.unwrap()).collect()
 }
 
-fn with_device(
-    uring: bool,
-    bench: &Bench,
-    pattern: &mut Pattern,
-    test: impl FnOnce(&mut dyn Device),
-) {
+fn with_device(uring: bool, bench: &Bench, pattern: Pattern, test: impl FnOnce(&mut dyn Device)) {
     let claim = bench.enrolments.claim("disk").unwrap();
     let real = Real { lanes: vec![(claim.watch(false), pattern)], epoch: Instant::now() };
     let (depth, buffer_bytes) = (16, 4 * BLOCK as usize);
@@ -49,7 +44,7 @@ fn with_device(
 fn a_read_that_passes_the_end_is_short() {
     for uring in [true, false] {
         let bench = Bench::enrolled();
-        with_device(uring, &bench, &mut Pattern::random().unwrap(), |device| {
+        with_device(uring, &bench, Pattern::random().unwrap(), |device| {
             let ios = [io(Op::Read, 0, 2), io(Op::Read, BLOCKS - 1, 2), io(Op::Read, BLOCKS, 2)];
             assert_eq!(perform(device, &ios), [2 * BLOCK, BLOCK, 0]);
         });
@@ -59,8 +54,8 @@ fn a_read_that_passes_the_end_is_short() {
 #[test]
 fn a_trim_makes_a_hole_just_where_it_was_asked() {
     let bench = Bench::enrolled();
-    with_device(false, &bench, &mut Pattern::random().unwrap(), |device| {
-        perform(device, &[io(Op::Write { live_bytes: 512 }, 0, 4), io(Op::Flush, 0, 0)]);
+    with_device(false, &bench, Pattern::random().unwrap(), |device| {
+        perform(device, &[io(Op::Write { live_bytes: 512, serial: 1 }, 0, 4), io(Op::Flush, 0, 0)]);
         let before = bench.path.metadata().unwrap().blocks();
         perform(device, &[io(Op::Trim, 1, 2)]);
         assert_eq!(before - bench.path.metadata().unwrap().blocks(), 16);
@@ -79,16 +74,16 @@ proptest! {
         uring: bool,
         rounds in prop::collection::vec(prop::collection::vec((0usize..12, 1u32..=4, 0u16..=512), 1..=16), 1..6),
     ) {
-        let (bench, mut pattern) = (Bench::enrolled(), Pattern::random().unwrap());
-        let (mut twin, mut expected) = (pattern.clone(), vec![0; BLOCKS * BLOCK as usize]);
-        with_device(uring, &bench, &mut pattern, |device| {
-            for round in rounds {
+        let (bench, pattern) = (Bench::enrolled(), Pattern::random().unwrap());
+        let mut expected = vec![0; BLOCKS * BLOCK as usize];
+        with_device(uring, &bench, pattern, |device| {
+            for (serial, round) in (0..).zip(rounds) {
                 // Each slot has its own 16 blocks, because writes in flight together have no order.
-                let write = |(slot, (at, blocks, live_bytes))| io(Op::Write { live_bytes }, slot * 16 + at, blocks);
+                let write = |(slot, (at, blocks, live_bytes))| io(Op::Write { live_bytes, serial }, slot * 16 + at, blocks);
                 let ios: Vec<_> = round.into_iter().enumerate().map(write).collect();
                 for Io { op, offset, bytes } in &ios {
-                    let Op::Write { live_bytes } = op else { unreachable!() };
-                    twin.fill(&mut expected[*offset as usize..][..*bytes as usize], *offset, (*live_bytes).into());
+                    let Op::Write { live_bytes, .. } = op else { unreachable!() };
+                    pattern.fill(&mut expected[*offset as usize..][..*bytes as usize], *offset, serial, (*live_bytes).into());
                 }
                 assert_eq!(perform(device, &ios), ios.iter().map(|io| io.bytes).collect::<Vec<_>>());
             }

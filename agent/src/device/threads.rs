@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -14,6 +15,7 @@ use memmap2::MmapMut;
 use super::Real;
 use super::discard::discard;
 use crate::engine::{Completion, Device, Io, Op};
+use crate::pattern::Found;
 
 const STACK_BYTES: usize = 128 << 10;
 
@@ -96,6 +98,18 @@ impl Device for Threads<'_> {
 
     fn now_ns(&self) -> u64 {
         self.real.now_ns()
+    }
+
+    fn inspect(
+        &mut self,
+        lane: usize,
+        slot: usize,
+        io: Io,
+        tell: &mut dyn FnMut(Range<u64>, Found),
+    ) {
+        let buffer =
+            self.workers[lane * self.depth + slot].buffer.as_ref().expect("the slot is free");
+        self.real.inspect(lane, io, buffer, tell);
     }
 
     fn check(&mut self, lane: usize) -> Result<(), String> {

@@ -4,15 +4,17 @@
 
 use std::io;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use io_uring::types::{Fixed, Timespec};
+use io_uring::types::{Fixed, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, Probe, opcode, squeue};
 use memmap2::{Advice, MmapMut, MmapRaw};
 
 use super::Real;
 use crate::engine::{Completion, Device, Io, Op};
+use crate::pattern::Found;
 
 const PAGE_BYTES: usize = 4096;
 
@@ -22,16 +24,36 @@ const TIMER: u64 = u64::MAX;
 pub(crate) struct Uring<'a> {
     real: Real<'a>,
     ring: IoUring,
-    /// A buffer for each slot. It is never freed while the kernel may still use it.
-    buffers: ManuallyDrop<MmapRaw>,
-    stride: usize,
+    buffers: Buffers,
     depth: usize,
     registered: bool,
-    /// Which slots the kernel has, or is about to get.
-    lent: Vec<bool>,
     /// One timer serves many waits, which is cheaper than a timeout on each.
     timer: Box<Timespec>,
-    timer_armed: bool,
+    /// When the timer goes off, if it is armed.
+    timer_ns: Option<u64>,
+}
+
+/// A buffer for each slot. They are never freed while the kernel may still use one.
+struct Buffers {
+    memory: ManuallyDrop<MmapRaw>,
+    stride: usize,
+    /// Which of them the kernel has, or is about to get.
+    lent: Vec<bool>,
+}
+
+impl Buffers {
+    #[inline]
+    fn free(&mut self, index: usize) -> &mut [u8] {
+        assert!(!self.lent[index], "a slot holds one I/O");
+        // SAFETY: the slot is in range, so this lies inside the mapping, and it is not lent, so
+        // nothing else uses these bytes.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.memory.as_mut_ptr().add(index * self.stride),
+                self.stride,
+            )
+        }
+    }
 }
 
 impl<'a> Uring<'a> {
@@ -64,13 +86,15 @@ impl<'a> Uring<'a> {
         Ok(Self {
             real,
             ring,
-            buffers: ManuallyDrop::new(buffers),
-            stride,
+            buffers: Buffers {
+                memory: ManuallyDrop::new(buffers),
+                stride,
+                lent: vec![false; slots],
+            },
             depth,
             registered,
-            lent: vec![false; slots],
             timer: Box::default(),
-            timer_armed: false,
+            timer_ns: None,
         })
     }
 
@@ -95,7 +119,8 @@ fn ring(entries: u32) -> io::Result<IoUring> {
     let mut probe = Probe::new();
     ring.submitter().register_probe(&mut probe)?;
     let needed = [opcode::Read::CODE, opcode::WriteFixed::CODE, opcode::Timeout::CODE];
-    if needed.into_iter().all(|code| probe.is_supported(code)) {
+    if ring.params().is_feature_ext_arg() && needed.into_iter().all(|code| probe.is_supported(code))
+    {
         Ok(ring)
     } else {
         Err(io::ErrorKind::Unsupported.into())
@@ -106,18 +131,11 @@ impl Device for Uring<'_> {
     #[inline]
     fn submit(&mut self, lane: usize, slot: usize, io: Io) {
         let (index, file) = (lane * self.depth + slot, Fixed(lane as u32));
-        assert!(!std::mem::replace(&mut self.lent[index], true), "a slot holds one I/O");
-        assert!(io.bytes as usize <= self.stride, "an I/O fits its buffer");
-        // SAFETY: the slot is in range, so this lies inside the mapping, and it was not lent, so
-        // nothing else uses these bytes.
-        let buffer = unsafe {
-            std::slice::from_raw_parts_mut(
-                self.buffers.as_mut_ptr().add(index * self.stride),
-                self.stride,
-            )
-        };
+        let buffer = self.buffers.free(index);
+        assert!(io.bytes as usize <= buffer.len(), "an I/O fits its buffer");
         self.real.prepare(lane, io, buffer);
         let (data, Io { offset, bytes, .. }) = (buffer.as_mut_ptr(), io);
+        self.buffers.lent[index] = true;
         let entry = match (io.op, self.registered) {
             (Op::Read, true) => opcode::ReadFixed::new(file, data, bytes, 0).offset(offset).build(),
             (Op::Read, false) => opcode::Read::new(file, data, bytes).offset(offset).build(),
@@ -127,30 +145,44 @@ impl Device for Uring<'_> {
             (Op::Write { .. }, false) => {
                 opcode::Write::new(file, data, bytes).offset(offset).build()
             }
-            (Op::Trim | Op::Flush | Op::Erase, _) => unreachable!("commands go to the thread pool"),
+            (Op::Flush, _) => opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build(),
+            (Op::Trim | Op::Erase, _) => unreachable!("commands go to the thread pool"),
         };
         self.push(&entry.user_data((lane as u64) << 32 | slot as u64));
     }
 
     #[inline]
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
-        if !std::mem::replace(&mut self.timer_armed, true) {
-            *self.timer = Duration::from_nanos(deadline_ns.saturating_sub(self.now_ns())).into();
-            self.push(&opcode::Timeout::new(&*self.timer).build().user_data(TIMER));
-        }
-        if let Err(error) = self.ring.submit_and_wait(1)
-            && !matches!(error.raw_os_error(), Some(libc::EINTR | libc::EAGAIN | libc::EBUSY))
+        let wait = |it: &Self| {
+            Timespec::from(Duration::from_nanos(deadline_ns.saturating_sub(it.now_ns())))
+        };
+        let entered = match self.timer_ns {
+            Some(timer_ns) if timer_ns <= deadline_ns => self.ring.submit_and_wait(1),
+            Some(_) => {
+                self.ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&wait(self)))
+            }
+            None => {
+                (*self.timer, self.timer_ns) = (wait(self), Some(deadline_ns));
+                self.push(&opcode::Timeout::new(&*self.timer).build().user_data(TIMER));
+                self.ring.submit_and_wait(1)
+            }
+        };
+        if let Err(error) = entered
+            && !matches!(
+                error.raw_os_error(),
+                Some(libc::EINTR | libc::ETIME | libc::EAGAIN | libc::EBUSY)
+            )
         {
             return Err(error);
         }
         for entry in self.ring.completion() {
             if entry.user_data() == TIMER {
-                self.timer_armed = false;
+                self.timer_ns = None;
                 continue;
             }
             let (lane, slot) =
                 ((entry.user_data() >> 32) as usize, entry.user_data() as u32 as usize);
-            self.lent[lane * self.depth + slot] = false;
+            self.buffers.lent[lane * self.depth + slot] = false;
             let moved = entry.result();
             let result = u32::try_from(moved).map_err(|_| io::Error::from_raw_os_error(-moved));
             done.push(Completion { lane, slot, result });
@@ -163,6 +195,17 @@ impl Device for Uring<'_> {
         self.real.now_ns()
     }
 
+    fn inspect(
+        &mut self,
+        lane: usize,
+        slot: usize,
+        io: Io,
+        tell: &mut dyn FnMut(Range<u64>, Found),
+    ) {
+        let buffer = self.buffers.free(lane * self.depth + slot);
+        self.real.inspect(lane, io, buffer, tell);
+    }
+
     fn check(&mut self, lane: usize) -> Result<(), String> {
         self.real.check(lane)
     }
@@ -171,13 +214,13 @@ impl Device for Uring<'_> {
 impl Drop for Uring<'_> {
     fn drop(&mut self) {
         // A hung I/O cannot be cancelled, and may yet use its buffer.
-        if self.lent.contains(&true) {
+        if self.buffers.lent.contains(&true) {
             return;
         }
         // The kernel closes a ring in the background. These free the drive and the locked memory now.
         let _ = self.ring.submitter().unregister_files();
         let _ = self.ring.submitter().unregister_buffers();
         // SAFETY: no I/O is outstanding, and the field is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.buffers) };
+        unsafe { ManuallyDrop::drop(&mut self.buffers.memory) };
     }
 }

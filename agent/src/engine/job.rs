@@ -1,227 +1,288 @@
-//! One drive doing one step: keeping its queue full, and deciding when and why it ends.
+//! One worker doing one step on one drive: keeping its queue full, and deciding when and why it ends.
 
 use std::io;
 use std::time::Duration;
 
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::measurement::{Limit, Measurement, Overlap};
+use ssdrig_model::measurement::{Limit, Measurement, Stretch};
 use ssdrig_model::note::Note;
 
+use super::queue::{Queue, Slot};
 use super::recorder::{Recorder, SAMPLE_NS};
-use super::{Completion, Device, Io, Meters, Observer, Op, Window, Workload};
-use crate::stop::Stop;
+use super::{Completion, Device, End, Io, Meters, Observer, Op, Report, Window, Workload};
+use crate::ledger::Tracker;
 
-/// How long a drive may go without a completion before it is given up. The first is well past the
-/// 30 s after which Linux resets a drive by itself.
-const TRANSFER_PATIENCE: Duration = Duration::from_secs(120);
-const COMMAND_PATIENCE: Duration = Duration::from_secs(3600);
+/// A TRIM, a flush or an erase may take this many times as long as a read or a write.
+const COMMAND_PATIENCE: u32 = 30;
 
 /// How long a job that is ending early waits for the I/Os that it has already sent.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum End {
-    Reached(Limit),
-    Stopped(Halt),
-    /// The drive failed, as the note says.
-    Failed(Note),
-}
-
-#[derive(Debug)]
-pub(crate) struct Report {
-    pub end: End,
-    pub measurement: Measurement,
-    /// On the device's clock.
-    pub started_ns: u64,
-    pub ended_ns: u64,
-}
 
 #[derive(Debug)]
 pub(crate) struct Job<'a> {
     lane: usize,
     workload: Workload,
     window: Option<&'a Window>,
-    /// What each slot holds, and when that was sent.
-    slots: Vec<(Io, u64)>,
-    /// The slots that hold nothing.
-    free: Vec<usize>,
+    tracker: Option<Tracker<'a>>,
+    /// How long a read or a write may take before the drive is given up.
+    patience: Duration,
+    queue: Queue,
     recorder: Recorder,
+    is_warming: bool,
     /// Set once nothing more will be sent.
     end: Option<End>,
+    ended_by: Option<Limit>,
     abandoned: bool,
     meters_before: Meters,
+    /// When it began, when its warm-up ends and its figures start, and when it is to end.
+    began_ns: u64,
     started_ns: u64,
     deadline_ns: u64,
+    /// Until then, time alone changes nothing.
+    quiet_until_ns: u64,
     now_ns: u64,
-    heard_ns: u64,
-    longest_silence_ns: u64,
-    /// The time in which nothing was outstanding.
-    idle_ns: u64,
 }
 
 impl<'a> Job<'a> {
-    pub fn new(lane: usize, workload: Workload, window: Option<&'a Window>) -> Self {
+    pub fn new(
+        lane: usize,
+        workload: Workload,
+        window: Option<&'a Window>,
+        tracker: Option<Tracker<'a>>,
+        patience: Duration,
+    ) -> Self {
         Self {
             lane,
             window,
-            slots: vec![(Io { op: Op::Flush, offset: 0, bytes: 0 }, 0); workload.depth],
-            free: (0..workload.depth).collect(),
-            workload,
+            tracker,
+            patience,
+            queue: Queue::new(workload.depth),
             recorder: Recorder::default(),
+            is_warming: workload.warmup.is_some(),
+            workload,
             end: None,
+            ended_by: None,
             abandoned: false,
             meters_before: Meters::default(),
+            began_ns: 0,
             started_ns: 0,
             deadline_ns: u64::MAX,
+            quiet_until_ns: 0,
             now_ns: 0,
-            heard_ns: 0,
-            longest_silence_ns: 0,
-            idle_ns: 0,
         }
     }
 
     pub fn depth(&self) -> usize {
-        self.slots.len()
+        self.queue.depth()
     }
 
-    /// Fills the queue. The step's clock starts when its first data is ready.
+    /// The largest buffer that one of its I/Os needs.
+    pub fn buffer_bytes(&self) -> usize {
+        self.workload.buffer_bytes()
+    }
+
+    /// Fills the queue. Unless it keeps to a rate, its clock starts when its first data is ready.
     pub(super) fn start(&mut self, device: &mut impl Device) {
         self.meters_before = device.meters(self.lane);
-        let now_ns = self.send(device);
-        (self.started_ns, self.now_ns, self.heard_ns) = (now_ns, now_ns, now_ns);
-        if let Some(duration) = self.workload.duration {
-            self.deadline_ns = now_ns + duration.as_nanos() as u64;
+        self.now_ns = device.now_ns();
+        self.workload.restart(self.now_ns, self.is_warming);
+        self.refill(device);
+        if let Some(first) = self.queue.oldest().filter(|first| first.due_ns.is_none()) {
+            self.now_ns = first.sent_ns;
         }
-        self.window.inspect(|window| window.bay_started(now_ns));
+        let ns = |duration: Duration| duration.as_nanos() as u64;
+        self.began_ns = self.now_ns;
+        self.started_ns = self.began_ns + self.workload.warmup.map_or(0, ns);
+        self.deadline_ns = self.workload.duration.map_or(u64::MAX, |it| self.started_ns + ns(it));
+        self.window.inspect(|window| window.bay_started(self.started_ns));
     }
 
+    /// Fills the free slots. The time is read after their data is made, so that making it is no part
+    /// of their latency.
     #[inline]
     pub(super) fn refill(&mut self, device: &mut impl Device) {
-        if self.end.is_none() && !self.free.is_empty() {
-            let was_idle = self.is_drained();
-            let sent_ns = self.send(device);
-            self.idle_ns += if was_idle { sent_ns - self.now_ns } else { 0 };
+        if self.end.is_some() {
+            return;
         }
-    }
-
-    /// Fills the free slots, and returns the time. That is read after their data is made, so that
-    /// making it is no part of their latency.
-    #[inline]
-    fn send(&mut self, device: &mut impl Device) -> u64 {
-        let mut left = self.free.len();
-        while left > 0 && !self.workload.is_spent() {
-            left -= 1;
-            let (slot, io) = (self.free[left], self.workload.next());
-            self.slots[slot].0 = io;
+        while let Some(slot) = self.queue.vacancy()
+            && let Some((mut io, due_ns)) = self.workload.propose(self.now_ns)
+        {
+            if let Some(tracker) = &mut self.tracker {
+                if tracker.needs_order() && self.queue.has_clash_with(io) {
+                    self.workload.hold(io);
+                    break;
+                }
+                tracker.send(slot, &mut io);
+            }
+            self.workload.count(io);
+            self.queue.fill(slot, io, due_ns, !self.is_warming);
             device.submit(self.lane, slot, io);
         }
+        self.queue.sent(|| device.now_ns());
         if self.workload.is_spent() {
-            self.end = Some(End::Reached(Limit::Bytes));
+            self.reach(Limit::Bytes);
         }
-        let now_ns = device.now_ns();
-        self.free[left..].iter().for_each(|slot| self.slots[*slot].1 = now_ns);
-        self.free.truncate(left);
-        now_ns
     }
 
     /// When the job must be woken even if nothing completes.
     #[inline]
     pub(super) fn wake_ns(&self) -> u64 {
-        if self.slots.is_empty() { self.deadline_ns } else { u64::MAX }
+        match self.end {
+            Some(_) if self.is_over() => self.now_ns,
+            Some(_) => u64::MAX,
+            None => {
+                let due_ns = self
+                    .workload
+                    .due_ns()
+                    .filter(|_| self.queue.vacancy().is_some() && !self.workload.is_held());
+                due_ns.unwrap_or(u64::MAX).min(if self.is_warming {
+                    self.started_ns
+                } else {
+                    self.deadline_ns
+                })
+            }
+        }
     }
 
     #[inline]
-    pub(super) fn advance(&mut self, now_ns: u64, observer: &mut dyn Observer) {
+    pub(super) fn advance(
+        &mut self,
+        now_ns: u64,
+        device: &mut impl Device,
+        observer: &mut dyn Observer,
+    ) {
         self.now_ns = now_ns;
+        if now_ns >= self.quiet_until_ns {
+            self.pass_time(device, observer);
+        }
+    }
+
+    #[cold]
+    fn pass_time(&mut self, device: &mut impl Device, observer: &mut dyn Observer) {
+        if self.now_ns < self.started_ns {
+            self.quiet_until_ns = self.started_ns;
+            return;
+        }
+        if std::mem::take(&mut self.is_warming) {
+            self.workload.restart(self.started_ns, false);
+            self.queue.restart(self.started_ns);
+            self.meters_before = device.meters(self.lane);
+        }
         // The moment in which a timed step drains belongs to its last sample, not to one of its own.
-        let sample_until_ns = now_ns.min(self.deadline_ns) - self.started_ns;
+        let sample_until_ns = self.now_ns.min(self.deadline_ns) - self.started_ns;
         while self.recorder.sampled_ns + SAMPLE_NS < sample_until_ns {
             self.sample(self.recorder.sampled_ns + SAMPLE_NS, observer);
         }
-        if now_ns >= self.deadline_ns && self.end.is_none() {
-            self.end = Some(End::Reached(Limit::Duration));
+        if self.now_ns >= self.deadline_ns {
+            self.reach(Limit::Duration);
         }
+        self.quiet_until_ns =
+            self.deadline_ns.min(self.started_ns + self.recorder.sampled_ns + SAMPLE_NS);
     }
 
     #[inline]
     pub(super) fn complete(&mut self, completion: &Completion, device: &mut impl Device) {
-        let (io, sent_ns) = self.slots[completion.slot];
-        self.free.push(completion.slot);
-        self.longest_silence_ns = self.longest_silence_ns.max(self.now_ns - self.heard_ns);
-        self.heard_ns = self.now_ns;
-        match &completion.result {
-            Ok(bytes) if *bytes == io.bytes => {
-                let together = self.window.is_some_and(|window| window.contains(self.now_ns));
-                self.recorder.record(io, self.now_ns - sent_ns, together);
+        let Slot { io, sent_ns, due_ns, counts } =
+            self.queue.complete(completion.slot, self.now_ns);
+        if !matches!(completion.result, Ok(bytes) if bytes == io.bytes) {
+            return self.blame(io, &completion.result, device);
+        }
+        if let Some(tracker) = &mut self.tracker {
+            tracker.completed(completion.slot, io);
+            if io.op == Op::Read && tracker.checks_reads() {
+                device.inspect(self.lane, completion.slot, io, &mut |range, found| {
+                    tracker.found(range, found)
+                });
             }
-            result => {
-                self.check(device);
-                let is_full =
-                    result.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::StorageFull);
-                let note = if is_full { Note::no_space } else { Note::io_error };
-                self.fail(note(&describe(io, result)));
-            }
+        }
+        if !counts {
+            return self.recorder.record_warming(io);
+        }
+        if let Some(due_ns) = due_ns {
+            self.recorder.record_lag(sent_ns - due_ns);
+        }
+        let together = self.window.is_some_and(|window| window.contains(self.now_ns));
+        self.recorder.record(io, self.now_ns - due_ns.unwrap_or(sent_ns), together);
+    }
+
+    #[cold]
+    fn blame(&mut self, io: Io, result: &io::Result<u32>, device: &mut impl Device) {
+        self.check(device);
+        let cause = match result {
+            Ok(moved) => format!("{} moved only {moved} bytes", describe(io)),
+            Err(error) => format!("{} failed: {error}", describe(io)),
+        };
+        let is_full = |error: &io::Error| {
+            matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+        };
+        if result.as_ref().is_err_and(is_full) {
+            let reason =
+                format!("the file system under the drive is full ({})", cause.to_lowercase());
+            self.stop(Halt::new(Outcome::RigFailed, reason));
+        } else {
+            self.fail(Note::io_error(&cause));
         }
     }
 
-    pub(super) fn patrol(&mut self, stop: &Stop, device: &mut impl Device) {
+    pub(super) fn patrol(&mut self, halt: Option<Halt>, device: &mut impl Device) {
         self.check(device);
-        let silence = Duration::from_nanos(self.now_ns - self.heard_ns);
-        let patience = if self.workload.transfers { TRANSFER_PATIENCE } else { COMMAND_PATIENCE };
-        if !self.is_drained() && silence >= patience {
-            self.fail(Note::drive_hung(silence));
+        if let Some(Slot { io, sent_ns, .. }) = self.queue.oldest() {
+            let waited = Duration::from_nanos(self.now_ns.saturating_sub(sent_ns));
+            let transfers = matches!(io.op, Op::Read | Op::Write { .. });
+            if waited >= self.patience * if transfers { 1 } else { COMMAND_PATIENCE } {
+                self.fail(Note::drive_hung(&describe(io), waited));
+            }
         }
-        if let Some(halt) = stop.requested()
-            && (self.end.is_none() || (silence >= DRAIN_PATIENCE && !self.is_drained()))
-            && !matches!(self.end, Some(End::Failed(_)))
-        {
-            self.end = Some(End::Stopped(halt.clone()));
+        let is_stuck = Duration::from_nanos(self.queue.silence_ns(self.now_ns)) >= DRAIN_PATIENCE;
+        if let Some(halt) = halt.filter(|_| self.end.is_none() || is_stuck) {
+            self.stop(halt);
         }
-        let ending_early = matches!(self.end, Some(End::Stopped(_) | End::Failed(_)));
-        self.abandoned |= ending_early && silence >= DRAIN_PATIENCE;
+        self.abandoned |= is_stuck && matches!(self.end, Some(End::Stopped(_) | End::Failed(_)));
     }
 
     /// Ends at once, because the host cannot go on.
     pub(super) fn abandon(&mut self, error: &io::Error) {
-        let reason = format!("the host could not wait for I/O: {error}");
-        self.end = Some(End::Stopped(Halt::new(Outcome::RigFailed, reason)));
+        self.stop(Halt::new(
+            Outcome::RigFailed,
+            format!("the host could not wait for I/O: {error}"),
+        ));
         self.abandoned = true;
     }
 
     #[inline]
     pub(super) fn is_over(&self) -> bool {
-        self.end.is_some() && (self.is_drained() || self.abandoned)
+        self.end.is_some() && (self.queue.is_empty() || self.abandoned)
     }
 
     pub(super) fn finish(mut self, device: &mut impl Device, observer: &mut dyn Observer) {
         let shared = self.window.map(|window| window.bay_ended(self.now_ns));
         self.check(device);
-        let elapsed_ns = self.now_ns - self.started_ns;
+        let elapsed_ns = self.now_ns.saturating_sub(self.started_ns);
         self.sample(elapsed_ns, observer);
-        let end = self.end.expect("it is over");
-        let busy_ns =
-            if self.slots.is_empty() { 0 } else { elapsed_ns.saturating_sub(self.idle_ns) };
         let (before, after) = (self.meters_before, device.meters(self.lane));
-        let growth = |before: Option<u64>, after: Option<u64>| Some(after? - before?);
+        let growth = |before: Option<u64>, after: Option<u64>| {
+            Some(after? - before?).filter(|_| !self.is_warming)
+        };
+        let warmed = Duration::from_nanos(self.now_ns.min(self.started_ns) - self.began_ns);
+        let end = self.end.expect("it is over");
         let measurement = Measurement {
-            busy: Some(Duration::from_nanos(busy_ns)),
-            longest_silence: Some(Duration::from_nanos(self.longest_silence_ns)),
+            busy: Some(Duration::from_nanos(self.queue.busy_ns(self.now_ns).min(elapsed_ns))),
+            longest_silence: Some(Duration::from_nanos(self.queue.longest_silence_ns)),
             flash_bytes: growth(before.flash_bytes, after.flash_bytes),
             microjoules: growth(before.microjoules, after.microjoules),
-            overlap: shared.map(|length| Overlap { length, ..self.recorder.overlap }),
-            ended_by: match end {
-                End::Reached(limit) if self.workload.transfers => Some(limit),
-                _ => None,
-            },
+            overlap: shared.map(|length| Stretch { length, ..self.recorder.overlap }),
+            warmup: self
+                .workload
+                .warmup
+                .map(|_| Stretch { length: warmed, ..self.recorder.warmup }),
+            lag: self.workload.due_ns().map(|_| self.recorder.lag),
+            ended_by: self.ended_by.filter(|_| end == End::Done && self.workload.transfers),
+            verification: self.tracker.and_then(Tracker::finish),
             ..self.recorder.measurement()
         };
-        let (started_ns, ended_ns) = (self.started_ns, self.now_ns);
-        observer.finished(self.lane, Report { end, measurement, started_ns, ended_ns });
-    }
-
-    #[inline]
-    fn is_drained(&self) -> bool {
-        self.free.len() == self.slots.len()
+        let (began_ns, ended_ns, culprits) =
+            (self.began_ns, self.now_ns, device.culprits(self.lane));
+        observer.finished(self.lane, Report { end, measurement, began_ns, ended_ns, culprits });
     }
 
     fn sample(&mut self, end_ns: u64, observer: &mut dyn Observer) {
@@ -236,6 +297,18 @@ impl<'a> Job<'a> {
         }
     }
 
+    fn reach(&mut self, limit: Limit) {
+        if self.end.is_none() {
+            (self.end, self.ended_by) = (Some(End::Done), Some(limit));
+        }
+    }
+
+    fn stop(&mut self, halt: Halt) {
+        if matches!(self.end, None | Some(End::Done)) {
+            self.end = Some(End::Stopped(halt));
+        }
+    }
+
     /// The first failure stands: the later ones follow from it.
     fn fail(&mut self, note: Note) {
         if !matches!(self.end, Some(End::Failed(_))) {
@@ -244,17 +317,12 @@ impl<'a> Job<'a> {
     }
 }
 
-#[cold]
-fn describe(Io { op, offset, bytes }: Io, result: &io::Result<u32>) -> String {
-    let what = match op {
+fn describe(Io { op, offset, bytes }: Io) -> String {
+    match op {
         Op::Read => format!("A read of {bytes} bytes at byte {offset}"),
         Op::Write { .. } => format!("A write of {bytes} bytes at byte {offset}"),
         Op::Trim => format!("A TRIM of {bytes} bytes at byte {offset}"),
         Op::Flush => "A flush".to_owned(),
         Op::Erase => "The erase".to_owned(),
-    };
-    match result {
-        Ok(moved) => format!("{what} moved only {moved} bytes"),
-        Err(error) => format!("{what} failed: {error}"),
     }
 }

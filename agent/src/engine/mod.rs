@@ -1,21 +1,27 @@
-//! The I/O engine. One [`Job`] is one drive doing one step: a state machine with no clock and no
+//! The I/O engine. One [`Job`] is one worker doing one step: a state machine with no clock and no
 //! thread. [`drive`] steps jobs against any [`Device`], real or simulated.
 
+mod addresses;
 mod job;
+mod queue;
 mod recorder;
+mod report;
 #[cfg(test)]
 mod tests;
 mod window;
 mod workload;
 
 use std::io;
+use std::ops::Range;
 
-pub(crate) use job::{End, Job, Report};
+pub(crate) use job::Job;
+pub(crate) use report::{End, Report};
+use ssdrig_model::event::Halt;
 use ssdrig_model::measurement::Sample;
 pub(crate) use window::Window;
-pub(crate) use workload::Workload;
+pub(crate) use workload::{Stream, Workload};
 
-use crate::stop::Stop;
+use crate::pattern::Found;
 
 /// How often, in the device's time, the engine looks for a stop request and for a lost drive.
 const PATROL_NS: u64 = 100_000_000;
@@ -26,6 +32,8 @@ pub(crate) enum Op {
     /// `live_bytes` of each 512 survive compression.
     Write {
         live_bytes: u16,
+        /// With the address, it sets this write's data apart from every other's in the run.
+        serial: u64,
     },
     Trim,
     Flush,
@@ -37,6 +45,28 @@ pub(crate) struct Io {
     pub op: Op,
     pub offset: u64,
     pub bytes: u32,
+}
+
+impl Io {
+    const FLUSH: Self = Self { op: Op::Flush, offset: 0, bytes: 0 };
+
+    #[inline]
+    pub fn range(self) -> Range<u64> {
+        self.offset..self.offset + u64::from(self.bytes)
+    }
+
+    /// Whether the two overlap, and either writes.
+    #[inline]
+    pub fn clashes_with(self, other: Self) -> bool {
+        self.offset < other.range().end
+            && other.offset < self.range().end
+            && (self.op != Op::Read || other.op != Op::Read)
+    }
+}
+
+/// The serial numbers of a step's writes count from this. None has its top bit set.
+pub(crate) fn first_serial(step: u32) -> u64 {
+    u64::from(step) << 48
 }
 
 #[derive(Debug)]
@@ -62,10 +92,19 @@ pub(crate) trait Device {
     fn submit(&mut self, lane: usize, slot: usize, io: Io);
 
     /// Begins what is queued, waits for one completion or the deadline, and adds all that have
-    /// completed to `done`. Deadlines never go back. An error is the host's, not a drive's.
+    /// completed to `done`. An error is the host's, not a drive's.
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()>;
 
     fn now_ns(&self) -> u64;
+
+    /// Tells what the read that has just completed in `slot` found.
+    fn inspect(
+        &mut self,
+        lane: usize,
+        slot: usize,
+        io: Io,
+        tell: &mut dyn FnMut(Range<u64>, Found),
+    );
 
     /// Says why, if the drive is no longer there as it was.
     fn check(&mut self, _lane: usize) -> Result<(), String> {
@@ -75,19 +114,25 @@ pub(crate) trait Device {
     fn meters(&mut self, _lane: usize) -> Meters {
         Meters::default()
     }
+
+    /// If a lane that has failed is made of several drives, those that are to blame.
+    fn culprits(&mut self, _lane: usize) -> Vec<usize> {
+        Vec::new()
+    }
 }
 
 /// Hears what the jobs measure, as they go.
 pub(crate) trait Observer {
     fn sampled(&mut self, lane: usize, sample: Sample);
     fn finished(&mut self, lane: usize, report: Report);
+    /// Why the job in `lane` must stop, if it must.
+    fn halt(&mut self, lane: usize) -> Option<Halt>;
 }
 
 /// Runs the job in each lane to its end, refilling its queue after every completion.
 pub(crate) fn drive<D: Device>(
     device: &mut D,
     mut jobs: Vec<Option<Job>>,
-    stop: &Stop,
     observer: &mut dyn Observer,
 ) {
     let mut done = Vec::with_capacity(jobs.iter().flatten().map(Job::depth).sum());
@@ -106,12 +151,12 @@ pub(crate) fn drive<D: Device>(
         wake_ns = patrol_ns;
         for (index, lane) in jobs.iter_mut().enumerate() {
             let Some(job) = lane else { continue };
-            job.advance(now_ns, observer);
+            job.advance(now_ns, device, observer);
             for completion in done.iter().filter(|completion| completion.lane == index) {
                 job.complete(completion, device);
             }
             if patrols {
-                job.patrol(stop, device);
+                job.patrol(observer.halt(index), device);
             }
             job.refill(device);
             if !job.is_over() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ssdrig_model::histogram::HistogramRecorder;
-use ssdrig_model::measurement::{ByDirection, Measurement, Overlap, Sample, Tally};
+use ssdrig_model::measurement::{ByDirection, Lag, Measurement, Sample, Stretch, Tally};
 
 use super::{Io, Op};
 
@@ -17,7 +17,9 @@ pub(super) struct Recorder {
     current: ByDirection<Tally>,
     pub sampled_ns: u64,
     histograms: ByDirection<HistogramRecorder>,
-    pub overlap: Overlap,
+    pub overlap: Stretch,
+    pub warmup: Stretch,
+    pub lag: Lag,
 }
 
 impl Recorder {
@@ -36,10 +38,24 @@ impl Recorder {
                 (&mut self.current.write, &mut self.histograms.write)
             }
             Op::Trim => (&mut self.current.trim, &mut self.histograms.trim),
-            Op::Flush | Op::Erase => return,
+            Op::Flush => (&mut self.current.flush, &mut self.histograms.flush),
+            Op::Erase => return,
         };
         tally.add(&Tally { ios: 1, bytes, latency_sum_ns: latency_ns, latency_max_ns: latency_ns });
         histogram.record(latency_ns);
+    }
+
+    #[inline]
+    pub fn record_lag(&mut self, lag_ns: u64) {
+        self.lag = self.lag.plus(Lag { sum_ns: lag_ns, max_ns: lag_ns });
+    }
+
+    /// Counts an I/O that was sent in the warm-up.
+    pub fn record_warming(&mut self, io: Io) {
+        match io.op {
+            Op::Read => self.warmup.read_bytes += u64::from(io.bytes),
+            _ => self.warmup.write_bytes += u64::from(io.bytes),
+        }
     }
 
     /// Ends the current sample at `end_ns`.

@@ -11,6 +11,7 @@ use ssdrig_model::measurement::{ByDirection, Limit};
 use ssdrig_model::task::fit;
 
 use super::*;
+use crate::ledger::Ledger;
 
 const MS: u64 = 1_000_000;
 
@@ -56,6 +57,8 @@ impl<F: FnMut(usize, usize) -> Answer> Device for Script<F> {
     fn now_ns(&self) -> u64 {
         self.now_ns
     }
+
+    fn inspect(&mut self, _: usize, _: usize, _: Io, _: &mut dyn FnMut(Range<u64>, Found)) {}
 }
 
 #[derive(Default)]
@@ -64,6 +67,7 @@ struct Heard {
     reports: Vec<Report>,
     sent: Vec<Io>,
     most_pending: usize,
+    halt: Option<Halt>,
 }
 
 impl Observer for Heard {
@@ -74,25 +78,48 @@ impl Observer for Heard {
     fn finished(&mut self, _: usize, report: Report) {
         self.reports.push(report);
     }
+
+    fn halt(&mut self, _: usize) -> Option<Halt> {
+        self.halt.clone()
+    }
 }
 
-fn workload(keys: &str, capacity_bytes: u64, bay: u32, step: u32) -> Workload {
+const STREAM: Stream = Stream { seed: 7, bay: 0, step: 0, worker: 0 };
+
+fn job<'a>(
+    lane: usize,
+    keys: &str,
+    capacity_bytes: u64,
+    stream: Stream,
+    window: Option<&'a Window>,
+) -> Job<'a> {
     let drive = Drive { capacity_bytes, ..fixtures::drive("a") };
     let tasks = fit(&plan(&format!("step = [{{ {keys} }}]")), &drive, 0, 1).unwrap();
-    Workload::new(&tasks[0].work, 7, bay, step)
+    Job::new(
+        lane,
+        Workload::new(&tasks[0].work, stream, &Ledger::default()),
+        window,
+        None,
+        Duration::from_secs(120),
+    )
 }
 
-fn play(jobs: Vec<Job>, stop: &Stop, answer: impl FnMut(usize, usize) -> Answer) -> Heard {
+fn play(jobs: Vec<Job>, halt: Option<Halt>, answer: impl FnMut(usize, usize) -> Answer) -> Heard {
     let mut script =
         Script { answer, now_ns: 5, sent: vec![], pending: [].into(), most_pending: 0 };
-    let mut heard = Heard::default();
-    drive(&mut script, jobs.into_iter().map(Some).collect(), stop, &mut heard);
+    let mut heard = Heard { halt, ..Heard::default() };
+    drive(&mut script, jobs.into_iter().map(Some).collect(), &mut heard);
     Heard { sent: script.sent, most_pending: script.most_pending, ..heard }
 }
 
 fn run(keys: &str, mut answer: impl FnMut(usize) -> Answer) -> Heard {
-    let job = Job::new(0, workload(keys, 1 << 30, 0, 0), None);
-    play(vec![job], &Stop::default(), |_, number| answer(number))
+    play(vec![job(0, keys, 1 << 30, STREAM, None)], None, |_, number| answer(number))
+}
+
+fn addresses(keys: &str, capacity_bytes: u64, stream: Stream) -> Vec<u64> {
+    let heard =
+        play(vec![job(0, keys, capacity_bytes, stream, None)], None, |_, number| steady(number));
+    heard.sent.iter().map(|io| io.offset).collect()
 }
 
 fn steady(_: usize) -> Answer {
@@ -128,8 +155,8 @@ fn a_sized_step_wraps_round_its_span_and_rounds_up_to_whole_blocks() {
 #[test]
 fn fill_and_trim_cover_an_odd_drive_exactly_once() {
     for (keys, capacity) in [("do = 'fill'", 10_000_384), ("do = 'trim'", 3_840_755_982_336)] {
-        let job = Job::new(0, workload(keys, capacity, 0, 0), None);
-        let heard = play(vec![job], &Stop::default(), |_, number| steady(number));
+        let job = job(0, keys, capacity, STREAM, None);
+        let heard = play(vec![job], None, |_, number| steady(number));
         let end = heard.sent.iter().fold(0, |next, io| {
             assert_eq!(io.offset, next);
             next + u64::from(io.bytes)
@@ -153,8 +180,11 @@ fn random_addresses_are_uniform_and_a_mix_has_its_share_of_reads() {
 #[test]
 fn each_bay_and_step_has_its_own_addresses_and_a_seed_repeats_them() {
     let addresses = |(bay, step)| {
-        let mut workload = workload("do = 'random-write', duration = '1s'", 1 << 46, bay, step);
-        [(); 100].map(|()| workload.next().offset)
+        addresses(
+            "do = 'random-write', bytes = '400KiB'",
+            122_000_000_000_000,
+            Stream { bay, step, ..STREAM },
+        )
     };
     let all: HashSet<_> =
         [(0, 0), (0, 1), (1, 0), (1, 1)].into_iter().flat_map(addresses).collect();
@@ -183,22 +213,114 @@ fn a_second_without_a_completion_has_a_sample_but_no_latency() {
 }
 
 #[test]
-fn a_drive_that_stops_answering_is_given_up() {
-    let keys = "do = 'random-read', queue_depth = 4, duration = '2s'";
+fn one_io_that_is_never_answered_fails_the_drive_though_the_others_are() {
+    let keys = "do = 'sequential-read', queue_depth = 4, duration = '1h'";
     let heard = run(keys, |number| if number == 10 { Answer::Never } else { steady(number) });
-    assert!(failure(&heard).starts_with("drive-hung"));
-    assert_eq!(heard.reports[0].measurement.elapsed.as_secs(), 122);
+    assert!(
+        failure(&heard)
+            .starts_with("drive-hung: A read of 131072 bytes at byte 1310720 had no answer")
+    );
+    assert_eq!(heard.reports[0].measurement.elapsed.as_secs(), 125);
+}
+
+#[test]
+fn a_warm_up_comes_before_the_duration_and_uses_none_of_the_bytes() {
+    let answer = |number| Answer::After(if number < 6000 { 10 * MS } else { MS });
+    let heard = run("do = 'random-write', warmup = '60s', duration = '45s'", answer);
+    let Report { measurement, began_ns, ended_ns, .. } = &heard.reports[0];
+    assert_eq!(
+        ((ended_ns - began_ns) / MS, measurement.elapsed.as_millis(), heard.samples.len()),
+        (105_000, 45_000, 45)
+    );
+    assert_eq!(
+        (measurement.tallies.write.ios, measurement.tallies.write.latency_max_ns),
+        (45_000, MS)
+    );
+    assert_eq!(
+        (measurement.warmup.unwrap().write_bytes, measurement.mean_queue_depth()),
+        (6000 * 4096, Some(1.0))
+    );
+
+    let sized =
+        run("do = 'random-write', queue_depth = 8, warmup = '1s', bytes = '400KiB'", steady);
+    assert_eq!((sized.reports[0].measurement.tallies.write.ios, sized.sent.len()), (100, 8100));
+}
+
+#[test]
+fn under_a_rate_limit_a_stall_shows_in_every_io_that_it_held_up() {
+    let keys = "do = 'random-read', rate = '100 IOPS', duration = '10s'";
+    let calm = run(keys, steady).reports.remove(0).measurement;
+    assert_eq!(
+        (calm.tallies.read.ios, calm.tallies.read.latency_max_ns, calm.elapsed.as_millis()),
+        (1000, MS, 10_000)
+    );
+    assert_eq!(
+        (calm.busy, calm.longest_silence),
+        (Some(Duration::from_secs(1)), Some(Duration::from_millis(1)))
+    );
+
+    let stalled = run(keys, |number| Answer::After(if number == 100 { 1000 * MS } else { MS }))
+        .reports
+        .remove(0)
+        .measurement;
+    let slow: u64 = stalled
+        .histograms
+        .read
+        .buckets()
+        .filter(|(ns, _)| *ns > 500 * MS)
+        .map(|(_, count)| count)
+        .sum();
+    assert_eq!((stalled.tallies.read.ios, slow, stalled.lag.unwrap().max_ns), (1000, 56, 990 * MS));
+    assert_eq!(stalled.mean_queue_depth(), Some(1.0));
+}
+
+#[test]
+fn a_flush_follows_every_nth_write_and_has_its_own_figures() {
+    let heard = run("do = 'sequential-write', flush_every = 3, bytes = '768KiB'", steady);
+    let kinds: String =
+        heard.sent.iter().map(|io| if io.op == Op::Flush { 'f' } else { 'w' }).collect();
+    let tallies = heard.reports[0].measurement.tallies;
+    assert_eq!((&*kinds, tallies.write.ios, tallies.flush.ios), ("wwwfwwwf", 6, 2));
+}
+
+#[test]
+fn hot_zones_get_their_shares_and_the_rest_of_the_span_gets_the_rest() {
+    let zones = "hot_zones = [{ ios = '50%', span = '5%' }, { ios = '30%', span = '15%' }]";
+    let sent =
+        addresses(&format!("do = 'random-read', bytes = '400MiB', {zones}"), 100 << 20, STREAM);
+    for (mebibytes, percent) in [(0..5, 50), (5..20, 30), (20..100, 20)] {
+        let hits = sent.iter().filter(|offset| mebibytes.contains(&(*offset >> 20))).count();
+        assert!(hits.abs_diff(percent * 1024) < 500, "{hits}");
+    }
+}
+
+#[test]
+fn an_alignment_may_be_finer_or_coarser_than_the_block() {
+    for (keys, step, count) in
+        [("block_size = '8k', align = 512", 512, 113), ("block_size = 512, align = '4k'", 4096, 16)]
+    {
+        let sent = addresses(
+            &format!("do = 'random-read', span = '64KiB', bytes = '32MiB', {keys}"),
+            1 << 30,
+            STREAM,
+        );
+        assert_eq!(BTreeSet::from_iter(sent), (0..count).map(|index| index * step).collect());
+    }
 }
 
 #[test]
 fn a_stop_ends_the_step_even_if_the_drive_never_answers() {
-    let (stop, halt) = (Stop::default(), Halt::new(Outcome::Cancelled, "enough"));
-    stop.request(halt.clone());
+    let halt = Halt::new(Outcome::Cancelled, "enough");
     for (keys, hangs, seconds) in
         [("do = 'fill', queue_depth = 1", false, 0), ("do = 'flush'", true, 5)]
     {
-        let job = Job::new(0, workload(keys, 1 << 30, 0, 0), None);
-        let heard = play(vec![job], &stop, |_, it| if hangs { Answer::Never } else { steady(it) });
+        let job = job(0, keys, 1 << 30, STREAM, None);
+        let heard =
+            play(
+                vec![job],
+                Some(halt.clone()),
+                |_, it| if hangs { Answer::Never } else { steady(it) },
+            );
         assert_eq!(heard.reports[0].end, End::Stopped(halt.clone()));
         assert_eq!(heard.reports[0].measurement.elapsed.as_secs(), seconds);
     }
@@ -216,8 +338,8 @@ fn an_idle_step_lasts_its_duration_and_sends_nothing() {
 fn the_overlap_of_two_bays_ends_with_the_faster() {
     let window = Window::new(2);
     let keys = "do = 'random-read', bytes = '400KiB'";
-    let jobs = [0, 1].map(|lane| Job::new(lane, workload(keys, 1 << 30, 0, 0), Some(&window)));
-    let heard = play(jobs.into(), &Stop::default(), |lane, _| Answer::After([MS, 4 * MS][lane]));
+    let jobs = [0, 1].map(|lane| job(lane, keys, 1 << 30, STREAM, Some(&window)));
+    let heard = play(jobs.into(), None, |lane, _| Answer::After([MS, 4 * MS][lane]));
     let overlaps: Vec<_> = heard.reports.iter().map(|it| it.measurement.overlap.unwrap()).collect();
     assert!(overlaps.iter().all(|overlap| overlap.length == Duration::from_millis(100)));
     assert_eq!([overlaps[0].read_bytes, overlaps[1].read_bytes], [100 * 4096, 25 * 4096]);
@@ -225,6 +347,19 @@ fn the_overlap_of_two_bays_ends_with_the_faster() {
 
 proptest! {
     #![proptest_config(seeded())]
+
+    #[test]
+    fn each_pass_of_a_permutation_visits_each_block_once_in_a_new_order(blocks in 40usize..700, workers in 1u32..4, seed: u64) {
+        let keys = format!("do = 'random-write', permutation = true, bytes = '2x', workers = {workers}");
+        let each: Vec<_> = (0..workers).map(|worker| addresses(&keys, blocks as u64 * 4096, Stream { seed, worker, ..STREAM })).collect();
+        let passes = [0, 1].map(|pass| each.iter().flat_map(|sent| sent.chunks(sent.len() / 2).nth(pass).unwrap().to_vec()).collect::<Vec<_>>());
+        prop_assert_ne!(&passes[0], &passes[1]);
+        for mut pass in passes {
+            prop_assert!(pass.windows(2).filter(|pair| pair[0] < pair[1]).count() < blocks * 4 / 5);
+            pass.sort_unstable();
+            prop_assert_eq!(pass, Vec::from_iter((0..blocks as u64).map(|block| block * 4096)));
+        }
+    }
 
     #[test]
     fn every_io_is_inside_its_span_and_is_counted_once(

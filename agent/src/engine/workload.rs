@@ -1,4 +1,4 @@
-//! The stream of I/Os that a piece of work asks for.
+//! The stream of I/Os that a piece of work asks of one worker.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -6,116 +6,229 @@ use std::time::Duration;
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use ssdrig_model::plan::Access;
-use ssdrig_model::task::Work;
+use ssdrig_model::task::{Load, Work};
 use ssdrig_model::units::{GIB, Share};
 
-use super::{Io, Op};
+use super::addresses::Addresses;
+use super::{Io, Op, first_serial};
+use crate::ledger::Ledger;
 use crate::pattern::SECTOR_BYTES;
 
-/// TRIM goes in commands of this size, so that it shows progress and can be stopped.
+/// TRIM goes in commands of this size, so that it shows progress and can be stopped. The kernel
+/// splits those further for a drive that takes less.
 const TRIM_BYTES: u32 = GIB as u32;
 
 /// Reads are chosen by comparing 32 random bits with a share of this.
 const ALWAYS: u64 = 1 << 32;
 
+/// Each bay, step and worker has its own stream of the run's seed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Stream {
+    pub seed: u64,
+    pub bay: u32,
+    pub step: u32,
+    pub worker: u32,
+}
+
 #[derive(Debug)]
 pub(crate) struct Workload {
     pub depth: usize,
+    pub warmup: Option<Duration>,
     pub duration: Option<Duration>,
     /// Whether it reads or writes, rather than sending a command or waiting.
     pub transfers: bool,
     /// What is sent when it is not a read.
     op: Op,
     read_odds: u64,
-    access: Access,
-    range: Range<u64>,
+    addresses: Addresses,
     block_bytes: u32,
-    blocks: u64,
-    next_block: u64,
-    /// How many I/Os there are to send, unless only time ends it.
+    /// How many I/Os there are to send, unless only time ends it. Flushes among writes are extra.
     ios: Option<u64>,
     sent: u64,
+    left: u64,
+    pace: Option<Pace>,
+    flush_every: u64,
+    writes_to_flush: u64,
+    /// One that was proposed, and could not be sent yet.
+    held: Option<Io>,
     rng: Xoshiro256PlusPlus,
 }
 
+/// When each I/O is due. It is fixed from the start, so a slow answer cannot hide the waiting that
+/// it causes.
+#[derive(Debug)]
+struct Pace {
+    from_ns: u64,
+    interval_ns: f64,
+    /// Workers take turns: this is the share of an interval by which it follows the first.
+    phase: f64,
+}
+
 impl Workload {
-    /// The workload for `work`. Each `bay` and `step` has its own stream of the run's `seed`.
-    pub fn new(work: &Work, seed: u64, bay: u32, step: u32) -> Self {
-        let scrambled = Xoshiro256PlusPlus::seed_from_u64(seed).next_u64();
-        let stream = scrambled ^ (u64::from(bay) << 32 | u64::from(step));
-        let sweep = |op, range: &Range<u64>, block_bytes: u32| {
-            let blocks = (range.end - range.start).div_ceil(block_bytes.into()).max(1);
-            Self {
-                depth: 1,
-                duration: None,
-                transfers: false,
-                op,
-                read_odds: 0,
-                access: Access::Sweep,
-                range: range.clone(),
-                block_bytes,
-                blocks,
-                next_block: 0,
-                ios: Some(blocks),
-                sent: 0,
-                rng: Xoshiro256PlusPlus::seed_from_u64(stream),
-            }
-        };
-        let command = |op| sweep(op, &(0..0), 1);
+    /// The `ledger` says which addresses a verify step has to read.
+    pub fn new(work: &Work, stream: Stream, ledger: &Ledger) -> Self {
+        let command = |op| Self { ios: Some(1), ..Self::sweep(op, 0..0, 0, stream) };
         match work {
-            Work::Transfer(load) => {
-                let live_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as u16;
-                Self {
-                    depth: load.queue_depth as usize,
-                    duration: load.duration,
-                    transfers: true,
-                    read_odds: Share::of(load.reads, ALWAYS),
-                    access: load.access,
-                    ios: load.byte_limit().map(|bytes| bytes.div_ceil(load.block_bytes.into())),
-                    ..sweep(Op::Write { live_bytes }, &load.range, load.block_bytes)
-                }
-            }
-            Work::Trim(range) => sweep(Op::Trim, range, TRIM_BYTES),
-            Work::Erase => command(Op::Erase),
+            Work::Transfer(load) => Self::transfer(load, stream, ledger),
+            Work::Trim(range) => Self::sweep(Op::Trim, range.clone(), TRIM_BYTES, stream),
+            Work::Erase { .. } => command(Op::Erase),
             Work::Flush => command(Op::Flush),
             Work::Idle(duration) => {
                 Self { depth: 0, duration: Some(*duration), ios: None, ..command(Op::Flush) }
             }
-            Work::Skip | Work::SitOut => Self { ios: Some(0), ..command(Op::Flush) },
+            Work::Hook(_) | Work::Skip | Work::SitOut => {
+                Self { ios: Some(0), ..command(Op::Flush) }
+            }
         }
     }
 
-    /// The largest buffer that one of its I/Os needs.
+    fn sweep(op: Op, range: Range<u64>, block_bytes: u32, stream: Stream) -> Self {
+        let Stream { seed, bay, step, worker } = stream;
+        let scrambled = Xoshiro256PlusPlus::seed_from_u64(seed).next_u64();
+        let own = u64::from(worker) << 56 | u64::from(bay) << 32 | u64::from(step);
+        let addresses = Addresses::in_order(vec![range]);
+        Self {
+            depth: 1,
+            warmup: None,
+            duration: None,
+            transfers: false,
+            op,
+            read_odds: 0,
+            ios: Some(addresses.ios_per_pass(block_bytes)),
+            addresses,
+            block_bytes,
+            sent: 0,
+            left: 0,
+            pace: None,
+            flush_every: u64::MAX,
+            writes_to_flush: u64::MAX,
+            held: None,
+            rng: Xoshiro256PlusPlus::seed_from_u64(scrambled ^ own),
+        }
+    }
+
+    fn transfer(load: &Load, stream: Stream, ledger: &Ledger) -> Self {
+        let (manner, worker, workers) =
+            (&load.manner, u64::from(stream.worker), u64::from(load.manner.workers));
+        let share = |range: &Range<u64>| load.share_of(range, stream.worker);
+        let addresses = match load.access {
+            Access::Random => Addresses::at_random(load, stream.worker),
+            Access::Sweep if manner.verifies => {
+                Addresses::in_order(ledger.extents(&load.range).iter().map(share).collect())
+            }
+            Access::Sequential | Access::Sweep => Addresses::in_order(vec![share(&load.range)]),
+        };
+        let per_pass = addresses.ios_per_pass(load.block_bytes);
+        // Whole passes are shared as the blocks are, so that each block is visited alike.
+        let own_ios = |bytes: u64| {
+            let ios = bytes.div_ceil(load.block_bytes.into());
+            match ios % load.blocks() {
+                0 if !matches!(addresses, Addresses::Zones(_)) => ios / load.blocks() * per_pass,
+                _ => ios.saturating_sub(worker).div_ceil(workers),
+            }
+        };
+        let pace = |iops: f64| Pace {
+            from_ns: 0,
+            interval_ns: 1e9 * workers as f64 / iops,
+            phase: worker as f64 / workers as f64,
+        };
+        let live_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as u16;
+        let write = Op::Write { live_bytes, serial: first_serial(stream.step) + (worker << 42) };
+        let flush_every = manner.flush_every.map_or(u64::MAX, u64::from);
+        Self {
+            depth: load.queue_depth as usize,
+            warmup: manner.warmup,
+            duration: load.duration,
+            transfers: true,
+            read_odds: Share::of(load.reads, ALWAYS),
+            ios: if load.access == Access::Sweep {
+                Some(per_pass)
+            } else {
+                load.bytes.map(own_ios)
+            },
+            addresses,
+            pace: manner.rate.map(|rate| pace(rate.iops(load.block_bytes))),
+            flush_every,
+            writes_to_flush: flush_every,
+            ..Self::sweep(write, 0..0, load.block_bytes, stream)
+        }
+    }
+
     pub fn buffer_bytes(&self) -> usize {
         if self.transfers { self.block_bytes as usize } else { 0 }
     }
 
+    /// Counts and paces its I/Os from `now_ns`. A warm-up uses up none of them.
+    pub fn restart(&mut self, now_ns: u64, to_warm_up: bool) {
+        (self.sent, self.left) = (0, self.ios.filter(|_| !to_warm_up).unwrap_or(u64::MAX));
+        self.pace.iter_mut().for_each(|pace| pace.from_ns = now_ns);
+        self.addresses.restart();
+        self.held.take_if(|_| matches!(self.addresses, Addresses::Permuted(..)));
+    }
+
     #[inline]
     pub fn is_spent(&self) -> bool {
-        self.ios == Some(self.sent)
+        self.left == 0 && self.writes_to_flush > 0
+    }
+
+    #[inline]
+    pub fn is_held(&self) -> bool {
+        self.held.is_some()
     }
 
     /// The share of its I/Os that have been sent, if their number is fixed.
     pub fn progress(&self) -> Option<f64> {
-        self.ios.map(|ios| self.sent as f64 / ios as f64)
+        self.ios.map(|ios| if ios == 0 { 1.0 } else { self.sent as f64 / ios as f64 })
     }
 
+    /// When its next I/O is due, if it keeps to a rate.
     #[inline]
-    pub fn next(&mut self) -> Io {
-        self.sent += 1;
-        let block = if self.access == Access::Random {
-            ((u128::from(self.rng.next_u64()) * u128::from(self.blocks)) >> 64) as u64
+    pub fn due_ns(&self) -> Option<u64> {
+        self.pace.as_ref().map(|it| {
+            it.from_ns.saturating_add(((self.sent as f64 + it.phase) * it.interval_ns) as u64)
+        })
+    }
+
+    /// The next I/O, if one is due, and when it was. It must then be counted or held.
+    #[inline(always)]
+    pub fn propose(&mut self, now_ns: u64) -> Option<(Io, Option<u64>)> {
+        if self.writes_to_flush == 0 {
+            return Some((Io::FLUSH, None));
+        }
+        let due_ns = self.due_ns();
+        if self.left == 0 || due_ns > Some(now_ns) {
+            return None;
+        }
+        Some((self.held.take().unwrap_or_else(|| self.draw()), due_ns))
+    }
+
+    pub fn hold(&mut self, io: Io) {
+        self.held = Some(io);
+    }
+
+    #[inline(always)]
+    pub fn count(&mut self, io: Io) {
+        if self.writes_to_flush == 0 {
+            self.writes_to_flush = self.flush_every;
         } else {
-            let next = if self.next_block + 1 == self.blocks { 0 } else { self.next_block + 1 };
-            std::mem::replace(&mut self.next_block, next)
-        };
+            (self.sent, self.left) = (self.sent + 1, self.left - 1);
+            self.writes_to_flush -= u64::from(matches!(io.op, Op::Write { .. }));
+        }
+    }
+
+    #[inline(always)]
+    fn draw(&mut self) -> Io {
+        match &mut self.op {
+            Op::Write { serial, .. } => *serial += 1,
+            Op::Flush | Op::Erase => return Io { op: self.op, ..Io::FLUSH },
+            Op::Read | Op::Trim => {}
+        }
+        let (offset, bytes) = self.addresses.next(self.block_bytes, &mut self.rng);
         let reads = match self.read_odds {
             0 => false,
             ALWAYS => true,
             odds => self.rng.next_u64() >> 32 < odds,
         };
-        let offset = self.range.start + block * u64::from(self.block_bytes);
-        let bytes = (self.range.end - offset).min(self.block_bytes.into()) as u32;
         Io { op: if reads { Op::Read } else { self.op }, offset, bytes }
     }
 }

@@ -4,15 +4,19 @@
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use rustix::fs::{SeekFrom, fstatfs, seek};
-use ssdrig_model::drive::Drive;
 use ssdrig_model::event::Halt;
 
-use super::sysfs::Block;
+use super::contents::Signature;
+use super::enrolment::EXTENSION;
+use super::records::{Quarantine, Records};
 use super::target::Target;
-use super::{Enrolment, contents, refused};
+use super::{Enrolment, contents, refused, rig_failed};
+use crate::errand;
+use crate::hardware::Controls;
 
 /// ZFS counts a file's blocks after compression, so there they can fall by our own writes.
 const ZFS_MAGIC: u64 = 0x2fc1_2fc1;
@@ -21,44 +25,94 @@ const MAX_HOLES: usize = 10_000;
 
 #[derive(Debug)]
 pub(crate) struct Claim {
-    file: Arc<File>,
+    /// `None` while a hook has the drive.
+    target: Option<Box<Target>>,
     /// With the facts as they are now.
     enrolment: Box<Enrolment>,
-    pub direct: bool,
+    pub records: Records,
+    _lock: File,
 }
 
 impl Claim {
-    pub(super) fn take(mut enrolment: Enrolment) -> Result<Self, Halt> {
-        let path = enrolment.identity.locate(&Block::all()).map_err(refused)?;
-        let target = Target::open(&path)?;
-        let changed = |what: String| {
-            refused(format!(
-                "{} {what}; to destroy it all the same, enroll it again",
-                path.display()
-            ))
-        };
-        if target.identity != enrolment.identity {
-            return Err(changed("is not the one that was enrolled".to_owned()));
+    pub(super) fn take(mut enrolment: Enrolment, records: Records) -> Result<Self, Halt> {
+        let lock = records.hold().map_err(refused)?;
+        if let Some(Quarantine { reason, .. }) = records.quarantine() {
+            let name = &enrolment.name;
+            return Err(refused(format!(
+                "it is quarantined: {reason}. When it has been seen to, run `ssdrig release {name}` on its machine"
+            )));
         }
-        if target.size_bytes != enrolment.facts.size_bytes {
-            let (now, then) = (target.size_bytes, enrolment.facts.size_bytes);
-            return Err(changed(format!("has {now} bytes, and had {then} when it was enrolled")));
-        }
-        let found = contents::signatures(&target.file)
-            .map_err(|error| refused(format!("{} cannot be read: {error}", path.display())))?;
+        let (target, found) = open(&enrolment)?;
         if let Some(new) = found.iter().find(|it| !enrolment.signatures.contains(it)) {
-            return Err(changed(format!("holds {}, made or used since it was enrolled", new.name)));
+            return Err(changed(
+                &target,
+                &format!("holds {}, made or used since it was enrolled", new.name),
+            ));
         }
         enrolment.facts = target.facts();
         Ok(Self {
-            file: Arc::new(target.file),
+            target: Some(Box::new(target)),
             enrolment: Box::new(enrolment),
-            direct: target.direct,
+            records,
+            _lock: lock,
         })
     }
 
-    pub fn drive(&self, host: &str) -> Drive {
-        self.enrolment.drive(host)
+    fn target(&self) -> &Target {
+        self.target.as_ref().expect("a drive that did not come back does no more steps")
+    }
+
+    pub fn enrolment(&self) -> &Enrolment {
+        &self.enrolment
+    }
+
+    /// `None` if it was lent, and did not come back.
+    pub fn controls(&self) -> Option<&Controls> {
+        self.target.as_ref().map(|target| &target.controls)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.target().path
+    }
+
+    /// Whether its I/O bypasses the page cache.
+    pub fn is_direct(&self) -> bool {
+        self.target().direct
+    }
+
+    fn file(&self) -> &Arc<File> {
+        &self.target().controls.file
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        matches!(self.records.path(EXTENSION).try_exists(), Ok(false))
+    }
+
+    /// Proves again that its descriptor is the enrolled drive, and that its path still leads there.
+    pub fn confirm(&self) -> Result<(), String> {
+        self.watch(true).check()?;
+        [self.file().metadata(), self.path().metadata()].into_iter().try_for_each(|metadata| {
+            let metadata =
+                metadata.map_err(|error| format!("{}: {error}", self.path().display()))?;
+            self.enrolment.confirm(self.path(), &metadata).map(drop)
+        })
+    }
+
+    /// Closes the drive for a hook. No other run can take it meanwhile.
+    pub fn lend(&mut self) {
+        self.target = None;
+    }
+
+    /// Opens the drive again, under whatever name it now has. If it `was_used`, whatever the hook
+    /// put on it is ssdrig's own to destroy.
+    pub fn take_back(&mut self, was_used: bool) -> Result<(), Halt> {
+        let (target, found) = open(&self.enrolment)?;
+        if was_used && found != self.enrolment.signatures && !self.is_withdrawn() {
+            self.enrolment.signatures = found;
+            self.enrolment.save(&self.records).map_err(rig_failed)?;
+        }
+        self.target = Some(Box::new(target));
+        Ok(())
     }
 
     /// The first of a file's holes. A device shows none.
@@ -66,8 +120,8 @@ impl Claim {
         let (size_bytes, mut offset) = (self.enrolment.facts.size_bytes, 0);
         let next = || {
             let start =
-                seek(&self.file, SeekFrom::Hole(offset)).ok().filter(|it| *it < size_bytes)?;
-            offset = seek(&self.file, SeekFrom::Data(start)).unwrap_or(size_bytes);
+                seek(self.file(), SeekFrom::Hole(offset)).ok().filter(|it| *it < size_bytes)?;
+            offset = seek(self.file(), SeekFrom::Data(start)).unwrap_or(size_bytes);
             Some(start..offset)
         };
         std::iter::from_fn(next).take(MAX_HOLES).collect()
@@ -75,10 +129,34 @@ impl Claim {
 
     /// A watch for one step. A step that `trims` frees a file's blocks itself.
     pub fn watch(&self, trims: bool) -> Watch<'_> {
-        let on_zfs = fstatfs(&self.file).is_ok_and(|it| it.f_type as u64 == ZFS_MAGIC);
-        let blocks = self.file.metadata().map(|metadata| metadata.blocks());
+        let on_zfs = fstatfs(self.file()).is_ok_and(|it| it.f_type as u64 == ZFS_MAGIC);
+        let blocks = self.file().metadata().map(|metadata| metadata.blocks());
         Watch { claim: self, most_blocks: blocks.ok().filter(|_| !trims && !on_zfs) }
     }
+}
+
+/// Opens the drive wherever it is, and finds what it holds.
+fn open(enrolment: &Enrolment) -> Result<(Target, Vec<Signature>), Halt> {
+    let target = Target::open(&enrolment.identity.locate().map_err(refused)?)?;
+    if target.identity != enrolment.identity {
+        return Err(changed(&target, "is not the one that was enrolled"));
+    }
+    let (now, then) = (target.size_bytes, enrolment.facts.size_bytes);
+    if now != then {
+        return Err(changed(
+            &target,
+            &format!("has {now} bytes, and had {then} when it was enrolled"),
+        ));
+    }
+    let file = Arc::clone(&target.controls.file);
+    let found = errand::ask(move || contents::signatures(&file).map_err(|error| error.to_string()));
+    let found =
+        found.map_err(|why| refused(format!("{} cannot be read: {why}", target.path.display())))?;
+    Ok((target, found))
+}
+
+fn changed(target: &Target, how: &str) -> Halt {
+    refused(format!("{} {how}; to destroy it all the same, enroll it again", target.path.display()))
 }
 
 /// Notices that a drive is gone. Writes to a deleted or truncated file succeed, and soon grow it
@@ -92,7 +170,7 @@ pub(crate) struct Watch<'a> {
 
 impl Watch<'_> {
     pub fn file(&self) -> &Arc<File> {
-        &self.claim.file
+        self.claim.file()
     }
 
     pub fn check(&mut self) -> Result<(), String> {

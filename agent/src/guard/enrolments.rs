@@ -1,25 +1,25 @@
 //! The drives that this machine's user has given up to ssdrig: a TOML file for each.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-use ssdrig_model::drive::{Drive, Medium};
 use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::health::Health;
 use ssdrig_model::text::{Complaint, check_name};
 use ssdrig_model::units::MIB;
 
-use super::contents::{Contents, Signature};
+use super::contents::Contents;
+use super::enrolment::{EXTENSION, Enrolment, read};
 use super::identity::Identity;
-use super::sysfs::Block;
-use super::target::{Facts, Target, link};
-use super::{Claim, mistaken, refused};
+use super::records::Records;
+use super::target::Target;
+use super::{Claim, mistaken, refused, rig_failed};
 use crate::files;
+use crate::hardware::Controls;
+use crate::hardware::sysfs::Block;
 
-const FORMAT: u32 = 1;
 const MIN_BYTES: u64 = MIB;
 
 #[derive(Debug, Clone)]
@@ -27,63 +27,12 @@ pub struct Enrolments {
     folder: PathBuf,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Enrolment {
-    format: u32,
-    pub name: String,
-    /// Where it was when it was enrolled. A device is never looked for there.
-    pub path: PathBuf,
-    labels: BTreeMap<String, String>,
-    pub(super) identity: Identity,
-    pub(super) facts: Facts,
-    /// What the user agreed to lose.
-    pub(super) signatures: Vec<Signature>,
-}
-
 /// A drive that could be enrolled. It stays held while the user decides.
 #[derive(Debug)]
 pub struct Candidate {
     pub enrolment: Enrolment,
     pub contents: Contents,
-    _held: File,
-}
-
-impl Enrolment {
-    /// With its link and firmware as they are now, if it is attached. A reboot can renumber links.
-    fn refreshed(mut self, blocks: &[Block]) -> Self {
-        let found = self.identity.locate(blocks).ok().and_then(|path| path.metadata().ok());
-        if let Some(metadata) = found {
-            let block = Block::of(metadata.rdev()).filter(|_| !metadata.is_file());
-            self.facts.link = link(&metadata, block.as_ref());
-            self.facts.firmware = block.and_then(|block| block.firmware());
-        }
-        self
-    }
-
-    pub fn drive(&self, host: &str) -> Drive {
-        let Facts { model, firmware, link, size_bytes, sector_bytes, can_trim } =
-            self.facts.clone();
-        let (medium, serial) = match &self.identity {
-            Identity::Disk { serial, .. } => (Medium::Device, serial.clone()),
-            Identity::File { .. } | Identity::Loop { .. } => (Medium::File, None),
-        };
-        Drive {
-            host: host.to_owned(),
-            name: self.name.clone(),
-            identity: self.identity.fingerprint(),
-            medium,
-            model,
-            serial,
-            firmware,
-            labels: self.labels.clone(),
-            link,
-            capacity_bytes: size_bytes - size_bytes % u64::from(sector_bytes),
-            sector_bytes,
-            can_trim,
-            can_erase: false,
-        }
-    }
+    _held: Controls,
 }
 
 impl Enrolments {
@@ -93,10 +42,15 @@ impl Enrolments {
 
     /// Each enrolment, or why it cannot be read.
     pub fn list(&self) -> Vec<Result<Enrolment, Halt>> {
-        match files::list(&self.folder, "toml") {
+        match files::list(&self.folder, EXTENSION) {
             Ok(paths) => {
-                let blocks = if paths.is_empty() { Vec::new() } else { Block::all() };
-                paths.iter().map(|path| read(path).map(|it| it.refreshed(&blocks))).collect()
+                let attached =
+                    Identity::of_each(if paths.is_empty() { Vec::new() } else { Block::all() });
+                let refreshed = |it: Enrolment| {
+                    let records = self.records(&it.name);
+                    it.refreshed(&attached, &records)
+                };
+                paths.iter().map(|path| read(path).map(refreshed)).collect()
             }
             Err(error) => vec![Err(self.failed(error))],
         }
@@ -114,8 +68,39 @@ impl Enrolments {
 
     /// Takes the drive of this name for writing, if it is still that drive and is free.
     pub(crate) fn claim(&self, name: &str) -> Result<Claim, Halt> {
-        Claim::take(self.get(name)?)
+        Claim::take(self.get(name)?, self.records(name))
             .map_err(|halt| refused(format!("drive {name} is refused: {halt}")))
+    }
+
+    pub fn health(&self, name: &str) -> Result<Health, Halt> {
+        let (enrolment, records) = (self.get(name).map_err(mistaken)?, self.records(name));
+        Ok(match records.quarantine() {
+            Some(it) if it.erasing && records.holder().is_some() => {
+                Health::unknown("it is being erased")
+            }
+            _ => enrolment.health(),
+        })
+    }
+
+    /// Ends a drive's quarantine, and says what it was for.
+    pub fn release(&self, name: &str) -> Result<Option<String>, Halt> {
+        let records = self.get(name).map(|_| self.records(name)).map_err(mistaken)?;
+        let Some(quarantine) = records.quarantine() else { return Ok(None) };
+        if quarantine.erasing && records.holder().is_some() {
+            return Err(refused(format!("drive {name} is being erased")));
+        }
+        records.set_quarantine(None).map(|()| Some(quarantine.reason)).map_err(rig_failed)
+    }
+
+    /// The name under which the file at `path` is enrolled, or is behind an enrolled loop device.
+    pub fn name_of_file(&self, path: &Path) -> Option<String> {
+        let (path, attached) = (path.canonicalize().ok()?, Identity::of_each(Block::all()));
+        let is_it = |it: &Enrolment| {
+            it.find_among(&attached).is_ok_and(|(at, _, block)| {
+                block.and_then(|it| it.backing_file()).unwrap_or(at) == path
+            })
+        };
+        self.list().into_iter().flatten().find(is_it).map(|it| it.name)
     }
 
     /// Checks that `name` is free for whatever is at `path`.
@@ -136,21 +121,16 @@ impl Enrolments {
     }
 
     /// Looks at what is at `path`, and changes nothing.
-    pub fn consider(
-        &self,
-        path: &Path,
-        name: &str,
-        labels: BTreeMap<String, String>,
-    ) -> Result<Candidate, Halt> {
+    pub fn consider(&self, path: &Path, name: &str) -> Result<Candidate, Halt> {
         self.check_name(name, path)?;
         let target = Target::open(path)?;
         let shown = target.path.display();
-        target.identity.locate(&Block::all()).map_err(refused)?;
+        target.identity.locate().map_err(refused)?;
         let mut others = self.list().into_iter().flatten();
         if let Some(other) = others.find(|it| it.identity == target.identity && it.name != name) {
             return Err(mistaken(format!("{shown} is enrolled already, as {}", other.name)));
         }
-        let contents = Contents::of(&target.file, target.size_bytes)
+        let contents = Contents::of(&target.controls.file, target.size_bytes)
             .map_err(|error| refused(format!("{shown} cannot be read: {error}")))?;
         if target.size_bytes < MIN_BYTES {
             let outcome = if contents.holds_data { Outcome::Refused } else { Outcome::BadPlan };
@@ -158,35 +138,29 @@ impl Enrolments {
                 format!("{shown} is smaller than 1MiB; make a test file with --create SIZE");
             return Err(Halt::new(outcome, reason));
         }
-        let (facts, signatures) = (target.facts(), contents.signatures.clone());
-        let Target { file, path, identity, .. } = target;
-        let enrolment = Enrolment {
-            format: FORMAT,
-            name: name.to_owned(),
-            path,
-            labels,
-            identity,
-            facts,
-            signatures,
-        };
-        Ok(Candidate { enrolment, contents, _held: file })
+        let enrolment = Enrolment::new(name, &target, contents.signatures.clone());
+        Ok(Candidate { enrolment, contents, _held: target.controls })
     }
 
+    /// Enrolling the same drive again does not end its quarantine.
     pub fn add(&self, candidate: Candidate) -> Result<Enrolment, Halt> {
-        let enrolment = candidate.enrolment;
-        let text = toml::to_string(&enrolment).map_err(mistaken)?;
-        files::write_whole(&self.path_of(&enrolment.name), text.as_bytes())
-            .map_err(|error| self.failed(error))?;
-        Ok(enrolment)
+        let (records, enrolment) = (self.records(&candidate.enrolment.name), candidate.enrolment);
+        if !read(&self.path_of(&enrolment.name)).is_ok_and(|old| old.identity == enrolment.identity)
+        {
+            records.clear().map_err(rig_failed)?;
+        }
+        enrolment.save(&records).map_err(rig_failed)?;
+        Ok(enrolment.refreshed(&Identity::of_each(Block::all()), &records))
     }
 
-    /// Withdraws the permission. The drive itself is not touched.
-    pub fn remove(&self, name: &str) -> Result<(), Halt> {
+    /// Withdraws the permission. The drive itself is not touched. Says what it was quarantined for.
+    pub fn remove(&self, name: &str) -> Result<Option<String>, Halt> {
         if check_name(name).is_err() || !self.path_of(name).exists() {
-            return self.get(name).map(drop).map_err(mistaken);
+            return self.get(name).map(|_| None).map_err(mistaken);
         }
-        let removed = fs::remove_file(self.path_of(name));
-        removed.and_then(|()| File::open(&self.folder)?.sync_all()).map_err(|it| self.failed(it))
+        files::remove(&self.path_of(name)).map_err(|it| self.failed(it))?;
+        let quarantine = self.records(name).quarantine();
+        self.records(name).clear().map(|()| quarantine.map(|it| it.reason)).map_err(rig_failed)
     }
 
     /// Makes a new, sparse file to enroll. Whatever is at `path` already is left alone.
@@ -217,31 +191,14 @@ impl Enrolments {
     }
 
     fn path_of(&self, name: &str) -> PathBuf {
-        self.folder.join(format!("{name}.toml"))
+        self.records(name).path(EXTENSION)
+    }
+
+    fn records(&self, name: &str) -> Records {
+        Records { folder: self.folder.clone(), name: name.to_owned() }
     }
 
     fn failed(&self, error: io::Error) -> Halt {
-        Halt::new(Outcome::RigFailed, format!("{}: {error}", self.folder.display()))
+        rig_failed(format!("{}: {error}", self.folder.display()))
     }
-}
-
-fn read(path: &Path) -> Result<Enrolment, Halt> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
-    let shown = path.display();
-    let damaged =
-        |error: &str| refused(format!("{shown} is damaged ({error}); enroll the drive again"));
-    let text = fs::read_to_string(path).map_err(|error| refused(format!("{shown}: {error}")))?;
-    let Versioned { format } = toml::from_str(&text).map_err(|error| damaged(error.message()))?;
-    if format != FORMAT {
-        return Err(refused(format!(
-            "{shown} has format {format}, and this ssdrig reads {FORMAT}; upgrade it"
-        )));
-    }
-    let enrolment: Enrolment = toml::from_str(&text).map_err(|error| damaged(error.message()))?;
-    let sound = path.file_stem() == Some(enrolment.name.as_ref())
-        && enrolment.facts.sector_bytes.is_power_of_two();
-    sound.then_some(enrolment).ok_or_else(|| damaged("it was renamed or edited"))
 }

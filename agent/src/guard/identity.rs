@@ -1,13 +1,13 @@
 //! What makes a drive that drive. Never its name: names swap at a reboot, and pass to strangers.
 
 use std::fs::{self, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::sysfs::Block;
+use crate::hardware::sysfs::Block;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
@@ -26,7 +26,7 @@ pub(super) enum Identity {
 
 impl Identity {
     /// `path` is the file's canonical path.
-    pub fn of_file(path: &Path, metadata: &Metadata) -> Self {
+    fn of_file(path: &Path, metadata: &Metadata) -> Self {
         let born =
             metadata.created().ok().and_then(|at| at.duration_since(SystemTime::UNIX_EPOCH).ok());
         let born_unix_ns = born.map(|since| since.as_nanos() as u64);
@@ -37,6 +37,9 @@ impl Identity {
     pub fn of_block(block: &Block) -> Result<Self, &'static str> {
         if block.is_partition() {
             return Err("it is a partition; enroll the whole drive, and use `span` and `offset`");
+        }
+        if block.number("hidden") == Some(1) {
+            return Err("it is only one path to a drive");
         }
         if block.backing_file().is_some() {
             let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
@@ -79,12 +82,30 @@ impl Identity {
         }
     }
 
-    /// The path at which the drive is now, among `blocks` if it is a device.
-    pub fn locate(&self, blocks: &[Block]) -> Result<PathBuf, String> {
+    /// Each of `blocks` that has an identity.
+    pub fn of_each(blocks: Vec<Block>) -> Vec<(Self, Block)> {
+        blocks.into_iter().filter_map(|block| Some((Self::of_block(&block).ok()?, block))).collect()
+    }
+
+    /// The identity of what is open, or would be, at its canonical `path`.
+    pub fn of(path: &Path, metadata: &Metadata) -> Result<(Self, Option<Block>), &'static str> {
+        if !metadata.file_type().is_block_device() {
+            return Ok((Self::of_file(path, metadata), None));
+        }
+        let block = Block::of(metadata.rdev()).ok_or("it is no longer attached")?;
+        Ok((Self::of_block(&block)?, Some(block)))
+    }
+
+    /// The path at which the drive is now.
+    pub fn locate(&self) -> Result<PathBuf, String> {
+        self.locate_among(&Self::of_each(Block::all()))
+    }
+
+    pub fn locate_among(&self, attached: &[(Self, Block)]) -> Result<PathBuf, String> {
         if let Self::File { path, .. } = self {
             return Ok(path.clone());
         }
-        let same = blocks.iter().filter(|block| Self::of_block(block).as_ref() == Ok(self));
+        let same = attached.iter().filter(|(identity, _)| identity == self).map(|(_, block)| block);
         match &same.collect::<Vec<_>>()[..] {
             [block] => Ok(block.node()),
             [] if matches!(self, Self::Loop { .. }) => {
@@ -103,13 +124,7 @@ impl Identity {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn block(root: &Path, name: &str, attributes: &[(&str, &str)]) -> Block {
-        let folder = root.join("0000:00:1c.0/0000:03:00.0").join(name);
-        fs::create_dir_all(folder.join("device")).unwrap();
-        attributes.iter().for_each(|(key, value)| fs::write(folder.join(key), value).unwrap());
-        Block(folder)
-    }
+    use crate::hardware::sysfs::tests::block;
 
     fn nvme(root: &Path, name: &str, serial: &str, namespace: &str) -> Block {
         block(
@@ -125,11 +140,20 @@ mod tests {
         let ours = Identity::of_block(&nvme(before.path(), "nvme0n1", "A", "1")).unwrap();
         let mut blocks =
             vec![nvme(after.path(), "nvme0n1", "B", "1"), nvme(after.path(), "nvme1n1", "A", "2")];
-        assert!(ours.locate(&blocks).unwrap_err().contains("no drive"));
+        assert!(
+            ours.locate_among(&Identity::of_each(blocks.clone())).unwrap_err().contains("no drive")
+        );
         blocks.push(nvme(after.path(), "nvme1n2", "A", "1"));
-        assert_eq!(ours.locate(&blocks).unwrap(), Path::new("/dev/nvme1n2"));
+        assert_eq!(
+            ours.locate_among(&Identity::of_each(blocks.clone())).unwrap(),
+            Path::new("/dev/nvme1n2")
+        );
         blocks.push(nvme(after.path(), "nvme2n1", "A", "1"));
-        assert!(ours.locate(&blocks).unwrap_err().contains("same identity"));
+        assert!(
+            ours.locate_among(&Identity::of_each(blocks.clone()))
+                .unwrap_err()
+                .contains("same identity")
+        );
     }
 
     #[test]
@@ -137,7 +161,6 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let sata = block(root.path(), "sda", &[("device/vpd_pg80", "\0\x7f\0\x08  S3Z9  ")]);
         assert_eq!(sata.serial().as_deref(), Some("S3Z9"));
-        assert_eq!(sata.pci_address().as_deref(), Some("0000:03:00.0"));
         assert!(
             Identity::of_block(&block(root.path(), "sdb", &[("device/serial", " \n")])).is_err()
         );

@@ -3,9 +3,12 @@
 
 mod claim;
 mod contents;
+mod enrolment;
 mod enrolments;
+mod facts;
 mod identity;
-mod sysfs;
+mod records;
+mod scan;
 mod target;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -15,7 +18,10 @@ use std::fmt::Display;
 
 pub(crate) use claim::{Claim, Watch};
 pub use contents::Contents;
-pub use enrolments::{Candidate, Enrolment, Enrolments};
+pub use enrolment::Enrolment;
+pub use enrolments::{Candidate, Enrolments};
+pub(crate) use records::Quarantine;
+pub use scan::Sighting;
 use ssdrig_model::event::{Halt, Outcome};
 
 fn refused(reason: impl Display) -> Halt {
@@ -24,4 +30,8 @@ fn refused(reason: impl Display) -> Halt {
 
 fn mistaken(reason: impl Display) -> Halt {
     Halt::new(Outcome::BadPlan, reason)
+}
+
+fn rig_failed(reason: impl Display) -> Halt {
+    Halt::new(Outcome::RigFailed, reason)
 }

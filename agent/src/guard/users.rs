@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use ssdrig_model::text::printable;
 
-use super::sysfs::{Block, children, parse_device};
+use crate::hardware::sysfs::{Block, children, parse_device};
 
 /// The most of a command line that a message quotes.
 const MAX_COMMAND_CHARS: usize = 100;
@@ -41,7 +41,11 @@ pub(super) fn users_of(metadata: &Metadata, block: Option<&Block>) -> Vec<String
         }
     }
     let nodes = blocks.iter().flat_map(|block| block.node().metadata());
-    let files: Vec<_> = nodes.chain([metadata.clone()]).map(|it| (it.dev(), it.ino())).collect();
+    let files: Vec<_> = nodes
+        .chain([metadata.clone()])
+        .chain(backing.clone())
+        .map(|it| (it.dev(), it.ino()))
+        .collect();
     users.extend(children(Path::new("/proc")).filter_map(|process| writer(&process, &files)));
     users
 }
@@ -81,8 +85,13 @@ fn writer(process: &Path, files: &[(u64, u64)]) -> Option<String> {
     let writes =
         |link: &PathBuf| link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0);
     children(&process.join("fd")).filter(writes).find_map(|link| is_ours(&link))?;
-    let command = fs::read(process.join("cmdline")).unwrap_or_default();
+    Some(format!("{} has it open for writing", describe(pid)))
+}
+
+/// A process's number and its command line.
+pub(super) fn describe(pid: u32) -> String {
+    let command = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let command = String::from_utf8_lossy(&command).replace('\0', " ");
     let command: String = command.trim().chars().take(MAX_COMMAND_CHARS).collect();
-    Some(format!("process {pid} ({}) has it open for writing", printable(&command)))
+    format!("process {pid} ({})", printable(&command))
 }

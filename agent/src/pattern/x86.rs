@@ -4,9 +4,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Keys, Request, SECTOR_BYTES};
-
-type Sector = [u8; SECTOR_BYTES];
+use super::{Keys, Request, SECTOR_BYTES, Sector};
 
 const BLOCKS_PER_SECTOR: i64 = SECTOR_BYTES as i64 / 16;
 

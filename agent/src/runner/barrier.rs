@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex};
 
 /// One thread's place at a barrier. Nothing is ever sent: the channel closes when every ticket has
 /// been waited on or dropped.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Ticket(Sender<()>, Arc<Mutex<Receiver<()>>>);
 
 impl Ticket {
-    pub fn issue(count: usize) -> Vec<Self> {
+    /// The first place at a new barrier. Each clone is another.
+    pub fn new() -> Self {
         let (sender, receiver) = mpsc::channel();
-        let receiver = Arc::new(Mutex::new(receiver));
-        (0..count).map(|_| Self(sender.clone(), Arc::clone(&receiver))).collect()
+        Self(sender, Arc::new(Mutex::new(receiver)))
     }
 
     pub fn wait(self) {
@@ -30,7 +30,7 @@ mod tests {
 
     #[test]
     fn nobody_passes_until_everyone_has_come_or_dropped_out() {
-        let (mut tickets, arrived) = (Ticket::issue(4), &AtomicU32::new(0));
+        let (mut tickets, arrived) = (vec![Ticket::new(); 4], &AtomicU32::new(0));
         let failed = tickets.pop();
         std::thread::scope(|scope| {
             for ticket in tickets {

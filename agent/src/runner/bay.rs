@@ -9,9 +9,10 @@ use ssdrig_model::note::Note;
 use ssdrig_model::task::{Task, Work};
 use ssdrig_model::validity::Judge;
 
-use super::Emit;
-use crate::engine::{End, Report};
+use super::{Emit, Turn};
+use crate::engine::{End, Job, Report, Stream, Window, Workload};
 use crate::guard::Claim;
+use crate::ledger::Ledger;
 use crate::metrics;
 use crate::stop::Stop;
 
@@ -40,13 +41,17 @@ impl Bay {
         if let [claim] = claims {
             self.judge.know_empty(claim.holes());
         }
-        let direct = claims.iter().all(|claim| claim.direct);
+        let direct = claims.iter().all(Claim::is_direct);
         let cached = |task: &&mut Task| !direct && matches!(task.work, Work::Transfer(_));
         self.tasks.iter_mut().filter(cached).for_each(|task| task.notes.push(Note::page_cache()));
     }
 
-    /// Moves on to `step`, and returns the work that there is to do in it, if any.
-    pub fn begin(&mut self, step: u32, stop: &Stop, emit: Emit) -> Option<(&Drive, &Work)> {
+    /// Something else has written to its drive.
+    pub fn forget_contents(&mut self) {
+        self.judge.know_empty(Vec::new());
+    }
+
+    pub fn begin(&mut self, step: u32, stop: &Stop, emit: Emit) {
         self.cell.step = step;
         self.halt = self.halt.take().or_else(|| stop.requested().cloned());
         let task = &self.tasks[step as usize];
@@ -61,11 +66,38 @@ impl Bay {
             };
             emit(Event::StepEnded(self.cell, Box::new(result)));
         }
-        Some((&self.drive, self.work()?))
     }
 
-    pub fn work(&self) -> Option<&Work> {
-        self.working.then(|| &self.tasks[self.cell.step as usize].work)
+    /// Its task in this step, if it has any work.
+    pub fn task(&self) -> Option<&Task> {
+        self.working.then(|| &self.tasks[self.cell.step as usize])
+    }
+
+    /// How many of its workers read or write in this step.
+    pub fn transferring(&self) -> usize {
+        self.task().and_then(Task::load).map_or(0, |load| load.manner.workers as usize)
+    }
+
+    /// A job for each of its workers in this step, in the lane that `lane` gives it.
+    pub fn jobs<'a>(
+        &self,
+        turn: Turn,
+        ledger: &'a Ledger,
+        window: Option<&'a Window>,
+        lane: impl Fn(usize) -> usize,
+    ) -> Vec<Job<'a>> {
+        let Some(task) = self.task() else { return Vec::new() };
+        let (Cell { bay, step, .. }, window) =
+            (self.cell, window.filter(|_| task.load().is_some()));
+        let job = |worker: usize| {
+            let workload = Workload::new(
+                &task.work,
+                Stream { seed: turn.seed, bay, step, worker: worker as u32 },
+                ledger,
+            );
+            Job::new(lane(worker), workload, window, ledger.tracker(task), turn.config.io_timeout)
+        };
+        (0..self.transferring().max(1)).map(job).collect()
     }
 
     pub fn sampled(&self, sample: Sample, emit: Emit) {
@@ -73,30 +105,33 @@ impl Bay {
         emit(Event::Sampled(self.cell, sample));
     }
 
-    pub fn finished(&mut self, report: Report, engine: &str, emit: Emit) {
+    /// Emits the step's result, with these further `notes`. Says what was wrong, if the drive failed.
+    pub fn finished(&mut self, report: Report, notes: Vec<Note>, emit: Emit) -> Option<String> {
         let task = &self.tasks[self.cell.step as usize];
-        let idle_since_ns =
-            self.idle_since_ns.replace(report.ended_ns).unwrap_or(report.started_ns);
-        let measurement = Measurement {
-            gap: Some(Duration::from_nanos(report.started_ns - idle_since_ns)),
-            engine: matches!(task.work, Work::Transfer(_)).then(|| engine.to_owned()),
-            ..report.measurement
-        };
-        let (status, mut notes) = match report.end {
-            End::Reached(_) => (Status::Done, self.judge.judge(task, &measurement)),
+        let idle_since_ns = self.idle_since_ns.replace(report.ended_ns).unwrap_or(report.began_ns);
+        let gap = Some(Duration::from_nanos(report.began_ns.saturating_sub(idle_since_ns)));
+        let measurement = Measurement { gap, ..report.measurement };
+        let flaws = measurement.verification.as_ref().map(Note::flaws).unwrap_or_default();
+        let (status, own) = match report.end {
+            End::Failed(note) => (Status::Failed, [vec![note], flaws].concat()),
+            _ if !flaws.is_empty() => (Status::Failed, flaws),
+            End::Done => (Status::Done, self.judge.judge(task, &measurement)),
             End::Stopped(halt) => {
                 let cancelled = halt.outcome == Outcome::Cancelled;
                 let note = Note::not_completed(&self.halt.insert(halt).reason);
                 (if cancelled { Status::Cancelled } else { Status::Interrupted }, vec![note])
             }
-            End::Failed(note) => {
-                let reason = format!("drive {} failed ({})", self.drive.address(), note.code);
-                self.halt = Some(Halt::new(Outcome::DriveFailed, reason));
-                (Status::Failed, vec![note])
-            }
         };
-        notes.extend_from_slice(&task.notes);
-        let result = StepResult { status, notes, measurement: Some(measurement) };
-        emit(Event::StepEnded(self.cell, Box::new(result)));
+        let fault = own.first().filter(|_| status == Status::Failed).map(|note| {
+            let reason = format!("drive {} failed ({})", self.drive.address(), note.code);
+            self.halt = Some(Halt::new(Outcome::DriveFailed, reason));
+            format!("{}: {}", note.code, note.text.trim_end_matches('.'))
+        });
+        let notes = [own, notes, task.notes.clone()].concat();
+        emit(Event::StepEnded(
+            self.cell,
+            Box::new(StepResult { status, notes, measurement: Some(measurement) }),
+        ));
+        fault
     }
 }

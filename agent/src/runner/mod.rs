@@ -3,23 +3,36 @@
 
 mod barrier;
 mod bay;
-mod bench;
+mod crew;
+mod doctor;
+mod real;
+mod simulated;
+mod vetting;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc;
 use std::time::{Instant, SystemTime};
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Ending, Event, Halt, Outcome};
+use ssdrig_model::health::Moment;
+use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::Plan;
 use ssdrig_model::run::Header;
-use ssdrig_model::task::{Task, Work, fit, fit_volume};
+use ssdrig_model::task::{Task, fit, fit_volume};
+pub(crate) use vetting::check_memory;
 
 use self::barrier::Ticket;
 use self::bay::Bay;
-use self::bench::{Bench, Turn};
+use self::doctor::Doctor;
+use self::real::RealBench;
+use self::simulated::SimulatedBench;
+use self::vetting::vet;
+use crate::config::Config;
 use crate::device::Stripe;
 use crate::engine::Window;
 use crate::inventory::{Inventory, Taken};
+use crate::ledger::Ledger;
 use crate::stop::Stop;
 
 /// Where a part's events go.
@@ -29,10 +42,29 @@ pub(crate) type Emit<'a> = &'a (dyn Fn(Event) + Sync);
 #[derive(Debug)]
 pub(crate) struct Runner<'a> {
     inventory: &'a Inventory,
+    config: Config,
     /// As they were found.
     drives: Vec<Drive>,
     /// Each with its drive, or with all the members of its volume.
-    bays: Vec<(Bay, Vec<Taken>)>,
+    bays: Vec<(Bay, Ledger, Vec<Taken>)>,
+}
+
+/// What all bays share in one step.
+#[derive(Clone, Copy)]
+struct Turn<'a> {
+    run: RunId,
+    seed: u64,
+    stripe: Option<Stripe<'a>>,
+    config: &'a Config,
+    doctor: &'a Doctor,
+    stop: &'a Stop,
+    emit: Emit<'a>,
+}
+
+/// A part's bays, as threads take them.
+struct Benches {
+    real: Vec<RealBench>,
+    simulated: SimulatedBench,
 }
 
 impl<'a> Runner<'a> {
@@ -45,18 +77,31 @@ impl<'a> Runner<'a> {
         first_bay: u32,
         bays: u32,
     ) -> Result<Self, Halt> {
+        let config = if wanted.iter().all(Drive::is_simulated) {
+            Config::default()
+        } else {
+            inventory.config()?
+        };
         let (drives, taken): (Vec<_>, Vec<_>) =
             wanted.iter().map(|it| inventory.take(it)).collect::<Result<_, _>>()?;
+        let seat = |bay: Bay, members: &[Drive], taken| {
+            vet(plan, &bay, members, &config).map(|ledger| (bay, ledger, taken))
+        };
         let bays = if let Some(stripe_bytes) = plan.target.stripe_bytes {
             let tasks = fit_volume(plan, &drives, stripe_bytes)?;
-            vec![(Bay::new(0, Drive::volume(&drives, stripe_bytes), tasks), taken)]
+            vec![seat(Bay::new(0, Drive::volume(&drives, stripe_bytes), tasks), &drives, taken)?]
         } else {
             let bay = |(number, (drive, taken)): (u32, (&Drive, Taken))| {
-                Ok((Bay::new(number, drive.clone(), fit(plan, drive, number, bays)?), vec![taken]))
+                seat(
+                    Bay::new(number, drive.clone(), fit(plan, drive, number, bays)?),
+                    std::slice::from_ref(drive),
+                    vec![taken],
+                )
             };
             (first_bay..).zip(drives.iter().zip(taken)).map(bay).collect::<Result<_, _>>()?
         };
-        Ok(Self { inventory, drives, bays })
+        let runner = Self { inventory, config, drives, bays };
+        check_memory(runner.ledger_bytes()).map(|()| runner)
     }
 
     pub fn drives(&self) -> Vec<Drive> {
@@ -64,7 +109,12 @@ impl<'a> Runner<'a> {
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = (Drive, Vec<Task>)> {
-        self.bays.iter().map(|(bay, _)| (bay.drive.clone(), bay.tasks.clone()))
+        self.bays.iter().map(|(bay, ..)| (bay.drive.clone(), bay.tasks.clone()))
+    }
+
+    /// The most memory that it may need to remember what it wrote.
+    pub fn ledger_bytes(&self) -> u64 {
+        self.bays.iter().map(|(bay, ledger, _)| ledger.peak_bytes(&bay.tasks)).sum()
     }
 
     /// Runs every step. The drives are free again by the time that it emits the part's ending.
@@ -89,43 +139,98 @@ impl<'a> Runner<'a> {
     }
 
     fn steps(self, header: &Header, stop: &Stop, emit: Emit) -> Result<(), Halt> {
+        let (config, epoch) = (&self.config, Instant::now());
         let names: Vec<_> = self.drives.into_iter().map(|drive| drive.name).collect();
-        let mut benches = Bench::arrange(self.inventory, self.bays, Instant::now())?;
-        for (step, outline) in (0..).zip(&header.outline.steps) {
-            let bays = benches.iter_mut().flat_map(|bench| &mut bench.bays);
-            let _entered = tracing::info_span!("step", name = outline.label()).entered();
-            let mut working = Vec::new();
-            for bay in bays {
-                working.extend(bay.begin(step, stop, emit).map(|(drive, work)| {
-                    (drive.is_simulated(), matches!(work, Work::Transfer(_)))
-                }));
+        let mut benches = Benches::arrange(self.inventory, self.bays, epoch)?;
+        let claims = benches.real.iter().flat_map(RealBench::claims);
+        let doctor = Doctor::admit(
+            claims.map(|(bay, claim)| (bay, claim.enrolment().clone())).collect(),
+            epoch,
+            emit,
+        );
+        let turn = Turn {
+            run: header.id,
+            seed: header.seed,
+            stripe: None,
+            config,
+            doctor: &doctor,
+            stop,
+            emit,
+        };
+        benches.examine_simulated(Moment::Before, emit);
+        std::thread::scope(|scope| {
+            let (_running, run) = mpsc::channel();
+            scope.spawn(|| doctor.make_rounds(config.health_interval, run, emit));
+            for (step, outline) in (0..).zip(&header.outline.steps) {
+                let _entered = tracing::info_span!("step", name = outline.label()).entered();
+                let stripe = |bytes| Stripe { bytes, members: &names[..header.working_bays(step)] };
+                benches.step(
+                    step,
+                    header.target.together,
+                    Turn { stripe: header.target.stripe_bytes.map(stripe), ..turn },
+                );
             }
-            // Real and simulated drives have different clocks, so each kind has its own window.
-            let [real, simulated] = [false, true].map(|simulated| {
-                let transferring = working.iter().filter(|it| **it == (simulated, true)).count();
-                header.target.together.then(|| Window::new(transferring))
-            });
-            let busy: Vec<_> = benches.iter_mut().filter(|bench| bench.has_work()).collect();
-            let stripe = |bytes| Stripe { bytes, members: &names[..header.working_bays(step)] };
-            let turn = Turn {
-                step,
-                seed: header.seed,
-                stripe: header.target.stripe_bytes.map(stripe),
-                stop,
-                emit,
-            };
-            let work = |(ticket, bench): (Ticket, &mut Bench)| {
-                let window = if bench.is_simulated() { &simulated } else { &real };
-                bench.work(turn, ticket, window.as_ref());
-            };
-            std::thread::scope(|scope| {
-                let mut shares = Ticket::issue(busy.len()).into_iter().zip(busy);
-                let here = shares.next();
-                shares.for_each(|share| drop(scope.spawn(|| work(share))));
-                here.into_iter().for_each(work);
-            });
-        }
-        let halts = benches.into_iter().flat_map(|bench| bench.bays).filter_map(|bay| bay.halt);
+        });
+        benches.examine_simulated(Moment::After, emit);
+        benches.real.iter_mut().for_each(|bench| bench.discharge(turn));
+        let halts = benches.bays().filter_map(|bay| bay.halt.take());
         halts.max_by_key(|halt| halt.outcome).map_or(Ok(()), Err)
     }
+}
+
+impl Benches {
+    fn arrange(
+        inventory: &Inventory,
+        bays: Vec<(Bay, Ledger, Vec<Taken>)>,
+        epoch: Instant,
+    ) -> Result<Self, Halt> {
+        let (mut real, mut simulated) = (Vec::new(), Vec::new());
+        for (bay, ledger, drives) in bays {
+            let (mut claims, mut places) = (Vec::new(), Vec::new());
+            for taken in drives {
+                match taken {
+                    Taken::Simulated(place) => places.push(place),
+                    Taken::Real(claim) => claims.push(claim),
+                }
+            }
+            if claims.is_empty() {
+                simulated.push((bay, places));
+            } else {
+                real.push(RealBench::new(bay, claims, ledger, epoch)?);
+            }
+        }
+        Ok(Self { real, simulated: SimulatedBench::new(inventory, simulated)? })
+    }
+
+    fn bays(&mut self) -> impl Iterator<Item = &mut Bay> {
+        self.real.iter_mut().map(|bench| &mut bench.bay).chain(&mut self.simulated.bays)
+    }
+
+    fn examine_simulated(&mut self, moment: Moment, emit: Emit) {
+        self.simulated
+            .examine(moment)
+            .into_iter()
+            .for_each(|checkup| emit(Event::Examined(Box::new(checkup))));
+    }
+
+    fn step(&mut self, step: u32, together: bool, turn: Turn) {
+        self.bays().for_each(|bay| bay.begin(step, turn.stop, turn.emit));
+        // Real and simulated drives have different clocks, so each kind has its own window.
+        let [real, simulated] = [false, true].map(|is_simulated| {
+            let bays = self.bays().filter(|bay| bay.drive.is_simulated() == is_simulated);
+            together.then(|| Window::new(bays.map(|bay| bay.transferring()).sum()))
+        });
+        std::thread::scope(|scope| {
+            let ticket = Ticket::new();
+            for bench in self.real.iter_mut().filter(|bench| bench.bay.task().is_some()) {
+                let (ticket, window) = (ticket.clone(), real.as_ref());
+                scope.spawn(move || bench.work(turn, ticket, window));
+            }
+            self.simulated.work(turn, ticket, simulated.as_ref());
+        });
+    }
+}
+
+fn cannot(what: &str, error: impl std::fmt::Display) -> Halt {
+    Halt::new(Outcome::RigFailed, format!("the host could not {what}: {error}"))
 }

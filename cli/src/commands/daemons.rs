@@ -2,6 +2,7 @@
 
 use std::io;
 
+use ssdrig_agent::config::Config;
 use ssdrig_agent::daemon::Agent;
 use ssdrig_agent::inventory::Inventory;
 use ssdrig_coordinator::Coordinator;
@@ -21,6 +22,7 @@ pub async fn coordinator(args: args::Coordinator) -> Result<Exit, Failure> {
 
 pub async fn agent(args: args::Agent) -> Result<Exit, Failure> {
     let home = inputs::home()?;
+    Config::in_home(&home)?;
     let models = args.sim.iter().map(|name| inputs::model(name)).collect::<Result<_, _>>()?;
     let inventory =
         Inventory::new(args.name.unwrap_or_else(inputs::host_name), models, args.sim_speed);

@@ -1,4 +1,4 @@
-//! `enroll` and `unenroll`: giving and withdrawing the permission to write.
+//! `enroll`, `unenroll` and `release`: giving, withdrawing and restoring the permission to write.
 
 use std::io::Write;
 use std::path::Path;
@@ -15,9 +15,8 @@ use crate::output::{Output, say};
 
 pub fn enroll(args: Enroll, output: Output) -> Result<Exit, Failure> {
     let (enrolments, host) = (Enrolments::in_home(&inputs::home()?), inputs::host_name());
-    let consider =
-        || enrolments.consider(&args.path, &args.name, args.labels.iter().cloned().collect());
-    let candidate = if let Some(size_bytes) = args.create {
+    let consider = || enrolments.consider(&args.path, &args.name);
+    let mut candidate = if let Some(size_bytes) = args.create {
         enrolments.check_name(&args.name, &args.path)?;
         confirm(
             &args,
@@ -45,7 +44,12 @@ pub fn enroll(args: Enroll, output: Output) -> Result<Exit, Failure> {
         confirm(&args, &description)?;
         candidate
     };
+    candidate.enrolment.labels = args.labels.into_iter().collect();
+    candidate.enrolment.link = args.link;
     let enrolment = enrolments.add(candidate)?;
+    if let Some(outage) = enrolment.drive(&host).outage {
+        say(format_args!("It is still {}: {}.", outage.kind.name(), printable(&outage.reason)));
+    }
     let (name, path) = (&enrolment.name, shown(&enrolment.path));
     let text = format!(
         "Enrolled {path} as {name}. Try: ssdrig run torture --drive {name} --shorten 360\n"
@@ -54,11 +58,23 @@ pub fn enroll(args: Enroll, output: Output) -> Result<Exit, Failure> {
 }
 
 pub fn unenroll(name: &str, output: Output) -> Result<Exit, Failure> {
-    Enrolments::in_home(&inputs::home()?).remove(name)?;
+    let quarantine = Enrolments::in_home(&inputs::home()?).remove(name)?;
+    let past = quarantine
+        .map(|why| format!(" It was quarantined: {}.", printable(&why)))
+        .unwrap_or_default();
     output.answer(
-        format!("No new run will write to {name}. One that is under way goes on.\n"),
+        format!("ssdrig may no longer write to {name}, and any run on it stops.{past}\n"),
         json!({"drive": name}),
     )
+}
+
+pub fn release(name: &str, output: Output) -> Result<Exit, Failure> {
+    let quarantine = Enrolments::in_home(&inputs::home()?).release(name)?;
+    let text = match &quarantine {
+        Some(why) => format!("Released {name}. It was quarantined: {}.\n", printable(why)),
+        None => format!("{name} is not quarantined.\n"),
+    };
+    output.answer(text, json!({"drive": name, "was_quarantined": quarantine}))
 }
 
 fn shown(path: &Path) -> String {

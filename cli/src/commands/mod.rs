@@ -2,6 +2,7 @@
 
 pub mod daemons;
 pub mod enroll;
+pub mod hardware;
 pub mod lab;
 pub mod local;
 pub mod show;

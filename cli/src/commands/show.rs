@@ -54,6 +54,9 @@ pub async fn report(args: Report, output: Output) -> Result<Exit, Failure> {
     {
         return Err(Failure::new(Exit::Refused, cannot(&"it is a drive")));
     }
+    if let Some(name) = Enrolments::in_home(&inputs::home()?).name_of_file(&path) {
+        return Err(Failure::new(Exit::Refused, cannot(&format!("it is the drive {name}"))));
+    }
     std::fs::write(&path, text)
         .map(|()| Exit::Passed)
         .map_err(|error| Failure::usage(cannot(&error)))
@@ -84,7 +87,10 @@ pub async fn drives(lab: Lab, output: Output) -> Result<Exit, Failure> {
     let mut unoffered = Vec::new();
     for enrolment in Enrolments::in_home(&inputs::home()?).list() {
         match enrolment {
-            Ok(it) if hosts.iter().any(|host| host.drives.contains(&it.drive(&host.name))) => {}
+            Ok(it)
+                if hosts.iter().any(|host| {
+                    host.drives.iter().any(|offered| offered.is(&it.drive(&host.name)))
+                }) => {}
             Ok(it) => unoffered.push(it.drive(&inputs::host_name())),
             Err(problem) => say(format_args!("ssdrig: {problem}")),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ssdrig_model::drive::{Drive, Isolation, Lease};
+use ssdrig_model::drive::{Drive, Isolation, Lease, OutageKind};
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::{Count, MAX_BAYS, Target};
@@ -135,12 +135,15 @@ impl Fleet {
             .filter(|it| it.len() >= size)
             .map(|host| {
                 let mut group = host.to_vec();
-                group.sort_by_key(|drive| blocker(drive).is_some());
+                group.sort_by_key(|drive| {
+                    (is_out(drive), blocker(drive).is_some() || holder(drive).is_some())
+                });
                 group.truncate(size);
                 group
             });
         let obstacles = |group: &Vec<&Drive>| {
-            (!is_online(group[0]), group.iter().filter_map(|it| blocker(it)).count())
+            let taken = group.iter().filter(|it| blocker(it).is_some() || holder(it).is_some());
+            (group.iter().any(|it| is_out(it)), !is_online(group[0]), taken.count())
         };
         let Some(group) = groups.min_by_key(obstacles) else {
             let reason = "its drives were withdrawn or replaced while it was queued";
@@ -152,12 +155,23 @@ impl Fleet {
         let wait = match group.iter().find_map(|drive| Some((drive, blocker(drive)?))) {
             _ if !is_online(group[0]) => Some(format!("{} is offline", group[0].host)),
             Some((drive, claim)) => Some(claim.explain(drive)),
-            None => None,
+            None => group.iter().find_map(|drive| {
+                Some(format!("{} is in a local run: {}", drive.address(), holder(drive)?))
+            }),
         };
         let drives: Vec<_> = group.into_iter().cloned().collect();
         claims.add(run, drives.clone(), wait.is_none());
         wait.map_or(Placement::Start(drives), Placement::Wait)
     }
+}
+
+/// Such a drive is chosen last. Its agent then has the last word, and refuses it with the reason.
+fn is_out(drive: &Drive) -> bool {
+    drive.outage.as_ref().is_some_and(|it| it.kind != OutageKind::Held)
+}
+
+fn holder(drive: &Drive) -> Option<&str> {
+    drive.outage.as_ref().filter(|it| it.kind == OutageKind::Held).map(|it| it.reason.as_str())
 }
 
 impl Claim {

@@ -73,7 +73,7 @@ fn the_fleet_comes_back_with_its_leases_and_its_place_in_each_stream() {
         (store.is_complete(part).unwrap(), store.run(RunId(1), true).unwrap().unwrap())
     };
     assert!(!exchange(Some(&header), 2).0);
-    let (complete, run) = exchange(None, 4);
+    let (complete, run) = exchange(None, entries.len() - 2);
     assert!(complete && run.cells == Run::replay(header.clone(), entries.clone()).cells);
     assert_eq!(open(home.path()).fleet().unwrap().open_runs().count(), 0);
 }

@@ -8,7 +8,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::document::{self, Field, Node, Table, Value};
-use super::keys::{BAYS, Draft, Key};
+use super::draft::Draft;
+use super::keys::{BAYS, Key};
 use super::matrix::{Axis, Choice, Matrix};
 use super::overrides::{self, Override};
 use super::problem::{Origin, Problems};
@@ -355,16 +356,31 @@ impl<'a> Layers<'a> {
                 }
             }
         }
-        let shortened_by = draft.duration.as_mut().filter(|_| shorten > 1).map(|duration| {
+        let mut shortened_by = None;
+        for duration in
+            draft.duration.iter_mut().chain(&mut draft.manner.warmup).filter(|_| shorten > 1)
+        {
             *duration = (*duration / shorten).max(MIN_SHORTENED.min(*duration));
-            shorten
-        });
+            shortened_by = Some(shorten);
+        }
+        let (write_cache, meter, optional) =
+            (draft.write_cache, draft.meter.take(), draft.optional);
         let action = problems.check(self.step.origin, sound.then(|| draft.action(kind))?)?;
         let coordinates = self.outer.iter().chain(self.inner).map(|it| it.coordinate.clone());
         let point = Point(coordinates.collect());
         let is_own = |key: &&String| self.step.keys.get(key).is_some();
         let pinned = self.outer.iter().map(|it| &it.field.key).filter(is_own).cloned().collect();
-        Some(Step { name: self.step.name.clone(), kind, point, pinned, action, shortened_by })
+        Some(Step {
+            name: self.step.name.clone(),
+            kind,
+            point,
+            pinned,
+            action,
+            write_cache,
+            meter,
+            optional,
+            shortened_by,
+        })
     }
 
     /// The winning field for each key.

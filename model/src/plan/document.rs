@@ -105,6 +105,10 @@ impl Node {
         })
     }
 
+    pub fn boolean(&self) -> Result<bool, Complaint> {
+        self.choice("answer", &[("true", true), ("false", false)])
+    }
+
     /// The meaning of one of a fixed set of words, in any case.
     pub fn choice<T: Copy>(&self, what: &str, choices: &[(&str, T)]) -> Result<T, Complaint> {
         let word = self.text()?;

@@ -1,49 +1,38 @@
-//! The keys of a step: which kinds of step take each, how its value is read, and the action that
-//! the values add up to.
-
-use std::time::Duration;
+//! The keys of a step: which kinds of step take each, and how its value is read.
 
 use super::document::Node;
-use super::{Access, Action, Data, Fallback, Kind, MAX_BAYS, Region, Transfer};
-use crate::text::Complaint;
-use crate::units::{self, Amount, Extent, GIB, KIB, MIB, Share};
+use super::draft::Draft;
+use super::{Access, Data, Fallback, Kind, MAX_BAYS, Spread};
+use crate::drive::EraseMethod;
+use crate::text::{Complaint, check_name};
+use crate::units::{self, Amount, Extent, MIB, Rate, Share};
 
 const MAX_BLOCK_BYTES: u64 = 64 * MIB;
 const MAX_QUEUE_DEPTH: u32 = 1024;
-
-/// The most that one step's buffers may hold: its block size times its queue depth.
-const MAX_QUEUED_BYTES: u64 = GIB;
+const MAX_WORKERS: u32 = 64;
+const MAX_FLUSH_EVERY: u32 = 1_000_000;
 
 /// Every 512-byte sector keeps 16 bytes that set it apart from all others, which is over 3%.
 const MIN_ENTROPY: Share = Share::percent(4);
 
 /// What fio's users are likely to write, and what it is here.
-const FIO_WORDS: [(&str, &str); 7] = [
+const FIO_WORDS: [(&str, &str); 15] = [
+    ("blockalign", "align"),
     ("bs", "block_size"),
+    ("do_verify", "verify"),
+    ("fdatasync", "flush_every"),
+    ("fsync", "flush_every"),
     ("iodepth", "queue_depth"),
+    ("numjobs", "workers"),
     ("qd", "queue_depth"),
+    ("ramp_time", "warmup"),
+    ("random_distribution", "hot_zones"),
+    ("rate_iops", "rate"),
     ("rw", "do"),
     ("runtime", "duration"),
     ("rwmixread", "reads"),
     ("size", "span"),
 ];
-
-/// The values given so far for one step.
-#[derive(Debug, Default)]
-pub(super) struct Draft {
-    pub kind: Option<Kind>,
-    pub duration: Option<Duration>,
-    bytes: Option<Amount>,
-    block_bytes: Option<u32>,
-    queue_depth: Option<u32>,
-    span: Option<Extent>,
-    offset: Option<Extent>,
-    data: Option<Data>,
-    reads: Option<Share>,
-    min_drive_writes: Option<f64>,
-    fallback: Vec<Fallback>,
-    optional: bool,
-}
 
 /// A value in its standard form, as a matrix point shows it.
 pub(super) enum Shown {
@@ -66,11 +55,11 @@ pub(super) static BAYS: Key = Key {
     set: |_, node| node.integer(1..=MAX_BAYS).map(Shown::Number),
 };
 
-static KEYS: [Key; 12] = [
+static KEYS: &[Key] = &[
     Key {
         name: "do",
         applies_to: |_| true,
-        set: |draft, node| Ok(text(draft.kind.insert(node.choice("step", &Kind::NAMES)?).name())),
+        set: |_, node| Ok(text(node.choice("step", &Kind::NAMES)?.name())),
     },
     Key {
         name: "duration",
@@ -92,7 +81,9 @@ static KEYS: [Key; 12] = [
     Key {
         name: "block_size",
         applies_to: transfers,
-        set: |draft, node| Ok(Shown::Bytes(*draft.block_bytes.insert(block_size(node)?))),
+        set: |draft, node| {
+            Ok(Shown::Bytes(*draft.block_bytes.insert(sectors(node, "a block size")?)))
+        },
     },
     Key {
         name: "queue_depth",
@@ -117,7 +108,7 @@ static KEYS: [Key; 12] = [
     },
     Key {
         name: "data",
-        applies_to: transfers,
+        applies_to: |kind| transfers(kind) && kind != Kind::Verify,
         set: |draft, node| Ok(text(draft.data.insert(data(node)?))),
     },
     Key {
@@ -127,8 +118,109 @@ static KEYS: [Key; 12] = [
     },
     Key {
         name: "min_drive_writes",
-        applies_to: |kind| transfers(kind) && kind.reads() != Some(Share::ALL),
+        applies_to: writes,
         set: |draft, node| Ok(text(draft.min_drive_writes.insert(drive_writes(node)?))),
+    },
+    Key {
+        name: "rate",
+        applies_to: transfers,
+        set: |draft, node| Ok(text(draft.manner.rate.insert(Rate::parse(node.text()?)?))),
+    },
+    Key {
+        name: "warmup",
+        applies_to: Kind::is_workload,
+        set: |draft, node| {
+            let warmup = units::parse_duration(node.text()?)?;
+            draft.manner.warmup = Some(warmup).filter(|it| !it.is_zero());
+            Ok(text(units::duration(warmup)))
+        },
+    },
+    Key {
+        name: "align",
+        applies_to: is_random,
+        set: |draft, node| {
+            Ok(Shown::Bytes(*draft.manner.align_bytes.insert(sectors(node, "an alignment")?)))
+        },
+    },
+    Key {
+        name: "permutation",
+        applies_to: is_random,
+        set: |draft, node| {
+            draft.permutation = node.boolean()?;
+            Ok(text(draft.permutation))
+        },
+    },
+    Key {
+        name: "hot_zones",
+        applies_to: is_random,
+        set: |draft, node| {
+            draft.manner.spread = Spread::read_zones(node)?;
+            Ok(text(&draft.manner.spread))
+        },
+    },
+    Key {
+        name: "flush_every",
+        applies_to: writes,
+        set: |draft, node| {
+            let writes = node.integer(0..=MAX_FLUSH_EVERY)?;
+            draft.manner.flush_every = Some(writes).filter(|it| *it > 0);
+            Ok(Shown::Number(writes))
+        },
+    },
+    Key {
+        name: "workers",
+        applies_to: transfers,
+        set: |draft, node| {
+            draft.manner.workers = node.integer(1..=MAX_WORKERS)?;
+            Ok(Shown::Number(draft.manner.workers))
+        },
+    },
+    Key {
+        name: "verify",
+        applies_to: |kind| kind.is_workload() && kind.reads() != Some(Share::NONE),
+        set: |draft, node| {
+            draft.manner.verifies = node.boolean()?;
+            Ok(text(draft.manner.verifies))
+        },
+    },
+    Key {
+        name: "write_cache",
+        applies_to: transfers,
+        set: |draft, node| {
+            let words = [("on", true), ("off", false), ("true", true), ("false", false)];
+            let on = *draft.write_cache.insert(node.choice("setting", &words)?);
+            Ok(text(if on { "on" } else { "off" }))
+        },
+    },
+    Key {
+        name: "meter",
+        applies_to: |kind| transfers(kind) || kind == Kind::Idle,
+        set: |draft, node| Ok(text(draft.meter.insert(name(node)?))),
+    },
+    Key {
+        name: "hook",
+        applies_to: |kind| kind == Kind::Hook,
+        set: |draft, node| Ok(text(draft.hook.insert(name(node)?))),
+    },
+    Key {
+        name: "method",
+        applies_to: |kind| kind == Kind::Purge,
+        set: |draft, node| {
+            Ok(text(draft.method.insert(node.choice("method", &EraseMethod::NAMES)?).name()))
+        },
+    },
+    Key {
+        name: "timeout",
+        applies_to: |kind| kind == Kind::Purge,
+        set: |draft, node| {
+            let timeout = units::parse_duration(node.text()?)?;
+            not_zero(
+                timeout.is_zero(),
+                "timeout",
+                "leave it out to go by the drive's own estimate",
+            )?;
+            Ok(text(units::duration(*draft.timeout.insert(timeout))))
+        },
     },
     Key {
         name: "fallback",
@@ -142,7 +234,7 @@ static KEYS: [Key; 12] = [
     },
     Key {
         name: "if_unsupported",
-        applies_to: |kind| kind == Kind::Trim,
+        applies_to: |kind| transfers(kind) || kind == Kind::Trim,
         set: |draft, node| {
             draft.optional = node.choice("choice", &[("skip", true), ("refuse", false)])?;
             Ok(text(node.text()?.to_lowercase()))
@@ -174,61 +266,16 @@ impl Key {
     }
 }
 
-impl Draft {
-    pub fn action(self, kind: Kind) -> Result<Action, Complaint> {
-        let region = Region { offset: self.offset.unwrap_or(Extent::Bytes(0)), span: self.span };
-        if let Some(access) = kind.access() {
-            return self.transfer(kind, access, region).map(Action::Transfer);
-        }
-        match kind {
-            Kind::Trim => Ok(Action::Trim { region, optional: self.optional }),
-            Kind::Purge => Ok(Action::Purge { fallback: self.fallback }),
-            Kind::Idle => self.duration.map(Action::Idle).ok_or_else(|| {
-                Complaint::new("this idle step never ends").help("add duration = \"60s\"")
-            }),
-            _ => Ok(Action::Flush),
-        }
-    }
-
-    fn transfer(self, kind: Kind, access: Access, region: Region) -> Result<Transfer, Complaint> {
-        if access != Access::Sweep && self.duration.is_none() && self.bytes.is_none() {
-            return Err(Complaint::new(format!("this {} step never ends", kind.name()))
-                .help("add duration = \"60s\", or bytes = \"1GB\", or both"));
-        }
-        if self.duration.is_some_and(|duration| duration.is_zero()) {
-            return Err(Complaint::new("this step's duration is zero")
-                .help("leave it out to end the step by its bytes"));
-        }
-        let usual_block = if access == Access::Random { 4 * KIB } else { 128 * KIB };
-        let block_bytes = self.block_bytes.unwrap_or(usual_block as u32);
-        let queue_depth = self.queue_depth.unwrap_or(if access == Access::Sweep { 32 } else { 1 });
-        if u64::from(block_bytes) * u64::from(queue_depth) > MAX_QUEUED_BYTES {
-            return Err(Complaint::new("this step would queue more than 1GiB at once")
-                .help("lower its block_size or its queue_depth"));
-        }
-        if let Some(Extent::Bytes(span_bytes)) = region.span
-            && access != Access::Sweep
-            && span_bytes < block_bytes.into()
-        {
-            return Err(Complaint::new("this step's span is smaller than one block")
-                .help("widen its span, or lower its block_size"));
-        }
-        Ok(Transfer {
-            access,
-            reads: kind.reads().or(self.reads).unwrap_or(Share::percent(50)),
-            region,
-            block_bytes,
-            queue_depth,
-            duration: self.duration,
-            bytes: self.bytes,
-            data: self.data.unwrap_or(Data::INCOMPRESSIBLE),
-            min_drive_writes: self.min_drive_writes,
-        })
-    }
-}
-
 fn transfers(kind: Kind) -> bool {
     kind.access().is_some()
+}
+
+fn writes(kind: Kind) -> bool {
+    transfers(kind) && kind.reads() != Some(Share::ALL)
+}
+
+fn is_random(kind: Kind) -> bool {
+    kind.access() == Some(Access::Random)
 }
 
 fn text(value: impl ToString) -> Shown {
@@ -239,11 +286,16 @@ fn not_zero(is_zero: bool, key: &str, help: &str) -> Result<(), Complaint> {
     if is_zero { Err(Complaint::new(format!("`{key}` is zero")).help(help)) } else { Ok(()) }
 }
 
-fn block_size(node: &Node) -> Result<u32, Complaint> {
+fn name(node: &Node) -> Result<String, Complaint> {
+    let name = node.text()?.to_lowercase();
+    check_name(&name).map(|()| name)
+}
+
+fn sectors(node: &Node, what: &str) -> Result<u32, Complaint> {
     let text = node.text()?;
     match units::parse_block_size(text)? {
         bytes @ 512..=MAX_BLOCK_BYTES if bytes.is_multiple_of(512) => Ok(bytes as u32),
-        _ => Err(Complaint::new(format!("`{text}` cannot be a block size"))
+        _ => Err(Complaint::new(format!("`{text}` cannot be {what}"))
             .help("use a multiple of 512 bytes, up to 64MiB, such as \"4KiB\"")),
     }
 }

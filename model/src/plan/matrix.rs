@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::document::{Field, Node, Table, Value};
-use super::keys::{BAYS, Draft, Key, Shown};
+use super::draft::Draft;
+use super::keys::{BAYS, Key, Shown};
 use super::problem::Problems;
 use crate::text::Complaint;
 use crate::units;

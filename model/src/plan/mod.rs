@@ -3,7 +3,9 @@
 pub mod builtin;
 mod compile;
 mod document;
+mod draft;
 mod keys;
+mod manner;
 mod matrix;
 mod outline;
 mod overrides;
@@ -14,6 +16,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 
+pub use manner::{Manner, Spread, Zone};
 pub use matrix::{Coordinate, Point};
 pub use outline::{Outline, StepOutline};
 pub use problem::{PlanError, Problem};

@@ -3,7 +3,7 @@
 use super::document::Node;
 use super::problem::Problems;
 use super::{Kind, Target};
-use crate::text::Complaint;
+use crate::text::{Complaint, name_of};
 
 const KEYS: [&str; 4] = ["kind", "steps", "metric", "title"];
 
@@ -34,6 +34,8 @@ pub enum Metric {
     P99Latency,
     Watts,
     JoulesPerGb,
+    /// What a hook printed.
+    Score,
 }
 
 impl ReportKind {
@@ -41,7 +43,7 @@ impl ReportKind {
         [("table", Self::Table), ("recovery", Self::Recovery), ("scaling", Self::Scaling)];
 
     pub fn name(self) -> &'static str {
-        Self::NAMES.iter().find(|(_, kind)| *kind == self).expect("every kind is named").0
+        name_of(&Self::NAMES, self)
     }
 
     fn objection(self, metric: Metric, target: &Target) -> Option<Complaint> {
@@ -52,7 +54,7 @@ impl ReportKind {
             ),
             (Self::Scaling, Metric::MbPerS) | (Self::Table, _) => return None,
             (Self::Scaling, _) => ("a scaling report is in MB/s", "remove its metric"),
-            (Self::Recovery, Metric::Watts | Metric::JoulesPerGb) => {
+            (Self::Recovery, Metric::Watts | Metric::JoulesPerGb | Metric::Score) => {
                 ("a recovery report is about speed", "use a rate or a latency, or kind = \"table\"")
             }
             (Self::Recovery, _) => return None,
@@ -62,17 +64,18 @@ impl ReportKind {
 }
 
 impl Metric {
-    const NAMES: [(&str, Self); 6] = [
+    const NAMES: [(&str, Self); 7] = [
         ("mb_per_s", Self::MbPerS),
         ("iops", Self::Iops),
         ("mean_latency_us", Self::MeanLatency),
         ("p99_latency_us", Self::P99Latency),
         ("watts", Self::Watts),
         ("joules_per_gb", Self::JoulesPerGb),
+        ("score", Self::Score),
     ];
 
     pub fn name(self) -> &'static str {
-        Self::NAMES.iter().find(|(_, metric)| *metric == self).expect("every metric is named").0
+        name_of(&Self::NAMES, self)
     }
 }
 
@@ -111,7 +114,10 @@ impl Report {
             problems.add(listed.as_ref().map_or(origin, |node| node.origin), complaint);
         }
         let names = if items.is_empty() {
-            let workloads = steps.iter().filter(|(_, kind)| kind.is_none_or(Kind::is_workload));
+            let is_usual = |kind: Kind| {
+                if metric == Metric::Score { kind == Kind::Hook } else { kind.is_workload() }
+            };
+            let workloads = steps.iter().filter(|(_, kind)| kind.is_none_or(is_usual));
             workloads.map(|(name, _)| (*name).to_owned()).collect()
         } else {
             items
@@ -126,10 +132,18 @@ impl Report {
 fn step_name(node: &Node, steps: &[NamedStep], metric: Metric) -> Result<String, Complaint> {
     let wanted = node.text()?;
     match steps.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)) {
-        Some((name, Some(kind))) if kind.access().is_none() && metric != Metric::Watts => Err(
-            Complaint::new(format!("step `{name}` neither reads nor writes, so it has no figure"))
-                .help("name the step that measures its effect"),
-        ),
+        Some((name, Some(kind))) if metric == Metric::Score && *kind != Kind::Hook => {
+            Err(Complaint::new(format!("step `{name}` is not a hook, so it has no score"))
+                .help("name a hook step"))
+        }
+        Some((name, Some(kind)))
+            if kind.access().is_none() && !matches!(metric, Metric::Watts | Metric::Score) =>
+        {
+            Err(Complaint::new(format!(
+                "step `{name}` neither reads nor writes, so it has no figure"
+            ))
+            .help("name the step that measures its effect"))
+        }
         Some((name, _)) => Ok((*name).to_owned()),
         None => Err(Complaint::unknown("step", wanted, steps.iter().map(|(name, _)| *name))),
     }

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::Point;
+use super::{Manner, Point};
+use crate::drive::EraseMethod;
+use crate::text::name_of;
 use crate::units::{self, Amount, Extent, Share};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -14,6 +16,12 @@ pub struct Step {
     /// The keys of its point for which it has a value of its own.
     pub pinned: Vec<String>,
     pub action: Action,
+    /// Whether it wants the drive's write cache on or off.
+    pub write_cache: Option<bool>,
+    /// The name of the power meter to read meanwhile.
+    pub meter: Option<String>,
+    /// Whether it goes on without a TRIM or a cache setting that the drive lacks.
+    pub optional: bool,
     /// What `--shorten` divided its duration by.
     pub shortened_by: Option<u32>,
 }
@@ -32,10 +40,12 @@ pub enum Kind {
     Purge,
     Flush,
     Idle,
+    Verify,
+    Hook,
 }
 
 impl Kind {
-    pub(super) const NAMES: [(&str, Self); 11] = [
+    pub(super) const NAMES: [(&str, Self); 13] = [
         ("sequential-read", Self::SequentialRead),
         ("sequential-write", Self::SequentialWrite),
         ("sequential-mixed", Self::SequentialMixed),
@@ -47,10 +57,12 @@ impl Kind {
         ("purge", Self::Purge),
         ("flush", Self::Flush),
         ("idle", Self::Idle),
+        ("verify", Self::Verify),
+        ("hook", Self::Hook),
     ];
 
     pub fn name(self) -> &'static str {
-        Self::NAMES.iter().find(|(_, kind)| *kind == self).expect("every kind is named").0
+        name_of(&Self::NAMES, self)
     }
 
     /// Whether this is one of the six read, write and mixed steps.
@@ -65,8 +77,8 @@ impl Kind {
                 Some(Access::Sequential)
             }
             Self::RandomRead | Self::RandomWrite | Self::RandomMixed => Some(Access::Random),
-            Self::Fill => Some(Access::Sweep),
-            Self::Trim | Self::Purge | Self::Flush | Self::Idle => None,
+            Self::Fill | Self::Verify => Some(Access::Sweep),
+            Self::Trim | Self::Purge | Self::Flush | Self::Idle | Self::Hook => None,
         }
     }
 
@@ -74,7 +86,7 @@ impl Kind {
     pub(super) fn reads(self) -> Option<Share> {
         match self {
             Self::SequentialMixed | Self::RandomMixed => None,
-            Self::SequentialRead | Self::RandomRead => Some(Share::ALL),
+            Self::SequentialRead | Self::RandomRead | Self::Verify => Some(Share::ALL),
             _ => Some(Share::NONE),
         }
     }
@@ -83,16 +95,17 @@ impl Kind {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
     Transfer(Transfer),
-    /// An `optional` TRIM is skipped on a drive that has none.
-    Trim {
-        region: Region,
-        optional: bool,
-    },
+    Trim(Region),
     Purge {
+        /// `None` is the drive's usual one.
+        method: Option<EraseMethod>,
+        timeout: Option<Duration>,
         fallback: Vec<Fallback>,
     },
     Flush,
     Idle(Duration),
+    /// By the name that the agent's configuration gives it.
+    Hook(String),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -106,13 +119,14 @@ pub struct Transfer {
     pub bytes: Option<Amount>,
     pub data: Data,
     pub min_drive_writes: Option<f64>,
+    pub manner: Manner,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     /// In order, wrapping round the span.
     Sequential,
-    /// Uniform and independent.
+    /// As its manner's spread says.
     Random,
     /// In order, exactly once. The last block may be short.
     Sweep,
@@ -198,9 +212,14 @@ impl fmt::Display for Step {
                 if !limits.is_empty() {
                     write!(f, ", for {}", limits.join(" or "))?;
                 }
-                Ok(())
+                transfer.manner.fmt(f)?;
+                self.write_cache.map_or(Ok(()), |on| {
+                    write!(f, ", write cache {}", if on { "on" } else { "off" })
+                })
             }
-            Action::Trim { region, .. } => region.fmt(f),
+            Action::Trim(region) => region.fmt(f),
+            Action::Hook(name) => write!(f, " {name}"),
+            Action::Purge { method: Some(method), .. } => write!(f, " by {}", method.name()),
             Action::Idle(duration) => write!(f, " for {}", units::duration(*duration)),
             Action::Purge { .. } | Action::Flush => Ok(()),
         }

@@ -34,10 +34,9 @@ impl Target {
     pub(super) fn read(mut table: Table, usual_count: Count, problems: &mut Problems) -> Self {
         let isolations =
             [("drive", Isolation::Drive), ("link", Isolation::Link), ("host", Isolation::Host)];
-        let booleans = [("true", true), ("false", false)];
         let is_striped = table.get("stripe").is_some();
         let stripe_bytes = table.read("stripe", problems, stripe);
-        let together = |node: &Node| match node.choice("answer", &booleans)? {
+        let together = |node: &Node| match node.boolean()? {
             false if is_striped => {
                 Err(Complaint::new("the drives of a stripe always run together")
                     .help("remove this key"))

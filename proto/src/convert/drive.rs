@@ -1,6 +1,6 @@
 //! Drives and hosts.
 
-use ssdrig_model::drive::{Drive, Medium};
+use ssdrig_model::drive::{Cache, Drive, EraseMethod, Erasing, Medium, Outage, OutageKind};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::session::HostStatus;
 
@@ -8,6 +8,9 @@ use super::{Malformed, Numbered, convert_all, twins};
 use crate::v1;
 
 twins!(Medium, Medium: Device, File, Simulated);
+twins!(EraseMethod, EraseMethod: Format, Sanitize, SecureErase);
+twins!(Cache, Cache: Unknown, Absent, Switchable);
+twins!(OutageKind, OutageKind: Held, Missing, Quarantined);
 
 impl From<&Drive> for v1::Drive {
     fn from(drive: &Drive) -> Self {
@@ -24,7 +27,14 @@ impl From<&Drive> for v1::Drive {
             capacity_bytes: drive.capacity_bytes,
             sector_bytes: drive.sector_bytes,
             can_trim: drive.can_trim,
-            can_erase: drive.can_erase,
+            erase_methods: drive.erasing.methods.iter().map(|it| it.number()).collect(),
+            erase_obstacle: drive.erasing.obstacle.clone(),
+            bus: drive.bus.clone(),
+            cache: drive.cache.number(),
+            outage: drive
+                .outage
+                .clone()
+                .map(|it| v1::Outage { kind: it.kind.number(), reason: it.reason }),
         }
     }
 }
@@ -36,6 +46,9 @@ impl TryFrom<v1::Drive> for Drive {
         if !drive.sector_bytes.is_power_of_two() {
             return Err(Malformed("sector size"));
         }
+        let outage = |v1::Outage { kind, reason }| {
+            OutageKind::from_number(kind).map(|kind| Outage { kind, reason })
+        };
         Ok(Self {
             host: drive.host,
             name: drive.name,
@@ -49,7 +62,17 @@ impl TryFrom<v1::Drive> for Drive {
             capacity_bytes: drive.capacity_bytes,
             sector_bytes: drive.sector_bytes,
             can_trim: drive.can_trim,
-            can_erase: drive.can_erase,
+            erasing: Erasing {
+                methods: drive
+                    .erase_methods
+                    .into_iter()
+                    .map(EraseMethod::from_number)
+                    .collect::<Result<_, _>>()?,
+                obstacle: drive.erase_obstacle,
+            },
+            bus: drive.bus,
+            cache: Cache::from_number(drive.cache)?,
+            outage: drive.outage.map(outage).transpose()?,
         })
     }
 }

@@ -1,18 +1,17 @@
-//! Events and the measurements in them.
+//! Events.
 
 use std::time::Duration;
 
 use ssdrig_model::event::{Cell, Ending, Entry, Event, Outcome, Status, StepResult};
-use ssdrig_model::histogram::Histogram;
-use ssdrig_model::measurement::{ByDirection, Limit, Measurement, Overlap, Sample, Tally};
+use ssdrig_model::measurement::{ByDirection, Sample};
 use ssdrig_model::note::Note;
 
+use super::measurement::{tallies, tally_to_wire};
 use super::{Malformed, Numbered, convert_all, ns, required, time, twins, unix_ns};
 use crate::v1;
 use crate::v1::entry::Event as Wire;
 
 twins!(Status, StepStatus: Pending, Running, Done, Failed, Skipped, Interrupted, Cancelled);
-twins!(Limit, Limit: Duration, Bytes);
 
 impl From<&Entry> for v1::Entry {
     fn from(entry: &Entry) -> Self {
@@ -23,11 +22,20 @@ impl From<&Entry> for v1::Entry {
             Event::Started(at) => Wire::StartedUnixNs(unix_ns(*at)),
             Event::StepStarted(cell) => Wire::StepStarted((*cell).into()),
             Event::Sampled(cell, sample) => {
-                let ByDirection { read, write, trim } = sample.tallies.map(tally_to_wire);
+                let ByDirection { read, write, trim, flush } = sample.tallies.map(tally_to_wire);
                 let (cell, end_ns, length_ns) =
                     (Some((*cell).into()), ns(sample.end), ns(sample.length));
                 let progress = sample.progress;
-                Wire::Sampled(v1::Sample { cell, end_ns, length_ns, read, write, trim, progress })
+                Wire::Sampled(v1::Sample {
+                    cell,
+                    end_ns,
+                    length_ns,
+                    read,
+                    write,
+                    trim,
+                    flush,
+                    progress,
+                })
             }
             Event::StepEnded(cell, result) => Wire::StepEnded(Box::new(v1::StepResult {
                 cell: Some((*cell).into()),
@@ -37,6 +45,7 @@ impl From<&Entry> for v1::Entry {
                     .collect(),
                 measurement: result.measurement.as_ref().map(Into::into),
             })),
+            Event::Examined(checkup) => Wire::Examined(Box::new(checkup.as_ref().into())),
             Event::Ended(ending) => Wire::Ended(v1::Ending {
                 unix_ns: unix_ns(ending.at),
                 outcome: ending.outcome.number(),
@@ -60,7 +69,7 @@ impl TryFrom<v1::Entry> for Entry {
                 Sample {
                     end: Duration::from_nanos(sample.end_ns),
                     length: Duration::from_nanos(sample.length_ns),
-                    tallies: tallies(sample.read, sample.write, sample.trim),
+                    tallies: tallies([sample.read, sample.write, sample.trim, sample.flush]),
                     progress: sample.progress,
                 },
             ),
@@ -78,6 +87,7 @@ impl TryFrom<v1::Entry> for Entry {
                     measurement: result.measurement.map(TryInto::try_into).transpose()?,
                 }),
             ),
+            Wire::Examined(checkup) => Event::Examined(Box::new((*checkup).try_into()?)),
             Wire::Ended(ending) => Event::Ended(Ending {
                 at: time(ending.unix_ns),
                 outcome: Outcome::from_number(ending.outcome)?,
@@ -98,98 +108,4 @@ impl From<v1::Cell> for Cell {
     fn from(v1::Cell { bay, step, attempt }: v1::Cell) -> Self {
         Self { bay, step, attempt }
     }
-}
-
-impl From<&Measurement> for v1::Measurement {
-    fn from(measurement: &Measurement) -> Self {
-        let ByDirection { read, write, trim } = measurement.tallies.map(tally_to_wire);
-        let histograms = measurement.histograms.map(histogram_to_wire);
-        Self {
-            elapsed_ns: ns(measurement.elapsed),
-            busy_ns: measurement.busy.map(ns),
-            gap_ns: measurement.gap.map(ns),
-            longest_silence_ns: measurement.longest_silence.map(ns),
-            read,
-            write,
-            trim,
-            read_latency: histograms.read,
-            write_latency: histograms.write,
-            trim_latency: histograms.trim,
-            flash_bytes: measurement.flash_bytes,
-            microjoules: measurement.microjoules,
-            overlap: measurement.overlap.map(|Overlap { length, read_bytes, write_bytes }| {
-                v1::Overlap { length_ns: ns(length), read_bytes, write_bytes }
-            }),
-            ended_by: measurement.ended_by.map(Limit::number),
-            engine: measurement.engine.clone(),
-        }
-    }
-}
-
-impl TryFrom<v1::Measurement> for Measurement {
-    type Error = Malformed;
-
-    fn try_from(measurement: v1::Measurement) -> Result<Self, Malformed> {
-        Ok(Self {
-            elapsed: Duration::from_nanos(measurement.elapsed_ns),
-            busy: measurement.busy_ns.map(Duration::from_nanos),
-            gap: measurement.gap_ns.map(Duration::from_nanos),
-            longest_silence: measurement.longest_silence_ns.map(Duration::from_nanos),
-            tallies: tallies(measurement.read, measurement.write, measurement.trim),
-            histograms: ByDirection {
-                read: histogram(measurement.read_latency)?,
-                write: histogram(measurement.write_latency)?,
-                trim: histogram(measurement.trim_latency)?,
-            },
-            flash_bytes: measurement.flash_bytes,
-            microjoules: measurement.microjoules,
-            overlap: measurement.overlap.map(
-                |v1::Overlap { length_ns, read_bytes, write_bytes }| Overlap {
-                    length: Duration::from_nanos(length_ns),
-                    read_bytes,
-                    write_bytes,
-                },
-            ),
-            ended_by: measurement.ended_by.map(Limit::from_number).transpose()?,
-            engine: measurement.engine,
-        })
-    }
-}
-
-fn tally_to_wire(tally: &Tally) -> Option<v1::Tally> {
-    let Tally { ios, bytes, latency_sum_ns, latency_max_ns } = *tally;
-    (ios > 0).then_some(v1::Tally { ios, bytes, latency_sum_ns, latency_max_ns })
-}
-
-type WireTally = Option<v1::Tally>;
-
-fn tallies(read: WireTally, write: WireTally, trim: WireTally) -> ByDirection<Tally> {
-    ByDirection { read, write, trim }.map(|tally| {
-        let v1::Tally { ios, bytes, latency_sum_ns, latency_max_ns } = tally.unwrap_or_default();
-        Tally { ios, bytes, latency_sum_ns, latency_max_ns }
-    })
-}
-
-fn histogram_to_wire(histogram: &Histogram) -> Option<v1::Histogram> {
-    let mut before_ns = 0;
-    let (latency_deltas_ns, counts): (Vec<_>, Vec<_>) = (histogram.buckets())
-        .map(|(latency_ns, count)| {
-            (latency_ns - std::mem::replace(&mut before_ns, latency_ns), count)
-        })
-        .unzip();
-    (!counts.is_empty()).then_some(v1::Histogram { latency_deltas_ns, counts })
-}
-
-fn histogram(wire: Option<v1::Histogram>) -> Result<Histogram, Malformed> {
-    let v1::Histogram { latency_deltas_ns, counts } = wire.unwrap_or_default();
-    if latency_deltas_ns.len() != counts.len() {
-        return Err(Malformed("histogram bucket"));
-    }
-    let latencies_ns = latency_deltas_ns.into_iter().scan(0u64, |latency_ns, delta_ns| {
-        *latency_ns = latency_ns.saturating_add(delta_ns);
-        Some(*latency_ns)
-    });
-    let mut histogram = Histogram::default();
-    histogram.extend(latencies_ns.zip(counts));
-    Ok(histogram)
 }

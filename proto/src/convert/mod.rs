@@ -2,6 +2,8 @@
 
 mod drive;
 mod event;
+mod health;
+mod measurement;
 mod run;
 mod session;
 #[cfg(test)]

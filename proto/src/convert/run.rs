@@ -14,7 +14,7 @@ use super::{Malformed, Numbered, convert_all, required, time, twins, unix_ns};
 use crate::v1;
 
 twins!(ReportKind, ReportKind: Table, Recovery, Scaling);
-twins!(Metric, Metric: MbPerS, Iops, MeanLatency, P99Latency, Watts, JoulesPerGb);
+twins!(Metric, Metric: MbPerS, Iops, MeanLatency, P99Latency, Watts, JoulesPerGb, Score);
 twins!(Isolation, Isolation: Drive, Link, Host);
 twins!(State, RunState: Queued, Running, Finished, Cancelled);
 twins!(Outcome, Outcome: Passed, Cancelled, RigFailed, BadPlan, Refused, DriveFailed);

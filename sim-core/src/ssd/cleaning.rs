@@ -207,13 +207,14 @@ impl Ftl {
                 *entry = select_unpredictable(is_valid, moved, *entry);
                 reads += u32::from(is_valid & (page != last_page));
                 last_page = select_unpredictable(is_valid, page, last_page);
+                let new_page = frontier.page;
                 frontier.advance(granules, granules_per_page);
-                is_valid
+                is_valid.then_some(new_page)
             };
             let (run, mut runs) = (&mut cleaning.run, 0);
             let has_room = run.units.is_empty() && most_units as usize >= CHUNK_RUNS;
             if let Some(lone) = has_room.then(|| from.pop_lone::<CHUNK_RUNS>()).flatten() {
-                to.append_lone(lone, move_if_valid);
+                to.append_lone(lone, |unit| move_if_valid(unit).is_some());
             } else {
                 for _ in 0..most_units {
                     if run.units.is_empty() {
@@ -223,8 +224,8 @@ impl Ftl {
                     }
                     let unit = run.units.start;
                     run.units.start += 1;
-                    if move_if_valid(unit) {
-                        to.append(unit..unit + 1, run.stamp);
+                    if let Some(page) = move_if_valid(unit) {
+                        to.append(unit..unit + 1, page, run.stamp);
                     }
                 }
             }

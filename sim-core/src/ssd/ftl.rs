@@ -88,10 +88,11 @@ impl Ftl {
     }
 
     pub fn stamp(&self, unit: u32) -> Option<u64> {
-        let superblock = self.map.get(unit).page()? >> self.page_bits;
+        let page = self.map.get(unit).page()?;
+        let superblock = page >> self.page_bits;
         self.cleaner
             .stamp_in_hand(superblock, unit)
-            .or_else(|| self.logs[superblock as usize].stamp(unit))
+            .or_else(|| self.logs[superblock as usize].stamp(unit, page))
     }
 
     /// Returns when all of `units` are in the controller. One that holds nothing takes no time.
@@ -181,7 +182,7 @@ impl Ftl {
         let frontier = &mut self.host_frontier;
         let (superblock, all_granules) =
             (frontier.page >> self.page_bits, granules * units.len() as u32);
-        self.logs[superblock as usize].append(units.clone(), stamp);
+        self.logs[superblock as usize].append(units.clone(), frontier.page, stamp);
         self.victims.gain(superblock, all_granules);
         self.host_granules += u64::from(all_granules);
         for entry in self.map.range(units) {

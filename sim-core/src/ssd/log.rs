@@ -15,9 +15,17 @@ pub(super) struct Log {
     words: Vec<u32>,
     /// One for each run, if stamps are kept. They live here, with the data, so that a mistake in
     /// cleaning shows up as a wrong stamp.
-    stamps: Vec<u64>,
+    stamps: Vec<Stamp>,
     /// The unit that would lengthen the last run.
     next_unit: u32,
+}
+
+/// A run's stamp, with the page and the word at which the run begins.
+#[derive(Debug, Clone, Copy)]
+struct Stamp {
+    value: u64,
+    page: u32,
+    word: u32,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -28,26 +36,34 @@ pub(super) struct Run {
 
 impl Log {
     #[inline(always)]
-    pub fn append(&mut self, units: Range<u32>, stamp: Option<u64>) {
+    pub fn append(&mut self, units: Range<u32>, page: u32, stamp: Option<u64>) {
         let (length, follows) = (units.end - units.start, units.start == self.next_unit);
         self.next_unit = units.end;
         if follows || length > 1 || stamp.is_some() {
-            self.append_run(units.start, length, follows, stamp);
+            self.append_run(units.start, length, follows, page, stamp);
         } else {
             self.words.push(units.start);
         }
     }
 
     #[inline(never)]
-    fn append_run(&mut self, first: u32, length: u32, follows: bool, stamp: Option<u64>) {
-        let continues = follows && self.stamps.last().copied() == stamp;
+    fn append_run(
+        &mut self,
+        first: u32,
+        length: u32,
+        follows: bool,
+        page: u32,
+        stamp: Option<u64>,
+    ) {
+        let continues = follows && self.stamps.last().map(|it| it.value) == stamp;
         match self.words.last_mut() {
             Some(so_far) if continues && *so_far & LENGTH != 0 => *so_far += length,
             Some(_) if continues => self.words.push(LENGTH | (length + 1)),
             _ => {
+                let word = self.words.len() as u32;
                 self.words.push(first);
                 self.words.extend((length > 1).then_some(LENGTH | length));
-                self.stamps.extend(stamp);
+                self.stamps.extend(stamp.map(|value| Stamp { value, page, word }));
             }
         }
     }
@@ -58,7 +74,7 @@ impl Log {
         let word = self.words.pop()?;
         let (first, length) =
             if word & LENGTH == 0 { (word, 1) } else { (self.words.pop()?, word & !LENGTH) };
-        Some(Run { units: first..first + length, stamp: self.stamps.pop() })
+        Some(Run { units: first..first + length, stamp: self.stamps.pop().map(|it| it.value) })
     }
 
     /// Takes the newest `N` runs, oldest first, if each is a lone unit with no stamp.
@@ -102,21 +118,16 @@ impl Log {
         self.words.is_empty()
     }
 
-    /// The stamp of the newest copy of `unit`.
-    pub fn stamp(&self, unit: u32) -> Option<u64> {
-        let mut length = 1;
-        let mut stamps = self.stamps.iter().rev();
-        for word in self.words.iter().rev() {
-            if word & LENGTH != 0 {
-                length = word & !LENGTH;
-                continue;
-            }
-            let stamp = stamps.next()?;
-            if (*word..word + std::mem::replace(&mut length, 1)).contains(&unit) {
-                return Some(*stamp);
-            }
-        }
-        None
+    /// The stamp of the copy of `unit` that is on `page`.
+    pub fn stamp(&self, unit: u32, page: u32) -> Option<u64> {
+        let holds_it = |stamp: &&Stamp| {
+            let (first, next) =
+                (self.words[stamp.word as usize], self.words.get(stamp.word as usize + 1));
+            let length = next.filter(|word| *word & LENGTH != 0).map_or(1, |word| word & !LENGTH);
+            (first..first + length).contains(&unit)
+        };
+        let begun = self.stamps.partition_point(|stamp| stamp.page <= page);
+        self.stamps[..begun].iter().rfind(holds_it).map(|stamp| stamp.value)
     }
 
     pub fn clear(&mut self) {

@@ -1,0 +1,123 @@
+//! The I/Os that a job has outstanding, each in a slot, and the time that it has spent waiting for them.
+
+use super::Io;
+
+/// The `sent_ns` of a slot that holds nothing.
+const FREE: u64 = u64::MAX;
+
+#[derive(Debug)]
+pub(super) struct Queue {
+    slots: Vec<Slot>,
+    /// The slots that hold nothing, and then those that were filled since the last `sent`.
+    free: Vec<usize>,
+    filling: usize,
+    /// When it last stopped being empty, and when it last did that or had a completion.
+    busy_since_ns: u64,
+    heard_ns: u64,
+    /// Before `busy_since_ns`.
+    busy_ns: u64,
+    pub longest_silence_ns: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Slot {
+    pub io: Io,
+    pub sent_ns: u64,
+    /// When it should have been sent, if that was planned.
+    pub due_ns: Option<u64>,
+    /// False for one that was sent in the warm-up.
+    pub counts: bool,
+}
+
+impl Queue {
+    pub fn new(depth: usize) -> Self {
+        let slots = vec![Slot { io: Io::FLUSH, sent_ns: FREE, due_ns: None, counts: false }; depth];
+        Self {
+            slots,
+            free: (0..depth).collect(),
+            filling: 0,
+            busy_since_ns: 0,
+            heard_ns: 0,
+            busy_ns: 0,
+            longest_silence_ns: 0,
+        }
+    }
+
+    pub fn depth(&self) -> usize {
+        self.slots.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.free.len() == self.slots.len()
+    }
+
+    /// The slot that the next `fill` takes.
+    #[inline]
+    pub fn vacancy(&self) -> Option<usize> {
+        self.free.get(self.free.len().wrapping_sub(self.filling + 1)).copied()
+    }
+
+    #[inline]
+    pub fn fill(&mut self, slot: usize, io: Io, due_ns: Option<u64>, counts: bool) {
+        self.slots[slot] = Slot { io, sent_ns: 0, due_ns, counts };
+        self.filling += 1;
+    }
+
+    /// Notes that whatever was filled since the last call goes out at the time that `clock` gives.
+    #[inline]
+    pub fn sent(&mut self, clock: impl FnOnce() -> u64) {
+        if self.filling == 0 {
+            return;
+        }
+        let now_ns = clock();
+        if self.is_empty() {
+            (self.busy_since_ns, self.heard_ns) = (now_ns, now_ns);
+        }
+        let left = self.free.len() - std::mem::take(&mut self.filling);
+        self.free[left..].iter().for_each(|slot| self.slots[*slot].sent_ns = now_ns);
+        self.free.truncate(left);
+    }
+
+    #[inline]
+    pub fn complete(&mut self, slot: usize, now_ns: u64) -> Slot {
+        let held = self.slots[slot];
+        self.slots[slot].sent_ns = FREE;
+        self.free.push(slot);
+        self.longest_silence_ns = self.longest_silence_ns.max(now_ns - self.heard_ns);
+        self.heard_ns = now_ns;
+        if self.is_empty() {
+            self.busy_ns += now_ns.saturating_sub(self.busy_since_ns);
+        }
+        held
+    }
+
+    #[inline]
+    pub fn has_clash_with(&self, io: Io) -> bool {
+        self.slots.iter().any(|slot| slot.sent_ns != FREE && slot.io.clashes_with(io))
+    }
+
+    /// The I/O that has been outstanding for longest.
+    pub fn oldest(&self) -> Option<Slot> {
+        self.slots
+            .iter()
+            .filter(|slot| slot.sent_ns != FREE)
+            .min_by_key(|slot| slot.sent_ns)
+            .copied()
+    }
+
+    pub fn silence_ns(&self, now_ns: u64) -> u64 {
+        if self.is_empty() { 0 } else { now_ns.saturating_sub(self.heard_ns) }
+    }
+
+    /// The time in which anything was outstanding.
+    pub fn busy_ns(&self, now_ns: u64) -> u64 {
+        self.busy_ns + if self.is_empty() { 0 } else { now_ns.saturating_sub(self.busy_since_ns) }
+    }
+
+    /// Forgets the times before `at_ns`.
+    pub fn restart(&mut self, at_ns: u64) {
+        (self.busy_ns, self.longest_silence_ns) = (0, 0);
+        self.busy_since_ns = self.busy_since_ns.max(at_ns);
+    }
+}

@@ -1,0 +1,22 @@
+//! Work that may never return, because it waits for a drive. It gets a thread that can be left behind.
+
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+/// How long a drive may take over a question, or over a change of setting.
+pub(crate) const QUESTION_LIMIT: Duration = Duration::from_secs(20);
+
+/// Starts `work`. The channel gets its result.
+pub(crate) fn send<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Receiver<T> {
+    let (sender, receiver) = mpsc::sync_channel(1);
+    std::thread::spawn(move || drop(sender.send(work())));
+    receiver
+}
+
+/// The result of `work`, which puts a question to a drive, or else why there is none.
+pub(crate) fn ask<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, String> {
+    let silent = format!("it did not answer in {} s", QUESTION_LIMIT.as_secs());
+    send(work).recv_timeout(QUESTION_LIMIT).unwrap_or(Err(silent))
+}

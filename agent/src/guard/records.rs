@@ -1,0 +1,114 @@
+//! What must be remembered of an enrolled drive beyond the life of a process: a file for each
+//! thing, beside its enrolment.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Instant;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::target::LOCK_PATIENCE;
+use super::users;
+use crate::files;
+
+const QUARANTINE: &str = "quarantine";
+const WRITE_CACHE: &str = "write-cache";
+const LOCK: &str = "lock";
+
+#[derive(Debug, Clone)]
+pub(crate) struct Records {
+    pub(super) folder: PathBuf,
+    pub(super) name: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Quarantine {
+    /// As a clause.
+    pub reason: String,
+    /// It is written before an erase begins, so that it outlives a crash in the middle of one.
+    pub erasing: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct WriteCache {
+    was_on: bool,
+}
+
+impl Records {
+    pub(super) fn path(&self, extension: &str) -> PathBuf {
+        self.folder.join(format!("{}.{extension}", self.name))
+    }
+
+    fn read<T: DeserializeOwned>(&self, extension: &str) -> Option<Result<T, String>> {
+        match fs::read_to_string(self.path(extension)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => Some(Err(error.to_string())),
+            Ok(text) => Some(toml::from_str(&text).map_err(|error| error.message().to_owned())),
+        }
+    }
+
+    /// With no `record`, it removes the file.
+    fn write(&self, extension: &str, record: Option<impl Serialize>) -> Result<(), String> {
+        let path = self.path(extension);
+        let written = match record.map(|it| toml::to_string(&it).expect("a record is a table")) {
+            Some(text) => files::write_whole(&path, text.as_bytes()).map(drop),
+            None => files::remove(&path),
+        };
+        written.map_err(|error| format!("{}: {error}", path.display()))
+    }
+
+    pub fn quarantine(&self) -> Option<Quarantine> {
+        let damaged = |why| Quarantine {
+            reason: format!("the record of why cannot be read ({why})"),
+            erasing: false,
+        };
+        self.read(QUARANTINE).map(|read| read.unwrap_or_else(damaged))
+    }
+
+    pub fn set_quarantine(&self, quarantine: Option<Quarantine>) -> Result<(), String> {
+        self.write(QUARANTINE, quarantine)
+    }
+
+    /// How the write cache was before a run changed it, if no run has put it back.
+    pub fn write_cache_as_found(&self) -> Option<bool> {
+        self.read(WRITE_CACHE)?.ok().map(|it: WriteCache| it.was_on)
+    }
+
+    pub fn set_write_cache_as_found(&self, was_on: Option<bool>) -> Result<(), String> {
+        self.write(WRITE_CACHE, was_on.map(|was_on| WriteCache { was_on }))
+    }
+
+    /// Makes this process the drive's holder, even while a hook has the device. Or says who is.
+    pub(super) fn hold(&self) -> Result<File, String> {
+        let (path, began) = (self.path(LOCK), Instant::now());
+        let failed = |error: io::Error| format!("{}: {error}", path.display());
+        while began.elapsed() < LOCK_PATIENCE {
+            if let Some(mut lock) = files::try_lock(&path).map_err(failed)? {
+                return lock
+                    .set_len(0)
+                    .and_then(|()| write!(lock, "{}", std::process::id()))
+                    .map(|()| lock)
+                    .map_err(failed);
+            }
+            std::thread::sleep(LOCK_PATIENCE / 20);
+        }
+        Err(format!(
+            "it is in use: {} has it",
+            self.holder().map_or("another run".to_owned(), users::describe)
+        ))
+    }
+
+    /// The process that holds it.
+    pub(super) fn holder(&self) -> Option<u32> {
+        let lock = File::open(self.path(LOCK)).ok()?;
+        lock.try_lock_shared().err()?;
+        io::read_to_string(lock).ok()?.parse().ok()
+    }
+
+    /// Drops all that was recorded of the drive that had this name.
+    pub(super) fn clear(&self) -> Result<(), String> {
+        self.set_quarantine(None).and_then(|()| self.set_write_cache_as_found(None))
+    }
+}

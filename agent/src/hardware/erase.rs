@@ -1,0 +1,143 @@
+//! Erasing a drive, and finding out whether it did.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use memmap2::MmapMut;
+use rustix::fs::{SeekFrom, seek};
+use ssdrig_model::drive::EraseMethod;
+
+use super::Controls;
+use super::ata::{Ata, UNLOCK_ADVICE};
+use super::nvme::Nvme;
+use super::passthrough::Port;
+use crate::pattern::{Found, Pattern, SECTOR_BYTES};
+
+/// This many marks are spread from the start of the drive to its end. Each is whole sectors of any drive.
+const MARKS: u64 = 64;
+const MARK_BYTES: u64 = 64 << 10;
+
+/// The usual deadline is twice the drive's estimate, and at least this.
+const LEAST_DEADLINE: Duration = Duration::from_secs(30 * 60);
+
+/// The deadline for a secure erase with no estimate, which may be overwriting a hard disk.
+const LONG_DEADLINE: Duration = Duration::from_secs(24 * 3600);
+
+/// An erase that the drive can do.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Erase {
+    method: EraseMethod,
+    estimate: Option<Duration>,
+    pub deadline: Duration,
+}
+
+/// How much of an erase the drive says is done, in thousandths.
+#[derive(Debug, Default)]
+pub(crate) struct Progress(AtomicU32);
+
+impl Progress {
+    pub(super) fn set(&self, share: f64) {
+        self.0.store((share * 1000.0) as u32, Ordering::Relaxed);
+    }
+
+    pub(super) fn get(&self) -> f64 {
+        f64::from(self.0.load(Ordering::Relaxed)) / 1000.0
+    }
+}
+
+impl Erase {
+    pub(super) fn new(method: EraseMethod, estimate: Option<Duration>) -> Self {
+        let deadline = match estimate {
+            None if method == EraseMethod::SecureErase => LONG_DEADLINE,
+            _ => LEAST_DEADLINE.max(2 * estimate.unwrap_or_default()),
+        };
+        Self { method, estimate, deadline }
+    }
+
+    /// The share that is done. An ATA drive says nothing, so that goes by its estimate.
+    pub fn share_done(self, progress: &Progress, elapsed: Duration) -> f64 {
+        match self.estimate.filter(|_| self.method == EraseMethod::SecureErase) {
+            Some(estimate) => elapsed.div_duration_f64(estimate).min(0.99),
+            None => progress.get(),
+        }
+    }
+
+    /// What an operator must know if it is cut short.
+    pub fn caution(self) -> String {
+        let advice = match self.method {
+            EraseMethod::Format => "It may still be formatting, or need another format",
+            EraseMethod::Sanitize => {
+                "It refuses I/O until it is done, even after a power cycle: see `nvme sanitize-log`"
+            }
+            EraseMethod::SecureErase => UNLOCK_ADVICE,
+        };
+        format!("its {} was not seen to its end. {advice}", self.method.name())
+    }
+
+    pub fn perform(self, controls: &Controls, progress: &Progress) -> Result<(), String> {
+        self.perform_through(&*controls.file, &controls.file, progress)
+    }
+
+    /// Drives have been known to report success and erase nothing, so it must remove some marks.
+    pub(super) fn perform_through(
+        self,
+        port: &dyn Port,
+        file: &File,
+        progress: &Progress,
+    ) -> Result<(), String> {
+        let marks = Marks::write(file)
+            .map_err(|error| format!("it could not be marked beforehand: {error}"))?;
+        match self.method {
+            EraseMethod::Format => Nvme::new(port)?.format(self.deadline, progress)?,
+            EraseMethod::Sanitize => Nvme::new(port)?.sanitize(self.deadline, progress)?,
+            EraseMethod::SecureErase => Ata(port).erase(self.deadline)?,
+        }
+        match &marks
+            .survivors(file)
+            .map_err(|error| format!("it could not be read afterwards: {error}"))?[..]
+        {
+            [] => Ok(()),
+            all @ [first, ..] => Err(format!(
+                "the drive reported success, and {} of {MARKS} marks are still on it, the first at byte {first}",
+                all.len()
+            )),
+        }
+    }
+}
+
+struct Marks {
+    pattern: Pattern,
+    offsets: Vec<u64>,
+    buffer: MmapMut,
+}
+
+impl Marks {
+    fn write(file: &File) -> io::Result<Self> {
+        let last = (seek(file, SeekFrom::End(0))? / MARK_BYTES).saturating_sub(1);
+        let offsets: Vec<_> =
+            (0..MARKS).map(|mark| last * mark / (MARKS - 1) * MARK_BYTES).collect();
+        let (pattern, mut buffer) =
+            (Pattern::random().map_err(io::Error::other)?, MmapMut::map_anon(MARK_BYTES as usize)?);
+        for offset in &offsets {
+            pattern.fill(&mut buffer, *offset, 0, SECTOR_BYTES);
+            file.write_all_at(&buffer, *offset)?;
+        }
+        file.sync_data().map(|()| Self { pattern, offsets, buffer })
+    }
+
+    fn survivors(mut self, file: &File) -> io::Result<Vec<u64>> {
+        let mut survivors = Vec::new();
+        for offset in self.offsets {
+            file.read_exact_at(&mut self.buffer, offset)?;
+            let mut survives = false;
+            self.pattern.recognise(&self.buffer, offset, &mut |_, found| {
+                survives |= found == Found::Written(0)
+            });
+            survivors.extend(survives.then_some(offset));
+        }
+        Ok(survivors)
+    }
+}

@@ -1,0 +1,111 @@
+//! All that a drive is asked beyond reading and writing: what it can do, its health, its write
+//! cache, and its erase. Any of it may hang with the drive, so it is done as an [errand](crate::errand).
+
+mod ata;
+mod erase;
+mod nvme;
+mod passthrough;
+pub(crate) mod smartctl;
+pub(crate) mod sysfs;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{self, File};
+use std::sync::Arc;
+
+pub(crate) use erase::{Erase, Progress};
+use ssdrig_model::drive::{Cache, EraseMethod, Erasing};
+use ssdrig_model::health::Health;
+
+use self::ata::Ata;
+use self::nvme::Nvme;
+use self::sysfs::{Block, Bus};
+
+/// An open drive. Commands go through its own descriptor, and never through a name.
+#[derive(Debug, Clone)]
+pub(crate) struct Controls {
+    pub file: Arc<File>,
+    /// `None` for a file.
+    pub block: Option<Block>,
+}
+
+impl Controls {
+    fn bus(&self) -> Option<Bus> {
+        self.block.as_ref()?.bus()
+    }
+
+    fn nvme(&self) -> Result<Nvme<'_>, String> {
+        Nvme::new(&*self.file)
+    }
+
+    pub fn erasing(&self) -> Erasing {
+        let found = match self.bus() {
+            Some(Bus::Nvme) => self.nvme().and_then(|it| it.erasing()),
+            Some(Bus::Sata) => Ata(&*self.file).erasing(),
+            Some(Bus::Usb) => {
+                Err("a USB bridge may break off an erase, and leave the drive locked".to_owned())
+            }
+            _ => Ok(Erasing::default()),
+        };
+        found.unwrap_or_else(|why| Erasing { methods: Vec::new(), obstacle: Some(why) })
+    }
+
+    /// Checks that the drive can be erased now, and changes nothing.
+    pub fn prepare_erase(&self, method: EraseMethod) -> Result<Erase, String> {
+        let Erasing { methods, obstacle } = self.erasing();
+        if !methods.contains(&method) {
+            return Err(obstacle.unwrap_or_else(|| format!("it has no {}", method.name())));
+        }
+        let estimate = match method {
+            EraseMethod::Format => None,
+            EraseMethod::Sanitize => self.nvme()?.sanitize_estimate()?,
+            EraseMethod::SecureErase => Ata(&*self.file).erase_estimate()?,
+        };
+        Ok(Erase::new(method, estimate))
+    }
+
+    pub fn cache(&self) -> Cache {
+        match self.bus() {
+            Some(Bus::Nvme) if self.nvme().is_ok_and(|it| !it.has_write_cache()) => Cache::Absent,
+            _ if self.write_cache().is_some() => Cache::Switchable,
+            _ => Cache::Unknown,
+        }
+    }
+
+    /// Whether the volatile write cache is on. Of a drive behind USB, the kernel only guesses.
+    pub fn write_cache(&self) -> Option<bool> {
+        match self.bus()? {
+            Bus::Nvme => self.nvme().and_then(|it| it.write_cache()).ok(),
+            Bus::Sata | Bus::Sas | Bus::Scsi => {
+                let kind = fs::read_to_string(self.block.as_ref()?.cache_type()?).ok()?;
+                Some(kind.starts_with("write back"))
+            }
+            Bus::Usb | Bus::Virtio | Bus::Loop => None,
+        }
+    }
+
+    /// A SCSI or SATA drive is told through the kernel, which must know whether to send it flushes.
+    pub fn set_write_cache(&self, on: bool) -> Result<(), String> {
+        if self.write_cache() == Some(on) {
+            return Ok(());
+        }
+        match self.block.as_ref().and_then(Block::cache_type) {
+            Some(path) => fs::write(path, if on { "write back\n" } else { "write through\n" })
+                .map_err(|it| it.to_string())?,
+            None => self.nvme()?.set_write_cache(on)?,
+        }
+        if self.write_cache() == Some(on) {
+            Ok(())
+        } else {
+            Err("it ignored the command".to_owned())
+        }
+    }
+
+    pub fn health(&self) -> Result<Health, String> {
+        match (&self.block, self.bus()) {
+            (None, _) | (_, Some(Bus::Loop)) => Err("a file has no health".to_owned()),
+            (_, Some(Bus::Nvme)) => self.nvme()?.health(),
+            (Some(block), _) => smartctl::read(&block.node()),
+        }
+    }
+}

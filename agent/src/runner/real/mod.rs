@@ -1,0 +1,238 @@
+//! One real drive or volume on its way through a plan.
+
+mod cache;
+mod erase;
+mod hook;
+mod meter;
+mod transfer;
+
+use std::time::{Duration, Instant};
+
+use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::measurement::{Measurement, Sample};
+use ssdrig_model::note::Note;
+use ssdrig_model::task::Work;
+
+use self::cache::WriteCache;
+use super::barrier::Ticket;
+use super::bay::Bay;
+use super::{Turn, cannot};
+use crate::engine::{End, Report, Window};
+use crate::guard::{Claim, Quarantine};
+use crate::ledger::Ledger;
+use crate::pattern::Pattern;
+
+#[derive(Debug)]
+pub(super) struct RealBench {
+    pub bay: Bay,
+    /// The drive, or all the members of the volume.
+    members: Vec<Member>,
+    ledger: Ledger,
+    /// The drives of one part count from the same instant.
+    epoch: Instant,
+}
+
+#[derive(Debug)]
+struct Member {
+    claim: Claim,
+    pattern: Pattern,
+    cache: WriteCache,
+}
+
+/// How a step that the engine has no part in went wrong, and on which member.
+type Trouble = (End, usize);
+
+impl RealBench {
+    /// It tries each setting of the write cache that the plan wants, and writes nothing.
+    pub fn new(
+        mut bay: Bay,
+        claims: Vec<Claim>,
+        ledger: Ledger,
+        epoch: Instant,
+    ) -> Result<Self, Halt> {
+        bay.learn(&claims);
+        let member = |claim: Claim| {
+            let pattern = Pattern::random().map_err(|error| cannot("make test data", error))?;
+            let cache =
+                WriteCache::rehearse(&claim, bay.tasks.iter().filter_map(|task| task.write_cache))?;
+            Ok(Member { claim, pattern, cache })
+        };
+        let members = claims.into_iter().map(member).collect::<Result<_, _>>()?;
+        Ok(Self { bay, members, ledger, epoch })
+    }
+
+    /// Each drive with its number in the run.
+    pub fn claims(&self) -> impl Iterator<Item = (u32, &Claim)> {
+        (self.bay.cell.bay..).zip(self.members.iter().map(|member| &member.claim))
+    }
+
+    /// Does the step that its bay has begun. It waits on `ticket` when it is ready to send.
+    pub fn work(&mut self, turn: Turn, ticket: Ticket, window: Option<&Window>) {
+        let task = self.bay.task().expect("it has work").clone();
+        let working = turn.stripe.map_or(1, |stripe| stripe.members.len());
+        let mut clock = Clock::start(self.epoch);
+        let write_cache = self.prepare(working, turn);
+        if let Ok(write_cache) = write_cache {
+            self.ledger.begin(self.bay.cell.step, &task, write_cache == Some(false));
+        }
+        let chore = match (write_cache, &task.work) {
+            (Err(trouble), _) => Err(trouble),
+            (_, Work::Erase { method, timeout }) => {
+                drop(ticket);
+                self.erase(working, *method, *timeout, &mut clock, turn)
+            }
+            (_, Work::Hook(name)) => {
+                ticket.wait();
+                self.hook(working, name, &mut clock, turn)
+            }
+            (Ok(write_cache), _) => match self.transfer(working, turn, ticket, window) {
+                Ok((mut report, notes)) => {
+                    report.measurement.write_cache = write_cache;
+                    return self.finish(report, notes, working, turn);
+                }
+                Err(halt) => Err((End::Stopped(halt), 0)),
+            },
+        };
+        let report = clock.report(chore, &self.bay, turn);
+        self.finish(report, Vec::new(), working, turn);
+    }
+
+    /// Proves each drive's identity again, and sets its write cache. Says how that is, if they agree.
+    fn prepare(&mut self, working: usize, turn: Turn) -> Result<Option<bool>, Trouble> {
+        if let Some(halt) = self.halt(turn) {
+            return Err((End::Stopped(halt), 0));
+        }
+        let task = self.bay.task().expect("it has work");
+        let mut settings = Vec::new();
+        for (index, Member { claim, cache, .. }) in self.members[..working].iter_mut().enumerate() {
+            claim.confirm().map_err(|why| (End::Failed(Note::drive_lost(&why)), index))?;
+            // Only a step that moves data changes it, because turning it off would flush it.
+            if task.load().is_some() {
+                let failed = |why| {
+                    (
+                        End::Failed(Note::io_error(&format!(
+                            "Its write cache could not be set: {why}"
+                        ))),
+                        index,
+                    )
+                };
+                settings.push(cache.set(claim, task.write_cache).map_err(failed)?);
+            }
+        }
+        Ok(settings
+            .first()
+            .copied()
+            .flatten()
+            .filter(|first| settings.iter().all(|it| *it == Some(*first))))
+    }
+
+    fn finish(&mut self, mut report: Report, notes: Vec<Note>, working: usize, turn: Turn) {
+        let mut culprits = std::mem::take(&mut report.culprits);
+        if let (Some(stripe), Some(verification)) = (turn.stripe, &report.measurement.verification)
+        {
+            let flaws = verification.flaws().into_iter().flat_map(|(_, flaws)| &flaws.listed);
+            culprits.extend(flaws.map(|flaw| stripe.member_at(flaw.range.start)));
+        }
+        let Some(fault) = self.bay.finished(report, notes, turn.emit) else { return };
+        for index in (0..working).filter(|index| culprits.is_empty() || culprits.contains(index)) {
+            self.quarantine(index, format!("it failed run {} ({fault})", turn.run));
+        }
+    }
+
+    /// Why it must stop now, if it must.
+    fn halt(&self, turn: Turn) -> Option<Halt> {
+        let withdrawn = |(_, claim): (u32, &Claim)| {
+            Halt::new(Outcome::Refused, format!("drive {} was unenrolled", claim.enrolment().name))
+        };
+        turn.stop
+            .requested()
+            .cloned()
+            .or_else(|| self.claims().find(|(_, claim)| claim.is_withdrawn()).map(withdrawn))
+    }
+
+    /// Has each member examined for the last time. One that has come to harm fails the run.
+    pub fn discharge(&mut self, turn: Turn) {
+        let has_failed =
+            self.bay.halt.as_ref().is_some_and(|halt| halt.outcome == Outcome::DriveFailed);
+        for (index, number) in (0..self.members.len()).zip(self.bay.cell.bay..) {
+            let claim = &self.members[index].claim;
+            // A command could break into an erase that was left running.
+            if claim.records.quarantine().is_some_and(|it| it.erasing) {
+                continue;
+            }
+            if let Some(harm) = turn.doctor.discharge(number, turn.emit).filter(|_| !has_failed) {
+                let reason = format!(
+                    "drive {}/{} failed: {harm}",
+                    self.bay.drive.host,
+                    claim.enrolment().name
+                );
+                self.bay.halt = Some(Halt::new(Outcome::DriveFailed, reason));
+                self.quarantine(index, format!("it failed run {} ({harm})", turn.run));
+            }
+        }
+    }
+
+    fn quarantine(&mut self, index: usize, reason: String) {
+        let claim = &self.members[index].claim;
+        let name = &claim.enrolment().name;
+        tracing::info!(drive = name, reason, "quarantined");
+        let outcome =
+            match claim.records.set_quarantine(Some(Quarantine { reason, erasing: false })) {
+                Ok(()) => format!("; {name} is quarantined until `ssdrig release {name}`"),
+                Err(why) => format!("; {name} could not be quarantined: {why}"),
+            };
+        self.bay.halt.iter_mut().for_each(|halt| halt.reason += &outcome);
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.cache.restore(&self.claim);
+    }
+}
+
+/// Times a step that the engine has no part in, and gives it a sample each second.
+struct Clock {
+    epoch: Instant,
+    began: Instant,
+    sampled: Duration,
+}
+
+impl Clock {
+    fn start(epoch: Instant) -> Self {
+        Self { epoch, began: Instant::now(), sampled: Duration::ZERO }
+    }
+
+    fn tick(&mut self, share_done: f64, bay: &Bay, turn: Turn) {
+        let second = Duration::from_secs(1);
+        while self.began.elapsed() > self.sampled + second {
+            self.sample(self.sampled + second, share_done, bay, turn);
+        }
+    }
+
+    fn sample(&mut self, end: Duration, share_done: f64, bay: &Bay, turn: Turn) {
+        let length = end - std::mem::replace(&mut self.sampled, end);
+        bay.sampled(
+            Sample { end, length, progress: (share_done * 1000.0) as u32, ..Sample::default() },
+            turn.emit,
+        );
+    }
+
+    fn report(mut self, result: Result<Measurement, Trouble>, bay: &Bay, turn: Turn) -> Report {
+        let elapsed = self.began.elapsed();
+        self.sample(elapsed, f64::from(result.is_ok()), bay, turn);
+        let (end, measurement, culprits) = match result {
+            Ok(measurement) => (End::Done, measurement, Vec::new()),
+            Err((end, member)) => (end, Measurement::default(), vec![member]),
+        };
+        let began_ns = (self.began - self.epoch).as_nanos() as u64;
+        let ended_ns = began_ns + elapsed.as_nanos() as u64;
+        Report {
+            end,
+            measurement: Measurement { elapsed, ..measurement },
+            began_ns,
+            ended_ns,
+            culprits,
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What only this machine can find wrong with a plan, before the first write.
+
+use std::fs;
+use std::path::Path;
+
+use ssdrig_model::drive::Drive;
+use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::plan::Plan;
+use ssdrig_model::task::{Task, Work};
+use ssdrig_model::units::rough_size;
+
+use super::bay::Bay;
+use crate::config::{Config, Effect};
+use crate::device::STAMPED_BYTES;
+use crate::ledger::Ledger;
+
+/// Checks a `bay`'s tasks, which `members` will do. Returns its empty ledger.
+pub(super) fn vet(
+    plan: &Plan,
+    bay: &Bay,
+    members: &[Drive],
+    config: &Config,
+) -> Result<Ledger, Halt> {
+    for (step, task) in plan.steps.iter().zip(&bay.tasks) {
+        let mistake = |why| {
+            Halt::new(
+                Outcome::BadPlan,
+                format!("step `{}` cannot run on {}: {why}", step.name, bay.drive.name),
+            )
+        };
+        check_names(task, members, config)
+            .and_then(|()| check_remembering(task, &bay.drive))
+            .map_err(mistake)?;
+    }
+    let cuts_power = |task: &Task| matches!(&task.work, Work::Hook(name) if config.hook(name).is_ok_and(|it| it.effect == Effect::PowerCycle));
+    Ok(Ledger::new(bay.tasks.iter().any(cuts_power)))
+}
+
+fn check_names(task: &Task, members: &[Drive], config: &Config) -> Result<(), String> {
+    let mut commands = Vec::new();
+    if let Work::Hook(name) = &task.work {
+        let hook = config.hook(name)?;
+        if members.len() > 1 && hook.score.is_some() {
+            return Err(
+                "a hook runs once for each member of a volume, so it can have no score there"
+                    .to_owned(),
+            );
+        }
+        commands.push(&hook.command);
+    }
+    if let Some(name) = &task.meter {
+        commands.push(&config.meter(name)?.command);
+    }
+    commands.iter().try_for_each(|template| {
+        members.iter().try_for_each(|drive| template.command(drive, Path::new("")).map(drop))
+    })
+}
+
+fn check_remembering(task: &Task, drive: &Drive) -> Result<(), String> {
+    let Some(load) = task.load().filter(|load| task.remembered && load.writes()) else {
+        return Ok(());
+    };
+    if load.stride_bytes() < load.block_bytes.into() {
+        return Err(
+            "its writes are verified, which needs an `align` of at least its block size".to_owned()
+        );
+    }
+    let end = if load.range.end == task.capacity_bytes { 0 } else { load.range.end };
+    let sizes = [load.block_bytes.into(), load.stride_bytes(), load.range.start, end];
+    if drive.is_simulated() && !sizes.iter().all(|bytes| bytes.is_multiple_of(STAMPED_BYTES)) {
+        return Err("a simulated drive can only verify whole blocks of 4KiB".to_owned());
+    }
+    Ok(())
+}
+
+/// Refuses ledgers that would need over half of the memory that is free.
+pub(crate) fn check_memory(needed_bytes: u64) -> Result<(), Halt> {
+    match free_memory_bytes() {
+        Some(free_bytes) if needed_bytes > free_bytes / 2 => Err(Halt::new(
+            Outcome::Refused,
+            format!(
+                "verifying these random writes takes {} of memory, at 4 bytes for each block, and this machine can spare {}; \
+                 narrow their span, or raise their block_size",
+                rough_size(needed_bytes),
+                rough_size(free_bytes / 2)
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// What the machine has free, or this process's control group may have, if that is less.
+fn free_memory_bytes() -> Option<u64> {
+    let machine = fs::read_to_string("/proc/meminfo").ok()?;
+    let kib = machine.lines().find_map(|line| {
+        line.strip_prefix("MemAvailable:")?.trim_end_matches("kB").trim().parse::<u64>().ok()
+    })?;
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let limit = |group: &Path| {
+        fs::read_to_string(Path::new("/sys/fs/cgroup").join(group).join("memory.max"))
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
+    };
+    Path::new(own).ancestors().filter_map(limit).chain([kib << 10]).min()
+}

@@ -1,0 +1,162 @@
+use super::*;
+use crate::drive::{Cache, Erasing};
+use crate::fixtures::{drive, plan};
+use crate::plan::builtin;
+use crate::units::{GIB, MIB};
+
+fn torture_on(drive: &Drive) -> Vec<Task> {
+    fit(&builtin::find("torture").unwrap().compile().unwrap(), drive, 0, 1).unwrap()
+}
+
+fn step_on(drive: &Drive, keys: &str) -> Result<Vec<Task>, Halt> {
+    fit(&plan(&format!("step = [{{ {keys} }}]")), drive, 0, 1)
+}
+
+fn load(keys: &str) -> Load {
+    match step_on(&drive("a"), keys).unwrap().remove(0).work {
+        Work::Transfer(load) => load,
+        other => panic!("{other:?}"),
+    }
+}
+
+fn codes(task: &Task) -> Vec<&str> {
+    task.notes.iter().map(|note| note.code.as_str()).collect()
+}
+
+#[test]
+fn a_capable_drive_is_erased_and_earns_no_notes() {
+    let tasks = torture_on(&drive("a"));
+    assert_eq!(tasks[0].work, Work::Erase { method: EraseMethod::Format, timeout: None });
+    assert!(tasks.iter().all(|task| task.notes.is_empty()));
+}
+
+#[test]
+fn the_cost_adds_up_sized_writes_and_timed_steps() {
+    let cost = Cost::of(&torture_on(&drive("a")));
+    assert_eq!((cost.sized_bytes, cost.timed.as_secs()), (3_000_000_000 + GIB, 3600));
+    assert!(cost.destroys && cost.writes_while_timed);
+    assert!(!Cost::of(&step_on(&drive("a"), "do = 'random-read', bytes = '1x'").unwrap()).destroys);
+}
+
+#[test]
+fn a_weaker_purge_is_noted_on_its_whole_chain() {
+    let tasks = torture_on(&Drive { erasing: Erasing::default(), ..drive("a") });
+    assert_eq!(tasks[0].work, Work::Trim(0..GIB));
+    assert!(tasks.iter().all(|task| codes(task) == ["purged-by-discard"]));
+}
+
+#[test]
+fn the_probe_after_a_skipped_trim_is_invalid() {
+    let tasks = torture_on(&Drive { erasing: Erasing::default(), can_trim: false, ..drive("a") });
+    assert_eq!(codes(&tasks[4]), ["purged-by-overwrite"]);
+    assert_eq!(tasks[5].work, Work::Skip);
+    assert_eq!(codes(&tasks[6]), ["purged-by-overwrite", "trim-skipped"]);
+    assert!(tasks[6].notes[1].invalidates);
+}
+
+#[test]
+fn what_the_drive_lacks_is_refused_unless_the_plan_allows_for_it() {
+    let weak = Drive { erasing: Erasing::default(), can_trim: false, ..drive("a") };
+    for keys in ["do = 'purge'", "do = 'purge', fallback = ['discard']", "do = 'trim'"] {
+        assert_eq!(step_on(&weak, keys).unwrap_err().outcome, Outcome::Refused, "{keys}");
+    }
+}
+
+#[test]
+fn shares_and_multiples_become_addresses_and_bytes() {
+    let load = load("do = 'random-read', offset = '25%', span = '50%', bytes = '2x'");
+    assert_eq!((load.range, load.bytes), (256 * MIB..768 * MIB, Some(GIB)));
+}
+
+#[test]
+fn a_region_is_rounded_inwards_to_aligned_blocks() {
+    let load = load("do = 'random-write', offset = '1MB', span = '1MB', bytes = '1x'");
+    assert_eq!(load.range, 245 * 4096..488 * 4096);
+}
+
+#[test]
+fn a_span_larger_than_the_drive_is_cut_and_noted() {
+    let tasks = step_on(&drive("a"), "do = 'fill', span = '8GB'").unwrap();
+    assert_eq!(codes(&tasks[0]), ["shortened"]);
+    assert_eq!(load("do = 'fill', span = '8GB'").range, 0..GIB);
+    let past_the_end = step_on(&drive("a"), "do = 'fill', offset = '2GB'").unwrap_err();
+    assert_eq!(past_the_end.outcome, Outcome::BadPlan);
+}
+
+#[test]
+fn blocks_smaller_than_a_sector_are_skipped_in_a_matrix_and_refused_alone() {
+    let drive = Drive { sector_bytes: 4096, ..drive("a") };
+    let read = "do = 'random-read', duration = '1s'";
+    let swept = step_on(&drive, &format!("{read}, matrix.block_size = [512, 4096]")).unwrap();
+    assert_eq!((codes(&swept[0]), swept[1].work.runs()), (vec!["block-size-skipped"], true));
+    assert!(step_on(&drive, &format!("{read}, block_size = 512")).is_err());
+}
+
+#[test]
+fn a_step_that_keeps_its_own_value_says_that_its_point_is_not_what_it_ran_at() {
+    let plan = plan(
+        "matrix.queue_depth = [8]\nstep = [{ do = 'fill' }, { do = 'fill', queue_depth = 1 }]",
+    );
+    let tasks = fit(&plan, &drive("a"), 0, 1).unwrap();
+    assert_eq!([codes(&tasks[0]), codes(&tasks[1])], [vec![], vec!["point-overridden"]]);
+}
+
+#[test]
+fn a_volume_has_the_first_bays_and_as_many_whole_stripes_of_each_as_its_smallest() {
+    let plan = plan("target.stripe = '1MiB'\nstep = [{ do = 'trim', matrix.bays = [1, 2, 3] }]");
+    let small = Drive { capacity_bytes: 5 * MIB + 512, ..drive("b") };
+    let tasks = fit_volume(&plan, &[drive("a"), small], MIB).unwrap();
+    let work: Vec<_> = tasks.into_iter().map(|task| task.work).collect();
+    assert_eq!(work, [Work::Trim(0..GIB), Work::Trim(0..10 * MIB), Work::Skip]);
+    let simulated = Drive { medium: Medium::Simulated, ..drive("b") };
+    assert!(fit_volume(&plan, &[drive("a"), simulated], MIB).is_err());
+}
+
+#[test]
+fn only_the_first_bays_work_and_a_point_with_too_many_is_skipped() {
+    let plan = plan("target.together = true\nstep = [{ do = 'flush', matrix.bays = [1, 2, 3] }]");
+    let work: Vec<_> =
+        fit(&plan, &drive("b"), 1, 2).unwrap().into_iter().map(|task| task.work).collect();
+    assert_eq!(work, [Work::SitOut, Work::Flush, Work::Skip]);
+}
+
+#[test]
+fn a_frozen_drive_is_refused_with_the_reason_or_its_weaker_purge_records_that() {
+    let erasing = Erasing { methods: vec![], obstacle: Some("it is frozen".into()) };
+    let frozen = Drive { erasing, ..drive("a") };
+    assert!(step_on(&frozen, "do = 'purge'").unwrap_err().reason.contains("because it is frozen"));
+    assert_eq!(codes(&torture_on(&frozen)[0]), ["purged-by-discard", "erase-refused"]);
+    let other_method = step_on(&drive("a"), "do = 'purge', method = 'sanitize'").unwrap_err();
+    assert!(other_method.reason.contains("cannot be erased by sanitize"));
+}
+
+#[test]
+fn a_write_cache_that_cannot_be_set_is_refused_unless_the_plan_allows_for_it() {
+    let with =
+        |cache, keys| step_on(&Drive { cache, ..drive("a") }, &format!("do = 'fill', {keys}"));
+    assert_eq!(with(Cache::Absent, "write_cache = 'off'").unwrap()[0].write_cache, Some(false));
+    assert_eq!(with(Cache::Absent, "write_cache = 'on'").unwrap_err().outcome, Outcome::Refused);
+    let allowed = with(Cache::Unknown, "write_cache = 'off', if_unsupported = 'skip'").unwrap();
+    assert_eq!((allowed[0].write_cache, codes(&allowed[0])), (None, vec!["write-cache-unset"]));
+}
+
+#[test]
+fn writes_are_remembered_from_the_last_purge_to_the_last_check_of_them() {
+    let steps =
+        "do = 'fill' }, { do = 'purge' }, { do = 'fill' }, { do = 'verify' }, { do = 'fill'";
+    let remembered: Vec<_> =
+        step_on(&drive("a"), steps).unwrap().iter().map(|it| it.remembered).collect();
+    assert_eq!(remembered, [false, true, true, true, false]);
+    for steps in ["do = 'verify'", "do = 'fill', span = '1MiB' }, { do = 'verify', offset = '1MiB'"]
+    {
+        assert!(step_on(&drive("a"), steps).unwrap_err().reason.contains("add a fill"), "{steps}");
+    }
+}
+
+#[test]
+fn an_alignment_sets_where_blocks_may_start() {
+    let load = load(
+        "do = 'random-read', block_size = 512, align = '8k', offset = '4KiB', span = '1MiB', bytes = '1x'",
+    );
+    assert_eq!((load.range.clone(), load.blocks()), (8192..MIB + 512, 128));
+}

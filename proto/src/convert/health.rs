@@ -1,0 +1,55 @@
+//! Checkups.
+
+use std::time::Duration;
+
+use ssdrig_model::health::{Checkup, Health, Moment};
+
+use super::{Malformed, Numbered, ns, twins};
+use crate::v1;
+
+twins!(Moment, Moment: Before, During, After);
+
+impl From<&Checkup> for v1::Checkup {
+    fn from(Checkup { bay, moment, elapsed, health }: &Checkup) -> Self {
+        let (flash_writes, host_writes) = health.flash_and_host_writes.unzip();
+        let health = v1::Health {
+            passed: health.passed,
+            host_bytes_written: health.host_bytes_written,
+            host_bytes_read: health.host_bytes_read,
+            media_errors: health.media_errors,
+            wear_ppm: health.wear_ppm,
+            spare_percent: health.spare_percent,
+            temperature_c: health.temperature_c,
+            power_on_hours: health.power_on_hours,
+            unsafe_shutdowns: health.unsafe_shutdowns,
+            flash_writes,
+            host_writes,
+            unknown_because: health.unknown_because.clone(),
+        };
+        Self { bay: *bay, moment: moment.number(), elapsed_ns: ns(*elapsed), health: Some(health) }
+    }
+}
+
+impl TryFrom<v1::Checkup> for Checkup {
+    type Error = Malformed;
+
+    fn try_from(checkup: v1::Checkup) -> Result<Self, Malformed> {
+        let health = checkup.health.unwrap_or_default();
+        let health = Health {
+            passed: health.passed,
+            host_bytes_written: health.host_bytes_written,
+            host_bytes_read: health.host_bytes_read,
+            media_errors: health.media_errors,
+            wear_ppm: health.wear_ppm,
+            spare_percent: health.spare_percent,
+            temperature_c: health.temperature_c,
+            power_on_hours: health.power_on_hours,
+            unsafe_shutdowns: health.unsafe_shutdowns,
+            unknown_because: health.unknown_because,
+            flash_and_host_writes: health.flash_writes.zip(health.host_writes),
+        };
+        let (moment, elapsed) =
+            (Moment::from_number(checkup.moment)?, Duration::from_nanos(checkup.elapsed_ns));
+        Ok(Self { bay: checkup.bay, moment, elapsed, health })
+    }
+}
