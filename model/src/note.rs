@@ -93,12 +93,17 @@ impl Note {
         )
     }
 
-    pub fn depth_not_reached(mean: f64, wanted: u32) -> Self {
+    pub fn depth_not_reached(mean: f64, wanted: u32, is_verified: bool) -> Self {
+        let also = if is_verified {
+            " Verified I/Os also wait for any that they overlap, so widen a small span."
+        } else {
+            ""
+        };
         Self::caveat(
             "depth-not-reached",
             format!(
                 "The queue held {mean:.1} I/Os on average, not the {wanted} asked for. Lengthen \
-                 the step, or free the host's CPU."
+                 the step, or free the host's CPU.{also}"
             ),
         )
     }

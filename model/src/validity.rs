@@ -50,7 +50,7 @@ impl Judge {
         match &task.work {
             _ if task.purges => self.empty = std::iter::once(0..self.capacity_bytes).collect(),
             Work::Transfer(load) => {
-                notes = self.doubts(load, measurement);
+                notes = self.doubts(load, task.remembered && load.writes(), measurement);
                 self.fill(&written(load, measurement));
             }
             Work::Trim(range) => {
@@ -62,21 +62,23 @@ impl Judge {
         notes
     }
 
-    fn doubts(&self, load: &Load, measurement: &Measurement) -> Vec<Note> {
+    /// The I/Os of a load that `is_ordered` wait for any that they overlap.
+    fn doubts(&self, load: &Load, is_ordered: bool, measurement: &Measurement) -> Vec<Note> {
         let tallies = &measurement.tallies;
         let drive_writes = tallies.write.bytes as f64 / self.capacity_bytes as f64;
         let touched = touched(load, measurement);
         let empty_bytes: u64 = (self.empty.iter())
             .map(|empty| empty.end.min(touched.end).saturating_sub(empty.start.max(touched.start)))
             .sum();
-        let is_verify_step = load.access == Access::Sweep;
+        let is_verify_step = load.access == Access::Sweep && !load.writes();
         // A sliver may remain where steps with different block sizes round one span differently.
         let read_unwritten = tallies.read.ios > 0
             && !is_verify_step
             && empty_bytes > (touched.end - touched.start) / 100;
         let (manner, depth) = (&load.manner, load.queue_depth * load.manner.workers);
-        let is_shallow =
-            |mean: &f64| manner.rate.is_none() && *mean < f64::from(depth) * FULL_QUEUE;
+        let is_shallow = |mean: &f64| {
+            manner.rate.is_none() && !is_verify_step && *mean < f64::from(depth) * FULL_QUEUE
+        };
         let share_of_rate = |rate: Rate| {
             (tallies.transfers().ios + 1) as f64
                 / measurement.elapsed.as_secs_f64()
@@ -90,7 +92,7 @@ impl Judge {
             measurement
                 .mean_queue_depth()
                 .filter(is_shallow)
-                .map(|mean| Note::depth_not_reached(mean, depth)),
+                .map(|mean| Note::depth_not_reached(mean, depth, is_ordered)),
             manner
                 .rate
                 .map(share_of_rate)

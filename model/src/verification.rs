@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-/// How many flaws of each kind keep their addresses. All of them are counted.
+/// How many flaws of each kind keep their addresses, from the lowest up. All of them are counted.
 pub const MAX_LISTED: usize = 100;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -58,26 +58,22 @@ impl Flaws {
 
     fn merge(&mut self, other: Self) {
         self.bytes += other.bytes;
-        for flaw in other.listed {
-            if let Some(before) = self.listed.iter_mut().rev().find(|it| it.is_followed_by(&flaw)) {
-                before.range.end = flaw.range.end;
-            } else if self.listed.len() < MAX_LISTED
-                && !self.listed.iter().any(|it| {
-                    it.range.contains(&flaw.range.start) && it.range.end >= flaw.range.end
-                })
-            {
-                let place = self.listed.partition_point(|it| it.range.start < flaw.range.start);
-                self.listed.insert(place, flaw);
-            }
-        }
+        self.listed.extend(other.listed);
+        self.listed.sort_by_key(|flaw| flaw.range.start);
+        self.listed.dedup_by(|next, before| {
+            let joins = before.runs_into(next);
+            before.range.end = before.range.end.max(if joins { next.range.end } else { 0 });
+            joins
+        });
+        self.listed.truncate(MAX_LISTED);
     }
 }
 
 impl Flaw {
-    fn is_followed_by(&self, next: &Self) -> bool {
-        let bytes = self.range.end - self.range.start;
-        self.range.end == next.range.start
-            && self.belongs_at.map(|it| it + bytes) == next.belongs_at
+    fn runs_into(&self, next: &Self) -> bool {
+        let distance = next.range.start - self.range.start;
+        next.range.start <= self.range.end
+            && self.belongs_at.map(|it| it + distance) == next.belongs_at
     }
 }
 
@@ -88,10 +84,10 @@ mod tests {
     #[test]
     fn neighbours_are_listed_as_one_and_the_list_is_bounded() {
         let mut flaws = Flaws::default();
-        for start in [1024, 0, 512 + 1024].into_iter().chain((4..1000).map(|it| it * 1024)) {
+        for start in [2048, 0, 1024, 1536].into_iter().chain((4..1000).map(|it| it * 1024)) {
             flaws.add(Flaw { range: start..start + 512, belongs_at: None });
         }
-        assert_eq!((flaws.bytes, flaws.listed.len()), (999 * 512, MAX_LISTED));
-        assert_eq!([&flaws.listed[0].range, &flaws.listed[1].range], [&(0..512), &(1024..2048)]);
+        assert_eq!((flaws.bytes, flaws.listed.len()), (1000 * 512, MAX_LISTED));
+        assert_eq!([&flaws.listed[0].range, &flaws.listed[1].range], [&(0..512), &(1024..2560)]);
     }
 }

@@ -1,11 +1,8 @@
 //! The simulator's speed and memory, through the whole path of the binary: from its start to its
 //! stored result. Each figure is the median of several runs.
 
-use std::process::Stdio;
-
 use serde_json::Value;
 use ssdrig_tests::{Home, home, list};
-use wait4::Wait4;
 
 const RUNS: usize = 3;
 
@@ -17,17 +14,13 @@ struct Cost {
 
 fn measure(home: &Home, arguments: &str) -> Cost {
     let once = |_| {
-        let mut command = home.command(&format!("{arguments} --seed 1 --json"));
-        command.stdout(std::fs::File::create(home.path("report")).unwrap()).stderr(Stdio::null());
-        let mut child = command.spawn().unwrap();
-        let used = child.wait4().unwrap();
-        assert!(used.status.success());
-        let report: Value = serde_json::from_slice(&home.read("report")).unwrap();
+        let used = home.usage(&mut home.command(&format!("{arguments} --seed 1 --json")));
+        let report: Value = serde_json::from_str(&used.stdout).unwrap();
         let writes = list(&report["results"]).iter().filter_map(|row| row["write"]["ios"].as_f64());
         Cost {
             requests: writes.sum(),
-            cpu_seconds: (used.rusage.utime + used.rusage.stime).as_secs_f64(),
-            peak_mib: used.rusage.maxrss as f64 / f64::from(1 << 20),
+            cpu_seconds: used.cpu_seconds,
+            peak_mib: used.peak_bytes as f64 / f64::from(1 << 20),
         }
     };
     let mut costs: Vec<_> = (0..RUNS).map(once).collect();

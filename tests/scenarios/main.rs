@@ -4,12 +4,17 @@
 mod api;
 mod files;
 mod guard;
+mod health;
+mod hooks;
 mod lab;
 mod lab_faults;
 mod local;
 mod plans;
+mod quarantine;
 mod simulated;
 mod telemetry;
+mod verify;
+mod workloads;
 
 /// Makes the torture plan small enough for a test file.
 const SMALL: &str = "--shorten 3600 --set probe.bytes=16MiB";

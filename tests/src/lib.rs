@@ -2,6 +2,9 @@
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
+pub mod guest;
+pub mod host;
+
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -12,6 +15,7 @@ pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
+use wait4::Wait4;
 
 /// How long a test waits for something before it calls that a hang. No test measures speed.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -50,6 +54,16 @@ impl Home {
         fs::read(self.path(name)).unwrap()
     }
 
+    /// Writes `plan.toml`. Each of the `steps` is one step's keys.
+    pub fn plan(&self, steps: &[&str]) {
+        self.write("plan.toml", format!("step = [\n{{ {} }},\n]", steps.join(" },\n{ ")));
+    }
+
+    pub fn configure(&self, text: &str) {
+        fs::create_dir_all(self.path("state")).unwrap();
+        self.write("state/agent.toml", text);
+    }
+
     /// The binary with `arguments`, which are split at spaces, and none of the caller's variables.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(&self.binary);
@@ -63,7 +77,7 @@ impl Home {
         let [stdout, stderr] =
             ["out", "err"].map(|stream| self.path(&format!("{number}.{stream}")));
         command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
-        Process { child: command.spawn().unwrap(), stdout, stderr }
+        Process { child: command.spawn().unwrap(), is_reaped: false, stdout, stderr }
     }
 
     pub fn spawn(&self, arguments: &str) -> Process {
@@ -80,6 +94,16 @@ impl Home {
     #[track_caller]
     pub fn json(&self, arguments: &str) -> Value {
         self.run(&format!("{arguments} --json"), 0).json()
+    }
+
+    /// Runs a `command` that must succeed, and says what it used.
+    pub fn usage(&self, command: &mut Command) -> Usage {
+        let mut process = self.start(command);
+        let used = process.child.wait4().unwrap();
+        assert!(used.status.success(), "{}", process.log());
+        let cpu_seconds = (used.rusage.utime + used.rusage.stime).as_secs_f64();
+        process.is_reaped = true;
+        Usage { cpu_seconds, peak_bytes: used.rusage.maxrss, stdout: text(&process.stdout) }
     }
 
     /// Makes `NAME.img`, and enrolls it as `name`.
@@ -110,10 +134,18 @@ impl Home {
     }
 }
 
+#[derive(Debug)]
+pub struct Usage {
+    pub cpu_seconds: f64,
+    pub peak_bytes: u64,
+    pub stdout: String,
+}
+
 /// A running process. It is killed when it is dropped.
 #[derive(Debug)]
 pub struct Process {
     child: Child,
+    is_reaped: bool,
     stdout: PathBuf,
     stderr: PathBuf,
 }
@@ -160,8 +192,10 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        if !self.is_reaped {
+            let _ = self.child.kill();
+            let _ = self.child.wait();
+        }
         if std::thread::panicking() {
             eprintln!("--- process {}\n{}", self.id(), self.log());
         }
@@ -215,4 +249,10 @@ pub fn row<'a>(report: &'a Value, step: &str) -> &'a Value {
 #[track_caller]
 pub fn column<'a>(items: &'a Value, key: &str) -> Vec<&'a str> {
     list(items).iter().map(|item| item[key].as_str().unwrap_or("null")).collect()
+}
+
+/// The codes of the notes on the first row for `step`.
+#[track_caller]
+pub fn codes<'a>(report: &'a Value, step: &str) -> Vec<&'a str> {
+    column(&row(report, step)["notes"], "code")
 }

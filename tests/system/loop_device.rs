@@ -1,68 +1,23 @@
 //! Real block I/O, on loop devices that each test makes over a file of its own.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde_json::Value;
-use ssdrig_tests::{Home, column, home, list, number, row};
+use ssdrig_tests::host::{Loop, Mount, system};
+use ssdrig_tests::{Home, codes, column, home, list, number, row};
 
-/// One test at a time, so that a loop device that one detaches is not given to another meanwhile.
-static TURN: Mutex<()> = Mutex::new(());
-
-#[track_caller]
-fn system(command: &str) -> String {
-    let mut words = command.split_whitespace();
-    let output = Command::new(words.next().unwrap()).args(words).output().unwrap();
-    assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+/// A loop device over `backing.img`, of 64 MiB.
+fn attach(home: &Home, flags: &str) -> Loop {
+    Loop::new(home.path("backing.img"), 64 << 20, flags)
 }
 
-struct Loop {
-    device: String,
-    backing: PathBuf,
-    mount: Option<PathBuf>,
-    _turn: MutexGuard<'static, ()>,
-}
-
-impl Loop {
-    /// A 64 MiB device.
-    fn new(home: &Home, flags: &str) -> Self {
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let backing = home.path("backing.img");
-        File::create(&backing).unwrap().set_len(64 << 20).unwrap();
-        let device = system(&format!("losetup --find --show {flags} {}", backing.display()));
-        Self { device, backing, mount: None, _turn }
-    }
-
-    fn enrolled(home: &Home, flags: &str) -> Self {
-        let device = Self::new(home, flags);
-        home.run(&format!("enroll {} --name disk --yes", device.device), 0);
-        device
-    }
-
-    fn mount(&mut self, home: &Home, device: &str) {
-        let folder = self.mount.insert(home.path("mounted"));
-        fs::create_dir(&folder).unwrap();
-        system(&format!("mount {device} {}", folder.display()));
-    }
-
-    /// The kernel's own counts: writes (merged ones too), bytes written, and bytes discarded.
-    fn counts(&self) -> [f64; 3] {
-        let stat = fs::read_to_string(format!("/sys/block/{}/stat", &self.device[5..])).unwrap();
-        let fields: Vec<f64> = stat.split_whitespace().map(|it| it.parse().unwrap()).collect();
-        [fields[4] + fields[5], fields[6] * 512.0, fields[13] * 512.0]
-    }
-}
-
-impl Drop for Loop {
-    fn drop(&mut self) {
-        self.mount.iter().for_each(|folder| drop(Command::new("umount").arg(folder).status()));
-        let _ = Command::new("losetup").args(["--detach", &self.device]).status();
-    }
+fn enrolled(home: &Home, flags: &str) -> Loop {
+    let device = attach(home, flags);
+    home.run(&format!("enroll {} --name disk --yes", device.device), 0);
+    device
 }
 
 fn sum(report: &Value, direction: &str, key: &str) -> f64 {
@@ -73,7 +28,7 @@ fn sum(report: &Value, direction: &str, key: &str) -> f64 {
 #[ignore = "needs root and losetup"]
 fn torture_takes_the_tuned_path_and_its_counts_are_the_kernels() {
     let home = home!();
-    let device = Loop::enrolled(&home, "");
+    let device = enrolled(&home, "");
     let before = device.counts();
     let report =
         home.json("run torture --drive disk --set torture.duration=2s --set probe.bytes=32MiB");
@@ -87,7 +42,10 @@ fn torture_takes_the_tuned_path_and_its_counts_are_the_kernels() {
         sum(&report, "write", "bytes"),
         sum(&report, "trim", "bytes"),
     ];
-    assert_eq!([0, 1, 2].map(|index| after[index] - before[index]), ours);
+    assert_eq!(
+        ["writes", "bytes written", "bytes discarded"].map(|key| after[key] - before[key]),
+        ours
+    );
     assert!(device.backing.metadata().unwrap().blocks() * 512 < 33 << 20);
     assert_eq!(
         HashSet::<&[u8]>::from_iter(home.read("backing.img")[..32 << 20].chunks(512)).len(),
@@ -100,7 +58,7 @@ fn torture_takes_the_tuned_path_and_its_counts_are_the_kernels() {
 #[ignore = "needs root and losetup"]
 fn blocks_smaller_than_the_sector_are_skipped_with_the_reason() {
     let home = home!();
-    let _device = Loop::enrolled(&home, "--sector-size 4096");
+    let _device = enrolled(&home, "--sector-size 4096");
     home.write(
         "plan.toml",
         "step = [{ do = 'random-write', bytes = '1MiB', matrix.block_size = [512, 4096] }]",
@@ -114,7 +72,7 @@ fn blocks_smaller_than_the_sector_are_skipped_with_the_reason() {
 #[ignore = "needs root, losetup and mkfs.ext4"]
 fn a_file_system_is_shown_and_a_mounted_one_is_always_refused() {
     let home = home!();
-    let mut device = Loop::enrolled(&home, "");
+    let device = enrolled(&home, "");
     let path = device.device.clone();
     system(&format!("mkfs.ext4 -q {path}"));
     home.run("run torture --drive disk", 4)
@@ -122,7 +80,7 @@ fn a_file_system_is_shown_and_a_mounted_one_is_always_refused() {
     home.run(&format!("enroll {path} --name disk --yes"), 4).said("ext4").said("--overwrite");
     home.run(&format!("enroll {path} --name disk --yes --overwrite"), 0);
 
-    device.mount(&home, &path);
+    let _mount = Mount::new(&path, home.path("mounted"));
     std::os::unix::fs::symlink(&path, home.path("link")).unwrap();
     home.write("mounted/precious", "data");
     home.run("run torture --drive disk", 4).said("is mounted on");
@@ -136,7 +94,7 @@ fn a_file_system_is_shown_and_a_mounted_one_is_always_refused() {
 #[ignore = "needs root, losetup, sfdisk and mkfs.ext4"]
 fn a_disk_with_a_mounted_partition_is_refused() {
     let home = home!();
-    let mut device = Loop::new(&home, "--partscan");
+    let device = attach(&home, "--partscan");
     let (path, partition) = (device.device.clone(), format!("{}p1", device.device));
     home.write("table", "label: gpt\n,\n");
     let table = File::open(home.path("table")).unwrap();
@@ -147,7 +105,7 @@ fn a_disk_with_a_mounted_partition_is_refused() {
     home.run(&format!("enroll {path} --name disk --yes"), 4).said("a GPT partition table");
     home.run(&format!("enroll {partition} --name disk --yes"), 4).said("is a partition");
     system(&format!("mkfs.ext4 -q {partition}"));
-    device.mount(&home, &partition);
+    let _mount = Mount::new(&partition, home.path("mounted"));
     home.run(&format!("enroll {path} --name disk --yes --overwrite"), 4)
         .said(&format!("{partition} is mounted"));
 }
@@ -156,7 +114,7 @@ fn a_disk_with_a_mounted_partition_is_refused() {
 #[ignore = "needs root and losetup"]
 fn a_stranger_that_takes_the_devices_name_is_untouched() {
     let home = home!();
-    let device = Loop::enrolled(&home, "");
+    let device = enrolled(&home, "");
     home.write("stranger.img", vec![7; 64 << 20]);
     system(&format!("losetup --detach {}", device.device));
     system(&format!("losetup {} {}", device.device, home.path("stranger.img").display()));
@@ -168,7 +126,7 @@ fn a_stranger_that_takes_the_devices_name_is_untouched() {
 #[ignore = "needs root, losetup and mkfs.ext4"]
 fn a_running_drive_cannot_be_formatted_and_one_that_is_pulled_fails_its_run() {
     let home = home!();
-    let device = Loop::enrolled(&home, "");
+    let device = enrolled(&home, "");
     let run =
         home.spawn("run torture --drive disk --set probe.bytes=1MiB --set torture.span=50% --json");
     home.await_samples(1, "torture", 1);
@@ -182,4 +140,100 @@ fn a_running_drive_cannot_be_formatted_and_one_that_is_pulled_fails_its_run() {
     let report = run.ends_with(1).json();
     assert_eq!(row(&report, "torture")["notes"][0]["code"], "drive-lost");
     assert!(number(&row(&report, "torture")["write"]["ios"]) > 0.0);
+}
+
+#[test]
+#[ignore = "needs root and losetup"]
+fn workers_warm_ups_and_verifying_are_counted_as_the_kernel_counts_them() {
+    let home = home!();
+    let device = enrolled(&home, "");
+    let mixed = "do = 'random-mixed', workers = 3, queue_depth = 8, warmup = '0.2s', duration = '0.5s', verify = true";
+    home.plan(&["do = 'fill'", mixed, "do = 'verify'"]);
+    // What a run reads to see what the drive holds is not a step's.
+    let before = device.counts();
+    home.run("check plan.toml --drive disk", 0);
+    let checked = device.counts();
+    let report = home.json("run plan.toml --drive disk");
+    let (after, warmup) = (device.counts(), &row(&report, "random-mixed")["warmup"]);
+    for (direction, ios, bytes) in
+        [("read", "reads", "bytes read"), ("write", "writes", "bytes written")]
+    {
+        let warmed = number(&warmup[format!("{direction}_bytes")]);
+        let ours = [
+            sum(&report, direction, "ios") + warmed / 4096.0,
+            sum(&report, direction, "bytes") + warmed,
+        ];
+        assert_eq!(
+            [ios, bytes].map(|key| after[key] - 2.0 * checked[key] + before[key]),
+            ours,
+            "{direction}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root, losetup, mkfs.ext4 and fsfreeze"]
+fn a_hung_drive_is_quarantined_and_the_other_bay_and_the_agent_go_on() {
+    let home = home!();
+    let under = attach(&home, "");
+    system(&format!("mkfs.ext4 -q {}", under.device));
+    let mount = Mount::new(&under.device, home.path("mounted"));
+    let device = Loop::new(home.path("mounted/inner.img"), 16 << 20, "");
+    home.run(&format!("enroll {} --name hangs --yes", device.device), 0);
+    home.enroll_file("works", "8MiB");
+    home.configure("io_timeout = '5s'");
+    let _daemons = (home.coordinator(), home.agent("--name rig"));
+    home.plan(&[
+        "do = 'random-write', queue_depth = 4, rate = '500 IOPS', duration = '10s'",
+        "do = 'flush'",
+    ]);
+    let run = home.spawn(
+        "submit plan.toml --on host=rig --count all --set target.together=true --wait --json",
+    );
+    home.await_samples(1, "random-write", 1);
+
+    let _frozen = mount.freeze();
+    let report = run.ends_with(1).json();
+    assert_eq!(column(&report["results"], "status"), ["failed", "skipped", "done", "done"]);
+    assert!(
+        codes(&report, "random-write")[0] == "drive-hung"
+            && number(&row(&report, "random-write")["write"]["ios"]) > 0.0
+    );
+    home.run("submit plan.toml --on drive=works --shorten 100 --wait", 0);
+    assert!(home.run("submit plan.toml --on drive=hangs --wait", 4).stdout.contains("quarantined"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_full_file_system_is_the_rigs_failure_and_not_the_drives() {
+    let home = home!();
+    let _mount = Mount::new("-t tmpfs -o size=4m tmpfs", home.path("small"));
+    home.run("enroll small/disk.img --name disk --create 8MiB --yes", 0);
+    home.plan(&["do = 'fill'"]);
+    assert!(home.run("run plan.toml --drive disk", 3).stdout.contains("is full"));
+    home.run("run plan.toml --drive disk --set fill.span=1MiB", 0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_drive_of_122_tb_takes_no_more_memory_and_one_whose_ledger_cannot_fit_is_refused() {
+    let home = home!();
+    let _mount = Mount::new("-t tmpfs tmpfs", home.path("memory"));
+    let random = "do = 'random-write', queue_depth = 32, bytes = '64MiB'";
+    home.plan(&[
+        "do = 'sequential-write', bytes = '8MiB'",
+        "do = 'verify'",
+        random,
+        &format!("{random}, permutation = true"),
+    ]);
+    let [small, huge] = [("small", "64MiB"), ("huge", "122TB")].map(|(name, size)| {
+        home.run(&format!("enroll memory/{name} --name {name} --create {size} --yes"), 0);
+        home.usage(&mut home.command(&format!("run plan.toml --drive {name}"))).peak_bytes
+    });
+    assert!(huge < small + (8 << 20), "{huge} against {small}");
+    home.plan(&[
+        &format!("{random}, matrix.data = ['10%', '20%', '30%', '40%', '50%']"),
+        "do = 'verify'",
+    ]);
+    home.run("run plan.toml --drive huge", 4).said("4 bytes for each block");
 }

@@ -118,10 +118,11 @@ fn has_anything_but_zeros(file: &File, capacity_bytes: u64) -> io::Result<bool> 
             Err(Errno::NXIO) => return Ok(false),
             found => found.unwrap_or(offset) / CHUNK_BYTES * CHUNK_BYTES,
         };
-        if chunks_read == MAX_CHUNKS || has_data_at(offset)? {
+        // What cannot be read may well hold data.
+        if chunks_read == MAX_CHUNKS || has_data_at(offset).unwrap_or(true) {
             return Ok(true);
         }
         (offset, chunks_read) = (offset + chunks * CHUNK_BYTES, chunks_read + 1);
     }
-    has_data_at(capacity_bytes.saturating_sub(CHUNK_BYTES).next_multiple_of(4096))
+    has_data_at(capacity_bytes.saturating_sub(CHUNK_BYTES).next_multiple_of(4096)).or(Ok(true))
 }

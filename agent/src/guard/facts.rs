@@ -97,7 +97,7 @@ impl Facts {
         let (medium, serial) = match identity {
             Some(Identity::Disk { serial, .. }) => (Medium::Device, serial.clone()),
             Some(Identity::File { .. } | Identity::Loop { .. }) => (Medium::File, None),
-            None => (Medium::Device, None),
+            Some(Identity::Usb { .. }) | None => (Medium::Device, None),
         };
         Drive {
             host: host.to_owned(),

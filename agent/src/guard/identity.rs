@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::sysfs::Block;
+use crate::hardware::sysfs::{Block, Bus};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
@@ -16,6 +16,9 @@ pub(super) enum Identity {
     File { path: PathBuf, inode: u64, born_unix_ns: Option<u64> },
     /// One attachment: within a boot, the kernel never gives a `diskseq` twice.
     Loop { boot_id: String, diskseq: u64 },
+    /// Likewise, for a drive behind USB. The serial number that shows may be its enclosure's, and
+    /// would then pass to the next drive that is put in there.
+    Usb { boot_id: String, diskseq: u64 },
     Disk {
         model: Option<String>,
         serial: Option<String>,
@@ -41,16 +44,25 @@ impl Identity {
         if block.number("hidden") == Some(1) {
             return Err("it is only one path to a drive");
         }
-        if block.backing_file().is_some() {
-            let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
-            return (boot_id.zip(block.number("diskseq")))
-                .map(|(boot_id, diskseq)| Self::Loop {
-                    boot_id: boot_id.trim().to_owned(),
-                    diskseq,
-                })
-                .ok_or(
-                    "a kernel before 5.15 cannot identify a loop device; enroll its file instead",
-                );
+        let attachment = || {
+            let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")
+                .ok()
+                .map(|it| it.trim().to_owned());
+            boot_id
+                .zip(block.number("diskseq"))
+                .ok_or("a kernel before 5.15 cannot tell it from the next device of its name")
+        };
+        match (block.bus(), block.ata_serial()) {
+            (Some(Bus::Loop), _) => {
+                return attachment().map(|(boot_id, diskseq)| Self::Loop { boot_id, diskseq });
+            }
+            (Some(Bus::Usb), None) => {
+                return attachment().map(|(boot_id, diskseq)| Self::Usb { boot_id, diskseq });
+            }
+            (Some(Bus::Usb), serial) => {
+                return Ok(Self::Disk { model: block.model(), serial, wwn: None, namespace: None });
+            }
+            _ => {}
         }
         let (serial, wwn) =
             (block.serial(), block.text("wwid").or_else(|| block.text("device/wwid")));
@@ -73,7 +85,9 @@ impl Identity {
             Self::File { inode, born_unix_ns, .. } => {
                 format!("file/{inode}/{}", born_unix_ns.unwrap_or(0))
             }
-            Self::Loop { boot_id, diskseq } => format!("loop/{boot_id}/{diskseq}"),
+            Self::Loop { boot_id, diskseq } | Self::Usb { boot_id, diskseq } => {
+                format!("attached/{boot_id}/{diskseq}")
+            }
             Self::Disk { model, serial, wwn, namespace } => {
                 let [model, serial, wwn] =
                     [model, serial, wwn].map(|it| it.as_deref().unwrap_or(""));
@@ -110,6 +124,9 @@ impl Identity {
             [block] => Ok(block.node()),
             [] if matches!(self, Self::Loop { .. }) => {
                 Err("its loop device was detached; attach it and enroll it again".to_owned())
+            }
+            [] if matches!(self, Self::Usb { .. }) => {
+                Err("it was unplugged, and its USB bridge cannot show that it is the same drive; enroll it again".to_owned())
             }
             [] => Err("no drive with its serial number is attached".to_owned()),
             [one, other, ..] => Err(format!(

@@ -101,6 +101,11 @@ impl Block {
         self.ata_text(27..47).or_else(|| self.text("device/model"))
     }
 
+    /// The drive's own, whatever a bridge says of itself.
+    pub fn ata_serial(&self) -> Option<String> {
+        self.ata_text(10..20)
+    }
+
     /// Some words of the IDENTIFY DEVICE data in the ATA Information page, whose bytes are swapped.
     fn ata_text(&self, words: Range<usize>) -> Option<String> {
         let page = fs::read(self.0.join("device/vpd_pg89")).ok()?;

@@ -118,7 +118,6 @@ impl fmt::Display for Manner {
             self.align_bytes.map(|it| format!("aligned to {}", units::size(it.into()))),
             (self.spread != Spread::Uniform).then(|| self.spread.to_string()),
             self.flush_every.map(|it| format!("flushing every {it}")),
-            self.verifies.then(|| "checking the data".to_owned()),
         ];
         points.iter().flatten().try_for_each(|point| write!(f, ", {point}"))
     }

@@ -213,6 +213,9 @@ impl fmt::Display for Step {
                     write!(f, ", for {}", limits.join(" or "))?;
                 }
                 transfer.manner.fmt(f)?;
+                if transfer.manner.verifies && self.kind != Kind::Verify {
+                    f.write_str(", verifying")?;
+                }
                 self.write_cache.map_or(Ok(()), |on| {
                     write!(f, ", write cache {}", if on { "on" } else { "off" })
                 })

@@ -71,14 +71,14 @@ impl RealBench {
         let (ended, was_used) = (Instant::now(), hook.effect == Effect::Uses);
         let patience =
             if was_used || output.is_err() { USE_PATIENCE } else { turn.config.io_timeout };
-        let mut back = Ok(());
-        while hook.effect != Effect::None {
-            back = self.members[index].claim.take_back(was_used);
+        let back = loop {
+            let claim = &mut self.members[index].claim;
+            let back = if hook.effect == Effect::None { Ok(()) } else { claim.take_back(was_used) };
             if back.is_ok() || ended.elapsed() >= patience || !goes_on(self) {
-                break;
+                break back;
             }
             std::thread::sleep(RETRY_INTERVAL);
-        }
+        };
         match (self.halt(turn), output, back) {
             (Some(halt), Err(_), _) | (Some(halt), _, Err(_)) => Err(End::Stopped(halt)),
             (_, Err(why), _) => Err(rig_failed(why)),

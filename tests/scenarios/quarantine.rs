@@ -1,0 +1,76 @@
+//! Drives that fail, go missing, are withdrawn, or are someone else's for now.
+
+use std::fs::{self, File};
+
+use ssdrig_tests::{Home, Signal, column, eventually, home};
+
+use crate::ENDLESS;
+
+fn await_states(home: &Home, states: &[&str]) {
+    eventually(&format!("{states:?}"), || {
+        column(&home.json("drives")["drives"], "state") == states
+    });
+}
+
+#[test]
+fn a_lost_drive_is_passed_over_until_it_is_released_and_its_agent_goes_on() {
+    let home = home!();
+    ["a", "b"].iter().for_each(|name| home.enroll_file(name, "8MiB"));
+    let (_coordinator, agent) = (home.coordinator(), home.agent("--name rig"));
+    home.write("endless.toml", ENDLESS);
+    let run = home.spawn("submit endless.toml --on drive=a --set endless.span=1MiB --wait");
+    home.await_samples(1, "endless", 1);
+    let file = File::create(home.path("a.img")).unwrap();
+    assert!(run.ends_with(1).stdout.contains("quarantined"));
+    file.set_len(8 << 20).unwrap();
+    drop(file);
+
+    drop(agent);
+    let _agent = home.agent("--name rig");
+    home.run("enroll a.img --name a --yes --overwrite", 0).said("still quarantined");
+    await_states(&home, &["quarantined", "free"]);
+    home.plan(&["do = 'fill'"]);
+    assert_eq!(home.json("submit plan.toml --on host=rig --wait")["results"][0]["drive"], "b");
+    let both = home.run("submit plan.toml --on host=rig --count all --wait --json", 4).json();
+    assert_eq!(column(&both["results"], "status"), ["skipped", "done"]);
+    assert!(both["reasons"][0].as_str().unwrap().contains("it failed run 1 (drive-lost"));
+
+    assert!(home.run("release a", 0).stdout.contains("drive-lost"));
+    home.run("submit plan.toml --on drive=a --wait", 0);
+    home.run("release c", 2);
+}
+
+#[test]
+fn the_lab_sees_a_drive_go_and_come_back_and_waits_for_a_local_run() {
+    let home = home!();
+    home.enroll_file("disk", "8MiB");
+    let _daemons = (home.coordinator(), home.agent("--name rig"));
+    fs::rename(home.path("disk.img"), home.path("away.img")).unwrap();
+    await_states(&home, &["missing"]);
+    fs::rename(home.path("away.img"), home.path("disk.img")).unwrap();
+    await_states(&home, &["free"]);
+
+    home.write("endless.toml", ENDLESS);
+    let local = home.spawn("run endless.toml --drive disk");
+    await_states(&home, &["held"]);
+    home.plan(&["do = 'fill'"]);
+    let queued = home.spawn("submit plan.toml --on drive=disk --wait");
+    queued.says(&format!("is in a local run: process {}", local.id()));
+    local.signal(Signal::INT);
+    queued.ends_with(0);
+}
+
+#[test]
+fn unenrolling_stops_a_run_and_a_report_is_never_written_over_a_drive() {
+    let home = home!();
+    home.enroll_file("disk", "8MiB");
+    home.write("plan.toml", ENDLESS);
+    let run = home.spawn("run plan.toml --drive disk --json");
+    home.await_samples(1, "endless", 1);
+    home.run("report 1 --out disk.img", 4).said("it is the drive disk");
+    home.run("unenroll disk", 0);
+    assert_eq!(
+        column(&run.ends_with(4).json()["results"], "status"),
+        ["done", "interrupted", "skipped"]
+    );
+}

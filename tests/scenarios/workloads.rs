@@ -1,0 +1,76 @@
+//! The keys that shape a workload, through the binary.
+
+use std::collections::HashSet;
+
+use ssdrig_tests::{codes, home, list, number, row};
+
+#[test]
+fn workers_share_a_step_and_have_one_row() {
+    let home = home!();
+    home.enroll_file("disk", "4MiB");
+    let write = "do = 'random-write', permutation = true, bytes = '1x', workers = 3, queue_depth = 2, flush_every = 100";
+    home.plan(&[write, "do = 'verify', workers = 5"]);
+    home.run("run plan.toml --drive disk", 0);
+    let report = home.json("report 1 --samples");
+    let written = row(&report, "random-write");
+    assert_eq!([&written["write"]["ios"], &written["flush"]["ios"]], [1024, 9]);
+    assert_eq!(
+        list(&written["samples"]).iter().filter_map(|it| it["write"]["ios"].as_u64()).sum::<u64>(),
+        1024
+    );
+    assert_eq!(row(&report, "verify")["verify"]["intact_bytes"], 4 << 20);
+    assert_eq!(HashSet::<&[u8]>::from_iter(home.read("disk.img").chunks(512)).len(), 8192);
+}
+
+#[test]
+fn a_rate_is_kept_or_its_miss_is_noted_and_a_warm_up_is_left_out() {
+    let home = home!();
+    home.plan(&[
+        "name = 'kept', do = 'random-write', rate = '4 MB/s', workers = 2, warmup = '60s', duration = '45s'",
+        "name = 'missed', do = 'sequential-write', rate = '1GB/s', duration = '2s'",
+    ]);
+    let report = home.json("run plan.toml --sim textbook");
+    let (kept, missed) = (row(&report, "kept"), row(&report, "missed"));
+    assert!(
+        (number(&kept["write"]["mb_per_s"]) - 4.0).abs() < 0.001
+            && codes(&report, "kept").is_empty()
+    );
+    assert_eq!(
+        [&kept["seconds"], &kept["warmup"]["seconds"], &kept["lag_us"]["max"]],
+        [45.0, 60.0, 0.0]
+    );
+    assert!(
+        number(&missed["write"]["latency_us"]["max"]) > 1e6
+            && codes(&report, "missed") == ["rate-not-reached"]
+    );
+}
+
+#[test]
+fn a_real_drive_is_never_sent_an_io_before_it_is_due() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    home.plan(&["do = 'random-write', rate = '200 IOPS', queue_depth = 8, bytes = '404KiB'"]);
+    let report = home.json("run plan.toml --drive disk");
+    assert!(
+        number(&report["results"][0]["seconds"]) >= 0.5
+            && report["results"][0]["write"]["ios"] == 101
+    );
+}
+
+#[test]
+fn the_same_step_twice_goes_to_other_addresses_and_four_drives_share_no_block() {
+    let home = home!();
+    ["a", "b", "c", "d"].iter().for_each(|name| home.enroll_file(name, "16MiB"));
+    home.plan(&["do = 'random-write', bytes = '64KiB'"; 2]);
+    home.run(
+        "run plan.toml --drive a --drive b --drive c --drive d --set target.together=true --seed 1",
+        0,
+    );
+    let files = ["a", "b", "c", "d"].map(|name| home.read(&format!("{name}.img")));
+    let written = files
+        .iter()
+        .flat_map(|data| data.chunks(4096).enumerate())
+        .filter(|(_, block)| *block != [0; 4096]);
+    let (addresses, blocks): (HashSet<_>, HashSet<_>) = written.unzip();
+    assert!(blocks.len() >= 126 && addresses.len() >= 120, "{} {}", blocks.len(), addresses.len());
+}

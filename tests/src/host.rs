@@ -1,0 +1,89 @@
+//! Loop devices and mounts of a test's own, which are undone when they are dropped. They need root.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Command;
+
+/// Runs a `command` that must succeed, split at spaces, and returns its output.
+#[track_caller]
+pub fn system(command: &str) -> String {
+    let mut words = command.split_whitespace();
+    let output = Command::new(words.next().unwrap()).args(words).output().unwrap();
+    assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+#[derive(Debug)]
+pub struct Loop {
+    pub device: String,
+    pub backing: PathBuf,
+}
+
+impl Loop {
+    /// Makes `backing`, and attaches it.
+    pub fn new(backing: PathBuf, bytes: u64, flags: &str) -> Self {
+        File::create_new(&backing).unwrap().set_len(bytes).unwrap();
+        Self {
+            device: system(&format!("losetup --find --show {flags} {}", backing.display())),
+            backing,
+        }
+    }
+
+    /// One of its attributes in sysfs.
+    pub fn attribute(&self, name: &str) -> PathBuf {
+        format!("/sys/block/{}/{name}", self.device.trim_start_matches("/dev/")).into()
+    }
+
+    /// The kernel's own counts. I/Os that it merged count as they were sent.
+    pub fn counts(&self) -> HashMap<&'static str, f64> {
+        let stat = fs::read_to_string(self.attribute("stat")).unwrap();
+        let field: Vec<f64> = stat.split_whitespace().map(|it| it.parse().unwrap()).collect();
+        HashMap::from([
+            ("reads", field[0] + field[1]),
+            ("bytes read", field[2] * 512.0),
+            ("writes", field[4] + field[5]),
+            ("bytes written", field[6] * 512.0),
+            ("bytes discarded", field[13] * 512.0),
+        ])
+    }
+}
+
+impl Drop for Loop {
+    fn drop(&mut self) {
+        let _ = Command::new("losetup").args(["--detach", &self.device]).status();
+    }
+}
+
+#[derive(Debug)]
+pub struct Mount(PathBuf);
+
+/// While this lives, writes to a mount hang.
+#[derive(Debug)]
+pub struct Frozen<'a>(&'a Mount);
+
+impl Mount {
+    /// Makes `folder`, and mounts `what` on it.
+    pub fn new(what: &str, folder: PathBuf) -> Self {
+        fs::create_dir(&folder).unwrap();
+        system(&format!("mount {what} {}", folder.display()));
+        Self(folder)
+    }
+
+    pub fn freeze(&self) -> Frozen<'_> {
+        system(&format!("fsfreeze --freeze {}", self.0.display()));
+        Frozen(self)
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("-l").arg(&self.0).status();
+    }
+}
+
+impl Drop for Frozen<'_> {
+    fn drop(&mut self) {
+        let _ = Command::new("fsfreeze").arg("--unfreeze").arg(&self.0.0).status();
+    }
+}
