@@ -1,4 +1,4 @@
-//! Running another program: with no shell, within a time limit, and leaving none of it behind.
+//! Running another program: with no shell, and within a time limit.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -57,6 +57,16 @@ pub(crate) fn run(
     Err(why)
 }
 
+/// Has the program killed if this thread dies. That takes a true fork, whose page faults would show
+/// in the latencies of any step that is under way.
+pub(crate) fn tie_to_this_thread(command: &mut Command) {
+    #[allow(unsafe_code)]
+    // SAFETY: between fork and exec, this makes one system call, and neither allocates nor locks.
+    unsafe {
+        command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
+    }
+}
+
 /// Its output goes to files, which it cannot fill and then wait on as it could a pipe.
 fn spawn(command: &mut Command) -> io::Result<(Child, File, File)> {
     let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
@@ -65,11 +75,6 @@ fn spawn(command: &mut Command) -> io::Result<(Child, File, File)> {
         .stdout(stdout.try_clone()?)
         .stderr(stderr.try_clone()?)
         .process_group(0);
-    #[allow(unsafe_code)]
-    // SAFETY: between fork and exec, this makes one system call, and neither allocates nor locks.
-    unsafe {
-        command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
-    }
     Ok((command.spawn()?, stdout, stderr))
 }
 

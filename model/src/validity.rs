@@ -80,7 +80,7 @@ impl Judge {
             manner.rate.is_none() && !is_verify_step && *mean < f64::from(depth) * FULL_QUEUE
         };
         let share_of_rate = |rate: Rate| {
-            (tallies.transfers().ios + 1) as f64
+            tallies.transfers().ios.saturating_add(1) as f64
                 / measurement.elapsed.as_secs_f64()
                 / rate.iops(load.block_bytes)
         };

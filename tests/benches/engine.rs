@@ -49,7 +49,12 @@ const CASES: [(&str, u64, &[&str], &str); 5] = [
         &["do = 'fill'", "do = 'verify'"],
         "--rw=write --verify=crc32c --verify_state_save=0 --loops=PASSES",
     ),
-    ("4 KiB write with no device", 4096, &[], "--rw=randwrite --size=1g --io_size=BYTES --ioengine=null"),
+    (
+        "4 KiB write with no device",
+        4096,
+        &[],
+        "--rw=randwrite --size=1g --io_size=BYTES --ioengine=null",
+    ),
 ];
 
 #[derive(Clone, Copy)]

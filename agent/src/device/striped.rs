@@ -39,9 +39,11 @@ impl Stripe<'_> {
         bytes.min(((bytes as u64).div_ceil(self.row_bytes()) * self.bytes) as usize)
     }
 
-    /// The member that holds an address of the volume.
-    pub fn member_at(self, offset: u64) -> usize {
-        (offset % self.row_bytes() / self.bytes) as usize
+    /// The members that hold any of a range of the volume.
+    pub fn members_under(self, range: Range<u64>) -> impl Iterator<Item = usize> {
+        let (stripes, count) =
+            (range.start / self.bytes..range.end.div_ceil(self.bytes), self.members.len());
+        stripes.take(count).map(move |stripe| (stripe % count as u64) as usize)
     }
 
     /// The volume's address for one of a member's own.
@@ -198,7 +200,8 @@ mod tests {
                 let share = stripe.share(Io { op: Op::Read, offset, bytes: length }, member as usize);
                 prop_assert_eq!(Vec::from_iter(share.offset..share.offset + u64::from(share.bytes)), expected);
                 let back = stripe.in_volume(member as usize, share.offset);
-                prop_assert!(share.bytes == 0 || (back >= offset && stripe.member_at(back) == member as usize));
+                prop_assert!(share.bytes == 0 || (back >= offset && back / bytes % count == member));
+                prop_assert_eq!(stripe.members_under(offset..offset + u64::from(length)).any(|it| it as u64 == member), share.bytes > 0);
                 prop_assert!(share.bytes as usize <= stripe.largest_share(length as usize));
             }
         }

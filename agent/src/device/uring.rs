@@ -72,6 +72,8 @@ impl<'a> Uring<'a> {
             // Huge pages let the kernel describe a buffer in one piece. Touching them all now keeps
             // page faults out of the measurement.
             let _ = memory.advise(Advice::HugePage);
+            // Or else each hook of another run would copy them.
+            let _ = memory.advise(Advice::DontFork);
             memory.fill(0);
             Ok((ring, MmapRaw::from(memory)))
         };

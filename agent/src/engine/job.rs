@@ -119,7 +119,8 @@ impl<'a> Job<'a> {
             device.submit(self.lane, slot, io);
         }
         self.queue.sent(|| device.now_ns());
-        if self.workload.is_spent() {
+        // Under a rate, the last I/O has its whole interval, or a few I/Os would seem to pass the limit.
+        if self.workload.is_spent() && self.workload.due_ns() <= Some(self.now_ns) {
             self.reach(Limit::Bytes);
         }
     }

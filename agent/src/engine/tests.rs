@@ -259,6 +259,12 @@ fn under_a_rate_limit_a_stall_shows_in_every_io_that_it_held_up() {
         (Some(Duration::from_secs(1)), Some(Duration::from_millis(1)))
     );
 
+    let short = run("do = 'random-read', rate = '10 IOPS', bytes = '16KiB'", steady)
+        .reports
+        .remove(0)
+        .measurement;
+    assert_eq!(short.tallies.read.iops(short.elapsed), Some(10.0));
+
     let stalled = run(keys, |number| Answer::After(if number == 100 { 1000 * MS } else { MS }))
         .reports
         .remove(0)

@@ -30,7 +30,8 @@ pub(crate) struct Claim {
     /// With the facts as they are now.
     enrolment: Box<Enrolment>,
     pub records: Records,
-    _lock: File,
+    /// While any clone of it lives, the drive has a holder.
+    pub lock: Arc<File>,
 }
 
 impl Claim {
@@ -54,7 +55,7 @@ impl Claim {
             target: Some(Box::new(target)),
             enrolment: Box::new(enrolment),
             records,
-            _lock: lock,
+            lock: Arc::new(lock),
         })
     }
 

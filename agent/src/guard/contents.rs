@@ -17,7 +17,7 @@ const CHUNK_BYTES: u64 = 1 << 20;
 const MAX_CHUNKS: u64 = 1024;
 
 /// Each name, offset and magic number. None is so short that test data would match it by chance.
-const MAGIC: [(&str, usize, &[u8]); 18] = [
+const MAGIC: [(&str, usize, &[u8]); 19] = [
     ("a GPT partition table", 512, b"EFI PART"),
     ("a GPT partition table", 4096, b"EFI PART"),
     ("an XFS file system", 0, b"XFSB"),
@@ -31,6 +31,7 @@ const MAGIC: [(&str, usize, &[u8]); 18] = [
     ("an APFS container", 32, b"NXSB"),
     ("an ISO 9660 image", 32769, b"CD001"),
     ("a qcow image", 0, b"QFI\xfb"),
+    ("a BitLocker volume", 3, b"-FVE-FS-"),
     ("a LUKS volume", 0, b"LUKS\xba\xbe"),
     ("an LVM physical volume", 512, b"LABELONE"),
     ("a member of an md array", 0, b"\xfc\x4e\x2b\xa9"),
@@ -71,9 +72,17 @@ impl fmt::Display for Contents {
     }
 }
 
+/// Those at the start of the drive, and where partitioning tools begin the first partition.
 pub(super) fn signatures(file: &File) -> io::Result<Vec<Signature>> {
+    let inner = signatures_at(file, 1 << 20).unwrap_or_default().into_iter();
+    let inner =
+        inner.map(|it| Signature { name: format!("{} in its first partition", it.name), ..it });
+    Ok(signatures_at(file, 0)?.into_iter().chain(inner).collect())
+}
+
+fn signatures_at(file: &File, start: u64) -> io::Result<Vec<Signature>> {
     let mut head = MmapMut::map_anon(128 << 10)?;
-    file.read_at(&mut head, 0)?;
+    file.read_at(&mut head, start)?;
     let magic = MAGIC.into_iter().filter(|(_, offset, magic)| head[*offset..].starts_with(magic));
     let found = (magic.map(|(name, offset, _)| (name, offset)))
         .chain(is_mbr(&head).then_some(("an MBR partition table", 0)))

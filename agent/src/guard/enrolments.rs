@@ -74,11 +74,10 @@ impl Enrolments {
 
     pub fn health(&self, name: &str) -> Result<Health, Halt> {
         let (enrolment, records) = (self.get(name).map_err(mistaken)?, self.records(name));
-        Ok(match records.quarantine() {
-            Some(it) if it.erasing && records.holder().is_some() => {
-                Health::unknown("it is being erased")
-            }
-            _ => enrolment.health(),
+        Ok(if records.is_being_erased() {
+            Health::unknown("it is being erased")
+        } else {
+            enrolment.health()
         })
     }
 
@@ -86,7 +85,7 @@ impl Enrolments {
     pub fn release(&self, name: &str) -> Result<Option<String>, Halt> {
         let records = self.get(name).map(|_| self.records(name)).map_err(mistaken)?;
         let Some(quarantine) = records.quarantine() else { return Ok(None) };
-        if quarantine.erasing && records.holder().is_some() {
+        if records.is_being_erased() {
             return Err(refused(format!("drive {name} is being erased")));
         }
         records.set_quarantine(None).map(|()| Some(quarantine.reason)).map_err(rig_failed)
@@ -157,6 +156,11 @@ impl Enrolments {
     pub fn remove(&self, name: &str) -> Result<Option<String>, Halt> {
         if check_name(name).is_err() || !self.path_of(name).exists() {
             return self.get(name).map(|_| None).map_err(mistaken);
+        }
+        if self.records(name).is_being_erased() {
+            return Err(refused(format!(
+                "drive {name} is being erased, which cannot be stopped; cancel its run"
+            )));
         }
         files::remove(&self.path_of(name)).map_err(|it| self.failed(it))?;
         let quarantine = self.records(name).quarantine();

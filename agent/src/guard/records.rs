@@ -107,6 +107,10 @@ impl Records {
         io::read_to_string(lock).ok()?.parse().ok()
     }
 
+    pub(super) fn is_being_erased(&self) -> bool {
+        self.quarantine().is_some_and(|it| it.erasing) && self.holder().is_some()
+    }
+
     /// Drops all that was recorded of the drive that had this name.
     pub(super) fn clear(&self) -> Result<(), String> {
         self.set_quarantine(None).and_then(|()| self.set_write_cache_as_found(None))

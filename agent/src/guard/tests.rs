@@ -94,6 +94,16 @@ fn a_file_system_that_came_after_the_enrolment_is_refused_until_it_too_is_given_
 }
 
 #[test]
+fn a_file_system_that_came_later_inside_an_old_partition_table_is_refused() {
+    let bench = Bench::new();
+    bench.open().set_len(2 << 20).unwrap();
+    bench.open().write_all_at(b"EFI PART", 512).unwrap();
+    bench.enroll();
+    bench.open().write_all_at(b"XFSB", 1 << 20).unwrap();
+    assert!(bench.refusal().contains("an XFS file system in its first partition"));
+}
+
+#[test]
 fn test_data_that_happens_on_a_short_magic_number_locks_nothing_out() {
     let bench = Bench::enrolled();
     let mut data = vec![0; 8192];

@@ -55,7 +55,13 @@ fn mounts(blocks: &[Block]) -> Vec<String> {
     let mount = |line: &str| {
         let fields: Vec<_> = line.split(' ').collect();
         let device = parse_device(fields.get(2)?)?;
-        let block = blocks.iter().find(|block| block.device() == Some(device))?;
+        // Btrfs has a number of its own, so only its source tells.
+        let source =
+            fields.iter().skip_while(|it| **it != "-").nth(2).filter(|it| it.starts_with("/dev/"));
+        let source = source.and_then(|path| fs::metadata(path).ok()).map(|it| it.rdev());
+        let block = blocks
+            .iter()
+            .find(|block| block.device().is_some_and(|it| it == device || Some(it) == source))?;
         Some(format!("{} is mounted on {}", block.node().display(), unescape(fields.get(4)?)))
     };
     String::from_utf8_lossy(&table).lines().filter_map(mount).collect()

@@ -67,6 +67,10 @@ impl Controls {
     pub fn cache(&self) -> Cache {
         match self.bus() {
             Some(Bus::Nvme) if self.nvme().is_ok_and(|it| !it.has_write_cache()) => Cache::Absent,
+            // The setting is the controller's, so it would change for the other namespaces too.
+            Some(Bus::Nvme) if self.nvme().and_then(|it| it.other_namespace()) != Ok(None) => {
+                Cache::Unknown
+            }
             _ if self.write_cache().is_some() => Cache::Switchable,
             _ => Cache::Unknown,
         }

@@ -26,8 +26,9 @@ const HEALTH_LOG: u32 = 0x02;
 const SANITIZE_LOG: u32 = 0x81;
 const VOLATILE_WRITE_CACHE: u32 = 0x06;
 
-/// Fields of the controller's data: its optional commands, sanitize capabilities, number of
+/// Fields of the controller's data: whether it has siblings, its optional commands, sanitize capabilities, number of
 /// namespaces, format attributes and write cache.
+const CMIC: usize = 76;
 const OACS: usize = 256;
 const SANICAP: usize = 328;
 const NN: usize = 516;
@@ -113,10 +114,9 @@ impl<'a> Nvme<'a> {
             match if takes_all { self.other_namespace()? } else { None } {
                 None => erasing.methods.push(method),
                 Some(other) => {
-                    _ = erasing.obstacle.get_or_insert(format!(
-                        "its {} would also erase namespace {other} of its controller",
-                        method.name()
-                    ))
+                    _ = erasing
+                        .obstacle
+                        .get_or_insert(format!("its {} would also erase {other}", method.name()))
                 }
             }
         }
@@ -124,16 +124,19 @@ impl<'a> Nvme<'a> {
     }
 
     /// A controller that manages namespaces may also have some that are attached elsewhere, or nowhere.
-    fn other_namespace(&self) -> Result<Option<u32>, String> {
+    pub fn other_namespace(&self) -> Result<Option<String>, String> {
+        let manages = self.controller[OACS] & 0b1000 != 0;
+        if self.controller[CMIC] & 0b10 != 0 && !manages {
+            return Ok(Some("any namespaces of its other controllers".to_owned()));
+        }
         if number::<4>(&self.controller, NN) == 1 {
             return Ok(None);
         }
-        let manages = self.controller[OACS] & 0b1000 != 0;
         for kind in [ACTIVE_NAMESPACES].into_iter().chain(manages.then_some(ALLOCATED_NAMESPACES)) {
             let list = self.identify(kind, 0, TIMEOUT)?;
             let mut ids = list.as_chunks().0.iter().map(|id| u32::from_le_bytes(*id));
             if let Some(other) = ids.find(|id| ![0, self.namespace].contains(id)) {
-                return Ok(Some(other));
+                return Ok(Some(format!("namespace {other} of its controller")));
             }
         }
         Ok(None)
@@ -178,7 +181,9 @@ impl<'a> Nvme<'a> {
         let began = Instant::now();
         self.send("Sanitize", command, &mut [], TIMEOUT)?;
         while began.elapsed() < timeout {
-            let log = self.log(SANITIZE_LOG)?;
+            std::thread::sleep(POLL_INTERVAL);
+            // It goes on through a reset, which may cost one answer.
+            let Ok(log) = self.log(SANITIZE_LOG) else { continue };
             match log[2] & 0b111 {
                 1 | 4 => return Ok(()),
                 2 => progress.set(number::<2>(&log, 0) as f64 / 65_536.0),
@@ -189,9 +194,8 @@ impl<'a> Nvme<'a> {
                     );
                 }
             }
-            std::thread::sleep(POLL_INTERVAL);
         }
-        Err("the sanitize was still going at its deadline, and cannot be stopped".to_owned())
+        Err("the sanitize was not done at its deadline, and cannot be stopped".to_owned())
     }
 
     pub fn has_write_cache(&self) -> bool {

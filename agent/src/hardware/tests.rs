@@ -159,6 +159,15 @@ fn an_erase_that_would_take_another_namespace_is_not_offered() {
 }
 
 #[test]
+fn a_controller_that_cannot_list_its_siblings_namespaces_is_not_sanitized() {
+    let drive = Script {
+        controller: vec![(76, 0b10), (256, 0b10), (328, 0b10), (516, 1)],
+        ..Script::new()
+    };
+    assert_eq!(Nvme::new(&drive).unwrap().erasing().unwrap().methods, [Format]);
+}
+
+#[test]
 fn a_sanitize_is_followed_to_its_end_its_failure_or_its_deadline() {
     let (drive, progress) = (Script::new(), Progress::default());
     assert_eq!(Erase::new(Sanitize, None).perform_through(&drive, &drive.file, &progress), Ok(()));

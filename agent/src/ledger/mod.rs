@@ -22,7 +22,8 @@ use crate::pattern::Found;
 pub(crate) struct Ledger {
     /// Oldest first.
     layers: Vec<Layer>,
-    capacity_bytes: u64,
+    /// How many drives its addresses are striped over.
+    members: usize,
     /// Whether the power may be cut, and bring back what was overwritten.
     keeps_overwritten: bool,
 }
@@ -55,11 +56,10 @@ impl Ledger {
 
     /// Takes note of a task that is about to run. If it fails, nothing more is asked of the ledger.
     /// Its writes are `durable` once they complete if the drive has no write cache on.
-    pub fn begin(&mut self, step: u32, task: &Task, durable: bool) {
+    pub fn begin(&mut self, step: u32, task: &Task, members: usize, durable: bool) {
         self.settle();
         let mut layers = std::mem::take(&mut self.layers);
-        let is_same_volume =
-            std::mem::replace(&mut self.capacity_bytes, task.capacity_bytes) == task.capacity_bytes;
+        let is_same_volume = std::mem::replace(&mut self.members, members) == members;
         layers.retain(|layer| is_same_volume && self.outlasts(&layer.range, task));
         self.layers = layers;
         match &task.work {
@@ -135,10 +135,11 @@ impl Ledger {
             let flaw = |belongs_at| Flaw { range: start..end, belongs_at };
             match (ruling, found) {
                 (Ruling::Wrong, Found::Garbage) => tally.corrupt.add(flaw(None)),
-                (Ruling::Wrong, Found::Misplaced(home)) => {
+                // No lost write explains data from another address.
+                (_, Found::Misplaced(home)) if excused || ruling == Ruling::Wrong => {
                     tally.misplaced.add(flaw(Some(home + start - range.start)))
                 }
-                (Ruling::Wrong, Found::Written(_) | Found::Zeros) => tally.stale.add(flaw(None)),
+                (Ruling::Wrong, _) => tally.stale.add(flaw(None)),
                 (Ruling::Latest, _) if !excused => tally.intact_bytes += end - start,
                 _ if excused || ruling == Ruling::Earlier => tally.unflushed_bytes += end - start,
                 _ => {}

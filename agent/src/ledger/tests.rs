@@ -100,7 +100,7 @@ impl Rig {
     fn run(&mut self, steps: Range<usize>) -> Verification {
         let mut all = Verification::default();
         for (step, task) in (0..).zip(&self.tasks).take(steps.end).skip(steps.start) {
-            self.ledger.begin(step, task, false);
+            self.ledger.begin(step, task, 1, false);
             if let Work::Hook(_) = task.work {
                 self.ledger.cut_power();
                 for history in &mut self.disk.sectors {
@@ -164,6 +164,14 @@ fn after_a_power_cut_only_the_writes_since_the_last_flush_may_be_missing() {
         [28672..32768, 51200..51712]
     );
     assert_eq!(found.unflushed_bytes, 8192);
+}
+
+#[test]
+fn a_power_cut_does_not_excuse_misplaced_data() {
+    let mut rig = Rig::new(&["do = 'fill'", CUT, "do = 'verify'"], 1);
+    rig.run(0..2);
+    rig.plant(5, Found::Misplaced(0));
+    assert_eq!(rig.run(2..3).misplaced.bytes, 512);
 }
 
 #[test]

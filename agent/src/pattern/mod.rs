@@ -162,9 +162,10 @@ mod tests {
         bytes: usize,
         live_bytes: usize,
     ) -> Vec<u8> {
-        let mut buffer = vec![0xaa; bytes];
+        let mut buffer = memmap2::MmapMut::map_anon(bytes).unwrap();
+        buffer.fill(0xaa);
         pattern.fill(&mut buffer, offset, serial, live_bytes);
-        buffer
+        buffer.to_vec()
     }
 
     fn recognise(pattern: Pattern, data: &[u8], offset: u64) -> Vec<(Range<u64>, Found)> {
@@ -231,7 +232,7 @@ mod tests {
             nonce: u64,
             serial: u64,
             sector in 0u64..1 << 48,
-            sectors in 1usize..10,
+            sectors in prop_oneof![1usize..10, Just(65)],
             live_bytes in prop_oneof![Just(512), 0usize..512],
         ) {
             let bytes = |generator| write(Pattern { nonce, generator }, sector * 512, serial, sectors * 512, live_bytes);

@@ -58,10 +58,10 @@ impl SimulatedBench {
 
     /// Does the step that its bays have begun. It waits on `ticket` when it is ready to send.
     pub fn work(&mut self, turn: Turn, ticket: Ticket, window: Option<&Window>) {
-        for (bay, ledger) in self.bays.iter().zip(&mut self.ledgers) {
-            bay.task().inspect(|task| ledger.begin(bay.cell.step, task, false));
-        }
         let members = turn.stripe.map_or(1, |stripe| stripe.members.len());
+        for (bay, ledger) in self.bays.iter().zip(&mut self.ledgers) {
+            bay.task().inspect(|task| ledger.begin(bay.cell.step, task, members, false));
+        }
         let (mut jobs, mut lanes, mut owners, mut crews) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (index, (bay, ledger)) in self.bays.iter().zip(&self.ledgers).enumerate() {

@@ -6,7 +6,7 @@ use std::path::Path;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::plan::Plan;
-use ssdrig_model::task::{Task, Work};
+use ssdrig_model::task::{Load, Task, Work};
 use ssdrig_model::units::rough_size;
 
 use super::bay::Bay;
@@ -21,6 +21,11 @@ pub(super) fn vet(
     members: &[Drive],
     config: &Config,
 ) -> Result<Ledger, Halt> {
+    let effect = |task: &Task| match &task.work {
+        Work::Hook(name) => config.hook(name).ok().map(|hook| hook.effect),
+        _ => None,
+    };
+    let mut has_own_data = false;
     for (step, task) in plan.steps.iter().zip(&bay.tasks) {
         let mistake = |why| {
             Halt::new(
@@ -31,9 +36,16 @@ pub(super) fn vet(
         check_names(task, members, config)
             .and_then(|()| check_remembering(task, &bay.drive))
             .map_err(mistake)?;
+        has_own_data = task.load().is_some_and(Load::writes)
+            || (has_own_data && effect(task) != Some(Effect::Uses));
+        if !has_own_data && task.load().is_some_and(|load| load.manner.verifies) {
+            return Err(mistake(
+                "a hook has used the drive since it was last written, so there is nothing to check"
+                    .into(),
+            ));
+        }
     }
-    let cuts_power = |task: &Task| matches!(&task.work, Work::Hook(name) if config.hook(name).is_ok_and(|it| it.effect == Effect::PowerCycle));
-    Ok(Ledger::new(bay.tasks.iter().any(cuts_power)))
+    Ok(Ledger::new(bay.tasks.iter().any(|task| effect(task) == Some(Effect::PowerCycle))))
 }
 
 fn check_names(task: &Task, members: &[Drive], config: &Config) -> Result<(), String> {
@@ -44,6 +56,13 @@ fn check_names(task: &Task, members: &[Drive], config: &Config) -> Result<(), St
             return Err(
                 "a hook runs once for each member of a volume, so it can have no score there"
                     .to_owned(),
+            );
+        }
+        if hook.effect == Effect::PowerCycle
+            && members.iter().any(|it| it.bus.as_deref() == Some("usb") && it.serial.is_none())
+        {
+            return Err(
+                "behind its USB bridge, it could not be recognised after a power cycle".to_owned()
             );
         }
         commands.push(&hook.command);

@@ -71,8 +71,11 @@ impl RealBench {
 
         let (progress, began, mut told_to_stop) =
             (Arc::new(Progress::default()), Instant::now(), None);
-        let shared = Arc::clone(&progress);
-        let result = errand::send(move || erase.perform(&controls, &shared));
+        let (shared, lock) = (Arc::clone(&progress), Arc::clone(&claim.lock));
+        let result = errand::send(move || {
+            let _held_until_it_ends = lock;
+            erase.perform(&controls, &shared)
+        });
         loop {
             match result.recv_timeout(POLL_INTERVAL) {
                 Ok(Ok(())) => return record(None),

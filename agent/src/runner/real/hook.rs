@@ -58,6 +58,7 @@ impl RealBench {
             .command(&claim.enrolment().drive(&self.bay.drive.host), claim.path())
             .map_err(rig_failed)?;
         command.env("SSDRIG_RUN", turn.run.to_string());
+        program::tie_to_this_thread(&mut command);
         if hook.effect != Effect::None {
             claim.lend();
         }

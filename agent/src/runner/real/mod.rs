@@ -12,6 +12,7 @@ use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::{Measurement, Sample};
 use ssdrig_model::note::Note;
 use ssdrig_model::task::Work;
+use ssdrig_model::verification::MAX_LISTED;
 
 use self::cache::WriteCache;
 use super::barrier::Ticket;
@@ -73,7 +74,7 @@ impl RealBench {
         let mut clock = Clock::start(self.epoch);
         let write_cache = self.prepare(working, turn);
         if let Ok(write_cache) = write_cache {
-            self.ledger.begin(self.bay.cell.step, &task, write_cache == Some(false));
+            self.ledger.begin(self.bay.cell.step, &task, working, write_cache == Some(false));
         }
         let chore = match (write_cache, &task.work) {
             (Err(trouble), _) => Err(trouble),
@@ -130,8 +131,12 @@ impl RealBench {
         let mut culprits = std::mem::take(&mut report.culprits);
         if let (Some(stripe), Some(verification)) = (turn.stripe, &report.measurement.verification)
         {
-            let flaws = verification.flaws().into_iter().flat_map(|(_, flaws)| &flaws.listed);
-            culprits.extend(flaws.map(|flaw| stripe.member_at(flaw.range.start)));
+            for (_, flaws) in verification.flaws() {
+                // Flaws that are not listed could be anywhere.
+                let unlisted = (flaws.listed.len() == MAX_LISTED).then_some(0..u64::MAX);
+                let ranges = flaws.listed.iter().map(|flaw| flaw.range.clone()).chain(unlisted);
+                culprits.extend(ranges.flat_map(|range| stripe.members_under(range)));
+            }
         }
         let Some(fault) = self.bay.finished(report, notes, turn.emit) else { return };
         for index in (0..working).filter(|index| culprits.is_empty() || culprits.contains(index)) {
@@ -175,12 +180,13 @@ impl RealBench {
     fn quarantine(&mut self, index: usize, reason: String) {
         let claim = &self.members[index].claim;
         let name = &claim.enrolment().name;
+        // An erase that has failed us may yet be going on.
+        let erasing = claim.records.quarantine().is_some_and(|it| it.erasing);
         tracing::info!(drive = name, reason, "quarantined");
-        let outcome =
-            match claim.records.set_quarantine(Some(Quarantine { reason, erasing: false })) {
-                Ok(()) => format!("; {name} is quarantined until `ssdrig release {name}`"),
-                Err(why) => format!("; {name} could not be quarantined: {why}"),
-            };
+        let outcome = match claim.records.set_quarantine(Some(Quarantine { reason, erasing })) {
+            Ok(()) => format!("; {name} is quarantined until `ssdrig release {name}`"),
+            Err(why) => format!("; {name} could not be quarantined: {why}"),
+        };
         self.bay.halt.iter_mut().for_each(|halt| halt.reason += &outcome);
     }
 }
