@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
+use ssdrig_import::trace::Library;
 use ssdrig_model::drive::{Drive, Isolation, Lease};
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::plan::Plan;
@@ -37,10 +38,15 @@ pub struct Finished {
 }
 
 impl<'a> LocalRun<'a> {
-    pub fn prepare(inventory: &'a Inventory, plan: &Plan, drives: &[Drive]) -> Result<Self, Halt> {
+    pub fn prepare(
+        inventory: &'a Inventory,
+        library: &'a Library,
+        plan: &Plan,
+        drives: &[Drive],
+    ) -> Result<Self, Halt> {
         let per_part = if plan.target.together { drives.len() } else { 1 };
         let parts = (0..).zip(drives.chunks(per_part)).map(|(first_bay, part)| {
-            Runner::prepare(inventory, plan, part, first_bay, drives.len() as u32)
+            Runner::prepare(inventory, library, plan, part, first_bay, drives.len() as u32)
         });
         let parts: Vec<_> = parts.collect::<Result<_, _>>()?;
         check_memory(parts.iter().map(Runner::ledger_bytes).sum()).map(|()| Self { parts })

@@ -3,10 +3,12 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{
     ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
 };
 use ssdrig_model::ids::RunId;
+use ssdrig_model::plan::Metric;
 use ssdrig_model::selector::PROPERTIES;
 use ssdrig_model::text::{Complaint, check_line, check_name};
 use ssdrig_model::units::parse_size;
@@ -70,6 +72,9 @@ pub enum Command {
     /// Print a run's results
     #[command(after_help = "Example: ssdrig report 12 --json --samples --out run-12.json")]
     Report(Report),
+    /// Set runs, or the drives of one run, side by side
+    #[command(after_help = "Example: ssdrig compare 12 13:bay2 --metric iops")]
+    Compare(Compare),
     /// List runs, newest first
     Runs(Runs),
     /// List the lab's drives, and those enrolled here
@@ -82,6 +87,45 @@ pub enum Command {
     /// List the simulated drives, or print one to copy and edit
     #[command(after_help = "Example: ssdrig models textbook > my-drive.toml")]
     Models { name: Option<String> },
+    /// Print the JSON Schema of plans, for an editor
+    #[command(after_help = "Example: ssdrig schema > plan.schema.json")]
+    Schema,
+    /// Turn another tool's job into a plan
+    #[command(subcommand)]
+    Import(Import),
+    /// Look at a trace of I/O
+    #[command(subcommand)]
+    Trace(Trace),
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Import {
+    /// Print the plan that does what a fio job file does
+    #[command(after_help = "Example: ssdrig import fio mixed.fio > mixed.toml")]
+    Fio { jobfile: PathBuf },
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Trace {
+    /// Count its reads and writes, their sizes, and its depth
+    #[command(after_help = "Example: ssdrig trace stats synthetic-2011-heavy")]
+    Stats {
+        /// A built-in trace's name, or a file: a fio iolog, blkparse's text, MSR Cambridge CSV, or
+        /// DiskSim's or MQSim's ASCII, gzipped or not
+        file: String,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct Compare {
+    /// A run's number, for each of its drives, or RUN:DRIVE for one. The first is the baseline
+    #[arg(required = true, value_name = "RUN[:DRIVE]", value_parser = side)]
+    pub sides: Vec<(RunId, Option<String>)>,
+    /// The figure to compare
+    #[arg(long, default_value = "mb_per_s", value_parser = PossibleValuesParser::new(Metric::NAMES.map(|it| it.0)).map(metric))]
+    pub metric: Metric,
+    #[command(flatten)]
+    pub lab: Lab,
 }
 
 #[derive(Debug, Args)]
@@ -94,6 +138,9 @@ pub struct PlanArgs {
     /// Divide every duration by N, for a trial
     #[arg(long, value_name = "N", default_value_t = 1, hide_default_value = true, value_parser = value_parser!(u32).range(1..))]
     pub shorten: u32,
+    /// Run all of the plan N times, for confidence intervals
+    #[arg(long, value_name = "N")]
+    pub repeat: Option<u32>,
     /// Repeat an earlier run's addresses [default: random]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
@@ -296,6 +343,16 @@ fn label(text: &str) -> Result<(String, String), Complaint> {
             .help("choose another key"));
     }
     check_line(value).map(|()| (key, value.to_owned()))
+}
+
+fn side(text: &str) -> Result<(RunId, Option<String>), String> {
+    let (run, drive) =
+        text.split_once(':').map_or((text, None), |(run, drive)| (run, Some(drive.to_owned())));
+    run.parse::<RunId>().map(|run| (run, drive)).map_err(|error| error.to_string())
+}
+
+fn metric(name: String) -> Metric {
+    Metric::NAMES.into_iter().find(|it| it.0 == name).expect("clap has checked it").1
 }
 
 fn speed(text: &str) -> Result<f64, &'static str> {

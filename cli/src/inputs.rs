@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use ssdrig_agent::inventory::Inventory;
+use ssdrig_import::trace::Library;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::plan::{MAX_PLAN_BYTES, Plan, PlanSource, builtin};
 use ssdrig_model::text::{self, Complaint, check_name};
@@ -14,6 +15,7 @@ use ssdrig_sim_core::Model;
 
 use crate::args::{Bay, Lab, PlanArgs};
 use crate::exit::Failure;
+use crate::traces;
 
 const MAX_SMARTCTL_BYTES: usize = 4 << 20;
 
@@ -55,13 +57,16 @@ pub fn coordinator(home: &Path, lab: &Lab) -> Result<Whereabouts, Failure> {
     Ok(Whereabouts::Given(Contact { address, token: token.trim().to_owned() }))
 }
 
-pub fn plan(args: PlanArgs) -> Result<(PlanSource, Plan), Failure> {
+/// Its traces are read too, into the home.
+pub fn plan(mut args: PlanArgs) -> Result<(PlanSource, Plan), Failure> {
     let source = match builtin::find(&args.plan) {
         Some(source) => source,
         None => PlanSource::new(&args.plan, &read("plan", &args.plan, builtin::names())?),
     };
-    let source = PlanSource { sets: args.sets, shorten: args.shorten, ..source };
+    args.sets.extend(args.repeat.map(|times| format!("plan.repeat={times}")));
+    let mut source = PlanSource { sets: args.sets, shorten: args.shorten, ..source };
     let plan = source.compile()?;
+    traces::pack(&mut source, &plan, || Ok(Library::in_home(&home()?)))?;
     Ok((source, plan))
 }
 
@@ -108,6 +113,10 @@ fn read<'a>(
         return Err(Complaint::unknown(what, path, builtin).into());
     }
     read_text(what, path.as_ref(), MAX_PLAN_BYTES)
+}
+
+pub fn job_file(path: &Path) -> Result<String, Failure> {
+    read_text("job file", path, MAX_PLAN_BYTES)
 }
 
 pub fn smartctl_report(path: &Path) -> Result<String, Failure> {

@@ -8,13 +8,14 @@ mod inputs;
 mod output;
 mod progress;
 mod signals;
+mod traces;
 
 use std::process::ExitCode;
 
 use ssdrig_telemetry::Telemetry;
 use tracing::Level;
 
-use crate::args::{Arguments, Command};
+use crate::args::{Arguments, Command, Import, Trace};
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
 
@@ -51,10 +52,14 @@ async fn perform(command: Command, output: Output) -> Result<Exit, Failure> {
         Command::Watch(args) => commands::lab::watch(args, output).await,
         Command::Cancel(args) => commands::lab::cancel(args, output).await,
         Command::Report(args) => commands::show::report(args, output).await,
+        Command::Compare(args) => commands::show::compare(args, output).await,
         Command::Runs(args) => commands::show::runs(args, output).await,
         Command::Drives(lab) => commands::show::drives(lab, output).await,
         Command::Agents(lab) => commands::show::agents(lab, output).await,
         Command::Plans { name } => commands::show::plans(name, output),
         Command::Models { name } => commands::show::models(name, output),
+        Command::Schema => commands::import::schema(),
+        Command::Import(Import::Fio { jobfile }) => commands::import::fio(&jobfile, output),
+        Command::Trace(Trace::Stats { file }) => commands::import::trace_stats(&file, output),
     }
 }

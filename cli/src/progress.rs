@@ -21,16 +21,15 @@ const BAR: &str = "{prefix} {wide_bar} {percent:>3}% {msg}";
 
 pub struct Progress {
     bars: Option<MultiProgress>,
-    bays: BTreeMap<u32, Step>,
+    open: BTreeMap<Cell, Step>,
+    /// The attempt and the step that each bay last began. Events may be heard again, and then show nothing.
+    latest: BTreeMap<u32, (u32, u32)>,
     notice: Option<String>,
 }
 
-/// The last step that a bay was seen to begin. Events may be heard again, and then show nothing.
 struct Step {
-    cell: Cell,
     title: String,
     bar: Option<ProgressBar>,
-    ended: bool,
     sampled: Duration,
     /// When its progress was first seen, and how far it was then.
     first_seen: Option<(Instant, u32)>,
@@ -41,7 +40,7 @@ impl Progress {
     pub fn new() -> Self {
         let bars = Some(MultiProgress::new())
             .filter(|it| std::io::stderr().is_terminal() && !it.is_hidden());
-        Self { bars, bays: BTreeMap::new(), notice: None }
+        Self { bars, open: BTreeMap::new(), latest: BTreeMap::new(), notice: None }
     }
 
     /// Shows an entry that `run` is about to take in.
@@ -50,7 +49,7 @@ impl Progress {
             _ if !run.admits(entry) => {}
             Event::StepStarted(cell) => self.begin(run, *cell),
             Event::Sampled(cell, sample) => {
-                self.current(*cell).into_iter().for_each(|step| step.sampled(sample));
+                self.open.get_mut(cell).into_iter().for_each(|step| step.sampled(sample));
             }
             Event::StepEnded(cell, result) => self.end(*cell, result),
             Event::Placed(_) | Event::Started(_) | Event::Examined(_) | Event::Ended(_) => {}
@@ -66,10 +65,10 @@ impl Progress {
     }
 
     fn begin(&mut self, run: &Run, cell: Cell) {
-        let order = |cell: Cell| (cell.attempt, cell.step);
-        if self.bays.get(&cell.bay).is_some_and(|step| order(step.cell) >= order(cell)) {
+        if self.latest.get(&cell.bay) >= Some(&(cell.attempt, cell.step)) {
             return;
         }
+        self.latest.insert(cell.bay, (cell.attempt, cell.step));
         let (steps, drive) = (&run.header.outline.steps, words::drive(run.drive(cell)));
         let step = &steps[cell.step as usize];
         let title = format!("{drive} [{}/{}] {}", cell.step + 1, steps.len(), step.label());
@@ -84,16 +83,12 @@ impl Progress {
             None => say(format_args!("{title}: {}", printable(&step.summary))),
         }
         let (sampled, last_line) = (Duration::ZERO, Instant::now());
-        self.bays.insert(
-            cell.bay,
-            Step { cell, title, bar, ended: false, sampled, first_seen: None, last_line },
-        );
+        self.open.insert(cell, Step { title, bar, sampled, first_seen: None, last_line });
     }
 
     fn end(&mut self, cell: Cell, result: &StepResult) {
-        let Some(step) = self.current(cell) else { return };
-        step.ended = true;
-        step.bar.take().inspect(|bar| bar.finish_and_clear());
+        let Some(step) = self.open.remove(&cell) else { return };
+        step.bar.inspect(|bar| bar.finish_and_clear());
         let mut line = format!("{}: {}", step.title, result.status.name());
         if let Some(measurement) = &result.measurement {
             line += &format!(" after {}", rough_duration(measurement.elapsed));
@@ -103,10 +98,6 @@ impl Progress {
             line.extend(rate.map(|rate| format!(", {rate}")));
         }
         self.line(&line);
-    }
-
-    fn current(&mut self, cell: Cell) -> Option<&mut Step> {
-        self.bays.get_mut(&cell.bay).filter(|step| step.cell == cell && !step.ended)
     }
 
     fn line(&self, line: &str) {
@@ -149,9 +140,9 @@ impl Step {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.bays.values().flat_map(|step| &step.bar).for_each(ProgressBar::finish_and_clear);
+        self.open.values().flat_map(|step| &step.bar).for_each(ProgressBar::finish_and_clear);
         // A blank line sets the progress apart from whatever follows.
-        if !self.bays.is_empty() {
+        if !self.latest.is_empty() {
             say("");
         }
     }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use ssdrig_import::trace::Library;
 use ssdrig_proto::contact::{Contact, ContactFile, Published};
 use ssdrig_proto::transport::{self, MAX_MESSAGE_BYTES};
 use ssdrig_proto::v1::agent_service_server::AgentServiceServer;
@@ -66,7 +67,13 @@ impl Coordinator {
         };
         let (owner, failure) = Owner::spawn(store.clone())?;
         let _published = contact_file.publish(&Contact { address, token })?;
-        Ok(Self { listener, address, services: Services { owner, store }, failure, _published })
+        Ok(Self {
+            listener,
+            address,
+            services: Services { owner, store, library: Library::in_home(home) },
+            failure,
+            _published,
+        })
     }
 
     /// Serves until `shutdown`. It need not wait for anyone then: all that it acknowledged is

@@ -8,9 +8,10 @@ use crate::drive::{Cache, Drive, EraseMethod, Erasing, Medium};
 use crate::event::{Cell, Ending, Entry, Event, Outcome, Status, StepResult};
 use crate::health::{Checkup, Health, Moment};
 use crate::ids::{RunId, RunKey};
-use crate::measurement::{Lag, Limit, Measurement, Sample, Score, Stretch, Tally};
+use crate::measurement::{Lag, Limit, Measurement, RoundsRun, Sample, Score, Stretch, Tally};
 use crate::note::Note;
 use crate::plan::{Plan, PlanSource};
+use crate::profile::{Milestone, Profile};
 use crate::run::Header;
 use crate::verification::{Flaw, Verification};
 
@@ -85,11 +86,15 @@ pub fn ended(outcome: Outcome) -> Event {
     Event::Ended(Ending { at: SystemTime::UNIX_EPOCH, outcome, reason: None })
 }
 
-/// A run of one step on one drive, with every kind of event.
+/// A run on one drive, with every kind of event.
 pub fn finished_run() -> (Header, Vec<Entry>) {
     let text = r#"
         target.select = { pool = ["a", "b"] }
-        step = [{ do = "fill", matrix.block_size = ["4k"] }]
+        repeat = 2
+        step = [
+            { do = "fill", matrix.block_size = ["4k"] },
+            { do = "rounds", rounds = 5, track = [{ step = "a" }], step = [{ do = "random-read", bytes = "1x", stream = [{ name = "a" }, {}] }] },
+        ]
         report = [{ kind = "table", metric = "iops", steps = ["fill"] }]
     "#;
     let (cell, measurement) = (Cell { bay: 0, step: 0, attempt: 1 }, wrote(100));
@@ -100,6 +105,10 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
     let measurement = Measurement {
         warmup: measurement.overlap,
         lag: Some(Lag { sum_ns: 3, max_ns: 2 }),
+        lead: Some(Duration::from_micros(4)),
+        busy_reading_and_writing: Some((Duration::ZERO, end)),
+        rounds: Some(RoundsRun { count: 5, steady: Some(true) }),
+        profile: Some(Profile(vec![Milestone { at: end, ios: 6, bytes: 7 }])),
         write_cache: Some(false),
         erased_by: Some(EraseMethod::Sanitize),
         verification: Some(verification),

@@ -50,3 +50,13 @@ impl fmt::Display for PartId {
         write!(f, "{}-{}", self.run, self.index)
     }
 }
+
+/// The SHA-256 of a packed trace.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TraceHash(pub [u8; 32]);
+
+impl fmt::Display for TraceHash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}

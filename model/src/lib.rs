@@ -4,6 +4,7 @@
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
 pub mod drive;
+pub mod estimate;
 pub mod event;
 pub mod health;
 pub mod histogram;
@@ -11,10 +12,12 @@ pub mod ids;
 pub mod measurement;
 pub mod note;
 pub mod plan;
+pub mod profile;
 pub mod results;
 pub mod run;
 pub mod selector;
 pub mod session;
+pub mod steady;
 pub mod task;
 pub mod text;
 pub mod units;

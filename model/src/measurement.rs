@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::drive::EraseMethod;
 use crate::histogram::Histogram;
+use crate::profile::Profile;
 use crate::verification::Verification;
 
 /// One value for each direction of I/O.
@@ -122,9 +123,11 @@ pub struct Measurement {
     pub microjoules: Option<u64>,
     /// The part of the step in which all the bays of its group were working.
     pub overlap: Option<Stretch>,
+    /// How long it had been working when the last of them began.
+    pub lead: Option<Duration>,
     /// What came before `elapsed`, and is in none of the other figures.
     pub warmup: Option<Stretch>,
-    /// Under a rate limit, how long after they were due the I/Os were sent. Their latencies include it.
+    /// Under a rate limit or a trace's times, how long after they were due the I/Os were sent. Their latencies include it.
     pub lag: Option<Lag>,
     pub ended_by: Option<Limit>,
     /// What moved the data: `io_uring`, `threads` or `simulator`.
@@ -134,6 +137,19 @@ pub struct Measurement {
     pub erased_by: Option<EraseMethod>,
     pub verification: Option<Verification>,
     pub score: Option<Score>,
+    /// For a replay: the time in which a read was outstanding, and a write.
+    pub busy_reading_and_writing: Option<(Duration, Duration)>,
+    pub rounds: Option<RoundsRun>,
+    /// If a cliff report wants it.
+    pub profile: Option<Profile>,
+}
+
+/// How a `rounds` step went.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RoundsRun {
+    pub count: u32,
+    /// `None` if it tracked nothing.
+    pub steady: Option<bool>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -215,6 +231,7 @@ impl Measurement {
         self.flash_bytes = both(self.flash_bytes, other.flash_bytes, Ord::max);
         self.microjoules = both(self.microjoules, other.microjoules, Ord::max);
         self.overlap = both(self.overlap, other.overlap, Stretch::beside);
+        self.lead = both(self.lead, other.lead, Ord::max);
         self.warmup = both(self.warmup, other.warmup, Stretch::beside);
         self.lag = both(self.lag, other.lag, Lag::plus);
         self.ended_by = both(self.ended_by, other.ended_by, Ord::min);
@@ -225,6 +242,11 @@ impl Measurement {
             });
     }
 
+    /// All that was read and written, in its warm-up too.
+    pub fn moved_bytes(&self) -> u64 {
+        self.tallies.transfers().bytes + self.warmup.map_or(0, |it| it.read_bytes + it.write_bytes)
+    }
+
     /// The mean number of I/Os outstanding while the drive was busy, by Little's law.
     pub fn mean_queue_depth(&self) -> Option<f64> {
         let waited_ns: f64 =
@@ -232,6 +254,17 @@ impl Measurement {
         let waited_ns = waited_ns - self.lag.map_or(0.0, |lag| lag.sum_ns as f64);
         let busy = self.busy.filter(|busy| !busy.is_zero() && waited_ns > 0.0)?;
         Some(waited_ns / busy.as_nanos() as f64)
+    }
+
+    pub fn mean_lag(&self) -> Option<Duration> {
+        // A trace's TRIMs and flushes have their times too, and the flushes of a rated step do not.
+        let commands = self
+            .busy_reading_and_writing
+            .map_or(0, |_| self.tallies.trim.ios + self.tallies.flush.ios);
+        self.lag?
+            .sum_ns
+            .checked_div(self.tallies.transfers().ios + commands)
+            .map(Duration::from_nanos)
     }
 
     /// A percentile of reads and writes together.

@@ -159,6 +159,75 @@ impl Note {
         )
     }
 
+    pub fn not_steady(rounds: u32) -> Self {
+        Self::caveat(
+            "not-steady",
+            format!(
+                "The drive was not steady after {rounds} rounds, so do not quote this as its steady state. Allow more rounds, or longer ones."
+            ),
+        )
+    }
+
+    pub fn host_bound(share: f64) -> Self {
+        Self::caveat(
+            "host-bound",
+            format!(
+                "A worker was using or waiting for a CPU {:.0}% of the time, so this may be the host's limit and not the drive's. Add workers, or use a faster or quieter host.",
+                share.min(1.0) * 100.0
+            ),
+        )
+    }
+
+    /// `what` is the drive, or another on its link.
+    pub fn noisy_neighbour(what: &str, bytes: u64) -> Self {
+        Self::caveat(
+            "noisy-neighbour",
+            format!(
+                "Something else moved {} on {what} during the step. Stop it, and run the plan again.",
+                rough_size(bytes)
+            ),
+        )
+    }
+
+    pub fn noisy(margin: f64) -> Self {
+        Self::caveat(
+            "noisy",
+            format!(
+                "The repeats pin this rate down only to ±{:.0}%, so a smaller difference means nothing. Add repeats, or lengthen the step.",
+                margin * 100.0
+            ),
+        )
+    }
+
+    /// `how` the replay departs from its trace, as a clause.
+    pub fn trace_fitted(how: &str) -> Self {
+        Self::caveat(
+            "trace-fitted",
+            format!(
+                "To fit the drive, {how}. Compare it only with replays that were fitted the same way."
+            ),
+        )
+    }
+
+    pub fn synthetic_trace(name: &str) -> Self {
+        Self::caveat(
+            "synthetic-trace",
+            format!(
+                "The trace {name} is synthetic: it has a published trace's statistics, and none of its requests. Do not set this figure beside the published ones."
+            ),
+        )
+    }
+
+    pub fn replay_lagged(mean: Duration) -> Self {
+        Self::caveat(
+            "replay-lagged",
+            format!(
+                "Requests were sent {} after their recorded times on average, and their latencies include that. Raise queue_depth, or use timing = \"no-idle\".",
+                rough_duration(mean)
+            ),
+        )
+    }
+
     pub fn rate_not_reached(share: f64) -> Self {
         Self::caveat(
             "rate-not-reached",

@@ -192,9 +192,9 @@ impl Rate {
         })
     }
 
-    pub fn iops(self, block_bytes: u32) -> f64 {
+    pub fn iops(self, block_bytes: f64) -> f64 {
         match self {
-            Self::Bytes(bytes) => bytes as f64 / f64::from(block_bytes),
+            Self::Bytes(bytes) => bytes as f64 / block_bytes,
             Self::Ios(ios) => ios as f64,
         }
     }

@@ -13,6 +13,9 @@ use crate::units::{Rate, Share};
 /// A pause this long is a stall within a step, or an idle gap before one.
 const LONG_PAUSE: Duration = Duration::from_secs(1);
 
+/// A replay whose requests are this late on average has not kept to its trace.
+const LONG_LAG: Duration = Duration::from_millis(10);
+
 /// The share of the queue depth that counts as keeping the queue full.
 const FULL_QUEUE: f64 = 0.8;
 
@@ -77,12 +80,15 @@ impl Judge {
             && empty_bytes > (touched.end - touched.start) / 100;
         let (manner, depth) = (&load.manner, load.queue_depth * load.manner.workers);
         let is_shallow = |mean: &f64| {
-            manner.rate.is_none() && !is_verify_step && *mean < f64::from(depth) * FULL_QUEUE
+            manner.rate.is_none()
+                && manner.replay.is_none()
+                && !is_verify_step
+                && *mean < f64::from(depth) * FULL_QUEUE
         };
         let share_of_rate = |rate: Rate| {
             tallies.transfers().ios.saturating_add(1) as f64
                 / measurement.elapsed.as_secs_f64()
-                / rate.iops(load.block_bytes)
+                / rate.iops(load.mean_block_bytes())
         };
         let verification = measurement.verification.as_ref();
         [
@@ -98,6 +104,10 @@ impl Judge {
                 .map(share_of_rate)
                 .filter(|share| *share < FULL_RATE)
                 .map(Note::rate_not_reached),
+            measurement
+                .mean_lag()
+                .filter(|lag| manner.replay.is_some() && *lag >= LONG_LAG)
+                .map(Note::replay_lagged),
             verification
                 .filter(|it| it.unflushed_bytes > 0)
                 .map(|it| Note::unflushed_lost(it.unflushed_bytes)),
@@ -123,10 +133,12 @@ impl Judge {
 
 /// The addresses that a load may have reached.
 fn touched(load: &Load, measurement: &Measurement) -> Range<u64> {
-    let warmed_bytes = measurement.warmup.map_or(0, |it| it.read_bytes + it.write_bytes);
+    if let Some(replay) = &load.manner.replay {
+        return load.range.start..load.range.end.min(load.range.start + replay.facts.end_bytes);
+    }
     let reach_bytes = match load.access == Access::Random || load.manner.workers > 1 {
         true => load.span_bytes(),
-        false => warmed_bytes + measurement.tallies.transfers().bytes,
+        false => measurement.moved_bytes(),
     };
     load.range.start..load.range.start + reach_bytes.min(load.span_bytes())
 }
@@ -135,6 +147,7 @@ fn touched(load: &Load, measurement: &Measurement) -> Range<u64> {
 fn written(load: &Load, measurement: &Measurement) -> Range<u64> {
     let only_writes = load.reads == Share::NONE;
     let spans_to_cover = match load.manner.spread {
+        _ if load.access == Access::Trace => u64::MAX,
         _ if load.stride_bytes() > load.block_bytes.into() => u64::MAX,
         _ if load.writes_in_order() => u64::from(load.manner.workers > 1),
         Spread::Zones(_) => u64::MAX,

@@ -7,7 +7,7 @@ pub mod contact;
 mod convert;
 pub mod transport;
 
-pub use convert::{Malformed, convert_all, pages};
+pub use convert::{Malformed, convert_all, pages, trace_hash};
 
 pub mod v1 {
     tonic::include_proto!("ssdrig.v1");

@@ -7,14 +7,14 @@ use ssdrig_model::drive::{Drive, EraseMethod, Medium};
 use ssdrig_model::event::Outcome;
 use ssdrig_model::histogram::Histogram;
 use ssdrig_model::measurement::{Limit, Measurement, Sample, Tally};
-use ssdrig_model::plan::{Point, Report, ReportKind};
+use ssdrig_model::plan::{Point, Report};
 use ssdrig_model::results::{Rates, Results, Row, Total};
 use ssdrig_model::verification::{Flaw, Verification};
 
-use crate::health;
-use crate::scaling::{self, Curve};
-use crate::section::{self, Line, Section};
+use crate::exhibit::Exhibit;
+use crate::footnotes::Footnotes;
 use crate::words::{self, timestamp};
+use crate::{health, replay};
 
 pub const SCHEMA: u32 = 1;
 
@@ -82,9 +82,9 @@ fn row(row: &Row, with_samples: bool) -> Value {
         "step": row.step.name,
         "do": row.step.kind,
         "point": point(&row.step.point),
-        "repeat": 1,
-        "round": null,
-        "stream": null,
+        "repeat": row.step.place.repeat.unwrap_or(1),
+        "round": row.step.place.round,
+        "stream": row.step.place.stream,
         "attempt": row.cell.attempt,
         "status": row.status.name(),
         "validity": row.validity().name(),
@@ -104,6 +104,8 @@ fn row(row: &Row, with_samples: bool) -> Value {
         "flush": measured.and_then(|it| direction(&it.tallies.flush, it.elapsed, Some(&it.histograms.flush))),
         "warmup": measured.and_then(|it| it.warmup).map(|it| json!({"seconds": it.length.as_secs_f64(), "read_bytes": it.read_bytes, "write_bytes": it.write_bytes})),
         "lag_us": measured.and_then(lag),
+        "replay": measured.and_then(replay::json),
+        "rounds": measured.and_then(|it| it.rounds).map(|it| json!({"count": it.count, "steady": it.steady})),
         "write_cache": measured.and_then(|it| it.write_cache).map(words::on_or_off),
         "erased_by": measured.and_then(|it| it.erased_by).map(EraseMethod::name),
         "verify": measured.and_then(|it| it.verification.as_ref()).map(verification),
@@ -118,6 +120,16 @@ fn row(row: &Row, with_samples: bool) -> Value {
 }
 
 fn direction(tally: &Tally, elapsed: Duration, histogram: Option<&Histogram>) -> Option<Value> {
+    Some(json!({
+        "ios": tally.ios,
+        "bytes": tally.bytes,
+        "iops": tally.iops(elapsed),
+        "mb_per_s": tally.mb_per_s(elapsed),
+        "latency_us": latency(tally, histogram)?,
+    }))
+}
+
+fn latency(tally: &Tally, histogram: Option<&Histogram>) -> Option<Value> {
     let mut latency = json!({"mean": tally.mean_latency_ns()? / 1e3});
     if let Some(histogram) = histogram {
         for (name, share) in [("p50", 0.5), ("p99", 0.99), ("p99_9", 0.999)] {
@@ -125,19 +137,12 @@ fn direction(tally: &Tally, elapsed: Duration, histogram: Option<&Histogram>) ->
         }
     }
     latency["max"] = json!(tally.latency_max_ns as f64 / 1e3);
-    Some(json!({
-        "ios": tally.ios,
-        "bytes": tally.bytes,
-        "iops": tally.iops(elapsed),
-        "mb_per_s": tally.mb_per_s(elapsed),
-        "latency_us": latency,
-    }))
+    Some(latency)
 }
 
 fn lag(measurement: &Measurement) -> Option<Value> {
-    let (lag, ios) = (measurement.lag?, measurement.tallies.transfers().ios);
-    (ios > 0).then(
-        || json!({"mean": lag.sum_ns as f64 / ios as f64 / 1e3, "max": lag.max_ns as f64 / 1e3}),
+    Some(
+        json!({"mean": measurement.mean_lag()?.as_nanos() as f64 / 1e3, "max": measurement.lag?.max_ns as f64 / 1e3}),
     )
 }
 
@@ -161,64 +166,24 @@ fn sample(sample: &Sample) -> Value {
 }
 
 fn total(total: &Total) -> Value {
-    let rates =
-        |rates: Rates| json!({"mb_per_s": rates.mb_per_s, "sum_mb_per_s": rates.sum_mb_per_s});
+    let rates = |it: &Rates| json!({"mb_per_s": it.mb_per_s, "sum_mb_per_s": it.sum_mb_per_s, "latency_us": latency(&it.tally, Some(&it.histogram))});
     json!({
         "step": total.step.name,
         "point": point(&total.step.point),
+        "repeat": total.step.place.repeat.unwrap_or(1),
+        "round": total.step.place.round,
+        "stream": total.step.place.stream,
         "simulated": total.is_simulated(),
         "validity": total.validity.name(),
         "overlap": total.overlap,
+        "skew_seconds": total.skew.map(|it| it.as_secs_f64()),
         "drives": total.drives.iter().map(|drive| drive.address()).collect::<Value>(),
-        "read": total.read.map(rates),
-        "write": total.write.map(rates),
+        "read": total.read.as_ref().map(rates),
+        "write": total.write.as_ref().map(rates),
     })
 }
 
 fn report(report: &Report, results: &Results) -> Value {
-    let lines: Value = match report.kind {
-        ReportKind::Scaling => scaling::curves(report, results).iter().map(curve).collect(),
-        ReportKind::Table | ReportKind::Recovery => {
-            Section::new(report, results).lines.iter().map(line).collect()
-        }
-    };
-    json!({
-        "kind": report.kind.name(),
-        "title": section::title(report),
-        "metric": report.metric.name(),
-        "steps": report.steps,
-        "lines": lines,
-    })
-}
-
-fn line(line: &Line) -> Value {
-    json!({
-        "host": line.drive.map(|drive| &drive.host),
-        "drive": line.drive.map(|drive| &drive.name),
-        "simulated": line.drive.map(Drive::is_simulated),
-        "point": point(line.point),
-        "values": line.values,
-        "finding": line.finding,
-    })
-}
-
-fn curve(curve: &Curve) -> Value {
-    let levels = curve.levels.iter().map(|level| {
-        json!({
-            "bays": level.bays,
-            "mb_per_s": level.mb_per_s,
-            "sum_mb_per_s": level.sum_mb_per_s,
-            "each_mb_per_s": level.each_mb_per_s,
-            "efficiency": level.efficiency,
-            "fairness": level.fairness(),
-        })
-    });
-    json!({
-        "step": curve.step,
-        "point": point(&curve.point),
-        "simulated": curve.simulated,
-        "levels": levels.collect::<Value>(),
-        "limited_from_bays": curve.host_limit().map(|level| level.bays),
-        "finding": curve.finding(),
-    })
+    let Exhibit { title, lines, .. } = Exhibit::of(report, results, &mut Footnotes::default());
+    json!({"kind": report.kind.name(), "title": title, "metric": report.metric.name(), "steps": report.steps, "lines": lines})
 }

@@ -2,13 +2,17 @@
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
+pub mod compare;
+mod exhibit;
+mod footnotes;
 pub mod health;
 pub mod json;
 pub mod lists;
-mod recovery;
-mod scaling;
-mod section;
+pub mod preview;
+mod replay;
+pub mod schema;
 pub mod table;
 #[cfg(test)]
 mod tests;
+pub mod trace;
 pub mod words;

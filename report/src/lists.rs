@@ -1,17 +1,14 @@
-//! Lists of runs, drives and agents, and the preview of a plan: each as a table and as JSON.
+//! Lists of runs, drives and agents: each as a table and as JSON.
 
 use serde_json::{Value, json};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::Outcome;
-use ssdrig_model::plan::Outline;
 use ssdrig_model::run::Summary;
 use ssdrig_model::session::HostStatus;
-use ssdrig_model::task::{Cost, Task};
-use ssdrig_model::text::printable;
-use ssdrig_model::units::{self, rough_size};
+use ssdrig_model::units::rough_size;
 
 use crate::json::{self, SCHEMA};
-use crate::table::{TEXT_COLUMNS, grid};
+use crate::table::{grid, wrap};
 use crate::words;
 
 /// One answer in both of its forms.
@@ -36,14 +33,7 @@ impl Listing {
 
     /// Adds a paragraph below the table.
     pub fn remark(&mut self, text: &str) {
-        self.text += &format!(
-            "\n{}\n",
-            textwrap::fill(
-                &printable(text),
-                textwrap::Options::new(TEXT_COLUMNS)
-                    .word_splitter(textwrap::WordSplitter::NoHyphenation)
-            )
-        );
+        self.text += &format!("\n{}\n", wrap("", text, usize::MAX));
     }
 }
 
@@ -151,50 +141,4 @@ pub fn agents(hosts: &[HostStatus]) -> Listing {
         hosts.iter().map(item),
         "No agents yet. Start one with: ssdrig agent",
     )
-}
-
-/// A checked plan's steps, and what they would do to each of the `fitted` drives.
-pub fn preview(outline: &Outline, fitted: &[(Drive, Vec<Task>)]) -> Listing {
-    let steps = outline.steps.iter().map(|step| {
-        let value = json!({"step": step.name, "do": step.kind, "point": json::point(&step.point)});
-        (vec![step.label(), step.summary.clone()], value)
-    });
-    let Listing { text, mut json } = Listing::new("steps", &["step", "what it does"], steps, "");
-    let mut text = format!("The plan {} is valid.\n\n{text}", printable(&outline.name));
-    let mut drives = Vec::new();
-    for (drive, tasks) in fitted {
-        let cost = Cost::of(tasks);
-        let codes: indexmap::IndexSet<_> =
-            tasks.iter().flat_map(|it| &it.notes).map(|it| it.code.as_str()).collect();
-        let codes = Vec::from_iter(codes);
-        text += &format!(
-            "\n{}\n{}",
-            printable(&words::drive(Some(drive))),
-            explain(drive, cost, &codes)
-        );
-        let mut value = json::drive(drive);
-        (value["destroys"], value["sized_bytes"]) = (json!(cost.destroys), json!(cost.sized_bytes));
-        (value["timed_seconds"], value["notes"]) = (json!(cost.timed.as_secs_f64()), json!(codes));
-        drives.push(value);
-    }
-    (json["plan"], json["drives"]) = (json!(outline.name), json!(drives));
-    Listing { text, json }
-}
-
-fn explain(drive: &Drive, cost: Cost, codes: &[&str]) -> String {
-    let (capacity, sized) = (rough_size(drive.capacity_bytes), rough_size(cost.sized_bytes));
-    let lines = [
-        Some(match cost.destroys {
-            true => format!("Data on its {capacity} will be erased."),
-            false => "Nothing on it will change.".to_owned(),
-        }),
-        (cost.sized_bytes > 0).then(|| format!("Steps of a fixed size will write {sized}.")),
-        (!cost.timed.is_zero()).then(|| {
-            let writing = if cost.writes_while_timed { ", writing as fast as it can" } else { "" };
-            format!("Timed steps will take up to {}{writing}.", units::duration(cost.timed))
-        }),
-        (!codes.is_empty())
-            .then(|| format!("Its results will carry these notes: {}.", codes.join(", "))),
-    ];
-    lines.into_iter().flatten().map(|line| format!("  {line}\n")).collect()
 }

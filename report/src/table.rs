@@ -5,31 +5,31 @@ use std::time::Duration;
 use comfy_table::{CellAlignment, LineStyle, Table, TableStyle};
 use ssdrig_model::event::Status;
 use ssdrig_model::measurement::Measurement;
-use ssdrig_model::note::{Note, Validity};
-use ssdrig_model::plan::{Metric, Report, ReportKind};
+use ssdrig_model::note::Validity;
+use ssdrig_model::plan::ReportKind;
 use ssdrig_model::results::{Results, Row, Total};
 use ssdrig_model::text::printable;
 use ssdrig_model::units::{rough_duration, rough_size};
 
-use crate::health;
-use crate::scaling::{self, Curve};
-use crate::section::{Line, Section, title, unit};
+use crate::exhibit::Exhibit;
+use crate::footnotes::Footnotes;
 use crate::words::{self, NOT_AVAILABLE, count, figure, percent};
+use crate::{health, replay};
 
-pub(crate) const TEXT_COLUMNS: usize = 100;
+const TEXT_COLUMNS: usize = 100;
 
 /// What a drive's table gives up, in this order, to fit a narrow terminal.
 const DISPENSABLE: [&str; 3] = [">mean", ">p99", ">IOPS"];
 
 /// `columns` is the terminal's width, if there is one.
 pub fn run(results: &Results, columns: Option<usize>) -> String {
-    let page = Page::new(results, columns.unwrap_or(usize::MAX));
+    let mut page = Page { columns: columns.unwrap_or(usize::MAX), footnotes: Footnotes::default() };
     let mut blocks = vec![heading(results, &page)];
     blocks.extend(
         results
             .rows
             .chunk_by(|a, b| (a.cell.bay, a.drive) == (b.cell.bay, b.drive))
-            .map(|it| bay(it, &page)),
+            .map(|it| bay(it, &mut page)),
     );
     let history = |(drive, checkups): (_, Vec<_>)| {
         let line = health::history_line(drive, &checkups)?;
@@ -43,19 +43,22 @@ pub fn run(results: &Results, columns: Option<usize>) -> String {
             .iter()
             .any(|it| it.kind == ReportKind::Scaling && it.steps.contains(&total.step.name))
     };
-    let other_totals: Vec<_> = results.totals.iter().filter(|total| !is_scaled(total)).collect();
+    let other_totals: Vec<_> =
+        results.totals.iter().filter(|total| total.is_latest && !is_scaled(total)).collect();
     blocks.extend((!other_totals.is_empty()).then(|| totals(&other_totals)));
-    blocks.extend(reports.iter().map(|report| match report.kind {
-        ReportKind::Scaling => curves(report, &scaling::curves(report, results), &page),
-        ReportKind::Table | ReportKind::Recovery => section(&Section::new(report, results), &page),
-    }));
-    blocks.extend((!page.notes.is_empty()).then(|| page.footnotes()));
+    blocks.extend(replay::table(&results.rows));
+    for report in reports {
+        let exhibit = Exhibit::of(report, results, &mut page.footnotes);
+        blocks.push(page.exhibit(exhibit));
+    }
+    blocks.extend(notes(&page.footnotes, page.columns));
     blocks.join("\n\n") + "\n"
 }
 
 /// Lays out `rows` under `columns`. A column whose name starts with `>` is aligned to the right, and
 /// one with nothing in it is left out.
-pub fn grid(columns: &[&str], rows: Vec<Vec<String>>) -> String {
+pub fn grid(columns: &[impl AsRef<str>], rows: Vec<Vec<String>>) -> String {
+    let columns: Vec<_> = columns.iter().map(AsRef::as_ref).collect();
     let is_used = |index: &usize| rows.iter().any(|row| !row[*index].is_empty());
     let used: Vec<_> = (0..columns.len()).filter(is_used).collect();
     let mut table = Table::new();
@@ -86,7 +89,7 @@ fn heading(results: &Results, page: &Page) -> String {
     lines.map(|line| page.paragraph("", &line)).chain(reasons).collect::<Vec<_>>().join("\n")
 }
 
-fn bay(rows: &[Row], page: &Page) -> String {
+fn bay<'a>(rows: &'a [Row], page: &mut Page<'a>) -> String {
     let mut title = words::drive(rows[0].drive);
     if let Some(drive) = rows[0].drive {
         title += &format!(": {}, {}", drive.model, rough_size(drive.capacity_bytes));
@@ -112,7 +115,8 @@ fn bay(rows: &[Row], page: &Page) -> String {
         "status",
         "notes",
     ];
-    let mut lines: Vec<_> = rows.iter().flat_map(|row| step(row, page)).collect();
+    let mut lines: Vec<_> =
+        rows.iter().filter(|row| row.is_latest).flat_map(|row| step(row, page)).collect();
     let mut table = grid(&columns, lines.clone());
     for index in DISPENSABLE.iter().filter_map(|name| columns.iter().position(|it| it == name)) {
         if table.lines().any(|line| line.chars().count() > page.columns) {
@@ -124,7 +128,7 @@ fn bay(rows: &[Row], page: &Page) -> String {
 }
 
 /// A line for each direction in which the step moved data, or else one with its time alone.
-fn step(row: &Row, page: &Page) -> Vec<Vec<String>> {
+fn step<'a>(row: &'a Row, page: &mut Page<'a>) -> Vec<Vec<String>> {
     let mut figures = row.measurement.map(|it| figures(row, it)).unwrap_or_default();
     figures.resize(figures.len().max(1), vec![String::new(); 6]);
     let time = row.measurement.map(|it| rough_duration(it.elapsed)).unwrap_or_default();
@@ -134,8 +138,10 @@ fn step(row: &Row, page: &Page) -> Vec<Vec<String>> {
     let watts =
         trusted.and_then(Measurement::watts).filter(|_| is_metered).map(figure).unwrap_or_default();
     let found = row.measurement.and_then(finding).unwrap_or_default();
-    let mut ends =
-        Some(([row.step.label(), time], [watts, found, status.to_owned(), page.marks(row)]));
+    let mut ends = Some((
+        [row.step.label(), time],
+        [watts, found, status.to_owned(), page.footnotes.mark(&row.notes)],
+    ));
     let line = |figures: Vec<String>| {
         let (before, after) = ends.take().unwrap_or_default();
         before.into_iter().chain(figures).chain(after).collect()
@@ -145,7 +151,7 @@ fn step(row: &Row, page: &Page) -> Vec<Vec<String>> {
 
 /// What a step has to show besides its rates.
 fn finding(measurement: &Measurement) -> Option<String> {
-    let Measurement { score, erased_by, verification, .. } = measurement;
+    let Measurement { score, erased_by, verification, rounds, .. } = measurement;
     let verified = verification.as_ref().map(|it| match it.flawed_bytes() {
         0 => format!("{} intact", rough_size(it.intact_bytes)),
         bytes => format!("{} wrong", rough_size(bytes)),
@@ -153,6 +159,11 @@ fn finding(measurement: &Measurement) -> Option<String> {
     (score.as_ref().map(|it| format!("{} {}", it.printed, it.unit)))
         .or(erased_by.map(|it| format!("erased by {}", it.name())))
         .or(verified)
+        .or(rounds.map(|it| match it.steady {
+            Some(true) => format!("steady at round {}", it.count),
+            Some(false) => "not steady".to_owned(),
+            None => format!("{} rounds", it.count),
+        }))
 }
 
 fn figures(row: &Row, measurement: &Measurement) -> Vec<Vec<String>> {
@@ -193,123 +204,66 @@ fn totals(totals: &[&Total]) -> String {
             rate.filter(|_| total.validity != Validity::Invalid)
                 .map_or(NOT_AVAILABLE.to_owned(), figure)
         };
-        for (name, rates) in [("read", total.read), ("write", total.write)] {
+        for (name, rates) in [("read", &total.read), ("write", &total.write)] {
             let Some(rates) = rates else { continue };
             let simulated = if total.is_simulated() { " simulated" } else { "" };
             let (bays, overlap) =
                 (format!("{}{simulated}", total.drives.len()), percent(total.overlap));
             let (at_once, sum) = (show(rates.mb_per_s), show(Some(rates.sum_mb_per_s)));
-            lines.push(vec![total.step.label(), bays, name.to_owned(), at_once, sum, overlap]);
+            lines.push(vec![
+                total.step.label(),
+                bays,
+                name.to_owned(),
+                at_once,
+                sum,
+                overlap,
+                total.skew.filter(|it| !it.is_zero()).map(rough_duration).unwrap_or_default(),
+            ]);
         }
     }
-    let columns = ["step", "bays", "I/O", ">all at once", ">sum of averages", ">overlap"];
+    let columns = ["step", "bays", "I/O", ">all at once", ">sum of averages", ">overlap", ">skew"];
     format!("Together (MB/s)\n{}", grid(&columns, lines))
-}
-
-fn section(section: &Section, page: &Page) -> String {
-    let report = section.report;
-    let cell = |line: &Line, column: usize| {
-        let Some(row) = line.rows[column] else { return String::new() };
-        let show = if report.metric == Metric::Iops { count } else { figure };
-        let mut text = line.values[column].map_or(NOT_AVAILABLE.to_owned(), show);
-        if let Some(share) =
-            line.share(column).filter(|_| report.kind == ReportKind::Recovery && column > 0)
-        {
-            text += &format!(" ({})", percent(share));
-        }
-        format!("{text} {}", page.marks(row)).trim_end().to_owned()
-    };
-    let cells = |line: &Line| {
-        [line.label()].into_iter().chain((0..report.steps.len()).map(|it| cell(line, it))).collect()
-    };
-    let names: Vec<_> = report.steps.iter().map(|name| format!(">{name}")).collect();
-    let columns: Vec<_> = ["drive"].into_iter().chain(names.iter().map(String::as_str)).collect();
-    let findings =
-        section.lines.iter().filter_map(|line| Some((line.label(), line.finding.clone()?)));
-    page.report(report, &grid(&columns, section.lines.iter().map(cells).collect()), findings)
-}
-
-fn curves(report: &Report, curves: &[Curve], page: &Page) -> String {
-    let mut lines = Vec::new();
-    for curve in curves {
-        let mut label = curve.label();
-        lines.extend(curve.levels.iter().map(|level| {
-            let each: Vec<_> =
-                level.each_mb_per_s.iter().map(|rate| format!("{rate:.0}")).collect();
-            vec![
-                std::mem::take(&mut label),
-                level.bays.to_string(),
-                figure(level.mb_per_s),
-                figure(level.sum_mb_per_s),
-                percent(level.efficiency),
-                level.fairness().map(percent).unwrap_or_default(),
-                each.join(" "),
-            ]
-        }));
-    }
-    let columns = ["step", ">bays", ">total", ">sum", ">efficiency", ">fairness", "each bay"];
-    let findings = curves.iter().filter_map(|curve| Some((curve.label(), curve.finding()?)));
-    page.report(report, &grid(&columns, lines), findings)
 }
 
 struct Page<'a> {
     columns: usize,
-    /// Each distinct note once, numbered in the order of its first row.
-    notes: indexmap::IndexSet<(&'a str, &'a str)>,
+    footnotes: Footnotes<'a>,
 }
 
-impl<'a> Page<'a> {
-    fn new(results: &'a Results, columns: usize) -> Self {
-        Self {
-            columns,
-            notes: results.rows.iter().flat_map(|row| &row.notes).map(Self::key).collect(),
-        }
-    }
-
-    /// Wraps `text` after `lead`, with its later lines indented to match.
+impl Page<'_> {
     fn paragraph(&self, lead: &str, text: &str) -> String {
-        let indent = " ".repeat(lead.len());
-        let options = textwrap::Options::new(self.columns.min(TEXT_COLUMNS))
-            .initial_indent(lead)
-            .subsequent_indent(&indent);
-        textwrap::fill(
-            &printable(text),
-            options.word_splitter(textwrap::WordSplitter::NoHyphenation),
-        )
+        wrap(lead, text, self.columns)
     }
 
-    /// A report's title and table, and then each finding after what it is about.
-    fn report(
-        &self,
-        report: &Report,
-        table: &str,
-        findings: impl Iterator<Item = (String, String)>,
-    ) -> String {
+    /// Its title and table, and then each finding after what it is about.
+    fn exhibit(&self, Exhibit { title, unit, columns, rows, findings, .. }: Exhibit) -> String {
         let findings: String = findings
+            .iter()
             .map(|(about, text)| format!("\n{}", self.paragraph("", &format!("{about}: {text}"))))
             .collect();
-        let text =
-            format!("{} ({})\n{table}\n{findings}", printable(title(report)), unit(report.metric));
-        text.trim_end().to_owned()
+        let unit = unit.map(|unit| format!(" ({unit})")).unwrap_or_default();
+        format!("{}{unit}\n{}\n{findings}", printable(&title), grid(&columns, rows))
+            .trim_end()
+            .to_owned()
     }
+}
 
-    fn key(note: &Note) -> (&str, &str) {
-        (&note.code, &note.text)
-    }
+/// `None` if nothing was marked.
+pub(crate) fn notes(footnotes: &Footnotes, columns: usize) -> Option<String> {
+    let lines: Vec<_> = footnotes
+        .list()
+        .map(|(number, code, text)| {
+            wrap(&format!(" [{number}] "), &format!("{code}: {text}"), columns)
+        })
+        .collect();
+    (!lines.is_empty()).then(|| format!("Notes\n{}", lines.join("\n")))
+}
 
-    fn marks(&self, row: &Row) -> String {
-        let mut numbers: Vec<_> =
-            row.notes.iter().filter_map(|it| self.notes.get_index_of(&Self::key(it))).collect();
-        numbers.sort_unstable();
-        let numbers: Vec<_> = numbers.iter().map(|index| (index + 1).to_string()).collect();
-        if numbers.is_empty() { String::new() } else { format!("[{}]", numbers.join(",")) }
-    }
-
-    fn footnotes(&self) -> String {
-        let note = |(number, (code, text))| {
-            self.paragraph(&format!(" [{number}] "), &format!("{code}: {text}"))
-        };
-        let lines: Vec<_> = (1..).zip(self.notes.iter().copied()).map(note).collect();
-        format!("Notes\n{}", lines.join("\n"))
-    }
+/// Wraps `text` after `lead`, with its later lines indented to match.
+pub(crate) fn wrap(lead: &str, text: &str, columns: usize) -> String {
+    let indent = " ".repeat(lead.len());
+    let options = textwrap::Options::new(columns.min(TEXT_COLUMNS))
+        .initial_indent(lead)
+        .subsequent_indent(&indent);
+    textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
 }

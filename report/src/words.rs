@@ -5,7 +5,9 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ssdrig_model::drive::Drive;
+use ssdrig_model::estimate::Estimate;
 use ssdrig_model::event::Outcome;
+use ssdrig_model::plan::Metric;
 use ssdrig_model::run::State;
 
 pub const NOT_AVAILABLE: &str = "n/a";
@@ -50,6 +52,37 @@ pub fn count(value: f64) -> String {
         digits.insert(index, ',');
     }
     digits
+}
+
+pub fn value(metric: Metric, value: f64) -> String {
+    if matches!(metric, Metric::Iops | Metric::BusyIops) { count(value) } else { figure(value) }
+}
+
+/// With half the width of its confidence interval, if it was repeated.
+pub fn estimate(metric: Metric, estimate: Estimate) -> String {
+    let margin =
+        estimate.margin().map(|margin| format!(" ± {}", value(metric, margin))).unwrap_or_default();
+    value(metric, estimate.mean) + &margin
+}
+
+pub fn unit(metric: Metric) -> &'static str {
+    match metric {
+        Metric::MbPerS => "MB/s",
+        Metric::Iops => "IOPS",
+        Metric::BusyMbPerS => "MB/s while busy",
+        Metric::BusyIops => "IOPS while busy",
+        Metric::BusySeconds => "seconds busy",
+        Metric::Watts => "watts",
+        Metric::Score => "score",
+        Metric::JoulesPerGb => "joules per GB",
+        Metric::MeanLatency => "mean latency, µs",
+        Metric::P99Latency => "99th percentile latency, µs",
+    }
+}
+
+/// Those of the `parts` that are not empty, with spaces between.
+pub fn joined<const N: usize>(parts: [&str; N]) -> String {
+    parts.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
 pub fn on_or_off(on: bool) -> &'static str {

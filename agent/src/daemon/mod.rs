@@ -1,6 +1,8 @@
 //! The agent: offers this machine's drives to a coordinator, and runs what it is given. Losing the
 //! coordinator costs it nothing but delay.
 
+mod courier;
+mod dialler;
 mod parts;
 mod uplink;
 
@@ -10,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ssdrig_import::trace::Library;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
@@ -17,6 +20,8 @@ use ssdrig_proto::contact::Whereabouts;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval, sleep_until};
 
+use self::courier::Courier;
+use self::dialler::Dialler;
 use self::parts::Parts;
 use self::uplink::{News, Outbox, Uplink};
 use crate::files;
@@ -34,6 +39,7 @@ pub struct Agent {
     folder: PathBuf,
     id: String,
     inventory: Arc<Inventory>,
+    library: Library,
     coordinator: Whereabouts,
     /// One agent has each name in a home, and one of them offers its enrolled drives.
     _locks: Vec<File>,
@@ -60,17 +66,29 @@ impl Agent {
         }
         let locks = drives_lock.into_iter().chain([name_lock]).collect();
         let id = agent_id(&folder.join("id"))?;
-        Ok(Self { folder, id, inventory: Arc::new(inventory), coordinator, _locks: locks })
+        Ok(Self {
+            folder,
+            id,
+            inventory: Arc::new(inventory),
+            library: Library::in_home(home),
+            coordinator,
+            _locks: locks,
+        })
     }
 
     /// Serves until `shutdown`, and then stops its runs and reports them as interrupted.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> io::Result<()> {
         let (spooled, mut from_parts) = mpsc::unbounded_channel();
-        let parts =
-            Parts::recover(self.folder.join("spool"), Arc::clone(&self.inventory), spooled)?;
-        let host = self.inventory.host.clone();
-        let mut from_uplink =
-            Uplink::spawn(self.coordinator.clone(), host, self.folder.join("token"));
+        let (host, token_path) = (self.inventory.host.clone(), self.folder.join("token"));
+        let dialler = Dialler { coordinator: self.coordinator.clone(), host, token_path };
+        let courier = Courier::new(self.library.clone(), dialler.clone());
+        let parts = Parts::recover(
+            self.folder.join("spool"),
+            Arc::clone(&self.inventory),
+            courier,
+            spooled,
+        )?;
+        let mut from_uplink = Uplink::spawn(dialler);
         let mut state = State {
             agent: &self,
             session: Session::default(),

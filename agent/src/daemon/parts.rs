@@ -13,6 +13,7 @@ use ssdrig_model::run::Run;
 use ssdrig_model::session::Assignment;
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::courier::Courier;
 use crate::inventory::Inventory;
 use crate::runner::Runner;
 use crate::session::Input;
@@ -28,6 +29,7 @@ const DISOWNED: &str = "disowned";
 pub(super) struct Parts {
     folder: PathBuf,
     inventory: Arc<Inventory>,
+    courier: Arc<Courier>,
     /// A running part sends at most ten of these a second, so the queue needs no bound of its own.
     spooled: UnboundedSender<Input>,
     held: HashMap<PartId, Held>,
@@ -44,9 +46,11 @@ impl Parts {
     pub fn recover(
         folder: PathBuf,
         inventory: Arc<Inventory>,
+        courier: Courier,
         spooled: UnboundedSender<Input>,
     ) -> io::Result<Self> {
-        let mut parts = Self { folder, inventory, spooled, held: HashMap::new() };
+        let mut parts =
+            Self { folder, inventory, courier: Arc::new(courier), spooled, held: HashMap::new() };
         // The coordinator that disowned one may have been the wrong one.
         for path in files::list(&parts.folder, DISOWNED)? {
             fs::rename(&path, path.with_extension(spool::EXTENSION))?;
@@ -86,7 +90,8 @@ impl Parts {
         tracing::info!(run = header.id.0, plan = header.outline.name, "starting");
         let mut spool = Spool::create(&self.folder, &part.to_string(), header)?;
         let stop = self.hold(part, spool.path())?;
-        let (inventory, spooled) = (Arc::clone(&self.inventory), self.spooled.clone());
+        let (inventory, courier, spooled) =
+            (Arc::clone(&self.inventory), Arc::clone(&self.courier), self.spooled.clone());
         let report = move |count, ended| drop(spooled.send(Input::Spooled { part, count, ended }));
         let work = move || {
             let mut ended = false;
@@ -95,7 +100,7 @@ impl Parts {
                 durable.into_iter().filter(|_| !ended).for_each(|count| report(count, false));
             };
             journal::keep(&mut spool, &stop, seen, |emit| {
-                run(&inventory, &assignment, &stop, &|event| emit(part.index, event));
+                run(&inventory, &courier, &assignment, &stop, &|event| emit(part.index, event));
             });
             loop {
                 match spool.sync() {
@@ -138,7 +143,13 @@ impl Parts {
     }
 }
 
-fn run(inventory: &Inventory, assignment: &Assignment, stop: &Stop, emit: &(dyn Fn(Event) + Sync)) {
+fn run(
+    inventory: &Inventory,
+    courier: &Courier,
+    assignment: &Assignment,
+    stop: &Stop,
+    emit: &(dyn Fn(Event) + Sync),
+) {
     let Assignment { header, part, drives } = assignment;
     let differs = |how: &dyn std::fmt::Display| {
         let (host, theirs, ours) = (&inventory.host, &header.version, env!("CARGO_PKG_VERSION"));
@@ -154,7 +165,15 @@ fn run(inventory: &Inventory, assignment: &Assignment, stop: &Stop, emit: &(dyn 
             if !plan.outline().agrees_with(&header.outline) {
                 return Err(differs(&"it has other steps"));
             }
-            Runner::prepare(inventory, &plan, drives, header.bays_of(*part).start, header.bays)
+            courier.fetch(&plan, stop)?;
+            Runner::prepare(
+                inventory,
+                &courier.library,
+                &plan,
+                drives,
+                header.bays_of(*part).start,
+                header.bays,
+            )
         });
     match prepared {
         Ok(runner) => runner.run(header, stop, emit),

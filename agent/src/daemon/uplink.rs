@@ -1,18 +1,15 @@
-//! The agent's connection: dialling out, getting a token of its own, and trying again with back-off.
+//! The agent's connection: keeping a session open, and trying again with back-off.
 
-use std::fs;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use ssdrig_model::session::ToAgent;
-use ssdrig_proto::contact::{Contact, Whereabouts};
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 
-use crate::files;
+use super::dialler::Dialler;
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
@@ -28,9 +25,7 @@ pub(super) enum News {
 }
 
 pub(super) struct Uplink {
-    coordinator: Whereabouts,
-    host: String,
-    token_path: PathBuf,
+    dialler: Dialler,
     news: mpsc::Sender<News>,
     delay: Duration,
     /// What was logged last, so that one outage is one line.
@@ -39,20 +34,9 @@ pub(super) struct Uplink {
 
 impl Uplink {
     /// Keeps a session open for as long as its news is listened to.
-    pub fn spawn(
-        coordinator: Whereabouts,
-        host: String,
-        token_path: PathBuf,
-    ) -> mpsc::Receiver<News> {
+    pub fn spawn(dialler: Dialler) -> mpsc::Receiver<News> {
         let (news, listener) = mpsc::channel(16);
-        let mut uplink = Self {
-            coordinator,
-            host,
-            token_path,
-            news,
-            delay: FIRST_DELAY,
-            last_error: String::new(),
-        };
+        let mut uplink = Self { dialler, news, delay: FIRST_DELAY, last_error: String::new() };
         tokio::spawn(async move {
             loop {
                 let Err(error) = uplink.session().await;
@@ -77,43 +61,22 @@ impl Uplink {
     }
 
     async fn session(&mut self) -> Result<std::convert::Infallible, Status> {
-        let given = self
-            .coordinator
-            .find()?
-            .ok_or(Status::unavailable("this home's coordinator is not up"))?;
-        let own = Contact { token: self.own_token(&given).await?, ..given };
+        let own = self.dialler.contact().await?;
         let mut client = Connection::open(&own).await?.agents();
         let (outbox, messages) = mpsc::unbounded_channel();
         self.tell(News::Dialled(outbox)).await?;
         let opened = client.open_session(UnboundedReceiverStream::new(messages)).await;
         if opened.as_ref().is_err_and(|status| status.code() == Code::Unauthenticated) {
-            // It is another coordinator's. The next attempt asks this one for a new one.
-            let _ = fs::remove_file(&self.token_path);
+            // It is another coordinator's.
+            self.dialler.forget_token();
         }
         let mut inbox = opened?.into_inner();
-        tracing::info!(coordinator = %own.address, host = self.host, "connected");
+        tracing::info!(coordinator = %own.address, host = self.dialler.host, "connected");
         (self.delay, self.last_error) = (FIRST_DELAY, String::new());
         while let Some(message) = inbox.message().await? {
             self.tell(News::Received(message.try_into()?)).await?;
         }
         Err(Status::unavailable("the coordinator hung up"))
-    }
-
-    /// A token that speaks for this host alone: the one that it has, or a new one. A `given` token
-    /// that cannot ask for another is taken to be such a token itself.
-    async fn own_token(&self, given: &Contact) -> Result<String, Status> {
-        if let Ok(token) = fs::read_to_string(&self.token_path) {
-            return Ok(token);
-        }
-        let request = v1::CreateAgentTokenRequest { host: self.host.clone() };
-        let token = match Connection::open(given).await?.lab().create_agent_token(request).await {
-            Err(status) if status.code() == Code::PermissionDenied => {
-                return Ok(given.token.clone());
-            }
-            created => created?.into_inner().token,
-        };
-        files::write_whole(&self.token_path, token.as_bytes())?;
-        Ok(token)
     }
 
     async fn tell(&self, news: News) -> Result<(), Status> {

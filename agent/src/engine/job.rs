@@ -7,7 +7,7 @@ use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::{Limit, Measurement, Stretch};
 use ssdrig_model::note::Note;
 
-use super::queue::{Queue, Slot};
+use super::queue::{BusyByDirection, Queue, Slot};
 use super::recorder::{Recorder, SAMPLE_NS};
 use super::{Completion, Device, End, Io, Meters, Observer, Op, Report, Window, Workload};
 use crate::ledger::Tracker;
@@ -27,6 +27,8 @@ pub(crate) struct Job<'a> {
     /// How long a read or a write may take before the drive is given up.
     patience: Duration,
     queue: Queue,
+    /// For a replay.
+    busy: Option<BusyByDirection>,
     recorder: Recorder,
     is_warming: bool,
     /// Set once nothing more will be sent.
@@ -57,6 +59,7 @@ impl<'a> Job<'a> {
             tracker,
             patience,
             queue: Queue::new(workload.depth),
+            busy: workload.is_replay().then(BusyByDirection::default),
             recorder: Recorder::default(),
             is_warming: workload.warmup.is_some(),
             workload,
@@ -105,7 +108,7 @@ impl<'a> Job<'a> {
             return;
         }
         while let Some(slot) = self.queue.vacancy()
-            && let Some((mut io, due_ns)) = self.workload.propose(self.now_ns)
+            && let Some((mut io, due_ns)) = self.workload.propose(self.now_ns, self.queue.len())
         {
             if let Some(tracker) = &mut self.tracker {
                 if tracker.needs_order() && self.queue.has_clash_with(io) {
@@ -121,7 +124,13 @@ impl<'a> Job<'a> {
         self.queue.sent(|| device.now_ns());
         // Under a rate, the last I/O has its whole interval, or a few I/Os would seem to pass the limit.
         if self.workload.is_spent() && self.workload.due_ns() <= Some(self.now_ns) {
-            self.reach(Limit::Bytes);
+            match self.workload.error() {
+                Some(error) => self.stop(Halt::new(
+                    Outcome::RigFailed,
+                    format!("its trace could not be read: {error}"),
+                )),
+                None => self.reach(Limit::Bytes),
+            }
         }
     }
 
@@ -183,8 +192,11 @@ impl<'a> Job<'a> {
 
     #[inline]
     pub(super) fn complete(&mut self, completion: &Completion, device: &mut impl Device) {
-        let Slot { io, sent_ns, due_ns, counts } =
+        let slot @ Slot { io, sent_ns, due_ns, counts } =
             self.queue.complete(completion.slot, self.now_ns);
+        if let Some(busy) = &mut self.busy {
+            busy.completed(slot, &self.queue, self.now_ns);
+        }
         if !matches!(completion.result, Ok(bytes) if bytes == io.bytes) {
             return self.blame(io, &completion.result, device);
         }
@@ -268,6 +280,8 @@ impl<'a> Job<'a> {
         let end = self.end.expect("it is over");
         let measurement = Measurement {
             busy: Some(Duration::from_nanos(self.queue.busy_ns(self.now_ns).min(elapsed_ns))),
+            busy_reading_and_writing: self.busy.as_ref().map(BusyByDirection::reading_and_writing),
+            lead: self.window.and_then(|window| window.opened_after(self.started_ns)),
             longest_silence: Some(Duration::from_nanos(self.queue.longest_silence_ns)),
             flash_bytes: growth(before.flash_bytes, after.flash_bytes),
             microjoules: growth(before.microjoules, after.microjoules),

@@ -6,6 +6,7 @@ mod job;
 mod queue;
 mod recorder;
 mod report;
+mod script;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -16,6 +17,7 @@ use std::ops::Range;
 
 pub(crate) use job::Job;
 pub(crate) use report::{End, Report};
+pub(crate) use script::Script;
 use ssdrig_model::event::Halt;
 use ssdrig_model::measurement::Sample;
 pub(crate) use window::Window;

@@ -1,6 +1,8 @@
 //! The I/Os that a job has outstanding, each in a slot, and the time that it has spent waiting for them.
 
-use super::Io;
+use std::time::Duration;
+
+use super::{Io, Op};
 
 /// The `sent_ns` of a slot that holds nothing.
 const FREE: u64 = u64::MAX;
@@ -50,6 +52,11 @@ impl Queue {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.free.len() == self.slots.len()
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.slots.len() - self.free.len() + self.filling
     }
 
     /// The slot that the next `fill` takes.
@@ -119,5 +126,32 @@ impl Queue {
     pub fn restart(&mut self, at_ns: u64) {
         (self.busy_ns, self.longest_silence_ns) = (0, 0);
         self.busy_since_ns = self.busy_since_ns.max(at_ns);
+    }
+}
+
+/// The time in which a read was outstanding, and that in which a write was.
+#[derive(Debug, Default)]
+pub(super) struct BusyByDirection {
+    busy_ns: [u64; 2],
+    counted_to_ns: [u64; 2],
+}
+
+impl BusyByDirection {
+    /// Takes in an I/O that has just left `queue`.
+    pub fn completed(&mut self, done: Slot, queue: &Queue, now_ns: u64) {
+        let direction = |slot: &Slot| match slot.io.op {
+            Op::Read => Some(0),
+            Op::Write { .. } => Some(1),
+            _ => None,
+        };
+        let Some(index) = direction(&done) else { return };
+        let alike = queue.slots.iter().filter(|slot| direction(slot) == Some(index));
+        let since_ns = alike.fold(done.sent_ns, |since_ns, slot| since_ns.min(slot.sent_ns));
+        self.busy_ns[index] +=
+            now_ns - since_ns.max(std::mem::replace(&mut self.counted_to_ns[index], now_ns));
+    }
+
+    pub fn reading_and_writing(&self) -> (Duration, Duration) {
+        self.busy_ns.map(Duration::from_nanos).into()
     }
 }

@@ -37,6 +37,13 @@ impl Window {
         Duration::from_nanos(closed_ns.saturating_sub(self.opened_ns.load(SeqCst)))
     }
 
+    /// How long after `at_ns` it opened, if it has.
+    pub fn opened_after(&self, at_ns: u64) -> Option<Duration> {
+        Some(self.opened_ns.load(SeqCst))
+            .filter(|it| *it < u64::MAX)
+            .map(|it| Duration::from_nanos(it.saturating_sub(at_ns)))
+    }
+
     #[inline]
     pub fn contains(&self, now_ns: u64) -> bool {
         self.opened_ns.load(Relaxed) < now_ns && now_ns <= self.closed_ns.load(Relaxed)

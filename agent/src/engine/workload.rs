@@ -1,5 +1,6 @@
 //! The stream of I/Os that a piece of work asks of one worker.
 
+use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use ssdrig_model::task::{Load, Work};
 use ssdrig_model::units::{GIB, Share};
 
 use super::addresses::Addresses;
-use super::{Io, Op, first_serial};
+use super::{Io, Op, Script, first_serial};
 use crate::ledger::Ledger;
 use crate::pattern::SECTOR_BYTES;
 
@@ -42,8 +43,13 @@ pub(crate) struct Workload {
     read_odds: u64,
     addresses: Addresses,
     block_bytes: u32,
-    /// How many I/Os there are to send, unless only time ends it. Flushes among writes are extra.
-    ios: Option<u64>,
+    /// If it has several block sizes, each after the 32-bit draw below which it or an earlier one is chosen.
+    mix: Vec<(u64, u32)>,
+    /// A replay takes its I/Os from this.
+    script: Option<Box<Script>>,
+    /// How many I/Os there are to send, or with a mix how many bytes, unless only time ends it.
+    /// Flushes among writes are extra.
+    quota: Option<u64>,
     sent: u64,
     left: u64,
     pace: Option<Pace>,
@@ -67,17 +73,17 @@ struct Pace {
 impl Workload {
     /// The `ledger` says which addresses a verify step has to read.
     pub fn new(work: &Work, stream: Stream, ledger: &Ledger) -> Self {
-        let command = |op| Self { ios: Some(1), ..Self::sweep(op, 0..0, 0, stream) };
+        let command = |op| Self { quota: Some(1), ..Self::sweep(op, 0..0, 0, stream) };
         match work {
             Work::Transfer(load) => Self::transfer(load, stream, ledger),
             Work::Trim(range) => Self::sweep(Op::Trim, range.clone(), TRIM_BYTES, stream),
             Work::Erase { .. } => command(Op::Erase),
             Work::Flush => command(Op::Flush),
             Work::Idle(duration) => {
-                Self { depth: 0, duration: Some(*duration), ios: None, ..command(Op::Flush) }
+                Self { depth: 0, duration: Some(*duration), quota: None, ..command(Op::Flush) }
             }
-            Work::Hook(_) | Work::Skip | Work::SitOut => {
-                Self { ios: Some(0), ..command(Op::Flush) }
+            Work::Hook(_) | Work::Rounds | Work::Skip | Work::SitOut => {
+                Self { quota: Some(0), ..command(Op::Flush) }
             }
         }
     }
@@ -94,7 +100,9 @@ impl Workload {
             transfers: false,
             op,
             read_odds: 0,
-            ios: Some(addresses.ios_per_pass(block_bytes)),
+            mix: Vec::new(),
+            script: None,
+            quota: Some(addresses.ios_per_pass(block_bytes)),
             addresses,
             block_bytes,
             sent: 0,
@@ -116,7 +124,9 @@ impl Workload {
             Access::Sweep if manner.verifies => {
                 Addresses::in_order(ledger.extents(&load.range).iter().map(share).collect())
             }
-            Access::Sequential | Access::Sweep => Addresses::in_order(vec![share(&load.range)]),
+            Access::Sequential | Access::Sweep | Access::Trace => {
+                Addresses::in_order(vec![share(&load.range)])
+            }
         };
         let per_pass = addresses.ios_per_pass(load.block_bytes);
         // Whole passes are shared as the blocks are, so that each block is visited alike.
@@ -141,17 +151,32 @@ impl Workload {
             duration: load.duration,
             transfers: true,
             read_odds: Share::of(load.reads, ALWAYS),
-            ios: if load.access == Access::Sweep {
-                Some(per_pass)
-            } else {
-                load.bytes.map(own_ios)
+            quota: match &manner.replay {
+                Some(replay) => Some(replay.facts.requests),
+                None if load.access == Access::Sweep => Some(per_pass),
+                None if manner.mix.is_empty() => load.bytes.map(own_ios),
+                None => load.bytes.map(|bytes| bytes.div_ceil(workers)),
             },
+            mix: odds(&manner.mix),
             addresses,
-            pace: manner.rate.map(|rate| pace(rate.iops(load.block_bytes))),
+            pace: manner.rate.map(|rate| pace(rate.iops(load.mean_block_bytes()))),
             flush_every,
             writes_to_flush: flush_every,
             ..Self::sweep(write, 0..0, load.block_bytes, stream)
         }
+    }
+
+    pub fn replaying(self, script: Script) -> Self {
+        Self { script: Some(Box::new(script)), ..self }
+    }
+
+    pub fn is_replay(&self) -> bool {
+        self.script.is_some()
+    }
+
+    /// Why its trace could not be read to the end, once it is spent.
+    pub fn error(&self) -> Option<&io::Error> {
+        self.script.as_ref()?.error.as_ref()
     }
 
     pub fn buffer_bytes(&self) -> usize {
@@ -160,15 +185,17 @@ impl Workload {
 
     /// Counts and paces its I/Os from `now_ns`. A warm-up uses up none of them.
     pub fn restart(&mut self, now_ns: u64, to_warm_up: bool) {
-        (self.sent, self.left) = (0, self.ios.filter(|_| !to_warm_up).unwrap_or(u64::MAX));
+        (self.sent, self.left) = (0, self.quota.filter(|_| !to_warm_up).unwrap_or(u64::MAX));
         self.pace.iter_mut().for_each(|pace| pace.from_ns = now_ns);
+        self.script.iter_mut().for_each(|script| script.from_ns = now_ns);
         self.addresses.restart();
         self.held.take_if(|_| matches!(self.addresses, Addresses::Permuted(..)));
     }
 
     #[inline]
     pub fn is_spent(&self) -> bool {
-        self.left == 0 && self.writes_to_flush > 0
+        (self.left == 0 || self.script.as_ref().is_some_and(|it| it.is_spent()))
+            && self.writes_to_flush > 0
     }
 
     #[inline]
@@ -178,12 +205,17 @@ impl Workload {
 
     /// The share of its I/Os that have been sent, if their number is fixed.
     pub fn progress(&self) -> Option<f64> {
-        self.ios.map(|ios| if ios == 0 { 1.0 } else { self.sent as f64 / ios as f64 })
+        self.quota.map(|all| {
+            if all == 0 { 1.0 } else { all.saturating_sub(self.left) as f64 / all as f64 }
+        })
     }
 
-    /// When its next I/O is due, if it keeps to a rate.
+    /// When its next I/O is due, if it keeps to a rate or to a trace's times.
     #[inline]
     pub fn due_ns(&self) -> Option<u64> {
+        if let Some(script) = &self.script {
+            return script.due_ns();
+        }
         self.pace.as_ref().map(|it| {
             it.from_ns.saturating_add(((self.sent as f64 + it.phase) * it.interval_ns) as u64)
         })
@@ -191,7 +223,7 @@ impl Workload {
 
     /// The next I/O, if one is due, and when it was. It must then be counted or held.
     #[inline(always)]
-    pub fn propose(&mut self, now_ns: u64) -> Option<(Io, Option<u64>)> {
+    pub fn propose(&mut self, now_ns: u64, outstanding: usize) -> Option<(Io, Option<u64>)> {
         if self.writes_to_flush == 0 {
             return Some((Io::FLUSH, None));
         }
@@ -199,7 +231,14 @@ impl Workload {
         if self.left == 0 || due_ns > Some(now_ns) {
             return None;
         }
-        Some((self.held.take().unwrap_or_else(|| self.draw()), due_ns))
+        if let Op::Write { serial, .. } = &mut self.op {
+            *serial += 1;
+        }
+        let io = match &mut self.script {
+            Some(script) => script.take(outstanding, self.op)?,
+            None => self.held.take().unwrap_or_else(|| self.draw()),
+        };
+        Some((io, due_ns))
     }
 
     pub fn hold(&mut self, io: Io) {
@@ -211,19 +250,24 @@ impl Workload {
         if self.writes_to_flush == 0 {
             self.writes_to_flush = self.flush_every;
         } else {
-            (self.sent, self.left) = (self.sent + 1, self.left - 1);
+            let cost = if self.mix.is_empty() { 1 } else { io.bytes.into() };
+            (self.sent, self.left) = (self.sent + 1, self.left.saturating_sub(cost));
             self.writes_to_flush -= u64::from(matches!(io.op, Op::Write { .. }));
         }
     }
 
     #[inline(always)]
     fn draw(&mut self) -> Io {
-        match &mut self.op {
-            Op::Write { serial, .. } => *serial += 1,
-            Op::Flush | Op::Erase => return Io { op: self.op, ..Io::FLUSH },
-            Op::Read | Op::Trim => {}
+        if matches!(self.op, Op::Flush | Op::Erase) {
+            return Io { op: self.op, ..Io::FLUSH };
         }
-        let (offset, bytes) = self.addresses.next(self.block_bytes, &mut self.rng);
+        let block_bytes = if self.mix.is_empty() {
+            self.block_bytes
+        } else {
+            let draw = self.rng.next_u64() >> 32;
+            self.mix[self.mix.partition_point(|(limit, _)| *limit <= draw)].1
+        };
+        let (offset, bytes) = self.addresses.next(block_bytes, &mut self.rng);
         let reads = match self.read_odds {
             0 => false,
             ALWAYS => true,
@@ -231,4 +275,14 @@ impl Workload {
         };
         Io { op: if reads { Op::Read } else { self.op }, offset, bytes }
     }
+}
+
+/// Turns each size's weight into the draw below which it or an earlier one is chosen.
+fn odds(mix: &[(u32, u32)]) -> Vec<(u64, u32)> {
+    let (all, mut so_far) = (mix.iter().map(|(_, weight)| u64::from(*weight)).sum::<u64>(), 0);
+    let limit = |(bytes, weight): &(u32, u32)| {
+        so_far += u64::from(*weight);
+        (so_far * ALWAYS / all, *bytes)
+    };
+    mix.iter().map(limit).collect()
 }

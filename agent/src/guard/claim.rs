@@ -17,6 +17,7 @@ use super::target::Target;
 use super::{Enrolment, contents, refused, rig_failed};
 use crate::errand;
 use crate::hardware::Controls;
+use crate::hardware::sysfs::Block;
 
 /// ZFS counts a file's blocks after compression, so there they can fall by our own writes.
 const ZFS_MAGIC: u64 = 0x2fc1_2fc1;
@@ -74,6 +75,11 @@ impl Claim {
 
     pub fn path(&self) -> &Path {
         &self.target().path
+    }
+
+    /// `None` for a file, or a drive that did not come back.
+    pub fn block(&self) -> Option<Block> {
+        Block::of(self.controls()?.file.metadata().ok().filter(|it| !it.is_file())?.rdev())
     }
 
     /// Whether its I/O bypasses the page cache.

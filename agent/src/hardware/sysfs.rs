@@ -42,6 +42,13 @@ impl Block {
         parse_device(&self.text("dev")?)
     }
 
+    /// All that the kernel has read from it and written to it.
+    pub fn moved_bytes(&self) -> Option<u64> {
+        let text = self.text("stat")?;
+        let sectors = |field| text.split_whitespace().nth(field)?.parse::<u64>().ok();
+        Some((sectors(2)? + sectors(6)?) * 512)
+    }
+
     pub fn is_partition(&self) -> bool {
         self.0.join("partition").exists()
     }

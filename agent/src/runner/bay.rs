@@ -1,16 +1,20 @@
 //! One drive's way through a plan: which step it does, and what each step's result says.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Cell, Event, Halt, Outcome, Status, StepResult};
 use ssdrig_model::measurement::{Measurement, Sample};
 use ssdrig_model::note::Note;
+use ssdrig_model::plan::Plan;
+use ssdrig_model::steady::Referee;
 use ssdrig_model::task::{Task, Work};
 use ssdrig_model::validity::Judge;
 
+use super::crew::Seat;
 use super::{Emit, Turn};
-use crate::engine::{End, Job, Report, Stream, Window, Workload};
+use crate::engine::{End, Job, Report, Script, Stream, Window, Workload};
 use crate::guard::Claim;
 use crate::ledger::Ledger;
 use crate::metrics;
@@ -18,22 +22,38 @@ use crate::stop::Stop;
 
 #[derive(Debug)]
 pub(super) struct Bay {
+    pub number: u32,
     pub drive: Drive,
     pub tasks: Vec<Task>,
     judge: Judge,
-    /// The step that it is on.
-    pub cell: Cell,
-    working: bool,
-    /// When its last step ended, on its device's clock.
+    referee: Referee,
+    /// The steps that it is working on: one, or several streams.
+    working: Vec<u32>,
+    /// When the work before those ended, and when any last did, on its device's clock.
     idle_since_ns: Option<u64>,
+    ended_ns: Option<u64>,
     /// Why it does no more steps.
     pub halt: Option<Halt>,
 }
 
 impl Bay {
-    pub fn new(number: u32, drive: Drive, tasks: Vec<Task>) -> Self {
-        let (judge, cell) = (Judge::new(&drive), Cell { bay: number, step: 0, attempt: 1 });
-        Self { drive, tasks, judge, cell, working: false, idle_since_ns: None, halt: None }
+    pub fn new(number: u32, drive: Drive, plan: &Plan, tasks: Vec<Task>) -> Self {
+        let (judge, referee) = (Judge::new(&drive), Referee::new(plan));
+        Self {
+            number,
+            drive,
+            tasks,
+            judge,
+            referee,
+            working: Vec::new(),
+            idle_since_ns: None,
+            ended_ns: None,
+            halt: None,
+        }
+    }
+
+    fn cell(&self, step: u32) -> Cell {
+        Cell { bay: self.number, step, attempt: 1 }
     }
 
     /// Takes in what its open drive, or its volume's drives, say of themselves.
@@ -51,66 +71,123 @@ impl Bay {
         self.judge.know_empty(Vec::new());
     }
 
-    pub fn begin(&mut self, step: u32, stop: &Stop, emit: Emit) {
-        self.cell.step = step;
+    /// Whether `step` is to run for its sake. Bays that run together play rounds until all are steady.
+    pub fn wants(&self, step: u32) -> bool {
+        self.halt.is_none()
+            && self.tasks[step as usize].work != Work::SitOut
+            && self.referee.wants(step)
+    }
+
+    /// Begins a step, or the streams of one, and ends at once whatever takes no work.
+    pub fn begin(&mut self, steps: Range<u32>, stop: &Stop, emit: Emit) {
+        self.working.clear();
+        self.idle_since_ns = self.ended_ns;
         self.halt = self.halt.take().or_else(|| stop.requested().cloned());
-        let task = &self.tasks[step as usize];
-        self.working = self.halt.is_none() && task.work.runs();
-        if self.working {
-            emit(Event::StepStarted(self.cell));
-        } else if self.halt.is_none() && task.work == Work::Skip {
-            let result = StepResult {
-                status: Status::Skipped,
-                notes: task.notes.clone(),
-                measurement: None,
+        if self.halt.is_some() {
+            return;
+        }
+        for step in steps {
+            self.referee.begin(step);
+            let (cell, task) = (self.cell(step), &self.tasks[step as usize]);
+            let ended = |status, notes, measurement| {
+                emit(Event::StepEnded(cell, Box::new(StepResult { status, notes, measurement })))
             };
-            emit(Event::StepEnded(self.cell, Box::new(result)));
+            match task.work {
+                Work::SitOut => {}
+                Work::Skip => ended(Status::Skipped, task.notes.clone(), None),
+                Work::Rounds => {
+                    let (measurement, notes) = self.referee.verdict();
+                    ended(Status::Done, notes, Some(measurement));
+                }
+                _ => {
+                    emit(Event::StepStarted(cell));
+                    self.working.push(step);
+                }
+            }
         }
     }
 
-    /// Its task in this step, if it has any work.
-    pub fn task(&self) -> Option<&Task> {
-        self.working.then(|| &self.tasks[self.cell.step as usize])
+    /// What it is working on, each with its step. There are several only if all are reads and writes.
+    pub fn current(&self) -> impl Iterator<Item = (u32, &Task)> {
+        self.working.iter().map(|step| (*step, &self.tasks[*step as usize]))
     }
 
-    /// How many of its workers read or write in this step.
+    /// How many of its workers read or write now.
     pub fn transferring(&self) -> usize {
-        self.task().and_then(Task::load).map_or(0, |load| load.manner.workers as usize)
+        self.current()
+            .filter(|(_, task)| task.load().is_some())
+            .map(|(_, task)| task.workers())
+            .sum()
     }
 
-    /// A job for each of its workers in this step, in the lane that `lane` gives it.
+    /// A job for each of its workers, in the lane that `lane` gives its number among them.
     pub fn jobs<'a>(
         &self,
         turn: Turn,
         ledger: &'a Ledger,
         window: Option<&'a Window>,
         lane: impl Fn(usize) -> usize,
-    ) -> Vec<Job<'a>> {
-        let Some(task) = self.task() else { return Vec::new() };
-        let (Cell { bay, step, .. }, window) =
-            (self.cell, window.filter(|_| task.load().is_some()));
-        let job = |worker: usize| {
-            let workload = Workload::new(
-                &task.work,
-                Stream { seed: turn.seed, bay, step, worker: worker as u32 },
-                ledger,
-            );
-            Job::new(lane(worker), workload, window, ledger.tracker(task), turn.config.io_timeout)
+    ) -> Vec<(Seat, Job<'a>)> {
+        let seats = self.current().flat_map(|(step, task)| {
+            (0..task.workers()).map(move |worker| (Seat { step, worker }, task))
+        });
+        let job = |(number, (seat, task)): (usize, (Seat, &Task))| {
+            let stream = Stream {
+                seed: turn.seed,
+                bay: self.number,
+                step: seat.step,
+                worker: seat.worker as u32,
+            };
+            let mut workload = Workload::new(&task.work, stream, ledger);
+            if let Some(load) = task.load()
+                && let Some(replay) = &load.manner.replay
+            {
+                workload = workload.replaying(Script::open(
+                    turn.library,
+                    load,
+                    replay,
+                    self.drive.sector_bytes,
+                ));
+            }
+            let window = window.filter(|_| task.load().is_some());
+            (
+                seat,
+                Job::new(
+                    lane(number),
+                    workload,
+                    window,
+                    ledger.tracker(task),
+                    turn.config.io_timeout,
+                ),
+            )
         };
-        (0..self.transferring().max(1)).map(job).collect()
+        seats.enumerate().map(job).collect()
     }
 
-    pub fn sampled(&self, sample: Sample, emit: Emit) {
+    pub fn sampled(&self, step: u32, sample: Sample, emit: Emit) {
         metrics::count(&self.drive, &sample);
-        emit(Event::Sampled(self.cell, sample));
+        emit(Event::Sampled(self.cell(step), sample));
     }
 
-    /// Emits the step's result, with these further `notes`. Says what was wrong, if the drive failed.
-    pub fn finished(&mut self, report: Report, notes: Vec<Note>, emit: Emit) -> Option<String> {
-        let task = &self.tasks[self.cell.step as usize];
-        let idle_since_ns = self.idle_since_ns.replace(report.ended_ns).unwrap_or(report.began_ns);
-        let gap = Some(Duration::from_nanos(report.began_ns.saturating_sub(idle_since_ns)));
-        let measurement = Measurement { gap, ..report.measurement };
+    /// Emits a step's result, with these further `notes`. Says what was wrong, if the drive failed.
+    pub fn finished(
+        &mut self,
+        step: u32,
+        report: Report,
+        notes: Vec<Note>,
+        emit: Emit,
+    ) -> Option<String> {
+        let (task, began_ns) = (&self.tasks[step as usize], report.began_ns);
+        self.ended_ns = self.ended_ns.max(Some(report.ended_ns));
+        let gap = Some(Duration::from_nanos(
+            began_ns.saturating_sub(self.idle_since_ns.unwrap_or(began_ns)),
+        ));
+        let mut measurement = Measurement { gap, ..report.measurement };
+        // The drive's meters cannot tell one stream from another.
+        if self.working.len() > 1 {
+            (measurement.flash_bytes, measurement.microjoules) = (None, None);
+        }
+        self.referee.record(step, &measurement, began_ns..report.ended_ns, task.capacity_bytes);
         let flaws = measurement.verification.as_ref().map(Note::flaws).unwrap_or_default();
         let (status, own) = match report.end {
             End::Failed(note) => (Status::Failed, [vec![note], flaws].concat()),
@@ -118,7 +195,8 @@ impl Bay {
             End::Done => (Status::Done, self.judge.judge(task, &measurement)),
             End::Stopped(halt) => {
                 let cancelled = halt.outcome == Outcome::Cancelled;
-                let note = Note::not_completed(&self.halt.insert(halt).reason);
+                let note = Note::not_completed(&halt.reason);
+                self.halt = self.halt.take().into_iter().chain([halt]).max_by_key(|it| it.outcome);
                 (if cancelled { Status::Cancelled } else { Status::Interrupted }, vec![note])
             }
         };
@@ -129,7 +207,7 @@ impl Bay {
         });
         let notes = [own, notes, task.notes.clone()].concat();
         emit(Event::StepEnded(
-            self.cell,
+            self.cell(step),
             Box::new(StepResult { status, notes, measurement: Some(measurement) }),
         ));
         fault

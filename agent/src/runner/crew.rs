@@ -1,71 +1,103 @@
-//! The workers of one bay in one step, whose samples and reports are added up as one's.
+//! The workers of one bay in one step. Those of one stream have their samples and reports added up.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::Sample;
+use ssdrig_model::profile::Profile;
+use ssdrig_model::task::Task;
 
 use crate::engine::{End, Report};
 
+/// One worker of one of the plan's steps. Streams are steps that run at the same time.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Seat {
+    pub step: u32,
+    pub worker: usize,
+}
+
 #[derive(Debug)]
 pub(super) struct Crew {
+    teams: BTreeMap<u32, Team>,
+    /// Why the rest must stop, if one of them has ended early.
+    pub halt: Option<Halt>,
+}
+
+#[derive(Debug, Default)]
+struct Team {
     /// How many samples each worker has given, or `usize::MAX` once it has finished.
     given: Vec<usize>,
     /// The samples that some worker has yet to add to, and how many came before them.
     open: VecDeque<Sample>,
     closed: usize,
+    profile: Option<Profile>,
     report: Option<Report>,
 }
 
 impl Crew {
-    pub fn new(workers: usize) -> Self {
-        Self { given: vec![0; workers], open: VecDeque::new(), closed: 0, report: None }
+    pub fn new<'a>(tasks: impl Iterator<Item = (u32, &'a Task)>) -> Self {
+        let team = |task: &Task| Team {
+            given: vec![0; task.workers()],
+            profile: task.profiled.then(Profile::default),
+            ..Team::default()
+        };
+        Self { teams: tasks.map(|(step, task)| (step, team(task))).collect(), halt: None }
     }
 
     /// Hands `pass_on` each sample that is now whole.
-    pub fn sampled(&mut self, worker: usize, sample: Sample, pass_on: impl FnMut(Sample)) {
-        match self.open.get_mut(self.given[worker] - self.closed) {
+    pub fn sampled(&mut self, seat: Seat, sample: Sample, pass_on: impl FnMut(Sample)) {
+        let team = self.team(seat);
+        match team.open.get_mut(team.given[seat.worker] - team.closed) {
             Some(sum) => {
                 sum.tallies.add(&sample.tallies);
                 (sum.end, sum.length) = (sum.end.max(sample.end), sum.length.max(sample.length));
                 sum.progress = sum.progress.min(sample.progress);
             }
-            None => self.open.push_back(sample),
+            None => team.open.push_back(sample),
         }
-        self.given[worker] += 1;
-        self.close(pass_on);
+        team.given[seat.worker] += 1;
+        team.close(pass_on);
     }
 
-    /// Returns the whole report, once it has the last worker's.
+    /// Returns its stream's whole report, once that has its last worker's.
     pub fn finished(
         &mut self,
-        worker: usize,
+        seat: Seat,
         report: Report,
         pass_on: impl FnMut(Sample),
     ) -> Option<Report> {
-        match &mut self.report {
-            Some(so_far) => so_far.merge(report),
-            None => self.report = Some(report),
-        }
-        self.given[worker] = usize::MAX;
-        self.close(pass_on);
-        self.report.take_if(|_| self.given.iter().all(|given| *given == usize::MAX))
-    }
-
-    /// Why the rest must stop, if one of them has ended early.
-    pub fn halt(&self) -> Option<Halt> {
-        match &self.report.as_ref()?.end {
+        self.halt = self.halt.take().or_else(|| match &report.end {
             End::Done => None,
             End::Stopped(halt) => Some(halt.clone()),
             End::Failed(note) => Some(Halt::new(Outcome::DriveFailed, &note.text)),
+        });
+        let team = self.team(seat);
+        match &mut team.report {
+            Some(so_far) => so_far.merge(report),
+            None => team.report = Some(report),
         }
+        team.given[seat.worker] = usize::MAX;
+        team.close(pass_on);
+        let mut whole =
+            team.report.take_if(|_| team.given.iter().all(|given| *given == usize::MAX))?;
+        whole.measurement.profile = team.profile.take();
+        Some(whole)
     }
 
-    fn close(&mut self, pass_on: impl FnMut(Sample)) {
+    fn team(&mut self, seat: Seat) -> &mut Team {
+        self.teams.get_mut(&seat.step).expect("each seat is in a team")
+    }
+}
+
+impl Team {
+    fn close(&mut self, mut pass_on: impl FnMut(Sample)) {
         let whole =
             self.given.iter().fold(self.open.len(), |least, given| least.min(given - self.closed));
         self.closed += whole;
-        self.open.drain(..whole).for_each(pass_on);
+        for sample in self.open.drain(..whole) {
+            self.profile.iter_mut().for_each(|profile| profile.add(&sample));
+            pass_on(sample);
+        }
     }
 }
 
@@ -73,14 +105,17 @@ impl Crew {
 mod tests {
     use std::time::Duration;
 
-    use ssdrig_model::fixtures::wrote;
+    use ssdrig_model::fixtures::{drive, plan, wrote};
     use ssdrig_model::note::Note;
+    use ssdrig_model::task::fit;
 
     use super::*;
 
     #[test]
     fn a_second_is_passed_on_once_every_worker_that_is_still_going_has_added_to_it() {
-        let (mut crew, mut whole) = (Crew::new(2), Vec::new());
+        let tasks = fit(&plan("step = [{ do = 'fill', workers = 2 }]"), &drive("a"), 0, 1).unwrap();
+        let (mut crew, mut whole) = (Crew::new((0..).zip(&tasks)), Vec::new());
+        let seat = |worker| Seat { step: 0, worker };
         let sample = |mb| Sample { tallies: wrote(mb).tallies, ..Sample::default() };
         let report = |end, began_ns| Report {
             end,
@@ -90,19 +125,22 @@ mod tests {
             culprits: vec![],
         };
         for (worker, mb) in [(0, 1), (0, 2), (0, 4), (1, 10)] {
-            crew.sampled(worker, sample(mb), |it| whole.push(it.tallies.write.bytes / 1_000_000));
+            crew.sampled(seat(worker), sample(mb), |it| {
+                whole.push(it.tallies.write.bytes / 1_000_000)
+            });
         }
-        assert_eq!((&whole[..], crew.halt()), (&[11][..], None));
+        assert_eq!((&whole[..], &crew.halt), (&[11][..], &None));
 
         let failed = End::Failed(Note::io_error("x"));
         assert!(
-            crew.finished(1, report(failed.clone(), 500), |it| whole
+            crew.finished(seat(1), report(failed.clone(), 500), |it| whole
                 .push(it.tallies.write.bytes / 1_000_000))
                 .is_none()
         );
         assert_eq!(whole, [11, 2, 4]);
-        let merged =
-            crew.finished(0, report(End::Stopped(crew.halt().unwrap()), 0), |_| {}).unwrap();
+        let merged = crew
+            .finished(seat(0), report(End::Stopped(crew.halt.clone().unwrap()), 0), |_| {})
+            .unwrap();
         assert_eq!((merged.end, merged.measurement.tallies.write.ios), (failed, 20_000));
         assert_eq!(merged.measurement.elapsed, Duration::new(1, 500));
     }

@@ -9,10 +9,12 @@ mod real;
 mod simulated;
 mod vetting;
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::time::{Instant, SystemTime};
 
+use ssdrig_import::trace::Library;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Ending, Event, Halt, Outcome};
 use ssdrig_model::health::Moment;
@@ -27,10 +29,11 @@ use self::bay::Bay;
 use self::doctor::Doctor;
 use self::real::RealBench;
 use self::simulated::SimulatedBench;
-use self::vetting::vet;
+use self::vetting::{learn_traces, survey, vet};
 use crate::config::Config;
 use crate::device::Stripe;
 use crate::engine::Window;
+use crate::hardware::sysfs::Block;
 use crate::inventory::{Inventory, Taken};
 use crate::ledger::Ledger;
 use crate::stop::Stop;
@@ -42,6 +45,7 @@ pub(crate) type Emit<'a> = &'a (dyn Fn(Event) + Sync);
 #[derive(Debug)]
 pub(crate) struct Runner<'a> {
     inventory: &'a Inventory,
+    library: &'a Library,
     config: Config,
     /// As they were found.
     drives: Vec<Drive>,
@@ -56,6 +60,9 @@ struct Turn<'a> {
     seed: u64,
     stripe: Option<Stripe<'a>>,
     config: &'a Config,
+    library: &'a Library,
+    /// The part's real drives, which are no strangers to each other.
+    company: &'a [Block],
     doctor: &'a Doctor,
     stop: &'a Stop,
     emit: Emit<'a>,
@@ -72,6 +79,7 @@ impl<'a> Runner<'a> {
     /// writes nothing.
     pub fn prepare(
         inventory: &'a Inventory,
+        library: &'a Library,
         plan: &Plan,
         wanted: &[Drive],
         first_bay: u32,
@@ -84,23 +92,29 @@ impl<'a> Runner<'a> {
         };
         let (drives, taken): (Vec<_>, Vec<_>) =
             wanted.iter().map(|it| inventory.take(it)).collect::<Result<_, _>>()?;
-        let seat = |bay: Bay, members: &[Drive], taken| {
+        let traces = survey(plan, library)?;
+        let seat = |mut bay: Bay, members: &[Drive], taken| {
+            learn_traces(plan, &mut bay, &traces)?;
             vet(plan, &bay, members, &config).map(|ledger| (bay, ledger, taken))
         };
         let bays = if let Some(stripe_bytes) = plan.target.stripe_bytes {
             let tasks = fit_volume(plan, &drives, stripe_bytes)?;
-            vec![seat(Bay::new(0, Drive::volume(&drives, stripe_bytes), tasks), &drives, taken)?]
+            vec![seat(
+                Bay::new(0, Drive::volume(&drives, stripe_bytes), plan, tasks),
+                &drives,
+                taken,
+            )?]
         } else {
             let bay = |(number, (drive, taken)): (u32, (&Drive, Taken))| {
                 seat(
-                    Bay::new(number, drive.clone(), fit(plan, drive, number, bays)?),
+                    Bay::new(number, drive.clone(), plan, fit(plan, drive, number, bays)?),
                     std::slice::from_ref(drive),
                     vec![taken],
                 )
             };
             (first_bay..).zip(drives.iter().zip(taken)).map(bay).collect::<Result<_, _>>()?
         };
-        let runner = Self { inventory, config, drives, bays };
+        let runner = Self { inventory, library, config, drives, bays };
         check_memory(runner.ledger_bytes()).map(|()| runner)
     }
 
@@ -153,6 +167,8 @@ impl<'a> Runner<'a> {
             seed: header.seed,
             stripe: None,
             config,
+            library: self.library,
+            company: &[],
             doctor: &doctor,
             stop,
             emit,
@@ -161,11 +177,15 @@ impl<'a> Runner<'a> {
         std::thread::scope(|scope| {
             let (_running, run) = mpsc::channel();
             scope.spawn(|| doctor.make_rounds(config.health_interval, run, emit));
-            for (step, outline) in (0..).zip(&header.outline.steps) {
+            for steps in header.outline.turns() {
+                let (step, outline) = (steps.start, &header.outline.steps[steps.start as usize]);
+                if !steps.clone().any(|step| benches.bays().any(|bay| bay.wants(step))) {
+                    continue;
+                }
                 let _entered = tracing::info_span!("step", name = outline.label()).entered();
                 let stripe = |bytes| Stripe { bytes, members: &names[..header.working_bays(step)] };
                 benches.step(
-                    step,
+                    steps,
                     header.target.together,
                     Turn { stripe: header.target.stripe_bytes.map(stripe), ..turn },
                 );
@@ -213,8 +233,15 @@ impl Benches {
             .for_each(|checkup| emit(Event::Examined(Box::new(checkup))));
     }
 
-    fn step(&mut self, step: u32, together: bool, turn: Turn) {
-        self.bays().for_each(|bay| bay.begin(step, turn.stop, turn.emit));
+    fn step(&mut self, steps: Range<u32>, together: bool, turn: Turn) {
+        let company: Vec<_> = self
+            .real
+            .iter()
+            .flat_map(RealBench::claims)
+            .filter_map(|(_, claim)| claim.block())
+            .collect();
+        let turn = Turn { company: &company, ..turn };
+        self.bays().for_each(|bay| bay.begin(steps.clone(), turn.stop, turn.emit));
         // Real and simulated drives have different clocks, so each kind has its own window.
         let [real, simulated] = [false, true].map(|is_simulated| {
             let bays = self.bays().filter(|bay| bay.drive.is_simulated() == is_simulated);
@@ -222,7 +249,7 @@ impl Benches {
         });
         std::thread::scope(|scope| {
             let ticket = Ticket::new();
-            for bench in self.real.iter_mut().filter(|bench| bench.bay.task().is_some()) {
+            for bench in self.real.iter_mut().filter(|bench| bench.bay.current().next().is_some()) {
                 let (ticket, window) = (ticket.clone(), real.as_ref());
                 scope.spawn(move || bench.work(turn, ticket, window));
             }

@@ -9,7 +9,7 @@ use ssdrig_sim_core::Simulation;
 
 use super::barrier::Ticket;
 use super::bay::Bay;
-use super::crew::Crew;
+use super::crew::{Crew, Seat};
 use super::{Turn, cannot};
 use crate::device::{Simulated, SimulatedLane, Striped};
 use crate::engine::{self, Job, Observer, Report, Window};
@@ -60,17 +60,18 @@ impl SimulatedBench {
     pub fn work(&mut self, turn: Turn, ticket: Ticket, window: Option<&Window>) {
         let members = turn.stripe.map_or(1, |stripe| stripe.members.len());
         for (bay, ledger) in self.bays.iter().zip(&mut self.ledgers) {
-            bay.task().inspect(|task| ledger.begin(bay.cell.step, task, members, false));
+            bay.current().for_each(|(step, task)| ledger.begin(step, task, members, false));
         }
-        let (mut jobs, mut lanes, mut owners, mut crews) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut jobs, mut lanes, mut owners) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (bay, ledger)) in self.bays.iter().zip(&self.ledgers).enumerate() {
-            let own = bay.jobs(turn, ledger, window, |worker| jobs.len() + worker);
-            crews.push(Crew::new(own.len()));
-            owners.extend((0..own.len()).map(|worker| (index, worker)));
-            lanes.extend(self.drives[index][..members].repeat(own.len()));
-            jobs.extend(own.into_iter().map(Some));
+            let first_lane = jobs.len();
+            for (seat, job) in bay.jobs(turn, ledger, window, |number| first_lane + number) {
+                owners.push((index, seat));
+                lanes.extend(&self.drives[index][..members]);
+                jobs.push(Some(job));
+            }
         }
+        let crews = self.bays.iter().map(|bay| Crew::new(bay.current())).collect();
         let depth = jobs.iter().flatten().map(Job::depth).max().unwrap_or(0);
         let mut device = Simulated::new(&mut self.simulation, &lanes, depth, self.speed, turn.stop);
         let mut listener = Listener { bays: &mut self.bays, crews, owners, turn };
@@ -88,7 +89,7 @@ impl SimulatedBench {
     pub fn examine(&mut self, moment: Moment) -> Vec<Checkup> {
         let (simulation, mut checkups) = (&mut self.simulation, Vec::new());
         let elapsed = Duration::from_nanos(simulation.now_ns());
-        for (first, members) in self.bays.iter().map(|bay| bay.cell.bay).zip(&self.drives) {
+        for (first, members) in self.bays.iter().map(|bay| bay.number).zip(&self.drives) {
             for (bay, SimulatedLane { bay: place, has_flash }) in
                 (first..).zip(members.iter().copied())
             {
@@ -115,31 +116,32 @@ impl SimulatedBench {
 struct Listener<'a> {
     bays: &'a mut [Bay],
     crews: Vec<Crew>,
-    /// For each lane, its bay's index and its worker's number.
-    owners: Vec<(usize, usize)>,
+    /// For each lane, its bay's index and its seat.
+    owners: Vec<(usize, Seat)>,
     turn: Turn<'a>,
 }
 
 impl Observer for Listener<'_> {
     fn sampled(&mut self, lane: usize, sample: Sample) {
-        let (index, worker) = self.owners[lane];
-        self.crews[index]
-            .sampled(worker, sample, |whole| self.bays[index].sampled(whole, self.turn.emit));
+        let (index, seat) = self.owners[lane];
+        self.crews[index].sampled(seat, sample, |whole| {
+            self.bays[index].sampled(seat.step, whole, self.turn.emit)
+        });
     }
 
     fn finished(&mut self, lane: usize, report: Report) {
-        let ((index, worker), emit) = (self.owners[lane], self.turn.emit);
+        let ((index, seat), emit) = (self.owners[lane], self.turn.emit);
         let bay = &mut self.bays[index];
         if let Some(mut report) =
-            self.crews[index].finished(worker, report, |whole| bay.sampled(whole, emit))
+            self.crews[index].finished(seat, report, |whole| bay.sampled(seat.step, whole, emit))
         {
             report.measurement.engine =
                 (bay.transferring() > 0).then(|| Simulated::NAME.to_owned());
-            bay.finished(report, Vec::new(), emit);
+            bay.finished(seat.step, report, Vec::new(), emit);
         }
     }
 
     fn halt(&mut self, lane: usize) -> Option<Halt> {
-        self.turn.stop.requested().cloned().or_else(|| self.crews[self.owners[lane].0].halt())
+        self.turn.stop.requested().cloned().or_else(|| self.crews[self.owners[lane].0].halt.clone())
     }
 }

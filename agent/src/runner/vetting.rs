@@ -1,11 +1,13 @@
 //! What only this machine can find wrong with a plan, before the first write.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
+use ssdrig_import::trace::Library;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::plan::Plan;
+use ssdrig_model::plan::{Plan, Step, Trace, TraceFacts};
 use ssdrig_model::task::{Load, Task, Work};
 use ssdrig_model::units::rough_size;
 
@@ -13,6 +15,36 @@ use super::bay::Bay;
 use crate::config::{Config, Effect};
 use crate::device::STAMPED_BYTES;
 use crate::ledger::Ledger;
+
+/// Reads each of the plan's traces through, so that a bad one is found now.
+pub(super) fn survey<'a>(
+    plan: &'a Plan,
+    library: &Library,
+) -> Result<HashMap<&'a str, TraceFacts>, Halt> {
+    let survey = |trace: &'a Trace| match library.survey(trace) {
+        Ok(facts) => Ok((trace.name.as_str(), facts)),
+        Err(error) => Err(Halt::new(
+            Outcome::RigFailed,
+            format!("the trace {} cannot be read: {error}", trace.name),
+        )),
+    };
+    plan.traces().into_iter().map(survey).collect()
+}
+
+pub(super) fn learn_traces(
+    plan: &Plan,
+    bay: &mut Bay,
+    traces: &HashMap<&str, TraceFacts>,
+) -> Result<(), Halt> {
+    for (step, task) in plan.steps.iter().zip(&mut bay.tasks) {
+        let Some(replay) = task.load().and_then(|load| load.manner.replay.as_ref()) else {
+            continue;
+        };
+        task.learn_trace(traces[replay.trace.name.as_str()], &bay.drive, step.optional)
+            .map_err(|halt| step.blame(&bay.drive.name, halt))?;
+    }
+    Ok(())
+}
 
 /// Checks a `bay`'s tasks, which `members` will do. Returns its empty ledger.
 pub(super) fn vet(
@@ -27,14 +59,9 @@ pub(super) fn vet(
     };
     let mut has_own_data = false;
     for (step, task) in plan.steps.iter().zip(&bay.tasks) {
-        let mistake = |why| {
-            Halt::new(
-                Outcome::BadPlan,
-                format!("step `{}` cannot run on {}: {why}", step.name, bay.drive.name),
-            )
-        };
+        let mistake = |why: String| step.blame(&bay.drive.name, Halt::new(Outcome::BadPlan, why));
         check_names(task, members, config)
-            .and_then(|()| check_remembering(task, &bay.drive))
+            .and_then(|()| check_remembering(step, task, &bay.drive))
             .map_err(mistake)?;
         has_own_data = task.load().is_some_and(Load::writes)
             || (has_own_data && effect(task) != Some(Effect::Uses));
@@ -75,10 +102,13 @@ fn check_names(task: &Task, members: &[Drive], config: &Config) -> Result<(), St
     })
 }
 
-fn check_remembering(task: &Task, drive: &Drive) -> Result<(), String> {
+fn check_remembering(step: &Step, task: &Task, drive: &Drive) -> Result<(), String> {
     let Some(load) = task.load().filter(|load| task.remembered && load.writes()) else {
         return Ok(());
     };
+    if step.place.stream.is_some() || load.manner.replay.is_some() || !load.manner.mix.is_empty() {
+        return Err("the writes of a stream, a trace or a mix of block sizes cannot be verified; put a purge between this step and the check".to_owned());
+    }
     if load.stride_bytes() < load.block_bytes.into() {
         return Err(
             "its writes are verified, which needs an `align` of at least its block size".to_owned()

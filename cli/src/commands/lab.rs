@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::json;
+use ssdrig_import::trace::Library;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
 use ssdrig_model::selector::Selector;
@@ -13,10 +14,10 @@ use ssdrig_proto::v1;
 use crate::archive::{Archive, News, connect};
 use crate::args::{OneRun, Submit};
 use crate::exit::{Exit, Failure};
-use crate::inputs;
 use crate::output::{Output, say};
 use crate::progress::Progress;
 use crate::signals::Interrupts;
+use crate::{inputs, traces};
 
 /// How often a watcher looks again for a coordinator, or at a local run's spool.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -32,6 +33,9 @@ pub async fn submit(mut args: Submit, output: Output) -> Result<Exit, Failure> {
         if args.on.is_empty() { Selector::default() } else { Selector::parse(&args.on.join(","))? };
     let coordinator = inputs::coordinator(&home, &args.lab)?;
     let connection = connect(&coordinator).await?.ok_or_else(no_coordinator)?;
+    for hash in source.traces.values() {
+        traces::send(&Library::in_home(&home), *hash, &connection).await?;
+    }
 
     let span = tracing::info_span!("run", plan = plan.name);
     let (plan, select) = (Some((&source).into()), v1::SelectorTerm::list(&select));

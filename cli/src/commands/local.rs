@@ -8,11 +8,12 @@ use std::time::SystemTime;
 use ssdrig_agent::Stop;
 use ssdrig_agent::local::{Finished, LocalRun};
 use ssdrig_coordinator::RunIds;
+use ssdrig_import::trace::Library;
 use ssdrig_model::event::{Entry, Halt};
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::run::{Header, Run};
 use ssdrig_proto::contact::{ContactFile, Whereabouts};
-use ssdrig_report::lists;
+use ssdrig_report::preview;
 
 use crate::archive::Archive;
 use crate::exit::{Exit, Failure};
@@ -24,13 +25,15 @@ use crate::{args, inputs};
 pub fn check(args: args::Check, output: Output) -> Result<Exit, Failure> {
     let (source, plan) = inputs::plan(args.plan)?;
     if args.bays.in_order.is_empty() {
-        return output.list(lists::preview(&plan.outline(), &[]));
+        return output.list(preview::plan(&plan.outline(), &[]));
     }
-    let (inventory, drives) = inputs::drives(&inputs::home()?, &args.bays.in_order)?;
+    let home = inputs::home()?;
+    let ((inventory, drives), library) =
+        (inputs::drives(&home, &args.bays.in_order)?, Library::in_home(&home));
     let plan = source.compile_for(drives.len() as u32)?;
-    output.list(lists::preview(
+    output.list(preview::plan(
         &plan.outline(),
-        &LocalRun::prepare(&inventory, &plan, &drives)?.tasks(),
+        &LocalRun::prepare(&inventory, &library, &plan, &drives)?.tasks(),
     ))
 }
 
@@ -38,7 +41,8 @@ pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
     let (seed, (source, _), home) = (args.plan.seed, inputs::plan(args.plan)?, inputs::home()?);
     let (inventory, drives) = inputs::drives(&home, &args.bays.in_order)?;
     let plan = source.compile_for(drives.len() as u32)?;
-    let prepared = LocalRun::prepare(&inventory, &plan, &drives)?;
+    let library = Library::in_home(&home);
+    let prepared = LocalRun::prepare(&inventory, &library, &plan, &drives)?;
 
     let cannot_keep =
         |error| Failure::rig(format!("cannot keep results in {}: {error}", home.display()));

@@ -1,18 +1,20 @@
-//! The commands that only look: `report`, `runs`, `drives`, `agents`, `plans` and `models`.
+//! The commands that only look: `report`, `compare`, `runs`, `drives`, `agents`, `plans` and `models`.
 
 use serde_json::json;
 use ssdrig_agent::guard::Enrolments;
 use ssdrig_model::plan::builtin;
+use ssdrig_model::results::Results;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::Complaint;
 use ssdrig_model::units::rough_size;
 use ssdrig_proto::v1;
+use ssdrig_report::compare::{self, Side};
 use ssdrig_report::lists::{self, Listing};
 use ssdrig_sim_core::Model;
 
 use super::lab::no_coordinator;
 use crate::archive::{Archive, News, connect};
-use crate::args::{Format, Lab, Report, Runs};
+use crate::args::{Compare, Format, Lab, Report, Runs};
 use crate::exit::{Exit, Failure};
 use crate::inputs;
 use crate::output::{Output, print, say};
@@ -60,6 +62,43 @@ pub async fn report(args: Report, output: Output) -> Result<Exit, Failure> {
     std::fs::write(&path, text)
         .map(|()| Exit::Passed)
         .map_err(|error| Failure::usage(cannot(&error)))
+}
+
+pub async fn compare(args: Compare, output: Output) -> Result<Exit, Failure> {
+    let (archive, mut runs) = (archive(&args.lab).await?, Vec::new());
+    for (id, _) in &args.sides {
+        runs.push(
+            archive
+                .read(v1::ReadRunRequest { run: id.0, ..Default::default() }, &mut |_| {})
+                .await?,
+        );
+    }
+    let (results, mut sides): (Vec<_>, _) = (runs.iter().map(Results::of).collect(), Vec::new());
+    for (results, (id, wanted)) in results.iter().zip(&args.sides) {
+        let is_wanted = |side: &Side| {
+            wanted.as_ref().is_none_or(|it| [&side.drive.name, &side.drive.address()].contains(&it))
+        };
+        let (found, others): (Vec<_>, Vec<_>) =
+            Side::all_of(results).into_iter().partition(is_wanted);
+        match wanted {
+            _ if !found.is_empty() => sides.extend(found),
+            Some(name) => {
+                return Err(Complaint::unknown(
+                    &format!("drive of run {id}:"),
+                    name,
+                    others.iter().map(|it| it.drive.name.as_str()),
+                )
+                .into());
+            }
+            None => return Err(Failure::usage(format!("run {id} has not been given a drive"))),
+        }
+    }
+    if sides.len() < 2 {
+        return Err(Failure::usage(
+            "that is one drive in one run; name another run to compare it with",
+        ));
+    }
+    output.list(compare::compare(&sides, args.metric))
 }
 
 pub async fn runs(args: Runs, output: Output) -> Result<Exit, Failure> {

@@ -4,7 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use ssdrig_model::session::FromAgent;
 use ssdrig_proto::v1::agent_service_server::AgentService;
-use ssdrig_proto::v1::{OpenSessionRequest, OpenSessionResponse};
+use ssdrig_proto::v1::{
+    GetTraceRequest, GetTraceResponse, OpenSessionRequest, OpenSessionResponse,
+};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -18,6 +20,11 @@ const HELLO_LIMIT: Duration = Duration::from_secs(30);
 #[tonic::async_trait]
 impl AgentService for Services {
     type OpenSessionStream = Streamed<OpenSessionResponse>;
+    type GetTraceStream = Streamed<GetTraceResponse>;
+
+    async fn get_trace(&self, request: Request<GetTraceRequest>) -> Reply<Self::GetTraceStream> {
+        self.send_trace(ssdrig_proto::trace_hash(&request.into_inner().hash)?).map(Response::new)
+    }
 
     async fn open_session(
         &self,

@@ -3,9 +3,11 @@
 mod agents;
 mod lab;
 mod runs;
+mod traces;
 
 use std::pin::Pin;
 
+use ssdrig_import::trace::Library;
 use tokio_stream::Stream;
 use tonic::Status;
 
@@ -19,6 +21,7 @@ type Streamed<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 pub(crate) struct Services {
     pub owner: Owner,
     pub store: Store,
+    pub library: Library,
 }
 
 impl Services {
@@ -28,9 +31,14 @@ impl Services {
         read: impl FnOnce(&Store) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, Status> {
         let store = self.store.clone();
-        let result = tokio::task::spawn_blocking(move || read(&store)).await;
-        Ok(result.map_err(|error| Status::internal(error.to_string()))??)
+        Ok(blocking(move || read(&store)).await??)
     }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Status> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))
 }
 
 impl From<StoreError> for Status {

@@ -10,11 +10,11 @@ use ssdrig_model::run::{Header, MAX_ROWS, Run};
 use ssdrig_proto::transport::PAGE_BYTES;
 use ssdrig_proto::v1::run_service_server::RunService;
 use ssdrig_proto::v1::{
-    self, CancelRunRequest, CancelRunResponse, ImportRunRequest, ImportRunResponse,
-    ListRunsRequest, ListRunsResponse, ReadRunRequest, ReadRunResponse, RunHeader, SelectorTerm,
-    SubmitRunRequest, SubmitRunResponse,
+    self, CancelRunRequest, CancelRunResponse, HasTraceRequest, HasTraceResponse, ImportRunRequest,
+    ImportRunResponse, ListRunsRequest, ListRunsResponse, PutTraceRequest, PutTraceResponse,
+    ReadRunRequest, ReadRunResponse, RunHeader, SelectorTerm, SubmitRunRequest, SubmitRunResponse,
 };
-use ssdrig_proto::{Malformed, convert_all};
+use ssdrig_proto::{Malformed, convert_all, trace_hash};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -40,8 +40,9 @@ impl RunService for Services {
         let trace_parent = ssdrig_telemetry::trace_parent(&span).or(parent.map(str::to_owned));
 
         let SubmitRunRequest { plan, select, seed } = request.into_inner();
-        let source = PlanSource::from(plan.ok_or(Malformed("plan"))?);
+        let source = PlanSource::try_from(plan.ok_or(Malformed("plan"))?)?;
         let mut plan = source.compile().map_err(bad_plan)?;
+        self.check_traces(&plan)?;
         if !select.is_empty() {
             plan.target.select = SelectorTerm::selector(&select)?;
         }
@@ -79,6 +80,21 @@ impl RunService for Services {
         let before = RunId(before.unwrap_or(u64::MAX));
         let runs = self.read(move |store| store.summaries(before, limit as usize)).await?;
         Ok(Response::new(ListRunsResponse { runs: runs.iter().map(Into::into).collect() }))
+    }
+
+    async fn has_trace(&self, request: Request<HasTraceRequest>) -> Reply<HasTraceResponse> {
+        Ok(Response::new(HasTraceResponse {
+            has: self.has_intact_trace(trace_hash(&request.into_inner().hash)?).await?,
+        }))
+    }
+
+    async fn put_trace(
+        &self,
+        request: Request<Streaming<PutTraceRequest>>,
+    ) -> Reply<PutTraceResponse> {
+        Ok(Response::new(PutTraceResponse {
+            hash: self.receive_trace(request.into_inner()).await?.0.into(),
+        }))
     }
 
     async fn import_run(

@@ -8,7 +8,24 @@ macro_rules! embed {
     };
 }
 
-const PLANS: &[(&str, &str)] = embed!["torture", "four-corners", "bay-scaling", "stripe", "power"];
+const PLANS: &[(&str, &str)] = embed![
+    "torture",
+    "four-corners",
+    "bay-scaling",
+    "stripe",
+    "spare-area",
+    "idle-recovery",
+    "write-cliff",
+    "power",
+    "storage-bench-2010",
+    "storage-bench-2011",
+    "pts-iops",
+    "pts-throughput",
+    "pts-latency",
+    "pts-saturation",
+    "pts-idle-recovery",
+    "pts-cross-stimulus"
+];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
     PLANS.iter().map(|(name, _)| *name)

@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use super::{Access, Action, Data, Fallback, Kind, Manner, Region, Spread, Transfer};
+use super::{
+    Access, Action, Data, Fallback, Fit, Kind, Manner, Region, Replay, Rounds, Spread, Timing,
+    Trace, Transfer,
+};
 use crate::drive::EraseMethod;
 use crate::text::Complaint;
 use crate::units::{Amount, Extent, GIB, KIB, Share};
 
 /// The most that one step's buffers may hold: its block size times its queue depth and its workers.
 const MAX_QUEUED_BYTES: u64 = GIB;
+
+const USUAL_ROUNDS: u32 = 25;
 
 #[derive(Debug, Default)]
 pub(super) struct Draft {
@@ -27,6 +32,10 @@ pub(super) struct Draft {
     pub timeout: Option<Duration>,
     pub fallback: Vec<Fallback>,
     pub hook: Option<String>,
+    pub rounds: Option<u32>,
+    pub trace: Option<Trace>,
+    pub timing: Timing,
+    pub fit: Fit,
     pub write_cache: Option<bool>,
     pub meter: Option<String>,
     pub optional: bool,
@@ -52,6 +61,11 @@ impl Draft {
                 Complaint::new("this step does not say which hook to run")
                     .help("add hook = \"NAME\", with a name from the agent's agent.toml")
             }),
+            Kind::Rounds => {
+                let rounds =
+                    Rounds { most: self.rounds.unwrap_or(USUAL_ROUNDS), ..Rounds::default() };
+                Ok(Action::Rounds { rounds, min_drive_writes: self.min_drive_writes })
+            }
             _ => Ok(Action::Flush),
         }
     }
@@ -62,7 +76,24 @@ impl Draft {
         access: Access,
         region: Region,
     ) -> Result<Transfer, Complaint> {
-        if access != Access::Sweep && self.duration.is_none() && self.bytes.is_none() {
+        if access == Access::Trace {
+            let missing = || {
+                Complaint::new("this step does not say what to replay").help("add trace = \"FILE\"")
+            };
+            let (trace, timing, fit) =
+                (self.trace.take().ok_or_else(missing)?, self.timing, self.fit);
+            self.manner.replay =
+                Some(Box::new(Replay { trace, timing, fit, facts: Default::default() }));
+            // Its requests have their own sizes.
+            self.block_bytes = Some(4 * KIB as u32);
+        }
+        if !self.manner.mix.is_empty() && (self.permutation || !kind.is_workload()) {
+            return Err(Complaint::new(
+                "this step goes over each block once, so its blocks have one size",
+            )
+            .help("give it one block_size"));
+        }
+        if kind.is_workload() && self.duration.is_none() && self.bytes.is_none() {
             return Err(Complaint::new(format!("this {} step never ends", kind.name()))
                 .help("add duration = \"60s\", or bytes = \"1GB\", or both"));
         }
@@ -72,7 +103,7 @@ impl Draft {
         }
         let usual_block = if access == Access::Random { 4 * KIB } else { 128 * KIB };
         let block_bytes = self.block_bytes.unwrap_or(usual_block as u32);
-        let queue_depth = self.queue_depth.unwrap_or(if access == Access::Sweep { 32 } else { 1 });
+        let queue_depth = self.queue_depth.unwrap_or(if kind.is_workload() { 1 } else { 32 });
         if u64::from(block_bytes) * u64::from(queue_depth * self.manner.workers) > MAX_QUEUED_BYTES
         {
             return Err(Complaint::new("this step would queue more than 1GiB at once")

@@ -1,14 +1,16 @@
 //! The keys of a step: which kinds of step take each, and how its value is read.
 
-use super::document::Node;
+use super::document::{Node, Value};
 use super::draft::Draft;
-use super::{Access, Data, Fallback, Kind, MAX_BAYS, Spread};
+use super::{Access, Data, Fallback, Fit, Kind, MAX_BAYS, SYNTHETIC_TRACES, Spread, Timing, Trace};
 use crate::drive::EraseMethod;
 use crate::text::{Complaint, check_name};
 use crate::units::{self, Amount, Extent, MIB, Rate, Share};
 
 const MAX_BLOCK_BYTES: u64 = 64 * MIB;
 const MAX_QUEUE_DEPTH: u32 = 1024;
+const MAX_ROUNDS: u32 = 5000;
+const MAX_MIX: usize = 64;
 const MAX_WORKERS: u32 = 64;
 const MAX_FLUSH_EVERY: u32 = 1_000_000;
 
@@ -41,9 +43,29 @@ pub(super) enum Shown {
     Bytes(u32),
 }
 
+/// What a key's value looks like, to an editor.
+#[derive(Debug, Clone, Copy)]
+pub enum Form {
+    Text,
+    Count,
+    Switch,
+    Words(&'static [&'static str]),
+    /// One of [`Kind::NAMES`].
+    Kind,
+    /// One value, or a list or a table of them.
+    Table,
+}
+
+/// Each key of a step, with what it is for.
+pub fn vocabulary() -> impl Iterator<Item = (&'static str, &'static str, Form)> {
+    KEYS.iter().map(|key| (key.name, key.about, key.form))
+}
+
 #[derive(Debug)]
 pub(super) struct Key {
     pub name: &'static str,
+    about: &'static str,
+    form: Form,
     pub applies_to: fn(Kind) -> bool,
     pub set: fn(&mut Draft, &Node) -> Result<Shown, Complaint>,
 }
@@ -51,6 +73,8 @@ pub(super) struct Key {
 /// The one key that only a matrix may have.
 pub(super) static BAYS: Key = Key {
     name: "bays",
+    about: "How many of the drives work",
+    form: Form::Count,
     applies_to: |_| true,
     set: |_, node| node.integer(1..=MAX_BAYS).map(Shown::Number),
 };
@@ -58,12 +82,16 @@ pub(super) static BAYS: Key = Key {
 static KEYS: &[Key] = &[
     Key {
         name: "do",
+        about: "What the step does",
+        form: Form::Kind,
         applies_to: |_| true,
         set: |_, node| Ok(text(node.choice("step", &Kind::NAMES)?.name())),
     },
     Key {
         name: "duration",
-        applies_to: |kind| kind.is_workload() || kind == Kind::Idle,
+        about: "The time that ends it, such as \"60s\"",
+        form: Form::Text,
+        applies_to: |kind| kind.is_workload() || matches!(kind, Kind::Idle | Kind::Replay),
         set: |draft, node| {
             let duration = units::parse_duration(node.text()?)?;
             Ok(text(units::duration(*draft.duration.insert(duration))))
@@ -71,6 +99,8 @@ static KEYS: &[Key] = &[
     },
     Key {
         name: "bytes",
+        about: "The bytes that end it: a size, or a multiple of the span such as \"2x\"",
+        form: Form::Text,
         applies_to: Kind::is_workload,
         set: |draft, node| {
             let amount = Amount::parse(node.text()?)?;
@@ -80,13 +110,15 @@ static KEYS: &[Key] = &[
     },
     Key {
         name: "block_size",
-        applies_to: transfers,
-        set: |draft, node| {
-            Ok(Shown::Bytes(*draft.block_bytes.insert(sectors(node, "a block size")?)))
-        },
+        about: "The size of each I/O, such as \"4KiB\", or a table of sizes with their weights",
+        form: Form::Table,
+        applies_to: makes_its_own,
+        set: block_size,
     },
     Key {
         name: "queue_depth",
+        about: "How many I/Os each worker has outstanding",
+        form: Form::Count,
         applies_to: transfers,
         set: |draft, node| {
             Ok(Shown::Number(*draft.queue_depth.insert(node.integer(1..=MAX_QUEUE_DEPTH)?)))
@@ -94,6 +126,8 @@ static KEYS: &[Key] = &[
     },
     Key {
         name: "span",
+        about: "The addresses that it uses: a size, or a share of the drive",
+        form: Form::Text,
         applies_to: |kind| transfers(kind) || kind == Kind::Trim,
         set: |draft, node| {
             let span = Extent::parse(node.text()?)?;
@@ -103,31 +137,43 @@ static KEYS: &[Key] = &[
     },
     Key {
         name: "offset",
+        about: "Where its span starts: a size, or a share of the drive",
+        form: Form::Text,
         applies_to: |kind| transfers(kind) || kind == Kind::Trim,
         set: |draft, node| Ok(text(draft.offset.insert(Extent::parse(node.text()?)?))),
     },
     Key {
         name: "data",
+        about: "\"incompressible\", \"compressible\", \"zeros\", or the share left after compression",
+        form: Form::Text,
         applies_to: |kind| transfers(kind) && kind != Kind::Verify,
         set: |draft, node| Ok(text(draft.data.insert(data(node)?))),
     },
     Key {
         name: "reads",
+        about: "A mixed step's share of reads, such as \"65%\"",
+        form: Form::Text,
         applies_to: |kind| kind.reads().is_none(),
         set: |draft, node| Ok(text(draft.reads.insert(Share::parse(node.text()?)?))),
     },
     Key {
         name: "min_drive_writes",
-        applies_to: writes,
+        about: "How many capacities it is meant to write",
+        form: Form::Text,
+        applies_to: |kind| writes(kind) || kind == Kind::Rounds,
         set: |draft, node| Ok(text(draft.min_drive_writes.insert(drive_writes(node)?))),
     },
     Key {
         name: "rate",
-        applies_to: transfers,
+        about: "A limit, such as \"100MB/s\" or \"5000 IOPS\"",
+        form: Form::Text,
+        applies_to: makes_its_own,
         set: |draft, node| Ok(text(draft.manner.rate.insert(Rate::parse(node.text()?)?))),
     },
     Key {
         name: "warmup",
+        about: "How long it runs before it is measured",
+        form: Form::Text,
         applies_to: Kind::is_workload,
         set: |draft, node| {
             let warmup = units::parse_duration(node.text()?)?;
@@ -137,13 +183,19 @@ static KEYS: &[Key] = &[
     },
     Key {
         name: "align",
+        about: "What random addresses are multiples of",
+        form: Form::Text,
         applies_to: is_random,
         set: |draft, node| {
-            Ok(Shown::Bytes(*draft.manner.align_bytes.insert(sectors(node, "an alignment")?)))
+            Ok(Shown::Bytes(
+                *draft.manner.align_bytes.insert(sectors(node.text()?, "an alignment")?),
+            ))
         },
     },
     Key {
         name: "permutation",
+        about: "Visit each block once in a pass",
+        form: Form::Switch,
         applies_to: is_random,
         set: |draft, node| {
             draft.permutation = node.boolean()?;
@@ -152,6 +204,8 @@ static KEYS: &[Key] = &[
     },
     Key {
         name: "hot_zones",
+        about: "Such as [{ ios = \"80%\", span = \"20%\" }]",
+        form: Form::Table,
         applies_to: is_random,
         set: |draft, node| {
             draft.manner.spread = Spread::read_zones(node)?;
@@ -160,6 +214,8 @@ static KEYS: &[Key] = &[
     },
     Key {
         name: "flush_every",
+        about: "Flush after this many writes",
+        form: Form::Count,
         applies_to: writes,
         set: |draft, node| {
             let writes = node.integer(0..=MAX_FLUSH_EVERY)?;
@@ -169,7 +225,9 @@ static KEYS: &[Key] = &[
     },
     Key {
         name: "workers",
-        applies_to: transfers,
+        about: "Threads on the one drive",
+        form: Form::Count,
+        applies_to: makes_its_own,
         set: |draft, node| {
             draft.manner.workers = node.integer(1..=MAX_WORKERS)?;
             Ok(Shown::Number(draft.manner.workers))
@@ -177,6 +235,8 @@ static KEYS: &[Key] = &[
     },
     Key {
         name: "verify",
+        about: "Check what it reads",
+        form: Form::Switch,
         applies_to: |kind| kind.is_workload() && kind.reads() != Some(Share::NONE),
         set: |draft, node| {
             draft.manner.verifies = node.boolean()?;
@@ -185,6 +245,8 @@ static KEYS: &[Key] = &[
     },
     Key {
         name: "write_cache",
+        about: "The drive's volatile write cache",
+        form: Form::Words(&["on", "off"]),
         applies_to: transfers,
         set: |draft, node| {
             let words = [("on", true), ("off", false), ("true", true), ("false", false)];
@@ -194,16 +256,22 @@ static KEYS: &[Key] = &[
     },
     Key {
         name: "meter",
+        about: "A power meter that the agent declares",
+        form: Form::Text,
         applies_to: |kind| transfers(kind) || kind == Kind::Idle,
         set: |draft, node| Ok(text(draft.meter.insert(name(node)?))),
     },
     Key {
         name: "hook",
+        about: "A hook that the agent declares",
+        form: Form::Text,
         applies_to: |kind| kind == Kind::Hook,
         set: |draft, node| Ok(text(draft.hook.insert(name(node)?))),
     },
     Key {
         name: "method",
+        about: "Which erase a purge uses",
+        form: Form::Words(&["format", "sanitize", "secure-erase"]),
         applies_to: |kind| kind == Kind::Purge,
         set: |draft, node| {
             Ok(text(draft.method.insert(node.choice("method", &EraseMethod::NAMES)?).name()))
@@ -211,6 +279,8 @@ static KEYS: &[Key] = &[
     },
     Key {
         name: "timeout",
+        about: "The deadline of an erase",
+        form: Form::Text,
         applies_to: |kind| kind == Kind::Purge,
         set: |draft, node| {
             let timeout = units::parse_duration(node.text()?)?;
@@ -223,7 +293,54 @@ static KEYS: &[Key] = &[
         },
     },
     Key {
+        name: "rounds",
+        about: "The most rounds",
+        form: Form::Count,
+        applies_to: |kind| kind == Kind::Rounds,
+        set: |draft, node| Ok(Shown::Number(*draft.rounds.insert(node.integer(1..=MAX_ROUNDS)?))),
+    },
+    Key {
+        name: "trace",
+        about: "A built-in trace, or a path from the plan's folder",
+        form: Form::Text,
+        applies_to: |kind| kind == Kind::Replay,
+        set: |draft, node| {
+            let given = node.text()?;
+            let name = SYNTHETIC_TRACES
+                .into_iter()
+                .find(|it| it.eq_ignore_ascii_case(given))
+                .unwrap_or(given);
+            Ok(text(&draft.trace.insert(Trace { name: name.to_owned(), hash: None }).name))
+        },
+    },
+    Key {
+        name: "timing",
+        about: "When a trace's requests are sent",
+        form: Form::Words(&["recorded", "no-idle"]),
+        applies_to: |kind| kind == Kind::Replay,
+        set: |draft, node| {
+            draft.timing = node
+                .choice("timing", &[("recorded", Timing::Recorded), ("no-idle", Timing::NoIdle)])?;
+            Ok(text(node.text()?.to_lowercase()))
+        },
+    },
+    Key {
+        name: "fit",
+        about: "What becomes of a trace's addresses beyond the span",
+        form: Form::Words(&["wrap", "scale", "error"]),
+        applies_to: |kind| kind == Kind::Replay,
+        set: |draft, node| {
+            draft.fit = node.choice(
+                "fit",
+                &[("wrap", Fit::Wrap), ("scale", Fit::Scale), ("error", Fit::Error)],
+            )?;
+            Ok(text(node.text()?.to_lowercase()))
+        },
+    },
+    Key {
         name: "fallback",
+        about: "Weaker purges to allow: \"discard\" and \"overwrite\"",
+        form: Form::Table,
         applies_to: |kind| kind == Kind::Purge,
         set: |draft, node| {
             let methods = [("discard", Fallback::Discard), ("overwrite", Fallback::Overwrite)];
@@ -234,6 +351,8 @@ static KEYS: &[Key] = &[
     },
     Key {
         name: "if_unsupported",
+        about: "What to do if the drive lacks TRIM or the cache setting",
+        form: Form::Words(&["skip", "refuse"]),
         applies_to: |kind| transfers(kind) || kind == Kind::Trim,
         set: |draft, node| {
             draft.optional = node.choice("choice", &[("skip", true), ("refuse", false)])?;
@@ -270,6 +389,34 @@ fn transfers(kind: Kind) -> bool {
     kind.access().is_some()
 }
 
+/// Whether it makes its own I/Os, rather than taking them from a trace.
+fn makes_its_own(kind: Kind) -> bool {
+    transfers(kind) && kind != Kind::Replay
+}
+
+fn block_size(draft: &mut Draft, node: &Node) -> Result<Shown, Complaint> {
+    let Value::Table(table) = &node.value else {
+        return Ok(Shown::Bytes(*draft.block_bytes.insert(sectors(node.text()?, "a block size")?)));
+    };
+    let weighed = table
+        .0
+        .iter()
+        .map(|it| Ok((sectors(&it.key, "a block size")?, it.node.integer(1..=1_000_000)?)));
+    let mut mix: Vec<_> = weighed.collect::<Result<_, Complaint>>()?;
+    mix.sort_unstable();
+    if !(1..=MAX_MIX).contains(&mix.len()) || mix.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+        return Err(Complaint::new(format!("a mix has 1 to {MAX_MIX} sizes, each once"))
+            .help("write it like { 4KiB = 70, 64KiB = 30 }"));
+    }
+    let shown: Vec<_> = mix
+        .iter()
+        .map(|(bytes, weight)| format!("{}:{weight}", units::size((*bytes).into())))
+        .collect();
+    draft.block_bytes = mix.last().map(|(bytes, _)| *bytes);
+    draft.manner.mix = if mix.len() > 1 { mix } else { Vec::new() };
+    Ok(text(shown.join("+")))
+}
+
 fn writes(kind: Kind) -> bool {
     transfers(kind) && kind.reads() != Some(Share::ALL)
 }
@@ -291,8 +438,7 @@ fn name(node: &Node) -> Result<String, Complaint> {
     check_name(&name).map(|()| name)
 }
 
-fn sectors(node: &Node, what: &str) -> Result<u32, Complaint> {
-    let text = node.text()?;
+fn sectors(text: &str, what: &str) -> Result<u32, Complaint> {
     match units::parse_block_size(text)? {
         bytes @ 512..=MAX_BLOCK_BYTES if bytes.is_multiple_of(512) => Ok(bytes as u32),
         _ => Err(Complaint::new(format!("`{text}` cannot be {what}"))

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::Replay;
 use super::document::{Node, Value};
 use crate::text::Complaint;
 use crate::units::{self, Rate, Share};
@@ -23,6 +24,10 @@ pub struct Manner {
     pub workers: u32,
     /// Whether what it reads is checked.
     pub verifies: bool,
+    /// Each block size with its weight, smallest first, if there are several. The step's block size
+    /// is then the largest.
+    pub mix: Vec<(u32, u32)>,
+    pub replay: Option<Box<Replay>>,
 }
 
 /// How random addresses are drawn.
@@ -52,6 +57,8 @@ impl Default for Manner {
             flush_every: None,
             workers: 1,
             verifies: false,
+            mix: Vec::new(),
+            replay: None,
         }
     }
 }

@@ -28,17 +28,20 @@ impl Point {
     }
 
     pub fn has(&self, key: &str) -> bool {
-        self.0.iter().any(|coordinate| coordinate.key == key)
+        self.get(key).is_some()
     }
 
-    /// The point with its `bays` left out.
-    pub fn without_bays(&self) -> Self {
-        Self(self.0.iter().filter(|coordinate| coordinate.key != BAYS.name).cloned().collect())
+    pub fn get(&self, key: &str) -> Option<&Coordinate> {
+        self.0.iter().find(|coordinate| coordinate.key == key)
+    }
+
+    pub fn without(&self, key: &str) -> Self {
+        Self(self.0.iter().filter(|coordinate| coordinate.key != key).cloned().collect())
     }
 
     /// How many bays work, if not all of them.
     pub fn bays(&self) -> Option<u32> {
-        self.0.iter().find(|coordinate| coordinate.key == BAYS.name)?.number
+        self.get(BAYS.name)?.number
     }
 }
 
@@ -95,6 +98,17 @@ impl Matrix {
     }
 }
 
+/// A value for a key, in its standard form.
+pub(super) fn coordinate(key: &str, node: &Node) -> Result<Coordinate, Complaint> {
+    let set = if key == BAYS.name { BAYS.set } else { Key::find(key, &[])?.set };
+    let (text, number) = match set(&mut Draft::default(), node)? {
+        Shown::Text(text) => (text, None),
+        Shown::Number(number) => (number.to_string(), Some(number)),
+        Shown::Bytes(bytes) => (units::size(bytes.into()), Some(bytes)),
+    };
+    Ok(Coordinate { key: key.to_owned(), text, number })
+}
+
 impl Axis {
     /// Where the axis was written.
     pub fn field(&self) -> &Field {
@@ -121,13 +135,10 @@ impl Axis {
         let mut seen = std::collections::HashSet::new();
         let mut values = Vec::new();
         for node in field.node.into_items() {
-            let shown = problems.check(node.origin, (key.set)(&mut Draft::default(), &node));
-            let (text, number) = match shown {
-                Some(Shown::Text(text)) => (text, None),
-                Some(Shown::Number(number)) => (number.to_string(), Some(number)),
-                Some(Shown::Bytes(bytes)) => (units::size(bytes.into()), Some(bytes)),
-                None => (String::new(), None),
-            };
+            let blank = || Coordinate { key: field.key.clone(), text: String::new(), number: None };
+            let coordinate =
+                problems.check(node.origin, coordinate(&field.key, &node)).unwrap_or_else(blank);
+            let text = &coordinate.text;
             if !text.is_empty() && !seen.insert(text.clone()) {
                 let twice = Complaint::new(format!("the matrix has {text} twice"));
                 problems.add(
@@ -135,7 +146,6 @@ impl Axis {
                     twice.help("keep one, so that each result has its own point"),
                 );
             }
-            let coordinate = Coordinate { key: field.key.clone(), text, number };
             let field = Field { key: field.key.clone(), origin: field.origin, node };
             values.push(Choice { field, coordinate });
         }

@@ -4,30 +4,42 @@ pub mod builtin;
 mod compile;
 mod document;
 mod draft;
+mod expand;
 mod keys;
 mod manner;
 mod matrix;
 mod outline;
 mod overrides;
+mod place;
 mod problem;
+mod replay;
 mod report;
+mod rounds;
 mod step;
+mod tables;
 mod target;
 #[cfg(test)]
 mod tests;
 
 pub use manner::{Manner, Spread, Zone};
+use std::collections::BTreeMap;
+
+use crate::ids::TraceHash;
+pub use keys::{Form, vocabulary};
 pub use matrix::{Coordinate, Point};
 pub use outline::{Outline, StepOutline};
+pub use place::Place;
 pub use problem::{PlanError, Problem};
+pub use replay::{Fit, Replay, SYNTHETIC_TRACES, Timing, Trace, TraceFacts};
 pub use report::{Metric, Report, ReportKind};
+pub use rounds::Rounds;
 pub use step::{Access, Action, Data, Fallback, Kind, Region, Step, Transfer};
 pub use target::{Count, Target};
 
 /// The largest plan file.
 pub const MAX_PLAN_BYTES: usize = 256 << 10;
 
-/// The most steps that a plan may have once its matrices are expanded.
+/// The most steps that a plan may have once its matrices, rounds and repeats are expanded.
 pub const MAX_STEPS: usize = 10_000;
 
 /// The most drives in one run.
@@ -44,11 +56,19 @@ pub struct PlanSource {
     pub sets: Vec<String>,
     /// What every duration is divided by.
     pub shorten: u32,
+    /// The traces that its steps name by path, as they were when it was submitted.
+    pub traces: BTreeMap<String, TraceHash>,
 }
 
 impl PlanSource {
     pub fn new(file: &str, text: &str) -> Self {
-        Self { file: file.to_owned(), text: text.to_owned(), sets: Vec::new(), shorten: 1 }
+        Self {
+            file: file.to_owned(),
+            text: text.to_owned(),
+            sets: Vec::new(),
+            shorten: 1,
+            traces: BTreeMap::new(),
+        }
     }
 
     /// Checks the plan, or finds all that is wrong with it. It is expanded as for one drive.
@@ -70,4 +90,19 @@ pub struct Plan {
     /// In running order, with every matrix expanded.
     pub steps: Vec<Step>,
     pub reports: Vec<Report>,
+}
+
+impl Plan {
+    /// The traces that it replays, each once.
+    pub fn traces(&self) -> Vec<&Trace> {
+        let replays = self.steps.iter().filter_map(|step| match &step.action {
+            Action::Transfer(transfer) => transfer.manner.replay.as_ref(),
+            _ => None,
+        });
+        replays
+            .map(|it| (&it.trace.name, &it.trace))
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+            .collect()
+    }
 }

@@ -1,6 +1,8 @@
 //! A plan's outline: just enough of it to lay out its results.
 
-use super::{Plan, Point, Report};
+use std::ops::Range;
+
+use super::{Place, Plan, Point, Report, Rounds};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Outline {
@@ -16,6 +18,9 @@ pub struct StepOutline {
     /// The step's `do`.
     pub kind: String,
     pub point: Point,
+    pub place: Place,
+    /// If it is a `rounds` step.
+    pub rounds: Option<Rounds>,
     /// What the step does, in a few words.
     pub summary: String,
 }
@@ -26,6 +31,8 @@ impl Plan {
             name: step.name.clone(),
             kind: step.kind.name().to_owned(),
             point: step.point.clone(),
+            place: step.place.clone(),
+            rounds: step.rounds().cloned(),
             summary: step.to_string(),
         });
         Outline {
@@ -38,10 +45,19 @@ impl Plan {
 }
 
 impl Outline {
+    /// The steps that run at the same time: each alone, or with the other streams of its step.
+    pub fn turns(&self) -> impl Iterator<Item = Range<u32>> {
+        let mut next = 0;
+        self.steps.chunk_by(|_, step| step.place.joins).map(move |turn| {
+            next += turn.len() as u32;
+            next - turn.len() as u32..next
+        })
+    }
+
     /// Whether both have the same steps in the same order, however they word them.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let same = |(a, b): (&StepOutline, &StepOutline)| {
-            (&a.name, &a.kind, &a.point) == (&b.name, &b.kind, &b.point)
+            (&a.name, &a.kind, &a.point, &a.place) == (&b.name, &b.kind, &b.point, &b.place)
         };
         self.steps.len() == other.steps.len() && self.steps.iter().zip(&other.steps).all(same)
     }
@@ -52,12 +68,14 @@ impl StepOutline {
         self.point.bays().is_none_or(|bays| bay < bays)
     }
 
-    /// The name, with the matrix point if there is one.
+    /// The name, with its stream and its matrix point if it has those.
+    pub fn title(&self) -> String {
+        let stream = self.place.stream.as_ref().map(|it| format!("/{it}")).unwrap_or_default();
+        format!("{}{stream} {}", self.name, self.point).trim_end().to_owned()
+    }
+
+    /// The title, with its round and its repeat.
     pub fn label(&self) -> String {
-        if self.point.is_empty() {
-            self.name.clone()
-        } else {
-            format!("{} {}", self.name, self.point)
-        }
+        format!("{}{}", self.title(), self.place)
     }
 }

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Manner, Point};
+use super::{Manner, Place, Point, Rounds};
 use crate::drive::EraseMethod;
+use crate::event::Halt;
 use crate::text::name_of;
 use crate::units::{self, Amount, Extent, Share};
 
@@ -13,6 +14,7 @@ pub struct Step {
     pub name: String,
     pub kind: Kind,
     pub point: Point,
+    pub place: Place,
     /// The keys of its point for which it has a value of its own.
     pub pinned: Vec<String>,
     pub action: Action,
@@ -24,6 +26,20 @@ pub struct Step {
     pub optional: bool,
     /// What `--shorten` divided its duration by.
     pub shortened_by: Option<u32>,
+}
+
+impl Step {
+    /// Says that this step is what the `drive` of this name cannot do.
+    pub fn blame(&self, drive: &str, halt: Halt) -> Halt {
+        Halt {
+            reason: format!("step `{}` cannot run on {drive}: {}", self.name, halt.reason),
+            ..halt
+        }
+    }
+
+    pub fn rounds(&self) -> Option<&Rounds> {
+        if let Action::Rounds { rounds, .. } = &self.action { Some(rounds) } else { None }
+    }
 }
 
 /// The values of `do`.
@@ -42,10 +58,12 @@ pub enum Kind {
     Idle,
     Verify,
     Hook,
+    Replay,
+    Rounds,
 }
 
 impl Kind {
-    pub(super) const NAMES: [(&str, Self); 13] = [
+    pub const NAMES: [(&str, Self); 15] = [
         ("sequential-read", Self::SequentialRead),
         ("sequential-write", Self::SequentialWrite),
         ("sequential-mixed", Self::SequentialMixed),
@@ -59,6 +77,8 @@ impl Kind {
         ("idle", Self::Idle),
         ("verify", Self::Verify),
         ("hook", Self::Hook),
+        ("replay", Self::Replay),
+        ("rounds", Self::Rounds),
     ];
 
     pub fn name(self) -> &'static str {
@@ -67,7 +87,7 @@ impl Kind {
 
     /// Whether this is one of the six read, write and mixed steps.
     pub fn is_workload(self) -> bool {
-        self.access().is_some_and(|access| access != Access::Sweep)
+        matches!(self.access(), Some(Access::Sequential | Access::Random))
     }
 
     /// How it goes over its span, if it reads or writes.
@@ -78,7 +98,8 @@ impl Kind {
             }
             Self::RandomRead | Self::RandomWrite | Self::RandomMixed => Some(Access::Random),
             Self::Fill | Self::Verify => Some(Access::Sweep),
-            Self::Trim | Self::Purge | Self::Flush | Self::Idle | Self::Hook => None,
+            Self::Trim | Self::Purge | Self::Flush | Self::Idle | Self::Hook | Self::Rounds => None,
+            Self::Replay => Some(Access::Trace),
         }
     }
 
@@ -86,7 +107,9 @@ impl Kind {
     pub(super) fn reads(self) -> Option<Share> {
         match self {
             Self::SequentialMixed | Self::RandomMixed => None,
-            Self::SequentialRead | Self::RandomRead | Self::Verify => Some(Share::ALL),
+            Self::SequentialRead | Self::RandomRead | Self::Verify | Self::Replay => {
+                Some(Share::ALL)
+            }
             _ => Some(Share::NONE),
         }
     }
@@ -106,6 +129,11 @@ pub enum Action {
     Idle(Duration),
     /// By the name that the agent's configuration gives it.
     Hook(String),
+    /// It is not steady until its rounds have written this many capacities.
+    Rounds {
+        rounds: Rounds,
+        min_drive_writes: Option<f64>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -130,6 +158,8 @@ pub enum Access {
     Random,
     /// In order, exactly once. The last block may be short.
     Sweep,
+    /// As its manner's replay says.
+    Trace,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -196,12 +226,22 @@ impl fmt::Display for Step {
         f.write_str(self.kind.name())?;
         match &self.action {
             Action::Transfer(transfer) => {
-                let block = units::size(transfer.block_bytes.into());
+                let mix =
+                    transfer.manner.mix.iter().map(|(bytes, weight)| {
+                        format!("{}:{weight}", units::size((*bytes).into()))
+                    });
+                let block = match &transfer.manner.replay {
+                    Some(replay) => replay.to_string(),
+                    None if transfer.manner.mix.is_empty() => {
+                        units::size(transfer.block_bytes.into())
+                    }
+                    None => mix.collect::<Vec<_>>().join(" "),
+                };
                 write!(f, "{}, {block} at depth {}", transfer.region, transfer.queue_depth)?;
                 if self.kind.reads().is_none() {
                     write!(f, ", {} reads", transfer.reads)?;
                 }
-                if transfer.reads != Share::ALL {
+                if transfer.reads != Share::ALL || self.kind == Kind::Replay {
                     write!(f, ", {} data", transfer.data)?;
                 }
                 let limits = [
@@ -221,6 +261,10 @@ impl fmt::Display for Step {
                 })
             }
             Action::Trim(region) => region.fmt(f),
+            Action::Rounds { rounds, .. } if rounds.tracked.is_empty() => {
+                write!(f, ", {} of them", rounds.most)
+            }
+            Action::Rounds { rounds, .. } => write!(f, " until steady, at most {}", rounds.most),
             Action::Hook(name) => write!(f, " {name}"),
             Action::Purge { method: Some(method), .. } => write!(f, " by {}", method.name()),
             Action::Idle(duration) => write!(f, " for {}", units::duration(*duration)),

@@ -2,7 +2,7 @@
 
 use super::{Task, Work};
 use crate::note::Note;
-use crate::plan::Step;
+use crate::plan::{Kind, Step};
 
 #[derive(Default)]
 pub(super) struct Chain {
@@ -27,7 +27,8 @@ impl Chain {
             self.awaits_trim = true;
         } else if task.work.runs() {
             // The first measurement after a TRIM is there to measure that TRIM.
-            let measures_trim = step.kind.is_workload() && std::mem::take(&mut self.awaits_trim);
+            let measures_trim = (step.kind.is_workload() || step.kind == Kind::Replay)
+                && std::mem::take(&mut self.awaits_trim);
             task.notes.extend(self.notes.iter().cloned().map(|note| {
                 if measures_trim && note == Note::trim_skipped() {
                     note.invalidating()

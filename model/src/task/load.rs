@@ -33,16 +33,18 @@ impl Load {
     pub(super) fn fit(transfer: &Transfer, drive: &Drive) -> Result<(Self, Vec<Note>), Halt> {
         let mistake = |reason: String| Err(Halt::new(Outcome::BadPlan, reason));
         let (block, manner) = (u64::from(transfer.block_bytes), &transfer.manner);
-        let alignment = manner
-            .align_bytes
-            .map_or(MAPPING_UNIT_BYTES.min(1 << block.trailing_zeros()), u64::from);
+        let alignment = manner.align_bytes.map_or(
+            MAPPING_UNIT_BYTES
+                .min(1 << stride_bytes(manner, transfer.block_bytes).trailing_zeros()),
+            u64::from,
+        );
         let (mut range, notes) = locate(&transfer.region, drive, alignment)?;
         let span_bytes = range.end - range.start;
-        if transfer.access != Access::Sweep {
+        if matches!(transfer.access, Access::Sequential | Access::Random) {
             let Some(beyond_the_first) = span_bytes.checked_sub(block) else {
                 return mistake(format!("its span of {} holds no block", rough_size(span_bytes)));
             };
-            range.end -= beyond_the_first % manner.align_bytes.map_or(block, u64::from);
+            range.end -= beyond_the_first % stride_bytes(manner, transfer.block_bytes);
         }
         let load = Self {
             access: transfer.access,
@@ -85,6 +87,10 @@ impl Load {
         self.reads != Share::ALL
     }
 
+    pub fn trims(&self) -> bool {
+        self.manner.replay.as_ref().is_some_and(|it| it.facts.trims > 0)
+    }
+
     /// Whether it writes all of its range, once.
     pub fn is_fill(&self) -> bool {
         self.access == Access::Sweep && self.writes()
@@ -92,7 +98,15 @@ impl Load {
 
     /// Whether it does nothing but write one block after another.
     pub fn writes_in_order(&self) -> bool {
-        self.access != Access::Random && self.reads == Share::NONE
+        matches!(self.access, Access::Sequential | Access::Sweep) && self.reads == Share::NONE
+    }
+
+    pub fn mean_block_bytes(&self) -> f64 {
+        let (bytes, weights) =
+            self.manner.mix.iter().fold((0.0, 0.0), |(bytes, weights), (size, weight)| {
+                (bytes + f64::from(*size) * f64::from(*weight), weights + f64::from(*weight))
+            });
+        if self.manner.mix.is_empty() { self.block_bytes.into() } else { bytes / weights }
     }
 
     pub fn span_bytes(&self) -> u64 {
@@ -101,7 +115,7 @@ impl Load {
 
     /// From the start of one block to the start of the next.
     pub fn stride_bytes(&self) -> u64 {
-        self.manner.align_bytes.unwrap_or(self.block_bytes).into()
+        stride_bytes(&self.manner, self.block_bytes)
     }
 
     /// How many places an I/O can start at.
@@ -139,6 +153,14 @@ impl Load {
     pub fn byte_limit(&self) -> Option<u64> {
         if self.access == Access::Sweep { Some(self.span_bytes()) } else { self.bytes }
     }
+}
+
+fn stride_bytes(manner: &Manner, block_bytes: u32) -> u64 {
+    manner
+        .align_bytes
+        .or(manner.mix.first().map(|(smallest, _)| *smallest))
+        .unwrap_or(block_bytes)
+        .into()
 }
 
 /// The addresses of `region`. They are rounded inwards, so nothing outside it is ever touched.

@@ -4,21 +4,23 @@
 mod chain;
 mod cost;
 mod load;
+mod replay;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 use std::time::Duration;
 
-pub use cost::Cost;
+pub use cost::{Cost, Guess, Pace};
 pub use load::Load;
+pub use replay::Placer;
 
 use self::chain::Chain;
 use self::load::{MAPPING_UNIT_BYTES, locate};
 use crate::drive::{Drive, EraseMethod, Medium};
 use crate::event::{Halt, Outcome};
 use crate::note::Note;
-use crate::plan::{Action, Fallback, Plan, Step, Transfer};
+use crate::plan::{Action, Fallback, Plan, ReportKind, Step, Transfer};
 
 /// One step, as one drive will do it.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,6 +35,8 @@ pub struct Task {
     pub meter: Option<String>,
     /// Whether it or a later task checks the data, so that what it changes must be remembered.
     pub remembered: bool,
+    /// Whether a report wants the course of its rate.
+    pub profiled: bool,
     /// The doubts that are known before it runs.
     pub notes: Vec<Note>,
 }
@@ -48,6 +52,8 @@ pub enum Work {
     Flush,
     Idle(Duration),
     Hook(String),
+    /// It only says how the rounds before it went.
+    Rounds,
     /// Left out, for the reason in the task's notes.
     Skip,
     /// The step is for other bays, and has no row for this one.
@@ -93,6 +99,10 @@ fn fit_steps<'a>(
             _ => Task::of(step, drive)?,
         };
         task.capacity_bytes = drive.capacity_bytes;
+        task.profiled = plan
+            .reports
+            .iter()
+            .any(|it| it.kind == ReportKind::Cliff && it.steps.contains(&step.name));
         task.meter = step.meter.clone().filter(|_| !drive.is_simulated());
         if let Some(by) = step.shortened_by {
             chain.remember(Note::shortened(by));
@@ -104,15 +114,7 @@ fn fit_steps<'a>(
         }
         Ok(task)
     };
-    let name = |step: &Step, halt: Halt| Halt {
-        reason: format!(
-            "step `{}` cannot run on {}: {}",
-            step.name,
-            drive_for(step).name,
-            halt.reason
-        ),
-        ..halt
-    };
+    let name = |step: &Step, halt: Halt| step.blame(&drive_for(step).name, halt);
     let tasks = plan.steps.iter().map(|step| fit_step(step).map_err(|halt| name(step, halt)));
     let mut tasks = tasks.collect::<Result<Vec<_>, _>>()?;
     mark_remembered(&mut tasks).map_err(|index| {
@@ -121,7 +123,10 @@ fn fit_steps<'a>(
     })?;
     // A run that measured nothing must not pass.
     match tasks[0].notes.first() {
-        Some(why) if why.invalidates && tasks.iter().all(|task| task.work == Work::Skip) => {
+        Some(why)
+            if why.invalidates
+                && tasks.iter().all(|task| matches!(task.work, Work::Skip | Work::Rounds)) =>
+        {
             Err(Halt::new(Outcome::BadPlan, format!("no step of the plan can run. {}", why.text)))
         }
         _ => Ok(tasks),
@@ -149,13 +154,17 @@ fn mark_remembered(tasks: &mut [Task]) -> Result<(), usize> {
 
 impl Work {
     pub fn runs(&self) -> bool {
-        !matches!(self, Self::Skip | Self::SitOut)
+        !matches!(self, Self::Skip | Self::SitOut | Self::Rounds)
     }
 }
 
 impl Task {
     pub fn load(&self) -> Option<&Load> {
         if let Work::Transfer(load) = &self.work { Some(load) } else { None }
+    }
+
+    pub fn workers(&self) -> usize {
+        self.load().map_or(1, |load| load.manner.workers as usize)
     }
 
     fn new(work: Work) -> Self {
@@ -166,6 +175,7 @@ impl Task {
             write_cache: None,
             meter: None,
             remembered: false,
+            profiled: false,
             notes: Vec::new(),
         }
     }
@@ -191,6 +201,7 @@ impl Task {
             }
             Action::Hook(_) if drive.is_simulated() => Ok(Self::skip(Note::hook_skipped())),
             Action::Hook(name) => Ok(Self::new(Work::Hook(name.clone()))),
+            Action::Rounds { .. } => Ok(Self::new(Work::Rounds)),
             Action::Flush => Ok(Self::new(Work::Flush)),
             Action::Idle(duration) => Ok(Self::new(Work::Idle(*duration))),
         }
@@ -198,10 +209,16 @@ impl Task {
 
     fn transfer(step: &Step, transfer: &Transfer, drive: &Drive) -> Result<Self, Halt> {
         let sector_bytes = drive.sector_bytes;
-        for (key, bytes) in
-            [("block_size", Some(transfer.block_bytes)), ("align", transfer.manner.align_bytes)]
-        {
-            let Some(bytes) = bytes.filter(|it| !it.is_multiple_of(sector_bytes)) else { continue };
+        let blocks = transfer
+            .manner
+            .mix
+            .iter()
+            .map(|(bytes, _)| *bytes)
+            .chain(transfer.manner.replay.is_none().then_some(transfer.block_bytes));
+        let mut sizes = blocks
+            .map(|it| ("block_size", it))
+            .chain(transfer.manner.align_bytes.map(|it| ("align", it)));
+        if let Some((key, bytes)) = sizes.find(|(_, bytes)| !bytes.is_multiple_of(sector_bytes)) {
             if step.point.has(key) {
                 return Ok(Self::skip(Note::block_size_skipped(bytes, sector_bytes)));
             }

@@ -32,10 +32,26 @@ fn a_capable_drive_is_erased_and_earns_no_notes() {
 
 #[test]
 fn the_cost_adds_up_sized_writes_and_timed_steps() {
-    let cost = Cost::of(&torture_on(&drive("a")));
-    assert_eq!((cost.sized_bytes, cost.timed.as_secs()), (3_000_000_000 + GIB, 3600));
-    assert!(cost.destroys && cost.writes_while_timed);
-    assert!(!Cost::of(&step_on(&drive("a"), "do = 'random-read', bytes = '1x'").unwrap()).destroys);
+    let cost = |plan: Plan| {
+        Cost::of(
+            &plan.outline(),
+            &fit(&plan, &drive("a"), 0, 1).unwrap(),
+            Pace { mb_per_s: 100.0, iops: 1000.0 },
+        )
+    };
+    let torture = cost(builtin::find("torture").unwrap().compile().unwrap());
+    assert_eq!(
+        (torture.sized_bytes, torture.timed.as_secs(), torture.destroys),
+        (3_000_000_000 + GIB, 3600, true)
+    );
+    assert_eq!(
+        (torture.most.bytes.round() as u64 - torture.sized_bytes, torture.least),
+        (3600 * 4_096_000, torture.most)
+    );
+    let rounds = cost(plan(
+        "step = [{ do = 'rounds', track = [{}], step = [{ do = 'random-read', duration = '2s' }] }]",
+    ));
+    assert_eq!((rounds.destroys, rounds.least.seconds, rounds.most.seconds), (false, 10.0, 50.0));
 }
 
 #[test]

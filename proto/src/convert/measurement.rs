@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::histogram::Histogram;
-use ssdrig_model::measurement::{ByDirection, Lag, Limit, Measurement, Score, Stretch, Tally};
+use ssdrig_model::measurement::{
+    ByDirection, Lag, Limit, Measurement, RoundsRun, Score, Stretch, Tally,
+};
+use ssdrig_model::profile::{Milestone, Profile};
 use ssdrig_model::verification::{Flaw, Flaws, Verification};
 
 use super::{Malformed, Numbered, ns, twins};
@@ -41,6 +44,14 @@ impl From<&Measurement> for v1::Measurement {
                 .score
                 .clone()
                 .map(|Score { printed, unit }| v1::Score { printed, unit }),
+            lead_ns: measurement.lead.map(ns),
+            busy_reading_ns: measurement.busy_reading_and_writing.map(|it| ns(it.0)),
+            busy_writing_ns: measurement.busy_reading_and_writing.map(|it| ns(it.1)),
+            rounds: measurement.rounds.map(|it| it.count),
+            steady: measurement.rounds.and_then(|it| it.steady),
+            profile: (measurement.profile.iter().flat_map(|it| &it.0))
+                .map(|&Milestone { at, ios, bytes }| v1::Milestone { at_ns: ns(at), ios, bytes })
+                .collect(),
             ended_by: measurement.ended_by.map(Limit::number),
             engine: measurement.engine.clone(),
         }
@@ -79,6 +90,13 @@ impl TryFrom<v1::Measurement> for Measurement {
             score: measurement.score.map(|v1::Score { printed, unit }| Score { printed, unit }),
             ended_by: measurement.ended_by.map(Limit::from_number).transpose()?,
             engine: measurement.engine,
+            busy_reading_and_writing: measurement
+                .busy_reading_ns
+                .map(Duration::from_nanos)
+                .zip(measurement.busy_writing_ns.map(Duration::from_nanos)),
+            rounds: measurement.rounds.map(|count| RoundsRun { count, steady: measurement.steady }),
+            lead: measurement.lead_ns.map(Duration::from_nanos),
+            profile: profile(measurement.profile),
         })
     }
 }
@@ -117,6 +135,15 @@ fn histogram(wire: Option<v1::Histogram>) -> Result<Histogram, Malformed> {
     let mut histogram = Histogram::default();
     histogram.extend(latencies_ns.zip(counts));
     Ok(histogram)
+}
+
+fn profile(wire: Vec<v1::Milestone>) -> Option<Profile> {
+    let milestone = |v1::Milestone { at_ns, ios, bytes }| Milestone {
+        at: Duration::from_nanos(at_ns),
+        ios,
+        bytes,
+    };
+    (!wire.is_empty()).then(|| Profile(wire.into_iter().map(milestone).collect()))
 }
 
 fn stretch_to_wire(Stretch { length, read_bytes, write_bytes }: Stretch) -> v1::Stretch {

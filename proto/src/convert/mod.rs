@@ -4,6 +4,7 @@ mod drive;
 mod event;
 mod health;
 mod measurement;
+mod plan;
 mod run;
 mod session;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod tests;
 use std::time::{Duration, SystemTime};
 
 use prost::Message;
+use ssdrig_model::ids::TraceHash;
 
 use crate::transport::PAGE_BYTES;
 use crate::v1;
@@ -58,6 +60,10 @@ impl From<std::convert::Infallible> for Malformed {
     fn from(never: std::convert::Infallible) -> Self {
         match never {}
     }
+}
+
+pub fn trace_hash(bytes: &[u8]) -> Result<TraceHash, Malformed> {
+    bytes.try_into().map(TraceHash).map_err(|_| Malformed("trace hash"))
 }
 
 fn ns(duration: Duration) -> u64 {

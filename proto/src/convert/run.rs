@@ -3,18 +3,13 @@
 use ssdrig_model::drive::Isolation;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::ids::{RunId, RunKey};
-use ssdrig_model::plan::{
-    Coordinate, Count, MAX_BAYS, Metric, Outline, PlanSource, Point, Report, ReportKind,
-    StepOutline, Target,
-};
+use ssdrig_model::plan::{Count, MAX_BAYS, Target};
 use ssdrig_model::run::{Header, State, Summary};
 use ssdrig_model::selector::Selector;
 
-use super::{Malformed, Numbered, convert_all, required, time, twins, unix_ns};
+use super::{Malformed, Numbered, required, time, twins, unix_ns};
 use crate::v1;
 
-twins!(ReportKind, ReportKind: Table, Recovery, Scaling);
-twins!(Metric, Metric: MbPerS, Iops, MeanLatency, P99Latency, Watts, JoulesPerGb, Score);
 twins!(Isolation, Isolation: Drive, Link, Host);
 twins!(State, RunState: Queued, Running, Finished, Cancelled);
 twins!(Outcome, Outcome: Passed, Cancelled, RigFailed, BadPlan, Refused, DriveFailed);
@@ -59,65 +54,6 @@ impl TryFrom<v1::RunHeader> for Header {
             version: header.version,
             trace_parent: header.trace_parent,
         })
-    }
-}
-
-impl From<&PlanSource> for v1::PlanSource {
-    fn from(source: &PlanSource) -> Self {
-        let PlanSource { file, text, sets, shorten } = source.clone();
-        Self { file, text, sets, shorten }
-    }
-}
-
-impl From<v1::PlanSource> for PlanSource {
-    fn from(v1::PlanSource { file, text, sets, shorten }: v1::PlanSource) -> Self {
-        Self { file, text, sets, shorten: shorten.max(1) }
-    }
-}
-
-impl From<&Outline> for v1::Outline {
-    fn from(outline: &Outline) -> Self {
-        let coordinate = |Coordinate { key, text, number }| v1::Coordinate { key, text, number };
-        let step = |StepOutline { name, kind, point, summary }| {
-            let point = point.0.into_iter().map(coordinate).collect();
-            v1::StepOutline { name, kind, point, summary }
-        };
-        let report = |Report { kind, title, steps, metric }| v1::Report {
-            kind: kind.number(),
-            title,
-            steps,
-            metric: metric.number(),
-        };
-        let Outline { name, description, steps, reports } = outline.clone();
-        let steps = steps.into_iter().map(step).collect();
-        Self { name, description, steps, reports: reports.into_iter().map(report).collect() }
-    }
-}
-
-impl TryFrom<v1::Outline> for Outline {
-    type Error = Malformed;
-
-    fn try_from(outline: v1::Outline) -> Result<Self, Malformed> {
-        let coordinate = |v1::Coordinate { key, text, number }| Coordinate { key, text, number };
-        let step = |v1::StepOutline { name, kind, point, summary }| {
-            let point = Point(point.into_iter().map(coordinate).collect());
-            StepOutline { name, kind, point, summary }
-        };
-        Ok(Self {
-            name: outline.name,
-            description: outline.description,
-            steps: outline.steps.into_iter().map(step).collect(),
-            reports: convert_all(outline.reports)?,
-        })
-    }
-}
-
-impl TryFrom<v1::Report> for Report {
-    type Error = Malformed;
-
-    fn try_from(v1::Report { kind, title, steps, metric }: v1::Report) -> Result<Self, Malformed> {
-        let (kind, metric) = (ReportKind::from_number(kind)?, Metric::from_number(metric)?);
-        Ok(Self { kind, title, steps, metric })
     }
 }
 

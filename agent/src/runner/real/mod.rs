@@ -4,6 +4,7 @@ mod cache;
 mod erase;
 mod hook;
 mod meter;
+mod strain;
 mod transfer;
 
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::{Measurement, Sample};
 use ssdrig_model::note::Note;
-use ssdrig_model::task::Work;
+use ssdrig_model::task::{Task, Work};
 use ssdrig_model::verification::MAX_LISTED;
 
 use self::cache::WriteCache;
@@ -64,17 +65,20 @@ impl RealBench {
 
     /// Each drive with its number in the run.
     pub fn claims(&self) -> impl Iterator<Item = (u32, &Claim)> {
-        (self.bay.cell.bay..).zip(self.members.iter().map(|member| &member.claim))
+        (self.bay.number..).zip(self.members.iter().map(|member| &member.claim))
     }
 
     /// Does the step that its bay has begun. It waits on `ticket` when it is ready to send.
     pub fn work(&mut self, turn: Turn, ticket: Ticket, window: Option<&Window>) {
-        let task = self.bay.task().expect("it has work").clone();
+        let (step, task) = self.task();
+        let task = task.clone();
         let working = turn.stripe.map_or(1, |stripe| stripe.members.len());
-        let mut clock = Clock::start(self.epoch);
+        let mut clock = Clock::start(self.epoch, step);
         let write_cache = self.prepare(working, turn);
         if let Ok(write_cache) = write_cache {
-            self.ledger.begin(self.bay.cell.step, &task, working, write_cache == Some(false));
+            self.bay.current().for_each(|(step, task)| {
+                self.ledger.begin(step, task, working, write_cache == Some(false))
+            });
         }
         let chore = match (write_cache, &task.work) {
             (Err(trouble), _) => Err(trouble),
@@ -87,15 +91,23 @@ impl RealBench {
                 self.hook(working, name, &mut clock, turn)
             }
             (Ok(write_cache), _) => match self.transfer(working, turn, ticket, window) {
-                Ok((mut report, notes)) => {
-                    report.measurement.write_cache = write_cache;
-                    return self.finish(report, notes, working, turn);
+                Ok(results) => {
+                    for (step, mut report, notes) in results {
+                        report.measurement.write_cache = write_cache;
+                        self.finish(step, report, notes, working, turn);
+                    }
+                    return;
                 }
                 Err(halt) => Err((End::Stopped(halt), 0)),
             },
         };
         let report = clock.report(chore, &self.bay, turn);
-        self.finish(report, Vec::new(), working, turn);
+        self.finish(step, report, Vec::new(), working, turn);
+    }
+
+    /// What it is working on, or the first of its streams.
+    fn task(&self) -> (u32, &Task) {
+        self.bay.current().next().expect("it has work")
     }
 
     /// Proves each drive's identity again, and sets its write cache. Says how that is, if they agree.
@@ -103,7 +115,7 @@ impl RealBench {
         if let Some(halt) = self.halt(turn) {
             return Err((End::Stopped(halt), 0));
         }
-        let task = self.bay.task().expect("it has work");
+        let (_, task) = self.bay.current().next().expect("it has work");
         let mut settings = Vec::new();
         for (index, Member { claim, cache, .. }) in self.members[..working].iter_mut().enumerate() {
             claim.confirm().map_err(|why| (End::Failed(Note::drive_lost(&why)), index))?;
@@ -127,7 +139,14 @@ impl RealBench {
             .filter(|first| settings.iter().all(|it| *it == Some(*first))))
     }
 
-    fn finish(&mut self, mut report: Report, notes: Vec<Note>, working: usize, turn: Turn) {
+    fn finish(
+        &mut self,
+        step: u32,
+        mut report: Report,
+        notes: Vec<Note>,
+        working: usize,
+        turn: Turn,
+    ) {
         let mut culprits = std::mem::take(&mut report.culprits);
         if let (Some(stripe), Some(verification)) = (turn.stripe, &report.measurement.verification)
         {
@@ -138,7 +157,7 @@ impl RealBench {
                 culprits.extend(ranges.flat_map(|range| stripe.members_under(range)));
             }
         }
-        let Some(fault) = self.bay.finished(report, notes, turn.emit) else { return };
+        let Some(fault) = self.bay.finished(step, report, notes, turn.emit) else { return };
         for index in (0..working).filter(|index| culprits.is_empty() || culprits.contains(index)) {
             self.quarantine(index, format!("it failed run {} ({fault})", turn.run));
         }
@@ -159,7 +178,7 @@ impl RealBench {
     pub fn discharge(&mut self, turn: Turn) {
         let has_failed =
             self.bay.halt.as_ref().is_some_and(|halt| halt.outcome == Outcome::DriveFailed);
-        for (index, number) in (0..self.members.len()).zip(self.bay.cell.bay..) {
+        for (index, number) in (0..self.members.len()).zip(self.bay.number..) {
             let claim = &self.members[index].claim;
             // A command could break into an erase that was left running.
             if claim.records.quarantine().is_some_and(|it| it.erasing) {
@@ -199,14 +218,15 @@ impl Drop for Member {
 
 /// Times a step that the engine has no part in, and gives it a sample each second.
 struct Clock {
+    step: u32,
     epoch: Instant,
     began: Instant,
     sampled: Duration,
 }
 
 impl Clock {
-    fn start(epoch: Instant) -> Self {
-        Self { epoch, began: Instant::now(), sampled: Duration::ZERO }
+    fn start(epoch: Instant, step: u32) -> Self {
+        Self { step, epoch, began: Instant::now(), sampled: Duration::ZERO }
     }
 
     fn tick(&mut self, share_done: f64, bay: &Bay, turn: Turn) {
@@ -219,6 +239,7 @@ impl Clock {
     fn sample(&mut self, end: Duration, share_done: f64, bay: &Bay, turn: Turn) {
         let length = end - std::mem::replace(&mut self.sampled, end);
         bay.sampled(
+            self.step,
             Sample { end, length, progress: (share_done * 1000.0) as u32, ..Sample::default() },
             turn.emit,
         );

@@ -5,13 +5,15 @@ use std::sync::{Mutex, mpsc};
 use ssdrig_model::event::Halt;
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::note::Note;
-use ssdrig_model::task::Work;
+use ssdrig_model::task::{Load, Task, Work};
 
 use super::meter::mean_watts;
+use super::strain::{Neighbourhood, watch_cpu};
 use super::{Member, RealBench, Ticket, Turn, cannot};
 use crate::device::{Real, Striped, Threads, Uring};
 use crate::engine::{self, Device, Job, Observer, Report, Window};
-use crate::runner::crew::Crew;
+use crate::hardware::sysfs::Block;
+use crate::runner::crew::{Crew, Seat};
 
 /// What a bay's workers share. Each takes its lock once a second, and at each patrol.
 struct Shift<'a> {
@@ -23,29 +25,47 @@ struct Shift<'a> {
 
 struct State {
     crew: Crew,
-    /// The whole report, or why some worker could not begin.
-    result: Option<Result<Report, Halt>>,
+    /// Each stream's whole report.
+    reports: Vec<(u32, Report)>,
+    /// Why some worker could not begin.
+    failure: Option<Halt>,
 }
 
 struct Worker<'a> {
     shift: &'a Shift<'a>,
-    number: usize,
+    seat: Seat,
+}
+
+/// What a worker has to add to its report.
+struct Remarks {
+    step: u32,
+    engine: &'static str,
+    host_bound: Option<Note>,
 }
 
 impl RealBench {
+    /// Gives the report of each stream, with its step and its notes.
     pub(super) fn transfer(
         &self,
         working: usize,
         turn: Turn,
         ticket: Ticket,
         window: Option<&Window>,
-    ) -> Result<(Report, Vec<Note>), Halt> {
-        let (task, members) = (self.bay.task().expect("it has work"), &self.members[..working]);
+    ) -> Result<Vec<(u32, Report, Vec<Note>)>, Halt> {
+        let ((_, task), members) = (self.task(), &self.members[..working]);
         let jobs = self.bay.jobs(turn, &self.ledger, window, |_| 0);
-        let state = Mutex::new(State { crew: Crew::new(jobs.len()), result: None });
+        let state = Mutex::new(State {
+            crew: Crew::new(self.bay.current()),
+            reports: Vec::new(),
+            failure: None,
+        });
         let shift = Shift { bench: self, members, turn, state };
         let warmup = task.load().and_then(|load| load.manner.warmup).unwrap_or_default();
-        let (engine, watts) = std::thread::scope(|scope| {
+        let meter = task.meter.as_ref().filter(|_| self.bay.current().count() == 1);
+        let blocks =
+            members.iter().filter_map(|it| it.claim.block()).filter(|_| task.load().is_some());
+        let neighbourhood = Neighbourhood::watch(blocks.collect(), turn.company, Block::all);
+        let (remarks, watts) = std::thread::scope(|scope| {
             let start_meter = |(name, Member { claim, .. }): (&String, &Member)| {
                 let meter = turn.config.meter(name).expect("it was looked up before the run");
                 let (ticket, (running, step)) = (ticket.clone(), mpsc::channel());
@@ -58,62 +78,75 @@ impl RealBench {
                 (running, scope.spawn(read))
             };
             let metered =
-                task.meter.iter().flat_map(|name| members.iter().map(move |member| (name, member)));
+                meter.iter().flat_map(|name| members.iter().map(move |member| (*name, member)));
             let (running, meters): (Vec<_>, Vec<_>) = metered.map(start_meter).unzip();
             let shift = &shift;
-            let start_worker = |(number, (job, ticket))| {
-                scope.spawn(move || Worker { shift, number }.work(job, ticket))
+            let start_worker = |((seat, job), ticket)| {
+                scope.spawn(move || Worker { shift, seat }.work(job, ticket))
             };
             let tickets = std::iter::repeat_n(ticket, jobs.len());
-            let workers: Vec<_> =
-                jobs.into_iter().zip(tickets).enumerate().map(start_worker).collect();
-            let engines: Vec<_> = workers
-                .into_iter()
-                .filter_map(|it| it.join().expect("a worker does not panic"))
-                .collect();
+            let workers: Vec<_> = jobs.into_iter().zip(tickets).map(start_worker).collect();
+            let remarks: Vec<_> =
+                workers.into_iter().map(|it| it.join().expect("a worker does not panic")).collect();
             drop(running);
             let watts: Result<f64, String> =
                 meters.into_iter().map(|it| it.join().expect("a meter does not panic")).sum();
-            (engines.into_iter().max(), watts)
+            (remarks, watts)
         });
-        let mut report = shift
-            .state
-            .into_inner()
-            .expect("a worker does not panic")
-            .result
-            .expect("every worker has ended")?;
-        let measurement = &mut report.measurement;
-        measurement.engine = engine.filter(|_| task.load().is_some()).map(str::to_owned);
-        let note = task.meter.as_ref().and_then(|name| {
-            measurement.microjoules = watts
-                .as_ref()
-                .ok()
-                .map(|watts| (watts * measurement.elapsed.as_secs_f64() * 1e6).round() as u64);
-            watts.err().map(|why| Note::meter_failed(&format!("meter `{name}` {why}")))
-        });
-        Ok((report, note.into_iter().collect()))
+        let State { reports, failure, .. } =
+            shift.state.into_inner().expect("a worker does not panic");
+        failure.map_or(Ok(()), Err)?;
+        let neighbours =
+            neighbourhood.notes(reports.iter().map(|(_, it)| it.measurement.moved_bytes()).sum());
+        let complete = |(step, mut report): (u32, Report)| {
+            let (measurement, own) =
+                (&mut report.measurement, || remarks.iter().filter(|it| it.step == step));
+            measurement.engine = own()
+                .map(|it| it.engine)
+                .max()
+                .filter(|_| task.load().is_some())
+                .map(str::to_owned);
+            let mut notes = neighbours.clone();
+            notes.extend(own().find_map(|it| it.host_bound.clone()));
+            match (meter, &watts) {
+                (Some(_), Ok(watts)) => {
+                    measurement.microjoules =
+                        Some((watts * measurement.elapsed.as_secs_f64() * 1e6).round() as u64)
+                }
+                (Some(name), Err(why)) => {
+                    notes.push(Note::meter_failed(&format!("meter `{name}` {why}")))
+                }
+                (None, _) => {}
+            }
+            (step, report, notes)
+        };
+        Ok(reports.into_iter().map(complete).collect())
     }
 }
 
 impl Worker<'_> {
-    /// Returns the name of the engine that it used.
-    fn work(mut self, job: Job, ticket: Ticket) -> Option<&'static str> {
-        let Shift { bench, members, turn, .. } = *self.shift;
-        let trims = matches!(bench.bay.task()?.work, Work::Trim(_));
+    fn work(mut self, job: Job, ticket: Ticket) -> Remarks {
+        let (Shift { bench, members, turn, .. }, step) = (self.shift, self.seat.step);
+        let trims = |task: &Task| {
+            matches!(task.work, Work::Trim(_)) || task.load().is_some_and(Load::trims)
+        };
+        let any_trims = bench.bay.current().any(|(_, task)| trims(task));
         let mut real = Real {
-            lanes: members.iter().map(|it| (it.claim.watch(trims), it.pattern)).collect(),
+            lanes: members.iter().map(|it| (it.claim.watch(any_trims), it.pattern)).collect(),
             epoch: bench.epoch,
         };
         let (depth, buffer_bytes) = (
             job.depth(),
             turn.stripe.map_or(job.buffer_bytes(), |it| it.largest_share(job.buffer_bytes())),
         );
-        if buffer_bytes > 0 {
+        if buffer_bytes > 0 && !trims(&bench.bay.tasks[step as usize]) {
             match Uring::new(real, depth, buffer_bytes) {
                 Ok(ring) => {
-                    let name = ring.name();
-                    self.drive(ring, job, ticket);
-                    return Some(name);
+                    return Remarks {
+                        step,
+                        engine: ring.name(),
+                        host_bound: self.drive(ring, job, ticket),
+                    };
                 }
                 Err((unused, error)) => {
                     tracing::info!(%error, "io_uring is not available, so threads stand in");
@@ -121,23 +154,26 @@ impl Worker<'_> {
                 }
             }
         }
-        match Threads::new(real, depth, buffer_bytes) {
-            Ok(threads) => self.drive(threads, job, ticket),
-            Err(error) => self.state().result = Some(Err(cannot("start its I/O threads", error))),
+        let threads = Threads::new(real, depth, buffer_bytes)
+            .map_err(|error| self.state().failure = Some(cannot("start its I/O threads", error)));
+        Remarks {
+            step,
+            engine: Threads::NAME,
+            host_bound: threads.ok().and_then(|it| self.drive(it, job, ticket)),
         }
-        Some(Threads::NAME)
     }
 
-    fn drive(&mut self, mut device: impl Device, job: Job, ticket: Ticket) {
+    /// Notes it if the CPU was the limit.
+    fn drive(&mut self, mut device: impl Device, job: Job, ticket: Ticket) -> Option<Note> {
         ticket.wait();
-        match self.shift.turn.stripe {
+        watch_cpu(|| match self.shift.turn.stripe {
             Some(stripe) => engine::drive(
                 &mut Striped::new(device, stripe, 1, job.depth()),
                 vec![Some(job)],
                 self,
             ),
             None => engine::drive(&mut device, vec![Some(job)], self),
-        }
+        })
     }
 
     fn state(&self) -> std::sync::MutexGuard<'_, State> {
@@ -145,26 +181,26 @@ impl Worker<'_> {
     }
 
     fn pass_on(&self, sample: Sample) {
-        self.shift.bench.bay.sampled(sample, self.shift.turn.emit);
+        self.shift.bench.bay.sampled(self.seat.step, sample, self.shift.turn.emit);
     }
 }
 
 impl Observer for Worker<'_> {
     fn sampled(&mut self, _: usize, sample: Sample) {
-        self.state().crew.sampled(self.number, sample, |whole| self.pass_on(whole));
+        self.state().crew.sampled(self.seat, sample, |whole| self.pass_on(whole));
     }
 
     fn finished(&mut self, _: usize, report: Report) {
         let mut state = self.state();
-        if let Some(whole) = state.crew.finished(self.number, report, |whole| self.pass_on(whole)) {
-            state.result = Some(Ok(whole));
+        if let Some(whole) = state.crew.finished(self.seat, report, |whole| self.pass_on(whole)) {
+            state.reports.push((self.seat.step, whole));
         }
     }
 
     fn halt(&mut self, _: usize) -> Option<Halt> {
-        self.shift.bench.halt(self.shift.turn).or_else(|| match &*self.state() {
-            State { result: Some(Err(halt)), .. } => Some(halt.clone()),
-            State { crew, .. } => crew.halt(),
+        self.shift.bench.halt(self.shift.turn).or_else(|| {
+            let state = self.state();
+            state.failure.as_ref().or(state.crew.halt.as_ref()).cloned()
         })
     }
 }

@@ -2,12 +2,14 @@
 //! limit.
 
 use indexmap::IndexMap;
+use serde_json::{Value, json};
 use ssdrig_model::note::Validity;
-use ssdrig_model::plan::{Metric, Point, Report};
+use ssdrig_model::plan::{Metric, Place, Point, Report};
 use ssdrig_model::results::{Rates, Results, Total};
 
-use crate::section::measure;
-use crate::words::figure;
+use super::Exhibit;
+use crate::json::point;
+use crate::words::{self, figure, percent};
 
 /// Below this efficiency, the drives are being held back.
 const EFFICIENT: f64 = 0.9;
@@ -17,35 +19,66 @@ const UNDISTURBED: f64 = 0.95;
 
 /// One step at one point, with more and more bays.
 #[derive(Debug)]
-pub(crate) struct Curve<'a> {
-    pub step: &'a str,
+struct Curve<'a> {
+    step: &'a str,
     /// Without its `bays`.
-    pub point: Point,
-    pub simulated: bool,
+    point: Point,
+    place: &'a Place,
+    simulated: bool,
     /// Fewest bays first. A count whose total cannot be trusted has none.
-    pub levels: Vec<Level>,
+    levels: Vec<Level>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Level {
-    pub bays: usize,
+struct Level {
+    bays: usize,
     /// While all of them were working.
-    pub mb_per_s: f64,
-    pub sum_mb_per_s: f64,
+    mb_per_s: f64,
+    sum_mb_per_s: f64,
     /// Each bay's own average. The members of a volume have none.
-    pub each_mb_per_s: Vec<f64>,
+    each_mb_per_s: Vec<f64>,
     /// The total, against this many times a bay's rate at the first level.
-    pub efficiency: f64,
+    efficiency: f64,
 }
 
-pub(crate) fn curves<'a>(report: &Report, results: &'a Results) -> Vec<Curve<'a>> {
+pub(super) fn exhibit(report: &Report, results: &Results) -> Exhibit {
+    let mut exhibit =
+        Exhibit::new(&["step", ">bays", ">total", ">sum", ">efficiency", ">fairness", "each bay"]);
+    for curve in curves(report, results) {
+        let mut label = curve.label();
+        exhibit
+            .rows
+            .extend(curve.levels.iter().map(|level| level.cells(std::mem::take(&mut label))));
+        exhibit.findings.extend(curve.finding().map(|finding| (curve.label(), finding)));
+        exhibit.lines.push(json!({
+            "step": curve.step,
+            "point": point(&curve.point),
+            "repeat": curve.place.repeat.unwrap_or(1),
+            "round": curve.place.round,
+            "stream": curve.place.stream,
+            "simulated": curve.simulated,
+            "levels": curve.levels.iter().map(Level::json).collect::<Value>(),
+            "limited_from_bays": curve.host_limit().map(|level| level.bays),
+            "finding": curve.finding(),
+        }));
+    }
+    exhibit
+}
+
+fn curves<'a>(report: &Report, results: &'a Results) -> Vec<Curve<'a>> {
     let mut curves = IndexMap::new();
     for total in results.totals.iter().filter(|total| report.steps.contains(&total.step.name)) {
         let (step, point, simulated) =
-            (total.step.name.as_str(), total.step.point.without_bays(), total.is_simulated());
-        let key = (step, point.to_string(), simulated);
-        let curve =
-            curves.entry(key).or_insert(Curve { step, point, simulated, levels: Vec::new() });
+            (total.step.name.as_str(), total.step.point.without("bays"), total.is_simulated());
+        let place = &total.step.place;
+        let key = (step, point.to_string(), place.to_string(), &place.stream, simulated);
+        let curve = curves.entry(key).or_insert(Curve {
+            step,
+            point,
+            place,
+            simulated,
+            levels: Vec::new(),
+        });
         curve.levels.extend(Level::of(total, results));
     }
     for Curve { levels, .. } in curves.values_mut() {
@@ -70,24 +103,52 @@ impl Level {
             bays: total.drives.len(),
             mb_per_s: mb_per_s.filter(|rate| *rate > 0.0 && total.validity != Validity::Invalid)?,
             sum_mb_per_s: directions().map(|Rates { sum_mb_per_s, .. }| sum_mb_per_s).sum(),
-            each_mb_per_s: rows
-                .filter_map(|row| measure(Metric::MbPerS, row.measurement?))
-                .collect(),
+            each_mb_per_s: rows.filter_map(|row| Metric::MbPerS.of(row.measurement?)).collect(),
             efficiency: 1.0,
         })
     }
 
+    fn cells(&self, label: String) -> Vec<String> {
+        let each: Vec<_> = self.each_mb_per_s.iter().map(|rate| format!("{rate:.0}")).collect();
+        let fairness = self.fairness().map(percent).unwrap_or_default();
+        vec![
+            label,
+            self.bays.to_string(),
+            figure(self.mb_per_s),
+            figure(self.sum_mb_per_s),
+            percent(self.efficiency),
+            fairness,
+            each.join(" "),
+        ]
+    }
+
+    fn json(&self) -> Value {
+        json!({
+            "bays": self.bays,
+            "mb_per_s": self.mb_per_s,
+            "sum_mb_per_s": self.sum_mb_per_s,
+            "each_mb_per_s": self.each_mb_per_s,
+            "efficiency": self.efficiency,
+            "fairness": self.fairness(),
+        })
+    }
+
     /// The slowest bay's average as a share of the fastest's.
-    pub fn fairness(&self) -> Option<f64> {
+    fn fairness(&self) -> Option<f64> {
         let each = || self.each_mb_per_s.iter().copied();
         Some(each().reduce(f64::min)? / each().reduce(f64::max)?)
     }
 }
 
 impl Curve<'_> {
-    pub fn label(&self) -> String {
+    fn label(&self) -> String {
         let simulated = if self.simulated { " (simulated)" } else { "" };
-        format!("{}{simulated}", format!("{} {}", self.step, self.point).trim_end())
+        let title = words::joined([
+            self.step,
+            self.place.stream.as_deref().unwrap_or_default(),
+            &self.point.to_string(),
+        ]);
+        format!("{title}{}{simulated}", self.place)
     }
 
     /// The first level that falls short, and the one before it.
@@ -97,13 +158,13 @@ impl Curve<'_> {
 
     /// The first level at which the host is seen to be the limit: the bays that were working already
     /// slowed down. A volume does not show that.
-    pub fn host_limit(&self) -> Option<&Level> {
+    fn host_limit(&self) -> Option<&Level> {
         let [before, level] = self.shortfall()?;
         let mut pairs = before.each_mb_per_s.iter().zip(&level.each_mb_per_s);
         pairs.any(|(then, now)| *now < then * UNDISTURBED).then_some(level)
     }
 
-    pub fn finding(&self) -> Option<String> {
+    fn finding(&self) -> Option<String> {
         let [first, .., last] = &self.levels[..] else { return None };
         let reach = |it: &Level| {
             let (rate, times) = (figure(it.mb_per_s), it.mb_per_s / first.mb_per_s);

@@ -1,0 +1,46 @@
+//! `import`, `trace` and `schema`: what helps to write a plan.
+
+use std::path::Path;
+
+use serde_json::json;
+use ssdrig_import::trace::{Stats, synthetic};
+
+use crate::exit::{Exit, Failure};
+use crate::output::{Output, print, say};
+use crate::{inputs, traces};
+
+pub fn fio(path: &Path, output: Output) -> Result<Exit, Failure> {
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    let import =
+        ssdrig_import::fio::import(&name, &inputs::job_file(path)?).map_err(|problems| {
+            Failure::usage(format!("{} cannot be imported:\n{problems}", path.display()))
+        })?;
+    import.warnings.iter().for_each(|warning| say(format_args!("ssdrig: {warning}")));
+    output.answer(&import.plan, json!({"text": import.plan, "warnings": import.warnings}))
+}
+
+pub fn trace_stats(name: &str, output: Output) -> Result<Exit, Failure> {
+    if let Some(requests) = synthetic::generate(&name.to_lowercase()) {
+        return output.list(ssdrig_report::trace::stats(
+            name,
+            "synthetic",
+            &Stats::of(requests.map(Ok::<_, Failure>))?,
+            0,
+            0,
+        ));
+    }
+    let mut reader = traces::open(name, name.as_ref())?;
+    let stats = Stats::of(&mut reader)
+        .map_err(|complaint| Failure::usage(format!("{name}: {complaint}")))?;
+    output.list(ssdrig_report::trace::stats(
+        name,
+        reader.format.name(),
+        &stats,
+        reader.other_lines,
+        reader.out_of_order,
+    ))
+}
+
+pub fn schema() -> Result<Exit, Failure> {
+    print(&format!("{:#}\n", ssdrig_report::schema::plan()))
+}

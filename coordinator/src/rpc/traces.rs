@@ -1,0 +1,83 @@
+//! Packed traces, on their way from the CLI to the agents.
+
+use std::fs::File;
+use std::io::{self, Read};
+
+use ssdrig_model::ids::TraceHash;
+use ssdrig_model::plan::Plan;
+use ssdrig_proto::transport::PAGE_BYTES;
+use ssdrig_proto::v1::{GetTraceResponse, PutTraceRequest};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use super::{Services, Streamed, blocking};
+
+/// Room for the most requests that a trace may have.
+const MAX_PACKED_BYTES: u64 = 64 << 30;
+
+fn cannot_keep(error: io::Error) -> Status {
+    Status::internal(format!("the coordinator cannot keep the trace: {error}"))
+}
+
+impl Services {
+    pub(super) async fn has_intact_trace(&self, hash: TraceHash) -> Result<bool, Status> {
+        let library = self.library.clone();
+        blocking(move || library.has_intact(hash)).await?.map_err(cannot_keep)
+    }
+
+    pub(super) async fn receive_trace(
+        &self,
+        mut chunks: Streaming<PutTraceRequest>,
+    ) -> Result<TraceHash, Status> {
+        let (mut incoming, mut bytes) = (self.library.receive().map_err(cannot_keep)?, 0);
+        while let Some(PutTraceRequest { chunk }) = chunks.message().await? {
+            bytes += chunk.len() as u64;
+            if bytes > MAX_PACKED_BYTES {
+                return Err(Status::invalid_argument(format!(
+                    "a packed trace is at most {} GiB",
+                    MAX_PACKED_BYTES >> 30
+                )));
+            }
+            incoming = blocking(move || incoming.add(&chunk).map(|()| incoming))
+                .await?
+                .map_err(cannot_keep)?;
+        }
+        blocking(|| incoming.finish()).await?.map_err(cannot_keep)
+    }
+
+    pub(super) fn send_trace(&self, hash: TraceHash) -> Result<Streamed<GetTraceResponse>, Status> {
+        let file = File::open(self.library.path(hash)).map_err(|error| {
+            Status::not_found(format!(
+                "the coordinator has lost it ({error}); submit the plan again"
+            ))
+        })?;
+        let (sender, chunks) = mpsc::channel(1);
+        tokio::task::spawn_blocking(move || {
+            let read = || {
+                let mut chunk = Vec::new();
+                let length = (&file)
+                    .take(PAGE_BYTES as u64)
+                    .read_to_end(&mut chunk)
+                    .map_err(|error| Status::internal(error.to_string()));
+                length.map(|length| (length > 0).then_some(GetTraceResponse { chunk })).transpose()
+            };
+            std::iter::from_fn(read).try_for_each(|message| sender.blocking_send(message)).is_ok()
+        });
+        Ok(Box::pin(ReceiverStream::new(chunks)))
+    }
+
+    /// A path in a plan means nothing here, so each trace must have been put first.
+    pub(super) fn check_traces(&self, plan: &Plan) -> Result<(), Status> {
+        let missing = plan
+            .traces()
+            .into_iter()
+            .find(|it| !it.is_synthetic() && !it.hash.is_some_and(|hash| self.library.has(hash)));
+        missing.map_or(Ok(()), |trace| {
+            Err(Status::invalid_argument(format!(
+                "the trace {} must be sent with PutTrace, and its hash given with the plan",
+                trace.name
+            )))
+        })
+    }
+}

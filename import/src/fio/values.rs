@@ -1,0 +1,95 @@
+//! Values as fio reads them.
+
+use std::time::Duration;
+
+use ssdrig_model::text::Complaint;
+
+/// Splits a number, in decimal or after `0x`, from its unit.
+fn split(text: &str) -> Result<(u64, &str), Complaint> {
+    let (radix, digits) = text.strip_prefix("0x").map_or((10, text), |digits| (16, digits));
+    let (number, unit) =
+        digits.split_at(digits.find(|it: char| !it.is_digit(radix)).unwrap_or(digits.len()));
+    let help = if text.contains(['$', '(']) {
+        "fio's variables and arithmetic are not worked out: write the value"
+    } else {
+        "write a whole number"
+    };
+    match u64::from_str_radix(number, radix) {
+        Ok(number) if unit.chars().all(char::is_alphabetic) => Ok((number, unit)),
+        _ => Err(Complaint::new(format!("`{text}` is not a number")).help(help)),
+    }
+}
+
+/// With the usual `kb_base` of 1024, `k` and `kb` are 1024 and `kib` is 1000. With 1000 it is the
+/// other way round.
+pub(super) fn size(text: &str, kb_base: u64) -> Result<u64, Complaint> {
+    let (number, unit) = split(text)?;
+    let scale = match (1..)
+        .zip("kmgtp".chars())
+        .find_map(|(power, prefix)| Some((power, unit.strip_prefix(prefix)?)))
+    {
+        Some((power, "" | "b")) => kb_base.pow(power),
+        Some((power, "i" | "ib")) => (1000 + 1024 - kb_base).pow(power),
+        None if matches!(unit, "" | "b") => 1,
+        _ => return Err(Complaint::new(format!("`{text}` is not a size"))),
+    };
+    number.checked_mul(scale).ok_or_else(|| Complaint::new(format!("`{text}` is too large")))
+}
+
+pub(super) fn time(text: &str) -> Result<Duration, Complaint> {
+    let (number, unit) = split(text)?;
+    let unit_us = match unit {
+        "d" => 86_400_000_000,
+        "h" => 3_600_000_000,
+        "m" | "min" => 60_000_000,
+        "" | "s" | "sec" => 1_000_000,
+        "ms" | "msec" => 1000,
+        "us" | "usec" => 1,
+        _ => return Err(Complaint::new(format!("`{text}` is not a time"))),
+    };
+    Ok(Duration::from_micros(number.saturating_mul(unit_us)))
+}
+
+pub(super) fn count(text: &str) -> Result<u64, Complaint> {
+    size(text, 1024)
+}
+
+pub(super) fn percent(text: &str) -> Result<u64, Complaint> {
+    text.trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|it| *it <= 100)
+        .ok_or_else(|| Complaint::new(format!("`{text}` is not a percentage")))
+}
+
+/// Many options have a value for reads and one for writes, after a comma. One alone is for both, and
+/// an empty one is the default.
+pub(super) fn by_direction(text: &str) -> [Option<&str>; 2] {
+    let mut values = text.split(',').map(str::trim);
+    let read = values.next();
+    [read, values.next().or(read)].map(|value| value.filter(|it| !it.is_empty()))
+}
+
+/// `SIZE/PERCENT:SIZE/PERCENT`, as each size with its weight. Those with no percentage share what is left.
+pub(super) fn split_sizes(text: &str, kb_base: u64) -> Result<Vec<(u64, u64)>, Complaint> {
+    let entry = |entry: &str| {
+        let (bytes, share) = entry.split_once('/').unwrap_or((entry, ""));
+        Ok((
+            size(bytes, kb_base)?,
+            Some(share).filter(|it| !it.is_empty()).map(percent).transpose()?,
+        ))
+    };
+    let entries: Vec<(u64, Option<u64>)> =
+        text.split(':').map(entry).collect::<Result<_, Complaint>>()?;
+    let (given, blanks) = (
+        entries.iter().filter_map(|it| it.1).sum::<u64>(),
+        entries.iter().filter(|it| it.1.is_none()).count() as u64,
+    );
+    if given > 100 || (blanks == 0 && given < 100 && entries.len() > 1) {
+        return Err(Complaint::new(format!("these percentages add up to {given}, not 100")));
+    }
+    let weights = entries
+        .into_iter()
+        .map(|(bytes, share)| (bytes, share.unwrap_or_else(|| (100 - given) / blanks)));
+    Ok(weights.filter(|(_, weight)| *weight > 0).collect())
+}

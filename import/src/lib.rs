@@ -1,0 +1,6 @@
+//! What users bring from other tools: I/O traces, and fio's job files.
+//!
+//! This crate is internal to ssdrig, and its interface may change in any release.
+
+pub mod fio;
+pub mod trace;

@@ -1,0 +1,113 @@
+//! A run as its readers see it: a row for every drive and step that the plan expected, and totals
+//! for drives that ran together.
+
+use crate::drive::Drive;
+use crate::event::{Cell, Outcome, Status};
+use crate::measurement::{Measurement, Sample};
+use crate::note::{Note, Validity};
+use crate::plan::StepOutline;
+
+mod series;
+#[cfg(test)]
+mod tests;
+mod total;
+
+use crate::run::{CellRecord, Run};
+pub use series::Series;
+use series::{note_noise, settle_rounds};
+use total::add_up;
+pub use total::{Rates, Total};
+
+#[derive(Debug)]
+pub struct Results<'a> {
+    pub run: &'a Run,
+    /// By bay, then step, then attempt. Striped drives have one row between them.
+    pub rows: Vec<Row<'a>>,
+    pub totals: Vec<Total<'a>>,
+}
+
+#[derive(Debug)]
+pub struct Row<'a> {
+    pub cell: Cell,
+    /// `None` while a queued run has not been given its drive.
+    pub drive: Option<&'a Drive>,
+    pub step: &'a StepOutline,
+    pub status: Status,
+    pub notes: Vec<Note>,
+    pub measurement: Option<&'a Measurement>,
+    pub samples: &'a [Sample],
+    /// False for a round before the window over which steady figures are taken.
+    pub counts: bool,
+    /// False for any round but the one that was reached.
+    pub is_latest: bool,
+}
+
+impl<'a> Results<'a> {
+    pub fn of(run: &'a Run) -> Self {
+        let mut rows = Vec::new();
+        let is_striped = run.header.target.stripe_bytes.is_some();
+        for bay in 0..if is_striped { 1 } else { run.header.bays } {
+            for (step, outline) in (0..).zip(&run.header.outline.steps) {
+                if !outline.involves(bay) {
+                    continue;
+                }
+                let first = Cell { bay, step, attempt: 1 };
+                let attempts = run.cells.range(first..=Cell { attempt: u32::MAX, ..first });
+                let before = rows.len();
+                rows.extend(attempts.map(|(cell, record)| Row::new(run, *cell, Some(record))));
+                if rows.len() == before {
+                    rows.push(Row::new(run, first, None));
+                }
+            }
+        }
+        settle_rounds(&mut rows);
+        note_noise(&mut rows);
+        let mut totals = if run.header.target.together { add_up(&mut rows) } else { Vec::new() };
+        for total in totals.iter_mut().filter(|_| is_striped) {
+            total.drives = run.drives().take(run.header.working_bays(total.cell.step)).collect();
+        }
+        Self { run, rows, totals }
+    }
+}
+
+impl<'a> Row<'a> {
+    fn new(run: &'a Run, cell: Cell, record: Option<&'a CellRecord>) -> Self {
+        let result = record.and_then(|record| record.result.as_ref());
+        let (status, notes) = match (result, &run.part_of(cell.bay).ending) {
+            (Some(result), _) => (result.status, result.notes.clone()),
+            (None, None) if record.is_some() => (Status::Running, Vec::new()),
+            (None, None) => (Status::Pending, Vec::new()),
+            (None, Some(ending)) => {
+                let status = match ending.outcome {
+                    Outcome::Cancelled => Status::Cancelled,
+                    _ if record.is_some() => Status::Interrupted,
+                    _ => Status::Skipped,
+                };
+                (status, ending.reason.iter().map(|reason| Note::not_completed(reason)).collect())
+            }
+        };
+        Self {
+            cell,
+            drive: run.drive(cell),
+            step: &run.header.outline.steps[cell.step as usize],
+            status,
+            notes,
+            measurement: result.and_then(|result| result.measurement.as_ref()),
+            samples: record.map_or(&[], |record| &record.samples),
+            counts: true,
+            is_latest: true,
+        }
+    }
+
+    pub fn validity(&self) -> Validity {
+        match self.status {
+            Status::Done => self.notes.iter().map(Note::validity).max().unwrap_or(Validity::Valid),
+            _ => Validity::Invalid,
+        }
+    }
+
+    /// The measurement, if it is of what the step asked for.
+    pub fn trusted(&self) -> Option<&'a Measurement> {
+        self.measurement.filter(|_| self.validity() != Validity::Invalid)
+    }
+}

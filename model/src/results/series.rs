@@ -1,0 +1,114 @@
+//! The rows that measure the same thing: a step's rounds and repeats.
+
+use std::collections::BTreeMap;
+
+use super::{Results, Row};
+use crate::estimate::{Estimate, NEGLIGIBLE};
+use crate::event::Status;
+use crate::note::Note;
+use crate::plan::Metric;
+use crate::steady::WINDOW;
+
+/// One bay's rows for one step, stream and point, less the rounds before its window. It is never empty.
+#[derive(Debug, Clone)]
+pub struct Series<'a>(pub Vec<&'a Row<'a>>);
+
+impl Results<'_> {
+    /// In the order of their first rows.
+    pub fn series(&self) -> Vec<Series<'_>> {
+        groups(&self.rows)
+            .into_iter()
+            .map(|group| Series(group.into_iter().map(|index| &self.rows[index]).collect()))
+            .collect()
+    }
+}
+
+impl<'a> Series<'a> {
+    pub fn last(&self) -> &'a Row<'a> {
+        self.0[self.0.len() - 1]
+    }
+
+    /// Each repeat gives the mean of its rounds. There is no figure unless every row can be trusted.
+    pub fn estimate(&self, metric: Metric) -> Option<Estimate> {
+        let mean = |rounds: &[&Row]| {
+            Some(
+                rounds.iter().map(|row| metric.of(row.trusted()?)).sum::<Option<f64>>()?
+                    / rounds.len() as f64,
+            )
+        };
+        Estimate::of(
+            &self
+                .0
+                .chunk_by(|a, b| a.step.place.repeat == b.step.place.repeat)
+                .map(mean)
+                .collect::<Option<Vec<_>>>()?,
+        )
+    }
+
+    /// The latest note of each code that any of its rows has.
+    pub fn notes(&self) -> impl Iterator<Item = &'a Note> {
+        self.0
+            .iter()
+            .flat_map(|row| &row.notes)
+            .map(|note| (&note.code, note))
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+    }
+}
+
+fn groups(rows: &[Row]) -> Vec<Vec<usize>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (index, row) in rows.iter().enumerate().filter(|(_, row)| row.counts) {
+        groups.entry((row.cell.bay, row.step.title())).or_default().push(index);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_unstable();
+    groups
+}
+
+/// Drops the rounds that were not needed, and marks those that a steady figure is taken from.
+pub(super) fn settle_rounds(rows: &mut Vec<Row>) {
+    let mut unneeded = vec![false; rows.len()];
+    for closing in 0..rows.len() {
+        let (earlier, [own, ..]) = rows.split_at_mut(closing) else { continue };
+        let Some(rounds) = &own.step.rounds else { continue };
+        let steps = rounds.steps_before(own.cell.step);
+        let first = closing
+            - earlier
+                .iter()
+                .rev()
+                .take_while(|it| it.cell.bay == own.cell.bay && steps.contains(&it.cell.step))
+                .count();
+        let ran = own.measurement.and_then(|it| it.rounds).map(|it| it.count);
+        let begun = earlier[first..]
+            .iter()
+            .rfind(|it| it.measurement.is_some() || it.status == Status::Running);
+        let reached = ran.or_else(|| begun?.step.place.round).unwrap_or(1);
+        for (row, unneeded) in earlier[first..].iter_mut().zip(&mut unneeded[first..]) {
+            let round = row.step.place.round.unwrap_or(1);
+            *unneeded = ran.is_some() && round > reached;
+            row.is_latest = round == reached;
+            row.counts = rounds.tracked.is_empty() || round + WINDOW as u32 > reached;
+            if row.counts && own.status == Status::Done {
+                row.notes.extend(own.notes.iter().cloned());
+            }
+        }
+    }
+    let mut unneeded = unneeded.into_iter();
+    rows.retain(|_| unneeded.next() != Some(true));
+}
+
+pub(super) fn note_noise(rows: &mut [Row]) {
+    if rows.iter().all(|row| row.step.place.repeat.is_none()) {
+        return;
+    }
+    for group in groups(rows) {
+        let estimate =
+            Series(group.iter().map(|index| &rows[*index]).collect()).estimate(Metric::MbPerS);
+        if let Some(margin) =
+            estimate.and_then(|it| Some(it.margin()? / it.mean)).filter(|it| *it > NEGLIGIBLE)
+        {
+            group.into_iter().for_each(|index| rows[index].notes.push(Note::noisy(margin)));
+        }
+    }
+}

@@ -1,0 +1,114 @@
+use std::time::{Duration, SystemTime};
+
+use super::*;
+use crate::event::{Entry, Event, Halt, StepResult};
+use crate::fixtures::{drive, header};
+use crate::measurement::{Stretch, Tally};
+use crate::run::State;
+
+const TWO_BAYS: &str = r#"
+        target = { together = true, count = 2 }
+        [[step]]
+        do = "sequential-read"
+        bytes = "1GB"
+        matrix = { bays = [2, 1] }
+    "#;
+
+fn placed() -> Run {
+    let event = Event::Placed(vec![drive("a"), drive("b")]);
+    Run::replay(header(TWO_BAYS, 2), [Entry { part: 0, event }])
+}
+
+/// A bay that read 1000 MB in `seconds`, and `shared_mb` of them in the first `shared_seconds`.
+fn read(bay: u32, seconds: u64, shared_seconds: u64, shared_mb: u64) -> Entry {
+    let mut measurement = Measurement {
+        elapsed: Duration::from_secs(seconds),
+        overlap: Some(Stretch {
+            length: Duration::from_secs(shared_seconds),
+            read_bytes: shared_mb * 1_000_000,
+            write_bytes: 0,
+        }),
+        ..Measurement::default()
+    };
+    measurement.tallies.read = Tally { ios: 1000, bytes: 1_000_000_000, ..Tally::default() };
+    let result = StepResult { status: Status::Done, notes: vec![], measurement: Some(measurement) };
+    Entry { part: 0, event: Event::StepEnded(Cell { bay, step: 0, attempt: 1 }, result.into()) }
+}
+
+#[test]
+fn a_queued_run_has_a_pending_row_for_each_bay_that_will_work() {
+    let run = Run::new(header(TWO_BAYS, 2));
+    let rows = Results::of(&run).rows;
+    let cells: Vec<_> = rows.iter().map(|row| (row.cell.bay, row.cell.step)).collect();
+    assert_eq!(cells, [(0, 0), (0, 1), (1, 0)]);
+    assert!(rows.iter().all(|row| row.status == Status::Pending && row.drive.is_none()));
+    assert_eq!((run.state(), run.outcome()), (State::Queued, None));
+}
+
+#[test]
+fn a_total_covers_only_the_time_in_which_all_bays_worked() {
+    let mut run = placed();
+    run.apply(read(0, 4, 4, 1000));
+    run.apply(read(1, 5, 4, 600));
+    let results = Results::of(&run);
+    let [total] = &results.totals[..] else { panic!("{:?}", results.totals) };
+    assert_eq!(
+        total.read.as_ref().map(|it| (it.mb_per_s, it.sum_mb_per_s)),
+        Some((Some(400.0), 450.0))
+    );
+    assert_eq!(
+        (total.write.is_none(), total.overlap, total.validity),
+        (true, 0.8, Validity::Valid)
+    );
+}
+
+#[test]
+fn a_totals_percentiles_are_of_all_its_ios_and_not_a_mean_of_the_bays() {
+    let mut run = placed();
+    for (bay, ios, latency_ns) in [(0, 9_950, 100_000), (1, 50, 10_000_000)] {
+        let mut entry = read(bay, 1, 1, 1000);
+        let Event::StepEnded(_, result) = &mut entry.event else { unreachable!() };
+        let measurement = result.measurement.as_mut().unwrap();
+        measurement.tallies.read = Tally { ios, latency_max_ns: latency_ns, ..Tally::default() };
+        measurement.histograms.read.extend([(latency_ns, ios)]);
+        run.apply(entry);
+    }
+    let read = Results::of(&run).totals.remove(0).read.unwrap();
+    assert_eq!(
+        [0.99, 0.999].map(|share| read.tally.quantile_ns(&read.histogram, share).unwrap() / 1000),
+        [100, 10_000]
+    );
+}
+
+#[test]
+fn bays_that_hardly_overlapped_say_so() {
+    let mut run = placed();
+    run.apply(read(0, 1, 1, 1000));
+    run.apply(read(1, 10, 1, 100));
+    assert_eq!(Results::of(&run).rows[0].notes[0].code, "poor-overlap");
+}
+
+#[test]
+fn a_bay_whose_neighbour_dropped_out_says_so() {
+    let mut run = placed();
+    run.apply(read(0, 1, 1, 1000));
+    run.apply(Entry { part: 0, event: crate::fixtures::ended(Outcome::DriveFailed) });
+    let results = Results::of(&run);
+    assert_eq!(
+        (&results.rows[0].notes[..], results.totals[0].validity),
+        (&[Note::bay_missing()][..], Validity::Invalid)
+    );
+}
+
+#[test]
+fn steps_that_a_failed_rig_left_undone_carry_the_reason() {
+    let mut run = placed();
+    let halt = Halt::new(Outcome::RigFailed, "the agent died");
+    run.apply(Entry { part: 0, event: Event::StepStarted(Cell { bay: 0, step: 0, attempt: 1 }) });
+    run.apply(Entry { part: 0, event: Event::Ended(halt.ending(SystemTime::UNIX_EPOCH)) });
+    let rows = Results::of(&run).rows;
+    let statuses: Vec<_> = rows.iter().map(|row| row.status).collect();
+    assert_eq!(statuses, [Status::Interrupted, Status::Skipped, Status::Skipped]);
+    assert!(rows.iter().all(|row| row.notes[0].text.contains("the agent died")));
+    assert!(rows.iter().all(|row| row.validity() == Validity::Invalid));
+}

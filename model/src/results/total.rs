@@ -1,0 +1,100 @@
+//! Adding up the drives that ran together.
+
+use std::time::Duration;
+
+use super::Row;
+use crate::drive::Drive;
+use crate::event::{Cell, Status};
+use crate::histogram::Histogram;
+use crate::measurement::{Measurement, Stretch, Tally, mb_per_s};
+use crate::note::{Note, Validity};
+use crate::plan::StepOutline;
+
+/// Below this share of a step, bays did not really run at the same time.
+const POOR_OVERLAP: f64 = 0.5;
+
+/// One step of the drives that did it together. Simulated and real drives are never added up.
+#[derive(Debug)]
+pub struct Total<'a> {
+    /// That of its first row.
+    pub cell: Cell,
+    pub step: &'a StepOutline,
+    pub drives: Vec<&'a Drive>,
+    pub validity: Validity,
+    /// As its rows are.
+    pub is_latest: bool,
+    /// The share of the step in which all of the drives were working.
+    pub overlap: f64,
+    /// From the first drive's start to the last one's.
+    pub skew: Option<Duration>,
+    pub read: Option<Rates>,
+    pub write: Option<Rates>,
+}
+
+#[derive(Debug, Default)]
+pub struct Rates {
+    /// Over the time in which all of the drives were working, if there was any.
+    pub mb_per_s: Option<f64>,
+    /// The sum of each drive's own average.
+    pub sum_mb_per_s: f64,
+    /// Of all their I/Os.
+    pub tally: Tally,
+    pub histogram: Histogram,
+}
+
+impl Total<'_> {
+    pub fn is_simulated(&self) -> bool {
+        self.drives.iter().any(|drive| drive.is_simulated())
+    }
+}
+
+/// Totals each step, and notes on its rows where the bays hardly overlapped.
+pub(super) fn add_up<'a>(rows: &mut [Row<'a>]) -> Vec<Total<'a>> {
+    let group_of =
+        |row: &Row| (row.cell.step, row.cell.attempt, row.drive.map(Drive::is_simulated));
+    let mut rows: Vec<&mut Row> = rows.iter_mut().collect();
+    rows.sort_by_key(|row| group_of(row));
+    rows.chunk_by_mut(|a, b| group_of(a) == group_of(b)).filter_map(total).collect()
+}
+
+fn total<'a>(rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
+    if rows.iter().any(|row| matches!(row.status, Status::Pending | Status::Running)) {
+        return None;
+    }
+    let worked = |row: &Row<'a>| Some((row.drive?, row.measurement?, row.measurement?.overlap?));
+    let bays: Vec<(&Drive, &Measurement, Stretch)> =
+        rows.iter().filter_map(|row| worked(row)).collect();
+    let longest = bays.iter().map(|(_, measurement, _)| measurement.elapsed).max()?;
+    let shared = bays.iter().map(|(_, _, overlap)| overlap.length).min()?;
+    let overlap =
+        (shared.as_secs_f64() / longest.max(Duration::from_nanos(1)).as_secs_f64()).min(1.0);
+    let doubt = match rows.iter().all(|row| row.status == Status::Done) {
+        true => (overlap < POOR_OVERLAP).then(|| Note::poor_overlap(overlap)),
+        false => Some(Note::bay_missing()),
+    };
+    let ran = rows.iter_mut().filter(|row| row.status == Status::Done);
+    ran.for_each(|row| row.notes.extend(doubt.clone()));
+    let rates = |direction: fn(&Measurement) -> (Tally, &Histogram),
+                 shared_bytes: fn(&Stretch) -> u64| {
+        let mb_per_s = bays.iter().map(|(_, _, it)| mb_per_s(shared_bytes(it), it.length)).sum();
+        let mut rates = Rates { mb_per_s, ..Rates::default() };
+        for (_, measurement, _) in &bays {
+            let (tally, histogram) = direction(measurement);
+            rates.sum_mb_per_s += tally.mb_per_s(measurement.elapsed).unwrap_or(0.0);
+            rates.tally.add(&tally);
+            rates.histogram.merge(histogram);
+        }
+        (rates.tally.ios > 0).then_some(rates)
+    };
+    Some(Total {
+        cell: rows[0].cell,
+        is_latest: rows[0].is_latest,
+        step: rows[0].step,
+        drives: bays.iter().map(|(drive, ..)| *drive).collect(),
+        validity: rows.iter().map(|row| row.validity()).max()?,
+        overlap,
+        skew: bays.iter().filter_map(|(_, it, _)| it.lead).max(),
+        read: rates(|it| (it.tallies.read, &it.histograms.read), |overlap| overlap.read_bytes),
+        write: rates(|it| (it.tallies.write, &it.histograms.write), |overlap| overlap.write_bytes),
+    })
+}

@@ -1,0 +1,108 @@
+//! Where the sides of a comparison differ in something other than their drives.
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexSet;
+use ssdrig_model::event::Outcome;
+use ssdrig_model::measurement::Measurement;
+
+use super::{Side, letter};
+use crate::words;
+
+/// A plan that differs in more steps than this is not gone through.
+const MOST_STEPS_NAMED: usize = 3;
+
+/// `titles` are those of the steps that are shown.
+pub(super) fn warnings(sides: &[Side], titles: &[&str]) -> IndexSet<String> {
+    let (first, mut warnings) = (&sides[0], IndexSet::new());
+    for (index, side) in sides.iter().enumerate() {
+        let (name, run) = (letter(index), side.run);
+        if run.outcome() != Some(Outcome::Passed) {
+            warnings.insert(format!(
+                "Run {} has not passed: it is {}.",
+                run.header.id,
+                words::standing(run.state(), run.outcome())
+            ));
+        }
+        if side.drive.is_simulated() != first.drive.is_simulated() {
+            warnings.insert(format!("One of A and {name} is simulated and the other real, so neither is a baseline for the other."));
+            continue;
+        }
+        warnings.extend(plan_differences(first, side, &name));
+        for ((what, theirs), (_, ours)) in conditions(first, titles)
+            .into_iter()
+            .zip(conditions(side, titles))
+            .filter(|(a, b)| a != b)
+        {
+            warnings.insert(format!("The {what} is {theirs} for A, and {ours} for {name}."));
+        }
+    }
+    if sides.iter().any(|side| side.series.values().all(|it| it.last().step.place.repeat.is_none()))
+    {
+        warnings.insert("Without repeats there is no confidence interval, and a difference may be chance. Run the plan with --repeat 3.".to_owned());
+    }
+    warnings
+}
+
+/// Of every step, because those that are not shown prepare the drive for those that are.
+fn plan_differences(first: &Side, side: &Side, name: &str) -> Vec<String> {
+    let summary = |side: &Side, title: &str| {
+        side.series.get(title).map_or("absent".to_owned(), |it| it.last().step.summary.clone())
+    };
+    let titles: IndexSet<_> = first.series.keys().chain(side.series.keys()).collect();
+    let differing = titles
+        .into_iter()
+        .map(|title| (title, summary(first, title), summary(side, title)))
+        .filter(|(_, a, b)| a != b);
+    let mut found: Vec<_> = differing
+        .map(|(title, a, b)| {
+            format!("The plans differ: `{title}` is {a} for A, and {b} for {name}.")
+        })
+        .collect();
+    if found.len() > MOST_STEPS_NAMED {
+        let rest = found.split_off(MOST_STEPS_NAMED - 1).len();
+        found.push(format!("The plans of A and {name} differ in {rest} more steps."));
+    }
+    if found.is_empty() && !first.series.keys().eq(side.series.keys()) {
+        found.push(format!("The plans differ: A and {name} have their steps in another order."));
+    }
+    if found.is_empty() && first.run.header.source.traces != side.run.header.source.traces {
+        found.push(format!("The plans differ: a trace has other contents for A than for {name}."));
+    }
+    found
+}
+
+fn conditions(side: &Side, titles: &[&str]) -> [(&'static str, String); 7] {
+    let (header, shown) =
+        (&side.run.header, || titles.iter().filter_map(|title| side.series.get(*title)));
+    let list = |all: BTreeSet<&str>, none: &str| {
+        if all.is_empty() { none.to_owned() } else { Vec::from_iter(all).join(", ") }
+    };
+    let measured = |of: fn(&Measurement) -> Option<&str>| {
+        list(shown().filter_map(|it| of(it.last().measurement?)).collect(), "unknown")
+    };
+    [
+        ("host", side.drive.host.clone()),
+        ("version of ssdrig", header.version.clone()),
+        (
+            "number of drives working at once",
+            if header.target.together { header.bays } else { 1 }.to_string(),
+        ),
+        ("engine", measured(|it| it.engine.as_deref())),
+        ("write cache", measured(|it| it.write_cache.map(words::on_or_off))),
+        (
+            "erase",
+            list(
+                side.series
+                    .values()
+                    .filter_map(|it| Some(it.last().measurement?.erased_by?.name()))
+                    .collect(),
+                "none",
+            ),
+        ),
+        (
+            "list of notes",
+            list(shown().flat_map(|it| it.notes()).map(|it| it.code.as_str()).collect(), "empty"),
+        ),
+    ]
+}

@@ -1,0 +1,154 @@
+//! A cliff report: where in a step the rate changes, and to what.
+
+use serde_json::{Value, json};
+use ssdrig_model::measurement::Tally;
+use ssdrig_model::plan::{Metric, Report};
+use ssdrig_model::profile::{Change, Milestone, Profile, RateOf};
+use ssdrig_model::results::{Results, Row};
+use ssdrig_model::units::{rough_duration, rough_size};
+
+use super::{Exhibit, OF_A_FILE, is_of_a_file};
+use crate::footnotes::Footnotes;
+use crate::words::{self, NOT_AVAILABLE, percent};
+
+/// With fewer points than this, a step has no course to speak of.
+const LEAST_POINTS: usize = 3;
+
+struct Course<'a> {
+    profile: &'a Profile,
+    metric: Metric,
+    rate_of: RateOf,
+    capacity_bytes: u64,
+    /// Whether its bytes are all writes.
+    only_writes: bool,
+}
+
+pub(super) fn exhibit<'a>(
+    report: &Report,
+    results: &'a Results,
+    footnotes: &mut Footnotes<'a>,
+) -> Exhibit {
+    let mut exhibit = Exhibit::new(&[
+        "drive",
+        "step",
+        ">at first",
+        ">mean",
+        ">at last",
+        ">changes after",
+        ">from",
+        ">to",
+        "notes",
+    ]);
+    for row in
+        results.rows.iter().filter(|row| row.is_latest && report.steps.contains(&row.step.name))
+    {
+        let course = Course::of(row, report.metric);
+        let change = course.as_ref().and_then(Course::change);
+        let [first, mean, last] =
+            course.as_ref().map(Course::first_mean_and_last).unwrap_or_default();
+        let show = |rate: f64| words::value(report.metric, rate);
+        let mut cells = vec![words::drive(row.drive), row.step.label()];
+        cells.extend([first, mean, last].map(|rate| rate.map_or(NOT_AVAILABLE.to_owned(), show)));
+        cells.extend(
+            change
+                .map(|it| [rough_size(it.at.bytes), show(it.before), show(it.after)])
+                .unwrap_or_default(),
+        );
+        cells.push(footnotes.mark(&row.notes));
+        let label = cells[..2].join(" ");
+        exhibit.rows.push(cells);
+        let finding = course.as_ref().and_then(|it| {
+            if is_of_a_file(row) { Some(OF_A_FILE.to_owned()) } else { it.finding() }
+        });
+        let cliff = course.as_ref().zip(change).map(|(course, change)| {
+            let mut value = course.place(change.at);
+            (value["before"], value["after"]) = (json!(change.before), json!(change.after));
+            value
+        });
+        let (repeat, points) =
+            (row.step.place.repeat.unwrap_or(1), course.as_ref().map(Course::points));
+        let fields = json!({"step": row.step.name, "repeat": repeat, "first": first, "mean": mean, "last": last, "cliff": cliff, "course": points});
+        exhibit.add_line(row, label, finding, fields);
+    }
+    exhibit
+}
+
+impl<'a> Course<'a> {
+    fn of(row: &Row<'a>, metric: Metric) -> Option<Self> {
+        let (measurement, rate_of): (_, RateOf) =
+            (row.trusted()?, if metric == Metric::Iops { Tally::iops } else { Tally::mb_per_s });
+        let (profile, only_writes) =
+            (measurement.profile.as_ref()?, measurement.tallies.read.ios == 0);
+        Some(Self {
+            profile,
+            metric,
+            rate_of,
+            capacity_bytes: row.drive?.capacity_bytes,
+            only_writes,
+        })
+    }
+
+    fn change(&self) -> Option<Change> {
+        self.profile.change(self.rate_of).filter(|_| self.profile.0.len() >= LEAST_POINTS)
+    }
+
+    /// The last is over two points, because the very last may be a sliver.
+    fn first_mean_and_last(&self) -> [Option<f64>; 3] {
+        let end = self.profile.0.len();
+        [(0, 1), (0, end), (end.saturating_sub(2), end)]
+            .map(|(from, to)| self.profile.rate(from, to, self.rate_of))
+    }
+
+    fn drive_writes(&self, at: Milestone) -> Option<f64> {
+        self.only_writes.then(|| at.bytes as f64 / self.capacity_bytes as f64)
+    }
+
+    fn place(&self, at: Milestone) -> Value {
+        json!({"seconds": at.at.as_secs_f64(), "bytes": at.bytes, "drive_writes": self.drive_writes(at)})
+    }
+
+    fn points(&self) -> Value {
+        let point = |(index, at): (usize, &Milestone)| {
+            let mut value = self.place(*at);
+            value["rate"] = json!(self.profile.rate(index, index + 1, self.rate_of));
+            value
+        };
+        self.profile.0.iter().enumerate().map(point).collect()
+    }
+
+    fn finding(&self) -> Option<String> {
+        let (show, unit) = (|rate| words::value(self.metric, rate), words::unit(self.metric));
+        let reach = |at: Milestone| {
+            let writes = self
+                .drive_writes(at)
+                .map(|it| format!(", {it:.2} drive writes"))
+                .unwrap_or_default();
+            format!("{} ({}{writes})", rough_size(at.bytes), rough_duration(at.at))
+        };
+        Some(match self.change() {
+            _ if self.profile.0.len() < LEAST_POINTS => {
+                "The step was too short to show a cliff.".to_owned()
+            }
+            Some(Change { at, before, after }) if after < before => {
+                format!(
+                    "The cliff is after {}: from {} to {} {unit}, which is {}.",
+                    reach(at),
+                    show(before),
+                    show(after),
+                    percent(after / before)
+                )
+            }
+            Some(Change { at, before, after }) => format!(
+                "It speeds up after {}: from {} to {} {unit}.",
+                reach(at),
+                show(before),
+                show(after)
+            ),
+            None => format!(
+                "There is no cliff in {}: the mean is {} {unit}.",
+                reach(*self.profile.0.last()?),
+                show(self.first_mean_and_last()[1]?)
+            ),
+        })
+    }
+}

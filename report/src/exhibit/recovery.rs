@@ -1,0 +1,70 @@
+//! The finding of a recovery report: did the drive slow down, and did it come back?
+
+use std::time::Duration;
+
+use ssdrig_model::plan::{Kind, Report};
+use ssdrig_model::results::Results;
+use ssdrig_model::units::rough_duration;
+
+use super::summary::Line;
+use super::{OF_A_FILE, is_of_a_file};
+use crate::words::percent;
+
+/// At or above this share of its first figure, a drive counts as unharmed, or as recovered.
+const HEALTHY: f64 = 0.9;
+
+pub(super) fn finding(report: &Report, line: &Line, results: &Results) -> Option<String> {
+    if is_of_a_file(line.row) {
+        return Some(OF_A_FILE.to_owned());
+    }
+    let speed = |column| {
+        line.share(column).map(|it| if report.metric.is_better_low() { it.recip() } else { it })
+    };
+    let cell = |column: usize| Some(line.series[column].as_ref()?.last().cell);
+    let between = |from, to| {
+        let cells = cell(from)..=cell(to);
+        results.rows.iter().filter(move |row| cells.contains(&Some(row.cell)))
+    };
+    let (steps, worn_speed) = (&report.steps, speed(1)?);
+    let at = |column: usize, speed| {
+        format!("{} of its `{}` speed at `{}`", percent(speed), steps[0], steps[column])
+    };
+    if worn_speed >= HEALTHY {
+        let is_unworn =
+            between(0, 1).flat_map(|row| &row.notes).any(|note| note.code == "too-few-writes");
+        let proves = if is_unworn {
+            " That proves little, because too little was written to wear it in."
+        } else {
+            ""
+        };
+        return Some(format!("It did not slow down: {}.{proves}", at(1, worn_speed)));
+    }
+    if line.values[1]?.minus(line.values[0]?).may_be_zero() {
+        return Some(format!(
+            "No change is detectable: it had {}, but the repeats disagree by more than that.",
+            at(1, worn_speed)
+        ));
+    }
+    let idle = |column| {
+        let idles = between(1, column).filter(|row| row.step.kind == Kind::Idle.name());
+        let time: Duration = idles.filter_map(|row| Some(row.measurement?.elapsed)).sum();
+        if time.is_zero() {
+            String::new()
+        } else {
+            format!(" after {} of idle time", rough_duration(time))
+        }
+    };
+    let later: Vec<_> =
+        (2..steps.len()).filter_map(|column| Some((column, speed(column)?))).collect();
+    let then = match (later.iter().find(|(_, speed)| *speed >= HEALTHY), later.last()) {
+        (Some(&(column, speed)), _) => {
+            format!(" It recovered{}: {}.", idle(column), at(column, speed))
+        }
+        (None, Some(&(column, speed))) => {
+            format!(" It did not recover{}: {}.", idle(column), at(column, speed))
+        }
+        (None, None) if steps.len() > 2 => " Whether it recovers was not measured.".to_owned(),
+        (None, None) => String::new(),
+    };
+    Some(format!("It slowed down: {}.{then}", at(1, worn_speed)))
+}

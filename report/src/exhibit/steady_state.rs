@@ -1,0 +1,117 @@
+//! A steady-state report: whether the figures that some rounds tracked settled, and where.
+
+use serde_json::json;
+use ssdrig_model::measurement::RoundsRun;
+use ssdrig_model::plan::{Metric, Report, StepOutline};
+use ssdrig_model::results::{Results, Row};
+use ssdrig_model::steady::{MAX_DRIFT, MAX_RANGE, WINDOW, Window};
+
+use super::Exhibit;
+use crate::footnotes::Footnotes;
+use crate::json::point;
+use crate::words::{self, NOT_AVAILABLE, percent};
+
+/// A figure that had to be steady.
+struct Tracked<'a> {
+    step: &'a StepOutline,
+    metric: Metric,
+    /// For each round that ran, if it can be trusted.
+    values: Vec<Option<f64>>,
+    window: Option<Window>,
+}
+
+pub(super) fn exhibit<'a>(
+    report: &Report,
+    results: &'a Results,
+    footnotes: &mut Footnotes<'a>,
+) -> Exhibit {
+    let mut exhibit = Exhibit::new(&[
+        "drive", "tracked", ">rounds", ">mean", "unit", ">range", ">drift", "notes",
+    ]);
+    for (index, row) in
+        results.rows.iter().enumerate().filter(|(_, row)| report.steps.contains(&row.step.name))
+    {
+        let (tracked, run) =
+            (tracked(row, &results.rows[..index]), row.measurement.and_then(|it| it.rounds));
+        for Tracked { step, metric, values, window } in &tracked {
+            let [range, drift] = window
+                .map(|it| [percent(it.range), format!("{:+.0}%", it.drift * 100.0)])
+                .unwrap_or_default();
+            let mean = window.map_or(NOT_AVAILABLE.to_owned(), |it| words::value(*metric, it.mean));
+            let (title, unit) =
+                (format!("{}{}", step.title(), row.step.place), words::unit(*metric).to_owned());
+            exhibit.rows.push(vec![
+                words::drive(row.drive),
+                title,
+                values.len().to_string(),
+                mean,
+                unit,
+                range,
+                drift,
+                footnotes.mark(&row.notes),
+            ]);
+        }
+        let each = tracked.iter().map(|Tracked { step, metric, values, window }| {
+            let [mean, range, drift] = [|it: Window| it.mean, |it: Window| it.range, |it: Window| it.drift].map(|part| window.map(part));
+            json!({"step": step.name, "point": point(&step.point), "metric": metric.name(), "values": values, "mean": mean, "range": range, "drift": drift})
+        });
+        let fields = json!({
+            "step": row.step.name,
+            "repeat": row.step.place.repeat.unwrap_or(1),
+            "rounds": run.map(|it| it.count),
+            "steady": run.and_then(|it| it.steady),
+            "tracked": Vec::from_iter(each),
+        });
+        let label = format!("{} {}", words::drive(row.drive), row.step.label());
+        exhibit.add_line(row, label, run.and_then(|run| finding(run, &tracked)), fields);
+    }
+    exhibit
+}
+
+/// `own` is the row of a rounds step, and those of its rounds are the last of `earlier`.
+fn tracked<'a>(own: &Row, earlier: &'a [Row]) -> Vec<Tracked<'a>> {
+    let Some(rounds) = &own.step.rounds else { return Vec::new() };
+    let steps = rounds.steps_before(own.cell.step);
+    let first =
+        earlier.partition_point(|row| (row.cell.bay, row.cell.step) < (own.cell.bay, steps.start));
+    let figure = |&(place, metric): &(u32, Metric)| {
+        let rows = || {
+            earlier[first..]
+                .iter()
+                .filter(|row| (row.cell.step - steps.start) % rounds.steps_per_round == place)
+        };
+        let values: Vec<_> = rows()
+            .filter(|row| row.measurement.is_some())
+            .map(|row| metric.of(row.trusted()?))
+            .collect();
+        let window = values
+            .last_chunk::<WINDOW>()
+            .and_then(|last| Window::of(&last.iter().copied().collect::<Option<Vec<_>>>()?));
+        Some(Tracked { step: rows().next()?.step, metric, values, window })
+    };
+    rounds.tracked.iter().filter_map(figure).collect()
+}
+
+fn finding(RoundsRun { count, steady }: RoundsRun, tracked: &[Tracked]) -> Option<String> {
+    if steady? {
+        return Some(format!(
+            "It was steady in rounds {} to {count}.",
+            (count + 1).saturating_sub(WINDOW as u32)
+        ));
+    }
+    let why = match tracked.iter().find(|it| !it.window.is_some_and(Window::is_steady)) {
+        Some(Tracked { step, window: Some(Window { range, drift, .. }), .. }) => format!(
+            "`{}` ranged over {} of its mean and drifted by {}, where {} and {} are allowed",
+            step.title(),
+            percent(*range),
+            percent(drift.abs()),
+            percent(MAX_RANGE),
+            percent(MAX_DRIFT)
+        ),
+        Some(Tracked { step, .. }) => format!("`{}` gave no figure", step.title()),
+        None => {
+            "its figures were level, but it had written too little for that to count".to_owned()
+        }
+    };
+    Some(format!("It was not steady after {count} rounds: {why}."))
+}

@@ -1,0 +1,113 @@
+//! A figure for each drive, point and step: the table of a `table` or a `recovery` report.
+
+use indexmap::IndexMap;
+use serde_json::json;
+use ssdrig_model::estimate::Estimate;
+use ssdrig_model::plan::{Metric, Report, ReportKind};
+use ssdrig_model::results::{Results, Row, Series};
+
+use super::{Exhibit, recovery, spare_area};
+use crate::footnotes::Footnotes;
+use crate::words::{self, NOT_AVAILABLE, percent};
+
+/// One drive at one matrix point.
+#[derive(Debug)]
+pub(super) struct Line<'a> {
+    /// Any of its rows.
+    pub row: &'a Row<'a>,
+    /// For each of the report's steps that has this point.
+    pub series: Vec<Option<Series<'a>>>,
+    /// Each one's figure, if it can be trusted.
+    pub values: Vec<Option<Estimate>>,
+}
+
+pub(super) fn exhibit<'a>(
+    report: &Report,
+    results: &'a Results,
+    footnotes: &mut Footnotes<'a>,
+) -> Exhibit {
+    let (lines, mut exhibit) = (lines(report, results), Exhibit::new(&["drive"]));
+    exhibit.columns.extend(report.steps.iter().map(|name| format!(">{name}")));
+    for line in &lines {
+        let cells = (0..report.steps.len()).map(|column| line.cell(report, column, footnotes));
+        exhibit.rows.push([line.label()].into_iter().chain(cells).collect());
+        let finding = line.unmetered(report).or_else(|| match report.kind {
+            ReportKind::Recovery => recovery::finding(report, line, results),
+            _ => spare_area::finding(report, line, &lines),
+        });
+        let (values, margins): (Vec<_>, Vec<_>) = line
+            .values
+            .iter()
+            .map(|it| (it.map(|it| it.mean), it.and_then(Estimate::margin)))
+            .unzip();
+        exhibit.add_line(
+            line.row,
+            line.label(),
+            finding,
+            json!({"values": values, "margins": margins}),
+        );
+    }
+    exhibit
+}
+
+fn lines<'a>(report: &Report, results: &'a Results) -> Vec<Line<'a>> {
+    let (mut lines, columns) = (IndexMap::new(), report.steps.len());
+    for series in results.series() {
+        let row = series.last();
+        for column in (0..columns).filter(|it| report.steps[*it] == row.step.name) {
+            let key = (row.cell.bay, row.step.point.to_string(), &row.step.place.stream);
+            let line = lines.entry(key).or_insert_with(|| Line {
+                row,
+                series: vec![None; columns],
+                values: vec![None; columns],
+            });
+            (line.values[column], line.series[column]) =
+                (series.estimate(report.metric), Some(series.clone()));
+        }
+    }
+    lines.into_values().collect()
+}
+
+impl<'a> Line<'a> {
+    /// The drive, with the point and the stream if there are those.
+    fn label(&self) -> String {
+        let step = self.row.step;
+        words::joined([
+            &words::drive(self.row.drive),
+            &step.point.to_string(),
+            step.place.stream.as_deref().unwrap_or_default(),
+        ])
+    }
+
+    /// A column's figure as a share of the first column's.
+    pub fn share(&self, column: usize) -> Option<f64> {
+        Some(
+            (*self.values.get(column)?)?.mean
+                / self.values[0].filter(|first| first.mean > 0.0)?.mean,
+        )
+    }
+
+    fn cell(&self, report: &Report, column: usize, footnotes: &mut Footnotes<'a>) -> String {
+        let Some(series) = &self.series[column] else { return String::new() };
+        let value = self.values[column]
+            .map_or(NOT_AVAILABLE.to_owned(), |it| words::estimate(report.metric, it));
+        let share =
+            self.share(column).filter(|_| report.kind == ReportKind::Recovery && column > 0);
+        words::joined([
+            &value,
+            &share.map(|it| format!("({})", percent(it))).unwrap_or_default(),
+            &footnotes.mark(series.notes()),
+        ])
+    }
+
+    fn unmetered(&self, report: &Report) -> Option<String> {
+        let is_unmetered =
+            |series: &Series| series.last().measurement.is_some_and(|it| it.microjoules.is_none());
+        (matches!(report.metric, Metric::Watts | Metric::JoulesPerGb)
+            && self.series.iter().flatten().any(is_unmetered))
+        .then(|| {
+            "Its power was not measured. For a real drive, name a meter: --set defaults.meter=NAME."
+                .to_owned()
+        })
+    }
+}

@@ -1,0 +1,61 @@
+//! A replay's rates over the time in which the drive was busy, so with the trace's idle time left out.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use ssdrig_model::measurement::{Measurement, Tally};
+use ssdrig_model::results::Row;
+use ssdrig_model::units::rough_duration;
+
+use crate::table::grid;
+use crate::words::{self, count, figure};
+
+/// Reads, writes and both, each with its busy time. `None` if it is not a replay.
+fn directions(measurement: &Measurement) -> Option<[(&'static str, Tally, Duration); 3]> {
+    let ((reading, writing), tallies) =
+        (measurement.busy_reading_and_writing?, measurement.tallies);
+    Some([
+        ("read", tallies.read, reading),
+        ("write", tallies.write, writing),
+        ("both", tallies.transfers(), measurement.busy?),
+    ])
+}
+
+pub(crate) fn json(measurement: &Measurement) -> Option<Value> {
+    let direction = |(name, tally, busy): (_, Tally, Duration)| {
+        (name, (tally.ios > 0).then(|| json!({"busy_seconds": busy.as_secs_f64(), "mb_per_s": tally.mb_per_s(busy), "iops": tally.iops(busy)})))
+    };
+    Some(directions(measurement)?.map(direction).into_iter().collect())
+}
+
+/// `None` if none of `rows` is a replay that can be trusted.
+pub(crate) fn table(rows: &[Row]) -> Option<String> {
+    let mut lines = Vec::new();
+    for (row, measurement) in
+        rows.iter().filter(|row| row.is_latest).filter_map(|row| Some((row, row.trusted()?)))
+    {
+        let lag = measurement
+            .mean_lag()
+            .zip(measurement.lag)
+            .map(|(mean, lag)| [mean, Duration::from_nanos(lag.max_ns)].map(rough_duration));
+        let mut ends = Some(([words::drive(row.drive), row.step.label()], lag.unwrap_or_default()));
+        for (name, tally, busy) in
+            directions(measurement).into_iter().flatten().filter(|(_, tally, _)| tally.ios > 0)
+        {
+            let (before, after) = ends.take().unwrap_or_default();
+            let rates = [tally.mb_per_s(busy).map(figure), tally.iops(busy).map(count)]
+                .map(Option::unwrap_or_default);
+            lines.push(
+                before
+                    .into_iter()
+                    .chain([name.to_owned(), rough_duration(busy)])
+                    .chain(rates)
+                    .chain(after)
+                    .collect(),
+            );
+        }
+    }
+    let columns = ["drive", "step", "I/O", ">busy", ">MB/s", ">IOPS", ">mean lag", ">most lag"];
+    (!lines.is_empty())
+        .then(|| format!("Replays, with idle time left out\n{}", grid(&columns, lines)))
+}
