@@ -16,6 +16,10 @@ const PLAN: &str = r#"
 "#;
 
 fn run(drive: Drive, steps: [(u64, Option<Note>); 3]) -> Run {
+    run_of(PLAN, drive, steps)
+}
+
+fn run_of<const N: usize>(plan: &str, drive: Drive, steps: [(u64, Option<Note>); N]) -> Run {
     let results = (0..).zip(steps).map(|(step, (mb, note))| {
         let result = StepResult {
             status: Status::Done,
@@ -26,7 +30,7 @@ fn run(drive: Drive, steps: [(u64, Option<Note>); 3]) -> Run {
     });
     let events =
         [Event::Placed(vec![drive])].into_iter().chain(results).chain([ended(Outcome::Passed)]);
-    Run::replay(header(PLAN, 1), events.map(|event| Entry { part: 0, event }))
+    Run::replay(header(plan, 1), events.map(|event| Entry { part: 0, event }))
 }
 
 fn finding(drive: Drive, steps: [(u64, Option<Note>); 3]) -> String {
@@ -50,6 +54,23 @@ fn no_finding_is_drawn_from_too_little_wear_or_from_a_file() {
     assert!(finding(drive("a"), unworn).contains("proves little"));
     let file = Drive { medium: Medium::File, ..drive("a") };
     assert!(finding(file, [200, 50, 200].map(|mb| (mb, None))).contains("nothing follows"));
+}
+
+#[test]
+fn a_recovery_says_how_much_idle_time_it_took() {
+    let plan = r#"
+        defaults = { do = "sequential-write", bytes = "1GB", duration = "1s" }
+        step = [{ name = "clean" }, { name = "worn" }, { do = "idle" }, { name = "soon" }, { do = "idle" }, { name = "later" }, { do = "idle" }, { name = "last" }]
+        report = [{ kind = "recovery", steps = ["clean", "worn", "soon", "later", "last"] }]
+    "#;
+    let run = run_of(plan, drive("a"), [200, 50, 0, 100, 0, 190, 0, 200].map(|mb| (mb, None)));
+    let finding = &json::run(&Results::of(&run), false)["reports"][0]["lines"][0]["finding"];
+    assert!(
+        finding.as_str().unwrap().ends_with(
+            "It recovered after 2.00 s of idle time: 95% of its `clean` speed at `later`."
+        ),
+        "{finding}"
+    );
 }
 
 #[test]

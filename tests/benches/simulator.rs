@@ -1,6 +1,9 @@
 //! The simulator's speed and memory, through the whole path of the binary: from its start to its
 //! stored result. Each figure is the median of several runs.
 
+use std::fs::File;
+use std::io::{BufWriter, Write};
+
 use serde_json::Value;
 use ssdrig_tests::{Home, home, list};
 
@@ -28,6 +31,14 @@ fn measure(home: &Home, arguments: &str) -> Cost {
     costs.swap_remove(RUNS / 2)
 }
 
+fn write_trace(home: &Home, name: &str, requests: u64) {
+    let mut file = BufWriter::new(File::create(home.path(name)).unwrap());
+    (0..requests)
+        .try_for_each(|index| writeln!(file, "{} 0 {} 8 0", index * 50_000, index % 1_000_000 * 8))
+        .and_then(|()| file.flush())
+        .unwrap();
+}
+
 fn main() {
     let home = home!();
     home.write(
@@ -36,11 +47,17 @@ fn main() {
     );
     let wear =
         |duration| format!("run wear.toml --sim textbook --set random-write.duration={duration}");
+    write_trace(&home, "short.trace", 5_000_000);
+    write_trace(&home, "long.trace", 50_000_000);
+    home.plan(&["do = 'replay', trace = 'short.trace', timing = 'no-idle'"]);
+    let replay = |trace| format!("run plan.toml --sim textbook --set replay.trace={trace}");
     let cases = [
         ("`textbook`: a fill, and 10 min of 4 KiB random writes", wear("10min")),
         ("the same for 100 min", wear("100min")),
         ("`torture` on `electra-max-960`", "run torture --sim electra-max-960".to_owned()),
         ("`torture` on `vertex3-120`", "run torture --sim vertex3-120".to_owned()),
+        ("`textbook`: a text trace of 4 KiB writes, read and replayed", replay("short.trace")),
+        ("the same, ten times as long", replay("long.trace")),
     ];
     println!(
         "| run | million requests | CPU seconds | million requests per CPU second | peak MiB |"

@@ -2,6 +2,7 @@
 //! no root and no other program.
 
 mod api;
+mod compare;
 mod files;
 mod guard;
 mod health;
@@ -9,10 +10,12 @@ mod hooks;
 mod lab;
 mod lab_faults;
 mod local;
+mod methods;
 mod plans;
 mod quarantine;
 mod simulated;
 mod telemetry;
+mod traces;
 mod verify;
 mod workloads;
 

@@ -1,6 +1,6 @@
 //! Plans and models as files, and mistakes on the command line.
 
-use ssdrig_tests::{column, home, list};
+use ssdrig_tests::{column, home, list, number};
 
 #[test]
 fn a_bad_plan_gets_all_its_errors_and_no_io() {
@@ -63,4 +63,34 @@ fn the_built_in_plans_and_models_are_listed() {
     let home = home!();
     assert!(column(&home.json("plans")["plans"], "name").contains(&"torture"));
     assert!(column(&home.json("models")["models"], "name").contains(&"textbook"));
+}
+
+#[test]
+fn the_schema_is_the_documented_one_and_takes_every_built_in_plan_but_no_misspelt_key() {
+    let home = home!();
+    let printed = home.run("schema", 0);
+    assert!(
+        printed.stdout == include_str!("../../docs/plan.schema.json"),
+        "run: ssdrig schema > docs/plan.schema.json"
+    );
+    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+    compiler.add_resource("urn:plan", printed.json()).unwrap();
+    let schema = compiler.compile("urn:plan", &mut schemas).unwrap();
+    let is_valid = |text: &str| schemas.validate(&toml::from_str(text).unwrap(), schema).is_ok();
+    for name in column(&home.json("plans")["plans"], "name") {
+        let text = home.run(&format!("plans {name}"), 0).stdout;
+        assert!(is_valid(&text) && !is_valid(&text.replace("\ndo = ", "\ndoo = ")), "{name}");
+    }
+}
+
+#[test]
+fn check_guesses_the_writes_and_the_time_from_the_fewest_rounds_to_the_most() {
+    let home = home!();
+    let estimate = &home.json("check pts-latency --sim textbook")["drives"][0]["estimate"];
+    let [least, most] = ["least", "most"].map(|it| number(&estimate[it]["seconds"]));
+    assert!(
+        (most - least - 20.0 * 9.0 * 60.0).abs() < 1e-6
+            && number(&estimate["least"]["drive_writes"]) > 2.0
+    );
+    assert!(home.run("check pts-latency --sim textbook", 0).stdout.contains("drive writes"));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ssdrig_tests::{codes, home, list, number, row};
+use ssdrig_tests::{codes, column, home, list, number, row};
 
 #[test]
 fn workers_share_a_step_and_have_one_row() {
@@ -73,4 +73,48 @@ fn the_same_step_twice_goes_to_other_addresses_and_four_drives_share_no_block() 
         .filter(|(_, block)| *block != [0; 4096]);
     let (addresses, blocks): (HashSet<_>, HashSet<_>) = written.unzip();
     assert!(blocks.len() >= 126 && addresses.len() >= 120, "{} {}", blocks.len(), addresses.len());
+}
+
+#[test]
+fn a_mix_has_each_size_as_often_as_its_weight_says() {
+    let home = home!();
+    home.plan(&[
+        "do = 'random-write', block_size = { 4KiB = 3, 64KiB = 1 }, bytes = '1GiB', workers = 2",
+    ]);
+    let write = &home.json("run plan.toml --sim textbook --seed 1")["results"][0]["write"];
+    assert!((number(&write["bytes"]) / number(&write["ios"]) / 19_456.0 - 1.0).abs() < 0.02);
+    assert!((0.0..131_072.0).contains(&(number(&write["bytes"]) - f64::from(1 << 30))));
+}
+
+#[test]
+fn streams_run_at_once_and_each_has_its_row() {
+    let home = home!();
+    home.enroll_file("disk", "2MiB");
+    let streams = "stream = [{ name = 'log', do = 'sequential-write', span = '1MiB' }, { name = 'scan', do = 'sequential-read', offset = '1MiB', span = '1MiB' }]";
+    home.plan(&["do = 'fill', span = '2MiB'", &format!("name = 'both', bytes = '4x', {streams}")]);
+    let real = home.json("run plan.toml --drive disk --set log.bytes=2x");
+    assert_eq!(column(&real["results"], "stream"), ["null", "log", "scan"]);
+    assert_eq!([&real["results"][1]["write"]["ios"], &real["results"][2]["read"]["ios"]], [16, 32]);
+
+    let scan = |flags: &str| {
+        number(
+            &home.json(&format!("run plan.toml --sim hdd-7200 {flags}"))["results"][2]["read"]["mb_per_s"],
+        )
+    };
+    assert!(scan("") < scan("--set log.bytes=1B") / 2.0);
+}
+
+#[test]
+fn a_step_wraps_round_a_small_span_and_says_which_limit_ended_it() {
+    let home = home!();
+    home.plan(&[
+        "do = 'sequential-write', span = '1MiB', duration = '1s', bytes = '1TB'",
+        "do = 'sequential-write', span = '1MiB', duration = '1h', bytes = '3x'",
+    ]);
+    let report = home.json("run plan.toml --sim textbook");
+    assert_eq!(column(&report["results"], "ended_by"), ["duration", "bytes"]);
+    assert!(
+        number(&report["results"][0]["write"]["bytes"]) > 1e8
+            && report["results"][1]["write"]["ios"] == 24
+    );
 }

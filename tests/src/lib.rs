@@ -245,6 +245,17 @@ pub fn row<'a>(report: &'a Value, step: &str) -> &'a Value {
     list(&report["results"]).iter().find(|row| row["step"] == step).expect("the step has a row")
 }
 
+/// Every row of a report for `step`.
+pub fn rows<'a>(report: &'a Value, step: &str) -> Vec<&'a Value> {
+    list(&report["results"]).iter().filter(|row| row["step"] == step).collect()
+}
+
+/// The finding on a line of the plan's report at `index`.
+#[track_caller]
+pub fn finding(report: &Value, index: usize, line: usize) -> &str {
+    report["reports"][index]["lines"][line]["finding"].as_str().expect("the line has a finding")
+}
+
 /// The text under `key` in each of `items`.
 #[track_caller]
 pub fn column<'a>(items: &'a Value, key: &str) -> Vec<&'a str> {

@@ -1,5 +1,6 @@
 //! Tests that need root or other programs. `tests/system/run` installs those, and runs these. Those
 //! of loop devices go one at a time, so that a device that one detaches is not given to another meanwhile.
 
+mod fio;
 mod guest;
 mod loop_device;

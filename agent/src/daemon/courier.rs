@@ -34,6 +34,8 @@ impl Courier {
     /// Blocks until the plan's traces are all here, and waits for a coordinator that is away.
     pub fn fetch(&self, plan: &Plan, stop: &Stop) -> Result<(), Halt> {
         for (name, hash) in plan.traces().into_iter().filter_map(|it| Some((&it.name, it.hash?))) {
+            // A damaged copy goes, and is fetched again. Any other trouble shows when it is read.
+            let _ = self.library.has_intact(hash);
             while !self.library.has(hash) {
                 stop.requested().map_or(Ok(()), |halt| Err(halt.clone()))?;
                 let fetched = self

@@ -351,6 +351,25 @@ fn the_overlap_of_two_bays_ends_with_the_faster() {
     assert_eq!([overlaps[0].read_bytes, overlaps[1].read_bytes], [100 * 4096, 25 * 4096]);
 }
 
+#[test]
+fn a_bay_that_starts_late_halves_the_overlap_and_the_other_says_by_how_much() {
+    let window = Window::new(2);
+    let jobs = [(0, ""), (1, ", warmup = '5s'")].map(|(lane, late)| {
+        job(
+            lane,
+            &format!("do = 'random-read', duration = '10s'{late}"),
+            1 << 30,
+            STREAM,
+            Some(&window),
+        )
+    });
+    let heard = play(jobs.into(), None, |_, _| Answer::After(MS));
+    let seconds = |it: &Report| {
+        (it.measurement.overlap.unwrap().length.as_secs(), it.measurement.lead.unwrap().as_secs())
+    };
+    assert_eq!(Vec::from_iter(heard.reports.iter().map(seconds)), [(5, 5), (5, 0)]);
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

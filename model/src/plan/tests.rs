@@ -242,16 +242,57 @@ fn oversized_plans_are_refused_before_they_are_expanded() {
     assert!(source(&format!("a = {}", "[".repeat(100_000))).compile().is_err());
 }
 
+#[test]
+fn a_nested_step_takes_the_keys_around_it_and_set_reaches_it() {
+    let text = "step = [{ do = 'rounds', rounds = 2, duration = '1s', step = [{ name = 'pair', do = 'random-read', stream = [{ name = 'a' }, { name = 'b' }] }] }]";
+    let found = summaries(&with_sets(source(text), &["b.queue_depth=4", "plan.repeat=2"]).unwrap());
+    assert_eq!(
+        [found.len().to_string().as_str(), &found[0], &found[8], &found[9]],
+        [
+            "10",
+            "pair/a round=1 repeat=1: random-read, 4KiB at depth 1, for 1s",
+            "pair/b round=2 repeat=2: random-read, 4KiB at depth 4, for 1s",
+            "rounds repeat=2: rounds, 2 of them"
+        ]
+    );
+}
+
+#[test]
+fn mistakes_in_nesting_are_named() {
+    for (step, cause) in [
+        ("do = 'rounds'", "have no steps"),
+        ("do = 'flush', step = [{ do = 'flush' }]", "only a `rounds` step"),
+        (
+            "do = 'rounds', step = [{ do = 'flush', step = [{ do = 'flush' }] }]",
+            "nested too deeply",
+        ),
+        ("stream = [{ do = 'flush' }]", "must read or write"),
+        ("stream = [{ do = 'fill', write_cache = 'on' }, { do = 'fill' }]", "one `write_cache`"),
+        ("do = 'rounds', track = [{}], step = [{ do = 'fill' }, { do = 'fill' }]", "names 2 of"),
+        ("do = 'rounds', rounds = 4, track = [{}], step = [{ do = 'fill' }]", "at least 5 rounds"),
+        (
+            "do = 'rounds', rounds = 5000, step = [{ do = 'fill', matrix.queue_depth = [1, 2, 3] }]",
+            "over 10000 steps",
+        ),
+        ("do = 'fill', block_size = { 4k = 1, 8k = 1 }", "one size"),
+        ("do = 'replay'", "what to replay"),
+    ] {
+        let found = only_cause(&format!("step = [{{ {step} }}]"));
+        assert!(found.contains(cause), "{step}: {found}");
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
     #[test]
     fn a_damaged_plan_compiles_or_points_into_its_file(
-        at in 0usize..700,
+        name in prop::sample::select(&["torture", "spare-area", "pts-latency", "storage-bench-2010"][..]),
+        at in 0usize..900,
         cut in 0usize..40,
         patch in "[\\[\\]{}=\"'.,#\n a-z0-9µ“]{0,12}",
     ) {
-        let mut source = torture();
+        let mut source = builtin::find(name).unwrap();
         let end = source.text.len();
         source.text.replace_range(at.min(end)..(at + cut).min(end), &patch);
         match source.compile() {

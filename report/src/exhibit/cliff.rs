@@ -89,7 +89,9 @@ impl<'a> Course<'a> {
     }
 
     fn change(&self) -> Option<Change> {
-        self.profile.change(self.rate_of).filter(|_| self.profile.0.len() >= LEAST_POINTS)
+        self.profile
+            .change(self.rate_of)
+            .filter(|it| it.is_sudden && self.profile.0.len() >= LEAST_POINTS)
     }
 
     /// The last is over two points, because the very last may be a sliver.
@@ -129,7 +131,7 @@ impl<'a> Course<'a> {
             _ if self.profile.0.len() < LEAST_POINTS => {
                 "The step was too short to show a cliff.".to_owned()
             }
-            Some(Change { at, before, after }) if after < before => {
+            Some(Change { at, before, after, .. }) if after < before => {
                 format!(
                     "The cliff is after {}: from {} to {} {unit}, which is {}.",
                     reach(at),
@@ -138,12 +140,21 @@ impl<'a> Course<'a> {
                     percent(after / before)
                 )
             }
-            Some(Change { at, before, after }) => format!(
+            Some(Change { at, before, after, .. }) => format!(
                 "It speeds up after {}: from {} to {} {unit}.",
                 reach(at),
                 show(before),
                 show(after)
             ),
+            None if self.profile.change(self.rate_of).is_some() => {
+                let [first, _, last] = self.first_mean_and_last();
+                format!(
+                    "There is no cliff: over {}, the rate goes gradually from {} to {} {unit}.",
+                    reach(*self.profile.0.last()?),
+                    show(first?),
+                    show(last?)
+                )
+            }
             None => format!(
                 "There is no cliff in {}: the mean is {} {unit}.",
                 reach(*self.profile.0.last()?),

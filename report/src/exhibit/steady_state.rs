@@ -35,7 +35,7 @@ pub(super) fn exhibit<'a>(
             (tracked(row, &results.rows[..index]), row.measurement.and_then(|it| it.rounds));
         for Tracked { step, metric, values, window } in &tracked {
             let [range, drift] = window
-                .map(|it| [percent(it.range), format!("{:+.0}%", it.drift * 100.0)])
+                .map(|it| [percent(it.range), format!("{:+}%", (it.drift * 100.0).round() as i64)])
                 .unwrap_or_default();
             let mean = window.map_or(NOT_AVAILABLE.to_owned(), |it| words::value(*metric, it.mean));
             let (title, unit) =

@@ -1,9 +1,11 @@
 //! A figure for each drive, point and step: the table of a `table` or a `recovery` report.
 
-use indexmap::IndexMap;
+use std::collections::BTreeMap;
+
+use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
 use ssdrig_model::estimate::Estimate;
-use ssdrig_model::plan::{Metric, Report, ReportKind};
+use ssdrig_model::plan::{Metric, Point, Report, ReportKind};
 use ssdrig_model::results::{Results, Row, Series};
 
 use super::{Exhibit, recovery, spare_area};
@@ -27,10 +29,26 @@ pub(super) fn exhibit<'a>(
     footnotes: &mut Footnotes<'a>,
 ) -> Exhibit {
     let (lines, mut exhibit) = (lines(report, results), Exhibit::new(&["drive"]));
-    exhibit.columns.extend(report.steps.iter().map(|name| format!(">{name}")));
+    // A lone step that sweeps several keys is laid out with the last of them across.
+    let across = |line: &Line<'a>| match &line.row.step.point.0[..] {
+        [_, .., last] if report.steps.len() == 1 => Some(last),
+        _ => None,
+    };
+    let (mut columns, mut rows) = (IndexSet::new(), IndexMap::<_, BTreeMap<_, _>>::new());
     for line in &lines {
-        let cells = (0..report.steps.len()).map(|column| line.cell(report, column, footnotes));
-        exhibit.rows.push([line.label()].into_iter().chain(cells).collect());
+        let point = &line.row.step.point;
+        let row = rows
+            .entry((
+                line.row.cell.bay,
+                line.label(&across(line).map_or(point.clone(), |it| point.without(&it.key))),
+            ))
+            .or_default();
+        for (column, step) in report.steps.iter().enumerate() {
+            row.insert(
+                columns.insert_full(across(line).map_or(step, |it| &it.text)).0,
+                line.cell(report, column, footnotes),
+            );
+        }
         let finding = line.unmetered(report).or_else(|| match report.kind {
             ReportKind::Recovery => recovery::finding(report, line, results),
             _ => spare_area::finding(report, line, &lines),
@@ -42,9 +60,18 @@ pub(super) fn exhibit<'a>(
             .unzip();
         exhibit.add_line(
             line.row,
-            line.label(),
+            line.label(point),
             finding,
             json!({"values": values, "margins": margins}),
+        );
+    }
+    exhibit.columns.extend(columns.iter().map(|name| format!(">{name}")));
+    for ((_, label), mut cells) in rows {
+        exhibit.rows.push(
+            [label]
+                .into_iter()
+                .chain((0..columns.len()).map(|it| cells.remove(&it).unwrap_or_default()))
+                .collect(),
         );
     }
     exhibit
@@ -70,12 +97,11 @@ fn lines<'a>(report: &Report, results: &'a Results) -> Vec<Line<'a>> {
 
 impl<'a> Line<'a> {
     /// The drive, with the point and the stream if there are those.
-    fn label(&self) -> String {
-        let step = self.row.step;
+    fn label(&self, point: &Point) -> String {
         words::joined([
             &words::drive(self.row.drive),
-            &step.point.to_string(),
-            step.place.stream.as_deref().unwrap_or_default(),
+            &point.to_string(),
+            self.row.step.place.stream.as_deref().unwrap_or_default(),
         ])
     }
 

@@ -119,6 +119,16 @@ fn vertex2() -> Sheet {
         Below(80.0),
         100.0 * large / small,
     );
+    let desktop = sheet.home.json("run storage-bench-2010 --sim vertex2-50 --sim vertex2-60 --seed 1 --set defaults.data=compressible --set fill.span=100%");
+    for trace in ["synthetic-light", "synthetic-heavy", "synthetic-gaming"] {
+        let [small, large] = rates(&desktop, trace);
+        sheet.add(
+            format!("the 2010 trace `{trace}` on a full drive, compressible, % of `vertex2-50`"),
+            Predicted,
+            Near(100.0, 5.0),
+            100.0 * large / small,
+        );
+    }
     sheet
 }
 
