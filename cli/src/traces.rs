@@ -51,12 +51,7 @@ pub fn pack(
             packed
                 .map_err(|complaint| Failure::usage(format!("{}: {complaint}", path.display())))?,
         );
-        if reader.out_of_order > 0 {
-            say(format_args!(
-                "ssdrig: {} requests of {path:?} are dated before the one above them, and will follow it at once",
-                reader.out_of_order
-            ));
-        }
+        reader.remarks().iter().for_each(|remark| say(format_args!("ssdrig: {path:?}: {remark}")));
     }
     Ok(())
 }

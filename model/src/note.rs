@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::units::{rough_duration, rough_size, size};
+use crate::units::{rough_count, rough_duration, rough_size, size};
 use crate::verification::{Flaw, Flaws, Verification};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +51,11 @@ impl Note {
 
     pub fn too_few_writes(drive_writes: f64, wanted: f64) -> Self {
         // Rounded down, so that 0.999 never reads as the 1 that was wanted.
-        let shown = (drive_writes * 1000.0).floor() / 1000.0;
+        let shown = if drive_writes < 0.001 {
+            rough_count(drive_writes)
+        } else {
+            ((drive_writes * 1000.0).floor() / 1000.0).to_string()
+        };
         Self::caveat(
             "too-few-writes",
             format!(
@@ -168,6 +172,16 @@ impl Note {
         )
     }
 
+    pub fn early_plateau(drive_writes: f64) -> Self {
+        Self::caveat(
+            "early-plateau",
+            format!(
+                "It was steady after only {} drive writes at random, so this may be the plateau before its cliff. To be sure, give the rounds min_drive_writes = 1.",
+                rough_count(drive_writes)
+            ),
+        )
+    }
+
     pub fn host_bound(share: f64) -> Self {
         Self::caveat(
             "host-bound",
@@ -193,7 +207,7 @@ impl Note {
         Self::caveat(
             "noisy",
             format!(
-                "The repeats pin this rate down only to ±{:.0}%, so a smaller difference means nothing. Add repeats, or lengthen the step.",
+                "The repeats pin its MB/s down only to ±{:.0}%, so a smaller difference means nothing. Add repeats, or lengthen the step.",
                 margin * 100.0
             ),
         )

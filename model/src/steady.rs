@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crate::measurement::{Measurement, RoundsRun};
 use crate::note::Note;
-use crate::plan::{Action, Plan, Rounds, Step};
+use crate::plan::{Access, Action, Plan, Rounds, Step};
+use crate::units::Share;
 
 /// How many rounds the rule looks back over.
 pub const WINDOW: usize = 5;
@@ -13,6 +14,9 @@ pub const WINDOW: usize = 5;
 /// The most that the figures may range, and their line rise or fall, as shares of their mean.
 pub const MAX_RANGE: f64 = 0.2;
 pub const MAX_DRIFT: f64 = 0.1;
+
+/// Random writes have usually settled for good after this many drive writes.
+const WORN_IN: f64 = 1.0;
 
 /// Equality passes, whatever the rounding.
 const ROUNDING: f64 = 1e-9;
@@ -61,6 +65,7 @@ struct Match {
     drive_writes: f64,
     /// For each tracked figure. One that was not measured is 0, which is never steady.
     series: Vec<Vec<f64>>,
+    tracks_random_writes: bool,
     played: u32,
     when_ns: Option<Range<u64>>,
 }
@@ -73,7 +78,9 @@ impl Referee {
                 rounds.steps_before(index as u32),
                 vec![vec![0.0; rounds.most as usize]; rounds.tracked.len()],
             );
+            let writes_at_random = |(place, _): &(u32, _)| matches!(&plan.steps[(steps.start + place) as usize].action, Action::Transfer(it) if it.access == Access::Random && it.reads != Share::ALL);
             Some(Match {
+                tracks_random_writes: rounds.tracked.iter().any(writes_at_random),
                 steps,
                 rounds: rounds.clone(),
                 min_drive_writes: min_drive_writes.unwrap_or(0.0),
@@ -121,11 +128,14 @@ impl Referee {
         }
     }
 
-    /// How the rounds went whose own step has just begun.
-    pub fn verdict(&self) -> (Measurement, Vec<Note>) {
+    /// How the rounds went whose own step has just begun, on a drive that has had this `wear` in
+    /// drive writes at random.
+    pub fn verdict(&self, wear: f64) -> (Measurement, Vec<Note>) {
         let game = self.matches.first().expect("a rounds step has its match");
         let steady = (!game.series.is_empty()).then(|| game.is_steady());
         let notes = [
+            (steady == Some(true) && game.tracks_random_writes && wear < WORN_IN)
+                .then(|| Note::early_plateau(wear)),
             (steady == Some(false)).then(|| Note::not_steady(game.played)),
             (game.drive_writes < game.min_drive_writes)
                 .then(|| Note::too_few_writes(game.drive_writes, game.min_drive_writes)),
@@ -201,7 +211,7 @@ mod tests {
                 );
             }
         }
-        let (measurement, notes) = referee.verdict();
+        let (measurement, notes) = referee.verdict(1.0);
         let run = measurement.rounds.unwrap();
         assert_eq!(admitted, 2 * run.count + 1);
         (run.count, run.steady, notes.into_iter().map(|it| it.code).collect())

@@ -314,6 +314,13 @@ pub fn size(bytes: u64) -> String {
     format!("{}{}", best.0, best.1)
 }
 
+/// A number to two figures, or to the nearest whole if it is larger.
+pub fn rough_count(count: f64) -> String {
+    let decimals =
+        if count > 0.0 { (1.0 - count.log10().floor()).clamp(0.0, 6.0) as usize } else { 0 };
+    format!("{count:.decimals$}")
+}
+
 /// A size to three figures, in powers of 1000.
 pub fn rough_size(bytes: u64) -> String {
     let mut value = bytes as f64;

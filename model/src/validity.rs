@@ -1,5 +1,6 @@
 //! Finding the doubts that only a measurement can show.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -26,43 +27,68 @@ const FULL_RATE: f64 = 0.98;
 const SPANS_TO_COVER_AT_RANDOM: u64 = 5;
 
 /// Follows one drive through its steps, and judges each measurement.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Judge {
     capacity_bytes: u64,
     /// The addresses known to hold no data. Nothing is known of a real drive until it is purged.
     empty: Vec<Range<u64>>,
+    /// What the streams of the current step have written. Their reads may have come first.
+    filling: Vec<Range<u64>>,
+    /// The bytes that were written at random to each span, since any of the drive was last emptied.
+    scattered: HashMap<Range<u64>, u64>,
 }
 
 impl Judge {
     pub fn new(drive: &Drive) -> Self {
         let empty = drive.is_simulated().then_some(0..drive.capacity_bytes);
-        Self { capacity_bytes: drive.capacity_bytes, empty: empty.into_iter().collect() }
+        Self {
+            capacity_bytes: drive.capacity_bytes,
+            empty: empty.into_iter().collect(),
+            ..Self::default()
+        }
     }
 
-    /// Learns of addresses that hold no data before the first step: a file's holes.
-    pub fn know_empty(&mut self, ranges: Vec<Range<u64>>) {
-        self.empty = ranges;
+    /// Forgets all but that these addresses hold no data.
+    pub fn know_empty(&mut self, empty: Vec<Range<u64>>) {
+        *self = Self { capacity_bytes: self.capacity_bytes, empty, ..Self::default() };
+    }
+
+    /// Hears that a step begins, with all of its streams.
+    pub fn begin(&mut self) {
+        std::mem::take(&mut self.filling).iter().for_each(|range| self.fill(range));
+    }
+
+    pub fn drive_writes_at_random(&self) -> f64 {
+        self.scattered.values().sum::<u64>() as f64 / self.capacity_bytes as f64
     }
 
     /// The notes that `measurement` earns, beyond those that the task had from the start.
     pub fn judge(&mut self, task: &Task, measurement: &Measurement) -> Vec<Note> {
         if task.capacity_bytes != self.capacity_bytes {
-            *self = Self { capacity_bytes: task.capacity_bytes, empty: Vec::new() };
+            *self = Self { capacity_bytes: task.capacity_bytes, ..Self::default() };
         }
-        let mut notes = Vec::new();
         match &task.work {
-            _ if task.purges => self.empty = std::iter::once(0..self.capacity_bytes).collect(),
+            _ if task.purges => self.know_empty(std::iter::once(0..self.capacity_bytes).collect()),
             Work::Transfer(load) => {
-                notes = self.doubts(load, task.remembered && load.writes(), measurement);
-                self.fill(&written(load, measurement));
+                let mut bytes = measurement.tallies.write.bytes;
+                if load.access == Access::Random {
+                    bytes = *self
+                        .scattered
+                        .entry(load.range.clone())
+                        .and_modify(|sum| *sum += bytes)
+                        .or_insert(bytes);
+                }
+                self.filling.push(written(load, measurement, bytes));
+                return self.doubts(load, task.remembered && load.writes(), measurement);
             }
             Work::Trim(range) => {
                 self.fill(range);
                 self.empty.push(range.clone());
+                self.scattered.clear();
             }
             _ => {}
         }
-        notes
+        Vec::new()
     }
 
     /// The I/Os of a load that `is_ordered` wait for any that they overlap.
@@ -143,8 +169,8 @@ fn touched(load: &Load, measurement: &Measurement) -> Range<u64> {
     load.range.start..load.range.start + reach_bytes.min(load.span_bytes())
 }
 
-/// The addresses that a load certainly, or all but certainly, wrote.
-fn written(load: &Load, measurement: &Measurement) -> Range<u64> {
+/// The addresses that a load certainly, or all but certainly, wrote, if its span has had `all_bytes` in its way.
+fn written(load: &Load, measurement: &Measurement, all_bytes: u64) -> Range<u64> {
     let only_writes = load.reads == Share::NONE;
     let spans_to_cover = match load.manner.spread {
         _ if load.access == Access::Trace => u64::MAX,
@@ -158,7 +184,12 @@ fn written(load: &Load, measurement: &Measurement) -> Range<u64> {
         }
         Spread::Uniform | Spread::Permutation => SPANS_TO_COVER_AT_RANDOM,
     };
-    let covered = measurement.tallies.write.bytes / load.span_bytes() >= spans_to_cover;
+    let bytes = if spans_to_cover == SPANS_TO_COVER_AT_RANDOM {
+        all_bytes
+    } else {
+        measurement.tallies.write.bytes
+    };
+    let covered = bytes / load.span_bytes() >= spans_to_cover;
     if covered { touched(load, measurement) } else { 0..0 }
 }
 
@@ -183,6 +214,7 @@ mod tests {
                 *tally = Tally { ios: 1, bytes: load.byte_limit().unwrap(), ..Tally::default() };
             }
             adjust(&mut measurement);
+            judge.begin();
             notes = judge.judge(&task, &measurement);
         }
         notes.into_iter().map(|note| note.code).collect()
@@ -204,6 +236,12 @@ mod tests {
             "do = 'sequential-read', bytes = '0.5x'"
         ]));
         assert!(!noted(&[read]));
+        assert!(!noted(&[
+            purge,
+            "do = 'random-write', bytes = '3x'",
+            "do = 'random-write', bytes = '2x'",
+            read
+        ]));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use ssdrig_model::drive::Drive;
 use ssdrig_model::plan::{Outline, StepOutline};
 use ssdrig_model::task::{Cost, Guess, Pace, Task};
 use ssdrig_model::text::printable;
-use ssdrig_model::units::{duration, rough_duration, rough_size};
+use ssdrig_model::units::{duration, rough_count, rough_duration, rough_size};
 
 use crate::lists::Listing;
 use crate::table::wrap;
@@ -65,7 +65,7 @@ fn explain(drive: &Drive, cost: Cost, pace: Pace, codes: &[&str]) -> String {
         [least, most] => format!("{least} to {most}"),
     };
     let bytes = range(&|it| rough_size(it.bytes as u64));
-    let writes = range(&|it| format!("{:.2}", it.bytes / drive.capacity_bytes as f64));
+    let writes = range(&|it| rough_count(it.bytes / drive.capacity_bytes as f64));
     let time = range(&|it| {
         rough_duration(Duration::try_from_secs_f64(it.seconds).unwrap_or(Duration::MAX))
     });

@@ -15,7 +15,7 @@ pub fn plan() -> Value {
     let mut matrix = each_key(&|key| json!({"type": "array", "items": key}));
     matrix.insert(
         "bays".into(),
-        list("How many of the drives work", json!({"type": "integer", "minimum": 1})),
+        json!({"anyOf": [list("How many of the drives work", json!({"type": "integer", "minimum": 1})), {"const": "each"}]}),
     );
     let metric = json!({"enum": Metric::NAMES.map(|it| it.0)});
     let tracked = json!({"step": text("A step of the round"), "metric": metric, "at": {"description": "Its matrix point", "type": "object"}});

@@ -179,6 +179,7 @@ fn figures(row: &Row, measurement: &Measurement) -> Vec<Vec<String>> {
     let directions = [
         ("read", tallies.read, &histograms.read, None),
         ("write", tallies.write, &histograms.write, measurement.write_amplification()),
+        ("trim", tallies.trim, &histograms.trim, None),
         ("flush", tallies.flush, &histograms.flush, None),
     ];
     let lines = directions

@@ -104,6 +104,16 @@ fn a_row_has_rates_derived_from_its_counts_and_null_for_what_was_not_measured() 
 }
 
 #[test]
+fn a_note_that_keeps_coming_with_other_figures_is_printed_three_times() {
+    let (notes, mut footnotes) =
+        ([1, 2, 3, 4, 5, 1].map(Note::not_steady), crate::footnotes::Footnotes::default());
+    assert_eq!(
+        notes.each_ref().map(|note| footnotes.mark([note])),
+        ["[1]", "[2]", "[3]", "[4]", "[4]", "[1]"]
+    );
+}
+
+#[test]
 fn counts_have_their_thousands_marked() {
     assert_eq!(
         [7.126, 999.4, 1000.0, 1_234_567.0].map(words::count),

@@ -15,7 +15,7 @@ pub fn stats(
     format: &str,
     stats: &Stats,
     other_lines: u64,
-    out_of_order: u64,
+    remarks: &[String],
 ) -> Listing {
     let (facts, sizes) =
         (stats.facts, || Stats::SIZES.map(size).into_iter().zip(stats.size_percents()));
@@ -50,11 +50,6 @@ pub fn stats(
             if_any(other_lines)
                 .map(|it| format!("{it}: headers, comments, and events that are no request")),
         ),
-        (
-            "out of order",
-            if_any(out_of_order)
-                .map(|it| format!("{it}, each given the time of the request above it")),
-        ),
     ];
     let text: String = lines
         .into_iter()
@@ -79,7 +74,9 @@ pub fn stats(
         "seconds": facts.duration.as_secs_f64(),
         "end_bytes": facts.end_bytes,
         "other_lines": other_lines,
-        "out_of_order": out_of_order,
+        "remarks": remarks,
     });
-    Listing { text: format!("{}\n{text}", printable(name)), json }
+    let mut listing = Listing { text: format!("{}\n{text}", printable(name)), json };
+    remarks.iter().for_each(|remark| listing.remark(&format!("Note that {remark}.")));
+    listing
 }

@@ -9,6 +9,7 @@ use ssdrig_model::estimate::Estimate;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::plan::Metric;
 use ssdrig_model::run::State;
+use ssdrig_model::units::rough_count;
 
 pub const NOT_AVAILABLE: &str = "n/a";
 
@@ -61,7 +62,7 @@ pub fn value(metric: Metric, value: f64) -> String {
 /// With half the width of its confidence interval, if it was repeated.
 pub fn estimate(metric: Metric, estimate: Estimate) -> String {
     let margin =
-        estimate.margin().map(|margin| format!(" ± {}", value(metric, margin))).unwrap_or_default();
+        estimate.margin().map(|margin| format!(" ± {}", rough_count(margin))).unwrap_or_default();
     value(metric, estimate.mean) + &margin
 }
 

@@ -53,7 +53,7 @@ fn rounds_stop_once_steady_and_the_report_is_their_mean_over_the_window() {
             { do = "purge" },
             { do = "rounds", min_drive_writes = 2, track = [{}], step = [{ name = "w", do = "random-write", queue_depth = 32, bytes = "0.25x" }] },
         ]
-        report = [{ kind = "steady-state" }, { kind = "table", metric = "iops" }]
+        report = [{ kind = "steady-state" }, { kind = "table", metric = "iops" }, { kind = "cliff" }]
         "#,
     );
     let report = home.json("run plan.toml --sim small.toml");
@@ -70,7 +70,14 @@ fn rounds_stop_once_steady_and_the_report_is_their_mean_over_the_window() {
             .abs()
             < 1e-6
     );
-    assert!(!report.to_string().contains("not-steady"));
+    assert!(codes(&report, "rounds").is_empty());
+
+    let early = home
+        .json("run plan.toml --sim small.toml --set rounds.min_drive_writes=0 --set w.bytes=0.1x");
+    assert!(
+        codes(&early, "w") == ["early-plateau"] && finding(&early, 0, 0).contains("may yet fall")
+    );
+    assert!(finding(&report, 2, 0).starts_with("The cliff is after"), "{}", report["reports"][2]);
 
     let cut = home.json("run plan.toml --sim small.toml --set rounds.rounds=7");
     assert_eq!(codes(&cut, "rounds"), ["not-steady", "too-few-writes"]);

@@ -92,5 +92,5 @@ fn check_guesses_the_writes_and_the_time_from_the_fewest_rounds_to_the_most() {
         (most - least - 20.0 * 9.0 * 60.0).abs() < 1e-6
             && number(&estimate["least"]["drive_writes"]) > 2.0
     );
-    assert!(home.run("check pts-latency --sim textbook", 0).stdout.contains("drive writes"));
+    assert!(home.run("check pts-latency --sim textbook", 0).stdout.contains("will write about"));
 }

@@ -96,12 +96,11 @@ fn streams_run_at_once_and_each_has_its_row() {
     assert_eq!(column(&real["results"], "stream"), ["null", "log", "scan"]);
     assert_eq!([&real["results"][1]["write"]["ios"], &real["results"][2]["read"]["ios"]], [16, 32]);
 
-    let scan = |flags: &str| {
-        number(
-            &home.json(&format!("run plan.toml --sim hdd-7200 {flags}"))["results"][2]["read"]["mb_per_s"],
-        )
-    };
-    assert!(scan("") < scan("--set log.bytes=1B") / 2.0);
+    home.plan(&["do = 'sequential-read', queue_depth = 32, duration = '1s', stream = [{}, {}]"]);
+    let shared = home.json("run plan.toml --sim textbook");
+    let halves_of_the_link =
+        list(&shared["results"]).iter().map(|it| number(&it["read"]["mb_per_s"]) / 275.0);
+    assert_eq!(halves_of_the_link.filter(|it| (0.95..1.05).contains(it)).count(), 2);
 }
 
 #[test]

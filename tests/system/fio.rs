@@ -32,7 +32,7 @@ fn fio(home: &Home, device: &Loop, job: &str) -> Command {
 
 /// What the kernel counts for `plan.toml`, less the reads with which every run looks for data.
 fn ours(home: &Home, device: &Loop) -> [f64; 4] {
-    home.write("nothing.toml", "step = [{ do = 'flush' }]");
+    home.write("nothing.toml", "step = [{ do = 'idle', duration = '1ms' }]");
     let [probe, all] = ["nothing", "plan"].map(|plan| {
         growth(device, || drop(home.run(&format!("run {plan}.toml --drive disk --seed 1"), 0)))
     });

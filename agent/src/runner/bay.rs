@@ -81,6 +81,7 @@ impl Bay {
     /// Begins a step, or the streams of one, and ends at once whatever takes no work.
     pub fn begin(&mut self, steps: Range<u32>, stop: &Stop, emit: Emit) {
         self.working.clear();
+        self.judge.begin();
         self.idle_since_ns = self.ended_ns;
         self.halt = self.halt.take().or_else(|| stop.requested().cloned());
         if self.halt.is_some() {
@@ -93,10 +94,12 @@ impl Bay {
                 emit(Event::StepEnded(cell, Box::new(StepResult { status, notes, measurement })))
             };
             match task.work {
-                Work::SitOut => {}
+                // That is idle time which the plan has asked for.
+                Work::SitOut => self.ended_ns = None,
                 Work::Skip => ended(Status::Skipped, task.notes.clone(), None),
                 Work::Rounds => {
-                    let (measurement, notes) = self.referee.verdict();
+                    let (measurement, notes) =
+                        self.referee.verdict(self.judge.drive_writes_at_random());
                     ended(Status::Done, notes, Some(measurement));
                 }
                 _ => {

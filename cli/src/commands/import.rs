@@ -26,7 +26,7 @@ pub fn trace_stats(name: &str, output: Output) -> Result<Exit, Failure> {
             "synthetic",
             &Stats::of(requests.map(Ok::<_, Failure>))?,
             0,
-            0,
+            &[],
         ));
     }
     let mut reader = traces::open(name, name.as_ref())?;
@@ -37,7 +37,7 @@ pub fn trace_stats(name: &str, output: Output) -> Result<Exit, Failure> {
         reader.format.name(),
         &stats,
         reader.other_lines,
-        reader.out_of_order,
+        &reader.remarks(),
     ))
 }
 

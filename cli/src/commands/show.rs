@@ -1,5 +1,7 @@
 //! The commands that only look: `report`, `compare`, `runs`, `drives`, `agents`, `plans` and `models`.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::json;
 use ssdrig_agent::guard::Enrolments;
 use ssdrig_model::plan::builtin;
@@ -65,21 +67,23 @@ pub async fn report(args: Report, output: Output) -> Result<Exit, Failure> {
 }
 
 pub async fn compare(args: Compare, output: Output) -> Result<Exit, Failure> {
-    let (archive, mut runs) = (archive(&args.lab).await?, Vec::new());
-    for (id, _) in &args.sides {
-        runs.push(
+    let (archive, mut runs) = (archive(&args.lab).await?, BTreeMap::new());
+    for id in BTreeSet::from_iter(args.sides.iter().map(|(id, _)| *id)) {
+        runs.insert(
+            id,
             archive
                 .read(v1::ReadRunRequest { run: id.0, ..Default::default() }, &mut |_| {})
                 .await?,
         );
     }
-    let (results, mut sides): (Vec<_>, _) = (runs.iter().map(Results::of).collect(), Vec::new());
-    for (results, (id, wanted)) in results.iter().zip(&args.sides) {
+    let (results, mut sides): (BTreeMap<_, _>, Vec<Side>) =
+        (runs.iter().map(|(id, run)| (id, Results::of(run))).collect(), Vec::new());
+    for (id, wanted) in &args.sides {
         let is_wanted = |side: &Side| {
             wanted.as_ref().is_none_or(|it| [&side.drive.name, &side.drive.address()].contains(&it))
         };
         let (found, others): (Vec<_>, Vec<_>) =
-            Side::all_of(results).into_iter().partition(is_wanted);
+            Side::all_of(&results[id]).into_iter().partition(is_wanted);
         match wanted {
             _ if !found.is_empty() => sides.extend(found),
             Some(name) => {
@@ -92,6 +96,13 @@ pub async fn compare(args: Compare, output: Output) -> Result<Exit, Failure> {
             }
             None => return Err(Failure::usage(format!("run {id} has not been given a drive"))),
         }
+    }
+    if (1..sides.len())
+        .any(|index| sides[..index].iter().any(|it| std::ptr::eq(it.drive, sides[index].drive)))
+    {
+        return Err(Failure::usage(
+            "a drive of a run is named twice, and cannot be compared with itself",
+        ));
     }
     if sides.len() < 2 {
         return Err(Failure::usage(

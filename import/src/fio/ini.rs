@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use ssdrig_model::text::Complaint;
 
-use super::{Problem, options};
+use super::{Problem, options, values};
 
 const MAX_JOBS: usize = 1000;
 
@@ -61,8 +61,9 @@ pub(super) fn read(text: &str, problems: &mut Vec<Problem>) -> Vec<Section> {
             ),
             Some(section) => {
                 let name = options::usual_name(&spelling).to_owned();
-                section.options.shift_remove(&name);
-                section.options.insert(name, Setting { line, spelling, value: value.to_owned() });
+                let earlier = section.options.shift_remove(&name).filter(|_| name != "filename");
+                let value = earlier.map_or(value.to_owned(), |it| values::over(value, &it.value));
+                section.options.insert(name, Setting { line, spelling, value });
             }
         }
     }

@@ -8,6 +8,7 @@ use super::options::{self, QUEUEING_ENGINES, WAITING_ENGINES};
 use super::{Problem, quoted, values};
 
 const MAX_NUMJOBS: u64 = 64;
+const MAX_DEPTH: u64 = 1024;
 
 /// Each key with its value in TOML.
 type Keys = Vec<(&'static str, String)>;
@@ -23,6 +24,11 @@ pub(super) struct Job {
     pub streams: Vec<Keys>,
     pub flushes_after: bool,
     pub verifies_after: bool,
+    /// Whether it checks what an earlier job wrote.
+    pub verifies_reads: bool,
+    pub writes: bool,
+    /// How many copies of it fio would run.
+    pub numjobs: u64,
     pub comments: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -57,17 +63,31 @@ impl Job {
         reader.kb_base = reader
             .take("kb_base", |it| choose(it, &[("1024", 1024), ("1000", 1000)]))
             .unwrap_or(1024);
-        job.streams = reader.streams(&mut job.warnings);
+        job.numjobs = reader.take("numjobs", |it| up_to(it, MAX_NUMJOBS)).unwrap_or(1);
+        if let [true, false] = ["ramp_time", "time_based"]
+            .map(|it| reader.section.options.get(it).is_some_and(|it| it.value != "0"))
+        {
+            job.warnings.push("Without time_based, fio may reach the job's size within its ramp_time, and stop. The plan warms up for all of that time.".to_owned());
+        }
+        job.streams = reader.streams(job.numjobs, &mut job.warnings);
         let writes = reader.directions[1];
         job.flushes_after =
             (reader.switch("end_fsync") | reader.switch("fsync_on_close")) && writes;
         let checks = reader.take("do_verify", values::count) != Some(0);
         let verify = |it: &str| match it {
             "0" | "none" | "null" => Ok(false),
-            _ if writes => Ok(checks),
-            _ => Err(Complaint::new("a plan verifies only what it has itself written")),
+            _ => Ok(checks),
         };
-        job.verifies_after = reader.take("verify", verify).unwrap_or(false);
+        let verifies = reader.take("verify", verify).unwrap_or(false);
+        (job.writes, job.verifies_after, job.verifies_reads) =
+            (writes, verifies && writes, verifies && !writes);
+        job.streams
+            .iter_mut()
+            .filter(|_| job.verifies_reads)
+            .for_each(|keys| keys.push(("verify", "true".to_owned())));
+        job.warnings.extend(job.verifies_after.then(|| {
+            "The plan verifies once, after the job, where fio does after each pass.".to_owned()
+        }));
         if !["direct", "buffered"].iter().any(|it| reader.section.options.contains_key(*it)) {
             job.warnings.push(
                 "Without direct=1, fio measures the page cache. The plan uses direct I/O."
@@ -138,7 +158,7 @@ impl Reader<'_> {
         self.problems.push((self.section.line, Complaint::new(cause)));
     }
 
-    fn streams(&mut self, warnings: &mut Vec<String>) -> Vec<Keys> {
+    fn streams(&mut self, jobs: u64, warnings: &mut Vec<String>) -> Vec<Keys> {
         let kinds = [
             ("read", "sequential-read"),
             ("write", "sequential-write"),
@@ -163,7 +183,7 @@ impl Reader<'_> {
         };
         let (queues, depth) = (
             self.take("ioengine", is_engine).unwrap_or(false),
-            self.take("iodepth", values::count).unwrap_or(1),
+            self.take("iodepth", |it| up_to(it, MAX_DEPTH)).unwrap_or(1),
         );
         if !queues && depth > 1 {
             warnings.push(format!(
@@ -176,17 +196,7 @@ impl Reader<'_> {
 
         // Each of numjobs does all of the job, over the same addresses. At random that is what
         // workers do between them, given that many times the bytes.
-        let in_range = |it: &str| {
-            values::count(it)
-                .ok()
-                .filter(|it| (1..=MAX_NUMJOBS).contains(it))
-                .ok_or_else(|| Complaint::new(format!("use 1 to {MAX_NUMJOBS}")))
-        };
-        let (jobs, offset, increment) = (
-            self.take("numjobs", in_range).unwrap_or(1),
-            self.extent("offset"),
-            self.extent("offset_increment"),
-        );
+        let (offset, increment) = (self.extent("offset"), self.extent("offset_increment"));
         let workers = if is_random && increment.is_none() { jobs } else { 1 };
         keys.extend((workers > 1).then(|| ("workers", workers.to_string())));
         self.limits(workers, &sizes, &mut keys);
@@ -226,6 +236,8 @@ impl Reader<'_> {
     fn block_sizes(&mut self, keys: &mut Keys) -> Vec<u64> {
         let kb_base = self.kb_base;
         let single = self.directed("bs", |it| values::size(it, kb_base)).unwrap_or(4096);
+        let single =
+            self.directed("bsrange", |it| values::narrow_range(it, kb_base)).unwrap_or(single);
         let mut sizes = self
             .directed("bssplit", |it| values::split_sizes(it, kb_base))
             .unwrap_or(vec![(single, 1)]);
@@ -267,10 +279,18 @@ impl Reader<'_> {
                 values::percent(span)?
             ))
         };
+        // A last zone with no size is the rest of the span, which a plan gives the rest of the I/Os.
+        let is_rest = |zone: &str, all: &str| {
+            zone.ends_with('/') && all.matches('/').count() > 1 && !all.contains("/:")
+        };
         let zones = |it: &str| match it.strip_prefix("zoned:") {
-            Some(zones) if !it.contains(',') => {
-                zones.split(':').map(zone).collect::<Result<Vec<_>, Complaint>>().map(Some)
-            }
+            Some(zones) if !it.contains(',') => zones
+                .trim_end_matches(':')
+                .split(':')
+                .filter(|it| !is_rest(it, zones))
+                .map(zone)
+                .collect::<Result<Vec<_>, Complaint>>()
+                .map(Some),
             _ => choose(it, &[("random", None)])
                 .map_err(|it| it.help("only `random` and `zoned` can be expressed")),
         };
@@ -313,7 +333,16 @@ impl Reader<'_> {
     }
 
     fn limits(&mut self, workers: u64, sizes: &[u64], keys: &mut Keys) {
-        let (span, amount, kb_base) = (self.extent("size"), self.extent("io_size"), self.kb_base);
+        let (span, amount, kb_base) =
+            (self.extent("size").or(self.extent("filesize")), self.extent("io_size"), self.kb_base);
+        // On a device, it only says to go on to the end.
+        self.take("fill_device", |it| {
+            if span.is_none() {
+                values::count(it)
+            } else {
+                Err(Complaint::new("a job with a size cannot also fill its device"))
+            }
+        });
         keys.extend(span.map(|it| ("span", it.toml())));
         let [runtime, ramp] = ["runtime", "ramp_time"]
             .map(|name| self.take(name, values::time).filter(|it| !it.is_zero()));
@@ -369,7 +398,10 @@ impl Reader<'_> {
                 let complaint = Complaint::new(format!(
                     "`{option}` cannot be expressed in a plan, or is not an option of fio's"
                 ));
-                self.problems.push((setting.line, complaint.help("remove it to import the rest")));
+                self.problems.push((setting.line, complaint.help(match name.as_str() {
+                    "direct" | "buffered" => "ssdrig measures the drive and not the page cache; to import the rest, write direct=1",
+                    _ => "remove it to import the rest",
+                })));
             }
         }
         comments
@@ -390,6 +422,12 @@ impl Extent {
             Self::Percent(percent) => format!("\"{percent}%\""),
         }
     }
+}
+
+fn up_to(text: &str, most: u64) -> Result<u64, Complaint> {
+    Some(values::count(text)?)
+        .filter(|it| (1..=most).contains(it))
+        .ok_or_else(|| Complaint::new(format!("a plan takes 1 to {most}")))
 }
 
 fn choose<T: Clone>(word: &str, choices: &[(&str, T)]) -> Result<T, Complaint> {

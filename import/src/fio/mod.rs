@@ -29,6 +29,15 @@ pub fn import(name: &str, text: &str) -> Result<Import, String> {
         sections.into_iter().filter_map(|section| Job::read(section, &mut problems)).collect();
     let groups: Vec<_> = jobs.chunk_by(|_, next| !next.waits).collect();
     problems.extend(groups.iter().filter_map(|group| objection(group)));
+    let unfed = jobs.iter().take_while(|job| !job.writes).find(|job| job.verifies_reads);
+    problems.extend(unfed.map(|job| {
+        (
+            job.line,
+            Complaint::new(
+                "`verify` cannot be imported: a plan verifies only what it has itself written",
+            ),
+        )
+    }));
     problems.sort_by_key(|(line, _)| *line);
     problems.dedup();
     if !problems.is_empty() {
@@ -37,7 +46,7 @@ pub fn import(name: &str, text: &str) -> Result<Import, String> {
         return Err(lines.join("\n"));
     }
     let warnings: indexmap::IndexSet<_> =
-        jobs.iter().flat_map(|job| job.warnings.clone()).collect();
+        jobs.iter().flat_map(|job| job.warnings.clone()).chain(shared_drive(&jobs)).collect();
     let mut plan = format!(
         "name = {}\ndescription = \"Imported from a fio job file\"\n",
         quoted(&line_of(name))
@@ -53,6 +62,18 @@ pub fn import(name: &str, text: &str) -> Result<Import, String> {
 
 /// A line of the job file, and what is wrong there.
 type Problem = (usize, Complaint);
+
+/// A warning if fio would use several files, which the plan makes one.
+fn shared_drive(jobs: &[Job]) -> Option<String> {
+    let has_several = match &jobs[0].filename {
+        None => jobs.len() > 1 || jobs[0].numjobs > 1,
+        Some(name) => {
+            name.replace("\\:", "").contains(':')
+                || jobs.iter().any(|job| job.filename != jobs[0].filename)
+        }
+    };
+    has_several.then(|| "Unless they share one filename, fio's jobs each have their own file. Here they all start at the same address of one drive; to part them, give each an offset.".to_owned())
+}
 
 /// Why these jobs cannot run side by side on one drive.
 fn objection(group: &[Job]) -> Option<Problem> {

@@ -13,7 +13,7 @@ const ALIASES: [(&str, &str); 7] = [
 /// Those that concern only fio's output, its target, or how it goes about the same I/O.
 const HARMLESS: &str = "description filename filename_format directory unique_filename lockfile allow_file_create \
     allow_mounted_write create_on_open create_serialize create_fsync unlink unlink_each_loop overwrite fallocate invalidate \
-    fadvise_hint group_reporting new_group stats thread cpus_allowed cpus_allowed_policy cpumask numa_cpu_nodes \
+    fadvise_hint group_reporting new_group stats thread threads cmd_type cpus_allowed cpus_allowed_policy cpumask numa_cpu_nodes \
     numa_mem_policy nice mem iomem iomem_align hugepage-size clocksource gtod_reduce gtod_cpu disable_lat disable_clat \
     disable_slat disable_bw disable_bw_measurement clat_percentiles lat_percentiles slat_percentiles percentile_list \
     significant_figures unit_base unified_rw_reporting disk_util bwavgtime iopsavgtime write_bw_log write_lat_log \

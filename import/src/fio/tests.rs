@@ -66,6 +66,28 @@ fn jobs_run_side_by_side_until_a_stonewall_and_take_only_the_globals_above_them(
 }
 
 #[test]
+fn what_fio_would_do_differently_is_warned_of() {
+    for (options, warning) in [
+        ("numjobs=2", "own file"),
+        ("filename=a:b", "own file"),
+        ("ramp_time=5", "warms up"),
+        ("rw=write verify=md5", "verifies once"),
+        ("iodepth=8", "depth of 1"),
+    ] {
+        let warnings =
+            import("job", &format!("[a] direct=1 {options}").replace(' ', "\n")).unwrap().warnings;
+        assert!(
+            matches!(&warnings[..], [only] if only.contains(warning)),
+            "{options}: {warnings:?}"
+        );
+    }
+    assert_eq!(steps("[global] bs=64k [a] rw=write bs=8k,"), steps("[a] rw=write bsrange=64k-64k"));
+    assert_eq!(steps("[a] rw=randread random_distribution=zoned:50/5:50/").len(), 1);
+    assert_eq!(steps("[w] rw=write verify=md5 do_verify=0 [r] stonewall verify=md5").len(), 2);
+    assert!(import("job", "[r]\nverify=md5").is_err());
+}
+
+#[test]
 fn what_changes_the_workload_is_refused_by_name_and_the_rest_is_a_comment() {
     let error = import("job", "[a]\nthinktime=5\nrandom_distribution=zipf:1.2\ndirect=0\nrw=randtrim\nsize=${SIZE}\nbsrange=4k-8k").unwrap_err();
     let names = ["thinktime", "random_distribution", "direct", "rw", "size", "bsrange"];

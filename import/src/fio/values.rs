@@ -1,5 +1,6 @@
 //! Values as fio reads them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ssdrig_model::text::Complaint;
@@ -70,6 +71,25 @@ pub(super) fn by_direction(text: &str) -> [Option<&str>; 2] {
     [read, values.next().or(read)].map(|value| value.filter(|it| !it.is_empty()))
 }
 
+/// Setting an option again leaves the `earlier` value for any direction that it has none for.
+pub(super) fn over(text: &str, earlier: &str) -> String {
+    match (by_direction(text), by_direction(earlier)) {
+        ([None, Some(write)], [Some(read), _]) | ([Some(read), None], [_, Some(write)]) => {
+            format!("{read},{write}")
+        }
+        _ => text.to_owned(),
+    }
+}
+
+/// `SIZE-SIZE`, which a plan can have only if the two are the same.
+pub(super) fn narrow_range(text: &str, kb_base: u64) -> Result<u64, Complaint> {
+    let (least, most) = text.split_once(['-', ':']).unwrap_or((text, text));
+    let (least, most) = (size(least, kb_base)?, size(most, kb_base)?);
+    (least == most).then_some(least).ok_or_else(|| {
+        Complaint::new("a plan has no range of sizes").help("list them with bssplit")
+    })
+}
+
 /// `SIZE/PERCENT:SIZE/PERCENT`, as each size with its weight. Those with no percentage share what is left.
 pub(super) fn split_sizes(text: &str, kb_base: u64) -> Result<Vec<(u64, u64)>, Complaint> {
     let entry = |entry: &str| {
@@ -91,5 +111,9 @@ pub(super) fn split_sizes(text: &str, kb_base: u64) -> Result<Vec<(u64, u64)>, C
     let weights = entries
         .into_iter()
         .map(|(bytes, share)| (bytes, share.unwrap_or_else(|| (100 - given) / blanks)));
-    Ok(weights.filter(|(_, weight)| *weight > 0).collect())
+    let mut sums = BTreeMap::new();
+    weights
+        .filter(|(_, weight)| *weight > 0)
+        .for_each(|(bytes, weight)| *sums.entry(bytes).or_default() += weight);
+    Ok(sums.into_iter().collect())
 }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use ssdrig_model::text::Complaint;
 
 use super::reader::Recognised;
-use super::{Format, Op, Parser, Record, decimal_ns, sectors};
+use super::{Format, Op, Parser, Record, decimal_ns, fingerprint, sectors};
 
 /// How the lines of its preamble and its closing statistics begin.
 const SUMMARY: [&str; 15] = [
@@ -37,6 +37,8 @@ struct Blkparse {
     action: &'static str,
     /// When each was sent, and where to, if the trace has completions.
     outstanding: Option<VecDeque<(u128, u64)>>,
+    /// Those that the driver turned back, and that will be sent a second time.
+    requeued: Vec<(u64, u64)>,
 }
 
 fn action(line: &str) -> Option<&str> {
@@ -53,6 +55,7 @@ pub(super) fn recognise(head: &[&str]) -> Recognised {
         Box::new(Blkparse {
             action: if has("d") { "d" } else { "q" },
             outstanding: has("c").then(VecDeque::new),
+            requeued: Vec::new(),
         }),
     ))
 }
@@ -60,8 +63,8 @@ pub(super) fn recognise(head: &[&str]) -> Recognised {
 impl Parser for Blkparse {
     fn parse(&mut self, line: &str) -> Result<Option<Record>, Complaint> {
         let Some(action) = action(line) else {
-            let is_summary =
-                SUMMARY.iter().any(|start| line.starts_with(start)) || line.ends_with("):");
+            let is_summary = SUMMARY.iter().any(|start| line.starts_with(start))
+                || line.trim_end_matches(':').ends_with(')');
             return if is_summary {
                 Ok(None)
             } else {
@@ -86,12 +89,23 @@ impl Parser for Blkparse {
             _ => return Err(Complaint::new("this line has no SECTOR + COUNT")),
         };
         if !is_ours {
-            let done = self
-                .outstanding
-                .iter()
-                .flatten()
-                .position(|(_, offset)| range.is_some_and(|it| it.0 == *offset));
-            self.outstanding.iter_mut().zip(done).for_each(|(all, index)| _ = all.remove(index));
+            // A completion covers all that was merged into its request.
+            let is_done = |offset: &u64| {
+                range.is_some_and(|(start, bytes)| {
+                    (start..start.saturating_add(bytes)).contains(offset)
+                })
+            };
+            if action == "c" {
+                self.outstanding
+                    .iter_mut()
+                    .for_each(|all| all.retain(|(_, offset)| !is_done(offset)));
+            } else if self.action == "d" && self.requeued.len() < MOST_OUTSTANDING {
+                self.requeued.extend(range);
+            }
+            return Ok(None);
+        }
+        if let Some(index) = self.requeued.iter().position(|it| Some(*it) == range) {
+            self.requeued.swap_remove(index);
             return Ok(None);
         }
         let op = match (range, flags.trim_start_matches('f').chars().next()) {
@@ -117,6 +131,13 @@ impl Parser for Blkparse {
             all.extend(range.map(|_| (at_ns, offset)));
             depth
         });
-        Ok(Some(Record { at_ns, op, offset, bytes, depth }))
+        Ok(Some(Record {
+            at_ns,
+            device: fingerprint(line.split_whitespace().next()),
+            op,
+            offset,
+            bytes,
+            depth,
+        }))
     }
 }

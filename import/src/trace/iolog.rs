@@ -3,7 +3,7 @@
 use ssdrig_model::text::Complaint;
 
 use super::reader::Recognised;
-use super::{Format, Op, Parser, Record, number};
+use super::{Format, Op, Parser, Record, fingerprint, number};
 
 /// fio ignores a shorter `wait`.
 const LEAST_WAIT_US: u64 = 100;
@@ -36,8 +36,9 @@ impl Parser for Iolog {
             return Ok(None);
         }
         if line.starts_with("fio") && header(line).is_some() {
-            return Err(Complaint::new("a second log begins here")
-                .help("fio appends to a log that exists: split the file"));
+            return Err(Complaint::new("a second log begins here").help(
+                "fio appends to a log that exists, and so does each of numjobs: split the file",
+            ));
         }
         if self.has_times {
             let (time, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
@@ -45,10 +46,12 @@ impl Parser for Iolog {
         }
         // A file's name may have spaces, so the line is read from its end.
         let mut words = line.split_whitespace().rev();
-        let (length, offset, action) = match [(); 4].map(|()| words.next()) {
+        let (length, offset, action, file) = match [(); 4].map(|()| words.next()) {
             [Some("add" | "open" | "close"), Some(_), ..] => return Ok(None),
-            [Some("sync" | "datasync"), Some(_), ..] => ("0", "0", "sync"),
-            [Some(length), Some(offset), Some(action), Some(_)] => (length, offset, action),
+            [Some("sync" | "datasync"), Some(file), ..] => ("0", "0", "sync", file),
+            [Some(length), Some(offset), Some(action), Some(file)] => {
+                (length, offset, action, file)
+            }
             _ => return Err(Complaint::new("this is not FILE ACTION OFFSET LENGTH")),
         };
         let (offset, bytes) = (number(offset, "an offset")?, number(length, "a length")?);
@@ -56,7 +59,7 @@ impl Parser for Iolog {
             "read" => Op::Read,
             "write" => Op::Write,
             "trim" => Op::Trim,
-            "sync" | "datasync" => Op::Flush,
+            "sync" | "datasync" | "sync_file_range" => Op::Flush,
             "wait" if !self.has_times => {
                 self.at_ns += if offset < LEAST_WAIT_US { 0 } else { u128::from(offset) * 1000 };
                 return Ok(None);
@@ -69,6 +72,13 @@ impl Parser for Iolog {
                 ));
             }
         };
-        Ok(Some(Record { at_ns: self.at_ns, op, offset, bytes, depth: None }))
+        Ok(Some(Record {
+            at_ns: self.at_ns,
+            device: fingerprint([file]),
+            op,
+            offset,
+            bytes,
+            depth: None,
+        }))
     }
 }

@@ -33,7 +33,20 @@ impl Lines {
             .starts_with(&[0x1f, 0x8b]);
         let plain: Box<dyn Read + Send> =
             if is_gzip { Box::new(MultiGzDecoder::new(source)) } else { Box::new(source) };
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
+        let mut plain = BufReader::new(plain);
+        // UTF-16 is decoded only after a byte order mark, so it gets one if it has none.
+        let mark: &[u8] = match plain.fill_buf() {
+            Ok([1..=0x7f, 0, 1..=0x7f, 0, ..]) => &[0xff, 0xfe],
+            Ok([0, 1..=0x7f, 0, 1..=0x7f, ..]) => &[0xfe, 0xff],
+            Ok(_) => &[],
+            Err(error) => {
+                return Err(Complaint::new(format!("the file is damaged or cut short: {error}")));
+            }
+        };
+        let text = DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(mark.chain(plain));
         Ok(Self {
             source: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)),
             number: 0,
@@ -83,7 +96,7 @@ impl Lines {
             bytes.extend_from_slice(piece);
             if ending == Some(0) {
                 return Err(io::Error::other(
-                    "this is not text; turn a binary trace into text with blkparse, and save UTF-16 with its byte order mark",
+                    "this is not text; unpack an archive, and turn a binary trace into text with blkparse",
                 ));
             }
             if bytes.len() > MAX_LINE_BYTES {

@@ -43,6 +43,8 @@ pub enum Op {
 #[derive(Debug, Clone, Copy)]
 struct Record {
     at_ns: u128,
+    /// The [`fingerprint`] of its device's or its file's name.
+    device: u64,
     op: Op,
     offset: u64,
     bytes: u64,
@@ -53,6 +55,22 @@ struct Record {
 trait Parser {
     /// `None` for a line that belongs in the format, and is no request.
     fn parse(&mut self, line: &str) -> Result<Option<Record>, Complaint>;
+
+    fn is_comment(&self, line: &str) -> bool {
+        line.starts_with('#')
+    }
+
+    /// Its unit of time, if the file does not tell.
+    fn assumed_unit(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+fn fingerprint<'a>(words: impl IntoIterator<Item = &'a str>) -> u64 {
+    words
+        .into_iter()
+        .flat_map(str::bytes)
+        .fold(0, |sum: u64, byte| sum.wrapping_mul(257).wrapping_add(byte.into()))
 }
 
 fn number(text: &str, what: &str) -> Result<u64, Complaint> {

@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 use ssdrig_model::text::Complaint;
 
 use super::reader::Recognised;
-use super::{Format, Op, Parser, Record, number};
+use super::{Format, Op, Parser, Record, fingerprint, number};
 
 const NAMES: [&str; 5] = ["timestamp", "type", "offset", "size", "responsetime"];
 const USUAL_COLUMNS: [usize; 5] = [0, 3, 4, 5, 6];
@@ -61,6 +61,12 @@ pub(super) fn recognise(head: &[&str]) -> Recognised {
 }
 
 impl Parser for Msr {
+    /// A spreadsheet's errors, such as `#VALUE!`, also start so.
+    fn is_comment(&self, line: &str) -> bool {
+        line.starts_with('#')
+            && !cells(line, self.separator).any(|cell| matches!(cell, "read" | "write"))
+    }
+
     fn parse(&mut self, line: &str) -> Result<Option<Record>, Complaint> {
         let mut found = [""; 5];
         for (column, cell) in cells(line, self.separator).enumerate() {
@@ -94,7 +100,11 @@ impl Parser for Msr {
             self.ends.pop();
         }
         self.ends.push(Reverse(at_ns + u128::from(number(response, "a response time")?) * TICK_NS));
+        let host_and_disk = cells(line, self.separator)
+            .enumerate()
+            .filter(|(column, _)| self.columns == USUAL_COLUMNS && matches!(column, 1 | 2));
         Ok(Some(Record {
+            device: fingerprint(host_and_disk.take(2).map(|(_, cell)| cell)),
             at_ns,
             op,
             offset: number(offset, "an offset")?,

@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 use std::io::Read;
+use std::time::Duration;
 
 use ssdrig_model::text::{Complaint, printable};
-use ssdrig_model::units::{GIB, MIB, size};
+use ssdrig_model::units::{GIB, MIB, rough_duration, size};
 
 use super::lines::{Line, Lines};
 use super::{Op, Parser, Record, Request, blkparse, disksim, iolog, msr};
@@ -14,7 +15,8 @@ const LOOK_AHEAD: usize = 4096;
 
 const MAX_REQUESTS: u64 = 4_000_000_000;
 const MAX_TRANSFER_BYTES: u64 = 64 * MIB;
-const MAX_TRIM_BYTES: u64 = 2 * GIB;
+const MAX_TRIM_BYTES: u64 = 1024 * GIB;
+const TRIM_PIECE_BYTES: u64 = 2 * GIB;
 const MAX_OFFSET: u64 = 1 << 60;
 const MAX_DAYS: u128 = 366;
 
@@ -35,7 +37,12 @@ pub struct Reader {
     /// The lines that were no request: headers, comments, and a request's other events.
     pub other_lines: u64,
     /// The requests that were dated before the one above them, and were given its time.
-    pub out_of_order: u64,
+    out_of_order: u64,
+    /// The device of the first request, and whether any had another.
+    device: Option<u64>,
+    has_several_devices: bool,
+    /// What is left of a TRIM that is too large for one request.
+    rest: Option<Record>,
     lines: Lines,
     ahead: VecDeque<Line>,
     line: Line,
@@ -82,10 +89,18 @@ impl Reader {
                 .iter()
                 .find_map(|recognise| recognise(&head))
                 .ok_or_else(unknown)?;
+        let stated = ahead
+            .iter()
+            .find_map(|line| disksim::with_stated_unit(&line.text))
+            .filter(|_| matches!(format, Format::DiskSim | Format::MqSim));
+        let (format, parser) = stated.unwrap_or((format, parser));
         Ok(Self {
             format,
             other_lines: 0,
             out_of_order: 0,
+            device: None,
+            has_several_devices: false,
+            rest: None,
             lines,
             ahead,
             line,
@@ -96,17 +111,34 @@ impl Reader {
         })
     }
 
+    /// What its user should know of how it was read, once it has been.
+    pub fn remarks(&self) -> Vec<String> {
+        let length = rough_duration(Duration::from_nanos(
+            self.times_ns.map_or(0, |(first, last)| (last - first) as u64),
+        ));
+        let remarks = [
+            self.parser.assumed_unit().map(|unit| format!("its times were read as {unit}, which makes it {length} long; if that is wrong, start it with a line such as `# unit: us`")),
+            self.has_several_devices.then(|| "it has requests for several devices or files, which all count as one drive's".to_owned()),
+            (self.out_of_order > 0).then(|| format!("{} of its requests are dated before the one above them, and follow that one at once", self.out_of_order)),
+        ];
+        remarks.into_iter().flatten().collect()
+    }
+
     fn read(&mut self) -> Result<Option<Request>, Complaint> {
+        if let Some(rest) = self.rest.take() {
+            return self.check(rest).map(Some);
+        }
         loop {
             match self.ahead.pop_front() {
                 Some(line) => self.line = line,
                 None if self.lines.read(&mut self.line)? => {}
                 None if self.requests == 0 => {
-                    return Err(Complaint::new("the trace has no requests"));
+                    return Err(Complaint::new("the trace has no requests")
+                        .help("of blkparse's events, it needs the D or the Q ones"));
                 }
                 None => return Ok(None),
             }
-            let record = if self.line.text.starts_with('#') {
+            let record = if self.parser.is_comment(&self.line.text) {
                 Ok(None)
             } else {
                 self.parser.parse(&self.line.text)
@@ -129,10 +161,20 @@ impl Reader {
         }
     }
 
-    fn check(
-        &mut self,
-        Record { at_ns, op, offset, bytes, depth }: Record,
-    ) -> Result<Request, Complaint> {
+    fn check(&mut self, record: Record) -> Result<Request, Complaint> {
+        let Record { at_ns, device, op, offset, mut bytes, depth } = record;
+        self.has_several_devices |= *self.device.get_or_insert(device) != device;
+        if op == Op::Trim
+            && (TRIM_PIECE_BYTES + 1..=MAX_TRIM_BYTES).contains(&bytes)
+            && offset <= MAX_OFFSET - bytes
+        {
+            self.rest = Some(Record {
+                offset: offset + TRIM_PIECE_BYTES,
+                bytes: bytes - TRIM_PIECE_BYTES,
+                ..record
+            });
+            bytes = TRIM_PIECE_BYTES;
+        }
         let (offset, bytes) = if op == Op::Flush { (0, 0) } else { (offset, bytes) };
         let (first_ns, last_ns) = self.times_ns.unwrap_or((at_ns, at_ns));
         let most_bytes = if op == Op::Trim { MAX_TRIM_BYTES } else { MAX_TRANSFER_BYTES };
@@ -142,7 +184,7 @@ impl Reader {
                 "this request has {bytes} bytes, and may have from 1 to {}",
                 size(most_bytes)
             ),
-            _ if offset > MAX_OFFSET => format!("no drive has an address of {offset}"),
+            _ if offset > MAX_OFFSET - bytes => format!("no drive has an address of {offset}"),
             _ if at_ns > first_ns + MAX_DAYS * 86_400_000_000_000 => {
                 format!("this request is over {MAX_DAYS} days after the first")
             }

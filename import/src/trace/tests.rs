@@ -95,6 +95,34 @@ fn blkparse_gives_what_the_drive_was_sent_and_how_deep_its_queue_was() {
 }
 
 #[test]
+fn a_requeued_request_counts_once_a_completion_ends_all_that_was_merged_and_a_long_trim_is_split() {
+    let events = |actions: &[&str]| {
+        brief(&actions.iter().map(|it| format!("8,0 0 1 0.0 7 {it} [a]\n")).collect::<String>())
+    };
+    assert_eq!(events(&["D W 8 + 8", "R W 8 + 8", "D W 8 + 8", "C W 8 + 8"]).len(), 1);
+    assert_eq!(events(&["Q W 8 + 8", "Q W 16 + 8", "C W 8 + 16", "Q W 80 + 8"])[2].4, Some(1));
+    assert_eq!(
+        events(&["D D 0 + 8388607"]),
+        [(0, Op::Trim, 0, 1 << 22, None), (0, Op::Trim, 1 << 22, (1 << 22) - 1, None)]
+    );
+}
+
+#[test]
+fn a_unit_of_time_that_was_assumed_and_a_second_device_are_remarked_on() {
+    let remarks = |text: &'static str| {
+        let mut reader = Reader::new(Cursor::new(text)).unwrap();
+        (reader.by_ref().last().unwrap().unwrap().at_ns, reader.remarks())
+    };
+    let (at_ns, found) = remarks("0 0 0 8 1\n5 1 0 8 1");
+    assert!(
+        at_ns == 5
+            && found[0].contains("read as nanoseconds")
+            && found[1].contains("several devices")
+    );
+    assert_eq!(remarks("# Unit: us\n0 0 0 8 1\n5 0 0 8 1"), (5000, vec![]));
+}
+
+#[test]
 fn a_csv_may_have_a_title_a_header_in_any_order_and_another_separator() {
     let plain = brief("10,h,0,Read,512,512,100\n20,h,0,Write,0,1024,5\n900,h,0,Read,0,512,5");
     assert_eq!(Vec::from_iter(plain.iter().map(|it| it.4)), [1, 2, 1].map(Some));
@@ -115,6 +143,7 @@ fn a_mistake_names_its_line_and_no_trace_is_an_empty_success() {
         ),
         (b"fio version 2 iolog\nf read 0 4096\nf read 0 40", "may be cut short"),
         (b"10,h,0,Reed,0,512,1\n20,h,0,Read,0,512,1\n", "line 1: unknown type"),
+        (b"10,h,0,Read,0,512,1\n#VALUE!,h,0,Read,0,512,1\n", "line 2: `#value!`"),
         (b"1.28166E+17,h,0,Read,0,512,1\n", "a spreadsheet has rounded"),
         (b"1 0 0 8 1\n2 0 0 0 1\n", "line 2: this request has 0 bytes"),
         (b"8,0 0 1 0.1 7 D W 64 + 8 [a]\n8,0 0 2 0.2 7 D W 64", "line 2: this line has no SECTOR"),
@@ -193,7 +222,7 @@ proptest! {
         for format in FORMATS {
             let text = spell(format, &requests);
             let windows = format!("\u{feff}{}", text.replace('\n', " \r\n\r\n").to_uppercase());
-            for bytes in [gzip(text.as_bytes()), text.trim_end().replace('\n', "\r").into(), windows.encode_utf16().flat_map(u16::to_le_bytes).collect(), windows.into()] {
+            for bytes in [gzip(text.as_bytes()), text.encode_utf16().flat_map(u16::to_be_bytes).collect(), text.trim_end().replace('\n', "\r").into(), windows.encode_utf16().flat_map(u16::to_le_bytes).collect(), windows.into()] {
                 let (found_format, found) = read(bytes).unwrap();
                 prop_assert_eq!((found_format, strip(found)), (format, expected.clone()));
             }

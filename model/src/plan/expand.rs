@@ -60,7 +60,10 @@ pub(super) fn expand(
             tables.matrices().max_by_key(|matrix| matrix.len()).and_then(|matrix| matrix.0.first());
         let complaint = Complaint::new(format!("the plan expands to over {MAX_STEPS} steps"));
         let origin = axis.map_or(FILE_START, |axis| axis.field().origin);
-        expander.problems.add(origin, complaint.help("sweep fewer values, or split the plan"));
+        expander.problems.add(
+            origin,
+            complaint.help("have fewer matrix values, rounds or repeats, or split the plan"),
+        );
         return Vec::new();
     }
     expander.check_swept();
@@ -167,6 +170,7 @@ impl<'a> Expander<'a, '_> {
             rounds.most,
             table.track.as_ref().filter(|_| self.is_whole),
             &round,
+            &self.source.sets,
             self.problems,
         );
         let fits = steps.len() + round.len() * rounds.most as usize <= most;

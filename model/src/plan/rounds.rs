@@ -34,6 +34,7 @@ impl Rounds {
         most: u32,
         track: Option<&Node>,
         round: &[Step],
+        sets: &[String],
         problems: &mut Problems,
     ) -> Self {
         let items = track.map_or(&[][..], Node::items);
@@ -51,13 +52,18 @@ impl Rounds {
         let tracked = items
             .iter()
             .take(MAX_TRACKED)
-            .filter_map(|item| tracked(item.clone(), round, problems))
+            .filter_map(|item| tracked(item.clone(), round, sets, problems))
             .collect();
         Self { most, steps_per_round: round.len() as u32, tracked }
     }
 }
 
-fn tracked(node: Node, round: &[Step], problems: &mut Problems) -> Option<(u32, Metric)> {
+fn tracked(
+    node: Node,
+    round: &[Step],
+    sets: &[String],
+    problems: &mut Problems,
+) -> Option<(u32, Metric)> {
     let origin = node.origin;
     let mut table = node.into_table(HELP, problems);
     let name = table.read("step", problems, Node::line);
@@ -69,13 +75,22 @@ fn tracked(node: Node, round: &[Step], problems: &mut Problems) -> Option<(u32, 
             .map(|field| problems.check(field.origin, coordinate(&field.key, &field.node)))
             .collect::<Option<_>>()?;
     // A --set that ends a sweep leaves one value for its key.
+    let is_set = |key: &str| {
+        sets.iter().any(|set| {
+            set.split('=')
+                .next()
+                .is_some_and(|it| it.trim().to_lowercase().ends_with(&format!(".{key}")))
+        })
+    };
     let fits = |step: &Step| {
         let is_named = name.as_ref().is_none_or(|name| {
             step.place.stream.as_ref().unwrap_or(&step.name).eq_ignore_ascii_case(name)
         });
         is_named
             && step.kind.access().is_some()
-            && at.iter().all(|it| step.point.0.contains(it) || !step.point.has(&it.key))
+            && at.iter().all(|it| {
+                step.point.0.contains(it) || (!step.point.has(&it.key) && is_set(&it.key))
+            })
     };
     let found: Vec<_> =
         (0..).zip(round).filter(|(_, step)| fits(step)).map(|(index, _)| index).collect();

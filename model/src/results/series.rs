@@ -24,11 +24,20 @@ impl Results<'_> {
 }
 
 impl<'a> Series<'a> {
+    /// The last that was done, if any was.
     pub fn last(&self) -> &'a Row<'a> {
-        self.0[self.0.len() - 1]
+        self.0.iter().rfind(|row| row.status == Status::Done).unwrap_or(&self.0[0])
     }
 
-    /// Each repeat gives the mean of its rounds. There is no figure unless every row can be trusted.
+    /// The rows of each repeat, less those that the run did not get through.
+    pub fn repeats(&self) -> impl Iterator<Item = &[&'a Row<'a>]> {
+        let is_over = |row: &&Row| matches!(row.status, Status::Done | Status::Failed);
+        self.0
+            .chunk_by(|a, b| a.step.place.repeat == b.step.place.repeat)
+            .filter(move |rounds| rounds.iter().all(is_over))
+    }
+
+    /// Each repeat gives the mean of its rounds. There is no figure unless all their rows can be trusted.
     pub fn estimate(&self, metric: Metric) -> Option<Estimate> {
         let mean = |rounds: &[&Row]| {
             Some(
@@ -36,13 +45,7 @@ impl<'a> Series<'a> {
                     / rounds.len() as f64,
             )
         };
-        Estimate::of(
-            &self
-                .0
-                .chunk_by(|a, b| a.step.place.repeat == b.step.place.repeat)
-                .map(mean)
-                .collect::<Option<Vec<_>>>()?,
-        )
+        Estimate::of(&self.repeats().map(mean).collect::<Option<Vec<_>>>()?)
     }
 
     /// The latest note of each code that any of its rows has.
@@ -108,7 +111,10 @@ pub(super) fn note_noise(rows: &mut [Row]) {
         if let Some(margin) =
             estimate.and_then(|it| Some(it.margin()? / it.mean)).filter(|it| *it > NEGLIGIBLE)
         {
-            group.into_iter().for_each(|index| rows[index].notes.push(Note::noisy(margin)));
+            for index in group {
+                let row = &mut rows[index];
+                row.notes.extend((row.status == Status::Done).then(|| Note::noisy(margin)));
+            }
         }
     }
 }

@@ -84,11 +84,19 @@ impl Cost {
     pub fn of(outline: &Outline, tasks: &[Task], pace: Pace) -> Self {
         let (mut cost, mut may_end_early) = (Self::default(), false);
         // A rounds step comes after its rounds.
-        for (step, task) in outline.steps.iter().zip(tasks).rev() {
+        for turn in Vec::from_iter(outline.turns()).into_iter().rev() {
+            let (step, streams) = (
+                &outline.steps[turn.start as usize],
+                &tasks[turn.start as usize..turn.end as usize],
+            );
             may_end_early = step.rounds.as_ref().map_or(may_end_early, |it| !it.tracked.is_empty());
-            let mut guess = cost.add(task, pace);
-            // Streams share the drive, so the first stands for all.
-            guess.seconds *= f64::from(!step.place.joins);
+            cost.timed += streams.iter().map(time_limit).max().unwrap_or_default();
+            let beside = |a: Guess, b: Guess| Guess {
+                bytes: a.bytes + b.bytes,
+                seconds: a.seconds.max(b.seconds),
+            };
+            let guess =
+                streams.iter().map(|task| cost.add(task, pace)).fold(Guess::default(), beside);
             let is_certain = !may_end_early || step.place.round <= Some(WINDOW as u32);
             for sum in [&mut cost.most].into_iter().chain(is_certain.then_some(&mut cost.least)) {
                 (sum.bytes, sum.seconds) = (sum.bytes + guess.bytes, sum.seconds + guess.seconds);
@@ -101,8 +109,6 @@ impl Cost {
         match &task.work {
             Work::Transfer(load) => {
                 self.destroys |= load.writes();
-                self.timed +=
-                    load.manner.warmup.unwrap_or_default() + load.duration.unwrap_or_default();
                 let bytes = load.byte_limit().unwrap_or(0);
                 let written = load
                     .manner
@@ -117,12 +123,21 @@ impl Cost {
                 return pace.guess(load);
             }
             Work::Idle(duration) => {
-                self.timed += *duration;
                 return Guess { bytes: 0.0, seconds: duration.as_secs_f64() };
             }
             Work::Trim(_) | Work::Erase { .. } | Work::Hook(_) => self.destroys = true,
             Work::Flush | Work::Rounds | Work::Skip | Work::SitOut => {}
         }
         Guess::default()
+    }
+}
+
+fn time_limit(task: &Task) -> Duration {
+    match &task.work {
+        Work::Transfer(load) => {
+            load.manner.warmup.unwrap_or_default() + load.duration.unwrap_or_default()
+        }
+        Work::Idle(duration) => *duration,
+        _ => Duration::ZERO,
     }
 }

@@ -20,7 +20,7 @@ use self::load::{MAPPING_UNIT_BYTES, locate};
 use crate::drive::{Drive, EraseMethod, Medium};
 use crate::event::{Halt, Outcome};
 use crate::note::Note;
-use crate::plan::{Action, Fallback, Plan, ReportKind, Step, Transfer};
+use crate::plan::{Action, Fallback, Metric, Plan, ReportKind, Step, Transfer};
 
 /// One step, as one drive will do it.
 #[derive(Debug, Clone, PartialEq)]
@@ -121,6 +121,11 @@ fn fit_steps<'a>(
         let reason = "no step since the last purge writes its span, and only this run's data can be checked; add a fill before it";
         name(&plan.steps[index], Halt::new(Outcome::BadPlan, reason))
     })?;
+    for (index, step) in
+        plan.steps.iter().enumerate().filter(|(index, _)| tasks[*index].work == Work::Rounds)
+    {
+        check_tracked(step, index, &tasks, drive_for(step)).map_err(|halt| name(step, halt))?;
+    }
     // A run that measured nothing must not pass.
     match tasks[0].notes.first() {
         Some(why)
@@ -131,6 +136,26 @@ fn fit_steps<'a>(
         }
         _ => Ok(tasks),
     }
+}
+
+/// Refuses the `rounds` step at `index` if a figure that it waits for could never come.
+fn check_tracked(step: &Step, index: usize, tasks: &[Task], drive: &Drive) -> Result<(), Halt> {
+    let Some(rounds) = step.rounds() else { return Ok(()) };
+    for (place, metric) in &rounds.tracked {
+        let task = &tasks[(rounds.steps_before(index as u32).start + place) as usize];
+        let reason = match metric {
+            _ if task.work == Work::Skip => "it tracks a point that this drive must skip",
+            Metric::Watts | Metric::JoulesPerGb
+                if task.meter.is_none() && !drive.is_simulated() =>
+            {
+                "it tracks power, so its steps need a `meter`"
+            }
+            Metric::Score => "it tracks a score, which reads and writes do not have",
+            _ => continue,
+        };
+        return Err(Halt::new(Outcome::BadPlan, reason));
+    }
+    Ok(())
 }
 
 /// Marks the tasks that a check depends on, or gives the index of one that would have nothing to check.

@@ -52,6 +52,37 @@ fn the_cost_adds_up_sized_writes_and_timed_steps() {
         "step = [{ do = 'rounds', track = [{}], step = [{ do = 'random-read', duration = '2s' }] }]",
     ));
     assert_eq!((rounds.destroys, rounds.least.seconds, rounds.most.seconds), (false, 10.0, 50.0));
+    let streams = cost(plan(
+        "step = [{ do = 'random-read', stream = [{ duration = '1s' }, { duration = '9s' }] }]",
+    ));
+    assert_eq!((streams.timed.as_secs(), streams.most.seconds), (9, 9.0));
+}
+
+#[test]
+fn every_point_of_the_step_after_a_skipped_trim_is_invalid_and_the_next_step_is_not() {
+    let steps = "{ do = 'trim', if_unsupported = 'skip' }, { matrix.queue_depth = [1, 2] }, {}";
+    let plan =
+        plan(&format!("defaults = {{ do = 'random-read', bytes = '1MB' }}\nstep = [{steps}]"));
+    let tasks = fit(&plan, &Drive { can_trim: false, ..drive("a") }, 0, 1).unwrap();
+    assert_eq!(
+        Vec::from_iter(tasks[1..].iter().map(|it| it.notes[0].invalidates)),
+        [true, true, false]
+    );
+}
+
+#[test]
+fn rounds_that_track_a_figure_which_the_drive_cannot_give_are_refused() {
+    for (track, keys) in [("metric = 'watts'", ""), ("", ", matrix.block_size = [512]")] {
+        let plan = plan(&format!(
+            "step = [{{ do = 'rounds', track = [{{ {track} }}], step = [{{ do = 'random-read', bytes = '1MB'{keys} }}] }}]"
+        ));
+        assert!(
+            fit(&plan, &Drive { sector_bytes: 4096, ..drive("a") }, 0, 1)
+                .unwrap_err()
+                .reason
+                .contains("tracks")
+        );
+    }
 }
 
 #[test]

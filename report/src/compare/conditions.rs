@@ -37,8 +37,7 @@ pub(super) fn warnings(sides: &[Side], titles: &[&str]) -> IndexSet<String> {
             warnings.insert(format!("The {what} is {theirs} for A, and {ours} for {name}."));
         }
     }
-    if sides.iter().any(|side| side.series.values().all(|it| it.last().step.place.repeat.is_none()))
-    {
+    if sides.iter().any(|side| side.series.values().all(|it| it.repeats().count() < 2)) {
         warnings.insert("Without repeats there is no confidence interval, and a difference may be chance. Run the plan with --repeat 3.".to_owned());
     }
     warnings

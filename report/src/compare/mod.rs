@@ -115,7 +115,7 @@ fn value_json(side: &Side, first: Option<&Side>, title: &str, metric: Metric) ->
     Some(json!({
         "mean": estimate.map(|it| it.mean),
         "margin": estimate.and_then(Estimate::margin),
-        "repeats": series.last().step.place.repeat.unwrap_or(1),
+        "repeats": series.repeats().count(),
         "notes": series.notes().map(|it| it.code.as_str()).collect::<Value>(),
         "difference": difference.map(|it| json!({"percent": it.percent, "margin_percent": it.margin_percent, "detectable": it.is_detectable})),
     }))

@@ -1,11 +1,14 @@
 //! A cliff report: where in a step the rate changes, and to what.
 
+use std::time::Duration;
+
+use indexmap::IndexMap;
 use serde_json::{Value, json};
-use ssdrig_model::measurement::Tally;
-use ssdrig_model::plan::{Metric, Report};
+use ssdrig_model::measurement::{Sample, Tally};
+use ssdrig_model::plan::{Metric, Place, Report};
 use ssdrig_model::profile::{Change, Milestone, Profile, RateOf};
-use ssdrig_model::results::{Results, Row};
-use ssdrig_model::units::{rough_duration, rough_size};
+use ssdrig_model::results::{Results, Row, Series};
+use ssdrig_model::units::{rough_count, rough_duration, rough_size};
 
 use super::{Exhibit, OF_A_FILE, is_of_a_file};
 use crate::footnotes::Footnotes;
@@ -14,8 +17,8 @@ use crate::words::{self, NOT_AVAILABLE, percent};
 /// With fewer points than this, a step has no course to speak of.
 const LEAST_POINTS: usize = 3;
 
-struct Course<'a> {
-    profile: &'a Profile,
+struct Course {
+    profile: Profile,
     metric: Metric,
     rate_of: RateOf,
     capacity_bytes: u64,
@@ -39,22 +42,30 @@ pub(super) fn exhibit<'a>(
         ">to",
         "notes",
     ]);
-    for row in
-        results.rows.iter().filter(|row| row.is_latest && report.steps.contains(&row.step.name))
-    {
-        let course = Course::of(row, report.metric);
+    let mut passes = IndexMap::<_, Vec<_>>::new();
+    for row in results.rows.iter().filter(|row| report.steps.contains(&row.step.name)) {
+        passes
+            .entry((row.cell.bay, row.step.title(), row.step.place.repeat))
+            .or_default()
+            .push(row);
+    }
+    for rounds in passes.into_values().map(Series) {
+        let (row, course) = (rounds.last(), Course::of(&rounds.0, report.metric));
         let change = course.as_ref().and_then(Course::change);
         let [first, mean, last] =
             course.as_ref().map(Course::first_mean_and_last).unwrap_or_default();
         let show = |rate: f64| words::value(report.metric, rate);
-        let mut cells = vec![words::drive(row.drive), row.step.label()];
+        let mut cells = vec![
+            words::drive(row.drive),
+            format!("{}{}", row.step.title(), Place { round: None, ..row.step.place.clone() }),
+        ];
         cells.extend([first, mean, last].map(|rate| rate.map_or(NOT_AVAILABLE.to_owned(), show)));
         cells.extend(
             change
                 .map(|it| [rough_size(it.at.bytes), show(it.before), show(it.after)])
                 .unwrap_or_default(),
         );
-        cells.push(footnotes.mark(&row.notes));
+        cells.push(footnotes.mark(rounds.notes()));
         let label = cells[..2].join(" ");
         exhibit.rows.push(cells);
         let finding = course.as_ref().and_then(|it| {
@@ -73,18 +84,21 @@ pub(super) fn exhibit<'a>(
     exhibit
 }
 
-impl<'a> Course<'a> {
-    fn of(row: &Row<'a>, metric: Metric) -> Option<Self> {
-        let (measurement, rate_of): (_, RateOf) =
-            (row.trusted()?, if metric == Metric::Iops { Tally::iops } else { Tally::mb_per_s });
-        let (profile, only_writes) =
-            (measurement.profile.as_ref()?, measurement.tallies.read.ios == 0);
+impl Course {
+    /// Of one step, or of its rounds with a point for each.
+    fn of(rounds: &[&Row], metric: Metric) -> Option<Self> {
+        let measured: Vec<_> = rounds.iter().map(|row| row.trusted()).collect::<Option<_>>()?;
+        let (mut profile, mut end) = (Profile::default(), Duration::ZERO);
+        for round in &measured {
+            end += round.elapsed;
+            profile.add(&Sample { end, tallies: round.tallies, ..Sample::default() });
+        }
         Some(Self {
-            profile,
+            profile: if let [only] = measured[..] { only.profile.clone()? } else { profile },
             metric,
-            rate_of,
-            capacity_bytes: row.drive?.capacity_bytes,
-            only_writes,
+            rate_of: if metric == Metric::Iops { Tally::iops } else { Tally::mb_per_s },
+            capacity_bytes: rounds[0].drive?.capacity_bytes,
+            only_writes: measured.iter().all(|it| it.tallies.read.ios == 0),
         })
     }
 
@@ -123,7 +137,7 @@ impl<'a> Course<'a> {
         let reach = |at: Milestone| {
             let writes = self
                 .drive_writes(at)
-                .map(|it| format!(", {it:.2} drive writes"))
+                .map(|it| format!(", {} drive writes", rough_count(it)))
                 .unwrap_or_default();
             format!("{} ({}{writes})", rough_size(at.bytes), rough_duration(at.at))
         };

@@ -35,7 +35,7 @@ impl Exhibit {
         let (title, exhibit) = match report.kind {
             ReportKind::Table => ("Summary", summary::exhibit(report, results, footnotes)),
             ReportKind::Recovery => ("Recovery", summary::exhibit(report, results, footnotes)),
-            ReportKind::Scaling => ("Scaling", scaling::exhibit(report, results)),
+            ReportKind::Scaling => ("Scaling", scaling::exhibit(report, results, footnotes)),
             ReportKind::Cliff => ("Cliff", cliff::exhibit(report, results, footnotes)),
             ReportKind::SteadyState => {
                 ("Steady state", steady_state::exhibit(report, results, footnotes))

@@ -29,6 +29,8 @@ pub(super) fn finding(report: &Report, line: &Line, results: &Results) -> Option
     let at = |column: usize, speed| {
         format!("{} of its `{}` speed at `{}`", percent(speed), steps[0], steps[column])
     };
+    let later: Vec<_> =
+        (2..steps.len()).filter_map(|column| Some((column, speed(column)?))).collect();
     if worn_speed >= HEALTHY {
         let is_unworn =
             between(0, 1).flat_map(|row| &row.notes).any(|note| note.code == "too-few-writes");
@@ -37,6 +39,13 @@ pub(super) fn finding(report: &Report, line: &Line, results: &Results) -> Option
         } else {
             ""
         };
+        if let Some((column, speed)) = later.iter().find(|(_, speed)| *speed < HEALTHY) {
+            return Some(format!(
+                "It had {}, and slowed down only later: {}.",
+                at(1, worn_speed),
+                at(*column, *speed)
+            ));
+        }
         return Some(format!("It did not slow down: {}.{proves}", at(1, worn_speed)));
     }
     if line.values[1]?.minus(line.values[0]?).may_be_zero() {
@@ -54,8 +63,6 @@ pub(super) fn finding(report: &Report, line: &Line, results: &Results) -> Option
             format!(" after {} of idle time", rough_duration(time))
         }
     };
-    let later: Vec<_> =
-        (2..steps.len()).filter_map(|column| Some((column, speed(column)?))).collect();
     let then = match (later.iter().find(|(_, speed)| *speed >= HEALTHY), later.last()) {
         (Some(&(column, speed)), _) => {
             format!(" It recovered{}: {}.", idle(column), at(column, speed))

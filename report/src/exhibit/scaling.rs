@@ -5,9 +5,10 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 use ssdrig_model::note::Validity;
 use ssdrig_model::plan::{Metric, Place, Point, Report};
-use ssdrig_model::results::{Rates, Results, Total};
+use ssdrig_model::results::{Rates, Results, Series, Total};
 
 use super::Exhibit;
+use crate::footnotes::Footnotes;
 use crate::json::point;
 use crate::words::{self, figure, percent};
 
@@ -26,11 +27,14 @@ struct Curve<'a> {
     place: &'a Place,
     simulated: bool,
     /// Fewest bays first. A count whose total cannot be trusted has none.
-    levels: Vec<Level>,
+    levels: Vec<Level<'a>>,
 }
 
 #[derive(Debug)]
-struct Level {
+struct Level<'a> {
+    rows: Series<'a>,
+    /// Whether all its drives are of one model.
+    is_uniform: bool,
     bays: usize,
     /// While all of them were working.
     mb_per_s: f64,
@@ -41,14 +45,26 @@ struct Level {
     efficiency: f64,
 }
 
-pub(super) fn exhibit(report: &Report, results: &Results) -> Exhibit {
-    let mut exhibit =
-        Exhibit::new(&["step", ">bays", ">total", ">sum", ">efficiency", ">fairness", "each bay"]);
+pub(super) fn exhibit<'a>(
+    report: &Report,
+    results: &'a Results,
+    footnotes: &mut Footnotes<'a>,
+) -> Exhibit {
+    let mut exhibit = Exhibit::new(&[
+        "step",
+        ">bays",
+        ">total",
+        ">sum",
+        ">efficiency",
+        ">fairness",
+        "each bay",
+        "notes",
+    ]);
     for curve in curves(report, results) {
         let mut label = curve.label();
-        exhibit
-            .rows
-            .extend(curve.levels.iter().map(|level| level.cells(std::mem::take(&mut label))));
+        exhibit.rows.extend(
+            curve.levels.iter().map(|level| level.cells(std::mem::take(&mut label), footnotes)),
+        );
         exhibit.findings.extend(curve.finding().map(|finding| (curve.label(), finding)));
         exhibit.lines.push(json!({
             "step": curve.step,
@@ -91,8 +107,8 @@ fn curves<'a>(report: &Report, results: &'a Results) -> Vec<Curve<'a>> {
     curves.into_values().collect()
 }
 
-impl Level {
-    fn of(total: &Total, results: &Results) -> Option<Self> {
+impl<'a> Level<'a> {
+    fn of(total: &Total, results: &'a Results) -> Option<Self> {
         let directions = || total.read.iter().chain(&total.write);
         let mb_per_s = directions().map(|rates| rates.mb_per_s).sum::<Option<f64>>();
         let rows = results.rows.iter().filter(|row| {
@@ -100,6 +116,8 @@ impl Level {
                 && row.drive.is_some_and(|drive| total.drives.contains(&drive))
         });
         Some(Self {
+            rows: Series(rows.clone().collect()),
+            is_uniform: total.drives.iter().all(|it| it.model == total.drives[0].model),
             bays: total.drives.len(),
             mb_per_s: mb_per_s.filter(|rate| *rate > 0.0 && total.validity != Validity::Invalid)?,
             sum_mb_per_s: directions().map(|Rates { sum_mb_per_s, .. }| sum_mb_per_s).sum(),
@@ -108,7 +126,7 @@ impl Level {
         })
     }
 
-    fn cells(&self, label: String) -> Vec<String> {
+    fn cells(&self, label: String, footnotes: &mut Footnotes<'a>) -> Vec<String> {
         let each: Vec<_> = self.each_mb_per_s.iter().map(|rate| format!("{rate:.0}")).collect();
         let fairness = self.fairness().map(percent).unwrap_or_default();
         vec![
@@ -119,6 +137,7 @@ impl Level {
             percent(self.efficiency),
             fairness,
             each.join(" "),
+            footnotes.mark(self.rows.notes()),
         ]
     }
 
@@ -152,13 +171,13 @@ impl Curve<'_> {
     }
 
     /// The first level that falls short, and the one before it.
-    fn shortfall(&self) -> Option<&[Level; 2]> {
+    fn shortfall(&self) -> Option<&[Level<'_>; 2]> {
         self.levels.array_windows().find(|[_, level]| level.efficiency < EFFICIENT)
     }
 
     /// The first level at which the host is seen to be the limit: the bays that were working already
     /// slowed down. A volume does not show that.
-    fn host_limit(&self) -> Option<&Level> {
+    fn host_limit(&self) -> Option<&Level<'_>> {
         let [before, level] = self.shortfall()?;
         let mut pairs = before.each_mb_per_s.iter().zip(&level.each_mb_per_s);
         pairs.any(|(then, now)| *now < then * UNDISTURBED).then_some(level)
@@ -170,7 +189,7 @@ impl Curve<'_> {
             let (rate, times) = (figure(it.mb_per_s), it.mb_per_s / first.mb_per_s);
             format!("{} bays: {rate} MB/s, {times:.2} times the rate of {}", it.bays, first.bays)
         };
-        Some(match (self.host_limit(), self.shortfall()) {
+        let finding = match (self.host_limit(), self.shortfall()) {
             (Some(level), _) => format!("The host is the limit from {}.", reach(level)),
             (None, Some([_, level])) if level.each_mb_per_s.is_empty() => format!(
                 "It falls short from {}. The limit is the host, a slow member, or too little I/O in \
@@ -182,6 +201,14 @@ impl Curve<'_> {
                 reach(level)
             ),
             (None, None) => format!("It scales to all {}.", reach(last)),
-        })
+        };
+        Some(
+            finding
+                + if last.is_uniform {
+                    ""
+                } else {
+                    " The drives are not all alike, so efficiency and fairness mean little."
+                },
+        )
     }
 }

@@ -1,9 +1,10 @@
 //! A steady-state report: whether the figures that some rounds tracked settled, and where.
 
 use serde_json::json;
+use ssdrig_model::event::Status;
 use ssdrig_model::measurement::RoundsRun;
 use ssdrig_model::plan::{Metric, Report, StepOutline};
-use ssdrig_model::results::{Results, Row};
+use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::steady::{MAX_DRIFT, MAX_RANGE, WINDOW, Window};
 
 use super::Exhibit;
@@ -18,6 +19,8 @@ struct Tracked<'a> {
     /// For each round that ran, if it can be trusted.
     values: Vec<Option<f64>>,
     window: Option<Window>,
+    /// The rows of the window.
+    series: Series<'a>,
 }
 
 pub(super) fn exhibit<'a>(
@@ -33,7 +36,7 @@ pub(super) fn exhibit<'a>(
     {
         let (tracked, run) =
             (tracked(row, &results.rows[..index]), row.measurement.and_then(|it| it.rounds));
-        for Tracked { step, metric, values, window } in &tracked {
+        for Tracked { step, metric, values, window, series } in &tracked {
             let [range, drift] = window
                 .map(|it| [percent(it.range), format!("{:+}%", (it.drift * 100.0).round() as i64)])
                 .unwrap_or_default();
@@ -48,10 +51,10 @@ pub(super) fn exhibit<'a>(
                 unit,
                 range,
                 drift,
-                footnotes.mark(&row.notes),
+                footnotes.mark(series.notes().chain(&row.notes)),
             ]);
         }
-        let each = tracked.iter().map(|Tracked { step, metric, values, window }| {
+        let each = tracked.iter().map(|Tracked { step, metric, values, window, .. }| {
             let [mean, range, drift] = [|it: Window| it.mean, |it: Window| it.range, |it: Window| it.drift].map(|part| window.map(part));
             json!({"step": step.name, "point": point(&step.point), "metric": metric.name(), "values": values, "mean": mean, "range": range, "drift": drift})
         });
@@ -63,7 +66,7 @@ pub(super) fn exhibit<'a>(
             "tracked": Vec::from_iter(each),
         });
         let label = format!("{} {}", words::drive(row.drive), row.step.label());
-        exhibit.add_line(row, label, run.and_then(|run| finding(run, &tracked)), fields);
+        exhibit.add_line(row, label, run.map(|run| finding(run, &tracked)), fields);
     }
     exhibit
 }
@@ -81,23 +84,32 @@ fn tracked<'a>(own: &Row, earlier: &'a [Row]) -> Vec<Tracked<'a>> {
                 .filter(|row| (row.cell.step - steps.start) % rounds.steps_per_round == place)
         };
         let values: Vec<_> = rows()
-            .filter(|row| row.measurement.is_some())
+            .filter(|row| row.status == Status::Done)
             .map(|row| metric.of(row.trusted()?))
             .collect();
         let window = values
             .last_chunk::<WINDOW>()
             .and_then(|last| Window::of(&last.iter().copied().collect::<Option<Vec<_>>>()?));
-        Some(Tracked { step: rows().next()?.step, metric, values, window })
+        let series = Series(rows().filter(|row| row.counts).collect());
+        Some(Tracked { step: rows().next()?.step, metric, values, window, series })
     };
     rounds.tracked.iter().filter_map(figure).collect()
 }
 
-fn finding(RoundsRun { count, steady }: RoundsRun, tracked: &[Tracked]) -> Option<String> {
-    if steady? {
-        return Some(format!(
-            "It was steady in rounds {} to {count}.",
+fn finding(RoundsRun { count, steady }: RoundsRun, tracked: &[Tracked]) -> String {
+    let Some(steady) = steady else {
+        return "It tracked no figure, so all of its rounds ran.".to_owned();
+    };
+    if steady {
+        let is_early = tracked
+            .iter()
+            .flat_map(|it| it.series.notes())
+            .any(|note| note.code == "early-plateau");
+        let doubt = if is_early { " So little had been written that it may yet fall." } else { "" };
+        return format!(
+            "It was steady in rounds {} to {count}.{doubt}",
             (count + 1).saturating_sub(WINDOW as u32)
-        ));
+        );
     }
     let why = match tracked.iter().find(|it| !it.window.is_some_and(Window::is_steady)) {
         Some(Tracked { step, window: Some(Window { range, drift, .. }), .. }) => format!(
@@ -113,5 +125,5 @@ fn finding(RoundsRun { count, steady }: RoundsRun, tracked: &[Tracked]) -> Optio
             "its figures were level, but it had written too little for that to count".to_owned()
         }
     };
-    Some(format!("It was not steady after {count} rounds: {why}."))
+    format!("It was not steady after {count} rounds: {why}.")
 }
