@@ -50,7 +50,7 @@ impl Real<'_> {
                 &mut buffer[..io.bytes as usize],
                 io.offset,
                 serial,
-                live_bytes.into(),
+                live_bytes,
             );
         }
     }

@@ -43,7 +43,7 @@ impl Device for Nowhere {
                 &mut self.buffers[slot][..io.bytes as usize],
                 io.offset,
                 serial,
-                live_bytes.into(),
+                live_bytes,
             );
             std::hint::black_box(&mut self.buffers[slot]);
         }

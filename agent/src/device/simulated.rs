@@ -79,7 +79,7 @@ impl Device for Simulated<'_> {
             Op::Read => Command::read(offset, bytes),
             Op::Write { live_bytes, serial } => Command::write(offset, bytes)
                 .stamped(serial)
-                .compressing_to(f32::from(live_bytes) / SECTOR_BYTES as f32),
+                .compressing_to(live_bytes as f32 / SECTOR_BYTES as f32),
             Op::Trim => Command::trim(offset, bytes),
             Op::Flush => Command::flush(),
             Op::Erase => Command::erase(),

@@ -72,7 +72,7 @@ proptest! {
     #[test]
     fn the_file_ends_up_as_plain_writes_would_leave_it(
         uring: bool,
-        rounds in prop::collection::vec(prop::collection::vec((0usize..12, 1u32..=4, 0u16..=512), 1..=16), 1..6),
+        rounds in prop::collection::vec(prop::collection::vec((0usize..12, 1u32..=4, 0usize..=512), 1..=16), 1..6),
     ) {
         let (bench, pattern) = (Bench::enrolled(), Pattern::random().unwrap());
         let mut expected = vec![0; BLOCKS * BLOCK as usize];
@@ -83,7 +83,7 @@ proptest! {
                 let ios: Vec<_> = round.into_iter().enumerate().map(write).collect();
                 for Io { op, offset, bytes } in &ios {
                     let Op::Write { live_bytes, .. } = op else { unreachable!() };
-                    pattern.fill(&mut expected[*offset as usize..][..*bytes as usize], *offset, serial, (*live_bytes).into());
+                    pattern.fill(&mut expected[*offset as usize..][..*bytes as usize], *offset, serial, *live_bytes);
                 }
                 assert_eq!(perform(device, &ios), ios.iter().map(|io| io.bytes).collect::<Vec<_>>());
             }

@@ -33,7 +33,8 @@ pub(crate) enum Op {
     Read,
     /// `live_bytes` of each 512 survive compression.
     Write {
-        live_bytes: u16,
+        /// A whole word, like the next, so that copying an `Op` just after a change never stalls.
+        live_bytes: usize,
         /// With the address, it sets this write's data apart from every other's in the run.
         serial: u64,
     },

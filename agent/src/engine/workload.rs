@@ -142,7 +142,7 @@ impl Workload {
             interval_ns: 1e9 * workers as f64 / iops,
             phase: worker as f64 / workers as f64,
         };
-        let live_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as u16;
+        let live_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as usize;
         let write = Op::Write { live_bytes, serial: first_serial(stream.step) + (worker << 42) };
         let flush_every = manner.flush_every.map_or(u64::MAX, u64::from);
         Self {
