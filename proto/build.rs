@@ -4,8 +4,12 @@ use std::path::PathBuf;
 
 use prost::Message;
 
-const SERVICES: [&str; 3] =
-    ["ssdrig/v1/agent_service.proto", "ssdrig/v1/lab_service.proto", "ssdrig/v1/run_service.proto"];
+const SERVICES: [&str; 4] = [
+    "ssdrig/v1/agent_service.proto",
+    "ssdrig/v1/campaign_service.proto",
+    "ssdrig/v1/lab_service.proto",
+    "ssdrig/v1/run_service.proto",
+];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=ssdrig");

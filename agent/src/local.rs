@@ -14,7 +14,7 @@ use ssdrig_model::task::Task;
 
 use crate::inventory::Inventory;
 use crate::journal;
-use crate::runner::{Runner, check_memory};
+use crate::runner::{Attempt, Runner, check_memory};
 use crate::spool::Spool;
 use crate::stop::Stop;
 
@@ -93,7 +93,9 @@ impl<'a> LocalRun<'a> {
                             earlier.iter().filter(|(other, _)| other.conflicts_with(lease));
                         rivals.for_each(|(_, ended)| _ = ended.wait());
                         emit(index as u32, Event::Started(SystemTime::now()));
-                        part.run(header, stop, &|event| emit(index as u32, event));
+                        part.run(header, &Attempt::first(), stop, &|event| {
+                            emit(index as u32, event)
+                        });
                         ended.get_or_init(|| ());
                     });
                 }
@@ -108,7 +110,7 @@ impl Finished {
     pub fn recover(path: &Path) -> io::Result<Option<Self>> {
         let Some((mut spool, header, mut entries)) = Spool::recover(path)? else { return Ok(None) };
         let run = Run::replay(header, entries.iter().cloned());
-        let halt = Halt::new(Outcome::RigFailed, "ssdrig was killed, or its machine went down");
+        let halt = Halt::new(Outcome::Interrupted, "ssdrig was killed, or its machine went down");
         entries.extend(spool.interrupt(&run, 0..run.header.parts(), &halt)?);
         Ok(Some(Self { spool, header: run.header, entries }))
     }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use ssdrig_model::event::Halt;
 use ssdrig_model::ids::PartId;
 use ssdrig_model::session::{Assignment, ToAgent};
 
@@ -18,6 +19,9 @@ pub struct Session {
 
 #[derive(Debug, Default)]
 struct Held {
+    drives: Vec<String>,
+    unstarted: Option<Box<Assignment>>,
+    halt: Option<Halt>,
     /// How many events are durable in the spool. Only those are sent: after a power cut, the number
     /// of one that was not could be given to another.
     spooled: u64,
@@ -46,8 +50,10 @@ pub enum Input {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
-    Start(Box<Assignment>),
-    Cancel(PartId),
+    /// With a halt, if it was told to stop while it waited.
+    Start(Box<Assignment>, Option<Halt>),
+    Stop(PartId, Halt),
+    Release(PartId, u32),
     Send {
         part: PartId,
         numbers: Range<u64>,
@@ -82,6 +88,7 @@ impl Session {
             Input::Abandoned(part) => drop(self.parts.remove(&part)),
             Input::Received(message) => actions.extend(self.receive(message)),
         }
+        actions.extend(self.start_those_that_can());
         self.parts.retain(|part, held| {
             let action = held.next_action(*part, self.connected);
             let keep = !matches!(action, Some(Action::Discard(_) | Action::SetAside(_)));
@@ -91,25 +98,54 @@ impl Session {
         actions
     }
 
+    /// A part waits for any that is still working on its drives. That one has lost its lease, and has
+    /// been told to stop.
+    fn start_those_that_can(&mut self) -> Vec<Action> {
+        let mut actions = Vec::new();
+        for part in Vec::from_iter(
+            self.parts.iter().filter(|(_, held)| held.unstarted.is_some()).map(|(part, _)| *part),
+        ) {
+            let drives = &self.parts[&part].drives;
+            let is_in_the_way = |held: &Held| {
+                held.unstarted.is_none()
+                    && !held.ended
+                    && held.drives.iter().any(|it| drives.contains(it))
+            };
+            if !self.parts.values().any(is_in_the_way) {
+                let held = self.parts.get_mut(&part).expect("it was just listed");
+                actions
+                    .extend(held.unstarted.take().map(|it| Action::Start(it, held.halt.clone())));
+            }
+        }
+        actions
+    }
+
+    fn stop(&mut self, part: PartId, halt: Halt) -> Option<Action> {
+        self.parts.get_mut(&part)?.halt = Some(halt.clone());
+        Some(Action::Stop(part, halt))
+    }
+
     fn receive(&mut self, message: ToAgent) -> Option<Action> {
         match message {
             ToAgent::Assign(assignment) => {
-                let part = assignment.header.part_id(assignment.part);
-                if self.parts.contains_key(&part) {
-                    return None;
-                }
-                self.parts.insert(part, Held::default());
-                Some(Action::Start(assignment))
+                let drives = assignment.drives.iter().map(|drive| drive.name.clone()).collect();
+                self.parts.entry(assignment.part).or_insert(Held {
+                    drives,
+                    unstarted: Some(assignment),
+                    ..Held::default()
+                });
+                None
             }
+            ToAgent::Release(part, step) => Some(Action::Release(part, step)),
             ToAgent::Acknowledge { part, count } => {
                 let held = self.parts.get_mut(&part)?;
                 held.acknowledged = count.min(held.sent.take()?);
                 None
             }
-            ToAgent::Cancel(part) => self.parts.contains_key(&part).then_some(Action::Cancel(part)),
+            ToAgent::Stop(part, halt) => self.stop(part, halt),
             ToAgent::Disown(part) => {
                 self.parts.get_mut(&part)?.disowned = true;
-                Some(Action::Cancel(part))
+                self.stop(part, Halt::cancelled())
             }
         }
     }
@@ -143,12 +179,13 @@ mod tests {
 
     fn assignment() -> (PartId, Input) {
         let header = finished_run().0;
-        let part = header.part_id(0);
+        let part = PartId { run: header.key, index: 0, attempt: 1 };
         (
             part,
             Input::Received(ToAgent::Assign(Box::new(Assignment {
                 header,
-                part: 0,
+                part,
+                first_step: 0,
                 drives: vec![],
             }))),
         )
@@ -157,7 +194,7 @@ mod tests {
     #[test]
     fn a_repeated_assignment_starts_nothing_more() {
         let (mut session, (_, assign)) = (Session::default(), assignment());
-        assert!(matches!(session.handle(assign.clone())[..], [Action::Start(_)]));
+        assert!(matches!(session.handle(assign.clone())[..], [Action::Start(..)]));
         assert_eq!(session.handle(assign), []);
     }
 
@@ -165,7 +202,10 @@ mod tests {
     fn a_disowned_part_is_stopped_and_its_spool_is_kept() {
         let (mut session, (part, assign)) = (Session::default(), assignment());
         session.handle(assign);
-        assert_eq!(session.handle(Input::Received(ToAgent::Disown(part))), [Action::Cancel(part)]);
+        assert_eq!(
+            session.handle(Input::Received(ToAgent::Disown(part))),
+            [Action::Stop(part, Halt::cancelled())]
+        );
         assert_eq!(
             session.handle(Input::Spooled { part, count: 3, ended: true }),
             [Action::SetAside(part)]

@@ -1,9 +1,8 @@
 //! A spool: a run's header and its events, in an append-only file that is kept until the store has
 //! them. An event's number is its place in the file.
 //!
-//! The file is [`MAGIC`], the format version, and then frames: a length, a CRC-32, and that many
-//! bytes of protobuf. The numbers are 32 bits, little-endian. The first frame is a `RunHeader`, and
-//! the rest are `Entry`s. Its writer holds a lock on it.
+//! The file is [`MAGIC`], the format version in 32 bits, little-endian, and then [`frames`]. The first
+//! is a `RunHeader`, and the rest are `Entry`s. Its writer holds a lock on it.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -17,8 +16,8 @@ use ssdrig_model::event::{Entry, Event, Halt, Status, StepResult};
 use ssdrig_model::measurement::Measurement;
 use ssdrig_model::note::Note;
 use ssdrig_model::run::{Header, Run};
-use ssdrig_proto::transport::MAX_MESSAGE_BYTES;
-use ssdrig_proto::{Malformed, v1};
+use ssdrig_model::units::rough_size;
+use ssdrig_proto::{Malformed, frames, v1};
 
 use crate::files;
 
@@ -29,6 +28,24 @@ pub(crate) const EXTENSION: &str = "spool";
 /// The spools in `folder`.
 pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     files::list(folder, EXTENSION)
+}
+
+/// No run begins with less than this much free, or less than a twentieth of a small file system.
+const LEAST_FREE_BYTES: u64 = 64 << 20;
+
+fn check_room(folder: &Path) -> io::Result<()> {
+    let space = fs::create_dir_all(folder).and_then(|()| Ok(rustix::fs::statvfs(folder)?))?;
+    let (free_bytes, least_bytes) = (
+        space.f_bavail * space.f_frsize,
+        LEAST_FREE_BYTES.min(space.f_blocks * space.f_frsize / 20),
+    );
+    let full = || {
+        io::Error::new(
+            io::ErrorKind::StorageFull,
+            format!("its disk has only {} free", rough_size(free_bytes)),
+        )
+    };
+    (free_bytes >= least_bytes).then_some(()).ok_or_else(full)
 }
 
 /// A spool that this process is writing.
@@ -45,9 +62,10 @@ pub struct Spool {
 
 impl Spool {
     pub fn create(folder: &Path, name: &str, header: &Header) -> io::Result<Self> {
+        check_room(folder)?;
         let path = folder.join(format!("{name}.{EXTENSION}"));
         let mut start = [&MAGIC[..], &FORMAT.to_le_bytes()].concat();
-        push_frame(&mut start, &v1::RunHeader::from(header));
+        frames::push(&mut start, &v1::RunHeader::from(header));
         let file = files::write_whole(&path, &start)?;
         Ok(Self { path, file, durable_bytes: start.len() as u64, count: 0, pending: Vec::new() })
     }
@@ -83,7 +101,7 @@ impl Spool {
     }
 
     pub fn append(&mut self, entry: &Entry) {
-        push_frame(&mut self.pending, &v1::Entry::from(entry));
+        frames::push(&mut self.pending, &v1::Entry::from(entry));
         self.count += 1;
     }
 
@@ -132,13 +150,6 @@ impl Spool {
     pub fn remove(self) -> io::Result<()> {
         fs::remove_file(&self.path)
     }
-}
-
-fn push_frame(bytes: &mut Vec<u8>, message: &impl Message) {
-    let payload = message.encode_to_vec();
-    bytes.extend((payload.len() as u32).to_le_bytes());
-    bytes.extend(crc32fast::hash(&payload).to_le_bytes());
-    bytes.extend(payload);
 }
 
 /// Reads a spool, which may still be growing.
@@ -195,23 +206,9 @@ impl Reader {
     fn frame<M: Message + Default, T: TryFrom<M, Error = Malformed>>(
         &mut self,
     ) -> io::Result<Option<T>> {
-        let mut take = |bytes: usize| {
-            let mut buffer = Vec::new();
-            (&mut self.file).take(bytes.min(MAX_MESSAGE_BYTES) as u64).read_to_end(&mut buffer)?;
-            io::Result::Ok(buffer)
-        };
-        let prefix = take(8)?;
-        if let &[length, crc32] = prefix.as_chunks().0 {
-            let length = u32::from_le_bytes(length) as usize;
-            let payload = take(length)?;
-            // A crash can leave zeros, which would pass for an empty frame.
-            if length > 0
-                && payload.len() == length
-                && crc32fast::hash(&payload) == u32::from_le_bytes(crc32)
-            {
-                self.offset += 8 + length as u64;
-                return Ok(Some(M::decode(&payload[..])?.try_into().map_err(io::Error::other)?));
-            }
+        if let Some(payload) = frames::read(&mut self.file)? {
+            self.offset += frames::PREFIX_BYTES + payload.len() as u64;
+            return Ok(Some(M::decode(&payload[..])?.try_into().map_err(io::Error::other)?));
         }
         self.file.seek(SeekFrom::Start(self.offset))?;
         Ok(None)

@@ -15,7 +15,9 @@ use ssdrig_proto::transport::Connection;
 use ssdrig_proto::{Malformed, convert_all, pages, v1};
 use tonic::Status;
 
+use crate::args::Lab;
 use crate::exit::Failure;
+use crate::inputs;
 use crate::output::say;
 
 /// How long to wait for another command that has the store, or a coordinator that is starting.
@@ -23,13 +25,13 @@ const STORE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub struct Archive {
-    keeper: Keeper,
+    pub keeper: Keeper,
     /// The spools of this home's local runs that are under way.
     live: Vec<PathBuf>,
 }
 
 #[derive(Debug)]
-enum Keeper {
+pub enum Keeper {
     Coordinator(Connection),
     Store(Store),
 }
@@ -50,7 +52,21 @@ pub async fn connect(coordinator: &Whereabouts) -> Result<Option<Connection>, Fa
     Ok(Some(Connection::open(&contact).await?))
 }
 
+pub fn no_coordinator() -> Failure {
+    Failure::rig("no coordinator is running in this home; start one with `ssdrig coordinator`")
+}
+
+/// For a command that only a coordinator can do.
+pub async fn connection(lab: &Lab) -> Result<Connection, Failure> {
+    connect(&inputs::coordinator(&inputs::home()?, lab, None)?).await?.ok_or_else(no_coordinator)
+}
+
 impl Archive {
+    pub async fn of(lab: &Lab) -> Result<Self, Failure> {
+        let home = inputs::home()?;
+        Self::open(&home, &inputs::coordinator(&home, lab, None)?).await
+    }
+
     /// Also stores the home's local runs that were killed, or could not be stored when they ended.
     pub async fn open(home: &Path, coordinator: &Whereabouts) -> Result<Self, Failure> {
         let mut archive = Self { keeper: keeper(home, coordinator).await?, live: Vec::new() };
@@ -150,6 +166,25 @@ impl Archive {
             hear(News::Waiting(message.waiting.as_deref()));
         }
         Ok(run.ok_or(Malformed("header"))?)
+    }
+
+    pub async fn baselines(&self) -> Result<Vec<v1::Baseline>, Failure> {
+        Ok(match &self.keeper {
+            Keeper::Store(store) => store.baselines()?,
+            Keeper::Coordinator(connection) => {
+                connection
+                    .runs()
+                    .list_baselines(v1::ListBaselinesRequest {})
+                    .await?
+                    .into_inner()
+                    .baselines
+            }
+        })
+    }
+
+    /// A run as it is now, without its samples.
+    pub async fn run(&self, id: RunId) -> Result<Run, Failure> {
+        self.read(v1::ReadRunRequest { run: id.0, ..Default::default() }, &mut |_| {}).await
     }
 
     /// The newest `limit` runs.

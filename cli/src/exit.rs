@@ -25,9 +25,9 @@ impl From<Outcome> for Exit {
     fn from(outcome: Outcome) -> Self {
         match outcome {
             Outcome::Passed => Self::Passed,
-            Outcome::DriveFailed => Self::DriveFailed,
+            Outcome::GateFailed | Outcome::DriveFailed => Self::DriveFailed,
             Outcome::BadPlan => Self::BadUsage,
-            Outcome::RigFailed => Self::RigFailed,
+            Outcome::Unproven | Outcome::Interrupted | Outcome::RigFailed => Self::RigFailed,
             Outcome::Refused => Self::Refused,
             Outcome::Cancelled => Self::Cancelled,
         }
@@ -37,7 +37,7 @@ impl From<Outcome> for Exit {
 impl Exit {
     pub fn of(run: &Run) -> Self {
         match (run.outcome(), run.state()) {
-            (Some(Outcome::DriveFailed), _) => Self::DriveFailed,
+            (Some(Outcome::GateFailed | Outcome::DriveFailed), _) => Self::DriveFailed,
             (_, State::Cancelled) => Self::Cancelled,
             (outcome, _) => outcome.map_or(Self::RigFailed, Self::from),
         }
@@ -107,13 +107,17 @@ impl From<Status> for Failure {
 
 impl From<ServeError> for Failure {
     fn from(error: ServeError) -> Self {
-        if matches!(error, ServeError::Running(_)) { Self::usage(error) } else { Self::rig(error) }
+        if matches!(error, ServeError::Running(_) | ServeError::Config(_)) {
+            Self::usage(error)
+        } else {
+            Self::rig(error)
+        }
     }
 }
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
-        Self::rig(error)
+        if matches!(error, StoreError::Refused(_)) { Self::usage(error) } else { Self::rig(error) }
     }
 }
 

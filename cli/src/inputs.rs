@@ -45,16 +45,22 @@ pub fn host_name() -> String {
     check_name(&name).map_or("localhost".to_owned(), |()| name)
 }
 
-pub fn coordinator(home: &Path, lab: &Lab) -> Result<Whereabouts, Failure> {
+/// `saved_token` is one to use if none is given.
+pub fn coordinator(
+    home: &Path,
+    lab: &Lab,
+    saved_token: Option<String>,
+) -> Result<Whereabouts, Failure> {
     let file = ContactFile::in_home(home);
-    let Some(address) = lab.coordinator else { return Ok(Whereabouts::Home(file)) };
-    let own = || file.last().filter(|last| last.address == address).map(|last| last.token);
-    let token = std::env::var("SSDRIG_TOKEN").ok().or_else(own).ok_or_else(|| {
-        Failure::usage(
-            "set SSDRIG_TOKEN to the token in coordinator.toml, in that coordinator's home",
-        )
-    })?;
-    Ok(Whereabouts::Given(Contact { address, token: token.trim().to_owned() }))
+    let Some(address) = lab.coordinator.clone() else { return Ok(Whereabouts::Home(file)) };
+    let given = std::env::var("SSDRIG_TOKEN").ok().filter(|it| !it.trim().is_empty());
+    let own = || file.last().filter(|last| last.address == address).map(|last| last.whole_token());
+    let token = given.or_else(own).or(saved_token);
+    let token = token.ok_or_else(|| Failure::usage("set SSDRIG_TOKEN to a token from `ssdrig token create`, or for an agent `ssdrig token join`"))?;
+    Ok(Whereabouts::Given(Contact {
+        authority: variable("SSDRIG_CA"),
+        ..Contact::new(address, &token)
+    }))
 }
 
 /// Its traces are read too, into the home.
@@ -115,8 +121,9 @@ fn read<'a>(
     read_text(what, path.as_ref(), MAX_PLAN_BYTES)
 }
 
-pub fn job_file(path: &Path) -> Result<String, Failure> {
-    read_text("job file", path, MAX_PLAN_BYTES)
+/// The text of a `what` that is no larger than a plan may be.
+pub fn small_file(what: &str, path: &Path) -> Result<String, Failure> {
+    read_text(what, path, MAX_PLAN_BYTES)
 }
 
 pub fn smartctl_report(path: &Path) -> Result<String, Failure> {

@@ -52,7 +52,13 @@ impl Progress {
                 self.open.get_mut(cell).into_iter().for_each(|step| step.sampled(sample));
             }
             Event::StepEnded(cell, result) => self.end(*cell, result),
-            Event::Placed(_) | Event::Started(_) | Event::Examined(_) | Event::Ended(_) => {}
+            Event::Retried(step) => self.retry(run, entry.part, *step),
+            Event::Placed(_)
+            | Event::Started(_)
+            | Event::Examined(_)
+            | Event::Arrived(_)
+            | Event::Released(..)
+            | Event::Ended(_) => {}
         }
     }
 
@@ -61,6 +67,27 @@ impl Progress {
         if self.notice.as_deref() != reason {
             self.notice = reason.map(str::to_owned);
             reason.inspect(|reason| self.line(&format!("waiting: {}", printable(reason))));
+        }
+    }
+
+    fn retry(&mut self, run: &Run, index: u32, step: u32) {
+        let (part, bays) = (&run.parts[index as usize], run.header.bays_of(index));
+        let broken = self
+            .open
+            .extract_if(.., |cell, _| bays.contains(&cell.bay) && cell.attempt <= part.attempt());
+        broken.flat_map(|(_, step)| step.bar).for_each(|bar| bar.finish_and_clear());
+        let next = (part.attempt() + 1, 0);
+        if let Some(reason) = part
+            .ending
+            .as_ref()
+            .and_then(|it| it.reason.as_ref())
+            .filter(|_| self.latest.get(&bays.start) < Some(&next))
+        {
+            self.line(&printable(&format!(
+                "{reason}; attempt {} goes on from `{}`",
+                next.0,
+                run.header.outline.steps[step as usize].label()
+            )));
         }
     }
 

@@ -3,6 +3,9 @@
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
 mod access;
+pub mod campaign;
+mod chores;
+mod config;
 pub mod fleet;
 mod metrics;
 mod owner;
@@ -10,6 +13,9 @@ mod rpc;
 mod run_ids;
 mod server;
 pub mod store;
+mod submission;
+mod tls;
 
+pub use access::role_name;
 pub use run_ids::RunIds;
-pub use server::{Coordinator, ServeError};
+pub use server::{Coordinator, Listen, ServeError};

@@ -1,8 +1,8 @@
 //! The one thread that owns the fleet and writes to the store. It takes all the requests that are
 //! waiting, commits their effects as one group, and only then answers and acts.
 
-use std::collections::HashMap;
-use std::time::{Instant, SystemTime};
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant, SystemTime};
 
 use ssdrig_model::ids::RunId;
 use ssdrig_model::session::{Hello, ToAgent};
@@ -12,10 +12,13 @@ use tonic::Status;
 
 use crate::fleet::{Effects, Fleet, Order, SessionId, Write};
 use crate::metrics::Metrics;
-use crate::store::{Store, StoreError};
+use crate::store::{Batch, Store, StoreError};
 
 /// How many requests may wait, and so the largest group. Past that, callers wait their turn.
 const MAX_REQUESTS: usize = 1024;
+
+/// Groups begin at least this far apart, so that a busy lab makes few large commits.
+const GATHER: Duration = Duration::from_millis(5);
 
 /// How many messages may wait for one agent. One that falls further behind is hung up on, and
 /// catches up when it reconnects.
@@ -35,6 +38,8 @@ pub(crate) struct Owner(mpsc::Sender<Request>);
 pub(crate) struct Core {
     pub fleet: Fleet,
     pub store: Store,
+    /// What is to be committed with the fleet's own writes.
+    pub batch: Batch,
     sessions: HashMap<SessionId, mpsc::Sender<Downstream>>,
     sessions_begun: u64,
     watchers: HashMap<RunId, watch::Sender<Option<String>>>,
@@ -49,16 +54,25 @@ impl Owner {
         let (failed, failure) = oneshot::channel();
         let (fleet, (sessions, watchers), metrics) =
             (store.fleet()?, Default::default(), Metrics::new());
-        let mut core = Core { fleet, store, sessions, sessions_begun: 0, watchers, metrics };
+        let mut core = Core {
+            fleet,
+            store,
+            batch: Batch::default(),
+            sessions,
+            sessions_begun: 0,
+            watchers,
+            metrics,
+        };
         std::thread::Builder::new().name("fleet".into()).spawn(move || {
             let mut group = Vec::new();
             loop {
-                let answers: Vec<_> =
-                    group.drain(..).map(|request: Request| request(&mut core)).collect();
-                if let Err(error) = core.settle() {
+                let began = Instant::now();
+                if let Err(error) = core.serve(group.drain(..)) {
                     return drop(failed.send(error));
                 }
-                answers.into_iter().for_each(|answer| answer());
+                if inbox.len() < MAX_REQUESTS / 2 {
+                    std::thread::sleep(GATHER.saturating_sub(began.elapsed()));
+                }
                 if inbox.blocking_recv_many(&mut group, MAX_REQUESTS) == 0 {
                     return;
                 }
@@ -79,6 +93,14 @@ impl Owner {
         });
         self.0.send(request).await.map_err(stopping)?;
         answered.await.map_err(stopping)
+    }
+
+    /// The same, for a request that may fail, and then changes nothing in the store.
+    pub async fn try_ask<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(&mut Core) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        self.ask(|core| request(core).inspect_err(|_| core.batch = Batch::default())).await?
     }
 
     /// Queues `request` for the thread, without waiting for it to be done.
@@ -122,36 +144,61 @@ impl Core {
         self.fleet.is_open(id).then(|| self.watchers.entry(id).or_default().subscribe())
     }
 
+    pub fn audit(&mut self, who: &str, what: String) -> Result<(), StoreError> {
+        self.batch.audit(&self.store, who, what)
+    }
+
     /// Persists, then acts.
     fn settle(&mut self) -> Result<(), StoreError> {
+        self.fleet.stand_still(self.store.room()?.shortage());
         let Effects { writes, orders } = self.fleet.poll(SystemTime::now());
-        let mut grown = Vec::new();
-        for write in &writes {
-            match write {
-                Write::Entries(id, _) => grown.push(*id),
+        let (mut batch, mut grown) = (std::mem::take(&mut self.batch), HashSet::new());
+        for write in writes {
+            match &write {
+                Write::Entries(id, _) => _ = grown.insert(*id),
                 Write::Summary(run) => run.outcome.into_iter().for_each(|outcome| {
                     tracing::info!(run = run.id.0, verdict = outcome.verdict(), "the run ended");
                 }),
                 _ => {}
             }
+            batch.write(&self.store, write)?;
         }
-        if !writes.is_empty() {
+        if !batch.is_empty() {
             let began = Instant::now();
-            self.store.commit(writes)?;
+            self.store.commit(batch)?;
             self.metrics.committed(began.elapsed());
         }
         for (session, order) in orders {
             self.carry_out(session, order)?;
         }
         self.watchers.retain(|id, watchers| {
-            let waiting = self.fleet.waiting(*id).map(str::to_owned);
+            let waiting = self.fleet.waiting(*id);
             if grown.contains(id) || *watchers.borrow() != waiting {
                 watchers.send_replace(waiting);
             }
             self.fleet.is_open(*id) && !watchers.is_closed()
         });
-        self.metrics.observe(&self.fleet);
         Ok(())
+    }
+
+    /// Does a group of requests, and answers them once that is durable.
+    fn serve(&mut self, group: impl Iterator<Item = Request>) -> Result<(), StoreError> {
+        let mut answers = Vec::new();
+        for request in group {
+            answers.push(request(self));
+            // The next request may look in the store for what this one has put there.
+            if !self.batch.is_empty() {
+                self.settle()?;
+                answers.drain(..).for_each(|answer| answer());
+            }
+        }
+        self.settle()?;
+        answers.into_iter().for_each(|answer| answer());
+        Ok(())
+    }
+
+    pub fn observe(&self) {
+        self.metrics.observe(&self.fleet);
     }
 
     fn carry_out(&mut self, session: SessionId, order: Order) -> Result<(), StoreError> {

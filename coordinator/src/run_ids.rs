@@ -16,19 +16,27 @@ impl RunIds {
         Self(home.join("last-run"))
     }
 
+    /// The last number that was given.
+    pub fn last(&self) -> io::Result<RunId> {
+        self.lock().map(|(_, last)| RunId(last))
+    }
+
     /// A number that has not been given before, and is above `floor`. If the file is lost, a local
     /// run may get a number that the store has, and the store then gives it another.
     pub fn next(&self, floor: RunId) -> io::Result<RunId> {
+        let (file, last) = self.lock()?;
+        let next = last.max(floor.0) + 1;
+        file.write_all_at(format!("{next:20}\n").as_bytes(), 0)?;
+        file.sync_data().map(|()| RunId(next))
+    }
+
+    fn lock(&self) -> io::Result<(File, u64)> {
         let mut file =
             File::options().read(true).write(true).create(true).truncate(false).open(&self.0)?;
         file.lock()?;
         let mut last = Vec::new();
         file.read_to_end(&mut last)?;
-        let last: u64 = String::from_utf8_lossy(&last).trim().parse().unwrap_or(0);
-        let next = last.max(floor.0) + 1;
-        file.write_all_at(format!("{next:20}\n").as_bytes(), 0)?;
-        file.sync_data()?;
-        Ok(RunId(next))
+        Ok((file, String::from_utf8_lossy(&last).trim().parse().unwrap_or(0)))
     }
 }
 

@@ -1,25 +1,37 @@
 //! Starting the coordinator: taking its home's store, listening, and saying where it is.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ssdrig_import::trace::Library;
 use ssdrig_proto::contact::{Contact, ContactFile, Published};
 use ssdrig_proto::transport::{self, MAX_MESSAGE_BYTES};
+use ssdrig_proto::v1::Role;
 use ssdrig_proto::v1::agent_service_server::AgentServiceServer;
+use ssdrig_proto::v1::campaign_service_server::CampaignServiceServer;
 use ssdrig_proto::v1::lab_service_server::LabServiceServer;
 use ssdrig_proto::v1::run_service_server::RunServiceServer;
-use tokio::net::TcpListener;
-use tokio::sync::oneshot;
-use tonic::service::interceptor::InterceptedService;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::{Semaphore, oneshot, watch};
+use tonic::body::Body;
+use tonic::codegen::http;
+use tonic::service::InterceptorLayer;
 use tonic::transport::server::TcpIncoming;
+use tower::util::MapRequestLayer;
 
-use crate::access::{self, Gate, Role};
+use crate::access::{self, Doorman};
+use crate::config::Config;
 use crate::owner::Owner;
-use crate::rpc::Services;
-use crate::store::{Store, StoreError};
+use crate::rpc::{MAX_READERS, Services};
+use crate::store::{Batch, Store, StoreError};
+use crate::tls::{self, Tls};
+use crate::{campaign, chores};
+
+/// Room for a whole lab to come back at once.
+const BACKLOG: u32 = 4096;
 
 /// How long to wait for a command that has the store.
 const STORE_PATIENCE: Duration = Duration::from_secs(60);
@@ -27,7 +39,9 @@ const STORE_PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
     #[error("this home's coordinator is running already, at {0}")]
-    Running(SocketAddr),
+    Running(String),
+    #[error("{0}")]
+    Config(String),
     #[error("another process keeps the store of this home; stop it and try again")]
     StoreBusy,
     #[error("cannot listen on {0}: {1}; choose another address with --listen")]
@@ -42,49 +56,77 @@ pub enum ServeError {
     Bug,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Listen {
+    pub address: SocketAddr,
+    /// Off loopback, or with a certificate of the operator's, there is TLS anyway.
+    pub tls: bool,
+}
+
 #[derive(Debug)]
 pub struct Coordinator {
     listener: TcpListener,
     pub address: SocketAddr,
+    tls: Option<Tls>,
     services: Services,
+    webhook: campaign::Webhook,
+    keep_runs: Option<Duration>,
     failure: oneshot::Receiver<StoreError>,
     _published: Published,
 }
 
 impl Coordinator {
-    pub async fn bind(home: &Path, address: SocketAddr) -> Result<Self, ServeError> {
-        let contact_file = ContactFile::in_home(home);
+    pub async fn bind(home: &Path, listen: Listen) -> Result<Self, ServeError> {
+        let (config, contact_file) =
+            (Config::in_home(home).map_err(ServeError::Config)?, ContactFile::in_home(home));
         let store = take_store(home, &contact_file).await?;
-        let cannot_listen = |error| ServeError::Listen(address, error);
-        let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
-        let address = listener.local_addr().map_err(cannot_listen)?;
-        // The operator's token outlives a restart, so that copies of it go on working.
-        let token = match contact_file.last() {
-            Some(last) if access::role_of(&store, &last.token)? == Some(Role::Operator) => {
-                last.token
-            }
-            _ => access::issue(&store, &Role::Operator)?,
+        let identity = tls::identity(&store)?;
+        let wants_tls =
+            listen.tls || !listen.address.ip().is_loopback() || config.tls_certificate.is_some();
+        let tls = wants_tls.then(|| Tls::new(home, &config, &identity)).transpose()?;
+        let (listener, address) =
+            listen_on(listen.address).map_err(|error| ServeError::Listen(listen.address, error))?;
+        let contact = Contact {
+            pin: tls.as_ref().map(|it| it.pin.clone()),
+            is_public: address.ip().is_unspecified(),
+            ..Contact::new(reachable(address).to_string(), &operators_token(&store, &contact_file)?)
         };
         let (owner, failure) = Owner::spawn(store.clone())?;
-        let _published = contact_file.publish(&Contact { address, token })?;
+        let services = Services {
+            owner,
+            store,
+            library: Library::in_home(home),
+            revocations: watch::Sender::new(()),
+            readers: Arc::new(Semaphore::new(MAX_READERS)),
+            salt: identity.salt.into(),
+            pin: tls.as_ref().filter(|it| it.is_self_made).map(|it| it.pin.as_str().into()),
+        };
+        let (webhook, _published) =
+            (campaign::Webhook(config.webhook), contact_file.publish(&contact)?);
         Ok(Self {
             listener,
             address,
-            services: Services { owner, store, library: Library::in_home(home) },
+            tls,
+            services,
+            webhook,
+            keep_runs: config.keep_runs,
             failure,
             _published,
         })
     }
 
+    pub fn has_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
     /// Serves until `shutdown`. It need not wait for anyone then: all that it acknowledged is
     /// durable, and agents send the rest again.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> Result<(), ServeError> {
-        let Self { listener, services, failure, _published, .. } = self;
-        let (operators, agents) =
-            (Gate::for_operators(&services.store), Gate::for_agents(&services.store));
+        let Self { listener, tls, services, webhook, keep_runs, failure, _published, .. } = self;
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<RunServiceServer<Services>>().await;
         reporter.set_serving::<LabServiceServer<Services>>().await;
+        reporter.set_serving::<CampaignServiceServer<Services>>().await;
         reporter.set_serving::<AgentServiceServer<Services>>().await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -92,31 +134,84 @@ impl Coordinator {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         let built = "the descriptors were made by the build";
-        let runs =
-            RunServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let sessions =
-            AgentServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let server = transport::server()
+        let show_path = |mut request: http::Request<Body>| {
+            let path = access::Path(request.uri().path().to_owned());
+            request.extensions_mut().insert(path);
+            request
+        };
+        let server = tls
+            .map_or_else(
+                || Ok(transport::server()),
+                |tls| transport::server().tls_config(tls.config),
+            )?
+            .layer(MapRequestLayer::new(show_path))
+            .layer(InterceptorLayer::new(Doorman {
+                store: services.store.clone(),
+                revocations: services.revocations.clone(),
+            }))
             .add_service(health)
-            .add_service(InterceptedService::new(
-                reflection().build_v1().expect(built),
-                operators.clone(),
-            ))
-            .add_service(InterceptedService::new(
-                reflection().build_v1alpha().expect(built),
-                operators.clone(),
-            ))
-            .add_service(InterceptedService::new(runs, operators.clone()))
-            .add_service(InterceptedService::new(LabServiceServer::new(services), operators))
-            .add_service(InterceptedService::new(sessions, agents))
+            .add_service(reflection().build_v1().expect(built))
+            .add_service(reflection().build_v1alpha().expect(built))
+            .add_service(
+                RunServiceServer::new(services.clone())
+                    .max_decoding_message_size(MAX_MESSAGE_BYTES),
+            )
+            .add_service(
+                LabServiceServer::new(services.clone())
+                    .max_decoding_message_size(MAX_MESSAGE_BYTES),
+            )
+            .add_service(
+                CampaignServiceServer::new(services.clone())
+                    .max_decoding_message_size(MAX_MESSAGE_BYTES),
+            )
+            .add_service(
+                AgentServiceServer::new(services.clone())
+                    .max_decoding_message_size(MAX_MESSAGE_BYTES),
+            )
             // A server that is given its listener ignores the builder's TCP settings.
             .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
         tokio::select! {
             served = server => Ok(served?),
             failure = failure => Err(failure.map_or(ServeError::Bug, Into::into)),
+            never = chores::run(&services, &webhook, keep_runs) => match never {},
             () = shutdown => Ok(()),
         }
     }
+}
+
+fn listen_on(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    // Each agent has a socket, and the usual soft limit is 1,024.
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let _ = rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: limit.maximum, ..limit },
+    );
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let address = socket.local_addr()?;
+    Ok((socket.listen(BACKLOG)?, address))
+}
+
+/// Where this machine finds a server that listens on `address`.
+fn reachable(address: SocketAddr) -> SocketAddr {
+    match address {
+        _ if !address.ip().is_unspecified() => address,
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, address.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, address.port()).into(),
+    }
+}
+
+/// The home's own token outlives a restart, so that copies of it go on working.
+fn operators_token(store: &Store, contact_file: &ContactFile) -> Result<String, StoreError> {
+    if let Some(last) = contact_file.last()
+        && access::grant_of(store, &last.token)?.is_some()
+    {
+        return Ok(last.token);
+    }
+    let mut batch = Batch::default();
+    let token = access::issue(&mut batch, "operator".into(), Role::Operator, 0)?;
+    store.commit(batch).map(|()| token)
 }
 
 async fn take_store(home: &Path, contact_file: &ContactFile) -> Result<Store, ServeError> {

@@ -162,11 +162,18 @@ impl Drive {
 }
 
 /// What nobody else may use while a run has a drive.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Isolation {
     Drive,
     Link,
     Host,
+}
+
+impl Isolation {
+    pub fn keeps_apart(self, a: &Drive, b: &Drive) -> bool {
+        a.host == b.host
+            && (a.name == b.name || self == Self::Host || (self == Self::Link && a.link == b.link))
+    }
 }
 
 /// The right to use some drives undisturbed.
@@ -180,14 +187,7 @@ impl Lease {
     /// Whether this lease and a use of `drive` under `isolation` rule each other out. The stricter
     /// of the two decides.
     pub fn excludes(&self, drive: &Drive, isolation: Isolation) -> bool {
-        self.drives.iter().filter(|held| held.host == drive.host).any(|held| {
-            held.name == drive.name
-                || match self.isolation.max(isolation) {
-                    Isolation::Drive => false,
-                    Isolation::Link => held.link == drive.link,
-                    Isolation::Host => true,
-                }
-        })
+        self.drives.iter().any(|held| self.isolation.max(isolation).keeps_apart(held, drive))
     }
 
     pub fn conflicts_with(&self, other: &Self) -> bool {

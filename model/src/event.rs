@@ -25,8 +25,13 @@ pub enum Event {
     Sampled(Cell, Sample),
     StepEnded(Cell, Box<StepResult>),
     Examined(Box<Checkup>),
-    /// The part's last event. Its drives are free again.
+    /// In a group that spans hosts: it is ready for this step, and then it began that, by its own clock.
+    Arrived(u32),
+    Released(u32, SystemTime),
+    /// The last event of the part's attempt. Its drives are free again.
     Ended(Ending),
+    /// The part, which has just ended, is queued again to go on from this step.
+    Retried(u32),
 }
 
 /// One bay's attempt at one step. `bay` counts from 0 across the run, `step` from 0 through the
@@ -82,13 +87,18 @@ pub struct Ending {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     Passed,
+    /// A gate had nothing sound to judge.
+    Unproven,
     Cancelled,
+    /// Its agent died or was stopped, so another attempt may do better.
+    Interrupted,
     /// The rig failed, not the drive.
     RigFailed,
     /// The plan cannot be run on this drive as it is written.
     BadPlan,
     /// Nothing was written, because it was not safe or the drive lacks a command.
     Refused,
+    GateFailed,
     DriveFailed,
 }
 
@@ -96,8 +106,13 @@ impl Outcome {
     pub fn verdict(self) -> &'static str {
         match self {
             Self::Passed => "pass",
-            Self::DriveFailed => "fail",
-            Self::Cancelled | Self::RigFailed | Self::BadPlan | Self::Refused => "inconclusive",
+            Self::GateFailed | Self::DriveFailed => "fail",
+            Self::Unproven
+            | Self::Cancelled
+            | Self::Interrupted
+            | Self::RigFailed
+            | Self::BadPlan
+            | Self::Refused => "inconclusive",
         }
     }
 }

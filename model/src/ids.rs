@@ -38,16 +38,17 @@ impl fmt::Display for RunKey {
 }
 
 /// A part is the share of a run that one agent does under one lease: all the bays that run
-/// together, or else a single drive.
+/// together on one host, or else a single drive. Each attempt at it, from 1, has its own id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartId {
     pub run: RunKey,
     pub index: u32,
+    pub attempt: u32,
 }
 
 impl fmt::Display for PartId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.run, self.index)
+        write!(f, "{}-{}-{}", self.run, self.index, self.attempt)
     }
 }
 

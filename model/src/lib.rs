@@ -22,6 +22,7 @@ pub mod task;
 pub mod text;
 pub mod units;
 pub mod validity;
+pub mod verdict;
 pub mod verification;
 
 #[cfg(any(test, feature = "fixtures"))]

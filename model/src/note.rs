@@ -172,6 +172,13 @@ impl Note {
         )
     }
 
+    pub fn superseded() -> Self {
+        Self::caveat(
+            "superseded",
+            "Its chain was interrupted, and begun again. Use the later attempt's figures, as the reports do.",
+        )
+    }
+
     pub fn early_plateau(drive_writes: f64) -> Self {
         Self::caveat(
             "early-plateau",

@@ -13,7 +13,7 @@ pub const PROPERTIES: [&str; 5] = ["host", "drive", "model", "serial", "firmware
 
 /// Patterns by key. A drive must match every key, in any one of that key's patterns. An empty
 /// selector matches nothing.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Selector(BTreeMap<String, Vec<String>>);
 
 impl Selector {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::drive::Drive;
-use crate::event::Entry;
+use crate::event::{Entry, Halt};
 use crate::ids::{PartId, RunId};
 use crate::run::Header;
 
@@ -20,12 +20,14 @@ pub enum FromAgent {
     },
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Hello {
     pub host: String,
     /// Tells an agent that comes back from another that was given the same name.
     pub agent_id: String,
     pub version: String,
+    /// It rises with each hello, so that one which comes late can be told.
+    pub serial: u64,
     pub drives: Vec<Drive>,
     /// Every part of which the agent has a spool.
     pub parts: Vec<PartId>,
@@ -39,7 +41,9 @@ pub enum ToAgent {
         part: PartId,
         count: u64,
     },
-    Cancel(PartId),
+    Stop(PartId, Halt),
+    /// Every host of the part's group is ready for this step.
+    Release(PartId, u32),
     /// The coordinator never gave this part to this host, and will not store its events.
     Disown(PartId),
 }
@@ -47,7 +51,8 @@ pub enum ToAgent {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Assignment {
     pub header: Header,
-    pub part: u32,
+    pub part: PartId,
+    pub first_step: u32,
     pub drives: Vec<Drive>,
 }
 
@@ -57,6 +62,10 @@ pub struct HostStatus {
     pub name: String,
     pub version: String,
     pub online: bool,
+    /// Nothing new starts on it.
+    pub drained: bool,
+    /// Whom each reserved drive is for, by its name.
+    pub reservations: BTreeMap<String, String>,
     pub drives: Vec<Drive>,
     /// The run that holds each leased drive, by the drive's name.
     pub leases: BTreeMap<String, RunId>,

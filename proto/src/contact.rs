@@ -14,8 +14,44 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Contact {
-    pub address: SocketAddr,
+    /// `HOST:PORT`.
+    pub address: String,
     pub token: String,
+    /// The SHA-256 of the one certificate to trust.
+    pub pin: Option<String>,
+    /// Whether it also listens on every other address of its machine.
+    #[serde(default)]
+    pub is_public: bool,
+    /// Without a pin, a file of the authorities to trust instead of the system's.
+    #[serde(skip)]
+    pub authority: Option<PathBuf>,
+}
+
+impl Contact {
+    /// A token as people are given it may have a pin after a dot.
+    pub fn new(address: String, token: &str) -> Self {
+        let (token, pin) = token
+            .trim()
+            .split_once('.')
+            .map_or((token.trim(), None), |(token, pin)| (token, Some(pin.to_owned())));
+        Self { address, token: token.to_owned(), pin, is_public: false, authority: None }
+    }
+
+    /// Its token, with its pin if it has one.
+    pub fn whole_token(&self) -> String {
+        self.pin.as_ref().map_or(self.token.clone(), |pin| format!("{}.{pin}", self.token))
+    }
+
+    /// A token crosses no network in clear.
+    pub fn uses_tls(&self) -> bool {
+        self.pin.is_some()
+            || self.authority.is_some()
+            || !self
+                .address
+                .replacen("localhost:", "127.0.0.1:", 1)
+                .parse()
+                .is_ok_and(|it: SocketAddr| it.ip().is_loopback())
+    }
 }
 
 impl fmt::Debug for Contact {
@@ -93,12 +129,27 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_loopback_with_no_pin_goes_without_tls() {
+        let cases = [
+            ("localhost:1", "t"),
+            ("[::1]:1", "t"),
+            ("127.0.0.1:1", "t.pin"),
+            ("10.0.0.1:1", "t"),
+            ("localhost.example:1", "t"),
+        ];
+        assert_eq!(
+            cases.map(|(address, token)| Contact::new(address.into(), token).uses_tls()),
+            [false, false, true, true, true]
+        );
+    }
+
+    #[test]
     fn a_contact_is_private_and_live_only_while_its_coordinator_is() {
         let home = tempfile::tempdir().unwrap();
         let file = ContactFile::in_home(home.path());
         assert!(file.live().unwrap().is_none());
 
-        let contact = Contact { address: "127.0.0.1:1".parse().unwrap(), token: "secret".into() };
+        let contact = Contact::new("127.0.0.1:1".into(), "secret");
         let published = file.publish(&contact).unwrap();
         assert_eq!(file.live().unwrap().unwrap().token, "secret");
         assert_eq!(file.0.metadata().unwrap().permissions().mode() & 0o777, 0o600);

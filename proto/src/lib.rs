@@ -5,9 +5,13 @@
 
 pub mod contact;
 mod convert;
+pub mod frames;
+mod pin;
 pub mod transport;
 
-pub use convert::{Malformed, convert_all, pages, trace_hash};
+pub use convert::{Malformed, Numbered, convert_all, ns, pages, time, trace_hash, unix_ns};
+
+pub use pin::pin_of;
 
 pub mod v1 {
     tonic::include_proto!("ssdrig.v1");

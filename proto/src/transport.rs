@@ -1,16 +1,20 @@
 //! Transport settings for both ends. tonic has no keepalive and no timeouts unless it is told.
 
-use std::net::SocketAddr;
+use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
+use tonic::codegen::http::uri::Authority;
 use tonic::metadata::{Ascii, MetadataValue};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint, Server};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Server};
 use tonic::{Request, Status};
 
 use crate::contact::Contact;
+use crate::pin::Pinned;
 use crate::v1::agent_service_client::AgentServiceClient;
+use crate::v1::campaign_service_client::CampaignServiceClient;
 use crate::v1::lab_service_client::LabServiceClient;
 use crate::v1::run_service_client::RunServiceClient;
 
@@ -21,6 +25,7 @@ pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 pub const PAGE_BYTES: usize = 512 << 10;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -30,19 +35,40 @@ pub fn server() -> Server {
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
 }
 
-/// Reads `IP:PORT` or `localhost:PORT`. The transport is not encrypted, so tokens and plans must not
-/// leave the machine.
-pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
-    let numeric = text.trim_start_matches("http://").replacen("localhost:", "127.0.0.1:", 1);
-    match numeric.parse::<SocketAddr>() {
-        Ok(address) if address.ip().is_loopback() => Ok(address),
-        Ok(_) => {
-            Err("off loopback, tokens would cross the network in clear; use an address such as \
-                      127.0.0.1:7447, and reach it from other machines through an SSH tunnel"
-                .to_owned())
+/// Reads the `HOST:PORT` of a coordinator.
+pub fn parse_address(text: &str) -> Result<String, &'static str> {
+    let address = text
+        .trim()
+        .trim_start_matches("http://")
+        .trim_start_matches("https://")
+        .trim_end_matches('/');
+    let is_sound =
+        |it: Authority| it.port().is_some() && !it.host().is_empty() && !address.contains('@');
+    address
+        .parse()
+        .is_ok_and(is_sound)
+        .then(|| address.to_owned())
+        .ok_or("write it like lab-server:7447")
+}
+
+fn endpoint(contact: &Contact) -> Result<Endpoint, Box<dyn Error>> {
+    let scheme = if contact.uses_tls() { "https" } else { "http" };
+    let endpoint = Endpoint::from_shared(format!("{scheme}://{}", contact.address))?
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT);
+    let tls = ClientTlsConfig::new().timeout(HANDSHAKE_TIMEOUT);
+    Ok(match (&contact.pin, &contact.authority) {
+        (Some(pin), _) => endpoint
+            .tls_config_with_verifier(tls.domain_name("ssdrig"), Arc::new(Pinned(pin.clone())))?,
+        (None, Some(path)) => {
+            let pem =
+                std::fs::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
+            endpoint.tls_config(tls.ca_certificate(Certificate::from_pem(pem)))?
         }
-        Err(_) => Err("write it like 127.0.0.1:7447".to_owned()),
-    }
+        (None, None) if contact.uses_tls() => endpoint.tls_config(tls.with_native_roots())?,
+        (None, None) => endpoint,
+    })
 }
 
 /// A connection to a coordinator, which shows its token on every call.
@@ -59,20 +85,17 @@ impl Connection {
         let mut header: MetadataValue<Ascii> = (format!("Bearer {}", contact.token).parse())
             .map_err(|_| Status::unauthenticated("the token is not one line of plain text"))?;
         header.set_sensitive(true);
-        let endpoint = Endpoint::from_shared(format!("http://{}", contact.address))
-            .expect("a socket address makes a URI")
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_TIMEOUT);
-        let channel = endpoint.connect().await.map_err(|error| {
-            let cause =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-            let cause = cause.last().expect("it starts with the error");
+        let unreachable = |error: &dyn Error| {
+            let cause = std::iter::successors(Some(error), |it| (*it).source())
+                .last()
+                .expect("it starts with the error");
             Status::unavailable(format!(
                 "cannot reach the coordinator at {}: {cause}",
                 contact.address
             ))
-        })?;
+        };
+        let endpoint = endpoint(contact).map_err(|error| unreachable(&*error))?;
+        let channel = endpoint.connect().await.map_err(|error| unreachable(&error))?;
         Ok(Self { channel, bearer: Bearer(header) })
     }
 
@@ -86,6 +109,10 @@ impl Connection {
 
     pub fn lab(&self) -> LabServiceClient<Authorised> {
         LabServiceClient::new(self.authorised()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn campaigns(&self) -> CampaignServiceClient<Authorised> {
+        CampaignServiceClient::new(self.authorised()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub fn agents(&self) -> AgentServiceClient<Authorised> {

@@ -14,7 +14,7 @@ use ssdrig_model::verification::{Flaw, Verification};
 use crate::exhibit::Exhibit;
 use crate::footnotes::Footnotes;
 use crate::words::{self, timestamp};
-use crate::{health, replay};
+use crate::{gates, health, replay};
 
 pub const SCHEMA: u32 = 1;
 
@@ -31,12 +31,14 @@ pub fn run(results: &Results, with_samples: bool) -> Value {
         "reasons": run.reasons(),
         "submitted": timestamp(header.submitted).to_string(),
         "ended": run.outcome().and(endings.max()).map(|at| timestamp(at).to_string()),
+        "submitter": header.terms.submitter,
         "version": header.version,
         "sets": header.source.sets,
         "shorten": header.source.shorten,
         "drives": run.drives().map(drive).collect::<Value>(),
         "results": results.rows.iter().map(|it| row(it, with_samples)).collect::<Value>(),
         "health": run.histories().map(|(drive, checkups)| health::history_json(drive, &checkups)).collect::<Value>(),
+        "gates": gates::json(run),
         "totals": results.totals.iter().map(total).collect::<Value>(),
         "reports": header.outline.reports.iter().map(|it| report(it, results)).collect::<Value>(),
     })
@@ -86,6 +88,7 @@ fn row(row: &Row, with_samples: bool) -> Value {
         "round": row.step.place.round,
         "stream": row.step.place.stream,
         "attempt": row.cell.attempt,
+        "superseded": !row.stands,
         "status": row.status.name(),
         "validity": row.validity().name(),
         "notes": row.notes.iter().map(|it| json!({"code": it.code, "text": it.text})).collect::<Value>(),

@@ -5,6 +5,7 @@
 pub mod compare;
 mod exhibit;
 mod footnotes;
+mod gates;
 pub mod health;
 pub mod json;
 pub mod lists;

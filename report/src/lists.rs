@@ -31,6 +31,12 @@ impl Listing {
         Self { text: text + "\n", json: json!({"schema": SCHEMA, name: values}) }
     }
 
+    /// Adds a list below the table.
+    pub fn bullets(&mut self, heading: &str, items: &[String]) {
+        self.remark(heading);
+        self.text.extend(items.iter().map(|item| wrap(" - ", item, usize::MAX) + "\n"));
+    }
+
     /// Adds a paragraph below the table.
     pub fn remark(&mut self, text: &str) {
         self.text += &format!("\n{}\n", wrap("", text, usize::MAX));
@@ -50,7 +56,9 @@ pub fn runs(runs: &[Summary]) -> Listing {
             standing,
             words::local_time(run.submitted),
             if run.simulated { "simulated" } else { "" }.to_owned(),
+            run.submitter.clone().unwrap_or_default(),
             drives,
+            run.waiting.clone().unwrap_or_default(),
         ];
         let value = json!({
             "run": run.id.to_string(),
@@ -61,10 +69,13 @@ pub fn runs(runs: &[Summary]) -> Listing {
             "bays": run.bays,
             "drives": run.drives,
             "simulated": run.simulated,
+            "submitter": run.submitter,
+            "priority": run.priority,
+            "waiting": run.waiting,
         });
         (row, value)
     };
-    let columns = [">run", "plan", "state", "submitted", "uses", "drives"];
+    let columns = [">run", "plan", "state", "submitted", "uses", "by", "drives", "waits because"];
     Listing::new(
         "runs",
         &columns,
@@ -80,11 +91,14 @@ pub fn drives(hosts: &[HostStatus], enrolled: &[Drive]) -> Listing {
     let item = |(drive, host): (&Drive, Option<&HostStatus>)| {
         let run = host.and_then(|host| host.leases.get(&drive.name));
         let outage = drive.outage.as_ref().filter(|_| run.is_none());
+        let owner = host.and_then(|host| host.reservations.get(&drive.name));
         let state = match (host, outage) {
             (Some(host), _) if !host.online => "offline",
             (_, Some(outage)) => outage.kind.name(),
             (None, _) => "local",
             (Some(_), _) if run.is_some() => "busy",
+            (Some(host), _) if host.drained => "drained",
+            (Some(_), _) if owner.is_some() => "reserved",
             (Some(_), _) => "free",
         };
         let labels: Vec<_> =
@@ -96,15 +110,17 @@ pub fn drives(hosts: &[HostStatus], enrolled: &[Drive]) -> Listing {
             rough_size(drive.capacity_bytes),
             drive.link.clone(),
             run.map_or(state.to_owned(), |run| format!("{state}: run {run}")),
+            owner.cloned().unwrap_or_default(),
             labels.join(","),
         ];
         let mut value = json::drive(drive);
         (value["state"], value["run"]) = (json!(state), json!(run.map(ToString::to_string)));
+        value["reserved_by"] = json!(owner);
         value["reason"] = json!(outage.map(|it| &it.reason));
         (row, value)
     };
     let all = offered.chain(enrolled.iter().map(|drive| (drive, None)));
-    let columns = ["drive", "model", "serial", ">size", "link", "state", "labels"];
+    let columns = ["drive", "model", "serial", ">size", "link", "state", "reserved by", "labels"];
     let if_empty = "No drives yet. `ssdrig scan` lists this machine's, and `ssdrig enroll PATH --name NAME` adds one.";
     let mut listing = Listing::new("drives", &columns, all.clone().map(item), if_empty);
     for (drive, outage) in all.filter_map(|(drive, _)| Some((drive, drive.outage.as_ref()?))) {
@@ -121,17 +137,20 @@ pub fn drives(hosts: &[HostStatus], enrolled: &[Drive]) -> Listing {
 pub fn agents(hosts: &[HostStatus]) -> Listing {
     let item = |host: &HostStatus| {
         let (drives, busy) = (host.drives.len(), host.leases.len());
-        let state = if host.online { "online" } else { "offline" };
+        let state = words::joined([
+            if host.online { "online" } else { "offline" },
+            if host.drained { "(drained)" } else { "" },
+        ]);
         let row = vec![
             host.name.clone(),
-            state.to_owned(),
+            state,
             drives.to_string(),
             busy.to_string(),
             host.version.clone(),
         ];
         (
             row,
-            json!({"host": host.name, "online": host.online, "drives": drives, "busy": busy, "version": host.version}),
+            json!({"host": host.name, "online": host.online, "drained": host.drained, "drives": drives, "busy": busy, "version": host.version}),
         )
     };
     let columns = ["host", "state", ">drives", ">busy", "version"];

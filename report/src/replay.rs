@@ -31,8 +31,10 @@ pub(crate) fn json(measurement: &Measurement) -> Option<Value> {
 /// `None` if none of `rows` is a replay that can be trusted.
 pub(crate) fn table(rows: &[Row]) -> Option<String> {
     let mut lines = Vec::new();
-    for (row, measurement) in
-        rows.iter().filter(|row| row.is_latest).filter_map(|row| Some((row, row.trusted()?)))
+    for (row, measurement) in rows
+        .iter()
+        .filter(|row| row.stands && row.is_latest)
+        .filter_map(|row| Some((row, row.trusted()?)))
     {
         let lag = measurement
             .mean_lag()

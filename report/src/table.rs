@@ -14,7 +14,7 @@ use ssdrig_model::units::{rough_duration, rough_size};
 use crate::exhibit::Exhibit;
 use crate::footnotes::Footnotes;
 use crate::words::{self, NOT_AVAILABLE, count, figure, percent};
-use crate::{health, replay};
+use crate::{gates, health, replay};
 
 const TEXT_COLUMNS: usize = 100;
 
@@ -51,6 +51,7 @@ pub fn run(results: &Results, columns: Option<usize>) -> String {
         let exhibit = Exhibit::of(report, results, &mut page.footnotes);
         blocks.push(page.exhibit(exhibit));
     }
+    blocks.extend(gates::table(results.run));
     blocks.extend(notes(&page.footnotes, page.columns));
     blocks.join("\n\n") + "\n"
 }
@@ -138,8 +139,13 @@ fn step<'a>(row: &'a Row, page: &mut Page<'a>) -> Vec<Vec<String>> {
     let watts =
         trusted.and_then(Measurement::watts).filter(|_| is_metered).map(figure).unwrap_or_default();
     let found = row.measurement.and_then(finding).unwrap_or_default();
+    let attempt = if row.stands && row.cell.attempt == 1 {
+        String::new()
+    } else {
+        format!("attempt={}", row.cell.attempt)
+    };
     let mut ends = Some((
-        [row.step.label(), time],
+        [words::joined([&row.step.label(), &attempt]), time],
         [watts, found, status.to_owned(), page.footnotes.mark(&row.notes)],
     ));
     let line = |figures: Vec<String>| {

@@ -26,7 +26,7 @@ pub fn drive(drive: Option<&Drive>) -> String {
 pub fn standing(state: State, outcome: Option<Outcome>) -> &'static str {
     match (state, outcome) {
         (State::Finished, Some(Outcome::Passed)) => "passed",
-        (State::Finished, Some(Outcome::DriveFailed)) => "failed",
+        (State::Finished, Some(Outcome::GateFailed | Outcome::DriveFailed)) => "failed",
         (State::Finished, Some(Outcome::Refused)) => "refused",
         (State::Finished, _) => "inconclusive",
         _ => state.name(),
@@ -94,11 +94,11 @@ pub fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
-pub(crate) fn timestamp(time: SystemTime) -> Timestamp {
+pub fn timestamp(time: SystemTime) -> Timestamp {
     Timestamp::try_from(time).unwrap_or_default()
 }
 
 /// In the reader's time zone.
-pub(crate) fn local_time(time: SystemTime) -> String {
+pub fn local_time(time: SystemTime) -> String {
     timestamp(time).to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
 }

@@ -3,6 +3,7 @@
 use ssdrig_proto::contact::{Contact, ContactFile};
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1;
+use ssdrig_proto::v1::open_session_request::Message as Up;
 use ssdrig_tests::{Home, home};
 use tonic::transport::Channel;
 use tonic::{Code, Request};
@@ -48,37 +49,46 @@ async fn call_all(contact: &Contact, token: Option<&str>) -> Vec<(String, Code)>
 }
 
 #[tokio::test]
-async fn every_call_but_health_needs_a_token_of_the_right_kind() {
+async fn every_call_but_health_needs_a_token_of_the_right_role() {
     let home = home!();
     let (coordinator, agent) = (home.coordinator(), home.agent("--name rig"));
     let contact = contact(&home);
     let health =
         HealthClient::new(channel(&contact).await).check(HealthCheckRequest::default()).await;
     assert_eq!(health.unwrap().into_inner().status(), ServingStatus::Serving);
-
     for token in [None, Some("ssdrig_guess")] {
         let codes = call_all(&contact, token).await;
         assert!(
-            codes.len() >= 9 && codes.iter().all(|(_, code)| *code == Code::Unauthenticated),
+            codes.len() >= 30 && codes.iter().all(|(_, code)| *code == Code::Unauthenticated),
             "{codes:?}"
         );
     }
+
+    let reads =
+        "ServerReflectionInfo ListCampaigns ListNights ListHosts ReadRun ListRuns ListBaselines";
+    let submits = format!("{reads} SubmitRun RerunRun CancelRun ImportRun HasTrace PutTrace");
+    let made = |arguments: &str| {
+        home.json(&format!("token {arguments}"))["token"].as_str().unwrap().to_owned()
+    };
     let agents_token = String::from_utf8(home.read("state/agents/rig/token")).unwrap();
-    for (token, is_agents) in [(&contact.token, false), (&agents_token, true)] {
-        for (path, code) in call_all(&contact, Some(token)).await {
-            assert_eq!(
-                code == Code::PermissionDenied,
-                path.contains("AgentService") != is_agents,
-                "{path}"
-            );
+    for (token, allowed) in [
+        (made("create v --role viewer"), Some(reads)),
+        (made("create s --role submitter"), Some(&submits)),
+        (made("join"), Some("CreateAgentToken")),
+        (agents_token.clone(), Some("OpenSession GetTrace")),
+        (contact.token.clone(), None),
+    ] {
+        for (path, code) in call_all(&contact, Some(&token)).await {
+            let may = allowed.map_or(!path.contains("AgentService"), |it| {
+                it.split(' ').any(|method| path.ends_with(&format!("/{method}")))
+            });
+            assert_eq!(code == Code::PermissionDenied, !may, "{path} for {allowed:?}");
         }
-        assert!(!coordinator.log().contains(token) && !agent.log().contains(token));
+        let stored = home.run("backup all", 0).stdout + &String::from_utf8_lossy(&home.read("all"));
+        assert!([coordinator.log(), agent.log(), stored].iter().all(|it| !it.contains(&token)));
     }
 
-    let hello = v1::open_session_request::Message::Hello(v1::Hello {
-        host: "other".into(),
-        ..Default::default()
-    });
+    let hello = Up::Hello(v1::Hello { host: "other".into(), ..Default::default() });
     let mut agents =
         Connection::open(&Contact { token: agents_token, ..contact }).await.unwrap().agents();
     let session = agents
@@ -127,4 +137,51 @@ async fn the_coordinator_checks_a_plan_for_itself() {
         runs.submit_run(v1::SubmitRunRequest { plan, ..Default::default() }).await.unwrap_err();
     assert_eq!(status.code(), Code::InvalidArgument);
     assert!(status.message().contains("mine:2:6"), "{status}");
+}
+
+#[tokio::test]
+async fn watchers_that_never_read_hold_nobody_up_and_their_number_is_limited() {
+    let home = home!();
+    home.write("plan.toml", crate::ENDLESS);
+    let (_coordinator, _agent) =
+        (home.coordinator(), home.agent("--name rig --sim textbook --sim textbook --sim-speed 2"));
+    home.json("submit plan.toml --on drive=textbook-1");
+    let (mut stalled, request) =
+        (Vec::new(), v1::ReadRunRequest { run: 1, follow: true, samples: true });
+    for _ in 0..10 {
+        let connection = Connection::open(&contact(&home)).await.unwrap();
+        let calls = (0..100).map(|_| async { connection.runs().read_run(request).await.unwrap() });
+        stalled.extend(futures_util::future::join_all(calls).await);
+    }
+    home.run("report 1", 3).said("try again later");
+    drop(stalled.pop());
+    home.json("submit plan.toml --on drive=textbook-2 --set endless.duration=1s");
+    while home.json("runs")["runs"][0]["verdict"] != "pass" {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+}
+
+#[tokio::test]
+async fn an_agent_that_floods_and_never_listens_holds_nobody_else_up() {
+    let home = home!();
+    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    let token = home.json("token create noisy --role agent")["token"].as_str().unwrap().to_owned();
+    let mut agents = Connection::open(&Contact { token, ..contact(&home) }).await.unwrap().agents();
+    let hello =
+        Up::Hello(v1::Hello { host: "noisy".into(), agent_id: "1".into(), ..Default::default() });
+    let messages =
+        [hello].into_iter().chain(std::iter::repeat(Up::Inventory(v1::Drives::default())));
+    let _session = agents
+        .open_session(tokio_stream::iter(
+            messages.map(|it| v1::OpenSessionRequest { message: Some(it) }),
+        ))
+        .await
+        .unwrap();
+    let submit = move || {
+        assert_eq!(
+            home.json("submit torture --on host=rig --shorten 1000 --wait")["verdict"],
+            "pass"
+        )
+    };
+    tokio::task::spawn_blocking(submit).await.unwrap();
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ssdrig_tests::{Signal, column, eventually, home, list, row};
+use ssdrig_tests::{Signal, column, eventually, home, list, row, rows};
 
 use crate::ENDLESS;
 
@@ -39,16 +39,18 @@ fn a_killed_agent_keeps_its_lease_until_it_comes_back_and_says_what_happened() {
     home.enroll_file("disk", "8MiB");
     home.write("plan.toml", ENDLESS);
     let (_coordinator, agent) = (home.coordinator(), home.agent("--name rig"));
-    let watcher = home.spawn("submit plan.toml --on drive=disk --wait --json");
+    let watcher =
+        home.spawn("submit plan.toml --on drive=disk --set target.retries=0 --wait --json");
     home.await_samples(1, "endless", 1);
     drop(agent);
     watcher.says("rig is offline");
+    let left = home.read("disk.img");
     assert_eq!(home.json("drives")["drives"][0]["run"], "1");
 
     let _agent = home.agent("--name rig");
     let report = watcher.ends_with(3).json();
     assert_eq!(column(&report["results"], "status"), ["done", "interrupted", "skipped"]);
-    assert_eq!(report["verdict"], "inconclusive");
+    assert!(report["verdict"] == "inconclusive" && home.read("disk.img") == left);
     home.run("submit plan.toml --on drive=disk --set endless.duration=0.1s --wait", 0);
 }
 
@@ -58,7 +60,7 @@ fn an_agent_that_is_told_to_stop_reports_its_runs_and_leaves_the_queue_to_the_ne
     home.write("plan.toml", ENDLESS);
     let (coordinator, agent) =
         (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 5"));
-    home.json("submit plan.toml --on host=rig");
+    home.json("submit plan.toml --on host=rig --set target.retries=0");
     home.json("submit plan.toml --on host=rig --set endless.duration=1s");
     home.await_samples(1, "endless", 1);
     agent.signal(Signal::TERM);
@@ -120,4 +122,79 @@ fn results_survive_a_visit_to_the_wrong_coordinator() {
     home.start(astray.env("SSDRIG_TOKEN", &contact.token)).says("does not know this part");
     let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig"));
     home.run("watch 1", 0);
+}
+
+#[test]
+fn a_killed_agent_begins_its_chain_again_and_the_two_halves_are_never_spliced() {
+    let home = home!();
+    let steps = "{ do = 'purge' }, { name = 'first', bytes = '1MB' }, { do = 'purge' }, { name = 'second', bytes = '1MB' }, { name = 'long', duration = '600s' }";
+    home.write(
+        "plan.toml",
+        format!(
+            "defaults.do = 'sequential-write'\nstep = [{steps}]\nreport = [{{ kind = 'table' }}]"
+        ),
+    );
+    let (_coordinator, agent) =
+        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 5"));
+    let watcher = home.spawn("submit plan.toml --on host=rig --wait --json");
+    home.await_samples(1, "long", 2);
+    drop(agent);
+    let _agent = home.agent("--name rig --sim textbook");
+    let report = watcher.ends_with(0).said("attempt 2 goes on from `purge-2`").json();
+    let attempts = |step| {
+        Vec::from_iter(rows(&report, step).iter().map(|it| {
+            format!("{} {} {}", it["attempt"], it["status"].as_str().unwrap(), it["superseded"])
+        }))
+    };
+    assert_eq!(attempts("first"), ["1 done false"]);
+    assert_eq!(
+        [attempts("second"), attempts("long")],
+        [["1 done true", "2 done false"], ["1 interrupted true", "2 done false"]]
+    );
+    assert_eq!(
+        report["reports"][0]["lines"][0]["values"][2],
+        rows(&report, "long")[1]["write"]["mb_per_s"]
+    );
+}
+
+/// `KILLS` says how many.
+#[test]
+fn a_coordinator_that_is_killed_again_and_again_under_load_changes_no_number() {
+    let (home, kills) =
+        (home!(), std::env::var("KILLS").map_or(8, |it| it.parse::<u64>().unwrap()));
+    home.plan(&[&format!(
+        "name = 'w', do = 'random-write', rate = '500 IOPS', duration = '{}s'",
+        kills * 150
+    )]);
+    let mut coordinator = home.coordinator();
+    let _agents = ["rig1", "rig2"].map(|name| {
+        home.agent(&format!("--name {name} --sim textbook --sim textbook --sim-speed 200"))
+    });
+    let submit = |key| format!("submit plan.toml --on host=* --count all --seed 7 --key {key}");
+    home.json(&submit(0));
+    for kill in 1..=kills {
+        let rival = home.spawn(&submit(kill % 2));
+        std::thread::sleep(std::time::Duration::from_millis(kill * 389 % 900));
+        drop(coordinator);
+        coordinator = home.coordinator();
+        rival.wait();
+    }
+    home.json(&submit(1));
+    let runs = home.json("runs");
+    column(&runs["runs"], "run").iter().for_each(|run| drop(home.run(&format!("watch {run}"), 0)));
+    assert_eq!(list(&runs["runs"]).len(), 2);
+    let calm = home
+        .json("run plan.toml --sim textbook --sim textbook --sim textbook --sim textbook --seed 7");
+    let figures = |run: &str| {
+        Vec::from_iter(
+            list(&home.json(&format!("report {run} --samples"))["results"])
+                .iter()
+                .map(|it| [it["write"].clone(), it["samples"].clone()]),
+        )
+    };
+    assert!(
+        column(&runs["runs"], "run")
+            .into_iter()
+            .all(|run| figures(run) == figures(calm["run"].as_str().unwrap()))
+    );
 }

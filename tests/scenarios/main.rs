@@ -1,7 +1,9 @@
 //! Scenarios: the real binary, with real gRPC and sled, used as its users would use it. They need
 //! no root and no other program.
 
+mod access;
 mod api;
+mod campaigns;
 mod compare;
 mod files;
 mod guard;
@@ -13,7 +15,9 @@ mod local;
 mod methods;
 mod plans;
 mod quarantine;
+mod scheduling;
 mod simulated;
+mod store;
 mod telemetry;
 mod traces;
 mod verify;

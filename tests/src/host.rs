@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// Runs a `command` that must succeed, split at spaces, and returns its output.
@@ -86,4 +87,11 @@ impl Drop for Frozen<'_> {
     fn drop(&mut self) {
         let _ = Command::new("fsfreeze").arg("--unfreeze").arg(&self.0.0).status();
     }
+}
+
+/// What a file, or a folder and all that is in it, takes on its disk.
+pub fn disk_bytes(path: &Path) -> u64 {
+    let within =
+        fs::read_dir(path).into_iter().flatten().flatten().map(|entry| disk_bytes(&entry.path()));
+    path.metadata().map_or(0, |it| it.blocks() * 512) + within.sum::<u64>()
 }

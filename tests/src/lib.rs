@@ -118,6 +118,14 @@ impl Home {
         coordinator
     }
 
+    /// The binary with `arguments`, for a coordinator at `address` that knows it by `token`.
+    pub fn remote(&self, arguments: &str, address: &str, token: &str) -> Process {
+        self.start(
+            self.command(&format!("{arguments} --coordinator {address}"))
+                .env("SSDRIG_TOKEN", token),
+        )
+    }
+
     /// Starts an agent, and waits until it is connected.
     pub fn agent(&self, arguments: &str) -> Process {
         let agent = self.spawn(&format!("agent {arguments}"));

@@ -3,4 +3,5 @@
 
 mod fio;
 mod guest;
+mod lab;
 mod loop_device;

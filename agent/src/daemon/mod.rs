@@ -10,7 +10,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use ssdrig_import::trace::Library;
 use ssdrig_model::drive::Drive;
@@ -33,6 +33,8 @@ const INVENTORY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How long an agent that is told to stop waits for its I/O to end and be acknowledged.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(10);
+
+const TOKEN_FILE: &str = "token";
 
 #[derive(Debug)]
 pub struct Agent {
@@ -79,8 +81,13 @@ impl Agent {
     /// Serves until `shutdown`, and then stops its runs and reports them as interrupted.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> io::Result<()> {
         let (spooled, mut from_parts) = mpsc::unbounded_channel();
-        let (host, token_path) = (self.inventory.host.clone(), self.folder.join("token"));
-        let dialler = Dialler { coordinator: self.coordinator.clone(), host, token_path };
+        let (host, token_path) = (self.inventory.host.clone(), self.folder.join(TOKEN_FILE));
+        let dialler = Dialler {
+            coordinator: self.coordinator.clone(),
+            host,
+            token_path,
+            was_refused: Arc::default(),
+        };
         let courier = Courier::new(self.library.clone(), dialler.clone());
         let parts = Parts::recover(
             self.folder.join("spool"),
@@ -95,6 +102,7 @@ impl Agent {
             parts,
             outbox: None,
             leaving: false,
+            serial: ssdrig_proto::unix_ns(SystemTime::now()),
             offer: Default::default(),
         };
         let mut ticks = interval(INVENTORY_INTERVAL);
@@ -109,7 +117,7 @@ impl Agent {
                 _ = ticks.tick() => state.refresh_offer(),
                 () = &mut shutdown, if leave_by.is_none() => {
                     state.leaving = true;
-                    state.parts.stop_all(&Halt::new(Outcome::RigFailed, "the agent was stopped"));
+                    state.parts.stop_all(&leaving());
                     leave_by = Some(Instant::now() + SHUTDOWN_LIMIT);
                 }
                 () = sleep_until(leave_by.unwrap_or_else(Instant::now)), if leave_by.is_some() => break,
@@ -117,6 +125,15 @@ impl Agent {
         }
         Ok(())
     }
+}
+
+fn leaving() -> Halt {
+    Halt::new(Outcome::Interrupted, "the agent was stopped")
+}
+
+/// The token that the agent of this name was given, with its pin.
+pub fn saved_token(home: &Path, host: &str) -> Option<String> {
+    fs::read_to_string(home.join("agents").join(host).join(TOKEN_FILE)).ok()
 }
 
 fn agent_id(path: &Path) -> io::Result<String> {
@@ -133,6 +150,8 @@ struct State<'a> {
     parts: Parts,
     outbox: Option<Outbox>,
     leaving: bool,
+    /// That of the last hello. It starts from the clock, to be above an earlier agent's.
+    serial: u64,
     /// The drives that were last offered, and why others were not.
     offer: (Vec<Drive>, Vec<Halt>),
 }
@@ -146,11 +165,12 @@ impl State<'_> {
         match news {
             News::Dialled(outbox) => {
                 self.refresh_offer();
-                self.outbox = Some(outbox);
+                (self.outbox, self.serial) = (Some(outbox), self.serial + 1);
                 self.send(&FromAgent::Hello(Hello {
                     host: self.agent.inventory.host.clone(),
                     agent_id: self.agent.id.clone(),
                     version: env!("CARGO_PKG_VERSION").to_owned(),
+                    serial: self.serial,
                     drives: self.offer.0.clone(),
                     parts: self.session.parts(),
                 }));
@@ -187,14 +207,16 @@ impl State<'_> {
 
     fn perform(&mut self, action: Action) -> io::Result<()> {
         match action {
-            Action::Start(assignment) => {
-                let part = assignment.header.part_id(assignment.part);
-                if let Err(error) = self.parts.start(*assignment) {
+            Action::Start(assignment, halt) => {
+                let part = assignment.part;
+                if let Err(error) =
+                    self.parts.start(*assignment, halt.or_else(|| self.leaving.then(leaving)))
+                {
                     let halt = Halt::new(
                         Outcome::RigFailed,
-                        format!("the agent cannot keep results: {error}"),
+                        format!("{} cannot keep results: {error}", self.agent.inventory.host),
                     );
-                    let event = Event::Ended(halt.ending(std::time::SystemTime::now()));
+                    let event = Event::Ended(halt.ending(SystemTime::now()));
                     self.send(&FromAgent::Events {
                         part,
                         first: 0,
@@ -203,14 +225,15 @@ impl State<'_> {
                     self.handle(Input::Abandoned(part));
                 }
             }
-            Action::Cancel(part) => self.parts.cancel(part),
+            Action::Stop(part, halt) => self.parts.stop(part, halt),
+            Action::Release(part, step) => self.parts.release(part, step),
             Action::Send { part, numbers } => match self.parts.read(part, numbers.clone()) {
                 Ok(entries) => {
                     self.send(&FromAgent::Events { part, first: numbers.start, entries })
                 }
                 Err(error) => {
                     tracing::error!(%part, %error, "a spool cannot be read, so its part is given up");
-                    self.parts.cancel(part);
+                    self.parts.stop(part, Halt::cancelled());
                     self.handle(Input::Abandoned(part));
                     // The next hello leaves the part out, which ends it.
                     self.outbox = None;

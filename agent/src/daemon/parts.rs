@@ -15,7 +15,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::courier::Courier;
 use crate::inventory::Inventory;
-use crate::runner::Runner;
+use crate::runner::{Attempt, Rendezvous, Runner};
 use crate::session::Input;
 use crate::spool::{self, Reader, Spool};
 use crate::stop::Stop;
@@ -39,6 +39,7 @@ struct Held {
     path: PathBuf,
     reader: Reader,
     stop: Stop,
+    rendezvous: Rendezvous,
 }
 
 impl Parts {
@@ -67,29 +68,50 @@ impl Parts {
         let (mut spool, header, entries) =
             Spool::recover(path)?.ok_or(io::ErrorKind::ResourceBusy)?;
         let name = path.file_stem().and_then(|name| name.to_str());
-        let mut parts = (0..header.parts()).map(|index| header.part_id(index));
-        let part = parts
-            .find(|part| Some(&*part.to_string()) == name)
-            .ok_or(io::ErrorKind::InvalidFilename)?;
-        let halt = Halt::new(Outcome::RigFailed, "the agent was killed, or its machine went down");
+        let numbers: Vec<u32> = name
+            .into_iter()
+            .flat_map(|name| name.split('-').skip(1))
+            .flat_map(str::parse)
+            .collect();
+        let part = match numbers[..] {
+            [index, attempt] if index < header.parts() => {
+                PartId { run: header.key, index, attempt }
+            }
+            _ => return Err(io::ErrorKind::InvalidFilename.into()),
+        };
+        let halt =
+            Halt::new(Outcome::Interrupted, "the agent was killed, or its machine went down");
         spool.interrupt(&Run::replay(header, entries), part.index..part.index + 1, &halt)?;
         self.hold(part, path)?;
         let _ = self.spooled.send(Input::Spooled { part, count: spool.sync()?, ended: true });
         Ok(())
     }
 
-    fn hold(&mut self, part: PartId, path: &Path) -> io::Result<Stop> {
-        let (reader, stop) = (Reader::open(path)?.0, Stop::default());
-        self.held.insert(part, Held { path: path.to_owned(), reader, stop: stop.clone() });
-        Ok(stop)
+    fn hold(&mut self, part: PartId, path: &Path) -> io::Result<&Held> {
+        let held = Held {
+            path: path.to_owned(),
+            reader: Reader::open(path)?.0,
+            stop: Stop::default(),
+            rendezvous: Rendezvous::default(),
+        };
+        Ok(self.held.entry(part).insert_entry(held).into_mut())
     }
 
-    pub fn start(&mut self, assignment: Assignment) -> io::Result<()> {
-        let header = &assignment.header;
-        let part = header.part_id(assignment.part);
+    /// With a `halt`, it writes nothing.
+    pub fn start(&mut self, assignment: Assignment, halt: Option<Halt>) -> io::Result<()> {
+        let (header, part) = (&assignment.header, assignment.part);
         tracing::info!(run = header.id.0, plan = header.outline.name, "starting");
         let mut spool = Spool::create(&self.folder, &part.to_string(), header)?;
-        let stop = self.hold(part, spool.path())?;
+        let held = self.hold(part, spool.path())?;
+        let (stop, attempt) = (
+            held.stop.clone(),
+            Attempt {
+                number: part.attempt,
+                first_step: assignment.first_step,
+                rendezvous: held.rendezvous.clone(),
+            },
+        );
+        halt.into_iter().for_each(|halt| stop.request(halt));
         let (inventory, courier, spooled) =
             (Arc::clone(&self.inventory), Arc::clone(&self.courier), self.spooled.clone());
         let report = move |count, ended| drop(spooled.send(Input::Spooled { part, count, ended }));
@@ -100,7 +122,9 @@ impl Parts {
                 durable.into_iter().filter(|_| !ended).for_each(|count| report(count, false));
             };
             journal::keep(&mut spool, &stop, seen, |emit| {
-                run(&inventory, &courier, &assignment, &stop, &|event| emit(part.index, event));
+                run(&inventory, &courier, &assignment, &attempt, &stop, &|event| {
+                    emit(part.index, event)
+                });
             });
             loop {
                 match spool.sync() {
@@ -112,8 +136,12 @@ impl Parts {
         thread::Builder::new().name("part".into()).spawn(work).map(drop)
     }
 
-    pub fn cancel(&self, part: PartId) {
-        self.held.get(&part).inspect(|held| held.stop.request(Halt::cancelled()));
+    pub fn stop(&self, part: PartId, halt: Halt) {
+        self.held.get(&part).inspect(|held| held.stop.request(halt));
+    }
+
+    pub fn release(&self, part: PartId, step: u32) {
+        self.held.get(&part).inspect(|held| held.rendezvous.release(step));
     }
 
     pub fn stop_all(&self, halt: &Halt) {
@@ -147,10 +175,11 @@ fn run(
     inventory: &Inventory,
     courier: &Courier,
     assignment: &Assignment,
+    attempt: &Attempt,
     stop: &Stop,
     emit: &(dyn Fn(Event) + Sync),
 ) {
-    let Assignment { header, part, drives } = assignment;
+    let Assignment { header, part, drives, .. } = assignment;
     let differs = |how: &dyn std::fmt::Display| {
         let (host, theirs, ours) = (&inventory.host, &header.version, env!("CARGO_PKG_VERSION"));
         let reason =
@@ -171,12 +200,12 @@ fn run(
                 &courier.library,
                 &plan,
                 drives,
-                header.bays_of(*part).start,
+                header.bays_of(part.index).start,
                 header.bays,
             )
         });
     match prepared {
-        Ok(runner) => runner.run(header, stop, emit),
+        Ok(runner) => runner.run(header, attempt, stop, emit),
         Err(halt) => {
             tracing::warn!(run = header.id.0, reason = halt.reason, "the part cannot begin");
             emit(Event::Ended(halt.ending(SystemTime::now())));

@@ -67,8 +67,8 @@ impl Uplink {
         self.tell(News::Dialled(outbox)).await?;
         let opened = client.open_session(UnboundedReceiverStream::new(messages)).await;
         if opened.as_ref().is_err_and(|status| status.code() == Code::Unauthenticated) {
-            // It is another coordinator's.
-            self.dialler.forget_token();
+            // It was revoked, or is another coordinator's.
+            self.dialler.doubt_token();
         }
         let mut inbox = opened?.into_inner();
         tracing::info!(coordinator = %own.address, host = self.dialler.host, "connected");

@@ -23,6 +23,7 @@ use crate::stop::Stop;
 #[derive(Debug)]
 pub(super) struct Bay {
     pub number: u32,
+    pub attempt: u32,
     pub drive: Drive,
     pub tasks: Vec<Task>,
     judge: Judge,
@@ -41,6 +42,7 @@ impl Bay {
         let (judge, referee) = (Judge::new(&drive), Referee::new(plan));
         Self {
             number,
+            attempt: 1,
             drive,
             tasks,
             judge,
@@ -53,7 +55,7 @@ impl Bay {
     }
 
     fn cell(&self, step: u32) -> Cell {
-        Cell { bay: self.number, step, attempt: 1 }
+        Cell { bay: self.number, step, attempt: self.attempt }
     }
 
     /// Takes in what its open drive, or its volume's drives, say of themselves.

@@ -6,6 +6,7 @@ mod bay;
 mod crew;
 mod doctor;
 mod real;
+mod rendezvous;
 mod simulated;
 mod vetting;
 
@@ -14,6 +15,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::time::{Instant, SystemTime};
 
+pub(crate) use rendezvous::Rendezvous;
 use ssdrig_import::trace::Library;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Ending, Event, Halt, Outcome};
@@ -51,6 +53,20 @@ pub(crate) struct Runner<'a> {
     drives: Vec<Drive>,
     /// Each with its drive, or with all the members of its volume.
     bays: Vec<(Bay, Ledger, Vec<Taken>)>,
+}
+
+/// One go at a part.
+#[derive(Debug)]
+pub(crate) struct Attempt {
+    pub number: u32,
+    pub first_step: u32,
+    pub rendezvous: Rendezvous,
+}
+
+impl Attempt {
+    pub fn first() -> Self {
+        Self { number: 1, first_step: 0, rendezvous: Rendezvous::default() }
+    }
 }
 
 /// What all bays share in one step.
@@ -132,12 +148,13 @@ impl<'a> Runner<'a> {
     }
 
     /// Runs every step. The drives are free again by the time that it emits the part's ending.
-    pub fn run(self, header: &Header, stop: &Stop, emit: Emit) {
+    pub fn run(mut self, header: &Header, attempt: &Attempt, stop: &Stop, emit: Emit) {
         let span = tracing::info_span!("part", run = header.id.0, host = self.inventory.host);
         ssdrig_telemetry::adopt_parent(&span, header.trace_parent.as_deref());
         let _entered = span.enter();
         emit(Event::Placed(self.drives()));
-        let result = catch_unwind(AssertUnwindSafe(|| self.steps(header, stop, emit)))
+        self.bays.iter_mut().for_each(|(bay, ..)| bay.attempt = attempt.number);
+        let result = catch_unwind(AssertUnwindSafe(|| self.steps(header, attempt, stop, emit)))
             .unwrap_or_else(|_| Err(Halt::new(Outcome::RigFailed, "ssdrig hit a bug of its own")));
         let at = SystemTime::now();
         let ending = match result {
@@ -152,7 +169,13 @@ impl<'a> Runner<'a> {
         emit(Event::Ended(ending));
     }
 
-    fn steps(self, header: &Header, stop: &Stop, emit: Emit) -> Result<(), Halt> {
+    fn steps(
+        self,
+        header: &Header,
+        attempt: &Attempt,
+        stop: &Stop,
+        emit: Emit,
+    ) -> Result<(), Halt> {
         let (config, epoch) = (&self.config, Instant::now());
         let names: Vec<_> = self.drives.into_iter().map(|drive| drive.name).collect();
         let mut benches = Benches::arrange(self.inventory, self.bays, epoch)?;
@@ -177,10 +200,13 @@ impl<'a> Runner<'a> {
         std::thread::scope(|scope| {
             let (_running, run) = mpsc::channel();
             scope.spawn(|| doctor.make_rounds(config.health_interval, run, emit));
-            for steps in header.outline.turns() {
+            for steps in header.outline.turns().filter(|steps| steps.start >= attempt.first_step) {
                 let (step, outline) = (steps.start, &header.outline.steps[steps.start as usize]);
                 if !steps.clone().any(|step| benches.bays().any(|bay| bay.wants(step))) {
                     continue;
+                }
+                if header.spans_hosts() {
+                    attempt.rendezvous.meet(step, header, stop, emit);
                 }
                 let _entered = tracing::info_span!("step", name = outline.label()).entered();
                 let stripe = |bytes| Stripe { bytes, members: &names[..header.working_bays(step)] };

@@ -3,9 +3,9 @@
 use std::io;
 
 use ssdrig_agent::config::Config;
-use ssdrig_agent::daemon::Agent;
+use ssdrig_agent::daemon::{Agent, saved_token};
 use ssdrig_agent::inventory::Inventory;
-use ssdrig_coordinator::Coordinator;
+use ssdrig_coordinator::{Coordinator, Listen};
 
 use crate::exit::{Exit, Failure};
 use crate::signals::Interrupts;
@@ -13,9 +13,10 @@ use crate::{args, inputs};
 
 pub async fn coordinator(args: args::Coordinator) -> Result<Exit, Failure> {
     let home = inputs::home()?;
-    let coordinator = Coordinator::bind(&home, args.listen).await?;
+    let coordinator =
+        Coordinator::bind(&home, Listen { address: args.listen, tls: args.tls }).await?;
     let mut interrupts = Interrupts::catch();
-    tracing::info!(address = %coordinator.address, home = %home.display(), "listening");
+    tracing::info!(address = %coordinator.address, tls = coordinator.has_tls(), home = %home.display(), "listening");
     coordinator.serve(interrupts.next()).await?;
     Ok(Exit::Passed)
 }
@@ -30,8 +31,8 @@ pub async fn agent(args: args::Agent) -> Result<Exit, Failure> {
         io::ErrorKind::AlreadyExists => Failure::usage(error),
         _ => Failure::rig(format!("cannot use {}: {error}", home.display())),
     };
-    let agent =
-        Agent::new(&home, inventory, inputs::coordinator(&home, &args.lab)?).map_err(failed)?;
+    let coordinator = inputs::coordinator(&home, &args.lab, saved_token(&home, &inventory.host))?;
+    let agent = Agent::new(&home, inventory, coordinator).map_err(failed)?;
     agent.serve(Interrupts::catch().next()).await.map_err(failed)?;
     Ok(Exit::Passed)
 }

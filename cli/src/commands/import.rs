@@ -11,8 +11,8 @@ use crate::{inputs, traces};
 
 pub fn fio(path: &Path, output: Output) -> Result<Exit, Failure> {
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
-    let import =
-        ssdrig_import::fio::import(&name, &inputs::job_file(path)?).map_err(|problems| {
+    let import = ssdrig_import::fio::import(&name, &inputs::small_file("job file", path)?)
+        .map_err(|problems| {
             Failure::usage(format!("{} cannot be imported:\n{problems}", path.display()))
         })?;
     import.warnings.iter().for_each(|warning| say(format_args!("ssdrig: {warning}")));

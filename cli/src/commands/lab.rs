@@ -1,7 +1,7 @@
-//! `submit`, `watch` and `cancel`: runs in the lab's queue.
+//! `submit`, `rerun`, `watch` and `cancel`: runs in the lab's queue.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use ssdrig_import::trace::Library;
@@ -9,10 +9,11 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
 use ssdrig_model::selector::Selector;
 use ssdrig_proto::contact::Whereabouts;
-use ssdrig_proto::v1;
+use ssdrig_proto::transport::Connection;
+use ssdrig_proto::{ns, v1};
 
-use crate::archive::{Archive, News, connect};
-use crate::args::{OneRun, Submit};
+use crate::archive::{Archive, News, connect, connection, no_coordinator};
+use crate::args::{Lab, OneRun, Rerun, Submit};
 use crate::exit::{Exit, Failure};
 use crate::output::{Output, say};
 use crate::progress::Progress;
@@ -22,16 +23,14 @@ use crate::{inputs, traces};
 /// How often a watcher looks again for a coordinator, or at a local run's spool.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-pub fn no_coordinator() -> Failure {
-    Failure::rig("no coordinator is running in this home; start one with `ssdrig coordinator`")
-}
+const RESUBMIT_PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn submit(mut args: Submit, output: Output) -> Result<Exit, Failure> {
     args.plan.sets.extend(args.count.iter().map(|count| format!("target.count={count}")));
     let (seed, (source, plan), home) = (args.plan.seed, inputs::plan(args.plan)?, inputs::home()?);
     let select =
         if args.on.is_empty() { Selector::default() } else { Selector::parse(&args.on.join(","))? };
-    let coordinator = inputs::coordinator(&home, &args.lab)?;
+    let coordinator = inputs::coordinator(&home, &args.lab, None)?;
     let connection = connect(&coordinator).await?.ok_or_else(no_coordinator)?;
     for hash in source.traces.values() {
         traces::send(&Library::in_home(&home), *hash, &connection).await?;
@@ -39,33 +38,113 @@ pub async fn submit(mut args: Submit, output: Output) -> Result<Exit, Failure> {
 
     let span = tracing::info_span!("run", plan = plan.name);
     let (plan, select) = (Some((&source).into()), v1::SelectorTerm::list(&select));
-    let mut request = tonic::Request::new(v1::SubmitRunRequest { plan, select, seed });
+    let key = args
+        .key
+        .map_or_else(|| getrandom::u64().map(|it| format!("{it:016x}")), Ok)
+        .map_err(Failure::rig)?;
+    let message = v1::SubmitRunRequest {
+        plan,
+        select,
+        seed,
+        priority: args.priority,
+        key: Some(key),
+        finish_within_ns: args.finish_within.map(ns),
+    };
+    let mut request = tonic::Request::new(message);
     if let Some(Ok(parent)) = ssdrig_telemetry::trace_parent(&span).map(|parent| parent.parse()) {
         request.metadata_mut().insert("traceparent", parent);
     }
-    let v1::SubmitRunResponse { run, bays, matched } =
-        connection.runs().submit_run(request).await?.into_inner();
-    let interrupts = args.wait.then(Interrupts::catch);
+    let v1::SubmitRunResponse { run, bays, matched, repeated } =
+        submit_once(request, connection, &coordinator).await?;
     if matched > bays && args.count.is_none() {
         say(format_args!(
             "{matched} drives match, and {bays} will run. For every one, add --count all."
         ));
     }
-    let queued = format!("Run {run} is queued.");
-    let Some(interrupts) = interrupts else {
-        return output.answer(
-            format!("{queued} Follow it with: ssdrig watch {run}\n"),
-            json!({"run": run.to_string()}),
-        );
+    let news = if repeated {
+        format!("Run {run} was already submitted with that key.")
+    } else {
+        format!("Run {run} is queued.")
     };
-    say(queued);
-    wait(&home, &coordinator, RunId(run), interrupts, output).await
+    conclude(news, RunId(run), args.wait, &args.lab, output).await
+}
+
+/// If the connection breaks, nothing says whether the run was queued. Its key makes it safe to ask again.
+async fn submit_once(
+    request: tonic::Request<v1::SubmitRunRequest>,
+    first: Connection,
+    coordinator: &Whereabouts,
+) -> Result<v1::SubmitRunResponse, Failure> {
+    let (deadline, mut connection) = (Instant::now() + RESUBMIT_PATIENCE, Some(first));
+    loop {
+        let again = tonic::Request::from_parts(
+            request.metadata().clone(),
+            Default::default(),
+            request.get_ref().clone(),
+        );
+        let answer = match connection {
+            Some(connection) => connection.runs().submit_run(again).await.map_err(Failure::from),
+            None => Err(Failure {
+                is_passing: true,
+                ..Failure::rig(
+                    "the coordinator went away; `ssdrig runs` will show whether it had queued the run",
+                )
+            }),
+        };
+        match answer {
+            Err(failure) if failure.is_passing && Instant::now() < deadline => {
+                tokio::time::sleep(POLL_INTERVAL).await
+            }
+            answer => return answer.map(tonic::Response::into_inner),
+        }
+        connection = connect(coordinator).await.ok().flatten();
+    }
+}
+
+pub async fn rerun(
+    Rerun { which: OneRun { run: old, lab }, wait }: Rerun,
+    output: Output,
+) -> Result<Exit, Failure> {
+    let run = connection(&lab)
+        .await?
+        .runs()
+        .rerun_run(v1::RerunRunRequest { run: old.0 })
+        .await?
+        .into_inner()
+        .run;
+    conclude(format!("Run {run} is queued, to repeat run {old}."), RunId(run), wait, &lab, output)
+        .await
+}
+
+/// Gives the `news` of a run that is in the queue, and follows it if it `waits`.
+async fn conclude(
+    news: String,
+    id: RunId,
+    waits: bool,
+    lab: &Lab,
+    output: Output,
+) -> Result<Exit, Failure> {
+    if !waits {
+        return output.answer(
+            format!("{news} Follow it with: ssdrig watch {id}\n"),
+            json!({"run": id.to_string()}),
+        );
+    }
+    let (interrupts, home) = (Interrupts::catch(), inputs::home()?);
+    say(news);
+    wait(&home, &inputs::coordinator(&home, lab, None)?, id, interrupts, output).await
 }
 
 pub async fn watch(args: OneRun, output: Output) -> Result<Exit, Failure> {
     let home = inputs::home()?;
-    wait(&home, &inputs::coordinator(&home, &args.lab)?, args.run, Interrupts::catch(), output)
-        .await
+    wait(
+        &home,
+        &inputs::coordinator(&home, &args.lab, None)?,
+        args.run,
+        Interrupts::catch(),
+        output,
+    )
+    .await
 }
 
 async fn wait(
@@ -114,8 +193,7 @@ async fn follow(home: &Path, coordinator: &Whereabouts, id: RunId) -> Result<Run
 }
 
 pub async fn cancel(OneRun { run: id, lab }: OneRun, output: Output) -> Result<Exit, Failure> {
-    let home = inputs::home()?;
-    let archive = Archive::open(&home, &inputs::coordinator(&home, &lab)?).await?;
+    let archive = Archive::of(&lab).await?;
     if archive.is_local(id) {
         return Err(Failure::usage(format!(
             "run {id} belongs to an `ssdrig run`; press Ctrl-C there"
@@ -129,12 +207,7 @@ pub async fn cancel(OneRun { run: id, lab }: OneRun, output: Output) -> Result<E
                 .into_inner()
                 .already_ended
         }
-        None => {
-            let run = archive
-                .read(v1::ReadRunRequest { run: id.0, ..Default::default() }, &mut |_| {})
-                .await?;
-            run.outcome().map(|_| true).ok_or_else(no_coordinator)?
-        }
+        None => archive.run(id).await?.outcome().map(|_| true).ok_or_else(no_coordinator)?,
     };
     let text = match already_ended {
         true => format!("Run {id} had already ended.\n"),

@@ -11,7 +11,10 @@ use ssdrig_coordinator::RunIds;
 use ssdrig_import::trace::Library;
 use ssdrig_model::event::{Entry, Halt};
 use ssdrig_model::ids::{RunId, RunKey};
+use ssdrig_model::plan::Gate;
+use ssdrig_model::results::Results;
 use ssdrig_model::run::{Header, Run};
+use ssdrig_model::verdict::{self, Reference};
 use ssdrig_proto::contact::{ContactFile, Whereabouts};
 use ssdrig_report::preview;
 
@@ -44,6 +47,7 @@ pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
     let library = Library::in_home(&home);
     let prepared = LocalRun::prepare(&inventory, &library, &plan, &drives)?;
 
+    let references = references(&home, &plan.gates).await?;
     let cannot_keep =
         |error| Failure::rig(format!("cannot keep results in {}: {error}", home.display()));
     let id = RunIds::in_home(&home).next(RunId(0)).map_err(cannot_keep)?;
@@ -52,7 +56,7 @@ pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
     let span = tracing::info_span!("run", run = id.0, plan = plan.name);
     let header = Header::new(id, key, SystemTime::now(), source, &plan, drives.len() as u32);
     let trace_parent = ssdrig_telemetry::trace_parent(&span);
-    let header = Header { seed: seed.unwrap_or(header.seed), trace_parent, ..header };
+    let header = Header { seed: seed.unwrap_or(header.seed), trace_parent, references, ..header };
 
     if prepared.takes_turns(plan.target.isolate) {
         say("Some of these drives are isolated from each other by the plan, and will take turns.");
@@ -84,6 +88,27 @@ pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
         }
     }
     Ok(exit)
+}
+
+/// The figures that `gates` need from the home's baselines.
+async fn references(home: &Path, gates: &[Gate]) -> Result<Vec<Reference>, Failure> {
+    let mut found = Vec::new();
+    if gates.iter().any(|gate| gate.baseline.is_some()) {
+        let archive = Archive::open(home, &Whereabouts::Home(ContactFile::in_home(home))).await?;
+        for baseline in archive
+            .baselines()
+            .await?
+            .into_iter()
+            .filter(|it| gates.iter().any(|gate| gate.uses(&it.name)))
+        {
+            found.extend(verdict::references(
+                gates,
+                &baseline.name,
+                &Results::of(&archive.run(RunId(baseline.run)).await?),
+            ));
+        }
+    }
+    Ok(found)
 }
 
 /// Shows the entries that it is sent, and then gives their run. It has its own thread, so that a

@@ -14,8 +14,7 @@ use ssdrig_report::compare::{self, Side};
 use ssdrig_report::lists::{self, Listing};
 use ssdrig_sim_core::Model;
 
-use super::lab::no_coordinator;
-use crate::archive::{Archive, News, connect};
+use crate::archive::{Archive, News, connect, no_coordinator};
 use crate::args::{Compare, Format, Lab, Report, Runs};
 use crate::exit::{Exit, Failure};
 use crate::inputs;
@@ -23,11 +22,6 @@ use crate::output::{Output, print, say};
 
 /// How many runs a table lists, unless it is told.
 const RECENT_RUNS: usize = 50;
-
-async fn archive(lab: &Lab) -> Result<Archive, Failure> {
-    let home = inputs::home()?;
-    Archive::open(&home, &inputs::coordinator(&home, lab)?).await
-}
 
 pub async fn report(args: Report, output: Output) -> Result<Exit, Failure> {
     let output = match args.format {
@@ -47,7 +41,7 @@ pub async fn report(args: Report, output: Output) -> Result<Exit, Failure> {
     };
     let request =
         v1::ReadRunRequest { run: args.which.run.0, follow: false, samples: args.samples };
-    let run = archive(&args.which.lab).await?.read(request, &mut hear).await?;
+    let run = Archive::of(&args.which.lab).await?.read(request, &mut hear).await?;
     waiting.into_iter().for_each(say);
     let text = output.render(&run, args.samples);
     let Some(path) = args.out else { return print(&text) };
@@ -67,14 +61,9 @@ pub async fn report(args: Report, output: Output) -> Result<Exit, Failure> {
 }
 
 pub async fn compare(args: Compare, output: Output) -> Result<Exit, Failure> {
-    let (archive, mut runs) = (archive(&args.lab).await?, BTreeMap::new());
+    let (archive, mut runs) = (Archive::of(&args.lab).await?, BTreeMap::new());
     for id in BTreeSet::from_iter(args.sides.iter().map(|(id, _)| *id)) {
-        runs.insert(
-            id,
-            archive
-                .read(v1::ReadRunRequest { run: id.0, ..Default::default() }, &mut |_| {})
-                .await?,
-        );
+        runs.insert(id, archive.run(id).await?);
     }
     let (results, mut sides): (BTreeMap<_, _>, Vec<Side>) =
         (runs.iter().map(|(id, run)| (id, Results::of(run))).collect(), Vec::new());
@@ -115,13 +104,14 @@ pub async fn compare(args: Compare, output: Output) -> Result<Exit, Failure> {
 pub async fn runs(args: Runs, output: Output) -> Result<Exit, Failure> {
     let usual = if output.json { usize::MAX } else { RECENT_RUNS };
     let runs =
-        archive(&args.lab).await?.summaries(args.limit.map_or(usual, |it| it as usize)).await?;
+        Archive::of(&args.lab).await?.summaries(args.limit.map_or(usual, |it| it as usize)).await?;
     output.list(lists::runs(&runs))
 }
 
 /// `None` if the home's coordinator is not up.
 async fn hosts(lab: &Lab) -> Result<Option<Vec<HostStatus>>, Failure> {
-    let Some(connection) = connect(&inputs::coordinator(&inputs::home()?, lab)?).await? else {
+    let Some(connection) = connect(&inputs::coordinator(&inputs::home()?, lab, None)?).await?
+    else {
         return Ok(None);
     };
     let mut messages = connection.lab().list_hosts(v1::ListHostsRequest {}).await?.into_inner();

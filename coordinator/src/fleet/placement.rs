@@ -1,189 +1,286 @@
-//! Choosing drives: whether a target can be met at all, and whether a part can start now.
+//! One pass over the queue, which decides what starts now and why the rest waits.
+//!
+//! It goes by priority, and then first come, first served. A run that waits only for other runs claims the
+//! drives that it wants, and so keeps later ones off them. That is why small runs cannot starve a large group.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::fmt;
 
-use ssdrig_model::drive::{Drive, Isolation, Lease, OutageKind};
+use ssdrig_model::drive::{Drive, Isolation, OutageKind};
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::ids::RunId;
-use ssdrig_model::plan::{Count, MAX_BAYS, Target};
 use ssdrig_model::run::Run;
-use ssdrig_model::selector::PROPERTIES;
-use ssdrig_model::text::Complaint;
+use ssdrig_model::selector::Selector;
 
 use super::{Fleet, leased};
 
-/// The most drives that a message lists.
-const MAX_LISTED: usize = 12;
-
-/// The drives that a target matched, online or not, and how many of them will run.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Selection {
-    pub matched: Vec<Drive>,
-    pub bays: u32,
-}
-
-pub(super) enum Placement {
-    Running,
-    Start(Vec<Drive>),
+pub(super) enum Decision {
+    Start(u32, Vec<Drive>),
+    Impossible(u32, Halt),
     Wait(String),
-    Impossible(Halt),
 }
 
-/// By host: the leases that are held, and those that earlier runs are waiting for.
-pub(super) struct Claims(HashMap<String, Vec<Claim>>);
+pub(super) struct Pass<'a> {
+    fleet: &'a Fleet,
+    /// By host.
+    claims: HashMap<&'a str, Vec<Claim<'a>>>,
+    /// The wants that cannot be met now. Later runs that have the same need not be looked at.
+    unmet: HashMap<Want<'a>, String>,
+    decisions: Vec<(RunId, Decision)>,
+}
 
-struct Claim {
-    run: RunId,
-    lease: Lease,
+/// A selector, an isolation, a number of drives on one host, and who wants them.
+type Want<'a> = (&'a Selector, Isolation, usize, Option<&'a str>);
+
+#[derive(Clone, Copy)]
+struct Claim<'a> {
+    run: &'a Run,
+    drive: &'a Drive,
+    /// False if the run is only waiting for it.
     held: bool,
 }
 
-impl Claims {
-    pub fn of<'a>(runs: impl Iterator<Item = &'a Run>) -> Self {
-        let mut claims = Self(HashMap::new());
-        for run in runs {
-            leased(run).for_each(|(_, part)| claims.add(run, part.drives.clone(), true));
-        }
-        claims
-    }
-
-    fn add(&mut self, run: &Run, drives: Vec<Drive>, held: bool) {
-        let claims = self.0.entry(drives[0].host.clone()).or_default();
-        let lease = Lease { drives, isolation: run.header.target.isolate };
-        claims.push(Claim { run: run.header.id, lease, held });
-    }
-
-    fn blocker(&self, drive: &Drive, isolation: Isolation) -> Option<&Claim> {
-        self.0.get(&drive.host)?.iter().find(|claim| claim.lease.excludes(drive, isolation))
-    }
+/// What keeps a run from a drive.
+#[derive(Clone, Copy)]
+enum Obstacle<'a> {
+    Claimed(&'a Drive, Claim<'a>),
+    InLocalRun(&'a Drive, &'a str),
+    Reserved(&'a Drive, &'a str),
+    Drained(&'a str),
+    Offline(&'a str),
+    Standstill(&'a str),
 }
 
-impl Fleet {
-    fn drives(&self) -> impl Iterator<Item = &Drive> {
-        self.hosts.values().flat_map(|host| &host.drives)
+impl<'a> Pass<'a> {
+    pub fn new(fleet: &'a Fleet) -> Self {
+        let mut pass =
+            Self { fleet, claims: HashMap::new(), unmet: HashMap::new(), decisions: Vec::new() };
+        fleet
+            .open_runs()
+            .for_each(|run| pass.claim(run, leased(run).flat_map(|(_, part)| &part.drives), true));
+        pass
     }
 
-    /// What `target` would take, or why it can never be met.
-    pub fn select(&self, target: &Target) -> Result<Selection, String> {
-        let select = &target.select;
-        if select.is_empty() {
-            return Err(
-                "the plan selects no drives; say which with --on, such as --on host=rig1".into()
+    pub fn decide(mut self, queue: &[&'a Run]) -> Vec<(RunId, Decision)> {
+        for run in queue {
+            let queued = (0..).zip(&run.parts).filter(|(_, part)| part.is_queued());
+            let (unplaced, placed): (Vec<_>, Vec<_>) = queued
+                .map(|(index, _)| index)
+                .partition(|it: &u32| run.parts[*it as usize].drives.is_empty());
+            let groups = placed.chunks(if run.header.spans_hosts() { usize::MAX } else { 1 });
+            let obstacles: Vec<_> =
+                groups.filter_map(|parts| self.start_placed(run, parts)).collect();
+            let obstacle = obstacles.into_iter().min_by_key(|it| it.passes());
+            let unmet = self.start_unplaced(run, &unplaced);
+            self.decisions.extend(
+                obstacle
+                    .map(|it| it.to_string())
+                    .or(unmet)
+                    .map(|reason| (run.header.id, Decision::Wait(reason))),
             );
         }
-        let matched: Vec<_> = self.drives().filter(|it| select.matches(it)).cloned().collect();
-        if matched.is_empty() {
-            let labels = self.drives().flat_map(|drive| drive.labels.keys().map(String::as_str));
-            let keys: Vec<_> = PROPERTIES.into_iter().chain(labels).collect();
-            let misspelt = select.terms().find(|(key, _)| !keys.contains(key));
-            let hint =
-                misspelt.map(|(key, _)| format!(" ({})", Complaint::unknown("key", key, keys)));
-            let select = format!("{select}{}", hint.unwrap_or_default());
-            let known: Vec<_> = self.drives().take(MAX_LISTED).map(Drive::address).collect();
-            let more = if self.drives().count() > MAX_LISTED { ", and more" } else { "" };
-            return Err(match known.is_empty() {
-                true => format!("no drive matches {select}: no agent has offered any yet"),
-                false => {
-                    format!("no drive matches {select}; the lab has {}{more}", known.join(", "))
+        self.decisions
+    }
+
+    /// What keeps a part from the drives that it has been given.
+    pub fn obstacle_of(&self, run: &Run, index: u32) -> Option<String> {
+        self.worst(
+            run,
+            run.parts[index as usize].drives.iter().filter_map(|it| self.fleet.find(it)),
+        )
+        .map(|it| it.to_string())
+    }
+
+    /// Starts all of these `parts`, which have their drives, or none of them.
+    fn start_placed(&mut self, run: &'a Run, parts: &[u32]) -> Option<Obstacle<'a>> {
+        let current = |index: &u32| {
+            run.parts[*index as usize]
+                .drives
+                .iter()
+                .map(|it| self.fleet.find(it))
+                .collect::<Option<Vec<_>>>()
+        };
+        let is_whole = !run.header.spans_hosts() || parts.len() == run.parts.len();
+        let Some(drives) =
+            parts.iter().map(current).collect::<Option<Vec<_>>>().filter(|_| is_whole)
+        else {
+            let halt = Halt::new(
+                Outcome::RigFailed,
+                "its drives were withdrawn or replaced while it was queued",
+            );
+            self.decisions.extend(
+                parts
+                    .iter()
+                    .map(|index| (run.header.id, Decision::Impossible(*index, halt.clone()))),
+            );
+            return None;
+        };
+        self.take(run, parts.iter().copied().zip(drives).collect())
+    }
+
+    fn start_unplaced(&mut self, run: &'a Run, parts: &[u32]) -> Option<String> {
+        let (header, size) = (&run.header, run.header.bays_of(*parts.first()?).len());
+        let want =
+            (&header.target.select, header.target.isolate, size, header.terms.submitter.as_deref());
+        if let Some(reason) = self.unmet.get(&want) {
+            return Some(reason.clone());
+        }
+        let mut used: HashSet<_> = run.drives().map(|it| (&it.host, &it.name)).collect();
+        for index in parts {
+            let is_open_to_all = used.is_empty();
+            let reason = match self.best_group(run, size, &used) {
+                None => format!("too few drives match {} now", header.target.select),
+                Some(group) => {
+                    used.extend(group.iter().map(|it| (&it.host, &it.name)));
+                    let Some(obstacle) = self.take(run, vec![(*index, group)]) else { continue };
+                    obstacle.to_string()
                 }
-            });
+            };
+            self.unmet.extend(is_open_to_all.then(|| (want, reason.clone())));
+            return Some(reason);
         }
-        let bays = match target.count {
-            Count::Exactly(count) => count as usize,
-            Count::All => matched.len(),
-        };
-        let on_one_host = matched.chunk_by(|a, b| a.host == b.host).map(<[_]>::len).max();
-        if bays > matched.len() {
-            Err(format!("the plan wants {bays} drives, and {select} matches {}", matched.len()))
-        } else if target.together && on_one_host < Some(bays) {
-            Err(format!(
-                "drives run together on one host, and no host has {bays} that match {select}"
-            ))
-        } else if bays > MAX_BAYS as usize {
-            Err(format!("{select} matches {bays} drives, and a run takes at most {MAX_BAYS}"))
-        } else {
-            Ok(Selection { matched, bays: bays as u32 })
-        }
+        None
     }
 
-    /// Decides a part that has not ended, and adds what it takes or waits for to `claims`.
-    pub(super) fn place(&self, run: &Run, index: u32, claims: &mut Claims) -> Placement {
-        let (part, target) = (&run.parts[index as usize], &run.header.target);
-        let is_online = |drive: &Drive| self.sessions.contains_key(&drive.host);
-        if part.started.is_some() {
-            let then = match self.runs[&run.header.id].cancelled {
-                true => "the run will be cancelled",
-                false => "its results will follow",
-            };
-            let away = part.drives.first().filter(|drive| !is_online(drive));
-            return away.map_or(Placement::Running, |drive| {
-                Placement::Wait(format!("{} is offline; {then} when it is back", drive.host))
-            });
+    /// The `size` drives of one host that are nearest to being free. One that is missing or
+    /// quarantined comes last: its agent then has the last word, and refuses it with the reason.
+    fn best_group(
+        &self,
+        run: &Run,
+        size: usize,
+        used: &HashSet<(&String, &String)>,
+    ) -> Option<Vec<&'a Drive>> {
+        let rank = |drive: &'a Drive| {
+            let (is_out, obstacle) = (
+                drive.outage.as_ref().is_some_and(|it| it.kind != OutageKind::Held),
+                self.obstacle(run, drive),
+            );
+            (is_out, obstacle.is_some_and(|it| !it.passes()), obstacle.is_some())
+        };
+        let mut best: Option<(_, Vec<&Drive>)> = None;
+        for (host, places) in self.fleet.matches.of(&run.header.target.select) {
+            let drives = places
+                .iter()
+                .map(|place| &self.fleet.hosts[host].drives[*place])
+                .filter(|it| !used.contains(&(&it.host, &it.name)));
+            let mut ranked: Vec<_> = drives.map(|drive| (rank(drive), drive)).collect();
+            ranked.sort_by_key(|(rank, _)| *rank);
+            let Some(group) = ranked.get(..size) else { continue };
+            let cost =
+                (group[size - 1].0, group.iter().filter(|((.., is_taken), _)| *is_taken).count());
+            if best.as_ref().is_none_or(|(least, _)| cost < *least) {
+                best = Some((cost, group.iter().map(|(_, drive)| *drive).collect()));
+            }
+            if cost == Default::default() {
+                break;
+            }
         }
-        let size = run.header.bays_of(index).len();
-        let is_wanted = |drive: &&Drive| {
-            let is_for_this_part = match part.drives.is_empty() {
-                true => !run.drives().any(|used| used.is(drive)),
-                false => part.drives.iter().any(|chosen| chosen.is(drive)),
-            };
-            is_for_this_part && target.select.matches(drive)
+        best.map(|(_, group)| group)
+    }
+
+    /// Starts `parts` on their drives, or says what is in the way.
+    fn take(&mut self, run: &'a Run, parts: Vec<(u32, Vec<&'a Drive>)>) -> Option<Obstacle<'a>> {
+        let drives = || parts.iter().flat_map(|(_, drives)| drives).copied();
+        let obstacle = self.worst(run, drives());
+        if obstacle.is_none_or(Obstacle::passes) {
+            self.claim(run, drives(), obstacle.is_none());
+        }
+        let start = |(index, drives): (u32, Vec<&Drive>)| {
+            (run.header.id, Decision::Start(index, drives.into_iter().cloned().collect()))
         };
-        let candidates: Vec<_> = self.drives().filter(is_wanted).collect();
-        let blocker = |drive: &Drive| claims.blocker(drive, target.isolate);
-        let groups = candidates
-            .chunk_by(|a, b| a.host == b.host)
-            .filter(|it| it.len() >= size)
-            .map(|host| {
-                let mut group = host.to_vec();
-                group.sort_by_key(|drive| {
-                    (is_out(drive), blocker(drive).is_some() || holder(drive).is_some())
-                });
-                group.truncate(size);
-                group
-            });
-        let obstacles = |group: &Vec<&Drive>| {
-            let taken = group.iter().filter(|it| blocker(it).is_some() || holder(it).is_some());
-            (group.iter().any(|it| is_out(it)), !is_online(group[0]), taken.count())
+        self.decisions.extend(parts.into_iter().filter(|_| obstacle.is_none()).map(start));
+        obstacle
+    }
+
+    fn claim(&mut self, run: &'a Run, drives: impl Iterator<Item = &'a Drive>, held: bool) {
+        drives.for_each(|drive| {
+            self.claims.entry(&drive.host).or_default().push(Claim { run, drive, held })
+        });
+    }
+
+    fn worst(&self, run: &Run, drives: impl Iterator<Item = &'a Drive>) -> Option<Obstacle<'a>> {
+        drives.filter_map(|drive| self.obstacle(run, drive)).min_by_key(|it| it.passes())
+    }
+
+    fn obstacle(&self, run: &Run, drive: &'a Drive) -> Option<Obstacle<'a>> {
+        let host = &self.fleet.hosts[&drive.host];
+        let excludes = |claim: &&Claim| {
+            claim
+                .run
+                .header
+                .target
+                .isolate
+                .max(run.header.target.isolate)
+                .keeps_apart(claim.drive, drive)
         };
-        let Some(group) = groups.min_by_key(obstacles) else {
-            let reason = "its drives were withdrawn or replaced while it was queued";
-            return match part.drives.is_empty() {
-                true => Placement::Wait(format!("too few drives match {} now", target.select)),
-                false => Placement::Impossible(Halt::new(Outcome::RigFailed, reason)),
-            };
-        };
-        let wait = match group.iter().find_map(|drive| Some((drive, blocker(drive)?))) {
-            _ if !is_online(group[0]) => Some(format!("{} is offline", group[0].host)),
-            Some((drive, claim)) => Some(claim.explain(drive)),
-            None => group.iter().find_map(|drive| {
-                Some(format!("{} is in a local run: {}", drive.address(), holder(drive)?))
-            }),
-        };
-        let drives: Vec<_> = group.into_iter().cloned().collect();
-        claims.add(run, drives.clone(), wait.is_none());
-        wait.map_or(Placement::Start(drives), Placement::Wait)
+        let owner = host
+            .reservations
+            .get(&drive.name)
+            .filter(|owner| run.header.terms.submitter.as_ref() != Some(owner));
+        (self.fleet.standstill.as_deref().map(Obstacle::Standstill))
+            .or_else(|| {
+                (!self.fleet.sessions.contains_key(&host.name))
+                    .then_some(Obstacle::Offline(&host.name))
+            })
+            .or(host.drained.then_some(Obstacle::Drained(&host.name)))
+            .or(owner.map(|owner| Obstacle::Reserved(drive, owner)))
+            .or_else(|| {
+                self.claims
+                    .get(host.name.as_str())?
+                    .iter()
+                    .find(excludes)
+                    .map(|claim| Obstacle::Claimed(drive, *claim))
+            })
+            .or_else(|| {
+                drive
+                    .outage
+                    .as_ref()
+                    .filter(|it| it.kind == OutageKind::Held)
+                    .map(|it| Obstacle::InLocalRun(drive, &it.reason))
+            })
     }
 }
 
-/// Such a drive is chosen last. Its agent then has the last word, and refuses it with the reason.
-fn is_out(drive: &Drive) -> bool {
-    drive.outage.as_ref().is_some_and(|it| it.kind != OutageKind::Held)
+impl Obstacle<'_> {
+    /// Whether it will go away with nobody's help.
+    fn passes(self) -> bool {
+        matches!(self, Self::Claimed(..) | Self::InLocalRun(..))
+    }
 }
 
-fn holder(drive: &Drive) -> Option<&str> {
-    drive.outage.as_ref().filter(|it| it.kind == OutageKind::Held).map(|it| it.reason.as_str())
-}
-
-impl Claim {
-    fn explain(&self, drive: &Drive) -> String {
-        let (run, address) = (self.run, drive.address());
-        match (self.held, self.lease.drives.iter().any(|it| it.is(drive))) {
-            (true, true) => format!("run {run} has {address}"),
-            (true, false) => format!(
-                "run {run} has {}, and the two are isolated from each other",
-                self.lease.drives[0].address()
-            ),
-            (false, _) => format!("run {run} is ahead in the queue for {address}"),
+impl fmt::Display for Obstacle<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Claimed(wanted, Claim { run, drive, held }) => {
+                let (id, whose) = (
+                    run.header.id,
+                    run.header
+                        .terms
+                        .submitter
+                        .as_ref()
+                        .map(|it| format!(" (submitted by {it})"))
+                        .unwrap_or_default(),
+                );
+                match (held, drive.is(wanted)) {
+                    (true, true) => write!(f, "run {id} has {}{whose}", drive.address()),
+                    (true, false) => write!(
+                        f,
+                        "run {id} has {}{whose}, which is isolated from {}",
+                        drive.address(),
+                        wanted.name
+                    ),
+                    (false, _) => {
+                        write!(f, "run {id} is ahead in the queue for {}{whose}", wanted.address())
+                    }
+                }
+            }
+            Self::InLocalRun(drive, holder) => {
+                write!(f, "{} is in a local run: {holder}", drive.address())
+            }
+            Self::Reserved(drive, owner) => write!(f, "{} is reserved by {owner}", drive.address()),
+            Self::Drained(host) => write!(f, "{host} is drained"),
+            Self::Offline(host) => write!(f, "{host} is offline"),
+            Self::Standstill(reason) => f.write_str(reason),
         }
     }
 }

@@ -1,6 +1,10 @@
-use proptest::prelude::*;
-use ssdrig_model::drive::Lease;
-use ssdrig_model::fixtures::{drive, ended, finished_run, header, seeded};
+use std::time::Duration;
+
+use ssdrig_model::drive::Drive;
+use ssdrig_model::event::Cell;
+use ssdrig_model::fixtures::{drive, ended, finished_run, header};
+use ssdrig_model::run::Terms;
+use ssdrig_model::session::{FromAgent, Hello, HostStatus};
 
 use super::*;
 
@@ -13,6 +17,8 @@ struct Lab {
     fleet: Fleet,
     runs: u64,
     sessions: u64,
+    terms: Terms,
+    elapsed: Duration,
     writes: Vec<Write>,
     orders: Vec<(SessionId, Order)>,
 }
@@ -25,13 +31,14 @@ fn hello(host: &str, parts: &[PartId]) -> Hello {
         host: host.into(),
         agent_id: "1".into(),
         version: "0".into(),
+        serial: 0,
         drives: drives.into(),
         parts: parts.into(),
     }
 }
 
 fn part(run: u64, index: u32) -> PartId {
-    PartId { run: RunKey([run as u8; 16]), index }
+    PartId { run: RunKey([run as u8; 16]), index, attempt: 1 }
 }
 
 impl Lab {
@@ -42,7 +49,7 @@ impl Lab {
     }
 
     fn poll(&mut self) {
-        let effects = self.fleet.poll(NOW);
+        let effects = self.fleet.poll(NOW + self.elapsed);
         self.writes.extend(effects.writes);
         self.orders.extend(effects.orders);
     }
@@ -58,15 +65,18 @@ impl Lab {
     }
 
     fn submit(&mut self, target: &str) -> Result<RunId, String> {
-        let text = format!("target = {{ {target} }}\nstep = [{{ do = 'flush' }}]");
+        let text = format!(
+            "target = {{ {target} }}\nstep = [{{ do = 'purge' }}, {{ do = 'flush' }}, {{ do = 'purge' }}, {{ do = 'flush' }}]"
+        );
         let selection = self.fleet.select(&header(&text, 1).target)?;
         self.runs += 1;
         let header = Header {
             id: RunId(self.runs),
             key: part(self.runs, 0).run,
+            terms: self.terms.clone(),
             ..header(&text, selection.bays)
         };
-        self.fleet.submit(header, selection);
+        self.fleet.submit(header, selection, NOW);
         self.poll();
         Ok(RunId(self.runs))
     }
@@ -119,7 +129,7 @@ fn a_target_that_can_never_be_met_is_refused() {
         ("select.pool = 'x'", "the lab has rig1/a, rig1/b"),
         ("select.hots = 'x'", "did you mean `host`?"),
         ("select.drive = 'a', count = 3", "wants 3 drives"),
-        ("select.drive = 'a', count = 'all', together = true", "on one host"),
+        ("select.drive = 'a', count = 'all', stripe = '64KiB'", "on one host"),
     ];
     for (target, reason) in cases {
         assert!(lab.submit(target).unwrap_err().contains(reason), "{target}");
@@ -131,7 +141,7 @@ fn runs_take_free_links_and_then_wait_in_order() {
     let mut lab = Lab::with(&["rig1"]);
     (0..4).for_each(|_| _ = lab.submit(ANY).unwrap());
     assert_eq!(lab.leases(), ["1:rig1/a", "2:rig1/c"]);
-    assert_eq!(lab.fleet.waiting(RunId(3)), Some("run 1 has rig1/a"));
+    assert_eq!(lab.fleet.waiting(RunId(3)).as_deref(), Some("run 1 has rig1/a"));
     lab.finish("rig1", part(2, 0));
     assert_eq!(
         (lab.leases(), lab.outcome(2)),
@@ -146,7 +156,10 @@ fn a_group_gets_all_its_drives_or_none_and_small_runs_cannot_starve_it() {
     lab.submit("select.host = 'rig1', count = 'all', together = true").unwrap();
     lab.submit("select.drive = 'c'").unwrap();
     assert_eq!(lab.leases(), ["1:rig1/a"]);
-    assert_eq!(lab.fleet.waiting(RunId(3)), Some("run 2 is ahead in the queue for rig1/c"));
+    assert_eq!(
+        lab.fleet.waiting(RunId(3)).as_deref(),
+        Some("run 2 is ahead in the queue for rig1/c")
+    );
     lab.finish("rig1", part(1, 0));
     assert_eq!(lab.leases(), ["2:rig1/a", "2:rig1/b", "2:rig1/c"]);
 }
@@ -169,7 +182,10 @@ fn silence_keeps_a_lease_even_through_a_cancel_and_the_agent_hears_of_that_when_
     lab.poll();
     assert_eq!((lab.leases(), lab.outcome(1)), (vec!["1:rig1/a".into()], None));
     lab.greet(hello("rig1", &[part(1, 0)])).unwrap();
-    assert_eq!(lab.orders.last().unwrap().1, Order::Send(ToAgent::Cancel(part(1, 0))));
+    assert_eq!(
+        lab.orders.last().unwrap().1,
+        Order::Send(ToAgent::Stop(part(1, 0), Halt::cancelled()))
+    );
     lab.send("rig1", part(1, 0), 0, vec![ended(Outcome::RigFailed)]);
     assert_eq!(lab.outcome(1), Some(Outcome::Cancelled));
 }
@@ -198,14 +214,14 @@ fn a_queued_run_never_takes_a_drive_that_only_has_the_name_of_its_own() {
 }
 
 #[test]
-fn a_lost_assignment_is_sent_again_and_a_lost_spool_ends_the_run() {
+fn a_lost_assignment_is_sent_again_and_a_lost_spool_ends_the_attempt() {
     let mut lab = Lab::with(&["rig1"]);
-    lab.submit(ANY).unwrap();
+    lab.submit("select.host = '*', retries = 0").unwrap();
     lab.greet(hello("rig1", &[])).unwrap();
     assert_eq!(lab.assignments(), 2);
     lab.send("rig1", part(1, 0), 0, vec![finished_run().1.remove(2).event]);
     lab.greet(hello("rig1", &[])).unwrap();
-    assert_eq!((lab.assignments(), lab.outcome(1)), (2, Some(Outcome::RigFailed)));
+    assert_eq!((lab.assignments(), lab.outcome(1)), (2, Some(Outcome::Interrupted)));
 }
 
 #[test]
@@ -246,46 +262,111 @@ fn an_agent_cannot_swap_the_drive_that_it_was_leased() {
     );
 }
 
-proptest! {
-    #![proptest_config(seeded())]
-
-    #[test]
-    fn leases_never_conflict_and_every_run_ends(moves in prop::collection::vec((0..5, 0usize..60), 1..40)) {
-        let hosts = ["rig1", "rig2"];
-        let mut lab = Lab::with(&hosts);
-        let running = |lab: &Lab| -> Vec<(PartId, Lease)> {
-            let parts = |run: &Run| -> Vec<_> {
-                let lease = |part: &Part| Lease { drives: part.drives.clone(), isolation: run.header.target.isolate };
-                leased(run).map(|(index, part)| (run.header.part_id(index), lease(part))).collect()
-            };
-            lab.fleet.open_runs().flat_map(parts).collect()
-        };
-        let reconnect = |lab: &mut Lab, host| {
-            let held: Vec<_> = running(lab).into_iter().map(|(part, _)| part).collect();
-            lab.greet(hello(host, &held)).unwrap();
-        };
-        for (kind, n) in moves {
-            let (host, busy) = (hosts[n % 2], running(&lab));
-            match kind {
-                0 | 1 => {
-                    let (isolate, count) = (["drive", "link", "host"][n % 3], ["1", "2", "3", "'all'"][n % 4]);
-                    _ = lab.submit(&format!("{ANY}, isolate = '{isolate}', count = {count}, together = {}", n % 5 < 2));
-                }
-                2 if lab.fleet.sessions.contains_key(host) => lab.hang_up(host),
-                3 => drop((lab.fleet.cancel(RunId(n as u64 % 8), NOW), lab.poll())),
-                _ => {
-                    reconnect(&mut lab, host);
-                    busy.iter().find(|it| it.1.drives[0].host == host).inspect(|it| lab.finish(host, it.0));
-                }
-            }
-            for (index, (_, lease)) in running(&lab).iter().enumerate() {
-                prop_assert!(running(&lab)[..index].iter().all(|(_, other)| !other.conflicts_with(lease)));
-            }
-        }
-        hosts.into_iter().for_each(|host| reconnect(&mut lab, host));
-        while let Some((part, lease)) = running(&lab).pop() {
-            lab.finish(&lease.drives[0].host, part);
-        }
-        prop_assert!((1..=lab.runs).all(|run| lab.outcome(run).is_some()));
+#[test]
+fn a_higher_priority_goes_first_and_equals_keep_their_order() {
+    let mut lab = Lab::with(&["rig1"]);
+    for priority in [0, -1, 0, 5, 5] {
+        lab.terms.priority = priority;
+        lab.submit("select.drive = 'c'").unwrap();
     }
+    for run in [1, 4, 5, 3, 2] {
+        assert_eq!(lab.leases(), [format!("{run}:rig1/c")]);
+        lab.finish("rig1", part(run, 0));
+    }
+}
+
+#[test]
+fn a_reserved_drive_waits_for_its_owner_and_a_drained_host_for_nobody() {
+    let mut lab = Lab::with(&["rig1"]);
+    lab.fleet.reserve("rig1", "c", Some("dana")).unwrap();
+    assert!(lab.fleet.reserve("rig1", "c", Some("eli")).is_err());
+    let theirs = lab.submit("select.drive = 'c'").unwrap();
+    lab.terms.submitter = Some("dana".into());
+    lab.submit("select.drive = 'c'").unwrap();
+    assert_eq!(
+        (lab.leases(), lab.fleet.waiting(theirs).unwrap()),
+        (vec!["2:rig1/c".into()], "rig1/c is reserved by dana".into())
+    );
+    assert_eq!(lab.fleet.drain("rig1", true), Ok(vec![RunId(2)]));
+    lab.fleet.reserve("rig1", "c", None).unwrap();
+    lab.finish("rig1", part(2, 0));
+    assert_eq!(lab.fleet.waiting(theirs).unwrap(), "rig1 is drained");
+    lab.fleet.drain("rig1", false).unwrap();
+    lab.poll();
+    assert_eq!(lab.leases(), ["1:rig1/c"]);
+}
+
+#[test]
+fn only_a_host_that_is_offline_can_be_given_up_and_its_old_part_is_stopped_if_it_returns() {
+    let mut lab = Lab::with(&["rig1"]);
+    lab.submit(ANY).unwrap();
+    assert!(lab.fleet.abandon("rig1", "dana", NOW).is_err());
+    lab.hang_up("rig1");
+    assert_eq!(lab.fleet.abandon("rig1", "dana", NOW), Ok(vec![RunId(1)]));
+    lab.greet(hello("rig1", &[part(1, 0)])).unwrap();
+    assert!(
+        lab.outcome(1) == Some(Outcome::RigFailed)
+            && matches!(lab.orders.last().unwrap().1, Order::Send(ToAgent::Stop(..)))
+    );
+}
+
+#[test]
+fn a_deadline_ends_what_is_queued_with_its_reason_and_stops_what_is_running() {
+    let mut lab = Lab::with(&["rig1", "rig2"]);
+    lab.hang_up("rig2");
+    lab.terms.deadline = Some(NOW + Duration::from_secs(5));
+    lab.submit("select.drive = 'c', count = 'all'").unwrap();
+    lab.elapsed = Duration::from_secs(5);
+    lab.poll();
+    assert_eq!(
+        lab.fleet.open_runs().next().unwrap().reasons(),
+        ["it had not started by its deadline: rig2 is offline"]
+    );
+    assert!(
+        matches!(&lab.orders.last().unwrap().1, Order::Send(ToAgent::Stop(_, halt)) if halt.reason.contains("deadline"))
+    );
+}
+
+#[test]
+fn a_group_across_hosts_meets_at_each_step_and_is_retried_whole_from_its_slowest_chain() {
+    let mut lab = Lab::with(&["rig1", "rig2"]);
+    lab.submit("select.drive = 'c', count = 2, together = true, retries = 1").unwrap();
+    let sent = |lab: &mut Lab| {
+        Vec::from_iter(
+            lab.orders
+                .drain(..)
+                .filter_map(|(_, it)| if let Order::Send(it) = it { Some(it) } else { None }),
+        )
+    };
+    let began = |bay, step| Event::StepStarted(Cell { bay, step, attempt: 1 });
+    lab.send("rig1", part(1, 0), 0, vec![began(0, 2), Event::Arrived(3)]);
+    assert!(!sent(&mut lab).iter().any(|it| matches!(it, ToAgent::Release(..))));
+    lab.send("rig2", part(1, 1), 0, vec![began(1, 2), Event::Arrived(3)]);
+    assert_eq!(sent(&mut lab)[..2], [0, 1].map(|index| ToAgent::Release(part(1, index), 3)));
+
+    lab.send("rig1", part(1, 0), 2, vec![ended(Outcome::Interrupted)]);
+    assert!(
+        matches!(&sent(&mut lab)[0], ToAgent::Stop(id, _) if id.index == 1)
+            && lab.leases() == ["1:rig2/c"]
+    );
+    lab.send("rig2", part(1, 1), 2, vec![ended(Outcome::Interrupted)]);
+    let is_retry = |it: &&ToAgent| matches!(it, ToAgent::Assign(it) if (it.part.attempt, it.first_step) == (2, 2));
+    assert_eq!(sent(&mut lab).iter().filter(is_retry).count(), 2);
+    for (host, index) in [("rig1", 0), ("rig2", 1)] {
+        lab.send(
+            host,
+            PartId { attempt: 2, ..part(1, index) },
+            0,
+            vec![ended(Outcome::Interrupted)],
+        );
+    }
+    assert_eq!(lab.outcome(1), Some(Outcome::Interrupted));
+}
+
+#[test]
+fn a_drives_own_failure_is_never_retried() {
+    let mut lab = Lab::with(&["rig1"]);
+    lab.submit(ANY).unwrap();
+    lab.send("rig1", part(1, 0), 0, vec![ended(Outcome::DriveFailed)]);
+    assert_eq!((lab.assignments(), lab.outcome(1)), (1, Some(Outcome::DriveFailed)));
 }

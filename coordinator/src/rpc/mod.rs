@@ -1,20 +1,34 @@
 //! The gRPC services. They check and convert, and leave every decision to the fleet.
 
 mod agents;
+mod campaigns;
 mod lab;
+mod reading;
 mod runs;
+mod tokens;
 mod traces;
 
 use std::pin::Pin;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+use futures_util::StreamExt;
 use ssdrig_import::trace::Library;
+use ssdrig_model::text::Complaint;
+use tokio::sync::{Semaphore, watch};
 use tokio_stream::Stream;
-use tonic::Status;
+use tonic::{Response, Status};
 
+use crate::access::Caller;
 use crate::owner::Owner;
 use crate::store::{Store, StoreError};
 
-type Reply<T> = Result<tonic::Response<T>, Status>;
+/// How many runs may be being read or watched at once.
+pub(crate) const MAX_READERS: usize = 1000;
+
+const MAX_LISTED: u32 = 1000;
+
+type Reply<T> = Result<Response<T>, Status>;
 type Streamed<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 #[derive(Debug, Clone)]
@@ -22,27 +36,77 @@ pub(crate) struct Services {
     pub owner: Owner,
     pub store: Store,
     pub library: Library,
+    pub revocations: watch::Sender<()>,
+    pub readers: Arc<Semaphore>,
+    /// It keeps the runs that two labs make from one submitter's key apart.
+    pub salt: Arc<[u8]>,
+    /// What tokens for other machines pin.
+    pub pin: Option<Arc<str>>,
 }
 
 impl Services {
     /// Reads the store, off the threads that serve the network.
-    async fn read<T: Send + 'static>(
+    pub async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Store) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, Status> {
         let store = self.store.clone();
         Ok(blocking(move || read(&store)).await??)
     }
+
+    /// Returns how many runs it deleted.
+    pub async fn prune(&self, who: String, older_than: Duration) -> Result<u64, Status> {
+        let (before, mut all) =
+            (SystemTime::now().checked_sub(older_than).unwrap_or(SystemTime::UNIX_EPOCH), 0);
+        loop {
+            let who = who.clone();
+            match self
+                .owner
+                .try_ask(move |core| Ok(core.store.prune_some(&mut core.batch, &who, before)?))
+                .await?
+            {
+                0 => return Ok(all),
+                count => all += count,
+            }
+        }
+    }
 }
 
-async fn blocking<T: Send + 'static>(
+pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Status> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))
 }
 
+/// Answers with `stream`, which ends in an error if the caller's token is revoked.
+fn stream_to<T: Send + 'static>(
+    caller: Caller,
+    stream: impl Stream<Item = Result<T, Status>> + Send + 'static,
+) -> Reply<Streamed<T>> {
+    let guarded = Box::pin(stream).take_until(Box::pin(caller.revoked()));
+    Ok(Response::new(Box::pin(futures_util::stream::unfold(guarded, |mut guarded| async {
+        let item = guarded.next().await.or_else(|| guarded.take_result().map(Err))?;
+        Some((item, guarded))
+    }))))
+}
+
+/// The `before` and `limit` of a request for a list, as the store takes them.
+fn page(before: Option<u64>, limit: u32) -> (u64, usize) {
+    (
+        before.unwrap_or(u64::MAX),
+        if limit == 0 { MAX_LISTED } else { limit.min(MAX_LISTED) } as usize,
+    )
+}
+
+fn mistake(complaint: Complaint) -> Status {
+    Status::invalid_argument(complaint.to_string())
+}
+
 impl From<StoreError> for Status {
     fn from(error: StoreError) -> Self {
-        Self::internal(error.to_string())
+        match error {
+            StoreError::Refused(complaint) => mistake(complaint),
+            error => Self::internal(error.to_string()),
+        }
     }
 }

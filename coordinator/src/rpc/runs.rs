@@ -1,30 +1,29 @@
-//! `RunService`: submitting, cancelling, reading and importing runs.
+//! `RunService`: submitting, cancelling, reading and importing runs, and pinning baselines.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use prost::Message;
+use sha2::{Digest, Sha256};
 use ssdrig_model::event::Entry;
 use ssdrig_model::ids::{RunId, RunKey};
-use ssdrig_model::plan::{Plan, PlanError, PlanSource, Target};
-use ssdrig_model::run::{Header, MAX_ROWS, Run};
-use ssdrig_proto::transport::PAGE_BYTES;
+use ssdrig_model::plan::{PlanSource, Target};
+use ssdrig_model::run::{Header, Run, Terms};
 use ssdrig_proto::v1::run_service_server::RunService;
 use ssdrig_proto::v1::{
-    self, CancelRunRequest, CancelRunResponse, HasTraceRequest, HasTraceResponse, ImportRunRequest,
-    ImportRunResponse, ListRunsRequest, ListRunsResponse, PutTraceRequest, PutTraceResponse,
-    ReadRunRequest, ReadRunResponse, RunHeader, SelectorTerm, SubmitRunRequest, SubmitRunResponse,
+    CancelRunRequest, CancelRunResponse, HasTraceRequest, HasTraceResponse, ImportRunRequest,
+    ImportRunResponse, ListBaselinesRequest, ListBaselinesResponse, ListRunsRequest,
+    ListRunsResponse, PinBaselineRequest, PinBaselineResponse, PutTraceRequest, PutTraceResponse,
+    ReadRunRequest, ReadRunResponse, RerunRunRequest, RerunRunResponse, Role, RunSummary,
+    SelectorTerm, SubmitRunRequest, SubmitRunResponse,
 };
 use ssdrig_proto::{Malformed, convert_all, trace_hash};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::Instrument;
 
-use super::{Reply, Services, Streamed};
-use crate::owner::{Changes, Core};
-use crate::store::{Cursor, Store, StoreError};
-
-const MAX_LISTED: u32 = 1000;
+use super::{Reply, Services, Streamed, blocking, page, stream_to};
+use crate::access::Caller;
+use crate::fleet::Selection;
+use crate::owner::Core;
+use crate::submission::{MAX_PRIORITY, Submission, bad_plan};
 
 /// The most events in an imported run: four months of one drive's samples.
 const MAX_IMPORTED: usize = 10_000_000;
@@ -39,47 +38,154 @@ impl RunService for Services {
         ssdrig_telemetry::adopt_parent(&span, parent);
         let trace_parent = ssdrig_telemetry::trace_parent(&span).or(parent.map(str::to_owned));
 
-        let SubmitRunRequest { plan, select, seed } = request.into_inner();
-        let source = PlanSource::try_from(plan.ok_or(Malformed("plan"))?)?;
-        let mut plan = source.compile().map_err(bad_plan)?;
-        self.check_traces(&plan)?;
-        if !select.is_empty() {
-            plan.target.select = SelectorTerm::selector(&select)?;
+        let (caller, SubmitRunRequest { plan, select, seed, priority, key, finish_within_ns }) =
+            Caller::of(request);
+        if !(-MAX_PRIORITY..=MAX_PRIORITY).contains(&priority) {
+            return Err(Status::invalid_argument(format!(
+                "a priority is from -{MAX_PRIORITY} to {MAX_PRIORITY}"
+            )));
         }
-        let submit = move |core: &mut Core| submit(core, source, plan.target, seed, trace_parent);
-        let submitted = self.owner.ask(submit).instrument(span.clone()).await??;
+        let source = PlanSource::try_from(plan.ok_or(Malformed("plan"))?)?;
+        let mut target = self.check_plan(source.clone()).await?;
+        if !select.is_empty() {
+            target.select = SelectorTerm::selector(&select)?;
+        }
+        let deadline = finish_within_ns.map(|ns| SystemTime::now() + Duration::from_nanos(ns));
+        let terms = Terms { submitter: Some(caller.name().to_owned()), priority, deadline };
+        let key = key.map(|key| self.run_key(caller.name(), &key));
+        let submit = move |core: &mut Core| {
+            if let Some(earlier) = key.map(|key| earlier_run(core, key)).transpose()?.flatten() {
+                let is_same = (&earlier.source, &earlier.target) == (&source, &target)
+                    && seed.is_none_or(|it| it == earlier.seed);
+                let differs = Status::invalid_argument(format!(
+                    "that key has made run {}, which asked for something else",
+                    earlier.id
+                ));
+                return is_same
+                    .then_some(SubmitRunResponse {
+                        run: earlier.id.0,
+                        bays: earlier.bays,
+                        matched: earlier.bays,
+                        repeated: true,
+                    })
+                    .ok_or(differs);
+            }
+            let selection = core.fleet.select(&target).map_err(Status::invalid_argument)?;
+            let Selection { bays, matched, .. } = selection;
+            let admitted = core.admit(Submission {
+                source,
+                target,
+                selection,
+                terms,
+                key,
+                seed,
+                trace_parent,
+            })?;
+            Ok(SubmitRunResponse { run: core.queue(admitted).0, bays, matched, repeated: false })
+        };
+        let submitted = self.owner.try_ask(submit).instrument(span.clone()).await?;
         span.record("run", submitted.run).in_scope(|| tracing::info!("a run was queued"));
         Ok(Response::new(submitted))
     }
 
+    async fn rerun_run(&self, request: Request<RerunRunRequest>) -> Reply<RerunRunResponse> {
+        let (caller, RerunRunRequest { run: id }) = Caller::of(request);
+        let run = self.read(move |store| store.run(RunId(id), false)).await?;
+        let run = run.ok_or_else(|| {
+            Status::not_found(format!("there is no run {id}; `ssdrig runs` lists them"))
+        })?;
+        self.check_plan(run.header.source.clone()).await?;
+        let rerun = move |core: &mut Core| {
+            let find = |it| {
+                core.fleet.find(it).cloned().ok_or_else(|| {
+                    format!("the lab does not have the drive that run {id} had as {}", it.address())
+                })
+            };
+            let drives: Vec<_> = run
+                .drives()
+                .map(find)
+                .collect::<Result<_, _>>()
+                .map_err(Status::invalid_argument)?;
+            let Header { source, target, seed, terms, bays, .. } = run.header;
+            let selection = if drives.len() == bays as usize {
+                Selection::of(drives, &target)
+            } else {
+                core.fleet.select(&target)
+            };
+            let (selection, terms) = (
+                selection.map_err(Status::invalid_argument)?,
+                Terms { submitter: Some(caller.name().to_owned()), deadline: None, ..terms },
+            );
+            let admitted = core.admit(Submission {
+                source,
+                target,
+                selection,
+                terms,
+                key: None,
+                seed: Some(seed),
+                trace_parent: None,
+            })?;
+            Ok(RerunRunResponse { run: core.queue(admitted).0 })
+        };
+        self.owner.try_ask(rerun).await.map(Response::new)
+    }
+
     async fn cancel_run(&self, request: Request<CancelRunRequest>) -> Reply<CancelRunResponse> {
-        let id = RunId(request.into_inner().run);
-        self.header(id).await?;
-        let was_open = self.owner.ask(move |core| core.fleet.cancel(id, SystemTime::now())).await?;
-        Ok(Response::new(CancelRunResponse { already_ended: !was_open }))
+        let (caller, CancelRunRequest { run }) = Caller::of(request);
+        let id = RunId(run);
+        if self.header(id).await?.submitter.as_deref() != Some(caller.name())
+            && caller.grant.info.role() != Role::Operator
+        {
+            return Err(Status::permission_denied(format!(
+                "run {id} is not yours, so only an operator can cancel it"
+            )));
+        }
+        let cancel = move |core: &mut Core| {
+            core.fleet
+                .is_open(id)
+                .then(|| core.audit(caller.name(), format!("cancelled run {id}")))
+                .transpose()?;
+            Ok(CancelRunResponse { already_ended: !core.fleet.cancel(id, SystemTime::now()) })
+        };
+        self.owner.try_ask(cancel).await.map(Response::new)
     }
 
     async fn read_run(&self, request: Request<ReadRunRequest>) -> Reply<Self::ReadRunStream> {
-        let request = request.into_inner();
-        let id = RunId(request.run);
-        let header = self.header(id).await?;
-        let changes = self.owner.ask(move |core| core.watch(id)).await?;
-        // Each reader pulls from the store at its own pace, so a slow one holds nobody up.
-        let (services, (sender, messages)) = (self.clone(), mpsc::channel(1));
-        tokio::spawn(async move {
-            if let Err(status) = services.stream(request, header, changes, &sender).await {
-                let _ = sender.send(Err(status)).await;
-            }
-        });
-        Ok(Response::new(Box::pin(ReceiverStream::new(messages))))
+        let (caller, request) = Caller::of(request);
+        stream_to(caller, self.read_stream(request).await?)
     }
 
     async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
-        let ListRunsRequest { before, limit } = request.into_inner();
-        let limit = if limit == 0 { MAX_LISTED } else { limit.min(MAX_LISTED) };
-        let before = RunId(before.unwrap_or(u64::MAX));
-        let runs = self.read(move |store| store.summaries(before, limit as usize)).await?;
-        Ok(Response::new(ListRunsResponse { runs: runs.iter().map(Into::into).collect() }))
+        let (before, limit) = page(request.get_ref().before, request.get_ref().limit);
+        let mut runs: Vec<RunSummary> =
+            self.read(move |store| store.newest(&[], before, limit)).await?;
+        let explain = move |core: &mut Core| {
+            runs.iter_mut().for_each(|run| run.waiting = core.fleet.waiting(RunId(run.id)));
+            ListRunsResponse { runs }
+        };
+        self.owner.ask(explain).await.map(Response::new)
+    }
+
+    async fn pin_baseline(
+        &self,
+        request: Request<PinBaselineRequest>,
+    ) -> Reply<PinBaselineResponse> {
+        let (caller, PinBaselineRequest { name, run }) = Caller::of(request);
+        self.owner
+            .try_ask(move |core| {
+                Ok(core.store.pin_into(&mut core.batch, caller.name(), &name, run.map(RunId))?)
+            })
+            .await?;
+        Ok(Response::new(PinBaselineResponse {}))
+    }
+
+    async fn list_baselines(
+        &self,
+        _: Request<ListBaselinesRequest>,
+    ) -> Reply<ListBaselinesResponse> {
+        Ok(Response::new(ListBaselinesResponse {
+            baselines: self.read(|store| store.baselines()).await?,
+        }))
     }
 
     async fn has_trace(&self, request: Request<HasTraceRequest>) -> Reply<HasTraceResponse> {
@@ -92,8 +198,9 @@ impl RunService for Services {
         &self,
         request: Request<Streaming<PutTraceRequest>>,
     ) -> Reply<PutTraceResponse> {
+        let (caller, chunks) = Caller::of(request);
         Ok(Response::new(PutTraceResponse {
-            hash: self.receive_trace(request.into_inner()).await?.0.into(),
+            hash: caller.while_trusted(self.receive_trace(chunks)).await?.0.into(),
         }))
     }
 
@@ -101,109 +208,55 @@ impl RunService for Services {
         &self,
         request: Request<Streaming<ImportRunRequest>>,
     ) -> Reply<ImportRunResponse> {
-        let mut messages = request.into_inner();
-        let (mut header, mut entries) = (None, Vec::<Entry>::new());
-        while let Some(message) = messages.message().await? {
-            header = header.or(message.header);
-            entries.extend(convert_all(message.entries)?);
-            if entries.len() > MAX_IMPORTED {
-                return Err(Status::invalid_argument(format!(
-                    "a run has at most {MAX_IMPORTED} events"
-                )));
-            }
-        }
-        let header = Header::try_from(header.ok_or(Malformed("header"))?)?;
-        let run = Run::replay(header.clone(), entries.iter().cloned());
-        if run.outcome().is_none() || !entries.iter().all(|entry| run.admits(entry)) {
-            return Err(Status::invalid_argument(
-                "only a whole run that has ended can be imported",
-            ));
-        }
-        let id = self.owner.ask(|core| core.store.import(header, entries)).await??;
-        Ok(Response::new(ImportRunResponse { run: id.0 }))
+        let (caller, messages) = Caller::of(request);
+        let (header, entries) = caller.clone().while_trusted(receive_run(messages)).await?;
+        let import = move |core: &mut Core| {
+            let id = core.store.import_into(&mut core.batch, header, entries)?;
+            (!core.batch.is_empty())
+                .then(|| core.audit(caller.name(), format!("stored the local run {id}")))
+                .transpose()?;
+            Ok(ImportRunResponse { run: id.0 })
+        };
+        self.owner.try_ask(import).await.map(Response::new)
     }
-}
-
-fn bad_plan(error: PlanError) -> Status {
-    Status::invalid_argument(error.to_string())
-}
-
-fn submit(
-    core: &mut Core,
-    source: PlanSource,
-    target: Target,
-    seed: Option<u64>,
-    trace_parent: Option<String>,
-) -> Result<SubmitRunResponse, Status> {
-    let selection = core.fleet.select(&target).map_err(Status::invalid_argument)?;
-    let (bays, matched) = (selection.bays, selection.matched.len() as u32);
-    let plan = Plan { target, ..source.compile_for(bays).map_err(bad_plan)? };
-    if bays as usize * plan.steps.len() > MAX_ROWS {
-        return Err(Status::invalid_argument(format!(
-            "a run has at most {MAX_ROWS} rows; use fewer drives"
-        )));
-    }
-    let mut key = RunKey([0; 16]);
-    getrandom::fill(&mut key.0).map_err(|error| Status::internal(error.to_string()))?;
-    let id = core.store.next_id()?;
-    let header = Header::new(id, key, SystemTime::now(), source, &plan, bays);
-    core.fleet
-        .submit(Header { seed: seed.unwrap_or(header.seed), trace_parent, ..header }, selection);
-    Ok(SubmitRunResponse { run: id.0, bays, matched })
 }
 
 impl Services {
-    async fn header(&self, id: RunId) -> Result<RunHeader, Status> {
-        let header = self.read(move |store| store.header(id)).await?;
-        header.ok_or_else(|| {
-            Status::not_found(format!("there is no run {id}; `ssdrig runs` lists them"))
-        })
+    /// Gives the target of a plan that is sound, and whose traces are here.
+    pub(super) async fn check_plan(&self, source: PlanSource) -> Result<Target, Status> {
+        let plan = blocking(move || source.compile()).await?.map_err(bad_plan)?;
+        self.check_traces(&plan).map(|()| plan.target)
     }
 
-    async fn stream(
-        &self,
-        request: ReadRunRequest,
-        header: RunHeader,
-        mut changes: Option<Changes>,
-        sender: &mpsc::Sender<Result<ReadRunResponse, Status>>,
-    ) -> Result<(), Status> {
-        let id = RunId(request.run);
-        let mut cursor = self.read(move |store| store.cursor(id, request.samples)).await?;
-        let mut header = Some(header);
-        loop {
-            let waiting = changes.as_mut().and_then(|changes| changes.borrow_and_update().clone());
-            let (entries, is_all);
-            (entries, cursor, is_all) = self.read(move |store| read_on(store, id, cursor)).await?;
-            let message = ReadRunResponse { header: header.take(), entries, waiting };
-            if sender.send(Ok(message)).await.is_err() {
-                return Ok(());
-            }
-            match &mut changes {
-                _ if !is_all => {}
-                Some(open) if request.follow => tokio::select! {
-                    // The run has ended when this closes, and one more read gets the last of it.
-                    changed = open.changed() => changes = changes.filter(|_| changed.is_ok()),
-                    () = sender.closed() => return Ok(()),
-                },
-                _ => return Ok(()),
-            }
-        }
+    fn run_key(&self, submitter: &str, key: &str) -> RunKey {
+        let digest =
+            Sha256::digest([&self.salt, submitter.as_bytes(), &[0], key.as_bytes()].concat());
+        RunKey(*digest.first_chunk().expect("a digest is longer than a key"))
     }
 }
 
-/// A message's worth of entries from `cursor` on, the cursor after them, and whether that was all.
-fn read_on(
-    store: &Store,
-    id: RunId,
-    mut cursor: Cursor,
-) -> Result<(Vec<v1::Entry>, Cursor, bool), StoreError> {
-    let (mut entries, mut bytes) = (Vec::new(), 0);
-    while bytes < PAGE_BYTES {
-        let Some(page) = store.next_page(id, &mut cursor)? else {
-            return Ok((entries, cursor, true));
-        };
-        bytes += page.iter().map(Message::encoded_len).sum::<usize>();
-        entries.extend(page);
+fn earlier_run(core: &Core, key: RunKey) -> Result<Option<Header>, Status> {
+    let header = core.store.id_of(key)?.map(|id| core.store.header(id)).transpose()?.flatten();
+    Ok(header.map(Header::try_from).transpose()?)
+}
+
+async fn receive_run(
+    mut messages: Streaming<ImportRunRequest>,
+) -> Result<(Header, Vec<Entry>), Status> {
+    let (mut header, mut entries) = (None, Vec::<Entry>::new());
+    while let Some(message) = messages.message().await? {
+        header = header.or(message.header);
+        entries.extend(convert_all(message.entries)?);
+        if entries.len() > MAX_IMPORTED {
+            return Err(Status::invalid_argument(format!(
+                "a run has at most {MAX_IMPORTED} events"
+            )));
+        }
     }
-    Ok((entries, cursor, false))
+    let mut run = Run::new(header.ok_or(Malformed("header"))?.try_into()?);
+    let is_whole = entries.iter().all(|entry| run.admits(entry));
+    entries.iter().filter(|_| is_whole).for_each(|entry| run.track(entry));
+    run.outcome()
+        .map(|_| (run.header, entries))
+        .ok_or(Status::invalid_argument("only a whole run that has ended can be imported"))
 }

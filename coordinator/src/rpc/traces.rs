@@ -32,6 +32,10 @@ impl Services {
     ) -> Result<TraceHash, Status> {
         let (mut incoming, mut bytes) = (self.library.receive().map_err(cannot_keep)?, 0);
         while let Some(PutTraceRequest { chunk }) = chunks.message().await? {
+            self.store
+                .room()?
+                .shortage()
+                .map_or(Ok(()), |shortage| Err(Status::resource_exhausted(shortage)))?;
             bytes += chunk.len() as u64;
             if bytes > MAX_PACKED_BYTES {
                 return Err(Status::invalid_argument(format!(

@@ -1,6 +1,9 @@
 //! The store's format: what each key holds. Numbers in keys are big-endian, so that they sort, and
 //! values are protobuf.
 
+use std::collections::BTreeMap;
+use std::fmt;
+
 use prost::Message;
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_proto::v1;
@@ -9,7 +12,7 @@ pub(super) const FORMAT: u32 = 1;
 
 /// The first byte of a key.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Table {
+pub(crate) enum Table {
     /// By run: a `RunHeader`.
     Headers = b'r' as isize,
     /// By run: a `RunSummary`.
@@ -18,16 +21,33 @@ pub(super) enum Table {
     Open = b'o' as isize,
     /// By run and a rising number: a [`Page`] of all its entries but the samples.
     Events = b'e' as isize,
-    /// Likewise, its samples. They are apart so that a report need not read them.
-    Samples = b's' as isize,
     /// By run key: the run's number.
     Ids = b'k' as isize,
-    /// By part: its [`Progress`].
+    /// By a part's attempt: its [`Progress`].
     Progress = b'p' as isize,
-    /// By name: a `Hello` with no parts.
+    /// By name: a [`StoredHost`].
     Hosts = b'h' as isize,
     /// By a token's SHA-256: its [`Grant`].
     Tokens = b't' as isize,
+    /// By a rising number: an `AuditEntry`.
+    Audit = b'a' as isize,
+    /// By name: a `Baseline`.
+    Baselines = b'b' as isize,
+    /// By name: a [`Campaign`].
+    Campaigns = b'c' as isize,
+    /// By campaign, a zero and number: a `Night`.
+    Nights = b'n' as isize,
+    /// Likewise, until its summary needs no more sending: an [`Unsettled`].
+    Unsettled = b'u' as isize,
+    /// Just one: the [`Identity`].
+    Identity = b'i' as isize,
+}
+
+/// A message that has a table to itself.
+pub(crate) trait Record: Message + Default {
+    const TABLE: Table;
+
+    fn key(&self) -> Vec<u8>;
 }
 
 impl Table {
@@ -54,7 +74,8 @@ pub(super) fn id_key(run: RunKey) -> Vec<u8> {
 }
 
 pub(super) fn progress_key(part: PartId) -> Vec<u8> {
-    Table::Progress.key(&[&part.run.0[..], &part.index.to_be_bytes()].concat())
+    Table::Progress
+        .key(&[&part.run.0[..], &part.index.to_be_bytes(), &part.attempt.to_be_bytes()].concat())
 }
 
 /// The number that a key ends in: of a run, or of a page.
@@ -76,11 +97,106 @@ pub(super) struct Progress {
     pub complete: bool,
 }
 
-/// A grant with neither field allows nothing.
 #[derive(Message)]
-pub(super) struct Grant {
-    #[prost(bool, tag = "1")]
-    pub operator: bool,
-    #[prost(string, optional, tag = "2")]
-    pub agent_of: Option<String>,
+pub(super) struct StoredHost {
+    /// With no parts.
+    #[prost(message, required, tag = "1")]
+    pub hello: v1::Hello,
+    #[prost(bool, tag = "2")]
+    pub drained: bool,
+    #[prost(btree_map = "string, string", tag = "3")]
+    pub reservations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct Grant {
+    #[prost(bytes, tag = "1")]
+    pub digest: Vec<u8>,
+    #[prost(message, required, tag = "2")]
+    pub info: v1::TokenInfo,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct Campaign {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "2")]
+    pub text: String,
+    #[prost(message, repeated, tag = "3")]
+    pub plans: Vec<v1::PlanSource>,
+    #[prost(bool, tag = "4")]
+    pub paused: bool,
+    /// Each of its times up to this has been dealt with.
+    #[prost(uint64, tag = "5")]
+    pub seen_unix_ns: u64,
+    /// By a drive's identity.
+    #[prost(btree_map = "string, message", tag = "6")]
+    pub wear: BTreeMap<String, Wear>,
+}
+
+/// In drive writes: over all of a campaign's nights, and in the heaviest of them.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Wear {
+    #[prost(double, tag = "1")]
+    pub total: f64,
+    #[prost(double, tag = "2")]
+    pub most: f64,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct Unsettled {
+    #[prost(string, tag = "1")]
+    pub campaign: String,
+    #[prost(uint64, tag = "2")]
+    pub night: u64,
+    /// Its webhook is not tried again before this.
+    #[prost(uint64, tag = "3")]
+    pub retry_unix_ns: u64,
+}
+
+/// What makes a lab itself, and so must come back with a backup. The certificate and its key are PEM.
+#[derive(Clone, Message)]
+#[prost(skip_debug)]
+pub(crate) struct Identity {
+    #[prost(bytes, tag = "1")]
+    pub salt: Vec<u8>,
+    #[prost(string, tag = "2")]
+    pub certificate: String,
+    #[prost(string, tag = "3")]
+    pub key: String,
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Identity").finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn night_key(campaign: &str, number: u64) -> Vec<u8> {
+    [campaign.as_bytes(), &[0], &number.to_be_bytes()].concat()
+}
+
+macro_rules! records {
+    ($($record:ty, in $table:ident, by |$it:pat_param| $key:expr;)+) => {
+        $(impl Record for $record {
+            const TABLE: Table = Table::$table;
+
+            fn key(&self) -> Vec<u8> {
+                let $it = self;
+                $key.into()
+            }
+        })+
+    };
+}
+
+records! {
+    StoredHost, in Hosts, by |it| it.hello.host.as_str();
+    Grant, in Tokens, by |it| &it.digest[..];
+    v1::AuditEntry, in Audit, by |it| it.number.to_be_bytes();
+    v1::Baseline, in Baselines, by |it| it.name.as_str();
+    v1::RunSummary, in Summaries, by |it| it.id.to_be_bytes();
+    Campaign, in Campaigns, by |it| it.name.as_str();
+    v1::Night, in Nights, by |it| night_key(&it.campaign, it.number);
+    Unsettled, in Unsettled, by |it| night_key(&it.campaign, it.night);
+    Identity, in Identity, by |_| [];
 }

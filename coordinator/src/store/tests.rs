@@ -1,14 +1,27 @@
-use std::time::SystemTime;
+use std::fs;
+use std::time::{Duration, SystemTime};
 
 use ssdrig_model::fixtures::{drive, finished_run};
-use ssdrig_model::ids::RunKey;
+use ssdrig_model::ids::{PartId, RunId, RunKey};
+use ssdrig_model::run::{Header, Run};
 use ssdrig_model::session::{FromAgent, Hello};
 
 use super::*;
-use crate::fleet::SessionId;
+use crate::fleet::{SessionId, Write};
 
 fn open(home: &Path) -> Store {
     Store::try_open(home).unwrap().unwrap()
+}
+
+fn commit(store: &Store, writes: Vec<Write>) {
+    store
+        .change(|batch| writes.into_iter().try_for_each(|write| batch.write(store, write)))
+        .unwrap();
+}
+
+fn import(store: &Store, key: u8) -> RunId {
+    let (header, entries) = finished_run();
+    store.import(Header { key: RunKey([key; 16]), ..header }, entries).unwrap()
 }
 
 #[test]
@@ -44,13 +57,15 @@ fn an_import_is_stored_once_and_never_over_another_run() {
 #[test]
 fn the_fleet_comes_back_with_its_leases_and_its_place_in_each_stream() {
     let (home, (header, entries)) = (tempfile::tempdir().unwrap(), finished_run());
-    let (now, session, part) = (SystemTime::UNIX_EPOCH, SessionId(1), header.part_id(0));
+    let (now, session, part) =
+        (SystemTime::UNIX_EPOCH, SessionId(1), PartId { run: header.key, index: 0, attempt: 1 });
     let mut pooled = drive("a");
     pooled.labels.insert("pool".into(), "a".into());
     let hello = Hello {
         host: "rig1".into(),
         agent_id: "1".into(),
         version: "0".into(),
+        serial: 0,
         drives: vec![pooled],
         parts: vec![part],
     };
@@ -59,9 +74,9 @@ fn the_fleet_comes_back_with_its_leases_and_its_place_in_each_stream() {
         let mut fleet = store.fleet().unwrap();
         fleet.greet(session, hello.clone(), now).unwrap();
         first.inspect(|header| {
-            fleet.submit((*header).clone(), fleet.select(&header.target).unwrap())
+            fleet.submit((*header).clone(), fleet.select(&header.target).unwrap(), now)
         });
-        store.commit(fleet.poll(now).writes).unwrap();
+        commit(&store, fleet.poll(now).writes);
         assert_eq!(fleet.hosts()[0].leases["a"], RunId(1));
         fleet.hear(
             "rig1",
@@ -69,7 +84,7 @@ fn the_fleet_comes_back_with_its_leases_and_its_place_in_each_stream() {
             FromAgent::Events { part, first: 0, entries: entries[2..][..count].into() },
             now,
         );
-        store.commit(fleet.poll(now).writes).unwrap();
+        commit(&store, fleet.poll(now).writes);
         (store.is_complete(part).unwrap(), store.run(RunId(1), true).unwrap().unwrap())
     };
     assert!(!exchange(Some(&header), 2).0);
@@ -88,4 +103,74 @@ fn a_store_in_use_or_of_a_newer_format_is_left_alone() {
     fs::write(home.path().join("store/format"), "2\n").unwrap();
     assert!(Store::try_open(home.path()).unwrap_err().to_string().contains("has format 2"));
     assert!(!home.path().join("store/sled").exists());
+}
+
+#[test]
+fn the_journal_alone_brings_back_every_commit_and_never_half_of_one() {
+    let (home, after_power_cut) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let store = open(home.path());
+    (1..=3).for_each(|key| _ = import(&store, key));
+    let journal = fs::read(home.path().join("store/journal/1")).unwrap();
+    fs::create_dir_all(after_power_cut.path().join("store/journal")).unwrap();
+    fs::write(after_power_cut.path().join("store/journal/1"), &journal[..journal.len() - 1])
+        .unwrap();
+    let runs = |store: &Store| [1, 2, 3].map(|id| store.run(RunId(id), true).unwrap());
+    let [first, second, _] = runs(&store);
+    assert!(first.is_some() && runs(&open(after_power_cut.path())) == [first, second, None]);
+    assert_eq!(fs::read_dir(after_power_cut.path().join("store/journal")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_backup_has_what_was_committed_while_it_was_taken_and_a_damaged_one_restores_nothing() {
+    let (home, other, mut backup) =
+        (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), Vec::new());
+    let store = open(home.path());
+    store.pin("a", "kept", Some(import(&store, 1))).unwrap();
+    import(&store, 2);
+    let mut chunks = 0;
+    let send = |chunk: &[u8]| {
+        // By the second chunk, the walk has been through everything.
+        chunks += 1;
+        if chunks == 2 {
+            assert_eq!(
+                (store.prune("a", SystemTime::now()).unwrap(), import(&store, 3)),
+                (1, RunId(3))
+            );
+        }
+        backup.write_all(chunk)
+    };
+    store.back_up(send).unwrap();
+    for end in [10, backup.len() / 2, backup.len() - 1] {
+        assert!(restore(&backup[..end], other.path(), true).is_err());
+    }
+    assert!(
+        restore(&b"ssdrig backup 2\n"[..], other.path(), true)
+            .unwrap_err()
+            .to_string()
+            .contains("has format 2")
+    );
+    assert_eq!(
+        restore(&backup[..], other.path(), true).unwrap(),
+        Restored { runs: 2, open_runs: 0 }
+    );
+    let runs = |store: &Store| [1, 2, 3].map(|id| store.run(RunId(id), true).unwrap());
+    assert_eq!(runs(&open(other.path())), runs(&store));
+    assert!(
+        restore(&backup[..], other.path(), true)
+            .unwrap_err()
+            .to_string()
+            .contains("has a store already")
+    );
+}
+
+#[test]
+fn pruning_leaves_no_record_or_file_of_a_run_that_is_old_enough() {
+    let home = tempfile::tempdir().unwrap();
+    let store = open(home.path());
+    import(&store, 1);
+    let prune =
+        |seconds| store.prune("a", SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
+    assert_eq!([prune(0), prune(1)], [0, 1]);
+    let tables: Vec<_> = store.records.keys(&[0], &[0xff]).map(|key| key.unwrap()[0]).collect();
+    assert!(tables == [Table::Audit as u8] && !home.path().join("store/samples/0/1").exists());
 }

@@ -6,13 +6,24 @@ use super::document::{self, Node, Table};
 use super::problem::Problems;
 use super::tables::{Nesting, Tables};
 use super::{
-    Count, MAX_PLAN_BYTES, Plan, PlanError, PlanSource, Report, Target, expand, overrides,
+    Count, Gate, MAX_PLAN_BYTES, Plan, PlanError, PlanSource, Report, Target, expand, overrides,
 };
 use crate::text::{Complaint, printable};
 
-const TOP_KEYS: [&str; 9] =
-    ["name", "description", "repeat", "target", "defaults", "workload", "matrix", "step", "report"];
+const TOP_KEYS: [&str; 10] = [
+    "name",
+    "description",
+    "repeat",
+    "target",
+    "defaults",
+    "workload",
+    "matrix",
+    "step",
+    "report",
+    "gate",
+];
 const MAX_REPORTS: usize = 20;
+const MAX_GATES: usize = 100;
 const MAX_REPEATS: u32 = 1000;
 
 pub(super) fn compile(source: &PlanSource, bays: u32) -> Result<Plan, PlanError> {
@@ -39,6 +50,7 @@ fn read(mut top: Table, source: &PlanSource, bays: u32, problems: &mut Problems)
         let complaint = Complaint::new(format!("a plan has at most {MAX_REPORTS} reports"));
         problems.add(extra.origin, complaint.help("one report can list many steps"));
     }
+    let mut gates = top.take("gate").map(Node::into_items).unwrap_or_default();
     let mut tables = Tables::take(&mut top, bays, problems);
     top.reject_rest(&TOP_KEYS, problems);
 
@@ -47,7 +59,15 @@ fn read(mut top: Table, source: &PlanSource, bays: u32, problems: &mut Problems)
     }
     tables.check(problems);
     let repeats = tables.plan.read("repeat", problems, |node| node.integer(1..=MAX_REPEATS));
-    std::mem::take(&mut tables.plan).reject_rest(&["repeat"], problems);
+    gates.extend(tables.plan.take("gate").into_iter().flat_map(Node::into_items));
+    if let Some(extra) = gates.get(MAX_GATES) {
+        problems.add(
+            extra.origin,
+            Complaint::new(format!("a plan has at most {MAX_GATES} gates"))
+                .help("one gate holds at every point of its step"),
+        );
+    }
+    std::mem::take(&mut tables.plan).reject_rest(&["repeat", "gate"], problems);
     let steps = expand::expand(&tables, source, repeats.unwrap_or(1), problems);
     let most_bays = steps.iter().filter_map(|step| step.point.bays()).max().unwrap_or(1);
     let counts_up = tables.bays_axes().any(|axis| axis.counts_up);
@@ -66,5 +86,11 @@ fn read(mut top: Table, source: &PlanSource, bays: u32, problems: &mut Problems)
         .take(MAX_REPORTS)
         .filter_map(|node| Report::read(node, &named, &target, problems));
     let reports = reports.collect();
-    Plan { name, description, target, steps, reports }
+    let sound = if problems.is_empty() { &steps[..] } else { &[] };
+    let gates = gates
+        .into_iter()
+        .take(MAX_GATES)
+        .filter_map(|node| Gate::read(node, sound, problems))
+        .collect();
+    Plan { name, description, target, steps, reports, gates }
 }

@@ -5,6 +5,7 @@ mod compile;
 mod document;
 mod draft;
 mod expand;
+mod gate;
 mod keys;
 mod manner;
 mod matrix;
@@ -25,6 +26,7 @@ pub use manner::{Manner, Spread, Zone};
 use std::collections::BTreeMap;
 
 use crate::ids::TraceHash;
+pub use gate::{Figure, Gate};
 pub use keys::{Form, vocabulary};
 pub use matrix::{Coordinate, Point};
 pub use outline::{Outline, StepOutline};
@@ -90,6 +92,7 @@ pub struct Plan {
     /// In running order, with every matrix expanded.
     pub steps: Vec<Step>,
     pub reports: Vec<Report>,
+    pub gates: Vec<Gate>,
 }
 
 impl Plan {

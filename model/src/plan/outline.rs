@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Place, Plan, Point, Report, Rounds};
+use super::{Gate, Kind, Place, Plan, Point, Report, Rounds};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Outline {
@@ -10,6 +10,7 @@ pub struct Outline {
     pub description: Option<String>,
     pub steps: Vec<StepOutline>,
     pub reports: Vec<Report>,
+    pub gates: Vec<Gate>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,6 +39,7 @@ impl Plan {
         Outline {
             name: self.name.clone(),
             description: self.description.clone(),
+            gates: self.gates.clone(),
             steps: steps.collect(),
             reports: self.reports.clone(),
         }
@@ -45,6 +47,14 @@ impl Plan {
 }
 
 impl Outline {
+    /// Where the chain of `step` begins: at the last purge that every bay does, or else at the start.
+    pub fn chain_start(&self, step: u32) -> u32 {
+        let begins = |it: &StepOutline| {
+            it.kind == Kind::Purge.name() && it.place.round.is_none() && it.point.bays().is_none()
+        };
+        self.steps[..=step as usize].iter().rposition(begins).unwrap_or(0) as u32
+    }
+
     /// The steps that run at the same time: each alone, or with the other streams of its step.
     pub fn turns(&self) -> impl Iterator<Item = Range<u32>> {
         let mut next = 0;

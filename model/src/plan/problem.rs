@@ -52,6 +52,10 @@ impl Problems {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.found.is_empty()
+    }
+
     pub fn has_syntax_errors(&self) -> bool {
         !self.broken_lines.is_empty()
     }

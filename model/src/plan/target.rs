@@ -1,14 +1,20 @@
 //! A plan's `[target]`: which of a lab's drives run it, and how they share the rig.
 
+use std::time::Duration;
+
 use super::MAX_BAYS;
 use super::document::{Node, Table};
 use super::problem::Problems;
 use crate::drive::Isolation;
 use crate::selector::Selector;
 use crate::text::Complaint;
-use crate::units::{GIB, parse_block_size};
+use crate::units::{GIB, parse_block_size, parse_duration};
 
-pub(super) const KEYS: [&str; 5] = ["select", "count", "isolate", "together", "stripe"];
+pub(super) const KEYS: [&str; 7] =
+    ["select", "count", "isolate", "together", "stripe", "retries", "barrier_timeout"];
+
+const USUAL_RETRIES: u32 = 2;
+const USUAL_BARRIER_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target {
@@ -20,6 +26,10 @@ pub struct Target {
     pub together: bool,
     /// The drives form one RAID-0 volume with stripes of this size. They then run together.
     pub stripe_bytes: Option<u64>,
+    /// How many more attempts a part gets in a lab, if its agent dies.
+    pub retries: u32,
+    /// How long a host waits for the others of its group, at each step.
+    pub barrier_timeout: Duration,
 }
 
 /// How many of the selected drives run.
@@ -45,6 +55,12 @@ impl Target {
         };
         let target = Self {
             stripe_bytes,
+            retries: table
+                .read("retries", problems, |node| node.integer(0..=10))
+                .unwrap_or(USUAL_RETRIES),
+            barrier_timeout: table
+                .read("barrier_timeout", problems, |node| parse_duration(node.text()?))
+                .unwrap_or(USUAL_BARRIER_TIMEOUT),
             select: table.take("select").map(|node| selector(node, problems)).unwrap_or_default(),
             count: (table.read("count", problems, count)).unwrap_or(usual_count),
             isolate: (table

@@ -21,7 +21,7 @@ pub use total::{Rates, Total};
 #[derive(Debug)]
 pub struct Results<'a> {
     pub run: &'a Run,
-    /// By bay, then step, then attempt. Striped drives have one row between them.
+    /// By bay, then attempt, then step. Striped drives have one row between them.
     pub rows: Vec<Row<'a>>,
     pub totals: Vec<Total<'a>>,
 }
@@ -36,7 +36,9 @@ pub struct Row<'a> {
     pub notes: Vec<Note>,
     pub measurement: Option<&'a Measurement>,
     pub samples: &'a [Sample],
-    /// False for a round before the window over which steady figures are taken.
+    /// False if a later attempt has taken its place. It is then in no figure but its own.
+    pub stands: bool,
+    /// False also for a round before the window over which steady figures are taken.
     pub counts: bool,
     /// False for any round but the one that was reached.
     pub is_latest: bool,
@@ -47,22 +49,22 @@ impl<'a> Results<'a> {
         let mut rows = Vec::new();
         let is_striped = run.header.target.stripe_bytes.is_some();
         for bay in 0..if is_striped { 1 } else { run.header.bays } {
-            for (step, outline) in (0..).zip(&run.header.outline.steps) {
-                if !outline.involves(bay) {
-                    continue;
-                }
-                let first = Cell { bay, step, attempt: 1 };
-                let attempts = run.cells.range(first..=Cell { attempt: u32::MAX, ..first });
-                let before = rows.len();
-                rows.extend(attempts.map(|(cell, record)| Row::new(run, *cell, Some(record))));
-                if rows.len() == before {
-                    rows.push(Row::new(run, first, None));
-                }
+            let (part, first_row) = (run.part_of(bay), rows.len());
+            for (step, _) in (0..).zip(&run.header.outline.steps).filter(|(_, it)| it.involves(bay))
+            {
+                let standing = Cell { bay, step, attempt: part.attempt_at(step) };
+                let earlier = run.cells.range(Cell { attempt: 1, ..standing }..standing);
+                rows.extend(
+                    earlier.map(|(cell, record)| Row::new(run, *cell, Some(record)).superseded()),
+                );
+                rows.push(Row::new(run, standing, run.cells.get(&standing)));
             }
+            rows[first_row..].sort_by_key(|row| row.cell.attempt);
         }
         settle_rounds(&mut rows);
         note_noise(&mut rows);
-        let mut totals = if run.header.target.together { add_up(&mut rows) } else { Vec::new() };
+        let mut totals =
+            if run.header.target.together { add_up(run, &mut rows) } else { Vec::new() };
         for total in totals.iter_mut().filter(|_| is_striped) {
             total.drives = run.drives().take(run.header.working_bays(total.cell.step)).collect();
         }
@@ -73,7 +75,7 @@ impl<'a> Results<'a> {
 impl<'a> Row<'a> {
     fn new(run: &'a Run, cell: Cell, record: Option<&'a CellRecord>) -> Self {
         let result = record.and_then(|record| record.result.as_ref());
-        let (status, notes) = match (result, &run.part_of(cell.bay).ending) {
+        let (status, notes) = match (result, run.part_of(cell.bay).ending_of(cell.attempt)) {
             (Some(result), _) => (result.status, result.notes.clone()),
             (None, None) if record.is_some() => (Status::Running, Vec::new()),
             (None, None) => (Status::Pending, Vec::new()),
@@ -94,9 +96,15 @@ impl<'a> Row<'a> {
             notes,
             measurement: result.and_then(|result| result.measurement.as_ref()),
             samples: record.map_or(&[], |record| &record.samples),
+            stands: true,
             counts: true,
             is_latest: true,
         }
+    }
+
+    fn superseded(mut self) -> Self {
+        self.notes.push(Note::superseded());
+        Self { stands: false, counts: false, ..self }
     }
 
     pub fn validity(&self) -> Validity {

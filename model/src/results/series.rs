@@ -80,7 +80,10 @@ pub(super) fn settle_rounds(rows: &mut Vec<Row>) {
             - earlier
                 .iter()
                 .rev()
-                .take_while(|it| it.cell.bay == own.cell.bay && steps.contains(&it.cell.step))
+                .take_while(|it| {
+                    (it.cell.bay, it.cell.attempt) == (own.cell.bay, own.cell.attempt)
+                        && steps.contains(&it.cell.step)
+                })
                 .count();
         let ran = own.measurement.and_then(|it| it.rounds).map(|it| it.count);
         let begun = earlier[first..]
@@ -91,7 +94,7 @@ pub(super) fn settle_rounds(rows: &mut Vec<Row>) {
             let round = row.step.place.round.unwrap_or(1);
             *unneeded = ran.is_some() && round > reached;
             row.is_latest = round == reached;
-            row.counts = rounds.tracked.is_empty() || round + WINDOW as u32 > reached;
+            row.counts &= rounds.tracked.is_empty() || round + WINDOW as u32 > reached;
             if row.counts && own.status == Status::Done {
                 row.notes.extend(own.notes.iter().cloned());
             }

@@ -9,9 +9,14 @@ use crate::histogram::Histogram;
 use crate::measurement::{Measurement, Stretch, Tally, mb_per_s};
 use crate::note::{Note, Validity};
 use crate::plan::StepOutline;
+use crate::run::Run;
 
 /// Below this share of a step, bays did not really run at the same time.
 const POOR_OVERLAP: f64 = 0.5;
+
+/// Each host knows only when its own bays were all working. Their rates are added up if those times
+/// have this share in common.
+const ALIKE_WINDOWS: f64 = 0.9;
 
 /// One step of the drives that did it together. Simulated and real drives are never added up.
 #[derive(Debug)]
@@ -49,15 +54,17 @@ impl Total<'_> {
 }
 
 /// Totals each step, and notes on its rows where the bays hardly overlapped.
-pub(super) fn add_up<'a>(rows: &mut [Row<'a>]) -> Vec<Total<'a>> {
+pub(super) fn add_up<'a>(run: &Run, rows: &mut [Row<'a>]) -> Vec<Total<'a>> {
     let group_of =
         |row: &Row| (row.cell.step, row.cell.attempt, row.drive.map(Drive::is_simulated));
-    let mut rows: Vec<&mut Row> = rows.iter_mut().collect();
+    let mut rows: Vec<&mut Row> = rows.iter_mut().filter(|row| row.stands).collect();
     rows.sort_by_key(|row| group_of(row));
-    rows.chunk_by_mut(|a, b| group_of(a) == group_of(b)).filter_map(total).collect()
+    rows.chunk_by_mut(|a, b| group_of(a) == group_of(b))
+        .filter_map(|rows| total(run, rows))
+        .collect()
 }
 
-fn total<'a>(rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
+fn total<'a>(run: &Run, rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
     if rows.iter().any(|row| matches!(row.status, Status::Pending | Status::Running)) {
         return None;
     }
@@ -65,7 +72,14 @@ fn total<'a>(rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
     let bays: Vec<(&Drive, &Measurement, Stretch)> =
         rows.iter().filter_map(|row| worked(row)).collect();
     let longest = bays.iter().map(|(_, measurement, _)| measurement.elapsed).max()?;
-    let shared = bays.iter().map(|(_, _, overlap)| overlap.length).min()?;
+    let windows = || bays.iter().map(|(_, _, overlap)| overlap.length);
+    let between_hosts = run.header.spans_hosts().then(|| skew_between_hosts(run, rows)).flatten();
+    // A simulated drive's clock stands still at a barrier.
+    let shared = windows()
+        .min()?
+        .saturating_sub(between_hosts.filter(|_| !bays[0].0.is_simulated()).unwrap_or_default());
+    let windows_agree =
+        !run.header.spans_hosts() || shared >= windows().max()?.mul_f64(ALIKE_WINDOWS);
     let overlap =
         (shared.as_secs_f64() / longest.max(Duration::from_nanos(1)).as_secs_f64()).min(1.0);
     let doubt = match rows.iter().all(|row| row.status == Status::Done) {
@@ -76,7 +90,10 @@ fn total<'a>(rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
     ran.for_each(|row| row.notes.extend(doubt.clone()));
     let rates = |direction: fn(&Measurement) -> (Tally, &Histogram),
                  shared_bytes: fn(&Stretch) -> u64| {
-        let mb_per_s = bays.iter().map(|(_, _, it)| mb_per_s(shared_bytes(it), it.length)).sum();
+        let mb_per_s = bays
+            .iter()
+            .map(|(_, _, it)| mb_per_s(shared_bytes(it), it.length).filter(|_| windows_agree))
+            .sum();
         let mut rates = Rates { mb_per_s, ..Rates::default() };
         for (_, measurement, _) in &bays {
             let (tally, histogram) = direction(measurement);
@@ -93,8 +110,18 @@ fn total<'a>(rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
         drives: bays.iter().map(|(drive, ..)| *drive).collect(),
         validity: rows.iter().map(|row| row.validity()).max()?,
         overlap,
-        skew: bays.iter().filter_map(|(_, it, _)| it.lead).max(),
+        skew: bays.iter().filter_map(|(_, it, _)| it.lead).chain(between_hosts).max(),
         read: rates(|it| (it.tallies.read, &it.histograms.read), |overlap| overlap.read_bytes),
         write: rates(|it| (it.tallies.write, &it.histograms.write), |overlap| overlap.write_bytes),
     })
+}
+
+/// By the hosts' own clocks.
+fn skew_between_hosts(run: &Run, rows: &[&mut Row]) -> Option<Duration> {
+    let first_stream =
+        run.header.outline.turns().find(|turn| turn.contains(&rows[0].cell.step))?.start;
+    let releases = rows.iter().filter_map(|row| {
+        run.part_of(row.cell.bay).releases.get(&(row.cell.attempt, first_stream))
+    });
+    releases.clone().max()?.duration_since(*releases.min()?).ok()
 }

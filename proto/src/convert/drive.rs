@@ -83,6 +83,8 @@ impl From<&HostStatus> for v1::ListHostsResponse {
             name: host.name.clone(),
             version: host.version.clone(),
             online: host.online,
+            drained: host.drained,
+            reservations: host.reservations.clone(),
             drives: host.drives.iter().map(Into::into).collect(),
             leases: host.leases.iter().map(|(drive, run)| (drive.clone(), run.0)).collect(),
         }
@@ -96,6 +98,8 @@ impl TryFrom<v1::ListHostsResponse> for HostStatus {
         Ok(Self {
             name: host.name,
             version: host.version,
+            drained: host.drained,
+            reservations: host.reservations,
             online: host.online,
             drives: convert_all(host.drives)?,
             leases: host.leases.into_iter().map(|(drive, run)| (drive, RunId(run))).collect(),

@@ -20,6 +20,11 @@ impl From<&Entry> for v1::Entry {
                 Wire::Placed(v1::Drives { drives: drives.iter().map(Into::into).collect() })
             }
             Event::Started(at) => Wire::StartedUnixNs(unix_ns(*at)),
+            Event::Arrived(step) => Wire::Arrived(*step),
+            Event::Released(step, at) => {
+                Wire::Released(v1::Released { step: *step, unix_ns: unix_ns(*at) })
+            }
+            Event::Retried(step) => Wire::Retried(*step),
             Event::StepStarted(cell) => Wire::StepStarted((*cell).into()),
             Event::Sampled(cell, sample) => {
                 let ByDirection { read, write, trim, flush } = sample.tallies.map(tally_to_wire);
@@ -63,6 +68,9 @@ impl TryFrom<v1::Entry> for Entry {
         let event = match entry.event.ok_or(Malformed("event"))? {
             Wire::Placed(placed) => Event::Placed(convert_all(placed.drives)?),
             Wire::StartedUnixNs(unix_ns) => Event::Started(time(unix_ns)),
+            Wire::Arrived(step) => Event::Arrived(step),
+            Wire::Released(released) => Event::Released(released.step, time(released.unix_ns)),
+            Wire::Retried(step) => Event::Retried(step),
             Wire::StepStarted(cell) => Event::StepStarted(cell.into()),
             Wire::Sampled(sample) => Event::Sampled(
                 required(sample.cell, "cell")?,

@@ -2,6 +2,7 @@
 
 mod drive;
 mod event;
+mod gate;
 mod health;
 mod measurement;
 mod plan;
@@ -66,20 +67,20 @@ pub fn trace_hash(bytes: &[u8]) -> Result<TraceHash, Malformed> {
     bytes.try_into().map(TraceHash).map_err(|_| Malformed("trace hash"))
 }
 
-fn ns(duration: Duration) -> u64 {
+pub fn ns(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-fn unix_ns(time: SystemTime) -> u64 {
+pub fn unix_ns(time: SystemTime) -> u64 {
     ns(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }
 
-fn time(unix_ns: u64) -> SystemTime {
+pub fn time(unix_ns: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_nanos(unix_ns)
 }
 
 /// An enum of the model that has a twin on the wire.
-trait Numbered: Sized {
+pub trait Numbered: Sized {
     fn number(self) -> i32;
     fn from_number(number: i32) -> Result<Self, Malformed>;
 }

@@ -61,9 +61,10 @@ impl From<&Outline> for v1::Outline {
             steps,
             metric: metric.number(),
         };
-        let Outline { name, description, steps, reports } = outline.clone();
+        let Outline { name, description, steps, reports, gates } = outline.clone();
+        let gates = gates.into_iter().map(Into::into).collect();
         let steps = steps.into_iter().map(step).collect();
-        Self { name, description, steps, reports: reports.into_iter().map(report).collect() }
+        Self { name, description, steps, gates, reports: reports.into_iter().map(report).collect() }
     }
 }
 
@@ -75,6 +76,7 @@ impl TryFrom<v1::Outline> for Outline {
             name: outline.name,
             description: outline.description,
             steps: convert_all(outline.steps)?,
+            gates: convert_all(outline.gates)?,
             reports: convert_all(outline.reports)?,
         })
     }

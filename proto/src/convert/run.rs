@@ -1,18 +1,20 @@
 //! A run's header and its summary.
 
+use std::time::Duration;
+
 use ssdrig_model::drive::Isolation;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::plan::{Count, MAX_BAYS, Target};
-use ssdrig_model::run::{Header, State, Summary};
+use ssdrig_model::run::{Header, State, Summary, Terms};
 use ssdrig_model::selector::Selector;
 
-use super::{Malformed, Numbered, required, time, twins, unix_ns};
+use super::{Malformed, Numbered, convert_all, ns, required, time, twins, unix_ns};
 use crate::v1;
 
 twins!(Isolation, Isolation: Drive, Link, Host);
 twins!(State, RunState: Queued, Running, Finished, Cancelled);
-twins!(Outcome, Outcome: Passed, Cancelled, RigFailed, BadPlan, Refused, DriveFailed);
+twins!(Outcome, Outcome: Passed, Cancelled, RigFailed, BadPlan, Refused, DriveFailed, Interrupted, GateFailed, Unproven);
 
 pub(super) fn run_key(bytes: Vec<u8>) -> Result<RunKey, Malformed> {
     bytes.try_into().map(RunKey).map_err(|_| Malformed("run key"))
@@ -31,6 +33,11 @@ impl From<&Header> for v1::RunHeader {
             bays: header.bays,
             version: header.version.clone(),
             trace_parent: header.trace_parent.clone(),
+            split: header.split.clone(),
+            submitter: header.terms.submitter.clone(),
+            priority: header.terms.priority,
+            deadline_unix_ns: header.terms.deadline.map(unix_ns),
+            references: header.references.iter().map(Into::into).collect(),
         }
     }
 }
@@ -39,7 +46,8 @@ impl TryFrom<v1::RunHeader> for Header {
     type Error = Malformed;
 
     fn try_from(header: v1::RunHeader) -> Result<Self, Malformed> {
-        if !(1..=MAX_BAYS).contains(&header.bays) {
+        let bounds = [&[0], &header.split[..], &[header.bays]].concat();
+        if header.bays > MAX_BAYS || !bounds.is_sorted_by(|a, b| a < b) {
             return Err(Malformed("number of bays"));
         }
         Ok(Self {
@@ -53,6 +61,13 @@ impl TryFrom<v1::RunHeader> for Header {
             bays: header.bays,
             version: header.version,
             trace_parent: header.trace_parent,
+            split: header.split,
+            terms: Terms {
+                submitter: header.submitter,
+                priority: header.priority,
+                deadline: header.deadline_unix_ns.map(time),
+            },
+            references: convert_all(header.references)?,
         })
     }
 }
@@ -79,6 +94,8 @@ impl From<&Target> for v1::Target {
             },
             isolate: target.isolate.number(),
             stripe_bytes: target.stripe_bytes,
+            retries: target.retries,
+            barrier_timeout_ns: ns(target.barrier_timeout),
             together: target.together,
         }
     }
@@ -93,6 +110,8 @@ impl TryFrom<v1::Target> for Target {
             count: target.count.map_or(Count::All, Count::Exactly),
             isolate: Isolation::from_number(target.isolate)?,
             stripe_bytes: target.stripe_bytes.filter(|bytes| *bytes > 0),
+            retries: target.retries,
+            barrier_timeout: Duration::from_nanos(target.barrier_timeout_ns),
             together: target.together,
         })
     }
@@ -107,6 +126,9 @@ impl From<&Summary> for v1::RunSummary {
             state: summary.state.number(),
             outcome: summary.outcome.map(Outcome::number),
             drives: summary.drives.clone(),
+            submitter: summary.submitter.clone(),
+            priority: summary.priority,
+            waiting: summary.waiting.clone(),
             bays: summary.bays,
             simulated: summary.simulated,
         }
@@ -124,6 +146,9 @@ impl TryFrom<v1::RunSummary> for Summary {
             state: State::from_number(summary.state)?,
             outcome: summary.outcome.map(Outcome::from_number).transpose()?,
             drives: summary.drives,
+            submitter: summary.submitter,
+            priority: summary.priority,
+            waiting: summary.waiting,
             bays: summary.bays,
             simulated: summary.simulated,
         })

@@ -1,17 +1,18 @@
 //! The messages of an agent's session.
 
+use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::ids::PartId;
 use ssdrig_model::session::{Assignment, FromAgent, Hello, ToAgent};
 
 use super::run::run_key;
-use super::{Malformed, convert_all, required};
+use super::{Malformed, Numbered, convert_all, required};
 use crate::v1;
 use crate::v1::open_session_request::Message as Up;
 use crate::v1::open_session_response::Message as Down;
 
 impl From<&PartId> for v1::PartId {
     fn from(part: &PartId) -> Self {
-        Self { run_key: part.run.0.to_vec(), index: part.index }
+        Self { run_key: part.run.0.to_vec(), index: part.index, attempt: part.attempt }
     }
 }
 
@@ -19,7 +20,7 @@ impl TryFrom<v1::PartId> for PartId {
     type Error = Malformed;
 
     fn try_from(part: v1::PartId) -> Result<Self, Malformed> {
-        Ok(Self { run: run_key(part.run_key)?, index: part.index })
+        Ok(Self { run: run_key(part.run_key)?, index: part.index, attempt: part.attempt })
     }
 }
 
@@ -30,6 +31,7 @@ impl From<&FromAgent> for v1::OpenSessionRequest {
                 host: hello.host.clone(),
                 agent_id: hello.agent_id.clone(),
                 version: hello.version.clone(),
+                serial: hello.serial,
                 drives: hello.drives.iter().map(Into::into).collect(),
                 parts: hello.parts.iter().map(Into::into).collect(),
             }),
@@ -55,6 +57,7 @@ impl TryFrom<v1::OpenSessionRequest> for FromAgent {
                 host: hello.host,
                 agent_id: hello.agent_id,
                 version: hello.version,
+                serial: hello.serial,
                 drives: convert_all(hello.drives)?,
                 parts: convert_all(hello.parts)?,
             }),
@@ -73,13 +76,21 @@ impl From<&ToAgent> for v1::OpenSessionResponse {
         let message = match message {
             ToAgent::Assign(assignment) => Down::Assign(Box::new(v1::Assignment {
                 header: Some((&assignment.header).into()),
-                part: assignment.part,
+                part: Some((&assignment.part).into()),
+                first_step: assignment.first_step,
                 drives: assignment.drives.iter().map(Into::into).collect(),
             })),
             ToAgent::Acknowledge { part, count } => {
                 Down::Acknowledge(v1::Acknowledgement { part: Some(part.into()), count: *count })
             }
-            ToAgent::Cancel(part) => Down::Cancel(part.into()),
+            ToAgent::Stop(part, Halt { outcome, reason }) => Down::Stop(v1::Stop {
+                part: Some(part.into()),
+                outcome: outcome.number(),
+                reason: reason.clone(),
+            }),
+            ToAgent::Release(part, step) => {
+                Down::Release(v1::Release { part: Some(part.into()), step: *step })
+            }
             ToAgent::Disown(part) => Down::Disown(part.into()),
         };
         Self { message: Some(message) }
@@ -93,13 +104,18 @@ impl TryFrom<v1::OpenSessionResponse> for ToAgent {
         Ok(match response.message.ok_or(Malformed("message"))? {
             Down::Assign(assign) => Self::Assign(Box::new(Assignment {
                 header: required(assign.header, "header")?,
-                part: assign.part,
+                part: required(assign.part, "part")?,
+                first_step: assign.first_step,
                 drives: convert_all(assign.drives)?,
             })),
             Down::Acknowledge(ack) => {
                 Self::Acknowledge { part: required(ack.part, "part")?, count: ack.count }
             }
-            Down::Cancel(part) => Self::Cancel(part.try_into()?),
+            Down::Stop(stop) => Self::Stop(
+                required(stop.part, "part")?,
+                Halt::new(Outcome::from_number(stop.outcome)?, stop.reason),
+            ),
+            Down::Release(release) => Self::Release(required(release.part, "part")?, release.step),
             Down::Disown(part) => Self::Disown(part.try_into()?),
         })
     }

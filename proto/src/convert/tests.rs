@@ -15,9 +15,15 @@ fn a_whole_run_crosses_the_wire_unchanged() {
     let summary = Run::replay(header.clone(), entries.clone()).summary();
     assert_eq!(over_the_wire::<v1::RunSummary, Summary>((&summary).into()), summary);
 
-    let up = FromAgent::Events { part: header.part_id(0), first: 3, entries };
+    let part = ssdrig_model::ids::PartId { run: header.key, index: 0, attempt: 2 };
+    let up = FromAgent::Events { part, first: 3, entries };
     assert_eq!(over_the_wire::<v1::OpenSessionRequest, FromAgent>((&up).into()), up);
-    let down = ToAgent::Assign(Box::new(Assignment { header, part: 0, drives: vec![drive("a")] }));
+    let down = ToAgent::Assign(Box::new(Assignment {
+        header,
+        part,
+        first_step: 1,
+        drives: vec![drive("a")],
+    }));
     assert_eq!(over_the_wire::<v1::OpenSessionResponse, ToAgent>((&down).into()), down);
 }
 

@@ -43,7 +43,8 @@ pub(super) fn exhibit<'a>(
         "notes",
     ]);
     let mut passes = IndexMap::<_, Vec<_>>::new();
-    for row in results.rows.iter().filter(|row| report.steps.contains(&row.step.name)) {
+    for row in results.rows.iter().filter(|row| row.stands && report.steps.contains(&row.step.name))
+    {
         passes
             .entry((row.cell.bay, row.step.title(), row.step.place.repeat))
             .or_default()

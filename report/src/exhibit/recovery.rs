@@ -23,7 +23,7 @@ pub(super) fn finding(report: &Report, line: &Line, results: &Results) -> Option
     let cell = |column: usize| Some(line.series[column].as_ref()?.last().cell);
     let between = |from, to| {
         let cells = cell(from)..=cell(to);
-        results.rows.iter().filter(move |row| cells.contains(&Some(row.cell)))
+        results.rows.iter().filter(move |row| row.stands && cells.contains(&Some(row.cell)))
     };
     let (steps, worn_speed) = (&report.steps, speed(1)?);
     let at = |column: usize, speed| {

@@ -31,8 +31,11 @@ pub(super) fn exhibit<'a>(
     let mut exhibit = Exhibit::new(&[
         "drive", "tracked", ">rounds", ">mean", "unit", ">range", ">drift", "notes",
     ]);
-    for (index, row) in
-        results.rows.iter().enumerate().filter(|(_, row)| report.steps.contains(&row.step.name))
+    for (index, row) in results
+        .rows
+        .iter()
+        .enumerate()
+        .filter(|(_, row)| row.stands && report.steps.contains(&row.step.name))
     {
         let (tracked, run) =
             (tracked(row, &results.rows[..index]), row.measurement.and_then(|it| it.rounds));
@@ -75,8 +78,10 @@ pub(super) fn exhibit<'a>(
 fn tracked<'a>(own: &Row, earlier: &'a [Row]) -> Vec<Tracked<'a>> {
     let Some(rounds) = &own.step.rounds else { return Vec::new() };
     let steps = rounds.steps_before(own.cell.step);
-    let first =
-        earlier.partition_point(|row| (row.cell.bay, row.cell.step) < (own.cell.bay, steps.start));
+    let first = earlier.partition_point(|row| {
+        (row.cell.bay, row.cell.attempt, row.cell.step)
+            < (own.cell.bay, own.cell.attempt, steps.start)
+    });
     let figure = |&(place, metric): &(u32, Metric)| {
         let rows = || {
             earlier[first..]

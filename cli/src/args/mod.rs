@@ -1,6 +1,7 @@
 //! The command line.
 
-use std::net::SocketAddr;
+mod lab;
+
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -12,13 +13,14 @@ use ssdrig_model::plan::Metric;
 use ssdrig_model::selector::PROPERTIES;
 use ssdrig_model::text::{Complaint, check_line, check_name};
 use ssdrig_model::units::parse_size;
-use ssdrig_proto::transport::parse_address;
+
+pub use self::lab::*;
 
 const AFTER_HELP: &str = "\
 Start here:  ssdrig run torture --sim vertex3-120
 
 State lives in SSDRIG_HOME, by default ~/.local/state/ssdrig.
-Exit status: 0 passed, 1 a drive failed, 2 bad usage or plan, 3 inconclusive or the rig failed, \
+Exit status: 0 passed, 1 a drive or a gate failed, 2 bad usage or plan, 3 inconclusive or the rig failed, \
 4 refused for safety, 5 cancelled.";
 
 /// Tests SSDs across a lab, on real drives or a simulator.
@@ -69,6 +71,9 @@ pub enum Command {
     /// Stop a run, and keep what it has measured
     #[command(after_help = "Example: ssdrig cancel 12")]
     Cancel(OneRun),
+    /// Queue a run again, with its plan, its seed and its drives
+    #[command(after_help = "Example: ssdrig rerun 12 --wait")]
+    Rerun(Rerun),
     /// Print a run's results
     #[command(after_help = "Example: ssdrig report 12 --json --samples --out run-12.json")]
     Report(Report),
@@ -81,6 +86,32 @@ pub enum Command {
     Drives(Lab),
     /// List the lab's machines
     Agents(Lab),
+    /// Run plans on a schedule
+    Campaign(Remote<Campaign>),
+    /// Name the runs that gates hold others to
+    Baseline(Remote<Baseline>),
+    /// Start nothing new on a host
+    #[command(after_help = "Example: ssdrig drain rig1")]
+    Drain(Drain),
+    /// Give up on a dead host, and end its parts of runs
+    #[command(after_help = "Example: ssdrig abandon rig1")]
+    Abandon(Abandon),
+    /// Keep a drive for your own runs
+    #[command(after_help = "Example: ssdrig reserve rig1/bay1")]
+    Reserve(Reserve),
+    /// Let people and machines into the lab
+    Token(Remote<Token>),
+    /// List who submitted, cancelled or changed what
+    Audit(Audit),
+    /// Copy the store to a file, while the lab runs
+    #[command(after_help = "Example: ssdrig backup lab.backup")]
+    Backup(Backup),
+    /// Make this home's store from a backup, and check it
+    #[command(after_help = "Example: ssdrig restore lab.backup --check")]
+    Restore(Restore),
+    /// Delete old runs, but for baselines
+    #[command(after_help = "Example: ssdrig prune --older-than 90d")]
+    Prune(Prune),
     /// List the built-in plans, or print one to copy and edit
     #[command(after_help = "Example: ssdrig plans torture > my-plan.toml")]
     Plans { name: Option<String> },
@@ -217,61 +248,6 @@ pub struct Health {
 }
 
 #[derive(Debug, Args)]
-pub struct Coordinator {
-    /// A loopback address. Port 0 takes any free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7447", value_parser = parse_address)]
-    pub listen: SocketAddr,
-}
-
-#[derive(Debug, Args)]
-pub struct Agent {
-    /// This host's name in the lab [default: the machine's]
-    #[arg(long, value_parser = name)]
-    pub name: Option<String>,
-    /// Also offer a simulated drive or rig: a built-in model's name, or a TOML file
-    #[arg(long, value_name = "MODEL")]
-    pub sim: Vec<String>,
-    /// Pace simulated drives at X times real time [default: flat out]
-    #[arg(long, value_name = "X", value_parser = speed)]
-    pub sim_speed: Option<f64>,
-    #[command(flatten)]
-    pub lab: Lab,
-}
-
-/// Where the coordinator is, if it does not share this home.
-#[derive(Debug, Args, Default)]
-pub struct Lab {
-    /// A coordinator of another home. Its token is read from SSDRIG_TOKEN
-    #[arg(long, value_name = "ADDR", env = "SSDRIG_COORDINATOR", value_parser = parse_address, display_order = 99)]
-    pub coordinator: Option<SocketAddr>,
-}
-
-#[derive(Debug, Args)]
-pub struct Submit {
-    #[command(flatten)]
-    pub plan: PlanArgs,
-    /// Select drives by host, drive, model, serial, firmware or a label. * is a wildcard
-    #[arg(long, value_name = "KEY=VALUE,...")]
-    pub on: Vec<String>,
-    /// How many of the selected drives run: a number, or `all` [default: the plan's, or 1]
-    #[arg(long, value_name = "N")]
-    pub count: Option<String>,
-    /// Follow the run to its end, and exit as it did
-    #[arg(long)]
-    pub wait: bool,
-    #[command(flatten)]
-    pub lab: Lab,
-}
-
-#[derive(Debug, Args)]
-pub struct OneRun {
-    /// The run's number
-    pub run: RunId,
-    #[command(flatten)]
-    pub lab: Lab,
-}
-
-#[derive(Debug, Args)]
 pub struct Report {
     #[command(flatten)]
     pub which: OneRun,
@@ -353,11 +329,4 @@ fn side(text: &str) -> Result<(RunId, Option<String>), String> {
 
 fn metric(name: String) -> Metric {
     Metric::NAMES.into_iter().find(|it| it.0 == name).expect("clap has checked it").1
-}
-
-fn speed(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|speed| (1e-3..=1e9).contains(speed))
-        .ok_or("use a number from 0.001 to 1e9")
 }

@@ -1,81 +1,22 @@
 //! A run: what was asked, and the fold of all that has happened since.
 
+mod header;
+
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::time::SystemTime;
+
+pub use header::{Header, Terms};
 
 use crate::drive::Drive;
 use crate::event::{Cell, Ending, Entry, Event, Outcome, StepResult};
 use crate::health::Checkup;
-use crate::ids::{PartId, RunId, RunKey};
+use crate::ids::{PartId, RunId};
 use crate::measurement::Sample;
-use crate::plan::{Outline, Plan, PlanSource, Target};
+use crate::results::Results;
+use crate::verdict::{self, Answer};
 
 /// The most rows in one run: its drives times its steps.
 pub const MAX_ROWS: usize = 1_000_000;
-
-/// What was asked. It never changes.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Header {
-    pub id: RunId,
-    pub key: RunKey,
-    pub submitted: SystemTime,
-    pub seed: u64,
-    pub source: PlanSource,
-    /// The source as it was expanded then, so that reading a run never means compiling its plan.
-    pub outline: Outline,
-    pub target: Target,
-    pub bays: u32,
-    /// The version of ssdrig that expanded the plan.
-    pub version: String,
-    /// The W3C `traceparent` under which the run's spans belong.
-    pub trace_parent: Option<String>,
-}
-
-impl Header {
-    /// The header of a new run of `plan`, which `source` compiled to. Its seed comes from its
-    /// random key, and is short enough to type.
-    pub fn new(
-        id: RunId,
-        key: RunKey,
-        submitted: SystemTime,
-        source: PlanSource,
-        plan: &Plan,
-        bays: u32,
-    ) -> Self {
-        let [a, b, c, d, ..] = key.0;
-        Self {
-            id,
-            key,
-            submitted,
-            seed: u32::from_le_bytes([a, b, c, d]).into(),
-            source,
-            outline: plan.outline(),
-            target: plan.target.clone(),
-            bays,
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            trace_parent: None,
-        }
-    }
-
-    pub fn parts(&self) -> u32 {
-        if self.target.together { 1 } else { self.bays }
-    }
-
-    pub fn part_id(&self, index: u32) -> PartId {
-        PartId { run: self.key, index }
-    }
-
-    /// How many bays do a step: all of them, unless its point says fewer.
-    pub fn working_bays(&self, step: u32) -> usize {
-        self.outline.steps[step as usize].point.bays().unwrap_or(self.bays).clamp(1, self.bays)
-            as usize
-    }
-
-    pub fn bays_of(&self, part: u32) -> Range<u32> {
-        if self.target.together { 0..self.bays } else { part..part + 1 }
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Run {
@@ -83,6 +24,8 @@ pub struct Run {
     pub parts: Vec<Part>,
     pub cells: BTreeMap<Cell, CellRecord>,
     pub checkups: Vec<Checkup>,
+    /// What its gates say, once every part has ended.
+    pub answers: Vec<Answer>,
     /// If its drives are striped, the volume of the first one, of the first two, and so on.
     volumes: Vec<Drive>,
 }
@@ -93,6 +36,44 @@ pub struct Part {
     pub drives: Vec<Drive>,
     pub started: Option<SystemTime>,
     pub ending: Option<Ending>,
+    /// How each earlier attempt ended, and the step from which the next went on.
+    pub setbacks: Vec<(Option<Ending>, u32)>,
+    /// The last step that this attempt has begun, and the last that it has said it is ready for.
+    pub reached: u32,
+    pub arrived: Option<u32>,
+    /// When it passed the barrier between hosts, by attempt and step.
+    pub releases: BTreeMap<(u32, u32), SystemTime>,
+}
+
+impl Part {
+    pub fn attempt(&self) -> u32 {
+        self.setbacks.len() as u32 + 1
+    }
+
+    /// The step from which its attempt goes on.
+    pub fn first_step(&self) -> u32 {
+        self.setbacks.last().map_or(0, |(_, step)| *step)
+    }
+
+    /// The attempt whose result stands for `step`: the last that was to do it.
+    pub fn attempt_at(&self, step: u32) -> u32 {
+        self.setbacks
+            .iter()
+            .rposition(|(_, first)| *first <= step)
+            .map_or(1, |index| index as u32 + 2)
+    }
+
+    pub fn ending_of(&self, attempt: u32) -> Option<&Ending> {
+        self.setbacks.get(attempt as usize - 1).map_or(&self.ending, |(ending, _)| ending).as_ref()
+    }
+
+    pub fn is_queued(&self) -> bool {
+        self.started.is_none() && self.ending.is_none()
+    }
+
+    pub fn is_leased(&self) -> bool {
+        self.started.is_some() && self.ending.is_none()
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -133,6 +114,10 @@ pub struct Summary {
     pub drives: Vec<String>,
     pub bays: u32,
     pub simulated: bool,
+    pub submitter: Option<String>,
+    pub priority: i32,
+    /// What it is waiting for now. This is never stored.
+    pub waiting: Option<String>,
 }
 
 impl Summary {
@@ -142,7 +127,14 @@ impl Summary {
 impl Run {
     pub fn new(header: Header) -> Self {
         let parts = vec![Part::default(); header.parts() as usize];
-        Self { header, parts, cells: BTreeMap::new(), checkups: Vec::new(), volumes: Vec::new() }
+        Self {
+            header,
+            parts,
+            cells: BTreeMap::new(),
+            checkups: Vec::new(),
+            answers: Vec::new(),
+            volumes: Vec::new(),
+        }
     }
 
     pub fn replay(header: Header, entries: impl IntoIterator<Item = Entry>) -> Self {
@@ -160,9 +152,14 @@ impl Run {
         match &entry.event {
             Event::Placed(drives) => drives.len() == bays.len(),
             Event::Started(_) | Event::Ended(_) => true,
+            Event::Arrived(step) | Event::Released(step, _) | Event::Retried(step) => {
+                (*step as usize) < self.header.outline.steps.len()
+            }
             Event::Examined(checkup) => bays.contains(&checkup.bay),
             Event::StepStarted(cell) | Event::Sampled(cell, _) | Event::StepEnded(cell, _) => {
-                bays.contains(&cell.bay) && (cell.step as usize) < self.header.outline.steps.len()
+                bays.contains(&cell.bay)
+                    && cell.attempt > 0
+                    && (cell.step as usize) < self.header.outline.steps.len()
             }
         }
     }
@@ -182,9 +179,24 @@ impl Run {
                 part.drives = drives;
             }
             Event::Started(at) => part.started = Some(at),
-            Event::Ended(ending) => part.ending = Some(ending),
+            Event::Arrived(step) => part.arrived = Some(step),
+            Event::Released(step, at) => _ = part.releases.insert((part.attempt(), step), at),
+            Event::Ended(ending) => {
+                part.ending = Some(ending);
+                if !self.header.outline.gates.is_empty() && self.outcome().is_some() {
+                    self.answers = verdict::answers(&Results::of(self));
+                }
+            }
+            Event::Retried(step) => {
+                part.setbacks.push((part.ending.take(), step));
+                (part.started, part.reached, part.arrived) = (None, step, None);
+                self.answers.clear();
+            }
             Event::Examined(checkup) => self.checkups.push(*checkup),
-            Event::StepStarted(cell) => drop(self.cells.entry(cell).or_default()),
+            Event::StepStarted(cell) => {
+                part.reached = part.reached.max(cell.step);
+                self.cells.entry(cell).or_default();
+            }
             Event::Sampled(cell, sample) => {
                 self.cells.entry(cell).or_default().samples.push(sample)
             }
@@ -194,8 +206,27 @@ impl Run {
         }
     }
 
+    /// Takes in only as much of `entry` as bears on the run's leases and its outcome.
+    pub fn track(&mut self, entry: &Entry) {
+        match &entry.event {
+            Event::Sampled(..) | Event::Examined(_) | Event::Released(..) => {}
+            Event::StepEnded(..) if self.header.outline.gates.is_empty() => {}
+            Event::StepStarted(cell) => self
+                .parts
+                .get_mut(entry.part as usize)
+                .into_iter()
+                .for_each(|part| part.reached = part.reached.max(cell.step)),
+            _ => self.apply(entry.clone()),
+        }
+    }
+
+    /// Of the part's latest attempt.
+    pub fn part_id(&self, index: u32) -> PartId {
+        PartId { run: self.header.key, index, attempt: self.parts[index as usize].attempt() }
+    }
+
     pub fn part_of(&self, bay: u32) -> &Part {
-        &self.parts[if self.header.target.together { 0 } else { bay as usize }]
+        &self.parts[self.header.part_of(bay) as usize]
     }
 
     /// The drive that does `cell`, once that is decided. A volume does its steps as bay 0.
@@ -206,8 +237,10 @@ impl Run {
         self.drive_in(cell.bay)
     }
 
-    fn drive_in(&self, bay: u32) -> Option<&Drive> {
-        self.part_of(bay).drives.get(if self.header.target.together { bay as usize } else { 0 })
+    pub fn drive_in(&self, bay: u32) -> Option<&Drive> {
+        self.part_of(bay)
+            .drives
+            .get((bay - self.header.bays_of(self.header.part_of(bay)).start) as usize)
     }
 
     pub fn drives(&self) -> impl Iterator<Item = &Drive> {
@@ -221,11 +254,12 @@ impl Run {
         by_bay.into_iter().filter_map(|(bay, checkups)| Some((self.drive_in(bay)?, checkups)))
     }
 
-    /// The worst of its parts' outcomes, once all have ended.
+    /// The worst of its parts' and its gates' outcomes, once all parts have ended.
     pub fn outcome(&self) -> Option<Outcome> {
+        let gated = self.answers.iter().fold(Outcome::Passed, |worst, it| worst.max(it.outcome));
         self.parts
             .iter()
-            .try_fold(Outcome::Passed, |worst, part| Some(worst.max(part.ending.as_ref()?.outcome)))
+            .try_fold(gated, |worst, part| Some(worst.max(part.ending.as_ref()?.outcome)))
     }
 
     pub fn state(&self) -> State {
@@ -234,7 +268,9 @@ impl Run {
         match self.outcome() {
             Some(_) if self.parts.iter().any(cancelled) => State::Cancelled,
             Some(_) => State::Finished,
-            None if self.parts.iter().any(|part| part.started.is_some()) => State::Running,
+            None if self.parts.iter().any(|part| part.started.is_some() || part.attempt() > 1) => {
+                State::Running
+            }
             None => State::Queued,
         }
     }
@@ -247,6 +283,12 @@ impl Run {
                 reasons.push(reason);
             }
         }
+        let gated =
+            |outcome, reason| self.answers.iter().any(|it| it.outcome == outcome).then_some(reason);
+        reasons.extend(
+            gated(Outcome::GateFailed, "a gate failed")
+                .or(gated(Outcome::Unproven, "a gate is inconclusive")),
+        );
         reasons
     }
 
@@ -259,6 +301,9 @@ impl Run {
             outcome: self.outcome(),
             drives: self.drives().take(Summary::MAX_DRIVES).map(Drive::address).collect(),
             bays: self.header.bays,
+            submitter: self.header.terms.submitter.clone(),
+            priority: self.header.terms.priority,
+            waiting: None,
             simulated: self.drives().any(Drive::is_simulated),
         }
     }

@@ -1,0 +1,133 @@
+//! `token` and `audit`: who may do what, and who did.
+
+use serde_json::json;
+use ssdrig_coordinator::role_name;
+use ssdrig_proto::{time, v1};
+use ssdrig_report::lists::Listing;
+use ssdrig_report::words::{local_time, timestamp};
+
+use crate::archive::connection;
+use crate::args::{Audit, Lab, Remote, Role, Token};
+use crate::exit::{Exit, Failure};
+use crate::inputs;
+use crate::output::{Output, say};
+
+pub async fn token(
+    Remote { command, lab }: Remote<Token>,
+    output: Output,
+) -> Result<Exit, Failure> {
+    let mut client = connection(&lab).await?.lab();
+    match command {
+        Token::Create { name, role } => {
+            let role = match role {
+                Role::Viewer => v1::Role::Viewer,
+                Role::Submitter => v1::Role::Submitter,
+                Role::Operator => v1::Role::Operator,
+                Role::Agent => v1::Role::Agent,
+            };
+            let token = client
+                .create_token(v1::CreateTokenRequest {
+                    name: name.clone(),
+                    role: role.into(),
+                    uses: 0,
+                })
+                .await?
+                .into_inner()
+                .token;
+            output.answer(
+                format!("{token}\n"),
+                json!({"name": name, "role": role_name(role), "token": token}),
+            )
+        }
+        Token::Join { machines } => {
+            let token = client
+                .create_token(v1::CreateTokenRequest {
+                    name: "join".into(),
+                    role: v1::Role::Join.into(),
+                    uses: machines,
+                })
+                .await?
+                .into_inner()
+                .token;
+            let command = format!(
+                "SSDRIG_TOKEN={token} ssdrig agent --coordinator {}",
+                address_for_others(&lab)?
+            );
+            say(
+                "Run this on the new machine within a day. From then on, it needs no SSDRIG_TOKEN.",
+            );
+            output.answer(format!("{command}\n"), json!({"token": token, "command": command}))
+        }
+        Token::List => {
+            let item = |it: v1::TokenInfo| {
+                let (role, made, expires) =
+                    (role_name(it.role()), time(it.created_unix_ns), it.expires_unix_ns.map(time));
+                let value = json!({"name": it.name, "role": role, "created": timestamp(made).to_string(), "expires": expires.map(|it| timestamp(it).to_string()), "uses_left": it.uses_left});
+                (
+                    vec![
+                        it.name,
+                        role,
+                        local_time(made),
+                        expires.map(local_time).unwrap_or_default(),
+                        it.uses_left.map(|it| it.to_string()).unwrap_or_default(),
+                    ],
+                    value,
+                )
+            };
+            let tokens = client.list_tokens(v1::ListTokensRequest {}).await?.into_inner().tokens;
+            output.list(Listing::new(
+                "tokens",
+                &["token", "role", "made", "expires", ">uses left"],
+                tokens.into_iter().map(item),
+                "No tokens.",
+            ))
+        }
+        Token::Revoke { name } => {
+            client.revoke_token(v1::RevokeTokenRequest { name: name.clone() }).await?;
+            let then = if name == "operator" {
+                " Restart the coordinator to give its home a new one."
+            } else {
+                ""
+            };
+            output.answer(format!("The token {name} is revoked.{then}\n"), json!({"name": name}))
+        }
+    }
+}
+
+fn address_for_others(lab: &Lab) -> Result<String, Failure> {
+    let contact = inputs::coordinator(&inputs::home()?, lab, None)?
+        .find()
+        .map_err(Failure::rig)?
+        .ok_or_else(crate::archive::no_coordinator)?;
+    Ok(match contact.address.parse::<std::net::SocketAddr>() {
+        Ok(address) if address.ip().is_loopback() && contact.is_public => {
+            format!("{}:{}", inputs::host_name(), address.port())
+        }
+        _ => contact.address,
+    })
+}
+
+pub async fn audit(Audit { limit, lab }: Audit, output: Output) -> Result<Exit, Failure> {
+    let (mut client, mut entries) = (connection(&lab).await?.lab(), Vec::<v1::AuditEntry>::new());
+    while entries.len() < limit {
+        let request = v1::ListAuditRequest {
+            before: entries.last().map(|it| it.number),
+            limit: (limit - entries.len()).try_into().unwrap_or(0),
+        };
+        let page = client.list_audit(request).await?.into_inner().entries;
+        if page.is_empty() {
+            break;
+        }
+        entries.extend(page);
+    }
+    let item = |v1::AuditEntry { unix_ns, who, what, .. }| {
+        let value = json!({"time": timestamp(time(unix_ns)).to_string(), "who": who, "what": what});
+        (vec![local_time(time(unix_ns)), who, what], value)
+    };
+    output.list(Listing::new(
+        "audit",
+        &["when", "who", "what"],
+        entries.into_iter().map(item),
+        "Nobody has done anything yet.",
+    ))
+}

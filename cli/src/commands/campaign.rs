@@ -1,0 +1,227 @@
+//! `campaign`: plans that run on a schedule.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use ssdrig_coordinator::campaign::{CampaignFile, summary};
+use ssdrig_import::trace::Library;
+use ssdrig_model::event::Outcome;
+use ssdrig_model::plan::builtin;
+use ssdrig_proto::transport::Connection;
+use ssdrig_proto::v1::{self, CampaignStatus, Night};
+use ssdrig_proto::{Numbered, time};
+use ssdrig_report::lists::Listing;
+use ssdrig_report::words::local_time;
+
+use crate::archive::connection;
+use crate::args::{Campaign, Lab, PlanArgs, Remote};
+use crate::exit::{Exit, Failure};
+use crate::output::{Output, say};
+use crate::{inputs, traces};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+pub async fn perform(
+    Remote { command, lab }: Remote<Campaign>,
+    output: Output,
+) -> Result<Exit, Failure> {
+    let client = async || connection(&lab).await.map(|it| it.campaigns());
+    let done = |name: &str, what: &str| {
+        output.answer(format!("The campaign {name} is {what}.\n"), json!({"campaign": name}))
+    };
+    match command {
+        Campaign::Apply { file } => apply(&file, &lab, output).await,
+        Campaign::List => {
+            let all = client()
+                .await?
+                .list_campaigns(v1::ListCampaignsRequest {})
+                .await?
+                .into_inner()
+                .campaigns;
+            let (columns, if_empty) = (
+                ["campaign", "schedule", "time zone", "next", "then", "last night"],
+                "No campaigns yet. Add one with: ssdrig campaign apply FILE",
+            );
+            output.list(Listing::new("campaigns", &columns, all.iter().map(status), if_empty))
+        }
+        Campaign::Show { name, limit } => output.list(nights(
+            &client()
+                .await?
+                .list_nights(v1::ListNightsRequest { name, before: None, limit })
+                .await?
+                .into_inner()
+                .nights,
+        )),
+        Campaign::Pause { name } => client()
+            .await?
+            .pause_campaign(v1::PauseCampaignRequest { name: name.clone(), undo: false })
+            .await
+            .map(|_| done(&name, "paused"))?,
+        Campaign::Resume { name } => client()
+            .await?
+            .pause_campaign(v1::PauseCampaignRequest { name: name.clone(), undo: true })
+            .await
+            .map(|_| done(&name, "on its schedule again"))?,
+        Campaign::Remove { name } => client()
+            .await?
+            .remove_campaign(v1::RemoveCampaignRequest { name: name.clone() })
+            .await
+            .map(|_| done(&name, "removed"))?,
+        Campaign::Run { name, wait } => {
+            let mut night = client()
+                .await?
+                .start_campaign(v1::StartCampaignRequest { name })
+                .await?
+                .into_inner()
+                .night
+                .unwrap_or_default();
+            if wait && night.outcome.is_none() {
+                say(format_args!("Night {} has begun, with run {}.", night.number, runs(&night)));
+                night = await_verdict(night, &lab).await?;
+            }
+            output.answer(nights(std::slice::from_ref(&night)).text, summary(&night))?;
+            Ok(night
+                .outcome
+                .map(Outcome::from_number)
+                .transpose()?
+                .map_or(Exit::Passed, Exit::from))
+        }
+    }
+}
+
+async fn apply(path: &Path, lab: &Lab, output: Output) -> Result<Exit, Failure> {
+    let (text, mut sources) = (inputs::small_file("campaign", path)?, Vec::new());
+    for entry in CampaignFile::parse(&text)
+        .map_err(|why| Failure::usage(format!("{}: {why}", path.display())))?
+        .plans
+    {
+        let is_path = builtin::find(&entry.name).is_none() && entry.name.contains(['/', '.']);
+        let plan = path
+            .parent()
+            .filter(|_| is_path)
+            .map_or(entry.name.clone(), |folder| folder.join(&entry.name).display().to_string());
+        sources.push(
+            inputs::plan(PlanArgs {
+                plan,
+                sets: entry.sets(),
+                shorten: entry.shorten.unwrap_or(1).max(1),
+                repeat: None,
+                seed: None,
+            })?
+            .0,
+        );
+    }
+    let (connection, library): (Connection, _) =
+        (connection(lab).await?, Library::in_home(&inputs::home()?));
+    for hash in sources.iter().flat_map(|it| it.traces.values()) {
+        traces::send(&library, *hash, &connection).await?;
+    }
+    let applied = connection
+        .campaigns()
+        .apply_campaign(v1::ApplyCampaignRequest {
+            text,
+            plans: sources.iter().map(Into::into).collect(),
+        })
+        .await?
+        .into_inner();
+    let (campaign, drives) = (applied.campaign.unwrap_or_default(), applied.drives);
+    let when = if campaign.paused {
+        "It is paused.".to_owned()
+    } else {
+        format!("Its next time is {}.", campaign.next.first().map_or("never", String::as_str))
+    };
+    let mut value = status(&campaign).1;
+    value["drives"] = json!(drives);
+    output.answer(
+        format!(
+            "The campaign {} is applied. {when} Drives that it selects now: {drives}.\n",
+            campaign.name
+        ),
+        value,
+    )
+}
+
+/// It rides out a coordinator that is away.
+async fn await_verdict(mut night: Night, lab: &Lab) -> Result<Night, Failure> {
+    while night.outcome.is_none() {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        let request = v1::ListNightsRequest {
+            name: night.campaign.clone(),
+            before: Some(night.number + 1),
+            limit: 1,
+        };
+        let Ok(connection) = connection(lab).await else { continue };
+        match connection.campaigns().list_nights(request).await.map_err(Failure::from) {
+            Ok(found) => night = found.into_inner().nights.pop().unwrap_or(night),
+            Err(failure) if failure.is_passing => {}
+            Err(failure) => return Err(failure),
+        }
+    }
+    Ok(night)
+}
+
+fn status(campaign: &CampaignStatus) -> (Vec<String>, Value) {
+    let CampaignStatus { name, schedule, time_zone, paused, next, last } = campaign;
+    let next = if *paused { &[] } else { &next[..] };
+    let row = vec![
+        name.clone(),
+        schedule.clone(),
+        time_zone.clone(),
+        next.first().cloned().unwrap_or("paused".to_owned()),
+        next.get(1).cloned().unwrap_or_default(),
+        last.as_ref().map(verdict).unwrap_or_default(),
+    ];
+    (
+        row,
+        json!({"campaign": name, "schedule": schedule, "time_zone": time_zone, "paused": paused, "next": next, "last": last.as_ref().map(summary)}),
+    )
+}
+
+fn nights(nights: &[Night]) -> Listing {
+    let item = |night: &Night| {
+        let passed = if night.outcome.is_some() && night.drives > 0 {
+            format!("{} of {}", night.passed, night.drives)
+        } else {
+            String::new()
+        };
+        let webhook = match (night.webhook_delivered, night.webhook_attempts) {
+            (true, _) => "delivered".to_owned(),
+            (false, 0) => String::new(),
+            (false, attempts) => format!("failed {attempts} times"),
+        };
+        let mut value = summary(night);
+        value["webhook"] =
+            json!({"attempts": night.webhook_attempts, "delivered": night.webhook_delivered});
+        (
+            vec![
+                night.number.to_string(),
+                local_time(time(night.due_unix_ns)),
+                verdict(night),
+                passed,
+                runs(night),
+                webhook,
+            ],
+            value,
+        )
+    };
+    let mut listing = Listing::new(
+        "nights",
+        &[">night", "due", "verdict", ">passed", "runs", "webhook"],
+        nights.iter().map(item),
+        "It has had no night yet.",
+    );
+    for night in nights.iter().filter(|night| !night.reasons.is_empty()) {
+        listing.bullets(&format!("Night {}", night.number), &night.reasons);
+    }
+    listing
+}
+
+fn verdict(night: &Night) -> String {
+    let verdict = summary(night)["verdict"].as_str().unwrap_or("under way").to_owned();
+    verdict + if night.simulated { " (simulated)" } else { "" }
+}
+
+fn runs(night: &Night) -> String {
+    night.runs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}

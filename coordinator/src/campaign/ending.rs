@@ -1,0 +1,152 @@
+//! Ending a night: its verdict, and the wear that it has cost.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
+
+use ssdrig_model::event::Outcome;
+use ssdrig_model::ids::RunId;
+use ssdrig_model::results::Results;
+use ssdrig_model::run::Run;
+use ssdrig_model::verdict;
+use ssdrig_proto::v1::Night;
+use ssdrig_proto::{Numbered, time};
+use tonic::Status;
+
+use super::add_reasons;
+use super::beginning::wear_key;
+use crate::owner::Core;
+use crate::rpc::Services;
+use crate::store::layout::{Campaign, Record, Unsettled};
+use crate::store::{Store, StoreError};
+
+/// Past its deadline, and past the coordinator's start, agents have this long to deliver what they have.
+const GRACE: Duration = Duration::from_secs(15);
+
+/// What a night's runs come to, by drive.
+#[derive(Debug, Default)]
+struct Tally {
+    /// By address: the worst of its parts and its gates.
+    outcomes: BTreeMap<String, Outcome>,
+    reasons: BTreeSet<(std::cmp::Reverse<Outcome>, String)>,
+    drive_writes: BTreeMap<String, f64>,
+}
+
+pub(crate) async fn end_nights(services: &Services, began: SystemTime) -> Result<(), Status> {
+    for unsettled in services.read(|store| store.all::<Unsettled>()).await? {
+        let Some((night, tally)) =
+            services.read(move |store| tally_if_over(store, &unsettled, began)).await?
+        else {
+            continue;
+        };
+        services.owner.try_ask(move |core| Ok(core.end_night(night, tally)?)).await?;
+    }
+    Ok(())
+}
+
+fn tally_if_over(
+    store: &Store,
+    unsettled: &Unsettled,
+    began: SystemTime,
+) -> Result<Option<(Night, Tally)>, StoreError> {
+    let Some(night) = store.find::<Night>(unsettled.key())?.filter(|it| it.outcome.is_none())
+    else {
+        return Ok(None);
+    };
+    let ended =
+        night.runs.iter().map(|id| store.has_ended(RunId(*id))).collect::<Result<Vec<_>, _>>()?;
+    if ended.contains(&false)
+        && SystemTime::now() < time(night.finish_by_unix_ns).max(began) + GRACE
+    {
+        return Ok(None);
+    }
+    let mut tally = Tally::default();
+    for id in &night.runs {
+        match store.run(RunId(*id), false)? {
+            Some(run) => tally.add(&run),
+            None => return Ok(Some((night, Tally::default()))),
+        }
+    }
+    Ok(Some((night, tally)))
+}
+
+impl Tally {
+    fn add(&mut self, run: &Run) {
+        let (header, results, is_striped) =
+            (&run.header, Results::of(run), run.header.target.stripe_bytes.is_some());
+        let (mut written, mut answers) = (BTreeMap::<_, f64>::new(), BTreeMap::<_, Vec<_>>::new());
+        for (row, drive, measurement) in
+            results.rows.iter().filter_map(|row| Some((row, row.drive?, row.measurement?)))
+        {
+            let bytes =
+                measurement.tallies.write.bytes + measurement.warmup.map_or(0, |it| it.write_bytes);
+            *written.entry(row.cell.bay).or_default() +=
+                bytes as f64 / drive.capacity_bytes.max(1) as f64;
+        }
+        verdict::answers(&results)
+            .into_iter()
+            .for_each(|answer| answers.entry(answer.bay).or_default().push(answer));
+        for (bay, drive) in (0..header.bays).filter_map(|bay| Some((bay, run.drive_in(bay)?))) {
+            let row_bay = if is_striped { 0 } else { bay };
+            let own = match &run.part_of(bay).ending {
+                Some(ending) => (ending.outcome, ending.reason.clone().unwrap_or_default()),
+                None => {
+                    (Outcome::RigFailed, format!("{} has not reported by the deadline", drive.host))
+                }
+            };
+            let gated = answers.get(&row_bay).into_iter().flatten().map(|it| {
+                (
+                    it.outcome,
+                    format!("the gate on {} of `{}`: {}", it.metric.name(), it.title, it.reason),
+                )
+            });
+            let (outcome, reason) =
+                gated.chain([own]).max_by_key(|(outcome, _)| *outcome).expect("it has its own");
+            if outcome != Outcome::Passed {
+                self.reasons.insert((
+                    std::cmp::Reverse(outcome),
+                    format!("{} in run {}: {reason}", drive.address(), header.id),
+                ));
+            }
+            self.outcomes
+                .entry(drive.address())
+                .and_modify(|worst| *worst = outcome.max(*worst))
+                .or_insert(outcome);
+            *self.drive_writes.entry(wear_key(drive)).or_default() +=
+                written.get(&row_bay).unwrap_or(&0.0);
+        }
+    }
+}
+
+impl Core {
+    fn end_night(&mut self, mut night: Night, tally: Tally) -> Result<(), StoreError> {
+        night.passed = tally.outcomes.values().filter(|it| **it == Outcome::Passed).count() as u32;
+        let outcome = match tally.outcomes.values().max() {
+            Some(worst @ (Outcome::GateFailed | Outcome::DriveFailed)) => *worst,
+            _ if night.passed >= night.min_drives => Outcome::Passed,
+            _ => {
+                night.reasons.insert(
+                    0,
+                    format!("{} drives passed, and {} must", night.passed, night.min_drives),
+                );
+                Outcome::Unproven
+            }
+        };
+        night.outcome = Some(outcome.number());
+        add_reasons(&mut night, tally.reasons.into_iter().map(|(_, reason)| reason).collect());
+        if let Some(mut campaign) = self.store.find::<Campaign>(&night.campaign)? {
+            for (drive, drive_writes) in tally.drive_writes {
+                let wear = campaign.wear.entry(drive).or_default();
+                (wear.total, wear.most) = (wear.total + drive_writes, wear.most.max(drive_writes));
+            }
+            self.batch.put(&campaign);
+        }
+        tracing::info!(
+            campaign = night.campaign,
+            night = night.number,
+            verdict = outcome.verdict(),
+            "a night ended"
+        );
+        self.batch.put(&night);
+        Ok(())
+    }
+}

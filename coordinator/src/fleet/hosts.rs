@@ -1,0 +1,153 @@
+//! The lab's machines, and what operators do to them.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use ssdrig_model::drive::Drive;
+use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::ids::RunId;
+use ssdrig_model::session::HostStatus;
+use ssdrig_model::text::Complaint;
+
+use super::{Fleet, OpenRun, Write, ending, host_of, leased};
+
+/// What is remembered of a host while it is away.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Host {
+    pub name: String,
+    pub agent_id: String,
+    pub version: String,
+    pub drives: Vec<Drive>,
+    pub drained: bool,
+    /// Whom each reserved drive is for, by its name.
+    pub reservations: BTreeMap<String, String>,
+}
+
+impl Fleet {
+    pub fn hosts_online(&self) -> usize {
+        self.sessions.len()
+    }
+
+    pub fn hosts(&self) -> Vec<HostStatus> {
+        let status = |Host { name, version, drives, drained, reservations, .. }| {
+            let online = self.sessions.contains_key(&name);
+            HostStatus {
+                name,
+                version,
+                online,
+                drained,
+                reservations,
+                drives,
+                leases: BTreeMap::new(),
+            }
+        };
+        let mut hosts: BTreeMap<_, _> =
+            self.hosts.iter().map(|(name, it)| (name, status(it.clone()))).collect();
+        for run in self.open_runs() {
+            for drive in leased(run).flat_map(|(_, part)| &part.drives) {
+                hosts
+                    .get_mut(&drive.host)
+                    .into_iter()
+                    .for_each(|host| _ = host.leases.insert(drive.name.clone(), run.header.id));
+            }
+        }
+        hosts.into_values().collect()
+    }
+
+    /// Returns the runs that are still working there.
+    pub fn drain(&mut self, name: &str, drained: bool) -> Result<Vec<RunId>, Complaint> {
+        self.update(Host { drained, ..self.host(name)?.clone() });
+        Ok(self.runs_on(name))
+    }
+
+    /// With an `owner`, only that one's runs may start on the drive.
+    pub fn reserve(
+        &mut self,
+        name: &str,
+        drive: &str,
+        owner: Option<&str>,
+    ) -> Result<(), Complaint> {
+        let mut host = self.host(name)?.clone();
+        match (owner, host.reservations.remove(drive)) {
+            (Some(owner), Some(other)) if owner != other => {
+                return Err(Complaint::new(format!("{name}/{drive} is reserved by {other}"))
+                    .help("give it back first, with --undo"));
+            }
+            (_, None) if host.drives.iter().all(|it| it.name != drive) => {
+                return Err(Complaint::unknown(
+                    "drive",
+                    drive,
+                    host.drives.iter().map(|it| it.name.as_str()),
+                ));
+            }
+            _ => host.reservations.extend(owner.map(|owner| (drive.to_owned(), owner.to_owned()))),
+        }
+        self.update(host);
+        Ok(())
+    }
+
+    /// Takes an operator's word that a host is dead. Returns the runs that held its drives.
+    pub fn abandon(
+        &mut self,
+        name: &str,
+        who: &str,
+        now: SystemTime,
+    ) -> Result<Vec<RunId>, Complaint> {
+        if self.sessions.contains_key(&self.host(name)?.name) {
+            return Err(
+                Complaint::new(format!("{name} is online")).help("cancel its runs, or drain it")
+            );
+        }
+        let (runs, halt) =
+            (self.runs_on(name), Halt::new(Outcome::RigFailed, format!("{who} gave up on {name}")));
+        for id in Vec::from_iter(self.runs.keys().copied()) {
+            let parts = (0..).zip(&self.runs[&id].run.parts).filter(|(_, part)| {
+                part.ending.is_none() && !part.drives.is_empty() && host_of(part) == name
+            });
+            self.record(
+                id,
+                parts.map(|(index, _)| ending(index, halt.clone(), now)).collect(),
+                now,
+            );
+        }
+        self.hosts.remove(name);
+        self.matches.update(name, &[]);
+        self.effects.writes.push(Write::HostGone(name.to_owned()));
+        self.needs_scheduling = true;
+        Ok(runs)
+    }
+
+    fn host(&self, name: &str) -> Result<&Host, Complaint> {
+        let unknown =
+            || match Complaint::unknown("host", name, self.hosts.keys().map(String::as_str)) {
+                complaint if complaint.help.as_ref().is_some_and(|it| it.len() < 200) => complaint,
+                complaint => complaint.help("`ssdrig agents` lists them"),
+            };
+        self.hosts.get(name).ok_or_else(unknown)
+    }
+
+    pub(super) fn leases_on(&self, host: &str) -> impl Iterator<Item = (&OpenRun, u32)> {
+        self.runs.values().flat_map(move |open| {
+            leased(&open.run)
+                .filter(move |(_, part)| host_of(part) == host)
+                .map(move |(index, _)| (open, index))
+        })
+    }
+
+    fn runs_on(&self, host: &str) -> Vec<RunId> {
+        let mut runs: Vec<_> = self.leases_on(host).map(|(open, _)| open.run.header.id).collect();
+        runs.dedup();
+        runs
+    }
+
+    pub(super) fn update(&mut self, mut host: Host) {
+        // An agent speaks for its own host alone.
+        host.drives.iter_mut().for_each(|drive| drive.host.clone_from(&host.name));
+        if self.hosts.get(&host.name) != Some(&host) {
+            self.matches.update(&host.name, &host.drives);
+            self.effects.writes.push(Write::Host(host.clone()));
+            self.hosts.insert(host.name.clone(), host);
+        }
+        self.needs_scheduling = true;
+    }
+}

@@ -1,0 +1,119 @@
+//! What is kept: baselines, which stay, and old runs, which go.
+
+use std::collections::HashSet;
+use std::time::SystemTime;
+
+use ssdrig_model::ids::RunId;
+use ssdrig_model::plan::Gate;
+use ssdrig_model::results::Results;
+use ssdrig_model::text::{Complaint, check_name};
+use ssdrig_model::verdict::{self, Reference};
+use ssdrig_proto::{time, v1};
+
+use super::journal::Change;
+use super::layout::Table;
+use super::{Batch, Result, Store, missing};
+
+/// How many runs go in one commit, so that other work can come between.
+const PRUNED_AT_ONCE: usize = 100;
+
+impl Store {
+    pub fn baselines(&self) -> Result<Vec<v1::Baseline>> {
+        self.all()
+    }
+
+    /// With no `run`, it unpins the name.
+    pub fn pin(&self, who: &str, name: &str, run: Option<RunId>) -> Result<()> {
+        self.change(|batch| self.pin_into(batch, who, name, run))
+    }
+
+    pub(crate) fn pin_into(
+        &self,
+        batch: &mut Batch,
+        who: &str,
+        name: &str,
+        run: Option<RunId>,
+    ) -> Result<()> {
+        check_name(name)?;
+        let Some(id) = run else {
+            let all = self.baselines()?;
+            let unknown =
+                || Complaint::unknown("baseline", name, all.iter().map(|it| it.name.as_str()));
+            batch.remove(all.iter().find(|it| it.name == name).ok_or_else(unknown)?);
+            return batch.audit(self, who, format!("unpinned the baseline {name}"));
+        };
+        if self.header(id)?.is_none() || !self.has_ended(id)? {
+            return Err(Complaint::new(format!("there is no run {id} that has ended"))
+                .help("`ssdrig runs` lists them")
+                .into());
+        }
+        batch.put(&v1::Baseline { name: name.to_owned(), run: id.0 });
+        batch.audit(self, who, format!("pinned run {id} as the baseline {name}"))
+    }
+
+    /// The figures that `gates` need, from those of their baselines that are pinned.
+    pub(crate) fn references(&self, gates: &[Gate]) -> Result<Vec<Reference>> {
+        let mut found = Vec::new();
+        for v1::Baseline { name, run } in
+            self.baselines()?.into_iter().filter(|it| gates.iter().any(|gate| gate.uses(&it.name)))
+        {
+            found.extend(verdict::references(
+                gates,
+                &name,
+                &Results::of(&self.run(RunId(run), false)?.ok_or_else(missing)?),
+            ));
+        }
+        Ok(found)
+    }
+
+    /// Deletes the runs that were submitted `before` and have ended, but for baselines. Returns how many.
+    pub fn prune(&self, who: &str, before: SystemTime) -> Result<u64> {
+        let mut all = 0;
+        while let count @ 1.. = self.change(|batch| self.prune_some(batch, who, before))? {
+            all += count;
+        }
+        Ok(all)
+    }
+
+    pub(crate) fn prune_some(
+        &self,
+        batch: &mut Batch,
+        who: &str,
+        before: SystemTime,
+    ) -> Result<u64> {
+        let (pinned, mut doomed): (HashSet<_>, _) =
+            (self.baselines()?.into_iter().map(|it| it.run).collect(), Vec::new());
+        for summary in self.read_all::<v1::RunSummary>(self.keys(Table::Summaries)) {
+            let summary = summary?;
+            if time(summary.submitted_unix_ns) >= before || doomed.len() == PRUNED_AT_ONCE {
+                break;
+            }
+            doomed.extend(
+                (summary.outcome.is_some() && !pinned.contains(&summary.id))
+                    .then_some(RunId(summary.id)),
+            );
+        }
+        for id in &doomed {
+            let key = self.header(*id)?.ok_or_else(missing)?.key;
+            let parts = self.records.keys(
+                &Table::Progress.key(&key),
+                &Table::Progress.key(&[&key[..], &[0xff; 4]].concat()),
+            );
+            let own = [Table::Summaries.run(*id), Table::Headers.run(*id), Table::Ids.key(&key)];
+            own.into_iter()
+                .map(Ok)
+                .chain(parts)
+                .chain(self.page_keys(*id, 0))
+                .try_for_each(|key| key.map(|key| batch.unset(key)))?;
+            batch.changes.all.push(Change { samples_of: Some(id.0), ..Change::default() });
+        }
+        if let Some((first, last)) = doomed.first().zip(doomed.last()) {
+            batch.audit(
+                self,
+                who,
+                format!("deleted {} runs, from {first} to {last}", doomed.len()),
+            )?;
+        }
+        Ok(doomed.len() as u64)
+    }
+}

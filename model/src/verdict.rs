@@ -1,0 +1,245 @@
+//! Holding a run's results to its gates.
+
+use crate::drive::Drive;
+use crate::estimate::Estimate;
+use crate::event::Outcome;
+use crate::ids::RunId;
+use crate::plan::{Figure, Gate, Metric};
+use crate::results::{Results, Series};
+
+/// A baseline's figure. A run keeps those that its gates need, so its verdict never changes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Reference {
+    pub baseline: String,
+    pub run: RunId,
+    pub identity: String,
+    pub model: String,
+    pub simulated: bool,
+    /// Its step's title, and what that step did.
+    pub title: String,
+    pub summary: String,
+    pub metric: Metric,
+    pub value: Figure,
+}
+
+/// What one gate says of one drive at one point.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Answer {
+    pub bay: u32,
+    pub title: String,
+    pub metric: Metric,
+    pub value: Option<Figure>,
+    /// `Passed`, `GateFailed` or `Unproven`.
+    pub outcome: Outcome,
+    /// As a clause.
+    pub reason: String,
+}
+
+/// Of the run that is pinned as `baseline`, the figures that `gates` need and that can be trusted.
+pub fn references(gates: &[Gate], baseline: &str, results: &Results) -> Vec<Reference> {
+    let (all, mut found) = (results.series(), Vec::new());
+    for gate in gates.iter().filter(|gate| gate.uses(baseline)) {
+        found.extend(covered(gate, &all).filter_map(|series| {
+            let (step, drive) = (series.last().step, series.last().drive?);
+            Some(Reference {
+                baseline: baseline.to_owned(),
+                run: results.run.header.id,
+                identity: drive.identity.clone(),
+                model: drive.model.clone(),
+                simulated: drive.is_simulated(),
+                title: step.title(),
+                summary: step.summary.clone(),
+                metric: gate.metric,
+                value: Figure(series.estimate(gate.metric)?.mean),
+            })
+        }));
+    }
+    found
+}
+
+pub fn answers(results: &Results) -> Vec<Answer> {
+    let (header, all, mut answers) = (&results.run.header, results.series(), Vec::new());
+    for gate in &header.outline.gates {
+        let unanswered = answers.len();
+        answers.extend(covered(gate, &all).map(|series| {
+            let (row, estimate) = (series.last(), series.estimate(gate.metric));
+            let (outcome, reason) = match row.drive.zip(estimate) {
+                Some((drive, estimate)) => judge(gate, estimate, || {
+                    baseline_figure(gate, series, drive, &header.references)
+                }),
+                None => (Outcome::Unproven, "it has no figure that can be trusted".to_owned()),
+            };
+            Answer {
+                bay: row.cell.bay,
+                title: row.step.title(),
+                metric: gate.metric,
+                value: estimate.map(|it| Figure(it.mean)),
+                outcome,
+                reason,
+            }
+        }));
+        if answers.len() == unanswered {
+            answers.push(Answer {
+                bay: 0,
+                title: gate.step.clone(),
+                metric: gate.metric,
+                value: None,
+                outcome: Outcome::Unproven,
+                reason: "the step has no row".to_owned(),
+            });
+        }
+    }
+    answers
+}
+
+fn covered<'a, 'b>(gate: &'a Gate, all: &'a [Series<'b>]) -> impl Iterator<Item = &'a Series<'b>> {
+    all.iter().filter(|series| gate.covers(&series.last().step.name, &series.last().step.point))
+}
+
+/// The worst of what the gate's limits say.
+fn judge(
+    gate: &Gate,
+    estimate: Estimate,
+    baseline: impl Fn() -> Result<f64, String>,
+) -> (Outcome, String) {
+    let hold = |limit: f64, is_ceiling: bool, source: &str| {
+        let slack = if is_ceiling { limit - estimate.mean } else { estimate.mean - limit };
+        let (outcome, how) = match (slack >= 0.0, is_ceiling) {
+            _ if estimate.margin().is_some_and(|margin| slack.abs() < margin) => {
+                (Outcome::Unproven, "its repeats cannot tell it from")
+            }
+            (true, true) => (Outcome::Passed, "it is at most"),
+            (true, false) => (Outcome::Passed, "it is at least"),
+            (false, true) => (Outcome::GateFailed, "it is over"),
+            (false, false) => (Outcome::GateFailed, "it is under"),
+        };
+        (outcome, format!("{how} {}{source}", (limit * 1000.0).round() / 1000.0))
+    };
+    let against_baseline =
+        gate.baseline.as_ref().map(|(name, Figure(tolerance))| match baseline() {
+            Ok(figure) => {
+                let is_ceiling = gate.metric.is_better_low();
+                let source = format!(
+                    ", which is {}% worse than the baseline `{name}`",
+                    (tolerance * 1e4).round() / 100.0
+                );
+                hold(
+                    figure * if is_ceiling { 1.0 + tolerance } else { 1.0 - tolerance },
+                    is_ceiling,
+                    &source,
+                )
+            }
+            Err(why) => (Outcome::Unproven, format!("the baseline `{name}` {why}")),
+        });
+    let limits = [
+        gate.at_least.map(|it| hold(it.0, false, "")),
+        gate.at_most.map(|it| hold(it.0, true, "")),
+        against_baseline,
+    ];
+    limits
+        .into_iter()
+        .flatten()
+        .max_by_key(|(outcome, _)| *outcome)
+        .unwrap_or((Outcome::Unproven, "it has no limit".to_owned()))
+}
+
+/// That of the same drive, or else the mean of those of its model.
+fn baseline_figure(
+    gate: &Gate,
+    series: &Series,
+    drive: &Drive,
+    references: &[Reference],
+) -> Result<f64, String> {
+    let step = series.last().step;
+    let (title, mut found) = (step.title(), Vec::from_iter(references));
+    type Test<'a> = &'a dyn Fn(&Reference) -> bool;
+    let tests: [(Test, &str); 4] = [
+        (
+            &|it| gate.uses(&it.baseline) && it.title == title && it.metric == gate.metric,
+            "is not pinned, or has no such figure",
+        ),
+        (
+            &|it| it.simulated == drive.is_simulated(),
+            "is real where this drive is simulated, or simulated where it is real",
+        ),
+        (&|it| it.model == drive.model, "has no drive of this model"),
+        (&|it| it.summary == step.summary, "did this step differently"),
+    ];
+    for (test, complaint) in tests {
+        found.retain(|it| test(it));
+        if found.is_empty() {
+            return Err(complaint.to_owned());
+        }
+    }
+    if found.iter().any(|it| it.identity == drive.identity) {
+        found.retain(|it| it.identity == drive.identity);
+    }
+    Ok(found.iter().map(|it| it.value.0).sum::<f64>() / found.len() as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::drive::Medium;
+    use crate::event::{Cell, Entry, Event, Status, StepResult};
+    use crate::fixtures::{drive, ended, header, wrote};
+    use crate::note::Note;
+    use crate::run::{Header, Run};
+
+    /// A run of one step with this `gate`, and a repeat for each of the rates.
+    fn run(gate: &str, drive: Drive, rates: &[u64], notes: &[Note], baseline: Option<&Run>) -> Run {
+        let header = header(
+            &format!(
+                "repeat = {}\nstep = [{{ do = 'fill' }}]\ngate = [{{ step = 'fill', {gate} }}]",
+                rates.len()
+            ),
+            1,
+        );
+        let references = baseline
+            .map(|it| references(&header.outline.gates, "b", &Results::of(it)))
+            .unwrap_or_default();
+        let steps = (0..).zip(rates).map(|(step, mb)| {
+            let result = StepResult {
+                status: Status::Done,
+                notes: notes.into(),
+                measurement: Some(wrote(*mb)),
+            };
+            Event::StepEnded(Cell { bay: 0, step, attempt: 1 }, result.into())
+        });
+        let events =
+            [Event::Placed(vec![drive])].into_iter().chain(steps).chain([ended(Outcome::Passed)]);
+        Run::replay(Header { references, ..header }, events.map(|event| Entry { part: 0, event }))
+    }
+
+    #[test]
+    fn a_fixed_limit_passes_on_the_line_and_never_on_a_figure_that_is_in_doubt() {
+        let verdict = |gate, rates: &[u64], notes: &[Note]| {
+            run(gate, drive("a"), rates, notes, None).outcome().unwrap().verdict()
+        };
+        assert_eq!([100, 99].map(|mb| verdict("at_least = 100", &[mb], &[])), ["pass", "fail"]);
+        assert_eq!(verdict("at_least = 1, at_most = 50", &[100], &[]), "fail");
+        assert_eq!(verdict("at_least = 100", &[150], &[Note::page_cache()]), "inconclusive");
+        assert_eq!(verdict("at_least = 100", &[90, 130], &[]), "inconclusive");
+        assert_eq!(verdict("metric = 'score', at_most = 1", &[100], &[]), "inconclusive");
+    }
+
+    #[test]
+    fn a_baseline_counts_only_if_it_is_of_the_same_kind_of_drive() {
+        let pinned = |drive| run("at_least = 0", drive, &[200], &[], None);
+        let verdict = |mb, baseline: Option<Run>| {
+            run("baseline = 'b', tolerance = '10%'", drive("a"), &[mb], &[], baseline.as_ref())
+                .outcome()
+                .unwrap()
+                .verdict()
+        };
+        assert_eq!([180, 179].map(|mb| verdict(mb, Some(pinned(drive("twin"))))), ["pass", "fail"]);
+        let others = [
+            Drive { medium: Medium::Simulated, ..drive("a") },
+            Drive { model: "Other".into(), ..drive("a") },
+        ];
+        assert_eq!(
+            (others.map(|it| verdict(999, Some(pinned(it)))), verdict(999, None)),
+            (["inconclusive"; 2], "inconclusive")
+        );
+    }
+}

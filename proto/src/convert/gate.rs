@@ -1,0 +1,99 @@
+//! Gates, and the figures of baselines.
+
+use ssdrig_model::ids::RunId;
+use ssdrig_model::plan::{Coordinate, Figure, Gate, Metric, Point};
+use ssdrig_model::verdict::Reference;
+
+use super::{Malformed, Numbered};
+use crate::v1;
+
+fn figure(value: f64) -> Result<Figure, Malformed> {
+    value.is_finite().then_some(Figure(value)).ok_or(Malformed("figure"))
+}
+
+impl From<Gate> for v1::Gate {
+    fn from(Gate { step, at, metric, at_least, at_most, baseline }: Gate) -> Self {
+        let at =
+            at.0.into_iter()
+                .map(|Coordinate { key, text, number }| v1::Coordinate { key, text, number })
+                .collect();
+        let ((baseline, tolerance), [at_least, at_most]) =
+            (baseline.unzip(), [at_least, at_most].map(|it| Some(it?.0)));
+        Self {
+            step,
+            at,
+            metric: metric.number(),
+            at_least,
+            at_most,
+            baseline,
+            tolerance: tolerance.map_or(0.0, |it| it.0),
+        }
+    }
+}
+
+impl TryFrom<v1::Gate> for Gate {
+    type Error = Malformed;
+
+    fn try_from(gate: v1::Gate) -> Result<Self, Malformed> {
+        Ok(Self {
+            step: gate.step,
+            at: Point(
+                gate.at
+                    .into_iter()
+                    .map(|v1::Coordinate { key, text, number }| Coordinate { key, text, number })
+                    .collect(),
+            ),
+            metric: Metric::from_number(gate.metric)?,
+            at_least: gate.at_least.map(figure).transpose()?,
+            at_most: gate.at_most.map(figure).transpose()?,
+            baseline: gate.baseline.zip(Some(figure(gate.tolerance)?)),
+        })
+    }
+}
+
+impl From<&Reference> for v1::Reference {
+    fn from(reference: &Reference) -> Self {
+        let Reference { baseline, run, identity, model, simulated, title, summary, metric, value } =
+            reference.clone();
+        Self {
+            baseline,
+            run: run.0,
+            identity,
+            model,
+            simulated,
+            title,
+            summary,
+            metric: metric.number(),
+            value: value.0,
+        }
+    }
+}
+
+impl TryFrom<v1::Reference> for Reference {
+    type Error = Malformed;
+
+    fn try_from(reference: v1::Reference) -> Result<Self, Malformed> {
+        let v1::Reference {
+            baseline,
+            run,
+            identity,
+            model,
+            simulated,
+            title,
+            summary,
+            metric,
+            value,
+        } = reference;
+        Ok(Self {
+            baseline,
+            run: RunId(run),
+            identity,
+            model,
+            simulated,
+            title,
+            summary,
+            metric: Metric::from_number(metric)?,
+            value: figure(value)?,
+        })
+    }
+}

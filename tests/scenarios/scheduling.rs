@@ -1,0 +1,88 @@
+//! The queue, and what operators do to it.
+
+use ssdrig_tests::{Signal, column, eventually, home, list, number, row};
+
+use crate::{ENDLESS, TOGETHER};
+
+#[test]
+fn a_queued_run_says_why_it_waits_through_a_drain_a_reservation_and_a_restart() {
+    let home = home!();
+    home.plan(&["do = 'flush'"]);
+    let (coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    let token =
+        home.json("token create dana --role submitter")["token"].as_str().unwrap().to_owned();
+    ["drain rig", "reserve rig/textbook"].iter().for_each(|it| drop(home.run(it, 0)));
+    home.remote("submit plan.toml --on host=rig", &crate::api::contact(&home).address, &token)
+        .ends_with(0);
+    drop(coordinator);
+    let _coordinator = home.coordinator();
+    let waits_for = |reason: &str| {
+        eventually(reason, || list(&home.json("runs")["runs"]).last().unwrap()["waiting"] == reason)
+    };
+    waits_for("rig is drained");
+    home.run("drain rig --undo", 0);
+    waits_for("rig/textbook is reserved by operator");
+    home.run("submit plan.toml --on host=rig --wait", 0);
+    home.run("reserve rig/textbook --undo", 0);
+    assert_eq!(home.json("watch 1")["submitter"], "dana");
+    home.run("drain rug", 2).said("did you mean `rig`?");
+    assert_eq!(
+        column(&home.json("audit --limit 5")["audit"], "who"),
+        ["operator", "operator", "operator", "dana", "operator"]
+    );
+}
+
+#[test]
+fn a_key_makes_one_run_and_a_rerun_repeats_it_exactly() {
+    let home = home!();
+    home.plan(&["name = 'w', do = 'random-mixed', duration = '1s'"]);
+    let (_coordinator, _agent) =
+        (home.coordinator(), home.agent("--name rig --sim vertex2-50 --sim textbook"));
+    let submit = "submit plan.toml --on drive=textbook --key tuesday --wait";
+    let [first, again, rerun] = [submit, submit, "rerun 1 --wait"].map(|it| home.json(it));
+    assert!(first == again && rerun["run"] == "2" && rerun["results"] == first["results"]);
+    home.run(&format!("{submit} --set w.duration=2s"), 2).said("asked for something else");
+}
+
+#[test]
+fn a_machine_that_is_down_has_its_row_with_the_reason_at_the_deadline_or_when_it_is_given_up() {
+    let home = home!();
+    home.write("plan.toml", ENDLESS);
+    let (_coordinator, _up) = (home.coordinator(), home.agent("--name up --sim textbook"));
+    let down = home.agent("--name down --sim textbook --sim-speed 1");
+    home.json("submit plan.toml --on host=down");
+    home.await_samples(1, "first", 1);
+    home.run("abandon down", 2).said("is online");
+    drop(down);
+    let late = home.run("submit plan.toml --on host=* --count all --set endless.duration=1s --finish-within 5s --wait --json", 3).json();
+    assert_eq!(
+        column(&late["results"], "status"),
+        ["skipped", "skipped", "skipped", "done", "done", "done"]
+    );
+    assert!(row(&late, "first")["notes"].to_string().contains("down is offline"));
+    assert_eq!(home.json("abandon down")["runs"][0], "1");
+    assert_eq!(home.run("watch 1 --json", 3).json()["reasons"][0], "operator gave up on down");
+}
+
+#[test]
+fn a_group_spans_hosts_and_reports_its_skew_or_gives_up_on_a_host_that_stalls() {
+    let home = home!();
+    home.write("plan.toml", TOGETHER);
+    let _coordinator = home.coordinator();
+    let agents = ["rig1", "rig2"].map(|name| home.agent(&format!("--name {name} --sim textbook")));
+    let report = home.json("submit plan.toml --on host=* --wait");
+    let both = &report["totals"][1];
+    assert!(
+        list(&both["drives"]).len() == 2
+            && number(&both["skew_seconds"]) > 0.0
+            && number(&both["write"]["mb_per_s"]) > 600.0,
+        "{both}"
+    );
+
+    agents[1].signal(Signal::STOP);
+    let watcher =
+        home.spawn("submit plan.toml --on host=* --set target.barrier_timeout=0.5s --wait");
+    agents[0].says("within the barrier_timeout");
+    agents[1].signal(Signal::CONT);
+    assert!(watcher.ends_with(3).stdout.contains("the other hosts were not ready"));
+}

@@ -1,0 +1,103 @@
+//! Backups, retention, and the formats that every later version must open.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::Value;
+use ssdrig_tests::host::disk_bytes;
+use ssdrig_tests::{column, eventually, home, list, row};
+
+use crate::ENDLESS;
+
+#[test]
+fn a_backup_of_a_working_lab_restores_elsewhere_with_its_runs_and_its_tokens() {
+    let (home, other) = (home!(), home!());
+    home.write("plan.toml", ENDLESS);
+    let (_coordinator, _agent) =
+        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 20"));
+    home.run("submit plan.toml --on host=rig --set endless.duration=3s --wait", 0);
+    let token = home.json("token create dana --role viewer")["token"].as_str().unwrap().to_owned();
+    home.json("submit plan.toml --on host=rig");
+    home.await_samples(2, "endless", 5);
+    home.run("backup plan.toml", 4).said("is not a backup");
+    home.run("backup lab.backup", 0);
+    home.run("restore lab.backup", 2).said("in use");
+    assert_eq!(home.json("restore lab.backup --check")["open_runs"], 1);
+
+    let mut backup = home.read("lab.backup");
+    other.write("lab.backup", &backup);
+    backup[2000] ^= 1;
+    other.write("flipped.backup", &backup);
+    other.run("restore flipped.backup", 2).said("damaged");
+    other.run("restore lab.backup", 0);
+    let _restored = other.coordinator();
+    let report = other
+        .remote("report 1 --samples --json", &crate::api::contact(&other).address, &token)
+        .ends_with(0)
+        .json();
+    assert_eq!(report, home.json("report 1 --samples"));
+    assert!(list(&row(&other.json("report 2 --samples"), "endless")["samples"]).len() >= 5);
+}
+
+#[test]
+fn pruning_frees_the_disk_and_spares_baselines() {
+    let home = home!();
+    home.plan(&["do = 'random-write', rate = '1 IOPS', duration = '10h'"]);
+    (0..4).for_each(|_| drop(home.run("run plan.toml --sim textbook", 0)));
+    home.run("baseline pin golden 2", 0);
+    let (before, golden) = (disk_bytes(&home.path("state")), home.json("report 2"));
+    assert!(before < 4 * 36_000 * 100, "{before}");
+    assert_eq!(home.json("prune --older-than 1h")["runs"], 0);
+
+    home.write("state/lab.toml", "keep_runs = '1ms'");
+    let coordinator = home.coordinator();
+    eventually("retention", || column(&home.json("runs")["runs"], "run") == ["2"]);
+    drop(coordinator);
+    assert!(home.json("report 2") == golden && disk_bytes(&home.path("state")) < before / 2);
+}
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy(&entry.path(), &target)
+        } else {
+            _ = fs::copy(entry.path(), target).unwrap()
+        }
+    }
+}
+
+/// Whether `found` has all of `expected`. A later version may add keys.
+fn includes(found: &Value, expected: &Value) -> bool {
+    match (found, expected) {
+        (Value::Object(found), Value::Object(keys)) => {
+            keys.iter().all(|(key, it)| found.get(key).is_some_and(|found| includes(found, it)))
+        }
+        (Value::Array(found), Value::Array(items)) => {
+            found.len() == items.len()
+                && found.iter().zip(items).all(|(found, it)| includes(found, it))
+        }
+        _ => found == expected,
+    }
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let (home, restored, fixture) = (
+        home!(),
+        home!(),
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/format-1"),
+    );
+    copy(&fixture.join("home"), &home.path("state"));
+    restored.write("lab.backup", fs::read(fixture.join("lab.backup")).unwrap());
+    restored.run("restore lab.backup", 0);
+    let _coordinators = [home.coordinator(), restored.coordinator()];
+    let expected: Value =
+        serde_json::from_slice(&fs::read(fixture.join("expected.json")).unwrap()).unwrap();
+    for (home, part) in [(&home, "store"), (&restored, "store"), (&home, "home")] {
+        for (command, expected) in expected[part].as_object().unwrap() {
+            assert!(includes(&home.json(command), expected), "{command}: {}", home.json(command));
+        }
+    }
+}
