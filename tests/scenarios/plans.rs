@@ -47,7 +47,7 @@ fn a_mistaken_command_says_what_to_do() {
         ("check missing.toml", 2, "cannot read the plan"),
         ("check huge.toml", 2, "at most 256 KiB"),
         ("report 9", 2, "there is no run 9"),
-        ("coordinator --listen 0.0.0.0:0", 2, "off loopback"),
+        ("coordinator --listen 7447", 2, "write it like 127.0.0.1:7447"),
         ("submit torture --on host=a", 3, "ssdrig coordinator"),
     ];
     for (arguments, status, advice) in cases {
