@@ -85,8 +85,11 @@ impl Inventory {
             Halt::new(Outcome::Refused, reason)
         };
         if wanted.is_simulated() {
-            let (drive, bay) =
-                self.simulated.iter().find(|(it, _)| it == wanted).ok_or_else(gone)?;
+            let (drive, bay) = self
+                .simulated
+                .iter()
+                .find(|(it, _)| *it == Drive { outage: None, ..wanted.clone() })
+                .ok_or_else(gone)?;
             return Ok((drive.clone(), Taken::Simulated(*bay)));
         }
         let claim = self.enrolments()?.claim(&wanted.name)?;

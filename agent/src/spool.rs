@@ -33,7 +33,7 @@ pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
 /// No run begins with less than this much free, or less than a twentieth of a small file system.
 const LEAST_FREE_BYTES: u64 = 64 << 20;
 
-fn check_room(folder: &Path) -> io::Result<()> {
+pub(crate) fn check_room(folder: &Path) -> io::Result<()> {
     let space = fs::create_dir_all(folder).and_then(|()| Ok(rustix::fs::statvfs(folder)?))?;
     let (free_bytes, least_bytes) = (
         space.f_bavail * space.f_frsize,
@@ -42,7 +42,7 @@ fn check_room(folder: &Path) -> io::Result<()> {
     let full = || {
         io::Error::new(
             io::ErrorKind::StorageFull,
-            format!("its disk has only {} free", rough_size(free_bytes)),
+            format!("its disk has under {} free", rough_size(least_bytes)),
         )
     };
     (free_bytes >= least_bytes).then_some(()).ok_or_else(full)
@@ -64,6 +64,12 @@ impl Spool {
     pub fn create(folder: &Path, name: &str, header: &Header) -> io::Result<Self> {
         check_room(folder)?;
         let path = folder.join(format!("{name}.{EXTENSION}"));
+        if path.exists() {
+            return Err(io::Error::other(format!(
+                "{} is in the way, and cannot be read",
+                path.display()
+            )));
+        }
         let mut start = [&MAGIC[..], &FORMAT.to_le_bytes()].concat();
         frames::push(&mut start, &v1::RunHeader::from(header));
         let file = files::write_whole(&path, &start)?;
@@ -224,7 +230,9 @@ mod tests {
     use super::*;
 
     fn spool_of(folder: &Path, entries: &[Entry]) -> Spool {
+        let _ = fs::remove_file(folder.join("a.spool"));
         let mut spool = Spool::create(folder, "a", &finished_run().0).unwrap();
+        assert!(Spool::create(folder, "a", &finished_run().0).is_err());
         entries.iter().for_each(|entry| spool.append(entry));
         spool.sync().unwrap();
         spool

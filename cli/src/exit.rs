@@ -92,9 +92,12 @@ impl From<Status> for Failure {
         // Only a status that the transport made has a source.
         let broke = std::error::Error::source(&status).is_some();
         match status.code() {
-            _ if broke => {
-                Self { is_passing: true, ..Self::rig("the connection to the coordinator broke") }
-            }
+            _ if broke => Self {
+                is_passing: true,
+                ..Self::rig(
+                    "the connection to the coordinator broke; if it does so at once, check that the token is whole",
+                )
+            },
             Code::Unavailable => Self { is_passing: true, ..Self::rig(status.message()) },
             Code::InvalidArgument
             | Code::NotFound

@@ -52,8 +52,16 @@ pub fn coordinator(
     saved_token: Option<String>,
 ) -> Result<Whereabouts, Failure> {
     let file = ContactFile::in_home(home);
-    let Some(address) = lab.coordinator.clone() else { return Ok(Whereabouts::Home(file)) };
     let given = std::env::var("SSDRIG_TOKEN").ok().filter(|it| !it.trim().is_empty());
+    let Some(address) = lab.coordinator.clone() else {
+        return Ok(match given.zip(file.live().ok().flatten()) {
+            Some((token, own)) => Whereabouts::Given(Contact {
+                token: Contact::new(String::new(), &token).token,
+                ..own
+            }),
+            None => Whereabouts::Home(file),
+        });
+    };
     let own = || file.last().filter(|last| last.address == address).map(|last| last.whole_token());
     let token = given.or_else(own).or(saved_token);
     let token = token.ok_or_else(|| Failure::usage("set SSDRIG_TOKEN to a token from `ssdrig token create`, or for an agent `ssdrig token join`"))?;

@@ -67,7 +67,7 @@ pub(crate) fn issue(
         expires_unix_ns,
         uses_left,
     };
-    batch.put(&Grant { digest: Sha256::digest(&token).to_vec(), info });
+    batch.put(&Grant { digest: Sha256::digest(&token).to_vec(), info, barred: Vec::new() });
     Ok(token)
 }
 

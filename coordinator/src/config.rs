@@ -7,14 +7,14 @@ use std::time::Duration;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use ssdrig_model::text::decode;
-use ssdrig_model::units::parse_duration;
+use ssdrig_model::units::parse_age;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     /// It may hold a secret, so it is never shown.
     pub webhook: Option<String>,
-    #[serde(deserialize_with = "duration")]
+    #[serde(deserialize_with = "age")]
     pub keep_runs: Option<Duration>,
     /// PEM files, from the home.
     pub tls_certificate: Option<PathBuf>,
@@ -29,6 +29,7 @@ impl Config {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Self::default(),
                 bytes => from_toml(
                     &decode(&bytes.map_err(|it| it.to_string())?).map_err(|it| it.to_string())?,
+                    &["keep_runs = \"90d\""],
                 )?,
             };
             let is_web = |url: &String| {
@@ -49,14 +50,23 @@ impl Config {
     }
 }
 
-/// An error names its line, and quotes none.
-pub(crate) fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+/// An error names its line, and quotes none. It offers the one of `examples` that has that line's key.
+pub(crate) fn from_toml<T: DeserializeOwned>(text: &str, examples: &[&str]) -> Result<T, String> {
+    fn key(line: &str) -> Option<&str> {
+        line.split([' ', '=', '[', ']']).find(|word| !word.is_empty())
+    }
     toml::from_str(text).map_err(|error| {
-        let line = text[..error.span().map_or(0, |it| it.start)].matches('\n').count() + 1;
-        format!("line {line}: {}", error.message())
+        let index = text[..error.span().map_or(0, |it| it.start)].matches('\n').count();
+        let example = examples.iter().find(|it| key(it) == text.lines().nth(index).and_then(key));
+        format!(
+            "line {}: {}{}",
+            index + 1,
+            error.message(),
+            example.map(|it| format!("; write it like {it}")).unwrap_or_default()
+        )
     })
 }
 
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(D::Error::custom)
+fn age<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    parse_age(&String::deserialize(deserializer)?).map(Some).map_err(D::Error::custom)
 }

@@ -69,6 +69,8 @@ pub enum OutageKind {
     Held,
     Missing,
     Quarantined,
+    /// Its agent has nowhere to keep results.
+    Unready,
 }
 
 impl EraseMethod {
@@ -102,6 +104,7 @@ impl OutageKind {
             Self::Held => "held",
             Self::Missing => "missing",
             Self::Quarantined => "quarantined",
+            Self::Unready => "unready",
         }
     }
 }
@@ -122,6 +125,11 @@ impl Drive {
 
     pub fn is_simulated(&self) -> bool {
         self.medium == Medium::Simulated
+    }
+
+    /// Whether its agent would refuse it, even once nobody else has it.
+    pub fn is_out(&self) -> bool {
+        self.outage.as_ref().is_some_and(|it| it.kind != OutageKind::Held)
     }
 
     /// The RAID-0 volume that `members` make. There is at least one, and they are on one host.

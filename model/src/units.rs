@@ -248,6 +248,17 @@ fn parse_bytes(
     })
 }
 
+/// The age past which something is deleted. `3m` is more likely months than minutes here, so it is refused.
+pub fn parse_age(text: &str) -> Result<Duration, Complaint> {
+    let age = parse_duration(text)
+        .ok()
+        .filter(|age| !age.is_zero() && !text.trim().ends_with(['m', 'M']));
+    age.ok_or_else(|| {
+        Complaint::new(format!("`{text}` is not an age"))
+            .help("write days, such as 90d, or else 12h or 30min")
+    })
+}
+
 /// Reads a duration such as `90s`, `60min` or `1h30m`.
 pub fn parse_duration(text: &str) -> Result<Duration, Complaint> {
     let not_a_duration = || {

@@ -2,7 +2,7 @@
 
 use crate::drive::Drive;
 use crate::estimate::Estimate;
-use crate::event::Outcome;
+use crate::event::{Outcome, Status};
 use crate::ids::RunId;
 use crate::plan::{Figure, Gate, Metric};
 use crate::results::{Results, Series};
@@ -50,7 +50,7 @@ pub fn references(gates: &[Gate], baseline: &str, results: &Results) -> Vec<Refe
                 title: step.title(),
                 summary: step.summary.clone(),
                 metric: gate.metric,
-                value: Figure(series.estimate(gate.metric)?.mean),
+                value: Figure(whole_figure(gate, series)?.mean),
             })
         }));
     }
@@ -62,7 +62,7 @@ pub fn answers(results: &Results) -> Vec<Answer> {
     for gate in &header.outline.gates {
         let unanswered = answers.len();
         answers.extend(covered(gate, &all).map(|series| {
-            let (row, estimate) = (series.last(), series.estimate(gate.metric));
+            let (row, estimate) = (series.last(), whole_figure(gate, series));
             let (outcome, reason) = match row.drive.zip(estimate) {
                 Some((drive, estimate)) => judge(gate, estimate, || {
                     baseline_figure(gate, series, drive, &header.references)
@@ -90,6 +90,11 @@ pub fn answers(results: &Results) -> Vec<Answer> {
         }
     }
     answers
+}
+
+/// A report shows the repeats that were done, and a gate wants them all.
+fn whole_figure(gate: &Gate, series: &Series) -> Option<Estimate> {
+    series.estimate(gate.metric).filter(|_| series.0.iter().all(|row| row.status == Status::Done))
 }
 
 fn covered<'a, 'b>(gate: &'a Gate, all: &'a [Series<'b>]) -> impl Iterator<Item = &'a Series<'b>> {
@@ -156,11 +161,15 @@ fn baseline_figure(
     let tests: [(Test, &str); 4] = [
         (
             &|it| gate.uses(&it.baseline) && it.title == title && it.metric == gate.metric,
-            "is not pinned, or has no such figure",
+            "is not pinned, or its run has no such figure",
         ),
         (
             &|it| it.simulated == drive.is_simulated(),
-            "is real where this drive is simulated, or simulated where it is real",
+            if drive.is_simulated() {
+                "is of a real drive, and this is simulated"
+            } else {
+                "is simulated, and this drive is real"
+            },
         ),
         (&|it| it.model == drive.model, "has no drive of this model"),
         (&|it| it.summary == step.summary, "did this step differently"),
@@ -241,5 +250,13 @@ mod tests {
             (others.map(|it| verdict(999, Some(pinned(it)))), verdict(999, None)),
             (["inconclusive"; 2], "inconclusive")
         );
+    }
+
+    #[test]
+    fn a_gate_wants_every_repeat() {
+        let mut run = run("at_least = 1", drive("a"), &[100, 100, 100], &[], None);
+        assert_eq!(run.answers[0].outcome, Outcome::Passed);
+        run.cells.pop_last();
+        assert_eq!(answers(&Results::of(&run))[0].outcome, Outcome::Unproven);
     }
 }

@@ -100,5 +100,5 @@ pub fn timestamp(time: SystemTime) -> Timestamp {
 
 /// In the reader's time zone.
 pub fn local_time(time: SystemTime) -> String {
-    timestamp(time).to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+    timestamp(time).to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M %Z").to_string()
 }

@@ -10,7 +10,7 @@ use std::io::IsTerminal;
 use opentelemetry::trace::TracerProvider;
 pub use propagation::{adopt_parent, trace_parent};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt};
 
@@ -29,6 +29,8 @@ impl Telemetry {
     pub fn start(service: &'static str, level: Level) -> Self {
         let filter = EnvFilter::try_from_env("SSDRIG_LOG")
             .unwrap_or_else(|_| EnvFilter::new(format!("error,ssdrig={level}")));
+        // The webhook's client would log its address, which may be a secret.
+        let filter = filter.and(filter_fn(|it| !it.target().starts_with("ureq")));
         let logs = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
         let logs = match std::env::var("SSDRIG_LOG_FORMAT").as_deref() {
             Ok("json") => logs.json().flatten_event(true).boxed(),

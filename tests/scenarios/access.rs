@@ -32,9 +32,11 @@ fn a_machine_joins_once_with_a_token_that_pins_the_certificate_and_can_be_shut_o
         .remote("agent --name rig", &address, &token(&home, "join"))
         .says("has joined as rig already");
 
-    let agent = rig.agent(&format!("--name rig --coordinator {address}"));
+    drop(rig.agent(&format!("--name rig --coordinator {address}")));
+    let agent = rig.remote("agent --name rig", &address, &token(&home, "join"));
+    agent.says(" connected coordinator");
     home.run("token revoke agent:rig", 0);
-    agent.says("revoked");
+    agent.says("make a new join token");
     eventually("it to be offline", || home.json("agents")["agents"][0]["online"] == false);
     assert!(!coordinator.log().contains("ssdrig_") && !agent.log().contains("ssdrig_"));
     for secret in [

@@ -74,7 +74,7 @@ fn a_night_is_inconclusive_with_no_baseline_or_half_the_pool_and_fails_on_a_slow
 #[test]
 fn a_schedule_fires_and_a_time_that_the_coordinator_missed_is_run_or_skipped_as_it_says() {
     for (missed, words) in
-        [("skip", "the coordinator was down at its time"), ("run", "earlier times were missed")]
+        [("skip", "the coordinator was down at its time"), ("run", "earlier time")]
     {
         let home = home!();
         let (coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
@@ -134,6 +134,7 @@ fn a_drive_is_left_out_before_it_would_pass_its_budget_of_wear() {
         ("Berlin", "Berlim", "not a time zone"),
         ("1 1 *", "31 2 *", "never comes"),
         ("wear_", "ware_", "line 6"),
+        ("0.25", "'10TB'", "in drive writes"),
     ] {
         home.write("wrong.toml", text.replace(right, wrong));
         home.run("campaign apply wrong.toml", 2).said(complaint);
@@ -169,7 +170,10 @@ fn the_webhook_gets_the_summary_after_a_refusal_and_its_address_reaches_no_log()
             write!(stream.get_mut(), "HTTP/1.1 {status} X\r\ncontent-length: 0\r\n\r\n").unwrap();
         }
     });
-    let (coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    let coordinator =
+        home.start(home.command("coordinator --listen 127.0.0.1:0").env("SSDRIG_LOG", "trace"));
+    coordinator.says("listening");
+    let _agent = home.agent("--name rig --sim textbook");
     apply(&home, NEW_YEAR, "", "");
     let summary = night(&home, 0);
     assert_eq!(await_night(&home, r#""delivered":true"#)["webhook"]["attempts"], 2);
@@ -186,11 +190,29 @@ fn a_local_run_has_gates_too_and_a_simulated_baseline_passes_no_real_drive() {
     home.run("baseline pin b 1", 0);
     home.run("run plan.toml --sim textbook", 0);
     assert!(
-        home.run("run plan.toml --drive disk", 3).stdout.contains("simulated where it is real")
+        home.run("run plan.toml --drive disk", 3)
+            .stdout
+            .contains("is simulated, and this drive is real")
     );
     home.run("run plan.toml --sim textbook --set plan.gate={step='fill',at_least=1e6}", 1);
     assert_eq!(
         column(&home.json("runs")["runs"], "verdict"),
         ["fail", "inconclusive", "pass", "inconclusive"]
     );
+}
+
+#[test]
+fn a_drive_that_is_away_costs_the_others_no_night_and_one_that_has_left_is_missed() {
+    let home = home!();
+    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig1 --sim textbook"));
+    drop(home.agent("--name rig2 --sim textbook"));
+    eventually("it to be offline", || home.json("agents")["agents"][1]["online"] == false);
+    apply(&home, EVERY_SECOND, "min_drives = 1", "");
+    assert_eq!(await_night(&home, "by the next night: rig2 is offline")["verdict"], "pass");
+
+    apply(&home, NEW_YEAR, "overlap = 'queue'", "");
+    home.run("abandon rig2", 0);
+    assert!(night(&home, 3)["reasons"].to_string().contains("it had 2 drives, and has 1 now"));
+    apply(&home, NEW_YEAR, "overlap = 'queue'", "");
+    night(&home, 0);
 }

@@ -86,3 +86,21 @@ fn a_group_spans_hosts_and_reports_its_skew_or_gives_up_on_a_host_that_stalls() 
     agents[1].signal(Signal::CONT);
     assert!(watcher.ends_with(3).stdout.contains("the other hosts were not ready"));
 }
+
+#[test]
+fn a_host_that_cannot_keep_results_does_not_swallow_the_queue() {
+    let home = home!();
+    home.plan(&["do = 'flush'"]);
+    let (_coordinator, _agents) = (
+        home.coordinator(),
+        ["a", "b"].map(|name| home.agent(&format!("--name {name} --sim textbook"))),
+    );
+    let spool = home.path("state/agents/a/spool");
+    eventually("a file in the spool's place", || {
+        std::fs::remove_dir(&spool).and_then(|()| std::fs::write(&spool, "")).is_ok()
+    });
+    eventually("it to say so", || {
+        column(&home.json("drives")["drives"], "state") == ["unready", "free"]
+    });
+    assert_eq!(row(&home.json("submit plan.toml --on host=* --wait"), "flush")["host"], "b");
+}

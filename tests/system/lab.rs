@@ -121,6 +121,6 @@ fn a_full_disk_on_either_side_stops_new_work_and_loses_nothing() {
     assert_eq!(row(&stopped, "w")["seconds"].as_f64().unwrap().ceil() as usize, samples(2));
     fill(&rig, 1 << 20);
     assert!(
-        home.run("submit plan.toml --on host=rig --wait", 3).stdout.contains("its disk has only")
+        home.run("submit plan.toml --on host=rig --wait", 3).stdout.contains("its disk has under")
     );
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use ssdrig_import::trace::Library;
-use ssdrig_model::drive::Drive;
+use ssdrig_model::drive::{Drive, Outage, OutageKind};
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
 use ssdrig_proto::contact::Whereabouts;
@@ -24,9 +24,9 @@ use self::courier::Courier;
 use self::dialler::Dialler;
 use self::parts::Parts;
 use self::uplink::{News, Outbox, Uplink};
-use crate::files;
 use crate::inventory::Inventory;
 use crate::session::{Action, Input, Session};
+use crate::{files, spool};
 
 /// How often the agent looks for drives that were enrolled, withdrawn, plugged in or pulled.
 const INVENTORY_INTERVAL: Duration = Duration::from_millis(500);
@@ -34,6 +34,7 @@ const INVENTORY_INTERVAL: Duration = Duration::from_millis(500);
 /// How long an agent that is told to stop waits for its I/O to end and be acknowledged.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(10);
 
+const SPOOL_FOLDER: &str = "spool";
 const TOKEN_FILE: &str = "token";
 
 #[derive(Debug)]
@@ -90,7 +91,7 @@ impl Agent {
         };
         let courier = Courier::new(self.library.clone(), dialler.clone());
         let parts = Parts::recover(
-            self.folder.join("spool"),
+            self.folder.join(SPOOL_FOLDER),
             Arc::clone(&self.inventory),
             courier,
             spooled,
@@ -187,7 +188,15 @@ impl State<'_> {
     }
 
     fn refresh_offer(&mut self) {
-        let offer = self.agent.inventory.drives();
+        let mut offer = self.agent.inventory.drives();
+        // It would refuse each run at once, and so be the first to be free for the next.
+        if let Err(error) = spool::check_room(&self.agent.folder.join(SPOOL_FOLDER)) {
+            let outage = Outage {
+                kind: OutageKind::Unready,
+                reason: format!("its agent cannot keep results: {error}"),
+            };
+            offer.0.iter_mut().for_each(|drive| _ = drive.outage.get_or_insert(outage.clone()));
+        }
         for problem in offer.1.iter().filter(|problem| !self.offer.1.contains(problem)) {
             tracing::warn!(%problem, "an enrolled drive is not on offer");
         }

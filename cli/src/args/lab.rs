@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum, value_parser};
 use ssdrig_model::ids::RunId;
-use ssdrig_model::units::parse_duration;
+use ssdrig_model::units::{parse_age, parse_duration};
 use ssdrig_proto::transport::parse_address;
 
 use super::{PlanArgs, name};
@@ -229,7 +229,7 @@ pub struct Restore {
 #[derive(Debug, Args)]
 pub struct Prune {
     /// Such as 90d
-    #[arg(long, value_name = "AGE", value_parser = parse_duration)]
+    #[arg(long, value_name = "AGE", value_parser = parse_age)]
     pub older_than: Duration,
     #[command(flatten)]
     pub lab: Lab,

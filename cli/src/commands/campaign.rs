@@ -1,5 +1,6 @@
 //! `campaign`: plans that run on a schedule.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use ssdrig_coordinator::campaign::{CampaignFile, summary};
 use ssdrig_import::trace::Library;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::plan::builtin;
+use ssdrig_model::text::counted;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1::{self, CampaignStatus, Night};
 use ssdrig_proto::{Numbered, time};
@@ -67,7 +69,7 @@ pub async fn perform(
             .await?
             .remove_campaign(v1::RemoveCampaignRequest { name: name.clone() })
             .await
-            .map(|_| done(&name, "removed"))?,
+            .map(|_| done(&name, "removed, and its tally of wear with it"))?,
         Campaign::Run { name, wait } => {
             let mut night = client()
                 .await?
@@ -77,7 +79,7 @@ pub async fn perform(
                 .night
                 .unwrap_or_default();
             if wait && night.outcome.is_none() {
-                say(format_args!("Night {} has begun, with run {}.", night.number, runs(&night)));
+                say(format_args!("Night {} has begun. Its runs: {}.", night.number, runs(&night)));
                 night = await_verdict(night, &lab).await?;
             }
             output.answer(nights(std::slice::from_ref(&night)).text, summary(&night))?;
@@ -91,26 +93,25 @@ pub async fn perform(
 }
 
 async fn apply(path: &Path, lab: &Lab, output: Output) -> Result<Exit, Failure> {
-    let (text, mut sources) = (inputs::small_file("campaign", path)?, Vec::new());
-    for entry in CampaignFile::parse(&text)
-        .map_err(|why| Failure::usage(format!("{}: {why}", path.display())))?
-        .plans
-    {
+    let (text, mut sources, mut baselines) =
+        (inputs::small_file("campaign", path)?, Vec::new(), BTreeSet::new());
+    let file = CampaignFile::parse(&text)
+        .map_err(|why| Failure::usage(format!("{}: {why}", path.display())))?;
+    for entry in &file.plans {
         let is_path = builtin::find(&entry.name).is_none() && entry.name.contains(['/', '.']);
         let plan = path
             .parent()
             .filter(|_| is_path)
             .map_or(entry.name.clone(), |folder| folder.join(&entry.name).display().to_string());
-        sources.push(
-            inputs::plan(PlanArgs {
-                plan,
-                sets: entry.sets(),
-                shorten: entry.shorten.unwrap_or(1).max(1),
-                repeat: None,
-                seed: None,
-            })?
-            .0,
-        );
+        let (source, plan) = inputs::plan(PlanArgs {
+            plan,
+            sets: entry.sets(),
+            shorten: entry.shorten.unwrap_or(1).max(1),
+            repeat: None,
+            seed: None,
+        })?;
+        baselines.extend(plan.gates.into_iter().filter_map(|gate| Some(gate.baseline?.0)));
+        sources.push(source);
     }
     let (connection, library): (Connection, _) =
         (connection(lab).await?, Library::in_home(&inputs::home()?));
@@ -126,6 +127,14 @@ async fn apply(path: &Path, lab: &Lab, output: Output) -> Result<Exit, Failure> 
         .await?
         .into_inner();
     let (campaign, drives) = (applied.campaign.unwrap_or_default(), applied.drives);
+    let pinned =
+        connection.runs().list_baselines(v1::ListBaselinesRequest {}).await?.into_inner().baselines;
+    for name in baselines.iter().filter(|name| pinned.iter().all(|it| it.name != **name)) {
+        say(format_args!("No night can pass until the baseline {name} is pinned."));
+    }
+    if let Some(least) = file.min_drives().filter(|least| *least > drives) {
+        say(format_args!("No night can pass until it selects {least} drives."));
+    }
     let when = if campaign.paused {
         "It is paused.".to_owned()
     } else {
@@ -162,19 +171,22 @@ async fn await_verdict(mut night: Night, lab: &Lab) -> Result<Night, Failure> {
 }
 
 fn status(campaign: &CampaignStatus) -> (Vec<String>, Value) {
-    let CampaignStatus { name, schedule, time_zone, paused, next, last } = campaign;
+    let CampaignStatus { name, schedule, time_zone, paused, next, last, problem } = campaign;
     let next = if *paused { &[] } else { &next[..] };
     let row = vec![
         name.clone(),
         schedule.clone(),
         time_zone.clone(),
-        next.first().cloned().unwrap_or("paused".to_owned()),
+        next.first()
+            .or(problem.as_ref())
+            .map_or(if *paused { "paused" } else { "never" }, String::as_str)
+            .to_owned(),
         next.get(1).cloned().unwrap_or_default(),
         last.as_ref().map(verdict).unwrap_or_default(),
     ];
     (
         row,
-        json!({"campaign": name, "schedule": schedule, "time_zone": time_zone, "paused": paused, "next": next, "last": last.as_ref().map(summary)}),
+        json!({"campaign": name, "schedule": schedule, "time_zone": time_zone, "paused": paused, "next": next, "problem": problem, "last": last.as_ref().map(summary)}),
     )
 }
 
@@ -188,7 +200,7 @@ fn nights(nights: &[Night]) -> Listing {
         let webhook = match (night.webhook_delivered, night.webhook_attempts) {
             (true, _) => "delivered".to_owned(),
             (false, 0) => String::new(),
-            (false, attempts) => format!("failed {attempts} times"),
+            (false, attempts) => format!("failed {}", counted(attempts as usize, "time")),
         };
         let mut value = summary(night);
         value["webhook"] =

@@ -7,16 +7,18 @@ use std::time::SystemTime;
 
 use serde_json::json;
 use ssdrig_coordinator::store::{self, Restored};
+use ssdrig_model::text::counted;
 use ssdrig_model::units::rough_size;
 use ssdrig_proto::{ns, v1};
 use ssdrig_report::lists::Listing;
+use ssdrig_report::words::local_time;
 use tempfile::NamedTempFile;
 
 use crate::archive::{Archive, Keeper};
 use crate::args::{Backup, Baseline, Prune, Remote, Restore};
 use crate::exit::{Exit, Failure};
 use crate::inputs;
-use crate::output::Output;
+use crate::output::{Output, say};
 
 /// Who the audit log says it was, when there is no coordinator to show a token to.
 const LOCAL_USER: &str = "local";
@@ -42,6 +44,11 @@ pub async fn baseline(
             ));
         }
     };
+    let old = archive
+        .baselines()
+        .await?
+        .into_iter()
+        .find(|it| it.name == name && Some(it.run) != run.map(|it| it.0));
     match &archive.keeper {
         Keeper::Store(store) => store.pin(LOCAL_USER, &name, run)?,
         Keeper::Coordinator(it) => {
@@ -57,7 +64,11 @@ pub async fn baseline(
     let text = run.map_or(format!("The baseline {name} is unpinned.\n"), |run| {
         format!("Run {run} is the baseline {name}.\n")
     });
-    output.answer(text, json!({"name": name, "run": run.map(|it| it.to_string())}))
+    let freed = old.map(|old| format!("It was run {}, which pruning may now delete.\n", old.run));
+    output.answer(
+        text + &freed.unwrap_or_default(),
+        json!({"name": name, "run": run.map(|it| it.to_string())}),
+    )
 }
 
 /// The file is private, and appears only once it is whole.
@@ -115,6 +126,9 @@ pub fn restore(Restore { file, check }: Restore, output: Output) -> Result<Exit,
         "The backup is sound, and {}. It has {runs} runs.{open}\n",
         if check { "nothing was kept" } else { "is restored" }
     );
+    if !check {
+        say("Tokens that were revoked after the backup work again: check `ssdrig token list`.");
+    }
     output.answer(text, json!({"runs": runs, "open_runs": open_runs, "restored": !check}))
 }
 
@@ -129,5 +143,12 @@ pub async fn prune(Prune { older_than, lab }: Prune, output: Output) -> Result<E
                 .runs
         }
     };
-    output.answer(format!("Runs deleted: {runs}.\n"), json!({"runs": runs}))
+    output.answer(
+        format!(
+            "Deleted {} from before {}.\n",
+            counted(runs as usize, "run"),
+            local_time(SystemTime::now() - older_than)
+        ),
+        json!({"runs": runs}),
+    )
 }

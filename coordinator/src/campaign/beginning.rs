@@ -7,6 +7,7 @@ use ssdrig_model::event::Outcome;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::{Count, PlanSource, Target};
 use ssdrig_model::run::Terms;
+use ssdrig_model::text::counted;
 use ssdrig_model::units::rough_count;
 use ssdrig_proto::v1::Night;
 use ssdrig_proto::{Numbered, time, unix_ns};
@@ -20,6 +21,9 @@ use crate::rpc::Services;
 use crate::store::StoreError;
 use crate::store::layout::{Campaign, Unsettled};
 use crate::submission::{Submission, bad_plan};
+
+/// How far back it looks for nights that have not ended.
+const MAX_UNDER_WAY: usize = 20;
 
 /// Begins those that are due, for a coordinator that has been up since `began`.
 pub(crate) async fn begin_nights(services: &Services, began: SystemTime) -> Result<(), Status> {
@@ -68,8 +72,8 @@ impl Core {
         };
         night.reasons.extend((occasion.missed_before > 0).then(|| {
             format!(
-                "{} earlier times were missed, because the coordinator was down",
-                occasion.missed_before
+                "it missed {}, because the coordinator was down",
+                counted(occasion.missed_before, "earlier time")
             )
         }));
         if let Err(status) = self.queue_night(campaign, &file, occasion, &mut night) {
@@ -100,7 +104,7 @@ impl Core {
     ) -> Result<(), Status> {
         let (rules, deadline, who) =
             (file.rules, time(night.finish_by_unix_ns), format!("campaign:{}", campaign.name));
-        let earlier: Vec<_> = self
+        let mut earlier: Vec<_> = self
             .fleet
             .open_runs()
             .filter(|run| {
@@ -111,6 +115,10 @@ impl Core {
             .collect();
         if occasion.was_missed && (rules.missed == Missed::Skip || deadline <= SystemTime::now()) {
             return Err(Status::aborted("the coordinator was down at its time"));
+        }
+        // A drive that is away must not cost the others their nights.
+        for id in Vec::from_iter(earlier.extract_if(.., |id| self.fleet.is_stuck(*id))) {
+            self.fleet.expire(id, "the next night", SystemTime::now());
         }
         if let (Some(id), Overlap::Skip) = (earlier.first(), rules.overlap) {
             return Err(Status::aborted(format!("run {id}, of an earlier night, was still going")));
@@ -144,6 +152,9 @@ impl Core {
         for id in earlier.into_iter().filter(|_| rules.overlap == Overlap::Replace) {
             self.audit(&who, format!("cancelled run {id}, to replace it"))?;
             self.fleet.cancel(id, SystemTime::now());
+            night
+                .reasons
+                .push(format!("it replaced run {id}, of an earlier night, which was still going"));
         }
         night.runs = admitted.into_iter().map(|it| self.queue(it)).map(|RunId(id)| id).collect();
         Ok(())
@@ -158,11 +169,24 @@ impl Core {
     ) -> Result<Vec<Drive>, Status> {
         let mut drives = file.drives(&self.fleet).map_err(Status::aborted)?;
         night.drives = drives.len() as u32;
-        night.min_drives = file.rules.min_drives.unwrap_or(night.drives);
+        night.min_drives = file.rules.min_drives.unwrap_or(night.drives.max(campaign.most_drives));
+        night.reasons.extend((night.drives < campaign.most_drives).then(|| {
+            format!(
+                "it had {} drives, and has {} now; if that is meant, apply it again",
+                campaign.most_drives, night.drives
+            )
+        }));
+        // Nights that are under way have not been charged yet.
+        let uncharged = 1 + nights(&self.store, &campaign.name, u64::MAX, MAX_UNDER_WAY)?
+            .iter()
+            .filter(|it| it.outcome.is_none())
+            .count();
         let (budget, wear) = (file.rules.wear_budget.unwrap_or(f64::MAX), |drive: &Drive| {
             campaign.wear.get(&wear_key(drive)).copied().unwrap_or_default()
         });
-        let worn = drives.extract_if(.., |drive| wear(drive).total + wear(drive).most > budget);
+        let worn = drives.extract_if(.., |drive| {
+            wear(drive).total + wear(drive).most * uncharged as f64 > budget
+        });
         let reason = |drive: Drive| {
             format!(
                 "{} was left out: it has had {} drive writes, and another night would pass its wear_budget",

@@ -60,17 +60,12 @@ impl Calendar {
                 parse_duration(length).ok().filter(|it| !it.is_zero()).map(Finish::After)
             }
         };
-        let calendar = Self {
+        Ok(Self {
             cron,
             zone,
             finish: finish
                 .ok_or("`finish_by` is a time such as \"07:00\", or a duration such as \"5h\"")?,
-        };
-        calendar
-            .after(SystemTime::now())
-            .next()
-            .ok_or(format!("the schedule `{schedule}` never comes"))?;
-        Ok(calendar)
+        })
     }
 
     pub fn pattern(&self) -> String {

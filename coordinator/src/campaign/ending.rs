@@ -7,6 +7,7 @@ use ssdrig_model::event::Outcome;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
+use ssdrig_model::text::counted;
 use ssdrig_model::verdict;
 use ssdrig_proto::v1::Night;
 use ssdrig_proto::{Numbered, time};
@@ -19,8 +20,10 @@ use crate::rpc::Services;
 use crate::store::layout::{Campaign, Record, Unsettled};
 use crate::store::{Store, StoreError};
 
-/// Past its deadline, and past the coordinator's start, agents have this long to deliver what they have.
+/// Past its deadline, and past the coordinator's start, a night waits this long for agents to connect, and
+/// this long for those that have to deliver the rest.
 const GRACE: Duration = Duration::from_secs(15);
+const DELIVERY_LIMIT: Duration = Duration::from_secs(6 * 3600);
 
 /// What a night's runs come to, by drive.
 #[derive(Debug, Default)]
@@ -33,40 +36,39 @@ struct Tally {
 
 pub(crate) async fn end_nights(services: &Services, began: SystemTime) -> Result<(), Status> {
     for unsettled in services.read(|store| store.all::<Unsettled>()).await? {
-        let Some((night, tally)) =
-            services.read(move |store| tally_if_over(store, &unsettled, began)).await?
+        let Some(night) =
+            services.store.find::<Night>(unsettled.key())?.filter(|it| it.outcome.is_none())
         else {
             continue;
         };
-        services.owner.try_ask(move |core| Ok(core.end_night(night, tally)?)).await?;
+        let (runs, late) = (
+            night.runs.clone(),
+            time(night.finish_by_unix_ns).max(began).elapsed().unwrap_or_default(),
+        );
+        let is_awaited = move |core: &mut Core| {
+            runs.into_iter().map(RunId).any(|id| {
+                (late < GRACE && core.fleet.is_open(id))
+                    || (late < DELIVERY_LIMIT && core.fleet.expects_news(id))
+            })
+        };
+        if !services.owner.ask(is_awaited).await? {
+            let (tally, night) =
+                services.read(move |store| Ok((tally(store, &night)?, night))).await?;
+            services.owner.try_ask(move |core| Ok(core.end_night(night, tally)?)).await?;
+        }
     }
     Ok(())
 }
 
-fn tally_if_over(
-    store: &Store,
-    unsettled: &Unsettled,
-    began: SystemTime,
-) -> Result<Option<(Night, Tally)>, StoreError> {
-    let Some(night) = store.find::<Night>(unsettled.key())?.filter(|it| it.outcome.is_none())
-    else {
-        return Ok(None);
-    };
-    let ended =
-        night.runs.iter().map(|id| store.has_ended(RunId(*id))).collect::<Result<Vec<_>, _>>()?;
-    if ended.contains(&false)
-        && SystemTime::now() < time(night.finish_by_unix_ns).max(began) + GRACE
-    {
-        return Ok(None);
-    }
+fn tally(store: &Store, night: &Night) -> Result<Tally, StoreError> {
     let mut tally = Tally::default();
     for id in &night.runs {
         match store.run(RunId(*id), false)? {
             Some(run) => tally.add(&run),
-            None => return Ok(Some((night, Tally::default()))),
+            None => return Ok(Tally::default()),
         }
     }
-    Ok(Some((night, tally)))
+    Ok(tally)
 }
 
 impl Tally {
@@ -96,7 +98,13 @@ impl Tally {
             let gated = answers.get(&row_bay).into_iter().flatten().map(|it| {
                 (
                     it.outcome,
-                    format!("the gate on {} of `{}`: {}", it.metric.name(), it.title, it.reason),
+                    format!(
+                        "the gate on {} of `{}`{}: {}",
+                        it.metric.name(),
+                        it.title,
+                        it.value.map(|it| format!(", at {:.3}", it.0)).unwrap_or_default(),
+                        it.reason
+                    ),
                 )
             });
             let (outcome, reason) =
@@ -126,7 +134,11 @@ impl Core {
             _ => {
                 night.reasons.insert(
                     0,
-                    format!("{} drives passed, and {} must", night.passed, night.min_drives),
+                    format!(
+                        "{} passed, and {} must",
+                        counted(night.passed as usize, "drive"),
+                        night.min_drives
+                    ),
                 );
                 Outcome::Unproven
             }
@@ -138,6 +150,12 @@ impl Core {
                 let wear = campaign.wear.entry(drive).or_default();
                 (wear.total, wear.most) = (wear.total + drive_writes, wear.most.max(drive_writes));
             }
+            let has_now = campaign
+                .file()
+                .ok()
+                .and_then(|file| file.drives(&self.fleet).ok())
+                .map_or(0, |it| it.len() as u32);
+            campaign.most_drives = campaign.most_drives.max(has_now);
             self.batch.put(&campaign);
         }
         tracing::info!(

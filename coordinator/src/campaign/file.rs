@@ -1,6 +1,7 @@
 //! A campaign's file.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use serde::Deserialize;
 use ssdrig_model::drive::Drive;
@@ -14,6 +15,17 @@ use crate::fleet::Fleet;
 use crate::submission::MAX_PRIORITY;
 
 const MAX_PLANS: usize = 32;
+
+const EXAMPLES: [&str; 8] = [
+    "finish_by = \"07:00\", above the first [[plan]]",
+    "min_drives = 6, above the first [[plan]]",
+    "missed = \"skip\", above the first [[plan]]",
+    "overlap = \"queue\", above the first [[plan]]",
+    "wear_budget = 100, in drive writes, above the first [[plan]]",
+    "select = { pool = \"soak\" }, above the first [[plan]]",
+    "set = [\"torture.duration=30min\"], below its [[plan]]",
+    "[[plan]]",
+];
 
 #[derive(Debug)]
 pub struct CampaignFile {
@@ -69,6 +81,8 @@ pub(crate) enum Overlap {
 #[serde(deny_unknown_fields)]
 struct Keys {
     name: String,
+    #[expect(dead_code, reason = "it is for the file's readers")]
+    description: Option<String>,
     schedule: String,
     time_zone: String,
     select: BTreeMap<String, toml::Value>,
@@ -87,7 +101,17 @@ struct Keys {
 }
 
 impl CampaignFile {
+    /// Reads one that is to be applied.
     pub fn parse(text: &str) -> Result<Self, String> {
+        let file = Self::read(text)?;
+        let is_to_come = file.calendar.after(SystemTime::now()).next().is_some();
+        is_to_come
+            .then_some(())
+            .ok_or(format!("the schedule `{}` never comes", file.calendar.pattern()))
+            .map(|()| file)
+    }
+
+    pub(crate) fn read(text: &str) -> Result<Self, String> {
         if text.len() > MAX_PLAN_BYTES {
             return Err(format!("a campaign is at most {} KiB", MAX_PLAN_BYTES >> 10));
         }
@@ -104,7 +128,8 @@ impl CampaignFile {
             wear_budget,
             priority,
             simulated,
-        } = from_toml(text)?;
+            description: _,
+        } = from_toml(text, &EXAMPLES)?;
         check_name(&name).map_err(|it| it.to_string())?;
         let mut select = Selector::default();
         for (key, value) in &patterns {
@@ -126,6 +151,10 @@ impl CampaignFile {
             }
         };
         Err(mistake)
+    }
+
+    pub fn min_drives(&self) -> Option<u32> {
+        self.rules.min_drives
     }
 
     /// At least one drive, or why there is none. They are all real, or all simulated.

@@ -23,7 +23,7 @@ const MAX_REASONS: usize = 50;
 
 impl Campaign {
     pub fn file(&self) -> Result<CampaignFile, StoreError> {
-        CampaignFile::parse(&self.text)
+        CampaignFile::read(&self.text)
             .map_err(|why| StoreError::Damaged(format!("the campaign {}: {why}", self.name)))
     }
 }

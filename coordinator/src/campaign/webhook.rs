@@ -52,7 +52,7 @@ pub fn summary(night: &Night) -> Value {
         "passed": passed,
         "runs": night.runs.iter().map(ToString::to_string).collect::<Value>(),
         "reasons": reasons,
-        "text": format!("{campaign}, night {number}: {}. {passed} of {drives} {kind} passed.", verdict.unwrap_or("under way")),
+        "text": format!("{campaign}, night {number}: {}. {passed} of {drives} {kind} passed.{}", verdict.unwrap_or("under way"), reasons.iter().take(3).map(|it| format!("\n- {it}")).collect::<String>()),
     })
 }
 

@@ -4,6 +4,7 @@
 //! Silence never frees a lease, because a cut cable looks just like a dead agent.
 
 mod hosts;
+mod open_run;
 mod placement;
 mod selection;
 mod sessions;
@@ -19,21 +20,13 @@ use ssdrig_model::run::{Header, Part, Run, Summary};
 use ssdrig_model::session::{Assignment, ToAgent};
 
 pub use self::hosts::Host;
+pub use self::open_run::OpenRun;
 use self::placement::{Decision, Pass};
 use self::selection::Matches;
 pub use self::selection::Selection;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionId(pub u64);
-
-/// A run that has not ended. It holds only what it has [tracked](Run::track).
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct OpenRun {
-    pub run: Run,
-    pub cancelled: bool,
-    /// How many of its agent's events each part's attempt has in the store.
-    pub stored: Vec<u64>,
-}
 
 #[derive(Debug, Default)]
 pub struct Effects {
@@ -179,30 +172,58 @@ impl Fleet {
         })
     }
 
+    /// Whether an agent that is connected has a part of it, and so has more to say.
+    pub fn expects_news(&self, id: RunId) -> bool {
+        self.runs.get(&id).is_some_and(|open| {
+            leased(&open.run).any(|(_, part)| self.sessions.contains_key(host_of(part)))
+        })
+    }
+
+    /// Whether all that is left of it waits for a person: for a host that is away, say.
+    pub fn is_stuck(&self, id: RunId) -> bool {
+        let (Some(OpenRun { run, .. }), pass) = (self.runs.get(&id), Pass::new(self)) else {
+            return false;
+        };
+        !self.expects_news(id)
+            && queued(run).all(|index| pass.obstacle_of(run, index).is_some_and(|it| !it.passes()))
+    }
+
+    /// Ends the parts that have not started by `when`, each with what was in its way.
+    pub fn expire(&mut self, id: RunId, when: &str, now: SystemTime) {
+        let (Some(OpenRun { run, .. }), pass) = (self.runs.get(&id), Pass::new(self)) else {
+            return;
+        };
+        let expired = |index| {
+            let why = pass
+                .obstacle_of(run, index)
+                .map(|it| it.to_string())
+                .or_else(|| self.waiting.get(&id).cloned());
+            let reason = format!(
+                "it had not started by {when}{}",
+                why.map(|why| format!(": {why}")).unwrap_or_default()
+            );
+            ending(index, Halt::new(Outcome::RigFailed, reason), now)
+        };
+        self.record(id, queued(run).map(expired).collect(), now);
+    }
+
     /// Acts on the run's [halt](OpenRun::halt).
     fn stop(&mut self, id: RunId, now: SystemTime) {
         let Some((open, halt)) = self.runs.get(&id).and_then(|open| Some((open, open.halt(now)?)))
         else {
             return;
         };
-        let pass = (halt.outcome == Outcome::RigFailed).then(|| Pass::new(self));
-        let mut endings = Vec::new();
-        for (index, _) in (0..).zip(&open.run.parts).filter(|(_, part)| part.is_queued()) {
-            let why = pass.as_ref().and_then(|pass| {
-                pass.obstacle_of(&open.run, index).or_else(|| self.waiting.get(&id).cloned())
-            });
-            let reason = why.map_or(halt.reason.clone(), |why| {
-                format!("it had not started by its deadline: {why}")
-            });
-            endings.push(ending(index, Halt::new(halt.outcome, reason), now));
-        }
+        let endings = queued(&open.run).map(|index| ending(index, halt.clone(), now)).collect();
         let stops: Vec<_> = leased(&open.run)
             .map(|(index, part)| {
                 (host_of(part).to_owned(), ToAgent::Stop(open.run.part_id(index), halt.clone()))
             })
             .collect();
         stops.into_iter().for_each(|(host, stop)| self.send(&host, stop));
-        self.record(id, endings, now);
+        match halt.outcome {
+            Outcome::RigFailed => self.expire(id, "its deadline", now),
+            _ => self.record(id, endings, now),
+        }
     }
 
     /// A host that is offline is told when it comes back.
@@ -282,72 +303,12 @@ impl Fleet {
     }
 }
 
-impl OpenRun {
-    /// Why its parts are to stop, if they are.
-    fn halt(&self, now: SystemTime) -> Option<Halt> {
-        let is_broken = || {
-            self.run.parts.iter().any(|part| {
-                part.ending.as_ref().is_some_and(|it| it.outcome == Outcome::Interrupted)
-            })
-        };
-        match () {
-            _ if self.cancelled => Some(Halt::cancelled()),
-            _ if self.is_overdue(now) => {
-                Some(Halt::new(Outcome::RigFailed, "it had not ended by its deadline"))
-            }
-            _ => (self.run.header.spans_hosts() && is_broken()).then(|| {
-                Halt::new(Outcome::Interrupted, "another host of its group was interrupted")
-            }),
-        }
-    }
-
-    fn is_overdue(&self, now: SystemTime) -> bool {
-        self.run.header.terms.deadline.is_some_and(|deadline| deadline <= now)
-    }
-
-    /// Queues a part that has just ended again, with the rest of its group, if that may do better.
-    /// They go on from the start of the chain that the slowest was in.
-    fn retry(&mut self, index: u32, now: SystemTime) -> Vec<Entry> {
-        let header = &self.run.header;
-        let group = if header.spans_hosts() { 0..header.parts() } else { index..index + 1 };
-        let parts = &self.run.parts[group.start as usize..group.end as usize];
-        let worst = parts.iter().try_fold(Outcome::Passed, |worst, part| {
-            Some(worst.max(part.ending.as_ref()?.outcome))
-        });
-        if worst != Some(Outcome::Interrupted)
-            || parts[0].attempt() > header.target.retries
-            || self.cancelled
-            || self.is_overdue(now)
-        {
-            return Vec::new();
-        }
-        let step =
-            header.outline.chain_start(parts.iter().map(|part| part.reached).min().unwrap_or(0));
-        let entries: Vec<_> =
-            group.map(|part| Entry { part, event: Event::Retried(step) }).collect();
-        for entry in &entries {
-            self.run.track(entry);
-            self.stored[entry.part as usize] = 0;
-        }
-        entries
-    }
-
-    /// The last step that every host of its group is ready for.
-    fn ready_for(&self) -> Option<u32> {
-        let unended = self.run.parts.iter().filter(|part| part.ending.is_none());
-        self.run.header.spans_hosts().then(|| unended.map(|part| part.arrived).min())??
-    }
-
-    fn release(&self, index: u32) -> Option<ToAgent> {
-        let step = self.run.parts[index as usize]
-            .arrived
-            .filter(|step| Some(*step) == self.ready_for())?;
-        Some(ToAgent::Release(self.run.part_id(index), step))
-    }
-}
-
 fn leased(run: &Run) -> impl Iterator<Item = (u32, &Part)> {
     (0..).zip(&run.parts).filter(|(_, part)| part.is_leased())
+}
+
+fn queued(run: &Run) -> impl Iterator<Item = u32> {
+    (0..).zip(&run.parts).filter(|(_, part)| part.is_queued()).map(|(index, _)| index)
 }
 
 /// Of a part that has been placed.

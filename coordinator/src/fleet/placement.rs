@@ -12,7 +12,7 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
 use ssdrig_model::selector::Selector;
 
-use super::{Fleet, leased};
+use super::{Fleet, leased, queued};
 
 pub(super) enum Decision {
     Start(u32, Vec<Drive>),
@@ -33,7 +33,7 @@ pub(super) struct Pass<'a> {
 type Want<'a> = (&'a Selector, Isolation, usize, Option<&'a str>);
 
 #[derive(Clone, Copy)]
-struct Claim<'a> {
+pub(super) struct Claim<'a> {
     run: &'a Run,
     drive: &'a Drive,
     /// False if the run is only waiting for it.
@@ -42,7 +42,7 @@ struct Claim<'a> {
 
 /// What keeps a run from a drive.
 #[derive(Clone, Copy)]
-enum Obstacle<'a> {
+pub(super) enum Obstacle<'a> {
     Claimed(&'a Drive, Claim<'a>),
     InLocalRun(&'a Drive, &'a str),
     Reserved(&'a Drive, &'a str),
@@ -63,10 +63,8 @@ impl<'a> Pass<'a> {
 
     pub fn decide(mut self, queue: &[&'a Run]) -> Vec<(RunId, Decision)> {
         for run in queue {
-            let queued = (0..).zip(&run.parts).filter(|(_, part)| part.is_queued());
-            let (unplaced, placed): (Vec<_>, Vec<_>) = queued
-                .map(|(index, _)| index)
-                .partition(|it: &u32| run.parts[*it as usize].drives.is_empty());
+            let (unplaced, placed): (Vec<_>, Vec<_>) =
+                queued(run).partition(|it: &u32| run.parts[*it as usize].drives.is_empty());
             let groups = placed.chunks(if run.header.spans_hosts() { usize::MAX } else { 1 });
             let obstacles: Vec<_> =
                 groups.filter_map(|parts| self.start_placed(run, parts)).collect();
@@ -83,12 +81,11 @@ impl<'a> Pass<'a> {
     }
 
     /// What keeps a part from the drives that it has been given.
-    pub fn obstacle_of(&self, run: &Run, index: u32) -> Option<String> {
+    pub fn obstacle_of(&self, run: &Run, index: u32) -> Option<Obstacle<'a>> {
         self.worst(
             run,
             run.parts[index as usize].drives.iter().filter_map(|it| self.fleet.find(it)),
         )
-        .map(|it| it.to_string())
     }
 
     /// Starts all of these `parts`, which have their drives, or none of them.
@@ -151,10 +148,7 @@ impl<'a> Pass<'a> {
         used: &HashSet<(&String, &String)>,
     ) -> Option<Vec<&'a Drive>> {
         let rank = |drive: &'a Drive| {
-            let (is_out, obstacle) = (
-                drive.outage.as_ref().is_some_and(|it| it.kind != OutageKind::Held),
-                self.obstacle(run, drive),
-            );
+            let (is_out, obstacle) = (drive.is_out(), self.obstacle(run, drive));
             (is_out, obstacle.is_some_and(|it| !it.passes()), obstacle.is_some())
         };
         let mut best: Option<(_, Vec<&Drive>)> = None;
@@ -243,7 +237,7 @@ impl<'a> Pass<'a> {
 
 impl Obstacle<'_> {
     /// Whether it will go away with nobody's help.
-    fn passes(self) -> bool {
+    pub fn passes(self) -> bool {
         matches!(self, Self::Claimed(..) | Self::InLocalRun(..))
     }
 }

@@ -7,7 +7,7 @@ use ssdrig_model::plan::{Count, MAX_BAYS, Target};
 use ssdrig_model::selector::{PROPERTIES, Selector};
 use ssdrig_model::text::Complaint;
 
-use super::{Fleet, Host};
+use super::{Fleet, Host, leased};
 
 /// The most drives that a message lists.
 const MAX_LISTED: usize = 12;
@@ -99,11 +99,18 @@ impl Fleet {
         if target.count != Count::All && !spans_hosts {
             return Ok(Selection { matched, bays, pinned: Vec::new(), split: Vec::new() });
         }
+        let busy: HashSet<_> = self
+            .open_runs()
+            .flat_map(leased)
+            .flat_map(|(_, part)| &part.drives)
+            .map(|it| (&it.host, &it.name))
+            .collect();
         drives.sort_by_key(|it| {
-            (
-                !self.sessions.contains_key(&it.host) || self.hosts[&it.host].drained,
-                it.outage.is_some(),
-            )
+            let host = &self.hosts[&it.host];
+            let is_withheld = !self.sessions.contains_key(&host.name)
+                || host.drained
+                || host.reservations.contains_key(&it.name);
+            (it.is_out(), is_withheld, it.outage.is_some() || busy.contains(&(&it.host, &it.name)))
         });
         drives.truncate(bays as usize);
         drives.sort_by_key(|it| {

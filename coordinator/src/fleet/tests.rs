@@ -370,3 +370,26 @@ fn a_drives_own_failure_is_never_retried() {
     lab.send("rig1", part(1, 0), 0, vec![ended(Outcome::DriveFailed)]);
     assert_eq!((lab.assignments(), lab.outcome(1)), (1, Some(Outcome::DriveFailed)));
 }
+
+#[test]
+fn a_group_across_hosts_passes_over_drives_that_are_reserved_or_busy() {
+    let mut lab = Lab::with(&["rig1", "rig2", "rig3", "rig4"]);
+    lab.fleet.reserve("rig1", "c", Some("dana")).unwrap();
+    lab.submit("select.drive = 'rig2/c'").unwrap();
+    lab.submit("select.drive = 'c', count = 2, together = true").unwrap();
+    assert_eq!(lab.leases(), ["1:rig2/c", "2:rig3/c", "2:rig4/c"]);
+}
+
+#[test]
+fn a_run_is_stuck_only_once_nothing_of_it_can_move() {
+    let mut lab = Lab::with(&["rig1", "rig2"]);
+    lab.hang_up("rig2");
+    let [first, second] =
+        [(); 2].map(|()| lab.submit("select.drive = 'c', count = 'all'").unwrap());
+    assert_eq!([first, second].map(|id| lab.fleet.is_stuck(id)), [false, false]);
+    lab.finish("rig1", part(1, 0));
+    assert_eq!(
+        [first, second].map(|id| (lab.fleet.is_stuck(id), lab.fleet.expects_news(id))),
+        [(true, false), (false, true)]
+    );
+}

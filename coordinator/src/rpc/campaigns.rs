@@ -51,6 +51,7 @@ impl CampaignService for Services {
                 text,
                 plans,
                 seen_unix_ns,
+                most_drives: drives,
                 ..earlier.unwrap_or_default()
             };
             core.batch.put(&campaign);
@@ -132,17 +133,23 @@ fn find(store: &Store, name: &str) -> Result<Campaign, Status> {
 }
 
 fn status(store: &Store, campaign: Campaign) -> Result<CampaignStatus, StoreError> {
-    let calendar = campaign.file()?.calendar;
-    Ok(CampaignStatus {
-        next: calendar
-            .after(SystemTime::now())
-            .take(TIMES_LISTED)
-            .map(|time| calendar.show(time))
-            .collect(),
-        schedule: calendar.pattern(),
-        time_zone: calendar.zone_name().to_owned(),
-        last: nights(store, &campaign.name, u64::MAX, 1)?.pop(),
+    let mut status = CampaignStatus {
+        name: campaign.name.clone(),
         paused: campaign.paused,
-        name: campaign.name,
-    })
+        last: nights(store, &campaign.name, u64::MAX, 1)?.pop(),
+        ..Default::default()
+    };
+    match campaign.file() {
+        Ok(CampaignFile { calendar, .. }) => {
+            status.next = calendar
+                .after(SystemTime::now())
+                .take(TIMES_LISTED)
+                .map(|time| calendar.show(time))
+                .collect();
+            (status.schedule, status.time_zone) =
+                (calendar.pattern(), calendar.zone_name().to_owned());
+        }
+        Err(error) => status.problem = Some(error.to_string()),
+    }
+    Ok(status)
 }

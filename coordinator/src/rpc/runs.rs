@@ -25,8 +25,9 @@ use crate::fleet::Selection;
 use crate::owner::Core;
 use crate::submission::{MAX_PRIORITY, Submission, bad_plan};
 
-/// The most events in an imported run: four months of one drive's samples.
+/// The largest run that is imported: four months of one drive's samples.
 const MAX_IMPORTED: usize = 10_000_000;
+const MAX_IMPORTED_BYTES: usize = 1 << 30;
 
 #[tonic::async_trait]
 impl RunService for Services {
@@ -243,13 +244,14 @@ fn earlier_run(core: &Core, key: RunKey) -> Result<Option<Header>, Status> {
 async fn receive_run(
     mut messages: Streaming<ImportRunRequest>,
 ) -> Result<(Header, Vec<Entry>), Status> {
-    let (mut header, mut entries) = (None, Vec::<Entry>::new());
+    let (mut header, mut entries, mut bytes) = (None, Vec::<Entry>::new(), 0);
     while let Some(message) = messages.message().await? {
+        bytes += prost::Message::encoded_len(&message);
         header = header.or(message.header);
         entries.extend(convert_all(message.entries)?);
-        if entries.len() > MAX_IMPORTED {
+        if entries.len() > MAX_IMPORTED || bytes > MAX_IMPORTED_BYTES {
             return Err(Status::invalid_argument(format!(
-                "a run has at most {MAX_IMPORTED} events"
+                "a run has at most {MAX_IMPORTED} events, in 1 GiB"
             )));
         }
     }

@@ -48,6 +48,11 @@ impl Core {
                 .store
                 .find(&caller.grant.digest)?
                 .ok_or(Status::unauthenticated("the token is used up"))?;
+            if grant.barred.contains(&agent_name(&host)) {
+                return Err(Status::unauthenticated(format!(
+                    "the token of {host} was revoked; to let it in again, make a new join token"
+                )));
+            }
             if !self.grants_named(&agent_name(&host))?.is_empty() {
                 return Err(Status::already_exists(format!(
                     "a host has joined as {host} already; use --name, or `ssdrig token revoke {}`",
@@ -74,6 +79,16 @@ impl Core {
                 Complaint::new(format!("there is no token named {name}"))
                     .help("`ssdrig token list` lists them"),
             ));
+        }
+        // A host that was shut out may still have the join token that it came with.
+        for mut join in self
+            .store
+            .all::<Grant>()?
+            .into_iter()
+            .filter(|it| it.info.role() == Role::Join && it.is_live())
+        {
+            join.barred.push(name.to_owned());
+            self.batch.put(&join);
         }
         grants.iter().for_each(|grant| self.batch.remove(grant));
         Ok(self.audit(caller.name(), format!("revoked the token {name}"))?)

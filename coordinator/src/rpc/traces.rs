@@ -7,8 +7,6 @@ use ssdrig_model::ids::TraceHash;
 use ssdrig_model::plan::Plan;
 use ssdrig_proto::transport::PAGE_BYTES;
 use ssdrig_proto::v1::{GetTraceResponse, PutTraceRequest};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::{Services, Streamed, blocking};
@@ -56,19 +54,18 @@ impl Services {
                 "the coordinator has lost it ({error}); submit the plan again"
             ))
         })?;
-        let (sender, chunks) = mpsc::channel(1);
-        tokio::task::spawn_blocking(move || {
-            let read = || {
-                let mut chunk = Vec::new();
-                let length = (&file)
+        // A thread for each chunk and not for each stream, because a whole lab may want one trace at once.
+        let read = |file: File| async move {
+            let mut chunk = Vec::new();
+            let read = blocking(move || {
+                (&file)
                     .take(PAGE_BYTES as u64)
                     .read_to_end(&mut chunk)
-                    .map_err(|error| Status::internal(error.to_string()));
-                length.map(|length| (length > 0).then_some(GetTraceResponse { chunk })).transpose()
-            };
-            std::iter::from_fn(read).try_for_each(|message| sender.blocking_send(message)).is_ok()
-        });
-        Ok(Box::pin(ReceiverStream::new(chunks)))
+                    .map(|length| (length > 0).then_some((GetTraceResponse { chunk }, file)))
+            });
+            read.await?.map_err(|error| Status::internal(error.to_string()))
+        };
+        Ok(Box::pin(futures_util::stream::try_unfold(file, read)))
     }
 
     /// A path in a plan means nothing here, so each trace must have been put first.

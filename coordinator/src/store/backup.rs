@@ -87,7 +87,7 @@ impl Store {
             }
         }
         writer.flush()?;
-        writer.write(&self.records.drain(tap))?;
+        writer.write(&self.records.drain(tap)?)?;
         writer.add(Change {
             bytes: Some(writer.hash.clone().finalize().to_vec()),
             ..Change::default()
@@ -164,6 +164,7 @@ pub fn restore(backup: impl BufRead, home: &Path, keep: bool) -> Result<Restored
     let draft = tempfile::Builder::new().prefix("restoring").tempdir_in(home)?;
     let store = Store::try_open(draft.path())?.ok_or_else(in_use)?;
     let restored = store.fill_from(backup).and_then(|()| store.check())?;
+    store.change(|batch| batch.audit(&store, "local", "restored a backup".to_owned()))?;
     drop(store);
     if keep {
         fs::rename(home.join("store"), draft.path().join("empty"))?;

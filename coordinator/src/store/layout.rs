@@ -114,6 +114,9 @@ pub(crate) struct Grant {
     pub digest: Vec<u8>,
     #[prost(message, required, tag = "2")]
     pub info: v1::TokenInfo,
+    /// For a join token: the tokens that were revoked in its time, whose hosts it does not admit again.
+    #[prost(string, repeated, tag = "3")]
+    pub barred: Vec<String>,
 }
 
 #[derive(Clone, Message)]
@@ -132,6 +135,9 @@ pub(crate) struct Campaign {
     /// By a drive's identity.
     #[prost(btree_map = "string, message", tag = "6")]
     pub wear: BTreeMap<String, Wear>,
+    /// The most that it has selected since it was applied.
+    #[prost(uint32, tag = "7")]
+    pub most_drives: u32,
 }
 
 /// In drive writes: over all of a campaign's nights, and in the heaviest of them.

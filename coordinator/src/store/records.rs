@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 use ssdrig_model::ids::RunId;
+use ssdrig_model::text::Complaint;
 use ssdrig_proto::frames;
 
 use super::journal::{Change, Changes, Journal};
@@ -29,8 +30,10 @@ const JOURNAL_AGE: Duration = Duration::from_secs(60);
 /// sled's own lock can outlive its last user by a moment.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Gets each frame that is committed, for as long as it lives.
+/// Gets each frame that is committed, for as long as it lives, or until it has [`MAX_TAPPED_BYTES`].
 pub(super) type Tap = Mutex<Vec<u8>>;
+
+const MAX_TAPPED_BYTES: usize = 512 << 20;
 
 #[derive(Debug)]
 pub(super) struct Records {
@@ -115,9 +118,11 @@ impl Records {
         writer.journal.append(&frame)?;
         self.contents.apply(changes)?;
         writer.taps.retain(|tap| {
-            tap.upgrade()
-                .map(|tap| tap.lock().expect("nothing panics with it").extend(&frame))
-                .is_some()
+            tap.upgrade().is_some_and(|tap| {
+                let mut frames = tap.lock().expect("nothing panics with it");
+                frames.extend(&frame);
+                frames.len() < MAX_TAPPED_BYTES
+            })
         });
         let is_due =
             writer.journal.bytes >= JOURNAL_BYTES || writer.checkpointed.elapsed() >= JOURNAL_AGE;
@@ -145,9 +150,15 @@ impl Records {
     }
 
     /// The frames that `tap` has got, up to and with any that is being applied.
-    pub fn drain(&self, tap: Arc<Tap>) -> Vec<u8> {
+    pub fn drain(&self, tap: Arc<Tap>) -> Result<Vec<u8>> {
         let _between_commits = self.writer();
-        std::mem::take(&mut tap.lock().expect("nothing panics with it"))
+        let frames = std::mem::take(&mut *tap.lock().expect("nothing panics with it"));
+        let outrun = || {
+            Complaint::new("the lab wrote too much while the backup was being read")
+                .help("take it on a faster link, or in a quieter hour")
+                .into()
+        };
+        (frames.len() < MAX_TAPPED_BYTES).then_some(frames).ok_or_else(outrun)
     }
 
     pub fn get<M: Message + Default>(&self, key: &[u8]) -> Result<Option<M>> {

@@ -17,6 +17,9 @@ use super::{Batch, Result, Store, missing};
 /// How many runs go in one commit, so that other work can come between.
 const PRUNED_AT_ONCE: usize = 100;
 
+/// Runs are in the order of their times, unless a clock was wrong. It looks for old ones past this many young.
+const MAX_MISDATED: usize = 1000;
+
 impl Store {
     pub fn baselines(&self) -> Result<Vec<v1::Baseline>> {
         self.all()
@@ -42,13 +45,24 @@ impl Store {
             batch.remove(all.iter().find(|it| it.name == name).ok_or_else(unknown)?);
             return batch.audit(self, who, format!("unpinned the baseline {name}"));
         };
-        if self.header(id)?.is_none() || !self.has_ended(id)? {
-            return Err(Complaint::new(format!("there is no run {id} that has ended"))
-                .help("`ssdrig runs` lists them")
-                .into());
+        let run = self.run(id, false)?.ok_or_else(|| {
+            Complaint::new(format!("there is no run {id}")).help("`ssdrig runs` lists them")
+        })?;
+        if run.outcome().is_none() {
+            return Err(Complaint::new(format!("run {id} has not ended")).into());
+        } else if Results::of(&run).rows.iter().all(|row| row.trusted().is_none()) {
+            return Err(
+                Complaint::new(format!("run {id} has no figure that can be trusted")).into()
+            );
         }
+        let old =
+            self.find::<v1::Baseline>(name)?.map(|old| format!(", in place of run {}", old.run));
         batch.put(&v1::Baseline { name: name.to_owned(), run: id.0 });
-        batch.audit(self, who, format!("pinned run {id} as the baseline {name}"))
+        batch.audit(
+            self,
+            who,
+            format!("pinned run {id} as the baseline {name}{}", old.unwrap_or_default()),
+        )
     }
 
     /// The figures that `gates` need, from those of their baselines that are pinned.
@@ -83,13 +97,16 @@ impl Store {
     ) -> Result<u64> {
         let (pinned, mut doomed): (HashSet<_>, _) =
             (self.baselines()?.into_iter().map(|it| it.run).collect(), Vec::new());
+        let mut young = 0;
         for summary in self.read_all::<v1::RunSummary>(self.keys(Table::Summaries)) {
             let summary = summary?;
-            if time(summary.submitted_unix_ns) >= before || doomed.len() == PRUNED_AT_ONCE {
+            let is_old = time(summary.submitted_unix_ns) < before;
+            young = if is_old { 0 } else { young + 1 };
+            if young == MAX_MISDATED || doomed.len() == PRUNED_AT_ONCE {
                 break;
             }
             doomed.extend(
-                (summary.outcome.is_some() && !pinned.contains(&summary.id))
+                (is_old && summary.outcome.is_some() && !pinned.contains(&summary.id))
                     .then_some(RunId(summary.id)),
             );
         }

@@ -60,6 +60,12 @@ impl Gate {
             let help = "give it `at_least`, `at_most`, or a `baseline` with perhaps a `tolerance`";
             problems.add(origin, Complaint::new("a gate needs a `step` and a limit").help(help));
         }
+        if at_least.zip(at_most).is_some_and(|(least, most)| least.0 > most.0) {
+            problems.add(
+                origin,
+                Complaint::new("`at_least` is above `at_most`, so nothing could pass"),
+            );
+        }
         let at =
             at.0.iter()
                 .map(|field| problems.check(field.origin, coordinate(&field.key, &field.node)))

@@ -10,7 +10,7 @@ use crate::v1;
 twins!(Medium, Medium: Device, File, Simulated);
 twins!(EraseMethod, EraseMethod: Format, Sanitize, SecureErase);
 twins!(Cache, Cache: Unknown, Absent, Switchable);
-twins!(OutageKind, OutageKind: Held, Missing, Quarantined);
+twins!(OutageKind, OutageKind: Held, Missing, Quarantined, Unready);
 
 impl From<&Drive> for v1::Drive {
     fn from(drive: &Drive) -> Self {
