@@ -128,6 +128,7 @@ fn describe(host: &str, models: &[Model]) -> Vec<(Drive, SimulatedBay)> {
                 identity: format!("simulated/{}", bay.model_name()),
                 medium: Medium::Simulated,
                 bus: None,
+                machine: Some(model.name().to_owned()),
                 model: bay.model_name().to_owned(),
                 serial: None,
                 firmware: None,

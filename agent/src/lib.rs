@@ -15,7 +15,6 @@ pub mod inventory;
 mod journal;
 mod ledger;
 pub mod local;
-mod metrics;
 mod pattern;
 mod program;
 mod runner;

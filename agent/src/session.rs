@@ -69,6 +69,11 @@ impl Session {
         self.parts.keys().copied().collect()
     }
 
+    /// How many events are spooled, and not yet acknowledged.
+    pub fn backlog(&self) -> u64 {
+        self.parts.values().map(|held| held.spooled.saturating_sub(held.acknowledged)).sum()
+    }
+
     /// Whether any part is still running.
     pub fn is_working(&self) -> bool {
         self.parts.values().any(|held| !held.ended)

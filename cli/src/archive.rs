@@ -9,10 +9,13 @@ use ssdrig_agent::spool::{self, Reader};
 use ssdrig_coordinator::store::Store;
 use ssdrig_model::event::Entry;
 use ssdrig_model::ids::RunId;
+use ssdrig_model::night::Night;
 use ssdrig_model::run::{Header, Run, Summary};
 use ssdrig_proto::contact::Whereabouts;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::{Malformed, convert_all, pages, v1};
+use ssdrig_report::Format;
+use ssdrig_report::run::CHARTED_BAYS;
 use tonic::Status;
 
 use crate::args::Lab;
@@ -135,26 +138,30 @@ impl Archive {
         self.live().any(|(_, header)| header.id == id)
     }
 
-    /// Reads a run as `request` says, telling `hear` of it. Only a coordinator can follow one.
+    /// Reads a run with the samples of its first `sampled_bays`, telling `hear` of it. Only a coordinator can
+    /// `follow` one.
     pub async fn read(
         &self,
-        request: v1::ReadRunRequest,
+        id: RunId,
+        sampled_bays: u32,
+        follow: bool,
         hear: &mut impl FnMut(News),
     ) -> Result<Run, Failure> {
-        let id = RunId(request.run);
         if let Some((mut reader, header)) = self.live().find(|(_, header)| header.id == id) {
             let mut run = Run::new(header);
-            take_in(&mut run, reader.read(0..u64::MAX).map_err(Failure::rig)?, hear);
+            take_in(&mut run, reader.read(0..u64::MAX).map_err(Failure::rig)?, sampled_bays, hear);
             return Ok(run);
         }
         let mut messages = match &self.keeper {
-            Keeper::Coordinator(connection) => {
-                connection.runs().read_run(request).await?.into_inner()
-            }
+            Keeper::Coordinator(connection) => connection
+                .runs()
+                .read_run(v1::ReadRunRequest { run: id.0, follow, samples: sampled_bays > 0 })
+                .await?
+                .into_inner(),
             Keeper::Store(store) => {
                 let missing =
                     || Status::not_found(format!("there is no run {id}; `ssdrig runs` lists them"));
-                return Ok(store.run(id, request.samples)?.ok_or_else(missing)?);
+                return Ok(store.sampled_run(id, sampled_bays)?.ok_or_else(missing)?);
             }
         };
         let mut run = None;
@@ -162,7 +169,12 @@ impl Archive {
             if let Some(header) = message.header {
                 run = Some(Run::new(header.try_into()?));
             }
-            take_in(run.as_mut().ok_or(Malformed("header"))?, convert_all(message.entries)?, hear);
+            take_in(
+                run.as_mut().ok_or(Malformed("header"))?,
+                convert_all(message.entries)?,
+                sampled_bays,
+                hear,
+            );
             hear(News::Waiting(message.waiting.as_deref()));
         }
         Ok(run.ok_or(Malformed("header"))?)
@@ -184,7 +196,42 @@ impl Archive {
 
     /// A run as it is now, without its samples.
     pub async fn run(&self, id: RunId) -> Result<Run, Failure> {
-        self.read(v1::ReadRunRequest { run: id.0, ..Default::default() }, &mut |_| {}).await
+        self.read(id, 0, false, &mut |_| {}).await
+    }
+
+    /// `run` with the samples that `format` draws. A table of many drives does without, rather than wait.
+    pub async fn for_showing(&self, run: Run, format: Format) -> Result<Run, Failure> {
+        match format.has_courses() && (format == Format::Html || run.header.bays <= CHARTED_BAYS) {
+            true => self.read(run.header.id, CHARTED_BAYS, false, &mut |_| {}).await,
+            false => Ok(run),
+        }
+    }
+
+    /// The newest `limit` of a campaign's nights.
+    pub async fn nights(&self, name: &str, limit: usize) -> Result<Vec<Night>, Failure> {
+        let mut nights = Vec::<Night>::new();
+        while nights.len() < limit && nights.last().is_none_or(|it| it.number > 1) {
+            let (before, wanted) =
+                (nights.last().map_or(u64::MAX, |it| it.number), limit - nights.len());
+            let page = match &self.keeper {
+                Keeper::Store(store) => Some(store.nights(name, before, wanted)?)
+                    .filter(|it| !it.is_empty())
+                    .ok_or_else(no_coordinator)?,
+                Keeper::Coordinator(connection) => {
+                    let request = v1::ListNightsRequest {
+                        name: name.to_owned(),
+                        before: Some(before),
+                        limit: wanted as u32,
+                    };
+                    connection.campaigns().list_nights(request).await?.into_inner().nights
+                }
+            };
+            if page.is_empty() {
+                break;
+            }
+            nights.extend(convert_all(page)?);
+        }
+        Ok(nights)
     }
 
     /// The newest `limit` runs.
@@ -220,10 +267,12 @@ impl Archive {
     }
 }
 
-fn take_in(run: &mut Run, entries: Vec<Entry>, hear: &mut impl FnMut(News)) {
+fn take_in(run: &mut Run, entries: Vec<Entry>, sampled_bays: u32, hear: &mut impl FnMut(News)) {
     for entry in entries {
         hear(News::Entry(run, &entry));
-        run.apply(entry);
+        if entry.is_within(sampled_bays) {
+            run.apply(entry);
+        }
     }
 }
 

@@ -27,10 +27,13 @@ async fn main() -> ExitCode {
         }
         arguments => arguments.unwrap_or_else(|error| error.exit()),
     };
-    let _telemetry = match command {
-        Command::Coordinator(_) => Telemetry::start("ssdrig-coordinator", Level::INFO),
-        Command::Agent(_) => Telemetry::start("ssdrig-agent", Level::INFO),
-        _ => Telemetry::start("ssdrig", Level::WARN),
+    let _telemetry = match &command {
+        Command::Coordinator(args) => {
+            Telemetry::start("ssdrig-coordinator", Level::INFO, args.http.is_some())
+        }
+        Command::Agent(_) => Telemetry::start("ssdrig-agent", Level::INFO, false),
+        Command::Demo(_) => Telemetry::start("ssdrig-demo", Level::ERROR, true),
+        _ => Telemetry::start("ssdrig", Level::WARN, false),
     };
     let output = Output { json };
     let exit = perform(command, output).await.unwrap_or_else(|failure| output.failure(&failure));
@@ -48,6 +51,8 @@ async fn perform(command: Command, output: Output) -> Result<Exit, Failure> {
         Command::Health(args) => commands::hardware::health(args, output),
         Command::Coordinator(args) => commands::daemons::coordinator(args).await,
         Command::Agent(args) => commands::daemons::agent(args).await,
+        Command::Dashboard(lab) => commands::access::dashboard(lab, output).await,
+        Command::Demo(args) => commands::demo::demo(args, output).await,
         Command::Submit(args) => commands::lab::submit(args, output).await,
         Command::Watch(args) => commands::lab::watch(args, output).await,
         Command::Cancel(args) => commands::lab::cancel(args, output).await,
@@ -62,13 +67,13 @@ async fn perform(command: Command, output: Output) -> Result<Exit, Failure> {
         Command::Backup(args) => commands::store::backup(args, output).await,
         Command::Restore(args) => commands::store::restore(args, output),
         Command::Prune(args) => commands::store::prune(args, output).await,
-        Command::Report(args) => commands::show::report(args, output).await,
-        Command::Compare(args) => commands::show::compare(args, output).await,
-        Command::Runs(args) => commands::show::runs(args, output).await,
-        Command::Drives(lab) => commands::show::drives(lab, output).await,
-        Command::Agents(lab) => commands::show::agents(lab, output).await,
-        Command::Plans { name } => commands::show::plans(name, output),
-        Command::Models { name } => commands::show::models(name, output),
+        Command::Report(args) => commands::report::report(args, output).await,
+        Command::Compare(args) => commands::report::compare(args, output).await,
+        Command::Runs(args) => commands::lists::runs(args, output).await,
+        Command::Drives(lab) => commands::lists::drives(lab, output).await,
+        Command::Agents(lab) => commands::lists::agents(lab, output).await,
+        Command::Plans { name } => commands::lists::plans(name, output),
+        Command::Models { name } => commands::lists::models(name, output),
         Command::Schema => commands::import::schema(),
         Command::Import(Import::Fio { jobfile }) => commands::import::fio(&jobfile, output),
         Command::Trace(Trace::Stats { file }) => commands::import::trace_stats(&file, output),

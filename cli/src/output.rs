@@ -1,14 +1,20 @@
 //! Answers go to standard output, and everything else to standard error.
 
 use std::io::{self, Write};
+use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
+use ssdrig_agent::guard::Enrolments;
 use ssdrig_model::plan::Problem;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
 use ssdrig_report::lists::Listing;
+use ssdrig_report::{Format, Options, Subject};
 
+use crate::args::Rendering;
 use crate::exit::{Exit, Failure};
+use crate::inputs;
 
 /// Writes a line to standard error. Unlike `eprintln`, it lets a run outlive its terminal.
 pub fn say(line: impl std::fmt::Display) {
@@ -28,18 +34,57 @@ pub struct Output {
     pub json: bool,
 }
 
-impl Output {
-    pub fn render(self, run: &Run, with_samples: bool) -> String {
-        let results = Results::of(run);
-        match self.json {
-            true => format!("{:#}\n", ssdrig_report::json::run(&results, with_samples)),
-            false => ssdrig_report::table::run(&results, columns()),
+/// Where a report goes, and in which format.
+#[derive(Debug)]
+pub struct Destination {
+    pub format: Format,
+    file: Option<PathBuf>,
+}
+
+impl Destination {
+    pub fn deliver(&self, subject: &dyn Subject, samples: bool) -> Result<Exit, Failure> {
+        let text = self.format.render(
+            subject,
+            Options { samples, columns: columns().filter(|_| self.file.is_none()) },
+        );
+        let Some(path) = &self.file else { return print(&text) };
+        let cannot =
+            |why: &dyn std::fmt::Display| format!("cannot write {}: {why}", path.display());
+        if path.metadata().is_ok_and(|it| it.file_type().is_block_device()) {
+            return Err(Failure::new(Exit::Refused, cannot(&"it is a drive")));
         }
+        if let Some(name) = Enrolments::in_home(&inputs::home()?).name_of_file(path) {
+            return Err(Failure::new(Exit::Refused, cannot(&format!("it is the drive {name}"))));
+        }
+        std::fs::write(path, text)
+            .map(|()| Exit::Passed)
+            .map_err(|error| Failure::usage(cannot(&error)))
+    }
+}
+
+impl Output {
+    pub fn format(self) -> Format {
+        if self.json { Format::Json } else { Format::Table }
+    }
+
+    pub fn destination(self, Rendering { format, out }: Rendering) -> Result<Destination, Failure> {
+        if self.json && format.is_some_and(|it| it != Format::Json) {
+            return Err(Failure::usage("give --json or --format, not both"));
+        }
+        let implied = out
+            .as_ref()
+            .and_then(|path| Format::of_extension(path.extension()?.to_str()?))
+            .filter(|_| !self.json);
+        Ok(Destination { format: format.or(implied).unwrap_or(self.format()), file: out })
+    }
+
+    pub fn show(self, subject: &dyn Subject) -> Result<Exit, Failure> {
+        Destination { format: self.format(), file: None }.deliver(subject, false)
     }
 
     /// Prints a run that has ended, and exits as it did.
     pub fn conclude(self, run: &Run) -> Result<Exit, Failure> {
-        print(&self.render(run, false)).map(|_| Exit::of(run))
+        self.show(&Results::of(run)).map(|_| Exit::of(run))
     }
 
     pub fn answer(self, text: impl Into<String>, json: Value) -> Result<Exit, Failure> {

@@ -17,6 +17,9 @@ use crate::output::say;
 /// Off a terminal, a step that goes on gets a line this often.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
+/// How many of its latest seconds a bay's line draws.
+const SPARKS: usize = 12;
+
 const BAR: &str = "{prefix} {wide_bar} {percent:>3}% {msg}";
 
 pub struct Progress {
@@ -31,6 +34,8 @@ struct Step {
     title: String,
     bar: Option<ProgressBar>,
     sampled: Duration,
+    /// In MB/s.
+    recent: Vec<f64>,
     /// When its progress was first seen, and how far it was then.
     first_seen: Option<(Instant, u32)>,
     last_line: Instant,
@@ -110,7 +115,10 @@ impl Progress {
             None => say(format_args!("{title}: {}", printable(&step.summary))),
         }
         let (sampled, last_line) = (Duration::ZERO, Instant::now());
-        self.open.insert(cell, Step { title, bar, sampled, first_seen: None, last_line });
+        self.open.insert(
+            cell,
+            Step { title, bar, sampled, recent: Vec::new(), first_seen: None, last_line },
+        );
     }
 
     fn end(&mut self, cell: Cell, result: &StepResult) {
@@ -141,6 +149,8 @@ impl Step {
             return;
         }
         self.sampled = sample.end;
+        self.recent.extend(sample.tallies.transfers().mb_per_s(sample.length));
+        self.recent.drain(..self.recent.len().saturating_sub(SPARKS));
         let (since, from) = *self.first_seen.get_or_insert((Instant::now(), sample.progress));
         if self.bar.is_none() && self.last_line.elapsed() < LINE_INTERVAL {
             return;
@@ -156,7 +166,7 @@ impl Step {
             [rate(&sample.tallies, sample.length), left].into_iter().flatten().collect::<Vec<_>>();
         if let Some(bar) = &self.bar {
             bar.set_position(sample.progress.into());
-            bar.set_message(facts.join(", "));
+            bar.set_message(words::joined([&words::sparkline(&self.recent), &facts.join(", ")]));
         } else {
             self.last_line = Instant::now();
             let facts: String = facts.iter().map(|fact| format!(", {fact}")).collect();

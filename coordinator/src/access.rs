@@ -15,7 +15,7 @@ use crate::submission::random;
 
 const JOIN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
-const READERS: &[Role] = &[Role::Viewer, Role::Submitter, Role::Operator];
+pub(crate) const READERS: &[Role] = &[Role::Viewer, Role::Submitter, Role::Operator];
 const SUBMITTERS: &[Role] = &[Role::Submitter, Role::Operator];
 
 /// The roles that may call a method. One that is not named here is for operators alone.
@@ -31,6 +31,7 @@ fn allowed(service: &str, method: &str) -> &'static [Role] {
             | "ListHosts"
             | "ListCampaigns"
             | "ListNights"
+            | "CreateDashboardLink"
             | "ServerReflectionInfo",
         ) => READERS,
         (_, "SubmitRun" | "RerunRun" | "CancelRun" | "ImportRun" | "HasTrace" | "PutTrace") => {

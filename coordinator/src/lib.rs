@@ -6,6 +6,7 @@ mod access;
 pub mod campaign;
 mod chores;
 mod config;
+mod dashboard;
 pub mod fleet;
 mod metrics;
 mod owner;
@@ -15,7 +16,9 @@ mod server;
 pub mod store;
 mod submission;
 mod tls;
+mod vitals;
 
 pub use access::role_name;
 pub use run_ids::RunIds;
 pub use server::{Coordinator, Listen, ServeError};
+pub use vitals::Vitals;

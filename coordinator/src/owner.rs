@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant, SystemTime};
 
+use ssdrig_model::drive::Drive;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::session::{Hello, ToAgent};
 use ssdrig_proto::v1;
@@ -13,6 +14,7 @@ use tonic::Status;
 use crate::fleet::{Effects, Fleet, Order, SessionId, Write};
 use crate::metrics::Metrics;
 use crate::store::{Batch, Store, StoreError};
+use crate::vitals::Vitals;
 
 /// How many requests may wait, and so the largest group. Past that, callers wait their turn.
 const MAX_REQUESTS: usize = 1024;
@@ -43,13 +45,17 @@ pub(crate) struct Core {
     sessions: HashMap<SessionId, mpsc::Sender<Downstream>>,
     sessions_begun: u64,
     watchers: HashMap<RunId, watch::Sender<Option<String>>>,
-    metrics: Metrics,
+    pub metrics: Metrics,
+    vitals: Vitals,
 }
 
 impl Owner {
     /// Starts the thread. The receiver gets the error that stops it, if any: after a failed commit,
     /// the fleet in memory is ahead of the store, and must not go on.
-    pub fn spawn(store: Store) -> Result<(Self, oneshot::Receiver<StoreError>), StoreError> {
+    pub fn spawn(
+        store: Store,
+        vitals: Vitals,
+    ) -> Result<(Self, oneshot::Receiver<StoreError>), StoreError> {
         let (requests, mut inbox) = mpsc::channel::<Request>(MAX_REQUESTS);
         let (failed, failure) = oneshot::channel();
         let (fleet, (sessions, watchers), metrics) =
@@ -62,7 +68,9 @@ impl Owner {
             sessions_begun: 0,
             watchers,
             metrics,
+            vitals,
         };
+        core.fleet.hosts().iter().for_each(|host| core.offer(&host.name, &host.drives));
         std::thread::Builder::new().name("fleet".into()).spawn(move || {
             let mut group = Vec::new();
             loop {
@@ -137,6 +145,7 @@ impl Core {
     pub fn hang_up(&mut self, host: &str, session: SessionId) {
         self.sessions.remove(&session);
         self.fleet.hang_up(host, session);
+        self.vitals.lock().get_mut(host).into_iter().for_each(|it| it.backlog = None);
     }
 
     /// `None` if the run is not open, and so will never change.
@@ -151,14 +160,20 @@ impl Core {
     /// Persists, then acts.
     fn settle(&mut self) -> Result<(), StoreError> {
         self.fleet.stand_still(self.store.room()?.shortage());
-        let Effects { writes, orders } = self.fleet.poll(SystemTime::now());
+        let Effects { writes, orders, ended } = self.fleet.poll(SystemTime::now());
         let (mut batch, mut grown) = (std::mem::take(&mut self.batch), HashSet::new());
         for write in writes {
+            // If the commit fails, the process ends, and its counts with it.
             match &write {
-                Write::Entries(id, _) => _ = grown.insert(*id),
-                Write::Summary(run) => run.outcome.into_iter().for_each(|outcome| {
-                    tracing::info!(run = run.id.0, verdict = outcome.verdict(), "the run ended");
-                }),
+                Write::Entries(id, entries) => {
+                    grown.insert(*id);
+                    self.fleet
+                        .run(*id)
+                        .or(ended.get(id))
+                        .inspect(|run| self.vitals.take_in(run, entries));
+                }
+                Write::Host(host) => self.offer(&host.name, &host.drives),
+                Write::HostGone(name) => _ = self.vitals.lock().remove(name),
                 _ => {}
             }
             batch.write(&self.store, write)?;
@@ -167,6 +182,17 @@ impl Core {
             let began = Instant::now();
             self.store.commit(batch)?;
             self.metrics.committed(began.elapsed());
+        }
+        for (header, outcome) in
+            ended.values().filter_map(|run| Some((&run.header, run.outcome()?)))
+        {
+            tracing::info!(
+                run = header.id.0,
+                trace_id = header.trace_id(),
+                verdict = outcome.verdict(),
+                "the run ended"
+            );
+            self.metrics.runs_ended.add(1, outcome);
         }
         for (session, order) in orders {
             self.carry_out(session, order)?;
@@ -197,8 +223,8 @@ impl Core {
         Ok(())
     }
 
-    pub fn observe(&self) {
-        self.metrics.observe(&self.fleet);
+    fn offer(&self, host: &str, drives: &[Drive]) {
+        self.vitals.offer(host, drives, |drive| self.store.last_health(drive).ok()?);
     }
 
     fn carry_out(&mut self, session: SessionId, order: Order) -> Result<(), StoreError> {

@@ -19,15 +19,18 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use tonic::body::Body;
 use tonic::codegen::http;
 use tonic::service::InterceptorLayer;
+use tonic::transport::ServerTlsConfig;
 use tonic::transport::server::TcpIncoming;
 use tower::util::MapRequestLayer;
 
 use crate::access::{self, Doorman};
 use crate::config::Config;
+use crate::dashboard::Dashboard;
 use crate::owner::Owner;
 use crate::rpc::{MAX_READERS, Services};
 use crate::store::{Batch, Store, StoreError};
 use crate::tls::{self, Tls};
+use crate::vitals::Vitals;
 use crate::{campaign, chores};
 
 /// Room for a whole lab to come back at once.
@@ -44,14 +47,16 @@ pub enum ServeError {
     Config(String),
     #[error("another process keeps the store of this home; stop it and try again")]
     StoreBusy,
-    #[error("cannot listen on {0}: {1}; choose another address with --listen")]
-    Listen(SocketAddr, io::Error),
+    #[error("cannot listen on {0}: {2}; choose another address with {1}")]
+    Listen(SocketAddr, &'static str, io::Error),
     #[error("cannot use coordinator.toml in the home: {0}")]
     Contact(#[from] io::Error),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("the server failed: {0}")]
     Transport(#[from] tonic::transport::Error),
+    #[error("the dashboard failed: {0}")]
+    Web(io::Error),
     #[error("the coordinator hit a bug of its own; start it again")]
     Bug,
 }
@@ -59,7 +64,9 @@ pub enum ServeError {
 #[derive(Debug, Clone, Copy)]
 pub struct Listen {
     pub address: SocketAddr,
-    /// Off loopback, or with a certificate of the operator's, there is TLS anyway.
+    /// For the dashboard and the metrics.
+    pub http: Option<SocketAddr>,
+    /// With either off loopback, or with a certificate of the operator's, there is TLS anyway.
     pub tls: bool,
 }
 
@@ -67,7 +74,8 @@ pub struct Listen {
 pub struct Coordinator {
     listener: TcpListener,
     pub address: SocketAddr,
-    tls: Option<Tls>,
+    tls: Option<ServerTlsConfig>,
+    dashboard: Option<Dashboard>,
     services: Services,
     webhook: campaign::Webhook,
     keep_runs: Option<Duration>,
@@ -81,20 +89,37 @@ impl Coordinator {
             (Config::in_home(home).map_err(ServeError::Config)?, ContactFile::in_home(home));
         let store = take_store(home, &contact_file).await?;
         let identity = tls::identity(&store)?;
-        let wants_tls =
-            listen.tls || !listen.address.ip().is_loopback() || config.tls_certificate.is_some();
+        let wants_tls = listen.tls
+            || listen.http.iter().chain([&listen.address]).any(|it| !it.ip().is_loopback())
+            || config.tls_certificate.is_some();
         let tls = wants_tls.then(|| Tls::new(home, &config, &identity)).transpose()?;
-        let (listener, address) =
-            listen_on(listen.address).map_err(|error| ServeError::Listen(listen.address, error))?;
+        let (listener, address) = listen_on(listen.address)
+            .map_err(|error| ServeError::Listen(listen.address, "--listen", error))?;
+        let dashboard = match listen.http {
+            Some(http) => Some(
+                async { Dashboard::new(listen_on(http)?.0, tls.as_ref()).await }
+                    .await
+                    .map_err(|error| ServeError::Listen(http, "--http", error))?,
+            ),
+            None => None,
+        };
+        if let Some(tls) = tls.as_ref().filter(|it| it.is_self_made) {
+            std::fs::write(home.join("certificate.pem"), &tls.certificate)
+                .map_err(StoreError::from)?;
+        }
+        let vitals = Vitals::default();
+        vitals.export();
         let contact = Contact {
             pin: tls.as_ref().map(|it| it.pin.clone()),
             is_public: address.ip().is_unspecified(),
             ..Contact::new(reachable(address).to_string(), &operators_token(&store, &contact_file)?)
         };
-        let (owner, failure) = Owner::spawn(store.clone())?;
+        let (owner, failure) = Owner::spawn(store.clone(), vitals.clone())?;
         let services = Services {
             owner,
             store,
+            vitals,
+            dashboard: dashboard.as_ref().map(|it| it.site),
             library: Library::in_home(home),
             revocations: watch::Sender::new(()),
             readers: Arc::new(Semaphore::new(MAX_READERS)),
@@ -106,7 +131,8 @@ impl Coordinator {
         Ok(Self {
             listener,
             address,
-            tls,
+            tls: tls.map(|it| it.config),
+            dashboard,
             services,
             webhook,
             keep_runs: config.keep_runs,
@@ -119,10 +145,25 @@ impl Coordinator {
         self.tls.is_some()
     }
 
+    /// Where the dashboard is, for a browser on this machine.
+    pub fn dashboard(&self) -> Option<String> {
+        self.services.dashboard.map(|site| site.origin("localhost"))
+    }
+
     /// Serves until `shutdown`. It need not wait for anyone then: all that it acknowledged is
     /// durable, and agents send the rest again.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> Result<(), ServeError> {
-        let Self { listener, tls, services, webhook, keep_runs, failure, _published, .. } = self;
+        let Self {
+            listener,
+            tls,
+            dashboard,
+            services,
+            webhook,
+            keep_runs,
+            failure,
+            _published,
+            ..
+        } = self;
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<RunServiceServer<Services>>().await;
         reporter.set_serving::<LabServiceServer<Services>>().await;
@@ -140,10 +181,7 @@ impl Coordinator {
             request
         };
         let server = tls
-            .map_or_else(
-                || Ok(transport::server()),
-                |tls| transport::server().tls_config(tls.config),
-            )?
+            .map_or_else(|| Ok(transport::server()), |tls| transport::server().tls_config(tls))?
             .layer(MapRequestLayer::new(show_path))
             .layer(InterceptorLayer::new(Doorman {
                 store: services.store.clone(),
@@ -170,7 +208,14 @@ impl Coordinator {
             )
             // A server that is given its listener ignores the builder's TCP settings.
             .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
+        let web = async {
+            match dashboard {
+                Some(dashboard) => dashboard.serve(services.clone()).await,
+                None => std::future::pending().await,
+            }
+        };
         tokio::select! {
+            served = web => served.map_err(ServeError::Web),
             served = server => Ok(served?),
             failure = failure => Err(failure.map_or(ServeError::Bug, Into::into)),
             never = chores::run(&services, &webhook, keep_runs) => match never {},

@@ -63,6 +63,14 @@ impl Core {
             &plan,
             selection.bays,
         );
+        let span = tracing::info_span!(
+            "submit",
+            run = header.id.0,
+            plan = plan.name,
+            submitter = terms.submitter
+        );
+        let trace_parent =
+            Some(ssdrig_telemetry::continue_trace(&span, trace_parent.as_deref(), key.0));
         let who = terms.submitter.as_deref().unwrap_or_default();
         self.audit(
             who,
@@ -76,6 +84,7 @@ impl Core {
 
     pub fn queue(&mut self, (header, selection): (Header, Selection)) -> RunId {
         let id = header.id;
+        tracing::info!(run = id.0, trace_id = header.trace_id(), "a run was queued");
         self.fleet.submit(header, selection, SystemTime::now());
         id
     }

@@ -13,10 +13,12 @@ use crate::store::layout::Identity;
 use crate::store::{Batch, Store, StoreError};
 use crate::submission::random;
 
-#[derive(Debug)]
 pub(crate) struct Tls {
     pub config: ServerTlsConfig,
     pub pin: String,
+    /// Both are PEM.
+    pub certificate: String,
+    pub key: String,
     /// If so, tokens pin it. An operator's certificate is renewed, so its authority is trusted instead.
     pub is_self_made: bool,
 }
@@ -26,8 +28,8 @@ pub(crate) fn identity(store: &Store) -> Result<Identity, StoreError> {
     if let Some(identity) = store.find([])? {
         return Ok(identity);
     }
-    let made =
-        rcgen::generate_simple_self_signed(["ssdrig".to_owned()]).map_err(std::io::Error::other)?;
+    let made = rcgen::generate_simple_self_signed(["ssdrig", "localhost"].map(str::to_owned))
+        .map_err(std::io::Error::other)?;
     let (identity, mut batch) = (
         Identity {
             salt: random::<16>()?.into(),
@@ -55,7 +57,7 @@ impl Tls {
         let pin = pin_of(&certificate)
             .ok_or(ServeError::Config("the `tls_certificate` has no certificate in PEM".into()))?;
         let server = ServerTlsConfig::new()
-            .identity(tonic::transport::Identity::from_pem(certificate, key))
+            .identity(tonic::transport::Identity::from_pem(&certificate, &key))
             .timeout(HANDSHAKE_TIMEOUT);
         let unusable = |_| {
             ServeError::Config(
@@ -63,6 +65,12 @@ impl Tls {
             )
         };
         tonic::transport::Server::builder().tls_config(server.clone()).map_err(unusable)?;
-        Ok(Self { config: server, pin, is_self_made: config.tls_certificate.is_none() })
+        Ok(Self {
+            config: server,
+            pin,
+            certificate,
+            key,
+            is_self_made: config.tls_certificate.is_none(),
+        })
     }
 }

@@ -13,6 +13,8 @@ pub struct Drive {
     pub medium: Medium,
     /// How it is attached: `nvme`, `sata`, `sas`, `usb`, `loop` and so on.
     pub bus: Option<String>,
+    /// What it is in: its host's kernel and processor, or the model that `--sim` named.
+    pub machine: Option<String>,
     pub model: String,
     pub serial: Option<String>,
     pub firmware: Option<String>,
@@ -125,6 +127,12 @@ impl Drive {
 
     pub fn is_simulated(&self) -> bool {
         self.medium == Medium::Simulated
+    }
+
+    /// What its history is kept under. A real drive has the same in another bay, and simulated ones of
+    /// a model share an identity.
+    pub fn history_key(&self) -> String {
+        if self.is_simulated() { self.address() } else { self.identity.clone() }
     }
 
     /// Whether its agent would refuse it, even once nobody else has it.

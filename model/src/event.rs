@@ -34,6 +34,13 @@ pub enum Event {
     Retried(u32),
 }
 
+impl Entry {
+    /// Whether it is for a reader that wants only the samples of the first `bays`.
+    pub fn is_within(&self, bays: u32) -> bool {
+        !matches!(self.event, Event::Sampled(cell, _) if cell.bay >= bays)
+    }
+}
+
 /// One bay's attempt at one step. `bay` counts from 0 across the run, `step` from 0 through the
 /// expanded plan, and `attempt` from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -27,6 +27,7 @@ pub fn drive(name: &str) -> Drive {
         identity: name.into(),
         medium: Medium::Device,
         bus: Some("nvme".into()),
+        machine: None,
         model: "Example".into(),
         serial: None,
         firmware: None,

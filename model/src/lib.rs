@@ -10,6 +10,7 @@ pub mod health;
 pub mod histogram;
 pub mod ids;
 pub mod measurement;
+pub mod night;
 pub mod note;
 pub mod plan;
 pub mod profile;

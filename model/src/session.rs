@@ -12,6 +12,8 @@ pub enum FromAgent {
     Hello(Hello),
     /// The drives on offer have changed.
     Inventory(Vec<Drive>),
+    /// How many events it has that are not yet acknowledged.
+    Backlog(u64),
     /// A part's events, numbered from `first`.
     Events {
         part: PartId,
@@ -69,4 +71,30 @@ pub struct HostStatus {
     pub drives: Vec<Drive>,
     /// The run that holds each leased drive, by the drive's name.
     pub leases: BTreeMap<String, RunId>,
+}
+
+impl HostStatus {
+    pub const DRIVE_STATES: [&str; 9] = [
+        "free",
+        "busy",
+        "held",
+        "reserved",
+        "drained",
+        "offline",
+        "missing",
+        "quarantined",
+        "unready",
+    ];
+
+    /// One of the [`DRIVE_STATES`](Self::DRIVE_STATES).
+    pub fn state_of(&self, drive: &Drive) -> &'static str {
+        match &drive.outage {
+            _ if !self.online => "offline",
+            _ if self.leases.contains_key(&drive.name) => "busy",
+            Some(outage) => outage.kind.name(),
+            None if self.drained => "drained",
+            None if self.reservations.contains_key(&drive.name) => "reserved",
+            None => "free",
+        }
+    }
 }

@@ -91,12 +91,17 @@ pub fn check_line(text: &str) -> Result<(), Complaint> {
         .help(format!("use 1 to {MAX_NAME_CHARS} characters, with no control characters")))
 }
 
-/// `text` with its control characters spelt out, so that it cannot drive a terminal.
+/// `text` with its control characters spelt out, so that it cannot drive a terminal, turn the text around it
+/// back to front, or break XML.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
+    let is_unfit = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    if !text.contains(is_unfit) {
         return Cow::Borrowed(text);
     }
-    let spell = |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
+    let spell = |c: char| if is_unfit(c) { c.escape_default().collect() } else { c.to_string() };
     Cow::Owned(text.chars().map(spell).collect())
 }
 

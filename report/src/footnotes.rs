@@ -30,8 +30,8 @@ impl<'a> Footnotes<'a> {
         self.0.insert_full((code, text)).0 + 1
     }
 
-    /// Each with its number, its code and its text.
-    pub fn list(&self) -> impl Iterator<Item = (usize, &str, &str)> {
-        (1..).zip(&self.0).map(|(number, (code, text))| (number, *code, *text))
+    /// Each one's code and text, in the order of their numbers.
+    pub fn list(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().copied()
     }
 }

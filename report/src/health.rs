@@ -6,7 +6,7 @@ use ssdrig_model::health::{Checkup, Health, Moment};
 use ssdrig_model::text::printable;
 use ssdrig_model::units::rough_size;
 
-use crate::json::SCHEMA;
+use crate::SCHEMA;
 use crate::lists::Listing;
 use crate::words::{count, figure};
 

@@ -7,9 +7,10 @@ use ssdrig_model::run::Summary;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::units::rough_size;
 
-use crate::json::{self, SCHEMA};
-use crate::table::{grid, wrap};
-use crate::words;
+use crate::document::Section;
+use crate::format::terminal::{grid, wrap};
+use crate::run::json;
+use crate::{SCHEMA, words};
 
 /// One answer in both of its forms.
 #[derive(Debug)]
@@ -27,14 +28,12 @@ impl Listing {
         if_empty: &str,
     ) -> Self {
         let (rows, values): (Vec<_>, Vec<_>) = items.unzip();
-        let text = if rows.is_empty() { if_empty.to_owned() } else { grid(columns, rows) };
+        let text = if rows.is_empty() {
+            if_empty.to_owned()
+        } else {
+            grid(&Section::new(name, columns, rows), &[])
+        };
         Self { text: text + "\n", json: json!({"schema": SCHEMA, name: values}) }
-    }
-
-    /// Adds a list below the table.
-    pub fn bullets(&mut self, heading: &str, items: &[String]) {
-        self.remark(heading);
-        self.text.extend(items.iter().map(|item| wrap(" - ", item, usize::MAX) + "\n"));
     }
 
     /// Adds a paragraph below the table.
@@ -66,6 +65,8 @@ pub fn runs(runs: &[Summary]) -> Listing {
             "state": run.state.name(),
             "verdict": run.outcome.map(Outcome::verdict),
             "submitted": words::timestamp(run.submitted).to_string(),
+            "ended": run.ended.map(|it| words::timestamp(it).to_string()),
+            "reason": run.reason,
             "bays": run.bays,
             "drives": run.drives,
             "simulated": run.simulated,
@@ -92,17 +93,10 @@ pub fn drives(hosts: &[HostStatus], enrolled: &[Drive]) -> Listing {
         let run = host.and_then(|host| host.leases.get(&drive.name));
         let outage = drive.outage.as_ref().filter(|_| run.is_none());
         let owner = host.and_then(|host| host.reservations.get(&drive.name));
-        let state = match (host, outage) {
-            (Some(host), _) if !host.online => "offline",
-            (_, Some(outage)) => outage.kind.name(),
-            (None, _) => "local",
-            (Some(_), _) if run.is_some() => "busy",
-            (Some(host), _) if host.drained => "drained",
-            (Some(_), _) if owner.is_some() => "reserved",
-            (Some(_), _) => "free",
-        };
-        let labels: Vec<_> =
-            drive.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let state = host
+            .map(|host| host.state_of(drive))
+            .or(outage.map(|it| it.kind.name()))
+            .unwrap_or("local");
         let row = vec![
             words::drive(Some(drive)),
             drive.model.clone(),
@@ -111,7 +105,7 @@ pub fn drives(hosts: &[HostStatus], enrolled: &[Drive]) -> Listing {
             drive.link.clone(),
             run.map_or(state.to_owned(), |run| format!("{state}: run {run}")),
             owner.cloned().unwrap_or_default(),
-            labels.join(","),
+            words::labels(drive),
         ];
         let mut value = json::drive(drive);
         (value["state"], value["run"]) = (json!(state), json!(run.map(ToString::to_string)));

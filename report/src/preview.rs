@@ -10,9 +10,10 @@ use ssdrig_model::task::{Cost, Guess, Pace, Task};
 use ssdrig_model::text::printable;
 use ssdrig_model::units::{duration, rough_count, rough_duration, rough_size};
 
+use crate::format::terminal::wrap;
 use crate::lists::Listing;
-use crate::table::wrap;
-use crate::{json, words};
+use crate::run::json;
+use crate::words;
 
 /// It lists the first round and the first repeat, since the rest are the same.
 pub fn plan(outline: &Outline, fitted: &[(Drive, Vec<Task>)]) -> Listing {

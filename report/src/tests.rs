@@ -6,7 +6,8 @@ use ssdrig_model::note::Note;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
 
-use crate::{json, table, words};
+use crate::run::json;
+use crate::{Format, Options, words};
 
 const PLAN: &str = r#"
     description = "Terminal escapes stay text: \u001b[2J"
@@ -82,10 +83,10 @@ fn a_table_labels_a_simulated_drive_and_shows_no_figure_after_a_skipped_trim() {
         (77, Some(Note::trim_skipped().invalidating())),
     ];
     let run = run(simulated, steps);
-    insta::assert_snapshot!(table::run(&Results::of(&run), None));
-    assert!(
-        table::run(&Results::of(&run), Some(60)).lines().all(|line| line.chars().count() <= 60)
-    );
+    let table =
+        |columns| Format::Table.render(&Results::of(&run), Options { columns, samples: false });
+    insta::assert_snapshot!(table(None));
+    assert!(table(Some(60)).lines().all(|line| line.chars().count() <= 60));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use ssdrig_import::trace::Stats;
 use ssdrig_model::text::printable;
 use ssdrig_model::units::{rough_duration, rough_size, size};
 
-use crate::json::SCHEMA;
+use crate::SCHEMA;
 use crate::lists::Listing;
 use crate::words::NOT_AVAILABLE;
 

@@ -9,6 +9,7 @@ use ssdrig_model::estimate::Estimate;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::plan::Metric;
 use ssdrig_model::run::State;
+use ssdrig_model::text::printable;
 use ssdrig_model::units::rough_count;
 
 pub const NOT_AVAILABLE: &str = "n/a";
@@ -86,6 +87,29 @@ pub fn joined<const N: usize>(parts: [&str; N]) -> String {
     parts.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
+pub fn labels(drive: &Drive) -> String {
+    Vec::from_iter(drive.labels.iter().map(|(key, value)| format!("{key}={value}"))).join(",")
+}
+
+/// From zero to the highest of the `values`, or nothing if all are zero.
+pub fn sparkline(values: &[f64]) -> String {
+    const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let most = values.iter().copied().fold(0.0, f64::max);
+    values
+        .iter()
+        .filter(|_| most > 0.0)
+        .map(|value| BLOCKS[(value / most * 7.0).round() as usize])
+        .collect()
+}
+
+/// With every control character spelt out but the ends of lines, and tabs.
+pub fn printable_lines(text: &str) -> String {
+    Vec::from_iter(
+        text.lines().map(|line| Vec::from_iter(line.split('\t').map(printable)).join("\t")),
+    )
+    .join("\n")
+}
+
 pub fn on_or_off(on: bool) -> &'static str {
     if on { "on" } else { "off" }
 }
@@ -101,4 +125,9 @@ pub fn timestamp(time: SystemTime) -> Timestamp {
 /// In the reader's time zone.
 pub fn local_time(time: SystemTime) -> String {
     timestamp(time).to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M %Z").to_string()
+}
+
+/// Such as `25 Dec`, in the reader's time zone.
+pub fn local_date(time: SystemTime) -> String {
+    timestamp(time).to_zoned_datetime(TimeZone::system()).strftime("%-d %b").to_string()
 }

@@ -4,11 +4,13 @@
 
 mod otlp;
 mod propagation;
+mod scrape;
 
 use std::io::IsTerminal;
 
 use opentelemetry::trace::TracerProvider;
-pub use propagation::{adopt_parent, trace_parent};
+pub use propagation::{adopt_parent, continue_trace, trace_parent};
+pub use scrape::scrape;
 use tracing::Level;
 use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
 use tracing_subscriber::prelude::*;
@@ -23,10 +25,11 @@ pub struct Telemetry(Option<Providers>);
 
 impl Telemetry {
     /// Logs to standard error from `level` up, unless `SSDRIG_LOG` gives a filter, and as JSON if
-    /// `SSDRIG_LOG_FORMAT` is `json`. Exports as `service` if the `OTEL_*` variables ask for that.
+    /// `SSDRIG_LOG_FORMAT` is `json`. Exports as `service` if the `OTEL_*` variables ask for that,
+    /// and keeps metrics for [`scrape`] if it `is_scraped`.
     ///
     /// Call it once, inside a multi-threaded Tokio runtime that outlives the result.
-    pub fn start(service: &'static str, level: Level) -> Self {
+    pub fn start(service: &'static str, level: Level, is_scraped: bool) -> Self {
         let filter = EnvFilter::try_from_env("SSDRIG_LOG")
             .unwrap_or_else(|_| EnvFilter::new(format!("error,ssdrig={level}")));
         // The webhook's client would log its address, which may be a secret.
@@ -37,7 +40,7 @@ impl Telemetry {
             _ if std::io::stderr().is_terminal() => logs.with_target(false).boxed(),
             _ => logs.with_target(false).with_ansi(false).boxed(),
         };
-        let (providers, failures) = Providers::from_env(service);
+        let (providers, failures) = Providers::from_env(service, is_scraped);
         let spans = providers.traces.as_ref().map(|traces| {
             let ours = Targets::new().with_target("ssdrig", Level::INFO);
             tracing_opentelemetry::layer().with_tracer(traces.tracer("ssdrig")).with_filter(ours)

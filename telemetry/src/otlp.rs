@@ -7,11 +7,14 @@ use std::time::Duration;
 use opentelemetry::KeyValue;
 use opentelemetry_otlp::{ExporterBuildError, MetricExporter, SpanExporter};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::metrics::SdkMeterProvider;
+use opentelemetry_sdk::metrics::{Instrument, SdkMeterProvider, Stream};
 use opentelemetry_sdk::trace::SdkTracerProvider;
 
 /// How long the last export may hold up the program's exit.
 const SHUTDOWN_LIMIT: Duration = Duration::from_millis(500);
+
+/// Past this many series of one metric, the SDK merges the rest. It is room for 50,000 drives.
+const MAX_SERIES: usize = 200_000;
 
 #[derive(Debug, Default)]
 pub(crate) struct Providers {
@@ -21,7 +24,7 @@ pub(crate) struct Providers {
 
 impl Providers {
     /// The providers that were asked for, and why any of them could not be made.
-    pub fn from_env(service: &'static str) -> (Self, Vec<ExporterBuildError>) {
+    pub fn from_env(service: &'static str, is_scraped: bool) -> (Self, Vec<ExporterBuildError>) {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let resource = || {
             let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
@@ -41,16 +44,27 @@ impl Providers {
                 Err(error) => failures.push(error),
             }
         }
-        if is_wanted("METRICS", variable) {
-            match MetricExporter::builder().build() {
-                Ok(exporter) => {
-                    let builder = SdkMeterProvider::builder().with_periodic_exporter(exporter);
-                    let metrics =
-                        providers.metrics.insert(builder.with_resource(resource()).build());
-                    opentelemetry::global::set_meter_provider(metrics.clone());
-                }
-                Err(error) => failures.push(error),
+        let exporter = is_wanted("METRICS", variable)
+            .then(|| MetricExporter::builder().build().map_err(|it| failures.push(it)).ok())
+            .flatten();
+        if is_scraped || exporter.is_some() {
+            let roomy = |it: &Instrument| {
+                ["ssdrig.drive.", "ssdrig.spool."]
+                    .iter()
+                    .any(|stem| it.name().starts_with(stem))
+                    .then(|| Stream::builder().with_cardinality_limit(MAX_SERIES).build().ok())?
+            };
+            let mut builder =
+                SdkMeterProvider::builder().with_resource(resource()).with_view(roomy);
+            if let Some(exporter) = exporter {
+                builder = builder.with_periodic_exporter(exporter);
             }
+            if is_scraped {
+                builder = builder.with_reader(crate::scrape::reader());
+            }
+            opentelemetry::global::set_meter_provider(
+                providers.metrics.insert(builder.build()).clone(),
+            );
         }
         (providers, failures)
     }

@@ -13,15 +13,11 @@ fn secure_coordinator(home: &Home) -> Process {
     coordinator
 }
 
-fn token(home: &Home, arguments: &str) -> String {
-    home.json(&format!("token {arguments}"))["token"].as_str().unwrap().to_owned()
-}
-
 #[test]
 fn a_machine_joins_once_with_a_token_that_pins_the_certificate_and_can_be_shut_out() {
     let (home, rig, stranger, impostor) = (home!(), home!(), home!(), home!());
     let (coordinator, _impostor) = (secure_coordinator(&home), secure_coordinator(&impostor));
-    let (address, join) = (contact(&home).address, token(&home, "join"));
+    let (address, join) = (contact(&home).address, home.token("join"));
     stranger
         .remote("agent --name a", &contact(&impostor).address, &join)
         .says("not the one that the token pins");
@@ -29,11 +25,11 @@ fn a_machine_joins_once_with_a_token_that_pins_the_certificate_and_can_be_shut_o
     rig.remote("agent --name rig", &address, &join).says(" connected coordinator");
     stranger.remote("agent --name b", &address, &join).says("used up");
     stranger
-        .remote("agent --name rig", &address, &token(&home, "join"))
+        .remote("agent --name rig", &address, &home.token("join"))
         .says("has joined as rig already");
 
     drop(rig.agent(&format!("--name rig --coordinator {address}")));
-    let agent = rig.remote("agent --name rig", &address, &token(&home, "join"));
+    let agent = rig.remote("agent --name rig", &address, &home.token("join"));
     agent.says(" connected coordinator");
     home.run("token revoke agent:rig", 0);
     agent.says("make a new join token");
@@ -56,7 +52,7 @@ fn revoking_a_token_ends_its_watch_and_a_submitter_cancels_only_its_own_runs() {
         (secure_coordinator(&home), home.agent("--name rig --sim textbook --sim-speed 1"));
     let (address, [dana, eli]) = (
         contact(&home).address,
-        ["dana", "eli"].map(|name| token(&home, &format!("create {name} --role submitter"))),
+        ["dana", "eli"].map(|name| home.token(&format!("create {name} --role submitter"))),
     );
     let watcher = desk.remote("submit plan.toml --on host=rig --wait", &address, &dana);
     watcher.says("endless");
@@ -91,7 +87,7 @@ fn an_operators_own_certificate_is_trusted_by_its_authority_and_its_name() {
     home.write("state/lab.key", key.serialize_pem());
 
     let _coordinator = home.coordinator();
-    let (address, viewer) = (contact(&home).address, token(&home, "create v --role viewer"));
+    let (address, viewer) = (contact(&home).address, home.token("create v --role viewer"));
     let list = |address: &str| {
         desk.start(
             desk.command(&format!("runs --coordinator {address}"))

@@ -64,17 +64,13 @@ async fn every_call_but_health_needs_a_token_of_the_right_role() {
         );
     }
 
-    let reads =
-        "ServerReflectionInfo ListCampaigns ListNights ListHosts ReadRun ListRuns ListBaselines";
+    let reads = "ServerReflectionInfo ListCampaigns ListNights ListHosts ReadRun ListRuns ListBaselines CreateDashboardLink";
     let submits = format!("{reads} SubmitRun RerunRun CancelRun ImportRun HasTrace PutTrace");
-    let made = |arguments: &str| {
-        home.json(&format!("token {arguments}"))["token"].as_str().unwrap().to_owned()
-    };
     let agents_token = String::from_utf8(home.read("state/agents/rig/token")).unwrap();
     for (token, allowed) in [
-        (made("create v --role viewer"), Some(reads)),
-        (made("create s --role submitter"), Some(&submits)),
-        (made("join"), Some("CreateAgentToken")),
+        (home.token("create v --role viewer"), Some(reads)),
+        (home.token("create s --role submitter"), Some(&submits)),
+        (home.token("join"), Some("CreateAgentToken")),
         (agents_token.clone(), Some("OpenSession GetTrace")),
         (contact.token.clone(), None),
     ] {
@@ -165,7 +161,7 @@ async fn watchers_that_never_read_hold_nobody_up_and_their_number_is_limited() {
 async fn an_agent_that_floods_and_never_listens_holds_nobody_else_up() {
     let home = home!();
     let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
-    let token = home.json("token create noisy --role agent")["token"].as_str().unwrap().to_owned();
+    let token = home.token("create noisy --role agent");
     let mut agents = Connection::open(&Contact { token, ..contact(&home) }).await.unwrap().agents();
     let hello =
         Up::Hello(v1::Hello { host: "noisy".into(), agent_id: "1".into(), ..Default::default() });

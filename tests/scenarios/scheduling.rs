@@ -9,8 +9,7 @@ fn a_queued_run_says_why_it_waits_through_a_drain_a_reservation_and_a_restart() 
     let home = home!();
     home.plan(&["do = 'flush'"]);
     let (coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
-    let token =
-        home.json("token create dana --role submitter")["token"].as_str().unwrap().to_owned();
+    let token = home.token("create dana --role submitter");
     ["drain rig", "reserve rig/textbook"].iter().for_each(|it| drop(home.run(it, 0)));
     home.remote("submit plan.toml --on host=rig", &crate::api::contact(&home).address, &token)
         .ends_with(0);

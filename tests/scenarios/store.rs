@@ -16,7 +16,7 @@ fn a_backup_of_a_working_lab_restores_elsewhere_with_its_runs_and_its_tokens() {
     let (_coordinator, _agent) =
         (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 20"));
     home.run("submit plan.toml --on host=rig --set endless.duration=3s --wait", 0);
-    let token = home.json("token create dana --role viewer")["token"].as_str().unwrap().to_owned();
+    let token = home.token("create dana --role viewer");
     home.json("submit plan.toml --on host=rig");
     home.await_samples(2, "endless", 5);
     home.run("backup plan.toml", 4).said("is not a backup");

@@ -2,8 +2,11 @@
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
+pub mod browser;
 pub mod guest;
 pub mod host;
+pub mod otlp;
+pub mod web;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -19,6 +22,9 @@ use wait4::Wait4;
 
 /// How long a test waits for something before it calls that a hang. No test measures speed.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Text that would do something in a page, a spreadsheet, Markdown or a shell.
+pub const HOSTILE: &str = "=1+1 <img src=x onerror=alert(1)> \"|' *a* [b](c) `d` $(e)&lt;";
 
 /// A new [`Home`] for the binary under test.
 #[macro_export]
@@ -118,6 +124,23 @@ impl Home {
         coordinator
     }
 
+    /// The same with a dashboard, and that one's `http://HOST:PORT`.
+    pub fn coordinator_with_dashboard(&self) -> (Process, String) {
+        let coordinator = self.spawn("coordinator --listen 127.0.0.1:0 --http 127.0.0.1:0");
+        coordinator.says("listening");
+        (coordinator, self.link().split("/sign-in").next().unwrap().to_owned())
+    }
+
+    /// A link that signs a browser in.
+    pub fn link(&self) -> String {
+        self.json("dashboard")["link"].as_str().unwrap().to_owned()
+    }
+
+    /// Makes a token with `ssdrig token` and these `arguments`.
+    pub fn token(&self, arguments: &str) -> String {
+        self.json(&format!("token {arguments}"))["token"].as_str().unwrap().to_owned()
+    }
+
     /// The binary with `arguments`, for a coordinator at `address` that knows it by `token`.
     pub fn remote(&self, arguments: &str, address: &str, token: &str) -> Process {
         self.start(
@@ -172,6 +195,10 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn output(&self) -> String {
+        text(&self.stdout)
     }
 
     pub fn log(&self) -> String {

@@ -12,6 +12,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::Gauge;
 use ssdrig_import::trace::Library;
 use ssdrig_model::drive::{Drive, Outage, OutageKind};
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
@@ -30,6 +32,8 @@ use crate::{files, spool};
 
 /// How often the agent looks for drives that were enrolled, withdrawn, plugged in or pulled.
 const INVENTORY_INTERVAL: Duration = Duration::from_millis(500);
+
+const BACKLOG_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How long an agent that is told to stop waits for its I/O to end and be acknowledged.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(10);
@@ -106,7 +110,13 @@ impl Agent {
             serial: ssdrig_proto::unix_ns(SystemTime::now()),
             offer: Default::default(),
         };
-        let mut ticks = interval(INVENTORY_INTERVAL);
+        let (mut ticks, mut backlog_ticks) =
+            (interval(INVENTORY_INTERVAL), interval(BACKLOG_INTERVAL));
+        let backlog = ssdrig_telemetry::meter()
+            .u64_gauge("ssdrig.spool.backlog")
+            .with_unit("{event}")
+            .with_description("Events that the coordinator has not yet acknowledged")
+            .build();
         let mut leave_by = None;
         tokio::pin!(shutdown);
         while leave_by.is_none() || state.has_business() {
@@ -116,6 +126,7 @@ impl Agent {
                 Some(input) = from_parts.recv() => state.handle(input),
                 Some(news) = from_uplink.recv() => state.hear(news),
                 _ = ticks.tick() => state.refresh_offer(),
+                _ = backlog_ticks.tick() => state.tell_backlog(&backlog),
                 () = &mut shutdown, if leave_by.is_none() => {
                     state.leaving = true;
                     state.parts.stop_all(&leaving());
@@ -185,6 +196,15 @@ impl State<'_> {
                 self.handle(Input::Disconnected);
             }
         }
+    }
+
+    /// To the coordinator, and to a receiver of its own, which hears of it when the coordinator cannot.
+    fn tell_backlog(&self, gauge: &Gauge<u64>) {
+        gauge.record(
+            self.session.backlog(),
+            &[KeyValue::new("ssdrig.host", self.agent.inventory.host.clone())],
+        );
+        self.send(&FromAgent::Backlog(self.session.backlog()));
     }
 
     fn refresh_offer(&mut self) {

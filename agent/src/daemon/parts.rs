@@ -100,7 +100,12 @@ impl Parts {
     /// With a `halt`, it writes nothing.
     pub fn start(&mut self, assignment: Assignment, halt: Option<Halt>) -> io::Result<()> {
         let (header, part) = (&assignment.header, assignment.part);
-        tracing::info!(run = header.id.0, plan = header.outline.name, "starting");
+        tracing::info!(
+            run = header.id.0,
+            trace_id = header.trace_id(),
+            plan = header.outline.name,
+            "starting"
+        );
         let mut spool = Spool::create(&self.folder, &part.to_string(), header)?;
         let held = self.hold(part, spool.path())?;
         let (stop, attempt) = (
@@ -207,7 +212,12 @@ fn run(
     match prepared {
         Ok(runner) => runner.run(header, attempt, stop, emit),
         Err(halt) => {
-            tracing::warn!(run = header.id.0, reason = halt.reason, "the part cannot begin");
+            tracing::warn!(
+                run = header.id.0,
+                trace_id = header.trace_id(),
+                reason = halt.reason,
+                "the part cannot begin"
+            );
             emit(Event::Ended(halt.ending(SystemTime::now())));
         }
     }

@@ -11,7 +11,7 @@ pub(crate) mod sysfs;
 mod tests;
 
 use std::fs::{self, File};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 pub(crate) use erase::{Erase, Progress};
 use ssdrig_model::drive::{Cache, EraseMethod, Erasing};
@@ -112,4 +112,21 @@ impl Controls {
             (Some(block), _) => smartctl::read(&block.node()),
         }
     }
+}
+
+/// This machine's kernel and processor.
+pub(crate) fn machine() -> &'static str {
+    static MACHINE: LazyLock<String> = LazyLock::new(|| {
+        let (system, processors) =
+            (rustix::system::uname(), fs::read_to_string("/proc/cpuinfo").unwrap_or_default());
+        let named = processors
+            .lines()
+            .find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
+        format!(
+            "Linux {}, {}",
+            system.release().to_string_lossy(),
+            named.unwrap_or(&system.machine().to_string_lossy())
+        )
+    });
+    &MACHINE
 }

@@ -17,7 +17,6 @@ use super::{Emit, Turn};
 use crate::engine::{End, Job, Report, Script, Stream, Window, Workload};
 use crate::guard::Claim;
 use crate::ledger::Ledger;
-use crate::metrics;
 use crate::stop::Stop;
 
 #[derive(Debug)]
@@ -170,7 +169,6 @@ impl Bay {
     }
 
     pub fn sampled(&self, step: u32, sample: Sample, emit: Emit) {
-        metrics::count(&self.drive, &sample);
         emit(Event::Sampled(self.cell(step), sample));
     }
 

@@ -149,7 +149,12 @@ impl<'a> Runner<'a> {
 
     /// Runs every step. The drives are free again by the time that it emits the part's ending.
     pub fn run(mut self, header: &Header, attempt: &Attempt, stop: &Stop, emit: Emit) {
-        let span = tracing::info_span!("part", run = header.id.0, host = self.inventory.host);
+        let span = tracing::info_span!(
+            "part",
+            run = header.id.0,
+            host = self.inventory.host,
+            trace_id = header.trace_id()
+        );
         ssdrig_telemetry::adopt_parent(&span, header.trace_parent.as_deref());
         let _entered = span.enter();
         emit(Event::Placed(self.drives()));
@@ -277,7 +282,8 @@ impl Benches {
             let ticket = Ticket::new();
             for bench in self.real.iter_mut().filter(|bench| bench.bay.current().next().is_some()) {
                 let (ticket, window) = (ticket.clone(), real.as_ref());
-                scope.spawn(move || bench.work(turn, ticket, window));
+                let span = tracing::Span::current();
+                scope.spawn(move || span.in_scope(|| bench.work(turn, ticket, window)));
             }
             self.simulated.work(turn, ticket, simulated.as_ref());
         });

@@ -9,16 +9,26 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::units::{parse_age, parse_duration};
 use ssdrig_proto::transport::parse_address;
 
-use super::{PlanArgs, name};
+use super::{PlanArgs, Rendering, name};
 
 #[derive(Debug, Args)]
 pub struct Coordinator {
     /// Off loopback, it uses TLS. Port 0 takes any free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7447", value_parser = listening_address)]
     pub listen: SocketAddr,
+    /// Also serve the dashboard and /metrics, here
+    #[arg(long, value_name = "ADDR", value_parser = listening_address)]
+    pub http: Option<SocketAddr>,
     /// Use TLS on loopback too
     #[arg(long)]
     pub tls: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Demo {
+    /// Where its dashboard is [default: a free port of this machine]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", hide_default_value = true, value_parser = listening_address)]
+    pub http: SocketAddr,
 }
 
 #[derive(Debug, Args)]
@@ -132,10 +142,17 @@ pub enum Campaign {
     /// List the campaigns, with their next times and their last verdicts
     List,
     /// Show a campaign's nights, newest first, and why any did not pass
+    #[command(
+        visible_alias = "report",
+        after_help = "Example: ssdrig campaign show nightly --limit 1 --out nightly.xml"
+    )]
     Show {
         name: String,
+        /// How many nights
         #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=1000))]
         limit: u32,
+        #[command(flatten)]
+        output: Rendering,
     },
     /// Let its times pass, until it is resumed
     Pause { name: String },

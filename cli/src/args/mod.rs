@@ -5,14 +5,13 @@ mod lab;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{
-    ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser,
-};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::Metric;
 use ssdrig_model::selector::PROPERTIES;
 use ssdrig_model::text::{Complaint, check_line, check_name};
 use ssdrig_model::units::parse_size;
+use ssdrig_report::Format;
 
 pub use self::lab::*;
 
@@ -57,11 +56,17 @@ pub enum Command {
     #[command(after_help = "Example: ssdrig health bay1")]
     Health(Health),
     /// Serve a lab: its queue and its results
-    #[command(after_help = "Example: ssdrig coordinator --listen 127.0.0.1:7447")]
+    #[command(after_help = "Example: ssdrig coordinator --listen 0.0.0.0:7447 --http 0.0.0.0:7448")]
     Coordinator(Coordinator),
     /// Offer this machine's enrolled drives, and simulated ones, to the lab
     #[command(after_help = "Example: ssdrig agent --name rig1 --sim textbook --sim-speed 100")]
     Agent(Agent),
+    /// Print a link that signs a browser in to the lab's dashboard
+    #[command(after_help = "Example: xdg-open \"$(ssdrig dashboard)\"")]
+    Dashboard(Lab),
+    /// Start a throw-away lab of simulated drives, and print the link to its dashboard
+    #[command(after_help = "Example: ssdrig demo")]
+    Demo(Demo),
     /// Queue a run in the lab
     #[command(after_help = "Example: ssdrig submit torture --on pool=review --count all --wait")]
     Submit(Submit),
@@ -75,7 +80,7 @@ pub enum Command {
     #[command(after_help = "Example: ssdrig rerun 12 --wait")]
     Rerun(Rerun),
     /// Print a run's results
-    #[command(after_help = "Example: ssdrig report 12 --json --samples --out run-12.json")]
+    #[command(after_help = "Example: ssdrig report 12 --out run-12.html")]
     Report(Report),
     /// Set runs, or the drives of one run, side by side
     #[command(after_help = "Example: ssdrig compare 12 13:bay2 --metric iops")]
@@ -155,6 +160,8 @@ pub struct Compare {
     /// The figure to compare
     #[arg(long, default_value = "mb_per_s", value_parser = PossibleValuesParser::new(Metric::NAMES.map(|it| it.0)).map(metric))]
     pub metric: Metric,
+    #[command(flatten)]
+    pub output: Rendering,
     #[command(flatten)]
     pub lab: Lab,
 }
@@ -251,20 +258,21 @@ pub struct Health {
 pub struct Report {
     #[command(flatten)]
     pub which: OneRun,
-    #[arg(long, value_enum)]
-    pub format: Option<Format>,
-    /// Write to this file
-    #[arg(long, value_name = "FILE")]
-    pub out: Option<PathBuf>,
-    /// Add each second's sample to the JSON
+    #[command(flatten)]
+    pub output: Rendering,
+    /// Give each second's sample: in JSON beside the results, and in CSV instead
     #[arg(long)]
     pub samples: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    Table,
-    Json,
+#[derive(Debug, Args)]
+pub struct Rendering {
+    /// [default: by the extension of --out, or else table]
+    #[arg(long, ignore_case = true, value_parser = PossibleValuesParser::new(Format::ALL.map(|it| it.1)).map(format))]
+    pub format: Option<Format>,
+    /// Write to this file
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]
@@ -329,4 +337,8 @@ fn side(text: &str) -> Result<(RunId, Option<String>), String> {
 
 fn metric(name: String) -> Metric {
     Metric::NAMES.into_iter().find(|it| it.0 == name).expect("clap has checked it").1
+}
+
+fn format(name: String) -> Format {
+    Format::named(&name).expect("clap has checked it")
 }

@@ -94,6 +94,17 @@ pub async fn token(
     }
 }
 
+pub async fn dashboard(lab: Lab, output: Output) -> Result<Exit, Failure> {
+    let (mut client, address) = (connection(&lab).await?.lab(), address_for_others(&lab)?);
+    let host = address.rsplit_once(':').unwrap_or_default().0.to_owned();
+    let link = client
+        .create_dashboard_link(v1::CreateDashboardLinkRequest { host })
+        .await?
+        .into_inner()
+        .link;
+    output.answer(format!("{link}\n"), json!({"link": link}))
+}
+
 fn address_for_others(lab: &Lab) -> Result<String, Failure> {
     let contact = inputs::coordinator(&inputs::home()?, lab, None)?
         .find()

@@ -5,18 +5,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use ssdrig_coordinator::campaign::{CampaignFile, summary};
+use ssdrig_coordinator::campaign::CampaignFile;
 use ssdrig_import::trace::Library;
-use ssdrig_model::event::Outcome;
+use ssdrig_model::night;
 use ssdrig_model::plan::builtin;
-use ssdrig_model::text::counted;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1::{self, CampaignStatus, Night};
-use ssdrig_proto::{Numbered, time};
 use ssdrig_report::lists::Listing;
-use ssdrig_report::words::local_time;
+use ssdrig_report::{campaign, words};
 
-use crate::archive::connection;
+use crate::archive::{Archive, connection};
 use crate::args::{Campaign, Lab, PlanArgs, Remote};
 use crate::exit::{Exit, Failure};
 use crate::output::{Output, say};
@@ -47,14 +45,13 @@ pub async fn perform(
             );
             output.list(Listing::new("campaigns", &columns, all.iter().map(status), if_empty))
         }
-        Campaign::Show { name, limit } => output.list(nights(
-            &client()
-                .await?
-                .list_nights(v1::ListNightsRequest { name, before: None, limit })
-                .await?
-                .into_inner()
-                .nights,
-        )),
+        Campaign::Show { name, limit, output: rendering } => {
+            let (destination, nights) = (
+                output.destination(rendering)?,
+                Archive::of(&lab).await?.nights(&name, limit as usize).await?,
+            );
+            destination.deliver(&campaign::Campaign { name: &name, nights: &nights }, false)
+        }
         Campaign::Pause { name } => client()
             .await?
             .pause_campaign(v1::PauseCampaignRequest { name: name.clone(), undo: false })
@@ -71,23 +68,25 @@ pub async fn perform(
             .await
             .map(|_| done(&name, "removed, and its tally of wear with it"))?,
         Campaign::Run { name, wait } => {
-            let mut night = client()
+            let started = client()
                 .await?
-                .start_campaign(v1::StartCampaignRequest { name })
-                .await?
-                .into_inner()
-                .night
-                .unwrap_or_default();
+                .start_campaign(v1::StartCampaignRequest { name: name.clone() })
+                .await?;
+            let mut night = started.into_inner().night.unwrap_or_default();
             if wait && night.outcome.is_none() {
-                say(format_args!("Night {} has begun. Its runs: {}.", night.number, runs(&night)));
+                say(format_args!(
+                    "Night {} has begun. Its runs: {}.",
+                    night.number,
+                    Vec::from_iter(night.runs.iter().map(u64::to_string)).join(", ")
+                ));
                 night = await_verdict(night, &lab).await?;
             }
-            output.answer(nights(std::slice::from_ref(&night)).text, summary(&night))?;
-            Ok(night
-                .outcome
-                .map(Outcome::from_number)
-                .transpose()?
-                .map_or(Exit::Passed, Exit::from))
+            let nights = [night::Night::try_from(night)?];
+            match output.json {
+                true => output.answer("", campaign::summary(&nights[0])),
+                false => output.show(&campaign::Campaign { name: &name, nights: &nights }),
+            }?;
+            Ok(nights[0].outcome.map_or(Exit::Passed, Exit::from))
         }
     }
 }
@@ -173,6 +172,7 @@ async fn await_verdict(mut night: Night, lab: &Lab) -> Result<Night, Failure> {
 fn status(campaign: &CampaignStatus) -> (Vec<String>, Value) {
     let CampaignStatus { name, schedule, time_zone, paused, next, last, problem } = campaign;
     let next = if *paused { &[] } else { &next[..] };
+    let last = last.clone().and_then(|it| night::Night::try_from(it).ok());
     let row = vec![
         name.clone(),
         schedule.clone(),
@@ -182,58 +182,17 @@ fn status(campaign: &CampaignStatus) -> (Vec<String>, Value) {
             .map_or(if *paused { "paused" } else { "never" }, String::as_str)
             .to_owned(),
         next.get(1).cloned().unwrap_or_default(),
-        last.as_ref().map(verdict).unwrap_or_default(),
+        last.as_ref()
+            .map(|it| {
+                words::joined([
+                    campaign::verdict(it),
+                    if it.simulated { "(simulated)" } else { "" },
+                ])
+            })
+            .unwrap_or_default(),
     ];
     (
         row,
-        json!({"campaign": name, "schedule": schedule, "time_zone": time_zone, "paused": paused, "next": next, "problem": problem, "last": last.as_ref().map(summary)}),
+        json!({"campaign": name, "schedule": schedule, "time_zone": time_zone, "paused": paused, "next": next, "problem": problem, "last": last.as_ref().map(campaign::summary)}),
     )
-}
-
-fn nights(nights: &[Night]) -> Listing {
-    let item = |night: &Night| {
-        let passed = if night.outcome.is_some() && night.drives > 0 {
-            format!("{} of {}", night.passed, night.drives)
-        } else {
-            String::new()
-        };
-        let webhook = match (night.webhook_delivered, night.webhook_attempts) {
-            (true, _) => "delivered".to_owned(),
-            (false, 0) => String::new(),
-            (false, attempts) => format!("failed {}", counted(attempts as usize, "time")),
-        };
-        let mut value = summary(night);
-        value["webhook"] =
-            json!({"attempts": night.webhook_attempts, "delivered": night.webhook_delivered});
-        (
-            vec![
-                night.number.to_string(),
-                local_time(time(night.due_unix_ns)),
-                verdict(night),
-                passed,
-                runs(night),
-                webhook,
-            ],
-            value,
-        )
-    };
-    let mut listing = Listing::new(
-        "nights",
-        &[">night", "due", "verdict", ">passed", "runs", "webhook"],
-        nights.iter().map(item),
-        "It has had no night yet.",
-    );
-    for night in nights.iter().filter(|night| !night.reasons.is_empty()) {
-        listing.bullets(&format!("Night {}", night.number), &night.reasons);
-    }
-    listing
-}
-
-fn verdict(night: &Night) -> String {
-    let verdict = summary(night)["verdict"].as_str().unwrap_or("under way").to_owned();
-    verdict + if night.simulated { " (simulated)" } else { "" }
-}
-
-fn runs(night: &Night) -> String {
-    night.runs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }

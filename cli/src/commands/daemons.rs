@@ -14,8 +14,12 @@ use crate::{args, inputs};
 pub async fn coordinator(args: args::Coordinator) -> Result<Exit, Failure> {
     let home = inputs::home()?;
     let coordinator =
-        Coordinator::bind(&home, Listen { address: args.listen, tls: args.tls }).await?;
+        Coordinator::bind(&home, Listen { address: args.listen, http: args.http, tls: args.tls })
+            .await?;
     let mut interrupts = Interrupts::catch();
+    coordinator
+        .dashboard()
+        .inspect(|at| tracing::info!(%at, "`ssdrig dashboard` prints a link to the dashboard"));
     tracing::info!(address = %coordinator.address, tls = coordinator.has_tls(), home = %home.display(), "listening");
     coordinator.serve(interrupts.next()).await?;
     Ok(Exit::Passed)

@@ -54,7 +54,7 @@ pub fn enroll(args: Enroll, output: Output) -> Result<Exit, Failure> {
     let text = format!(
         "Enrolled {path} as {name}. Try: ssdrig run torture --drive {name} --shorten 360\n"
     );
-    output.answer(text, ssdrig_report::json::drive(&enrolment.drive(&host)))
+    output.answer(text, ssdrig_report::run::json::drive(&enrolment.drive(&host)))
 }
 
 pub fn unenroll(name: &str, output: Output) -> Result<Exit, Failure> {

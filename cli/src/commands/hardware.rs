@@ -34,7 +34,7 @@ pub fn scan(output: Output) -> Result<Exit, Failure> {
             drive.link.clone(),
             state.to_owned(),
         ];
-        let mut value = ssdrig_report::json::drive(drive);
+        let mut value = ssdrig_report::run::json::drive(drive);
         (value["drive"], value["path"], value["state"]) =
             (json!(name), json!(path.to_string_lossy()), json!(state));
         (value["users"], value["doubt"]) = (json!(users), json!(doubt));

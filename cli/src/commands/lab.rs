@@ -11,6 +11,7 @@ use ssdrig_model::selector::Selector;
 use ssdrig_proto::contact::Whereabouts;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::{ns, v1};
+use ssdrig_report::Format;
 
 use crate::archive::{Archive, News, connect, connection, no_coordinator};
 use crate::args::{Lab, OneRun, Rerun, Submit};
@@ -155,7 +156,7 @@ async fn wait(
     output: Output,
 ) -> Result<Exit, Failure> {
     tokio::select! {
-        run = follow(home, coordinator, id) => output.conclude(&run?),
+        run = follow(home, coordinator, id, output.format()) => output.conclude(&run?),
         () = interrupts.next() => Err(Failure::new(
             Exit::Detached,
             format!("run {id} goes on. Follow it with `ssdrig watch {id}`, or stop it with `ssdrig cancel {id}`"),
@@ -164,7 +165,12 @@ async fn wait(
 }
 
 /// Shows a run's progress until it ends, riding out a coordinator that is away.
-async fn follow(home: &Path, coordinator: &Whereabouts, id: RunId) -> Result<Run, Failure> {
+async fn follow(
+    home: &Path,
+    coordinator: &Whereabouts,
+    id: RunId,
+    format: Format,
+) -> Result<Run, Failure> {
     let mut progress = Progress::new();
     loop {
         let mut hear = |news: News| match news {
@@ -173,8 +179,10 @@ async fn follow(home: &Path, coordinator: &Whereabouts, id: RunId) -> Result<Run
         };
         let read = async {
             let archive = Archive::open(home, coordinator).await?;
-            let request = v1::ReadRunRequest { run: id.0, follow: true, samples: false };
-            Ok::<_, Failure>((archive.is_local(id), archive.read(request, &mut hear).await?))
+            let run = archive.read(id, 0, true, &mut hear).await?;
+            let run =
+                if run.outcome().is_some() { archive.for_showing(run, format).await? } else { run };
+            Ok::<_, Failure>((archive.is_local(id), run))
         };
         let is_local = match read.await {
             Ok((_, run)) if run.outcome().is_some() => return Ok(run),

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use ssdrig_agent::Stop;
 use ssdrig_agent::local::{Finished, LocalRun};
-use ssdrig_coordinator::RunIds;
+use ssdrig_coordinator::{RunIds, Vitals};
 use ssdrig_import::trace::Library;
 use ssdrig_model::event::{Entry, Halt};
 use ssdrig_model::ids::{RunId, RunKey};
@@ -116,9 +116,12 @@ async fn references(home: &Path, gates: &[Gate]) -> Result<Vec<Reference>, Failu
 fn show_progress(header: Header) -> (Sender<Entry>, JoinHandle<Run>) {
     let (sender, entries) = mpsc::channel();
     let show = move || {
-        let (mut run, mut progress) = (Run::new(header), Progress::new());
+        let (mut run, mut progress, vitals) =
+            (Run::new(header), Progress::new(), Vitals::default());
+        vitals.export();
         for entry in entries {
             progress.show(&run, &entry);
+            vitals.take_in(&run, [&entry]);
             run.apply(entry);
         }
         run

@@ -14,7 +14,7 @@ use ssdrig_proto::{Numbered, time, unix_ns};
 use tonic::Status;
 
 use super::file::{Missed, Overlap};
-use super::{CampaignFile, Occasion, add_reasons, nights};
+use super::{CampaignFile, Occasion, add_reasons};
 use crate::fleet::Selection;
 use crate::owner::Core;
 use crate::rpc::Services;
@@ -61,7 +61,7 @@ impl Core {
         occasion: Occasion,
     ) -> Result<Night, Status> {
         let (file, last) =
-            (campaign.file()?, nights(&self.store, &campaign.name, u64::MAX, 1)?.pop());
+            (campaign.file()?, self.store.nights(&campaign.name, u64::MAX, 1)?.pop());
         let mut night = Night {
             campaign: campaign.name.clone(),
             number: last.map_or(1, |it| it.number + 1),
@@ -79,6 +79,7 @@ impl Core {
         if let Err(status) = self.queue_night(campaign, &file, occasion, &mut night) {
             night.reasons.push(format!("it did not run: {}", status.message()));
             night.outcome = Some(Outcome::RigFailed.number());
+            self.metrics.nights_ended.add(1, Outcome::RigFailed);
         }
         tracing::info!(
             campaign = night.campaign,
@@ -177,12 +178,14 @@ impl Core {
             )
         }));
         // Nights that are under way have not been charged yet.
-        let uncharged = 1 + nights(&self.store, &campaign.name, u64::MAX, MAX_UNDER_WAY)?
+        let uncharged = 1 + self
+            .store
+            .nights(&campaign.name, u64::MAX, MAX_UNDER_WAY)?
             .iter()
             .filter(|it| it.outcome.is_none())
             .count();
         let (budget, wear) = (file.rules.wear_budget.unwrap_or(f64::MAX), |drive: &Drive| {
-            campaign.wear.get(&wear_key(drive)).copied().unwrap_or_default()
+            campaign.wear.get(&drive.history_key()).copied().unwrap_or_default()
         });
         let worn = drives.extract_if(.., |drive| {
             wear(drive).total + wear(drive).most * uncharged as f64 > budget
@@ -201,9 +204,4 @@ impl Core {
             Ok(drives)
         }
     }
-}
-
-/// A real drive keeps its tally in another bay. Simulated ones of a model share an identity.
-pub(super) fn wear_key(drive: &Drive) -> String {
-    if drive.is_simulated() { drive.address() } else { drive.identity.clone() }
 }

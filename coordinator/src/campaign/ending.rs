@@ -14,7 +14,6 @@ use ssdrig_proto::{Numbered, time};
 use tonic::Status;
 
 use super::add_reasons;
-use super::beginning::wear_key;
 use crate::owner::Core;
 use crate::rpc::Services;
 use crate::store::layout::{Campaign, Record, Unsettled};
@@ -63,7 +62,7 @@ pub(crate) async fn end_nights(services: &Services, began: SystemTime) -> Result
 fn tally(store: &Store, night: &Night) -> Result<Tally, StoreError> {
     let mut tally = Tally::default();
     for id in &night.runs {
-        match store.run(RunId(*id), false)? {
+        match store.run(RunId(*id))? {
             Some(run) => tally.add(&run),
             None => return Ok(Tally::default()),
         }
@@ -119,7 +118,7 @@ impl Tally {
                 .entry(drive.address())
                 .and_modify(|worst| *worst = outcome.max(*worst))
                 .or_insert(outcome);
-            *self.drive_writes.entry(wear_key(drive)).or_default() +=
+            *self.drive_writes.entry(drive.history_key()).or_default() +=
                 written.get(&row_bay).unwrap_or(&0.0);
         }
     }
@@ -144,6 +143,9 @@ impl Core {
             }
         };
         night.outcome = Some(outcome.number());
+        night.outcomes =
+            tally.outcomes.into_iter().map(|(drive, it)| (drive, it.number())).collect();
+        self.metrics.nights_ended.add(1, outcome);
         add_reasons(&mut night, tally.reasons.into_iter().map(|(_, reason)| reason).collect());
         if let Some(mut campaign) = self.store.find::<Campaign>(&night.campaign)? {
             for (drive, drive_writes) in tally.drive_writes {

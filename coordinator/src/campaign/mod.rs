@@ -11,9 +11,11 @@ pub(crate) use beginning::begin_nights;
 pub(crate) use calendar::Occasion;
 pub(crate) use ending::end_nights;
 pub use file::{CampaignFile, PlanEntry};
-use ssdrig_proto::v1::Night;
 pub(crate) use webhook::Webhook;
-pub use webhook::summary;
+
+use std::time::SystemTime;
+
+use ssdrig_proto::v1::{CampaignStatus, Night};
 
 use crate::store::layout::Campaign;
 use crate::store::{Store, StoreError};
@@ -21,21 +23,38 @@ use crate::store::{Store, StoreError};
 /// A night keeps this many of its reasons, and says how many more it had.
 const MAX_REASONS: usize = 50;
 
+const TIMES_LISTED: usize = 3;
+
 impl Campaign {
     pub fn file(&self) -> Result<CampaignFile, StoreError> {
         CampaignFile::read(&self.text)
             .map_err(|why| StoreError::Damaged(format!("the campaign {}: {why}", self.name)))
     }
-}
 
-/// Up to `limit` of a campaign's nights with numbers below `before`, newest first.
-pub(crate) fn nights(
-    store: &Store,
-    campaign: &str,
-    before: u64,
-    limit: usize,
-) -> Result<Vec<Night>, StoreError> {
-    store.newest(&[campaign.as_bytes(), &[0]].concat(), before, limit)
+    pub fn status(&self, store: &Store) -> Result<CampaignStatus, StoreError> {
+        let mut status = CampaignStatus {
+            name: self.name.clone(),
+            paused: self.paused,
+            last: store
+                .nights(&self.name, u64::MAX, 1)?
+                .pop()
+                .map(|it| Night { outcomes: Default::default(), ..it }),
+            ..Default::default()
+        };
+        match self.file() {
+            Ok(CampaignFile { calendar, .. }) => {
+                status.next = calendar
+                    .after(SystemTime::now())
+                    .take(TIMES_LISTED)
+                    .map(|time| calendar.show(time))
+                    .collect();
+                (status.schedule, status.time_zone) =
+                    (calendar.pattern(), calendar.zone_name().to_owned());
+            }
+            Err(error) => status.problem = Some(error.to_string()),
+        }
+        Ok(status)
+    }
 }
 
 fn add_reasons(night: &mut Night, mut reasons: Vec<String>) {

@@ -3,11 +3,9 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use jiff::Timestamp;
-use serde_json::{Value, json};
-use ssdrig_model::event::Outcome;
 use ssdrig_proto::v1::Night;
-use ssdrig_proto::{Numbered, time, unix_ns};
+use ssdrig_proto::{time, unix_ns};
+use ssdrig_report::campaign::summary;
 use tonic::Status;
 
 use crate::rpc::{Services, blocking};
@@ -32,30 +30,6 @@ impl fmt::Debug for Webhook {
     }
 }
 
-pub fn summary(night: &Night) -> Value {
-    let verdict =
-        night.outcome.map(|it| Outcome::from_number(it).unwrap_or(Outcome::Unproven).verdict());
-    let [due, finish_by] = [night.due_unix_ns, night.finish_by_unix_ns]
-        .map(|it| Timestamp::try_from(time(it)).unwrap_or_default().to_string());
-    let Night { campaign, number, drives, min_drives, passed, simulated, reasons, .. } = night;
-    let kind = if *simulated { "simulated drives" } else { "drives" };
-    json!({
-        "schema": 1,
-        "campaign": campaign,
-        "night": number,
-        "due": due,
-        "finish_by": finish_by,
-        "verdict": verdict,
-        "simulated": simulated,
-        "drives": drives,
-        "min_drives": min_drives,
-        "passed": passed,
-        "runs": night.runs.iter().map(ToString::to_string).collect::<Value>(),
-        "reasons": reasons,
-        "text": format!("{campaign}, night {number}: {}. {passed} of {drives} {kind} passed.{}", verdict.unwrap_or("under way"), reasons.iter().take(3).map(|it| format!("\n- {it}")).collect::<String>()),
-    })
-}
-
 impl Webhook {
     /// Tries each night that has ended and is due for it.
     pub async fn deliver(&self, services: &Services) -> Result<(), Status> {
@@ -68,7 +42,7 @@ impl Webhook {
             };
             let mut delay = None;
             if let Some(address) = self.0.clone() {
-                let body = summary(&night).to_string();
+                let body = summary(&night.clone().try_into()?).to_string();
                 let result = blocking(move || post(&address, body)).await?;
                 if let Err(why) = &result {
                     delay = DELAYS.get(night.webhook_attempts as usize).copied();

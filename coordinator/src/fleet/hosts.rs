@@ -24,10 +24,6 @@ pub struct Host {
 }
 
 impl Fleet {
-    pub fn hosts_online(&self) -> usize {
-        self.sessions.len()
-    }
-
     pub fn hosts(&self) -> Vec<HostStatus> {
         let status = |Host { name, version, drives, drained, reservations, .. }| {
             let online = self.sessions.contains_key(&name);

@@ -21,7 +21,7 @@ use ssdrig_model::session::{Assignment, ToAgent};
 
 pub use self::hosts::Host;
 pub use self::open_run::OpenRun;
-use self::placement::{Decision, Pass};
+use self::placement::{Decision, Pass, Wait};
 use self::selection::Matches;
 pub use self::selection::Selection;
 
@@ -33,6 +33,8 @@ pub struct Effects {
     /// To be made durable, all or none, before anything else is done.
     pub writes: Vec<Write>,
     pub orders: Vec<(SessionId, Order)>,
+    /// The runs that the fleet has now let go of.
+    pub ended: BTreeMap<RunId, Run>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -77,7 +79,7 @@ pub struct Fleet {
     deadlines: BTreeMap<RunId, SystemTime>,
     matches: Matches,
     /// Why each run that has a queued part waits.
-    waiting: HashMap<RunId, String>,
+    waiting: HashMap<RunId, Wait>,
     /// Why nothing new may start, if nothing may.
     standstill: Option<String>,
     needs_scheduling: bool,
@@ -155,6 +157,10 @@ impl Fleet {
         self.runs.contains_key(&id)
     }
 
+    pub fn run(&self, id: RunId) -> Option<&Run> {
+        self.runs.get(&id).map(|open| &open.run)
+    }
+
     pub fn open_runs(&self) -> impl ExactSizeIterator<Item = &Run> {
         self.runs.values().map(|open| &open.run)
     }
@@ -162,7 +168,7 @@ impl Fleet {
     /// What a run is waiting for, as of the last [`poll`](Self::poll).
     pub fn waiting(&self, id: RunId) -> Option<String> {
         let OpenRun { run, cancelled, .. } = self.runs.get(&id)?;
-        self.waiting.get(&id).cloned().or_else(|| {
+        self.waiting.get(&id).map(|it| it.reason.clone()).or_else(|| {
             let away = leased(run)
                 .map(|(_, part)| host_of(part))
                 .find(|host| !self.sessions.contains_key(*host));
@@ -170,6 +176,14 @@ impl Fleet {
                 if *cancelled { "the run will be cancelled" } else { "its results will follow" };
             away.map(|host| format!("{host} is offline; {then} when it is back"))
         })
+    }
+
+    /// Whether any of it waits for something other than another run.
+    pub fn needs_help(&self, id: RunId) -> bool {
+        let is_cut_off =
+            |run| leased(run).any(|(_, part)| !self.sessions.contains_key(host_of(part)));
+        self.waiting.get(&id).is_some_and(|it| it.needs_help)
+            || self.run(id).is_some_and(is_cut_off)
     }
 
     /// Whether an agent that is connected has a part of it, and so has more to say.
@@ -194,10 +208,8 @@ impl Fleet {
             return;
         };
         let expired = |index| {
-            let why = pass
-                .obstacle_of(run, index)
-                .map(|it| it.to_string())
-                .or_else(|| self.waiting.get(&id).cloned());
+            let why =
+                pass.obstacle_of(run, index).map(|it| it.to_string()).or_else(|| self.waiting(id));
             let reason = format!(
                 "it had not started by {when}{}",
                 why.map(|why| format!(": {why}")).unwrap_or_default()
@@ -255,7 +267,7 @@ impl Fleet {
         if summary.as_ref().is_some_and(|summary| summary.outcome.is_some()) {
             self.ids.remove(&open.run.header.key);
             self.deadlines.remove(&id);
-            self.runs.remove(&id);
+            self.effects.ended.extend(self.runs.remove(&id).map(|open| (id, open.run)));
         }
         self.needs_scheduling |= entries.iter().any(is_ending);
         self.effects.writes.push(Write::Entries(id, entries));

@@ -17,7 +17,20 @@ use super::{Fleet, leased, queued};
 pub(super) enum Decision {
     Start(u32, Vec<Drive>),
     Impossible(u32, Halt),
-    Wait(String),
+    Wait(Wait),
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Wait {
+    pub reason: String,
+    /// False if it waits only for other runs.
+    pub needs_help: bool,
+}
+
+impl From<Obstacle<'_>> for Wait {
+    fn from(obstacle: Obstacle) -> Self {
+        Self { reason: obstacle.to_string(), needs_help: !obstacle.passes() }
+    }
 }
 
 pub(super) struct Pass<'a> {
@@ -25,7 +38,7 @@ pub(super) struct Pass<'a> {
     /// By host.
     claims: HashMap<&'a str, Vec<Claim<'a>>>,
     /// The wants that cannot be met now. Later runs that have the same need not be looked at.
-    unmet: HashMap<Want<'a>, String>,
+    unmet: HashMap<Want<'a>, Wait>,
     decisions: Vec<(RunId, Decision)>,
 }
 
@@ -72,7 +85,7 @@ impl<'a> Pass<'a> {
             let unmet = self.start_unplaced(run, &unplaced);
             self.decisions.extend(
                 obstacle
-                    .map(|it| it.to_string())
+                    .map(Wait::from)
                     .or(unmet)
                     .map(|reason| (run.header.id, Decision::Wait(reason))),
             );
@@ -115,7 +128,7 @@ impl<'a> Pass<'a> {
         self.take(run, parts.iter().copied().zip(drives).collect())
     }
 
-    fn start_unplaced(&mut self, run: &'a Run, parts: &[u32]) -> Option<String> {
+    fn start_unplaced(&mut self, run: &'a Run, parts: &[u32]) -> Option<Wait> {
         let (header, size) = (&run.header, run.header.bays_of(*parts.first()?).len());
         let want =
             (&header.target.select, header.target.isolate, size, header.terms.submitter.as_deref());
@@ -126,11 +139,14 @@ impl<'a> Pass<'a> {
         for index in parts {
             let is_open_to_all = used.is_empty();
             let reason = match self.best_group(run, size, &used) {
-                None => format!("too few drives match {} now", header.target.select),
+                None => Wait {
+                    reason: format!("too few drives match {} now", header.target.select),
+                    needs_help: true,
+                },
                 Some(group) => {
                     used.extend(group.iter().map(|it| (&it.host, &it.name)));
                     let Some(obstacle) = self.take(run, vec![(*index, group)]) else { continue };
-                    obstacle.to_string()
+                    obstacle.into()
                 }
             };
             self.unmet.extend(is_open_to_all.then(|| (want, reason.clone())));

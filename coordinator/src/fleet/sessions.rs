@@ -88,7 +88,7 @@ impl Fleet {
     pub fn hear(&mut self, host: &str, session: SessionId, message: FromAgent, now: SystemTime) {
         match message {
             _ if !self.is_current(host, session) => {}
-            FromAgent::Hello(_) => {}
+            FromAgent::Hello(_) | FromAgent::Backlog(_) => {}
             FromAgent::Inventory(mut drives) => {
                 drives.truncate(MAX_DRIVES);
                 self.update(Host { drives, ..self.hosts[host].clone() });

@@ -88,6 +88,15 @@ async fn listen(
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         let (host, message) = (host.to_owned(), FromAgent::try_from(message)?);
+        if let FromAgent::Backlog(events) = message {
+            services
+                .vitals
+                .lock()
+                .get_mut(&host)
+                .into_iter()
+                .for_each(|it| it.backlog = Some(events));
+            continue;
+        }
         let hear = move |core: &mut Core| {
             core.fleet.hear(&host, session, message, SystemTime::now());
             drop(turns);

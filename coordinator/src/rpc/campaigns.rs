@@ -2,26 +2,26 @@
 
 use std::time::SystemTime;
 
+use prost::Message;
 use ssdrig_model::text::Complaint;
+use ssdrig_proto::transport::MAX_MESSAGE_BYTES;
 use ssdrig_proto::unix_ns;
 use ssdrig_proto::v1::campaign_service_server::CampaignService;
 use ssdrig_proto::v1::{
-    ApplyCampaignRequest, ApplyCampaignResponse, CampaignStatus, ListCampaignsRequest,
-    ListCampaignsResponse, ListNightsRequest, ListNightsResponse, PauseCampaignRequest,
-    PauseCampaignResponse, RemoveCampaignRequest, RemoveCampaignResponse, StartCampaignRequest,
-    StartCampaignResponse,
+    ApplyCampaignRequest, ApplyCampaignResponse, ListCampaignsRequest, ListCampaignsResponse,
+    ListNightsRequest, ListNightsResponse, PauseCampaignRequest, PauseCampaignResponse,
+    RemoveCampaignRequest, RemoveCampaignResponse, StartCampaignRequest, StartCampaignResponse,
 };
 use tonic::{Request, Response, Status};
 
 use super::{Reply, Services, mistake, page};
 use crate::access::Caller;
-use crate::campaign::{CampaignFile, Occasion, nights};
+use crate::campaign::{CampaignFile, Occasion};
 use crate::owner::Core;
+use crate::store::Store;
 use crate::store::layout::Campaign;
-use crate::store::{Store, StoreError};
 
 const MAX_CAMPAIGNS: usize = 200;
-const TIMES_LISTED: usize = 3;
 
 #[tonic::async_trait]
 impl CampaignService for Services {
@@ -56,7 +56,7 @@ impl CampaignService for Services {
             };
             core.batch.put(&campaign);
             core.audit(caller.name(), format!("applied the campaign {}", campaign.name))?;
-            Ok(ApplyCampaignResponse { campaign: Some(status(&core.store, campaign)?), drives })
+            Ok(ApplyCampaignResponse { campaign: Some(campaign.status(&core.store)?), drives })
         };
         self.owner.try_ask(apply).await.map(Response::new)
     }
@@ -66,7 +66,7 @@ impl CampaignService for Services {
         _: Request<ListCampaignsRequest>,
     ) -> Reply<ListCampaignsResponse> {
         let campaigns = self
-            .read(|store| store.all()?.into_iter().map(|it| status(store, it)).collect())
+            .read(|store| store.all::<Campaign>()?.iter().map(|it| it.status(store)).collect())
             .await?;
         Ok(Response::new(ListCampaignsResponse { campaigns }))
     }
@@ -117,7 +117,12 @@ impl CampaignService for Services {
     async fn list_nights(&self, request: Request<ListNightsRequest>) -> Reply<ListNightsResponse> {
         let ListNightsRequest { name, before, limit } = request.into_inner();
         let ((before, limit), wanted) = (page(before, limit), name.clone());
-        let nights = self.read(move |store| nights(store, &wanted, before, limit)).await?;
+        let mut nights = self.read(move |store| store.nights(&wanted, before, limit)).await?;
+        let mut bytes = 0;
+        nights.retain(|night| {
+            bytes += night.encoded_len();
+            bytes < MAX_MESSAGE_BYTES / 2
+        });
         if nights.is_empty() {
             find(&self.store, &name)?;
         }
@@ -130,26 +135,4 @@ fn find(store: &Store, name: &str) -> Result<Campaign, Status> {
     let unknown =
         || mistake(Complaint::unknown("campaign", name, all.iter().map(|it| it.name.as_str())));
     all.iter().find(|it| it.name == name).cloned().ok_or_else(unknown)
-}
-
-fn status(store: &Store, campaign: Campaign) -> Result<CampaignStatus, StoreError> {
-    let mut status = CampaignStatus {
-        name: campaign.name.clone(),
-        paused: campaign.paused,
-        last: nights(store, &campaign.name, u64::MAX, 1)?.pop(),
-        ..Default::default()
-    };
-    match campaign.file() {
-        Ok(CampaignFile { calendar, .. }) => {
-            status.next = calendar
-                .after(SystemTime::now())
-                .take(TIMES_LISTED)
-                .map(|time| calendar.show(time))
-                .collect();
-            (status.schedule, status.time_zone) =
-                (calendar.pattern(), calendar.zone_name().to_owned());
-        }
-        Err(error) => status.problem = Some(error.to_string()),
-    }
-    Ok(status)
 }

@@ -6,10 +6,11 @@ use std::time::{Duration, SystemTime};
 use ssdrig_proto::v1::lab_service_server::LabService;
 use ssdrig_proto::v1::{
     AbandonHostRequest, AbandonHostResponse, CreateAgentTokenRequest, CreateAgentTokenResponse,
-    CreateTokenRequest, CreateTokenResponse, DrainHostRequest, DrainHostResponse, ListAuditRequest,
-    ListAuditResponse, ListHostsRequest, ListHostsResponse, ListTokensRequest, ListTokensResponse,
-    PruneRunsRequest, PruneRunsResponse, ReserveDriveRequest, ReserveDriveResponse,
-    RevokeTokenRequest, RevokeTokenResponse, TakeBackupRequest, TakeBackupResponse,
+    CreateDashboardLinkRequest, CreateDashboardLinkResponse, CreateTokenRequest,
+    CreateTokenResponse, DrainHostRequest, DrainHostResponse, ListAuditRequest, ListAuditResponse,
+    ListHostsRequest, ListHostsResponse, ListTokensRequest, ListTokensResponse, PruneRunsRequest,
+    PruneRunsResponse, ReserveDriveRequest, ReserveDriveResponse, RevokeTokenRequest,
+    RevokeTokenResponse, TakeBackupRequest, TakeBackupResponse,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -164,6 +165,19 @@ impl LabService for Services {
                 .unwrap_or_else(|error| drop(sender.blocking_send(Err(error.into()))));
         });
         stream_to(caller, ReceiverStream::new(chunks))
+    }
+
+    async fn create_dashboard_link(
+        &self,
+        request: Request<CreateDashboardLinkRequest>,
+    ) -> Reply<CreateDashboardLinkResponse> {
+        let (caller, CreateDashboardLinkRequest { host }) = Caller::of(request);
+        let site = self.dashboard.ok_or(tonic::Status::not_found(
+            "the coordinator serves no dashboard; start it with --http 127.0.0.1:7448",
+        ))?;
+        Ok(Response::new(CreateDashboardLinkResponse {
+            link: site.link(&host, &self.salt, &caller.grant),
+        }))
     }
 
     async fn prune_runs(&self, request: Request<PruneRunsRequest>) -> Reply<PruneRunsResponse> {

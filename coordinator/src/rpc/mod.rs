@@ -20,8 +20,10 @@ use tokio_stream::Stream;
 use tonic::{Response, Status};
 
 use crate::access::Caller;
+use crate::dashboard::Site;
 use crate::owner::Owner;
 use crate::store::{Store, StoreError};
+use crate::vitals::Vitals;
 
 /// How many runs may be being read or watched at once.
 pub(crate) const MAX_READERS: usize = 1000;
@@ -38,10 +40,13 @@ pub(crate) struct Services {
     pub library: Library,
     pub revocations: watch::Sender<()>,
     pub readers: Arc<Semaphore>,
-    /// It keeps the runs that two labs make from one submitter's key apart.
+    /// A secret of this lab's. It signs the dashboard's tickets, and keeps apart the runs that two labs make
+    /// from one submitter's key.
     pub salt: Arc<[u8]>,
     /// What tokens for other machines pin.
     pub pin: Option<Arc<str>>,
+    pub vitals: Vitals,
+    pub dashboard: Option<Site>,
 }
 
 impl Services {

@@ -17,7 +17,6 @@ use ssdrig_proto::v1::{
 };
 use ssdrig_proto::{Malformed, convert_all, trace_hash};
 use tonic::{Request, Response, Status, Streaming};
-use tracing::Instrument;
 
 use super::{Reply, Services, Streamed, blocking, page, stream_to};
 use crate::access::Caller;
@@ -34,11 +33,11 @@ impl RunService for Services {
     type ReadRunStream = Streamed<ReadRunResponse>;
 
     async fn submit_run(&self, request: Request<SubmitRunRequest>) -> Reply<SubmitRunResponse> {
-        let span = tracing::info_span!("submit", run = tracing::field::Empty);
-        let parent = request.metadata().get("traceparent").and_then(|it| it.to_str().ok());
-        ssdrig_telemetry::adopt_parent(&span, parent);
-        let trace_parent = ssdrig_telemetry::trace_parent(&span).or(parent.map(str::to_owned));
-
+        let trace_parent = request
+            .metadata()
+            .get("traceparent")
+            .and_then(|it| it.to_str().ok())
+            .map(str::to_owned);
         let (caller, SubmitRunRequest { plan, select, seed, priority, key, finish_within_ns }) =
             Caller::of(request);
         if !(-MAX_PRIORITY..=MAX_PRIORITY).contains(&priority) {
@@ -84,14 +83,12 @@ impl RunService for Services {
             })?;
             Ok(SubmitRunResponse { run: core.queue(admitted).0, bays, matched, repeated: false })
         };
-        let submitted = self.owner.try_ask(submit).instrument(span.clone()).await?;
-        span.record("run", submitted.run).in_scope(|| tracing::info!("a run was queued"));
-        Ok(Response::new(submitted))
+        self.owner.try_ask(submit).await.map(Response::new)
     }
 
     async fn rerun_run(&self, request: Request<RerunRunRequest>) -> Reply<RerunRunResponse> {
         let (caller, RerunRunRequest { run: id }) = Caller::of(request);
-        let run = self.read(move |store| store.run(RunId(id), false)).await?;
+        let run = self.read(move |store| store.run(RunId(id))).await?;
         let run = run.ok_or_else(|| {
             Status::not_found(format!("there is no run {id}; `ssdrig runs` lists them"))
         })?;

@@ -45,7 +45,7 @@ impl Batch {
         self.unset(R::TABLE.key(&record.key()));
     }
 
-    fn set(&mut self, key: Vec<u8>, message: &impl Message) {
+    pub(super) fn set(&mut self, key: Vec<u8>, message: &impl Message) {
         self.changes.all.push(Change {
             key,
             bytes: Some(message.encode_to_vec()),
@@ -96,6 +96,7 @@ impl Batch {
                 self.put(&v1::RunSummary::from(&summary));
                 if summary.outcome.is_some() {
                     self.unset(Table::Open.run(summary.id));
+                    self.set(Table::Unvisited.run(summary.id), &());
                 }
             }
         }

@@ -39,6 +39,12 @@ pub(crate) enum Table {
     Nights = b'n' as isize,
     /// Likewise, until its summary needs no more sending: an [`Unsettled`].
     Unsettled = b'u' as isize,
+    /// By a drive's history key, a zero and run: a [`Visit`].
+    Visits = b'v' as isize,
+    /// By run, from its end until its drives have their visits.
+    Unvisited = b'w' as isize,
+    /// By run, from then on: those drives' history keys, each followed by a zero.
+    Visited = b'x' as isize,
     /// Just one: the [`Identity`].
     Identity = b'i' as isize,
 }
@@ -160,6 +166,41 @@ pub(crate) struct Unsettled {
     pub retry_unix_ns: u64,
 }
 
+/// What one run found of one drive.
+#[derive(Clone, Message)]
+pub(crate) struct Visit {
+    #[prost(string, tag = "1")]
+    pub drive: String,
+    #[prost(uint64, tag = "2")]
+    pub run: u64,
+    #[prost(uint64, tag = "3")]
+    pub submitted_unix_ns: u64,
+    #[prost(string, tag = "4")]
+    pub plan: String,
+    /// Runs whose steps were alike have the same.
+    #[prost(fixed64, tag = "5")]
+    pub method: u64,
+    #[prost(enumeration = "v1::Outcome", tag = "6")]
+    pub outcome: i32,
+    #[prost(string, optional, tag = "7")]
+    pub firmware: Option<String>,
+    #[prost(message, optional, tag = "8")]
+    pub health: Option<v1::Health>,
+    #[prost(message, repeated, tag = "9")]
+    pub rates: Vec<StepRate>,
+    /// The codes of the notes on those.
+    #[prost(string, repeated, tag = "10")]
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct StepRate {
+    #[prost(string, tag = "1")]
+    pub title: String,
+    #[prost(double, tag = "2")]
+    pub mb_per_s: f64,
+}
+
 /// What makes a lab itself, and so must come back with a backup. The certificate and its key are PEM.
 #[derive(Clone, Message)]
 #[prost(skip_debug)]
@@ -178,8 +219,8 @@ impl fmt::Debug for Identity {
     }
 }
 
-pub(crate) fn night_key(campaign: &str, number: u64) -> Vec<u8> {
-    [campaign.as_bytes(), &[0], &number.to_be_bytes()].concat()
+pub(super) fn numbered(name: &str, number: u64) -> Vec<u8> {
+    [name.as_bytes(), &[0], &number.to_be_bytes()].concat()
 }
 
 macro_rules! records {
@@ -202,7 +243,8 @@ records! {
     v1::Baseline, in Baselines, by |it| it.name.as_str();
     v1::RunSummary, in Summaries, by |it| it.id.to_be_bytes();
     Campaign, in Campaigns, by |it| it.name.as_str();
-    v1::Night, in Nights, by |it| night_key(&it.campaign, it.number);
-    Unsettled, in Unsettled, by |it| night_key(&it.campaign, it.night);
+    v1::Night, in Nights, by |it| numbered(&it.campaign, it.number);
+    Unsettled, in Unsettled, by |it| numbered(&it.campaign, it.night);
+    Visit, in Visits, by |it| numbered(&it.drive, it.run);
     Identity, in Identity, by |_| [];
 }

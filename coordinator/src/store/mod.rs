@@ -3,6 +3,7 @@
 
 mod backup;
 mod batch;
+mod history;
 mod journal;
 pub(crate) mod layout;
 mod records;
@@ -72,7 +73,7 @@ pub struct Store {
 /// How full the store's disk is.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Room {
-    free_bytes: u64,
+    pub free_bytes: u64,
     least_bytes: u64,
 }
 

@@ -45,7 +45,7 @@ impl Store {
             batch.remove(all.iter().find(|it| it.name == name).ok_or_else(unknown)?);
             return batch.audit(self, who, format!("unpinned the baseline {name}"));
         };
-        let run = self.run(id, false)?.ok_or_else(|| {
+        let run = self.run(id)?.ok_or_else(|| {
             Complaint::new(format!("there is no run {id}")).help("`ssdrig runs` lists them")
         })?;
         if run.outcome().is_none() {
@@ -74,7 +74,7 @@ impl Store {
             found.extend(verdict::references(
                 gates,
                 &name,
-                &Results::of(&self.run(RunId(run), false)?.ok_or_else(missing)?),
+                &Results::of(&self.run(RunId(run))?.ok_or_else(missing)?),
             ));
         }
         Ok(found)
@@ -122,6 +122,7 @@ impl Store {
                 .chain(parts)
                 .chain(self.page_keys(*id, 0))
                 .try_for_each(|key| key.map(|key| batch.unset(key)))?;
+            batch.forget_visits(self, *id)?;
             batch.changes.all.push(Change { samples_of: Some(id.0), ..Change::default() });
         }
         if let Some((first, last)) = doomed.first().zip(doomed.last()) {

@@ -8,6 +8,7 @@ use ssdrig_model::text::Complaint;
 use ssdrig_proto::transport::PAGE_BYTES;
 use ssdrig_proto::{convert_all, v1};
 
+use super::history::Rollup;
 use super::layout::{Page, Progress, StoredHost, Table, id_key, number, progress_key};
 use super::{Batch, Result, Store, last_number, missing};
 use crate::fleet::{Fleet, Host, OpenRun, Write};
@@ -49,15 +50,19 @@ impl Store {
         if self.header(header.id)?.is_some() || header.id > self.ids.last()? {
             header.id = self.next_id()?;
         }
-        let (id, mut run) = (header.id, Run::new(header.clone()));
-        entries.iter().for_each(|entry| run.track(entry));
+        let (id, run) = (
+            header.id,
+            Run::replay(header.clone(), entries.iter().filter(|it| it.is_within(0)).cloned()),
+        );
         assert!(run.outcome().is_some(), "only a run that has ended is imported");
         let writes = [
             Write::Opened(header.into()),
             Write::Entries(id, entries),
             Write::Summary(run.summary()),
         ];
-        writes.into_iter().try_for_each(|write| batch.write(self, write)).map(|()| id)
+        writes.into_iter().try_for_each(|write| batch.write(self, write))?;
+        batch.roll_up(Rollup::of(&run));
+        Ok(id)
     }
 
     /// The fleet as it was last committed.
@@ -109,8 +114,25 @@ impl Store {
         Ok(self.records.get_bytes(&Table::Open.run(id))?.is_none())
     }
 
-    pub fn run(&self, id: RunId, with_samples: bool) -> Result<Option<Run>> {
-        self.fold(id, with_samples, Run::apply)
+    /// Without its samples.
+    pub fn run(&self, id: RunId) -> Result<Option<Run>> {
+        self.sampled_run(id, 0)
+    }
+
+    /// With the samples of its first `bays`.
+    pub fn sampled_run(&self, id: RunId, bays: u32) -> Result<Option<Run>> {
+        self.fold(id, bays > 0, |run, entry| {
+            Some(entry).filter(|it| it.is_within(bays)).into_iter().for_each(|it| run.apply(it))
+        })
+    }
+
+    pub(crate) fn sample_bytes(&self, id: RunId) -> Result<u64> {
+        self.records.samples_length(id)
+    }
+
+    /// Up to `limit` of a campaign's nights with numbers below `before`, newest first.
+    pub fn nights(&self, campaign: &str, before: u64, limit: usize) -> Result<Vec<v1::Night>> {
+        self.newest(&[campaign.as_bytes(), &[0]].concat(), before, limit)
     }
 
     pub(super) fn fold(

@@ -33,10 +33,8 @@ fn a_large_run_comes_back_whole_and_never_spills_into_unsynced_blobs() {
 
     let store = open(home.path());
     let expected = Run::replay(header, entries);
-    assert!(store.run(RunId(1), true).unwrap().unwrap() == expected);
-    assert!(
-        store.run(RunId(1), false).unwrap().unwrap().cells.values().all(|it| it.samples.is_empty())
-    );
+    assert!(store.sampled_run(RunId(1), u32::MAX).unwrap().unwrap() == expected);
+    assert!(store.run(RunId(1)).unwrap().unwrap().cells.values().all(|it| it.samples.is_empty()));
     assert_eq!(fs::read_dir(home.path().join("store/sled/blobs")).unwrap().count(), 0);
 }
 
@@ -85,7 +83,7 @@ fn the_fleet_comes_back_with_its_leases_and_its_place_in_each_stream() {
             now,
         );
         commit(&store, fleet.poll(now).writes);
-        (store.is_complete(part).unwrap(), store.run(RunId(1), true).unwrap().unwrap())
+        (store.is_complete(part).unwrap(), store.sampled_run(RunId(1), u32::MAX).unwrap().unwrap())
     };
     assert!(!exchange(Some(&header), 2).0);
     let (complete, run) = exchange(None, entries.len() - 2);
@@ -114,7 +112,7 @@ fn the_journal_alone_brings_back_every_commit_and_never_half_of_one() {
     fs::create_dir_all(after_power_cut.path().join("store/journal")).unwrap();
     fs::write(after_power_cut.path().join("store/journal/1"), &journal[..journal.len() - 1])
         .unwrap();
-    let runs = |store: &Store| [1, 2, 3].map(|id| store.run(RunId(id), true).unwrap());
+    let runs = |store: &Store| [1, 2, 3].map(|id| store.sampled_run(RunId(id), u32::MAX).unwrap());
     let [first, second, _] = runs(&store);
     assert!(first.is_some() && runs(&open(after_power_cut.path())) == [first, second, None]);
     assert_eq!(fs::read_dir(after_power_cut.path().join("store/journal")).unwrap().count(), 0);
@@ -153,7 +151,7 @@ fn a_backup_has_what_was_committed_while_it_was_taken_and_a_damaged_one_restores
         restore(&backup[..], other.path(), true).unwrap(),
         Restored { runs: 2, open_runs: 0 }
     );
-    let runs = |store: &Store| [1, 2, 3].map(|id| store.run(RunId(id), true).unwrap());
+    let runs = |store: &Store| [1, 2, 3].map(|id| store.sampled_run(RunId(id), u32::MAX).unwrap());
     assert_eq!(runs(&open(other.path())), runs(&store));
     assert!(
         restore(&backup[..], other.path(), true)

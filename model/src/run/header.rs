@@ -58,6 +58,10 @@ impl Header {
         }
     }
 
+    pub fn trace_id(&self) -> Option<&str> {
+        self.trace_parent.as_ref()?.split('-').nth(1)
+    }
+
     pub fn parts(&self) -> u32 {
         if self.target.together { self.split.len() as u32 + 1 } else { self.bays }
     }

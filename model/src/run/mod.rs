@@ -110,6 +110,9 @@ pub struct Summary {
     pub submitted: SystemTime,
     pub state: State,
     pub outcome: Option<Outcome>,
+    pub ended: Option<SystemTime>,
+    /// The first reason why it did not pass.
+    pub reason: Option<String>,
     /// The addresses of the first [`Summary::MAX_DRIVES`] drives.
     pub drives: Vec<String>,
     pub bays: u32,
@@ -262,6 +265,25 @@ impl Run {
             .try_fold(gated, |worst, part| Some(worst.max(part.ending.as_ref()?.outcome)))
     }
 
+    /// The worst of a bay's part and its gates, once that part has ended.
+    pub fn outcome_of(&self, bay: u32) -> Option<Outcome> {
+        let answers = self
+            .answers
+            .iter()
+            .filter(|it| it.bay == bay || self.header.target.stripe_bytes.is_some());
+        Some(
+            answers.fold(self.part_of(bay).ending.as_ref()?.outcome, |worst, it| {
+                worst.max(it.outcome)
+            }),
+        )
+    }
+
+    pub fn ended(&self) -> Option<SystemTime> {
+        self.parts
+            .iter()
+            .try_fold(SystemTime::UNIX_EPOCH, |last, part| Some(last.max(part.ending.as_ref()?.at)))
+    }
+
     pub fn state(&self) -> State {
         let cancelled =
             |part: &Part| part.ending.as_ref().is_some_and(|end| end.outcome == Outcome::Cancelled);
@@ -299,6 +321,8 @@ impl Run {
             submitted: self.header.submitted,
             state: self.state(),
             outcome: self.outcome(),
+            ended: self.ended(),
+            reason: self.reasons().first().map(ToString::to_string),
             drives: self.drives().take(Summary::MAX_DRIVES).map(Drive::address).collect(),
             bays: self.header.bays,
             submitter: self.header.terms.submitter.clone(),

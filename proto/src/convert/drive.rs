@@ -30,6 +30,7 @@ impl From<&Drive> for v1::Drive {
             erase_methods: drive.erasing.methods.iter().map(|it| it.number()).collect(),
             erase_obstacle: drive.erasing.obstacle.clone(),
             bus: drive.bus.clone(),
+            machine: drive.machine.clone(),
             cache: drive.cache.number(),
             outage: drive
                 .outage
@@ -71,6 +72,7 @@ impl TryFrom<v1::Drive> for Drive {
                 obstacle: drive.erase_obstacle,
             },
             bus: drive.bus,
+            machine: drive.machine,
             cache: Cache::from_number(drive.cache)?,
             outage: drive.outage.map(outage).transpose()?,
         })

@@ -1,4 +1,4 @@
-//! Checkups.
+//! Health, and checkups.
 
 use std::time::Duration;
 
@@ -11,8 +11,34 @@ twins!(Moment, Moment: Before, During, After);
 
 impl From<&Checkup> for v1::Checkup {
     fn from(Checkup { bay, moment, elapsed, health }: &Checkup) -> Self {
+        Self {
+            bay: *bay,
+            moment: moment.number(),
+            elapsed_ns: ns(*elapsed),
+            health: Some(health.into()),
+        }
+    }
+}
+
+impl TryFrom<v1::Checkup> for Checkup {
+    type Error = Malformed;
+
+    fn try_from(checkup: v1::Checkup) -> Result<Self, Malformed> {
+        let (moment, elapsed) =
+            (Moment::from_number(checkup.moment)?, Duration::from_nanos(checkup.elapsed_ns));
+        Ok(Self {
+            bay: checkup.bay,
+            moment,
+            elapsed,
+            health: checkup.health.unwrap_or_default().into(),
+        })
+    }
+}
+
+impl From<&Health> for v1::Health {
+    fn from(health: &Health) -> Self {
         let (flash_writes, host_writes) = health.flash_and_host_writes.unzip();
-        let health = v1::Health {
+        Self {
             passed: health.passed,
             host_bytes_written: health.host_bytes_written,
             host_bytes_read: health.host_bytes_read,
@@ -25,17 +51,13 @@ impl From<&Checkup> for v1::Checkup {
             flash_writes,
             host_writes,
             unknown_because: health.unknown_because.clone(),
-        };
-        Self { bay: *bay, moment: moment.number(), elapsed_ns: ns(*elapsed), health: Some(health) }
+        }
     }
 }
 
-impl TryFrom<v1::Checkup> for Checkup {
-    type Error = Malformed;
-
-    fn try_from(checkup: v1::Checkup) -> Result<Self, Malformed> {
-        let health = checkup.health.unwrap_or_default();
-        let health = Health {
+impl From<v1::Health> for Health {
+    fn from(health: v1::Health) -> Self {
+        Self {
             passed: health.passed,
             host_bytes_written: health.host_bytes_written,
             host_bytes_read: health.host_bytes_read,
@@ -47,9 +69,6 @@ impl TryFrom<v1::Checkup> for Checkup {
             unsafe_shutdowns: health.unsafe_shutdowns,
             unknown_because: health.unknown_because,
             flash_and_host_writes: health.flash_writes.zip(health.host_writes),
-        };
-        let (moment, elapsed) =
-            (Moment::from_number(checkup.moment)?, Duration::from_nanos(checkup.elapsed_ns));
-        Ok(Self { bay: checkup.bay, moment, elapsed, health })
+        }
     }
 }

@@ -5,6 +5,7 @@ mod event;
 mod gate;
 mod health;
 mod measurement;
+mod night;
 mod plan;
 mod run;
 mod session;

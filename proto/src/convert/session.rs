@@ -38,6 +38,7 @@ impl From<&FromAgent> for v1::OpenSessionRequest {
             FromAgent::Inventory(drives) => {
                 Up::Inventory(v1::Drives { drives: drives.iter().map(Into::into).collect() })
             }
+            FromAgent::Backlog(events) => Up::Backlog(*events),
             FromAgent::Events { part, first, entries } => Up::Events(v1::Events {
                 part: Some(part.into()),
                 first: *first,
@@ -62,6 +63,7 @@ impl TryFrom<v1::OpenSessionRequest> for FromAgent {
                 parts: convert_all(hello.parts)?,
             }),
             Up::Inventory(inventory) => Self::Inventory(convert_all(inventory.drives)?),
+            Up::Backlog(events) => Self::Backlog(events),
             Up::Events(events) => Self::Events {
                 part: required(events.part, "part")?,
                 first: events.first,

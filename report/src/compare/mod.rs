@@ -1,20 +1,33 @@
 //! Drives side by side, from one run or several, each set against the first.
 
 mod conditions;
+mod document;
+
+use std::fmt;
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::estimate::Estimate;
-use ssdrig_model::plan::{Metric, StepOutline};
+use ssdrig_model::plan::{Kind, Metric, StepOutline};
 use ssdrig_model::results::{Results, Series};
 use ssdrig_model::run::Run;
+use ssdrig_model::text::counted;
 
-use crate::footnotes::Footnotes;
-use crate::json::{self, SCHEMA};
-use crate::lists::Listing;
-use crate::table::{grid, notes, wrap};
-use crate::words::{self, NOT_AVAILABLE};
+use crate::SCHEMA;
+use crate::chart::{self, Chart, Figure};
+use crate::document::Document;
+use crate::format::{Case, Options, Sheet, Subject, Suite, Tested};
+use crate::run::json;
+
+#[derive(Debug)]
+pub struct Comparison<'a> {
+    sides: &'a [Side<'a>],
+    metric: Metric,
+    /// Those that have the metric on any side, by their titles.
+    steps: IndexMap<&'a str, &'a StepOutline>,
+    warnings: IndexSet<String>,
+}
 
 /// One drive in one run.
 #[derive(Debug)]
@@ -76,105 +89,166 @@ fn letter(index: usize) -> String {
     if index < 26 { last.into() } else { format!("{}{last}", letter(index / 26 - 1)) }
 }
 
-/// There are at least two `sides`.
-pub fn compare(sides: &[Side], metric: Metric) -> Listing {
-    let mut steps: IndexMap<&str, &StepOutline> = sides
-        .iter()
-        .flat_map(|side| &side.series)
-        .map(|(title, series)| (title.as_str(), series.last().step))
-        .collect();
-    steps.retain(|title, _| {
-        sides
+impl<'a> Comparison<'a> {
+    /// There are at least two `sides`.
+    pub fn new(sides: &'a [Side<'a>], metric: Metric) -> Self {
+        let mut steps: IndexMap<_, _> = sides
             .iter()
-            .filter_map(|side| side.series.get(*title)?.last().measurement)
-            .any(|it| metric.of(it).is_some())
-    });
-    let warnings = conditions::warnings(sides, &Vec::from_iter(steps.keys().copied()));
-    let side_json = |side: &Side| json!({"run": side.run.header.id.to_string(), "plan": side.run.header.outline.name, "drive": json::drive(side.drive)});
-    let line = |(title, step): (&&str, &&StepOutline)| {
-        let values: Value = sides
-            .iter()
-            .enumerate()
-            .map(|(index, side)| value_json(side, (index > 0).then(|| &sides[0]), title, metric))
+            .flat_map(|side| &side.series)
+            .map(|(title, series)| (title.as_str(), series.last().step))
             .collect();
-        json!({"step": step.name, "point": json::point(&step.point), "stream": step.place.stream, "values": values})
-    };
-    let json = json!({
-        "schema": SCHEMA,
-        "metric": metric.name(),
-        "sides": sides.iter().map(side_json).collect::<Value>(),
-        "warnings": Vec::from_iter(&warnings),
-        "lines": steps.iter().map(line).collect::<Value>(),
-    });
-    Listing { text: text(sides, &Vec::from_iter(steps.into_keys()), metric, &warnings), json }
-}
+        steps.retain(|title, _| {
+            sides
+                .iter()
+                .filter_map(|side| side.series.get(*title)?.last().measurement)
+                .any(|it| metric.of(it).is_some())
+        });
+        let warnings = conditions::warnings(sides, &Vec::from_iter(steps.keys().copied()));
+        Self { sides, metric, steps, warnings }
+    }
 
-fn value_json(side: &Side, first: Option<&Side>, title: &str, metric: Metric) -> Option<Value> {
-    let (series, estimate) = (side.series.get(title)?, side.estimate(title, metric));
-    let difference = first.and_then(|first| side.against(first, title, metric));
-    Some(json!({
-        "mean": estimate.map(|it| it.mean),
-        "margin": estimate.and_then(Estimate::margin),
-        "repeats": series.repeats().count(),
-        "notes": series.notes().map(|it| it.code.as_str()).collect::<Value>(),
-        "difference": difference.map(|it| json!({"percent": it.percent, "margin_percent": it.margin_percent, "detectable": it.is_detectable})),
-    }))
-}
+    /// Of the side at `index` from the first.
+    fn difference(&self, index: usize, title: &str) -> Option<Difference> {
+        self.sides[index].against(&self.sides[0], title, self.metric).filter(|_| index > 0)
+    }
 
-fn text(sides: &[Side], titles: &[&str], metric: Metric, warnings: &IndexSet<String>) -> String {
-    let legend = sides.iter().enumerate().map(|(index, Side { run, drive, .. })| {
-        wrap(
-            &format!("{}: ", letter(index)),
-            &format!(
-                "run {}, {}, on {}: {}",
-                run.header.id,
-                run.header.outline.name,
-                words::drive(Some(drive)),
-                drive.model
-            ),
-            usize::MAX,
+    fn value_json(&self, index: usize, title: &str) -> Option<Value> {
+        let (series, estimate) =
+            (self.sides[index].series.get(title)?, self.sides[index].estimate(title, self.metric));
+        let difference = |it: Difference| json!({"percent": it.percent, "margin_percent": it.margin_percent, "detectable": it.is_detectable});
+        Some(json!({
+            "mean": estimate.map(|it| it.mean),
+            "margin": estimate.and_then(Estimate::margin),
+            "repeats": series.repeats().count(),
+            "notes": series.notes().map(|it| it.code.as_str()).collect::<Value>(),
+            "difference": self.difference(index, title).map(difference),
+        }))
+    }
+
+    fn name(&self, index: usize) -> String {
+        let drive = self.sides[index].drive;
+        format!(
+            "{}: {}{}",
+            letter(index),
+            drive.model,
+            if drive.is_simulated() { " (simulated)" } else { "" }
         )
-    });
-    let (mut columns, mut rows, mut footnotes) = (
-        vec!["step".to_owned()],
-        Vec::from_iter(titles.iter().map(|it| vec![it.to_string()])),
-        Footnotes::default(),
-    );
-    for (index, side) in sides.iter().enumerate() {
-        columns.extend([format!(">{}", letter(index)), format!("{} against A", letter(index))]);
-        for (title, row) in titles.iter().zip(&mut rows) {
-            let value = side
-                .estimate(title, metric)
-                .map_or(NOT_AVAILABLE.to_owned(), |it| words::estimate(metric, it));
-            row.push(
-                side.series
-                    .get(*title)
-                    .map(|it| words::joined([&value, &footnotes.mark(it.notes())]))
-                    .unwrap_or_default(),
-            );
-            row.push(match side.against(&sides[0], title, metric).filter(|_| index > 0) {
-                None => String::new(),
-                Some(Difference { is_detectable: Some(false), .. }) => {
-                    "no detectable change".to_owned()
-                }
-                Some(Difference { percent, margin_percent: Some(margin), .. }) => {
-                    format!("{percent:+.1}% ± {margin:.1}")
-                }
-                Some(Difference { percent, .. }) => format!("{percent:+.1}%"),
-            });
+    }
+}
+
+impl Subject for Comparison<'_> {
+    fn document(&self) -> Document {
+        document::of(self)
+    }
+
+    fn charts(&self) -> Vec<Chart> {
+        let measuring = self.steps.iter().filter(|(_, step)| step.kind != Kind::Purge.name());
+        let figures = measuring.flat_map(|(title, _)| {
+            self.sides.iter().enumerate().filter_map(|(index, side)| {
+                Some(Figure { who: self.name(index), series: side.series.get(*title)? })
+            })
+        });
+        let doubt = || {
+            (!self.warnings.is_empty()).then(|| {
+                format!(
+                    "The report has {} about this comparison.",
+                    counted(self.warnings.len(), "warning")
+                )
+            })
+        };
+        chart::of_figures("Comparison", self.metric, &Vec::from_iter(figures))
+            .into_iter()
+            .map(|it| it.saying(doubt()))
+            .collect()
+    }
+
+    fn json(&self, _: Options) -> Value {
+        let side = |Side { run, drive, .. }: &Side| json!({"run": run.header.id.to_string(), "plan": run.header.outline.name, "drive": json::drive(drive)});
+        let line = |(title, step): (&&str, &&StepOutline)| {
+            let values =
+                Value::from_iter((0..self.sides.len()).map(|index| self.value_json(index, title)));
+            json!({"step": step.name, "point": json::point(&step.point), "stream": step.place.stream, "values": values})
+        };
+        json!({
+            "schema": SCHEMA,
+            "metric": self.metric.name(),
+            "sides": self.sides.iter().map(side).collect::<Value>(),
+            "warnings": Vec::from_iter(&self.warnings),
+            "lines": self.steps.iter().map(line).collect::<Value>(),
+        })
+    }
+
+    fn fill(&self, sheet: &mut Sheet, _: Options) {
+        let naming =
+            ["step", "side", "run", "host", "drive", "model", "simulated", "metric", "notes"];
+        let figures = [
+            "mean",
+            "margin",
+            "repeats",
+            "difference/percent",
+            "difference/margin_percent",
+            "difference/detectable",
+        ];
+        sheet.line(naming.iter().chain(&figures).map(|it| it.replace('/', "_")));
+        for title in self.steps.keys() {
+            for (index, Side { run, drive, series }) in self.sides.iter().enumerate() {
+                let Some((series, value)) = series.get(*title).zip(self.value_json(index, title))
+                else {
+                    continue;
+                };
+                let notes = Vec::from_iter(series.notes().map(|it| it.code.as_str())).join(" ");
+                let naming = [
+                    json!(title),
+                    json!(letter(index)),
+                    json!(run.header.id.0),
+                    json!(drive.host),
+                    json!(drive.name),
+                    json!(drive.model),
+                    json!(drive.is_simulated()),
+                    json!(self.metric.name()),
+                    json!(notes),
+                ];
+                sheet.line(
+                    naming
+                        .into_iter()
+                        .chain(figures.map(|path| json!(value.pointer(&format!("/{path}"))))),
+                );
+            }
         }
     }
-    let table = if rows.is_empty() {
-        "No step has such a figure.".to_owned()
-    } else {
-        grid(&columns, rows)
-    };
-    let warnings = warnings.iter().map(|warning| wrap("Warning: ", warning, usize::MAX));
-    let blocks = [
-        Vec::from_iter(legend).join("\n"),
-        Vec::from_iter(warnings).join("\n"),
-        format!("Comparison ({})\n{table}", words::unit(metric)),
-        notes(&footnotes, usize::MAX).unwrap_or_default(),
-    ];
-    blocks.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join("\n\n") + "\n"
+
+    /// A step fails where it is detectably worse than on the first side. Without repeats, none can pass.
+    fn suites(&self) -> Vec<Suite> {
+        let case = |index, title: &str| match self.difference(index, title) {
+            None => Case::new(title, Tested::Inconclusive, "it has no figure to compare"),
+            Some(it) => {
+                let result = match it.is_detectable {
+                    None => Tested::Skipped,
+                    Some(true) if (it.percent > 0.0) == self.metric.is_better_low() => {
+                        Tested::Failed
+                    }
+                    Some(_) => Tested::Passed,
+                };
+                Case::new(title, result, format!("against A: {it}"))
+            }
+        };
+        (1..self.sides.len())
+            .map(|index| Suite {
+                name: self.name(index),
+                cases: self.steps.keys().map(|title| case(index, title)).collect(),
+            })
+            .collect()
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self { is_detectable: Some(false), .. } => f.write_str("no detectable change"),
+            Self { percent, margin_percent: Some(margin), .. } => {
+                write!(f, "{percent:+.1}% ± {margin:.1}")
+            }
+            Self { percent, .. } => write!(f, "{percent:+.1}%"),
+        }
+    }
 }

@@ -10,7 +10,8 @@ use ssdrig_model::profile::{Change, Milestone, Profile, RateOf};
 use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::units::{rough_count, rough_duration, rough_size};
 
-use super::{Exhibit, OF_A_FILE, is_of_a_file};
+use super::{Exhibit, MAX_CHARTED_LINES, OF_A_FILE, is_of_a_file};
+use crate::chart::{Axis, Band, Chart, Curve, Lines, Look, Plot};
 use crate::footnotes::Footnotes;
 use crate::words::{self, NOT_AVAILABLE, percent};
 
@@ -42,15 +43,7 @@ pub(super) fn exhibit<'a>(
         ">to",
         "notes",
     ]);
-    let mut passes = IndexMap::<_, Vec<_>>::new();
-    for row in results.rows.iter().filter(|row| row.stands && report.steps.contains(&row.step.name))
-    {
-        passes
-            .entry((row.cell.bay, row.step.title(), row.step.place.repeat))
-            .or_default()
-            .push(row);
-    }
-    for rounds in passes.into_values().map(Series) {
+    for rounds in passes(report, results) {
         let (row, course) = (rounds.last(), Course::of(&rounds.0, report.metric));
         let change = course.as_ref().and_then(Course::change);
         let [first, mean, last] =
@@ -83,6 +76,56 @@ pub(super) fn exhibit<'a>(
         exhibit.add_line(row, label, finding, fields);
     }
     exhibit
+}
+
+pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
+    let chart = |rounds: Series| {
+        let (row, course) = (
+            rounds.last(),
+            Course::of(&rounds.0, report.metric).filter(|it| it.profile.0.len() >= LEAST_POINTS)?,
+        );
+        let (profile, gb) = (&course.profile, |at: Milestone| at.bytes as f64 / 1e9);
+        let rates = profile
+            .0
+            .iter()
+            .enumerate()
+            .map(|(index, at)| (gb(*at), profile.rate(index, index + 1, course.rate_of)));
+        let x = Axis::between(
+            if course.only_writes { "written (GB)" } else { "read and written (GB)" },
+            0.0,
+            gb(*profile.0.last()?),
+        );
+        let mut lines = Lines::new(
+            x,
+            words::unit(report.metric),
+            vec![Curve::with_gaps(row.step.title(), Look::Line, rates)],
+        );
+        let cliff = course.change().filter(|it| it.after < it.before && !is_of_a_file(row));
+        lines.bands.extend(cliff.map(|it| Band {
+            name: "before the cliff".to_owned(),
+            from: 0.0,
+            to: gb(it.at),
+        }));
+        let title = format!("{}, on {}", super::title(report), words::drive(row.drive));
+        Some(
+            Chart::of(title, rounds.0.iter().copied(), Plot::Lines(lines))
+                .saying(course.finding().filter(|_| !is_of_a_file(row))),
+        )
+    };
+    passes(report, results).filter_map(chart).take(MAX_CHARTED_LINES).collect()
+}
+
+/// Each bay's rows for each step and repeat.
+fn passes<'a>(report: &Report, results: &'a Results) -> impl Iterator<Item = Series<'a>> + use<'a> {
+    let mut passes = IndexMap::<_, Vec<_>>::new();
+    for row in results.rows.iter().filter(|row| row.stands && report.steps.contains(&row.step.name))
+    {
+        passes
+            .entry((row.cell.bay, row.step.title(), row.step.place.repeat))
+            .or_default()
+            .push(row);
+    }
+    passes.into_values().map(Series)
 }
 
 impl Course {

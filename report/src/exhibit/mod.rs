@@ -12,8 +12,14 @@ use ssdrig_model::drive::{Drive, Medium};
 use ssdrig_model::plan::{Report, ReportKind};
 use ssdrig_model::results::{Results, Row};
 
+use crate::chart::Chart;
+use crate::document::Section;
 use crate::footnotes::Footnotes;
-use crate::{json, words};
+use crate::run::json;
+use crate::words;
+
+/// A report has a chart for each of this many of its lines.
+const MAX_CHARTED_LINES: usize = 16;
 
 const OF_A_FILE: &str = "This is a file, so nothing follows about wear or TRIM.";
 
@@ -21,28 +27,53 @@ const OF_A_FILE: &str = "This is a file, so nothing follows about wear or TRIM."
 pub(crate) struct Exhibit {
     pub title: String,
     pub unit: Option<&'static str>,
-    /// A name that starts with `>` is of a column of figures.
+    /// As in a [`Section`].
     pub columns: Vec<String>,
     pub rows: Vec<Vec<String>>,
-    /// Each in plain words, after what it is about.
     pub findings: Vec<(String, String)>,
     /// The same for programs.
     pub lines: Vec<Value>,
 }
 
+pub(crate) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
+    let draw = match report.kind {
+        ReportKind::Table | ReportKind::Recovery => summary::charts,
+        ReportKind::Scaling => scaling::charts,
+        ReportKind::Cliff => cliff::charts,
+        ReportKind::SteadyState => steady_state::charts,
+    };
+    draw(report, results)
+}
+
+fn title(report: &Report) -> &str {
+    report.title.as_deref().unwrap_or(match report.kind {
+        ReportKind::Table => "Summary",
+        ReportKind::Recovery => "Recovery",
+        ReportKind::Scaling => "Scaling",
+        ReportKind::Cliff => "Cliff",
+        ReportKind::SteadyState => "Steady state",
+    })
+}
+
+impl From<Exhibit> for Section {
+    fn from(Exhibit { title, unit, columns, rows, findings, .. }: Exhibit) -> Self {
+        let title = unit.map(|unit| format!("{title} ({unit})")).unwrap_or(title);
+        Self { title, columns, rows, findings, is_detail: false }
+    }
+}
+
 impl Exhibit {
     pub fn of<'a>(report: &Report, results: &'a Results, footnotes: &mut Footnotes<'a>) -> Self {
-        let (title, exhibit) = match report.kind {
-            ReportKind::Table => ("Summary", summary::exhibit(report, results, footnotes)),
-            ReportKind::Recovery => ("Recovery", summary::exhibit(report, results, footnotes)),
-            ReportKind::Scaling => ("Scaling", scaling::exhibit(report, results, footnotes)),
-            ReportKind::Cliff => ("Cliff", cliff::exhibit(report, results, footnotes)),
-            ReportKind::SteadyState => {
-                ("Steady state", steady_state::exhibit(report, results, footnotes))
+        let exhibit = match report.kind {
+            ReportKind::Table | ReportKind::Recovery => {
+                summary::exhibit(report, results, footnotes)
             }
+            ReportKind::Scaling => scaling::exhibit(report, results, footnotes),
+            ReportKind::Cliff => cliff::exhibit(report, results, footnotes),
+            ReportKind::SteadyState => steady_state::exhibit(report, results, footnotes),
         };
         let unit = (report.kind != ReportKind::SteadyState).then(|| words::unit(report.metric));
-        Self { title: report.title.as_deref().unwrap_or(title).to_owned(), unit, ..exhibit }
+        Self { title: title(report).to_owned(), unit, ..exhibit }
     }
 
     fn new(columns: &[&str]) -> Self {

@@ -7,9 +7,10 @@ use ssdrig_model::note::Validity;
 use ssdrig_model::plan::{Metric, Place, Point, Report};
 use ssdrig_model::results::{Rates, Results, Series, Total};
 
-use super::Exhibit;
+use super::{Exhibit, MAX_CHARTED_LINES};
+use crate::chart::{self, Axis, Chart, Lines, Look, MAX_SERIES, Plot};
 use crate::footnotes::Footnotes;
-use crate::json::point;
+use crate::run::json::point;
 use crate::words::{self, figure, percent};
 
 /// Below this efficiency, the drives are being held back.
@@ -79,6 +80,35 @@ pub(super) fn exhibit<'a>(
         }));
     }
     exhibit
+}
+
+pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
+    let chart = |curve: &Curve| {
+        let [first, .., last] = &curve.levels[..] else { return None };
+        let line = |name: &str, look, rate: &dyn Fn(&Level) -> Option<f64>| {
+            chart::Curve::with_gaps(
+                name,
+                look,
+                curve.levels.iter().map(|it| (it.bays as f64, rate(it))),
+            )
+        };
+        let mut lines = vec![line("total", Look::Marked, &|it| Some(it.mb_per_s))];
+        let bays = 0..last.each_mb_per_s.len().min(MAX_SERIES - 1);
+        lines.extend(bays.map(|bay| {
+            line(&format!("bay {}", bay + 1), Look::Marked, &|it| {
+                it.each_mb_per_s.get(bay).copied()
+            })
+        }));
+        lines.push(line("ideal", Look::Guide, &|it| Some(it.mb_per_s / it.efficiency)));
+        let plot = Plot::Lines(Lines::new(
+            Axis::counting("bays at work", first.bays as f64, last.bays as f64),
+            "MB/s",
+            lines,
+        ));
+        let rows = curve.levels.iter().flat_map(|level| level.rows.0.iter().copied());
+        Some(Chart::of(format!("{}: {}", super::title(report), curve.label()), rows, plot).saying(Some("The total is over the time in which all were working, and each bay has its own average.")))
+    };
+    curves(report, results).iter().filter_map(chart).take(MAX_CHARTED_LINES).collect()
 }
 
 fn curves<'a>(report: &Report, results: &'a Results) -> Vec<Curve<'a>> {

@@ -7,9 +7,10 @@ use ssdrig_model::plan::{Metric, Report, StepOutline};
 use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::steady::{MAX_DRIFT, MAX_RANGE, WINDOW, Window};
 
-use super::Exhibit;
+use super::{Exhibit, MAX_CHARTED_LINES};
+use crate::chart::{Axis, Band, Chart, Curve, Lines, Look, Plot};
 use crate::footnotes::Footnotes;
-use crate::json::point;
+use crate::run::json::point;
 use crate::words::{self, NOT_AVAILABLE, percent};
 
 /// A figure that had to be steady.
@@ -31,14 +32,8 @@ pub(super) fn exhibit<'a>(
     let mut exhibit = Exhibit::new(&[
         "drive", "tracked", ">rounds", ">mean", "unit", ">range", ">drift", "notes",
     ]);
-    for (index, row) in results
-        .rows
-        .iter()
-        .enumerate()
-        .filter(|(_, row)| row.stands && report.steps.contains(&row.step.name))
-    {
-        let (tracked, run) =
-            (tracked(row, &results.rows[..index]), row.measurement.and_then(|it| it.rounds));
+    for (row, tracked) in closing_rows(report, results) {
+        let run = row.measurement.and_then(|it| it.rounds);
         for Tracked { step, metric, values, window, series } in &tracked {
             let [range, drift] = window
                 .map(|it| [percent(it.range), format!("{:+}%", (it.drift * 100.0).round() as i64)])
@@ -72,6 +67,52 @@ pub(super) fn exhibit<'a>(
         exhibit.add_line(row, label, run.map(|run| finding(run, &tracked)), fields);
     }
     exhibit
+}
+
+pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
+    let chart = |own: &Row, Tracked { step, metric, values, window, series }: &Tracked| {
+        let (last, name) = (values.len() as f64, step.title());
+        let mut curves = vec![Curve::with_gaps(
+            &name,
+            Look::Marked,
+            (1..).map(f64::from).zip(values.iter().copied()),
+        )];
+        let first = last + 1.0 - WINDOW as f64;
+        curves.extend(window.map(|it| {
+            let [low, high] = [-0.5, 0.5].map(|side| Some(it.mean * (1.0 + side * MAX_RANGE)));
+            let ends = [(first, low), (last, low), (last, None), (first, high), (last, high)];
+            Curve::with_gaps(
+                format!("the window's mean ± {}", percent(MAX_RANGE / 2.0)),
+                Look::Guide,
+                ends,
+            )
+        }));
+        let mut lines =
+            Lines::new(Axis::counting("round", 1.0, last), words::unit(*metric), curves);
+        let name =
+            if own.measurement?.rounds?.steady == Some(true) { "steady" } else { "not steady" };
+        lines.bands.extend(window.map(|_| Band { name: name.to_owned(), from: first, to: last }));
+        let title =
+            format!("{}{}, on {}", super::title(report), own.step.place, words::drive(own.drive));
+        (!lines.curves.is_empty())
+            .then(|| Chart::of(title, series.0.iter().copied().chain([own]), Plot::Lines(lines)))
+    };
+    let charts = closing_rows(report, results)
+        .flat_map(|(own, tracked)| Vec::from_iter(tracked.iter().filter_map(|it| chart(own, it))));
+    charts.take(MAX_CHARTED_LINES).collect()
+}
+
+/// The row of each of the report's rounds steps, with what that tracked.
+fn closing_rows<'a>(
+    report: &Report,
+    results: &'a Results,
+) -> impl Iterator<Item = (&'a Row<'a>, Vec<Tracked<'a>>)> {
+    let rows = results
+        .rows
+        .iter()
+        .enumerate()
+        .filter(|(_, row)| row.stands && report.steps.contains(&row.step.name));
+    rows.map(|(index, row)| (row, tracked(row, &results.rows[..index])))
 }
 
 /// `own` is the row of a rounds step, and those of its rounds are the last of `earlier`.

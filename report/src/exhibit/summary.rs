@@ -9,6 +9,7 @@ use ssdrig_model::plan::{Metric, Point, Report, ReportKind};
 use ssdrig_model::results::{Results, Row, Series};
 
 use super::{Exhibit, recovery, spare_area};
+use crate::chart::{self, Chart, Figure};
 use crate::footnotes::Footnotes;
 use crate::words::{self, NOT_AVAILABLE, percent};
 
@@ -75,6 +76,16 @@ pub(super) fn exhibit<'a>(
         );
     }
     exhibit
+}
+
+pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
+    let lines = lines(report, results);
+    let columns = (0..report.steps.len())
+        .flat_map(|column| lines.iter().filter_map(move |line| line.series[column].as_ref()));
+    let figures = Vec::from_iter(
+        columns.map(|series| Figure { who: words::drive(series.last().drive), series }),
+    );
+    chart::of_figures(super::title(report), report.metric, &figures)
 }
 
 fn lines<'a>(report: &Report, results: &'a Results) -> Vec<Line<'a>> {

@@ -158,7 +158,8 @@ async fn submit(connection: &Connection, select: &str, count: &str) -> Duration 
 pub async fn measure(agents: u64) {
     let (home, counts) = (home!(), Arc::new(Counts::default()));
     let start = |address: &str| {
-        let coordinator = home.spawn(&format!("coordinator --tls --listen {address}"));
+        let coordinator =
+            home.spawn(&format!("coordinator --tls --listen {address} --http 127.0.0.1:0"));
         coordinator.says("listening");
         coordinator
     };
@@ -221,6 +222,8 @@ pub async fn measure(agents: u64) {
     let [median, p99] =
         [50, 99].map(|percent| waits[waits.len() * percent / 100].as_secs_f64() * 1e3);
 
+    let pages =
+        tokio::task::block_in_place(|| crate::pages(&home, &["/", "/hosts", "/queue", "/metrics"]));
     let (sessions, killed) = (counts.sessions.load(Relaxed), Instant::now());
     drop(coordinator);
     let coordinator = start(&contact.address);
@@ -235,6 +238,6 @@ pub async fn measure(agents: u64) {
         "---:|".repeat(8)
     );
     println!(
-        "| {agents} | {rate:.0} | {cores:.2} | {mib} | {median:.0} | {p99:.0} | {back:.1} | {per_sample:.0} |\n"
+        "| {agents} | {rate:.0} | {cores:.2} | {mib} | {median:.0} | {p99:.0} | {back:.1} | {per_sample:.0} |\n\n{pages}\n"
     );
 }

@@ -41,12 +41,12 @@ pub fn measure(most: u64) {
     let open = || Store::try_open(&home.path("state")).unwrap().unwrap();
     home.plan(&["do = 'random-write', queue_depth = 32, duration = '100s', bytes = '1TB'"; 7]);
     home.run("run plan.toml --sim textbook", 0);
-    let run = open().run(RunId(1), true).unwrap().unwrap();
+    let run = open().sampled_run(RunId(1), u32::MAX).unwrap().unwrap();
     let (entries, samples, mut stored) =
         (entries(&run), run.cells.values().map(|it| it.samples.len() as u64).sum::<u64>(), 1);
     println!(
-        "| runs | restart, s | list, ms | report, ms | peak MiB | bytes a sample |\n|{}",
-        "---:|".repeat(6)
+        "| runs | restart, s | list, ms | report, ms | peak MiB | bytes a sample | pages |\n|{}",
+        "---:|".repeat(7)
     );
     for runs in [most / 10, most] {
         let store = open();
@@ -59,7 +59,7 @@ pub fn measure(most: u64) {
                 .unwrap();
         }
         drop(store);
-        let (began, coordinator) = (Instant::now(), home.coordinator());
+        let (began, coordinator) = (Instant::now(), home.coordinator_with_dashboard().0);
         let restart = began.elapsed().as_secs_f64();
         let (list, report) = (
             median_ms(&home, |_| "runs".into()),
@@ -69,6 +69,9 @@ pub fn measure(most: u64) {
             crate::fleet::peak_mib(&coordinator),
             disk_bytes(&home.path("state/store")) as f64 / (runs * samples) as f64,
         );
-        println!("| {runs} | {restart:.2} | {list:.0} | {report:.0} | {mib} | {per_sample:.0} |");
+        println!(
+            "| {runs} | {restart:.2} | {list:.0} | {report:.0} | {mib} | {per_sample:.0} | {} |",
+            crate::pages(&home, &["/", "/runs", "/runs?plan=absent", "/runs/77"])
+        );
     }
 }

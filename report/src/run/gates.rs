@@ -5,7 +5,7 @@ use ssdrig_model::event::Cell;
 use ssdrig_model::run::Run;
 use ssdrig_model::verdict::Answer;
 
-use crate::table::grid;
+use crate::document::Section;
 use crate::words::{self, NOT_AVAILABLE};
 
 pub(crate) fn json(run: &Run) -> Value {
@@ -25,7 +25,7 @@ pub(crate) fn json(run: &Run) -> Value {
     run.answers.iter().map(answer).collect()
 }
 
-pub(crate) fn table(run: &Run) -> Option<String> {
+pub(super) fn section(run: &Run) -> Section {
     let line = |Answer { bay, title, metric, value, outcome, reason }: &Answer| {
         let value = value.map_or(NOT_AVAILABLE.to_owned(), |it| words::value(*metric, it.0));
         let drive = words::drive(run.drive(Cell { bay: *bay, step: 0, attempt: 1 }));
@@ -38,7 +38,6 @@ pub(crate) fn table(run: &Run) -> Option<String> {
             reason.clone(),
         ]
     };
-    let columns = ["drive", "step", ">figure", "unit", "verdict", "why"];
-    (!run.answers.is_empty())
-        .then(|| format!("Gates\n{}", grid(&columns, run.answers.iter().map(line).collect())))
+    let columns = ["drive", "step", ">figure", "unit", "?verdict", "why"];
+    Section::new("Gates", &columns, run.answers.iter().map(line).collect())
 }

@@ -11,16 +11,14 @@ use ssdrig_model::plan::{Point, Report};
 use ssdrig_model::results::{Rates, Results, Row, Total};
 use ssdrig_model::verification::{Flaw, Verification};
 
+use super::{gates, replay};
 use crate::exhibit::Exhibit;
 use crate::footnotes::Footnotes;
 use crate::words::{self, timestamp};
-use crate::{gates, health, replay};
-
-pub const SCHEMA: u32 = 1;
+use crate::{SCHEMA, health};
 
 pub fn run(results: &Results, with_samples: bool) -> Value {
     let (run, header) = (results.run, &results.run.header);
-    let endings = run.parts.iter().filter_map(|part| Some(part.ending.as_ref()?.at));
     json!({
         "schema": SCHEMA,
         "run": header.id.to_string(),
@@ -30,9 +28,10 @@ pub fn run(results: &Results, with_samples: bool) -> Value {
         "verdict": run.outcome().map(Outcome::verdict),
         "reasons": run.reasons(),
         "submitted": timestamp(header.submitted).to_string(),
-        "ended": run.outcome().and(endings.max()).map(|at| timestamp(at).to_string()),
+        "ended": run.ended().map(|at| timestamp(at).to_string()),
         "submitter": header.terms.submitter,
         "version": header.version,
+        "trace_id": header.trace_id(),
         "sets": header.source.sets,
         "shorten": header.source.shorten,
         "drives": run.drives().map(drive).collect::<Value>(),
@@ -51,6 +50,7 @@ pub fn drive(drive: &Drive) -> Value {
         "simulated": drive.is_simulated(),
         "file_backed": drive.medium == Medium::File,
         "bus": drive.bus,
+        "machine": drive.machine,
         "model": drive.model,
         "serial": drive.serial,
         "firmware": drive.firmware,
@@ -72,7 +72,7 @@ pub fn point(point: &Point) -> Value {
     Value::Object(coordinates.collect::<Map<_, _>>())
 }
 
-fn row(row: &Row, with_samples: bool) -> Value {
+pub(super) fn row(row: &Row, with_samples: bool) -> Value {
     let measured = row.measurement;
     let seconds = |time: fn(&Measurement) -> Option<Duration>| {
         measured.and_then(time).map(|it| it.as_secs_f64())
@@ -159,7 +159,7 @@ fn verification(verification: &Verification) -> Value {
     value
 }
 
-fn sample(sample: &Sample) -> Value {
+pub(super) fn sample(sample: &Sample) -> Value {
     let mut value =
         json!({"end_seconds": sample.end.as_secs_f64(), "seconds": sample.length.as_secs_f64()});
     for (name, tally) in sample.tallies.named() {

@@ -7,7 +7,7 @@ use ssdrig_model::measurement::{Measurement, Tally};
 use ssdrig_model::results::Row;
 use ssdrig_model::units::rough_duration;
 
-use crate::table::grid;
+use crate::document::Section;
 use crate::words::{self, count, figure};
 
 /// Reads, writes and both, each with its busy time. `None` if it is not a replay.
@@ -28,8 +28,8 @@ pub(crate) fn json(measurement: &Measurement) -> Option<Value> {
     Some(directions(measurement)?.map(direction).into_iter().collect())
 }
 
-/// `None` if none of `rows` is a replay that can be trusted.
-pub(crate) fn table(rows: &[Row]) -> Option<String> {
+/// Of those of `rows` that are replays, and can be trusted.
+pub(super) fn section(rows: &[Row]) -> Section {
     let mut lines = Vec::new();
     for (row, measurement) in rows
         .iter()
@@ -58,6 +58,5 @@ pub(crate) fn table(rows: &[Row]) -> Option<String> {
         }
     }
     let columns = ["drive", "step", "I/O", ">busy", ">MB/s", ">IOPS", ">mean lag", ">most lag"];
-    (!lines.is_empty())
-        .then(|| format!("Replays, with idle time left out\n{}", grid(&columns, lines)))
+    Section::new("Replays, with idle time left out", &columns, lines)
 }

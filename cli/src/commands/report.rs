@@ -1,0 +1,75 @@
+//! `report` and `compare`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ssdrig_model::results::Results;
+use ssdrig_model::text::{Complaint, printable};
+use ssdrig_report::Format;
+use ssdrig_report::compare::{Comparison, Side};
+
+use crate::archive::{Archive, News};
+use crate::args::{Compare, Report};
+use crate::exit::{Exit, Failure};
+use crate::output::{Output, say};
+
+pub async fn report(args: Report, output: Output) -> Result<Exit, Failure> {
+    let (destination, id, mut waiting) = (output.destination(args.output)?, args.which.run, None);
+    if args.samples && !matches!(destination.format, Format::Json | Format::Csv) {
+        return Err(Failure::usage(
+            "samples are only in JSON and CSV; add --json, or --format csv",
+        ));
+    }
+    let mut hear = |news: News| {
+        if let News::Waiting(reason) = news {
+            waiting = reason.map(|it| format!("waiting: {}", printable(it)));
+        }
+    };
+    let archive = Archive::of(&args.which.lab).await?;
+    let run = archive.read(id, if args.samples { u32::MAX } else { 0 }, false, &mut hear).await?;
+    let run = archive.for_showing(run, destination.format).await?;
+    drop(archive);
+    waiting.into_iter().for_each(say);
+    destination.deliver(&Results::of(&run), args.samples)
+}
+
+pub async fn compare(args: Compare, output: Output) -> Result<Exit, Failure> {
+    let destination = output.destination(args.output)?;
+    let (archive, mut runs) = (Archive::of(&args.lab).await?, BTreeMap::new());
+    for id in BTreeSet::from_iter(args.sides.iter().map(|(id, _)| *id)) {
+        runs.insert(id, archive.run(id).await?);
+    }
+    let (results, mut sides): (BTreeMap<_, _>, Vec<Side>) =
+        (runs.iter().map(|(id, run)| (id, Results::of(run))).collect(), Vec::new());
+    for (id, wanted) in &args.sides {
+        let is_wanted = |side: &Side| {
+            wanted.as_ref().is_none_or(|it| [&side.drive.name, &side.drive.address()].contains(&it))
+        };
+        let (found, others): (Vec<_>, Vec<_>) =
+            Side::all_of(&results[id]).into_iter().partition(is_wanted);
+        match wanted {
+            _ if !found.is_empty() => sides.extend(found),
+            Some(name) => {
+                return Err(Complaint::unknown(
+                    &format!("drive of run {id}:"),
+                    name,
+                    others.iter().map(|it| it.drive.name.as_str()),
+                )
+                .into());
+            }
+            None => return Err(Failure::usage(format!("run {id} has not been given a drive"))),
+        }
+    }
+    if (1..sides.len())
+        .any(|index| sides[..index].iter().any(|it| std::ptr::eq(it.drive, sides[index].drive)))
+    {
+        return Err(Failure::usage(
+            "a drive of a run is named twice, and cannot be compared with itself",
+        ));
+    }
+    if sides.len() < 2 {
+        return Err(Failure::usage(
+            "that is one drive in one run; name another run to compare it with",
+        ));
+    }
+    destination.deliver(&Comparison::new(&sides, args.metric), false)
+}

@@ -1,0 +1,127 @@
+//! The campaigns, and each one's grid of drives against nights.
+
+use axum::extract::{Path, State};
+use maud::{Markup, html};
+use ssdrig_model::event::Outcome;
+use ssdrig_model::night::Night;
+use ssdrig_proto::convert_all;
+use ssdrig_proto::v1::CampaignStatus;
+use ssdrig_report::campaign::{self, passed, verdict};
+use ssdrig_report::html::{Text, badge, prose};
+use ssdrig_report::words::{local_date, local_time};
+use tonic::Status;
+
+use super::frame::{self, Page, drive_link, nothing, run_link};
+use super::{Answer, Lab, make};
+use crate::store::Store;
+use crate::store::layout::Campaign;
+
+const MAX_NIGHTS: usize = 14;
+const MAX_DRIVES: usize = 200;
+
+/// `None` if there is no campaign.
+pub(super) fn table(store: &Store) -> Result<Option<Markup>, Status> {
+    let all: Vec<_> =
+        store.all::<Campaign>()?.iter().map(|it| it.status(store)).collect::<Result<_, _>>()?;
+    let rows = html! {
+        @for status in &all {
+            @let last = status.last.clone().map(Night::try_from).transpose()?;
+            tr {
+                td { a href={ "/campaigns/" (status.name) } { (Text(&status.name)) } (frame::simulated(last.as_ref().is_some_and(|it| it.simulated))) }
+                td { @if let Some(night) = &last { (badge(verdict(night))) " " (passed(night)) } @else { span.faint { "none yet" } } }
+                td { @if let Some(night) = &last { (frame::ago(night.due)) } }
+                td { (next(status)) }
+                td.long { @if let Some(reason) = last.as_ref().and_then(|it| it.reasons.first()) { (prose(reason)) } }
+            }
+        }
+    };
+    Ok((!all.is_empty())
+        .then(|| frame::table(&["campaign", "last night", "began", "next", "why"], rows)))
+}
+
+fn next(status: &CampaignStatus) -> Markup {
+    let time = status
+        .next
+        .first()
+        .and_then(|it| it.parse::<jiff::Timestamp>().ok())
+        .and_then(|it| it.try_into().ok());
+    html! {
+        @if status.paused { (badge("paused")) } @else { (Text(time.map(local_time).or(status.problem.clone()).unwrap_or("never".to_owned()))) }
+    }
+}
+
+pub(super) async fn list(State(services): Lab) -> Answer {
+    make(move || {
+        let table = table(&services.store)?.unwrap_or_else(|| {
+            nothing("There is no campaign yet. `ssdrig campaign apply FILE` adds one.")
+        });
+        Ok(Page::live("Campaigns", "Campaigns", html! { h1 { "Campaigns" } (table) }))
+    })
+    .await
+}
+
+pub(super) async fn page(State(services): Lab, Path(name): Path<String>) -> Answer {
+    make(move || {
+        let store = &services.store;
+        let (nights, status): (Vec<Night>, _) = (convert_all(store.nights(&name, u64::MAX, MAX_NIGHTS)?)?, store.find::<Campaign>(&name)?.map(|it| it.status(store)).transpose()?);
+        if nights.is_empty() && status.is_none() {
+            return Err(Status::not_found("There is no such campaign."));
+        }
+        let body = html! {
+            h1 { "Campaign " (Text(&name)) (frame::simulated(nights.iter().any(|it| it.simulated))) }
+            p.lead {
+                @if let Some(it) = &status { code { (Text(&it.schedule)) } " in " (Text(&it.time_zone)) ". Next: " (next(it)) } @else { "It was removed." }
+            }
+            @if nights.is_empty() { (nothing("It has had no night yet.")) } @else { (grid(&nights)) h2 { "Nights" } (reasons(&nights)) }
+        };
+        Ok(Page::live("Campaigns", name.clone(), body))
+    })
+    .await
+}
+
+fn grid(nights: &[Night]) -> Markup {
+    let rows = campaign::grid(nights);
+    html! {
+        .scrolls { table.nights {
+            thead { tr { th { "night" } @for night in nights { th { (night.number) br; span.faint { (local_date(night.due)) } } } } }
+            tbody {
+                tr.host { th { "verdict" } @for night in nights { td { (mark(night, verdict(night))) } } }
+                @for (drive, outcomes) in rows.iter().take(MAX_DRIVES) {
+                    tr {
+                        td { (drive_link(drive, drive)) }
+                        @for (night, outcome) in nights.iter().zip(outcomes) { td { @if let Some(it) = outcome { (mark(night, Outcome::verdict(*it))) } } }
+                    }
+                }
+            }
+        } }
+        p.faint {
+            "✓ pass, ✕ fail, ? inconclusive. The newest night and the worst drives come first."
+            @if rows.len() > MAX_DRIVES { " These are " (MAX_DRIVES) " of " (rows.len()) "." }
+        }
+    }
+}
+
+fn mark(night: &Night, verdict: &str) -> Markup {
+    let (tone, sign) = match verdict {
+        "pass" => ("good", "✓"),
+        "fail" => ("bad", "✕"),
+        "inconclusive" => ("unsure", "?"),
+        _ => ("active", "…"),
+    };
+    html! { a.mark.(tone) href={ "#night-" (night.number) } title=(verdict) aria-label=(verdict) { (sign) } }
+}
+
+fn reasons(nights: &[Night]) -> Markup {
+    let rows = html! {
+        @for night in nights {
+            tr id={ "night-" (night.number) } {
+                td { (night.number) }
+                td { (badge(verdict(night))) " " (passed(night)) }
+                td { (local_time(night.due)) }
+                td { @for run in &night.runs { (run_link(run)) " " } }
+                td.long { @for reason in &night.reasons { div { (prose(reason)) } } }
+            }
+        }
+    };
+    frame::table(&["night", "verdict", "due", "runs", "why"], rows)
+}

@@ -1,0 +1,256 @@
+//! What each drive is doing and has done since this process began, for the dashboard and the metrics.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use ssdrig_model::drive::Drive;
+use ssdrig_model::event::{Cell, Entry, Event, Status};
+use ssdrig_model::health::Health;
+use ssdrig_model::ids::RunId;
+use ssdrig_model::measurement::{ByDirection, Sample, Tally};
+use ssdrig_model::run::Run;
+
+/// How many of a drive's latest seconds are kept.
+pub(crate) const RECENT_SECONDS: usize = 120;
+
+/// A step's last sample has too few I/Os for a rate if it is shorter than this.
+const SLIVER: Duration = Duration::from_millis(250);
+
+/// It has a lock, and no owner, because an exporter reads it from a thread of its own.
+#[derive(Debug, Clone, Default)]
+pub struct Vitals(Arc<Mutex<HashMap<String, HostVitals>>>);
+
+#[derive(Debug, Default)]
+pub(crate) struct HostVitals {
+    pub backlog: Option<u64>,
+    pub drives: HashMap<String, Vital>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Vital {
+    identity: String,
+    pub counts: Counts,
+    pub health: Option<Health>,
+    pub work: Option<Work>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Counts {
+    pub simulated: bool,
+    pub tallies: ByDirection<Tally>,
+    pub failed_steps: u64,
+    /// Of its latest second, while it works.
+    pub slowest_ns: Option<u64>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Work {
+    pub run: RunId,
+    /// Of a step's streams, the first.
+    step: u32,
+    pub label: String,
+    /// In thousandths of the step.
+    pub progress: u32,
+    /// In MB/s. The last is that of the step's `second`.
+    rates: VecDeque<f64>,
+    second: usize,
+    has_streams: bool,
+}
+
+impl Vitals {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, HashMap<String, HostVitals>> {
+        self.0.lock().expect("nothing panics with it")
+    }
+
+    /// A host has just these `drives` now. `health` says what is known of one that is new here.
+    pub(crate) fn offer(
+        &self,
+        host: &str,
+        drives: &[Drive],
+        health: impl Fn(&Drive) -> Option<Health>,
+    ) {
+        let mut hosts = self.lock();
+        let vitals = &mut hosts.entry(host.to_owned()).or_default().drives;
+        vitals.retain(|name, vital| {
+            drives.iter().any(|it| {
+                (*name == it.name && vital.identity == it.identity) || *name == volume_name(it)
+            })
+        });
+        for drive in drives {
+            vitals
+                .entry(drive.name.clone())
+                .or_insert_with(|| Vital { health: health(drive), ..Vital::of(drive) });
+        }
+    }
+
+    pub(crate) fn health_of(&self, drive: &Drive) -> Option<Health> {
+        self.lock().get(&drive.host)?.drives.get(&drive.name)?.health.clone()
+    }
+
+    /// That of a drive, or of the volume that it is the first member of.
+    pub(crate) fn work_of(&self, drive: &Drive, is_volume: bool) -> Option<Work> {
+        self.lock()
+            .get(&drive.host)?
+            .drives
+            .get(&if is_volume { volume_name(drive) } else { drive.name.clone() })?
+            .work
+            .clone()
+    }
+
+    /// Each entry of `run` is to come here once.
+    pub fn take_in<'a>(&self, run: &Run, entries: impl IntoIterator<Item = &'a Entry>) {
+        let (mut hosts, is_striped) = (self.lock(), run.header.target.stripe_bytes.is_some());
+        let mut with = |bay, is_volume: bool, change: &mut dyn FnMut(&mut Vital)| {
+            let Some(drive) = run.drive_in(bay) else { return };
+            let name = if is_volume { volume_name(drive) } else { drive.name.clone() };
+            change(
+                hosts
+                    .entry(drive.host.clone())
+                    .or_default()
+                    .drives
+                    .entry(name)
+                    .or_insert_with(|| Vital::of(drive)),
+            );
+        };
+        for Entry { part, event } in entries.into_iter().filter(|entry| run.admits(entry)) {
+            match event {
+                Event::StepStarted(cell) => {
+                    with(cell.bay, is_striped, &mut |it| _ = it.work_on(run, *cell))
+                }
+                Event::Sampled(cell, sample) => {
+                    with(cell.bay, is_striped, &mut |it| it.sampled(run, *cell, sample))
+                }
+                Event::StepEnded(cell, result) => with(cell.bay, is_striped, &mut |it| {
+                    it.counts.failed_steps += u64::from(result.status == Status::Failed)
+                }),
+                Event::Examined(checkup) => {
+                    with(checkup.bay, false, &mut |it| it.health = Some(checkup.health.clone()))
+                }
+                Event::Ended(_) => {
+                    for bay in run.header.bays_of(*part).filter(|bay| !is_striped || *bay == 0) {
+                        with(bay, is_striped, &mut |it| {
+                            if it.work.take_if(|work| work.run == run.header.id).is_some() {
+                                it.counts.slowest_ns = None;
+                            }
+                        });
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// A volume goes by its first member, so that their number has a bound.
+fn volume_name(first: &Drive) -> String {
+    format!("stripe:{}", first.name)
+}
+
+impl Vital {
+    fn of(drive: &Drive) -> Self {
+        Self {
+            identity: drive.identity.clone(),
+            counts: Counts { simulated: drive.is_simulated(), ..Counts::default() },
+            ..Self::default()
+        }
+    }
+
+    fn work_on(&mut self, run: &Run, cell: Cell) -> &mut Work {
+        let (id, steps) = (run.header.id, &run.header.outline.steps);
+        let step = steps[..=cell.step as usize].iter().rposition(|it| !it.place.joins).unwrap_or(0);
+        let work = match self.work.take().filter(|work| work.run == id) {
+            Some(work) if work.step == step as u32 => work,
+            earlier => Work {
+                run: id,
+                step: step as u32,
+                label: format!("{} ({} of {})", steps[step].label(), step + 1, steps.len()),
+                progress: 0,
+                rates: earlier.map(|it| it.rates).unwrap_or_default(),
+                second: 0,
+                has_streams: steps.get(step + 1).is_some_and(|next| next.place.joins),
+            },
+        };
+        self.work.insert(work)
+    }
+
+    fn sampled(&mut self, run: &Run, cell: Cell, sample: &Sample) {
+        let (both, counts) = (sample.tallies.transfers(), &mut self.counts);
+        counts.tallies.add(&sample.tallies);
+        counts.slowest_ns = (both.ios > 0).then_some(both.latency_max_ns);
+        let (work, second) = (self.work_on(run, cell), sample.end.as_secs_f64().ceil() as usize);
+        work.progress = sample.progress;
+        let Some(rate) =
+            both.mb_per_s(sample.length).filter(|_| second <= 1 || sample.length >= SLIVER)
+        else {
+            return;
+        };
+        match work.second.checked_sub(second) {
+            Some(back) => {
+                work.rates.iter_mut().nth_back(back).into_iter().for_each(|sum| *sum += rate)
+            }
+            None => {
+                work.rates.drain(..(work.rates.len() + 1).saturating_sub(RECENT_SECONDS));
+                work.rates.push_back(rate);
+                work.second = second;
+            }
+        }
+    }
+}
+
+impl Work {
+    /// In MB/s, oldest first. The latest second is left out while more streams may add to it.
+    pub fn rates(&self) -> Vec<f64> {
+        self.rates
+            .iter()
+            .copied()
+            .take(self.rates.len().saturating_sub(usize::from(self.has_streams)))
+            .collect()
+    }
+
+    /// `None` until its step has one.
+    pub fn rate(&self) -> Option<f64> {
+        self.rates().pop().filter(|_| self.second > usize::from(self.has_streams))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ssdrig_model::fixtures::{drive, header, wrote};
+
+    use super::*;
+
+    #[test]
+    fn the_streams_of_a_step_add_up_and_another_drive_of_the_name_starts_afresh() {
+        let plan = "step = [{ do = 'random-write', duration = '1h', stream = [{ name = 'a' }, { name = 'b' }] }]";
+        let (run, vitals) = (
+            Run::replay(
+                header(plan, 1),
+                [Entry { part: 0, event: Event::Placed(vec![drive("a")]) }],
+            ),
+            Vitals::default(),
+        );
+        for (step, second, mb) in [(0, 1, 10), (0, 2, 20), (1, 1, 1), (1, 2, 2), (1, 3, 3)] {
+            let sample = Sample {
+                end: Duration::from_secs(second),
+                length: Duration::from_secs(1),
+                tallies: wrote(mb).tallies,
+                progress: 0,
+            };
+            vitals.take_in(
+                &run,
+                [&Entry {
+                    part: 0,
+                    event: Event::Sampled(Cell { bay: 0, step, attempt: 1 }, sample),
+                }],
+            );
+        }
+        let vital = || vitals.lock()["rig1"].drives["a"].clone();
+        assert_eq!(
+            (vital().work.unwrap().rates(), vital().counts.tallies.write.bytes),
+            (vec![11.0, 22.0], 36_000_000)
+        );
+        vitals.offer("rig1", &[Drive { identity: "new".into(), ..drive("a") }], |_| None);
+        assert_eq!(vital().counts.tallies.write.bytes, 0);
+    }
+}

@@ -1,0 +1,180 @@
+//! A run's tables: one for each drive, and then what the plan asked for.
+
+use std::time::Duration;
+
+use ssdrig_model::event::Status;
+use ssdrig_model::measurement::Measurement;
+use ssdrig_model::note::Validity;
+use ssdrig_model::plan::ReportKind;
+use ssdrig_model::results::{Results, Row, Total};
+use ssdrig_model::units::{rough_duration, rough_size};
+
+use super::{by_drive, gates, replay, timeline};
+use crate::document::{COURSE, Section};
+use crate::exhibit::Exhibit;
+use crate::footnotes::Footnotes;
+use crate::health;
+use crate::words::{self, NOT_AVAILABLE, count, figure, percent};
+
+pub(super) fn sections<'a>(results: &'a Results) -> (Vec<Section>, Footnotes<'a>) {
+    let (reports, mut footnotes) = (&results.run.header.outline.reports, Footnotes::default());
+    let mut sections = Vec::from_iter(by_drive(results).map(|rows| bay(rows, &mut footnotes)));
+    let history = |(drive, checkups): (_, Vec<_>)| {
+        Some((
+            format!("Health of {}", words::drive(Some(drive))),
+            health::history_line(drive, &checkups)?,
+        ))
+    };
+    sections.push(Section {
+        findings: results.run.histories().filter_map(history).collect(),
+        ..Section::default()
+    });
+    let is_scaled = |total: &Total| {
+        reports
+            .iter()
+            .any(|it| it.kind == ReportKind::Scaling && it.steps.contains(&total.step.name))
+    };
+    sections
+        .push(totals(results.totals.iter().filter(|total| total.is_latest && !is_scaled(total))));
+    sections.push(replay::section(&results.rows));
+    sections
+        .extend(reports.iter().map(|report| Exhibit::of(report, results, &mut footnotes).into()));
+    sections.push(gates::section(results.run));
+    (sections, footnotes)
+}
+
+fn bay<'a>(rows: &'a [Row], footnotes: &mut Footnotes<'a>) -> Section {
+    let mut title = words::drive(rows[0].drive);
+    if let Some(drive) = rows[0].drive {
+        title += &format!(": {}, {}", drive.model, rough_size(drive.capacity_bytes));
+        let mut engines: Vec<_> =
+            rows.iter().filter_map(|it| it.measurement?.engine.as_deref()).collect();
+        engines.sort_unstable();
+        engines.dedup();
+        if !engines.is_empty() && !drive.is_simulated() {
+            title += &format!(", through {}", engines.join(" and "));
+        }
+    }
+    let columns = [
+        "step",
+        ">time",
+        "I/O",
+        ">MB/s",
+        ">IOPS",
+        ">mean",
+        ">p99",
+        ">write amp",
+        ">watts",
+        COURSE,
+        "found",
+        "status",
+        "notes",
+    ];
+    let lines =
+        rows.iter().filter(|row| row.is_latest).flat_map(|row| step(row, footnotes)).collect();
+    Section { is_detail: true, ..Section::new(title, &columns, lines) }
+}
+
+/// A line for each direction in which the step moved data, or else one with its time alone.
+fn step<'a>(row: &'a Row, footnotes: &mut Footnotes<'a>) -> Vec<Vec<String>> {
+    let mut figures = row.measurement.map(|it| figures(row, it)).unwrap_or_default();
+    figures.resize(figures.len().max(1), vec![String::new(); 6]);
+    let time = row.measurement.map(|it| rough_duration(it.elapsed)).unwrap_or_default();
+    let status = if row.status == Status::Done { "" } else { row.status.name() };
+    let trusted = row.trusted();
+    let is_metered = row.drive.is_some_and(|drive| !drive.is_simulated());
+    let watts =
+        trusted.and_then(Measurement::watts).filter(|_| is_metered).map(figure).unwrap_or_default();
+    let found = row.measurement.and_then(finding).unwrap_or_default();
+    let attempt = if row.stands && row.cell.attempt == 1 {
+        String::new()
+    } else {
+        format!("attempt={}", row.cell.attempt)
+    };
+    let mut ends = Some((
+        [words::joined([&row.step.label(), &attempt]), time],
+        [watts, timeline::course(row), found, status.to_owned(), footnotes.mark(&row.notes)],
+    ));
+    let line = |figures: Vec<String>| {
+        let (before, after) = ends.take().unwrap_or_default();
+        before.into_iter().chain(figures).chain(after).collect()
+    };
+    figures.into_iter().map(line).collect()
+}
+
+/// What a step has to show besides its rates.
+fn finding(measurement: &Measurement) -> Option<String> {
+    let Measurement { score, erased_by, verification, rounds, .. } = measurement;
+    let verified = verification.as_ref().map(|it| match it.flawed_bytes() {
+        0 => format!("{} intact", rough_size(it.intact_bytes)),
+        bytes => format!("{} wrong", rough_size(bytes)),
+    });
+    (score.as_ref().map(|it| format!("{} {}", it.printed, it.unit)))
+        .or(erased_by.map(|it| format!("erased by {}", it.name())))
+        .or(verified)
+        .or(rounds.map(|it| match it.steady {
+            Some(true) => format!("steady at round {}", it.count),
+            Some(false) => "not steady".to_owned(),
+            None => format!("{} rounds", it.count),
+        }))
+}
+
+fn figures(row: &Row, measurement: &Measurement) -> Vec<Vec<String>> {
+    // What a broken step measured is shown in brackets. What measures the wrong thing is not shown.
+    let show = |text: Option<String>| match text {
+        None => String::new(),
+        Some(text) if row.status != Status::Done => format!("({text})"),
+        Some(_) if row.validity() == Validity::Invalid => NOT_AVAILABLE.to_owned(),
+        Some(text) => text,
+    };
+    let latency = |ns: u64| rough_duration(Duration::from_nanos(ns));
+    let Measurement { tallies, histograms, elapsed, .. } = measurement;
+    let directions = [
+        ("read", tallies.read, &histograms.read, None),
+        ("write", tallies.write, &histograms.write, measurement.write_amplification()),
+        ("trim", tallies.trim, &histograms.trim, None),
+        ("flush", tallies.flush, &histograms.flush, None),
+    ];
+    let lines = directions
+        .into_iter()
+        .filter(|(_, tally, ..)| tally.ios > 0 && tallies.transfers().ios > 0);
+    let lines = lines.map(|(name, tally, histogram, amplification)| {
+        vec![
+            name.to_owned(),
+            show(tally.mb_per_s(*elapsed).filter(|_| tally.bytes > 0).map(figure)),
+            show(tally.iops(*elapsed).map(count)),
+            show(tally.mean_latency_ns().map(|ns| latency(ns as u64))),
+            show(tally.quantile_ns(histogram, 0.99).map(latency)),
+            show(amplification.map(|it| format!("{it:.2}"))),
+        ]
+    });
+    lines.collect()
+}
+
+fn totals<'a>(totals: impl Iterator<Item = &'a Total<'a>>) -> Section {
+    let mut lines = Vec::new();
+    for total in totals {
+        let show = |rate: Option<f64>| {
+            rate.filter(|_| total.validity != Validity::Invalid)
+                .map_or(NOT_AVAILABLE.to_owned(), figure)
+        };
+        for (name, rates) in [("read", &total.read), ("write", &total.write)] {
+            let Some(rates) = rates else { continue };
+            let simulated = if total.is_simulated() { " simulated" } else { "" };
+            let (bays, overlap) =
+                (format!("{}{simulated}", total.drives.len()), percent(total.overlap));
+            let (at_once, sum) = (show(rates.mb_per_s), show(Some(rates.sum_mb_per_s)));
+            lines.push(vec![
+                total.step.label(),
+                bays,
+                name.to_owned(),
+                at_once,
+                sum,
+                overlap,
+                total.skew.filter(|it| !it.is_zero()).map(rough_duration).unwrap_or_default(),
+            ]);
+        }
+    }
+    let columns = ["step", "bays", "I/O", ">all at once", ">sum of averages", ">overlap", ">skew"];
+    Section::new("Together (MB/s)", &columns, lines)
+}
