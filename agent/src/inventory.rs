@@ -128,7 +128,11 @@ fn describe(host: &str, models: &[Model]) -> Vec<(Drive, SimulatedBay)> {
                 identity: format!("simulated/{}", bay.model_name()),
                 medium: Medium::Simulated,
                 bus: None,
-                machine: Some(model.name().to_owned()),
+                machine: Some(if model.is_builtin() {
+                    model.name().to_owned()
+                } else {
+                    format!("{}.toml", model.name())
+                }),
                 model: bay.model_name().to_owned(),
                 serial: None,
                 firmware: None,

@@ -75,6 +75,9 @@ impl Output {
             .as_ref()
             .and_then(|path| Format::of_extension(path.extension()?.to_str()?))
             .filter(|_| !self.json);
+        if let Some(path) = out.as_ref().filter(|_| !self.json && format.or(implied).is_none()) {
+            say(format_args!("{} gets a table. For another format, add --format.", path.display()));
+        }
         Ok(Destination { format: format.or(implied).unwrap_or(self.format()), file: out })
     }
 

@@ -20,7 +20,7 @@ const LINE_INTERVAL: Duration = Duration::from_secs(10);
 /// How many of its latest seconds a bay's line draws.
 const SPARKS: usize = 12;
 
-const BAR: &str = "{prefix} {wide_bar} {percent:>3}% {msg}";
+const BAR: &str = "{bar:12} {percent:>3}% {prefix} {wide_msg}";
 
 pub struct Progress {
     bars: Option<MultiProgress>,
@@ -166,7 +166,7 @@ impl Step {
             [rate(&sample.tallies, sample.length), left].into_iter().flatten().collect::<Vec<_>>();
         if let Some(bar) = &self.bar {
             bar.set_position(sample.progress.into());
-            bar.set_message(words::joined([&words::sparkline(&self.recent), &facts.join(", ")]));
+            bar.set_message(words::joined([&facts.join(", "), &words::sparkline(&self.recent)]));
         } else {
             self.last_line = Instant::now();
             let facts: String = facts.iter().map(|fact| format!(", {fact}")).collect();

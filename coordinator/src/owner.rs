@@ -5,7 +5,9 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant, SystemTime};
 
 use ssdrig_model::drive::Drive;
+use ssdrig_model::event::Outcome;
 use ssdrig_model::ids::RunId;
+use ssdrig_model::run::State;
 use ssdrig_model::session::{Hello, ToAgent};
 use ssdrig_proto::v1;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -145,7 +147,9 @@ impl Core {
     pub fn hang_up(&mut self, host: &str, session: SessionId) {
         self.sessions.remove(&session);
         self.fleet.hang_up(host, session);
-        self.vitals.lock().get_mut(host).into_iter().for_each(|it| it.backlog = None);
+        if !self.fleet.is_online(host) {
+            self.vitals.lose(host);
+        }
     }
 
     /// `None` if the run is not open, and so will never change.
@@ -183,16 +187,17 @@ impl Core {
             self.store.commit(batch)?;
             self.metrics.committed(began.elapsed());
         }
-        for (header, outcome) in
-            ended.values().filter_map(|run| Some((&run.header, run.outcome()?)))
-        {
+        for run in ended.values() {
+            let verdict = run.outcome().map(Outcome::verdict);
             tracing::info!(
-                run = header.id.0,
-                trace_id = header.trace_id(),
-                verdict = outcome.verdict(),
+                run = run.header.id.0,
+                trace_id = run.header.trace_id(),
+                verdict,
                 "the run ended"
             );
-            self.metrics.runs_ended.add(1, outcome);
+            run.outcome()
+                .filter(|_| run.state() != State::Cancelled)
+                .inspect(|it| self.metrics.runs_ended.add(1, *it));
         }
         for (session, order) in orders {
             self.carry_out(session, order)?;

@@ -1,6 +1,6 @@
 //! What each drive is doing and has done since this process began, for the dashboard and the metrics.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -13,6 +13,9 @@ use ssdrig_model::run::Run;
 
 /// How many of a drive's latest seconds are kept.
 pub(crate) const RECENT_SECONDS: usize = 120;
+
+/// Longer than the time between scrapes, so that none misses a slow I/O.
+const SLOWEST_SAMPLES: usize = 60;
 
 /// A step's last sample has too few I/Os for a rate if it is shorter than this.
 const SLIVER: Duration = Duration::from_millis(250);
@@ -40,8 +43,6 @@ pub(crate) struct Counts {
     pub simulated: bool,
     pub tallies: ByDirection<Tally>,
     pub failed_steps: u64,
-    /// Of its latest second, while it works.
-    pub slowest_ns: Option<u64>,
 }
 
 #[derive(Debug, Clone)]
@@ -52,10 +53,11 @@ pub(crate) struct Work {
     pub label: String,
     /// In thousandths of the step.
     pub progress: u32,
-    /// In MB/s. The last is that of the step's `second`.
-    rates: VecDeque<f64>,
-    second: usize,
-    has_streams: bool,
+    /// In MB/s: the latest of each stream, and their sum in each recent second.
+    streams: BTreeMap<u32, f64>,
+    pub rates: VecDeque<f64>,
+    /// The slowest I/O of each recent sample.
+    slowest_ns: VecDeque<u64>,
 }
 
 impl Vitals {
@@ -81,6 +83,14 @@ impl Vitals {
             vitals
                 .entry(drive.name.clone())
                 .or_insert_with(|| Vital { health: health(drive), ..Vital::of(drive) });
+        }
+    }
+
+    /// Nothing is known of what its drives are doing, until it is back.
+    pub(crate) fn lose(&self, host: &str) {
+        if let Some(vitals) = self.lock().get_mut(host) {
+            vitals.backlog = None;
+            vitals.drives.values_mut().for_each(|vital| vital.work = None);
         }
     }
 
@@ -122,7 +132,8 @@ impl Vitals {
                     with(cell.bay, is_striped, &mut |it| it.sampled(run, *cell, sample))
                 }
                 Event::StepEnded(cell, result) => with(cell.bay, is_striped, &mut |it| {
-                    it.counts.failed_steps += u64::from(result.status == Status::Failed)
+                    it.counts.failed_steps += u64::from(result.status == Status::Failed);
+                    it.work.iter_mut().for_each(|work| _ = work.streams.remove(&cell.step));
                 }),
                 Event::Examined(checkup) => {
                     with(checkup.bay, false, &mut |it| it.health = Some(checkup.health.clone()))
@@ -130,9 +141,7 @@ impl Vitals {
                 Event::Ended(_) => {
                     for bay in run.header.bays_of(*part).filter(|bay| !is_striped || *bay == 0) {
                         with(bay, is_striped, &mut |it| {
-                            if it.work.take_if(|work| work.run == run.header.id).is_some() {
-                                it.counts.slowest_ns = None;
-                            }
+                            _ = it.work.take_if(|work| work.run == run.header.id)
                         });
                     }
                 }
@@ -161,57 +170,56 @@ impl Vital {
         let step = steps[..=cell.step as usize].iter().rposition(|it| !it.place.joins).unwrap_or(0);
         let work = match self.work.take().filter(|work| work.run == id) {
             Some(work) if work.step == step as u32 => work,
-            earlier => Work {
-                run: id,
-                step: step as u32,
-                label: format!("{} ({} of {})", steps[step].label(), step + 1, steps.len()),
-                progress: 0,
-                rates: earlier.map(|it| it.rates).unwrap_or_default(),
-                second: 0,
-                has_streams: steps.get(step + 1).is_some_and(|next| next.place.joins),
-            },
+            earlier => {
+                let (rates, slowest_ns) =
+                    earlier.map(|it| (it.rates, it.slowest_ns)).unwrap_or_default();
+                let label =
+                    format!("{} (step {} of {})", steps[step].label(), step + 1, steps.len());
+                Work {
+                    run: id,
+                    step: step as u32,
+                    label,
+                    progress: 0,
+                    streams: BTreeMap::new(),
+                    rates,
+                    slowest_ns,
+                }
+            }
         };
         self.work.insert(work)
     }
 
     fn sampled(&mut self, run: &Run, cell: Cell, sample: &Sample) {
-        let (both, counts) = (sample.tallies.transfers(), &mut self.counts);
-        counts.tallies.add(&sample.tallies);
-        counts.slowest_ns = (both.ios > 0).then_some(both.latency_max_ns);
-        let (work, second) = (self.work_on(run, cell), sample.end.as_secs_f64().ceil() as usize);
+        self.counts.tallies.add(&sample.tallies);
+        let both = sample.tallies.transfers();
+        let work = self.work_on(run, cell);
         work.progress = sample.progress;
-        let Some(rate) =
-            both.mb_per_s(sample.length).filter(|_| second <= 1 || sample.length >= SLIVER)
-        else {
-            return;
-        };
-        match work.second.checked_sub(second) {
-            Some(back) => {
-                work.rates.iter_mut().nth_back(back).into_iter().for_each(|sum| *sum += rate)
-            }
-            None => {
-                work.rates.drain(..(work.rates.len() + 1).saturating_sub(RECENT_SECONDS));
-                work.rates.push_back(rate);
-                work.second = second;
-            }
+        push(&mut work.slowest_ns, both.latency_max_ns, SLOWEST_SAMPLES);
+        let is_fair = sample.length >= SLIVER || sample.length == sample.end;
+        work.streams
+            .extend(both.mb_per_s(sample.length).filter(|_| is_fair).map(|rate| (cell.step, rate)));
+        if is_fair && work.streams.keys().next_back() == Some(&cell.step) {
+            push(&mut work.rates, work.streams.values().sum(), RECENT_SECONDS);
         }
     }
 }
 
 impl Work {
-    /// In MB/s, oldest first. The latest second is left out while more streams may add to it.
-    pub fn rates(&self) -> Vec<f64> {
-        self.rates
-            .iter()
-            .copied()
-            .take(self.rates.len().saturating_sub(usize::from(self.has_streams)))
-            .collect()
-    }
-
     /// `None` until its step has one.
     pub fn rate(&self) -> Option<f64> {
-        self.rates().pop().filter(|_| self.second > usize::from(self.has_streams))
+        self.streams.values().copied().reduce(|sum, rate| sum + rate)
     }
+
+    pub fn slowest_ns(&self) -> Option<u64> {
+        self.slowest_ns.iter().copied().max().filter(|ns| *ns > 0)
+    }
+}
+
+fn push<T>(recent: &mut VecDeque<T>, value: T, most: usize) {
+    if recent.len() == most {
+        recent.pop_front();
+    }
+    recent.push_back(value);
 }
 
 #[cfg(test)]
@@ -230,7 +238,7 @@ mod tests {
             ),
             Vitals::default(),
         );
-        for (step, second, mb) in [(0, 1, 10), (0, 2, 20), (1, 1, 1), (1, 2, 2), (1, 3, 3)] {
+        for (step, second, mb) in [(0, 1, 10), (1, 1, 1), (0, 2, 20), (1, 2, 2), (1, 3, 3)] {
             let sample = Sample {
                 end: Duration::from_secs(second),
                 length: Duration::from_secs(1),
@@ -247,9 +255,11 @@ mod tests {
         }
         let vital = || vitals.lock()["rig1"].drives["a"].clone();
         assert_eq!(
-            (vital().work.unwrap().rates(), vital().counts.tallies.write.bytes),
-            (vec![11.0, 22.0], 36_000_000)
+            (Vec::from(vital().work.unwrap().rates), vital().counts.tallies.write.bytes),
+            (vec![10.0, 11.0, 22.0, 23.0], 36_000_000)
         );
+        vitals.lose("rig1");
+        assert!(vital().work.is_none());
         vitals.offer("rig1", &[Drive { identity: "new".into(), ..drive("a") }], |_| None);
         assert_eq!(vital().counts.tallies.write.bytes, 0);
     }

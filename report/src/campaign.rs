@@ -50,10 +50,10 @@ pub fn verdict(night: &Night) -> &'static str {
     night.outcome.map_or("under way", Outcome::verdict)
 }
 
-/// Such as `3 of 4`, once that is known.
+/// Such as `3 of 4 passed`, once that is known.
 pub fn passed(night: &Night) -> String {
     if night.outcome.is_some() && night.drives > 0 {
-        format!("{} of {}", night.passed, night.drives)
+        format!("{} of {} passed", night.passed, night.drives)
     } else {
         String::new()
     }
@@ -96,7 +96,7 @@ impl Subject for Campaign<'_> {
     fn document(&self) -> Document {
         let mut nights = Section::new(
             "Nights",
-            &[">night", "due", "?verdict", ">passed", "uses", "runs", "webhook"],
+            &[">night", "due", "?verdict", ">drives", "uses", "runs", "webhook"],
             self.nights.iter().map(row).collect(),
         );
         nights.findings = self
@@ -132,7 +132,7 @@ impl Subject for Campaign<'_> {
         };
         Document {
             title: format!("Campaign {}", self.name),
-            standing: self.nights.first().map(verdict),
+            aside: self.nights.first().map(|it| format!("last night: {}", verdict(it))),
             lead: self
                 .nights
                 .is_empty()
@@ -194,14 +194,14 @@ impl Subject for Campaign<'_> {
     /// A night in which no drive ran has a line too.
     fn fill(&self, sheet: &mut Sheet, _: Options) {
         let naming = ["campaign", "night", "due", "verdict", "simulated"];
-        sheet.line(naming.into_iter().chain(["drive", "drive_verdict"]));
+        sheet.line(naming.into_iter().chain(["host", "drive", "drive_verdict"]));
         for night in self.nights {
             let (summary, drives) = (
                 summary(night),
-                night
-                    .outcomes
-                    .iter()
-                    .map(|(drive, outcome)| [json!(drive), json!(outcome.verdict())]),
+                night.outcomes.iter().map(|(address, outcome)| {
+                    let (host, drive) = address.split_once('/').unwrap_or_default();
+                    [host, drive, outcome.verdict()].map(Value::from)
+                }),
             );
             for drive in drives.chain(night.outcomes.is_empty().then(Default::default)) {
                 sheet.line(naming.iter().map(|key| summary[key].clone()).chain(drive));

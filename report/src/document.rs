@@ -1,7 +1,5 @@
 //! What a report says to people, before it has a format. Its text is raw, and each format escapes it.
 
-use crate::footnotes::Footnotes;
-
 /// The column of sparklines, which only a terminal wants.
 pub(crate) const COURSE: &str = "course";
 
@@ -15,8 +13,8 @@ pub struct Document {
     /// What casts doubt on all of it, each after a word such as "Warning".
     pub doubts: Vec<(&'static str, String)>,
     pub sections: Vec<Section>,
-    /// Each one's code and text. Cells refer to them by number, from 1.
-    pub notes: Vec<(String, String)>,
+    /// Cells refer to them by number, from 1.
+    pub notes: Vec<Footnote>,
     /// What it takes to do it again. A terminal leaves these out.
     pub appendix: Vec<Section>,
     pub listings: Vec<Code>,
@@ -32,6 +30,14 @@ pub struct Section {
     pub findings: Vec<(String, String)>,
     /// A page puts it after the others, and a narrow terminal may drop some of its columns.
     pub is_detail: bool,
+}
+
+#[derive(Debug)]
+pub struct Footnote {
+    pub code: String,
+    pub text: String,
+    /// A sentence on where it applies, for a page that has it far from its tables.
+    pub places: String,
 }
 
 #[derive(Debug)]
@@ -55,16 +61,6 @@ pub(crate) struct Column<'a> {
 }
 
 impl Document {
-    pub(crate) fn with_notes(self, footnotes: &Footnotes) -> Self {
-        Self {
-            notes: footnotes
-                .list()
-                .map(|(code, text)| (code.to_owned(), text.to_owned()))
-                .collect(),
-            ..self
-        }
-    }
-
     pub(crate) fn findings(&self) -> impl Iterator<Item = &(String, String)> {
         self.sections.iter().flat_map(|section| &section.findings)
     }

@@ -8,9 +8,9 @@ use ssdrig_model::drive::Drive;
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::plan::Metric;
+use ssdrig_model::results::Row;
 use ssdrig_model::run::State;
 use ssdrig_model::text::printable;
-use ssdrig_model::units::rough_count;
 
 pub const NOT_AVAILABLE: &str = "n/a";
 
@@ -20,6 +20,16 @@ pub fn drive(drive: Option<&Drive>) -> String {
         Some(drive) if drive.is_simulated() => format!("{} (simulated)", drive.address()),
         Some(drive) => drive.address(),
         None => "(no drive yet)".to_owned(),
+    }
+}
+
+/// The drive of one bay's rows. A stripe's may be of several volumes.
+pub fn drive_of<'a, 'b: 'a>(rows: impl IntoIterator<Item = &'a Row<'b>>) -> String {
+    let mut drives = Vec::from_iter(rows.into_iter().filter_map(|row| row.drive));
+    drives.dedup();
+    match drives[..] {
+        [first, _, ..] => format!("the volumes of {}", first.host),
+        _ => drive(drives.pop()),
     }
 }
 
@@ -62,9 +72,13 @@ pub fn value(metric: Metric, value: f64) -> String {
 
 /// With half the width of its confidence interval, if it was repeated.
 pub fn estimate(metric: Metric, estimate: Estimate) -> String {
-    let margin =
-        estimate.margin().map(|margin| format!(" ± {}", rough_count(margin))).unwrap_or_default();
-    value(metric, estimate.mean) + &margin
+    let mean = value(metric, estimate.mean);
+    let decimals = mean.split_once('.').map_or(0, |(_, decimals)| decimals.len());
+    match estimate.margin() {
+        Some(margin) if decimals == 0 && margin >= 100.0 => format!("{mean} ± {}", count(margin)),
+        Some(margin) => format!("{mean} ± {margin:.decimals$}"),
+        None => mean,
+    }
 }
 
 pub fn unit(metric: Metric) -> &'static str {

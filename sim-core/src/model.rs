@@ -57,6 +57,12 @@ impl Model {
         BUILTIN.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, text)| *text)
     }
 
+    /// Whether it is the built-in model of its name, with nothing changed.
+    pub fn is_builtin(&self) -> bool {
+        Self::builtin(&self.name)
+            .is_some_and(|builtin| format!("{builtin:?}") == format!("{self:?}"))
+    }
+
     /// A built-in model.
     pub fn builtin(name: &str) -> Option<Self> {
         Self::builtin_text(name).map(|text| Self::parse(text).expect("built-in models are tested"))

@@ -28,7 +28,14 @@ impl Providers {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let resource = || {
             let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
-            let builder = Resource::builder().with_attribute(version);
+            let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+            let instance =
+                KeyValue::new("service.instance.id", format!("{host}:{}", std::process::id()));
+            let builder = Resource::builder().with_attributes([
+                version,
+                instance,
+                KeyValue::new("host.name", host),
+            ]);
             match variable("OTEL_SERVICE_NAME") {
                 Some(_) => builder.build(),
                 None => builder.with_service_name(service).build(),

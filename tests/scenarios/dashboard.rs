@@ -110,7 +110,7 @@ fn it_shows_what_is_stuck_and_a_drives_trend_and_health_outlive_a_restart() {
     let shows = |origin: &str, path: &str, words: &str| {
         eventually(words, || get(&format!("{origin}{path}"), &token).contains(words))
     };
-    shows(&origin, "/", "endless (2 of 3)");
+    shows(&origin, "/", "endless (step 2 of 3)");
     shows(&origin, "/queue", "run 4 has rig/textbook");
     assert!(!get(&format!("{origin}/queue"), &token).contains(">stuck<"));
     assert_eq!(

@@ -143,13 +143,14 @@ fn no_format_shows_an_invalid_figure_as_a_right_one_and_the_rest_are_the_jsons()
 #[test]
 fn each_plan_gets_the_charts_that_suit_it_and_all_say_that_they_are_simulated() {
     let home = home!();
-    let cases: [(&str, &[&str]); 5] = [
+    let cases: [(&str, &[&str]); 6] = [
         (
             "torture --sim textbook --shorten 60",
             &["Recovery (MB/s)", "Rate over time", "Rate across the capacity", "Latency"],
         ),
         ("bay-scaling --sim mac-pro-2009 --shorten 60", &["Scaling"]),
         ("pts-latency --sim textbook --shorten 60", &["Steady state"]),
+        ("stripe --sim mac-pro-2009 --shorten 60", &["Scaling", "Rate over time, on the volumes"]),
         ("write-cliff --sim textbook", &["Cliff"]),
         ("power --sim textbook --shorten 10", &["Power, on"]),
     ];
@@ -177,6 +178,7 @@ fn a_day_long_run_is_a_small_page_that_keeps_its_dip_and_says_how_to_repeat_it()
     home.plan(&["name = 'a day', do = 'random-write', rate = '20 IOPS', duration = '24h'"]);
     home.json("run plan.toml --sim stalls.toml");
     let html = text(&home, "report 1", "html");
+    assert!(html.contains("--sim textbook.toml") && html.contains("not from a built-in model"));
     let path = charts(&html)[0].1.rsplit_once(" d=\"").unwrap().1;
     assert!(
         html.len() < 2_000_000
@@ -210,4 +212,17 @@ fn a_comparison_fails_in_junit_only_where_it_is_detectably_worse() {
     let results =
         ["1 2", "2 1", "1 3"].map(|runs| junit(&text(&home, &format!("compare {runs}"), "junit")));
     assert_eq!(results, [["w: failure"], ["w: passed"], ["w: skipped"]]);
+}
+
+#[test]
+fn a_chart_adds_streams_at_their_own_times_and_a_small_span_is_not_the_capacity() {
+    let home = home!();
+    home.plan(&["do = 'sequential-write', duration = '20s', rate = '100MB/s', stream = [{ name = 'a' }, { name = 'b', warmup = '20s' }]", "do = 'sequential-write', span = '10%', bytes = '8GiB', rate = '90MB/s'"]);
+    home.json("run plan.toml --sim textbook");
+    let html = text(&home, "report 1", "html");
+    assert!(
+        !html.contains("across the capacity")
+            && charts(&html)[0].1.contains(">100<")
+            && !charts(&html)[0].1.contains(">200<")
+    );
 }

@@ -85,7 +85,7 @@ fn the_dashboard_can_be_clicked_through_follows_a_run_and_rides_out_its_coordina
     });
     assert!(browser.complaints().iter().all(|it| it.contains("net::ERR_")));
     home.run("cancel 3", 0);
-    check(&browser, "To repeat it in its lab");
+    check(&browser, "To repeat it");
 }
 
 #[test]

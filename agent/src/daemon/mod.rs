@@ -113,7 +113,7 @@ impl Agent {
         let (mut ticks, mut backlog_ticks) =
             (interval(INVENTORY_INTERVAL), interval(BACKLOG_INTERVAL));
         let backlog = ssdrig_telemetry::meter()
-            .u64_gauge("ssdrig.spool.backlog")
+            .u64_gauge("ssdrig.agent.backlog")
             .with_unit("{event}")
             .with_description("Events that the coordinator has not yet acknowledged")
             .build();

@@ -139,18 +139,21 @@ impl CampaignFile {
                     .map_err(|it| it.to_string())?;
             }
         }
-        let mistake = match () {
-            _ if select.is_empty() || patterns.values().any(|it| it.as_array().is_some_and(Vec::is_empty)) => "`select` is empty, and would match no drive; to take every one, write { host = \"*\" }".to_owned(),
-            _ if !(1..=MAX_PLANS).contains(&plan.len()) => format!("a campaign has 1 to {MAX_PLANS} of [[plan]]"),
-            _ if min_drives == Some(0) => "`min_drives` is at least 1".to_owned(),
-            _ if wear_budget.is_some_and(|it| it.is_nan() || it <= 0.0) => "`wear_budget` is a number of drive writes, above 0".to_owned(),
-            _ if !(-MAX_PRIORITY..=MAX_PRIORITY).contains(&priority) => format!("a priority is from -{MAX_PRIORITY} to {MAX_PRIORITY}"),
-            _ => {
-                let (calendar, rules) = (Calendar::new(&schedule, &time_zone, finish_by.as_deref())?, Rules { missed, overlap, min_drives, wear_budget, priority, simulated });
-                return Ok(Self { name, plans: plan, calendar, select, rules });
-            }
-        };
-        Err(mistake)
+        let has_empty_list = patterns.values().any(|it| it.as_array().is_some_and(Vec::is_empty));
+        if select.is_empty() || has_empty_list {
+            return Err("`select` is empty; to take every drive, write { host = \"*\" }".to_owned());
+        } else if !(1..=MAX_PLANS).contains(&plan.len()) {
+            return Err(format!("a campaign has 1 to {MAX_PLANS} of [[plan]]"));
+        } else if min_drives == Some(0) {
+            return Err("`min_drives` is at least 1".to_owned());
+        } else if wear_budget.is_some_and(|it| it.is_nan() || it <= 0.0) {
+            return Err("`wear_budget` is a number of drive writes, above 0".to_owned());
+        } else if !(-MAX_PRIORITY..=MAX_PRIORITY).contains(&priority) {
+            return Err(format!("a priority is from -{MAX_PRIORITY} to {MAX_PRIORITY}"));
+        }
+        let calendar = Calendar::new(&schedule, &time_zone, finish_by.as_deref())?;
+        let rules = Rules { missed, overlap, min_drives, wear_budget, priority, simulated };
+        Ok(Self { name, plans: plan, calendar, select, rules })
     }
 
     pub fn min_drives(&self) -> Option<u32> {

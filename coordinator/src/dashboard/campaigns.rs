@@ -2,7 +2,6 @@
 
 use axum::extract::{Path, State};
 use maud::{Markup, html};
-use ssdrig_model::event::Outcome;
 use ssdrig_model::night::Night;
 use ssdrig_proto::convert_all;
 use ssdrig_proto::v1::CampaignStatus;
@@ -27,8 +26,11 @@ pub(super) fn table(store: &Store) -> Result<Option<Markup>, Status> {
         @for status in &all {
             @let last = status.last.clone().map(Night::try_from).transpose()?;
             tr {
-                td { a href={ "/campaigns/" (status.name) } { (Text(&status.name)) } (frame::simulated(last.as_ref().is_some_and(|it| it.simulated))) }
-                td { @if let Some(night) = &last { (badge(verdict(night))) " " (passed(night)) } @else { span.faint { "none yet" } } }
+                td {
+                    a href={ "/campaigns/" (status.name) } { (Text(&status.name)) }
+                    (frame::simulated(last.as_ref().is_some_and(|it| it.simulated)))
+                }
+                td { @if let Some(night) = &last { (badge(verdict(night))) " " (passed(night)) } @else { "none yet" } }
                 td { @if let Some(night) = &last { (frame::ago(night.due)) } }
                 td { (next(status)) }
                 td.long { @if let Some(reason) = last.as_ref().and_then(|it| it.reasons.first()) { (prose(reason)) } }
@@ -45,9 +47,8 @@ fn next(status: &CampaignStatus) -> Markup {
         .first()
         .and_then(|it| it.parse::<jiff::Timestamp>().ok())
         .and_then(|it| it.try_into().ok());
-    html! {
-        @if status.paused { (badge("paused")) } @else { (Text(time.map(local_time).or(status.problem.clone()).unwrap_or("never".to_owned()))) }
-    }
+    let when = time.map(local_time).or(status.problem.clone()).unwrap_or("never".to_owned());
+    html! { @if status.paused { (badge("paused")) } @else { (Text(when)) } }
 }
 
 pub(super) async fn list(State(services): Lab) -> Answer {
@@ -61,35 +62,47 @@ pub(super) async fn list(State(services): Lab) -> Answer {
 }
 
 pub(super) async fn page(State(services): Lab, Path(name): Path<String>) -> Answer {
-    make(move || {
-        let store = &services.store;
-        let (nights, status): (Vec<Night>, _) = (convert_all(store.nights(&name, u64::MAX, MAX_NIGHTS)?)?, store.find::<Campaign>(&name)?.map(|it| it.status(store)).transpose()?);
-        if nights.is_empty() && status.is_none() {
-            return Err(Status::not_found("There is no such campaign."));
+    make(move || Ok(Page::live("Campaigns", &name, body(&services.store, &name)?))).await
+}
+
+fn body(store: &Store, name: &str) -> Result<Markup, Status> {
+    let nights: Vec<Night> = convert_all(store.nights(name, u64::MAX, MAX_NIGHTS)?)?;
+    let status = store.find::<Campaign>(name)?.map(|it| it.status(store)).transpose()?;
+    if nights.is_empty() && status.is_none() {
+        return Err(Status::not_found("There is no such campaign."));
+    }
+    Ok(html! {
+        h1 { "Campaign " (Text(name)) (frame::simulated(nights.iter().any(|it| it.simulated))) }
+        @match &status {
+            Some(it) => p.lead { code { (Text(&it.schedule)) } " in " (Text(&it.time_zone)) ". Next: " (next(it)) },
+            None => p.lead { "It was removed." },
         }
-        let body = html! {
-            h1 { "Campaign " (Text(&name)) (frame::simulated(nights.iter().any(|it| it.simulated))) }
-            p.lead {
-                @if let Some(it) = &status { code { (Text(&it.schedule)) } " in " (Text(&it.time_zone)) ". Next: " (next(it)) } @else { "It was removed." }
-            }
-            @if nights.is_empty() { (nothing("It has had no night yet.")) } @else { (grid(&nights)) h2 { "Nights" } (reasons(&nights)) }
-        };
-        Ok(Page::live("Campaigns", name.clone(), body))
+        @if nights.is_empty() {
+            (nothing("It has had no night yet."))
+        } @else {
+            (grid(&nights))
+            h2 { "Nights" }
+            (reasons(&nights))
+        }
     })
-    .await
 }
 
 fn grid(nights: &[Night]) -> Markup {
     let rows = campaign::grid(nights);
     html! {
         .scrolls { table.nights {
-            thead { tr { th { "night" } @for night in nights { th { (night.number) br; span.faint { (local_date(night.due)) } } } } }
+            thead { tr {
+                th { "night" }
+                @for night in nights { th { (night.number) br; span.faint { (local_date(night.due)) } } }
+            } }
             tbody {
                 tr.host { th { "verdict" } @for night in nights { td { (mark(night, verdict(night))) } } }
                 @for (drive, outcomes) in rows.iter().take(MAX_DRIVES) {
                     tr {
                         td { (drive_link(drive, drive)) }
-                        @for (night, outcome) in nights.iter().zip(outcomes) { td { @if let Some(it) = outcome { (mark(night, Outcome::verdict(*it))) } } }
+                        @for (night, outcome) in nights.iter().zip(outcomes) {
+                            td { @if let Some(it) = outcome { (mark(night, it.verdict())) } }
+                        }
                     }
                 }
             }

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use axum::extract::{Query, State};
 use indexmap::{IndexMap, IndexSet};
-use maud::html;
+use maud::{Markup, html};
 use serde::Deserialize;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::health::Health;
+use ssdrig_model::session::HostStatus;
 use ssdrig_model::units::rough_size;
 use ssdrig_proto::{Numbered, time};
 use ssdrig_report::chart::{self, Axis, Band, Chart, Curve, Lines, Look, MAX_SERIES, Plot};
@@ -17,7 +18,9 @@ use ssdrig_report::words;
 use tonic::Status;
 
 use super::frame::{self, Page, nothing, run_link, table};
-use super::{Answer, Lab, hosts, make};
+use super::{Answer, Lab, hosts, look, make};
+use crate::fleet::Fleet;
+use crate::rpc::Services;
 use crate::store::layout::Visit;
 
 const MAX_VISITS: usize = 200;
@@ -30,40 +33,59 @@ pub(super) struct Which {
 }
 
 pub(super) async fn page(State(services): Lab, Query(Which { address }): Query<Which>) -> Answer {
-    let hosts = services.owner.ask(|core| core.fleet.hosts()).await?;
+    let hosts = look(&services, Fleet::hosts).await?;
     make(move || {
-        let mut drives = hosts.iter().flat_map(|host| host.drives.iter().map(move |drive| (host, drive)));
-        let (host, drive) = drives.find(|(_, it)| it.address() == address).ok_or(Status::not_found("The lab has no such drive now."))?;
-        let (visits, mut methods) = (services.store.visits(drive, MAX_VISITS)?, IndexMap::<_, Vec<_>>::new());
-        visits.iter().filter(|it| !it.rates.is_empty()).for_each(|it| methods.entry((&it.plan, it.method)).or_default().insert(0, it));
-        let trends = Vec::from_iter(methods.values().filter(|visits| visits.len() > 1).take(MAX_TRENDS).map(|visits| trend(drive, visits)));
-        let named = |name: &str, value: &Option<String>| value.as_ref().map(|it| format!("{name} {it}"));
-        let facts = [Some(drive.model.clone()), Some(rough_size(drive.capacity_bytes)), named("serial", &drive.serial), named("firmware", &drive.firmware), Some(words::labels(drive))];
-        let rows = html! {
-            @for visit in &visits {
-                tr {
-                    td { (run_link(visit.run)) }
-                    td { (badge(Outcome::from_number(visit.outcome).map_or("unknown", Outcome::verdict))) }
-                    td { (Text(&visit.plan)) }
-                    td { (frame::ago(time(visit.submitted_unix_ns))) }
-                    td { (Text(visit.firmware.as_deref().unwrap_or_default())) }
-                    td { (frame::health(visit.health.clone().map(Health::from).as_ref())) }
-                }
-            }
-        };
-        let body = html! {
-            h1 { (Text(&address)) (frame::simulated(drive.is_simulated())) }
-            p.lead { (Text(Vec::from_iter(facts.into_iter().flatten().filter(|it| !it.is_empty())).join(" · "))) }
-            p { (hosts::state(host, drive)) " " (frame::health(services.vitals.health_of(drive).as_ref())) }
-            h2 { "Trend" }
-            @if trends.is_empty() { (nothing("A trend needs two runs of one plan.")) }
-            @for chart in &trends { (figure(chart)) }
-            h2 { "Its runs" }
-            @if visits.is_empty() { (nothing("None has ended yet.")) } @else { (table(&["run", "verdict", "plan", "submitted", "firmware", "health after"], rows)) }
-        };
-        Ok(Page::live("Hosts", address.clone(), body))
+        let mut drives = hosts.iter().flat_map(|host| host.drives.iter().map(move |it| (host, it)));
+        let found = drives.find(|(_, it)| it.address() == address);
+        let (host, drive) = found.ok_or(Status::not_found("The lab has no such drive now."))?;
+        Ok(Page::live("Hosts", address, body(host, drive, &services)?))
     })
     .await
+}
+
+fn body(host: &HostStatus, drive: &Drive, services: &Services) -> Result<Markup, Status> {
+    let visits = services.store.visits(drive, MAX_VISITS)?;
+    let mut methods = IndexMap::<_, Vec<_>>::new();
+    for visit in visits.iter().filter(|it| !it.rates.is_empty()) {
+        methods.entry((&visit.plan, visit.method)).or_default().insert(0, visit);
+    }
+    methods.retain(|_, visits| visits.len() > 1);
+    let columns = ["run", "verdict", "plan", "submitted", "firmware", "health after"];
+    Ok(html! {
+        h1 { (Text(drive.address())) (frame::simulated(drive.is_simulated())) }
+        p.lead { (Text(facts(drive))) }
+        p { (hosts::state(host, drive)) " " (frame::health(services.vitals.health_of(drive).as_ref())) }
+        h2 { "Trend" }
+        @if methods.is_empty() { (nothing("A trend needs two runs of one plan that both gave figures.")) }
+        @for visits in methods.values().take(MAX_TRENDS) { (figure(&trend(drive, visits))) }
+        h2 { "Its runs" }
+        @if visits.is_empty() {
+            (nothing("None has ended yet."))
+        } @else {
+            (table(&columns, html! { @for visit in &visits { (row(visit)) } }))
+        }
+    })
+}
+
+fn facts(drive: &Drive) -> String {
+    let mut facts = vec![drive.model.clone(), rough_size(drive.capacity_bytes)];
+    facts.extend(drive.serial.iter().map(|it| format!("serial {it}")));
+    facts.extend(drive.firmware.iter().map(|it| format!("firmware {it}")));
+    facts.extend((!drive.labels.is_empty()).then(|| words::labels(drive)));
+    facts.join(" · ")
+}
+
+fn row(visit: &Visit) -> Markup {
+    html! {
+        tr {
+            td { (run_link(visit.run)) }
+            td { (badge(Outcome::from_number(visit.outcome).map_or("unknown", Outcome::verdict))) }
+            td { (Text(&visit.plan)) }
+            td { (frame::ago(time(visit.submitted_unix_ns))) }
+            td { (Text(visit.firmware.as_deref().unwrap_or_default())) }
+            td { (frame::health(visit.health.clone().map(Health::from).as_ref())) }
+        }
+    }
 }
 
 /// `visits` are of runs that were alike, oldest first.
@@ -99,5 +121,30 @@ fn trend(drive: &Drive, visits: &[&Visit]) -> Chart {
         simulated: chart::label([drive]),
         caption: caption.into_iter().collect(),
         plot: Plot::Lines(lines),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::layout::StepRate;
+
+    #[test]
+    fn a_trend_has_a_band_for_each_firmware() {
+        let visits = [(3, "1.0"), (5, "1.0"), (9, "2.0")].map(|(run, firmware)| Visit {
+            run,
+            firmware: Some(firmware.into()),
+            rates: vec![StepRate { title: "w".into(), mb_per_s: 1.0 }],
+            ..Visit::default()
+        });
+        let Plot::Lines(lines) =
+            trend(&ssdrig_model::fixtures::drive("a"), &visits.each_ref()).plot
+        else {
+            panic!()
+        };
+        assert_eq!(
+            Vec::from_iter(lines.bands.iter().map(|it| (it.name.as_str(), it.to))),
+            [("firmware 1.0", 1.5), ("firmware 2.0", 2.5)]
+        );
     }
 }

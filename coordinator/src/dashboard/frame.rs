@@ -24,6 +24,9 @@ const TABS: [(&str, &str); 5] = [
     ("Campaigns", "/campaigns"),
 ];
 
+pub(super) const NO_HOSTS: &str =
+    "No machine has joined yet. Start `ssdrig agent` here, or run `ssdrig token join` for another.";
+
 pub(super) struct Page {
     /// The one that it is under.
     pub tab: &'static str,
@@ -68,9 +71,16 @@ impl IntoResponse for Problem {
             Code::Unauthenticated => (StatusCode::UNAUTHORIZED, "Sign in"),
             Code::PermissionDenied => (StatusCode::FORBIDDEN, "Not allowed"),
             Code::NotFound => (StatusCode::NOT_FOUND, "Not found"),
+            Code::OutOfRange => (StatusCode::UNPROCESSABLE_ENTITY, "Too large"),
             _ => (StatusCode::INTERNAL_SERVER_ERROR, "Something went wrong"),
         };
-        let body = html! { main { h1 { (title) } p { (prose(self.0.message())) } @if status == StatusCode::NOT_FOUND { a href="/" { "Back to the lab" } } } };
+        let body = html! {
+            main {
+                h1 { (title) }
+                p { (prose(self.0.message())) }
+                @if status == StatusCode::NOT_FOUND { a href="/" { "Back to the lab" } }
+            }
+        };
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         (status, challenge, Html(SHELL.page(title, body))).into_response()

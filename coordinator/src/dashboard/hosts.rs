@@ -11,7 +11,8 @@ use ssdrig_report::html::{Text, badge, prose};
 use ssdrig_report::words;
 
 use super::frame::{self, Page, drive_link, nothing, run_link, table, with_query};
-use super::{Answer, Lab, make};
+use super::{Answer, Lab, look, make};
+use crate::fleet::Fleet;
 use crate::vitals::Vitals;
 
 const HOSTS_PER_PAGE: usize = 25;
@@ -24,36 +25,37 @@ pub(super) struct Search {
 }
 
 pub(super) async fn page(State(services): Lab, Query(search): Query<Search>) -> Answer {
-    let mut hosts = services.owner.ask(|core| core.fleet.hosts()).await?;
-    make(move || {
-        let (Search { find, skip }, is_empty) = (&search, hosts.is_empty());
-        let wanted = Vec::from_iter(find.split_whitespace().map(str::to_lowercase));
-        hosts.retain_mut(|host| wanted.is_empty() || narrow(host, &wanted));
-        hosts.sort_by_key(|host| (host.online, !host.drives.iter().any(Drive::is_out)));
-        let link = |skip| with_query("/hosts", Search { skip, ..search.clone() });
-        let rows = html! { @for host in hosts.iter().skip(*skip).take(HOSTS_PER_PAGE) { (rows(host, &services.vitals)) } };
-        let body = html! {
-            h1 { "Hosts" }
-            form {
-                input type="search" name="find" value=(find) placeholder="host, model, serial, label or state" aria-label="Find";
-                button { "Find" }
+    let hosts = look(&services, Fleet::hosts).await?;
+    make(move || Ok(Page::live("Hosts", "Hosts", body(hosts, &search, &services.vitals)))).await
+}
+
+fn body(mut hosts: Vec<HostStatus>, search: &Search, vitals: &Vitals) -> Markup {
+    let why_none = if hosts.is_empty() { frame::NO_HOSTS } else { "Nothing matches." };
+    let wanted = Vec::from_iter(search.find.split_whitespace().map(str::to_lowercase));
+    hosts.retain_mut(|host| wanted.is_empty() || narrow(host, &wanted));
+    hosts.sort_by_key(|host| (host.online, !host.drives.iter().any(Drive::is_out)));
+    let link = |skip| with_query("/hosts", Search { skip, ..search.clone() });
+    let next = search.skip.saturating_add(HOSTS_PER_PAGE);
+    let rows =
+        html! { @for host in hosts.iter().take(next).skip(search.skip) { (rows(host, vitals)) } };
+    html! {
+        h1 { "Hosts" }
+        form {
+            input type="search" name="find" value=(search.find) aria-label="Find"
+                placeholder="host, model, serial, label or state";
+            button { "Find" }
+        }
+        @if hosts.is_empty() {
+            (nothing(why_none))
+        } @else {
+            (table(&["drive", "state", "health, as of its last run", "model", "size", "labels"], rows))
+            p.pages {
+                span.faint { (counted(hosts.len(), "host")) }
+                @if search.skip > 0 { a href=(link(search.skip.saturating_sub(HOSTS_PER_PAGE))) { "Previous" } }
+                @if next < hosts.len() { a href=(link(next)) { "Next" } }
             }
-            @match () {
-                () if is_empty => { (nothing("No machine has joined yet. Start `ssdrig agent` here, or run `ssdrig token join` for another.")) }
-                () if hosts.is_empty() => { (nothing("Nothing matches.")) }
-                () => {
-                    (table(&["drive", "state", "health, as of its last run", "model", "size", "labels"], rows))
-                    p.pages {
-                        span.faint { (counted(hosts.len(), "host")) }
-                        @if *skip > 0 { a href=(link(skip.saturating_sub(HOSTS_PER_PAGE))) { "Previous" } }
-                        @if skip.saturating_add(HOSTS_PER_PAGE) < hosts.len() { a href=(link(skip + HOSTS_PER_PAGE)) { "Next" } }
-                    }
-                }
-            }
-        };
-        Ok(Page::live("Hosts", "Hosts", body))
-    })
-    .await
+        }
+    }
 }
 
 /// Leaves the drives that have all of the `wanted` words, and says whether there is anything to show.

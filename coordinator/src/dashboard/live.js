@@ -3,6 +3,8 @@
 
 const INTERVAL_MS = 2000;
 const PATIENCE_MS = 10000;
+/** @type {Intl.DateTimeFormatOptions} */
+const CLOCK = { hourCycle: "h23", timeZoneName: "short" };
 
 /**
  * Makes `shown` like `fresh`, and leaves alone what is the same, so that a click, a selection or a
@@ -47,7 +49,7 @@ async function follow(banner) {
     if (document.hidden) continue;
     const trouble = await refresh();
     if (!trouble) heard = new Date();
-    banner.textContent = trouble && `${trouble} What you see is from ${heard.toLocaleTimeString()}.`;
+    banner.textContent = trouble && `${trouble} What you see is from ${heard.toLocaleTimeString([], CLOCK)}.`;
     banner.hidden = !trouble;
   }
 }

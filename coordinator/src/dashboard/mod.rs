@@ -25,11 +25,15 @@ use tokio::sync::Semaphore;
 use tonic::Status;
 
 use self::frame::Problem;
+use crate::fleet::Fleet;
 use crate::rpc::{Services, blocking};
 use crate::tls::Tls;
 
-/// How many pages are made at once. Others wait, so that no crowd of browsers holds up the lab.
+/// How many may ask the fleet, make a page and read the metrics at once. Others wait, so that no crowd of
+/// browsers holds up the lab, or a scrape.
+static LOOKERS: Semaphore = Semaphore::const_new(1);
 static MAKERS: Semaphore = Semaphore::const_new(4);
+static SCRAPERS: Semaphore = Semaphore::const_new(1);
 
 #[derive(Debug)]
 pub(crate) struct Dashboard {
@@ -114,20 +118,35 @@ async fn with_headers(mut response: Response) -> Response {
     response
 }
 
-/// Makes an answer, off the threads that serve the network.
+/// Asks the fleet's thread.
+async fn look<T: Send + 'static>(
+    services: &Services,
+    at: impl FnOnce(&Fleet) -> T + Send + 'static,
+) -> Result<T, Status> {
+    let _turn = LOOKERS.acquire().await;
+    services.owner.ask(|core| at(&core.fleet)).await
+}
+
+/// Makes a page, off the threads that serve the network.
 async fn make<T: IntoResponse>(
     work: impl FnOnce() -> Result<T, Status> + Send + 'static,
 ) -> Answer {
-    let turn = MAKERS.acquire().await;
-    Ok(blocking(move || (work().map(IntoResponse::into_response), drop(turn)).0).await??)
+    in_turn(&MAKERS, work).await
+}
+
+async fn in_turn<T: IntoResponse>(
+    turns: &'static Semaphore,
+    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
+) -> Answer {
+    let turn = turns.acquire().await;
+    let work = move || {
+        let _turn = turn;
+        work().map(IntoResponse::into_response)
+    };
+    Ok(blocking(work).await??)
 }
 
 async fn metrics() -> Answer {
-    make(|| {
-        Ok((
-            [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-            ssdrig_telemetry::scrape(),
-        ))
-    })
-    .await
+    let kind = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+    in_turn(&SCRAPERS, || Ok((kind, ssdrig_telemetry::scrape()))).await
 }

@@ -4,24 +4,25 @@ use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
 use axum::extract::State;
+use axum::response::IntoResponse;
 use maud::{Markup, html};
-use ssdrig_model::event::Outcome;
 use ssdrig_model::health::Standing;
-use ssdrig_model::ids::RunId;
 use ssdrig_model::run::{self, Summary};
 use ssdrig_model::session::HostStatus;
 use ssdrig_report::html::{Text, badge, prose};
 use ssdrig_report::words;
+use tonic::Status;
 
 use super::frame::{self, Page, drive_link, nothing, runs_table};
 use super::run::{Bay, bays, cards};
-use super::{Answer, Lab, campaigns, make};
+use super::{Answer, Lab, campaigns, look, make};
 use crate::fleet::Fleet;
+use crate::rpc::Services;
 use crate::vitals::Vitals;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
-/// The day's failures are looked for among this many of the newest runs.
+/// The most of the day's runs that are counted.
 const RECENT_RUNS: usize = 2000;
 
 const MAX_CARDS: usize = 12;
@@ -58,78 +59,96 @@ impl Queue {
     }
 }
 
-pub(super) async fn queue(State(services): Lab) -> Answer {
-    let queue = services.owner.ask(|core| Queue::of(&core.fleet, MAX_QUEUE)).await?;
-    let body = move || {
-        html! {
-            h1 { "Queue" }
-            p.lead { "Stuck runs wait for a person. The rest start in this order, as their drives come free." }
-            (queue.table())
-            (more(queue.waiting, MAX_QUEUE, None))
+/// What the fleet says for the first page.
+struct Glance {
+    hosts: Vec<HostStatus>,
+    queue: Queue,
+    running: usize,
+    bays: Vec<Bay>,
+}
+
+impl Glance {
+    fn of(fleet: &Fleet) -> Self {
+        let running =
+            Vec::from_iter(fleet.open_runs().filter(|run| run.state() == run::State::Running));
+        let bays = running
+            .iter()
+            .rev()
+            .flat_map(|run| bays(run))
+            .filter(|bay| bay.is_leased)
+            .take(MAX_CARDS)
+            .collect();
+        Self {
+            hosts: fleet.hosts(),
+            queue: Queue::of(fleet, MAX_LISTED),
+            running: running.len(),
+            bays,
         }
+    }
+}
+
+pub(super) async fn queue(State(services): Lab) -> Answer {
+    let queue = look(&services, |fleet| Queue::of(fleet, MAX_QUEUE)).await?;
+    let body = html! {
+        h1 { "Queue" }
+        p.lead { "Stuck runs wait for a person. The rest start in this order, as their drives come free." }
+        (queue.table())
+        (more(queue.waiting, MAX_QUEUE, None))
     };
-    make(move || Ok(Page::live("Queue", "Queue", body()))).await
+    Ok(Page::live("Queue", "Queue", body).into_response())
 }
 
 pub(super) async fn page(State(services): Lab) -> Answer {
-    let look = |fleet: &Fleet| {
-        let running =
-            Vec::from_iter(fleet.open_runs().filter(|run| run.state() == run::State::Running));
-        let shown: Vec<Bay> = running
-            .iter()
-            .rev()
-            .flat_map(|run| bays(run).filter(|bay| bay.is_leased))
-            .take(MAX_CARDS)
-            .collect();
-        (fleet.hosts(), Queue::of(fleet, MAX_LISTED), running.len(), shown)
+    let glance = look(&services, Glance::of).await?;
+    make(move || Ok(Page::live("Now", "Now", body(&glance, &services)?))).await
+}
+
+fn body(glance: &Glance, Services { store, vitals, .. }: &Services) -> Result<Markup, Status> {
+    let Glance { hosts, queue, running, bays } = glance;
+    let ended = store.ended_since(SystemTime::now() - DAY, RECENT_RUNS)?;
+    let that = |standings: &[&str]| {
+        Vec::from_iter(ended.iter().filter(|run| standings.contains(&frame::standing(run))))
     };
-    let (hosts, queue, running, shown) = services.owner.ask(move |core| look(&core.fleet)).await?;
-    make(move || {
-        let (recent, since) = (services.store.summaries(RunId(u64::MAX), RECENT_RUNS)?, SystemTime::now() - DAY);
-        let is_cut = recent.len() == RECENT_RUNS && recent[RECENT_RUNS - 1].submitted > since;
-        let ended = recent.iter().filter(|run| run.ended > Some(since) && run.state != run::State::Cancelled);
-        let (passed, mut others): (Vec<_>, Vec<_>) = ended.partition(|run| run.outcome == Some(Outcome::Passed));
-        others.sort_by_key(|run| frame::standing(run) != "failed");
-        let failed = others.iter().filter(|run| frame::standing(run) == "failed").count();
-        let (troubles, busy) = (troubles(&hosts, &services.vitals), hosts.iter().map(|it| it.leases.len()).sum::<usize>());
-        let (shortage, campaigns) = (services.store.room()?.shortage(), campaigns::table(&services.store)?);
-        let body = html! {
-            @if let Some(shortage) = shortage { p.doubt { b { "Nothing new can start: " } (prose(&shortage)) } }
-            .tiles {
-                (tile(running, "running", "/runs?state=running", "active"))
-                (tile(queue.waiting - queue.stuck, "waiting their turn", "/queue", ""))
-                (tile(queue.stuck, "stuck", "/queue", "unsure"))
-                (tile(failed, "failed in 24 h", "/runs?state=failed", "bad"))
-                (tile(others.len() - failed, "inconclusive in 24 h", "/runs?state=inconclusive", "unsure"))
-                (tile(passed.len(), "passed in 24 h", "/runs?state=passed", "good"))
-            }
-            p.lead {
-                (hosts.iter().filter(|it| it.online).count()) " of " (hosts.len()) " hosts are online, and "
-                (busy) " of " (hosts.iter().map(|it| it.drives.len()).sum::<usize>()) " drives are busy."
-                @if is_cut { " Verdicts are counted among the newest " (RECENT_RUNS) " runs." }
-            }
-            @if hosts.is_empty() { (nothing("No machine has joined yet. Start `ssdrig agent` here, or run `ssdrig token join` for another.")) }
-            @if !troubles.is_empty() {
-                h2 { "Needs a look" }
-                ul.troubles { @for trouble in troubles.iter().take(MAX_LISTED) { li { (trouble) } } }
-                (more(troubles.len(), MAX_LISTED, Some("/hosts")))
-            }
-            @if !others.is_empty() {
-                h2 { "Did not pass, in the last 24 hours" }
-                (runs_table(others.iter().take(MAX_LISTED).map(|run| (*run, frame::standing(run)))))
-                (more(others.len(), MAX_LISTED, Some("/runs")))
-            }
-            h2 { "Running" }
-            @if shown.is_empty() { (nothing("Nothing is running.")) } @else { (cards(&shown, &services.vitals)) }
-            @if shown.len() == MAX_CARDS { (more(busy, MAX_CARDS, Some("/runs?state=running"))) }
-            h2 { "Waiting" }
-            (queue.table())
-            (more(queue.waiting, MAX_LISTED, Some("/queue")))
-            @if let Some(campaigns) = campaigns { h2 { "Campaigns" } (campaigns) }
-        };
-        Ok(Page::live("Now", "Now", body))
+    let [passed, failed, unsure] =
+        [&["passed"][..], &["failed"], &["inconclusive", "refused"]].map(that);
+    let troubles = troubles(glance, vitals);
+    let busy = hosts.iter().map(|host| host.leases.len()).sum();
+    Ok(html! {
+        @if let Some(shortage) = store.room()?.shortage() {
+            p.doubt { b { "Nothing new can start: " } (prose(&shortage)) }
+        }
+        .tiles {
+            (tile(*running, "running", "/runs?state=running", "active"))
+            (tile(queue.waiting - queue.stuck, "waiting their turn", "/queue", ""))
+            (tile(queue.stuck, "stuck", "/queue", "unsure"))
+            (tile(failed.len(), "failed in 24 h", "/runs?state=failed", "bad"))
+            (tile(unsure.len(), "inconclusive in 24 h", "/runs?state=inconclusive", "unsure"))
+            (tile(passed.len(), "passed in 24 h", "/runs?state=passed", "good"))
+        }
+        p.lead {
+            (hosts.iter().filter(|it| it.online).count()) " of " (hosts.len()) " hosts are online, and "
+            (busy) " of " (hosts.iter().map(|it| it.drives.len()).sum::<usize>()) " drives are busy."
+            @if ended.len() == RECENT_RUNS { " Only the last " (RECENT_RUNS) " runs to end are counted." }
+        }
+        @if hosts.is_empty() { (nothing(frame::NO_HOSTS)) }
+        @if !troubles.is_empty() {
+            h2 { "Needs a look" }
+            ul.troubles { @for trouble in troubles.iter().take(MAX_LISTED) { li { (trouble) } } }
+            (more(troubles.len(), MAX_LISTED, Some("/hosts")))
+        }
+        @if failed.len() + unsure.len() > 0 {
+            h2 { "Did not pass, in the last 24 hours" }
+            (runs_table(failed.iter().chain(&unsure).take(MAX_LISTED).map(|run| (*run, frame::standing(run)))))
+            (more(failed.len() + unsure.len(), MAX_LISTED, Some("/runs")))
+        }
+        h2 { "Running" }
+        @if bays.is_empty() { (nothing("Nothing is running.")) } @else { (cards(bays, vitals)) }
+        @if bays.len() == MAX_CARDS { (more(busy, MAX_CARDS, Some("/runs?state=running"))) }
+        h2 { "Waiting" }
+        (queue.table())
+        (more(queue.waiting, MAX_LISTED, Some("/queue")))
+        @if let Some(campaigns) = campaigns::table(store)? { h2 { "Campaigns" } (campaigns) }
     })
-    .await
 }
 
 /// Its `tone` shows only if it has anything to count.
@@ -142,9 +161,16 @@ fn more(all: usize, shown: usize, link: Option<&str>) -> Markup {
     html! { @if all > shown { p.faint { a href=[link] { "and " (all - shown) " more" } } } }
 }
 
-fn troubles(hosts: &[HostStatus], vitals: &Vitals) -> Vec<Markup> {
-    let offline = hosts.iter().filter(|host| !host.online);
-    let mut all = Vec::from_iter(offline.map(|host| html! { a href=(frame::with_query("/hosts", [("find", &host.name)])) { (Text(&host.name)) } " " (badge("offline")) }));
+fn troubles(Glance { hosts, queue, .. }: &Glance, vitals: &Vitals) -> Vec<Markup> {
+    let mut all = Vec::new();
+    for HostStatus { name, .. } in hosts.iter().filter(|host| !host.online) {
+        let link = frame::with_query("/hosts", [("find", name)]);
+        all.push(html! { a href=(link) { (Text(name)) } " " (badge("offline")) });
+    }
+    for (run, _) in queue.runs.iter().filter(|(_, is_stuck)| *is_stuck).take(MAX_LISTED / 2) {
+        let why = run.waiting.as_deref().unwrap_or_default();
+        all.push(html! { "run " (frame::run_link(run.id)) " " (badge("stuck")) " " (prose(why)) });
+    }
     for drive in hosts.iter().filter(|host| host.online).flat_map(|host| &host.drives) {
         let (link, health) =
             (|| drive_link(&drive.address(), &drive.address()), vitals.health_of(drive));

@@ -14,7 +14,8 @@ use ssdrig_report::{Format, Options, Subject, words};
 use tonic::Status;
 
 use super::frame::{self, Page, drive_link};
-use super::{Answer, Lab, make};
+use super::{Answer, Lab, look, make};
+use crate::fleet::Fleet;
 use crate::store::Store;
 use crate::vitals::{RECENT_SECONDS, Vitals};
 
@@ -63,12 +64,12 @@ fn card(Bay { run, plan, drive, is_volume, is_leased, ending }: &Bay, vitals: &V
                 (frame::simulated(drive.is_simulated()))
             }
             @if let Some(work) = work {
-                @let rates = work.rates();
+                @let top = work.rates.iter().copied().fold(0.0, f64::max);
                 .rate {
-                    @if let Some(rate) = work.rate() { span { b { (words::figure(rate)) } " MB/s" } } @else { span { b { "–" } } }
-                    span.faint { "top " (words::figure(rates.iter().copied().fold(0.0, f64::max))) }
+                    span { b { (work.rate().map_or("–".to_owned(), words::figure)) } " MB/s" }
+                    @if top > 0.0 { span.faint { "top " (words::figure(top)) } }
                 }
-                (sparkline(&rates, RECENT_SECONDS))
+                (sparkline(&Vec::from(work.rates), RECENT_SECONDS))
                 progress max="1000" value=(work.progress) {}
                 .faint { (Text(&work.label)) }
             } @else if let Some(ending) = ending {
@@ -89,7 +90,9 @@ fn open(run: &Summary, bays: &[Bay], vitals: &Vitals) -> Markup {
         }
         @if let Some(reason) = &run.waiting { p.doubt { b { "Waiting: " } (prose(reason)) } }
         (cards(bays, vitals))
-        @if !bays.is_empty() { p.faint { "Each chart is of a drive's last " (RECENT_SECONDS) " seconds, from 0 to its top rate." } }
+        @if !bays.is_empty() {
+            p.faint { "Each chart is of a drive's last " (RECENT_SECONDS) " seconds, from 0 to its top rate." }
+        }
         @if bays.len() == MAX_CARDS { p.faint { "These are " (MAX_CARDS) " of its " (run.bays) " drives." } }
     }
 }
@@ -98,44 +101,51 @@ fn parse(id: &str) -> Result<RunId, Status> {
     id.parse().map_err(|_| Status::not_found("There is no such run."))
 }
 
-/// With the samples for its charts if it `wants` them, and whether it had too many for that.
-fn read(store: &Store, id: RunId, wants_samples: bool) -> Result<(Run, bool), Status> {
-    let is_too_long = store.sample_bytes(id)? > MAX_SAMPLE_BYTES;
-    let run =
-        store.sampled_run(id, if wants_samples && !is_too_long { CHARTED_BAYS } else { 0 })?;
-    Ok((
-        run.ok_or_else(|| {
-            Status::not_found(format!("There is no run {id}. It may have been pruned."))
-        })?,
-        is_too_long,
-    ))
+/// With the samples for its charts, if it `is_charted`.
+fn read(store: &Store, id: RunId, is_charted: bool) -> Result<Run, Status> {
+    let run = store.sampled_run(id, if is_charted { CHARTED_BAYS } else { 0 })?;
+    run.ok_or_else(|| Status::not_found(format!("There is no run {id}. It may have been pruned.")))
+}
+
+/// Why its samples will not be read, if they will not.
+fn excess(store: &Store, id: RunId) -> Result<Option<String>, Status> {
+    let advice = format!("`ssdrig report {id} --out run.html` reads them all.");
+    Ok((store.sample_bytes(id)? > MAX_SAMPLE_BYTES)
+        .then(|| format!("It has too many samples to chart here. {advice}")))
+}
+
+fn ended(store: &Store, id: RunId) -> Result<Markup, Status> {
+    let excess = excess(store, id)?;
+    let run = read(store, id, excess.is_none())?;
+    let results = Results::of(&run);
+    Ok(html! {
+        p.formats {
+            "Save as"
+            @for (_, name, extension) in Format::ALL {
+                " " a href={ "/runs/" (id) "/" (name) } download={ "run-" (id) "." (extension) } { (name) }
+            }
+        }
+        @if let Some(excess) = excess { p.doubt { (prose(&excess)) } }
+        (article(&results.document(), &results.charts()))
+    })
 }
 
 pub(super) async fn page(State(services): Lab, Path(id): Path<String>) -> Answer {
     let id = parse(&id)?;
-    let look = move |core: &mut crate::owner::Core| {
-        let run = core.fleet.run(id)?;
+    let glance = move |fleet: &Fleet| {
+        let run = fleet.run(id)?;
         Some((
-            Summary { waiting: core.fleet.waiting(id), ..run.summary() },
+            Summary { waiting: fleet.waiting(id), ..run.summary() },
             Vec::from_iter(bays(run).take(MAX_CARDS)),
         ))
     };
-    let seen = services.owner.ask(look).await?;
-    make(move || {
-        let title = format!("Run {id}");
-        if let Some((run, bays)) = seen {
-            return Ok(Page::live("Runs", title, open(&run, &bays, &services.vitals)));
+    let seen = look(&services, glance).await?;
+    let title = format!("Run {id}");
+    make(move || match seen {
+        Some((run, bays)) => Ok(Page::live("Runs", title, open(&run, &bays, &services.vitals))),
+        None => {
+            Ok(Page { is_live: false, ..Page::live("Runs", title, ended(&services.store, id)?) })
         }
-        let (run, is_too_long) = read(&services.store, id, true)?;
-        let results = Results::of(&run);
-        let body = html! {
-            p.formats {
-                "Save as " @for (_, name, extension) in Format::ALL { a href={ "/runs/" (id) "/" (name) } download={ "run-" (id) "." (extension) } { (name) } " " }
-            }
-            @if is_too_long { p.doubt { (prose(&format!("It has too many samples to chart here. `ssdrig report {id} --out run.html` reads them all."))) } }
-            (article(&results.document(), &results.charts()))
-        };
-        Ok(Page { is_live: false, ..Page::live("Runs", title, body) })
     })
     .await
 }
@@ -144,15 +154,18 @@ pub(super) async fn report(
     State(services): Lab,
     Path((id, format)): Path<(String, String)>,
 ) -> Answer {
-    let (id, format) =
-        (parse(&id)?, Format::named(&format).ok_or(Status::not_found("There is no such format."))?);
+    let id = parse(&id)?;
+    let format = Format::named(&format).ok_or(Status::not_found("There is no such format."))?;
+    let kind = if format == Format::Html {
+        "text/html; charset=utf-8"
+    } else {
+        "text/plain; charset=utf-8"
+    };
     make(move || {
-        let (run, _) = read(&services.store, id, format.has_courses())?;
-        let kind = if format == Format::Html {
-            "text/html; charset=utf-8"
-        } else {
-            "text/plain; charset=utf-8"
-        };
+        if let Some(excess) = excess(&services.store, id)?.filter(|_| format.has_courses()) {
+            return Err(Status::out_of_range(excess));
+        }
+        let run = read(&services.store, id, format.has_courses())?;
         Ok(([(header::CONTENT_TYPE, kind)], format.render(&Results::of(&run), Options::default())))
     })
     .await

@@ -60,7 +60,8 @@ impl Ticket {
             .read(&services.salt, text, SystemTime::now())
             .map(|digest| services.store.find(digest))
             .transpose()?
-            .flatten())
+            .flatten()
+            .filter(Grant::is_live))
     }
 }
 
@@ -91,7 +92,9 @@ fn reader(grant: Option<Grant>) -> Result<Grant, Status> {
 
 fn presented(services: &Services, headers: &HeaderMap) -> Result<Option<Grant>, Status> {
     let values = |name| headers.get_all(name).into_iter().filter_map(|it| it.to_str().ok());
-    if let Some(token) = values(header::AUTHORIZATION).find_map(|it| it.strip_prefix("Bearer ")) {
+    if let Some((_, token)) = values(header::AUTHORIZATION)
+        .find_map(|it| it.split_once(' ').filter(|it| it.0.eq_ignore_ascii_case("bearer")))
+    {
         return Ok(grant_of(&services.store, token.trim())?);
     }
     let name = cookie_name(services) + "=";

@@ -24,6 +24,10 @@ pub struct Host {
 }
 
 impl Fleet {
+    pub fn is_online(&self, host: &str) -> bool {
+        self.sessions.contains_key(host)
+    }
+
     pub fn hosts(&self) -> Vec<HostStatus> {
         let status = |Host { name, version, drives, drained, reservations, .. }| {
             let online = self.sessions.contains_key(&name);

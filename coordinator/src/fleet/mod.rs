@@ -169,9 +169,8 @@ impl Fleet {
     pub fn waiting(&self, id: RunId) -> Option<String> {
         let OpenRun { run, cancelled, .. } = self.runs.get(&id)?;
         self.waiting.get(&id).map(|it| it.reason.clone()).or_else(|| {
-            let away = leased(run)
-                .map(|(_, part)| host_of(part))
-                .find(|host| !self.sessions.contains_key(*host));
+            let away =
+                leased(run).map(|(_, part)| host_of(part)).find(|host| !self.is_online(host));
             let then =
                 if *cancelled { "the run will be cancelled" } else { "its results will follow" };
             away.map(|host| format!("{host} is offline; {then} when it is back"))
@@ -180,17 +179,16 @@ impl Fleet {
 
     /// Whether any of it waits for something other than another run.
     pub fn needs_help(&self, id: RunId) -> bool {
-        let is_cut_off =
-            |run| leased(run).any(|(_, part)| !self.sessions.contains_key(host_of(part)));
+        let is_cut_off = |run| leased(run).any(|(_, part)| !self.is_online(host_of(part)));
         self.waiting.get(&id).is_some_and(|it| it.needs_help)
             || self.run(id).is_some_and(is_cut_off)
     }
 
     /// Whether an agent that is connected has a part of it, and so has more to say.
     pub fn expects_news(&self, id: RunId) -> bool {
-        self.runs.get(&id).is_some_and(|open| {
-            leased(&open.run).any(|(_, part)| self.sessions.contains_key(host_of(part)))
-        })
+        self.runs
+            .get(&id)
+            .is_some_and(|open| leased(&open.run).any(|(_, part)| self.is_online(host_of(part))))
     }
 
     /// Whether all that is left of it waits for a person: for a host that is away, say.

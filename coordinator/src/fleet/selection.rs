@@ -107,7 +107,7 @@ impl Fleet {
             .collect();
         drives.sort_by_key(|it| {
             let host = &self.hosts[&it.host];
-            let is_withheld = !self.sessions.contains_key(&host.name)
+            let is_withheld = !self.is_online(&host.name)
                 || host.drained
                 || host.reservations.contains_key(&it.name);
             (it.is_out(), is_withheld, it.outage.is_some() || busy.contains(&(&it.host, &it.name)))

@@ -66,7 +66,7 @@ impl Fleet {
     /// A host's name passes to another agent only once its old one is gone, and nothing more is
     /// awaited from that.
     fn check_name_is_free(&self, name: &str) -> Result<(), String> {
-        if self.sessions.contains_key(name) {
+        if self.is_online(name) {
             return Err(format!(
                 "another agent is connected as {name}; give this one its own --name"
             ));

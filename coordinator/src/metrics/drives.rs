@@ -44,9 +44,9 @@ impl Vitals {
             f64_observable_gauge,
             "ssdrig.drive.latency.max",
             "s",
-            "The slowest I/O of the latest second",
+            "The slowest I/O of the latest minute",
             by_drive,
-            |it| Some(it.counts.slowest_ns? as f64 / 1e9)
+            |it| Some(it.work.as_ref()?.slowest_ns()? as f64 / 1e9)
         );
         instrument!(
             u64_observable_counter,
@@ -114,14 +114,10 @@ impl Vitals {
             .for_each(|(attributes, value)| instrument.observe(value, &attributes));
     }
 
-    /// Reads and writes start at zero, so that a drive's first run shows as an increase.
+    /// Both start at zero, so that a drive's first run shows as an increase.
     fn by_direction<T>(&self, instrument: &dyn AsyncInstrument<T>, of: fn(&Tally) -> T) {
         for (mut attributes, tallies) in self.read(|it| Some(it.counts.tallies)) {
-            for (name, tally) in tallies
-                .named()
-                .into_iter()
-                .filter(|(name, it)| it.ios > 0 || ["read", "write"].contains(name))
-            {
+            for (name, tally) in [("read", &tallies.read), ("write", &tallies.write)] {
                 attributes.push(KeyValue::new("disk.io.direction", name));
                 instrument.observe(of(tally), &attributes);
                 attributes.pop();

@@ -9,7 +9,7 @@ use ssdrig_model::ids::RunId;
 use ssdrig_proto::{pages, unix_ns, v1};
 
 use super::journal::{Change, Changes};
-use super::layout::{Page, Progress, Record, StoredHost, Table, id_key, progress_key};
+use super::layout::{Page, Progress, Record, StoredHost, Table, ended_key, id_key, progress_key};
 use super::{Result, Store, last_number};
 use crate::fleet::{Host, Write};
 
@@ -94,7 +94,8 @@ impl Batch {
             Write::Cancelled(id) => self.set(Table::Open.run(id), &true),
             Write::Summary(summary) => {
                 self.put(&v1::RunSummary::from(&summary));
-                if summary.outcome.is_some() {
+                if let Some(ended) = summary.ended {
+                    self.set(ended_key(unix_ns(ended), summary.id), &());
                     self.unset(Table::Open.run(summary.id));
                     self.set(Table::Unvisited.run(summary.id), &());
                 }

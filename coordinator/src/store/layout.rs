@@ -17,6 +17,8 @@ pub(crate) enum Table {
     Headers = b'r' as isize,
     /// By run: a `RunSummary`.
     Summaries = b'l' as isize,
+    /// By the time of a run's end, and the run: nothing.
+    Ended = b'd' as isize,
     /// By run, until it ends: whether it was cancelled.
     Open = b'o' as isize,
     /// By run and a rising number: a [`Page`] of all its entries but the samples.
@@ -73,6 +75,10 @@ impl Table {
     pub fn page(self, id: RunId, number: u64) -> Vec<u8> {
         [self.run(id), number.to_be_bytes().to_vec()].concat()
     }
+}
+
+pub(super) fn ended_key(unix_ns: u64, id: RunId) -> Vec<u8> {
+    Table::Ended.key(&[unix_ns.to_be_bytes(), id.0.to_be_bytes()].concat())
 }
 
 pub(super) fn id_key(run: RunKey) -> Vec<u8> {

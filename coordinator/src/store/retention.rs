@@ -11,7 +11,7 @@ use ssdrig_model::verdict::{self, Reference};
 use ssdrig_proto::{time, v1};
 
 use super::journal::Change;
-use super::layout::Table;
+use super::layout::{Table, ended_key};
 use super::{Batch, Result, Store, missing};
 
 /// How many runs go in one commit, so that other work can come between.
@@ -105,10 +105,12 @@ impl Store {
             if young == MAX_MISDATED || doomed.len() == PRUNED_AT_ONCE {
                 break;
             }
-            doomed.extend(
-                (is_old && summary.outcome.is_some() && !pinned.contains(&summary.id))
-                    .then_some(RunId(summary.id)),
-            );
+            if let Some(ended) =
+                summary.ended_unix_ns.filter(|_| is_old && !pinned.contains(&summary.id))
+            {
+                batch.unset(ended_key(ended, RunId(summary.id)));
+                doomed.push(RunId(summary.id));
+            }
         }
         for id in &doomed {
             let key = self.header(*id)?.ok_or_else(missing)?.key;

@@ -1,15 +1,17 @@
 //! Reading runs back, and storing those that were made elsewhere.
 
+use std::time::SystemTime;
+
 use prost::Message;
 use ssdrig_model::event::Entry;
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_model::run::{Header, Run, Summary};
 use ssdrig_model::text::Complaint;
 use ssdrig_proto::transport::PAGE_BYTES;
-use ssdrig_proto::{convert_all, v1};
+use ssdrig_proto::{convert_all, unix_ns, v1};
 
 use super::history::Rollup;
-use super::layout::{Page, Progress, StoredHost, Table, id_key, number, progress_key};
+use super::layout::{Page, Progress, StoredHost, Table, ended_key, id_key, number, progress_key};
 use super::{Batch, Result, Store, last_number, missing};
 use crate::fleet::{Fleet, Host, OpenRun, Write};
 
@@ -108,6 +110,14 @@ impl Store {
     /// Up to `limit` runs with numbers below `before`, newest first.
     pub fn summaries(&self, before: RunId, limit: usize) -> Result<Vec<Summary>> {
         Ok(convert_all(self.newest::<v1::RunSummary>(&[], before.0, limit)?)?)
+    }
+
+    /// Up to `limit` of the runs that have ended `since`, the last to end first.
+    pub(crate) fn ended_since(&self, since: SystemTime, limit: usize) -> Result<Vec<Summary>> {
+        let keys =
+            self.records.keys(&ended_key(unix_ns(since), RunId(0)), &Table::Ended.end()).rev();
+        let keys = keys.take(limit).map(|key| Ok(Table::Summaries.run(RunId(number(&key?)))));
+        Ok(convert_all(self.read_all::<v1::RunSummary>(keys).collect::<Result<_>>()?)?)
     }
 
     pub(crate) fn has_ended(&self, id: RunId) -> Result<bool> {

@@ -24,6 +24,8 @@ pub struct StepOutline {
     pub rounds: Option<Rounds>,
     /// What the step does, in a few words.
     pub summary: String,
+    /// Whether it goes through the whole drive in order.
+    pub goes_through_drive: bool,
 }
 
 impl Plan {
@@ -35,6 +37,7 @@ impl Plan {
             place: step.place.clone(),
             rounds: step.rounds().cloned(),
             summary: step.to_string(),
+            goes_through_drive: step.goes_through_drive(),
         });
         Outline {
             name: self.name.clone(),

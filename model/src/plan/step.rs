@@ -37,6 +37,13 @@ impl Step {
         }
     }
 
+    pub fn goes_through_drive(&self) -> bool {
+        let Action::Transfer(Transfer { access, region, .. }) = &self.action else { return false };
+        matches!(access, Access::Sequential | Access::Sweep)
+            && region.offset.is_zero()
+            && region.span.is_none_or(|span| span == Extent::Share(Share::ALL))
+    }
+
     pub fn rounds(&self) -> Option<&Rounds> {
         if let Action::Rounds { rounds, .. } = &self.action { Some(rounds) } else { None }
     }

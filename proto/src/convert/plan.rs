@@ -44,17 +44,29 @@ impl TryFrom<v1::PlanSource> for PlanSource {
 impl From<&Outline> for v1::Outline {
     fn from(outline: &Outline) -> Self {
         let coordinate = |Coordinate { key, text, number }| v1::Coordinate { key, text, number };
-        let step = |StepOutline { name, kind, point, place, rounds, summary }| {
-            let (point, Place { repeat, round, stream, joins }) =
-                (point.0.into_iter().map(coordinate).collect(), place);
-            let rounds = rounds.map(|Rounds { most, steps_per_round, tracked }| {
-                let tracked = tracked
-                    .into_iter()
-                    .map(|(step, metric)| v1::Tracked { step, metric: metric.number() });
-                v1::Rounds { most, steps_per_round, tracked: tracked.collect() }
-            });
-            v1::StepOutline { name, kind, point, summary, repeat, round, stream, joins, rounds }
-        };
+        let step =
+            |StepOutline { name, kind, point, place, rounds, summary, goes_through_drive }| {
+                let (point, Place { repeat, round, stream, joins }) =
+                    (point.0.into_iter().map(coordinate).collect(), place);
+                let rounds = rounds.map(|Rounds { most, steps_per_round, tracked }| {
+                    let tracked = tracked
+                        .into_iter()
+                        .map(|(step, metric)| v1::Tracked { step, metric: metric.number() });
+                    v1::Rounds { most, steps_per_round, tracked: tracked.collect() }
+                });
+                v1::StepOutline {
+                    name,
+                    kind,
+                    point,
+                    summary,
+                    repeat,
+                    round,
+                    stream,
+                    joins,
+                    rounds,
+                    goes_through_drive,
+                }
+            };
         let report = |Report { kind, title, steps, metric }| v1::Report {
             kind: kind.number(),
             title,
@@ -95,8 +107,18 @@ impl TryFrom<v1::StepOutline> for StepOutline {
     type Error = Malformed;
 
     fn try_from(step: v1::StepOutline) -> Result<Self, Malformed> {
-        let v1::StepOutline { name, kind, point, summary, repeat, round, stream, joins, rounds } =
-            step;
+        let v1::StepOutline {
+            name,
+            kind,
+            point,
+            summary,
+            repeat,
+            round,
+            stream,
+            joins,
+            rounds,
+            goes_through_drive,
+        } = step;
         let coordinate = |v1::Coordinate { key, text, number }| Coordinate { key, text, number };
         let read_rounds = |v1::Rounds { most, steps_per_round, tracked }| {
             let tracked = tracked
@@ -112,6 +134,14 @@ impl TryFrom<v1::StepOutline> for StepOutline {
             Point(point.into_iter().map(coordinate).collect()),
             Place { repeat, round, stream, joins },
         );
-        Ok(Self { name, kind, point, place, rounds: rounds.map(read_rounds).transpose()?, summary })
+        Ok(Self {
+            name,
+            kind,
+            point,
+            place,
+            rounds: rounds.map(read_rounds).transpose()?,
+            summary,
+            goes_through_drive,
+        })
     }
 }

@@ -87,11 +87,15 @@ fn lines(title: &str, metric: Metric, figures: &[&Figure], values: &[&Coordinate
                 .series
                 .estimate(metric)
         };
-        Curve::with_gaps(
+        let mut curve = Curve::with_gaps(
             name,
             Look::Marked,
             (0..).zip(values).map(|(index, value)| (f64::from(index), at(value).map(|it| it.mean))),
-        )
+        );
+        for dot in &mut curve.dots {
+            dot.margin = at(values[dot.x as usize]).and_then(|it| it.margin()).unwrap_or(0.0);
+        }
+        curve
     };
     let chart = |families: &[(String, Vec<&Figure>)]| {
         let x = Axis::of_names(&key.replace('_', " "), values.iter().map(|it| it.text.clone()));

@@ -62,6 +62,8 @@ pub struct Dot {
     pub y: f64,
     /// Whether a line leads to it from the one before.
     pub is_joined: bool,
+    /// Half of its confidence interval, or 0.
+    pub margin: f64,
 }
 
 /// A named stretch of the horizontal axis.
@@ -128,7 +130,7 @@ impl Lines {
     pub fn new(x: Axis, y_label: &str, mut curves: Vec<Curve>) -> Self {
         curves.retain(|curve| !curve.dots.is_empty());
         curves.iter_mut().for_each(|curve| curve.dots = thinning::thin(&curve.dots, &x));
-        let values = curves.iter().flat_map(|curve| &curve.dots).map(|dot| dot.y);
+        let values = curves.iter().flat_map(|curve| &curve.dots).map(|dot| dot.y + dot.margin);
         let y =
             Axis::rounded(y_label, values.clone().fold(0.0, f64::min), values.fold(0.0, f64::max));
         Self { x, y, curves, bands: Vec::new() }
@@ -165,7 +167,7 @@ impl Curve {
         let dots = points.into_iter().filter_map(|(x, y)| {
             let y = y.filter(|it| it.is_finite());
             let is_joined = std::mem::replace(&mut has_last, y.is_some());
-            Some(Dot { x, y: y?, is_joined })
+            Some(Dot { x, y: y?, is_joined, margin: 0.0 })
         });
         Self { name: name.into(), look, dots: dots.collect() }
     }
@@ -173,7 +175,7 @@ impl Curve {
 
 impl Dot {
     pub fn at(x: f64, y: f64) -> Self {
-        Self { x, y, is_joined: true }
+        Self { x, y, is_joined: true, margin: 0.0 }
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) fn warnings(sides: &[Side], titles: &[&str]) -> IndexSet<String> {
         let (name, run) = (letter(index), side.run);
         if run.outcome() != Some(Outcome::Passed) {
             warnings.insert(format!(
-                "Run {} has not passed: it is {}.",
+                "Run {} has not passed ({}).",
                 run.header.id,
                 words::standing(run.state(), run.outcome())
             ));
@@ -71,7 +71,7 @@ fn plan_differences(first: &Side, side: &Side, name: &str) -> Vec<String> {
     found
 }
 
-fn conditions(side: &Side, titles: &[&str]) -> [(&'static str, String); 7] {
+fn conditions(side: &Side, titles: &[&str]) -> [(&'static str, String); 8] {
     let (header, shown) =
         (&side.run.header, || titles.iter().filter_map(|title| side.series.get(*title)));
     let list = |all: BTreeSet<&str>, none: &str| {
@@ -82,6 +82,15 @@ fn conditions(side: &Side, titles: &[&str]) -> [(&'static str, String); 7] {
     };
     [
         ("host", side.drive.host.clone()),
+        (
+            "source of the model",
+            if side.drive.machine.as_ref().is_some_and(|it| it.ends_with(".toml")) {
+                "a file"
+            } else {
+                "built-in"
+            }
+            .to_owned(),
+        ),
         ("version of ssdrig", header.version.clone()),
         (
             "number of drives working at once",
@@ -100,7 +109,7 @@ fn conditions(side: &Side, titles: &[&str]) -> [(&'static str, String); 7] {
             ),
         ),
         (
-            "list of notes",
+            "set of note codes",
             list(shown().flat_map(|it| it.notes()).map(|it| it.code.as_str()).collect(), "empty"),
         ),
     ]

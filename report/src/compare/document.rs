@@ -69,7 +69,7 @@ pub(super) fn of(comparison: &Comparison) -> Document {
         &["side", ">run", "plan", "sets", "seed", "version of ssdrig"],
         sides.iter().enumerate().map(facts).collect(),
     );
-    let document = Document {
+    Document {
         title: format!(
             "Comparison of {} {}",
             if runs.len() == 1 { "the drives of run" } else { "runs" },
@@ -79,9 +79,9 @@ pub(super) fn of(comparison: &Comparison) -> Document {
         doubts: warnings.iter().map(|warning| ("Warning", warning.clone())).collect(),
         sections: vec![table],
         appendix: vec![appendix::drives(sides.iter().map(|side| side.drive)), facts],
+        notes: footnotes.finish(),
         ..Document::default()
-    };
-    document.with_notes(&footnotes)
+    }
 }
 
 /// The range of a side's differences from the first.

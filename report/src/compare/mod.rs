@@ -179,8 +179,19 @@ impl Subject for Comparison<'_> {
     }
 
     fn fill(&self, sheet: &mut Sheet, _: Options) {
-        let naming =
-            ["step", "side", "run", "host", "drive", "model", "simulated", "metric", "notes"];
+        let naming = [
+            "step",
+            "point",
+            "stream",
+            "side",
+            "run",
+            "host",
+            "drive",
+            "model",
+            "simulated",
+            "metric",
+            "notes",
+        ];
         let figures = [
             "mean",
             "margin",
@@ -190,7 +201,7 @@ impl Subject for Comparison<'_> {
             "difference/detectable",
         ];
         sheet.line(naming.iter().chain(&figures).map(|it| it.replace('/', "_")));
-        for title in self.steps.keys() {
+        for (title, step) in &self.steps {
             for (index, Side { run, drive, series }) in self.sides.iter().enumerate() {
                 let Some((series, value)) = series.get(*title).zip(self.value_json(index, title))
                 else {
@@ -198,7 +209,9 @@ impl Subject for Comparison<'_> {
                 };
                 let notes = Vec::from_iter(series.notes().map(|it| it.code.as_str())).join(" ");
                 let naming = [
-                    json!(title),
+                    json!(step.name),
+                    json!(step.point.to_string()),
+                    json!(step.place.stream),
                     json!(letter(index)),
                     json!(run.header.id.0),
                     json!(drive.host),
@@ -220,7 +233,11 @@ impl Subject for Comparison<'_> {
     /// A step fails where it is detectably worse than on the first side. Without repeats, none can pass.
     fn suites(&self) -> Vec<Suite> {
         let case = |index, title: &str| match self.difference(index, title) {
-            None => Case::new(title, Tested::Inconclusive, "it has no figure to compare"),
+            None => Case::new(
+                title,
+                Tested::Inconclusive,
+                "one side has no figure, or only one is simulated",
+            ),
             Some(it) => {
                 let result = match it.is_detectable {
                     None => Tested::Skipped,

@@ -85,13 +85,13 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
             Course::of(&rounds.0, report.metric).filter(|it| it.profile.0.len() >= LEAST_POINTS)?,
         );
         let (profile, gb) = (&course.profile, |at: Milestone| at.bytes as f64 / 1e9);
-        let rates = profile
-            .0
-            .iter()
-            .enumerate()
-            .map(|(index, at)| (gb(*at), profile.rate(index, index + 1, course.rate_of)));
+        let level = |(index, at): (usize, &Milestone)| {
+            let from = index.checked_sub(1).map_or(0.0, |it| gb(profile.0[it]));
+            [from, gb(*at)].map(|x| (x, profile.rate(index, index + 1, course.rate_of)))
+        };
+        let rates = profile.0.iter().enumerate().flat_map(level);
         let x = Axis::between(
-            if course.only_writes { "written (GB)" } else { "read and written (GB)" },
+            if course.only_writes { "written (GB)" } else { "moved (GB)" },
             0.0,
             gb(*profile.0.last()?),
         );

@@ -141,9 +141,10 @@ impl<'a> Level<'a> {
     fn of(total: &Total, results: &'a Results) -> Option<Self> {
         let directions = || total.read.iter().chain(&total.write);
         let mb_per_s = directions().map(|rates| rates.mb_per_s).sum::<Option<f64>>();
+        let is_volume = results.run.header.target.stripe_bytes.is_some();
         let rows = results.rows.iter().filter(|row| {
             (row.cell.step, row.cell.attempt) == (total.cell.step, total.cell.attempt)
-                && row.drive.is_some_and(|drive| total.drives.contains(&drive))
+                && (is_volume || row.drive.is_some_and(|drive| total.drives.contains(&drive)))
         });
         Some(Self {
             rows: Series(rows.clone().collect()),
@@ -151,7 +152,10 @@ impl<'a> Level<'a> {
             bays: total.drives.len(),
             mb_per_s: mb_per_s.filter(|rate| *rate > 0.0 && total.validity != Validity::Invalid)?,
             sum_mb_per_s: directions().map(|Rates { sum_mb_per_s, .. }| sum_mb_per_s).sum(),
-            each_mb_per_s: rows.filter_map(|row| Metric::MbPerS.of(row.measurement?)).collect(),
+            each_mb_per_s: rows
+                .filter(|_| !is_volume)
+                .filter_map(|row| Metric::MbPerS.of(row.measurement?))
+                .collect(),
             efficiency: 1.0,
         })
     }
@@ -217,7 +221,7 @@ impl Curve<'_> {
         let [first, .., last] = &self.levels[..] else { return None };
         let reach = |it: &Level| {
             let (rate, times) = (figure(it.mb_per_s), it.mb_per_s / first.mb_per_s);
-            format!("{} bays: {rate} MB/s, {times:.2} times the rate of {}", it.bays, first.bays)
+            format!("{} bays: {rate} MB/s, {times:.2} times the rate with {}", it.bays, first.bays)
         };
         let finding = match (self.host_limit(), self.shortfall()) {
             (Some(level), _) => format!("The host is the limit from {}.", reach(level)),

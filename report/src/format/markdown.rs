@@ -21,9 +21,9 @@ pub(super) fn render(document: &Document) -> String {
     ));
     blocks.extend(list(
         "Notes",
-        (1..)
-            .zip(notes)
-            .map(|(number, (code, note))| format!("{number}. **{}:** {}", text(code), prose(note))),
+        (1..).zip(notes).map(|(number, it)| {
+            format!("{number}. **{}:** {} {}", text(&it.code), prose(&it.text), text(&it.places))
+        }),
     ));
     blocks.extend(document.tables().chain(appendix).map(table));
     blocks.extend(listings.iter().map(listing));
@@ -82,6 +82,8 @@ fn prose(sentence: &str) -> String {
 }
 
 fn text(raw: &str) -> String {
-    let escape = |c: char| ["\\`*_[]<>|&#~$".contains(c).then_some('\\'), Some(c)];
-    printable(raw).chars().flat_map(escape).flatten().collect()
+    let escape = |c: char| ["\\`*_[]<>|&#~$@".contains(c).then_some('\\'), Some(c)];
+    let escaped: String = printable(raw).chars().flat_map(escape).flatten().collect();
+    // GitHub would make links of these.
+    escaped.replace("://", "\\://").replace("www.", "www\\.")
 }

@@ -56,6 +56,7 @@ impl Format {
     }
 
     pub fn of_extension(extension: &str) -> Option<Self> {
+        let extension = if extension.eq_ignore_ascii_case("htm") { "html" } else { extension };
         Self::ALL.into_iter().find(|it| it.2.eq_ignore_ascii_case(extension)).map(|it| it.0)
     }
 

@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, LineStyle, Table, TableStyle};
 use ssdrig_model::text::printable;
 
-use crate::document::{COURSE, Content, Document, Section};
+use crate::document::{COURSE, Content, Document, Footnote, Section};
 
 const TEXT_COLUMNS: usize = 100;
 
@@ -32,7 +32,7 @@ pub(super) fn render(document: &Document, columns: Option<usize>) -> String {
                 .collect(),
         );
     }
-    let notes = (1..).zip(notes).map(|(number, (code, text))| {
+    let notes = (1..).zip(notes).map(|(number, Footnote { code, text, .. }): (u32, _)| {
         wrap(&format!(" [{number}] "), &format!("{code}: {text}"), columns)
     });
     blocks.extend(

@@ -1,5 +1,7 @@
 //! What it takes to repeat a run: its drives and hosts, its plan, its seed and the version.
 
+use std::collections::BTreeSet;
+
 use ssdrig_model::drive::Drive;
 use ssdrig_model::run::Run;
 use ssdrig_model::units::rough_size;
@@ -43,6 +45,19 @@ pub(crate) fn drives<'a>(drives: impl Iterator<Item = &'a Drive>) -> Section {
     )
 }
 
+/// A sentence, if any of its drives is of a model that the reader does not have.
+pub(super) fn model_files(run: &Run) -> Option<String> {
+    let files = run
+        .drives()
+        .filter(|it| it.is_simulated())
+        .filter_map(|it| it.machine.as_deref())
+        .filter(|it| it.ends_with(".toml"));
+    let files = Vec::from_iter(BTreeSet::from_iter(files));
+    (!files.is_empty()).then(|| {
+        format!("Simulated from a file, and not from a built-in model: {}", files.join(", "))
+    })
+}
+
 pub(super) fn listings(run: &Run) -> Vec<Code> {
     let (header, source) = (&run.header, &run.header.source);
     let (mut drives, mut words) =
@@ -65,10 +80,12 @@ pub(super) fn listings(run: &Run) -> Vec<Code> {
     if source.shorten > 1 {
         add("shorten", &source.shorten.to_string());
     }
-    let (title, text) = match header.terms.submitter {
-        Some(_) => ("To repeat it in its lab", format!("ssdrig rerun {}", header.id)),
-        None => ("To repeat it", words.join(" ")),
-    };
+    let rerun = header
+        .terms
+        .submitter
+        .as_ref()
+        .map(|_| format!("\nssdrig rerun {}    # in its lab", header.id));
+    let (title, text) = ("To repeat it", words.join(" ") + &rerun.unwrap_or_default());
     vec![
         Code { title: title.to_owned(), text },
         Code { title: "plan.toml".to_owned(), text: source.text.clone() },

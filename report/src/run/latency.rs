@@ -38,18 +38,24 @@ fn chart(family: Vec<(&Series, Curve)>) -> Chart {
         series[0].last().drive,
         (curves.len() < count).then(|| format!("This shows {} of {count}.", curves.len())),
     );
+    let mut lines = Lines::new(x, "latency", curves).logarithmic();
+    lines.y.ticks.iter_mut().for_each(|(us, label)| *label = tick(*us));
     let rows = series.iter().flat_map(|it| it.0.iter().copied());
-    Chart::of(
-        format!("Latency, on {}", words::drive(drive)),
-        rows,
-        Plot::Lines(Lines::new(x, "latency (µs)", curves).logarithmic()),
-    )
-    .saying(
-        drive
-            .filter(|it| it.is_simulated())
-            .map(|_| "The simulator makes no claim about tail latency."),
-    )
-    .saying(some)
+    Chart::of(format!("Latency, on {}", words::drive_of(rows.clone())), rows, Plot::Lines(lines))
+        .saying(
+            drive
+                .filter(|it| it.is_simulated())
+                .map(|_| "The simulator makes no claim about tail latency."),
+        )
+        .saying(some)
+}
+
+fn tick(us: f64) -> String {
+    match us {
+        ..999.0 => format!("{us} µs"),
+        ..999_000.0 => format!("{} ms", us / 1e3),
+        _ => format!("{} s", us / 1e6),
+    }
 }
 
 /// Of reads and writes together, as far as there were enough of them.

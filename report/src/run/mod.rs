@@ -32,18 +32,20 @@ impl Subject for Results<'_> {
             Vec::from_iter(header.source.sets.iter().map(|set| format!("--set {set}"))).join(" ");
         let description = header.outline.description.iter().map(|it| it.replace('\n', " "));
         let (sections, footnotes) = tables::sections(self);
-        let document = Document {
+        Document {
             title: format!("Run {}: {}", header.id, header.outline.name),
             standing: Some(standing),
             aside: Some(format!("seed {}", header.seed)),
-            lead: description.chain((!sets.is_empty()).then_some(sets)).collect(),
+            lead: description
+                .chain((!sets.is_empty()).then(|| format!("Changed by {sets}")))
+                .chain(appendix::model_files(run))
+                .collect(),
             doubts: run.reasons().into_iter().map(|reason| ("Why", reason.to_owned())).collect(),
             sections,
             appendix: appendix::sections(run),
             listings: appendix::listings(run),
-            notes: Vec::new(),
-        };
-        document.with_notes(&footnotes)
+            notes: footnotes.finish(),
+        }
     }
 
     fn charts(&self) -> Vec<Chart> {

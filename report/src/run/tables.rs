@@ -93,7 +93,16 @@ fn step<'a>(row: &'a Row, footnotes: &mut Footnotes<'a>) -> Vec<Vec<String>> {
     };
     let mut ends = Some((
         [words::joined([&row.step.label(), &attempt]), time],
-        [watts, timeline::course(row), found, status.to_owned(), footnotes.mark(&row.notes)],
+        [
+            watts,
+            timeline::course(row),
+            found,
+            status.to_owned(),
+            footnotes.mark_at(
+                &words::joined([row.drive.map_or("", |it| &it.name), &row.step.label()]),
+                &row.notes,
+            ),
+        ],
     ));
     let line = |figures: Vec<String>| {
         let (before, after) = ends.take().unwrap_or_default();

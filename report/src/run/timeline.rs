@@ -36,7 +36,11 @@ impl Turn<'_> {
     /// Neighbours that have the same share a band.
     fn name(&self) -> String {
         let step = self.rows[0].step;
+        let broken = self.rows.iter().find(|row| {
+            matches!(row.status, Status::Failed | Status::Interrupted | Status::Cancelled)
+        });
         match (step.place.round, step.point.bays()) {
+            _ if let Some(row) = broken => format!("{} ({})", step.name, row.status.name()),
             (Some(round), _) => format!("round {round}"),
             (None, Some(bays)) => format!("{} ×{bays}", step.name),
             (None, None) => step.name.clone(),
@@ -49,7 +53,9 @@ fn turns<'a>(rows: &'a [&'a Row<'a>]) -> Vec<Turn<'a>> {
     let mut end = 0.0;
     let turn = |rows: &'a [&'a Row<'a>]| {
         let length = |row: &&Row| {
-            row.measurement.map(|it| it.elapsed).or(row.samples.last().map(|it| it.end))
+            row.measurement
+                .map(|it| it.elapsed + warmup(row))
+                .or(row.samples.last().map(|it| it.end))
         };
         let length = rows
             .iter()
@@ -57,13 +63,15 @@ fn turns<'a>(rows: &'a [&'a Row<'a>]) -> Vec<Turn<'a>> {
             .filter_map(length)
             .max()?
             .as_secs_f64();
-        let before = rows[0]
-            .measurement
-            .map(|it| it.gap.unwrap_or_default() + it.warmup.unwrap_or_default().length);
-        end += before.unwrap_or_default().as_secs_f64() + length;
+        end += rows[0].measurement.and_then(|it| it.gap).unwrap_or_default().as_secs_f64() + length;
+        let length = length - rows.iter().map(|row| warmup(row)).min()?.as_secs_f64();
         Some(Turn { rows, start: end - length, length })
     };
     rows.chunk_by(|_, row| row.step.place.joins).filter_map(turn).collect()
+}
+
+fn warmup(row: &Row) -> Duration {
+    row.measurement.and_then(|it| it.warmup).unwrap_or_default().length
 }
 
 /// What a step that broke off did is shown. What measures the wrong thing is not.
@@ -78,13 +86,23 @@ fn shown<'a>(row: &Row<'a>) -> &'a [Sample] {
 /// The seconds of some streams, added up.
 fn seconds(rows: &[&Row]) -> Vec<Sample> {
     let mut all = Vec::<Sample>::new();
-    for (index, sample) in rows.iter().flat_map(|row| shown(row).iter().enumerate()) {
+    // Each stream's clock starts after its own warm-up.
+    let (mut rows, first) =
+        (rows.to_vec(), rows.iter().map(|row| warmup(row)).min().unwrap_or_default());
+    rows.sort_by_key(|row| warmup(row));
+    let shifted = rows.iter().flat_map(|row| {
+        shown(row)
+            .iter()
+            .map(|it| Sample { end: it.end + warmup(row) - first, ..*it })
+            .zip((warmup(row) - first).as_secs_f64().round() as usize..)
+    });
+    for (sample, index) in shifted {
         match all.get_mut(index) {
             Some(sum) => {
                 sum.tallies.add(&sample.tallies);
                 (sum.end, sum.length) = (sum.end.max(sample.end), sum.length.max(sample.length));
             }
-            None => all.push(*sample),
+            None => all.push(sample),
         }
     }
     if let [.., before, last] = &mut all[..]
@@ -133,7 +151,7 @@ pub(super) fn rates(rows: &[&Row]) -> Option<Chart> {
         vec![curve("write", |it| it.write), curve("read", |it| it.read)],
     )?;
     let unnamed = unnamed(&lines);
-    let title = format!("Rate over time, on {}", words::drive(rows[rows.len() - 1].drive));
+    let title = format!("Rate over time, on {}", words::drive_of(rows.iter().copied()));
     let is_partial = rows.iter().any(|row| shown(row).len() < row.samples.len());
     Some(
         Chart::of(title, rows.iter().copied(), Plot::Lines(lines))
@@ -159,7 +177,7 @@ fn over_steps(turns: &[Turn], unit: &str, curves: Vec<Curve>) -> Option<Lines> {
 
 fn unnamed(lines: &Lines) -> Option<String> {
     let short = Vec::from_iter(lines.bands.iter().filter(|band| !band.fits(&lines.x, LETTERS)));
-    let name = |band: &&Band| match band.from < 1.0 {
+    let name = |band: &&Band| match band.from == 0.0 {
         true => format!("{} at the start", band.name),
         false => format!("{} at {}", band.name, rough_duration(Duration::from_secs_f64(band.from))),
     };
@@ -177,7 +195,7 @@ pub(super) fn across_capacity(rows: &[&Row]) -> Option<Chart> {
     let curve = |row: &Row| {
         let (capacity, measured) =
             (row.drive?.capacity_bytes as f64, row.trusted().filter(|it| it.warmup.is_none())?);
-        let is_sequential = row.step.kind == "fill" || row.step.kind.starts_with("sequential");
+
         let (seconds, mut moved) = (seconds(&[row]), 0.0);
         let point = |it: &Sample| {
             moved += it.tallies.transfers().bytes as f64;
@@ -185,12 +203,13 @@ pub(super) fn across_capacity(rows: &[&Row]) -> Option<Chart> {
         };
         let is_whole =
             (0.95..=1.05).contains(&(measured.tallies.transfers().bytes as f64 / capacity));
-        (is_sequential && is_whole && seconds.len() >= SPARKS)
+        (row.step.goes_through_drive && is_whole && seconds.len() >= SPARKS)
             .then(|| Curve::with_gaps(row.step.label(), Look::Line, seconds.iter().map(point)))
     };
     let (rows, curves): (Vec<&Row>, _) =
         rows.iter().filter_map(|row| Some((*row, curve(row)?))).take(MAX_SERIES / 2).unzip();
-    let title = format!("Rate across the capacity, on {}", words::drive(rows.first()?.drive));
+    rows.first()?;
+    let title = format!("Rate across the capacity, on {}", words::drive_of(rows.iter().copied()));
     Some(Chart::of(
         title,
         rows,

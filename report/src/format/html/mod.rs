@@ -13,7 +13,7 @@ use ssdrig_model::text::printable;
 
 pub use self::svg::{figure, sparkline};
 use crate::chart::Chart;
-use crate::document::{COURSE, Content, Document, Section, pieces};
+use crate::document::{COURSE, Content, Document, Footnote, Section, pieces};
 use crate::words::printable_lines;
 
 /// Past this many bytes, a cell may wrap.
@@ -91,7 +91,11 @@ pub fn article(document: &Document, charts: &[Chart]) -> Markup {
         }
         @if !notes.is_empty() {
             h2 { "Notes" }
-            ol.notes { @for (code, note) in notes { li { b { (Text(code)) ": " } (prose(note)) } } }
+            ol.notes {
+                @for Footnote { code, text, places } in notes {
+                    li { b { (Text(code)) ": " } (prose(text)) " " small { (Text(places)) } }
+                }
+             }
         }
         @if !charts.is_empty() { h2 { "Charts" } }
         @for chart in charts { (figure(chart)) }

@@ -6,6 +6,7 @@ use maud::{Markup, html};
 
 use super::Text;
 use crate::chart::{Axis, Band, Bars, Chart, Curve, Dot, Lines, Look, Plot};
+use crate::words;
 
 /// Paths are in whole units of a square of this side, which is stretched over the plot.
 const SIDE: f64 = 2000.0;
@@ -100,12 +101,20 @@ fn lines(Lines { x, y, curves, bands }: &Lines, title: &str) -> Markup {
             @for (index, Curve { dots, look, .. }) in curves.iter().enumerate() {
                 g.(class(index, *look)) {
                     (stretched(dots, x, y))
-                    @for dot in dots.iter().filter(|_| *look == Look::Marked) {
-                        circle cx=(percent(x.share(dot.x))) cy=(height(dot.y)) r="3.5" { title { (crate::words::count(dot.y)) } }
-                    }
+                    @if *look == Look::Marked { @for it in dots { (mark(it, x, y)) } }
                 }
             }
         } }
+    }
+}
+
+fn mark(dot: &Dot, x: &Axis, y: &Axis) -> Markup {
+    let across = percent(x.share(dot.x));
+    let [low, middle, high] =
+        [-1.0, 0.0, 1.0].map(|side| percent(1.0 - y.share(dot.y + side * dot.margin)));
+    html! {
+        @if dot.margin > 0.0 { line.whisker x1=(across) x2=(across) y1=(low) y2=(high) {} }
+        circle cx=(across) cy=(middle) r="3.5" { title { (words::count(dot.y)) } }
     }
 }
 
