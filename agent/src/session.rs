@@ -254,7 +254,9 @@ mod tests {
 
         #[test]
         fn a_spool_is_discarded_just_when_all_of_it_is_stored(moves in prop::collection::vec((0..4, 1u64..900), 0..40)) {
-            let (mut pair, (part, assign), mut count) = (Pair::default(), assignment(), 0);
+            let mut pair = Pair::default();
+            let (part, assign) = assignment();
+            let mut count = 0;
             pair.handle(assign);
             for (kind, events) in moves {
                 match kind {

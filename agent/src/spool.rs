@@ -35,10 +35,8 @@ const LEAST_FREE_BYTES: u64 = 64 << 20;
 
 pub(crate) fn check_room(folder: &Path) -> io::Result<()> {
     let space = fs::create_dir_all(folder).and_then(|()| Ok(rustix::fs::statvfs(folder)?))?;
-    let (free_bytes, least_bytes) = (
-        space.f_bavail * space.f_frsize,
-        LEAST_FREE_BYTES.min(space.f_blocks * space.f_frsize / 20),
-    );
+    let free_bytes = space.f_bavail * space.f_frsize;
+    let least_bytes = LEAST_FREE_BYTES.min(space.f_blocks * space.f_frsize / 20);
     let full = || {
         io::Error::new(
             io::ErrorKind::StorageFull,
@@ -98,7 +96,9 @@ impl Spool {
             file.set_len(reader.offset)?;
         }
         file.sync_data()?;
-        let (path, durable_bytes, count) = (path.to_owned(), reader.offset, entries.len() as u64);
+        let path = path.to_owned();
+        let durable_bytes = reader.offset;
+        let count = entries.len() as u64;
         Ok(Some((Self { path, file, durable_bytes, count, pending: Vec::new() }, header, entries)))
     }
 
@@ -240,7 +240,8 @@ mod tests {
 
     #[test]
     fn a_spool_cut_at_any_byte_keeps_each_whole_event_and_can_go_on() {
-        let (folder, (header, entries)) = (tempfile::tempdir().unwrap(), finished_run());
+        let folder = tempfile::tempdir().unwrap();
+        let (header, entries) = finished_run();
         let ends: Vec<_> = (0..=entries.len())
             .map(|n| spool_of(folder.path(), &entries[..n]).durable_bytes)
             .collect();
@@ -284,7 +285,8 @@ mod tests {
 
     #[test]
     fn an_interrupted_step_keeps_what_its_samples_measured() {
-        let (folder, (header, mut entries)) = (tempfile::tempdir().unwrap(), finished_run());
+        let folder = tempfile::tempdir().unwrap();
+        let (header, mut entries) = finished_run();
         entries.truncate(4);
         let mut run = Run::replay(header, entries.clone());
         let halt = Halt::new(Outcome::RigFailed, "the agent died");

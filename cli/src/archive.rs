@@ -211,8 +211,8 @@ impl Archive {
     pub async fn nights(&self, name: &str, limit: usize) -> Result<Vec<Night>, Failure> {
         let mut nights = Vec::<Night>::new();
         while nights.len() < limit && nights.last().is_none_or(|it| it.number > 1) {
-            let (before, wanted) =
-                (nights.last().map_or(u64::MAX, |it| it.number), limit - nights.len());
+            let before = nights.last().map_or(u64::MAX, |it| it.number);
+            let wanted = limit - nights.len();
             let page = match &self.keeper {
                 Keeper::Store(store) => Some(store.nights(name, before, wanted)?)
                     .filter(|it| !it.is_empty())
@@ -239,11 +239,11 @@ impl Archive {
         let summarise = |(mut reader, header): (Reader, Header)| {
             Some(Run::replay(header, reader.read(0..u64::MAX).ok()?).summary())
         };
-        let (live, mut runs): (Vec<_>, Vec<Summary>) =
-            (self.live().filter_map(summarise).collect(), Vec::new());
+        let live: Vec<_> = self.live().filter_map(summarise).collect();
+        let mut runs: Vec<Summary> = Vec::new();
         while runs.len() < limit {
-            let (before, wanted) =
-                (runs.last().map_or(RunId(u64::MAX), |run| run.id), limit - runs.len());
+            let before = runs.last().map_or(RunId(u64::MAX), |run| run.id);
+            let wanted = limit - runs.len();
             let page = match &self.keeper {
                 Keeper::Store(store) => store.summaries(before, wanted)?,
                 Keeper::Coordinator(connection) => {

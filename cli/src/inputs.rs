@@ -140,7 +140,9 @@ pub fn smartctl_report(path: &Path) -> Result<String, Failure> {
 
 fn read_text(what: &str, path: &Path, most_bytes: usize) -> Result<String, Failure> {
     // UTF-16 takes twice as much.
-    let (shown, limit, mut bytes) = (path.display(), 2 * most_bytes, Vec::new());
+    let shown = path.display();
+    let limit = 2 * most_bytes;
+    let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes)) {
         Err(error) => Err(Failure::usage(format!("cannot read the {what} {shown}: {error}"))),
         Ok(length) if length > limit => Err(Failure::usage(format!(

@@ -57,10 +57,11 @@ pub(crate) fn issue(
     role: Role,
     uses: u32,
 ) -> Result<String, StoreError> {
-    let (token, now, joins) =
-        (format!("ssdrig_{}", hex::encode(random::<24>()?)), SystemTime::now(), role == Role::Join);
-    let (expires_unix_ns, uses_left) =
-        (joins.then(|| unix_ns(now + JOIN_LIFETIME)), joins.then_some(uses.max(1)));
+    let token = format!("ssdrig_{}", hex::encode(random::<24>()?));
+    let now = SystemTime::now();
+    let joins = role == Role::Join;
+    let expires_unix_ns = joins.then(|| unix_ns(now + JOIN_LIFETIME));
+    let uses_left = joins.then_some(uses.max(1));
     let info = TokenInfo {
         name,
         role: role.into(),

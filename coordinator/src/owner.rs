@@ -60,8 +60,9 @@ impl Owner {
     ) -> Result<(Self, oneshot::Receiver<StoreError>), StoreError> {
         let (requests, mut inbox) = mpsc::channel::<Request>(MAX_REQUESTS);
         let (failed, failure) = oneshot::channel();
-        let (fleet, (sessions, watchers), metrics) =
-            (store.fleet()?, Default::default(), Metrics::new());
+        let fleet = store.fleet()?;
+        let (sessions, watchers) = Default::default();
+        let metrics = Metrics::new();
         let mut core = Core {
             fleet,
             store,

@@ -85,8 +85,8 @@ pub struct Coordinator {
 
 impl Coordinator {
     pub async fn bind(home: &Path, listen: Listen) -> Result<Self, ServeError> {
-        let (config, contact_file) =
-            (Config::in_home(home).map_err(ServeError::Config)?, ContactFile::in_home(home));
+        let config = Config::in_home(home).map_err(ServeError::Config)?;
+        let contact_file = ContactFile::in_home(home);
         let store = take_store(home, &contact_file).await?;
         let identity = tls::identity(&store)?;
         let wants_tls = listen.tls
@@ -126,8 +126,8 @@ impl Coordinator {
             salt: identity.salt.into(),
             pin: tls.as_ref().filter(|it| it.is_self_made).map(|it| it.pin.as_str().into()),
         };
-        let (webhook, _published) =
-            (campaign::Webhook(config.webhook), contact_file.publish(&contact)?);
+        let webhook = campaign::Webhook(config.webhook);
+        let _published = contact_file.publish(&contact)?;
         Ok(Self {
             listener,
             address,

@@ -53,8 +53,8 @@ impl Core {
                 "a run has at most {MAX_ROWS} rows; use fewer drives"
             )));
         }
-        let (references, key) =
-            (self.store.references(&plan.gates)?, key.map_or_else(|| random().map(RunKey), Ok)?);
+        let references = self.store.references(&plan.gates)?;
+        let key = key.map_or_else(|| random().map(RunKey), Ok)?;
         let header = Header::new(
             self.store.next_id()?,
             key,

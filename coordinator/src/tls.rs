@@ -30,14 +30,12 @@ pub(crate) fn identity(store: &Store) -> Result<Identity, StoreError> {
     }
     let made = rcgen::generate_simple_self_signed(["ssdrig", "localhost"].map(str::to_owned))
         .map_err(std::io::Error::other)?;
-    let (identity, mut batch) = (
-        Identity {
-            salt: random::<16>()?.into(),
-            certificate: made.cert.pem(),
-            key: made.signing_key.serialize_pem(),
-        },
-        Batch::default(),
-    );
+    let identity = Identity {
+        salt: random::<16>()?.into(),
+        certificate: made.cert.pem(),
+        key: made.signing_key.serialize_pem(),
+    };
+    let mut batch = Batch::default();
     batch.put(&identity);
     store.commit(batch).map(|()| identity)
 }
@@ -50,10 +48,8 @@ impl Tls {
             }),
             None => Ok(own.clone()),
         };
-        let (certificate, key) = (
-            read(config.tls_certificate.as_deref(), &identity.certificate)?,
-            read(config.tls_key.as_deref(), &identity.key)?,
-        );
+        let certificate = read(config.tls_certificate.as_deref(), &identity.certificate)?;
+        let key = read(config.tls_key.as_deref(), &identity.key)?;
         let pin = pin_of(&certificate)
             .ok_or(ServeError::Config("the `tls_certificate` has no certificate in PEM".into()))?;
         let server = ServerTlsConfig::new()

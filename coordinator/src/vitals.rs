@@ -110,7 +110,8 @@ impl Vitals {
 
     /// Each entry of `run` is to come here once.
     pub fn take_in<'a>(&self, run: &Run, entries: impl IntoIterator<Item = &'a Entry>) {
-        let (mut hosts, is_striped) = (self.lock(), run.header.target.stripe_bytes.is_some());
+        let mut hosts = self.lock();
+        let is_striped = run.header.target.stripe_bytes.is_some();
         let mut with = |bay, is_volume: bool, change: &mut dyn FnMut(&mut Vital)| {
             let Some(drive) = run.drive_in(bay) else { return };
             let name = if is_volume { volume_name(drive) } else { drive.name.clone() };
@@ -231,13 +232,11 @@ mod tests {
     #[test]
     fn the_streams_of_a_step_add_up_and_another_drive_of_the_name_starts_afresh() {
         let plan = "step = [{ do = 'random-write', duration = '1h', stream = [{ name = 'a' }, { name = 'b' }] }]";
-        let (run, vitals) = (
-            Run::replay(
-                header(plan, 1),
-                [Entry { part: 0, event: Event::Placed(vec![drive("a")]) }],
-            ),
-            Vitals::default(),
+        let run = Run::replay(
+            header(plan, 1),
+            [Entry { part: 0, event: Event::Placed(vec![drive("a")]) }],
         );
+        let vitals = Vitals::default();
         for (step, second, mb) in [(0, 1, 10), (1, 1, 1), (0, 2, 20), (1, 2, 2), (1, 3, 3)] {
             let sample = Sample {
                 end: Duration::from_secs(second),

@@ -35,8 +35,8 @@ pub type RateOf = fn(&Tally, Duration) -> Option<f64>;
 
 impl Profile {
     pub fn add(&mut self, sample: &Sample) {
-        let (last, moved) =
-            (self.0.last().copied().unwrap_or_default(), sample.tallies.transfers());
+        let last = self.0.last().copied().unwrap_or_default();
+        let moved = sample.tallies.transfers();
         // The last point moves on until it is as far from the one before as the others are.
         if let [first, .., before, _] = self.0[..]
             && last.at - before.at < first.at
@@ -74,10 +74,9 @@ impl Profile {
         let (count, end) = (self.0.len(), self.0.last()?.at);
         let explained = |split: usize| {
             // A sliver of a second at the end says nothing.
-            let (at, rest) = (
-                self.point(split).at,
-                end.checked_sub(self.point(split).at).filter(|it| *it >= self.0[0].at / 2)?,
-            );
+            let at = self.point(split).at;
+            let rest =
+                end.checked_sub(self.point(split).at).filter(|it| *it >= self.0[0].at / 2)?;
             Some((
                 split,
                 (self.rate(0, split, rate_of)? - self.rate(split, count, rate_of)?).powi(2)
@@ -88,8 +87,10 @@ impl Profile {
         let (split, by_step) =
             (1..count).filter_map(explained).max_by(|a, b| a.1.total_cmp(&b.1))?;
         // The points on either side of it are part fast and part slow, in a ratio that places the change.
-        let (from, to) = ((split - 1).max(1), if split + 2 < count { split + 1 } else { split });
-        let (before, after) = (self.rate(0, from, rate_of)?, self.rate(to, count, rate_of)?);
+        let from = (split - 1).max(1);
+        let to = if split + 2 < count { split + 1 } else { split };
+        let before = self.rate(0, from, rate_of)?;
+        let after = self.rate(to, count, rate_of)?;
         if before.min(after) >= CHANGED * before.max(after) {
             return None;
         }
@@ -136,7 +137,8 @@ mod tests {
     fn profile(seconds: u64, megabytes: impl Fn(u64) -> u64) -> Profile {
         let mut profile = Profile::default();
         for second in 0..seconds {
-            let (end, length) = (Duration::from_secs(second + 1), Duration::from_secs(1));
+            let end = Duration::from_secs(second + 1);
+            let length = Duration::from_secs(1);
             profile.add(&Sample {
                 end,
                 length,

@@ -74,10 +74,8 @@ impl Referee {
     pub fn new(plan: &Plan) -> Self {
         let of_step = |(index, step): (usize, &Step)| {
             let Action::Rounds { rounds, min_drive_writes } = &step.action else { return None };
-            let (steps, series) = (
-                rounds.steps_before(index as u32),
-                vec![vec![0.0; rounds.most as usize]; rounds.tracked.len()],
-            );
+            let steps = rounds.steps_before(index as u32);
+            let series = vec![vec![0.0; rounds.most as usize]; rounds.tracked.len()];
             let writes_at_random = |(place, _): &(u32, _)| matches!(&plan.steps[(steps.start + place) as usize].action, Action::Transfer(it) if it.access == Access::Random && it.reads != Share::ALL);
             Some(Match {
                 tracks_random_writes: rounds.tracked.iter().any(writes_at_random),
@@ -219,8 +217,8 @@ mod tests {
 
     #[test]
     fn rounds_end_when_steady_and_a_plateau_before_the_cliff_need_not_count() {
-        let (track, cliff) =
-            ("track = [{ metric = 'mb_per_s' }]", |round| if round < 5 { 100 } else { 50 });
+        let track = "track = [{ metric = 'mb_per_s' }]";
+        let cliff = |round| if round < 5 { 100 } else { 50 };
         assert_eq!(play(track, cliff), (5, Some(true), vec![]));
         assert_eq!(
             play(&format!("{track}\nmin_drive_writes = 0.52"), cliff),

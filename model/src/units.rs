@@ -348,7 +348,9 @@ pub fn rough_size(bytes: u64) -> String {
 /// A duration in its exact form, to the millisecond, which [`parse_duration`] reads back.
 pub fn duration(duration: Duration) -> String {
     let ms = duration.as_millis();
-    let (hours, minutes, seconds) = (ms / 3_600_000, ms / 60_000 % 60, (ms % 60_000) as f64 / 1e3);
+    let hours = ms / 3_600_000;
+    let minutes = ms / 60_000 % 60;
+    let seconds = (ms % 60_000) as f64 / 1e3;
     let mut text = String::new();
     if hours > 0 {
         text += &format!("{hours}h");

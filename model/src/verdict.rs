@@ -58,7 +58,9 @@ pub fn references(gates: &[Gate], baseline: &str, results: &Results) -> Vec<Refe
 }
 
 pub fn answers(results: &Results) -> Vec<Answer> {
-    let (header, all, mut answers) = (&results.run.header, results.series(), Vec::new());
+    let header = &results.run.header;
+    let all = results.series();
+    let mut answers = Vec::new();
     for gate in &header.outline.gates {
         let unanswered = answers.len();
         answers.extend(covered(gate, &all).map(|series| {

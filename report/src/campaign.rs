@@ -77,10 +77,8 @@ fn row(night: &Night) -> Vec<String> {
         (false, 0) => String::new(),
         (false, attempts) => format!("failed {}", counted(attempts as usize, "time")),
     };
-    let (runs, uses) = (
-        Vec::from_iter(night.runs.iter().map(ToString::to_string)).join(", "),
-        if night.simulated { "simulated" } else { "" },
-    );
+    let runs = Vec::from_iter(night.runs.iter().map(ToString::to_string)).join(", ");
+    let uses = if night.simulated { "simulated" } else { "" };
     vec![
         night.number.to_string(),
         local_time(night.due),
@@ -110,13 +108,11 @@ impl Subject for Campaign<'_> {
             })
             .collect();
         let recent = &self.nights[..self.nights.len().min(MAX_NIGHTS)];
-        let (rows, columns) = (
-            grid(recent),
-            Vec::from_iter(
-                ["drive".to_owned()]
-                    .into_iter()
-                    .chain(recent.iter().map(|it| format!("?night {}", it.number))),
-            ),
+        let rows = grid(recent);
+        let columns = Vec::from_iter(
+            ["drive".to_owned()]
+                .into_iter()
+                .chain(recent.iter().map(|it| format!("?night {}", it.number))),
         );
         let title = if rows.len() > MAX_DRIVES {
             format!("Drives: the worst {MAX_DRIVES} of {}", rows.len())
@@ -163,10 +159,8 @@ impl Subject for Campaign<'_> {
             curve("must pass", Look::Guide, |it| it.min_drives),
         ];
         let most = ended.iter().map(|it| it.drives.max(it.min_drives)).max().unwrap_or(1);
-        let (x, y) = (
-            Axis::counting("night", first.number as f64, last.number as f64),
-            Axis::counting("drives", 0.0, most.into()),
-        );
+        let x = Axis::counting("night", first.number as f64, last.number as f64);
+        let y = Axis::counting("drives", 0.0, most.into());
         let simulated = ended.iter().any(|it| it.simulated).then_some("Simulated");
         vec![Chart {
             title: "Drives that passed".to_owned(),
@@ -196,13 +190,11 @@ impl Subject for Campaign<'_> {
         let naming = ["campaign", "night", "due", "verdict", "simulated"];
         sheet.line(naming.into_iter().chain(["host", "drive", "drive_verdict"]));
         for night in self.nights {
-            let (summary, drives) = (
-                summary(night),
-                night.outcomes.iter().map(|(address, outcome)| {
-                    let (host, drive) = address.split_once('/').unwrap_or_default();
-                    [host, drive, outcome.verdict()].map(Value::from)
-                }),
-            );
+            let summary = summary(night);
+            let drives = night.outcomes.iter().map(|(address, outcome)| {
+                let (host, drive) = address.split_once('/').unwrap_or_default();
+                [host, drive, outcome.verdict()].map(Value::from)
+            });
             for drive in drives.chain(night.outcomes.is_empty().then(Default::default)) {
                 sheet.line(naming.iter().map(|key| summary[key].clone()).chain(drive));
             }

@@ -27,16 +27,12 @@ pub fn plan(outline: &Outline, fitted: &[(Drive, Vec<Task>)]) -> Listing {
     let repeats = outline.steps.last().and_then(|step| step.place.repeat);
     let repeated =
         repeats.map(|times| format!(" All of it runs {times} times.")).unwrap_or_default();
-    let (mut text, mut drives) = (
-        format!("The plan {} is valid.{repeated}\n\n{text}", printable(&outline.name)),
-        Vec::new(),
-    );
+    let mut text = format!("The plan {} is valid.{repeated}\n\n{text}", printable(&outline.name));
+    let mut drives = Vec::new();
     for (drive, tasks) in fitted {
-        let (pace, codes) = (
-            Pace::of(drive),
-            IndexSet::<_>::from_iter(
-                tasks.iter().flat_map(|it| &it.notes).map(|it| it.code.as_str()),
-            ),
+        let pace = Pace::of(drive);
+        let codes = IndexSet::<_>::from_iter(
+            tasks.iter().flat_map(|it| &it.notes).map(|it| it.code.as_str()),
         );
         let (cost, codes) = (Cost::of(outline, tasks, pace), Vec::from_iter(codes));
         text += &format!(

@@ -106,8 +106,8 @@ fn a_row_has_rates_derived_from_its_counts_and_null_for_what_was_not_measured() 
 
 #[test]
 fn a_note_that_keeps_coming_with_other_figures_is_printed_three_times() {
-    let (notes, mut footnotes) =
-        ([1, 2, 3, 4, 5, 1].map(Note::not_steady), crate::footnotes::Footnotes::default());
+    let notes = [1, 2, 3, 4, 5, 1].map(Note::not_steady);
+    let mut footnotes = crate::footnotes::Footnotes::default();
     assert_eq!(
         notes.each_ref().map(|note| footnotes.mark([note])),
         ["[1]", "[2]", "[3]", "[4]", "[4]", "[1]"]

@@ -17,8 +17,8 @@ pub fn stats(
     other_lines: u64,
     remarks: &[String],
 ) -> Listing {
-    let (facts, sizes) =
-        (stats.facts, || Stats::SIZES.map(size).into_iter().zip(stats.size_percents()));
+    let facts = stats.facts;
+    let sizes = || Stats::SIZES.map(size).into_iter().zip(stats.size_percents());
     let percent = |it: Option<f64>| it.map_or(NOT_AVAILABLE.to_owned(), |it| format!("{it:.1}%"));
     let if_any = |count: u64| (count > 0).then(|| count.to_string());
     let unrecorded = || format!("{NOT_AVAILABLE}: the trace has no completions");

@@ -27,7 +27,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     (0..QUEUE_DEPTH).for_each(|tag| sim.submit(0, tag, write()));
     println!("seconds     MB/s  write amplification");
     for seconds in (0..11).map(|doublings| 1 << doublings) {
-        let (before, deadline_ns) = (sim.counters(0), sim.now_ns() + seconds * SECOND_NS);
+        let before = sim.counters(0);
+        let deadline_ns = sim.now_ns() + seconds * SECOND_NS;
         while let Some(done) = sim.next_completion(deadline_ns) {
             sim.submit(0, done.tag, write());
         }

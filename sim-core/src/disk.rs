@@ -40,8 +40,8 @@ impl Disk {
         let (all, mut so_far) = (rates.iter().sum::<f64>(), 0.0);
         let zone = |mb_per_s: &f64| {
             so_far += mb_per_s;
-            let (end, track_bytes) =
-                (capacity_bytes as f64 * so_far / all, mb_per_s * 60e6 / spec.rpm);
+            let end = capacity_bytes as f64 * so_far / all;
+            let track_bytes = mb_per_s * 60e6 / spec.rpm;
             Zone {
                 end: end as u64,
                 rate: Rate::from_mb_per_s(*mb_per_s),

@@ -107,8 +107,9 @@ impl Drive {
         if spec.bridge.is_some() {
             trunk.last().inspect(|link| links[**link].merges = true);
         }
-        let (faults, can_trim, can_erase) =
-            (Faults::new(&spec.faults), bay.can_trim(), bay.can_erase());
+        let faults = Faults::new(&spec.faults);
+        let can_trim = bay.can_trim();
+        let can_erase = bay.can_erase();
         Ok(Self {
             spec,
             can_trim,
@@ -157,7 +158,8 @@ impl Drive {
         } else {
             self.next_share(command, split.reached)?
         };
-        let (leads, leads_member) = (split.reached == 0, split.reached & 1 << member == 0);
+        let leads = split.reached == 0;
+        let leads_member = split.reached & 1 << member == 0;
         split.reached |= 1 << member;
         Some(Piece { member, command: Command { offset, bytes, ..*command }, leads, leads_member })
     }
@@ -177,8 +179,9 @@ impl Drive {
     #[inline]
     pub fn locate(&self, offset: u64) -> (usize, u64, u64) {
         let Some(bridge) = &self.spec.bridge else { return (0, offset, u64::MAX) };
-        let (stripe, within, members) =
-            (offset / bridge.stripe_bytes, offset % bridge.stripe_bytes, u64::from(bridge.members));
+        let stripe = offset / bridge.stripe_bytes;
+        let within = offset % bridge.stripe_bytes;
+        let members = u64::from(bridge.members);
         (
             (stripe % members) as usize,
             stripe / members * bridge.stripe_bytes + within,
@@ -189,7 +192,8 @@ impl Drive {
     /// How many of the drive's bytes below `offset` are on `member`.
     fn held_below(&self, member: usize, offset: u64) -> u64 {
         let Some(bridge) = &self.spec.bridge else { return offset };
-        let (stripe, row) = (bridge.stripe_bytes, bridge.stripe_bytes * u64::from(bridge.members));
+        let stripe = bridge.stripe_bytes;
+        let row = bridge.stripe_bytes * u64::from(bridge.members);
         offset / row * stripe + (offset % row).saturating_sub(member as u64 * stripe).min(stripe)
     }
 

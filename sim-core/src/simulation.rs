@@ -225,7 +225,9 @@ impl Simulation {
         if way == Way::ToHost {
             return self.finish(request, frame.passage.tail_ns);
         }
-        let (command, leads, passage) = (piece.command, piece.leads_member, frame.passage);
+        let command = piece.command;
+        let leads = piece.leads_member;
+        let passage = frame.passage;
         member.post(Arrival { request, command, leads, passage });
         self.await_inbox(bay, piece.member);
     }

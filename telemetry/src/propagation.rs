@@ -35,6 +35,7 @@ pub fn continue_trace(span: &Span, parent: Option<&str>, id: [u8; 16]) -> String
             .has_active_span()
     };
     adopt_parent(span, parent);
-    let (id, parent) = (u128::from_be_bytes(id), parent.filter(is_sound).map(str::to_owned));
+    let id = u128::from_be_bytes(id);
+    let parent = parent.filter(is_sound).map(str::to_owned);
     trace_parent(span).or(parent).unwrap_or_else(|| format!("00-{id:032x}-{:016x}-01", id as u64))
 }

@@ -204,7 +204,8 @@ fn nowhere(bytes: u64) -> Run {
     };
     let before = cpu();
     let measurement = ssdrig_agent::write_to_nowhere(tasks[0].load().unwrap()).unwrap();
-    let (ios, seconds) = (measurement.tallies.write.ios as f64, measurement.elapsed.as_secs_f64());
+    let ios = measurement.tallies.write.ios as f64;
+    let seconds = measurement.elapsed.as_secs_f64();
     Run { cpu_seconds: cpu() - before, ios, bytes: bytes as f64, seconds, median_us: 0.0 }
 }
 
@@ -221,8 +222,8 @@ fn compare_cpu(rig: &Rig, wanted: impl Fn(&str) -> bool) {
     for (name, block_bytes, steps, flags) in CASES.into_iter().filter(|case| wanted(case.0)) {
         let long = if steps.is_empty() || block_bytes > 4096 { 9 } else { 3 };
         let ours = |passes: u64| {
-            let (bytes, repeats) =
-                (passes * DEVICE_BYTES, if steps.len() > 1 { passes as usize } else { 1 });
+            let bytes = passes * DEVICE_BYTES;
+            let repeats = if steps.len() > 1 { passes as usize } else { 1 };
             let steps: Vec<_> =
                 steps.iter().map(|step| step.replace("BYTES", &format!("{bytes}B"))).collect();
             if steps.is_empty() {
@@ -245,11 +246,10 @@ fn compare_cpu(rig: &Rig, wanted: impl Fn(&str) -> bool) {
             )
         };
         let pairs: Vec<_> = (0..PAIRS).map(|_| (cost(&fio), cost(&ours))).collect();
-        let (theirs, ours) = (median(&pairs, |(fio, _)| fio.0), median(&pairs, |(_, ours)| ours.0));
-        let (cpu, iops) = (
-            median(&pairs, |(fio, ours)| fio.0 / ours.0),
-            median(&pairs, |(fio, ours)| ours.1 / fio.1),
-        );
+        let theirs = median(&pairs, |(fio, _)| fio.0);
+        let ours = median(&pairs, |(_, ours)| ours.0);
+        let cpu = median(&pairs, |(fio, ours)| fio.0 / ours.0);
+        let iops = median(&pairs, |(fio, ours)| ours.1 / fio.1);
         println!("| {name} | {theirs:.2} | {ours:.2} | {cpu:.2} | {iops:.2} |");
     }
 }

@@ -16,7 +16,8 @@ fn secure_coordinator(home: &Home) -> Process {
 #[test]
 fn a_machine_joins_once_with_a_token_that_pins_the_certificate_and_can_be_shut_out() {
     let (home, rig, stranger, impostor) = (home!(), home!(), home!(), home!());
-    let (coordinator, _impostor) = (secure_coordinator(&home), secure_coordinator(&impostor));
+    let coordinator = secure_coordinator(&home);
+    let _impostor = secure_coordinator(&impostor);
     let (address, join) = (contact(&home).address, home.token("join"));
     stranger
         .remote("agent --name a", &contact(&impostor).address, &join)
@@ -48,12 +49,11 @@ fn a_machine_joins_once_with_a_token_that_pins_the_certificate_and_can_be_shut_o
 fn revoking_a_token_ends_its_watch_and_a_submitter_cancels_only_its_own_runs() {
     let (home, desk) = (home!(), home!());
     desk.write("plan.toml", ENDLESS);
-    let (_coordinator, _agent) =
-        (secure_coordinator(&home), home.agent("--name rig --sim textbook --sim-speed 1"));
-    let (address, [dana, eli]) = (
-        contact(&home).address,
-        ["dana", "eli"].map(|name| home.token(&format!("create {name} --role submitter"))),
-    );
+    let _coordinator = secure_coordinator(&home);
+    let _agent = home.agent("--name rig --sim textbook --sim-speed 1");
+    let address = contact(&home).address;
+    let [dana, eli] =
+        ["dana", "eli"].map(|name| home.token(&format!("create {name} --role submitter")));
     let watcher = desk.remote("submit plan.toml --on host=rig --wait", &address, &dana);
     watcher.says("endless");
     desk.remote("cancel 1", &address, &eli).ends_with(2).said("not yours");
@@ -87,7 +87,8 @@ fn an_operators_own_certificate_is_trusted_by_its_authority_and_its_name() {
     home.write("state/lab.key", key.serialize_pem());
 
     let _coordinator = home.coordinator();
-    let (address, viewer) = (contact(&home).address, home.token("create v --role viewer"));
+    let address = contact(&home).address;
+    let viewer = home.token("create v --role viewer");
     let list = |address: &str| {
         desk.start(
             desk.command(&format!("runs --coordinator {address}"))

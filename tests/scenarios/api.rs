@@ -32,7 +32,8 @@ async fn call_all(contact: &Contact, token: Option<&str>) -> Vec<(String, Code)>
             service.method.iter().map(|it| format!("/ssdrig.v1.{}/{}", service.name(), it.name())),
         );
     }
-    let (mut client, mut codes) = (tonic::client::Grpc::new(channel(contact).await), Vec::new());
+    let mut client = tonic::client::Grpc::new(channel(contact).await);
+    let mut codes = Vec::new();
     for path in paths {
         let mut request = Request::new(());
         if let Some(token) = token {
@@ -139,11 +140,11 @@ async fn the_coordinator_checks_a_plan_for_itself() {
 async fn watchers_that_never_read_hold_nobody_up_and_their_number_is_limited() {
     let home = home!();
     home.write("plan.toml", crate::ENDLESS);
-    let (_coordinator, _agent) =
-        (home.coordinator(), home.agent("--name rig --sim textbook --sim textbook --sim-speed 2"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook --sim textbook --sim-speed 2");
     home.json("submit plan.toml --on drive=textbook-1");
-    let (mut stalled, request) =
-        (Vec::new(), v1::ReadRunRequest { run: 1, follow: true, samples: true });
+    let mut stalled = Vec::new();
+    let request = v1::ReadRunRequest { run: 1, follow: true, samples: true };
     for _ in 0..10 {
         let connection = Connection::open(&contact(&home)).await.unwrap();
         let calls = (0..100).map(|_| async { connection.runs().read_run(request).await.unwrap() });
@@ -160,7 +161,8 @@ async fn watchers_that_never_read_hold_nobody_up_and_their_number_is_limited() {
 #[tokio::test]
 async fn an_agent_that_floods_and_never_listens_holds_nobody_else_up() {
     let home = home!();
-    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook");
     let token = home.token("create noisy --role agent");
     let mut agents = Connection::open(&Contact { token, ..contact(&home) }).await.unwrap().agents();
     let hello =

@@ -38,11 +38,9 @@ fn await_night(home: &Home, words: &str) -> Value {
 #[test]
 fn a_night_is_inconclusive_with_no_baseline_or_half_the_pool_and_fails_on_a_slower_drive() {
     let home = home!();
-    let (_coordinator, _agent, second) = (
-        home.coordinator(),
-        home.agent("--name rig1 --sim textbook"),
-        home.agent("--name rig2 --sim textbook"),
-    );
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig1 --sim textbook");
+    let second = home.agent("--name rig2 --sim textbook");
     let gate = "[[plan.gate]]\nstep = 'w'\nbaseline = 'golden'";
     apply(&home, NEW_YEAR, "", gate);
     assert!(night(&home, 3)["reasons"].to_string().contains("is not pinned"));
@@ -77,7 +75,8 @@ fn a_schedule_fires_and_a_time_that_the_coordinator_missed_is_run_or_skipped_as_
         [("skip", "the coordinator was down at its time"), ("run", "earlier time")]
     {
         let home = home!();
-        let (coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
+        let coordinator = home.coordinator();
+        let _agent = home.agent("--name rig --sim textbook");
         apply(&home, "*/2 * * * * *", &format!("missed = '{missed}'\noverlap = 'queue'"), "");
         await_night(&home, r#""verdict":"pass""#);
         drop(coordinator);
@@ -103,8 +102,8 @@ fn a_schedule_fires_and_a_time_that_the_coordinator_missed_is_run_or_skipped_as_
 #[test]
 fn an_overlapping_time_is_skipped_or_replaces_the_last_and_a_paused_campaign_has_no_next() {
     let home = home!();
-    let (_coordinator, _agent) =
-        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 0.01"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook --sim-speed 0.01");
     apply(&home, EVERY_SECOND, "", "");
     await_night(&home, "run 1, of an earlier night, was still going");
     apply(&home, EVERY_SECOND, "overlap = 'replace'", "");
@@ -119,7 +118,8 @@ fn an_overlapping_time_is_skipped_or_replaces_the_last_and_a_paused_campaign_has
 #[test]
 fn a_drive_is_left_out_before_it_would_pass_its_budget_of_wear() {
     let home = home!();
-    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook");
     apply(&home, NEW_YEAR, "wear_budget = 0.25", "");
     let [.., third] = [0, 0, 3].map(|status| night(&home, status));
     assert!(
@@ -143,8 +143,9 @@ fn a_drive_is_left_out_before_it_would_pass_its_budget_of_wear() {
 
 #[test]
 fn the_webhook_gets_the_summary_after_a_refusal_and_its_address_reaches_no_log() {
-    let (home, listener, (sender, bodies)) =
-        (home!(), TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let home = home!();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (sender, bodies) = mpsc::channel();
     home.configure("");
     home.write(
         "state/lab.toml",
@@ -204,7 +205,8 @@ fn a_local_run_has_gates_too_and_a_simulated_baseline_passes_no_real_drive() {
 #[test]
 fn a_drive_that_is_away_costs_the_others_no_night_and_one_that_has_left_is_missed() {
     let home = home!();
-    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig1 --sim textbook"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig1 --sim textbook");
     drop(home.agent("--name rig2 --sim textbook"));
     eventually("it to be offline", || home.json("agents")["agents"][1]["online"] == false);
     apply(&home, EVERY_SECOND, "min_drives = 1", "");

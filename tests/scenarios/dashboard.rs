@@ -24,17 +24,17 @@ fn routes() -> Vec<String> {
 #[test]
 fn every_route_needs_a_readers_token_or_a_ticket_that_dies_with_it() {
     let home = home!();
-    let ((coordinator, origin), _agent) =
-        (home.coordinator_with_dashboard(), home.agent("--name rig --sim textbook"));
+    let (coordinator, origin) = home.coordinator_with_dashboard();
+    let _agent = home.agent("--name rig --sim textbook");
     home.plan(&["do = 'flush'"]);
     home.write("n.toml", "name = 'n'\nschedule = '0 0 1 1 *'\ntime_zone = 'UTC'\nselect.host = '*'\nsimulated = true\nplan = [{ name = 'plan.toml' }]");
     ["campaign apply n.toml", "campaign run n --wait"].iter().for_each(|it| drop(home.run(it, 0)));
-    let (viewer, address) =
-        (home.token("create dana --role viewer"), crate::api::contact(&home).address);
+    let viewer = home.token("create dana --role viewer");
+    let address = crate::api::contact(&home).address;
     let link = home.remote("dashboard", &address, &viewer).ends_with(0).stdout;
     let signed_in = try_get(link.trim(), None).unwrap();
-    let (cookie, ticket) =
-        (signed_in.headers["set-cookie"].to_str().unwrap(), link.trim().split_once('=').unwrap().1);
+    let cookie = signed_in.headers["set-cookie"].to_str().unwrap();
+    let ticket = link.trim().split_once('=').unwrap().1;
     assert!(
         signed_in.status == 303
             && cookie.contains("HttpOnly")
@@ -52,10 +52,8 @@ fn every_route_needs_a_readers_token_or_a_ticket_that_dies_with_it() {
         all.dedup();
         all
     };
-    let (bearing, cookie) = (
-        |token: &str| statuses(Some(("authorization", &format!("Bearer {token}")))),
-        Some(("cookie", cookie.split(';').next().unwrap())),
-    );
+    let bearing = |token: &str| statuses(Some(("authorization", &format!("Bearer {token}"))));
+    let cookie = Some(("cookie", cookie.split(';').next().unwrap()));
     assert_eq!([statuses(None), bearing("ssdrig_guess"), bearing(ticket)], [[401]; 3]);
     assert_eq!(
         [bearing(&home.token("join")), bearing(&home.token("create other --role agent"))],
@@ -98,8 +96,8 @@ fn with_tls_it_has_the_coordinators_certificate() {
 fn it_shows_what_is_stuck_and_a_drives_trend_and_health_outlive_a_restart() {
     let home = home!();
     home.write("plan.toml", ENDLESS);
-    let ((coordinator, origin), agent) =
-        (home.coordinator_with_dashboard(), home.agent("--name rig --sim textbook --sim-speed 5"));
+    let (coordinator, origin) = home.coordinator_with_dashboard();
+    let agent = home.agent("--name rig --sim textbook --sim-speed 5");
     let token = home.token("create dana --role viewer");
     for seconds in [1, 1, 2] {
         home.json(&format!(
@@ -139,8 +137,8 @@ fn the_demo_has_work_under_way_and_leaves_nothing_behind() {
     let demo = home.start(home.command("demo").env("TMPDIR", home.path("tmp")));
     eventually("the link", || demo.output().ends_with('\n'));
     let (link, output) = (try_get(demo.output().trim(), None).unwrap(), demo.output());
-    let (origin, cookie) =
-        (output.split("sign-in").next().unwrap(), link.headers["set-cookie"].to_str().unwrap());
+    let origin = output.split("sign-in").next().unwrap();
+    let cookie = link.headers["set-cookie"].to_str().unwrap();
     for words in ["</b> MB/s", "spare is drained", "nightly"] {
         eventually(words, || {
             try_get(origin, Some(("cookie", cookie))).unwrap().body.contains(words)

@@ -40,8 +40,8 @@ fn threads_stand_in_where_io_uring_is_forbidden() {
         "step = [{ do = 'fill' }, { do = 'random-mixed', queue_depth = 8, bytes = '1x' }]",
     );
     let forbidden = || {
-        let (rules, deny) =
-            ([(libc::SYS_io_uring_setup, vec![])], SeccompAction::Errno(libc::EPERM as u32));
+        let rules = [(libc::SYS_io_uring_setup, vec![])];
+        let deny = SeccompAction::Errno(libc::EPERM as u32);
         let arch = std::env::consts::ARCH.try_into().unwrap();
         let filter = SeccompFilter::new(rules.into(), SeccompAction::Allow, deny, arch).unwrap();
         // It holds for this thread, and for the process that it starts.

@@ -48,8 +48,8 @@ fn hostile_text_stays_text_in_every_format() {
     let name = serde_json::to_string(HOSTILE).unwrap();
     home.write("plan.toml", format!("name = {name}\ndescription = \"- \\u001b[2J</pre>\\uFFFF\"\n# ```\nstep = [{{ name = {name}, do = 'fill' }}]\nreport = [{{ kind = 'cliff', title = {name}, steps = [{name}] }}]\ngate = [{{ step = {name}, at_least = 1e9 }}]"));
     home.write("nightly.toml", "name = 'n'\nschedule = '0 0 1 1 *'\ntime_zone = 'UTC'\nselect.host = '*'\nsimulated = true\nplan = [{ name = 'plan.toml' }]");
-    let (_coordinator, _agent) =
-        (home.coordinator(), home.agent("--name rig --sim textbook --sim textbook"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook --sim textbook");
     home.run("campaign apply nightly.toml", 0);
     home.run("campaign run n --wait", 1);
     for command in ["report 1", "compare 1", "campaign show n"] {
@@ -107,8 +107,8 @@ fn no_format_shows_an_invalid_figure_as_a_right_one_and_the_rest_are_the_jsons()
     let probe = |name| format!("name = '{name}', do = 'sequential-write', duration = '20s'");
     home.plan(&[&probe("before"), "do = 'trim', if_unsupported = 'skip'", &probe("after")]);
     let report = home.json("run plan.toml --sim revodrive");
-    let (rows, samples) =
-        (csv(&text(&home, "report 1", "csv")), csv(&text(&home, "report 1 --samples", "csv")));
+    let rows = csv(&text(&home, "report 1", "csv"));
+    let samples = csv(&text(&home, "report 1 --samples", "csv"));
     let before = &row(&report, "before")["write"];
     assert_eq!(rows[0]["write_mb_per_s"].parse::<f64>().unwrap(), number(&before["mb_per_s"]));
     assert_eq!((&rows[2]["validity"][..], &rows[2]["write_mb_per_s"][..]), ("invalid", ""));

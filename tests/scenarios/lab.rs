@@ -43,7 +43,8 @@ fn plans_run_on_two_agents_and_their_reports_survive_a_restart() {
 #[test]
 fn a_seeded_plan_gives_the_same_numbers_locally_and_through_the_lab() {
     let home = home!();
-    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook");
     home.run("submit torture --on host=rig --shorten 200 --seed 7 --wait", 0);
     home.run("run torture --sim textbook --shorten 200 --seed 7", 0);
     let [lab, local] = [1, 2].map(|run| {
@@ -59,8 +60,8 @@ fn a_seeded_plan_gives_the_same_numbers_locally_and_through_the_lab() {
 fn a_run_waits_for_its_drive_and_cancelling_frees_it() {
     let home = home!();
     home.write("plan.toml", ENDLESS);
-    let (_coordinator, _agent) =
-        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 20"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook --sim-speed 20");
     let submit = "submit plan.toml --on drive=textbook";
     assert_eq!(home.json(submit), serde_json::json!({"run": "1"}));
     home.json(submit);
@@ -84,8 +85,8 @@ fn a_run_waits_for_its_drive_and_cancelling_frees_it() {
 fn ctrl_c_only_detaches_a_watcher() {
     let home = home!();
     home.write("plan.toml", ENDLESS);
-    let (_coordinator, _agent) =
-        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 1"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook --sim-speed 1");
     for command in ["submit plan.toml --on host=rig --wait", "watch 1"] {
         let watcher = home.spawn(command);
         watcher.says("endless");
@@ -99,8 +100,8 @@ fn ctrl_c_only_detaches_a_watcher() {
 fn a_paced_simulation_never_runs_ahead_of_its_speed() {
     let home = home!();
     home.write("plan.toml", "step = [{ do = 'idle', duration = '10s' }]");
-    let (_coordinator, _agent) =
-        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 10"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook --sim-speed 10");
     let began = std::time::Instant::now();
     assert_eq!(row(&home.json("submit plan.toml --on host=rig --wait"), "idle")["seconds"], 10.0);
     assert!(began.elapsed().as_secs_f64() >= 0.98);
@@ -109,7 +110,8 @@ fn a_paced_simulation_never_runs_ahead_of_its_speed() {
 #[test]
 fn a_selector_never_means_all_and_a_drive_enrolled_later_is_offered() {
     let home = home!();
-    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook");
     home.run("submit torture", 2).said("--on");
     home.run("submit torture --on=", 2).said("KEY=VALUE");
     home.run("submit torture --on pool=review", 2).said("the lab has rig/textbook");
@@ -129,7 +131,8 @@ fn real_and_simulated_bays_can_start_together_but_are_never_added_up() {
     let home = home!();
     home.enroll_file("disk", "1MiB");
     home.write("plan.toml", TOGETHER);
-    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook");
     let report = home.json("submit plan.toml --on host=rig --set write.matrix={bays=[2]} --wait");
     assert!(list(&report["totals"]).iter().all(|total| list(&total["drives"]).len() == 1));
     assert_eq!(list(&report["totals"]).len(), 2);

@@ -58,8 +58,8 @@ fn a_killed_agent_keeps_its_lease_until_it_comes_back_and_says_what_happened() {
 fn an_agent_that_is_told_to_stop_reports_its_runs_and_leaves_the_queue_to_the_next() {
     let home = home!();
     home.write("plan.toml", ENDLESS);
-    let (coordinator, agent) =
-        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 5"));
+    let coordinator = home.coordinator();
+    let agent = home.agent("--name rig --sim textbook --sim-speed 5");
     home.json("submit plan.toml --on host=rig --set target.retries=0");
     home.json("submit plan.toml --on host=rig --set endless.duration=1s");
     home.await_samples(1, "endless", 1);
@@ -108,8 +108,8 @@ fn a_name_has_one_agent_and_a_home_one_coordinator() {
 fn results_survive_a_visit_to_the_wrong_coordinator() {
     let (home, wrong) = (home!(), home!());
     home.write("plan.toml", ENDLESS);
-    let (coordinator, agent) =
-        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 10"));
+    let coordinator = home.coordinator();
+    let agent = home.agent("--name rig --sim textbook --sim-speed 10");
     home.json("submit plan.toml --on host=rig --set endless.duration=30s");
     home.await_samples(1, "endless", 1);
     drop(coordinator);
@@ -117,7 +117,8 @@ fn results_survive_a_visit_to_the_wrong_coordinator() {
     agent.signal(Signal::TERM);
     agent.ends_with(0);
 
-    let (_wrong_coordinator, contact) = (wrong.coordinator(), crate::api::contact(&wrong));
+    let _wrong_coordinator = wrong.coordinator();
+    let contact = crate::api::contact(&wrong);
     let mut astray = home.command(&format!("agent --name rig --coordinator {}", contact.address));
     home.start(astray.env("SSDRIG_TOKEN", &contact.token)).says("does not know this part");
     let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig"));
@@ -134,8 +135,8 @@ fn a_killed_agent_begins_its_chain_again_and_the_two_halves_are_never_spliced() 
             "defaults.do = 'sequential-write'\nstep = [{steps}]\nreport = [{{ kind = 'table' }}]"
         ),
     );
-    let (_coordinator, agent) =
-        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 5"));
+    let _coordinator = home.coordinator();
+    let agent = home.agent("--name rig --sim textbook --sim-speed 5");
     let watcher = home.spawn("submit plan.toml --on host=rig --wait --json");
     home.await_samples(1, "long", 2);
     drop(agent);
@@ -160,8 +161,8 @@ fn a_killed_agent_begins_its_chain_again_and_the_two_halves_are_never_spliced() 
 /// `KILLS` says how many.
 #[test]
 fn a_coordinator_that_is_killed_again_and_again_under_load_changes_no_number() {
-    let (home, kills) =
-        (home!(), std::env::var("KILLS").map_or(8, |it| it.parse::<u64>().unwrap()));
+    let home = home!();
+    let kills = std::env::var("KILLS").map_or(8, |it| it.parse::<u64>().unwrap());
     home.plan(&[&format!(
         "name = 'w', do = 'random-write', rate = '500 IOPS', duration = '{}s'",
         kills * 150

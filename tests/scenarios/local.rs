@@ -32,7 +32,9 @@ fn torture_slows_the_textbook_drive_by_garbage_collection_and_trim_brings_it_bac
 fn a_seed_repeats_a_run_and_a_trial_says_what_it_is() {
     let home = home!();
     let run = |seed| home.json(&format!("run torture --sim textbook --shorten 600 --seed {seed}"));
-    let (first, again, other) = (run(7), run(7), run(8));
+    let first = run(7);
+    let again = run(7);
+    let other = run(8);
     assert_eq!(first["results"], again["results"]);
     assert_ne!(first["results"], other["results"]);
     assert_eq!(column(&row(&first, "torture")["notes"], "code"), ["too-few-writes", "shortened"]);

@@ -58,7 +58,8 @@ fn rounds_stop_once_steady_and_the_report_is_their_mean_over_the_window() {
     );
     let report = home.json("run plan.toml --sim small.toml");
     let rates: Vec<_> = rows(&report, "w").iter().map(|it| number(&it["write"]["iops"])).collect();
-    let (window, line) = (rates.last_chunk::<5>().unwrap(), &report["reports"][0]["lines"][0]);
+    let window = rates.last_chunk::<5>().unwrap();
+    let line = &report["reports"][0]["lines"][0];
     assert!((9..25).contains(&rates.len()) && window[0] < rates[0] / 3.0, "{rates:?}");
     assert!(
         line["steady"] == true

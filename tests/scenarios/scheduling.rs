@@ -8,7 +8,8 @@ use crate::{ENDLESS, TOGETHER};
 fn a_queued_run_says_why_it_waits_through_a_drain_a_reservation_and_a_restart() {
     let home = home!();
     home.plan(&["do = 'flush'"]);
-    let (coordinator, _agent) = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    let coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook");
     let token = home.token("create dana --role submitter");
     ["drain rig", "reserve rig/textbook"].iter().for_each(|it| drop(home.run(it, 0)));
     home.remote("submit plan.toml --on host=rig", &crate::api::contact(&home).address, &token)
@@ -35,8 +36,8 @@ fn a_queued_run_says_why_it_waits_through_a_drain_a_reservation_and_a_restart() 
 fn a_key_makes_one_run_and_a_rerun_repeats_it_exactly() {
     let home = home!();
     home.plan(&["name = 'w', do = 'random-mixed', duration = '1s'"]);
-    let (_coordinator, _agent) =
-        (home.coordinator(), home.agent("--name rig --sim vertex2-50 --sim textbook"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim vertex2-50 --sim textbook");
     let submit = "submit plan.toml --on drive=textbook --key tuesday --wait";
     let [first, again, rerun] = [submit, submit, "rerun 1 --wait"].map(|it| home.json(it));
     assert!(first == again && rerun["run"] == "2" && rerun["results"] == first["results"]);
@@ -47,7 +48,8 @@ fn a_key_makes_one_run_and_a_rerun_repeats_it_exactly() {
 fn a_machine_that_is_down_has_its_row_with_the_reason_at_the_deadline_or_when_it_is_given_up() {
     let home = home!();
     home.write("plan.toml", ENDLESS);
-    let (_coordinator, _up) = (home.coordinator(), home.agent("--name up --sim textbook"));
+    let _coordinator = home.coordinator();
+    let _up = home.agent("--name up --sim textbook");
     let down = home.agent("--name down --sim textbook --sim-speed 1");
     home.json("submit plan.toml --on host=down");
     home.await_samples(1, "first", 1);
@@ -90,10 +92,8 @@ fn a_group_spans_hosts_and_reports_its_skew_or_gives_up_on_a_host_that_stalls() 
 fn a_host_that_cannot_keep_results_does_not_swallow_the_queue() {
     let home = home!();
     home.plan(&["do = 'flush'"]);
-    let (_coordinator, _agents) = (
-        home.coordinator(),
-        ["a", "b"].map(|name| home.agent(&format!("--name {name} --sim textbook"))),
-    );
+    let _coordinator = home.coordinator();
+    let _agents = ["a", "b"].map(|name| home.agent(&format!("--name {name} --sim textbook")));
     let spool = home.path("state/agents/a/spool");
     eventually("a file in the spool's place", || {
         std::fs::remove_dir(&spool).and_then(|()| std::fs::write(&spool, "")).is_ok()

@@ -20,7 +20,8 @@ fn schedule(home: &Home, fault: &str) {
 #[test]
 fn bay_scaling_counts_up_to_the_rigs_bays_and_finds_where_the_host_is_the_limit() {
     let home = home!();
-    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name mac --sim mac-pro-2009"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name mac --sim mac-pro-2009");
     let plan = "bay-scaling --set write.span=1GB --set read.span=1GB --seed 1";
     let report = home.json(&format!("submit {plan} --on host=mac --wait"));
     let [write, read] = list(&report["reports"][0]["lines"]) else { panic!("{report}") };

@@ -13,8 +13,8 @@ use crate::ENDLESS;
 fn a_backup_of_a_working_lab_restores_elsewhere_with_its_runs_and_its_tokens() {
     let (home, other) = (home!(), home!());
     home.write("plan.toml", ENDLESS);
-    let (_coordinator, _agent) =
-        (home.coordinator(), home.agent("--name rig --sim textbook --sim-speed 20"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook --sim-speed 20");
     home.run("submit plan.toml --on host=rig --set endless.duration=3s --wait", 0);
     let token = home.token("create dana --role viewer");
     home.json("submit plan.toml --on host=rig");

@@ -12,8 +12,8 @@ fn a_run_in_the_lab_is_one_trace_whose_id_is_in_the_logs_and_its_bytes_are_count
     let (home, receiver) = (home!(), Receiver::start());
     home.write("plan.toml", PLAN);
     let start = |arguments| exporting(&home, arguments, &receiver.address, "grpc");
-    let (coordinator, agent) =
-        (start("coordinator --listen 127.0.0.1:0"), start("agent --name rig --sim textbook"));
+    let coordinator = start("coordinator --listen 127.0.0.1:0");
+    let agent = start("agent --name rig --sim textbook");
     agent.says("\"connected\"");
     let report = start("submit plan.toml --on host=rig --wait --json").ends_with(0).json();
     let trace = receiver.chain(&["run", "submit", "part", "step"]);

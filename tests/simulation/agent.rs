@@ -97,8 +97,9 @@ impl Agent {
     /// Takes a running part one step on. Says whether that wrote to its drives.
     pub fn work(&mut self, part: PartId) -> bool {
         let spool = self.spools.get_mut(&part).unwrap();
-        let (header, step, made) =
-            (&spool.assignment.header, spool.step, self.made.entry(part).or_default());
+        let header = &spool.assignment.header;
+        let step = spool.step;
+        let made = self.made.entry(part).or_default();
         let cell = Cell { bay: header.bays_of(part.index).start, step, attempt: part.attempt };
         let events = match &spool.halt {
             Some(halt) => vec![Event::Ended(halt.clone().ending(SystemTime::UNIX_EPOCH))],
@@ -118,10 +119,9 @@ impl Agent {
             }
         };
         spool.events.extend(events);
-        let (input, wrote) = (
-            Input::Spooled { part, count: spool.events.len() as u64, ended: !spool.is_running() },
-            spool.step > step,
-        );
+        let input =
+            Input::Spooled { part, count: spool.events.len() as u64, ended: !spool.is_running() };
+        let wrote = spool.step > step;
         self.handle(input);
         wrote
     }

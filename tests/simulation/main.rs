@@ -13,7 +13,9 @@ fn seeds() -> std::ops::Range<u64> {
 
 #[test]
 fn no_drive_has_two_holders_every_event_is_stored_once_and_every_run_ends() {
-    let (mut runs, mut retries, mut samples) = (0, 0, 0);
+    let mut runs = 0;
+    let mut retries = 0;
+    let mut samples = 0;
     for seed in seeds() {
         let seen = World::play(seed, None).unwrap_or_else(|broken| panic!("seed {seed}: {broken}"));
         (runs, retries, samples) =

@@ -69,10 +69,8 @@ type Checked<T = ()> = Result<T, String>;
 impl World {
     /// A storm, and then calm, in which everything must come to its end.
     pub fn play(seed: u64, planted: Option<Planted>) -> Checked<Seen> {
-        let (rng, agents) = (
-            Xoshiro256PlusPlus::seed_from_u64(seed),
-            HOSTS.map(|name| (Agent::new(name), None)).into(),
-        );
+        let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let agents = HOSTS.map(|name| (Agent::new(name), None)).into();
         let (fleet, disk, connections, abandoned) = Default::default();
         let mut world = Self {
             rng,
@@ -105,8 +103,8 @@ impl World {
 
     fn stir(&mut self) -> Checked {
         self.now += Duration::from_millis(50);
-        let (host, recent) =
-            (self.below(HOSTS.len()), self.connections.len().saturating_sub(1 + self.below(6)));
+        let host = self.below(HOSTS.len());
+        let recent = self.connections.len().saturating_sub(1 + self.below(6));
         let repeats = self.below(10) == 0;
         match self.below(100) {
             0..3 => self.submit(),
@@ -137,12 +135,10 @@ impl World {
     }
 
     fn submit(&mut self) {
-        let (isolate, count) = (
-            ["drive", "link", "host"][self.below(3)],
-            ["1", "1", "2", "4", "'all'"][self.below(5)],
-        );
-        let (select, together) =
-            (["host = '*'", "drive = 'c'", "host = 'rig1'"][self.below(3)], self.below(2) == 0);
+        let isolate = ["drive", "link", "host"][self.below(3)];
+        let count = ["1", "1", "2", "4", "'all'"][self.below(5)];
+        let select = ["host = '*'", "drive = 'c'", "host = 'rig1'"][self.below(3)];
+        let together = self.below(2) == 0;
         let text = format!(
             "target = {{ select.{select}, isolate = '{isolate}', count = {count}, together = {together} }}\n{STEPS}"
         );
@@ -273,8 +269,8 @@ impl World {
 
     /// Persists and then acts, as the coordinator does, unless it crashes before either.
     fn settle(&mut self) -> Checked {
-        let (effects, crash) =
-            (self.fleet.poll(self.now), if self.is_stormy { self.below(200) } else { 2 });
+        let effects = self.fleet.poll(self.now);
+        let crash = if self.is_stormy { self.below(200) } else { 2 };
         let (persists, acts) = match crash {
             0 => (false, self.planted == Some(Planted::ActsBeforePersisting)),
             1 => (true, false),
@@ -282,8 +278,8 @@ impl World {
         };
         persists.then(|| self.disk.commit(effects.writes));
         for (SessionId(index), order) in effects.orders.into_iter().filter(|_| acts) {
-            let (connection, message) =
-                (&mut self.connections[index as usize], self.disk.message(order));
+            let connection = &mut self.connections[index as usize];
+            let message = self.disk.message(order);
             connection.is_closed |= message.is_none();
             connection.down.extend(message.filter(|_| !connection.is_closed));
         }

@@ -16,10 +16,8 @@ impl Browser {
     /// What it downloads goes into the `home`'s folder.
     pub fn new(home: &Home) -> Self {
         let port = web::free_port();
-        let (driver, origin) = (
-            home.start(Command::new("chromedriver").arg(format!("--port={port}"))),
-            format!("http://127.0.0.1:{port}"),
-        );
+        let driver = home.start(Command::new("chromedriver").arg(format!("--port={port}")));
+        let origin = format!("http://127.0.0.1:{port}");
         eventually("chromedriver", || web::try_get(&format!("{origin}/status"), None).is_some());
         let mut arguments = vec![
             "--headless",

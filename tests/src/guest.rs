@@ -37,8 +37,8 @@ pub fn run(binary: &str, devices: &[&str], test: impl FnOnce()) {
     let guest = PathBuf::from(
         std::env::var_os("SSDRIG_GUEST").expect("tests/system/run prepares the guest"),
     );
-    let (name, folder) =
-        (std::thread::current().name().unwrap().to_owned(), tempfile::tempdir().unwrap());
+    let name = std::thread::current().name().unwrap().to_owned();
+    let folder = tempfile::tempdir().unwrap();
     let mut qemu = Command::new("timeout");
     qemu.args("600 qemu-system-x86_64 -accel tcg -nic none -M q35 -cpu max -m 1024 -nodefaults -display none -serial stdio -no-reboot".split(' '));
     qemu.arg("-kernel").arg(guest.join("vmlinuz")).arg("-initrd").arg(initramfs(binary, &guest));

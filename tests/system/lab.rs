@@ -37,8 +37,8 @@ impl Drop for Namespace {
 #[test]
 #[ignore = "needs root and iproute2"]
 fn a_run_goes_on_through_a_partition_and_its_numbers_are_those_of_an_undisturbed_one() {
-    let ((home, rig), (office, bench)) =
-        ((home!(), home!()), (Namespace::new("office"), Namespace::new("bench")));
+    let (home, rig) = (home!(), home!());
+    let (office, bench) = (Namespace::new("office"), Namespace::new("bench"));
     system(&format!(
         "ip link add cable netns {} type veth peer name cable netns {}",
         office.0, bench.0

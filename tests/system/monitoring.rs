@@ -18,8 +18,8 @@ impl Prometheus {
             "job_name: ssdrig, scrape_interval: 1s, authorization: {{ credentials: {token} }}, static_configs: [{{ targets: ['{target}'] }}], {keys}"
         );
         home.write("prometheus.yml", format!("scrape_configs: [{{ {job} }}]"));
-        let (address, mut command) =
-            (format!("127.0.0.1:{}", web::free_port()), Command::new("prometheus"));
+        let address = format!("127.0.0.1:{}", web::free_port());
+        let mut command = Command::new("prometheus");
         command
             .args([
                 "--config.file=prometheus.yml",
@@ -55,10 +55,8 @@ fn prometheus_scrapes_a_run_over_tls_and_its_bytes_are_the_reports() {
     let coordinator =
         home.spawn(&format!("coordinator --listen 127.0.0.1:0 --http 127.0.0.1:{port} --tls"));
     coordinator.says("listening");
-    let (_agent, token) = (
-        home.agent("--name rig --sim textbook --sim-speed 50"),
-        home.token("create prometheus --role viewer"),
-    );
+    let _agent = home.agent("--name rig --sim textbook --sim-speed 50");
+    let token = home.token("create prometheus --role viewer");
     let prometheus = Prometheus::scraping(
         &home,
         &format!("127.0.0.1:{port}"),
@@ -105,11 +103,9 @@ fn prometheus_scrapes_a_run_over_tls_and_its_bytes_are_the_reports() {
 #[ignore = "needs rotel"]
 fn a_collector_gets_one_connected_trace_and_the_metrics_over_each_protocol() {
     for protocol in ["grpc", "http/protobuf"] {
-        let (home, receiver, [grpc, http]) = (
-            home!(),
-            Receiver::start(),
-            [(); 2].map(|()| format!("127.0.0.1:{}", web::free_port())),
-        );
+        let home = home!();
+        let receiver = Receiver::start();
+        let [grpc, http] = [(); 2].map(|()| format!("127.0.0.1:{}", web::free_port()));
         let mut rotel = crate::peer("rotel/rotel-agent");
         rotel.args(["start", "--otlp-grpc-endpoint", &grpc, "--otlp-http-endpoint", &http]);
         let _rotel = home.start(
@@ -120,8 +116,8 @@ fn a_collector_gets_one_connected_trace_and_the_metrics_over_each_protocol() {
 
         home.plan(&["do = 'sequential-write', bytes = '64MiB'"]);
         let start = |arguments| exporting(&home, arguments, &address, protocol);
-        let (_coordinator, agent) =
-            (start("coordinator --listen 127.0.0.1:0"), start("agent --name rig --sim textbook"));
+        let _coordinator = start("coordinator --listen 127.0.0.1:0");
+        let agent = start("agent --name rig --sim textbook");
         agent.says("\"connected\"");
         let report = start("submit plan.toml --on host=rig --wait --json").ends_with(0).json();
         assert_eq!(report["trace_id"], receiver.chain(&["run", "submit", "part", "step"]));

@@ -86,7 +86,8 @@ impl Agent {
     /// Serves until `shutdown`, and then stops its runs and reports them as interrupted.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> io::Result<()> {
         let (spooled, mut from_parts) = mpsc::unbounded_channel();
-        let (host, token_path) = (self.inventory.host.clone(), self.folder.join(TOKEN_FILE));
+        let host = self.inventory.host.clone();
+        let token_path = self.folder.join(TOKEN_FILE);
         let dialler = Dialler {
             coordinator: self.coordinator.clone(),
             host,
@@ -110,8 +111,8 @@ impl Agent {
             serial: ssdrig_proto::unix_ns(SystemTime::now()),
             offer: Default::default(),
         };
-        let (mut ticks, mut backlog_ticks) =
-            (interval(INVENTORY_INTERVAL), interval(BACKLOG_INTERVAL));
+        let mut ticks = interval(INVENTORY_INTERVAL);
+        let mut backlog_ticks = interval(BACKLOG_INTERVAL);
         let backlog = ssdrig_telemetry::meter()
             .u64_gauge("ssdrig.agent.backlog")
             .with_unit("{event}")

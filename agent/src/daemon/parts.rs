@@ -108,17 +108,16 @@ impl Parts {
         );
         let mut spool = Spool::create(&self.folder, &part.to_string(), header)?;
         let held = self.hold(part, spool.path())?;
-        let (stop, attempt) = (
-            held.stop.clone(),
-            Attempt {
-                number: part.attempt,
-                first_step: assignment.first_step,
-                rendezvous: held.rendezvous.clone(),
-            },
-        );
+        let stop = held.stop.clone();
+        let attempt = Attempt {
+            number: part.attempt,
+            first_step: assignment.first_step,
+            rendezvous: held.rendezvous.clone(),
+        };
         halt.into_iter().for_each(|halt| stop.request(halt));
-        let (inventory, courier, spooled) =
-            (Arc::clone(&self.inventory), Arc::clone(&self.courier), self.spooled.clone());
+        let inventory = Arc::clone(&self.inventory);
+        let courier = Arc::clone(&self.courier);
+        let spooled = self.spooled.clone();
         let report = move |count, ended| drop(spooled.send(Input::Spooled { part, count, ended }));
         let work = move || {
             let mut ended = false;
@@ -186,7 +185,9 @@ fn run(
 ) {
     let Assignment { header, part, drives, .. } = assignment;
     let differs = |how: &dyn std::fmt::Display| {
-        let (host, theirs, ours) = (&inventory.host, &header.version, env!("CARGO_PKG_VERSION"));
+        let host = &inventory.host;
+        let theirs = &header.version;
+        let ours = env!("CARGO_PKG_VERSION");
         let reason =
             format!("the plan was checked by ssdrig {theirs}, and {host} has {ours}, where {how}");
         Halt::new(Outcome::BadPlan, reason)

@@ -41,8 +41,8 @@ impl Stripe<'_> {
 
     /// The members that hold any of a range of the volume.
     pub fn members_under(self, range: Range<u64>) -> impl Iterator<Item = usize> {
-        let (stripes, count) =
-            (range.start / self.bytes..range.end.div_ceil(self.bytes), self.members.len());
+        let stripes = range.start / self.bytes..range.end.div_ceil(self.bytes);
+        let count = self.members.len();
         stripes.take(count).map(move |stripe| (stripe % count as u64) as usize)
     }
 
@@ -134,10 +134,8 @@ impl<D: Device> Device for Striped<'_, D> {
             self.device.inspect(inner, slot, stripe.share(io, member), &mut |range, found| {
                 let mut start = range.start;
                 while start < range.end {
-                    let (bytes, at) = (
-                        range.end.min((start + 1).next_multiple_of(stripe.bytes)) - start,
-                        stripe.in_volume(member, start),
-                    );
+                    let bytes = range.end.min((start + 1).next_multiple_of(stripe.bytes)) - start;
+                    let at = stripe.in_volume(member, start);
                     let found = match found {
                         Found::Misplaced(home) => {
                             Found::Misplaced(stripe.in_volume(member, home + start - range.start))

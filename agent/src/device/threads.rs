@@ -47,7 +47,8 @@ impl<'a> Threads<'a> {
         let spawn = |index| {
             let (lane, slot): (usize, usize) = (index / depth, index % depth);
             let (requests, inbox) = mpsc::sync_channel::<(Io, MmapMut)>(1);
-            let (file, answer) = (Arc::clone(real.lanes[lane].0.file()), answer.clone());
+            let file = Arc::clone(real.lanes[lane].0.file());
+            let answer = answer.clone();
             let work = move || {
                 for (io, mut buffer) in inbox {
                     let result = perform(&file, io, &mut buffer);

@@ -63,7 +63,8 @@ impl<'a> Uring<'a> {
         depth: usize,
         buffer_bytes: usize,
     ) -> Result<Self, (Real<'a>, io::Error)> {
-        let (stride, slots) = (buffer_bytes.next_multiple_of(PAGE_BYTES), depth * real.lanes.len());
+        let stride = buffer_bytes.next_multiple_of(PAGE_BYTES);
+        let slots = depth * real.lanes.len();
         let files: Vec<_> = real.lanes.iter().map(|(watch, _)| watch.file().as_raw_fd()).collect();
         let set_up = || {
             let ring = ring(slots as u32 + 1)?;
@@ -182,8 +183,8 @@ impl Device for Uring<'_> {
                 self.timer_ns = None;
                 continue;
             }
-            let (lane, slot) =
-                ((entry.user_data() >> 32) as usize, entry.user_data() as u32 as usize);
+            let lane = (entry.user_data() >> 32) as usize;
+            let slot = entry.user_data() as u32 as usize;
             self.buffers.lent[lane * self.depth + slot] = false;
             let moved = entry.result();
             let result = u32::try_from(moved).map_err(|_| io::Error::from_raw_os_error(-moved));

@@ -83,7 +83,8 @@ impl Addresses {
                     *index = (*index + 1) % extents.len();
                     *rest = extents[*index].clone();
                 }
-                let (offset, bytes) = (rest.start, (rest.end - rest.start).min(block_bytes.into()));
+                let offset = rest.start;
+                let bytes = (rest.end - rest.start).min(block_bytes.into());
                 rest.start += bytes;
                 return (offset, bytes as u32);
             }

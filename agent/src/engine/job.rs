@@ -295,8 +295,9 @@ impl<'a> Job<'a> {
             verification: self.tracker.and_then(Tracker::finish),
             ..self.recorder.measurement()
         };
-        let (began_ns, ended_ns, culprits) =
-            (self.began_ns, self.now_ns, device.culprits(self.lane));
+        let began_ns = self.began_ns;
+        let ended_ns = self.now_ns;
+        let culprits = device.culprits(self.lane);
         observer.finished(self.lane, Report { end, measurement, began_ns, ended_ns, culprits });
     }
 

@@ -25,8 +25,9 @@ impl Script {
     pub fn open(library: &Library, load: &Load, replay: &Replay, sector_bytes: u32) -> Self {
         let requests =
             library.open(&replay.trace).unwrap_or_else(|error| Box::new([Err(error)].into_iter()));
-        let (placer, timing, sends_trims) =
-            (Placer::new(load, sector_bytes), replay.timing, load.trims());
+        let placer = Placer::new(load, sector_bytes);
+        let timing = replay.timing;
+        let sends_trims = load.trims();
         let mut script = Self {
             requests,
             placer,

@@ -116,8 +116,9 @@ impl Workload {
     }
 
     fn transfer(load: &Load, stream: Stream, ledger: &Ledger) -> Self {
-        let (manner, worker, workers) =
-            (&load.manner, u64::from(stream.worker), u64::from(load.manner.workers));
+        let manner = &load.manner;
+        let worker = u64::from(stream.worker);
+        let workers = u64::from(load.manner.workers);
         let share = |range: &Range<u64>| load.share_of(range, stream.worker);
         let addresses = match load.access {
             Access::Random => Addresses::at_random(load, stream.worker),
@@ -279,7 +280,8 @@ impl Workload {
 
 /// Turns each size's weight into the draw below which it or an earlier one is chosen.
 fn odds(mix: &[(u32, u32)]) -> Vec<(u64, u32)> {
-    let (all, mut so_far) = (mix.iter().map(|(_, weight)| u64::from(*weight)).sum::<u64>(), 0);
+    let all = mix.iter().map(|(_, weight)| u64::from(*weight)).sum::<u64>();
+    let mut so_far = 0;
     let limit = |(bytes, weight): &(u32, u32)| {
         so_far += u64::from(*weight);
         (so_far * ALWAYS / all, *bytes)

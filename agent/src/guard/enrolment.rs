@@ -43,8 +43,9 @@ pub struct Enrolment {
 
 impl Enrolment {
     pub(super) fn new(name: &str, target: &Target, signatures: Vec<Signature>) -> Self {
-        let (path, identity, facts) =
-            (target.path.clone(), target.identity.clone(), target.facts());
+        let path = target.path.clone();
+        let identity = target.identity.clone();
+        let facts = target.facts();
         Self {
             format: FORMAT,
             name: name.to_owned(),
@@ -119,8 +120,8 @@ impl Enrolment {
     }
 
     pub(super) fn save(&self, records: &Records) -> Result<(), String> {
-        let (path, text) =
-            (records.path(EXTENSION), toml::to_string(self).map_err(|it| it.to_string())?);
+        let path = records.path(EXTENSION);
+        let text = toml::to_string(self).map_err(|it| it.to_string())?;
         files::write_whole(&path, text.as_bytes())
             .map(drop)
             .map_err(|error| format!("{}: {error}", path.display()))

@@ -73,7 +73,8 @@ impl Enrolments {
     }
 
     pub fn health(&self, name: &str) -> Result<Health, Halt> {
-        let (enrolment, records) = (self.get(name).map_err(mistaken)?, self.records(name));
+        let enrolment = self.get(name).map_err(mistaken)?;
+        let records = self.records(name);
         Ok(if records.is_being_erased() {
             Health::unknown("it is being erased")
         } else {
@@ -93,7 +94,8 @@ impl Enrolments {
 
     /// The name under which the file at `path` is enrolled, or is behind an enrolled loop device.
     pub fn name_of_file(&self, path: &Path) -> Option<String> {
-        let (path, attached) = (path.canonicalize().ok()?, Identity::of_each(Block::all()));
+        let path = path.canonicalize().ok()?;
+        let attached = Identity::of_each(Block::all());
         let is_it = |it: &Enrolment| {
             it.find_among(&attached).is_ok_and(|(at, _, block)| {
                 block.and_then(|it| it.backing_file()).unwrap_or(at) == path
@@ -143,7 +145,8 @@ impl Enrolments {
 
     /// Enrolling the same drive again does not end its quarantine.
     pub fn add(&self, candidate: Candidate) -> Result<Enrolment, Halt> {
-        let (records, enrolment) = (self.records(&candidate.enrolment.name), candidate.enrolment);
+        let records = self.records(&candidate.enrolment.name);
+        let enrolment = candidate.enrolment;
         if !read(&self.path_of(&enrolment.name)).is_ok_and(|old| old.identity == enrolment.identity)
         {
             records.clear().map_err(rig_failed)?;

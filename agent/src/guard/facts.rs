@@ -56,10 +56,8 @@ impl Facts {
             return Self { size_bytes, ..Self::of_block(block) }.with_answers(controls);
         }
         // A hole past the end changes nothing, and shows whether holes can be made.
-        let (hole, past_the_end) = (
-            FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-            size_bytes.next_multiple_of(1 << 20),
-        );
+        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        let past_the_end = size_bytes.next_multiple_of(1 << 20);
         let statx = fs::statx(&controls.file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN);
         let alignment = statx.ok().map(|statx| statx.stx_dio_offset_align);
         Self {

@@ -64,8 +64,8 @@ impl Identity {
             }
             _ => {}
         }
-        let (serial, wwn) =
-            (block.serial(), block.text("wwid").or_else(|| block.text("device/wwid")));
+        let serial = block.serial();
+        let wwn = block.text("wwid").or_else(|| block.text("device/wwid"));
         if serial.is_none() && wwn.is_none() {
             return Err(
                 "it has no serial number and no WWN, so it cannot be told from another drive",
@@ -153,7 +153,8 @@ mod tests {
 
     #[test]
     fn a_drive_is_followed_when_names_swap_and_a_stranger_is_not() {
-        let (before, after) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let before = tempfile::tempdir().unwrap();
+        let after = tempfile::tempdir().unwrap();
         let ours = Identity::of_block(&nvme(before.path(), "nvme0n1", "A", "1")).unwrap();
         let mut blocks =
             vec![nvme(after.path(), "nvme0n1", "B", "1"), nvme(after.path(), "nvme1n1", "A", "2")];

@@ -119,8 +119,8 @@ impl Marks {
         let last = (seek(file, SeekFrom::End(0))? / MARK_BYTES).saturating_sub(1);
         let offsets: Vec<_> =
             (0..MARKS).map(|mark| last * mark / (MARKS - 1) * MARK_BYTES).collect();
-        let (pattern, mut buffer) =
-            (Pattern::random().map_err(io::Error::other)?, MmapMut::map_anon(MARK_BYTES as usize)?);
+        let pattern = Pattern::random().map_err(io::Error::other)?;
+        let mut buffer = MmapMut::map_anon(MARK_BYTES as usize)?;
         for offset in &offsets {
             pattern.fill(&mut buffer, *offset, 0, SECTOR_BYTES);
             file.write_all_at(&buffer, *offset)?;

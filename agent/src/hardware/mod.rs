@@ -117,8 +117,8 @@ impl Controls {
 /// This machine's kernel and processor.
 pub(crate) fn machine() -> &'static str {
     static MACHINE: LazyLock<String> = LazyLock::new(|| {
-        let (system, processors) =
-            (rustix::system::uname(), fs::read_to_string("/proc/cpuinfo").unwrap_or_default());
+        let system = rustix::system::uname();
+        let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let named = processors
             .lines()
             .find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));

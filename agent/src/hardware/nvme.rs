@@ -102,8 +102,8 @@ impl<'a> Nvme<'a> {
     }
 
     pub fn erasing(&self) -> Result<Erasing, String> {
-        let (can_format, can_sanitize) =
-            (self.controller[OACS] & 0b10 != 0, self.controller[SANICAP] & 0b10 != 0);
+        let can_format = self.controller[OACS] & 0b10 != 0;
+        let can_sanitize = self.controller[SANICAP] & 0b10 != 0;
         // A sanitize always takes every namespace. A format does if it or its secure erase says so.
         let offered = [
             (EraseMethod::Format, can_format, self.controller[FNA] & 0b11 != 0),

@@ -117,8 +117,8 @@ impl Layer {
         match &self.versions {
             Versions::InOrder(shares) => {
                 let (share, writes) = share_at(shares, offset);
-                let (blocks, writes) =
-                    ((share.end - share.start).div_ceil(self.block_bytes), writes.load(Relaxed));
+                let blocks = (share.end - share.start).div_ceil(self.block_bytes);
+                let writes = writes.load(Relaxed);
                 writes / blocks
                     + u64::from((offset - share.start) / self.block_bytes < writes % blocks)
             }

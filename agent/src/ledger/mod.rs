@@ -123,7 +123,9 @@ impl Ledger {
     fn judge(&self, range: Range<u64>, found: Found, tally: &mut Verification) {
         let mut start = range.start;
         while start < range.end {
-            let (mut end, mut ruling, mut excused) = (range.end, Ruling::Silent, false);
+            let mut end = range.end;
+            let mut ruling = Ruling::Silent;
+            let mut excused = false;
             for layer in self.layers.iter().rev() {
                 end = end.min(layer.next_boundary(start));
                 ruling = layer.rule(start, found);

@@ -229,7 +229,8 @@ proptest! {
         prop_assert!(found.unflushed_bytes == 0 || steps.iter().any(|it| it == CUT));
 
         rig.plant(sector, Found::Garbage);
-        let (found, start) = (rig.run(steps.len() - 1..steps.len()), sector as u64 * 512);
+        let found = rig.run(steps.len() - 1..steps.len());
+        let start = sector as u64 * 512;
         prop_assert_eq!(found.corrupt.listed, [Flaw { range: start..start + 512, belongs_at: None }]);
     }
 }

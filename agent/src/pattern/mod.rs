@@ -108,7 +108,8 @@ impl Pattern {
             return (zeros, Found::Zeros);
         }
         let counter = portable::counter_of(&KEYS, sectors[0].as_chunks().0[0]);
-        let (low, serial) = (counter as u64, ((counter >> 64) as u64).wrapping_sub(self.nonce));
+        let low = counter as u64;
+        let serial = ((counter >> 64) as u64).wrapping_sub(self.nonce);
         let (home, live_bytes) = (low % (1 << LIVE_SHIFT) * 16, (low >> LIVE_SHIFT) as usize);
         let (mut expected, mut count) = ([[0; SECTOR_BYTES]; 8], 0);
         if (17..=SECTOR_BYTES).contains(&live_bytes) && home.is_multiple_of(SECTOR_BYTES as u64) {

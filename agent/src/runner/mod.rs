@@ -206,7 +206,8 @@ impl<'a> Runner<'a> {
             let (_running, run) = mpsc::channel();
             scope.spawn(|| doctor.make_rounds(config.health_interval, run, emit));
             for steps in header.outline.turns().filter(|steps| steps.start >= attempt.first_step) {
-                let (step, outline) = (steps.start, &header.outline.steps[steps.start as usize]);
+                let step = steps.start;
+                let outline = &header.outline.steps[steps.start as usize];
                 if !steps.clone().any(|step| benches.bays().any(|bay| bay.wants(step))) {
                     continue;
                 }

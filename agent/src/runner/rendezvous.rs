@@ -26,8 +26,9 @@ impl Rendezvous {
 
     /// Returns once all are ready for `step`, or with a stop requested.
     pub(super) fn meet(&self, step: u32, header: &Header, stop: &Stop, emit: Emit) {
-        let ((released, changed), began, limit) =
-            (&*self.0, Instant::now(), header.target.barrier_timeout);
+        let (released, changed) = &*self.0;
+        let began = Instant::now();
+        let limit = header.target.barrier_timeout;
         emit(Event::Arrived(step));
         let mut released = released.lock().expect("nothing panics with it");
         while *released < Some(step) && stop.requested().is_none() {

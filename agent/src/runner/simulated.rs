@@ -62,7 +62,9 @@ impl SimulatedBench {
         for (bay, ledger) in self.bays.iter().zip(&mut self.ledgers) {
             bay.current().for_each(|(step, task)| ledger.begin(step, task, members, false));
         }
-        let (mut jobs, mut lanes, mut owners) = (Vec::new(), Vec::new(), Vec::new());
+        let mut jobs = Vec::new();
+        let mut lanes = Vec::new();
+        let mut owners = Vec::new();
         for (index, (bay, ledger)) in self.bays.iter().zip(&self.ledgers).enumerate() {
             let first_lane = jobs.len();
             for (seat, job) in bay.jobs(turn, ledger, window, |number| first_lane + number) {

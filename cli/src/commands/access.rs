@@ -60,8 +60,9 @@ pub async fn token(
         }
         Token::List => {
             let item = |it: v1::TokenInfo| {
-                let (role, made, expires) =
-                    (role_name(it.role()), time(it.created_unix_ns), it.expires_unix_ns.map(time));
+                let role = role_name(it.role());
+                let made = time(it.created_unix_ns);
+                let expires = it.expires_unix_ns.map(time);
                 let value = json!({"name": it.name, "role": role, "created": timestamp(made).to_string(), "expires": expires.map(|it| timestamp(it).to_string()), "uses_left": it.uses_left});
                 (
                     vec![
@@ -95,7 +96,8 @@ pub async fn token(
 }
 
 pub async fn dashboard(lab: Lab, output: Output) -> Result<Exit, Failure> {
-    let (mut client, address) = (connection(&lab).await?.lab(), address_for_others(&lab)?);
+    let mut client = connection(&lab).await?.lab();
+    let address = address_for_others(&lab)?;
     let host = address.rsplit_once(':').unwrap_or_default().0.to_owned();
     let link = client
         .create_dashboard_link(v1::CreateDashboardLinkRequest { host })
@@ -119,7 +121,8 @@ fn address_for_others(lab: &Lab) -> Result<String, Failure> {
 }
 
 pub async fn audit(Audit { limit, lab }: Audit, output: Output) -> Result<Exit, Failure> {
-    let (mut client, mut entries) = (connection(&lab).await?.lab(), Vec::<v1::AuditEntry>::new());
+    let mut client = connection(&lab).await?.lab();
+    let mut entries = Vec::<v1::AuditEntry>::new();
     while entries.len() < limit {
         let request = v1::ListAuditRequest {
             before: entries.last().map(|it| it.number),

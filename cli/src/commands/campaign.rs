@@ -39,17 +39,13 @@ pub async fn perform(
                 .await?
                 .into_inner()
                 .campaigns;
-            let (columns, if_empty) = (
-                ["campaign", "schedule", "time zone", "next", "then", "last night"],
-                "No campaigns yet. Add one with: ssdrig campaign apply FILE",
-            );
+            let columns = ["campaign", "schedule", "time zone", "next", "then", "last night"];
+            let if_empty = "No campaigns yet. Add one with: ssdrig campaign apply FILE";
             output.list(Listing::new("campaigns", &columns, all.iter().map(status), if_empty))
         }
         Campaign::Show { name, limit, output: rendering } => {
-            let (destination, nights) = (
-                output.destination(rendering)?,
-                Archive::of(&lab).await?.nights(&name, limit as usize).await?,
-            );
+            let destination = output.destination(rendering)?;
+            let nights = Archive::of(&lab).await?.nights(&name, limit as usize).await?;
             destination.deliver(&campaign::Campaign { name: &name, nights: &nights }, false)
         }
         Campaign::Pause { name } => client()
@@ -92,8 +88,9 @@ pub async fn perform(
 }
 
 async fn apply(path: &Path, lab: &Lab, output: Output) -> Result<Exit, Failure> {
-    let (text, mut sources, mut baselines) =
-        (inputs::small_file("campaign", path)?, Vec::new(), BTreeSet::new());
+    let text = inputs::small_file("campaign", path)?;
+    let mut sources = Vec::new();
+    let mut baselines = BTreeSet::new();
     let file = CampaignFile::parse(&text)
         .map_err(|why| Failure::usage(format!("{}: {why}", path.display())))?;
     for entry in &file.plans {
@@ -112,8 +109,8 @@ async fn apply(path: &Path, lab: &Lab, output: Output) -> Result<Exit, Failure> 
         baselines.extend(plan.gates.into_iter().filter_map(|gate| Some(gate.baseline?.0)));
         sources.push(source);
     }
-    let (connection, library): (Connection, _) =
-        (connection(lab).await?, Library::in_home(&inputs::home()?));
+    let connection: Connection = connection(lab).await?;
+    let library = Library::in_home(&inputs::home()?);
     for hash in sources.iter().flat_map(|it| it.traces.values()) {
         traces::send(&library, *hash, &connection).await?;
     }

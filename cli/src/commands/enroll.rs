@@ -14,7 +14,8 @@ use crate::inputs;
 use crate::output::{Output, say};
 
 pub fn enroll(args: Enroll, output: Output) -> Result<Exit, Failure> {
-    let (enrolments, host) = (Enrolments::in_home(&inputs::home()?), inputs::host_name());
+    let enrolments = Enrolments::in_home(&inputs::home()?);
+    let host = inputs::host_name();
     let consider = || enrolments.consider(&args.path, &args.name);
     let mut candidate = if let Some(size_bytes) = args.create {
         enrolments.check_name(&args.name, &args.path)?;

@@ -28,7 +28,9 @@ const RESUBMIT_PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn submit(mut args: Submit, output: Output) -> Result<Exit, Failure> {
     args.plan.sets.extend(args.count.iter().map(|count| format!("target.count={count}")));
-    let (seed, (source, plan), home) = (args.plan.seed, inputs::plan(args.plan)?, inputs::home()?);
+    let seed = args.plan.seed;
+    let (source, plan) = inputs::plan(args.plan)?;
+    let home = inputs::home()?;
     let select =
         if args.on.is_empty() { Selector::default() } else { Selector::parse(&args.on.join(","))? };
     let coordinator = inputs::coordinator(&home, &args.lab, None)?;

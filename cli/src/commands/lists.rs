@@ -81,7 +81,9 @@ pub fn models(name: Option<String>, output: Output) -> Result<Exit, Failure> {
         return output.answer(text, json!({"name": name.to_lowercase(), "text": text}));
     }
     let items = Model::builtin_names().filter_map(Model::builtin).map(|model| {
-        let (name, description, bays) = (model.name(), model.description(), model.bays().len());
+        let name = model.name();
+        let description = model.description();
+        let bays = model.bays().len();
         let capacity_bytes = model.bays().iter().map(|bay| bay.capacity_bytes()).sum();
         let row = vec![name.to_owned(), bays.to_string(), rough_size(capacity_bytes), description.to_owned()];
         (row, json!({"name": name, "description": description, "bays": bays, "capacity_bytes": capacity_bytes}))

@@ -31,8 +31,8 @@ pub fn check(args: args::Check, output: Output) -> Result<Exit, Failure> {
         return output.list(preview::plan(&plan.outline(), &[]));
     }
     let home = inputs::home()?;
-    let ((inventory, drives), library) =
-        (inputs::drives(&home, &args.bays.in_order)?, Library::in_home(&home));
+    let (inventory, drives) = inputs::drives(&home, &args.bays.in_order)?;
+    let library = Library::in_home(&home);
     let plan = source.compile_for(drives.len() as u32)?;
     output.list(preview::plan(
         &plan.outline(),
@@ -41,7 +41,9 @@ pub fn check(args: args::Check, output: Output) -> Result<Exit, Failure> {
 }
 
 pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
-    let (seed, (source, _), home) = (args.plan.seed, inputs::plan(args.plan)?, inputs::home()?);
+    let seed = args.plan.seed;
+    let (source, _) = inputs::plan(args.plan)?;
+    let home = inputs::home()?;
     let (inventory, drives) = inputs::drives(&home, &args.bays.in_order)?;
     let plan = source.compile_for(drives.len() as u32)?;
     let library = Library::in_home(&home);
@@ -66,7 +68,8 @@ pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
     let finished =
         prepared.execute(header, &home, &stop, move |entry| drop(entries.send(entry.clone())));
     let mut finished = finished.map_err(cannot_keep)?;
-    let (spooled, path) = (finished.spool.sync().is_ok(), finished.spool.path().to_owned());
+    let spooled = finished.spool.sync().is_ok();
+    let path = finished.spool.path().to_owned();
     let stored = hand_over(&home, finished).await;
 
     let mut run = shown.join().expect("showing progress does not panic");
@@ -116,8 +119,9 @@ async fn references(home: &Path, gates: &[Gate]) -> Result<Vec<Reference>, Failu
 fn show_progress(header: Header) -> (Sender<Entry>, JoinHandle<Run>) {
     let (sender, entries) = mpsc::channel();
     let show = move || {
-        let (mut run, mut progress, vitals) =
-            (Run::new(header), Progress::new(), Vitals::default());
+        let mut run = Run::new(header);
+        let mut progress = Progress::new();
+        let vitals = Vitals::default();
         vitals.export();
         for entry in entries {
             progress.show(&run, &entry);

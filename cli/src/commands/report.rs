@@ -13,7 +13,9 @@ use crate::exit::{Exit, Failure};
 use crate::output::{Output, say};
 
 pub async fn report(args: Report, output: Output) -> Result<Exit, Failure> {
-    let (destination, id, mut waiting) = (output.destination(args.output)?, args.which.run, None);
+    let destination = output.destination(args.output)?;
+    let id = args.which.run;
+    let mut waiting = None;
     if args.samples && !matches!(destination.format, Format::Json | Format::Csv) {
         return Err(Failure::usage(
             "samples are only in JSON and CSV; add --json, or --format csv",
@@ -38,8 +40,8 @@ pub async fn compare(args: Compare, output: Output) -> Result<Exit, Failure> {
     for id in BTreeSet::from_iter(args.sides.iter().map(|(id, _)| *id)) {
         runs.insert(id, archive.run(id).await?);
     }
-    let (results, mut sides): (BTreeMap<_, _>, Vec<Side>) =
-        (runs.iter().map(|(id, run)| (id, Results::of(run))).collect(), Vec::new());
+    let results: BTreeMap<_, _> = runs.iter().map(|(id, run)| (id, Results::of(run))).collect();
+    let mut sides: Vec<Side> = Vec::new();
     for (id, wanted) in &args.sides {
         let is_wanted = |side: &Side| {
             wanted.as_ref().is_none_or(|it| [&side.drive.name, &side.drive.address()].contains(&it))

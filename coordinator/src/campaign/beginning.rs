@@ -60,8 +60,8 @@ impl Core {
         campaign: &Campaign,
         occasion: Occasion,
     ) -> Result<Night, Status> {
-        let (file, last) =
-            (campaign.file()?, self.store.nights(&campaign.name, u64::MAX, 1)?.pop());
+        let file = campaign.file()?;
+        let last = self.store.nights(&campaign.name, u64::MAX, 1)?.pop();
         let mut night = Night {
             campaign: campaign.name.clone(),
             number: last.map_or(1, |it| it.number + 1),
@@ -103,8 +103,9 @@ impl Core {
         occasion: Occasion,
         night: &mut Night,
     ) -> Result<(), Status> {
-        let (rules, deadline, who) =
-            (file.rules, time(night.finish_by_unix_ns), format!("campaign:{}", campaign.name));
+        let rules = file.rules;
+        let deadline = time(night.finish_by_unix_ns);
+        let who = format!("campaign:{}", campaign.name);
         let mut earlier: Vec<_> = self
             .fleet
             .open_runs()
@@ -184,9 +185,9 @@ impl Core {
             .iter()
             .filter(|it| it.outcome.is_none())
             .count();
-        let (budget, wear) = (file.rules.wear_budget.unwrap_or(f64::MAX), |drive: &Drive| {
-            campaign.wear.get(&drive.history_key()).copied().unwrap_or_default()
-        });
+        let budget = file.rules.wear_budget.unwrap_or(f64::MAX);
+        let wear =
+            |drive: &Drive| campaign.wear.get(&drive.history_key()).copied().unwrap_or_default();
         let worn = drives.extract_if(.., |drive| {
             wear(drive).total + wear(drive).most * uncharged as f64 > budget
         });

@@ -129,8 +129,9 @@ mod tests {
 
     /// The nights of a coordinator that looks every minute for three days from `start`.
     fn nights(start: &str) -> Vec<String> {
-        let (calendar, mut seen, mut nights) =
-            (Calendar::new("30 2 * * *", "Europe/Berlin", None).unwrap(), at(start), Vec::new());
+        let calendar = Calendar::new("30 2 * * *", "Europe/Berlin", None).unwrap();
+        let mut seen = at(start);
+        let mut nights = Vec::new();
         for now in (0..3 * 24 * 60).map(|minute| at(start) + Duration::from_secs(60 * minute + 7)) {
             if let Some(occasion) = calendar.due(seen, at(start), now) {
                 assert!(!occasion.was_missed && occasion.missed_before == 0);
@@ -159,10 +160,8 @@ mod tests {
 
     #[test]
     fn a_coordinator_that_was_down_finds_its_last_time_and_counts_the_rest() {
-        let (calendar, now) = (
-            Calendar::new("0 22 * * *", "Europe/Berlin", Some("7:00")).unwrap(),
-            at("2027-03-27T21:00:30Z"),
-        );
+        let calendar = Calendar::new("0 22 * * *", "Europe/Berlin", Some("7:00")).unwrap();
+        let now = at("2027-03-27T21:00:30Z");
         let occasion = calendar.due(at("2027-03-25T12:00Z"), now, now).unwrap();
         assert_eq!(
             occasion,

@@ -40,10 +40,8 @@ pub(crate) async fn end_nights(services: &Services, began: SystemTime) -> Result
         else {
             continue;
         };
-        let (runs, late) = (
-            night.runs.clone(),
-            time(night.finish_by_unix_ns).max(began).elapsed().unwrap_or_default(),
-        );
+        let runs = night.runs.clone();
+        let late = time(night.finish_by_unix_ns).max(began).elapsed().unwrap_or_default();
         let is_awaited = move |core: &mut Core| {
             runs.into_iter().map(RunId).any(|id| {
                 (late < GRACE && core.fleet.is_open(id))
@@ -72,9 +70,11 @@ fn tally(store: &Store, night: &Night) -> Result<Tally, StoreError> {
 
 impl Tally {
     fn add(&mut self, run: &Run) {
-        let (header, results, is_striped) =
-            (&run.header, Results::of(run), run.header.target.stripe_bytes.is_some());
-        let (mut written, mut answers) = (BTreeMap::<_, f64>::new(), BTreeMap::<_, Vec<_>>::new());
+        let header = &run.header;
+        let results = Results::of(run);
+        let is_striped = run.header.target.stripe_bytes.is_some();
+        let mut written = BTreeMap::<_, f64>::new();
+        let mut answers = BTreeMap::<_, Vec<_>>::new();
         for (row, drive, measurement) in
             results.rows.iter().filter_map(|row| Some((row, row.drive?, row.measurement?)))
         {

@@ -100,8 +100,8 @@ fn trend(drive: &Drive, visits: &[&Visit]) -> Chart {
         Curve::with_gaps(title, Look::Marked, (0..).map(f64::from).zip(rates))
     };
     let x = Axis::of_names("run", visits.iter().map(|it| it.run.to_string()));
-    let (mut lines, mut from) =
-        (Lines::new(x, "MB/s", titles.into_iter().take(MAX_SERIES).map(curve).collect()), -0.5);
+    let mut lines = Lines::new(x, "MB/s", titles.into_iter().take(MAX_SERIES).map(curve).collect());
+    let mut from = -0.5;
     for same in visits.chunk_by(|a, b| a.firmware == b.firmware) {
         let to = from + same.len() as f64;
         lines.bands.extend(same[0].firmware.as_ref().map(|it| Band {

@@ -41,7 +41,8 @@ impl Filter {
 
     /// A page of runs, and the number below which to go on if there may be more.
     fn search(&self, store: &Store) -> Result<(Vec<Summary>, Option<u64>), StoreError> {
-        let (mut found, mut before) = (Vec::new(), RunId(self.before.unwrap_or(u64::MAX)));
+        let mut found = Vec::new();
+        let mut before = RunId(self.before.unwrap_or(u64::MAX));
         for _ in 0..MAX_SEARCHED / RUNS_PER_PAGE {
             let runs = store.summaries(before, RUNS_PER_PAGE)?;
             if runs.is_empty() {

@@ -172,8 +172,8 @@ fn troubles(Glance { hosts, queue, .. }: &Glance, vitals: &Vitals) -> Vec<Markup
         all.push(html! { "run " (frame::run_link(run.id)) " " (badge("stuck")) " " (prose(why)) });
     }
     for drive in hosts.iter().filter(|host| host.online).flat_map(|host| &host.drives) {
-        let (link, health) =
-            (|| drive_link(&drive.address(), &drive.address()), vitals.health_of(drive));
+        let link = || drive_link(&drive.address(), &drive.address());
+        let health = vitals.health_of(drive);
         if let Some(outage) = drive.outage.as_ref().filter(|_| drive.is_out()) {
             all.push(
                 html! { (link()) " " (badge(outage.kind.name())) " " (prose(&outage.reason)) },

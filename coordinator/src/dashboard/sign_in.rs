@@ -117,10 +117,8 @@ pub(super) struct Link {
 
 pub(super) async fn redeem(State(services): Lab, Query(link): Query<Link>) -> Answer {
     let grant = reader(Ticket::Link.grant(&services, &link.ticket)?)?;
-    let (ticket, seconds) = (
-        Ticket::Cookie.issue(&services.salt, &grant.digest, SystemTime::now()),
-        Ticket::Cookie.lifetime().as_secs(),
-    );
+    let ticket = Ticket::Cookie.issue(&services.salt, &grant.digest, SystemTime::now());
+    let seconds = Ticket::Cookie.lifetime().as_secs();
     let secure = if services.dashboard.is_some_and(|site| site.has_tls) { "; Secure" } else { "" };
     let cookie = format!(
         "{}={ticket}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}",

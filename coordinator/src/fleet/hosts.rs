@@ -98,8 +98,8 @@ impl Fleet {
                 Complaint::new(format!("{name} is online")).help("cancel its runs, or drain it")
             );
         }
-        let (runs, halt) =
-            (self.runs_on(name), Halt::new(Outcome::RigFailed, format!("{who} gave up on {name}")));
+        let runs = self.runs_on(name);
+        let halt = Halt::new(Outcome::RigFailed, format!("{who} gave up on {name}"));
         for id in Vec::from_iter(self.runs.keys().copied()) {
             let parts = (0..).zip(&self.runs[&id].run.parts).filter(|(_, part)| {
                 part.ending.is_none() && !part.drives.is_empty() && host_of(part) == name

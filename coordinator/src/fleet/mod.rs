@@ -304,8 +304,8 @@ impl Fleet {
                         now,
                     );
                     let run = &self.runs[&id].run;
-                    let (host, assignment) =
-                        (host_of(&run.parts[index as usize]).to_owned(), assignment(run, index));
+                    let host = host_of(&run.parts[index as usize]).to_owned();
+                    let assignment = assignment(run, index);
                     self.send(&host, assignment);
                 }
             }
@@ -328,8 +328,8 @@ fn host_of(part: &Part) -> &str {
 
 fn assignment(run: &Run, index: u32) -> ToAgent {
     // An agent judges no gate.
-    let (header, part) =
-        (Header { references: Vec::new(), ..run.header.clone() }, &run.parts[index as usize]);
+    let header = Header { references: Vec::new(), ..run.header.clone() };
+    let part = &run.parts[index as usize];
     ToAgent::Assign(Box::new(Assignment {
         header,
         part: run.part_id(index),

@@ -262,15 +262,14 @@ impl fmt::Display for Obstacle<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Claimed(wanted, Claim { run, drive, held }) => {
-                let (id, whose) = (
-                    run.header.id,
-                    run.header
-                        .terms
-                        .submitter
-                        .as_ref()
-                        .map(|it| format!(" (submitted by {it})"))
-                        .unwrap_or_default(),
-                );
+                let id = run.header.id;
+                let whose = run
+                    .header
+                    .terms
+                    .submitter
+                    .as_ref()
+                    .map(|it| format!(" (submitted by {it})"))
+                    .unwrap_or_default();
                 match (held, drive.is(wanted)) {
                     (true, true) => write!(f, "run {id} has {}{whose}", drive.address()),
                     (true, false) => write!(

@@ -193,8 +193,8 @@ fn silence_keeps_a_lease_even_through_a_cancel_and_the_agent_hears_of_that_when_
 #[test]
 fn a_stranger_gets_an_absent_hosts_name_only_once_its_runs_are_cancelled() {
     let mut lab = Lab::with(&["rig1"]);
-    let (id, stranger) =
-        (lab.submit(ANY).unwrap(), Hello { agent_id: "2".into(), ..hello("rig1", &[]) });
+    let id = lab.submit(ANY).unwrap();
+    let stranger = Hello { agent_id: "2".into(), ..hello("rig1", &[]) };
     lab.hang_up("rig1");
     assert!(lab.greet(stranger.clone()).unwrap_err().contains("has run 1"));
     lab.fleet.cancel(id, NOW);

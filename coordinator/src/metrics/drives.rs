@@ -95,10 +95,8 @@ impl Vitals {
         for (host, vitals) in &*self.lock() {
             found.extend(vitals.drives.iter().filter_map(|(name, vital)| {
                 let value = of(vital)?;
-                let (host, name) = (
-                    KeyValue::new("ssdrig.host", host.clone()),
-                    KeyValue::new("ssdrig.drive", name.clone()),
-                );
+                let host = KeyValue::new("ssdrig.host", host.clone());
+                let name = KeyValue::new("ssdrig.drive", name.clone());
                 Some((
                     vec![host, name, KeyValue::new("ssdrig.simulated", vital.counts.simulated)],
                     value,

@@ -49,8 +49,9 @@ impl AgentService for Services {
             return Err(Status::permission_denied("the token is for another host"));
         }
         // A task of its own, so that a session that begins also ends, even if this call is dropped.
-        let (services, speaker, (begun, beginning)) =
-            (self.clone(), caller.clone(), tokio::sync::oneshot::channel());
+        let services = self.clone();
+        let speaker = caller.clone();
+        let (begun, beginning) = tokio::sync::oneshot::channel();
         tokio::spawn(async move {
             let owner = &services.owner;
             let (session, messages) = match owner.ask(|core| core.greet(hello)).await.flatten() {

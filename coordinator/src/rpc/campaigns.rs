@@ -39,7 +39,8 @@ impl CampaignService for Services {
         }
         let apply = move |core: &mut Core| {
             let drives = file.drives(&core.fleet).map_err(Status::invalid_argument)?.len() as u32;
-            let (all, seen_unix_ns) = (core.store.all::<Campaign>()?, unix_ns(SystemTime::now()));
+            let all = core.store.all::<Campaign>()?;
+            let seen_unix_ns = unix_ns(SystemTime::now());
             let earlier = all.iter().find(|it| it.name == file.name).cloned();
             if earlier.is_none() && all.len() >= MAX_CAMPAIGNS {
                 return Err(Status::resource_exhausted(format!(

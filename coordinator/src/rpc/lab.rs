@@ -124,7 +124,8 @@ impl LabService for Services {
         &self,
         request: Request<RevokeTokenRequest>,
     ) -> Reply<RevokeTokenResponse> {
-        let (services, (caller, RevokeTokenRequest { name })) = (self.clone(), Caller::of(request));
+        let services = self.clone();
+        let (caller, RevokeTokenRequest { name }) = Caller::of(request);
         // A task of its own, so that open calls end even if this one is dropped.
         let revoke = tokio::spawn(async move {
             services
@@ -150,8 +151,9 @@ impl LabService for Services {
         &self,
         request: Request<TakeBackupRequest>,
     ) -> Reply<Self::TakeBackupStream> {
-        let (caller, store, (sender, chunks)) =
-            (Caller::of(request).0, self.store.clone(), mpsc::channel(1));
+        let caller = Caller::of(request).0;
+        let store = self.store.clone();
+        let (sender, chunks) = mpsc::channel(1);
         let who = caller.name().to_owned();
         self.owner.try_ask(move |core| Ok(core.audit(&who, "took a backup".to_owned())?)).await?;
         tokio::task::spawn_blocking(move || {

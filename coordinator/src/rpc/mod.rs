@@ -61,8 +61,8 @@ impl Services {
 
     /// Returns how many runs it deleted.
     pub async fn prune(&self, who: String, older_than: Duration) -> Result<u64, Status> {
-        let (before, mut all) =
-            (SystemTime::now().checked_sub(older_than).unwrap_or(SystemTime::UNIX_EPOCH), 0);
+        let before = SystemTime::now().checked_sub(older_than).unwrap_or(SystemTime::UNIX_EPOCH);
+        let mut all = 0;
         loop {
             let who = who.clone();
             match self

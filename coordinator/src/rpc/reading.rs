@@ -28,8 +28,8 @@ impl Services {
                 "{MAX_READERS} runs are being read or watched already; try again later"
             ))
         };
-        let (place, id) =
-            (self.readers.clone().try_acquire_owned().map_err(crowded)?, RunId(request.run));
+        let place = self.readers.clone().try_acquire_owned().map_err(crowded)?;
+        let id = RunId(request.run);
         let header = self.header(id).await?;
         let changes = self.owner.ask(move |core| core.watch(id)).await?;
         let (services, (sender, messages)) = (self.clone(), mpsc::channel(1));

@@ -110,10 +110,9 @@ impl RunService for Services {
             } else {
                 core.fleet.select(&target)
             };
-            let (selection, terms) = (
-                selection.map_err(Status::invalid_argument)?,
-                Terms { submitter: Some(caller.name().to_owned()), deadline: None, ..terms },
-            );
+            let selection = selection.map_err(Status::invalid_argument)?;
+            let terms =
+                Terms { submitter: Some(caller.name().to_owned()), deadline: None, ..terms };
             let admitted = core.admit(Submission {
                 source,
                 target,
@@ -241,7 +240,9 @@ fn earlier_run(core: &Core, key: RunKey) -> Result<Option<Header>, Status> {
 async fn receive_run(
     mut messages: Streaming<ImportRunRequest>,
 ) -> Result<(Header, Vec<Entry>), Status> {
-    let (mut header, mut entries, mut bytes) = (None, Vec::<Entry>::new(), 0);
+    let mut header = None;
+    let mut entries = Vec::<Entry>::new();
+    let mut bytes = 0;
     while let Some(message) = messages.message().await? {
         bytes += prost::Message::encoded_len(&message);
         header = header.or(message.header);

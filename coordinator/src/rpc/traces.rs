@@ -28,7 +28,8 @@ impl Services {
         &self,
         mut chunks: Streaming<PutTraceRequest>,
     ) -> Result<TraceHash, Status> {
-        let (mut incoming, mut bytes) = (self.library.receive().map_err(cannot_keep)?, 0);
+        let mut incoming = self.library.receive().map_err(cannot_keep)?;
+        let mut bytes = 0;
         while let Some(PutTraceRequest { chunk }) = chunks.message().await? {
             self.store
                 .room()?

@@ -58,10 +58,9 @@ impl<F: FnMut(&[u8]) -> io::Result<()>> Writer<F> {
 impl Store {
     /// Hands `send` the bytes of a backup of the store, as it is when this returns.
     pub fn back_up(&self, send: impl FnMut(&[u8]) -> io::Result<()>) -> Result<()> {
-        let (tap, mut writer) = (
-            self.records.tap(),
-            Writer { send, hash: Sha256::new(), changes: Changes::default(), bytes: 0 },
-        );
+        let tap = self.records.tap();
+        let mut writer =
+            Writer { send, hash: Sha256::new(), changes: Changes::default(), bytes: 0 };
         writer.write(format!("{MAGIC}{FORMAT}\n").as_bytes())?;
         for key in self.records.keys(&[0], &[0xff]) {
             let key = key?;

@@ -61,19 +61,19 @@ impl Batch {
 
 impl Rollup {
     pub fn of(run: &Run) -> Self {
-        let (header, results, mut by_bay) =
-            (&run.header, Results::of(run), BTreeMap::<_, Vec<_>>::new());
+        let header = &run.header;
+        let results = Results::of(run);
+        let mut by_bay = BTreeMap::<_, Vec<_>>::new();
         // A volume's figures are not those of its members.
         for series in results.series().into_iter().filter(|_| header.target.stripe_bytes.is_none())
         {
             by_bay.entry(series.last().cell.bay).or_default().push(series);
         }
-        let (healths, method) = (
-            BTreeMap::from_iter(run.checkups.iter().map(|it| (it.bay, &it.health))),
-            method(header),
-        );
+        let healths = BTreeMap::from_iter(run.checkups.iter().map(|it| (it.bay, &it.health)));
+        let method = method(header);
         let visit = |bay| {
-            let (drive, mut series) = (run.drive_in(bay)?, by_bay.remove(&bay).unwrap_or_default());
+            let drive = run.drive_in(bay)?;
+            let mut series = by_bay.remove(&bay).unwrap_or_default();
             series.retain(|it| {
                 it.last().measurement.is_some_and(|it| it.tallies.transfers().ios > 0)
             });

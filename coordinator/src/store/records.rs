@@ -134,7 +134,8 @@ impl Records {
 
     /// What it returns makes all that has been applied durable where it belongs, and drops its journal.
     fn checkpoint(&self, writer: &mut Writer) -> impl FnOnce() + use<> {
-        let (contents, drop_journal) = (Arc::clone(&self.contents), writer.journal.rotate());
+        let contents = Arc::clone(&self.contents);
+        let drop_journal = writer.journal.rotate();
         writer.checkpointed = Instant::now();
         move || {
             if let Err(error) = contents.sync().and_then(|()| Ok(drop_journal()?)) {
@@ -166,7 +167,9 @@ impl Records {
     }
 
     pub fn get_bytes(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let (_whole, mut bytes, mut number) = (self.contents.unsynced.read(), Vec::new(), 0);
+        let _whole = self.contents.unsynced.read();
+        let mut bytes = Vec::new();
+        let mut number = 0;
         loop {
             let piece = self.contents.db.get(piece_key(key, number))?;
             match piece.as_deref() {

@@ -95,8 +95,8 @@ impl Store {
         who: &str,
         before: SystemTime,
     ) -> Result<u64> {
-        let (pinned, mut doomed): (HashSet<_>, _) =
-            (self.baselines()?.into_iter().map(|it| it.run).collect(), Vec::new());
+        let pinned: HashSet<_> = self.baselines()?.into_iter().map(|it| it.run).collect();
+        let mut doomed = Vec::new();
         let mut young = 0;
         for summary in self.read_all::<v1::RunSummary>(self.keys(Table::Summaries)) {
             let summary = summary?;

@@ -52,10 +52,8 @@ impl Store {
         if self.header(header.id)?.is_some() || header.id > self.ids.last()? {
             header.id = self.next_id()?;
         }
-        let (id, run) = (
-            header.id,
-            Run::replay(header.clone(), entries.iter().filter(|it| it.is_within(0)).cloned()),
-        );
+        let id = header.id;
+        let run = Run::replay(header.clone(), entries.iter().filter(|it| it.is_within(0)).cloned());
         assert!(run.outcome().is_some(), "only a run that has ended is imported");
         let writes = [
             Write::Opened(header.into()),
@@ -152,8 +150,8 @@ impl Store {
         mut take: impl FnMut(&mut Run, Entry),
     ) -> Result<Option<Run>> {
         let Some(header) = self.header(id)? else { return Ok(None) };
-        let (mut run, mut cursor) =
-            (Run::new(header.try_into()?), self.cursor(id, with_samples, false)?);
+        let mut run = Run::new(header.try_into()?);
+        let mut cursor = self.cursor(id, with_samples, false)?;
         while let Some(entries) = self.next_page(id, &mut cursor)? {
             convert_all(entries)?.into_iter().for_each(|entry| take(&mut run, entry));
         }

@@ -26,7 +26,8 @@ fn import(store: &Store, key: u8) -> RunId {
 
 #[test]
 fn a_large_run_comes_back_whole_and_never_spills_into_unsynced_blobs() {
-    let (home, (mut header, mut entries)) = (tempfile::tempdir().unwrap(), finished_run());
+    let home = tempfile::tempdir().unwrap();
+    let (mut header, mut entries) = finished_run();
     header.source.text += &"# a long plan\n".repeat(10_000);
     entries.splice(3..3, std::iter::repeat_n(entries[3].clone(), 50_000));
     open(home.path()).import(header.clone(), entries.clone()).unwrap();
@@ -55,8 +56,9 @@ fn an_import_is_stored_once_and_never_over_another_run() {
 #[test]
 fn the_fleet_comes_back_with_its_leases_and_its_place_in_each_stream() {
     let (home, (header, entries)) = (tempfile::tempdir().unwrap(), finished_run());
-    let (now, session, part) =
-        (SystemTime::UNIX_EPOCH, SessionId(1), PartId { run: header.key, index: 0, attempt: 1 });
+    let now = SystemTime::UNIX_EPOCH;
+    let session = SessionId(1);
+    let part = PartId { run: header.key, index: 0, attempt: 1 };
     let mut pooled = drive("a");
     pooled.labels.insert("pool".into(), "a".into());
     let hello = Hello {
@@ -105,7 +107,8 @@ fn a_store_in_use_or_of_a_newer_format_is_left_alone() {
 
 #[test]
 fn the_journal_alone_brings_back_every_commit_and_never_half_of_one() {
-    let (home, after_power_cut) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let home = tempfile::tempdir().unwrap();
+    let after_power_cut = tempfile::tempdir().unwrap();
     let store = open(home.path());
     (1..=3).for_each(|key| _ = import(&store, key));
     let journal = fs::read(home.path().join("store/journal/1")).unwrap();
@@ -120,8 +123,9 @@ fn the_journal_alone_brings_back_every_commit_and_never_half_of_one() {
 
 #[test]
 fn a_backup_has_what_was_committed_while_it_was_taken_and_a_damaged_one_restores_nothing() {
-    let (home, other, mut backup) =
-        (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), Vec::new());
+    let home = tempfile::tempdir().unwrap();
+    let other = tempfile::tempdir().unwrap();
+    let mut backup = Vec::new();
     let store = open(home.path());
     store.pin("a", "kept", Some(import(&store, 1))).unwrap();
     import(&store, 2);

@@ -25,7 +25,9 @@ pub(super) struct Setting {
 }
 
 pub(super) fn read(text: &str, problems: &mut Vec<Problem>) -> Vec<Section> {
-    let (mut global, mut jobs, mut is_global) = (Section::default(), Vec::<Section>::new(), None);
+    let mut global = Section::default();
+    let mut jobs = Vec::<Section>::new();
+    let mut is_global = None;
     for (line, text) in (1..).zip(text.lines()) {
         let text = text.split([';', '#']).next().unwrap_or_default().trim();
         let mut complain =
@@ -46,10 +48,8 @@ pub(super) fn read(text: &str, problems: &mut Vec<Problem>) -> Vec<Section> {
         }
         let (key, value) =
             text.split_once('=').map_or((text, "1"), |(key, value)| (key.trim(), value.trim()));
-        let (spelling, section) = (
-            key.to_lowercase(),
-            if is_global == Some(true) { Some(&mut global) } else { jobs.last_mut() },
-        );
+        let spelling = key.to_lowercase();
+        let section = if is_global == Some(true) { Some(&mut global) } else { jobs.last_mut() };
         match section {
             _ if text.is_empty() => {}
             _ if spelling.starts_with("include ") => {

@@ -54,10 +54,8 @@ impl Job {
         let filename = section.options.get("filename").map(|it| it.value.clone());
         let mut job =
             Self { name: section.name.clone(), line: section.line, filename, ..Self::default() };
-        let (known, mut reader) = (
-            problems.len(),
-            Reader { section, problems, kb_base: 1024, directions: [true, false] },
-        );
+        let known = problems.len();
+        let mut reader = Reader { section, problems, kb_base: 1024, directions: [true, false] };
         job.name = reader.section.options.shift_remove("name").map_or(job.name, |it| it.value);
         job.waits = reader.switch("stonewall");
         reader.kb_base = reader
@@ -181,10 +179,8 @@ impl Reader<'_> {
                     .concat(),
             )
         };
-        let (queues, depth) = (
-            self.take("ioengine", is_engine).unwrap_or(false),
-            self.take("iodepth", |it| up_to(it, MAX_DEPTH)).unwrap_or(1),
-        );
+        let queues = self.take("ioengine", is_engine).unwrap_or(false);
+        let depth = self.take("iodepth", |it| up_to(it, MAX_DEPTH)).unwrap_or(1);
         if !queues && depth > 1 {
             warnings.push(format!(
                 "fio's engine here waits for each I/O, so iodepth={depth} really is a depth of 1."
@@ -196,7 +192,8 @@ impl Reader<'_> {
 
         // Each of numjobs does all of the job, over the same addresses. At random that is what
         // workers do between them, given that many times the bytes.
-        let (offset, increment) = (self.extent("offset"), self.extent("offset_increment"));
+        let offset = self.extent("offset");
+        let increment = self.extent("offset_increment");
         let workers = if is_random && increment.is_none() { jobs } else { 1 };
         keys.extend((workers > 1).then(|| ("workers", workers.to_string())));
         self.limits(workers, &sizes, &mut keys);
@@ -224,8 +221,8 @@ impl Reader<'_> {
     fn mix(&mut self, keys: &mut Keys) {
         let place = |name| self.section.options.get_index_of(name);
         let by_writes = place("rwmixwrite") > place("rwmixread");
-        let (reads, writes) =
-            (self.take("rwmixread", values::percent), self.take("rwmixwrite", values::percent));
+        let reads = self.take("rwmixread", values::percent);
+        let writes = self.take("rwmixwrite", values::percent);
         let reads = if by_writes { writes.map(|it| 100 - it) } else { reads };
         keys.extend(
             (self.directions == [true; 2])
@@ -315,8 +312,8 @@ impl Reader<'_> {
             1..4 => Err(Complaint::new("distinct blocks compress by at most 96%")),
             left => Ok(left),
         };
-        let (left, zeros) =
-            (self.take("buffer_compress_percentage", left), self.switch("zero_buffers"));
+        let left = self.take("buffer_compress_percentage", left);
+        let zeros = self.switch("zero_buffers");
         let data = if zeros || left == Some(0) {
             Some("zeros".to_owned())
         } else {
@@ -333,8 +330,9 @@ impl Reader<'_> {
     }
 
     fn limits(&mut self, workers: u64, sizes: &[u64], keys: &mut Keys) {
-        let (span, amount, kb_base) =
-            (self.extent("size").or(self.extent("filesize")), self.extent("io_size"), self.kb_base);
+        let span = self.extent("size").or(self.extent("filesize"));
+        let amount = self.extent("io_size");
+        let kb_base = self.kb_base;
         // On a device, it only says to go on to the end.
         self.take("fill_device", |it| {
             if span.is_none() {

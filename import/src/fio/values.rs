@@ -101,10 +101,8 @@ pub(super) fn split_sizes(text: &str, kb_base: u64) -> Result<Vec<(u64, u64)>, C
     };
     let entries: Vec<(u64, Option<u64>)> =
         text.split(':').map(entry).collect::<Result<_, Complaint>>()?;
-    let (given, blanks) = (
-        entries.iter().filter_map(|it| it.1).sum::<u64>(),
-        entries.iter().filter(|it| it.1.is_none()).count() as u64,
-    );
+    let given = entries.iter().filter_map(|it| it.1).sum::<u64>();
+    let blanks = entries.iter().filter(|it| it.1.is_none()).count() as u64;
     if given > 100 || (blanks == 0 && given < 100 && entries.len() > 1) {
         return Err(Complaint::new(format!("these percentages add up to {given}, not 100")));
     }

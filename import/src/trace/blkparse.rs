@@ -120,7 +120,8 @@ impl Parser for Blkparse {
                 )));
             }
         };
-        let (at_ns, (offset, bytes)) = (decimal_ns(time, 9)?, range.unwrap_or_default());
+        let at_ns = decimal_ns(time, 9)?;
+        let (offset, bytes) = range.unwrap_or_default();
         let depth = self.outstanding.as_mut().map(|all| {
             while all.len() >= MOST_OUTSTANDING
                 || all.front().is_some_and(|(sent_ns, _)| sent_ns + LONGEST_NS < at_ns)

@@ -54,7 +54,8 @@ impl Parser for Iolog {
             }
             _ => return Err(Complaint::new("this is not FILE ACTION OFFSET LENGTH")),
         };
-        let (offset, bytes) = (number(offset, "an offset")?, number(length, "a length")?);
+        let offset = number(offset, "an offset")?;
+        let bytes = number(length, "a length")?;
         let op = match action {
             "read" => Op::Read,
             "write" => Op::Write,

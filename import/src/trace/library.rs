@@ -60,7 +60,9 @@ impl Library {
         &self,
         requests: impl Iterator<Item = Result<Request, E>>,
     ) -> io::Result<Result<TraceHash, E>> {
-        let (mut incoming, mut bytes, mut before_ns) = (self.receive()?, MAGIC.to_vec(), 0);
+        let mut incoming = self.receive()?;
+        let mut bytes = MAGIC.to_vec();
+        let mut before_ns = 0;
         for request in requests {
             let Request { at_ns, op, offset, bytes: length, depth } = match request {
                 Ok(request) => request,

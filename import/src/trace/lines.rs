@@ -91,8 +91,8 @@ impl Lines {
         loop {
             let buffer = self.source.fill_buf()?;
             let end = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r' | 0));
-            let (piece, ending) =
-                (&buffer[..end.unwrap_or(buffer.len())], end.map(|end| buffer[end]));
+            let piece = &buffer[..end.unwrap_or(buffer.len())];
+            let ending = end.map(|end| buffer[end]);
             bytes.extend_from_slice(piece);
             if ending == Some(0) {
                 return Err(io::Error::other(

@@ -68,8 +68,9 @@ impl Format {
 
 impl Reader {
     pub fn new(source: impl Read + Send + 'static) -> Result<Self, Complaint> {
-        let (mut lines, mut ahead, mut line) =
-            (Lines::new(source)?, VecDeque::new(), Line::default());
+        let mut lines = Lines::new(source)?;
+        let mut ahead = VecDeque::new();
+        let mut line = Line::default();
         while ahead.len() < LOOK_AHEAD && lines.read(&mut line)? {
             ahead.push_back(std::mem::take(&mut line));
         }
@@ -203,10 +204,8 @@ impl Reader {
                     (self.requests + 1, self.all_whole_sectors && is_whole);
                 self.out_of_order += u64::from(at_ns < last_ns);
                 self.times_ns = Some((first_ns, at_ns.max(last_ns)));
-                let (at_ns, depth) = (
-                    (at_ns.max(last_ns) - first_ns) as u64,
-                    depth.map(|it| it.min(u16::MAX.into()) as u16),
-                );
+                let at_ns = (at_ns.max(last_ns) - first_ns) as u64;
+                let depth = depth.map(|it| it.min(u16::MAX.into()) as u16);
                 return Ok(Request { at_ns, op, offset, bytes: bytes as u32, depth });
             }
         };

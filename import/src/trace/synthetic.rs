@@ -42,7 +42,8 @@ const RECIPES: [Recipe; SYNTHETIC_TRACES.len()] = [
 /// The requests of the trace of this name.
 pub fn generate(name: &str) -> Option<impl Iterator<Item = Request> + Send + use<>> {
     let index = SYNTHETIC_TRACES.iter().position(|it| *it == name)?;
-    let (recipe, mut rng) = (&RECIPES[index], Xoshiro256PlusPlus::seed_from_u64(index as u64));
+    let recipe = &RECIPES[index];
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(index as u64);
     let all = recipe.reads + recipe.writes;
     let mut kinds =
         [recipe.sizes(recipe.reads, None), recipe.sizes(recipe.writes, recipe.written_bytes)]
@@ -50,7 +51,10 @@ pub fn generate(name: &str) -> Option<impl Iterator<Item = Request> + Send + use
     let sequential = all * recipe.sequential_percent / 100;
     let mut follows = [all - sequential, sequential];
     let (mut next_offset, mut at_ns) = (0, 0);
-    let (mut depth, mut burst, mut bursts, mut depth_sum) = (0, 0, 0.0, 0.0);
+    let mut depth = 0;
+    let mut burst = 0;
+    let mut bursts = 0.0;
+    let mut depth_sum = 0.0;
     Some((0..all).map(move |sent| {
         // A burst has depths from 1 up. Each is sized to steer the figures so far towards the recipe's.
         if depth == burst {

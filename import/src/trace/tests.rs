@@ -37,8 +37,10 @@ fn spell(format: Format, requests: &[(u64, bool, u64, u64)]) -> String {
     let mut ms = 5;
     for (gap, reads, sector, count) in requests {
         ms += gap;
-        let (word, offset, bytes, flag) =
-            (if *reads { "Read" } else { "Write" }, sector * 512, count * 512, u8::from(*reads));
+        let word = if *reads { "Read" } else { "Write" };
+        let offset = sector * 512;
+        let bytes = count * 512;
+        let flag = u8::from(*reads);
         text += &match format {
             Format::Iolog2 => format!(
                 "/dev/my disk wait {} 0\n/dev/my disk {word} {offset} {bytes}\n",
@@ -227,7 +229,8 @@ proptest! {
                 prop_assert_eq!((found_format, strip(found)), (format, expected.clone()));
             }
         }
-        let (home, with_depths) = (tempfile::tempdir().unwrap(), read(spell(Format::Msr, &requests)).unwrap().1);
+        let home = tempfile::tempdir().unwrap();
+        let with_depths = read(spell(Format::Msr, &requests)).unwrap().1;
         let library = Library::in_home(home.path());
         let hash = library.pack(with_depths.iter().copied().map(Ok::<_, ()>)).unwrap().ok();
         prop_assert_eq!(Vec::from_iter(library.open(&Trace { name: "a".into(), hash }).unwrap().map(Result::unwrap)), with_depths);

@@ -80,8 +80,9 @@ impl Draft {
             let missing = || {
                 Complaint::new("this step does not say what to replay").help("add trace = \"FILE\"")
             };
-            let (trace, timing, fit) =
-                (self.trace.take().ok_or_else(missing)?, self.timing, self.fit);
+            let trace = self.trace.take().ok_or_else(missing)?;
+            let timing = self.timing;
+            let fit = self.fit;
             self.manner.replay =
                 Some(Box::new(Replay { trace, timing, fit, facts: Default::default() }));
             // Its requests have their own sizes.

@@ -236,8 +236,9 @@ impl<'a> Expander<'a, '_> {
             .trace
             .iter_mut()
             .for_each(|trace| trace.hash = self.source.traces.get(&trace.name).copied());
-        let (write_cache, meter, optional) =
-            (draft.write_cache, draft.meter.take(), draft.optional);
+        let write_cache = draft.write_cache;
+        let meter = draft.meter.take();
+        let optional = draft.optional;
         let action = self.problems.check(table.origin, sound.then(|| draft.action(kind))?)?;
         let point = Point(outer.iter().chain(own).map(|it| it.coordinate.clone()).collect());
         let is_own = |key: &&String| kind != Kind::Rounds && table.keys.get(key).is_some();

@@ -71,16 +71,15 @@ impl Tables {
     }
 
     fn read_step(&mut self, node: Node, parent: Option<(usize, Nesting)>, problems: &mut Problems) {
-        let (mut origin, is_table) = (node.origin, matches!(node.value, Value::Table(_)));
+        let mut origin = node.origin;
+        let is_table = matches!(node.value, Value::Table(_));
         let mut keys = node.into_table("[[step]], with its keys below", problems);
         if !is_table {
             return;
         }
         origin = keys.get("name").map_or(origin, |field| field.node.origin);
-        let (index, nested) = (
-            self.steps.len(),
-            [(Nesting::Round, keys.take("step")), (Nesting::Stream, keys.take("stream"))],
-        );
+        let index = self.steps.len();
+        let nested = [(Nesting::Round, keys.take("step")), (Nesting::Stream, keys.take("stream"))];
         self.steps.push(StepTable {
             origin,
             name: keys.read("name", problems, Node::line).unwrap_or_default(),

@@ -60,8 +60,8 @@ impl Pace {
             let seconds = load.duration.map_or(whole, |it| whole.min(it.as_secs_f64()));
             return Guess { bytes: facts.write_bytes as f64 * seconds / whole, seconds };
         }
-        let (block, depth) =
-            (load.mean_block_bytes(), f64::from(load.queue_depth * load.manner.workers));
+        let block = load.mean_block_bytes();
+        let depth = f64::from(load.queue_depth * load.manner.workers);
         let iops = self.iops
             * (depth / 4.0).min(1.0)
             * if load.access == Access::Random { 1.0 } else { 2.0 };
@@ -85,10 +85,8 @@ impl Cost {
         let (mut cost, mut may_end_early) = (Self::default(), false);
         // A rounds step comes after its rounds.
         for turn in Vec::from_iter(outline.turns()).into_iter().rev() {
-            let (step, streams) = (
-                &outline.steps[turn.start as usize],
-                &tasks[turn.start as usize..turn.end as usize],
-            );
+            let step = &outline.steps[turn.start as usize];
+            let streams = &tasks[turn.start as usize..turn.end as usize];
             may_end_early = step.rounds.as_ref().map_or(may_end_early, |it| !it.tracked.is_empty());
             cost.timed += streams.iter().map(time_limit).max().unwrap_or_default();
             let beside = |a: Guess, b: Guess| Guess {

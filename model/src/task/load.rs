@@ -126,7 +126,9 @@ impl Load {
     /// The blocks of each zone that gets any I/Os, after the share of them that it and those before it get.
     pub fn zones(&self) -> Vec<(Share, Range<u64>)> {
         let hot = if let Spread::Zones(zones) = &self.manner.spread { &zones[..] } else { &[] };
-        let (mut zones, mut ios, mut span) = (Vec::new(), Share::NONE, Share::NONE);
+        let mut zones = Vec::new();
+        let mut ios = Share::NONE;
+        let mut span = Share::NONE;
         let ends = hot.iter().map(|zone| (zone.ios, zone.span)).chain([(Share::ALL, Share::ALL)]);
         for (more_ios, more_span) in ends {
             let (ios_before, start) = (ios, span.of(self.blocks()));

@@ -102,16 +102,16 @@ impl Placer {
     /// It is whole sectors within the span, and keeps its length unless the span is shorter.
     pub fn place(&mut self, offset: u64, bytes: u64) -> Range<u64> {
         let (span_bytes, sector) = (self.span.end - self.span.start, self.sector_bytes);
-        let (start, end) = (offset - offset % sector, (offset + bytes).next_multiple_of(sector));
+        let start = offset - offset % sector;
+        let end = (offset + bytes).next_multiple_of(sector);
         let place = match self.scaled_from {
             None => start % span_bytes,
             // What was sequential stays so, and the rest keeps its alignment.
             Some(_) if start == self.last_end.0 => self.last_end.1 % span_bytes,
             Some(reach) => {
-                let (scaled, unit) = (
-                    (u128::from(start) * u128::from(span_bytes) / u128::from(reach)) as u64,
-                    sector.max(4 * KIB),
-                );
+                let scaled =
+                    (u128::from(start) * u128::from(span_bytes) / u128::from(reach)) as u64;
+                let unit = sector.max(4 * KIB);
                 scaled - scaled % unit + start % unit
             }
         };

@@ -28,8 +28,9 @@ impl From<&Entry> for v1::Entry {
             Event::StepStarted(cell) => Wire::StepStarted((*cell).into()),
             Event::Sampled(cell, sample) => {
                 let ByDirection { read, write, trim, flush } = sample.tallies.map(tally_to_wire);
-                let (cell, end_ns, length_ns) =
-                    (Some((*cell).into()), ns(sample.end), ns(sample.length));
+                let cell = Some((*cell).into());
+                let end_ns = ns(sample.end);
+                let length_ns = ns(sample.length);
                 let progress = sample.progress;
                 Wire::Sampled(v1::Sample {
                     cell,

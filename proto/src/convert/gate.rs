@@ -17,8 +17,8 @@ impl From<Gate> for v1::Gate {
             at.0.into_iter()
                 .map(|Coordinate { key, text, number }| v1::Coordinate { key, text, number })
                 .collect();
-        let ((baseline, tolerance), [at_least, at_most]) =
-            (baseline.unzip(), [at_least, at_most].map(|it| Some(it?.0)));
+        let (baseline, tolerance) = baseline.unzip();
+        let [at_least, at_most] = [at_least, at_most].map(|it| Some(it?.0));
         Self {
             step,
             at,

@@ -24,8 +24,8 @@ impl TryFrom<v1::Checkup> for Checkup {
     type Error = Malformed;
 
     fn try_from(checkup: v1::Checkup) -> Result<Self, Malformed> {
-        let (moment, elapsed) =
-            (Moment::from_number(checkup.moment)?, Duration::from_nanos(checkup.elapsed_ns));
+        let moment = Moment::from_number(checkup.moment)?;
+        let elapsed = Duration::from_nanos(checkup.elapsed_ns);
         Ok(Self {
             bay: checkup.bay,
             moment,

@@ -46,8 +46,8 @@ impl From<&Outline> for v1::Outline {
         let coordinate = |Coordinate { key, text, number }| v1::Coordinate { key, text, number };
         let step =
             |StepOutline { name, kind, point, place, rounds, summary, goes_through_drive }| {
-                let (point, Place { repeat, round, stream, joins }) =
-                    (point.0.into_iter().map(coordinate).collect(), place);
+                let point = point.0.into_iter().map(coordinate).collect();
+                let Place { repeat, round, stream, joins } = place;
                 let rounds = rounds.map(|Rounds { most, steps_per_round, tracked }| {
                     let tracked = tracked
                         .into_iter()
@@ -98,7 +98,8 @@ impl TryFrom<v1::Report> for Report {
     type Error = Malformed;
 
     fn try_from(v1::Report { kind, title, steps, metric }: v1::Report) -> Result<Self, Malformed> {
-        let (kind, metric) = (ReportKind::from_number(kind)?, Metric::from_number(metric)?);
+        let kind = ReportKind::from_number(kind)?;
+        let metric = Metric::from_number(metric)?;
         Ok(Self { kind, title, steps, metric })
     }
 }
@@ -130,10 +131,8 @@ impl TryFrom<v1::StepOutline> for StepOutline {
                 tracked,
             })
         };
-        let (point, place) = (
-            Point(point.into_iter().map(coordinate).collect()),
-            Place { repeat, round, stream, joins },
-        );
+        let point = Point(point.into_iter().map(coordinate).collect());
+        let place = Place { repeat, round, stream, joins };
         Ok(Self {
             name,
             kind,

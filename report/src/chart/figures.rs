@@ -115,8 +115,8 @@ fn bars(title: &str, metric: Metric, figures: &[&Figure]) -> Vec<Chart> {
     let steps =
         Vec::from_iter(IndexSet::<_>::from_iter(figures.iter().map(|it| it.step().title())));
     let chart = |(names, steps): (&[String], &[String])| {
-        let (mut groups, mut rows) =
-            (Vec::from_iter(steps.iter().map(|it| (it.clone(), Vec::new()))), Vec::new());
+        let mut groups = Vec::from_iter(steps.iter().map(|it| (it.clone(), Vec::new())));
+        let mut rows = Vec::new();
         for figure in figures {
             let Some(series) = names.iter().position(|it| *it == figure.who) else { continue };
             let Some((_, bars)) =

@@ -72,8 +72,8 @@ fn plan_differences(first: &Side, side: &Side, name: &str) -> Vec<String> {
 }
 
 fn conditions(side: &Side, titles: &[&str]) -> [(&'static str, String); 8] {
-    let (header, shown) =
-        (&side.run.header, || titles.iter().filter_map(|title| side.series.get(*title)));
+    let header = &side.run.header;
+    let shown = || titles.iter().filter_map(|title| side.series.get(*title));
     let list = |all: BTreeSet<&str>, none: &str| {
         if all.is_empty() { none.to_owned() } else { Vec::from_iter(all).join(", ") }
     };

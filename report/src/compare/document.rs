@@ -10,14 +10,12 @@ use crate::words::{self, NOT_AVAILABLE};
 
 pub(super) fn of(comparison: &Comparison) -> Document {
     let Comparison { sides, metric, steps, warnings } = comparison;
-    let (mut table, mut footnotes) = (
-        Section::new(
-            format!("Comparison ({})", words::unit(*metric)),
-            &["step"],
-            steps.keys().map(|it| vec![it.to_string()]).collect(),
-        ),
-        Footnotes::default(),
+    let mut table = Section::new(
+        format!("Comparison ({})", words::unit(*metric)),
+        &["step"],
+        steps.keys().map(|it| vec![it.to_string()]).collect(),
     );
+    let mut footnotes = Footnotes::default();
     for (index, side) in sides.iter().enumerate() {
         table
             .columns

@@ -72,8 +72,8 @@ impl<'a> Side<'a> {
         let base = first.estimate(title, metric).filter(|it| {
             it.mean > 0.0 && first.drive.is_simulated() == self.drive.is_simulated()
         })?;
-        let (difference, percent) =
-            (self.estimate(title, metric)?.minus(base), |value: f64| value / base.mean * 100.0);
+        let difference = self.estimate(title, metric)?.minus(base);
+        let percent = |value: f64| value / base.mean * 100.0;
         let margin_percent = difference.margin().map(percent);
         Some(Difference {
             percent: percent(difference.mean),
@@ -113,8 +113,8 @@ impl<'a> Comparison<'a> {
     }
 
     fn value_json(&self, index: usize, title: &str) -> Option<Value> {
-        let (series, estimate) =
-            (self.sides[index].series.get(title)?, self.sides[index].estimate(title, self.metric));
+        let series = self.sides[index].series.get(title)?;
+        let estimate = self.sides[index].estimate(title, self.metric);
         let difference = |it: Difference| json!({"percent": it.percent, "margin_percent": it.margin_percent, "detectable": it.is_detectable});
         Some(json!({
             "mean": estimate.map(|it| it.mean),

@@ -70,8 +70,8 @@ pub(super) fn exhibit<'a>(
             (value["before"], value["after"]) = (json!(change.before), json!(change.after));
             value
         });
-        let (repeat, points) =
-            (row.step.place.repeat.unwrap_or(1), course.as_ref().map(Course::points));
+        let repeat = row.step.place.repeat.unwrap_or(1);
+        let points = course.as_ref().map(Course::points);
         let fields = json!({"step": row.step.name, "repeat": repeat, "first": first, "mean": mean, "last": last, "cliff": cliff, "course": points});
         exhibit.add_line(row, label, finding, fields);
     }
@@ -80,10 +80,9 @@ pub(super) fn exhibit<'a>(
 
 pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
     let chart = |rounds: Series| {
-        let (row, course) = (
-            rounds.last(),
-            Course::of(&rounds.0, report.metric).filter(|it| it.profile.0.len() >= LEAST_POINTS)?,
-        );
+        let row = rounds.last();
+        let course =
+            Course::of(&rounds.0, report.metric).filter(|it| it.profile.0.len() >= LEAST_POINTS)?;
         let (profile, gb) = (&course.profile, |at: Milestone| at.bytes as f64 / 1e9);
         let level = |(index, at): (usize, &Milestone)| {
             let from = index.checked_sub(1).map_or(0.0, |it| gb(profile.0[it]));
@@ -177,7 +176,8 @@ impl Course {
     }
 
     fn finding(&self) -> Option<String> {
-        let (show, unit) = (|rate| words::value(self.metric, rate), words::unit(self.metric));
+        let show = |rate| words::value(self.metric, rate);
+        let unit = words::unit(self.metric);
         let reach = |at: Milestone| {
             let writes = self
                 .drive_writes(at)

@@ -114,8 +114,9 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
 fn curves<'a>(report: &Report, results: &'a Results) -> Vec<Curve<'a>> {
     let mut curves = IndexMap::new();
     for total in results.totals.iter().filter(|total| report.steps.contains(&total.step.name)) {
-        let (step, point, simulated) =
-            (total.step.name.as_str(), total.step.point.without("bays"), total.is_simulated());
+        let step = total.step.name.as_str();
+        let point = total.step.point.without("bays");
+        let simulated = total.is_simulated();
         let place = &total.step.place;
         let key = (step, point.to_string(), place.to_string(), &place.stream, simulated);
         let curve = curves.entry(key).or_insert(Curve {

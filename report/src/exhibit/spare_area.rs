@@ -20,8 +20,8 @@ pub(super) fn finding(report: &Report, line: &Line, lines: &[Line]) -> Option<St
     let spare = spare_percent(line).filter(|spare| *spare > 0.0 && !is_of_a_file(line.row))?;
     let whole = lines.iter().find(|it| spare_percent(it) == Some(0.0) && rest(it) == rest(line))?;
     let gain = |(column, step): (usize, &String)| {
-        let (with, without) =
-            (line.values[column]?, whole.values[column].filter(|it| it.mean > 0.0)?);
+        let with = line.values[column]?;
+        let without = whole.values[column].filter(|it| it.mean > 0.0)?;
         let [a, b] = [with, without].map(|it| words::value(report.metric, it.mean));
         let how = match with.mean / without.mean {
             _ if with.minus(without).may_be_zero() => "does not detectably change".to_owned(),

@@ -39,8 +39,8 @@ pub(super) fn exhibit<'a>(
                 .map(|it| [percent(it.range), format!("{:+}%", (it.drift * 100.0).round() as i64)])
                 .unwrap_or_default();
             let mean = window.map_or(NOT_AVAILABLE.to_owned(), |it| words::value(*metric, it.mean));
-            let (title, unit) =
-                (format!("{}{}", step.title(), row.step.place), words::unit(*metric).to_owned());
+            let title = format!("{}{}", step.title(), row.step.place);
+            let unit = words::unit(*metric).to_owned();
             exhibit.rows.push(vec![
                 words::drive(row.drive),
                 title,

@@ -35,7 +35,8 @@ pub(super) fn exhibit<'a>(
         [_, .., last] if report.steps.len() == 1 => Some(last),
         _ => None,
     };
-    let (mut columns, mut rows) = (IndexSet::new(), IndexMap::<_, BTreeMap<_, _>>::new());
+    let mut columns = IndexSet::new();
+    let mut rows = IndexMap::<_, BTreeMap<_, _>>::new();
     for line in &lines {
         let point = &line.row.step.point;
         let row = rows

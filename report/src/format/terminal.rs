@@ -13,8 +13,8 @@ const DISPENSABLE: [&str; 4] = ["mean", COURSE, "p99", "IOPS"];
 pub(super) fn render(document: &Document, columns: Option<usize>) -> String {
     let Document { title, standing, aside, lead, doubts, sections, notes, .. } = document;
     let columns = columns.unwrap_or(usize::MAX);
-    let (standing, aside) =
-        (standing.map(|it| format!(", {it}")), aside.as_ref().map(|it| format!(" ({it})")));
+    let standing = standing.map(|it| format!(", {it}"));
+    let aside = aside.as_ref().map(|it| format!(" ({it})"));
     let title = format!("{title}{}{}", standing.unwrap_or_default(), aside.unwrap_or_default());
     let heading = [&title].into_iter().chain(lead).map(|line| wrap("", line, columns));
     let doubts = doubts.iter().map(|(word, text)| wrap(&format!("{word}: "), text, columns));

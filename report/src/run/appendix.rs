@@ -60,8 +60,8 @@ pub(super) fn model_files(run: &Run) -> Option<String> {
 
 pub(super) fn listings(run: &Run) -> Vec<Code> {
     let (header, source) = (&run.header, &run.header.source);
-    let (mut drives, mut words) =
-        (Vec::from_iter(run.drives()), vec!["ssdrig run plan.toml".to_owned()]);
+    let mut drives = Vec::from_iter(run.drives());
+    let mut words = vec!["ssdrig run plan.toml".to_owned()];
     let mut add = |flag: &str, value: &str| {
         words.push(format!("--{flag} {}", shlex::try_quote(value).unwrap_or_default()))
     };

@@ -17,7 +17,8 @@ const MAX_CHARTS: usize = 6;
 pub(super) fn charts(bay: u32, all: &[Series], bays: usize) -> Vec<Chart> {
     let own = all.iter().filter(|series| series.last().cell.bay == bay);
     let curves = Vec::from_iter(own.filter_map(|series| Some((series, curve(series)?))));
-    let (is_crowded, mut families) = (curves.len() > MAX_SERIES, IndexMap::<_, Vec<_>>::new());
+    let is_crowded = curves.len() > MAX_SERIES;
+    let mut families = IndexMap::<_, Vec<_>>::new();
     for (series, curve) in curves {
         let step = series.last().step;
         families
@@ -34,10 +35,8 @@ fn chart(family: Vec<(&Series, Curve)>) -> Chart {
     let (series, curves): (Vec<_>, Vec<_>) =
         family.into_iter().step_by(count.div_ceil(MAX_SERIES)).unzip();
     let x = Axis::of_names("percentile", PERCENTILES.map(|it| it.to_string()));
-    let (drive, some) = (
-        series[0].last().drive,
-        (curves.len() < count).then(|| format!("This shows {} of {count}.", curves.len())),
-    );
+    let drive = series[0].last().drive;
+    let some = (curves.len() < count).then(|| format!("This shows {} of {count}.", curves.len()));
     let mut lines = Lines::new(x, "latency", curves).logarithmic();
     lines.y.ticks.iter_mut().for_each(|(us, label)| *label = tick(*us));
     let rows = series.iter().flat_map(|it| it.0.iter().copied());

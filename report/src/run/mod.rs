@@ -55,8 +55,8 @@ impl Subject for Results<'_> {
         let standing = Vec::from_iter(
             self.rows.iter().filter(|row| row.stands && row.cell.bay < CHARTED_BAYS),
         );
-        let (bays, series) =
-            (Vec::from_iter(standing.chunk_by(|a, b| a.cell.bay == b.cell.bay)), self.series());
+        let bays = Vec::from_iter(standing.chunk_by(|a, b| a.cell.bay == b.cell.bay));
+        let series = self.series();
         charts.extend(bays.iter().filter_map(|rows| timeline::rates(rows)));
         charts.extend(bays.iter().filter_map(|rows| timeline::across_capacity(rows)));
         charts.extend(

@@ -12,8 +12,8 @@ use crate::words::{self, count, figure};
 
 /// Reads, writes and both, each with its busy time. `None` if it is not a replay.
 fn directions(measurement: &Measurement) -> Option<[(&'static str, Tally, Duration); 3]> {
-    let ((reading, writing), tallies) =
-        (measurement.busy_reading_and_writing?, measurement.tallies);
+    let (reading, writing) = measurement.busy_reading_and_writing?;
+    let tallies = measurement.tallies;
     Some([
         ("read", tallies.read, reading),
         ("write", tallies.write, writing),

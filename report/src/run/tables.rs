@@ -17,7 +17,8 @@ use crate::health;
 use crate::words::{self, NOT_AVAILABLE, count, figure, percent};
 
 pub(super) fn sections<'a>(results: &'a Results) -> (Vec<Section>, Footnotes<'a>) {
-    let (reports, mut footnotes) = (&results.run.header.outline.reports, Footnotes::default());
+    let reports = &results.run.header.outline.reports;
+    let mut footnotes = Footnotes::default();
     let mut sections = Vec::from_iter(by_drive(results).map(|rows| bay(rows, &mut footnotes)));
     let history = |(drive, checkups): (_, Vec<_>)| {
         Some((
@@ -170,8 +171,8 @@ fn totals<'a>(totals: impl Iterator<Item = &'a Total<'a>>) -> Section {
         for (name, rates) in [("read", &total.read), ("write", &total.write)] {
             let Some(rates) = rates else { continue };
             let simulated = if total.is_simulated() { " simulated" } else { "" };
-            let (bays, overlap) =
-                (format!("{}{simulated}", total.drives.len()), percent(total.overlap));
+            let bays = format!("{}{simulated}", total.drives.len());
+            let overlap = percent(total.overlap);
             let (at_once, sum) = (show(rates.mb_per_s), show(Some(rates.sum_mb_per_s)));
             lines.push(vec![
                 total.step.label(),

@@ -193,8 +193,8 @@ fn unnamed(lines: &Lines) -> Option<String> {
 /// Of the sequential steps that went through about the whole drive once.
 pub(super) fn across_capacity(rows: &[&Row]) -> Option<Chart> {
     let curve = |row: &Row| {
-        let (capacity, measured) =
-            (row.drive?.capacity_bytes as f64, row.trusted().filter(|it| it.warmup.is_none())?);
+        let capacity = row.drive?.capacity_bytes as f64;
+        let measured = row.trusted().filter(|it| it.warmup.is_none())?;
 
         let (seconds, mut moved) = (seconds(&[row]), 0.0);
         let point = |it: &Sample| {
@@ -261,8 +261,8 @@ pub(super) fn power(run: &Run, bays: &[&[&Row]]) -> Vec<Chart> {
         .iter()
         .any(|it| matches!(it.metric, Metric::Watts | Metric::JoulesPerGb));
     let chart = |rows: &&[&Row]| {
-        let (drive, turns) =
-            (rows[0].drive.filter(|it| is_wanted || !it.is_simulated())?, turns(rows));
+        let drive = rows[0].drive.filter(|it| is_wanted || !it.is_simulated())?;
+        let turns = turns(rows);
         let level = |Turn { rows, start, length }: &Turn| {
             let watts = rows[0].trusted().and_then(|it| it.watts());
             [(*start, None), (*start, watts), (start + length, watts)]

@@ -182,8 +182,9 @@ impl Ftl {
     fn move_chunk(&mut self) {
         let mut frontier = self.frontier_for_moves();
         let cleaning = self.cleaner.cleaning.as_mut().expect("there is a victim");
-        let (victim, page_bits, granules_per_page) =
-            (cleaning.victim, self.page_bits, self.geometry.granules_per_page);
+        let victim = cleaning.victim;
+        let page_bits = self.page_bits;
+        let granules_per_page = self.geometry.granules_per_page;
         let (target, first_page) = (frontier.page >> page_bits, frontier.page);
         let most_units = CHUNK_UNITS.min(frontier.room / GRANULES_PER_UNIT);
         if self.victims.valid(victim) == 0 {
@@ -196,7 +197,9 @@ impl Ftl {
             let [from, to] = logs.expect("a victim is closed, and a frontier is open");
             assert!(!from.is_empty() || !cleaning.run.units.is_empty(), "valid data is in the log");
             let entries = self.map.range(0..self.geometry.units as u32);
-            let (mut last_page, mut reads, room) = (cleaning.last_page_read, 0, frontier.room);
+            let mut last_page = cleaning.last_page_read;
+            let mut reads = 0;
+            let room = frontier.room;
             // Which units are still valid is a matter of chance, so this has no branch to mispredict.
             let mut move_if_valid = |unit: u32| {
                 let entry = &mut entries[unit as usize];

@@ -38,8 +38,8 @@ struct Die {
 
 impl Flash {
     pub fn new(spec: &FlashSpec, buffer_bytes: u64) -> Self {
-        let (channels, channel_rate) =
-            (spec.channels as usize, Rate::from_mb_per_s(spec.channel_mb_per_s));
+        let channels = spec.channels as usize;
+        let channel_rate = Rate::from_mb_per_s(spec.channel_mb_per_s);
         let die = |index| Die { server: Server::default(), channel: index % channels };
         Self {
             dies: (0..spec.dies as usize).map(die).collect(),
@@ -87,9 +87,11 @@ impl Flash {
     /// Copies pages for cleaning. Each spends `read_ns` of a die's time on being gathered.
     #[inline(always)]
     pub fn copy(&mut self, at_ns: u64, pages: u32, read_ns: u64) {
-        let (transfer_ns, die_ns) = (2 * self.page_transfer_ns, read_ns + self.program_ns);
-        let (dies, channels, mut next) =
-            (&mut self.dies[..], &mut self.channels[..], self.next_die_to_copy);
+        let transfer_ns = 2 * self.page_transfer_ns;
+        let die_ns = read_ns + self.program_ns;
+        let dies = &mut self.dies[..];
+        let channels = &mut self.channels[..];
+        let mut next = self.next_die_to_copy;
         for _ in 0..pages {
             next = if next + 1 == dies.len() { 0 } else { next + 1 };
             let die = &mut dies[next];

@@ -57,7 +57,8 @@ pub(super) struct Frontier {
 impl Ftl {
     pub fn new(spec: SsdSpec, capacity_bytes: u64, keep_stamps: bool) -> io::Result<Self> {
         let geometry = Geometry::new(capacity_bytes, spec);
-        let (superblocks, policy) = (geometry.superblocks as usize, spec.cleaning.policy);
+        let superblocks = geometry.superblocks as usize;
+        let policy = spec.cleaning.policy;
         let mode = |program_us, bulk| {
             let granules = geometry.pages_per_superblock / bulk * geometry.granules_per_page;
             Mode { program_ns: ns_from_us(program_us), bulk, granules }
@@ -123,7 +124,8 @@ impl Ftl {
             let cleans = self.cleaner.is_busy() || self.free.len() < self.geometry.reserve as usize;
             let host = &self.host_frontier;
             let length = if cleans || units.len() == 1 { 1 } else { (host.room / granules).max(1) };
-            let (run, bulk) = (units.start..units.end.min(units.start + length), host.mode.bulk);
+            let run = units.start..units.end.min(units.start + length);
+            let bulk = host.mode.bulk;
             units.start = run.end;
             if cleans {
                 self.clean_for(at_ns, granules * bulk.max(1));
@@ -180,8 +182,8 @@ impl Ftl {
             self.renew_host_frontier(at_ns);
         }
         let frontier = &mut self.host_frontier;
-        let (superblock, all_granules) =
-            (frontier.page >> self.page_bits, granules * units.len() as u32);
+        let superblock = frontier.page >> self.page_bits;
+        let all_granules = granules * units.len() as u32;
         self.logs[superblock as usize].append(units.clone(), frontier.page, stamp);
         self.victims.gain(superblock, all_granules);
         self.host_granules += u64::from(all_granules);

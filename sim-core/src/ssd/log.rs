@@ -37,7 +37,8 @@ pub(super) struct Run {
 impl Log {
     #[inline(always)]
     pub fn append(&mut self, units: Range<u32>, page: u32, stamp: Option<u64>) {
-        let (length, follows) = (units.end - units.start, units.start == self.next_unit);
+        let length = units.end - units.start;
+        let follows = units.start == self.next_unit;
         self.next_unit = units.end;
         if follows || length > 1 || stamp.is_some() {
             self.append_run(units.start, length, follows, page, stamp);
@@ -121,8 +122,8 @@ impl Log {
     /// The stamp of the copy of `unit` that is on `page`.
     pub fn stamp(&self, unit: u32, page: u32) -> Option<u64> {
         let holds_it = |stamp: &&Stamp| {
-            let (first, next) =
-                (self.words[stamp.word as usize], self.words.get(stamp.word as usize + 1));
+            let first = self.words[stamp.word as usize];
+            let next = self.words.get(stamp.word as usize + 1);
             let length = next.filter(|word| *word & LENGTH != 0).map_or(1, |word| word & !LENGTH);
             (first..first + length).contains(&unit)
         };

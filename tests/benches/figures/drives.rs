@@ -82,7 +82,8 @@ fn revodrive() -> Sheet {
     );
     for direction in ["read", "write"] {
         let step = format!("random-{direction}");
-        let ([at_3, at_32, _, _], [_, striped, _, _]) = (rates(&card, &step), rates(&four, &step));
+        let [at_3, at_32, _, _] = rates(&card, &step);
+        let [_, striped, _, _] = rates(&four, &step);
         sheet.add(format!("random {direction}, depth 32"), Fitted, Above(500.0), at_32);
         sheet.add(
             format!("random {direction}, depth 3, % of depth 32"),
@@ -173,8 +174,8 @@ fn slc_cache() -> Sheet {
             { name = "second", offset = "50%" },
         ]"#,
     );
-    let ((fast, slow, cache_gb), (again, _, less_gb)) =
-        (cliff(row(&report, "first")), cliff(row(&report, "second")));
+    let (fast, slow, cache_gb) = cliff(row(&report, "first"));
+    let (again, _, less_gb) = cliff(row(&report, "second"));
     sheet.add("sequential write, in the cache", Fitted, Near(4000.0, 15.0), fast);
     sheet.add("sequential write, past it", Fitted, Near(450.0, 15.0), slow);
     sheet.add("the cache, GB", Fitted, Near(341.0, 15.0), cache_gb);

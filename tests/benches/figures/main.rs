@@ -108,8 +108,8 @@ impl Figure {
             Use::Follows => "follows",
             Use::Predicted => "predicted",
         };
-        let (decimals, holds) =
-            (if *simulated < 10.0 { 2 } else { 1 }, if self.holds() { "yes" } else { "**no**" });
+        let decimals = if *simulated < 10.0 { 2 } else { 1 };
+        let holds = if self.holds() { "yes" } else { "**no**" };
         format!(
             "| `{model}` | {what} | {published} | {simulated:.decimals$} | {error} | {used} | {holds} |"
         )

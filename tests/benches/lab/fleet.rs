@@ -48,8 +48,8 @@ impl Agent {
     /// It backs off as a real one does.
     async fn serve(mut self, phase: Duration) {
         sleep(phase).await;
-        let (mut ticks, mut delay) =
-            (tokio::time::interval(Duration::from_secs(1)), Duration::from_millis(100));
+        let mut ticks = tokio::time::interval(Duration::from_secs(1));
+        let mut delay = Duration::from_millis(100);
         for serial in 0.. {
             let _ = self.talk(serial, &mut ticks, &mut delay).await;
             self.session.handle(Input::Disconnected);
@@ -64,8 +64,8 @@ impl Agent {
         ticks: &mut tokio::time::Interval,
         delay: &mut Duration,
     ) -> Result<(), Status> {
-        let (mut client, (outbox, messages)) =
-            (Connection::open(&self.contact).await?.agents(), mpsc::unbounded_channel());
+        let mut client = Connection::open(&self.contact).await?.agents();
+        let (outbox, messages) = mpsc::unbounded_channel();
         let drives = (1..=DRIVES).map(|bay| drive(&format!("bay{bay}"))).collect();
         let hello = Hello {
             host: self.host.clone(),
@@ -195,8 +195,10 @@ pub async fn measure(agents: u64) {
     }
     sleep(Duration::from_secs(5)).await;
 
-    let (began, cpu, stored, mut waits) =
-        (Instant::now(), cpu_seconds(&coordinator), counts.stored.load(Relaxed), Vec::new());
+    let began = Instant::now();
+    let cpu = cpu_seconds(&coordinator);
+    let stored = counts.stored.load(Relaxed);
+    let mut waits = Vec::new();
     for number in 1..=SUBMISSIONS {
         waits.push(
             submit(
@@ -213,11 +215,9 @@ pub async fn measure(agents: u64) {
         tokio::time::sleep_until((began + WINDOW * number / SUBMISSIONS).into()).await;
     }
     let seconds = began.elapsed().as_secs_f64();
-    let (cores, rate, mib) = (
-        (cpu_seconds(&coordinator) - cpu) / seconds,
-        (counts.stored.load(Relaxed) - stored) as f64 / seconds,
-        peak_mib(&coordinator),
-    );
+    let cores = (cpu_seconds(&coordinator) - cpu) / seconds;
+    let rate = (counts.stored.load(Relaxed) - stored) as f64 / seconds;
+    let mib = peak_mib(&coordinator);
     waits.sort_unstable();
     let [median, p99] =
         [50, 99].map(|percent| waits[waits.len() * percent / 100].as_secs_f64() * 1e3);

@@ -15,16 +15,12 @@ fn size(name: &str, usual: u64) -> u64 {
 
 /// The median time that each of the dashboard's pages takes.
 fn pages(home: &Home, paths: &[&str]) -> String {
-    let (origin, contact) = (
-        home.link().replace("127.0.0.1", "localhost"),
-        ContactFile::in_home(&home.path("state")).last().unwrap(),
-    );
+    let origin = home.link().replace("127.0.0.1", "localhost");
+    let contact = ContactFile::in_home(&home.path("state")).last().unwrap();
     let client = web::client(std::fs::read(home.path("state/certificate.pem")).ok().as_deref());
     let time = |path: &str| {
-        let (began, request) = (
-            Instant::now(),
-            client.get(format!("{}{path}", origin.split("/sign-in").next().unwrap())),
-        );
+        let began = Instant::now();
+        let request = client.get(format!("{}{path}", origin.split("/sign-in").next().unwrap()));
         let reply =
             request.header("authorization", format!("Bearer {}", contact.token)).call().unwrap();
         assert_eq!(reply.status(), 200);

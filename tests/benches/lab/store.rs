@@ -42,8 +42,9 @@ pub fn measure(most: u64) {
     home.plan(&["do = 'random-write', queue_depth = 32, duration = '100s', bytes = '1TB'"; 7]);
     home.run("run plan.toml --sim textbook", 0);
     let run = open().sampled_run(RunId(1), u32::MAX).unwrap().unwrap();
-    let (entries, samples, mut stored) =
-        (entries(&run), run.cells.values().map(|it| it.samples.len() as u64).sum::<u64>(), 1);
+    let entries = entries(&run);
+    let samples = run.cells.values().map(|it| it.samples.len() as u64).sum::<u64>();
+    let mut stored = 1;
     println!(
         "| runs | restart, s | list, ms | report, ms | peak MiB | bytes a sample | pages |\n|{}",
         "---:|".repeat(7)
@@ -59,16 +60,13 @@ pub fn measure(most: u64) {
                 .unwrap();
         }
         drop(store);
-        let (began, coordinator) = (Instant::now(), home.coordinator_with_dashboard().0);
+        let began = Instant::now();
+        let coordinator = home.coordinator_with_dashboard().0;
         let restart = began.elapsed().as_secs_f64();
-        let (list, report) = (
-            median_ms(&home, |_| "runs".into()),
-            median_ms(&home, |number| format!("report {}", number * runs / 21)),
-        );
-        let (mib, per_sample) = (
-            crate::fleet::peak_mib(&coordinator),
-            disk_bytes(&home.path("state/store")) as f64 / (runs * samples) as f64,
-        );
+        let list = median_ms(&home, |_| "runs".into());
+        let report = median_ms(&home, |number| format!("report {}", number * runs / 21));
+        let mib = crate::fleet::peak_mib(&coordinator);
+        let per_sample = disk_bytes(&home.path("state/store")) as f64 / (runs * samples) as f64;
         println!(
             "| {runs} | {restart:.2} | {list:.0} | {report:.0} | {mib} | {per_sample:.0} | {} |",
             crate::pages(&home, &["/", "/runs", "/runs?plan=absent", "/runs/77"])

@@ -48,7 +48,8 @@ fn wear_is_taken_from_whichever_value_holds_it_or_not_at_all() {
 
 #[test]
 fn write_amplification_needs_both_of_its_counts() {
-    let (host, flash) = ((241, "Host_Writes_32MiB", 100, 64), (249, "NAND_Writes_1GiB", 100, 5));
+    let host = (241, "Host_Writes_32MiB", 100, 64);
+    let flash = (249, "NAND_Writes_1GiB", 100, 5);
     assert_eq!(ata(true, &[host, flash]).write_amplification(), Some(2.5));
     assert_eq!(ata(true, &[flash]).write_amplification(), None);
     assert_eq!(ata(true, &[host, (233, "Flash_Writes_GiB", 100, 1)]).write_amplification(), None);

@@ -50,8 +50,8 @@ impl RealBench {
         turn: Turn,
     ) -> Result<(), End> {
         let claim = &self.members[index].claim;
-        let (name, controls) =
-            (&claim.enrolment().name, claim.controls().expect("it is open").clone());
+        let name = &claim.enrolment().name;
+        let controls = claim.controls().expect("it is open").clone();
         let asked = controls.clone();
         let refused = |why| {
             End::Stopped(Halt::new(
@@ -69,8 +69,9 @@ impl RealBench {
         };
         record(Some(Quarantine { reason: erase.caution(), erasing: true }))?;
 
-        let (progress, began, mut told_to_stop) =
-            (Arc::new(Progress::default()), Instant::now(), None);
+        let progress = Arc::new(Progress::default());
+        let began = Instant::now();
+        let mut told_to_stop = None;
         let (shared, lock) = (Arc::clone(&progress), Arc::clone(&claim.lock));
         let result = errand::send(move || {
             let _held_until_it_ends = lock;

@@ -17,7 +17,9 @@ pub(super) fn mean_watts(
     warmup: Duration,
     step: &Receiver<()>,
 ) -> Result<f64, String> {
-    let (mut sum, mut count, mut due) = (0.0, 0.0, Instant::now() + warmup);
+    let mut sum = 0.0;
+    let mut count = 0.0;
+    let mut due = Instant::now() + warmup;
     let goes_on = || step.try_recv() == Err(TryRecvError::Empty);
     while step.recv_timeout(due.saturating_duration_since(Instant::now()))
         == Err(RecvTimeoutError::Timeout)

@@ -23,7 +23,8 @@ const LEAST_FOREIGN_PERCENT: u64 = 1;
 pub(super) fn watch_cpu(work: impl FnOnce()) -> Option<Note> {
     let (began, before) = (Instant::now(), running_or_runnable());
     work();
-    let (wanted, elapsed) = (running_or_runnable()?.checked_sub(before?)?, began.elapsed());
+    let wanted = running_or_runnable()?.checked_sub(before?)?;
+    let elapsed = began.elapsed();
     Some(wanted.div_duration_f64(elapsed))
         .filter(|share| elapsed >= SHORTEST && *share >= SATURATED)
         .map(Note::host_bound)

@@ -69,8 +69,8 @@ impl RealBench {
             let start_meter = |(name, Member { claim, .. }): (&String, &Member)| {
                 let meter = turn.config.meter(name).expect("it was looked up before the run");
                 let (ticket, (running, step)) = (ticket.clone(), mpsc::channel());
-                let (drive, path) =
-                    (claim.enrolment().drive(&self.bay.drive.host), claim.path().to_owned());
+                let drive = claim.enrolment().drive(&self.bay.drive.host);
+                let path = claim.path().to_owned();
                 let read = move || {
                     ticket.wait();
                     mean_watts(meter, &drive, &path, warmup, &step)
@@ -99,8 +99,8 @@ impl RealBench {
         let neighbours =
             neighbourhood.notes(reports.iter().map(|(_, it)| it.measurement.moved_bytes()).sum());
         let complete = |(step, mut report): (u32, Report)| {
-            let (measurement, own) =
-                (&mut report.measurement, || remarks.iter().filter(|it| it.step == step));
+            let measurement = &mut report.measurement;
+            let own = || remarks.iter().filter(|it| it.step == step);
             measurement.engine = own()
                 .map(|it| it.engine)
                 .max()
@@ -135,10 +135,9 @@ impl Worker<'_> {
             lanes: members.iter().map(|it| (it.claim.watch(any_trims), it.pattern)).collect(),
             epoch: bench.epoch,
         };
-        let (depth, buffer_bytes) = (
-            job.depth(),
-            turn.stripe.map_or(job.buffer_bytes(), |it| it.largest_share(job.buffer_bytes())),
-        );
+        let depth = job.depth();
+        let buffer_bytes =
+            turn.stripe.map_or(job.buffer_bytes(), |it| it.largest_share(job.buffer_bytes()));
         if buffer_bytes > 0 && !trims(&bench.bay.tasks[step as usize]) {
             match Uring::new(real, depth, buffer_bytes) {
                 Ok(ring) => {

@@ -45,10 +45,8 @@ const WORK: [(&str, u32, &str); 6] = [
 ];
 
 pub async fn demo(Demo { http }: Demo, output: Output) -> Result<Exit, Failure> {
-    let (mut interrupts, folder) = (
-        Interrupts::catch(),
-        tempfile::Builder::new().prefix("ssdrig-demo-").tempdir().map_err(Failure::rig)?,
-    );
+    let mut interrupts = Interrupts::catch();
+    let folder = tempfile::Builder::new().prefix("ssdrig-demo-").tempdir().map_err(Failure::rig)?;
     let home = folder.path();
     let coordinator = Coordinator::bind(
         home,
@@ -152,10 +150,8 @@ async fn submit(
     connection: &Connection,
     (plan, shorten, drive): (&str, u32, &str),
 ) -> Result<(), Failure> {
-    let (source, select) = (
-        PlanSource { shorten, ..builtin::find(plan).expect("it is built in") },
-        v1::SelectorTerm::list(&Selector::parse(&format!("drive={drive}"))?),
-    );
+    let source = PlanSource { shorten, ..builtin::find(plan).expect("it is built in") };
+    let select = v1::SelectorTerm::list(&Selector::parse(&format!("drive={drive}"))?);
     connection
         .runs()
         .submit_run(v1::SubmitRunRequest {

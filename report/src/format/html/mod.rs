@@ -32,10 +32,8 @@ pub struct Shell {
 impl Shell {
     /// That of a report, with more.
     pub fn with(style: &str, script: &str) -> Self {
-        let (style, script) = (
-            [include_str!("page.css"), style].concat(),
-            [include_str!("save.js"), script].concat(),
-        );
+        let style = [include_str!("page.css"), style].concat();
+        let script = [include_str!("save.js"), script].concat();
         let hash = BASE64_STANDARD.encode(Sha256::digest(&script));
         let policy = format!(
             "default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{hash}'; img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'"

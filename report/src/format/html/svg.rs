@@ -53,10 +53,8 @@ pub fn figure(chart: &Chart) -> Markup {
 
 /// Some rates in the order of time, from zero to the highest, in `slots` places of which the last is now.
 pub fn sparkline(rates: &[f64], slots: usize) -> Markup {
-    let (x, y) = (
-        Axis::between("", 1.0 - slots as f64, 0.0),
-        Axis::between("", 0.0, rates.iter().copied().fold(f64::MIN_POSITIVE, f64::max)),
-    );
+    let x = Axis::between("", 1.0 - slots as f64, 0.0);
+    let y = Axis::between("", 0.0, rates.iter().copied().fold(f64::MIN_POSITIVE, f64::max));
     let dots = Vec::from_iter(
         rates
             .iter()
@@ -147,7 +145,8 @@ fn bars(Bars { groups, .. }: &Bars, title: &str) -> Markup {
         .flat_map(|(_, bars)| bars)
         .map(|it| it.value + it.margin)
         .fold(f64::MIN_POSITIVE, f64::max);
-    let (reach, mut height) = (|value: f64| percent(value.max(0.0) / most * BAR_REACH), 0);
+    let reach = |value: f64| percent(value.max(0.0) / most * BAR_REACH);
+    let mut height = 0;
     let mut advance = |pixels| {
         height += pixels;
         height - pixels
