@@ -77,5 +77,7 @@ async fn perform(command: Command, output: Output) -> Result<Exit, Failure> {
         Command::Schema => commands::import::schema(),
         Command::Import(Import::Fio { jobfile }) => commands::import::fio(&jobfile, output),
         Command::Trace(Trace::Stats { file }) => commands::import::trace_stats(&file, output),
+        Command::Completions { shell } => commands::manual::completions(shell, output),
+        Command::Man { folder } => commands::manual::man(&folder, output),
     }
 }

@@ -140,6 +140,7 @@ pub enum Campaign {
     #[command(after_help = "Example: ssdrig campaign apply nightly.toml")]
     Apply { file: PathBuf },
     /// List the campaigns, with their next times and their last verdicts
+    #[command(after_help = "Example: ssdrig campaign list")]
     List,
     /// Show a campaign's nights, newest first, and why any did not pass
     #[command(
@@ -155,8 +156,10 @@ pub enum Campaign {
         output: Rendering,
     },
     /// Let its times pass, until it is resumed
+    #[command(after_help = "Example: ssdrig campaign pause nightly")]
     Pause { name: String },
     /// Follow its schedule again
+    #[command(after_help = "Example: ssdrig campaign resume nightly")]
     Resume { name: String },
     /// Begin a night now
     #[command(after_help = "Example: ssdrig campaign run nightly --wait")]
@@ -167,6 +170,7 @@ pub enum Campaign {
         wait: bool,
     },
     /// Remove it. Its results stay
+    #[command(after_help = "Example: ssdrig campaign remove nightly")]
     Remove { name: String },
 }
 
@@ -176,8 +180,10 @@ pub enum Baseline {
     #[command(after_help = "Example: ssdrig baseline pin firmware-1.2 12")]
     Pin { name: String, run: RunId },
     /// Take the name away, so that the run can be pruned
+    #[command(after_help = "Example: ssdrig baseline unpin firmware-1.2")]
     Unpin { name: String },
     /// List the baselines
+    #[command(after_help = "Example: ssdrig baseline list")]
     List,
 }
 
@@ -200,6 +206,7 @@ pub enum Token {
         machines: u32,
     },
     /// List the tokens' names and roles
+    #[command(after_help = "Example: ssdrig token list")]
     List,
     /// Revoke a token, and end the calls that it has open
     #[command(after_help = "Example: ssdrig token revoke agent:rig7")]

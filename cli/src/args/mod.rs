@@ -15,8 +15,10 @@ use ssdrig_report::Format;
 
 pub use self::lab::*;
 
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("SSDRIG_BUILT_FROM"), ")");
+
 const AFTER_HELP: &str = "\
-Start here:  ssdrig run torture --sim vertex3-120
+Example: ssdrig run torture --sim vertex3-120
 
 State lives in SSDRIG_HOME, by default ~/.local/state/ssdrig.
 Exit status: 0 passed, 1 a drive or a gate failed, 2 bad usage or plan, 3 inconclusive or the rig failed, \
@@ -24,7 +26,7 @@ Exit status: 0 passed, 1 a drive or a gate failed, 2 bad usage or plan, 3 inconc
 
 /// Tests SSDs across a lab, on real drives or a simulator.
 #[derive(Debug, Parser)]
-#[command(name = "ssdrig", version, after_help = AFTER_HELP, max_term_width = 100)]
+#[command(name = "ssdrig", version = VERSION, after_help = AFTER_HELP, max_term_width = 100)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -42,6 +44,7 @@ pub enum Command {
     #[command(after_help = "Example: ssdrig check my-plan.toml --drive bay1")]
     Check(Check),
     /// List this machine's drives, enrolled or not, and who is using them
+    #[command(after_help = "Example: ssdrig scan")]
     Scan,
     /// Allow ssdrig to destroy a drive or a file
     #[command(after_help = "Example: ssdrig enroll scratch.img --name scratch --create 4GiB")]
@@ -86,14 +89,19 @@ pub enum Command {
     #[command(after_help = "Example: ssdrig compare 12 13:bay2 --metric iops")]
     Compare(Compare),
     /// List runs, newest first
+    #[command(after_help = "Example: ssdrig runs --limit 10")]
     Runs(Runs),
     /// List the lab's drives, and those enrolled here
+    #[command(after_help = "Example: ssdrig drives --json")]
     Drives(Lab),
     /// List the lab's machines
+    #[command(after_help = "Example: ssdrig agents --coordinator lab-server:7447")]
     Agents(Lab),
     /// Run plans on a schedule
+    #[command(after_help = "Example: ssdrig campaign apply nightly.toml")]
     Campaign(Remote<Campaign>),
     /// Name the runs that gates hold others to
+    #[command(after_help = "Example: ssdrig baseline pin firmware-1.2 12")]
     Baseline(Remote<Baseline>),
     /// Start nothing new on a host
     #[command(after_help = "Example: ssdrig drain rig1")]
@@ -105,8 +113,10 @@ pub enum Command {
     #[command(after_help = "Example: ssdrig reserve rig1/bay1")]
     Reserve(Reserve),
     /// Let people and machines into the lab
+    #[command(after_help = "Example: ssdrig token create dana --role submitter")]
     Token(Remote<Token>),
     /// List who submitted, cancelled or changed what
+    #[command(after_help = "Example: ssdrig audit --limit 200")]
     Audit(Audit),
     /// Copy the store to a file, while the lab runs
     #[command(after_help = "Example: ssdrig backup lab.backup")]
@@ -127,11 +137,19 @@ pub enum Command {
     #[command(after_help = "Example: ssdrig schema > plan.schema.json")]
     Schema,
     /// Turn another tool's job into a plan
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example: ssdrig import fio mixed.fio > mixed.toml")]
     Import(Import),
     /// Look at a trace of I/O
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example: ssdrig trace stats capture.blkparse")]
     Trace(Trace),
+    /// Print the script that completes these commands in a shell
+    #[command(
+        after_help = "Example: ssdrig completions bash > ~/.local/share/bash-completion/completions/ssdrig"
+    )]
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(after_help = "Example: ssdrig man ~/.local/share/man/man1")]
+    Man { folder: PathBuf },
 }
 
 #[derive(Debug, Subcommand)]
@@ -341,4 +359,25 @@ fn metric(name: String) -> Metric {
 
 fn format(name: String) -> Format {
     Format::named(&name).expect("clap has checked it")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check_examples(command: &clap::Command, path: &str) {
+        let help = command.get_after_help().unwrap_or_else(|| panic!("{path} has no example"));
+        let help = help.to_string();
+        let example = &help[help.find(path).unwrap_or_else(|| panic!("not of {path}: {help}"))..];
+        let words = shlex::split(example.split(['\n', '>', ')']).next().unwrap()).unwrap();
+        Arguments::try_parse_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));
+        for inner in command.get_subcommands() {
+            check_examples(inner, &format!("{path} {}", inner.get_name()));
+        }
+    }
+
+    #[test]
+    fn every_command_has_an_example_of_itself_that_parses() {
+        check_examples(&Arguments::command(), "ssdrig");
+    }
 }

@@ -11,5 +11,6 @@ pub mod import;
 pub mod lab;
 pub mod lists;
 pub mod local;
+pub mod manual;
 pub mod report;
 pub mod store;
