@@ -1,10 +1,12 @@
-//! Loop devices and mounts of a test's own, which are undone when they are dropped. They need root.
+//! Loop devices, mounts and networks of a test's own, which are undone when they are dropped. They need root.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use crate::{Home, Process};
 
 /// Runs a `command` that must succeed, split at spaces, and returns its output.
 #[track_caller]
@@ -86,6 +88,34 @@ impl Drop for Mount {
 impl Drop for Frozen<'_> {
     fn drop(&mut self) {
         let _ = Command::new("fsfreeze").arg("--unfreeze").arg(&self.0.0).status();
+    }
+}
+
+/// A network namespace, by its name. It begins with only loopback.
+#[derive(Debug)]
+pub struct Namespace(pub String);
+
+impl Namespace {
+    pub fn new(label: &str) -> Self {
+        let name = format!("ssdrig-{}-{label}", std::process::id());
+        system(&format!("ip netns add {name}"));
+        system(&format!("ip -n {name} link set lo up"));
+        Self(name)
+    }
+
+    /// Starts `inner` in it, in `home`'s folder and with mounts of its own.
+    pub fn start(&self, home: &Home, inner: &Command) -> Process {
+        let mut command = Command::new("ip");
+        command.args(["netns", "exec", &self.0]).arg(inner.get_program()).args(inner.get_args());
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        command.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        home.start(command.current_dir(home.path("")))
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        let _ = Command::new("ip").args(["netns", "delete", &self.0]).status();
     }
 }
 

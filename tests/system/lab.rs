@@ -2,37 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::process::Command;
 
-use ssdrig_tests::host::{Mount, system};
-use ssdrig_tests::{Home, Process, eventually, home, list, row};
-
-struct Namespace(String);
-
-impl Namespace {
-    fn new(side: &str) -> Self {
-        let name = format!("ssdrig-{}-{side}", std::process::id());
-        system(&format!("ip netns add {name}"));
-        system(&format!("ip -n {name} link set lo up"));
-        Self(name)
-    }
-
-    fn start(&self, home: &Home, arguments: &str, token: &str) -> Process {
-        let (inner, mut command) = (home.command(arguments), Command::new("ip"));
-        command
-            .args(["netns", "exec", &self.0])
-            .arg(inner.get_program())
-            .args(inner.get_args())
-            .current_dir(home.path(""));
-        home.start(command.env("SSDRIG_HOME", home.path("state")).env("SSDRIG_TOKEN", token))
-    }
-}
-
-impl Drop for Namespace {
-    fn drop(&mut self) {
-        let _ = Command::new("ip").args(["netns", "delete", &self.0]).status();
-    }
-}
+use ssdrig_tests::host::{Mount, Namespace, system};
+use ssdrig_tests::{Home, eventually, home, list, row};
 
 #[test]
 #[ignore = "needs root and iproute2"]
@@ -48,14 +20,14 @@ fn a_run_goes_on_through_a_partition_and_its_numbers_are_those_of_an_undisturbed
         system(&format!("ip -n {name} link set cable up"));
     }
     let json = |arguments: &str| {
-        office.start(&home, &format!("{arguments} --json"), "").ends_with(0).json()
+        office.start(&home, &home.command(&format!("{arguments} --json"))).ends_with(0).json()
     };
-    let coordinator = office.start(&home, "coordinator --listen 192.0.2.1:7447", "");
+    let coordinator = office.start(&home, &home.command("coordinator --listen 192.0.2.1:7447"));
     coordinator.says("tls=true");
     let agent = bench.start(
         &rig,
-        "agent --name rig --sim textbook --sim-speed 10 --coordinator 192.0.2.1:7447",
-        json("token join")["token"].as_str().unwrap(),
+        rig.command("agent --name rig --sim textbook --sim-speed 10 --coordinator 192.0.2.1:7447")
+            .env("SSDRIG_TOKEN", json("token join")["token"].as_str().unwrap()),
     );
     agent.says(" connected coordinator");
 

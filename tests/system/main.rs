@@ -4,14 +4,28 @@
 mod browser;
 mod fio;
 mod guest;
+mod kubernetes;
 mod lab;
 mod loop_device;
+mod manual;
 mod monitoring;
+mod package;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 /// A program that `tests/system/install` has put in the target folder.
-fn peer(path: &str) -> std::process::Command {
-    std::process::Command::new(
-        std::path::Path::new(&std::env::var("SSDRIG_PEERS").expect("run tests/system/run"))
-            .join(path),
-    )
+fn peer(path: &str) -> PathBuf {
+    Path::new(&std::env::var("SSDRIG_PEERS").expect("run tests/system/run")).join(path)
+}
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// A script that stops at its first failure.
+fn bash(script: &str) -> Command {
+    let mut command = Command::new("bash");
+    command.args(["-euo", "pipefail", "-c", script]);
+    command
 }

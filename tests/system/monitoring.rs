@@ -1,10 +1,12 @@
-//! Prometheus, and an OTLP collector.
+//! Prometheus with the alerts and the Grafana dashboard, and an OTLP collector.
 
 use std::fs::File;
 use std::process::Command;
 
 use ssdrig_tests::otlp::{Receiver, exporting};
 use ssdrig_tests::{Home, Process, eventually, home, list, number, web};
+
+use crate::{in_repository, peer};
 
 struct Prometheus {
     origin: String,
@@ -98,6 +100,45 @@ fn prometheus_scrapes_a_run_over_tls_and_its_bytes_are_the_reports() {
     .ends_with(0);
 }
 
+/// The rest of the alerts' tests are `promtool`'s own.
+#[test]
+#[ignore = "needs Prometheus"]
+fn every_query_of_grafana_and_the_alerts_finds_data_in_the_demo() {
+    let (home, address) = (home!(), format!("127.0.0.1:{}", web::free_port()));
+    let folder = in_repository("deploy/monitoring");
+    let mut promtool = Command::new("promtool");
+    home.start(promtool.args(["test", "rules", "alerts.test.yml"]).current_dir(&folder))
+        .ends_with(0);
+
+    let demo = home
+        .start(home.command(&format!("demo --http {address} --json")).env("TMPDIR", home.path("")));
+    eventually("the demo", || demo.output().ends_with("}\n"));
+    let started: serde_json::Value = serde_json::from_str(&demo.output()).unwrap();
+    std::os::unix::fs::symlink(started["home"].as_str().unwrap(), home.path("state")).unwrap();
+    let token = home.token("create prometheus --role viewer");
+    let prometheus = Prometheus::scraping(&home, &address, &token, "");
+
+    let grafana: serde_json::Value =
+        serde_json::from_reader(File::open(folder.join("grafana.json")).unwrap()).unwrap();
+    let targets = list(&grafana["panels"]).iter().flat_map(|panel| list(&panel["targets"]));
+    let panels = targets.map(|it| {
+        it["expr"].as_str().unwrap().replace("$host", ".*").replace("$__rate_interval", "1m")
+    });
+
+    // Each alert without its threshold. The demo's drives are simulated, and so have no temperature.
+    let rules = std::fs::read_to_string(folder.join("alerts.yml")).unwrap();
+    let alerts = rules.lines().filter_map(|line| line.trim().strip_prefix("expr: "));
+    let alerts = alerts
+        .filter(|it| !it.contains("temperature"))
+        .map(|it| it.rsplitn(3, ' ').last().unwrap().replace("\"false\"", "\"true\""));
+
+    let queries: Vec<_> = panels.chain(alerts).collect();
+    assert!(queries.len() >= 25);
+    for query in queries {
+        eventually(&query, || prometheus.query(&query).iter().any(|it| it.is_finite()));
+    }
+}
+
 /// rotel takes each protocol, and hands what it has understood to the test.
 #[test]
 #[ignore = "needs rotel"]
@@ -106,7 +147,7 @@ fn a_collector_gets_one_connected_trace_and_the_metrics_over_each_protocol() {
         let home = home!();
         let receiver = Receiver::start();
         let [grpc, http] = [(); 2].map(|()| format!("127.0.0.1:{}", web::free_port()));
-        let mut rotel = crate::peer("rotel/rotel-agent");
+        let mut rotel = Command::new(peer("rotel/rotel-agent"));
         rotel.args(["start", "--otlp-grpc-endpoint", &grpc, "--otlp-http-endpoint", &http]);
         let _rotel = home.start(
             rotel.args(["--otlp-exporter-endpoint", &format!("http://{}", receiver.address)]),

@@ -121,9 +121,9 @@ fn body(glance: &Glance, Services { store, vitals, .. }: &Services) -> Result<Ma
             (tile(*running, "running", "/runs?state=running", "active"))
             (tile(queue.waiting - queue.stuck, "waiting their turn", "/queue", ""))
             (tile(queue.stuck, "stuck", "/queue", "unsure"))
-            (tile(failed.len(), "failed in 24 h", "/runs?state=failed", "bad"))
-            (tile(unsure.len(), "inconclusive in 24 h", "/runs?state=inconclusive", "unsure"))
-            (tile(passed.len(), "passed in 24 h", "/runs?state=passed", "good"))
+            (tile(failed.len(), "failed in 24\u{a0}h", "/runs?state=failed", "bad"))
+            (tile(unsure.len(), "inconclusive in 24\u{a0}h", "/runs?state=inconclusive", "unsure"))
+            (tile(passed.len(), "passed in 24\u{a0}h", "/runs?state=passed", "good"))
         }
         p.lead {
             (hosts.iter().filter(|it| it.online).count()) " of " (hosts.len()) " hosts are online, and "

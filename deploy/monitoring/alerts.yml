@@ -1,0 +1,62 @@
+groups:
+  - name: ssdrig
+    rules:
+      - alert: SsdrigCoordinatorDown
+        expr: up{job="ssdrig"} == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The coordinator cannot be scraped. Runs go on, but nothing new starts."
+
+      - alert: SsdrigStoreFilling
+        expr: ssdrig_store_free_bytes < 5e9
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The store has under 5 GB free. Make room, as with ssdrig prune."
+
+      - alert: SsdrigAgentOffline
+        expr: ssdrig_agents{ssdrig_agent_state="offline"} > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Hosts that are offline: {{ $value }}. See ssdrig agents."
+
+      - alert: SsdrigRunStuck
+        expr: ssdrig_runs_stuck > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Runs that wait for a person: {{ $value }}. See ssdrig runs."
+
+      - alert: SsdrigSpoolBacklog
+        expr: ssdrig_spool_backlog > 10000
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.ssdrig_host }} has results that it cannot deliver."
+
+      - alert: SsdrigDriveFailed
+        expr: increase(ssdrig_drive_errors_total{ssdrig_simulated="false"}[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.ssdrig_host }}/{{ $labels.ssdrig_drive }} failed a step."
+
+      - alert: SsdrigDriveWorn
+        expr: ssdrig_drive_wear_ratio{ssdrig_simulated="false"} >= 0.9
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.ssdrig_host }}/{{ $labels.ssdrig_drive }} has used {{ $value | humanizePercentage }} of its rated life."
+
+      - alert: SsdrigDriveHot
+        expr: ssdrig_drive_temperature_celsius > 75
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.ssdrig_host }}/{{ $labels.ssdrig_drive }} is at {{ $value }} °C, and may be throttling."
+
+      - alert: SsdrigNightDidNotPass
+        expr: increase(ssdrig_nights_ended_total{ssdrig_verdict!="pass"}[6h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The verdict of a night was {{ $labels.ssdrig_verdict }}. See ssdrig campaign list."
