@@ -92,7 +92,9 @@ impl Spool {
         let mut tail = Vec::new();
         reader.file.read_to_end(&mut tail)?;
         if !tail.is_empty() {
-            files::write_whole(&path.with_extension("tail"), &tail)?;
+            let kept = path.with_extension(format!("{}.tail", reader.offset));
+            files::write_whole(&kept, &tail)?;
+            tracing::warn!(kept = %kept.display(), "the end of a spool is not a whole event");
             file.set_len(reader.offset)?;
         }
         file.sync_data()?;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ssdrig_agent::local::{Finished, spool_folder};
 use ssdrig_agent::spool::{self, Reader};
-use ssdrig_coordinator::store::Store;
+use ssdrig_coordinator::store::{Store, StoreError};
 use ssdrig_model::event::Entry;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::night::Night;
@@ -16,7 +16,6 @@ use ssdrig_proto::transport::Connection;
 use ssdrig_proto::{Malformed, convert_all, pages, v1};
 use ssdrig_report::Format;
 use ssdrig_report::run::CHARTED_BAYS;
-use tonic::Status;
 
 use crate::args::Lab;
 use crate::exit::Failure;
@@ -25,6 +24,8 @@ use crate::output::say;
 
 /// How long to wait for another command that has the store, or a coordinator that is starting.
 const STORE_PATIENCE: Duration = Duration::from_secs(60);
+
+const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub struct Archive {
@@ -134,8 +135,9 @@ impl Archive {
         self.live.iter().filter_map(|path| Reader::open(path).ok())
     }
 
-    pub fn is_local(&self, id: RunId) -> bool {
-        self.live().any(|(_, header)| header.id == id)
+    /// That of a local run that is under way.
+    pub fn spool_of(&self, id: RunId) -> Option<(Reader, Header)> {
+        self.live().find(|(_, header)| header.id == id)
     }
 
     /// Reads a run with the samples of its first `sampled_bays`, telling `hear` of it. Only a coordinator can
@@ -147,7 +149,7 @@ impl Archive {
         follow: bool,
         hear: &mut impl FnMut(News),
     ) -> Result<Run, Failure> {
-        if let Some((mut reader, header)) = self.live().find(|(_, header)| header.id == id) {
+        if let Some((mut reader, header)) = self.spool_of(id) {
             let mut run = Run::new(header);
             take_in(&mut run, reader.read(0..u64::MAX).map_err(Failure::rig)?, sampled_bays, hear);
             return Ok(run);
@@ -159,9 +161,9 @@ impl Archive {
                 .await?
                 .into_inner(),
             Keeper::Store(store) => {
-                let missing =
-                    || Status::not_found(format!("there is no run {id}; `ssdrig runs` lists them"));
-                return Ok(store.sampled_run(id, sampled_bays)?.ok_or_else(missing)?);
+                return Ok(store
+                    .sampled_run(id, sampled_bays)?
+                    .ok_or_else(|| StoreError::no_run(id))?);
             }
         };
         let mut run = None;
@@ -201,7 +203,8 @@ impl Archive {
 
     /// `run` with the samples that `format` draws. A table of many drives does without, rather than wait.
     pub async fn for_showing(&self, run: Run, format: Format) -> Result<Run, Failure> {
-        match format.has_courses() && (format == Format::Html || run.header.bays <= CHARTED_BAYS) {
+        match format.draws_samples() && (format == Format::Html || run.header.bays <= CHARTED_BAYS)
+        {
             true => self.read(run.header.id, CHARTED_BAYS, false, &mut |_| {}).await,
             false => Ok(run),
         }
@@ -265,6 +268,25 @@ impl Archive {
         runs.truncate(limit);
         Ok(runs)
     }
+}
+
+/// Tells `hear` of a local run until it ends, or is silent for so long that it may have been killed. It
+/// leaves the store alone, because this machine is measuring.
+pub async fn tail(
+    (mut reader, header): (Reader, Header),
+    hear: &mut impl FnMut(News),
+) -> Result<(), Failure> {
+    let mut run = Run::new(header);
+    let (mut count, mut last_heard) = (0, Instant::now());
+    while run.outcome().is_none() && last_heard.elapsed() < LONGEST_SILENCE {
+        let entries = reader.read(count..u64::MAX).map_err(Failure::rig)?;
+        if !entries.is_empty() {
+            (count, last_heard) = (count + entries.len() as u64, Instant::now());
+        }
+        take_in(&mut run, entries, 0, hear);
+        tokio::time::sleep(LONGEST_SILENCE / 20).await;
+    }
+    Ok(())
 }
 
 fn take_in(run: &mut Run, entries: Vec<Entry>, sampled_bays: u32, hear: &mut impl FnMut(News)) {

@@ -51,13 +51,13 @@ pub struct Failure {
     pub message: String,
     pub problems: Vec<Problem>,
     /// The coordinator could not be reached, or went away, so trying again may help.
-    pub is_passing: bool,
+    pub is_transient: bool,
 }
 
 impl Failure {
     pub fn new(exit: Exit, message: impl ToString) -> Self {
         let message = message.to_string().lines().map(printable).collect::<Vec<_>>().join("\n");
-        Self { exit, message, problems: Vec::new(), is_passing: false }
+        Self { exit, message, problems: Vec::new(), is_transient: false }
     }
 
     pub fn usage(message: impl ToString) -> Self {
@@ -93,12 +93,12 @@ impl From<Status> for Failure {
         let broke = std::error::Error::source(&status).is_some();
         match status.code() {
             _ if broke => Self {
-                is_passing: true,
+                is_transient: true,
                 ..Self::rig(
                     "the connection to the coordinator broke; if it does so at once, check that the token is whole",
                 )
             },
-            Code::Unavailable => Self { is_passing: true, ..Self::rig(status.message()) },
+            Code::Unavailable => Self { is_transient: true, ..Self::rig(status.message()) },
             Code::InvalidArgument
             | Code::NotFound
             | Code::Unauthenticated
@@ -120,7 +120,10 @@ impl From<ServeError> for Failure {
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
-        if matches!(error, StoreError::Refused(_)) { Self::usage(error) } else { Self::rig(error) }
+        match error {
+            StoreError::Refused(_) | StoreError::NotFound(_) => Self::usage(error),
+            _ => Self::rig(error),
+        }
     }
 }
 

@@ -15,6 +15,7 @@ use ssdrig_sim_core::Model;
 
 use crate::args::{Bay, Lab, PlanArgs};
 use crate::exit::Failure;
+use crate::output::say;
 use crate::traces;
 
 const MAX_SMARTCTL_BYTES: usize = 4 << 20;
@@ -54,7 +55,14 @@ pub fn coordinator(
     let file = ContactFile::in_home(home);
     let given = std::env::var("SSDRIG_TOKEN").ok().filter(|it| !it.trim().is_empty());
     let Some(address) = lab.coordinator.clone() else {
-        return Ok(match given.zip(file.live().ok().flatten()) {
+        let own = file.live().ok().flatten();
+        if given.is_some() && own.is_none() {
+            say(format_args!(
+                "SSDRIG_TOKEN is set, but SSDRIG_COORDINATOR is not, so this uses {}.",
+                home.display()
+            ));
+        }
+        return Ok(match given.zip(own) {
             Some((token, own)) => Whereabouts::Given(Contact {
                 token: Contact::new(String::new(), &token).token,
                 ..own
@@ -64,7 +72,9 @@ pub fn coordinator(
     };
     let own = || file.last().filter(|last| last.address == address).map(|last| last.whole_token());
     let token = given.or_else(own).or(saved_token);
-    let token = token.ok_or_else(|| Failure::usage("set SSDRIG_TOKEN to a token from `ssdrig token create`, or for an agent `ssdrig token join`"))?;
+    let token = token.ok_or_else(|| Failure::usage(
+        "set SSDRIG_TOKEN to a token from `ssdrig token create`, or for an agent `ssdrig token join`. \
+         An agent that has joined needs only the --name that it had then"))?;
     Ok(Whereabouts::Given(Contact {
         authority: variable("SSDRIG_CA"),
         ..Contact::new(address, &token)

@@ -9,6 +9,7 @@ use ssdrig_agent::guard::Enrolments;
 use ssdrig_model::plan::Problem;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
+use ssdrig_model::text::printable;
 use ssdrig_report::lists::Listing;
 use ssdrig_report::{Format, Options, Subject};
 
@@ -56,9 +57,9 @@ impl Destination {
         if let Some(name) = Enrolments::in_home(&inputs::home()?).name_of_file(path) {
             return Err(Failure::new(Exit::Refused, cannot(&format!("it is the drive {name}"))));
         }
-        std::fs::write(path, text)
-            .map(|()| Exit::Passed)
-            .map_err(|error| Failure::usage(cannot(&error)))
+        std::fs::write(path, text).map_err(|error| Failure::usage(cannot(&error)))?;
+        say(format_args!("{} has: {}", path.display(), printable(&subject.document().title)));
+        Ok(Exit::Passed)
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::ids::RunId;
-use ssdrig_model::run::State;
+use ssdrig_model::run::{Run, State};
 use ssdrig_model::session::{Hello, ToAgent};
 use ssdrig_proto::v1;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -145,6 +145,10 @@ impl Core {
         Ok((session, messages))
     }
 
+    pub fn is_connected(&self, session: SessionId) -> bool {
+        self.sessions.get(&session).is_some_and(|outbox| !outbox.is_closed())
+    }
+
     pub fn hang_up(&mut self, host: &str, session: SessionId) {
         self.sessions.remove(&session);
         self.fleet.hang_up(host, session);
@@ -162,8 +166,8 @@ impl Core {
         self.batch.audit(&self.store, who, what)
     }
 
-    /// Persists, then acts.
-    fn settle(&mut self) -> Result<(), StoreError> {
+    /// Makes what the fleet has decided durable, and only then acts on it.
+    fn commit(&mut self) -> Result<(), StoreError> {
         self.fleet.stand_still(self.store.room()?.shortage());
         let Effects { writes, orders, ended } = self.fleet.poll(SystemTime::now());
         let (mut batch, mut grown) = (std::mem::take(&mut self.batch), HashSet::new());
@@ -172,10 +176,9 @@ impl Core {
             match &write {
                 Write::Entries(id, entries) => {
                     grown.insert(*id);
-                    self.fleet
-                        .run(*id)
-                        .or(ended.get(id))
-                        .inspect(|run| self.vitals.take_in(run, entries));
+                    if let Some(run) = self.fleet.run(*id).or(ended.get(id)) {
+                        self.vitals.take_in(run, entries);
+                    }
                 }
                 Write::Host(host) => self.offer(&host.name, &host.drives),
                 Write::HostGone(name) => _ = self.vitals.lock().remove(name),
@@ -188,21 +191,29 @@ impl Core {
             self.store.commit(batch)?;
             self.metrics.committed(began.elapsed());
         }
-        for run in ended.values() {
-            let verdict = run.outcome().map(Outcome::verdict);
-            tracing::info!(
-                run = run.header.id.0,
-                trace_id = run.header.trace_id(),
-                verdict,
-                "the run ended"
-            );
-            run.outcome()
-                .filter(|_| run.state() != State::Cancelled)
-                .inspect(|it| self.metrics.runs_ended.add(1, *it));
-        }
+        ended.values().for_each(|run| self.announce_end(run));
         for (session, order) in orders {
             self.carry_out(session, order)?;
         }
+        self.wake_watchers(&grown);
+        Ok(())
+    }
+
+    fn announce_end(&self, run: &Run) {
+        let (id, trace_id) = (run.header.id.0, run.header.trace_id());
+        tracing::info!(
+            run = id,
+            trace_id,
+            verdict = run.outcome().map(Outcome::verdict),
+            "the run ended"
+        );
+        if let Some(outcome) = run.outcome().filter(|_| run.state() != State::Cancelled) {
+            self.metrics.runs_ended.add(1, outcome);
+        }
+    }
+
+    /// Those of the runs that have `grown`, or now wait for something else.
+    fn wake_watchers(&mut self, grown: &HashSet<RunId>) {
         self.watchers.retain(|id, watchers| {
             let waiting = self.fleet.waiting(*id);
             if grown.contains(id) || *watchers.borrow() != waiting {
@@ -210,7 +221,6 @@ impl Core {
             }
             self.fleet.is_open(*id) && !watchers.is_closed()
         });
-        Ok(())
     }
 
     /// Does a group of requests, and answers them once that is durable.
@@ -220,11 +230,11 @@ impl Core {
             answers.push(request(self));
             // The next request may look in the store for what this one has put there.
             if !self.batch.is_empty() {
-                self.settle()?;
+                self.commit()?;
                 answers.drain(..).for_each(|answer| answer());
             }
         }
-        self.settle()?;
+        self.commit()?;
         answers.into_iter().for_each(|answer| answer());
         Ok(())
     }

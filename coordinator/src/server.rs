@@ -28,6 +28,7 @@ use crate::config::Config;
 use crate::dashboard::Dashboard;
 use crate::owner::Owner;
 use crate::rpc::{MAX_READERS, Services};
+use crate::store::layout::Grant;
 use crate::store::{Batch, Store, StoreError};
 use crate::tls::{self, Tls};
 use crate::vitals::Vitals;
@@ -38,6 +39,9 @@ const BACKLOG: u32 = 4096;
 
 /// How long to wait for a command that has the store.
 const STORE_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The name of the token in the home.
+const OPERATOR: &str = "operator";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -164,50 +168,7 @@ impl Coordinator {
             _published,
             ..
         } = self;
-        let (reporter, health) = tonic_health::server::health_reporter();
-        reporter.set_serving::<RunServiceServer<Services>>().await;
-        reporter.set_serving::<LabServiceServer<Services>>().await;
-        reporter.set_serving::<CampaignServiceServer<Services>>().await;
-        reporter.set_serving::<AgentServiceServer<Services>>().await;
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(ssdrig_proto::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        let built = "the descriptors were made by the build";
-        let show_path = |mut request: http::Request<Body>| {
-            let path = access::Path(request.uri().path().to_owned());
-            request.extensions_mut().insert(path);
-            request
-        };
-        let server = tls
-            .map_or_else(|| Ok(transport::server()), |tls| transport::server().tls_config(tls))?
-            .layer(MapRequestLayer::new(show_path))
-            .layer(InterceptorLayer::new(Doorman {
-                store: services.store.clone(),
-                revocations: services.revocations.clone(),
-            }))
-            .add_service(health)
-            .add_service(reflection().build_v1().expect(built))
-            .add_service(reflection().build_v1alpha().expect(built))
-            .add_service(
-                RunServiceServer::new(services.clone())
-                    .max_decoding_message_size(MAX_MESSAGE_BYTES),
-            )
-            .add_service(
-                LabServiceServer::new(services.clone())
-                    .max_decoding_message_size(MAX_MESSAGE_BYTES),
-            )
-            .add_service(
-                CampaignServiceServer::new(services.clone())
-                    .max_decoding_message_size(MAX_MESSAGE_BYTES),
-            )
-            .add_service(
-                AgentServiceServer::new(services.clone())
-                    .max_decoding_message_size(MAX_MESSAGE_BYTES),
-            )
-            // A server that is given its listener ignores the builder's TCP settings.
-            .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
+        let server = serve_grpc(listener, tls, &services);
         let web = async {
             match dashboard {
                 Some(dashboard) => dashboard.serve(services.clone()).await,
@@ -222,6 +183,54 @@ impl Coordinator {
             () = shutdown => Ok(()),
         }
     }
+}
+
+async fn serve_grpc(
+    listener: TcpListener,
+    tls: Option<ServerTlsConfig>,
+    services: &Services,
+) -> Result<(), tonic::transport::Error> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<RunServiceServer<Services>>().await;
+    reporter.set_serving::<LabServiceServer<Services>>().await;
+    reporter.set_serving::<CampaignServiceServer<Services>>().await;
+    reporter.set_serving::<AgentServiceServer<Services>>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(ssdrig_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let built = "the descriptors were made by the build";
+    let show_path = |mut request: http::Request<Body>| {
+        let path = access::Path(request.uri().path().to_owned());
+        request.extensions_mut().insert(path);
+        request
+    };
+    tls.map_or_else(|| Ok(transport::server()), |tls| transport::server().tls_config(tls))?
+        .layer(MapRequestLayer::new(show_path))
+        .layer(InterceptorLayer::new(Doorman {
+            store: services.store.clone(),
+            revocations: services.revocations.clone(),
+        }))
+        .add_service(health)
+        .add_service(reflection().build_v1().expect(built))
+        .add_service(reflection().build_v1alpha().expect(built))
+        .add_service(
+            RunServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
+        .add_service(
+            LabServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
+        .add_service(
+            CampaignServiceServer::new(services.clone())
+                .max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
+        .add_service(
+            AgentServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
+        // A server that is given its listener ignores the builder's TCP settings.
+        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))
+        .await
 }
 
 fn listen_on(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
@@ -255,7 +264,11 @@ fn operators_token(store: &Store, contact_file: &ContactFile) -> Result<String, 
         return Ok(last.token);
     }
     let mut batch = Batch::default();
-    let token = access::issue(&mut batch, "operator".into(), Role::Operator, 0)?;
+    // Any other is that of a home that was lost.
+    for old in store.all::<Grant>()?.iter().filter(|it| it.info.name == OPERATOR) {
+        batch.remove(old);
+    }
+    let token = access::issue(&mut batch, OPERATOR.into(), Role::Operator, 0)?;
     store.commit(batch).map(|()| token)
 }
 

@@ -62,7 +62,7 @@ tests:
         eval_time: 30m
         exp_alerts:
           - exp_labels: { ssdrig_host: rig1, severity: warning }
-            exp_annotations: { summary: "rig1 has results that it cannot deliver." }
+            exp_annotations: { summary: "rig1 is falling behind in delivering its results." }
 
   - interval: 1m
     input_series:

@@ -34,7 +34,7 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.ssdrig_host }} has results that it cannot deliver."
+          summary: "{{ $labels.ssdrig_host }} is falling behind in delivering its results."
 
       - alert: SsdrigDriveFailed
         expr: increase(ssdrig_drive_errors_total{ssdrig_simulated="false"}[1h]) > 0

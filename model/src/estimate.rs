@@ -42,6 +42,17 @@ impl Estimate {
         });
         Self { mean: self.mean - other.mean, error }
     }
+
+    /// Fieller's interval for its ratio to `other`, with Welch's t, so that it takes in 1 just when their
+    /// difference may be zero. There is none if `other` itself may be zero.
+    pub fn ratio_interval(self, other: Self) -> Option<[f64; 2]> {
+        let t_squared = t(self.minus(other).error?.1).powi(2);
+        let (top, top_doubt) = (self.mean, t_squared * self.error?.0);
+        let (bottom, bottom_doubt) = (other.mean, t_squared * other.error?.0);
+        let divisor = Some(bottom * bottom - bottom_doubt).filter(|it| *it > 0.0)?;
+        let spread = (top_doubt * divisor + top * top * bottom_doubt).sqrt();
+        Some([-spread, spread].map(|it| (top * bottom + it) / divisor))
+    }
 }
 
 /// A fraction of a degree is dropped, which errs towards doubt.
@@ -71,5 +82,18 @@ mod tests {
         for (freedom, published) in [(11.0, 2.201), (20.0, 2.086), (120.0, 1.980)] {
             assert!((t(freedom) - published).abs() < 0.001);
         }
+    }
+
+    #[test]
+    fn a_ratios_interval_counts_the_doubt_of_both_figures_whichever_is_first() {
+        let [noisy, exact, wild] =
+            [[10.0, 12.0, 14.0], [6.0; 3], [1.0, 2.0, 30.0]].map(|it| Estimate::of(&it).unwrap());
+        let ends = [-1.0, 1.0].map(|side| 12.0 + side * noisy.margin().unwrap());
+        let is_near = |found: [f64; 2], expected: [f64; 2]| {
+            found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-9)
+        };
+        assert!(is_near(noisy.ratio_interval(exact).unwrap(), ends.map(|it| it / 6.0)));
+        assert!(is_near(exact.ratio_interval(noisy).unwrap(), [6.0 / ends[1], 6.0 / ends[0]]));
+        assert_eq!(exact.ratio_interval(wild), None);
     }
 }

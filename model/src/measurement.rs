@@ -226,6 +226,7 @@ impl Measurement {
         self.tallies.add(&other.tallies);
         self.histograms.read.merge(&other.histograms.read);
         self.histograms.write.merge(&other.histograms.write);
+        self.histograms.trim.merge(&other.histograms.trim);
         self.histograms.flush.merge(&other.histograms.flush);
         // Each worker read the whole drive's meters.
         self.flash_bytes = both(self.flash_bytes, other.flash_bytes, Ord::max);

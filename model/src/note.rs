@@ -33,6 +33,8 @@ pub struct Note {
 }
 
 impl Note {
+    pub const TOO_FEW_WRITES: &str = "too-few-writes";
+
     fn caveat(code: &str, text: impl Into<String>) -> Self {
         Self { code: code.to_owned(), text: text.into(), invalidates: false }
     }
@@ -57,7 +59,7 @@ impl Note {
             ((drive_writes * 1000.0).floor() / 1000.0).to_string()
         };
         Self::caveat(
-            "too-few-writes",
+            Self::TOO_FEW_WRITES,
             format!(
                 "The step wrote {shown} of the drive's capacity, and the plan wants {wanted}: the \
                  drive may not be worn in. Run the step for longer."

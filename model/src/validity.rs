@@ -86,7 +86,8 @@ impl Judge {
                 self.empty.push(range.clone());
                 self.scattered.clear();
             }
-            _ => {}
+            Work::Erase { .. } | Work::Flush | Work::Hook(_) | Work::Idle(_) => {}
+            Work::Rounds | Work::Skip | Work::SitOut => {}
         }
         Vec::new()
     }

@@ -85,10 +85,19 @@ impl Connection {
         let mut header: MetadataValue<Ascii> = (format!("Bearer {}", contact.token).parse())
             .map_err(|_| Status::unauthenticated("the token is not one line of plain text"))?;
         header.set_sensitive(true);
-        let unreachable = |error: &dyn Error| {
+        let unreachable = |error: &(dyn Error + 'static)| {
             let cause = std::iter::successors(Some(error), |it| (*it).source())
                 .last()
                 .expect("it starts with the error");
+            let cause = match cause
+                .downcast_ref::<std::io::Error>()
+                .and_then(|it| it.get_ref()?.downcast_ref())
+            {
+                Some(rustls::Error::InvalidMessage(_)) => {
+                    "it does not use TLS; start it with --tls".to_owned()
+                }
+                _ => cause.to_string(),
+            };
             Status::unavailable(format!(
                 "cannot reach the coordinator at {}: {cause}",
                 contact.address

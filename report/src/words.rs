@@ -13,6 +13,7 @@ use ssdrig_model::run::State;
 use ssdrig_model::text::printable;
 
 pub const NOT_AVAILABLE: &str = "n/a";
+pub(crate) const SIMULATED_TAIL: &str = "The simulator makes no claim about tail latency.";
 
 /// A drive's address. A simulated drive always says so.
 pub fn drive(drive: Option<&Drive>) -> String {

@@ -211,7 +211,10 @@ fn a_comparison_fails_in_junit_only_where_it_is_detectably_worse() {
     }
     let results =
         ["1 2", "2 1", "1 3"].map(|runs| junit(&text(&home, &format!("compare {runs}"), "junit")));
-    assert_eq!(results, [["w: failure"], ["w: passed"], ["w: skipped"]]);
+    assert_eq!(
+        results,
+        [&["w: failure"][..], &["w: passed"], &["w: skipped", "conditions: skipped"]]
+    );
 }
 
 #[test]

@@ -30,12 +30,21 @@ fn a_backup_of_a_working_lab_restores_elsewhere_with_its_runs_and_its_tokens() {
     other.write("flipped.backup", &backup);
     other.run("restore flipped.backup", 2).said("damaged");
     other.run("restore lab.backup", 0);
+    other.plan(&["do = 'flush'"]);
+    assert_eq!(other.json("run plan.toml --sim textbook")["run"], "2001");
     let _restored = other.coordinator();
     let report = other
         .remote("report 1 --samples --json", &crate::api::contact(&other).address, &token)
         .ends_with(0)
         .json();
     assert_eq!(report, home.json("report 1 --samples"));
+    assert_eq!(
+        column(&other.json("token list")["tokens"], "name")
+            .iter()
+            .filter(|it| **it == "operator")
+            .count(),
+        1
+    );
     assert!(list(&row(&other.json("report 2 --samples"), "endless")["samples"]).len() >= 5);
 }
 
@@ -101,4 +110,45 @@ fn format_1_opens_whole() {
             assert!(includes(&home.json(command), expected), "{command}: {}", home.json(command));
         }
     }
+}
+
+#[test]
+fn a_backup_from_the_wrong_home_does_not_replace_the_labs() {
+    let (lab, other) = (home!(), home!());
+    lab.run("run power --sim textbook", 0);
+    lab.run("backup lab.backup", 0);
+    let backup = format!("backup {}", lab.path("lab.backup").display());
+    other.run(&backup, 2).said("nothing to back up");
+    let _coordinator = other.coordinator();
+    other.run(&backup, 4).said("is kept");
+    assert_eq!(lab.json("restore lab.backup --check")["runs"], 1);
+}
+
+#[test]
+fn a_run_that_a_restored_coordinator_never_knew_can_be_stored_from_its_agents_spool() {
+    let (home, other) = (home!(), home!());
+    home.write("plan.toml", ENDLESS);
+    let coordinator = home.coordinator();
+    let agent = home.agent("--name rig --sim textbook --sim-speed 20");
+    home.run("backup lab.backup", 0);
+    home.run("submit plan.toml --on host=rig", 0);
+    home.await_samples(1, "endless", 5);
+    drop(coordinator);
+    fs::remove_dir_all(home.path("state/store")).unwrap();
+    home.run("restore lab.backup", 0);
+    let _coordinator = home.coordinator();
+    agent.says("does not know this part");
+
+    fs::create_dir_all(other.path("state/spool")).unwrap();
+    eventually("the spool to be set aside", || {
+        let spool = fs::read_dir(home.path("state/agents/rig/spool"))
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap()
+            .path();
+        spool.extension().unwrap() == "disowned"
+            && fs::rename(spool, other.path("state/spool/a.spool")).is_ok()
+    });
+    assert!(list(&row(&other.json("report 1 --samples"), "endless")["samples"]).len() >= 5);
 }

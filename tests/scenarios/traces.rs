@@ -182,3 +182,17 @@ fn a_trace_travels_once_to_another_home_and_gives_the_same_numbers_there() {
     fs::write(copy(&rig), "damaged").unwrap();
     assert_eq!(row(&submit(), "replay")["write"], row(&local, "replay")["write"]);
 }
+
+#[test]
+fn a_gate_does_not_hold_a_replay_to_the_baseline_of_another_trace_of_its_name() {
+    let home = home!();
+    let plan = "step = [{ do = 'replay', trace = 'web.csv', timing = 'no-idle' }]\n";
+    home.write("plan.toml", plan);
+    home.write("web.csv", "128166372003061629,web,0,Write,8192,4096,1331\n");
+    home.run("run plan.toml --sim textbook", 0);
+    home.run("baseline pin golden 1", 0);
+    home.write("plan.toml", format!("{plan}gate = [{{ step = 'replay', baseline = 'golden' }}]"));
+    home.run("run plan.toml --sim textbook", 0);
+    home.write("web.csv", "128166372003061629,web,0,Write,8192,65536,1331\n");
+    assert!(home.run("run plan.toml --sim textbook", 3).stdout.contains("differently"));
+}

@@ -1,7 +1,7 @@
 //! The manual's examples. A code block's first line says what is done with it:
 //!
 //! - `sh` is run, in order with the others of its page, and with its plans shortened;
-//! - `sh not-run` needs hardware or would change the machine, so its `ssdrig` commands are only parsed;
+//! - `sh not-run` needs hardware or would change the machine, so only the flags and values of its `ssdrig` commands are checked;
 //! - `toml` is a plan, and is checked;
 //! - `toml NAME` is saved under that name for the page's commands, or for those in `context`.
 

@@ -27,11 +27,13 @@ fn install(home: &Home, revision: u32) {
     dpkg(home, &format!("--install {package}"));
 }
 
-/// A script that sees the package's `/usr`, and its `/var/lib`, as the machine's.
+/// A script that sees the package's `/usr`, `/var/lib` and users as the machine's. `as USER …` is its sudo.
 fn installed(script: &str) -> std::process::Command {
     bash(&format!(
         "mount -t overlay overlay -o lowerdir=root/usr:/usr /usr
         mount --bind root/var/lib /var/lib
+        echo root:x:0:0::/var/lib/root:/bin/sh | cat - root/etc/passwd >passwd && mount --bind passwd /etc/passwd
+        as() {{ HOME=$(getent passwd $1 | cut -d: -f6) exec setpriv --reuid $1 --regid $(id -g $1) --clear-groups \"${{@:2}}\"; }}
         {script}"
     ))
 }
@@ -41,10 +43,10 @@ fn service(name: &str) -> std::process::Command {
     installed(&format!(
         r#"setting() {{ sed -n "s/^$1=-\?//p" root/lib/systemd/system/ssdrig-{name}.service; }}
         set -a
-        HOME=/var/lib/root SSDRIG_COORDINATOR=127.0.0.1:7447
+        SSDRIG_COORDINATOR=127.0.0.1:7447
         eval "$(setting Environment)"
         . "root$(setting EnvironmentFile)"
-        eval "exec $(setting ExecStart)""#
+        eval "as $(setting User) $(setting ExecStart)""#
     ))
 }
 
@@ -53,14 +55,9 @@ fn service(name: &str) -> std::process::Command {
 fn the_package_works_away_from_the_checkout_and_keeps_its_data_through_upgrade_and_purge() {
     let (home, network) = (home!(), Namespace::new("package"));
     let run = |script: &str| network.start(&home, &installed(script)).ends_with(0);
-    let as_its_user =
-        |arguments: &str| run(&format!("HOME=/usr/share/ssdrig/home /usr/bin/ssdrig {arguments}"));
+    let as_its_user = |arguments: &str| run(&format!("as ssdrig /usr/bin/ssdrig {arguments}"));
     install(&home, 1);
-    assert!(
-        String::from_utf8(home.read("root/etc/passwd"))
-            .unwrap()
-            .contains(":/usr/share/ssdrig/home:")
-    );
+    as_its_user("runs");
 
     let verified = run("systemd-analyze verify root/lib/systemd/system/*.service");
     assert_eq!(verified.stdout + &verified.stderr, "");

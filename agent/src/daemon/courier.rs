@@ -45,7 +45,7 @@ impl Courier {
                     .map(|_turn| self.runtime.block_on(self.fetch_one(hash, stop)));
                 match fetched {
                     Some(Ok(())) => {}
-                    Some(Err(status)) if !is_passing(&status) => {
+                    Some(Err(status)) if !is_transient(&status) => {
                         return Err(Halt::new(
                             Outcome::RigFailed,
                             format!("the trace {name} could not be fetched: {}", status.message()),
@@ -84,6 +84,6 @@ impl Courier {
 }
 
 /// Only a status that the transport made has a source.
-fn is_passing(status: &Status) -> bool {
+fn is_transient(status: &Status) -> bool {
     status.code() == Code::Unavailable || std::error::Error::source(status).is_some()
 }

@@ -8,7 +8,9 @@ use ssdrig_model::event::Halt;
 use ssdrig_model::measurement::{Measurement, Sample};
 use ssdrig_model::task::{Load, Work};
 
-use crate::engine::{self, Completion, Device, Io, Job, Observer, Op, Report, Stream, Workload};
+use crate::engine::{
+    self, Completion, Device, Io, Job, JobResult, Observer, Op, Seeding, Workload,
+};
 use crate::ledger::Ledger;
 use crate::pattern::{Found, Pattern};
 
@@ -24,8 +26,8 @@ pub fn write_to_nowhere(load: &Load) -> Result<Measurement, getrandom::Error> {
     let buffers = vec![vec![0; load.block_bytes as usize]; load.queue_depth as usize];
     let mut device =
         Nowhere { pattern: Pattern::random()?, buffers, queued: Vec::new(), epoch: Instant::now() };
-    let stream = Stream { seed: 0, bay: 0, step: 0, worker: 0 };
-    let workload = Workload::new(&Work::Transfer(load.clone()), stream, &Ledger::default());
+    let seeding = Seeding { seed: 0, bay: 0, step: 0, worker: 0 };
+    let workload = Workload::new(&Work::Transfer(load.clone()), seeding, &Ledger::default());
     let mut measurement = Measurement::default();
     engine::drive(
         &mut device,
@@ -67,7 +69,7 @@ impl Device for Nowhere {
 impl Observer for Measurement {
     fn sampled(&mut self, _: usize, _: Sample) {}
 
-    fn finished(&mut self, _: usize, report: Report) {
+    fn finished(&mut self, _: usize, report: JobResult) {
         *self = report.measurement;
     }
 

@@ -9,7 +9,7 @@ use ssdrig_model::note::Note;
 
 use super::queue::{BusyByDirection, Queue, Slot};
 use super::recorder::{Recorder, SAMPLE_NS};
-use super::{Completion, Device, End, Io, Meters, Observer, Op, Report, Window, Workload};
+use super::{Completion, Device, End, Io, JobResult, Meters, Observer, Op, Window, Workload};
 use crate::ledger::Tracker;
 
 /// A TRIM, a flush or an erase may take this many times as long as a read or a write.
@@ -97,7 +97,7 @@ impl<'a> Job<'a> {
         self.began_ns = self.now_ns;
         self.started_ns = self.began_ns + self.workload.warmup.map_or(0, ns);
         self.deadline_ns = self.workload.duration.map_or(u64::MAX, |it| self.started_ns + ns(it));
-        self.window.inspect(|window| window.bay_started(self.started_ns));
+        self.window.inspect(|window| window.worker_started(self.started_ns));
     }
 
     /// Fills the free slots. The time is read after their data is made, so that making it is no part
@@ -268,7 +268,7 @@ impl<'a> Job<'a> {
     }
 
     pub(super) fn finish(mut self, device: &mut impl Device, observer: &mut dyn Observer) {
-        let shared = self.window.map(|window| window.bay_ended(self.now_ns));
+        let shared = self.window.map(|window| window.worker_ended(self.now_ns));
         self.check(device);
         let elapsed_ns = self.now_ns.saturating_sub(self.started_ns);
         self.sample(elapsed_ns, observer);
@@ -298,7 +298,7 @@ impl<'a> Job<'a> {
         let began_ns = self.began_ns;
         let ended_ns = self.now_ns;
         let culprits = device.culprits(self.lane);
-        observer.finished(self.lane, Report { end, measurement, began_ns, ended_ns, culprits });
+        observer.finished(self.lane, JobResult { end, measurement, began_ns, ended_ns, culprits });
     }
 
     fn sample(&mut self, end_ns: u64, observer: &mut dyn Observer) {

@@ -5,7 +5,7 @@ mod addresses;
 mod job;
 mod queue;
 mod recorder;
-mod report;
+mod result;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -16,12 +16,12 @@ use std::io;
 use std::ops::Range;
 
 pub(crate) use job::Job;
-pub(crate) use report::{End, Report};
+pub(crate) use result::{End, JobResult};
 pub(crate) use script::Script;
 use ssdrig_model::event::Halt;
 use ssdrig_model::measurement::Sample;
 pub(crate) use window::Window;
-pub(crate) use workload::{Stream, Workload};
+pub(crate) use workload::{Seeding, Workload};
 
 use crate::pattern::Found;
 
@@ -127,7 +127,7 @@ pub(crate) trait Device {
 /// Hears what the jobs measure, as they go.
 pub(crate) trait Observer {
     fn sampled(&mut self, lane: usize, sample: Sample);
-    fn finished(&mut self, lane: usize, report: Report);
+    fn finished(&mut self, lane: usize, report: JobResult);
     /// Why the job in `lane` must stop, if it must.
     fn halt(&mut self, lane: usize) -> Option<Halt>;
 }

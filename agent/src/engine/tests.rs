@@ -64,7 +64,7 @@ impl<F: FnMut(usize, usize) -> Answer> Device for Script<F> {
 #[derive(Default)]
 struct Heard {
     samples: Vec<Sample>,
-    reports: Vec<Report>,
+    reports: Vec<JobResult>,
     sent: Vec<Io>,
     most_pending: usize,
     halt: Option<Halt>,
@@ -75,7 +75,7 @@ impl Observer for Heard {
         self.samples.push(sample);
     }
 
-    fn finished(&mut self, _: usize, report: Report) {
+    fn finished(&mut self, _: usize, report: JobResult) {
         self.reports.push(report);
     }
 
@@ -84,20 +84,20 @@ impl Observer for Heard {
     }
 }
 
-const STREAM: Stream = Stream { seed: 7, bay: 0, step: 0, worker: 0 };
+const SEEDING: Seeding = Seeding { seed: 7, bay: 0, step: 0, worker: 0 };
 
 fn job<'a>(
     lane: usize,
     keys: &str,
     capacity_bytes: u64,
-    stream: Stream,
+    seeding: Seeding,
     window: Option<&'a Window>,
 ) -> Job<'a> {
     let drive = Drive { capacity_bytes, ..fixtures::drive("a") };
     let tasks = fit(&plan(&format!("step = [{{ {keys} }}]")), &drive, 0, 1).unwrap();
     Job::new(
         lane,
-        Workload::new(&tasks[0].work, stream, &Ledger::default()),
+        Workload::new(&tasks[0].work, seeding, &Ledger::default()),
         window,
         None,
         Duration::from_secs(120),
@@ -113,12 +113,12 @@ fn play(jobs: Vec<Job>, halt: Option<Halt>, answer: impl FnMut(usize, usize) -> 
 }
 
 fn run(keys: &str, mut answer: impl FnMut(usize) -> Answer) -> Heard {
-    play(vec![job(0, keys, 1 << 30, STREAM, None)], None, |_, number| answer(number))
+    play(vec![job(0, keys, 1 << 30, SEEDING, None)], None, |_, number| answer(number))
 }
 
-fn addresses(keys: &str, capacity_bytes: u64, stream: Stream) -> Vec<u64> {
+fn addresses(keys: &str, capacity_bytes: u64, seeding: Seeding) -> Vec<u64> {
     let heard =
-        play(vec![job(0, keys, capacity_bytes, stream, None)], None, |_, number| steady(number));
+        play(vec![job(0, keys, capacity_bytes, seeding, None)], None, |_, number| steady(number));
     heard.sent.iter().map(|io| io.offset).collect()
 }
 
@@ -155,7 +155,7 @@ fn a_sized_step_wraps_round_its_span_and_rounds_up_to_whole_blocks() {
 #[test]
 fn fill_and_trim_cover_an_odd_drive_exactly_once() {
     for (keys, capacity) in [("do = 'fill'", 10_000_384), ("do = 'trim'", 3_840_755_982_336)] {
-        let job = job(0, keys, capacity, STREAM, None);
+        let job = job(0, keys, capacity, SEEDING, None);
         let heard = play(vec![job], None, |_, number| steady(number));
         let end = heard.sent.iter().fold(0, |next, io| {
             assert_eq!(io.offset, next);
@@ -183,7 +183,7 @@ fn each_bay_and_step_has_its_own_addresses_and_a_seed_repeats_them() {
         addresses(
             "do = 'random-write', bytes = '400KiB'",
             122_000_000_000_000,
-            Stream { bay, step, ..STREAM },
+            Seeding { bay, step, ..SEEDING },
         )
     };
     let all: HashSet<_> =
@@ -227,7 +227,7 @@ fn one_io_that_is_never_answered_fails_the_drive_though_the_others_are() {
 fn a_warm_up_comes_before_the_duration_and_uses_none_of_the_bytes() {
     let answer = |number| Answer::After(if number < 6000 { 10 * MS } else { MS });
     let heard = run("do = 'random-write', warmup = '60s', duration = '45s'", answer);
-    let Report { measurement, began_ns, ended_ns, .. } = &heard.reports[0];
+    let JobResult { measurement, began_ns, ended_ns, .. } = &heard.reports[0];
     assert_eq!(
         ((ended_ns - began_ns) / MS, measurement.elapsed.as_millis(), heard.samples.len()),
         (105_000, 45_000, 45)
@@ -293,7 +293,7 @@ fn a_flush_follows_every_nth_write_and_has_its_own_figures() {
 fn hot_zones_get_their_shares_and_the_rest_of_the_span_gets_the_rest() {
     let zones = "hot_zones = [{ ios = '50%', span = '5%' }, { ios = '30%', span = '15%' }]";
     let sent =
-        addresses(&format!("do = 'random-read', bytes = '400MiB', {zones}"), 100 << 20, STREAM);
+        addresses(&format!("do = 'random-read', bytes = '400MiB', {zones}"), 100 << 20, SEEDING);
     for (mebibytes, percent) in [(0..5, 50), (5..20, 30), (20..100, 20)] {
         let hits = sent.iter().filter(|offset| mebibytes.contains(&(*offset >> 20))).count();
         assert!(hits.abs_diff(percent * 1024) < 500, "{hits}");
@@ -308,7 +308,7 @@ fn an_alignment_may_be_finer_or_coarser_than_the_block() {
         let sent = addresses(
             &format!("do = 'random-read', span = '64KiB', bytes = '32MiB', {keys}"),
             1 << 30,
-            STREAM,
+            SEEDING,
         );
         assert_eq!(BTreeSet::from_iter(sent), (0..count).map(|index| index * step).collect());
     }
@@ -320,7 +320,7 @@ fn a_stop_ends_the_step_even_if_the_drive_never_answers() {
     for (keys, hangs, seconds) in
         [("do = 'fill', queue_depth = 1", false, 0), ("do = 'flush'", true, 5)]
     {
-        let job = job(0, keys, 1 << 30, STREAM, None);
+        let job = job(0, keys, 1 << 30, SEEDING, None);
         let heard =
             play(
                 vec![job],
@@ -344,7 +344,7 @@ fn an_idle_step_lasts_its_duration_and_sends_nothing() {
 fn the_overlap_of_two_bays_ends_with_the_faster() {
     let window = Window::new(2);
     let keys = "do = 'random-read', bytes = '400KiB'";
-    let jobs = [0, 1].map(|lane| job(lane, keys, 1 << 30, STREAM, Some(&window)));
+    let jobs = [0, 1].map(|lane| job(lane, keys, 1 << 30, SEEDING, Some(&window)));
     let heard = play(jobs.into(), None, |lane, _| Answer::After([MS, 4 * MS][lane]));
     let overlaps: Vec<_> = heard.reports.iter().map(|it| it.measurement.overlap.unwrap()).collect();
     assert!(overlaps.iter().all(|overlap| overlap.length == Duration::from_millis(100)));
@@ -359,12 +359,12 @@ fn a_bay_that_starts_late_halves_the_overlap_and_the_other_says_by_how_much() {
             lane,
             &format!("do = 'random-read', duration = '10s'{late}"),
             1 << 30,
-            STREAM,
+            SEEDING,
             Some(&window),
         )
     });
     let heard = play(jobs.into(), None, |_, _| Answer::After(MS));
-    let seconds = |it: &Report| {
+    let seconds = |it: &JobResult| {
         (it.measurement.overlap.unwrap().length.as_secs(), it.measurement.lead.unwrap().as_secs())
     };
     assert_eq!(Vec::from_iter(heard.reports.iter().map(seconds)), [(5, 5), (5, 0)]);
@@ -376,7 +376,7 @@ proptest! {
     #[test]
     fn each_pass_of_a_permutation_visits_each_block_once_in_a_new_order(blocks in 40usize..700, workers in 1u32..4, seed: u64) {
         let keys = format!("do = 'random-write', permutation = true, bytes = '2x', workers = {workers}");
-        let each: Vec<_> = (0..workers).map(|worker| addresses(&keys, blocks as u64 * 4096, Stream { seed, worker, ..STREAM })).collect();
+        let each: Vec<_> = (0..workers).map(|worker| addresses(&keys, blocks as u64 * 4096, Seeding { seed, worker, ..SEEDING })).collect();
         let passes = [0, 1].map(|pass| each.iter().flat_map(|sent| sent.chunks(sent.len() / 2).nth(pass).unwrap().to_vec()).collect::<Vec<_>>());
         prop_assert_ne!(&passes[0], &passes[1]);
         for mut pass in passes {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-/// It opens when the last bay starts, and closes when the first one ends. The bays share a clock,
+/// It opens when the last of their workers starts, and closes when the first one ends. They share a clock,
 /// and may be on different threads.
 #[derive(Debug)]
 pub(crate) struct Window {
@@ -15,16 +15,16 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    pub fn new(bays: usize) -> Self {
+    pub fn new(workers: usize) -> Self {
         Self {
-            yet_to_start: bays.into(),
+            yet_to_start: workers.into(),
             latest_start_ns: 0.into(),
             opened_ns: u64::MAX.into(),
             closed_ns: u64::MAX.into(),
         }
     }
 
-    pub fn bay_started(&self, at_ns: u64) {
+    pub fn worker_started(&self, at_ns: u64) {
         self.latest_start_ns.fetch_max(at_ns, SeqCst);
         if self.yet_to_start.fetch_sub(1, SeqCst) == 1 {
             self.opened_ns.store(self.latest_start_ns.load(SeqCst), SeqCst);
@@ -32,7 +32,7 @@ impl Window {
     }
 
     /// Returns how long the window was open.
-    pub fn bay_ended(&self, at_ns: u64) -> Duration {
+    pub fn worker_ended(&self, at_ns: u64) -> Duration {
         let closed_ns = self.closed_ns.fetch_min(at_ns, SeqCst).min(at_ns);
         Duration::from_nanos(closed_ns.saturating_sub(self.opened_ns.load(SeqCst)))
     }

@@ -1,4 +1,4 @@
-//! The stream of I/Os that a piece of work asks of one worker.
+//! The sequence of I/Os that a piece of work asks of one worker.
 
 use std::io;
 use std::ops::Range;
@@ -22,9 +22,9 @@ const TRIM_BYTES: u32 = GIB as u32;
 /// Reads are chosen by comparing 32 random bits with a share of this.
 const ALWAYS: u64 = 1 << 32;
 
-/// Each bay, step and worker has its own stream of the run's seed.
+/// Each bay, step and worker draws its own numbers from the run's seed.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Stream {
+pub(crate) struct Seeding {
     pub seed: u64,
     pub bay: u32,
     pub step: u32,
@@ -72,11 +72,11 @@ struct Pace {
 
 impl Workload {
     /// The `ledger` says which addresses a verify step has to read.
-    pub fn new(work: &Work, stream: Stream, ledger: &Ledger) -> Self {
-        let command = |op| Self { quota: Some(1), ..Self::sweep(op, 0..0, 0, stream) };
+    pub fn new(work: &Work, seeding: Seeding, ledger: &Ledger) -> Self {
+        let command = |op| Self { quota: Some(1), ..Self::sweep(op, 0..0, 0, seeding) };
         match work {
-            Work::Transfer(load) => Self::transfer(load, stream, ledger),
-            Work::Trim(range) => Self::sweep(Op::Trim, range.clone(), TRIM_BYTES, stream),
+            Work::Transfer(load) => Self::transfer(load, seeding, ledger),
+            Work::Trim(range) => Self::sweep(Op::Trim, range.clone(), TRIM_BYTES, seeding),
             Work::Erase { .. } => command(Op::Erase),
             Work::Flush => command(Op::Flush),
             Work::Idle(duration) => {
@@ -88,8 +88,8 @@ impl Workload {
         }
     }
 
-    fn sweep(op: Op, range: Range<u64>, block_bytes: u32, stream: Stream) -> Self {
-        let Stream { seed, bay, step, worker } = stream;
+    fn sweep(op: Op, range: Range<u64>, block_bytes: u32, seeding: Seeding) -> Self {
+        let Seeding { seed, bay, step, worker } = seeding;
         let scrambled = Xoshiro256PlusPlus::seed_from_u64(seed).next_u64();
         let own = u64::from(worker) << 56 | u64::from(bay) << 32 | u64::from(step);
         let addresses = Addresses::in_order(vec![range]);
@@ -115,13 +115,13 @@ impl Workload {
         }
     }
 
-    fn transfer(load: &Load, stream: Stream, ledger: &Ledger) -> Self {
+    fn transfer(load: &Load, seeding: Seeding, ledger: &Ledger) -> Self {
         let manner = &load.manner;
-        let worker = u64::from(stream.worker);
+        let worker = u64::from(seeding.worker);
         let workers = u64::from(load.manner.workers);
-        let share = |range: &Range<u64>| load.share_of(range, stream.worker);
+        let share = |range: &Range<u64>| load.share_of(range, seeding.worker);
         let addresses = match load.access {
-            Access::Random => Addresses::at_random(load, stream.worker),
+            Access::Random => Addresses::at_random(load, seeding.worker),
             Access::Sweep if manner.verifies => {
                 Addresses::in_order(ledger.extents(&load.range).iter().map(share).collect())
             }
@@ -144,7 +144,7 @@ impl Workload {
             phase: worker as f64 / workers as f64,
         };
         let live_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as usize;
-        let write = Op::Write { live_bytes, serial: first_serial(stream.step) + (worker << 42) };
+        let write = Op::Write { live_bytes, serial: first_serial(seeding.step) + (worker << 42) };
         let flush_every = manner.flush_every.map_or(u64::MAX, u64::from);
         Self {
             depth: load.queue_depth as usize,
@@ -163,7 +163,7 @@ impl Workload {
             pace: manner.rate.map(|rate| pace(rate.iops(load.mean_block_bytes()))),
             flush_every,
             writes_to_flush: flush_every,
-            ..Self::sweep(write, 0..0, load.block_bytes, stream)
+            ..Self::sweep(write, 0..0, load.block_bytes, seeding)
         }
     }
 

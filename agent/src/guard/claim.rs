@@ -11,7 +11,7 @@ use rustix::fs::{SeekFrom, fstatfs, seek};
 use ssdrig_model::event::Halt;
 
 use super::contents::Signature;
-use super::enrolment::EXTENSION;
+use super::enrolment::{self, EXTENSION};
 use super::records::{Quarantine, Records};
 use super::target::Target;
 use super::{Enrolment, contents, refused, rig_failed};
@@ -91,8 +91,13 @@ impl Claim {
         &self.target().controls.file
     }
 
+    /// Whether its name is no longer enrolled, or is now another drive's.
     pub fn is_withdrawn(&self) -> bool {
-        matches!(self.records.path(EXTENSION).try_exists(), Ok(false))
+        let path = self.records.path(EXTENSION);
+        match enrolment::read(&path) {
+            Ok(now) => now.identity != self.enrolment.identity,
+            Err(_) => matches!(path.try_exists(), Ok(false)),
+        }
     }
 
     /// Proves again that its descriptor is the enrolled drive, and that its path still leads there.

@@ -15,7 +15,7 @@ use super::enrolment::{EXTENSION, Enrolment, read};
 use super::identity::Identity;
 use super::records::Records;
 use super::target::Target;
-use super::{Claim, mistaken, refused, rig_failed};
+use super::{Claim, mistaken, refused, rig_failed, users};
 use crate::files;
 use crate::hardware::Controls;
 use crate::hardware::sysfs::Block;
@@ -118,7 +118,14 @@ impl Enrolments {
                 )));
             }
         }
-        Ok(())
+        // What that run records of its drive would pass to the new one.
+        match self.records(name).holder() {
+            Some(process) => Err(refused(format!(
+                "the name {name} is in use: {} has it; let its run end first",
+                users::describe(process)
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Looks at what is at `path`, and changes nothing.

@@ -133,6 +133,20 @@ fn a_drive_has_one_name_and_a_name_has_one_drive() {
 }
 
 #[test]
+fn a_name_does_not_pass_to_another_drive_under_a_run() {
+    let bench = Bench::enrolled();
+    let claim = bench.enrolments.claim("disk").unwrap();
+    let other = bench.path.with_file_name("other.img");
+    Enrolments::create_file(&other, 1 << 20).unwrap();
+    let mut by_force = bench.enrolments.consider(&other, "spare").unwrap();
+    bench.enrolments.remove("disk").unwrap();
+    assert!(bench.enrolments.consider(&other, "disk").unwrap_err().reason.contains("is in use"));
+    by_force.enrolment.name = "disk".into();
+    by_force.enrolment.save(&claim.records).unwrap();
+    assert!(claim.is_withdrawn());
+}
+
+#[test]
 fn creating_never_touches_what_is_there() {
     let bench = Bench::new();
     assert_eq!(

@@ -69,7 +69,8 @@ impl Ledger {
             }
             Work::Trim(range) => self.layers.push(Layer::unknown(range.clone())),
             Work::Flush => self.layers.iter_mut().for_each(Layer::flush),
-            _ => {}
+            Work::Transfer(_) | Work::Erase { .. } | Work::Hook(_) | Work::Idle(_) => {}
+            Work::Rounds | Work::Skip | Work::SitOut => {}
         }
     }
 

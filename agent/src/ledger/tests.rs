@@ -13,7 +13,7 @@ use ssdrig_model::measurement::Measurement;
 use ssdrig_model::task::fit;
 
 use super::*;
-use crate::engine::{self, Completion, Device, Io, Job, Op, Stream, Workload};
+use crate::engine::{self, Completion, Device, Io, Job, Op, Seeding, Workload};
 
 const SECTORS: usize = 128;
 
@@ -110,7 +110,7 @@ impl Rig {
             for worker in 0..task.load().map_or(1, |load| load.manner.workers) {
                 let workload = Workload::new(
                     &task.work,
-                    Stream { seed: 1, bay: 0, step, worker },
+                    Seeding { seed: 1, bay: 0, step, worker },
                     &self.ledger,
                 );
                 let job =

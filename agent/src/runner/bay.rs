@@ -14,7 +14,7 @@ use ssdrig_model::validity::Judge;
 
 use super::crew::Seat;
 use super::{Emit, Turn};
-use crate::engine::{End, Job, Report, Script, Stream, Window, Workload};
+use crate::engine::{End, Job, JobResult, Script, Seeding, Window, Workload};
 use crate::guard::Claim;
 use crate::ledger::Ledger;
 use crate::stop::Stop;
@@ -136,13 +136,13 @@ impl Bay {
             (0..task.workers()).map(move |worker| (Seat { step, worker }, task))
         });
         let job = |(number, (seat, task)): (usize, (Seat, &Task))| {
-            let stream = Stream {
+            let seeding = Seeding {
                 seed: turn.seed,
                 bay: self.number,
                 step: seat.step,
                 worker: seat.worker as u32,
             };
-            let mut workload = Workload::new(&task.work, stream, ledger);
+            let mut workload = Workload::new(&task.work, seeding, ledger);
             if let Some(load) = task.load()
                 && let Some(replay) = &load.manner.replay
             {
@@ -176,7 +176,7 @@ impl Bay {
     pub fn finished(
         &mut self,
         step: u32,
-        report: Report,
+        report: JobResult,
         notes: Vec<Note>,
         emit: Emit,
     ) -> Option<String> {
@@ -199,7 +199,10 @@ impl Bay {
             End::Stopped(halt) => {
                 let cancelled = halt.outcome == Outcome::Cancelled;
                 let note = Note::not_completed(&halt.reason);
-                self.halt = self.halt.take().into_iter().chain([halt]).max_by_key(|it| it.outcome);
+                // Of equals the earlier stands, because it is the cause.
+                if self.halt.as_ref().is_none_or(|earlier| earlier.outcome < halt.outcome) {
+                    self.halt = Some(halt);
+                }
                 (if cancelled { Status::Cancelled } else { Status::Interrupted }, vec![note])
             }
         };

@@ -7,7 +7,7 @@ use ssdrig_model::measurement::Sample;
 use ssdrig_model::profile::Profile;
 use ssdrig_model::task::Task;
 
-use crate::engine::{End, Report};
+use crate::engine::{End, JobResult};
 
 /// One worker of one of the plan's steps. Streams are steps that run at the same time.
 #[derive(Debug, Clone, Copy)]
@@ -31,7 +31,7 @@ struct Team {
     open: VecDeque<Sample>,
     closed: usize,
     profile: Option<Profile>,
-    report: Option<Report>,
+    report: Option<JobResult>,
 }
 
 impl Crew {
@@ -63,9 +63,9 @@ impl Crew {
     pub fn finished(
         &mut self,
         seat: Seat,
-        report: Report,
+        report: JobResult,
         pass_on: impl FnMut(Sample),
-    ) -> Option<Report> {
+    ) -> Option<JobResult> {
         self.halt = self.halt.take().or_else(|| match &report.end {
             End::Done => None,
             End::Stopped(halt) => Some(halt.clone()),
@@ -117,7 +117,7 @@ mod tests {
         let (mut crew, mut whole) = (Crew::new((0..).zip(&tasks)), Vec::new());
         let seat = |worker| Seat { step: 0, worker };
         let sample = |mb| Sample { tallies: wrote(mb).tallies, ..Sample::default() };
-        let report = |end, began_ns| Report {
+        let report = |end, began_ns| JobResult {
             end,
             measurement: wrote(1),
             began_ns,

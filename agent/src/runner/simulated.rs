@@ -12,7 +12,7 @@ use super::bay::Bay;
 use super::crew::{Crew, Seat};
 use super::{Turn, cannot};
 use crate::device::{Simulated, SimulatedLane, Striped};
-use crate::engine::{self, Job, Observer, Report, Window};
+use crate::engine::{self, Job, JobResult, Observer, Window};
 use crate::inventory::{Inventory, SimulatedBay};
 use crate::ledger::Ledger;
 
@@ -131,7 +131,7 @@ impl Observer for Listener<'_> {
         });
     }
 
-    fn finished(&mut self, lane: usize, report: Report) {
+    fn finished(&mut self, lane: usize, report: JobResult) {
         let ((index, seat), emit) = (self.owners[lane], self.turn.emit);
         let bay = &mut self.bays[index];
         if let Some(mut report) =

@@ -159,7 +159,7 @@ async fn await_verdict(mut night: Night, lab: &Lab) -> Result<Night, Failure> {
         let Ok(connection) = connection(lab).await else { continue };
         match connection.campaigns().list_nights(request).await.map_err(Failure::from) {
             Ok(found) => night = found.into_inner().nights.pop().unwrap_or(night),
-            Err(failure) if failure.is_passing => {}
+            Err(failure) if failure.is_transient => {}
             Err(failure) => return Err(failure),
         }
     }

@@ -13,7 +13,7 @@ use ssdrig_proto::transport::Connection;
 use ssdrig_proto::{ns, v1};
 use ssdrig_report::Format;
 
-use crate::archive::{Archive, News, connect, connection, no_coordinator};
+use crate::archive::{Archive, News, connect, connection, no_coordinator, tail};
 use crate::args::{Lab, OneRun, Rerun, Submit};
 use crate::exit::{Exit, Failure};
 use crate::output::{Output, say};
@@ -21,7 +21,7 @@ use crate::progress::Progress;
 use crate::signals::Interrupts;
 use crate::{inputs, traces};
 
-/// How often a watcher looks again for a coordinator, or at a local run's spool.
+/// How often a watcher looks again for a coordinator.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 const RESUBMIT_PATIENCE: Duration = Duration::from_secs(30);
@@ -78,7 +78,7 @@ async fn submit_once(
     first: Connection,
     coordinator: &Whereabouts,
 ) -> Result<v1::SubmitRunResponse, Failure> {
-    let (deadline, mut connection) = (Instant::now() + RESUBMIT_PATIENCE, Some(first));
+    let (mut first_failure, mut connection) = (None, Some(first));
     loop {
         let again = tonic::Request::from_parts(
             request.metadata().clone(),
@@ -88,14 +88,18 @@ async fn submit_once(
         let answer = match connection {
             Some(connection) => connection.runs().submit_run(again).await.map_err(Failure::from),
             None => Err(Failure {
-                is_passing: true,
+                is_transient: true,
                 ..Failure::rig(
                     "the coordinator went away; `ssdrig runs` will show whether it had queued the run",
                 )
             }),
         };
         match answer {
-            Err(failure) if failure.is_passing && Instant::now() < deadline => {
+            Err(failure)
+                if failure.is_transient
+                    && first_failure.get_or_insert_with(Instant::now).elapsed()
+                        < RESUBMIT_PATIENCE =>
+            {
                 tokio::time::sleep(POLL_INTERVAL).await
             }
             answer => return answer.map(tonic::Response::into_inner),
@@ -139,15 +143,13 @@ async fn conclude(
 }
 
 pub async fn watch(args: OneRun, output: Output) -> Result<Exit, Failure> {
-    let home = inputs::home()?;
-    wait(
-        &home,
-        &inputs::coordinator(&home, &args.lab, None)?,
-        args.run,
-        Interrupts::catch(),
-        output,
-    )
-    .await
+    let (interrupts, home) = (Interrupts::catch(), inputs::home()?);
+    let coordinator = inputs::coordinator(&home, &args.lab, None)?;
+    // A wrong address or certificate would otherwise pass for a coordinator that is away.
+    if let Whereabouts::Given(_) = coordinator {
+        connect(&coordinator).await?;
+    }
+    wait(&home, &coordinator, args.run, interrupts, output).await
 }
 
 async fn wait(
@@ -181,15 +183,20 @@ async fn follow(
         };
         let read = async {
             let archive = Archive::open(home, coordinator).await?;
+            if let Some(spool) = archive.spool_of(id) {
+                drop(archive);
+                return tail(spool, &mut hear).await.map(|()| (true, None));
+            }
             let run = archive.read(id, 0, true, &mut hear).await?;
-            let run =
-                if run.outcome().is_some() { archive.for_showing(run, format).await? } else { run };
-            Ok::<_, Failure>((archive.is_local(id), run))
+            match run.outcome() {
+                Some(_) => Ok((false, Some(archive.for_showing(run, format).await?))),
+                None => Ok((false, None)),
+            }
         };
         let is_local = match read.await {
-            Ok((_, run)) if run.outcome().is_some() => return Ok(run),
-            Ok((is_local, _)) => is_local,
-            Err(failure) if failure.is_passing => false,
+            Ok((_, Some(run))) => return Ok(run),
+            Ok((is_local, None)) => is_local,
+            Err(failure) if failure.is_transient => false,
             Err(failure) => return Err(failure),
         };
         progress
@@ -204,7 +211,7 @@ async fn follow(
 
 pub async fn cancel(OneRun { run: id, lab }: OneRun, output: Output) -> Result<Exit, Failure> {
     let archive = Archive::of(&lab).await?;
-    if archive.is_local(id) {
+    if archive.spool_of(id).is_some() {
         return Err(Failure::usage(format!(
             "run {id} belongs to an `ssdrig run`; press Ctrl-C there"
         )));

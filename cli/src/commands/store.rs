@@ -7,11 +7,11 @@ use std::time::SystemTime;
 
 use serde_json::json;
 use ssdrig_coordinator::store::{self, Restored};
-use ssdrig_model::text::counted;
+use ssdrig_model::text::{counted, printable};
 use ssdrig_model::units::rough_size;
 use ssdrig_proto::{ns, v1};
 use ssdrig_report::lists::Listing;
-use ssdrig_report::words::local_time;
+use ssdrig_report::words::{local_time, standing};
 use tempfile::NamedTempFile;
 
 use crate::archive::{Archive, Keeper};
@@ -61,9 +61,15 @@ pub async fn baseline(
                 .await?
         }
     }
-    let text = run.map_or(format!("The baseline {name} is unpinned.\n"), |run| {
-        format!("Run {run} is the baseline {name}.\n")
-    });
+    let text = match run {
+        Some(id) => {
+            let run = archive.run(id).await?;
+            let (plan, standing) =
+                (printable(&run.header.outline.name), standing(run.state(), run.outcome()));
+            format!("Run {id} ({plan}, {standing}) is the baseline {name}.\n")
+        }
+        None => format!("The baseline {name} is unpinned.\n"),
+    };
     let freed = old.map(|old| format!("It was run {}, which pruning may now delete.\n", old.run));
     output.answer(
         text + &freed.unwrap_or_default(),
@@ -87,7 +93,20 @@ pub async fn backup(Backup { file, lab }: Backup, output: Output) -> Result<Exit
     let folder = file.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
     let mut draft = NamedTempFile::new_in(folder).map_err(cannot)?;
     match &Archive::of(&lab).await?.keeper {
-        Keeper::Store(store) => store.back_up(|chunk| draft.write_all(chunk))?,
+        // Another user's home, most likely. Its backup would replace the lab's.
+        Keeper::Store(store) if store.is_empty() => {
+            return Err(Failure::usage(format!(
+                "{} has nothing to back up; run this as the lab's user, or set SSDRIG_HOME",
+                inputs::home()?.display()
+            )));
+        }
+        Keeper::Store(store) => {
+            say(format_args!(
+                "No coordinator is up, so this is the store in {}.",
+                inputs::home()?.display()
+            ));
+            store.back_up(|chunk| draft.write_all(chunk))?
+        }
         Keeper::Coordinator(connection) => {
             let mut chunks =
                 connection.lab().take_backup(v1::TakeBackupRequest {}).await?.into_inner();
@@ -96,12 +115,16 @@ pub async fn backup(Backup { file, lab }: Backup, output: Output) -> Result<Exit
             }
         }
     }
-    let bytes = draft
-        .as_file()
-        .sync_all()
-        .and_then(|()| draft.persist(&file)?.metadata())
-        .map_err(cannot)?
-        .len();
+    let bytes = draft.as_file().metadata().map_err(cannot)?.len();
+    // As when a lab has lost its home, and its nightly backup goes on.
+    if file.metadata().is_ok_and(|old| old.len() > 2 * bytes) {
+        let why = format!(
+            "{} is over twice the size of this backup, and is kept; remove it, or choose another name",
+            file.display()
+        );
+        return Err(Failure::new(Exit::Refused, why));
+    }
+    draft.as_file().sync_all().and_then(|()| Ok(draft.persist(&file)?)).map_err(cannot)?;
     File::open(folder).and_then(|it| it.sync_all()).map_err(cannot)?;
     output.answer(
         format!(
@@ -127,7 +150,9 @@ pub fn restore(Restore { file, check }: Restore, output: Output) -> Result<Exit,
         if check { "nothing was kept" } else { "is restored" }
     );
     if !check {
-        say("Tokens that were revoked after the backup work again: check `ssdrig token list`.");
+        say(
+            "Tokens and campaigns are as they were at the backup: check `ssdrig token list` and `ssdrig campaign list`. Copy lab.toml yourself.",
+        );
     }
     output.answer(text, json!({"runs": runs, "open_runs": open_runs, "restored": !check}))
 }
@@ -145,7 +170,7 @@ pub async fn prune(Prune { older_than, lab }: Prune, output: Output) -> Result<E
     };
     output.answer(
         format!(
-            "Deleted {} from before {}.\n",
+            "Deleted {} that ended before {}.\n",
             counted(runs as usize, "run"),
             local_time(SystemTime::now() - older_than)
         ),

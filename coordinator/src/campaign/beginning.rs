@@ -119,7 +119,7 @@ impl Core {
             return Err(Status::aborted("the coordinator was down at its time"));
         }
         // A drive that is away must not cost the others their nights.
-        for id in Vec::from_iter(earlier.extract_if(.., |id| self.fleet.is_stuck(*id))) {
+        for id in Vec::from_iter(earlier.extract_if(.., |id| self.fleet.cannot_go_on(*id))) {
             self.fleet.expire(id, "the next night", SystemTime::now());
         }
         if let (Some(id), Overlap::Skip) = (earlier.first(), rules.overlap) {

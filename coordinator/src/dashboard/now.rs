@@ -39,7 +39,7 @@ struct Queue {
 impl Queue {
     fn of(fleet: &Fleet, limit: usize) -> Self {
         let mut all = Vec::from_iter(fleet.open_runs().filter_map(|run| {
-            Some((run, fleet.waiting(run.header.id)?, fleet.needs_help(run.header.id)))
+            Some((run, fleet.waiting(run.header.id)?, fleet.is_stuck(run.header.id)))
         }));
         all.sort_by_key(|(run, _, is_stuck)| Reverse((*is_stuck, run.header.terms.priority)));
         let (waiting, stuck) = (all.len(), all.iter().filter(|it| it.2).count());

@@ -162,10 +162,10 @@ pub(super) async fn report(
         "text/plain; charset=utf-8"
     };
     make(move || {
-        if let Some(excess) = excess(&services.store, id)?.filter(|_| format.has_courses()) {
+        if let Some(excess) = excess(&services.store, id)?.filter(|_| format.draws_samples()) {
             return Err(Status::out_of_range(excess));
         }
-        let run = read(&services.store, id, format.has_courses())?;
+        let run = read(&services.store, id, format.draws_samples())?;
         Ok(([(header::CONTENT_TYPE, kind)], format.render(&Results::of(&run), Options::default())))
     })
     .await

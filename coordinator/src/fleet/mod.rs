@@ -178,7 +178,7 @@ impl Fleet {
     }
 
     /// Whether any of it waits for something other than another run.
-    pub fn needs_help(&self, id: RunId) -> bool {
+    pub fn is_stuck(&self, id: RunId) -> bool {
         let is_cut_off = |run| leased(run).any(|(_, part)| !self.is_online(host_of(part)));
         self.waiting.get(&id).is_some_and(|it| it.needs_help)
             || self.run(id).is_some_and(is_cut_off)
@@ -192,7 +192,7 @@ impl Fleet {
     }
 
     /// Whether all that is left of it waits for a person: for a host that is away, say.
-    pub fn is_stuck(&self, id: RunId) -> bool {
+    pub fn cannot_go_on(&self, id: RunId) -> bool {
         let (Some(OpenRun { run, .. }), pass) = (self.runs.get(&id), Pass::new(self)) else {
             return false;
         };

@@ -381,15 +381,15 @@ fn a_group_across_hosts_passes_over_drives_that_are_reserved_or_busy() {
 }
 
 #[test]
-fn a_run_is_stuck_only_once_nothing_of_it_can_move() {
+fn a_run_can_go_on_while_any_of_it_can_move() {
     let mut lab = Lab::with(&["rig1", "rig2"]);
     lab.hang_up("rig2");
     let [first, second] =
         [(); 2].map(|()| lab.submit("select.drive = 'c', count = 'all'").unwrap());
-    assert_eq!([first, second].map(|id| lab.fleet.is_stuck(id)), [false, false]);
+    assert_eq!([first, second].map(|id| lab.fleet.cannot_go_on(id)), [false, false]);
     lab.finish("rig1", part(1, 0));
     assert_eq!(
-        [first, second].map(|id| (lab.fleet.is_stuck(id), lab.fleet.expects_news(id))),
+        [first, second].map(|id| (lab.fleet.cannot_go_on(id), lab.fleet.expects_news(id))),
         [(true, false), (false, true)]
     );
 }

@@ -126,7 +126,7 @@ impl Metrics {
             .unwrap_or_else(SystemTime::now);
         self.longest_wait.record(oldest.elapsed().unwrap_or_default().as_secs(), &[]);
         self.stuck.record(
-            fleet.open_runs().filter(|run| fleet.needs_help(run.header.id)).count() as u64,
+            fleet.open_runs().filter(|run| fleet.is_stuck(run.header.id)).count() as u64,
             &[],
         );
         self.leases.record(hosts.iter().map(|host| host.leases.len() as u64).sum(), &[]);

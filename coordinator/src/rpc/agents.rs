@@ -87,15 +87,15 @@ async fn listen(
         // What is not acknowledged stays in the agent's spool.
         while !services.store.room()?.takes_results() {
             tokio::time::sleep(Duration::from_secs(1)).await;
+            if !services.owner.ask(move |core| core.is_connected(session)).await? {
+                return Ok(());
+            }
         }
         let (host, message) = (host.to_owned(), FromAgent::try_from(message)?);
         if let FromAgent::Backlog(events) = message {
-            services
-                .vitals
-                .lock()
-                .get_mut(&host)
-                .into_iter()
-                .for_each(|it| it.backlog = Some(events));
+            if let Some(vitals) = services.vitals.lock().get_mut(&host) {
+                vitals.backlog = Some(events);
+            }
             continue;
         }
         let hear = move |core: &mut Core| {

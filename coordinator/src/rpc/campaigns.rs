@@ -14,7 +14,7 @@ use ssdrig_proto::v1::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{Reply, Services, mistake, page};
+use super::{Reply, Services, page};
 use crate::access::Caller;
 use crate::campaign::{CampaignFile, Occasion};
 use crate::owner::Core;
@@ -133,7 +133,10 @@ impl CampaignService for Services {
 
 fn find(store: &Store, name: &str) -> Result<Campaign, Status> {
     let all = store.all::<Campaign>()?;
-    let unknown =
-        || mistake(Complaint::unknown("campaign", name, all.iter().map(|it| it.name.as_str())));
+    let unknown = || {
+        Status::not_found(
+            Complaint::unknown("campaign", name, all.iter().map(|it| it.name.as_str())).to_string(),
+        )
+    };
     all.iter().find(|it| it.name == name).cloned().ok_or_else(unknown)
 }

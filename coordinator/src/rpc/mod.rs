@@ -111,6 +111,8 @@ impl From<StoreError> for Status {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Refused(complaint) => mistake(complaint),
+            StoreError::NotFound(_) => Self::not_found(error.to_string()),
+            StoreError::Full(why) => Self::resource_exhausted(why),
             error => Self::internal(error.to_string()),
         }
     }

@@ -44,9 +44,7 @@ impl Services {
 
     pub(super) async fn header(&self, id: RunId) -> Result<RunHeader, Status> {
         let header = self.read(move |store| store.header(id)).await?;
-        header.ok_or_else(|| {
-            Status::not_found(format!("there is no run {id}; `ssdrig runs` lists them"))
-        })
+        header.ok_or_else(|| Status::from(StoreError::no_run(id)))
     }
 
     async fn stream(
@@ -70,11 +68,17 @@ impl Services {
             }
             match &mut changes {
                 _ if !is_all => {}
-                Some(open) if request.follow => tokio::select! {
-                    // The run has ended when this closes, and one more read gets the last of it.
-                    changed = async { tokio::time::sleep(FOLLOW_INTERVAL).await; open.changed().await } => changes = changes.filter(|_| changed.is_ok()),
-                    () = sender.closed() => return Ok(()),
-                },
+                Some(open) if request.follow => {
+                    let changed = async {
+                        tokio::time::sleep(FOLLOW_INTERVAL).await;
+                        open.changed().await
+                    };
+                    tokio::select! {
+                        // The run has ended when this closes, and one more read gets the last of it.
+                        changed = changed => changes = changes.filter(|_| changed.is_ok()),
+                        () = sender.closed() => return Ok(()),
+                    }
+                }
                 _ => return Ok(()),
             }
         }

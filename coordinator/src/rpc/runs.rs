@@ -22,6 +22,7 @@ use super::{Reply, Services, Streamed, blocking, page, stream_to};
 use crate::access::Caller;
 use crate::fleet::Selection;
 use crate::owner::Core;
+use crate::store::StoreError;
 use crate::submission::{MAX_PRIORITY, Submission, bad_plan};
 
 /// The largest run that is imported: four months of one drive's samples.
@@ -89,9 +90,7 @@ impl RunService for Services {
     async fn rerun_run(&self, request: Request<RerunRunRequest>) -> Reply<RerunRunResponse> {
         let (caller, RerunRunRequest { run: id }) = Caller::of(request);
         let run = self.read(move |store| store.run(RunId(id))).await?;
-        let run = run.ok_or_else(|| {
-            Status::not_found(format!("there is no run {id}; `ssdrig runs` lists them"))
-        })?;
+        let run = run.ok_or_else(|| StoreError::no_run(RunId(id)))?;
         self.check_plan(run.header.source.clone()).await?;
         let rerun = move |core: &mut Core| {
             let find = |it| {
@@ -138,10 +137,9 @@ impl RunService for Services {
             )));
         }
         let cancel = move |core: &mut Core| {
-            core.fleet
-                .is_open(id)
-                .then(|| core.audit(caller.name(), format!("cancelled run {id}")))
-                .transpose()?;
+            if core.fleet.is_open(id) {
+                core.audit(caller.name(), format!("cancelled run {id}"))?;
+            }
             Ok(CancelRunResponse { already_ended: !core.fleet.cancel(id, SystemTime::now()) })
         };
         self.owner.try_ask(cancel).await.map(Response::new)
@@ -209,9 +207,9 @@ impl RunService for Services {
         let (header, entries) = caller.clone().while_trusted(receive_run(messages)).await?;
         let import = move |core: &mut Core| {
             let id = core.store.import_into(&mut core.batch, header, entries)?;
-            (!core.batch.is_empty())
-                .then(|| core.audit(caller.name(), format!("stored the local run {id}")))
-                .transpose()?;
+            if !core.batch.is_empty() {
+                core.audit(caller.name(), format!("stored the local run {id}"))?;
+            }
             Ok(ImportRunResponse { run: id.0 })
         };
         self.owner.try_ask(import).await.map(Response::new)
@@ -249,7 +247,7 @@ async fn receive_run(
         entries.extend(convert_all(message.entries)?);
         if entries.len() > MAX_IMPORTED || bytes > MAX_IMPORTED_BYTES {
             return Err(Status::invalid_argument(format!(
-                "a run has at most {MAX_IMPORTED} events, in 1 GiB"
+                "a coordinator takes a local run of at most {MAX_IMPORTED} events, in 1 GiB; stop it, and run `ssdrig runs`"
             )));
         }
     }

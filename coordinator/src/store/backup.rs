@@ -17,9 +17,13 @@ use ssdrig_proto::transport::PAGE_BYTES;
 
 use super::journal::{Change, Changes};
 use super::layout::{FORMAT, Table, number};
-use super::{Result, Store, StoreError, missing};
+use super::{Result, Store, StoreError, last_number, missing};
+use crate::RunIds;
 
 const MAGIC: &str = "ssdrig backup ";
+
+/// People know the numbers of the runs that came after a backup, so a restore skips at least this many.
+const SKIPPED_RUNS: u64 = 1000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Restored {
@@ -155,7 +159,7 @@ pub fn restore(backup: impl BufRead, home: &Path, keep: bool) -> Result<Restored
     let old = keep
         .then(|| Store::try_open(home)?.ok_or_else(|| StoreError::from(in_use())))
         .transpose()?;
-    if old.as_ref().is_some_and(|it| it.records.keys(&[0], &[0xff]).next().is_some()) {
+    if old.as_ref().is_some_and(|it| !it.is_empty()) {
         return Err(Complaint::new("this home has a store already")
             .help("move its folder `store` away, or restore into another SSDRIG_HOME")
             .into());
@@ -164,8 +168,11 @@ pub fn restore(backup: impl BufRead, home: &Path, keep: bool) -> Result<Restored
     let store = Store::try_open(draft.path())?.ok_or_else(in_use)?;
     let restored = store.fill_from(backup).and_then(|()| store.check())?;
     store.change(|batch| batch.audit(&store, "local", "restored a backup".to_owned()))?;
+    let last = last_number(store.keys(Table::Summaries))?;
     drop(store);
     if keep {
+        RunIds::in_home(home)
+            .next(RunId((last + SKIPPED_RUNS).next_multiple_of(SKIPPED_RUNS) - 1))?;
         fs::rename(home.join("store"), draft.path().join("empty"))?;
         fs::rename(draft.path().join("store"), home.join("store"))?;
         File::open(home)?.sync_all()?;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 use ssdrig_proto::frames;
 
-use super::Result;
+use super::{Result, StoreError};
 
 #[derive(Message)]
 pub(super) struct Changes {
@@ -47,10 +47,16 @@ impl Journal {
         fs::create_dir_all(&folder)?;
         let numbers = numbers(&folder)?;
         for number in &numbers {
-            let mut file = BufReader::new(File::open(folder.join(number.to_string()))?);
-            // What follows the last whole frame was never acknowledged.
+            let path = folder.join(number.to_string());
+            let mut file = BufReader::new(File::open(&path)?);
             while let Some(payload) = frames::read(&mut file)? {
                 apply(&Changes::decode(&payload[..])?)?;
+            }
+            // A crash spoils only a file's last frame, which was never acknowledged.
+            if frames::read(&mut file)?.is_some() {
+                let cause =
+                    format!("{} has a bad commit amid good ones; restore a backup", path.display());
+                return Err(StoreError::Damaged(cause));
             }
         }
         Ok(Self { folder, number: numbers.last().map_or(0, |last| last + 1), file: None, bytes: 0 })
@@ -98,4 +104,30 @@ fn numbers(folder: &Path) -> io::Result<Vec<u64>> {
         names.iter().filter_map(|name| name.to_str()?.parse().ok()).collect();
     numbers.sort_unstable();
     Ok(numbers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spoilt_last_commit_is_dropped_and_an_earlier_one_is_damage() {
+        let mut bytes = Vec::new();
+        for key in [b"a", b"b", b"c"] {
+            let change = Change { key: key.to_vec(), ..Change::default() };
+            frames::push(&mut bytes, &Changes { all: vec![change] });
+        }
+        let applied_with_a_flip_in = |commit: usize| {
+            let (folder, mut spoilt, mut count) = (tempfile::tempdir().unwrap(), bytes.clone(), 0);
+            spoilt[bytes.len() / 3 * commit - 1] ^= 1;
+            fs::write(folder.path().join("1"), spoilt).unwrap();
+            let apply = |_: &Changes| {
+                count += 1;
+                Ok(())
+            };
+            Journal::open(folder.path().into(), apply).map(|_| count)
+        };
+        assert_eq!(applied_with_a_flip_in(3).unwrap(), 2);
+        assert!(matches!(applied_with_a_flip_in(2), Err(StoreError::Damaged(_))));
+    }
 }

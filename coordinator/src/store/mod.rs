@@ -22,6 +22,7 @@ use std::sync::Arc;
 pub use backup::{Restored, is_backup, restore};
 pub(crate) use batch::Batch;
 pub(crate) use runs::Cursor;
+use ssdrig_model::ids::RunId;
 use ssdrig_model::text::Complaint;
 use ssdrig_model::units::rough_size;
 use ssdrig_proto::Malformed;
@@ -46,6 +47,18 @@ pub enum StoreError {
     Damaged(String),
     #[error(transparent)]
     Refused(#[from] Complaint),
+    #[error(transparent)]
+    NotFound(Complaint),
+    #[error("{0}")]
+    Full(String),
+}
+
+impl StoreError {
+    pub fn no_run(id: RunId) -> Self {
+        Self::NotFound(
+            Complaint::new(format!("there is no run {id}")).help("`ssdrig runs` lists them"),
+        )
+    }
 }
 
 impl From<prost::DecodeError> for StoreError {
@@ -114,6 +127,10 @@ impl Store {
         let records = Arc::new(Records::open(&folder)?);
         File::open(home)?.sync_all()?;
         Ok(Some(Self { records, ids: RunIds::in_home(home), lock: Arc::new(lock) }))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.keys(&[], &[u8::MAX]).next().is_none()
     }
 
     pub(crate) fn room(&self) -> Result<Room> {

@@ -8,17 +8,14 @@ use ssdrig_model::plan::Gate;
 use ssdrig_model::results::Results;
 use ssdrig_model::text::{Complaint, check_name};
 use ssdrig_model::verdict::{self, Reference};
-use ssdrig_proto::{time, v1};
+use ssdrig_proto::{unix_ns, v1};
 
 use super::journal::Change;
-use super::layout::{Table, ended_key};
-use super::{Batch, Result, Store, missing};
+use super::layout::{Table, ended_key, number};
+use super::{Batch, Result, Store, StoreError, missing};
 
 /// How many runs go in one commit, so that other work can come between.
 const PRUNED_AT_ONCE: usize = 100;
-
-/// Runs are in the order of their times, unless a clock was wrong. It looks for old ones past this many young.
-const MAX_MISDATED: usize = 1000;
 
 impl Store {
     pub fn baselines(&self) -> Result<Vec<v1::Baseline>> {
@@ -40,14 +37,17 @@ impl Store {
         check_name(name)?;
         let Some(id) = run else {
             let all = self.baselines()?;
-            let unknown =
-                || Complaint::unknown("baseline", name, all.iter().map(|it| it.name.as_str()));
+            let unknown = || {
+                StoreError::NotFound(Complaint::unknown(
+                    "baseline",
+                    name,
+                    all.iter().map(|it| it.name.as_str()),
+                ))
+            };
             batch.remove(all.iter().find(|it| it.name == name).ok_or_else(unknown)?);
             return batch.audit(self, who, format!("unpinned the baseline {name}"));
         };
-        let run = self.run(id)?.ok_or_else(|| {
-            Complaint::new(format!("there is no run {id}")).help("`ssdrig runs` lists them")
-        })?;
+        let run = self.run(id)?.ok_or_else(|| StoreError::no_run(id))?;
         if run.outcome().is_none() {
             return Err(Complaint::new(format!("run {id} has not ended")).into());
         } else if Results::of(&run).rows.iter().all(|row| row.trusted().is_none()) {
@@ -80,7 +80,7 @@ impl Store {
         Ok(found)
     }
 
-    /// Deletes the runs that were submitted `before` and have ended, but for baselines. Returns how many.
+    /// Deletes the runs that ended `before`, but for baselines. Returns how many.
     pub fn prune(&self, who: &str, before: SystemTime) -> Result<u64> {
         let mut all = 0;
         while let count @ 1.. = self.change(|batch| self.prune_some(batch, who, before))? {
@@ -97,21 +97,17 @@ impl Store {
     ) -> Result<u64> {
         let pinned: HashSet<_> = self.baselines()?.into_iter().map(|it| it.run).collect();
         let mut doomed = Vec::new();
-        let mut young = 0;
-        for summary in self.read_all::<v1::RunSummary>(self.keys(Table::Summaries)) {
-            let summary = summary?;
-            let is_old = time(summary.submitted_unix_ns) < before;
-            young = if is_old { 0 } else { young + 1 };
-            if young == MAX_MISDATED || doomed.len() == PRUNED_AT_ONCE {
+        for key in self.records.keys(&Table::Ended.key(&[]), &ended_key(unix_ns(before), RunId(0)))
+        {
+            let key = key?;
+            if doomed.len() == PRUNED_AT_ONCE {
                 break;
-            }
-            if let Some(ended) =
-                summary.ended_unix_ns.filter(|_| is_old && !pinned.contains(&summary.id))
-            {
-                batch.unset(ended_key(ended, RunId(summary.id)));
-                doomed.push(RunId(summary.id));
+            } else if !pinned.contains(&number(&key)) {
+                doomed.push(RunId(number(&key)));
+                batch.unset(key);
             }
         }
+        doomed.sort_unstable();
         for id in &doomed {
             let key = self.header(*id)?.ok_or_else(missing)?.key;
             let parts = self.records.keys(

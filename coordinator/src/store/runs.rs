@@ -6,13 +6,12 @@ use prost::Message;
 use ssdrig_model::event::Entry;
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_model::run::{Header, Run, Summary};
-use ssdrig_model::text::Complaint;
 use ssdrig_proto::transport::PAGE_BYTES;
 use ssdrig_proto::{convert_all, unix_ns, v1};
 
 use super::history::Rollup;
 use super::layout::{Page, Progress, StoredHost, Table, ended_key, id_key, number, progress_key};
-use super::{Batch, Result, Store, last_number, missing};
+use super::{Batch, Result, Store, StoreError, last_number, missing};
 use crate::fleet::{Fleet, Host, OpenRun, Write};
 
 /// How far a reader has come through a run.
@@ -47,7 +46,9 @@ impl Store {
         if let Some(id) = self.id_of(header.key)? {
             return Ok(id);
         }
-        self.room()?.shortage().map_or(Ok(()), |shortage| Err(Complaint::new(shortage)))?;
+        if let Some(shortage) = self.room()?.shortage() {
+            return Err(StoreError::Full(shortage));
+        }
         // A number from far ahead would use up all those below it.
         if self.header(header.id)?.is_some() || header.id > self.ids.last()? {
             header.id = self.next_id()?;
@@ -130,7 +131,9 @@ impl Store {
     /// With the samples of its first `bays`.
     pub fn sampled_run(&self, id: RunId, bays: u32) -> Result<Option<Run>> {
         self.fold(id, bays > 0, |run, entry| {
-            Some(entry).filter(|it| it.is_within(bays)).into_iter().for_each(|it| run.apply(it))
+            if entry.is_within(bays) {
+                run.apply(entry);
+            }
         })
     }
 

@@ -1,6 +1,7 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
+use ssdrig_model::event::Event;
 use ssdrig_model::fixtures::{drive, finished_run};
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_model::run::{Header, Run};
@@ -163,6 +164,17 @@ fn a_backup_has_what_was_committed_while_it_was_taken_and_a_damaged_one_restores
             .to_string()
             .contains("has a store already")
     );
+}
+
+#[test]
+fn a_runs_age_counts_from_its_end() {
+    let home = tempfile::tempdir().unwrap();
+    let (store, (header, mut entries)) = (open(home.path()), finished_run());
+    let day = |number: u64| header.submitted + Duration::from_secs(number * 86_400);
+    let Event::Ended(ending) = &mut entries.last_mut().unwrap().event else { panic!() };
+    ending.at = day(100);
+    store.import(header.clone(), entries).unwrap();
+    assert_eq!([99, 101].map(|it| store.prune("a", day(it)).unwrap()), [0, 1]);
 }
 
 #[test]

@@ -60,6 +60,28 @@ pub(super) fn recognise(head: &[&str]) -> Recognised {
     ))
 }
 
+impl Blkparse {
+    /// Takes note of a request, and returns the depth that it makes, if the trace tells.
+    fn send(&mut self, at_ns: u128, offset: Option<u64>) -> Option<usize> {
+        let all = self.outstanding.as_mut()?;
+        while all.len() >= MOST_OUTSTANDING
+            || all.front().is_some_and(|(sent_ns, _)| sent_ns + LONGEST_NS < at_ns)
+        {
+            all.pop_front();
+        }
+        let depth = all.len() + 1;
+        all.extend(offset.map(|offset| (at_ns, offset)));
+        Some(depth)
+    }
+
+    /// A completion covers all that was merged into its request.
+    fn complete(&mut self, (start, bytes): (u64, u64)) {
+        if let Some(all) = &mut self.outstanding {
+            all.retain(|(_, offset)| !(start..start.saturating_add(bytes)).contains(offset));
+        }
+    }
+}
+
 impl Parser for Blkparse {
     fn parse(&mut self, line: &str) -> Result<Option<Record>, Complaint> {
         let Some(action) = action(line) else {
@@ -89,16 +111,8 @@ impl Parser for Blkparse {
             _ => return Err(Complaint::new("this line has no SECTOR + COUNT")),
         };
         if !is_ours {
-            // A completion covers all that was merged into its request.
-            let is_done = |offset: &u64| {
-                range.is_some_and(|(start, bytes)| {
-                    (start..start.saturating_add(bytes)).contains(offset)
-                })
-            };
             if action == "c" {
-                self.outstanding
-                    .iter_mut()
-                    .for_each(|all| all.retain(|(_, offset)| !is_done(offset)));
+                self.complete(range.unwrap_or_default());
             } else if self.action == "d" && self.requeued.len() < MOST_OUTSTANDING {
                 self.requeued.extend(range);
             }
@@ -122,16 +136,7 @@ impl Parser for Blkparse {
         };
         let at_ns = decimal_ns(time, 9)?;
         let (offset, bytes) = range.unwrap_or_default();
-        let depth = self.outstanding.as_mut().map(|all| {
-            while all.len() >= MOST_OUTSTANDING
-                || all.front().is_some_and(|(sent_ns, _)| sent_ns + LONGEST_NS < at_ns)
-            {
-                all.pop_front();
-            }
-            let depth = all.len() + 1;
-            all.extend(range.map(|_| (at_ns, offset)));
-            depth
-        });
+        let depth = self.send(at_ns, range.map(|it| it.0));
         Ok(Some(Record {
             at_ns,
             device: fingerprint(line.split_whitespace().next()),

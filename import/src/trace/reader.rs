@@ -178,38 +178,38 @@ impl Reader {
         }
         let (offset, bytes) = if op == Op::Flush { (0, 0) } else { (offset, bytes) };
         let (first_ns, last_ns) = self.times_ns.unwrap_or((at_ns, at_ns));
+        if let Some(cause) = self.objection(op, offset, bytes, at_ns.saturating_sub(first_ns)) {
+            return Err(Complaint::new(cause));
+        }
+        self.requests += 1;
+        self.all_whole_sectors &= bytes.is_multiple_of(512);
+        self.out_of_order += u64::from(at_ns < last_ns);
+        self.times_ns = Some((first_ns, at_ns.max(last_ns)));
+        let at_ns = (at_ns.max(last_ns) - first_ns) as u64;
+        let depth = depth.map(|it| it.min(u16::MAX.into()) as u16);
+        Ok(Request { at_ns, op, offset, bytes: bytes as u32, depth })
+    }
+
+    /// Why the next request cannot be this one, which comes `after_ns` the first.
+    fn objection(&self, op: Op, offset: u64, bytes: u64, after_ns: u128) -> Option<String> {
         let most_bytes = if op == Op::Trim { MAX_TRIM_BYTES } else { MAX_TRANSFER_BYTES };
-        let is_whole = bytes.is_multiple_of(512);
-        let cause = match () {
-            _ if op != Op::Flush && !(1..=most_bytes).contains(&bytes) => format!(
+        let may_be_cut = self.line.is_unended && self.requests > 0 && self.all_whole_sectors;
+        if op != Op::Flush && !(1..=most_bytes).contains(&bytes) {
+            Some(format!(
                 "this request has {bytes} bytes, and may have from 1 to {}",
                 size(most_bytes)
-            ),
-            _ if offset > MAX_OFFSET - bytes => format!("no drive has an address of {offset}"),
-            _ if at_ns > first_ns + MAX_DAYS * 86_400_000_000_000 => {
-                format!("this request is over {MAX_DAYS} days after the first")
-            }
-            _ if self.requests == MAX_REQUESTS => {
-                format!("a trace has at most {MAX_REQUESTS} requests")
-            }
-            _ if self.line.is_unended
-                && self.requests > 0
-                && self.all_whole_sectors
-                && !is_whole =>
-            {
-                format!("only this request is not whole sectors, with its {bytes} bytes")
-            }
-            _ => {
-                (self.requests, self.all_whole_sectors) =
-                    (self.requests + 1, self.all_whole_sectors && is_whole);
-                self.out_of_order += u64::from(at_ns < last_ns);
-                self.times_ns = Some((first_ns, at_ns.max(last_ns)));
-                let at_ns = (at_ns.max(last_ns) - first_ns) as u64;
-                let depth = depth.map(|it| it.min(u16::MAX.into()) as u16);
-                return Ok(Request { at_ns, op, offset, bytes: bytes as u32, depth });
-            }
-        };
-        Err(Complaint::new(cause))
+            ))
+        } else if offset > MAX_OFFSET - bytes {
+            Some(format!("no drive has an address of {offset}"))
+        } else if after_ns > MAX_DAYS * 86_400_000_000_000 {
+            Some(format!("this request is over {MAX_DAYS} days after the first"))
+        } else if self.requests == MAX_REQUESTS {
+            Some(format!("a trace has at most {MAX_REQUESTS} requests"))
+        } else if may_be_cut && !bytes.is_multiple_of(512) {
+            Some(format!("only this request is not whole sectors, with its {bytes} bytes"))
+        } else {
+            None
+        }
     }
 }
 

@@ -10,6 +10,9 @@ use crate::drive::EraseMethod;
 use crate::text::Complaint;
 use crate::units::{Amount, Extent, GIB, KIB, Share};
 
+/// `--shorten` leaves a step at least this long.
+const MIN_SHORTENED: Duration = Duration::from_millis(1);
+
 /// The most that one step's buffers may hold: its block size times its queue depth and its workers.
 const MAX_QUEUED_BYTES: u64 = GIB;
 
@@ -42,12 +45,31 @@ pub(super) struct Draft {
 }
 
 impl Draft {
+    /// Divides its durations. Returns `by`, if that changed anything.
+    pub fn shorten(&mut self, by: u32) -> Option<u32> {
+        let mut shortened_by = None;
+        for duration in self.duration.iter_mut().chain(&mut self.manner.warmup).filter(|_| by > 1) {
+            *duration = (*duration / by).max(MIN_SHORTENED.min(*duration));
+            shortened_by = Some(by);
+        }
+        shortened_by
+    }
+
     pub fn action(self, kind: Kind) -> Result<Action, Complaint> {
         let region = Region { offset: self.offset.unwrap_or(Extent::Bytes(0)), span: self.span };
-        if let Some(access) = kind.access() {
-            return self.transfer(kind, access, region).map(Action::Transfer);
-        }
         match kind {
+            Kind::SequentialRead
+            | Kind::SequentialWrite
+            | Kind::SequentialMixed
+            | Kind::RandomRead
+            | Kind::RandomWrite
+            | Kind::RandomMixed
+            | Kind::Fill
+            | Kind::Verify
+            | Kind::Replay => {
+                let access = kind.access().expect("these read or write");
+                self.transfer(kind, access, region).map(Action::Transfer)
+            }
             Kind::Trim => Ok(Action::Trim(region)),
             Kind::Purge => Ok(Action::Purge {
                 method: self.method,
@@ -66,7 +88,7 @@ impl Draft {
                     Rounds { most: self.rounds.unwrap_or(USUAL_ROUNDS), ..Rounds::default() };
                 Ok(Action::Rounds { rounds, min_drive_writes: self.min_drive_writes })
             }
-            _ => Ok(Action::Flush),
+            Kind::Flush => Ok(Action::Flush),
         }
     }
 

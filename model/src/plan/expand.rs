@@ -4,7 +4,6 @@
 //! the matrices around it, its workload, the step that it is nested in, the defaults.
 
 use std::collections::{BTreeMap, HashSet};
-use std::time::Duration;
 
 use super::document::Field;
 use super::draft::Draft;
@@ -14,9 +13,6 @@ use super::problem::Problems;
 use super::tables::{FILE_START, Nesting, StepTable, Tables};
 use super::{Action, Kind, MAX_STEPS, Place, PlanSource, Point, Rounds, Step};
 use crate::text::Complaint;
-
-/// `--shorten` leaves a step at least this long.
-const MIN_SHORTENED: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Layer {
@@ -225,17 +221,10 @@ impl<'a> Expander<'a, '_> {
                 }
             }
         }
-        let (shorten, mut shortened_by) = (self.source.shorten, None);
-        for duration in
-            draft.duration.iter_mut().chain(&mut draft.manner.warmup).filter(|_| shorten > 1)
-        {
-            *duration = (*duration / shorten).max(MIN_SHORTENED.min(*duration));
-            shortened_by = Some(shorten);
+        let shortened_by = draft.shorten(self.source.shorten);
+        if let Some(trace) = &mut draft.trace {
+            trace.hash = self.source.traces.get(&trace.name).copied();
         }
-        draft
-            .trace
-            .iter_mut()
-            .for_each(|trace| trace.hash = self.source.traces.get(&trace.name).copied());
         let write_cache = draft.write_cache;
         let meter = draft.meter.take();
         let optional = draft.optional;

@@ -69,10 +69,21 @@ impl Trace {
     }
 }
 
+/// Gates and comparisons tell two replays apart by this, so it has the start of the trace's hash.
 impl fmt::Display for Replay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let timing =
-            if self.timing == Timing::Recorded { "as recorded" } else { "with no idle time" };
-        write!(f, "{} {timing}", self.trace.name)
+        f.write_str(&self.trace.name)?;
+        if let Some(hash) = self.trace.hash {
+            write!(f, " ({:.12})", hash.to_string())?;
+        }
+        f.write_str(match self.timing {
+            Timing::Recorded => " as recorded",
+            Timing::NoIdle => " with no idle time",
+        })?;
+        f.write_str(match self.fit {
+            Fit::Wrap => ", wrapped to fit",
+            Fit::Scale => ", scaled to fit",
+            Fit::Error => "",
+        })
     }
 }

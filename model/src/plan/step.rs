@@ -117,7 +117,10 @@ impl Kind {
             Self::SequentialRead | Self::RandomRead | Self::Verify | Self::Replay => {
                 Some(Share::ALL)
             }
-            _ => Some(Share::NONE),
+            Self::SequentialWrite | Self::RandomWrite | Self::Fill => Some(Share::NONE),
+            Self::Trim | Self::Purge | Self::Flush | Self::Idle | Self::Hook | Self::Rounds => {
+                Some(Share::NONE)
+            }
         }
     }
 }

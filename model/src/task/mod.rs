@@ -20,7 +20,7 @@ use self::load::{MAPPING_UNIT_BYTES, locate};
 use crate::drive::{Drive, EraseMethod, Medium};
 use crate::event::{Halt, Outcome};
 use crate::note::Note;
-use crate::plan::{Action, Fallback, Metric, Plan, ReportKind, Step, Transfer};
+use crate::plan::{Action, Fallback, Kind, Metric, Plan, ReportKind, Step, Transfer};
 
 /// One step, as one drive will do it.
 #[derive(Debug, Clone, PartialEq)]
@@ -118,7 +118,12 @@ fn fit_steps<'a>(
     let tasks = plan.steps.iter().map(|step| fit_step(step).map_err(|halt| name(step, halt)));
     let mut tasks = tasks.collect::<Result<Vec<_>, _>>()?;
     mark_remembered(&mut tasks).map_err(|index| {
-        let reason = "no step since the last purge writes its span, and only this run's data can be checked; add a fill before it";
+        let mut chain = plan.steps[..index].iter().rev().take_while(|it| it.kind != Kind::Purge);
+        let reason = if chain.any(|it| it.kind == Kind::Replay) {
+            "the writes of a trace cannot be verified; put a purge and a fill between the replay and this step"
+        } else {
+            "no step since the last purge writes its span, and only this run's data can be checked; add a fill before it"
+        };
         name(&plan.steps[index], Halt::new(Outcome::BadPlan, reason))
     })?;
     for (index, step) in

@@ -55,6 +55,7 @@ impl Task {
             departures.push(format!("the trace's {} TRIMs were left out", facts.trims));
             replay.facts = TraceFacts { requests: facts.requests - facts.trims, trims: 0, ..facts };
         }
+        // Of a replay, this says only whether it changes the drive.
         load.reads = if facts.write_bytes == 0 && replay.facts.trims == 0 {
             Share::ALL
         } else {

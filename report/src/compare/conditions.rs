@@ -36,11 +36,24 @@ pub(super) fn warnings(sides: &[Side], titles: &[&str]) -> IndexSet<String> {
         {
             warnings.insert(format!("The {what} is {theirs} for A, and {ours} for {name}."));
         }
+        for (one, other, who, whom) in [(first, side, "A", &*name), (side, first, &*name, "A")] {
+            for code in note_codes(one, titles).difference(&note_codes(other, titles)) {
+                warnings.insert(format!(
+                    "{who} has figures with the note `{code}`, and {whom} has none."
+                ));
+            }
+        }
     }
     if sides.iter().any(|side| side.series.values().all(|it| it.repeats().count() < 2)) {
         warnings.insert("Without repeats there is no confidence interval, and a difference may be chance. Run the plan with --repeat 3.".to_owned());
     }
     warnings
+}
+
+/// Whether both did the same plan, and passed.
+pub(super) fn is_like_for_like(first: &Side, side: &Side) -> bool {
+    [first, side].iter().all(|it| it.run.outcome() == Some(Outcome::Passed))
+        && plan_differences(first, side, "").is_empty()
 }
 
 /// Of every step, because those that are not shown prepare the drive for those that are.
@@ -65,13 +78,15 @@ fn plan_differences(first: &Side, side: &Side, name: &str) -> Vec<String> {
     if found.is_empty() && !first.series.keys().eq(side.series.keys()) {
         found.push(format!("The plans differ: A and {name} have their steps in another order."));
     }
-    if found.is_empty() && first.run.header.source.traces != side.run.header.source.traces {
-        found.push(format!("The plans differ: a trace has other contents for A than for {name}."));
-    }
     found
 }
 
-fn conditions(side: &Side, titles: &[&str]) -> [(&'static str, String); 8] {
+fn note_codes<'a>(side: &'a Side, titles: &[&str]) -> BTreeSet<&'a str> {
+    let shown = titles.iter().filter_map(|title| side.series.get(*title));
+    shown.flat_map(|it| it.notes()).map(|it| it.code.as_str()).collect()
+}
+
+fn conditions(side: &Side, titles: &[&str]) -> [(&'static str, String); 7] {
     let header = &side.run.header;
     let shown = || titles.iter().filter_map(|title| side.series.get(*title));
     let list = |all: BTreeSet<&str>, none: &str| {
@@ -107,10 +122,6 @@ fn conditions(side: &Side, titles: &[&str]) -> [(&'static str, String); 8] {
                     .collect(),
                 "none",
             ),
-        ),
-        (
-            "set of note codes",
-            list(shown().flat_map(|it| it.notes()).map(|it| it.code.as_str()).collect(), "empty"),
         ),
     ]
 }

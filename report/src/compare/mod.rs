@@ -14,11 +14,14 @@ use ssdrig_model::results::{Results, Series};
 use ssdrig_model::run::Run;
 use ssdrig_model::text::counted;
 
-use crate::SCHEMA;
 use crate::chart::{self, Chart, Figure};
 use crate::document::Document;
 use crate::format::{Case, Options, Sheet, Subject, Suite, Tested};
 use crate::run::json;
+use crate::{SCHEMA, words};
+
+/// A smaller difference is not told from none, however well the repeats agree. Percentiles are no finer.
+const RESOLUTION_PERCENT: f64 = 0.5;
 
 #[derive(Debug)]
 pub struct Comparison<'a> {
@@ -42,8 +45,8 @@ pub struct Side<'a> {
 #[derive(Debug, Clone, Copy)]
 struct Difference {
     percent: f64,
+    interval_percent: Option<[f64; 2]>,
     /// `None` unless both were repeated.
-    margin_percent: Option<f64>,
     is_detectable: Option<bool>,
 }
 
@@ -72,13 +75,15 @@ impl<'a> Side<'a> {
         let base = first.estimate(title, metric).filter(|it| {
             it.mean > 0.0 && first.drive.is_simulated() == self.drive.is_simulated()
         })?;
-        let difference = self.estimate(title, metric)?.minus(base);
-        let percent = |value: f64| value / base.mean * 100.0;
-        let margin_percent = difference.margin().map(percent);
+        let own = self.estimate(title, metric)?;
+        let (difference, to_percent) = (own.minus(base), |ratio: f64| (ratio - 1.0) * 100.0);
+        let percent = to_percent(own.mean / base.mean);
         Some(Difference {
-            percent: percent(difference.mean),
-            margin_percent,
-            is_detectable: margin_percent.map(|_| !difference.may_be_zero()),
+            percent,
+            interval_percent: own.ratio_interval(base).map(|ends| ends.map(to_percent)),
+            is_detectable: difference
+                .margin()
+                .map(|_| !difference.may_be_zero() && percent.abs() >= RESOLUTION_PERCENT),
         })
     }
 }
@@ -103,8 +108,15 @@ impl<'a> Comparison<'a> {
                 .filter_map(|side| side.series.get(*title)?.last().measurement)
                 .any(|it| metric.of(it).is_some())
         });
-        let warnings = conditions::warnings(sides, &Vec::from_iter(steps.keys().copied()));
+        let mut warnings = conditions::warnings(sides, &Vec::from_iter(steps.keys().copied()));
+        if metric == Metric::P99Latency && sides.iter().any(|it| it.drive.is_simulated()) {
+            warnings.insert(words::SIMULATED_TAIL.to_owned());
+        }
         Self { sides, metric, steps, warnings }
+    }
+
+    fn warnings_text(&self) -> String {
+        Vec::from_iter(self.warnings.iter().map(String::as_str)).join(" ")
     }
 
     /// Of the side at `index` from the first.
@@ -115,7 +127,10 @@ impl<'a> Comparison<'a> {
     fn value_json(&self, index: usize, title: &str) -> Option<Value> {
         let series = self.sides[index].series.get(title)?;
         let estimate = self.sides[index].estimate(title, self.metric);
-        let difference = |it: Difference| json!({"percent": it.percent, "margin_percent": it.margin_percent, "detectable": it.is_detectable});
+        let difference = |it: Difference| {
+            let [low, high] = [0, 1].map(|end| it.interval_percent.map(|ends| ends[end]));
+            json!({"percent": it.percent, "low_percent": low, "high_percent": high, "detectable": it.is_detectable})
+        };
         Some(json!({
             "mean": estimate.map(|it| it.mean),
             "margin": estimate.and_then(Estimate::margin),
@@ -191,13 +206,15 @@ impl Subject for Comparison<'_> {
             "simulated",
             "metric",
             "notes",
+            "warnings",
         ];
         let figures = [
             "mean",
             "margin",
             "repeats",
             "difference/percent",
-            "difference/margin_percent",
+            "difference/low_percent",
+            "difference/high_percent",
             "difference/detectable",
         ];
         sheet.line(naming.iter().chain(&figures).map(|it| it.replace('/', "_")));
@@ -220,6 +237,7 @@ impl Subject for Comparison<'_> {
                     json!(drive.is_simulated()),
                     json!(self.metric.name()),
                     json!(notes),
+                    json!(self.warnings_text()),
                 ];
                 sheet.line(
                     naming
@@ -249,10 +267,21 @@ impl Subject for Comparison<'_> {
                 Case::new(title, result, format!("against A: {it}"))
             }
         };
+        let conditions = |index: usize| {
+            let is_fair = conditions::is_like_for_like(&self.sides[0], &self.sides[index]);
+            let result = if is_fair { Tested::Skipped } else { Tested::Inconclusive };
+            (!self.warnings.is_empty())
+                .then(|| Case::new("conditions", result, self.warnings_text()))
+        };
         (1..self.sides.len())
             .map(|index| Suite {
                 name: self.name(index),
-                cases: self.steps.keys().map(|title| case(index, title)).collect(),
+                cases: self
+                    .steps
+                    .keys()
+                    .map(|title| case(index, title))
+                    .chain(conditions(index))
+                    .collect(),
             })
             .collect()
     }
@@ -262,8 +291,8 @@ impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self { is_detectable: Some(false), .. } => f.write_str("no detectable change"),
-            Self { percent, margin_percent: Some(margin), .. } => {
-                write!(f, "{percent:+.1}% ± {margin:.1}")
+            Self { percent, interval_percent: Some([low, high]), .. } if high - low >= 0.1 => {
+                write!(f, "{percent:+.1}% ({low:+.1} to {high:+.1})")
             }
             Self { percent, .. } => write!(f, "{percent:+.1}%"),
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ssdrig_model::note::Note;
 use ssdrig_model::plan::{Kind, Report};
 use ssdrig_model::results::Results;
 use ssdrig_model::units::rough_duration;
@@ -31,15 +32,21 @@ pub(super) fn finding(report: &Report, line: &Line, results: &Results) -> Option
     };
     let later: Vec<_> =
         (2..steps.len()).filter_map(|column| Some((column, speed(column)?))).collect();
+    let may_be_chance = |column: usize| {
+        line.values[column]
+            .zip(line.values[0])
+            .is_some_and(|(it, first)| it.minus(first).may_be_zero())
+    };
+    let is_unworn =
+        between(0, 1).flat_map(|row| &row.notes).any(|note| note.code == Note::TOO_FEW_WRITES);
     if worn_speed >= HEALTHY {
-        let is_unworn =
-            between(0, 1).flat_map(|row| &row.notes).any(|note| note.code == "too-few-writes");
         let proves = if is_unworn {
             " That proves little, because too little was written to wear it in."
         } else {
             ""
         };
-        if let Some((column, speed)) = later.iter().find(|(_, speed)| *speed < HEALTHY) {
+        let is_slow = |(column, speed): &&(usize, f64)| *speed < HEALTHY && !may_be_chance(*column);
+        if let Some((column, speed)) = later.iter().find(is_slow) {
             return Some(format!(
                 "It had {}, and slowed down only later: {}.",
                 at(1, worn_speed),
@@ -48,7 +55,7 @@ pub(super) fn finding(report: &Report, line: &Line, results: &Results) -> Option
         }
         return Some(format!("It did not slow down: {}.{proves}", at(1, worn_speed)));
     }
-    if line.values[1]?.minus(line.values[0]?).may_be_zero() {
+    if may_be_chance(1) {
         return Some(format!(
             "No change is detectable: it had {}, but the repeats disagree by more than that.",
             at(1, worn_speed)
@@ -67,11 +74,19 @@ pub(super) fn finding(report: &Report, line: &Line, results: &Results) -> Option
         (Some(&(column, speed)), _) => {
             format!(" It recovered{}: {}.", idle(column), at(column, speed))
         }
+        (None, Some(&(column, speed))) if may_be_chance(column) => {
+            format!(" The repeats disagree on whether it recovered: {}.", at(column, speed))
+        }
         (None, Some(&(column, speed))) => {
             format!(" It did not recover{}: {}.", idle(column), at(column, speed))
         }
         (None, None) if steps.len() > 2 => " Whether it recovers was not measured.".to_owned(),
         (None, None) => String::new(),
     };
-    Some(format!("It slowed down: {}.{then}", at(1, worn_speed)))
+    let further = if is_unworn {
+        " It may slow further, because too little was written to wear it in."
+    } else {
+        ""
+    };
+    Some(format!("It slowed down: {}.{then}{further}", at(1, worn_speed)))
 }

@@ -61,8 +61,11 @@ impl Format {
     }
 
     /// Whether it draws a run's samples.
-    pub fn has_courses(self) -> bool {
-        matches!(self, Self::Table | Self::Html)
+    pub fn draws_samples(self) -> bool {
+        match self {
+            Self::Table | Self::Html => true,
+            Self::Markdown | Self::Csv | Self::Json | Self::Junit => false,
+        }
     }
 
     pub fn render(self, subject: &dyn Subject, options: Options) -> String {

@@ -31,6 +31,7 @@ pub(super) fn sections(run: &Run) -> Vec<Section> {
 pub(crate) fn drives<'a>(drives: impl Iterator<Item = &'a Drive>) -> Section {
     let row = |drive: &Drive| {
         let Drive { model, serial, firmware, bus, machine, .. } = drive;
+        let machine = &machine.clone().filter(|it| it != model);
         let known = [serial, firmware, bus, machine].map(|it| it.clone().unwrap_or_default());
         [words::drive(Some(drive)), model.clone(), rough_size(drive.capacity_bytes)]
             .into_iter()

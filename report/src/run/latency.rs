@@ -41,11 +41,7 @@ fn chart(family: Vec<(&Series, Curve)>) -> Chart {
     lines.y.ticks.iter_mut().for_each(|(us, label)| *label = tick(*us));
     let rows = series.iter().flat_map(|it| it.0.iter().copied());
     Chart::of(format!("Latency, on {}", words::drive_of(rows.clone())), rows, Plot::Lines(lines))
-        .saying(
-            drive
-                .filter(|it| it.is_simulated())
-                .map(|_| "The simulator makes no claim about tail latency."),
-        )
+        .saying(drive.filter(|it| it.is_simulated()).map(|_| crate::words::SIMULATED_TAIL))
         .saying(some)
 }
 

@@ -19,7 +19,7 @@ use self::cache::WriteCache;
 use super::barrier::Ticket;
 use super::bay::Bay;
 use super::{Turn, cannot};
-use crate::engine::{End, Report, Window};
+use crate::engine::{End, JobResult, Window};
 use crate::guard::{Claim, Quarantine};
 use crate::ledger::Ledger;
 use crate::pattern::Pattern;
@@ -142,7 +142,7 @@ impl RealBench {
     fn finish(
         &mut self,
         step: u32,
-        mut report: Report,
+        mut report: JobResult,
         notes: Vec<Note>,
         working: usize,
         turn: Turn,
@@ -245,7 +245,7 @@ impl Clock {
         );
     }
 
-    fn report(mut self, result: Result<Measurement, Trouble>, bay: &Bay, turn: Turn) -> Report {
+    fn report(mut self, result: Result<Measurement, Trouble>, bay: &Bay, turn: Turn) -> JobResult {
         let elapsed = self.began.elapsed();
         self.sample(elapsed, f64::from(result.is_ok()), bay, turn);
         let (end, measurement, culprits) = match result {
@@ -254,7 +254,7 @@ impl Clock {
         };
         let began_ns = (self.began - self.epoch).as_nanos() as u64;
         let ended_ns = began_ns + elapsed.as_nanos() as u64;
-        Report {
+        JobResult {
             end,
             measurement: Measurement { elapsed, ..measurement },
             began_ns,

@@ -11,7 +11,7 @@ use super::meter::mean_watts;
 use super::strain::{Neighbourhood, watch_cpu};
 use super::{Member, RealBench, Ticket, Turn, cannot};
 use crate::device::{Real, Striped, Threads, Uring};
-use crate::engine::{self, Device, Job, Observer, Report, Window};
+use crate::engine::{self, Device, Job, JobResult, Observer, Window};
 use crate::hardware::sysfs::Block;
 use crate::runner::crew::{Crew, Seat};
 
@@ -26,7 +26,7 @@ struct Shift<'a> {
 struct State {
     crew: Crew,
     /// Each stream's whole report.
-    reports: Vec<(u32, Report)>,
+    reports: Vec<(u32, JobResult)>,
     /// Why some worker could not begin.
     failure: Option<Halt>,
 }
@@ -51,7 +51,7 @@ impl RealBench {
         turn: Turn,
         ticket: Ticket,
         window: Option<&Window>,
-    ) -> Result<Vec<(u32, Report, Vec<Note>)>, Halt> {
+    ) -> Result<Vec<(u32, JobResult, Vec<Note>)>, Halt> {
         let ((_, task), members) = (self.task(), &self.members[..working]);
         let jobs = self.bay.jobs(turn, &self.ledger, window, |_| 0);
         let state = Mutex::new(State {
@@ -98,7 +98,7 @@ impl RealBench {
         failure.map_or(Ok(()), Err)?;
         let neighbours =
             neighbourhood.notes(reports.iter().map(|(_, it)| it.measurement.moved_bytes()).sum());
-        let complete = |(step, mut report): (u32, Report)| {
+        let complete = |(step, mut report): (u32, JobResult)| {
             let measurement = &mut report.measurement;
             let own = || remarks.iter().filter(|it| it.step == step);
             measurement.engine = own()
@@ -189,7 +189,7 @@ impl Observer for Worker<'_> {
         self.state().crew.sampled(self.seat, sample, |whole| self.pass_on(whole));
     }
 
-    fn finished(&mut self, _: usize, report: Report) {
+    fn finished(&mut self, _: usize, report: JobResult) {
         let mut state = self.state();
         if let Some(whole) = state.crew.finished(self.seat, report, |whole| self.pass_on(whole)) {
             state.reports.push((self.seat.step, whole));

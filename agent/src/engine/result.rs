@@ -15,7 +15,7 @@ pub(crate) enum End {
 }
 
 #[derive(Debug)]
-pub(crate) struct Report {
+pub(crate) struct JobResult {
     pub end: End,
     pub measurement: Measurement,
     /// On the device's clock. A warm-up lies between the two.
@@ -25,7 +25,7 @@ pub(crate) struct Report {
     pub culprits: Vec<usize>,
 }
 
-impl Report {
+impl JobResult {
     /// Adds the report of another worker on the same drive.
     pub fn merge(&mut self, mut other: Self) {
         let began_ns = self.began_ns.min(other.began_ns);
