@@ -27,7 +27,7 @@ use crate::access::{self, Doorman};
 use crate::config::Config;
 use crate::dashboard::Dashboard;
 use crate::owner::Owner;
-use crate::rpc::{MAX_READERS, Services};
+use crate::rpc::{AGENTS_PLACES, MAX_READERS, Services};
 use crate::store::layout::Grant;
 use crate::store::{Batch, Store, StoreError};
 use crate::tls::{self, Tls};
@@ -126,6 +126,7 @@ impl Coordinator {
             dashboard: dashboard.as_ref().map(|it| it.site),
             library: Library::in_home(home),
             revocations: watch::Sender::new(()),
+            agents_places: Arc::new(Semaphore::new(AGENTS_PLACES)),
             readers: Arc::new(Semaphore::new(MAX_READERS)),
             salt: identity.salt.into(),
             pin: tls.as_ref().filter(|it| it.is_self_made).map(|it| it.pin.as_str().into()),

@@ -12,7 +12,7 @@ use opentelemetry::trace::TracerProvider;
 pub use propagation::{adopt_parent, continue_trace, trace_parent};
 pub use scrape::scrape;
 use tracing::Level;
-use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
+use tracing_subscriber::filter::{FilterExt, LevelFilter, Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt};
 
@@ -32,6 +32,8 @@ impl Telemetry {
     pub fn start(service: &'static str, level: Level, is_scraped: bool) -> Self {
         let filter = EnvFilter::try_from_env("SSDRIG_LOG")
             .unwrap_or_else(|_| EnvFilter::new(format!("error,ssdrig={level}")));
+        // Without one limit for all layers, each of HTTP/2's own spans would be made, and then ignored.
+        let finest = filter.max_level_hint().unwrap_or(LevelFilter::TRACE).max(LevelFilter::INFO);
         // The webhook's client would log its address, which may be a secret.
         let filter = filter.and(filter_fn(|it| !it.target().starts_with("ureq")));
         let logs = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
@@ -45,7 +47,11 @@ impl Telemetry {
             let ours = Targets::new().with_target("ssdrig", Level::INFO);
             tracing_opentelemetry::layer().with_tracer(traces.tracer("ssdrig")).with_filter(ours)
         });
-        tracing_subscriber::registry().with(logs.with_filter(filter)).with(spans).init();
+        tracing_subscriber::registry()
+            .with(finest)
+            .with(logs.with_filter(filter))
+            .with(spans)
+            .init();
         for error in failures {
             tracing::warn!(%error, "telemetry is off: check the OTEL_* variables");
         }

@@ -32,16 +32,15 @@ impl Selection {
                 target.together && pinned[*bay as usize].host != pinned[*bay as usize - 1].host
             })
             .collect();
-        match () {
-            _ if bays > MAX_BAYS => Err(format!(
-                "{} matches {bays} drives, and a run takes at most {MAX_BAYS}",
-                target.select
-            )),
-            _ if target.stripe_bytes.is_some() && !split.is_empty() => Err(format!(
-                "a stripe is on one host, and no host has {bays} drives that match {}",
-                target.select
-            )),
-            _ => Ok(Self { matched: bays, bays, pinned, split }),
+        let select = &target.select;
+        if bays > MAX_BAYS {
+            Err(format!("{select} matches {bays} drives, and a run takes at most {MAX_BAYS}"))
+        } else if target.stripe_bytes.is_some() && !split.is_empty() {
+            Err(format!(
+                "a stripe is on one host, and no host has {bays} drives that match {select}"
+            ))
+        } else {
+            Ok(Self { matched: bays, bays, pinned, split })
         }
     }
 }
@@ -83,6 +82,18 @@ impl Fleet {
         })
     }
 
+    fn put_readiest_first(&self, drives: &mut [&Drive]) {
+        let held = self.open_runs().flat_map(leased).flat_map(|(_, part)| &part.drives);
+        let busy: HashSet<_> = held.map(|it| (&it.host, &it.name)).collect();
+        drives.sort_by_key(|it| {
+            let host = &self.hosts[&it.host];
+            let is_withheld = !self.is_online(&host.name)
+                || host.drained
+                || host.reservations.contains_key(&it.name);
+            (it.is_out(), is_withheld, it.outage.is_some() || busy.contains(&(&it.host, &it.name)))
+        });
+    }
+
     /// What `target` would take, or why it can never be met.
     pub fn select(&self, target: &Target) -> Result<Selection, String> {
         let mut drives = self.matching(&target.select)?;
@@ -99,20 +110,10 @@ impl Fleet {
         if target.count != Count::All && !spans_hosts {
             return Ok(Selection { matched, bays, pinned: Vec::new(), split: Vec::new() });
         }
-        let busy: HashSet<_> = self
-            .open_runs()
-            .flat_map(leased)
-            .flat_map(|(_, part)| &part.drives)
-            .map(|it| (&it.host, &it.name))
-            .collect();
-        drives.sort_by_key(|it| {
-            let host = &self.hosts[&it.host];
-            let is_withheld = !self.is_online(&host.name)
-                || host.drained
-                || host.reservations.contains_key(&it.name);
-            (it.is_out(), is_withheld, it.outage.is_some() || busy.contains(&(&it.host, &it.name)))
-        });
-        drives.truncate(bays as usize);
+        if bays < matched {
+            self.put_readiest_first(&mut drives);
+            drives.truncate(bays as usize);
+        }
         drives.sort_by_key(|it| {
             (&it.host, self.hosts[&it.host].drives.iter().position(|other| other.is(it)))
         });

@@ -98,9 +98,10 @@ async fn listen(
             }
             continue;
         }
+        let place = Arc::clone(&services.agents_places).acquire_owned().await.map_err(stopping)?;
         let hear = move |core: &mut Core| {
             core.fleet.hear(&host, session, message, SystemTime::now());
-            drop(turns);
+            drop((turns, place));
         };
         services.owner.tell(hear).await?;
     }

@@ -28,6 +28,10 @@ use crate::vitals::Vitals;
 /// How many runs may be being read or watched at once.
 pub(crate) const MAX_READERS: usize = 1000;
 
+/// All agents together may have this many messages waiting, so that people's requests wait behind no more.
+/// An agent that is kept waiting sends more events at a time.
+pub(crate) const AGENTS_PLACES: usize = 256;
+
 const MAX_LISTED: u32 = 1000;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -40,6 +44,7 @@ pub(crate) struct Services {
     pub library: Library,
     pub revocations: watch::Sender<()>,
     pub readers: Arc<Semaphore>,
+    pub agents_places: Arc<Semaphore>,
     /// A secret of this lab's. It signs the dashboard's tickets, and keeps apart the runs that two labs make
     /// from one submitter's key.
     pub salt: Arc<[u8]>,

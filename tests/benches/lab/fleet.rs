@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 use std::fs;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use ssdrig_agent::session::{Action, Input, Session};
@@ -14,7 +14,7 @@ use ssdrig_model::fixtures::{drive, source, wrote};
 use ssdrig_model::ids::PartId;
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::selector::Selector;
-use ssdrig_model::session::{FromAgent, Hello};
+use ssdrig_model::session::{FromAgent, Hello, ToAgent};
 use ssdrig_proto::contact::{Contact, ContactFile};
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1;
@@ -33,6 +33,8 @@ const WINDOW: Duration = Duration::from_secs(60);
 struct Counts {
     sessions: AtomicU64,
     stored: AtomicU64,
+    /// Drives give no samples until all have their runs.
+    has_begun: AtomicBool,
 }
 
 struct Agent {
@@ -56,6 +58,22 @@ impl Agent {
             sleep(delay.mul_f64(0.5 + phase.as_secs_f64() / 2.0)).await;
             delay = (delay * 2).min(Duration::from_secs(5));
         }
+    }
+
+    fn sample(&mut self) -> Vec<Input> {
+        let sample = |(part, (made, _)): (&PartId, &mut (u64, u64))| {
+            *made += 1;
+            Input::Spooled { part: *part, count: *made, ended: false }
+        };
+        self.parts.iter_mut().filter(|_| self.counts.has_begun.load(Relaxed)).map(sample).collect()
+    }
+
+    fn receive(&mut self, message: ToAgent) -> Input {
+        if let ToAgent::Acknowledge { part, count } = message {
+            let before = std::mem::replace(&mut self.parts.get_mut(&part).unwrap().1, count);
+            self.counts.stored.fetch_add(count - before, Relaxed);
+        }
+        Input::Received(message)
     }
 
     async fn talk(
@@ -112,13 +130,9 @@ impl Agent {
                 }
             }
             inputs = tokio::select! {
-                _ = ticks.tick() => self.parts.iter_mut().map(|(part, (made, _))| { *made += 1; Input::Spooled { part: *part, count: *made, ended: false } }).collect(),
+                _ = ticks.tick() => self.sample(),
                 message = inbox.message() => {
-                    let message = message?.ok_or(Status::unavailable("it hung up"))?.try_into()?;
-                    if let ssdrig_model::session::ToAgent::Acknowledge { part, count } = message {
-                        self.counts.stored.fetch_add(count - std::mem::replace(&mut self.parts.get_mut(&part).unwrap().1, count), Relaxed);
-                    }
-                    vec![Input::Received(message)]
+                    vec![self.receive(message?.ok_or(Status::unavailable("it hung up"))?.try_into()?)]
                 }
             };
         }
@@ -193,7 +207,8 @@ pub async fn measure(agents: u64) {
     for number in 0..agents {
         submit(&operator, &format!("host=rig{number}"), "'all'").await;
     }
-    sleep(Duration::from_secs(5)).await;
+    counts.has_begun.store(true, Relaxed);
+    sleep(Duration::from_secs(10)).await;
 
     let began = Instant::now();
     let cpu = cpu_seconds(&coordinator);
@@ -213,6 +228,9 @@ pub async fn measure(agents: u64) {
             .await,
         );
         tokio::time::sleep_until((began + WINDOW * number / SUBMISSIONS).into()).await;
+        if began.elapsed() > WINDOW {
+            break;
+        }
     }
     let seconds = began.elapsed().as_secs_f64();
     let cores = (cpu_seconds(&coordinator) - cpu) / seconds;
@@ -222,6 +240,9 @@ pub async fn measure(agents: u64) {
     let [median, p99] =
         [50, 99].map(|percent| waits[waits.len() * percent / 100].as_secs_f64() * 1e3);
 
+    eprintln!(
+        "{rate:.0} samples a second, {cores:.2} cores, {mib} MiB, {median:.0} and {p99:.0} ms; now the pages and a restart"
+    );
     let pages =
         tokio::task::block_in_place(|| crate::pages(&home, &["/", "/hosts", "/queue", "/metrics"]));
     let (sessions, killed) = (counts.sessions.load(Relaxed), Instant::now());
