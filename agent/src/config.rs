@@ -10,7 +10,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::text::{Complaint, check_line, check_name, decode};
+use ssdrig_model::text::{Complaint, check_line, check_name, decode, from_toml};
 use ssdrig_model::units::parse_duration;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -97,10 +97,7 @@ impl Config {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             bytes => decode(&bytes.map_err(|it| mistake(&it))?).map_err(|it| mistake(&it))?,
         };
-        let config: Self = toml::from_str(&text).map_err(|error| {
-            let line = text[..error.span().map_or(0, |it| it.start)].matches('\n').count() + 1;
-            mistake(&format!("line {line}: {}", error.message()))
-        })?;
+        let config: Self = from_toml(&text, &[]).map_err(|it| mistake(&it))?;
         Ok(Self { path, ..config })
     }
 

@@ -4,9 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::de::{DeserializeOwned, Error as _};
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
-use ssdrig_model::text::decode;
+use ssdrig_model::text::{decode, from_toml};
 use ssdrig_model::units::parse_age;
 
 #[derive(Default, Deserialize)]
@@ -48,23 +48,6 @@ impl Config {
         };
         read().map_err(|why| format!("{}: {why}", path.display()))
     }
-}
-
-/// An error names its line, and quotes none. It offers the one of `examples` that has that line's key.
-pub(crate) fn from_toml<T: DeserializeOwned>(text: &str, examples: &[&str]) -> Result<T, String> {
-    fn key(line: &str) -> Option<&str> {
-        line.split([' ', '=', '[', ']']).find(|word| !word.is_empty())
-    }
-    toml::from_str(text).map_err(|error| {
-        let index = text[..error.span().map_or(0, |it| it.start)].matches('\n').count();
-        let example = examples.iter().find(|it| key(it) == text.lines().nth(index).and_then(key));
-        format!(
-            "line {}: {}{}",
-            index + 1,
-            error.message(),
-            example.map(|it| format!("; write it like {it}")).unwrap_or_default()
-        )
-    })
 }
 
 fn age<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {

@@ -1,5 +1,7 @@
 //! Users' text: decoding their files, checking their names, and answering their mistakes.
 
+use serde::de::DeserializeOwned;
+
 use std::borrow::Cow;
 use std::fmt;
 
@@ -120,6 +122,35 @@ pub fn decode(bytes: &[u8]) -> Result<String, Complaint> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+/// An error names its line, and quotes none. It offers the one of `examples` that has that line's key.
+pub fn from_toml<T: DeserializeOwned>(text: &str, examples: &[&str]) -> Result<T, String> {
+    fn key(line: &str) -> Option<&str> {
+        line.split([' ', '=', '[', ']']).find(|word| !word.is_empty())
+    }
+    toml::from_str(text).map_err(|error| {
+        let index = text[..error.span().map_or(0, |it| it.start)].matches('\n').count();
+        let line = text.lines().nth(index).unwrap_or_default();
+        let example = examples.iter().find(|it| key(it) == key(line));
+        let help = pasting_help(line)
+            .map(str::to_owned)
+            .or(example.map(|it| format!("write it like {it}")));
+        let help = help.map(|it| format!("; {it}")).unwrap_or_default();
+        format!("line {}: {}{help}", index + 1, error.message())
+    })
+}
+
+/// What to do about a `line` of TOML that was pasted from a web page or a word processor.
+pub(crate) fn pasting_help(line: &str) -> Option<&'static str> {
+    let code = line.split('#').next().unwrap_or_default();
+    if code.contains(['“', '”', '‘', '’']) {
+        Some("use straight quotes")
+    } else if code.contains('\u{a0}') {
+        Some("replace this line's no-break spaces with plain ones")
+    } else {
+        code.starts_with("```").then_some("remove this line of Markdown")
+    }
+}
+
 fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Complaint> {
     let (pairs, odd_byte) = bytes.as_chunks();
     match char::decode_utf16(pairs.iter().copied().map(unit)).collect() {
@@ -165,5 +196,14 @@ mod tests {
     #[test]
     fn terminal_escapes_are_spelt_out() {
         assert_eq!(printable("a\x1b[2Jb"), "a\\u{1b}[2Jb");
+    }
+
+    #[test]
+    fn what_pasting_did_to_a_line_is_named() {
+        for (text, help) in
+            [("a = “b”", "straight"), ("a\u{a0}= 1", "no-break"), ("```toml", "Markdown")]
+        {
+            assert!(from_toml::<toml::Table>(text, &[]).unwrap_err().contains(help));
+        }
     }
 }

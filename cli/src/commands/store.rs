@@ -146,8 +146,9 @@ pub fn restore(Restore { file, check }: Restore, output: Output) -> Result<Exit,
         String::new()
     };
     let text = format!(
-        "The backup is sound, and {}. It has {runs} runs.{open}\n",
-        if check { "nothing was kept" } else { "is restored" }
+        "The backup is sound, and {}. It has {}.{open}\n",
+        if check { "nothing was kept" } else { "is restored" },
+        counted(runs as usize, "run")
     );
     if !check {
         say(

@@ -10,9 +10,9 @@ use ssdrig_model::selector::Selector;
 use ssdrig_model::text::check_name;
 
 use super::calendar::Calendar;
-use crate::config::from_toml;
 use crate::fleet::Fleet;
 use crate::submission::MAX_PRIORITY;
+use ssdrig_model::text::from_toml;
 
 const MAX_PLANS: usize = 32;
 

@@ -7,7 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::problem::{Origin, Problems};
-use crate::text::{Complaint, check_line};
+use crate::text::{Complaint, check_line, pasting_help};
 
 #[derive(Debug, Clone)]
 pub(super) struct Node {
@@ -39,12 +39,10 @@ pub(super) fn parse(text: &str, problems: &mut Problems) -> Table {
     let (table, errors) = DeTable::parse_recoverable(text);
     for error in errors {
         let span = error.span().unwrap_or(0..0);
-        let curly = text.get(span.clone()).is_some_and(|it| it.contains(['“', '”', '‘', '’']));
-        let help = if curly {
-            "use straight quotes"
-        } else {
-            "a plan is TOML: text, sizes and durations go in quotes, and each key appears once"
-        };
+        let start = text[..span.start].rfind('\n').map_or(0, |end| end + 1);
+        let help = text[start..].lines().next().and_then(pasting_help).unwrap_or(
+            "a plan is TOML: text, sizes and durations go in quotes, and each key appears once",
+        );
         problems.add_syntax(text, span, Complaint::new(error.message()).help(help));
     }
     Table::convert(table.get_ref(), &Origin::from, problems)
