@@ -1,9 +1,9 @@
 //! Users' text: decoding their files, checking their names, and answering their mistakes.
 
-use serde::de::DeserializeOwned;
-
 use std::borrow::Cow;
 use std::fmt;
+
+use serde::de::DeserializeOwned;
 
 /// The longest name of a host, drive, step or plan.
 const MAX_NAME_CHARS: usize = 64;
