@@ -32,7 +32,8 @@ fn installed(script: &str) -> std::process::Command {
     bash(&format!(
         "mount -t overlay overlay -o lowerdir=root/usr:/usr /usr
         mount --bind root/var/lib /var/lib
-        echo root:x:0:0::/var/lib/root:/bin/sh | cat - root/etc/passwd >passwd && mount --bind passwd /etc/passwd
+        echo root:x:0:0::/var/lib/root:/bin/sh | cat - root/etc/passwd /etc/passwd >passwd
+        mount --bind passwd /etc/passwd
         as() {{ HOME=$(getent passwd $1 | cut -d: -f6) exec setpriv --reuid $1 --regid $(id -g $1) --clear-groups \"${{@:2}}\"; }}
         {script}"
     ))
