@@ -91,6 +91,34 @@ impl Drop for Frozen<'_> {
     }
 }
 
+/// An ext4 file system that writes back as late as it may, and whose power can be cut.
+#[derive(Debug)]
+pub struct Volume {
+    mount: Mount,
+    device: Loop,
+}
+
+impl Volume {
+    const OPTIONS: &str = "-o commit=600,data=writeback,noauto_da_alloc";
+
+    /// Makes `folder`, and mounts a new one on it.
+    pub fn new(folder: PathBuf) -> Self {
+        let device = Loop::new(folder.with_extension("ext4"), 256 << 20, "");
+        system(&format!("mkfs.ext4 -q {}", device.device));
+        Self { mount: Mount::new(&format!("{} {}", Self::OPTIONS, device.device), folder), device }
+    }
+
+    /// Drops all that has not reached the device, and mounts what is left. Nothing may have a file open.
+    pub fn cut_power(&self) {
+        let (folder, canary) = (self.mount.0.display(), self.mount.0.join("canary"));
+        fs::write(&canary, "never synced").unwrap();
+        system(&format!("xfs_io -x -c shutdown {folder}"));
+        system(&format!("umount {folder}"));
+        system(&format!("mount {} {} {folder}", Self::OPTIONS, self.device.device));
+        assert_ne!(fs::read(canary).unwrap_or_default(), b"never synced", "the cut lost nothing");
+    }
+}
+
 /// A network namespace, by its name. It begins with only loopback.
 #[derive(Debug)]
 pub struct Namespace(pub String);

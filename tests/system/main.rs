@@ -10,6 +10,7 @@ mod loop_device;
 mod manual;
 mod monitoring;
 mod package;
+mod power;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
