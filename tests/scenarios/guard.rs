@@ -73,3 +73,15 @@ fn a_writer_is_seen_under_any_of_the_files_names_and_check_says_so_too() {
         home.run(&format!("{command} torture --drive disk"), 4).said("has it open for writing");
     }
 }
+
+#[test]
+fn a_drive_is_refused_while_the_record_of_its_write_cache_is_damaged() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    home.plan(&["do = 'fill'"]);
+    home.write("state/drives/disk.write-cache", "was_o");
+    assert!(home.run("run plan.toml --drive disk", 4).stdout.contains("disk.write-cache"));
+    assert!(home.read("disk.img").iter().all(|byte| *byte == 0));
+    std::fs::remove_file(home.path("state/drives/disk.write-cache")).unwrap();
+    home.run("run plan.toml --drive disk", 0);
+}

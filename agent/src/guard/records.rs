@@ -72,8 +72,16 @@ impl Records {
     }
 
     /// How the write cache was before a run changed it, if no run has put it back.
-    pub fn write_cache_as_found(&self) -> Option<bool> {
-        self.read(WRITE_CACHE)?.ok().map(|it: WriteCache| it.was_on)
+    pub fn write_cache_as_found(&self) -> Result<Option<bool>, String> {
+        let damaged = |why| {
+            format!(
+                "the record of how its write cache was found cannot be read ({why}); \
+                 set the cache as it should be, and delete {}",
+                self.path(WRITE_CACHE).display()
+            )
+        };
+        let record: Option<WriteCache> = self.read(WRITE_CACHE).transpose().map_err(damaged)?;
+        Ok(record.map(|it| it.was_on))
     }
 
     pub fn set_write_cache_as_found(&self, was_on: Option<bool>) -> Result<(), String> {

@@ -16,13 +16,14 @@ pub(super) struct WriteCache {
 impl WriteCache {
     /// Finds out before the first write whether the drive takes each of the `settings`.
     pub fn rehearse(claim: &Claim, settings: impl Iterator<Item = bool>) -> Result<Self, Halt> {
-        let on_record = claim.records.write_cache_as_found();
+        let name = &claim.enrolment().name;
+        let damaged = |why| Halt::new(Outcome::Refused, format!("drive {name}: {why}"));
+        let on_record = claim.records.write_cache_as_found().map_err(damaged)?;
         let mut cache =
             Self { as_found: on_record.or_else(|| read(claim)), is_on_record: on_record.is_some() };
         let other = settings.into_iter().find(|on| Some(*on) != cache.as_found);
         let tried = other.map_or(Ok(None), |on| cache.set(claim, Some(on)));
         cache.restore(claim);
-        let name = &claim.enrolment().name;
         tried.map(|_| cache).map_err(|why| {
             Halt::new(
                 Outcome::Refused,
