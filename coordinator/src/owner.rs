@@ -249,7 +249,10 @@ impl Core {
             Order::Settle { part, count } if self.store.is_complete(part)? => {
                 Ok(ToAgent::Acknowledge { part, count })
             }
-            Order::Settle { part, .. } => Ok(ToAgent::Disown(part)),
+            Order::Settle { part, .. } => {
+                tracing::warn!(%part, "an agent has results that no open run awaits, and keeps them");
+                Ok(ToAgent::Disown(part))
+            }
             Order::Fence => Err(Status::aborted("a newer session has replaced this one")),
         };
         let is_last = message.is_err();

@@ -137,6 +137,22 @@ async fn the_coordinator_checks_a_plan_for_itself() {
 }
 
 #[tokio::test]
+async fn a_host_a_drive_or_a_token_that_the_lab_does_not_have_is_not_found() {
+    let home = home!();
+    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig"));
+    let mut lab = Connection::open(&contact(&home)).await.unwrap().lab();
+    let drain = v1::DrainHostRequest { host: "other".into(), undo: false };
+    let reserve = v1::ReserveDriveRequest { host: "rig".into(), drive: "a".into(), undo: false };
+    let statuses = [
+        lab.drain_host(drain).await.unwrap_err(),
+        lab.reserve_drive(reserve).await.unwrap_err(),
+        lab.revoke_token(v1::RevokeTokenRequest { name: "eli".into() }).await.unwrap_err(),
+    ];
+    assert_eq!(statuses.map(|it| it.code()), [Code::NotFound; 3]);
+    home.run("drain other", 2).said("unknown host `other`");
+}
+
+#[tokio::test]
 async fn watchers_that_never_read_hold_nobody_up_and_their_number_is_limited() {
     let home = home!();
     home.write("plan.toml", crate::ENDLESS);

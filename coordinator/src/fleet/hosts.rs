@@ -23,6 +23,13 @@ pub struct Host {
     pub reservations: BTreeMap<String, String>,
 }
 
+/// Why an operator's request about a host is not done.
+#[derive(Debug, PartialEq, Eq)]
+pub enum HostError {
+    NotFound(Complaint),
+    Refused(Complaint),
+}
+
 impl Fleet {
     pub fn is_online(&self, host: &str) -> bool {
         self.sessions.contains_key(host)
@@ -55,7 +62,7 @@ impl Fleet {
     }
 
     /// Returns the runs that are still working there.
-    pub fn drain(&mut self, name: &str, drained: bool) -> Result<Vec<RunId>, Complaint> {
+    pub fn drain(&mut self, name: &str, drained: bool) -> Result<Vec<RunId>, HostError> {
         self.update(Host { drained, ..self.host(name)?.clone() });
         Ok(self.runs_on(name))
     }
@@ -66,19 +73,16 @@ impl Fleet {
         name: &str,
         drive: &str,
         owner: Option<&str>,
-    ) -> Result<(), Complaint> {
+    ) -> Result<(), HostError> {
         let mut host = self.host(name)?.clone();
         match (owner, host.reservations.remove(drive)) {
             (Some(owner), Some(other)) if owner != other => {
-                return Err(Complaint::new(format!("{name}/{drive} is reserved by {other}"))
-                    .help("give it back first, with --undo"));
+                let taken = Complaint::new(format!("{name}/{drive} is reserved by {other}"));
+                return Err(HostError::Refused(taken.help("give it back first, with --undo")));
             }
             (_, None) if host.drives.iter().all(|it| it.name != drive) => {
-                return Err(Complaint::unknown(
-                    "drive",
-                    drive,
-                    host.drives.iter().map(|it| it.name.as_str()),
-                ));
+                let known = host.drives.iter().map(|it| it.name.as_str());
+                return Err(HostError::NotFound(Complaint::unknown("drive", drive, known)));
             }
             _ => host.reservations.extend(owner.map(|owner| (drive.to_owned(), owner.to_owned()))),
         }
@@ -92,11 +96,10 @@ impl Fleet {
         name: &str,
         who: &str,
         now: SystemTime,
-    ) -> Result<Vec<RunId>, Complaint> {
+    ) -> Result<Vec<RunId>, HostError> {
         if self.sessions.contains_key(&self.host(name)?.name) {
-            return Err(
-                Complaint::new(format!("{name} is online")).help("cancel its runs, or drain it")
-            );
+            let alive = Complaint::new(format!("{name} is online"));
+            return Err(HostError::Refused(alive.help("cancel its runs, or drain it")));
         }
         let runs = self.runs_on(name);
         let halt = Halt::new(Outcome::RigFailed, format!("{who} gave up on {name}"));
@@ -117,13 +120,13 @@ impl Fleet {
         Ok(runs)
     }
 
-    fn host(&self, name: &str) -> Result<&Host, Complaint> {
+    fn host(&self, name: &str) -> Result<&Host, HostError> {
         let unknown =
             || match Complaint::unknown("host", name, self.hosts.keys().map(String::as_str)) {
                 complaint if complaint.help.as_ref().is_some_and(|it| it.len() < 200) => complaint,
                 complaint => complaint.help("`ssdrig agents` lists them"),
             };
-        self.hosts.get(name).ok_or_else(unknown)
+        self.hosts.get(name).ok_or_else(unknown).map_err(HostError::NotFound)
     }
 
     pub(super) fn leases_on(&self, host: &str) -> impl Iterator<Item = (&OpenRun, u32)> {

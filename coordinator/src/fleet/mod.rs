@@ -19,7 +19,7 @@ use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_model::run::{Header, Part, Run, Summary};
 use ssdrig_model::session::{Assignment, ToAgent};
 
-pub use self::hosts::Host;
+pub use self::hosts::{Host, HostError};
 pub use self::open_run::OpenRun;
 use self::placement::{Decision, Pass, Wait};
 use self::selection::Matches;

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response};
 
-use super::{Reply, Services, Streamed, mistake, page, stream_to};
+use super::{Reply, Services, Streamed, page, stream_to};
 use crate::access::Caller;
 use crate::owner::Core;
 use crate::store::layout::Grant;
@@ -41,15 +41,8 @@ impl LabService for Services {
                 caller.name(),
                 format!("{} {host}", if undo { "stopped draining" } else { "drained" }),
             )?;
-            Ok(DrainHostResponse {
-                runs: core
-                    .fleet
-                    .drain(&host, !undo)
-                    .map_err(mistake)?
-                    .iter()
-                    .map(|it| it.0)
-                    .collect(),
-            })
+            let runs = core.fleet.drain(&host, !undo)?;
+            Ok(DrainHostResponse { runs: runs.iter().map(|it| it.0).collect() })
         };
         self.owner.try_ask(drain).await.map(Response::new)
     }
@@ -61,15 +54,8 @@ impl LabService for Services {
         let (caller, AbandonHostRequest { host }) = Caller::of(request);
         let abandon = move |core: &mut Core| {
             core.audit(caller.name(), format!("gave up on {host}"))?;
-            Ok(AbandonHostResponse {
-                runs: core
-                    .fleet
-                    .abandon(&host, caller.name(), SystemTime::now())
-                    .map_err(mistake)?
-                    .iter()
-                    .map(|it| it.0)
-                    .collect(),
-            })
+            let runs = core.fleet.abandon(&host, caller.name(), SystemTime::now())?;
+            Ok(AbandonHostResponse { runs: runs.iter().map(|it| it.0).collect() })
         };
         self.owner.try_ask(abandon).await.map(Response::new)
     }
@@ -84,7 +70,7 @@ impl LabService for Services {
                 caller.name(),
                 format!("{} {host}/{drive}", if undo { "gave back" } else { "reserved" }),
             )?;
-            core.fleet.reserve(&host, &drive, (!undo).then(|| caller.name())).map_err(mistake)
+            Ok(core.fleet.reserve(&host, &drive, (!undo).then(|| caller.name()))?)
         };
         self.owner.try_ask(reserve).await.map(|()| Response::new(ReserveDriveResponse {}))
     }

@@ -21,6 +21,7 @@ use tonic::{Response, Status};
 
 use crate::access::Caller;
 use crate::dashboard::Site;
+use crate::fleet::HostError;
 use crate::owner::Owner;
 use crate::store::{Store, StoreError};
 use crate::vitals::Vitals;
@@ -112,11 +113,24 @@ fn mistake(complaint: Complaint) -> Status {
     Status::invalid_argument(complaint.to_string())
 }
 
+fn not_found(complaint: Complaint) -> Status {
+    Status::not_found(complaint.to_string())
+}
+
+impl From<HostError> for Status {
+    fn from(error: HostError) -> Self {
+        match error {
+            HostError::NotFound(complaint) => not_found(complaint),
+            HostError::Refused(complaint) => mistake(complaint),
+        }
+    }
+}
+
 impl From<StoreError> for Status {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Refused(complaint) => mistake(complaint),
-            StoreError::NotFound(_) => Self::not_found(error.to_string()),
+            StoreError::NotFound(complaint) => not_found(complaint),
             StoreError::Full(why) => Self::resource_exhausted(why),
             error => Self::internal(error.to_string()),
         }

@@ -4,7 +4,7 @@ use ssdrig_model::text::{Complaint, check_name};
 use ssdrig_proto::v1::{CreateTokenRequest, Role};
 use tonic::Status;
 
-use super::mistake;
+use super::{mistake, not_found};
 use crate::access::{Caller, agent_name, issue, role_name};
 use crate::owner::Core;
 use crate::store::layout::Grant;
@@ -75,7 +75,7 @@ impl Core {
     pub(super) fn revoke_token(&mut self, caller: &Caller, name: &str) -> Result<(), Status> {
         let grants = self.grants_named(name)?;
         if grants.is_empty() {
-            return Err(mistake(
+            return Err(not_found(
                 Complaint::new(format!("there is no token named {name}"))
                     .help("`ssdrig token list` lists them"),
             ));
