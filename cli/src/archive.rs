@@ -10,7 +10,10 @@ use ssdrig_coordinator::store::{Store, StoreError};
 use ssdrig_model::event::Entry;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::night::Night;
+use ssdrig_model::plan::Outline;
+use ssdrig_model::results::Results;
 use ssdrig_model::run::{Header, Run, Summary};
+use ssdrig_model::verdict::{self, Reference};
 use ssdrig_proto::contact::Whereabouts;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::{Malformed, convert_all, pages, v1};
@@ -128,6 +131,18 @@ impl Archive {
         // If it stays, it is handed over again, and that stores nothing more.
         let _ = spool.remove();
         Ok(id)
+    }
+
+    /// The figures that the gates of `plan` need, from those of their baselines that are pinned.
+    pub async fn references(&self, plan: &Outline) -> Result<Vec<Reference>, Failure> {
+        let mut found = Vec::new();
+        for v1::Baseline { name, run } in self.baselines().await? {
+            if plan.gates.iter().any(|gate| gate.uses(&name)) {
+                let run = self.run(RunId(run)).await?;
+                found.extend(verdict::references(plan, &name, &Results::of(&run)));
+            }
+        }
+        Ok(found)
     }
 
     /// A spool that has just been handed over is gone, and its run is then in the store.

@@ -53,7 +53,7 @@ impl Core {
                 "a run has at most {MAX_ROWS} rows; use fewer drives"
             )));
         }
-        let references = self.store.references(&plan.gates)?;
+        let references = self.store.references(&plan.outline())?;
         let key = key.map_or_else(|| random().map(RunKey), Ok)?;
         let header = Header::new(
             self.store.next_id()?,

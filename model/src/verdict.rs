@@ -4,7 +4,7 @@ use crate::drive::Drive;
 use crate::estimate::Estimate;
 use crate::event::{Outcome, Status};
 use crate::ids::RunId;
-use crate::plan::{Figure, Gate, Metric};
+use crate::plan::{Figure, Gate, Metric, Outline, StepOutline};
 use crate::results::{Results, Series};
 
 /// A baseline's figure. A run keeps those that its gates need, so its verdict never changes.
@@ -18,6 +18,8 @@ pub struct Reference {
     /// Its step's title, and what that step did.
     pub title: String,
     pub summary: String,
+    /// Whether its chain had other steps before that one than the chain that is held to it.
+    pub prepared_otherwise: bool,
     pub metric: Metric,
     pub value: Figure,
 }
@@ -35,10 +37,11 @@ pub struct Answer {
     pub reason: String,
 }
 
-/// Of the run that is pinned as `baseline`, the figures that `gates` need and that can be trusted.
-pub fn references(gates: &[Gate], baseline: &str, results: &Results) -> Vec<Reference> {
+/// Of the run that is pinned as `baseline`, the figures that the gates of `plan` need and that can be trusted.
+pub fn references(plan: &Outline, baseline: &str, results: &Results) -> Vec<Reference> {
     let (all, mut found) = (results.series(), Vec::new());
-    for gate in gates.iter().filter(|gate| gate.uses(baseline)) {
+    let alike = plan.prepared_as_in(&results.run.header.outline);
+    for gate in plan.gates.iter().filter(|gate| gate.uses(baseline)) {
         found.extend(covered(gate, &all).filter_map(|series| {
             let (step, drive) = (series.last().step, series.last().drive?);
             Some(Reference {
@@ -49,12 +52,26 @@ pub fn references(gates: &[Gate], baseline: &str, results: &Results) -> Vec<Refe
                 simulated: drive.is_simulated(),
                 title: step.title(),
                 summary: step.summary.clone(),
+                prepared_otherwise: !alike.contains(&step.title()),
                 metric: gate.metric,
                 value: Figure(whole_figure(gate, series)?.mean),
             })
         }));
     }
     found
+}
+
+/// For each gate of `plan` that no drive could pass with these `references`, why not, as a clause.
+pub fn obstacles(plan: &Outline, references: &[Reference]) -> Vec<String> {
+    let obstacle = |gate: &Gate| {
+        let (name, _) = gate.baseline.as_ref()?;
+        let mut steps = plan.steps.iter().filter(|step| gate.covers(&step.name, &step.point));
+        steps.find_map(|step| {
+            let why = of_same_step(gate, step, references).err()?;
+            Some(format!("for `{}`, the baseline `{name}` {why}", step.title()))
+        })
+    };
+    plan.gates.iter().filter_map(obstacle).collect()
 }
 
 pub fn answers(results: &Results) -> Vec<Answer> {
@@ -67,7 +84,7 @@ pub fn answers(results: &Results) -> Vec<Answer> {
             let (row, estimate) = (series.last(), whole_figure(gate, series));
             let (outcome, reason) = match row.drive.zip(estimate) {
                 Some((drive, estimate)) => judge(gate, estimate, || {
-                    baseline_figure(gate, series, drive, &header.references)
+                    figure_for(drive, of_same_step(gate, row.step, &header.references)?)
                 }),
                 None => (Outcome::Unproven, "it has no figure that can be trusted".to_owned()),
             };
@@ -107,7 +124,7 @@ fn covered<'a, 'b>(gate: &'a Gate, all: &'a [Series<'b>]) -> impl Iterator<Item 
 fn judge(
     gate: &Gate,
     estimate: Estimate,
-    baseline: impl Fn() -> Result<f64, String>,
+    baseline: impl Fn() -> Result<f64, &'static str>,
 ) -> (Outcome, String) {
     let hold = |limit: f64, is_ceiling: bool, source: &str| {
         let slack = if is_ceiling { limit - estimate.mean } else { estimate.mean - limit };
@@ -150,37 +167,34 @@ fn judge(
         .unwrap_or((Outcome::Unproven, "it has no limit".to_owned()))
 }
 
-/// That of the same drive, or else the mean of those of its model.
-fn baseline_figure(
+/// Those of `references` that measured what `gate` measures of `step`.
+fn of_same_step<'a>(
     gate: &Gate,
-    series: &Series,
-    drive: &Drive,
-    references: &[Reference],
-) -> Result<f64, String> {
-    let step = series.last().step;
+    step: &StepOutline,
+    references: &'a [Reference],
+) -> Result<Vec<&'a Reference>, &'static str> {
     let (title, mut found) = (step.title(), Vec::from_iter(references));
-    type Test<'a> = &'a dyn Fn(&Reference) -> bool;
-    let tests: [(Test, &str); 4] = [
-        (
-            &|it| gate.uses(&it.baseline) && it.title == title && it.metric == gate.metric,
-            "is not pinned, or its run has no such figure",
-        ),
-        (
-            &|it| it.simulated == drive.is_simulated(),
-            if drive.is_simulated() {
-                "is of a real drive, and this is simulated"
-            } else {
-                "is simulated, and this drive is real"
-            },
-        ),
-        (&|it| it.model == drive.model, "has no drive of this model"),
-        (&|it| it.summary == step.summary, "did this step differently"),
-    ];
-    for (test, complaint) in tests {
-        found.retain(|it| test(it));
-        if found.is_empty() {
-            return Err(complaint.to_owned());
-        }
+    found.retain(|it| gate.uses(&it.baseline) && it.title == title && it.metric == gate.metric);
+    match found.first() {
+        None => Err("is not pinned, or its run has no such figure"),
+        Some(it) if it.summary != step.summary => Err("did this step differently"),
+        Some(it) if it.prepared_otherwise => Err("prepared the drive with other steps"),
+        Some(_) => Ok(found),
+    }
+}
+
+/// That of the same drive, or else the mean of those of its model.
+fn figure_for(drive: &Drive, mut found: Vec<&Reference>) -> Result<f64, &'static str> {
+    found.retain(|it| it.simulated == drive.is_simulated());
+    if found.is_empty() {
+        return Err(match drive.is_simulated() {
+            true => "is of a real drive, and this is simulated",
+            false => "is simulated, and this drive is real",
+        });
+    }
+    found.retain(|it| it.model == drive.model);
+    if found.is_empty() {
+        return Err("has no drive of this model");
     }
     if found.iter().any(|it| it.identity == drive.identity) {
         found.retain(|it| it.identity == drive.identity);
@@ -207,7 +221,7 @@ mod tests {
             1,
         );
         let references = baseline
-            .map(|it| references(&header.outline.gates, "b", &Results::of(it)))
+            .map(|it| references(&header.outline, "b", &Results::of(it)))
             .unwrap_or_default();
         let steps = (0..).zip(rates).map(|(step, mb)| {
             let result = StepResult {

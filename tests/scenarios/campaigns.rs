@@ -5,19 +5,19 @@ use std::net::TcpListener;
 use std::sync::mpsc;
 
 use serde_json::Value;
-use ssdrig_tests::{Home, column, eventually, home, list};
+use ssdrig_tests::{Ended, Home, column, eventually, home, list};
 
 const NEW_YEAR: &str = "0 0 1 1 *";
 const EVERY_SECOND: &str = "* * * * * *";
 
 /// Applies a campaign of one write of a tenth of each drive. `keys` come before its plan, and `more` in it.
-fn apply(home: &Home, schedule: &str, keys: &str, more: &str) {
+fn apply(home: &Home, schedule: &str, keys: &str, more: &str) -> Ended {
     home.plan(&["name = 'w', do = 'sequential-write', bytes = '0.1x'"]);
     let top = format!(
         "name = 'nightly'\nschedule = '{schedule}'\ntime_zone = 'Europe/Berlin'\nselect = {{ host = '*' }}\nsimulated = true"
     );
     home.write("nightly.toml", format!("{top}\n{keys}\n[[plan]]\nname = 'plan.toml'\n{more}"));
-    home.run("campaign apply nightly.toml", 0);
+    home.run("campaign apply nightly.toml", 0)
 }
 
 fn night(home: &Home, status: i32) -> Value {
@@ -42,13 +42,13 @@ fn a_night_is_inconclusive_with_no_baseline_or_half_the_pool_and_fails_on_a_slow
     let _agent = home.agent("--name rig1 --sim textbook");
     let second = home.agent("--name rig2 --sim textbook");
     let gate = "[[plan.gate]]\nstep = 'w'\nbaseline = 'golden'";
-    apply(&home, NEW_YEAR, "", gate);
+    apply(&home, NEW_YEAR, "", gate).said("is not pinned");
     assert!(night(&home, 3)["reasons"].to_string().contains("is not pinned"));
     home.run("baseline pin golden 1", 0);
     assert_eq!(night(&home, 0)["passed"], 2);
 
     drop(second);
-    apply(&home, NEW_YEAR, "finish_by = '4s'", gate);
+    assert_eq!(apply(&home, NEW_YEAR, "finish_by = '4s'", gate).stderr, "");
     let half = night(&home, 3);
     assert!(
         half["passed"] == 1 && half["reasons"].to_string().contains("rig2 is offline"),
@@ -217,4 +217,26 @@ fn a_drive_that_is_away_costs_the_others_no_night_and_one_that_has_left_is_misse
     assert!(night(&home, 3)["reasons"].to_string().contains("it had 2 drives, and has 1 now"));
     apply(&home, NEW_YEAR, "overlap = 'queue'", "");
     night(&home, 0);
+}
+
+#[test]
+fn a_baseline_must_have_prepared_the_drive_alike_since_the_last_purge() {
+    let home = home!();
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook");
+    home.write(
+        "aged.toml",
+        "defaults = { do = 'sequential-write', bytes = '0.1x' }
+        step = [{ name = 'before' }, { do = 'purge' }, { name = 'age' }, { name = 'w' }]
+        gate = [{ step = 'w', baseline = 'golden' }]",
+    );
+    home.run("run aged.toml --sim textbook", 3);
+    home.run("baseline pin golden 1", 0);
+    home.run("run aged.toml --sim textbook --set before.bytes=0.2x --repeat 2", 0);
+
+    let unlike = "the baseline `golden` prepared the drive with other steps";
+    let ended = home.run("run aged.toml --sim textbook --set age.bytes=0.2x", 3);
+    assert!(ended.stdout.contains(unlike), "{}", ended.stdout);
+    apply(&home, NEW_YEAR, "", "[[plan.gate]]\nstep = 'w'\nbaseline = 'golden'").said(unlike);
+    assert!(night(&home, 3)["reasons"].to_string().contains(unlike));
 }

@@ -1,14 +1,13 @@
 //! `campaign`: plans that run on a schedule.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use ssdrig_coordinator::campaign::CampaignFile;
 use ssdrig_import::trace::Library;
-use ssdrig_model::night;
 use ssdrig_model::plan::builtin;
+use ssdrig_model::{night, verdict};
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1::{self, CampaignStatus, Night};
 use ssdrig_report::lists::Listing;
@@ -90,7 +89,7 @@ pub async fn perform(
 async fn apply(path: &Path, lab: &Lab, output: Output) -> Result<Exit, Failure> {
     let text = inputs::small_file("campaign", path)?;
     let mut sources = Vec::new();
-    let mut baselines = BTreeSet::new();
+    let mut outlines = Vec::new();
     let file = CampaignFile::parse(&text)
         .map_err(|why| Failure::usage(format!("{}: {why}", path.display())))?;
     for entry in &file.plans {
@@ -106,7 +105,7 @@ async fn apply(path: &Path, lab: &Lab, output: Output) -> Result<Exit, Failure> 
             repeat: None,
             seed: None,
         })?;
-        baselines.extend(plan.gates.into_iter().filter_map(|gate| Some(gate.baseline?.0)));
+        outlines.push(plan.outline());
         sources.push(source);
     }
     let connection: Connection = connection(lab).await?;
@@ -123,10 +122,11 @@ async fn apply(path: &Path, lab: &Lab, output: Output) -> Result<Exit, Failure> 
         .await?
         .into_inner();
     let (campaign, drives) = (applied.campaign.unwrap_or_default(), applied.drives);
-    let pinned =
-        connection.runs().list_baselines(v1::ListBaselinesRequest {}).await?.into_inner().baselines;
-    for name in baselines.iter().filter(|name| pinned.iter().all(|it| it.name != **name)) {
-        say(format_args!("No night can pass until the baseline {name} is pinned."));
+    let archive = Archive::of(lab).await?;
+    for plan in &outlines {
+        for why in verdict::obstacles(plan, &archive.references(plan).await?) {
+            say(format_args!("No night can pass yet: {why}."));
+        }
     }
     if let Some(least) = file.min_drives().filter(|least| *least > drives) {
         say(format_args!("No night can pass until it selects {least} drives."));

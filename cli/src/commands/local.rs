@@ -11,10 +11,9 @@ use ssdrig_coordinator::{RunIds, Vitals};
 use ssdrig_import::trace::Library;
 use ssdrig_model::event::{Entry, Halt};
 use ssdrig_model::ids::{RunId, RunKey};
-use ssdrig_model::plan::Gate;
-use ssdrig_model::results::Results;
+use ssdrig_model::plan::Plan;
 use ssdrig_model::run::{Header, Run};
-use ssdrig_model::verdict::{self, Reference};
+use ssdrig_model::verdict::Reference;
 use ssdrig_proto::contact::{ContactFile, Whereabouts};
 use ssdrig_report::preview;
 
@@ -49,7 +48,7 @@ pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
     let library = Library::in_home(&home);
     let prepared = LocalRun::prepare(&inventory, &library, &plan, &drives)?;
 
-    let references = references(&home, &plan.gates).await?;
+    let references = references(&home, &plan).await?;
     let cannot_keep =
         |error| Failure::rig(format!("cannot keep results in {}: {error}", home.display()));
     let id = RunIds::in_home(&home).next(RunId(0)).map_err(cannot_keep)?;
@@ -93,25 +92,13 @@ pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
     Ok(exit)
 }
 
-/// The figures that `gates` need from the home's baselines.
-async fn references(home: &Path, gates: &[Gate]) -> Result<Vec<Reference>, Failure> {
-    let mut found = Vec::new();
-    if gates.iter().any(|gate| gate.baseline.is_some()) {
-        let archive = Archive::open(home, &Whereabouts::Home(ContactFile::in_home(home))).await?;
-        for baseline in archive
-            .baselines()
-            .await?
-            .into_iter()
-            .filter(|it| gates.iter().any(|gate| gate.uses(&it.name)))
-        {
-            found.extend(verdict::references(
-                gates,
-                &baseline.name,
-                &Results::of(&archive.run(RunId(baseline.run)).await?),
-            ));
-        }
+/// The figures that the gates of `plan` need from the home's baselines.
+async fn references(home: &Path, plan: &Plan) -> Result<Vec<Reference>, Failure> {
+    if plan.gates.iter().all(|gate| gate.baseline.is_none()) {
+        return Ok(Vec::new());
     }
-    Ok(found)
+    let archive = Archive::open(home, &Whereabouts::Home(ContactFile::in_home(home))).await?;
+    archive.references(&plan.outline()).await
 }
 
 /// Shows the entries that it is sent, and then gives their run. It has its own thread, so that a

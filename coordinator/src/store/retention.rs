@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::SystemTime;
 
 use ssdrig_model::ids::RunId;
-use ssdrig_model::plan::Gate;
+use ssdrig_model::plan::Outline;
 use ssdrig_model::results::Results;
 use ssdrig_model::text::{Complaint, check_name};
 use ssdrig_model::verdict::{self, Reference};
@@ -65,17 +65,14 @@ impl Store {
         )
     }
 
-    /// The figures that `gates` need, from those of their baselines that are pinned.
-    pub(crate) fn references(&self, gates: &[Gate]) -> Result<Vec<Reference>> {
+    /// The figures that the gates of `plan` need, from those of their baselines that are pinned.
+    pub(crate) fn references(&self, plan: &Outline) -> Result<Vec<Reference>> {
         let mut found = Vec::new();
-        for v1::Baseline { name, run } in
-            self.baselines()?.into_iter().filter(|it| gates.iter().any(|gate| gate.uses(&it.name)))
-        {
-            found.extend(verdict::references(
-                gates,
-                &name,
-                &Results::of(&self.run(RunId(run))?.ok_or_else(missing)?),
-            ));
+        for v1::Baseline { name, run } in self.baselines()? {
+            if plan.gates.iter().any(|gate| gate.uses(&name)) {
+                let run = self.run(RunId(run))?.ok_or_else(missing)?;
+                found.extend(verdict::references(plan, &name, &Results::of(&run)));
+            }
         }
         Ok(found)
     }

@@ -1,5 +1,6 @@
 //! A plan's outline: just enough of it to lay out its results.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::{Gate, Kind, Place, Plan, Point, Report, Rounds};
@@ -56,6 +57,27 @@ impl Outline {
             it.kind == Kind::Purge.name() && it.place.round.is_none() && it.point.bays().is_none()
         };
         self.steps[..=step as usize].iter().rposition(begins).unwrap_or(0) as u32
+    }
+
+    /// The titles of the steps whose chains lead up to them in the same way in `other`.
+    pub fn prepared_as_in(&self, other: &Self) -> HashSet<String> {
+        let theirs = other.preparations();
+        let is_alike = |title: &String, ours: &[StepOutline]| {
+            let summaries = ours.iter().map(|it| &it.summary);
+            theirs.get(title).is_some_and(|steps| steps.iter().map(|it| &it.summary).eq(summaries))
+        };
+        let alike = self.preparations().into_iter().filter(|(title, ours)| is_alike(title, ours));
+        alike.map(|(title, _)| title).collect()
+    }
+
+    /// For each title, the steps of its chain that come before its first round and repeat.
+    fn preparations(&self) -> HashMap<String, &[StepOutline]> {
+        let mut all = HashMap::new();
+        for (index, step) in self.steps.iter().enumerate() {
+            let before = || &self.steps[self.chain_start(index as u32) as usize..index];
+            all.entry(step.title()).or_insert_with(before);
+        }
+        all
     }
 
     /// The steps that run at the same time: each alone, or with the other streams of its step.

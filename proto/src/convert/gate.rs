@@ -53,18 +53,18 @@ impl TryFrom<v1::Gate> for Gate {
 
 impl From<&Reference> for v1::Reference {
     fn from(reference: &Reference) -> Self {
-        let Reference { baseline, run, identity, model, simulated, title, summary, metric, value } =
-            reference.clone();
+        let reference = reference.clone();
         Self {
-            baseline,
-            run: run.0,
-            identity,
-            model,
-            simulated,
-            title,
-            summary,
-            metric: metric.number(),
-            value: value.0,
+            baseline: reference.baseline,
+            run: reference.run.0,
+            identity: reference.identity,
+            model: reference.model,
+            simulated: reference.simulated,
+            title: reference.title,
+            summary: reference.summary,
+            prepared_otherwise: reference.prepared_otherwise,
+            metric: reference.metric.number(),
+            value: reference.value.0,
         }
     }
 }
@@ -73,27 +73,17 @@ impl TryFrom<v1::Reference> for Reference {
     type Error = Malformed;
 
     fn try_from(reference: v1::Reference) -> Result<Self, Malformed> {
-        let v1::Reference {
-            baseline,
-            run,
-            identity,
-            model,
-            simulated,
-            title,
-            summary,
-            metric,
-            value,
-        } = reference;
         Ok(Self {
-            baseline,
-            run: RunId(run),
-            identity,
-            model,
-            simulated,
-            title,
-            summary,
-            metric: Metric::from_number(metric)?,
-            value: figure(value)?,
+            baseline: reference.baseline,
+            run: RunId(reference.run),
+            identity: reference.identity,
+            model: reference.model,
+            simulated: reference.simulated,
+            title: reference.title,
+            summary: reference.summary,
+            prepared_otherwise: reference.prepared_otherwise,
+            metric: Metric::from_number(reference.metric)?,
+            value: figure(reference.value)?,
         })
     }
 }
