@@ -102,7 +102,14 @@ impl Output {
     pub fn failure(self, failure: &Failure) -> Exit {
         say(format_args!("ssdrig: {}", failure.message));
         if self.json {
-            let problem = |Problem { place, line, complaint, .. }: &Problem| json!({"place": place, "line": line, "cause": complaint.cause, "suggestion": complaint.help});
+            let problem = |Problem { place, line, complaint, .. }: &Problem| {
+                json!({
+                    "place": place,
+                    "line": line,
+                    "cause": complaint.cause,
+                    "suggestion": complaint.help,
+                })
+            };
             let problems: Value = failure.problems.iter().map(problem).collect();
             let _ = self.answer("", json!({"error": failure.message, "problems": problems}));
         }

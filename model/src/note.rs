@@ -169,7 +169,8 @@ impl Note {
         Self::caveat(
             "not-steady",
             format!(
-                "The drive was not steady after {rounds} rounds, so do not quote this as its steady state. Allow more rounds, or longer ones."
+                "The drive was not steady after {rounds} rounds, so do not quote this as its \
+                 steady state. Allow more rounds, or longer ones."
             ),
         )
     }
@@ -185,7 +186,8 @@ impl Note {
         Self::caveat(
             "early-plateau",
             format!(
-                "It was steady after only {} drive writes at random, so this may be the plateau before its cliff. To be sure, give the rounds min_drive_writes = 1.",
+                "It was steady after only {} drive writes at random, so this may be the \
+                 plateau before its cliff. To be sure, give the rounds min_drive_writes = 1.",
                 rough_count(drive_writes)
             ),
         )
@@ -195,7 +197,9 @@ impl Note {
         Self::caveat(
             "host-bound",
             format!(
-                "A worker was using or waiting for a CPU {:.0}% of the time, so this may be the host's limit and not the drive's. Add workers, or use a faster or quieter host.",
+                "A worker was using or waiting for a CPU {:.0}% of the time, so this may be \
+                 the host's limit and not the drive's. Add workers, or use a faster or \
+                 quieter host.",
                 share.min(1.0) * 100.0
             ),
         )
@@ -216,7 +220,8 @@ impl Note {
         Self::caveat(
             "noisy",
             format!(
-                "The repeats pin its MB/s down only to ±{:.0}%, so a smaller difference means nothing. Add repeats, or lengthen the step.",
+                "The repeats pin its MB/s down only to ±{:.0}%, so a smaller difference means \
+                 nothing. Add repeats, or lengthen the step.",
                 margin * 100.0
             ),
         )
@@ -236,7 +241,8 @@ impl Note {
         Self::caveat(
             "synthetic-trace",
             format!(
-                "The trace {name} is synthetic: it has a published trace's statistics, and none of its requests. Do not set this figure beside the published ones."
+                "The trace {name} is synthetic: it has a published trace's statistics, and \
+                 none of its requests. Do not set this figure beside the published ones."
             ),
         )
     }
@@ -245,7 +251,8 @@ impl Note {
         Self::caveat(
             "replay-lagged",
             format!(
-                "Requests were sent {} after their recorded times on average, and their latencies include that. Raise queue_depth, or use timing = \"no-idle\".",
+                "Requests were sent {} after their recorded times on average, and their \
+                 latencies include that. Raise queue_depth, or use timing = \"no-idle\".",
                 rough_duration(mean)
             ),
         )

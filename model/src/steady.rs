@@ -76,7 +76,11 @@ impl Referee {
             let Action::Rounds { rounds, min_drive_writes } = &step.action else { return None };
             let steps = rounds.steps_before(index as u32);
             let series = vec![vec![0.0; rounds.most as usize]; rounds.tracked.len()];
-            let writes_at_random = |(place, _): &(u32, _)| matches!(&plan.steps[(steps.start + place) as usize].action, Action::Transfer(it) if it.access == Access::Random && it.reads != Share::ALL);
+            let writes_at_random =
+                |(place, _): &(u32, _)| match &plan.steps[(steps.start + place) as usize].action {
+                    Action::Transfer(it) => it.access == Access::Random && it.reads != Share::ALL,
+                    _ => false,
+                };
             Some(Match {
                 tracks_random_writes: rounds.tracked.iter().any(writes_at_random),
                 steps,

@@ -29,6 +29,9 @@ pub struct Campaign<'a> {
 pub fn summary(night: &Night) -> Value {
     let Night { campaign, number, drives, min_drives, passed, simulated, reasons, .. } = night;
     let why: String = reasons.iter().take(3).map(|it| format!("\n- {it}")).collect();
+    let all = counted(*drives as usize, if *simulated { "simulated drive" } else { "drive" });
+    let text =
+        format!("{campaign}, night {number}: {}. {passed} of {all} passed.{why}", verdict(night));
     json!({
         "schema": SCHEMA,
         "campaign": campaign,
@@ -42,7 +45,7 @@ pub fn summary(night: &Night) -> Value {
         "passed": passed,
         "runs": night.runs.iter().map(ToString::to_string).collect::<Value>(),
         "reasons": reasons,
-        "text": format!("{campaign}, night {number}: {}. {passed} of {} passed.{why}", verdict(night), counted(*drives as usize, if *simulated { "simulated drive" } else { "drive" })),
+        "text": text,
     })
 }
 

@@ -144,7 +144,14 @@ pub fn agents(hosts: &[HostStatus]) -> Listing {
         ];
         (
             row,
-            json!({"host": host.name, "online": host.online, "drained": host.drained, "drives": drives, "busy": busy, "version": host.version}),
+            json!({
+                "host": host.name,
+                "online": host.online,
+                "drained": host.drained,
+                "drives": drives,
+                "busy": busy,
+                "version": host.version,
+            }),
         )
     };
     let columns = ["host", "state", ">drives", ">busy", "version"];

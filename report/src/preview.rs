@@ -20,8 +20,15 @@ pub fn plan(outline: &Outline, fitted: &[(Drive, Vec<Task>)]) -> Listing {
     let is_first = |step: &&StepOutline| step.place.round.max(step.place.repeat) <= Some(1);
     let steps = outline.steps.iter().filter(is_first).map(|step| {
         let in_rounds = step.place.round.is_some();
-        let value = json!({"step": step.name, "do": step.kind, "point": json::point(&step.point), "stream": step.place.stream, "in_rounds": in_rounds});
-        (vec![format!("{}{}", if in_rounds { "┌ " } else { "" }, step.title()), step.summary.clone()], value)
+        let value = json!({
+            "step": step.name,
+            "do": step.kind,
+            "point": json::point(&step.point),
+            "stream": step.place.stream,
+            "in_rounds": in_rounds,
+        });
+        let title = format!("{}{}", if in_rounds { "┌ " } else { "" }, step.title());
+        (vec![title, step.summary.clone()], value)
     });
     let Listing { text, mut json } = Listing::new("steps", &["step", "what it does"], steps, "");
     let repeats = outline.steps.last().and_then(|step| step.place.repeat);
@@ -48,11 +55,22 @@ pub fn plan(outline: &Outline, fitted: &[(Drive, Vec<Task>)]) -> Listing {
 }
 
 fn cost_json(drive: &Drive, cost: Cost, pace: Pace, codes: &[&str]) -> Value {
-    let guess = |it: Guess| json!({"bytes": it.bytes as u64, "drive_writes": it.bytes / drive.capacity_bytes as f64, "seconds": it.seconds});
+    let guess = |it: Guess| {
+        json!({
+            "bytes": it.bytes as u64,
+            "drive_writes": it.bytes / drive.capacity_bytes as f64,
+            "seconds": it.seconds,
+        })
+    };
     let mut value = json::drive(drive);
     (value["destroys"], value["sized_bytes"]) = (json!(cost.destroys), json!(cost.sized_bytes));
     (value["timed_seconds"], value["notes"]) = (json!(cost.timed.as_secs_f64()), json!(codes));
-    value["estimate"] = json!({"assumed_mb_per_s": pace.mb_per_s, "assumed_iops": pace.iops, "least": guess(cost.least), "most": guess(cost.most)});
+    value["estimate"] = json!({
+        "assumed_mb_per_s": pace.mb_per_s,
+        "assumed_iops": pace.iops,
+        "least": guess(cost.least),
+        "most": guess(cost.most),
+    });
     value
 }
 

@@ -18,7 +18,11 @@ pub fn plan() -> Value {
         json!({"anyOf": [list("How many of the drives work", json!({"type": "integer", "minimum": 1})), {"const": "each"}]}),
     );
     let metric = json!({"enum": Metric::NAMES.map(|it| it.0)});
-    let tracked = json!({"step": text("A step of the round"), "metric": metric, "at": {"description": "Its matrix point", "type": "object"}});
+    let tracked = json!({
+        "step": text("A step of the round"),
+        "metric": metric,
+        "at": {"description": "Its matrix point", "type": "object"},
+    });
     let mut step = Value::from(each_key(&|key| key));
     step["name"] = text("Its name in the results");
     step["use"] = text("A workload whose keys it takes");
@@ -27,15 +31,27 @@ pub fn plan() -> Value {
     step["stream"] = list("Workloads that run side by side", reference("step"));
     step["track"] = list("The figures that must be steady", table(tracked));
     let target = json!({
-        "select": {"description": "Which of the lab's drives: host, drive, model, serial, firmware or a label", "type": "object"},
+        "select": {
+            "description": "Which of the lab's drives: host, drive, model, serial, firmware or a label",
+            "type": "object",
+        },
         "count": {"description": "How many of them", "anyOf": [{"type": "integer", "minimum": 1}, {"const": "all"}]},
         "isolate": {"description": "What nobody else may use meanwhile", "enum": ["drive", "link", "host"]},
         "together": {"description": "Start each step on all the drives at once", "type": "boolean"},
-        "retries": {"description": "How many more attempts a run gets in a lab, if its agent dies", "type": "integer", "minimum": 0},
+        "retries": {
+            "description": "How many more attempts a run gets in a lab, if its agent dies",
+            "type": "integer",
+            "minimum": 0,
+        },
         "barrier_timeout": text("How long a host waits for the others of its group, at each step"),
         "stripe": text("Make the drives one RAID-0 volume, with stripes of this size"),
     });
-    let report = json!({"kind": {"enum": ReportKind::NAMES.map(|it| it.0)}, "title": text("Its heading"), "metric": metric, "steps": list("The steps that it shows", json!({"type": "string"}))});
+    let report = json!({
+        "kind": {"enum": ReportKind::NAMES.map(|it| it.0)},
+        "title": text("Its heading"),
+        "metric": metric,
+        "steps": list("The steps that it shows", json!({"type": "string"})),
+    });
     let gate = json!({
         "step": text("The step that it judges"),
         "metric": metric,
@@ -45,19 +61,26 @@ pub fn plan() -> Value {
         "baseline": text("The name of a pinned run"),
         "tolerance": text("How much worse than the baseline it may be, such as \"5%\""),
     });
-    let mut plan = table(
-        json!({ "gate": list("Limits that decide whether a run passes", table(gate)),
-            "name": text("The plan's name in the results"),
-            "description": text("What it asks of a drive"),
-            "repeat": {"description": "Run all of it this many times, for confidence intervals", "type": "integer", "minimum": 1},
-            "target": table(target),
-            "defaults": reference("workload"),
-            "workload": {"description": "Keys that steps can `use`", "type": "object", "additionalProperties": reference("workload")},
-            "matrix": reference("matrix"),
-            "step": list("What to do, in order", reference("step")),
-            "report": list("Tables and findings beyond a row for each step", table(report)),
-        }),
-    );
+    let mut plan = table(json!({
+        "gate": list("Limits that decide whether a run passes", table(gate)),
+        "name": text("The plan's name in the results"),
+        "description": text("What it asks of a drive"),
+        "repeat": {
+            "description": "Run all of it this many times, for confidence intervals",
+            "type": "integer",
+            "minimum": 1,
+        },
+        "target": table(target),
+        "defaults": reference("workload"),
+        "workload": {
+            "description": "Keys that steps can `use`",
+            "type": "object",
+            "additionalProperties": reference("workload"),
+        },
+        "matrix": reference("matrix"),
+        "step": list("What to do, in order", reference("step")),
+        "report": list("Tables and findings beyond a row for each step", table(report)),
+    }));
     let mut definitions = Value::from(keys.clone());
     (definitions["step"], definitions["matrix"]) = (table(step), table(matrix.into()));
     definitions["workload"] = table(each_key(&|key| key).into());

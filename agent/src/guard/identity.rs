@@ -126,7 +126,9 @@ impl Identity {
                 Err("its loop device was detached; attach it and enroll it again".to_owned())
             }
             [] if matches!(self, Self::Usb { .. }) => {
-                Err("it was unplugged, and its USB bridge cannot show that it is the same drive; enroll it again".to_owned())
+                Err("it was unplugged, and its USB bridge cannot show that it is the same drive; \
+                     enroll it again"
+                    .to_owned())
             }
             [] => Err("no drive with its serial number is attached".to_owned()),
             [one, other, ..] => Err(format!(

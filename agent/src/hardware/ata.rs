@@ -81,7 +81,8 @@ impl Ata<'_> {
                 Err("it has had too many wrong passwords (cycle its power)".to_owned())
             }
             bits if bits & ENABLED != 0 => Err(format!(
-                "it has an ATA password (if an erase was cut short, `hdparm --security-disable {PASSWORD} DEVICE` clears that)"
+                "it has an ATA password (if an erase was cut short, `hdparm \
+                 --security-disable {PASSWORD} DEVICE` clears that)"
             )),
             _ => Ok(Erasing { methods: vec![EraseMethod::SecureErase], obstacle: None }),
         }

@@ -107,7 +107,11 @@ fn check_remembering(step: &Step, task: &Task, drive: &Drive) -> Result<(), Stri
         return Ok(());
     };
     if step.place.stream.is_some() || load.manner.replay.is_some() || !load.manner.mix.is_empty() {
-        return Err("the writes of a stream, a trace or a mix of block sizes cannot be verified; put a purge between this step and the check".to_owned());
+        return Err(
+            "the writes of a stream, a trace or a mix of block sizes cannot be verified; put a \
+             purge between this step and the check"
+                .to_owned(),
+        );
     }
     if load.stride_bytes() < load.block_bytes.into() {
         return Err(

@@ -63,7 +63,13 @@ pub async fn token(
                 let role = role_name(it.role());
                 let made = time(it.created_unix_ns);
                 let expires = it.expires_unix_ns.map(time);
-                let value = json!({"name": it.name, "role": role, "created": timestamp(made).to_string(), "expires": expires.map(|it| timestamp(it).to_string()), "uses_left": it.uses_left});
+                let value = json!({
+                    "name": it.name,
+                    "role": role,
+                    "created": timestamp(made).to_string(),
+                    "expires": expires.map(|it| timestamp(it).to_string()),
+                    "uses_left": it.uses_left,
+                });
                 (
                     vec![
                         it.name,

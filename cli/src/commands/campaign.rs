@@ -190,6 +190,14 @@ fn status(campaign: &CampaignStatus) -> (Vec<String>, Value) {
     ];
     (
         row,
-        json!({"campaign": name, "schedule": schedule, "time_zone": time_zone, "paused": paused, "next": next, "problem": problem, "last": last.as_ref().map(campaign::summary)}),
+        json!({
+            "campaign": name,
+            "schedule": schedule,
+            "time_zone": time_zone,
+            "paused": paused,
+            "next": next,
+            "problem": problem,
+            "last": last.as_ref().map(campaign::summary),
+        }),
     )
 }

@@ -151,9 +151,8 @@ pub fn restore(Restore { file, check }: Restore, output: Output) -> Result<Exit,
         counted(runs as usize, "run")
     );
     if !check {
-        say(
-            "Tokens and campaigns are as they were at the backup: check `ssdrig token list` and `ssdrig campaign list`. Copy lab.toml yourself.",
-        );
+        say("Tokens and campaigns are as they were at the backup: check `ssdrig token list` \
+             and `ssdrig campaign list`. Copy lab.toml yourself.");
     }
     output.answer(text, json!({"runs": runs, "open_runs": open_runs, "restored": !check}))
 }

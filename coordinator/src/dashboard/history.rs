@@ -78,8 +78,12 @@ pub(super) async fn page(State(services): Lab, Query(filter): Query<Filter>) -> 
                 _ => { (runs_table(runs.iter().map(|run| (run, frame::standing(run))))) }
             }
             p.pages {
-                @if filter.before.is_some() { a href=(with_query("/runs", Filter { before: None, ..filter.clone() })) { "Newest" } }
-                @if before.is_some() { a href=(with_query("/runs", Filter { before, ..filter.clone() })) { "Older" } }
+                @if filter.before.is_some() {
+                    a href=(with_query("/runs", Filter { before: None, ..filter.clone() })) { "Newest" }
+                }
+                @if before.is_some() {
+                    a href=(with_query("/runs", Filter { before, ..filter.clone() })) { "Older" }
+                }
             }
         };
         Ok(Page { is_live: filter.before.is_none(), ..Page::live("Runs", "Runs", body) })

@@ -13,7 +13,8 @@ impl Vitals {
         macro_rules! instrument {
             ($kind:ident, $name:literal, $unit:literal, $about:literal, $observe:ident $(, $of:expr)?) => {
                 let vitals = self.clone();
-                meter.$kind($name).with_unit($unit).with_description($about).with_callback(move |it| vitals.$observe(it $(, $of)?)).build();
+                let described = meter.$kind($name).with_unit($unit).with_description($about);
+                described.with_callback(move |it| vitals.$observe(it $(, $of)?)).build();
             };
         }
         instrument!(

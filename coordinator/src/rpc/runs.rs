@@ -247,7 +247,8 @@ async fn receive_run(
         entries.extend(convert_all(message.entries)?);
         if entries.len() > MAX_IMPORTED || bytes > MAX_IMPORTED_BYTES {
             return Err(Status::invalid_argument(format!(
-                "a coordinator takes a local run of at most {MAX_IMPORTED} events, in 1 GiB; stop it, and run `ssdrig runs`"
+                "a coordinator takes a local run of at most {MAX_IMPORTED} events, in 1 GiB; \
+                 stop it, and run `ssdrig runs`"
             )));
         }
     }

@@ -65,7 +65,11 @@ impl Job {
         if let [true, false] = ["ramp_time", "time_based"]
             .map(|it| reader.section.options.get(it).is_some_and(|it| it.value != "0"))
         {
-            job.warnings.push("Without time_based, fio may reach the job's size within its ramp_time, and stop. The plan warms up for all of that time.".to_owned());
+            job.warnings.push(
+                "Without time_based, fio may reach the job's size within its ramp_time, and stop. \
+                 The plan warms up for all of that time."
+                    .to_owned(),
+            );
         }
         job.streams = reader.streams(job.numjobs, &mut job.warnings);
         let writes = reader.directions[1];
@@ -241,7 +245,10 @@ impl Reader<'_> {
         if let Some((odd, _)) =
             sizes.iter().find(|(bytes, _)| *bytes == 0 || !bytes.is_multiple_of(512))
         {
-            self.refuse(&format!("`bs` is {odd} bytes, which direct I/O cannot take; to fio, 4k is 4096 and 4KiB is 4000"));
+            self.refuse(&format!(
+                "`bs` is {odd} bytes, which direct I/O cannot take; to fio, 4k is 4096 and 4KiB \
+                 is 4000"
+            ));
         }
         sizes.sort_unstable();
         // In a plan's block size, every unit is a power of 1024.
@@ -378,7 +385,10 @@ impl Reader<'_> {
         });
         match (by_bytes, by_ios) {
             (None, None) => {}
-            _ if self.directions == [true; 2] => self.refuse("`rate` and `rate_iops` limit reads and writes apart, and a mixed step has one rate"),
+            _ if self.directions == [true; 2] => self.refuse(
+                "`rate` and `rate_iops` limit reads and writes apart, and a mixed step has one \
+                 rate",
+            ),
             (Some(bytes), None) => keys.push(("rate", quoted(&format!("{}/s", size(bytes))))),
             (None, Some(ios)) => keys.push(("rate", quoted(&format!("{ios} IOPS")))),
             (Some(_), Some(_)) => self.refuse("`rate` and `rate_iops` cannot both be given"),
@@ -396,10 +406,14 @@ impl Reader<'_> {
                 let complaint = Complaint::new(format!(
                     "`{option}` cannot be expressed in a plan, or is not an option of fio's"
                 ));
-                self.problems.push((setting.line, complaint.help(match name.as_str() {
-                    "direct" | "buffered" => "ssdrig measures the drive and not the page cache; to import the rest, write direct=1",
+                let help = match name.as_str() {
+                    "direct" | "buffered" => {
+                        "ssdrig measures the drive and not the page cache; to import the rest, \
+                         write direct=1"
+                    }
                     _ => "remove it to import the rest",
-                })));
+                };
+                self.problems.push((setting.line, complaint.help(help)));
             }
         }
         comments

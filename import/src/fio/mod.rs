@@ -72,7 +72,11 @@ fn shared_drive(jobs: &[Job]) -> Option<String> {
                 || jobs.iter().any(|job| job.filename != jobs[0].filename)
         }
     };
-    has_several.then(|| "Unless they share one filename, fio's jobs each have their own file. Here they all start at the same address of one drive; to part them, give each an offset.".to_owned())
+    has_several.then(|| {
+        "Unless they share one filename, fio's jobs each have their own file. Here they all start \
+         at the same address of one drive; to part them, give each an offset."
+            .to_owned()
+    })
 }
 
 /// Why these jobs cannot run side by side on one drive.
@@ -91,7 +95,9 @@ fn objection(group: &[Job]) -> Option<Problem> {
     let complaint = Complaint::new(
         "`filename` differs among jobs that run side by side, and a plan does the same on each of its drives",
     );
-    Some((other.line, complaint.help("import one drive's jobs, and give the plan several drives with --set target.together=true")))
+    let help =
+        "import one drive's jobs, and give the plan several drives with --set target.together=true";
+    Some((other.line, complaint.help(help)))
 }
 
 fn write_group(plan: &mut String, group: &[Job], names: &mut Names) {

@@ -82,8 +82,15 @@ impl Reader {
             .ok_or_else(|| Complaint::new("the trace is empty"))?;
         let unknown = || {
             let shown: String = first.text.chars().take(60).collect();
-            Complaint::new(format!("line {}: `{}` is in no format that ssdrig knows", first.number, printable(&shown)))
-                .help("use a fio iolog of version 2 or 3, blkparse's text, MSR Cambridge CSV, or DiskSim's or MQSim's ASCII")
+            Complaint::new(format!(
+                "line {}: `{}` is in no format that ssdrig knows",
+                first.number,
+                printable(&shown)
+            ))
+            .help(
+                "use a fio iolog of version 2 or 3, blkparse's text, MSR Cambridge CSV, or \
+                 DiskSim's or MQSim's ASCII",
+            )
         };
         let (format, parser) =
             [iolog::recognise, blkparse::recognise, msr::recognise, disksim::recognise]
@@ -117,10 +124,21 @@ impl Reader {
         let length = rough_duration(Duration::from_nanos(
             self.times_ns.map_or(0, |(first, last)| (last - first) as u64),
         ));
+        let assumed = |unit| {
+            format!(
+                "its times were read as {unit}, which makes it {length} long; if that is wrong, \
+                 start it with a line such as `# unit: us`"
+            )
+        };
+        let merged = "it has requests for several devices or files, which all count as one drive's";
+        let reordered = format!(
+            "{} of its requests are dated before the one above them, and follow that one at once",
+            self.out_of_order
+        );
         let remarks = [
-            self.parser.assumed_unit().map(|unit| format!("its times were read as {unit}, which makes it {length} long; if that is wrong, start it with a line such as `# unit: us`")),
-            self.has_several_devices.then(|| "it has requests for several devices or files, which all count as one drive's".to_owned()),
-            (self.out_of_order > 0).then(|| format!("{} of its requests are dated before the one above them, and follow that one at once", self.out_of_order)),
+            self.parser.assumed_unit().map(assumed),
+            self.has_several_devices.then(|| merged.to_owned()),
+            (self.out_of_order > 0).then_some(reordered),
         ];
         remarks.into_iter().flatten().collect()
     }

@@ -122,7 +122,8 @@ fn fit_steps<'a>(
         let reason = if chain.any(|it| it.kind == Kind::Replay) {
             "the writes of a trace cannot be verified; put a purge and a fill between the replay and this step"
         } else {
-            "no step since the last purge writes its span, and only this run's data can be checked; add a fill before it"
+            "no step since the last purge writes its span, and only this run's data can be \
+             checked; add a fill before it"
         };
         name(&plan.steps[index], Halt::new(Outcome::BadPlan, reason))
     })?;
@@ -259,7 +260,8 @@ impl Task {
         let write_cache = step.write_cache.filter(|on| drive.cache.can_be(*on));
         if write_cache != step.write_cache {
             if !step.optional {
-                let reason = "the drive's write cache cannot be set so; to go on with it as it is, add if_unsupported = \"skip\"";
+                let reason = "the drive's write cache cannot be set so; to go on with it as it \
+                              is, add if_unsupported = \"skip\"";
                 return Err(Halt::new(Outcome::Refused, reason));
             }
             notes.push(Note::write_cache_unset());
@@ -293,7 +295,8 @@ impl Task {
                     .map(|it| format!(", because {it}"))
                     .unwrap_or_default();
                 let reason = format!(
-                    "the drive cannot be erased{how}{why}; to allow a weaker purge, add fallback = [\"discard\", \"overwrite\"]"
+                    "the drive cannot be erased{how}{why}; to allow a weaker purge, add \
+                     fallback = [\"discard\", \"overwrite\"]"
                 );
                 return Err(Halt::new(Outcome::Refused, reason));
             }

@@ -25,7 +25,10 @@ pub(super) fn warnings(sides: &[Side], titles: &[&str]) -> IndexSet<String> {
             ));
         }
         if side.drive.is_simulated() != first.drive.is_simulated() {
-            warnings.insert(format!("One of A and {name} is simulated and the other real, so neither is a baseline for the other."));
+            warnings.insert(format!(
+                "One of A and {name} is simulated and the other real, so neither is a baseline \
+                 for the other."
+            ));
             continue;
         }
         warnings.extend(plan_differences(first, side, &name));
@@ -45,7 +48,11 @@ pub(super) fn warnings(sides: &[Side], titles: &[&str]) -> IndexSet<String> {
         }
     }
     if sides.iter().any(|side| side.series.values().all(|it| it.repeats().count() < 2)) {
-        warnings.insert("Without repeats there is no confidence interval, and a difference may be chance. Run the plan with --repeat 3.".to_owned());
+        warnings.insert(
+            "Without repeats there is no confidence interval, and a difference may be chance. Run \
+             the plan with --repeat 3."
+                .to_owned(),
+        );
     }
     warnings
 }

@@ -178,7 +178,13 @@ impl Subject for Comparison<'_> {
     }
 
     fn json(&self, _: Options) -> Value {
-        let side = |Side { run, drive, .. }: &Side| json!({"run": run.header.id.to_string(), "plan": run.header.outline.name, "drive": json::drive(drive)});
+        let side = |Side { run, drive, .. }: &Side| {
+            json!({
+                "run": run.header.id.to_string(),
+                "plan": run.header.outline.name,
+                "drive": json::drive(drive),
+            })
+        };
         let line = |(title, step): (&&str, &&StepOutline)| {
             let values =
                 Value::from_iter((0..self.sides.len()).map(|index| self.value_json(index, title)));

@@ -72,7 +72,15 @@ pub(super) fn exhibit<'a>(
         });
         let repeat = row.step.place.repeat.unwrap_or(1);
         let points = course.as_ref().map(Course::points);
-        let fields = json!({"step": row.step.name, "repeat": repeat, "first": first, "mean": mean, "last": last, "cliff": cliff, "course": points});
+        let fields = json!({
+            "step": row.step.name,
+            "repeat": repeat,
+            "first": first,
+            "mean": mean,
+            "last": last,
+            "cliff": cliff,
+            "course": points,
+        });
         exhibit.add_line(row, label, finding, fields);
     }
     exhibit

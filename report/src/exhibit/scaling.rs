@@ -106,7 +106,10 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
             lines,
         ));
         let rows = curve.levels.iter().flat_map(|level| level.rows.0.iter().copied());
-        Some(Chart::of(format!("{}: {}", super::title(report), curve.label()), rows, plot).saying(Some("The total is over the time in which all were working, and each bay has its own average.")))
+        let title = format!("{}: {}", super::title(report), curve.label());
+        let caption = "The total is over the time in which all were working, and each bay has its \
+                       own average.";
+        Some(Chart::of(title, rows, plot).saying(Some(caption)))
     };
     curves(report, results).iter().filter_map(chart).take(MAX_CHARTED_LINES).collect()
 }

@@ -53,8 +53,18 @@ pub(super) fn exhibit<'a>(
             ]);
         }
         let each = tracked.iter().map(|Tracked { step, metric, values, window, .. }| {
-            let [mean, range, drift] = [|it: Window| it.mean, |it: Window| it.range, |it: Window| it.drift].map(|part| window.map(part));
-            json!({"step": step.name, "point": point(&step.point), "metric": metric.name(), "values": values, "mean": mean, "range": range, "drift": drift})
+            let [mean, range, drift] =
+                [|it: Window| it.mean, |it: Window| it.range, |it: Window| it.drift]
+                    .map(|part| window.map(part));
+            json!({
+                "step": step.name,
+                "point": point(&step.point),
+                "metric": metric.name(),
+                "values": values,
+                "mean": mean,
+                "range": range,
+                "drift": drift,
+            })
         });
         let fields = json!({
             "step": row.step.name,

@@ -105,7 +105,11 @@ pub(super) fn row(row: &Row, with_samples: bool) -> Value {
         "write": measured.and_then(|it| direction(&it.tallies.write, it.elapsed, Some(&it.histograms.write))),
         "trim": measured.and_then(|it| direction(&it.tallies.trim, it.elapsed, Some(&it.histograms.trim))),
         "flush": measured.and_then(|it| direction(&it.tallies.flush, it.elapsed, Some(&it.histograms.flush))),
-        "warmup": measured.and_then(|it| it.warmup).map(|it| json!({"seconds": it.length.as_secs_f64(), "read_bytes": it.read_bytes, "write_bytes": it.write_bytes})),
+        "warmup": measured.and_then(|it| it.warmup).map(|it| json!({
+            "seconds": it.length.as_secs_f64(),
+            "read_bytes": it.read_bytes,
+            "write_bytes": it.write_bytes,
+        })),
         "lag_us": measured.and_then(lag),
         "replay": measured.and_then(replay::json),
         "rounds": measured.and_then(|it| it.rounds).map(|it| json!({"count": it.count, "steady": it.steady})),
@@ -150,9 +154,19 @@ fn lag(measurement: &Measurement) -> Option<Value> {
 }
 
 fn verification(verification: &Verification) -> Value {
-    let mut value = json!({"checked_bytes": verification.checked_bytes(), "intact_bytes": verification.intact_bytes, "unflushed_bytes": verification.unflushed_bytes});
+    let mut value = json!({
+        "checked_bytes": verification.checked_bytes(),
+        "intact_bytes": verification.intact_bytes,
+        "unflushed_bytes": verification.unflushed_bytes,
+    });
     for (kind, flaws) in verification.flaws() {
-        let flaw = |Flaw { range, belongs_at }: &Flaw| json!({"offset": range.start, "bytes": range.end - range.start, "belongs_at": belongs_at});
+        let flaw = |Flaw { range, belongs_at }: &Flaw| {
+            json!({
+                "offset": range.start,
+                "bytes": range.end - range.start,
+                "belongs_at": belongs_at,
+            })
+        };
         value[format!("{kind}_bytes")] = json!(flaws.bytes);
         value[kind] = flaws.listed.iter().map(flaw).collect();
     }
@@ -169,7 +183,13 @@ pub(super) fn sample(sample: &Sample) -> Value {
 }
 
 fn total(total: &Total) -> Value {
-    let rates = |it: &Rates| json!({"mb_per_s": it.mb_per_s, "sum_mb_per_s": it.sum_mb_per_s, "latency_us": latency(&it.tally, Some(&it.histogram))});
+    let rates = |it: &Rates| {
+        json!({
+            "mb_per_s": it.mb_per_s,
+            "sum_mb_per_s": it.sum_mb_per_s,
+            "latency_us": latency(&it.tally, Some(&it.histogram)),
+        })
+    };
     json!({
         "step": total.step.name,
         "point": point(&total.step.point),
@@ -188,5 +208,11 @@ fn total(total: &Total) -> Value {
 
 fn report(report: &Report, results: &Results) -> Value {
     let Exhibit { title, lines, .. } = Exhibit::of(report, results, &mut Footnotes::default());
-    json!({"kind": report.kind.name(), "title": title, "metric": report.metric.name(), "steps": report.steps, "lines": lines})
+    json!({
+        "kind": report.kind.name(),
+        "title": title,
+        "metric": report.metric.name(),
+        "steps": report.steps,
+        "lines": lines,
+    })
 }

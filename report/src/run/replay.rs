@@ -23,7 +23,14 @@ fn directions(measurement: &Measurement) -> Option<[(&'static str, Tally, Durati
 
 pub(crate) fn json(measurement: &Measurement) -> Option<Value> {
     let direction = |(name, tally, busy): (_, Tally, Duration)| {
-        (name, (tally.ios > 0).then(|| json!({"busy_seconds": busy.as_secs_f64(), "mb_per_s": tally.mb_per_s(busy), "iops": tally.iops(busy)})))
+        let figures = || {
+            json!({
+                "busy_seconds": busy.as_secs_f64(),
+                "mb_per_s": tally.mb_per_s(busy),
+                "iops": tally.iops(busy),
+            })
+        };
+        (name, (tally.ios > 0).then(figures))
     };
     Some(directions(measurement)?.map(direction).into_iter().collect())
 }

@@ -19,7 +19,9 @@ use crate::words::printable_lines;
 /// Past this many bytes, a cell may wrap.
 const LONG_CELL: usize = 40;
 
-const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E%3Cpath d='M1 4h6l2 8h6' fill='none' stroke='%230072b2' stroke-width='3'/%3E%3C/svg%3E";
+const ICON: &str = "data:image/svg+xml,\
+    %3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E\
+    %3Cpath d='M1 4h6l2 8h6' fill='none' stroke='%230072b2' stroke-width='3'/%3E%3C/svg%3E";
 
 /// The style and the script of some pages, and the policy that lets them run nothing else.
 #[derive(Debug)]
@@ -36,7 +38,8 @@ impl Shell {
         let script = [include_str!("save.js"), script].concat();
         let hash = BASE64_STANDARD.encode(Sha256::digest(&script));
         let policy = format!(
-            "default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{hash}'; img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'"
+            "default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{hash}'; \
+             img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'"
         );
         Self { style, script, policy }
     }
