@@ -163,10 +163,9 @@ mod tests {
         bytes: usize,
         live_bytes: usize,
     ) -> Vec<u8> {
-        let mut buffer = memmap2::MmapMut::map_anon(bytes).unwrap();
-        buffer.fill(0xaa);
+        let mut buffer = vec![0xaa; bytes];
         pattern.fill(&mut buffer, offset, serial, live_bytes);
-        buffer.to_vec()
+        buffer
     }
 
     fn recognise(pattern: Pattern, data: &[u8], offset: u64) -> Vec<(Range<u64>, Found)> {
