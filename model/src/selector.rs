@@ -45,17 +45,14 @@ impl Selector {
         self.0.is_empty()
     }
 
-    pub fn matches(&self, drive: &Drive) -> bool {
-        let matches = |key: &str, patterns: &[String]| {
-            patterns.iter().any(|pattern| {
-                let wild = WildMatch::new_case_insensitive(pattern);
-                match key {
-                    "drive" if pattern.contains('/') => wild.matches(&drive.address()),
-                    _ => property(drive, key).is_some_and(|value| wild.matches(value)),
-                }
-            })
-        };
-        !self.is_empty() && self.0.iter().all(|(key, patterns)| matches(key, patterns))
+    pub fn matcher(&self) -> Matcher<'_> {
+        let compile = |it: &String| (WildMatch::new_case_insensitive(it), it.contains('/'));
+        Matcher(
+            self.0
+                .iter()
+                .map(|(key, all)| (key.as_str(), all.iter().map(compile).collect()))
+                .collect(),
+        )
     }
 
     /// Each key with each of its patterns.
@@ -64,9 +61,35 @@ impl Selector {
     }
 }
 
+/// A selector that is ready for many drives: each key's patterns, and whether each has a slash.
+#[derive(Debug)]
+pub struct Matcher<'a>(Vec<(&'a str, Vec<(WildMatch, bool)>)>);
+
+impl Matcher<'_> {
+    /// The places of those that match among `drives`, which are all of `host`.
+    pub fn among(&self, host: &str, drives: &[Drive]) -> Vec<usize> {
+        let of_host = self.0.iter().find(|(key, _)| *key == "host");
+        let rules_out =
+            |(_, all): &(_, Vec<(WildMatch, _)>)| !all.iter().any(|it| it.0.matches(host));
+        if self.0.is_empty() || of_host.is_some_and(rules_out) {
+            return Vec::new();
+        }
+        (0..drives.len()).filter(|place| self.takes(&drives[*place])).collect()
+    }
+
+    /// Whatever its host.
+    fn takes(&self, drive: &Drive) -> bool {
+        let matches = |key: &str, (wild, has_slash): &(WildMatch, bool)| match key {
+            "host" => true,
+            "drive" if *has_slash => wild.matches(&drive.address()),
+            _ => property(drive, key).is_some_and(|value| wild.matches(value)),
+        };
+        self.0.iter().all(|(key, all)| all.iter().any(|it| matches(key, it)))
+    }
+}
+
 fn property<'a>(drive: &'a Drive, key: &str) -> Option<&'a str> {
     match key {
-        "host" => Some(&drive.host),
         "drive" => Some(&drive.name),
         "model" => Some(&drive.model),
         "serial" => drive.serial.as_deref(),
@@ -90,7 +113,7 @@ mod tests {
     fn matches(selector: &str) -> bool {
         let mut electra = Drive { model: "OWC Mercury Electra MAX".into(), ..drive("bay1") };
         electra.labels.insert("pool".into(), "review".into());
-        Selector::parse(selector).unwrap().matches(&electra)
+        Selector::parse(selector).unwrap().matcher().among("rig1", &[electra]) == [0]
     }
 
     #[test]
@@ -98,6 +121,7 @@ mod tests {
         assert!(matches("pool=review, model=*electra*"));
         assert!(!matches("pool=nightly,model=*Electra*"));
         assert!(matches("drive=bay2,drive=bay1"));
+        assert!(matches("host=rig2,host=RIG?,pool=review") && !matches("host=rig2,pool=review"));
         assert!(matches("drive=rig1/bay1") && !matches("drive=rig2/bay1"));
     }
 
@@ -109,7 +133,7 @@ mod tests {
 
     #[test]
     fn an_empty_selector_never_means_all() {
-        assert!(!Selector::default().matches(&drive("bay1")));
+        assert!(Selector::default().matcher().among("rig1", &[drive("bay1")]).is_empty());
         assert!(Selector::parse("").is_err());
         assert!(Selector::parse("host=").is_err());
     }

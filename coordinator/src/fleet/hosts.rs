@@ -129,12 +129,11 @@ impl Fleet {
         self.hosts.get(name).ok_or_else(unknown).map_err(HostError::NotFound)
     }
 
-    pub(super) fn leases_on(&self, host: &str) -> impl Iterator<Item = (&OpenRun, u32)> {
-        self.runs.values().flat_map(move |open| {
-            leased(&open.run)
-                .filter(move |(_, part)| host_of(part) == host)
-                .map(move |(index, _)| (open, index))
-        })
+    pub(super) fn leases_on<'a>(
+        &'a self,
+        host: &str,
+    ) -> impl Iterator<Item = (&'a OpenRun, u32)> + use<'a> {
+        self.leases.on(host).map(|(id, index)| (&self.runs[&id], index))
     }
 
     fn runs_on(&self, host: &str) -> Vec<RunId> {

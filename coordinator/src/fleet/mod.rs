@@ -4,6 +4,7 @@
 //! Silence never frees a lease, because a cut cable looks just like a dead agent.
 
 mod hosts;
+mod leases;
 mod open_run;
 mod placement;
 mod selection;
@@ -20,6 +21,7 @@ use ssdrig_model::run::{Header, Part, Run, Summary};
 use ssdrig_model::session::{Assignment, ToAgent};
 
 pub use self::hosts::{Host, HostError};
+use self::leases::Leases;
 pub use self::open_run::OpenRun;
 use self::placement::{Decision, Pass, Wait};
 use self::selection::Matches;
@@ -77,6 +79,7 @@ pub struct Fleet {
     ids: HashMap<RunKey, RunId>,
     /// The runs whose deadlines are still to be enforced.
     deadlines: BTreeMap<RunId, SystemTime>,
+    leases: Leases,
     matches: Matches,
     /// Why each run that has a queued part waits.
     waiting: HashMap<RunId, Wait>,
@@ -101,6 +104,7 @@ impl Fleet {
         let header = &open.run.header;
         self.ids.insert(header.key, header.id);
         self.deadlines.extend(header.terms.deadline.map(|deadline| (header.id, deadline)));
+        self.leases.update(&open.run, 0..header.parts());
         self.runs.insert(header.id, open);
         self.needs_scheduling = true;
     }
@@ -254,6 +258,9 @@ impl Fleet {
         let is_shaped = entries
             .iter()
             .any(|it| matches!(it.event, Event::Placed(_) | Event::Started(_) | Event::Ended(_)));
+        if is_shaped {
+            self.leases.update(&open.run, entries.iter().map(|it| it.part));
+        }
         let summary = is_shaped.then(|| open.run.summary());
         let is_newly_halted = !was_halted && open.halt(now).is_some();
         let releases: Vec<_> = match open.ready_for() == was_ready_for {

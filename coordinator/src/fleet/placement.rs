@@ -12,7 +12,7 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
 use ssdrig_model::selector::Selector;
 
-use super::{Fleet, leased, queued};
+use super::{Fleet, Host, OpenRun, queued};
 
 pub(super) enum Decision {
     Start(u32, Vec<Drive>),
@@ -35,7 +35,7 @@ impl From<Obstacle<'_>> for Wait {
 
 pub(super) struct Pass<'a> {
     fleet: &'a Fleet,
-    /// By host.
+    /// Those that this pass has made, by host.
     claims: HashMap<&'a str, Vec<Claim<'a>>>,
     /// The wants that cannot be met now. Later runs that have the same need not be looked at.
     unmet: HashMap<Want<'a>, Wait>,
@@ -53,6 +53,14 @@ pub(super) struct Claim<'a> {
     held: bool,
 }
 
+/// A host, as far as the pass has come.
+struct Site<'a> {
+    host: &'a Host,
+    /// What keeps every run from all of its drives.
+    closure: Option<Obstacle<'a>>,
+    claims: Vec<Claim<'a>>,
+}
+
 /// What keeps a run from a drive.
 #[derive(Clone, Copy)]
 pub(super) enum Obstacle<'a> {
@@ -66,12 +74,7 @@ pub(super) enum Obstacle<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(fleet: &'a Fleet) -> Self {
-        let mut pass =
-            Self { fleet, claims: HashMap::new(), unmet: HashMap::new(), decisions: Vec::new() };
-        fleet
-            .open_runs()
-            .for_each(|run| pass.claim(run, leased(run).flat_map(|(_, part)| &part.drives), true));
-        pass
+        Self { fleet, claims: HashMap::new(), unmet: HashMap::new(), decisions: Vec::new() }
     }
 
     pub fn decide(mut self, queue: &[&'a Run]) -> Vec<(RunId, Decision)> {
@@ -163,17 +166,18 @@ impl<'a> Pass<'a> {
         size: usize,
         used: &HashSet<(&String, &String)>,
     ) -> Option<Vec<&'a Drive>> {
-        let rank = |drive: &'a Drive| {
-            let (is_out, obstacle) = (drive.is_out(), self.obstacle(run, drive));
+        let rank = |site: &Site<'a>, drive: &'a Drive| {
+            let (is_out, obstacle) = (drive.is_out(), site.obstacle(run, drive));
             (is_out, obstacle.is_some_and(|it| !it.passes()), obstacle.is_some())
         };
         let mut best: Option<(_, Vec<&Drive>)> = None;
         for (host, places) in self.fleet.matches.of(&run.header.target.select) {
+            let site = self.site(host);
             let drives = places
                 .iter()
-                .map(|place| &self.fleet.hosts[host].drives[*place])
+                .map(|place| &site.host.drives[*place])
                 .filter(|it| !used.contains(&(&it.host, &it.name)));
-            let mut ranked: Vec<_> = drives.map(|drive| (rank(drive), drive)).collect();
+            let mut ranked: Vec<_> = drives.map(|drive| (rank(&site, drive), drive)).collect();
             ranked.sort_by_key(|(rank, _)| *rank);
             let Some(group) = ranked.get(..size) else { continue };
             let cost =
@@ -209,45 +213,37 @@ impl<'a> Pass<'a> {
     }
 
     fn worst(&self, run: &Run, drives: impl Iterator<Item = &'a Drive>) -> Option<Obstacle<'a>> {
-        drives.filter_map(|drive| self.obstacle(run, drive)).min_by_key(|it| it.passes())
+        drives
+            .filter_map(|drive| self.site(&drive.host).obstacle(run, drive))
+            .min_by_key(|it| it.passes())
     }
 
+    fn site(&self, name: &str) -> Site<'a> {
+        let (fleet, host) = (self.fleet, &self.fleet.hosts[name]);
+        let closure = (fleet.standstill.as_deref().map(Obstacle::Standstill))
+            .or((!fleet.is_online(name)).then_some(Obstacle::Offline(&host.name)))
+            .or(host.drained.then_some(Obstacle::Drained(&host.name)));
+        let leased = fleet.leases_on(name).flat_map(|(OpenRun { run, .. }, index)| {
+            run.parts[index as usize].drives.iter().map(|drive| Claim { run, drive, held: true })
+        });
+        let claims = leased.chain(self.claims.get(name).into_iter().flatten().copied()).collect();
+        Site { host, closure, claims }
+    }
+}
+
+impl<'a> Site<'a> {
     fn obstacle(&self, run: &Run, drive: &'a Drive) -> Option<Obstacle<'a>> {
-        let host = &self.fleet.hosts[&drive.host];
         let excludes = |claim: &&Claim| {
-            claim
-                .run
-                .header
-                .target
-                .isolate
-                .max(run.header.target.isolate)
-                .keeps_apart(claim.drive, drive)
+            let isolation = claim.run.header.target.isolate.max(run.header.target.isolate);
+            isolation.keeps_apart(claim.drive, drive)
         };
-        let owner = host
-            .reservations
-            .get(&drive.name)
-            .filter(|owner| run.header.terms.submitter.as_ref() != Some(owner));
-        (self.fleet.standstill.as_deref().map(Obstacle::Standstill))
-            .or_else(|| {
-                (!self.fleet.sessions.contains_key(&host.name))
-                    .then_some(Obstacle::Offline(&host.name))
-            })
-            .or(host.drained.then_some(Obstacle::Drained(&host.name)))
+        let is_another = |owner: &&String| run.header.terms.submitter.as_ref() != Some(owner);
+        let owner = self.host.reservations.get(&drive.name).filter(is_another);
+        let local_run = drive.outage.as_ref().filter(|it| it.kind == OutageKind::Held);
+        self.closure
             .or(owner.map(|owner| Obstacle::Reserved(drive, owner)))
-            .or_else(|| {
-                self.claims
-                    .get(host.name.as_str())?
-                    .iter()
-                    .find(excludes)
-                    .map(|claim| Obstacle::Claimed(drive, *claim))
-            })
-            .or_else(|| {
-                drive
-                    .outage
-                    .as_ref()
-                    .filter(|it| it.kind == OutageKind::Held)
-                    .map(|it| Obstacle::InLocalRun(drive, &it.reason))
-            })
+            .or_else(|| self.claims.iter().find(excludes).map(|it| Obstacle::Claimed(drive, *it)))
+            .or(local_run.map(|it| Obstacle::InLocalRun(drive, &it.reason)))
     }
 }
 

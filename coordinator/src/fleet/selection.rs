@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::plan::{Count, MAX_BAYS, Target};
-use ssdrig_model::selector::{PROPERTIES, Selector};
+use ssdrig_model::selector::{Matcher, PROPERTIES, Selector};
 use ssdrig_model::text::Complaint;
 
 use super::{Fleet, Host, leased};
@@ -56,13 +56,17 @@ impl Fleet {
     }
 
     /// At least one drive, or why there is none.
-    pub fn matching(&self, select: &Selector) -> Result<Vec<&Drive>, String> {
+    pub fn matching<'a>(&'a self, select: &Selector) -> Result<Vec<&'a Drive>, String> {
         if select.is_empty() {
             return Err(
                 "the plan selects no drives; say which with --on, such as --on host=rig1".into()
             );
         }
-        let matched: Vec<_> = self.drives().filter(|it| select.matches(it)).collect();
+        let matcher = select.matcher();
+        let of_host = |(name, Host { drives, .. }): (&String, &'a Host)| {
+            matcher.among(name, drives).into_iter().map(move |place| &drives[place])
+        };
+        let matched: Vec<_> = self.hosts.iter().flat_map(of_host).collect();
         if !matched.is_empty() {
             return Ok(matched);
         }
@@ -138,9 +142,9 @@ impl Matches {
         let wanted: HashSet<_> = selectors.collect();
         self.0.retain(|selector, _| wanted.contains(selector));
         for selector in Vec::from_iter(wanted.into_iter().filter(|it| !self.0.contains_key(*it))) {
-            let found = hosts.values().filter_map(|host| {
-                places(selector, &host.drives).map(|places| (host.name.clone(), places))
-            });
+            let matcher = selector.matcher();
+            let found =
+                hosts.values().filter_map(|host| found_on(&matcher, &host.name, &host.drives));
             self.0.insert(selector.clone(), found.collect());
         }
     }
@@ -148,12 +152,12 @@ impl Matches {
     pub fn update(&mut self, host: &str, drives: &[Drive]) {
         for (selector, hosts) in &mut self.0 {
             hosts.remove(host);
-            hosts.extend(places(selector, drives).map(|places| (host.to_owned(), places)));
+            hosts.extend(found_on(&selector.matcher(), host, drives));
         }
     }
 }
 
-fn places(selector: &Selector, drives: &[Drive]) -> Option<Vec<usize>> {
-    Some(Vec::from_iter((0..drives.len()).filter(|place| selector.matches(&drives[*place]))))
-        .filter(|it| !it.is_empty())
+fn found_on(matcher: &Matcher, host: &str, drives: &[Drive]) -> Option<(String, Vec<usize>)> {
+    let places = matcher.among(host, drives);
+    (!places.is_empty()).then(|| (host.to_owned(), places))
 }
