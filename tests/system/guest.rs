@@ -247,10 +247,11 @@ fn a_drive_is_followed_through_a_pull_a_new_name_and_a_power_cycle() {
         home.await_samples(1, "random-write", 1);
         fs::write(UNPLUG, "1").unwrap();
         let report = run.ends_with(1).json();
-        assert!(
-            codes(&report, "random-write") == ["drive-lost"]
-                && number(&report["results"][0]["write"]["ios"]) > 0.0
-        );
+        let (cut_short, mut notes) = (row(&report, "random-write"), codes(&report, "random-write"));
+        // On a busy machine, the guest's one emulated CPU really is the limit.
+        notes.retain(|code| *code != "host-bound");
+        assert_eq!(notes, ["drive-lost"], "{cut_short}");
+        assert!(number(&cut_short["write"]["ios"]) > 0.0, "{cut_short}");
         home.run("release ours", 0);
         eventually("it to be missed", || home.json("drives")["drives"][0]["state"] == "missing");
 
