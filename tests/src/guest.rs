@@ -28,8 +28,8 @@ for module in /modules/*; do insmod "$module"; done
 poweroff -f
 "#;
 
-/// Runs `test` in a guest with these qemu `devices`. Each `drive=NAME` in them gets a blank image,
-/// and one whose name starts with `bad` cannot read or write its sector 4096.
+/// Runs `test` in a guest with these qemu `devices`. Each `drive=NAME` in them gets a blank image.
+/// The one named `bad` cannot read or write its sector 4096, and `slow` does 20 I/Os a second.
 pub fn run(binary: &str, devices: &[&str], test: impl FnOnce()) {
     if std::env::var_os(INSIDE).is_some() {
         return test();
@@ -52,8 +52,14 @@ pub fn run(binary: &str, devices: &[&str], test: impl FnOnce()) {
     for device in devices {
         if let Some(id) = device.split(',').find_map(|option| option.strip_prefix("drive=")) {
             File::create(folder.path().join(id)).unwrap().set_len(IMAGE_BYTES).unwrap();
-            let filter = if id.starts_with("bad") { "blkdebug:bad.conf:" } else { "" };
-            qemu.arg("-drive").arg(format!("id={id},file={filter}{id},if=none,format=raw,discard=unmap,werror=report,cache=unsafe"));
+            let file = match id {
+                "bad" => "blkdebug:bad.conf:bad",
+                "slow" => "slow,throttling.iops-total=20",
+                plain => plain,
+            };
+            qemu.arg("-drive").arg(format!(
+                "id={id},file={file},if=none,format=raw,discard=unmap,werror=report,cache=unsafe"
+            ));
         }
         qemu.args(["-device", device]);
     }

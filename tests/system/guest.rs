@@ -236,7 +236,7 @@ fn a_drive_is_followed_through_a_pull_a_new_name_and_a_power_cycle() {
     let devices = [
         PORTS[0],
         PORTS[1],
-        "nvme,serial=ours,drive=a,bus=p1",
+        "nvme,serial=ours,drive=slow,bus=p1",
         "nvme,serial=stranger,drive=b,bus=p2",
     ];
     in_guest(&devices, 2, |home| {
@@ -244,13 +244,13 @@ fn a_drive_is_followed_through_a_pull_a_new_name_and_a_power_cycle() {
         let _daemons = (home.coordinator(), home.agent("--name rig"));
         home.plan(&["do = 'random-write', duration = '1h', queue_depth = 4"]);
         let run = home.spawn("submit plan.toml --on drive=ours --wait --json");
+        // The slow drive must be the limit, so our polling yields the guest's one CPU to the agent.
+        rustix::process::nice(19).unwrap();
         home.await_samples(1, "random-write", 1);
         fs::write(UNPLUG, "1").unwrap();
         let report = run.ends_with(1).json();
-        let (cut_short, mut notes) = (row(&report, "random-write"), codes(&report, "random-write"));
-        // On a busy machine, the guest's one emulated CPU really is the limit.
-        notes.retain(|code| *code != "host-bound");
-        assert_eq!(notes, ["drive-lost"], "{cut_short}");
+        let cut_short = row(&report, "random-write");
+        assert_eq!(codes(&report, "random-write"), ["drive-lost"], "{cut_short}");
         assert!(number(&cut_short["write"]["ios"]) > 0.0, "{cut_short}");
         home.run("release ours", 0);
         eventually("it to be missed", || home.json("drives")["drives"][0]["state"] == "missing");
