@@ -1,7 +1,9 @@
 //! Work that may never return, because it waits for a drive. It gets a thread that can be left behind.
 
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
+
+use crate::pause::Stopwatch;
 
 /// How long a drive may take over a question, or over a change of setting.
 pub(crate) const QUESTION_LIMIT: Duration = Duration::from_secs(20);
@@ -17,6 +19,13 @@ pub(crate) fn send<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static)
 pub(crate) fn ask<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
-    let silent = format!("it did not answer in {} s", QUESTION_LIMIT.as_secs());
-    send(work).recv_timeout(QUESTION_LIMIT).unwrap_or(Err(silent))
+    let waited = Stopwatch::start();
+    let answer = send(work);
+    loop {
+        match answer.recv_timeout(Duration::from_secs(1)) {
+            Ok(answer) => return answer,
+            Err(RecvTimeoutError::Timeout) if waited.elapsed() < QUESTION_LIMIT => {}
+            Err(_) => return Err(format!("it did not answer in {} s", QUESTION_LIMIT.as_secs())),
+        }
+    }
 }

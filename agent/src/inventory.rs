@@ -93,7 +93,8 @@ impl Inventory {
             return Ok((drive.clone(), Taken::Simulated(*bay)));
         }
         let claim = self.enrolments()?.claim(&wanted.name)?;
-        let drive = claim.enrolment().drive(&self.host);
+        let setup = claim.block().map(|block| block.setup());
+        let drive = Drive { setup, ..claim.enrolment().drive(&self.host) };
         drive.is(wanted).then_some((drive, Taken::Real(claim))).ok_or_else(gone)
     }
 
@@ -152,6 +153,7 @@ fn describe(host: &str, models: &[Model]) -> Vec<(Drive, SimulatedBay)> {
                 },
                 cache: Cache::Unknown,
                 outage: None,
+                setup: None,
             };
             drives.push((drive, SimulatedBay { model: index, bay: number }));
         }

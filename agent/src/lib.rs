@@ -16,6 +16,7 @@ mod journal;
 mod ledger;
 pub mod local;
 mod pattern;
+mod pause;
 mod program;
 mod runner;
 pub mod session;

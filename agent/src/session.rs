@@ -8,6 +8,8 @@ use ssdrig_model::event::Halt;
 use ssdrig_model::ids::PartId;
 use ssdrig_model::session::{Assignment, ToAgent};
 
+pub use crate::runner::Release;
+
 /// The most events in one message. The next is sent when that one is acknowledged.
 const MAX_BATCH: u64 = 500;
 
@@ -53,7 +55,7 @@ pub enum Action {
     /// With a halt, if it was told to stop while it waited.
     Start(Box<Assignment>, Option<Halt>),
     Stop(PartId, Halt),
-    Release(PartId, u32),
+    Release(PartId, Release),
     Send {
         part: PartId,
         numbers: Range<u64>,
@@ -141,7 +143,12 @@ impl Session {
                 });
                 None
             }
-            ToAgent::Release(part, step) => Some(Action::Release(part, step)),
+            ToAgent::Release(part, step) => {
+                Some(Action::Release(part, Release { step, ends_rounds: false }))
+            }
+            ToAgent::EndRounds(part, step) => {
+                Some(Action::Release(part, Release { step, ends_rounds: true }))
+            }
             ToAgent::Acknowledge { part, count } => {
                 let held = self.parts.get_mut(&part)?;
                 held.acknowledged = count.min(held.sent.take()?);

@@ -51,11 +51,16 @@ impl Destination {
         let Some(path) = &self.file else { return print(&text) };
         let cannot =
             |why: &dyn std::fmt::Display| format!("cannot write {}: {why}", path.display());
-        if path.metadata().is_ok_and(|it| it.file_type().is_block_device()) {
-            return Err(Failure::new(Exit::Refused, cannot(&"it is a drive")));
-        }
-        if let Some(name) = Enrolments::in_home(&inputs::home()?).name_of_file(path) {
-            return Err(Failure::new(Exit::Refused, cannot(&format!("it is the drive {name}"))));
+        if let Ok(metadata) = path.metadata() {
+            if metadata.file_type().is_block_device() {
+                return Err(Failure::new(Exit::Refused, cannot(&"it is a drive")));
+            }
+            if let Some(name) = Enrolments::in_home(&inputs::home()?).name_of_file(&metadata) {
+                return Err(Failure::new(
+                    Exit::Refused,
+                    cannot(&format!("it is the drive {name}")),
+                ));
+            }
         }
         std::fs::write(path, text).map_err(|error| Failure::usage(cannot(&error)))?;
         say(format_args!("{} has: {}", path.display(), printable(&subject.document().title)));

@@ -62,6 +62,7 @@ impl Progress {
             | Event::Started(_)
             | Event::Examined(_)
             | Event::Arrived(_)
+            | Event::ArrivedSteady(_)
             | Event::Released(..)
             | Event::Ended(_) => {}
         }

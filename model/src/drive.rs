@@ -1,6 +1,7 @@
 //! What the lab knows of a drive, and when two users of drives would disturb each other.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use crate::text::name_of;
 
@@ -28,6 +29,51 @@ pub struct Drive {
     pub cache: Cache,
     /// Why it cannot be used just now.
     pub outage: Option<Outage>,
+    /// How the host was set up for the drive when a run took it. Only a block device in a run has this.
+    pub setup: Option<Setup>,
+}
+
+/// The settings of the kernel and the link that decide which commands a drive gets, and how fast.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Setup {
+    /// These three are the attributes of the same names under `queue/` in sysfs.
+    pub scheduler: Option<String>,
+    pub nomerges: Option<u64>,
+    pub max_sectors_kb: Option<u64>,
+    /// The link of an NVMe drive, or of the adapter that another kind of drive is attached to.
+    pub pcie: Option<PcieLink>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PcieLink {
+    pub current: PcieMode,
+    /// The best that the device can do. Its slot may offer less.
+    pub most: PcieMode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PcieMode {
+    /// Millions of transfers a second on each lane.
+    pub mt_per_s: u32,
+    pub lanes: u32,
+}
+
+impl PcieLink {
+    pub fn is_degraded(&self) -> bool {
+        self.current.mt_per_s < self.most.mt_per_s || self.current.lanes < self.most.lanes
+    }
+}
+
+impl PcieMode {
+    pub fn gt_per_s(self) -> f64 {
+        f64::from(self.mt_per_s) / 1000.0
+    }
+}
+
+impl fmt::Display for PcieMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} GT/s x{}", self.gt_per_s(), self.lanes)
+    }
 }
 
 /// How a drive can be erased.
@@ -156,6 +202,7 @@ impl Drive {
             model: format!("RAID-0 of {count} {}", if alike { &first.model } else { "drives" }),
             serial: None,
             firmware: None,
+            setup: None,
             capacity_bytes: (stripes * stripe_bytes).saturating_mul(count as u64),
             sector_bytes: members.iter().fold(0, |most, it| it.sector_bytes.max(most)),
             can_trim: members.iter().all(|it| it.can_trim),

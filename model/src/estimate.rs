@@ -24,6 +24,11 @@ impl Estimate {
         })
     }
 
+    /// The same interval around another `value`, such as a percentile of all the repeats together.
+    pub fn centred_on(self, value: f64) -> Self {
+        Self { mean: value, ..self }
+    }
+
     /// Half the width of the interval.
     pub fn margin(self) -> Option<f64> {
         self.error.map(|(squared, freedom)| t(freedom) * squared.sqrt())

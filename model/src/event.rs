@@ -27,6 +27,9 @@ pub enum Event {
     Examined(Box<Checkup>),
     /// In a group that spans hosts: it is ready for this step, and then it began that, by its own clock.
     Arrived(u32),
+    /// As `Arrived`, for a step of a round that the host needs only if another host does, because its
+    /// own drives are steady.
+    ArrivedSteady(u32),
     Released(u32, SystemTime),
     /// The last event of the part's attempt. Its drives are free again.
     Ended(Ending),

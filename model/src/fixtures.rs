@@ -39,6 +39,7 @@ pub fn drive(name: &str) -> Drive {
         erasing: Erasing { methods: vec![EraseMethod::Format], obstacle: None },
         cache: Cache::Switchable,
         outage: None,
+        setup: None,
     }
 }
 
@@ -77,8 +78,13 @@ pub fn wrote(mb: u64) -> Measurement {
         engine: Some("io_uring".into()),
         ..Measurement::default()
     };
-    measurement.tallies.write =
-        Tally { ios: 10_000, bytes, latency_sum_ns: 1_000_000_000, latency_max_ns: 150_000 };
+    measurement.tallies.write = Tally {
+        ios: 10_000,
+        bytes,
+        latency_sum_ns: 1_000_000_000,
+        latency_max_ns: 150_000,
+        unsent: 0,
+    };
     measurement.histograms.write.extend([(100_000, 9_999), (150_000, 1)]);
     measurement
 }

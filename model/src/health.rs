@@ -4,16 +4,24 @@ use std::time::Duration;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Health {
-    /// The drive's own verdict.
+    /// The drive's own verdict, leaving aside a warning about its temperature.
     pub passed: Option<bool>,
     pub host_bytes_written: Option<u64>,
     pub host_bytes_read: Option<u64>,
     /// Reads and writes that it could not recover.
     pub media_errors: Option<u64>,
+    /// Sectors that it has replaced with spares. SCSI calls them grown defects.
+    pub reallocated_sectors: Option<u64>,
+    /// Sectors that it could not read, and will replace when they are next written.
+    pub pending_sectors: Option<u64>,
     /// How much of its rated life is used, in millionths. It can pass a million.
     pub wear_ppm: Option<u64>,
     pub spare_percent: Option<u64>,
     pub temperature_c: Option<i64>,
+    /// Whether it says that its temperature is past one of its thresholds right now.
+    pub temperature_warning: Option<bool>,
+    /// A count that grows whenever it throttles or spends time too hot. Only the growth means anything.
+    pub throttle_count: Option<u64>,
     pub power_on_hours: Option<u64>,
     pub unsafe_shutdowns: Option<u64>,
     /// What it has written to flash in its life, and what the host wrote, in any one unit.
@@ -26,7 +34,7 @@ pub struct Health {
 pub enum Standing {
     Unknown,
     Good,
-    /// It does not say that it is failing, but has media errors or is worn out.
+    /// It does not say that it is failing, but has media errors or bad sectors, or is worn out.
     Doubtful,
     Failing,
 }
@@ -65,11 +73,11 @@ impl Health {
     }
 
     pub fn standing(&self) -> Standing {
+        let defects = [self.media_errors, self.reallocated_sectors, self.pending_sectors];
+        let has_defects = defects.iter().any(|count| *count > Some(0));
         match self.passed {
             Some(false) => Standing::Failing,
-            _ if self.media_errors > Some(0) || self.wear_ppm >= Some(1_000_000) => {
-                Standing::Doubtful
-            }
+            _ if has_defects || self.wear_ppm >= Some(1_000_000) => Standing::Doubtful,
             Some(true) => Standing::Good,
             None => Standing::Unknown,
         }

@@ -61,6 +61,10 @@ impl HistogramRecorder {
         self.0.saturating_record(latency_ns);
     }
 
+    pub fn record_many(&mut self, latency_ns: u64, count: u64) {
+        self.0.saturating_record_n(latency_ns, count);
+    }
+
     pub fn histogram(&self) -> Histogram {
         let buckets = self.0.iter_recorded().map(|bucket| {
             (self.0.median_equivalent(bucket.value_iterated_to()), bucket.count_at_value())

@@ -8,6 +8,9 @@ use crate::histogram::Histogram;
 use crate::profile::Profile;
 use crate::verification::Verification;
 
+/// A host that is paused for this share of a step has spoilt the step's figures.
+const SPOILING_PAUSE: f64 = 0.01;
+
 /// One value for each direction of I/O.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ByDirection<T> {
@@ -33,26 +36,39 @@ impl<T> ByDirection<T> {
     }
 }
 
-/// Completed I/Os in one direction.
+/// The I/Os in one direction. `ios` and `bytes` count only those that completed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tally {
     pub ios: u64,
     pub bytes: u64,
     pub latency_sum_ns: u64,
     pub latency_max_ns: u64,
+    /// I/Os that were due and not yet sent when a timed step ended. The time that each had waited by
+    /// then counts as its latency, or a stall at the end of the step would hide.
+    pub unsent: u64,
 }
 
 impl Tally {
     #[inline]
     pub fn add(&mut self, other: &Self) {
         self.ios += other.ios;
+        self.unsent += other.unsent;
         self.bytes += other.bytes;
         self.latency_sum_ns = self.latency_sum_ns.saturating_add(other.latency_sum_ns);
         self.latency_max_ns = self.latency_max_ns.max(other.latency_max_ns);
     }
 
+    /// The number of I/Os that have a latency.
+    pub fn timed_ios(&self) -> u64 {
+        self.ios + self.unsent
+    }
+
+    /// There is no mean if the sum overflowed, as it can after an hour far behind a rate.
     pub fn mean_latency_ns(&self) -> Option<f64> {
-        (self.ios > 0).then(|| self.latency_sum_ns as f64 / self.ios as f64)
+        if self.timed_ios() == 0 || self.latency_sum_ns == u64::MAX {
+            return None;
+        }
+        Some(self.latency_sum_ns as f64 / self.timed_ios() as f64)
     }
 
     /// A percentile from this tally's `histogram`, never above the exact maximum.
@@ -82,6 +98,25 @@ impl ByDirection<Tally> {
         let mut both = self.read;
         both.add(&self.write);
         both
+    }
+}
+
+/// The latencies of some I/Os. They merge without loss, so a figure for several steps is that of all
+/// their I/Os, and never a mean of the steps' figures.
+#[derive(Debug, Clone, Default)]
+pub struct Latencies {
+    pub tally: Tally,
+    pub histogram: Histogram,
+}
+
+impl Latencies {
+    pub fn add(&mut self, tally: &Tally, histogram: &Histogram) {
+        self.tally.add(tally);
+        self.histogram.merge(histogram);
+    }
+
+    pub fn quantile_ns(&self, share: f64) -> Option<u64> {
+        self.tally.quantile_ns(&self.histogram, share)
     }
 }
 
@@ -115,6 +150,8 @@ pub struct Measurement {
     pub gap: Option<Duration>,
     /// The longest wait for a completion.
     pub longest_silence: Option<Duration>,
+    /// How long the host did not run ssdrig during the step, if that happened.
+    pub paused: Option<Duration>,
     pub tallies: ByDirection<Tally>,
     pub histograms: ByDirection<Histogram>,
     /// Bytes written to flash, where the drive tells.
@@ -127,6 +164,8 @@ pub struct Measurement {
     pub lead: Option<Duration>,
     /// What came before `elapsed`, and is in none of the other figures.
     pub warmup: Option<Stretch>,
+    /// The part of the summed latencies that passed in the warm-up, for I/Os that completed after it.
+    pub latency_in_warmup_ns: u64,
     /// Under a rate limit or a trace's times, how long after they were due the I/Os were sent. Their latencies include it.
     pub lag: Option<Lag>,
     pub ended_by: Option<Limit>,
@@ -223,6 +262,8 @@ impl Measurement {
         // This is exact if the workers were never busy at once, or if one of them always was.
         self.busy = both(self.busy, other.busy, |a, b| (a + b).min(self.elapsed));
         self.longest_silence = both(self.longest_silence, other.longest_silence, Ord::max);
+        self.paused = self.paused.max(other.paused);
+        self.latency_in_warmup_ns += other.latency_in_warmup_ns;
         self.tallies.add(&other.tallies);
         self.histograms.read.merge(&other.histograms.read);
         self.histograms.write.merge(&other.histograms.write);
@@ -250,29 +291,48 @@ impl Measurement {
 
     /// The mean number of I/Os outstanding while the drive was busy, by Little's law.
     pub fn mean_queue_depth(&self) -> Option<f64> {
-        let waited_ns: f64 =
-            self.tallies.named().iter().map(|(_, tally)| tally.latency_sum_ns as f64).sum();
-        let waited_ns = waited_ns - self.lag.map_or(0.0, |lag| lag.sum_ns as f64);
-        let busy = self.busy.filter(|busy| !busy.is_zero() && waited_ns > 0.0)?;
-        Some(waited_ns / busy.as_nanos() as f64)
+        let mut all = self.tallies.transfers();
+        all.add(&self.tallies.trim);
+        all.add(&self.tallies.flush);
+        let latency_ns = all.mean_latency_ns()? * all.timed_ios() as f64;
+        let outside_ns =
+            self.lag.map_or(0, |lag| lag.sum_ns) as f64 + self.latency_in_warmup_ns as f64;
+        let outstanding_ns = latency_ns - outside_ns;
+        let busy = self.busy.filter(|busy| !busy.is_zero() && outstanding_ns > 0.0)?;
+        Some(outstanding_ns / busy.as_nanos() as f64)
+    }
+
+    /// The share of the step in which no I/O was outstanding.
+    pub fn idle_share(&self) -> Option<f64> {
+        let busy = self.busy.filter(|_| !self.elapsed.is_zero())?;
+        Some(1.0 - busy.div_duration_f64(self.elapsed))
     }
 
     pub fn mean_lag(&self) -> Option<Duration> {
+        let mut scheduled_ios = self.tallies.transfers().timed_ios();
         // A trace's TRIMs and flushes have their times too, and the flushes of a rated step do not.
-        let commands = self
-            .busy_reading_and_writing
-            .map_or(0, |_| self.tallies.trim.ios + self.tallies.flush.ios);
-        self.lag?
-            .sum_ns
-            .checked_div(self.tallies.transfers().ios + commands)
-            .map(Duration::from_nanos)
+        if self.busy_reading_and_writing.is_some() {
+            scheduled_ios += self.tallies.trim.timed_ios() + self.tallies.flush.timed_ios();
+        }
+        let sum_ns = self.lag.map(|lag| lag.sum_ns).filter(|sum_ns| *sum_ns < u64::MAX)?;
+        sum_ns.checked_div(scheduled_ios).map(Duration::from_nanos)
     }
 
-    /// A percentile of reads and writes together.
-    pub fn transfer_quantile_ns(&self, share: f64) -> Option<u64> {
-        let mut both = self.histograms.read.clone();
-        both.merge(&self.histograms.write);
-        self.tallies.transfers().quantile_ns(&both, share)
+    /// Whether the host's pauses took enough of the step to change its rates.
+    pub fn is_spoilt_by_pause(&self) -> bool {
+        self.tallies.transfers().ios > 0
+            && self.paused.is_some_and(|pause| pause >= self.elapsed.mul_f64(SPOILING_PAUSE))
+    }
+
+    /// The latencies of its reads and writes together.
+    pub fn transfer_latencies(&self) -> Latencies {
+        let mut histogram = self.histograms.read.clone();
+        histogram.merge(&self.histograms.write);
+        Latencies { tally: self.tallies.transfers(), histogram }
+    }
+
+    pub fn flush_latencies(&self) -> Latencies {
+        Latencies { tally: self.tallies.flush, histogram: self.histograms.flush.clone() }
     }
 
     pub fn watts(&self) -> Option<f64> {

@@ -9,7 +9,15 @@ const MAX_POINTS: usize = 256;
 /// A rate that falls below this share of itself, or rises from it, has changed.
 const CHANGED: f64 = 0.75;
 
-/// What had been read and written by each of some evenly spaced times.
+/// A stretch whose rate is at least this far from both of two rates, as a share of the way between
+/// them, is plainly part one and part the other.
+const PLAINLY_MIXED: f64 = 0.1;
+
+/// Rates that differ by less than about this share of the mean are alike, when stretches are joined.
+const ALIKE: f64 = 0.01;
+
+/// What had been read and written by each of some times. The stretches between them are the samples
+/// themselves wherever the rate changes, and are longer where it does not.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Profile(pub Vec<Milestone>);
 
@@ -28,6 +36,17 @@ pub struct Change {
     pub after: f64,
     /// False if a straight slope fits the rates better than this step does.
     pub is_sudden: bool,
+    pub edge: Edge,
+}
+
+/// Whether the rate was seen on both sides of a change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Edge {
+    Resolved,
+    /// It came within the first stretch. `before` is only that stretch's mean, and `at` is its end.
+    TooEarly,
+    /// It came within the last stretch, and `after` is only that stretch's mean.
+    TooLate,
 }
 
 /// A rate from what was moved and in how long.
@@ -37,20 +56,29 @@ impl Profile {
     pub fn add(&mut self, sample: &Sample) {
         let last = self.0.last().copied().unwrap_or_default();
         let moved = sample.tallies.transfers();
-        // The last point moves on until it is as far from the one before as the others are.
-        if let [first, .., before, _] = self.0[..]
-            && last.at - before.at < first.at
-        {
-            self.0.pop();
-        }
-        if self.0.len() == MAX_POINTS {
-            self.0 = self.0.iter().copied().skip(1).step_by(2).collect();
-        }
         self.0.push(Milestone {
             at: sample.end,
             ios: last.ios + moved.ios,
             bytes: last.bytes + moved.bytes,
         });
+        if self.0.len() > MAX_POINTS {
+            let costs = (1..MAX_POINTS).map(|point| (point, self.cost_of_dropping(point)));
+            let (cheapest, _) = costs.min_by(|a, b| a.1.total_cmp(&b.1)).expect("there are many");
+            self.0.remove(cheapest - 1);
+        }
+    }
+
+    /// The squared error that comes of joining the stretches on either side of `point`. Among stretches
+    /// that are alike, the shortest cost least, which keeps them about even.
+    fn cost_of_dropping(&self, point: usize) -> f64 {
+        let rate = |from, to| self.rate(from, to, Tally::mb_per_s).unwrap_or(0.0);
+        let seconds = |index| self.point(index).at.as_secs_f64();
+        let (first, second) =
+            (seconds(point) - seconds(point - 1), seconds(point + 1) - seconds(point));
+        let difference = rate(point - 1, point) - rate(point, point + 1);
+        let least_difference = ALIKE * rate(0, self.0.len());
+        first * second / (first + second) * difference.powi(2)
+            + (first + second) * least_difference.powi(2)
     }
 
     /// Its start is point 0.
@@ -72,31 +100,39 @@ impl Profile {
     /// The split into two steady rates that fits best by least squares, if they differ enough.
     pub fn change(&self, rate_of: RateOf) -> Option<Change> {
         let (count, end) = (self.0.len(), self.0.last()?.at);
+        // A sliver of a second at the end says nothing.
+        let sliver = self.0[0].at.min(Duration::from_secs(1)) / 2;
+        let rest = |point: usize| end.checked_sub(self.point(point).at).filter(|it| *it >= sliver);
         let explained = |split: usize| {
-            // A sliver of a second at the end says nothing.
-            let at = self.point(split).at;
-            let rest =
-                end.checked_sub(self.point(split).at).filter(|it| *it >= self.0[0].at / 2)?;
-            Some((
-                split,
-                (self.rate(0, split, rate_of)? - self.rate(split, count, rate_of)?).powi(2)
-                    * at.as_secs_f64()
-                    * rest.as_secs_f64(),
-            ))
+            let difference = self.rate(0, split, rate_of)? - self.rate(split, count, rate_of)?;
+            let weight = self.point(split).at.as_secs_f64() * rest(split)?.as_secs_f64();
+            Some((split, difference.powi(2) * weight))
         };
         let (split, by_step) =
             (1..count).filter_map(explained).max_by(|a, b| a.1.total_cmp(&b.1))?;
-        // The points on either side of it are part fast and part slow, in a ratio that places the change.
+        // The stretch on either side of the split may hold the edge, so it belongs to neither rate.
+        // How much of each rate there is in them places the change.
         let from = (split - 1).max(1);
-        let to = if split + 2 < count { split + 1 } else { split };
+        let to = if rest(split + 1).is_some() { split + 1 } else { split };
         let before = self.rate(0, from, rate_of)?;
         let after = self.rate(to, count, rate_of)?;
         if before.min(after) >= CHANGED * before.max(after) {
             return None;
         }
-        let share = self
-            .rate(from, to, rate_of)
-            .map_or(0.0, |between| ((between - after) / (before - after)).clamp(0.0, 1.0));
+        let share_of_before =
+            |from, to| self.rate(from, to, rate_of).map(|rate| (rate - after) / (before - after));
+        let mut share = share_of_before(from, to).unwrap_or(0.0).clamp(0.0, 1.0);
+        // The first stretch is known to be whole only if the edge is plainly in the second, by more
+        // than the later ones wander. The like holds for the last.
+        let later = (to..count).filter_map(|index| share_of_before(index, index + 1));
+        let edge = if split == 1 && share <= later.fold(PLAINLY_MIXED, f64::max) {
+            share = 0.0;
+            Edge::TooEarly
+        } else if to == split && share >= 1.0 - PLAINLY_MIXED {
+            Edge::TooLate
+        } else {
+            Edge::Resolved
+        };
         let (start, stop) = (self.point(from), self.point(to));
         let at = start.at + (stop.at - start.at).mul_f64(share);
         let grown = |so_far: u64, most: u64| {
@@ -111,7 +147,25 @@ impl Profile {
             before,
             after,
             is_sudden: by_step / end.as_secs_f64() > self.explained_by_slope(rate_of),
+            edge,
         })
+    }
+
+    /// Whether the stretch that starts at `point` holds a sudden change. Its mean is then a rate that
+    /// the drive never ran at.
+    pub fn holds_edge(&self, point: usize, rate_of: RateOf) -> bool {
+        let is_between_levels = |point: usize| {
+            if point == 0 || point + 2 > self.0.len() {
+                return None;
+            }
+            let [before, own, after] =
+                [point - 1, point, point + 1].map(|from| self.rate(from, from + 1, rate_of));
+            let (low, high) = (before?.min(after?), before?.max(after?));
+            Some(low < CHANGED * high && own? > low * (1.0 + ALIKE) && own? < high * (1.0 - ALIKE))
+        };
+        // Several in a row are a slope, each of whose rates did happen.
+        let is = |point| is_between_levels(point) == Some(true);
+        is(point) && !is(point - 1) && !is(point + 1)
     }
 
     /// The sum of squares, weighted by time, that a least-squares line takes out of the rates.
@@ -166,5 +220,36 @@ mod tests {
                 && found.at.at.as_secs().abs_diff(20_000) <= 1
         );
         assert_eq!(profile(100, |second| 90 + second * 7 % 20).change(Tally::mb_per_s), None);
+    }
+
+    /// A drive that does 2,000 MB/s until `edge_ms`, and then 500.
+    fn with_edge(seconds: u64, edge_ms: u64) -> Profile {
+        profile(seconds, |second| {
+            let fast_ms = edge_ms.saturating_sub(second * 1000).min(1000);
+            2 * fast_ms + (1000 - fast_ms) / 2
+        })
+    }
+
+    #[test]
+    fn the_sample_that_holds_the_edge_belongs_to_neither_side() {
+        for (seconds, edge_ms) in [(10, 1400), (10, 1600), (10, 4500), (3000, 2500), (3000, 70_300)]
+        {
+            let profile = with_edge(seconds, edge_ms);
+            let change = profile.change(Tally::mb_per_s).unwrap();
+            assert_eq!((change.before, change.after, change.edge), (2000.0, 500.0, Edge::Resolved));
+            assert!(change.at.at.abs_diff(Duration::from_millis(edge_ms)).as_micros() < 10);
+            for point in (0..profile.0.len()).filter(|it| !profile.holds_edge(*it, Tally::mb_per_s))
+            {
+                let level = profile.rate(point, point + 1, Tally::mb_per_s).unwrap();
+                assert!([2000.0, 500.0].contains(&level), "{level} with the edge at {edge_ms} ms");
+            }
+        }
+    }
+
+    #[test]
+    fn an_edge_in_the_first_or_the_last_sample_is_not_resolved() {
+        let edge = |edge_ms| with_edge(10, edge_ms).change(Tally::mb_per_s).unwrap().edge;
+        assert_eq!([400, 900, 1000].map(edge), [Edge::TooEarly; 3]);
+        assert_eq!([9000, 9300].map(edge), [Edge::TooLate; 2]);
     }
 }

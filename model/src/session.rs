@@ -46,6 +46,8 @@ pub enum ToAgent {
     Stop(PartId, Halt),
     /// Every host of the part's group is ready for this step.
     Release(PartId, u32),
+    /// Every host of the part's group is steady, so this step and the rounds after it are not needed.
+    EndRounds(PartId, u32),
     /// The coordinator never gave this part to this host, and will not store its events.
     Disown(PartId),
 }

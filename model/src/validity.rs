@@ -23,6 +23,12 @@ const FULL_QUEUE: f64 = 0.8;
 /// The share of a rate limit that counts as keeping up with it.
 const FULL_RATE: f64 = 0.98;
 
+/// A step that sends I/O as fast as it can should leave its drive idle for less than this share of it.
+const MOST_IDLE: f64 = 0.05;
+
+/// Unsent I/Os are worth a note once there are enough to decide this share of the tail, the 99.9th percentile.
+const MOST_UNSENT: f64 = 0.001;
+
 /// Uniform random writes of five spans leave under 1% of the span unwritten (e^−5).
 const SPANS_TO_COVER_AT_RANDOM: u64 = 5;
 
@@ -105,46 +111,42 @@ impl Judge {
         let read_unwritten = tallies.read.ios > 0
             && !is_verify_step
             && empty_bytes > (touched.end - touched.start) / 100;
-        let (manner, depth) = (&load.manner, load.queue_depth * load.manner.workers);
-        let is_shallow = |mean: &f64| {
-            manner.rate.is_none()
-                && manner.replay.is_none()
+        let mut notes = Vec::new();
+        if let Some(wanted) = load.min_drive_writes
+            && drive_writes < wanted
+        {
+            notes.push(Note::too_few_writes(drive_writes, wanted));
+        }
+        if read_unwritten {
+            notes.push(Note::read_unwritten());
+        }
+        if load.manner.rate.is_some() || load.manner.replay.is_some() {
+            notes.extend(doubts_about_schedule(load, measurement));
+        } else {
+            let depth = load.queue_depth * load.manner.workers;
+            if let Some(mean) = measurement.mean_queue_depth()
+                && mean < f64::from(depth) * FULL_QUEUE
                 && !is_verify_step
-                && *mean < f64::from(depth) * FULL_QUEUE
-        };
-        let share_of_rate = |rate: Rate| {
-            tallies.transfers().ios.saturating_add(1) as f64
-                / measurement.elapsed.as_secs_f64()
-                / rate.iops(load.mean_block_bytes())
-        };
-        let verification = measurement.verification.as_ref();
-        [
-            (load.min_drive_writes.filter(|wanted| drive_writes < *wanted))
-                .map(|wanted| Note::too_few_writes(drive_writes, wanted)),
-            read_unwritten.then(Note::read_unwritten),
-            measurement
-                .mean_queue_depth()
-                .filter(is_shallow)
-                .map(|mean| Note::depth_not_reached(mean, depth, is_ordered)),
-            manner
-                .rate
-                .map(share_of_rate)
-                .filter(|share| *share < FULL_RATE)
-                .map(Note::rate_not_reached),
-            measurement
-                .mean_lag()
-                .filter(|lag| manner.replay.is_some() && *lag >= LONG_LAG)
-                .map(Note::replay_lagged),
-            verification
-                .filter(|it| it.unflushed_bytes > 0)
-                .map(|it| Note::unflushed_lost(it.unflushed_bytes)),
-            verification.filter(|it| it.checked_bytes() == 0).map(|_| Note::nothing_verified()),
-            measurement.gap.filter(|gap| *gap >= LONG_PAUSE).map(Note::idle_gap),
-            measurement.longest_silence.filter(|silence| *silence >= LONG_PAUSE).map(Note::stall),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+            {
+                notes.push(Note::depth_not_reached(mean, depth, is_ordered));
+            }
+            if let Some(idle) = measurement.idle_share()
+                && idle >= MOST_IDLE
+            {
+                notes.push(Note::drive_idle(idle));
+            }
+        }
+        if let Some(verification) = &measurement.verification {
+            if verification.unflushed_bytes > 0 {
+                notes.push(Note::unflushed_lost(verification.unflushed_bytes));
+            }
+            if verification.checked_bytes() == 0 {
+                notes.push(Note::nothing_verified());
+            }
+        }
+        notes.extend(measurement.gap.filter(|gap| *gap >= LONG_PAUSE).map(Note::idle_gap));
+        notes.extend(measurement.longest_silence.filter(|it| *it >= LONG_PAUSE).map(Note::stall));
+        notes
     }
 
     fn fill(&mut self, range: &Range<u64>) {
@@ -156,6 +158,38 @@ impl Judge {
         };
         self.empty = self.empty.iter().flat_map(remains).filter(|it| !it.is_empty()).collect();
     }
+}
+
+/// The doubts about a step whose I/Os were due at set times, by a rate or by a trace.
+fn doubts_about_schedule(load: &Load, measurement: &Measurement) -> Vec<Note> {
+    let transfers = measurement.tallies.transfers();
+    let mut notes = Vec::new();
+    if let Some(rate) = load.manner.rate {
+        // The rate is allowed one I/O more than it got, since a step cannot send part of one.
+        let seconds = measurement.elapsed.as_secs_f64();
+        let share = match rate {
+            Rate::Ios(iops) => (transfers.ios + 1) as f64 / seconds / iops as f64,
+            Rate::Bytes(per_second) => {
+                (transfers.bytes + u64::from(load.block_bytes)) as f64 / seconds / per_second as f64
+            }
+        };
+        if share < FULL_RATE {
+            notes.push(Note::rate_not_reached(share));
+        }
+    }
+    if let Some(lag) = measurement.mean_lag()
+        && load.manner.replay.is_some()
+        && lag >= LONG_LAG
+    {
+        notes.push(Note::replay_lagged(lag));
+    }
+    // Each worker may miss the one I/O that fell due just as the step ended.
+    if transfers.unsent > load.manner.workers.into()
+        && transfers.unsent as f64 >= transfers.timed_ios() as f64 * MOST_UNSENT
+    {
+        notes.push(Note::never_sent(transfers.unsent));
+    }
+    notes
 }
 
 /// The addresses that a load may have reached.

@@ -5,7 +5,7 @@ use crate::estimate::Estimate;
 use crate::event::{Outcome, Status};
 use crate::ids::RunId;
 use crate::plan::{Figure, Gate, Metric, Outline, StepOutline};
-use crate::results::{Results, Series};
+use crate::results::{Doubt, Doubts, Results, Series, Source};
 
 /// A baseline's figure. A run keeps those that its gates need, so its verdict never changes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,6 +22,22 @@ pub struct Reference {
     pub prepared_otherwise: bool,
     pub metric: Metric,
     pub value: Figure,
+    /// The codes of the doubts about that figure.
+    pub notes: Vec<String>,
+}
+
+impl Reference {
+    fn doubts(&self) -> impl Iterator<Item = Doubt> {
+        self.notes.iter().map(|code| Doubt {
+            code: code.clone(),
+            text: format!(
+                "The figure of the baseline `{}` has this note. The report of run {} explains it.",
+                self.baseline, self.run
+            ),
+            step: self.title.clone(),
+            source: Source::Baseline,
+        })
+    }
 }
 
 /// What one gate says of one drive at one point.
@@ -31,6 +47,10 @@ pub struct Answer {
     pub title: String,
     pub metric: Metric,
     pub value: Option<Figure>,
+    /// For a latency, the same figure for the flushes among the writes. The gate does not judge it.
+    pub flush_value: Option<Figure>,
+    /// The doubts about the figure, and about the baseline's.
+    pub doubts: Doubts,
     /// `Passed`, `GateFailed` or `Unproven`.
     pub outcome: Outcome,
     /// As a clause.
@@ -55,6 +75,7 @@ pub fn references(plan: &Outline, baseline: &str, results: &Results) -> Vec<Refe
                 prepared_otherwise: !alike.contains(&step.title()),
                 metric: gate.metric,
                 value: Figure(whole_figure(gate, series)?.mean),
+                notes: series.doubts().codes().map(str::to_owned).collect(),
             })
         }));
     }
@@ -82,10 +103,14 @@ pub fn answers(results: &Results) -> Vec<Answer> {
         let unanswered = answers.len();
         answers.extend(covered(gate, &all).map(|series| {
             let (row, estimate) = (series.last(), whole_figure(gate, series));
+            let mut doubts = series.doubts();
             let (outcome, reason) = match row.drive.zip(estimate) {
-                Some((drive, estimate)) => judge(gate, estimate, || {
-                    figure_for(drive, of_same_step(gate, row.step, &header.references)?)
-                }),
+                Some((drive, estimate)) => {
+                    let baseline = of_same_step(gate, row.step, &header.references)
+                        .and_then(|references| for_drive(drive, references));
+                    doubts.extend(baseline.iter().flatten().flat_map(|it| it.doubts()));
+                    judge(gate, estimate, baseline.map(|references| mean(&references)))
+                }
                 None => (Outcome::Unproven, "it has no figure that can be trusted".to_owned()),
             };
             Answer {
@@ -93,6 +118,8 @@ pub fn answers(results: &Results) -> Vec<Answer> {
                 title: row.step.title(),
                 metric: gate.metric,
                 value: estimate.map(|it| Figure(it.mean)),
+                flush_value: series.flush_estimate(gate.metric).map(|it| Figure(it.mean)),
+                doubts,
                 outcome,
                 reason,
             }
@@ -103,6 +130,8 @@ pub fn answers(results: &Results) -> Vec<Answer> {
                 title: gate.step.clone(),
                 metric: gate.metric,
                 value: None,
+                flush_value: None,
+                doubts: Doubts::default(),
                 outcome: Outcome::Unproven,
                 reason: "the step has no row".to_owned(),
             });
@@ -124,7 +153,7 @@ fn covered<'a, 'b>(gate: &'a Gate, all: &'a [Series<'b>]) -> impl Iterator<Item 
 fn judge(
     gate: &Gate,
     estimate: Estimate,
-    baseline: impl Fn() -> Result<f64, &'static str>,
+    baseline: Result<f64, &'static str>,
 ) -> (Outcome, String) {
     let hold = |limit: f64, is_ceiling: bool, source: &str| {
         let slack = if is_ceiling { limit - estimate.mean } else { estimate.mean - limit };
@@ -139,22 +168,21 @@ fn judge(
         };
         (outcome, format!("{how} {}{source}", (limit * 1000.0).round() / 1000.0))
     };
-    let against_baseline =
-        gate.baseline.as_ref().map(|(name, Figure(tolerance))| match baseline() {
-            Ok(figure) => {
-                let is_ceiling = gate.metric.is_better_low();
-                let source = format!(
-                    ", which is {}% worse than the baseline `{name}`",
-                    (tolerance * 1e4).round() / 100.0
-                );
-                hold(
-                    figure * if is_ceiling { 1.0 + tolerance } else { 1.0 - tolerance },
-                    is_ceiling,
-                    &source,
-                )
-            }
-            Err(why) => (Outcome::Unproven, format!("the baseline `{name}` {why}")),
-        });
+    let against_baseline = gate.baseline.as_ref().map(|(name, Figure(tolerance))| match baseline {
+        Ok(figure) => {
+            let is_ceiling = gate.metric.is_better_low();
+            let source = format!(
+                ", which is {}% worse than the baseline `{name}`",
+                (tolerance * 1e4).round() / 100.0
+            );
+            hold(
+                figure * if is_ceiling { 1.0 + tolerance } else { 1.0 - tolerance },
+                is_ceiling,
+                &source,
+            )
+        }
+        Err(why) => (Outcome::Unproven, format!("the baseline `{name}` {why}")),
+    });
     let limits = [
         gate.at_least.map(|it| hold(it.0, false, "")),
         gate.at_most.map(|it| hold(it.0, true, "")),
@@ -183,8 +211,11 @@ fn of_same_step<'a>(
     }
 }
 
-/// That of the same drive, or else the mean of those of its model.
-fn figure_for(drive: &Drive, mut found: Vec<&Reference>) -> Result<f64, &'static str> {
+/// Keeps the figure of the same drive, or else those of the drives of its model.
+fn for_drive<'a>(
+    drive: &Drive,
+    mut found: Vec<&'a Reference>,
+) -> Result<Vec<&'a Reference>, &'static str> {
     found.retain(|it| it.simulated == drive.is_simulated());
     if found.is_empty() {
         return Err(match drive.is_simulated() {
@@ -199,7 +230,11 @@ fn figure_for(drive: &Drive, mut found: Vec<&Reference>) -> Result<f64, &'static
     if found.iter().any(|it| it.identity == drive.identity) {
         found.retain(|it| it.identity == drive.identity);
     }
-    Ok(found.iter().map(|it| it.value.0).sum::<f64>() / found.len() as f64)
+    Ok(found)
+}
+
+fn mean(references: &[&Reference]) -> f64 {
+    references.iter().map(|it| it.value.0).sum::<f64>() / references.len() as f64
 }
 
 #[cfg(test)]

@@ -26,6 +26,8 @@ pub struct Section {
     /// A name that starts with `>` is of a column of figures, and one with `?` of verdicts.
     pub columns: Vec<String>,
     pub rows: Vec<Vec<String>>,
+    /// Sentences that go below the table: how it was measured, and what it leaves out.
+    pub remarks: Vec<String>,
     /// Each in plain words, after what it is about.
     pub findings: Vec<(String, String)>,
     /// A page puts it after the others, and a narrow terminal may drop some of its columns.

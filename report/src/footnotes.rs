@@ -1,61 +1,98 @@
 //! Numbering the notes of a page, in the order in which they are first marked.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
-use ssdrig_model::note::Note;
+use ssdrig_model::results::{Doubt, Doubts, Row, Source};
+use ssdrig_model::text::counted;
 
 use crate::document::Footnote;
+use crate::words;
 
 /// A matrix can earn one note at each of its points, with other figures. Past this many, they share one.
 const MOST_OF_A_CODE: usize = 3;
 const MOST_PLACES: usize = 3;
-const THE_REST: &str = "The same again, with other figures. The run's JSON has each.";
+
+/// Each footnote is known by its code and its text. The one that the rest of a code share has no text.
+#[derive(Debug, Default)]
+pub(crate) struct Footnotes(IndexMap<(String, Option<String>), Marks>);
 
 #[derive(Debug, Default)]
-pub(crate) struct Footnotes<'a>(IndexMap<(&'a str, &'a str), Vec<String>>);
+struct Marks {
+    /// The step that has the note, if the page first marked it on a figure that only inherits it.
+    prepared_by: Option<String>,
+    places: Vec<String>,
+    texts: HashSet<String>,
+}
 
-impl<'a> Footnotes<'a> {
-    /// Such as `[1,3]`, or nothing.
-    pub fn mark(&mut self, notes: impl IntoIterator<Item = &'a Note>) -> String {
-        let mut numbers: Vec<_> = notes.into_iter().map(|note| self.number(note)).collect();
-        numbers.sort_unstable();
-        numbers.dedup();
-        let numbers: Vec<_> = numbers.iter().map(ToString::to_string).collect();
-        if numbers.is_empty() { String::new() } else { format!("[{}]", numbers.join(",")) }
+impl Footnotes {
+    /// The mark for a figure with these `doubts`: such as `[1,3]`, or nothing.
+    pub fn mark(&mut self, doubts: &Doubts) -> String {
+        in_brackets(doubts.iter().map(|doubt| self.number(doubt)).collect())
     }
 
-    /// The same, remembering the `place` that has them.
-    pub fn mark_at(&mut self, place: &str, notes: &'a [Note]) -> String {
-        for note in notes {
-            let index = self.number(note) - 1;
-            self.0[index].push(place.to_owned());
+    /// The mark for the notes that `rows` have themselves. It remembers where they are.
+    pub fn mark_rows<'a, 'b: 'a>(&mut self, rows: impl IntoIterator<Item = &'a Row<'b>>) -> String {
+        let mut numbers = Vec::new();
+        for row in rows {
+            for note in &row.notes {
+                let doubt = Doubt::new(note, row, Source::Own);
+                let number = self.number(&doubt);
+                let drive = row.drive.map_or("", |drive| &drive.name);
+                self.0[number - 1].places.push(words::joined([drive, &doubt.step]));
+                numbers.push(number);
+            }
         }
-        self.mark(notes)
+        in_brackets(numbers)
     }
 
-    fn number(&mut self, Note { code, text, .. }: &'a Note) -> usize {
-        let has_room = self.0.keys().filter(|it| it.0 == code).count() < MOST_OF_A_CODE;
-        let text = if has_room || self.0.contains_key(&(code.as_str(), text.as_str())) {
-            text
-        } else {
-            THE_REST
-        };
-        let entry = self.0.entry((code, text));
-        let index = entry.index();
-        entry.or_default();
-        index + 1
+    fn number(&mut self, doubt: &Doubt) -> usize {
+        let mut key = (doubt.code.clone(), Some(doubt.text.clone()));
+        let alike = self.0.keys().filter(|(code, _)| *code == doubt.code).count();
+        if alike >= MOST_OF_A_CODE && !self.0.contains_key(&key) {
+            key.1 = None;
+        }
+        let entry = self.0.entry(key);
+        let number = entry.index() + 1;
+        let marks = entry.or_insert_with(|| Marks {
+            prepared_by: Some(doubt.step.clone()).filter(|_| doubt.source == Source::Preparation),
+            ..Marks::default()
+        });
+        marks.texts.insert(doubt.text.clone());
+        number
     }
 
     /// In the order of their numbers.
     pub fn finish(self) -> Vec<Footnote> {
-        let footnote = |((code, text), places): ((&str, &str), Vec<String>)| {
+        let mut footnotes = Vec::new();
+        for ((code, text), Marks { prepared_by, places, texts }) in self.0 {
+            let text = match (text, prepared_by) {
+                (Some(text), Some(step)) => {
+                    format!("At `{step}`, which prepared the drive: {text}")
+                }
+                (Some(text), None) => text,
+                (None, _) => format!(
+                    "The same again, {} with other figures. The run's JSON has each.",
+                    counted(texts.len(), "more time")
+                ),
+            };
             let named = places[..places.len().min(MOST_PLACES)].join("; ");
             let places = match places.len() {
                 0 => String::new(),
                 1..=MOST_PLACES => format!("At {named}."),
-                count => format!("At {named}; and {} more.", count - MOST_PLACES),
+                count => {
+                    format!("At {named}; and {} more, which the JSON has.", count - MOST_PLACES)
+                }
             };
-            Footnote { code: code.to_owned(), text: text.to_owned(), places }
-        };
-        self.0.into_iter().map(footnote).collect()
+            footnotes.push(Footnote { code, text, places });
+        }
+        footnotes
     }
+}
+
+fn in_brackets(mut numbers: Vec<usize>) -> String {
+    numbers.sort_unstable();
+    numbers.dedup();
+    let numbers: Vec<_> = numbers.iter().map(ToString::to_string).collect();
+    if numbers.is_empty() { String::new() } else { format!("[{}]", numbers.join(",")) }
 }

@@ -18,6 +18,8 @@ pub fn listing(health: &Health) -> Listing {
         ("health", Some(standing(health))),
         ("the drive says", health.passed.map(|it| if it { "passed" } else { "failed" }.to_owned())),
         ("media errors", number(health.media_errors)),
+        ("reallocated sectors", number(health.reallocated_sectors)),
+        ("pending sectors", number(health.pending_sectors)),
         ("wear", health.wear_percent().map(|it| format!("{it}%"))),
         ("spare", health.spare_percent.map(|it| format!("{it}%"))),
         ("temperature", health.temperature_c.map(|it| format!("{it} °C"))),
@@ -38,8 +40,14 @@ pub fn listing(health: &Health) -> Listing {
 }
 
 fn standing(health: &Health) -> String {
-    let why = health.unknown_because.as_ref().map(|why| format!(": {why}"));
-    format!("{}{}", health.standing().name(), why.unwrap_or_default())
+    let mut words = health.standing().name().to_owned();
+    if let Some(why) = &health.unknown_because {
+        words += &format!(": {why}");
+    }
+    if health.temperature_warning == Some(true) {
+        words += ", and past a temperature threshold just now";
+    }
+    words
 }
 
 fn json(health: &Health) -> Value {
@@ -56,6 +64,9 @@ fn json(health: &Health) -> Value {
         "write_amplification": health.write_amplification(),
         "power_on_hours": health.power_on_hours,
         "unsafe_shutdowns": health.unsafe_shutdowns,
+        "reallocated_sectors": health.reallocated_sectors,
+        "pending_sectors": health.pending_sectors,
+        "temperature_warning": health.temperature_warning,
     })
 }
 
@@ -91,6 +102,8 @@ pub(crate) fn history_line(drive: &Drive, checkups: &[&Checkup]) -> Option<Strin
     let parts = [
         Some(standing(latest)),
         course("media errors", "", |it| it.media_errors.map(|it| it as f64)),
+        course("reallocated sectors", "", |it| it.reallocated_sectors.map(|it| it as f64)),
+        course("pending sectors", "", |it| it.pending_sectors.map(|it| it as f64)),
         course("wear", "%", Health::wear_percent),
         course("temperature", " °C", |it| it.temperature_c.map(|it| it as f64)),
     ];

@@ -106,12 +106,13 @@ fn a_row_has_rates_derived_from_its_counts_and_null_for_what_was_not_measured() 
 
 #[test]
 fn a_note_that_keeps_coming_with_other_figures_is_printed_three_times() {
-    let notes = [1, 2, 3, 4, 5, 1].map(Note::not_steady);
     let mut footnotes = crate::footnotes::Footnotes::default();
-    assert_eq!(
-        notes.each_ref().map(|note| footnotes.mark([note])),
-        ["[1]", "[2]", "[3]", "[4]", "[4]", "[1]"]
-    );
+    let mark = |rounds| {
+        let run =
+            run_of("step = [{ do = 'fill' }]", drive("a"), [(1, Some(Note::not_steady(rounds)))]);
+        footnotes.mark_rows(&Results::of(&run).rows)
+    };
+    assert_eq!([1, 2, 3, 4, 5, 1].map(mark), ["[1]", "[2]", "[3]", "[4]", "[4]", "[1]"]);
 }
 
 #[test]

@@ -4,11 +4,11 @@ use std::time::SystemTime;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use ssdrig_model::drive::Drive;
+use ssdrig_model::drive::{Drive, Setup};
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::plan::Metric;
-use ssdrig_model::results::Row;
+use ssdrig_model::results::{Doubts, Row, Series};
 use ssdrig_model::run::State;
 use ssdrig_model::text::printable;
 
@@ -80,6 +80,41 @@ pub fn estimate(metric: Metric, estimate: Estimate) -> String {
         Some(margin) => format!("{mean} ± {margin:.decimals$}"),
         None => mean,
     }
+}
+
+/// A series' figure. A latency is followed by that of its flushes, if it has any.
+pub(crate) fn series_figure(metric: Metric, series: &Series) -> String {
+    let figure =
+        series.estimate(metric).map_or(NOT_AVAILABLE.to_owned(), |it| estimate(metric, it));
+    with_flush(figure, series.flush_estimate(metric).map(|it| estimate(metric, it)))
+}
+
+pub(crate) fn with_flush(figure: String, flush: Option<String>) -> String {
+    match flush {
+        Some(flush) => format!("{figure}, flush {flush}"),
+        None => figure,
+    }
+}
+
+/// The sentence that names a figure's `doubts` where it stands without footnotes, if it has any.
+pub fn notes(doubts: &Doubts) -> Option<String> {
+    let names = Vec::from_iter(doubts.iter().map(ToString::to_string));
+    if names.is_empty() { None } else { Some(format!("Notes: {}.", names.join(", "))) }
+}
+
+/// How the kernel and the link were set up for a drive.
+pub(crate) fn setup(setup: &Setup) -> String {
+    let known = |value: Option<String>| value.unwrap_or_else(|| "unknown".to_owned());
+    let link = match setup.pcie {
+        Some(link) => format!("PCIe link {} of {}", link.current, link.most),
+        None => "no PCIe link".to_owned(),
+    };
+    format!(
+        "scheduler {}, nomerges {}, max_sectors_kb {}, {link}",
+        known(setup.scheduler.clone()),
+        known(setup.nomerges.map(|it| it.to_string())),
+        known(setup.max_sectors_kb.map(|it| it.to_string()))
+    )
 }
 
 pub fn unit(metric: Metric) -> &'static str {

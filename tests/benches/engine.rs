@@ -203,7 +203,7 @@ fn nowhere(bytes: u64) -> Run {
             / 1e9
     };
     let before = cpu();
-    let measurement = ssdrig_agent::write_to_nowhere(tasks[0].load().unwrap()).unwrap();
+    let measurement = ssdrig_agent::write_to_nowhere(&tasks[0]).unwrap();
     let ios = measurement.tallies.write.ios as f64;
     let seconds = measurement.elapsed.as_secs_f64();
     Run { cpu_seconds: cpu() - before, ios, bytes: bytes as f64, seconds, median_us: 0.0 }

@@ -75,11 +75,11 @@ impl Agent {
                     .get_mut(&part)
                     .into_iter()
                     .for_each(|it| _ = it.halt.get_or_insert(halt.clone())),
-                Action::Release(part, step) => self
+                Action::Release(part, release) => self
                     .spools
                     .get_mut(&part)
                     .into_iter()
-                    .for_each(|it| it.released = it.released.max(Some(step))),
+                    .for_each(|it| it.released = it.released.max(Some(release.step))),
                 Action::Send { part, numbers } => {
                     let events =
                         &self.spools[&part].events[numbers.start as usize..numbers.end as usize];

@@ -256,7 +256,7 @@ impl State<'_> {
                 }
             }
             Action::Stop(part, halt) => self.parts.stop(part, halt),
-            Action::Release(part, step) => self.parts.release(part, step),
+            Action::Release(part, release) => self.parts.release(part, release),
             Action::Send { part, numbers } => match self.parts.read(part, numbers.clone()) {
                 Ok(entries) => {
                     self.send(&FromAgent::Events { part, first: numbers.start, entries })

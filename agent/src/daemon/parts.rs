@@ -15,7 +15,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::courier::Courier;
 use crate::inventory::Inventory;
-use crate::runner::{Attempt, Rendezvous, Runner};
+use crate::runner::{Attempt, Release, Rendezvous, Runner};
 use crate::session::Input;
 use crate::spool::{self, Reader, Spool};
 use crate::stop::Stop;
@@ -144,8 +144,8 @@ impl Parts {
         self.held.get(&part).inspect(|held| held.stop.request(halt));
     }
 
-    pub fn release(&self, part: PartId, step: u32) {
-        self.held.get(&part).inspect(|held| held.rendezvous.release(step));
+    pub fn release(&self, part: PartId, release: Release) {
+        self.held.get(&part).inspect(|held| held.rendezvous.release(release));
     }
 
     pub fn stop_all(&self, halt: &Halt) {

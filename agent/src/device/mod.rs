@@ -1,6 +1,7 @@
 //! The [`Device`](crate::engine::Device)s: io_uring, a pool of threads, the simulator, and RAID-0
 //! over any of them.
 
+mod buffers;
 mod discard;
 mod nowhere;
 mod simulated;
@@ -13,13 +14,14 @@ mod uring;
 use std::ops::Range;
 use std::time::Instant;
 
+pub(crate) use buffers::{Filling, Layout};
 pub use nowhere::write_to_nowhere;
 pub(crate) use simulated::{STAMPED_BYTES, Simulated, SimulatedLane};
 pub(crate) use striped::{Stripe, Striped};
 pub(crate) use threads::Threads;
 pub(crate) use uring::Uring;
 
-use crate::engine::{Io, Op};
+use crate::engine::Io;
 use crate::guard::Watch;
 use crate::pattern::{Found, Pattern};
 
@@ -42,17 +44,8 @@ impl Real<'_> {
         self.lanes[lane].0.check()
     }
 
-    /// Makes the data in `buffer`, if `io` is a write.
-    #[inline]
-    fn prepare(&mut self, lane: usize, io: Io, buffer: &mut [u8]) {
-        if let Op::Write { live_bytes, serial } = io.op {
-            self.lanes[lane].1.fill(
-                &mut buffer[..io.bytes as usize],
-                io.offset,
-                serial,
-                live_bytes,
-            );
-        }
+    fn obstacle(&self, lane: usize) -> Option<String> {
+        self.lanes[lane].0.write_obstacle()
     }
 
     fn inspect(&self, lane: usize, io: Io, buffer: &[u8], tell: &mut dyn FnMut(Range<u64>, Found)) {

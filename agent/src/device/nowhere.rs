@@ -6,28 +6,29 @@ use std::time::{Duration, Instant};
 
 use ssdrig_model::event::Halt;
 use ssdrig_model::measurement::{Measurement, Sample};
-use ssdrig_model::task::{Load, Work};
+use ssdrig_model::task::Task;
 
-use crate::engine::{
-    self, Completion, Device, Io, Job, JobResult, Observer, Op, Seeding, Workload,
-};
+use super::buffers::Buffers;
+use super::{Filling, Layout};
+use crate::engine::{self, Completion, Device, Io, Job, JobResult, Observer, Seeding, Workload};
 use crate::ledger::Ledger;
 use crate::pattern::{Found, Pattern};
 
 struct Nowhere {
-    pattern: Pattern,
-    buffers: Vec<Vec<u8>>,
+    buffers: Buffers<Vec<u8>>,
     queued: Vec<Completion>,
     epoch: Instant,
 }
 
-/// Does all of `load` but the I/O itself: it makes each write's data, and records each latency.
-pub fn write_to_nowhere(load: &Load) -> Result<Measurement, getrandom::Error> {
-    let buffers = vec![vec![0; load.block_bytes as usize]; load.queue_depth as usize];
-    let mut device =
-        Nowhere { pattern: Pattern::random()?, buffers, queued: Vec::new(), epoch: Instant::now() };
+/// Does all of `task` but the I/O itself: it makes each write's data, and records each latency.
+pub fn write_to_nowhere(task: &Task) -> Result<Measurement, getrandom::Error> {
     let seeding = Seeding { seed: 0, bay: 0, step: 0, worker: 0 };
-    let workload = Workload::new(&Work::Transfer(load.clone()), seeding, &Ledger::default());
+    let workload = Workload::new(&task.work, seeding, &Ledger::default());
+    let largest_bytes = workload.buffer_bytes();
+    let layout = Layout { depth: workload.depth, largest_bytes, filling: Filling::of(task) };
+    let memory = vec![vec![0; layout.buffer_bytes()]; layout.buffer_count()];
+    let buffers = Buffers::new(layout, Pattern::random()?, memory);
+    let mut device = Nowhere { buffers, queued: Vec::new(), epoch: Instant::now() };
     let mut measurement = Measurement::default();
     engine::drive(
         &mut device,
@@ -40,15 +41,8 @@ pub fn write_to_nowhere(load: &Load) -> Result<Measurement, getrandom::Error> {
 impl Device for Nowhere {
     #[inline]
     fn submit(&mut self, lane: usize, slot: usize, io: Io) {
-        if let Op::Write { live_bytes, serial } = io.op {
-            self.pattern.fill(
-                &mut self.buffers[slot][..io.bytes as usize],
-                io.offset,
-                serial,
-                live_bytes,
-            );
-            std::hint::black_box(&mut self.buffers[slot]);
-        }
+        let buffer = std::hint::black_box(self.buffers.take(io));
+        self.buffers.give_back(buffer);
         self.queued.push(Completion { lane, slot, result: Ok(io.bytes) });
     }
 

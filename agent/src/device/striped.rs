@@ -5,8 +5,9 @@
 
 use std::io;
 use std::ops::Range;
+use std::time::Duration;
 
-use crate::engine::{Completion, Device, Io, Meters, Op};
+use crate::engine::{Completion, Device, Io, Meters, Op, is_transient};
 use crate::pattern::Found;
 
 #[derive(Debug, Clone, Copy)]
@@ -98,12 +99,23 @@ impl<D: Device> Device for Striped<'_, D> {
         }
     }
 
+    fn expect(&mut self, lane: usize, io: Io) {
+        for (member, inner) in self.members(lane) {
+            let share = self.stripe.share(io, member);
+            if share.bytes > 0 {
+                self.device.expect(inner, share);
+            }
+        }
+    }
+
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
         self.device.reap(deadline_ns, &mut self.answers)?;
         let count = self.stripe.members.len();
         for Completion { lane: inner, slot, result } in self.answers.drain(..) {
             let (lane, name) = (inner / count, &self.stripe.members[inner % count]);
-            self.owed[inner] -= usize::from(result.is_ok());
+            if result.as_ref().err().is_none_or(is_transient) {
+                self.owed[inner] -= 1;
+            }
             let (waiting, so_far) = &mut self.slots[lane * self.depth + slot];
             if let Ok(moved) = *so_far {
                 let named =
@@ -155,6 +167,16 @@ impl<D: Device> Device for Striped<'_, D> {
                 .check(inner)
                 .map_err(|why| format!("{}: {why}", self.stripe.members[member]))
         })
+    }
+
+    fn obstacle(&self, lane: usize) -> Option<String> {
+        self.members(lane).find_map(|(member, inner)| {
+            Some(format!("{}: {}", self.stripe.members[member], self.device.obstacle(inner)?))
+        })
+    }
+
+    fn host_paused(&self) -> Duration {
+        self.device.host_paused()
     }
 
     fn meters(&mut self, lane: usize) -> Meters {

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use ssdrig_model::fixtures::seeded;
 
 use super::*;
-use crate::engine::Device;
+use crate::engine::{Device, Op};
 use crate::guard::tests::Bench;
 
 const BLOCK: u32 = 4096;
@@ -30,13 +30,12 @@ fn perform(device: &mut dyn Device, ios: &[Io]) -> Vec<u32> {
 fn with_device(uring: bool, bench: &Bench, pattern: Pattern, test: impl FnOnce(&mut dyn Device)) {
     let claim = bench.enrolments.claim("disk").unwrap();
     let real = Real { lanes: vec![(claim.watch(false), pattern)], epoch: Instant::now() };
-    let (depth, buffer_bytes) = (16, 4 * BLOCK as usize);
+    let layout = Layout { depth: 16, largest_bytes: 4 * BLOCK as usize, filling: Filling::Full };
     // Where io_uring is forbidden, the product uses threads, and so does this.
-    let ring =
-        if uring { Uring::new(real, depth, buffer_bytes).map_err(|it| it.0) } else { Err(real) };
+    let ring = if uring { Uring::new(real, layout).map_err(|it| it.0) } else { Err(real) };
     match ring {
         Ok(mut ring) => test(&mut ring),
-        Err(real) => test(&mut Threads::new(real, depth, buffer_bytes).unwrap()),
+        Err(real) => test(&mut Threads::new(real, layout).unwrap()),
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::io;
 use std::mem::ManuallyDrop;
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
@@ -12,11 +12,10 @@ use io_uring::types::{Fixed, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, Probe, opcode, squeue};
 use memmap2::{Advice, MmapMut, MmapRaw};
 
-use super::Real;
+use super::buffers::{Buffer, Buffers};
+use super::{Layout, Real};
 use crate::engine::{Completion, Device, Io, Op};
 use crate::pattern::Found;
-
-const PAGE_BYTES: usize = 4096;
 
 /// The `user_data` of the timer. That of an I/O is its lane and its slot, 32 bits each.
 const TIMER: u64 = u64::MAX;
@@ -24,8 +23,15 @@ const TIMER: u64 = u64::MAX;
 pub(crate) struct Uring<'a> {
     real: Real<'a>,
     ring: IoUring,
-    buffers: Buffers,
+    /// The mapping that holds every buffer. It is never freed while the kernel may still use one.
+    memory: ManuallyDrop<MmapRaw>,
+    /// The buffers of each lane.
+    buffers: Vec<Buffers<Chunk>>,
+    /// `depth` for each lane.
+    slots: Vec<Slot>,
     depth: usize,
+    /// The writes whose data is to be made once the queued I/Os are on their way, each with its lane.
+    expected: Vec<(usize, Io)>,
     registered: bool,
     /// One timer serves many waits, which is cheaper than a timeout on each.
     timer: Box<Timespec>,
@@ -33,43 +39,49 @@ pub(crate) struct Uring<'a> {
     timer_ns: Option<u64>,
 }
 
-/// A buffer for each slot. They are never freed while the kernel may still use one.
-struct Buffers {
-    memory: ManuallyDrop<MmapRaw>,
-    stride: usize,
-    /// Which of them the kernel has, or is about to get.
-    lent: Vec<bool>,
+#[derive(Default)]
+struct Slot {
+    /// The buffer of its last I/O. A read's stays here afterwards, so that it can be inspected.
+    buffer: Option<Buffer<Chunk>>,
+    /// Whether the kernel has the I/O, or is about to get it.
+    is_in_flight: bool,
 }
 
-impl Buffers {
+/// One buffer's part of the mapping. No two overlap, and none leaves the [`Uring`] that maps it.
+struct Chunk {
+    start: *mut u8,
+    bytes: usize,
+}
+
+impl Deref for Chunk {
+    type Target = [u8];
+
     #[inline]
-    fn free(&mut self, index: usize) -> &mut [u8] {
-        assert!(!self.lent[index], "a slot holds one I/O");
-        // SAFETY: the slot is in range, so this lies inside the mapping, and it is not lent, so
-        // nothing else uses these bytes.
-        unsafe {
-            std::slice::from_raw_parts_mut(
-                self.memory.as_mut_ptr().add(index * self.stride),
-                self.stride,
-            )
-        }
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the bytes are mapped and are this chunk's alone. A slot is not looked into while
+        // it is in flight, so the kernel is not using them.
+        unsafe { std::slice::from_raw_parts(self.start, self.bytes) }
+    }
+}
+
+impl DerefMut for Chunk {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the reasons are those of `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.bytes) }
     }
 }
 
 impl<'a> Uring<'a> {
     /// A ring for the calling thread alone. Gives `real` back if io_uring cannot be used here.
-    pub fn new(
-        real: Real<'a>,
-        depth: usize,
-        buffer_bytes: usize,
-    ) -> Result<Self, (Real<'a>, io::Error)> {
-        let stride = buffer_bytes.next_multiple_of(PAGE_BYTES);
-        let slots = depth * real.lanes.len();
+    pub fn new(real: Real<'a>, layout: Layout) -> Result<Self, (Real<'a>, io::Error)> {
+        let (bytes, count) = (layout.buffer_bytes(), layout.buffer_count());
+        let slots = layout.depth * real.lanes.len();
         let files: Vec<_> = real.lanes.iter().map(|(watch, _)| watch.file().as_raw_fd()).collect();
         let set_up = || {
             let ring = ring(slots as u32 + 1)?;
             ring.submitter().register_files(&files)?;
-            let mut memory = MmapMut::map_anon(stride * slots)?;
+            let mut memory = MmapMut::map_anon(bytes * count * files.len())?;
             // Huge pages let the kernel describe a buffer in one piece. Touching them all now keeps
             // page faults out of the measurement.
             let _ = memory.advise(Advice::HugePage);
@@ -78,23 +90,29 @@ impl<'a> Uring<'a> {
             memory.fill(0);
             Ok((ring, MmapRaw::from(memory)))
         };
-        let (ring, buffers) = match set_up() {
+        let (ring, memory) = match set_up() {
             Ok(parts) => parts,
             Err(error) => return Err((real, error)),
         };
-        let whole = libc::iovec { iov_base: buffers.as_mut_ptr().cast(), iov_len: buffers.len() };
+        let whole = libc::iovec { iov_base: memory.as_mut_ptr().cast(), iov_len: memory.len() };
         // SAFETY: the memory stays mapped until it is unregistered, or for ever. This fails, and is
         // not needed, where the limit on locked memory is too low.
         let registered = unsafe { ring.submitter().register_buffers(&[whole]) }.is_ok();
+        let mut chunks = (0..memory.len())
+            .step_by(bytes)
+            .map(|offset| Chunk { start: memory.as_mut_ptr().wrapping_add(offset), bytes });
+        let mut buffers = Vec::new();
+        for (_, pattern) in &real.lanes {
+            buffers.push(Buffers::new(layout, *pattern, chunks.by_ref().take(count)));
+        }
         Ok(Self {
             real,
             ring,
-            buffers: Buffers {
-                memory: ManuallyDrop::new(buffers),
-                stride,
-                lent: vec![false; slots],
-            },
-            depth,
+            memory: ManuallyDrop::new(memory),
+            buffers,
+            slots: (0..slots).map(|_| Slot::default()).collect(),
+            depth: layout.depth,
+            expected: Vec::new(),
             registered,
             timer: Box::default(),
             timer_ns: None,
@@ -107,8 +125,8 @@ impl<'a> Uring<'a> {
 
     #[inline]
     fn push(&mut self, entry: &squeue::Entry) {
-        // SAFETY: an entry points only to its slot's buffer or to the timer. A lent buffer is neither
-        // touched nor freed, and the kernel copies the timer as it is submitted.
+        // SAFETY: an entry points only to its slot's buffer or to the timer. A buffer in flight is
+        // neither touched nor freed, and the kernel copies the timer as it is submitted.
         unsafe { self.ring.submission().push(entry) }
             .expect("there is room for each slot and a timer");
     }
@@ -133,12 +151,13 @@ fn ring(entries: u32) -> io::Result<IoUring> {
 impl Device for Uring<'_> {
     #[inline]
     fn submit(&mut self, lane: usize, slot: usize, io: Io) {
-        let (index, file) = (lane * self.depth + slot, Fixed(lane as u32));
-        let buffer = self.buffers.free(index);
-        assert!(io.bytes as usize <= buffer.len(), "an I/O fits its buffer");
-        self.real.prepare(lane, io, buffer);
-        let (data, Io { offset, bytes, .. }) = (buffer.as_mut_ptr(), io);
-        self.buffers.lent[index] = true;
+        let (held, buffers) = (&mut self.slots[lane * self.depth + slot], &mut self.buffers[lane]);
+        assert!(!held.is_in_flight, "a slot holds one I/O");
+        buffers.give_back(held.buffer.take());
+        held.buffer = buffers.take(io);
+        held.is_in_flight = true;
+        let data = held.buffer.as_ref().map_or(std::ptr::null_mut(), |buffer| buffer.memory.start);
+        let (file, Io { offset, bytes, .. }) = (Fixed(lane as u32), io);
         let entry = match (io.op, self.registered) {
             (Op::Read, true) => opcode::ReadFixed::new(file, data, bytes, 0).offset(offset).build(),
             (Op::Read, false) => opcode::Read::new(file, data, bytes).offset(offset).build(),
@@ -154,8 +173,19 @@ impl Device for Uring<'_> {
         self.push(&entry.user_data((lane as u64) << 32 | slot as u64));
     }
 
+    fn expect(&mut self, lane: usize, io: Io) {
+        self.expected.push((lane, io));
+    }
+
     #[inline]
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
+        if !self.expected.is_empty() {
+            // If this fails, the wait below submits the same entries again, and reports the error.
+            let _ = self.ring.submit();
+            for (lane, io) in self.expected.drain(..) {
+                self.buffers[lane].prepare(io);
+            }
+        }
         let wait = |it: &Self| {
             Timespec::from(Duration::from_nanos(deadline_ns.saturating_sub(it.now_ns())))
         };
@@ -185,7 +215,7 @@ impl Device for Uring<'_> {
             }
             let lane = (entry.user_data() >> 32) as usize;
             let slot = entry.user_data() as u32 as usize;
-            self.buffers.lent[lane * self.depth + slot] = false;
+            self.slots[lane * self.depth + slot].is_in_flight = false;
             let moved = entry.result();
             let result = u32::try_from(moved).map_err(|_| io::Error::from_raw_os_error(-moved));
             done.push(Completion { lane, slot, result });
@@ -205,25 +235,37 @@ impl Device for Uring<'_> {
         io: Io,
         tell: &mut dyn FnMut(Range<u64>, Found),
     ) {
-        let buffer = self.buffers.free(lane * self.depth + slot);
-        self.real.inspect(lane, io, buffer, tell);
+        let held = &self.slots[lane * self.depth + slot];
+        // A member of a volume has no part in some reads, and so may have no buffer.
+        if let Some(buffer) = &held.buffer {
+            assert!(!held.is_in_flight, "only a read that has completed is inspected");
+            self.real.inspect(lane, io, &buffer.memory, tell);
+        }
     }
 
     fn check(&mut self, lane: usize) -> Result<(), String> {
         self.real.check(lane)
+    }
+
+    fn obstacle(&self, lane: usize) -> Option<String> {
+        self.real.obstacle(lane)
+    }
+
+    fn host_paused(&self) -> Duration {
+        crate::pause::total()
     }
 }
 
 impl Drop for Uring<'_> {
     fn drop(&mut self) {
         // A hung I/O cannot be cancelled, and may yet use its buffer.
-        if self.buffers.lent.contains(&true) {
+        if self.slots.iter().any(|slot| slot.is_in_flight) {
             return;
         }
         // The kernel closes a ring in the background. These free the drive and the locked memory now.
         let _ = self.ring.submitter().unregister_files();
         let _ = self.ring.submitter().unregister_buffers();
-        // SAFETY: no I/O is outstanding, and the field is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.buffers.memory) };
+        // SAFETY: no I/O is outstanding, and neither the field nor any chunk of it is used again.
+        unsafe { ManuallyDrop::drop(&mut self.memory) };
     }
 }

@@ -7,6 +7,7 @@ use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::{Limit, Measurement, Stretch};
 use ssdrig_model::note::Note;
 
+use super::blame::{self, is_transient};
 use super::queue::{BusyByDirection, Queue, Slot};
 use super::recorder::{Recorder, SAMPLE_NS};
 use super::{Completion, Device, End, Io, JobResult, Meters, Observer, Op, Window, Workload};
@@ -27,7 +28,9 @@ pub(crate) struct Job<'a> {
     /// How long a read or a write may take before the drive is given up.
     patience: Duration,
     queue: Queue,
-    /// For a replay.
+    /// Whether it tells its device of each write before that is due.
+    looks_ahead: bool,
+    /// Busy time for reads and for writes. Only a trace replay reports it.
     busy: Option<BusyByDirection>,
     recorder: Recorder,
     is_warming: bool,
@@ -40,8 +43,13 @@ pub(crate) struct Job<'a> {
     began_ns: u64,
     started_ns: u64,
     deadline_ns: u64,
-    /// Until then, time alone changes nothing.
+    /// The next time at which a sample is due or the step ends. Before it, `advance` has nothing to do.
     quiet_until_ns: u64,
+    /// The device's total of the host's pauses, when the job began and when it last looked.
+    paused_before: Duration,
+    paused: Duration,
+    /// When the last pause ended. A drive is not blamed for any wait before that.
+    resumed_ns: u64,
     now_ns: u64,
 }
 
@@ -59,6 +67,7 @@ impl<'a> Job<'a> {
             tracker,
             patience,
             queue: Queue::new(workload.depth),
+            looks_ahead: false,
             busy: workload.is_replay().then(BusyByDirection::default),
             recorder: Recorder::default(),
             is_warming: workload.warmup.is_some(),
@@ -71,8 +80,16 @@ impl<'a> Job<'a> {
             started_ns: 0,
             deadline_ns: u64::MAX,
             quiet_until_ns: 0,
+            paused_before: Duration::ZERO,
+            paused: Duration::ZERO,
+            resumed_ns: 0,
             now_ns: 0,
         }
+    }
+
+    /// Has it [tell](Device::expect) its device of each write while the one before is in flight.
+    pub fn look_ahead(&mut self) {
+        self.looks_ahead = true;
     }
 
     pub fn depth(&self) -> usize {
@@ -87,6 +104,8 @@ impl<'a> Job<'a> {
     /// Fills the queue. Unless it keeps to a rate, its clock starts when its first data is ready.
     pub(super) fn start(&mut self, device: &mut impl Device) {
         self.meters_before = device.meters(self.lane);
+        self.paused_before = device.host_paused();
+        self.paused = self.paused_before;
         self.now_ns = device.now_ns();
         self.workload.restart(self.now_ns, self.is_warming);
         self.refill(device);
@@ -118,10 +137,18 @@ impl<'a> Job<'a> {
                 tracker.send(slot, &mut io);
             }
             self.workload.count(io);
-            self.queue.fill(slot, io, due_ns, !self.is_warming);
+            self.queue.fill(slot, io, due_ns, self.is_warming);
             device.submit(self.lane, slot, io);
         }
         self.queue.sent(|| device.now_ns());
+        if self.looks_ahead
+            && let Some(mut io @ Io { op: Op::Write { .. }, .. }) = self.workload.peek()
+        {
+            if let Some(tracker) = &self.tracker {
+                tracker.predict(&mut io);
+            }
+            device.expect(self.lane, io);
+        }
         // Under a rate, the last I/O has its whole interval, or a few I/Os would seem to pass the limit.
         if self.workload.is_spent() && self.workload.due_ns() <= Some(self.now_ns) {
             match self.workload.error() {
@@ -151,6 +178,16 @@ impl<'a> Job<'a> {
                     self.deadline_ns
                 })
             }
+        }
+    }
+
+    /// Must be called soon after any pause of the host, and before what completed meanwhile is taken in.
+    pub(super) fn notice_pause(&mut self, now_ns: u64, device: &impl Device) {
+        let paused = device.host_paused();
+        if paused > self.paused {
+            self.paused = paused;
+            self.resumed_ns = now_ns;
+            self.queue.listen_from(now_ns);
         }
     }
 
@@ -192,7 +229,12 @@ impl<'a> Job<'a> {
 
     #[inline]
     pub(super) fn complete(&mut self, completion: &Completion, device: &mut impl Device) {
-        let slot @ Slot { io, sent_ns, due_ns, counts } =
+        if let Err(error) = &completion.result
+            && self.send_again(completion.slot, error, device)
+        {
+            return;
+        }
+        let slot @ Slot { io, sent_ns, due_ns, is_from_warmup } =
             self.queue.complete(completion.slot, self.now_ns);
         if let Some(busy) = &mut self.busy {
             busy.completed(slot, &self.queue, self.now_ns);
@@ -208,8 +250,14 @@ impl<'a> Job<'a> {
                 });
             }
         }
-        if !counts {
-            return self.recorder.record_warming(io);
+        if is_from_warmup {
+            // Flat out, an I/O counts in the time in which it completes, or the step would be charged
+            // for draining the warm-up's queue. Under a rate, it counts in the time in which it was due.
+            if self.now_ns <= self.started_ns || self.workload.due_ns().is_some() {
+                return self.recorder.record_warming(io);
+            }
+            self.workload.count_carried_over(io);
+            self.recorder.latency_in_warmup_ns += self.started_ns.saturating_sub(sent_ns);
         }
         if let Some(due_ns) = due_ns {
             self.recorder.record_lag(sent_ns - due_ns);
@@ -218,32 +266,36 @@ impl<'a> Job<'a> {
         self.recorder.record(io, self.now_ns - due_ns.unwrap_or(sent_ns), together);
     }
 
+    /// Sends the I/O in `slot` again if the kernel only turned it away. Its latency goes on counting.
+    /// It gives up well before the drive would be taken for hung, since the drive never saw it.
+    #[cold]
+    fn send_again(&mut self, slot: usize, error: &io::Error, device: &mut impl Device) -> bool {
+        let held = self.queue.get(slot);
+        let is_sent_again = is_transient(error) && self.waited(held) < self.patience / 2;
+        if is_sent_again {
+            device.submit(self.lane, slot, held.io);
+        }
+        is_sent_again
+    }
+
+    /// How long the host has been waiting for the I/O in `slot`, without a pause.
+    fn waited(&self, slot: Slot) -> Duration {
+        Duration::from_nanos(self.now_ns.saturating_sub(slot.sent_ns.max(self.resumed_ns)))
+    }
+
     #[cold]
     fn blame(&mut self, io: Io, result: &io::Result<u32>, device: &mut impl Device) {
         self.check(device);
-        let cause = match result {
-            Ok(moved) => format!("{} moved only {moved} bytes", describe(io)),
-            Err(error) => format!("{} failed: {error}", describe(io)),
-        };
-        let is_full = |error: &io::Error| {
-            matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-        };
-        if result.as_ref().is_err_and(is_full) {
-            let reason =
-                format!("the file system under the drive is full ({})", cause.to_lowercase());
-            self.stop(Halt::new(Outcome::RigFailed, reason));
-        } else {
-            self.fail(Note::io_error(&cause));
-        }
+        self.end_early(blame::for_failure(io, result, device.obstacle(self.lane)));
     }
 
     pub(super) fn patrol(&mut self, halt: Option<Halt>, device: &mut impl Device) {
         self.check(device);
-        if let Some(Slot { io, sent_ns, .. }) = self.queue.oldest() {
-            let waited = Duration::from_nanos(self.now_ns.saturating_sub(sent_ns));
-            let transfers = matches!(io.op, Op::Read | Op::Write { .. });
+        if let Some(oldest) = self.queue.oldest() {
+            let waited = self.waited(oldest);
+            let transfers = matches!(oldest.io.op, Op::Read | Op::Write { .. });
             if waited >= self.patience * if transfers { 1 } else { COMMAND_PATIENCE } {
-                self.fail(Note::drive_hung(&describe(io), waited));
+                self.end_early(blame::for_silence(oldest.io, waited));
             }
         }
         let is_stuck = Duration::from_nanos(self.queue.silence_ns(self.now_ns)) >= DRAIN_PATIENCE;
@@ -270,6 +322,11 @@ impl<'a> Job<'a> {
     pub(super) fn finish(mut self, device: &mut impl Device, observer: &mut dyn Observer) {
         let shared = self.window.map(|window| window.worker_ended(self.now_ns));
         self.check(device);
+        if self.end == Some(End::Done) && self.ended_by == Some(Limit::Duration) {
+            self.workload.tell_unsent(self.deadline_ns, self.now_ns, |op, wait_ns, count| {
+                self.recorder.record_unsent(op, wait_ns, count)
+            });
+        }
         let elapsed_ns = self.now_ns.saturating_sub(self.started_ns);
         self.sample(elapsed_ns, observer);
         let (before, after) = (self.meters_before, device.meters(self.lane));
@@ -283,6 +340,7 @@ impl<'a> Job<'a> {
             busy_reading_and_writing: self.busy.as_ref().map(BusyByDirection::reading_and_writing),
             lead: self.window.and_then(|window| window.opened_after(self.started_ns)),
             longest_silence: Some(Duration::from_nanos(self.queue.longest_silence_ns)),
+            paused: Some(device.host_paused() - self.paused_before).filter(|it| !it.is_zero()),
             flash_bytes: growth(before.flash_bytes, after.flash_bytes),
             microjoules: growth(before.microjoules, after.microjoules),
             overlap: shared.map(|length| Stretch { length, ..self.recorder.overlap }),
@@ -309,36 +367,24 @@ impl<'a> Job<'a> {
 
     fn check(&mut self, device: &mut impl Device) {
         if let Err(cause) = device.check(self.lane) {
-            self.fail(Note::drive_lost(&cause));
+            self.end_early(End::Failed(Note::drive_lost(&cause)));
         }
     }
 
     fn reach(&mut self, limit: Limit) {
         if self.end.is_none() {
-            (self.end, self.ended_by) = (Some(End::Done), Some(limit));
+            self.end = Some(End::Done);
+            self.ended_by = Some(limit);
         }
     }
 
     fn stop(&mut self, halt: Halt) {
-        if matches!(self.end, None | Some(End::Done)) {
-            self.end = Some(End::Stopped(halt));
-        }
+        self.end_early(End::Stopped(halt));
     }
 
-    /// The first failure stands: the later ones follow from it.
-    fn fail(&mut self, note: Note) {
-        if !matches!(self.end, Some(End::Failed(_))) {
-            self.end = Some(End::Failed(note));
+    fn end_early(&mut self, end: End) {
+        if self.end.as_ref().is_none_or(|earlier| end.is_worse_than(earlier)) {
+            self.end = Some(end);
         }
-    }
-}
-
-fn describe(Io { op, offset, bytes }: Io) -> String {
-    match op {
-        Op::Read => format!("A read of {bytes} bytes at byte {offset}"),
-        Op::Write { .. } => format!("A write of {bytes} bytes at byte {offset}"),
-        Op::Trim => format!("A TRIM of {bytes} bytes at byte {offset}"),
-        Op::Flush => "A flush".to_owned(),
-        Op::Erase => "The erase".to_owned(),
     }
 }

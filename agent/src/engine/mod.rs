@@ -2,7 +2,9 @@
 //! thread. [`drive`] steps jobs against any [`Device`], real or simulated.
 
 mod addresses;
+mod blame;
 mod job;
+mod pace;
 mod queue;
 mod recorder;
 mod result;
@@ -14,7 +16,9 @@ mod workload;
 
 use std::io;
 use std::ops::Range;
+use std::time::Duration;
 
+pub(crate) use blame::is_transient;
 pub(crate) use job::Job;
 pub(crate) use result::{End, JobResult};
 pub(crate) use script::Script;
@@ -94,6 +98,10 @@ pub(crate) trait Device {
     /// queue depth, and holds one I/O at a time.
     fn submit(&mut self, lane: usize, slot: usize, io: Io);
 
+    /// Hears of a write that will probably be submitted next. The next [`reap`](Self::reap) may make
+    /// its data while the drive works on what is queued.
+    fn expect(&mut self, _lane: usize, _io: Io) {}
+
     /// Begins what is queued, waits for one completion or the deadline, and adds all that have
     /// completed to `done`. An error is the host's, not a drive's.
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()>;
@@ -112,6 +120,16 @@ pub(crate) trait Device {
     /// Says why, if the drive is no longer there as it was.
     fn check(&mut self, _lane: usize) -> Result<(), String> {
         Ok(())
+    }
+
+    /// What on the host keeps the drive from being written just now, if anything does, as a clause.
+    fn obstacle(&self, _lane: usize) -> Option<String> {
+        None
+    }
+
+    /// The running total of the time in which the host did not run ssdrig.
+    fn host_paused(&self) -> Duration {
+        Duration::ZERO
     }
 
     fn meters(&mut self, _lane: usize) -> Meters {
@@ -154,6 +172,10 @@ pub(crate) fn drive<D: Device>(
         wake_ns = patrol_ns;
         for (index, lane) in jobs.iter_mut().enumerate() {
             let Some(job) = lane else { continue };
+            // Any pause is longer than the time between patrols, so none is missed.
+            if patrols {
+                job.notice_pause(now_ns, device);
+            }
             job.advance(now_ns, device, observer);
             for completion in done.iter().filter(|completion| completion.lane == index) {
                 job.complete(completion, device);

@@ -27,15 +27,14 @@ pub(super) struct Slot {
     pub sent_ns: u64,
     /// When it should have been sent, if that was planned.
     pub due_ns: Option<u64>,
-    /// False for one that was sent in the warm-up.
-    pub counts: bool,
+    pub is_from_warmup: bool,
 }
 
 impl Queue {
     pub fn new(depth: usize) -> Self {
-        let slots = vec![Slot { io: Io::FLUSH, sent_ns: FREE, due_ns: None, counts: false }; depth];
+        let free = Slot { io: Io::FLUSH, sent_ns: FREE, due_ns: None, is_from_warmup: false };
         Self {
-            slots,
+            slots: vec![free; depth],
             free: (0..depth).collect(),
             filling: 0,
             busy_since_ns: 0,
@@ -66,8 +65,8 @@ impl Queue {
     }
 
     #[inline]
-    pub fn fill(&mut self, slot: usize, io: Io, due_ns: Option<u64>, counts: bool) {
-        self.slots[slot] = Slot { io, sent_ns: 0, due_ns, counts };
+    pub fn fill(&mut self, slot: usize, io: Io, due_ns: Option<u64>, is_from_warmup: bool) {
+        self.slots[slot] = Slot { io, sent_ns: 0, due_ns, is_from_warmup };
         self.filling += 1;
     }
 
@@ -97,6 +96,15 @@ impl Queue {
             self.busy_ns += now_ns.saturating_sub(self.busy_since_ns);
         }
         held
+    }
+
+    pub fn get(&self, slot: usize) -> Slot {
+        self.slots[slot]
+    }
+
+    /// Starts the present silence again, because the host was not listening until `now_ns`.
+    pub fn listen_from(&mut self, now_ns: u64) {
+        self.heard_ns = now_ns;
     }
 
     #[inline]

@@ -19,6 +19,7 @@ pub(super) struct Recorder {
     histograms: ByDirection<HistogramRecorder>,
     pub overlap: Stretch,
     pub warmup: Stretch,
+    pub latency_in_warmup_ns: u64,
     pub lag: Lag,
 }
 
@@ -28,21 +29,41 @@ impl Recorder {
     pub fn record(&mut self, io: Io, latency_ns: u64, together: bool) {
         let bytes = u64::from(io.bytes);
         let shared_bytes = if together { bytes } else { 0 };
-        let (tally, histogram) = match io.op {
-            Op::Read => {
-                self.overlap.read_bytes += shared_bytes;
-                (&mut self.current.read, &mut self.histograms.read)
-            }
-            Op::Write { .. } => {
-                self.overlap.write_bytes += shared_bytes;
-                (&mut self.current.write, &mut self.histograms.write)
-            }
-            Op::Trim => (&mut self.current.trim, &mut self.histograms.trim),
-            Op::Flush => (&mut self.current.flush, &mut self.histograms.flush),
-            Op::Erase => return,
-        };
-        tally.add(&Tally { ios: 1, bytes, latency_sum_ns: latency_ns, latency_max_ns: latency_ns });
+        match io.op {
+            Op::Read => self.overlap.read_bytes += shared_bytes,
+            Op::Write { .. } => self.overlap.write_bytes += shared_bytes,
+            Op::Trim | Op::Flush | Op::Erase => {}
+        }
+        let Some((tally, histogram)) = self.direction(io.op) else { return };
+        let (latency_sum_ns, latency_max_ns) = (latency_ns, latency_ns);
+        tally.add(&Tally { ios: 1, bytes, latency_sum_ns, latency_max_ns, unsent: 0 });
         histogram.record(latency_ns);
+    }
+
+    /// Counts I/Os that had each been due for `wait_ns` when the step ended, and were never sent.
+    pub fn record_unsent(&mut self, op: Op, wait_ns: u64, count: u64) {
+        let Some((tally, histogram)) = self.direction(op).filter(|_| count > 0) else { return };
+        let sum_ns = wait_ns.saturating_mul(count);
+        let unsent = Tally {
+            unsent: count,
+            latency_sum_ns: sum_ns,
+            latency_max_ns: wait_ns,
+            ..Tally::default()
+        };
+        tally.add(&unsent);
+        histogram.record_many(wait_ns, count);
+        self.lag = self.lag.plus(Lag { sum_ns, max_ns: wait_ns });
+    }
+
+    #[inline]
+    fn direction(&mut self, op: Op) -> Option<(&mut Tally, &mut HistogramRecorder)> {
+        match op {
+            Op::Read => Some((&mut self.current.read, &mut self.histograms.read)),
+            Op::Write { .. } => Some((&mut self.current.write, &mut self.histograms.write)),
+            Op::Trim => Some((&mut self.current.trim, &mut self.histograms.trim)),
+            Op::Flush => Some((&mut self.current.flush, &mut self.histograms.flush)),
+            Op::Erase => None,
+        }
     }
 
     #[inline]
@@ -75,6 +96,7 @@ impl Recorder {
         Measurement {
             elapsed: Duration::from_nanos(self.sampled_ns),
             tallies: self.earlier,
+            latency_in_warmup_ns: self.latency_in_warmup_ns,
             histograms: self.histograms.map(HistogramRecorder::histogram),
             ..Measurement::default()
         }

@@ -14,6 +14,16 @@ pub(crate) enum End {
     Failed(Note),
 }
 
+impl End {
+    /// Of two that are equally bad the first stands, because the later one follows from it.
+    pub(super) fn is_worse_than(&self, earlier: &Self) -> bool {
+        matches!(
+            (earlier, self),
+            (Self::Done, Self::Stopped(_) | Self::Failed(_)) | (Self::Stopped(_), Self::Failed(_))
+        )
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct JobResult {
     pub end: End,
@@ -34,7 +44,7 @@ impl JobResult {
         self.measurement.merge(other.measurement);
         (self.began_ns, self.ended_ns) = (began_ns, self.ended_ns.max(other.ended_ns));
         self.culprits.extend(other.culprits);
-        if matches!((&self.end, &other.end), (End::Done, _) | (End::Stopped(_), End::Failed(_))) {
+        if other.end.is_worse_than(&self.end) {
             self.end = other.end;
         }
     }

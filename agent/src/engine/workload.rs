@@ -11,6 +11,7 @@ use ssdrig_model::task::{Load, Work};
 use ssdrig_model::units::{GIB, Share};
 
 use super::addresses::Addresses;
+use super::pace::{Pace, Volume};
 use super::{Io, Op, Script, first_serial};
 use crate::ledger::Ledger;
 use crate::pattern::SECTOR_BYTES;
@@ -43,31 +44,39 @@ pub(crate) struct Workload {
     read_odds: u64,
     addresses: Addresses,
     block_bytes: u32,
-    /// If it has several block sizes, each after the 32-bit draw below which it or an earlier one is chosen.
-    mix: Vec<(u64, u32)>,
+    mix: Option<Mix>,
     /// A replay takes its I/Os from this.
     script: Option<Box<Script>>,
     /// How many I/Os there are to send, or with a mix how many bytes, unless only time ends it.
     /// Flushes among writes are extra.
     quota: Option<u64>,
-    sent: u64,
     left: u64,
     pace: Option<Pace>,
     flush_every: u64,
     writes_to_flush: u64,
-    /// One that was proposed, and could not be sent yet.
-    held: Option<Io>,
+    /// The next I/O, if it has been drawn already.
+    drawn: Option<Io>,
+    /// Whether that one was proposed, and must wait for a completion.
+    is_held: bool,
     rng: Xoshiro256PlusPlus,
 }
 
-/// When each I/O is due. It is fixed from the start, so a slow answer cannot hide the waiting that
-/// it causes.
-#[derive(Debug)]
-struct Pace {
-    from_ns: u64,
-    interval_ns: f64,
-    /// Workers take turns: this is the share of an interval by which it follows the first.
-    phase: f64,
+/// Several block sizes, each after the 32-bit draw below which it or an earlier one is chosen.
+#[derive(Debug, Clone)]
+pub(super) struct Mix(Vec<(u64, u32)>);
+
+impl Seeding {
+    fn rng(self) -> Xoshiro256PlusPlus {
+        let Self { seed, bay, step, worker } = self;
+        let scrambled = Xoshiro256PlusPlus::seed_from_u64(seed).next_u64();
+        let own = u64::from(worker) << 56 | u64::from(bay) << 32 | u64::from(step);
+        Xoshiro256PlusPlus::seed_from_u64(scrambled ^ own)
+    }
+
+    /// The numbers that all of the step's workers share. No real worker has this number.
+    fn shared_rng(self) -> Xoshiro256PlusPlus {
+        Self { worker: u8::MAX.into(), ..self }.rng()
+    }
 }
 
 impl Workload {
@@ -89,9 +98,6 @@ impl Workload {
     }
 
     fn sweep(op: Op, range: Range<u64>, block_bytes: u32, seeding: Seeding) -> Self {
-        let Seeding { seed, bay, step, worker } = seeding;
-        let scrambled = Xoshiro256PlusPlus::seed_from_u64(seed).next_u64();
-        let own = u64::from(worker) << 56 | u64::from(bay) << 32 | u64::from(step);
         let addresses = Addresses::in_order(vec![range]);
         Self {
             depth: 1,
@@ -100,18 +106,18 @@ impl Workload {
             transfers: false,
             op,
             read_odds: 0,
-            mix: Vec::new(),
+            mix: None,
             script: None,
             quota: Some(addresses.ios_per_pass(block_bytes)),
             addresses,
             block_bytes,
-            sent: 0,
             left: 0,
             pace: None,
             flush_every: u64::MAX,
             writes_to_flush: u64::MAX,
-            held: None,
-            rng: Xoshiro256PlusPlus::seed_from_u64(scrambled ^ own),
+            drawn: None,
+            is_held: false,
+            rng: seeding.rng(),
         }
     }
 
@@ -119,15 +125,17 @@ impl Workload {
         let manner = &load.manner;
         let worker = u64::from(seeding.worker);
         let workers = u64::from(load.manner.workers);
-        let share = |range: &Range<u64>| load.share_of(range, seeding.worker);
-        let addresses = match load.access {
-            Access::Random => Addresses::at_random(load, seeding.worker),
-            Access::Sweep if manner.verifies => {
-                Addresses::in_order(ledger.extents(&load.range).iter().map(share).collect())
-            }
-            Access::Sequential | Access::Sweep | Access::Trace => {
-                Addresses::in_order(vec![share(&load.range)])
-            }
+        let extents = if manner.verifies && load.access == Access::Sweep {
+            ledger.extents(&load.range)
+        } else {
+            vec![load.range.clone()]
+        };
+        let addresses = if load.access == Access::Random {
+            Addresses::at_random(load, seeding.worker)
+        } else {
+            Addresses::in_order(
+                extents.iter().map(|it| load.share_of(it, seeding.worker)).collect(),
+            )
         };
         let per_pass = addresses.ios_per_pass(load.block_bytes);
         // Whole passes are shared as the blocks are, so that each block is visited alike.
@@ -138,11 +146,19 @@ impl Workload {
                 _ => ios.saturating_sub(worker).div_ceil(workers),
             }
         };
-        let pace = |iops: f64| Pace {
-            from_ns: 0,
-            interval_ns: 1e9 * workers as f64 / iops,
-            phase: worker as f64 / workers as f64,
+        let mix = Mix::new(&manner.mix);
+        let quota = match &manner.replay {
+            Some(replay) => Some(replay.facts.requests),
+            None if load.access == Access::Sweep => Some(per_pass),
+            None if mix.is_none() => load.bytes.map(own_ios),
+            // Under a rate, the workers count down the step's bytes together.
+            None if manner.rate.is_some() => load.bytes,
+            None => load.bytes.map(|bytes| bytes.div_ceil(workers)),
         };
+        let pace = manner.rate.map(|rate| match mix.clone() {
+            Some(mix) => Pace::dealt(rate, load, seeding.worker, mix, seeding.shared_rng()),
+            None => Pace::even(rate, load, seeding.worker, quota.zip(volume(load, &extents))),
+        });
         let live_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as usize;
         let write = Op::Write { live_bytes, serial: first_serial(seeding.step) + (worker << 42) };
         let flush_every = manner.flush_every.map_or(u64::MAX, u64::from);
@@ -152,15 +168,10 @@ impl Workload {
             duration: load.duration,
             transfers: true,
             read_odds: Share::of(load.reads, ALWAYS),
-            quota: match &manner.replay {
-                Some(replay) => Some(replay.facts.requests),
-                None if load.access == Access::Sweep => Some(per_pass),
-                None if manner.mix.is_empty() => load.bytes.map(own_ios),
-                None => load.bytes.map(|bytes| bytes.div_ceil(workers)),
-            },
-            mix: odds(&manner.mix),
+            quota,
+            mix,
             addresses,
-            pace: manner.rate.map(|rate| pace(rate.iops(load.mean_block_bytes()))),
+            pace,
             flush_every,
             writes_to_flush: flush_every,
             ..Self::sweep(write, 0..0, load.block_bytes, seeding)
@@ -186,11 +197,28 @@ impl Workload {
 
     /// Counts and paces its I/Os from `now_ns`. A warm-up uses up none of them.
     pub fn restart(&mut self, now_ns: u64, to_warm_up: bool) {
-        (self.sent, self.left) = (0, self.quota.filter(|_| !to_warm_up).unwrap_or(u64::MAX));
-        self.pace.iter_mut().for_each(|pace| pace.from_ns = now_ns);
-        self.script.iter_mut().for_each(|script| script.from_ns = now_ns);
+        self.left = self.quota.filter(|_| !to_warm_up).unwrap_or(u64::MAX);
+        if let Some(pace) = &mut self.pace {
+            pace.restart(now_ns, to_warm_up);
+        }
+        if let Some(script) = &mut self.script {
+            script.from_ns = now_ns;
+        }
         self.addresses.restart();
-        self.held.take_if(|_| matches!(self.addresses, Addresses::Permuted(..)));
+        let dealt = self.dealt_size_and_rest();
+        if let Some((_, rest)) = dealt {
+            self.left = rest;
+        }
+        // An I/O that was drawn from a sequence which has now begun again has no place in it.
+        if dealt.is_some() || matches!(self.addresses, Addresses::Permuted(..)) {
+            self.drawn = None;
+            self.is_held = false;
+        }
+    }
+
+    #[inline(always)]
+    fn dealt_size_and_rest(&self) -> Option<(u32, u64)> {
+        self.pace.as_ref()?.dealt_size_and_rest()
     }
 
     #[inline]
@@ -201,7 +229,7 @@ impl Workload {
 
     #[inline]
     pub fn is_held(&self) -> bool {
-        self.held.is_some()
+        self.is_held
     }
 
     /// The share of its I/Os that have been sent, if their number is fixed.
@@ -217,9 +245,7 @@ impl Workload {
         if let Some(script) = &self.script {
             return script.due_ns();
         }
-        self.pace.as_ref().map(|it| {
-            it.from_ns.saturating_add(((self.sent as f64 + it.phase) * it.interval_ns) as u64)
-        })
+        self.pace.as_ref().map(Pace::due_ns)
     }
 
     /// The next I/O, if one is due, and when it was. It must then be counted or held.
@@ -232,28 +258,80 @@ impl Workload {
         if self.left == 0 || due_ns > Some(now_ns) {
             return None;
         }
-        if let Op::Write { serial, .. } = &mut self.op {
-            *serial += 1;
-        }
+        self.is_held = false;
         let io = match &mut self.script {
-            Some(script) => script.take(outstanding, self.op)?,
-            None => self.held.take().unwrap_or_else(|| self.draw()),
+            Some(script) => script.take(outstanding, next_write(&mut self.op))?,
+            None => self.drawn.take().unwrap_or_else(|| self.draw()),
         };
         Some((io, due_ns))
     }
 
     pub fn hold(&mut self, io: Io) {
-        self.held = Some(io);
+        self.drawn = Some(io);
+        self.is_held = true;
+    }
+
+    /// The read or write that will be proposed next, unless that is for a trace to say.
+    pub fn peek(&mut self) -> Option<Io> {
+        if self.drawn.is_none() && self.left > 0 && self.script.is_none() {
+            self.drawn = Some(self.draw());
+        }
+        self.drawn
     }
 
     #[inline(always)]
     pub fn count(&mut self, io: Io) {
         if self.writes_to_flush == 0 {
             self.writes_to_flush = self.flush_every;
-        } else {
-            let cost = if self.mix.is_empty() { 1 } else { io.bytes.into() };
-            (self.sent, self.left) = (self.sent + 1, self.left.saturating_sub(cost));
-            self.writes_to_flush -= u64::from(matches!(io.op, Op::Write { .. }));
+            return;
+        }
+        self.writes_to_flush -= u64::from(matches!(io.op, Op::Write { .. }));
+        if let Some(pace) = &mut self.pace {
+            pace.advance();
+        }
+        match self.dealt_size_and_rest() {
+            Some((_, rest)) => self.left = rest,
+            None => self.use_quota(io),
+        }
+    }
+
+    /// Counts an I/O that was sent in the warm-up and completed after it as one of the step's own. A
+    /// permutation still makes its whole pass.
+    pub fn count_carried_over(&mut self, io: Io) {
+        if io.op != Op::Flush && !matches!(self.addresses, Addresses::Permuted(..)) {
+            self.use_quota(io);
+        }
+    }
+
+    #[inline(always)]
+    fn use_quota(&mut self, io: Io) {
+        let cost = if self.mix.is_none() { 1 } else { io.bytes.into() };
+        self.left = self.left.saturating_sub(cost);
+    }
+
+    /// Tells of the I/Os that were due before `deadline_ns` and never sent: their kind, how long
+    /// they had waited at `now_ns`, and how many had waited that long.
+    pub fn tell_unsent(
+        &mut self,
+        deadline_ns: u64,
+        now_ns: u64,
+        mut tell: impl FnMut(Op, u64, u64),
+    ) {
+        if let Some(script) = &mut self.script {
+            while let Some(due_ns) = script.due_ns().filter(|due_ns| *due_ns < deadline_ns)
+                && let Some(io) = script.take(0, self.op)
+            {
+                tell(io.op, now_ns - due_ns, 1);
+            }
+        }
+        let Some(pace) = &self.pace else { return };
+        let reads_among = |ios: u64| ((u128::from(ios) * u128::from(self.read_odds)) >> 32) as u64;
+        let mut told = 0;
+        for (wait_ns, count) in pace.backlog(deadline_ns).waits(now_ns) {
+            let reads = reads_among(told + count) - reads_among(told);
+            tell(Op::Read, wait_ns, reads);
+            tell(self.op, wait_ns, count - reads);
+            told += count;
         }
     }
 
@@ -262,11 +340,10 @@ impl Workload {
         if matches!(self.op, Op::Flush | Op::Erase) {
             return Io { op: self.op, ..Io::FLUSH };
         }
-        let block_bytes = if self.mix.is_empty() {
-            self.block_bytes
-        } else {
-            let draw = self.rng.next_u64() >> 32;
-            self.mix[self.mix.partition_point(|(limit, _)| *limit <= draw)].1
+        let block_bytes = match &self.mix {
+            None => self.block_bytes,
+            Some(_) if let Some((bytes, _)) = self.dealt_size_and_rest() => bytes,
+            Some(mix) => mix.draw(&mut self.rng),
         };
         let (offset, bytes) = self.addresses.next(block_bytes, &mut self.rng);
         let reads = match self.read_odds {
@@ -274,17 +351,49 @@ impl Workload {
             ALWAYS => true,
             odds => self.rng.next_u64() >> 32 < odds,
         };
-        Io { op: if reads { Op::Read } else { self.op }, offset, bytes }
+        let other = next_write(&mut self.op);
+        Io { op: if reads { Op::Read } else { other }, offset, bytes }
     }
 }
 
-/// Turns each size's weight into the draw below which it or an earlier one is chosen.
-fn odds(mix: &[(u32, u32)]) -> Vec<(u64, u32)> {
-    let all = mix.iter().map(|(_, weight)| u64::from(*weight)).sum::<u64>();
-    let mut so_far = 0;
-    let limit = |(bytes, weight): &(u32, u32)| {
-        so_far += u64::from(*weight);
-        (so_far * ALWAYS / all, *bytes)
-    };
-    mix.iter().map(limit).collect()
+/// Gives `op` its next serial number, if it is a write.
+#[inline(always)]
+fn next_write(op: &mut Op) -> Op {
+    if let Op::Write { serial, .. } = op {
+        *serial += 1;
+    }
+    *op
+}
+
+/// What all the workers of a load with one block size do, unless only time ends it. A sweep covers
+/// `extents`, and the last block of each may be short.
+fn volume(load: &Load, extents: &[Range<u64>]) -> Option<Volume> {
+    let block_bytes = u64::from(load.block_bytes);
+    if load.access == Access::Sweep {
+        let lengths = || extents.iter().map(|extent| extent.end - extent.start);
+        let ios = lengths().map(|bytes| bytes.div_ceil(block_bytes)).sum();
+        return Some(Volume { ios, bytes: lengths().sum() });
+    }
+    let ios = load.bytes?.div_ceil(block_bytes);
+    Some(Volume { ios, bytes: ios.saturating_mul(block_bytes) })
+}
+
+impl Mix {
+    /// Each size comes with its weight. There is no mix if there are none.
+    fn new(weighted_sizes: &[(u32, u32)]) -> Option<Self> {
+        let all: u64 = weighted_sizes.iter().map(|(_, weight)| u64::from(*weight)).sum();
+        let mut so_far = 0;
+        let mut limits = Vec::new();
+        for (bytes, weight) in weighted_sizes {
+            so_far += u64::from(*weight);
+            limits.push((so_far * ALWAYS / all, *bytes));
+        }
+        if limits.is_empty() { None } else { Some(Self(limits)) }
+    }
+
+    #[inline(always)]
+    pub fn draw(&self, rng: &mut Xoshiro256PlusPlus) -> u32 {
+        let draw = rng.next_u64() >> 32;
+        self.0[self.0.partition_point(|(limit, _)| *limit <= draw)].1
+    }
 }

@@ -7,14 +7,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{SeekFrom, fstatfs, seek};
+use rustix::fs::{SeekFrom, StatVfsMountFlags, fstatfs, seek, statvfs};
 use ssdrig_model::event::Halt;
 
-use super::contents::Signature;
+use super::blkid::Copies;
 use super::enrolment::{self, EXTENSION};
+use super::identity::Identity;
 use super::records::{Quarantine, Records};
+use super::signatures::{self, Signature};
 use super::target::Target;
-use super::{Enrolment, contents, refused, rig_failed};
+use super::{Enrolment, refused, rig_failed, users};
 use crate::errand;
 use crate::hardware::Controls;
 use crate::hardware::sysfs::Block;
@@ -23,6 +25,9 @@ use crate::hardware::sysfs::Block;
 const ZFS_MAGIC: u64 = 0x2fc1_2fc1;
 
 const MAX_HOLES: usize = 10_000;
+
+/// A file system with less than this left may cut a write short.
+const LEAST_FREE_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Claim {
@@ -44,12 +49,13 @@ impl Claim {
                 "it is quarantined: {reason}. When it has been seen to, run `ssdrig release {name}` on its machine"
             )));
         }
-        let (target, found) = open(&enrolment)?;
-        if let Some(new) = found.iter().find(|it| !enrolment.signatures.contains(it)) {
-            return Err(changed(
-                &target,
-                &format!("holds {}, made or used since it was enrolled", new.name),
-            ));
+        let (target, found) = open(&enrolment, Copies::First)?;
+        if let Some(new) = found.iter().find(|it| !it.is_among(&enrolment.signatures)) {
+            let how = format!(
+                "holds {}, made or used since it was enrolled, or not recorded then",
+                new.name
+            );
+            return Err(changed(&enrolment, &target, &how));
         }
         enrolment.facts = target.facts();
         Ok(Self {
@@ -118,13 +124,27 @@ impl Claim {
     /// Opens the drive again, under whatever name it now has. If it `was_used`, whatever the hook
     /// put on it is ssdrig's own to destroy.
     pub fn take_back(&mut self, was_used: bool) -> Result<(), Halt> {
-        let (target, found) = open(&self.enrolment)?;
+        let copies = if was_used { Copies::All } else { Copies::First };
+        let (target, found) = open(&self.enrolment, copies)?;
         if was_used && found != self.enrolment.signatures && !self.is_withdrawn() {
             self.enrolment.signatures = found;
             self.enrolment.save(&self.records).map_err(rig_failed)?;
         }
         self.target = Some(Box::new(target));
         Ok(())
+    }
+
+    /// Whether the drive is attached, and something else on the host has taken it.
+    pub fn is_used_by_another(&self) -> bool {
+        let found = self.enrolment.find_among(&Identity::of_each(Block::all()));
+        found.is_ok_and(|(_, metadata, block)| {
+            !users::users_of(&metadata, block.as_ref()).is_empty()
+        })
+    }
+
+    /// Why the kernel would refuse writes to the drive, if it would, as a clause.
+    pub fn write_obstacle(&self) -> Option<&'static str> {
+        self.controls()?.block.as_ref()?.write_obstacle()
     }
 
     /// The first of a file's holes. A device shows none.
@@ -148,27 +168,34 @@ impl Claim {
 }
 
 /// Opens the drive wherever it is, and finds what it holds.
-fn open(enrolment: &Enrolment) -> Result<(Target, Vec<Signature>), Halt> {
+fn open(enrolment: &Enrolment, copies: Copies) -> Result<(Target, Vec<Signature>), Halt> {
     let target = Target::open(&enrolment.identity.locate().map_err(refused)?)?;
     if target.identity != enrolment.identity {
-        return Err(changed(&target, "is not the one that was enrolled"));
+        return Err(changed(enrolment, &target, "is not the one that was enrolled"));
     }
     let (now, then) = (target.size_bytes, enrolment.facts.size_bytes);
     if now != then {
         return Err(changed(
+            enrolment,
             &target,
             &format!("has {now} bytes, and had {then} when it was enrolled"),
         ));
     }
     let file = Arc::clone(&target.controls.file);
-    let found = errand::ask(move || contents::signatures(&file).map_err(|error| error.to_string()));
+    let found = errand::ask(move || {
+        signatures::find(&file, now, copies).map_err(|error| error.to_string())
+    });
     let found =
         found.map_err(|why| refused(format!("{} cannot be read: {why}", target.path.display())))?;
     Ok((target, found))
 }
 
-fn changed(target: &Target, how: &str) -> Halt {
-    refused(format!("{} {how}; to destroy it all the same, enroll it again", target.path.display()))
+fn changed(enrolment: &Enrolment, target: &Target, how: &str) -> Halt {
+    refused(format!(
+        "{} {how}; to destroy it all the same, enroll it again: {}",
+        target.path.display(),
+        enrolment.command_to_renew(&target.path)
+    ))
 }
 
 /// Notices that a drive is gone. Writes to a deleted or truncated file succeed, and soon grow it
@@ -183,6 +210,28 @@ pub(crate) struct Watch<'a> {
 impl Watch<'_> {
     pub fn file(&self) -> &Arc<File> {
         self.claim.file()
+    }
+
+    /// What on the host explains a write that has just failed, if anything does, as a clause.
+    pub fn write_obstacle(&self) -> Option<String> {
+        if let Some(obstacle) = self.claim.write_obstacle() {
+            return Some(obstacle.to_owned());
+        }
+        // A loop device turns most errors of its file into a plain EIO, so the file system is asked.
+        let file = match self.claim.block() {
+            Some(block) => block.backing_file()?,
+            None => self.claim.path().to_owned(),
+        };
+        let file_system = statvfs(&file).ok().filter(|_| file.is_file())?;
+        if file_system.f_flag.contains(StatVfsMountFlags::RDONLY) {
+            return Some("the file system under the drive is read-only".to_owned());
+        }
+        // A tmpfs with no limit counts no blocks at all.
+        let free_bytes = file_system.f_bavail.saturating_mul(file_system.f_frsize);
+        if file_system.f_blocks > 0 && free_bytes < LEAST_FREE_BYTES {
+            return Some("the file system under the drive is full".to_owned());
+        }
+        None
     }
 
     pub fn check(&mut self) -> Result<(), String> {

@@ -10,10 +10,10 @@ use ssdrig_model::drive::{Drive, Outage, OutageKind};
 use ssdrig_model::event::Halt;
 use ssdrig_model::health::Health;
 
-use super::contents::Signature;
 use super::facts::{Facts, link_of_block, link_of_file};
 use super::identity::Identity;
 use super::records::{Quarantine, Records};
+use super::signatures::Signature;
 use super::target::Target;
 use super::{refused, users};
 use crate::hardware::Controls;
@@ -96,6 +96,21 @@ impl Enrolment {
             (identity, block) if identity == self.identity => Ok(block),
             _ => Err(format!("{} is not the one that was enrolled", path.display())),
         }
+    }
+
+    /// The command that gives up whatever is at `path` now, and keeps this name, link and labels.
+    pub(super) fn command_to_renew(&self, path: &Path) -> String {
+        let path = path.to_string_lossy();
+        let labels =
+            Vec::from_iter(self.labels.iter().map(|(key, value)| format!("{key}={value}")));
+        let mut words = vec!["ssdrig", "enroll", &path, "--name", &self.name, "--overwrite"];
+        if let Some(link) = &self.link {
+            words.extend(["--link", link]);
+        }
+        for label in &labels {
+            words.extend(["--label", label]);
+        }
+        shlex::try_join(words).unwrap_or_default()
     }
 
     pub fn drive(&self, host: &str) -> Drive {

@@ -1,8 +1,8 @@
 //! The drives that this machine's user has given up to ssdrig: a TOML file for each.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use ssdrig_model::event::{Halt, Outcome};
@@ -32,6 +32,8 @@ pub struct Enrolments {
 pub struct Candidate {
     pub enrolment: Enrolment,
     pub contents: Contents,
+    /// Why the kernel would refuse writes to it, if it would, as a clause.
+    pub write_obstacle: Option<&'static str>,
     _held: Controls,
 }
 
@@ -92,16 +94,19 @@ impl Enrolments {
         records.set_quarantine(None).map(|()| Some(quarantine.reason)).map_err(rig_failed)
     }
 
-    /// The name under which the file at `path` is enrolled, or is behind an enrolled loop device.
-    pub fn name_of_file(&self, path: &Path) -> Option<String> {
-        let path = path.canonicalize().ok()?;
+    /// The name under which the file with this `metadata` is enrolled, or is behind an enrolled loop
+    /// device. It goes by what the file is, because a file can have many paths.
+    pub fn name_of_file(&self, metadata: &Metadata) -> Option<String> {
         let attached = Identity::of_each(Block::all());
-        let is_it = |it: &Enrolment| {
-            it.find_among(&attached).is_ok_and(|(at, _, block)| {
-                block.and_then(|it| it.backing_file()).unwrap_or(at) == path
-            })
+        let is_backed_by_it = |enrolment: &Enrolment| {
+            let (_, _, block) = enrolment.find_among(&attached).ok()?;
+            let backing = block?.backing_file()?.metadata().ok()?;
+            Some((backing.dev(), backing.ino()) == (metadata.dev(), metadata.ino()))
         };
-        self.list().into_iter().flatten().find(is_it).map(|it| it.name)
+        let mut enrolments = self.list().into_iter().flatten();
+        let found = enrolments
+            .find(|it| it.identity.is_file(metadata) || is_backed_by_it(it) == Some(true));
+        found.map(|enrolment| enrolment.name)
     }
 
     /// Checks that `name` is free for whatever is at `path`.
@@ -138,6 +143,10 @@ impl Enrolments {
         if let Some(other) = others.find(|it| it.identity == target.identity && it.name != name) {
             return Err(mistaken(format!("{shown} is enrolled already, as {}", other.name)));
         }
+        let write_obstacle = target.controls.block.as_ref().and_then(Block::write_obstacle);
+        if let Some(obstacle) = write_obstacle.filter(|_| target.size_bytes == 0) {
+            return Err(refused(format!("{shown} cannot be tested: {obstacle}")));
+        }
         let contents = Contents::of(&target.controls.file, target.size_bytes)
             .map_err(|error| refused(format!("{shown} cannot be read: {error}")))?;
         if target.size_bytes < MIN_BYTES {
@@ -147,16 +156,17 @@ impl Enrolments {
             return Err(Halt::new(outcome, reason));
         }
         let enrolment = Enrolment::new(name, &target, contents.signatures.clone());
-        Ok(Candidate { enrolment, contents, _held: target.controls })
+        Ok(Candidate { enrolment, contents, write_obstacle, _held: target.controls })
     }
 
     /// Enrolling the same drive again does not end its quarantine.
     pub fn add(&self, candidate: Candidate) -> Result<Enrolment, Halt> {
         let records = self.records(&candidate.enrolment.name);
-        let enrolment = candidate.enrolment;
-        if !read(&self.path_of(&enrolment.name)).is_ok_and(|old| old.identity == enrolment.identity)
-        {
-            records.clear().map_err(rig_failed)?;
+        let mut enrolment = candidate.enrolment;
+        match read(&self.path_of(&enrolment.name)) {
+            // The drive's history is kept under its identity as that was first spelt.
+            Ok(old) if old.identity == enrolment.identity => enrolment.identity = old.identity,
+            _ => records.clear().map_err(rig_failed)?,
         }
         enrolment.save(&records).map_err(rig_failed)?;
         Ok(enrolment.refreshed(&Identity::of_each(Block::all()), &records))

@@ -122,6 +122,7 @@ impl Facts {
             cache: self.cache.as_ref().and_then(|it| named(&Cache::NAMES, it)).unwrap_or_default(),
             machine: Some(crate::hardware::machine().to_owned()),
             outage: None,
+            setup: None,
         }
     }
 }

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::hardware::sysfs::{Block, Bus};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// Two are equal if they are of the same drive.
+#[derive(Debug, Clone, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
 pub(super) enum Identity {
     /// A new file often gets the inode of a deleted one, but not its time of birth.
@@ -27,7 +28,41 @@ pub(super) enum Identity {
     },
 }
 
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        use Identity::{Disk, File, Loop, Usb};
+        match (self, other) {
+            (File { path, .. }, File { path: other_path, .. }) if path != other_path => false,
+            // Linux makes up an NVMe namespace's WWN when it distrusts the drive's own, and it may do
+            // so in one boot and not in the next. The model, the serial and the namespace id remain.
+            (
+                Disk { model, serial: Some(serial), namespace: Some(id), .. },
+                Disk {
+                    model: other_model,
+                    serial: Some(other_serial),
+                    namespace: Some(other_id),
+                    ..
+                },
+            ) => (model, serial, id) == (other_model, other_serial, other_id),
+            (File { .. }, File { .. })
+            | (Loop { .. }, Loop { .. })
+            | (Usb { .. }, Usb { .. })
+            | (Disk { .. }, Disk { .. }) => self.fingerprint() == other.fingerprint(),
+            _ => false,
+        }
+    }
+}
+
 impl Identity {
+    /// Whether the file with this `metadata` is this one, under whichever of its names.
+    pub fn is_file(&self, metadata: &Metadata) -> bool {
+        let Self::File { path, born_unix_ns, .. } = self else { return false };
+        // An inode and a time of birth are unique enough. Without the time, the file system must agree too.
+        *self == Self::of_file(path, metadata)
+            && (born_unix_ns.is_some()
+                || path.metadata().is_ok_and(|it| it.dev() == metadata.dev()))
+    }
+
     /// `path` is the file's canonical path.
     fn of_file(path: &Path, metadata: &Metadata) -> Self {
         let born =
@@ -174,6 +209,38 @@ mod tests {
                 .unwrap_err()
                 .contains("same identity")
         );
+    }
+
+    fn with_wwid(root: &Path, name: &str, wwid: &str) -> Block {
+        let drive = nvme(root, name, "A", "1");
+        fs::write(drive.0.join("wwid"), wwid).unwrap();
+        drive
+    }
+
+    #[test]
+    fn an_nvme_drive_is_found_again_when_its_wwid_has_changed() {
+        let root = tempfile::tempdir().unwrap();
+        let ours = Identity::of_block(&with_wwid(root.path(), "nvme0n1", "eui.0100")).unwrap();
+        let attached = Identity::of_each(vec![with_wwid(root.path(), "nvme1n1", "nvme.1e4b-41")]);
+        assert_eq!(ours.locate_among(&attached).unwrap(), Path::new("/dev/nvme1n1"));
+    }
+
+    #[test]
+    fn nvme_twins_are_refused_though_the_kernel_gave_them_different_wwids() {
+        let root = tempfile::tempdir().unwrap();
+        let twins = [("nvme0n1", "eui.0100"), ("nvme1n1", "nvme.1e4b-41")];
+        let attached = Identity::of_each(twins.map(|it| with_wwid(root.path(), it.0, it.1)).into());
+        assert!(attached[0].0.locate_among(&attached).unwrap_err().contains("same identity"));
+    }
+
+    #[test]
+    fn scsi_volumes_that_share_a_serial_are_told_apart_by_their_wwns() {
+        let root = tempfile::tempdir().unwrap();
+        let volume = |name, wwid| {
+            let attributes = [("device/serial", "controller"), ("device/wwid", wwid)];
+            Identity::of_block(&block(root.path(), name, &attributes)).unwrap()
+        };
+        assert_ne!(volume("sda", "naa.1"), volume("sdb", "naa.2"));
     }
 
     #[test]

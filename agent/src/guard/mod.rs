@@ -1,6 +1,7 @@
 //! The guard: nothing is written unless it was enrolled on this machine, is held exclusively, and
 //! has proved its identity on the very descriptor that is written through.
 
+mod blkid;
 mod claim;
 mod contents;
 mod enrolment;
@@ -9,6 +10,7 @@ mod facts;
 mod identity;
 mod records;
 mod scan;
+mod signatures;
 mod target;
 #[cfg(test)]
 pub(crate) mod tests;

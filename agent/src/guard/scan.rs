@@ -23,6 +23,8 @@ pub struct Sighting {
     pub users: Vec<String>,
     /// Why it cannot be told from another drive, and so cannot be enrolled.
     pub doubt: Option<String>,
+    /// Why the kernel would refuse writes to it, if it would, as a clause.
+    pub write_obstacle: Option<&'static str>,
 }
 
 impl Enrolments {
@@ -46,6 +48,7 @@ impl Enrolments {
                 .map(|it| it.drive(host));
             Sighting {
                 is_enrolled: enrolment.is_some(),
+                write_obstacle: block.write_obstacle(),
                 drive: match enrolment {
                     Some(Drive { name, labels, link, outage, .. }) => {
                         Drive { name, labels, link, outage, ..drive }

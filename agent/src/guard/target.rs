@@ -38,6 +38,7 @@ impl Target {
         let shown = path.display();
         let cannot = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound => mistaken(format!("{shown} does not exist")),
+            io::ErrorKind::ReadOnlyFilesystem => refused(format!("{shown} is read-only")),
             _ => refused(format!("{shown} cannot be opened for writing: {error}")),
         };
         let path = path.canonicalize().map_err(cannot)?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ssdrig_model::drive::{EraseMethod, Erasing};
 
+use super::EraseError;
 use super::passthrough::{Port, Transfer};
 
 /// A drive can only be erased under a password, which the erase then removes.
@@ -39,7 +40,7 @@ impl Ata<'_> {
         (code, name): (u8, &str),
         data: Transfer,
         timeout: Duration,
-    ) -> Result<(), String> {
+    ) -> Result<(), EraseError> {
         // The protocol; then the direction, and that the count is the data's length in sectors.
         let (protocol, flags, count) = match data {
             Transfer::None => (3, 0, 0),
@@ -47,15 +48,17 @@ impl Ata<'_> {
             Transfer::ToDrive(_) => (5, 0b0110, 1),
         };
         let cdb = [0x85, protocol << 1, flags, 0, 0, 0, count, 0, 0, 0, 0, 0, 0, 0x40, code, 0];
-        match self.0.scsi(cdb, data, timeout) {
-            Ok(Some(sense)) if !is_success(&sense) => Err(format!("it refused {name}")),
+        match self.0.scsi(&cdb, data, timeout) {
+            Ok(Some(sense)) if !is_success(&sense) => {
+                Err(EraseError::Refused(format!("it refused {name}")))
+            }
             Ok(_) => Ok(()),
-            Err(error) => Err(format!("{name} could not be sent, or had no answer: {error}")),
+            Err(error) => Err(EraseError::unanswered(name, &error)),
         }
     }
 
     /// Sends a command with the user password, for a normal erase at the high security level.
-    fn send_password(&self, command: (u8, &str), timeout: Duration) -> Result<(), String> {
+    fn send_password(&self, command: (u8, &str), timeout: Duration) -> Result<(), EraseError> {
         let mut data = [0; 512];
         data[2..][..PASSWORD.len()].copy_from_slice(PASSWORD.as_bytes());
         self.send(command, Transfer::ToDrive(&data), timeout)
@@ -98,13 +101,15 @@ impl Ata<'_> {
     }
 
     /// However it ends, the password is gone again, or the error says how to remove it.
-    pub fn erase(&self, timeout: Duration) -> Result<(), String> {
+    pub fn erase(&self, timeout: Duration) -> Result<(), EraseError> {
         let has_password = || self.word(SECURITY).map(|bits| bits & (ENABLED | LOCKED) != 0);
         let erased = self.send_password(SET_PASSWORD, TIMEOUT).and_then(|()| {
             self.send(ERASE_PREPARE, Transfer::None, TIMEOUT)?;
             self.send_password(ERASE_UNIT, timeout)?;
-            if has_password()? {
-                Err("it reported success, and still has its password".to_owned())
+            if has_password().map_err(EraseError::Failed)? {
+                Err(EraseError::Failed(
+                    "it reported success, and still has its password".to_owned(),
+                ))
             } else {
                 Ok(())
             }
@@ -113,9 +118,15 @@ impl Ata<'_> {
             for command in [UNLOCK, DISABLE_PASSWORD] {
                 let _ = self.send_password(command, TIMEOUT);
             }
-            match has_password() {
-                Ok(false) => format!("{why}. It is not locked"),
-                _ => format!("{why}. {UNLOCK_ADVICE}"),
+            match (has_password(), &why) {
+                (Ok(false), EraseError::Refused(_)) => {
+                    EraseError::Refused(format!("{why}. It is not locked"))
+                }
+                (Ok(false), EraseError::Failed(_)) => {
+                    EraseError::Failed(format!("{why}. It is not locked"))
+                }
+                // A drive that may lock itself needs an operator, whatever went wrong.
+                _ => EraseError::Failed(format!("{why}. {UNLOCK_ADVICE}")),
             }
         })
     }

@@ -1,10 +1,10 @@
 //! Erasing a drive, and finding out whether it did.
 
 use std::fs::File;
-use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
+use std::{fmt, io};
 
 use memmap2::MmapMut;
 use rustix::fs::{SeekFrom, seek};
@@ -32,6 +32,41 @@ pub(crate) struct Erase {
     method: EraseMethod,
     estimate: Option<Duration>,
     pub deadline: Duration,
+}
+
+/// Why a drive was not erased. Each reason is a clause.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum EraseError {
+    /// The drive or the kernel declined the command, and the drive is as it was. Many healthy
+    /// consumer drives do that, so it is no fault.
+    Refused(String),
+    Failed(String),
+}
+
+impl fmt::Display for EraseError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Refused(why) | Self::Failed(why)) = self;
+        f.write_str(why)
+    }
+}
+
+impl EraseError {
+    /// Sorts out an error from the kernel, for the command of this `name`.
+    pub(super) fn unanswered(name: &str, error: &io::Error) -> Self {
+        let was_not_sent = [libc::EACCES, libc::EINVAL, libc::ENOMEM, libc::ENOTTY, libc::EPERM];
+        if error.raw_os_error().is_some_and(|errno| was_not_sent.contains(&errno)) {
+            Self::Refused(format!("the kernel would not send {name}: {error}"))
+        } else {
+            Self::Failed(format!("{name} could not be sent, or had no answer: {error}"))
+        }
+    }
+}
+
+/// Most commands are only questions, for which it does not matter why there was no answer.
+impl From<EraseError> for String {
+    fn from(error: EraseError) -> Self {
+        error.to_string()
+    }
 }
 
 /// How much of an erase the drive says is done, in thousandths.
@@ -77,7 +112,7 @@ impl Erase {
         format!("its {} was not seen to its end. {advice}", self.method.name())
     }
 
-    pub fn perform(self, controls: &Controls, progress: &Progress) -> Result<(), String> {
+    pub fn perform(self, controls: &Controls, progress: &Progress) -> Result<(), EraseError> {
         self.perform_through(&*controls.file, &controls.file, progress)
     }
 
@@ -87,23 +122,32 @@ impl Erase {
         port: &dyn Port,
         file: &File,
         progress: &Progress,
-    ) -> Result<(), String> {
+    ) -> Result<(), EraseError> {
+        use EraseError::{Failed, Refused};
         let marks = Marks::write(file)
-            .map_err(|error| format!("it could not be marked beforehand: {error}"))?;
-        match self.method {
-            EraseMethod::Format => Nvme::new(port)?.format(self.deadline, progress)?,
-            EraseMethod::Sanitize => Nvme::new(port)?.sanitize(self.deadline, progress)?,
-            EraseMethod::SecureErase => Ata(port).erase(self.deadline)?,
+            .map_err(|error| Failed(format!("it could not be marked beforehand: {error}")))?;
+        let nvme = || Nvme::new(port).map_err(Refused);
+        let answer = match self.method {
+            EraseMethod::Format => nvme()?.format(self.deadline, progress),
+            EraseMethod::Sanitize => nvme()?.sanitize(self.deadline, progress),
+            EraseMethod::SecureErase => Ata(port).erase(self.deadline),
+        };
+        if let Err(Failed(_)) = answer {
+            return answer;
         }
-        match &marks
+        let survivors = marks
             .survivors(file)
-            .map_err(|error| format!("it could not be read afterwards: {error}"))?[..]
-        {
-            [] => Ok(()),
-            all @ [first, ..] => Err(format!(
+            .map_err(|error| Failed(format!("it could not be read afterwards: {error}")))?;
+        match (answer, survivors.first()) {
+            (Ok(()), None) => Ok(()),
+            (Ok(()), Some(first)) => Err(Failed(format!(
                 "the drive reported success, and {} of {MARKS} marks are still on it, the first at byte {first}",
-                all.len()
-            )),
+                survivors.len()
+            ))),
+            (Err(refusal), _) if survivors.len() as u64 == MARKS => Err(refusal),
+            (Err(refusal), _) => {
+                Err(Failed(format!("{refusal}, and yet some of its data is gone")))
+            }
         }
     }
 }

@@ -2,18 +2,21 @@
 //! cache, and its erase. Any of it may hang with the drive, so it is done as an [errand](crate::errand).
 
 mod ata;
+pub(crate) mod cpu;
 mod erase;
 mod nvme;
 mod passthrough;
+mod scsi;
 pub(crate) mod smartctl;
 pub(crate) mod sysfs;
 #[cfg(test)]
 mod tests;
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
-pub(crate) use erase::{Erase, Progress};
+pub(crate) use erase::{Erase, EraseError, Progress};
 use ssdrig_model::drive::{Cache, EraseMethod, Erasing};
 use ssdrig_model::health::Health;
 
@@ -88,14 +91,21 @@ impl Controls {
         }
     }
 
-    /// A SCSI or SATA drive is told through the kernel, which must know whether to send it flushes.
+    /// No drive saves the setting, so a power cycle undoes it.
     pub fn set_write_cache(&self, on: bool) -> Result<(), String> {
         if self.write_cache() == Some(on) {
             return Ok(());
         }
-        match self.block.as_ref().and_then(Block::cache_type) {
-            Some(path) => fs::write(path, if on { "write back\n" } else { "write through\n" })
-                .map_err(|it| it.to_string())?,
+        match self.block.as_ref().filter(|block| block.cache_type().is_some()) {
+            Some(block) => {
+                // The kernel must read the setting again, to know whether to send flushes. Opening
+                // this first keeps a user who may not do that from changing the drive behind its back.
+                let cannot = |error| format!("the kernel cannot be told of the change: {error}");
+                let rescan = File::options().write(true).open(block.0.join("device/rescan"));
+                let mut rescan = rescan.map_err(cannot)?;
+                scsi::set_write_cache(&*self.file, on)?;
+                rescan.write_all(b"1").map_err(cannot)?;
+            }
             None => self.nvme()?.set_write_cache(on)?,
         }
         if self.write_cache() == Some(on) {

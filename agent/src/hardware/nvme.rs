@@ -1,13 +1,14 @@
 //! NVMe admin commands. The opcodes, offsets and bits are those of the NVMe Base Specification.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ssdrig_model::drive::{EraseMethod, Erasing};
 use ssdrig_model::health::Health;
 
-use super::Progress;
 use super::passthrough::{NvmeCommand, Port};
+use super::{EraseError, Progress};
+use crate::pause::Stopwatch;
 
 const GET_LOG_PAGE: u8 = 0x02;
 const IDENTIFY: u8 = 0x06;
@@ -40,6 +41,36 @@ const FLBAS: usize = 26;
 const DPS: usize = 29;
 const FPI: usize = 32;
 
+/// The bit of the health log's critical warning that says only that the drive is too hot, or too
+/// cold, at this moment.
+pub(super) const TEMPERATURE_WARNING: u64 = 1 << 1;
+
+/// The health log's counts of its minutes past the warning and the critical temperature, of its
+/// moves into light and heavy throttling, and of its seconds in those.
+const THERMAL_COUNTERS: [usize; 6] = [192, 196, 216, 220, 224, 228];
+
+/// The statuses by which a drive declines a command without having tried it.
+const REFUSALS: [(u16, &str); 15] = [
+    (0x001, "Invalid Command Opcode"),
+    (0x002, "Invalid Field in Command"),
+    (0x00b, "Invalid Namespace or Format"),
+    (0x00c, "Command Sequence Error"),
+    (0x015, "Operation Denied"),
+    (0x01d, "Sanitize In Progress"),
+    (0x020, "Namespace is Write Protected"),
+    (0x023, "Command Prohibited by Command and Feature Lockdown"),
+    (0x10a, "Invalid Format"),
+    (0x10b, "Firmware Activation Requires Conventional Reset"),
+    (0x110, "Firmware Activation Requires NVM Subsystem Reset"),
+    (0x111, "Firmware Activation Requires Controller Level Reset"),
+    (0x123, "Sanitize Prohibited While Persistent Memory Region is Enabled"),
+    (0x182, "Attempted Write to Read Only Range"),
+    (0x286, "Access Denied"),
+];
+
+/// A machine's firmware often locks a drive against erasing as it boots, and does not do so on waking.
+const CURE_FOR_REFUSAL: &str = "suspending and waking the machine often cures that";
+
 /// When a command takes this long, Linux resets the controller. It is Linux's own default.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -68,14 +99,28 @@ impl<'a> Nvme<'a> {
         command: NvmeCommand,
         data: &mut [u8],
         timeout: Duration,
-    ) -> Result<u32, String> {
-        match self.port.nvme(command, data, timeout) {
-            Ok((0, result)) => Ok(result),
-            Ok((status, _)) => {
-                Err(format!("it answered {what} with NVMe status {:#x}", status & 0x7ff))
-            }
-            Err(error) => Err(format!("{what} could not be sent, or had no answer: {error}")),
+    ) -> Result<u32, EraseError> {
+        let status = match self.port.nvme(command, data, timeout) {
+            Ok((0, result)) => return Ok(result),
+            // The bits above these only say whether to retry.
+            Ok((status, _)) => status & 0x7ff,
+            Err(error) => return Err(EraseError::unanswered(what, &error)),
+        };
+        let Some((_, words)) = REFUSALS.iter().find(|(code, _)| *code == status) else {
+            let words = match status >> 8 {
+                2 => "a media error",
+                3 => "an error on the path to it",
+                _ => "an error",
+            };
+            return Err(EraseError::Failed(format!(
+                "it answered {what} with {words} (NVMe status {status:#05x})"
+            )));
+        };
+        let mut why = format!("it refused {what} with \"{words}\" (NVMe status {status:#05x})");
+        if matches!(command.opcode, FORMAT_NVM | SANITIZE) {
+            why = format!("{why}; {CURE_FOR_REFUSAL}");
         }
+        Err(EraseError::Refused(why))
     }
 
     fn identify(&self, cdw10: u32, namespace: u32, timeout: Duration) -> Result<Vec<u8>, String> {
@@ -143,8 +188,9 @@ impl<'a> Nvme<'a> {
     }
 
     /// Formats the namespace as it is formatted now, with a user data erase.
-    pub fn format(&self, timeout: Duration, progress: &Progress) -> Result<(), String> {
-        let data = self.identify(NAMESPACE, self.namespace, TIMEOUT)?;
+    pub fn format(&self, timeout: Duration, progress: &Progress) -> Result<(), EraseError> {
+        let data =
+            self.identify(NAMESPACE, self.namespace, TIMEOUT).map_err(EraseError::Refused)?;
         let (format, protection) = (u32::from(data[FLBAS]), u32::from(data[DPS]));
         let cdw10 =
             (format & 0x1f) | ((protection & 0xf) << 5) | (1 << 9) | ((format >> 5 & 0b11) << 12);
@@ -174,11 +220,12 @@ impl<'a> Nvme<'a> {
     }
 
     /// Erases every block. The command only starts that, and the log tells how it goes.
-    pub fn sanitize(&self, timeout: Duration, progress: &Progress) -> Result<(), String> {
+    pub fn sanitize(&self, timeout: Duration, progress: &Progress) -> Result<(), EraseError> {
+        let failed = |why: &str| Err(EraseError::Failed(why.to_owned()));
         // The second bit lets a drive whose sanitize failed be brought back without another.
         let command =
             NvmeCommand { opcode: SANITIZE, cdw10: 0b010 | 1 << 3, ..NvmeCommand::default() };
-        let began = Instant::now();
+        let began = Stopwatch::start();
         self.send("Sanitize", command, &mut [], TIMEOUT)?;
         while began.elapsed() < timeout {
             std::thread::sleep(POLL_INTERVAL);
@@ -187,15 +234,11 @@ impl<'a> Nvme<'a> {
             match log[2] & 0b111 {
                 1 | 4 => return Ok(()),
                 2 => progress.set(number::<2>(&log, 0) as f64 / 65_536.0),
-                3 => return Err("the drive says that its sanitize failed".to_owned()),
-                _ => {
-                    return Err(
-                        "the drive accepted the sanitize, and its log shows none".to_owned()
-                    );
-                }
+                3 => return failed("the drive says that its sanitize failed"),
+                _ => return failed("the drive accepted the sanitize, and its log shows none"),
             }
         }
-        Err("the sanitize was not done at its deadline, and cannot be stopped".to_owned())
+        failed("the sanitize was not done at its deadline, and cannot be stopped")
     }
 
     pub fn has_write_cache(&self) -> bool {
@@ -219,7 +262,8 @@ impl<'a> Nvme<'a> {
             cdw10: VOLATILE_WRITE_CACHE,
             cdw11: on.into(),
         };
-        self.send("Set Features", command, &mut [], TIMEOUT).map(drop)
+        self.send("Set Features", command, &mut [], TIMEOUT)?;
+        Ok(())
     }
 
     pub fn health(&self) -> Result<Health, String> {
@@ -228,8 +272,12 @@ impl<'a> Nvme<'a> {
         // Zero is what a drive gives for a count of data that it does not keep.
         let bytes =
             |offset| counter(offset).filter(|units| *units > 0)?.checked_mul(DATA_UNIT_BYTES);
+        let warnings = u64::from(log[0]);
+        let throttle_count = THERMAL_COUNTERS.iter().map(|at| number::<4>(&log, *at) as u64).sum();
         Ok(Health {
-            passed: Some(log[0] == 0),
+            passed: Some(warnings & !TEMPERATURE_WARNING == 0),
+            temperature_warning: Some(warnings & TEMPERATURE_WARNING != 0),
+            throttle_count: Some(throttle_count),
             temperature_c: Some(number::<2>(&log, 1) as i64)
                 .filter(|kelvin| *kelvin > 0)
                 .map(|kelvin| kelvin - 273),

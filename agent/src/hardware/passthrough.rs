@@ -24,8 +24,7 @@ pub(super) trait Port: Sync {
     ) -> io::Result<(u16, u32)>;
 
     /// Returns the sense data, if the status is CHECK CONDITION.
-    fn scsi(&self, cdb: [u8; 16], data: Transfer, timeout: Duration)
-    -> io::Result<Option<Vec<u8>>>;
+    fn scsi(&self, cdb: &[u8], data: Transfer, timeout: Duration) -> io::Result<Option<Vec<u8>>>;
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -124,12 +123,7 @@ impl Port for File {
         Ok((status as u16, passthru.result))
     }
 
-    fn scsi(
-        &self,
-        cdb: [u8; 16],
-        data: Transfer,
-        timeout: Duration,
-    ) -> io::Result<Option<Vec<u8>>> {
+    fn scsi(&self, cdb: &[u8], data: Transfer, timeout: Duration) -> io::Result<Option<Vec<u8>>> {
         let (direction, data, data_len) = match data {
             Transfer::None => (-1, 0, 0),
             Transfer::ToDrive(data) => (-2, data.as_ptr().expose_provenance(), data.len()),

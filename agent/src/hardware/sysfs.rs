@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Dev, major, makedev, minor};
+use ssdrig_model::drive::{PcieLink, PcieMode, Setup};
 
 /// A block device's folder in sysfs.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,11 +43,70 @@ impl Block {
         parse_device(&self.text("dev")?)
     }
 
-    /// All that the kernel has read from it and written to it.
-    pub fn moved_bytes(&self) -> Option<u64> {
+    /// The kernel's running counts of its reads and writes.
+    pub fn traffic(&self) -> Option<Traffic> {
         let text = self.text("stat")?;
-        let sectors = |field| text.split_whitespace().nth(field)?.parse::<u64>().ok();
-        Some((sectors(2)? + sectors(6)?) * 512)
+        let field = |index| text.split_whitespace().nth(index)?.parse::<u64>().ok();
+        Some(Traffic {
+            commands: field(0)? + field(4)?,
+            merges: field(1)? + field(5)?,
+            bytes: (field(2)? + field(6)?) * 512,
+        })
+    }
+
+    /// Why the kernel would refuse ssdrig's writes, if it would, as a clause.
+    pub fn write_obstacle(&self) -> Option<&'static str> {
+        if self.number("size") == Some(0) {
+            return Some(
+                "Linux gives it a size of 0, as it does for sectors of 520 or 528 bytes, or for a \
+                 format with metadata that it cannot use (`sg_format --format --size=512` or \
+                 `nvme format` changes that)",
+            );
+        }
+        if self.text("queue/zoned").as_deref() == Some("host-managed") {
+            return Some("it is a zoned drive, which takes writes only in order within each zone");
+        }
+        if self.number("ro") == Some(1) {
+            return Some("it is read-only (`blockdev --getro` says so)");
+        }
+        None
+    }
+
+    pub fn setup(&self) -> Setup {
+        // The file lists every scheduler, with the active one in brackets. A device with no choice has one word.
+        let schedulers = self.text("queue/scheduler");
+        let active =
+            schedulers.as_deref().and_then(|all| all.split('[').next_back()?.split(']').next());
+        Setup {
+            scheduler: active.map(str::to_owned),
+            nomerges: self.number("queue/nomerges"),
+            max_sectors_kb: self.number("queue/max_sectors_kb"),
+            pcie: self.pcie_link(),
+        }
+    }
+
+    /// The link of the nearest PCIe device above it: its own controller, or its adapter.
+    fn pcie_link(&self) -> Option<PcieLink> {
+        let paths = self.paths_to_host();
+        let mut above = paths.iter().flat_map(|path| path.ancestors());
+        let device = Self(above.find(|it| it.join("current_link_speed").exists())?.to_owned());
+        let mode = |which: &str| {
+            // A speed reads like `8.0 GT/s PCIe`, or is `Unknown`.
+            let speed = device.text(&format!("{which}_link_speed"))?;
+            let gt_per_s: f64 = speed.split(' ').next()?.parse().ok()?;
+            let lanes = device.number(&format!("{which}_link_width")).filter(|lanes| *lanes > 0)?;
+            Some(PcieMode { mt_per_s: (gt_per_s * 1000.0) as u32, lanes: lanes as u32 })
+        };
+        Some(PcieLink { current: mode("current")?, most: mode("max")? })
+    }
+
+    /// Its own folder, and then those of its controllers. A namespace that could have several paths
+    /// hangs on its subsystem, which links to them.
+    fn paths_to_host(&self) -> Vec<PathBuf> {
+        let controllers = children(&self.0.join("device")).filter(|it| it.join("cntlid").exists());
+        let mut controllers: Vec<_> = controllers.flat_map(fs::canonicalize).collect();
+        controllers.sort();
+        [vec![self.0.clone()], controllers].concat()
     }
 
     pub fn is_partition(&self) -> bool {
@@ -83,8 +143,10 @@ impl Block {
     /// Whether it is a drive, or a loop device that stands in for one. Device mapper, md, memory
     /// disks, empty card readers and the single paths of an NVMe namespace are not.
     pub fn is_drive(&self) -> bool {
+        // A fixed disk with no size is one whose sectors Linux cannot use.
+        let has_medium = self.number("size") > Some(0) || self.number("removable") == Some(0);
         (self.0.join("device").exists() || self.backing_file().is_some())
-            && self.number("size") > Some(0)
+            && has_medium
             && self.number("hidden") != Some(1)
     }
 
@@ -129,19 +191,22 @@ impl Block {
                 names.iter().rposition(|name| name.starts_with("pci") && name.contains(':'))?;
             names.get(domain + 1).map(|name| (*name).to_owned())
         };
-        // A namespace that could have several paths hangs on its subsystem, which links to them.
-        let controllers = || {
-            children(&self.0.join("device"))
-                .filter(|it| it.join("cntlid").exists())
-                .flat_map(fs::canonicalize)
-        };
-        root_of(&self.0).or_else(|| controllers().filter_map(|path| root_of(&path)).min())
+        self.paths_to_host().iter().find_map(|path| root_of(path))
     }
 
-    /// The SCSI disk driver's control of the write cache.
+    /// The file in which the SCSI disk driver tells how the write cache is set.
     pub fn cache_type(&self) -> Option<PathBuf> {
         children(&self.0.join("device/scsi_disk")).next().map(|folder| folder.join("cache_type"))
     }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Traffic {
+    /// The reads and writes that the drive was sent. The kernel counts each flush as a write too.
+    pub commands: u64,
+    /// The I/Os that the kernel joined to another before it sent that.
+    pub merges: u64,
+    pub bytes: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -185,8 +250,57 @@ pub(crate) mod tests {
     pub fn block(root: &Path, path: &str, attributes: &[(&str, &str)]) -> Block {
         let folder = root.join(path);
         fs::create_dir_all(folder.join("device")).unwrap();
+        fs::create_dir_all(folder.join("queue")).unwrap();
         attributes.iter().for_each(|(key, value)| fs::write(folder.join(key), value).unwrap());
         Block(folder)
+    }
+
+    #[test]
+    fn a_drive_with_520_byte_sectors_is_a_drive_and_an_empty_card_reader_is_not() {
+        let root = tempfile::tempdir().unwrap();
+        let sas = block(root.path(), "sda", &[("size", "0"), ("removable", "0")]);
+        assert!(sas.is_drive());
+        assert!(sas.write_obstacle().unwrap().contains("520"));
+        assert!(!block(root.path(), "sdb", &[("size", "0"), ("removable", "1")]).is_drive());
+    }
+
+    #[test]
+    fn only_a_host_managed_zoned_drive_refuses_random_writes() {
+        let root = tempfile::tempdir().unwrap();
+        let obstacle =
+            |zoned| block(root.path(), zoned, &[("queue/zoned", zoned)]).write_obstacle();
+        assert!(obstacle("host-managed").unwrap().contains("zoned"));
+        assert_eq!([obstacle("host-aware"), obstacle("none")], [None, None]);
+    }
+
+    #[test]
+    fn the_setup_has_the_active_scheduler_and_the_drives_own_link_not_its_root_ports() {
+        let root = tempfile::tempdir().unwrap();
+        let link = |path, speed, width| {
+            let most = [("max_link_speed", "16.0 GT/s PCIe"), ("max_link_width", "4")];
+            let current = [("current_link_speed", speed), ("current_link_width", width)];
+            block(root.path(), path, &[most, current].concat())
+        };
+        link("port", "16.0 GT/s PCIe", "4");
+        link("port/drive", "2.5 GT/s PCIe", "2");
+        let queue = [
+            ("queue/scheduler", "none [mq-deadline] kyber\n"),
+            ("queue/nomerges", "2"),
+            ("queue/max_sectors_kb", "128"),
+        ];
+        let pcie = PcieLink {
+            current: PcieMode { mt_per_s: 2500, lanes: 2 },
+            most: PcieMode { mt_per_s: 16_000, lanes: 4 },
+        };
+        assert_eq!(
+            block(root.path(), "port/drive/nvme/nvme0/nvme0n1", &queue).setup(),
+            Setup {
+                scheduler: Some("mq-deadline".into()),
+                nomerges: Some(2),
+                max_sectors_kb: Some(128),
+                pcie: Some(pcie),
+            }
+        );
     }
 
     #[test]

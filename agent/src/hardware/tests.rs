@@ -11,7 +11,7 @@ use ssdrig_model::drive::EraseMethod::{self, Format, Sanitize, SecureErase};
 use super::ata::Ata;
 use super::nvme::Nvme;
 use super::passthrough::{NvmeCommand, Port, Transfer};
-use super::{Erase, Progress};
+use super::{Erase, EraseError, Progress, scsi};
 
 const BYTES: u64 = 8 << 20;
 
@@ -30,8 +30,11 @@ struct Script {
     /// The ATA commands that it aborts.
     aborts: Vec<u8>,
     lies: bool,
+    /// The status with which it answers an NVMe erase, which it then does not do.
+    erase_status: u16,
+    critical_warning: u8,
     nvme_sent: Mutex<Vec<NvmeCommand>>,
-    ata_sent: Mutex<Vec<([u8; 16], Vec<u8>)>>,
+    ata_sent: Mutex<Vec<(Vec<u8>, Vec<u8>)>>,
 }
 
 impl Script {
@@ -50,6 +53,8 @@ impl Script {
             erase_time: 0,
             aborts: vec![],
             lies: false,
+            erase_status: 0,
+            critical_warning: 0,
             nvme_sent: Mutex::default(),
             ata_sent: Mutex::default(),
         }
@@ -61,7 +66,7 @@ impl Script {
         }
     }
 
-    fn erase(&self, method: EraseMethod) -> Result<(), String> {
+    fn erase(&self, method: EraseMethod) -> Result<(), EraseError> {
         Erase::new(method, None).perform_through(self, &self.file, &Progress::default())
     }
 
@@ -93,8 +98,11 @@ impl Port for Script {
                 vec![(1, 0x40), (2, self.states.lock().unwrap().pop().unwrap_or(2))]
             }
             (0x02, 0x007f_0002) => {
-                vec![(1, 0x34), (2, 0x01), (3, 99), (5, 3), (48, 2), (129, 1), (144, 10), (160, 7)]
+                let counts = [(48, 2), (129, 1), (144, 10), (160, 7), (216, 3), (224, 40)];
+                [&[(0, self.critical_warning), (1, 0x34), (2, 0x01), (3, 99), (5, 3)][..], &counts]
+                    .concat()
             }
+            (0x80 | 0x84, _) if self.erase_status != 0 => return Ok((self.erase_status, 0)),
             (0x80 | 0x84, _) => (self.wipe(), vec![]).1,
             _ => return Ok((0x4001, 0)),
         };
@@ -102,9 +110,18 @@ impl Port for Script {
         Ok((0, 0))
     }
 
-    fn scsi(&self, cdb: [u8; 16], data: Transfer, _: Duration) -> io::Result<Option<Vec<u8>>> {
+    fn scsi(&self, cdb: &[u8], data: Transfer, _: Duration) -> io::Result<Option<Vec<u8>>> {
         let sent = if let Transfer::ToDrive(data) = &data { data.to_vec() } else { vec![] };
-        self.ata_sent.lock().unwrap().push((cdb, sent));
+        self.ata_sent.lock().unwrap().push((cdb.to_vec(), sent));
+        if let [opcode, ..] = cdb
+            && *opcode != 0x85
+        {
+            // Its caching page can be saved, and has the write cache on and the read cache off.
+            if let Transfer::FromDrive(data) = data {
+                data[..12].copy_from_slice(&[0, 26, 0, 0x10, 0, 0, 0, 0, 0x88, 18, 0b101, 9]);
+            }
+            return Ok(None);
+        }
         let mut security = self.security.lock().unwrap();
         match (cdb[14], data) {
             (code, _) if self.aborts.contains(&code) => {
@@ -174,13 +191,14 @@ fn a_sanitize_is_followed_to_its_end_its_failure_or_its_deadline() {
     assert_eq!((drive.sent(0x84), progress.get()), (vec![(0, 0x0a)], 0.25));
 
     let failing = Script { states: vec![3, 2].into(), ..Script::new() };
-    assert!(failing.erase(Sanitize).unwrap_err().contains("sanitize failed"));
+    assert!(failing.erase(Sanitize).unwrap_err().to_string().contains("sanitize failed"));
     let endless = Script { states: vec![].into(), ..Script::new() };
     assert!(
         Nvme::new(&endless)
             .unwrap()
             .sanitize(Duration::from_millis(20), &progress)
             .unwrap_err()
+            .to_string()
             .contains("deadline")
     );
 }
@@ -191,7 +209,7 @@ fn a_secure_erase_sends_the_three_commands_of_the_standard() {
     assert_eq!(drive.erase(SecureErase), Ok(()));
     let password = [&b"\0\0ssdrig"[..], &[0; 504]].concat();
     let cdb = |protocol, flags, count, code| {
-        [0x85, protocol, flags, 0, 0, 0, count, 0, 0, 0, 0, 0, 0, 0x40, code, 0]
+        vec![0x85, protocol, flags, 0, 0, 0, count, 0, 0, 0, 0, 0, 0, 0x40, code, 0]
     };
     assert_eq!(
         *drive.ata_sent.lock().unwrap(),
@@ -209,11 +227,12 @@ fn a_secure_erase_that_is_aborted_leaves_no_password_or_says_how_to_clear_it() {
     let drive = Script { aborts: vec![0xf4], ..Script::new() };
     assert_eq!(
         drive.erase(SecureErase).unwrap_err(),
-        "it refused SECURITY ERASE UNIT. It is not locked"
+        EraseError::Refused("it refused SECURITY ERASE UNIT. It is not locked".into())
     );
     assert_eq!(*drive.security.lock().unwrap(), 1);
     let stuck = Script { aborts: vec![0xf4, 0xf6], ..Script::new() };
-    assert!(stuck.erase(SecureErase).unwrap_err().contains("hdparm --security-disable ssdrig"));
+    let Err(EraseError::Failed(why)) = stuck.erase(SecureErase) else { panic!("it did not fail") };
+    assert!(why.contains("hdparm --security-disable ssdrig"));
 }
 
 #[test]
@@ -237,7 +256,7 @@ fn a_deadline_follows_the_drives_own_estimate() {
 #[test]
 fn an_erase_that_reports_success_and_erases_nothing_is_caught() {
     for method in [Format, Sanitize, SecureErase] {
-        let error = Script { lies: true, ..Script::new() }.erase(method).unwrap_err();
+        let error = Script { lies: true, ..Script::new() }.erase(method).unwrap_err().to_string();
         assert!(error.contains("64 of 64 marks are still on it"), "{error}");
     }
 }
@@ -254,4 +273,62 @@ fn the_health_log_is_read_in_its_own_units() {
         (health.power_on_hours, health.unsafe_shutdowns, health.media_errors),
         (Some(256), Some(10), Some(7))
     );
+}
+
+#[test]
+fn an_erase_that_the_drive_rejects_at_once_is_a_refusal_in_words_with_the_cure() {
+    // The high bit is Do Not Retry, which drives set with these.
+    for (status, words) in
+        [(0x4001, "Invalid Command Opcode"), (0x4286, "Access Denied"), (0x410a, "Invalid Format")]
+    {
+        for method in [Format, Sanitize] {
+            let answer = Script { erase_status: status, ..Script::new() }.erase(method);
+            let Err(EraseError::Refused(why)) = answer else { panic!("{answer:?}") };
+            assert!(why.contains(words), "{why}");
+            assert!(why.contains("suspending and waking"), "{why}");
+        }
+    }
+}
+
+#[test]
+fn an_erase_that_ends_in_an_internal_or_a_media_error_is_a_failure() {
+    for status in [0x006, 0x280] {
+        let answer = Script { erase_status: status, ..Script::new() }.erase(Format);
+        assert!(matches!(answer, Err(EraseError::Failed(_))), "{answer:?}");
+    }
+}
+
+#[test]
+fn an_erase_that_the_kernel_forbids_is_a_refusal_and_one_that_times_out_is_not() {
+    let error = |errno| EraseError::unanswered("Format NVM", &io::Error::from_raw_os_error(errno));
+    assert!(matches!(error(libc::EACCES), EraseError::Refused(_)));
+    assert!(matches!(error(libc::EINTR), EraseError::Failed(_)));
+}
+
+#[test]
+fn a_temperature_warning_alone_is_no_failure() {
+    let verdict = |critical_warning| {
+        let drive = Script { critical_warning, ..Script::new() };
+        let health = Nvme::new(&drive).unwrap().health().unwrap();
+        (health.passed.unwrap(), health.temperature_warning.unwrap())
+    };
+    assert_eq!(
+        [0, 0b010, 0b110, 0b001].map(verdict),
+        [(true, false), (true, true), (false, true), (false, false)]
+    );
+}
+
+#[test]
+fn the_throttle_count_takes_in_the_transitions_and_the_time() {
+    assert_eq!(Nvme::new(&Script::new()).unwrap().health().unwrap().throttle_count, Some(43));
+}
+
+#[test]
+fn a_scsi_write_cache_is_set_without_saving_the_page() {
+    let drive = Script::new();
+    assert_eq!(scsi::set_write_cache(&drive, false), Ok(()));
+    let (cdb, data) = drive.ata_sent.lock().unwrap().pop().unwrap();
+    // Save Pages is the lowest bit of the second byte.
+    assert_eq!(cdb, [0x55, 0x10, 0, 0, 0, 0, 0, 0, 28, 0]);
+    assert_eq!(data, [&[0; 8][..], &[0x08, 18, 0b001, 9], &[0; 16]].concat());
 }

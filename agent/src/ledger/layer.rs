@@ -107,6 +107,10 @@ impl Layer {
         self.first_serial + self.version(offset)
     }
 
+    pub fn next_serial(&self, offset: u64) -> u64 {
+        self.first_serial + self.version(offset) + 1
+    }
+
     #[inline]
     fn block_at(&self, offset: u64) -> u64 {
         (offset - self.range.start) / self.stride_bytes

@@ -63,6 +63,13 @@ impl<'a> Tracker<'a> {
         }
     }
 
+    /// Gives a write the serial number that [`send`](Self::send) will give it if it is sent next.
+    pub fn predict(&self, io: &mut Io) {
+        if let (Op::Write { serial, .. }, Some(layer)) = (&mut io.op, self.layer) {
+            *serial = layer.next_serial(io.offset);
+        }
+    }
+
     #[inline]
     pub fn completed(&mut self, slot: usize, io: Io) {
         match (io.op, &mut self.flushes) {

@@ -4,6 +4,9 @@
 //! compressibility. That is a permutation, so no two are alike, no compressor finds anything in
 //! them, and a sector that is read back says which write it came from. A sector begins with as many
 //! such bytes as should survive compression, and the rest of it is zero.
+//!
+//! That is the full pattern. A write that nothing will verify may instead reuse a buffer that holds
+//! it, with a new [stamp](Pattern::stamp) on each sector.
 
 mod portable;
 #[cfg(target_arch = "x86_64")]
@@ -25,6 +28,10 @@ const KEYS: Keys =
 
 /// A counter's low half is an address in blocks of 16 bytes, below this bit, and then `live_bytes`.
 const LIVE_SHIFT: u32 = 54;
+
+/// This bit of a counter is above any real address, and marks a stamp. No stamp can therefore be
+/// mistaken for the full pattern, nor any part of that for a stamp.
+const STAMP: u64 = 1 << (LIVE_SHIFT - 1);
 
 /// The data for one drive in one attempt.
 #[derive(Debug, Clone, Copy)]
@@ -71,8 +78,7 @@ impl Pattern {
     /// Fills `buffer`, which is whole sectors, for a write to `offset`.
     #[inline]
     pub fn fill(&self, buffer: &mut [u8], offset: u64, serial: u64, live_bytes: usize) {
-        let first_block = (offset / 16) | ((live_bytes as u64) << LIVE_SHIFT);
-        let request = Request { first_block, serial: serial.wrapping_add(self.nonce), live_bytes };
+        let request = self.request(offset, serial, live_bytes);
         let (sectors, rest) = buffer.as_chunks_mut::<SECTOR_BYTES>();
         assert!(rest.is_empty(), "a write is whole sectors");
         match self.generator {
@@ -83,6 +89,26 @@ impl Pattern {
         if live_bytes < SECTOR_BYTES {
             sectors.iter_mut().for_each(|sector| sector[live_bytes..].fill(0));
         }
+    }
+
+    /// Makes each sector of `buffer` distinct again by replacing its first 16 bytes. The buffer must
+    /// have been [filled](Self::fill) with the same `live_bytes`, which are not zero.
+    #[inline]
+    pub fn stamp(&self, buffer: &mut [u8], offset: u64, serial: u64, live_bytes: usize) {
+        let mut request = self.request(offset, serial, live_bytes);
+        request.first_block |= STAMP;
+        let sectors = buffer.as_chunks_mut::<SECTOR_BYTES>().0;
+        match self.generator {
+            Generator::Portable => portable::stamp(&KEYS, request, sectors),
+            #[cfg(target_arch = "x86_64")]
+            Generator::X86(support) => support.stamp(&KEYS, request, sectors),
+        }
+    }
+
+    #[inline]
+    fn request(&self, offset: u64, serial: u64, live_bytes: usize) -> Request {
+        let first_block = (offset / 16) | ((live_bytes as u64) << LIVE_SHIFT);
+        Request { first_block, serial: serial.wrapping_add(self.nonce), live_bytes }
     }
 
     /// Tells what each stretch of `buffer` holds, which was read from `offset`.
@@ -110,7 +136,16 @@ impl Pattern {
         let counter = portable::counter_of(&KEYS, sectors[0].as_chunks().0[0]);
         let low = counter as u64;
         let serial = ((counter >> 64) as u64).wrapping_sub(self.nonce);
-        let (home, live_bytes) = (low % (1 << LIVE_SHIFT) * 16, (low >> LIVE_SHIFT) as usize);
+        let address = low % (1 << LIVE_SHIFT);
+        // A stamp vouches for nothing beyond itself. That is enough to call its sector stale and not
+        // corrupt, and it never passes a check, because a write that is checked is never stamped.
+        if address == STAMP | (offset / 16) {
+            return (1, Found::Written(serial));
+        }
+        if address >= STAMP {
+            return (1, Found::Garbage);
+        }
+        let (home, live_bytes) = (address * 16, (low >> LIVE_SHIFT) as usize);
         let (mut expected, mut count) = ([[0; SECTOR_BYTES]; 8], 0);
         if (17..=SECTOR_BYTES).contains(&live_bytes) && home.is_multiple_of(SECTOR_BYTES as u64) {
             for group in sectors.chunks(expected.len()) {
@@ -224,6 +259,15 @@ mod tests {
         assert_ne!(recognise(Pattern::random().unwrap(), &data[0], 0)[0].1, Found::Written(7));
     }
 
+    #[test]
+    fn a_stamped_sector_is_known_as_its_own_write_and_only_at_its_own_address() {
+        let pattern = Pattern::random().unwrap();
+        let mut data = write(pattern, 0, 1, 512, 512);
+        pattern.stamp(&mut data, 4096, 2, 512);
+        assert_eq!(recognise(pattern, &data, 4096), [(4096..4608, Found::Written(2))]);
+        assert_eq!(recognise(pattern, &data, 0), [(0..512, Found::Garbage)]);
+    }
+
     proptest! {
         #![proptest_config(seeded())]
 
@@ -238,6 +282,23 @@ mod tests {
             let bytes = |generator| write(Pattern { nonce, generator }, sector * 512, serial, sectors * 512, live_bytes);
             for generator in Generator::available() {
                 prop_assert_eq!(bytes(generator), bytes(Generator::Portable), "{:?}", generator);
+            }
+        }
+
+        #[test]
+        fn every_generator_gives_the_stamps_of_the_portable_one(
+            nonce: u64,
+            serial: u64,
+            sector in 0u64..1 << 47,
+            sectors in 1usize..70,
+        ) {
+            let stamped = |generator| {
+                let mut buffer = vec![0xaa; sectors * 512];
+                Pattern { nonce, generator }.stamp(&mut buffer, sector * 512, serial, 512);
+                buffer
+            };
+            for generator in Generator::available() {
+                prop_assert_eq!(stamped(generator), stamped(Generator::Portable), "{:?}", generator);
             }
         }
 

@@ -1,6 +1,8 @@
 //! The generator for any CPU, and its inverse.
 
-use aes::hazmat::{Block8, cipher_round_par, equiv_inv_cipher_round, inv_mix_columns, mix_columns};
+use aes::hazmat::{
+    Block8, cipher_round, cipher_round_par, equiv_inv_cipher_round, inv_mix_columns, mix_columns,
+};
 
 use super::{Block, Keys, Request, SECTOR_BYTES, Sector};
 
@@ -22,6 +24,18 @@ pub(super) fn generate(keys: &Keys, request: Request, sectors: &mut [Sector]) {
                 .zip(&blocks)
                 .for_each(|(bytes, block)| bytes.copy_from_slice(block));
         }
+    }
+}
+
+pub(super) fn stamp(keys: &Keys, request: Request, sectors: &mut [Sector]) {
+    let whitened = (u128::from(request.serial) << 64) ^ u128::from_le_bytes(keys[0]);
+    let counters = (request.first_block..).step_by(SECTOR_BYTES / 16);
+    for (sector, counter) in sectors.iter_mut().zip(counters) {
+        let mut block = aes::Block::from((whitened ^ u128::from(counter)).to_le_bytes());
+        for key in &keys[1..] {
+            cipher_round(&mut block, &(*key).into());
+        }
+        sector[..16].copy_from_slice(&block);
     }
 }
 

@@ -34,6 +34,26 @@ impl Support {
             }
         }
     }
+
+    #[inline]
+    pub fn stamp(self, keys: &Keys, request: Request, sectors: &mut [Sector]) {
+        // SAFETY: `self` exists only where `detect` found AES-NI.
+        unsafe { stamp(keys, request, sectors) }
+    }
+}
+
+#[target_feature(enable = "aes")]
+fn stamp(keys: &Keys, request: Request, sectors: &mut [Sector]) {
+    let [whitening, rounds @ ..]: [__m128i; 4] = bytemuck::cast(*keys);
+    let mut counter = _mm_set_epi64x(request.serial as i64, request.first_block as i64);
+    for sector in sectors {
+        let mut state = _mm_xor_si128(counter, whitening);
+        for key in rounds {
+            state = _mm_aesenc_si128(state, key);
+        }
+        sector.as_chunks_mut::<16>().0[0] = bytemuck::cast(state);
+        counter = _mm_add_epi64(counter, _mm_set_epi64x(0, BLOCKS_PER_SECTOR));
+    }
 }
 
 #[target_feature(enable = "aes")]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use ssdrig_model::drive::Drive;
+use ssdrig_model::drive::{Drive, PcieLink};
 use ssdrig_model::event::{Cell, Event, Halt, Outcome, Status, StepResult};
 use ssdrig_model::measurement::{Measurement, Sample};
 use ssdrig_model::note::Note;
@@ -16,6 +16,7 @@ use super::crew::Seat;
 use super::{Emit, Turn};
 use crate::engine::{End, Job, JobResult, Script, Seeding, Window, Workload};
 use crate::guard::Claim;
+use crate::hardware::sysfs::Bus;
 use crate::ledger::Ledger;
 use crate::stop::Stop;
 
@@ -34,6 +35,8 @@ pub(super) struct Bay {
     ended_ns: Option<u64>,
     /// Why it does no more steps.
     pub halt: Option<Halt>,
+    /// Why its run cannot pass, though it goes on: the host has spoilt one of its steps.
+    spoilt: Option<Halt>,
 }
 
 impl Bay {
@@ -50,6 +53,7 @@ impl Bay {
             idle_since_ns: None,
             ended_ns: None,
             halt: None,
+            spoilt: None,
         }
     }
 
@@ -62,9 +66,17 @@ impl Bay {
         if let [claim] = claims {
             self.judge.know_empty(claim.holes());
         }
-        let direct = claims.iter().all(Claim::is_direct);
-        let cached = |task: &&mut Task| !direct && matches!(task.work, Work::Transfer(_));
-        self.tasks.iter_mut().filter(cached).for_each(|task| task.notes.push(Note::page_cache()));
+        let mut notes = Vec::new();
+        if !claims.iter().all(Claim::is_direct) {
+            notes.push(Note::page_cache());
+        }
+        // An adapter often has more lanes than its drives need, so only a drive's own link is noted.
+        let nvme = claims.iter().filter_map(Claim::block).filter(|it| it.bus() == Some(Bus::Nvme));
+        let mut links = nvme.filter_map(|block| block.setup().pcie);
+        notes.extend(links.find(PcieLink::is_degraded).as_ref().map(Note::link_degraded));
+        for task in self.tasks.iter_mut().filter(|task| task.load().is_some()) {
+            task.notes.extend(notes.iter().cloned());
+        }
     }
 
     /// Something else has written to its drive.
@@ -72,11 +84,19 @@ impl Bay {
         self.judge.know_empty(Vec::new());
     }
 
-    /// Whether `step` is to run for its sake. Bays that run together play rounds until all are steady.
-    pub fn wants(&self, step: u32) -> bool {
-        self.halt.is_none()
-            && self.tasks[step as usize].work != Work::SitOut
-            && self.referee.wants(step)
+    /// Whether the plan gives it anything to do in `step`.
+    pub fn takes_part_in(&self, step: u32) -> bool {
+        self.halt.is_none() && self.tasks[step as usize].work != Work::SitOut
+    }
+
+    /// Whether it needs the round that `step` is in. Bays that run together do rounds until none does.
+    pub fn needs_round_of(&self, step: u32) -> bool {
+        self.halt.is_none() && self.referee.wants(step)
+    }
+
+    /// Why it has not passed, once it has done all that it will.
+    pub fn take_verdict(&mut self) -> Option<Halt> {
+        self.halt.take().or(self.spoilt.take())
     }
 
     /// Begins a step, or the streams of one, and ends at once whatever takes no work.
@@ -211,7 +231,16 @@ impl Bay {
             self.halt = Some(Halt::new(Outcome::DriveFailed, reason));
             format!("{}: {}", note.code, note.text.trim_end_matches('.'))
         });
-        let notes = [own, notes, task.notes.clone()].concat();
+        let mut notes = [own, notes, task.notes.clone()].concat();
+        if let Some(pause) = measurement.paused {
+            let spoils = measurement.is_spoilt_by_pause();
+            notes.push(Note::host_paused(pause, spoils));
+            if spoils {
+                let reason =
+                    format!("the host was paused during a step on {}", self.drive.address());
+                self.spoilt = Some(Halt::new(Outcome::RigFailed, reason));
+            }
+        }
         emit(Event::StepEnded(
             self.cell(step),
             Box::new(StepResult { status, notes, measurement: Some(measurement) }),

@@ -15,6 +15,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::time::{Instant, SystemTime};
 
+pub use rendezvous::Release;
 pub(crate) use rendezvous::Rendezvous;
 use ssdrig_import::trace::Library;
 use ssdrig_model::drive::Drive;
@@ -31,7 +32,7 @@ use self::bay::Bay;
 use self::doctor::Doctor;
 use self::real::RealBench;
 use self::simulated::SimulatedBench;
-use self::vetting::{learn_traces, survey, vet};
+use self::vetting::{check_writable, learn_traces, survey, vet};
 use crate::config::Config;
 use crate::device::Stripe;
 use crate::engine::Window;
@@ -109,8 +110,9 @@ impl<'a> Runner<'a> {
         let (drives, taken): (Vec<_>, Vec<_>) =
             wanted.iter().map(|it| inventory.take(it)).collect::<Result<_, _>>()?;
         let traces = survey(plan, library)?;
-        let seat = |mut bay: Bay, members: &[Drive], taken| {
+        let seat = |mut bay: Bay, members: &[Drive], taken: Vec<Taken>| {
             learn_traces(plan, &mut bay, &traces)?;
+            check_writable(plan, &bay, &taken)?;
             vet(plan, &bay, members, &config).map(|ledger| (bay, ledger, taken))
         };
         let bays = if let Some(stripe_bytes) = plan.target.stripe_bytes {
@@ -205,14 +207,25 @@ impl<'a> Runner<'a> {
         std::thread::scope(|scope| {
             let (_running, run) = mpsc::channel();
             scope.spawn(|| doctor.make_rounds(config.health_interval, run, emit));
+            let mut are_rounds_over = false;
             for steps in header.outline.turns().filter(|steps| steps.start >= attempt.first_step) {
                 let step = steps.start;
                 let outline = &header.outline.steps[steps.start as usize];
-                if !steps.clone().any(|step| benches.bays().any(|bay| bay.wants(step))) {
+                let in_round = outline.place.round.is_some();
+                are_rounds_over &= in_round;
+                let is_needed = benches.bays().any(|bay| {
+                    if in_round { bay.needs_round_of(step) } else { bay.takes_part_in(step) }
+                });
+                // A host whose own drives are steady still does the rounds that another host needs.
+                let may_be_needed_elsewhere =
+                    in_round && !are_rounds_over && benches.bays().any(|bay| bay.halt.is_none());
+                if header.spans_hosts() && (is_needed || may_be_needed_elsewhere) {
+                    are_rounds_over = !attempt.rendezvous.meet(step, is_needed, header, stop, emit);
+                    if are_rounds_over {
+                        continue;
+                    }
+                } else if !is_needed {
                     continue;
-                }
-                if header.spans_hosts() {
-                    attempt.rendezvous.meet(step, header, stop, emit);
                 }
                 let _entered = tracing::info_span!("step", name = outline.label()).entered();
                 let stripe = |bytes| Stripe { bytes, members: &names[..header.working_bays(step)] };
@@ -225,7 +238,7 @@ impl<'a> Runner<'a> {
         });
         benches.examine_simulated(Moment::After, emit);
         benches.real.iter_mut().for_each(|bench| bench.discharge(turn));
-        let halts = benches.bays().filter_map(|bay| bay.halt.take());
+        let halts = benches.bays().filter_map(Bay::take_verdict);
         halts.max_by_key(|halt| halt.outcome).map_or(Ok(()), Err)
     }
 }

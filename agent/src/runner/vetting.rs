@@ -14,6 +14,7 @@ use ssdrig_model::units::rough_size;
 use super::bay::Bay;
 use crate::config::{Config, Effect};
 use crate::device::STAMPED_BYTES;
+use crate::inventory::Taken;
 use crate::ledger::Ledger;
 
 /// Reads each of the plan's traces through, so that a bad one is found now.
@@ -42,6 +43,20 @@ pub(super) fn learn_traces(
         };
         task.learn_trace(traces[replay.trace.name.as_str()], &bay.drive, step.optional)
             .map_err(|halt| step.blame(&bay.drive.name, halt))?;
+    }
+    Ok(())
+}
+
+/// Refuses a plan that would change a drive which the kernel will not let anyone write to.
+pub(super) fn check_writable(plan: &Plan, bay: &Bay, members: &[Taken]) -> Result<(), Halt> {
+    let Some(index) = bay.tasks.iter().position(Task::changes_drive) else { return Ok(()) };
+    for member in members {
+        if let Taken::Real(claim) = member
+            && let Some(obstacle) = claim.write_obstacle()
+        {
+            let refusal = Halt::new(Outcome::Refused, obstacle);
+            return Err(plan.steps[index].blame(&claim.enrolment().name, refusal));
+        }
     }
     Ok(())
 }

@@ -82,11 +82,16 @@ fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy()).into_owned()
 }
 
-fn describe(Candidate { enrolment, contents, .. }: &Candidate, host: &str) -> String {
+fn describe(
+    Candidate { enrolment, contents, write_obstacle, .. }: &Candidate,
+    host: &str,
+) -> String {
     let drive = enrolment.drive(host);
     let serial = drive.serial.map(|serial| format!(", serial {serial}")).unwrap_or_default();
     let what = format!("{}{serial}, {}", drive.model, rough_size(drive.capacity_bytes));
-    format!("{} ({}) holds {contents}.", shown(&enrolment.path), printable(&what))
+    let warning = write_obstacle.map(|why| format!(" No plan that writes can run on it: {why}."));
+    let (path, warning) = (shown(&enrolment.path), warning.unwrap_or_default());
+    format!("{path} ({}) holds {contents}.{warning}", printable(&what))
 }
 
 fn confirm(args: &Enroll, description: &str) -> Result<(), Failure> {

@@ -11,12 +11,13 @@ use crate::{args, inputs};
 
 pub fn scan(output: Output) -> Result<Exit, Failure> {
     let sightings = Enrolments::in_home(&inputs::home()?).scan(&inputs::host_name());
-    let item = |Sighting { path, drive, is_enrolled, users, doubt }: &Sighting| {
+    let item = |Sighting { path, drive, is_enrolled, users, doubt, write_obstacle }: &Sighting| {
         let methods: Vec<_> = drive.erasing.methods.iter().map(|it| it.name()).collect();
         let state = match &drive.outage {
             Some(outage) => outage.kind.name(),
             None if !users.is_empty() => "in use",
             None if doubt.is_some() => "ambiguous",
+            None if write_obstacle.is_some() => "unwritable",
             None => "free",
         };
         let name = is_enrolled.then(|| drive.name.clone());
@@ -38,6 +39,7 @@ pub fn scan(output: Output) -> Result<Exit, Failure> {
         (value["drive"], value["path"], value["state"]) =
             (json!(name), json!(path.to_string_lossy()), json!(state));
         (value["users"], value["doubt"]) = (json!(users), json!(doubt));
+        value["write_obstacle"] = json!(write_obstacle);
         (row, value)
     };
     let columns = [
@@ -56,15 +58,16 @@ pub fn scan(output: Output) -> Result<Exit, Failure> {
     ];
     let mut listing =
         Listing::new("drives", &columns, sightings.iter().map(item), "This machine has no drives.");
-    for Sighting { path, drive, users, doubt, .. } in &sightings {
+    for Sighting { path, drive, users, doubt, write_obstacle, .. } in &sightings {
         let obstacle = drive
             .erasing
             .obstacle
             .as_ref()
             .map(|why| format!("no erase, because {why}"))
             .filter(|_| drive.erasing.methods.is_empty());
-        let remarks: Vec<_> =
+        let mut remarks: Vec<_> =
             users.iter().chain(doubt).chain(&obstacle).map(String::as_str).collect();
+        remarks.extend(*write_obstacle);
         if !remarks.is_empty() {
             listing.remark(&format!("{}: {}.", path.display(), remarks.join("; ")));
         }

@@ -71,10 +71,16 @@ impl OpenRun {
         self.run.header.spans_hosts().then(|| unended.map(|part| part.arrived).min())??
     }
 
+    /// What to tell the part at `index`, if it waits at a barrier that all the others have reached.
     pub(super) fn release(&self, index: u32) -> Option<ToAgent> {
         let step = self.run.parts[index as usize]
             .arrived
             .filter(|step| Some(*step) == self.ready_for())?;
-        Some(ToAgent::Release(self.run.part_id(index), step))
+        // A host that has reconnected late may find the others beyond the step, having done it.
+        let is_needed = self.run.parts.iter().any(|part| {
+            part.needs == Some(step) || part.releases.contains_key(&(part.attempt(), step))
+        });
+        let part = self.run.part_id(index);
+        Some(if is_needed { ToAgent::Release(part, step) } else { ToAgent::EndRounds(part, step) })
     }
 }

@@ -173,6 +173,7 @@ fn agent_may_say(run: &Run, id: PartId, entry: &Entry) -> bool {
                 cell.attempt == id.attempt
             }
             Event::Started(_) | Event::Retried(_) => false,
-            Event::Examined(_) | Event::Arrived(_) | Event::Released(..) | Event::Ended(_) => true,
+            Event::Arrived(_) | Event::ArrivedSteady(_) | Event::Released(..) => true,
+            Event::Examined(_) | Event::Ended(_) => true,
         }
 }

@@ -94,11 +94,9 @@ impl Rollup {
                 firmware: drive.firmware.clone(),
                 health: healths.get(&bay).map(|it| (*it).into()),
                 rates: chosen.clone().filter_map(rate).collect(),
-                notes: BTreeSet::from_iter(
-                    chosen.flat_map(Series::notes).map(|it| it.code.clone()),
-                )
-                .into_iter()
-                .collect(),
+                notes: BTreeSet::from_iter(chosen.flat_map(Series::doubts).map(|it| it.code))
+                    .into_iter()
+                    .collect(),
             })
         };
         Self(header.id, (0..header.bays).filter_map(visit).collect())

@@ -326,10 +326,14 @@ impl Reader<'_> {
         } else {
             left.map(|it| format!("{it}%"))
         };
+        let refills = self.switch("refill_buffers");
         let syncs =
             ["fsync", "fdatasync"].map(|name| self.take(name, values::count).filter(|it| *it > 0));
         if self.directions[1] {
             keys.extend(data.map(|it| ("data", quoted(&it))));
+            if refills {
+                keys.push(("pattern", quoted("full")));
+            }
             keys.extend(
                 syncs.into_iter().flatten().min().map(|it| ("flush_every", it.to_string())),
             );

@@ -19,7 +19,7 @@ const HARMLESS: &str = "description filename filename_format directory unique_fi
     significant_figures unit_base unified_rw_reporting disk_util bwavgtime iopsavgtime write_bw_log write_lat_log \
     write_iops_log write_hist_log write_iolog per_job_logs log_avg_msec log_hist_msec log_hist_coarseness log_max_value \
     log_window_value log_offset log_prio log_compression log_store_compressed log_unix_epoch log_entries randrepeat \
-    allrandrepeat randseed refill_buffers scramble_buffers buffer_compress_chunk fixedbufs registerfiles nonvectored \
+    allrandrepeat randseed scramble_buffers buffer_compress_chunk fixedbufs registerfiles nonvectored \
     sqthread_poll sqthread_poll_cpu hipri userspace_reap iodepth_batch iodepth_batch_submit iodepth_batch_complete \
     iodepth_batch_complete_min iodepth_batch_complete_max exitall_on_error error_dump softrandommap verify_fatal \
     verify_dump verify_state_save verify_interval verify_async";

@@ -18,7 +18,7 @@ const MAX_FLUSH_EVERY: u32 = 1_000_000;
 const MIN_ENTROPY: Share = Share::percent(4);
 
 /// What fio's users are likely to write, and what it is here.
-const FIO_WORDS: [(&str, &str); 15] = [
+const FIO_WORDS: [(&str, &str); 16] = [
     ("blockalign", "align"),
     ("bs", "block_size"),
     ("do_verify", "verify"),
@@ -30,6 +30,7 @@ const FIO_WORDS: [(&str, &str); 15] = [
     ("ramp_time", "warmup"),
     ("random_distribution", "hot_zones"),
     ("rate_iops", "rate"),
+    ("refill_buffers", "pattern"),
     ("rw", "do"),
     ("runtime", "duration"),
     ("rwmixread", "reads"),
@@ -148,6 +149,17 @@ static KEYS: &[Key] = &[
         form: Form::Text,
         applies_to: |kind| transfers(kind) && kind != Kind::Verify,
         set: |draft, node| Ok(text(draft.data.insert(data(node)?))),
+    },
+    Key {
+        name: "pattern",
+        about: "Whether a write that nothing verifies is new in every byte, or in a stamp on each sector",
+        form: Form::Words(&["stamped", "full"]),
+        applies_to: |kind| transfers(kind) && kind != Kind::Verify,
+        set: |draft, node| {
+            draft.manner.full_pattern =
+                node.choice("pattern", &[("stamped", false), ("full", true)])?;
+            Ok(text(node.text()?.to_lowercase()))
+        },
     },
     Key {
         name: "reads",

@@ -24,6 +24,8 @@ pub struct Manner {
     pub workers: u32,
     /// Whether what it reads is checked.
     pub verifies: bool,
+    /// Whether every byte of every write is made afresh, even if nothing will verify it.
+    pub full_pattern: bool,
     /// Each block size with its weight, smallest first, if there are several. The step's block size
     /// is then the largest.
     pub mix: Vec<(u32, u32)>,
@@ -57,6 +59,7 @@ impl Default for Manner {
             flush_every: None,
             workers: 1,
             verifies: false,
+            full_pattern: false,
             mix: Vec::new(),
             replay: None,
         }
@@ -125,6 +128,7 @@ impl fmt::Display for Manner {
             self.align_bytes.map(|it| format!("aligned to {}", units::size(it.into()))),
             (self.spread != Spread::Uniform).then(|| self.spread.to_string()),
             self.flush_every.map(|it| format!("flushing every {it}")),
+            self.full_pattern.then_some("with the full pattern".to_owned()),
         ];
         points.iter().flatten().try_for_each(|point| write!(f, ", {point}"))
     }

@@ -3,7 +3,7 @@
 use super::document::Node;
 use super::problem::Problems;
 use super::{Kind, Target};
-use crate::measurement::Measurement;
+use crate::measurement::{Latencies, Measurement};
 use crate::text::{Complaint, name_of};
 
 const KEYS: [&str; 4] = ["kind", "steps", "metric", "title"];
@@ -124,9 +124,24 @@ impl Metric {
             Self::BusyMbPerS => both.mb_per_s(measurement.busy?),
             Self::BusyIops => both.iops(measurement.busy?),
             Self::BusySeconds => measurement.busy.map(|it| it.as_secs_f64()),
-            Self::MeanLatency => both.mean_latency_ns().map(|ns| ns / 1e3),
-            Self::P99Latency => measurement.transfer_quantile_ns(0.99).map(|ns| ns as f64 / 1e3),
+            Self::MeanLatency | Self::P99Latency => {
+                self.of_latencies(&measurement.transfer_latencies())
+            }
         }
+    }
+
+    pub fn is_latency(self) -> bool {
+        matches!(self, Self::MeanLatency | Self::P99Latency)
+    }
+
+    /// The figure in microseconds. A metric that is not a latency has none.
+    pub fn of_latencies(self, latencies: &Latencies) -> Option<f64> {
+        let latency_ns = match self {
+            Self::MeanLatency => latencies.tally.mean_latency_ns()?,
+            Self::P99Latency => latencies.quantile_ns(0.99)? as f64,
+            _ => return None,
+        };
+        Some(latency_ns / 1e3)
     }
 }
 

@@ -1,20 +1,26 @@
 //! A run as its readers see it: a row for every drive and step that the plan expected, and totals
 //! for drives that ran together.
 
+use std::sync::Arc;
+
 use crate::drive::Drive;
 use crate::event::{Cell, Outcome, Status};
 use crate::measurement::{Measurement, Sample};
 use crate::note::{Note, Validity};
 use crate::plan::StepOutline;
 
+mod doubts;
 mod series;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod total;
 
 use crate::run::{CellRecord, Run};
+pub use doubts::{Doubt, Doubts, Source};
 pub use series::Series;
 use series::{note_noise, settle_rounds};
+pub use streams::StreamTotal;
 use total::add_up;
 pub use total::{Rates, Total};
 
@@ -34,6 +40,8 @@ pub struct Row<'a> {
     pub step: &'a StepOutline,
     pub status: Status,
     pub notes: Vec<Note>,
+    /// The notes of the steps that prepared its drive. [`Doubts`] joins them to its own.
+    inherited: Arc<[Doubt]>,
     pub measurement: Option<&'a Measurement>,
     pub samples: &'a [Sample],
     /// False if a later attempt has taken its place. It is then in no figure but its own.
@@ -65,8 +73,14 @@ impl<'a> Results<'a> {
         note_noise(&mut rows);
         let mut totals =
             if run.header.target.together { add_up(run, &mut rows) } else { Vec::new() };
-        for total in totals.iter_mut().filter(|_| is_striped) {
-            total.drives = run.drives().take(run.header.working_bays(total.cell.step)).collect();
+        // Every row has all of its own notes by now, so they can be handed on.
+        doubts::hand_down(&mut rows);
+        for total in &mut totals {
+            total.doubts = Doubts::of(total.rows.iter().map(|index| &rows[*index]));
+            if is_striped {
+                total.drives =
+                    run.drives().take(run.header.working_bays(total.cell.step)).collect();
+            }
         }
         Self { run, rows, totals }
     }
@@ -94,6 +108,7 @@ impl<'a> Row<'a> {
             step: &run.header.outline.steps[cell.step as usize],
             status,
             notes,
+            inherited: Arc::default(),
             measurement: result.and_then(|result| result.measurement.as_ref()),
             samples: record.map_or(&[], |record| &record.samples),
             stands: true,

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Results, Row};
+use super::{Doubts, Results, Row};
 use crate::estimate::{Estimate, NEGLIGIBLE};
 use crate::event::Status;
+use crate::measurement::{Latencies, Measurement};
 use crate::note::Note;
 use crate::plan::Metric;
 use crate::steady::WINDOW;
@@ -37,25 +38,46 @@ impl<'a> Series<'a> {
             .filter(move |rounds| rounds.iter().all(is_over))
     }
 
-    /// Each repeat gives the mean of its rounds. There is no figure unless all their rows can be trusted.
+    /// The series' figure, with an interval if it was repeated. There is no figure unless all of its
+    /// rows can be trusted.
+    ///
+    /// A latency is that of all the I/Os together. Any other figure is the mean of the repeats, each
+    /// of which is the mean of its rounds.
     pub fn estimate(&self, metric: Metric) -> Option<Estimate> {
-        let mean = |rounds: &[&Row]| {
-            Some(
-                rounds.iter().map(|row| metric.of(row.trusted()?)).sum::<Option<f64>>()?
-                    / rounds.len() as f64,
-            )
-        };
-        Estimate::of(&self.repeats().map(mean).collect::<Option<Vec<_>>>()?)
+        if metric.is_latency() {
+            return self.latency(metric, Measurement::transfer_latencies);
+        }
+        let mut means = Vec::new();
+        for rounds in self.repeats() {
+            let sum: Option<f64> = rounds.iter().map(|row| metric.of(row.trusted()?)).sum();
+            means.push(sum? / rounds.len() as f64);
+        }
+        Estimate::of(&means)
     }
 
-    /// The latest note of each code that any of its rows has.
-    pub fn notes(&self) -> impl Iterator<Item = &'a Note> {
-        self.0
-            .iter()
-            .flat_map(|row| &row.notes)
-            .map(|note| (&note.code, note))
-            .collect::<BTreeMap<_, _>>()
-            .into_values()
+    /// The same latency figure for the flushes among its writes, if it has any. A write is not safe
+    /// until its flush is done, so wherever a write's latency is shown, this goes beside it.
+    pub fn flush_estimate(&self, metric: Metric) -> Option<Estimate> {
+        self.latency(metric, Measurement::flush_latencies)
+    }
+
+    fn latency(&self, metric: Metric, of: fn(&Measurement) -> Latencies) -> Option<Estimate> {
+        let mut all = Latencies::default();
+        let mut figures = Vec::new();
+        for rounds in self.repeats() {
+            let mut repeat = Latencies::default();
+            for row in rounds {
+                let round = of(row.trusted()?);
+                repeat.add(&round.tally, &round.histogram);
+            }
+            figures.push(metric.of_latencies(&repeat)?);
+            all.add(&repeat.tally, &repeat.histogram);
+        }
+        Some(Estimate::of(&figures)?.centred_on(metric.of_latencies(&all)?))
+    }
+
+    pub fn doubts(&self) -> Doubts {
+        Doubts::of(self.0.iter().copied())
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::Row;
+use super::{Doubts, Row};
 use crate::drive::Drive;
 use crate::event::{Cell, Status};
 use crate::histogram::Histogram;
-use crate::measurement::{Measurement, Stretch, Tally, mb_per_s};
+use crate::measurement::{Latencies, Measurement, Stretch, Tally, mb_per_s};
 use crate::note::{Note, Validity};
 use crate::plan::StepOutline;
 use crate::run::Run;
@@ -25,7 +25,10 @@ pub struct Total<'a> {
     pub cell: Cell,
     pub step: &'a StepOutline,
     pub drives: Vec<&'a Drive>,
+    /// The indices of its rows among those of the run.
+    pub rows: Vec<usize>,
     pub validity: Validity,
+    pub doubts: Doubts,
     /// As its rows are.
     pub is_latest: bool,
     /// The share of the step in which all of the drives were working.
@@ -34,6 +37,8 @@ pub struct Total<'a> {
     pub skew: Option<Duration>,
     pub read: Option<Rates>,
     pub write: Option<Rates>,
+    /// The flushes among the writes move no data, and so have only latencies.
+    pub flush: Latencies,
 }
 
 #[derive(Debug, Default)]
@@ -57,14 +62,18 @@ impl Total<'_> {
 pub(super) fn add_up<'a>(run: &Run, rows: &mut [Row<'a>]) -> Vec<Total<'a>> {
     let group_of =
         |row: &Row| (row.cell.step, row.cell.attempt, row.drive.map(Drive::is_simulated));
-    let mut rows: Vec<&mut Row> = rows.iter_mut().filter(|row| row.stands).collect();
-    rows.sort_by_key(|row| group_of(row));
-    rows.chunk_by_mut(|a, b| group_of(a) == group_of(b))
-        .filter_map(|rows| total(run, rows))
-        .collect()
+    let mut standing = Vec::from_iter(rows.iter_mut().enumerate().filter(|(_, row)| row.stands));
+    standing.sort_by_key(|(_, row)| group_of(row));
+    let mut totals = Vec::new();
+    for group in standing.chunk_by_mut(|(_, a), (_, b)| group_of(a) == group_of(b)) {
+        let (indices, mut rows): (Vec<_>, Vec<_>) =
+            group.iter_mut().map(|(index, row)| (*index, &mut **row)).unzip();
+        totals.extend(total(run, &mut rows, indices));
+    }
+    totals
 }
 
-fn total<'a>(run: &Run, rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
+fn total<'a>(run: &Run, rows: &mut [&mut Row<'a>], indices: Vec<usize>) -> Option<Total<'a>> {
     if rows.iter().any(|row| matches!(row.status, Status::Pending | Status::Running)) {
         return None;
     }
@@ -82,9 +91,13 @@ fn total<'a>(run: &Run, rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
         !run.header.spans_hosts() || shared >= windows().max()?.mul_f64(ALIKE_WINDOWS);
     let overlap =
         (shared.as_secs_f64() / longest.max(Duration::from_nanos(1)).as_secs_f64()).min(1.0);
-    let doubt = match rows.iter().all(|row| row.status == Status::Done) {
-        true => (overlap < POOR_OVERLAP).then(|| Note::poor_overlap(overlap)),
-        false => Some(Note::bay_missing()),
+    let doubt = if rows.iter().any(|row| row.status != Status::Done) || is_short_of_bays(run, rows)
+    {
+        Some(Note::bay_missing())
+    } else if overlap < POOR_OVERLAP {
+        Some(Note::poor_overlap(overlap))
+    } else {
+        None
     };
     let ran = rows.iter_mut().filter(|row| row.status == Status::Done);
     ran.for_each(|row| row.notes.extend(doubt.clone()));
@@ -103,7 +116,14 @@ fn total<'a>(run: &Run, rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
         }
         (rates.tally.ios > 0).then_some(rates)
     };
+    let mut flush = Latencies::default();
+    for (_, measurement, _) in &bays {
+        flush.add(&measurement.tallies.flush, &measurement.histograms.flush);
+    }
     Some(Total {
+        flush,
+        rows: indices,
+        doubts: Doubts::default(),
         cell: rows[0].cell,
         is_latest: rows[0].is_latest,
         step: rows[0].step,
@@ -114,6 +134,17 @@ fn total<'a>(run: &Run, rows: &mut [&mut Row<'a>]) -> Option<Total<'a>> {
         read: rates(|it| (it.tallies.read, &it.histograms.read), |overlap| overlap.read_bytes),
         write: rates(|it| (it.tallies.write, &it.histograms.write), |overlap| overlap.write_bytes),
     })
+}
+
+/// Whether some bay has no row at all for the step. An agent of the first release leaves a group's
+/// rounds as soon as its own drives are steady.
+fn is_short_of_bays(run: &Run, rows: &[&mut Row]) -> bool {
+    if !run.header.spans_hosts() {
+        return false;
+    }
+    let is_simulated = rows[0].drive.is_some_and(Drive::is_simulated);
+    let working = run.drives().take(run.header.working_bays(rows[0].cell.step));
+    rows.len() < working.filter(|drive| drive.is_simulated() == is_simulated).count()
 }
 
 /// By the hosts' own clocks.

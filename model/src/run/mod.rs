@@ -41,6 +41,8 @@ pub struct Part {
     /// The last step that this attempt has begun, and the last that it has said it is ready for.
     pub reached: u32,
     pub arrived: Option<u32>,
+    /// The last step that it has asked its group to do. It lags `arrived` while its own drives are steady.
+    pub needs: Option<u32>,
     /// When it passed the barrier between hosts, by attempt and step.
     pub releases: BTreeMap<(u32, u32), SystemTime>,
 }
@@ -155,9 +157,10 @@ impl Run {
         match &entry.event {
             Event::Placed(drives) => drives.len() == bays.len(),
             Event::Started(_) | Event::Ended(_) => true,
-            Event::Arrived(step) | Event::Released(step, _) | Event::Retried(step) => {
-                (*step as usize) < self.header.outline.steps.len()
-            }
+            Event::Arrived(step)
+            | Event::ArrivedSteady(step)
+            | Event::Released(step, _)
+            | Event::Retried(step) => (*step as usize) < self.header.outline.steps.len(),
             Event::Examined(checkup) => bays.contains(&checkup.bay),
             Event::StepStarted(cell) | Event::Sampled(cell, _) | Event::StepEnded(cell, _) => {
                 bays.contains(&cell.bay)
@@ -182,7 +185,11 @@ impl Run {
                 part.drives = drives;
             }
             Event::Started(at) => part.started = Some(at),
-            Event::Arrived(step) => part.arrived = Some(step),
+            Event::Arrived(step) => {
+                part.arrived = Some(step);
+                part.needs = Some(step);
+            }
+            Event::ArrivedSteady(step) => part.arrived = Some(step),
             Event::Released(step, at) => _ = part.releases.insert((part.attempt(), step), at),
             Event::Ended(ending) => {
                 part.ending = Some(ending);
@@ -193,6 +200,7 @@ impl Run {
             Event::Retried(step) => {
                 part.setbacks.push((part.ending.take(), step));
                 (part.started, part.reached, part.arrived) = (None, step, None);
+                part.needs = None;
                 self.answers.clear();
             }
             Event::Examined(checkup) => self.checkups.push(*checkup),
@@ -212,7 +220,7 @@ impl Run {
     /// Takes in only as much of `entry` as bears on the run's leases and its outcome.
     pub fn track(&mut self, entry: &Entry) {
         match &entry.event {
-            Event::Sampled(..) | Event::Examined(_) | Event::Released(..) => {}
+            Event::Sampled(..) | Event::Examined(_) => {}
             Event::StepEnded(..) if self.header.outline.gates.is_empty() => {}
             Event::StepStarted(cell) => self
                 .parts

@@ -39,6 +39,16 @@ pub struct Task {
     pub profiled: bool,
     /// The doubts that are known before it runs.
     pub notes: Vec<Note>,
+    /// For an erase, the purges to try in turn if the drive refuses it.
+    pub stand_ins: Vec<Purge>,
+}
+
+/// One way to purge a drive.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Purge {
+    pub work: Work,
+    /// What a purge that is weaker than an erase means for its whole chain.
+    pub caveat: Option<Note>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -194,6 +204,12 @@ impl Task {
         if let Work::Transfer(load) = &self.work { Some(load) } else { None }
     }
 
+    /// Whether it sends the drive a write, a TRIM or an erase.
+    pub fn changes_drive(&self) -> bool {
+        matches!(self.work, Work::Trim(_) | Work::Erase { .. })
+            || self.load().is_some_and(Load::writes)
+    }
+
     pub fn workers(&self) -> usize {
         self.load().map_or(1, |load| load.manner.workers as usize)
     }
@@ -208,6 +224,7 @@ impl Task {
             remembered: false,
             profiled: false,
             notes: Vec::new(),
+            stand_ins: Vec::new(),
         }
     }
 
@@ -276,35 +293,63 @@ impl Task {
         drive: &Drive,
     ) -> Result<Self, Halt> {
         let (everything, erasing) = (0..drive.capacity_bytes, &drive.erasing);
-        if let Some(&method) =
-            erasing.methods.iter().find(|it| wanted.is_none_or(|wanted| wanted == **it))
-        {
-            return Ok(Self { purges: true, ..Self::new(Work::Erase { method, timeout }) });
+        let mut purges = Vec::new();
+        for &method in &erasing.methods {
+            if wanted.is_none_or(|wanted| wanted == method) {
+                purges.push(Purge { work: Work::Erase { method, timeout }, caveat: None });
+            }
         }
         let possible = |method: &&Fallback| **method == Fallback::Overwrite || drive.can_trim;
-        let (work, note) = match fallback.iter().find(possible) {
-            Some(Fallback::Discard) => (Work::Trim(everything), Note::purged_by_discard()),
-            Some(Fallback::Overwrite) => {
-                (Work::Transfer(Load::zeros(everything)), Note::purged_by_overwrite())
+        purges.extend(fallback.iter().find(possible).map(|method| match method {
+            Fallback::Discard => {
+                Purge { work: Work::Trim(everything), caveat: Some(Note::purged_by_discard()) }
             }
-            None => {
-                let how = wanted.map(|it| format!(" by {}", it.name())).unwrap_or_default();
-                let why = erasing
-                    .obstacle
-                    .as_ref()
-                    .map(|it| format!(", because {it}"))
-                    .unwrap_or_default();
-                let reason = format!(
-                    "the drive cannot be erased{how}{why}; to allow a weaker purge, add \
-                     fallback = [\"discard\", \"overwrite\"]"
-                );
-                return Err(Halt::new(Outcome::Refused, reason));
-            }
-        };
-        let notes = [note]
-            .into_iter()
-            .chain(erasing.obstacle.as_deref().map(Note::erase_refused))
-            .collect();
-        Ok(Self { purges: true, notes, ..Self::new(work) })
+            Fallback::Overwrite => Purge {
+                work: Work::Transfer(Load::zeros(everything)),
+                caveat: Some(Note::purged_by_overwrite()),
+            },
+        }));
+        if purges.is_empty() {
+            return Err(Purge::impossible(wanted, erasing.obstacle.as_deref()));
+        }
+        let Purge { work, caveat } = purges.remove(0);
+        let mut notes = Vec::new();
+        if let Some(caveat) = caveat {
+            notes.push(caveat);
+            notes.extend(erasing.obstacle.as_deref().map(Note::erase_refused));
+        }
+        Ok(Self { purges: true, notes, stand_ins: purges, ..Self::new(work) })
     }
+}
+
+impl Purge {
+    /// The refusal of a plan that allows no purge which the drive will do. `obstacle` is a clause.
+    pub fn impossible(method: Option<EraseMethod>, obstacle: Option<&str>) -> Halt {
+        let how = method.map(|it| format!(" by {}", it.name())).unwrap_or_default();
+        let why = obstacle.map(|it| format!(", because {it}")).unwrap_or_default();
+        let reason = format!(
+            "the drive cannot be erased{how}{why}; to allow a weaker purge, add \
+             fallback = [\"discard\", \"overwrite\"]"
+        );
+        Halt::new(Outcome::Refused, reason)
+    }
+}
+
+/// Turns the first of `tasks`, an erase that the drive has refused, into the next purge that its plan
+/// allows. The rest of `tasks` are the steps that follow it. `refusal` is a clause.
+pub fn replace_refused_erase(tasks: &mut [Task], refusal: &str) -> Result<(), Halt> {
+    let (task, later) = tasks.split_first_mut().expect("the erase is among the tasks");
+    if task.stand_ins.is_empty() {
+        return Err(Purge::impossible(None, Some(refusal)));
+    }
+    let Purge { work, caveat } = task.stand_ins.remove(0);
+    task.work = work;
+    task.notes.push(Note::erase_refused(refusal));
+    if let Some(caveat) = caveat {
+        let chain = later.iter_mut().take_while(|task| !task.purges);
+        for task in chain.filter(|task| task.work.runs()).chain([task]) {
+            task.notes.insert(0, caveat.clone());
+        }
+    }
+    Ok(())
 }

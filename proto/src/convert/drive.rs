@@ -1,6 +1,8 @@
 //! Drives and hosts.
 
-use ssdrig_model::drive::{Cache, Drive, EraseMethod, Erasing, Medium, Outage, OutageKind};
+use ssdrig_model::drive::{
+    Cache, Drive, EraseMethod, Erasing, Medium, Outage, OutageKind, PcieLink, PcieMode, Setup,
+};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::session::HostStatus;
 
@@ -32,6 +34,7 @@ impl From<&Drive> for v1::Drive {
             bus: drive.bus.clone(),
             machine: drive.machine.clone(),
             cache: drive.cache.number(),
+            setup: drive.setup.clone().map(Into::into),
             outage: drive
                 .outage
                 .clone()
@@ -75,7 +78,29 @@ impl TryFrom<v1::Drive> for Drive {
             machine: drive.machine,
             cache: Cache::from_number(drive.cache)?,
             outage: drive.outage.map(outage).transpose()?,
+            setup: drive.setup.map(Into::into),
         })
+    }
+}
+
+impl From<Setup> for v1::Setup {
+    fn from(Setup { scheduler, nomerges, max_sectors_kb, pcie }: Setup) -> Self {
+        let mode = |PcieMode { mt_per_s, lanes }| v1::PcieMode { mt_per_s, lanes };
+        Self {
+            scheduler,
+            nomerges,
+            max_sectors_kb,
+            pcie: pcie.map(|link| mode(link.current)),
+            best_pcie: pcie.map(|link| mode(link.most)),
+        }
+    }
+}
+
+impl From<v1::Setup> for Setup {
+    fn from(v1::Setup { scheduler, nomerges, max_sectors_kb, pcie, best_pcie }: v1::Setup) -> Self {
+        let mode = |v1::PcieMode { mt_per_s, lanes }| PcieMode { mt_per_s, lanes };
+        let link = |(current, most)| PcieLink { current: mode(current), most: mode(most) };
+        Self { scheduler, nomerges, max_sectors_kb, pcie: pcie.zip(best_pcie).map(link) }
     }
 }
 

@@ -20,7 +20,7 @@ impl From<&Entry> for v1::Entry {
                 Wire::Placed(v1::Drives { drives: drives.iter().map(Into::into).collect() })
             }
             Event::Started(at) => Wire::StartedUnixNs(unix_ns(*at)),
-            Event::Arrived(step) => Wire::Arrived(*step),
+            Event::Arrived(step) | Event::ArrivedSteady(step) => Wire::Arrived(*step),
             Event::Released(step, at) => {
                 Wire::Released(v1::Released { step: *step, unix_ns: unix_ns(*at) })
             }
@@ -58,7 +58,8 @@ impl From<&Entry> for v1::Entry {
                 reason: ending.reason.clone(),
             }),
         };
-        Self { part: entry.part, event: Some(event) }
+        let steady = matches!(entry.event, Event::ArrivedSteady(_));
+        Self { part: entry.part, event: Some(event), steady }
     }
 }
 
@@ -69,6 +70,7 @@ impl TryFrom<v1::Entry> for Entry {
         let event = match entry.event.ok_or(Malformed("event"))? {
             Wire::Placed(placed) => Event::Placed(convert_all(placed.drives)?),
             Wire::StartedUnixNs(unix_ns) => Event::Started(time(unix_ns)),
+            Wire::Arrived(step) if entry.steady => Event::ArrivedSteady(step),
             Wire::Arrived(step) => Event::Arrived(step),
             Wire::Released(released) => Event::Released(released.step, time(released.unix_ns)),
             Wire::Retried(step) => Event::Retried(step),

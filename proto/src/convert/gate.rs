@@ -65,6 +65,7 @@ impl From<&Reference> for v1::Reference {
             prepared_otherwise: reference.prepared_otherwise,
             metric: reference.metric.number(),
             value: reference.value.0,
+            notes: reference.notes,
         }
     }
 }
@@ -84,6 +85,7 @@ impl TryFrom<v1::Reference> for Reference {
             prepared_otherwise: reference.prepared_otherwise,
             metric: Metric::from_number(reference.metric)?,
             value: figure(reference.value)?,
+            notes: reference.notes,
         })
     }
 }

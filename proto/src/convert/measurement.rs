@@ -45,6 +45,8 @@ impl From<&Measurement> for v1::Measurement {
                 .clone()
                 .map(|Score { printed, unit }| v1::Score { printed, unit }),
             lead_ns: measurement.lead.map(ns),
+            paused_ns: measurement.paused.map(ns),
+            latency_in_warmup_ns: measurement.latency_in_warmup_ns,
             busy_reading_ns: measurement.busy_reading_and_writing.map(|it| ns(it.0)),
             busy_writing_ns: measurement.busy_reading_and_writing.map(|it| ns(it.1)),
             rounds: measurement.rounds.map(|it| it.count),
@@ -96,20 +98,29 @@ impl TryFrom<v1::Measurement> for Measurement {
                 .zip(measurement.busy_writing_ns.map(Duration::from_nanos)),
             rounds: measurement.rounds.map(|count| RoundsRun { count, steady: measurement.steady }),
             lead: measurement.lead_ns.map(Duration::from_nanos),
+            paused: measurement.paused_ns.map(Duration::from_nanos),
+            latency_in_warmup_ns: measurement.latency_in_warmup_ns,
             profile: profile(measurement.profile),
         })
     }
 }
 
 pub(super) fn tally_to_wire(tally: &Tally) -> Option<v1::Tally> {
-    let Tally { ios, bytes, latency_sum_ns, latency_max_ns } = *tally;
-    (ios > 0).then_some(v1::Tally { ios, bytes, latency_sum_ns, latency_max_ns })
+    let Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent } = *tally;
+    (tally.timed_ios() > 0).then_some(v1::Tally {
+        ios,
+        bytes,
+        latency_sum_ns,
+        latency_max_ns,
+        unsent,
+    })
 }
 
 pub(super) fn tallies([read, write, trim, flush]: [Option<v1::Tally>; 4]) -> ByDirection<Tally> {
     ByDirection { read, write, trim, flush }.map(|tally| {
-        let v1::Tally { ios, bytes, latency_sum_ns, latency_max_ns } = tally.unwrap_or_default();
-        Tally { ios, bytes, latency_sum_ns, latency_max_ns }
+        let v1::Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent } =
+            tally.unwrap_or_default();
+        Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent }
     })
 }
 

@@ -90,8 +90,9 @@ impl From<&ToAgent> for v1::OpenSessionResponse {
                 outcome: outcome.number(),
                 reason: reason.clone(),
             }),
-            ToAgent::Release(part, step) => {
-                Down::Release(v1::Release { part: Some(part.into()), step: *step })
+            ToAgent::Release(part, step) | ToAgent::EndRounds(part, step) => {
+                let ends_rounds = matches!(message, ToAgent::EndRounds(..));
+                Down::Release(v1::Release { part: Some(part.into()), step: *step, ends_rounds })
             }
             ToAgent::Disown(part) => Down::Disown(part.into()),
         };
@@ -117,6 +118,9 @@ impl TryFrom<v1::OpenSessionResponse> for ToAgent {
                 required(stop.part, "part")?,
                 Halt::new(Outcome::from_number(stop.outcome)?, stop.reason),
             ),
+            Down::Release(release) if release.ends_rounds => {
+                Self::EndRounds(required(release.part, "part")?, release.step)
+            }
             Down::Release(release) => Self::Release(required(release.part, "part")?, release.step),
             Down::Disown(part) => Self::Disown(part.try_into()?),
         })

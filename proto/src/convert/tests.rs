@@ -30,7 +30,7 @@ fn a_whole_run_crosses_the_wire_unchanged() {
 #[test]
 fn an_outcome_from_a_newer_version_is_not_mistaken_for_a_pass() {
     let ending = v1::Ending { outcome: 99, ..Default::default() };
-    let entry = v1::Entry { part: 0, event: Some(v1::entry::Event::Ended(ending)) };
+    let entry = v1::Entry { part: 0, event: Some(v1::entry::Event::Ended(ending)), steady: false };
     assert_eq!(Entry::try_from(entry), Err(Malformed("Outcome")));
 }
 

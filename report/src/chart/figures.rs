@@ -1,10 +1,11 @@
 //! Charts of one figure for each drive, step and point: lines where a number is swept, and else bars.
 
 use indexmap::{IndexMap, IndexSet};
+use ssdrig_model::estimate::Estimate;
 use ssdrig_model::plan::{Coordinate, Metric, StepOutline};
 use ssdrig_model::results::Series;
 
-use super::{Axis, Bar, Bars, Chart, Curve, Lines, Look, MAX_SERIES, Plot};
+use super::{Axis, Bar, Bars, Chart, Curve, Lines, Look, MAX_SERIES, Plot, all_saying, left_out};
 use crate::words::{self, NOT_AVAILABLE};
 
 const MAX_CHARTS: usize = 8;
@@ -19,11 +20,30 @@ const WIDE_RANGE: f64 = 100.0;
 #[derive(Debug)]
 pub(crate) struct Figure<'a> {
     /// The drive's name in a legend.
-    pub who: String,
-    pub series: &'a Series<'a>,
+    who: String,
+    series: &'a Series<'a>,
+    is_of_flushes: bool,
+    estimate: Option<Estimate>,
 }
 
-impl Figure<'_> {
+/// A chart, and how many figures it shows.
+type Page = (Chart, usize);
+
+impl<'a> Figure<'a> {
+    /// The figure of a `series` on the drive called `who`, and then that of its flushes if it has one.
+    pub fn of(who: &str, series: &'a Series<'a>, metric: Metric) -> Vec<Self> {
+        let figure =
+            |is_of_flushes, estimate| Self { who: who.to_owned(), series, is_of_flushes, estimate };
+        let mut figures = vec![figure(false, series.estimate(metric))];
+        figures.extend(series.flush_estimate(metric).map(|flush| figure(true, Some(flush))));
+        figures
+    }
+
+    /// Marks a `name` as that of the flushes, if it is.
+    fn named(&self, name: &str) -> String {
+        if self.is_of_flushes { format!("{name}, flush") } else { name.to_owned() }
+    }
+
     fn step(&self) -> &StepOutline {
         self.series.last().step
     }
@@ -42,12 +62,11 @@ pub(crate) fn of_figures(title: &str, metric: Metric, figures: &[Figure]) -> Vec
         }
     }
     charts.splice(..0, bars(title, metric, &rest));
-    let has_more = charts.len() > MAX_CHARTS;
-    charts.truncate(MAX_CHARTS);
-    let last = charts
-        .pop()
-        .map(|it| it.saying(has_more.then_some("The table has more than the charts show.")));
-    charts.into_iter().chain(last).collect()
+    let (charts, counts): (Vec<_>, Vec<usize>) = charts.into_iter().take(MAX_CHARTS).unzip();
+    all_saying(
+        charts,
+        left_out(counts.iter().sum(), figures.len(), "figures", "The table has them all."),
+    )
 }
 
 /// The values, in order, of the numeric key that has the most.
@@ -63,7 +82,7 @@ fn swept<'a>(figures: &[&'a Figure]) -> Option<Vec<&'a Coordinate>> {
         .max_by_key(Vec::len)
 }
 
-fn lines(title: &str, metric: Metric, figures: &[&Figure], values: &[&Coordinate]) -> Vec<Chart> {
+fn lines(title: &str, metric: Metric, figures: &[&Figure], values: &[&Coordinate]) -> Vec<Page> {
     let (key, mut families) = (&values[0].key, IndexMap::<_, Vec<&Figure>>::new());
     let is_one_drive = figures.iter().all(|it| it.who == figures[0].who);
     for figure in figures {
@@ -77,16 +96,11 @@ fn lines(title: &str, metric: Metric, figures: &[&Figure], values: &[&Coordinate
         } else {
             words::joined([&figure.who, &rest])
         };
-        families.entry(name).or_default().push(figure);
+        families.entry(figure.named(&name)).or_default().push(figure);
     }
     let curve = |(name, figures): &(String, Vec<&Figure>)| {
-        let at = |value| {
-            figures
-                .iter()
-                .find(|it| it.step().point.get(key) == Some(value))?
-                .series
-                .estimate(metric)
-        };
+        let at =
+            |value| figures.iter().find(|it| it.step().point.get(key) == Some(value))?.estimate;
         let mut curve = Curve::with_gaps(
             name,
             Look::Marked,
@@ -105,26 +119,30 @@ fn lines(title: &str, metric: Metric, figures: &[&Figure], values: &[&Coordinate
         let title =
             if is_one_drive { format!("{title}, on {}", figures[0].who) } else { title.to_owned() };
         let rows = families.iter().flat_map(|it| &it.1).flat_map(|it| it.series.0.iter().copied());
-        (!lines.curves.is_empty()).then(|| Chart::of(title, rows, Plot::Lines(lines)))
+        let count = lines.curves.iter().map(|curve| curve.dots.len()).sum();
+        if count == 0 { None } else { Some((Chart::of(title, rows, Plot::Lines(lines)), count)) }
     };
     Vec::from_iter(families).chunks(MAX_SERIES).filter_map(chart).collect()
 }
 
-fn bars(title: &str, metric: Metric, figures: &[&Figure]) -> Vec<Chart> {
-    let names = Vec::from_iter(IndexSet::<_>::from_iter(figures.iter().map(|it| it.who.clone())));
+fn bars(title: &str, metric: Metric, figures: &[&Figure]) -> Vec<Page> {
+    let names =
+        Vec::from_iter(IndexSet::<_>::from_iter(figures.iter().map(|it| it.named(&it.who))));
     let steps =
         Vec::from_iter(IndexSet::<_>::from_iter(figures.iter().map(|it| it.step().title())));
     let chart = |(names, steps): (&[String], &[String])| {
         let mut groups = Vec::from_iter(steps.iter().map(|it| (it.clone(), Vec::new())));
         let mut rows = Vec::new();
         for figure in figures {
-            let Some(series) = names.iter().position(|it| *it == figure.who) else { continue };
+            let Some(series) = names.iter().position(|it| *it == figure.named(&figure.who)) else {
+                continue;
+            };
             let Some((_, bars)) =
                 groups.iter_mut().find(|(title, _)| *title == figure.step().title())
             else {
                 continue;
             };
-            let estimate = figure.series.estimate(metric);
+            let estimate = figure.estimate;
             let text = estimate.map_or(NOT_AVAILABLE.to_owned(), |it| words::estimate(metric, it));
             bars.push(Bar {
                 series,
@@ -136,17 +154,18 @@ fn bars(title: &str, metric: Metric, figures: &[&Figure]) -> Vec<Chart> {
         }
         let has_figure = groups.iter().flat_map(|it| &it.1).any(|bar| bar.value > 0.0);
         let better = metric.is_better_low().then_some("Shorter is better.");
-        has_figure.then(|| {
-            Chart::of(
-                format!("{title} ({})", words::unit(metric)),
-                rows,
-                Plot::Bars(Bars { names: names.into(), groups }),
-            )
-            .saying(better)
-        })
+        if !has_figure {
+            return None;
+        }
+        let count = groups.iter().map(|(_, bars)| bars.len()).sum();
+        let plot = Plot::Bars(Bars { names: names.into(), groups });
+        Some((
+            Chart::of(format!("{title} ({})", words::unit(metric)), rows, plot).saying(better),
+            count,
+        ))
     };
     let pages = names
         .chunks(MAX_SERIES)
         .flat_map(|names| steps.chunks(MAX_GROUPS).map(move |steps| (names, steps)));
-    pages.take(MAX_CHARTS + 1).filter_map(chart).collect()
+    pages.take(MAX_CHARTS).filter_map(chart).collect()
 }

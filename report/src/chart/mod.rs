@@ -9,8 +9,9 @@ use std::collections::BTreeSet;
 pub use axis::Axis;
 pub(crate) use figures::{Figure, of_figures};
 use ssdrig_model::drive::Drive;
-use ssdrig_model::note::Note;
-use ssdrig_model::results::Row;
+use ssdrig_model::results::{Doubts, Row};
+
+use crate::words;
 
 /// As many as there are colours.
 pub const MAX_SERIES: usize = 8;
@@ -91,18 +92,14 @@ pub struct Bar {
 }
 
 impl Chart {
-    /// A chart of what `rows` measured, with their labels and their notes.
+    /// A chart of what `rows` measured, with their labels and their doubts.
     pub(crate) fn of<'a, 'b: 'a>(
         title: String,
         rows: impl IntoIterator<Item = &'a Row<'b>>,
         plot: Plot,
     ) -> Self {
         let rows = Vec::from_iter(rows);
-        let codes = BTreeSet::from_iter(
-            rows.iter().flat_map(|row| &row.notes).map(|Note { code, .. }| code.as_str()),
-        );
-        let notes =
-            (!codes.is_empty()).then(|| format!("Notes: {}.", Vec::from_iter(codes).join(", ")));
+        let notes = words::notes(&Doubts::of(rows.iter().copied()));
         // Its label says that.
         let title = title.strip_suffix(" (simulated)").map(str::to_owned).unwrap_or(title);
         Self {
@@ -117,6 +114,21 @@ impl Chart {
         self.caption.splice(..0, sentence.map(Into::into));
         self
     }
+}
+
+/// The sentence for a chart or a table that has only `shown` of `all` the `things`, if that is fewer.
+/// It ends with the sentence that says where `the_rest` are.
+pub fn left_out(shown: usize, all: usize, things: &str, the_rest: &str) -> Option<String> {
+    if shown >= all {
+        return None;
+    }
+    let verb = if all - shown == 1 { "is" } else { "are" };
+    Some(format!("{} of the {all} {things} {verb} left out. {the_rest}", all - shown))
+}
+
+/// Has each of `charts` say the same `sentence`, because any of them may be published alone.
+pub(crate) fn all_saying(charts: Vec<Chart>, sentence: Option<String>) -> Vec<Chart> {
+    charts.into_iter().map(|chart| chart.saying(sentence.clone())).collect()
 }
 
 /// What a chart of these drives must say, if any is simulated.

@@ -80,7 +80,7 @@ fn plan_differences(first: &Side, side: &Side, name: &str) -> Vec<String> {
         .collect();
     if found.len() > MOST_STEPS_NAMED {
         let rest = found.split_off(MOST_STEPS_NAMED - 1).len();
-        found.push(format!("The plans of A and {name} differ in {rest} more steps."));
+        found.push(format!("The plans of A and {name} differ in {rest} more steps. `ssdrig report --out FILE.html` shows each plan."));
     }
     if found.is_empty() && !first.series.keys().eq(side.series.keys()) {
         found.push(format!("The plans differ: A and {name} have their steps in another order."));
@@ -88,12 +88,12 @@ fn plan_differences(first: &Side, side: &Side, name: &str) -> Vec<String> {
     found
 }
 
-fn note_codes<'a>(side: &'a Side, titles: &[&str]) -> BTreeSet<&'a str> {
+fn note_codes(side: &Side, titles: &[&str]) -> BTreeSet<String> {
     let shown = titles.iter().filter_map(|title| side.series.get(*title));
-    shown.flat_map(|it| it.notes()).map(|it| it.code.as_str()).collect()
+    shown.flat_map(|it| it.doubts()).map(|it| it.code).collect()
 }
 
-fn conditions(side: &Side, titles: &[&str]) -> [(&'static str, String); 7] {
+fn conditions(side: &Side, titles: &[&str]) -> [(&'static str, String); 8] {
     let header = &side.run.header;
     let shown = || titles.iter().filter_map(|title| side.series.get(*title));
     let list = |all: BTreeSet<&str>, none: &str| {
@@ -113,6 +113,7 @@ fn conditions(side: &Side, titles: &[&str]) -> [(&'static str, String); 7] {
             }
             .to_owned(),
         ),
+        ("set-up", side.drive.setup.as_ref().map_or("not recorded".to_owned(), words::setup)),
         ("version of ssdrig", header.version.clone()),
         (
             "number of drives working at once",

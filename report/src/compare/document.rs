@@ -6,7 +6,7 @@ use super::{Comparison, Difference, Side, letter};
 use crate::document::{Document, Section};
 use crate::footnotes::Footnotes;
 use crate::run::appendix;
-use crate::words::{self, NOT_AVAILABLE};
+use crate::words;
 
 pub(super) fn of(comparison: &Comparison) -> Document {
     let Comparison { sides, steps, warnings, .. } = comparison;
@@ -41,7 +41,7 @@ pub(super) fn of(comparison: &Comparison) -> Document {
     }
 }
 
-fn figures<'a>(comparison: &Comparison<'a>, footnotes: &mut Footnotes<'a>) -> Section {
+fn figures<'a>(comparison: &Comparison<'a>, footnotes: &mut Footnotes) -> Section {
     let Comparison { sides, metric, steps, .. } = comparison;
     let mut table = Section::new(
         format!("Comparison ({})", words::unit(*metric)),
@@ -54,18 +54,20 @@ fn figures<'a>(comparison: &Comparison<'a>, footnotes: &mut Footnotes<'a>) -> Se
             .columns
             .extend([format!(">{}", called(index)), format!(">{} against A", letter(index))]);
         for (title, row) in steps.keys().zip(&mut table.rows) {
-            let value = side
-                .estimate(title, *metric)
-                .map_or(NOT_AVAILABLE.to_owned(), |it| words::estimate(*metric, it));
-            let marked = side
-                .series
-                .get(*title)
-                .map(|it| words::joined([&value, &footnotes.mark(it.notes())]));
+            let marked = side.series.get(*title).map(|series| {
+                words::joined([
+                    &words::series_figure(*metric, series),
+                    &footnotes.mark(&series.doubts()),
+                ])
+            });
             let difference = comparison.difference(index, title).map(|it| it.to_string());
             row.extend([marked, difference].map(Option::unwrap_or_default));
         }
         let subject = format!("{} against {}", called(index), called(0));
-        table.findings.extend(finding(comparison, index).map(|finding| (subject, finding)));
+        if let Some(finding) = finding(comparison, index) {
+            let mark = footnotes.mark(&comparison.doubts(index, steps.keys().copied()));
+            table.findings.push((subject, words::joined([&finding, &mark])));
+        }
     }
     table
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::plan::{Kind, Metric, StepOutline};
-use ssdrig_model::results::{Results, Series};
+use ssdrig_model::results::{Doubts, Results, Series};
 use ssdrig_model::run::Run;
 use ssdrig_model::text::counted;
 
@@ -124,18 +124,27 @@ impl<'a> Comparison<'a> {
         self.sides[index].against(&self.sides[0], title, self.metric).filter(|_| index > 0)
     }
 
+    /// The doubts about how the side at `index` differs from the first at the steps with these `titles`.
+    fn doubts<'t>(&self, index: usize, titles: impl IntoIterator<Item = &'t str>) -> Doubts {
+        let both = |title| [0, index].map(|side| self.sides[side].series.get(title));
+        Doubts::of(
+            titles.into_iter().flat_map(both).flatten().flat_map(|series| series.0.iter().copied()),
+        )
+    }
+
     fn value_json(&self, index: usize, title: &str) -> Option<Value> {
         let series = self.sides[index].series.get(title)?;
         let estimate = self.sides[index].estimate(title, self.metric);
         let difference = |it: Difference| {
             let [low, high] = [0, 1].map(|end| it.interval_percent.map(|ends| ends[end]));
-            json!({"percent": it.percent, "low_percent": low, "high_percent": high, "detectable": it.is_detectable})
+            json!({"percent": it.percent, "low_percent": low, "high_percent": high, "detectable": it.is_detectable, "notes": self.doubts(index, [title]).codes().collect::<Value>()})
         };
         Some(json!({
             "mean": estimate.map(|it| it.mean),
             "margin": estimate.and_then(Estimate::margin),
             "repeats": series.repeats().count(),
-            "notes": series.notes().map(|it| it.code.as_str()).collect::<Value>(),
+            "notes": series.doubts().codes().collect::<Value>(),
+            "flush_mean": series.flush_estimate(self.metric).map(|it| it.mean),
             "difference": self.difference(index, title).map(difference),
         }))
     }
@@ -157,12 +166,22 @@ impl Subject for Comparison<'_> {
     }
 
     fn charts(&self) -> Vec<Chart> {
-        let measuring = self.steps.iter().filter(|(_, step)| step.kind != Kind::Purge.name());
-        let figures = measuring.flat_map(|(title, _)| {
-            self.sides.iter().enumerate().filter_map(|(index, side)| {
-                Some(Figure { who: self.name(index), series: side.series.get(*title)? })
-            })
-        });
+        let measuring =
+            Vec::from_iter(self.steps.iter().filter(|(_, step)| step.kind != Kind::Purge.name()));
+        let mut figures = Vec::new();
+        for (title, _) in &measuring {
+            for (index, side) in self.sides.iter().enumerate() {
+                if let Some(series) = side.series.get(**title) {
+                    figures.extend(Figure::of(&self.name(index), series, self.metric));
+                }
+            }
+        }
+        let purges = chart::left_out(
+            measuring.len(),
+            self.steps.len(),
+            "steps",
+            "A purge is no test, so only the table has it.",
+        );
         let doubt = || {
             (!self.warnings.is_empty()).then(|| {
                 format!(
@@ -171,9 +190,9 @@ impl Subject for Comparison<'_> {
                 )
             })
         };
-        chart::of_figures("Comparison", self.metric, &Vec::from_iter(figures))
+        chart::of_figures("Comparison", self.metric, &figures)
             .into_iter()
-            .map(|it| it.saying(doubt()))
+            .map(|it| it.saying(purges.clone()).saying(doubt()))
             .collect()
     }
 
@@ -222,6 +241,7 @@ impl Subject for Comparison<'_> {
             "difference/low_percent",
             "difference/high_percent",
             "difference/detectable",
+            "flush_mean",
         ];
         sheet.line(naming.iter().chain(&figures).map(|it| it.replace('/', "_")));
         for (title, step) in &self.steps {
@@ -230,7 +250,7 @@ impl Subject for Comparison<'_> {
                 else {
                     continue;
                 };
-                let notes = Vec::from_iter(series.notes().map(|it| it.code.as_str())).join(" ");
+                let notes = Vec::from_iter(series.doubts().codes()).join(" ");
                 let naming = [
                     json!(step.name),
                     json!(step.point.to_string()),
@@ -270,7 +290,8 @@ impl Subject for Comparison<'_> {
                     }
                     Some(_) => Tested::Passed,
                 };
-                Case::new(title, result, format!("against A: {it}"))
+                let notes = words::notes(&self.doubts(index, [title])).map(|it| format!(". {it}"));
+                Case::new(title, result, format!("against A: {it}{}", notes.unwrap_or_default()))
             }
         };
         let conditions = |index: usize| {

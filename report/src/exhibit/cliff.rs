@@ -6,12 +6,12 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 use ssdrig_model::measurement::{Sample, Tally};
 use ssdrig_model::plan::{Metric, Place, Report};
-use ssdrig_model::profile::{Change, Milestone, Profile, RateOf};
+use ssdrig_model::profile::{Change, Edge, Milestone, Profile, RateOf};
 use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::units::{rough_count, rough_duration, rough_size};
 
-use super::{Exhibit, MAX_CHARTED_LINES, OF_A_FILE, is_of_a_file};
-use crate::chart::{Axis, Band, Chart, Curve, Lines, Look, Plot};
+use super::{Exhibit, OF_A_FILE, fields_about, first_charts, is_of_a_file};
+use crate::chart::{Axis, Band, Chart, Curve, Lines, Look, Plot, left_out};
 use crate::footnotes::Footnotes;
 use crate::words::{self, NOT_AVAILABLE, percent};
 
@@ -27,11 +27,7 @@ struct Course {
     only_writes: bool,
 }
 
-pub(super) fn exhibit<'a>(
-    report: &Report,
-    results: &'a Results,
-    footnotes: &mut Footnotes<'a>,
-) -> Exhibit {
+pub(super) fn exhibit(report: &Report, results: &Results, footnotes: &mut Footnotes) -> Exhibit {
     let mut exhibit = Exhibit::new(&[
         "drive",
         "step",
@@ -56,10 +52,16 @@ pub(super) fn exhibit<'a>(
         cells.extend([first, mean, last].map(|rate| rate.map_or(NOT_AVAILABLE.to_owned(), show)));
         cells.extend(
             change
-                .map(|it| [rough_size(it.at.bytes), show(it.before), show(it.after)])
+                .map(|change| {
+                    let [before, after] =
+                        known_rates(change).map(|rate| rate.map_or(NOT_AVAILABLE.to_owned(), show));
+                    let bound = if change.edge == Edge::TooEarly { "at most " } else { "" };
+                    [format!("{bound}{}", rough_size(change.at.bytes)), before, after]
+                })
                 .unwrap_or_default(),
         );
-        cells.push(footnotes.mark(rounds.notes()));
+        let doubts = rounds.doubts();
+        cells.push(footnotes.mark(&doubts));
         let label = cells[..2].join(" ");
         exhibit.rows.push(cells);
         let finding = course.as_ref().and_then(|it| {
@@ -67,7 +69,8 @@ pub(super) fn exhibit<'a>(
         });
         let cliff = course.as_ref().zip(change).map(|(course, change)| {
             let mut value = course.place(change.at);
-            (value["before"], value["after"]) = (json!(change.before), json!(change.after));
+            [value["before"], value["after"]] = known_rates(change).map(Value::from);
+            value["resolved"] = json!(change.edge == Edge::Resolved);
             value
         });
         let repeat = row.step.place.repeat.unwrap_or(1);
@@ -81,9 +84,18 @@ pub(super) fn exhibit<'a>(
             "cliff": cliff,
             "course": points,
         });
-        exhibit.add_line(row, label, finding, fields);
+        exhibit.add_line(label, finding, &doubts, fields_about(row, fields), footnotes);
     }
     exhibit
+}
+
+/// The rates before and after a change, where they were seen.
+fn known_rates(change: Change) -> [Option<f64>; 2] {
+    match change.edge {
+        Edge::Resolved => [Some(change.before), Some(change.after)],
+        Edge::TooEarly => [None, Some(change.after)],
+        Edge::TooLate => [Some(change.before), None],
+    }
 }
 
 pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
@@ -96,7 +108,16 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
             let from = index.checked_sub(1).map_or(0.0, |it| gb(profile.0[it]));
             [from, gb(*at)].map(|x| (x, profile.rate(index, index + 1, course.rate_of)))
         };
-        let rates = profile.0.iter().enumerate().flat_map(level);
+        let edges = course.edges();
+        let rates = profile
+            .0
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !edges.contains(index))
+            .flat_map(level);
+        let why = "The rate changed within it, so its mean is no rate that the drive ran at. The JSON has it.";
+        let edges_left_out =
+            left_out(profile.0.len() - edges.len(), profile.0.len(), "stretches", why);
         let x = Axis::between(
             if course.only_writes { "written (GB)" } else { "moved (GB)" },
             0.0,
@@ -107,7 +128,9 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
             words::unit(report.metric),
             vec![Curve::with_gaps(row.step.title(), Look::Line, rates)],
         );
-        let cliff = course.change().filter(|it| it.after < it.before && !is_of_a_file(row));
+        let cliff = course
+            .change()
+            .filter(|it| it.after < it.before && it.edge != Edge::TooEarly && !is_of_a_file(row));
         lines.bands.extend(cliff.map(|it| Band {
             name: "before the cliff".to_owned(),
             from: 0.0,
@@ -116,10 +139,11 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
         let title = format!("{}, on {}", super::title(report), words::drive(row.drive));
         Some(
             Chart::of(title, rounds.0.iter().copied(), Plot::Lines(lines))
+                .saying(edges_left_out)
                 .saying(course.finding().filter(|_| !is_of_a_file(row))),
         )
     };
-    passes(report, results).filter_map(chart).take(MAX_CHARTED_LINES).collect()
+    first_charts(passes(report, results).filter_map(chart))
 }
 
 /// Each bay's rows for each step and repeat.
@@ -159,11 +183,37 @@ impl Course {
             .filter(|it| it.is_sudden && self.profile.0.len() >= LEAST_POINTS)
     }
 
-    /// The last is over two points, because the very last may be a sliver.
+    /// The stretches that hold a sudden change, each by the point at which it starts.
+    fn edges(&self) -> Vec<usize> {
+        let points = &self.profile.0;
+        let mut edges = Vec::from_iter(
+            (0..points.len()).filter(|it| self.profile.holds_edge(*it, self.rate_of)),
+        );
+        match self.change() {
+            Some(Change { edge: Edge::TooEarly, .. }) => edges.push(0),
+            Some(Change { edge: Edge::TooLate, at, .. }) => {
+                edges.extend(points.partition_point(|point| point.at < at.at) + 1..points.len());
+            }
+            _ => {}
+        }
+        edges.sort_unstable();
+        edges.dedup();
+        edges
+    }
+
+    /// The last is over at least two stretches, because the very last may be a sliver, and over at
+    /// least a hundredth of the step. Neither it nor the first is given if it holds an edge.
     fn first_mean_and_last(&self) -> [Option<f64>; 3] {
-        let end = self.profile.0.len();
-        [(0, 1), (0, end), (end.saturating_sub(2), end)]
-            .map(|(from, to)| self.profile.rate(from, to, self.rate_of))
+        let (points, edges) = (&self.profile.0, self.edges());
+        let end = points.len();
+        let tail_start = points.last().map_or(Duration::ZERO, |last| last.at - last.at / 100);
+        let mut tail =
+            points.partition_point(|point| point.at <= tail_start).min(end.saturating_sub(2));
+        if let Some(edge) = edges.last().filter(|edge| **edge >= tail) {
+            tail = edge + 1;
+        }
+        let rate = |from, to| self.profile.rate(from, to, self.rate_of);
+        [rate(0, 1).filter(|_| !edges.contains(&0)), rate(0, end), rate(tail, end)]
     }
 
     fn drive_writes(&self, at: Milestone) -> Option<f64> {
@@ -175,8 +225,10 @@ impl Course {
     }
 
     fn points(&self) -> Value {
+        let edges = self.edges();
         let point = |(index, at): (usize, &Milestone)| {
             let mut value = self.place(*at);
+            value["holds_edge"] = json!(edges.contains(&index));
             value["rate"] = json!(self.profile.rate(index, index + 1, self.rate_of));
             value
         };
@@ -197,6 +249,20 @@ impl Course {
             _ if self.profile.0.len() < LEAST_POINTS => {
                 "The step was too short to show a cliff.".to_owned()
             }
+            Some(Change { at, before, after, edge: Edge::TooEarly, .. }) => format!(
+                "The rate {} within the first {}, which is too early to resolve: the rate before that \
+                 is not known. Afterwards it is {} {unit}.",
+                if after < before { "falls off a cliff" } else { "rises" },
+                reach(at),
+                show(after)
+            ),
+            Some(Change { at, before, after, edge: Edge::TooLate, .. }) => format!(
+                "The rate {} from {} {unit} after {}, which is too late in the step to resolve: the \
+                 rate after that is not known. Run the step for longer.",
+                if after < before { "falls" } else { "rises" },
+                show(before),
+                reach(at)
+            ),
             Some(Change { at, before, after, .. }) if after < before => {
                 format!(
                     "The cliff is after {}: from {} to {} {unit}, which is {}.",

@@ -5,12 +5,12 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 use ssdrig_model::note::Validity;
 use ssdrig_model::plan::{Metric, Place, Point, Report};
-use ssdrig_model::results::{Rates, Results, Series, Total};
+use ssdrig_model::results::{Doubts, Rates, Results, Row, Total};
 
-use super::{Exhibit, MAX_CHARTED_LINES};
+use super::{Exhibit, first_charts};
 use crate::chart::{self, Axis, Chart, Lines, Look, MAX_SERIES, Plot};
 use crate::footnotes::Footnotes;
-use crate::run::json::point;
+use crate::run::json::{self, point};
 use crate::words::{self, figure, percent};
 
 /// Below this efficiency, the drives are being held back.
@@ -29,11 +29,14 @@ struct Curve<'a> {
     simulated: bool,
     /// Fewest bays first. A count whose total cannot be trusted has none.
     levels: Vec<Level<'a>>,
+    /// How many counts of bays were tried, and the rows of them all.
+    counts: usize,
+    rows: Vec<&'a Row<'a>>,
 }
 
 #[derive(Debug)]
 struct Level<'a> {
-    rows: Series<'a>,
+    rows: Vec<&'a Row<'a>>,
     /// Whether all its drives are of one model.
     is_uniform: bool,
     bays: usize,
@@ -46,11 +49,7 @@ struct Level<'a> {
     efficiency: f64,
 }
 
-pub(super) fn exhibit<'a>(
-    report: &Report,
-    results: &'a Results,
-    footnotes: &mut Footnotes<'a>,
-) -> Exhibit {
+pub(super) fn exhibit(report: &Report, results: &Results, footnotes: &mut Footnotes) -> Exhibit {
     let mut exhibit = Exhibit::new(&[
         "step",
         ">bays",
@@ -64,10 +63,15 @@ pub(super) fn exhibit<'a>(
     for curve in curves(report, results) {
         let mut label = curve.label();
         exhibit.rows.extend(
-            curve.levels.iter().map(|level| level.cells(std::mem::take(&mut label), footnotes)),
+            curve
+                .levels
+                .iter()
+                .map(|level| level.cells(std::mem::take(&mut label), &curve.levels[0], footnotes)),
         );
-        exhibit.findings.extend(curve.finding().map(|finding| (curve.label(), finding)));
-        exhibit.lines.push(json!({
+        exhibit.remarks.extend(
+            curve.left_out().map(|sentence| format!("For `{}`, {sentence}", curve.label())),
+        );
+        let fields = json!({
             "step": curve.step,
             "point": point(&curve.point),
             "repeat": curve.place.repeat.unwrap_or(1),
@@ -76,8 +80,9 @@ pub(super) fn exhibit<'a>(
             "simulated": curve.simulated,
             "levels": curve.levels.iter().map(Level::json).collect::<Value>(),
             "limited_from_bays": curve.host_limit().map(|level| level.bays),
-            "finding": curve.finding(),
-        }));
+        });
+        let doubts = Doubts::of(curve.rows.iter().copied());
+        exhibit.add_line(curve.label(), curve.finding(), &doubts, fields, footnotes);
     }
     exhibit
 }
@@ -94,6 +99,9 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
         };
         let mut lines = vec![line("total", Look::Marked, &|it| Some(it.mb_per_s))];
         let bays = 0..last.each_mb_per_s.len().min(MAX_SERIES - 1);
+        let the_rest = "The table has each bay's average.";
+        let bays_left_out =
+            chart::left_out(bays.len(), last.each_mb_per_s.len(), "bays' own lines", the_rest);
         lines.extend(bays.map(|bay| {
             line(&format!("bay {}", bay + 1), Look::Marked, &|it| {
                 it.each_mb_per_s.get(bay).copied()
@@ -105,13 +113,13 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
             "MB/s",
             lines,
         ));
-        let rows = curve.levels.iter().flat_map(|level| level.rows.0.iter().copied());
         let title = format!("{}: {}", super::title(report), curve.label());
         let caption = "The total is over the time in which all were working, and each bay has its \
                        own average.";
-        Some(Chart::of(title, rows, plot).saying(Some(caption)))
+        let chart = Chart::of(title, curve.rows.iter().copied(), plot);
+        Some(chart.saying(bays_left_out).saying(curve.left_out()).saying(Some(caption)))
     };
-    curves(report, results).iter().filter_map(chart).take(MAX_CHARTED_LINES).collect()
+    first_charts(curves(report, results).iter().filter_map(chart))
 }
 
 fn curves<'a>(report: &Report, results: &'a Results) -> Vec<Curve<'a>> {
@@ -128,7 +136,11 @@ fn curves<'a>(report: &Report, results: &'a Results) -> Vec<Curve<'a>> {
             place,
             simulated,
             levels: Vec::new(),
+            counts: 0,
+            rows: Vec::new(),
         });
+        curve.counts += 1;
+        curve.rows.extend(total.rows.iter().map(|index| &results.rows[*index]));
         curve.levels.extend(Level::of(total, results));
     }
     for Curve { levels, .. } in curves.values_mut() {
@@ -146,12 +158,9 @@ impl<'a> Level<'a> {
         let directions = || total.read.iter().chain(&total.write);
         let mb_per_s = directions().map(|rates| rates.mb_per_s).sum::<Option<f64>>();
         let is_volume = results.run.header.target.stripe_bytes.is_some();
-        let rows = results.rows.iter().filter(|row| {
-            (row.cell.step, row.cell.attempt) == (total.cell.step, total.cell.attempt)
-                && (is_volume || row.drive.is_some_and(|drive| total.drives.contains(&drive)))
-        });
+        let rows = total.rows.iter().map(|index| &results.rows[*index]);
         Some(Self {
-            rows: Series(rows.clone().collect()),
+            rows: rows.clone().collect(),
             is_uniform: total.drives.iter().all(|it| it.model == total.drives[0].model),
             bays: total.drives.len(),
             mb_per_s: mb_per_s.filter(|rate| *rate > 0.0 && total.validity != Validity::Invalid)?,
@@ -164,7 +173,8 @@ impl<'a> Level<'a> {
         })
     }
 
-    fn cells(&self, label: String, footnotes: &mut Footnotes<'a>) -> Vec<String> {
+    /// Its efficiency rests on the curve's `first` level too.
+    fn cells(&self, label: String, first: &Self, footnotes: &mut Footnotes) -> Vec<String> {
         let each: Vec<_> = self.each_mb_per_s.iter().map(|rate| format!("{rate:.0}")).collect();
         let fairness = self.fairness().map(percent).unwrap_or_default();
         vec![
@@ -175,7 +185,7 @@ impl<'a> Level<'a> {
             percent(self.efficiency),
             fairness,
             each.join(" "),
-            footnotes.mark(self.rows.notes()),
+            footnotes.mark(&Doubts::of(first.rows.iter().chain(&self.rows).copied())),
         ]
     }
 
@@ -187,6 +197,7 @@ impl<'a> Level<'a> {
             "each_mb_per_s": self.each_mb_per_s,
             "efficiency": self.efficiency,
             "fairness": self.fairness(),
+            "notes": json::doubts(&Doubts::of(self.rows.iter().copied())),
         })
     }
 
@@ -206,6 +217,12 @@ impl Curve<'_> {
             &self.point.to_string(),
         ]);
         format!("{title}{}{simulated}", self.place)
+    }
+
+    fn left_out(&self) -> Option<String> {
+        let why =
+            "A total is shown only if it can be trusted, and the drives' own rows say why not.";
+        chart::left_out(self.levels.len(), self.counts, "counts of bays", why)
     }
 
     /// The first level that falls short, and the one before it.

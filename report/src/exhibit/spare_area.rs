@@ -9,16 +9,23 @@ use crate::words::{self, unit};
 
 const SPAN: &str = "span";
 
-/// It sets `line` against the one of `lines` that differs only in using the whole drive.
-pub(super) fn finding(report: &Report, line: &Line, lines: &[Line]) -> Option<String> {
-    let spare_percent = |line: &Line| {
-        Some(100.0 - line.row.step.point.get(SPAN)?.text.strip_suffix('%')?.parse::<f64>().ok()?)
-    };
+fn spare_percent(line: &Line) -> Option<f64> {
+    Some(100.0 - line.row.step.point.get(SPAN)?.text.strip_suffix('%')?.parse::<f64>().ok()?)
+}
+
+/// The one of `lines` that differs from `line` only in using the whole drive.
+pub(super) fn whole_drive<'a, 'b>(line: &Line, lines: &'a [Line<'b>]) -> Option<&'a Line<'b>> {
     let rest = |line: &Line| {
         (line.row.cell.bay, line.row.step.point.without(SPAN), line.row.step.place.stream.clone())
     };
+    spare_percent(line)?;
+    lines.iter().find(|it| spare_percent(it) == Some(0.0) && rest(it) == rest(line))
+}
+
+/// Sets `line` against the line for the whole drive.
+pub(super) fn finding(report: &Report, line: &Line, lines: &[Line]) -> Option<String> {
     let spare = spare_percent(line).filter(|spare| *spare > 0.0 && !is_of_a_file(line.row))?;
-    let whole = lines.iter().find(|it| spare_percent(it) == Some(0.0) && rest(it) == rest(line))?;
+    let whole = whole_drive(line, lines)?;
     let gain = |(column, step): (usize, &String)| {
         let with = line.values[column]?;
         let without = whole.values[column].filter(|it| it.mean > 0.0)?;

@@ -3,11 +3,12 @@
 use serde_json::json;
 use ssdrig_model::event::Status;
 use ssdrig_model::measurement::RoundsRun;
+use ssdrig_model::note::Note;
 use ssdrig_model::plan::{Metric, Report, StepOutline};
-use ssdrig_model::results::{Results, Row, Series};
+use ssdrig_model::results::{Doubts, Results, Row, Series, Source};
 use ssdrig_model::steady::{MAX_DRIFT, MAX_RANGE, WINDOW, Window};
 
-use super::{Exhibit, MAX_CHARTED_LINES};
+use super::{Exhibit, fields_about, first_charts};
 use crate::chart::{Axis, Band, Chart, Curve, Lines, Look, Plot};
 use crate::footnotes::Footnotes;
 use crate::run::json::point;
@@ -22,50 +23,62 @@ struct Tracked<'a> {
     window: Option<Window>,
     /// The rows of the window.
     series: Series<'a>,
+    /// The rows of every round, and that of the rounds step itself.
+    rows: Vec<&'a Row<'a>>,
 }
 
-pub(super) fn exhibit<'a>(
-    report: &Report,
-    results: &'a Results,
-    footnotes: &mut Footnotes<'a>,
-) -> Exhibit {
+impl Tracked<'_> {
+    /// The figure over the window. The rule goes by the mean of the rounds' figures, but a latency
+    /// that is shown is that of all their I/Os.
+    fn figure(&self) -> Option<f64> {
+        let window = self.window?;
+        if self.metric.is_latency() {
+            Some(self.series.estimate(self.metric)?.mean)
+        } else {
+            Some(window.mean)
+        }
+    }
+}
+
+pub(super) fn exhibit(report: &Report, results: &Results, footnotes: &mut Footnotes) -> Exhibit {
     let mut exhibit = Exhibit::new(&[
         "drive", "tracked", ">rounds", ">mean", "unit", ">range", ">drift", "notes",
     ]);
     for (row, tracked) in closing_rows(report, results) {
         let run = row.measurement.and_then(|it| it.rounds);
-        for Tracked { step, metric, values, window, series } in &tracked {
+        for one @ Tracked { step, metric, values, window, series, rows } in &tracked {
             let [range, drift] = window
                 .map(|it| [percent(it.range), format!("{:+}%", (it.drift * 100.0).round() as i64)])
                 .unwrap_or_default();
-            let mean = window.map_or(NOT_AVAILABLE.to_owned(), |it| words::value(*metric, it.mean));
+            let figure =
+                one.figure().map_or(NOT_AVAILABLE.to_owned(), |it| words::value(*metric, it));
+            let flush = series.flush_estimate(*metric).map(|it| words::value(*metric, it.mean));
             let title = format!("{}{}", step.title(), row.step.place);
             let unit = words::unit(*metric).to_owned();
             exhibit.rows.push(vec![
                 words::drive(row.drive),
                 title,
                 values.len().to_string(),
-                mean,
+                words::with_flush(figure, flush),
                 unit,
                 range,
                 drift,
-                footnotes.mark(series.notes().chain(&row.notes)),
+                footnotes.mark(&Doubts::of(rows.iter().copied())),
             ]);
         }
-        let each = tracked.iter().map(|Tracked { step, metric, values, window, .. }| {
-            let [mean, range, drift] =
-                [|it: Window| it.mean, |it: Window| it.range, |it: Window| it.drift]
-                    .map(|part| window.map(part));
-            json!({
-                "step": step.name,
-                "point": point(&step.point),
-                "metric": metric.name(),
-                "values": values,
-                "mean": mean,
-                "range": range,
-                "drift": drift,
-            })
-        });
+        let each =
+            tracked.iter().map(|one @ Tracked { step, metric, values, window, series, .. }| {
+                json!({
+                    "step": step.name,
+                    "point": point(&step.point),
+                    "metric": metric.name(),
+                    "values": values,
+                    "mean": one.figure(),
+                    "flush_value": series.flush_estimate(*metric).map(|it| it.mean),
+                    "range": window.map(|it| it.range),
+                    "drift": window.map(|it| it.drift),
+                })
+            });
         let fields = json!({
             "step": row.step.name,
             "repeat": row.step.place.repeat.unwrap_or(1),
@@ -74,13 +87,15 @@ pub(super) fn exhibit<'a>(
             "tracked": Vec::from_iter(each),
         });
         let label = format!("{} {}", words::drive(row.drive), row.step.label());
-        exhibit.add_line(row, label, run.map(|run| finding(run, &tracked)), fields);
+        let doubts = Doubts::of(tracked.iter().flat_map(|it| it.rows.iter().copied()).chain([row]));
+        let finding = run.map(|run| finding(run, &tracked, &doubts));
+        exhibit.add_line(label, finding, &doubts, fields_about(row, fields), footnotes);
     }
     exhibit
 }
 
 pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
-    let chart = |own: &Row, Tracked { step, metric, values, window, series }: &Tracked| {
+    let chart = |own: &Row, Tracked { step, metric, values, window, rows, .. }: &Tracked| {
         let (last, name) = (values.len() as f64, step.title());
         let mut curves = vec![Curve::with_gaps(
             &name,
@@ -105,11 +120,11 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
         let title =
             format!("{}{}, on {}", super::title(report), own.step.place, words::drive(own.drive));
         (!lines.curves.is_empty())
-            .then(|| Chart::of(title, series.0.iter().copied().chain([own]), Plot::Lines(lines)))
+            .then(|| Chart::of(title, rows.iter().copied(), Plot::Lines(lines)))
     };
     let charts = closing_rows(report, results)
         .flat_map(|(own, tracked)| Vec::from_iter(tracked.iter().filter_map(|it| chart(own, it))));
-    charts.take(MAX_CHARTED_LINES).collect()
+    first_charts(charts)
 }
 
 /// The row of each of the report's rounds steps, with what that tracked.
@@ -126,7 +141,7 @@ fn closing_rows<'a>(
 }
 
 /// `own` is the row of a rounds step, and those of its rounds are the last of `earlier`.
-fn tracked<'a>(own: &Row, earlier: &'a [Row]) -> Vec<Tracked<'a>> {
+fn tracked<'a>(own: &'a Row, earlier: &'a [Row]) -> Vec<Tracked<'a>> {
     let Some(rounds) = &own.step.rounds else { return Vec::new() };
     let steps = rounds.steps_before(own.cell.step);
     let first = earlier.partition_point(|row| {
@@ -147,20 +162,25 @@ fn tracked<'a>(own: &Row, earlier: &'a [Row]) -> Vec<Tracked<'a>> {
             .last_chunk::<WINDOW>()
             .and_then(|last| Window::of(&last.iter().copied().collect::<Option<Vec<_>>>()?));
         let series = Series(rows().filter(|row| row.counts).collect());
-        Some(Tracked { step: rows().next()?.step, metric, values, window, series })
+        Some(Tracked {
+            step: rows().next()?.step,
+            metric,
+            values,
+            window,
+            series,
+            rows: rows().chain([own]).collect(),
+        })
     };
     rounds.tracked.iter().filter_map(figure).collect()
 }
 
-fn finding(RoundsRun { count, steady }: RoundsRun, tracked: &[Tracked]) -> String {
+fn finding(RoundsRun { count, steady }: RoundsRun, tracked: &[Tracked], doubts: &Doubts) -> String {
     let Some(steady) = steady else {
         return "It tracked no figure, so all of its rounds ran.".to_owned();
     };
     if steady {
-        let is_early = tracked
-            .iter()
-            .flat_map(|it| it.series.notes())
-            .any(|note| note.code == "early-plateau");
+        let is_early =
+            doubts.iter().any(|it| it.code == Note::EARLY_PLATEAU && it.source == Source::Own);
         let doubt = if is_early { " So little had been written that it may yet fall." } else { "" };
         return format!(
             "It was steady in rounds {} to {count}.{doubt}",

@@ -6,12 +6,12 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::plan::{Metric, Point, Report, ReportKind};
-use ssdrig_model::results::{Results, Row, Series};
+use ssdrig_model::results::{Doubts, Results, Row, Series};
 
-use super::{Exhibit, recovery, spare_area};
+use super::{Exhibit, fields_about, recovery, spare_area};
 use crate::chart::{self, Chart, Figure};
 use crate::footnotes::Footnotes;
-use crate::words::{self, NOT_AVAILABLE, percent};
+use crate::words::{self, percent};
 
 /// One drive at one matrix point.
 #[derive(Debug)]
@@ -27,7 +27,7 @@ pub(super) struct Line<'a> {
 pub(super) fn exhibit<'a>(
     report: &Report,
     results: &'a Results,
-    footnotes: &mut Footnotes<'a>,
+    footnotes: &mut Footnotes,
 ) -> Exhibit {
     let (lines, mut exhibit) = (lines(report, results), Exhibit::new(&["drive"]));
     // A lone step that sweeps several keys is laid out with the last of them across.
@@ -60,11 +60,20 @@ pub(super) fn exhibit<'a>(
             .iter()
             .map(|it| (it.map(|it| it.mean), it.and_then(Estimate::margin)))
             .unzip();
+        let flush_values = Vec::from_iter(
+            line.series.iter().map(|it| Some(it.as_ref()?.flush_estimate(report.metric)?.mean)),
+        );
+        let fields = json!({"values": values, "margins": margins, "flush_values": flush_values});
+        // A finding about spare area rests on the line for the whole drive too.
+        let sources = [Some(line), spare_area::whole_drive(line, &lines)];
+        let series = sources.into_iter().flatten().flat_map(|it| it.series.iter().flatten());
+        let doubts = Doubts::of(series.flat_map(|it| it.0.iter().copied()));
         exhibit.add_line(
-            line.row,
             line.label(point),
             finding,
-            json!({"values": values, "margins": margins}),
+            &doubts,
+            fields_about(line.row, fields),
+            footnotes,
         );
     }
     exhibit.columns.extend(columns.iter().map(|name| format!(">{name}")));
@@ -83,9 +92,10 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
     let lines = lines(report, results);
     let columns = (0..report.steps.len())
         .flat_map(|column| lines.iter().filter_map(move |line| line.series[column].as_ref()));
-    let figures = Vec::from_iter(
-        columns.map(|series| Figure { who: words::drive(series.last().drive), series }),
-    );
+    let figures =
+        Vec::from_iter(columns.flat_map(|series| {
+            Figure::of(&words::drive(series.last().drive), series, report.metric)
+        }));
     chart::of_figures(super::title(report), report.metric, &figures)
 }
 
@@ -125,16 +135,19 @@ impl<'a> Line<'a> {
         )
     }
 
-    fn cell(&self, report: &Report, column: usize, footnotes: &mut Footnotes<'a>) -> String {
+    fn cell(&self, report: &Report, column: usize, footnotes: &mut Footnotes) -> String {
         let Some(series) = &self.series[column] else { return String::new() };
-        let value = self.values[column]
-            .map_or(NOT_AVAILABLE.to_owned(), |it| words::estimate(report.metric, it));
+        let value = words::series_figure(report.metric, series);
         let share =
             self.share(column).filter(|_| report.kind == ReportKind::Recovery && column > 0);
+        let mut doubts = series.doubts();
+        if let Some(first) = self.series[0].as_ref().filter(|_| share.is_some()) {
+            doubts = Doubts::of(first.0.iter().chain(&series.0).copied());
+        }
         words::joined([
             &value,
             &share.map(|it| format!("({})", percent(it))).unwrap_or_default(),
-            &footnotes.mark(series.notes()),
+            &footnotes.mark(&doubts),
         ])
     }
 

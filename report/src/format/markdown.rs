@@ -45,8 +45,9 @@ fn table(section: &Section) -> String {
         line(&|it| if it.content == Content::Figures { "--:" } else { "---" }.to_owned()),
     ];
     let rows = section.rows.iter().map(|row| line(&|it| text(&row[it.index])));
+    let remarks = String::from_iter(section.remarks.iter().map(|it| format!("\n\n{}", prose(it))));
     format!(
-        "## {}\n\n{}",
+        "## {}\n\n{}{remarks}",
         text(&section.title),
         Vec::from_iter(head.into_iter().chain(rows)).join("\n")
     )

@@ -20,10 +20,11 @@ pub(super) fn render(document: &Document, columns: Option<usize>) -> String {
     let doubts = doubts.iter().map(|(word, text)| wrap(&format!("{word}: "), text, columns));
     let mut blocks = vec![Vec::from_iter(heading.chain(doubts))];
     for section in sections {
-        blocks.extend(
-            (!section.rows.is_empty())
-                .then(|| vec![printable(&section.title).into_owned(), fitted(section, columns)]),
-        );
+        if !section.rows.is_empty() {
+            let mut block = vec![printable(&section.title).into_owned(), fitted(section, columns)];
+            block.extend(section.remarks.iter().map(|remark| wrap(" ", remark, columns)));
+            blocks.push(block);
+        }
         blocks.push(
             section
                 .findings
@@ -45,10 +46,24 @@ pub(super) fn render(document: &Document, columns: Option<usize>) -> String {
 }
 
 fn fitted(section: &Section, columns: usize) -> String {
-    let mut tables = (0..DISPENSABLE.len()).map(|count| grid(section, &DISPENSABLE[..count]));
-    tables
-        .find(|table| table.lines().all(|line| line.chars().count() <= columns))
-        .unwrap_or_else(|| grid(section, &DISPENSABLE))
+    let fits = |table: &str| table.lines().all(|line| line.chars().count() <= columns);
+    let mut dropped = 0;
+    let mut table = grid(section, &[]);
+    while !fits(&table) && dropped < DISPENSABLE.len() {
+        dropped += 1;
+        table = grid(section, &DISPENSABLE[..dropped]);
+    }
+    let kept = section.columns_but(&DISPENSABLE[..dropped]);
+    let mut missing = Vec::from_iter(section.columns_but(&[]).iter().map(|column| column.name));
+    missing.retain(|name| kept.iter().all(|column| column.name != *name));
+    if missing.is_empty() {
+        return table;
+    }
+    let remark = format!(
+        "Left out to fit: {}. A wider terminal, or --out FILE, has them.",
+        missing.join(", ")
+    );
+    format!("{table}\n{}", wrap(" ", &remark, columns))
 }
 
 pub(crate) fn grid(section: &Section, unwanted: &[&str]) -> String {

@@ -36,12 +36,15 @@ pub(crate) fn drives<'a>(drives: impl Iterator<Item = &'a Drive>) -> Section {
         [words::drive(Some(drive)), model.clone(), rough_size(drive.capacity_bytes)]
             .into_iter()
             .chain(known)
-            .chain([words::labels(drive)])
+            .chain([
+                words::labels(drive),
+                drive.setup.as_ref().map(words::setup).unwrap_or_default(),
+            ])
             .collect()
     };
     Section::new(
         "Drives",
-        &["drive", "model", ">size", "serial", "firmware", "bus", "machine", "labels"],
+        &["drive", "model", ">size", "serial", "firmware", "bus", "machine", "labels", "set-up"],
         drives.map(row).collect(),
     )
 }

@@ -6,7 +6,7 @@ use ssdrig_model::plan::Metric;
 use ssdrig_model::results::{Results, Row};
 use ssdrig_model::verdict::Answer;
 
-use super::by_drive;
+use super::{by_drive, gates};
 use crate::format::{Case, Suite, Tested};
 use crate::words;
 
@@ -42,7 +42,8 @@ fn step(row: &Row) -> Case {
         status
             .into_iter()
             .chain(rate)
-            .chain(row.notes.iter().map(|it| format!("{}: {}", it.code, it.text))),
+            .chain(row.notes.iter().map(|it| format!("{}: {}", it.code, it.text)))
+            .chain(row.inherited_doubts().map(|it| format!("{it}: {}", it.text))),
     );
     Case {
         seconds: row.measurement.map(|it| it.elapsed.as_secs_f64()),
@@ -50,7 +51,9 @@ fn step(row: &Row) -> Case {
     }
 }
 
-fn gate(Answer { title, metric, value, outcome, reason, .. }: &Answer) -> Case {
-    let value = value.map(|it| format!("{}: ", words::value(*metric, it.0))).unwrap_or_default();
-    Case::new(format!("gate on {} of {title}", metric.name()), Some(*outcome), value + reason)
+fn gate(answer: &Answer) -> Case {
+    let figure = gates::figure(answer).map(|it| format!("{it}: ")).unwrap_or_default();
+    let notes = words::notes(&answer.doubts).map(|it| format!(". {it}")).unwrap_or_default();
+    let name = format!("gate on {} of {}", answer.metric.name(), answer.title);
+    Case::new(name, Some(answer.outcome), format!("{figure}{}{notes}", answer.reason))
 }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-use ssdrig_model::drive::{Drive, EraseMethod, Medium};
+use ssdrig_model::drive::{Drive, EraseMethod, Medium, Setup};
 use ssdrig_model::event::Outcome;
 use ssdrig_model::histogram::Histogram;
-use ssdrig_model::measurement::{Limit, Measurement, Sample, Tally};
+use ssdrig_model::measurement::{Latencies, Limit, Measurement, Sample, Tally};
 use ssdrig_model::plan::{Point, Report};
-use ssdrig_model::results::{Rates, Results, Row, Total};
+use ssdrig_model::results::{Doubt, Doubts, Rates, Results, Row, StreamTotal, Total};
 use ssdrig_model::verification::{Flaw, Verification};
 
 use super::{gates, replay};
@@ -39,6 +39,7 @@ pub fn run(results: &Results, with_samples: bool) -> Value {
         "health": run.histories().map(|(drive, checkups)| health::history_json(drive, &checkups)).collect::<Value>(),
         "gates": gates::json(run),
         "totals": results.totals.iter().map(total).collect::<Value>(),
+        "stream_totals": results.stream_totals().map(|it| stream_total(&it)).collect::<Value>(),
         "reports": header.outline.reports.iter().map(|it| report(it, results)).collect::<Value>(),
     })
 }
@@ -63,7 +64,30 @@ pub fn drive(drive: &Drive) -> Value {
         "erase_methods": drive.erasing.methods.iter().filter(|_| !drive.is_simulated()).map(|it| it.name()).collect::<Value>(),
         "erase_obstacle": drive.erasing.obstacle,
         "write_cache": drive.cache.name(),
+        "setup": drive.setup.as_ref().map(setup),
     })
+}
+
+fn setup(Setup { scheduler, nomerges, max_sectors_kb, pcie }: &Setup) -> Value {
+    json!({
+        "scheduler": scheduler,
+        "nomerges": nomerges,
+        "max_sectors_kb": max_sectors_kb,
+        "pcie": pcie.map(|link| json!({
+            "gt_per_s": link.current.gt_per_s(),
+            "lanes": link.current.lanes,
+            "max_gt_per_s": link.most.gt_per_s(),
+            "max_lanes": link.most.lanes,
+        })),
+    })
+}
+
+pub(crate) fn doubts(doubts: &Doubts) -> Value {
+    doubts.iter().map(doubt).collect()
+}
+
+fn doubt(Doubt { code, text, step, source }: &Doubt) -> Value {
+    json!({"code": code, "text": text, "step": step, "source": source.name()})
 }
 
 pub fn point(point: &Point) -> Value {
@@ -120,6 +144,10 @@ pub(super) fn row(row: &Row, with_samples: bool) -> Value {
         "write_amplification": measured.and_then(Measurement::write_amplification),
         "watts": measured.and_then(Measurement::watts),
     });
+    value["inherited_notes"] = row.inherited_doubts().map(doubt).collect();
+    value["unsent_ios"] =
+        json!(measured.filter(|it| it.lag.is_some()).map(|it| it.tallies.transfers().unsent));
+    value["paused_seconds"] = json!(seconds(|it| it.paused));
     if with_samples {
         value["samples"] = row.samples.iter().map(sample).collect();
     }
@@ -137,7 +165,10 @@ fn direction(tally: &Tally, elapsed: Duration, histogram: Option<&Histogram>) ->
 }
 
 fn latency(tally: &Tally, histogram: Option<&Histogram>) -> Option<Value> {
-    let mut latency = json!({"mean": tally.mean_latency_ns()? / 1e3});
+    if tally.timed_ios() == 0 {
+        return None;
+    }
+    let mut latency = json!({"mean": tally.mean_latency_ns().map(|ns| ns / 1e3)});
     if let Some(histogram) = histogram {
         for (name, share) in [("p50", 0.5), ("p99", 0.99), ("p99_9", 0.999)] {
             latency[name] = json!(tally.quantile_ns(histogram, share).map(|ns| ns as f64 / 1e3));
@@ -203,6 +234,30 @@ fn total(total: &Total) -> Value {
         "drives": total.drives.iter().map(|drive| drive.address()).collect::<Value>(),
         "read": total.read.as_ref().map(rates),
         "write": total.write.as_ref().map(rates),
+        "flush": latency(&total.flush.tally, Some(&total.flush.histogram)).map(|it| json!({"latency_us": it})),
+        "notes": doubts(&total.doubts),
+    })
+}
+
+fn stream_total(total: &StreamTotal) -> Value {
+    let first = &total.rows[0];
+    let figures = |it: &Latencies| direction(&it.tally, total.elapsed, Some(&it.histogram));
+    json!({
+        "host": first.drive.map(|drive| &drive.host),
+        "drive": first.drive.map(|drive| &drive.name),
+        "simulated": first.drive.map(Drive::is_simulated),
+        "step": first.step.name,
+        "point": point(&first.step.point),
+        "repeat": first.step.place.repeat.unwrap_or(1),
+        "round": first.step.place.round,
+        "attempt": first.cell.attempt,
+        "streams": total.rows.iter().map(|row| row.step.place.stream.clone()).collect::<Value>(),
+        "seconds": total.elapsed.as_secs_f64(),
+        "mb_per_s": total.mb_per_s(),
+        "read": figures(&total.read),
+        "write": figures(&total.write),
+        "flush": figures(&total.flush),
+        "notes": doubts(&total.doubts()),
     })
 }
 

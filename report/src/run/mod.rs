@@ -13,7 +13,7 @@ mod timeline;
 use serde_json::Value;
 use ssdrig_model::results::{Results, Row};
 
-use crate::chart::Chart;
+use crate::chart::{Chart, all_saying, left_out};
 use crate::document::Document;
 use crate::format::{Options, Sheet, Subject, Suite};
 use crate::{exhibit, words};
@@ -49,29 +49,32 @@ impl Subject for Results<'_> {
     }
 
     fn charts(&self) -> Vec<Chart> {
-        let mut charts = Vec::from_iter(
-            self.run.header.outline.reports.iter().flat_map(|it| exhibit::charts(it, self)),
-        );
+        let reports =
+            self.run.header.outline.reports.iter().flat_map(|it| exhibit::charts(it, self));
         let standing = Vec::from_iter(
             self.rows.iter().filter(|row| row.stands && row.cell.bay < CHARTED_BAYS),
         );
         let bays = Vec::from_iter(standing.chunk_by(|a, b| a.cell.bay == b.cell.bay));
         let series = self.series();
-        charts.extend(bays.iter().filter_map(|rows| timeline::rates(rows)));
-        charts.extend(bays.iter().filter_map(|rows| timeline::across_capacity(rows)));
-        charts.extend(
+        let mut own = Vec::from_iter(bays.iter().filter_map(|rows| timeline::rates(rows)));
+        own.extend(bays.iter().filter_map(|rows| timeline::across_capacity(rows)));
+        own.extend(
             bays.iter().flat_map(|rows| latency::charts(rows[0].cell.bay, &series, bays.len())),
         );
-        charts.extend(timeline::temperatures(self.run));
-        charts.extend(timeline::power(self.run, &bays));
-        let is_cut = self.rows.last().is_some_and(|row| row.cell.bay >= CHARTED_BAYS);
-        let last =
-            charts.pop().map(|it| {
-                it.saying(is_cut.then(|| {
-                    format!("Only the first {CHARTED_BAYS} drives have charts of their own.")
-                }))
-            });
-        charts.into_iter().chain(last).collect()
+        own.extend(timeline::temperatures(self.run));
+        own.extend(timeline::power(self.run, &bays));
+        let all_bays = self.rows.last().map_or(0, |row| row.cell.bay as usize + 1);
+        let the_rest = format!(
+            "Only the first {CHARTED_BAYS} drives have charts of their own. The tables have them \
+             all, and `ssdrig report --samples` has every sample."
+        );
+        let own = all_saying(own, left_out(bays.len(), all_bays, "drives", &the_rest));
+        let standing = self.rows.iter().filter(|row| row.stands).count();
+        let the_rest = "A later attempt took the place of each, and the tables have both.";
+        all_saying(
+            reports.chain(own).collect(),
+            left_out(standing, self.rows.len(), "rows", the_rest),
+        )
     }
 
     fn json(&self, options: Options) -> Value {

@@ -1,7 +1,7 @@
 //! A run's rows or its samples as CSV. A column is named for its place in the JSON.
 
 use serde_json::{Value, json};
-use ssdrig_model::results::{Results, Row};
+use ssdrig_model::results::{Results, Row, StreamTotal};
 
 use super::json;
 use crate::format::Sheet;
@@ -24,6 +24,7 @@ const NAMING: [&str; 14] = [
 ];
 
 pub(super) fn results(results: &Results, sheet: &mut Sheet) {
+    let latencies = ["mean", "p50", "p99", "p99_9", "max"];
     let others = [
         "seconds",
         "busy_seconds",
@@ -32,36 +33,42 @@ pub(super) fn results(results: &Results, sheet: &mut Sheet) {
         "watts",
         "score/value",
     ];
-    let figures = Vec::from_iter(
-        directions(&["mean", "p50", "p99", "p99_9", "max"]).chain(others.map(str::to_owned)),
-    );
+    // Programs know the columns by their places, so new ones go at the end.
+    let mut figures = Vec::from_iter(transfers(&latencies).chain(others.map(str::to_owned)));
+    figures.extend(flushes(&latencies));
+    figures.extend(["unsent_ios", "streams_total_mb_per_s"].map(str::to_owned));
     head(sheet, &figures);
-    for row in &results.rows {
-        // A spreadsheet would plot a figure without a look at its validity.
-        let whole = row.trusted().map_or(Value::Null, |_| json::row(row, false));
-        sheet.line(naming(results, row).into_iter().chain(pick(&whole, &figures)));
+    for streams in Row::by_step(&results.rows) {
+        let total_mb_per_s = StreamTotal::of(streams).and_then(|total| total.mb_per_s());
+        for row in streams {
+            // A spreadsheet would plot a figure without a look at its validity.
+            let mut whole = row.trusted().map_or(Value::Null, |_| json::row(row, false));
+            whole["streams_total_mb_per_s"] = json!(total_mb_per_s);
+            let cells = naming(results, row).into_iter().chain(pick(&whole, &figures));
+            sheet.line(cells.chain([inherited_notes(row)]));
+        }
     }
 }
 
 pub(super) fn samples(results: &Results, sheet: &mut Sheet) {
-    let figures = Vec::from_iter(
-        ["end_seconds", "seconds"]
-            .map(str::to_owned)
-            .into_iter()
-            .chain(directions(&["mean", "max"])),
-    );
+    let latencies = ["mean", "max"];
+    let times = ["end_seconds", "seconds"].map(str::to_owned);
+    let figures =
+        Vec::from_iter(times.into_iter().chain(transfers(&latencies)).chain(flushes(&latencies)));
     head(sheet, &figures);
     for row in &results.rows {
-        let naming = naming(results, row);
+        let (naming, inherited) = (naming(results, row), inherited_notes(row));
         for sample in row.samples {
             let mut whole = json::sample(sample);
             // A second in which nothing completed was measured too.
-            for name in ["read", "write"] {
+            for name in ["read", "write", "flush"] {
                 if whole[name].is_null() {
                     whole[name] = json!({"ios": 0, "bytes": 0, "iops": 0, "mb_per_s": 0});
                 }
             }
-            sheet.line(naming.iter().cloned().chain(pick(&whole, &figures)));
+            sheet.line(
+                naming.iter().cloned().chain(pick(&whole, &figures)).chain([inherited.clone()]),
+            );
         }
     }
 }
@@ -72,8 +79,13 @@ fn head(sheet: &mut Sheet, figures: &[String]) {
             .into_iter()
             .chain(["notes"])
             .chain(figures.iter().map(String::as_str))
+            .chain(["inherited_notes"])
             .map(|it| it.replace('/', "_")),
     );
+}
+
+fn inherited_notes(row: &Row) -> Value {
+    json!(Vec::from_iter(row.inherited_doubts().map(|it| it.code.as_str())).join(" "))
 }
 
 fn naming(results: &Results, row: &Row) -> Vec<Value> {
@@ -84,11 +96,18 @@ fn naming(results: &Results, row: &Row) -> Vec<Value> {
     NAMING.iter().map(|key| whole[key].take()).chain([json!(notes)]).collect()
 }
 
-fn directions(latencies: &[&str]) -> impl Iterator<Item = String> {
-    ["read", "write"].into_iter().flat_map(move |name| {
-        let rates = ["ios", "bytes", "iops", "mb_per_s"].map(|key| format!("{name}/{key}"));
-        rates.into_iter().chain(latencies.iter().map(move |key| format!("{name}/latency_us/{key}")))
-    })
+fn transfers(latencies: &[&str]) -> impl Iterator<Item = String> {
+    let rates = &["ios", "bytes", "iops", "mb_per_s"];
+    direction("read", rates, latencies).chain(direction("write", rates, latencies))
+}
+
+fn flushes(latencies: &[&str]) -> impl Iterator<Item = String> {
+    direction("flush", &["ios", "iops"], latencies)
+}
+
+fn direction(name: &str, rates: &[&str], latencies: &[&str]) -> impl Iterator<Item = String> {
+    let rates = rates.iter().map(move |key| format!("{name}/{key}"));
+    rates.chain(latencies.iter().map(move |key| format!("{name}/latency_us/{key}")))
 }
 
 fn pick(whole: &Value, paths: &[String]) -> impl Iterator<Item = Value> {

@@ -3,20 +3,39 @@
 use std::time::Duration;
 
 use ssdrig_model::event::Status;
-use ssdrig_model::measurement::Measurement;
+use ssdrig_model::histogram::Histogram;
+use ssdrig_model::measurement::{Latencies, Measurement, Tally};
 use ssdrig_model::note::Validity;
 use ssdrig_model::plan::ReportKind;
-use ssdrig_model::results::{Results, Row, Total};
+use ssdrig_model::results::{Results, Row, StreamTotal, Total};
 use ssdrig_model::units::{rough_duration, rough_size};
 
 use super::{by_drive, gates, replay, timeline};
+use crate::chart::left_out;
 use crate::document::{COURSE, Section};
 use crate::exhibit::Exhibit;
 use crate::footnotes::Footnotes;
 use crate::health;
 use crate::words::{self, NOT_AVAILABLE, count, figure, percent};
 
-pub(super) fn sections<'a>(results: &'a Results) -> (Vec<Section>, Footnotes<'a>) {
+/// The columns of a drive's table.
+const COLUMNS: [&str; 13] = [
+    "step",
+    ">time",
+    "I/O",
+    ">MB/s",
+    ">IOPS",
+    ">mean",
+    ">p99",
+    ">write amp",
+    ">watts",
+    COURSE,
+    "found",
+    "status",
+    "notes",
+];
+
+pub(super) fn sections(results: &Results) -> (Vec<Section>, Footnotes) {
     let reports = &results.run.header.outline.reports;
     let mut footnotes = Footnotes::default();
     let mut sections = Vec::from_iter(by_drive(results).map(|rows| bay(rows, &mut footnotes)));
@@ -35,16 +54,15 @@ pub(super) fn sections<'a>(results: &'a Results) -> (Vec<Section>, Footnotes<'a>
             .iter()
             .any(|it| it.kind == ReportKind::Scaling && it.steps.contains(&total.step.name))
     };
-    sections
-        .push(totals(results.totals.iter().filter(|total| total.is_latest && !is_scaled(total))));
-    sections.push(replay::section(&results.rows));
+    sections.push(totals(results.totals.iter().filter(|total| !is_scaled(total)), &mut footnotes));
+    sections.push(replay::section(&results.rows, &mut footnotes));
     sections
         .extend(reports.iter().map(|report| Exhibit::of(report, results, &mut footnotes).into()));
-    sections.push(gates::section(results.run));
+    sections.push(gates::section(results.run, &mut footnotes));
     (sections, footnotes)
 }
 
-fn bay<'a>(rows: &'a [Row], footnotes: &mut Footnotes<'a>) -> Section {
+fn bay<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> Section {
     let mut title = words::drive(rows[0].drive);
     if let Some(drive) = rows[0].drive {
         title += &format!(": {}, {}", drive.model, rough_size(drive.capacity_bytes));
@@ -56,28 +74,77 @@ fn bay<'a>(rows: &'a [Row], footnotes: &mut Footnotes<'a>) -> Section {
             title += &format!(", through {}", engines.join(" and "));
         }
     }
-    let columns = [
-        "step",
-        ">time",
-        "I/O",
-        ">MB/s",
-        ">IOPS",
-        ">mean",
-        ">p99",
-        ">write amp",
-        ">watts",
-        COURSE,
-        "found",
-        "status",
-        "notes",
-    ];
-    let lines =
-        rows.iter().filter(|row| row.is_latest).flat_map(|row| step(row, footnotes)).collect();
-    Section { is_detail: true, ..Section::new(title, &columns, lines) }
+    let mut lines = Vec::new();
+    let mut other_rounds = Vec::new();
+    for streams in Row::by_step(rows) {
+        if !streams[0].is_latest {
+            other_rounds.extend(streams);
+            continue;
+        }
+        for row in streams {
+            // The line of a rounds step carries the notes of those of its rounds that have no line.
+            let hidden = if row.step.rounds.is_some() {
+                std::mem::take(&mut other_rounds)
+            } else {
+                Vec::new()
+            };
+            lines.extend(step(row, footnotes.mark_rows(hidden.into_iter().chain([row]))));
+        }
+        lines.extend(
+            StreamTotal::of(streams).iter().flat_map(|total| stream_total(total, footnotes)),
+        );
+    }
+    let setup = rows[0].drive.and_then(|drive| drive.setup.as_ref());
+    let mut remarks = Vec::from_iter(setup.map(|it| format!("Set-up: {}.", words::setup(it))));
+    let shown = rows.iter().filter(|row| row.is_latest).count();
+    let the_rest = "Only the latest round is shown, with the notes of the others on the line of its \
+                    `rounds` step. The CSV and the JSON have every round.";
+    remarks.extend(left_out(shown, rows.len(), "rows", the_rest));
+    Section { is_detail: true, remarks, ..Section::new(title, &COLUMNS, lines) }
+}
+
+/// A line for each direction in which a step's streams moved data or flushed.
+fn stream_total(total: &StreamTotal, footnotes: &mut Footnotes) -> Vec<Vec<String>> {
+    let step = total.rows[0].step;
+    let label =
+        words::joined([&step.name, &step.point.to_string(), "total"]) + &step.place.to_string();
+    let mut ends = Some(([label, rough_duration(total.elapsed)], footnotes.mark(&total.doubts())));
+    let mut lines = Vec::new();
+    for (name, Latencies { tally, histogram }) in
+        [("read", &total.read), ("write", &total.write), ("flush", &total.flush)]
+    {
+        if tally.ios > 0 {
+            let (before, notes) = ends.take().unwrap_or_default();
+            let mut line = Vec::from(before);
+            line.push(name.to_owned());
+            line.extend(
+                rates_and_latencies(tally, histogram, total.elapsed).map(Option::unwrap_or_default),
+            );
+            line.resize(COLUMNS.len() - 1, String::new());
+            line.push(notes);
+            lines.push(line);
+        }
+    }
+    lines
+}
+
+/// The cells under MB/s, IOPS, mean and p99.
+fn rates_and_latencies(
+    tally: &Tally,
+    histogram: &Histogram,
+    elapsed: Duration,
+) -> [Option<String>; 4] {
+    let latency = |ns: u64| rough_duration(Duration::from_nanos(ns));
+    [
+        tally.mb_per_s(elapsed).filter(|_| tally.bytes > 0).map(figure),
+        tally.iops(elapsed).map(count),
+        tally.mean_latency_ns().map(|ns| latency(ns as u64)),
+        tally.quantile_ns(histogram, 0.99).map(latency),
+    ]
 }
 
 /// A line for each direction in which the step moved data, or else one with its time alone.
-fn step<'a>(row: &'a Row, footnotes: &mut Footnotes<'a>) -> Vec<Vec<String>> {
+fn step(row: &Row, notes: String) -> Vec<Vec<String>> {
     let mut figures = row.measurement.map(|it| figures(row, it)).unwrap_or_default();
     figures.resize(figures.len().max(1), vec![String::new(); 6]);
     let time = row.measurement.map(|it| rough_duration(it.elapsed)).unwrap_or_default();
@@ -94,16 +161,7 @@ fn step<'a>(row: &'a Row, footnotes: &mut Footnotes<'a>) -> Vec<Vec<String>> {
     };
     let mut ends = Some((
         [words::joined([&row.step.label(), &attempt]), time],
-        [
-            watts,
-            timeline::course(row),
-            found,
-            status.to_owned(),
-            footnotes.mark_at(
-                &words::joined([row.drive.map_or("", |it| &it.name), &row.step.label()]),
-                &row.notes,
-            ),
-        ],
+        [watts, timeline::course(row), found, status.to_owned(), notes],
     ));
     let line = |figures: Vec<String>| {
         let (before, after) = ends.take().unwrap_or_default();
@@ -137,7 +195,6 @@ fn figures(row: &Row, measurement: &Measurement) -> Vec<Vec<String>> {
         Some(_) if row.validity() == Validity::Invalid => NOT_AVAILABLE.to_owned(),
         Some(text) => text,
     };
-    let latency = |ns: u64| rough_duration(Duration::from_nanos(ns));
     let Measurement { tallies, histograms, elapsed, .. } = measurement;
     let directions = [
         ("read", tallies.read, &histograms.read, None),
@@ -147,23 +204,22 @@ fn figures(row: &Row, measurement: &Measurement) -> Vec<Vec<String>> {
     ];
     let lines = directions
         .into_iter()
-        .filter(|(_, tally, ..)| tally.ios > 0 && tallies.transfers().ios > 0);
+        .filter(|(_, tally, ..)| tally.timed_ios() > 0 && tallies.transfers().ios > 0);
     let lines = lines.map(|(name, tally, histogram, amplification)| {
-        vec![
-            name.to_owned(),
-            show(tally.mb_per_s(*elapsed).filter(|_| tally.bytes > 0).map(figure)),
-            show(tally.iops(*elapsed).map(count)),
-            show(tally.mean_latency_ns().map(|ns| latency(ns as u64))),
-            show(tally.quantile_ns(histogram, 0.99).map(latency)),
-            show(amplification.map(|it| format!("{it:.2}"))),
-        ]
+        let mut cells = vec![name.to_owned()];
+        cells.extend(rates_and_latencies(&tally, histogram, *elapsed).map(show));
+        cells.push(show(amplification.map(|it| format!("{it:.2}"))));
+        cells
     });
     lines.collect()
 }
 
-fn totals<'a>(totals: impl Iterator<Item = &'a Total<'a>>) -> Section {
+fn totals<'a>(totals: impl Iterator<Item = &'a Total<'a>>, footnotes: &mut Footnotes) -> Section {
+    let mut totals = Vec::from_iter(totals);
+    let all = totals.len();
+    totals.retain(|total| total.is_latest);
     let mut lines = Vec::new();
-    for total in totals {
+    for total in &totals {
         let show = |rate: Option<f64>| {
             rate.filter(|_| total.validity != Validity::Invalid)
                 .map_or(NOT_AVAILABLE.to_owned(), figure)
@@ -182,9 +238,13 @@ fn totals<'a>(totals: impl Iterator<Item = &'a Total<'a>>) -> Section {
                 sum,
                 overlap,
                 total.skew.filter(|it| !it.is_zero()).map(rough_duration).unwrap_or_default(),
+                footnotes.mark(&total.doubts),
             ]);
         }
     }
-    let columns = ["step", "bays", "I/O", ">all at once", ">sum of averages", ">overlap", ">skew"];
-    Section::new("Together (MB/s)", &columns, lines)
+    let columns =
+        ["step", "bays", "I/O", ">all at once", ">sum of averages", ">overlap", ">skew", "notes"];
+    let the_rest = "Only the latest round is shown. The JSON has every round.";
+    let remarks = Vec::from_iter(left_out(totals.len(), all, "totals", the_rest));
+    Section { remarks, ..Section::new("Together (MB/s)", &columns, lines) }
 }

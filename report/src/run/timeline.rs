@@ -10,7 +10,7 @@ use ssdrig_model::results::Row;
 use ssdrig_model::run::Run;
 use ssdrig_model::units::rough_duration;
 
-use crate::chart::{self, Axis, Band, Chart, Curve, Lines, Look, MAX_SERIES, Plot};
+use crate::chart::{self, Axis, Band, Chart, Curve, Lines, Look, MAX_SERIES, Plot, left_out};
 use crate::words;
 
 /// A last sample that is shorter than this has too few I/Os for a rate, and joins the one before.
@@ -150,12 +150,14 @@ pub(super) fn rates(rows: &[&Row]) -> Option<Chart> {
         "MB/s",
         vec![curve("write", |it| it.write), curve("read", |it| it.read)],
     )?;
-    let unnamed = unnamed(&lines);
+    let unnamed = unnamed(&lines, &turns);
     let title = format!("Rate over time, on {}", words::drive_of(rows.iter().copied()));
-    let is_partial = rows.iter().any(|row| shown(row).len() < row.samples.len());
+    let sampled = || rows.iter().filter(|row| !row.samples.is_empty());
+    let drawn = sampled().filter(|row| !shown(row).is_empty()).count();
+    let why = "Invalid steps are not drawn, and their notes say why.";
     Some(
         Chart::of(title, rows.iter().copied(), Plot::Lines(lines))
-            .saying(is_partial.then_some("Invalid steps are left out."))
+            .saying(left_out(drawn, sampled().count(), "steps", why))
             .saying(unnamed),
     )
 }
@@ -175,19 +177,20 @@ fn over_steps(turns: &[Turn], unit: &str, curves: Vec<Curve>) -> Option<Lines> {
     Some(lines).filter(|it| !it.curves.is_empty())
 }
 
-fn unnamed(lines: &Lines) -> Option<String> {
+/// The sentence on those of `turns` whose names the chart has no room for.
+fn unnamed(lines: &Lines, turns: &[Turn]) -> Option<String> {
     let short = Vec::from_iter(lines.bands.iter().filter(|band| !band.fits(&lines.x, LETTERS)));
     let name = |band: &&Band| match band.from == 0.0 {
         true => format!("{} at the start", band.name),
         false => format!("{} at {}", band.name, rough_duration(Duration::from_secs_f64(band.from))),
     };
-    let more = if short.len() > MAX_LISTED { ", and more" } else { "" };
-    (!short.is_empty()).then(|| {
-        format!(
-            "Too short to label: {}{more}.",
-            Vec::from_iter(short.iter().take(MAX_LISTED).map(name)).join(", ")
-        )
-    })
+    let mut names = Vec::from_iter(short.iter().take(MAX_LISTED).map(name));
+    let without_band = turns.chunk_by(|a, b| a.name() == b.name()).count() - lines.bands.len();
+    let more = short.len() - names.len() + without_band;
+    if more > 0 {
+        names.push(format!("{more} more steps or rounds, which the CSV has"));
+    }
+    if names.is_empty() { None } else { Some(format!("Too short to label: {}.", names.join(", "))) }
 }
 
 /// Of the sequential steps that went through about the whole drive once.
@@ -206,19 +209,25 @@ pub(super) fn across_capacity(rows: &[&Row]) -> Option<Chart> {
         (row.step.goes_through_drive && is_whole && seconds.len() >= SPARKS)
             .then(|| Curve::with_gaps(row.step.label(), Look::Line, seconds.iter().map(point)))
     };
-    let (rows, curves): (Vec<&Row>, _) =
-        rows.iter().filter_map(|row| Some((*row, curve(row)?))).take(MAX_SERIES / 2).unzip();
+    let passes = Vec::from_iter(rows.iter().filter_map(|row| Some((*row, curve(row)?))));
+    let all = passes.len();
+    let (rows, curves): (Vec<&Row>, _) = passes.into_iter().take(MAX_SERIES / 2).unzip();
     rows.first()?;
+    let passes_left_out =
+        left_out(rows.len(), all, "passes", "The chart of the rate over time has them all.");
     let title = format!("Rate across the capacity, on {}", words::drive_of(rows.iter().copied()));
-    Some(Chart::of(
-        title,
-        rows,
-        Plot::Lines(Lines::new(
-            Axis::between("share of the capacity done (%)", 0.0, 100.0),
-            "MB/s",
-            curves,
-        )),
-    ))
+    Some(
+        Chart::of(
+            title,
+            rows,
+            Plot::Lines(Lines::new(
+                Axis::between("share of the capacity done (%)", 0.0, 100.0),
+                "MB/s",
+                curves,
+            )),
+        )
+        .saying(passes_left_out),
+    )
 }
 
 pub(super) fn temperatures(run: &Run) -> Vec<Chart> {
@@ -272,7 +281,7 @@ pub(super) fn power(run: &Run, bays: &[&[&Row]]) -> Vec<Chart> {
             "power (W)",
             vec![Curve::with_gaps("each step's mean", Look::Line, turns.iter().flat_map(level))],
         )?;
-        let unnamed = unnamed(&lines);
+        let unnamed = unnamed(&lines, &turns);
         Some(
             Chart::of(
                 format!("Power, on {}", words::drive(Some(drive))),

@@ -81,6 +81,13 @@ const MEDIA_ERRORS: &[&str] = &[
     "Lifetime_UECC_Ct",
     "Offline_Uncorrectable",
 ];
+const REALLOCATED: &[&str] = &[
+    "Reallocated_Sector_Ct",
+    "Reallocate_NAND_Blk_Cnt",
+    "Reallocated_Block_Count",
+    "Retired_Block_Count",
+];
+const PENDING: &[&str] = &["Current_Pending_Sector", "Pending_Sector_Count"];
 const UNSAFE_SHUTDOWNS: &[&str] = &[
     "Unsafe_Shutdown_Count",
     "Unexpect_Power_Loss_Ct",
@@ -119,17 +126,15 @@ const COUNTDOWNS: &[(&str, u64)] = &[
 pub(super) fn health(report: &Value) -> Health {
     let report = Report(report);
     let host_bytes_written = report.host_bytes(HOST_WRITES, "Logical Sectors Written");
-    let errors = MEDIA_ERRORS
-        .iter()
-        .map(|name| report.raw(name))
-        .chain([report.statistic("Number of Reported Uncorrectable Errors")]);
     // Some drives keep a dummy in the one or the other.
     let wear_percent =
         report.wear_percent().max(report.statistic("Percentage Used Endurance Indicator"));
     Health {
         host_bytes_written,
         host_bytes_read: report.host_bytes(HOST_READS, "Logical Sectors Read"),
-        media_errors: errors.max().flatten(),
+        media_errors: report.most(MEDIA_ERRORS, "Number of Reported Uncorrectable Errors"),
+        reallocated_sectors: report.most(REALLOCATED, "Number of Reallocated Logical Sectors"),
+        pending_sectors: report.most(PENDING, "Number of Realloc. Candidate Logical Sectors"),
         wear_ppm: wear_percent.filter(|percent| *percent <= 255).map(|percent| percent * 10_000),
         unsafe_shutdowns: UNSAFE_SHUTDOWNS.iter().find_map(|name| report.raw(name)),
         flash_and_host_writes: report
@@ -163,6 +168,11 @@ impl<'a> Report<'a> {
         all.find(|it| it["name"] == name && it["flags"]["valid"] != false)?["value"].as_u64()
     }
 
+    /// The highest of several counts of one thing, because a drive may keep only some of them up.
+    fn most(self, attributes: &[&str], statistic: &str) -> Option<u64> {
+        attributes.iter().filter_map(|name| self.raw(name)).chain(self.statistic(statistic)).max()
+    }
+
     fn in_bytes(self, count: u64, unit: Unit) -> Option<u64> {
         let is_disk = self.0["rotation_rate"].as_u64() > Some(0);
         let unit_bytes = match unit {
@@ -176,11 +186,13 @@ impl<'a> Report<'a> {
         count.checked_mul(unit_bytes).filter(|bytes| *bytes < IMPLAUSIBLE_BYTES)
     }
 
-    /// The families whose LBAs are known to be LBAs.
+    /// Whether its LBAs are known to be LBAs: by its family, or because one of its two counts is too
+    /// large for any other unit. A drive counts its reads and its writes alike.
     fn counts_lbas(self) -> bool {
-        self.0["model_family"]
-            .as_str()
-            .is_some_and(|family| ["Samsung", "Micron"].iter().any(|it| family.contains(it)))
+        let family = self.0["model_family"].as_str().unwrap_or_default();
+        let counts = ["Total_LBAs_Written", "Total_LBAs_Read"].map(|name| self.raw(name));
+        ["Samsung", "Micron"].iter().any(|maker| family.contains(maker))
+            || counts.iter().any(|count| *count >= Some(SURELY_SECTORS))
     }
 
     fn bytes(self, names: &[(&str, Unit)]) -> Option<u64> {

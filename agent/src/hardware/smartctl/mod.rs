@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde_json::Value;
 use ssdrig_model::health::Health;
 
-use super::nvme::DATA_UNIT_BYTES;
+use super::nvme::{DATA_UNIT_BYTES, TEMPERATURE_WARNING};
 use crate::program;
 
 const TIME_LIMIT: Duration = Duration::from_secs(15);
@@ -65,13 +65,32 @@ fn health(report: &Value) -> Health {
     };
     // A drive with no sensor says 0.
     let temperature_c = report["temperature"]["current"].as_i64().filter(|it| *it != 0);
+    let (passed, temperature_warning) = verdict(report);
     Health {
-        passed: report["smart_status"]["passed"].as_bool(),
+        passed,
+        temperature_warning,
         temperature_c: temperature_c
             .or(report["scsi_environmental_reports"]["temperature_1"]["current"].as_i64()),
         power_on_hours: report["power_on_time"]["hours"].as_u64(),
         ..own
     }
+}
+
+/// Whether the drive passes, and whether it warns of its temperature. smartctl counts that warning
+/// as a failure, though it ends when the drive cools.
+fn verdict(report: &Value) -> (Option<bool>, Option<bool>) {
+    let status = &report["smart_status"];
+    let warnings = &report["nvme_smart_health_information_log"]["critical_warning"];
+    if let Some(warnings) = warnings.as_u64().or(status["nvme"]["value"].as_u64()) {
+        let passed = warnings & !TEMPERATURE_WARNING == 0;
+        return (Some(passed), Some(warnings & TEMPERATURE_WARNING != 0));
+    }
+    // These are SCSI's codes for "specified temperature exceeded", and for its four temperature limits.
+    let codes = (status["scsi"]["asc"].as_u64(), status["scsi"]["ascq"].as_u64());
+    if matches!(codes, (Some(0x0b), Some(0x01 | 0x0a..=0x0d))) {
+        return (Some(true), Some(true));
+    }
+    (status["passed"].as_bool(), None)
 }
 
 fn wear_ppm(percent: &Value) -> Option<u64> {
@@ -106,6 +125,8 @@ fn scsi(report: &Value) -> Health {
         host_bytes_written: bytes("write"),
         host_bytes_read: bytes("read"),
         media_errors: errors.reduce(u64::saturating_add),
+        reallocated_sectors: report["scsi_grown_defect_list"].as_u64(),
+        pending_sectors: report["scsi_pending_defects"]["count"].as_u64(),
         wear_ppm: wear_ppm(&report["scsi_percentage_used_endurance_indicator"]),
         ..Health::default()
     }

@@ -1,6 +1,6 @@
 //! Running one of the operator's hooks for a drive.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::{Measurement, Score};
@@ -9,6 +9,7 @@ use ssdrig_model::note::Note;
 use super::{Clock, RealBench, Trouble, Turn};
 use crate::config::{Effect, Hook};
 use crate::engine::End;
+use crate::pause::Stopwatch;
 use crate::program;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
@@ -69,7 +70,7 @@ impl RealBench {
         let output = program::run(command, hook.timeout, || goes_on(self))
             .and_then(program::Output::succeeded);
 
-        let (ended, was_used) = (Instant::now(), hook.effect == Effect::Uses);
+        let (ended, was_used) = (Stopwatch::start(), hook.effect == Effect::Uses);
         let patience =
             if was_used || output.is_err() { USE_PATIENCE } else { turn.config.io_timeout };
         let back = loop {
@@ -85,6 +86,10 @@ impl RealBench {
             (_, Err(why), _) => Err(rig_failed(why)),
             (_, _, Err(why)) if was_used => {
                 Err(rig_failed(format!("did not give the drive back: {why}")))
+            }
+            // The drive came back, and the host mounted it or gave it to something else.
+            (_, _, Err(why)) if self.members[index].claim.is_used_by_another() => {
+                Err(rig_failed(format!("left the drive in use: {why}")))
             }
             (_, _, Err(why)) => Err(End::Failed(Note::drive_lost(&format!(
                 "it did not come back after hook `{name}`: {why}"

@@ -12,10 +12,11 @@ use std::time::{Duration, Instant};
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::{Measurement, Sample};
 use ssdrig_model::note::Note;
-use ssdrig_model::task::{Task, Work};
+use ssdrig_model::task::{Task, Work, replace_refused_erase};
 use ssdrig_model::verification::MAX_LISTED;
 
 use self::cache::WriteCache;
+use self::erase::Erased;
 use super::barrier::Ticket;
 use super::bay::Bay;
 use super::{Turn, cannot};
@@ -84,7 +85,15 @@ impl RealBench {
             (Err(trouble), _) => Err(trouble),
             (_, Work::Erase { method, timeout }) => {
                 drop(ticket);
-                self.erase(working, *method, *timeout, &mut clock, turn)
+                match self.erase(working, *method, *timeout, &mut clock, turn) {
+                    Ok(Erased::Done(measurement)) => Ok(*measurement),
+                    Ok(Erased::Refused(why)) => match self.replace_erase(step, &why) {
+                        // The other bays have begun without this one, so it joins no barrier or window.
+                        Ok(()) => return self.work(turn, Ticket::new(), None),
+                        Err(halt) => Err((End::Stopped(halt), 0)),
+                    },
+                    Err(trouble) => Err(trouble),
+                }
             }
             (_, Work::Hook(name)) => {
                 ticket.wait();
@@ -92,7 +101,10 @@ impl RealBench {
             }
             (Ok(write_cache), _) => match self.transfer(working, turn, ticket, window) {
                 Ok(results) => {
-                    for (step, mut report, notes) in results {
+                    let is_sound = results.iter().all(|(_, report, _)| report.end == End::Done);
+                    let heat = if is_sound { self.heat(working, turn) } else { None };
+                    for (step, mut report, mut notes) in results {
+                        notes.extend(heat.clone().filter(|_| task.load().is_some()));
                         report.measurement.write_cache = write_cache;
                         self.finish(step, report, notes, working, turn);
                     }
@@ -103,6 +115,19 @@ impl RealBench {
         };
         let report = clock.report(chore, &self.bay, turn);
         self.finish(step, report, Vec::new(), working, turn);
+    }
+
+    /// Has `step` purge the drive in the next way that its plan allows.
+    fn replace_erase(&mut self, step: u32, refusal: &str) -> Result<(), Halt> {
+        replace_refused_erase(&mut self.bay.tasks[step as usize..], refusal)
+            .map_err(|halt| Halt { reason: format!("{}: {halt}", self.bay.drive.name), ..halt })
+    }
+
+    /// The note for a step in which any of its drives was hot or throttled.
+    fn heat(&self, working: usize, turn: Turn) -> Option<Note> {
+        let members = self.claims().take(working);
+        // Every member is asked, because that also starts its count for the next step.
+        members.filter_map(|(number, claim)| turn.doctor.heat_in_step(number, claim)).last()
     }
 
     /// What it is working on, or the first of its streams.
@@ -119,17 +144,17 @@ impl RealBench {
         let mut settings = Vec::new();
         for (index, Member { claim, cache, .. }) in self.members[..working].iter_mut().enumerate() {
             claim.confirm().map_err(|why| (End::Failed(Note::drive_lost(&why)), index))?;
+            let name = &claim.enrolment().name;
+            let stopped = |reason| (End::Stopped(Halt::new(Outcome::RigFailed, reason)), index);
+            if let Some(obstacle) = claim.write_obstacle().filter(|_| task.changes_drive()) {
+                return Err(stopped(format!("drive {name} can no longer be written: {obstacle}")));
+            }
             // Only a step that moves data changes it, because turning it off would flush it.
             if task.load().is_some() {
-                let failed = |why| {
-                    (
-                        End::Failed(Note::io_error(&format!(
-                            "Its write cache could not be set: {why}"
-                        ))),
-                        index,
-                    )
-                };
-                settings.push(cache.set(claim, task.write_cache).map_err(failed)?);
+                let setting = cache.set(claim, task.write_cache).map_err(|why| {
+                    stopped(format!("the write cache of drive {name} could not be set: {why}"))
+                });
+                settings.push(setting?);
             }
         }
         Ok(settings

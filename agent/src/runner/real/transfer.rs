@@ -8,12 +8,16 @@ use ssdrig_model::note::Note;
 use ssdrig_model::task::{Load, Task, Work};
 
 use super::meter::mean_watts;
-use super::strain::{Neighbourhood, watch_cpu};
+use super::strain::Neighbourhood;
 use super::{Member, RealBench, Ticket, Turn, cannot};
-use crate::device::{Real, Striped, Threads, Uring};
-use crate::engine::{self, Device, Job, JobResult, Observer, Window};
+use crate::device::{Filling, Layout, Real, Striped, Threads, Uring};
+use crate::engine::{self, Device, End, Job, JobResult, Observer, Window};
+use crate::hardware::cpu::CpuMeter;
 use crate::hardware::sysfs::Block;
 use crate::runner::crew::{Crew, Seat};
+
+/// A worker that wants a CPU for this share of a step has had no time to wait for its drive.
+const SATURATED: f64 = 0.95;
 
 /// What a bay's workers share. Each takes its lock once a second, and at each patrol.
 struct Shift<'a> {
@@ -96,8 +100,12 @@ impl RealBench {
         let State { reports, failure, .. } =
             shift.state.into_inner().expect("a worker does not panic");
         failure.map_or(Ok(()), Err)?;
-        let neighbours =
-            neighbourhood.notes(reports.iter().map(|(_, it)| it.measurement.moved_bytes()).sum());
+        let streams = Vec::from_iter(reports.iter().map(|(_, report)| &report.measurement));
+        let mut from_kernel = neighbourhood.notes(streams.iter().map(|it| it.moved_bytes()).sum());
+        // The kernel has counted the I/Os that failed or were given up, and we have not.
+        if reports.iter().all(|(_, report)| report.end == End::Done) {
+            from_kernel.extend(neighbourhood.resizing(&streams));
+        }
         let complete = |(step, mut report): (u32, JobResult)| {
             let measurement = &mut report.measurement;
             let own = || remarks.iter().filter(|it| it.step == step);
@@ -106,7 +114,7 @@ impl RealBench {
                 .max()
                 .filter(|_| task.load().is_some())
                 .map(str::to_owned);
-            let mut notes = neighbours.clone();
+            let mut notes = from_kernel.clone();
             notes.extend(own().find_map(|it| it.host_bound.clone()));
             match (meter, &watts) {
                 (Some(_), Ok(watts)) => {
@@ -125,7 +133,7 @@ impl RealBench {
 }
 
 impl Worker<'_> {
-    fn work(mut self, job: Job, ticket: Ticket) -> Remarks {
+    fn work(mut self, mut job: Job, ticket: Ticket) -> Remarks {
         let (Shift { bench, members, turn, .. }, step) = (self.shift, self.seat.step);
         let trims = |task: &Task| {
             matches!(task.work, Work::Trim(_)) || task.load().is_some_and(Load::trims)
@@ -135,11 +143,15 @@ impl Worker<'_> {
             lanes: members.iter().map(|it| (it.claim.watch(any_trims), it.pattern)).collect(),
             epoch: bench.epoch,
         };
-        let depth = job.depth();
-        let buffer_bytes =
+        let task = &bench.bay.tasks[step as usize];
+        let largest_bytes =
             turn.stripe.map_or(job.buffer_bytes(), |it| it.largest_share(job.buffer_bytes()));
-        if buffer_bytes > 0 && !trims(&bench.bay.tasks[step as usize]) {
-            match Uring::new(real, depth, buffer_bytes) {
+        let layout = Layout { depth: job.depth(), largest_bytes, filling: Filling::of(task) };
+        if layout.prepares_ahead() {
+            job.look_ahead();
+        }
+        if largest_bytes > 0 && !trims(task) {
+            match Uring::new(real, layout) {
                 Ok(ring) => {
                     return Remarks {
                         step,
@@ -153,7 +165,7 @@ impl Worker<'_> {
                 }
             }
         }
-        let threads = Threads::new(real, depth, buffer_bytes)
+        let threads = Threads::new(real, layout)
             .map_err(|error| self.state().failure = Some(cannot("start its I/O threads", error)));
         Remarks {
             step,
@@ -163,16 +175,19 @@ impl Worker<'_> {
     }
 
     /// Notes it if the CPU was the limit.
-    fn drive(&mut self, mut device: impl Device, job: Job, ticket: Ticket) -> Option<Note> {
+    fn drive(&mut self, device: impl Device, job: Job, ticket: Ticket) -> Option<Note> {
+        match self.shift.turn.stripe {
+            Some(stripe) => self.run_on(Striped::new(device, stripe, 1, job.depth()), job, ticket),
+            None => self.run_on(device, job, ticket),
+        }
+    }
+
+    fn run_on(&mut self, mut device: impl Device, job: Job, ticket: Ticket) -> Option<Note> {
+        let depth = job.depth();
         ticket.wait();
-        watch_cpu(|| match self.shift.turn.stripe {
-            Some(stripe) => engine::drive(
-                &mut Striped::new(device, stripe, 1, job.depth()),
-                vec![Some(job)],
-                self,
-            ),
-            None => engine::drive(&mut device, vec![Some(job)], self),
-        })
+        let cpu = CpuMeter::start();
+        engine::drive(&mut device, vec![Some(job)], self);
+        cpu.busy_share(depth).filter(|share| *share >= SATURATED).map(Note::host_bound)
     }
 
     fn state(&self) -> std::sync::MutexGuard<'_, State> {

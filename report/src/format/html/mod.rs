@@ -143,5 +143,6 @@ fn table(section: &Section) -> Markup {
                 }
             } } }
         } }
+        @for remark in &section.remarks { p { small { (prose(remark)) } } }
     }
 }

@@ -1,5 +1,7 @@
 //! The doubts that a number carries: each has a stable code, a plain sentence and what to do.
 
+mod host;
+
 use std::time::Duration;
 
 use crate::units::{rough_count, rough_duration, rough_size, size};
@@ -33,7 +35,13 @@ pub struct Note {
 }
 
 impl Note {
+    pub const EARLY_PLATEAU: &str = "early-plateau";
     pub const TOO_FEW_WRITES: &str = "too-few-writes";
+    const BLOCK_SIZE_SKIPPED: &str = "block-size-skipped";
+    const NOISY: &str = "noisy";
+    const POINT_OVERRIDDEN: &str = "point-overridden";
+    const SUPERSEDED: &str = "superseded";
+    const TOO_FEW_BAYS: &str = "too-few-bays";
 
     fn caveat(code: &str, text: impl Into<String>) -> Self {
         Self { code: code.to_owned(), text: text.into(), invalidates: false }
@@ -49,6 +57,19 @@ impl Note {
 
     pub fn validity(&self) -> Validity {
         if self.invalidates { Validity::Invalid } else { Validity::Caveat }
+    }
+
+    /// Whether the note may bear on the state in which its step left the drive. Only the notes about
+    /// a row's place in its plan, or about its statistics, do not.
+    pub fn bears_on_later_steps(&self) -> bool {
+        !matches!(
+            self.code.as_str(),
+            Self::BLOCK_SIZE_SKIPPED
+                | Self::NOISY
+                | Self::POINT_OVERRIDDEN
+                | Self::SUPERSEDED
+                | Self::TOO_FEW_BAYS
+        )
     }
 
     pub fn too_few_writes(drive_writes: f64, wanted: f64) -> Self {
@@ -129,8 +150,7 @@ impl Note {
         Self::caveat(
             "stall",
             format!(
-                "No I/O completed for {}. Unless ssdrig itself was paused, look in the kernel's \
-                 log for a reset.",
+                "No I/O completed for {}. Look in the kernel's log for a reset.",
                 rough_duration(silence)
             ),
         )
@@ -157,7 +177,7 @@ impl Note {
 
     pub fn point_overridden(key: &str) -> Self {
         Self::caveat(
-            "point-overridden",
+            Self::POINT_OVERRIDDEN,
             format!(
                 "The step has its own {key}, so its point's value only names the pass that it was \
                  in. Remove the step's key to sweep it."
@@ -177,14 +197,14 @@ impl Note {
 
     pub fn superseded() -> Self {
         Self::caveat(
-            "superseded",
+            Self::SUPERSEDED,
             "Its chain was interrupted, and begun again. Use the later attempt's figures, as the reports do.",
         )
     }
 
     pub fn early_plateau(drive_writes: f64) -> Self {
         Self::caveat(
-            "early-plateau",
+            Self::EARLY_PLATEAU,
             format!(
                 "It was steady after only {} drive writes at random, so this may be the \
                  plateau before its cliff. To be sure, give the rounds min_drive_writes = 1.",
@@ -193,32 +213,9 @@ impl Note {
         )
     }
 
-    pub fn host_bound(share: f64) -> Self {
-        Self::caveat(
-            "host-bound",
-            format!(
-                "A worker was using or waiting for a CPU {:.0}% of the time, so this may be \
-                 the host's limit and not the drive's. Add workers, or use a faster or \
-                 quieter host.",
-                share.min(1.0) * 100.0
-            ),
-        )
-    }
-
-    /// `what` is the drive, or another on its link.
-    pub fn noisy_neighbour(what: &str, bytes: u64) -> Self {
-        Self::caveat(
-            "noisy-neighbour",
-            format!(
-                "Something else moved {} on {what} during the step. Stop it, and run the plan again.",
-                rough_size(bytes)
-            ),
-        )
-    }
-
     pub fn noisy(margin: f64) -> Self {
         Self::caveat(
-            "noisy",
+            Self::NOISY,
             format!(
                 "The repeats pin its MB/s down only to ±{:.0}%, so a smaller difference means \
                  nothing. Add repeats, or lengthen the step.",
@@ -269,9 +266,33 @@ impl Note {
         )
     }
 
+    pub fn never_sent(count: u64) -> Self {
+        Self::caveat(
+            "never-sent",
+            format!(
+                "{count} I/Os were due and not yet sent when the step ended. Each counts in the \
+                 latencies with the time that it had waited by then, so the true latencies are higher."
+            ),
+        )
+    }
+
+    /// `evidence` is what the drive's health showed, as a clause.
+    pub fn ran_hot(evidence: &str) -> Self {
+        Self::caveat(
+            "ran-hot",
+            format!(
+                "The drive {evidence} during the step, so this may be its throttled speed. Cool it, \
+                 and run the plan again."
+            ),
+        )
+    }
+
     /// Why a drive that has an erase was purged some other way.
     pub fn erase_refused(obstacle: &str) -> Self {
-        Self::caveat("erase-refused", format!("The drive was not erased, because {obstacle}."))
+        Self::caveat(
+            "erase-refused",
+            format!("The drive was purged another way, because {obstacle}."),
+        )
     }
 
     pub fn erase_failed(cause: &str) -> Self {
@@ -316,7 +337,17 @@ impl Note {
         };
         let note = |((kind, flaws), meaning): ((&str, &Flaws), &str)| {
             let places: Vec<_> = flaws.listed.iter().take(SHOWN).map(place).collect();
-            let more = if flaws.listed.len() > SHOWN { "; the JSON lists more" } else { "" };
+            let shown_bytes: u64 =
+                flaws.listed.iter().take(SHOWN).map(|it| it.range.end - it.range.start).sum();
+            let more = if flaws.listed.len() > SHOWN {
+                format!(
+                    "; and {} bytes elsewhere. The JSON lists the first {} places",
+                    flaws.bytes.saturating_sub(shown_bytes),
+                    flaws.listed.len()
+                )
+            } else {
+                String::new()
+            };
             let text = format!("{} bytes {meaning}: {}{more}.", flaws.bytes, places.join("; "));
             Self::invalid(&format!("data-{kind}"), text)
         };
@@ -388,7 +419,7 @@ impl Note {
 
     pub fn block_size_skipped(block_bytes: u32, sector_bytes: u32) -> Self {
         Self::invalid(
-            "block-size-skipped",
+            Self::BLOCK_SIZE_SKIPPED,
             format!(
                 "The drive's {sector_bytes}-byte sectors cannot take blocks of {block_bytes} \
                  bytes. Leave this point out of comparisons."
@@ -398,7 +429,7 @@ impl Note {
 
     pub fn too_few_bays(wanted: u32, present: u32) -> Self {
         Self::invalid(
-            "too-few-bays",
+            Self::TOO_FEW_BAYS,
             format!(
                 "This point needs {wanted} bays, and the run has {present}. Give it more drives."
             ),
