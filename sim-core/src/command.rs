@@ -43,7 +43,8 @@ impl Command {
         Self::new(Op::Trim, offset, bytes)
     }
 
-    /// Waits until the drive's buffer is on flash.
+    /// Waits until the writes before it would survive a loss of power. An SSD pads and programs any
+    /// part-filled page, and drains its buffer, unless its model has `power_loss_protection`.
     pub fn flush() -> Self {
         Self::new(Op::Flush, 0, 0)
     }
@@ -106,7 +107,7 @@ pub struct Counters {
     pub host_bytes_read: u64,
     /// Bytes that the host wrote.
     pub host_bytes_written: u64,
-    /// Bytes written to flash, by the host and by garbage collection.
+    /// Bytes written to flash, by the host, by garbage collection, and as padding by flushes.
     pub flash_bytes_written: u64,
     /// Flash blocks erased.
     pub blocks_erased: u64,

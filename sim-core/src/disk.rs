@@ -20,6 +20,8 @@ pub(crate) struct Disk {
     mechanism: Server,
     /// The address under the head, and whether it got there by reading.
     head: (u64, bool),
+    /// Whether a flush has emptied the cache since the last read or write.
+    is_flushed: bool,
     pub busy_ns: u64,
     stamps: Option<HashMap<u64, u64>>,
 }
@@ -57,6 +59,7 @@ impl Disk {
             cache_bytes: spec.cache_bytes,
             mechanism: Server::default(),
             head: (0, false),
+            is_flushed: false,
             busy_ns: 0,
             stamps: keep_stamps.then(HashMap::new),
         }
@@ -71,6 +74,7 @@ impl Disk {
         let Command { op, offset, bytes, stamp, .. } = *command;
         let at_ns = arriving.tail_ns;
         if !matches!(op, Op::Read | Op::Write) {
+            self.is_flushed |= op == Op::Flush;
             return self.mechanism.free_ns.max(at_ns);
         }
         let zone = self.zones
@@ -79,12 +83,17 @@ impl Disk {
         let (from_ns, reach_ns) = match self.head {
             // The disk has been reading on into its cache since the last command.
             (address, true) if address == offset && reads => (at_ns.saturating_sub(cache_ns), 0),
+            // The flush left nothing to write, so the next sector has passed under the head.
+            (address, false) if address == offset && self.is_flushed => {
+                (at_ns, self.rest_of_turn_ns(at_ns))
+            }
             (address, _) if address == offset => (at_ns, 0),
             _ => (at_ns, self.reach_ns(self.mechanism.free_ns.max(at_ns), offset, zone)),
         };
         let cost_ns = reach_ns + zone.rate.time_ns(bytes);
         let done_ns = self.mechanism.book(from_ns, cost_ns);
         (self.head, self.busy_ns) = ((offset + bytes, reads), self.busy_ns + cost_ns);
+        self.is_flushed = false;
         if let Some(stamps) = self.stamps.as_mut().filter(|_| !reads) {
             stamps.extend(
                 (offset / UNIT_BYTES..(offset + bytes).div_ceil(UNIT_BYTES))
@@ -92,6 +101,13 @@ impl Disk {
             );
         }
         at_ns.max(if reads { done_ns } else { done_ns.saturating_sub(cache_ns) })
+    }
+
+    /// The time from `at_ns` until the sector after the last transfer is under the head again. It is
+    /// 0 for a command that arrives before that transfer ends.
+    fn rest_of_turn_ns(&self, at_ns: u64) -> u64 {
+        let late_ns = at_ns.saturating_sub(self.mechanism.free_ns);
+        late_ns.next_multiple_of(self.revolution_ns) - late_ns
     }
 
     /// The time from `start_ns` until `offset` is under the head. The arm accelerates for most of a

@@ -84,6 +84,9 @@ pub(crate) struct ControllerSpec {
     pub compresses_to: Option<f64>,
     /// How fast it makes compressed data ready for flash, if that can be the limit.
     pub encode_mb_per_s: Option<f64>,
+    /// Whether capacitors keep the write buffer safe, so that a flush need not program anything.
+    #[serde(default)]
+    pub power_loss_protection: bool,
 }
 
 #[derive(Debug, Clone, Deserialize)]

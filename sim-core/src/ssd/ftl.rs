@@ -25,6 +25,8 @@ pub(super) struct Ftl {
     pub free: VecDeque<u32>,
     pub cleaner: Cleaner,
     host_granules: u64,
+    /// The granules that flushes have wasted by programming pages that were not full.
+    padding_granules: u64,
     policy: Policy,
     keep_stamps: bool,
     native: Mode,
@@ -32,6 +34,9 @@ pub(super) struct Ftl {
     /// What has survived a cleaning is kept apart from what the host has just written.
     host_frontier: Frontier,
     pub moved_frontier: Frontier,
+    /// Where the host's writes ended in the superblock before this one. Compressed data can leave
+    /// the last page there part-filled, and the next flush must program that too.
+    previous_host_frontier: Frontier,
 }
 
 /// How a superblock's cells are used.
@@ -75,17 +80,20 @@ impl Ftl {
             free: (0..superblocks as u32).collect(),
             cleaner: Cleaner::new(spec, native.granules),
             host_granules: 0,
+            padding_granules: 0,
             policy,
             keep_stamps,
             native,
             slc: spec.slc_cache.map(|slc| mode(slc.program_us, slc.bits_per_cell)),
             host_frontier: Frontier::default(),
             moved_frontier: Frontier::default(),
+            previous_host_frontier: Frontier::default(),
         })
     }
 
     pub fn granules_written(&self) -> u64 {
-        self.host_granules + self.cleaner.pages_copied * u64::from(self.geometry.granules_per_page)
+        let copied = self.cleaner.pages_copied * u64::from(self.geometry.granules_per_page);
+        self.host_granules + self.padding_granules + copied
     }
 
     pub fn stamp(&self, unit: u32) -> Option<u64> {
@@ -121,7 +129,7 @@ impl Ftl {
         let stamp = self.keep_stamps.then_some(stamp);
         while !units.is_empty() {
             // Cleaning is paced unit by unit. Without it, a whole run can go at once.
-            let cleans = self.cleaner.is_busy() || self.free.len() < self.geometry.reserve as usize;
+            let cleans = self.must_clean();
             let host = &self.host_frontier;
             let length = if cleans || units.len() == 1 { 1 } else { (host.room / granules).max(1) };
             let run = units.start..units.end.min(units.start + length);
@@ -134,6 +142,43 @@ impl Ftl {
             at_ns = self.append(at_ns, run, granules, stamp);
         }
         at_ns.max(self.flash.taken_ns())
+    }
+
+    /// Programs the part-filled pages of the host's data, and returns when the buffer is on flash.
+    ///
+    /// The page that cleaning is filling stays open. Its data was programmed once already, and real
+    /// firmware keeps that safe by putting off the erase of the old copy.
+    #[inline(never)]
+    pub fn flush(&mut self, at_ns: u64) -> u64 {
+        self.previous_host_frontier = self.pad_and_program(at_ns, self.previous_host_frontier);
+        self.host_frontier = self.pad_and_program(at_ns, self.host_frontier);
+        self.flash.drained_ns().max(at_ns)
+    }
+
+    /// Programs the page at `frontier` if it holds anything, and returns the frontier after it. A
+    /// page is programmed only once, so the rest of it is lost until its superblock is cleaned.
+    fn pad_and_program(&mut self, at_ns: u64, mut frontier: Frontier) -> Frontier {
+        if frontier.filled == 0 {
+            return frontier;
+        }
+        let granules_per_page = self.geometry.granules_per_page;
+        let padding = granules_per_page - frontier.filled;
+        assert!(padding <= frontier.room, "a superblock is a whole number of pages");
+        // Padding uses up free flash as data does. If it did not pay for its share of cleaning,
+        // the reserve would run out, and a later write would wait for a whole superblock.
+        if self.must_clean() {
+            self.clean_for(at_ns, padding * frontier.mode.bulk);
+        }
+        self.flash.buffer(at_ns, frontier.page, frontier.mode.program_ns);
+        self.padding_granules += u64::from(padding);
+        frontier.advance(padding, granules_per_page);
+        frontier
+    }
+
+    /// Whether the space that the host takes now must be paid for by cleaning.
+    #[inline(always)]
+    fn must_clean(&self) -> bool {
+        self.cleaner.is_busy() || self.free.len() < self.geometry.reserve as usize
     }
 
     #[inline(always)]
@@ -164,6 +209,7 @@ impl Ftl {
         self.victims = Victims::new(superblocks as usize, self.policy);
         self.free = (0..superblocks as u32).collect();
         (self.host_frontier, self.moved_frontier) = Default::default();
+        self.previous_host_frontier = Frontier::default();
         self.cleaner.reset();
         self.flash.erase(at_ns, superblocks * u64::from(self.geometry.blocks_per_superblock))
     }
@@ -209,6 +255,7 @@ impl Ftl {
     #[cold]
     fn renew_host_frontier(&mut self, at_ns: u64) {
         self.host_frontier.superblock.into_iter().for_each(|full| self.victims.close(full));
+        self.previous_host_frontier = self.host_frontier;
         // The last free superblock is for cleaning, which could otherwise never free another.
         while self.free.len() < 2 {
             self.clean_for(at_ns, self.superblock_granules);

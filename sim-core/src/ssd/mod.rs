@@ -31,6 +31,9 @@ pub(crate) struct Ssd {
     encode_rate: Rate,
     /// The fewest granules that a unit is compressed to.
     least_granules: u32,
+    /// When the old data of every unit that was written in part has been read.
+    merged_ns: u64,
+    power_loss_protection: bool,
     ftl: Ftl,
     rated_erases: u64,
     /// How long it waits before it cleans in idle time, and from when it will do so next.
@@ -50,6 +53,8 @@ impl Ssd {
             encoder: Server::default(),
             encode_rate: Rate::from_mb_per_s(controller.encode_mb_per_s.unwrap_or(f64::INFINITY)),
             least_granules: (least.ceil() as u32).max(1),
+            merged_ns: 0,
+            power_loss_protection: controller.power_loss_protection,
             ftl: Ftl::new(spec, capacity_bytes, keep_stamps)?,
             rated_erases: u64::from(flash.dies)
                 * u64::from(flash.blocks_per_die)
@@ -129,6 +134,7 @@ impl Ssd {
                     ready_ns = ends
                         .into_iter()
                         .fold(ready_ns, |ready_ns, it| ready_ns.max(self.ftl.read(at_ns, it)));
+                    self.merged_ns = self.merged_ns.max(ready_ns);
                 }
                 self.ftl.write(ready_ns, touched, granules, command.stamp)
             }
@@ -139,11 +145,22 @@ impl Ssd {
                 self.ftl.finish_chunk(at_ns);
                 self.work(self.ftl.flash.quiet_ns().max(at_ns), cost_ns)
             }
-            Op::Flush => self.ftl.flash.drained_ns().max(at_ns),
+            Op::Flush => self.flush(at_ns),
             Op::Erase => self.ftl.erase(at_ns),
         };
         self.idle_from_ns = done_ns.saturating_add(self.idle_after_ns);
         done_ns
+    }
+
+    /// Returns when every write that came before would survive a loss of power.
+    #[inline(never)]
+    fn flush(&mut self, at_ns: u64) -> u64 {
+        // An earlier write is already in its page, though its data may not be ready until later.
+        let ready_ns = at_ns.max(self.encoder.free_ns).max(self.merged_ns);
+        if self.power_loss_protection {
+            return ready_ns.max(self.ftl.flash.taken_ns());
+        }
+        self.ftl.flush(ready_ns)
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 mod ablation;
 mod bench;
 mod faults;
+mod flush;
 mod mapping;
 mod mechanisms;
 mod models;

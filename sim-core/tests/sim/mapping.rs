@@ -16,6 +16,7 @@ enum Action {
     Write(u64, u64, u64),
     Trim(u64, u64),
     Read(u64, u64),
+    Flush,
     Idle,
     Erase,
 }
@@ -27,10 +28,11 @@ fn actions() -> impl Strategy<Value = Vec<Action>> {
         800 => (range(), size).prop_map(|((offset, bytes), size)| Action::Write(offset, bytes, size)),
         20 => range().prop_map(|(offset, bytes)| Action::Trim(offset, bytes)),
         40 => range().prop_map(|(offset, bytes)| Action::Read(offset, bytes)),
+        200 => Just(Action::Flush),
         20 => Just(Action::Idle),
         1 => Just(Action::Erase),
     ];
-    prop::collection::vec(action, 200..400)
+    prop::collection::vec(action, 250..500)
 }
 
 /// A drive so small that it cleans all the time, with any mix of the mechanisms that move data.
@@ -90,6 +92,7 @@ fn play((model, compresses): &(Model, bool), actions: &[Action]) -> (Vec<u64>, C
                 Command::trim(offset, bytes)
             }
             Action::Read(offset, bytes) => Command::read(offset, bytes),
+            Action::Flush => Command::flush(),
             Action::Idle => {
                 assert_eq!(sim.next_completion(sim.now_ns() + stamp % 16 * 1_000_000), None);
                 Command::flush()
