@@ -34,11 +34,14 @@ pub fn drive_of<'a, 'b: 'a>(rows: impl IntoIterator<Item = &'a Row<'b>>) -> Stri
     }
 }
 
-/// Where a run stands, in a word.
+/// Where a run stands, in a word or a few. For a run that has not ended, `outcome` is its failure,
+/// if it has one already. A failure outranks everything else, even a cancel.
 pub fn standing(state: State, outcome: Option<Outcome>) -> &'static str {
+    let has_failed = outcome.is_some_and(Outcome::is_failure);
     match (state, outcome) {
+        (State::Queued | State::Running, _) if has_failed => "failed (still running)",
+        _ if has_failed => "failed",
         (State::Finished, Some(Outcome::Passed)) => "passed",
-        (State::Finished, Some(Outcome::GateFailed | Outcome::DriveFailed)) => "failed",
         (State::Finished, Some(Outcome::Refused)) => "refused",
         (State::Finished, _) => "inconclusive",
         _ => state.name(),

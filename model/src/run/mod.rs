@@ -1,6 +1,7 @@
 //! A run: what was asked, and the fold of all that has happened since.
 
 mod header;
+mod outcome;
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -8,12 +9,11 @@ use std::time::SystemTime;
 pub use header::{Header, Terms};
 
 use crate::drive::Drive;
-use crate::event::{Cell, Ending, Entry, Event, Outcome, StepResult};
+use crate::event::{Cell, Ending, Entry, Event, Outcome, Status, StepResult};
 use crate::health::Checkup;
 use crate::ids::{PartId, RunId};
 use crate::measurement::Sample;
-use crate::results::Results;
-use crate::verdict::{self, Answer};
+use crate::verdict::Answer;
 
 /// The most rows in one run: its drives times its steps.
 pub const MAX_ROWS: usize = 1_000_000;
@@ -24,8 +24,12 @@ pub struct Run {
     pub parts: Vec<Part>,
     pub cells: BTreeMap<Cell, CellRecord>,
     pub checkups: Vec<Checkup>,
-    /// What its gates say, once every part has ended.
+    /// What its gates say. Drives that run apart are judged as each one ends, and drives that run
+    /// together once they all have.
     pub answers: Vec<Answer>,
+    /// Why each bay that has failed a step did so. A part's ending cannot stand in for this: it may
+    /// come days later, names only one drive, and knows nothing of the failure if the agent died.
+    failed_bays: BTreeMap<u32, String>,
     /// If its drives are striped, the volume of the first one, of the first two, and so on.
     volumes: Vec<Drive>,
 }
@@ -112,9 +116,13 @@ pub struct Summary {
     pub submitted: SystemTime,
     pub state: State,
     pub outcome: Option<Outcome>,
+    /// The run's [failure](Run::failure), which is known before its outcome is.
+    pub failure: Option<Outcome>,
     pub ended: Option<SystemTime>,
-    /// The first reason why it did not pass.
+    /// The worst reason why it did not pass.
     pub reason: Option<String>,
+    /// How many other reasons the run's report gives.
+    pub more_reasons: u32,
     /// The addresses of the first [`Summary::MAX_DRIVES`] drives.
     pub drives: Vec<String>,
     pub bays: u32,
@@ -138,6 +146,7 @@ impl Run {
             cells: BTreeMap::new(),
             checkups: Vec::new(),
             answers: Vec::new(),
+            failed_bays: BTreeMap::new(),
             volumes: Vec::new(),
         }
     }
@@ -193,15 +202,13 @@ impl Run {
             Event::Released(step, at) => _ = part.releases.insert((part.attempt(), step), at),
             Event::Ended(ending) => {
                 part.ending = Some(ending);
-                if !self.header.outline.gates.is_empty() && self.outcome().is_some() {
-                    self.answers = verdict::answers(&Results::of(self));
-                }
+                self.judge_gates(entry.part);
             }
             Event::Retried(step) => {
                 part.setbacks.push((part.ending.take(), step));
                 (part.started, part.reached, part.arrived) = (None, step, None);
                 part.needs = None;
-                self.answers.clear();
+                self.forget_answers(entry.part);
             }
             Event::Examined(checkup) => self.checkups.push(*checkup),
             Event::StepStarted(cell) => {
@@ -212,6 +219,9 @@ impl Run {
                 self.cells.entry(cell).or_default().samples.push(sample)
             }
             Event::StepEnded(cell, result) => {
+                if result.status == Status::Failed {
+                    self.note_failure(cell.bay, &result);
+                }
                 self.cells.entry(cell).or_default().result = Some(*result);
             }
         }
@@ -221,7 +231,8 @@ impl Run {
     pub fn track(&mut self, entry: &Entry) {
         match &entry.event {
             Event::Sampled(..) | Event::Examined(_) => {}
-            Event::StepEnded(..) if self.header.outline.gates.is_empty() => {}
+            Event::StepEnded(_, result)
+                if result.status != Status::Failed && self.header.outline.gates.is_empty() => {}
             Event::StepStarted(cell) => self
                 .parts
                 .get_mut(entry.part as usize)
@@ -265,27 +276,6 @@ impl Run {
         by_bay.into_iter().filter_map(|(bay, checkups)| Some((self.drive_in(bay)?, checkups)))
     }
 
-    /// The worst of its parts' and its gates' outcomes, once all parts have ended.
-    pub fn outcome(&self) -> Option<Outcome> {
-        let gated = self.answers.iter().fold(Outcome::Passed, |worst, it| worst.max(it.outcome));
-        self.parts
-            .iter()
-            .try_fold(gated, |worst, part| Some(worst.max(part.ending.as_ref()?.outcome)))
-    }
-
-    /// The worst of a bay's part and its gates, once that part has ended.
-    pub fn outcome_of(&self, bay: u32) -> Option<Outcome> {
-        let answers = self
-            .answers
-            .iter()
-            .filter(|it| it.bay == bay || self.header.target.stripe_bytes.is_some());
-        Some(
-            answers.fold(self.part_of(bay).ending.as_ref()?.outcome, |worst, it| {
-                worst.max(it.outcome)
-            }),
-        )
-    }
-
     pub fn ended(&self) -> Option<SystemTime> {
         self.parts
             .iter()
@@ -305,32 +295,18 @@ impl Run {
         }
     }
 
-    /// Why the parts that did not pass did not, each reason once.
-    pub fn reasons(&self) -> Vec<&str> {
-        let mut reasons = Vec::new();
-        for reason in self.parts.iter().filter_map(|part| part.ending.as_ref()?.reason.as_deref()) {
-            if !reasons.contains(&reason) {
-                reasons.push(reason);
-            }
-        }
-        let gated =
-            |outcome, reason| self.answers.iter().any(|it| it.outcome == outcome).then_some(reason);
-        reasons.extend(
-            gated(Outcome::GateFailed, "a gate failed")
-                .or(gated(Outcome::Unproven, "a gate is inconclusive")),
-        );
-        reasons
-    }
-
     pub fn summary(&self) -> Summary {
+        let reasons = self.reasons();
         Summary {
             id: self.header.id,
             plan: self.header.outline.name.clone(),
             submitted: self.header.submitted,
             state: self.state(),
             outcome: self.outcome(),
+            failure: self.failure(),
             ended: self.ended(),
-            reason: self.reasons().first().map(ToString::to_string),
+            reason: reasons.first().map(ToString::to_string),
+            more_reasons: reasons.len().saturating_sub(1) as u32,
             drives: self.drives().take(Summary::MAX_DRIVES).map(Drive::address).collect(),
             bays: self.header.bays,
             submitter: self.header.terms.submitter.clone(),

@@ -128,6 +128,8 @@ impl From<&Summary> for v1::RunSummary {
             drives: summary.drives.clone(),
             ended_unix_ns: summary.ended.map(unix_ns),
             reason: summary.reason.clone(),
+            more_reasons: Some(summary.more_reasons),
+            failure: summary.failure.map(Outcome::number),
             submitter: summary.submitter.clone(),
             priority: summary.priority,
             waiting: summary.waiting.clone(),
@@ -140,7 +142,10 @@ impl From<&Summary> for v1::RunSummary {
 impl TryFrom<v1::RunSummary> for Summary {
     type Error = Malformed;
 
-    fn try_from(summary: v1::RunSummary) -> Result<Self, Malformed> {
+    fn try_from(mut summary: v1::RunSummary) -> Result<Self, Malformed> {
+        if summary.more_reasons.is_none() {
+            put_failure_first(&mut summary);
+        }
         Ok(Self {
             id: RunId(summary.id),
             plan: summary.plan,
@@ -150,11 +155,67 @@ impl TryFrom<v1::RunSummary> for Summary {
             drives: summary.drives,
             ended: summary.ended_unix_ns.map(time),
             reason: summary.reason,
+            more_reasons: summary.more_reasons.unwrap_or(0),
+            failure: summary.failure.map(Outcome::from_number).transpose()?,
             submitter: summary.submitter,
             priority: summary.priority,
             waiting: summary.waiting,
             bays: summary.bays,
             simulated: summary.simulated,
         })
+    }
+}
+
+/// Corrects a summary from a version that did not count reasons. That version gave the reason of the
+/// run's first part, which may have been an offline host although the outcome says that a drive failed.
+fn put_failure_first(summary: &mut v1::RunSummary) {
+    let reason = summary.reason.as_deref().unwrap_or_default();
+    // Only the wording tells which kind of reason it kept, and that version's wording cannot change.
+    let (worst, is_first) = match summary.outcome() {
+        v1::Outcome::DriveFailed => {
+            ("a drive failed", reason.starts_with("drive ") && reason.contains(" failed"))
+        }
+        v1::Outcome::GateFailed => ("a gate failed", reason == "a gate failed"),
+        _ => return,
+    };
+    summary.failure = summary.outcome;
+    if !is_first {
+        summary.more_reasons = Some(u32::from(summary.reason.is_some()));
+        summary.reason = Some(worst.to_owned());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Reads a summary that has only the fields of the first release.
+    fn read_old(outcome: Outcome, reason: &str) -> Summary {
+        let stored = v1::RunSummary {
+            state: State::Cancelled.number(),
+            outcome: Some(outcome.number()),
+            reason: Some(reason.to_owned()),
+            ..Default::default()
+        };
+        stored.try_into().unwrap()
+    }
+
+    #[test]
+    fn an_old_summary_has_the_failure_that_its_outcome_tells_of() {
+        assert_eq!(read_old(Outcome::GateFailed, "").failure, Some(Outcome::GateFailed));
+        assert_eq!(read_old(Outcome::Cancelled, "").failure, None);
+    }
+
+    #[test]
+    fn an_old_summary_does_not_blame_a_host_for_a_failed_drive() {
+        let summary = read_old(Outcome::DriveFailed, "rig2 is offline");
+        assert_eq!(summary.reason.unwrap(), "a drive failed");
+        assert_eq!(summary.more_reasons, 1);
+    }
+
+    #[test]
+    fn an_old_summary_that_names_the_failed_drive_still_does() {
+        let reason = "drive rig1/a failed (drive-lost)";
+        assert_eq!(read_old(Outcome::DriveFailed, reason).reason.unwrap(), reason);
     }
 }

@@ -1,0 +1,268 @@
+//! How a run came out, and why. Every list, page and report takes its answer from here.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use super::{CellRecord, Header, Run};
+use crate::event::{Cell, Outcome, StepResult};
+use crate::results::Results;
+use crate::verdict::{self, Answer};
+
+impl Outcome {
+    /// Whether a drive or a gate failed, as opposed to the rig, the plan or nothing at all.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::GateFailed | Self::DriveFailed)
+    }
+}
+
+impl Run {
+    /// The worst outcome of its drives, its parts and its gates, once all parts have ended.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.ended()?;
+        Some(self.worst_so_far())
+    }
+
+    /// `DriveFailed` or `GateFailed`, from the moment that either is known. The run may still be
+    /// going on, but nothing that happens later can make it pass.
+    pub fn failure(&self) -> Option<Outcome> {
+        let worst = self.worst_so_far();
+        if worst.is_failure() { Some(worst) } else { None }
+    }
+
+    fn worst_so_far(&self) -> Outcome {
+        if !self.failed_bays.is_empty() {
+            return Outcome::DriveFailed;
+        }
+        let endings = self.parts.iter().filter_map(|part| part.ending.as_ref());
+        let of_parts = endings.map(|ending| ending.outcome);
+        let of_gates = self.answers.iter().map(|answer| answer.outcome);
+        of_parts.chain(of_gates).max().unwrap_or(Outcome::Passed)
+    }
+
+    /// The worst outcome of a bay's drive, its part and its gates, once that part has ended.
+    pub fn outcome_of(&self, bay: u32) -> Option<Outcome> {
+        let mut worst = self.part_of(bay).ending.as_ref()?.outcome;
+        if self.drive_failure(bay).is_some() {
+            return Some(Outcome::DriveFailed);
+        }
+        for answer in &self.answers {
+            if answer.bay == self.bay_with_rows(bay) {
+                worst = worst.max(answer.outcome);
+            }
+        }
+        Some(worst)
+    }
+
+    /// Why the drive in `bay` failed, if it has. The members of a stripe fail as one.
+    pub fn drive_failure(&self, bay: u32) -> Option<&str> {
+        let ending = self.part_of(bay).ending.as_ref();
+        let ending = ending.filter(|ending| ending.outcome == Outcome::DriveFailed);
+        let of_part = ending.and_then(|ending| ending.reason.as_deref());
+        let is_alone = self.header.bays_of(self.header.part_of(bay)).len() == 1;
+        match (self.failed_bays.get(&self.bay_with_rows(bay)), of_part) {
+            // The ending may say the same and more, such as that the drive is now quarantined.
+            (Some(of_step), Some(of_part)) if of_part.starts_with(of_step) => Some(of_part),
+            (Some(of_step), _) => Some(of_step),
+            // A drive can also fail its last health check, which is no step. Only the ending tells
+            // of that, and it is surely about this drive only if the part has no other.
+            (None, _) if is_alone => of_part,
+            (None, _) => None,
+        }
+    }
+
+    /// A volume does its steps as bay 0, whichever of its members is asked about.
+    fn bay_with_rows(&self, bay: u32) -> u32 {
+        if self.header.target.stripe_bytes.is_some() { 0 } else { bay }
+    }
+
+    /// Every reason so far why it does not pass, each once, and the worst first.
+    pub fn reasons(&self) -> Vec<&str> {
+        self.reasons_with_outcomes().into_iter().map(|(_, reason)| reason).collect()
+    }
+
+    /// Its [reasons](Self::reasons), each with the outcome that it leads to.
+    pub fn reasons_with_outcomes(&self) -> Vec<(Outcome, &str)> {
+        let mut reasons = Vec::new();
+        for reason in self.failed_bays.keys().filter_map(|bay| self.drive_failure(*bay)) {
+            reasons.push((Outcome::DriveFailed, reason));
+        }
+        for ending in self.parts.iter().filter_map(|part| part.ending.as_ref()) {
+            if let Some(reason) = &ending.reason {
+                reasons.push((ending.outcome, reason.as_str()));
+            }
+        }
+        for (outcome, reason) in
+            [(Outcome::GateFailed, "a gate failed"), (Outcome::Unproven, "a gate is inconclusive")]
+        {
+            if self.answers.iter().any(|answer| answer.outcome == outcome) {
+                reasons.push((outcome, reason));
+            }
+        }
+        // The sort is stable, so equals stay in the order of their bays. It has only as many
+        // different keys as there are outcomes, which makes it linear.
+        reasons.sort_by_key(|(outcome, _)| Reverse(*outcome));
+        let mut seen = HashSet::new();
+        reasons.retain(|(_, reason)| seen.insert(*reason));
+        reasons
+    }
+
+    /// Remembers that `bay` failed a step with this `result`. A retry does not undo that.
+    pub(super) fn note_failure(&mut self, bay: u32, result: &StepResult) {
+        // The agent will begin the part's ending with these words, so the two make one reason.
+        let mut reason = match self.volumes.last().or(self.drive_in(bay)) {
+            Some(drive) => format!("drive {} failed", drive.address()),
+            None => "a drive failed".to_owned(),
+        };
+        if let Some(note) = result.notes.first() {
+            reason += &format!(" ({})", note.code);
+        }
+        self.failed_bays.insert(bay, reason);
+    }
+
+    /// Brings the gates' answers up to date, now that `part` has ended.
+    pub(super) fn judge_gates(&mut self, part: u32) {
+        if self.header.outline.gates.is_empty() {
+            return;
+        }
+        if self.ended().is_some() {
+            self.answers = verdict::answers(&Results::of(self));
+        } else if !self.header.target.together {
+            // Drives that run apart have a part each, so the part's number is its bay's.
+            self.judge_one_bay(part);
+        }
+    }
+
+    /// Judges `bay` as a run of its own. To judge the whole run each time that one of its drives
+    /// ends would take time in the square of their number.
+    fn judge_one_bay(&mut self, bay: u32) {
+        // A baseline may have figures of thousands of drives, so they are lent and not copied.
+        let references = std::mem::take(&mut self.header.references);
+        let mut alone = Run::new(Header { bays: 1, references, ..self.header.clone() });
+        alone.parts[0] = self.part_of(bay).clone();
+        let first_cell = |bay| Cell { bay, step: 0, attempt: 0 };
+        for (cell, record) in self.cells.range(first_cell(bay)..first_cell(bay + 1)) {
+            let record = CellRecord { samples: Vec::new(), result: record.result.clone() };
+            alone.cells.insert(Cell { bay: 0, ..*cell }, record);
+        }
+        for answer in verdict::answers(&Results::of(&alone)) {
+            self.answers.push(Answer { bay, ..answer });
+        }
+        self.header.references = alone.header.references;
+    }
+
+    /// Drops the answers that a retry of `part` may change.
+    pub(super) fn forget_answers(&mut self, part: u32) {
+        if self.header.target.together {
+            self.answers.clear();
+        } else {
+            self.answers.retain(|answer| answer.bay != part);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+    use crate::event::{Entry, Event, Halt, Status};
+    use crate::fixtures::{drive, ended, header, wrote};
+    use crate::note::Note;
+
+    const APART: &str = "step = [{ do = 'fill' }]";
+    const TOGETHER: &str = "target = { together = true, count = 2 }\nstep = [{ do = 'fill' }]";
+    const GATED: &str = "step = [{ do = 'fill' }]\ngate = [{ step = 'fill', at_least = 100 }]";
+
+    /// A run on the drives `a` and `b`, which has tracked these events, each of the part beside it.
+    fn run(plan: &str, events: impl IntoIterator<Item = (u32, Event)>) -> Run {
+        let mut run = Run::new(header(plan, 2));
+        for part in 0..run.header.parts() {
+            let drives = run.header.bays_of(part).map(|bay| drive(["a", "b"][bay as usize]));
+            run.track(&Entry { part, event: Event::Placed(drives.collect()) });
+        }
+        for (part, event) in events {
+            run.track(&Entry { part, event });
+        }
+        run
+    }
+
+    fn halted(outcome: Outcome, reason: &str) -> Event {
+        Event::Ended(Halt::new(outcome, reason).ending(SystemTime::UNIX_EPOCH))
+    }
+
+    fn lost(bay: u32) -> Event {
+        let notes = vec![Note::drive_lost("it is gone")];
+        let result = StepResult { status: Status::Failed, notes, measurement: None };
+        Event::StepEnded(Cell { bay, step: 0, attempt: 1 }, result.into())
+    }
+
+    fn filled(bay: u32, mb_per_s: u64) -> Event {
+        let measurement = Some(wrote(mb_per_s));
+        let result = StepResult { status: Status::Done, notes: Vec::new(), measurement };
+        Event::StepEnded(Cell { bay, step: 0, attempt: 1 }, result.into())
+    }
+
+    #[test]
+    fn a_failed_gate_comes_before_a_refusal_and_an_inconclusive_gate_is_kept() {
+        let refused = halted(Outcome::Refused, "it is mounted");
+        let run = run(GATED, [(0, refused), (1, filled(1, 99)), (1, ended(Outcome::Passed))]);
+        assert_eq!(run.reasons(), ["a gate failed", "it is mounted", "a gate is inconclusive"]);
+    }
+
+    #[test]
+    fn a_failed_gate_comes_before_a_cancel() {
+        let cancelled = halted(Outcome::Cancelled, "the run was cancelled");
+        let run = run(GATED, [(1, filled(1, 99)), (1, ended(Outcome::Passed)), (0, cancelled)]);
+        assert_eq!(run.summary().reason.unwrap(), "a gate failed");
+    }
+
+    #[test]
+    fn a_gate_is_judged_as_soon_as_its_drive_has_ended() {
+        for (mb_per_s, failure) in [(99, Some(Outcome::GateFailed)), (100, None)] {
+            let run = run(GATED, [(1, filled(1, mb_per_s)), (1, ended(Outcome::Passed))]);
+            assert_eq!(run.failure(), failure);
+        }
+    }
+
+    #[test]
+    fn a_failed_gate_outlives_the_retry_of_another_drive() {
+        let slow = [(1, filled(1, 99)), (1, ended(Outcome::Passed))];
+        let retried = [(0, ended(Outcome::Interrupted)), (0, Event::Retried(0))];
+        assert_eq!(run(GATED, slow.into_iter().chain(retried)).reasons(), ["a gate failed"]);
+    }
+
+    #[test]
+    fn a_run_with_a_failed_drive_has_no_outcome_until_it_ends() {
+        assert_eq!(run(TOGETHER, [(0, lost(1))]).outcome(), None);
+    }
+
+    #[test]
+    fn every_failed_drive_of_a_part_is_named_once() {
+        let of_part = "drive rig1/b failed (drive-lost); b is quarantined";
+        let ending = halted(Outcome::DriveFailed, of_part);
+        assert_eq!(
+            run(TOGETHER, [(0, lost(0)), (0, lost(1)), (0, ending)]).reasons(),
+            ["drive rig1/a failed (drive-lost)", of_part]
+        );
+    }
+
+    #[test]
+    fn a_drive_that_failed_before_its_host_was_abandoned_has_failed_and_its_neighbour_has_not() {
+        let run = run(TOGETHER, [(0, lost(1)), (0, ended(Outcome::RigFailed))]);
+        assert_eq!(run.outcome_of(0), Some(Outcome::RigFailed));
+        assert_eq!(run.outcome_of(1), Some(Outcome::DriveFailed));
+    }
+
+    #[test]
+    fn a_retry_that_passes_does_not_undo_a_failure() {
+        let first = [lost(0), ended(Outcome::Interrupted), Event::Retried(0)];
+        let events = first.into_iter().chain([ended(Outcome::Passed)]).map(|event| (0, event));
+        assert_eq!(run(TOGETHER, events).outcome(), Some(Outcome::DriveFailed));
+    }
+
+    #[test]
+    fn an_interruption_that_was_retried_is_no_reason() {
+        let interrupted = halted(Outcome::Interrupted, "the agent was stopped");
+        assert!(run(APART, [(0, interrupted), (0, Event::Retried(0))]).reasons().is_empty());
+    }
+}
