@@ -47,6 +47,8 @@ pub enum Keeper {
 #[derive(Debug)]
 pub enum News<'a> {
     Entry(&'a Run, &'a Entry),
+    /// The run has taken in all the entries that have come so far.
+    Updated(&'a Run),
     Waiting(Option<&'a str>),
 }
 
@@ -268,6 +270,7 @@ impl Archive {
                     let request = v1::ListRunsRequest {
                         before: Some(before.0),
                         limit: wanted.try_into().unwrap_or(0),
+                        count: false,
                     };
                     convert_all(connection.runs().list_runs(request).await?.into_inner().runs)?
                 }
@@ -282,6 +285,25 @@ impl Archive {
         runs.dedup_by_key(|run| run.id);
         runs.truncate(limit);
         Ok(runs)
+    }
+
+    /// How many runs have numbers below `before`. `None` if there are some, but the coordinator is
+    /// of a version that cannot count them.
+    pub async fn count_runs(&self, before: RunId) -> Result<Option<u64>, Failure> {
+        let stored = match &self.keeper {
+            Keeper::Store(store) => store.count_runs(before, usize::MAX)? as u64,
+            Keeper::Coordinator(connection) => {
+                let request = v1::ListRunsRequest { before: Some(before.0), limit: 1, count: true };
+                let answer = connection.runs().list_runs(request).await?.into_inner();
+                match answer.total {
+                    Some(total) => total,
+                    None if answer.runs.is_empty() => 0,
+                    None => return Ok(None),
+                }
+            }
+        };
+        let under_way = self.live().filter(|(_, header)| header.id < before).count();
+        Ok(Some(stored + under_way as u64))
     }
 }
 
@@ -311,6 +333,7 @@ fn take_in(run: &mut Run, entries: Vec<Entry>, sampled_bays: u32, hear: &mut imp
             run.apply(entry);
         }
     }
+    hear(News::Updated(run));
 }
 
 async fn keeper(home: &Path, coordinator: &Whereabouts) -> Result<Keeper, Failure> {

@@ -1,6 +1,6 @@
 //! A run's progress on standard error: a bar for each bay on a terminal, and plain lines off one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
@@ -28,6 +28,8 @@ pub struct Progress {
     /// The attempt and the step that each bay last began. Events may be heard again, and then show nothing.
     latest: BTreeMap<u32, (u32, u32)>,
     notice: Option<String>,
+    /// The failures that have had their line.
+    announced: HashSet<String>,
 }
 
 struct Step {
@@ -45,7 +47,13 @@ impl Progress {
     pub fn new() -> Self {
         let bars = Some(MultiProgress::new())
             .filter(|it| std::io::stderr().is_terminal() && !it.is_hidden());
-        Self { bars, open: BTreeMap::new(), latest: BTreeMap::new(), notice: None }
+        Self {
+            bars,
+            open: BTreeMap::new(),
+            latest: BTreeMap::new(),
+            notice: None,
+            announced: HashSet::new(),
+        }
     }
 
     /// Shows an entry that `run` is about to take in.
@@ -65,6 +73,19 @@ impl Progress {
             | Event::ArrivedSteady(_)
             | Event::Released(..)
             | Event::Ended(_) => {}
+        }
+    }
+
+    /// Gives each failure of an open run a line, once. The report has them too, but the run's other
+    /// drives may keep that waiting for days.
+    pub fn failures(&mut self, run: &Run) {
+        if run.failure().is_none() || run.outcome().is_some() {
+            return;
+        }
+        for (outcome, reason) in run.reasons_with_outcomes() {
+            if outcome.is_failure() && self.announced.insert(reason.to_owned()) {
+                self.line(&format!("run {} will not pass: {}", run.header.id, printable(reason)));
+            }
         }
     }
 

@@ -207,7 +207,10 @@ impl Core {
             verdict = run.outcome().map(Outcome::verdict),
             "the run ended"
         );
-        if let Some(outcome) = run.outcome().filter(|_| run.state() != State::Cancelled) {
+        // A cancel says nothing about the drives, but it does not take back a failure.
+        if let Some(outcome) = run.outcome()
+            && (outcome.is_failure() || run.state() != State::Cancelled)
+        {
             self.metrics.runs_ended.add(1, outcome);
         }
     }

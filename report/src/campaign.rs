@@ -18,6 +18,9 @@ use crate::words::{local_time, timestamp};
 const MAX_DRIVES: usize = 100;
 const MAX_NIGHTS: usize = 14;
 
+/// The most reasons in the text that a webhook posts to a chat.
+const MAX_REASONS_IN_TEXT: usize = 3;
+
 #[derive(Debug)]
 pub struct Campaign<'a> {
     pub name: &'a str,
@@ -28,7 +31,15 @@ pub struct Campaign<'a> {
 /// What a webhook gets.
 pub fn summary(night: &Night) -> Value {
     let Night { campaign, number, drives, min_drives, passed, simulated, reasons, .. } = night;
-    let why: String = reasons.iter().take(3).map(|it| format!("\n- {it}")).collect();
+    let mut why = String::new();
+    for reason in reasons.iter().take(MAX_REASONS_IN_TEXT) {
+        why += &format!("\n- {reason}");
+    }
+    let more = night.reasons_after(MAX_REASONS_IN_TEXT);
+    if more > 0 {
+        let more = counted(more, "more reason");
+        why += &format!("\n- and {more}: see `ssdrig campaign show {campaign}`");
+    }
     let all = counted(*drives as usize, if *simulated { "simulated drive" } else { "drive" });
     let text =
         format!("{campaign}, night {number}: {}. {passed} of {all} passed.{why}", verdict(night));
@@ -44,13 +55,50 @@ pub fn summary(night: &Night) -> Value {
         "min_drives": min_drives,
         "passed": passed,
         "runs": night.runs.iter().map(ToString::to_string).collect::<Value>(),
+        "failed": night.has_failed,
         "reasons": reasons,
+        "reasons_left_out": night.reasons_left_out,
         "text": text,
     })
 }
 
 pub fn verdict(night: &Night) -> &'static str {
-    night.outcome.map_or("under way", Outcome::verdict)
+    match night.outcome {
+        Some(outcome) => outcome.verdict(),
+        None if night.has_failed => "fail (still under way)",
+        None => "under way",
+    }
+}
+
+/// How many nights a campaign had before `nights`, which are newest first.
+fn earlier_nights(nights: &[Night]) -> u64 {
+    // Nights are numbered from 1, and none is ever deleted.
+    nights.last().map_or(0, |oldest| oldest.number.saturating_sub(1))
+}
+
+/// A sentence on the nights before `nights`, if there were any.
+pub fn nights_left_out(nights: &[Night]) -> Option<String> {
+    let (newest, earlier) = (nights.first()?, earlier_nights(nights));
+    if earlier == 0 {
+        return None;
+    }
+    Some(format!(
+        "Earlier nights left out: {earlier}. `ssdrig campaign show {} --limit {}` has them all.",
+        newest.campaign, newest.number
+    ))
+}
+
+/// A sentence on the `count` drives or nights that a grid of `nights` has no room for, if there are any.
+pub fn left_out_of_grid(nights: &[Night], what: &str, count: usize) -> Option<String> {
+    let newest = nights.first()?;
+    if count == 0 {
+        return None;
+    }
+    Some(format!(
+        "{what} left out of the grid: {count}. `ssdrig campaign show {} --limit {} --format csv` has them all.",
+        newest.campaign,
+        nights.len()
+    ))
 }
 
 /// Such as `3 of 4 passed`, once that is known.
@@ -72,6 +120,12 @@ pub fn grid(nights: &[Night]) -> Vec<(&str, Vec<Option<Outcome>>)> {
         Reverse(Vec::from_iter(outcomes.iter().map(|it| it.filter(|it| *it != Outcome::Passed))))
     });
     rows
+}
+
+/// Such as `run 4` or `runs 4, 5`.
+fn runs_of(night: &Night) -> String {
+    let numbers = Vec::from_iter(night.runs.iter().map(ToString::to_string));
+    format!("{} {}", if numbers.len() == 1 { "run" } else { "runs" }, numbers.join(", "))
 }
 
 fn row(night: &Night) -> Vec<String> {
@@ -129,15 +183,17 @@ impl Subject for Campaign<'_> {
                 .map(str::to_owned)
                 .collect()
         };
+        let mut lead = Vec::new();
+        if self.nights.is_empty() {
+            lead.push("It has had no night yet.".to_owned());
+        }
+        lead.extend(nights_left_out(self.nights));
+        lead.extend(left_out_of_grid(self.nights, "Nights", self.nights.len() - recent.len()));
+        lead.extend(left_out_of_grid(self.nights, "Drives", rows.len().saturating_sub(MAX_DRIVES)));
         Document {
             title: format!("Campaign {}", self.name),
             aside: self.nights.first().map(|it| format!("last night: {}", verdict(it))),
-            lead: self
-                .nights
-                .is_empty()
-                .then(|| "It has had no night yet.".to_owned())
-                .into_iter()
-                .collect(),
+            lead,
             sections: vec![
                 nights,
                 Section::new(
@@ -185,7 +241,12 @@ impl Subject for Campaign<'_> {
                 .collect();
             value
         };
-        json!({"schema": SCHEMA, "campaign": self.name, "nights": self.nights.iter().map(night).collect::<Value>()})
+        json!({
+            "schema": SCHEMA,
+            "campaign": self.name,
+            "nights": self.nights.iter().map(night).collect::<Value>(),
+            "left_out": earlier_nights(self.nights),
+        })
     }
 
     /// A night in which no drive ran has a line too.
@@ -209,7 +270,15 @@ impl Subject for Campaign<'_> {
             let drive = |(drive, outcome): (&String, &Outcome)| {
                 let why =
                     night.reasons.iter().filter(|it| it.split(' ').next() == Some(drive)).cloned();
-                let case = Case::new(drive, Some(*outcome), Vec::from_iter(why).join("; "));
+                let mut why = Vec::from_iter(why);
+                // Some of this drive's reasons may be among those that the night did not keep.
+                if night.reasons_left_out > 0 && *outcome != Outcome::Passed {
+                    why.push(format!(
+                        "`ssdrig report RUN` has every reason, for {}",
+                        runs_of(night)
+                    ));
+                }
+                let case = Case::new(drive, Some(*outcome), why.join("; "));
                 // A night that passed has done without this drive.
                 if night.outcome == Some(Outcome::Passed) && *outcome != Outcome::Passed {
                     Case { result: Tested::Skipped, ..case }
@@ -217,7 +286,8 @@ impl Subject for Campaign<'_> {
                     case
                 }
             };
-            let cases = [Case::new("verdict", night.outcome, night.reasons.join("; "))]
+            let result = if night.has_failed { Tested::Failed } else { night.outcome.into() };
+            let cases = [Case::new("verdict", result, night.reasons.join("; "))]
                 .into_iter()
                 .chain(night.outcomes.iter().map(drive));
             Suite {

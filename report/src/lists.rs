@@ -5,6 +5,7 @@ use ssdrig_model::drive::Drive;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::run::Summary;
 use ssdrig_model::session::HostStatus;
+use ssdrig_model::text::counted;
 use ssdrig_model::units::rough_size;
 
 use crate::document::Section;
@@ -40,15 +41,27 @@ impl Listing {
     pub fn remark(&mut self, text: &str) {
         self.text += &format!("\n{}\n", wrap("", text, usize::MAX));
     }
+
+    /// Says that a limit left out the `count` oldest of its `items`, and which `command` lists them.
+    pub fn note_left_out(&mut self, count: u64, items: &str, command: &str) {
+        self.json["left_out"] = json!(count);
+        if count > 0 {
+            self.remark(&format!("Older {items} left out: {count}. `{command}` lists them all."));
+        }
+    }
 }
 
 pub fn runs(runs: &[Summary]) -> Listing {
     let item = |run: &Summary| {
         let mut drives = run.drives.join(", ");
-        if !run.drives.is_empty() && run.bays as usize > run.drives.len() {
-            drives += &format!(" and {} more", run.bays as usize - run.drives.len());
+        if unnamed_drives(run) > 0 {
+            drives += &format!(" and {} more", unnamed_drives(run));
         }
-        let standing = words::standing(run.state, run.outcome).to_owned();
+        let mut why = run.reason.clone().unwrap_or_default();
+        if run.more_reasons > 0 {
+            why += &format!(", and {}", counted(run.more_reasons as usize, "more reason"));
+        }
+        let standing = words::standing(run.state, run.outcome.or(run.failure)).to_owned();
         let row = vec![
             run.id.to_string(),
             run.plan.clone(),
@@ -57,6 +70,7 @@ pub fn runs(runs: &[Summary]) -> Listing {
             if run.simulated { "simulated" } else { "" }.to_owned(),
             run.submitter.clone().unwrap_or_default(),
             drives,
+            why,
             run.waiting.clone().unwrap_or_default(),
         ];
         let value = json!({
@@ -66,7 +80,9 @@ pub fn runs(runs: &[Summary]) -> Listing {
             "verdict": run.outcome.map(Outcome::verdict),
             "submitted": words::timestamp(run.submitted).to_string(),
             "ended": run.ended.map(|it| words::timestamp(it).to_string()),
+            "failed": run.failure.is_some(),
             "reason": run.reason,
+            "more_reasons": run.more_reasons,
             "bays": run.bays,
             "drives": run.drives,
             "simulated": run.simulated,
@@ -76,13 +92,23 @@ pub fn runs(runs: &[Summary]) -> Listing {
         });
         (row, value)
     };
-    let columns = [">run", "plan", "state", "submitted", "uses", "by", "drives", "waits because"];
-    Listing::new(
+    let columns =
+        [">run", "plan", "state", "submitted", "uses", "by", "drives", "why", "waits because"];
+    let mut listing = Listing::new(
         "runs",
         &columns,
         runs.iter().map(item),
         "No runs yet. Try: ssdrig run torture --sim textbook",
-    )
+    );
+    if runs.iter().any(|run| run.more_reasons > 0 || unnamed_drives(run) > 0) {
+        listing.remark("`ssdrig report RUN` has all of a run's drives and reasons.");
+    }
+    listing
+}
+
+/// How many of a run's drives its summary does not name. A run that has been given none yet has no list to cut.
+pub fn unnamed_drives(run: &Summary) -> usize {
+    if run.drives.is_empty() { 0 } else { (run.bays as usize).saturating_sub(run.drives.len()) }
 }
 
 /// The drives of a lab's `hosts`, and then those that are only `enrolled` here.

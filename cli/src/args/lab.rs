@@ -150,7 +150,7 @@ pub enum Campaign {
     Show {
         name: String,
         /// How many nights
-        #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=1000))]
+        #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
         limit: u32,
         #[command(flatten)]
         output: Rendering,

@@ -129,10 +129,12 @@ fn address_for_others(lab: &Lab) -> Result<String, Failure> {
 pub async fn audit(Audit { limit, lab }: Audit, output: Output) -> Result<Exit, Failure> {
     let mut client = connection(&lab).await?.lab();
     let mut entries = Vec::<v1::AuditEntry>::new();
-    while entries.len() < limit {
+    // Entries are numbered from 1 and never deleted, so the newest is needed to tell how many there are.
+    let wanted = limit.max(1);
+    while entries.len() < wanted {
         let request = v1::ListAuditRequest {
             before: entries.last().map(|it| it.number),
-            limit: (limit - entries.len()).try_into().unwrap_or(0),
+            limit: (wanted - entries.len()).try_into().unwrap_or(0),
         };
         let page = client.list_audit(request).await?.into_inner().entries;
         if page.is_empty() {
@@ -140,14 +142,16 @@ pub async fn audit(Audit { limit, lab }: Audit, output: Output) -> Result<Exit, 
         }
         entries.extend(page);
     }
+    let total = entries.first().map_or(0, |newest| newest.number);
+    entries.truncate(limit);
+    let left_out = total.saturating_sub(entries.len() as u64);
     let item = |v1::AuditEntry { unix_ns, who, what, .. }| {
         let value = json!({"time": timestamp(time(unix_ns)).to_string(), "who": who, "what": what});
         (vec![local_time(time(unix_ns)), who, what], value)
     };
-    output.list(Listing::new(
-        "audit",
-        &["when", "who", "what"],
-        entries.into_iter().map(item),
-        "Nobody has done anything yet.",
-    ))
+    let if_empty = if total == 0 { "Nobody has done anything yet." } else { "The limit is 0." };
+    let mut listing =
+        Listing::new("audit", &["when", "who", "what"], entries.into_iter().map(item), if_empty);
+    listing.note_left_out(left_out, "entries", &format!("ssdrig audit --limit {total}"));
+    output.list(listing)
 }

@@ -179,6 +179,7 @@ async fn follow(
     loop {
         let mut hear = |news: News| match news {
             News::Entry(run, entry) => progress.show(run, entry),
+            News::Updated(run) => progress.failures(run),
             News::Waiting(reason) => progress.waiting(reason),
         };
         let read = async {

@@ -21,9 +21,24 @@ const RECENT_RUNS: usize = 50;
 
 pub async fn runs(args: Runs, output: Output) -> Result<Exit, Failure> {
     let usual = if output.json { usize::MAX } else { RECENT_RUNS };
-    let runs =
-        Archive::of(&args.lab).await?.summaries(args.limit.map_or(usual, |it| it as usize)).await?;
-    output.list(lists::runs(&runs))
+    let limit = args.limit.map_or(usual, |it| it as usize);
+    let archive = Archive::of(&args.lab).await?;
+    let runs = archive.summaries(limit).await?;
+    let left_out = match runs.last() {
+        Some(oldest) if runs.len() == limit => archive.count_runs(oldest.id).await?,
+        _ => Some(0),
+    };
+    // A slow reader of the output must not keep the store from other commands.
+    drop(archive);
+    let mut listing = lists::runs(&runs);
+    match left_out {
+        Some(count) => {
+            let command = format!("ssdrig runs --limit {}", runs.len() as u64 + count);
+            listing.note_left_out(count, "runs", &command);
+        }
+        None => listing.remark("Older runs are left out. A higher --limit lists them."),
+    }
+    output.list(listing)
 }
 
 /// `None` if the home's coordinator is not up.

@@ -14,7 +14,7 @@ use ssdrig_proto::{Numbered, time, unix_ns};
 use tonic::Status;
 
 use super::file::{Missed, Overlap};
-use super::{CampaignFile, Occasion, add_reasons};
+use super::{CampaignFile, MAX_REASONS, Occasion};
 use crate::fleet::Selection;
 use crate::owner::Core;
 use crate::rpc::Services;
@@ -77,7 +77,7 @@ impl Core {
             )
         }));
         if let Err(status) = self.queue_night(campaign, &file, occasion, &mut night) {
-            night.reasons.push(format!("it did not run: {}", status.message()));
+            night.reasons.insert(0, format!("it did not run: {}", status.message()));
             night.outcome = Some(Outcome::RigFailed.number());
             self.metrics.nights_ended.add(1, Outcome::RigFailed);
         }
@@ -198,7 +198,16 @@ impl Core {
                 rough_count(wear(&drive).total)
             )
         };
-        add_reasons(night, worn.map(reason).collect());
+        let mut reasons = Vec::from_iter(worn.map(reason));
+        if reasons.len() > MAX_REASONS {
+            let more = reasons.len() - MAX_REASONS;
+            reasons.truncate(MAX_REASONS);
+            reasons.push(format!(
+                "the wear_budget also left out {}: compare the night's drives with `ssdrig drives`",
+                counted(more, "more drive")
+            ));
+        }
+        night.reasons.extend(reasons);
         if drives.is_empty() {
             Err(Status::aborted("every drive has used its wear_budget"))
         } else {

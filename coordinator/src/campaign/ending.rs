@@ -1,5 +1,6 @@
 //! Ending a night: its verdict, and the wear that it has cost.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
@@ -8,12 +9,12 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
 use ssdrig_model::text::counted;
-use ssdrig_model::verdict;
+use ssdrig_model::verdict::{self, Answer};
 use ssdrig_proto::v1::Night;
 use ssdrig_proto::{Numbered, time};
 use tonic::Status;
 
-use super::add_reasons;
+use super::MAX_REASONS;
 use crate::owner::Core;
 use crate::rpc::Services;
 use crate::store::layout::{Campaign, Record, Unsettled};
@@ -29,7 +30,8 @@ const DELIVERY_LIMIT: Duration = Duration::from_secs(6 * 3600);
 struct Tally {
     /// By address: the worst of its parts and its gates.
     outcomes: BTreeMap<String, Outcome>,
-    reasons: BTreeSet<(std::cmp::Reverse<Outcome>, String)>,
+    /// The worst comes first.
+    reasons: BTreeSet<(Reverse<Outcome>, String)>,
     drive_writes: BTreeMap<String, f64>,
 }
 
@@ -59,10 +61,21 @@ pub(crate) async fn end_nights(services: &Services, began: SystemTime) -> Result
 
 fn tally(store: &Store, night: &Night) -> Result<Tally, StoreError> {
     let mut tally = Tally::default();
+    let mut is_whole = true;
     for id in &night.runs {
         match store.run(RunId(*id))? {
             Some(run) => tally.add(&run),
-            None => return Ok(Tally::default()),
+            None => {
+                is_whole = false;
+                let reason = format!("run {id} was pruned before the night ended");
+                tally.reasons.insert((Reverse(Outcome::Unproven), reason));
+            }
+        }
+    }
+    // No drive is known to have passed every plan then, but what failed in the other runs still has.
+    if !is_whole {
+        for outcome in tally.outcomes.values_mut() {
+            *outcome = Outcome::Unproven.max(*outcome);
         }
     }
     Ok(tally)
@@ -88,31 +101,12 @@ impl Tally {
             .for_each(|answer| answers.entry(answer.bay).or_default().push(answer));
         for (bay, drive) in (0..header.bays).filter_map(|bay| Some((bay, run.drive_in(bay)?))) {
             let row_bay = if is_striped { 0 } else { bay };
-            let own = match &run.part_of(bay).ending {
-                Some(ending) => (ending.outcome, ending.reason.clone().unwrap_or_default()),
-                None => {
-                    (Outcome::RigFailed, format!("{} has not reported by the deadline", drive.host))
-                }
-            };
-            let gated = answers.get(&row_bay).into_iter().flatten().map(|it| {
-                (
-                    it.outcome,
-                    format!(
-                        "the gate on {} of `{}`{}: {}",
-                        it.metric.name(),
-                        it.title,
-                        it.value.map(|it| format!(", at {:.3}", it.0)).unwrap_or_default(),
-                        it.reason
-                    ),
-                )
-            });
-            let (outcome, reason) =
-                gated.chain([own]).max_by_key(|(outcome, _)| *outcome).expect("it has its own");
-            if outcome != Outcome::Passed {
-                self.reasons.insert((
-                    std::cmp::Reverse(outcome),
-                    format!("{} in run {}: {reason}", drive.address(), header.id),
-                ));
+            let answers = answers.get(&row_bay).map_or(&[][..], Vec::as_slice);
+            let mut outcome = Outcome::Passed;
+            for (severity, reason) in reasons_of(run, bay, &drive.host, answers) {
+                outcome = outcome.max(severity);
+                let reason = format!("{} in run {}: {reason}", drive.address(), header.id);
+                self.reasons.insert((Reverse(severity), reason));
             }
             self.outcomes
                 .entry(drive.address())
@@ -124,11 +118,52 @@ impl Tally {
     }
 }
 
+/// Everything that kept the drive in `bay`, on `host`, from passing. `answers` are its gates'.
+fn reasons_of(run: &Run, bay: u32, host: &str, answers: &[Answer]) -> Vec<(Outcome, String)> {
+    let mut reasons = Vec::new();
+    if let Some(reason) = run.drive_failure(bay) {
+        reasons.push((Outcome::DriveFailed, reason.to_owned()));
+    }
+    match &run.part_of(bay).ending {
+        Some(ending) if ending.outcome == Outcome::Passed => {}
+        // The ending would only repeat this drive's failure, or name another drive of its part.
+        Some(ending) if ending.outcome == Outcome::DriveFailed && !reasons.is_empty() => {}
+        Some(ending) => reasons.push((ending.outcome, ending.reason.clone().unwrap_or_default())),
+        None => {
+            reasons.push((Outcome::RigFailed, format!("{host} has not reported by the deadline")))
+        }
+    }
+    let was_cut_short = !reasons.is_empty();
+    for Answer { title, metric, value, outcome, reason, .. } in answers {
+        // A drive that was cut short has no figure for its gates, and its own reason says why.
+        if *outcome == Outcome::Passed || (was_cut_short && value.is_none()) {
+            continue;
+        }
+        let at = value.map(|it| format!(", at {:.3}", it.0)).unwrap_or_default();
+        reasons
+            .push((*outcome, format!("the gate on {} of `{title}`{at}: {reason}", metric.name())));
+    }
+    reasons
+}
+
+/// Puts the `reasons` of a night's drives before what it noted when it began, which matters less.
+fn add_reasons(night: &mut Night, mut reasons: Vec<String>) {
+    let left_out = reasons.len().saturating_sub(MAX_REASONS);
+    reasons.truncate(MAX_REASONS);
+    night.reasons.splice(..0, reasons);
+    night.reasons_left_out = left_out as u32;
+    if left_out > 0 {
+        let reports = Vec::from_iter(night.runs.iter().map(|id| format!("`ssdrig report {id}`")));
+        night.reasons.push(format!("and {left_out} more: see {}", reports.join(", ")));
+    }
+}
+
 impl Core {
     fn end_night(&mut self, mut night: Night, tally: Tally) -> Result<(), StoreError> {
         night.passed = tally.outcomes.values().filter(|it| **it == Outcome::Passed).count() as u32;
+        add_reasons(&mut night, tally.reasons.into_iter().map(|(_, reason)| reason).collect());
         let outcome = match tally.outcomes.values().max() {
-            Some(worst @ (Outcome::GateFailed | Outcome::DriveFailed)) => *worst,
+            Some(worst) if worst.is_failure() => *worst,
             _ if night.passed >= night.min_drives => Outcome::Passed,
             _ => {
                 night.reasons.insert(
@@ -146,7 +181,6 @@ impl Core {
         night.outcomes =
             tally.outcomes.into_iter().map(|(drive, it)| (drive, it.number())).collect();
         self.metrics.nights_ended.add(1, outcome);
-        add_reasons(&mut night, tally.reasons.into_iter().map(|(_, reason)| reason).collect());
         if let Some(mut campaign) = self.store.find::<Campaign>(&night.campaign)? {
             for (drive, drive_writes) in tally.drive_writes {
                 let wear = campaign.wear.entry(drive).or_default();

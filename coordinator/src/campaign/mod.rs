@@ -20,7 +20,8 @@ use ssdrig_proto::v1::{CampaignStatus, Night};
 use crate::store::layout::Campaign;
 use crate::store::{Store, StoreError};
 
-/// A night keeps this many of its reasons, and says how many more it had.
+/// A night keeps this many reasons of the drives that ran, and as many of those that were too worn to
+/// run. It says how many more there were.
 const MAX_REASONS: usize = 50;
 
 const TIMES_LISTED: usize = 3;
@@ -55,10 +56,4 @@ impl Campaign {
         }
         Ok(status)
     }
-}
-
-fn add_reasons(night: &mut Night, mut reasons: Vec<String>) {
-    let more = reasons.len().saturating_sub(MAX_REASONS);
-    reasons.truncate(MAX_REASONS);
-    night.reasons.extend(reasons.into_iter().chain((more > 0).then(|| format!("and {more} more"))));
 }

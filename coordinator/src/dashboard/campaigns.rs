@@ -33,12 +33,20 @@ pub(super) fn table(store: &Store) -> Result<Option<Markup>, Status> {
                 td { @if let Some(night) = &last { (badge(verdict(night))) " " (passed(night)) } @else { "none yet" } }
                 td { @if let Some(night) = &last { (frame::ago(night.due)) } }
                 td { (next(status)) }
-                td.long { @if let Some(reason) = last.as_ref().and_then(|it| it.reasons.first()) { (prose(reason)) } }
+                td.long { @if let Some(night) = &last { (worst_reason(night)) } }
             }
         }
     };
     Ok((!all.is_empty())
         .then(|| frame::table(&["campaign", "last night", "began", "next", "why"], rows)))
+}
+
+fn worst_reason(night: &Night) -> Markup {
+    let link = format!("/campaigns/{}#night-{}", night.campaign, night.number);
+    html! {
+        @if let Some(reason) = night.reasons.first() { (prose(reason)) }
+        (frame::more_reasons(night.reasons_after(1), &link))
+    }
 }
 
 fn next(status: &CampaignStatus) -> Markup {
@@ -83,12 +91,15 @@ fn body(store: &Store, name: &str) -> Result<Markup, Status> {
             (grid(&nights))
             h2 { "Nights" }
             (reasons(&nights))
+            @if let Some(left_out) = campaign::nights_left_out(&nights) { p.faint { (prose(&left_out)) } }
         }
     })
 }
 
 fn grid(nights: &[Night]) -> Markup {
     let rows = campaign::grid(nights);
+    let left_out =
+        campaign::left_out_of_grid(nights, "Drives", rows.len().saturating_sub(MAX_DRIVES));
     html! {
         .scrolls { table.nights {
             thead { tr {
@@ -109,7 +120,7 @@ fn grid(nights: &[Night]) -> Markup {
         } }
         p.faint {
             "✓ pass, ✕ fail, ? inconclusive. The newest night and the worst drives come first."
-            @if rows.len() > MAX_DRIVES { " These are " (MAX_DRIVES) " of " (rows.len()) "." }
+            @if let Some(left_out) = left_out { " " (prose(&left_out)) }
         }
     }
 }
@@ -119,6 +130,7 @@ fn mark(night: &Night, verdict: &str) -> Markup {
         "pass" => ("good", "✓"),
         "fail" => ("bad", "✕"),
         "inconclusive" => ("unsure", "?"),
+        _ if night.has_failed => ("bad", "…"),
         _ => ("active", "…"),
     };
     html! { a.mark.(tone) href={ "#night-" (night.number) } title=(verdict) aria-label=(verdict) { (sign) } }

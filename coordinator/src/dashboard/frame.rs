@@ -10,7 +10,7 @@ use ssdrig_model::health::{Health, Standing};
 use ssdrig_model::run::Summary;
 use ssdrig_model::text::counted;
 use ssdrig_report::html::{Shell, Text, badge, prose};
-use ssdrig_report::words;
+use ssdrig_report::{lists, words};
 use tonic::{Code, Status};
 
 static SHELL: LazyLock<Shell> =
@@ -132,21 +132,50 @@ pub(super) fn runs_table<'a>(runs: impl IntoIterator<Item = (&'a Summary, &'a st
                 td {
                     @match &run.drives[..] {
                         [only] if run.bays == 1 => { (Text(only)) }
-                        _ => { span title=(Text(run.drives.join(", "))) { (counted(run.bays as usize, "drive")) } }
+                        _ => { span title=(Text(drive_names(run))) { (counted(run.bays as usize, "drive")) } }
                     }
                     (simulated(run.simulated))
                 }
                 td { (Text(run.submitter.as_deref().unwrap_or("a local run"))) }
                 td { (ago(run.submitted)) }
-                td.long { (prose(run.waiting.as_ref().or(run.reason.as_ref()).map_or("", String::as_str))) }
+                td.long {
+                    @if run.reason.is_some() { div { (worst_reason(run)) } }
+                    @if let Some(waiting) = &run.waiting { div { (prose(waiting)) } }
+                }
             }
         }
     };
     table(&["run", "state", "plan", "on", "by", "submitted", "why"], rows)
 }
 
+fn drive_names(run: &Summary) -> String {
+    let names = run.drives.join(", ");
+    match lists::unnamed_drives(run) {
+        0 => names,
+        more => format!("{names}, and {more} more on the run's page"),
+    }
+}
+
+/// The worst reason why `run` does not pass, with a link to the others.
+pub(super) fn worst_reason(run: &Summary) -> Markup {
+    html! {
+        (prose(run.reason.as_deref().unwrap_or_default()))
+        (more_reasons(run.more_reasons as usize, &format!("/runs/{}", run.id)))
+    }
+}
+
+/// Follows a reason, and links to the page that has `count` others.
+pub(super) fn more_reasons(count: usize, link: &str) -> Markup {
+    html! { @if count > 0 { ", " a href=(link) { "and " (counted(count, "more reason")) } } }
+}
+
+/// Follows a list that was cut, and links to the page that has the `count` others. `noun` is singular.
+pub(super) fn more(count: usize, noun: &str, link: &str) -> Markup {
+    html! { @if count > 0 { p.faint { a href=(link) { "and " (counted(count, &format!("more {noun}"))) } } } }
+}
+
 pub(super) fn standing(run: &Summary) -> &'static str {
-    words::standing(run.state, run.outcome)
+    words::standing(run.state, run.outcome.or(run.failure))
 }
 
 pub(super) fn health(health: Option<&Health>) -> Markup {

@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Summary;
+use ssdrig_model::text::counted;
 
 use super::frame::{self, Page, nothing, runs_table, with_query};
 use super::{Answer, Lab, make};
@@ -14,6 +15,9 @@ const RUNS_PER_PAGE: usize = 50;
 
 /// A page looks through this many runs for those that match, and then offers to go on.
 const MAX_SEARCHED: usize = 20_000;
+
+/// A page counts this many of the runs after it, because it is made again every two seconds.
+const MAX_COUNTED: usize = 10_000;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,9 +35,7 @@ impl Filter {
             part.is_empty() || text.to_lowercase().contains(&part.trim().to_lowercase())
         };
         let is = |word: &str, wanted: &str| wanted.is_empty() || word == wanted;
-        let standing = frame::standing(run);
-        (is(standing, &self.state)
-            || (standing, self.state.as_str()) == ("refused", "inconclusive"))
+        (self.state.is_empty() || is_in_state(run, &self.state))
             && is(if run.simulated { "simulated" } else { "real" }, &self.drives)
             && has(&run.plan, &self.plan)
             && has(run.submitter.as_deref().unwrap_or("a local run"), &self.by)
@@ -60,6 +62,25 @@ impl Filter {
     }
 }
 
+/// A run that has failed may also be running or cancelled, and either filter finds it.
+fn is_in_state(run: &Summary, wanted: &str) -> bool {
+    match wanted {
+        "failed" => run.failure.is_some(),
+        "queued" | "running" | "cancelled" => run.state.name() == wanted,
+        "inconclusive" => matches!(frame::standing(run), "inconclusive" | "refused"),
+        _ => frame::standing(run) == wanted,
+    }
+}
+
+/// Says how many runs a page has not looked at: those with numbers below `before`.
+fn older_runs(store: &Store, before: u64) -> Result<String, StoreError> {
+    let count = store.count_runs(RunId(before), MAX_COUNTED + 1)?;
+    if count > MAX_COUNTED {
+        return Ok(format!("over {MAX_COUNTED} older runs to look through"));
+    }
+    Ok(format!("{} to look through", counted(count, "older run")))
+}
+
 pub(super) async fn page(State(services): Lab, Query(filter): Query<Filter>) -> Answer {
     make(move || {
         let (runs, before) = filter.search(&services.store)?;
@@ -81,8 +102,9 @@ pub(super) async fn page(State(services): Lab, Query(filter): Query<Filter>) -> 
                 @if filter.before.is_some() {
                     a href=(with_query("/runs", Filter { before: None, ..filter.clone() })) { "Newest" }
                 }
-                @if before.is_some() {
+                @if let Some(oldest) = before {
                     a href=(with_query("/runs", Filter { before, ..filter.clone() })) { "Older" }
+                    span.faint { (older_runs(&services.store, oldest)?) }
                 }
             }
         };

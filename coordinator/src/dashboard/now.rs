@@ -6,16 +6,16 @@ use std::time::{Duration, SystemTime};
 use axum::extract::State;
 use axum::response::IntoResponse;
 use maud::{Markup, html};
-use ssdrig_model::health::Standing;
 use ssdrig_model::run::{self, Summary};
 use ssdrig_model::session::HostStatus;
+use ssdrig_model::text::counted;
 use ssdrig_report::html::{Text, badge, prose};
 use ssdrig_report::words;
 use tonic::Status;
 
-use super::frame::{self, Page, drive_link, nothing, runs_table};
-use super::run::{Bay, bays, cards};
-use super::{Answer, Lab, campaigns, look, make};
+use super::frame::{self, Page, drive_link, more, nothing, runs_table};
+use super::run::{Bay, cards, placed_bays};
+use super::{Answer, Lab, campaigns, hosts, look, make};
 use crate::fleet::Fleet;
 use crate::rpc::Services;
 use crate::vitals::Vitals;
@@ -28,6 +28,9 @@ const RECENT_RUNS: usize = 2000;
 const MAX_CARDS: usize = 12;
 const MAX_LISTED: usize = 8;
 const MAX_QUEUE: usize = 500;
+
+/// "Needs a look" lists this many of each kind of trouble, so that no kind crowds out another.
+const MAX_OF_A_KIND: usize = 4;
 
 /// The first `limit` runs that wait for anything, stuck ones first and then in their turn.
 struct Queue {
@@ -53,7 +56,10 @@ impl Queue {
         match self.runs.is_empty() {
             true => nothing("Nothing is waiting."),
             false => runs_table(self.runs.iter().map(|(run, is_stuck)| {
-                (run, if *is_stuck { "stuck" } else { frame::standing(run) })
+                (
+                    run,
+                    if *is_stuck && run.failure.is_none() { "stuck" } else { frame::standing(run) },
+                )
             })),
         }
     }
@@ -64,25 +70,44 @@ struct Glance {
     hosts: Vec<HostStatus>,
     queue: Queue,
     running: usize,
+    /// The newest of the open runs in which something has failed, and how many there are in all.
+    failing: Vec<Summary>,
+    failing_count: usize,
+    /// The first of the bays that are at work, and how many there are in all.
     bays: Vec<Bay>,
+    bay_count: usize,
 }
 
 impl Glance {
     fn of(fleet: &Fleet) -> Self {
         let running =
             Vec::from_iter(fleet.open_runs().filter(|run| run.state() == run::State::Running));
-        let bays = running
-            .iter()
-            .rev()
-            .flat_map(|run| bays(run))
-            .filter(|bay| bay.is_leased)
-            .take(MAX_CARDS)
-            .collect();
+        let mut at_work = Vec::new();
+        let mut failing = Vec::new();
+        for &run in running.iter().rev() {
+            for bay in placed_bays(run) {
+                if run.part_of(bay).is_leased() {
+                    at_work.push((run, bay));
+                }
+            }
+            if run.failure().is_some() {
+                failing.push(run);
+            }
+        }
+        let summary =
+            |run: &&run::Run| Summary { waiting: fleet.waiting(run.header.id), ..run.summary() };
         Self {
             hosts: fleet.hosts(),
             queue: Queue::of(fleet, MAX_LISTED),
             running: running.len(),
-            bays,
+            failing: failing.iter().take(MAX_LISTED).map(summary).collect(),
+            failing_count: failing.len(),
+            bays: at_work
+                .iter()
+                .take(MAX_CARDS)
+                .filter_map(|(run, bay)| Bay::of(run, *bay))
+                .collect(),
+            bay_count: at_work.len(),
         }
     }
 }
@@ -93,7 +118,7 @@ pub(super) async fn queue(State(services): Lab) -> Answer {
         h1 { "Queue" }
         p.lead { "Stuck runs wait for a person. The rest start in this order, as their drives come free." }
         (queue.table())
-        (more(queue.waiting, MAX_QUEUE, None))
+        (more(queue.waiting - queue.runs.len(), "waiting run", "/runs"))
     };
     Ok(Page::live("Queue", "Queue", body).into_response())
 }
@@ -104,15 +129,27 @@ pub(super) async fn page(State(services): Lab) -> Answer {
 }
 
 fn body(glance: &Glance, Services { store, vitals, .. }: &Services) -> Result<Markup, Status> {
-    let Glance { hosts, queue, running, bays } = glance;
-    let ended = store.ended_since(SystemTime::now() - DAY, RECENT_RUNS)?;
+    let Glance { hosts, queue, running, failing, failing_count, bays, bay_count } = glance;
+    let since = SystemTime::now() - DAY;
+    let mut ended = store.ended_since(since, RECENT_RUNS)?;
+    let mut uncounted = 0;
+    if ended.len() == RECENT_RUNS {
+        uncounted = store.count_ended_since(since)?.saturating_sub(RECENT_RUNS);
+    }
+    // A run may have ended since the fleet was asked, and must not be counted twice.
+    ended.retain(|run| failing.iter().all(|open| open.id != run.id));
     let that = |standings: &[&str]| {
         Vec::from_iter(ended.iter().filter(|run| standings.contains(&frame::standing(run))))
     };
     let [passed, failed, unsure] =
         [&["passed"][..], &["failed"], &["inconclusive", "refused"]].map(that);
+    let failed_count = failing_count + failed.len();
+    let listed =
+        Vec::from_iter(failing.iter().chain(failed).chain(unsure.iter().copied()).take(MAX_LISTED));
+    let failed_listed = failed_count.min(MAX_LISTED);
+    let unsure_listed = listed.len() - failed_listed;
     let troubles = troubles(glance, vitals);
-    let busy = hosts.iter().map(|host| host.leases.len()).sum();
+    let busy: usize = hosts.iter().map(|host| host.leases.len()).sum();
     Ok(html! {
         @if let Some(shortage) = store.room()?.shortage() {
             p.doubt { b { "Nothing new can start: " } (prose(&shortage)) }
@@ -121,32 +158,35 @@ fn body(glance: &Glance, Services { store, vitals, .. }: &Services) -> Result<Ma
             (tile(*running, "running", "/runs?state=running", "active"))
             (tile(queue.waiting - queue.stuck, "waiting their turn", "/queue", ""))
             (tile(queue.stuck, "stuck", "/queue", "unsure"))
-            (tile(failed.len(), "failed in 24\u{a0}h", "/runs?state=failed", "bad"))
+            (tile(failed_count, "failed in 24\u{a0}h", "/runs?state=failed", "bad"))
             (tile(unsure.len(), "inconclusive in 24\u{a0}h", "/runs?state=inconclusive", "unsure"))
             (tile(passed.len(), "passed in 24\u{a0}h", "/runs?state=passed", "good"))
         }
         p.lead {
             (hosts.iter().filter(|it| it.online).count()) " of " (hosts.len()) " hosts are online, and "
             (busy) " of " (hosts.iter().map(|it| it.drives.len()).sum::<usize>()) " drives are busy."
-            @if ended.len() == RECENT_RUNS { " Only the last " (RECENT_RUNS) " runs to end are counted." }
+            @if uncounted > 0 {
+                " Only the last " (RECENT_RUNS) " runs to end are counted. "
+                a href="/runs" { "The history has the day's other " (uncounted) } "."
+            }
         }
         @if hosts.is_empty() { (nothing(frame::NO_HOSTS)) }
         @if !troubles.is_empty() {
             h2 { "Needs a look" }
-            ul.troubles { @for trouble in troubles.iter().take(MAX_LISTED) { li { (trouble) } } }
-            (more(troubles.len(), MAX_LISTED, Some("/hosts")))
+            ul.troubles { @for trouble in &troubles { li { (trouble) } } }
         }
-        @if failed.len() + unsure.len() > 0 {
+        @if !listed.is_empty() {
             h2 { "Did not pass, in the last 24 hours" }
-            (runs_table(failed.iter().chain(&unsure).take(MAX_LISTED).map(|run| (*run, frame::standing(run)))))
-            (more(failed.len() + unsure.len(), MAX_LISTED, Some("/runs")))
+            (runs_table(listed.iter().map(|run| (*run, frame::standing(run)))))
+            (more(failed_count - failed_listed, "failed run", "/runs?state=failed"))
+            (more(unsure.len() - unsure_listed, "inconclusive run", "/runs?state=inconclusive"))
         }
         h2 { "Running" }
         @if bays.is_empty() { (nothing("Nothing is running.")) } @else { (cards(bays, vitals)) }
-        @if bays.len() == MAX_CARDS { (more(busy, MAX_CARDS, Some("/runs?state=running"))) }
+        (more(bay_count - bays.len(), "busy drive", "/hosts?find=busy"))
         h2 { "Waiting" }
         (queue.table())
-        (more(queue.waiting, MAX_LISTED, Some("/queue")))
+        (more(queue.waiting - queue.runs.len(), "waiting run", "/queue"))
         @if let Some(campaigns) = campaigns::table(store)? { h2 { "Campaigns" } (campaigns) }
     })
 }
@@ -157,32 +197,55 @@ fn tile(count: usize, what: &str, link: &str, tone: &str) -> Markup {
     html! { a.tile href=(link) { b.(if count > 0 { tone } else { "faint" }) { (number) } (what) } }
 }
 
-fn more(all: usize, shown: usize, link: Option<&str>) -> Markup {
-    html! { @if all > shown { p.faint { a href=[link] { "and " (all - shown) " more" } } } }
-}
-
-fn troubles(Glance { hosts, queue, .. }: &Glance, vitals: &Vitals) -> Vec<Markup> {
-    let mut all = Vec::new();
-    for HostStatus { name, .. } in hosts.iter().filter(|host| !host.online) {
-        let link = frame::with_query("/hosts", [("find", name)]);
-        all.push(html! { a href=(link) { (Text(name)) } " " (badge("offline")) });
+/// The lines of "Needs a look", with the worst kind of trouble first.
+fn troubles(glance: &Glance, vitals: &Vitals) -> Vec<Markup> {
+    let failing = Vec::from_iter(glance.failing.iter().map(|run| {
+        html! { "run " (frame::run_link(run.id)) " " (badge(frame::standing(run))) " " (frame::worst_reason(run)) }
+    }));
+    let (mut out, mut unhealthy, mut offline, mut stuck) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for host in &glance.hosts {
+        if !host.online {
+            let link = frame::with_query("/hosts", [("find", &host.name)]);
+            offline.push(html! { a href=(link) { (Text(&host.name)) } " " (badge("offline")) });
+        }
+        for drive in &host.drives {
+            let link = || drive_link(&drive.address(), &drive.address());
+            if drive.is_out()
+                && let Some(outage) = &drive.outage
+            {
+                out.push(
+                    html! { (link()) " " (badge(outage.kind.name())) " " (prose(&outage.reason)) },
+                );
+            } else if hosts::is_unhealthy(drive, vitals) {
+                let health = frame::health(vitals.health_of(drive).as_ref());
+                unhealthy
+                    .push(html! { (link()) (frame::simulated(drive.is_simulated())) " " (health) });
+            }
+        }
     }
-    for (run, _) in queue.runs.iter().filter(|(_, is_stuck)| *is_stuck).take(MAX_LISTED / 2) {
-        let why = run.waiting.as_deref().unwrap_or_default();
-        all.push(html! { "run " (frame::run_link(run.id)) " " (badge("stuck")) " " (prose(why)) });
-    }
-    for drive in hosts.iter().filter(|host| host.online).flat_map(|host| &host.drives) {
-        let link = || drive_link(&drive.address(), &drive.address());
-        let health = vitals.health_of(drive);
-        if let Some(outage) = drive.outage.as_ref().filter(|_| drive.is_out()) {
-            all.push(
-                html! { (link()) " " (badge(outage.kind.name())) " " (prose(&outage.reason)) },
+    for (run, is_stuck) in &glance.queue.runs {
+        if *is_stuck {
+            let why = run.waiting.as_deref().unwrap_or_default();
+            stuck.push(
+                html! { "run " (frame::run_link(run.id)) " " (badge("stuck")) " " (prose(why)) },
             );
-        } else if health
-            .as_ref()
-            .is_some_and(|it| matches!(it.standing(), Standing::Doubtful | Standing::Failing))
-        {
-            all.push(html! { (link()) (frame::simulated(drive.is_simulated())) " " (frame::health(health.as_ref())) });
+        }
+    }
+    let kinds = [
+        (glance.failing_count, failing, "more failed run", "/runs?state=failed"),
+        (out.len(), out, "more unusable drive", "/hosts"),
+        (unhealthy.len(), unhealthy, "more unhealthy drive", "/hosts"),
+        (offline.len(), offline, "more offline host", "/hosts"),
+        (glance.queue.stuck, stuck, "more stuck run", "/queue"),
+    ];
+    let mut all = Vec::new();
+    for (count, lines, noun, link) in kinds {
+        all.extend(lines.into_iter().take(MAX_OF_A_KIND));
+        if count > MAX_OF_A_KIND {
+            all.push(
+                html! { a.faint href=(link) { "and " (counted(count - MAX_OF_A_KIND, noun)) } },
+            );
         }
     }
     all

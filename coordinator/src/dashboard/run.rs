@@ -4,7 +4,7 @@ use axum::extract::{Path, State};
 use axum::http::header;
 use maud::{Markup, html};
 use ssdrig_model::drive::Drive;
-use ssdrig_model::event::Ending;
+use ssdrig_model::event::{Ending, Outcome};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::{Run, Summary};
@@ -20,6 +20,7 @@ use crate::store::Store;
 use crate::vitals::{RECENT_SECONDS, Vitals};
 
 const MAX_CARDS: usize = 96;
+const MAX_REASONS: usize = 8;
 
 /// A page does not wait for more samples than this to be read: a month of two drives'.
 const MAX_SAMPLE_BYTES: u64 = 256 << 20;
@@ -30,31 +31,66 @@ pub(super) struct Bay {
     plan: String,
     drive: Drive,
     is_volume: bool,
-    pub is_leased: bool,
+    is_leased: bool,
+    /// Why its drive failed. Its part may still be going on.
+    failure: Option<String>,
     ending: Option<Ending>,
+    /// Unlike its part's ending, this takes its gates into account.
+    outcome: Option<Outcome>,
 }
 
-/// Those that have been given their drives. A volume is one.
-pub(super) fn bays(run: &Run) -> impl Iterator<Item = Bay> {
-    let (header, is_volume) = (&run.header, run.header.target.stripe_bytes.is_some());
-    (0..if is_volume { 1 } else { header.bays }).filter_map(move |bay| {
-        let (part, drive) = (run.part_of(bay), run.drive_in(bay)?.clone());
-        Some(Bay {
-            run: header.id,
-            plan: header.outline.name.clone(),
-            drive,
-            is_volume,
+/// The numbers of the bays that have been given their drives. A volume is one bay.
+pub(super) fn placed_bays(run: &Run) -> impl Iterator<Item = u32> {
+    let count = if run.header.target.stripe_bytes.is_some() { 1 } else { run.header.bays };
+    (0..count).filter(|bay| run.drive_in(*bay).is_some())
+}
+
+impl Bay {
+    /// `None` if the bay has not been given its drive.
+    pub fn of(run: &Run, bay: u32) -> Option<Self> {
+        let part = run.part_of(bay);
+        Some(Self {
+            run: run.header.id,
+            plan: run.header.outline.name.clone(),
+            drive: run.drive_in(bay)?.clone(),
+            is_volume: run.header.target.stripe_bytes.is_some(),
             is_leased: part.is_leased(),
+            failure: run.drive_failure(bay).map(str::to_owned),
             ending: part.ending.clone(),
+            outcome: run.outcome_of(bay),
         })
-    })
+    }
+}
+
+/// What the fleet says for the page of an open run.
+struct Glance {
+    summary: Summary,
+    reasons: Vec<String>,
+    bays: Vec<Bay>,
+    bays_left_out: usize,
+}
+
+impl Glance {
+    fn of(fleet: &Fleet, id: RunId) -> Option<Self> {
+        let run = fleet.run(id)?;
+        let mut placed = Vec::from_iter(placed_bays(run));
+        // A drive that has failed must not be among those that there is no room for.
+        placed.sort_by_key(|bay| run.drive_failure(*bay).is_none());
+        Some(Self {
+            summary: Summary { waiting: fleet.waiting(id), ..run.summary() },
+            reasons: run.reasons().into_iter().take(MAX_REASONS).map(str::to_owned).collect(),
+            bays: placed.iter().take(MAX_CARDS).filter_map(|bay| Bay::of(run, *bay)).collect(),
+            bays_left_out: placed.len().saturating_sub(MAX_CARDS),
+        })
+    }
 }
 
 pub(super) fn cards(bays: &[Bay], vitals: &Vitals) -> Markup {
     html! { .cards { @for bay in bays { (card(bay, vitals)) } } }
 }
 
-fn card(Bay { run, plan, drive, is_volume, is_leased, ending }: &Bay, vitals: &Vitals) -> Markup {
+fn card(bay: &Bay, vitals: &Vitals) -> Markup {
+    let Bay { run, plan, drive, is_volume, is_leased, failure, ending, outcome } = bay;
     let work = vitals.work_of(drive, *is_volume).filter(|work| *is_leased && work.run == *run);
     html! {
         .card {
@@ -63,7 +99,9 @@ fn card(Bay { run, plan, drive, is_volume, is_leased, ending }: &Bay, vitals: &V
                 span.faint { a href={ "/runs/" (run) } { "run " (run) } " " (Text(plan)) }
                 (frame::simulated(drive.is_simulated()))
             }
-            @if let Some(work) = work {
+            @if let Some(failure) = failure {
+                p { (badge("fail")) " " (prose(failure)) }
+            } @else if let Some(work) = work {
                 @let top = work.rates.iter().copied().fold(0.0, f64::max);
                 .rate {
                     span { b { (work.rate().map_or("–".to_owned(), words::figure)) } " MB/s" }
@@ -72,8 +110,10 @@ fn card(Bay { run, plan, drive, is_volume, is_leased, ending }: &Bay, vitals: &V
                 (sparkline(&Vec::from(work.rates), RECENT_SECONDS))
                 progress max="1000" value=(work.progress) {}
                 .faint { (Text(&work.label)) }
-            } @else if let Some(ending) = ending {
-                p { (badge(ending.outcome.verdict())) " " (prose(ending.reason.as_deref().unwrap_or_default())) }
+            } @else if *outcome == Some(Outcome::GateFailed) {
+                p { (badge("fail")) " a gate failed" }
+            } @else if let (Some(outcome), Some(ending)) = (outcome, ending) {
+                p { (badge(outcome.verdict())) " " (prose(ending.reason.as_deref().unwrap_or_default())) }
             } @else {
                 p.faint { @if *is_leased { "No word from its agent just now." } @else { "It has not started." } }
             }
@@ -81,19 +121,24 @@ fn card(Bay { run, plan, drive, is_volume, is_leased, ending }: &Bay, vitals: &V
     }
 }
 
-fn open(run: &Summary, bays: &[Bay], vitals: &Vitals) -> Markup {
+fn open(glance: &Glance, vitals: &Vitals) -> Markup {
+    let Glance { summary: run, reasons, bays, bays_left_out } = glance;
+    let report = format!("/runs/{}/html", run.id);
+    let reasons_left_out = (run.more_reasons as usize + 1).saturating_sub(MAX_REASONS);
     html! {
         h1 { "Run " (run.id) ": " (Text(&run.plan)) " " (badge(frame::standing(run))) }
         p.lead {
             "Submitted " (frame::ago(run.submitted)) @if let Some(who) = &run.submitter { " by " (Text(who)) } ". "
-            a href={ "/runs/" (run.id) "/html" } { "The report so far" }
+            a href=(report) { "The report so far" }
         }
+        @for reason in reasons { p.doubt { b { "Why: " } (prose(reason)) } }
+        (frame::more(reasons_left_out, "reason", &report))
         @if let Some(reason) = &run.waiting { p.doubt { b { "Waiting: " } (prose(reason)) } }
         (cards(bays, vitals))
+        (frame::more(*bays_left_out, "drive", &report))
         @if !bays.is_empty() {
             p.faint { "Each chart is of a drive's last " (RECENT_SECONDS) " seconds, from 0 to its top rate." }
         }
-        @if bays.len() == MAX_CARDS { p.faint { "These are " (MAX_CARDS) " of its " (run.bays) " drives." } }
     }
 }
 
@@ -132,17 +177,10 @@ fn ended(store: &Store, id: RunId) -> Result<Markup, Status> {
 
 pub(super) async fn page(State(services): Lab, Path(id): Path<String>) -> Answer {
     let id = parse(&id)?;
-    let glance = move |fleet: &Fleet| {
-        let run = fleet.run(id)?;
-        Some((
-            Summary { waiting: fleet.waiting(id), ..run.summary() },
-            Vec::from_iter(bays(run).take(MAX_CARDS)),
-        ))
-    };
-    let seen = look(&services, glance).await?;
+    let seen = look(&services, move |fleet| Glance::of(fleet, id)).await?;
     let title = format!("Run {id}");
     make(move || match seen {
-        Some((run, bays)) => Ok(Page::live("Runs", title, open(&run, &bays, &services.vitals))),
+        Some(glance) => Ok(Page::live("Runs", title, open(&glance, &services.vitals))),
         None => {
             Ok(Page { is_live: false, ..Page::live("Runs", title, ended(&services.store, id)?) })
         }

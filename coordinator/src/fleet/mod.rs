@@ -15,7 +15,7 @@ mod tests;
 use std::collections::{BTreeMap, HashMap};
 use std::time::SystemTime;
 
-use ssdrig_model::event::{Entry, Event, Halt, Outcome};
+use ssdrig_model::event::{Entry, Event, Halt, Outcome, Status};
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_model::run::{Header, Part, Run, Summary};
 use ssdrig_model::session::{Assignment, ToAgent};
@@ -96,7 +96,13 @@ impl Fleet {
             hosts: hosts.into_iter().map(|host| (host.name.clone(), host)).collect(),
             ..Self::default()
         };
-        runs.into_iter().for_each(|open| fleet.open(open));
+        for open in runs {
+            // An earlier version may have stored this run's summary, and left the failure out of it.
+            if open.run.failure().is_some() {
+                fleet.effects.writes.push(Write::Summary(open.run.summary()));
+            }
+            fleet.open(open);
+        }
         fleet
     }
 
@@ -261,7 +267,9 @@ impl Fleet {
         if is_shaped {
             self.leases.update(&open.run, entries.iter().map(|it| it.part));
         }
-        let summary = is_shaped.then(|| open.run.summary());
+        // Lists read the stored summary, so a failure must not wait for its part to end.
+        let changes_summary = is_shaped || entries.iter().any(is_failed_step);
+        let summary = changes_summary.then(|| open.run.summary());
         let is_newly_halted = !was_halted && open.halt(now).is_some();
         let releases: Vec<_> = match open.ready_for() == was_ready_for {
             true => Vec::new(),
@@ -347,6 +355,10 @@ fn assignment(run: &Run, index: u32) -> ToAgent {
 
 fn ending(part: u32, halt: Halt, now: SystemTime) -> Entry {
     Entry { part, event: Event::Ended(halt.ending(now)) }
+}
+
+fn is_failed_step(entry: &Entry) -> bool {
+    matches!(&entry.event, Event::StepEnded(_, result) if result.status == Status::Failed)
 }
 
 fn is_ending(entry: &Entry) -> bool {

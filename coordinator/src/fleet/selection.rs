@@ -77,7 +77,10 @@ impl Fleet {
             .map(|(key, _)| format!(" ({})", Complaint::unknown("key", key, keys)))
             .unwrap_or_default();
         let known: Vec<_> = self.drives().take(MAX_LISTED).map(Drive::address).collect();
-        let more = if self.drives().count() > MAX_LISTED { ", and more" } else { "" };
+        let more = match self.drives().count() - known.len() {
+            0 => String::new(),
+            count => format!(", and {count} more that `ssdrig drives` lists"),
+        };
         Err(match known.is_empty() {
             true => format!("no drive matches {select}{hint}: no agent has offered any yet"),
             false => {

@@ -152,11 +152,16 @@ impl RunService for Services {
 
     async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
         let (before, limit) = page(request.get_ref().before, request.get_ref().limit);
-        let mut runs: Vec<RunSummary> =
-            self.read(move |store| store.newest(&[], before, limit)).await?;
+        let summaries = self.read(move |store| store.summaries(RunId(before), limit)).await?;
+        let mut runs = Vec::from_iter(summaries.iter().map(RunSummary::from));
+        let mut total = None;
+        if request.get_ref().count {
+            let count = self.read(move |store| store.count_runs(RunId(before), usize::MAX)).await?;
+            total = Some(count as u64);
+        }
         let explain = move |core: &mut Core| {
             runs.iter_mut().for_each(|run| run.waiting = core.fleet.waiting(RunId(run.id)));
-            ListRunsResponse { runs }
+            ListRunsResponse { runs, total }
         };
         self.owner.ask(explain).await.map(Response::new)
     }

@@ -1,11 +1,13 @@
 //! Reading runs back, and storing those that were made elsewhere.
 
+use std::cmp::Reverse;
 use std::time::SystemTime;
 
 use prost::Message;
 use ssdrig_model::event::Entry;
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_model::run::{Header, Run, Summary};
+use ssdrig_model::text::counted;
 use ssdrig_proto::transport::PAGE_BYTES;
 use ssdrig_proto::{convert_all, unix_ns, v1};
 
@@ -111,6 +113,16 @@ impl Store {
         Ok(convert_all(self.newest::<v1::RunSummary>(&[], before.0, limit)?)?)
     }
 
+    /// How many runs have numbers below `before`. It stops counting at `most`.
+    pub fn count_runs(&self, before: RunId, most: usize) -> Result<usize> {
+        let keys = self.records.keys(&Table::Summaries.key(&[]), &Table::Summaries.run(before));
+        count_keys(keys.take(most))
+    }
+
+    pub(crate) fn count_ended_since(&self, since: SystemTime) -> Result<usize> {
+        count_keys(self.records.keys(&ended_key(unix_ns(since), RunId(0)), &Table::Ended.end()))
+    }
+
     /// Up to `limit` of the runs that have ended `since`, the last to end first.
     pub(crate) fn ended_since(&self, since: SystemTime, limit: usize) -> Result<Vec<Summary>> {
         let keys =
@@ -143,7 +155,35 @@ impl Store {
 
     /// Up to `limit` of a campaign's nights with numbers below `before`, newest first.
     pub fn nights(&self, campaign: &str, before: u64, limit: usize) -> Result<Vec<v1::Night>> {
-        self.newest(&[campaign.as_bytes(), &[0]].concat(), before, limit)
+        let mut nights: Vec<v1::Night> =
+            self.newest(&[campaign.as_bytes(), &[0]].concat(), before, limit)?;
+        for night in &mut nights {
+            if night.outcome.is_none() {
+                self.add_failures_so_far(night)?;
+            }
+        }
+        Ok(nights)
+    }
+
+    /// A night's record gets its drives' reasons only when it ends. Until then, its runs' summaries
+    /// say whether anything has failed.
+    fn add_failures_so_far(&self, night: &mut v1::Night) -> Result<()> {
+        let mut failures = Vec::new();
+        for id in &night.runs {
+            let Some(stored) = self.find::<v1::RunSummary>(id.to_be_bytes())? else { continue };
+            let run = Summary::try_from(stored)?;
+            let Some(failure) = run.failure else { continue };
+            let mut reason = format!("run {id}: {}", run.reason.unwrap_or_default());
+            if run.more_reasons > 0 {
+                let more = counted(run.more_reasons as usize, "more reason");
+                reason += &format!(", and {more} in `ssdrig report {id}`");
+            }
+            failures.push((failure, reason));
+        }
+        failures.sort_by_key(|(failure, _)| Reverse(*failure));
+        night.failing = !failures.is_empty();
+        night.reasons.splice(..0, failures.into_iter().map(|(_, reason)| reason));
+        Ok(())
     }
 
     pub(super) fn fold(
@@ -201,4 +241,13 @@ impl Store {
     ) -> impl DoubleEndedIterator<Item = Result<Vec<u8>>> {
         self.records.keys(&Table::Events.page(id, from), &Table::Events.page(id, u64::MAX))
     }
+}
+
+fn count_keys(keys: impl Iterator<Item = Result<Vec<u8>>>) -> Result<usize> {
+    let mut count = 0;
+    for key in keys {
+        key?;
+        count += 1;
+    }
+    Ok(count)
 }

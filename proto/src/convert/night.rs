@@ -13,14 +13,17 @@ impl TryFrom<v1::Night> for Night {
     fn try_from(night: v1::Night) -> Result<Self, Malformed> {
         let outcomes =
             night.outcomes.into_iter().map(|(drive, it)| Ok((drive, Outcome::from_number(it)?)));
+        let outcome = night.outcome.map(Outcome::from_number).transpose()?;
         Ok(Self {
             campaign: night.campaign,
             number: night.number,
             due: time(night.due_unix_ns),
             finish_by: time(night.finish_by_unix_ns),
             runs: night.runs.into_iter().map(RunId).collect(),
-            outcome: night.outcome.map(Outcome::from_number).transpose()?,
+            outcome,
+            has_failed: outcome.map_or(night.failing, Outcome::is_failure),
             reasons: night.reasons,
+            reasons_left_out: night.reasons_left_out,
             drives: night.drives,
             min_drives: night.min_drives,
             passed: night.passed,

@@ -1,0 +1,181 @@
+//! A list that is cut says how much is missing, and where to find it.
+
+use ssdrig_tests::{eventually, home};
+
+use crate::failures::Lab;
+
+#[track_caller]
+fn assert_says(text: &str, words: &str) {
+    // A terminal's lines may be wrapped anywhere.
+    let unwrapped = Vec::from_iter(text.split_whitespace()).join(" ");
+    assert!(unwrapped.contains(words), "no \"{words}\" in: {text}");
+}
+
+/// A lab with this many `runs`, all waiting for a host that is offline.
+fn lab_with_stuck_runs(runs: usize) -> Lab {
+    let lab = Lab::start();
+    lab.add_offline_host("away", 1);
+    for _ in 0..runs {
+        lab.home.run("submit plan.toml --on host=away", 0);
+    }
+    lab
+}
+
+/// A lab whose campaign has had this many `nights`, in which none of its `drives` could run.
+fn lab_with_nights(nights: usize, drives: usize) -> Lab {
+    let lab = Lab::start();
+    lab.add_offline_host("away", drives);
+    lab.apply_campaign("1s", "");
+    for _ in 1..nights {
+        lab.home.spawn("campaign run nightly").wait();
+    }
+    lab.home.run("campaign run nightly --wait", 3);
+    lab
+}
+
+#[test]
+fn runs_counts_those_past_its_limit() {
+    let lab = lab_with_stuck_runs(3);
+    let table = lab.home.run("runs --limit 1", 0).stdout;
+    assert_says(&table, "Older runs left out: 2. `ssdrig runs --limit 3` lists them all.");
+    assert_eq!(lab.home.json("runs --limit 1")["left_out"], 2);
+}
+
+#[test]
+fn runs_counts_them_without_a_coordinator_too() {
+    let home = home!();
+    home.plan(&["do = 'flush'"]);
+    for _ in 0..2 {
+        home.run("run plan.toml --sim textbook", 0);
+    }
+    assert_eq!(home.json("runs --limit 1")["left_out"], 1);
+    assert_eq!(home.json("runs --limit 2")["left_out"], 0);
+}
+
+#[test]
+fn audit_counts_the_entries_past_its_limit() {
+    let lab = lab_with_stuck_runs(3);
+    let all = lab.home.json("audit")["audit"].as_array().unwrap().len();
+    for limit in [0, 2] {
+        let table = lab.home.run(&format!("audit --limit {limit}"), 0).stdout;
+        assert_says(&table, &format!("left out: {}. `ssdrig audit --limit {all}`", all - limit));
+    }
+}
+
+#[test]
+fn needs_a_look_counts_the_stuck_runs_that_it_leaves_out() {
+    lab_with_stuck_runs(10).shows("/", "href=\"/queue\">and 6 more stuck runs<");
+}
+
+#[test]
+fn needs_a_look_has_room_for_a_stuck_run_among_many_offline_hosts() {
+    let lab = lab_with_stuck_runs(1);
+    for number in 0..8 {
+        lab.add_offline_host(&format!("rig{number}"), 1);
+    }
+    lab.shows("/", "<li>run <a href=\"/runs/1\">");
+    lab.shows("/", "href=\"/hosts\">and 5 more offline hosts<");
+}
+
+#[test]
+fn the_first_page_counts_the_failed_runs_that_it_leaves_out() {
+    let lab = Lab::start();
+    let _agent = lab.home.agent("--name rig --sim faulty.toml");
+    for _ in 0..9 {
+        lab.home.run("submit plan.toml --on host=rig --wait", 1);
+    }
+    lab.shows("/", "href=\"/runs?state=failed\">and 1 more failed run<");
+}
+
+#[test]
+fn the_first_page_counts_the_busy_drives_that_have_no_card() {
+    let lab = Lab::start();
+    let _agent =
+        lab.home.agent(&format!("--name rig --sim-speed 0.01 {}", "--sim textbook ".repeat(13)));
+    lab.home.run("submit endless.toml --on host=rig --count all", 0);
+    eventually("every drive to be busy", || lab.home.json("agents")["agents"][0]["busy"] == 13);
+    lab.shows("/", "href=\"/hosts?find=busy\">and 1 more busy drive<");
+}
+
+#[test]
+fn the_history_counts_its_older_runs() {
+    lab_with_stuck_runs(52).shows("/runs", "2 older runs");
+}
+
+#[test]
+fn a_run_on_many_drives_counts_those_that_it_does_not_name() {
+    let lab = Lab::start();
+    lab.add_offline_host("away", 100);
+    lab.home.run("submit plan.toml --on host=away --count all", 0);
+    lab.shows("/runs", "and 92 more on the run");
+    lab.shows("/runs/1", "href=\"/runs/1/html\">and 4 more drives<");
+    assert_says(&lab.home.run("runs", 0).stdout, "`ssdrig report RUN` has all of a run's drives");
+}
+
+#[test]
+fn a_selector_that_matches_nothing_counts_the_drives_that_it_does_not_name() {
+    let lab = Lab::start();
+    lab.add_offline_host("away", 15);
+    lab.home
+        .run("submit plan.toml --on host=other", 2)
+        .said("and 3 more that `ssdrig drives` lists");
+}
+
+#[test]
+fn a_campaign_counts_its_earlier_nights() {
+    let lab = lab_with_nights(16, 1);
+    let table = lab.home.run("campaign show nightly --limit 15", 0).stdout;
+    assert_says(&table, "Earlier nights left out: 1. `ssdrig campaign show nightly --limit 16`");
+    assert_says(&table, "Nights left out of the grid: 1.");
+    assert_eq!(lab.home.json("campaign show nightly")["left_out"], 6);
+    lab.shows("/campaigns/nightly", "Earlier nights left out: 2.");
+}
+
+#[test]
+fn a_campaigns_grid_counts_the_drives_that_it_leaves_out() {
+    let lab = lab_with_nights(1, 203);
+    assert_says(
+        &lab.home.run("campaign show nightly", 0).stdout,
+        "Drives left out of the grid: 103. `ssdrig campaign show nightly --limit 1 --format csv`",
+    );
+    lab.shows("/campaigns/nightly", "Drives left out of the grid: 3.");
+}
+
+#[test]
+fn a_night_counts_the_reasons_that_each_view_of_it_leaves_out() {
+    // There is a reason for each drive, and one that says that too few passed.
+    let lab = lab_with_nights(1, 60);
+    let night = &lab.home.json("campaign show nightly")["nights"][0];
+    assert_says(
+        night["text"].as_str().unwrap(),
+        "and 58 more reasons: see `ssdrig campaign show nightly`",
+    );
+    assert_eq!(night["reasons"][51], "and 10 more: see `ssdrig report 1`");
+    lab.shows("/campaigns", "href=\"/campaigns/nightly#night-1\">and 60 more reasons<");
+}
+
+#[test]
+fn a_night_counts_the_worn_drives_that_it_does_not_name() {
+    let lab = Lab::start();
+    let _agent = lab.home.agent(&format!("--name rig {}", "--sim textbook ".repeat(52)));
+    lab.apply_campaign("1h", "");
+    lab.home.write(
+        "nightly.toml",
+        [b"wear_budget = 1e-9\n".to_vec(), lab.home.read("nightly.toml")].concat(),
+    );
+    lab.home.run("campaign apply nightly.toml", 0);
+    lab.home.run("campaign run nightly --wait", 0);
+    assert_says(
+        &lab.home.run("campaign run nightly --wait", 3).stdout,
+        "also left out 2 more drives",
+    );
+}
+
+#[test]
+fn a_page_of_hosts_says_how_many_of_them_it_has() {
+    let lab = Lab::start();
+    for number in 0..26 {
+        drop(lab.home.agent(&format!("--name rig{number}")));
+    }
+    lab.shows("/hosts", "25 of 26 hosts");
+}
