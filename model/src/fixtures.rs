@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::drive::{Cache, Drive, EraseMethod, Erasing, Medium};
+use crate::drive::{Cache, Drive, EraseMethod, Erasing, Medium, PcieLink, PcieMode, Setup};
 use crate::event::{Cell, Ending, Entry, Event, Outcome, Status, StepResult};
 use crate::health::{Checkup, Health, Moment};
 use crate::ids::{RunId, RunKey};
@@ -105,7 +105,8 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
         report = [{ kind = "table", metric = "iops", steps = ["fill"] }]
     "#;
     let (cell, measurement) = (Cell { bay: 0, step: 0, attempt: 1 }, wrote(100));
-    let (end, tallies) = (measurement.elapsed, measurement.tallies);
+    let (end, mut tallies) = (measurement.elapsed, measurement.tallies);
+    tallies.read.unsent = 8;
     let mut verification =
         Verification { intact_bytes: 1, unflushed_bytes: 2, ..Verification::default() };
     verification.misplaced.add(Flaw { range: 512..1024, belongs_at: Some(0) });
@@ -113,6 +114,8 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
         warmup: measurement.overlap,
         lag: Some(Lag { sum_ns: 3, max_ns: 2 }),
         lead: Some(Duration::from_micros(4)),
+        paused: Some(Duration::from_micros(5)),
+        latency_in_warmup_ns: 6,
         busy_reading_and_writing: Some((Duration::ZERO, end)),
         rounds: Some(RoundsRun { count: 5, steady: Some(true) }),
         profile: Some(Profile(vec![Milestone { at: end, ios: 6, bytes: 7 }])),
@@ -127,11 +130,22 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
     let health = Health {
         passed: Some(true),
         temperature_c: Some(-5),
+        temperature_warning: Some(true),
+        throttle_count: Some(1),
+        reallocated_sectors: Some(2),
+        pending_sectors: Some(3),
         flash_and_host_writes: Some((3, 2)),
         ..Health::default()
     };
+    let mode = |lanes| PcieMode { mt_per_s: 8000, lanes };
+    let setup = Setup {
+        scheduler: Some("none".into()),
+        nomerges: Some(0),
+        max_sectors_kb: Some(128),
+        pcie: Some(PcieLink { current: mode(2), most: mode(4) }),
+    };
     let events = [
-        Event::Placed(vec![drive("a")]),
+        Event::Placed(vec![Drive { setup: Some(setup), ..drive("a") }]),
         Event::Started(SystemTime::UNIX_EPOCH),
         Event::StepStarted(cell),
         Event::Sampled(cell, Sample { end, length: end, tallies, progress: 1000 }),

@@ -1,5 +1,5 @@
-//! The engine beside fio, on loop devices over tmpfs: CPU per I/O, and whether the two agree on a
-//! throttled device. It needs root. `FIO` names the fio to use.
+//! The engine beside fio, on loop devices over tmpfs: CPU per I/O, the rate at depth 1, and whether the
+//! two agree on a throttled device. It needs root. `FIO` names the fio to use.
 //!
 //! The two take turns, and each figure is the median of the pairs. A short run's CPU is taken from
 //! a long one's, so that neither side's start-up counts.
@@ -12,49 +12,68 @@ use serde_json::Value;
 use ssdrig_model::fixtures::{drive, plan};
 use ssdrig_model::task::fit;
 use ssdrig_tests::host::{Loop, Mount, system};
-use ssdrig_tests::{Home, home, list, number};
+use ssdrig_tests::{Home, home, list, number, row};
 
 const PAIRS: usize = 7;
 const DEVICE_BYTES: u64 = 1 << 30;
 
-/// Its queue is refilled after every completion, as ours is, and each write has new data.
+/// Its queue is refilled after every completion, as ours is.
 const FIO_FLAGS: &str = "--name=job --thread --output-format=json --ioengine=io_uring --direct=1 --iodepth=32 \
     --fixedbufs=1 --registerfiles=1 --nonvectored=1 --norandommap=1 --iodepth_batch_submit=32 \
-    --iodepth_batch_complete_min=1 --iodepth_batch_complete_max=32 --disable_slat=1 --disable_lat=1 \
-    --refill_buffers=1";
+    --iodepth_batch_complete_min=1 --iodepth_batch_complete_max=32 --disable_slat=1 --disable_lat=1";
 
-/// Its name, its I/Os, our steps, and fio's flags. `BYTES` stands for how much each moves.
-const CASES: [(&str, u64, &[&str], &str); 5] = [
-    (
-        "4 KiB random read",
-        4096,
-        &["do = 'random-read', bytes = 'BYTES'"],
-        "--rw=randread --io_size=BYTES",
-    ),
-    (
-        "4 KiB random write",
-        4096,
-        &["do = 'random-write', bytes = 'BYTES'"],
-        "--rw=randwrite --io_size=BYTES",
-    ),
-    (
-        "128 KiB sequential write",
-        128 << 10,
-        &["do = 'sequential-write', bytes = 'BYTES'"],
-        "--rw=write --io_size=BYTES",
-    ),
-    (
-        "128 KiB write, then verify",
-        128 << 10,
-        &["do = 'fill'", "do = 'verify'"],
-        "--rw=write --verify=crc32c --verify_state_save=0 --loops=PASSES",
-    ),
-    (
-        "4 KiB write with no device",
-        4096,
-        &[],
-        "--rw=randwrite --size=1g --io_size=BYTES --ioengine=null",
-    ),
+/// One workload for both tools. `BYTES` and `PASSES` stand for how much each moves.
+struct Case {
+    name: &'static str,
+    block_bytes: u64,
+    steps: &'static [&'static str],
+    fio_flags: &'static str,
+}
+
+/// fio's default buffers are set beside our default pattern, and `refill_buffers` beside our full one.
+const CASES: [Case; 7] = [
+    Case {
+        name: "4 KiB random read",
+        block_bytes: 4096,
+        steps: &["do = 'random-read', bytes = 'BYTES'"],
+        fio_flags: "--rw=randread --io_size=BYTES",
+    },
+    Case {
+        name: "4 KiB random write, default buffers",
+        block_bytes: 4096,
+        steps: &["do = 'random-write', bytes = 'BYTES'"],
+        fio_flags: "--rw=randwrite --io_size=BYTES",
+    },
+    Case {
+        name: "128 KiB sequential write, default buffers",
+        block_bytes: 128 << 10,
+        steps: &["do = 'sequential-write', bytes = 'BYTES'"],
+        fio_flags: "--rw=write --io_size=BYTES",
+    },
+    Case {
+        name: "4 KiB random write, new data",
+        block_bytes: 4096,
+        steps: &["do = 'random-write', bytes = 'BYTES', pattern = 'full'"],
+        fio_flags: "--rw=randwrite --io_size=BYTES --refill_buffers=1",
+    },
+    Case {
+        name: "128 KiB sequential write, new data",
+        block_bytes: 128 << 10,
+        steps: &["do = 'sequential-write', bytes = 'BYTES', pattern = 'full'"],
+        fio_flags: "--rw=write --io_size=BYTES --refill_buffers=1",
+    },
+    Case {
+        name: "128 KiB write, then verify",
+        block_bytes: 128 << 10,
+        steps: &["do = 'fill'", "do = 'verify'"],
+        fio_flags: "--rw=write --verify=crc32c --verify_state_save=0 --loops=PASSES --refill_buffers=1",
+    },
+    Case {
+        name: "4 KiB write of new data to no device",
+        block_bytes: 4096,
+        steps: &["do = 'random-write', bytes = 'BYTES', pattern = 'full'"],
+        fio_flags: "--rw=randwrite --size=1g --io_size=BYTES --ioengine=null --refill_buffers=1",
+    },
 ];
 
 #[derive(Clone, Copy)]
@@ -187,10 +206,9 @@ impl Drop for Rig {
     }
 }
 
-/// Our engine with no device, in this process, which uses one thread for it.
-fn nowhere(bytes: u64) -> Run {
-    let plan =
-        plan(&format!("step = [{{ do = 'random-write', queue_depth = 32, bytes = '{bytes}B' }}]"));
+/// Our engine doing one step with no device, in this process, which uses one thread for it.
+fn nowhere(step: &str) -> Run {
+    let plan = plan(&format!("step = [{{ {step}, queue_depth = 32 }}]"));
     let tasks = fit(&plan, &drive("none"), 0, 1).unwrap();
     let cpu = || {
         fs::read_to_string("/proc/thread-self/schedstat")
@@ -206,7 +224,8 @@ fn nowhere(bytes: u64) -> Run {
     let measurement = ssdrig_agent::write_to_nowhere(&tasks[0]).unwrap();
     let ios = measurement.tallies.write.ios as f64;
     let seconds = measurement.elapsed.as_secs_f64();
-    Run { cpu_seconds: cpu() - before, ios, bytes: bytes as f64, seconds, median_us: 0.0 }
+    let bytes = measurement.tallies.write.bytes as f64;
+    Run { cpu_seconds: cpu() - before, ios, bytes, seconds, median_us: 0.0 }
 }
 
 fn median<T>(pairs: &[T], figure: impl Fn(&T) -> f64) -> f64 {
@@ -219,21 +238,24 @@ fn compare_cpu(rig: &Rig, wanted: impl Fn(&str) -> bool) {
     println!(
         "| workload | fio, µs of CPU per I/O | ssdrig | fio's over ours | our IOPS over fio's |\n|---|---:|---:|---:|---:|"
     );
-    for (name, block_bytes, steps, flags) in CASES.into_iter().filter(|case| wanted(case.0)) {
-        let long = if steps.is_empty() || block_bytes > 4096 { 9 } else { 3 };
+    for Case { name, block_bytes, steps, fio_flags } in
+        CASES.into_iter().filter(|case| wanted(case.name))
+    {
+        let has_no_device = fio_flags.contains("null");
+        let long = if has_no_device || block_bytes > 4096 { 9 } else { 3 };
         let ours = |passes: u64| {
             let bytes = passes * DEVICE_BYTES;
             let repeats = if steps.len() > 1 { passes as usize } else { 1 };
             let steps: Vec<_> =
                 steps.iter().map(|step| step.replace("BYTES", &format!("{bytes}B"))).collect();
-            if steps.is_empty() {
-                nowhere(bytes)
+            if has_no_device {
+                nowhere(&steps[0])
             } else {
                 rig.ours(&Vec::from_iter(steps.iter().map(String::as_str)).repeat(repeats))
             }
         };
         let fio = |passes: u64| {
-            let flags = flags
+            let flags = fio_flags
                 .replace("BYTES", &(passes * DEVICE_BYTES).to_string())
                 .replace("PASSES", &passes.to_string());
             rig.fio(&format!("{flags} --bs={block_bytes}"))
@@ -251,6 +273,59 @@ fn compare_cpu(rig: &Rig, wanted: impl Fn(&str) -> bool) {
         let cpu = median(&pairs, |(fio, ours)| fio.0 / ours.0);
         let iops = median(&pairs, |(fio, ours)| ours.1 / fio.1);
         println!("| {name} | {theirs:.2} | {ours:.2} | {cpu:.2} | {iops:.2} |");
+    }
+}
+
+/// At depth 1, whatever either tool does between two I/Os is time in which the device is idle.
+fn compare_at_depth_1(rig: &Rig) {
+    let bytes = 4 * DEVICE_BYTES;
+    rig.home.plan(&[&format!("name = 'w', do = 'sequential-write', bytes = '{bytes}B'")]);
+    let fio_flags = format!("--rw=write --bs=128k --io_size={bytes} --iodepth=1");
+    // The kernel adds up the milliseconds from each write's start to its end.
+    let writing_seconds = || {
+        let stat = fs::read_to_string(rig.device.attribute("stat")).unwrap();
+        stat.split_whitespace().nth(7).unwrap().parse::<f64>().unwrap() / 1e3
+    };
+    let mut pairs = Vec::new();
+    for _ in 0..PAIRS {
+        let at_start = writing_seconds();
+        let fio = rig.fio(&fio_flags);
+        let between = writing_seconds();
+        let report = rig.home.json("run plan.toml --drive disk");
+        let ours = row(&report, "w");
+        let idle_percent = |busy_seconds: f64, seconds: f64| 100.0 * (1.0 - busy_seconds / seconds);
+        let (fio_mb_per_s, our_mb_per_s) =
+            (fio.bytes / fio.seconds / 1e6, number(&ours["write"]["mb_per_s"]));
+        pairs.push([
+            fio_mb_per_s,
+            our_mb_per_s,
+            our_mb_per_s / fio_mb_per_s,
+            idle_percent(number(&ours["busy_seconds"]), number(&ours["seconds"])),
+            idle_percent(writing_seconds() - between, number(&ours["seconds"])),
+            idle_percent(between - at_start, fio.seconds),
+        ]);
+    }
+    let [fio, ours, ratio, by_us, by_kernel, under_fio] =
+        std::array::from_fn(|column| median(&pairs, |pair| pair[column]));
+    println!(
+        "\n| at depth 1 | MB/s: fio | ours | ours over fio's | idle, by our clock | by the kernel's | by the kernel's, under fio |\n|---|{}",
+        "---:|".repeat(6)
+    );
+    println!(
+        "| 128 KiB sequential write | {fio:.0} | {ours:.0} | {ratio:.2} | {by_us:.1}% | {by_kernel:.1}% | {under_fio:.1}% |"
+    );
+}
+
+/// How fast a drive one worker could keep busy, if the kernel's share cost nothing.
+fn measure_feed() {
+    println!("\n| 128 KiB writes to no device | GB/s from one worker |\n|---|---:|");
+    for pattern in ["stamped", "full"] {
+        let step = format!("do = 'sequential-write', bytes = '16GiB', pattern = '{pattern}'");
+        let runs = Vec::from_iter((0..PAIRS).map(|_| nowhere(&step)));
+        println!(
+            "| `pattern = \"{pattern}\"` | {:.1} |",
+            median(&runs, |run| run.bytes / run.seconds / 1e9)
+        );
     }
 }
 
@@ -302,6 +377,12 @@ fn main() {
     let words: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
     let wanted = |name: &str| words.iter().all(|word| name.contains(word));
     compare_cpu(&rig, wanted);
+    if wanted("depth") {
+        compare_at_depth_1(&rig);
+    }
+    if wanted("feed") {
+        measure_feed();
+    }
     if wanted("throttled") {
         compare_figures(&mut rig);
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use pulldown_cmark::{Event, Options, Parser, Tag};
 use ssdrig_tests::{HOSTILE, Home, home, number, row};
 
-fn csv(text: &str) -> Vec<HashMap<String, String>> {
+pub fn csv(text: &str) -> Vec<HashMap<String, String>> {
     csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect()
 }
 
@@ -35,7 +35,7 @@ fn text(home: &Home, command: &str, format: &str) -> String {
 }
 
 /// The title of each chart, and the markup of the rest of it.
-fn charts(html: &str) -> Vec<(&str, &str)> {
+pub fn charts(html: &str) -> Vec<(&str, &str)> {
     html.split("<figure><header><h3>")
         .skip(1)
         .map(|it| it.split_once("</figure>").unwrap().0.split_once("</h3>").unwrap())
@@ -129,7 +129,8 @@ fn no_format_shows_an_invalid_figure_as_a_right_one_and_the_rest_are_the_jsons()
     let html = String::from_utf8(home.read("run.HTML")).unwrap();
     let (_, over_time) = charts(&html)[0];
     assert!(
-        over_time.contains("Invalid steps are left out") && over_time.matches("h0").count() == 1,
+        over_time.contains("1 of the 2 steps is left out. Invalid steps are not drawn")
+            && over_time.matches("h0").count() == 1,
         "{over_time}"
     );
     let table = text(&home, "report 1", "table");

@@ -85,3 +85,19 @@ fn a_drive_is_refused_while_the_record_of_its_write_cache_is_damaged() {
     std::fs::remove_file(home.path("state/drives/disk.write-cache")).unwrap();
     home.run("run plan.toml --drive disk", 0);
 }
+
+#[test]
+fn a_report_is_not_written_over_an_enrolled_file_under_any_of_its_names() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    home.plan(&["do = 'flush'"]);
+    home.run("run plan.toml --sim textbook", 0);
+    fs::hard_link(home.path("disk.img"), home.path("hard.html")).unwrap();
+    std::os::unix::fs::symlink("hard.html", home.path("soft.html")).unwrap();
+    for name in ["hard.html", "soft.html"] {
+        home.run(&format!("report 1 --out {name}"), 4).said("it is the drive disk");
+    }
+    fs::rename(home.path("disk.img"), home.path("moved.html")).unwrap();
+    home.run("report 1 --out moved.html", 4).said("it is the drive disk");
+    assert_eq!(home.read("hard.html"), vec![0; 1 << 20]);
+}

@@ -179,3 +179,43 @@ fn a_page_of_hosts_says_how_many_of_them_it_has() {
     }
     lab.shows("/hosts", "25 of 26 hosts");
 }
+
+/// The page of a run of these `steps` on this many `drives`, with these further lines in its plan.
+fn page_of(steps: &str, drives: usize, more: &str) -> String {
+    let home = home!();
+    home.write("plan.toml", format!("step = [{steps}]\n{more}"));
+    home.run(&format!("run plan.toml {}", "--sim textbook ".repeat(drives)), 0);
+    home.run("report 1 --format html", 0).stdout
+}
+
+#[test]
+fn latency_charts_count_the_steps_that_they_leave_out() {
+    let page = page_of(&"{ do = 'random-write', bytes = '1MiB' },".repeat(20), 1, "");
+    assert_says(&page, "13 of the 20 latency curves of this drive are left out. The CSV");
+}
+
+#[test]
+fn charts_count_the_drives_that_have_none() {
+    let page = page_of("{ do = 'random-write', bytes = '1MiB' }", 30, "");
+    assert_says(&page, "6 of the 30 drives are left out");
+}
+
+#[test]
+fn a_drives_table_counts_the_rounds_that_it_leaves_out() {
+    let rounds = "{ do = 'rounds', rounds = 7, step = [{ do = 'random-write', bytes = '1MiB' }] }";
+    assert_says(&page_of(rounds, 1, ""), "6 of the 8 rows are left out");
+}
+
+#[test]
+fn a_drives_page_counts_the_trends_that_it_leaves_out() {
+    let lab = Lab::start();
+    let _agent = lab.home.agent("--name rig --sim textbook");
+    for run in 0..10 {
+        let mebibytes = 1 + run / 2;
+        lab.home
+            .run(&format!("submit plan.toml --on host=rig --set w.bytes={mebibytes}MiB --wait"), 0);
+    }
+    let path = "/drive?address=rig/textbook";
+    eventually("the last run", || lab.page(path).contains("href=\"/runs/10\""));
+    lab.shows(path, "1 of the 5 trends is left out");
+}

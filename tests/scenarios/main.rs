@@ -3,10 +3,13 @@
 
 mod access;
 mod api;
+mod blame;
 mod campaigns;
 mod compare;
 mod dashboard;
+mod doubts;
 mod failures;
+mod figures;
 mod files;
 mod formats;
 mod guard;

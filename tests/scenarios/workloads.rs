@@ -41,7 +41,7 @@ fn a_rate_is_kept_or_its_miss_is_noted_and_a_warm_up_is_left_out() {
     );
     assert!(
         number(&missed["write"]["latency_us"]["max"]) > 1e6
-            && codes(&report, "missed") == ["rate-not-reached"]
+            && codes(&report, "missed") == ["rate-not-reached", "never-sent"]
     );
 }
 

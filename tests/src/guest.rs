@@ -14,7 +14,8 @@ use crate::host::system;
 const INSIDE: &str = "SSDRIG_GUEST_TEST";
 
 /// What the guest has besides busybox.
-const PROGRAMS: [&str; 6] = ["dmsetup", "hdparm", "losetup", "mkfs.ext4", "nvme", "smartctl"];
+const PROGRAMS: [&str; 7] =
+    ["dmsetup", "hdparm", "losetup", "mdadm", "mkfs.ext4", "nvme", "smartctl"];
 
 const IMAGE_BYTES: u64 = 64 << 20;
 

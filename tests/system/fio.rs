@@ -47,7 +47,8 @@ fn a_job_and_its_import_send_the_same_counts_and_sizes() {
     // Where each side draws its own mix, they can only agree closely.
     for (job, tolerance) in [
         ("[a]", 0.0),
-        ("[a] rw=write bs=1m size=50% loops=3", 0.0),
+        // The kernel may split a larger block of fio's, whose pages are scattered.
+        ("[a] rw=write bs=256k size=50% loops=3", 0.0),
         (
             "ioengine=libaio iodepth=8 [a] rw=randwrite bs=8k size=8m numjobs=3 [b] rw=read bs=64k offset=32m",
             0.0,

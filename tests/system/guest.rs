@@ -8,7 +8,7 @@ use ssdrig_tests::host::{Loop, Mount, system};
 use ssdrig_tests::{Home, Signal, codes, column, eventually, guest, home, list, number, row};
 
 /// Runs `test` in a guest, once it has found this many `drives` on its `devices`.
-fn in_guest(devices: &[&str], drives: usize, test: impl FnOnce(Home)) {
+pub fn in_guest(devices: &[&str], drives: usize, test: impl FnOnce(Home)) {
     guest::run(env!("CARGO_BIN_EXE_ssdrig"), devices, || {
         let home = home!();
         await_drives(&home, drives);
@@ -16,12 +16,12 @@ fn in_guest(devices: &[&str], drives: usize, test: impl FnOnce(Home)) {
     });
 }
 
-fn await_drives(home: &Home, count: usize) {
+pub fn await_drives(home: &Home, count: usize) {
     eventually("the drives", || list(&home.json("scan")["drives"]).len() == count);
 }
 
 /// What `scan` says of the first drive with this serial number.
-fn scanned(home: &Home, serial: &str) -> Value {
+pub fn scanned(home: &Home, serial: &str) -> Value {
     list(&home.json("scan")["drives"])
         .iter()
         .find(|drive| drive["serial"] == serial)
@@ -30,18 +30,18 @@ fn scanned(home: &Home, serial: &str) -> Value {
 }
 
 /// Enrolls the drive with this serial number under that name, and returns its path.
-fn enroll(home: &Home, serial: &str) -> String {
+pub fn enroll(home: &Home, serial: &str) -> String {
     let path = scanned(home, serial)["path"].as_str().unwrap().to_owned();
     home.run(&format!("enroll {path} --name {serial} --yes"), 0);
     path
 }
 
-fn first_mebibyte(path: &str) -> Vec<u8> {
+pub fn first_mebibyte(path: &str) -> Vec<u8> {
     let mut data = vec![0; 1 << 20];
     fs::File::open(path).unwrap().read_exact_at(&mut data, 0).map(|()| data).unwrap()
 }
 
-const PORTS: [&str; 2] =
+pub const PORTS: [&str; 2] =
     ["pcie-root-port,id=p1,chassis=1,addr=1", "pcie-root-port,id=p2,chassis=2,addr=2"];
 const UNPLUG: &str = "/sys/bus/pci/devices/0000:01:00.0/remove";
 const RESCAN: &str = "/sys/bus/pci/rescan";

@@ -1,8 +1,9 @@
 //! Real block I/O, on loop devices that each test makes over a file of its own.
 
 use std::collections::HashSet;
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
@@ -236,4 +237,88 @@ fn a_drive_of_122_tb_takes_no_more_memory_and_one_whose_ledger_cannot_fit_is_ref
         "do = 'verify'",
     ]);
     home.run("run plan.toml --drive huge", 4).said("4 bytes for each block");
+}
+
+#[test]
+#[ignore = "needs root and losetup"]
+fn a_read_only_device_is_named_before_the_first_write_and_can_still_be_read() {
+    let home = home!();
+    let device = attach(&home, "--read-only");
+    home.run(&format!("enroll {} --name disk --yes", device.device), 0).said("it is read-only");
+    home.plan(&["do = 'sequential-read', bytes = '1MiB'", "do = 'fill'"]);
+    for command in ["check", "run"] {
+        home.run(&format!("{command} plan.toml --drive disk"), 4).said("it is read-only");
+    }
+    home.plan(&["do = 'sequential-read', bytes = '1MiB'"]);
+    home.run("run plan.toml --drive disk", 0);
+}
+
+#[test]
+#[ignore = "needs root and losetup"]
+fn a_device_that_is_made_read_only_in_a_run_is_the_rigs_failure() {
+    let home = home!();
+    let device = enrolled(&home, "");
+    home.configure("hook.protect.command = ['/usr/sbin/blockdev', '--setro', '{device}']");
+    home.plan(&["do = 'hook', hook = 'protect'", "do = 'fill'"]);
+    let ended = home.spawn("run plan.toml --drive disk").wait();
+    // The flag outlives the device, and would be on the next one to get its name.
+    system(&format!("blockdev --setrw {}", device.device));
+    assert_eq!(ended.status, Some(3));
+    assert!(ended.stdout.contains("read-only"), "{}", ended.stdout);
+    assert_eq!(home.json("drives")["drives"][0]["state"], "local");
+}
+
+/// Sets an attribute of a device until it is dropped. A loop device's queue outlives its file.
+struct Setting {
+    path: PathBuf,
+    before: String,
+}
+
+impl Setting {
+    fn new(device: &Loop, attribute: &str, value: &str) -> Self {
+        let path = device.attribute(attribute);
+        let before = fs::read_to_string(&path).unwrap();
+        fs::write(&path, value).unwrap();
+        Self { path, before }
+    }
+}
+
+impl Drop for Setting {
+    fn drop(&mut self) {
+        let _ = fs::write(&self.path, &self.before);
+    }
+}
+
+#[test]
+#[ignore = "needs root and losetup"]
+fn a_run_records_the_kernels_settings_and_notes_the_sizes_that_the_drive_got() {
+    let home = home!();
+    let device = enrolled(&home, "");
+    home.plan(&[
+        "name = 'small', do = 'sequential-write', block_size = '4KiB', queue_depth = 32, bytes = '32MiB'",
+        "name = 'large', do = 'sequential-write', block_size = '1MiB', bytes = '32MiB'",
+    ]);
+    let resized = |report: &Value, step| {
+        let note =
+            list(&row(report, step)["notes"]).iter().find(|it| it["code"] == "io-resized")?;
+        note["text"].as_str().map(str::to_owned)
+    };
+    let _limit = Setting::new(&device, "queue/max_sectors_kb", "128");
+    let _merging = Setting::new(&device, "queue/nomerges", "0");
+    let report = home.json("run plan.toml --drive disk");
+    assert!(
+        resized(&report, "small").unwrap().contains("merged the I/Os: the plan asked for 4KiB")
+    );
+    assert!(
+        resized(&report, "large").unwrap().contains("asked for 1MiB, and the drive got 128KiB")
+    );
+
+    let _no_merging = Setting::new(&device, "queue/nomerges", "2");
+    let report = home.json("run plan.toml --drive disk");
+    assert_eq!(resized(&report, "small"), None);
+    let setup = &report["drives"][0]["setup"];
+    assert_eq!([&setup["nomerges"], &setup["max_sectors_kb"]], [2, 128]);
+    let schedulers = fs::read_to_string(device.attribute("queue/scheduler")).unwrap();
+    assert!(schedulers.contains(&format!("[{}]", setup["scheduler"].as_str().unwrap())));
+    assert!(home.run("report 2", 0).stdout.contains("nomerges 2, max_sectors_kb 128"));
 }

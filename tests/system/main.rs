@@ -4,6 +4,7 @@
 mod browser;
 mod fio;
 mod guest;
+mod guest_blame;
 mod kubernetes;
 mod lab;
 mod loop_device;
@@ -11,6 +12,7 @@ mod manual;
 mod monitoring;
 mod package;
 mod power;
+mod signatures;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

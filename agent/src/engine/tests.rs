@@ -18,8 +18,10 @@ const MS: u64 = 1_000_000;
 enum Answer {
     After(u64),
     Short,
-    Error,
+    Error(i32),
     Never,
+    /// The drive answers at once, but the host is paused for this long before it hears that.
+    AfterPause(u64),
 }
 
 struct Script<F> {
@@ -27,17 +29,23 @@ struct Script<F> {
     answer: F,
     now_ns: u64,
     sent: Vec<Io>,
-    pending: BTreeSet<(u64, usize, usize, Option<u32>)>,
+    pending: BTreeSet<(u64, usize, usize, Result<u32, i32>)>,
     most_pending: usize,
+    paused_ns: u64,
+    coming_pause_ns: u64,
 }
 
 impl<F: FnMut(usize, usize) -> Answer> Device for Script<F> {
     fn submit(&mut self, lane: usize, slot: usize, io: Io) {
         let (delay_ns, moved) = match (self.answer)(lane, self.sent.len()) {
-            Answer::After(delay_ns) => (delay_ns, Some(io.bytes)),
-            Answer::Short => (MS, Some(io.bytes / 2)),
-            Answer::Error => (MS, None),
-            Answer::Never => (u64::MAX / 2, None),
+            Answer::After(delay_ns) => (delay_ns, Ok(io.bytes)),
+            Answer::Short => (MS, Ok(io.bytes / 2)),
+            Answer::Error(errno) => (MS, Err(errno)),
+            Answer::Never => (u64::MAX / 2, Err(libc::EIO)),
+            Answer::AfterPause(pause_ns) => {
+                self.coming_pause_ns = pause_ns;
+                (pause_ns + MS, Ok(io.bytes))
+            }
         };
         self.sent.push(io);
         self.pending.insert((self.now_ns + delay_ns, lane, slot, moved));
@@ -45,10 +53,16 @@ impl<F: FnMut(usize, usize) -> Answer> Device for Script<F> {
     }
 
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
+        if self.coming_pause_ns > 0 {
+            // A signal ends the wait, so the worker wakes with no completions.
+            self.now_ns += self.coming_pause_ns;
+            self.paused_ns += std::mem::take(&mut self.coming_pause_ns);
+            return Ok(());
+        }
         self.now_ns = self.pending.first().map_or(deadline_ns, |next| next.0.min(deadline_ns));
         while self.pending.first().is_some_and(|next| next.0 == self.now_ns) {
             let (_, lane, slot, moved) = self.pending.pop_first().unwrap();
-            let result = moved.ok_or(io::Error::from_raw_os_error(libc::ENODATA));
+            let result = moved.map_err(io::Error::from_raw_os_error);
             done.push(Completion { lane, slot, result });
         }
         Ok(())
@@ -56,6 +70,10 @@ impl<F: FnMut(usize, usize) -> Answer> Device for Script<F> {
 
     fn now_ns(&self) -> u64 {
         self.now_ns
+    }
+
+    fn host_paused(&self) -> Duration {
+        Duration::from_nanos(self.paused_ns)
     }
 
     fn inspect(&mut self, _: usize, _: usize, _: Io, _: &mut dyn FnMut(Range<u64>, Found)) {}
@@ -105,8 +123,15 @@ fn job<'a>(
 }
 
 fn play(jobs: Vec<Job>, halt: Option<Halt>, answer: impl FnMut(usize, usize) -> Answer) -> Heard {
-    let mut script =
-        Script { answer, now_ns: 5, sent: vec![], pending: [].into(), most_pending: 0 };
+    let mut script = Script {
+        answer,
+        now_ns: 5,
+        sent: vec![],
+        pending: [].into(),
+        most_pending: 0,
+        paused_ns: 0,
+        coming_pause_ns: 0,
+    };
     let mut heard = Heard { halt, ..Heard::default() };
     drive(&mut script, jobs.into_iter().map(Some).collect(), &mut heard);
     Heard { sent: script.sent, most_pending: script.most_pending, ..heard }
@@ -195,13 +220,80 @@ fn each_bay_and_step_has_its_own_addresses_and_a_seed_repeats_them() {
 #[test]
 fn an_error_or_a_short_transfer_fails_the_step_and_keeps_what_was_measured() {
     let keys = "do = 'sequential-write', block_size = '4k', duration = '1h'";
-    let error = run(keys, |number| if number < 2500 { steady(number) } else { Answer::Error });
+    let error =
+        run(
+            keys,
+            |number| if number < 2500 { steady(number) } else { Answer::Error(libc::ENODATA) },
+        );
     assert!(failure(&error).starts_with("io-error: A write of 4096 bytes at byte 10240000 failed"));
     assert_eq!((error.reports[0].measurement.tallies.write.ios, error.samples.len()), (2500, 3));
 
     let short = run(keys, |_| Answer::Short);
     assert!(failure(&short).contains("moved only 2048 bytes"));
     assert_eq!((short.sent.len(), short.reports[0].measurement.tallies.write.bytes), (1, 0));
+}
+
+fn halt(heard: &Heard) -> &Halt {
+    let End::Stopped(halt) = &heard.reports[0].end else { panic!("{:?}", heard.reports[0].end) };
+    halt
+}
+
+#[test]
+fn an_io_that_the_kernel_turns_away_is_sent_again_and_counted_once() {
+    let heard = run("do = 'sequential-write', bytes = '384KiB'", |number| match number {
+        1 | 2 => Answer::Error(libc::EAGAIN),
+        _ => steady(number),
+    });
+    let written = heard.reports[0].measurement.tallies.write;
+    assert_eq!(heard.reports[0].end, End::Done);
+    assert_eq!(heard.sent[1..4], [heard.sent[1]; 3]);
+    assert_eq!((written.ios, written.latency_max_ns), (3, 3 * MS));
+}
+
+#[test]
+fn an_error_that_the_host_raised_stops_the_step_and_does_not_fail_the_drive() {
+    for (errno, outcome, words) in [
+        (libc::EAGAIN, Outcome::RigFailed, "kept turning an I/O away"),
+        (libc::EPERM, Outcome::RigFailed, "read-only"),
+        (libc::EROFS, Outcome::RigFailed, "read-only"),
+        (libc::ENOSPC, Outcome::RigFailed, "is full"),
+        (libc::EDQUOT, Outcome::RigFailed, "is full"),
+        (libc::ENOMEM, Outcome::RigFailed, "out of memory"),
+        (libc::EINVAL, Outcome::RigFailed, "size or alignment"),
+        (libc::EOPNOTSUPP, Outcome::Refused, "does not take this command"),
+    ] {
+        let heard = run("do = 'fill', queue_depth = 1", |_| Answer::Error(errno));
+        assert_eq!(halt(&heard).outcome, outcome, "{errno}");
+        assert!(halt(&heard).reason.contains(words), "{}", halt(&heard).reason);
+    }
+}
+
+#[test]
+fn the_errors_that_a_drive_gives_are_its_own() {
+    for errno in [libc::EIO, libc::ENODATA, libc::ETIMEDOUT, libc::EILSEQ, libc::EREMOTEIO] {
+        assert!(failure(&run("do = 'fill'", |_| Answer::Error(errno))).starts_with("io-error"));
+    }
+}
+
+#[test]
+fn a_pause_of_the_host_is_measured_and_is_neither_a_hang_nor_a_stall() {
+    let heard = run("do = 'random-read', bytes = '400KiB'", |number| match number {
+        50 => Answer::AfterPause(600_000 * MS),
+        _ => steady(number),
+    });
+    let JobResult { end, measurement, .. } = &heard.reports[0];
+    assert_eq!(*end, End::Done);
+    assert_eq!(measurement.paused, Some(Duration::from_secs(600)));
+    assert_eq!(measurement.longest_silence, Some(Duration::from_millis(1)));
+}
+
+#[test]
+fn a_drive_that_hangs_after_a_pause_is_still_given_up() {
+    let heard = run("do = 'random-read', duration = '1h'", |number| match number {
+        0 => Answer::AfterPause(600_000 * MS),
+        _ => Answer::Never,
+    });
+    assert!(failure(&heard).starts_with("drive-hung"));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The runner: takes one part of a run through its steps, on all of its bays at once. It is the
 //! same for a local run and for an agent.
 
+#[cfg(test)]
+mod arithmetic;
 mod barrier;
 mod bay;
 mod crew;

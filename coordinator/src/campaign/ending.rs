@@ -126,6 +126,10 @@ fn reasons_of(run: &Run, bay: u32, host: &str, answers: &[Answer]) -> Vec<(Outco
     }
     match &run.part_of(bay).ending {
         Some(ending) if ending.outcome == Outcome::Passed => {}
+        Some(_) if run.is_bystander(bay) => {
+            reasons
+                .push((Outcome::Unproven, "a drive that ran together with it failed".to_owned()));
+        }
         // The ending would only repeat this drive's failure, or name another drive of its part.
         Some(ending) if ending.outcome == Outcome::DriveFailed && !reasons.is_empty() => {}
         Some(ending) => reasons.push((ending.outcome, ending.reason.clone().unwrap_or_default())),

@@ -12,8 +12,10 @@ use ssdrig_model::health::Health;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::units::rough_size;
 use ssdrig_proto::{Numbered, time};
-use ssdrig_report::chart::{self, Axis, Band, Chart, Curve, Lines, Look, MAX_SERIES, Plot};
-use ssdrig_report::html::{Text, badge, figure};
+use ssdrig_report::chart::{
+    self, Axis, Band, Chart, Curve, Lines, Look, MAX_SERIES, Plot, left_out,
+};
+use ssdrig_report::html::{Text, badge, figure, prose};
 use ssdrig_report::words;
 use tonic::Status;
 
@@ -21,6 +23,7 @@ use super::frame::{self, Page, nothing, run_link, table};
 use super::{Answer, Lab, hosts, look, make};
 use crate::fleet::Fleet;
 use crate::rpc::Services;
+use crate::store::history::MAX_RATES;
 use crate::store::layout::Visit;
 
 const MAX_VISITS: usize = 200;
@@ -46,10 +49,26 @@ pub(super) async fn page(State(services): Lab, Query(Which { address }): Query<W
 fn body(host: &HostStatus, drive: &Drive, services: &Services) -> Result<Markup, Status> {
     let visits = services.store.visits(drive, MAX_VISITS)?;
     let mut methods = IndexMap::<_, Vec<_>>::new();
-    for visit in visits.iter().filter(|it| !it.rates.is_empty()) {
+    for visit in &visits {
         methods.entry((&visit.plan, visit.method)).or_default().insert(0, visit);
     }
-    methods.retain(|_, visits| visits.len() > 1);
+    methods.retain(|_, visits| visits.iter().filter(|it| !it.rates.is_empty()).count() > 1);
+    let all_visits = match visits.len() {
+        MAX_VISITS => services.store.count_visits(drive)?,
+        fewer => fewer,
+    };
+    let runs_left_out = left_out(
+        visits.len(),
+        all_visits,
+        "runs of this drive",
+        "`ssdrig runs` lists the older ones.",
+    );
+    let trends_left_out = left_out(
+        MAX_TRENDS,
+        methods.len(),
+        "trends",
+        "`ssdrig compare RUN RUN` shows how any of the runs below differ.",
+    );
     let columns = ["run", "verdict", "plan", "submitted", "firmware", "health after"];
     Ok(html! {
         h1 { (Text(drive.address())) (frame::simulated(drive.is_simulated())) }
@@ -57,12 +76,14 @@ fn body(host: &HostStatus, drive: &Drive, services: &Services) -> Result<Markup,
         p { (hosts::state(host, drive)) " " (frame::health(services.vitals.health_of(drive).as_ref())) }
         h2 { "Trend" }
         @if methods.is_empty() { (nothing("A trend needs two runs of one plan that both gave figures.")) }
-        @for visits in methods.values().take(MAX_TRENDS) { (figure(&trend(drive, visits))) }
+        @for visits in methods.values().take(MAX_TRENDS) { (figure(&trend(drive, visits).saying(runs_left_out.clone()))) }
+        @if let Some(sentence) = &trends_left_out { p.faint { (prose(sentence)) } }
         h2 { "Its runs" }
         @if visits.is_empty() {
             (nothing("None has ended yet."))
         } @else {
             (table(&columns, html! { @for visit in &visits { (row(visit)) } }))
+            @if let Some(sentence) = &runs_left_out { p.faint { (prose(sentence)) } }
         }
     })
 }
@@ -89,7 +110,8 @@ fn row(visit: &Visit) -> Markup {
 }
 
 /// `visits` are of runs that were alike, oldest first.
-fn trend(drive: &Drive, visits: &[&Visit]) -> Chart {
+fn trend(drive: &Drive, all: &[&Visit]) -> Chart {
+    let visits = Vec::from_iter(all.iter().filter(|visit| !visit.rates.is_empty()));
     let titles = IndexSet::<_>::from_iter(
         visits.iter().rev().flat_map(|visit| &visit.rates).map(|it| &it.title),
     );
@@ -100,6 +122,15 @@ fn trend(drive: &Drive, visits: &[&Visit]) -> Chart {
         Curve::with_gaps(title, Look::Marked, (0..).map(f64::from).zip(rates))
     };
     let x = Axis::of_names("run", visits.iter().map(|it| it.run.to_string()));
+    let shown = titles.len().min(MAX_SERIES);
+    let steps_left_out = match visits.iter().filter_map(|visit| visit.steps).max() {
+        Some(steps) => left_out(shown, steps as usize, "steps", "Each run's report has them all."),
+        None => {
+            Some(format!("At most {MAX_RATES} steps are shown. Each run's report has them all."))
+        }
+    };
+    let why = "They gave no figure that can be trusted, and their reports say why.";
+    let runs_left_out = left_out(visits.len(), all.len(), "runs of this plan", why);
     let mut lines = Lines::new(x, "MB/s", titles.into_iter().take(MAX_SERIES).map(curve).collect());
     let mut from = -0.5;
     for same in visits.chunk_by(|a, b| a.firmware == b.firmware) {
@@ -119,7 +150,7 @@ fn trend(drive: &Drive, visits: &[&Visit]) -> Chart {
     Chart {
         title: format!("{}, on {}", visits[0].plan, drive.address()),
         simulated: chart::label([drive]),
-        caption: caption.into_iter().collect(),
+        caption: [caption, steps_left_out, runs_left_out].into_iter().flatten().collect(),
         plot: Plot::Lines(lines),
     }
 }

@@ -12,10 +12,11 @@ use ssdrig_model::run::{Header, Run};
 use ssdrig_proto::{Numbered, unix_ns};
 
 use super::layout::{StepRate, Table, Visit, number, numbered};
+use super::runs::count_keys;
 use super::{Batch, Result, Store};
 
 /// A visit has the rates of this many of its steps, spread over the plan.
-const MAX_RATES: usize = 8;
+pub(crate) const MAX_RATES: usize = 8;
 
 /// The visits of a run that has ended.
 #[derive(Debug)]
@@ -31,6 +32,11 @@ impl Store {
     /// Newest first.
     pub(crate) fn visits(&self, drive: &Drive, limit: usize) -> Result<Vec<Visit>> {
         self.newest(&[drive.history_key().as_bytes(), &[0]].concat(), u64::MAX, limit)
+    }
+
+    pub(crate) fn count_visits(&self, drive: &Drive) -> Result<usize> {
+        let key = |run| Table::Visits.key(&numbered(&drive.history_key(), run));
+        count_keys(self.records.keys(&key(0), &key(u64::MAX)))
     }
 
     pub(crate) fn last_health(&self, drive: &Drive) -> Result<Option<Health>> {
@@ -93,6 +99,7 @@ impl Rollup {
                 outcome: run.outcome_of(bay)?.number(),
                 firmware: drive.firmware.clone(),
                 health: healths.get(&bay).map(|it| (*it).into()),
+                steps: Some(series.len() as u32),
                 rates: chosen.clone().filter_map(rate).collect(),
                 notes: BTreeSet::from_iter(chosen.flat_map(Series::doubts).map(|it| it.code))
                     .into_iter()

@@ -194,9 +194,12 @@ pub(crate) struct Visit {
     pub health: Option<v1::Health>,
     #[prost(message, repeated, tag = "9")]
     pub rates: Vec<StepRate>,
-    /// The codes of the notes on those.
+    /// The codes of the doubts about those rates.
     #[prost(string, repeated, tag = "10")]
     pub notes: Vec<String>,
+    /// How many of the run's steps moved data. The first release did not record this.
+    #[prost(uint32, optional, tag = "11")]
+    pub steps: Option<u32>,
 }
 
 #[derive(Clone, Message)]

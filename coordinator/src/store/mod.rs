@@ -3,7 +3,7 @@
 
 mod backup;
 mod batch;
-mod history;
+pub(crate) mod history;
 mod journal;
 pub(crate) mod layout;
 mod records;

@@ -243,7 +243,7 @@ impl Store {
     }
 }
 
-fn count_keys(keys: impl Iterator<Item = Result<Vec<u8>>>) -> Result<usize> {
+pub(super) fn count_keys(keys: impl Iterator<Item = Result<Vec<u8>>>) -> Result<usize> {
     let mut count = 0;
     for key in keys {
         key?;

@@ -27,7 +27,7 @@ pub struct Run {
     /// What its gates say. Drives that run apart are judged as each one ends, and drives that run
     /// together once they all have.
     pub answers: Vec<Answer>,
-    /// Why each bay that has failed a step did so. A part's ending cannot stand in for this: it may
+    /// Why each bay that has failed did so. A part's ending cannot stand in for this: it may
     /// come days later, names only one drive, and knows nothing of the failure if the agent died.
     failed_bays: BTreeMap<u32, String>,
     /// If its drives are striped, the volume of the first one, of the first two, and so on.
@@ -201,7 +201,11 @@ impl Run {
             Event::ArrivedSteady(step) => part.arrived = Some(step),
             Event::Released(step, at) => _ = part.releases.insert((part.attempt(), step), at),
             Event::Ended(ending) => {
+                let has_failed = ending.outcome == Outcome::DriveFailed;
                 part.ending = Some(ending);
+                if has_failed {
+                    self.note_harm(entry.part);
+                }
                 self.judge_gates(entry.part);
             }
             Event::Retried(step) => {

@@ -1,10 +1,11 @@
 //! How a run came out, and why. Every list, page and report takes its answer from here.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use super::{CellRecord, Header, Run};
 use crate::event::{Cell, Outcome, StepResult};
+use crate::health::Moment;
 use crate::results::Results;
 use crate::verdict::{self, Answer};
 
@@ -45,12 +46,25 @@ impl Run {
         if self.drive_failure(bay).is_some() {
             return Some(Outcome::DriveFailed);
         }
+        if self.is_bystander(bay) {
+            worst = Outcome::Unproven;
+        }
         for answer in &self.answers {
             if answer.bay == self.bay_with_rows(bay) {
                 worst = worst.max(answer.outcome);
             }
         }
         Some(worst)
+    }
+
+    /// Whether the part of `bay` has failed only because of another of its drives. A part has one
+    /// ending, so nothing says whether this drive would have passed.
+    pub fn is_bystander(&self, bay: u32) -> bool {
+        let ending = self.part_of(bay).ending.as_ref();
+        let neighbours = self.header.bays_of(self.header.part_of(bay));
+        ending.is_some_and(|ending| ending.outcome == Outcome::DriveFailed)
+            && self.drive_failure(bay).is_none()
+            && self.failed_bays.range(neighbours).next().is_some()
     }
 
     /// Why the drive in `bay` failed, if it has. The members of a stripe fail as one.
@@ -63,8 +77,7 @@ impl Run {
             // The ending may say the same and more, such as that the drive is now quarantined.
             (Some(of_step), Some(of_part)) if of_part.starts_with(of_step) => Some(of_part),
             (Some(of_step), _) => Some(of_step),
-            // A drive can also fail its last health check, which is no step. Only the ending tells
-            // of that, and it is surely about this drive only if the part has no other.
+            // The ending is surely about this drive only if the part has no other.
             (None, _) if is_alone => of_part,
             (None, _) => None,
         }
@@ -119,6 +132,29 @@ impl Run {
         self.failed_bays.insert(bay, reason);
     }
 
+    /// Remembers the drives of `part` that failed their health checks, which are no steps.
+    pub(super) fn note_harm(&mut self, part: u32) {
+        let bays = self.header.bays_of(part);
+        if bays.len() == 1 || self.header.target.stripe_bytes.is_some() {
+            return;
+        }
+        let mut before = BTreeMap::new();
+        let mut harmed = BTreeMap::new();
+        for checkup in self.checkups.iter().filter(|checkup| bays.contains(&checkup.bay)) {
+            if checkup.moment == Moment::Before {
+                before.insert(checkup.bay, &checkup.health);
+            } else if let Some(before) = before.get(&checkup.bay)
+                && let Some(harm) = checkup.health.harm_since(before)
+                && let Some(drive) = self.drive_in(checkup.bay)
+            {
+                harmed.insert(checkup.bay, format!("drive {} failed: {harm}", drive.address()));
+            }
+        }
+        for (bay, reason) in harmed {
+            self.failed_bays.entry(bay).or_insert(reason);
+        }
+    }
+
     /// Brings the gates' answers up to date, now that `part` has ended.
     pub(super) fn judge_gates(&mut self, part: u32) {
         if self.header.outline.gates.is_empty() {
@@ -167,6 +203,7 @@ mod tests {
     use super::*;
     use crate::event::{Entry, Event, Halt, Status};
     use crate::fixtures::{drive, ended, header, wrote};
+    use crate::health::{Checkup, Health};
     use crate::note::Note;
 
     const APART: &str = "step = [{ do = 'fill' }]";
@@ -251,6 +288,32 @@ mod tests {
         let run = run(TOGETHER, [(0, lost(1)), (0, ended(Outcome::RigFailed))]);
         assert_eq!(run.outcome_of(0), Some(Outcome::RigFailed));
         assert_eq!(run.outcome_of(1), Some(Outcome::DriveFailed));
+    }
+
+    #[test]
+    fn a_drive_is_not_blamed_for_the_failed_step_of_its_neighbour() {
+        let run = run(TOGETHER, [(0, lost(1)), (0, ended(Outcome::DriveFailed))]);
+        assert_eq!(run.outcome_of(0), Some(Outcome::Unproven));
+    }
+
+    #[test]
+    fn of_two_drives_together_only_the_one_whose_health_fell_has_failed() {
+        let mut run = run(TOGETHER, []);
+        for (bay, moment, media_errors) in [
+            (0, Moment::Before, 4),
+            (1, Moment::Before, 0),
+            (0, Moment::After, 4),
+            (1, Moment::After, 2),
+        ] {
+            let health = Health { media_errors: Some(media_errors), ..Health::default() };
+            let checkup = Checkup { bay, moment, elapsed: Default::default(), health };
+            run.apply(Entry { part: 0, event: Event::Examined(checkup.into()) });
+        }
+        run.apply(Entry { part: 0, event: ended(Outcome::DriveFailed) });
+        assert_eq!(
+            [0, 1].map(|bay| run.outcome_of(bay).unwrap().verdict()),
+            ["inconclusive", "fail"]
+        );
     }
 
     #[test]

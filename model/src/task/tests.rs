@@ -93,6 +93,28 @@ fn a_weaker_purge_is_noted_on_its_whole_chain() {
 }
 
 #[test]
+fn a_refused_erase_gives_way_to_the_next_method_and_then_to_the_plans_fallback() {
+    let erasing =
+        Erasing { methods: vec![EraseMethod::Format, EraseMethod::Sanitize], obstacle: None };
+    let mut tasks = torture_on(&Drive { erasing, ..drive("a") });
+    replace_refused_erase(&mut tasks, "it refused Format NVM").unwrap();
+    assert_eq!(tasks[0].work, Work::Erase { method: EraseMethod::Sanitize, timeout: None });
+    assert_eq!([codes(&tasks[0]), codes(&tasks[1])], [vec!["erase-refused"], vec![]]);
+
+    replace_refused_erase(&mut tasks, "it refused Sanitize").unwrap();
+    assert_eq!(tasks[0].work, Work::Trim(0..GIB));
+    assert!(tasks.iter().all(|task| codes(task)[0] == "purged-by-discard"));
+}
+
+#[test]
+fn a_refused_erase_with_no_fallback_is_a_refusal_that_says_why() {
+    let mut tasks = step_on(&drive("a"), "do = 'purge'").unwrap();
+    let halt = replace_refused_erase(&mut tasks, "it refused Format NVM").unwrap_err();
+    assert_eq!(halt.outcome, Outcome::Refused);
+    assert!(halt.reason.contains("because it refused Format NVM"));
+}
+
+#[test]
 fn the_probe_after_a_skipped_trim_is_invalid() {
     let tasks = torture_on(&Drive { erasing: Erasing::default(), can_trim: false, ..drive("a") });
     assert_eq!(codes(&tasks[4]), ["purged-by-overwrite"]);

@@ -110,7 +110,7 @@ impl Chart {
         }
     }
 
-    pub(crate) fn saying(mut self, sentence: Option<impl Into<String>>) -> Self {
+    pub fn saying(mut self, sentence: Option<impl Into<String>>) -> Self {
         self.caption.splice(..0, sentence.map(Into::into));
         self
     }

@@ -105,3 +105,45 @@ proptest! {
         prop_assert!(health.wear_ppm <= Some(1_000_000));
     }
 }
+
+#[test]
+fn reallocated_or_pending_sectors_make_a_drive_doubtful() {
+    let health = |reallocated, pending| {
+        let attributes = [
+            (5, "Reallocated_Sector_Ct", 90, reallocated),
+            (197, "Current_Pending_Sector", 100, pending),
+        ];
+        ata(true, &attributes)
+    };
+    assert_eq!(
+        (health(70, 9).reallocated_sectors, health(70, 9).pending_sectors),
+        (Some(70), Some(9))
+    );
+    assert_eq!([health(1, 0).standing(), health(0, 1).standing()], [Standing::Doubtful; 2]);
+    assert_eq!(health(0, 0).standing(), Standing::Good);
+}
+
+#[test]
+fn grown_defects_make_a_scsi_drive_doubtful() {
+    let report = json!({"device": {"protocol": "SCSI"}, "smart_status": {"passed": true}, "scsi_grown_defect_list": 41});
+    let health = parse(&report.to_string()).unwrap();
+    assert_eq!((health.reallocated_sectors, health.standing()), (Some(41), Standing::Doubtful));
+}
+
+#[test]
+fn a_small_count_of_reads_is_in_sectors_if_the_count_of_writes_must_be() {
+    let counts =
+        [(241, "Total_LBAs_Written", 99, 3_000_000_000), (242, "Total_LBAs_Read", 99, 1000)];
+    assert_eq!(ata(false, &counts).host_bytes_read, Some(512_000));
+}
+
+#[test]
+fn a_drive_that_smartctl_fails_only_for_its_temperature_passes_with_a_warning() {
+    for report in [
+        json!({"smart_status": {"passed": false}, "nvme_smart_health_information_log": {"critical_warning": 2}}),
+        json!({"smart_status": {"passed": false, "scsi": {"asc": 11, "ascq": 1}}}),
+    ] {
+        let health = parse(&report.to_string()).unwrap();
+        assert_eq!((health.passed, health.temperature_warning), (Some(true), Some(true)));
+    }
+}
