@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::os::unix::fs::FileTypeExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use ssdrig_agent::guard::Enrolments;
@@ -30,6 +30,19 @@ fn columns() -> Option<usize> {
         .filter(|it| *it > 0)
 }
 
+/// Every command that replaces a file which the user names must ask this first.
+pub fn refuse_to_overwrite_drive(path: &Path) -> Result<(), Failure> {
+    let Ok(metadata) = path.metadata() else { return Ok(()) };
+    let what = if metadata.file_type().is_block_device() {
+        "a drive".to_owned()
+    } else if let Some(name) = Enrolments::in_home(&inputs::home()?).name_of_file(&metadata) {
+        format!("the drive {name}")
+    } else {
+        return Ok(());
+    };
+    Err(Failure::new(Exit::Refused, format!("cannot write {}: it is {what}", path.display())))
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Output {
     pub json: bool,
@@ -49,20 +62,9 @@ impl Destination {
             Options { samples, columns: columns().filter(|_| self.file.is_none()) },
         );
         let Some(path) = &self.file else { return print(&text) };
-        let cannot =
-            |why: &dyn std::fmt::Display| format!("cannot write {}: {why}", path.display());
-        if let Ok(metadata) = path.metadata() {
-            if metadata.file_type().is_block_device() {
-                return Err(Failure::new(Exit::Refused, cannot(&"it is a drive")));
-            }
-            if let Some(name) = Enrolments::in_home(&inputs::home()?).name_of_file(&metadata) {
-                return Err(Failure::new(
-                    Exit::Refused,
-                    cannot(&format!("it is the drive {name}")),
-                ));
-            }
-        }
-        std::fs::write(path, text).map_err(|error| Failure::usage(cannot(&error)))?;
+        refuse_to_overwrite_drive(path)?;
+        std::fs::write(path, text)
+            .map_err(|error| Failure::usage(format!("cannot write {}: {error}", path.display())))?;
         say(format_args!("{} has: {}", path.display(), printable(&subject.document().title)));
         Ok(Exit::Passed)
     }

@@ -320,7 +320,7 @@ impl Measurement {
 
     /// Whether the host's pauses took enough of the step to change its rates.
     pub fn is_spoilt_by_pause(&self) -> bool {
-        self.tallies.transfers().ios > 0
+        self.tallies.transfers().timed_ios() > 0
             && self.paused.is_some_and(|pause| pause >= self.elapsed.mul_f64(SPOILING_PAUSE))
     }
 

@@ -22,6 +22,8 @@ pub struct Night {
     pub reasons: Vec<String>,
     /// How many reasons it did not keep. If there are any, the last of `reasons` says so.
     pub reasons_left_out: u32,
+    /// The code of each note on a figure that a gate judged, with the number of drives that have it.
+    pub notes: BTreeMap<String, u32>,
     /// How many drives were selected, how many must pass, and how many did.
     pub drives: u32,
     pub min_drives: u32,

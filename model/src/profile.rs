@@ -151,6 +151,23 @@ impl Profile {
         })
     }
 
+    /// Whether its [change](Self::change) is only one `stall` near an end of the step. The mean on that
+    /// side is then a rate that the drive never ran at.
+    pub fn is_change_explained_by(&self, stall: Duration, rate_of: RateOf) -> bool {
+        let Some(Change { at, before, after, .. }) = self.change(rate_of) else { return false };
+        let count = self.0.len();
+        let slow_side =
+            if after < before { at.at..self.point(count).at } else { Duration::ZERO..at.at };
+        let rate = |point: &usize| self.rate(*point, point + 1, rate_of).unwrap_or(f64::MAX);
+        let slowest = (0..count).min_by(|a, b| rate(a).total_cmp(&rate(b))).unwrap_or(0);
+        let holds_stall =
+            self.point(slowest).at < slow_side.end && self.point(slowest + 1).at > slow_side.start;
+        let length = slow_side.end - slow_side.start;
+        let moved = before.min(after) * length.as_secs_f64();
+        let at_full_rate = before.max(after) * length.saturating_sub(stall).as_secs_f64();
+        holds_stall && moved >= CHANGED * at_full_rate
+    }
+
     /// Whether the stretch that starts at `point` holds a sudden change. Its mean is then a rate that
     /// the drive never ran at.
     pub fn holds_edge(&self, point: usize, rate_of: RateOf) -> bool {
@@ -244,6 +261,29 @@ mod tests {
                 assert!([2000.0, 500.0].contains(&level), "{level} with the edge at {edge_ms} ms");
             }
         }
+    }
+
+    #[test]
+    fn a_stall_near_either_end_explains_a_change_and_one_elsewhere_does_not() {
+        let stall = Duration::from_secs(3);
+        for start_ms in [0, 500, 1300, 2000, 15_000, 15_400, 16_800, 17_000] {
+            let stalling = profile(20, |second| {
+                let [from, to] = [start_ms, start_ms + 3000]
+                    .map(|ms: u64| ms.clamp(second * 1000, second * 1000 + 1000));
+                1000 - (to - from)
+            });
+            assert!(stalling.is_change_explained_by(stall, Tally::mb_per_s), "at {start_ms} ms");
+        }
+        let late_cliff = profile(100, |second| match second {
+            40..43 => 0,
+            ..96 => 1000,
+            _ => 100,
+        });
+        assert_eq!(late_cliff.change(Tally::mb_per_s).unwrap().after, 100.0);
+        assert!(!late_cliff.is_change_explained_by(stall, Tally::mb_per_s));
+        assert!(
+            !with_edge(10, 4500).is_change_explained_by(Duration::from_millis(50), Tally::mb_per_s)
+        );
     }
 
     #[test]

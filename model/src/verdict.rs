@@ -104,7 +104,7 @@ pub fn answers(results: &Results) -> Vec<Answer> {
         answers.extend(covered(gate, &all).map(|series| {
             let (row, estimate) = (series.last(), whole_figure(gate, series));
             let mut doubts = series.doubts();
-            let (outcome, reason) = match row.drive.zip(estimate) {
+            let (outcome, mut reason) = match row.drive.zip(estimate) {
                 Some((drive, estimate)) => {
                     let baseline = of_same_step(gate, row.step, &header.references)
                         .and_then(|references| for_drive(drive, references));
@@ -113,12 +113,16 @@ pub fn answers(results: &Results) -> Vec<Answer> {
                 }
                 None => (Outcome::Unproven, "it has no figure that can be trusted".to_owned()),
             };
+            let flush_value = series.flush_estimate(gate.metric).map(|it| Figure(it.mean));
+            if flush_value.is_some() {
+                reason += " (a gate does not judge flushes)";
+            }
             Answer {
                 bay: row.cell.bay,
                 title: row.step.title(),
                 metric: gate.metric,
                 value: estimate.map(|it| Figure(it.mean)),
-                flush_value: series.flush_estimate(gate.metric).map(|it| Figure(it.mean)),
+                flush_value,
                 doubts,
                 outcome,
                 reason,

@@ -40,6 +40,9 @@ pub fn summary(night: &Night) -> Value {
         let more = counted(more, "more reason");
         why += &format!("\n- and {more}: see `ssdrig campaign show {campaign}`");
     }
+    if let Some(notes) = notes(night) {
+        why += &format!("\n{notes}");
+    }
     let all = counted(*drives as usize, if *simulated { "simulated drive" } else { "drive" });
     let text =
         format!("{campaign}, night {number}: {}. {passed} of {all} passed.{why}", verdict(night));
@@ -58,8 +61,25 @@ pub fn summary(night: &Night) -> Value {
         "failed": night.has_failed,
         "reasons": reasons,
         "reasons_left_out": night.reasons_left_out,
+        "notes": night.notes,
         "text": text,
     })
+}
+
+/// A sentence on the doubts about the figures that the night's gates judged, if there are any.
+pub fn notes(night: &Night) -> Option<String> {
+    if night.notes.is_empty() {
+        return None;
+    }
+    let mut notes = Vec::new();
+    for (code, drives) in &night.notes {
+        notes.push(format!("{code} on {}", counted(*drives as usize, "drive")));
+    }
+    Some(format!(
+        "Its gates judged figures that have notes: {}. `ssdrig report RUN` explains them, for {}.",
+        notes.join(", "),
+        runs_of(night)
+    ))
 }
 
 pub fn verdict(night: &Night) -> &'static str {
@@ -154,16 +174,11 @@ impl Subject for Campaign<'_> {
             &[">night", "due", "?verdict", ">drives", "uses", "runs", "webhook"],
             self.nights.iter().map(row).collect(),
         );
-        nights.findings = self
-            .nights
-            .iter()
-            .flat_map(|night| {
-                night
-                    .reasons
-                    .iter()
-                    .map(|reason| (format!("Night {}", night.number), reason.clone()))
-            })
-            .collect();
+        for night in self.nights {
+            for finding in night.reasons.iter().cloned().chain(notes(night)) {
+                nights.findings.push((format!("Night {}", night.number), finding));
+            }
+        }
         let recent = &self.nights[..self.nights.len().min(MAX_NIGHTS)];
         let rows = grid(recent);
         let columns = Vec::from_iter(
@@ -252,7 +267,7 @@ impl Subject for Campaign<'_> {
     /// A night in which no drive ran has a line too.
     fn fill(&self, sheet: &mut Sheet, _: Options) {
         let naming = ["campaign", "night", "due", "verdict", "simulated"];
-        sheet.line(naming.into_iter().chain(["host", "drive", "drive_verdict"]));
+        sheet.line(naming.into_iter().chain(["host", "drive", "drive_verdict", "night_notes"]));
         for night in self.nights {
             let summary = summary(night);
             let drives = night.outcomes.iter().map(|(address, outcome)| {
@@ -260,7 +275,14 @@ impl Subject for Campaign<'_> {
                 [host, drive, outcome.verdict()].map(Value::from)
             });
             for drive in drives.chain(night.outcomes.is_empty().then(Default::default)) {
-                sheet.line(naming.iter().map(|key| summary[key].clone()).chain(drive));
+                let codes = Vec::from_iter(night.notes.keys().map(String::as_str)).join(" ");
+                sheet.line(
+                    naming
+                        .iter()
+                        .map(|key| summary[key].clone())
+                        .chain(drive)
+                        .chain([codes.into()]),
+                );
             }
         }
     }
@@ -287,7 +309,8 @@ impl Subject for Campaign<'_> {
                 }
             };
             let result = if night.has_failed { Tested::Failed } else { night.outcome.into() };
-            let cases = [Case::new("verdict", result, night.reasons.join("; "))]
+            let remarks = Vec::from_iter(night.reasons.iter().cloned().chain(notes(night)));
+            let cases = [Case::new("verdict", result, remarks.join("; "))]
                 .into_iter()
                 .chain(night.outcomes.iter().map(drive));
             Suite {

@@ -7,7 +7,6 @@ use ssdrig_model::results::{Doubt, Doubts, Row, Source};
 use ssdrig_model::text::counted;
 
 use crate::document::Footnote;
-use crate::words;
 
 /// A matrix can earn one note at each of its points, with other figures. Past this many, they share one.
 const MOST_OF_A_CODE: usize = 3;
@@ -19,8 +18,8 @@ pub(crate) struct Footnotes(IndexMap<(String, Option<String>), Marks>);
 
 #[derive(Debug, Default)]
 struct Marks {
-    /// The step that has the note, if the page first marked it on a figure that only inherits it.
-    prepared_by: Option<String>,
+    /// The step that has the note, if the page also marks it on a figure that only inherits it.
+    inherited_from: Option<String>,
     places: Vec<String>,
     texts: HashSet<String>,
 }
@@ -38,8 +37,8 @@ impl Footnotes {
             for note in &row.notes {
                 let doubt = Doubt::new(note, row, Source::Own);
                 let number = self.number(&doubt);
-                let drive = row.drive.map_or("", |drive| &drive.name);
-                self.0[number - 1].places.push(words::joined([drive, &doubt.step]));
+                let on = row.drive.map(|drive| format!(" on {}", drive.name)).unwrap_or_default();
+                self.0[number - 1].places.push(format!("{}{on}", doubt.step));
                 numbers.push(number);
             }
         }
@@ -54,10 +53,10 @@ impl Footnotes {
         }
         let entry = self.0.entry(key);
         let number = entry.index() + 1;
-        let marks = entry.or_insert_with(|| Marks {
-            prepared_by: Some(doubt.step.clone()).filter(|_| doubt.source == Source::Preparation),
-            ..Marks::default()
-        });
+        let marks = entry.or_default();
+        if doubt.source == Source::Preparation && marks.inherited_from.is_none() {
+            marks.inherited_from = Some(doubt.step.clone());
+        }
         marks.texts.insert(doubt.text.clone());
         number
     }
@@ -65,10 +64,12 @@ impl Footnotes {
     /// In the order of their numbers.
     pub fn finish(self) -> Vec<Footnote> {
         let mut footnotes = Vec::new();
-        for ((code, text), Marks { prepared_by, places, texts }) in self.0 {
-            let text = match (text, prepared_by) {
+        for ((code, text), Marks { inherited_from, places, texts }) in self.0 {
+            let text = match (text, inherited_from) {
                 (Some(text), Some(step)) => {
-                    format!("At `{step}`, which prepared the drive: {text}")
+                    format!(
+                        "{text} This is about `{step}`, and it marks the figures that depend on that step too."
+                    )
                 }
                 (Some(text), None) => text,
                 (None, _) => format!(

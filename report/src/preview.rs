@@ -100,7 +100,7 @@ fn explain(drive: &Drive, cost: Cost, pace: Pace, codes: &[&str]) -> String {
         (!cost.timed.is_zero())
             .then(|| format!("Timed steps will take up to {}.", duration(cost.timed))),
         Some(format!(
-            "If it does {:.0} MB/s and {} IOPS, it will {writing}take about {time}{clock}.",
+            "If it does {:.0} MB/s and {} random IOPS (a quarter of that at depth 1), it will {writing}take about {time}{clock}.",
             pace.mb_per_s,
             words::count(pace.iops)
         )),

@@ -1,5 +1,6 @@
 //! A drive is blamed only for what the drive did.
 
+use std::process::Command;
 use std::time::Duration;
 
 use ssdrig_tests::{Signal, codes, column, home, row};
@@ -39,4 +40,17 @@ fn a_night_does_not_fail_the_drive_that_ran_beside_a_failed_one() {
     let drives = crate::formats::csv(&lab.home.run("campaign show nightly --format csv", 0).stdout);
     let verdicts = Vec::from_iter(drives.iter().map(|it| (&*it["drive"], &*it["drive_verdict"])));
     assert_eq!(verdicts, [("faulty", "fail"), ("textbook", "inconclusive")]);
+}
+
+#[test]
+fn a_limit_on_the_size_of_files_is_named_before_the_first_write() {
+    let home = home!();
+    home.enroll_file("disk", "1GiB");
+    home.plan(&["do = 'fill', offset = '100MiB', span = '1MiB'"]);
+    let run = home.command("run plan.toml --drive disk");
+    let mut limited = Command::new("prlimit");
+    limited.arg("--fsize=104861696").arg(run.get_program()).args(run.get_args());
+    limited.envs(run.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    home.start(limited.current_dir(home.path(""))).ends_with(4).said("ulimit -f");
+    assert_eq!(home.json("drives")["drives"][0]["state"], "local");
 }

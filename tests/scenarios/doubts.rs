@@ -67,8 +67,9 @@ fn every_derived_figure_in_the_json_has_the_note_of_the_step_that_prepared_the_d
 }
 
 #[test]
-fn every_derived_table_and_finding_in_markdown_marks_it() {
-    let page = text(&with_and_without(), "report 1", "markdown");
+fn every_derived_table_and_finding_marks_it() {
+    let home = with_and_without();
+    let page = text(&home, "report 1", "markdown");
     let mut titles = Vec::new();
     for section in page.split("\n## ").skip(1) {
         let title = section.lines().next().unwrap();
@@ -85,15 +86,12 @@ fn every_derived_table_and_finding_in_markdown_marks_it() {
         }
     }
     assert_eq!(titles.len(), 7, "{titles:?}");
-}
 
-#[test]
-fn the_terminal_and_the_page_have_as_many_marks_as_markdown() {
-    let home = with_and_without();
-    let marks = |format, mark| text(&home, "report 1", format).matches(mark).count();
-    let in_markdown = marks("markdown", r"\[1\]");
-    assert!(marks("table", "[1]") >= in_markdown);
-    assert!(marks("html", "[1]") >= in_markdown);
+    // The terminal and the page are made from the same tables, and have every mark too.
+    for format in ["table", "html"] {
+        let marks = text(&home, "report 1", format).matches("[1]").count();
+        assert!(marks >= page.matches(r"\[1\]").count(), "{format}");
+    }
 }
 
 #[test]
@@ -188,16 +186,28 @@ fn a_purge_ends_the_doubts_about_what_came_before_it() {
 fn a_stall_in_a_round_that_has_no_line_is_in_every_format() {
     let home = home!();
     stalling_model(&home, 6.0, 3.0);
-    home.write(
-        "plan.toml",
-        r#"
-        step = [{ do = "rounds", rounds = 8, step = [{ do = "sequential-read", duration = "5s" }] }]
-        report = [{ kind = "steady-state" }, { kind = "table" }]
-        "#,
-    );
+    home.plan(&["do = 'rounds', rounds = 8, step = [{ do = 'sequential-read', duration = '5s' }]"]);
     home.run("run plan.toml --sim stalls.toml", 0);
     for format in ["table", "markdown", "html", "json", "junit"] {
         let page = text(&home, "report 1", format);
         assert!(page.contains("No I/O completed for 3"), "{format}");
+    }
+}
+
+#[test]
+fn a_night_has_the_notes_of_its_gates_in_every_format_whether_it_passes_or_fails() {
+    for (limit, status) in [("at_least = 1", 0), ("at_most = 1", 1)] {
+        let lab = Lab::start();
+        let _agent = lab.home.agent("--name rig --sim textbook");
+        let steps = "step = [{ do = 'random-write', bytes = '1MiB', min_drive_writes = 1 }, { do = 'fill', span = '1MiB' }]";
+        lab.home.write("plan.toml", format!("{steps}\ngate = [{{ step = 'fill', {limit} }}]"));
+        lab.apply_campaign("1h", "");
+        lab.home.run("campaign run nightly --wait", status);
+        for format in ["table", "markdown", "html", "csv", "junit"] {
+            assert!(text(&lab.home, "campaign show nightly", format).contains(CODE), "{format}");
+        }
+        let night = &lab.home.json("campaign show nightly")["nights"][0];
+        assert_eq!(night["notes"][CODE], 1);
+        assert_eq!(night["reasons"].to_string().contains(CODE), status == 1);
     }
 }

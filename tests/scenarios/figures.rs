@@ -49,6 +49,43 @@ fn a_stall_fails_a_latency_gate_wherever_in_the_step_it_comes() {
 }
 
 #[test]
+fn a_stall_that_outlasts_a_whole_step_gives_a_rate_of_zero() {
+    let home = home!();
+    home.write(
+        "plan.toml",
+        r#"
+        step = [{ name = "w", do = "random-write", warmup = "2s", duration = "3s", rate = "100 IOPS" }]
+        gate = [{ step = "w", metric = "iops", at_least = 90 }]
+        "#,
+    );
+    stalling_model(&home, 1.0, 8.0);
+    let report = home.run("run plan.toml --sim stalls.toml --json", 1).json();
+    assert_eq!(report["gates"][0]["value"], 0.0);
+    assert_eq!(row(&report, "w")["unsent_ios"], 300);
+}
+
+#[test]
+fn a_stall_near_the_end_of_a_step_is_not_a_cliff() {
+    let home = home!();
+    home.write(
+        "plan.toml",
+        "step = [{ name = 'w', do = 'sequential-write', duration = '20s' }]\nreport = [{ kind = 'cliff' }]",
+    );
+    stalling_model(&home, 15.4, 3.0);
+    let report = home.json("run plan.toml --sim stalls.toml");
+    assert_eq!(report["reports"][0]["lines"][0]["cliff"], Value::Null);
+    assert!(finding(&report, 0, 0).contains("stalled for 3"), "{}", finding(&report, 0, 0));
+}
+
+#[test]
+fn streams_whose_warm_ups_differ_say_why_they_have_no_total() {
+    let home = home!();
+    home.plan(&["do = 'sequential-write', duration = '2s', rate = '10MB/s', stream = [{}, { warmup = '1s' }]"]);
+    assert!(list(&home.json("run plan.toml --sim textbook")["stream_totals"]).is_empty());
+    assert!(home.run("report 1", 0).stdout.contains("warm-ups differ"));
+}
+
+#[test]
 fn a_percentile_of_rounds_or_repeats_is_that_of_all_their_ios() {
     let home = home!();
     let step = "{ name = 'w', do = 'random-write', duration = '10s', rate = '100 IOPS' }";

@@ -101,3 +101,29 @@ fn a_report_is_not_written_over_an_enrolled_file_under_any_of_its_names() {
     home.run("report 1 --out moved.html", 4).said("it is the drive disk");
     assert_eq!(home.read("hard.html"), vec![0; 1 << 20]);
 }
+
+#[test]
+fn a_manual_page_is_not_written_over_an_enrolled_file() {
+    let home = home!();
+    home.enroll_file("disk", "1MiB");
+    fs::hard_link(home.path("disk.img"), home.path("ssdrig-run.1")).unwrap();
+    home.run("man .", 4).said("it is the drive disk");
+    assert_eq!(home.read("disk.img"), vec![0; 1 << 20]);
+}
+
+#[test]
+fn a_file_system_that_was_given_up_and_overwritten_is_new_when_it_is_restored() {
+    let home = home!();
+    let mut image = vec![0; 1 << 20];
+    image[..4].copy_from_slice(b"XFSB");
+    home.write("disk.img", &image);
+    home.run("enroll disk.img --name disk --yes --overwrite", 0);
+    home.plan(&["do = 'fill', offset = '50%'"]);
+    home.run("run plan.toml --drive disk", 0);
+    home.plan(&["do = 'fill'"]);
+    home.run("run plan.toml --drive disk", 0);
+
+    home.write("disk.img", &image);
+    home.run("run plan.toml --drive disk", 4).said("an XFS file system");
+    assert_eq!(home.read("disk.img"), image);
+}

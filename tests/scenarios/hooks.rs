@@ -134,3 +134,15 @@ fn a_meter_gives_a_step_its_watts_and_a_broken_one_gives_a_note() {
             && codes(&report, "broken").contains(&"meter-failed")
     );
 }
+
+#[test]
+fn a_drive_that_comes_back_from_a_power_cycle_with_a_file_system_is_refused() {
+    let format = "printf XFSB | dd of=disk.img conv=notrunc";
+    let home = rig(&format!(
+        "hook.cut = {{ command = ['sh', '-c', '{format}'], effect = 'power-cycle' }}"
+    ));
+    home.plan(&["do = 'hook', hook = 'cut'", "do = 'fill'"]);
+    assert!(home.run("run plan.toml --drive disk", 4).stdout.contains("XFS"));
+    assert!(home.read("disk.img").starts_with(b"XFSB"));
+    assert_eq!(home.json("drives")["drives"][0]["state"], "local");
+}

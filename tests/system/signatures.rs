@@ -77,7 +77,7 @@ fn a_bcache_device_is_refused() {
 fn a_luks_volume_with_only_its_spare_header_is_refused() {
     let script = r#"echo key | cryptsetup luksFormat --pbkdf pbkdf2 --pbkdf-force-iterations 1000 "$DEVICE" -
         dd if=/dev/zero of="$DEVICE" bs=4096 count=1 conv=fsync"#;
-    assert_refused_after(script, "crypto_LUKS", "crypto_LUKS");
+    assert_refused_after(script, "crypto_LUKS", "a LUKS volume");
 }
 
 #[test]
@@ -118,6 +118,52 @@ fn raw_data_from_fio_locks_nothing_out() {
     ] {
         let fio = r#"fio --name=raw --filename="$DEVICE" --direct=1 --rw=write --bs=64k"#;
         run_script(&home, &device, &format!("{fio} {data}"));
+        home.run("run plan.toml --drive disk", 0);
+    }
+}
+
+#[test]
+#[ignore = "needs fdisk and make-bcache"]
+fn a_volume_that_is_new_in_an_image_of_a_drive_with_large_sectors_is_refused() {
+    let home = home!();
+    let run_script = |script| home.start(bash(script).current_dir(home.path(""))).ends_with(0);
+    run_script(
+        r"truncate --size 64M disk.img; printf 'g\nn\n1\n4096\n\nw\n' | fdisk -b 4096 disk.img",
+    );
+    home.run("enroll disk.img --name disk --yes --overwrite", 0);
+    run_script(
+        "truncate --size 8M volume && make-bcache --bdev volume
+        dd if=volume of=disk.img bs=1M seek=16 conv=notrunc",
+    );
+    home.run("run torture --drive disk", 4)
+        .said("a bcache device in its partition at byte 16777216");
+}
+
+#[test]
+#[ignore = "needs root and losetup"]
+fn a_loop_devices_file_is_known_after_it_has_lost_its_first_name() {
+    let home = home!();
+    let _device = enrolled(&home, 16 << 20);
+    std::fs::hard_link(home.path("backing.img"), home.path("other.html")).unwrap();
+    std::fs::remove_file(home.path("backing.img")).unwrap();
+    home.run("run plan.toml --sim textbook", 0);
+    home.run("report 1 --out other.html", 4).said("it is the drive disk");
+    home.run("enroll other.html --name file --yes", 4).said("is attached to");
+}
+
+#[test]
+#[ignore = "needs root, losetup and cryptsetup"]
+fn an_enrolment_without_spare_copies_survives_our_own_writes_laying_one_bare() {
+    let home = home!();
+    let device = enrolled(&home, 64 << 20);
+    let format = r#"echo key | cryptsetup luksFormat --pbkdf pbkdf2 --pbkdf-force-iterations 1000 "$DEVICE" -"#;
+    run_script(&home, &device, format);
+    home.run(&format!("enroll {} --name disk --yes --overwrite", device.device), 0);
+    // The first release recorded only the first signature, and no UUID.
+    let enrolment = String::from_utf8(home.read("state/drives/disk.toml")).unwrap();
+    home.write("state/drives/disk.toml", enrolment.split("\nuuid").next().unwrap());
+    home.plan(&["do = 'fill', block_size = '4KiB', span = '4KiB'"]);
+    for _ in 0..2 {
         home.run("run plan.toml --drive disk", 0);
     }
 }

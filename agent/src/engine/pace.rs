@@ -27,12 +27,25 @@ pub(super) struct Volume {
     pub bytes: u64,
 }
 
+/// One worker's part in a step that has a fixed number of I/Os.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Quota {
+    pub own_ios: u64,
+    /// The work of all the workers.
+    pub all: Volume,
+    /// How often the step goes over its span, if that is a whole number, or else 1. The workers share
+    /// each pass in the same way.
+    pub passes: u64,
+    /// A pass ends with a round in which only some workers have an I/O. This is the worker's place in it.
+    pub last_turn: u64,
+}
+
 #[derive(Debug)]
 enum Schedule {
-    /// With one block size, a worker spreads its own I/Os evenly over the time of the whole step.
+    /// With one block size, the step's I/Os are due at even intervals, and the workers take them in turn.
     Even {
-        /// The worker's own number of I/Os, and the work of all, unless only time ends the step.
-        quota: Option<(u64, Volume)>,
+        /// There is none if only time ends the step.
+        quota: Option<Quota>,
         is_warming: bool,
         sent: u64,
     },
@@ -62,7 +75,7 @@ pub(super) struct Backlog {
 }
 
 impl Pace {
-    pub fn even(rate: Rate, load: &Load, worker: u32, quota: Option<(u64, Volume)>) -> Self {
+    pub fn even(rate: Rate, load: &Load, worker: u32, quota: Option<Quota>) -> Self {
         Self::new(rate, load, worker, Schedule::Even { quota, is_warming: false, sent: 0 })
     }
 
@@ -116,8 +129,8 @@ impl Pace {
     #[inline]
     pub fn due_ns(&self) -> u64 {
         let after_ns = match &self.schedule {
-            Schedule::Even { quota: Some((own, all)), is_warming: false, sent } if sent >= own => {
-                self.time_ns(*all)
+            Schedule::Even { quota: Some(quota), is_warming: false, sent } => {
+                self.time_ns(quota.all) * self.share_before(quota, *sent)
             }
             Schedule::Even { sent, .. } => {
                 let phase = f64::from(self.worker) / f64::from(self.workers);
@@ -125,7 +138,7 @@ impl Pace {
             }
             Schedule::Dealt(deal) => self.time_ns(deal.before),
         };
-        self.from_ns.saturating_add(after_ns as u64)
+        self.from_ns.saturating_add(after_ns.round() as u64)
     }
 
     /// With a mix of sizes: the size of the worker's next I/O, and how many of the step's bytes are left.
@@ -142,7 +155,7 @@ impl Pace {
     pub fn backlog(&self, deadline_ns: u64) -> Backlog {
         let (first_due_ns, interval_ns) = (self.due_ns(), self.interval_ns());
         let left = match &self.schedule {
-            Schedule::Even { quota, sent, .. } => quota.map_or(u64::MAX, |(own, _)| own - sent),
+            Schedule::Even { quota, sent, .. } => quota.map_or(u64::MAX, |it| it.own_ios - sent),
             Schedule::Dealt(deal) => {
                 let round_bytes = self.mean_block_bytes * f64::from(self.workers);
                 (deal.bytes_left() as f64 / round_bytes).ceil() as u64
@@ -154,12 +167,39 @@ impl Pace {
         Backlog { first_due_ns, interval_ns, count: due.min(left) }
     }
 
+    /// The share of the step's I/Os that are due before the worker's own with this `index`.
+    #[inline]
+    fn share_before(&self, quota: &Quota, index: u64) -> f64 {
+        if index >= quota.own_ios {
+            return 1.0;
+        }
+        let (worker, workers) = (u64::from(self.worker), u64::from(self.workers));
+        if !self.has_equal_share(quota) {
+            return (index as f64 + worker as f64 / workers as f64) / quota.own_ios as f64;
+        }
+        let (own_per_pass, all_per_pass) =
+            (quota.own_ios / quota.passes, quota.all.ios / quota.passes);
+        let (pass, round) = (index / own_per_pass, index % own_per_pass);
+        let turn = if round < all_per_pass / workers { worker } else { quota.last_turn };
+        (pass * all_per_pass + round * workers + turn) as f64 / quota.all.ios as f64
+    }
+
+    /// Whether the worker has an I/O in every full round. A verify step of many small extents shares
+    /// them less equally, and each of its workers then spreads its own I/Os over the step.
+    #[inline]
+    fn has_equal_share(&self, quota: &Quota) -> bool {
+        let full_rounds = quota.all.ios / quota.passes / u64::from(self.workers);
+        (full_rounds..=full_rounds + 1).contains(&(quota.own_ios / quota.passes))
+    }
+
     /// The mean time between two of the worker's own I/Os.
     #[inline]
     fn interval_ns(&self) -> f64 {
-        match self.schedule {
-            Schedule::Even { quota: Some((own, all)), is_warming: false, .. } => {
-                self.time_ns(all) / own as f64
+        match &self.schedule {
+            Schedule::Even { quota: Some(quota), is_warming: false, .. }
+                if quota.passes > 1 || !self.has_equal_share(quota) =>
+            {
+                self.time_ns(quota.all) / quota.own_ios as f64
             }
             _ => 1e9 * f64::from(self.workers) / self.rate.iops(self.mean_block_bytes),
         }

@@ -11,7 +11,7 @@ use ssdrig_model::task::{Load, Work};
 use ssdrig_model::units::{GIB, Share};
 
 use super::addresses::Addresses;
-use super::pace::{Pace, Volume};
+use super::pace::{Pace, Quota, Volume};
 use super::{Io, Op, Script, first_serial};
 use crate::ledger::Ledger;
 use crate::pattern::SECTOR_BYTES;
@@ -137,27 +137,18 @@ impl Workload {
                 extents.iter().map(|it| load.share_of(it, seeding.worker)).collect(),
             )
         };
-        let per_pass = addresses.ios_per_pass(load.block_bytes);
-        // Whole passes are shared as the blocks are, so that each block is visited alike.
-        let own_ios = |bytes: u64| {
-            let ios = bytes.div_ceil(load.block_bytes.into());
-            match ios % load.blocks() {
-                0 if !matches!(addresses, Addresses::Zones(_)) => ios / load.blocks() * per_pass,
-                _ => ios.saturating_sub(worker).div_ceil(workers),
-            }
-        };
         let mix = Mix::new(&manner.mix);
+        let share = quota(load, &extents, &addresses, worker);
         let quota = match &manner.replay {
             Some(replay) => Some(replay.facts.requests),
-            None if load.access == Access::Sweep => Some(per_pass),
-            None if mix.is_none() => load.bytes.map(own_ios),
+            None if mix.is_none() || load.access == Access::Sweep => share.map(|it| it.own_ios),
             // Under a rate, the workers count down the step's bytes together.
             None if manner.rate.is_some() => load.bytes,
             None => load.bytes.map(|bytes| bytes.div_ceil(workers)),
         };
         let pace = manner.rate.map(|rate| match mix.clone() {
             Some(mix) => Pace::dealt(rate, load, seeding.worker, mix, seeding.shared_rng()),
-            None => Pace::even(rate, load, seeding.worker, quota.zip(volume(load, &extents))),
+            None => Pace::even(rate, load, seeding.worker, share),
         });
         let live_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as usize;
         let write = Op::Write { live_bytes, serial: first_serial(seeding.step) + (worker << 42) };
@@ -363,6 +354,31 @@ fn next_write(op: &mut Op) -> Op {
         *serial += 1;
     }
     *op
+}
+
+/// One `worker`'s part in a load with one block size, unless only time ends it.
+fn quota(load: &Load, extents: &[Range<u64>], addresses: &Addresses, worker: u64) -> Option<Quota> {
+    let (all, workers) = (volume(load, extents)?, u64::from(load.manner.workers));
+    let passes = if load.access == Access::Sweep {
+        1
+    } else if all.ios % load.blocks() == 0 && !matches!(addresses, Addresses::Zones(_)) {
+        all.ios / load.blocks()
+    } else {
+        let own_ios = all.ios.saturating_sub(worker).div_ceil(workers);
+        return Some(Quota { own_ios, all, passes: 1, last_turn: worker });
+    };
+    // Whole passes are shared as the blocks are, so that each block is visited alike. At random the
+    // first workers have the blocks that are left over, and in order those are spread among them all.
+    let last_turn = match addresses {
+        Addresses::InOrder { .. } => all.ios / passes % workers * worker / workers,
+        _ => worker,
+    };
+    Some(Quota {
+        own_ios: passes * addresses.ios_per_pass(load.block_bytes),
+        all,
+        passes,
+        last_turn,
+    })
 }
 
 /// What all the workers of a load with one block size do, unless only time ends it. A sweep covers

@@ -3,7 +3,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::fs::File;
 use std::io;
 use std::marker::PhantomData;
@@ -26,6 +26,7 @@ unsafe extern "C" {
     fn blkid_new_probe() -> *mut c_void;
     fn blkid_free_probe(probe: *mut c_void);
     fn blkid_probe_set_device(probe: *mut c_void, fd: c_int, offset: i64, size: i64) -> c_int;
+    fn blkid_probe_set_sectorsize(probe: *mut c_void, bytes: c_uint) -> c_int;
     fn blkid_probe_enable_superblocks(probe: *mut c_void, enable: c_int) -> c_int;
     fn blkid_probe_set_superblocks_flags(probe: *mut c_void, flags: c_int) -> c_int;
     fn blkid_probe_enable_partitions(probe: *mut c_void, enable: c_int) -> c_int;
@@ -101,13 +102,25 @@ pub(super) fn matches(file: &File, range: &Range<u64>, copies: Copies) -> io::Re
     Ok(found)
 }
 
-/// The addresses of the partitions in `range` of `file`, nested ones too.
+/// The addresses of the partitions in `range` of `file`, nested ones too. An image may be of a drive
+/// with either size of sector, whatever holds it now.
 pub(super) fn partitions(file: &File, range: &Range<u64>) -> io::Result<Vec<Range<u64>>> {
+    let mut partitions = partitions_in_sectors_of(512, file, range)?;
+    partitions.extend(partitions_in_sectors_of(4096, file, range)?);
+    Ok(partitions)
+}
+
+fn partitions_in_sectors_of(
+    sector_bytes: u32,
+    file: &File,
+    range: &Range<u64>,
+) -> io::Result<Vec<Range<u64>>> {
     let probe = Probe::new(file, range, Chain::PartitionTables)?;
     let mut partitions = Vec::new();
     // SAFETY: the list and its partitions belong to the probe, which outlives this block, and each
     // index is below their number.
     unsafe {
+        blkid_probe_set_sectorsize(probe.pointer.as_ptr(), sector_bytes);
         let list = blkid_probe_get_partitions(probe.pointer.as_ptr());
         let count = if list.is_null() { 0 } else { blkid_partlist_numof_partitions(list) };
         for index in 0..count {

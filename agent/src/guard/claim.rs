@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustix::fs::{SeekFrom, StatVfsMountFlags, fstatfs, seek, statvfs};
+use rustix::process::{Resource, getrlimit};
 use ssdrig_model::event::Halt;
 
 use super::blkid::Copies;
@@ -49,21 +50,57 @@ impl Claim {
                 "it is quarantined: {reason}. When it has been seen to, run `ssdrig release {name}` on its machine"
             )));
         }
-        let (target, found) = open(&enrolment, Copies::First)?;
-        if let Some(new) = found.iter().find(|it| !it.is_among(&enrolment.signatures)) {
-            let how = format!(
-                "holds {}, made or used since it was enrolled, or not recorded then",
-                new.name
-            );
-            return Err(changed(&enrolment, &target, &how));
-        }
+        let target = open(&enrolment)?;
         enrolment.facts = target.facts();
-        Ok(Self {
+        let mut claim = Self {
             target: Some(Box::new(target)),
             enrolment: Box::new(enrolment),
             records,
             lock: Arc::new(lock),
-        })
+        };
+        claim.refuse_new_signatures()?;
+        claim.forget_lost_signatures();
+        Ok(claim)
+    }
+
+    /// Refuses the drive if it holds anything that its user has not given up.
+    pub fn refuse_new_signatures(&self) -> Result<(), Halt> {
+        let found = find_signatures(self.target(), Copies::First)?;
+        let Some(new) = found.iter().find(|it| !it.is_among(&self.enrolment.signatures)) else {
+            return Ok(());
+        };
+        let how =
+            format!("holds {}, made or used since it was enrolled, or not recorded then", new.name);
+        Err(changed(&self.enrolment, self.target(), &how))
+    }
+
+    /// Takes out of the enrolment the signatures that are no longer on the drive. Otherwise a volume
+    /// that was restored from a backup would pass for the one that the user gave up.
+    pub fn forget_lost_signatures(&mut self) {
+        let Some(target) = &self.target else { return };
+        if self.enrolment.signatures.is_empty() {
+            return;
+        }
+        let Ok(found) = find_signatures(target, Copies::All) else { return };
+        let remaining = signatures::remaining(&self.enrolment.signatures, found);
+        if let Err(why) = self.record_signatures(remaining) {
+            tracing::warn!(drive = self.enrolment.name, why, "its enrolment could not be updated");
+        }
+    }
+
+    fn record_signatures(&mut self, signatures: Vec<Signature>) -> Result<(), String> {
+        if signatures == self.enrolment.signatures {
+            return Ok(());
+        }
+        self.enrolment.signatures = signatures.clone();
+        // The file is read again, because it may have been edited or removed since the run began.
+        match enrolment::read(&self.records.path(EXTENSION)) {
+            Ok(mut stored) if stored.identity == self.enrolment.identity => {
+                stored.signatures = signatures;
+                stored.save(&self.records)
+            }
+            _ => Ok(()),
+        }
     }
 
     fn target(&self) -> &Target {
@@ -124,11 +161,11 @@ impl Claim {
     /// Opens the drive again, under whatever name it now has. If it `was_used`, whatever the hook
     /// put on it is ssdrig's own to destroy.
     pub fn take_back(&mut self, was_used: bool) -> Result<(), Halt> {
-        let copies = if was_used { Copies::All } else { Copies::First };
-        let (target, found) = open(&self.enrolment, copies)?;
-        if was_used && found != self.enrolment.signatures && !self.is_withdrawn() {
-            self.enrolment.signatures = found;
-            self.enrolment.save(&self.records).map_err(rig_failed)?;
+        let target = open(&self.enrolment)?;
+        // A drive that cannot be read yet is not back yet.
+        let found = find_signatures(&target, Copies::All)?;
+        if was_used {
+            self.record_signatures(found).map_err(rig_failed)?;
         }
         self.target = Some(Box::new(target));
         Ok(())
@@ -144,7 +181,14 @@ impl Claim {
 
     /// Why the kernel would refuse writes to the drive, if it would, as a clause.
     pub fn write_obstacle(&self) -> Option<&'static str> {
-        self.controls()?.block.as_ref()?.write_obstacle()
+        if let Some(block) = &self.controls()?.block {
+            return block.write_obstacle();
+        }
+        // The kernel would cut a write short at the limit, and kill the process at the next one.
+        if getrlimit(Resource::Fsize).current? < self.enrolment.facts.size_bytes {
+            return Some("its file is larger than `ulimit -f` lets this process write");
+        }
+        None
     }
 
     /// The first of a file's holes. A device shows none.
@@ -167,8 +211,8 @@ impl Claim {
     }
 }
 
-/// Opens the drive wherever it is, and finds what it holds.
-fn open(enrolment: &Enrolment, copies: Copies) -> Result<(Target, Vec<Signature>), Halt> {
+/// Opens the drive wherever it is.
+fn open(enrolment: &Enrolment) -> Result<Target, Halt> {
     let target = Target::open(&enrolment.identity.locate().map_err(refused)?)?;
     if target.identity != enrolment.identity {
         return Err(changed(enrolment, &target, "is not the one that was enrolled"));
@@ -181,13 +225,14 @@ fn open(enrolment: &Enrolment, copies: Copies) -> Result<(Target, Vec<Signature>
             &format!("has {now} bytes, and had {then} when it was enrolled"),
         ));
     }
-    let file = Arc::clone(&target.controls.file);
-    let found = errand::ask(move || {
-        signatures::find(&file, now, copies).map_err(|error| error.to_string())
-    });
-    let found =
-        found.map_err(|why| refused(format!("{} cannot be read: {why}", target.path.display())))?;
-    Ok((target, found))
+    Ok(target)
+}
+
+fn find_signatures(target: &Target, copies: Copies) -> Result<Vec<Signature>, Halt> {
+    let (file, size_bytes) = (Arc::clone(&target.controls.file), target.size_bytes);
+    let find = move || signatures::find(&file, size_bytes, copies).map_err(|it| it.to_string());
+    errand::ask(find)
+        .map_err(|why| refused(format!("{} cannot be read: {why}", target.path.display())))
 }
 
 fn changed(enrolment: &Enrolment, target: &Target, how: &str) -> Halt {
@@ -215,7 +260,8 @@ impl Watch<'_> {
     /// What on the host explains a write that has just failed, if anything does, as a clause.
     pub fn write_obstacle(&self) -> Option<String> {
         if let Some(obstacle) = self.claim.write_obstacle() {
-            return Some(obstacle.to_owned());
+            let name = &self.claim.enrolment.name;
+            return Some(format!("drive {name} can no longer be written: {obstacle}"));
         }
         // A loop device turns most errors of its file into a plain EIO, so the file system is asked.
         let file = match self.claim.block() {

@@ -100,8 +100,7 @@ impl Enrolments {
         let attached = Identity::of_each(Block::all());
         let is_backed_by_it = |enrolment: &Enrolment| {
             let (_, _, block) = enrolment.find_among(&attached).ok()?;
-            let backing = block?.backing_file()?.metadata().ok()?;
-            Some((backing.dev(), backing.ino()) == (metadata.dev(), metadata.ino()))
+            Some(block?.backing_inode()? == (metadata.dev(), metadata.ino()))
         };
         let mut enrolments = self.list().into_iter().flatten();
         let found = enrolments

@@ -42,8 +42,21 @@ const MAGIC: [(&str, usize, &[u8]); 19] = [
 ];
 
 /// The kinds that libblkid knows by so few bits that random data matches them now and then.
-const WEAK_KINDS: [&str; 9] =
-    ["atari", "ext2", "ext3", "ext4", "ext4dev", "hfs", "hfsplus", "jbd", "minix"];
+const WEAK_KINDS: [&str; 13] = [
+    "LVM1_member",
+    "atari",
+    "ext2",
+    "ext3",
+    "ext4",
+    "ext4dev",
+    "hfs",
+    "hfsplus",
+    "jbd",
+    "jmicron_raid_member",
+    "minix",
+    "via_raid_member",
+    "xenix",
+];
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Signature {
@@ -62,6 +75,17 @@ impl Signature {
             self.crc32 == other.crc32 && uuids.is_none_or(|(ours, theirs)| ours == theirs)
         })
     }
+}
+
+/// Those of `found` that were given up as `known`, with their spare copies. An enrolment of the first
+/// release has neither copies nor UUIDs, and gains them here.
+pub(super) fn remaining(known: &[Signature], mut found: Vec<Signature>) -> Vec<Signature> {
+    let still_there = found.iter().filter(|signature| signature.is_among(known));
+    let uuids = Vec::from_iter(still_there.filter_map(|signature| signature.uuid.clone()));
+    found.retain(|signature| {
+        signature.is_among(known) || signature.uuid.as_ref().is_some_and(|it| uuids.contains(it))
+    });
+    found
 }
 
 /// An enrolment records [all the copies](Copies::All), so that a spare one which our own writes
@@ -107,15 +131,18 @@ fn find_in(file: &File, size_bytes: u64, copies: Copies) -> io::Result<Vec<Signa
 
 /// A real superblock or table is mostly small numbers, and so has many zero bytes, from its very start.
 /// Test data, ours or fio's, has almost none. If it is compressible, that holds only of its start.
+/// A short pattern that repeats, as fio's `buffer_pattern` does, is test data whatever its bytes are.
 fn looks_like_test_data(sector: &[u8]) -> bool {
     let zeros = |bytes: &[u8]| bytes.iter().filter(|byte| **byte == 0).count();
-    zeros(sector) < 64 || zeros(&sector[..48]) < 4
+    let repeats = (1..=64).any(|period| sector.starts_with(&sector[period..]));
+    repeats || zeros(sector) < 64 || zeros(&sector[..48]) < 4
 }
 
 fn describe(kind: &str) -> String {
     match kind {
         "bcache" => "a bcache device".to_owned(),
         "ceph_bluestore" => "a Ceph BlueStore OSD".to_owned(),
+        "crypto_LUKS" => "a LUKS volume".to_owned(),
         "gpt" | "PMBR" => "a GPT partition table".to_owned(),
         "linux_raid_member" => "a member of an md array".to_owned(),
         "zfs_member" => "a member of a ZFS pool".to_owned(),

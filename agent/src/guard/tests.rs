@@ -115,6 +115,15 @@ fn test_data_that_happens_on_a_short_magic_number_locks_nothing_out() {
 }
 
 #[test]
+fn a_short_pattern_that_repeats_a_weak_magic_number_locks_nothing_out() {
+    let bench = Bench::enrolled();
+    for pattern in [&b"JM"[..], b"HM\x01\x00", b"+UD\x00", b"\x7f\x13\x00\x00"] {
+        bench.open().write_all_at(&pattern.repeat((1 << 20) / pattern.len()), 0).unwrap();
+        bench.enrolments.claim("disk").unwrap();
+    }
+}
+
+#[test]
 fn one_byte_far_into_a_sparse_file_counts_as_data() {
     let bench = Bench::new();
     bench.open().set_len(1 << 36).unwrap();

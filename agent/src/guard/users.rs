@@ -21,11 +21,15 @@ pub(super) fn users_of(metadata: &Metadata, block: Option<&Block>) -> Vec<String
         .and_then(|it| Block::of(it.rdev()));
     let blocks: Vec<_> =
         block.into_iter().chain(&beneath).flat_map(Block::with_partitions).collect();
-    let same_file = |a: &Metadata, b: &Metadata| (a.dev(), a.ino()) == (b.dev(), b.ino());
+    let mut files = vec![(metadata.dev(), metadata.ino())];
+    files.extend(block.and_then(Block::backing_inode));
+    for node in blocks.iter().flat_map(|block| block.node().metadata()) {
+        files.push((node.dev(), node.ino()));
+    }
     let is_ours = |other: &Path| {
         other.metadata().is_ok_and(|other| match other.file_type().is_block_device() {
             true => blocks.iter().any(|block| block.device() == Some(other.rdev())),
-            false => [metadata].into_iter().chain(&backing).any(|ours| same_file(ours, &other)),
+            false => files.contains(&(other.dev(), other.ino())),
         })
     };
     let mut users = mounts(&blocks);
@@ -36,16 +40,12 @@ pub(super) fn users_of(metadata: &Metadata, block: Option<&Block>) -> Vec<String
     }
     users.extend(swaps().filter(|it| is_ours(it)).map(|it| format!("{} is swap", it.display())));
     for other in Block::all().iter().filter(|other| Some(*other) != block) {
-        if let Some(file) = other.backing_file().filter(|file| is_ours(file)) {
+        if let Some(file) = other.backing_file()
+            && (is_ours(&file) || other.backing_inode().is_some_and(|it| files.contains(&it)))
+        {
             users.push(format!("{} is attached to {}", other.node().display(), file.display()));
         }
     }
-    let nodes = blocks.iter().flat_map(|block| block.node().metadata());
-    let files: Vec<_> = nodes
-        .chain([metadata.clone()])
-        .chain(backing.clone())
-        .map(|it| (it.dev(), it.ino()))
-        .collect();
     users.extend(children(Path::new("/proc")).filter_map(|process| writer(&process, &files)));
     users
 }

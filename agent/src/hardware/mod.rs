@@ -4,6 +4,7 @@
 mod ata;
 pub(crate) mod cpu;
 mod erase;
+mod loop_device;
 mod nvme;
 mod passthrough;
 mod scsi;

@@ -67,7 +67,7 @@ impl Block {
             return Some("it is a zoned drive, which takes writes only in order within each zone");
         }
         if self.number("ro") == Some(1) {
-            return Some("it is read-only (`blockdev --getro` says so)");
+            return Some("it is read-only");
         }
         None
     }

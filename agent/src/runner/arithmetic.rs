@@ -248,8 +248,6 @@ prop_compose! {
         (stall_start, stall_length) in (0.0..1.0, 0.0..1.0),
     ) -> Stream {
         let workers = like.workers;
-        // The workers' turns are regular only if they have as many I/Os each.
-        let ticks = if stall == Stall::Never { ticks } else { ticks.next_multiple_of(workers) };
         let is_timed = like.limit_ticks.is_some() || stall == Stall::PastTheEnd;
         let part = |share: f64, ticks: u64| 1 + (share * ticks as f64) as u64;
         let (start, length) = match stall {
@@ -258,7 +256,7 @@ prop_compose! {
             Stall::PastTheEnd => (part(stall_start, ticks - 1), ticks + part(stall_length, ticks)),
         };
         let warmup_ticks = like.warmup_ticks / workers * workers;
-        let distant_ios = like.limit_ios.map(|_| 2 * ticks * workers);
+        let distant_ios = like.limit_ios.map(|ios| ticks + ios);
         Stream {
             rate: Some(Rate { iops, is_given_in_bytes: is_given_in_bytes && !like.mixes_sizes }),
             warmup_ticks,
@@ -435,7 +433,7 @@ proptest! {
         let (run, transfers) = run(&Vec::from_iter(streams.iter().map(|it| (it.keys(), lane(it)))));
         let results = Results::of(&run);
 
-        let (mut all_bytes, mut first_start_ns, mut last_end_ns) = (0, u64::MAX, 0);
+        let (mut all_bytes, mut starts_ns, mut longest_ns) = (0, BTreeSet::new(), 0);
         for ((stream, row), transfers) in streams.iter().zip(&results.rows).zip(transfers) {
             let (expected, start_ns) = (stream.expected(), stream.warmup_ticks * stream.tick_ns());
             // Sizes are drawn at random, so only the drive knows their sum.
@@ -446,14 +444,36 @@ proptest! {
             };
             check_row(row, &expected, bytes);
             all_bytes += bytes;
-            first_start_ns = first_start_ns.min(start_ns);
-            last_end_ns = last_end_ns.max(start_ns + expected.elapsed_ns);
+            starts_ns.insert(start_ns);
+            longest_ns = longest_ns.max(expected.elapsed_ns);
         }
-        if streams.len() > 1 {
-            let total = results.stream_totals().next().unwrap();
-            let mb_per_s = all_bytes as f64 * 1e3 / (last_end_ns - first_start_ns) as f64;
+        let total = results.stream_totals().next();
+        prop_assert_eq!(total.is_some(), streams.len() > 1 && starts_ns.len() == 1);
+        if let Some(total) = total {
+            let mb_per_s = all_bytes as f64 * 1e3 / longest_ns as f64;
             assert_near("the streams' total", total.mb_per_s(), mb_per_s, TOLERANCE);
         }
+    }
+
+    #[test]
+    fn workers_under_a_rate_send_one_io_in_each_interval(
+        workers in 1u64..=64,
+        span_blocks in 64u64..200,
+        passes in 1u64..4,
+        further_ios in prop_oneof![Just(0), 1u64..64],
+        order in prop::sample::select(&["random", "sequential"][..]),
+    ) {
+        let ios = span_blocks * passes + further_ios;
+        let keys = format!(
+            "do = '{order}-write', workers = {workers}, block_size = '8KiB', span = '{}B', \
+             bytes = '{}B', rate = '1000 IOPS'",
+            span_blocks * BLOCK_BYTES,
+            ios * BLOCK_BYTES
+        );
+        let (_, transfers) = run(&[(keys, Lane { latency_ns: 10, ..Lane::default() })]);
+        let mut sent_ns = Vec::from_iter(transfers[0].iter().map(|(done_ns, _)| done_ns - 10));
+        sent_ns.sort_unstable();
+        prop_assert_eq!(sent_ns, Vec::from_iter((0..ios).map(|io| io * 1_000_000)));
     }
 
     #[test]

@@ -47,14 +47,17 @@ pub fn enroll(args: Enroll, output: Output) -> Result<Exit, Failure> {
     };
     candidate.enrolment.labels = args.labels.into_iter().collect();
     candidate.enrolment.link = args.link;
+    let is_writable = candidate.write_obstacle.is_none();
     let enrolment = enrolments.add(candidate)?;
     if let Some(outage) = enrolment.drive(&host).outage {
         say(format_args!("It is still {}: {}.", outage.kind.name(), printable(&outage.reason)));
     }
     let (name, path) = (&enrolment.name, shown(&enrolment.path));
-    let text = format!(
-        "Enrolled {path} as {name}. Try: ssdrig run torture --drive {name} --shorten 360\n"
-    );
+    let text = if is_writable {
+        format!("Enrolled {path} as {name}. Try: ssdrig run torture --drive {name} --shorten 360\n")
+    } else {
+        format!("Enrolled {path} as {name}, for plans that only read.\n")
+    };
     output.answer(text, ssdrig_report::run::json::drive(&enrolment.drive(&host)))
 }
 

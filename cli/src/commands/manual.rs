@@ -8,9 +8,16 @@ use serde_json::json;
 
 use crate::args::Arguments;
 use crate::exit::{Exit, Failure};
-use crate::output::Output;
+use crate::output::{Output, refuse_to_overwrite_drive};
 
 pub fn man(folder: &Path, output: Output) -> Result<Exit, Failure> {
+    // The name of every page begins with the program's.
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with("ssdrig") && name.ends_with(".1") {
+            refuse_to_overwrite_drive(&entry.path())?;
+        }
+    }
     std::fs::create_dir_all(folder)
         .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder))
         .map_err(|error| {

@@ -32,6 +32,8 @@ struct Tally {
     outcomes: BTreeMap<String, Outcome>,
     /// The worst comes first.
     reasons: BTreeSet<(Reverse<Outcome>, String)>,
+    /// By a note's code: the drives on which a gate judged a figure that has it.
+    notes: BTreeMap<String, BTreeSet<String>>,
     drive_writes: BTreeMap<String, f64>,
 }
 
@@ -108,6 +110,9 @@ impl Tally {
                 let reason = format!("{} in run {}: {reason}", drive.address(), header.id);
                 self.reasons.insert((Reverse(severity), reason));
             }
+            for code in answers.iter().flat_map(|answer| answer.doubts.codes()) {
+                self.notes.entry(code.to_owned()).or_default().insert(drive.address());
+            }
             self.outcomes
                 .entry(drive.address())
                 .and_modify(|worst| *worst = outcome.max(*worst))
@@ -138,14 +143,18 @@ fn reasons_of(run: &Run, bay: u32, host: &str, answers: &[Answer]) -> Vec<(Outco
         }
     }
     let was_cut_short = !reasons.is_empty();
-    for Answer { title, metric, value, outcome, reason, .. } in answers {
+    for Answer { title, metric, value, outcome, reason, doubts, .. } in answers {
         // A drive that was cut short has no figure for its gates, and its own reason says why.
         if *outcome == Outcome::Passed || (was_cut_short && value.is_none()) {
             continue;
         }
         let at = value.map(|it| format!(", at {:.3}", it.0)).unwrap_or_default();
-        reasons
-            .push((*outcome, format!("the gate on {} of `{title}`{at}: {reason}", metric.name())));
+        let mut reason = format!("the gate on {} of `{title}`{at}: {reason}", metric.name());
+        if !doubts.is_empty() {
+            let notes = Vec::from_iter(doubts.iter().map(ToString::to_string));
+            reason += &format!(" [{}]", notes.join(", "));
+        }
+        reasons.push((*outcome, reason));
     }
     reasons
 }
@@ -184,6 +193,8 @@ impl Core {
         night.outcome = Some(outcome.number());
         night.outcomes =
             tally.outcomes.into_iter().map(|(drive, it)| (drive, it.number())).collect();
+        night.notes =
+            tally.notes.into_iter().map(|(code, drives)| (code, drives.len() as u32)).collect();
         self.metrics.nights_ended.add(1, outcome);
         if let Some(mut campaign) = self.store.find::<Campaign>(&night.campaign)? {
             for (drive, drive_writes) in tally.drive_writes {

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use ssdrig_model::night::Night;
 use ssdrig_proto::convert_all;
 use ssdrig_proto::v1::CampaignStatus;
-use ssdrig_report::campaign::{self, passed, verdict};
+use ssdrig_report::campaign::{self, notes, passed, verdict};
 use ssdrig_report::html::{Text, badge, prose};
 use ssdrig_report::words::{local_date, local_time};
 use tonic::Status;
@@ -144,7 +144,10 @@ fn reasons(nights: &[Night]) -> Markup {
                 td { (badge(verdict(night))) " " (passed(night)) }
                 td { (local_time(night.due)) }
                 td { @for run in &night.runs { (run_link(run)) " " } }
-                td.long { @for reason in &night.reasons { div { (prose(reason)) } } }
+                td.long {
+                    @for reason in &night.reasons { div { (prose(reason)) } }
+                    @if let Some(notes) = notes(night) { div { (prose(&notes)) } }
+                }
             }
         }
     };

@@ -81,7 +81,7 @@ impl Rollup {
             let drive = run.drive_in(bay)?;
             let mut series = by_bay.remove(&bay).unwrap_or_default();
             series.retain(|it| {
-                it.last().measurement.is_some_and(|it| it.tallies.transfers().ios > 0)
+                it.last().measurement.is_some_and(|it| it.tallies.transfers().timed_ios() > 0)
             });
             let chosen = series.iter().step_by(series.len().div_ceil(MAX_RATES).max(1));
             let rate = |it: &Series| {

@@ -73,8 +73,8 @@ fn shared_drive(jobs: &[Job]) -> Option<String> {
         }
     };
     has_several.then(|| {
-        "Unless they share one filename, fio's jobs each have their own file. Here they all start \
-         at the same address of one drive; to part them, give each an offset."
+        "Unless they share one filename, fio's jobs each have their own file. Here they share \
+         one drive, so any that have the same offset go over the same addresses."
             .to_owned()
     })
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Note;
 use crate::drive::PcieLink;
-use crate::units::{rough_duration, rough_size, size};
+use crate::units::{KIB, rough_duration, rough_size, size};
 
 impl Note {
     pub fn host_bound(share: f64) -> Self {
@@ -56,7 +56,10 @@ impl Note {
                 "The device's queue/max_sectors_kb and queue/max_segments in sysfs set the limit",
             )
         };
-        let [asked, got] = [asked_bytes, got_bytes].map(|bytes| size((bytes + 256) / 512 * 512));
+        let [asked, got] = [asked_bytes, got_bytes].map(|bytes| {
+            let unit_bytes = if bytes < 4 * KIB { 512 } else { KIB };
+            size((bytes + unit_bytes / 2) / unit_bytes * unit_bytes)
+        });
         Self::caveat(
             "io-resized",
             format!(

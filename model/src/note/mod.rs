@@ -259,8 +259,8 @@ impl Note {
         Self::caveat(
             "rate-not-reached",
             format!(
-                "The step reached {:.0}% of its rate, so its latencies are mostly waiting to be sent, \
-                 and grow with its length. Lower the rate, or raise the queue depth.",
+                "The step reached {:.0}% of its rate, so its latencies include waiting to be sent. \
+                 Unless the drive stalled, lower the rate, or raise the queue depth.",
                 (share * 100.0).floor()
             ),
         )
@@ -390,8 +390,8 @@ impl Note {
     pub fn file_backed() -> Self {
         Self::caveat(
             "file-backed",
-            "The target is a file, so the file system is measured too, and nothing follows about \
-             wear or TRIM. Enroll the device itself to measure a drive.",
+            "The target is a file, or a loop device over one, so the file system is measured too, \
+             and nothing follows about wear or TRIM. Enroll a drive itself to measure it.",
         )
     }
 

@@ -117,7 +117,8 @@ impl Metric {
         match self {
             Self::Watts => measurement.watts(),
             Self::Score => measurement.score.as_ref()?.value(),
-            _ if both.ios == 0 => None,
+            _ if both.timed_ios() == 0 => None,
+            Self::JoulesPerGb if both.bytes == 0 => None,
             Self::JoulesPerGb => Some(measurement.microjoules? as f64 * 1e3 / both.bytes as f64),
             Self::MbPerS => both.mb_per_s(measurement.elapsed),
             Self::Iops => both.iops(measurement.elapsed),

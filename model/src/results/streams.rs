@@ -13,7 +13,7 @@ use crate::measurement::{Latencies, Measurement, mb_per_s};
 pub struct StreamTotal<'a> {
     /// There is a row for each stream, and at least two.
     pub rows: &'a [Row<'a>],
-    /// From the start of the first stream's measured time to the end of the last one's.
+    /// From the start of the streams' measured time to the end of the last one's.
     pub elapsed: Duration,
     pub read: Latencies,
     pub write: Latencies,
@@ -37,18 +37,23 @@ impl<'a> Row<'a> {
 }
 
 impl<'a> StreamTotal<'a> {
-    /// There is a total only for several streams, and only if all of them can be trusted.
+    /// Whether the streams in `rows` began to measure at different times. One's warm-up then shared the
+    /// drive with another's measured time, and its I/Os are in no figure, so a total would be too low.
+    pub fn has_uneven_warmups(rows: &[Row]) -> bool {
+        let streams = rows.iter().filter_map(Row::trusted);
+        let warmups = Vec::from_iter(streams.map(|it| it.warmup.unwrap_or_default().length));
+        warmups.iter().any(|warmup| *warmup != warmups[0])
+    }
+
+    /// There is a total only for several streams that warmed up alike, and can all be trusted.
     pub fn of(rows: &'a [Row<'a>]) -> Option<Self> {
-        if rows.len() < 2 {
+        if rows.len() < 2 || Self::has_uneven_warmups(rows) {
             return None;
         }
         let streams: Vec<_> = rows.iter().map(Row::trusted).collect::<Option<_>>()?;
-        let start = |stream: &&Measurement| stream.warmup.unwrap_or_default().length;
-        let first_start = streams.iter().map(start).min()?;
-        let last_end = streams.iter().map(|stream| start(stream) + stream.elapsed).max()?;
         let mut total = Self {
             rows,
-            elapsed: last_end - first_start,
+            elapsed: streams.iter().map(|stream| stream.elapsed).max()?,
             read: Latencies::default(),
             write: Latencies::default(),
             flush: Latencies::default(),

@@ -114,7 +114,7 @@ fn total<'a>(run: &Run, rows: &mut [&mut Row<'a>], indices: Vec<usize>) -> Optio
             rates.tally.add(&tally);
             rates.histogram.merge(histogram);
         }
-        (rates.tally.ios > 0).then_some(rates)
+        (rates.tally.timed_ios() > 0).then_some(rates)
     };
     let mut flush = Latencies::default();
     for (_, measurement, _) in &bays {

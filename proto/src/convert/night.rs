@@ -24,6 +24,7 @@ impl TryFrom<v1::Night> for Night {
             has_failed: outcome.map_or(night.failing, Outcome::is_failure),
             reasons: night.reasons,
             reasons_left_out: night.reasons_left_out,
+            notes: night.notes.into_iter().collect(),
             drives: night.drives,
             min_drives: night.min_drives,
             passed: night.passed,

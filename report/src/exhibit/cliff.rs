@@ -25,6 +25,7 @@ struct Course {
     capacity_bytes: u64,
     /// Whether its bytes are all writes.
     only_writes: bool,
+    longest_silence: Duration,
 }
 
 pub(super) fn exhibit(report: &Report, results: &Results, footnotes: &mut Footnotes) -> Exhibit {
@@ -115,9 +116,9 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
             .enumerate()
             .filter(|(index, _)| !edges.contains(index))
             .flat_map(level);
-        let why = "The rate changed within it, so its mean is no rate that the drive ran at. The JSON has it.";
+        let why = "The second in which the rate changed was part fast and part slow, so it is not drawn. The JSON has it.";
         let edges_left_out =
-            left_out(profile.0.len() - edges.len(), profile.0.len(), "stretches", why);
+            left_out(profile.0.len() - edges.len(), profile.0.len(), "points", why);
         let x = Axis::between(
             if course.only_writes { "written (GB)" } else { "moved (GB)" },
             0.0,
@@ -174,13 +175,22 @@ impl Course {
             rate_of: if metric == Metric::Iops { Tally::iops } else { Tally::mb_per_s },
             capacity_bytes: rounds[0].drive?.capacity_bytes,
             only_writes: measured.iter().all(|it| it.tallies.read.ios == 0),
+            longest_silence: measured
+                .iter()
+                .filter_map(|it| it.longest_silence)
+                .max()
+                .unwrap_or_default(),
         })
     }
 
     fn change(&self) -> Option<Change> {
-        self.profile
-            .change(self.rate_of)
-            .filter(|it| it.is_sudden && self.profile.0.len() >= LEAST_POINTS)
+        self.profile.change(self.rate_of).filter(|it| {
+            it.is_sudden && self.profile.0.len() >= LEAST_POINTS && !self.has_only_a_stall()
+        })
+    }
+
+    fn has_only_a_stall(&self) -> bool {
+        self.profile.is_change_explained_by(self.longest_silence, self.rate_of)
     }
 
     /// The stretches that hold a sudden change, each by the point at which it starts.
@@ -265,7 +275,7 @@ impl Course {
             ),
             Some(Change { at, before, after, .. }) if after < before => {
                 format!(
-                    "The cliff is after {}: from {} to {} {unit}, which is {}.",
+                    "The cliff is after {}: from {} to {} {unit}, which is {} of the rate before.",
                     reach(at),
                     show(before),
                     show(after),
@@ -277,6 +287,12 @@ impl Course {
                 reach(at),
                 show(before),
                 show(after)
+            ),
+            None if self.has_only_a_stall() => format!(
+                "There is no cliff in {}, but the drive stalled for {}. The mean is {} {unit}.",
+                reach(*self.profile.0.last()?),
+                rough_duration(self.longest_silence),
+                show(self.first_mean_and_last()[1]?)
             ),
             None if self.profile.change(self.rate_of).is_some() => {
                 let [first, _, last] = self.first_mean_and_last();

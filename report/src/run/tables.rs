@@ -76,6 +76,8 @@ fn bay<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> Section {
     }
     let mut lines = Vec::new();
     let mut other_rounds = Vec::new();
+    let mut has_total = false;
+    let mut lacks_total = false;
     for streams in Row::by_step(rows) {
         if !streams[0].is_latest {
             other_rounds.extend(streams);
@@ -90,9 +92,11 @@ fn bay<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> Section {
             };
             lines.extend(step(row, footnotes.mark_rows(hidden.into_iter().chain([row]))));
         }
-        lines.extend(
-            StreamTotal::of(streams).iter().flat_map(|total| stream_total(total, footnotes)),
-        );
+        if let Some(total) = StreamTotal::of(streams) {
+            lines.extend(stream_total(&total, footnotes));
+            has_total = true;
+        }
+        lacks_total |= StreamTotal::has_uneven_warmups(streams);
     }
     let setup = rows[0].drive.and_then(|drive| drive.setup.as_ref());
     let mut remarks = Vec::from_iter(setup.map(|it| format!("Set-up: {}.", words::setup(it))));
@@ -100,6 +104,14 @@ fn bay<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> Section {
     let the_rest = "Only the latest round is shown, with the notes of the others on the line of its \
                     `rounds` step. The CSV and the JSON have every round.";
     remarks.extend(left_out(shown, rows.len(), "rows", the_rest));
+    if has_total {
+        remarks.push(
+            "A total is over the whole step, even if one of its streams ended early.".to_owned(),
+        );
+    }
+    if lacks_total {
+        remarks.push("Streams whose warm-ups differ have no total, and their rates cannot be added. Give them one warm-up to get it.".to_owned());
+    }
     Section { is_detail: true, remarks, ..Section::new(title, &COLUMNS, lines) }
 }
 
@@ -110,10 +122,15 @@ fn stream_total(total: &StreamTotal, footnotes: &mut Footnotes) -> Vec<Vec<Strin
         words::joined([&step.name, &step.point.to_string(), "total"]) + &step.place.to_string();
     let mut ends = Some(([label, rough_duration(total.elapsed)], footnotes.mark(&total.doubts())));
     let mut lines = Vec::new();
+    let mut both = Latencies::default();
+    if total.read.tally.timed_ios() > 0 && total.write.tally.timed_ios() > 0 {
+        both = total.read.clone();
+        both.add(&total.write.tally, &total.write.histogram);
+    }
     for (name, Latencies { tally, histogram }) in
-        [("read", &total.read), ("write", &total.write), ("flush", &total.flush)]
+        [("read", &total.read), ("write", &total.write), ("both", &both), ("flush", &total.flush)]
     {
-        if tally.ios > 0 {
+        if tally.timed_ios() > 0 {
             let (before, notes) = ends.take().unwrap_or_default();
             let mut line = Vec::from(before);
             line.push(name.to_owned());
@@ -136,7 +153,7 @@ fn rates_and_latencies(
 ) -> [Option<String>; 4] {
     let latency = |ns: u64| rough_duration(Duration::from_nanos(ns));
     [
-        tally.mb_per_s(elapsed).filter(|_| tally.bytes > 0).map(figure),
+        tally.mb_per_s(elapsed).filter(|_| tally.bytes > 0 || tally.ios == 0).map(figure),
         tally.iops(elapsed).map(count),
         tally.mean_latency_ns().map(|ns| latency(ns as u64)),
         tally.quantile_ns(histogram, 0.99).map(latency),
@@ -204,7 +221,7 @@ fn figures(row: &Row, measurement: &Measurement) -> Vec<Vec<String>> {
     ];
     let lines = directions
         .into_iter()
-        .filter(|(_, tally, ..)| tally.timed_ios() > 0 && tallies.transfers().ios > 0);
+        .filter(|(_, tally, ..)| tally.timed_ios() > 0 && tallies.transfers().timed_ios() > 0);
     let lines = lines.map(|(name, tally, histogram, amplification)| {
         let mut cells = vec![name.to_owned()];
         cells.extend(rates_and_latencies(&tally, histogram, *elapsed).map(show));

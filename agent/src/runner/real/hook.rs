@@ -95,6 +95,11 @@ impl RealBench {
                 "it did not come back after hook `{name}`: {why}"
             )))),
             (_, Ok(output), Ok(())) => {
+                // While the drive was away, anything could have been put on it.
+                if hook.effect == Effect::PowerCycle {
+                    let claim = &self.members[index].claim;
+                    claim.refuse_new_signatures().map_err(End::Stopped)?;
+                }
                 let score = |unit: &String| {
                     output.number().map(|(_, printed)| Score { printed, unit: unit.clone() })
                 };

@@ -204,10 +204,14 @@ impl RealBench {
         let has_failed =
             self.bay.halt.as_ref().is_some_and(|halt| halt.outcome == Outcome::DriveFailed);
         for (index, number) in (0..self.members.len()).zip(self.bay.number..) {
-            let claim = &self.members[index].claim;
+            let claim = &mut self.members[index].claim;
             // A command could break into an erase that was left running.
             if claim.records.quarantine().is_some_and(|it| it.erasing) {
                 continue;
+            }
+            // A drive that has failed may hang on a read, and its quarantine protects it.
+            if !has_failed {
+                claim.forget_lost_signatures();
             }
             if let Some(harm) = turn.doctor.discharge(number, turn.emit).filter(|_| !has_failed) {
                 let reason = format!(
