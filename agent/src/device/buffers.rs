@@ -12,8 +12,9 @@ use ssdrig_model::units::{MIB, Share};
 use crate::engine::{Io, Op};
 use crate::pattern::Pattern;
 
-/// Stamped writes go round this much memory, so the bytes between the stamps recur this seldom.
-const STAMPED_CYCLE_BYTES: usize = 2 * MIB as usize;
+/// Writes go round this much memory beyond what is in flight. The bytes between the stamps then recur
+/// seldom, and a buffer has left the cache of whichever core last read it, which makes it quicker to fill.
+const SPARE_BYTES: usize = 2 * MIB as usize;
 
 /// A buffer that would recur sooner than this is filled afresh. Drives and file systems compress in
 /// units no larger, so they find nothing to gain.
@@ -101,8 +102,8 @@ impl Layout {
         }
         let in_use = self.depth + usize::from(self.prepares_ahead());
         match self.filling {
-            Filling::Nothing | Filling::Full => in_use,
-            Filling::Stamped => in_use.max(STAMPED_CYCLE_BYTES.div_ceil(self.buffer_bytes())),
+            Filling::Nothing => in_use,
+            Filling::Full | Filling::Stamped => in_use + SPARE_BYTES / self.buffer_bytes(),
         }
     }
 }
@@ -202,7 +203,7 @@ mod tests {
             let buffer = buffers.take(io).unwrap();
             all.extend_from_slice(&buffer.memory[..*bytes as usize]);
             buffers.give_back(Some(buffer));
-            if all.len() >= 3 * STAMPED_CYCLE_BYTES {
+            if all.len() >= 4 * SPARE_BYTES {
                 break;
             }
         }
@@ -257,7 +258,8 @@ mod tests {
     fn a_write_that_was_not_the_one_expected_gets_its_own_data() {
         let layout = Layout { depth: 1, largest_bytes: 16 << 10, filling: Filling::Full };
         let pattern = Pattern::random().unwrap();
-        let mut buffers = Buffers::new(layout, pattern, vec![vec![0; 16 << 10]; 2]);
+        let memory = vec![vec![0; 16 << 10]; layout.buffer_count()];
+        let mut buffers = Buffers::new(layout, pattern, memory);
         let write =
             |serial| Io { op: Op::Write { live_bytes: 512, serial }, offset: 0, bytes: 512 };
         buffers.prepare(write(1));

@@ -75,8 +75,6 @@ fn aes_ni(keys: &Keys, request: Request, sectors: &mut [Sector]) {
     }
 }
 
-/// A buffer's lines were last read by a drive or by another core, and each takes a while to win back. So
-/// each is asked for a sector ahead. Writing past the cache costs as much, and slows whoever reads them.
 #[target_feature(enable = "vaes,avx2")]
 fn vaes(keys: &Keys, request: Request, sectors: &mut [Sector]) {
     let [whitening, rounds @ ..]: [__m256i; 4] = bytemuck::cast(keys.map(|key| [key, key]));
@@ -90,19 +88,7 @@ fn vaes(keys: &Keys, request: Request, sectors: &mut [Sector]) {
         counter = _mm256_add_epi64(counter, _mm256_set_epi64x(0, 2, 0, 2));
         state
     };
-    let lines = sectors.as_flattened_mut().as_chunks_mut::<LINE_BYTES>().0;
-    let ahead = SECTOR_BYTES / LINE_BYTES;
-    lines.iter().take(ahead).for_each(prefetch_to_write);
-    for index in 0..lines.len() {
-        lines.get(index + ahead).into_iter().for_each(prefetch_to_write);
-        lines[index] = bytemuck::cast([next_pair(), next_pair()]);
+    for line in sectors.as_flattened_mut().as_chunks_mut::<LINE_BYTES>().0 {
+        *line = bytemuck::cast([next_pair(), next_pair()]);
     }
-}
-
-#[inline(always)]
-fn prefetch_to_write(line: &[u8; LINE_BYTES]) {
-    // SAFETY: it is only a hint, which every CPU with VAES has.
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) line.as_ptr(), options(nostack, readonly, preserves_flags))
-    };
 }
