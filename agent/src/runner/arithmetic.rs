@@ -174,7 +174,8 @@ impl Stream {
         for index in 0..ios {
             let due_ns = start_ns + (index * self.workers + worker) * self.tick_ns();
             let writes = self.warmup_ticks / self.workers + index + 1;
-            let flushes = u64::from(self.flush_every.is_some_and(|every| writes % every == 0));
+            let flushes =
+                u64::from(self.flush_every.is_some_and(|every| writes.is_multiple_of(every)));
             if stall.is_empty() || due_ns < stall.start {
                 expected.ios += 1;
                 expected.flushes += flushes;
