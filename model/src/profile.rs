@@ -1,5 +1,6 @@
 //! The course of a step in at most a few hundred points, and the cliff in it.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::measurement::{Sample, Tally};
@@ -12,6 +13,9 @@ const CHANGED: f64 = 0.75;
 /// A stretch whose rate is at least this far from both of two rates, as a share of the way between
 /// them, is plainly part one and part the other.
 const PLAINLY_MIXED: f64 = 0.1;
+
+/// A stall this long covers a whole sample, wherever it begins.
+pub const LONG_STALL: Duration = Duration::from_secs(2);
 
 /// Rates that differ by less than about this share of the mean are alike, when stretches are joined.
 const ALIKE: f64 = 0.01;
@@ -51,6 +55,17 @@ pub enum Edge {
 
 /// A rate from what was moved and in how long.
 pub type RateOf = fn(&Tally, Duration) -> Option<f64>;
+
+impl Milestone {
+    /// The point that is as far after `to` as this one is after `from`.
+    fn moved(self, from: Self, to: Self) -> Self {
+        Self {
+            at: self.at + to.at - from.at,
+            ios: self.ios + to.ios - from.ios,
+            bytes: self.bytes + to.bytes - from.bytes,
+        }
+    }
+}
 
 impl Profile {
     pub fn add(&mut self, sample: &Sample) {
@@ -151,7 +166,39 @@ impl Profile {
         })
     }
 
-    /// Whether its [change](Self::change) is only one `stall` near an end of the step. The mean on that
+    /// The stretches that its stall touches, if it has exactly one that can be placed. Stalls that
+    /// recur are how some drives slow down, so those belong to the rate.
+    pub fn only_stall(&self, longest_silence: Duration) -> Option<Range<usize>> {
+        let count = self.0.len();
+        let is_empty = |index: &usize| self.point(*index).ios == self.point(index + 1).ios;
+        let empty = Vec::from_iter((0..count).filter(is_empty));
+        let (Some(first), Some(last)) = (empty.first(), empty.last()) else {
+            // The last sample goes on until the queue has drained, so it can hold a stall of any length.
+            let last_length = self.point(count).at - self.point(count.checked_sub(1)?).at;
+            let holds_stall = (LONG_STALL..=last_length).contains(&longest_silence);
+            return holds_stall.then_some(count - 1..count);
+        };
+        if last - first + 1 != empty.len() || longest_silence < Duration::from_secs(1) {
+            return None;
+        }
+        Some(first.saturating_sub(1)..count.min(last + 2))
+    }
+
+    /// The same course as if these `stretches` had not been.
+    pub fn without(&self, stretches: &Range<usize>) -> Self {
+        let (from, to) = (self.point(stretches.start), self.point(stretches.end));
+        let mut points = self.0[..stretches.start].to_vec();
+        points.extend(self.0[stretches.end..].iter().map(|point| point.moved(to, from)));
+        Self(points)
+    }
+
+    /// Where a `point` of the course [without](Self::without) these `stretches` lies in this one.
+    pub fn put_back(&self, stretches: &Range<usize>, point: Milestone) -> Milestone {
+        let (from, to) = (self.point(stretches.start), self.point(stretches.end));
+        if point.at <= from.at { point } else { point.moved(from, to) }
+    }
+
+    /// Whether its [change](Self::change) is only one short `stall` near an end of the step. The mean on that
     /// side is then a rate that the drive never ran at.
     pub fn is_change_explained_by(&self, stall: Duration, rate_of: RateOf) -> bool {
         let Some(Change { at, before, after, .. }) = self.change(rate_of) else { return false };

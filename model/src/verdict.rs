@@ -5,7 +5,7 @@ use crate::estimate::Estimate;
 use crate::event::{Outcome, Status};
 use crate::ids::RunId;
 use crate::plan::{Figure, Gate, Metric, Outline, StepOutline};
-use crate::results::{Doubt, Doubts, Results, Series, Source};
+use crate::results::{Doubt, Doubts, Results, Row, Series, Source};
 
 /// A baseline's figure. A run keeps those that its gates need, so its verdict never changes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -104,7 +104,7 @@ pub fn answers(results: &Results) -> Vec<Answer> {
         answers.extend(covered(gate, &all).map(|series| {
             let (row, estimate) = (series.last(), whole_figure(gate, series));
             let mut doubts = series.doubts();
-            let (outcome, mut reason) = match row.drive.zip(estimate) {
+            let (mut outcome, mut reason) = match row.drive.zip(estimate) {
                 Some((drive, estimate)) => {
                     let baseline = of_same_step(gate, row.step, &header.references)
                         .and_then(|references| for_drive(drive, references));
@@ -113,6 +113,17 @@ pub fn answers(results: &Results) -> Vec<Answer> {
                 }
                 None => (Outcome::Unproven, "it has no figure that can be trusted".to_owned()),
             };
+            // When I/Os are due at set times, even a short pause holds up enough of them to miss a limit.
+            let was_held_up = |row: &&Row| {
+                row.measurement.is_some_and(|it| it.paused.is_some() && it.lag.is_some())
+            };
+            if outcome == Outcome::GateFailed
+                && gate.metric.is_latency()
+                && series.0.iter().any(was_held_up)
+            {
+                outcome = Outcome::Unproven;
+                reason += ", but a pause of the host may be the cause";
+            }
             let flush_value = series.flush_estimate(gate.metric).map(|it| Figure(it.mean));
             if flush_value.is_some() {
                 reason += " (a gate does not judge flushes)";
@@ -243,10 +254,13 @@ fn mean(references: &[&Reference]) -> f64 {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
     use crate::drive::Medium;
     use crate::event::{Cell, Entry, Event, Status, StepResult};
     use crate::fixtures::{drive, ended, header, wrote};
+    use crate::measurement::{Lag, Measurement};
     use crate::note::Note;
     use crate::run::{Header, Run};
 
@@ -305,6 +319,32 @@ mod tests {
             (others.map(|it| verdict(999, Some(pinned(it)))), verdict(999, None)),
             (["inconclusive"; 2], "inconclusive")
         );
+    }
+
+    #[test]
+    fn a_short_pause_of_the_host_excuses_a_latency_only_under_a_rate() {
+        let outcome = |paused, lag| {
+            let gate = "gate = [{ step = 'fill', metric = 'mean_latency_us', at_most = 1000 }]";
+            let header = header(&format!("step = [{{ do = 'fill' }}]\n{gate}"), 1);
+            let mut measurement =
+                Measurement { elapsed: Duration::from_secs(100), paused, lag, ..wrote(100) };
+            measurement.tallies.write.latency_sum_ns = measurement.tallies.write.ios * 3_000_000;
+            let result = StepResult {
+                status: Status::Done,
+                notes: Vec::new(),
+                measurement: Some(measurement),
+            };
+            let events = [
+                Event::Placed(vec![drive("a")]),
+                Event::StepEnded(Cell { bay: 0, step: 0, attempt: 1 }, result.into()),
+                ended(Outcome::Passed),
+            ];
+            Run::replay(header, events.map(|event| Entry { part: 0, event })).outcome().unwrap()
+        };
+        let (pause, under_rate) = (Some(Duration::from_millis(700)), Some(Lag::default()));
+        assert_eq!(outcome(pause, under_rate), Outcome::Unproven);
+        assert_eq!(outcome(None, under_rate), Outcome::GateFailed);
+        assert_eq!(outcome(pause, None), Outcome::GateFailed);
     }
 
     #[test]

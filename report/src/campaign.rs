@@ -124,7 +124,8 @@ pub fn left_out_of_grid(nights: &[Night], what: &str, count: usize) -> Option<St
 /// Such as `3 of 4 passed`, once that is known.
 pub fn passed(night: &Night) -> String {
     if night.outcome.is_some() && night.drives > 0 {
-        format!("{} of {} passed", night.passed, night.drives)
+        let notes = if night.notes.is_empty() { "" } else { ", with notes" };
+        format!("{} of {} passed{notes}", night.passed, night.drives)
     } else {
         String::new()
     }

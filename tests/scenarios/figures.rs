@@ -78,6 +78,25 @@ fn a_stall_near_the_end_of_a_step_is_not_a_cliff() {
 }
 
 #[test]
+fn one_stall_neither_hides_nor_moves_a_cliff() {
+    let home = home!();
+    let step = "{ name = 'w', do = 'random-write', block_size = '32KiB', queue_depth = 32, duration = '120s' }";
+    home.write("plan.toml", format!("step = [{step}]\nreport = [{{ kind = 'cliff' }}]"));
+    let cliff = |model: &str| {
+        let report = home.json(&format!("run plan.toml --sim {model} --seed 1"));
+        report["reports"][0]["lines"][0]["cliff"].clone()
+    };
+    let undisturbed = cliff("textbook");
+    for (at_s, duration_s) in [(1.0, 20.0), (1.5, 10.0), (10.0, 5.0), (110.0, 3.0), (119.9, 10.0)] {
+        stalling_model(&home, at_s, duration_s);
+        let stalled = cliff("stalls.toml");
+        for key in ["bytes", "before"] {
+            assert_near(&stalled[key], number(&undisturbed[key]), 0.05);
+        }
+    }
+}
+
+#[test]
 fn streams_whose_warm_ups_differ_say_why_they_have_no_total() {
     let home = home!();
     home.plan(&["do = 'sequential-write', duration = '2s', rate = '10MB/s', stream = [{}, { warmup = '1s' }]"]);

@@ -146,3 +146,19 @@ fn a_drive_that_comes_back_from_a_power_cycle_with_a_file_system_is_refused() {
     assert!(home.read("disk.img").starts_with(b"XFSB"));
     assert_eq!(home.json("drives")["drives"][0]["state"], "local");
 }
+
+#[test]
+fn a_file_system_that_an_earlier_step_overwrote_is_new_after_a_power_cycle() {
+    let restore = "dd if=saved.img of=disk.img conv=notrunc";
+    let home = rig(&format!(
+        "hook.cut = {{ command = ['sh', '-c', '{restore}'], effect = 'power-cycle' }}"
+    ));
+    let image = [&b"XFSB"[..], &[0; (1 << 20) - 4]].concat();
+    for name in ["saved.img", "disk.img"] {
+        home.write(name, &image);
+    }
+    home.run("enroll disk.img --name disk --yes --overwrite", 0);
+    home.plan(&["do = 'fill'", "do = 'hook', hook = 'cut'", "name = 'again', do = 'fill'"]);
+    home.run("run plan.toml --drive disk", 4);
+    assert_eq!(home.read("disk.img"), image);
+}

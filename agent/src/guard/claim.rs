@@ -78,7 +78,9 @@ impl Claim {
     /// that was restored from a backup would pass for the one that the user gave up.
     pub fn forget_lost_signatures(&mut self) {
         let Some(target) = &self.target else { return };
-        if self.enrolment.signatures.is_empty() {
+        // A read could break into an erase that was left running.
+        let is_erasing = || self.records.quarantine().is_some_and(|it| it.erasing);
+        if self.enrolment.signatures.is_empty() || is_erasing() {
             return;
         }
         let Ok(found) = find_signatures(target, Copies::All) else { return };

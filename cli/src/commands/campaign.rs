@@ -184,6 +184,7 @@ fn status(campaign: &CampaignStatus) -> (Vec<String>, Value) {
                 words::joined([
                     campaign::verdict(it),
                     if it.simulated { "(simulated)" } else { "" },
+                    if it.notes.is_empty() { "" } else { "(with notes)" },
                 ])
             })
             .unwrap_or_default(),

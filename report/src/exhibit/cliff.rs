@@ -1,12 +1,13 @@
 //! A cliff report: where in a step the rate changes, and to what.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 use ssdrig_model::measurement::{Sample, Tally};
 use ssdrig_model::plan::{Metric, Place, Report};
-use ssdrig_model::profile::{Change, Edge, Milestone, Profile, RateOf};
+use ssdrig_model::profile::{Change, Edge, LONG_STALL, Milestone, Profile, RateOf};
 use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::units::{rough_count, rough_duration, rough_size};
 
@@ -20,6 +21,10 @@ const LEAST_POINTS: usize = 3;
 
 struct Course {
     profile: Profile,
+    /// The stretches of the step's only stall, if it had just one. It would hide or move a cliff, so
+    /// the search goes through the `running` profile, which lacks them.
+    stall: Range<usize>,
+    running: Profile,
     metric: Metric,
     rate_of: RateOf,
     capacity_bytes: u64,
@@ -116,7 +121,7 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
             .enumerate()
             .filter(|(index, _)| !edges.contains(index))
             .flat_map(level);
-        let why = "The second in which the rate changed was part fast and part slow, so it is not drawn. The JSON has it.";
+        let why = "A second in which a cliff or a stall came was part fast and part slow, so it is not drawn. The JSON has it.";
         let edges_left_out =
             left_out(profile.0.len() - edges.len(), profile.0.len(), "points", why);
         let x = Axis::between(
@@ -169,61 +174,85 @@ impl Course {
             end += round.elapsed;
             profile.add(&Sample { end, tallies: round.tallies, ..Sample::default() });
         }
+        let silences = measured.iter().filter_map(|it| it.longest_silence);
+        let longest_silence = silences.max().unwrap_or_default();
+        let mut stall = 0..0;
+        if let [only] = measured[..] {
+            profile = only.profile.clone()?;
+            stall = profile.only_stall(longest_silence).unwrap_or_default();
+        }
         Some(Self {
-            profile: if let [only] = measured[..] { only.profile.clone()? } else { profile },
+            running: profile.without(&stall),
+            stall,
+            profile,
             metric,
             rate_of: if metric == Metric::Iops { Tally::iops } else { Tally::mb_per_s },
             capacity_bytes: rounds[0].drive?.capacity_bytes,
             only_writes: measured.iter().all(|it| it.tallies.read.ios == 0),
-            longest_silence: measured
-                .iter()
-                .filter_map(|it| it.longest_silence)
-                .max()
-                .unwrap_or_default(),
+            longest_silence,
         })
     }
 
     fn change(&self) -> Option<Change> {
-        self.profile.change(self.rate_of).filter(|it| {
-            it.is_sudden && self.profile.0.len() >= LEAST_POINTS && !self.has_only_a_stall()
-        })
+        let change = self.running_change()?;
+        Some(Change { at: self.profile.put_back(&self.stall, change.at), ..change })
     }
 
-    fn has_only_a_stall(&self) -> bool {
-        self.profile.is_change_explained_by(self.longest_silence, self.rate_of)
+    fn running_change(&self) -> Option<Change> {
+        if self.running.0.len() < LEAST_POINTS || self.has_only_a_short_stall() {
+            return None;
+        }
+        self.running.change(self.rate_of).filter(|change| change.is_sudden)
+    }
+
+    /// Whether what looks like a change is a stall that is too short to be placed and left out.
+    fn has_only_a_short_stall(&self) -> bool {
+        self.stall.is_empty()
+            && self.longest_silence < LONG_STALL
+            && self.running.is_change_explained_by(self.longest_silence, self.rate_of)
     }
 
     /// The stretches that hold a sudden change, each by the point at which it starts.
     fn edges(&self) -> Vec<usize> {
-        let points = &self.profile.0;
-        let mut edges = Vec::from_iter(
-            (0..points.len()).filter(|it| self.profile.holds_edge(*it, self.rate_of)),
-        );
-        match self.change() {
-            Some(Change { edge: Edge::TooEarly, .. }) => edges.push(0),
-            Some(Change { edge: Edge::TooLate, at, .. }) => {
-                edges.extend(points.partition_point(|point| point.at < at.at) + 1..points.len());
-            }
-            _ => {}
+        let holds_edge = |point: &usize| self.profile.holds_edge(*point, self.rate_of);
+        let mut edges = Vec::from_iter((0..self.profile.0.len()).filter(holds_edge));
+        for edge in self.running_edges() {
+            edges.push(if edge < self.stall.start { edge } else { edge + self.stall.len() });
         }
         edges.sort_unstable();
         edges.dedup();
         edges
     }
 
+    fn running_edges(&self) -> Vec<usize> {
+        let points = &self.running.0;
+        let mut edges = Vec::from_iter(
+            (0..points.len()).filter(|it| self.running.holds_edge(*it, self.rate_of)),
+        );
+        match self.running_change() {
+            Some(Change { edge: Edge::TooEarly, .. }) => edges.push(0),
+            Some(Change { edge: Edge::TooLate, at, .. }) => {
+                edges.extend(points.partition_point(|point| point.at < at.at) + 1..points.len());
+            }
+            _ => {}
+        }
+        edges
+    }
+
     /// The last is over at least two stretches, because the very last may be a sliver, and over at
     /// least a hundredth of the step. Neither it nor the first is given if it holds an edge.
     fn first_mean_and_last(&self) -> [Option<f64>; 3] {
-        let (points, edges) = (&self.profile.0, self.edges());
-        let end = points.len();
-        let tail_start = points.last().map_or(Duration::ZERO, |last| last.at - last.at / 100);
+        let mean = self.profile.rate(0, self.profile.0.len(), self.rate_of);
+        let (points, edges) = (&self.running.0, self.running_edges());
+        let Some(last) = points.last() else { return [None, mean, None] };
+        let (end, tail_start) = (points.len(), last.at - last.at / 100);
         let mut tail =
             points.partition_point(|point| point.at <= tail_start).min(end.saturating_sub(2));
-        if let Some(edge) = edges.last().filter(|edge| **edge >= tail) {
+        if let Some(edge) = edges.iter().max().filter(|edge| **edge >= tail) {
             tail = edge + 1;
         }
-        let rate = |from, to| self.profile.rate(from, to, self.rate_of);
-        [rate(0, 1).filter(|_| !edges.contains(&0)), rate(0, end), rate(tail, end)]
+        let rate = |from, to| self.running.rate(from, to, self.rate_of);
+        [rate(0, 1).filter(|_| !edges.contains(&0)), mean, rate(tail, end)]
     }
 
     fn drive_writes(&self, at: Milestone) -> Option<f64> {
@@ -246,6 +275,17 @@ impl Course {
     }
 
     fn finding(&self) -> Option<String> {
+        let mut finding = self.shape()?;
+        if !self.stall.is_empty() || self.has_only_a_short_stall() {
+            let stall = rough_duration(self.longest_silence);
+            finding += &format!(
+                " The drive stalled for {stall}, which counts in the step's mean and is not taken for a cliff."
+            );
+        }
+        Some(finding)
+    }
+
+    fn shape(&self) -> Option<String> {
         let show = |rate| words::value(self.metric, rate);
         let unit = words::unit(self.metric);
         let reach = |at: Milestone| {
@@ -256,7 +296,7 @@ impl Course {
             format!("{} ({}{writes})", rough_size(at.bytes), rough_duration(at.at))
         };
         Some(match self.change() {
-            _ if self.profile.0.len() < LEAST_POINTS => {
+            _ if self.running.0.len() < LEAST_POINTS => {
                 "The step was too short to show a cliff.".to_owned()
             }
             Some(Change { at, before, after, edge: Edge::TooEarly, .. }) => format!(
@@ -288,13 +328,9 @@ impl Course {
                 show(before),
                 show(after)
             ),
-            None if self.has_only_a_stall() => format!(
-                "There is no cliff in {}, but the drive stalled for {}. The mean is {} {unit}.",
-                reach(*self.profile.0.last()?),
-                rough_duration(self.longest_silence),
-                show(self.first_mean_and_last()[1]?)
-            ),
-            None if self.profile.change(self.rate_of).is_some() => {
+            None if self.running.change(self.rate_of).is_some()
+                && !self.has_only_a_short_stall() =>
+            {
                 let [first, _, last] = self.first_mean_and_last();
                 format!(
                     "There is no cliff: over {}, the rate goes gradually from {} to {} {unit}.",

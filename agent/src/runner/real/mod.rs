@@ -182,7 +182,16 @@ impl RealBench {
                 culprits.extend(ranges.flat_map(|range| stripe.members_under(range)));
             }
         }
-        let Some(fault) = self.bay.finished(step, report, notes, turn.emit) else { return };
+        let changed_drive = self.bay.tasks[step as usize].changes_drive();
+        let Some(fault) = self.bay.finished(step, report, notes, turn.emit) else {
+            // This is not done to a drive that has failed, because it may hang on a read.
+            if changed_drive {
+                for member in &mut self.members[..working] {
+                    member.claim.forget_lost_signatures();
+                }
+            }
+            return;
+        };
         for index in (0..working).filter(|index| culprits.is_empty() || culprits.contains(index)) {
             self.quarantine(index, format!("it failed run {} ({fault})", turn.run));
         }
@@ -204,14 +213,10 @@ impl RealBench {
         let has_failed =
             self.bay.halt.as_ref().is_some_and(|halt| halt.outcome == Outcome::DriveFailed);
         for (index, number) in (0..self.members.len()).zip(self.bay.number..) {
-            let claim = &mut self.members[index].claim;
+            let claim = &self.members[index].claim;
             // A command could break into an erase that was left running.
             if claim.records.quarantine().is_some_and(|it| it.erasing) {
                 continue;
-            }
-            // A drive that has failed may hang on a read, and its quarantine protects it.
-            if !has_failed {
-                claim.forget_lost_signatures();
             }
             if let Some(harm) = turn.doctor.discharge(number, turn.emit).filter(|_| !has_failed) {
                 let reason = format!(
