@@ -184,7 +184,7 @@ impl Profile {
         Some(first.saturating_sub(1)..count.min(last + 2))
     }
 
-    /// The same course as if these `stretches` had not been.
+    /// Returns this profile with `stretches` cut out, and the later points moved back to close the gap.
     pub fn without(&self, stretches: &Range<usize>) -> Self {
         let (from, to) = (self.point(stretches.start), self.point(stretches.end));
         let mut points = self.0[..stretches.start].to_vec();

@@ -70,7 +70,7 @@ struct Expected {
     unsent: u64,
     flushes: u64,
     elapsed_ns: u64,
-    /// Those of its reads and writes, sent or not.
+    /// The latencies of its reads and writes, whether they were sent or not.
     latencies_ns: Vec<u64>,
 }
 

@@ -65,7 +65,7 @@ impl Doubts {
         doubts
     }
 
-    /// They come in the order of their codes.
+    /// The doubts come in the order of their codes.
     pub fn iter(&self) -> impl Iterator<Item = &Doubt> {
         self.0.values()
     }
