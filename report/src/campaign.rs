@@ -275,15 +275,10 @@ impl Subject for Campaign<'_> {
                 let (host, drive) = address.split_once('/').unwrap_or_default();
                 [host, drive, outcome.verdict()].map(Value::from)
             });
+            let codes = Vec::from_iter(night.notes.keys().map(String::as_str)).join(" ");
             for drive in drives.chain(night.outcomes.is_empty().then(Default::default)) {
-                let codes = Vec::from_iter(night.notes.keys().map(String::as_str)).join(" ");
-                sheet.line(
-                    naming
-                        .iter()
-                        .map(|key| summary[key].clone())
-                        .chain(drive)
-                        .chain([codes.into()]),
-                );
+                let of_night = naming.iter().map(|key| summary[key].clone());
+                sheet.line(of_night.chain(drive).chain([json!(codes)]));
             }
         }
     }

@@ -108,7 +108,8 @@ impl Pace {
             }
             Schedule::Dealt(deal) => {
                 deal.rng = deal.first_rng.clone();
-                deal.limit_bytes = deal.step_bytes.filter(|_| !to_warm_up).unwrap_or(u64::MAX);
+                deal.limit_bytes =
+                    if to_warm_up { u64::MAX } else { deal.step_bytes.unwrap_or(u64::MAX) };
                 deal.before = Volume::default();
                 deal.next_bytes = deal.mix.draw(&mut deal.rng);
                 deal.pass(self.worker);

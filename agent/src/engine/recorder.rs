@@ -35,14 +35,22 @@ impl Recorder {
             Op::Trim | Op::Flush | Op::Erase => {}
         }
         let Some((tally, histogram)) = self.direction(io.op) else { return };
-        let (latency_sum_ns, latency_max_ns) = (latency_ns, latency_ns);
-        tally.add(&Tally { ios: 1, bytes, latency_sum_ns, latency_max_ns, unsent: 0 });
+        tally.add(&Tally {
+            ios: 1,
+            bytes,
+            latency_sum_ns: latency_ns,
+            latency_max_ns: latency_ns,
+            unsent: 0,
+        });
         histogram.record(latency_ns);
     }
 
     /// Counts I/Os that had each been due for `wait_ns` when the step ended, and were never sent.
     pub fn record_unsent(&mut self, op: Op, wait_ns: u64, count: u64) {
-        let Some((tally, histogram)) = self.direction(op).filter(|_| count > 0) else { return };
+        if count == 0 {
+            return;
+        }
+        let Some((tally, histogram)) = self.direction(op) else { return };
         let sum_ns = wait_ns.saturating_mul(count);
         let unsent = Tally {
             unsent: count,

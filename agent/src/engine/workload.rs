@@ -188,7 +188,7 @@ impl Workload {
 
     /// Counts and paces its I/Os from `now_ns`. A warm-up uses up none of them.
     pub fn restart(&mut self, now_ns: u64, to_warm_up: bool) {
-        self.left = self.quota.filter(|_| !to_warm_up).unwrap_or(u64::MAX);
+        self.left = if to_warm_up { u64::MAX } else { self.quota.unwrap_or(u64::MAX) };
         if let Some(pace) = &mut self.pace {
             pace.restart(now_ns, to_warm_up);
         }

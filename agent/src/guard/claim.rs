@@ -79,8 +79,7 @@ impl Claim {
     pub fn forget_lost_signatures(&mut self) {
         let Some(target) = &self.target else { return };
         // A read could break into an erase that was left running.
-        let is_erasing = || self.records.quarantine().is_some_and(|it| it.erasing);
-        if self.enrolment.signatures.is_empty() || is_erasing() {
+        if self.enrolment.signatures.is_empty() || self.records.has_unfinished_erase() {
             return;
         }
         let Ok(found) = find_signatures(target, Copies::All) else { return };
@@ -165,7 +164,8 @@ impl Claim {
     pub fn take_back(&mut self, was_used: bool) -> Result<(), Halt> {
         let target = open(&self.enrolment)?;
         // A drive that cannot be read yet is not back yet.
-        let found = find_signatures(&target, Copies::All)?;
+        let copies = if was_used { Copies::All } else { Copies::First };
+        let found = find_signatures(&target, copies)?;
         if was_used {
             self.record_signatures(found).map_err(rig_failed)?;
         }
@@ -191,6 +191,12 @@ impl Claim {
             return Some("its file is larger than `ulimit -f` lets this process write");
         }
         None
+    }
+
+    /// Checks, in a run, that the drive can still be written.
+    pub fn confirm_writable(&self) -> Result<(), String> {
+        let Some(obstacle) = self.write_obstacle() else { return Ok(()) };
+        Err(format!("drive {} can no longer be written: {obstacle}", self.enrolment.name))
     }
 
     /// The first of a file's holes. A device shows none.
@@ -261,9 +267,8 @@ impl Watch<'_> {
 
     /// What on the host explains a write that has just failed, if anything does, as a clause.
     pub fn write_obstacle(&self) -> Option<String> {
-        if let Some(obstacle) = self.claim.write_obstacle() {
-            let name = &self.claim.enrolment.name;
-            return Some(format!("drive {name} can no longer be written: {obstacle}"));
+        if let Err(why) = self.claim.confirm_writable() {
+            return Some(why);
         }
         // A loop device turns most errors of its file into a plain EIO, so the file system is asked.
         let file = match self.claim.block() {

@@ -116,7 +116,12 @@ impl Records {
     }
 
     pub(super) fn is_being_erased(&self) -> bool {
-        self.quarantine().is_some_and(|it| it.erasing) && self.holder().is_some()
+        self.has_unfinished_erase() && self.holder().is_some()
+    }
+
+    /// Whether an erase was begun and not seen to end, so that it may still be going on.
+    pub fn has_unfinished_erase(&self) -> bool {
+        self.quarantine().is_some_and(|quarantine| quarantine.erasing)
     }
 
     /// Drops all that was recorded of the drive that had this name.

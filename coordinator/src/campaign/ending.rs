@@ -87,7 +87,6 @@ impl Tally {
     fn add(&mut self, run: &Run) {
         let header = &run.header;
         let results = Results::of(run);
-        let is_striped = run.header.target.stripe_bytes.is_some();
         let mut written = BTreeMap::<_, f64>::new();
         let mut answers = BTreeMap::<_, Vec<_>>::new();
         for (row, drive, measurement) in
@@ -102,7 +101,7 @@ impl Tally {
             .into_iter()
             .for_each(|answer| answers.entry(answer.bay).or_default().push(answer));
         for (bay, drive) in (0..header.bays).filter_map(|bay| Some((bay, run.drive_in(bay)?))) {
-            let row_bay = if is_striped { 0 } else { bay };
+            let row_bay = run.bay_with_rows(bay);
             let answers = answers.get(&row_bay).map_or(&[][..], Vec::as_slice);
             let mut outcome = Outcome::Passed;
             for (severity, reason) in reasons_of(run, bay, &drive.host, answers) {

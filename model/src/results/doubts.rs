@@ -74,10 +74,6 @@ impl Doubts {
         self.0.keys().map(String::as_str)
     }
 
-    pub fn has(&self, code: &str) -> bool {
-        self.0.contains_key(code)
-    }
-
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -84,7 +84,7 @@ impl Run {
     }
 
     /// A volume does its steps as bay 0, whichever of its members is asked about.
-    fn bay_with_rows(&self, bay: u32) -> u32 {
+    pub fn bay_with_rows(&self, bay: u32) -> u32 {
         if self.header.target.stripe_bytes.is_some() { 0 } else { bay }
     }
 

@@ -146,8 +146,8 @@ impl RealBench {
             claim.confirm().map_err(|why| (End::Failed(Note::drive_lost(&why)), index))?;
             let name = &claim.enrolment().name;
             let stopped = |reason| (End::Stopped(Halt::new(Outcome::RigFailed, reason)), index);
-            if let Some(obstacle) = claim.write_obstacle().filter(|_| task.changes_drive()) {
-                return Err(stopped(format!("drive {name} can no longer be written: {obstacle}")));
+            if task.changes_drive() {
+                claim.confirm_writable().map_err(stopped)?;
             }
             // Only a step that moves data changes it, because turning it off would flush it.
             if task.load().is_some() {
@@ -215,7 +215,7 @@ impl RealBench {
         for (index, number) in (0..self.members.len()).zip(self.bay.number..) {
             let claim = &self.members[index].claim;
             // A command could break into an erase that was left running.
-            if claim.records.quarantine().is_some_and(|it| it.erasing) {
+            if claim.records.has_unfinished_erase() {
                 continue;
             }
             if let Some(harm) = turn.doctor.discharge(number, turn.emit).filter(|_| !has_failed) {
@@ -234,7 +234,7 @@ impl RealBench {
         let claim = &self.members[index].claim;
         let name = &claim.enrolment().name;
         // An erase that has failed us may yet be going on.
-        let erasing = claim.records.quarantine().is_some_and(|it| it.erasing);
+        let erasing = claim.records.has_unfinished_erase();
         tracing::info!(drive = name, reason, "quarantined");
         let outcome = match claim.records.set_quarantine(Some(Quarantine { reason, erasing })) {
             Ok(()) => format!("; {name} is quarantined until `ssdrig release {name}`"),
