@@ -242,7 +242,7 @@ mod tests {
                 end: Duration::from_secs(second),
                 length: Duration::from_secs(1),
                 tallies: wrote(mb).tallies,
-                progress: 0,
+                ..Sample::default()
             };
             vitals.take_in(
                 &run,

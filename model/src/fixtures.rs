@@ -8,7 +8,9 @@ use crate::drive::{Cache, Drive, EraseMethod, Erasing, Medium, PcieLink, PcieMod
 use crate::event::{Cell, Ending, Entry, Event, Outcome, Status, StepResult};
 use crate::health::{Checkup, Health, Moment};
 use crate::ids::{RunId, RunKey};
-use crate::measurement::{Lag, Limit, Measurement, RoundsRun, Sample, Score, Stretch, Tally};
+use crate::measurement::{
+    Lag, Limit, Measurement, Percentiles, RoundsRun, Sample, Score, Stretch, Tally,
+};
 use crate::note::Note;
 use crate::plan::{Plan, PlanSource};
 use crate::profile::{Milestone, Profile};
@@ -107,6 +109,8 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
     let (cell, measurement) = (Cell { bay: 0, step: 0, attempt: 1 }, wrote(100));
     let (end, mut tallies) = (measurement.elapsed, measurement.tallies);
     tallies.read.unsent = 8;
+    let percentiles =
+        tallies.zip(&measurement.histograms).map(|(tally, it)| Percentiles::of(tally, it));
     let mut verification =
         Verification { intact_bytes: 1, unflushed_bytes: 2, ..Verification::default() };
     verification.misplaced.add(Flaw { range: 512..1024, belongs_at: Some(0) });
@@ -148,7 +152,7 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
         Event::Placed(vec![Drive { setup: Some(setup), ..drive("a") }]),
         Event::Started(SystemTime::UNIX_EPOCH),
         Event::StepStarted(cell),
-        Event::Sampled(cell, Sample { end, length: end, tallies, progress: 1000 }),
+        Event::Sampled(cell, Sample { end, length: end, tallies, percentiles, progress: 1000 }),
         Event::StepEnded(cell, Box::new(result)),
         Event::Examined(Box::new(Checkup { bay: 0, moment: Moment::After, elapsed: end, health })),
         ended(Outcome::Passed),

@@ -1,6 +1,6 @@
 //! Latency histograms. They merge without loss, so percentiles are never averaged.
 
-use std::collections::BTreeMap;
+use std::fmt;
 
 /// Two significant figures: a bucket is under 1% wide, so its middle is within 0.4% of any latency
 /// in it.
@@ -10,17 +10,24 @@ const SIGNIFICANT_FIGURES: u8 = 2;
 const MAX_LATENCY_NS: u64 = 1 << 47;
 
 /// Counts of I/Os by the middle of their latency's bucket, in nanoseconds.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Histogram(BTreeMap<u64, u64>);
+///
+/// A run may hold a million of these, so each is packed: for every bucket, the step up from the
+/// latency before and the count, both in LEB128.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Histogram(Box<[u8]>);
 
 impl Histogram {
     pub fn merge(&mut self, other: &Self) {
-        self.extend(other.buckets());
+        if self.0.is_empty() {
+            self.clone_from(other);
+        } else if !other.0.is_empty() {
+            self.extend(other.buckets());
+        }
     }
 
     /// The latency that `share` of the I/Os did not exceed, or `None` if there were none.
     pub fn quantile_ns(&self, share: f64) -> Option<u64> {
-        let total: u64 = self.0.values().sum();
+        let total: u64 = self.buckets().map(|(_, count)| count).sum();
         // The nudge keeps 0.99 × 100 from rounding up to rank 100.
         let rank = ((share * total as f64 - 1e-6).ceil() as u64).max(1);
         let mut seen = 0;
@@ -32,44 +39,73 @@ impl Histogram {
 
     /// Each latency with its count, shortest first.
     pub fn buckets(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.0.iter().map(|(latency_ns, count)| (*latency_ns, *count))
+        let (mut rest, mut latency_ns) = (&self.0[..], 0);
+        std::iter::from_fn(move || {
+            latency_ns += leb128::read::unsigned(&mut rest).ok()?;
+            Some((latency_ns, leb128::read::unsigned(&mut rest).ok()?))
+        })
     }
 }
 
 impl Extend<(u64, u64)> for Histogram {
     fn extend<I: IntoIterator<Item = (u64, u64)>>(&mut self, buckets: I) {
-        for (latency_ns, count) in buckets {
-            *self.0.entry(latency_ns).or_default() += count;
+        let mut all = Vec::from_iter(self.buckets().chain(buckets));
+        all.sort_by_key(|(latency_ns, _)| *latency_ns);
+        let (mut packed, mut before_ns) = (Vec::with_capacity(4 * all.len()), 0);
+        for same in all.chunk_by(|a, b| a.0 == b.0) {
+            let latency_ns = same[0].0;
+            let count = same.iter().fold(0, |sum: u64, (_, count)| sum.saturating_add(*count));
+            for number in [latency_ns - before_ns, count] {
+                leb128::write::unsigned(&mut packed, number).expect("a vector has room");
+            }
+            before_ns = latency_ns;
         }
+        self.0 = packed.as_slice().into();
+    }
+}
+
+impl fmt::Debug for Histogram {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.buckets()).finish()
     }
 }
 
 /// Builds a [`Histogram`] in constant memory, without allocating per I/O.
 #[derive(Debug)]
-pub struct HistogramRecorder(hdrhistogram::Histogram<u64>);
+pub struct HistogramRecorder {
+    counts: hdrhistogram::Histogram<u64>,
+    /// A latency from each bucket that is in use. To search all the buckets for these would cost
+    /// more than a simulated second does.
+    used_ns: Vec<u64>,
+}
 
 impl Default for HistogramRecorder {
     fn default() -> Self {
-        let histogram = hdrhistogram::Histogram::new_with_max(MAX_LATENCY_NS, SIGNIFICANT_FIGURES);
-        Self(histogram.expect("the bounds are constants"))
+        let counts = hdrhistogram::Histogram::new_with_max(MAX_LATENCY_NS, SIGNIFICANT_FIGURES);
+        Self { counts: counts.expect("the bounds are constants"), used_ns: Vec::new() }
     }
 }
 
 impl HistogramRecorder {
+    /// Counts `count` I/Os, which must be at least one.
     #[inline]
-    pub fn record(&mut self, latency_ns: u64) {
-        self.0.saturating_record(latency_ns);
+    pub fn record(&mut self, latency_ns: u64, count: u64) {
+        let latency_ns = latency_ns.min(MAX_LATENCY_NS);
+        if self.counts.count_at(latency_ns) == 0 {
+            self.used_ns.push(latency_ns);
+        }
+        self.counts.saturating_record_n(latency_ns, count);
     }
 
-    pub fn record_many(&mut self, latency_ns: u64, count: u64) {
-        self.0.saturating_record_n(latency_ns, count);
-    }
-
-    pub fn histogram(&self) -> Histogram {
-        let buckets = self.0.iter_recorded().map(|bucket| {
-            (self.0.median_equivalent(bucket.value_iterated_to()), bucket.count_at_value())
-        });
-        Histogram(buckets.collect())
+    /// Returns all that it has recorded, and starts afresh.
+    pub fn take(&mut self) -> Histogram {
+        let mut histogram = Histogram::default();
+        if !self.used_ns.is_empty() {
+            let bucket = |ns| (self.counts.median_equivalent(ns), self.counts.count_at(ns));
+            histogram.extend(self.used_ns.drain(..).map(bucket));
+            self.counts.reset();
+        }
+        histogram
     }
 }
 
@@ -82,8 +118,8 @@ mod tests {
 
     fn histogram(latencies_ns: &[u64]) -> Histogram {
         let mut recorder = HistogramRecorder::default();
-        latencies_ns.iter().for_each(|latency_ns| recorder.record(*latency_ns));
-        recorder.histogram()
+        latencies_ns.iter().for_each(|latency_ns| recorder.record(*latency_ns, 1));
+        recorder.take()
     }
 
     #[test]

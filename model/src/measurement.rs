@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crate::drive::EraseMethod;
-use crate::histogram::Histogram;
+use crate::histogram::{Histogram, HistogramRecorder};
 use crate::profile::Profile;
 use crate::verification::Verification;
 
@@ -27,6 +27,16 @@ impl<T> ByDirection<T> {
             write: f(&self.write),
             trim: f(&self.trim),
             flush: f(&self.flush),
+        }
+    }
+
+    /// Pairs each value with that of the same direction in `other`.
+    pub fn zip<'a, U>(&'a self, other: &'a ByDirection<U>) -> ByDirection<(&'a T, &'a U)> {
+        ByDirection {
+            read: (&self.read, &other.read),
+            write: (&self.write, &other.write),
+            trim: (&self.trim, &other.trim),
+            flush: (&self.flush, &other.flush),
         }
     }
 
@@ -101,6 +111,35 @@ impl ByDirection<Tally> {
     }
 }
 
+impl ByDirection<Histogram> {
+    pub fn merge(&mut self, other: &Self) {
+        self.read.merge(&other.read);
+        self.write.merge(&other.write);
+        self.trim.merge(&other.trim);
+        self.flush.merge(&other.flush);
+    }
+}
+
+impl ByDirection<HistogramRecorder> {
+    pub fn record_all(&mut self, histograms: &ByDirection<Histogram>) {
+        let recorders = [&mut self.read, &mut self.write, &mut self.trim, &mut self.flush];
+        for (recorder, (_, histogram)) in recorders.into_iter().zip(histograms.named()) {
+            for (latency_ns, count) in histogram.buckets() {
+                recorder.record(latency_ns, count);
+            }
+        }
+    }
+
+    pub fn take(&mut self) -> ByDirection<Histogram> {
+        ByDirection {
+            read: self.read.take(),
+            write: self.write.take(),
+            trim: self.trim.take(),
+            flush: self.flush.take(),
+        }
+    }
+}
+
 /// The latencies of some I/Os. They merge without loss, so a figure for several steps is that of all
 /// their I/Os, and never a mean of the steps' figures.
 #[derive(Debug, Clone, Default)]
@@ -136,8 +175,29 @@ pub struct Sample {
     pub end: Duration,
     pub length: Duration,
     pub tallies: ByDirection<Tally>,
+    /// Absent for a direction with no I/O, and in the samples of the first release.
+    pub percentiles: ByDirection<Option<Percentiles>>,
     /// How much of the step was done by then, in thousandths.
     pub progress: u32,
+}
+
+/// The latencies that half, 99% and 99.9% of some I/Os did not exceed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Percentiles {
+    pub p50_ns: u64,
+    pub p99_ns: u64,
+    pub p99_9_ns: u64,
+}
+
+impl Percentiles {
+    /// `None` if there were no I/Os.
+    pub fn of(tally: &Tally, histogram: &Histogram) -> Option<Self> {
+        Some(Self {
+            p50_ns: tally.quantile_ns(histogram, 0.5)?,
+            p99_ns: tally.quantile_ns(histogram, 0.99)?,
+            p99_9_ns: tally.quantile_ns(histogram, 0.999)?,
+        })
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -265,10 +325,7 @@ impl Measurement {
         self.paused = self.paused.max(other.paused);
         self.latency_in_warmup_ns += other.latency_in_warmup_ns;
         self.tallies.add(&other.tallies);
-        self.histograms.read.merge(&other.histograms.read);
-        self.histograms.write.merge(&other.histograms.write);
-        self.histograms.trim.merge(&other.histograms.trim);
-        self.histograms.flush.merge(&other.histograms.flush);
+        self.histograms.merge(&other.histograms);
         // Each worker read the whole drive's meters.
         self.flash_bytes = both(self.flash_bytes, other.flash_bytes, Ord::max);
         self.microjoules = both(self.microjoules, other.microjoules, Ord::max);

@@ -258,6 +258,7 @@ mod tests {
             let end = Duration::from_secs(second + 1);
             let length = Duration::from_secs(1);
             profile.add(&Sample {
+                percentiles: Default::default(),
                 end,
                 length,
                 tallies: wrote(megabytes(second)).tallies,

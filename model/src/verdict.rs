@@ -4,7 +4,7 @@ use crate::drive::Drive;
 use crate::estimate::Estimate;
 use crate::event::{Outcome, Status};
 use crate::ids::RunId;
-use crate::plan::{Figure, Gate, Metric, Outline, StepOutline};
+use crate::plan::{Figure, Fingerprint, Gate, Metric, Outline, StepOutline};
 use crate::results::{Doubt, Doubts, Results, Row, Series, Source};
 
 /// A baseline's figure. A run keeps those that its gates need, so its verdict never changes.
@@ -18,6 +18,7 @@ pub struct Reference {
     /// Its step's title, and what that step did.
     pub title: String,
     pub summary: String,
+    pub fingerprint: Option<Fingerprint>,
     /// Whether its chain had other steps before that one than the chain that is held to it.
     pub prepared_otherwise: bool,
     pub metric: Metric,
@@ -72,6 +73,7 @@ pub fn references(plan: &Outline, baseline: &str, results: &Results) -> Vec<Refe
                 simulated: drive.is_simulated(),
                 title: step.title(),
                 summary: step.summary.clone(),
+                fingerprint: step.fingerprint,
                 prepared_otherwise: !alike.contains(&step.title()),
                 metric: gate.metric,
                 value: Figure(whole_figure(gate, series)?.mean),
@@ -220,7 +222,9 @@ fn of_same_step<'a>(
     found.retain(|it| gate.uses(&it.baseline) && it.title == title && it.metric == gate.metric);
     match found.first() {
         None => Err("is not pinned, or its run has no such figure"),
-        Some(it) if it.summary != step.summary => Err("did this step differently"),
+        Some(it) if !step.is_identified_by(it.fingerprint, &it.summary) => {
+            Err("did this step differently")
+        }
         Some(it) if it.prepared_otherwise => Err("prepared the drive with other steps"),
         Some(_) => Ok(found),
     }
@@ -319,6 +323,19 @@ mod tests {
             (others.map(|it| verdict(999, Some(pinned(it)))), verdict(999, None)),
             (["inconclusive"; 2], "inconclusive")
         );
+    }
+
+    #[test]
+    fn a_baseline_of_the_first_release_holds_its_gate_however_its_step_was_worded() {
+        let mut baseline = run("at_least = 0", drive("a"), &[200], &[], None);
+        baseline.header.outline.steps[0].fingerprint = None;
+        baseline.header.outline.steps[0].summary = "in other words".into();
+        baseline.header.add_fingerprints();
+        let verdict = |mb| {
+            let run = run("baseline = 'b'", drive("a"), &[mb], &[], Some(&baseline));
+            run.outcome().unwrap().verdict()
+        };
+        assert_eq!([200, 100].map(verdict), ["pass", "fail"]);
     }
 
     #[test]

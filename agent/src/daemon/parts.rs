@@ -18,7 +18,7 @@ use crate::inventory::Inventory;
 use crate::runner::{Attempt, Release, Rendezvous, Runner};
 use crate::session::Input;
 use crate::spool::{self, Reader, Spool};
-use crate::stop::Stop;
+use crate::stop::{Stop, halt_on_panic};
 use crate::{files, journal};
 
 /// How often a spool that cannot be written is tried again.
@@ -192,24 +192,23 @@ fn run(
             format!("the plan was checked by ssdrig {theirs}, and {host} has {ours}, where {how}");
         Halt::new(Outcome::BadPlan, reason)
     };
-    let prepared = header
-        .source
-        .compile_for(header.bays)
-        .map_err(|error| differs(&error.problems[0].complaint))
-        .and_then(|plan| {
-            if !plan.outline().agrees_with(&header.outline) {
-                return Err(differs(&"it has other steps"));
-            }
-            courier.fetch(&plan, stop)?;
-            Runner::prepare(
-                inventory,
-                &courier.library,
-                &plan,
-                drives,
-                header.bays_of(part.index).start,
-                header.bays,
-            )
-        });
+    // A part must end whatever happens, or it would keep its lease for ever.
+    let prepared = halt_on_panic(|| {
+        let plan = header.source.compile_for(header.bays);
+        let plan = plan.map_err(|error| differs(&error.problems[0].complaint))?;
+        if !plan.outline().agrees_with(&header.outline) {
+            return Err(differs(&"it has other steps"));
+        }
+        courier.fetch(&plan, stop)?;
+        Runner::prepare(
+            inventory,
+            &courier.library,
+            &plan,
+            drives,
+            header.bays_of(part.index).start,
+            header.bays,
+        )
+    });
     match prepared {
         Ok(runner) => runner.run(header, attempt, stop, emit),
         Err(halt) => {

@@ -5,12 +5,14 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use ssdrig_model::event::Halt;
-use ssdrig_model::measurement::{Measurement, Sample};
+use ssdrig_model::measurement::Measurement;
 use ssdrig_model::task::Task;
 
 use super::buffers::Buffers;
 use super::{Filling, Layout};
-use crate::engine::{self, Completion, Device, Io, Job, JobResult, Observer, Seeding, Workload};
+use crate::engine::{
+    self, Completion, Device, Io, Job, JobResult, Observer, Seeding, WorkerSample, Workload,
+};
 use crate::ledger::Ledger;
 use crate::pattern::{Found, Pattern};
 
@@ -61,7 +63,7 @@ impl Device for Nowhere {
 }
 
 impl Observer for Measurement {
-    fn sampled(&mut self, _: usize, _: Sample) {}
+    fn sampled(&mut self, _: usize, _: WorkerSample) {}
 
     fn finished(&mut self, _: usize, report: JobResult) {
         *self = report.measurement;

@@ -20,10 +20,10 @@ use std::time::Duration;
 
 pub(crate) use blame::is_transient;
 pub(crate) use job::Job;
+pub(crate) use recorder::WorkerSample;
 pub(crate) use result::{End, JobResult};
 pub(crate) use script::Script;
 use ssdrig_model::event::Halt;
-use ssdrig_model::measurement::Sample;
 pub(crate) use window::Window;
 pub(crate) use workload::{Seeding, Workload};
 
@@ -144,7 +144,7 @@ pub(crate) trait Device {
 
 /// Hears what the jobs measure, as they go.
 pub(crate) trait Observer {
-    fn sampled(&mut self, lane: usize, sample: Sample);
+    fn sampled(&mut self, lane: usize, sample: WorkerSample);
     fn finished(&mut self, lane: usize, report: JobResult);
     /// Why the job in `lane` must stop, if it must.
     fn halt(&mut self, lane: usize) -> Option<Halt>;

@@ -2,21 +2,50 @@
 
 use std::time::Duration;
 
-use ssdrig_model::histogram::HistogramRecorder;
-use ssdrig_model::measurement::{ByDirection, Lag, Measurement, Sample, Stretch, Tally};
+use ssdrig_model::histogram::{Histogram, HistogramRecorder};
+use ssdrig_model::measurement::{
+    ByDirection, Lag, Measurement, Percentiles, Sample, Stretch, Tally,
+};
 
 use super::{Io, Op};
 
 pub(super) const SAMPLE_NS: u64 = 1_000_000_000;
+
+/// One worker's share of a sample. Percentiles cannot be added up, so it has histograms until
+/// every worker's share is in.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct WorkerSample {
+    pub sample: Sample,
+    pub histograms: ByDirection<Histogram>,
+}
+
+impl WorkerSample {
+    /// Adds what another worker did in the same second.
+    pub fn add(&mut self, other: &Self) {
+        let (sum, sample) = (&mut self.sample, &other.sample);
+        sum.tallies.add(&sample.tallies);
+        sum.end = sum.end.max(sample.end);
+        sum.length = sum.length.max(sample.length);
+        sum.progress = sum.progress.min(sample.progress);
+        self.histograms.merge(&other.histograms);
+    }
+
+    pub fn with_percentiles(self) -> Sample {
+        let directions = self.sample.tallies.zip(&self.histograms);
+        let percentiles = directions.map(|(tally, histogram)| Percentiles::of(tally, histogram));
+        Sample { percentiles, ..self.sample }
+    }
+}
 
 /// Its times count from the start of the step.
 #[derive(Debug, Default)]
 pub(super) struct Recorder {
     /// Up to the last sample, and since then.
     earlier: ByDirection<Tally>,
+    earlier_histograms: ByDirection<HistogramRecorder>,
     current: ByDirection<Tally>,
-    pub sampled_ns: u64,
     histograms: ByDirection<HistogramRecorder>,
+    pub sampled_ns: u64,
     pub overlap: Stretch,
     pub warmup: Stretch,
     pub latency_in_warmup_ns: u64,
@@ -42,7 +71,7 @@ impl Recorder {
             latency_max_ns: latency_ns,
             unsent: 0,
         });
-        histogram.record(latency_ns);
+        histogram.record(latency_ns, 1);
     }
 
     /// Counts I/Os that had each been due for `wait_ns` when the step ended, and were never sent.
@@ -59,7 +88,7 @@ impl Recorder {
             ..Tally::default()
         };
         tally.add(&unsent);
-        histogram.record_many(wait_ns, count);
+        histogram.record(wait_ns, count);
         self.lag = self.lag.plus(Lag { sum_ns, max_ns: wait_ns });
     }
 
@@ -88,24 +117,28 @@ impl Recorder {
     }
 
     /// Ends the current sample at `end_ns`.
-    pub fn sample(&mut self, end_ns: u64, progress: f64) -> Sample {
+    pub fn sample(&mut self, end_ns: u64, progress: f64) -> WorkerSample {
         let tallies = std::mem::take(&mut self.current);
+        let histograms = self.histograms.take();
         self.earlier.add(&tallies);
-        Sample {
+        self.earlier_histograms.record_all(&histograms);
+        let sample = Sample {
             end: Duration::from_nanos(end_ns),
             length: Duration::from_nanos(end_ns - std::mem::replace(&mut self.sampled_ns, end_ns)),
             tallies,
+            percentiles: ByDirection::default(),
             progress: (progress.min(1.0) * 1000.0) as u32,
-        }
+        };
+        WorkerSample { sample, histograms }
     }
 
-    /// The totals and histograms, up to the last sample.
-    pub fn measurement(&self) -> Measurement {
+    /// The totals and histograms, up to the last sample. It is for the end of the step.
+    pub fn measurement(&mut self) -> Measurement {
         Measurement {
             elapsed: Duration::from_nanos(self.sampled_ns),
             tallies: self.earlier,
             latency_in_warmup_ns: self.latency_in_warmup_ns,
-            histograms: self.histograms.map(HistogramRecorder::histogram),
+            histograms: self.earlier_histograms.take(),
             ..Measurement::default()
         }
     }

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::fixtures::{self, plan, seeded};
+use ssdrig_model::measurement::Sample;
 use ssdrig_model::measurement::{ByDirection, Limit};
 use ssdrig_model::task::fit;
 
@@ -89,8 +90,8 @@ struct Heard {
 }
 
 impl Observer for Heard {
-    fn sampled(&mut self, _: usize, sample: Sample) {
-        self.samples.push(sample);
+    fn sampled(&mut self, _: usize, sample: WorkerSample) {
+        self.samples.push(sample.with_percentiles());
     }
 
     fn finished(&mut self, _: usize, report: JobResult) {

@@ -13,7 +13,6 @@ use std::time::Duration;
 use proptest::prelude::*;
 use ssdrig_model::event::{Entry, Event, Halt};
 use ssdrig_model::fixtures::{drive, header, plan, seeded};
-use ssdrig_model::measurement::Sample;
 use ssdrig_model::plan::Metric;
 use ssdrig_model::results::{Results, Row};
 use ssdrig_model::run::Run;
@@ -23,7 +22,7 @@ use super::Emit;
 use super::bay::Bay;
 use super::crew::{Crew, Seat};
 use crate::engine::{
-    self, Completion, Device, Io, Job, JobResult, Observer, Op, Seeding, Workload,
+    self, Completion, Device, Io, Job, JobResult, Observer, Op, Seeding, WorkerSample, Workload,
 };
 use crate::ledger::Ledger;
 use crate::pattern::Found;
@@ -322,7 +321,7 @@ struct Listener<'a> {
 }
 
 impl Observer for Listener<'_> {
-    fn sampled(&mut self, lane: usize, sample: Sample) {
+    fn sampled(&mut self, lane: usize, sample: WorkerSample) {
         let seat = self.seats[lane];
         self.crew.sampled(seat, sample, |whole| self.bay.sampled(seat.step, whole, self.emit));
     }

@@ -7,7 +7,7 @@ use ssdrig_model::measurement::Sample;
 use ssdrig_model::profile::Profile;
 use ssdrig_model::task::Task;
 
-use crate::engine::{End, JobResult};
+use crate::engine::{End, JobResult, WorkerSample};
 
 /// One worker of one of the plan's steps. Streams are steps that run at the same time.
 #[derive(Debug, Clone, Copy)]
@@ -28,7 +28,7 @@ struct Team {
     /// How many samples each worker has given, or `usize::MAX` once it has finished.
     given: Vec<usize>,
     /// The samples that some worker has yet to add to, and how many came before them.
-    open: VecDeque<Sample>,
+    open: VecDeque<WorkerSample>,
     closed: usize,
     profile: Option<Profile>,
     report: Option<JobResult>,
@@ -45,14 +45,10 @@ impl Crew {
     }
 
     /// Hands `pass_on` each sample that is now whole.
-    pub fn sampled(&mut self, seat: Seat, sample: Sample, pass_on: impl FnMut(Sample)) {
+    pub fn sampled(&mut self, seat: Seat, sample: WorkerSample, pass_on: impl FnMut(Sample)) {
         let team = self.team(seat);
         match team.open.get_mut(team.given[seat.worker] - team.closed) {
-            Some(sum) => {
-                sum.tallies.add(&sample.tallies);
-                (sum.end, sum.length) = (sum.end.max(sample.end), sum.length.max(sample.length));
-                sum.progress = sum.progress.min(sample.progress);
-            }
+            Some(sum) => sum.add(&sample),
             None => team.open.push_back(sample),
         }
         team.given[seat.worker] += 1;
@@ -94,7 +90,7 @@ impl Team {
         let whole =
             self.given.iter().fold(self.open.len(), |least, given| least.min(given - self.closed));
         self.closed += whole;
-        for sample in self.open.drain(..whole) {
+        for sample in self.open.drain(..whole).map(WorkerSample::with_percentiles) {
             self.profile.iter_mut().for_each(|profile| profile.add(&sample));
             pass_on(sample);
         }
@@ -112,11 +108,30 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_samples_percentiles_are_those_of_all_its_workers_ios() {
+        let tasks = fit(&plan("step = [{ do = 'fill', workers = 2 }]"), &drive("a"), 0, 1).unwrap();
+        let (mut crew, mut whole) = (Crew::new((0..).zip(&tasks)), Vec::new());
+        for (worker, latency_ns, ios) in [(0, 100, 995), (1, 9000, 5)] {
+            let mut share = WorkerSample::default();
+            share.sample.tallies.write.ios = ios;
+            share.sample.tallies.write.latency_max_ns = latency_ns;
+            share.histograms.write.extend([(latency_ns, ios)]);
+            crew.sampled(Seat { step: 0, worker }, share, |sample| whole.push(sample));
+        }
+        let write = whole[0].percentiles.write.unwrap();
+        assert_eq!([write.p50_ns, write.p99_ns, write.p99_9_ns], [100, 100, 9000]);
+        assert_eq!(whole[0].percentiles.read, None);
+    }
+
+    #[test]
     fn a_second_is_passed_on_once_every_worker_that_is_still_going_has_added_to_it() {
         let tasks = fit(&plan("step = [{ do = 'fill', workers = 2 }]"), &drive("a"), 0, 1).unwrap();
         let (mut crew, mut whole) = (Crew::new((0..).zip(&tasks)), Vec::new());
         let seat = |worker| Seat { step: 0, worker };
-        let sample = |mb| Sample { tallies: wrote(mb).tallies, ..Sample::default() };
+        let sample = |mb| WorkerSample {
+            sample: Sample { tallies: wrote(mb).tallies, ..Sample::default() },
+            ..WorkerSample::default()
+        };
         let report = |end, began_ns| JobResult {
             end,
             measurement: wrote(1),

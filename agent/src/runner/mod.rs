@@ -13,7 +13,6 @@ mod simulated;
 mod vetting;
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::time::{Instant, SystemTime};
 
@@ -41,7 +40,7 @@ use crate::engine::Window;
 use crate::hardware::sysfs::Block;
 use crate::inventory::{Inventory, Taken};
 use crate::ledger::Ledger;
-use crate::stop::Stop;
+use crate::stop::{Stop, halt_on_panic};
 
 /// Where a part's events go.
 pub(crate) type Emit<'a> = &'a (dyn Fn(Event) + Sync);
@@ -163,8 +162,7 @@ impl<'a> Runner<'a> {
         let _entered = span.enter();
         emit(Event::Placed(self.drives()));
         self.bays.iter_mut().for_each(|(bay, ..)| bay.attempt = attempt.number);
-        let result = catch_unwind(AssertUnwindSafe(|| self.steps(header, attempt, stop, emit)))
-            .unwrap_or_else(|_| Err(Halt::new(Outcome::RigFailed, "ssdrig hit a bug of its own")));
+        let result = halt_on_panic(|| self.steps(header, attempt, stop, emit));
         let at = SystemTime::now();
         let ending = match result {
             Ok(()) => Ending { at, outcome: Outcome::Passed, reason: None },

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use ssdrig_model::event::Halt;
 use ssdrig_model::health::{Checkup, Health, Moment};
-use ssdrig_model::measurement::Sample;
 use ssdrig_sim_core::Simulation;
 
 use super::barrier::Ticket;
@@ -12,7 +11,7 @@ use super::bay::Bay;
 use super::crew::{Crew, Seat};
 use super::{Turn, cannot};
 use crate::device::{Simulated, SimulatedLane, Striped};
-use crate::engine::{self, Job, JobResult, Observer, Window};
+use crate::engine::{self, Job, JobResult, Observer, Window, WorkerSample};
 use crate::inventory::{Inventory, SimulatedBay};
 use crate::ledger::Ledger;
 
@@ -124,7 +123,7 @@ struct Listener<'a> {
 }
 
 impl Observer for Listener<'_> {
-    fn sampled(&mut self, lane: usize, sample: Sample) {
+    fn sampled(&mut self, lane: usize, sample: WorkerSample) {
         let (index, seat) = self.owners[lane];
         self.crews[index].sampled(seat, sample, |whole| {
             self.bays[index].sampled(seat.step, whole, self.turn.emit)

@@ -14,6 +14,10 @@ use super::{
 /// A hello is never later than this. Past it, a lower serial only means that a clock was set back.
 const LATEST_HELLO: Duration = Duration::from_secs(60);
 
+/// An agent's serials count up by one from the clock's nanoseconds at its start. So two that are
+/// further apart than this come from two processes.
+const SERIALS_OF_ONE_PROCESS: u64 = 1_000_000;
+
 const MAX_DRIVES: usize = 1024;
 
 impl Fleet {
@@ -26,6 +30,13 @@ impl Fleet {
             return Err(format!("a host has at most {MAX_DRIVES} drives"));
         } else if known.agent_id != agent_id {
             self.check_name_is_free(&name)?;
+        } else if self.is_online(&name)
+            && self.greeted[&name].0.abs_diff(serial) > SERIALS_OF_ONE_PROCESS
+        {
+            return Err(format!(
+                "another agent is connected as {name}, with a copy of this one's home; \
+                 stop it, or give this one its own --name and home"
+            ));
         } else if self.greeted.get(&name).copied().is_some_and(is_late) {
             return Err("a later hello of this agent came first".to_owned());
         }

@@ -236,6 +236,17 @@ fn a_new_session_fences_the_old_but_a_stranger_cannot_take_a_name_in_use() {
 }
 
 #[test]
+fn a_copy_of_an_agent_is_refused_until_the_first_has_gone() {
+    let mut lab = Lab::with(&["rig1"]);
+    let id = lab.submit(ANY).unwrap();
+    let copy = Hello { serial: 5_000_000_000, ..hello("rig1", &[part(1, 0)]) };
+    assert!(lab.greet(copy.clone()).unwrap_err().contains("a copy of this one's home"));
+    assert!(lab.fleet.expects_news(id));
+    lab.hang_up("rig1");
+    lab.greet(copy).unwrap();
+}
+
+#[test]
 fn events_are_stored_once_and_in_order() {
     let mut lab = Lab::with(&["rig1", "rig2"]);
     lab.submit(ANY).unwrap();

@@ -5,6 +5,7 @@ mod compile;
 mod document;
 mod draft;
 mod expand;
+mod fingerprint;
 mod gate;
 mod keys;
 mod manner;
@@ -26,6 +27,7 @@ pub use manner::{Manner, Spread, Zone};
 use std::collections::BTreeMap;
 
 use crate::ids::TraceHash;
+pub use fingerprint::Fingerprint;
 pub use gate::{Figure, Gate};
 pub use keys::{Form, vocabulary};
 pub use matrix::{Coordinate, Point};

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use super::{Gate, Kind, Place, Plan, Point, Report, Rounds};
+use super::{Fingerprint, Gate, Kind, Place, Plan, Point, Report, Rounds};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Outline {
@@ -25,6 +25,9 @@ pub struct StepOutline {
     pub rounds: Option<Rounds>,
     /// What the step does, in a few words.
     pub summary: String,
+    /// The first release made none. [`Header::add_fingerprints`](crate::run::Header::add_fingerprints)
+    /// works them out.
+    pub fingerprint: Option<Fingerprint>,
     /// Whether it goes through the whole drive in order.
     pub goes_through_drive: bool,
 }
@@ -38,6 +41,7 @@ impl Plan {
             place: step.place.clone(),
             rounds: step.rounds().cloned(),
             summary: step.to_string(),
+            fingerprint: Some(step.fingerprint()),
             goes_through_drive: step.goes_through_drive(),
         });
         Outline {
@@ -63,8 +67,9 @@ impl Outline {
     pub fn prepared_as_in(&self, other: &Self) -> HashSet<String> {
         let theirs = other.preparations();
         let is_alike = |title: &String, ours: &[StepOutline]| {
-            let summaries = ours.iter().map(|it| &it.summary);
-            theirs.get(title).is_some_and(|steps| steps.iter().map(|it| &it.summary).eq(summaries))
+            theirs.get(title).is_some_and(|steps| {
+                steps.len() == ours.len() && steps.iter().zip(ours).all(|(a, b)| a.does_as(b))
+            })
         };
         let alike = self.preparations().into_iter().filter(|(title, ours)| is_alike(title, ours));
         alike.map(|(title, _)| title).collect()
@@ -99,6 +104,19 @@ impl Outline {
 }
 
 impl StepOutline {
+    /// Whether both steps do the same to a drive, whatever their names.
+    pub fn does_as(&self, other: &Self) -> bool {
+        self.is_identified_by(other.fingerprint, &other.summary)
+    }
+
+    /// The summary decides only where a side has no fingerprint: the first release went by that.
+    pub fn is_identified_by(&self, fingerprint: Option<Fingerprint>, summary: &str) -> bool {
+        match (self.fingerprint, fingerprint) {
+            (Some(ours), Some(theirs)) => ours == theirs,
+            _ => self.summary == summary,
+        }
+    }
+
     pub fn involves(&self, bay: u32) -> bool {
         self.point.bays().is_none_or(|bays| bay < bays)
     }

@@ -69,7 +69,7 @@ impl Trace {
     }
 }
 
-/// Gates and comparisons tell two replays apart by this, so it has the start of the trace's hash.
+/// Two traces may have one name, so it has the start of the trace's hash.
 impl fmt::Display for Replay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.trace.name)?;

@@ -27,7 +27,11 @@ impl From<&Entry> for v1::Entry {
             Event::Retried(step) => Wire::Retried(*step),
             Event::StepStarted(cell) => Wire::StepStarted((*cell).into()),
             Event::Sampled(cell, sample) => {
-                let ByDirection { read, write, trim, flush } = sample.tallies.map(tally_to_wire);
+                let ByDirection { read, write, trim, flush } =
+                    sample.tallies.zip(&sample.percentiles).map(|(tally, percentiles)| {
+                        let percentiles = percentiles.map(Into::into);
+                        Some(v1::Tally { percentiles, ..tally_to_wire(tally)? })
+                    });
                 let cell = Some((*cell).into());
                 let end_ns = ns(sample.end);
                 let length_ns = ns(sample.length);
@@ -75,15 +79,20 @@ impl TryFrom<v1::Entry> for Entry {
             Wire::Released(released) => Event::Released(released.step, time(released.unix_ns)),
             Wire::Retried(step) => Event::Retried(step),
             Wire::StepStarted(cell) => Event::StepStarted(cell.into()),
-            Wire::Sampled(sample) => Event::Sampled(
-                required(sample.cell, "cell")?,
-                Sample {
-                    end: Duration::from_nanos(sample.end_ns),
-                    length: Duration::from_nanos(sample.length_ns),
-                    tallies: tallies([sample.read, sample.write, sample.trim, sample.flush]),
-                    progress: sample.progress,
-                },
-            ),
+            Wire::Sampled(sample) => {
+                let v1::Sample { cell, end_ns, length_ns, read, write, trim, flush, progress } =
+                    sample;
+                let percentiles = ByDirection { read, write, trim, flush }
+                    .map(|tally| tally.and_then(|tally| tally.percentiles).map(Into::into));
+                let sample = Sample {
+                    end: Duration::from_nanos(end_ns),
+                    length: Duration::from_nanos(length_ns),
+                    tallies: tallies([read, write, trim, flush]),
+                    percentiles,
+                    progress,
+                };
+                Event::Sampled(required(cell, "cell")?, sample)
+            }
             Wire::StepEnded(result) => Event::StepEnded(
                 required(result.cell, "cell")?,
                 Box::new(StepResult {

@@ -1,7 +1,7 @@
 //! Gates, and the figures of baselines.
 
 use ssdrig_model::ids::RunId;
-use ssdrig_model::plan::{Coordinate, Figure, Gate, Metric, Point};
+use ssdrig_model::plan::{Coordinate, Figure, Fingerprint, Gate, Metric, Point};
 use ssdrig_model::verdict::Reference;
 
 use super::{Malformed, Numbered};
@@ -62,6 +62,7 @@ impl From<&Reference> for v1::Reference {
             simulated: reference.simulated,
             title: reference.title,
             summary: reference.summary,
+            fingerprint: reference.fingerprint.map(|it| it.0),
             prepared_otherwise: reference.prepared_otherwise,
             metric: reference.metric.number(),
             value: reference.value.0,
@@ -82,6 +83,7 @@ impl TryFrom<v1::Reference> for Reference {
             simulated: reference.simulated,
             title: reference.title,
             summary: reference.summary,
+            fingerprint: reference.fingerprint.map(Fingerprint),
             prepared_otherwise: reference.prepared_otherwise,
             metric: Metric::from_number(reference.metric)?,
             value: figure(reference.value)?,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::histogram::Histogram;
 use ssdrig_model::measurement::{
-    ByDirection, Lag, Limit, Measurement, RoundsRun, Score, Stretch, Tally,
+    ByDirection, Lag, Limit, Measurement, Percentiles, RoundsRun, Score, Stretch, Tally,
 };
 use ssdrig_model::profile::{Milestone, Profile};
 use ssdrig_model::verification::{Flaw, Flaws, Verification};
@@ -113,12 +113,25 @@ pub(super) fn tally_to_wire(tally: &Tally) -> Option<v1::Tally> {
         latency_sum_ns,
         latency_max_ns,
         unsent,
+        percentiles: None,
     })
+}
+
+impl From<Percentiles> for v1::Percentiles {
+    fn from(Percentiles { p50_ns, p99_ns, p99_9_ns }: Percentiles) -> Self {
+        Self { p50_ns, p99_ns, p99_9_ns }
+    }
+}
+
+impl From<v1::Percentiles> for Percentiles {
+    fn from(v1::Percentiles { p50_ns, p99_ns, p99_9_ns }: v1::Percentiles) -> Self {
+        Self { p50_ns, p99_ns, p99_9_ns }
+    }
 }
 
 pub(super) fn tallies([read, write, trim, flush]: [Option<v1::Tally>; 4]) -> ByDirection<Tally> {
     ByDirection { read, write, trim, flush }.map(|tally| {
-        let v1::Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent } =
+        let v1::Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent, .. } =
             tally.unwrap_or_default();
         Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent }
     })

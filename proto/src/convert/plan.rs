@@ -1,7 +1,8 @@
 //! A plan's source and its outline.
 
 use ssdrig_model::plan::{
-    Coordinate, Metric, Outline, Place, PlanSource, Point, Report, ReportKind, Rounds, StepOutline,
+    Coordinate, Fingerprint, Metric, Outline, Place, PlanSource, Point, Report, ReportKind, Rounds,
+    StepOutline,
 };
 
 use super::{Malformed, Numbered, convert_all, trace_hash, twins};
@@ -44,29 +45,38 @@ impl TryFrom<v1::PlanSource> for PlanSource {
 impl From<&Outline> for v1::Outline {
     fn from(outline: &Outline) -> Self {
         let coordinate = |Coordinate { key, text, number }| v1::Coordinate { key, text, number };
-        let step =
-            |StepOutline { name, kind, point, place, rounds, summary, goes_through_drive }| {
-                let point = point.0.into_iter().map(coordinate).collect();
-                let Place { repeat, round, stream, joins } = place;
-                let rounds = rounds.map(|Rounds { most, steps_per_round, tracked }| {
-                    let tracked = tracked
-                        .into_iter()
-                        .map(|(step, metric)| v1::Tracked { step, metric: metric.number() });
-                    v1::Rounds { most, steps_per_round, tracked: tracked.collect() }
-                });
-                v1::StepOutline {
-                    name,
-                    kind,
-                    point,
-                    summary,
-                    repeat,
-                    round,
-                    stream,
-                    joins,
-                    rounds,
-                    goes_through_drive,
-                }
-            };
+        let step = |StepOutline {
+                        name,
+                        kind,
+                        point,
+                        place,
+                        rounds,
+                        summary,
+                        fingerprint,
+                        goes_through_drive,
+                    }| {
+            let point = point.0.into_iter().map(coordinate).collect();
+            let Place { repeat, round, stream, joins } = place;
+            let rounds = rounds.map(|Rounds { most, steps_per_round, tracked }| {
+                let tracked = tracked
+                    .into_iter()
+                    .map(|(step, metric)| v1::Tracked { step, metric: metric.number() });
+                v1::Rounds { most, steps_per_round, tracked: tracked.collect() }
+            });
+            v1::StepOutline {
+                name,
+                kind,
+                point,
+                summary,
+                fingerprint: fingerprint.map(|it| it.0),
+                repeat,
+                round,
+                stream,
+                joins,
+                rounds,
+                goes_through_drive,
+            }
+        };
         let report = |Report { kind, title, steps, metric }| v1::Report {
             kind: kind.number(),
             title,
@@ -119,6 +129,7 @@ impl TryFrom<v1::StepOutline> for StepOutline {
             joins,
             rounds,
             goes_through_drive,
+            fingerprint,
         } = step;
         let coordinate = |v1::Coordinate { key, text, number }| Coordinate { key, text, number };
         let read_rounds = |v1::Rounds { most, steps_per_round, tracked }| {
@@ -140,6 +151,7 @@ impl TryFrom<v1::StepOutline> for StepOutline {
             place,
             rounds: rounds.map(read_rounds).transpose()?,
             summary,
+            fingerprint: fingerprint.map(Fingerprint),
             goes_through_drive,
         })
     }

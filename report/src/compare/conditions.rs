@@ -65,19 +65,15 @@ pub(super) fn is_like_for_like(first: &Side, side: &Side) -> bool {
 
 /// Of every step, because those that are not shown prepare the drive for those that are.
 fn plan_differences(first: &Side, side: &Side, name: &str) -> Vec<String> {
-    let summary = |side: &Side, title: &str| {
-        side.series.get(title).map_or("absent".to_owned(), |it| it.last().step.summary.clone())
-    };
     let titles: IndexSet<_> = first.series.keys().chain(side.series.keys()).collect();
-    let differing = titles
-        .into_iter()
-        .map(|title| (title, summary(first, title), summary(side, title)))
-        .filter(|(_, a, b)| a != b);
-    let mut found: Vec<_> = differing
-        .map(|(title, a, b)| {
-            format!("The plans differ: `{title}` is {a} for A, and {b} for {name}.")
-        })
-        .collect();
+    let mut found = Vec::new();
+    for title in titles {
+        let steps = [first, side].map(|side| side.series.get(title).map(|it| it.last().step));
+        if !matches!(steps, [Some(a), Some(b)] if a.does_as(b)) {
+            let [a, b] = steps.map(|step| step.map_or("absent", |step| &step.summary));
+            found.push(format!("The plans differ: `{title}` is {a} for A, and {b} for {name}."));
+        }
+    }
     if found.len() > MOST_STEPS_NAMED {
         let rest = found.split_off(MOST_STEPS_NAMED - 1).len();
         found.push(format!("The plans of A and {name} differ in {rest} more steps. `ssdrig report --out FILE.html` shows each plan."));

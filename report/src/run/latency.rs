@@ -21,7 +21,7 @@ pub(super) fn charts(bay: u32, all: &[Series], bays: usize) -> Vec<Chart> {
         let has = |of: fn(&Measurement) -> u64| {
             series.0.iter().any(|row| row.measurement.map(of) > Some(0))
         };
-        if !has(|it| it.tallies.transfers().ios) {
+        if !has(|it| it.tallies.transfers().timed_ios()) {
             continue;
         }
         wanted += 1;

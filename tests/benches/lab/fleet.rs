@@ -112,6 +112,7 @@ impl Agent {
                             length: Duration::from_secs(1),
                             tallies,
                             progress: 500,
+                            ..Sample::default()
                         };
                         let entry = |second| Entry {
                             part: part.index,

@@ -11,7 +11,7 @@ use super::meter::mean_watts;
 use super::strain::Neighbourhood;
 use super::{Member, RealBench, Ticket, Turn, cannot};
 use crate::device::{Filling, Layout, Real, Striped, Threads, Uring};
-use crate::engine::{self, Device, End, Job, JobResult, Observer, Window};
+use crate::engine::{self, Device, End, Job, JobResult, Observer, Window, WorkerSample};
 use crate::hardware::cpu::CpuMeter;
 use crate::hardware::sysfs::Block;
 use crate::runner::crew::{Crew, Seat};
@@ -200,7 +200,7 @@ impl Worker<'_> {
 }
 
 impl Observer for Worker<'_> {
-    fn sampled(&mut self, _: usize, sample: Sample) {
+    fn sampled(&mut self, _: usize, sample: WorkerSample) {
         self.state().crew.sampled(self.seat, sample, |whole| self.pass_on(whole));
     }
 

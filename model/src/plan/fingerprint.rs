@@ -1,0 +1,224 @@
+//! A step's identity: what gates, comparisons and trends go by to tell that two steps did the same.
+//!
+//! It is a hash of the step's settings, each as a fixed name and numbers, so no wording bears on it.
+//! Stored runs have these, and so they must never change. A setting is hashed only where it differs
+//! from what ssdrig did before the setting existed. A new plan key then leaves every older step's
+//! fingerprint as it was.
+
+use sha2::{Digest, Sha256};
+
+use super::{Action, Data, Fit, Kind, Manner, Region, Replay, Spread, Step, Timing, Transfer};
+use crate::units::{Amount, Extent, Rate, Share};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Fingerprint(pub u64);
+
+impl Step {
+    pub fn fingerprint(&self) -> Fingerprint {
+        let mut settings = Settings(Sha256::new());
+        settings.name("do", self.kind.name());
+        match &self.action {
+            Action::Transfer(transfer) => {
+                settings.transfer(self.kind, transfer);
+                settings.optional("write_cache", self.write_cache.map(u64::from));
+            }
+            Action::Trim(region) => settings.region(region),
+            Action::Purge { method: Some(method), .. } => settings.name("method", method.name()),
+            Action::Purge { method: None, .. } | Action::Flush => {}
+            Action::Idle(duration) => settings.number("duration_ns", duration.as_nanos() as u64),
+            Action::Hook(name) => settings.name("hook", name),
+            Action::Rounds { rounds, .. } => {
+                settings.number("rounds", rounds.most.into());
+                settings.flag("until_steady", !rounds.tracked.is_empty());
+            }
+        }
+        let digest = settings.0.finalize();
+        Fingerprint(u64::from_be_bytes(*digest.first_chunk().expect("a digest is longer")))
+    }
+}
+
+struct Settings(Sha256);
+
+impl Settings {
+    fn number(&mut self, key: &str, value: u64) {
+        self.0.update(key);
+        self.0.update([0]);
+        self.0.update(value.to_be_bytes());
+    }
+
+    fn optional(&mut self, key: &str, value: Option<u64>) {
+        if let Some(value) = value {
+            self.number(key, value);
+        }
+    }
+
+    fn flag(&mut self, key: &str, is_set: bool) {
+        if is_set {
+            self.number(key, 1);
+        }
+    }
+
+    /// For a value that a plan gives as a name.
+    fn name(&mut self, key: &str, value: &str) {
+        self.number(key, value.len() as u64);
+        self.0.update(value);
+    }
+
+    fn share(&mut self, key: &str, share: Share) {
+        self.number(key, share.of(1_000_000));
+    }
+
+    fn region(&mut self, Region { offset, span }: &Region) {
+        match *offset {
+            offset if offset.is_zero() => {}
+            Extent::Bytes(bytes) => self.number("offset_bytes", bytes),
+            Extent::Share(share) => self.share("offset_share", share),
+        }
+        match *span {
+            None => {}
+            Some(Extent::Bytes(bytes)) => self.number("span_bytes", bytes),
+            Some(Extent::Share(share)) => self.share("span_share", share),
+        }
+    }
+
+    fn transfer(&mut self, kind: Kind, transfer: &Transfer) {
+        // The kind gives the access, and `min_drive_writes` only decides a note.
+        let Transfer {
+            access: _,
+            min_drive_writes: _,
+            reads,
+            region,
+            block_bytes,
+            queue_depth,
+            duration,
+            bytes,
+            data,
+            manner,
+        } = transfer;
+        self.region(region);
+        if manner.replay.is_none() {
+            self.number("block_bytes", (*block_bytes).into());
+        }
+        self.number("queue_depth", (*queue_depth).into());
+        self.share("reads", *reads);
+        if *reads != Share::ALL || kind == Kind::Replay {
+            match *data {
+                Data::Zeros => self.flag("zeros", true),
+                Data::Distinct(entropy) => self.share("entropy", entropy),
+            }
+        }
+        self.optional("duration_ns", duration.map(|it| it.as_nanos() as u64));
+        match *bytes {
+            None => {}
+            Some(Amount::Bytes(bytes)) => self.number("bytes", bytes),
+            Some(spans @ Amount::Spans(_)) => self.number("nanospans", spans.of(1_000_000_000)),
+        }
+        self.manner(manner);
+    }
+
+    fn manner(&mut self, manner: &Manner) {
+        let Manner {
+            rate,
+            warmup,
+            align_bytes,
+            spread,
+            flush_every,
+            workers,
+            verifies,
+            full_pattern,
+            mix,
+            replay,
+        } = manner;
+        match *rate {
+            None => {}
+            Some(Rate::Bytes(bytes)) => self.number("rate_bytes", bytes),
+            Some(Rate::Ios(ios)) => self.number("rate_ios", ios),
+        }
+        self.optional("warmup_ns", warmup.map(|it| it.as_nanos() as u64));
+        self.optional("align_bytes", align_bytes.map(u64::from));
+        match spread {
+            Spread::Uniform => {}
+            Spread::Permutation => self.flag("permutation", true),
+            Spread::Zones(zones) => {
+                for zone in zones {
+                    self.share("zone_ios", zone.ios);
+                    self.share("zone_span", zone.span);
+                }
+            }
+        }
+        self.optional("flush_every", flush_every.map(u64::from));
+        self.number("workers", (*workers).into());
+        self.flag("verifies", *verifies);
+        self.flag("full_pattern", *full_pattern);
+        for (bytes, weight) in mix {
+            self.number("mix_bytes", (*bytes).into());
+            self.number("mix_weight", (*weight).into());
+        }
+        if let Some(replay) = replay {
+            self.replay(replay);
+        }
+    }
+
+    fn replay(&mut self, Replay { trace, timing, fit, facts: _ }: &Replay) {
+        // A file is the same trace wherever it is kept.
+        match trace.hash {
+            Some(hash) => self.name("trace_hash", &hash.to_string()),
+            None => self.name("trace", &trace.name),
+        }
+        self.flag("no_idle", *timing == Timing::NoIdle);
+        self.flag("wrap", *fit == Fit::Wrap);
+        self.flag("scale", *fit == Fit::Scale);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::fixtures::plan;
+
+    fn fingerprint(keys: &str) -> Fingerprint {
+        plan(&format!("step = [{{ {keys} }}]")).steps[0].fingerprint()
+    }
+
+    #[test]
+    fn the_fingerprint_of_a_stored_step_never_changes() {
+        let keys = "do = 'random-write', block_size = '4KiB', queue_depth = 32, duration = '1s'";
+        assert_eq!(fingerprint(keys), Fingerprint(0x45ffea4ade5710e8));
+    }
+
+    #[test]
+    fn it_does_not_depend_on_a_name_or_on_how_a_value_is_spelt() {
+        assert_eq!(
+            fingerprint("do = 'random-read', name = 'a', block_size = '4k', duration = '60s'"),
+            fingerprint("do = 'random-read', name = 'b', block_size = 4096, duration = '1min'"),
+        );
+    }
+
+    #[test]
+    fn each_setting_that_changes_the_workload_changes_it() {
+        let settings = [
+            "name = 'plain'",
+            "block_size = '8KiB'",
+            "queue_depth = 7",
+            "workers = 2",
+            "span = '50%'",
+            "offset = '1MiB'",
+            "bytes = '1GiB'",
+            "bytes = '1x'",
+            "rate = '100 IOPS'",
+            "rate = '100B/s'",
+            "warmup = '1s'",
+            "data = 'zeros'",
+            "data = 'compressible'",
+            "pattern = 'full'",
+            "flush_every = 4",
+            "write_cache = 'off'",
+            "zones = [{ ios = '80%', span = '20%' }]",
+        ];
+        let all =
+            settings.map(|it| fingerprint(&format!("do = 'random-write', duration = '1s', {it}")));
+        assert_eq!(HashSet::from(all).len(), settings.len());
+    }
+}
