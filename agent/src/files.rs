@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+const CHECKSUM: &str = "# checksum ";
+
 /// Puts `contents` at `path` all at once, durably and privately. The file is returned locked, and
 /// was locked before anyone else could see it.
 pub(crate) fn write_whole(path: &Path, contents: &[u8]) -> io::Result<File> {
@@ -18,6 +20,20 @@ pub(crate) fn write_whole(path: &Path, contents: &[u8]) -> io::Result<File> {
     let file = draft.persist(path)?;
     File::open(folder)?.sync_all()?;
     Ok(file)
+}
+
+/// TOML `text` after a comment that has its checksum. Earlier releases read that as any comment.
+pub(crate) fn with_checksum(text: &str) -> String {
+    format!("{CHECKSUM}{:08x}\n{text}", crc32fast::hash(text.as_bytes()))
+}
+
+/// Fails if `text` begins with a checksum that the rest of it does not have.
+pub(crate) fn check_checksum(text: &str) -> Result<(), &'static str> {
+    let rest = text.split_once('\n').map_or("", |(_, rest)| rest);
+    if text.starts_with(CHECKSUM) && text != with_checksum(rest) {
+        return Err("its checksum is wrong; if you have edited it, delete its first line");
+    }
+    Ok(())
 }
 
 /// Removes a file durably. It need not exist.

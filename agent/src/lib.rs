@@ -11,6 +11,7 @@ mod errand;
 mod files;
 pub mod guard;
 mod hardware;
+mod inspection;
 pub mod inventory;
 mod journal;
 mod ledger;
@@ -25,4 +26,5 @@ mod stop;
 
 pub use device::write_to_nowhere;
 pub use hardware::smartctl::parse as health_from_smartctl;
+pub use inspection::inspect_home;
 pub use stop::Stop;

@@ -9,7 +9,7 @@ use ssdrig_import::trace::Library;
 use ssdrig_model::drive::{Drive, Isolation, Lease};
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::plan::Plan;
-use ssdrig_model::run::{Header, Run};
+use ssdrig_model::run::Header;
 use ssdrig_model::task::Task;
 
 use crate::inventory::Inventory;
@@ -34,7 +34,6 @@ pub struct LocalRun<'a> {
 pub struct Finished {
     pub spool: Spool,
     pub header: Header,
-    pub entries: Vec<Entry>,
 }
 
 impl<'a> LocalRun<'a> {
@@ -75,14 +74,13 @@ impl<'a> LocalRun<'a> {
         header: Header,
         home: &Path,
         stop: &Stop,
-        mut seen: impl FnMut(&Entry),
+        mut seen: impl FnMut(Entry),
     ) -> io::Result<Finished> {
         let mut spool = Spool::create(&spool_folder(home), &header.key.to_string(), &header)?;
         let leases: Vec<(Lease, OnceLock<()>)> =
             self.leases(header.target.isolate).map(|it| (it, OnceLock::new())).collect();
-        let mut entries = Vec::new();
-        let collect = |batch: Vec<Entry>, _| entries.extend(batch.into_iter().inspect(&mut seen));
-        journal::keep(&mut spool, stop, collect, |emit| {
+        let pass_on = |batch: Vec<Entry>, _| batch.into_iter().for_each(&mut seen);
+        journal::keep(&mut spool, stop, pass_on, |emit| {
             std::thread::scope(|scope| {
                 for (index, part) in self.parts.into_iter().enumerate() {
                     let (header, (earlier, rest)) = (&header, leases.split_at(index));
@@ -101,17 +99,14 @@ impl<'a> LocalRun<'a> {
                 }
             });
         });
-        Ok(Finished { spool, header, entries })
+        Ok(Finished { spool, header })
     }
 }
 
 impl Finished {
     /// Takes over the spool at `path` if its process is gone, and ends what that left open.
     pub fn recover(path: &Path) -> io::Result<Option<Self>> {
-        let Some((mut spool, header, mut entries)) = Spool::recover(path)? else { return Ok(None) };
-        let run = Run::replay(header, entries.iter().cloned());
         let halt = Halt::new(Outcome::Interrupted, "ssdrig was killed, or its machine went down");
-        entries.extend(spool.interrupt(&run, 0..run.header.parts(), &halt)?);
-        Ok(Some(Self { spool, header: run.header, entries }))
+        Ok(Spool::recover(path, None, &halt)?.map(|(spool, header)| Self { spool, header }))
     }
 }

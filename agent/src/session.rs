@@ -62,7 +62,7 @@ pub enum Action {
     },
     /// Delete the spool: the coordinator has all of it.
     Discard(PartId),
-    /// Keep the spool out of the way: the coordinator will never take it.
+    /// Keep the spool out of the way: no open run of the coordinator awaits it.
     SetAside(PartId),
 }
 

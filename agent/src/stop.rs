@@ -27,3 +27,18 @@ pub(crate) fn halt_on_panic<T>(work: impl FnOnce() -> Result<T, Halt>) -> Result
         Err(Halt::new(Outcome::RigFailed, format!("ssdrig hit a bug of its own: {message}")))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_a_halt_with_its_message() {
+        let bay = 3;
+        let halt = halt_on_panic::<()>(|| panic!("bay {bay} has no task")).unwrap_err();
+        assert_eq!(
+            halt,
+            Halt::new(Outcome::RigFailed, "ssdrig hit a bug of its own: bay 3 has no task")
+        );
+    }
+}

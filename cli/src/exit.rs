@@ -122,6 +122,7 @@ impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Refused(_) | StoreError::NotFound(_) => Self::usage(error),
+            StoreError::Protected(_) => Self::new(Exit::Refused, error),
             _ => Self::rig(error),
         }
     }

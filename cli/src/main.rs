@@ -1,7 +1,7 @@
 //! The `ssdrig` binary: arguments in, a library call, output.
 
-mod archive;
 mod args;
+mod client;
 mod commands;
 mod exit;
 mod inputs;
@@ -67,6 +67,7 @@ async fn perform(command: Command, output: Output) -> Result<Exit, Failure> {
         Command::Backup(args) => commands::store::backup(args, output).await,
         Command::Restore(args) => commands::store::restore(args, output),
         Command::Prune(args) => commands::store::prune(args, output).await,
+        Command::Store(args) => commands::store::check_or_repair(args, output).await,
         Command::Report(args) => commands::report::report(args, output).await,
         Command::Compare(args) => commands::report::compare(args, output).await,
         Command::Runs(args) => commands::lists::runs(args, output).await,

@@ -1,6 +1,7 @@
 //! Answers go to standard output, and everything else to standard error.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +12,8 @@ use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
 use ssdrig_model::text::printable;
 use ssdrig_report::lists::Listing;
-use ssdrig_report::{Format, Options, Subject};
+use ssdrig_report::run::Samples;
+use ssdrig_report::{Format, Subject};
 
 use crate::args::Rendering;
 use crate::exit::{Exit, Failure};
@@ -56,18 +58,45 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn deliver(&self, subject: &dyn Subject, samples: bool) -> Result<Exit, Failure> {
-        let text = self.format.render(
-            subject,
-            Options { samples, columns: columns().filter(|_| self.file.is_none()) },
-        );
-        let Some(path) = &self.file else { return print(&text) };
+    pub fn deliver(&self, subject: &dyn Subject) -> Result<Exit, Failure> {
+        let columns = columns().filter(|_| self.file.is_none());
+        self.write(subject, |out| self.format.write(subject, columns, out))
+    }
+
+    /// The format must be JSON or CSV.
+    pub fn deliver_samples(&self, results: &Results, samples: Samples) -> Result<Exit, Failure> {
+        self.write(results, |out| match self.format {
+            Format::Json => samples.write_json(results, out),
+            _ => samples.write_csv(results, out),
+        })
+    }
+
+    fn write(
+        &self,
+        subject: &dyn Subject,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<Exit, Failure> {
+        let write_to = |out: &mut dyn Write| {
+            let mut out = BufWriter::with_capacity(64 << 10, out);
+            write(&mut out).and_then(|()| out.flush())
+        };
+        let Some(path) = &self.file else { return printed(write_to(&mut io::stdout().lock())) };
         refuse_to_overwrite_drive(path)?;
-        std::fs::write(path, text)
-            .map_err(|error| Failure::usage(format!("cannot write {}: {error}", path.display())))?;
-        say(format_args!("{} has: {}", path.display(), printable(&subject.document().title)));
+        let cannot = |error| format!("cannot write {}: {error}", path.display());
+        let mut file = File::create(path).map_err(cannot).map_err(Failure::usage)?;
+        write_to(&mut file).map_err(cannot).map_err(Failure::rig)?;
+        say(format_args!("{} has: {}", path.display(), printable(&subject.title())));
         Ok(Exit::Passed)
     }
+}
+
+/// Says what the store could not give of `run`. The exit status says so too, until a repair has dealt with it.
+pub fn warn_of_damage(run: &Run) -> Exit {
+    for damage in &run.damage {
+        let advice = if damage.is_repaired { "" } else { "; see `ssdrig store check`" };
+        say(format_args!("ssdrig: {}{advice}", printable(&damage.to_string())));
+    }
+    if run.damage.iter().all(|damage| damage.is_repaired) { Exit::Passed } else { Exit::RigFailed }
 }
 
 impl Output {
@@ -90,12 +119,14 @@ impl Output {
     }
 
     pub fn show(self, subject: &dyn Subject) -> Result<Exit, Failure> {
-        Destination { format: self.format(), file: None }.deliver(subject, false)
+        Destination { format: self.format(), file: None }.deliver(subject)
     }
 
     /// Prints a run that has ended, and exits as it did.
     pub fn conclude(self, run: &Run) -> Result<Exit, Failure> {
-        self.show(&Results::of(run)).map(|_| Exit::of(run))
+        self.show(&Results::of(run))?;
+        warn_of_damage(run);
+        Ok(Exit::of(run))
     }
 
     pub fn answer(self, text: impl Into<String>, json: Value) -> Result<Exit, Failure> {
@@ -125,7 +156,11 @@ impl Output {
 }
 
 pub fn print(text: &str) -> Result<Exit, Failure> {
-    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
+    printed(io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()))
+}
+
+fn printed(result: io::Result<()>) -> Result<Exit, Failure> {
+    match result {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::rig(format!("cannot write to standard output: {error}")))
         }

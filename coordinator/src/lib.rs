@@ -1,24 +1,27 @@
-//! The lab's server: the fleet's state machine, the store, and the gRPC services in front of them.
+//! The lab's server: the fleet and the campaigns as state machines, the store, and one set of operations
+//! on them, which gRPC, the dashboard and a command with no coordinator all use.
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
-mod access;
 pub mod campaign;
 mod chores;
 mod config;
 mod dashboard;
+mod error;
 pub mod fleet;
 mod metrics;
-mod owner;
+pub mod owner;
 mod rpc;
 mod run_ids;
 mod server;
+mod service;
 pub mod store;
-mod submission;
 mod tls;
 mod vitals;
 
-pub use access::role_name;
+pub use error::Error;
+pub use rpc::serve_in_process;
 pub use run_ids::RunIds;
 pub use server::{Coordinator, Listen, ServeError};
+pub use service::role_name;
 pub use vitals::Vitals;

@@ -26,8 +26,13 @@ impl RunIds {
     pub fn next(&self, floor: RunId) -> io::Result<RunId> {
         let (file, last) = self.lock()?;
         let next = last.max(floor.0) + 1;
-        file.write_all_at(format!("{next:20}\n").as_bytes(), 0)?;
-        file.sync_data().map(|()| RunId(next))
+        write(&file, next).map(|()| RunId(next))
+    }
+
+    /// Has all numbers up to `floor` count as given.
+    pub(crate) fn raise_to(&self, floor: RunId) -> io::Result<()> {
+        let (file, last) = self.lock()?;
+        if last < floor.0 { write(&file, floor.0) } else { Ok(()) }
     }
 
     fn lock(&self) -> io::Result<(File, u64)> {
@@ -38,6 +43,11 @@ impl RunIds {
         file.read_to_end(&mut last)?;
         Ok((file, String::from_utf8_lossy(&last).trim().parse().unwrap_or(0)))
     }
+}
+
+fn write(file: &File, last: u64) -> io::Result<()> {
+    file.write_all_at(format!("{last:20}\n").as_bytes(), 0)?;
+    file.sync_data()
 }
 
 #[cfg(test)]

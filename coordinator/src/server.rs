@@ -3,19 +3,16 @@
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use ssdrig_import::trace::Library;
 use ssdrig_proto::contact::{Contact, ContactFile, Published};
-use ssdrig_proto::transport::{self, MAX_MESSAGE_BYTES};
-use ssdrig_proto::v1::Role;
+use ssdrig_proto::transport;
 use ssdrig_proto::v1::agent_service_server::AgentServiceServer;
 use ssdrig_proto::v1::campaign_service_server::CampaignServiceServer;
 use ssdrig_proto::v1::lab_service_server::LabServiceServer;
 use ssdrig_proto::v1::run_service_server::RunServiceServer;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::oneshot;
 use tonic::body::Body;
 use tonic::codegen::http;
 use tonic::service::InterceptorLayer;
@@ -23,25 +20,22 @@ use tonic::transport::ServerTlsConfig;
 use tonic::transport::server::TcpIncoming;
 use tower::util::MapRequestLayer;
 
-use crate::access::{self, Doorman};
 use crate::config::Config;
 use crate::dashboard::Dashboard;
-use crate::owner::Owner;
-use crate::rpc::{AGENTS_PLACES, MAX_READERS, Services};
-use crate::store::layout::Grant;
-use crate::store::{Batch, Store, StoreError};
+use crate::fleet::Fleet;
+use crate::owner::{Core, Owner};
+use crate::rpc::{self, AuthInterceptor, Services};
+use crate::service::{Lab, Live, operators_token};
+use crate::store::{Purpose, Store, StoreError};
 use crate::tls::{self, Tls};
 use crate::vitals::Vitals;
-use crate::{campaign, chores};
+use crate::{Error, chores};
 
 /// Room for a whole lab to come back at once.
 const BACKLOG: u32 = 4096;
 
 /// How long to wait for a command that has the store.
 const STORE_PATIENCE: Duration = Duration::from_secs(60);
-
-/// The name of the token in the home.
-const OPERATOR: &str = "operator";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -57,6 +51,8 @@ pub enum ServeError {
     Contact(#[from] io::Error),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Lab(#[from] Error),
     #[error("the server failed: {0}")]
     Transport(#[from] tonic::transport::Error),
     #[error("the dashboard failed: {0}")]
@@ -80,9 +76,8 @@ pub struct Coordinator {
     pub address: SocketAddr,
     tls: Option<ServerTlsConfig>,
     dashboard: Option<Dashboard>,
-    services: Services,
-    webhook: campaign::Webhook,
-    keep_runs: Option<Duration>,
+    lab: Lab,
+    config: Config,
     failure: oneshot::Receiver<StoreError>,
     _published: Published,
 }
@@ -113,37 +108,25 @@ impl Coordinator {
         }
         let vitals = Vitals::default();
         vitals.export();
+        let fleet = Fleet::restore(store.hosts()?, store.open_runs()?);
+        let core =
+            Core::new(store.clone(), fleet, store.campaigns(SystemTime::now())?, vitals.clone());
+        let intake = core.intake();
+        let (owner, failure) = Owner::spawn(core).map_err(StoreError::from)?;
+        let own_pin = tls.as_ref().filter(|it| it.is_self_made).map(|it| it.pin.clone());
+        let site = dashboard.as_ref().map(|it| it.site);
+        let lab =
+            Lab::new(store, Some(Live::new(owner, intake, vitals, identity.salt, own_pin, site)));
+
+        let token = operators_token(&lab, contact_file.last().map(|last| last.token))?;
         let contact = Contact {
             pin: tls.as_ref().map(|it| it.pin.clone()),
             is_public: address.ip().is_unspecified(),
-            ..Contact::new(reachable(address).to_string(), &operators_token(&store, &contact_file)?)
+            ..Contact::new(reachable(address).to_string(), &token)
         };
-        let (owner, failure) = Owner::spawn(store.clone(), vitals.clone())?;
-        let services = Services {
-            owner,
-            store,
-            vitals,
-            dashboard: dashboard.as_ref().map(|it| it.site),
-            library: Library::in_home(home),
-            revocations: watch::Sender::new(()),
-            agents_places: Arc::new(Semaphore::new(AGENTS_PLACES)),
-            readers: Arc::new(Semaphore::new(MAX_READERS)),
-            salt: identity.salt.into(),
-            pin: tls.as_ref().filter(|it| it.is_self_made).map(|it| it.pin.as_str().into()),
-        };
-        let webhook = campaign::Webhook(config.webhook);
         let _published = contact_file.publish(&contact)?;
-        Ok(Self {
-            listener,
-            address,
-            tls: tls.map(|it| it.config),
-            dashboard,
-            services,
-            webhook,
-            keep_runs: config.keep_runs,
-            failure,
-            _published,
-        })
+        let tls = tls.map(|it| it.config);
+        Ok(Self { listener, address, tls, dashboard, lab, config, failure, _published })
     }
 
     pub fn has_tls(&self) -> bool {
@@ -152,44 +135,37 @@ impl Coordinator {
 
     /// Where the dashboard is, for a browser on this machine.
     pub fn dashboard(&self) -> Option<String> {
-        self.services.dashboard.map(|site| site.origin("localhost"))
+        self.dashboard.as_ref().map(|it| it.site.origin("localhost"))
     }
 
     /// Serves until `shutdown`. It need not wait for anyone then: all that it acknowledged is
     /// durable, and agents send the rest again.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> Result<(), ServeError> {
-        let Self {
-            listener,
-            tls,
-            dashboard,
-            services,
-            webhook,
-            keep_runs,
-            failure,
-            _published,
-            ..
-        } = self;
-        let server = serve_grpc(listener, tls, &services);
+        let Self { listener, tls, dashboard, lab, config, failure, _published, .. } = self;
+        chores::start(&lab, config).map_err(StoreError::from)?;
         let web = async {
             match dashboard {
-                Some(dashboard) => dashboard.serve(services.clone()).await,
+                Some(dashboard) => dashboard.serve(lab.clone()).await,
                 None => std::future::pending().await,
             }
         };
-        tokio::select! {
+        let served = tokio::select! {
             served = web => served.map_err(ServeError::Web),
-            served = server => Ok(served?),
+            served = serve_grpc(listener, tls, lab.clone()) => served.map_err(Into::into),
             failure = failure => Err(failure.map_or(ServeError::Bug, Into::into)),
-            never = chores::run(&services, &webhook, keep_runs) => match never {},
             () = shutdown => Ok(()),
-        }
+        };
+        // Commands then wait for the store, and do not call a coordinator that no longer listens.
+        drop(_published);
+        tokio::task::block_in_place(|| lab.store.close());
+        served
     }
 }
 
 async fn serve_grpc(
     listener: TcpListener,
     tls: Option<ServerTlsConfig>,
-    services: &Services,
+    lab: Lab,
 ) -> Result<(), tonic::transport::Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<RunServiceServer<Services>>().await;
@@ -203,32 +179,17 @@ async fn serve_grpc(
     };
     let built = "the descriptors were made by the build";
     let show_path = |mut request: http::Request<Body>| {
-        let path = access::Path(request.uri().path().to_owned());
+        let path = rpc::Path(request.uri().path().to_owned());
         request.extensions_mut().insert(path);
         request
     };
     tls.map_or_else(|| Ok(transport::server()), |tls| transport::server().tls_config(tls))?
         .layer(MapRequestLayer::new(show_path))
-        .layer(InterceptorLayer::new(Doorman {
-            store: services.store.clone(),
-            revocations: services.revocations.clone(),
-        }))
+        .layer(InterceptorLayer::new(AuthInterceptor(lab)))
+        .add_routes(rpc::routes())
         .add_service(health)
         .add_service(reflection().build_v1().expect(built))
         .add_service(reflection().build_v1alpha().expect(built))
-        .add_service(
-            RunServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
-        )
-        .add_service(
-            LabServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
-        )
-        .add_service(
-            CampaignServiceServer::new(services.clone())
-                .max_decoding_message_size(MAX_MESSAGE_BYTES),
-        )
-        .add_service(
-            AgentServiceServer::new(services.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
-        )
         // A server that is given its listener ignores the builder's TCP settings.
         .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))
         .await
@@ -257,26 +218,10 @@ fn reachable(address: SocketAddr) -> SocketAddr {
     }
 }
 
-/// The home's own token outlives a restart, so that copies of it go on working.
-fn operators_token(store: &Store, contact_file: &ContactFile) -> Result<String, StoreError> {
-    if let Some(last) = contact_file.last()
-        && access::grant_of(store, &last.token)?.is_some()
-    {
-        return Ok(last.token);
-    }
-    let mut batch = Batch::default();
-    // Any other is that of a home that was lost.
-    for old in store.all::<Grant>()?.iter().filter(|it| it.info.name == OPERATOR) {
-        batch.remove(old);
-    }
-    let token = access::issue(&mut batch, OPERATOR.into(), Role::Operator, 0)?;
-    store.commit(batch).map(|()| token)
-}
-
 async fn take_store(home: &Path, contact_file: &ContactFile) -> Result<Store, ServeError> {
     let deadline = Instant::now() + STORE_PATIENCE;
     while Instant::now() < deadline {
-        if let Some(store) = Store::try_open(home)? {
+        if let Some(store) = Store::try_open(home, Purpose::Coordinator)? {
             return Ok(store);
         }
         if let Some(contact) = contact_file.live()? {

@@ -9,9 +9,9 @@ use tonic::transport::ServerTlsConfig;
 
 use crate::config::Config;
 use crate::server::ServeError;
+use crate::service::random;
 use crate::store::layout::Identity;
 use crate::store::{Batch, Store, StoreError};
-use crate::submission::random;
 
 pub(crate) struct Tls {
     pub config: ServerTlsConfig,

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Cell, Entry, Event, Status};
@@ -10,15 +9,13 @@ use ssdrig_model::health::Health;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::{ByDirection, Sample, Tally};
 use ssdrig_model::run::Run;
+use ssdrig_model::timeline::SLIVER;
 
 /// How many of a drive's latest seconds are kept.
 pub(crate) const RECENT_SECONDS: usize = 120;
 
 /// Longer than the time between scrapes, so that none misses a slow I/O.
 const SLOWEST_SAMPLES: usize = 60;
-
-/// A step's last sample has too few I/Os for a rate if it is shorter than this.
-const SLIVER: Duration = Duration::from_millis(250);
 
 /// It has a lock, and no owner, because an exporter reads it from a thread of its own.
 #[derive(Debug, Clone, Default)]
@@ -27,6 +24,8 @@ pub struct Vitals(Arc<Mutex<HashMap<String, HostVitals>>>);
 #[derive(Debug, Default)]
 pub(crate) struct HostVitals {
     pub backlog: Option<u64>,
+    /// How far its clock is ahead of this one, if it is out by enough to matter.
+    pub clock_skew_s: Option<i64>,
     pub drives: HashMap<String, Vital>,
 }
 
@@ -76,7 +75,7 @@ impl Vitals {
         let vitals = &mut hosts.entry(host.to_owned()).or_default().drives;
         vitals.retain(|name, vital| {
             drives.iter().any(|it| {
-                (*name == it.name && vital.identity == it.identity) || *name == volume_name(it)
+                (*name == it.name && vital.identity == it.identity) || *name == vital_name(it, true)
             })
         });
         for drive in drives {
@@ -89,7 +88,7 @@ impl Vitals {
     /// Nothing is known of what its drives are doing, until it is back.
     pub(crate) fn lose(&self, host: &str) {
         if let Some(vitals) = self.lock().get_mut(host) {
-            vitals.backlog = None;
+            (vitals.backlog, vitals.clock_skew_s) = (None, None);
             vitals.drives.values_mut().for_each(|vital| vital.work = None);
         }
     }
@@ -100,21 +99,33 @@ impl Vitals {
 
     /// That of a drive, or of the volume that it is the first member of.
     pub(crate) fn work_of(&self, drive: &Drive, is_volume: bool) -> Option<Work> {
-        self.lock()
-            .get(&drive.host)?
-            .drives
-            .get(&if is_volume { volume_name(drive) } else { drive.name.clone() })?
-            .work
-            .clone()
+        self.lock().get(&drive.host)?.drives.get(&vital_name(drive, is_volume))?.work.clone()
     }
 
-    /// Each entry of `run` is to come here once.
+    /// Takes in samples of steps that have begun here. `drive_of` gives each bay's [`vital_name`].
+    pub(crate) fn take_samples<'a>(
+        &self,
+        host: &str,
+        run: RunId,
+        drive_of: impl Fn(u32) -> &'a str,
+        samples: &[(Cell, Sample)],
+    ) {
+        let mut hosts = self.lock();
+        let Some(vitals) = hosts.get_mut(host) else { return };
+        for (cell, sample) in samples {
+            if let Some(vital) = vitals.drives.get_mut(drive_of(cell.bay)) {
+                vital.sampled(run, *cell, sample);
+            }
+        }
+    }
+
+    /// Each entry of `run` is to come here once, unless it is a sample that came to [`Self::take_samples`].
     pub fn take_in<'a>(&self, run: &Run, entries: impl IntoIterator<Item = &'a Entry>) {
         let mut hosts = self.lock();
         let is_striped = run.header.target.stripe_bytes.is_some();
         let mut with = |bay, is_volume: bool, change: &mut dyn FnMut(&mut Vital)| {
             let Some(drive) = run.drive_in(bay) else { return };
-            let name = if is_volume { volume_name(drive) } else { drive.name.clone() };
+            let name = vital_name(drive, is_volume);
             change(
                 hosts
                     .entry(drive.host.clone())
@@ -129,9 +140,10 @@ impl Vitals {
                 Event::StepStarted(cell) => {
                     with(cell.bay, is_striped, &mut |it| _ = it.work_on(run, *cell))
                 }
-                Event::Sampled(cell, sample) => {
-                    with(cell.bay, is_striped, &mut |it| it.sampled(run, *cell, sample))
-                }
+                Event::Sampled(cell, sample) => with(cell.bay, is_striped, &mut |it| {
+                    it.work_on(run, *cell);
+                    it.sampled(run.header.id, *cell, sample);
+                }),
                 Event::StepEnded(cell, result) => with(cell.bay, is_striped, &mut |it| {
                     it.counts.failed_steps += u64::from(result.status == Status::Failed);
                     it.work.iter_mut().for_each(|work| _ = work.streams.remove(&cell.step));
@@ -153,8 +165,8 @@ impl Vitals {
 }
 
 /// A volume goes by its first member, so that their number has a bound.
-fn volume_name(first: &Drive) -> String {
-    format!("stripe:{}", first.name)
+pub(crate) fn vital_name(drive: &Drive, is_volume: bool) -> String {
+    if is_volume { format!("stripe:{}", drive.name) } else { drive.name.clone() }
 }
 
 impl Vital {
@@ -190,10 +202,10 @@ impl Vital {
         self.work.insert(work)
     }
 
-    fn sampled(&mut self, run: &Run, cell: Cell, sample: &Sample) {
+    fn sampled(&mut self, run: RunId, cell: Cell, sample: &Sample) {
         self.counts.tallies.add(&sample.tallies);
         let both = sample.tallies.transfers();
-        let work = self.work_on(run, cell);
+        let Some(work) = self.work.as_mut().filter(|work| work.run == run) else { return };
         work.progress = sample.progress;
         push(&mut work.slowest_ns, both.latency_max_ns, SLOWEST_SAMPLES);
         let is_fair = sample.length >= SLIVER || sample.length == sample.end;
@@ -225,6 +237,8 @@ fn push<T>(recent: &mut VecDeque<T>, value: T, most: usize) {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use ssdrig_model::fixtures::{drive, header, wrote};
 
     use super::*;

@@ -115,3 +115,51 @@ tests:
         exp_alerts:
           - exp_labels: { ssdrig_verdict: inconclusive, severity: warning }
             exp_annotations: { summary: "The verdict of a night was inconclusive. See ssdrig campaign list." }
+
+  - interval: 1m
+    input_series:
+      - series: 'ssdrig_store_damage'
+        values: 0x10 1x30
+    alert_rule_test:
+      - { alertname: SsdrigStoreDamaged, eval_time: 9m }
+      - alertname: SsdrigStoreDamaged
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "The store is damaged, and its disk may be failing. See ssdrig store check." }
+
+  - interval: 1m
+    input_series:
+      - series: 'ssdrig_backup_failing'
+        values: 0x10 1x30
+    alert_rule_test:
+      - { alertname: SsdrigBackupFailing, eval_time: 13m }
+      - alertname: SsdrigBackupFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "The last scheduled backup failed. The dashboard says why." }
+
+  - interval: 1m
+    input_series:
+      - series: 'ssdrig_retention_stopped'
+        values: 0x10 1x30
+    alert_rule_test:
+      - { alertname: SsdrigRetentionStopped, eval_time: 9m }
+      - alertname: SsdrigRetentionStopped
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "Retention would delete nearly every run, and has stopped. Check the coordinator's clock." }
+
+  - interval: 1m
+    input_series:
+      - series: 'ssdrig_agents_skewed'
+        values: 0x10 1x30
+    alert_rule_test:
+      - { alertname: SsdrigClockSkew, eval_time: 20m }
+      - alertname: SsdrigClockSkew
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "Hosts whose clocks are wrong: 1. See ssdrig agents." }

@@ -15,6 +15,32 @@ groups:
         annotations:
           summary: "The store has under 5 GB free. Make room, as with ssdrig prune."
 
+      - alert: SsdrigStoreDamaged
+        expr: ssdrig_store_damage > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The store is damaged, and its disk may be failing. See ssdrig store check."
+
+      - alert: SsdrigBackupFailing
+        expr: ssdrig_backup_failing > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The last scheduled backup failed. The dashboard says why."
+
+      - alert: SsdrigRetentionStopped
+        expr: ssdrig_retention_stopped > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Retention would delete nearly every run, and has stopped. Check the coordinator's clock."
+
+      - alert: SsdrigClockSkew
+        expr: ssdrig_agents_skewed > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Hosts whose clocks are wrong: {{ $value }}. See ssdrig agents."
+
       - alert: SsdrigAgentOffline
         expr: ssdrig_agents{ssdrig_agent_state="offline"} > 0
         for: 15m

@@ -16,6 +16,7 @@ pub struct Entry {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "nearly all events are samples")]
 pub enum Event {
     /// These drives will do the part, in the order of their bays.
     Placed(Vec<Drive>),
@@ -37,13 +38,6 @@ pub enum Event {
     Retried(u32),
 }
 
-impl Entry {
-    /// Whether it is for a reader that wants only the samples of the first `bays`.
-    pub fn is_within(&self, bays: u32) -> bool {
-        !matches!(self.event, Event::Sampled(cell, _) if cell.bay >= bays)
-    }
-}
-
 /// One bay's attempt at one step. `bay` counts from 0 across the run, `step` from 0 through the
 /// expanded plan, and `attempt` from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,6 +45,13 @@ pub struct Cell {
     pub bay: u32,
     pub step: u32,
     pub attempt: u32,
+}
+
+impl Cell {
+    /// What a report's rows are sorted by.
+    pub fn row_order(self) -> (u32, u32, u32) {
+        (self.bay, self.attempt, self.step)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
+pub mod damage;
 pub mod drive;
 pub mod estimate;
 pub mod event;
@@ -21,6 +22,7 @@ pub mod session;
 pub mod steady;
 pub mod task;
 pub mod text;
+pub mod timeline;
 pub mod units;
 pub mod validity;
 pub mod verdict;

@@ -306,11 +306,10 @@ pub enum Limit {
 }
 
 impl Measurement {
-    /// All that is known of a step that left only its samples.
-    pub fn from_samples(samples: &[Sample]) -> Option<Self> {
-        let mut measurement = Self { elapsed: samples.last()?.end, ..Self::default() };
-        samples.iter().for_each(|sample| measurement.tallies.add(&sample.tallies));
-        Some(measurement)
+    /// Adds a sample to all that is known of a step that has left only its samples.
+    pub fn add_sample(&mut self, sample: &Sample) {
+        self.elapsed = sample.end;
+        self.tallies.add(&sample.tallies);
     }
 
     /// Adds what another worker measured on the same drive at the same time.

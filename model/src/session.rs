@@ -73,6 +73,8 @@ pub struct HostStatus {
     pub drives: Vec<Drive>,
     /// The run that holds each leased drive, by the drive's name.
     pub leases: BTreeMap<String, RunId>,
+    /// How far its clock is ahead of the coordinator's, if it is out by a minute or more.
+    pub clock_skew_s: Option<i64>,
 }
 
 impl HostStatus {

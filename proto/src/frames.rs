@@ -30,3 +30,21 @@ pub fn read(source: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
         && crc32fast::hash(&payload) == u32::from_le_bytes(crc32);
     Ok(is_sound.then_some(payload))
 }
+
+/// The payloads of the sound frames in `bytes`, wherever those begin. It passes over any frame of
+/// more than a mebibyte, which keeps the search through damaged bytes quick.
+pub fn salvage(mut bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    std::iter::from_fn(move || {
+        while let Some(length) = bytes.first_chunk().map(|it| u32::from_le_bytes(*it)) {
+            let mut after = bytes;
+            if length <= 1 << 20
+                && let Ok(Some(payload)) = read(&mut after)
+            {
+                bytes = after;
+                return Some(payload);
+            }
+            bytes = &bytes[1..];
+        }
+        None
+    })
+}

@@ -2,12 +2,15 @@
 
 use std::error::Error;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use tonic::body::Body;
 use tonic::codegen::http::uri::Authority;
+use tonic::codegen::{BoxFuture, Service, http};
 use tonic::metadata::{Ascii, MetadataValue};
-use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
+use tonic::service::{Interceptor, Routes};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Server};
 use tonic::{Request, Status};
 
@@ -74,13 +77,49 @@ fn endpoint(contact: &Contact) -> Result<Endpoint, Box<dyn Error>> {
 /// A connection to a coordinator, which shows its token on every call.
 #[derive(Debug, Clone)]
 pub struct Connection {
-    channel: Channel,
+    channel: Transport,
     bearer: Bearer,
 }
 
-pub type Authorised = InterceptedService<Channel, Bearer>;
+pub type Authorised = InterceptedService<Transport, Bearer>;
+
+/// What carries a connection's calls.
+#[derive(Debug, Clone)]
+pub enum Transport {
+    Network(Channel),
+    InProcess(Routes),
+}
+
+impl Service<http::Request<Body>> for Transport {
+    type Response = http::Response<Body>;
+    type Error = tonic::transport::Error;
+    type Future = BoxFuture<Self::Response, Self::Error>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        match self {
+            Self::Network(channel) => channel.poll_ready(context),
+            Self::InProcess(_) => Poll::Ready(Ok(())),
+        }
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        match self {
+            Self::Network(channel) => Box::pin(channel.call(request)),
+            Self::InProcess(routes) => {
+                let response = routes.call(request);
+                Box::pin(async { response.await.map_err(|never| match never {}) })
+            }
+        }
+    }
+}
 
 impl Connection {
+    /// A connection to services in this process, with no socket and no token.
+    pub fn in_process(services: Routes) -> Self {
+        let bearer = Bearer(MetadataValue::from_static(""));
+        Self { channel: Transport::InProcess(services), bearer }
+    }
+
     pub async fn open(contact: &Contact) -> Result<Self, Status> {
         let mut header: MetadataValue<Ascii> = (format!("Bearer {}", contact.token).parse())
             .map_err(|_| Status::unauthenticated("the token is not one line of plain text"))?;
@@ -105,7 +144,7 @@ impl Connection {
         };
         let endpoint = endpoint(contact).map_err(|error| unreachable(&*error))?;
         let channel = endpoint.connect().await.map_err(|error| unreachable(&error))?;
-        Ok(Self { channel, bearer: Bearer(header) })
+        Ok(Self { channel: Transport::Network(channel), bearer: Bearer(header) })
     }
 
     fn authorised(&self) -> Authorised {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use ssdrig_model::event::Outcome;
@@ -11,7 +12,7 @@ use ssdrig_model::text::counted;
 use crate::SCHEMA;
 use crate::chart::{Axis, Chart, Curve, Lines, Look, Plot};
 use crate::document::{Document, Section};
-use crate::format::{Case, Options, Sheet, Subject, Suite, Tested};
+use crate::format::{Case, Sheet, Subject, Suite, Tested, write_json};
 use crate::words::{local_time, timestamp};
 
 /// The most drives and nights in the grid of a report for people.
@@ -169,6 +170,10 @@ fn row(night: &Night) -> Vec<String> {
 }
 
 impl Subject for Campaign<'_> {
+    fn title(&self) -> String {
+        format!("Campaign {}", self.name)
+    }
+
     fn document(&self) -> Document {
         let mut nights = Section::new(
             "Nights",
@@ -207,7 +212,7 @@ impl Subject for Campaign<'_> {
         lead.extend(left_out_of_grid(self.nights, "Nights", self.nights.len() - recent.len()));
         lead.extend(left_out_of_grid(self.nights, "Drives", rows.len().saturating_sub(MAX_DRIVES)));
         Document {
-            title: format!("Campaign {}", self.name),
+            title: self.title(),
             aside: self.nights.first().map(|it| format!("last night: {}", verdict(it))),
             lead,
             sections: vec![
@@ -245,7 +250,7 @@ impl Subject for Campaign<'_> {
         }]
     }
 
-    fn json(&self, _: Options) -> Value {
+    fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         let night = |night: &Night| {
             let mut value = summary(night);
             value["webhook"] =
@@ -257,18 +262,19 @@ impl Subject for Campaign<'_> {
                 .collect();
             value
         };
-        json!({
+        let whole = json!({
             "schema": SCHEMA,
             "campaign": self.name,
             "nights": self.nights.iter().map(night).collect::<Value>(),
             "left_out": earlier_nights(self.nights),
-        })
+        });
+        write_json(&whole, out)
     }
 
     /// A night in which no drive ran has a line too.
-    fn fill(&self, sheet: &mut Sheet, _: Options) {
+    fn write_csv(&self, sheet: &mut Sheet) -> io::Result<()> {
         let naming = ["campaign", "night", "due", "verdict", "simulated"];
-        sheet.line(naming.into_iter().chain(["host", "drive", "drive_verdict", "night_notes"]));
+        sheet.line(naming.into_iter().chain(["host", "drive", "drive_verdict", "night_notes"]))?;
         for night in self.nights {
             let summary = summary(night);
             let drives = night.outcomes.iter().map(|(address, outcome)| {
@@ -278,9 +284,10 @@ impl Subject for Campaign<'_> {
             let codes = Vec::from_iter(night.notes.keys().map(String::as_str)).join(" ");
             for drive in drives.chain(night.outcomes.is_empty().then(Default::default)) {
                 let of_night = naming.iter().map(|key| summary[key].clone());
-                sheet.line(of_night.chain(drive).chain([json!(codes)]));
+                sheet.line(of_night.chain(drive).chain([json!(codes)]))?;
             }
         }
+        Ok(())
     }
 
     fn suites(&self) -> Vec<Suite> {

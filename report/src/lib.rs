@@ -20,7 +20,7 @@ mod tests;
 pub mod trace;
 pub mod words;
 
-pub use format::{Format, Options, Subject, html};
+pub use format::{Format, Subject, html};
 
 /// The version of every JSON document.
 pub const SCHEMA: u32 = 1;

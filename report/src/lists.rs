@@ -160,6 +160,7 @@ pub fn agents(hosts: &[HostStatus]) -> Listing {
         let state = words::joined([
             if host.online { "online" } else { "offline" },
             if host.drained { "(drained)" } else { "" },
+            &host.clock_skew_s.map(|it| format!("({})", words::clock_skew(it))).unwrap_or_default(),
         ]);
         let row = vec![
             host.name.clone(),
@@ -177,6 +178,7 @@ pub fn agents(hosts: &[HostStatus]) -> Listing {
                 "drives": drives,
                 "busy": busy,
                 "version": host.version,
+                "clock_skew_seconds": host.clock_skew_s,
             }),
         )
     };

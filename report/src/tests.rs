@@ -6,8 +6,7 @@ use ssdrig_model::note::Note;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
 
-use crate::run::json;
-use crate::{Format, Options, words};
+use crate::{Format, words};
 
 const PLAN: &str = r#"
     description = "Terminal escapes stay text: \u001b[2J"
@@ -35,8 +34,18 @@ fn run_of<const N: usize>(plan: &str, drive: Drive, steps: [(u64, Option<Note>);
 }
 
 fn finding(drive: Drive, steps: [(u64, Option<Note>); 3]) -> String {
-    let json = json::run(&Results::of(&run(drive, steps)), false);
+    let json = json(&run(drive, steps));
     json["reports"][0]["lines"][0]["finding"].as_str().unwrap().to_owned()
+}
+
+fn render(run: &Run, format: Format, columns: Option<usize>) -> String {
+    let mut out = Vec::new();
+    format.write(&Results::of(run), columns, &mut out).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+fn json(run: &Run) -> serde_json::Value {
+    serde_json::from_str(&render(run, Format::Json, None)).unwrap()
 }
 
 #[test]
@@ -65,7 +74,7 @@ fn a_recovery_says_how_much_idle_time_it_took() {
         report = [{ kind = "recovery", steps = ["clean", "worn", "soon", "later", "last"] }]
     "#;
     let run = run_of(plan, drive("a"), [200, 50, 0, 100, 0, 190, 0, 200].map(|mb| (mb, None)));
-    let finding = &json::run(&Results::of(&run), false)["reports"][0]["lines"][0]["finding"];
+    let finding = &json(&run)["reports"][0]["lines"][0]["finding"];
     assert!(
         finding.as_str().unwrap().ends_with(
             "It recovered after 2.00 s of idle time: 95% of its `clean` speed at `later`."
@@ -83,16 +92,14 @@ fn a_table_labels_a_simulated_drive_and_shows_no_figure_after_a_skipped_trim() {
         (77, Some(Note::trim_skipped().invalidating())),
     ];
     let run = run(simulated, steps);
-    let table =
-        |columns| Format::Table.render(&Results::of(&run), Options { columns, samples: false });
+    let table = |columns| render(&run, Format::Table, columns);
     insta::assert_snapshot!(table(None));
     assert!(table(Some(60)).lines().all(|line| line.chars().count() <= 60));
 }
 
 #[test]
 fn a_row_has_rates_derived_from_its_counts_and_null_for_what_was_not_measured() {
-    let json =
-        json::run(&Results::of(&run(drive("a"), [200, 50, 200].map(|mb| (mb, None)))), false);
+    let json = json(&run(drive("a"), [200, 50, 200].map(|mb| (mb, None))));
     let row = &json["results"][0];
     let latency = json!({"mean": 100.0, "p50": 100.0, "p99": 100.0, "p99_9": 100.0, "max": 150.0});
     let write = json!({"ios": 10_000, "bytes": 200_000_000, "iops": 10_000.0, "mb_per_s": 200.0, "latency_us": latency});

@@ -163,6 +163,17 @@ pub fn printable_lines(text: &str) -> String {
     .join("\n")
 }
 
+/// A clause on a host's clock that is `ahead_s` ahead of the coordinator's.
+pub fn clock_skew(ahead_s: i64) -> String {
+    let by = match ahead_s.unsigned_abs() {
+        seconds @ ..172_800 => {
+            ssdrig_model::units::rough_duration(std::time::Duration::from_secs(seconds))
+        }
+        seconds => format!("{} days", (seconds + 43_200) / 86_400),
+    };
+    format!("its clock is {by} {}", if ahead_s > 0 { "ahead" } else { "behind" })
+}
+
 pub fn on_or_off(on: bool) -> &'static str {
     if on { "on" } else { "off" }
 }

@@ -9,6 +9,7 @@ mod scrape;
 use std::io::IsTerminal;
 
 use opentelemetry::trace::TracerProvider;
+pub use otlp::unscraped_meter;
 pub use propagation::{adopt_parent, continue_trace, trace_parent};
 pub use scrape::scrape;
 use tracing::Level;

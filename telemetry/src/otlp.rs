@@ -1,13 +1,14 @@
 //! The OTLP exporters. Each works on a thread of its own with a bounded queue, so a dead receiver
 //! costs a run nothing.
 
-use std::sync::mpsc;
+use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 
 use opentelemetry::KeyValue;
+use opentelemetry::metrics::{Meter, MeterProvider};
 use opentelemetry_otlp::{ExporterBuildError, MetricExporter, SpanExporter};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::metrics::{Instrument, SdkMeterProvider, Stream};
+use opentelemetry_sdk::metrics::{Instrument, MeterProviderBuilder, SdkMeterProvider, Stream};
 use opentelemetry_sdk::trace::SdkTracerProvider;
 
 /// How long the last export may hold up the program's exit.
@@ -16,10 +17,17 @@ const SHUTDOWN_LIMIT: Duration = Duration::from_millis(500);
 /// Past this many series of one metric, the SDK merges the rest. It is room for 50,000 drives.
 const MAX_SERIES: usize = 200_000;
 
+static UNSCRAPED: OnceLock<Meter> = OnceLock::new();
+
+/// The meter for instruments that go out by OTLP alone. `None` unless metrics are exported that way.
+pub fn unscraped_meter() -> Option<&'static Meter> {
+    UNSCRAPED.get()
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Providers {
     pub traces: Option<SdkTracerProvider>,
-    metrics: Option<SdkMeterProvider>,
+    metrics: Vec<SdkMeterProvider>,
 }
 
 impl Providers {
@@ -51,27 +59,38 @@ impl Providers {
                 Err(error) => failures.push(error),
             }
         }
-        let exporter = is_wanted("METRICS", variable)
-            .then(|| MetricExporter::builder().build().map_err(|it| failures.push(it)).ok())
-            .flatten();
-        if is_scraped || exporter.is_some() {
+        let mut exporter = || {
+            let built =
+                is_wanted("METRICS", variable).then(|| MetricExporter::builder().build())?;
+            built.map_err(|error| failures.push(error)).ok()
+        };
+        let builder = || {
             let roomy = |it: &Instrument| {
                 ["ssdrig.drive.", "ssdrig.spool."]
                     .iter()
                     .any(|stem| it.name().starts_with(stem))
                     .then(|| Stream::builder().with_cardinality_limit(MAX_SERIES).build().ok())?
             };
-            let mut builder =
-                SdkMeterProvider::builder().with_resource(resource()).with_view(roomy);
-            if let Some(exporter) = exporter {
-                builder = builder.with_periodic_exporter(exporter);
+            SdkMeterProvider::builder().with_resource(resource()).with_view(roomy)
+        };
+        let exported = exporter().map(|exporter| builder().with_periodic_exporter(exporter));
+        let is_exported = exported.is_some();
+        let global = match exported {
+            // A provider's readers all get all of its metrics, so those that a scrape is not to get need another.
+            Some(exported) if is_scraped => {
+                let unscraped = exporter().map(|it| builder().with_periodic_exporter(it).build());
+                providers.metrics.extend(unscraped);
+                Some(exported.with_reader(crate::scrape::reader()))
             }
-            if is_scraped {
-                builder = builder.with_reader(crate::scrape::reader());
-            }
-            opentelemetry::global::set_meter_provider(
-                providers.metrics.insert(builder.build()).clone(),
-            );
+            None if is_scraped => Some(builder().with_reader(crate::scrape::reader())),
+            exported => exported,
+        };
+        if let Some(global) = global.map(MeterProviderBuilder::build) {
+            opentelemetry::global::set_meter_provider(global.clone());
+            providers.metrics.push(global);
+        }
+        if is_exported && let Some(unscraped) = providers.metrics.first() {
+            UNSCRAPED.get_or_init(|| unscraped.meter("ssdrig"));
         }
         (providers, failures)
     }
@@ -83,7 +102,7 @@ impl Providers {
             let done = done.clone();
             std::thread::spawn(move || drop((traces.shutdown(), done)));
         }
-        if let Some(metrics) = self.metrics {
+        for metrics in self.metrics {
             let done = done.clone();
             std::thread::spawn(move || drop((metrics.shutdown(), done)));
         }

@@ -65,14 +65,14 @@ async fn every_call_but_health_needs_a_token_of_the_right_role() {
         );
     }
 
-    let reads = "ServerReflectionInfo ListCampaigns ListNights ListHosts ReadRun ListRuns ListBaselines CreateDashboardLink";
+    let reads = "ServerReflectionInfo ListCampaigns ListNights ListHosts ReadRun ListRuns ListBaselines ListReferences CreateDashboardLink";
     let submits = format!("{reads} SubmitRun RerunRun CancelRun ImportRun HasTrace PutTrace");
     let agents_token = String::from_utf8(home.read("state/agents/rig/token")).unwrap();
     for (token, allowed) in [
         (home.token("create v --role viewer"), Some(reads)),
         (home.token("create s --role submitter"), Some(&submits)),
         (home.token("join"), Some("CreateAgentToken")),
-        (agents_token.clone(), Some("OpenSession GetTrace")),
+        (agents_token.clone(), Some("OpenSession GetTrace DeliverPart")),
         (contact.token.clone(), None),
     ] {
         for (path, code) in call_all(&contact, Some(&token)).await {
@@ -89,7 +89,10 @@ async fn every_call_but_health_needs_a_token_of_the_right_role() {
     let mut agents =
         Connection::open(&Contact { token: agents_token, ..contact }).await.unwrap().agents();
     let session = agents
-        .open_session(tokio_stream::once(v1::OpenSessionRequest { message: Some(hello) }))
+        .open_session(tokio_stream::once(v1::OpenSessionRequest {
+            message: Some(hello),
+            sent_unix_ns: None,
+        }))
         .await;
     assert_eq!(session.unwrap_err().code(), Code::PermissionDenied);
 }
@@ -160,7 +163,7 @@ async fn watchers_that_never_read_hold_nobody_up_and_their_number_is_limited() {
     let _agent = home.agent("--name rig --sim textbook --sim textbook --sim-speed 2");
     home.json("submit plan.toml --on drive=textbook-1");
     let mut stalled = Vec::new();
-    let request = v1::ReadRunRequest { run: 1, follow: true, samples: true };
+    let request = v1::ReadRunRequest { run: 1, follow: true, samples: true, ..Default::default() };
     for _ in 0..10 {
         let connection = Connection::open(&contact(&home)).await.unwrap();
         let calls = (0..100).map(|_| async { connection.runs().read_run(request).await.unwrap() });
@@ -187,7 +190,7 @@ async fn an_agent_that_floods_and_never_listens_holds_nobody_else_up() {
         [hello].into_iter().chain(std::iter::repeat(Up::Inventory(v1::Drives::default())));
     let _session = agents
         .open_session(tokio_stream::iter(
-            messages.map(|it| v1::OpenSessionRequest { message: Some(it) }),
+            messages.map(|it| v1::OpenSessionRequest { message: Some(it), sent_unix_ns: None }),
         ))
         .await
         .unwrap();

@@ -181,10 +181,11 @@ fn a_day_long_run_is_a_small_page_that_keeps_its_dip_and_says_how_to_repeat_it()
     let html = text(&home, "report 1", "html");
     assert!(html.contains("--sim textbook.toml") && html.contains("not from a built-in model"));
     let path = charts(&html)[0].1.rsplit_once(" d=\"").unwrap().1;
+    // The chart is 2,000 wide, so the roll-up of 64 s that has the dip spans 1000 to 1001.5.
     assert!(
         html.len() < 2_000_000
             && path.matches(" 2000L").count() == 1
-            && path.contains("L1000 2000L"),
+            && path.contains("L1001 2000L"),
         "{path}"
     );
 

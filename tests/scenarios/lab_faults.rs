@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ssdrig_tests::{Signal, column, eventually, home, list, row, rows};
+use ssdrig_tests::{Signal, column, copy_folder, eventually, home, list, row, rows};
 
 use crate::ENDLESS;
 
@@ -102,6 +102,23 @@ fn a_name_has_one_agent_and_a_home_one_coordinator() {
     impostor.says("another agent is connected as rig");
     newcomer.says(" connected coordinator");
     assert_eq!(column(&home.json("agents")["agents"], "host"), ["other", "rig"]);
+}
+
+#[test]
+fn a_copy_of_an_agents_home_is_refused_and_does_not_disturb_its_run() {
+    let (home, copy) = (home!(), home!());
+    home.write("plan.toml", ENDLESS);
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook --sim-speed 20");
+    let watcher =
+        home.spawn("submit plan.toml --on host=rig --set endless.duration=120s --wait --json");
+    home.await_samples(1, "endless", 1);
+    copy_folder(&home.path("state/agents"), &copy.path("state/agents"));
+
+    let contact = crate::api::contact(&home);
+    let twin = copy.remote("agent --name rig --sim textbook", &contact.address, &contact.token);
+    twin.says("with a copy of this one's home");
+    assert_eq!(row(&watcher.ends_with(0).json(), "endless")["attempt"], 1);
 }
 
 #[test]

@@ -195,12 +195,6 @@ fn latency_charts_count_the_steps_that_they_leave_out() {
 }
 
 #[test]
-fn charts_count_the_drives_that_have_none() {
-    let page = page_of("{ do = 'random-write', bytes = '1MiB' }", 30, "");
-    assert_says(&page, "6 of the 30 drives are left out");
-}
-
-#[test]
 fn a_drives_table_counts_the_rounds_that_it_leaves_out() {
     let rounds = "{ do = 'rounds', rounds = 7, step = [{ do = 'random-write', bytes = '1MiB' }] }";
     assert_says(&page_of(rounds, 1, ""), "6 of the 8 rows are left out");

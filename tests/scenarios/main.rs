@@ -3,9 +3,11 @@
 
 mod access;
 mod api;
+mod backups;
 mod blame;
 mod campaigns;
 mod compare;
+mod damage;
 mod dashboard;
 mod doubts;
 mod failures;
@@ -22,11 +24,14 @@ mod local;
 mod methods;
 mod plans;
 mod quarantine;
+mod retention;
+mod samples;
 mod scheduling;
+mod seeded_damage;
 mod simulated;
-mod store;
 mod telemetry;
 mod traces;
+mod upgrades;
 mod verify;
 mod workloads;
 

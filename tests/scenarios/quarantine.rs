@@ -35,6 +35,11 @@ fn a_lost_drive_is_passed_over_until_it_is_released_and_its_agent_goes_on() {
     assert_eq!(column(&both["results"], "status"), ["skipped", "done"]);
     assert!(both["reasons"][0].as_str().unwrap().contains("it failed run 1 (drive-lost"));
 
+    let record = home.read("state/drives/a.quarantine");
+    fs::remove_file(home.path("state/drives/a.quarantine")).unwrap();
+    home.run("run plan.toml --drive a", 4).said("the record of why is damaged");
+    home.write("state/drives/a.quarantine", record);
+
     assert!(home.run("release a", 0).stdout.contains("drive-lost"));
     home.run("submit plan.toml --on drive=a --wait", 0);
     home.run("release c", 2);

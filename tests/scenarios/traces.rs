@@ -1,7 +1,8 @@
 //! Replaying traces, here and through the lab.
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 
 use ssdrig_tests::{codes, home, number, row};
 
@@ -195,4 +196,37 @@ fn a_gate_does_not_hold_a_replay_to_the_baseline_of_another_trace_of_its_name() 
     home.run("run plan.toml --sim textbook", 0);
     home.write("web.csv", "128166372003061629,web,0,Write,8192,65536,1331\n");
     assert!(home.run("run plan.toml --sim textbook", 3).stdout.contains("differently"));
+}
+
+/// The address of a relay to `address`, which cuts its first connection that sends `most_bytes`.
+fn relay_with_one_cut(address: String, most_bytes: u64) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let own_address = listener.local_addr().unwrap().to_string();
+    std::thread::spawn(move || {
+        let mut limit = most_bytes;
+        for client in listener.incoming().map(Result::unwrap) {
+            let server = TcpStream::connect(&address).unwrap();
+            std::thread::scope(|scope| {
+                scope.spawn(|| io::copy(&mut &server, &mut &client));
+                if io::copy(&mut (&client).take(limit), &mut &server).is_ok_and(|it| it == limit) {
+                    limit = u64::MAX;
+                }
+                let _ = [&client, &server].map(|stream| stream.shutdown(Shutdown::Both));
+            });
+        }
+    });
+    own_address
+}
+
+#[test]
+fn an_upload_that_is_cut_is_sent_again() {
+    let (home, desk) = (home!(), home!());
+    let _daemons = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    desk.write("my.log", iolog("f", 100_000, 100));
+    desk.plan(&["do = 'replay', trace = 'my.log'"]);
+    let contact = crate::api::contact(&home);
+    let relay = relay_with_one_cut(contact.address, 50_000);
+    desk.remote("submit plan.toml --on host=rig", &relay, &contact.token).ends_with(0);
+    assert!(ssdrig_tests::host::disk_bytes(&home.path("state/traces")) > 100_000);
+    assert_eq!(row(&home.json("watch 1"), "replay")["write"]["ios"], 100_000);
 }

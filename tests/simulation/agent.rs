@@ -11,6 +11,8 @@ use ssdrig_model::ids::PartId;
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::session::{Assignment, FromAgent, Hello};
 
+const SAMPLES_PER_STEP: u32 = 2;
+
 #[derive(Default)]
 pub struct Agent {
     pub name: String,
@@ -19,6 +21,8 @@ pub struct Agent {
     pub spools: BTreeMap<PartId, Spool>,
     /// How many samples each part has ever made.
     pub made: HashMap<PartId, u64>,
+    /// The parts that have written to their drives since the world last looked.
+    pub wrote: Vec<PartId>,
     pub outbox: Vec<FromAgent>,
 }
 
@@ -26,6 +30,8 @@ pub struct Spool {
     pub assignment: Assignment,
     events: Vec<Event>,
     step: u32,
+    /// How many samples its step has made.
+    samples: u32,
     released: Option<u32>,
     halt: Option<Halt>,
 }
@@ -63,6 +69,7 @@ impl Agent {
                         it.part,
                         Spool {
                             step: it.first_step,
+                            samples: 0,
                             assignment: *it,
                             events: Vec::new(),
                             released: None,
@@ -94,8 +101,8 @@ impl Agent {
         }
     }
 
-    /// Takes a running part one step on. Says whether that wrote to its drives.
-    pub fn work(&mut self, part: PartId) -> bool {
+    /// Takes a running part one sample on.
+    pub fn work(&mut self, part: PartId) {
         let spool = self.spools.get_mut(&part).unwrap();
         let header = &spool.assignment.header;
         let step = spool.step;
@@ -108,27 +115,25 @@ impl Agent {
                 Some(Event::Arrived(step)).filter(|it| spool.events.last() != Some(it)),
             ),
             None => {
-                (spool.step, *made) = (step + 1, *made + 1);
-                vec![
-                    Event::StepStarted(cell),
-                    Event::Sampled(
-                        cell,
-                        Sample { end: Duration::from_secs(*made), ..Sample::default() },
-                    ),
-                ]
+                *made += 1;
+                self.wrote.push(part);
+                let sample = Sample { end: Duration::from_secs(*made), ..Sample::default() };
+                let started = (spool.samples == 0).then_some(Event::StepStarted(cell));
+                spool.samples = (spool.samples + 1) % SAMPLES_PER_STEP;
+                spool.step += u32::from(spool.samples == 0);
+                started.into_iter().chain([Event::Sampled(cell, sample)]).collect()
             }
         };
         spool.events.extend(events);
         let input =
             Input::Spooled { part, count: spool.events.len() as u64, ended: !spool.is_running() };
-        let wrote = spool.step > step;
         self.handle(input);
-        wrote
     }
 
     /// Dies, and starts again with its spools.
     pub fn crash(&mut self) {
         (self.session, self.outbox) = Default::default();
+        self.serial += 1_000_000_000;
         for part in Vec::from_iter(self.spools.keys().copied()) {
             let spool = self.spools.get_mut(&part).unwrap();
             spool.events.extend(spool.is_running().then(|| ended(Outcome::Interrupted)));

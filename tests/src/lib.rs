@@ -211,8 +211,12 @@ impl Process {
         eventually(&format!("\"{words}\""), || self.log().contains(words));
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn wait(mut self) -> Ended {
-        eventually("the process to end", || self.child.try_wait().unwrap().is_some());
+        eventually("the process to end", || self.has_ended());
         let status = self.child.wait().unwrap().code();
         Ended { status, stdout: text(&self.stdout), stderr: self.log() }
     }
@@ -250,6 +254,34 @@ impl Ended {
     }
 }
 
+pub fn copy_folder(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy_folder(&entry.path(), &target);
+        } else {
+            fs::copy(entry.path(), target).unwrap();
+        }
+    }
+}
+
+/// Every file in `folder` and below, in the order of their paths.
+pub fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() { files.extend(files_in(&path)) } else { files.push(path) }
+    }
+    files.sort();
+    files
+}
+
+pub fn flip_bit(file: &Path, offset: usize) {
+    let mut bytes = fs::read(file).unwrap();
+    bytes[offset] ^= 16;
+    fs::write(file, bytes).unwrap();
+}
+
 fn text(path: &Path) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned()
 }
@@ -260,7 +292,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     while !holds() {
         assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
         std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(100));
+        pause = (began.elapsed() / 4).clamp(pause, Duration::from_millis(100));
     }
 }
 
@@ -301,4 +333,18 @@ pub fn column<'a>(items: &'a Value, key: &str) -> Vec<&'a str> {
 #[track_caller]
 pub fn codes<'a>(report: &'a Value, step: &str) -> Vec<&'a str> {
     column(&row(report, step)["notes"], "code")
+}
+
+/// Whether `found` has all of `expected`. A later version may add keys.
+pub fn includes(found: &Value, expected: &Value) -> bool {
+    match (found, expected) {
+        (Value::Object(found), Value::Object(keys)) => {
+            keys.iter().all(|(key, it)| found.get(key).is_some_and(|found| includes(found, it)))
+        }
+        (Value::Array(found), Value::Array(items)) => {
+            found.len() == items.len()
+                && found.iter().zip(items).all(|(found, it)| includes(found, it))
+        }
+        _ => found == expected,
+    }
 }

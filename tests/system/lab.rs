@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use ssdrig_tests::host::{Mount, Namespace, system};
-use ssdrig_tests::{Home, eventually, home, list, row};
+use ssdrig_tests::{Home, copy_folder, eventually, files_in, home, list, row};
 
 #[test]
 #[ignore = "needs root and iproute2"]
@@ -95,4 +95,49 @@ fn a_full_disk_on_either_side_stops_new_work_and_loses_nothing() {
     assert!(
         home.run("submit plan.toml --on host=rig --wait", 3).stdout.contains("its disk has under")
     );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn reading_and_pruning_work_on_a_full_disk_with_no_coordinator() {
+    for was_killed in [false, true] {
+        let home = home!();
+        let _mount = Mount::new("-t tmpfs -o size=64m tmpfs", home.path("state"));
+        let coordinator = was_killed.then(|| home.coordinator());
+        home.plan(&["name = 'w', do = 'random-write', rate = '1 IOPS', duration = '1h'"]);
+        (0..3).for_each(|_| drop(home.run("run plan.toml --sim textbook", 0)));
+        home.run("baseline pin golden 2", 0);
+        let golden = home.json("report 2 --samples");
+        drop(coordinator);
+
+        fill(&home, 0);
+        assert_eq!(list(&home.json("runs")["runs"]).len(), 3);
+        assert_eq!(home.json("report 2 --samples"), golden);
+        home.run("backup lab.backup", 0);
+        home.run("store check", 0);
+        assert_eq!(home.json("prune --older-than 1ms")["runs"], 2);
+        assert_eq!(list(&home.json("runs")["runs"]).len(), 1);
+
+        fs::remove_file(home.path("state/ballast")).unwrap();
+        assert_eq!(home.json("report 2 --samples"), golden);
+        home.run("store check", 0);
+        assert_eq!(home.json("restore lab.backup --check")["runs"], 3);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_upgrade_that_has_no_room_says_so_and_changes_nothing() {
+    let home = home!();
+    let _mount = Mount::new("-t tmpfs -o size=64m tmpfs", home.path("state"));
+    copy_folder(&crate::in_repository("tests/fixtures/format-1/home"), &home.path("state"));
+    let store = || {
+        Vec::from_iter(files_in(&home.path("state/store")).iter().map(|it| fs::read(it).unwrap()))
+    };
+    let before = store();
+    fill(&home, 1 << 20);
+    home.run("runs", 3).said("upgrading the store needs");
+    assert!(store() == before);
+    fs::remove_file(home.path("state/ballast")).unwrap();
+    assert_eq!(list(&home.json("runs")["runs"]).len(), 3);
 }

@@ -2,6 +2,7 @@
 //! of loop devices go one at a time, so that a device that one detaches is not given to another meanwhile.
 
 mod browser;
+mod clocks;
 mod fio;
 mod guest;
 mod guest_blame;
@@ -12,6 +13,7 @@ mod manual;
 mod monitoring;
 mod package;
 mod power;
+mod released;
 mod signatures;
 
 use std::path::{Path, PathBuf};

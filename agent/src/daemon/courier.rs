@@ -84,6 +84,6 @@ impl Courier {
 }
 
 /// Only a status that the transport made has a source.
-fn is_transient(status: &Status) -> bool {
+pub(super) fn is_transient(status: &Status) -> bool {
     status.code() == Code::Unavailable || std::error::Error::source(status).is_some()
 }

@@ -2,6 +2,7 @@
 //! coordinator costs it nothing but delay.
 
 mod courier;
+mod delivery;
 mod dialler;
 mod parts;
 mod uplink;
@@ -19,12 +20,14 @@ use ssdrig_model::drive::{Drive, Outage, OutageKind};
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
 use ssdrig_proto::contact::Whereabouts;
+use ssdrig_proto::v1;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval, sleep_until};
 
 use self::courier::Courier;
 use self::dialler::Dialler;
 use self::parts::Parts;
+pub(crate) use self::parts::recover_spool;
 use self::uplink::{News, Outbox, Uplink};
 use crate::inventory::Inventory;
 use crate::session::{Action, Input, Session};
@@ -38,7 +41,8 @@ const BACKLOG_INTERVAL: Duration = Duration::from_secs(5);
 /// How long an agent that is told to stop waits for its I/O to end and be acknowledged.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(10);
 
-const SPOOL_FOLDER: &str = "spool";
+pub(crate) const SPOOL_FOLDER: &str = "spool";
+pub(crate) const LOCK_FILE: &str = "lock";
 const TOKEN_FILE: &str = "token";
 
 #[derive(Debug)]
@@ -60,7 +64,7 @@ impl Agent {
         coordinator: Whereabouts,
     ) -> io::Result<Self> {
         let folder = home.join("agents").join(&inventory.host);
-        let name_lock = files::try_lock(&folder.join("lock"))?.ok_or_else(|| {
+        let name_lock = files::try_lock(&folder.join(LOCK_FILE))?.ok_or_else(|| {
             let taken =
                 format!("an agent named {} is running here already; use --name", inventory.host);
             io::Error::new(io::ErrorKind::AlreadyExists, taken)
@@ -101,9 +105,10 @@ impl Agent {
             courier,
             spooled,
         )?;
-        let mut from_uplink = Uplink::spawn(dialler);
+        let mut from_uplink = Uplink::spawn(dialler.clone());
         let mut state = State {
             agent: &self,
+            dialler,
             session: Session::default(),
             parts,
             outbox: None,
@@ -159,6 +164,7 @@ fn agent_id(path: &Path) -> io::Result<String> {
 
 struct State<'a> {
     agent: &'a Agent,
+    dialler: Dialler,
     session: Session,
     parts: Parts,
     outbox: Option<Outbox>,
@@ -270,15 +276,22 @@ impl State<'_> {
                 }
             },
             Action::Discard(part) => self.parts.discard(part)?,
-            Action::SetAside(part) => self.parts.set_aside(part)?,
+            Action::SetAside(part) => {
+                let path = self.parts.set_aside(part)?;
+                tokio::spawn(delivery::deliver(self.dialler.clone(), part, path));
+            }
         }
         Ok(())
     }
 
     fn send(&self, message: &FromAgent) {
         if let Some(outbox) = &self.outbox {
+            let mut request = v1::OpenSessionRequest::from(message);
+            if matches!(message, FromAgent::Hello(_) | FromAgent::Backlog(_)) {
+                request.sent_unix_ns = Some(ssdrig_proto::unix_ns(SystemTime::now()));
+            }
             // If the stream has just broken, the uplink is about to say so.
-            let _ = outbox.send(message.into());
+            let _ = outbox.send(request);
         }
     }
 }

@@ -9,7 +9,6 @@ use std::{fs, io, thread};
 
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::ids::PartId;
-use ssdrig_model::run::Run;
 use ssdrig_model::session::Assignment;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -56,6 +55,10 @@ impl Parts {
         for path in files::list(&parts.folder, DISOWNED)? {
             fs::rename(&path, path.with_extension(spool::EXTENSION))?;
         }
+        for damage in spool::missing(&parts.folder)? {
+            tracing::error!(%damage, "a spool is missing");
+        }
+        spool::forget_missing(&parts.folder)?;
         for path in spool::list(&parts.folder)? {
             if let Err(error) = parts.recover_one(&path) {
                 tracing::error!(spool = %path.display(), %error, "a spool cannot be read, and is left alone");
@@ -65,23 +68,7 @@ impl Parts {
     }
 
     fn recover_one(&mut self, path: &Path) -> io::Result<()> {
-        let (mut spool, header, entries) =
-            Spool::recover(path)?.ok_or(io::ErrorKind::ResourceBusy)?;
-        let name = path.file_stem().and_then(|name| name.to_str());
-        let numbers: Vec<u32> = name
-            .into_iter()
-            .flat_map(|name| name.split('-').skip(1))
-            .flat_map(str::parse)
-            .collect();
-        let part = match numbers[..] {
-            [index, attempt] if index < header.parts() => {
-                PartId { run: header.key, index, attempt }
-            }
-            _ => return Err(io::ErrorKind::InvalidFilename.into()),
-        };
-        let halt =
-            Halt::new(Outcome::Interrupted, "the agent was killed, or its machine went down");
-        spool.interrupt(&Run::replay(header, entries), part.index..part.index + 1, &halt)?;
+        let (part, mut spool) = recover_spool(path)?;
         self.hold(part, path)?;
         let _ = self.spooled.send(Input::Spooled { part, count: spool.sync()?, ended: true });
         Ok(())
@@ -164,15 +151,33 @@ impl Parts {
     }
 
     pub fn discard(&mut self, part: PartId) -> io::Result<()> {
-        self.held.remove(&part).map_or(Ok(()), |held| fs::remove_file(held.path))
+        self.held.remove(&part).map_or(Ok(()), |held| spool::remove(&held.path))
     }
 
-    pub fn set_aside(&mut self, part: PartId) -> io::Result<()> {
-        let Some(Held { path, .. }) = self.held.remove(&part) else { return Ok(()) };
+    /// Returns where the part's spool is now.
+    pub fn set_aside(&mut self, part: PartId) -> io::Result<PathBuf> {
+        let Held { path, .. } = self.held.remove(&part).ok_or(io::ErrorKind::NotFound)?;
         let aside = path.with_extension(DISOWNED);
         tracing::warn!(kept = %aside.display(), "the coordinator does not know this part of a run");
-        fs::rename(path, aside)
+        fs::rename(path, &aside)?;
+        Ok(aside)
     }
+}
+
+/// Takes over a spool that an earlier agent left, and ends its part if that is still open.
+pub(crate) fn recover_spool(path: &Path) -> io::Result<(PartId, Spool)> {
+    let (_, header) = Reader::open(path)?;
+    let name = path.file_stem().and_then(|name| name.to_str());
+    let numbers: Vec<u32> =
+        name.into_iter().flat_map(|name| name.split('-').skip(1)).flat_map(str::parse).collect();
+    let part = match numbers[..] {
+        [index, attempt] if index < header.parts() => PartId { run: header.key, index, attempt },
+        _ => return Err(io::ErrorKind::InvalidFilename.into()),
+    };
+    let halt = Halt::new(Outcome::Interrupted, "the agent was killed, or its machine went down");
+    let (spool, _) =
+        Spool::recover(path, Some(part.index), &halt)?.ok_or(io::ErrorKind::ResourceBusy)?;
+    Ok((part, spool))
 }
 
 fn run(

@@ -23,6 +23,9 @@ use crate::{errand, files};
 const FORMAT: u32 = 1;
 pub(super) const EXTENSION: &str = "toml";
 
+/// The extension of an empty file beside each enrolment, by which one that has been lost is missed.
+pub(super) const MARKER: &str = "enrolled";
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Enrolment {
@@ -137,7 +140,8 @@ impl Enrolment {
     pub(super) fn save(&self, records: &Records) -> Result<(), String> {
         let path = records.path(EXTENSION);
         let text = toml::to_string(self).map_err(|it| it.to_string())?;
-        files::write_whole(&path, text.as_bytes())
+        files::write_whole(&path, files::with_checksum(&text).as_bytes())
+            .and_then(|_| files::write_whole(&records.path(MARKER), &[]))
             .map(drop)
             .map_err(|error| format!("{}: {error}", path.display()))
     }
@@ -151,13 +155,18 @@ pub(super) fn read(path: &Path) -> Result<Enrolment, Halt> {
     let shown = path.display();
     let damaged =
         |error: &str| refused(format!("{shown} is damaged ({error}); enroll the drive again"));
-    let text = fs::read_to_string(path).map_err(|error| refused(format!("{shown}: {error}")))?;
+    let text = fs::read_to_string(path).map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => damaged("it is not text"),
+        _ => refused(format!("{shown}: {error}")),
+    })?;
     let Versioned { format } = toml::from_str(&text).map_err(|error| damaged(error.message()))?;
     if format != FORMAT {
         return Err(refused(format!(
-            "{shown} has format {format}, and this ssdrig reads {FORMAT}; upgrade it"
+            "{shown} has format {format}, and this ssdrig reads {FORMAT}; \
+             upgrade it, unless the file is damaged"
         )));
     }
+    files::check_checksum(&text).map_err(damaged)?;
     let enrolment: Enrolment = toml::from_str(&text).map_err(|error| damaged(error.message()))?;
     let sound = path.file_stem() == Some(enrolment.name.as_ref())
         && enrolment.facts.sector_bytes.is_power_of_two();

@@ -11,7 +11,7 @@ use ssdrig_model::text::{Complaint, check_name};
 use ssdrig_model::units::MIB;
 
 use super::contents::Contents;
-use super::enrolment::{EXTENSION, Enrolment, read};
+use super::enrolment::{EXTENSION, Enrolment, MARKER, read};
 use super::identity::Identity;
 use super::records::Records;
 use super::target::Target;
@@ -52,10 +52,25 @@ impl Enrolments {
                     let records = self.records(&it.name);
                     it.refreshed(&attached, &records)
                 };
-                paths.iter().map(|path| read(path).map(refreshed)).collect()
+                let lost = self.lost().into_iter().map(Err);
+                paths.iter().map(|path| read(path).map(refreshed)).chain(lost).collect()
             }
             Err(error) => vec![Err(self.failed(error))],
         }
+    }
+
+    /// What to say of each enrolment whose file has gone, though it was not withdrawn.
+    fn lost(&self) -> Vec<Halt> {
+        let mut lost = Vec::new();
+        for marker in files::list(&self.folder, MARKER).unwrap_or_default() {
+            // A marker is removed first, so this order cannot be fooled by a withdrawal.
+            let path = marker.with_extension(EXTENSION);
+            if !path.exists() && marker.exists() {
+                let advice = "enroll the drive again, or unenroll it";
+                lost.push(refused(format!("{} is missing; {advice}", path.display())));
+            }
+        }
+        lost
     }
 
     pub fn get(&self, name: &str) -> Result<Enrolment, Halt> {
@@ -173,7 +188,8 @@ impl Enrolments {
 
     /// Withdraws the permission. The drive itself is not touched. Says what it was quarantined for.
     pub fn remove(&self, name: &str) -> Result<Option<String>, Halt> {
-        if check_name(name).is_err() || !self.path_of(name).exists() {
+        let marker = self.records(name).path(MARKER);
+        if check_name(name).is_err() || !(self.path_of(name).exists() || marker.exists()) {
             return self.get(name).map(|_| None).map_err(mistaken);
         }
         if self.records(name).is_being_erased() {
@@ -181,7 +197,9 @@ impl Enrolments {
                 "drive {name} is being erased, which cannot be stopped; cancel its run"
             )));
         }
-        files::remove(&self.path_of(name)).map_err(|it| self.failed(it))?;
+        for path in [marker, self.path_of(name)] {
+            files::remove(&path).map_err(|it| self.failed(it))?;
+        }
         let quarantine = self.records(name).quarantine();
         self.records(name).clear().map(|()| quarantine.map(|it| it.reason)).map_err(rig_failed)
     }

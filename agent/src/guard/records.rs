@@ -14,6 +14,8 @@ use super::users;
 use crate::files;
 
 const QUARANTINE: &str = "quarantine";
+/// An empty file that is there whenever the quarantine's is, so that losing one does not free the drive.
+const QUARANTINE_MARKER: &str = "quarantined";
 const WRITE_CACHE: &str = "write-cache";
 const LOCK: &str = "lock";
 
@@ -45,7 +47,10 @@ impl Records {
         match fs::read_to_string(self.path(extension)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) => Some(Err(error.to_string())),
-            Ok(text) => Some(toml::from_str(&text).map_err(|error| error.message().to_owned())),
+            Ok(text) => Some(match files::check_checksum(&text) {
+                Ok(()) => toml::from_str(&text).map_err(|error| error.message().to_owned()),
+                Err(why) => Err(why.to_owned()),
+            }),
         }
     }
 
@@ -53,7 +58,9 @@ impl Records {
     fn write(&self, extension: &str, record: Option<impl Serialize>) -> Result<(), String> {
         let path = self.path(extension);
         let written = match record.map(|it| toml::to_string(&it).expect("a record is a table")) {
-            Some(text) => files::write_whole(&path, text.as_bytes()).map(drop),
+            Some(text) => {
+                files::write_whole(&path, files::with_checksum(&text).as_bytes()).map(drop)
+            }
             None => files::remove(&path),
         };
         written.map_err(|error| format!("{}: {error}", path.display()))
@@ -61,14 +68,26 @@ impl Records {
 
     pub fn quarantine(&self) -> Option<Quarantine> {
         let damaged = |why| Quarantine {
-            reason: format!("the record of why cannot be read ({why})"),
+            reason: format!("the record of why is damaged ({why})"),
             erasing: false,
         };
-        self.read(QUARANTINE).map(|read| read.unwrap_or_else(damaged))
+        let is_marked = || self.path(QUARANTINE_MARKER).exists();
+        let read = self.read(QUARANTINE).or_else(|| {
+            // It may have been written since, and its marker with it.
+            is_marked().then(|| self.read(QUARANTINE).unwrap_or(Err("it is missing".to_owned())))
+        });
+        read.map(|read| read.unwrap_or_else(damaged))
     }
 
     pub fn set_quarantine(&self, quarantine: Option<Quarantine>) -> Result<(), String> {
-        self.write(QUARANTINE, quarantine)
+        let marker = self.path(QUARANTINE_MARKER);
+        let failed = |error: io::Error| format!("{}: {error}", marker.display());
+        if quarantine.is_none() {
+            files::remove(&marker).map_err(failed)?;
+            return self.write(QUARANTINE, quarantine);
+        }
+        self.write(QUARANTINE, quarantine)?;
+        File::create(&marker).map(drop).map_err(failed)
     }
 
     /// How the write cache was before a run changed it, if no run has put it back.

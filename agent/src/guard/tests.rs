@@ -107,7 +107,7 @@ fn a_file_system_that_came_later_inside_an_old_partition_table_is_refused() {
 fn test_data_that_happens_on_a_short_magic_number_locks_nothing_out() {
     let bench = Bench::enrolled();
     let mut data = vec![0; 8192];
-    crate::pattern::Pattern::random().unwrap().fill(&mut data, 0, 1, 512);
+    crate::pattern::Pattern::with_nonce(7).fill(&mut data, 0, 1, 512);
     data[510..512].copy_from_slice(&[0x55, 0xaa]);
     data[1080..1082].copy_from_slice(&[0x53, 0xef]);
     bench.open().write_all_at(&data, 0).unwrap();

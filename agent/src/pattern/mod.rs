@@ -71,8 +71,12 @@ pub(crate) enum Found {
 
 impl Pattern {
     pub fn random() -> Result<Self, getrandom::Error> {
+        getrandom::u64().map(Self::with_nonce)
+    }
+
+    pub(crate) fn with_nonce(nonce: u64) -> Self {
         let fastest = Generator::available().last().expect("the portable one always is");
-        Ok(Self { nonce: getrandom::u64()?, generator: fastest })
+        Self { nonce, generator: fastest }
     }
 
     /// Fills `buffer`, which is whole sectors, for a write to `offset`.

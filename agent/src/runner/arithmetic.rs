@@ -417,8 +417,8 @@ fn check_row(row: &Row, expected: &Expected, bytes: u64) {
         assert_near("a percentile", measured, percentile(all_ns, per_mille), PERCENTILE_TOLERANCE);
     }
 
-    let sampled = || row.samples.iter();
-    assert_eq!(sampled().map(|it| it.tallies.transfers().bytes).sum::<u64>(), bytes);
+    let sampled = || row.timeline.unwrap().rollups.iter();
+    assert_eq!(sampled().map(|it| it.transfers().bytes).sum::<u64>(), bytes);
     assert_eq!(sampled().map(|it| it.length).sum::<Duration>(), measurement.elapsed);
 }
 

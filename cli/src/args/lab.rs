@@ -250,6 +250,16 @@ pub struct Restore {
     pub check: bool,
 }
 
+#[derive(Debug, Subcommand)]
+pub enum Store {
+    /// Read everything, and name each damaged run. The exit status is 3 if anything is damaged
+    #[command(after_help = "Example: ssdrig store check")]
+    Check,
+    /// Save all that is sound, and keep the damaged files aside
+    #[command(after_help = "Example: ssdrig store repair")]
+    Repair,
+}
+
 #[derive(Debug, Args)]
 pub struct Prune {
     /// Such as 90d

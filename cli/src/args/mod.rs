@@ -118,7 +118,7 @@ pub enum Command {
     /// List who submitted, cancelled or changed what
     #[command(after_help = "Example: ssdrig audit --limit 200")]
     Audit(Audit),
-    /// Copy the store to a file, while the lab runs
+    /// Copy the lab to a file, while it runs
     #[command(after_help = "Example: ssdrig backup lab.backup")]
     Backup(Backup),
     /// Make this home's store from a backup, and check it
@@ -127,6 +127,9 @@ pub enum Command {
     /// Delete old runs, but for baselines
     #[command(after_help = "Example: ssdrig prune --older-than 90d")]
     Prune(Prune),
+    /// Look for damage in all that is stored, and repair it
+    #[command(after_help = "Example: ssdrig store check")]
+    Store(Remote<Store>),
     /// List the built-in plans, or print one to copy and edit
     #[command(after_help = "Example: ssdrig plans torture > my-plan.toml")]
     Plans { name: Option<String> },

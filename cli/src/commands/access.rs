@@ -6,8 +6,8 @@ use ssdrig_proto::{time, v1};
 use ssdrig_report::lists::Listing;
 use ssdrig_report::words::{local_time, timestamp};
 
-use crate::archive::connection;
 use crate::args::{Audit, Lab, Remote, Role, Token};
+use crate::client::connection;
 use crate::exit::{Exit, Failure};
 use crate::inputs;
 use crate::output::{Output, say};
@@ -117,7 +117,7 @@ fn address_for_others(lab: &Lab) -> Result<String, Failure> {
     let contact = inputs::coordinator(&inputs::home()?, lab, None)?
         .find()
         .map_err(Failure::rig)?
-        .ok_or_else(crate::archive::no_coordinator)?;
+        .ok_or_else(crate::client::no_coordinator)?;
     Ok(match contact.address.parse::<std::net::SocketAddr>() {
         Ok(address) if address.ip().is_loopback() && contact.is_public => {
             format!("{}:{}", inputs::host_name(), address.port())

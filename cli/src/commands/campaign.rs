@@ -13,8 +13,8 @@ use ssdrig_proto::v1::{self, CampaignStatus, Night};
 use ssdrig_report::lists::Listing;
 use ssdrig_report::{campaign, words};
 
-use crate::archive::{Archive, connection};
 use crate::args::{Campaign, Lab, PlanArgs, Remote};
+use crate::client::{Client, connection};
 use crate::exit::{Exit, Failure};
 use crate::output::{Output, say};
 use crate::{inputs, traces};
@@ -44,8 +44,8 @@ pub async fn perform(
         }
         Campaign::Show { name, limit, output: rendering } => {
             let destination = output.destination(rendering)?;
-            let nights = Archive::of(&lab).await?.nights(&name, limit as usize).await?;
-            destination.deliver(&campaign::Campaign { name: &name, nights: &nights }, false)
+            let nights = Client::of(&lab).await?.nights(&name, limit as usize).await?;
+            destination.deliver(&campaign::Campaign { name: &name, nights: &nights })
         }
         Campaign::Pause { name } => client()
             .await?
@@ -90,7 +90,7 @@ async fn apply(path: &Path, lab: &Lab, output: Output) -> Result<Exit, Failure> 
     let text = inputs::small_file("campaign", path)?;
     let mut sources = Vec::new();
     let mut outlines = Vec::new();
-    let file = CampaignFile::parse(&text)
+    let file = CampaignFile::parse(&text, std::time::SystemTime::now())
         .map_err(|why| Failure::usage(format!("{}: {why}", path.display())))?;
     for entry in &file.plans {
         let is_path = builtin::find(&entry.name).is_none() && entry.name.contains(['/', '.']);
@@ -122,9 +122,9 @@ async fn apply(path: &Path, lab: &Lab, output: Output) -> Result<Exit, Failure> 
         .await?
         .into_inner();
     let (campaign, drives) = (applied.campaign.unwrap_or_default(), applied.drives);
-    let archive = Archive::of(lab).await?;
+    let client = Client::of(lab).await?;
     for plan in &outlines {
-        for why in verdict::obstacles(plan, &archive.references(plan).await?) {
+        for why in verdict::obstacles(plan, &client.references(plan).await?) {
             say(format_args!("No night can pass yet: {why}."));
         }
     }

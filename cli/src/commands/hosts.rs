@@ -3,8 +3,8 @@
 use serde_json::json;
 use ssdrig_proto::v1;
 
-use crate::archive::connection;
 use crate::args::{Abandon, Drain, Reserve};
+use crate::client::connection;
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
 

@@ -4,8 +4,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
+use ssdrig_coordinator::store::Purpose;
 use ssdrig_import::trace::Library;
 use ssdrig_model::ids::RunId;
+use ssdrig_model::plan::PlanSource;
 use ssdrig_model::run::Run;
 use ssdrig_model::selector::Selector;
 use ssdrig_proto::contact::Whereabouts;
@@ -13,8 +15,8 @@ use ssdrig_proto::transport::Connection;
 use ssdrig_proto::{ns, v1};
 use ssdrig_report::Format;
 
-use crate::archive::{Archive, News, connect, connection, no_coordinator, tail};
 use crate::args::{Lab, OneRun, Rerun, Submit};
+use crate::client::{Client, News, connect, connection, no_coordinator, tail};
 use crate::exit::{Exit, Failure};
 use crate::output::{Output, say};
 use crate::progress::Progress;
@@ -35,9 +37,6 @@ pub async fn submit(mut args: Submit, output: Output) -> Result<Exit, Failure> {
         if args.on.is_empty() { Selector::default() } else { Selector::parse(&args.on.join(","))? };
     let coordinator = inputs::coordinator(&home, &args.lab, None)?;
     let connection = connect(&coordinator).await?.ok_or_else(no_coordinator)?;
-    for hash in source.traces.values() {
-        traces::send(&Library::in_home(&home), *hash, &connection).await?;
-    }
 
     let span = tracing::info_span!("run", plan = plan.name);
     let (plan, select) = (Some((&source).into()), v1::SelectorTerm::list(&select));
@@ -58,7 +57,7 @@ pub async fn submit(mut args: Submit, output: Output) -> Result<Exit, Failure> {
         request.metadata_mut().insert("traceparent", parent);
     }
     let v1::SubmitRunResponse { run, bays, matched, repeated } =
-        submit_once(request, connection, &coordinator).await?;
+        submit_once(request, &Library::in_home(&home), &source, connection, &coordinator).await?;
     if matched > bays && args.count.is_none() {
         say(format_args!(
             "{matched} drives match, and {bays} will run. For every one, add --count all."
@@ -72,9 +71,12 @@ pub async fn submit(mut args: Submit, output: Output) -> Result<Exit, Failure> {
     conclude(news, RunId(run), args.wait, &args.lab, output).await
 }
 
-/// If the connection breaks, nothing says whether the run was queued. Its key makes it safe to ask again.
+/// Sends the plan's traces, and then the `request`. If the connection breaks, nothing says whether the run
+/// was queued. Its key makes it safe to ask again.
 async fn submit_once(
     request: tonic::Request<v1::SubmitRunRequest>,
+    library: &Library,
+    source: &PlanSource,
     first: Connection,
     coordinator: &Whereabouts,
 ) -> Result<v1::SubmitRunResponse, Failure> {
@@ -85,8 +87,14 @@ async fn submit_once(
             Default::default(),
             request.get_ref().clone(),
         );
+        let send = async |connection: Connection| {
+            for hash in source.traces.values() {
+                traces::send(library, *hash, &connection).await?;
+            }
+            Ok(connection.runs().submit_run(again).await?)
+        };
         let answer = match connection {
-            Some(connection) => connection.runs().submit_run(again).await.map_err(Failure::from),
+            Some(connection) => send(connection).await,
             None => Err(Failure {
                 is_transient: true,
                 ..Failure::rig(
@@ -183,14 +191,17 @@ async fn follow(
             News::Waiting(reason) => progress.waiting(reason),
         };
         let read = async {
-            let archive = Archive::open(home, coordinator).await?;
-            if let Some(spool) = archive.spool_of(id) {
-                drop(archive);
+            let client = Client::open(home, coordinator, Purpose::Command).await?;
+            if let Some(spool) = client.spool_of(id) {
+                drop(client);
                 return tail(spool, &mut hear).await.map(|()| (true, None));
             }
-            let run = archive.read(id, 0, true, &mut hear).await?;
+            let run = client.follow(id, &mut hear).await?;
             match run.outcome() {
-                Some(_) => Ok((false, Some(archive.for_showing(run, format).await?))),
+                Some(_) if format.draws_timelines() => {
+                    Ok((false, Some(client.read(id, true, &mut |_| {}).await?)))
+                }
+                Some(_) => Ok((false, Some(run))),
                 None => Ok((false, None)),
             }
         };
@@ -211,22 +222,15 @@ async fn follow(
 }
 
 pub async fn cancel(OneRun { run: id, lab }: OneRun, output: Output) -> Result<Exit, Failure> {
-    let archive = Archive::of(&lab).await?;
-    if archive.spool_of(id).is_some() {
+    let client = Client::of(&lab).await?;
+    if client.spool_of(id).is_some() {
         return Err(Failure::usage(format!(
             "run {id} belongs to an `ssdrig run`; press Ctrl-C there"
         )));
     }
-    let already_ended = match archive.connection() {
-        Some(it) => {
-            it.runs()
-                .cancel_run(v1::CancelRunRequest { run: id.0 })
-                .await?
-                .into_inner()
-                .already_ended
-        }
-        None => archive.run(id).await?.outcome().map(|_| true).ok_or_else(no_coordinator)?,
-    };
+    let request = v1::CancelRunRequest { run: id.0 };
+    let already_ended =
+        client.connection.runs().cancel_run(request).await?.into_inner().already_ended;
     let text = match already_ended {
         true => format!("Run {id} had already ended.\n"),
         false => {

@@ -10,8 +10,8 @@ use ssdrig_proto::v1;
 use ssdrig_report::lists::{self, Listing};
 use ssdrig_sim_core::Model;
 
-use crate::archive::{Archive, connect, no_coordinator};
 use crate::args::{Lab, Runs};
+use crate::client::{Client, connect, no_coordinator};
 use crate::exit::{Exit, Failure};
 use crate::inputs;
 use crate::output::{Output, say};
@@ -22,14 +22,14 @@ const RECENT_RUNS: usize = 50;
 pub async fn runs(args: Runs, output: Output) -> Result<Exit, Failure> {
     let usual = if output.json { usize::MAX } else { RECENT_RUNS };
     let limit = args.limit.map_or(usual, |it| it as usize);
-    let archive = Archive::of(&args.lab).await?;
-    let runs = archive.summaries(limit).await?;
+    let client = Client::of(&args.lab).await?;
+    let runs = client.summaries(limit).await?;
     let left_out = match runs.last() {
-        Some(oldest) if runs.len() == limit => archive.count_runs(oldest.id).await?,
+        Some(oldest) if runs.len() == limit => client.count_runs(oldest.id).await?,
         _ => Some(0),
     };
     // A slow reader of the output must not keep the store from other commands.
-    drop(archive);
+    drop(client);
     let mut listing = lists::runs(&runs);
     match left_out {
         Some(count) => {

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use ssdrig_agent::Stop;
 use ssdrig_agent::local::{Finished, LocalRun};
+use ssdrig_coordinator::store::Purpose;
 use ssdrig_coordinator::{RunIds, Vitals};
 use ssdrig_import::trace::Library;
 use ssdrig_model::event::{Entry, Halt};
@@ -17,7 +18,7 @@ use ssdrig_model::verdict::Reference;
 use ssdrig_proto::contact::{ContactFile, Whereabouts};
 use ssdrig_report::preview;
 
-use crate::archive::Archive;
+use crate::client::Client;
 use crate::exit::{Exit, Failure};
 use crate::output::{Output, say};
 use crate::progress::Progress;
@@ -64,8 +65,7 @@ pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
     }
     let (entries, shown) = show_progress(header.clone());
     let stop = stop_on_interrupt();
-    let finished =
-        prepared.execute(header, &home, &stop, move |entry| drop(entries.send(entry.clone())));
+    let finished = prepared.execute(header, &home, &stop, move |entry| drop(entries.send(entry)));
     let mut finished = finished.map_err(cannot_keep)?;
     let spooled = finished.spool.sync().is_ok();
     let path = finished.spool.path().to_owned();
@@ -97,8 +97,10 @@ async fn references(home: &Path, plan: &Plan) -> Result<Vec<Reference>, Failure>
     if plan.gates.iter().all(|gate| gate.baseline.is_none()) {
         return Ok(Vec::new());
     }
-    let archive = Archive::open(home, &Whereabouts::Home(ContactFile::in_home(home))).await?;
-    archive.references(&plan.outline()).await
+    let client =
+        Client::open(home, &Whereabouts::Home(ContactFile::in_home(home)), Purpose::Command)
+            .await?;
+    client.references(&plan.outline()).await
 }
 
 /// Shows the entries that it is sent, and then gives their run. It has its own thread, so that a
@@ -135,5 +137,5 @@ fn stop_on_interrupt() -> Stop {
 
 async fn hand_over(home: &Path, finished: Finished) -> Result<RunId, Failure> {
     let coordinator = Whereabouts::Home(ContactFile::in_home(home));
-    Archive::open(home, &coordinator).await?.store(finished).await
+    Client::open(home, &coordinator, Purpose::Command).await?.store(finished).await
 }

@@ -6,11 +6,12 @@ use ssdrig_model::results::Results;
 use ssdrig_model::text::{Complaint, printable};
 use ssdrig_report::Format;
 use ssdrig_report::compare::{Comparison, Side};
+use tokio::task::block_in_place;
 
-use crate::archive::{Archive, News};
 use crate::args::{Compare, Report};
+use crate::client::{Client, News};
 use crate::exit::{Exit, Failure};
-use crate::output::{Output, say};
+use crate::output::{Output, say, warn_of_damage};
 
 pub async fn report(args: Report, output: Output) -> Result<Exit, Failure> {
     let destination = output.destination(args.output)?;
@@ -26,20 +27,31 @@ pub async fn report(args: Report, output: Output) -> Result<Exit, Failure> {
             waiting = reason.map(|it| format!("waiting: {}", printable(it)));
         }
     };
-    let archive = Archive::of(&args.which.lab).await?;
-    let run = archive.read(id, if args.samples { u32::MAX } else { 0 }, false, &mut hear).await?;
-    let run = archive.for_showing(run, destination.format).await?;
-    drop(archive);
+    let client = Client::of(&args.which.lab).await?;
+    let (run, samples) = if args.samples {
+        client.read_with_samples(id, &mut hear).await.map(|(run, samples)| (run, Some(samples)))?
+    } else {
+        let run = client.read(id, destination.format.draws_timelines(), &mut hear).await?;
+        // A slow reader of the output must not keep the store from other commands.
+        drop(client);
+        (run, None)
+    };
     waiting.into_iter().for_each(say);
-    destination.deliver(&Results::of(&run), args.samples)
+    let results = Results::of(&run);
+    match samples {
+        Some(samples) => block_in_place(|| destination.deliver_samples(&results, samples))?,
+        None => destination.deliver(&results)?,
+    };
+    Ok(warn_of_damage(&run))
 }
 
 pub async fn compare(args: Compare, output: Output) -> Result<Exit, Failure> {
     let destination = output.destination(args.output)?;
-    let (archive, mut runs) = (Archive::of(&args.lab).await?, BTreeMap::new());
+    let (client, mut runs) = (Client::of(&args.lab).await?, BTreeMap::new());
     for id in BTreeSet::from_iter(args.sides.iter().map(|(id, _)| *id)) {
-        runs.insert(id, archive.run(id).await?);
+        runs.insert(id, client.run(id).await?);
     }
+    drop(client);
     let results: BTreeMap<_, _> = runs.iter().map(|(id, run)| (id, Results::of(run))).collect();
     let mut sides: Vec<Side> = Vec::new();
     for (id, wanted) in &args.sides {
@@ -73,5 +85,7 @@ pub async fn compare(args: Compare, output: Output) -> Result<Exit, Failure> {
             "that is one drive in one run; name another run to compare it with",
         ));
     }
-    destination.deliver(&Comparison::new(&sides, args.metric), false)
+    destination.deliver(&Comparison::new(&sides, args.metric))?;
+    let exits = Vec::from_iter(runs.values().map(warn_of_damage));
+    Ok(exits.into_iter().find(|exit| *exit != Exit::Passed).unwrap_or(Exit::Passed))
 }

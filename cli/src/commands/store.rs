@@ -1,33 +1,33 @@
-//! `baseline`, `backup`, `restore` and `prune`: the care of the store, with a coordinator or without.
+//! `baseline`, `backup`, `restore`, `prune` and `store`: the care of the store, with a coordinator or without.
 
 use std::fs::File;
-use std::io::{self, BufReader, Write};
-use std::path::Path;
 use std::time::SystemTime;
 
-use serde_json::json;
-use ssdrig_coordinator::store::{self, Restored};
+use serde_json::{Value, json};
+use ssdrig_coordinator::store::{self, BackupFile, Purpose, Restored, SavedBackup};
+use ssdrig_model::damage::Damage;
 use ssdrig_model::text::{counted, printable};
 use ssdrig_model::units::rough_size;
+use ssdrig_proto::contact::Whereabouts;
 use ssdrig_proto::{ns, v1};
 use ssdrig_report::lists::Listing;
-use ssdrig_report::words::{local_time, standing};
-use tempfile::NamedTempFile;
+use ssdrig_report::words::{local_time, standing, timestamp};
 
-use crate::archive::{Archive, Keeper};
-use crate::args::{Backup, Baseline, Prune, Remote, Restore};
+use crate::args::{Backup, Baseline, Prune, Remote, Restore, Store};
+use crate::client::Client;
 use crate::exit::{Exit, Failure};
 use crate::inputs;
 use crate::output::{Output, say};
 
-/// Who the audit log says it was, when there is no coordinator to show a token to.
-const LOCAL_USER: &str = "local";
+/// A line names this many of the things that a restore may have revived. Its JSON has them all.
+const MAX_NAMED: usize = 20;
 
 pub async fn baseline(
     Remote { command, lab }: Remote<Baseline>,
     output: Output,
 ) -> Result<Exit, Failure> {
-    let archive = Archive::of(&lab).await?;
+    let client = Client::of(&lab).await?;
+    let baselines = client.baselines().await?;
     let (name, run) = match command {
         Baseline::Pin { name, run } => (name, Some(run)),
         Baseline::Unpin { name } => (name, None),
@@ -36,34 +36,16 @@ pub async fn baseline(
                 (vec![name.clone(), run.to_string()], json!({"name": name, "run": run.to_string()}))
             };
             let if_empty = "No baselines yet. Pin one with: ssdrig baseline pin NAME RUN";
-            return output.list(Listing::new(
-                "baselines",
-                &["baseline", ">run"],
-                archive.baselines().await?.into_iter().map(item),
-                if_empty,
-            ));
+            let items = baselines.into_iter().map(item);
+            return output.list(Listing::new("baselines", &["baseline", ">run"], items, if_empty));
         }
     };
-    let old = archive
-        .baselines()
-        .await?
-        .into_iter()
-        .find(|it| it.name == name && Some(it.run) != run.map(|it| it.0));
-    match &archive.keeper {
-        Keeper::Store(store) => store.pin(LOCAL_USER, &name, run)?,
-        Keeper::Coordinator(it) => {
-            _ = it
-                .runs()
-                .pin_baseline(v1::PinBaselineRequest {
-                    name: name.clone(),
-                    run: run.map(|it| it.0),
-                })
-                .await?
-        }
-    }
+    let request = v1::PinBaselineRequest { name: name.clone(), run: run.map(|it| it.0) };
+    let old = baselines.into_iter().find(|it| it.name == name && Some(it.run) != request.run);
+    client.connection.runs().pin_baseline(request).await?;
     let text = match run {
         Some(id) => {
-            let run = archive.run(id).await?;
+            let run = client.run(id).await?;
             let (plan, standing) =
                 (printable(&run.header.outline.name), standing(run.state(), run.outcome()));
             format!("Run {id} ({plan}, {standing}) is the baseline {name}.\n")
@@ -77,103 +59,181 @@ pub async fn baseline(
     )
 }
 
-/// The file is private, and appears only once it is whole.
 pub async fn backup(Backup { file, lab }: Backup, output: Output) -> Result<Exit, Failure> {
-    let cannot =
-        |error: io::Error| Failure::rig(format!("cannot write {}: {error}", file.display()));
-    if file
-        .symlink_metadata()
-        .is_ok_and(|it| !it.is_file() || !File::open(&file).is_ok_and(store::is_backup))
-    {
-        return Err(Failure::new(
-            Exit::Refused,
-            format!("{} exists, and is not a backup", file.display()),
+    let mut draft = BackupFile::create(&file)?;
+    let client = Client::of(&lab).await?;
+    let request = v1::TakeBackupRequest { accepts_damage: true };
+    let mut chunks = client.connection.lab().take_backup(request).await?.into_inner();
+    while let Some(message) = chunks.message().await? {
+        draft.write(&message.chunk)?;
+    }
+    if !client.has_coordinator {
+        say(format_args!(
+            "No coordinator is up, so this is the store in {}.",
+            inputs::home()?.display()
         ));
     }
-    let folder = file.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
-    let mut draft = NamedTempFile::new_in(folder).map_err(cannot)?;
-    match &Archive::of(&lab).await?.keeper {
-        // Another user's home, most likely. Its backup would replace the lab's.
-        Keeper::Store(store) if store.is_empty() => {
-            return Err(Failure::usage(format!(
-                "{} has nothing to back up; run this as the lab's user, or set SSDRIG_HOME",
-                inputs::home()?.display()
-            )));
-        }
-        Keeper::Store(store) => {
-            say(format_args!(
-                "No coordinator is up, so this is the store in {}.",
-                inputs::home()?.display()
-            ));
-            store.back_up(|chunk| draft.write_all(chunk))?
-        }
-        Keeper::Coordinator(connection) => {
-            let mut chunks =
-                connection.lab().take_backup(v1::TakeBackupRequest {}).await?.into_inner();
-            while let Some(message) = chunks.message().await? {
-                draft.write_all(&message.chunk).map_err(cannot)?;
-            }
-        }
-    }
-    let bytes = draft.as_file().metadata().map_err(cannot)?.len();
-    // As when a lab has lost its home, and its nightly backup goes on.
-    if file.metadata().is_ok_and(|old| old.len() > 2 * bytes) {
-        let why = format!(
-            "{} is over twice the size of this backup, and is kept; remove it, or choose another name",
-            file.display()
+    drop(client);
+    let SavedBackup { path, bytes, damage } = draft.finish()?;
+    let mut text = format!(
+        "The backup has {}. To try it: ssdrig restore {path:?} --check\n",
+        rough_size(bytes)
+    );
+    if !damage.is_empty() {
+        let kept =
+            if path == file { String::new() } else { format!(", and {file:?} is not replaced") };
+        text = format!(
+            "{}The store is damaged. All that is sound is in {path:?}{kept}. \
+             Restore an earlier backup, or accept the loss with: ssdrig store repair\n",
+            lines(&damage)
         );
-        return Err(Failure::new(Exit::Refused, why));
+        say("ssdrig: the store is damaged, so this backup is not whole");
     }
-    draft.as_file().sync_all().and_then(|()| Ok(draft.persist(&file)?)).map_err(cannot)?;
-    File::open(folder).and_then(|it| it.sync_all()).map_err(cannot)?;
     output.answer(
-        format!(
-            "The backup has {}. To try it: ssdrig restore {file:?} --check\n",
-            rough_size(bytes)
-        ),
-        json!({"bytes": bytes}),
-    )
+        text,
+        json!({"bytes": bytes, "file": path.to_string_lossy(), "damage": damage_json(&damage)}),
+    )?;
+    Ok(if damage.is_empty() { Exit::Passed } else { Exit::RigFailed })
 }
 
 pub fn restore(Restore { file, check }: Restore, output: Output) -> Result<Exit, Failure> {
-    let backup = File::open(&file)
-        .map_err(|error| Failure::usage(format!("cannot read {}: {error}", file.display())))?;
-    let Restored { runs, open_runs } =
-        store::restore(BufReader::new(backup), &inputs::home()?, !check)?;
-    let open = if open_runs > 0 {
-        format!(" {open_runs} had not ended, and will go on under a coordinator.")
-    } else {
-        String::new()
-    };
-    let text = format!(
-        "The backup is sound, and {}. It has {}.{open}\n",
-        if check { "nothing was kept" } else { "is restored" },
-        counted(runs as usize, "run")
-    );
-    if !check {
-        say("Tokens and campaigns are as they were at the backup: check `ssdrig token list` \
-             and `ssdrig campaign list`. Copy lab.toml yourself.");
+    if !file.exists() || file.is_file() {
+        File::open(&file)
+            .map_err(|error| Failure::usage(format!("cannot read {}: {error}", file.display())))?;
     }
-    output.answer(text, json!({"runs": runs, "open_runs": open_runs, "restored": !check}))
+    let Restored { runs, taken, open_runs, active_campaigns, tokens, files, damage } =
+        store::restore(&file, &inputs::home()?, !check)?;
+    let all = counted(runs as usize, "run");
+    let mut text = match (damage.is_empty(), check) {
+        (true, true) => format!("The backup is sound, and nothing was kept. It has {all}.\n"),
+        (true, false) => format!("The backup is sound, and is restored. It has {all}.\n"),
+        (false, true) => {
+            format!("{}A restore would save {all}. Nothing was kept.\n", lines(&damage))
+        }
+        (false, false) => format!("{}All that is sound is restored: {all}.\n", lines(&damage)),
+    };
+    let open_runs = Vec::from_iter(open_runs.iter().map(ToString::to_string));
+    let (traces, settings): (Vec<_>, Vec<_>) =
+        files.iter().cloned().partition(|it| it.starts_with("traces/"));
+    text += &named("It also has", &settings, "");
+    if !traces.is_empty() {
+        text += &format!("It has {}.\n", counted(traces.len(), "trace"));
+    }
+    let stale = [
+        named("  These tokens work:", &tokens, " To revoke one: ssdrig token revoke NAME"),
+        named(
+            "  These campaigns come due:",
+            &active_campaigns,
+            " To pause one: ssdrig campaign pause NAME",
+        ),
+        named(
+            "  These runs had not ended, and go on:",
+            &open_runs,
+            " To stop one: ssdrig cancel RUN",
+        ),
+    ]
+    .concat();
+    if !stale.is_empty() {
+        let when = taken.map_or("the time of the backup".to_owned(), local_time);
+        text += &format!(
+            "A restored lab is as it was at {when}, so check what may have changed since.\n{stale}"
+        );
+    }
+    let json = json!({
+        "runs": runs,
+        "open_runs": open_runs.len(),
+        "restored": !check,
+        "taken": taken.map(|time| timestamp(time).to_string()),
+        "files": files,
+        "may_be_stale": {"tokens": tokens, "campaigns": active_campaigns, "runs": open_runs},
+        "damage": damage_json(&damage),
+    });
+    output.answer(text, json)?;
+    if damage.is_empty() {
+        return Ok(Exit::Passed);
+    }
+    say(format_args!("ssdrig: the backup {} is damaged", file.display()));
+    Ok(Exit::BadUsage)
+}
+
+/// A line that has `names` between two texts, or nothing if there are none.
+fn named(before: &str, names: &[String], after: &str) -> String {
+    if names.is_empty() {
+        return String::new();
+    }
+    let mut list = names[..names.len().min(MAX_NAMED)].join(", ");
+    if names.len() > MAX_NAMED {
+        list += &format!(", and {} more that --json lists", names.len() - MAX_NAMED);
+    }
+    format!("{before} {}.{after}\n", printable(&list))
 }
 
 pub async fn prune(Prune { older_than, lab }: Prune, output: Output) -> Result<Exit, Failure> {
-    let runs = match &Archive::of(&lab).await?.keeper {
-        Keeper::Store(store) => store.prune(LOCAL_USER, SystemTime::now() - older_than)?,
-        Keeper::Coordinator(it) => {
-            it.lab()
-                .prune_runs(v1::PruneRunsRequest { older_than_ns: ns(older_than) })
-                .await?
-                .into_inner()
-                .runs
-        }
-    };
+    let request = v1::PruneRunsRequest { older_than_ns: ns(older_than) };
+    let runs =
+        Client::of(&lab).await?.connection.lab().prune_runs(request).await?.into_inner().runs;
+    let before = local_time(SystemTime::now() - older_than);
     output.answer(
-        format!(
-            "Deleted {} that ended before {}.\n",
-            counted(runs as usize, "run"),
-            local_time(SystemTime::now() - older_than)
-        ),
+        format!("Deleted {} that ended before {before}.\n", counted(runs as usize, "run")),
         json!({"runs": runs}),
     )
+}
+
+pub async fn check_or_repair(
+    Remote { command, lab }: Remote<Store>,
+    output: Output,
+) -> Result<Exit, Failure> {
+    let (home, repairs) = (inputs::home()?, matches!(command, Store::Repair));
+    let coordinator = inputs::coordinator(&home, &lab, None)?;
+    let purpose = if repairs { Purpose::Repair } else { Purpose::Command };
+    let client = Client::open(&home, &coordinator, purpose).await?;
+    let (runs, found, kept_in) = if repairs {
+        let answer =
+            client.connection.lab().repair_store(v1::RepairStoreRequest {}).await?.into_inner();
+        (answer.runs, answer.damage, Some(answer.kept_in))
+    } else {
+        let answer =
+            client.connection.lab().check_store(v1::CheckStoreRequest {}).await?.into_inner();
+        (answer.runs, answer.damage, None)
+    };
+    drop(client);
+    let mut damage = Vec::from_iter(found.into_iter().map(Damage::from));
+    if let Whereabouts::Home(_) = coordinator {
+        let kept_in = kept_in.as_ref().map(std::path::Path::new);
+        damage.extend(ssdrig_agent::inspect_home(&home, kept_in).map_err(Failure::rig)?);
+    }
+
+    let all = counted(runs as usize, "run");
+    let conclusion = match &kept_in {
+        _ if damage.is_empty() => format!("The store is sound. It has {all}."),
+        Some(folder) => {
+            format!("The store is repaired, and has {all}. The damaged files are kept in {folder}.")
+        }
+        None => format!(
+            "The store has {all}, and is damaged. To save all that is sound: ssdrig store repair"
+        ),
+    };
+    let mut damaged_runs = Vec::from_iter(damage.iter().filter_map(|it| it.run));
+    damaged_runs.sort_unstable();
+    damaged_runs.dedup();
+    let json = json!({
+        "runs": runs,
+        "sound": damage.is_empty(),
+        "damaged_runs": damaged_runs.iter().map(ToString::to_string).collect::<Value>(),
+        "damage": damage_json(&damage),
+        "kept_in": kept_in.as_ref().filter(|_| !damage.is_empty()),
+    });
+    output.answer(format!("{}{}\n", lines(&damage), printable(&conclusion)), json)?;
+    Ok(if damage.is_empty() || repairs { Exit::Passed } else { Exit::RigFailed })
+}
+
+fn lines(damage: &[Damage]) -> String {
+    damage.iter().map(|damage| format!("{}\n", printable(&damage.to_string()))).collect()
+}
+
+fn damage_json(damage: &[Damage]) -> Value {
+    damage
+        .iter()
+        .map(|it| json!({"run": it.run.map(|id| id.to_string()), "what": it.what}))
+        .collect()
 }

@@ -12,13 +12,9 @@ use ssdrig_model::text::counted;
 use ssdrig_model::verdict::{self, Answer};
 use ssdrig_proto::v1::Night;
 use ssdrig_proto::{Numbered, time};
-use tonic::Status;
 
-use super::MAX_REASONS;
-use crate::owner::Core;
-use crate::rpc::Services;
-use crate::store::layout::{Campaign, Record, Unsettled};
-use crate::store::{Store, StoreError};
+use super::{Campaigns, MAX_REASONS};
+use crate::fleet::Fleet;
 
 /// Past its deadline, and past the coordinator's start, a night waits this long for agents to connect, and
 /// this long for those that have to deliver the rest.
@@ -27,7 +23,7 @@ const DELIVERY_LIMIT: Duration = Duration::from_secs(6 * 3600);
 
 /// What a night's runs come to, by drive.
 #[derive(Debug, Default)]
-struct Tally {
+pub struct Tally {
     /// By address: the worst of its parts and its gates.
     outcomes: BTreeMap<String, Outcome>,
     /// The worst comes first.
@@ -35,56 +31,18 @@ struct Tally {
     /// By a note's code: the drives on which a gate judged a figure that has it.
     notes: BTreeMap<String, BTreeSet<String>>,
     drive_writes: BTreeMap<String, f64>,
-}
-
-pub(crate) async fn end_nights(services: &Services, began: SystemTime) -> Result<(), Status> {
-    for unsettled in services.read(|store| store.all::<Unsettled>()).await? {
-        let Some(night) =
-            services.store.find::<Night>(unsettled.key())?.filter(|it| it.outcome.is_none())
-        else {
-            continue;
-        };
-        let runs = night.runs.clone();
-        let late = time(night.finish_by_unix_ns).max(began).elapsed().unwrap_or_default();
-        let is_awaited = move |core: &mut Core| {
-            runs.into_iter().map(RunId).any(|id| {
-                (late < GRACE && core.fleet.is_open(id))
-                    || (late < DELIVERY_LIMIT && core.fleet.expects_news(id))
-            })
-        };
-        if !services.owner.ask(is_awaited).await? {
-            let (tally, night) =
-                services.read(move |store| Ok((tally(store, &night)?, night))).await?;
-            services.owner.try_ask(move |core| Ok(core.end_night(night, tally)?)).await?;
-        }
-    }
-    Ok(())
-}
-
-fn tally(store: &Store, night: &Night) -> Result<Tally, StoreError> {
-    let mut tally = Tally::default();
-    let mut is_whole = true;
-    for id in &night.runs {
-        match store.run(RunId(*id))? {
-            Some(run) => tally.add(&run),
-            None => {
-                is_whole = false;
-                let reason = format!("run {id} was pruned before the night ended");
-                tally.reasons.insert((Reverse(Outcome::Unproven), reason));
-            }
-        }
-    }
-    // No drive is known to have passed every plan then, but what failed in the other runs still has.
-    if !is_whole {
-        for outcome in tally.outcomes.values_mut() {
-            *outcome = Outcome::Unproven.max(*outcome);
-        }
-    }
-    Ok(tally)
+    lacks_a_run: bool,
 }
 
 impl Tally {
-    fn add(&mut self, run: &Run) {
+    /// For a run that the store no longer has.
+    pub fn add_missing(&mut self, id: RunId) {
+        self.lacks_a_run = true;
+        let reason = format!("run {id} was pruned before the night ended");
+        self.reasons.insert((Reverse(Outcome::Unproven), reason));
+    }
+
+    pub fn add(&mut self, run: &Run) {
         let header = &run.header;
         let results = Results::of(run);
         let mut written = BTreeMap::<_, f64>::new();
@@ -170,8 +128,37 @@ fn add_reasons(night: &mut Night, mut reasons: Vec<String>) {
     }
 }
 
-impl Core {
-    fn end_night(&mut self, mut night: Night, tally: Tally) -> Result<(), StoreError> {
+impl Campaigns {
+    /// The nights under way that have nothing more to wait for.
+    pub(crate) fn finished(&self, fleet: &Fleet, now: SystemTime) -> Vec<Night> {
+        let is_finished = |night: &&Night| {
+            let since = time(night.finish_by_unix_ns).max(self.began);
+            let late = now.duration_since(since).unwrap_or_default();
+            let is_awaited = |id| {
+                (late < GRACE && fleet.is_open(id))
+                    || (late < DELIVERY_LIMIT && fleet.expects_news(id))
+            };
+            night.outcome.is_none() && !night.runs.iter().copied().map(RunId).any(is_awaited)
+        };
+        self.unsettled.values().map(|(night, _)| night).filter(is_finished).cloned().collect()
+    }
+
+    /// `tally` is of the night's runs.
+    pub(crate) fn end_night(
+        &mut self,
+        campaign: String,
+        number: u64,
+        mut tally: Tally,
+        fleet: &Fleet,
+    ) {
+        let under_way = self.unsettled.get(&(campaign, number)).filter(|it| it.0.outcome.is_none());
+        let Some((mut night, announce_from)) = under_way.cloned() else { return };
+        // No drive is known to have passed every plan then, but what failed in the other runs still has.
+        if tally.lacks_a_run {
+            for outcome in tally.outcomes.values_mut() {
+                *outcome = Outcome::Unproven.max(*outcome);
+            }
+        }
         night.passed = tally.outcomes.values().filter(|it| **it == Outcome::Passed).count() as u32;
         add_reasons(&mut night, tally.reasons.into_iter().map(|(_, reason)| reason).collect());
         let outcome = match tally.outcomes.values().max() {
@@ -194,27 +181,23 @@ impl Core {
             tally.outcomes.into_iter().map(|(drive, it)| (drive, it.number())).collect();
         night.notes =
             tally.notes.into_iter().map(|(code, drives)| (code, drives.len() as u32)).collect();
-        self.metrics.nights_ended.add(1, outcome);
-        if let Some(mut campaign) = self.store.find::<Campaign>(&night.campaign)? {
+        self.effects.ended.push(outcome);
+        let file = self.all.get(&night.campaign).and_then(|it| it.file.as_ref().ok());
+        let has_now = file.and_then(|file| file.drives(fleet).ok()).map_or(0, |it| it.len() as u32);
+        self.change(&night.campaign, |campaign| {
             for (drive, drive_writes) in tally.drive_writes {
                 let wear = campaign.wear.entry(drive).or_default();
-                (wear.total, wear.most) = (wear.total + drive_writes, wear.most.max(drive_writes));
+                wear.total += drive_writes;
+                wear.most = wear.most.max(drive_writes);
             }
-            let has_now = campaign
-                .file()
-                .ok()
-                .and_then(|file| file.drives(&self.fleet).ok())
-                .map_or(0, |it| it.len() as u32);
             campaign.most_drives = campaign.most_drives.max(has_now);
-            self.batch.put(&campaign);
-        }
+        });
         tracing::info!(
             campaign = night.campaign,
             night = night.number,
             verdict = outcome.verdict(),
             "a night ended"
         );
-        self.batch.put(&night);
-        Ok(())
+        self.keep_night(night, Some(announce_from));
     }
 }

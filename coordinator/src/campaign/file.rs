@@ -7,12 +7,10 @@ use serde::Deserialize;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::plan::MAX_PLAN_BYTES;
 use ssdrig_model::selector::Selector;
-use ssdrig_model::text::check_name;
+use ssdrig_model::text::{check_name, from_toml};
 
 use super::calendar::Calendar;
-use crate::fleet::Fleet;
-use crate::submission::MAX_PRIORITY;
-use ssdrig_model::text::from_toml;
+use crate::fleet::{Fleet, MAX_PRIORITY};
 
 const MAX_PLANS: usize = 32;
 
@@ -101,10 +99,10 @@ struct Keys {
 }
 
 impl CampaignFile {
-    /// Reads one that is to be applied.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    /// Reads one that is to be applied `now`.
+    pub fn parse(text: &str, now: SystemTime) -> Result<Self, String> {
         let file = Self::read(text)?;
-        let is_to_come = file.calendar.after(SystemTime::now()).next().is_some();
+        let is_to_come = file.calendar.after(now).next().is_some();
         is_to_come
             .then_some(())
             .ok_or(format!("the schedule `{}` never comes", file.calendar.pattern()))

@@ -1,15 +1,10 @@
 //! Posting each night's summary. After a crash it may come twice, with the same campaign and night.
 
-use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use ssdrig_proto::v1::Night;
-use ssdrig_proto::{time, unix_ns};
-use ssdrig_report::campaign::summary;
-use tonic::Status;
 
-use crate::rpc::{Services, blocking};
-use crate::store::layout::{Record, Unsettled};
+use super::Campaigns;
 
 /// The wait after each attempt but the last.
 const DELAYS: [Duration; 5] = [
@@ -21,60 +16,41 @@ const DELAYS: [Duration; 5] = [
 ];
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Its address, if the lab has one.
-pub(crate) struct Webhook(pub Option<String>);
+impl Campaigns {
+    /// The nights that have ended, and are due to be posted.
+    pub(crate) fn unannounced(&self, now: SystemTime) -> Vec<Night> {
+        let due =
+            self.unsettled.values().filter(|(night, from)| night.outcome.is_some() && *from <= now);
+        due.map(|(night, _)| night.clone()).collect()
+    }
 
-impl fmt::Debug for Webhook {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Webhook")
+    /// `was_delivered` is `None` if there was nowhere to post it.
+    pub(crate) fn announced(
+        &mut self,
+        campaign: String,
+        number: u64,
+        was_delivered: Option<bool>,
+        now: SystemTime,
+    ) {
+        let Some((mut night, _)) = self.unsettled.remove(&(campaign, number)) else { return };
+        let mut retry_at = None;
+        if let Some(was_delivered) = was_delivered {
+            if !was_delivered {
+                retry_at = DELAYS.get(night.webhook_attempts as usize).map(|delay| now + *delay);
+            }
+            night.webhook_attempts += 1;
+            night.webhook_delivered = was_delivered;
+        }
+        self.keep_night(night, retry_at);
     }
 }
 
-impl Webhook {
-    /// Tries each night that has ended and is due for it.
-    pub async fn deliver(&self, services: &Services) -> Result<(), Status> {
-        for unsettled in services.read(|store| store.all::<Unsettled>()).await? {
-            let night = services.store.find::<Night>(unsettled.key())?;
-            let Some(mut night) = night.filter(|it| {
-                it.outcome.is_some() && time(unsettled.retry_unix_ns) <= SystemTime::now()
-            }) else {
-                continue;
-            };
-            let mut delay = None;
-            if let Some(address) = self.0.clone() {
-                let body = summary(&night.clone().try_into()?).to_string();
-                let result = blocking(move || post(&address, body)).await?;
-                if let Err(why) = &result {
-                    delay = DELAYS.get(night.webhook_attempts as usize).copied();
-                    tracing::warn!(
-                        campaign = night.campaign,
-                        night = night.number,
-                        why,
-                        will_retry = delay.is_some(),
-                        "the webhook did not take a summary"
-                    );
-                }
-                (night.webhook_attempts, night.webhook_delivered) =
-                    (night.webhook_attempts + 1, result.is_ok());
-            }
-            let note = move |core: &mut crate::owner::Core| {
-                core.batch.put(&night);
-                match delay {
-                    Some(delay) => core.batch.put(&Unsettled {
-                        retry_unix_ns: unix_ns(SystemTime::now() + delay),
-                        ..unsettled
-                    }),
-                    None => core.batch.remove(&unsettled),
-                }
-            };
-            services.owner.ask(note).await?;
-        }
-        Ok(())
-    }
+pub(crate) fn will_retry(night: &Night) -> bool {
+    (night.webhook_attempts as usize) < DELAYS.len()
 }
 
 /// An error never has the address in it.
-fn post(address: &str, body: String) -> Result<(), String> {
+pub(crate) fn post(address: &str, body: String) -> Result<(), String> {
     let agent = ureq::Agent::config_builder()
         .timeout_global(Some(TIMEOUT))
         .max_redirects(0)

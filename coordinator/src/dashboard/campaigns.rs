@@ -1,6 +1,7 @@
 //! The campaigns, and each one's grid of drives against nights.
 
-use axum::extract::{Path, State};
+use axum::Extension;
+use axum::extract::Path;
 use maud::{Markup, html};
 use ssdrig_model::night::Night;
 use ssdrig_proto::convert_all;
@@ -8,20 +9,18 @@ use ssdrig_proto::v1::CampaignStatus;
 use ssdrig_report::campaign::{self, notes, passed, verdict};
 use ssdrig_report::html::{Text, badge, prose};
 use ssdrig_report::words::{local_date, local_time};
-use tonic::Status;
 
 use super::frame::{self, Page, drive_link, nothing, run_link};
-use super::{Answer, Lab, make};
-use crate::store::Store;
-use crate::store::layout::Campaign;
+use super::{Answer, SignedIn, make};
+use crate::Error;
+use crate::service::Viewer;
 
 const MAX_NIGHTS: usize = 14;
 const MAX_DRIVES: usize = 200;
 
 /// `None` if there is no campaign.
-pub(super) fn table(store: &Store) -> Result<Option<Markup>, Status> {
-    let all: Vec<_> =
-        store.all::<Campaign>()?.iter().map(|it| it.status(store)).collect::<Result<_, _>>()?;
+pub(super) fn table(viewer: &Viewer) -> Result<Option<Markup>, Error> {
+    let all = viewer.campaigns()?;
     let rows = html! {
         @for status in &all {
             @let last = status.last.clone().map(Night::try_from).transpose()?;
@@ -59,9 +58,9 @@ fn next(status: &CampaignStatus) -> Markup {
     html! { @if status.paused { (badge("paused")) } @else { (Text(when)) } }
 }
 
-pub(super) async fn list(State(services): Lab) -> Answer {
+pub(super) async fn list(Extension(viewer): SignedIn) -> Answer {
     make(move || {
-        let table = table(&services.store)?.unwrap_or_else(|| {
+        let table = table(&viewer)?.unwrap_or_else(|| {
             nothing("There is no campaign yet. `ssdrig campaign apply FILE` adds one.")
         });
         Ok(Page::live("Campaigns", "Campaigns", html! { h1 { "Campaigns" } (table) }))
@@ -69,16 +68,13 @@ pub(super) async fn list(State(services): Lab) -> Answer {
     .await
 }
 
-pub(super) async fn page(State(services): Lab, Path(name): Path<String>) -> Answer {
-    make(move || Ok(Page::live("Campaigns", &name, body(&services.store, &name)?))).await
+pub(super) async fn page(Extension(viewer): SignedIn, Path(name): Path<String>) -> Answer {
+    make(move || Ok(Page::live("Campaigns", &name, body(&viewer, &name)?))).await
 }
 
-fn body(store: &Store, name: &str) -> Result<Markup, Status> {
-    let nights: Vec<Night> = convert_all(store.nights(name, u64::MAX, MAX_NIGHTS)?)?;
-    let status = store.find::<Campaign>(name)?.map(|it| it.status(store)).transpose()?;
-    if nights.is_empty() && status.is_none() {
-        return Err(Status::not_found("There is no such campaign."));
-    }
+fn body(viewer: &Viewer, name: &str) -> Result<Markup, Error> {
+    let nights: Vec<Night> = convert_all(viewer.nights(name, u64::MAX, MAX_NIGHTS)?)?;
+    let status = viewer.campaign(name)?;
     Ok(html! {
         h1 { "Campaign " (Text(name)) (frame::simulated(nights.iter().any(|it| it.simulated))) }
         @match &status {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use axum::extract::{Query, State};
+use axum::Extension;
+use axum::extract::Query;
 use indexmap::{IndexMap, IndexSet};
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -17,12 +18,11 @@ use ssdrig_report::chart::{
 };
 use ssdrig_report::html::{Text, badge, figure, prose};
 use ssdrig_report::words;
-use tonic::Status;
 
 use super::frame::{self, Page, nothing, run_link, table};
-use super::{Answer, Lab, hosts, look, make};
-use crate::fleet::Fleet;
-use crate::rpc::Services;
+use super::{Answer, SignedIn, hosts, make};
+use crate::Error;
+use crate::service::Viewer;
 use crate::store::history::MAX_RATES;
 use crate::store::layout::Visit;
 
@@ -35,28 +35,28 @@ pub(super) struct Which {
     address: String,
 }
 
-pub(super) async fn page(State(services): Lab, Query(Which { address }): Query<Which>) -> Answer {
-    let hosts = look(&services, Fleet::hosts).await?;
+pub(super) async fn page(
+    Extension(viewer): SignedIn,
+    Query(Which { address }): Query<Which>,
+) -> Answer {
     make(move || {
+        let hosts = viewer.hosts(&*viewer.fleet()?)?;
         let mut drives = hosts.iter().flat_map(|host| host.drives.iter().map(move |it| (host, it)));
         let found = drives.find(|(_, it)| it.address() == address);
-        let (host, drive) = found.ok_or(Status::not_found("The lab has no such drive now."))?;
-        Ok(Page::live("Hosts", address, body(host, drive, &services)?))
+        let (host, drive) =
+            found.ok_or(Error::NotFound("The lab has no such drive now.".into()))?;
+        Ok(Page::live("Hosts", address, body(host, drive, &viewer)?))
     })
     .await
 }
 
-fn body(host: &HostStatus, drive: &Drive, services: &Services) -> Result<Markup, Status> {
-    let visits = services.store.visits(drive, MAX_VISITS)?;
+fn body(host: &HostStatus, drive: &Drive, viewer: &Viewer) -> Result<Markup, Error> {
+    let (visits, all_visits) = viewer.visits(drive, MAX_VISITS)?;
     let mut methods = IndexMap::<_, Vec<_>>::new();
     for visit in &visits {
         methods.entry((&visit.plan, visit.method)).or_default().insert(0, visit);
     }
     methods.retain(|_, visits| visits.iter().filter(|it| !it.rates.is_empty()).count() > 1);
-    let all_visits = match visits.len() {
-        MAX_VISITS => services.store.count_visits(drive)?,
-        fewer => fewer,
-    };
     let runs_left_out = left_out(
         visits.len(),
         all_visits,
@@ -73,7 +73,7 @@ fn body(host: &HostStatus, drive: &Drive, services: &Services) -> Result<Markup,
     Ok(html! {
         h1 { (Text(drive.address())) (frame::simulated(drive.is_simulated())) }
         p.lead { (Text(facts(drive))) }
-        p { (hosts::state(host, drive)) " " (frame::health(services.vitals.health_of(drive).as_ref())) }
+        p { (hosts::state(host, drive)) " " (frame::health(viewer.vitals()?.health_of(drive).as_ref())) }
         h2 { "Trend" }
         @if methods.is_empty() { (nothing("A trend needs two runs of one plan that both gave figures.")) }
         @for visits in methods.values().take(MAX_TRENDS) { (figure(&trend(drive, visits).saying(runs_left_out.clone()))) }

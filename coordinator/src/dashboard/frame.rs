@@ -11,7 +11,8 @@ use ssdrig_model::run::Summary;
 use ssdrig_model::text::counted;
 use ssdrig_report::html::{Shell, Text, badge, prose};
 use ssdrig_report::{lists, words};
-use tonic::{Code, Status};
+
+use crate::Error;
 
 static SHELL: LazyLock<Shell> =
     LazyLock::new(|| Shell::with(include_str!("dashboard.css"), include_str!("live.js")));
@@ -57,27 +58,27 @@ impl IntoResponse for Page {
 }
 
 /// Why there is no page.
-pub(super) struct Problem(Status);
+pub(super) struct Problem(Error);
 
-impl From<Status> for Problem {
-    fn from(status: Status) -> Self {
-        Self(status)
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Self(error)
     }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let (status, title) = match self.0.code() {
-            Code::Unauthenticated => (StatusCode::UNAUTHORIZED, "Sign in"),
-            Code::PermissionDenied => (StatusCode::FORBIDDEN, "Not allowed"),
-            Code::NotFound => (StatusCode::NOT_FOUND, "Not found"),
-            Code::OutOfRange => (StatusCode::UNPROCESSABLE_ENTITY, "Too large"),
+        let (status, title) = match self.0 {
+            Error::Unauthenticated(_) => (StatusCode::UNAUTHORIZED, "Sign in"),
+            Error::Forbidden(_) => (StatusCode::FORBIDDEN, "Not allowed"),
+            Error::NotFound(_) => (StatusCode::NOT_FOUND, "Not found"),
+            Error::Damaged(_) => (StatusCode::INTERNAL_SERVER_ERROR, "Damaged"),
             _ => (StatusCode::INTERNAL_SERVER_ERROR, "Something went wrong"),
         };
         let body = html! {
             main {
                 h1 { (title) }
-                p { (prose(self.0.message())) }
+                p { (prose(&self.0.to_string())) }
                 @if status == StatusCode::NOT_FOUND { a href="/" { "Back to the lab" } }
             }
         };

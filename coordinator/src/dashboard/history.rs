@@ -1,6 +1,7 @@
 //! The runs, newest first, with filters.
 
-use axum::extract::{Query, State};
+use axum::Extension;
+use axum::extract::Query;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 use ssdrig_model::ids::RunId;
@@ -8,8 +9,9 @@ use ssdrig_model::run::Summary;
 use ssdrig_model::text::counted;
 
 use super::frame::{self, Page, nothing, runs_table, with_query};
-use super::{Answer, Lab, make};
-use crate::store::{Store, StoreError};
+use super::{Answer, SignedIn, make};
+use crate::Error;
+use crate::service::Viewer;
 
 const RUNS_PER_PAGE: usize = 50;
 
@@ -42,11 +44,11 @@ impl Filter {
     }
 
     /// A page of runs, and the number below which to go on if there may be more.
-    fn search(&self, store: &Store) -> Result<(Vec<Summary>, Option<u64>), StoreError> {
+    fn search(&self, viewer: &Viewer) -> Result<(Vec<Summary>, Option<u64>), Error> {
         let mut found = Vec::new();
         let mut before = RunId(self.before.unwrap_or(u64::MAX));
         for _ in 0..MAX_SEARCHED / RUNS_PER_PAGE {
-            let runs = store.summaries(before, RUNS_PER_PAGE)?;
+            let runs = viewer.runs(before, RUNS_PER_PAGE)?;
             if runs.is_empty() {
                 return Ok((found, None));
             }
@@ -73,17 +75,17 @@ fn is_in_state(run: &Summary, wanted: &str) -> bool {
 }
 
 /// Says how many runs a page has not looked at: those with numbers below `before`.
-fn older_runs(store: &Store, before: u64) -> Result<String, StoreError> {
-    let count = store.count_runs(RunId(before), MAX_COUNTED + 1)?;
+fn older_runs(viewer: &Viewer, before: u64) -> Result<String, Error> {
+    let count = viewer.count_runs(RunId(before), MAX_COUNTED + 1)?;
     if count > MAX_COUNTED {
         return Ok(format!("over {MAX_COUNTED} older runs to look through"));
     }
     Ok(format!("{} to look through", counted(count, "older run")))
 }
 
-pub(super) async fn page(State(services): Lab, Query(filter): Query<Filter>) -> Answer {
+pub(super) async fn page(Extension(viewer): SignedIn, Query(filter): Query<Filter>) -> Answer {
     make(move || {
-        let (runs, before) = filter.search(&services.store)?;
+        let (runs, before) = filter.search(&viewer)?;
         let body = html! {
             h1 { "Runs" }
             form {
@@ -104,7 +106,7 @@ pub(super) async fn page(State(services): Lab, Query(filter): Query<Filter>) -> 
                 }
                 @if let Some(oldest) = before {
                     a href=(with_query("/runs", Filter { before, ..filter.clone() })) { "Older" }
-                    span.faint { (older_runs(&services.store, oldest)?) }
+                    span.faint { (older_runs(&viewer, oldest)?) }
                 }
             }
         };

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use axum::extract::{Query, State};
+use axum::Extension;
+use axum::extract::Query;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 use ssdrig_model::drive::Drive;
@@ -16,7 +17,7 @@ use ssdrig_report::html::{Text, badge, prose};
 use ssdrig_report::words;
 
 use super::frame::{self, Page, drive_link, nothing, run_link, table, with_query};
-use super::{Answer, Lab, look, make};
+use super::{Answer, SignedIn, make};
 use crate::fleet::Fleet;
 use crate::vitals::Vitals;
 
@@ -66,10 +67,11 @@ pub(super) fn is_unhealthy(drive: &Drive, vitals: &Vitals) -> bool {
     matches!(standing, Some(Standing::Doubtful | Standing::Failing))
 }
 
-pub(super) async fn page(State(services): Lab, Query(search): Query<Search>) -> Answer {
-    let (hosts, failures) = look(&services, |fleet| (fleet.hosts(), Failures::of(fleet))).await?;
+pub(super) async fn page(Extension(viewer): SignedIn, Query(search): Query<Search>) -> Answer {
     make(move || {
-        Ok(Page::live("Hosts", "Hosts", body(hosts, &failures, &search, &services.vitals)))
+        let fleet = viewer.fleet()?;
+        let (hosts, failures) = (viewer.hosts(&fleet)?, Failures::of(&fleet));
+        Ok(Page::live("Hosts", "Hosts", body(hosts, &failures, &search, viewer.vitals()?)))
     })
     .await
 }
@@ -89,6 +91,7 @@ fn body(
             host.drives.iter().any(|drive| failures.has(drive)),
             host.drives.iter().any(Drive::is_out),
             !host.online,
+            host.clock_skew_s.is_some(),
             host.drives.iter().any(|drive| is_unhealthy(drive, vitals)),
         ))
     });
@@ -143,6 +146,7 @@ fn rows(host: &HostStatus, failures: &Failures, vitals: &Vitals) -> Markup {
         tr.host { th colspan="6" {
             (Text(&host.name)) " " (badge(if host.online { "online" } else { "offline" }))
             @if host.drained { " " (badge("drained")) }
+            @if let Some(skew_s) = host.clock_skew_s { " " (badge("doubtful")) " " (words::clock_skew(skew_s)) }
             span.faint { " ssdrig " (Text(&host.version)) @if host.drives.is_empty() { ", with no drives" } }
         } }
         @for drive in &host.drives {

@@ -2,6 +2,7 @@
 //! HTML, and a small script keeps them fresh by asking for them again.
 
 mod campaigns;
+mod download;
 mod drive;
 mod frame;
 mod history;
@@ -13,26 +14,24 @@ mod sign_in;
 use std::io;
 use std::net::SocketAddr;
 
-use axum::Router;
-use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use axum_server::tls_rustls::RustlsConfig;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-use tonic::Status;
 
 use self::frame::Problem;
-use crate::fleet::Fleet;
-use crate::rpc::{Services, blocking};
+use crate::Error;
+use crate::service::{Lab, Viewer, blocking};
 use crate::tls::Tls;
 
-/// How many may ask the fleet, make a page and read the metrics at once. Others wait, so that no crowd of
-/// browsers holds up the lab, or a scrape.
-static LOOKERS: Semaphore = Semaphore::const_new(1);
-static MAKERS: Semaphore = Semaphore::const_new(4);
+/// How many may make a page, hold a whole run in memory and read the metrics at once. Others wait, so that
+/// no crowd of browsers holds up the lab, a few large reports do not hold up the pages, and nothing a scrape.
+static MAKERS: Semaphore = Semaphore::const_new(2);
+static REPORTERS: Semaphore = Semaphore::const_new(2);
 static SCRAPERS: Semaphore = Semaphore::const_new(1);
 
 #[derive(Debug)]
@@ -48,7 +47,8 @@ pub(crate) struct Site {
     has_tls: bool,
 }
 
-type Lab = State<Services>;
+/// Whoever is signed in.
+type SignedIn = Extension<Viewer>;
 type Answer = Result<Response, Problem>;
 
 impl Site {
@@ -78,7 +78,7 @@ impl Dashboard {
         })
     }
 
-    pub async fn serve(self, services: Services) -> io::Result<()> {
+    pub async fn serve(self, lab: Lab) -> io::Result<()> {
         let routes = Router::new()
             .route("/", get(now::page))
             .route("/queue", get(now::queue))
@@ -86,16 +86,16 @@ impl Dashboard {
             .route("/drive", get(drive::page))
             .route("/runs", get(history::page))
             .route("/runs/{id}", get(run::page))
-            .route("/runs/{id}/{format}", get(run::report))
+            .route("/runs/{id}/{format}", get(download::report))
             .route("/campaigns", get(campaigns::list))
             .route("/campaigns/{name}", get(campaigns::page))
             .route("/metrics", get(metrics))
             .route("/alive", get(StatusCode::NO_CONTENT))
-            .fallback(async || Problem::from(Status::not_found("There is no such page.")))
-            .layer(from_fn_with_state(services.clone(), sign_in::guard))
+            .fallback(async || Problem::from(Error::NotFound("There is no such page.".into())))
+            .layer(from_fn_with_state(lab.clone(), sign_in::guard))
             .route("/sign-in", get(sign_in::redeem))
             .layer(map_response(with_headers))
-            .with_state(services)
+            .with_state(lab)
             .into_make_service();
         let listener = self.listener.into_std()?;
         match self.tls {
@@ -118,35 +118,25 @@ async fn with_headers(mut response: Response) -> Response {
     response
 }
 
-/// Asks the fleet's thread.
-async fn look<T: Send + 'static>(
-    services: &Services,
-    at: impl FnOnce(&Fleet) -> T + Send + 'static,
-) -> Result<T, Status> {
-    let _turn = LOOKERS.acquire().await;
-    services.owner.ask(|core| at(&core.fleet)).await
-}
-
 /// Makes a page, off the threads that serve the network.
-async fn make<T: IntoResponse>(
-    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
-) -> Answer {
+async fn make<T: IntoResponse>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Answer {
     in_turn(&MAKERS, work).await
 }
 
 async fn in_turn<T: IntoResponse>(
     turns: &'static Semaphore,
-    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Answer {
     let turn = turns.acquire().await;
     let work = move || {
         let _turn = turn;
         work().map(IntoResponse::into_response)
     };
-    Ok(blocking(work).await??)
+    Ok(blocking(work).await?)
 }
 
-async fn metrics() -> Answer {
+async fn metrics(Extension(viewer): SignedIn) -> Answer {
     let kind = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    in_turn(&SCRAPERS, || Ok((kind, ssdrig_telemetry::scrape()))).await
+    in_turn(&SCRAPERS, move || Ok((kind, viewer.vitals()?.scrape() + &ssdrig_telemetry::scrape())))
+        .await
 }

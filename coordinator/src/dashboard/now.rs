@@ -3,21 +3,20 @@
 use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
-use axum::extract::State;
-use axum::response::IntoResponse;
+use axum::Extension;
 use maud::{Markup, html};
 use ssdrig_model::run::{self, Summary};
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::counted;
 use ssdrig_report::html::{Text, badge, prose};
 use ssdrig_report::words;
-use tonic::Status;
 
 use super::frame::{self, Page, drive_link, more, nothing, runs_table};
 use super::run::{Bay, cards, placed_bays};
-use super::{Answer, Lab, campaigns, hosts, look, make};
+use super::{Answer, SignedIn, campaigns, hosts, make};
+use crate::Error;
 use crate::fleet::Fleet;
-use crate::rpc::Services;
+use crate::service::{StoreHealth, Viewer};
 use crate::vitals::Vitals;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -79,7 +78,7 @@ struct Glance {
 }
 
 impl Glance {
-    fn of(fleet: &Fleet) -> Self {
+    fn of(fleet: &Fleet, hosts: Vec<HostStatus>) -> Self {
         let running =
             Vec::from_iter(fleet.open_runs().filter(|run| run.state() == run::State::Running));
         let mut at_work = Vec::new();
@@ -97,7 +96,7 @@ impl Glance {
         let summary =
             |run: &&run::Run| Summary { waiting: fleet.waiting(run.header.id), ..run.summary() };
         Self {
-            hosts: fleet.hosts(),
+            hosts,
             queue: Queue::of(fleet, MAX_LISTED),
             running: running.len(),
             failing: failing.iter().take(MAX_LISTED).map(summary).collect(),
@@ -112,30 +111,33 @@ impl Glance {
     }
 }
 
-pub(super) async fn queue(State(services): Lab) -> Answer {
-    let queue = look(&services, |fleet| Queue::of(fleet, MAX_QUEUE)).await?;
+pub(super) async fn queue(Extension(viewer): SignedIn) -> Answer {
+    make(move || {
+    let queue = Queue::of(&*viewer.fleet()?, MAX_QUEUE);
     let body = html! {
         h1 { "Queue" }
         p.lead { "Stuck runs wait for a person. The rest start in this order, as their drives come free." }
         (queue.table())
         (more(queue.waiting - queue.runs.len(), "waiting run", "/runs"))
     };
-    Ok(Page::live("Queue", "Queue", body).into_response())
+    Ok(Page::live("Queue", "Queue", body))
+}).await
 }
 
-pub(super) async fn page(State(services): Lab) -> Answer {
-    let glance = look(&services, Glance::of).await?;
-    make(move || Ok(Page::live("Now", "Now", body(&glance, &services)?))).await
+pub(super) async fn page(Extension(viewer): SignedIn) -> Answer {
+    make(move || {
+        let fleet = viewer.fleet()?;
+        let glance = Glance::of(&fleet, viewer.hosts(&fleet)?);
+        drop(fleet);
+        Ok(Page::live("Now", "Now", body(&glance, &viewer)?))
+    })
+    .await
 }
 
-fn body(glance: &Glance, Services { store, vitals, .. }: &Services) -> Result<Markup, Status> {
+fn body(glance: &Glance, viewer: &Viewer) -> Result<Markup, Error> {
     let Glance { hosts, queue, running, failing, failing_count, bays, bay_count } = glance;
-    let since = SystemTime::now() - DAY;
-    let mut ended = store.ended_since(since, RECENT_RUNS)?;
-    let mut uncounted = 0;
-    if ended.len() == RECENT_RUNS {
-        uncounted = store.count_ended_since(since)?.saturating_sub(RECENT_RUNS);
-    }
+    let vitals = viewer.vitals()?;
+    let (mut ended, uncounted) = viewer.ended_since(SystemTime::now() - DAY, RECENT_RUNS)?;
     // A run may have ended since the fleet was asked, and must not be counted twice.
     ended.retain(|run| failing.iter().all(|open| open.id != run.id));
     let that = |standings: &[&str]| {
@@ -151,9 +153,7 @@ fn body(glance: &Glance, Services { store, vitals, .. }: &Services) -> Result<Ma
     let troubles = troubles(glance, vitals);
     let busy: usize = hosts.iter().map(|host| host.leases.len()).sum();
     Ok(html! {
-        @if let Some(shortage) = store.room()?.shortage() {
-            p.doubt { b { "Nothing new can start: " } (prose(&shortage)) }
-        }
+        (store_warnings(&viewer.store_health()?))
         .tiles {
             (tile(*running, "running", "/runs?state=running", "active"))
             (tile(queue.waiting - queue.stuck, "waiting their turn", "/queue", ""))
@@ -187,8 +187,23 @@ fn body(glance: &Glance, Services { store, vitals, .. }: &Services) -> Result<Ma
         h2 { "Waiting" }
         (queue.table())
         (more(queue.waiting - queue.runs.len(), "waiting run", "/queue"))
-        @if let Some(campaigns) = campaigns::table(store)? { h2 { "Campaigns" } (campaigns) }
+        @if let Some(campaigns) = campaigns::table(viewer)? { h2 { "Campaigns" } (campaigns) }
     })
+}
+
+fn store_warnings(StoreHealth { shortage, damage, upkeep }: &StoreHealth) -> Markup {
+    html! {
+        @if let Some(shortage) = shortage { p.doubt { b { "Nothing new can start: " } (prose(shortage)) } }
+        @if let Some(first) = damage.first() {
+            p.doubt {
+                b { "The store is damaged: " } (Text(first.to_string()))
+                @if damage.len() > 1 { ", and " (counted(damage.len() - 1, "more finding")) }
+                (prose(". `ssdrig store check` names all of it, and `ssdrig store repair` saves what is sound."))
+            }
+        }
+        @if let Some(why) = &upkeep.backup_failure { p.doubt { b { "The last backup failed: " } (prose(why)) } }
+        @if let Some(question) = &upkeep.retention_question { p.doubt { b { "Retention: " } (prose(question)) } }
+    }
 }
 
 /// Its `tone` shows only if it has anything to count.
@@ -202,12 +217,16 @@ fn troubles(glance: &Glance, vitals: &Vitals) -> Vec<Markup> {
     let failing = Vec::from_iter(glance.failing.iter().map(|run| {
         html! { "run " (frame::run_link(run.id)) " " (badge(frame::standing(run))) " " (frame::worst_reason(run)) }
     }));
-    let (mut out, mut unhealthy, mut offline, mut stuck) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let [mut out, mut unhealthy, mut offline, mut skewed, mut stuck] = [const { Vec::new() }; 5];
     for host in &glance.hosts {
+        let link = || frame::with_query("/hosts", [("find", &host.name)]);
         if !host.online {
-            let link = frame::with_query("/hosts", [("find", &host.name)]);
-            offline.push(html! { a href=(link) { (Text(&host.name)) } " " (badge("offline")) });
+            offline.push(html! { a href=(link()) { (Text(&host.name)) } " " (badge("offline")) });
+        }
+        if let Some(skew_s) = host.clock_skew_s {
+            skewed.push(
+                html! { a href=(link()) { (Text(&host.name)) } ": " (words::clock_skew(skew_s)) },
+            );
         }
         for drive in &host.drives {
             let link = || drive_link(&drive.address(), &drive.address());
@@ -237,6 +256,7 @@ fn troubles(glance: &Glance, vitals: &Vitals) -> Vec<Markup> {
         (out.len(), out, "more unusable drive", "/hosts"),
         (unhealthy.len(), unhealthy, "more unhealthy drive", "/hosts"),
         (offline.len(), offline, "more offline host", "/hosts"),
+        (skewed.len(), skewed, "more wrong clock", "/hosts"),
         (glance.queue.stuck, stuck, "more stuck run", "/queue"),
     ];
     let mut all = Vec::new();

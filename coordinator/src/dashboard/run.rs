@@ -1,7 +1,7 @@
 //! A run: its bays at work while it is open, and then its report.
 
-use axum::extract::{Path, State};
-use axum::http::header;
+use axum::Extension;
+use axum::extract::Path;
 use maud::{Markup, html};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Ending, Outcome};
@@ -9,21 +9,17 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::{Run, Summary};
 use ssdrig_report::html::{Text, article, badge, prose, sparkline};
-use ssdrig_report::run::CHARTED_BAYS;
-use ssdrig_report::{Format, Options, Subject, words};
-use tonic::Status;
+use ssdrig_report::{Format, Subject, words};
 
 use super::frame::{self, Page, drive_link};
-use super::{Answer, Lab, look, make};
+use super::{Answer, REPORTERS, SignedIn, in_turn, make};
+use crate::Error;
 use crate::fleet::Fleet;
-use crate::store::Store;
+use crate::service::{Viewer, blocking};
 use crate::vitals::{RECENT_SECONDS, Vitals};
 
 const MAX_CARDS: usize = 96;
 const MAX_REASONS: usize = 8;
-
-/// A page does not wait for more samples than this to be read: a month of two drives'.
-const MAX_SAMPLE_BYTES: u64 = 256 << 20;
 
 /// A bay of an open run.
 pub(super) struct Bay {
@@ -142,26 +138,21 @@ fn open(glance: &Glance, vitals: &Vitals) -> Markup {
     }
 }
 
-fn parse(id: &str) -> Result<RunId, Status> {
-    id.parse().map_err(|_| Status::not_found("There is no such run."))
+pub(super) fn parse(id: &str) -> Result<RunId, Error> {
+    id.parse().map_err(|_| Error::NotFound("There is no such run.".into()))
 }
 
-/// With the samples for its charts, if it `is_charted`.
-fn read(store: &Store, id: RunId, is_charted: bool) -> Result<Run, Status> {
-    let run = store.sampled_run(id, if is_charted { CHARTED_BAYS } else { 0 })?;
-    run.ok_or_else(|| Status::not_found(format!("There is no run {id}. It may have been pruned.")))
+pub(super) fn read(viewer: &Viewer, id: RunId, with_timelines: bool) -> Result<Run, Error> {
+    viewer.run(id, with_timelines).map_err(|error| match error {
+        Error::NotFound(_) => {
+            Error::NotFound(format!("There is no run {id}. It may have been pruned."))
+        }
+        error => error,
+    })
 }
 
-/// Why its samples will not be read, if they will not.
-fn excess(store: &Store, id: RunId) -> Result<Option<String>, Status> {
-    let advice = format!("`ssdrig report {id} --out run.html` reads them all.");
-    Ok((store.sample_bytes(id)? > MAX_SAMPLE_BYTES)
-        .then(|| format!("It has too many samples to chart here. {advice}")))
-}
-
-fn ended(store: &Store, id: RunId) -> Result<Markup, Status> {
-    let excess = excess(store, id)?;
-    let run = read(store, id, excess.is_none())?;
+fn ended(viewer: &Viewer, id: RunId) -> Result<Markup, Error> {
+    let run = read(viewer, id, true)?;
     let results = Results::of(&run);
     Ok(html! {
         p.formats {
@@ -170,41 +161,22 @@ fn ended(store: &Store, id: RunId) -> Result<Markup, Status> {
                 " " a href={ "/runs/" (id) "/" (name) } download={ "run-" (id) "." (extension) } { (name) }
             }
         }
-        @if let Some(excess) = excess { p.doubt { (prose(&excess)) } }
         (article(&results.document(), &results.charts()))
     })
 }
 
-pub(super) async fn page(State(services): Lab, Path(id): Path<String>) -> Answer {
-    let id = parse(&id)?;
-    let seen = look(&services, move |fleet| Glance::of(fleet, id)).await?;
+pub(super) async fn page(Extension(viewer): SignedIn, Path(id): Path<String>) -> Answer {
+    let (id, looker) = (parse(&id)?, viewer.clone());
     let title = format!("Run {id}");
-    make(move || match seen {
-        Some(glance) => Ok(Page::live("Runs", title, open(&glance, &services.vitals))),
+    match blocking(move || Ok(Glance::of(&*looker.fleet()?, id))).await? {
+        Some(glance) => {
+            make(move || Ok(Page::live("Runs", title, open(&glance, viewer.vitals()?)))).await
+        }
         None => {
-            Ok(Page { is_live: false, ..Page::live("Runs", title, ended(&services.store, id)?) })
+            let page = move || {
+                Ok(Page { is_live: false, ..Page::live("Runs", title, ended(&viewer, id)?) })
+            };
+            in_turn(&REPORTERS, page).await
         }
-    })
-    .await
-}
-
-pub(super) async fn report(
-    State(services): Lab,
-    Path((id, format)): Path<(String, String)>,
-) -> Answer {
-    let id = parse(&id)?;
-    let format = Format::named(&format).ok_or(Status::not_found("There is no such format."))?;
-    let kind = if format == Format::Html {
-        "text/html; charset=utf-8"
-    } else {
-        "text/plain; charset=utf-8"
-    };
-    make(move || {
-        if let Some(excess) = excess(&services.store, id)?.filter(|_| format.draws_samples()) {
-            return Err(Status::out_of_range(excess));
-        }
-        let run = read(&services.store, id, format.draws_samples())?;
-        Ok(([(header::CONTENT_TYPE, kind)], format.render(&Results::of(&run), Options::default())))
-    })
-    .await
+    }
 }

@@ -13,12 +13,10 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::Deserialize;
 use sha2::Sha256;
 use ssdrig_proto::unix_ns;
-use tonic::Status;
 
-use super::{Answer, Lab, Site};
-use crate::access::{READERS, grant_of};
-use crate::rpc::Services;
-use crate::store::layout::Grant;
+use super::{Answer, Site};
+use crate::Error;
+use crate::service::{Caller, Lab, Viewer};
 
 #[derive(Debug, Clone, Copy)]
 enum Ticket {
@@ -55,57 +53,53 @@ impl Ticket {
         (unix_ns(now) < u64::from_be_bytes(*expiry)).then(|| digest.to_vec())
     }
 
-    fn grant(self, services: &Services, text: &str) -> Result<Option<Grant>, Status> {
-        Ok(self
-            .read(&services.salt, text, SystemTime::now())
-            .map(|digest| services.store.find(digest))
-            .transpose()?
-            .flatten()
-            .filter(Grant::is_live))
+    fn holder(self, lab: &Lab, text: &str) -> Result<Option<Caller>, Error> {
+        match self.read(&lab.live()?.salt, text, SystemTime::now()) {
+            Some(digest) => lab.holder_of(&digest),
+            None => Ok(None),
+        }
     }
 }
 
 impl Site {
-    pub fn link(self, host: &str, secret: &[u8], grant: &Grant) -> String {
+    pub fn link(self, host: &str, secret: &[u8], digest: &[u8]) -> String {
         format!(
             "{}/sign-in?ticket={}",
             self.origin(host),
-            Ticket::Link.issue(secret, &grant.digest, SystemTime::now())
+            Ticket::Link.issue(secret, digest, SystemTime::now())
         )
     }
 }
 
 /// A browser shares its cookies among a machine's ports, and so among its labs.
-fn cookie_name(services: &Services) -> String {
-    format!("ssdrig-{}", services.dashboard.map_or(0, |site| site.address.port()))
+fn cookie_name(lab: &Lab) -> Result<String, Error> {
+    Ok(format!("ssdrig-{}", lab.live()?.dashboard.map_or(0, |site| site.address.port())))
 }
 
-fn reader(grant: Option<Grant>) -> Result<Grant, Status> {
-    let grant = grant.ok_or(Status::unauthenticated(
-        "Run `ssdrig dashboard`, and open the link that it prints. A link works for an hour.",
-    ))?;
-    READERS
-        .contains(&grant.info.role())
-        .then_some(grant)
-        .ok_or(Status::permission_denied("This needs the role viewer."))
+fn viewer(caller: Option<Caller>) -> Result<Viewer, Error> {
+    let advice =
+        "Run `ssdrig dashboard`, and open the link that it prints. A link works for an hour.";
+    let caller = caller.ok_or(Error::Unauthenticated(advice.into()))?;
+    caller.viewer().map_err(|_| Error::Forbidden("This needs the role viewer.".into()))
 }
 
-fn presented(services: &Services, headers: &HeaderMap) -> Result<Option<Grant>, Status> {
+fn presented(lab: &Lab, headers: &HeaderMap) -> Result<Option<Caller>, Error> {
     let values = |name| headers.get_all(name).into_iter().filter_map(|it| it.to_str().ok());
     if let Some((_, token)) = values(header::AUTHORIZATION)
         .find_map(|it| it.split_once(' ').filter(|it| it.0.eq_ignore_ascii_case("bearer")))
     {
-        return Ok(grant_of(&services.store, token.trim())?);
+        return lab.bearer_of(token.trim());
     }
-    let name = cookie_name(services) + "=";
+    let name = cookie_name(lab)? + "=";
     let ticket = values(header::COOKIE)
         .flat_map(|it| it.split(';'))
         .find_map(|it| it.trim().strip_prefix(&name));
-    Ticket::Cookie.grant(services, ticket.unwrap_or_default())
+    Ticket::Cookie.holder(lab, ticket.unwrap_or_default())
 }
 
-pub(super) async fn guard(State(services): Lab, request: Request, next: Next) -> Answer {
-    reader(presented(&services, request.headers())?)?;
+pub(super) async fn guard(State(lab): State<Lab>, mut request: Request, next: Next) -> Answer {
+    let viewer = viewer(presented(&lab, request.headers())?)?;
+    request.extensions_mut().insert(viewer);
     Ok(next.run(request).await)
 }
 
@@ -115,14 +109,14 @@ pub(super) struct Link {
     ticket: String,
 }
 
-pub(super) async fn redeem(State(services): Lab, Query(link): Query<Link>) -> Answer {
-    let grant = reader(Ticket::Link.grant(&services, &link.ticket)?)?;
-    let ticket = Ticket::Cookie.issue(&services.salt, &grant.digest, SystemTime::now());
+pub(super) async fn redeem(State(lab): State<Lab>, Query(link): Query<Link>) -> Answer {
+    let (viewer, live) = (viewer(Ticket::Link.holder(&lab, &link.ticket)?)?, lab.live()?);
+    let ticket = Ticket::Cookie.issue(&live.salt, viewer.digest(), SystemTime::now());
     let seconds = Ticket::Cookie.lifetime().as_secs();
-    let secure = if services.dashboard.is_some_and(|site| site.has_tls) { "; Secure" } else { "" };
+    let secure = if live.dashboard.is_some_and(|site| site.has_tls) { "; Secure" } else { "" };
     let cookie = format!(
         "{}={ticket}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}",
-        cookie_name(&services)
+        cookie_name(&lab)?
     );
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response())
 }

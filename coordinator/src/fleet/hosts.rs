@@ -1,6 +1,7 @@
 //! The lab's machines, and what operators do to them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use ssdrig_model::drive::Drive;
@@ -46,10 +47,11 @@ impl Fleet {
                 reservations,
                 drives,
                 leases: BTreeMap::new(),
+                clock_skew_s: None,
             }
         };
         let mut hosts: BTreeMap<_, _> =
-            self.hosts.iter().map(|(name, it)| (name, status(it.clone()))).collect();
+            self.hosts.iter().map(|(name, it)| (name, status(Host::clone(it)))).collect();
         for run in self.open_runs() {
             for drive in leased(run).flat_map(|(_, part)| &part.drives) {
                 hosts
@@ -126,14 +128,14 @@ impl Fleet {
                 complaint if complaint.help.as_ref().is_some_and(|it| it.len() < 200) => complaint,
                 complaint => complaint.help("`ssdrig agents` lists them"),
             };
-        self.hosts.get(name).ok_or_else(unknown).map_err(HostError::NotFound)
+        self.hosts.get(name).map(Arc::as_ref).ok_or_else(unknown).map_err(HostError::NotFound)
     }
 
     pub(super) fn leases_on<'a>(
         &'a self,
         host: &str,
     ) -> impl Iterator<Item = (&'a OpenRun, u32)> + use<'a> {
-        self.leases.on(host).map(|(id, index)| (&self.runs[&id], index))
+        self.leases.on(host).map(|(id, index)| (&*self.runs[&id], index))
     }
 
     fn runs_on(&self, host: &str) -> Vec<RunId> {
@@ -145,10 +147,10 @@ impl Fleet {
     pub(super) fn update(&mut self, mut host: Host) {
         // An agent speaks for its own host alone.
         host.drives.iter_mut().for_each(|drive| drive.host.clone_from(&host.name));
-        if self.hosts.get(&host.name) != Some(&host) {
+        if self.hosts.get(&host.name).map(Arc::as_ref) != Some(&host) {
             self.matches.update(&host.name, &host.drives);
             self.effects.writes.push(Write::Host(host.clone()));
-            self.hosts.insert(host.name.clone(), host);
+            self.hosts.insert(host.name.clone(), Arc::new(host));
         }
         self.needs_scheduling = true;
     }

@@ -12,7 +12,8 @@ mod sessions;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use ssdrig_model::event::{Entry, Event, Halt, Outcome, Status};
@@ -26,6 +27,15 @@ pub use self::open_run::OpenRun;
 use self::placement::{Decision, Pass, Wait};
 use self::selection::Matches;
 pub use self::selection::Selection;
+
+pub(crate) const MAX_PRIORITY: i32 = 100;
+
+/// A run that is ready for the queue, with the drives that its target selected.
+#[derive(Debug)]
+pub struct Submission {
+    pub header: Header,
+    pub selection: Selection,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionId(pub u64);
@@ -71,11 +81,15 @@ pub enum Order {
 
 #[derive(Debug, Default)]
 pub struct Fleet {
-    hosts: BTreeMap<String, Host>,
+    /// Hosts and runs are shared with [snapshots](Self::snapshot), and copied only if they change meanwhile.
+    hosts: BTreeMap<String, Arc<Host>>,
     sessions: HashMap<String, SessionId>,
     /// The serial of each host's last hello, and when that came.
     greeted: HashMap<String, (u64, SystemTime)>,
-    runs: BTreeMap<RunId, OpenRun>,
+    runs: BTreeMap<RunId, Arc<OpenRun>>,
+    /// The runs that may have a part in the queue, and those whose summaries are out of date.
+    maybe_queued: BTreeSet<RunId>,
+    unsummarised: BTreeSet<RunId>,
     ids: HashMap<RunKey, RunId>,
     /// The runs whose deadlines are still to be enforced.
     deadlines: BTreeMap<RunId, SystemTime>,
@@ -93,7 +107,7 @@ impl Fleet {
     /// The fleet as it was stored, with every host offline.
     pub fn restore(hosts: Vec<Host>, runs: Vec<OpenRun>) -> Self {
         let mut fleet = Self {
-            hosts: hosts.into_iter().map(|host| (host.name.clone(), host)).collect(),
+            hosts: hosts.into_iter().map(|host| (host.name.clone(), Arc::new(host))).collect(),
             ..Self::default()
         };
         for open in runs {
@@ -106,12 +120,24 @@ impl Fleet {
         fleet
     }
 
+    /// A copy to read on another thread. It has the hosts, the open runs and why they wait, and is cheap to make.
+    pub fn snapshot(&self) -> Self {
+        Self {
+            hosts: self.hosts.clone(),
+            sessions: self.sessions.clone(),
+            runs: self.runs.clone(),
+            waiting: self.waiting.clone(),
+            ..Self::default()
+        }
+    }
+
     fn open(&mut self, open: OpenRun) {
         let header = &open.run.header;
         self.ids.insert(header.key, header.id);
         self.deadlines.extend(header.terms.deadline.map(|deadline| (header.id, deadline)));
         self.leases.update(&open.run, 0..header.parts());
-        self.runs.insert(header.id, open);
+        self.maybe_queued.insert(header.id);
+        self.runs.insert(header.id, Arc::new(open));
         self.needs_scheduling = true;
     }
 
@@ -122,6 +148,11 @@ impl Fleet {
         overdue.into_iter().for_each(|(id, _)| self.stop(id, now));
         while std::mem::take(&mut self.needs_scheduling) {
             self.schedule(now);
+        }
+        // A summary goes through all of a run's parts, so it is made once however many have changed.
+        for id in std::mem::take(&mut self.unsummarised) {
+            let run = self.run(id).or(self.effects.ended.get(&id)).expect("it has just changed");
+            self.effects.writes.push(Write::Summary(run.summary()));
         }
         std::mem::take(&mut self.effects)
     }
@@ -140,9 +171,8 @@ impl Fleet {
             })
         };
         let entries = (0..header.parts()).map_while(placed).collect();
-        self.effects
-            .writes
-            .extend([Write::Opened(Box::new(header.clone())), Write::Summary(run.summary())]);
+        self.effects.writes.push(Write::Opened(Box::new(header.clone())));
+        self.unsummarised.insert(id);
         self.open(OpenRun { stored: vec![0; run.parts.len()], run, cancelled: false });
         self.record(id, entries, now);
     }
@@ -151,7 +181,7 @@ impl Fleet {
     /// is not open.
     pub fn cancel(&mut self, id: RunId, now: SystemTime) -> bool {
         let Some(open) = self.runs.get_mut(&id) else { return false };
-        open.cancelled = true;
+        Arc::make_mut(open).cancelled = true;
         self.effects.writes.push(Write::Cancelled(id));
         self.stop(id, now);
         true
@@ -167,6 +197,10 @@ impl Fleet {
         self.runs.contains_key(&id)
     }
 
+    pub fn id_of(&self, key: RunKey) -> Option<RunId> {
+        self.ids.get(&key).copied()
+    }
+
     pub fn run(&self, id: RunId) -> Option<&Run> {
         self.runs.get(&id).map(|open| &open.run)
     }
@@ -177,7 +211,7 @@ impl Fleet {
 
     /// What a run is waiting for, as of the last [`poll`](Self::poll).
     pub fn waiting(&self, id: RunId) -> Option<String> {
-        let OpenRun { run, cancelled, .. } = self.runs.get(&id)?;
+        let OpenRun { run, cancelled, .. } = self.runs.get(&id)?.as_ref();
         self.waiting.get(&id).map(|it| it.reason.clone()).or_else(|| {
             let away =
                 leased(run).map(|(_, part)| host_of(part)).find(|host| !self.is_online(host));
@@ -203,7 +237,7 @@ impl Fleet {
 
     /// Whether all that is left of it waits for a person: for a host that is away, say.
     pub fn cannot_go_on(&self, id: RunId) -> bool {
-        let (Some(OpenRun { run, .. }), pass) = (self.runs.get(&id), Pass::new(self)) else {
+        let (Some(run), pass) = (self.run(id), Pass::new(self)) else {
             return false;
         };
         !self.expects_news(id)
@@ -212,7 +246,7 @@ impl Fleet {
 
     /// Ends the parts that have not started by `when`, each with what was in its way.
     pub fn expire(&mut self, id: RunId, when: &str, now: SystemTime) {
-        let (Some(OpenRun { run, .. }), pass) = (self.runs.get(&id), Pass::new(self)) else {
+        let (Some(run), pass) = (self.run(id), Pass::new(self)) else {
             return;
         };
         let expired = |index| {
@@ -256,10 +290,12 @@ impl Fleet {
     /// Adds entries to an open run, and whatever follows from them: a retry, a release, or its end.
     fn record(&mut self, id: RunId, mut entries: Vec<Entry>, now: SystemTime) {
         let Some(open) = self.runs.get_mut(&id).filter(|_| !entries.is_empty()) else { return };
+        let open = Arc::make_mut(open);
         let (was_ready_for, was_halted) = (open.ready_for(), open.halt(now).is_some());
         entries.iter().for_each(|entry| open.run.track(entry));
         for index in Vec::from_iter(entries.iter().filter(|it| is_ending(it)).map(|it| it.part)) {
             entries.extend(open.retry(index, now));
+            self.maybe_queued.insert(id);
         }
         let is_shaped = entries
             .iter()
@@ -268,8 +304,9 @@ impl Fleet {
             self.leases.update(&open.run, entries.iter().map(|it| it.part));
         }
         // Lists read the stored summary, so a failure must not wait for its part to end.
-        let changes_summary = is_shaped || entries.iter().any(is_failed_step);
-        let summary = changes_summary.then(|| open.run.summary());
+        if is_shaped || entries.iter().any(is_failed_step) {
+            self.unsummarised.insert(id);
+        }
         let is_newly_halted = !was_halted && open.halt(now).is_some();
         let releases: Vec<_> = match open.ready_for() == was_ready_for {
             true => Vec::new(),
@@ -277,14 +314,15 @@ impl Fleet {
                 .filter_map(|(index, part)| Some((host_of(part).to_owned(), open.release(index)?)))
                 .collect(),
         };
-        if summary.as_ref().is_some_and(|summary| summary.outcome.is_some()) {
+        if entries.iter().any(is_ending) && open.run.ended().is_some() {
             self.ids.remove(&open.run.header.key);
             self.deadlines.remove(&id);
-            self.effects.ended.extend(self.runs.remove(&id).map(|open| (id, open.run)));
+            self.effects
+                .ended
+                .extend(self.runs.remove(&id).map(|open| (id, Arc::unwrap_or_clone(open).run)));
         }
         self.needs_scheduling |= entries.iter().any(is_ending);
         self.effects.writes.push(Write::Entries(id, entries));
-        self.effects.writes.extend(summary.map(Write::Summary));
         releases.into_iter().for_each(|(host, release)| self.send(&host, release));
         if is_newly_halted {
             self.stop(id, now);
@@ -292,12 +330,10 @@ impl Fleet {
     }
 
     fn schedule(&mut self, now: SystemTime) {
-        let mut queue: Vec<_> = self
-            .runs
-            .values()
-            .map(|open| &open.run)
-            .filter(|run| run.parts.iter().any(Part::is_queued))
-            .collect();
+        self.maybe_queued.retain(|id| {
+            self.runs.get(id).is_some_and(|it| it.run.parts.iter().any(Part::is_queued))
+        });
+        let mut queue = Vec::from_iter(self.maybe_queued.iter().map(|id| &self.runs[id].run));
         queue.sort_by_key(|run| std::cmp::Reverse(run.header.terms.priority));
         let unplaced =
             queue.iter().filter(|run| run.parts.iter().any(|part| part.drives.is_empty()));

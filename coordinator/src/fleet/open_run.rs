@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
+use ssdrig_model::ids::PartId;
 use ssdrig_model::run::Run;
 use ssdrig_model::session::ToAgent;
 
@@ -16,6 +17,12 @@ pub struct OpenRun {
 }
 
 impl OpenRun {
+    /// The host that has the lease of this attempt at a part, if any has.
+    pub(super) fn holder_of(&self, id: PartId) -> Option<&str> {
+        let part = self.run.parts.get(id.index as usize)?;
+        (part.is_leased() && part.attempt() == id.attempt).then(|| super::host_of(part))
+    }
+
     /// Why its parts are to stop, if they are.
     pub(super) fn halt(&self, now: SystemTime) -> Option<Halt> {
         let is_broken = || {

@@ -1,6 +1,7 @@
 //! Which drives a target could have, at its submission and while it is queued.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::plan::{Count, MAX_BAYS, Target};
@@ -63,8 +64,8 @@ impl Fleet {
             );
         }
         let matcher = select.matcher();
-        let of_host = |(name, Host { drives, .. }): (&String, &'a Host)| {
-            matcher.among(name, drives).into_iter().map(move |place| &drives[place])
+        let of_host = |(name, host): (&String, &'a Arc<Host>)| {
+            matcher.among(name, &host.drives).into_iter().map(move |place| &host.drives[place])
         };
         let matched: Vec<_> = self.hosts.iter().flat_map(of_host).collect();
         if !matched.is_empty() {
@@ -140,7 +141,7 @@ impl Matches {
     pub fn keep_for<'a>(
         &mut self,
         selectors: impl Iterator<Item = &'a Selector>,
-        hosts: &BTreeMap<String, Host>,
+        hosts: &BTreeMap<String, Arc<Host>>,
     ) {
         let wanted: HashSet<_> = selectors.collect();
         self.0.retain(|selector, _| wanted.contains(selector));

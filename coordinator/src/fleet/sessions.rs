@@ -1,5 +1,6 @@
 //! Agents coming, speaking and going.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
@@ -7,9 +8,7 @@ use ssdrig_model::ids::PartId;
 use ssdrig_model::run::Run;
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
 
-use super::{
-    Fleet, Host, OpenRun, Order, SessionId, Write, assignment, ending, host_of, is_ending,
-};
+use super::{Fleet, Host, OpenRun, Order, SessionId, Write, assignment, ending, is_ending};
 
 /// A hello is never later than this. Past it, a lower serial only means that a clock was set back.
 const LATEST_HELLO: Duration = Duration::from_secs(60);
@@ -24,7 +23,7 @@ impl Fleet {
     /// Begins an agent's session, and settles what each side believes that it is running.
     pub fn greet(&mut self, id: SessionId, hello: Hello, now: SystemTime) -> Result<(), String> {
         let Hello { host: name, agent_id, version, serial, drives, parts: held } = hello;
-        let known = self.hosts.get(&name).cloned().unwrap_or_default();
+        let known = self.hosts.get(&name).map(|host| Host::clone(host)).unwrap_or_default();
         let is_late = |(last, at): (u64, SystemTime)| serial < last && now < at + LATEST_HELLO;
         if drives.len() > MAX_DRIVES {
             return Err(format!("a host has at most {MAX_DRIVES} drives"));
@@ -102,7 +101,7 @@ impl Fleet {
             FromAgent::Hello(_) | FromAgent::Backlog(_) => {}
             FromAgent::Inventory(mut drives) => {
                 drives.truncate(MAX_DRIVES);
-                self.update(Host { drives, ..self.hosts[host].clone() });
+                self.update(Host { drives, ..Host::clone(&self.hosts[host]) });
             }
             FromAgent::Events { part, first, entries } => {
                 let order = self.store_events(host, part, first, entries, now);
@@ -118,6 +117,25 @@ impl Fleet {
         }
     }
 
+    /// The run of a `part` that `host` holds in its current `session`, and how many of the part's events
+    /// are stored. `None` until some are.
+    pub fn stream_of(&self, host: &str, session: SessionId, part: PartId) -> Option<(&Run, u64)> {
+        let open = &self.runs[self.ids.get(&part.run)?];
+        if !self.is_current(host, session) || open.holder_of(part) != Some(host) {
+            return None;
+        }
+        Some((&open.run, open.stored[part.index as usize])).filter(|(_, count)| *count > 0)
+    }
+
+    /// Takes note that `count` of a part's events are stored. Its samples need not pass through the fleet.
+    pub fn catch_up(&mut self, part: PartId, count: u64) {
+        let open = self.ids.get(&part.run).and_then(|run| self.runs.get_mut(run));
+        if let Some(open) = open.filter(|open| open.holder_of(part).is_some()) {
+            let stored = &mut Arc::make_mut(open).stored[part.index as usize];
+            *stored = count.max(*stored);
+        }
+    }
+
     /// Stores those of an agent's events that are new, and returns the answer.
     fn store_events(
         &mut self,
@@ -129,12 +147,8 @@ impl Fleet {
     ) -> Order {
         let end = first.saturating_add(entries.len() as u64);
         let open = self.ids.get(&id.run).and_then(|run| self.runs.get_mut(run));
-        let holds = |open: &&mut OpenRun| {
-            open.run.parts.get(id.index as usize).is_some_and(|part| {
-                part.is_leased() && part.attempt() == id.attempt && host_of(part) == host
-            })
-        };
-        let Some(OpenRun { run, stored, cancelled }) = open.filter(holds) else {
+        let open = open.filter(|open| open.holder_of(id) == Some(host));
+        let Some(OpenRun { run, stored, cancelled }) = open.map(Arc::make_mut) else {
             return Order::Settle { part: id, count: end };
         };
         let (run_id, count) = (run.header.id, &mut stored[id.index as usize]);

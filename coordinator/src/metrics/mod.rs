@@ -11,22 +11,33 @@ use ssdrig_model::event::Outcome;
 use ssdrig_model::run::State;
 use ssdrig_model::session::HostStatus;
 
+use crate::Error;
 use crate::fleet::Fleet;
-use crate::store::Room;
+use crate::service::{Lab, StoreHealth};
 
 const COMMIT_SECONDS: [f64; 9] = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0];
 
-pub(crate) struct Metrics {
+/// What the owner counts as it happens.
+pub(crate) struct Counters {
+    commits: Histogram<f64>,
+    pub runs_ended: Verdicts,
+    pub nights_ended: Verdicts,
+}
+
+/// What is looked at every few seconds.
+pub(crate) struct Gauges {
     agents: Gauge<u64>,
+    skewed_agents: Gauge<u64>,
     drives: Gauge<u64>,
     leases: Gauge<u64>,
     runs: Gauge<u64>,
     stuck: Gauge<u64>,
     longest_wait: Gauge<u64>,
     free: Gauge<u64>,
-    commits: Histogram<f64>,
-    pub runs_ended: Verdicts,
-    pub nights_ended: Verdicts,
+    damage: Gauge<u64>,
+    backup_age: Gauge<u64>,
+    backup_failing: Gauge<u64>,
+    retention_stopped: Gauge<u64>,
 }
 
 pub(crate) struct Verdicts(Counter<u64>);
@@ -52,7 +63,33 @@ impl Verdicts {
     }
 }
 
-impl Metrics {
+impl Counters {
+    pub fn new() -> Self {
+        let meter = ssdrig_telemetry::meter();
+        Self {
+            commits: (meter.f64_histogram("ssdrig.store.commit.duration").with_unit("s"))
+                .with_description("The time to make a group of writes durable")
+                .with_boundaries(COMMIT_SECONDS.into())
+                .build(),
+            runs_ended: Verdicts::new(
+                "ssdrig.runs.ended",
+                "{run}",
+                "Runs that have ended, by verdict",
+            ),
+            nights_ended: Verdicts::new(
+                "ssdrig.nights.ended",
+                "{night}",
+                "Campaigns' nights that have ended, by verdict",
+            ),
+        }
+    }
+
+    pub fn committed(&self, took: Duration) {
+        self.commits.record(took.as_secs_f64(), &[]);
+    }
+}
+
+impl Gauges {
     pub fn new() -> Self {
         let meter = ssdrig_telemetry::meter();
         let gauge = |name, unit, about| {
@@ -74,29 +111,53 @@ impl Metrics {
                 "How long the oldest queued run has waited",
             ),
             free: gauge("ssdrig.store.free", "By", "Free space on the store's file system"),
-            commits: (meter.f64_histogram("ssdrig.store.commit.duration").with_unit("s"))
-                .with_description("The time to make a group of writes durable")
-                .with_boundaries(COMMIT_SECONDS.into())
-                .build(),
-            runs_ended: Verdicts::new(
-                "ssdrig.runs.ended",
-                "{run}",
-                "Runs that have ended, by verdict",
+            skewed_agents: gauge(
+                "ssdrig.agents.skewed",
+                "{agent}",
+                "Hosts whose clocks are a minute or more from the coordinator's",
             ),
-            nights_ended: Verdicts::new(
-                "ssdrig.nights.ended",
-                "{night}",
-                "Campaigns' nights that have ended, by verdict",
+            damage: gauge(
+                "ssdrig.store.damage",
+                "{finding}",
+                "Damage that has been found, and that no repair has dealt with",
+            ),
+            backup_age: gauge(
+                "ssdrig.backup.age",
+                "s",
+                "The age of the newest scheduled backup that was sound",
+            ),
+            backup_failing: gauge(
+                "ssdrig.backup.failing",
+                "{backup}",
+                "1 if the last scheduled backup failed",
+            ),
+            retention_stopped: gauge(
+                "ssdrig.retention.stopped",
+                "{question}",
+                "1 if retention waits for an operator's word",
             ),
         }
     }
 
-    pub fn committed(&self, took: Duration) {
-        self.commits.record(took.as_secs_f64(), &[]);
+    pub fn observe(&self, lab: &Lab) -> Result<(), Error> {
+        let viewer = lab.local_user().viewer()?;
+        let StoreHealth { damage, upkeep, .. } = viewer.store_health()?;
+        self.free.record(lab.store.room()?.free_bytes, &[]);
+        self.damage.record(damage.len() as u64, &[]);
+        self.backup_failing.record(upkeep.backup_failure.is_some().into(), &[]);
+        self.retention_stopped.record(upkeep.retention_question.is_some().into(), &[]);
+        if let Some(taken) = upkeep.last_backup {
+            self.backup_age.record(taken.elapsed().unwrap_or_default().as_secs(), &[]);
+        }
+        let fleet = viewer.fleet()?;
+        self.observe_fleet(&fleet, &viewer.hosts(&fleet)?);
+        Ok(())
     }
 
-    pub fn observe(&self, fleet: &Fleet, room: Room) {
-        let (hosts, mut states) = (fleet.hosts(), HashMap::<_, u64>::new());
+    fn observe_fleet(&self, fleet: &Fleet, hosts: &[HostStatus]) {
+        let mut states = HashMap::<_, u64>::new();
+        let skewed = hosts.iter().filter(|host| host.clock_skew_s.is_some()).count();
+        self.skewed_agents.record(skewed as u64, &[]);
         for (state, online) in [("online", true), ("offline", false)] {
             self.agents.record(
                 hosts.iter().filter(|it| it.online == online).count() as u64,
@@ -130,6 +191,5 @@ impl Metrics {
             &[],
         );
         self.leases.record(hosts.iter().map(|host| host.leases.len() as u64).sum(), &[]);
-        self.free.record(room.free_bytes, &[]);
     }
 }

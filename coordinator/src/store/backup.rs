@@ -1,181 +1,295 @@
-//! Backups, taken while the store is in use, and restoring one.
+//! A backup of the whole lab, taken while the store is in use.
 //!
-//! A backup is the line `ssdrig backup FORMAT`, and then frames of changes. The first set every record and
-//! sample, as a walk through the store found them. The next are those that were committed during that walk,
-//! and make it consistent. The last has the SHA-256 of all before it, as the one change with no key.
+//! It is the line `ssdrig backup FORMAT`, and then [frames](super::frame) that each have a [`Piece`]. Each
+//! run and each file has pieces of its own, so damage to one costs only that one. The lab's own records,
+//! which list all the others, are there twice: at the start and at the end.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, Read};
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::time::SystemTime;
 
 use prost::Message;
-use sha2::{Digest, Sha256};
+use ssdrig_model::damage::Damage;
 use ssdrig_model::ids::RunId;
-use ssdrig_model::text::Complaint;
-use ssdrig_proto::frames;
 use ssdrig_proto::transport::PAGE_BYTES;
+use ssdrig_proto::{unix_ns, v1};
 
-use super::journal::{Change, Changes};
-use super::layout::{FORMAT, Table, number};
-use super::{Result, Store, StoreError, last_number, missing};
-use crate::RunIds;
+use super::block::Block;
+use super::contents::Change;
+use super::layout::{BayFile, FORMAT, Table, bay_key, number};
+use super::{BayReader, Result, Store, frame};
+use crate::config;
 
-const MAGIC: &str = "ssdrig backup ";
+pub(super) const MAGIC: &str = "ssdrig backup ";
 
-/// People know the numbers of the runs that came after a backup, so a restore skips at least this many.
-const SKIPPED_RUNS: u64 = 1000;
+/// The seed of a backup's frames.
+pub(super) const SEED: u32 = FORMAT;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Restored {
-    pub runs: u64,
-    pub open_runs: u64,
+/// A piece has about this many samples, which is also the most that a flipped bit costs.
+const SAMPLES_PER_PIECE: u64 = 1024;
+
+/// It is of a run if it has one, of a file if it has one, and otherwise of the lab.
+#[derive(Message)]
+pub(super) struct Piece {
+    #[prost(uint64, optional, tag = "1")]
+    pub run: Option<u64>,
+    /// By its path from the home.
+    #[prost(string, optional, tag = "2")]
+    pub file: Option<String>,
+    /// Pieces of records, and those of a file, count from 0. A run's samples come before its records.
+    #[prost(uint64, tag = "3")]
+    pub number: u64,
+    #[prost(bool, tag = "4")]
+    pub is_last: bool,
+    /// A run that was pruned during the backup has none.
+    #[prost(message, repeated, tag = "5")]
+    pub records: Vec<Change>,
+    /// Of a file, or else a block of samples from `first_sample` on.
+    #[prost(bytes, tag = "6")]
+    pub bytes: Vec<u8>,
+    #[prost(uint64, optional, tag = "7")]
+    pub first_sample: Option<u64>,
+    /// In the lab's first piece.
+    #[prost(message, optional, tag = "8")]
+    pub index: Option<Index>,
+    /// In the backup's very last piece.
+    #[prost(message, optional, tag = "9")]
+    pub end: Option<End>,
+}
+
+#[derive(Clone, Message)]
+pub(super) struct Index {
+    #[prost(uint64, tag = "1")]
+    pub taken_unix_ns: u64,
+    #[prost(uint64, repeated, tag = "2")]
+    pub runs: Vec<u64>,
+    #[prost(string, repeated, tag = "3")]
+    pub files: Vec<String>,
+}
+
+#[derive(Message)]
+pub(super) struct End {
+    /// What the backup lacks because the store did, and no repair had dealt with.
+    #[prost(message, repeated, tag = "1")]
+    pub damage: Vec<v1::Damage>,
+}
+
+/// All of a run that can change, as it was at one moment.
+struct RunSnapshot {
+    records: Vec<Change>,
+    last_page: u64,
+    bays: Vec<BayReader>,
 }
 
 struct Writer<F> {
     send: F,
-    hash: Sha256,
-    changes: Changes,
-    bytes: usize,
+    offset: u64,
+    unsent: Vec<u8>,
 }
 
 impl<F: FnMut(&[u8]) -> io::Result<()>> Writer<F> {
-    fn add(&mut self, change: Change) -> io::Result<()> {
-        self.bytes += change.encoded_len();
-        self.changes.all.push(change);
-        if self.bytes >= PAGE_BYTES { self.flush() } else { Ok(()) }
+    fn add(&mut self, piece: &Piece) -> io::Result<()> {
+        let frame = frame::encode(SEED, self.offset, &piece.encode_to_vec());
+        self.offset += frame.len() as u64;
+        self.unsent.extend(frame);
+        if self.unsent.len() >= PAGE_BYTES { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let mut frame = Vec::new();
-        if std::mem::take(&mut self.bytes) > 0 {
-            frames::push(&mut frame, &std::mem::take(&mut self.changes));
-        }
-        self.write(&frame)
+        std::mem::take(&mut self.unsent).chunks(PAGE_BYTES).try_for_each(&mut self.send)
     }
 
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.hash.update(bytes);
-        bytes.chunks(PAGE_BYTES).try_for_each(&mut self.send)
+    /// `first` says whose they are.
+    fn add_records(
+        &mut self,
+        first: Piece,
+        records: impl Iterator<Item = Result<Change>>,
+    ) -> Result<()> {
+        let (mut piece, mut bytes) = (first, 0);
+        for record in records {
+            if bytes >= PAGE_BYTES {
+                self.add(&piece)?;
+                (piece, bytes) =
+                    (Piece { run: piece.run, number: piece.number + 1, ..Piece::default() }, 0);
+            }
+            let record = record?;
+            bytes += record.encoded_len();
+            piece.records.push(record);
+        }
+        Ok(self.add(&Piece { is_last: true, ..piece })?)
     }
 }
 
 impl Store {
-    /// Hands `send` the bytes of a backup of the store, as it is when this returns.
-    pub fn back_up(&self, send: impl FnMut(&[u8]) -> io::Result<()>) -> Result<()> {
-        let tap = self.records.tap();
-        let mut writer =
-            Writer { send, hash: Sha256::new(), changes: Changes::default(), bytes: 0 };
-        writer.write(format!("{MAGIC}{FORMAT}\n").as_bytes())?;
-        for key in self.records.keys(&[0], &[0xff]) {
-            let key = key?;
-            writer.add(Change {
-                bytes: self.records.get_bytes(&key)?,
-                key,
-                ..Change::default()
-            })?;
-        }
-        for key in self.keys(Table::Headers) {
-            let (id, mut offset) = (RunId(number(&key?)), 0);
-            while let bytes = self.records.samples().read(id, offset, PAGE_BYTES)?
-                && !bytes.is_empty()
-            {
-                let length = bytes.len() as u64;
-                writer.add(Change {
-                    samples_of: Some(id.0),
-                    offset,
-                    bytes: Some(bytes),
-                    key: Vec::new(),
-                })?;
-                offset += length;
+    /// Hands `send` the bytes of a backup of the lab as it is now. Returns the damage that it names.
+    pub fn back_up(&self, send: impl FnMut(&[u8]) -> io::Result<()>) -> Result<Vec<Damage>> {
+        let mut files = config::files_to_back_up(&self.0.home);
+        let mut damage = self.missing_traces()?;
+        for hash in self.0.library.hashes()? {
+            if self.0.library.is_sound(hash).unwrap_or(false) {
+                files.push(format!("traces/{hash}"));
+            } else {
+                let path = self.0.library.path(hash);
+                damage.push(Damage::new(None, format!("the trace {} is damaged", path.display())));
             }
         }
-        writer.flush()?;
-        writer.write(&self.records.drain(tap)?)?;
-        writer.add(Change {
-            bytes: Some(writer.hash.clone().finalize().to_vec()),
-            ..Change::default()
-        })?;
-        Ok(writer.flush()?)
-    }
 
-    fn fill_from(&self, mut backup: impl BufRead) -> Result<()> {
-        let (mut line, mut hash) = (Vec::new(), Sha256::new());
-        backup.by_ref().take(64).read_until(b'\n', &mut line)?;
-        match String::from_utf8_lossy(&line).strip_prefix(MAGIC).map(str::trim) {
-            Some(format) if format == FORMAT.to_string() => hash.update(&line),
-            Some(format) => {
-                return Err(Complaint::new(format!(
-                    "the backup has format {format}, and this ssdrig reads {FORMAT}"
-                ))
-                .help("upgrade it")
-                .into());
-            }
-            None => return Err(Complaint::new("this is not a backup of ssdrig's").into()),
-        }
-        while let Some(payload) = frames::read(&mut backup)? {
-            let changes = Changes::decode(&payload[..])?;
-            if let [Change { key, samples_of: None, bytes: Some(digest), .. }] = &changes.all[..]
-                && key.is_empty()
-            {
-                if digest[..] == hash.finalize()[..] {
-                    return Ok(());
-                }
-                break;
-            }
-            let mut frame = Vec::new();
-            frames::push(&mut frame, &changes);
-            hash.update(frame);
-            self.records.commit(&changes)?;
-        }
-        Err(Complaint::new("the backup is damaged, or cut short").into())
-    }
-
-    /// Reads every run and every sample.
-    fn check(&self) -> Result<Restored> {
-        let mut restored = Restored { runs: 0, open_runs: self.fleet()?.open_runs().len() as u64 };
-        for key in self.keys(Table::Summaries) {
+        // The leases, the queue and the nights must agree, so all of those are read between two commits.
+        let between_commits = self.0.records.writer()?;
+        let mut open = BTreeMap::new();
+        for key in self.keys(Table::Open) {
             let id = RunId(number(&key?));
-            let run = self.fold(id, true, |run, entry| run.track(&entry))?.ok_or_else(missing)?;
-            if run.outcome().is_some() != self.has_ended(id)? {
-                return Err(StoreError::Damaged(format!("run {id} lacks some of its events")));
-            }
-            restored.runs += 1;
+            open.insert(id, self.snapshot(id)?);
         }
-        Ok(restored)
+        let (mut lab, last_id) = (Vec::new(), self.last_id()?);
+        use Table::{
+            Baselines, Campaigns, Hosts, Identity, Nights, Restorations, Tokens, Unsettled,
+        };
+        for table in
+            [Identity, Tokens, Hosts, Baselines, Campaigns, Nights, Unsettled, Restorations]
+        {
+            lab.extend(self.read_records(self.keys(table)).collect::<Result<Vec<_>>>()?);
+        }
+        let audit_end =
+            Table::Audit.key(&(super::last_number(self.keys(Table::Audit))? + 1).to_be_bytes());
+        drop(between_commits);
+
+        let mut ended = BTreeMap::new();
+        for key in self.keys(Table::Ended) {
+            let key = key?;
+            if RunId(number(&key)) <= last_id && !open.contains_key(&RunId(number(&key))) {
+                ended.insert(RunId(number(&key)), key);
+            }
+        }
+        for recorded in self.all::<v1::Damage>()? {
+            let Some(id) = recorded.run.map(RunId) else { continue };
+            if !ended.contains_key(&id) && !open.contains_key(&id) {
+                let keys = self.keys_under(&Table::Damage.run(id));
+                lab.extend(self.read_records(keys).collect::<Result<Vec<_>>>()?);
+            }
+            if !recorded.repaired {
+                damage.push(recorded.into());
+            }
+        }
+        let runs = Vec::from_iter(ended.keys().chain(open.keys()).map(|id| id.0));
+        let index = Index { taken_unix_ns: unix_ns(SystemTime::now()), runs, files };
+
+        let line = format!("{MAGIC}{FORMAT}\n").into_bytes();
+        let mut writer = Writer { send, offset: line.len() as u64, unsent: line };
+        let add_lab = |writer: &mut Writer<_>| {
+            let audit = self.read_records(self.0.records.keys(&Table::Audit.key(&[]), &audit_end));
+            let first = Piece { index: Some(index.clone()), ..Piece::default() };
+            writer.add_records(first, lab.iter().cloned().map(Ok).chain(audit))
+        };
+        add_lab(&mut writer)?;
+        writer.flush()?;
+        for (id, key) in ended {
+            let mut snapshot = {
+                let _upkeep = self.0.upkeep()?;
+                self.snapshot(id)?
+            };
+            snapshot.records.push(Change { key, bytes: Some(Vec::new()), is_prefix: false });
+            damage.extend(self.add_run(&mut writer, id, snapshot)?);
+        }
+        for (id, snapshot) in open {
+            damage.extend(self.add_run(&mut writer, id, snapshot)?);
+        }
+        for name in &index.files {
+            add_file(&mut writer, name, File::open(self.0.home.join(name))?)?;
+        }
+        add_lab(&mut writer)?;
+        let end = End { damage: damage.iter().map(Into::into).collect() };
+        writer.add(&Piece { end: Some(end), ..Piece::default() })?;
+        writer.flush()?;
+        Ok(damage)
+    }
+
+    fn read_records(
+        &self,
+        keys: impl Iterator<Item = Result<Vec<u8>>>,
+    ) -> impl Iterator<Item = Result<Change>> {
+        keys.map(|key| {
+            let key = key?;
+            Ok(Change { bytes: self.0.records.get_bytes(&key)?, key, is_prefix: false })
+        })
+    }
+
+    fn snapshot(&self, id: RunId) -> Result<RunSnapshot> {
+        let (mut records, bays) = (Vec::new(), self.bays(id)?);
+        let read_apart = [Table::Events.run(id), Table::Bays.run(id)];
+        for prefix in self.prefixes_of(id)?.into_iter().filter(|it| !read_apart.contains(it)) {
+            records
+                .extend(self.read_records(self.keys_under(&prefix)).collect::<Result<Vec<_>>>()?);
+        }
+        for BayReader { bay, file, unfiled, .. } in &bays {
+            let whole = BayFile {
+                samples: file.samples + unfiled.samples,
+                place: file.place.max(unfiled.place),
+                ..*file
+            };
+            records.push(Change {
+                key: bay_key(id, *bay),
+                bytes: Some(whole.encode_to_vec()),
+                is_prefix: false,
+            });
+        }
+        Ok(RunSnapshot { records, last_page: self.last_page(id)?, bays })
+    }
+
+    fn add_run(
+        &self,
+        writer: &mut Writer<impl FnMut(&[u8]) -> io::Result<()>>,
+        id: RunId,
+        RunSnapshot { mut records, last_page, bays }: RunSnapshot,
+    ) -> Result<Vec<Damage>> {
+        let of_run = || Piece { run: Some(id.0), ..Piece::default() };
+        let mut damage = Vec::new();
+        for bay in &bays {
+            let (frames, mut place) = (bay.frames()?, Default::default());
+            let (mut block, mut first) = (Block::default(), 0);
+            loop {
+                let samples = bay.next_block(&frames, &mut place);
+                let next = place.samples - samples.as_ref().map_or(0, Vec::len) as u64;
+                let follows = next == first + block.samples();
+                if samples.is_none() || !follows || block.samples() >= SAMPLES_PER_PIECE {
+                    let bytes = std::mem::take(&mut block).into_bytes();
+                    writer.add(&Piece { bytes, first_sample: Some(first), ..of_run() })?;
+                    first = next;
+                }
+                let Some(samples) = samples else { break };
+                samples.iter().for_each(|(cell, sample)| block.push(*cell, sample));
+            }
+            damage.extend(bay.damage(place.lost).filter(|it| !it.is_repaired));
+        }
+        let pages = (1..=last_page).map(|page| Ok(Table::Events.page(id, page)));
+        records.extend(self.read_records(pages).collect::<Result<Vec<_>>>()?);
+        if self.header(id)?.is_none() {
+            (records, damage) = (Vec::new(), Vec::new());
+        }
+        writer.add_records(of_run(), records.into_iter().map(Ok))?;
+        Ok(damage)
     }
 }
 
-pub fn is_backup(mut file: File) -> bool {
-    let mut start = [0; MAGIC.len()];
-    file.read_exact(&mut start).is_ok() && start == MAGIC.as_bytes()
-}
-
-/// Makes a store from a `backup` and checks it. If it is to `keep` that, `home` must have none with anything in it.
-pub fn restore(backup: impl BufRead, home: &Path, keep: bool) -> Result<Restored> {
-    let in_use = || {
-        Complaint::new("this home's store is in use")
-            .help("stop its coordinator, or restore into another SSDRIG_HOME")
-    };
-    let old = keep
-        .then(|| Store::try_open(home)?.ok_or_else(|| StoreError::from(in_use())))
-        .transpose()?;
-    if old.as_ref().is_some_and(|it| !it.is_empty()) {
-        return Err(Complaint::new("this home has a store already")
-            .help("move its folder `store` away, or restore into another SSDRIG_HOME")
-            .into());
+fn add_file(
+    writer: &mut Writer<impl FnMut(&[u8]) -> io::Result<()>>,
+    name: &str,
+    file: File,
+) -> io::Result<()> {
+    for number in 0.. {
+        let mut bytes = Vec::new();
+        let is_last = (&file).take(PAGE_BYTES as u64).read_to_end(&mut bytes)? < PAGE_BYTES;
+        writer.add(&Piece {
+            file: Some(name.to_owned()),
+            number,
+            is_last,
+            bytes,
+            ..Piece::default()
+        })?;
+        if is_last {
+            break;
+        }
     }
-    let draft = tempfile::Builder::new().prefix("restoring").tempdir_in(home)?;
-    let store = Store::try_open(draft.path())?.ok_or_else(in_use)?;
-    let restored = store.fill_from(backup).and_then(|()| store.check())?;
-    store.change(|batch| batch.audit(&store, "local", "restored a backup".to_owned()))?;
-    let last = last_number(store.keys(Table::Summaries))?;
-    drop(store);
-    if keep {
-        RunIds::in_home(home)
-            .next(RunId((last + SKIPPED_RUNS).next_multiple_of(SKIPPED_RUNS) - 1))?;
-        fs::rename(home.join("store"), draft.path().join("empty"))?;
-        fs::rename(draft.path().join("store"), home.join("store"))?;
-        File::open(home)?.sync_all()?;
-    }
-    Ok(restored)
+    Ok(())
 }

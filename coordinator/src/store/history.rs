@@ -18,15 +18,34 @@ use super::{Batch, Result, Store};
 /// A visit has the rates of this many of its steps, spread over the plan.
 pub(crate) const MAX_RATES: usize = 8;
 
-/// The visits of a run that has ended.
-#[derive(Debug)]
-pub(crate) struct Rollup(RunId, Vec<Visit>);
+/// How many runs get their visits in one commit.
+const VISITED_AT_ONCE: usize = 100;
 
 impl Store {
-    pub(crate) fn next_rollup(&self) -> Result<Option<Rollup>> {
-        let Some(key) = self.keys(Table::Unvisited).next().transpose()? else { return Ok(None) };
-        let id = RunId(number(&key));
-        Ok(Some(self.run(id)?.map_or(Rollup(id, Vec::new()), |run| Rollup::of(&run))))
+    /// Adds the runs that have ended in the queue to their drives' histories.
+    pub(crate) fn visit_ended_runs(&self) -> Result<()> {
+        loop {
+            let keys =
+                self.keys(Table::Unvisited).take(VISITED_AT_ONCE).collect::<Result<Vec<_>>>()?;
+            if keys.is_empty() {
+                return Ok(());
+            }
+            let (_upkeep, mut batch) = (self.0.upkeep()?, Batch::default());
+            for key in keys {
+                if let Some(run) = self.run(RunId(number(&key)))? {
+                    batch.add_visits(&run);
+                }
+                batch.unset(key);
+            }
+            self.commit(batch)?;
+        }
+    }
+
+    /// The keys of a run's visits.
+    pub(super) fn visit_keys(&self, id: RunId) -> Result<Vec<Vec<u8>>> {
+        let drives: String = self.0.records.get(&Table::Visited.run(id))?.unwrap_or_default();
+        let key = |drive| Table::Visits.key(&numbered(drive, id.0));
+        Ok(drives.split_terminator('\0').map(key).collect())
     }
 
     /// Newest first.
@@ -36,7 +55,7 @@ impl Store {
 
     pub(crate) fn count_visits(&self, drive: &Drive) -> Result<usize> {
         let key = |run| Table::Visits.key(&numbered(&drive.history_key(), run));
-        count_keys(self.records.keys(&key(0), &key(u64::MAX)))
+        count_keys(self.0.records.keys(&key(0), &key(u64::MAX)))
     }
 
     pub(crate) fn last_health(&self, drive: &Drive) -> Result<Option<Health>> {
@@ -45,7 +64,9 @@ impl Store {
 }
 
 impl Batch {
-    pub fn roll_up(&mut self, Rollup(id, visits): Rollup) {
+    /// For a run that has ended.
+    pub(super) fn add_visits(&mut self, run: &Run) {
+        let (id, visits) = (run.header.id, visits_of(run));
         visits.iter().for_each(|visit| self.put(visit));
         self.set(
             Table::Visited.run(id),
@@ -53,71 +74,60 @@ impl Batch {
         );
         self.unset(Table::Unvisited.run(id));
     }
-
-    pub(super) fn forget_visits(&mut self, store: &Store, id: RunId) -> Result<()> {
-        let drives: String = store.records.get(&Table::Visited.run(id))?.unwrap_or_default();
-        let visits =
-            drives.split_terminator('\0').map(|drive| Table::Visits.key(&numbered(drive, id.0)));
-        visits
-            .chain([Table::Visited.run(id), Table::Unvisited.run(id)])
-            .for_each(|key| self.unset(key));
-        Ok(())
-    }
 }
 
-impl Rollup {
-    pub fn of(run: &Run) -> Self {
-        let header = &run.header;
-        let results = Results::of(run);
-        let mut by_bay = BTreeMap::<_, Vec<_>>::new();
-        // A volume's figures are not those of its members.
-        for series in results.series().into_iter().filter(|_| header.target.stripe_bytes.is_none())
-        {
-            by_bay.entry(series.last().cell.bay).or_default().push(series);
-        }
-        let healths = BTreeMap::from_iter(run.checkups.iter().map(|it| (it.bay, &it.health)));
-        let method = method(header);
-        let visit = |bay| {
-            let drive = run.drive_in(bay)?;
-            let mut series = by_bay.remove(&bay).unwrap_or_default();
-            series.retain(|it| {
-                it.last().measurement.is_some_and(|it| it.tallies.transfers().timed_ios() > 0)
-            });
-            let chosen = series.iter().step_by(series.len().div_ceil(MAX_RATES).max(1));
-            let rate = |it: &Series| {
-                Some(StepRate {
-                    title: it.last().step.title(),
-                    mb_per_s: it.estimate(Metric::MbPerS)?.mean,
-                })
-            };
-            Some(Visit {
-                drive: drive.history_key(),
-                run: header.id.0,
-                submitted_unix_ns: unix_ns(header.submitted),
-                plan: header.outline.name.clone(),
-                method,
-                outcome: run.outcome_of(bay)?.number(),
-                firmware: drive.firmware.clone(),
-                health: healths.get(&bay).map(|it| (*it).into()),
-                steps: Some(series.len() as u32),
-                rates: chosen.clone().filter_map(rate).collect(),
-                notes: BTreeSet::from_iter(chosen.flat_map(Series::doubts).map(|it| it.code))
-                    .into_iter()
-                    .collect(),
+fn visits_of(run: &Run) -> Vec<Visit> {
+    let header = &run.header;
+    let results = Results::of(run);
+    let mut by_bay = BTreeMap::<_, Vec<_>>::new();
+    // A volume's figures are not those of its members.
+    for series in results.series().into_iter().filter(|_| header.target.stripe_bytes.is_none()) {
+        by_bay.entry(series.last().cell.bay).or_default().push(series);
+    }
+    let healths = BTreeMap::from_iter(run.checkups.iter().map(|it| (it.bay, &it.health)));
+    let method = method(header);
+    let visit = |bay| {
+        let drive = run.drive_in(bay)?;
+        let mut series = by_bay.remove(&bay).unwrap_or_default();
+        series.retain(|it| {
+            it.last().measurement.is_some_and(|it| it.tallies.transfers().timed_ios() > 0)
+        });
+        let chosen = series.iter().step_by(series.len().div_ceil(MAX_RATES).max(1));
+        let rate = |it: &Series| {
+            Some(StepRate {
+                title: it.last().step.title(),
+                mb_per_s: it.estimate(Metric::MbPerS)?.mean,
             })
         };
-        Self(header.id, (0..header.bays).filter_map(visit).collect())
-    }
+        Some(Visit {
+            drive: drive.history_key(),
+            run: header.id.0,
+            submitted_unix_ns: unix_ns(header.submitted),
+            plan: header.outline.name.clone(),
+            method,
+            outcome: run.outcome_of(bay)?.number(),
+            firmware: drive.firmware.clone(),
+            health: healths.get(&bay).map(|it| (*it).into()),
+            steps: Some(series.len() as u32),
+            rates: chosen.clone().filter_map(rate).collect(),
+            notes: BTreeSet::from_iter(chosen.flat_map(Series::doubts).map(|it| it.code))
+                .into_iter()
+                .collect(),
+        })
+    };
+    (0..header.bays).filter_map(visit).collect()
 }
 
-fn method(header: &Header) -> u64 {
+pub(super) fn method(header: &Header) -> u64 {
     let mut hash =
         Sha256::new_with_prefix(if header.target.together { header.bays } else { 1 }.to_be_bytes());
-    header
-        .outline
-        .steps
-        .iter()
-        .for_each(|step| hash.update(format!("{}\0{}\0", step.label(), step.summary)));
-    header.source.traces.values().for_each(|trace| hash.update(trace.0));
+    for step in &header.outline.steps {
+        hash.update(&step.name);
+        hash.update([0]);
+        match step.fingerprint {
+            Some(fingerprint) => hash.update(fingerprint.0.to_be_bytes()),
+            None => hash.update(&step.summary),
+        }
+    }
     u64::from_be_bytes(*hash.finalize().first_chunk().expect("a digest is longer"))
 }

@@ -8,7 +8,7 @@ use prost::Message;
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_proto::v1;
 
-pub(super) const FORMAT: u32 = 1;
+pub(super) const FORMAT: u32 = 2;
 
 /// The first byte of a key.
 #[derive(Debug, Clone, Copy)]
@@ -17,7 +17,7 @@ pub(crate) enum Table {
     Headers = b'r' as isize,
     /// By run: a `RunSummary`.
     Summaries = b'l' as isize,
-    /// By the time of a run's end, and the run: nothing.
+    /// By the time at which the store got a run's end, and the run: nothing.
     Ended = b'd' as isize,
     /// By run, until it ends: whether it was cancelled.
     Open = b'o' as isize,
@@ -49,6 +49,12 @@ pub(crate) enum Table {
     Visited = b'x' as isize,
     /// Just one: the [`Identity`].
     Identity = b'i' as isize,
+    /// By run and bay: a [`BayFile`].
+    Bays = b's' as isize,
+    /// By run, or 0, and a checksum of its text: a `Damage` that no check could find again.
+    Damage = b'z' as isize,
+    /// By its time: a [`Restoration`].
+    Restorations = b'g' as isize,
 }
 
 /// A message that has a table to itself.
@@ -72,6 +78,11 @@ impl Table {
         self.key(&id.0.to_be_bytes())
     }
 
+    /// The bay that a key of [`Self::Bays`] ends in.
+    pub fn bay_in(key: &[u8]) -> u32 {
+        key.last_chunk().map_or(0, |bytes| u32::from_be_bytes(*bytes))
+    }
+
     pub fn page(self, id: RunId, number: u64) -> Vec<u8> {
         [self.run(id), number.to_be_bytes().to_vec()].concat()
     }
@@ -79,6 +90,10 @@ impl Table {
 
 pub(super) fn ended_key(unix_ns: u64, id: RunId) -> Vec<u8> {
     Table::Ended.key(&[unix_ns.to_be_bytes(), id.0.to_be_bytes()].concat())
+}
+
+pub(super) fn bay_key(id: RunId, bay: u32) -> Vec<u8> {
+    [Table::Bays.run(id), bay.to_be_bytes().to_vec()].concat()
 }
 
 pub(super) fn id_key(run: RunKey) -> Vec<u8> {
@@ -109,6 +124,50 @@ pub(super) struct Progress {
     pub complete: bool,
 }
 
+/// What a bay's file of samples holds. Anything after `bytes` is left from a crash.
+#[derive(Clone, Copy, Message)]
+pub(super) struct BayFile {
+    /// That of its frames.
+    #[prost(fixed32, tag = "1")]
+    pub seed: u32,
+    #[prost(uint64, tag = "2")]
+    pub bytes: u64,
+    #[prost(uint64, tag = "3")]
+    pub samples: u64,
+    /// How many of those a repair has found to be lost.
+    #[prost(uint64, tag = "4")]
+    pub lost: u64,
+    #[prost(message, required, tag = "5")]
+    pub place: StreamPlace,
+}
+
+impl BayFile {
+    /// That of an empty file. No two files may have the same `name`.
+    pub fn new(name: &[u8]) -> Self {
+        Self { seed: crc32fast::hash(name), ..Self::default() }
+    }
+}
+
+/// How many of its agent's events an attempt had stored, with the latest samples of a bay. A message
+/// of nothing but samples does not update the part's [`Progress`], which would cost a record each.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Message)]
+pub(crate) struct StreamPlace {
+    #[prost(uint32, tag = "1")]
+    pub attempt: u32,
+    #[prost(uint64, tag = "2")]
+    pub events: u64,
+}
+
+/// The store was made from a backup. It has never heard of the runs after `last_run` that were
+/// submitted before this time, and takes them from their agents.
+#[derive(Clone, Copy, Message)]
+pub(super) struct Restoration {
+    #[prost(uint64, tag = "1")]
+    pub unix_ns: u64,
+    #[prost(uint64, tag = "2")]
+    pub last_run: u64,
+}
+
 #[derive(Message)]
 pub(super) struct StoredHost {
     /// With no parts.
@@ -132,7 +191,7 @@ pub(crate) struct Grant {
 }
 
 #[derive(Clone, Message)]
-pub(crate) struct Campaign {
+pub struct Campaign {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(string, tag = "2")]
@@ -154,7 +213,7 @@ pub(crate) struct Campaign {
 
 /// In drive writes: over all of a campaign's nights, and in the heaviest of them.
 #[derive(Clone, Copy, PartialEq, Message)]
-pub(crate) struct Wear {
+pub struct Wear {
     #[prost(double, tag = "1")]
     pub total: f64,
     #[prost(double, tag = "2")]
@@ -256,4 +315,8 @@ records! {
     Unsettled, in Unsettled, by |it| numbered(&it.campaign, it.night);
     Visit, in Visits, by |it| numbered(&it.drive, it.run);
     Identity, in Identity, by |_| [];
+    Restoration, in Restorations, by |it| it.unix_ns.to_be_bytes();
+    v1::Damage, in Damage, by |it| {
+        [&it.run.unwrap_or(0).to_be_bytes()[..], &crc32fast::hash(it.what.as_bytes()).to_be_bytes()].concat()
+    };
 }

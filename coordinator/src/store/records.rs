@@ -1,165 +1,56 @@
-//! Records of any size in sled, and samples beside it, changed in durable, atomic groups.
-//!
-//! sled 0.34 keeps a large value in a file of its own, and never syncs it. So a record is cut into
-//! pieces: the key of each ends in its number, and its value starts with whether it is the last.
+//! Committing and reading: each commit goes to the log first, and then to sled and the unfiled samples.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::ops::Bound;
-use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, RwLock, Weak};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::fs;
+use std::sync::{Mutex, MutexGuard, RwLock};
 
 use prost::Message;
-use ssdrig_model::ids::RunId;
-use ssdrig_model::text::Complaint;
-use ssdrig_proto::frames;
+use ssdrig_proto::transport::PAGE_BYTES;
 
-use super::journal::{Change, Changes, Journal};
-use super::samples::Samples;
+use super::contents::{Change, Commit, Contents};
+use super::folder::{StoreFolder, remove_if_there};
+use super::log::{Log, LogReader, LogState};
 use super::{Result, StoreError};
-
-const PIECE_BYTES: usize = 4000;
-const CACHE_BYTES: u64 = 64 << 20;
-
-/// The journal is emptied once it has this much, or is this old.
-const JOURNAL_BYTES: u64 = 32 << 20;
-const JOURNAL_AGE: Duration = Duration::from_secs(60);
-
-/// sled's own lock can outlive its last user by a moment.
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
-
-/// Gets each frame that is committed, for as long as it lives, or until it has [`MAX_TAPPED_BYTES`].
-pub(super) type Tap = Mutex<Vec<u8>>;
-
-const MAX_TAPPED_BYTES: usize = 512 << 20;
 
 #[derive(Debug)]
 pub(super) struct Records {
-    contents: Arc<Contents>,
-    writer: Mutex<Writer>,
+    pub folder: StoreFolder,
+    pub writer: Mutex<Writer>,
+    /// Written while a commit is applied, which keeps readers from half of one. `None` once closed.
+    pub contents: RwLock<Option<Contents>>,
+    /// Held while the log is rewritten.
+    pub rewriting: Mutex<()>,
 }
 
 #[derive(Debug)]
-struct Contents {
-    db: sled::Db,
-    file: File,
-    samples: Samples,
-    /// Written while changes are applied, and so keeps readers from half of one. It has the runs whose
-    /// samples are not yet synced.
-    unsynced: RwLock<BTreeSet<RunId>>,
-}
-
-#[derive(Debug)]
-struct Writer {
-    journal: Journal,
-    taps: Vec<Weak<Tap>>,
-    checkpoint: Option<JoinHandle<()>>,
-    checkpointed: Instant,
-}
-
-fn piece_key(key: &[u8], number: usize) -> Vec<u8> {
-    [key, &(number as u32).to_be_bytes()].concat()
+pub(super) struct Writer {
+    pub log: Log,
+    /// After a write or a sync has failed, nothing says what the disk holds, so nothing more is
+    /// committed. Opening the store again finds out.
+    pub failure: Option<String>,
+    /// The disk was too full for sled, whose files are as they were before.
+    pub is_in_memory: bool,
 }
 
 impl Records {
-    pub fn open(folder: &Path) -> Result<Self> {
-        let (sled, samples) = (folder.join("sled"), folder.join("samples"));
-        let config = sled::Config::new().path(&sled).cache_capacity(CACHE_BYTES);
-        let deadline = Instant::now() + LOCK_PATIENCE;
-        let db = loop {
-            match config.open() {
-                Err(error)
-                    if error.to_string().contains("acquire lock") && Instant::now() < deadline =>
-                {
-                    std::thread::sleep(Duration::from_millis(10))
-                }
-                opened => break opened?,
-            }
-        };
-        fs::create_dir_all(&samples)?;
-        let contents = Contents {
-            db,
-            file: File::open(sled.join("db"))?,
-            samples: Samples(samples),
-            unsynced: RwLock::default(),
-        };
-        let journal = Journal::open(folder.join("journal"), |changes| contents.apply(changes))?;
-        for path in [&sled.join("conf"), &sled, folder] {
-            File::open(path)?.sync_all()?;
-        }
-        let writer =
-            Writer { journal, taps: Vec::new(), checkpoint: None, checkpointed: Instant::now() };
-        Ok(Self { contents: Arc::new(contents), writer: Mutex::new(writer) })
-    }
-
-    pub fn samples(&self) -> &Samples {
-        &self.contents.samples
-    }
-
-    /// It is never within a sample.
-    pub fn samples_length(&self, id: RunId) -> Result<u64> {
-        let _whole = self.contents.unsynced.read();
-        Ok(self.samples().length(id)?)
-    }
-
-    fn writer(&self) -> MutexGuard<'_, Writer> {
-        self.writer.lock().expect("nothing panics with it")
-    }
-
-    /// Returns once all of `changes` would survive a power cut.
-    pub fn commit(&self, changes: &Changes) -> Result<()> {
-        if changes.all.is_empty() {
-            return Ok(());
-        }
-        let (mut writer, mut frame) = (self.writer(), Vec::new());
-        frames::push(&mut frame, changes);
-        writer.journal.append(&frame)?;
-        self.contents.apply(changes)?;
-        writer.taps.retain(|tap| {
-            tap.upgrade().is_some_and(|tap| {
-                let mut frames = tap.lock().expect("nothing panics with it");
-                frames.extend(&frame);
-                frames.len() < MAX_TAPPED_BYTES
-            })
-        });
-        let is_due =
-            writer.journal.bytes >= JOURNAL_BYTES || writer.checkpointed.elapsed() >= JOURNAL_AGE;
-        if is_due && writer.checkpoint.as_ref().is_none_or(JoinHandle::is_finished) {
-            writer.checkpoint = Some(std::thread::spawn(self.checkpoint(&mut writer)));
-        }
-        Ok(())
-    }
-
-    /// What it returns makes all that has been applied durable where it belongs, and drops its journal.
-    fn checkpoint(&self, writer: &mut Writer) -> impl FnOnce() + use<> {
-        let contents = Arc::clone(&self.contents);
-        let drop_journal = writer.journal.rotate();
-        writer.checkpointed = Instant::now();
-        move || {
-            if let Err(error) = contents.sync().and_then(|()| Ok(drop_journal()?)) {
-                tracing::error!(%error, "the store keeps its journal, because it could not be synced");
-            }
+    pub fn writer(&self) -> Result<MutexGuard<'_, Writer>> {
+        let writer = self.writer.lock().map_err(|_| StoreError::Closed)?;
+        match &writer.failure {
+            Some(why) => Err(StoreError::Failed(why.clone())),
+            None => Ok(writer),
         }
     }
 
-    pub fn tap(&self) -> Arc<Tap> {
-        let tap = Arc::default();
-        self.writer().taps.push(Arc::downgrade(&tap));
-        tap
+    /// Refuses all commits from now on.
+    pub fn fail(&self, error: &StoreError) {
+        if let Ok(mut writer) = self.writer() {
+            writer.failure = Some(error.cause());
+        }
     }
 
-    /// The frames that `tap` has got, up to and with any that is being applied.
-    pub fn drain(&self, tap: Arc<Tap>) -> Result<Vec<u8>> {
-        let _between_commits = self.writer();
-        let frames = std::mem::take(&mut *tap.lock().expect("nothing panics with it"));
-        let outrun = || {
-            Complaint::new("the lab wrote too much while the backup was being read")
-                .help("take it on a faster link, or in a quieter hour")
-                .into()
-        };
-        (frames.len() < MAX_TAPPED_BYTES).then_some(frames).ok_or_else(outrun)
+    /// Does `read` between two commits.
+    pub fn read<T>(&self, read: impl FnOnce(&Contents) -> Result<T>) -> Result<T> {
+        let contents = self.contents.read().map_err(|_| StoreError::Closed)?;
+        read(contents.as_ref().ok_or(StoreError::Closed)?)
     }
 
     pub fn get<M: Message + Default>(&self, key: &[u8]) -> Result<Option<M>> {
@@ -167,19 +58,7 @@ impl Records {
     }
 
     pub fn get_bytes(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let _whole = self.contents.unsynced.read();
-        let mut bytes = Vec::new();
-        let mut number = 0;
-        loop {
-            let piece = self.contents.db.get(piece_key(key, number))?;
-            match piece.as_deref() {
-                None if number == 0 => return Ok(None),
-                Some([0, piece @ ..]) => bytes.extend(piece),
-                Some([1, piece @ ..]) => return Ok(Some([&bytes, piece].concat())),
-                _ => return Err(StoreError::Damaged("a record lacks a piece".into())),
-            }
-            number += 1;
-        }
+        self.read(|contents| contents.database.get(key))
     }
 
     /// The keys of the records from `start` to before `end`.
@@ -188,65 +67,126 @@ impl Records {
         start: &[u8],
         end: &[u8],
     ) -> impl DoubleEndedIterator<Item = Result<Vec<u8>>> + use<> {
-        let pieces = self
-            .contents
-            .db
-            .range::<&[u8], _>((Bound::Included(start), Bound::Excluded(end)))
-            .keys();
-        let first_piece = |key: sled::IVec| key.strip_suffix(&[0; 4]).map(<[u8]>::to_vec);
-        pieces.filter_map(move |key| key.map(first_piece).map_err(Into::into).transpose())
+        let (keys, error) = match self.read(|contents| Ok(contents.database.keys(start, end))) {
+            Ok(keys) => (Some(keys), None),
+            Err(error) => (None, Some(Err(error))),
+        };
+        keys.into_iter().flatten().chain(error)
     }
-}
 
-impl Drop for Records {
-    fn drop(&mut self) {
-        let mut writer = self.writer();
-        writer.checkpoint.take().map(JoinHandle::join);
-        if !writer.journal.is_empty() {
-            self.checkpoint(&mut writer)();
+    /// Returns once all of `commit` would survive a power cut. Even an empty one fails if the store has.
+    pub fn commit(&self, commit: Commit) -> Result<()> {
+        let payload = commit.encode_to_vec();
+        let mut writer = self.writer()?;
+        if commit.is_empty() {
+            return Ok(());
         }
-    }
-}
-
-impl Contents {
-    fn apply(&self, changes: &Changes) -> Result<()> {
-        let mut unsynced = self.unsynced.write().expect("nothing panics with it");
-        for Change { key, samples_of, offset, bytes } in &changes.all {
-            unsynced.extend(samples_of.map(RunId));
-            match (samples_of.map(RunId), bytes) {
-                (Some(id), Some(bytes)) => self.samples.write(id, *offset, bytes)?,
-                (Some(id), None) => self.samples.remove(id)?,
-                (None, bytes) => self.set(key, bytes.as_deref())?,
+        self.read(|_| Ok(()))?;
+        let write = || {
+            if writer.is_in_memory {
+                // sled's files are about to be out of date, and the disk needs their room.
+                self.folder.give_up_reserve()?;
+                remove_if_there(&self.folder.seal())?;
+                remove_if_there(&self.folder.sled())?;
             }
-        }
-        Ok(())
+            writer.log.commit(&payload)?;
+            self.apply_unlogged(commit)
+        };
+        write().inspect_err(|error| writer.failure = Some(error.cause()))
     }
 
-    fn set(&self, key: &[u8], bytes: Option<&[u8]>) -> Result<()> {
-        let count = bytes.map_or(0, |it| it.len().div_ceil(PIECE_BYTES).max(1));
-        let mut had_more = true;
-        for (number, bytes) in (0..count).zip(std::iter::repeat(bytes.unwrap_or_default())) {
-            let piece = &bytes[number * PIECE_BYTES..bytes.len().min((number + 1) * PIECE_BYTES)];
-            let old = self.db.insert(
-                piece_key(key, number),
-                [&[u8::from(number + 1 == count)], piece].concat(),
-            )?;
-            had_more = old.is_some_and(|it| it[0] == 0);
+    /// Changes what the store holds. That is durable only if it is in the log, or the log is rewritten.
+    pub fn apply_unlogged(&self, commit: Commit) -> Result<()> {
+        let mut contents = self.contents.write().map_err(|_| StoreError::Closed)?;
+        contents.as_mut().ok_or(StoreError::Closed)?.apply(commit)
+    }
+
+    /// Reads both copies of the log from the disk. Returns a clause on what is wrong, if anything is.
+    pub fn check_log(&self) -> Result<Option<String>> {
+        let (reader, folder, end) = {
+            let log = &self.writer()?.log;
+            (LogReader::open(&self.folder, log.generation)?, log.folder().to_owned(), log.bytes)
+        };
+        reader.bypass_cache();
+        Ok(reader.walk(0, Some(end), |_| Ok(()))?.fault(&folder))
+    }
+
+    /// Whether over half of the log is outdated, by more than `slack_bytes`, and there is room for a new one.
+    pub fn log_is_outdated(&self, slack_bytes: u64) -> Result<bool> {
+        let live_bytes = self.read(|it| Ok(it.database.sum.bytes + it.unfiled_bytes as u64))?;
+        Ok(self.writer()?.log.bytes > 2 * live_bytes + slack_bytes
+            && self.folder.room()?.free_bytes > 3 * live_bytes + slack_bytes)
+    }
+
+    /// Replaces the log with one that has only what the store holds now. Commits go on meanwhile.
+    /// If the old one is damaged, it is kept aside, and a clause on that is returned.
+    pub fn rewrite_log(&self) -> Result<Option<String>> {
+        let _alone = self.rewriting.lock().map_err(|_| StoreError::Closed)?;
+        let mut draft = Log::draft(&self.folder, self.writer()?.log.generation + 1)?;
+        let draft_folder = draft.folder().to_owned();
+        let filled = self.fill(&mut draft);
+        let mut writer = filled.inspect_err(|_| drop(fs::remove_dir_all(draft_folder)))?;
+        if let Err(error) = draft.publish(&self.folder) {
+            writer.failure = Some(error.to_string());
+            return Err(error.into());
         }
-        for number in count.. {
-            if !had_more || self.db.remove(piece_key(key, number))?.is_none() {
-                break;
+        let old = std::mem::replace(&mut writer.log, draft);
+        drop(writer);
+        let reader = LogReader::open(&self.folder, old.generation)?;
+        let state = if old.bytes == 0 {
+            LogState::default()
+        } else {
+            reader.walk(0, Some(old.bytes), |_| Ok(()))?
+        };
+        let is_longer = reader.lengths().iter().any(|length| *length > old.bytes);
+        let fault = state.fault(old.folder());
+        if fault.is_some() || is_longer {
+            self.folder.move_aside(old.folder())?;
+        } else {
+            remove_if_there(old.folder())?;
+        }
+        Ok(fault)
+    }
+
+    /// Gives `draft` all that the store holds, and returns with further commits held off.
+    fn fill(&self, draft: &mut Log) -> Result<MutexGuard<'_, Writer>> {
+        let (generation, mut copied_to, samples) = {
+            let log = &self.writer()?.log;
+            let samples = self.read(|it| Ok(Vec::from_iter(it.unfiled.values().cloned())))?;
+            (log.generation, log.bytes, samples)
+        };
+        // A log is never empty, or one that had been cut to nothing would pass for a new store's.
+        let first = Change { key: vec![0], ..Change::default() };
+        let (mut commit, mut bytes) =
+            (Commit { changes: vec![first], samples, filed: Vec::new() }, 0);
+        // The walk may see records of any age. The commits that are copied after it put them all right.
+        for key in self.keys(&[], &[u8::MAX]) {
+            let key = key?;
+            let change = Change { bytes: self.get_bytes(&key)?, key, is_prefix: false };
+            if bytes >= PAGE_BYTES {
+                draft.append(&std::mem::take(&mut commit).encode_to_vec())?;
+                bytes = 0;
             }
+            bytes += change.encoded_len();
+            commit.changes.push(change);
         }
-        Ok(())
-    }
-
-    /// sled's `flush` alone does not survive a power cut: it calls `sync_file_range`.
-    fn sync(&self) -> Result<()> {
-        let unsynced = || self.unsynced.write().expect("nothing panics with it");
-        let runs = std::mem::take(&mut *unsynced());
-        self.samples.sync(&runs).inspect_err(|_| unsynced().extend(&runs))?;
-        self.db.flush()?;
-        Ok(self.file.sync_data()?)
+        draft.append(&commit.encode_to_vec())?;
+        let mut copy_up_to = |draft: &mut Log, end| {
+            let copy = |payload: Option<Vec<u8>>| match payload {
+                Some(payload) => Ok(draft.append(&payload)?),
+                None => Err(StoreError::Damaged("both copies of its log lack a new commit".into())),
+            };
+            LogReader::open(&self.folder, generation)?.walk(copied_to, Some(end), copy)?;
+            copied_to = end;
+            Ok::<_, StoreError>(draft.sync()?)
+        };
+        // Each pass has less to copy and to sync, so the last holds the commits up only briefly.
+        for _ in 0..2 {
+            let end = self.writer()?.log.bytes;
+            copy_up_to(draft, end)?;
+        }
+        let writer = self.writer()?;
+        copy_up_to(draft, writer.log.bytes)?;
+        Ok(writer)
     }
 }

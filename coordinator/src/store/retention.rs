@@ -10,9 +10,9 @@ use ssdrig_model::text::{Complaint, check_name};
 use ssdrig_model::verdict::{self, Reference};
 use ssdrig_proto::{unix_ns, v1};
 
-use super::journal::Change;
+use super::folder::remove_if_there;
 use super::layout::{Table, ended_key, number};
-use super::{Batch, Result, Store, StoreError, missing};
+use super::{Batch, BayReader, Result, Store, StoreError};
 
 /// How many runs go in one commit, so that other work can come between.
 const PRUNED_AT_ONCE: usize = 100;
@@ -22,35 +22,14 @@ impl Store {
         self.all()
     }
 
-    /// With no `run`, it unpins the name.
-    pub fn pin(&self, who: &str, name: &str, run: Option<RunId>) -> Result<()> {
-        self.change(|batch| self.pin_into(batch, who, name, run))
-    }
-
-    pub(crate) fn pin_into(
-        &self,
-        batch: &mut Batch,
-        who: &str,
-        name: &str,
-        run: Option<RunId>,
-    ) -> Result<()> {
+    pub fn pin(&self, who: &str, name: &str, id: RunId) -> Result<()> {
         check_name(name)?;
-        let Some(id) = run else {
-            let all = self.baselines()?;
-            let unknown = || {
-                StoreError::NotFound(Complaint::unknown(
-                    "baseline",
-                    name,
-                    all.iter().map(|it| it.name.as_str()),
-                ))
-            };
-            batch.remove(all.iter().find(|it| it.name == name).ok_or_else(unknown)?);
-            return batch.audit(self, who, format!("unpinned the baseline {name}"));
-        };
-        let run = self.run(id)?.ok_or_else(|| StoreError::no_run(id))?;
+        let (_upkeep, mut batch) = (self.0.upkeep()?, Batch::default());
+        let run = self.run(id)?.ok_or_else(|| self.no_run(id))?;
         if run.outcome().is_none() {
             return Err(Complaint::new(format!("run {id} has not ended")).into());
-        } else if Results::of(&run).rows.iter().all(|row| row.trusted().is_none()) {
+        }
+        if Results::of(&run).rows.iter().all(|row| row.trusted().is_none()) {
             return Err(
                 Complaint::new(format!("run {id} has no figure that can be trusted")).into()
             );
@@ -58,75 +37,91 @@ impl Store {
         let old =
             self.find::<v1::Baseline>(name)?.map(|old| format!(", in place of run {}", old.run));
         batch.put(&v1::Baseline { name: name.to_owned(), run: id.0 });
-        batch.audit(
-            self,
-            who,
-            format!("pinned run {id} as the baseline {name}{}", old.unwrap_or_default()),
-        )
+        let what = format!("pinned run {id} as the baseline {name}{}", old.unwrap_or_default());
+        batch.audit(who, what, SystemTime::now());
+        self.commit(batch)
+    }
+
+    pub fn unpin(&self, who: &str, name: &str) -> Result<()> {
+        check_name(name)?;
+        let (all, mut batch) = (self.baselines()?, Batch::default());
+        let Some(baseline) = all.iter().find(|it| it.name == name) else {
+            let names = all.iter().map(|it| it.name.as_str());
+            return Err(StoreError::NotFound(Complaint::unknown("baseline", name, names)));
+        };
+        batch.remove(baseline);
+        batch.audit(who, format!("unpinned the baseline {name}"), SystemTime::now());
+        self.commit(batch)
     }
 
     /// The figures that the gates of `plan` need, from those of their baselines that are pinned.
     pub(crate) fn references(&self, plan: &Outline) -> Result<Vec<Reference>> {
         let mut found = Vec::new();
-        for v1::Baseline { name, run } in self.baselines()? {
+        for v1::Baseline { name, run: id } in self.baselines()? {
             if plan.gates.iter().any(|gate| gate.uses(&name)) {
-                let run = self.run(RunId(run))?.ok_or_else(missing)?;
+                let run = self.run(RunId(id))?.ok_or_else(|| self.no_run(RunId(id)))?;
                 found.extend(verdict::references(plan, &name, &Results::of(&run)));
             }
         }
         Ok(found)
     }
 
-    /// Deletes the runs that ended `before`, but for baselines. Returns how many.
-    pub fn prune(&self, who: &str, before: SystemTime) -> Result<u64> {
-        let mut all = 0;
-        while let count @ 1.. = self.change(|batch| self.prune_some(batch, who, before))? {
-            all += count;
-        }
-        Ok(all)
+    /// The keys in [`Table::Ended`] of the runs that ended `before`, and are no baselines.
+    fn prunable(&self, before: SystemTime) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
+        let pinned: HashSet<_> = self.baselines()?.into_iter().map(|it| it.run).collect();
+        let keys =
+            self.0.records.keys(&Table::Ended.key(&[]), &ended_key(unix_ns(before), RunId(0)));
+        Ok(keys.filter(move |key| !key.as_ref().is_ok_and(|key| pinned.contains(&number(key)))))
     }
 
-    pub(crate) fn prune_some(
-        &self,
-        batch: &mut Batch,
-        who: &str,
-        before: SystemTime,
-    ) -> Result<u64> {
-        let pinned: HashSet<_> = self.baselines()?.into_iter().map(|it| it.run).collect();
-        let mut doomed = Vec::new();
-        for key in self.records.keys(&Table::Ended.key(&[]), &ended_key(unix_ns(before), RunId(0)))
-        {
-            let key = key?;
-            if doomed.len() == PRUNED_AT_ONCE {
-                break;
-            } else if !pinned.contains(&number(&key)) {
+    pub(crate) fn count_prunable(&self, before: SystemTime) -> Result<usize> {
+        super::runs::count_keys(self.prunable(before)?)
+    }
+
+    /// Deletes the runs that ended `before`, but for baselines. Returns how many.
+    pub fn prune(&self, who: &str, before: SystemTime) -> Result<u64> {
+        let mut count = 0;
+        loop {
+            let (_upkeep, mut batch) = (self.0.upkeep()?, Batch::default());
+            let (mut doomed, mut bays) = (Vec::new(), Vec::new());
+            for key in self.prunable(before)?.take(PRUNED_AT_ONCE) {
+                let key = key?;
                 doomed.push(RunId(number(&key)));
+                bays.extend(self.remove_run(&mut batch, RunId(number(&key)))?);
                 batch.unset(key);
             }
+            let (Some(first), Some(last)) = (doomed.iter().min(), doomed.iter().max()) else {
+                return Ok(count);
+            };
+            let what = format!("deleted {} runs, from {first} to {last}", doomed.len());
+            batch.audit(who, what, SystemTime::now());
+            self.commit(batch)?;
+            // If a crash comes first, the next check removes these.
+            for path in bays.iter().flat_map(|bay| [bay.path(), bay.timeline_path()]) {
+                remove_if_there(&path)?;
+            }
+            count += doomed.len() as u64;
         }
-        doomed.sort_unstable();
-        for id in &doomed {
-            let key = self.header(*id)?.ok_or_else(missing)?.key;
-            let parts = self.records.keys(
-                &Table::Progress.key(&key),
-                &Table::Progress.key(&[&key[..], &[0xff; 4]].concat()),
-            );
-            let own = [Table::Summaries.run(*id), Table::Headers.run(*id), Table::Ids.key(&key)];
-            own.into_iter()
-                .map(Ok)
-                .chain(parts)
-                .chain(self.page_keys(*id, 0))
-                .try_for_each(|key| key.map(|key| batch.unset(key)))?;
-            batch.forget_visits(self, *id)?;
-            batch.changes.all.push(Change { samples_of: Some(id.0), ..Change::default() });
+    }
+
+    /// Each of a run's records has a key that begins with one of these, but that in [`Table::Ended`].
+    pub(super) fn prefixes_of(&self, id: RunId) -> Result<Vec<Vec<u8>>> {
+        use Table::{Bays, Damage, Events, Headers, Open, Summaries, Unvisited, Visited};
+        let tables = [Summaries, Headers, Open, Events, Bays, Damage, Unvisited, Visited];
+        let mut prefixes = Vec::from_iter(tables.map(|table| table.run(id)));
+        if let Some(header) = self.header(id)? {
+            prefixes.extend([Table::Ids, Table::Progress].map(|table| table.key(&header.key)));
         }
-        if let Some((first, last)) = doomed.first().zip(doomed.last()) {
-            batch.audit(
-                self,
-                who,
-                format!("deleted {} runs, from {first} to {last}", doomed.len()),
-            )?;
-        }
-        Ok(doomed.len() as u64)
+        prefixes.extend(self.visit_keys(id)?);
+        Ok(prefixes)
+    }
+
+    /// Has `batch` remove a run, but for its key in [`Table::Ended`]. Returns its bays, whose files stay.
+    pub(super) fn remove_run(&self, batch: &mut Batch, id: RunId) -> Result<Vec<BayReader>> {
+        self.prefixes_of(id)?.into_iter().for_each(|prefix| batch.unset_all(prefix));
+        let bays = self.bays(id)?;
+        let unfiled = bays.iter().map(|bay| &bay.unfiled).filter(|it| it.samples > 0);
+        batch.commit.filed.extend(unfiled.map(|it| it.all_filed()));
+        Ok(bays)
     }
 }

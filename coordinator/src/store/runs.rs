@@ -1,102 +1,86 @@
-//! Reading runs back, and storing those that were made elsewhere.
+//! Reading runs, the fleet and campaigns back.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
-use prost::Message;
-use ssdrig_model::event::Entry;
+use ssdrig_model::damage::Damage;
+use ssdrig_model::event::{Cell, Entry};
 use ssdrig_model::ids::{PartId, RunId, RunKey};
+use ssdrig_model::measurement::Sample;
 use ssdrig_model::run::{Header, Run, Summary};
-use ssdrig_model::text::counted;
-use ssdrig_proto::transport::PAGE_BYTES;
-use ssdrig_proto::{convert_all, unix_ns, v1};
+use ssdrig_model::text::{Complaint, counted};
+use ssdrig_model::timeline::{Detail, Timeline};
+use ssdrig_proto::{convert_all, time, unix_ns, v1};
 
-use super::history::Rollup;
-use super::layout::{Page, Progress, StoredHost, Table, ended_key, id_key, number, progress_key};
-use super::{Batch, Result, Store, StoreError, last_number, missing};
-use crate::fleet::{Fleet, Host, OpenRun, Write};
-
-/// How far a reader has come through a run.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Cursor {
-    page: u64,
-    /// `None` for a reader that wants no samples.
-    sample_bytes: Option<u64>,
-}
+use super::layout::{
+    Page, Progress, Record, StoredHost, Table, Unsettled, ended_key, id_key, number, progress_key,
+};
+use super::{BayReader, Result, Store, StoreError, last_number, missing};
+use crate::campaign::Campaigns;
+use crate::fleet::{Host, OpenRun};
 
 impl Store {
+    pub(super) fn last_id(&self) -> Result<RunId> {
+        last_number(self.keys(Table::Summaries)).map(RunId)
+    }
+
     pub(crate) fn next_id(&self) -> Result<RunId> {
-        Ok(self.ids.next(RunId(last_number(self.keys(Table::Summaries))?))?)
+        Ok(self.0.ids.next(self.last_id()?)?)
     }
 
     pub(crate) fn id_of(&self, key: RunKey) -> Result<Option<RunId>> {
-        Ok(self.records.get(&id_key(key))?.map(RunId))
+        Ok(self.0.records.get(&id_key(key))?.map(RunId))
     }
 
-    /// Stores a run that ended outside the queue, once however often it is given. Returns its
-    /// number, which is the header's own unless another run has that.
-    pub fn import(&self, header: Header, entries: Vec<Entry>) -> Result<RunId> {
-        self.change(|batch| self.import_into(batch, header, entries))
-    }
-
-    pub(crate) fn import_into(
-        &self,
-        batch: &mut Batch,
-        mut header: Header,
-        entries: Vec<Entry>,
-    ) -> Result<RunId> {
-        if let Some(id) = self.id_of(header.key)? {
-            return Ok(id);
-        }
-        if let Some(shortage) = self.room()?.shortage() {
-            return Err(StoreError::Full(shortage));
-        }
-        // A number from far ahead would use up all those below it.
-        if self.header(header.id)?.is_some() || header.id > self.ids.last()? {
-            header.id = self.next_id()?;
-        }
-        let id = header.id;
-        let run = Run::replay(header.clone(), entries.iter().filter(|it| it.is_within(0)).cloned());
-        assert!(run.outcome().is_some(), "only a run that has ended is imported");
-        let writes = [
-            Write::Opened(header.into()),
-            Write::Entries(id, entries),
-            Write::Summary(run.summary()),
-        ];
-        writes.into_iter().try_for_each(|write| batch.write(self, write))?;
-        batch.roll_up(Rollup::of(&run));
-        Ok(id)
-    }
-
-    /// The fleet as it was last committed.
-    pub fn fleet(&self) -> Result<Fleet> {
-        let (mut hosts, mut runs) = (Vec::new(), Vec::new());
+    pub fn hosts(&self) -> Result<Vec<Host>> {
+        let mut hosts = Vec::new();
         for StoredHost { hello, drained, reservations } in self.all()? {
             let v1::Hello { host: name, agent_id, version, drives, .. } = hello;
-            hosts.push(Host {
-                name,
-                agent_id,
-                version,
-                drives: convert_all(drives)?,
-                drained,
-                reservations,
-            });
+            let drives = convert_all(drives)?;
+            hosts.push(Host { name, agent_id, version, drives, drained, reservations });
         }
+        Ok(hosts)
+    }
+
+    pub fn open_runs(&self) -> Result<Vec<OpenRun>> {
+        let mut runs = Vec::new();
         for key in self.keys(Table::Open) {
             let key = key?;
-            let run = self
-                .fold(RunId(number(&key)), false, |run, entry| run.track(&entry))?
-                .ok_or_else(missing)?;
-            let stored = (0..run.header.parts())
-                .map(|index| Ok(self.progress(run.part_id(index))?.count))
-                .collect::<Result<_>>()?;
-            runs.push(OpenRun {
-                run,
-                cancelled: self.records.get(&key)?.ok_or_else(missing)?,
-                stored,
-            });
+            let id = RunId(number(&key));
+            let run = self.fold(id, |run, entry| run.track(&entry))?.ok_or_else(missing)?;
+            let mut stored = Vec::new();
+            for index in 0..run.header.parts() {
+                stored.push(self.progress(run.part_id(index))?.count);
+            }
+            for reader in self.bays(id)? {
+                let index = run.header.part_of(reader.bay);
+                let place = reader.file.place.max(reader.unfiled.place);
+                if place.attempt == run.part_id(index).attempt {
+                    stored[index as usize] = place.events.max(stored[index as usize]);
+                }
+            }
+            let cancelled = self.0.records.get(&key)?.ok_or_else(missing)?;
+            runs.push(OpenRun { run, cancelled, stored });
         }
-        Ok(Fleet::restore(hosts, runs))
+        Ok(runs)
+    }
+
+    /// The campaigns, for a coordinator that starts `now`.
+    pub fn campaigns(&self, now: SystemTime) -> Result<Campaigns> {
+        let mut last_nights = BTreeMap::new();
+        for key in self.keys(Table::Nights) {
+            let key = key?;
+            let name = key[1..].split(|byte| *byte == 0).next().unwrap_or_default();
+            last_nights.insert(String::from_utf8_lossy(name).into_owned(), number(&key));
+        }
+        let mut unsettled = Vec::new();
+        for record in self.all::<Unsettled>()? {
+            let night = self.find::<v1::Night>(record.key())?;
+            unsettled.extend(night.map(|night| (night, time(record.retry_unix_ns))));
+        }
+        Ok(Campaigns::restore(self.all()?, last_nights, unsettled, now))
     }
 
     /// Whether the store has all that a part's agent had to say.
@@ -105,7 +89,7 @@ impl Store {
     }
 
     fn progress(&self, part: PartId) -> Result<Progress> {
-        Ok(self.records.get(&progress_key(part))?.unwrap_or_default())
+        Ok(self.0.records.get(&progress_key(part))?.unwrap_or_default())
     }
 
     /// Up to `limit` runs with numbers below `before`, newest first.
@@ -115,42 +99,20 @@ impl Store {
 
     /// How many runs have numbers below `before`. It stops counting at `most`.
     pub fn count_runs(&self, before: RunId, most: usize) -> Result<usize> {
-        let keys = self.records.keys(&Table::Summaries.key(&[]), &Table::Summaries.run(before));
+        let keys = self.0.records.keys(&Table::Summaries.key(&[]), &Table::Summaries.run(before));
         count_keys(keys.take(most))
     }
 
     pub(crate) fn count_ended_since(&self, since: SystemTime) -> Result<usize> {
-        count_keys(self.records.keys(&ended_key(unix_ns(since), RunId(0)), &Table::Ended.end()))
+        count_keys(self.0.records.keys(&ended_key(unix_ns(since), RunId(0)), &Table::Ended.end()))
     }
 
     /// Up to `limit` of the runs that have ended `since`, the last to end first.
     pub(crate) fn ended_since(&self, since: SystemTime, limit: usize) -> Result<Vec<Summary>> {
         let keys =
-            self.records.keys(&ended_key(unix_ns(since), RunId(0)), &Table::Ended.end()).rev();
+            self.0.records.keys(&ended_key(unix_ns(since), RunId(0)), &Table::Ended.end()).rev();
         let keys = keys.take(limit).map(|key| Ok(Table::Summaries.run(RunId(number(&key?)))));
         Ok(convert_all(self.read_all::<v1::RunSummary>(keys).collect::<Result<_>>()?)?)
-    }
-
-    pub(crate) fn has_ended(&self, id: RunId) -> Result<bool> {
-        Ok(self.records.get_bytes(&Table::Open.run(id))?.is_none())
-    }
-
-    /// Without its samples.
-    pub fn run(&self, id: RunId) -> Result<Option<Run>> {
-        self.sampled_run(id, 0)
-    }
-
-    /// With the samples of its first `bays`.
-    pub fn sampled_run(&self, id: RunId, bays: u32) -> Result<Option<Run>> {
-        self.fold(id, bays > 0, |run, entry| {
-            if entry.is_within(bays) {
-                run.apply(entry);
-            }
-        })
-    }
-
-    pub(crate) fn sample_bytes(&self, id: RunId) -> Result<u64> {
-        self.records.samples_length(id)
     }
 
     /// Up to `limit` of a campaign's nights with numbers below `before`, newest first.
@@ -186,60 +148,115 @@ impl Store {
         Ok(())
     }
 
+    pub(crate) fn has_ended(&self, id: RunId) -> Result<bool> {
+        Ok(self.0.records.get_bytes(&Table::Open.run(id))?.is_none())
+    }
+
+    pub(crate) fn header(&self, id: RunId) -> Result<Option<v1::RunHeader>> {
+        self.0.records.get(&Table::Headers.run(id))
+    }
+
+    /// Why the store does not have a run.
+    pub(crate) fn no_run(&self, id: RunId) -> StoreError {
+        match self.damage_of(id).map(|mut damage| damage.pop()) {
+            Ok(Some(damage)) => StoreError::Lost(damage),
+            Ok(None) => StoreError::NotFound(
+                Complaint::new(format!("there is no run {id}")).help("`ssdrig runs` lists them"),
+            ),
+            Err(error) => error,
+        }
+    }
+
+    /// What a repair, a restore or an upgrade has recorded as lost from a run.
+    pub(crate) fn damage_of(&self, id: RunId) -> Result<Vec<Damage>> {
+        let all = self.read_all::<v1::Damage>(self.keys_under(&Table::Damage.run(id)));
+        Ok(all
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .filter(|it| it.run.is_some())
+            .map(Into::into)
+            .collect())
+    }
+
+    /// Without its samples or its timelines.
+    pub fn run(&self, id: RunId) -> Result<Option<Run>> {
+        self.fold(id, Run::apply)
+    }
+
     pub(super) fn fold(
         &self,
         id: RunId,
-        with_samples: bool,
         mut take: impl FnMut(&mut Run, Entry),
     ) -> Result<Option<Run>> {
         let Some(header) = self.header(id)? else { return Ok(None) };
         let mut run = Run::new(header.try_into()?);
-        let mut cursor = self.cursor(id, with_samples, false)?;
-        while let Some(entries) = self.next_page(id, &mut cursor)? {
-            convert_all(entries)?.into_iter().for_each(|entry| take(&mut run, entry));
+        for page in self.pages(id, 1..=self.last_page(id)?) {
+            for entry in page? {
+                take(&mut run, entry.try_into()?);
+            }
         }
-        Ok(Some(run))
+        run.damage = self.damage_of(id)?;
+        // A run that was pruned before its pages were counted must not pass for one that has none.
+        Ok(self.0.records.get_bytes(&id_key(run.header.key))?.map(|_| run))
     }
 
-    pub(crate) fn header(&self, id: RunId) -> Result<Option<v1::RunHeader>> {
-        self.records.get(&Table::Headers.run(id))
+    /// A run's events but its samples are in pages, which count from 1.
+    pub(crate) fn last_page(&self, id: RunId) -> Result<u64> {
+        last_number(self.keys_under(&Table::Events.run(id)))
     }
 
-    /// A cursor at the start of a run's events, and of the samples that it has or of those that are to come.
-    pub(crate) fn cursor(&self, id: RunId, old_samples: bool, new_samples: bool) -> Result<Cursor> {
-        let start = if old_samples { 0 } else { self.records.samples_length(id)? };
-        Ok(Cursor { page: 0, sample_bytes: (old_samples || new_samples).then_some(start) })
-    }
-
-    /// The next page of events, or once there is none, of samples.
-    pub(crate) fn next_page(
+    pub(crate) fn pages(
         &self,
         id: RunId,
-        cursor: &mut Cursor,
-    ) -> Result<Option<Vec<v1::Entry>>> {
-        if let Some(key) = self.page_keys(id, cursor.page).next().transpose()? {
-            cursor.page = number(&key) + 1;
-            return Ok(Some(self.records.get::<Page>(&key)?.ok_or_else(missing)?.entries));
-        }
-        let Some(offset) = &mut cursor.sample_bytes else { return Ok(None) };
-        let bytes = self.records.samples().read(id, *offset, PAGE_BYTES)?;
-        let (mut rest, mut entries) = (&bytes[..], Vec::new());
-        // The last may be cut by the page's end, or be on its way.
-        while prost::decode_length_delimiter(rest)
-            .is_ok_and(|length| prost::length_delimiter_len(length) + length <= rest.len())
-        {
-            entries.push(v1::Entry::decode_length_delimited(&mut rest)?);
-        }
-        *offset += (bytes.len() - rest.len()) as u64;
-        Ok(Some(entries).filter(|it| !it.is_empty()))
+        numbers: RangeInclusive<u64>,
+    ) -> impl Iterator<Item = Result<Vec<v1::Entry>>> + Send + use<> {
+        let store = self.clone();
+        numbers.map(move |number| {
+            match store.0.records.get::<Page>(&Table::Events.page(id, number))? {
+                Some(page) => Ok(page.entries),
+                // The repair that found the page lost has recorded that, and every reader is told.
+                None if !store.damage_of(id)?.is_empty() => Ok(Vec::new()),
+                None if store.header(id)?.is_none() => Err(store.no_run(id)),
+                None => Err(StoreError::Damaged(format!("run {id} lacks some of its events"))),
+            }
+        })
     }
 
-    pub(super) fn page_keys(
+    pub(crate) fn bays(&self, id: RunId) -> Result<Vec<BayReader>> {
+        self.0.records.bays(id, 0..u32::MAX)
+    }
+
+    /// A bay's timeline as a report of its whole run shows it, and what that lacks.
+    pub(crate) fn timeline(
+        &self,
+        header: &Header,
+        bay: &BayReader,
+    ) -> Result<(Timeline, Option<Damage>)> {
+        let (mut timeline, lost) = bay.timeline(Detail::for_one_bay(header))?;
+        timeline.reduce(Detail::for_all_bays(header));
+        Ok((timeline, self.found_lost(bay, lost)?))
+    }
+
+    /// All of a run's samples in the order of its rows, and what they lack. Only the reading of each
+    /// sample is left to the iterator, which does not keep the store open.
+    pub fn samples(
         &self,
         id: RunId,
-        from: u64,
-    ) -> impl DoubleEndedIterator<Item = Result<Vec<u8>>> {
-        self.records.keys(&Table::Events.page(id, from), &Table::Events.page(id, u64::MAX))
+    ) -> Result<(impl Iterator<Item = Result<(Cell, Sample)>> + Send + use<>, Vec<Damage>)> {
+        self.samples_in(self.bays(id)?)
+    }
+
+    pub(crate) fn samples_in(
+        &self,
+        bays: Vec<BayReader>,
+    ) -> Result<(impl Iterator<Item = Result<(Cell, Sample)>> + Send + use<>, Vec<Damage>)> {
+        let (mut surveyed, mut damage) = (Vec::new(), Vec::new());
+        for bay in bays {
+            let survey = bay.survey()?;
+            damage.extend(self.found_lost(&bay, survey.lost)?);
+            surveyed.push((bay, survey));
+        }
+        Ok((surveyed.into_iter().flat_map(|(bay, survey)| bay.into_samples(survey)), damage))
     }
 }
 

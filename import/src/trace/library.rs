@@ -16,6 +16,7 @@ use super::{Op, Request, Stats, synthetic};
 
 /// It ends with the format's version.
 const MAGIC: &[u8] = b"ssdrig trace 1\n";
+const DRAFT_PREFIX: &str = ".tmp";
 const OPS: [Op; 4] = [Op::Read, Op::Write, Op::Trim, Op::Flush];
 
 #[derive(Debug, Clone)]
@@ -48,11 +49,26 @@ impl Library {
 
     pub fn receive(&self) -> io::Result<Incoming> {
         fs::create_dir_all(&self.folder)?;
-        Ok(Incoming {
-            library: self.clone(),
-            draft: BufWriter::new(NamedTempFile::new_in(&self.folder)?),
-            hash: Sha256::new(),
-        })
+        // Nobody may clear the new draft away before it is locked.
+        let folder = File::open(&self.folder)?;
+        folder.lock()?;
+        self.clear_drafts()?;
+        let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(&self.folder)?;
+        draft.as_file().lock()?;
+        Ok(Incoming { library: self.clone(), draft: BufWriter::new(draft), hash: Sha256::new() })
+    }
+
+    /// Removes the drafts of processes that were killed. One that is being written is locked.
+    fn clear_drafts(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.folder)? {
+            let entry = entry?;
+            if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes())
+                && File::open(entry.path()).is_ok_and(|draft| draft.try_lock().is_ok())
+            {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        Ok(())
     }
 
     /// The inner error is the first of the `requests`' own.
@@ -100,11 +116,37 @@ impl Library {
         Ok(Box::new(std::iter::from_fn(move || unpack(&mut file, &mut at_ns).transpose())))
     }
 
-    /// Checks its copy against the hash. A damaged one is removed, so that it will be sent again.
+    /// The traces that it has, sound or not.
+    pub fn hashes(&self) -> io::Result<Vec<TraceHash>> {
+        let entries = match fs::read_dir(&self.folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries?,
+        };
+        let mut hashes = Vec::new();
+        for entry in entries {
+            let mut hash = TraceHash([0; 32]);
+            if hex::decode_to_slice(entry?.file_name().as_encoded_bytes(), &mut hash.0).is_ok() {
+                hashes.push(hash);
+            }
+        }
+        hashes.sort_unstable();
+        Ok(hashes)
+    }
+
+    /// Checks its copy against the hash. A damaged one is set aside, so that it will be sent again.
     pub fn has_intact(&self, hash: TraceHash) -> io::Result<bool> {
         if !self.has(hash) {
             return Ok(false);
         }
+        let is_sound = self.is_sound(hash)?;
+        if !is_sound {
+            fs::rename(self.path(hash), self.path(hash).with_extension("damaged"))?;
+        }
+        Ok(is_sound)
+    }
+
+    /// Whether its copy, which must exist, has this hash.
+    pub fn is_sound(&self, hash: TraceHash) -> io::Result<bool> {
         let (mut file, mut found) =
             (BufReader::with_capacity(1 << 16, File::open(self.path(hash))?), Sha256::new());
         while let piece @ [_, ..] = file.fill_buf()? {
@@ -112,11 +154,7 @@ impl Library {
             found.update(piece);
             file.consume(length);
         }
-        if TraceHash(found.finalize().into()) == hash {
-            Ok(true)
-        } else {
-            fs::remove_file(self.path(hash)).map(|()| false)
-        }
+        Ok(TraceHash(found.finalize().into()) == hash)
     }
 
     /// Reads a trace through, and checks it.

@@ -215,7 +215,7 @@ mod tests {
             "pattern = 'full'",
             "flush_every = 4",
             "write_cache = 'off'",
-            "zones = [{ ios = '80%', span = '20%' }]",
+            "hot_zones = [{ ios = '80%', span = '20%' }]",
         ];
         let all =
             settings.map(|it| fingerprint(&format!("do = 'random-write', duration = '1s', {it}")));

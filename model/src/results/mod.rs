@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use crate::drive::Drive;
-use crate::event::{Cell, Outcome, Status};
-use crate::measurement::{Measurement, Sample};
+use crate::event::{Cell, Outcome, Status, StepResult};
+use crate::measurement::Measurement;
 use crate::note::{Note, Validity};
 use crate::plan::StepOutline;
 
@@ -16,7 +16,8 @@ mod streams;
 mod tests;
 mod total;
 
-use crate::run::{CellRecord, Run};
+use crate::run::Run;
+use crate::timeline::StepTimeline;
 pub use doubts::{Doubt, Doubts, Source};
 pub use series::Series;
 use series::{note_noise, settle_rounds};
@@ -43,7 +44,7 @@ pub struct Row<'a> {
     /// The notes of the steps that prepared its drive. [`Doubts`] joins them to its own.
     inherited: Arc<[Doubt]>,
     pub measurement: Option<&'a Measurement>,
-    pub samples: &'a [Sample],
+    pub timeline: Option<&'a StepTimeline>,
     /// False if a later attempt has taken its place. It is then in no figure but its own.
     pub stands: bool,
     /// False also for a round before the window over which steady figures are taken.
@@ -87,8 +88,8 @@ impl<'a> Results<'a> {
 }
 
 impl<'a> Row<'a> {
-    fn new(run: &'a Run, cell: Cell, record: Option<&'a CellRecord>) -> Self {
-        let result = record.and_then(|record| record.result.as_ref());
+    fn new(run: &'a Run, cell: Cell, record: Option<&'a Option<Box<StepResult>>>) -> Self {
+        let result = record.and_then(Option::as_deref);
         let (status, notes) = match (result, run.part_of(cell.bay).ending_of(cell.attempt)) {
             (Some(result), _) => (result.status, result.notes.clone()),
             (None, None) if record.is_some() => (Status::Running, Vec::new()),
@@ -110,7 +111,7 @@ impl<'a> Row<'a> {
             notes,
             inherited: Arc::default(),
             measurement: result.and_then(|result| result.measurement.as_ref()),
-            samples: record.map_or(&[], |record| &record.samples),
+            timeline: run.timelines.get(&cell.bay).and_then(|it| it.steps().get(&cell)),
             stands: true,
             counts: true,
             is_latest: true,

@@ -8,11 +8,12 @@ use std::time::SystemTime;
 
 pub use header::{Header, Terms};
 
+use crate::damage::Damage;
 use crate::drive::Drive;
 use crate::event::{Cell, Ending, Entry, Event, Outcome, Status, StepResult};
 use crate::health::Checkup;
 use crate::ids::{PartId, RunId};
-use crate::measurement::Sample;
+use crate::timeline::{Detail, Timeline};
 use crate::verdict::Answer;
 
 /// The most rows in one run: its drives times its steps.
@@ -22,7 +23,12 @@ pub const MAX_ROWS: usize = 1_000_000;
 pub struct Run {
     pub header: Header,
     pub parts: Vec<Part>,
-    pub cells: BTreeMap<Cell, CellRecord>,
+    /// Each step that has begun, with its result if it has ended.
+    pub cells: BTreeMap<Cell, Option<Box<StepResult>>>,
+    /// By bay. Empty unless the reader asked for them, or heard the samples.
+    pub timelines: BTreeMap<u32, Timeline>,
+    /// What the store could not give of what the reader asked for.
+    pub damage: Vec<Damage>,
     pub checkups: Vec<Checkup>,
     /// What its gates say. Drives that run apart are judged as each one ends, and drives that run
     /// together once they all have.
@@ -82,13 +88,6 @@ impl Part {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct CellRecord {
-    /// Empty unless the reader asked for samples.
-    pub samples: Vec<Sample>,
-    pub result: Option<StepResult>,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Queued,
@@ -144,6 +143,8 @@ impl Run {
             header,
             parts,
             cells: BTreeMap::new(),
+            timelines: BTreeMap::new(),
+            damage: Vec::new(),
             checkups: Vec::new(),
             answers: Vec::new(),
             failed_bays: BTreeMap::new(),
@@ -220,13 +221,14 @@ impl Run {
                 self.cells.entry(cell).or_default();
             }
             Event::Sampled(cell, sample) => {
-                self.cells.entry(cell).or_default().samples.push(sample)
+                let detail = Detail::for_all_bays(&self.header);
+                self.timelines.entry(cell.bay).or_default().push(cell, &sample, detail);
             }
             Event::StepEnded(cell, result) => {
                 if result.status == Status::Failed {
                     self.note_failure(cell.bay, &result);
                 }
-                self.cells.entry(cell).or_default().result = Some(*result);
+                self.cells.insert(cell, Some(result));
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
-use super::{CellRecord, Header, Run};
+use super::{Header, Run};
 use crate::event::{Cell, Outcome, StepResult};
 use crate::health::Moment;
 use crate::results::Results;
@@ -176,9 +176,8 @@ impl Run {
         let mut alone = Run::new(Header { bays: 1, references, ..self.header.clone() });
         alone.parts[0] = self.part_of(bay).clone();
         let first_cell = |bay| Cell { bay, step: 0, attempt: 0 };
-        for (cell, record) in self.cells.range(first_cell(bay)..first_cell(bay + 1)) {
-            let record = CellRecord { samples: Vec::new(), result: record.result.clone() };
-            alone.cells.insert(Cell { bay: 0, ..*cell }, record);
+        for (cell, result) in self.cells.range(first_cell(bay)..first_cell(bay + 1)) {
+            alone.cells.insert(Cell { bay: 0, ..*cell }, result.clone());
         }
         for answer in verdict::answers(&Results::of(&alone)) {
             self.answers.push(Answer { bay, ..answer });
@@ -244,6 +243,16 @@ mod tests {
         let refused = halted(Outcome::Refused, "it is mounted");
         let run = run(GATED, [(0, refused), (1, filled(1, 99)), (1, ended(Outcome::Passed))]);
         assert_eq!(run.reasons(), ["a gate failed", "it is mounted", "a gate is inconclusive"]);
+    }
+
+    /// If the work were cubic in the reasons, this would never end.
+    #[test]
+    fn ten_thousand_drives_can_each_have_a_reason_of_their_own() {
+        let mut run = Run::new(header(APART, 10_000));
+        for part in 0..10_000 {
+            run.track(&Entry { part, event: halted(Outcome::Refused, &format!("reason {part}")) });
+        }
+        assert_eq!(run.summary().more_reasons, 9999);
     }
 
     #[test]

@@ -11,6 +11,7 @@ mod run;
 mod session;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 use std::time::{Duration, SystemTime};
 

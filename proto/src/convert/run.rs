@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ssdrig_model::damage::Damage;
 use ssdrig_model::drive::Isolation;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::ids::{RunId, RunKey};
@@ -69,6 +70,22 @@ impl TryFrom<v1::RunHeader> for Header {
             },
             references: convert_all(header.references)?,
         })
+    }
+}
+
+impl From<&Damage> for v1::Damage {
+    fn from(damage: &Damage) -> Self {
+        Self {
+            run: damage.run.map(|id| id.0),
+            what: damage.what.clone(),
+            repaired: damage.is_repaired,
+        }
+    }
+}
+
+impl From<v1::Damage> for Damage {
+    fn from(v1::Damage { run, what, repaired }: v1::Damage) -> Self {
+        Self { run: run.map(RunId), what, is_repaired: repaired }
     }
 }
 

@@ -45,7 +45,7 @@ impl From<&FromAgent> for v1::OpenSessionRequest {
                 entries: entries.iter().map(Into::into).collect(),
             }),
         };
-        Self { message: Some(message) }
+        Self { message: Some(message), sent_unix_ns: None }
     }
 }
 

@@ -1,10 +1,9 @@
 //! A comparison for people.
 
-use indexmap::IndexSet;
-
 use super::{Comparison, Difference, Side, letter};
 use crate::document::{Document, Section};
 use crate::footnotes::Footnotes;
+use crate::format::Subject;
 use crate::run::appendix;
 use crate::words;
 
@@ -20,14 +19,9 @@ pub(super) fn of(comparison: &Comparison) -> Document {
         )
     };
     let empty = steps.is_empty().then(|| "No step has such a figure.".to_owned());
-    let runs = IndexSet::<_>::from_iter(sides.iter().map(|side| side.run.header.id.to_string()));
     let mut footnotes = Footnotes::default();
     Document {
-        title: format!(
-            "Comparison of {} {}",
-            if runs.len() == 1 { "the drives of run" } else { "runs" },
-            Vec::from_iter(runs).join(", ")
-        ),
+        title: comparison.title(),
         lead: sides.iter().enumerate().map(legend).chain(empty).collect(),
         doubts: warnings.iter().map(|warning| ("Warning", warning.clone())).collect(),
         sections: vec![figures(comparison, &mut footnotes)],

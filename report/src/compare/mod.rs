@@ -4,6 +4,7 @@ mod conditions;
 mod document;
 
 use std::fmt;
+use std::io::{self, Write};
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
@@ -16,7 +17,7 @@ use ssdrig_model::text::counted;
 
 use crate::chart::{self, Chart, Figure};
 use crate::document::Document;
-use crate::format::{Case, Options, Sheet, Subject, Suite, Tested};
+use crate::format::{Case, Sheet, Subject, Suite, Tested, write_json};
 use crate::run::json;
 use crate::{SCHEMA, words};
 
@@ -161,6 +162,13 @@ impl<'a> Comparison<'a> {
 }
 
 impl Subject for Comparison<'_> {
+    fn title(&self) -> String {
+        let runs =
+            IndexSet::<_>::from_iter(self.sides.iter().map(|it| it.run.header.id.to_string()));
+        let what = if runs.len() == 1 { "the drives of run" } else { "runs" };
+        format!("Comparison of {what} {}", Vec::from_iter(runs).join(", "))
+    }
+
     fn document(&self) -> Document {
         document::of(self)
     }
@@ -196,7 +204,7 @@ impl Subject for Comparison<'_> {
             .collect()
     }
 
-    fn json(&self, _: Options) -> Value {
+    fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         let side = |Side { run, drive, .. }: &Side| {
             json!({
                 "run": run.header.id.to_string(),
@@ -209,16 +217,17 @@ impl Subject for Comparison<'_> {
                 Value::from_iter((0..self.sides.len()).map(|index| self.value_json(index, title)));
             json!({"step": step.name, "point": json::point(&step.point), "stream": step.place.stream, "values": values})
         };
-        json!({
+        let whole = json!({
             "schema": SCHEMA,
             "metric": self.metric.name(),
             "sides": self.sides.iter().map(side).collect::<Value>(),
             "warnings": Vec::from_iter(&self.warnings),
             "lines": self.steps.iter().map(line).collect::<Value>(),
-        })
+        });
+        write_json(&whole, out)
     }
 
-    fn fill(&self, sheet: &mut Sheet, _: Options) {
+    fn write_csv(&self, sheet: &mut Sheet) -> io::Result<()> {
         let naming = [
             "step",
             "point",
@@ -243,7 +252,7 @@ impl Subject for Comparison<'_> {
             "difference/detectable",
             "flush_mean",
         ];
-        sheet.line(naming.iter().chain(&figures).map(|it| it.replace('/', "_")));
+        sheet.line(naming.iter().chain(&figures).map(|it| it.replace('/', "_")))?;
         for (title, step) in &self.steps {
             for (index, Side { run, drive, series }) in self.sides.iter().enumerate() {
                 let Some((series, value)) = series.get(*title).zip(self.value_json(index, title))
@@ -269,9 +278,10 @@ impl Subject for Comparison<'_> {
                     naming
                         .into_iter()
                         .chain(figures.map(|path| json!(value.pointer(&format!("/{path}"))))),
-                );
+                )?;
             }
         }
+        Ok(())
     }
 
     /// A step fails where it is detectably worse than on the first side. Without repeats, none can pass.

@@ -6,28 +6,29 @@ mod junit;
 mod markdown;
 pub(crate) mod terminal;
 
-use serde_json::Value;
+use std::io::{self, Write};
+
+use serde::Serialize;
 
 pub(crate) use self::csv::Sheet;
 pub(crate) use self::junit::{Case, Suite, Tested};
 use crate::chart::Chart;
 use crate::document::Document;
 
-/// What a report is about, in each of the shapes that the formats are made from.
+/// What a report is about, in each of the shapes that the formats are made from. JSON and CSV are
+/// written as they are made, because they may be far larger than the memory.
 pub trait Subject {
+    fn title(&self) -> String;
     fn document(&self) -> Document;
     fn charts(&self) -> Vec<Chart>;
-    fn json(&self, options: Options) -> Value;
-    fn fill(&self, sheet: &mut Sheet, options: Options);
+    fn write_json(&self, out: &mut dyn Write) -> io::Result<()>;
+    fn write_csv(&self, sheet: &mut Sheet) -> io::Result<()>;
     fn suites(&self) -> Vec<Suite>;
 }
 
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Options {
-    /// Whether JSON is to have each second's sample too, and CSV those instead.
-    pub samples: bool,
-    /// The terminal's width, if there is one.
-    pub columns: Option<usize>,
+pub(crate) fn write_json(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,22 +61,29 @@ impl Format {
         Self::ALL.into_iter().find(|it| it.2.eq_ignore_ascii_case(extension)).map(|it| it.0)
     }
 
-    /// Whether it draws a run's samples.
-    pub fn draws_samples(self) -> bool {
+    /// Whether it draws a run's timelines.
+    pub fn draws_timelines(self) -> bool {
         match self {
             Self::Table | Self::Html => true,
             Self::Markdown | Self::Csv | Self::Json | Self::Junit => false,
         }
     }
 
-    pub fn render(self, subject: &dyn Subject, options: Options) -> String {
-        match self {
-            Self::Table => terminal::render(&subject.document(), options.columns),
+    /// `columns` is the terminal's width, if `out` is one.
+    pub fn write(
+        self,
+        subject: &dyn Subject,
+        columns: Option<usize>,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let text = match self {
+            Self::Json => return subject.write_json(out),
+            Self::Csv => return Sheet::write(out, |sheet| subject.write_csv(sheet)),
+            Self::Table => terminal::render(&subject.document(), columns),
             Self::Markdown => markdown::render(&subject.document()),
-            Self::Csv => csv::render(|sheet| subject.fill(sheet, options)),
-            Self::Json => format!("{:#}\n", subject.json(options)),
             Self::Html => html::render(&subject.document(), &subject.charts()),
             Self::Junit => junit::render(&subject.suites()),
-        }
+        };
+        out.write_all(text.as_bytes())
     }
 }

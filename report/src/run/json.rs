@@ -1,25 +1,35 @@
 //! A run as JSON. Programs depend on these names: add to them, and never change one.
 
+use std::cell::RefCell;
+use std::io::{self, Write};
 use std::time::Duration;
 
+use serde::ser::{Error as _, SerializeMap, SerializeSeq};
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 use ssdrig_model::drive::{Drive, EraseMethod, Medium, Setup};
 use ssdrig_model::event::Outcome;
 use ssdrig_model::histogram::Histogram;
-use ssdrig_model::measurement::{Latencies, Limit, Measurement, Sample, Tally};
+use ssdrig_model::measurement::{Latencies, Limit, Measurement, Percentiles, Sample, Tally};
 use ssdrig_model::plan::{Point, Report};
 use ssdrig_model::results::{Doubt, Doubts, Rates, Results, Row, StreamTotal, Total};
 use ssdrig_model::verification::{Flaw, Verification};
 
-use super::{gates, replay};
+use super::{Samples, gates, replay};
 use crate::exhibit::Exhibit;
 use crate::footnotes::Footnotes;
 use crate::words::{self, timestamp};
 use crate::{SCHEMA, health};
 
-pub fn run(results: &Results, with_samples: bool) -> Value {
+/// The lists that grow with the run are made an item at a time.
+pub(super) fn write(
+    results: &Results,
+    samples: Option<Samples>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let (run, header) = (results.run, &results.run.header);
-    json!({
+    let samples = samples.map(RefCell::new);
+    let start = json!({
         "schema": SCHEMA,
         "run": header.id.to_string(),
         "plan": header.outline.name,
@@ -27,6 +37,7 @@ pub fn run(results: &Results, with_samples: bool) -> Value {
         "state": run.state().name(),
         "verdict": run.outcome().map(Outcome::verdict),
         "reasons": run.reasons(),
+        "damage": run.damage.iter().map(|damage| damage.what.as_str()).collect::<Value>(),
         "submitted": timestamp(header.submitted).to_string(),
         "ended": run.ended().map(|at| timestamp(at).to_string()),
         "submitter": header.terms.submitter,
@@ -35,13 +46,63 @@ pub fn run(results: &Results, with_samples: bool) -> Value {
         "sets": header.source.sets,
         "shorten": header.source.shorten,
         "drives": run.drives().map(drive).collect::<Value>(),
-        "results": results.rows.iter().map(|it| row(it, with_samples)).collect::<Value>(),
-        "health": run.histories().map(|(drive, checkups)| health::history_json(drive, &checkups)).collect::<Value>(),
-        "gates": gates::json(run),
-        "totals": results.totals.iter().map(total).collect::<Value>(),
-        "stream_totals": results.stream_totals().map(|it| stream_total(&it)).collect::<Value>(),
-        "reports": header.outline.reports.iter().map(|it| report(it, results)).collect::<Value>(),
-    })
+    });
+    let rows = || {
+        results.rows.iter().map(|it| RowJson {
+            figures: row(it),
+            samples: samples.as_ref().map(|samples| SamplesJson(it, samples)),
+        })
+    };
+    let histories =
+        || run.histories().map(|(drive, checkups)| health::history_json(drive, &checkups));
+    let mut serializer = serde_json::Serializer::pretty(&mut *out);
+    let mut keys = serializer.serialize_map(None)?;
+    for (key, value) in start.as_object().expect("it was made as one") {
+        keys.serialize_entry(key, value)?;
+    }
+    keys.serialize_entry("results", &List(rows))?;
+    keys.serialize_entry("health", &List(histories))?;
+    keys.serialize_entry("gates", &gates::json(run))?;
+    keys.serialize_entry("totals", &List(|| results.totals.iter().map(total)))?;
+    keys.serialize_entry(
+        "stream_totals",
+        &List(|| results.stream_totals().map(|it| stream_total(&it))),
+    )?;
+    keys.serialize_entry(
+        "reports",
+        &List(|| header.outline.reports.iter().map(|it| report(it, results))),
+    )?;
+    SerializeMap::end(keys)?;
+    writeln!(out)
+}
+
+/// A list whose items are made as they are written.
+struct List<F>(F);
+
+impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for List<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0())
+    }
+}
+
+#[derive(Serialize)]
+struct RowJson<'a, 'b> {
+    #[serde(flatten)]
+    figures: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    samples: Option<SamplesJson<'a, 'b>>,
+}
+
+struct SamplesJson<'a, 'b>(&'a Row<'a>, &'a RefCell<Samples<'b>>);
+
+impl Serialize for SamplesJson<'_, '_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut list = serializer.serialize_seq(None)?;
+        while let Some(next) = self.1.borrow_mut().next_of(self.0).map_err(S::Error::custom)? {
+            list.serialize_element(&sample(&next))?;
+        }
+        list.end()
+    }
 }
 
 pub fn drive(drive: &Drive) -> Value {
@@ -96,7 +157,7 @@ pub fn point(point: &Point) -> Value {
     Value::Object(coordinates.collect::<Map<_, _>>())
 }
 
-pub(super) fn row(row: &Row, with_samples: bool) -> Value {
+pub(super) fn row(row: &Row) -> Value {
     let measured = row.measurement;
     let seconds = |time: fn(&Measurement) -> Option<Duration>| {
         measured.and_then(time).map(|it| it.as_secs_f64())
@@ -125,10 +186,10 @@ pub(super) fn row(row: &Row, with_samples: bool) -> Value {
         "busy_seconds": seconds(|it| it.busy),
         "gap_seconds": seconds(|it| it.gap),
         "mean_queue_depth": measured.and_then(Measurement::mean_queue_depth),
-        "read": measured.and_then(|it| direction(&it.tallies.read, it.elapsed, Some(&it.histograms.read))),
-        "write": measured.and_then(|it| direction(&it.tallies.write, it.elapsed, Some(&it.histograms.write))),
-        "trim": measured.and_then(|it| direction(&it.tallies.trim, it.elapsed, Some(&it.histograms.trim))),
-        "flush": measured.and_then(|it| direction(&it.tallies.flush, it.elapsed, Some(&it.histograms.flush))),
+        "read": measured.and_then(|it| direction(&it.tallies.read, it.elapsed, &it.histograms.read)),
+        "write": measured.and_then(|it| direction(&it.tallies.write, it.elapsed, &it.histograms.write)),
+        "trim": measured.and_then(|it| direction(&it.tallies.trim, it.elapsed, &it.histograms.trim)),
+        "flush": measured.and_then(|it| direction(&it.tallies.flush, it.elapsed, &it.histograms.flush)),
         "warmup": measured.and_then(|it| it.warmup).map(|it| json!({
             "seconds": it.length.as_secs_f64(),
             "read_bytes": it.read_bytes,
@@ -148,34 +209,37 @@ pub(super) fn row(row: &Row, with_samples: bool) -> Value {
     value["unsent_ios"] =
         json!(measured.filter(|it| it.lag.is_some()).map(|it| it.tallies.transfers().unsent));
     value["paused_seconds"] = json!(seconds(|it| it.paused));
-    if with_samples {
-        value["samples"] = row.samples.iter().map(sample).collect();
-    }
     value
 }
 
-fn direction(tally: &Tally, elapsed: Duration, histogram: Option<&Histogram>) -> Option<Value> {
-    Some(json!({
+fn direction(tally: &Tally, elapsed: Duration, histogram: &Histogram) -> Option<Value> {
+    rates(tally, elapsed, Percentiles::of(tally, histogram))
+}
+
+fn rates(tally: &Tally, elapsed: Duration, percentiles: Option<Percentiles>) -> Option<Value> {
+    let latency = latency(tally, percentiles)?;
+    let mut rates = json!({
         "ios": tally.ios,
         "bytes": tally.bytes,
         "iops": tally.iops(elapsed),
         "mb_per_s": tally.mb_per_s(elapsed),
-        "latency_us": latency(tally, histogram)?,
-    }))
+    });
+    rates["latency_us"] = latency;
+    Some(rates)
 }
 
-fn latency(tally: &Tally, histogram: Option<&Histogram>) -> Option<Value> {
+fn latency(tally: &Tally, percentiles: Option<Percentiles>) -> Option<Value> {
     if tally.timed_ios() == 0 {
         return None;
     }
-    let mut latency = json!({"mean": tally.mean_latency_ns().map(|ns| ns / 1e3)});
-    if let Some(histogram) = histogram {
-        for (name, share) in [("p50", 0.5), ("p99", 0.99), ("p99_9", 0.999)] {
-            latency[name] = json!(tally.quantile_ns(histogram, share).map(|ns| ns as f64 / 1e3));
-        }
-    }
-    latency["max"] = json!(tally.latency_max_ns as f64 / 1e3);
-    Some(latency)
+    let us = |ns: u64| ns as f64 / 1e3;
+    Some(json!({
+        "mean": tally.mean_latency_ns().map(|ns| ns / 1e3),
+        "p50": percentiles.map(|it| us(it.p50_ns)),
+        "p99": percentiles.map(|it| us(it.p99_ns)),
+        "p99_9": percentiles.map(|it| us(it.p99_9_ns)),
+        "max": us(tally.latency_max_ns),
+    }))
 }
 
 fn lag(measurement: &Measurement) -> Option<Value> {
@@ -207,8 +271,8 @@ fn verification(verification: &Verification) -> Value {
 pub(super) fn sample(sample: &Sample) -> Value {
     let mut value =
         json!({"end_seconds": sample.end.as_secs_f64(), "seconds": sample.length.as_secs_f64()});
-    for (name, tally) in sample.tallies.named() {
-        value[name] = json!(direction(tally, sample.length, None));
+    for (name, (tally, percentiles)) in sample.tallies.zip(&sample.percentiles).named() {
+        value[name] = json!(rates(tally, sample.length, **percentiles));
     }
     value
 }
@@ -218,7 +282,7 @@ fn total(total: &Total) -> Value {
         json!({
             "mb_per_s": it.mb_per_s,
             "sum_mb_per_s": it.sum_mb_per_s,
-            "latency_us": latency(&it.tally, Some(&it.histogram)),
+            "latency_us": latency(&it.tally, Percentiles::of(&it.tally, &it.histogram)),
         })
     };
     json!({
@@ -234,14 +298,14 @@ fn total(total: &Total) -> Value {
         "drives": total.drives.iter().map(|drive| drive.address()).collect::<Value>(),
         "read": total.read.as_ref().map(rates),
         "write": total.write.as_ref().map(rates),
-        "flush": latency(&total.flush.tally, Some(&total.flush.histogram)).map(|it| json!({"latency_us": it})),
+        "flush": latency(&total.flush.tally, Percentiles::of(&total.flush.tally, &total.flush.histogram)).map(|it| json!({"latency_us": it})),
         "notes": doubts(&total.doubts),
     })
 }
 
 fn stream_total(total: &StreamTotal) -> Value {
     let first = &total.rows[0];
-    let figures = |it: &Latencies| direction(&it.tally, total.elapsed, Some(&it.histogram));
+    let figures = |it: &Latencies| direction(&it.tally, total.elapsed, &it.histogram);
     json!({
         "host": first.drive.map(|drive| &drive.host),
         "drive": first.drive.map(|drive| &drive.name),

@@ -13,10 +13,10 @@ const PERCENTILES: [f64; 6] = [50.0, 90.0, 99.0, 99.9, 99.99, 99.999];
 const MAX_CHARTS: usize = 6;
 
 /// One chart of all of a bay's steps if they fit, and otherwise one for each step's matrix.
-pub(super) fn charts(bay: u32, all: &[Series], bays: usize) -> Vec<Chart> {
+pub(super) fn charts(of_bay: &[Series], bays: usize) -> Vec<Chart> {
     let mut curves = Vec::new();
     let mut wanted = 0;
-    for series in all.iter().filter(|series| series.last().cell.bay == bay) {
+    for series in of_bay {
         let title = series.last().step.title();
         let has = |of: fn(&Measurement) -> u64| {
             series.0.iter().any(|row| row.measurement.map(of) > Some(0))

@@ -1,9 +1,11 @@
 //! A run's rows or its samples as CSV. A column is named for its place in the JSON.
 
+use std::io;
+
 use serde_json::{Value, json};
 use ssdrig_model::results::{Results, Row, StreamTotal};
 
-use super::json;
+use super::{Samples, json};
 use crate::format::Sheet;
 
 const NAMING: [&str; 14] = [
@@ -23,7 +25,7 @@ const NAMING: [&str; 14] = [
     "validity",
 ];
 
-pub(super) fn results(results: &Results, sheet: &mut Sheet) {
+pub(super) fn results(results: &Results, sheet: &mut Sheet) -> io::Result<()> {
     let latencies = ["mean", "p50", "p99", "p99_9", "max"];
     let others = [
         "seconds",
@@ -37,51 +39,61 @@ pub(super) fn results(results: &Results, sheet: &mut Sheet) {
     let mut figures = Vec::from_iter(transfers(&latencies).chain(others.map(str::to_owned)));
     figures.extend(flushes(&latencies));
     figures.extend(["unsent_ios", "streams_total_mb_per_s"].map(str::to_owned));
-    head(sheet, &figures);
+    head(sheet, &figures, &[])?;
     for streams in Row::by_step(&results.rows) {
         let total_mb_per_s = StreamTotal::of(streams).and_then(|total| total.mb_per_s());
         for row in streams {
             // A spreadsheet would plot a figure without a look at its validity.
-            let mut whole = row.trusted().map_or(Value::Null, |_| json::row(row, false));
+            let mut whole = row.trusted().map_or(Value::Null, |_| json::row(row));
             whole["streams_total_mb_per_s"] = json!(total_mb_per_s);
             let cells = naming(results, row).into_iter().chain(pick(&whole, &figures));
-            sheet.line(cells.chain([inherited_notes(row)]));
+            sheet.line(cells.chain([inherited_notes(row)]))?;
         }
     }
+    Ok(())
 }
 
-pub(super) fn samples(results: &Results, sheet: &mut Sheet) {
+pub(super) fn samples(
+    results: &Results,
+    mut samples: Samples,
+    sheet: &mut Sheet,
+) -> io::Result<()> {
     let latencies = ["mean", "max"];
     let times = ["end_seconds", "seconds"].map(str::to_owned);
     let figures =
         Vec::from_iter(times.into_iter().chain(transfers(&latencies)).chain(flushes(&latencies)));
-    head(sheet, &figures);
+    let mut percentiles = Vec::new();
+    for name in ["read", "write", "flush"] {
+        percentiles.extend(direction(name, &[], &["p50", "p99", "p99_9"]));
+    }
+    head(sheet, &figures, &percentiles)?;
     for row in &results.rows {
         let (naming, inherited) = (naming(results, row), inherited_notes(row));
-        for sample in row.samples {
-            let mut whole = json::sample(sample);
+        while let Some(sample) = samples.next_of(row)? {
+            let mut whole = json::sample(&sample);
             // A second in which nothing completed was measured too.
             for name in ["read", "write", "flush"] {
                 if whole[name].is_null() {
                     whole[name] = json!({"ios": 0, "bytes": 0, "iops": 0, "mb_per_s": 0});
                 }
             }
-            sheet.line(
-                naming.iter().cloned().chain(pick(&whole, &figures)).chain([inherited.clone()]),
-            );
+            let cells = naming.iter().cloned().chain(pick(&whole, &figures));
+            sheet.line(cells.chain([inherited.clone()]).chain(pick(&whole, &percentiles)))?;
         }
     }
+    Ok(())
 }
 
-fn head(sheet: &mut Sheet, figures: &[String]) {
+fn head(sheet: &mut Sheet, figures: &[String], last_figures: &[String]) -> io::Result<()> {
     sheet.line(
         NAMING
             .into_iter()
             .chain(["notes"])
             .chain(figures.iter().map(String::as_str))
             .chain(["inherited_notes"])
+            .chain(last_figures.iter().map(String::as_str))
             .map(|it| it.replace('/', "_")),
-    );
+    )
 }
 
 fn inherited_notes(row: &Row) -> Value {
@@ -89,7 +101,7 @@ fn inherited_notes(row: &Row) -> Value {
 }
 
 fn naming(results: &Results, row: &Row) -> Vec<Value> {
-    let (mut whole, header) = (json::row(row, false), &results.run.header);
+    let (mut whole, header) = (json::row(row), &results.run.header);
     (whole["run"], whole["plan"], whole["point"]) =
         (json!(header.id.0), json!(header.outline.name), json!(row.step.point.to_string()));
     let notes = Vec::from_iter(row.notes.iter().map(|it| it.code.as_str())).join(" ");

@@ -1,20 +1,17 @@
-//! How a run went over time: rates with the steps marked, across the capacity, temperature and power.
+//! How a run went over time: rates and latencies with the steps marked, rates across the capacity, temperature and power.
 
 use std::time::Duration;
 
 use ssdrig_model::event::Status;
-use ssdrig_model::measurement::{ByDirection, Sample, Tally};
 use ssdrig_model::note::Validity;
 use ssdrig_model::plan::Metric;
 use ssdrig_model::results::Row;
 use ssdrig_model::run::Run;
+use ssdrig_model::timeline::{Flow, Rollup, StepTimeline};
 use ssdrig_model::units::rough_duration;
 
 use crate::chart::{self, Axis, Band, Chart, Curve, Lines, Look, MAX_SERIES, Plot, left_out};
 use crate::words;
-
-/// A last sample that is shorter than this has too few I/Os for a rate, and joins the one before.
-const SLIVER: Duration = Duration::from_millis(250);
 
 /// The letters that fit across a chart, and how many steps that have no room are named below it.
 const LETTERS: f64 = 88.0;
@@ -24,6 +21,10 @@ const MAX_LISTED: usize = 6;
 const MAX_BANDS: usize = 125;
 
 const SPARKS: usize = 10;
+
+const DIRECTIONS: [(&str, Direction); 2] = [("write", |it| it.write), ("read", |it| it.read)];
+
+type Direction = fn(&Rollup) -> Flow;
 
 /// The streams of a step, when they began, and how long they took, in seconds.
 struct Turn<'a> {
@@ -55,7 +56,7 @@ fn turns<'a>(rows: &'a [&'a Row<'a>]) -> Vec<Turn<'a>> {
         let length = |row: &&Row| {
             row.measurement
                 .map(|it| it.elapsed + warmup(row))
-                .or(row.samples.last().map(|it| it.end))
+                .or_else(|| Some(row.timeline?.rollups.last()?.end))
         };
         let length = rows
             .iter()
@@ -75,91 +76,120 @@ fn warmup(row: &Row) -> Duration {
 }
 
 /// What a step that broke off did is shown. What measures the wrong thing is not.
-fn shown<'a>(row: &Row<'a>) -> &'a [Sample] {
+fn shown<'a>(row: &Row<'a>) -> Option<&'a StepTimeline> {
     if row.status == Status::Done && row.validity() == Validity::Invalid {
-        &[]
+        None
     } else {
-        row.samples
+        row.timeline
     }
 }
 
-/// The seconds of some streams, added up.
-fn seconds(rows: &[&Row]) -> Vec<Sample> {
-    let mut all = Vec::<Sample>::new();
+/// The timelines of some streams, added up.
+fn sum(rows: &[&Row]) -> StepTimeline {
     // Each stream's clock starts after its own warm-up.
-    let (mut rows, first) =
-        (rows.to_vec(), rows.iter().map(|row| warmup(row)).min().unwrap_or_default());
-    rows.sort_by_key(|row| warmup(row));
-    let shifted = rows.iter().flat_map(|row| {
-        shown(row)
-            .iter()
-            .map(|it| Sample { end: it.end + warmup(row) - first, ..*it })
-            .zip((warmup(row) - first).as_secs_f64().round() as usize..)
-    });
-    for (sample, index) in shifted {
-        match all.get_mut(index) {
-            Some(sum) => {
-                sum.tallies.add(&sample.tallies);
-                (sum.end, sum.length) = (sum.end.max(sample.end), sum.length.max(sample.length));
-            }
-            None => all.push(sample),
-        }
+    let first = rows.iter().map(|row| warmup(row)).min().unwrap_or_default();
+    let mut streams =
+        Vec::from_iter(rows.iter().filter_map(|row| Some((warmup(row) - first, shown(row)?))));
+    streams.sort_by_key(|(delay, _)| *delay);
+    StepTimeline::sum(&streams)
+}
+
+/// Seconds into its step. A sample is drawn at its end, and a roll-up of many at its middle.
+fn drawn_at(timeline: &StepTimeline, rollup: &Rollup) -> f64 {
+    let before_end = if timeline.level == 0 { Duration::ZERO } else { rollup.length / 2 };
+    rollup.end.saturating_sub(before_end).as_secs_f64()
+}
+
+/// Adds a roll-up's lowest and highest rate in MB/s to a line, at `x`. The one that is nearer to the
+/// line comes first, so that a cliff is drawn as one edge.
+fn add_range(points: &mut Vec<(f64, Option<f64>)>, x: f64, flow: Flow) {
+    let mut rates = [flow.lowest_bytes_per_s, flow.highest_bytes_per_s].map(|it| it as f64 / 1e6);
+    let before = points.last().and_then(|point| point.1);
+    if before.is_none_or(|before| before > rates[0].midpoint(rates[1])) {
+        rates.reverse();
     }
-    if let [.., before, last] = &mut all[..]
-        && last.length < SLIVER
-    {
-        before.tallies.add(&last.tallies);
-        (before.end, before.length) = (last.end, before.length + last.length);
-        all.pop();
+    points.push((x, Some(rates[0])));
+    if rates[1] != rates[0] {
+        points.push((x, Some(rates[1])));
     }
-    all
 }
 
 /// A sparkline of a step's rate, from zero to its highest.
 pub(super) fn course(row: &Row) -> String {
-    let seconds = seconds(&[row]);
-    let mean = |part: usize| {
-        let part = &seconds[part * seconds.len() / SPARKS..(part + 1) * seconds.len() / SPARKS];
-        part.iter().filter_map(|it| it.tallies.transfers().mb_per_s(it.length)).sum::<f64>()
-            / part.len() as f64
+    let Some(timeline) = shown(row).filter(|it| it.samples >= SPARKS as u64) else {
+        return String::new();
     };
-    if seconds.len() < SPARKS {
-        String::new()
-    } else {
-        words::sparkline(&Vec::from_iter((0..SPARKS).map(mean)))
-    }
+    let count = timeline.rollups.len();
+    let mean = |spark: usize| {
+        let first = spark * count / SPARKS;
+        let stretch = &timeline.rollups[first..((spark + 1) * count / SPARKS).max(first + 1)];
+        let bytes: f64 = stretch.iter().map(|it| it.transfers().bytes as f64).sum();
+        bytes / stretch.iter().map(|it| it.length.as_secs_f64()).sum::<f64>()
+    };
+    words::sparkline(&Vec::from_iter((0..SPARKS).map(mean)))
 }
 
 pub(super) fn rates(rows: &[&Row]) -> Option<Chart> {
     let turns = turns(rows);
-    let all = Vec::from_iter(turns.iter().map(|turn| (turn.start, seconds(turn.rows))));
-    let curve = |name: &str, direction: fn(&ByDirection<Tally>) -> Tally| {
+    let sums = Vec::from_iter(turns.iter().map(|turn| sum(turn.rows)));
+    let mut is_range_of_sums = false;
+    let curves = DIRECTIONS.map(|(name, direction)| {
+        let moves =
+            |timeline: &StepTimeline| timeline.rollups.iter().any(|it| direction(it).bytes > 0);
         let mut points = Vec::new();
-        for (start, seconds) in all
-            .iter()
-            .filter(|(_, seconds)| seconds.iter().any(|it| direction(&it.tallies).ios > 0))
-        {
-            let rate = |it: &Sample| direction(&it.tallies).mb_per_s(it.length);
-            points.extend([(*start, None), (*start, rate(&seconds[0]))]);
-            points.extend(seconds.iter().map(|it| (start + it.end.as_secs_f64(), rate(it))));
+        for (turn, sum) in turns.iter().zip(&sums).filter(|(_, sum)| moves(sum)) {
+            let streams = turn.rows.iter().filter(|row| shown(row).is_some_and(moves));
+            is_range_of_sums |= sum.level > 0 && streams.count() > 1;
+            points.push((turn.start, None));
+            add_range(&mut points, turn.start, direction(&sum.rollups[0]));
+            for rollup in &sum.rollups {
+                add_range(&mut points, turn.start + drawn_at(sum, rollup), direction(rollup));
+            }
         }
         Curve::with_gaps(name, Look::Line, points)
-    };
-    let lines = over_steps(
-        &turns,
-        "MB/s",
-        vec![curve("write", |it| it.write), curve("read", |it| it.read)],
-    )?;
-    let unnamed = unnamed(&lines, &turns);
-    let title = format!("Rate over time, on {}", words::drive_of(rows.iter().copied()));
-    let sampled = || rows.iter().filter(|row| !row.samples.is_empty());
-    let drawn = sampled().filter(|row| !shown(row).is_empty()).count();
-    let why = "Invalid steps are not drawn, and their notes say why.";
+    });
+    let range = "Where streams run side by side, the line spans the sum of their slowest seconds \
+                 to the sum of their fastest.";
+    let lines = over_steps(&turns, "MB/s", curves.into())?;
+    Some(over_time("Rate", rows, &turns, lines).saying(is_range_of_sums.then_some(range)))
+}
+
+/// The 99th percentile of each second. Where seconds are rolled up, it is that of the worst.
+pub(super) fn latencies(rows: &[&Row]) -> Option<Chart> {
+    let turns = turns(rows);
+    let sums = Vec::from_iter(turns.iter().map(|turn| sum(turn.rows)));
+    let curves = DIRECTIONS.map(|(name, direction)| {
+        let mut points = Vec::new();
+        for (turn, sum) in turns.iter().zip(&sums) {
+            points.push((turn.start, None));
+            for rollup in &sum.rollups {
+                let p99_us = direction(rollup).worst.map(|it| it.p99_ns as f64 / 1e3);
+                points.push((turn.start + drawn_at(sum, rollup), p99_us));
+            }
+        }
+        Curve::with_gaps(name, Look::Line, points)
+    });
+    let is_long_enough = sums.iter().any(|sum| sum.samples >= SPARKS as u64);
+    let lines = over_steps(&turns, "p99 (µs)", curves.into()).filter(|_| is_long_enough)?;
+    let is_simulated = rows.iter().any(|row| row.drive.is_some_and(|it| it.is_simulated()));
+    let method = "Each point is the 99th percentile of a second, or of the worst second or stream \
+                  that it stands for.";
     Some(
-        Chart::of(title, rows.iter().copied(), Plot::Lines(lines))
-            .saying(left_out(drawn, sampled().count(), "steps", why))
-            .saying(unnamed),
+        over_time("Latency", rows, &turns, lines)
+            .saying(is_simulated.then_some(words::SIMULATED_TAIL))
+            .saying(Some(method)),
     )
+}
+
+fn over_time(what: &str, rows: &[&Row], turns: &[Turn], lines: Lines) -> Chart {
+    let unnamed = unnamed(&lines, turns);
+    let title = format!("{what} over time, on {}", words::drive_of(rows.iter().copied()));
+    let sampled = rows.iter().filter(|row| row.timeline.is_some()).count();
+    let drawn = rows.iter().filter_map(|row| shown(row)).count();
+    let why = "Invalid steps are not drawn, and their notes say why.";
+    Chart::of(title, rows.iter().copied(), Plot::Lines(lines))
+        .saying(left_out(drawn, sampled, "steps", why))
+        .saying(unnamed)
 }
 
 /// With a band for each step, or for each stretch of steps that have one name.
@@ -198,16 +228,18 @@ pub(super) fn across_capacity(rows: &[&Row]) -> Option<Chart> {
     let curve = |row: &Row| {
         let capacity = row.drive?.capacity_bytes as f64;
         let measured = row.trusted().filter(|it| it.warmup.is_none())?;
-
-        let (seconds, mut moved) = (seconds(&[row]), 0.0);
-        let point = |it: &Sample| {
-            moved += it.tallies.transfers().bytes as f64;
-            (moved / capacity * 100.0, it.tallies.transfers().mb_per_s(it.length))
-        };
         let is_whole =
             (0.95..=1.05).contains(&(measured.tallies.transfers().bytes as f64 / capacity));
-        (row.step.goes_through_drive && is_whole && seconds.len() >= SPARKS)
-            .then(|| Curve::with_gaps(row.step.label(), Look::Line, seconds.iter().map(point)))
+        let timeline = shown(row).filter(|it| it.samples >= SPARKS as u64)?;
+        if !row.step.goes_through_drive || !is_whole {
+            return None;
+        }
+        let (mut points, mut moved) = (Vec::new(), 0.0);
+        for flow in timeline.rollups.iter().map(Rollup::transfers) {
+            moved += flow.bytes as f64;
+            add_range(&mut points, moved / capacity * 100.0, flow);
+        }
+        Some(Curve::with_gaps(row.step.label(), Look::Line, points))
     };
     let passes = Vec::from_iter(rows.iter().filter_map(|row| Some((*row, curve(row)?))));
     let all = passes.len();
@@ -231,20 +263,15 @@ pub(super) fn across_capacity(rows: &[&Row]) -> Option<Chart> {
 }
 
 pub(super) fn temperatures(run: &Run) -> Vec<Chart> {
-    let mut curves = Vec::from_iter(run.histories().take(super::CHARTED_BAYS as usize).map(
-        |(drive, checkups)| {
-            let points = checkups
-                .iter()
-                .map(|it| (it.elapsed.as_secs_f64(), it.health.temperature_c.map(|it| it as f64)));
-            // Each attempt's clock starts again.
-            let latest = Vec::from_iter(points)
-                .chunk_by(|a, b| a.0 <= b.0)
-                .last()
-                .unwrap_or_default()
-                .to_vec();
-            (drive, Curve::with_gaps(words::drive(Some(drive)), Look::Line, latest))
-        },
-    ));
+    let mut curves = Vec::from_iter(run.histories().map(|(drive, checkups)| {
+        let points = checkups
+            .iter()
+            .map(|it| (it.elapsed.as_secs_f64(), it.health.temperature_c.map(|it| it as f64)));
+        // Each attempt's clock starts again.
+        let latest =
+            Vec::from_iter(points).chunk_by(|a, b| a.0 <= b.0).last().unwrap_or_default().to_vec();
+        (drive, Curve::with_gaps(words::drive(Some(drive)), Look::Line, latest))
+    }));
     curves.retain(|(_, curve)| curve.dots.len() > 1);
     let chart = |_| {
         let (drives, curves): (Vec<_>, Vec<_>) =

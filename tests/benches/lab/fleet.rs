@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use ssdrig_agent::session::{Action, Input, Session};
 use ssdrig_model::event::{Cell, Entry, Event};
-use ssdrig_model::fixtures::{drive, source, wrote};
-use ssdrig_model::ids::PartId;
+use ssdrig_model::fixtures::{drive, source};
+use ssdrig_model::ids::{PartId, RunId};
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::selector::Selector;
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
@@ -26,12 +26,14 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Status;
 
 const DRIVES: u64 = 8;
-const SUBMISSIONS: u32 = 300;
-const WINDOW: Duration = Duration::from_secs(60);
+const SUBMISSIONS: u32 = 600;
+/// Long enough for every bay's samples to be filed twice.
+const WINDOW: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 struct Counts {
     sessions: AtomicU64,
+    made: AtomicU64,
     stored: AtomicU64,
     /// Drives give no samples until all have their runs.
     has_begun: AtomicBool,
@@ -44,6 +46,8 @@ struct Agent {
     /// How many samples each part has made, and how many of them are stored.
     parts: HashMap<PartId, (u64, u64)>,
     counts: Arc<Counts>,
+    /// Those of a simulated drive, which it goes round.
+    samples: Arc<[Sample]>,
 }
 
 impl Agent {
@@ -63,6 +67,7 @@ impl Agent {
     fn sample(&mut self) -> Vec<Input> {
         let sample = |(part, (made, _)): (&PartId, &mut (u64, u64))| {
             *made += 1;
+            self.counts.made.fetch_add(1, Relaxed);
             Input::Spooled { part: *part, count: *made, ended: false }
         };
         self.parts.iter_mut().filter(|_| self.counts.has_begun.load(Relaxed)).map(sample).collect()
@@ -99,7 +104,7 @@ impl Agent {
             client.open_session(UnboundedReceiverStream::new(messages)).await?.into_inner();
         self.counts.sessions.fetch_add(1, Relaxed);
         *delay = Duration::from_millis(100);
-        let (mut inputs, tallies) = (vec![Input::Connected], wrote(400).tallies);
+        let mut inputs = vec![Input::Connected];
         loop {
             for action in
                 Vec::from_iter(inputs.into_iter().flat_map(|input| self.session.handle(input)))
@@ -107,12 +112,9 @@ impl Agent {
                 match action {
                     Action::Start(assignment, _) => _ = self.parts.insert(assignment.part, (0, 0)),
                     Action::Send { part, numbers } => {
-                        let sample = |second| Sample {
+                        let sample = |second: u64| Sample {
                             end: Duration::from_secs(second + 1),
-                            length: Duration::from_secs(1),
-                            tallies,
-                            progress: 500,
-                            ..Sample::default()
+                            ..self.samples[second as usize % self.samples.len()]
                         };
                         let entry = |second| Entry {
                             part: part.index,
@@ -170,8 +172,17 @@ async fn submit(connection: &Connection, select: &str, count: &str) -> Duration 
     began.elapsed()
 }
 
+fn simulated_samples() -> Arc<[Sample]> {
+    let home = home!();
+    home.plan(&["do = 'random-write', queue_depth = 32, duration = '100s'"]);
+    home.run("run plan.toml --sim textbook", 0);
+    let store = crate::store::open(&home);
+    store.samples(RunId(1)).unwrap().0.map(|it| it.unwrap().1).collect()
+}
+
 pub async fn measure(agents: u64) {
     let (home, counts) = (home!(), Arc::new(Counts::default()));
+    let samples = simulated_samples();
     let start = |address: &str| {
         let coordinator =
             home.spawn(&format!("coordinator --tls --listen {address} --http 127.0.0.1:0"));
@@ -196,6 +207,7 @@ pub async fn measure(agents: u64) {
             session: Session::default(),
             parts: HashMap::new(),
             counts: Arc::clone(&counts),
+            samples: Arc::clone(&samples),
         };
         tokio::spawn(agent.serve(Duration::from_millis(number * 7919 % 1000)));
     }
@@ -214,7 +226,7 @@ pub async fn measure(agents: u64) {
     let began = Instant::now();
     let cpu = cpu_seconds(&coordinator);
     let stored = counts.stored.load(Relaxed);
-    let mut waits = Vec::new();
+    let (mut waits, mut most_waiting) = (Vec::new(), 0);
     for number in 1..=SUBMISSIONS {
         waits.push(
             submit(
@@ -228,6 +240,8 @@ pub async fn measure(agents: u64) {
             )
             .await,
         );
+        most_waiting =
+            most_waiting.max(counts.made.load(Relaxed).saturating_sub(counts.stored.load(Relaxed)));
         tokio::time::sleep_until((began + WINDOW * number / SUBMISSIONS).into()).await;
         if began.elapsed() > WINDOW {
             break;
@@ -236,13 +250,14 @@ pub async fn measure(agents: u64) {
     let seconds = began.elapsed().as_secs_f64();
     let cores = (cpu_seconds(&coordinator) - cpu) / seconds;
     let rate = (counts.stored.load(Relaxed) - stored) as f64 / seconds;
+    let backlog = most_waiting as f64 / (agents * DRIVES) as f64;
     let mib = peak_mib(&coordinator);
     waits.sort_unstable();
     let [median, p99] =
         [50, 99].map(|percent| waits[waits.len() * percent / 100].as_secs_f64() * 1e3);
 
     eprintln!(
-        "{rate:.0} samples a second, {cores:.2} cores, {mib} MiB, {median:.0} and {p99:.0} ms; now the pages and a restart"
+        "{rate:.0} samples a second, {backlog:.1} s behind, {cores:.2} cores, {mib} MiB, {median:.0} and {p99:.0} ms; now the pages and a restart"
     );
     let pages =
         tokio::task::block_in_place(|| crate::pages(&home, &["/", "/hosts", "/queue", "/metrics"]));
@@ -256,10 +271,10 @@ pub async fn measure(agents: u64) {
     let per_sample =
         disk_bytes(&home.path("state/store")) as f64 / counts.stored.load(Relaxed) as f64;
     println!(
-        "| agents | samples stored a second | cores | peak MiB | submission, median ms | p99 | all back after a kill, s | bytes a sample |\n|{}",
-        "---:|".repeat(8)
+        "| agents | samples stored a second | most behind, s | cores | peak MiB | submission, median ms | p99 | all back after a kill, s | bytes a sample |\n|{}",
+        "---:|".repeat(9)
     );
     println!(
-        "| {agents} | {rate:.0} | {cores:.2} | {mib} | {median:.0} | {p99:.0} | {back:.1} | {per_sample:.0} |\n\n{pages}\n"
+        "| {agents} | {rate:.0} | {backlog:.1} | {cores:.2} | {mib} | {median:.0} | {p99:.0} | {back:.1} | {per_sample:.0} |\n\n{pages}\n"
     );
 }

@@ -1,7 +1,8 @@
-//! The coordinator at scale, as its own process, over real gRPC and sled. Name `fleet` or `store` to run
-//! just that. `AGENTS` and `RUNS` set their sizes.
+//! The coordinator at scale, as its own process, over real gRPC and sled. Name `fleet`, `store` or
+//! `reads` to run just that. `AGENTS` and `RUNS` set their sizes.
 
 mod fleet;
+mod reads;
 mod store;
 
 use std::time::Instant;
@@ -44,7 +45,10 @@ fn main() {
             .enable_all()
             .build()
             .unwrap()
-            .block_on(fleet::measure(size("AGENTS", 1000)));
+            .block_on(fleet::measure(size("AGENTS", 5000)));
+    }
+    if wanted("reads") {
+        reads::measure();
     }
     if wanted("store") {
         store::measure(size("RUNS", 100_000));

@@ -18,8 +18,8 @@ use ssdrig_proto::v1;
 use ssdrig_sim_core::Model;
 use tokio::time::sleep;
 
-use crate::archive::{connect, no_coordinator};
 use crate::args::Demo;
+use crate::client::{connect, no_coordinator};
 use crate::exit::{Exit, Failure};
 use crate::inputs;
 use crate::output::{Output, say};

@@ -1,0 +1,186 @@
+//! Backups by hand and by the clock, and what a restored lab gets back.
+
+use std::fs;
+
+use serde_json::json;
+use ssdrig_tests::web::get;
+use ssdrig_tests::{Home, column, eventually, files_in, flip_bit, home, list, row};
+
+use crate::ENDLESS;
+use crate::api::contact;
+
+#[test]
+fn a_backup_of_a_working_lab_restores_elsewhere_with_its_runs_and_its_tokens() {
+    let (home, other) = (home!(), home!());
+    home.write("plan.toml", ENDLESS);
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook --sim-speed 20");
+    home.run("submit plan.toml --on host=rig --set endless.duration=3s --wait", 0);
+    let token = home.token("create dana --role viewer");
+    home.json("submit plan.toml --on host=rig");
+    home.await_samples(2, "endless", 5);
+    home.run("backup plan.toml", 4).said("is not a backup");
+    home.run("backup lab.backup", 0);
+    home.run("restore lab.backup", 2).said("in use");
+    assert_eq!(home.json("restore lab.backup --check")["open_runs"], 1);
+
+    let mut backup = home.read("lab.backup");
+    other.write("lab.backup", &backup);
+    backup[2000] ^= 1;
+    other.write("flipped.backup", &backup);
+    other.run("restore flipped.backup", 2).said("damaged");
+    other.run("restore lab.backup", 0);
+    other.plan(&["do = 'flush'"]);
+    assert_eq!(other.json("run plan.toml --sim textbook")["run"], "2001");
+    let _restored = other.coordinator();
+    let report = other
+        .remote("report 1 --samples --json", &contact(&other).address, &token)
+        .ends_with(0)
+        .json();
+    assert_eq!(report, home.json("report 1 --samples"));
+    assert_eq!(
+        column(&other.json("token list")["tokens"], "name")
+            .iter()
+            .filter(|it| **it == "operator")
+            .count(),
+        1
+    );
+    assert!(list(&row(&other.json("report 2 --samples"), "endless")["samples"]).len() >= 5);
+}
+
+#[test]
+fn a_backup_from_the_wrong_home_does_not_replace_the_labs() {
+    let (lab, other) = (home!(), home!());
+    lab.run("run power --sim textbook", 0);
+    lab.run("backup lab.backup", 0);
+    let backup = format!("backup {}", lab.path("lab.backup").display());
+    other.run(&backup, 2).said("nothing to back up");
+    let _coordinator = other.coordinator();
+    other.run(&backup, 4).said("is kept");
+    assert_eq!(lab.json("restore lab.backup --check")["runs"], 1);
+}
+
+#[test]
+fn agents_deliver_what_they_still_hold_to_a_restored_coordinator() {
+    let home = home!();
+    home.write("plan.toml", ENDLESS);
+    let coordinator = home.coordinator();
+    let agent = home.agent("--name rig --sim textbook --sim-speed 20");
+    home.run("backup lab.backup", 0);
+    home.run("submit plan.toml --on host=rig --set endless.duration=60s", 0);
+    home.await_samples(1, "endless", 5);
+    drop(coordinator);
+    agent.says("the part ended");
+    fs::remove_dir_all(home.path("state/store")).unwrap();
+    home.run("restore lab.backup", 0);
+
+    let _coordinator = home.coordinator();
+    agent.says("has taken a part that it did not know");
+    let report = home.json("report 1 --samples");
+    assert_eq!(report["verdict"], "pass");
+    assert_eq!(list(&row(&report, "endless")["samples"]).len(), 60);
+    eventually("the spool to go", || files_in(&home.path("state/agents/rig/spool")).is_empty());
+}
+
+#[test]
+fn one_backup_restores_the_whole_lab_and_lists_what_may_be_stale() {
+    let (home, other) = (home!(), home!());
+    fs::create_dir(home.path("state")).unwrap();
+    home.write("state/lab.toml", "keep_runs = '90d'");
+    let _daemons = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    home.write("my.log", "fio version 3 iolog\n0 f write 0 4096\n");
+    home.plan(&["do = 'replay', trace = 'my.log'"]);
+    home.write(
+        "nightly.toml",
+        "name = 'nightly'\nschedule = '0 0 29 2 *'\ntime_zone = 'UTC'\nsimulated = true\n\
+         select = { host = '*' }\nplan = [{ name = 'plan.toml' }]",
+    );
+    home.run("campaign apply nightly.toml", 0);
+    home.token("create dana --role viewer");
+    home.run("backup lab.backup", 0);
+
+    let restore = format!("restore {}", home.path("lab.backup").display());
+    assert!(other.run(&format!("{restore} --check"), 0).stdout.contains("dana"));
+    let stale = &other.json(&restore)["may_be_stale"];
+    assert!(
+        stale["campaigns"] == json!(["nightly"]) && list(&stale["tokens"]).contains(&json!("dana")),
+        "{stale}"
+    );
+    assert_eq!(other.read("state/lab.toml"), home.read("state/lab.toml"));
+    let _daemons = (other.coordinator(), other.agent("--name new --sim textbook"));
+    other.run("abandon rig", 0);
+    other.run("campaign run nightly --wait", 0);
+}
+
+#[test]
+fn a_restore_that_is_killed_leaves_nothing_behind() {
+    let (home, other) = (home!(), home!());
+    home.run("run power --sim textbook", 0);
+    home.run("backup lab.backup", 0);
+    let names = || Vec::from_iter(other.path("state").read_dir().into_iter().flatten().flatten());
+    let has_draft =
+        || names().iter().any(|it| it.file_name().to_str().unwrap().starts_with("restoring"));
+    let mut stalled = other.command("restore /dev/stdin");
+    let stalled = other.start(stalled.stdin(std::process::Stdio::piped()));
+    eventually("the restore to begin", has_draft);
+    drop(stalled);
+    other.run(&format!("restore {}", home.path("lab.backup").display()), 0);
+    assert!(!has_draft());
+}
+
+/// The scheduled backups of `home` that are sound, oldest first.
+fn scheduled(home: &Home) -> Vec<std::path::PathBuf> {
+    let entries = home.path("state/backups").read_dir().into_iter().flatten().flatten();
+    let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
+    paths.retain(|path| path.to_str().unwrap().ends_with("Z.backup"));
+    paths.sort();
+    paths
+}
+
+#[test]
+fn scheduled_backups_rotate_until_the_store_is_damaged() {
+    let home = home!();
+    home.plan(&["do = 'random-write', rate = '20 IOPS', duration = '100s'"]);
+    home.run("run plan.toml --sim textbook", 0);
+    home.write(
+        "state/lab.toml",
+        "[backup]\nfolder = 'backups'\nschedule = '* * * * * *'\nkeep = 2",
+    );
+    fs::create_dir(home.path("state/backups")).unwrap();
+    home.write("state/backups/ssdrig-another-lab.backup", "not ours");
+    let (coordinator, site) = home.coordinator_with_dashboard();
+    let page = |path: &str| get(&format!("{site}{path}"), &contact(&home).token);
+    eventually("four backups", || coordinator.log().matches("a backup was taken").count() >= 4);
+
+    flip_bit(&home.path("state/store/bays/0/1-0.samples"), 100);
+    coordinator.says("backups cannot be seen to");
+    let sound = scheduled(&home);
+    eventually("the metric", || {
+        let metrics = page("/metrics");
+        metrics.lines().any(|it| it.starts_with("ssdrig_backup_failing") && it.ends_with(" 1"))
+    });
+    assert!(
+        page("/").contains("The last backup failed")
+            && page("/metrics").contains("ssdrig_backup_age")
+    );
+    assert!(sound.len() == 2 && scheduled(&home) == sound, "{sound:?}");
+    for backup in sound {
+        assert_eq!(home.json(&format!("restore {} --check", backup.display()))["runs"], 1);
+    }
+    assert_eq!(home.read("state/backups/ssdrig-another-lab.backup"), b"not ours");
+}
+
+#[test]
+fn mistakes_in_the_backups_settings_are_named() {
+    let home = home!();
+    fs::create_dir(home.path("state")).unwrap();
+    for (keys, words) in [
+        ("folder = 'b'\nkeep = 0", "`keep` is at least 1"),
+        ("folder = 'b'\nschedule = 'daily'", "daily"),
+        ("folder = '~/b'", "whole path"),
+        ("keep = 3", "folder"),
+    ] {
+        home.write("state/lab.toml", format!("[backup]\n{keys}"));
+        home.run("coordinator --listen 127.0.0.1:0", 2).said("lab.toml").said(words);
+    }
+}

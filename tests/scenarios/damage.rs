@@ -1,0 +1,175 @@
+//! Damage to a home's files: what is said, what is saved, and who is told.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use ssdrig_tests::web::get;
+use ssdrig_tests::{Home, column, eventually, files_in, flip_bit, home, list, row};
+
+use crate::api::contact;
+
+const SAMPLES_OF_RUN_2: &str = "state/store/bays/0/2-0.samples";
+
+/// Makes three runs of 1,000 samples, and returns their reports.
+fn three_runs(home: &Home) -> Vec<Value> {
+    home.plan(&["name = 'w', do = 'random-write', rate = '20 IOPS', duration = '1000s'"]);
+    for _ in 0..3 {
+        home.run("run plan.toml --sim textbook", 0);
+    }
+    reports(home)
+}
+
+fn reports(home: &Home) -> Vec<Value> {
+    (1..=3).map(|run| home.json(&format!("report {run} --samples"))).collect()
+}
+
+fn samples(report: &Value) -> &[Value] {
+    list(&row(report, "w")["samples"])
+}
+
+#[test]
+fn a_flipped_bit_in_sled_loses_no_run_and_is_reported() {
+    let home = home!();
+    let before = three_runs(&home);
+    flip_bit(&home.path("state/store/sled/db"), 200);
+    home.run("runs", 0).said("sled's files were damaged");
+    assert_eq!(reports(&home), before);
+    assert!(home.run("store check", 3).stdout.contains("nothing is lost"));
+    home.run("store repair", 0);
+    home.run("store check", 0);
+    assert!(!files_in(&home.path("state/store/damaged")).is_empty());
+}
+
+#[test]
+fn a_flipped_length_in_the_log_after_a_crash_loses_no_commit_and_the_log_is_kept() {
+    let home = home!();
+    let coordinator = home.coordinator();
+    let before = three_runs(&home);
+    drop(coordinator);
+    let log = files_in(&home.path("state/store/log")).remove(0);
+    flip_bit(&log, 1);
+    let damaged = fs::read(log).unwrap();
+
+    home.run("runs", 0).said("of the store's log is damaged");
+    assert_eq!(reports(&home), before);
+    let kept = files_in(&home.path("state/store/damaged"));
+    assert!(kept.iter().any(|file| fs::read(file).unwrap() == damaged), "{kept:?}");
+}
+
+#[test]
+fn damaged_samples_are_named_and_the_rest_of_their_run_is_still_shown() {
+    let home = home!();
+    let before = three_runs(&home);
+    flip_bit(&home.path(SAMPLES_OF_RUN_2), 100);
+    let report = home.run("report 2 --samples --json", 3).json();
+    assert!(report["damage"].to_string().contains("lost 256 of its 1000 samples"), "{report}");
+    assert_eq!(samples(&report), &samples(&before[1])[256..]);
+    assert_eq!(row(&report, "w")["write"], row(&before[1], "w")["write"]);
+    assert_eq!(home.run("store check --json", 3).json()["damaged_runs"], json!(["2"]));
+
+    home.run("store repair", 0);
+    home.run("store check", 0);
+    let after = reports(&home);
+    assert_eq!([&after[0], &after[2]], [&before[0], &before[2]]);
+    assert!(after[1]["damage"].to_string().contains("lost 256"));
+    assert_eq!(files_in(&home.path("state/store/damaged")).len(), 1);
+
+    fs::remove_file(home.path("state/store/bays/0/3-0.samples")).unwrap();
+    assert!(home.run("report 3 --format html", 3).stdout.contains("lost 1000 of its 1000"));
+}
+
+#[test]
+fn a_backup_of_a_damaged_store_never_replaces_the_good_one() {
+    let (home, other) = (home!(), home!());
+    let before = three_runs(&home);
+    home.run("backup lab.backup", 0);
+    let good = home.read("lab.backup");
+    flip_bit(&home.path(SAMPLES_OF_RUN_2), 100);
+    assert!(home.run("backup lab.backup", 3).stdout.contains("run 2"));
+    assert!(home.read("lab.backup") == good);
+
+    let restore = format!("restore {} --json", home.path("lab.backup.damaged").display());
+    assert_eq!(column(&other.run(&restore, 2).json()["damage"], "run"), ["2"]);
+    assert_eq!(other.json("report 3 --samples"), before[2]);
+}
+
+#[test]
+fn a_damaged_backup_gives_every_sound_run_and_names_the_other() {
+    let (home, other) = (home!(), home!());
+    let before = three_runs(&home);
+    home.run("backup lab.backup", 0);
+    other.write("lab.backup", home.read("lab.backup"));
+    flip_bit(&other.path("lab.backup"), home.read("lab.backup").len() / 2);
+    other.run("restore lab.backup --check", 2).said("damaged");
+    assert!(
+        column(&other.run("restore lab.backup --json", 2).json()["damage"], "run").contains(&"2")
+    );
+    assert_eq!(other.json("report 1 --samples"), before[0]);
+    assert_eq!(other.json("report 3 --samples"), before[2]);
+    other.run("report 2 --samples --json", 3);
+
+    other.run(&format!("restore {}", home.path("lab.backup").display()), 0);
+    assert_eq!(reports(&other), before);
+}
+
+#[test]
+fn the_scrub_finds_damage_that_nobody_has_read_and_shows_it_until_it_is_repaired() {
+    let home = home!();
+    three_runs(&home);
+    flip_bit(&home.path(SAMPLES_OF_RUN_2), 100);
+    let (coordinator, site) = home.coordinator_with_dashboard();
+    let page = |path: &str| get(&format!("{site}{path}"), &contact(&home).token);
+    let findings_are = |count: u32| {
+        eventually("the metric", || {
+            let metrics = page("/metrics");
+            let mut lines = metrics.lines().filter(|it| it.starts_with("ssdrig_store_damage"));
+            lines.any(|line| line.ends_with(&format!(" {count}")))
+        });
+    };
+    coordinator.says("the store is damaged");
+    findings_are(1);
+    assert!(page("/").contains("The store is damaged") && page("/runs/2").contains("lost 256"));
+    home.run("store repair", 0);
+    findings_are(0);
+    assert!(!page("/").contains("The store is damaged"));
+}
+
+#[test]
+fn a_sync_that_fails_ends_the_coordinator_and_the_next_one_has_every_sample() {
+    let home = home!();
+    home.plan(&["name = 'w', do = 'random-write', rate = '1 IOPS', duration = '6000s'"]);
+    let coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook");
+    // This file takes every write, keeps none, and fails its sync, as one on a failing disk may.
+    let file = home.path("state/store/bays/0/1-0.samples");
+    fs::create_dir_all(file.parent().unwrap()).unwrap();
+    std::os::unix::fs::symlink("/dev/null", &file).unwrap();
+    home.json("submit plan.toml --on host=rig");
+    coordinator.ends_with(3).said("the store cannot be used");
+
+    fs::remove_file(file).unwrap();
+    let _coordinator = home.coordinator();
+    home.run("watch 1", 0);
+    assert_eq!(samples(&home.json("report 1 --samples")).len(), 6000);
+    home.run("store check", 0);
+}
+
+#[test]
+fn a_trace_that_a_campaign_needs_is_missed_if_it_is_deleted() {
+    let home = home!();
+    let _daemons = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    home.write("my.log", "fio version 3 iolog\n0 f write 0 4096\n");
+    home.plan(&["do = 'replay', trace = 'my.log'"]);
+    home.write(
+        "nightly.toml",
+        "name = 'nightly'\nschedule = '0 0 29 2 *'\ntime_zone = 'UTC'\nsimulated = true\n\
+         select = { host = 'rig' }\nplan = [{ name = 'plan.toml' }]",
+    );
+    home.run("campaign apply nightly.toml", 0);
+    fs::remove_dir_all(home.path("state/traces")).unwrap();
+    for command in ["store check", "backup lab.backup"] {
+        assert!(home.run(command, 3).stdout.contains("my.log, which the campaign nightly needs"));
+    }
+    home.run("campaign apply nightly.toml", 0);
+    home.run("store check", 0);
+}

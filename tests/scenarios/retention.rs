@@ -1,0 +1,34 @@
+//! Deleting old runs, by hand and by the clock.
+
+use ssdrig_tests::host::disk_bytes;
+use ssdrig_tests::{column, eventually, home, list};
+
+#[test]
+fn pruning_frees_the_disk_and_spares_baselines() {
+    let home = home!();
+    home.plan(&["do = 'random-write', rate = '1 IOPS', duration = '10h'"]);
+    (0..4).for_each(|_| drop(home.run("run plan.toml --sim textbook", 0)));
+    home.run("baseline pin golden 2", 0);
+    let (before, golden) = (disk_bytes(&home.path("state")), home.json("report 2"));
+    assert!(before < 4 * 36_000 * 100, "{before}");
+    assert_eq!(home.json("prune --older-than 1h")["runs"], 0);
+    home.run("prune --older-than 3m", 2).said("such as 90d");
+
+    home.write("state/lab.toml", "keep_runs = '1ms'");
+    let coordinator = home.coordinator();
+    eventually("retention", || column(&home.json("runs")["runs"], "run") == ["2"]);
+    drop(coordinator);
+    assert!(home.json("report 2") == golden && disk_bytes(&home.path("state")) < before / 2);
+}
+
+#[test]
+fn retention_asks_before_it_deletes_nearly_everything() {
+    let home = home!();
+    home.plan(&["do = 'flush'"]);
+    (0..3).for_each(|_| drop(home.run("run plan.toml --sim textbook", 0)));
+    home.write("state/lab.toml", "keep_runs = '1ms'");
+    let coordinator = home.coordinator();
+    coordinator.says("would delete 3 of the lab's 3 runs, and has stopped");
+    assert_eq!(list(&home.json("runs")["runs"]).len(), 3);
+    assert_eq!(home.json("prune --older-than 1ms")["runs"], 3);
+}

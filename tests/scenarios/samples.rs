@@ -1,0 +1,57 @@
+//! Samples: their percentiles, their charts, and reading many of them.
+
+use ssdrig_tests::{home, list, number, row};
+
+#[test]
+fn each_sample_has_the_percentiles_of_its_own_second_in_each_direction() {
+    let home = home!();
+    let stall = "[[fault]]\nkind = 'stall'\nat_s = 10.2\nduration_s = 0.3";
+    home.write("stalls.toml", home.run("models textbook", 0).stdout + stall);
+    home.plan(&["name = 'w', do = 'random-write', rate = '1000 IOPS', duration = '20s'"]);
+    let whole = home.json("run plan.toml --sim stalls.toml");
+    let report = home.json("report 1 --samples");
+    let samples = list(&row(&report, "w")["samples"]);
+    let latency = |second: usize, key: &str| number(&samples[second]["write"]["latency_us"][key]);
+
+    // The stall holds up 30% of one second's writes, and 1.5% of the step's.
+    let usual = number(&row(&whole, "w")["write"]["latency_us"]["p50"]);
+    assert!((latency(10, "p99") / 290_000.0 - 1.0).abs() < 0.05, "{}", samples[10]);
+    for second in [0, 9, 11, 19] {
+        assert!(
+            ["p50", "p99", "p99_9"]
+                .iter()
+                .all(|key| (latency(second, key) / usual - 1.0).abs() < 0.5)
+        );
+    }
+    assert!(samples[0]["read"].is_null());
+    assert!(home.run("report 1 --format html", 0).stdout.contains("Latency over time"));
+}
+
+#[test]
+fn every_drive_of_a_large_run_is_charted() {
+    let home = home!();
+    home.plan(&["do = 'random-write', rate = '20 IOPS', duration = '20s'"]);
+    home.run(&format!("run plan.toml {}", "--sim textbook ".repeat(30)), 0);
+    let page = home.run("report 1 --format html", 0).stdout;
+    assert!((1..=30).all(|bay| page.contains(&format!("textbook-{bay} (simulated)"))));
+    assert!(
+        page.matches("Rate over time, on").count() >= 30 && !page.contains("drives are left out")
+    );
+}
+
+#[test]
+fn memory_does_not_grow_with_the_length_of_a_run() {
+    let home = home!();
+    for duration in ["10h", "100h"] {
+        home.plan(&[&format!("do = 'random-write', rate = '1 IOPS', duration = '{duration}'")]);
+        home.run("run plan.toml --sim textbook", 0);
+    }
+    for format in ["table", "html", "csv --samples"] {
+        let [short, long] = [1, 2].map(|run| {
+            let command = format!("report {run} --out report --format {format}");
+            home.usage(&mut home.command(&command)).peak_bytes
+        });
+        // The long run's samples alone would take 100 MB more than the short one's.
+        assert!(long < short + (20 << 20), "{format}: {short} and {long}");
+    }
+}
