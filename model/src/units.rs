@@ -13,6 +13,7 @@ const PREFIXES: [char; 5] = ['k', 'm', 'g', 't', 'p'];
 
 /// The longest duration: far beyond any test, and far within 64 bits of nanoseconds.
 const MAX_DURATION: Duration = Duration::from_secs(366 * 86_400);
+const MAX_AGE: Duration = Duration::from_secs(50 * 366 * 86_400);
 
 /// A decimal number, kept exact so that `1.1GB` is 1,100,000,000 bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -250,17 +251,21 @@ fn parse_bytes(
 
 /// The age past which something is deleted. `3m` is more likely months than minutes here, so it is refused.
 pub fn parse_age(text: &str) -> Result<Duration, Complaint> {
-    let age = parse_duration(text)
+    let age = parse_duration_up_to(MAX_AGE, text)
         .ok()
         .filter(|age| !age.is_zero() && !text.trim().ends_with(['m', 'M']));
     age.ok_or_else(|| {
         Complaint::new(format!("`{text}` is not an age"))
-            .help("write days, such as 90d, or else 12h or 30min")
+            .help("write days up to 50 years, such as 90d, or else 12h or 30min")
     })
 }
 
 /// Reads a duration such as `90s`, `60min` or `1h30m`.
 pub fn parse_duration(text: &str) -> Result<Duration, Complaint> {
+    parse_duration_up_to(MAX_DURATION, text)
+}
+
+fn parse_duration_up_to(most: Duration, text: &str) -> Result<Duration, Complaint> {
     let not_a_duration = || {
         Complaint::new(format!("`{text}` is not a duration"))
             .help("write it like \"90s\", \"60min\" or \"1h30m\"")
@@ -286,7 +291,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, Complaint> {
             _ => return Err(not_a_duration()),
         };
         total += Duration::from_nanos(number.times(unit.as_nanos() as u64).unwrap_or(u64::MAX));
-        if total > MAX_DURATION {
+        if total > most {
             return Err(
                 Complaint::new(format!("`{text}` is too long")).help("a step lasts a year at most")
             );

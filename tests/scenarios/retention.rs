@@ -12,6 +12,7 @@ fn pruning_frees_the_disk_and_spares_baselines() {
     let (before, golden) = (disk_bytes(&home.path("state")), home.json("report 2"));
     assert!(before < 4 * 36_000 * 100, "{before}");
     assert_eq!(home.json("prune --older-than 1h")["runs"], 0);
+    assert_eq!(home.json("prune --older-than 3650d")["runs"], 0);
     home.run("prune --older-than 3m", 2).said("such as 90d");
 
     home.write("state/lab.toml", "keep_runs = '1ms'");

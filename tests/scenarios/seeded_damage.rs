@@ -16,15 +16,16 @@ use ssdrig_tests::{Ended, Home, Process, Signal, copy_folder, eventually, files_
 const SECTOR_BYTES: usize = 512;
 
 /// Each of these is a run's, and its number says whose.
-const REPORTS: [&str; 7] = [
+const REPORTS: [&str; 6] = [
     "report 1 --json --samples",
     "report 2 --format html",
-    "report 2 --format csv --samples",
     "report 3 --json --samples",
-    "report 3 --format html",
+    "report 3 --format csv --samples",
     "report 4 --json --samples",
     "report 5 --json --samples",
 ];
+/// This takes as long as all the others, so it is asked only where run 2's own files are spoiled, and at times besides.
+const LONG_REPORT: &str = "report 2 --format csv --samples";
 const LISTS: [&str; 3] = ["runs --json", "baseline list --json", "campaign show nightly --json"];
 const LISTS_OF_A_COORDINATOR: [&str; 3] = ["token list --json", "agents --json", "drives --json"];
 
@@ -75,7 +76,7 @@ impl Specimen {
         let mut specimen = Self { home, answers: BTreeMap::new() };
         let sound = specimen.copy();
         let _coordinator = sound.coordinator();
-        for command in REPORTS.into_iter().chain(LISTS).chain(LISTS_OF_A_COORDINATOR) {
+        for command in [&REPORTS[..], &[LONG_REPORT], &LISTS, &LISTS_OF_A_COORDINATOR].concat() {
             let Ended { status, stdout, stderr } = sound.spawn(command).wait();
             assert!(status == Some(0) && stderr.is_empty(), "{command}: {stderr}");
             specimen.answers.insert(command, (status, stdout));
@@ -118,6 +119,9 @@ impl Specimen {
     /// Holds the rule against a copy whose `files` have been spoiled. Returns whether anything was lost.
     fn examine(&self, home: &Home, files: &[PathBuf], random: &mut Random) -> Result<bool, String> {
         let mut commands = [&REPORTS[..], &LISTS].concat();
+        if random.below(20) == 0 || files.iter().any(|it| it.ends_with("2-0.samples")) {
+            commands.push(LONG_REPORT);
+        }
         let coordinator = if random.below(3) == 0 { start_coordinator(home)? } else { None };
         if coordinator.is_some() {
             commands.extend(LISTS_OF_A_COORDINATOR);
@@ -161,7 +165,7 @@ impl Specimen {
         wrong_before: &[&str],
     ) -> Result<(), String> {
         let mut commands = commands.to_vec();
-        commands.retain(|command| REPORTS.contains(command) || !wrong_before.contains(command));
+        commands.retain(|command| run_of(command).is_some() || !wrong_before.contains(command));
         let wrong = self.wrong_answers(home, &commands)?;
         match wrong.iter().find(|command| !wrong_before.contains(command)) {
             // A chart's saved timeline hides lost samples until a check has found them.
@@ -260,10 +264,10 @@ impl Random {
         (self.0.next_u64() % end.max(1) as u64) as usize
     }
 
-    /// Half the time every file is as likely as another, and otherwise every byte.
+    /// One time in four every byte is as likely as another, and otherwise every file.
     fn file_in(&mut self, folder: &Path) -> PathBuf {
         let files = files_in(folder);
-        let by_size = self.below(2) == 0;
+        let by_size = self.below(4) == 0;
         let weight = |path: &PathBuf| if by_size { path.metadata().unwrap().len() } else { 1 };
         let mut left = self.below(files.iter().map(weight).sum::<u64>() as usize) as u64;
         for file in files {
@@ -304,7 +308,7 @@ fn spoil(file: &Path, random: &mut Random) -> String {
 
 fn hold_the_rule(stop: Signal) {
     let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
-    let (first, cases) = (number("FIRST_CASE", 0), number("CASES", 100));
+    let (first, cases) = (number("FIRST_CASE", 0), number("CASES", 120));
     let specimen = Specimen::new(stop);
     let (mut broken, mut losses) = (Vec::new(), 0);
     for seed in first..first + cases {

@@ -45,7 +45,11 @@ fn context(page: &str) -> (&'static str, &'static str) {
             "",
         ),
         "api" => ("ssdrig coordinator; ssdrig agent --name rig1 --sim textbook", "ssdrig report 1 | grep -q textbook"),
-        "backup" => ("ssdrig run torture --sim textbook; ssdrig coordinator", ""),
+        "backup" => (
+            "ssdrig run torture --sim textbook; cp lab.toml state; ssdrig coordinator",
+            "until ls state/backups/*Z.backup; do sleep 0.1; done",
+        ),
+        "damage" => ("ssdrig run power --sim textbook", ""),
         "campaigns" => (
             "sed -i 's/^name = .torture./&\\nshorten = 200/; 1i simulated = true' nightly.toml
             sed -i 's/pool = .soak./host = \"rig\"/' nightly.toml
