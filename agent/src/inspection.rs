@@ -42,9 +42,11 @@ fn agents_folders(home: &Path) -> io::Result<Vec<PathBuf>> {
 fn inspect_spools(folder: &Path, keep_in: Option<&Path>) -> io::Result<Vec<Damage>> {
     let mut found = spool::missing(folder)?;
     for path in spool::list(folder)?.into_iter().chain(files::list(folder, spool::DAMAGED)?) {
-        let (run, is_sound) = match Reader::open(&path) {
-            Ok((reader, header)) => (Some(header.id), reader.is_sound()),
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => (None, false),
+        let (run, has_header, is_sound) = match Reader::open(&path) {
+            Ok((reader, header)) => (Some(header.id), true, reader.is_sound()),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                (spool::run_of(&path), false, false)
+            }
             // It has just been handed over, or is a newer release's.
             Err(_) => continue,
         };
@@ -53,7 +55,7 @@ fn inspect_spools(folder: &Path, keep_in: Option<&Path>) -> io::Result<Vec<Damag
             continue;
         }
         found.push(Damage::new(run, format!("the spool {} is damaged", path.display())));
-        if let Some(keep_in) = keep_in.filter(|_| was_salvaged || run.is_none()) {
+        if let Some(keep_in) = keep_in.filter(|_| was_salvaged || !has_header) {
             spool::set_aside(&path, keep_in)?;
         }
     }

@@ -1,6 +1,8 @@
 //! Latency histograms. They merge without loss, so percentiles are never averaged.
 
+use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 /// Two significant figures: a bucket is under 1% wide, so its middle is within 0.4% of any latency
 /// in it.
@@ -13,39 +15,99 @@ const MAX_LATENCY_NS: u64 = 1 << 47;
 ///
 /// A run may hold a million of these, so each is packed: for every bucket, the step up from the
 /// latency before and the count, both in LEB128.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Histogram(Box<[u8]>);
+#[derive(Clone)]
+pub struct Histogram(Packed);
+
+#[derive(Clone)]
+enum Packed {
+    InMemory(Box<[u8]>),
+    Shelved(Arc<dyn Shelved>),
+}
+
+/// A histogram's bytes, which the reader of a very large run has put away outside its memory.
+pub trait Shelved: Send + Sync {
+    fn fetch(&self) -> Vec<u8>;
+}
 
 impl Histogram {
+    fn bytes(&self) -> Cow<'_, [u8]> {
+        match &self.0 {
+            Packed::InMemory(bytes) => Cow::Borrowed(bytes),
+            Packed::Shelved(shelved) => Cow::Owned(shelved.fetch()),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        matches!(&self.0, Packed::InMemory(bytes) if bytes.is_empty())
+    }
+
+    /// Offers its bytes to `put_away`, and lets go of them if that takes them.
+    pub fn shelve(&mut self, put_away: impl FnOnce(&[u8]) -> Option<Arc<dyn Shelved>>) {
+        if let Packed::InMemory(bytes) = &self.0
+            && !bytes.is_empty()
+            && let Some(shelved) = put_away(bytes)
+        {
+            self.0 = Packed::Shelved(shelved);
+        }
+    }
+
     pub fn merge(&mut self, other: &Self) {
-        if self.0.is_empty() {
+        if self.is_empty() {
             self.clone_from(other);
-        } else if !other.0.is_empty() {
+        } else if !other.is_empty() {
             self.extend(other.buckets());
         }
     }
 
     /// The latency that `share` of the I/Os did not exceed, or `None` if there were none.
     pub fn quantile_ns(&self, share: f64) -> Option<u64> {
-        let total: u64 = self.buckets().map(|(_, count)| count).sum();
-        // The nudge keeps 0.99 × 100 from rounding up to rank 100.
-        let rank = ((share * total as f64 - 1e-6).ceil() as u64).max(1);
-        let mut seen = 0;
-        self.buckets().find_map(|(latency_ns, count)| {
-            seen += count;
-            (seen >= rank).then_some(latency_ns)
-        })
+        self.quantiles_ns([share]).map(|[latency_ns]| latency_ns)
+    }
+
+    /// The same for several `shares`, which must rise. It unpacks the histogram only once.
+    pub fn quantiles_ns<const N: usize>(&self, shares: [f64; N]) -> Option<[u64; N]> {
+        let buckets = Vec::from_iter(self.buckets());
+        let total: u64 = buckets.iter().map(|(_, count)| count).sum();
+        let (mut buckets, mut seen, mut latency_ns) = (buckets.into_iter(), 0, 0);
+        let mut found_ns = [0; N];
+        for (found_ns, share) in found_ns.iter_mut().zip(shares) {
+            // The nudge keeps 0.99 × 100 from rounding up to rank 100.
+            let rank = ((share * total as f64 - 1e-6).ceil() as u64).max(1);
+            while seen < rank {
+                let (next_ns, count) = buckets.next()?;
+                (latency_ns, seen) = (next_ns, seen + count);
+            }
+            *found_ns = latency_ns;
+        }
+        Some(found_ns)
     }
 
     /// Each latency with its count, shortest first.
     pub fn buckets(&self) -> impl Iterator<Item = (u64, u64)> {
-        let (mut rest, mut latency_ns) = (&self.0[..], 0);
+        let (bytes, mut offset, mut latency_ns) = (self.bytes(), 0, 0);
         std::iter::from_fn(move || {
+            let mut rest = &bytes[offset..];
             latency_ns += leb128::read::unsigned(&mut rest).ok()?;
-            Some((latency_ns, leb128::read::unsigned(&mut rest).ok()?))
+            let count = leb128::read::unsigned(&mut rest).ok()?;
+            offset = bytes.len() - rest.len();
+            Some((latency_ns, count))
         })
     }
 }
+
+impl Default for Histogram {
+    fn default() -> Self {
+        Self(Packed::InMemory(Box::default()))
+    }
+}
+
+impl PartialEq for Histogram {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes() == other.bytes()
+    }
+}
+
+impl Eq for Histogram {}
 
 impl Extend<(u64, u64)> for Histogram {
     fn extend<I: IntoIterator<Item = (u64, u64)>>(&mut self, buckets: I) {
@@ -60,7 +122,7 @@ impl Extend<(u64, u64)> for Histogram {
             }
             before_ns = latency_ns;
         }
-        self.0 = packed.as_slice().into();
+        self.0 = Packed::InMemory(packed.as_slice().into());
     }
 }
 

@@ -192,11 +192,9 @@ pub struct Percentiles {
 impl Percentiles {
     /// `None` if there were no I/Os.
     pub fn of(tally: &Tally, histogram: &Histogram) -> Option<Self> {
-        Some(Self {
-            p50_ns: tally.quantile_ns(histogram, 0.5)?,
-            p99_ns: tally.quantile_ns(histogram, 0.99)?,
-            p99_9_ns: tally.quantile_ns(histogram, 0.999)?,
-        })
+        let found_ns = histogram.quantiles_ns([0.5, 0.99, 0.999])?;
+        let [p50_ns, p99_ns, p99_9_ns] = found_ns.map(|ns| ns.min(tally.latency_max_ns));
+        Some(Self { p50_ns, p99_ns, p99_9_ns })
     }
 }
 

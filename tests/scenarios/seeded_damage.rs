@@ -118,13 +118,20 @@ impl Specimen {
 
     /// Holds the rule against a copy whose `files` have been spoiled. Returns whether anything was lost.
     fn examine(&self, home: &Home, files: &[PathBuf], random: &mut Random) -> Result<bool, String> {
+        let is_spoiled = |end: &str| files.iter().any(|it| it.to_str().unwrap().ends_with(end));
         let mut commands = [&REPORTS[..], &LISTS].concat();
-        if random.below(20) == 0 || files.iter().any(|it| it.ends_with("2-0.samples")) {
+        if random.below(20) == 0 || is_spoiled("2-0.samples") {
             commands.push(LONG_REPORT);
         }
         let coordinator = if random.below(3) == 0 { start_coordinator(home)? } else { None };
         if coordinator.is_some() {
             commands.extend(LISTS_OF_A_COORDINATOR);
+        }
+        // A coordinator that cannot read the operator's token rightly makes a new one.
+        commands.retain(|it| !(it.starts_with("token") && is_spoiled("coordinator.toml")));
+        // A spool that has lost its end, and its receipt too, is just what a crash leaves.
+        if is_spoiled(".spool") && is_spoiled(".receipt") {
+            commands.retain(|it| run_of(it) != Some("5") && !it.starts_with("runs"));
         }
         // The first command meets the damage before anything has healed it, so each must get to be first.
         let first = random.below(commands.len());
@@ -337,10 +344,10 @@ fn a_planted_fault_is_caught() {
     let specimen = Specimen::new(Signal::TERM);
     let mut random = Random(Xoshiro256PlusPlus::seed_from_u64(0));
 
-    // These bits are CRC-32's polynomial, so the frame's checksum still holds.
+    // These bits are a multiple of CRC-32's polynomial, so the frame's checksum still holds.
     let (home, file) = (specimen.copy(), "store/bays/0/3-0.samples");
     let mut bytes = home.read(&format!("state/{file}"));
-    for (byte, bits) in bytes[40..].iter_mut().zip([0x41, 0x06, 0x71, 0xdb, 0x01]) {
+    for (byte, bits) in bytes[20..].iter_mut().zip([0x4d, 0x2d, 0x3d, 0x6d, 0x08]) {
         *byte ^= bits;
     }
     home.write(&format!("state/{file}"), bytes);

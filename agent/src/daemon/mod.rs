@@ -159,7 +159,8 @@ fn agent_id(path: &Path) -> io::Result<String> {
         let id = getrandom::u64().map_err(io::Error::other)?;
         files::write_whole(path, format!("{id:016x}").as_bytes())?;
     }
-    fs::read_to_string(path)
+    let damaged = || io::Error::other(format!("{} is damaged; delete it", path.display()));
+    String::from_utf8(fs::read(path)?).map_err(|_| damaged())
 }
 
 struct State<'a> {

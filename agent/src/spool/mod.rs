@@ -23,8 +23,8 @@ use ssdrig_proto::{frames, v1};
 
 pub use self::reader::Reader;
 use self::receipt::Receipt;
-pub(crate) use self::receipt::forget_missing;
 pub use self::receipt::missing;
+pub(crate) use self::receipt::{forget_missing, run_of};
 pub(crate) use self::recovery::DAMAGED;
 use crate::files;
 

@@ -65,6 +65,11 @@ pub(super) fn durable_bytes(spool: &Path) -> u64 {
     read(&path_of(spool)).map_or(0, |receipt| receipt.durable_bytes)
 }
 
+/// The run that `spool` is of, for when it cannot say so itself.
+pub(crate) fn run_of(spool: &Path) -> Option<RunId> {
+    read(&path_of(spool)).map(|receipt| RunId(receipt.run))
+}
+
 pub(super) fn remove(spool: &Path) -> io::Result<()> {
     files::remove(&path_of(spool))
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use ssdrig_agent::spool::Reader;
+use ssdrig_coordinator::Shelf;
 use ssdrig_model::event::{Cell, Entry, Event};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::Sample;
@@ -42,22 +43,22 @@ impl Client {
         if let Some((reader, header)) = self.spool_of(id) {
             return replay(reader, header);
         }
-        let (mut run, mut messages) =
+        let (mut fold, mut messages) =
             self.begin(v1::ReadRunRequest { timelines, ..request(id) }, hear).await?;
         while let Some(message) = messages.message().await? {
-            take_in(&mut run, message, hear)?;
+            fold.take_in(message, hear)?;
         }
-        Ok(run)
+        Ok(fold.run)
     }
 
     /// Tells `hear` of a run until it ends. With no coordinator, nothing more can happen in it.
     pub async fn follow(&self, id: RunId, hear: &mut impl FnMut(News)) -> Result<Run, Failure> {
-        let (mut run, mut messages) =
+        let (mut fold, mut messages) =
             self.begin(v1::ReadRunRequest { follow: true, ..request(id) }, hear).await?;
         while let Some(message) = messages.message().await? {
-            take_in(&mut run, message, hear)?;
+            fold.take_in(message, hear)?;
         }
-        Ok(run)
+        Ok(fold.run)
     }
 
     /// A run, with its samples still to come. They block, and do not keep the home's store from others.
@@ -73,7 +74,7 @@ impl Client {
                 Samples::new(samples.into_samples().map_err(Failure::rig)?),
             ));
         }
-        let (mut run, mut messages) =
+        let (mut fold, mut messages) =
             self.begin(v1::ReadRunRequest { samples: true, ..request(id) }, hear).await?;
         let is_sample =
             |entry: &v1::Entry| matches!(entry.event, Some(v1::entry::Event::Sampled(_)));
@@ -82,7 +83,7 @@ impl Client {
             && let Some(mut message) = messages.message().await?
         {
             first_samples = message.entries.extract_if(.., |entry| is_sample(entry)).collect();
-            take_in(&mut run, message, hear)?;
+            fold.take_in(message, hear)?;
         }
         let (mut entries, runtime) = (first_samples.into_iter(), Handle::current());
         let mut next = move || -> Result<Option<(Cell, Sample)>, Failure> {
@@ -102,19 +103,20 @@ impl Client {
         let samples = std::iter::from_fn(move || {
             next().map_err(|it| io::Error::other(it.message)).transpose()
         });
-        Ok((run, Samples::new(samples)))
+        Ok((fold.run, Samples::new(samples)))
     }
 
     async fn begin(
         &self,
         request: v1::ReadRunRequest,
         hear: &mut impl FnMut(News),
-    ) -> Result<(Run, Streaming<v1::ReadRunResponse>), Failure> {
+    ) -> Result<(Fold, Streaming<v1::ReadRunResponse>), Failure> {
         let mut messages = self.connection.runs().read_run(request).await?.into_inner();
         let mut first = messages.message().await?.unwrap_or_default();
-        let mut run = Run::new(first.header.take().ok_or(Malformed("header"))?.try_into()?);
-        take_in(&mut run, first, hear)?;
-        Ok((run, messages))
+        let run = Run::new(first.header.take().ok_or(Malformed("header"))?.try_into()?);
+        let mut fold = Fold { run, shelf: Shelf::default() };
+        fold.take_in(first, hear)?;
+        Ok((fold, messages))
     }
 }
 
@@ -122,30 +124,39 @@ fn request(id: RunId) -> v1::ReadRunRequest {
     v1::ReadRunRequest { run: id.0, accepts_damage: true, ..Default::default() }
 }
 
-fn take_in(
-    run: &mut Run,
-    message: v1::ReadRunResponse,
-    hear: &mut impl FnMut(News),
-) -> Result<(), Malformed> {
-    for entry in message.entries {
-        let entry = entry.try_into()?;
-        hear(News::Entry(run, &entry));
-        run.apply(entry);
+/// A run as far as its messages have come.
+struct Fold {
+    run: Run,
+    shelf: Shelf,
+}
+
+impl Fold {
+    fn take_in(
+        &mut self,
+        message: v1::ReadRunResponse,
+        hear: &mut impl FnMut(News),
+    ) -> Result<(), Malformed> {
+        let run = &mut self.run;
+        for entry in message.entries {
+            let entry = entry.try_into()?;
+            hear(News::Entry(run, &entry));
+            run.apply(self.shelf.lighten(entry));
+        }
+        for timeline in message.timelines {
+            run.timelines.insert(timeline.bay, timeline.try_into()?);
+        }
+        run.damage.extend(message.damage.into_iter().map(Into::into));
+        hear(News::Updated(run));
+        hear(News::Waiting(message.waiting.as_deref()));
+        Ok(())
     }
-    for timeline in message.timelines {
-        run.timelines.insert(timeline.bay, timeline.try_into()?);
-    }
-    run.damage.extend(message.damage.into_iter().map(Into::into));
-    hear(News::Updated(run));
-    hear(News::Waiting(message.waiting.as_deref()));
-    Ok(())
 }
 
 /// A local run as far as its spool has it.
 pub(super) fn replay(mut reader: Reader, header: Header) -> Result<Run, Failure> {
-    let mut run = Run::new(header);
+    let (mut run, mut shelf) = (Run::new(header), Shelf::default());
     while let Some(entry) = reader.next_entry().map_err(Failure::rig)? {
-        run.apply(entry);
+        run.apply(shelf.lighten(entry));
     }
     Ok(run)
 }

@@ -108,14 +108,14 @@ async fn references(home: &Path, plan: &Plan) -> Result<Vec<Reference>, Failure>
 fn show_progress(header: Header) -> (Sender<Entry>, JoinHandle<Run>) {
     let (sender, entries) = mpsc::channel();
     let show = move || {
-        let mut run = Run::new(header);
+        let (mut run, mut shelf) = (Run::new(header), ssdrig_coordinator::Shelf::default());
         let mut progress = Progress::new();
         let vitals = Vitals::default();
         vitals.export();
         for entry in entries {
             progress.show(&run, &entry);
             vitals.take_in(&run, [&entry]);
-            run.apply(entry);
+            run.apply(shelf.lighten(entry));
         }
         run
     };

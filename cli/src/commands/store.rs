@@ -1,6 +1,7 @@
 //! `baseline`, `backup`, `restore`, `prune` and `store`: the care of the store, with a coordinator or without.
 
 use std::fs::File;
+use std::path::Path;
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
@@ -187,9 +188,16 @@ pub async fn check_or_repair(
     let coordinator = inputs::coordinator(&home, &lab, None)?;
     let purpose = if repairs { Purpose::Repair } else { Purpose::Command };
     let client = Client::open(&home, &coordinator, purpose).await?;
+    let inspect_home = |keep_in: Option<&String>| match coordinator {
+        Whereabouts::Home(_) => {
+            ssdrig_agent::inspect_home(&home, keep_in.map(Path::new)).map_err(Failure::rig)
+        }
+        Whereabouts::Given(_) => Ok(Vec::new()),
+    };
     let (runs, found, kept_in) = if repairs {
-        let answer =
-            client.connection.lab().repair_store(v1::RepairStoreRequest {}).await?.into_inner();
+        let request =
+            v1::RepairStoreRequest { spools: inspect_home(None)?.iter().map(Into::into).collect() };
+        let answer = client.connection.lab().repair_store(request).await?.into_inner();
         (answer.runs, answer.damage, Some(answer.kept_in))
     } else {
         let answer =
@@ -198,10 +206,7 @@ pub async fn check_or_repair(
     };
     drop(client);
     let mut damage = Vec::from_iter(found.into_iter().map(Damage::from));
-    if let Whereabouts::Home(_) = coordinator {
-        let kept_in = kept_in.as_ref().map(std::path::Path::new);
-        damage.extend(ssdrig_agent::inspect_home(&home, kept_in).map_err(Failure::rig)?);
-    }
+    damage.extend(inspect_home(kept_in.as_ref())?);
 
     let all = counted(runs as usize, "run");
     let conclusion = match &kept_in {

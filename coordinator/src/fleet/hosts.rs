@@ -149,6 +149,7 @@ impl Fleet {
         host.drives.iter_mut().for_each(|drive| drive.host.clone_from(&host.name));
         if self.hosts.get(&host.name).map(Arc::as_ref) != Some(&host) {
             self.matches.update(&host.name, &host.drives);
+            self.leases.note_new_drives(&host.name);
             self.effects.writes.push(Write::Host(host.clone()));
             self.hosts.insert(host.name.clone(), Arc::new(host));
         }

@@ -330,6 +330,7 @@ impl Fleet {
     }
 
     fn schedule(&mut self, now: SystemTime) {
+        self.find_full_hosts();
         self.maybe_queued.retain(|id| {
             self.runs.get(id).is_some_and(|it| it.run.parts.iter().any(Part::is_queued))
         });

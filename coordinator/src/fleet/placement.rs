@@ -171,7 +171,14 @@ impl<'a> Pass<'a> {
             (is_out, obstacle.is_some_and(|it| !it.passes()), obstacle.is_some())
         };
         let mut best: Option<(_, Vec<&Drive>)> = None;
+        // At best, a host whose drives are all leased has a group that waits only for other runs.
+        let least_cost_when_full = ((false, false, true), size);
         for (host, places) in self.fleet.matches.of(&run.header.target.select) {
+            let needs_a_free_drive =
+                best.as_ref().is_some_and(|(least, _)| *least <= least_cost_when_full);
+            if needs_a_free_drive && self.fleet.leases.is_full(host) {
+                continue;
+            }
             let site = self.site(host);
             let drives = places
                 .iter()

@@ -132,9 +132,10 @@ impl LabService for Services {
         &self,
         request: Request<RepairStoreRequest>,
     ) -> Reply<RepairStoreResponse> {
-        let (operator, _) = open(request, Caller::operator)?;
+        let (operator, RepairStoreRequest { spools }) = open(request, Caller::operator)?;
         answer(move || {
-            let (checked, kept_in) = operator.repair_store()?;
+            let (checked, kept_in) =
+                operator.repair_store(spools.into_iter().map(Into::into).collect())?;
             let damage = checked.damage.iter().map(Into::into).collect();
             Ok(RepairStoreResponse { runs: checked.runs, damage, kept_in })
         })

@@ -83,8 +83,9 @@ impl Operator {
     }
 
     /// Returns what it found, and the folder that has the damaged files.
-    pub fn repair_store(&self) -> Result<(Checked, String)> {
+    pub fn repair_store(&self, spools: Vec<Damage>) -> Result<(Checked, String)> {
         let store = &self.lab.store;
+        store.note_lost_runs(spools)?;
         Ok((store.repair(&self.name)?, store.damaged_folder().display().to_string()))
     }
 }

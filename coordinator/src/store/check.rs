@@ -82,6 +82,21 @@ impl Store {
         Ok(checked)
     }
 
+    /// Of the runs whose `spools` are damaged, those that never reached the store are lost. Whoever asks
+    /// for one is then told so.
+    pub(crate) fn note_lost_runs(&self, spools: Vec<Damage>) -> Result<()> {
+        let (_upkeep, mut batch) = (self.0.upkeep()?, Batch::default());
+        for damage in spools {
+            if let Some(id) = damage.run
+                && self.header(id)?.is_none()
+            {
+                let what = format!("it is lost, because {}", damage.what);
+                batch.note_damage(&Damage { what, is_repaired: true, ..damage });
+            }
+        }
+        self.commit(batch)
+    }
+
     fn inspect(&self, mends: bool, mut pause: impl FnMut()) -> Result<Checked> {
         let (records, mut checked) = (&self.0.records, Checked::default());
         let read_sled = Database::sum_of(records.read(|contents| Ok(contents.database.pieces()))?);

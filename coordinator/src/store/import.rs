@@ -13,6 +13,7 @@ use ssdrig_proto::{unix_ns, v1};
 use super::filing::{RunFiles, sync_files};
 use super::layout::{Page, Progress, Restoration, Table, bay_key, progress_key};
 use super::{Batch, Result, Store};
+use crate::Shelf;
 
 /// The most that a run's events may take, without its samples. They are held in memory until it is whole.
 const MAX_EVENT_BYTES: usize = 1 << 30;
@@ -144,9 +145,10 @@ impl Import {
     }
 
     fn apply_to(&self, run: &mut Run) -> Result<()> {
+        let mut shelf = Shelf::default();
         for page in &self.pages {
             for entry in Page::decode(&page[..])?.entries {
-                run.apply(entry.try_into()?);
+                run.apply(shelf.lighten(entry.try_into()?));
             }
         }
         Ok(())

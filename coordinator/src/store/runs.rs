@@ -18,6 +18,7 @@ use super::layout::{
     Page, Progress, Record, StoredHost, Table, Unsettled, ended_key, id_key, number, progress_key,
 };
 use super::{BayReader, Result, Store, StoreError, last_number, missing};
+use crate::Shelf;
 use crate::campaign::Campaigns;
 use crate::fleet::{Host, OpenRun};
 
@@ -180,7 +181,8 @@ impl Store {
 
     /// Without its samples or its timelines.
     pub fn run(&self, id: RunId) -> Result<Option<Run>> {
-        self.fold(id, Run::apply)
+        let mut shelf = Shelf::default();
+        self.fold(id, |run, entry| run.apply(shelf.lighten(entry)))
     }
 
     pub(super) fn fold(
