@@ -18,8 +18,7 @@ pub fn inspect_home(home: &Path, keep_in: Option<&Path>) -> io::Result<Vec<Damag
     for agent in agents_folders(home)? {
         // An agent that is running sees to its own.
         let lock = files::try_lock(&agent.join(LOCK_FILE))?;
-        let keep_in = keep_in.filter(|_| lock.is_some());
-        if keep_in.is_some() {
+        if keep_in.is_some() && lock.is_some() {
             for path in spool::list(&agent.join(SPOOL_FOLDER))? {
                 // One that cannot be recovered is set aside below.
                 let _ = recover_spool(&path);
@@ -43,7 +42,7 @@ fn inspect_spools(folder: &Path, keep_in: Option<&Path>) -> io::Result<Vec<Damag
     let mut found = spool::missing(folder)?;
     for path in spool::list(folder)?.into_iter().chain(files::list(folder, spool::DAMAGED)?) {
         let (run, has_header, is_sound) = match Reader::open(&path) {
-            Ok((reader, header)) => (Some(header.id), true, reader.is_sound()),
+            Ok((mut reader, header)) => (Some(header.id), true, reader.is_sound()),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 (spool::run_of(&path), false, false)
             }

@@ -46,6 +46,11 @@ pub enum Input {
         count: u64,
         ended: bool,
     },
+    /// The part has ended, and a new spool of `count` events has taken the place of its damaged one.
+    Salvaged {
+        part: PartId,
+        count: u64,
+    },
     /// The part has no spool, and never will.
     Abandoned(PartId),
 }
@@ -91,6 +96,9 @@ impl Session {
             Input::Spooled { part, count, ended } => {
                 let held = self.parts.entry(part).or_default();
                 (held.spooled, held.ended) = (count, ended);
+            }
+            Input::Salvaged { part, count } => {
+                self.parts.insert(part, Held { spooled: count, ended: true, ..Held::default() });
             }
             Input::Abandoned(part) => drop(self.parts.remove(&part)),
             Input::Received(message) => actions.extend(self.receive(message)),

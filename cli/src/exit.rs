@@ -103,6 +103,9 @@ impl From<Status> for Failure {
             | Code::NotFound
             | Code::Unauthenticated
             | Code::PermissionDenied => Self::usage(status.message()),
+            Code::Unimplemented => {
+                Self::rig("the coordinator is too old for this; upgrade it first")
+            }
             _ => Self::rig(status.message()),
         }
     }

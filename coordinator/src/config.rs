@@ -68,7 +68,9 @@ impl TryFrom<BackupKeys> for BackupSettings {
             return Err("`keep` is at least 1".to_owned());
         }
         if folder.as_os_str().is_empty() || folder.starts_with("~") {
-            return Err("write `folder` as a whole path, or as one from the home".to_owned());
+            return Err(
+                "write `folder` as an absolute path, or as one relative to the home".to_owned()
+            );
         }
         Ok(Self { folder, calendar, keep: keep.unwrap_or(7) })
     }

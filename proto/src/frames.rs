@@ -2,6 +2,7 @@
 //! of protobuf. The numbers are 32 bits, little-endian.
 
 use std::io::{self, Read};
+use std::ops::Range;
 
 use prost::Message;
 
@@ -31,19 +32,20 @@ pub fn read(source: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
     Ok(is_sound.then_some(payload))
 }
 
-/// The payloads of the sound frames in `bytes`, wherever those begin. It passes over any frame of
-/// more than a mebibyte, which keeps the search through damaged bytes quick.
-pub fn salvage(mut bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+/// The place and the payload of each sound frame in `bytes`, wherever it begins. It passes over any
+/// frame of more than a mebibyte, which keeps the search through damaged bytes quick.
+pub fn salvage(bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, Vec<u8>)> {
+    let mut offset = 0;
     std::iter::from_fn(move || {
-        while let Some(length) = bytes.first_chunk().map(|it| u32::from_le_bytes(*it)) {
-            let mut after = bytes;
+        while let Some(length) = bytes[offset..].first_chunk().map(|it| u32::from_le_bytes(*it)) {
             if length <= 1 << 20
-                && let Ok(Some(payload)) = read(&mut after)
+                && let Ok(Some(payload)) = read(&mut &bytes[offset..])
             {
-                bytes = after;
-                return Some(payload);
+                let place = offset..offset + PREFIX_BYTES as usize + payload.len();
+                offset = place.end;
+                return Some((place, payload));
             }
-            bytes = &bytes[1..];
+            offset += 1;
         }
         None
     })

@@ -13,6 +13,10 @@ pub use convert::{Malformed, Numbered, convert_all, ns, pages, time, trace_hash,
 
 pub use pin::pin_of;
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every event is a sample, so a box would save nothing"
+)]
 pub mod v1 {
     tonic::include_proto!("ssdrig.v1");
 }

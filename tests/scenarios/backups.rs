@@ -153,7 +153,7 @@ fn scheduled_backups_rotate_until_the_store_is_damaged() {
     eventually("four backups", || coordinator.log().matches("a backup was taken").count() >= 4);
 
     flip_bit(&home.path("state/store/bays/0/1-0.samples"), 100);
-    coordinator.says("backups cannot be seen to");
+    coordinator.says("the scheduled backup");
     let sound = scheduled(&home);
     eventually("the metric", || {
         let metrics = page("/metrics");
@@ -164,9 +164,16 @@ fn scheduled_backups_rotate_until_the_store_is_damaged() {
             && page("/metrics").contains("ssdrig_backup_age")
     );
     assert!(sound.len() == 2 && scheduled(&home) == sound, "{sound:?}");
-    for backup in sound {
+    for backup in &sound {
         assert_eq!(home.json(&format!("restore {} --check", backup.display()))["runs"], 1);
     }
+
+    drop(coordinator);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    home.run("store repair", 0);
+    let coordinator = home.coordinator();
+    eventually("three more", || coordinator.log().matches("a backup was taken").count() >= 3);
+    assert!(sound[1].exists() && !sound[0].exists());
     assert_eq!(home.read("state/backups/ssdrig-another-lab.backup"), b"not ours");
 }
 
@@ -177,7 +184,7 @@ fn mistakes_in_the_backups_settings_are_named() {
     for (keys, words) in [
         ("folder = 'b'\nkeep = 0", "`keep` is at least 1"),
         ("folder = 'b'\nschedule = 'daily'", "daily"),
-        ("folder = '~/b'", "whole path"),
+        ("folder = '~/b'", "absolute path"),
         ("keep = 3", "folder"),
     ] {
         home.write("state/lab.toml", format!("[backup]\n{keys}"));

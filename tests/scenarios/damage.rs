@@ -62,9 +62,12 @@ fn damaged_samples_are_named_and_the_rest_of_their_run_is_still_shown() {
     let before = three_runs(&home);
     flip_bit(&home.path(SAMPLES_OF_RUN_2), 100);
     let report = home.run("report 2 --samples --json", 3).json();
-    assert!(report["damage"].to_string().contains("lost 256 of its 1000 samples"), "{report}");
+    assert!(report["damage"].to_string().contains("lost 256 of the 1000 samples"), "{report}");
     assert_eq!(samples(&report), &samples(&before[1])[256..]);
     assert_eq!(row(&report, "w")["write"], row(&before[1], "w")["write"]);
+    for format in ["table", "markdown", "html", "json", "csv", "junit"] {
+        home.run(&format!("report 2 --format {format}"), 3).said("lost 256");
+    }
     assert_eq!(home.run("store check --json", 3).json()["damaged_runs"], json!(["2"]));
 
     home.run("store repair", 0);
@@ -75,7 +78,7 @@ fn damaged_samples_are_named_and_the_rest_of_their_run_is_still_shown() {
     assert_eq!(files_in(&home.path("state/store/damaged")).len(), 1);
 
     fs::remove_file(home.path("state/store/bays/0/3-0.samples")).unwrap();
-    assert!(home.run("report 3 --format html", 3).stdout.contains("lost 1000 of its 1000"));
+    assert!(home.run("report 3 --format html", 3).stdout.contains("lost 1000 of the 1000"));
 }
 
 #[test]
@@ -110,6 +113,11 @@ fn a_damaged_backup_gives_every_sound_run_and_names_the_other() {
 
     other.run(&format!("restore {}", home.path("lab.backup").display()), 0);
     assert_eq!(reports(&other), before);
+
+    let mut backup = home.read("lab.backup");
+    backup["ssdrig backup ".len()] = b'3';
+    home.write("lab.backup", backup);
+    assert_eq!(home.run("restore lab.backup --check --json", 2).json()["runs"], 3);
 }
 
 #[test]
@@ -128,10 +136,10 @@ fn the_scrub_finds_damage_that_nobody_has_read_and_shows_it_until_it_is_repaired
     };
     coordinator.says("the store is damaged");
     findings_are(1);
-    assert!(page("/").contains("The store is damaged") && page("/runs/2").contains("lost 256"));
+    assert!(page("/").contains("Damage was found") && page("/runs/2").contains("lost 256"));
     home.run("store repair", 0);
     findings_are(0);
-    assert!(!page("/").contains("The store is damaged"));
+    assert!(!page("/").contains("Damage was found"));
 }
 
 #[test]
@@ -151,6 +159,66 @@ fn a_sync_that_fails_ends_the_coordinator_and_the_next_one_has_every_sample() {
     let _coordinator = home.coordinator();
     home.run("watch 1", 0);
     assert_eq!(samples(&home.json("report 1 --samples")).len(), 6000);
+    home.run("store check", 0);
+}
+
+#[test]
+fn a_running_coordinator_finds_damage_behind_sleds_cache_and_mends_its_log_before_a_crash() {
+    let home = home!();
+    let coordinator = home.coordinator();
+    let before = three_runs(&home);
+    home.run("store check", 0);
+    let sled = fs::File::options().write(true).open(home.path("state/store/sled/db")).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&sled, &[0; 2048], 512).unwrap();
+    assert!(home.run("store check", 3).stdout.contains("sled's files are damaged"));
+    home.run("store repair", 0);
+    home.run("store check", 0);
+
+    files_in(&home.path("state/store/log")).iter().for_each(|copy| flip_bit(copy, 3000));
+    assert!(home.run("store check", 3).stdout.contains("both copies"));
+    drop(coordinator);
+    assert_eq!(reports(&home), before);
+}
+
+#[test]
+fn a_stray_folder_among_the_logs_costs_nothing() {
+    let home = home!();
+    let before = three_runs(&home);
+    fs::create_dir(home.path("state/store/log/99")).unwrap();
+    assert_eq!(reports(&home), before);
+}
+
+#[test]
+fn run_numbers_are_not_used_again_when_their_file_is_lost() {
+    let home = home!();
+    three_runs(&home);
+    home.run("prune --older-than 1ms", 0);
+    fs::remove_file(home.path("state/last-run")).unwrap();
+    assert_eq!(home.json("run plan.toml --sim textbook")["run"], "4");
+}
+
+#[test]
+fn damage_to_a_live_agents_spool_does_not_hide_the_failure_that_follows_it() {
+    let home = home!();
+    let fault = "[[fault]]\nkind = 'media-error'\nat_s = 150";
+    home.write("failing.toml", home.run("models textbook", 0).stdout + fault);
+    home.plan(&["name = 'w', do = 'random-write', rate = '20 IOPS', duration = '200s'"]);
+    let coordinator = home.coordinator();
+    let agent = home.agent("--name rig --sim failing.toml --sim-speed 30");
+    home.json("submit plan.toml --on host=rig");
+    home.await_samples(1, "w", 10);
+    drop(coordinator);
+    let spool = files_in(&home.path("state/agents/rig/spool")).remove(0);
+    let delivered_bytes = spool.metadata().unwrap().len() as usize;
+    agent.says("the part ended");
+    flip_bit(&spool, delivered_bytes + 200);
+
+    let _coordinator = home.coordinator();
+    let report = home.run("watch 1 --json", 1).json();
+    assert!(report["reasons"].to_string().contains("its spool was damaged"), "{report}");
+    assert!((149..=150).contains(&samples(&home.json("report 1 --samples")).len()));
+    home.run("store check", 3);
+    home.run("store repair", 0);
     home.run("store check", 0);
 }
 

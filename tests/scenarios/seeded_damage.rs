@@ -355,7 +355,7 @@ fn a_planted_fault_is_caught() {
     assert!(broken.contains("`report 3"), "{broken}");
 
     let home = specimen.copy();
-    home.run("prune --older-than 0s", 0);
+    home.run("prune --older-than 1ms", 0);
     let broken = specimen.examine(&home, &[], &mut random).unwrap_err();
     assert!(broken.contains("is wrong in silence"), "{broken}");
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use serde_json::Value;
-use ssdrig_tests::{Home, copy_folder, home, includes};
+use ssdrig_tests::{Home, copy_folder, flip_bit, home, includes};
 
 fn fixture(format: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../tests/fixtures/format-{format}"))
@@ -64,6 +64,30 @@ fn a_baseline_of_any_format_holds_its_gate_for_the_same_step_and_no_other() {
         let other = home.run("run plan.toml --sim textbook --set w.block_size=8KiB --json", 3);
         assert_eq!(other.json()["gates"][0]["verdict"], "inconclusive");
     }
+}
+
+#[test]
+fn damage_that_format_1_would_not_notice_is_named_by_the_upgrade() {
+    let spoiled = |spoil: fn(&Home)| {
+        let home = home_of(1);
+        spoil(&home);
+        let checked = home.run("store check", 3).stdout;
+        assert!(home.path("state/store/format-1/sled/db").exists());
+        checked
+    };
+    // The journal would write the samples again.
+    let without_samples = spoiled(|home| {
+        fs::remove_file(home.path("state/store/journal/1")).unwrap();
+        fs::remove_file(home.path("state/store/samples/0/2")).unwrap();
+    });
+    assert!(without_samples.contains("run 2 is damaged"), "{without_samples}");
+    let flipped = spoiled(|home| {
+        flip_bit(
+            &home.path("state/store/journal/1"),
+            home.read("state/store/journal/1").len() - 10,
+        );
+    });
+    assert!(flipped.contains("check the tokens"), "{flipped}");
 }
 
 /// The kills are spread over the time that a whole upgrade takes. `KILLS` says how many.

@@ -129,7 +129,7 @@ impl Agent {
             tokio::select! {
                 // The hello must list the parts that were recovered, so they come first.
                 biased;
-                Some(input) = from_parts.recv() => state.handle(input),
+                Some(input) = from_parts.recv() => state.hear_of_part(input),
                 Some(news) = from_uplink.recv() => state.hear(news),
                 _ = ticks.tick() => state.refresh_offer(),
                 _ = backlog_ticks.tick() => state.tell_backlog(&backlog),
@@ -234,6 +234,19 @@ impl State<'_> {
         self.offer = offer;
     }
 
+    fn hear_of_part(&mut self, mut input: Input) {
+        if let Input::Salvaged { part, .. } = input
+            && self.parts.reopen(part).is_err()
+        {
+            input = Input::Abandoned(part);
+        }
+        // A new session drops any answer that is on its way. If its hello leaves the part out, that ends the part.
+        if matches!(input, Input::Salvaged { .. } | Input::Abandoned(_)) {
+            self.outbox = None;
+        }
+        self.handle(input);
+    }
+
     fn handle(&mut self, input: Input) {
         for action in self.session.handle(input) {
             if let Err(error) = self.perform(action) {
@@ -269,11 +282,8 @@ impl State<'_> {
                     self.send(&FromAgent::Events { part, first: numbers.start, entries })
                 }
                 Err(error) => {
-                    tracing::error!(%part, %error, "a spool cannot be read, so its part is given up");
-                    self.parts.stop(part, Halt::cancelled());
-                    self.handle(Input::Abandoned(part));
-                    // The next hello leaves the part out, which ends it.
-                    self.outbox = None;
+                    tracing::error!(%part, %error, "a spool cannot be read, so its part is stopped");
+                    self.parts.salvage(part);
                 }
             },
             Action::Discard(part) => self.parts.discard(part)?,

@@ -16,14 +16,12 @@ use super::courier::Courier;
 use crate::inventory::Inventory;
 use crate::runner::{Attempt, Release, Rendezvous, Runner};
 use crate::session::Input;
-use crate::spool::{self, Reader, Spool};
+use crate::spool::{self, DISOWNED, Reader, Spool};
 use crate::stop::{Stop, halt_on_panic};
 use crate::{files, journal};
 
 /// How often a spool that cannot be written is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-
-const DISOWNED: &str = "disowned";
 
 pub(super) struct Parts {
     folder: PathBuf,
@@ -39,6 +37,7 @@ struct Held {
     reader: Reader,
     stop: Stop,
     rendezvous: Rendezvous,
+    is_being_salvaged: bool,
 }
 
 impl Parts {
@@ -74,12 +73,48 @@ impl Parts {
         Ok(())
     }
 
+    /// Stops a part whose spool cannot be read, and then saves what is sound of that. The session
+    /// hears of the new spool, or that there will be none.
+    pub fn salvage(&mut self, part: PartId) {
+        let Some(held) = self.held.get_mut(&part).filter(|held| !held.is_being_salvaged) else {
+            return;
+        };
+        let halt = Halt::new(Outcome::RigFailed, "its spool cannot be read");
+        held.is_being_salvaged = true;
+        held.stop.request(halt.clone());
+        let (path, spooled) = (held.path.clone(), self.spooled.clone());
+        let recover = move || loop {
+            // The part's thread holds the spool until it has stopped.
+            thread::sleep(RETRY_INTERVAL);
+            if let Some((mut spool, _)) = Spool::recover(&path, Some(part.index), &halt)? {
+                return spool.sync();
+            }
+            fs::metadata(&path)?;
+        };
+        thread::spawn(move || {
+            let _ = spooled.send(match recover() {
+                Ok(count) => Input::Salvaged { part, count },
+                Err(error) => {
+                    tracing::error!(%part, %error, "a spool cannot be saved, so its part is given up");
+                    Input::Abandoned(part)
+                }
+            });
+        });
+    }
+
+    /// Goes on with the spool that has taken the place of a damaged one.
+    pub fn reopen(&mut self, part: PartId) -> io::Result<()> {
+        let path = self.held.remove(&part).ok_or(io::ErrorKind::NotFound)?.path;
+        self.hold(part, &path).map(drop)
+    }
+
     fn hold(&mut self, part: PartId, path: &Path) -> io::Result<&Held> {
         let held = Held {
             path: path.to_owned(),
             reader: Reader::open(path)?.0,
             stop: Stop::default(),
             rendezvous: Rendezvous::default(),
+            is_being_salvaged: false,
         };
         Ok(self.held.entry(part).insert_entry(held).into_mut())
     }

@@ -32,6 +32,9 @@ const MAGIC: &[u8; 12] = b"ssdrig spool";
 const FORMAT: u32 = 1;
 pub(crate) const EXTENSION: &str = "spool";
 
+/// The extension of a spool that its coordinator did not know.
+pub(crate) const DISOWNED: &str = "disowned";
+
 /// The spools in `folder`.
 pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     files::list(folder, EXTENSION)
@@ -113,7 +116,7 @@ impl Spool {
         count: u64,
     ) -> io::Result<Self> {
         let receipt = Receipt::create(path, header.id)?;
-        receipt.note(durable_bytes);
+        receipt.note(durable_bytes, count);
         Ok(Self { path: path.to_owned(), file, receipt, durable_bytes, count, pending: Vec::new() })
     }
 
@@ -134,7 +137,7 @@ impl Spool {
             self.file.sync_data()?;
             self.durable_bytes += self.pending.len() as u64;
             self.pending.clear();
-            self.receipt.note(self.durable_bytes);
+            self.receipt.note(self.durable_bytes, self.count);
         }
         Ok(self.count)
     }

@@ -23,6 +23,9 @@ pub struct Reader {
     /// The number and the place of the next event.
     next: u64,
     pub(super) offset: u64,
+    /// Likewise, of the first event of the last [`read`](Self::read). That is what is asked for again if a
+    /// message is lost, and the events before it need then be neither read nor sound.
+    last_read: (u64, u64),
 }
 
 impl Reader {
@@ -50,24 +53,28 @@ impl Reader {
             first_offset: 0,
             next: 0,
             offset: start.len() as u64,
+            last_read: (0, 0),
         };
         let header = reader.frame::<v1::RunHeader, _>()?.ok_or_else(|| damaged(path))?;
-        reader.first_offset = reader.offset;
+        (reader.first_offset, reader.last_read) = (reader.offset, (0, reader.offset));
         Ok((reader, header))
     }
 
     /// The events with these `numbers`, as far as they have been written.
     pub fn read(&mut self, numbers: Range<u64>) -> io::Result<Vec<Entry>> {
         if numbers.start < self.next {
-            (self.next, self.offset) = (0, self.file.seek(SeekFrom::Start(self.first_offset))?);
+            let is_far_back = numbers.start < self.last_read.0;
+            (self.next, self.offset) =
+                if is_far_back { (0, self.first_offset) } else { self.last_read };
+            self.file.seek(SeekFrom::Start(self.offset))?;
         }
+        while self.next < numbers.start && self.next_entry()?.is_some() {}
+        self.last_read = (self.next, self.offset);
         let mut entries = Vec::new();
         while self.next < numbers.end
             && let Some(entry) = self.next_entry()?
         {
-            if self.next > numbers.start {
-                entries.push(entry);
-            }
+            entries.push(entry);
         }
         Ok(entries)
     }
@@ -84,7 +91,7 @@ impl Reader {
     }
 
     /// Whether it has all that was durable.
-    pub(crate) fn is_sound(mut self) -> bool {
+    pub(crate) fn is_sound(&mut self) -> bool {
         std::iter::from_fn(|| self.next_entry().transpose()).all(|entry| entry.is_ok())
     }
 

@@ -14,7 +14,7 @@ use ssdrig_model::damage::Damage;
 use ssdrig_model::ids::RunId;
 use ssdrig_proto::frames;
 
-use super::EXTENSION;
+use super::{DISOWNED, EXTENSION};
 use crate::files;
 
 #[derive(Message)]
@@ -23,6 +23,9 @@ struct Contents {
     run: u64,
     #[prost(uint64, tag = "2")]
     durable_bytes: u64,
+    /// How many events those bytes have.
+    #[prost(uint64, tag = "3")]
+    events: u64,
 }
 
 #[derive(Debug)]
@@ -38,9 +41,9 @@ impl Receipt {
         Ok(Self { file: File::create(path)?, run })
     }
 
-    pub fn note(&self, durable_bytes: u64) {
+    pub fn note(&self, durable_bytes: u64, events: u64) {
         let mut frame = Vec::new();
-        frames::push(&mut frame, &Contents { run: self.run.0, durable_bytes });
+        frames::push(&mut frame, &Contents { run: self.run.0, durable_bytes, events });
         let _ = self.file.write_all_at(&frame, 0);
     }
 }
@@ -63,6 +66,11 @@ fn read(path: &Path) -> Option<Contents> {
 /// How many bytes `spool` is known to have had.
 pub(super) fn durable_bytes(spool: &Path) -> u64 {
     read(&path_of(spool)).map_or(0, |receipt| receipt.durable_bytes)
+}
+
+/// How many events its [durable bytes](durable_bytes) had.
+pub(super) fn durable_events(spool: &Path) -> u64 {
+    read(&path_of(spool)).map_or(0, |receipt| receipt.events)
 }
 
 /// The run that `spool` is of, for when it cannot say so itself.
@@ -88,6 +96,7 @@ fn without_spools(folder: &Path) -> io::Result<Vec<(RunId, PathBuf)>> {
         let spool = folder.join(path.file_name().expect("it is a file")).with_extension(EXTENSION);
         // A receipt is removed before its spool, so this order cannot be fooled by a hand-over.
         if !spool.exists()
+            && !spool.with_extension(DISOWNED).exists()
             && let Some(receipt) = read(&path)
         {
             missing.push((RunId(receipt.run), spool));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -75,11 +76,7 @@ impl Spool {
         Ok(Some((spool, header)))
     }
 
-    fn salvage(
-        path: &Path,
-        header: Header,
-        parts: std::ops::Range<u32>,
-    ) -> io::Result<(Self, Header)> {
+    fn salvage(path: &Path, header: Header, parts: Range<u32>) -> io::Result<(Self, Header)> {
         let damaged = fs::read(path)?;
         let kept = path.with_extension(DAMAGED);
         files::write_whole(&kept, &damaged)?;
@@ -92,7 +89,15 @@ impl Spool {
             count += 1;
         };
         let (mut unfinished, mut endings) = (Unfinished::default(), BTreeMap::new());
-        for entry in sound_entries(&damaged[first_offset..]) {
+        let sound = Vec::from_iter(sound_entries(&damaged[first_offset..]));
+        let durable_bytes = (receipt::durable_bytes(path) as usize).saturating_sub(first_offset);
+        let stand_ins = stand_ins(&sound, durable_bytes, receipt::durable_events(path));
+        for (index, (_, entry)) in sound.into_iter().enumerate() {
+            if let Some(StandIns { entry, count, .. }) =
+                stand_ins.as_ref().filter(|it| it.index == index)
+            {
+                (0..*count).for_each(|_| add(entry));
+            }
             if let Event::Ended(ending) = entry.event {
                 endings.insert(entry.part, ending);
             } else {
@@ -100,15 +105,15 @@ impl Spool {
                 add(&entry);
             }
         }
-        // What is left cannot prove a pass, but it still proves a failure.
+        // What is left still proves a failure, but not a pass. A retry could hide a failure that was lost.
         let halt = |part: u32| {
             let lost = "its spool was damaged, and some of its results are lost";
-            match endings.get(&part).filter(|ending| ending.outcome > Outcome::Interrupted) {
+            match endings.get(&part).filter(|ending| ending.outcome > Outcome::RigFailed) {
                 Some(ending) => {
                     let reason = ending.reason.as_deref().unwrap_or_default();
                     Halt::new(ending.outcome, format!("{reason}; {lost}"))
                 }
-                None => Halt::new(Outcome::Interrupted, lost),
+                None => Halt::new(Outcome::RigFailed, lost),
             }
         };
         unfinished.endings(&header, parts, halt).iter().for_each(add);
@@ -118,8 +123,40 @@ impl Spool {
 }
 
 /// The events in `bytes` whose frames are sound, wherever those begin.
-fn sound_entries(bytes: &[u8]) -> impl Iterator<Item = Entry> {
-    frames::salvage(bytes).filter_map(|payload| decode::<v1::Entry, _>(&payload).ok())
+fn sound_entries(bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, Entry)> {
+    frames::salvage(bytes)
+        .filter_map(|(place, payload)| Some((place, decode::<v1::Entry, _>(&payload).ok()?)))
+}
+
+/// Events that take the numbers of those that were lost. The coordinator drops any event whose number it
+/// has, so those after the damage must keep theirs. Each says again that a step has begun, which changes nothing.
+struct StandIns {
+    /// The sound event that they come before.
+    index: usize,
+    count: u64,
+    entry: Entry,
+}
+
+/// They all go in the last gap, so that no event gets a higher number than it had, and is stored twice.
+fn stand_ins(
+    sound: &[(Range<usize>, Entry)],
+    durable_bytes: usize,
+    durable_events: u64,
+) -> Option<StandIns> {
+    let durable = &sound[..sound.partition_point(|(place, _)| place.end <= durable_bytes)];
+    // If the end is lost too, nothing says how many events each gap had.
+    if durable.last()?.0.end != durable_bytes {
+        return None;
+    }
+    let end_before = |index: usize| index.checked_sub(1).map_or(0, |before| durable[before].0.end);
+    let index = (0..durable.len()).rfind(|index| durable[*index].0.start != end_before(*index))?;
+    let entry = sound[index..].iter().find_map(|(_, entry)| match entry.event {
+        Event::StepStarted(cell) | Event::Sampled(cell, _) | Event::StepEnded(cell, _) => {
+            Some(Entry { part: entry.part, event: Event::StepStarted(cell) })
+        }
+        _ => None,
+    })?;
+    Some(StandIns { index, count: durable_events.saturating_sub(durable.len() as u64), entry })
 }
 
 impl Unfinished {
@@ -139,7 +176,7 @@ impl Unfinished {
     fn endings(
         &self,
         header: &Header,
-        parts: std::ops::Range<u32>,
+        parts: Range<u32>,
         halt: impl Fn(u32) -> Halt,
     ) -> Vec<Entry> {
         let mut entries = Vec::new();

@@ -61,6 +61,24 @@ fn a_flipped_bit_costs_one_event_and_the_run_says_so() {
 }
 
 #[test]
+fn the_events_after_a_gap_keep_their_numbers() {
+    let home = tempfile::tempdir().unwrap();
+    let cell = ssdrig_model::event::Cell { bay: 0, step: 0, attempt: 1 };
+    let sample = |progress| ssdrig_model::measurement::Sample { progress, ..Default::default() };
+    let entries = Vec::from_iter(
+        (0..100).map(|it| Entry { part: 0, event: Event::Sampled(cell, sample(it)) }),
+    );
+    let path = spool_of(home.path(), &entries).path;
+    let mut bytes = fs::read(&path).unwrap();
+    let end = bytes.len() - 500;
+    bytes[end - 300..end].fill(0);
+    fs::write(&path, bytes).unwrap();
+    let found = recovered_entries(&path);
+    let kept = (0..100).filter(|number| found[*number] == entries[*number]).count();
+    assert!((60..100).contains(&kept) && found[99] == entries[99], "{kept}");
+}
+
+#[test]
 fn a_spool_that_was_cut_between_two_events_is_damaged() {
     let (home, (_, entries)) = (tempfile::tempdir().unwrap(), finished_run());
     let cut = spool_of(home.path(), &entries[..3]).durable_bytes;

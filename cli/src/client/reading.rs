@@ -10,6 +10,7 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::run::{Header, Run};
 use ssdrig_proto::{Malformed, v1};
+use ssdrig_report::Format;
 use ssdrig_report::run::Samples;
 use tokio::runtime::Handle;
 use tonic::Streaming;
@@ -31,21 +32,39 @@ pub enum News<'a> {
 impl Client {
     /// A run as it is now, without its timelines.
     pub async fn run(&self, id: RunId) -> Result<Run, Failure> {
-        self.read(id, false, &mut |_| {}).await
+        self.fetch(request(id), false, &mut |_| {}).await
     }
 
+    /// A run for a report in `format`. Its timelines are read even if that draws none, to find any
+    /// damage to its samples.
     pub async fn read(
         &self,
         id: RunId,
-        timelines: bool,
+        format: Format,
         hear: &mut impl FnMut(News),
     ) -> Result<Run, Failure> {
-        if let Some((reader, header)) = self.spool_of(id) {
+        self.fetch(
+            v1::ReadRunRequest { timelines: true, ..request(id) },
+            format.draws_timelines(),
+            hear,
+        )
+        .await
+    }
+
+    async fn fetch(
+        &self,
+        request: v1::ReadRunRequest,
+        keeps_timelines: bool,
+        hear: &mut impl FnMut(News),
+    ) -> Result<Run, Failure> {
+        if let Some((reader, header)) = self.spool_of(RunId(request.run)) {
             return replay(reader, header);
         }
-        let (mut fold, mut messages) =
-            self.begin(v1::ReadRunRequest { timelines, ..request(id) }, hear).await?;
-        while let Some(message) = messages.message().await? {
+        let (mut fold, mut messages) = self.begin(request, hear).await?;
+        while let Some(mut message) = messages.message().await? {
+            if !keeps_timelines {
+                message.timelines.clear();
+            }
             fold.take_in(message, hear)?;
         }
         Ok(fold.run)

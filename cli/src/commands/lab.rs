@@ -199,7 +199,7 @@ async fn follow(
             let run = client.follow(id, &mut hear).await?;
             match run.outcome() {
                 Some(_) if format.draws_timelines() => {
-                    Ok((false, Some(client.read(id, true, &mut |_| {}).await?)))
+                    Ok((false, Some(client.read(id, format, &mut |_| {}).await?)))
                 }
                 Some(_) => Ok((false, Some(run))),
                 None => Ok((false, None)),

@@ -52,7 +52,12 @@ pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
     let references = references(&home, &plan).await?;
     let cannot_keep =
         |error| Failure::rig(format!("cannot keep results in {}: {error}", home.display()));
-    let id = RunIds::in_home(&home).next(RunId(0)).map_err(cannot_keep)?;
+    let ids = RunIds::in_home(&home);
+    if ids.last().map_err(cannot_keep)? == RunId(0) && home.join("store").exists() {
+        // The file of numbers may have been lost, and opening the store puts it right.
+        let _ = ssdrig_coordinator::store::Store::try_open(&home, Purpose::Command);
+    }
+    let id = ids.next(RunId(0)).map_err(cannot_keep)?;
     let mut key = RunKey([0; 16]);
     getrandom::fill(&mut key.0).map_err(Failure::rig)?;
     let span = tracing::info_span!("run", run = id.0, plan = plan.name);

@@ -31,7 +31,7 @@ pub async fn report(args: Report, output: Output) -> Result<Exit, Failure> {
     let (run, samples) = if args.samples {
         client.read_with_samples(id, &mut hear).await.map(|(run, samples)| (run, Some(samples)))?
     } else {
-        let run = client.read(id, destination.format.draws_timelines(), &mut hear).await?;
+        let run = client.read(id, destination.format, &mut hear).await?;
         // A slow reader of the output must not keep the store from other commands.
         drop(client);
         (run, None)

@@ -85,7 +85,7 @@ pub async fn backup(Backup { file, lab }: Backup, output: Output) -> Result<Exit
             if path == file { String::new() } else { format!(", and {file:?} is not replaced") };
         text = format!(
             "{}The store is damaged. All that is sound is in {path:?}{kept}. \
-             Restore an earlier backup, or accept the loss with: ssdrig store repair\n",
+             Keep your earlier backups, which may have what is lost, and then run: ssdrig store repair\n",
             lines(&damage)
         );
         say("ssdrig: the store is damaged, so this backup is not whole");

@@ -77,8 +77,13 @@ fn take(lab: &Lab, settings: &BackupSettings, prefix: &str, now: SystemTime) -> 
     let mut others = list(settings, prefix).map_err(cannot)?;
     others.retain(|(_, other)| *other != path);
     others.sort();
-    for (_, old) in others.iter().rev().skip(settings.keep - 1) {
-        fs::remove_file(old).map_err(cannot)?;
+    // The last backup before a repair that accepted a loss is the best copy of what was lost.
+    // A name has only whole seconds, so one from the repair's own second may have come after it.
+    let second = Duration::from_secs(1);
+    let last_before = |loss: &SystemTime| others.iter().rfind(|(time, _)| *time + second <= *loss);
+    let spared = Vec::from_iter(lab.store.losses()?.iter().filter_map(last_before));
+    for old in others.iter().rev().skip(settings.keep - 1).filter(|old| !spared.contains(old)) {
+        fs::remove_file(&old.1).map_err(cannot)?;
     }
     Ok(())
 }

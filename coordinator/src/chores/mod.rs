@@ -50,7 +50,7 @@ pub(crate) fn start(lab: &Lab, config: Config) -> io::Result<()> {
     }
     if let Some(settings) = backup {
         let mut backups = backups::Backups::new(settings);
-        repeat(lab, "backups", TICK, move |lab| backups.take_if_due(lab))?;
+        repeat(lab, "the scheduled backup", TICK, move |lab| backups.take_if_due(lab))?;
     }
     Ok(())
 }
@@ -69,7 +69,7 @@ fn repeat(
             match &error {
                 Some(Error::Stopping) => return,
                 Some(new) if error != last_error => {
-                    tracing::error!(error = %new, "{what} cannot be seen to")
+                    tracing::error!(error = %new, chore = what, "a background task has failed")
                 }
                 _ => {}
             }

@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Answer, REPORTERS, SignedIn, run};
+use super::{Answer, SignedIn, run};
 use crate::Error;
 use crate::service::blocking;
 
@@ -51,7 +51,7 @@ pub(super) async fn report(
     } else {
         "text/plain; charset=utf-8"
     };
-    let turn = REPORTERS.acquire().await;
+    let turn = run::reporters(&viewer, id, format).await?.acquire().await;
     let (run, turn) =
         blocking(move || Ok((run::read(&viewer, id, format.draws_timelines())?, turn))).await?;
     let (sender, chunks) = mpsc::channel(2);

@@ -73,6 +73,7 @@ impl IntoResponse for Problem {
             Error::Forbidden(_) => (StatusCode::FORBIDDEN, "Not allowed"),
             Error::NotFound(_) => (StatusCode::NOT_FOUND, "Not found"),
             Error::Damaged(_) => (StatusCode::INTERNAL_SERVER_ERROR, "Damaged"),
+            Error::Exhausted(_) => (StatusCode::SERVICE_UNAVAILABLE, "Too large"),
             _ => (StatusCode::INTERNAL_SERVER_ERROR, "Something went wrong"),
         };
         let body = html! {

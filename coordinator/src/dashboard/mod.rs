@@ -32,6 +32,7 @@ use crate::tls::Tls;
 /// no crowd of browsers holds up the lab, a few large reports do not hold up the pages, and nothing a scrape.
 static MAKERS: Semaphore = Semaphore::const_new(2);
 static REPORTERS: Semaphore = Semaphore::const_new(2);
+static LARGE_REPORTERS: Semaphore = Semaphore::const_new(1);
 static SCRAPERS: Semaphore = Semaphore::const_new(1);
 
 #[derive(Debug)]

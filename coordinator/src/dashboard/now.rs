@@ -196,9 +196,9 @@ fn store_warnings(StoreHealth { shortage, damage, upkeep }: &StoreHealth) -> Mar
         @if let Some(shortage) = shortage { p.doubt { b { "Nothing new can start: " } (prose(shortage)) } }
         @if let Some(first) = damage.first() {
             p.doubt {
-                b { "The store is damaged: " } (Text(first.to_string()))
+                b { "Damage was found: " } (Text(first.to_string()))
                 @if damage.len() > 1 { ", and " (counted(damage.len() - 1, "more finding")) }
-                (prose(". `ssdrig store check` names all of it, and `ssdrig store repair` saves what is sound."))
+                (prose(". `ssdrig store check` names all of it, and `ssdrig store repair` saves what is sound and clears this line."))
             }
         }
         @if let Some(why) = &upkeep.backup_failure { p.doubt { b { "The last backup failed: " } (prose(why)) } }

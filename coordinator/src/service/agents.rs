@@ -77,7 +77,9 @@ impl Agent {
 
     pub fn finish_delivery(&self, import: Import, part: PartId) -> Result<RunId> {
         let host = self.name.strip_prefix(&agent_name("")).unwrap_or_default();
-        Ok(import.finish_part(part, host, &self.name)?)
+        let id = import.finish_part(part, host, &self.name)?;
+        tracing::info!(run = id.0, host, "an agent has delivered results that a restore had lost");
+        Ok(id)
     }
 }
 

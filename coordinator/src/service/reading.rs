@@ -60,18 +60,24 @@ struct Follower {
 }
 
 impl Viewer {
-    /// A run as it is now, with its bays' timelines if they are wanted.
+    /// A run as it is now. Its timelines are read even if they are not wanted, to find any damage to its samples.
     pub fn run(&self, id: RunId, with_timelines: bool) -> Result<Run> {
         let store = &self.lab.store;
         let mut run = store.run(id)?.ok_or_else(|| store.no_run(id))?;
-        if with_timelines {
-            for bay in store.bays(id)? {
-                let (timeline, damage) = store.timeline(&run.header, &bay)?;
+        for bay in store.bays(id)? {
+            let (timeline, damage) = store.timeline(&run.header, &bay)?;
+            run.damage.extend(damage);
+            if with_timelines {
                 run.timelines.insert(bay.bay, timeline);
-                run.damage.extend(damage);
             }
         }
         Ok(run)
+    }
+
+    /// How many rows a run has if none of its steps is tried twice. It is 0 if there is no such run.
+    pub fn count_rows(&self, id: RunId) -> Result<usize> {
+        let Some(header) = self.lab.store.header(id)? else { return Ok(0) };
+        Ok(header.bays as usize * header.outline.map_or(0, |outline| outline.steps.len()))
     }
 
     pub fn read_run(&self, id: RunId, wanted: Wanted) -> Result<Reading> {

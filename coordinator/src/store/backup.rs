@@ -144,11 +144,20 @@ impl Store {
         }
         let (mut lab, last_id) = (Vec::new(), self.last_id()?);
         use Table::{
-            Baselines, Campaigns, Hosts, Identity, Nights, Restorations, Tokens, Unsettled,
+            Baselines, Campaigns, Hosts, Identity, LastUsedId, Nights, Restorations, Tokens,
+            Unsettled,
         };
-        for table in
-            [Identity, Tokens, Hosts, Baselines, Campaigns, Nights, Unsettled, Restorations]
-        {
+        for table in [
+            Identity,
+            Tokens,
+            Hosts,
+            Baselines,
+            Campaigns,
+            Nights,
+            Unsettled,
+            Restorations,
+            LastUsedId,
+        ] {
             lab.extend(self.read_records(self.keys(table)).collect::<Result<Vec<_>>>()?);
         }
         let audit_end =

@@ -105,7 +105,7 @@ impl BackupFile {
             {
                 // As when a lab has lost its home, and its nightly backup goes on.
                 return Err(StoreError::Protected(format!(
-                    "{} has over twice the size or the runs of this backup, and is kept; remove it, or choose another name",
+                    "{} has over twice the size or the runs of this backup, and is kept; if this home has lost its runs, restore it, and otherwise choose another name",
                     path.display()
                 )));
             }

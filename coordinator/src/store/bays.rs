@@ -122,7 +122,7 @@ impl BayReader {
         }
         let all = counted((self.file.samples + self.unfiled.samples) as usize, "sample");
         let what = format!(
-            "the drive in bay {} has lost {lost} of its {all}, in {}",
+            "the store has lost {lost} of the {all} of its bay {}, from the file {}",
             self.bay + 1,
             self.path().display()
         );
@@ -254,7 +254,8 @@ impl BayReader {
     /// Its timeline, and how many of its samples are missing from that.
     pub fn timeline(&self, detail: Detail) -> Result<(Timeline, u64)> {
         let (timeline, place) = self.roll_up(detail)?;
-        Ok((timeline, place.lost))
+        // A saved timeline may still show samples that a repair has found lost.
+        Ok((timeline, place.lost.max(self.file.lost)))
     }
 
     fn roll_up(&self, detail: Detail) -> Result<(Timeline, Place)> {

@@ -10,15 +10,19 @@ use ssdrig_model::damage::Damage;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
 use ssdrig_model::timeline::Detail;
-use ssdrig_proto::{trace_hash, v1};
+use ssdrig_proto::{time, trace_hash, unix_ns, v1};
 
 use super::bays::SAMPLES_PER_TIMELINE;
-use super::database::Database;
-use super::folder::{files_in, remove_if_there};
+use super::database::{Database, Seal};
+use super::folder::{copy_files, files_in, remove_if_there};
 use super::layout::{BayFile, Campaign, Table, bay_key, number};
 use super::log::LogReader;
 use super::opening::replay;
-use super::{Batch, BayReader, Result, Store, StoreError};
+use super::{Batch, BayReader, Purpose, Result, Store, StoreError};
+
+/// Commits wait while sled's files are copied, so a larger store is read only through sled. Most of that is
+/// not in its cache.
+const MAX_COPIED_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, Default)]
 pub struct Checked {
@@ -73,6 +77,9 @@ impl Store {
                 None => batch.remove(&recorded),
             }
         }
+        if checked.damage.iter().any(|damage| damage.run.is_some()) {
+            batch.set(Table::Losses.key(&unix_ns(SystemTime::now()).to_be_bytes()), &());
+        }
         if !checked.damage.is_empty() {
             let what = format!("repaired the store, where {}", checked.damage[0]);
             batch.audit(who, what, SystemTime::now());
@@ -80,6 +87,11 @@ impl Store {
         self.commit(batch)?;
         self.findings().clear();
         Ok(checked)
+    }
+
+    /// When each repair accepted that a run had lost something.
+    pub(crate) fn losses(&self) -> Result<Vec<SystemTime>> {
+        self.keys(Table::Losses).map(|key| Ok(time(number(&key?)))).collect()
     }
 
     /// Of the runs whose `spools` are damaged, those that never reached the store are lost. Whoever asks
@@ -99,23 +111,26 @@ impl Store {
 
     fn inspect(&self, mends: bool, mut pause: impl FnMut()) -> Result<Checked> {
         let (records, mut checked) = (&self.0.records, Checked::default());
-        let read_sled = Database::sum_of(records.read(|contents| Ok(contents.database.pieces()))?);
-        if let Err(error) = read_sled {
+        if let Some(fault) = self.find_fault_in_sled()? {
             let what = format!(
-                "sled's files are damaged, and the log has all that they held: {}",
-                error.cause()
+                "sled's files are damaged ({fault}); nothing is lost, because the log has it all"
             );
             checked.damage.push(Damage::new(None, what));
             if !mends {
                 self.findings().clone_from(&checked.damage);
                 return Ok(checked);
             }
-            self.rebuild_sled()?;
+            if !records.writer()?.is_in_memory {
+                self.rebuild_sled()?;
+            }
         }
         if let Some(fault) = records.check_log()? {
-            checked.damage.push(Damage::new(None, format!("{fault}; nothing is lost")));
-            if mends {
+            // A crash would lose whatever both copies lack, so this does not wait for a repair.
+            if self.room()?.is_full() {
+                checked.damage.push(Damage::new(None, format!("{fault}; nothing is lost")));
+            } else {
                 records.rewrite_log()?;
+                self.note_healed([format!("{fault}, and was written again")])?;
             }
         }
         let mut id = self.last_id()?.0 + 1;
@@ -150,6 +165,43 @@ impl Store {
         checked.damage = self.known_damage();
         checked.damage.sort_by_key(|damage| damage.run);
         Ok(checked)
+    }
+
+    /// What is wrong with sled's files, if anything is.
+    fn find_fault_in_sled(&self) -> Result<Option<String>> {
+        let records = &self.0.records;
+        if records.writer()?.is_in_memory {
+            let is_changed =
+                Seal::read(&records.folder)?.is_some_and(|it| !it.matches(&records.folder));
+            return Ok(is_changed.then(|| "they are not as they were sealed".to_owned()));
+        }
+        let (sum, read) = records.read(|it| Ok((it.database.sum, it.database.read_all())))?;
+        if let Err(error) = read() {
+            return Ok(Some(error.cause()));
+        }
+        let may_hide = self.0.purpose == Purpose::Coordinator && sum.bytes <= MAX_COPIED_BYTES;
+        // sled tidies its files at any time, which can spoil a copy, but hardly three.
+        if may_hide
+            && self.room()?.takes_results()
+            && (0..3).all(|_| matches!(self.copy_of_sled_is_whole(), Ok(false)))
+        {
+            return Ok(Some("they lack some of what was written".to_owned()));
+        }
+        Ok(None)
+    }
+
+    /// sled has no way to read past its cache, so this opens a copy of its files.
+    fn copy_of_sled_is_whole(&self) -> Result<bool> {
+        let (records, copy) = (&self.0.records, self.0.records.folder.draft()?);
+        let sum = records.read(|contents| {
+            contents.database.flush()?;
+            copy_files(&records.folder.sled(), copy.path())?;
+            Ok(contents.database.sum)
+        })?;
+        match Database::open(copy.path()).and_then(|database| database.read_all()()) {
+            Err(StoreError::Damaged(_)) => Ok(false),
+            found => Ok(found? == sum),
+        }
     }
 
     /// The traces that a campaign or an open run needs, and that are gone. Any other may be deleted.
@@ -315,7 +367,7 @@ impl Store {
                 if !lost.contains(&id) {
                     batch.note_damage(&Damage::new(
                         Some(id),
-                        format!("the drive in bay {} has lost its samples", bay + 1),
+                        format!("the store has lost the samples of its bay {}", bay + 1),
                     ));
                 }
             }

@@ -82,6 +82,11 @@ impl Seal {
         let payload = Frames::open(&store.seal(), 0)?.read(0);
         Ok(payload.and_then(|payload| Self::decode(&payload[..]).ok()))
     }
+
+    /// Whether sled's files are as they were sealed.
+    pub fn matches(&self, store: &StoreFolder) -> bool {
+        files_checksum(&store.sled()).is_ok_and(|found| found == self.files_checksum)
+    }
 }
 
 fn piece_key(key: &[u8], number: usize) -> Vec<u8> {
@@ -122,13 +127,13 @@ impl Database {
 
     /// `None` unless it has just what it was sealed with.
     pub fn open_sealed(store: &StoreFolder, seal: &Seal) -> Option<Self> {
-        if files_checksum(&store.sled()).ok()? != seal.files_checksum {
+        if !seal.matches(store) {
             return None;
         }
         // Merely opening sled changes its files, and after a crash that must not pass for damage.
         fs::remove_file(store.seal()).and_then(|()| sync_path(&store.0)).ok()?;
         let database = Self { sum: seal.sum, ..Self::open(&store.sled()).ok()? };
-        if seal.was_open_for_long && Self::sum_of(database.pieces()).ok()? != seal.sum {
+        if seal.was_open_for_long && database.read_all()().ok()? != seal.sum {
             return None;
         }
         Some(database)
@@ -162,17 +167,22 @@ impl Database {
         Ok(fs::write(store.seal(), frame::encode(0, 0, &seal.encode_to_vec()))?)
     }
 
-    pub fn pieces(&self) -> sled::Iter {
-        self.sled.iter()
+    pub fn flush(&self) -> Result<()> {
+        Ok(self.sled.flush().map(drop)?)
     }
 
-    pub fn sum_of(pieces: sled::Iter) -> Result<Sum> {
-        let mut sum = Sum::default();
-        for piece in pieces {
-            let (key, piece) = piece?;
-            sum.add(Sum::of(&key, &piece));
+    /// The work of reading and summing all of it. Commits may go on meanwhile.
+    pub fn read_all(&self) -> impl FnOnce() -> Result<Sum> + use<> {
+        let sled = self.sled.clone();
+        move || {
+            let mut sum = Sum::default();
+            for key in sled.iter().keys() {
+                // sled evicts only after so many look-ups, so a bare scan would fill its cache 30 times over.
+                let key = key?;
+                sum.add(sled.get(&key)?.map(|piece| Sum::of(&key, &piece)).unwrap_or_default());
+            }
+            Ok(sum)
         }
-        Ok(sum)
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {

@@ -213,3 +213,12 @@ pub(super) fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     }
     Ok(files)
 }
+
+pub(super) fn copy_files(from: &Path, to: &Path) -> io::Result<()> {
+    for path in files_in(from)? {
+        let copy = to.join(path.strip_prefix(from).expect("it is in there"));
+        fs::create_dir_all(copy.parent().expect("it is in a folder"))?;
+        fs::copy(path, copy)?;
+    }
+    Ok(())
+}

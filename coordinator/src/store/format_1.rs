@@ -7,7 +7,7 @@
 //! An upgrade builds the new store in `upgrade/`, from a copy of sled. Until the file `format` changes,
 //! the old store is whole and a killed upgrade starts again. After that, only clearing up is left.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
@@ -16,8 +16,9 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 use sha2::{Digest, Sha256};
 use ssdrig_model::damage::Damage;
-use ssdrig_model::event::{Entry, Event};
+use ssdrig_model::event::{Cell, Entry, Event, Status};
 use ssdrig_model::ids::RunId;
+use ssdrig_model::measurement::{ByDirection, Tally};
 use ssdrig_model::run::Header;
 use ssdrig_model::text::Complaint;
 use ssdrig_model::units::rough_size;
@@ -25,7 +26,7 @@ use ssdrig_proto::{frames, v1};
 
 use super::database::Database;
 use super::filing::RunFiles;
-use super::folder::{StoreFolder, files_in, remove_if_there, sync_path};
+use super::folder::{StoreFolder, copy_files, files_in, remove_if_there, sync_path};
 use super::history::method;
 use super::layout::{Table, Visit, bay_key, ended_key, number};
 use super::{Batch, Purpose, Result, Store, StoreError};
@@ -34,7 +35,10 @@ const JOURNAL: &str = "journal";
 const SAMPLES: &str = "samples";
 const UPGRADE: &str = "upgrade";
 
-/// This file in [`UPGRADE`] says that the old store was damaged, and is to be kept.
+/// Damage can make sled lose its last records without a word, so its old files are kept in this folder.
+const OLD_RECORDS: &str = "format-1";
+
+/// This file in [`UPGRADE`] says that the old store was damaged, so its samples are to be kept too.
 const KEEP_OLD: &str = "keep-old";
 
 /// No sample is nearly this long.
@@ -105,7 +109,15 @@ pub(super) fn finish_upgrade(folder: &StoreFolder) -> io::Result<()> {
     // The old sled is still in its place for as long as the new one is not.
     let old_sled = new.sled().exists().then(|| folder.sled());
     for path in old_sled.into_iter().chain([JOURNAL, SAMPLES].map(|name| folder.0.join(name))) {
-        if is_kept { folder.move_aside(&path) } else { remove_if_there(&path) }?;
+        if path.ends_with(SAMPLES) && !is_kept {
+            remove_if_there(&path)?;
+        } else if path.exists() {
+            fs::create_dir_all(folder.0.join(OLD_RECORDS))?;
+            fs::rename(
+                &path,
+                folder.0.join(OLD_RECORDS).join(path.file_name().expect("it has one")),
+            )?;
+        }
     }
     for (from, to) in [(new.sled(), folder.sled()), (new.seal(), folder.seal())] {
         if from.exists() {
@@ -181,11 +193,7 @@ impl Conversion<'_> {
 
     /// Merely opening sled changes its files, and drops what follows any damage. So it opens a `copy`.
     fn copy_records(&mut self, sled: &Path, copy: &Path) -> Result<()> {
-        for path in files_in(sled)? {
-            let to = copy.join(path.strip_prefix(sled).expect("it is in there"));
-            fs::create_dir_all(to.parent().expect("it is in a folder"))?;
-            fs::copy(path, to)?;
-        }
+        copy_files(sled, copy)?;
         let unreadable = |error: StoreError| match error {
             StoreError::Damaged(why) => StoreError::Failed(format!(
                 "it has format 1 and is damaged ({why}); move the folder `store` away, and restore a backup"
@@ -215,9 +223,12 @@ impl Conversion<'_> {
                 self.apply(Changes::decode(&payload[..])?)?;
                 rest = after;
             }
-            // A crash spoils only a file's last frame, which was never acknowledged.
-            if frames::salvage(rest).next().is_some() {
-                let what = "the journal of format 1 was damaged, so its last changes may be lost";
+            // A crash cuts a file's last frame short, and that one was never acknowledged.
+            let length = rest.first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes) as usize);
+            let is_whole = length > 0 && frames::PREFIX_BYTES as usize + length <= rest.len();
+            if is_whole || frames::salvage(rest).next().is_some() {
+                let what = "the journal of format 1 was damaged, so its last changes may be lost: \
+                            check the tokens, the campaigns, the baselines and the list of runs";
                 self.batch.note_damage(&Damage::new(None, what));
                 break;
             }
@@ -278,6 +289,21 @@ impl Conversion<'_> {
         ids.into_iter().try_for_each(|id| store.0.save_timelines(RunId(id), 0..u32::MAX))
     }
 
+    /// Format 1 had no checksums on samples, but a step's samples have all of its reads and writes.
+    fn samples_add_up(&self, id: RunId, sums: &BTreeMap<Cell, Tally>) -> Result<bool> {
+        let mut adds_up = true;
+        self.store.fold(id, |_, entry| {
+            if let Event::StepEnded(cell, result) = entry.event
+                && let (Status::Done, Some(measurement)) = (result.status, &result.measurement)
+            {
+                let (all, sum) =
+                    (measurement.tallies.transfers(), sums.get(&cell).copied().unwrap_or_default());
+                adds_up &= (all.ios, all.bytes) == (sum.ios, sum.bytes);
+            }
+        })?;
+        Ok(adds_up)
+    }
+
     fn convert_run(&mut self, mut header: Header) -> Result<()> {
         let (store, id) = (self.store, header.id);
         header.add_fingerprints();
@@ -287,23 +313,27 @@ impl Conversion<'_> {
                 self.batch.put(&Visit { method: method(&header), ..visit });
             }
         }
-        if !self.samples_of(id.0).exists() {
-            return Ok(());
-        }
-        let mut old = BufReader::new(File::open(self.samples_of(id.0))?);
         let mut files = RunFiles::new(&store.0.records.folder, header.key)?;
-        while !old.fill_buf()?.is_empty() {
-            match read_entry(&mut old).map(|entry| entry.event) {
-                Some(Event::Sampled(cell, sample)) if cell.bay < header.bays => {
-                    files.bay(cell.bay).push(cell, &sample)?;
-                }
-                _ => {
-                    let what =
-                        "its samples of format 1 were damaged, and those after the damage are lost";
-                    self.batch.note_damage(&Damage::new(Some(id), what));
-                    break;
+        let (mut sums, mut is_readable) = (BTreeMap::<Cell, Tally>::new(), true);
+        if self.samples_of(id.0).exists() {
+            let mut old = BufReader::new(File::open(self.samples_of(id.0))?);
+            while is_readable && !old.fill_buf()?.is_empty() {
+                match read_entry(&mut old).map(|entry| entry.event) {
+                    Some(Event::Sampled(cell, sample)) if cell.bay < header.bays => {
+                        files.bay(cell.bay).push(cell, &sample)?;
+                        let (sum, ByDirection { read, write, .. }) =
+                            (sums.entry(cell).or_default(), sample.tallies);
+                        // A damaged number may be as large as any.
+                        sum.ios = sum.ios.wrapping_add(read.ios).wrapping_add(write.ios);
+                        sum.bytes = sum.bytes.wrapping_add(read.bytes).wrapping_add(write.bytes);
+                    }
+                    _ => is_readable = false,
                 }
             }
+        }
+        if !is_readable || !self.samples_add_up(id, &sums)? {
+            let what = "its samples were damaged before the upgrade from format 1, and some are lost or wrong";
+            self.batch.note_damage(&Damage::new(Some(id), what));
         }
         for (bay, file) in files.put_in_place(&store.0.records.folder, id)? {
             self.batch.set(bay_key(id, bay), &file);

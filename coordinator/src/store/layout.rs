@@ -55,6 +55,10 @@ pub(crate) enum Table {
     Damage = b'z' as isize,
     /// By its time: a [`Restoration`].
     Restorations = b'g' as isize,
+    /// Just one: a run number that was pruned or skipped, above which new ones begin.
+    LastUsedId = b'f' as isize,
+    /// By the time of each repair that accepted a loss: nothing.
+    Losses = b'q' as isize,
 }
 
 /// A message that has a table to itself.

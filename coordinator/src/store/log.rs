@@ -12,7 +12,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::Result;
-use super::folder::{StoreFolder, sync_path};
+use super::folder::{StoreFolder, remove_if_there, sync_path};
 use super::frame::{self, Frames, HEADER_BYTES};
 
 const COPIES: [&str; 2] = ["a", "b"];
@@ -26,19 +26,42 @@ pub(super) struct Log {
 }
 
 impl Log {
-    /// The newest generation that the store has, after clearing away any that it has replaced.
-    pub fn newest_generation(store: &StoreFolder) -> io::Result<Option<u32>> {
+    /// The store's generations, oldest first. There are several only if a rewrite was cut short.
+    /// A log is never empty, so a folder that has no bytes is cleared away.
+    pub fn generations(store: &StoreFolder) -> io::Result<Vec<u32>> {
         let mut generations = Vec::new();
         fs::create_dir_all(store.logs())?;
         for entry in fs::read_dir(store.logs())? {
-            generations.extend(entry?.file_name().to_str().and_then(|it| it.parse::<u32>().ok()));
+            let Some(generation) = entry?.file_name().to_str().and_then(|it| it.parse().ok())
+            else {
+                continue;
+            };
+            if LogReader::open(store, generation)?.lengths() == [0; 2] {
+                remove_if_there(&store.log(generation))?;
+            } else {
+                generations.push(generation);
+            }
         }
         generations.sort_unstable();
-        let newest = generations.pop();
-        for generation in generations {
-            fs::remove_dir_all(store.log(generation))?;
+        Ok(generations)
+    }
+
+    /// Deletes a generation that a newer one has replaced, and that ends at `end` if that is known. If it
+    /// is damaged, it is kept aside instead, and a clause on that is returned.
+    pub fn retire(
+        store: &StoreFolder,
+        generation: u32,
+        end: Option<u64>,
+    ) -> Result<Option<String>> {
+        let (reader, folder) = (LogReader::open(store, generation)?, store.log(generation));
+        let fault = reader.walk(0, end, |_| Ok(()))?.fault(&folder);
+        let is_longer = end.is_some_and(|end| reader.lengths().iter().any(|length| *length > end));
+        if fault.is_some() || is_longer {
+            store.move_aside(&folder)?;
+        } else {
+            remove_if_there(&folder)?;
         }
-        Ok(newest)
+        Ok(fault)
     }
 
     /// Goes on with a log that has `bytes`. A copy that is missing starts again from there.

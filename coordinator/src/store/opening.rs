@@ -60,7 +60,7 @@ impl Store {
             sync_path(home)?;
         }
         // A local run takes its number from the file alone, which may have been lost.
-        let _ = store.0.ids.raise_to(store.last_id()?);
+        let _ = store.0.ids.raise_to(store.last_id()?.max(store.last_used_id()?));
         Ok(Some(store))
     }
 
@@ -73,8 +73,8 @@ impl Store {
     ) -> Result<Self> {
         let is_in_memory = folder.room()?.is_full();
         let seal = Seal::read(&folder)?;
-        let newest = Log::newest_generation(&folder)?;
-        let generation = newest.or(seal.as_ref().map(|seal| seal.generation)).unwrap_or(0);
+        let mut older = Log::generations(&folder)?;
+        let generation = older.pop().or(seal.as_ref().map(|seal| seal.generation)).unwrap_or(0);
         let reader = LogReader::open(&folder, generation)?;
         // A power cut can bring back a seal that later commits have outdated.
         let seal = seal.filter(|seal| {
@@ -151,6 +151,10 @@ impl Store {
             store.salvage(runs).inspect_err(|error| store.0.records.fail(error))?;
         } else if !log_is_sound && !is_in_memory {
             let fault = store.0.records.rewrite_log()?;
+            found.extend(fault.map(|fault| format!("{fault}, and was written again")));
+        }
+        for generation in older {
+            let fault = Log::retire(&store.0.records.folder, generation, None)?;
             found.extend(fault.map(|fault| format!("{fault}, and was written again")));
         }
         store.note_healed(found)?;
@@ -242,7 +246,11 @@ fn check_format(folder: &StoreFolder, purpose: Purpose) -> Result<bool> {
         _ => {}
     }
     if folder.formats() != [Some(FORMAT); 2] {
-        folder.write_format()?;
+        match folder.write_format() {
+            // Reading must work on a full disk, and the next opening tries again.
+            Err(error) if error.kind() == std::io::ErrorKind::StorageFull => {}
+            written => written?,
+        }
     }
     format_1::finish_upgrade(folder)?;
     Ok(false)

@@ -8,7 +8,7 @@ use ssdrig_proto::transport::PAGE_BYTES;
 
 use super::contents::{Change, Commit, Contents};
 use super::folder::{StoreFolder, remove_if_there};
-use super::log::{Log, LogReader, LogState};
+use super::log::{Log, LogReader};
 use super::{Result, StoreError};
 
 #[derive(Debug)]
@@ -132,20 +132,7 @@ impl Records {
         }
         let old = std::mem::replace(&mut writer.log, draft);
         drop(writer);
-        let reader = LogReader::open(&self.folder, old.generation)?;
-        let state = if old.bytes == 0 {
-            LogState::default()
-        } else {
-            reader.walk(0, Some(old.bytes), |_| Ok(()))?
-        };
-        let is_longer = reader.lengths().iter().any(|length| *length > old.bytes);
-        let fault = state.fault(old.folder());
-        if fault.is_some() || is_longer {
-            self.folder.move_aside(old.folder())?;
-        } else {
-            remove_if_there(old.folder())?;
-        }
-        Ok(fault)
+        Log::retire(&self.folder, old.generation, Some(old.bytes))
     }
 
     /// Gives `draft` all that the store holds, and returns with further commits held off.

@@ -88,8 +88,11 @@ pub fn restore(backup: &Path, home: &Path, keep: bool) -> Result<Restored> {
     draft_lock.lock()?;
     let store = open(draft.path())?;
     let mut restored = store.fill_from(backup, draft.path())?;
-    let last_run = store.last_id()?;
+    let last_run = store.last_id()?.max(store.last_used_id()?);
     let skipped_to = (last_run.0 + SKIPPED_RUNS).next_multiple_of(SKIPPED_RUNS);
+    let mut batch = Batch::default();
+    batch.set(Table::LastUsedId.key(&[]), &skipped_to);
+    store.commit(batch)?;
     drop(store);
     let Some(old) = old else { return Ok(restored) };
 
@@ -152,7 +155,10 @@ impl Store {
             io::copy(&mut File::open(&backup)?, &mut File::create(home.join("backup"))?)?;
             backup = home.join("backup");
         }
-        let mut restored = match first_line(&backup)?.map(|(format, _)| format) {
+        // A frame is sound only in its own format, which tells a damaged first line from a newer one.
+        let is_todays = Frames::open(&backup, SEED)?.read(first_offset()).is_some();
+        let named = first_line(&backup)?.map(|(format, _)| format);
+        let mut restored = match named.filter(|format| *format == FORMAT || !is_todays) {
             Some(1) => format_1::restore(&backup, self).map(|()| Restored::default())?,
             Some(format) if format > FORMAT => {
                 let cause =
@@ -185,6 +191,10 @@ impl Store {
         self.commit(batch)?;
         Ok(restored)
     }
+}
+
+fn first_offset() -> u64 {
+    format!("{MAGIC}{FORMAT}\n").len() as u64
 }
 
 /// Takes in a backup's pieces.
@@ -230,14 +240,13 @@ impl<'a> Reading<'a> {
 
     fn read(mut self, backup: &Path, has_first_line: bool) -> Result<Restored> {
         let frames = Frames::open(backup, SEED)?;
-        let first_offset = format!("{MAGIC}{FORMAT}\n").len() as u64;
         if !has_first_line && frames.next_sound(0, FIRST_FRAME_WITHIN_BYTES).is_none() {
             return Err(Complaint::new(
                 "this is not a backup of ssdrig's, or is damaged from its start",
             )
             .into());
         }
-        let (mut next, mut is_sound, mut has_end) = (Some(first_offset), has_first_line, false);
+        let (mut next, mut is_sound, mut has_end) = (Some(first_offset()), has_first_line, false);
         while !has_end && let Some(offset) = next {
             let Some(payload) = frames.read(offset) else {
                 (next, is_sound) = (frames.next_sound(offset, u64::MAX), false);
@@ -256,7 +265,8 @@ impl<'a> Reading<'a> {
             .into());
         }
         if !is_sound {
-            self.damage.push(Damage::new(None, "the backup is damaged, or cut short"));
+            let what = "the backup is damaged, or cut short; all that it has lost is named here";
+            self.damage.push(Damage::new(None, what));
         }
         self.finish()
     }
@@ -357,7 +367,7 @@ impl<'a> Reading<'a> {
         let taken = self.index.as_ref().map(|index| time(index.taken_unix_ns));
         let Index { runs, files, .. } = self.index.unwrap_or_default();
         for id in runs.into_iter().filter(|id| !self.whole_runs.contains(id)) {
-            let what = "it was lost from the backup that this store was restored from";
+            let what = "it is lost, because its part of the backup was damaged";
             self.batch.note_damage(&Damage::new(Some(RunId(id)), what));
         }
         for name in files.into_iter().filter(|name| !self.whole_files.contains(name)) {

@@ -95,6 +95,7 @@ impl Store {
             };
             let what = format!("deleted {} runs, from {first} to {last}", doomed.len());
             batch.audit(who, what, SystemTime::now());
+            batch.set(Table::LastUsedId.key(&[]), &self.last_used_id()?.max(*last).0);
             self.commit(batch)?;
             // If a crash comes first, the next check removes these.
             for path in bays.iter().flat_map(|bay| [bay.path(), bay.timeline_path()]) {

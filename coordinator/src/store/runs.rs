@@ -22,9 +22,16 @@ use crate::Shelf;
 use crate::campaign::Campaigns;
 use crate::fleet::{Host, OpenRun};
 
+type ReadSample = Result<(Cell, Sample)>;
+
 impl Store {
     pub(super) fn last_id(&self) -> Result<RunId> {
         last_number(self.keys(Table::Summaries)).map(RunId)
+    }
+
+    /// The highest number that was pruned, or that a restore skipped.
+    pub(super) fn last_used_id(&self) -> Result<RunId> {
+        Ok(RunId(self.0.records.get(&Table::LastUsedId.key(&[]))?.unwrap_or(0)))
     }
 
     pub(crate) fn next_id(&self) -> Result<RunId> {
@@ -244,14 +251,14 @@ impl Store {
     pub fn samples(
         &self,
         id: RunId,
-    ) -> Result<(impl Iterator<Item = Result<(Cell, Sample)>> + Send + use<>, Vec<Damage>)> {
+    ) -> Result<(impl Iterator<Item = ReadSample> + Send + use<>, Vec<Damage>)> {
         self.samples_in(self.bays(id)?)
     }
 
     pub(crate) fn samples_in(
         &self,
         bays: Vec<BayReader>,
-    ) -> Result<(impl Iterator<Item = Result<(Cell, Sample)>> + Send + use<>, Vec<Damage>)> {
+    ) -> Result<(impl Iterator<Item = ReadSample> + Send + use<>, Vec<Damage>)> {
         let (mut surveyed, mut damage) = (Vec::new(), Vec::new());
         for bay in bays {
             let survey = bay.survey()?;

@@ -35,7 +35,9 @@ fn samples(store: &Store, id: u64) -> Vec<(Cell, Sample)> {
 }
 
 /// The first three runs, each with its samples.
-fn contents(store: &Store) -> [(Option<Run>, Vec<(Cell, Sample)>); 3] {
+type RunWithSamples = (Option<Run>, Vec<(Cell, Sample)>);
+
+fn contents(store: &Store) -> [RunWithSamples; 3] {
     [1, 2, 3].map(|id| (store.run(RunId(id)).unwrap(), samples(store, id)))
 }
 

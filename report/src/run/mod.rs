@@ -23,10 +23,12 @@ use crate::format::{Sheet, Subject, Suite};
 use crate::{exhibit, words};
 
 /// A run's samples in the order of its rows. They are written as they come, and never held.
-pub struct Samples<'a>(Peekable<Box<dyn Iterator<Item = io::Result<(Cell, Sample)>> + 'a>>);
+pub struct Samples<'a>(Peekable<Box<dyn Iterator<Item = ReadSample> + 'a>>);
+
+type ReadSample = io::Result<(Cell, Sample)>;
 
 impl<'a> Samples<'a> {
-    pub fn new(samples: impl Iterator<Item = io::Result<(Cell, Sample)>> + 'a) -> Self {
+    pub fn new(samples: impl Iterator<Item = ReadSample> + 'a) -> Self {
         let boxed: Box<dyn Iterator<Item = _>> = Box::new(samples);
         Self(boxed.peekable())
     }
@@ -111,10 +113,9 @@ impl Subject for Results<'_> {
         own.extend(timeline::power(self.run, &bays));
         let own = all_saying(
             own,
-            self.run
-                .damage
-                .first()
-                .map(|_| "Some of this run's data is damaged, and left out.".to_owned()),
+            self.run.damage.first().map(|_| {
+                "Some of this run's stored data is damaged, so its charts may have gaps.".to_owned()
+            }),
         );
         let the_rest = "A later attempt took the place of each, and the tables have both.";
         all_saying(

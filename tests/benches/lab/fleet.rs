@@ -147,6 +147,7 @@ fn cpu_seconds(process: &Process) -> f64 {
     stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
 }
 
+/// It is 0 once the process has ended.
 pub fn peak_mib(process: &Process) -> u64 {
     let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
     status
@@ -154,7 +155,7 @@ pub fn peak_mib(process: &Process) -> u64 {
         .find_map(|line| {
             line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<u64>().ok()
         })
-        .unwrap()
+        .unwrap_or(0)
         >> 10
 }
 

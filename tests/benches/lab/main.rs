@@ -1,5 +1,5 @@
-//! The coordinator at scale, as its own process, over real gRPC and sled. Name `fleet`, `store` or
-//! `reads` to run just that. `AGENTS` and `RUNS` set their sizes.
+//! The coordinator at scale, as its own process, over real gRPC and sled. Name `fleet`, `store`, `long`
+//! or `wide` to run just that. `AGENTS` and `RUNS` set their sizes.
 
 mod fleet;
 mod reads;
@@ -47,8 +47,11 @@ fn main() {
             .unwrap()
             .block_on(fleet::measure(size("AGENTS", 5000)));
     }
-    if wanted("reads") {
-        reads::measure();
+    if wanted("long") {
+        reads::measure_long();
+    }
+    if wanted("wide") {
+        reads::measure_wide();
     }
     if wanted("store") {
         store::measure(size("RUNS", 100_000));

@@ -87,11 +87,16 @@ fn fetch(home: &Home, origin: &str, path: &str) -> (f64, u64) {
     (began.elapsed().as_secs_f64(), bytes)
 }
 
+/// The peak that `wait4` gives starts from that of this process, which has stored the run. So this asks /proc.
 fn print_command(home: &Home, what: &str, arguments: &str) {
-    let began = Instant::now();
-    let peak_bytes =
-        home.usage(&mut home.command(&format!("{arguments} --out /dev/null"))).peak_bytes;
-    println!("| {what} | {:.2} | {} |", began.elapsed().as_secs_f64(), peak_bytes >> 20);
+    let (began, mut mib) = (Instant::now(), 0);
+    let mut command = home.spawn(&format!("{arguments} --out /dev/null"));
+    while !command.has_ended() {
+        mib = peak_mib(&command).max(mib);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    println!("| {what} | {:.2} | {mib} |", began.elapsed().as_secs_f64());
+    command.ends_with(0);
 }
 
 fn print_page(home: &Home, what: &str, path: &str) {
@@ -132,7 +137,7 @@ fn print_eight_at_once(home: &Home, what: &str, path: &str) {
     );
 }
 
-pub fn measure() {
+pub fn measure_long() {
     let home = home!();
     let events = real_events(&home);
     println!("| read | seconds | peak MiB |\n|---|---:|---:|");
@@ -156,7 +161,12 @@ pub fn measure() {
         );
     }
     print_eight_at_once(&home, "30 days: the page", "/runs/3");
-    let id = add_run(&home, &events, 20, 10_000, 1);
+}
+
+pub fn measure_wide() {
+    let home = home!();
+    let id = add_run(&home, &real_events(&home), 20, 10_000, 1);
+    println!("| read | seconds | peak MiB |\n|---|---:|---:|");
     print_command(&home, "20 by 10,000: the JSON", &format!("report {id} --format json"));
     print_page(&home, "20 by 10,000: the dashboard's JSON", &format!("/runs/{id}/json"));
     print_eight_at_once(&home, "20 by 10,000: the dashboard's JSON", &format!("/runs/{id}/json"));
