@@ -90,11 +90,7 @@ fn one_backup_restores_the_whole_lab_and_lists_what_may_be_stale() {
     let _daemons = (home.coordinator(), home.agent("--name rig --sim textbook"));
     home.write("my.log", "fio version 3 iolog\n0 f write 0 4096\n");
     home.plan(&["do = 'replay', trace = 'my.log'"]);
-    home.write(
-        "nightly.toml",
-        "name = 'nightly'\nschedule = '0 0 29 2 *'\ntime_zone = 'UTC'\nsimulated = true\n\
-         select = { host = '*' }\nplan = [{ name = 'plan.toml' }]",
-    );
+    home.campaign("host = '*'");
     home.run("campaign apply nightly.toml", 0);
     home.token("create dana --role viewer");
     home.run("backup lab.backup", 0);

@@ -228,11 +228,7 @@ fn a_trace_that_a_campaign_needs_is_missed_if_it_is_deleted() {
     let _daemons = (home.coordinator(), home.agent("--name rig --sim textbook"));
     home.write("my.log", "fio version 3 iolog\n0 f write 0 4096\n");
     home.plan(&["do = 'replay', trace = 'my.log'"]);
-    home.write(
-        "nightly.toml",
-        "name = 'nightly'\nschedule = '0 0 29 2 *'\ntime_zone = 'UTC'\nsimulated = true\n\
-         select = { host = 'rig' }\nplan = [{ name = 'plan.toml' }]",
-    );
+    home.campaign("host = 'rig'");
     home.run("campaign apply nightly.toml", 0);
     fs::remove_dir_all(home.path("state/traces")).unwrap();
     for command in ["store check", "backup lab.backup"] {

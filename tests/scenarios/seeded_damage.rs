@@ -54,11 +54,7 @@ impl Specimen {
         home.run("submit plan.toml --on model=textbook --count all --wait", 0);
         home.run("baseline pin golden 3", 0);
         home.token("create dana --role viewer");
-        home.write(
-            "nightly.toml",
-            "name = 'nightly'\nschedule = '0 0 29 2 *'\ntime_zone = 'UTC'\nsimulated = true\n\
-             select = { model = 'textbook' }\nplan = [{ name = 'plan.toml' }]",
-        );
+        home.campaign("model = 'textbook'");
         home.run("campaign apply nightly.toml", 0);
         home.run("campaign run nightly --wait", 0);
         agent.signal(Signal::TERM);

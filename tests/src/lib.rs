@@ -65,6 +65,14 @@ impl Home {
         self.write("plan.toml", format!("step = [\n{{ {} }},\n]", steps.join(" },\n{ ")));
     }
 
+    /// Writes `nightly.toml`, a campaign of `plan.toml` that comes due only on leap days. `select` has its selector's keys.
+    pub fn campaign(&self, select: &str) {
+        let when = "name = 'nightly'\nschedule = '0 0 29 2 *'\ntime_zone = 'UTC'";
+        let what =
+            format!("simulated = true\nselect = {{ {select} }}\nplan = [{{ name = 'plan.toml' }}]");
+        self.write("nightly.toml", format!("{when}\n{what}"));
+    }
+
     pub fn configure(&self, text: &str) {
         fs::create_dir_all(self.path("state")).unwrap();
         self.write("state/agent.toml", text);

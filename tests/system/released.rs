@@ -46,11 +46,7 @@ fn a_released_agent_and_command_line_work_with_todays_coordinator() {
     let gated = json("submit plan.toml --on host=rig --wait");
     assert_eq!(column(&gated["gates"], "verdict"), ["pass"]);
     assert_eq!(json("run plan.toml --sim textbook")["gates"][0]["verdict"], "pass");
-    old.write(
-        "nightly.toml",
-        "name = 'nightly'\nschedule = '0 0 29 2 *'\ntime_zone = 'UTC'\nsimulated = true\n\
-         select = { host = 'rig' }\nplan = [{ name = 'plan.toml' }]",
-    );
+    old.campaign("host = 'rig'");
     for command in
         ["campaign apply nightly.toml", "campaign run nightly --wait", "rerun 1", "watch 5"]
     {

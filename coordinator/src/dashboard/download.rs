@@ -11,12 +11,12 @@ use axum::response::IntoResponse;
 use ssdrig_model::results::Results;
 use ssdrig_report::Format;
 use tokio::runtime::Handle;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 
+use super::reporters::Turn;
 use super::{Answer, SignedIn, run};
 use crate::Error;
-use crate::service::blocking;
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -51,14 +51,14 @@ pub(super) async fn report(
     } else {
         "text/plain; charset=utf-8"
     };
-    let turn = run::reporters(&viewer, id, format).await?.acquire().await;
-    let (run, turn) =
-        blocking(move || Ok((run::read(&viewer, id, format.draws_timelines())?, turn))).await?;
+    let turn = Turn::wait_for(&viewer, id, format).await?;
     let (sender, chunks) = mpsc::channel(2);
     // This keeps a place for the error that tells the client that what it has is not whole.
     let last_word = sender.clone().reserve_owned().await.map_err(|_| Error::Stopping)?;
-    tokio::task::spawn_blocking(move || {
-        let _turn = turn;
+    let (begun, beginning) = oneshot::channel();
+    let writing = turn.run(move || {
+        let run = run::read(&viewer, id, format.draws_timelines())?;
+        let _ = begun.send(());
         let mut body = BufWriter::with_capacity(CHUNK_BYTES, BodyWriter(sender));
         if let Err(error) =
             format.write(&Results::of(&run), None, &mut body).and_then(|()| body.flush())
@@ -66,7 +66,12 @@ pub(super) async fn report(
             let _unsent = body.into_parts();
             last_word.send(Err(error));
         }
+        Ok(())
     });
+    // If the run cannot be read, the answer is a page that says why.
+    if beginning.await.is_err() {
+        writing.await?;
+    }
     Ok(([(header::CONTENT_TYPE, kind)], Body::from_stream(ReceiverStream::new(chunks)))
         .into_response())
 }

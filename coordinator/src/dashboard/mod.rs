@@ -8,6 +8,7 @@ mod frame;
 mod history;
 mod hosts;
 mod now;
+mod reporters;
 mod run;
 mod sign_in;
 
@@ -28,11 +29,9 @@ use crate::Error;
 use crate::service::{Lab, Viewer, blocking};
 use crate::tls::Tls;
 
-/// How many may make a page, hold a whole run in memory and read the metrics at once. Others wait, so that
-/// no crowd of browsers holds up the lab, a few large reports do not hold up the pages, and nothing a scrape.
+/// How many may make a page and read the metrics at once. Others wait, so that no crowd of browsers holds
+/// up the lab, and nothing holds up a scrape. Reports have [threads of their own](reporters).
 static MAKERS: Semaphore = Semaphore::const_new(2);
-static REPORTERS: Semaphore = Semaphore::const_new(2);
-static LARGE_REPORTERS: Semaphore = Semaphore::const_new(1);
 static SCRAPERS: Semaphore = Semaphore::const_new(1);
 
 #[derive(Debug)]

@@ -2,6 +2,7 @@
 
 use axum::Extension;
 use axum::extract::Path;
+use axum::response::IntoResponse;
 use maud::{Markup, html};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Ending, Outcome};
@@ -10,10 +11,10 @@ use ssdrig_model::results::Results;
 use ssdrig_model::run::{Run, Summary};
 use ssdrig_report::html::{Text, article, badge, prose, sparkline};
 use ssdrig_report::{Format, Subject, words};
-use tokio::sync::Semaphore;
 
 use super::frame::{self, Page, drive_link};
-use super::{Answer, LARGE_REPORTERS, REPORTERS, SignedIn, in_turn, make};
+use super::reporters::Turn;
+use super::{Answer, SignedIn, make};
 use crate::Error;
 use crate::fleet::Fleet;
 use crate::service::{Viewer, blocking};
@@ -21,12 +22,6 @@ use crate::vitals::{RECENT_SECONDS, Vitals};
 
 const MAX_CARDS: usize = 96;
 const MAX_REASONS: usize = 8;
-
-/// A report takes up to 5 KiB of memory for each row. Those of more rows than this are made one at a time.
-const LARGE_ROWS: usize = 20_000;
-
-/// Past this, only the formats that are written as they are made are served.
-const MAX_ROWS_IN_MEMORY: usize = 250_000;
 
 /// A bay of an open run.
 pub(super) struct Bay {
@@ -158,23 +153,6 @@ pub(super) fn read(viewer: &Viewer, id: RunId, with_timelines: bool) -> Result<R
     })
 }
 
-/// The queue in which the report of run `id` waits its turn.
-pub(super) async fn reporters(
-    viewer: &Viewer,
-    id: RunId,
-    format: Format,
-) -> Result<&'static Semaphore, Error> {
-    let viewer = viewer.clone();
-    let rows = blocking(move || viewer.count_rows(id)).await?;
-    if rows > MAX_ROWS_IN_MEMORY && !matches!(format, Format::Json | Format::Csv) {
-        return Err(Error::Exhausted(format!(
-            "Run {id} has {rows} rows, and the dashboard lays out at most {MAX_ROWS_IN_MEMORY}. \
-             Use `ssdrig report {id}`, or fetch /runs/{id}/json or /runs/{id}/csv."
-        )));
-    }
-    Ok(if rows > LARGE_ROWS { &LARGE_REPORTERS } else { &REPORTERS })
-}
-
 fn ended(viewer: &Viewer, id: RunId) -> Result<Markup, Error> {
     let run = read(viewer, id, true)?;
     let results = Results::of(&run);
@@ -197,11 +175,13 @@ pub(super) async fn page(Extension(viewer): SignedIn, Path(id): Path<String>) ->
             make(move || Ok(Page::live("Runs", title, open(&glance, viewer.vitals()?)))).await
         }
         None => {
-            let reporters = reporters(&viewer, id, Format::Html).await?;
+            let turn = Turn::wait_for(&viewer, id, Format::Html).await?;
             let page = move || {
-                Ok(Page { is_live: false, ..Page::live("Runs", title, ended(&viewer, id)?) })
+                let page =
+                    Page { is_live: false, ..Page::live("Runs", title, ended(&viewer, id)?) };
+                Ok(page.into_response())
             };
-            in_turn(reporters, page).await
+            Ok(turn.run(page).await?)
         }
     }
 }
