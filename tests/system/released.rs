@@ -45,7 +45,9 @@ fn a_released_agent_and_command_line_work_with_todays_coordinator() {
     old.write("plan.toml", format!("{PLAN}\ngate = [{{ step = 'w', baseline = 'golden' }}]"));
     let gated = json("submit plan.toml --on host=rig --wait");
     assert_eq!(column(&gated["gates"], "verdict"), ["pass"]);
-    assert_eq!(json("run plan.toml --sim textbook")["gates"][0]["verdict"], "pass");
+    let mut local = old.command("run plan.toml --sim textbook --json");
+    let local = old.start(local.env("SSDRIG_HOME", home.path("state"))).ends_with(0).json();
+    assert_eq!(column(&local["gates"], "verdict"), ["pass"]);
     old.campaign("host = 'rig'");
     for command in
         ["campaign apply nightly.toml", "campaign run nightly --wait", "rerun 1", "watch 5"]
