@@ -13,16 +13,9 @@ use ssdrig_model::timeline::Detail;
 use ssdrig_proto::{time, trace_hash, unix_ns, v1};
 
 use super::bays::SAMPLES_PER_TIMELINE;
-use super::database::{Database, Seal};
-use super::folder::{copy_files, files_in, remove_if_there};
+use super::folder::{files_in, remove_if_there};
 use super::layout::{BayFile, Campaign, Table, bay_key, number};
-use super::log::LogReader;
-use super::opening::replay;
-use super::{Batch, BayReader, Purpose, Result, Store, StoreError};
-
-/// Commits wait while sled's files are copied, so a larger store is read only through sled. Most of that is
-/// not in its cache.
-const MAX_COPIED_BYTES: u64 = 16 << 20;
+use super::{Batch, BayReader, Result, Store, StoreError};
 
 #[derive(Debug, Default)]
 pub struct Checked {
@@ -167,43 +160,6 @@ impl Store {
         Ok(checked)
     }
 
-    /// What is wrong with sled's files, if anything is.
-    fn find_fault_in_sled(&self) -> Result<Option<String>> {
-        let records = &self.0.records;
-        if records.writer()?.is_in_memory {
-            let is_changed =
-                Seal::read(&records.folder)?.is_some_and(|it| !it.matches(&records.folder));
-            return Ok(is_changed.then(|| "they are not as they were sealed".to_owned()));
-        }
-        let (sum, read) = records.read(|it| Ok((it.database.sum, it.database.read_all())))?;
-        if let Err(error) = read() {
-            return Ok(Some(error.cause()));
-        }
-        let may_hide = self.0.purpose == Purpose::Coordinator && sum.bytes <= MAX_COPIED_BYTES;
-        // sled tidies its files at any time, which can spoil a copy, but hardly three.
-        if may_hide
-            && self.room()?.takes_results()
-            && (0..3).all(|_| matches!(self.copy_of_sled_is_whole(), Ok(false)))
-        {
-            return Ok(Some("they lack some of what was written".to_owned()));
-        }
-        Ok(None)
-    }
-
-    /// sled has no way to read past its cache, so this opens a copy of its files.
-    fn copy_of_sled_is_whole(&self) -> Result<bool> {
-        let (records, copy) = (&self.0.records, self.0.records.folder.draft()?);
-        let sum = records.read(|contents| {
-            contents.database.flush()?;
-            copy_files(&records.folder.sled(), copy.path())?;
-            Ok(contents.database.sum)
-        })?;
-        match Database::open(copy.path()).and_then(|database| database.read_all()()) {
-            Err(StoreError::Damaged(_)) => Ok(false),
-            found => Ok(found? == sum),
-        }
-    }
-
     /// The traces that a campaign or an open run needs, and that are gone. Any other may be deleted.
     pub(super) fn missing_traces(&self) -> Result<Vec<Damage>> {
         let mut plans = Vec::new();
@@ -297,109 +253,5 @@ impl Store {
             }
         }
         Ok(())
-    }
-
-    /// Replaces sled while the store is open. Commits wait meanwhile.
-    fn rebuild_sled(&self) -> Result<()> {
-        let records = &self.0.records;
-        let writer = records.writer()?;
-        let reader = LogReader::open(&records.folder, writer.log.generation)?;
-        if reader.walk(0, Some(writer.log.bytes), |_| Ok(()))?.has_gap {
-            return Err(StoreError::Damaged("so is its log; stop the coordinator first".into()));
-        }
-        let mut contents = records.contents.write().map_err(|_| StoreError::Closed)?;
-        *contents = None;
-        records.folder.move_aside(&records.folder.sled())?;
-        let database = Database::open(&records.folder.sled())?;
-        *contents = Some(replay(&reader, Some(writer.log.bytes), database)?.contents);
-        Ok(())
-    }
-
-    /// Puts the store in order after commits have been lost, while the runs `open_then` were open.
-    pub(super) fn salvage(&self, open_then: BTreeSet<RunId>) -> Result<()> {
-        let mut batch = Batch::default();
-        let what = "both copies of the store's log had lost the same commits: \
-                    check the tokens, the campaigns, the baselines and the list of runs";
-        batch.note_damage(&Damage::new(None, what));
-        for id in open_then {
-            batch.note_damage(&Damage::new(Some(id), "it may have lost results or samples"));
-        }
-        // The notes must be in the new log, which no longer shows that anything was lost.
-        self.0.records.apply_unlogged(batch.commit)?;
-        self.0.records.apply_unlogged(self.settle_broken_runs()?.commit)?;
-        self.0.records.rewrite_log().map(drop)
-    }
-
-    /// The changes that name each run which lacks records, and remove it if too little is left to show.
-    /// The files of such a run are moved aside.
-    pub(super) fn settle_broken_runs(&self) -> Result<Batch> {
-        let (mut batch, mut ids, mut with_files) = (Batch::default(), BTreeSet::new(), Vec::new());
-        for table in [Table::Summaries, Table::Headers, Table::Open, Table::Events, Table::Bays] {
-            for key in self.keys(table) {
-                ids.insert(RunId(number(&key?[..9])));
-            }
-        }
-        for path in files_in(&self.0.records.folder.bays())? {
-            let name = path.file_stem().and_then(|name| name.to_str()).unwrap_or_default();
-            if let Some((Ok(id), Ok(bay))) =
-                name.split_once('-').map(|(id, bay)| (id.parse(), bay.parse()))
-            {
-                ids.insert(id);
-                with_files.push((id, bay, path));
-            }
-        }
-        let ended = self.keys(Table::Ended).map(|key| key.map(|key| RunId(number(&key))));
-        let ended = ended.collect::<Result<BTreeSet<_>>>()?;
-        let mut lost = BTreeSet::new();
-        for id in ids {
-            if !self.settle_run(&mut batch, id, ended.contains(&id))? {
-                self.remove_run(&mut batch, id)?;
-                batch.note_damage(&Damage::new(
-                    Some(id),
-                    "too little of it was left, and it is lost",
-                ));
-                lost.insert(id);
-            }
-        }
-        for (id, bay, path) in with_files {
-            if lost.contains(&id) || self.0.records.bays(id, bay..bay + 1)?.is_empty() {
-                self.0.records.folder.move_aside(&path)?;
-                if !lost.contains(&id) {
-                    batch.note_damage(&Damage::new(
-                        Some(id),
-                        format!("the store has lost the samples of its bay {}", bay + 1),
-                    ));
-                }
-            }
-        }
-        Ok(batch)
-    }
-
-    /// Has `batch` make the records that follow from a run's events. `false` if it cannot be shown.
-    fn settle_run(&self, batch: &mut Batch, id: RunId, has_age: bool) -> Result<bool> {
-        let Some(header) = self.header(id)? else { return Ok(false) };
-        let (mut run, mut lacks_events) = (Run::new(header.try_into()?), false);
-        for page in self.pages(id, 1..=self.last_page(id)?) {
-            lacks_events |= !page.as_ref().is_ok_and(|entries| !entries.is_empty());
-            for entry in page.unwrap_or_default() {
-                run.track(&entry.try_into()?);
-            }
-        }
-        let is_open = !self.has_ended(id)?;
-        if run.outcome().is_none() && !is_open {
-            return Ok(false);
-        }
-        if lacks_events {
-            batch.note_damage(&Damage::new(Some(id), "it has lost some of its results"));
-        }
-        if self.id_of(run.header.key)?.is_none() {
-            batch.add_header(&run.header);
-        }
-        if run.outcome().is_some() && (is_open || !has_age) {
-            batch.add_end(&run.summary(), SystemTime::now());
-        } else if self.find::<v1::RunSummary>(id.0.to_be_bytes())?.is_none() {
-            batch.put(&v1::RunSummary::from(&run.summary()));
-        }
-        Ok(true)
     }
 }

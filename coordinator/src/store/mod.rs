@@ -25,6 +25,8 @@ mod records;
 mod restore;
 mod retention;
 mod runs;
+mod salvage;
+mod sled_check;
 #[cfg(test)]
 mod tests;
 
