@@ -46,8 +46,16 @@ fn inspect_spools(folder: &Path, keep_in: Option<&Path>) -> io::Result<Vec<Damag
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 (spool::run_of(&path), false, false)
             }
-            // It has just been handed over, or is a newer release's.
-            Err(_) => continue,
+            // It has just been handed over.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            // It may be a newer release's, so not even a repair touches it.
+            Err(error) => {
+                found.push(Damage::new(
+                    None,
+                    format!("the spool {} cannot be read: {error}", path.display()),
+                ));
+                continue;
+            }
         };
         let was_salvaged = path.extension().is_some_and(|it| it == spool::DAMAGED);
         if is_sound && !was_salvaged {

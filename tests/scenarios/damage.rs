@@ -181,6 +181,20 @@ fn a_running_coordinator_finds_damage_behind_sleds_cache_and_mends_its_log_befor
 }
 
 #[test]
+fn a_check_names_a_spool_whose_version_seems_newer_and_a_repair_leaves_it_alone() {
+    let home = home!();
+    home.write("plan.toml", crate::ENDLESS);
+    let run = home.spawn("run plan.toml --sim textbook");
+    home.await_samples(1, "endless", 1);
+    drop(run);
+    let spool = files_in(&home.path("state/spool")).remove(0);
+    flip_bit(&spool, "ssdrig spool".len());
+    assert!(home.run("store check", 3).stdout.contains("it has format 17"));
+    home.run("store repair", 0);
+    assert!(spool.exists());
+}
+
+#[test]
 fn a_stray_folder_among_the_logs_costs_nothing() {
     let home = home!();
     let before = three_runs(&home);

@@ -96,7 +96,9 @@ impl Spool {
             if let Some(StandIns { entry, count, .. }) =
                 stand_ins.as_ref().filter(|it| it.index == index)
             {
-                (0..*count).for_each(|_| add(entry));
+                for _ in 0..*count {
+                    add(entry);
+                }
             }
             if let Event::Ended(ending) = entry.event {
                 endings.insert(entry.part, ending);
