@@ -291,13 +291,14 @@ fn a_runs_age_counts_from_when_the_store_got_its_end() {
 }
 
 #[test]
-fn pruning_leaves_no_record_or_file_of_a_run() {
+fn pruning_leaves_nothing_of_a_run_but_that_its_number_is_used() {
     let home = tempfile::tempdir().unwrap();
     let store = open(home.path());
     import(&store, 1);
     store.prune("a", SystemTime::now()).unwrap();
     let tables: Vec<_> = store.0.records.keys(&[0], &[0xff]).map(|key| key.unwrap()[0]).collect();
-    assert_eq!(tables, [Table::Audit as u8]);
+    assert_eq!(tables, [Table::Audit as u8, Table::LastUsedId as u8]);
+    assert_eq!(store.last_used_id().unwrap(), RunId(1));
     assert_eq!(files_in(&home.path().join("store/bays")).unwrap(), [] as [PathBuf; 0]);
 }
 
