@@ -159,8 +159,9 @@ fn an_enrolment_without_spare_copies_survives_our_own_writes_laying_one_bare() {
     let format = r#"echo key | cryptsetup luksFormat --pbkdf pbkdf2 --pbkdf-force-iterations 1000 "$DEVICE" -"#;
     run_script(&home, &device, format);
     home.run(&format!("enroll {} --name disk --yes --overwrite", device.device), 0);
-    // The first release recorded only the first signature, and no UUID.
+    // The first release wrote no checksum line, and recorded only the first signature and no UUID.
     let enrolment = String::from_utf8(home.read("state/drives/disk.toml")).unwrap();
+    let (_checksum, enrolment) = enrolment.split_once('\n').unwrap();
     home.write("state/drives/disk.toml", enrolment.split("\nuuid").next().unwrap());
     home.plan(&["do = 'fill', block_size = '4KiB', span = '4KiB'"]);
     for _ in 0..2 {
