@@ -1,6 +1,7 @@
 //! Plain HTTP, to servers that a test has started.
 
 use std::net::TcpListener;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use serde_json::Value;
 use ureq::http::HeaderMap;
@@ -13,9 +14,17 @@ pub struct Reply {
     pub body: String,
 }
 
-/// One that nobody was listening on a moment ago.
+/// Returns a port that is free, and that no other test is given. It lies below Linux's ephemeral
+/// range, because any process that binds port 0 could take one of those before the test does.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static NEXT: AtomicU16 = AtomicU16::new(20_000);
+    loop {
+        let port = NEXT.fetch_add(1, Ordering::Relaxed);
+        assert!(port < 32_768, "no port below the ephemeral range is free");
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
 }
 
 /// It follows no redirection, and trusts only the certificate in `pem`.
