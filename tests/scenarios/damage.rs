@@ -28,6 +28,24 @@ fn samples(report: &Value) -> &[Value] {
 }
 
 #[test]
+fn a_run_that_is_lost_without_a_trace_is_not_said_to_have_never_been() {
+    let home = home!();
+    three_runs(&home);
+    home.run("report 4", 2).said("`ssdrig runs` lists them");
+    for folder in ["sled", "log", "bays"] {
+        fs::remove_dir_all(home.path("state/store").join(folder)).unwrap();
+    }
+    home.run("store repair", 0);
+    home.run("store check", 0);
+    home.run("report 3", 2).said("may have lost it");
+
+    home.run("backup after.backup", 0);
+    let restored = home!();
+    restored.run(&format!("restore {}", home.path("after.backup").display()), 0);
+    restored.run("report 3", 2).said("may have lost it");
+}
+
+#[test]
 fn a_flipped_bit_in_sled_loses_no_run_and_is_reported() {
     let home = home!();
     let before = three_runs(&home);

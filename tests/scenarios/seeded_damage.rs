@@ -189,10 +189,6 @@ impl Specimen {
         let mut reports = REPORTS.to_vec();
         // A spool is in no backup, and a restore that saved nothing has said so.
         reports.retain(|it| run_of(it) != Some("5") && restored.stdout.contains("restored"));
-        // One that was cut to its first runs can only say that it may have lost whole runs.
-        if restored.stdout.contains("perhaps whole runs") {
-            reports.retain(|it| !home.spawn(it).wait().stderr.contains("there is no run"));
-        }
         let lost = self.wrong_answers(&home, &reports)?;
         if restored.status == Some(0) && !lost.is_empty() && !backup.ends_with("new.backup") {
             return Err(format!("`restore` calls it sound, though it has lost {lost:?}"));

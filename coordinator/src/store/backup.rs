@@ -144,8 +144,8 @@ impl Store {
         }
         let (mut lab, last_id) = (Vec::new(), self.last_id()?);
         use Table::{
-            Baselines, Campaigns, Hosts, Identity, LastUsedId, Nights, Restorations, Tokens,
-            Unsettled,
+            Baselines, Campaigns, Hosts, Identity, LastUsedId, Losses, Nights, Restorations,
+            Tokens, Unsettled,
         };
         for table in [
             Identity,
@@ -157,6 +157,7 @@ impl Store {
             Unsettled,
             Restorations,
             LastUsedId,
+            Losses,
         ] {
             lab.extend(self.read_records(self.keys(table)).collect::<Result<Vec<_>>>()?);
         }

@@ -82,6 +82,12 @@ impl Batch {
         self.put(&v1::Damage::from(damage));
     }
 
+    /// Records that a loss was accepted just now. Unlike a note of damage, this outlives a repair.
+    pub(super) fn note_loss(&mut self, may_include_unnamed_runs: bool) {
+        let key = Table::Losses.key(&unix_ns(SystemTime::now()).to_be_bytes());
+        self.set(key, &may_include_unnamed_runs);
+    }
+
     /// Only one thread may write the fleet's runs, because their pages count on from what the store holds.
     pub fn write(&mut self, store: &Store, write: Write, now: SystemTime) -> Result<()> {
         match write {

@@ -10,7 +10,7 @@ use ssdrig_model::damage::Damage;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
 use ssdrig_model::timeline::Detail;
-use ssdrig_proto::{time, trace_hash, unix_ns, v1};
+use ssdrig_proto::{time, trace_hash, v1};
 
 use super::bays::SAMPLES_PER_TIMELINE;
 use super::folder::{files_in, remove_if_there};
@@ -71,7 +71,7 @@ impl Store {
             }
         }
         if checked.damage.iter().any(|damage| damage.run.is_some()) {
-            batch.set(Table::Losses.key(&unix_ns(SystemTime::now()).to_be_bytes()), &());
+            batch.note_loss(false);
         }
         if !checked.damage.is_empty() {
             let what = format!("repaired the store, where {}", checked.damage[0]);
@@ -82,7 +82,7 @@ impl Store {
         Ok(checked)
     }
 
-    /// When each repair accepted that a run had lost something.
+    /// When each repair or restore accepted that something was lost.
     pub(crate) fn losses(&self) -> Result<Vec<SystemTime>> {
         self.keys(Table::Losses).map(|key| Ok(time(number(&key?)))).collect()
     }

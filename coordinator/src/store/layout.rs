@@ -57,7 +57,7 @@ pub(crate) enum Table {
     Restorations = b'g' as isize,
     /// Just one: a run number that was pruned or skipped, above which new ones begin.
     LastUsedId = b'f' as isize,
-    /// By the time of each repair that accepted a loss: nothing.
+    /// By the time at which a loss was accepted: whether runs may be gone that nothing names.
     Losses = b'q' as isize,
 }
 

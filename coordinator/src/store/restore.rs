@@ -363,6 +363,7 @@ impl<'a> Reading<'a> {
             let what = "the backup has lost some of the lab's tokens, hosts, campaigns, baselines or audit log, \
                         and perhaps whole runs";
             self.batch.note_damage(&Damage::new(None, what));
+            self.batch.note_loss(self.index.is_none());
         }
         let taken = self.index.as_ref().map(|index| time(index.taken_unix_ns));
         let Index { runs, files, .. } = self.index.unwrap_or_default();

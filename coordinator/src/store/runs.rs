@@ -168,11 +168,27 @@ impl Store {
     pub(crate) fn no_run(&self, id: RunId) -> StoreError {
         match self.damage_of(id).map(|mut damage| damage.pop()) {
             Ok(Some(damage)) => StoreError::Lost(damage),
-            Ok(None) => StoreError::NotFound(
-                Complaint::new(format!("there is no run {id}")).help("`ssdrig runs` lists them"),
-            ),
+            Ok(None) => {
+                let help = match self.may_have_lost_unnamed_runs() {
+                    Ok(false) => "`ssdrig runs` lists them",
+                    Ok(true) => {
+                        "this store was once damaged and may have lost it, so look in an older backup"
+                    }
+                    Err(error) => return error,
+                };
+                StoreError::NotFound(Complaint::new(format!("there is no run {id}")).help(help))
+            }
             Err(error) => error,
         }
+    }
+
+    fn may_have_lost_unnamed_runs(&self) -> Result<bool> {
+        for key in self.keys(Table::Losses) {
+            if self.0.records.get(&key?)? == Some(true) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// What a repair, a restore or an upgrade has recorded as lost from a run.

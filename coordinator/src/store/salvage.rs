@@ -19,6 +19,7 @@ impl Store {
         let what = "both copies of the store's log had lost the same commits: \
                     check the tokens, the campaigns, the baselines and the list of runs";
         batch.note_damage(&Damage::new(None, what));
+        batch.note_loss(true);
         for id in open_then {
             batch.note_damage(&Damage::new(Some(id), "it may have lost results or samples"));
         }
