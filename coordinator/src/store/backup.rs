@@ -143,21 +143,17 @@ impl Store {
             open.insert(id, self.snapshot(id)?);
         }
         let (mut lab, last_id) = (Vec::new(), self.last_id()?);
-        use Table::{
-            Baselines, Campaigns, Hosts, Identity, LastUsedId, Losses, Nights, Restorations,
-            Tokens, Unsettled,
-        };
         for table in [
-            Identity,
-            Tokens,
-            Hosts,
-            Baselines,
-            Campaigns,
-            Nights,
-            Unsettled,
-            Restorations,
-            LastUsedId,
-            Losses,
+            Table::Identity,
+            Table::Tokens,
+            Table::Hosts,
+            Table::Baselines,
+            Table::Campaigns,
+            Table::Nights,
+            Table::Unsettled,
+            Table::Restorations,
+            Table::LastUsedId,
+            Table::Losses,
         ] {
             lab.extend(self.read_records(self.keys(table)).collect::<Result<Vec<_>>>()?);
         }

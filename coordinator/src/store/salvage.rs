@@ -32,12 +32,13 @@ impl Store {
     /// The changes that name each run which lacks records, and remove it if too little is left to show.
     /// The files of such a run are moved aside.
     pub(super) fn settle_broken_runs(&self) -> Result<Batch> {
-        let (mut batch, mut ids, mut with_files) = (Batch::default(), BTreeSet::new(), Vec::new());
+        let mut ids = BTreeSet::new();
         for table in [Table::Summaries, Table::Headers, Table::Open, Table::Events, Table::Bays] {
             for key in self.keys(table) {
                 ids.insert(RunId(number(&key?[..9])));
             }
         }
+        let mut with_files = Vec::new();
         for path in files_in(&self.0.records.folder.bays())? {
             let name = path.file_stem().and_then(|name| name.to_str()).unwrap_or_default();
             if let Some((Ok(id), Ok(bay))) =
@@ -49,6 +50,7 @@ impl Store {
         }
         let ended = self.keys(Table::Ended).map(|key| key.map(|key| RunId(number(&key))));
         let ended = ended.collect::<Result<BTreeSet<_>>>()?;
+        let mut batch = Batch::default();
         let mut lost = BTreeSet::new();
         for id in ids {
             if !self.settle_run(&mut batch, id, ended.contains(&id))? {
@@ -77,7 +79,8 @@ impl Store {
     /// Has `batch` make the records that follow from a run's events. `false` if it cannot be shown.
     fn settle_run(&self, batch: &mut Batch, id: RunId, has_age: bool) -> Result<bool> {
         let Some(header) = self.header(id)? else { return Ok(false) };
-        let (mut run, mut lacks_events) = (Run::new(header.try_into()?), false);
+        let mut run = Run::new(header.try_into()?);
+        let mut lacks_events = false;
         for page in self.pages(id, 1..=self.last_page(id)?) {
             lacks_events |= !page.as_ref().is_ok_and(|entries| !entries.is_empty());
             for entry in page.unwrap_or_default() {

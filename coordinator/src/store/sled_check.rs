@@ -15,9 +15,12 @@ impl Store {
     pub(super) fn find_fault_in_sled(&self) -> Result<Option<String>> {
         let records = &self.0.records;
         if records.writer()?.is_in_memory {
-            let is_changed =
-                Seal::read(&records.folder)?.is_some_and(|it| !it.matches(&records.folder));
-            return Ok(is_changed.then(|| "they are not as they were sealed".to_owned()));
+            if let Some(seal) = Seal::read(&records.folder)?
+                && !seal.matches(&records.folder)
+            {
+                return Ok(Some("they are not as they were sealed".to_owned()));
+            }
+            return Ok(None);
         }
         let (sum, read) = records.read(|it| Ok((it.database.sum, it.database.read_all())))?;
         if let Err(error) = read() {
@@ -36,7 +39,8 @@ impl Store {
 
     /// sled has no way to read past its cache, so this opens a copy of its files.
     fn copy_of_sled_is_whole(&self) -> Result<bool> {
-        let (records, copy) = (&self.0.records, self.0.records.folder.draft()?);
+        let records = &self.0.records;
+        let copy = records.folder.draft()?;
         let sum = records.read(|contents| {
             contents.database.flush()?;
             copy_files(&records.folder.sled(), copy.path())?;
