@@ -155,14 +155,25 @@ fn scheduled_backups_rotate_until_the_store_is_damaged() {
         let metrics = page("/metrics");
         metrics.lines().any(|it| it.starts_with("ssdrig_backup_failing") && it.ends_with(" 1"))
     });
-    assert!(
-        page("/").contains("The last backup failed")
-            && page("/metrics").contains("ssdrig_backup_age")
-    );
-    assert!(sound.len() == 2 && scheduled(&home) == sound, "{sound:?}");
+    assert!(page("/").contains("The last backup failed"));
+    assert!(page("/metrics").contains("ssdrig_backup_age"));
+    assert_eq!(sound.len(), 2, "{sound:?}");
+    // A damaged backup must not have a sound one's name even for a moment, or a crash could leave it there.
+    let failures = || coordinator.log().matches("the scheduled backup").count();
+    let failures_before = failures();
+    eventually("three more failures", || {
+        let began = std::time::Instant::now();
+        while began.elapsed().as_millis() < 500 {
+            assert_eq!(scheduled(&home), sound);
+        }
+        failures() >= failures_before + 3
+    });
     for backup in &sound {
         assert_eq!(home.json(&format!("restore {} --check", backup.display()))["runs"], 1);
     }
+    let mut set_aside = files_in(&home.path("state/backups"));
+    set_aside.retain(|path| path.to_str().unwrap().ends_with("-damaged.backup"));
+    assert_eq!(set_aside.len(), 1, "{set_aside:?}");
 
     drop(coordinator);
     std::thread::sleep(std::time::Duration::from_secs(1));

@@ -65,13 +65,13 @@ fn take(lab: &Lab, settings: &BackupSettings, prefix: &str, now: SystemTime) -> 
     let time = Timestamp::try_from(now).unwrap_or_default().strftime("%Y%m%dT%H%M%SZ");
     let path = folder.join(format!("{prefix}{time}.backup"));
     let mut file = BackupFile::create(&path)?;
+    // A damaged backup has all that is sound, so the newest one is kept, but outside the rotation.
+    file.if_damaged_save_as(folder.join(format!("{prefix}damaged.backup")));
     lab.store.back_up(|chunk| file.write(chunk).map_err(io::Error::other))?;
     let saved = file.finish()?;
     if let Some(damage) = saved.damage.first() {
-        // It has all that is sound, so the newest of these is kept, but it takes no sound one's place.
-        let kept = folder.join(format!("{prefix}damaged.backup"));
-        fs::rename(&saved.path, &kept).map_err(cannot)?;
-        return Err(Error::Damaged(format!("{damage}; the backup is kept as {}", kept.display())));
+        let kept = saved.path.display();
+        return Err(Error::Damaged(format!("{damage}; the backup is kept as {kept}")));
     }
     tracing::info!(file = %path.display(), bytes = saved.bytes, "a backup was taken");
     let mut others = list(settings, prefix).map_err(cannot)?;

@@ -18,13 +18,14 @@ use super::{Result, StoreError, format_1};
 #[derive(Debug)]
 pub struct BackupFile {
     path: PathBuf,
+    path_if_damaged: Option<PathBuf>,
     draft_path: PathBuf,
     draft: File,
 }
 
 #[derive(Debug)]
 pub struct SavedBackup {
-    /// The path that was asked for, unless a backup with `damage` would have replaced another.
+    /// Where the backup is. One with `damage` never replaces the backup at the path that was asked for.
     pub path: PathBuf,
     pub bytes: u64,
     pub damage: Vec<Damage>,
@@ -80,7 +81,13 @@ impl BackupFile {
             draft.lock()?;
         };
         let draft = open().map_err(|error| cannot_write(path, error))?;
-        Ok(Self { path: path.to_owned(), draft_path, draft })
+        Ok(Self { path: path.to_owned(), path_if_damaged: None, draft_path, draft })
+    }
+
+    /// Makes `finish` save the backup at `path` instead if it names any damage, replacing the file there.
+    /// Renaming it afterwards would not do, because a crash could leave it with a sound backup's name.
+    pub fn if_damaged_save_as(&mut self, path: PathBuf) {
+        self.path_if_damaged = Some(path);
     }
 
     pub fn write(&mut self, chunk: &[u8]) -> Result<()> {
@@ -92,7 +99,11 @@ impl BackupFile {
         self.draft.sync_all().map_err(cannot)?;
         let (bytes, damage) = (self.draft.metadata()?.len(), self.read_back()?);
         let mut path = self.path.clone();
-        if let Ok(Some((format, _))) = first_line(&path) {
+        if !damage.is_empty()
+            && let Some(path_if_damaged) = &self.path_if_damaged
+        {
+            path = path_if_damaged.clone();
+        } else if let Ok(Some((format, _))) = first_line(&path) {
             // A backup of format 1 takes several times the room for the same samples.
             let most_bytes = if format < FORMAT { 16 * bytes } else { 2 * bytes };
             if !damage.is_empty() {
