@@ -72,34 +72,58 @@ mod tests {
 
     use super::*;
 
+    /// The hundredths of a second that a hypervisor has taken from this machine's CPUs.
+    fn steal_ticks() -> u64 {
+        let stat = fs::read_to_string("/proc/stat").unwrap();
+        stat.split_whitespace().nth(8).unwrap().parse().unwrap()
+    }
+
+    /// Repeats `measure` until a hypervisor leaves it alone. Linux counts stolen time as neither
+    /// running nor waiting, so in a virtual machine even a thread that spins can seem to rest.
+    fn without_steal<T>(measure: impl Fn() -> T) -> T {
+        for _ in 0..120 {
+            let before = steal_ticks();
+            let measured = measure();
+            if steal_ticks() - before <= 3 {
+                return measured;
+            }
+        }
+        panic!("the hypervisor took CPU time during every attempt");
+    }
+
     #[test]
     fn a_thread_that_never_waits_is_busy() {
-        let meter = CpuMeter::start();
-        while meter.began.elapsed() < 2 * SHORTEST {}
-        assert!(meter.busy_share(1).unwrap() >= 0.95);
+        let share = without_steal(|| {
+            let meter = CpuMeter::start();
+            while meter.began.elapsed() < 2 * SHORTEST {}
+            meter.busy_share(1).unwrap()
+        });
+        assert!(share >= 0.95, "{share}");
     }
 
     #[test]
     fn a_sleeping_worker_is_busy_only_if_its_own_helper_is() {
-        let is_over = AtomicBool::new(false);
         let sleep = || {
             let meter = CpuMeter::start();
             std::thread::sleep(2 * SHORTEST);
             meter.busy_share(32).unwrap()
         };
-        let (with_helper, alone) = std::thread::scope(|scope| {
-            let helper = std::thread::Builder::new().name(helper_name());
-            helper
-                .spawn_scoped(scope, || {
-                    while !is_over.load(Ordering::Relaxed) {
-                        std::hint::spin_loop()
-                    }
-                })
-                .unwrap();
-            let other_worker = scope.spawn(sleep);
-            let shares = (sleep(), other_worker.join().unwrap());
-            is_over.store(true, Ordering::Relaxed);
-            shares
+        let (with_helper, alone) = without_steal(|| {
+            let is_over = AtomicBool::new(false);
+            std::thread::scope(|scope| {
+                let helper = std::thread::Builder::new().name(helper_name());
+                helper
+                    .spawn_scoped(scope, || {
+                        while !is_over.load(Ordering::Relaxed) {
+                            std::hint::spin_loop()
+                        }
+                    })
+                    .unwrap();
+                let other_worker = scope.spawn(sleep);
+                let shares = (sleep(), other_worker.join().unwrap());
+                is_over.store(true, Ordering::Relaxed);
+                shares
+            })
         });
         assert!(with_helper >= 0.95, "{with_helper}");
         assert!(alone < 0.95, "{alone}");
