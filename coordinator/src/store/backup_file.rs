@@ -98,32 +98,46 @@ impl BackupFile {
         let cannot = |error| cannot_write(&self.path, error);
         self.draft.sync_all().map_err(cannot)?;
         let (bytes, damage) = (self.draft.metadata()?.len(), self.read_back()?);
-        let mut path = self.path.clone();
-        if !damage.is_empty()
-            && let Some(path_if_damaged) = &self.path_if_damaged
-        {
-            path = path_if_damaged.clone();
-        } else if let Ok(Some((format, _))) = first_line(&path) {
-            // A backup of format 1 takes several times the room for the same samples.
-            let most_bytes = if format < FORMAT { 16 * bytes } else { 2 * bytes };
-            if !damage.is_empty() {
-                path.as_mut_os_string().push(".damaged");
-                refuse_unless_backup(&path)?;
-            } else if path.metadata()?.len() > most_bytes
-                || count_runs(&path)
-                    .zip(count_runs(&self.draft_path))
-                    .is_some_and(|(old, new)| old > 2 * new)
-            {
-                // As when a lab has lost its home, and its nightly backup goes on.
-                return Err(StoreError::Protected(format!(
-                    "{} has over twice the size or the runs of this backup, and is kept; if this home has lost its runs, restore it, and otherwise choose another name",
-                    path.display()
-                )));
-            }
-        }
+        let path = if damage.is_empty() {
+            self.refuse_to_replace_much_larger(bytes)?;
+            self.path.clone()
+        } else {
+            self.path_for_damaged()?
+        };
         fs::rename(&self.draft_path, &path).map_err(cannot)?;
         sync_path(std::path::absolute(&path)?.parent().expect("it is a file")).map_err(cannot)?;
         Ok(SavedBackup { path, bytes, damage })
+    }
+
+    /// Chooses where a backup that names damage goes, so that it does not replace the last good one.
+    fn path_for_damaged(&self) -> Result<PathBuf> {
+        if let Some(path) = &self.path_if_damaged {
+            return Ok(path.clone());
+        }
+        let mut path = self.path.clone();
+        if let Ok(Some(_)) = first_line(&path) {
+            path.as_mut_os_string().push(".damaged");
+            refuse_unless_backup(&path)?;
+        }
+        Ok(path)
+    }
+
+    /// Protects the last good backup of a lab that has lost its home while its nightly backup goes on.
+    fn refuse_to_replace_much_larger(&self, bytes: u64) -> Result<()> {
+        let Ok(Some((format, _))) = first_line(&self.path) else { return Ok(()) };
+        // A backup of format 1 takes several times the room for the same samples.
+        let most_bytes = if format < FORMAT { 16 * bytes } else { 2 * bytes };
+        if self.path.metadata()?.len() > most_bytes
+            || count_runs(&self.path)
+                .zip(count_runs(&self.draft_path))
+                .is_some_and(|(old, new)| old > 2 * new)
+        {
+            return Err(StoreError::Protected(format!(
+                "{} has over twice the size or the runs of this backup, and is kept; if this home has lost its runs, restore it, and otherwise choose another name",
+                self.path.display()
+            )));
+        }
+        Ok(())
     }
 
     /// Reads the draft from the disk, and returns the damage that it says its store had.
