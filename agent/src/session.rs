@@ -193,7 +193,8 @@ mod tests {
     use std::collections::VecDeque;
 
     use proptest::prelude::*;
-    use ssdrig_model::fixtures::{finished_run, seeded};
+    use ssdrig_model::fixtures::seeded;
+    use ssdrig_plan_compiler::fixtures::finished_run;
 
     use super::*;
 

@@ -3,9 +3,9 @@
 use ssdrig_coordinator::ServeError;
 use ssdrig_coordinator::store::StoreError;
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::plan::{PlanError, Problem};
 use ssdrig_model::run::{Run, State};
 use ssdrig_model::text::{Complaint, printable};
+use ssdrig_plan_compiler::{PlanError, Problem};
 use ssdrig_proto::Malformed;
 use tonic::{Code, Status};
 

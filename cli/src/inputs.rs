@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use ssdrig_agent::inventory::Inventory;
 use ssdrig_import::trace::Library;
 use ssdrig_model::drive::Drive;
-use ssdrig_model::plan::{MAX_PLAN_BYTES, Plan, PlanSource, builtin};
+use ssdrig_model::plan::{MAX_PLAN_BYTES, Plan, PlanSource};
 use ssdrig_model::text::{self, Complaint, check_name};
+use ssdrig_plan_compiler::builtin;
 use ssdrig_proto::contact::{Contact, ContactFile, Whereabouts};
 use ssdrig_sim_core::Model;
 
@@ -89,7 +90,7 @@ pub fn plan(mut args: PlanArgs) -> Result<(PlanSource, Plan), Failure> {
     };
     args.sets.extend(args.repeat.map(|times| format!("plan.repeat={times}")));
     let mut source = PlanSource { sets: args.sets, shorten: args.shorten, ..source };
-    let plan = source.compile()?;
+    let plan = ssdrig_plan_compiler::compile(&source)?;
     traces::pack(&mut source, &plan, || Ok(Library::in_home(&home()?)))?;
     Ok((source, plan))
 }

@@ -27,6 +27,13 @@ async fn main() -> ExitCode {
         }
         arguments => arguments.unwrap_or_else(|error| error.exit()),
     };
+    // The HTTP client takes its cryptography for HTTPS from this process-wide default.
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum algorithms, but tonic is built with it"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    provider.install_default().expect("nothing has used TLS yet");
     let _telemetry = match &command {
         Command::Coordinator(args) => {
             Telemetry::start("ssdrig-coordinator", Level::INFO, args.http.is_some())

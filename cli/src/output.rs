@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use ssdrig_agent::guard::Enrolments;
-use ssdrig_model::plan::Problem;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
 use ssdrig_model::text::printable;
+use ssdrig_plan_compiler::Problem;
 use ssdrig_report::lists::Listing;
 use ssdrig_report::run::Samples;
 use ssdrig_report::{Format, Subject};

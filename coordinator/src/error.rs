@@ -2,8 +2,8 @@
 
 use std::io;
 
-use ssdrig_model::plan::PlanError;
 use ssdrig_model::text::Complaint;
+use ssdrig_plan_compiler::PlanError;
 use ssdrig_proto::Malformed;
 
 use crate::fleet::HostError;

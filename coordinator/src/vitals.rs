@@ -239,7 +239,8 @@ fn push<T>(recent: &mut VecDeque<T>, value: T, most: usize) {
 mod tests {
     use std::time::Duration;
 
-    use ssdrig_model::fixtures::{drive, header, wrote};
+    use ssdrig_model::fixtures::{drive, wrote};
+    use ssdrig_plan_compiler::fixtures::header;
 
     use super::*;
 

@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::io::{self, BufRead, Read};
 
+use encoding_rs::{UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 
 /// The longest name of a host, drive, step or plan.
@@ -50,7 +53,8 @@ impl fmt::Display for Complaint {
 
 impl std::error::Error for Complaint {}
 
-fn nearest<'a>(word: &str, choices: &[&'a str]) -> Option<&'a str> {
+/// Finds the choice that `word` is most likely a misspelling of, if any is close enough.
+pub fn nearest<'a>(word: &str, choices: &[&'a str]) -> Option<&'a str> {
     let word: String = word.to_lowercase().chars().take(MAX_NAME_CHARS).collect();
     choices
         .iter()
@@ -107,18 +111,38 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(text.chars().map(spell).collect())
 }
 
-/// Decodes a file as editors save it: UTF-8 or UTF-16, with or without a byte order mark, with any
-/// line ending.
-pub fn decode(bytes: &[u8]) -> Result<String, Complaint> {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => decode_utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => decode_utf16(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let good = &bytes[..error.utf8_error().valid_up_to()];
-            let line = good.iter().filter(|byte| **byte == b'\n').count() + 1;
-            Complaint::new(format!("line {line} is not UTF-8 text")).help("save the file as UTF-8")
-        })?,
+/// Wraps `source` in a reader that turns UTF-16 into UTF-8, and drops a byte order mark. Any other
+/// bytes pass through unchanged. Every text file that a user brings is read through this.
+pub fn utf8_reader<R: BufRead>(mut source: R) -> io::Result<impl Read + use<R>> {
+    // The first release read UTF-16 that has no byte order mark, so such files must keep working.
+    let unmarked_utf16 = match source.fill_buf()? {
+        [1..=0x7f, 0, 1..=0xff, 0, ..] => Some(UTF_16LE),
+        [0, 1..=0x7f, 0, 1..=0xff, ..] => Some(UTF_16BE),
+        _ => None,
     };
+    Ok(DecodeReaderBytesBuilder::new()
+        .encoding(unmarked_utf16)
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(source))
+}
+
+/// Decodes a whole file with [`utf8_reader`], and turns every kind of line ending into `\n`.
+pub fn decode(bytes: &[u8]) -> Result<String, Complaint> {
+    let mut utf8 = Vec::new();
+    utf8_reader(bytes)
+        .and_then(|mut reader| reader.read_to_end(&mut utf8))
+        .expect("reading from memory cannot fail");
+    let text = str::from_utf8(&utf8).map_err(|error| {
+        let newlines = utf8[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
+        Complaint::new(format!("line {} is not UTF-8 text", newlines + 1))
+            .help("save the file as UTF-8")
+    })?;
+    // The reader replaces what it cannot decode. Only UTF-16 text has zero bytes in it.
+    if text.contains(char::REPLACEMENT_CHARACTER) && bytes.contains(&0) {
+        return Err(Complaint::new("the file starts as UTF-16 text, but is damaged or cut short")
+            .help("save it again, as UTF-8"));
+    }
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
@@ -140,7 +164,7 @@ pub fn from_toml<T: DeserializeOwned>(text: &str, examples: &[&str]) -> Result<T
 }
 
 /// What to do about a `line` of TOML that was pasted from a web page or a word processor.
-pub(crate) fn pasting_help(line: &str) -> Option<&'static str> {
+pub fn pasting_help(line: &str) -> Option<&'static str> {
     let code = line.split('#').next().unwrap_or_default();
     if code.contains(['“', '”', '‘', '’']) {
         Some("use straight quotes")
@@ -148,15 +172,6 @@ pub(crate) fn pasting_help(line: &str) -> Option<&'static str> {
         Some("replace this line's no-break spaces with plain ones")
     } else {
         code.starts_with("```").then_some("remove this line of Markdown")
-    }
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Complaint> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    match char::decode_utf16(pairs.iter().copied().map(unit)).collect() {
-        Ok(text) if odd_byte.is_empty() => Ok(text),
-        _ => Err(Complaint::new("the file starts as UTF-16 text, but is damaged or cut short")
-            .help("save it again, as UTF-8")),
     }
 }
 
@@ -183,6 +198,14 @@ mod tests {
     #[test]
     fn bytes_that_are_not_text_name_their_line() {
         assert_eq!(decode(b"a = 1\nb = '\xb5'").unwrap_err().cause, "line 2 is not UTF-8 text");
+    }
+
+    #[test]
+    fn utf16_that_is_cut_short_is_refused() {
+        let mut bytes: Vec<u8> =
+            "\u{feff}a = 1".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        bytes.pop();
+        assert!(decode(&bytes).unwrap_err().cause.contains("cut short"));
     }
 
     #[test]

@@ -120,10 +120,10 @@ impl Judge {
         if read_unwritten {
             notes.push(Note::read_unwritten());
         }
-        if load.manner.rate.is_some() || load.manner.replay.is_some() {
+        if load.options.rate.is_some() || load.options.replay.is_some() {
             notes.extend(doubts_about_schedule(load, measurement));
         } else {
-            let depth = load.queue_depth * load.manner.workers;
+            let depth = load.queue_depth * load.options.workers;
             if let Some(mean) = measurement.mean_queue_depth()
                 && mean < f64::from(depth) * FULL_QUEUE
                 && !is_verify_step
@@ -164,7 +164,7 @@ impl Judge {
 fn doubts_about_schedule(load: &Load, measurement: &Measurement) -> Vec<Note> {
     let transfers = measurement.tallies.transfers();
     let mut notes = Vec::new();
-    if let Some(rate) = load.manner.rate {
+    if let Some(rate) = load.options.rate {
         // The rate is allowed one I/O more than it got, since a step cannot send part of one.
         let seconds = measurement.elapsed.as_secs_f64();
         let share = match rate {
@@ -178,13 +178,13 @@ fn doubts_about_schedule(load: &Load, measurement: &Measurement) -> Vec<Note> {
         }
     }
     if let Some(lag) = measurement.mean_lag()
-        && load.manner.replay.is_some()
+        && load.options.replay.is_some()
         && lag >= LONG_LAG
     {
         notes.push(Note::replay_lagged(lag));
     }
     // Each worker may miss the one I/O that fell due just as the step ended.
-    if transfers.unsent > load.manner.workers.into()
+    if transfers.unsent > load.options.workers.into()
         && transfers.unsent as f64 >= transfers.timed_ios() as f64 * MOST_UNSENT
     {
         notes.push(Note::never_sent(transfers.unsent));
@@ -194,10 +194,10 @@ fn doubts_about_schedule(load: &Load, measurement: &Measurement) -> Vec<Note> {
 
 /// The addresses that a load may have reached.
 fn touched(load: &Load, measurement: &Measurement) -> Range<u64> {
-    if let Some(replay) = &load.manner.replay {
+    if let Some(replay) = &load.options.replay {
         return load.range.start..load.range.end.min(load.range.start + replay.facts.end_bytes);
     }
-    let reach_bytes = match load.access == Access::Random || load.manner.workers > 1 {
+    let reach_bytes = match load.access == Access::Random || load.options.workers > 1 {
         true => load.span_bytes(),
         false => measurement.moved_bytes(),
     };
@@ -207,10 +207,10 @@ fn touched(load: &Load, measurement: &Measurement) -> Range<u64> {
 /// The addresses that a load certainly, or all but certainly, wrote, if its span has had `all_bytes` in its way.
 fn written(load: &Load, measurement: &Measurement, all_bytes: u64) -> Range<u64> {
     let only_writes = load.reads == Share::NONE;
-    let spans_to_cover = match load.manner.spread {
+    let spans_to_cover = match load.options.spread {
         _ if load.access == Access::Trace => u64::MAX,
         _ if load.stride_bytes() > load.block_bytes.into() => u64::MAX,
-        _ if load.writes_in_order() => u64::from(load.manner.workers > 1),
+        _ if load.writes_in_order() => u64::from(load.options.workers > 1),
         Spread::Zones(_) => u64::MAX,
         Spread::Permutation
             if only_writes && load.stride_bytes() == u64::from(load.block_bytes) =>
@@ -226,78 +226,4 @@ fn written(load: &Load, measurement: &Measurement, all_bytes: u64) -> Range<u64>
     };
     let covered = bytes / load.span_bytes() >= spans_to_cover;
     if covered { touched(load, measurement) } else { 0..0 }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::fixtures::{drive, plan};
-    use crate::measurement::Tally;
-    use crate::task::fit;
-
-    /// The codes that the last of `steps` earns, each having moved just the bytes it asked for.
-    fn codes(steps: &[&str], adjust: impl Fn(&mut Measurement)) -> Vec<String> {
-        let text = format!("step = [{{ {} }}]", steps.join(" }, { "));
-        let mut judge = Judge::new(&drive("a"));
-        let mut notes = Vec::new();
-        for task in fit(&plan(&text), &drive("a"), 0, 1).unwrap() {
-            let mut measurement = Measurement::default();
-            if let Work::Transfer(load) = &task.work {
-                let tallies = &mut measurement.tallies;
-                let tally =
-                    if load.reads == Share::ALL { &mut tallies.read } else { &mut tallies.write };
-                *tally = Tally { ios: 1, bytes: load.byte_limit().unwrap(), ..Tally::default() };
-            }
-            adjust(&mut measurement);
-            judge.begin();
-            notes = judge.judge(&task, &measurement);
-        }
-        notes.into_iter().map(|note| note.code).collect()
-    }
-
-    #[test]
-    fn reading_what_was_not_written_since_the_purge_is_noted() {
-        let (purge, read) = ("do = 'purge'", "do = 'random-read', bytes = '1MB'");
-        let noted = |steps: &[&str]| codes(steps, |_| {}) == ["read-unwritten"];
-        assert!(noted(&[purge, read]));
-        assert!(noted(&[purge, "do = 'fill', span = '50%'", read]));
-        assert!(noted(&[purge, "do = 'random-write', bytes = '1x'", read]));
-        assert!(noted(&["do = 'fill'", "do = 'trim', span = '10%'", read]));
-        assert!(!noted(&[purge, "do = 'fill'", read]));
-        assert!(!noted(&[purge, "do = 'random-write', bytes = '5x'", read]));
-        assert!(!noted(&[
-            purge,
-            "do = 'fill', span = '50%'",
-            "do = 'sequential-read', bytes = '0.5x'"
-        ]));
-        assert!(!noted(&[read]));
-        assert!(!noted(&[
-            purge,
-            "do = 'random-write', bytes = '3x'",
-            "do = 'random-write', bytes = '2x'",
-            read
-        ]));
-    }
-
-    #[test]
-    fn too_few_writes_are_counted_against_the_whole_drive() {
-        let write = "do = 'random-write', min_drive_writes = 1, bytes = '1x'";
-        assert!(codes(&[write], |_| {}).is_empty());
-        assert_eq!(codes(&[&format!("{write}, span = '50%'")], |_| {}), ["too-few-writes"]);
-    }
-
-    #[test]
-    fn pauses_of_a_second_and_a_half_empty_queue_are_noted() {
-        let fill = ["do = 'fill', queue_depth = 32"];
-        let with = |pause_ms, depth: u64| {
-            codes(&fill, |it| {
-                it.gap = Some(Duration::from_millis(pause_ms));
-                it.longest_silence = it.gap;
-                it.busy = Some(Duration::from_secs(1));
-                it.tallies.write.latency_sum_ns = depth * 1_000_000_000;
-            })
-        };
-        assert!(with(999, 31).is_empty());
-        assert_eq!(with(1000, 16), ["depth-not-reached", "idle-gap", "stall"]);
-    }
 }

@@ -1,11 +1,14 @@
 //! The JSON Schema of a plan, for editors. It knows the keys; only `ssdrig check` knows the rules.
 
 use serde_json::{Map, Value, json};
-use ssdrig_model::plan::{Form, Kind, Metric, ReportKind, vocabulary};
+use ssdrig_model::plan::{Kind, Metric, ReportKind};
+use ssdrig_plan_compiler::{STEP_KEYS, ValueType};
 
 pub fn plan() -> Value {
-    let keys: Map<_, _> =
-        vocabulary().map(|(name, about, form)| (name.to_owned(), key(about, form))).collect();
+    let keys: Map<_, _> = STEP_KEYS
+        .iter()
+        .map(|step_key| (step_key.name.to_owned(), key(step_key.about, step_key.value_type)))
+        .collect();
     let reference = |name: &str| json!({"$ref": format!("#/definitions/{name}")});
     let list =
         |about: &str, item: Value| json!({"description": about, "type": "array", "items": item});
@@ -98,14 +101,14 @@ fn text(about: &str) -> Value {
     json!({"description": about, "type": "string"})
 }
 
-fn key(about: &str, form: Form) -> Value {
-    let mut key = match form {
-        Form::Text => json!({"type": ["string", "number"]}),
-        Form::Count => json!({"type": "integer", "minimum": 1}),
-        Form::Switch => json!({"type": "boolean"}),
-        Form::Words(words) => json!({"enum": words}),
-        Form::Kind => json!({"enum": Kind::NAMES.map(|it| it.0)}),
-        Form::Table => json!({"type": ["string", "integer", "array", "object"]}),
+fn key(about: &str, value_type: ValueType) -> Value {
+    let mut key = match value_type {
+        ValueType::Text => json!({"type": ["string", "number"]}),
+        ValueType::Integer => json!({"type": "integer", "minimum": 1}),
+        ValueType::Boolean => json!({"type": "boolean"}),
+        ValueType::OneOf(words) => json!({"enum": words}),
+        ValueType::StepKind => json!({"enum": Kind::NAMES.map(|it| it.0)}),
+        ValueType::Any => json!({"type": ["string", "integer", "array", "object"]}),
     };
     key["description"] = json!(about);
     key

@@ -1,10 +1,11 @@
 use serde_json::json;
 use ssdrig_model::drive::{Drive, Medium};
 use ssdrig_model::event::{Cell, Entry, Event, Outcome, Status, StepResult};
-use ssdrig_model::fixtures::{drive, ended, header, wrote};
+use ssdrig_model::fixtures::{drive, ended, wrote};
 use ssdrig_model::note::Note;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
+use ssdrig_plan_compiler::fixtures::header;
 
 use crate::{Format, words};
 

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
+mod exporters;
 mod otlp;
 mod propagation;
 mod scrape;

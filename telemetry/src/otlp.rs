@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Meter, MeterProvider};
-use opentelemetry_otlp::{ExporterBuildError, MetricExporter, SpanExporter};
+use opentelemetry_otlp::ExporterBuildError;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::{Instrument, MeterProviderBuilder, SdkMeterProvider, Stream};
 use opentelemetry_sdk::trace::SdkTracerProvider;
+
+use crate::exporters;
 
 /// How long the last export may hold up the program's exit.
 const SHUTDOWN_LIMIT: Duration = Duration::from_millis(500);
@@ -51,7 +53,7 @@ impl Providers {
         };
         let (mut providers, mut failures) = (Self::default(), Vec::new());
         if is_wanted("TRACES", variable) {
-            match SpanExporter::builder().build() {
+            match exporters::spans() {
                 Ok(exporter) => {
                     let builder = SdkTracerProvider::builder().with_batch_exporter(exporter);
                     providers.traces = Some(builder.with_resource(resource()).build());
@@ -60,8 +62,7 @@ impl Providers {
             }
         }
         let mut exporter = || {
-            let built =
-                is_wanted("METRICS", variable).then(|| MetricExporter::builder().build())?;
+            let built = is_wanted("METRICS", variable).then(exporters::metrics)?;
             built.map_err(|error| failures.push(error)).ok()
         };
         let builder = || {

@@ -9,8 +9,9 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
-use ssdrig_model::fixtures::{drive, plan};
+use ssdrig_model::fixtures::drive;
 use ssdrig_model::task::fit;
+use ssdrig_plan_compiler::fixtures::plan;
 use ssdrig_tests::host::{Loop, Mount, system};
 use ssdrig_tests::{Home, home, list, number, row};
 

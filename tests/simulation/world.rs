@@ -12,10 +12,10 @@ use ssdrig_agent::session::Input;
 use ssdrig_coordinator::fleet::{SessionId, Submission};
 use ssdrig_coordinator::owner::{Command, Downstream};
 use ssdrig_model::drive::Lease;
-use ssdrig_model::fixtures::header;
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_model::run::{Header, Run, Terms};
 use ssdrig_model::session::FromAgent;
+use ssdrig_plan_compiler::fixtures::header;
 use tokio::sync::mpsc::{self, error::TryRecvError};
 
 use crate::agent::Agent;

@@ -29,6 +29,13 @@ pub fn free_port() -> u16 {
 
 /// It follows no redirection, and trusts only the certificate in `pem`.
 pub fn client(pem: Option<&[u8]>) -> ureq::Agent {
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum algorithms, but tonic is built with it"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    // Another test in this process may have installed it already.
+    let _ = provider.install_default();
     let tls = TlsConfig::builder().root_certs(RootCerts::new_with_certs(&Vec::from_iter(
         pem.map(|it| Certificate::from_pem(it).unwrap()),
     )));

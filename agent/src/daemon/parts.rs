@@ -234,7 +234,7 @@ fn run(
     };
     // A part must end whatever happens, or it would keep its lease for ever.
     let prepared = halt_on_panic(|| {
-        let plan = header.source.compile_for(header.bays);
+        let plan = ssdrig_plan_compiler::compile_for(&header.source, header.bays);
         let plan = plan.map_err(|error| differs(&error.problems[0].complaint))?;
         if !plan.outline().agrees_with(&header.outline) {
             return Err(differs(&"it has other steps"));

@@ -79,7 +79,7 @@ impl Filling {
             Some(load) if !load.writes() => Self::Nothing,
             // Reads overwrite the buffers, so a step that mixes them in has little to reuse.
             Some(load) if load.reads != Share::NONE => Self::Full,
-            Some(load) if load.manner.full_pattern || task.remembered => Self::Full,
+            Some(load) if load.options.full_pattern || task.remembered => Self::Full,
             Some(_) => Self::Stamped,
         }
     }

@@ -39,7 +39,7 @@ impl Addresses {
     }
 
     pub fn at_random(load: &Load, worker: u32) -> Self {
-        let (worker, workers) = (u64::from(worker), u64::from(load.manner.workers));
+        let (worker, workers) = (u64::from(worker), u64::from(load.options.workers));
         let own = |all: Range<u64>| {
             let [start, end] =
                 [all.start, all.end].map(|block| block.saturating_sub(worker).div_ceil(workers));
@@ -47,7 +47,7 @@ impl Addresses {
             Blocks { first, stride_bytes: load.stride_bytes() * workers, count: end - start }
         };
         let blocks = own(0..load.blocks());
-        match load.manner.spread {
+        match load.options.spread {
             Spread::Uniform => Self::Uniform(blocks),
             Spread::Permutation => Self::Permuted(blocks, Permutation::new(blocks.count)),
             Spread::Zones(_) => Self::Zones(

@@ -94,7 +94,7 @@ impl Pace {
     }
 
     fn new(rate: Rate, load: &Load, worker: u32, schedule: Schedule) -> Self {
-        let (workers, mean_block_bytes) = (load.manner.workers, load.mean_block_bytes());
+        let (workers, mean_block_bytes) = (load.options.workers, load.mean_block_bytes());
         Self { rate, worker, workers, mean_block_bytes, from_ns: 0, schedule }
     }
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 use proptest::prelude::*;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::fixtures::{self, plan, seeded};
+use ssdrig_model::fixtures::{self, seeded};
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::measurement::{ByDirection, Limit};
 use ssdrig_model::task::fit;
+use ssdrig_plan_compiler::fixtures::plan;
 
 use super::*;
 use crate::ledger::Ledger;

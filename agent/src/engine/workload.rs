@@ -122,10 +122,10 @@ impl Workload {
     }
 
     fn transfer(load: &Load, seeding: Seeding, ledger: &Ledger) -> Self {
-        let manner = &load.manner;
+        let options = &load.options;
         let worker = u64::from(seeding.worker);
-        let workers = u64::from(load.manner.workers);
-        let extents = if manner.verifies && load.access == Access::Sweep {
+        let workers = u64::from(load.options.workers);
+        let extents = if options.verifies && load.access == Access::Sweep {
             ledger.extents(&load.range)
         } else {
             vec![load.range.clone()]
@@ -137,25 +137,25 @@ impl Workload {
                 extents.iter().map(|it| load.share_of(it, seeding.worker)).collect(),
             )
         };
-        let mix = Mix::new(&manner.mix);
+        let mix = Mix::new(&options.mix);
         let share = quota(load, &extents, &addresses, worker);
-        let quota = match &manner.replay {
+        let quota = match &options.replay {
             Some(replay) => Some(replay.facts.requests),
             None if mix.is_none() || load.access == Access::Sweep => share.map(|it| it.own_ios),
             // Under a rate, the workers count down the step's bytes together.
-            None if manner.rate.is_some() => load.bytes,
+            None if options.rate.is_some() => load.bytes,
             None => load.bytes.map(|bytes| bytes.div_ceil(workers)),
         };
-        let pace = manner.rate.map(|rate| match mix.clone() {
+        let pace = options.rate.map(|rate| match mix.clone() {
             Some(mix) => Pace::dealt(rate, load, seeding.worker, mix, seeding.shared_rng()),
             None => Pace::even(rate, load, seeding.worker, share),
         });
         let live_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as usize;
         let write = Op::Write { live_bytes, serial: first_serial(seeding.step) + (worker << 42) };
-        let flush_every = manner.flush_every.map_or(u64::MAX, u64::from);
+        let flush_every = options.flush_every.map_or(u64::MAX, u64::from);
         Self {
             depth: load.queue_depth as usize,
-            warmup: manner.warmup,
+            warmup: options.warmup,
             duration: load.duration,
             transfers: true,
             read_odds: Share::of(load.reads, ALWAYS),
@@ -358,7 +358,7 @@ fn next_write(op: &mut Op) -> Op {
 
 /// One `worker`'s part in a load with one block size, unless only time ends it.
 fn quota(load: &Load, extents: &[Range<u64>], addresses: &Addresses, worker: u64) -> Option<Quota> {
-    let (all, workers) = (volume(load, extents)?, u64::from(load.manner.workers));
+    let (all, workers) = (volume(load, extents)?, u64::from(load.options.workers));
     let passes = if load.access == Access::Sweep {
         1
     } else if all.ios % load.blocks() == 0 && !matches!(addresses, Addresses::Zones(_)) {

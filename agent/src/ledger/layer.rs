@@ -75,7 +75,7 @@ impl Layer {
 
     pub fn written(step: u32, load: &Load, durable: bool) -> Self {
         let shares =
-            (0..load.manner.workers).map(|worker| (load.share_of(&load.range, worker), 0.into()));
+            (0..load.options.workers).map(|worker| (load.share_of(&load.range, worker), 0.into()));
         Self {
             range: load.range.clone(),
             first_serial: first_serial(step),

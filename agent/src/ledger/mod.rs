@@ -78,7 +78,7 @@ impl Ledger {
     pub fn tracker(&self, task: &Task) -> Option<Tracker<'_>> {
         let load = task
             .load()
-            .filter(|load| task.remembered && (load.writes() || load.manner.verifies))?;
+            .filter(|load| task.remembered && (load.writes() || load.options.verifies))?;
         Some(Tracker::new(self, self.layers.last().filter(|_| load.writes()), load))
     }
 

@@ -8,9 +8,10 @@ use proptest::prelude::*;
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use ssdrig_model::drive::Drive;
-use ssdrig_model::fixtures::{self, plan, seeded};
+use ssdrig_model::fixtures::{self, seeded};
 use ssdrig_model::measurement::Measurement;
 use ssdrig_model::task::fit;
+use ssdrig_plan_compiler::fixtures::plan;
 
 use super::*;
 use crate::engine::{self, Completion, Device, Io, Job, Op, Seeding, Workload};
@@ -107,7 +108,7 @@ impl Rig {
                     *history = vec![history[self.disk.rng.next_u64() as usize % history.len()]];
                 }
             }
-            for worker in 0..task.load().map_or(1, |load| load.manner.workers) {
+            for worker in 0..task.load().map_or(1, |load| load.options.workers) {
                 let workload = Workload::new(
                     &task.work,
                     Seeding { seed: 1, bay: 0, step, worker },

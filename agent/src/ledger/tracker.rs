@@ -35,8 +35,8 @@ impl<'a> Tracker<'a> {
     pub(super) fn new(ledger: &'a Ledger, layer: Option<&'a Layer>, load: &Load) -> Self {
         let flushes =
             |_| Flushes { covers: vec![0; load.queue_depth as usize], ..Flushes::default() };
-        let verification = load.manner.verifies.then(Verification::default);
-        Self { ledger, layer, flushes: load.manner.flush_every.map(flushes), verification }
+        let verification = load.options.verifies.then(Verification::default);
+        Self { ledger, layer, flushes: load.options.flush_every.map(flushes), verification }
     }
 
     /// Whether an I/O must wait for one in flight that it [clashes](Io::clashes_with) with. A drive

@@ -12,11 +12,12 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use ssdrig_model::event::{Entry, Event, Halt};
-use ssdrig_model::fixtures::{drive, header, plan, seeded};
+use ssdrig_model::fixtures::{drive, seeded};
 use ssdrig_model::plan::Metric;
 use ssdrig_model::results::{Results, Row};
 use ssdrig_model::run::Run;
 use ssdrig_model::task::fit;
+use ssdrig_plan_compiler::fixtures::{header, plan};
 
 use super::Emit;
 use super::bay::Bay;

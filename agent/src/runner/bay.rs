@@ -164,7 +164,7 @@ impl Bay {
             };
             let mut workload = Workload::new(&task.work, seeding, ledger);
             if let Some(load) = task.load()
-                && let Some(replay) = &load.manner.replay
+                && let Some(replay) = &load.options.replay
             {
                 workload = workload.replaying(Script::open(
                     turn.library,

@@ -101,9 +101,10 @@ impl Team {
 mod tests {
     use std::time::Duration;
 
-    use ssdrig_model::fixtures::{drive, plan, wrote};
+    use ssdrig_model::fixtures::{drive, wrote};
     use ssdrig_model::note::Note;
     use ssdrig_model::task::fit;
+    use ssdrig_plan_compiler::fixtures::plan;
 
     use super::*;
 

@@ -38,7 +38,7 @@ pub(super) fn learn_traces(
     traces: &HashMap<&str, TraceFacts>,
 ) -> Result<(), Halt> {
     for (step, task) in plan.steps.iter().zip(&mut bay.tasks) {
-        let Some(replay) = task.load().and_then(|load| load.manner.replay.as_ref()) else {
+        let Some(replay) = task.load().and_then(|load| load.options.replay.as_ref()) else {
             continue;
         };
         task.learn_trace(traces[replay.trace.name.as_str()], &bay.drive, step.optional)
@@ -80,7 +80,7 @@ pub(super) fn vet(
             .map_err(mistake)?;
         has_own_data = task.load().is_some_and(Load::writes)
             || (has_own_data && effect(task) != Some(Effect::Uses));
-        if !has_own_data && task.load().is_some_and(|load| load.manner.verifies) {
+        if !has_own_data && task.load().is_some_and(|load| load.options.verifies) {
             return Err(mistake(
                 "a hook has used the drive since it was last written, so there is nothing to check"
                     .into(),
@@ -121,7 +121,8 @@ fn check_remembering(step: &Step, task: &Task, drive: &Drive) -> Result<(), Stri
     let Some(load) = task.load().filter(|load| task.remembered && load.writes()) else {
         return Ok(());
     };
-    if step.place.stream.is_some() || load.manner.replay.is_some() || !load.manner.mix.is_empty() {
+    if step.place.stream.is_some() || load.options.replay.is_some() || !load.options.mix.is_empty()
+    {
         return Err(
             "the writes of a stream, a trace or a mix of block sizes cannot be verified; put a \
              purge between this step and the check"

@@ -1,7 +1,7 @@
 use ssdrig_model::event::{Event, Halt, Outcome, Status};
-use ssdrig_model::fixtures::finished_run;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
+use ssdrig_plan_compiler::fixtures::finished_run;
 
 use super::*;
 

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 use ssdrig_agent::guard::Enrolments;
-use ssdrig_model::plan::builtin;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::Complaint;
 use ssdrig_model::units::rough_size;
+use ssdrig_plan_compiler::builtin;
 use ssdrig_proto::v1;
 use ssdrig_report::lists::{self, Listing};
 use ssdrig_sim_core::Model;
@@ -81,8 +81,9 @@ pub fn plans(name: Option<String>, output: Output) -> Result<Exit, Failure> {
             .ok_or_else(|| Complaint::unknown("plan", &name, builtin::names()))?;
         return output.answer(&source.text, json!({"name": source.file, "text": source.text}));
     }
-    let items =
-        builtin::names().filter_map(|name| builtin::find(name)?.compile().ok()).map(|plan| {
+    let items = builtin::names()
+        .filter_map(|name| ssdrig_plan_compiler::compile(&builtin::find(name)?).ok())
+        .map(|plan| {
             let value = json!({"name": plan.name, "description": plan.description});
             (vec![plan.name, plan.description.unwrap_or_default()], value)
         });

@@ -33,7 +33,7 @@ pub fn check(args: args::Check, output: Output) -> Result<Exit, Failure> {
     let home = inputs::home()?;
     let (inventory, drives) = inputs::drives(&home, &args.bays.in_order)?;
     let library = Library::in_home(&home);
-    let plan = source.compile_for(drives.len() as u32)?;
+    let plan = ssdrig_plan_compiler::compile_for(&source, drives.len() as u32)?;
     output.list(preview::plan(
         &plan.outline(),
         &LocalRun::prepare(&inventory, &library, &plan, &drives)?.tasks(),
@@ -45,7 +45,7 @@ pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
     let (source, _) = inputs::plan(args.plan)?;
     let home = inputs::home()?;
     let (inventory, drives) = inputs::drives(&home, &args.bays.in_order)?;
-    let plan = source.compile_for(drives.len() as u32)?;
+    let plan = ssdrig_plan_compiler::compile_for(&source, drives.len() as u32)?;
     let library = Library::in_home(&home);
     let prepared = LocalRun::prepare(&inventory, &library, &plan, &drives)?;
 

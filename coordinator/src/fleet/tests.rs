@@ -2,9 +2,10 @@ use std::time::Duration;
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::Cell;
-use ssdrig_model::fixtures::{drive, ended, finished_run, header};
+use ssdrig_model::fixtures::{drive, ended};
 use ssdrig_model::run::Terms;
 use ssdrig_model::session::{FromAgent, Hello, HostStatus};
+use ssdrig_plan_compiler::fixtures::{finished_run, header};
 
 use super::*;
 

@@ -23,7 +23,7 @@ impl Submission {
         terms: Terms,
     ) -> Result<Self, Error> {
         let (key, bays) = (RunKey(random()?), selection.bays);
-        let plan = Plan { target, ..source.compile_for(bays)? };
+        let plan = Plan { target, ..ssdrig_plan_compiler::compile_for(&source, bays)? };
         if bays as usize * plan.steps.len() > MAX_ROWS {
             return Err(Error::Invalid(format!(
                 "a run has at most {MAX_ROWS} rows; use fewer drives"
@@ -41,7 +41,7 @@ impl Proposal {
         let drives = self.drives.clone()?;
         let prepare = |plan: &ssdrig_proto::v1::PlanSource| {
             let source = PlanSource::try_from(plan.clone())?;
-            let target = self.target(source.compile()?.target);
+            let target = self.target(ssdrig_plan_compiler::compile(&source)?.target);
             let selection = Selection::of(drives.clone(), &target).map_err(Error::Invalid)?;
             Submission::prepare(store, source, target, selection, self.terms())
         };

@@ -37,7 +37,7 @@ pub(crate) struct Request {
 impl Lab {
     /// Gives the target of a plan that is sound, and whose traces are here.
     pub(super) fn check_plan(&self, source: &PlanSource) -> Result<Target> {
-        let plan = source.compile()?;
+        let plan = ssdrig_plan_compiler::compile(source)?;
         // A path in a plan means nothing here, so each trace must have been put first.
         for trace in plan.traces() {
             if !trace.is_synthetic()

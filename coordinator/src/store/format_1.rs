@@ -306,7 +306,7 @@ impl Conversion<'_> {
 
     fn convert_run(&mut self, mut header: Header) -> Result<()> {
         let (store, id) = (self.store, header.id);
-        header.add_fingerprints();
+        ssdrig_plan_compiler::add_fingerprints(&mut header);
         self.batch.add_header(&header);
         for key in store.visit_keys(id)? {
             if let Some(visit) = store.0.records.get::<Visit>(&key)? {

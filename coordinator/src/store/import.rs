@@ -34,7 +34,7 @@ impl Store {
         if self.id_of(header.key)?.is_none() {
             self.check_room()?;
         }
-        header.add_fingerprints();
+        ssdrig_plan_compiler::add_fingerprints(&mut header);
         let files = RunFiles::new(&self.0.records.folder, header.key)?;
         Ok(Import { store: self.clone(), blank: Run::new(header), pages: Vec::new(), files })
     }

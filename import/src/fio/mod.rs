@@ -54,7 +54,7 @@ pub fn import(name: &str, text: &str) -> Result<Import, String> {
     warnings.iter().for_each(|warning| _ = write!(plan, "\n# {warning}\n"));
     let mut names = Names::default();
     groups.iter().for_each(|group| write_group(&mut plan, group, &mut names));
-    match PlanSource::new(name, &plan).compile() {
+    match ssdrig_plan_compiler::compile(&PlanSource::new(name, &plan)) {
         Ok(_) => Ok(Import { plan, warnings: warnings.into_iter().collect() }),
         Err(error) => Err(format!("its plan would not be valid: {}", error.problems[0].complaint)),
     }

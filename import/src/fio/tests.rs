@@ -1,5 +1,6 @@
 use proptest::prelude::*;
-use ssdrig_model::fixtures::{plan, seeded};
+use ssdrig_model::fixtures::seeded;
+use ssdrig_plan_compiler::fixtures::plan;
 
 use super::*;
 

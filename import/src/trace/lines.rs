@@ -2,9 +2,8 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
-use ssdrig_model::text::Complaint;
+use ssdrig_model::text::{Complaint, utf8_reader};
 
 const MAX_LINE_BYTES: usize = 8192;
 const BUFFER_BYTES: usize = 64 << 10;
@@ -33,20 +32,9 @@ impl Lines {
             .starts_with(&[0x1f, 0x8b]);
         let plain: Box<dyn Read + Send> =
             if is_gzip { Box::new(MultiGzDecoder::new(source)) } else { Box::new(source) };
-        let mut plain = BufReader::new(plain);
-        // UTF-16 is decoded only after a byte order mark, so it gets one if it has none.
-        let mark: &[u8] = match plain.fill_buf() {
-            Ok([1..=0x7f, 0, 1..=0x7f, 0, ..]) => &[0xff, 0xfe],
-            Ok([0, 1..=0x7f, 0, 1..=0x7f, ..]) => &[0xfe, 0xff],
-            Ok(_) => &[],
-            Err(error) => {
-                return Err(Complaint::new(format!("the file is damaged or cut short: {error}")));
-            }
-        };
-        let text = DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(mark.chain(plain));
+        let text = utf8_reader(BufReader::new(plain)).map_err(|error| {
+            Complaint::new(format!("the file is damaged or cut short: {error}"))
+        })?;
         Ok(Self {
             source: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)),
             number: 0,

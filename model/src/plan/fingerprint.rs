@@ -7,7 +7,7 @@
 
 use sha2::{Digest, Sha256};
 
-use super::{Action, Data, Fit, Kind, Manner, Region, Replay, Spread, Step, Timing, Transfer};
+use super::{Action, Data, Fit, IoOptions, Kind, Region, Replay, Spread, Step, Timing, Transfer};
 use crate::units::{Amount, Extent, Rate, Share};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -93,10 +93,10 @@ impl Settings {
             duration,
             bytes,
             data,
-            manner,
+            options,
         } = transfer;
         self.region(region);
-        if manner.replay.is_none() {
+        if options.replay.is_none() {
             self.number("block_bytes", (*block_bytes).into());
         }
         self.number("queue_depth", (*queue_depth).into());
@@ -113,11 +113,11 @@ impl Settings {
             Some(Amount::Bytes(bytes)) => self.number("bytes", bytes),
             Some(spans @ Amount::Spans(_)) => self.number("nanospans", spans.of(1_000_000_000)),
         }
-        self.manner(manner);
+        self.options(options);
     }
 
-    fn manner(&mut self, manner: &Manner) {
-        let Manner {
+    fn options(&mut self, options: &IoOptions) {
+        let IoOptions {
             rate,
             warmup,
             align_bytes,
@@ -128,7 +128,7 @@ impl Settings {
             full_pattern,
             mix,
             replay,
-        } = manner;
+        } = options;
         match *rate {
             None => {}
             Some(Rate::Bytes(bytes)) => self.number("rate_bytes", bytes),
@@ -168,57 +168,5 @@ impl Settings {
         self.flag("no_idle", *timing == Timing::NoIdle);
         self.flag("wrap", *fit == Fit::Wrap);
         self.flag("scale", *fit == Fit::Scale);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::HashSet;
-
-    use super::*;
-    use crate::fixtures::plan;
-
-    fn fingerprint(keys: &str) -> Fingerprint {
-        plan(&format!("step = [{{ {keys} }}]")).steps[0].fingerprint()
-    }
-
-    #[test]
-    fn the_fingerprint_of_a_stored_step_never_changes() {
-        let keys = "do = 'random-write', block_size = '4KiB', queue_depth = 32, duration = '1s'";
-        assert_eq!(fingerprint(keys), Fingerprint(0x45ffea4ade5710e8));
-    }
-
-    #[test]
-    fn it_does_not_depend_on_a_name_or_on_how_a_value_is_spelt() {
-        assert_eq!(
-            fingerprint("do = 'random-read', name = 'a', block_size = '4k', duration = '60s'"),
-            fingerprint("do = 'random-read', name = 'b', block_size = 4096, duration = '1min'"),
-        );
-    }
-
-    #[test]
-    fn each_setting_that_changes_the_workload_changes_it() {
-        let settings = [
-            "name = 'plain'",
-            "block_size = '8KiB'",
-            "queue_depth = 7",
-            "workers = 2",
-            "span = '50%'",
-            "offset = '1MiB'",
-            "bytes = '1GiB'",
-            "bytes = '1x'",
-            "rate = '100 IOPS'",
-            "rate = '100B/s'",
-            "warmup = '1s'",
-            "data = 'zeros'",
-            "data = 'compressible'",
-            "pattern = 'full'",
-            "flush_every = 4",
-            "write_cache = 'off'",
-            "hot_zones = [{ ios = '80%', span = '20%' }]",
-        ];
-        let all =
-            settings.map(|it| fingerprint(&format!("do = 'random-write', duration = '1s', {it}")));
-        assert_eq!(HashSet::from(all).len(), settings.len());
     }
 }

@@ -1,44 +1,33 @@
-//! Plans: TOML in, a checked and fully expanded list of steps out.
+//! A plan as the compiler leaves it: a checked list of steps, with the drives to run them on and the
+//! reports and gates to apply to their results.
 
-pub mod builtin;
-mod compile;
-mod document;
-mod draft;
-mod expand;
 mod fingerprint;
 mod gate;
-mod keys;
-mod manner;
-mod matrix;
+mod io_options;
 mod outline;
-mod overrides;
 mod place;
-mod problem;
+mod point;
 mod replay;
 mod report;
 mod rounds;
 mod step;
-mod tables;
 mod target;
-#[cfg(test)]
-mod tests;
 
-pub use manner::{Manner, Spread, Zone};
 use std::collections::BTreeMap;
 
-use crate::ids::TraceHash;
 pub use fingerprint::Fingerprint;
 pub use gate::{Figure, Gate};
-pub use keys::{Form, vocabulary};
-pub use matrix::{Coordinate, Point};
+pub use io_options::{IoOptions, Spread, Zone};
 pub use outline::{Outline, StepOutline};
 pub use place::Place;
-pub use problem::{PlanError, Problem};
+pub use point::{BAYS_KEY, Coordinate, Point};
 pub use replay::{Fit, Replay, SYNTHETIC_TRACES, Timing, Trace, TraceFacts};
 pub use report::{Metric, Report, ReportKind};
 pub use rounds::Rounds;
 pub use step::{Access, Action, Data, Fallback, Kind, Region, Step, Transfer};
 pub use target::{Count, Target};
+
+use crate::ids::TraceHash;
 
 /// The largest plan file.
 pub const MAX_PLAN_BYTES: usize = 256 << 10;
@@ -74,16 +63,6 @@ impl PlanSource {
             traces: BTreeMap::new(),
         }
     }
-
-    /// Checks the plan, or finds all that is wrong with it. It is expanded as for one drive.
-    pub fn compile(&self) -> Result<Plan, PlanError> {
-        self.compile_for(1)
-    }
-
-    /// Checks and expands the plan for a run of this many `bays`, which `bays = "each"` counts up to.
-    pub fn compile_for(&self, bays: u32) -> Result<Plan, PlanError> {
-        compile::compile(self, bays)
-    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -101,7 +80,7 @@ impl Plan {
     /// The traces that it replays, each once.
     pub fn traces(&self) -> Vec<&Trace> {
         let replays = self.steps.iter().filter_map(|step| match &step.action {
-            Action::Transfer(transfer) => transfer.manner.replay.as_ref(),
+            Action::Transfer(transfer) => transfer.options.replay.as_ref(),
             _ => None,
         });
         replays

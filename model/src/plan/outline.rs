@@ -25,7 +25,7 @@ pub struct StepOutline {
     pub rounds: Option<Rounds>,
     /// What the step does, in a few words.
     pub summary: String,
-    /// The first release made none. [`Header::add_fingerprints`](crate::run::Header::add_fingerprints)
+    /// The first release made none. The plan compiler's `add_fingerprints`
     /// works them out.
     pub fingerprint: Option<Fingerprint>,
     /// Whether it goes through the whole drive in order.

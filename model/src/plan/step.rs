@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Manner, Place, Point, Rounds};
+use super::{IoOptions, Place, Point, Rounds};
 use crate::drive::EraseMethod;
 use crate::event::Halt;
 use crate::text::name_of;
@@ -111,7 +111,7 @@ impl Kind {
     }
 
     /// Its share of reads, unless the plan chooses that.
-    pub(super) fn reads(self) -> Option<Share> {
+    pub fn reads(self) -> Option<Share> {
         match self {
             Self::SequentialMixed | Self::RandomMixed => None,
             Self::SequentialRead | Self::RandomRead | Self::Verify | Self::Replay => {
@@ -157,18 +157,18 @@ pub struct Transfer {
     pub bytes: Option<Amount>,
     pub data: Data,
     pub min_drive_writes: Option<f64>,
-    pub manner: Manner,
+    pub options: IoOptions,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     /// In order, wrapping round the span.
     Sequential,
-    /// As its manner's spread says.
+    /// As its options's spread says.
     Random,
     /// In order, exactly once. The last block may be short.
     Sweep,
-    /// As its manner's replay says.
+    /// As its options's replay says.
     Trace,
 }
 
@@ -237,12 +237,12 @@ impl fmt::Display for Step {
         match &self.action {
             Action::Transfer(transfer) => {
                 let mix =
-                    transfer.manner.mix.iter().map(|(bytes, weight)| {
+                    transfer.options.mix.iter().map(|(bytes, weight)| {
                         format!("{}:{weight}", units::size((*bytes).into()))
                     });
-                let block = match &transfer.manner.replay {
+                let block = match &transfer.options.replay {
                     Some(replay) => replay.to_string(),
-                    None if transfer.manner.mix.is_empty() => {
+                    None if transfer.options.mix.is_empty() => {
                         units::size(transfer.block_bytes.into())
                     }
                     None => mix.collect::<Vec<_>>().join(" "),
@@ -262,8 +262,8 @@ impl fmt::Display for Step {
                 if !limits.is_empty() {
                     write!(f, ", for {}", limits.join(" or "))?;
                 }
-                transfer.manner.fmt(f)?;
-                if transfer.manner.verifies && self.kind != Kind::Verify {
+                transfer.options.fmt(f)?;
+                if transfer.options.verifies && self.kind != Kind::Verify {
                     f.write_str(", verifying")?;
                 }
                 self.write_cache.map_or(Ok(()), |on| {

@@ -12,8 +12,6 @@ use crate::plan::StepOutline;
 mod doubts;
 mod series;
 mod streams;
-#[cfg(test)]
-mod tests;
 mod total;
 
 use crate::run::Run;

@@ -58,21 +58,6 @@ impl Header {
         }
     }
 
-    /// Gives fingerprints to the steps of a run that the first release made, by compiling its plan
-    /// again. If the plan no longer gives the same steps, they stay without.
-    pub fn add_fingerprints(&mut self) {
-        if self.outline.steps.iter().all(|step| step.fingerprint.is_some()) {
-            return;
-        }
-        if let Ok(plan) = self.source.compile_for(self.bays)
-            && plan.outline().agrees_with(&self.outline)
-        {
-            for (outline, step) in self.outline.steps.iter_mut().zip(&plan.steps) {
-                outline.fingerprint = Some(step.fingerprint());
-            }
-        }
-    }
-
     pub fn trace_id(&self) -> Option<&str> {
         self.trace_parent.as_ref()?.split('-').nth(1)
     }

@@ -48,7 +48,7 @@ impl Pace {
     }
 
     fn guess(self, load: &Load) -> Guess {
-        if let Some(replay) = &load.manner.replay {
+        if let Some(replay) = &load.options.replay {
             let facts = replay.facts;
             let busy = (facts.read_bytes + facts.write_bytes) as f64 / 1e6 / self.mb_per_s
                 + facts.requests as f64 / self.iops;
@@ -61,18 +61,18 @@ impl Pace {
             return Guess { bytes: facts.write_bytes as f64 * seconds / whole, seconds };
         }
         let block = load.mean_block_bytes();
-        let depth = f64::from(load.queue_depth * load.manner.workers);
+        let depth = f64::from(load.queue_depth * load.options.workers);
         let iops = self.iops
             * (depth / 4.0).min(1.0)
             * if load.access == Access::Random { 1.0 } else { 2.0 };
-        let iops = load.manner.rate.map_or(iops, |rate| rate.iops(block).min(iops));
+        let iops = load.options.rate.map_or(iops, |rate| rate.iops(block).min(iops));
         let per_second = (iops * block).min(self.mb_per_s * 1e6);
         let limits = [
             load.duration.map(|it| it.as_secs_f64()),
             load.byte_limit().map(|it| it as f64 / per_second),
         ];
         let seconds = limits.into_iter().flatten().fold(f64::MAX, f64::min)
-            + load.manner.warmup.unwrap_or_default().as_secs_f64();
+            + load.options.warmup.unwrap_or_default().as_secs_f64();
         Guess {
             bytes: seconds * per_second * (1.0 - load.reads.of(1_000_000) as f64 / 1e6),
             seconds,
@@ -109,7 +109,7 @@ impl Cost {
                 self.destroys |= load.writes();
                 let bytes = load.byte_limit().unwrap_or(0);
                 let written = load
-                    .manner
+                    .options
                     .replay
                     .as_ref()
                     .map_or(bytes - Share::of(load.reads, bytes), |it| it.facts.write_bytes);
@@ -133,7 +133,7 @@ impl Cost {
 fn time_limit(task: &Task) -> Duration {
     match &task.work {
         Work::Transfer(load) => {
-            load.manner.warmup.unwrap_or_default() + load.duration.unwrap_or_default()
+            load.options.warmup.unwrap_or_default() + load.duration.unwrap_or_default()
         }
         Work::Idle(duration) => *duration,
         _ => Duration::ZERO,

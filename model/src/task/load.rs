@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::drive::Drive;
 use crate::event::{Halt, Outcome};
 use crate::note::Note;
-use crate::plan::{Access, Data, Manner, Region, Spread, Transfer};
+use crate::plan::{Access, Data, IoOptions, Region, Spread, Transfer};
 use crate::units::{KIB, Share, rough_size};
 
 /// Drives map addresses in units of this size, so a span that starts inside one would measure
@@ -25,17 +25,17 @@ pub struct Load {
     pub bytes: Option<u64>,
     pub data: Data,
     pub min_drive_writes: Option<f64>,
-    pub manner: Manner,
+    pub options: IoOptions,
 }
 
 impl Load {
     /// Its block size and alignment are whole sectors of `drive`.
     pub(super) fn fit(transfer: &Transfer, drive: &Drive) -> Result<(Self, Vec<Note>), Halt> {
         let mistake = |reason: String| Err(Halt::new(Outcome::BadPlan, reason));
-        let (block, manner) = (u64::from(transfer.block_bytes), &transfer.manner);
-        let alignment = manner.align_bytes.map_or(
+        let (block, options) = (u64::from(transfer.block_bytes), &transfer.options);
+        let alignment = options.align_bytes.map_or(
             MAPPING_UNIT_BYTES
-                .min(1 << stride_bytes(manner, transfer.block_bytes).trailing_zeros()),
+                .min(1 << stride_bytes(options, transfer.block_bytes).trailing_zeros()),
             u64::from,
         );
         let (mut range, notes) = locate(&transfer.region, drive, alignment)?;
@@ -44,7 +44,7 @@ impl Load {
             let Some(beyond_the_first) = span_bytes.checked_sub(block) else {
                 return mistake(format!("its span of {} holds no block", rough_size(span_bytes)));
             };
-            range.end -= beyond_the_first % stride_bytes(manner, transfer.block_bytes);
+            range.end -= beyond_the_first % stride_bytes(options, transfer.block_bytes);
         }
         let load = Self {
             access: transfer.access,
@@ -56,12 +56,12 @@ impl Load {
             range,
             data: transfer.data,
             min_drive_writes: transfer.min_drive_writes,
-            manner: manner.clone(),
+            options: options.clone(),
         };
-        let workers = u64::from(manner.workers);
+        let workers = u64::from(options.workers);
         match load.zones().iter().any(|(_, blocks)| blocks.end - blocks.start < workers) {
             false => Ok((load, notes)),
-            true if matches!(manner.spread, Spread::Zones(_)) => {
+            true if matches!(options.spread, Spread::Zones(_)) => {
                 mistake("one of its zones holds fewer blocks than it has workers".into())
             }
             true => mistake("its span holds fewer blocks than it has workers".into()),
@@ -79,7 +79,7 @@ impl Load {
             bytes: None,
             data: Data::Zeros,
             min_drive_writes: None,
-            manner: Manner::default(),
+            options: IoOptions::default(),
         }
     }
 
@@ -88,7 +88,7 @@ impl Load {
     }
 
     pub fn trims(&self) -> bool {
-        self.manner.replay.as_ref().is_some_and(|it| it.facts.trims > 0)
+        self.options.replay.as_ref().is_some_and(|it| it.facts.trims > 0)
     }
 
     /// Whether it writes all of its range, once.
@@ -103,10 +103,10 @@ impl Load {
 
     pub fn mean_block_bytes(&self) -> f64 {
         let (bytes, weights) =
-            self.manner.mix.iter().fold((0.0, 0.0), |(bytes, weights), (size, weight)| {
+            self.options.mix.iter().fold((0.0, 0.0), |(bytes, weights), (size, weight)| {
                 (bytes + f64::from(*size) * f64::from(*weight), weights + f64::from(*weight))
             });
-        if self.manner.mix.is_empty() { self.block_bytes.into() } else { bytes / weights }
+        if self.options.mix.is_empty() { self.block_bytes.into() } else { bytes / weights }
     }
 
     pub fn span_bytes(&self) -> u64 {
@@ -115,7 +115,7 @@ impl Load {
 
     /// From the start of one block to the start of the next.
     pub fn stride_bytes(&self) -> u64 {
-        stride_bytes(&self.manner, self.block_bytes)
+        stride_bytes(&self.options, self.block_bytes)
     }
 
     /// How many places an I/O can start at.
@@ -125,7 +125,7 @@ impl Load {
 
     /// The blocks of each zone that gets any I/Os, after the share of them that it and those before it get.
     pub fn zones(&self) -> Vec<(Share, Range<u64>)> {
-        let hot = if let Spread::Zones(zones) = &self.manner.spread { &zones[..] } else { &[] };
+        let hot = if let Spread::Zones(zones) = &self.options.spread { &zones[..] } else { &[] };
         let mut zones = Vec::new();
         let mut ios = Share::NONE;
         let mut span = Share::NONE;
@@ -145,7 +145,7 @@ impl Load {
         let blocks = (range.end - range.start).div_ceil(block);
         let start = |worker: u32| {
             range.end.min(
-                range.start + blocks * u64::from(worker) / u64::from(self.manner.workers) * block,
+                range.start + blocks * u64::from(worker) / u64::from(self.options.workers) * block,
             )
         };
         start(worker)..start(worker + 1)
@@ -157,10 +157,10 @@ impl Load {
     }
 }
 
-fn stride_bytes(manner: &Manner, block_bytes: u32) -> u64 {
-    manner
+fn stride_bytes(options: &IoOptions, block_bytes: u32) -> u64 {
+    options
         .align_bytes
-        .or(manner.mix.first().map(|(smallest, _)| *smallest))
+        .or(options.mix.first().map(|(smallest, _)| *smallest))
         .unwrap_or(block_bytes)
         .into()
 }

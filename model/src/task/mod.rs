@@ -5,8 +5,6 @@ mod chain;
 mod cost;
 mod load;
 mod replay;
-#[cfg(test)]
-mod tests;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -179,7 +177,7 @@ fn mark_remembered(tasks: &mut [Task]) -> Result<(), usize> {
     let mut chain_start = 0;
     for index in 0..tasks.len() {
         chain_start = if tasks[index].purges { index } else { chain_start };
-        let Some(checked) = tasks[index].load().filter(|it| it.manner.verifies) else { continue };
+        let Some(checked) = tasks[index].load().filter(|it| it.options.verifies) else { continue };
         let feeds = |load: &Load| {
             load.writes()
                 && load.range.start < checked.range.end
@@ -211,7 +209,7 @@ impl Task {
     }
 
     pub fn workers(&self) -> usize {
-        self.load().map_or(1, |load| load.manner.workers as usize)
+        self.load().map_or(1, |load| load.options.workers as usize)
     }
 
     fn new(work: Work) -> Self {
@@ -258,14 +256,14 @@ impl Task {
     fn transfer(step: &Step, transfer: &Transfer, drive: &Drive) -> Result<Self, Halt> {
         let sector_bytes = drive.sector_bytes;
         let blocks = transfer
-            .manner
+            .options
             .mix
             .iter()
             .map(|(bytes, _)| *bytes)
-            .chain(transfer.manner.replay.is_none().then_some(transfer.block_bytes));
+            .chain(transfer.options.replay.is_none().then_some(transfer.block_bytes));
         let mut sizes = blocks
             .map(|it| ("block_size", it))
-            .chain(transfer.manner.align_bytes.map(|it| ("align", it)));
+            .chain(transfer.options.align_bytes.map(|it| ("align", it)));
         if let Some((key, bytes)) = sizes.find(|(_, bytes)| !bytes.is_multiple_of(sector_bytes)) {
             if step.point.has(key) {
                 return Ok(Self::skip(Note::block_size_skipped(bytes, sector_bytes)));

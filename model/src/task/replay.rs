@@ -19,7 +19,7 @@ impl Task {
     ) -> Result<(), Halt> {
         let Work::Transfer(load) = &mut self.work else { return Ok(()) };
         let (span_bytes, sector) = (load.span_bytes(), drive.sector_bytes);
-        let Some(replay) = &mut load.manner.replay else { return Ok(()) };
+        let Some(replay) = &mut load.options.replay else { return Ok(()) };
         let mut departures = Vec::new();
         let reach = format!(
             "the trace reaches {}, and the span is {}",
@@ -88,7 +88,7 @@ pub struct Placer {
 impl Placer {
     pub fn new(load: &Load, sector_bytes: u32) -> Self {
         let scaled = load
-            .manner
+            .options
             .replay
             .as_ref()
             .filter(|it| it.fit == Fit::Scale && it.facts.end_bytes > load.span_bytes());

@@ -1,7 +1,8 @@
 use ssdrig_model::event::Entry;
-use ssdrig_model::fixtures::{drive, finished_run};
+use ssdrig_model::fixtures::drive;
 use ssdrig_model::run::{Run, Summary};
 use ssdrig_model::session::{Assignment, FromAgent, ToAgent};
+use ssdrig_plan_compiler::fixtures::finished_run;
 
 use super::*;
 

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Resource, Rlimit};
 use ssdrig_model::event::{Cell, Entry, Event};
-use ssdrig_model::fixtures::{drive, ended, finished_run, header};
+use ssdrig_model::fixtures::{drive, ended};
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::run::Header;
+use ssdrig_plan_compiler::fixtures::{finished_run, header};
 use ssdrig_proto::contact::ContactFile;
 use ssdrig_tests::{Home, home, web};
 

@@ -64,7 +64,7 @@ impl RealBench {
             failure: None,
         });
         let shift = Shift { bench: self, members, turn, state };
-        let warmup = task.load().and_then(|load| load.manner.warmup).unwrap_or_default();
+        let warmup = task.load().and_then(|load| load.options.warmup).unwrap_or_default();
         let meter = task.meter.as_ref().filter(|_| self.bay.current().count() == 1);
         let blocks =
             members.iter().filter_map(|it| it.claim.block()).filter(|_| task.load().is_some());

@@ -1,10 +1,11 @@
 //! The plans embedded in the binary. They are ordinary plan files.
 
-use super::PlanSource;
+use ssdrig_model::plan::PlanSource;
 
+/// Pairs each name with the text of `plans/NAME.toml`.
 macro_rules! embed {
     ($($name:literal),+) => {
-        &[$(($name, include_str!(concat!("../../plans/", $name, ".toml")))),+]
+        &[$(($name, include_str!(concat!("../plans/", $name, ".toml")))),+]
     };
 }
 
@@ -27,10 +28,12 @@ const PLANS: &[(&str, &str)] = embed![
     "pts-cross-stimulus"
 ];
 
+/// Lists the built-in plans, in the order in which `ssdrig plans` shows them.
 pub fn names() -> impl Iterator<Item = &'static str> {
     PLANS.iter().map(|(name, _)| *name)
 }
 
+/// Finds a built-in plan by its name, in upper or lower case.
 pub fn find(name: &str) -> Option<PlanSource> {
     let (name, text) = PLANS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))?;
     Some(PlanSource::new(name, text))

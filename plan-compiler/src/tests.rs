@@ -2,9 +2,12 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::*;
-use crate::drive::Isolation;
-use crate::fixtures::{plan, seeded, source};
+use ssdrig_model::drive::Isolation;
+use ssdrig_model::fixtures::{seeded, source};
+use ssdrig_model::plan::*;
+
+use crate::fixtures::plan;
+use crate::{PlanError, builtin, compile, compile_for};
 
 fn summaries(plan: &Plan) -> Vec<String> {
     plan.outline().steps.iter().map(|step| format!("{}: {}", step.label(), step.summary)).collect()
@@ -12,7 +15,7 @@ fn summaries(plan: &Plan) -> Vec<String> {
 
 fn with_sets(mut source: PlanSource, sets: &[&str]) -> Result<Plan, PlanError> {
     source.sets = sets.iter().map(|set| set.to_string()).collect();
-    source.compile()
+    compile(&source)
 }
 
 fn torture() -> PlanSource {
@@ -20,7 +23,7 @@ fn torture() -> PlanSource {
 }
 
 fn only_cause(text: &str) -> String {
-    let error = source(text).compile().unwrap_err();
+    let error = compile(&source(text)).unwrap_err();
     assert_eq!(error.problems.len(), 1, "{error}");
     assert!(error.problems[0].complaint.help.is_some(), "{error}");
     error.problems[0].complaint.cause.clone()
@@ -29,7 +32,7 @@ fn only_cause(text: &str) -> String {
 #[test]
 fn every_built_in_plan_compiles_under_its_own_name_and_selects_nothing() {
     for name in builtin::names() {
-        let plan = builtin::find(name).unwrap().compile().unwrap();
+        let plan = compile(&builtin::find(name).unwrap()).unwrap();
         assert_eq!(plan.name, name);
         assert!(plan.description.is_some() && plan.target.select.is_empty());
     }
@@ -102,7 +105,7 @@ fn the_target_defaults_to_one_drive_with_its_link_to_itself() {
 #[test]
 fn each_counts_the_bays_up_to_however_many_drives_run() {
     let text = "target.stripe = '64k'\nstep = [{ do = 'flush', matrix.bays = 'each' }]";
-    let plan = source(text).compile_for(3).unwrap();
+    let plan = compile_for(&source(text), 3).unwrap();
     assert_eq!(
         summaries(&plan),
         ["flush bays=1: flush", "flush bays=2: flush", "flush bays=3: flush"]
@@ -133,7 +136,7 @@ fn set_pins_a_swept_key_and_sweeps_a_pinned_one() {
 
 #[test]
 fn shorten_divides_durations_and_leaves_bytes() {
-    let plan = PlanSource { shorten: 600, ..torture() }.compile().unwrap();
+    let plan = compile(&PlanSource { shorten: 600, ..torture() }).unwrap();
     let Action::Transfer(transfer) = &plan.steps[3].action else { panic!() };
     assert_eq!(transfer.duration, Some(Duration::from_secs(6)));
     assert_eq!((plan.steps[3].shortened_by, plan.steps[1].shortened_by), (Some(600), None));
@@ -188,7 +191,7 @@ steps = ["flush", "clean"]
 #[test]
 fn a_syntax_error_does_not_hide_the_mistakes_on_other_lines() {
     let text = "[[step]]\ndo = 'idle'\nduration = 60s\n[[step]]\ndo = 'fil'\n";
-    let error = source(text).compile().unwrap_err();
+    let error = compile(&source(text)).unwrap_err();
     let lines: Vec<_> = error.problems.iter().map(|problem| problem.line).collect();
     assert_eq!(lines, [Some(3), Some(5)], "{error}");
 }
@@ -196,7 +199,7 @@ fn a_syntax_error_does_not_hide_the_mistakes_on_other_lines() {
 #[test]
 fn a_misspelt_default_does_not_hide_a_steps_own_mistake() {
     let error =
-        source("defaults.blocksize = '4k'\nstep = [{ do = 'idle' }]").compile().unwrap_err();
+        compile(&source("defaults.blocksize = '4k'\nstep = [{ do = 'idle' }]")).unwrap_err();
     assert_eq!(error.problems.len(), 2, "{error}");
 }
 
@@ -239,7 +242,7 @@ fn oversized_plans_are_refused_before_they_are_expanded() {
     let text = format!("step = [{{ do = 'random-read', matrix = {matrix} }}]");
     assert!(only_cause(&text).contains("over 10000 steps"));
     assert!(only_cause(&"# padding\n".repeat(30_000)).contains("at most 256 KiB"));
-    assert!(source(&format!("a = {}", "[".repeat(100_000))).compile().is_err());
+    assert!(compile(&source(&format!("a = {}", "[".repeat(100_000)))).is_err());
 }
 
 #[test]
@@ -295,7 +298,7 @@ proptest! {
         let mut source = builtin::find(name).unwrap();
         let end = source.text.len();
         source.text.replace_range(at.min(end)..(at + cut).min(end), &patch);
-        match source.compile() {
+        match compile(&source) {
             Ok(plan) => prop_assert!(!plan.steps.is_empty()),
             Err(error) => {
                 let last = source.text.matches('\n').count() + 1;

@@ -4,14 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Replay;
-use super::document::{Node, Value};
-use crate::text::Complaint;
 use crate::units::{self, Rate, Share};
 
-const MAX_ZONES: usize = 64;
-
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Manner {
+pub struct IoOptions {
     /// For all of its workers together.
     pub rate: Option<Rate>,
     pub warmup: Option<Duration>,
@@ -49,7 +45,7 @@ pub struct Zone {
     pub span: Share,
 }
 
-impl Default for Manner {
+impl Default for IoOptions {
     fn default() -> Self {
         Self {
             rate: None,
@@ -63,44 +59,6 @@ impl Default for Manner {
             mix: Vec::new(),
             replay: None,
         }
-    }
-}
-
-impl Spread {
-    pub(super) fn read_zones(node: &Node) -> Result<Self, Complaint> {
-        let zones: Vec<_> = node.items().iter().map(Zone::read).collect::<Result<_, _>>()?;
-        let sum =
-            |share: fn(&Zone) -> Share| zones.iter().map(share).try_fold(Share::NONE, Share::plus);
-        let cause = match (sum(|zone| zone.ios), sum(|zone| zone.span)) {
-            _ if !(1..=MAX_ZONES).contains(&zones.len()) => {
-                format!("a step has 1 to {MAX_ZONES} zones")
-            }
-            _ if zones.iter().any(|zone| zone.span == Share::NONE) => {
-                "a zone's span is zero".to_owned()
-            }
-            (None, _) | (_, None) => "the zones add up to over 100%".to_owned(),
-            (Some(ios), Some(Share::ALL)) if ios != Share::ALL => {
-                format!("the zones take all of the span, but only {ios} of the I/Os")
-            }
-            _ => return Ok(Self::Zones(zones)),
-        };
-        Err(Complaint::new(cause).help(Zone::HELP))
-    }
-}
-
-impl Zone {
-    const HELP: &str = "write it like [{ ios = \"80%\", span = \"20%\" }]";
-
-    fn read(node: &Node) -> Result<Self, Complaint> {
-        let malformed =
-            || Complaint::new("a zone has just the keys `ios` and `span`").help(Self::HELP);
-        let share = |key| match &node.value {
-            Value::Table(table) if table.0.len() == 2 => {
-                Share::parse(table.get(key).ok_or_else(malformed)?.node.text()?)
-            }
-            _ => Err(malformed()),
-        };
-        Ok(Self { ios: share("ios")?, span: share("span")? })
     }
 }
 
@@ -119,7 +77,7 @@ impl fmt::Display for Spread {
 }
 
 /// What is out of the ordinary, each after a comma.
-impl fmt::Display for Manner {
+impl fmt::Display for IoOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let points = [
             self.warmup.map(|it| format!("after {} of warm-up", units::duration(it))),

@@ -1,11 +1,16 @@
-use super::*;
-use crate::drive::{Cache, Erasing};
-use crate::fixtures::{drive, plan};
-use crate::plan::builtin;
-use crate::units::{GIB, MIB};
+use ssdrig_model::drive::{Cache, Erasing};
+use ssdrig_model::drive::{Drive, EraseMethod, Medium};
+use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::fixtures::drive;
+use ssdrig_model::plan::Plan;
+use ssdrig_model::task::*;
+use ssdrig_model::units::{GIB, MIB};
+use ssdrig_plan_compiler::builtin;
+use ssdrig_plan_compiler::fixtures::plan;
 
 fn torture_on(drive: &Drive) -> Vec<Task> {
-    fit(&builtin::find("torture").unwrap().compile().unwrap(), drive, 0, 1).unwrap()
+    fit(&ssdrig_plan_compiler::compile(&builtin::find("torture").unwrap()).unwrap(), drive, 0, 1)
+        .unwrap()
 }
 
 fn step_on(drive: &Drive, keys: &str) -> Result<Vec<Task>, Halt> {
@@ -39,7 +44,7 @@ fn the_cost_adds_up_sized_writes_and_timed_steps() {
             Pace { mb_per_s: 100.0, iops: 1000.0 },
         )
     };
-    let torture = cost(builtin::find("torture").unwrap().compile().unwrap());
+    let torture = cost(ssdrig_plan_compiler::compile(&builtin::find("torture").unwrap()).unwrap());
     assert_eq!(
         (torture.sized_bytes, torture.timed.as_secs(), torture.destroys),
         (3_000_000_000 + GIB, 3600, true)

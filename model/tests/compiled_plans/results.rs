@@ -1,10 +1,15 @@
 use std::time::{Duration, SystemTime};
 
-use super::*;
-use crate::event::{Entry, Event, Halt, StepResult};
-use crate::fixtures::{drive, header};
-use crate::measurement::{Stretch, Tally};
-use crate::run::State;
+use ssdrig_model::event::{Cell, Outcome, Status};
+use ssdrig_model::event::{Entry, Event, Halt, StepResult};
+use ssdrig_model::fixtures::drive;
+use ssdrig_model::measurement::Measurement;
+use ssdrig_model::measurement::{Stretch, Tally};
+use ssdrig_model::note::{Note, Validity};
+use ssdrig_model::results::*;
+use ssdrig_model::run::Run;
+use ssdrig_model::run::State;
+use ssdrig_plan_compiler::fixtures::header;
 
 const TWO_BAYS: &str = r#"
         target = { together = true, count = 2 }
@@ -92,7 +97,7 @@ fn bays_that_hardly_overlapped_say_so() {
 fn a_bay_whose_neighbour_dropped_out_says_so() {
     let mut run = placed();
     run.apply(read(0, 1, 1, 1000));
-    run.apply(Entry { part: 0, event: crate::fixtures::ended(Outcome::DriveFailed) });
+    run.apply(Entry { part: 0, event: ssdrig_model::fixtures::ended(Outcome::DriveFailed) });
     let results = Results::of(&run);
     assert_eq!(
         (&results.rows[0].notes[..], results.totals[0].validity),

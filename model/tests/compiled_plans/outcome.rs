@@ -1,0 +1,140 @@
+use std::time::SystemTime;
+
+use ssdrig_model::event::{Cell, Outcome, StepResult};
+use ssdrig_model::event::{Entry, Event, Halt, Status};
+use ssdrig_model::fixtures::{drive, ended, wrote};
+use ssdrig_model::health::Moment;
+use ssdrig_model::health::{Checkup, Health};
+use ssdrig_model::note::Note;
+use ssdrig_model::run::Run;
+use ssdrig_plan_compiler::fixtures::header;
+
+const APART: &str = "step = [{ do = 'fill' }]";
+const TOGETHER: &str = "target = { together = true, count = 2 }\nstep = [{ do = 'fill' }]";
+const GATED: &str = "step = [{ do = 'fill' }]\ngate = [{ step = 'fill', at_least = 100 }]";
+
+/// A run on the drives `a` and `b`, which has tracked these events, each of the part beside it.
+fn run(plan: &str, events: impl IntoIterator<Item = (u32, Event)>) -> Run {
+    let mut run = Run::new(header(plan, 2));
+    for part in 0..run.header.parts() {
+        let drives = run.header.bays_of(part).map(|bay| drive(["a", "b"][bay as usize]));
+        run.track(&Entry { part, event: Event::Placed(drives.collect()) });
+    }
+    for (part, event) in events {
+        run.track(&Entry { part, event });
+    }
+    run
+}
+
+fn halted(outcome: Outcome, reason: &str) -> Event {
+    Event::Ended(Halt::new(outcome, reason).ending(SystemTime::UNIX_EPOCH))
+}
+
+fn lost(bay: u32) -> Event {
+    let notes = vec![Note::drive_lost("it is gone")];
+    let result = StepResult { status: Status::Failed, notes, measurement: None };
+    Event::StepEnded(Cell { bay, step: 0, attempt: 1 }, result.into())
+}
+
+fn filled(bay: u32, mb_per_s: u64) -> Event {
+    let measurement = Some(wrote(mb_per_s));
+    let result = StepResult { status: Status::Done, notes: Vec::new(), measurement };
+    Event::StepEnded(Cell { bay, step: 0, attempt: 1 }, result.into())
+}
+
+#[test]
+fn a_failed_gate_comes_before_a_refusal_and_an_inconclusive_gate_is_kept() {
+    let refused = halted(Outcome::Refused, "it is mounted");
+    let run = run(GATED, [(0, refused), (1, filled(1, 99)), (1, ended(Outcome::Passed))]);
+    assert_eq!(run.reasons(), ["a gate failed", "it is mounted", "a gate is inconclusive"]);
+}
+
+/// If the work were cubic in the reasons, this would never end.
+#[test]
+fn ten_thousand_drives_can_each_have_a_reason_of_their_own() {
+    let mut run = Run::new(header(APART, 10_000));
+    for part in 0..10_000 {
+        run.track(&Entry { part, event: halted(Outcome::Refused, &format!("reason {part}")) });
+    }
+    assert_eq!(run.summary().more_reasons, 9999);
+}
+
+#[test]
+fn a_failed_gate_comes_before_a_cancel() {
+    let cancelled = halted(Outcome::Cancelled, "the run was cancelled");
+    let run = run(GATED, [(1, filled(1, 99)), (1, ended(Outcome::Passed)), (0, cancelled)]);
+    assert_eq!(run.summary().reason.unwrap(), "a gate failed");
+}
+
+#[test]
+fn a_gate_is_judged_as_soon_as_its_drive_has_ended() {
+    for (mb_per_s, failure) in [(99, Some(Outcome::GateFailed)), (100, None)] {
+        let run = run(GATED, [(1, filled(1, mb_per_s)), (1, ended(Outcome::Passed))]);
+        assert_eq!(run.failure(), failure);
+    }
+}
+
+#[test]
+fn a_failed_gate_outlives_the_retry_of_another_drive() {
+    let slow = [(1, filled(1, 99)), (1, ended(Outcome::Passed))];
+    let retried = [(0, ended(Outcome::Interrupted)), (0, Event::Retried(0))];
+    assert_eq!(run(GATED, slow.into_iter().chain(retried)).reasons(), ["a gate failed"]);
+}
+
+#[test]
+fn a_run_with_a_failed_drive_has_no_outcome_until_it_ends() {
+    assert_eq!(run(TOGETHER, [(0, lost(1))]).outcome(), None);
+}
+
+#[test]
+fn every_failed_drive_of_a_part_is_named_once() {
+    let of_part = "drive rig1/b failed (drive-lost); b is quarantined";
+    let ending = halted(Outcome::DriveFailed, of_part);
+    assert_eq!(
+        run(TOGETHER, [(0, lost(0)), (0, lost(1)), (0, ending)]).reasons(),
+        ["drive rig1/a failed (drive-lost)", of_part]
+    );
+}
+
+#[test]
+fn a_drive_that_failed_before_its_host_was_abandoned_has_failed_and_its_neighbour_has_not() {
+    let run = run(TOGETHER, [(0, lost(1)), (0, ended(Outcome::RigFailed))]);
+    assert_eq!(run.outcome_of(0), Some(Outcome::RigFailed));
+    assert_eq!(run.outcome_of(1), Some(Outcome::DriveFailed));
+}
+
+#[test]
+fn a_drive_is_not_blamed_for_the_failed_step_of_its_neighbour() {
+    let run = run(TOGETHER, [(0, lost(1)), (0, ended(Outcome::DriveFailed))]);
+    assert_eq!(run.outcome_of(0), Some(Outcome::Unproven));
+}
+
+#[test]
+fn of_two_drives_together_only_the_one_whose_health_fell_has_failed() {
+    let mut run = run(TOGETHER, []);
+    for (bay, moment, media_errors) in [
+        (0, Moment::Before, 4),
+        (1, Moment::Before, 0),
+        (0, Moment::After, 4),
+        (1, Moment::After, 2),
+    ] {
+        let health = Health { media_errors: Some(media_errors), ..Health::default() };
+        let checkup = Checkup { bay, moment, elapsed: Default::default(), health };
+        run.apply(Entry { part: 0, event: Event::Examined(checkup.into()) });
+    }
+    run.apply(Entry { part: 0, event: ended(Outcome::DriveFailed) });
+    assert_eq!([0, 1].map(|bay| run.outcome_of(bay).unwrap().verdict()), ["inconclusive", "fail"]);
+}
+
+#[test]
+fn a_retry_that_passes_does_not_undo_a_failure() {
+    let first = [lost(0), ended(Outcome::Interrupted), Event::Retried(0)];
+    let events = first.into_iter().chain([ended(Outcome::Passed)]).map(|event| (0, event));
+    assert_eq!(run(TOGETHER, events).outcome(), Some(Outcome::DriveFailed));
+}
+
+#[test]
+fn an_interruption_that_was_retried_is_no_reason() {
+    let interrupted = halted(Outcome::Interrupted, "the agent was stopped");
+    assert!(run(APART, [(0, interrupted), (0, Event::Retried(0))]).reasons().is_empty());
+}

@@ -1,0 +1,76 @@
+use std::time::Duration;
+
+use ssdrig_model::fixtures::drive;
+use ssdrig_model::measurement::Measurement;
+use ssdrig_model::measurement::Tally;
+use ssdrig_model::task::Work;
+use ssdrig_model::task::fit;
+use ssdrig_model::units::Share;
+use ssdrig_model::validity::*;
+use ssdrig_plan_compiler::fixtures::plan;
+
+/// The codes that the last of `steps` earns, each having moved just the bytes it asked for.
+fn codes(steps: &[&str], adjust: impl Fn(&mut Measurement)) -> Vec<String> {
+    let text = format!("step = [{{ {} }}]", steps.join(" }, { "));
+    let mut judge = Judge::new(&drive("a"));
+    let mut notes = Vec::new();
+    for task in fit(&plan(&text), &drive("a"), 0, 1).unwrap() {
+        let mut measurement = Measurement::default();
+        if let Work::Transfer(load) = &task.work {
+            let tallies = &mut measurement.tallies;
+            let tally =
+                if load.reads == Share::ALL { &mut tallies.read } else { &mut tallies.write };
+            *tally = Tally { ios: 1, bytes: load.byte_limit().unwrap(), ..Tally::default() };
+        }
+        adjust(&mut measurement);
+        judge.begin();
+        notes = judge.judge(&task, &measurement);
+    }
+    notes.into_iter().map(|note| note.code).collect()
+}
+
+#[test]
+fn reading_what_was_not_written_since_the_purge_is_noted() {
+    let (purge, read) = ("do = 'purge'", "do = 'random-read', bytes = '1MB'");
+    let noted = |steps: &[&str]| codes(steps, |_| {}) == ["read-unwritten"];
+    assert!(noted(&[purge, read]));
+    assert!(noted(&[purge, "do = 'fill', span = '50%'", read]));
+    assert!(noted(&[purge, "do = 'random-write', bytes = '1x'", read]));
+    assert!(noted(&["do = 'fill'", "do = 'trim', span = '10%'", read]));
+    assert!(!noted(&[purge, "do = 'fill'", read]));
+    assert!(!noted(&[purge, "do = 'random-write', bytes = '5x'", read]));
+    assert!(!noted(&[
+        purge,
+        "do = 'fill', span = '50%'",
+        "do = 'sequential-read', bytes = '0.5x'"
+    ]));
+    assert!(!noted(&[read]));
+    assert!(!noted(&[
+        purge,
+        "do = 'random-write', bytes = '3x'",
+        "do = 'random-write', bytes = '2x'",
+        read
+    ]));
+}
+
+#[test]
+fn too_few_writes_are_counted_against_the_whole_drive() {
+    let write = "do = 'random-write', min_drive_writes = 1, bytes = '1x'";
+    assert!(codes(&[write], |_| {}).is_empty());
+    assert_eq!(codes(&[&format!("{write}, span = '50%'")], |_| {}), ["too-few-writes"]);
+}
+
+#[test]
+fn pauses_of_a_second_and_a_half_empty_queue_are_noted() {
+    let fill = ["do = 'fill', queue_depth = 32"];
+    let with = |pause_ms, depth: u64| {
+        codes(&fill, |it| {
+            it.gap = Some(Duration::from_millis(pause_ms));
+            it.longest_silence = it.gap;
+            it.busy = Some(Duration::from_secs(1));
+            it.tallies.write.latency_sum_ns = depth * 1_000_000_000;
+        })
+    };
+    assert!(with(999, 31).is_empty());
+    assert_eq!(with(1000, 16), ["depth-not-reached", "idle-gap", "stall"]);
+}

@@ -1,0 +1,113 @@
+//! The compiler's entry points, which take a plan's text through each stage in turn.
+
+use std::path::Path;
+
+use ssdrig_model::plan::{Count, MAX_PLAN_BYTES, Plan, PlanSource, Step};
+use ssdrig_model::run::Header;
+use ssdrig_model::text::{Complaint, printable};
+
+use crate::document::{self, Node, Table};
+use crate::problem::{PlanError, Problems};
+use crate::tables::Tables;
+use crate::{expand, gate, overrides, report, target};
+
+const TOP_LEVEL_KEYS: [&str; 10] = [
+    "name",
+    "description",
+    "repeat",
+    "target",
+    "defaults",
+    "workload",
+    "matrix",
+    "step",
+    "report",
+    "gate",
+];
+const MAX_REPEATS: u32 = 1000;
+
+/// Compiles a plan for a run on one drive. The error lists all of the plan's mistakes.
+pub fn compile(source: &PlanSource) -> Result<Plan, PlanError> {
+    compile_for(source, 1)
+}
+
+/// Compiles a plan for a run on this many `bays`. The number matters only to a matrix with
+/// `bays = "each"`, which counts from 1 up to it.
+pub fn compile_for(source: &PlanSource, bays: u32) -> Result<Plan, PlanError> {
+    let mut problems = Problems::default();
+    let top_level = if source.text.len() > MAX_PLAN_BYTES {
+        let complaint = Complaint::new(format!("a plan is at most {} KiB", MAX_PLAN_BYTES >> 10))
+            .help("use a matrix to repeat steps");
+        problems.add_syntax_error(&source.text, 0..0, complaint);
+        Table::default()
+    } else {
+        document::parse(&source.text, &mut problems)
+    };
+    let plan = read_plan(top_level, source, bays, &mut problems);
+    problems.finish(source)?;
+    Ok(plan)
+}
+
+/// Adds step fingerprints to the header of a run that the first release made without them, by
+/// compiling the run's plan again. If the plan no longer gives the same steps, the header is left
+/// as it is.
+pub fn add_fingerprints(header: &mut Header) {
+    if header.outline.steps.iter().all(|step| step.fingerprint.is_some()) {
+        return;
+    }
+    if let Ok(plan) = compile_for(&header.source, header.bays)
+        && plan.outline().agrees_with(&header.outline)
+    {
+        for (outline, step) in header.outline.steps.iter_mut().zip(&plan.steps) {
+            outline.fingerprint = Some(step.fingerprint());
+        }
+    }
+}
+
+/// Reads as much of the plan as it can. The result is usable only if `problems` stays empty.
+fn read_plan(
+    mut top_level: Table,
+    source: &PlanSource,
+    bays: u32,
+    problems: &mut Problems,
+) -> Plan {
+    let name = top_level.read("name", problems, Node::line);
+    let name = name.unwrap_or_else(|| name_from_file(&source.file));
+    let description = top_level.read("description", problems, |node| Ok(node.text()?.to_owned()));
+    let report_nodes = top_level.take_list("report");
+    let mut gate_nodes = top_level.take_list("gate");
+    let mut tables = Tables::take(&mut top_level, bays, problems);
+    top_level.reject_remaining_keys(&TOP_LEVEL_KEYS, problems);
+
+    for change in overrides::read(&source.sets, problems) {
+        tables.apply(change, problems);
+    }
+    tables.check(problems);
+
+    // `--set plan.KEY=VALUE` may have changed the repeats or added gates.
+    let mut plan_keys = std::mem::take(&mut tables.plan);
+    let repeats = plan_keys.read("repeat", problems, |node| node.integer(1..=MAX_REPEATS));
+    gate_nodes.extend(plan_keys.take_list("gate"));
+    plan_keys.reject_remaining_keys(&["repeat", "gate"], problems);
+
+    let steps = expand::expand(&tables, source, repeats.unwrap_or(1), problems);
+    let default_count = default_drive_count(&tables, &steps);
+    let target = target::read(std::mem::take(&mut tables.target), default_count, problems);
+    tables.check_bays(&target, problems);
+
+    let reports = report::read_all(report_nodes, &tables, &target, problems);
+    let gates = gate::read_all(gate_nodes, &steps, problems);
+    Plan { name, description, target, steps, reports, gates }
+}
+
+fn name_from_file(file: &str) -> String {
+    let stem = Path::new(file).file_stem().unwrap_or("plan".as_ref());
+    printable(&stem.to_string_lossy()).into_owned()
+}
+
+/// A plan with no `count` takes as many drives as its matrices sweep `bays` up to.
+fn default_drive_count(tables: &Tables, steps: &[Step]) -> Count {
+    if tables.bays_axes().any(|axis| axis.is_each_bay_count) {
+        return Count::All;
+    }
+    Count::Exactly(steps.iter().filter_map(|step| step.point.bays()).max().unwrap_or(1))
+}

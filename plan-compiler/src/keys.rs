@@ -1,0 +1,520 @@
+//! The table of step keys: which kinds of step take each key, and how its value is read.
+//!
+//! The compiler's messages and the JSON Schema for editors both come from this table.
+
+use ssdrig_model::drive::EraseMethod;
+use ssdrig_model::plan::{
+    Access, BAYS_KEY, Fallback, Fit, Kind, MAX_BAYS, SYNTHETIC_TRACES, Timing, Trace,
+};
+use ssdrig_model::text::{Complaint, name_of, nearest};
+use ssdrig_model::units::{self, Amount, Extent, Rate, Share};
+
+use crate::document::{Node, Value};
+use crate::draft::Draft;
+use crate::values::{self, NormalValue};
+
+const MAX_QUEUE_DEPTH: u32 = 1024;
+const MAX_ROUNDS: u32 = 5000;
+const MAX_WORKERS: u32 = 64;
+const MAX_FLUSH_EVERY: u32 = 1_000_000;
+
+/// Words that fio's users are likely to write, each with the key to suggest for it.
+const FIO_WORDS: [(&str, &str); 16] = [
+    ("blockalign", "align"),
+    ("bs", "block_size"),
+    ("do_verify", "verify"),
+    ("fdatasync", "flush_every"),
+    ("fsync", "flush_every"),
+    ("iodepth", "queue_depth"),
+    ("numjobs", "workers"),
+    ("qd", "queue_depth"),
+    ("ramp_time", "warmup"),
+    ("random_distribution", "hot_zones"),
+    ("rate_iops", "rate"),
+    ("refill_buffers", "pattern"),
+    ("rw", "do"),
+    ("runtime", "duration"),
+    ("rwmixread", "reads"),
+    ("size", "span"),
+];
+
+/// One key that a step may have.
+#[derive(Debug)]
+pub struct Key {
+    pub name: &'static str,
+    /// The description that an editor shows for the key.
+    pub about: &'static str,
+    pub value_type: ValueType,
+    /// Says whether a step of this kind takes the key.
+    pub(crate) applies_to: fn(Kind) -> bool,
+    /// Checks the key's value, stores it in the draft, and returns its normal form.
+    pub(crate) read: fn(&mut Draft, &Node) -> Result<NormalValue, Complaint>,
+}
+
+/// What the JSON Schema says of a key's value.
+#[derive(Debug, Clone, Copy)]
+pub enum ValueType {
+    /// A string or a number, such as a size or a duration.
+    Text,
+    Integer,
+    Boolean,
+    OneOf(&'static [&'static str]),
+    /// One of [`Kind::NAMES`].
+    StepKind,
+    /// A single value, a list or a table.
+    Any,
+}
+
+/// `bays` is the one key that a matrix may have and a step may not.
+static BAYS: Key = Key {
+    name: BAYS_KEY,
+    about: "How many of the drives work",
+    value_type: ValueType::Integer,
+    applies_to: |_| true,
+    read: |_, node| node.integer(1..=MAX_BAYS).map(NormalValue::Number),
+};
+
+/// Every key that a step, a workload or `[defaults]` may have.
+pub static STEP_KEYS: &[Key] = &[
+    Key {
+        name: "do",
+        about: "What the step does",
+        value_type: ValueType::StepKind,
+        applies_to: |_| true,
+        read: |_, node| Ok(NormalValue::text(node.choice("step", &Kind::NAMES)?.name())),
+    },
+    Key {
+        name: "duration",
+        about: "How long the step runs, such as \"60s\"",
+        value_type: ValueType::Text,
+        applies_to: |kind| kind.is_workload() || matches!(kind, Kind::Idle | Kind::Replay),
+        read: |draft, node| {
+            let duration = units::parse_duration(node.text()?)?;
+            draft.duration = Some(duration);
+            Ok(NormalValue::text(units::duration(duration)))
+        },
+    },
+    Key {
+        name: "bytes",
+        about: "How much the step transfers: a size, or a multiple of the span such as \"2x\"",
+        value_type: ValueType::Text,
+        applies_to: Kind::is_workload,
+        read: |draft, node| {
+            let bytes = Amount::parse(node.text()?)?;
+            if bytes.is_zero() {
+                return Err(Complaint::new("`bytes` is zero")
+                    .help("leave it out to end the step by its duration"));
+            }
+            draft.bytes = Some(bytes);
+            Ok(NormalValue::text(bytes))
+        },
+    },
+    Key {
+        name: "block_size",
+        about: "The size of each I/O, such as \"4KiB\", or a table of sizes with their weights",
+        value_type: ValueType::Any,
+        applies_to: generates_ios,
+        read: read_block_size,
+    },
+    Key {
+        name: "queue_depth",
+        about: "How many I/Os each worker has outstanding",
+        value_type: ValueType::Integer,
+        applies_to: reads_or_writes,
+        read: |draft, node| {
+            let queue_depth = node.integer(1..=MAX_QUEUE_DEPTH)?;
+            draft.queue_depth = Some(queue_depth);
+            Ok(NormalValue::Number(queue_depth))
+        },
+    },
+    Key {
+        name: "span",
+        about: "How much of the drive the step uses: a size, or a percentage of the drive",
+        value_type: ValueType::Text,
+        applies_to: has_addresses,
+        read: |draft, node| {
+            let span = Extent::parse(node.text()?)?;
+            if span.is_zero() {
+                return Err(
+                    Complaint::new("`span` is zero").help("leave it out to use the whole drive")
+                );
+            }
+            draft.span = Some(span);
+            Ok(NormalValue::text(span))
+        },
+    },
+    Key {
+        name: "offset",
+        about: "Where the span starts: a size, or a percentage of the drive",
+        value_type: ValueType::Text,
+        applies_to: has_addresses,
+        read: |draft, node| {
+            let offset = Extent::parse(node.text()?)?;
+            draft.offset = Some(offset);
+            Ok(NormalValue::text(offset))
+        },
+    },
+    Key {
+        name: "data",
+        about: "\"incompressible\", \"compressible\", \"zeros\", or the percentage left after compression",
+        value_type: ValueType::Text,
+        applies_to: |kind| reads_or_writes(kind) && kind != Kind::Verify,
+        read: |draft, node| {
+            let data = values::data(node)?;
+            draft.data = Some(data);
+            Ok(NormalValue::text(data))
+        },
+    },
+    Key {
+        name: "pattern",
+        about: "For writes that nothing verifies: \"full\" makes every byte new, and \"stamped\" only a stamp in each sector",
+        value_type: ValueType::OneOf(&["stamped", "full"]),
+        applies_to: |kind| reads_or_writes(kind) && kind != Kind::Verify,
+        read: |draft, node| {
+            draft.options.full_pattern =
+                node.choice("pattern", &[("stamped", false), ("full", true)])?;
+            Ok(NormalValue::text(node.text()?.to_lowercase()))
+        },
+    },
+    Key {
+        name: "reads",
+        about: "The percentage of a mixed step's I/Os that are reads, such as \"65%\"",
+        value_type: ValueType::Text,
+        applies_to: |kind| kind.reads().is_none(),
+        read: |draft, node| {
+            let reads = Share::parse(node.text()?)?;
+            draft.reads = Some(reads);
+            Ok(NormalValue::text(reads))
+        },
+    },
+    Key {
+        name: "min_drive_writes",
+        about: "How many times the drive's capacity the step should write",
+        value_type: ValueType::Text,
+        applies_to: |kind| writes(kind) || kind == Kind::Rounds,
+        read: |draft, node| {
+            let drive_writes = values::drive_writes(node)?;
+            draft.min_drive_writes = Some(drive_writes);
+            Ok(NormalValue::text(drive_writes))
+        },
+    },
+    Key {
+        name: "rate",
+        about: "A rate limit, such as \"100MB/s\" or \"5000 IOPS\"",
+        value_type: ValueType::Text,
+        applies_to: generates_ios,
+        read: |draft, node| {
+            let rate = Rate::parse(node.text()?)?;
+            draft.options.rate = Some(rate);
+            Ok(NormalValue::text(rate))
+        },
+    },
+    Key {
+        name: "warmup",
+        about: "How long the step runs before it is measured",
+        value_type: ValueType::Text,
+        applies_to: Kind::is_workload,
+        read: |draft, node| {
+            let warmup = units::parse_duration(node.text()?)?;
+            draft.options.warmup = if warmup.is_zero() { None } else { Some(warmup) };
+            Ok(NormalValue::text(units::duration(warmup)))
+        },
+    },
+    Key {
+        name: "align",
+        about: "Random addresses are multiples of this size",
+        value_type: ValueType::Text,
+        applies_to: is_random,
+        read: |draft, node| {
+            let align_bytes = values::sector_multiple(node.text()?, "an alignment")?;
+            draft.options.align_bytes = Some(align_bytes);
+            Ok(NormalValue::Bytes(align_bytes))
+        },
+    },
+    Key {
+        name: "permutation",
+        about: "Visit each block once in each pass over the span",
+        value_type: ValueType::Boolean,
+        applies_to: is_random,
+        read: |draft, node| {
+            draft.permutation = node.boolean()?;
+            Ok(NormalValue::text(draft.permutation))
+        },
+    },
+    Key {
+        name: "hot_zones",
+        about: "Parts of the span that get more of the I/Os, such as [{ ios = \"80%\", span = \"20%\" }]",
+        value_type: ValueType::Any,
+        applies_to: is_random,
+        read: |draft, node| {
+            draft.options.spread = values::hot_zones(node)?;
+            Ok(NormalValue::text(&draft.options.spread))
+        },
+    },
+    Key {
+        name: "flush_every",
+        about: "Flush after this many writes",
+        value_type: ValueType::Integer,
+        applies_to: writes,
+        read: |draft, node| {
+            let writes = node.integer(0..=MAX_FLUSH_EVERY)?;
+            draft.options.flush_every = if writes == 0 { None } else { Some(writes) };
+            Ok(NormalValue::Number(writes))
+        },
+    },
+    Key {
+        name: "workers",
+        about: "How many threads send I/O to the drive",
+        value_type: ValueType::Integer,
+        applies_to: generates_ios,
+        read: |draft, node| {
+            draft.options.workers = node.integer(1..=MAX_WORKERS)?;
+            Ok(NormalValue::Number(draft.options.workers))
+        },
+    },
+    Key {
+        name: "verify",
+        about: "Check the data that the step reads",
+        value_type: ValueType::Boolean,
+        applies_to: |kind| kind.is_workload() && kind.reads() != Some(Share::NONE),
+        read: |draft, node| {
+            draft.options.verifies = node.boolean()?;
+            Ok(NormalValue::text(draft.options.verifies))
+        },
+    },
+    Key {
+        name: "write_cache",
+        about: "Turn the drive's volatile write cache on or off",
+        value_type: ValueType::OneOf(&["on", "off"]),
+        applies_to: reads_or_writes,
+        read: |draft, node| {
+            let words = [("on", true), ("off", false), ("true", true), ("false", false)];
+            let is_on = node.choice("setting", &words)?;
+            draft.write_cache = Some(is_on);
+            Ok(NormalValue::text(if is_on { "on" } else { "off" }))
+        },
+    },
+    Key {
+        name: "meter",
+        about: "The name of a power meter in the agent's agent.toml",
+        value_type: ValueType::Text,
+        applies_to: |kind| reads_or_writes(kind) || kind == Kind::Idle,
+        read: |draft, node| {
+            let name = values::program_name(node)?;
+            draft.meter = Some(name.clone());
+            Ok(NormalValue::Text(name))
+        },
+    },
+    Key {
+        name: "hook",
+        about: "The name of a hook in the agent's agent.toml",
+        value_type: ValueType::Text,
+        applies_to: |kind| kind == Kind::Hook,
+        read: |draft, node| {
+            let name = values::program_name(node)?;
+            draft.hook = Some(name.clone());
+            Ok(NormalValue::Text(name))
+        },
+    },
+    Key {
+        name: "method",
+        about: "Which erase command a purge uses",
+        value_type: ValueType::OneOf(&["format", "sanitize", "secure-erase"]),
+        applies_to: |kind| kind == Kind::Purge,
+        read: |draft, node| {
+            let method = node.choice("method", &EraseMethod::NAMES)?;
+            draft.method = Some(method);
+            Ok(NormalValue::text(method.name()))
+        },
+    },
+    Key {
+        name: "timeout",
+        about: "How long an erase may take",
+        value_type: ValueType::Text,
+        applies_to: |kind| kind == Kind::Purge,
+        read: |draft, node| {
+            let timeout = units::parse_duration(node.text()?)?;
+            if timeout.is_zero() {
+                return Err(Complaint::new("`timeout` is zero")
+                    .help("leave it out to go by the drive's own estimate"));
+            }
+            draft.timeout = Some(timeout);
+            Ok(NormalValue::text(units::duration(timeout)))
+        },
+    },
+    Key {
+        name: "rounds",
+        about: "The maximum number of rounds",
+        value_type: ValueType::Integer,
+        applies_to: |kind| kind == Kind::Rounds,
+        read: |draft, node| {
+            let rounds = node.integer(1..=MAX_ROUNDS)?;
+            draft.rounds = Some(rounds);
+            Ok(NormalValue::Number(rounds))
+        },
+    },
+    Key {
+        name: "trace",
+        about: "A built-in trace, or a path from the plan's folder",
+        value_type: ValueType::Text,
+        applies_to: |kind| kind == Kind::Replay,
+        read: read_trace,
+    },
+    Key {
+        name: "timing",
+        about: "When a trace's requests are sent",
+        value_type: ValueType::OneOf(&["recorded", "no-idle"]),
+        applies_to: |kind| kind == Kind::Replay,
+        read: |draft, node| {
+            let words = [("recorded", Timing::Recorded), ("no-idle", Timing::NoIdle)];
+            draft.timing = node.choice("timing", &words)?;
+            Ok(NormalValue::text(node.text()?.to_lowercase()))
+        },
+    },
+    Key {
+        name: "fit",
+        about: "What to do with a trace's addresses that lie beyond the span",
+        value_type: ValueType::OneOf(&["wrap", "scale", "error"]),
+        applies_to: |kind| kind == Kind::Replay,
+        read: |draft, node| {
+            let words = [("wrap", Fit::Wrap), ("scale", Fit::Scale), ("error", Fit::Error)];
+            draft.fit = node.choice("fit", &words)?;
+            Ok(NormalValue::text(node.text()?.to_lowercase()))
+        },
+    },
+    Key {
+        name: "fallback",
+        about: "Weaker purges to allow if the drive cannot be erased: \"discard\" and \"overwrite\"",
+        value_type: ValueType::Any,
+        applies_to: |kind| kind == Kind::Purge,
+        read: read_fallback,
+    },
+    Key {
+        name: "if_unsupported",
+        about: "What to do if the drive lacks TRIM or the cache setting",
+        value_type: ValueType::OneOf(&["skip", "refuse"]),
+        applies_to: has_addresses,
+        read: |draft, node| {
+            draft.optional = node.choice("choice", &[("skip", true), ("refuse", false)])?;
+            Ok(NormalValue::text(node.text()?.to_lowercase()))
+        },
+    },
+];
+
+impl Key {
+    /// Finds the step key of this name. If there is none, the complaint suggests a step key or one
+    /// of the `other_keys` that the same table may have.
+    pub(crate) fn find(
+        name: &str,
+        other_keys: &[&'static str],
+    ) -> Result<&'static Self, Complaint> {
+        if let Some(key) = STEP_KEYS.iter().find(|key| key.name == name) {
+            return Ok(key);
+        }
+        let known = STEP_KEYS.iter().map(|key| key.name).chain(other_keys.iter().copied());
+        let unknown = Complaint::unknown("key", name, known);
+        if let Some(ours) = translate_fio_word(name) {
+            return Err(unknown.help(format!("did you mean `{ours}`?")));
+        }
+        if name == BAYS_KEY {
+            return Err(unknown.help("write matrix = { bays = [...] }"));
+        }
+        Err(unknown)
+    }
+
+    /// Finds a key that a matrix may sweep, which is any step key or `bays`.
+    pub(crate) fn find_in_matrix(
+        name: &str,
+        other_keys: &[&'static str],
+    ) -> Result<&'static Self, Complaint> {
+        if name == BAYS_KEY { Ok(&BAYS) } else { Self::find(name, other_keys) }
+    }
+
+    /// Checks a value of this key, and returns its normal form.
+    pub(crate) fn normalize(&self, node: &Node) -> Result<NormalValue, Complaint> {
+        (self.read)(&mut Draft::default(), node)
+    }
+
+    /// Makes the complaint for giving this key to a step of a `kind` that does not take it.
+    pub(crate) fn does_not_apply(&self, kind: Kind) -> Complaint {
+        let mut taken = Vec::new();
+        for key in STEP_KEYS {
+            if key.name != "do" && (key.applies_to)(kind) {
+                taken.push(key.name);
+            }
+        }
+        let taken = if taken.is_empty() { "no keys".to_owned() } else { taken.join(", ") };
+        Complaint::new(format!("`{}` means nothing to a `{}` step", self.name, kind.name()))
+            .help(format!("remove it: `{}` takes {taken}", kind.name()))
+    }
+}
+
+/// Says whether the unknown key `name` was probably meant to be one of the two that end a step.
+pub(crate) fn is_misspelt_limit(name: &str) -> bool {
+    let known: Vec<_> = STEP_KEYS.iter().map(|key| key.name).collect();
+    let intended = translate_fio_word(name).or_else(|| nearest(name, &known));
+    matches!(intended, Some("duration" | "bytes"))
+}
+
+fn translate_fio_word(word: &str) -> Option<&'static str> {
+    FIO_WORDS.iter().find(|(fio_word, _)| *fio_word == word).map(|(_, key)| *key)
+}
+
+fn reads_or_writes(kind: Kind) -> bool {
+    kind.access().is_some()
+}
+
+/// A replay reads and writes too, but takes its I/Os from a trace.
+fn generates_ios(kind: Kind) -> bool {
+    reads_or_writes(kind) && kind != Kind::Replay
+}
+
+fn has_addresses(kind: Kind) -> bool {
+    reads_or_writes(kind) || kind == Kind::Trim
+}
+
+fn writes(kind: Kind) -> bool {
+    reads_or_writes(kind) && kind.reads() != Some(Share::ALL)
+}
+
+fn is_random(kind: Kind) -> bool {
+    kind.access() == Some(Access::Random)
+}
+
+fn read_block_size(draft: &mut Draft, node: &Node) -> Result<NormalValue, Complaint> {
+    let Value::Table(table) = &node.value else {
+        let bytes = values::sector_multiple(node.text()?, "a block size")?;
+        draft.block_bytes = Some(bytes);
+        return Ok(NormalValue::Bytes(bytes));
+    };
+    let mix = values::block_size_mix(table)?;
+    let mut terms = Vec::new();
+    for (bytes, weight) in &mix {
+        terms.push(format!("{}:{weight}", units::size((*bytes).into())));
+    }
+    // The step's buffers must hold the largest size, which is the last.
+    draft.block_bytes = mix.last().map(|(bytes, _)| *bytes);
+    if mix.len() > 1 {
+        draft.options.mix = mix;
+    }
+    Ok(NormalValue::Text(terms.join("+")))
+}
+
+fn read_trace(draft: &mut Draft, node: &Node) -> Result<NormalValue, Complaint> {
+    let given = node.text()?;
+    let built_in = SYNTHETIC_TRACES.into_iter().find(|name| name.eq_ignore_ascii_case(given));
+    let name = built_in.unwrap_or(given);
+    draft.trace = Some(Trace { name: name.to_owned(), hash: None });
+    Ok(NormalValue::text(name))
+}
+
+fn read_fallback(draft: &mut Draft, node: &Node) -> Result<NormalValue, Complaint> {
+    let words = [("discard", Fallback::Discard), ("overwrite", Fallback::Overwrite)];
+    let mut names = Vec::new();
+    for item in node.items() {
+        let fallback = item.choice("fallback", &words)?;
+        draft.fallback.push(fallback);
+        names.push(name_of(&words, fallback));
+    }
+    Ok(NormalValue::Text(format!("[{}]", names.join(", "))))
+}

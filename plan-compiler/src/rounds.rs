@@ -1,0 +1,77 @@
+//! Reads the `track` key of a `rounds` step, which lists the figures that must become steady before
+//! the rounds stop.
+
+use std::collections::HashSet;
+
+use ssdrig_model::plan::{Coordinate, Metric, Step};
+use ssdrig_model::steady::WINDOW;
+use ssdrig_model::text::Complaint;
+
+use crate::document::Node;
+use crate::matrix;
+use crate::problem::Problems;
+
+const MAX_TRACKED_FIGURES: usize = 16;
+const EXAMPLE: &str =
+    "track = [{ step = \"NAME\", metric = \"iops\", at = { block_size = \"4KiB\" } }]";
+
+/// Returns each tracked figure as the index of its step in `one_round`, with its metric.
+/// `overridden_keys` are the keys that a `--set` has changed.
+pub(crate) fn read_track(
+    track: &Node,
+    max_rounds: u32,
+    one_round: &[Step],
+    overridden_keys: &HashSet<String>,
+    problems: &mut Problems,
+) -> Vec<(u32, Metric)> {
+    let items = track.items();
+    if max_rounds < WINDOW as u32 || items.is_empty() || items.len() > MAX_TRACKED_FIGURES {
+        let complaint = Complaint::new(format!(
+            "tracking takes 1 to {MAX_TRACKED_FIGURES} figures, and at least {WINDOW} rounds"
+        ))
+        .help("for a fixed number of rounds, leave `track` out");
+        problems.add(track.origin, complaint);
+    }
+    let items = items.iter().take(MAX_TRACKED_FIGURES);
+    items.filter_map(|item| read_figure(item, one_round, overridden_keys, problems)).collect()
+}
+
+fn read_figure(
+    node: &Node,
+    one_round: &[Step],
+    overridden_keys: &HashSet<String>,
+    problems: &mut Problems,
+) -> Option<(u32, Metric)> {
+    let mut table = node.clone().into_table(EXAMPLE, problems);
+    let name = table.read("step", problems, Node::line);
+    let metric = table.read("metric", problems, |node| node.choice("metric", &Metric::NAMES));
+    let at = matrix::take_at(&mut table, problems);
+    table.reject_remaining_keys(&["step", "metric", "at"], problems);
+    let at = at?;
+
+    let mut matches = Vec::new();
+    for (index, step) in (0..).zip(one_round) {
+        let step_name = step.place.stream.as_ref().unwrap_or(&step.name);
+        let has_the_name = name.as_ref().is_none_or(|name| step_name.eq_ignore_ascii_case(name));
+        let is_at_the_point = at.iter().all(|wanted| is_at(step, wanted, overridden_keys));
+        if has_the_name && is_at_the_point && step.kind.access().is_some() {
+            matches.push(index);
+        }
+    }
+    if matches.len() != 1 {
+        let complaint = Complaint::new(format!(
+            "this names {} of the round's measurements, and must name one",
+            matches.len()
+        ))
+        .help(format!("write {EXAMPLE}"));
+        problems.add(node.origin, complaint);
+    }
+    Some((*matches.first()?, metric.unwrap_or(Metric::Iops)))
+}
+
+fn is_at(step: &Step, wanted: &Coordinate, overridden_keys: &HashSet<String>) -> bool {
+    // A `--set` that ends a sweep leaves one value for its key. The plan should still track that
+    // step, though its `at` names a value of the sweep.
+    let sweep_was_ended = !step.point.has(&wanted.key) && overridden_keys.contains(&wanted.key);
+    step.point.0.contains(wanted) || sweep_was_ended
+}

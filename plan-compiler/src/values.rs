@@ -1,0 +1,136 @@
+//! Readers for the values of step keys that take more than a line or two to check.
+
+use ssdrig_model::plan::{Data, Spread, Zone};
+use ssdrig_model::text::{Complaint, check_name};
+use ssdrig_model::units::{self, MIB, Share};
+
+use crate::document::{Node, Table, Value};
+
+const MAX_BLOCK_BYTES: u64 = 64 * MIB;
+const MAX_SIZES_IN_MIX: usize = 64;
+const MAX_WEIGHT: u32 = 1_000_000;
+const MAX_ZONES: usize = 64;
+const ZONES_HELP: &str = "write it like [{ ios = \"80%\", span = \"20%\" }]";
+
+/// Data cannot compress further than this. Every 512-byte sector keeps 16 bytes that set it apart
+/// from all others, and those are over 3% of it.
+const MIN_COMPRESSED_SHARE: Share = Share::percent(4);
+
+/// A value in its normal form, which is the same however the plan spelt it. Matrix points are
+/// compared, shown and stored in this form.
+pub(crate) enum NormalValue {
+    Text(String),
+    Number(u32),
+    Bytes(u32),
+}
+
+impl NormalValue {
+    pub fn text(value: impl ToString) -> Self {
+        Self::Text(value.to_string())
+    }
+}
+
+/// Reads a size that is a whole number of sectors. `what` names the size in the message.
+pub(crate) fn sector_multiple(text: &str, what: &str) -> Result<u32, Complaint> {
+    match units::parse_block_size(text)? {
+        bytes @ 512..=MAX_BLOCK_BYTES if bytes.is_multiple_of(512) => Ok(bytes as u32),
+        _ => Err(Complaint::new(format!("`{text}` cannot be {what}"))
+            .help("use a multiple of 512 bytes, up to 64MiB, such as \"4KiB\"")),
+    }
+}
+
+/// Reads a table of block sizes and their weights, like fio's `bssplit`. Returns each size in bytes
+/// with its weight, smallest size first.
+pub(crate) fn block_size_mix(table: &Table) -> Result<Vec<(u32, u32)>, Complaint> {
+    let mut mix = Vec::new();
+    for field in &table.fields {
+        let bytes = sector_multiple(&field.key, "a block size")?;
+        let weight = field.node.integer(1..=MAX_WEIGHT)?;
+        mix.push((bytes, weight));
+    }
+    mix.sort_unstable();
+    let has_a_size_twice = mix.array_windows().any(|[(a, _), (b, _)]| a == b);
+    if mix.is_empty() || mix.len() > MAX_SIZES_IN_MIX || has_a_size_twice {
+        return Err(Complaint::new(format!("a mix has 1 to {MAX_SIZES_IN_MIX} sizes, each once"))
+            .help("write it like { 4KiB = 70, 64KiB = 30 }"));
+    }
+    Ok(mix)
+}
+
+/// Reads the name of a hook or a meter.
+pub(crate) fn program_name(node: &Node) -> Result<String, Complaint> {
+    let name = node.text()?.to_lowercase();
+    check_name(&name)?;
+    Ok(name)
+}
+
+/// Reads what written blocks hold: a word, or the share that is left after compression.
+pub(crate) fn data(node: &Node) -> Result<Data, Complaint> {
+    if node.text()?.ends_with('%') {
+        let share = Share::parse(node.text()?)?;
+        if share < MIN_COMPRESSED_SHARE {
+            return Err(Complaint::new(format!("distinct blocks cannot compress to {share}"))
+                .help(format!("use {MIN_COMPRESSED_SHARE} or more, or \"zeros\"")));
+        }
+        return Ok(Data::Distinct(share));
+    }
+    let words = [
+        ("incompressible", Data::INCOMPRESSIBLE),
+        ("compressible", Data::COMPRESSIBLE),
+        ("zeros", Data::Zeros),
+    ];
+    node.choice("data", &words)
+}
+
+/// Reads an amount of writing, as a multiple of the drive's capacity.
+pub(crate) fn drive_writes(node: &Node) -> Result<f64, Complaint> {
+    let text = node.text()?;
+    match text.parse::<f64>() {
+        Ok(count) if count.is_finite() && count >= 0.0 => Ok(count),
+        _ => Err(Complaint::new(format!("`{text}` is not a number of drive writes"))
+            .help("write it like 1 or 0.5")),
+    }
+}
+
+/// Reads a list of hot zones, like fio's `random_distribution=zoned`.
+pub(crate) fn hot_zones(node: &Node) -> Result<Spread, Complaint> {
+    let mistake = |cause: String| Err(Complaint::new(cause).help(ZONES_HELP));
+    let zones = node.items().iter().map(zone).collect::<Result<Vec<_>, _>>()?;
+    if zones.is_empty() || zones.len() > MAX_ZONES {
+        return mistake(format!("a step has 1 to {MAX_ZONES} zones"));
+    }
+    if zones.iter().any(|zone| zone.span == Share::NONE) {
+        return mistake("a zone's span is zero".to_owned());
+    }
+
+    let mut total_ios = Share::NONE;
+    let mut total_span = Share::NONE;
+    for zone in &zones {
+        let (Some(ios), Some(span)) = (total_ios.plus(zone.ios), total_span.plus(zone.span)) else {
+            return mistake("the zones add up to over 100%".to_owned());
+        };
+        total_ios = ios;
+        total_span = span;
+    }
+    // The I/Os that no zone takes go to the rest of the span, so there must be a rest for them.
+    if total_span == Share::ALL && total_ios != Share::ALL {
+        return mistake(format!(
+            "the zones take all of the span, but only {total_ios} of the I/Os"
+        ));
+    }
+    Ok(Spread::Zones(zones))
+}
+
+fn zone(node: &Node) -> Result<Zone, Complaint> {
+    if let Value::Table(table) = &node.value
+        && table.fields.len() == 2
+        && let Some(ios) = table.get("ios")
+        && let Some(span) = table.get("span")
+    {
+        return Ok(Zone {
+            ios: Share::parse(ios.node.text()?)?,
+            span: Share::parse(span.node.text()?)?,
+        });
+    }
+    Err(Complaint::new("a zone has just the keys `ios` and `span`").help(ZONES_HELP))
+}
