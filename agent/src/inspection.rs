@@ -1,4 +1,5 @@
-//! Looking for damage in the files of a home that are not the store's: its spools and its enrolments.
+//! Looks for damage in a home's spools and enrolments, for `ssdrig store check` and `ssdrig store
+//! repair`. The coordinator checks the store itself.
 
 use std::fs;
 use std::io;
@@ -12,62 +13,87 @@ use crate::local::spool_folder;
 use crate::spool::Reader;
 use crate::{files, spool};
 
-/// With a folder to keep damaged spools in, it also repairs them. An enrolment is only ever made by a person.
-pub fn inspect_home(home: &Path, keep_in: Option<&Path>) -> io::Result<Vec<Damage>> {
-    let mut found = inspect_spools(&spool_folder(home), keep_in)?;
-    for agent in agents_folders(home)? {
-        // An agent that is running sees to its own.
-        let lock = files::try_lock(&agent.join(LOCK_FILE))?;
-        if keep_in.is_some() && lock.is_some() {
-            for path in spool::list(&agent.join(SPOOL_FOLDER))? {
-                // One that cannot be recovered is set aside below.
+/// Returns the damage in the spools and enrolments of `home`.
+///
+/// With a `repair_folder`, it also recovers the spools that it can, and moves damaged files into
+/// that folder. It never repairs an enrolment, because only a person may enroll a drive.
+pub fn inspect_home(home: &Path, repair_folder: Option<&Path>) -> io::Result<Vec<Damage>> {
+    let mut found = inspect_spools(&spool_folder(home), repair_folder)?;
+
+    for agent_folder in agent_folders(home)? {
+        let spools = agent_folder.join(SPOOL_FOLDER);
+        // An agent that is running has this lock, and recovers its own spools.
+        let lock = files::try_lock(&agent_folder.join(LOCK_FILE))?;
+        if repair_folder.is_some() && lock.is_some() {
+            for path in spool::list(&spools)? {
+                // `inspect_spools` reports and sets aside a spool that cannot be recovered.
                 let _ = recover_spool(&path);
             }
         }
-        found.extend(inspect_spools(&agent.join(SPOOL_FOLDER), keep_in)?);
+        found.extend(inspect_spools(&spools, repair_folder)?);
     }
-    let problems = Enrolments::in_home(home).list().into_iter().filter_map(Result::err);
-    found.extend(problems.map(|problem| Damage::new(None, problem.reason)));
+
+    for enrolment in Enrolments::in_home(home).list() {
+        if let Err(problem) = enrolment {
+            found.push(Damage::new(None, problem.reason));
+        }
+    }
     Ok(found)
 }
 
-fn agents_folders(home: &Path) -> io::Result<Vec<PathBuf>> {
-    match fs::read_dir(home.join("agents")) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
-    }
+/// Returns the folder of each agent that has run in `home`.
+fn agent_folders(home: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(home.join("agents")) {
+        Ok(entries) => entries,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        Err(error) => return Err(error),
+    };
+    entries.map(|entry| Ok(entry?.path())).collect()
 }
 
-fn inspect_spools(folder: &Path, keep_in: Option<&Path>) -> io::Result<Vec<Damage>> {
+/// Returns the damage in one folder of spools, which includes spools that have gone missing.
+fn inspect_spools(folder: &Path, repair_folder: Option<&Path>) -> io::Result<Vec<Damage>> {
     let mut found = spool::missing(folder)?;
-    for path in spool::list(folder)?.into_iter().chain(files::list(folder, spool::DAMAGED)?) {
-        let (run, has_header, is_sound) = match Reader::open(&path) {
-            Ok((mut reader, header)) => (Some(header.id), true, reader.is_sound()),
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                (spool::run_of(&path), false, false)
-            }
-            // It has just been handed over.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            // It may be a newer release's, so not even a repair touches it.
-            Err(error) => {
-                found.push(Damage::new(
-                    None,
-                    format!("the spool {} cannot be read: {error}", path.display()),
-                ));
-                continue;
-            }
-        };
-        let was_salvaged = path.extension().is_some_and(|it| it == spool::DAMAGED);
-        if is_sound && !was_salvaged {
-            continue;
-        }
-        found.push(Damage::new(run, format!("the spool {} is damaged", path.display())));
-        if let Some(keep_in) = keep_in.filter(|_| was_salvaged || !has_header) {
-            spool::set_aside(&path, keep_in)?;
+
+    let mut paths = spool::list(folder)?;
+    paths.extend(files::list(folder, spool::DAMAGED)?);
+    for path in paths {
+        if let Some(damage) = inspect_spool(&path, repair_folder)? {
+            found.push(damage);
         }
     }
-    if keep_in.is_some() {
+
+    if repair_folder.is_some() {
         spool::forget_missing(folder)?;
     }
     Ok(found)
+}
+
+/// Returns the damage in the spool at `path`, or `None` if the spool is intact.
+fn inspect_spool(path: &Path, repair_folder: Option<&Path>) -> io::Result<Option<Damage>> {
+    // Recovering a damaged spool leaves a copy of the damaged file under this extension.
+    let is_damaged_copy = path.extension().is_some_and(|extension| extension == spool::DAMAGED);
+
+    let (run, is_beyond_recovery) = match Reader::open(path) {
+        Ok((mut reader, header)) => {
+            if reader.is_sound() && !is_damaged_copy {
+                return Ok(None);
+            }
+            (Some(header.id), is_damaged_copy)
+        }
+        // The spool's header is damaged.
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => (spool::run_of(path), true),
+        // The spool has been delivered and deleted since the folder was listed.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        // The spool may be from a newer release, so not even a repair touches it.
+        Err(error) => {
+            let problem = format!("the spool {} cannot be read: {error}", path.display());
+            return Ok(Some(Damage::new(None, problem)));
+        }
+    };
+
+    if is_beyond_recovery && let Some(repair_folder) = repair_folder {
+        spool::set_aside(path, repair_folder)?;
+    }
+    Ok(Some(Damage::new(run, format!("the spool {} is damaged", path.display()))))
 }

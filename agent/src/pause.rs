@@ -1,68 +1,81 @@
-//! Noticing that the host did not run ssdrig: Ctrl-Z, a frozen container, a suspended machine.
+//! Detects the times when the host did not run ssdrig at all: Ctrl-Z, a frozen container or a
+//! suspended machine. Every timeout that would blame a drive must leave such time out.
 //!
-//! Every deadline that ends in blaming a drive must leave such time out. A thread looks at the clock
-//! ten times a second, and a long gap between two looks is a pause. That tells a pause from a worker
-//! that is merely blocked on its drive.
+//! A background thread reads the clock ten times a second, and a long gap between two readings is a
+//! pause. That thread does no I/O, so a worker that is blocked on its drive never looks like a
+//! pause.
 
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
-const HEARTBEAT: Duration = Duration::from_millis(100);
+/// How often the background thread reads the clock.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A busy machine delays a sleeping thread by much less than this.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+/// A gap between two readings counts as a pause if it is at least this long. A busy machine delays
+/// a sleeping thread by much less.
+const MIN_PAUSE: Duration = Duration::from_millis(500);
 
+/// One reading of the clock, with the sum of the pauses that were detected up to then.
 #[derive(Clone, Copy)]
-struct Reading {
+struct ClockReading {
     since_boot: Duration,
-    paused: Duration,
+    total_paused: Duration,
 }
 
-static LAST: LazyLock<Mutex<Reading>> = LazyLock::new(|| {
+/// The latest reading by any thread. Its first use starts the background thread.
+static LATEST_READING: LazyLock<Mutex<ClockReading>> = LazyLock::new(|| {
     std::thread::spawn(|| {
         loop {
-            std::thread::sleep(HEARTBEAT);
+            std::thread::sleep(HEARTBEAT_INTERVAL);
             read_clock();
         }
     });
-    Mutex::new(Reading { since_boot: since_boot(), paused: Duration::ZERO })
+    Mutex::new(ClockReading { since_boot: time_since_boot(), total_paused: Duration::ZERO })
 });
 
-/// Unlike `Instant`, this clock goes on while the machine is suspended.
-fn since_boot() -> Duration {
+/// Reads `CLOCK_BOOTTIME`, which unlike `Instant` keeps running while the machine is suspended.
+fn time_since_boot() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().expect("the time since boot is not negative")
 }
 
-/// Any thread may be the first to run after a pause, so each one that asks also looks for a gap.
-fn read_clock() -> Reading {
-    let mut last = LAST.lock().expect("nothing panics while it reads the clock");
-    let now = since_boot();
-    let gap = now - last.since_boot;
-    if gap >= SHORTEST_PAUSE {
-        last.paused += gap;
+/// Reads the clock, and counts a long gap since the previous reading as a pause. Every caller looks
+/// for the gap, because after a pause any thread may run before the background thread does.
+fn read_clock() -> ClockReading {
+    let mut latest = LATEST_READING.lock().expect("nothing panics while it reads the clock");
+    let now = time_since_boot();
+    let gap = now - latest.since_boot;
+    if gap >= MIN_PAUSE {
+        latest.total_paused += gap;
     }
-    last.since_boot = now;
-    *last
+    latest.since_boot = now;
+    *latest
 }
 
-/// The sum of all the pauses so far. Only the difference between two calls means anything.
+/// Returns a time that advances only while the host is running ssdrig.
+fn unpaused_time() -> Duration {
+    let reading = read_clock();
+    reading.since_boot - reading.total_paused
+}
+
+/// Returns the sum of all the pauses so far. Only the difference between two calls is meaningful.
 pub(crate) fn total() -> Duration {
-    read_clock().paused
+    read_clock().total_paused
 }
 
-/// Measures time, and stands still while the host is paused.
+/// Measures elapsed time, less any time for which the host was paused.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Stopwatch(Duration);
+pub(crate) struct Stopwatch {
+    started: Duration,
+}
 
 impl Stopwatch {
     pub fn start() -> Self {
-        let Reading { since_boot, paused } = read_clock();
-        Self(since_boot - paused)
+        Self { started: unpaused_time() }
     }
 
     pub fn elapsed(self) -> Duration {
-        Self::start().0 - self.0
+        unpaused_time() - self.started
     }
 }

@@ -1,4 +1,8 @@
-//! Running another program: with no shell, and within a time limit.
+//! Runs an external program, such as a hook, a meter or smartctl, without a shell and within a time
+//! limit.
+//!
+//! Each error here is a phrase such as "was stopped", which the caller puts after its own name for
+//! the program.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -10,55 +14,77 @@ use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_
 use ssdrig_model::text::printable;
 use ssdrig_model::units;
 
-/// How much is kept of the end of its output, and of the last line of its errors.
+/// Only this much of the end of a program's stdout is kept, and as much of its stderr.
 const MAX_OUTPUT_BYTES: u64 = 4 << 20;
-const MAX_ERROR_CHARS: usize = 200;
 
-const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+/// The last line of a program's output is cut to this many characters.
+const MAX_LINE_CHARS: usize = 200;
 
+/// The wait between two checks on a running program starts at this, and doubles each time.
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+/// The wait between two checks on a running program never exceeds this.
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// The exit status and the output of a program that has ended.
 #[derive(Debug)]
+// RENAME: ProgramOutput
 pub(crate) struct Output {
     pub status: ExitStatus,
     pub stdout: String,
     stderr: String,
 }
 
-/// Runs `command` to its end. It is killed, with all that it started, at `limit`, or once `goes_on`
-/// says no. An error is a clause about it.
-pub(crate) fn run(
-    mut command: Command,
-    limit: Duration,
-    mut goes_on: impl FnMut() -> bool,
-) -> Result<Output, String> {
-    let name = printable(&command.get_program().to_string_lossy()).into_owned();
-    let cannot = |error: io::Error| format!("cannot be run as {name}: {error}");
-    let (mut child, stdout, stderr) = spawn(&mut command).map_err(cannot)?;
-    let (began, mut pause) = (Instant::now(), Duration::from_millis(1));
-    let why = loop {
-        if let Some(status) = child.try_wait().map_err(cannot)? {
-            return Ok(Output {
-                status,
-                stdout: tail(stdout).map_err(cannot)?,
-                stderr: tail(stderr).map_err(cannot)?,
-            });
-        }
-        if began.elapsed() >= limit {
-            break format!("was stopped at its time limit of {}", units::duration(limit));
-        }
-        if !goes_on() {
-            break "was stopped".to_owned();
-        }
-        std::thread::sleep(pause);
-        pause = LONGEST_PAUSE.min(2 * pause);
-    };
-    let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-    // One that is waiting for a hung drive does not die until the drive answers.
-    std::thread::spawn(move || child.wait());
-    Err(why)
+/// A program that has been started, and the temporary files that receive its output.
+struct RunningProgram {
+    child: Child,
+    stdout: File,
+    stderr: File,
 }
 
-/// Has the program killed if this thread dies. That takes a true fork, whose page faults would show
-/// in the latencies of any step that is under way.
+/// Runs `command` until it exits, with whatever status. If `time_limit` passes first, or
+/// `should_continue` returns false, the program's whole process group is killed.
+pub(crate) fn run(
+    mut command: Command,
+    time_limit: Duration,
+    mut should_continue: impl FnMut() -> bool,
+) -> Result<Output, String> {
+    let name = printable(&command.get_program().to_string_lossy()).into_owned();
+    let cannot_run = |error: io::Error| format!("cannot be run as {name}: {error}");
+    let RunningProgram { mut child, stdout, stderr } = spawn(&mut command).map_err(cannot_run)?;
+
+    let started = Instant::now();
+    let mut poll_interval = MIN_POLL_INTERVAL;
+    let why_stopped = loop {
+        if let Some(status) = child.try_wait().map_err(cannot_run)? {
+            return Ok(Output {
+                status,
+                stdout: read_tail(stdout).map_err(cannot_run)?,
+                stderr: read_tail(stderr).map_err(cannot_run)?,
+            });
+        }
+        if started.elapsed() >= time_limit {
+            break format!("was stopped at its time limit of {}", units::duration(time_limit));
+        }
+        if !should_continue() {
+            break "was stopped".to_owned();
+        }
+        std::thread::sleep(poll_interval);
+        poll_interval = MAX_POLL_INTERVAL.min(2 * poll_interval);
+    };
+
+    let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+    // A program that is waiting for a hung drive does not die until the drive answers, so another
+    // thread reaps it.
+    std::thread::spawn(move || child.wait());
+    Err(why_stopped)
+}
+
+/// Makes the kernel kill the program if the thread that starts it dies.
+///
+/// Such a program must be started with a real `fork`. The page faults that follow a fork would show
+/// in the latencies of any step that is under way, so this is not done for every program.
+// RENAME: kill_when_this_thread_dies
 pub(crate) fn tie_to_this_thread(command: &mut Command) {
     #[allow(unsafe_code)]
     // SAFETY: between fork and exec, this makes one system call, and neither allocates nor locks.
@@ -67,46 +93,58 @@ pub(crate) fn tie_to_this_thread(command: &mut Command) {
     }
 }
 
-/// Its output goes to files, which it cannot fill and then wait on as it could a pipe.
-fn spawn(command: &mut Command) -> io::Result<(Child, File, File)> {
-    let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+/// Starts `command` in a process group of its own, so that its children can be killed with it.
+fn spawn(command: &mut Command) -> io::Result<RunningProgram> {
+    // The output goes to files, because a program blocks once it has filled a pipe.
+    let stdout = tempfile::tempfile()?;
+    let stderr = tempfile::tempfile()?;
     command
         .stdin(Stdio::null())
         .stdout(stdout.try_clone()?)
         .stderr(stderr.try_clone()?)
         .process_group(0);
-    Ok((command.spawn()?, stdout, stderr))
+    Ok(RunningProgram { child: command.spawn()?, stdout, stderr })
 }
 
-fn tail(mut file: File) -> io::Result<String> {
+/// Reads the last [`MAX_OUTPUT_BYTES`] of `file` as text.
+fn read_tail(mut file: File) -> io::Result<String> {
+    let start = file.metadata()?.len().saturating_sub(MAX_OUTPUT_BYTES);
+    file.seek(SeekFrom::Start(start))?;
     let mut bytes = Vec::new();
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_OUTPUT_BYTES)))?;
     file.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// Returns the last line of `text` that is not blank, shortened and made safe to print.
 fn last_line(text: &str) -> String {
     let line = text.trim_end().rsplit(['\n', '\r']).next().unwrap_or_default().trim();
-    printable(&line.chars().take(MAX_ERROR_CHARS).collect::<String>()).into_owned()
+    let shortened: String = line.chars().take(MAX_LINE_CHARS).collect();
+    printable(&shortened).into_owned()
 }
 
 impl Output {
+    /// Fails unless the program exited with status 0. The error quotes the last line of its stderr.
+    // RENAME: require_success
     pub fn succeeded(self) -> Result<Self, String> {
         if self.status.success() {
             return Ok(self);
         }
-        let said = Some(last_line(&self.stderr))
-            .filter(|it| !it.is_empty())
-            .map(|it| format!(", saying `{it}`"));
-        Err(format!("failed ({}){}", self.status, said.unwrap_or_default()))
+        let message = last_line(&self.stderr);
+        if message.is_empty() {
+            Err(format!("failed ({})", self.status))
+        } else {
+            Err(format!("failed ({}), saying `{message}`", self.status))
+        }
     }
 
-    /// The number that is the last line of its output, and that line.
+    /// Parses the last line of stdout as a finite number. Returns the number, and the line as the
+    /// program printed it.
+    // RENAME: last_line_as_number
     pub fn number(&self) -> Result<(f64, String), String> {
         let line = last_line(&self.stdout);
         match line.parse::<f64>() {
             Ok(number) if number.is_finite() => Ok((number, line)),
-            _ => Err(format!("printed `{line}` as its last line, which is not a number alone")),
+            _ => Err(format!("printed `{line}` as its last line, where only a number is expected")),
         }
     }
 }

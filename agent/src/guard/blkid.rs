@@ -1,4 +1,4 @@
-//! Asking libblkid what a drive holds. It is the library behind `blkid -p` and `wipefs`, so the guard
+//! A safe wrapper round libblkid, the library behind `blkid -p` and `wipefs`. Through it, the guard
 //! knows every signature that this machine's own tools know.
 
 #![allow(unsafe_code)]
@@ -11,14 +11,18 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
 
-/// These are from `blkid.h`.
-const SUBLKS_UUID: c_int = 1 << 3;
-const SUBLKS_TYPE: c_int = 1 << 5;
-const SUBLKS_MAGIC: c_int = 1 << 9;
-const PARTS_MAGIC: c_int = 1 << 3;
+// These flags from `blkid.h` choose the values that a probe reports.
+const BLKID_SUBLKS_UUID: c_int = 1 << 3;
+const BLKID_SUBLKS_TYPE: c_int = 1 << 5;
+const BLKID_SUBLKS_MAGIC: c_int = 1 << 9;
+const BLKID_PARTS_MAGIC: c_int = 1 << 3;
 
-/// ZFS has 512 copies of its signature, and a drive that cannot be read fails each of about 100 probes.
-const MOST_PROBES: usize = 2000;
+/// libblkid gives a partition's start and size in this unit, whatever the drive's sector size.
+const BLKID_SECTOR_BYTES: u64 = 512;
+
+/// A search gives up after this many probes. The limit leaves room for the 512 copies of ZFS's
+/// signature, and for an unreadable drive to fail each of libblkid's hundred or so probes.
+const MAX_PROBES: usize = 2000;
 
 // Every Linux system has the library under this name, so building needs no development package.
 #[link(name = "libblkid.so.1", modifiers = "+verbatim")]
@@ -47,75 +51,113 @@ unsafe extern "C" {
     fn blkid_partition_get_size(partition: *mut c_void) -> i64;
 }
 
-/// A file system, a volume or a partition table.
+/// A file system, volume or partition table that libblkid found.
 #[derive(Debug)]
-pub(super) struct Match {
-    /// As `blkid` prints it after `TYPE=` or `PTTYPE=`.
-    pub kind: String,
+pub(super) struct BlkidSignature {
+    /// The format's name, as `blkid` prints it after `TYPE=` or `PTTYPE=`.
+    pub type_name: String,
     pub uuid: Option<String>,
-    /// Where its magic number is, from the start of the drive.
-    pub offset: u64,
+    /// The byte offset of the magic number from the start of the drive.
+    pub magic_offset: u64,
 }
 
-/// Some formats keep spare copies of their signature, which show once the first is overwritten.
+/// Which copies of a signature to find. Some formats keep backup copies, which libblkid reports
+/// only once the first has been overwritten.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Copies {
     First,
     All,
 }
 
+/// What a [`Probe`] looks for. libblkid calls each of these a probing chain.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Chain {
+enum ProbeKind {
+    /// The probe looks for file systems, and for members of volumes and arrays.
     Superblocks,
     PartitionTables,
 }
 
-/// All that lies in `range` of `file`, which must not be open for direct I/O.
-pub(super) fn matches(file: &File, range: &Range<u64>, copies: Copies) -> io::Result<Vec<Match>> {
+/// The names under which libblkid reports the values of one result.
+struct ValueNames {
+    type_name: &'static CStr,
+    uuid: &'static CStr,
+    magic: &'static CStr,
+    magic_offset: &'static CStr,
+}
+
+impl ProbeKind {
+    fn value_names(self) -> ValueNames {
+        match self {
+            Self::Superblocks => ValueNames {
+                type_name: c"TYPE",
+                uuid: c"UUID",
+                magic: c"SBMAGIC",
+                magic_offset: c"SBMAGIC_OFFSET",
+            },
+            Self::PartitionTables => ValueNames {
+                type_name: c"PTTYPE",
+                uuid: c"PTUUID",
+                magic: c"PTMAGIC",
+                magic_offset: c"PTMAGIC_OFFSET",
+            },
+        }
+    }
+}
+
+/// Returns the signatures in a byte `range` of `file`, which must not be open for direct I/O.
+pub(super) fn find_signatures(
+    file: &File,
+    range: &Range<u64>,
+    copies: Copies,
+) -> io::Result<Vec<BlkidSignature>> {
     let mut found = Vec::new();
-    for chain in [Chain::Superblocks, Chain::PartitionTables] {
-        let [kind, uuid, magic, magic_offset] = match chain {
-            Chain::Superblocks => [c"TYPE", c"UUID", c"SBMAGIC", c"SBMAGIC_OFFSET"],
-            Chain::PartitionTables => [c"PTTYPE", c"PTUUID", c"PTMAGIC", c"PTMAGIC_OFFSET"],
-        };
-        let mut probe = Probe::new(file, range, chain)?;
-        for _ in 0..MOST_PROBES {
-            match probe.next() {
-                Step::Done => break,
-                // A bad sector hides only what lies in it, from `blkid` as from us.
-                Step::Unreadable => continue,
-                Step::Found => {}
+    for kind in [ProbeKind::Superblocks, ProbeKind::PartitionTables] {
+        let names = kind.value_names();
+        let mut probe = Probe::new(file, range, kind)?;
+        for _ in 0..MAX_PROBES {
+            match probe.advance() {
+                ProbeResult::Done => break,
+                // A bad sector hides only the signatures in it, so the search goes on.
+                ProbeResult::Unreadable => continue,
+                ProbeResult::Found => {}
             }
-            let offset = probe.text(magic_offset).and_then(|text| text.parse::<u64>().ok());
-            found.push(Match {
-                kind: probe.text(kind).unwrap_or_default(),
-                uuid: probe.text(uuid),
-                offset: range.start + offset.unwrap_or(0),
+
+            let offset_in_range: Option<u64> =
+                probe.text(names.magic_offset).and_then(|text| text.parse().ok());
+            found.push(BlkidSignature {
+                type_name: probe.text(names.type_name).unwrap_or_default(),
+                uuid: probe.text(names.uuid),
+                magic_offset: range.start + offset_in_range.unwrap_or(0),
             });
+
+            // Hiding this magic number makes libblkid report the format's next copy of it.
             if copies == Copies::All
-                && let Some((offset, magic)) = offset.zip(probe.value(magic))
+                && let Some(offset) = offset_in_range
+                && let Some(magic) = probe.value(names.magic)
             {
-                probe.try_again_without(offset, magic.len() as u64);
+                probe.hide_and_step_back(offset, magic.len() as u64);
             }
         }
     }
     Ok(found)
 }
 
-/// The addresses of the partitions in `range` of `file`, nested ones too. An image may be of a drive
-/// with either size of sector, whatever holds it now.
-pub(super) fn partitions(file: &File, range: &Range<u64>) -> io::Result<Vec<Range<u64>>> {
-    let mut partitions = partitions_in_sectors_of(512, file, range)?;
-    partitions.extend(partitions_in_sectors_of(4096, file, range)?);
+/// Returns the byte ranges of the partitions in `range` of `file`, nested ones included.
+pub(super) fn find_partitions(file: &File, range: &Range<u64>) -> io::Result<Vec<Range<u64>>> {
+    // The data may be an image of a drive with either sector size, whatever drive holds it now.
+    let mut partitions = find_partitions_with_sector_size(file, range, 512)?;
+    partitions.extend(find_partitions_with_sector_size(file, range, 4096)?);
     Ok(partitions)
 }
 
-fn partitions_in_sectors_of(
-    sector_bytes: u32,
+fn find_partitions_with_sector_size(
     file: &File,
     range: &Range<u64>,
+    sector_bytes: u32,
 ) -> io::Result<Vec<Range<u64>>> {
-    let probe = Probe::new(file, range, Chain::PartitionTables)?;
+    let probe = Probe::new(file, range, ProbeKind::PartitionTables)?;
+    let to_bytes = |sectors: i64| (sectors as u64).saturating_mul(BLKID_SECTOR_BYTES);
+
     let mut partitions = Vec::new();
     // SAFETY: the list and its partitions belong to the probe, which outlives this block, and each
     // index is below their number.
@@ -125,9 +167,9 @@ fn partitions_in_sectors_of(
         let count = if list.is_null() { 0 } else { blkid_partlist_numof_partitions(list) };
         for index in 0..count {
             let partition = blkid_partlist_get_partition(list, index);
-            let in_bytes = |sectors: i64| (sectors as u64).saturating_mul(512);
-            let start = in_bytes(blkid_partition_get_start(partition));
-            let end = start.saturating_add(in_bytes(blkid_partition_get_size(partition)));
+            let start = to_bytes(blkid_partition_get_start(partition));
+            let end = start.saturating_add(to_bytes(blkid_partition_get_size(partition)));
+            // A table can describe partitions that reach past the end of the drive.
             partitions.push(start..end.min(range.end));
         }
     }
@@ -135,61 +177,74 @@ fn partitions_in_sectors_of(
     Ok(partitions)
 }
 
-/// libblkid's state while it looks through one range of a file. It only ever reads.
+/// A `blkid_probe`: libblkid's state while it searches one range of a file. A probe never writes.
+///
+/// Call [`advance`](Self::advance) until it returns [`ProbeResult::Done`]. After each
+/// [`ProbeResult::Found`], [`value`](Self::value) and [`text`](Self::text) describe what was found.
 struct Probe<'a> {
     pointer: NonNull<c_void>,
+    /// libblkid keeps the raw descriptor, so the file must outlive the probe.
     file: PhantomData<&'a File>,
 }
 
-enum Step {
+/// The result of one call to `blkid_do_probe`.
+enum ProbeResult {
     Found,
     Unreadable,
     Done,
 }
 
 impl<'a> Probe<'a> {
-    fn new(file: &'a File, range: &Range<u64>, chain: Chain) -> io::Result<Self> {
-        // SAFETY: it takes no arguments.
+    fn new(file: &'a File, range: &Range<u64>, kind: ProbeKind) -> io::Result<Self> {
+        // SAFETY: the function takes no arguments.
         let pointer =
             NonNull::new(unsafe { blkid_new_probe() }).ok_or(io::ErrorKind::OutOfMemory)?;
+        // The probe is built at once, so that an early return frees the pointer.
         let probe = Self { pointer, file: PhantomData };
-        let (raw, size) = (pointer.as_ptr(), range.end - range.start);
+
+        let raw = pointer.as_ptr();
+        let offset = range.start as i64;
+        let size_bytes = (range.end - range.start) as i64;
+        let superblock_flags = BLKID_SUBLKS_TYPE | BLKID_SUBLKS_UUID | BLKID_SUBLKS_MAGIC;
         // SAFETY: the probe is live, and the descriptor stays open for as long as it does.
         unsafe {
-            if blkid_probe_set_device(raw, file.as_raw_fd(), range.start as i64, size as i64) != 0 {
+            if blkid_probe_set_device(raw, file.as_raw_fd(), offset, size_bytes) != 0 {
                 return Err(io::Error::last_os_error());
             }
-            blkid_probe_enable_superblocks(raw, (chain == Chain::Superblocks).into());
-            blkid_probe_set_superblocks_flags(raw, SUBLKS_TYPE | SUBLKS_UUID | SUBLKS_MAGIC);
-            blkid_probe_enable_partitions(raw, (chain == Chain::PartitionTables).into());
-            blkid_probe_set_partitions_flags(raw, PARTS_MAGIC);
+            blkid_probe_enable_superblocks(raw, (kind == ProbeKind::Superblocks).into());
+            blkid_probe_set_superblocks_flags(raw, superblock_flags);
+            blkid_probe_enable_partitions(raw, (kind == ProbeKind::PartitionTables).into());
+            blkid_probe_set_partitions_flags(raw, BLKID_PARTS_MAGIC);
         }
         Ok(probe)
     }
 
-    fn next(&mut self) -> Step {
+    /// Looks for the next signature.
+    fn advance(&mut self) -> ProbeResult {
         // SAFETY: the probe is live.
         match unsafe { blkid_do_probe(self.pointer.as_ptr()) } {
-            0 => Step::Found,
-            1 => Step::Done,
-            _ => Step::Unreadable,
+            0 => ProbeResult::Found,
+            1 => ProbeResult::Done,
+            _ => ProbeResult::Unreadable,
         }
     }
 
-    /// Has the next step look for the same kind again, as if these bytes were zero.
-    fn try_again_without(&mut self, offset: u64, bytes: u64) {
+    /// Makes the next `advance` look for the same format again, as if these bytes were zero.
+    fn hide_and_step_back(&mut self, offset: u64, length_bytes: u64) {
         // SAFETY: the probe is live. This changes only the library's copy of the data.
         unsafe {
-            if blkid_probe_hide_range(self.pointer.as_ptr(), offset, bytes) == 0 {
+            if blkid_probe_hide_range(self.pointer.as_ptr(), offset, length_bytes) == 0 {
                 blkid_probe_step_back(self.pointer.as_ptr());
             }
         }
     }
 
+    /// Returns the bytes of one value of the current result, if the result has that value.
     fn value(&self, name: &CStr) -> Option<Vec<u8>> {
-        let (mut data, mut length) = (ptr::null(), 0);
-        // SAFETY: on success the library points `data` at `length` bytes that live until the
-        // probe's next step, and they are copied before that.
+        let mut data = ptr::null();
+        let mut length = 0;
+        // SAFETY: on success the library points `data` at `length` bytes that live until the probe
+        // advances, and they are copied before that.
         unsafe {
             let status = blkid_probe_lookup_value(
                 self.pointer.as_ptr(),
@@ -204,6 +259,7 @@ impl<'a> Probe<'a> {
         }
     }
 
+    /// Returns one value of the current result as text, if the result has that value.
     fn text(&self, name: &CStr) -> Option<String> {
         let value = self.value(name)?;
         Some(CStr::from_bytes_until_nul(&value).ok()?.to_string_lossy().into_owned())

@@ -1,5 +1,23 @@
-//! A claim: an enrolled drive, proved and held for writing. It is the only source of a descriptor
-//! that the engine writes through.
+//! A [`Claim`] is an enrolled drive that has passed the guard's checks and is open for one run. It
+//! is the only source of a descriptor that the engine writes through.
+//!
+//! # Calling contract
+//!
+//! 1. The runner gets a claim from [`Enrolments::claim`](super::Enrolments::claim) before the first
+//!    step. The drive is then open exclusively, is not quarantined, has the enrolled identity and
+//!    size, and holds no signature that the user has not agreed to lose.
+//! 2. Before each step, the runner calls [`Claim::confirm_identity`]. If the step changes the
+//!    drive, it also calls [`Claim::confirm_writable`].
+//! 3. During a step, the engine gets the descriptor from [`Claim::watch`], and polls that watch for
+//!    the loss of the drive. The runner polls [`Claim::is_unenrolled`], and stops if that is true.
+//! 4. After a step that changed the drive without a fault, the runner calls
+//!    [`Claim::forget_lost_signatures`].
+//! 5. Around a hook that uses the drive or cycles its power, the runner calls
+//!    [`Claim::close_for_hook`], and then [`Claim::reopen_after_hook`] until that succeeds. After a
+//!    power cycle it also calls [`Claim::refuse_new_signatures`]. While the drive is closed, the
+//!    methods that need its descriptor or its path panic, so a drive that does not come back must
+//!    do no more steps.
+//! 6. Dropping the claim closes the drive, and then releases its lock for the next run.
 
 use std::fs::File;
 use std::ops::Range;
@@ -7,95 +25,118 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{SeekFrom, StatVfsMountFlags, fstatfs, seek, statvfs};
+use rustix::fs::{SeekFrom, seek};
 use rustix::process::{Resource, getrlimit};
 use ssdrig_model::event::Halt;
 
 use super::blkid::Copies;
-use super::enrolment::{self, EXTENSION};
-use super::identity::Identity;
-use super::records::{Quarantine, Records};
+use super::enrolment::ENROLMENT_EXTENSION;
+use super::exclusive::ExclusiveDrive;
+use super::identity::AttachedDevice;
+use super::records::{DriveRecords, Quarantine};
 use super::signatures::{self, Signature};
-use super::target::Target;
-use super::{Enrolment, refused, rig_failed, users};
+use super::watch::Watch;
+use super::{Enrolment, path_error, refused, rig_failed, users};
 use crate::errand;
 use crate::hardware::Controls;
 use crate::hardware::sysfs::Block;
 
-/// ZFS counts a file's blocks after compression, so there they can fall by our own writes.
-const ZFS_MAGIC: u64 = 0x2fc1_2fc1;
-
+/// [`Claim::holes`] lists at most this many holes of a sparse file.
 const MAX_HOLES: usize = 10_000;
 
-/// A file system with less than this left may cut a write short.
-const LEAST_FREE_BYTES: u64 = 1 << 20;
-
+/// An enrolled drive that one run holds exclusively. The [module](self) has the calling contract.
 #[derive(Debug)]
 pub(crate) struct Claim {
-    /// `None` while a hook has the drive.
-    target: Option<Box<Target>>,
-    /// With the facts as they are now.
+    /// The open drive. It is `None` while a hook has the drive, or if the drive did not come back.
+    drive: Option<Box<ExclusiveDrive>>,
+    /// The drive's enrolment, with the facts as they were when the claim was taken.
     enrolment: Box<Enrolment>,
-    pub records: Records,
-    /// While any clone of it lives, the drive has a holder.
+    /// The drive's quarantine and write-cache records.
+    pub records: DriveRecords,
+    /// The drive's lock file. No other run can claim the drive while any clone of this lives, so a
+    /// thread that may outlive the run, such as an erase's, keeps a clone.
     pub lock: Arc<File>,
 }
 
 impl Claim {
-    pub(super) fn take(mut enrolment: Enrolment, records: Records) -> Result<Self, Halt> {
-        let lock = records.hold().map_err(refused)?;
+    /// Makes every check that must come before the first write, and opens the drive.
+    pub(super) fn take(mut enrolment: Enrolment, records: DriveRecords) -> Result<Self, Halt> {
+        // The lock comes first. A run that holds it may yet quarantine the drive, and a run that is
+        // erasing has a temporary quarantine on record, so the record is final only under the lock.
+        let lock = records.lock().map_err(refused)?;
+
+        // A quarantined drive is not even opened: it may be hung, or still erasing.
         if let Some(Quarantine { reason, .. }) = records.quarantine() {
             let name = &enrolment.name;
             return Err(refused(format!(
-                "it is quarantined: {reason}. When it has been seen to, run `ssdrig release {name}` on its machine"
+                "it is quarantined: {reason}. When you have dealt with that, run \
+                 `ssdrig release {name}` on its machine"
             )));
         }
-        let target = open(&enrolment)?;
-        enrolment.facts = target.facts();
+
+        let drive = open_enrolled_drive(&enrolment)?;
+        enrolment.facts = drive.read_facts();
         let mut claim = Self {
-            target: Some(Box::new(target)),
+            drive: Some(Box::new(drive)),
             enrolment: Box::new(enrolment),
             records,
             lock: Arc::new(lock),
         };
+
+        // Signatures are read after the exclusive open, so that nothing can mount or format the
+        // drive between this check and the first write. The enrolment is updated only once the
+        // drive has passed.
         claim.refuse_new_signatures()?;
         claim.forget_lost_signatures();
         Ok(claim)
     }
 
-    /// Refuses the drive if it holds anything that its user has not given up.
+    /// Refuses the drive if it holds a signature that its user has not agreed to lose.
     pub fn refuse_new_signatures(&self) -> Result<(), Halt> {
-        let found = find_signatures(self.target(), Copies::First)?;
-        let Some(new) = found.iter().find(|it| !it.is_among(&self.enrolment.signatures)) else {
+        let found = find_signatures(self.open_drive(), Copies::First)?;
+        let enrolled = &self.enrolment.signatures;
+        let Some(new) = found.iter().find(|signature| !signature.is_among(enrolled)) else {
             return Ok(());
         };
-        let how =
-            format!("holds {}, made or used since it was enrolled, or not recorded then", new.name);
-        Err(changed(&self.enrolment, self.target(), &how))
+        let change = format!(
+            "holds {}, made or used since it was enrolled, or missing from its enrolment",
+            new.name
+        );
+        Err(refuse_changed_drive(&self.enrolment, self.open_drive(), &change))
     }
 
-    /// Takes out of the enrolment the signatures that are no longer on the drive. Otherwise a volume
-    /// that was restored from a backup would pass for the one that the user gave up.
+    /// Removes from the enrolment the signatures that are no longer on the drive. Otherwise a
+    /// volume that was restored from a backup would pass for the one that the user agreed to lose.
     pub fn forget_lost_signatures(&mut self) {
-        let Some(target) = &self.target else { return };
-        // A read could break into an erase that was left running.
-        if self.enrolment.signatures.is_empty() || self.records.has_unfinished_erase() {
+        let Some(drive) = &self.drive else { return };
+        if self.enrolment.signatures.is_empty() {
             return;
         }
-        let Ok(found) = find_signatures(target, Copies::All) else { return };
-        let remaining = signatures::remaining(&self.enrolment.signatures, found);
-        if let Err(why) = self.record_signatures(remaining) {
-            tracing::warn!(drive = self.enrolment.name, why, "its enrolment could not be updated");
+        // A read could interrupt an erase that was left running.
+        if self.records.has_unfinished_erase() {
+            return;
+        }
+
+        let Ok(found) = find_signatures(drive, Copies::All) else { return };
+        let remaining = signatures::still_enrolled(&self.enrolment.signatures, found);
+        if let Err(why) = self.save_signatures(remaining) {
+            tracing::warn!(
+                drive = self.enrolment.name,
+                why,
+                "the drive's enrolment could not be updated"
+            );
         }
     }
 
-    fn record_signatures(&mut self, signatures: Vec<Signature>) -> Result<(), String> {
+    /// Replaces the enrolment's signatures, in memory and in its file.
+    fn save_signatures(&mut self, signatures: Vec<Signature>) -> Result<(), String> {
         if signatures == self.enrolment.signatures {
             return Ok(());
         }
         self.enrolment.signatures = signatures.clone();
+
         // The file is read again, because it may have been edited or removed since the run began.
-        match enrolment::read(&self.records.path(EXTENSION)) {
+        match Enrolment::read(&self.records.path(ENROLMENT_EXTENSION)) {
             Ok(mut stored) if stored.identity == self.enrolment.identity => {
                 stored.signatures = signatures;
                 stored.save(&self.records)
@@ -104,206 +145,183 @@ impl Claim {
         }
     }
 
-    fn target(&self) -> &Target {
-        self.target.as_ref().expect("a drive that did not come back does no more steps")
+    /// Returns the open drive, and panics if it was closed for a hook and has not been reopened.
+    fn open_drive(&self) -> &ExclusiveDrive {
+        self.drive.as_ref().expect("a drive that did not come back does no more steps")
     }
 
     pub fn enrolment(&self) -> &Enrolment {
         &self.enrolment
     }
 
-    /// `None` if it was lent, and did not come back.
+    /// Returns the handle for erase, health and write-cache commands, or `None` if the drive was
+    /// closed for a hook and has not come back.
     pub fn controls(&self) -> Option<&Controls> {
-        self.target.as_ref().map(|target| &target.controls)
+        self.drive.as_ref().map(|drive| &drive.controls)
     }
 
+    /// Returns the canonical path at which the drive was opened.
     pub fn path(&self) -> &Path {
-        &self.target().path
+        &self.open_drive().path
     }
 
-    /// `None` for a file, or a drive that did not come back.
+    /// Looks the drive up in sysfs. Returns `None` for a file, or a drive that did not come back.
+    // RENAME: block_device
     pub fn block(&self) -> Option<Block> {
-        Block::of(self.controls()?.file.metadata().ok().filter(|it| !it.is_file())?.rdev())
+        let metadata = self.controls()?.file.metadata().ok()?;
+        if metadata.is_file() {
+            return None;
+        }
+        Block::from_device_number(metadata.rdev())
     }
 
-    /// Whether its I/O bypasses the page cache.
+    /// Returns whether the drive is open with `O_DIRECT`, so that its I/O bypasses the page cache.
     pub fn is_direct(&self) -> bool {
-        self.target().direct
+        self.open_drive().is_direct
     }
 
-    fn file(&self) -> &Arc<File> {
-        &self.target().controls.file
+    pub(super) fn file(&self) -> &Arc<File> {
+        &self.open_drive().controls.file
     }
 
-    /// Whether its name is no longer enrolled, or is now another drive's.
+    /// Returns whether the drive's name is no longer enrolled, or now belongs to another drive.
+    // RENAME: is_unenrolled
     pub fn is_withdrawn(&self) -> bool {
-        let path = self.records.path(EXTENSION);
-        match enrolment::read(&path) {
-            Ok(now) => now.identity != self.enrolment.identity,
+        let path = self.records.path(ENROLMENT_EXTENSION);
+        match Enrolment::read(&path) {
+            Ok(stored) => stored.identity != self.enrolment.identity,
+            // A file that is damaged or unreadable does not stop the run. One that is gone does.
             Err(_) => matches!(path.try_exists(), Ok(false)),
         }
     }
 
-    /// Proves again that its descriptor is the enrolled drive, and that its path still leads there.
+    /// Proves again that the descriptor is the enrolled drive, and that the drive's path still
+    /// leads to it. The path matters too, because hooks and meters are given the path.
+    // RENAME: confirm_identity
     pub fn confirm(&self) -> Result<(), String> {
-        self.watch(true).check()?;
-        [self.file().metadata(), self.path().metadata()].into_iter().try_for_each(|metadata| {
-            let metadata =
-                metadata.map_err(|error| format!("{}: {error}", self.path().display()))?;
-            self.enrolment.confirm(self.path(), &metadata).map(drop)
-        })
-    }
+        Watch::ignoring_allocation(self).check()?;
 
-    /// Closes the drive for a hook. No other run can take it meanwhile.
-    pub fn lend(&mut self) {
-        self.target = None;
-    }
-
-    /// Opens the drive again, under whatever name it now has. If it `was_used`, whatever the hook
-    /// put on it is ssdrig's own to destroy.
-    pub fn take_back(&mut self, was_used: bool) -> Result<(), Halt> {
-        let target = open(&self.enrolment)?;
-        // A drive that cannot be read yet is not back yet.
-        let copies = if was_used { Copies::All } else { Copies::First };
-        let found = find_signatures(&target, copies)?;
-        if was_used {
-            self.record_signatures(found).map_err(rig_failed)?;
+        let through_descriptor = self.file().metadata();
+        let through_path = self.path().metadata();
+        for metadata in [through_descriptor, through_path] {
+            let metadata = metadata.map_err(|error| path_error(self.path(), error))?;
+            self.enrolment.confirm_identity(self.path(), &metadata)?;
         }
-        self.target = Some(Box::new(target));
         Ok(())
     }
 
-    /// Whether the drive is attached, and something else on the host has taken it.
-    pub fn is_used_by_another(&self) -> bool {
-        let found = self.enrolment.find_among(&Identity::of_each(Block::all()));
-        found.is_ok_and(|(_, metadata, block)| {
-            !users::users_of(&metadata, block.as_ref()).is_empty()
-        })
+    /// Closes the drive so that a hook can open it. The claim keeps its lock file, so no other run
+    /// can take the drive meanwhile.
+    // RENAME: close_for_hook
+    pub fn lend(&mut self) {
+        self.drive = None;
     }
 
-    /// Why the kernel would refuse writes to the drive, if it would, as a clause.
+    /// Opens the drive again after a hook, under whatever name it now has in `/dev`, and checks its
+    /// identity and size. If `hook_used_drive`, whatever the hook put on the drive is ssdrig's own
+    /// to destroy, so the signatures on the drive now become those of the enrolment.
+    // RENAME: reopen_after_hook
+    pub fn take_back(&mut self, hook_used_drive: bool) -> Result<(), Halt> {
+        let drive = open_enrolled_drive(&self.enrolment)?;
+        if hook_used_drive {
+            let found = find_signatures(&drive, Copies::All)?;
+            self.save_signatures(found).map_err(rig_failed)?;
+        } else {
+            // Only the reading matters here: a drive that cannot be read yet is not back yet.
+            find_signatures(&drive, Copies::First)?;
+        }
+        self.drive = Some(Box::new(drive));
+        Ok(())
+    }
+
+    /// Returns whether the drive is attached, and something else on the host is using it.
+    pub fn is_used_by_another(&self) -> bool {
+        let Ok(located) = self.enrolment.find_among(&AttachedDevice::all()) else { return false };
+        !users::other_users(&located.metadata, located.block.as_ref()).is_empty()
+    }
+
+    /// Returns why the kernel would refuse writes to the drive, or `None` if it would accept them.
     pub fn write_obstacle(&self) -> Option<&'static str> {
         if let Some(block) = &self.controls()?.block {
             return block.write_obstacle();
         }
         // The kernel would cut a write short at the limit, and kill the process at the next one.
-        if getrlimit(Resource::Fsize).current? < self.enrolment.facts.size_bytes {
+        if let Some(limit_bytes) = getrlimit(Resource::Fsize).current
+            && limit_bytes < self.enrolment.facts.size_bytes
+        {
             return Some("its file is larger than `ulimit -f` lets this process write");
         }
         None
     }
 
-    /// Checks, in a run, that the drive can still be written.
+    /// Checks, during a run, that the kernel would still accept writes to the drive.
     pub fn confirm_writable(&self) -> Result<(), String> {
         let Some(obstacle) = self.write_obstacle() else { return Ok(()) };
         Err(format!("drive {} can no longer be written: {obstacle}", self.enrolment.name))
     }
 
-    /// The first of a file's holes. A device shows none.
+    /// Returns the byte ranges of a sparse file's first [`MAX_HOLES`] holes. A device has none.
     pub fn holes(&self) -> Vec<Range<u64>> {
-        let (size_bytes, mut offset) = (self.enrolment.facts.size_bytes, 0);
-        let next = || {
-            let start =
-                seek(self.file(), SeekFrom::Hole(offset)).ok().filter(|it| *it < size_bytes)?;
-            offset = seek(self.file(), SeekFrom::Data(start)).unwrap_or(size_bytes);
-            Some(start..offset)
-        };
-        std::iter::from_fn(next).take(MAX_HOLES).collect()
-    }
-
-    /// A watch for one step. A step that `trims` frees a file's blocks itself.
-    pub fn watch(&self, trims: bool) -> Watch<'_> {
-        let on_zfs = fstatfs(self.file()).is_ok_and(|it| it.f_type as u64 == ZFS_MAGIC);
-        let blocks = self.file().metadata().map(|metadata| metadata.blocks());
-        Watch { claim: self, most_blocks: blocks.ok().filter(|_| !trims && !on_zfs) }
-    }
-}
-
-/// Opens the drive wherever it is.
-fn open(enrolment: &Enrolment) -> Result<Target, Halt> {
-    let target = Target::open(&enrolment.identity.locate().map_err(refused)?)?;
-    if target.identity != enrolment.identity {
-        return Err(changed(enrolment, &target, "is not the one that was enrolled"));
-    }
-    let (now, then) = (target.size_bytes, enrolment.facts.size_bytes);
-    if now != then {
-        return Err(changed(
-            enrolment,
-            &target,
-            &format!("has {now} bytes, and had {then} when it was enrolled"),
-        ));
-    }
-    Ok(target)
-}
-
-fn find_signatures(target: &Target, copies: Copies) -> Result<Vec<Signature>, Halt> {
-    let (file, size_bytes) = (Arc::clone(&target.controls.file), target.size_bytes);
-    let find = move || signatures::find(&file, size_bytes, copies).map_err(|it| it.to_string());
-    errand::ask(find)
-        .map_err(|why| refused(format!("{} cannot be read: {why}", target.path.display())))
-}
-
-fn changed(enrolment: &Enrolment, target: &Target, how: &str) -> Halt {
-    refused(format!(
-        "{} {how}; to destroy it all the same, enroll it again: {}",
-        target.path.display(),
-        enrolment.command_to_renew(&target.path)
-    ))
-}
-
-/// Notices that a drive is gone. Writes to a deleted or truncated file succeed, and soon grow it
-/// back, so errors alone do not tell.
-#[derive(Debug)]
-pub(crate) struct Watch<'a> {
-    claim: &'a Claim,
-    /// The most 512-byte blocks that the file has had, if they should never fall.
-    most_blocks: Option<u64>,
-}
-
-impl Watch<'_> {
-    pub fn file(&self) -> &Arc<File> {
-        self.claim.file()
-    }
-
-    /// What on the host explains a write that has just failed, if anything does, as a clause.
-    pub fn write_obstacle(&self) -> Option<String> {
-        if let Err(why) = self.claim.confirm_writable() {
-            return Some(why);
-        }
-        // A loop device turns most errors of its file into a plain EIO, so the file system is asked.
-        let file = match self.claim.block() {
-            Some(block) => block.backing_file()?,
-            None => self.claim.path().to_owned(),
-        };
-        let file_system = statvfs(&file).ok().filter(|_| file.is_file())?;
-        if file_system.f_flag.contains(StatVfsMountFlags::RDONLY) {
-            return Some("the file system under the drive is read-only".to_owned());
-        }
-        // A tmpfs with no limit counts no blocks at all.
-        let free_bytes = file_system.f_bavail.saturating_mul(file_system.f_frsize);
-        if file_system.f_blocks > 0 && free_bytes < LEAST_FREE_BYTES {
-            return Some("the file system under the drive is full".to_owned());
-        }
-        None
-    }
-
-    pub fn check(&mut self) -> Result<(), String> {
-        let size_bytes = seek(self.file(), SeekFrom::End(0)).map_err(|error| error.to_string())?;
-        let expected = self.claim.enrolment.facts.size_bytes;
-        if size_bytes != expected {
-            return Err(format!("its size went from {expected} to {size_bytes} bytes"));
-        }
-        let metadata = self.file().metadata().map_err(|error| error.to_string())?;
-        if metadata.is_file() && metadata.nlink() == 0 {
-            return Err("its file was deleted or replaced".to_owned());
-        }
-        if let Some(most) = &mut self.most_blocks {
-            *most = metadata.blocks().max(*most);
-            // A file system gives back a few blocks of its own as it tidies its records.
-            if *most - metadata.blocks() > (*most / 8).max(512) {
-                return Err("its file was truncated, and lost what had been written".to_owned());
+        let size_bytes = self.enrolment.facts.size_bytes;
+        let mut holes = Vec::new();
+        let mut offset = 0;
+        while holes.len() < MAX_HOLES {
+            let Ok(start) = seek(self.file(), SeekFrom::Hole(offset)) else { break };
+            // `SEEK_HOLE` treats the end of the file as a hole.
+            if start >= size_bytes {
+                break;
             }
+            // `SEEK_DATA` fails if the hole reaches the end of the file.
+            let end = seek(self.file(), SeekFrom::Data(start)).unwrap_or(size_bytes);
+            holes.push(start..end);
+            offset = end;
         }
-        Ok(())
+        holes
     }
+
+    /// Starts watching, for one step, for the loss of the drive. A step that trims frees a file's
+    /// blocks itself, so with `step_trims` a fall in their number is not taken for a truncation.
+    pub fn watch(&self, step_trims: bool) -> Watch<'_> {
+        if step_trims { Watch::ignoring_allocation(self) } else { Watch::new(self) }
+    }
+}
+
+/// Finds the enrolled drive under whatever name it has now, and opens it exclusively.
+fn open_enrolled_drive(enrolment: &Enrolment) -> Result<ExclusiveDrive, Halt> {
+    let path = enrolment.identity.locate().map_err(refused)?;
+    let drive = ExclusiveDrive::open(&path)?;
+
+    // The path could have passed to another drive since it was looked up, so the identity that
+    // counts is the one that was read from the open descriptor.
+    if drive.identity != enrolment.identity {
+        return Err(refuse_changed_drive(enrolment, &drive, "is not the one that was enrolled"));
+    }
+    if drive.size_bytes != enrolment.facts.size_bytes {
+        let change = format!(
+            "has {} bytes, and had {} when it was enrolled",
+            drive.size_bytes, enrolment.facts.size_bytes
+        );
+        return Err(refuse_changed_drive(enrolment, &drive, &change));
+    }
+    Ok(drive)
+}
+
+/// Reads the drive's signatures under a timeout, because a failing drive can hang a read.
+fn find_signatures(drive: &ExclusiveDrive, copies: Copies) -> Result<Vec<Signature>, Halt> {
+    let file = Arc::clone(&drive.controls.file);
+    let size_bytes = drive.size_bytes;
+    let found = errand::ask(move || {
+        signatures::find(&file, size_bytes, copies).map_err(|error| error.to_string())
+    });
+    found.map_err(|why| refused(format!("{} cannot be read: {why}", drive.path.display())))
+}
+
+/// Returns the refusal of a drive that differs from its enrolment. `change` says how it differs,
+/// and follows the drive's path in the message.
+fn refuse_changed_drive(enrolment: &Enrolment, drive: &ExclusiveDrive, change: &str) -> Halt {
+    refused(format!(
+        "{} {change}; to overwrite it anyway, enroll it again: {}",
+        drive.path.display(),
+        enrolment.command_to_enroll_again(&drive.path)
+    ))
 }

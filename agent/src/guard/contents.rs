@@ -1,4 +1,4 @@
-//! What a drive holds, as far as can be told without understanding it.
+//! Finds out what a drive holds, so that `ssdrig enroll` can tell the user what would be lost.
 
 use std::fmt;
 use std::fs::File;
@@ -12,65 +12,87 @@ use rustix::io::Errno;
 use super::blkid::Copies;
 use super::signatures::{self, Signature};
 
+/// The size of each read in the search for data.
 const CHUNK_BYTES: u64 = 1 << 20;
 
-/// A larger device than this many chunks is sampled at this many places. A file with more than this
-/// allocated is taken to hold data.
+/// The search for data reads at most this many chunks. A larger device is sampled at even
+/// intervals, and a file with more chunks allocated is assumed to hold data.
 const MAX_CHUNKS: u64 = 1024;
 
+/// An offset that is a multiple of this is aligned for direct I/O with 512-byte or 4 KiB sectors.
+const DIRECT_IO_ALIGNMENT_BYTES: u64 = 4096;
+
+/// What a drive holds before it is enrolled. Its `Display` text completes "the drive holds ...".
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME: DriveContents
 pub struct Contents {
+    /// The partition tables, file systems and volumes on the drive.
     pub(super) signatures: Vec<Signature>,
+    /// Whether the drive has a signature, a byte that is not zero, or a part that cannot be read.
     pub holds_data: bool,
 }
 
 impl Contents {
-    pub(super) fn of(file: &File, capacity_bytes: u64) -> io::Result<Self> {
-        let signatures = signatures::find(file, capacity_bytes, Copies::All)?;
-        let holds_data = !signatures.is_empty() || has_anything_but_zeros(file, capacity_bytes)?;
+    pub(super) fn read(file: &File, size_bytes: u64) -> io::Result<Self> {
+        let signatures = signatures::find(file, size_bytes, Copies::All)?;
+        let holds_data = !signatures.is_empty() || may_hold_data(file, size_bytes)?;
         Ok(Self { signatures, holds_data })
     }
 }
 
 impl fmt::Display for Contents {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A format that keeps several copies of its signature is named once.
         let mut names = Vec::new();
         for signature in &self.signatures {
             if !names.contains(&signature.name.as_str()) {
                 names.push(&signature.name);
             }
         }
-        match (names.is_empty(), self.holds_data) {
-            (false, _) => f.write_str(&names.join(" and ")),
-            (true, true) => f.write_str("data of no known kind"),
-            (true, false) => f.write_str("no data that a quick look finds"),
+
+        if !names.is_empty() {
+            f.write_str(&names.join(" and "))
+        } else if self.holds_data {
+            f.write_str("data in an unknown format")
+        } else {
+            f.write_str("only zeros in the parts that were checked")
         }
     }
 }
 
-fn has_anything_but_zeros(file: &File, capacity_bytes: u64) -> io::Result<bool> {
-    let mut chunk = MmapMut::map_anon(CHUNK_BYTES as usize)?;
-    let mut has_data_at = |offset| {
-        let read = file.read_at(&mut chunk, offset)?;
-        io::Result::Ok(chunk[..read].iter().any(|byte| *byte != 0))
+/// Searches the drive for a byte that is not zero. Every doubt counts as data.
+fn may_hold_data(file: &File, size_bytes: u64) -> io::Result<bool> {
+    // An anonymous mapping is page-aligned, as direct I/O requires.
+    let mut buffer = MmapMut::map_anon(CHUNK_BYTES as usize)?;
+    let mut chunk_may_hold_data = |offset| match file.read_at(&mut buffer, offset) {
+        Ok(read_bytes) => buffer[..read_bytes].iter().any(|byte| *byte != 0),
+        // A chunk that cannot be read may well hold data.
+        Err(_) => true,
     };
-    // A file knows where its holes are, so all the rest of it is read.
-    let chunks = if file.metadata()?.is_file() {
-        1
-    } else {
-        capacity_bytes.div_ceil(MAX_CHUNKS * CHUNK_BYTES)
-    };
-    let (mut offset, mut chunks_read) = (0, 0);
-    while offset < capacity_bytes {
-        offset = match seek(file, SeekFrom::Data(offset)) {
+
+    // `SEEK_DATA` skips a file's holes, so all the rest of a file can be read. A device is sampled.
+    let stride_chunks =
+        if file.metadata()?.is_file() { 1 } else { size_bytes.div_ceil(MAX_CHUNKS * CHUNK_BYTES) };
+
+    let mut offset = 0;
+    let mut chunks_read = 0;
+    while offset < size_bytes {
+        let data_offset = match seek(file, SeekFrom::Data(offset)) {
+            Ok(data_offset) => data_offset,
+            // The rest of the file is one hole.
             Err(Errno::NXIO) => return Ok(false),
-            found => found.unwrap_or(offset) / CHUNK_BYTES * CHUNK_BYTES,
+            Err(_) => offset,
         };
-        // What cannot be read may well hold data.
-        if chunks_read == MAX_CHUNKS || has_data_at(offset).unwrap_or(true) {
+        offset = data_offset / CHUNK_BYTES * CHUNK_BYTES;
+        if chunks_read == MAX_CHUNKS || chunk_may_hold_data(offset) {
             return Ok(true);
         }
-        (offset, chunks_read) = (offset + chunks * CHUNK_BYTES, chunks_read + 1);
+        offset += stride_chunks * CHUNK_BYTES;
+        chunks_read += 1;
     }
-    has_data_at(capacity_bytes.saturating_sub(CHUNK_BYTES).next_multiple_of(4096)).or(Ok(true))
+
+    // The samples can miss the end of the drive, where some formats keep their metadata.
+    let last_chunk_offset =
+        size_bytes.saturating_sub(CHUNK_BYTES).next_multiple_of(DIRECT_IO_ALIGNMENT_BYTES);
+    Ok(chunk_may_hold_data(last_chunk_offset))
 }

@@ -1,4 +1,5 @@
-//! One drive that was given up to ssdrig, as its TOML file has it.
+//! An [`Enrolment`] is the user's permission for ssdrig to overwrite one drive. It is stored as
+//! `drives/NAME.toml` in the home.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
@@ -10,102 +11,166 @@ use ssdrig_model::drive::{Drive, Outage, OutageKind};
 use ssdrig_model::event::Halt;
 use ssdrig_model::health::Health;
 
-use super::facts::{Facts, link_of_block, link_of_file};
-use super::identity::Identity;
-use super::records::{Quarantine, Records};
+use super::exclusive::ExclusiveDrive;
+use super::facts::{DriveFacts, link_of_block_device, link_of_file};
+use super::identity::{AttachedDevice, Identity};
+use super::records::DriveRecords;
 use super::signatures::Signature;
-use super::target::Target;
-use super::{refused, users};
+use super::{path_error, refused, users};
 use crate::hardware::Controls;
 use crate::hardware::sysfs::Block;
 use crate::{errand, files};
 
+/// The version of the enrolment file's format. It also covers the [records](super::records).
 const FORMAT: u32 = 1;
-pub(super) const EXTENSION: &str = "toml";
 
-/// The extension of an empty file beside each enrolment, by which one that has been lost is missed.
-pub(super) const MARKER: &str = "enrolled";
+pub(super) const ENROLMENT_EXTENSION: &str = "toml";
 
+/// The extension of an empty file beside each enrolment. A marker without its enrolment shows that
+/// the enrolment was lost, and not removed by `ssdrig unenroll`.
+pub(super) const ENROLMENT_MARKER_EXTENSION: &str = "enrolled";
+
+/// The user's permission for ssdrig to overwrite one drive. The field names are the file's keys.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Enrolment {
     format: u32,
+    /// The name by which plans and coordinators refer to the drive.
     pub name: String,
-    /// Where it was when it was enrolled. A device is never looked for there.
+    /// The drive's path when it was enrolled. A device is never looked for at this path, because
+    /// the path may since have passed to another device.
     pub path: PathBuf,
-    /// The operator's word for its link, in place of what sysfs suggests.
+    /// The link that the user gave with `--link`, which overrides the one derived from sysfs.
     pub link: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub(super) identity: Identity,
-    pub(super) facts: Facts,
-    /// What the user agreed to lose.
+    pub(super) facts: DriveFacts,
+    /// The partition tables, file systems and volumes that the user agreed to lose.
     pub(super) signatures: Vec<Signature>,
+    /// Why the drive is unavailable now. Only [`refresh`](Self::refresh) sets this.
     #[serde(skip)]
     outage: Option<Outage>,
 }
 
+/// An enrolled drive that was found attached, and whose identity has been confirmed.
+#[derive(Debug)]
+pub(super) struct LocatedDrive {
+    pub path: PathBuf,
+    pub metadata: Metadata,
+    /// The drive's entry in sysfs. A file has none.
+    pub block: Option<Block>,
+}
+
 impl Enrolment {
-    pub(super) fn new(name: &str, target: &Target, signatures: Vec<Signature>) -> Self {
-        let path = target.path.clone();
-        let identity = target.identity.clone();
-        let facts = target.facts();
+    pub(super) fn new(name: &str, drive: &ExclusiveDrive, signatures: Vec<Signature>) -> Self {
         Self {
             format: FORMAT,
             name: name.to_owned(),
-            path,
+            path: drive.path.clone(),
             link: None,
             labels: BTreeMap::new(),
-            identity,
-            facts,
+            identity: drive.identity.clone(),
+            facts: drive.read_facts(),
             signatures,
             outage: None,
         }
     }
 
-    /// With its link and firmware as they are now, if it is attached: a reboot can renumber links.
-    pub(super) fn refreshed(mut self, attached: &[(Identity, Block)], records: &Records) -> Self {
-        let found = self.find_among(attached).map(|(_, metadata, block)| {
-            self.facts.link = block.as_ref().map_or_else(|| link_of_file(&metadata), link_of_block);
-            self.facts.firmware = block.and_then(|block| block.firmware());
-        });
-        let outage = |kind, reason| Some(Outage { kind, reason });
-        self.outage = match (records.holder(), records.quarantine(), found) {
-            (_, Some(Quarantine { reason, erasing: false }), _)
-            | (None, Some(Quarantine { reason, .. }), _) => outage(OutageKind::Quarantined, reason),
-            (Some(pid), ..) if pid == std::process::id() => None,
-            (Some(pid), ..) => outage(OutageKind::Held, format!("{} has it", users::describe(pid))),
-            (None, None, Err(reason)) => outage(OutageKind::Missing, reason),
-            (None, None, Ok(())) => None,
+    /// Reads the enrolment file at `path`. A file that is damaged, or of another format, is
+    /// refused.
+    pub(super) fn read(path: &Path) -> Result<Self, Halt> {
+        #[derive(Deserialize)]
+        struct FormatOnly {
+            format: u32,
+        }
+
+        let damaged = |why: &str| {
+            refused(format!("{} is damaged ({why}); enroll the drive again", path.display()))
         };
-        self
+        let text = fs::read_to_string(path).map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => damaged("it is not text"),
+            _ => refused(path_error(path, error)),
+        })?;
+
+        // The format is read first, so that a newer release's file is not reported as damaged.
+        let FormatOnly { format } =
+            toml::from_str(&text).map_err(|error| damaged(error.message()))?;
+        if format != FORMAT {
+            return Err(refused(format!(
+                "{} has format {format}, and this ssdrig reads {FORMAT}; \
+                 upgrade it, unless the file is damaged",
+                path.display()
+            )));
+        }
+        files::check_checksum(&text).map_err(damaged)?;
+        let enrolment: Self = toml::from_str(&text).map_err(|error| damaged(error.message()))?;
+
+        // The checksum does not cover the file's name, and a file that was edited by hand has no
+        // checksum. The drive's lock and records go by its name, and sizes are divided by its
+        // sector size, so those two are checked.
+        let name_matches_file = path.file_stem() == Some(enrolment.name.as_ref());
+        if !name_matches_file || !enrolment.facts.sector_bytes.is_power_of_two() {
+            return Err(damaged("it was renamed or edited"));
+        }
+        Ok(enrolment)
     }
 
-    pub(super) fn find_among(
-        &self,
-        attached: &[(Identity, Block)],
-    ) -> Result<(PathBuf, Metadata, Option<Block>), String> {
+    /// Writes the enrolment file durably, and then its marker. In the other order, a crash between
+    /// the two would look like a lost enrolment.
+    pub(super) fn save(&self, records: &DriveRecords) -> Result<(), String> {
+        let path = records.path(ENROLMENT_EXTENSION);
+        let failed = |error| path_error(&path, error);
+        let text = toml::to_string(self).map_err(|error| error.to_string())?;
+        let _locked_file =
+            files::write_whole(&path, files::with_checksum(&text).as_bytes()).map_err(failed)?;
+        files::write_whole(&records.path(ENROLMENT_MARKER_EXTENSION), &[]).map_err(failed)?;
+        Ok(())
+    }
+
+    /// Updates the drive's outage, and also its link and firmware if it is attached. The stored
+    /// link may be stale, because a reboot can renumber links.
+    pub(super) fn refresh(&mut self, attached: &[AttachedDevice], records: &DriveRecords) {
+        let located = self.find_among(attached);
+        if let Ok(LocatedDrive { metadata, block, .. }) = &located {
+            self.facts.link = match block {
+                Some(block) => link_of_block_device(block),
+                None => link_of_file(metadata),
+            };
+            self.facts.firmware = block.as_ref().and_then(Block::firmware);
+        }
+        self.outage = current_outage(records, located.err());
+    }
+
+    /// Finds this drive among the `attached` devices, or at its path if it is a file. The drive is
+    /// not opened.
+    pub(super) fn find_among(&self, attached: &[AttachedDevice]) -> Result<LocatedDrive, String> {
         let path = self.identity.locate_among(attached)?;
-        let metadata = path.metadata().map_err(|error| format!("{}: {error}", path.display()))?;
-        self.confirm(&path, &metadata).map(|block| (path, metadata, block))
+        let metadata = path.metadata().map_err(|error| path_error(&path, error))?;
+        let block = self.confirm_identity(&path, &metadata)?;
+        Ok(LocatedDrive { path, metadata, block })
     }
 
-    /// Checks that `metadata` is that of this drive.
-    pub(super) fn confirm(
+    /// Checks that `metadata` belongs to this drive. Returns the drive's entry in sysfs, unless the
+    /// drive is a file.
+    pub(super) fn confirm_identity(
         &self,
         path: &Path,
         metadata: &Metadata,
     ) -> Result<Option<Block>, String> {
-        match Identity::of(path, metadata)? {
-            (identity, block) if identity == self.identity => Ok(block),
-            _ => Err(format!("{} is not the one that was enrolled", path.display())),
+        let (identity, block) = Identity::from_metadata(path, metadata)?;
+        if identity != self.identity {
+            return Err(format!("{} is not the one that was enrolled", path.display()));
         }
+        Ok(block)
     }
 
-    /// The command that gives up whatever is at `path` now, and keeps this name, link and labels.
-    pub(super) fn command_to_renew(&self, path: &Path) -> String {
+    /// Returns the shell command that enrolls whatever is at `path` now, with this enrolment's
+    /// name, link and labels.
+    pub(super) fn command_to_enroll_again(&self, path: &Path) -> String {
         let path = path.to_string_lossy();
-        let labels =
-            Vec::from_iter(self.labels.iter().map(|(key, value)| format!("{key}={value}")));
+        let labels: Vec<_> =
+            self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+
         let mut words = vec!["ssdrig", "enroll", &path, "--name", &self.name, "--overwrite"];
         if let Some(link) = &self.link {
             words.extend(["--link", link]);
@@ -116,59 +181,52 @@ impl Enrolment {
         shlex::try_join(words).unwrap_or_default()
     }
 
+    /// Describes the drive for inventories and reports, as a drive of `host`.
     pub fn drive(&self, host: &str) -> Drive {
-        let drive = self.facts.drive(host, &self.name, Some(&self.identity));
+        let drive = self.facts.to_drive(host, &self.name, Some(&self.identity));
         let link = self.link.clone().unwrap_or(drive.link);
         Drive { labels: self.labels.clone(), link, outage: self.outage.clone(), ..drive }
     }
 
-    /// It needs no claim, because it opens the drive only to read.
+    /// Reads the drive's health under a timeout. This needs no claim, because the drive is opened
+    /// read-only.
     pub(crate) fn health(&self) -> Health {
-        let this = self.clone();
-        let read = move || {
-            let (path, ..) = this.find_among(&Identity::of_each(Block::all()))?;
-            let cannot = |error: io::Error| format!("{}: {error}", path.display());
-            let file = File::open(&path).map_err(cannot)?;
-            let block = this.confirm(&path, &file.metadata().map_err(cannot)?)?;
-            let health = Controls { file: file.into(), block }.health()?;
-            // smartctl goes by the name, which must still be this drive's.
-            this.confirm(&path, &path.metadata().map_err(cannot)?).map(|_| health)
-        };
-        errand::ask(read).unwrap_or_else(Health::unknown)
+        let enrolment = self.clone();
+        errand::ask(move || enrolment.read_health()).unwrap_or_else(Health::unknown)
     }
 
-    pub(super) fn save(&self, records: &Records) -> Result<(), String> {
-        let path = records.path(EXTENSION);
-        let text = toml::to_string(self).map_err(|it| it.to_string())?;
-        files::write_whole(&path, files::with_checksum(&text).as_bytes())
-            .and_then(|_| files::write_whole(&records.path(MARKER), &[]))
-            .map(drop)
-            .map_err(|error| format!("{}: {error}", path.display()))
+    fn read_health(&self) -> Result<Health, String> {
+        let path = self.find_among(&AttachedDevice::all())?.path;
+        let failed = |error| path_error(&path, error);
+        let file = File::open(&path).map_err(failed)?;
+        let block = self.confirm_identity(&path, &file.metadata().map_err(failed)?)?;
+        let health = Controls { file: file.into(), block }.health()?;
+
+        // smartctl opens the drive by its path, so the path must still have been this drive's.
+        self.confirm_identity(&path, &path.metadata().map_err(failed)?)?;
+        Ok(health)
     }
 }
 
-pub(super) fn read(path: &Path) -> Result<Enrolment, Halt> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
+/// Returns why a drive cannot be given to a run now, or `None` if it can. `why_missing` is present
+/// if the drive is not attached.
+fn current_outage(records: &DriveRecords, why_missing: Option<String>) -> Option<Outage> {
+    let holder_pid = records.holder_pid();
+    if let Some(quarantine) = records.quarantine() {
+        // Every erase has a quarantine on record while it runs. That one counts only if the process
+        // that began the erase is gone.
+        let is_being_erased = quarantine.erasing && holder_pid.is_some();
+        if !is_being_erased {
+            return Some(Outage { kind: OutageKind::Quarantined, reason: quarantine.reason });
+        }
     }
-    let shown = path.display();
-    let damaged =
-        |error: &str| refused(format!("{shown} is damaged ({error}); enroll the drive again"));
-    let text = fs::read_to_string(path).map_err(|error| match error.kind() {
-        io::ErrorKind::InvalidData => damaged("it is not text"),
-        _ => refused(format!("{shown}: {error}")),
-    })?;
-    let Versioned { format } = toml::from_str(&text).map_err(|error| damaged(error.message()))?;
-    if format != FORMAT {
-        return Err(refused(format!(
-            "{shown} has format {format}, and this ssdrig reads {FORMAT}; \
-             upgrade it, unless the file is damaged"
-        )));
+
+    match holder_pid {
+        Some(pid) if pid == std::process::id() => None,
+        Some(pid) => {
+            let reason = format!("{} has it", users::describe_process(pid));
+            Some(Outage { kind: OutageKind::Held, reason })
+        }
+        None => why_missing.map(|reason| Outage { kind: OutageKind::Missing, reason }),
     }
-    files::check_checksum(&text).map_err(damaged)?;
-    let enrolment: Enrolment = toml::from_str(&text).map_err(|error| damaged(error.message()))?;
-    let sound = path.file_stem() == Some(enrolment.name.as_ref())
-        && enrolment.facts.sector_bytes.is_power_of_two();
-    sound.then_some(enrolment).ok_or_else(|| damaged("it was renamed or edited"))
 }

@@ -1,8 +1,9 @@
-//! The drives that this machine's user has given up to ssdrig: a TOML file for each.
+//! [`Enrolments`] is the set of drives that ssdrig may overwrite on this machine. It is the folder
+//! `drives` in the home, which has a TOML file for each drive.
 
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use ssdrig_model::event::{Halt, Outcome};
@@ -11,30 +12,37 @@ use ssdrig_model::text::{Complaint, check_name};
 use ssdrig_model::units::MIB;
 
 use super::contents::Contents;
-use super::enrolment::{EXTENSION, Enrolment, MARKER, read};
-use super::identity::Identity;
-use super::records::Records;
-use super::target::Target;
-use super::{Claim, mistaken, refused, rig_failed, users};
+use super::enrolment::{ENROLMENT_EXTENSION, ENROLMENT_MARKER_EXTENSION, Enrolment};
+use super::exclusive::ExclusiveDrive;
+use super::identity::AttachedDevice;
+use super::records::DriveRecords;
+use super::{Claim, path_error, refused, rig_failed, usage_error, users};
 use crate::files;
-use crate::hardware::Controls;
 use crate::hardware::sysfs::Block;
+use crate::hardware::{Controls, FileId};
 
-const MIN_BYTES: u64 = MIB;
+/// The size of the smallest drive that can be enrolled.
+const MIN_DRIVE_BYTES: u64 = MIB;
 
+/// The enrolled drives of one home. Nothing is cached: each method reads the files again.
+///
+/// Enrolling takes two calls. [`examine`](Self::examine) opens the drive and reports what it holds,
+/// and once the user has agreed to lose that, [`add`](Self::add) saves the enrolment.
 #[derive(Debug, Clone)]
 pub struct Enrolments {
     folder: PathBuf,
 }
 
-/// A drive that could be enrolled. It stays held while the user decides.
+/// A drive that has passed the checks for enrolment, and awaits the user's decision.
 #[derive(Debug)]
 pub struct Candidate {
+    /// The enrolment that [`Enrolments::add`] will save. The caller may set its labels and link.
     pub enrolment: Enrolment,
     pub contents: Contents,
-    /// Why the kernel would refuse writes to it, if it would, as a clause.
+    /// Why the kernel would refuse writes to the drive, or `None` if it would accept them.
     pub write_obstacle: Option<&'static str>,
-    _held: Controls,
+    /// The drive stays open exclusively, so that nothing mounts it while the user decides.
+    _held_open: Controls,
 }
 
 impl Enrolments {
@@ -42,29 +50,41 @@ impl Enrolments {
         Self { folder: home.join("drives") }
     }
 
-    /// Each enrolment, or why it cannot be read.
+    /// Returns each enrolment with its current outage, and an error for each one that is damaged or
+    /// lost.
     pub fn list(&self) -> Vec<Result<Enrolment, Halt>> {
-        match files::list(&self.folder, EXTENSION) {
-            Ok(paths) => {
-                let attached =
-                    Identity::of_each(if paths.is_empty() { Vec::new() } else { Block::all() });
-                let refreshed = |it: Enrolment| {
-                    let records = self.records(&it.name);
-                    it.refreshed(&attached, &records)
-                };
-                let lost = self.lost().into_iter().map(Err);
-                paths.iter().map(|path| read(path).map(refreshed)).chain(lost).collect()
+        let paths = match files::list(&self.folder, ENROLMENT_EXTENSION) {
+            Ok(paths) => paths,
+            Err(error) => return vec![Err(self.folder_error(error))],
+        };
+        // An agent lists its drives twice a second, so sysfs is read only if there are any.
+        let attached = if paths.is_empty() { Vec::new() } else { AttachedDevice::all() };
+        let lost = self.find_lost_enrolments();
+
+        let mut listed = Vec::new();
+        for path in &paths {
+            let mut result = Enrolment::read(path);
+            if let Ok(enrolment) = &mut result {
+                enrolment.refresh(&attached, &self.records(&enrolment.name));
             }
-            Err(error) => vec![Err(self.failed(error))],
+            listed.push(result);
         }
+        listed.extend(lost.into_iter().map(Err));
+        listed
     }
 
-    /// What to say of each enrolment whose file has gone, though it was not withdrawn.
-    fn lost(&self) -> Vec<Halt> {
+    /// Returns the enrolments that can be read, and leaves out the others.
+    pub(super) fn list_readable(&self) -> Vec<Enrolment> {
+        self.list().into_iter().filter_map(Result::ok).collect()
+    }
+
+    /// Returns an error for each enrolment whose file is gone, though it was never unenrolled.
+    fn find_lost_enrolments(&self) -> Vec<Halt> {
         let mut lost = Vec::new();
-        for marker in files::list(&self.folder, MARKER).unwrap_or_default() {
-            // A marker is removed first, so this order cannot be fooled by a withdrawal.
-            let path = marker.with_extension(EXTENSION);
+        for marker in files::list(&self.folder, ENROLMENT_MARKER_EXTENSION).unwrap_or_default() {
+            // `remove` deletes the marker before the enrolment. Testing them in the opposite order
+            // means that a removal in progress never looks like a loss.
+            let path = marker.with_extension(ENROLMENT_EXTENSION);
             if !path.exists() && marker.exists() {
                 let advice = "enroll the drive again, or unenroll it";
                 lost.push(refused(format!("{} is missing; {advice}", path.display())));
@@ -73,173 +93,228 @@ impl Enrolments {
         lost
     }
 
+    /// Returns the enrolment of this `name` as it is stored, without looking for the drive.
     pub fn get(&self, name: &str) -> Result<Enrolment, Halt> {
-        if check_name(name).is_ok() && self.path_of(name).exists() {
-            return read(&self.path_of(name));
+        // The name is validated first because it becomes part of a path, and it may have come from
+        // a coordinator.
+        if check_name(name).is_ok() && self.enrolment_path(name).exists() {
+            return Enrolment::read(&self.enrolment_path(name));
         }
-        let names: Vec<_> = self.list().into_iter().flatten().map(|it| it.name).collect();
-        let help = Complaint::unknown("drive", name, names.iter().map(String::as_str)).help;
+
+        let enrolments = self.list_readable();
+        let names = enrolments.iter().map(|enrolment| enrolment.name.as_str());
+        let help = Complaint::unknown("drive", name, names).help;
         let help = help.unwrap_or_else(|| "enroll it first: ssdrig enroll PATH --name NAME".into());
         Err(refused(format!("`{name}` is not the name of a drive enrolled here; {help}")))
     }
 
-    /// Takes the drive of this name for writing, if it is still that drive and is free.
+    /// Opens the drive of this `name` for a run, if it is still the enrolled drive and is free.
     pub(crate) fn claim(&self, name: &str) -> Result<Claim, Halt> {
         Claim::take(self.get(name)?, self.records(name))
             .map_err(|halt| refused(format!("drive {name} is refused: {halt}")))
     }
 
+    /// Reads the health of the drive of this `name`, even if a run holds the drive.
     pub fn health(&self, name: &str) -> Result<Health, Halt> {
-        let enrolment = self.get(name).map_err(mistaken)?;
-        let records = self.records(name);
-        Ok(if records.is_being_erased() {
-            Health::unknown("it is being erased")
-        } else {
-            enrolment.health()
-        })
+        let enrolment = self.get(name).map_err(usage_error)?;
+        // A command could interrupt the erase.
+        if self.records(name).is_being_erased() {
+            return Ok(Health::unknown("it is being erased"));
+        }
+        Ok(enrolment.health())
     }
 
-    /// Ends a drive's quarantine, and says what it was for.
+    /// Ends a drive's quarantine. Returns the reason for the quarantine, or `None` if there was
+    /// none.
     pub fn release(&self, name: &str) -> Result<Option<String>, Halt> {
-        let records = self.get(name).map(|_| self.records(name)).map_err(mistaken)?;
+        self.get(name).map_err(usage_error)?;
+        let records = self.records(name);
         let Some(quarantine) = records.quarantine() else { return Ok(None) };
+
+        // The quarantine of an erase must stay on record until the erase ends, in case of a crash.
         if records.is_being_erased() {
             return Err(refused(format!("drive {name} is being erased")));
         }
-        records.set_quarantine(None).map(|()| Some(quarantine.reason)).map_err(rig_failed)
+        records.set_quarantine(None).map_err(rig_failed)?;
+        Ok(Some(quarantine.reason))
     }
 
-    /// The name under which the file with this `metadata` is enrolled, or is behind an enrolled loop
-    /// device. It goes by what the file is, because a file can have many paths.
+    /// Returns the name of the enrolled drive that is the file with this `metadata`, or is a loop
+    /// device backed by that file. Inodes are compared, because a file can have many paths.
     pub fn name_of_file(&self, metadata: &Metadata) -> Option<String> {
-        let attached = Identity::of_each(Block::all());
-        let is_backed_by_it = |enrolment: &Enrolment| {
-            let (_, _, block) = enrolment.find_among(&attached).ok()?;
-            Some(block?.backing_inode()? == (metadata.dev(), metadata.ino()))
-        };
-        let mut enrolments = self.list().into_iter().flatten();
-        let found = enrolments
-            .find(|it| it.identity.is_file(metadata) || is_backed_by_it(it) == Some(true));
-        found.map(|enrolment| enrolment.name)
+        let attached = AttachedDevice::all();
+        for enrolment in self.list_readable() {
+            if enrolment.identity.is_same_file(metadata) {
+                return Some(enrolment.name);
+            }
+            if let Ok(located) = enrolment.find_among(&attached)
+                && let Some(block) = located.block
+                && block.backing_file_id() == Some(FileId::from(metadata))
+            {
+                return Some(enrolment.name);
+            }
+        }
+        None
     }
 
-    /// Checks that `name` is free for whatever is at `path`.
+    /// Checks that `name` is valid, and may be given to the drive at `path`. A drive that is
+    /// enrolled again at the same path may keep its name.
     pub fn check_name(&self, name: &str, path: &Path) -> Result<(), Halt> {
-        check_name(name).map_err(mistaken)?;
+        check_name(name).map_err(usage_error)?;
+
+        // With `--create` the path does not exist yet, and so cannot be made canonical.
         let path = path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-        for other in self.list().into_iter().flatten() {
-            let renews = other.name == name && Some(&other.path) == path.as_ref();
-            if other.name.eq_ignore_ascii_case(name) && !renews {
-                return Err(mistaken(format!(
+        for other in self.list_readable() {
+            let is_enrolled_again = other.name == name && Some(&other.path) == path.as_ref();
+            if other.name.eq_ignore_ascii_case(name) && !is_enrolled_again {
+                return Err(usage_error(format!(
                     "the name {0} is taken by {1}; choose another, or run `ssdrig unenroll {0}`",
                     other.name,
                     other.path.display()
                 )));
             }
         }
-        // What that run records of its drive would pass to the new one.
-        match self.records(name).holder() {
-            Some(process) => Err(refused(format!(
+
+        // A run can still hold a name that was unenrolled. Whatever that run records about its
+        // drive, such as a quarantine, would then apply to the new drive.
+        if let Some(pid) = self.records(name).holder_pid() {
+            return Err(refused(format!(
                 "the name {name} is in use: {} has it; let its run end first",
-                users::describe(process)
-            ))),
-            None => Ok(()),
+                users::describe_process(pid)
+            )));
         }
+        Ok(())
     }
 
-    /// Looks at what is at `path`, and changes nothing.
+    /// Checks that the drive at `path` can be enrolled as `name`, and finds out what it holds.
+    /// Nothing is changed or saved.
+    // RENAME: examine
     pub fn consider(&self, path: &Path, name: &str) -> Result<Candidate, Halt> {
         self.check_name(name, path)?;
-        let target = Target::open(path)?;
-        let shown = target.path.display();
-        target.identity.locate().map_err(refused)?;
-        let mut others = self.list().into_iter().flatten();
-        if let Some(other) = others.find(|it| it.identity == target.identity && it.name != name) {
-            return Err(mistaken(format!("{shown} is enrolled already, as {}", other.name)));
+        let drive = ExclusiveDrive::open(path)?;
+        let shown = drive.path.display();
+
+        // Runs find the drive by its identity, which fails if another drive has the same one.
+        drive.identity.locate().map_err(refused)?;
+
+        // The lock and the quarantine go by name, so a second name would get round both.
+        for other in self.list_readable() {
+            if other.identity == drive.identity && other.name != name {
+                return Err(usage_error(format!("{shown} is enrolled already, as {}", other.name)));
+            }
         }
-        let write_obstacle = target.controls.block.as_ref().and_then(Block::write_obstacle);
-        if let Some(obstacle) = write_obstacle.filter(|_| target.size_bytes == 0) {
+
+        // A read-only or zoned drive can be enrolled for plans that only read. A drive to which
+        // Linux gives a size of 0 cannot even be read.
+        let write_obstacle = drive.controls.block.as_ref().and_then(Block::write_obstacle);
+        if drive.size_bytes == 0
+            && let Some(obstacle) = write_obstacle
+        {
             return Err(refused(format!("{shown} cannot be tested: {obstacle}")));
         }
-        let contents = Contents::of(&target.controls.file, target.size_bytes)
+
+        let contents = Contents::read(&drive.controls.file, drive.size_bytes)
             .map_err(|error| refused(format!("{shown} cannot be read: {error}")))?;
-        if target.size_bytes < MIN_BYTES {
+        if drive.size_bytes < MIN_DRIVE_BYTES {
             let outcome = if contents.holds_data { Outcome::Refused } else { Outcome::BadPlan };
             let reason =
                 format!("{shown} is smaller than 1MiB; make a test file with --create SIZE");
             return Err(Halt::new(outcome, reason));
         }
-        let enrolment = Enrolment::new(name, &target, contents.signatures.clone());
-        Ok(Candidate { enrolment, contents, write_obstacle, _held: target.controls })
+
+        let enrolment = Enrolment::new(name, &drive, contents.signatures.clone());
+        Ok(Candidate { enrolment, contents, write_obstacle, _held_open: drive.controls })
     }
 
-    /// Enrolling the same drive again does not end its quarantine.
+    /// Saves the candidate's enrolment. Enrolling the same drive again does not end its quarantine.
     pub fn add(&self, candidate: Candidate) -> Result<Enrolment, Halt> {
-        let records = self.records(&candidate.enrolment.name);
         let mut enrolment = candidate.enrolment;
-        match read(&self.path_of(&enrolment.name)) {
-            // The drive's history is kept under its identity as that was first spelt.
+        let records = self.records(&enrolment.name);
+        match Enrolment::read(&self.enrolment_path(&enrolment.name)) {
+            // Equal identities can differ in their WWN, and so in their fingerprint. The drive's
+            // history is stored under the first fingerprint, so the old identity is kept.
             Ok(old) if old.identity == enrolment.identity => enrolment.identity = old.identity,
+            // The name passes to another drive, which must not inherit the old one's records.
             _ => records.clear().map_err(rig_failed)?,
         }
         enrolment.save(&records).map_err(rig_failed)?;
-        Ok(enrolment.refreshed(&Identity::of_each(Block::all()), &records))
+        enrolment.refresh(&AttachedDevice::all(), &records);
+        Ok(enrolment)
     }
 
-    /// Withdraws the permission. The drive itself is not touched. Says what it was quarantined for.
+    /// Unenrolls a drive, which also stops any run on it. The drive itself is not touched. Returns
+    /// the reason for its quarantine, if it was quarantined.
     pub fn remove(&self, name: &str) -> Result<Option<String>, Halt> {
-        let marker = self.records(name).path(MARKER);
-        if check_name(name).is_err() || !(self.path_of(name).exists() || marker.exists()) {
-            return self.get(name).map(|_| None).map_err(mistaken);
+        let records = self.records(name);
+        let path = self.enrolment_path(name);
+        let marker = records.path(ENROLMENT_MARKER_EXTENSION);
+
+        // The file is not read, so that a damaged or lost enrolment can be removed too.
+        let is_enrolled = check_name(name).is_ok() && (path.exists() || marker.exists());
+        if !is_enrolled {
+            // `get` has the message for an unknown name.
+            self.get(name).map_err(usage_error)?;
+            return Ok(None);
         }
-        if self.records(name).is_being_erased() {
+        if records.is_being_erased() {
             return Err(refused(format!(
                 "drive {name} is being erased, which cannot be stopped; cancel its run"
             )));
         }
-        for path in [marker, self.path_of(name)] {
-            files::remove(&path).map_err(|it| self.failed(it))?;
-        }
-        let quarantine = self.records(name).quarantine();
-        self.records(name).clear().map(|()| quarantine.map(|it| it.reason)).map_err(rig_failed)
+
+        // The marker goes first, because a marker without its enrolment is reported as a loss.
+        files::remove(&marker).map_err(|error| self.folder_error(error))?;
+        files::remove(&path).map_err(|error| self.folder_error(error))?;
+
+        let quarantine = records.quarantine();
+        records.clear().map_err(rig_failed)?;
+        Ok(quarantine.map(|quarantine| quarantine.reason))
     }
 
-    /// Makes a new, sparse file to enroll. Whatever is at `path` already is left alone.
+    /// Creates a new, sparse file to enroll. Fails if anything exists at `path` already.
     pub fn create_file(path: &Path, size_bytes: u64) -> Result<(), Halt> {
         let shown = path.display();
-        let folder = std::path::absolute(path).ok().and_then(|it| it.parent()?.canonicalize().ok());
-        if size_bytes < MIN_BYTES {
-            return Err(mistaken("a test file is at least 1MiB"));
+        if size_bytes < MIN_DRIVE_BYTES {
+            return Err(usage_error("a test file must be at least 1MiB"));
         }
-        if folder
-            .is_some_and(|folder| folder.starts_with("/dev") && !folder.starts_with("/dev/shm"))
-        {
+        if is_in_device_folder(path) {
             return Err(refused(format!(
-                "{shown} would be a file posing as a device; drop --create"
+                "{shown} would be a regular file in /dev, not a device; drop --create"
             )));
         }
-        let file = File::options().write(true).create_new(true).mode(0o600).open(path);
-        let file = file.map_err(|error| match error.kind() {
+
+        let created = File::options().write(true).create_new(true).mode(0o600).open(path);
+        let file = created.map_err(|error| match error.kind() {
             io::ErrorKind::AlreadyExists => {
                 refused(format!("{shown} exists already; drop --create"))
             }
-            _ => mistaken(format!("{shown} cannot be made: {error}")),
+            _ => usage_error(format!("{shown} cannot be made: {error}")),
         })?;
-        file.set_len(size_bytes).and_then(|()| file.sync_all()).map_err(|error| {
+        if let Err(error) = file.set_len(size_bytes).and_then(|()| file.sync_all()) {
             let _ = fs::remove_file(path);
-            mistaken(format!("{shown} cannot be made that large: {error}"))
-        })
+            return Err(usage_error(format!("{shown} cannot be made that large: {error}")));
+        }
+        Ok(())
     }
 
-    fn path_of(&self, name: &str) -> PathBuf {
-        self.records(name).path(EXTENSION)
+    fn enrolment_path(&self, name: &str) -> PathBuf {
+        self.records(name).path(ENROLMENT_EXTENSION)
     }
 
-    fn records(&self, name: &str) -> Records {
-        Records { folder: self.folder.clone(), name: name.to_owned() }
+    fn records(&self, name: &str) -> DriveRecords {
+        DriveRecords { folder: self.folder.clone(), name: name.to_owned() }
     }
 
-    fn failed(&self, error: io::Error) -> Halt {
-        rig_failed(format!("{}: {error}", self.folder.display()))
+    fn folder_error(&self, error: io::Error) -> Halt {
+        rig_failed(path_error(&self.folder, error))
     }
+}
+
+/// Returns whether a new file at `path` would be under `/dev`, where it could be mistaken for a
+/// device. `/dev/shm` does not count, because it is a place for regular files.
+fn is_in_device_folder(path: &Path) -> bool {
+    let Ok(path) = std::path::absolute(path) else { return false };
+    let Some(parent) = path.parent() else { return false };
+    let Ok(folder) = parent.canonicalize() else { return false };
+    folder.starts_with("/dev") && !folder.starts_with("/dev/shm")
 }

@@ -1,6 +1,6 @@
-//! What is known of a drive, beside its identity.
+//! The properties of a drive other than its identity: its model, size, link and capabilities.
 
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::{self, AtFlags, FallocateFlags, StatxFlags};
@@ -10,93 +10,123 @@ use ssdrig_model::drive::{Cache, Drive, EraseMethod, Erasing, Medium};
 use super::identity::Identity;
 use crate::errand;
 use crate::hardware::Controls;
-use crate::hardware::sysfs::{Block, Bus};
+use crate::hardware::sysfs::{Block, KERNEL_SECTOR_BYTES};
 
-/// The sector of a file whose file system does not say: a size that every one of them takes.
-const SAFE_SECTOR_BYTES: u32 = 4096;
+/// The sector size that is assumed where Linux reports none. Every file system accepts direct I/O
+/// that is aligned to it.
+const DEFAULT_SECTOR_BYTES: u32 = 4096;
 
+/// The properties of a drive that its enrolment stores, so that the drive can be described without
+/// opening it. The field names are keys of the enrolment file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Facts {
+pub(super) struct DriveFacts {
     bus: Option<String>,
     model: String,
     pub firmware: Option<String>,
+    /// The name of whatever the drive shares its bandwidth on, such as a PCIe root port.
     pub link: String,
     pub size_bytes: u64,
     pub sector_bytes: u32,
     can_trim: bool,
-    /// By their names.
+    /// The name of each [`EraseMethod`] that the drive offers.
     erase_methods: Vec<String>,
+    /// Why an erase method cannot be used, or why the drive could not be asked for its methods.
     erase_obstacle: Option<String>,
+    /// The name of the drive's [`Cache`] value, which says whether its write cache can be set.
     cache: Option<String>,
 }
 
-impl Facts {
-    /// All that sysfs tells, without opening the drive.
-    pub fn of_block(block: &Block) -> Self {
-        let model =
-            block.backing_file().map(|_| "loop device".to_owned()).or_else(|| block.model());
+impl DriveFacts {
+    /// Returns the facts that sysfs has. The drive is not opened.
+    pub fn from_sysfs(block: &Block) -> Self {
+        let model = if block.backing_file().is_some() {
+            "loop device".to_owned()
+        } else {
+            block.model().unwrap_or_else(|| "unknown".to_owned())
+        };
+        let logical_block_bytes = block.read_number("queue/logical_block_size");
         Self {
-            bus: block.bus().map(Bus::name),
-            model: model.unwrap_or_else(|| "unknown".to_owned()),
+            bus: block.bus().map(|bus| bus.name().to_owned()),
+            model,
             firmware: block.firmware(),
-            link: link_of_block(block),
-            size_bytes: block.number("size").unwrap_or(0) * 512,
-            sector_bytes: block
-                .number("queue/logical_block_size")
-                .map_or(SAFE_SECTOR_BYTES, |it| it as u32),
-            can_trim: block.number("queue/discard_max_bytes") > Some(0),
+            link: link_of_block_device(block),
+            size_bytes: block.read_number("size").unwrap_or(0) * KERNEL_SECTOR_BYTES,
+            sector_bytes: logical_block_bytes.map_or(DEFAULT_SECTOR_BYTES, |bytes| bytes as u32),
+            can_trim: block.read_number("queue/discard_max_bytes").is_some_and(|bytes| bytes > 0),
             ..Self::default()
         }
     }
 
-    /// Of a drive that is open for writing.
-    pub fn of(controls: &Controls, metadata: &Metadata, size_bytes: u64) -> Self {
-        if let Some(block) = &controls.block {
-            return Self { size_bytes, ..Self::of_block(block) }.with_answers(controls);
+    /// Returns all the facts of a device or file that is open for writing.
+    pub fn from_open_drive(controls: &Controls, metadata: &Metadata, size_bytes: u64) -> Self {
+        match &controls.block {
+            Some(block) => {
+                Self { size_bytes, ..Self::from_sysfs(block) }.with_capabilities(controls)
+            }
+            None => Self::from_open_file(&controls.file, metadata, size_bytes),
         }
-        // A hole past the end changes nothing, and shows whether holes can be made.
-        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    }
+
+    fn from_open_file(file: &File, metadata: &Metadata, size_bytes: u64) -> Self {
+        // A file's sector size is the alignment that its file system needs for direct I/O.
+        let sector_bytes = match fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN) {
+            Ok(statx) if statx.stx_dio_offset_align >= 512 => statx.stx_dio_offset_align,
+            _ => DEFAULT_SECTOR_BYTES,
+        };
+
+        // A file is trimmed by punching holes. Punching one past the end of the file shows whether
+        // the file system can do that, and changes nothing.
+        let punch_hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         let past_the_end = size_bytes.next_multiple_of(1 << 20);
-        let statx = fs::statx(&controls.file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN);
-        let alignment = statx.ok().map(|statx| statx.stx_dio_offset_align);
+        let can_trim = fs::fallocate(file, punch_hole, past_the_end, 4096).is_ok();
+
         Self {
             model: "file".to_owned(),
             link: link_of_file(metadata),
             size_bytes,
-            sector_bytes: alignment.filter(|bytes| *bytes >= 512).unwrap_or(SAFE_SECTOR_BYTES),
-            can_trim: fs::fallocate(&controls.file, hole, past_the_end, 4096).is_ok(),
+            sector_bytes,
+            can_trim,
             ..Self::default()
         }
     }
 
-    /// Adds what only the drive itself can tell.
-    pub fn with_answers(self, controls: &Controls) -> Self {
+    /// Adds the drive's erase methods and write-cache support. These take commands to the drive,
+    /// which are sent under a timeout.
+    pub fn with_capabilities(self, controls: &Controls) -> Self {
         let controls = controls.clone();
-        match errand::ask(move || Ok((controls.erasing(), controls.cache()))) {
+        match errand::ask(move || Ok((controls.erase_support(), controls.write_cache_support()))) {
             Ok((Erasing { methods, obstacle }, cache)) => Self {
-                erase_methods: methods.iter().map(|it| it.name().to_owned()).collect(),
+                erase_methods: methods.iter().map(|method| method.name().to_owned()).collect(),
                 erase_obstacle: obstacle,
                 cache: Some(cache.name().to_owned()),
                 ..self
             },
-            Err(why) => self.without_answers(why),
+            Err(why) => self.with_unknown_capabilities(why),
         }
     }
 
-    pub fn without_answers(self, why: String) -> Self {
+    /// Records `why` the drive's erase methods and write-cache support could not be read.
+    pub fn with_unknown_capabilities(self, why: String) -> Self {
         Self { erase_obstacle: Some(why), ..self }
     }
 
-    pub fn drive(&self, host: &str, name: &str, identity: Option<&Identity>) -> Drive {
-        fn named<T: Copy>(names: &[(&str, T)], name: &str) -> Option<T> {
-            names.iter().find(|(known, _)| *known == name).map(|(_, value)| *value)
-        }
+    /// Describes the drive for inventories and reports, without labels or an outage. `identity` is
+    /// `None` for a scanned drive that has none.
+    pub fn to_drive(&self, host: &str, name: &str, identity: Option<&Identity>) -> Drive {
         let (medium, serial) = match identity {
             Some(Identity::Disk { serial, .. }) => (Medium::Device, serial.clone()),
             Some(Identity::File { .. } | Identity::Loop { .. }) => (Medium::File, None),
             Some(Identity::Usb { .. }) | None => (Medium::Device, None),
         };
+        let methods = self
+            .erase_methods
+            .iter()
+            .filter_map(|method| find_by_name(&EraseMethod::NAMES, method))
+            .collect();
+        let cache = self.cache.as_ref().and_then(|cache| find_by_name(&Cache::NAMES, cache));
+        let partial_sector_bytes = self.size_bytes % u64::from(self.sector_bytes);
+
         Drive {
             host: host.to_owned(),
             name: name.to_owned(),
@@ -108,31 +138,34 @@ impl Facts {
             firmware: self.firmware.clone(),
             labels: Default::default(),
             link: self.link.clone(),
-            capacity_bytes: self.size_bytes - self.size_bytes % u64::from(self.sector_bytes),
+            capacity_bytes: self.size_bytes - partial_sector_bytes,
             sector_bytes: self.sector_bytes,
             can_trim: self.can_trim,
-            erasing: Erasing {
-                methods: self
-                    .erase_methods
-                    .iter()
-                    .filter_map(|it| named(&EraseMethod::NAMES, it))
-                    .collect(),
-                obstacle: self.erase_obstacle.clone(),
-            },
-            cache: self.cache.as_ref().and_then(|it| named(&Cache::NAMES, it)).unwrap_or_default(),
-            machine: Some(crate::hardware::machine().to_owned()),
+            erasing: Erasing { methods, obstacle: self.erase_obstacle.clone() },
+            cache: cache.unwrap_or_default(),
+            machine: Some(crate::hardware::machine_description().to_owned()),
             outage: None,
             setup: None,
         }
     }
 }
 
-/// Files on one file system share whatever is under that.
+fn find_by_name<T: Copy>(table: &[(&str, T)], wanted: &str) -> Option<T> {
+    table.iter().find(|(name, _)| *name == wanted).map(|(_, value)| *value)
+}
+
+/// Names a file's link after its file system, because the files on one share the drives under it.
 pub(super) fn link_of_file(metadata: &Metadata) -> String {
     format!("fs-{}:{}", fs::major(metadata.dev()), fs::minor(metadata.dev()))
 }
 
-pub(super) fn link_of_block(block: &Block) -> String {
-    let backing = block.backing_file().and_then(|file| file.metadata().ok());
-    backing.as_ref().map(link_of_file).or_else(|| block.pci_root()).unwrap_or_else(|| block.name())
+/// Names a device's link. A loop device has its backing file's link, and a drive has the PCI
+/// function above it. Any other device is a link by itself.
+pub(super) fn link_of_block_device(block: &Block) -> String {
+    if let Some(backing_file) = block.backing_file()
+        && let Ok(metadata) = backing_file.metadata()
+    {
+        return link_of_file(&metadata);
+    }
+    block.pci_root().unwrap_or_else(|| block.name())
 }

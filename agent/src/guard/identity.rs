@@ -1,4 +1,5 @@
-//! What makes a drive that drive. Never its name: names swap at a reboot, and pass to strangers.
+//! Tells one drive from every other. A name in `/dev` cannot do that, because names swap at a
+//! reboot and pass to other drives at a hot plug.
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -9,112 +10,162 @@ use serde::{Deserialize, Serialize};
 
 use crate::hardware::sysfs::{Block, Bus};
 
-/// Two are equal if they are of the same drive.
+/// What identifies a drive. Two identities are equal if they belong to the same drive, which does
+/// not always need every field to match. The variant and field names are in the enrolment file.
 #[derive(Debug, Clone, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
 pub(super) enum Identity {
-    /// A new file often gets the inode of a deleted one, but not its time of birth.
+    /// A regular file. A new file often reuses the inode of a deleted one, so the birth time counts
+    /// too, where the file system records it.
     File { path: PathBuf, inode: u64, born_unix_ns: Option<u64> },
-    /// One attachment: within a boot, the kernel never gives a `diskseq` twice.
+    /// One attachment of a loop device. Within a boot, the kernel never reuses a `diskseq`.
     Loop { boot_id: String, diskseq: u64 },
-    /// Likewise, for a drive behind USB. The serial number that shows may be its enclosure's, and
-    /// would then pass to the next drive that is put in there.
+    /// One attachment of a USB drive whose own serial number is hidden. The serial number that
+    /// shows may be the enclosure's, and would pass to the next drive that is put in the enclosure.
     Usb { boot_id: String, diskseq: u64 },
+    /// A drive with a serial number or a World Wide Name, which is recognised after a reboot too.
     Disk {
         model: Option<String>,
         serial: Option<String>,
         wwn: Option<String>,
+        /// The namespace id. Only an NVMe drive has one.
         namespace: Option<u64>,
     },
+}
+
+/// A block device that is attached now, with its identity.
+#[derive(Debug)]
+pub(super) struct AttachedDevice {
+    pub identity: Identity,
+    pub block: Block,
+}
+
+impl AttachedDevice {
+    /// Returns every block device on this machine that has an identity.
+    pub fn all() -> Vec<Self> {
+        Self::identify(&Block::all())
+    }
+
+    /// Reads the identity of each of `blocks`, and leaves out the devices that have none.
+    pub fn identify(blocks: &[Block]) -> Vec<Self> {
+        let mut attached = Vec::new();
+        for block in blocks {
+            if let Ok(identity) = Identity::from_sysfs(block) {
+                attached.push(Self { identity, block: block.clone() });
+            }
+        }
+        attached
+    }
 }
 
 impl PartialEq for Identity {
     fn eq(&self, other: &Self) -> bool {
         use Identity::{Disk, File, Loop, Usb};
         match (self, other) {
-            (File { path, .. }, File { path: other_path, .. }) if path != other_path => false,
-            // Linux makes up an NVMe namespace's WWN when it distrusts the drive's own, and it may do
-            // so in one boot and not in the next. The model, the serial and the namespace id remain.
+            // A file's fingerprint leaves out its path.
+            (File { path, .. }, File { path: other_path, .. }) => {
+                path == other_path && self.fingerprint() == other.fingerprint()
+            }
+            // An NVMe namespace's WWN is ignored. Linux makes one up when it distrusts the drive's
+            // own, and may do so in one boot and not in the next.
             (
-                Disk { model, serial: Some(serial), namespace: Some(id), .. },
+                Disk { model, serial: Some(serial), namespace: Some(namespace), .. },
                 Disk {
                     model: other_model,
                     serial: Some(other_serial),
-                    namespace: Some(other_id),
+                    namespace: Some(other_namespace),
                     ..
                 },
-            ) => (model, serial, id) == (other_model, other_serial, other_id),
-            (File { .. }, File { .. })
-            | (Loop { .. }, Loop { .. })
-            | (Usb { .. }, Usb { .. })
-            | (Disk { .. }, Disk { .. }) => self.fingerprint() == other.fingerprint(),
+            ) => model == other_model && serial == other_serial && namespace == other_namespace,
+            (Loop { .. }, Loop { .. }) | (Usb { .. }, Usb { .. }) | (Disk { .. }, Disk { .. }) => {
+                self.fingerprint() == other.fingerprint()
+            }
             _ => false,
         }
     }
 }
 
 impl Identity {
-    /// Whether the file with this `metadata` is this one, under whichever of its names.
-    pub fn is_file(&self, metadata: &Metadata) -> bool {
-        let Self::File { path, born_unix_ns, .. } = self else { return false };
-        // An inode and a time of birth are unique enough. Without the time, the file system must agree too.
-        *self == Self::of_file(path, metadata)
-            && (born_unix_ns.is_some()
-                || path.metadata().is_ok_and(|it| it.dev() == metadata.dev()))
+    /// Returns the identity of the file or device that has this `metadata` and canonical `path`.
+    /// For a device, it also returns the entry in sysfs that the identity was read from.
+    pub fn from_metadata(
+        path: &Path,
+        metadata: &Metadata,
+    ) -> Result<(Self, Option<Block>), &'static str> {
+        if !metadata.file_type().is_block_device() {
+            return Ok((Self::from_file(path, metadata), None));
+        }
+        let block = Block::from_device_number(metadata.rdev()).ok_or("it is no longer attached")?;
+        Ok((Self::from_sysfs(&block)?, Some(block)))
     }
 
-    /// `path` is the file's canonical path.
-    fn of_file(path: &Path, metadata: &Metadata) -> Self {
-        let born =
-            metadata.created().ok().and_then(|at| at.duration_since(SystemTime::UNIX_EPOCH).ok());
-        let born_unix_ns = born.map(|since| since.as_nanos() as u64);
-        Self::File { path: path.to_owned(), inode: metadata.ino(), born_unix_ns }
+    fn from_file(canonical_path: &Path, metadata: &Metadata) -> Self {
+        Self::File {
+            path: canonical_path.to_owned(),
+            inode: metadata.ino(),
+            born_unix_ns: birth_time_unix_ns(metadata),
+        }
     }
 
-    /// The identity of a whole device, or why it has none.
-    pub fn of_block(block: &Block) -> Result<Self, &'static str> {
+    /// Returns the identity of a whole block device, or the reason why it has none.
+    pub fn from_sysfs(block: &Block) -> Result<Self, &'static str> {
         if block.is_partition() {
             return Err("it is a partition; enroll the whole drive, and use `span` and `offset`");
         }
-        if block.number("hidden") == Some(1) {
-            return Err("it is only one path to a drive");
+        if block.is_hidden() {
+            return Err("it is only one path to a multipath drive");
         }
-        let attachment = || {
-            let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")
-                .ok()
-                .map(|it| it.trim().to_owned());
-            boot_id
-                .zip(block.number("diskseq"))
-                .ok_or("a kernel before 5.15 cannot tell it from the next device of its name")
+
+        match block.bus() {
+            Some(Bus::Loop) => {
+                let (boot_id, diskseq) = boot_id_and_diskseq(block)?;
+                Ok(Self::Loop { boot_id, diskseq })
+            }
+            Some(Bus::Usb) => Self::from_usb_drive(block),
+            _ => Self::from_serial_and_wwn(block),
+        }
+    }
+
+    /// Behind USB, only the serial number in the ATA IDENTIFY DEVICE data is surely the drive's
+    /// own.
+    fn from_usb_drive(block: &Block) -> Result<Self, &'static str> {
+        let Some(serial) = block.ata_serial() else {
+            let (boot_id, diskseq) = boot_id_and_diskseq(block)?;
+            return Ok(Self::Usb { boot_id, diskseq });
         };
-        match (block.bus(), block.ata_serial()) {
-            (Some(Bus::Loop), _) => {
-                return attachment().map(|(boot_id, diskseq)| Self::Loop { boot_id, diskseq });
-            }
-            (Some(Bus::Usb), None) => {
-                return attachment().map(|(boot_id, diskseq)| Self::Usb { boot_id, diskseq });
-            }
-            (Some(Bus::Usb), serial) => {
-                return Ok(Self::Disk { model: block.model(), serial, wwn: None, namespace: None });
-            }
-            _ => {}
-        }
+        Ok(Self::Disk { model: block.model(), serial: Some(serial), wwn: None, namespace: None })
+    }
+
+    fn from_serial_and_wwn(block: &Block) -> Result<Self, &'static str> {
         let serial = block.serial();
-        let wwn = block.text("wwid").or_else(|| block.text("device/wwid"));
+        let wwn = block.read_text("wwid").or_else(|| block.read_text("device/wwid"));
         if serial.is_none() && wwn.is_none() {
             return Err(
                 "it has no serial number and no WWN, so it cannot be told from another drive",
             );
         }
         Ok(Self::Disk {
-            model: block.text("device/model"),
+            model: block.read_text("device/model"),
             serial,
             wwn,
-            namespace: block.number("nsid"),
+            namespace: block.read_number("nsid"),
         })
     }
 
-    /// One line that differs for any other drive.
+    /// Returns whether this is the identity of the file with `metadata`, whichever of the file's
+    /// paths that metadata came from.
+    pub fn is_same_file(&self, metadata: &Metadata) -> bool {
+        let Self::File { path, born_unix_ns, .. } = self else { return false };
+        if *self != Self::from_file(path, metadata) {
+            return false;
+        }
+        // An inode number and a birth time are unique enough. An inode number alone is unique only
+        // within its file system.
+        born_unix_ns.is_some()
+            || path.metadata().is_ok_and(|enrolled| enrolled.dev() == metadata.dev())
+    }
+
+    /// Returns the identity as one line of text, under which the drive's history is stored.
     pub fn fingerprint(&self) -> String {
         match self {
             Self::File { inode, born_unix_ns, .. } => {
@@ -123,55 +174,63 @@ impl Identity {
             Self::Loop { boot_id, diskseq } | Self::Usb { boot_id, diskseq } => {
                 format!("attached/{boot_id}/{diskseq}")
             }
-            Self::Disk { model, serial, wwn, namespace } => {
-                let [model, serial, wwn] =
-                    [model, serial, wwn].map(|it| it.as_deref().unwrap_or(""));
-                format!("disk/{model}/{serial}/{wwn}/{}", namespace.unwrap_or(0))
-            }
+            Self::Disk { model, serial, wwn, namespace } => format!(
+                "disk/{}/{}/{}/{}",
+                model.as_deref().unwrap_or(""),
+                serial.as_deref().unwrap_or(""),
+                wwn.as_deref().unwrap_or(""),
+                namespace.unwrap_or(0)
+            ),
         }
     }
 
-    /// Each of `blocks` that has an identity.
-    pub fn of_each(blocks: Vec<Block>) -> Vec<(Self, Block)> {
-        blocks.into_iter().filter_map(|block| Some((Self::of_block(&block).ok()?, block))).collect()
-    }
-
-    /// The identity of what is open, or would be, at its canonical `path`.
-    pub fn of(path: &Path, metadata: &Metadata) -> Result<(Self, Option<Block>), &'static str> {
-        if !metadata.file_type().is_block_device() {
-            return Ok((Self::of_file(path, metadata), None));
-        }
-        let block = Block::of(metadata.rdev()).ok_or("it is no longer attached")?;
-        Ok((Self::of_block(&block)?, Some(block)))
-    }
-
-    /// The path at which the drive is now.
+    /// Returns the path that the drive has now.
     pub fn locate(&self) -> Result<PathBuf, String> {
-        self.locate_among(&Self::of_each(Block::all()))
+        self.locate_among(&AttachedDevice::all())
     }
 
-    pub fn locate_among(&self, attached: &[(Self, Block)]) -> Result<PathBuf, String> {
+    /// Returns the path of the one `attached` device with this identity. If two have it, either
+    /// could be the wrong one, so that is an error. A file's path is returned unchecked.
+    pub fn locate_among(&self, attached: &[AttachedDevice]) -> Result<PathBuf, String> {
         if let Self::File { path, .. } = self {
             return Ok(path.clone());
         }
-        let same = attached.iter().filter(|(identity, _)| identity == self).map(|(_, block)| block);
-        match &same.collect::<Vec<_>>()[..] {
-            [block] => Ok(block.node()),
-            [] if matches!(self, Self::Loop { .. }) => {
-                Err("its loop device was detached; attach it and enroll it again".to_owned())
-            }
-            [] if matches!(self, Self::Usb { .. }) => {
-                Err("it was unplugged, and its USB bridge cannot show that it is the same drive; \
-                     enroll it again"
-                    .to_owned())
-            }
-            [] => Err("no drive with its serial number is attached".to_owned()),
-            [one, other, ..] => Err(format!(
+        let matching: Vec<_> = attached.iter().filter(|device| device.identity == *self).collect();
+        match matching[..] {
+            [] => Err(self.why_not_attached().to_owned()),
+            [only] => Ok(only.block.dev_path()),
+            [first, second, ..] => Err(format!(
                 "{} and {} have the same identity; detach one",
-                one.node().display(),
-                other.node().display()
+                first.block.dev_path().display(),
+                second.block.dev_path().display()
             )),
         }
+    }
+
+    fn why_not_attached(&self) -> &'static str {
+        match self {
+            Self::Loop { .. } => "its loop device was detached; attach it and enroll it again",
+            Self::Usb { .. } => {
+                "it was unplugged, and its USB bridge cannot show that it is the same drive; \
+                 enroll it again"
+            }
+            Self::Disk { .. } | Self::File { .. } => "no drive with its serial number is attached",
+        }
+    }
+}
+
+fn birth_time_unix_ns(metadata: &Metadata) -> Option<u64> {
+    let since_epoch = metadata.created().ok()?.duration_since(SystemTime::UNIX_EPOCH).ok()?;
+    Some(since_epoch.as_nanos() as u64)
+}
+
+/// Returns the id of this boot and the device's disk sequence number, which together identify one
+/// attachment of a device.
+fn boot_id_and_diskseq(block: &Block) -> Result<(String, u64), &'static str> {
+    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    match (boot_id, block.read_number("diskseq")) {
+        (Ok(boot_id), Some(diskseq)) => Ok((boot_id.trim().to_owned(), diskseq)),
+        _ => Err("Linux before 5.15 cannot tell it from a later device with the same name"),
     }
 }
 
@@ -180,57 +239,58 @@ mod tests {
     use super::*;
     use crate::hardware::sysfs::tests::block;
 
-    fn nvme(root: &Path, name: &str, serial: &str, namespace: &str) -> Block {
-        block(
-            root,
-            name,
-            &[("device/model", "Fast  \n"), ("device/serial", serial), ("nsid", namespace)],
-        )
+    fn fake_nvme(root: &Path, name: &str, serial: &str, namespace: &str) -> Block {
+        let attributes =
+            [("device/model", "Fast  \n"), ("device/serial", serial), ("nsid", namespace)];
+        block(root, name, &attributes)
+    }
+
+    /// Makes namespace 1 of the drive with serial number `A`, under this `name` and `wwid`.
+    fn fake_nvme_with_wwid(root: &Path, name: &str, wwid: &str) -> Block {
+        let drive = fake_nvme(root, name, "A", "1");
+        fs::write(drive.folder.join("wwid"), wwid).unwrap();
+        drive
     }
 
     #[test]
-    fn a_drive_is_followed_when_names_swap_and_a_stranger_is_not() {
+    fn a_drive_is_found_under_a_new_name_and_not_confused_with_the_drive_under_its_old_one() {
         let before = tempfile::tempdir().unwrap();
         let after = tempfile::tempdir().unwrap();
-        let ours = Identity::of_block(&nvme(before.path(), "nvme0n1", "A", "1")).unwrap();
-        let mut blocks =
-            vec![nvme(after.path(), "nvme0n1", "B", "1"), nvme(after.path(), "nvme1n1", "A", "2")];
-        assert!(
-            ours.locate_among(&Identity::of_each(blocks.clone())).unwrap_err().contains("no drive")
-        );
-        blocks.push(nvme(after.path(), "nvme1n2", "A", "1"));
-        assert_eq!(
-            ours.locate_among(&Identity::of_each(blocks.clone())).unwrap(),
-            Path::new("/dev/nvme1n2")
-        );
-        blocks.push(nvme(after.path(), "nvme2n1", "A", "1"));
-        assert!(
-            ours.locate_among(&Identity::of_each(blocks.clone()))
-                .unwrap_err()
-                .contains("same identity")
-        );
-    }
+        let enrolled = fake_nvme(before.path(), "nvme0n1", "A", "1");
+        let enrolled = Identity::from_sysfs(&enrolled).unwrap();
+        let locate = |blocks: &[Block]| enrolled.locate_among(&AttachedDevice::identify(blocks));
 
-    fn with_wwid(root: &Path, name: &str, wwid: &str) -> Block {
-        let drive = nvme(root, name, "A", "1");
-        fs::write(drive.0.join("wwid"), wwid).unwrap();
-        drive
+        let other_drive = fake_nvme(after.path(), "nvme0n1", "B", "1");
+        let other_namespace = fake_nvme(after.path(), "nvme1n1", "A", "2");
+        let mut blocks = vec![other_drive, other_namespace];
+        assert!(locate(&blocks).unwrap_err().contains("no drive"));
+
+        blocks.push(fake_nvme(after.path(), "nvme1n2", "A", "1"));
+        assert_eq!(locate(&blocks).unwrap(), Path::new("/dev/nvme1n2"));
+
+        blocks.push(fake_nvme(after.path(), "nvme2n1", "A", "1"));
+        assert!(locate(&blocks).unwrap_err().contains("same identity"));
     }
 
     #[test]
     fn an_nvme_drive_is_found_again_when_its_wwid_has_changed() {
         let root = tempfile::tempdir().unwrap();
-        let ours = Identity::of_block(&with_wwid(root.path(), "nvme0n1", "eui.0100")).unwrap();
-        let attached = Identity::of_each(vec![with_wwid(root.path(), "nvme1n1", "nvme.1e4b-41")]);
-        assert_eq!(ours.locate_among(&attached).unwrap(), Path::new("/dev/nvme1n1"));
+        let before = fake_nvme_with_wwid(root.path(), "nvme0n1", "eui.0100");
+        let after = fake_nvme_with_wwid(root.path(), "nvme1n1", "nvme.1e4b-41");
+        let enrolled = Identity::from_sysfs(&before).unwrap();
+        let attached = AttachedDevice::identify(&[after]);
+        assert_eq!(enrolled.locate_among(&attached).unwrap(), Path::new("/dev/nvme1n1"));
     }
 
     #[test]
-    fn nvme_twins_are_refused_though_the_kernel_gave_them_different_wwids() {
+    fn nvme_drives_with_one_serial_are_refused_though_the_kernel_gave_them_different_wwids() {
         let root = tempfile::tempdir().unwrap();
-        let twins = [("nvme0n1", "eui.0100"), ("nvme1n1", "nvme.1e4b-41")];
-        let attached = Identity::of_each(twins.map(|it| with_wwid(root.path(), it.0, it.1)).into());
-        assert!(attached[0].0.locate_among(&attached).unwrap_err().contains("same identity"));
+        let attached = AttachedDevice::identify(&[
+            fake_nvme_with_wwid(root.path(), "nvme0n1", "eui.0100"),
+            fake_nvme_with_wwid(root.path(), "nvme1n1", "nvme.1e4b-41"),
+        ]);
+        let error = attached[0].identity.locate_among(&attached).unwrap_err();
+        assert!(error.contains("same identity"));
     }
 
     #[test]
@@ -238,19 +298,24 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let volume = |name, wwid| {
             let attributes = [("device/serial", "controller"), ("device/wwid", wwid)];
-            Identity::of_block(&block(root.path(), name, &attributes)).unwrap()
+            Identity::from_sysfs(&block(root.path(), name, &attributes)).unwrap()
         };
         assert_ne!(volume("sda", "naa.1"), volume("sdb", "naa.2"));
     }
 
     #[test]
-    fn a_drive_with_no_serial_and_a_partition_have_no_identity() {
+    fn a_scsi_serial_is_read_from_its_vpd_page_without_the_header_or_padding() {
         let root = tempfile::tempdir().unwrap();
         let sata = block(root.path(), "sda", &[("device/vpd_pg80", "\0\x7f\0\x08  S3Z9  ")]);
         assert_eq!(sata.serial().as_deref(), Some("S3Z9"));
-        assert!(
-            Identity::of_block(&block(root.path(), "sdb", &[("device/serial", " \n")])).is_err()
-        );
-        assert!(Identity::of_block(&block(root.path(), "sda1", &[("partition", "1")])).is_err());
+    }
+
+    #[test]
+    fn a_drive_with_a_blank_serial_and_a_partition_have_no_identity() {
+        let root = tempfile::tempdir().unwrap();
+        let blank_serial = block(root.path(), "sdb", &[("device/serial", " \n")]);
+        let partition = block(root.path(), "sda1", &[("partition", "1")]);
+        assert!(Identity::from_sysfs(&blank_serial).is_err());
+        assert!(Identity::from_sysfs(&partition).is_err());
     }
 }

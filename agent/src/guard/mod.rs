@@ -1,39 +1,61 @@
-//! The guard: nothing is written unless it was enrolled on this machine, is held exclusively, and
-//! has proved its identity on the very descriptor that is written through.
+//! The guard keeps ssdrig from writing to the wrong disk. Nothing is written unless it was enrolled
+//! on this machine, is held exclusively, and has proved its identity on the very descriptor that is
+//! written through.
+//!
+//! - [`Enrolments`] is the entry point. It enrolls drives, lists them, and claims one for a run.
+//! - An [`Enrolment`] is the user's permission to overwrite one drive. It records the drive's
+//!   [`identity`], and the [`signatures`] of the data that the user agreed to lose.
+//! - A [`Claim`] is an enrolled drive that has passed every check and is open for a run.
+//!
+//! Here a "drive" is a block device or a regular file. Most errors are lower-case clauses, such as
+//! "it is in use", that the caller puts after the drive's name. `docs/safety.md` describes the
+//! checks for users.
 
 mod blkid;
 mod claim;
 mod contents;
 mod enrolment;
 mod enrolments;
+mod exclusive;
 mod facts;
 mod identity;
 mod records;
 mod scan;
 mod signatures;
-mod target;
 #[cfg(test)]
 pub(crate) mod tests;
 mod users;
+mod watch;
 
 use std::fmt::Display;
+use std::io;
+use std::path::Path;
 
-pub(crate) use claim::{Claim, Watch};
+pub(crate) use claim::Claim;
 pub use contents::Contents;
 pub use enrolment::Enrolment;
 pub use enrolments::{Candidate, Enrolments};
 pub(crate) use records::Quarantine;
 pub use scan::Sighting;
 use ssdrig_model::event::{Halt, Outcome};
+pub(crate) use watch::Watch;
 
+/// Returns the error for a drive that the guard does not allow ssdrig to use.
 fn refused(reason: impl Display) -> Halt {
     Halt::new(Outcome::Refused, reason)
 }
 
-fn mistaken(reason: impl Display) -> Halt {
+/// Returns the error for a mistake in the user's request, such as a path that does not exist.
+fn usage_error(reason: impl Display) -> Halt {
     Halt::new(Outcome::BadPlan, reason)
 }
 
+/// Returns the error for a failure of the host, such as a record that cannot be saved.
 fn rig_failed(reason: impl Display) -> Halt {
     Halt::new(Outcome::RigFailed, reason)
+}
+
+/// Formats an I/O error with the path that it concerns.
+fn path_error(path: &Path, error: io::Error) -> String {
+    format!("{}: {error}", path.display())
 }

@@ -1,5 +1,12 @@
-//! What must be remembered of an enrolled drive beyond the life of a process: a file for each
-//! thing, beside its enrolment.
+//! The state of an enrolled drive that must outlive a process. Each record is a small file beside
+//! the drive's enrolment:
+//!
+//! | file | meaning |
+//! |---|---|
+//! | `NAME.lock` | The run that holds the drive has this file locked, and writes its pid in it. |
+//! | `NAME.quarantine` | The drive is quarantined, for the reason in the file. |
+//! | `NAME.quarantined` | This empty marker keeps the quarantine if the file above is lost. |
+//! | `NAME.write-cache` | A run changed the write cache, and this is the setting to restore. |
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -9,142 +16,183 @@ use std::time::Instant;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::target::LOCK_PATIENCE;
-use super::users;
+use super::exclusive::{LOCK_RETRY_INTERVAL, LOCK_TIMEOUT};
+use super::{path_error, users};
 use crate::files;
 
-const QUARANTINE: &str = "quarantine";
-/// An empty file that is there whenever the quarantine's is, so that losing one does not free the drive.
-const QUARANTINE_MARKER: &str = "quarantined";
-const WRITE_CACHE: &str = "write-cache";
-const LOCK: &str = "lock";
+const LOCK_EXTENSION: &str = "lock";
+const QUARANTINE_EXTENSION: &str = "quarantine";
+const QUARANTINE_MARKER_EXTENSION: &str = "quarantined";
+const WRITE_CACHE_EXTENSION: &str = "write-cache";
 
+/// Access to the lock, quarantine and write-cache files of one enrolled drive.
 #[derive(Debug, Clone)]
-pub(crate) struct Records {
+pub(crate) struct DriveRecords {
     pub(super) folder: PathBuf,
+    /// The drive's enrolled name, which is the stem of each file's name.
     pub(super) name: String,
 }
 
+/// The record that keeps every run off a drive until `ssdrig release`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Quarantine {
-    /// As a clause.
+    /// Why the drive is quarantined, as a clause such as "it failed run 7".
     pub reason: String,
-    /// It is written before an erase begins, so that it outlives a crash in the middle of one.
+    /// Whether the drive may still be erasing. Such a quarantine is written before each erase and
+    /// removed after it, so that a crash in the middle of an erase leaves the drive quarantined.
     pub erasing: bool,
 }
 
+/// The setting that a drive's write cache had before a run changed it.
 #[derive(Debug, Serialize, Deserialize)]
-struct WriteCache {
+struct WriteCacheRecord {
     was_on: bool,
 }
 
-impl Records {
+impl DriveRecords {
+    /// Returns the path of the drive's file with this `extension`.
     pub(super) fn path(&self, extension: &str) -> PathBuf {
         self.folder.join(format!("{}.{extension}", self.name))
     }
 
-    fn read<T: DeserializeOwned>(&self, extension: &str) -> Option<Result<T, String>> {
-        match fs::read_to_string(self.path(extension)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            Err(error) => Some(Err(error.to_string())),
-            Ok(text) => Some(match files::check_checksum(&text) {
-                Ok(()) => toml::from_str(&text).map_err(|error| error.message().to_owned()),
-                Err(why) => Err(why.to_owned()),
+    /// Reads a record, or returns `None` if its file does not exist.
+    fn read<T: DeserializeOwned>(&self, extension: &str) -> Result<Option<T>, String> {
+        let text = match fs::read_to_string(self.path(extension)) {
+            Ok(text) => text,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(error.to_string()),
+        };
+        files::check_checksum(&text)?;
+        let record = toml::from_str(&text).map_err(|error| error.message().to_owned())?;
+        Ok(Some(record))
+    }
+
+    /// Writes a record durably.
+    fn write(&self, extension: &str, record: &impl Serialize) -> Result<(), String> {
+        let path = self.path(extension);
+        let text = toml::to_string(record).expect("a record is a table");
+        files::write_whole(&path, files::with_checksum(&text).as_bytes())
+            .map_err(|error| path_error(&path, error))?;
+        Ok(())
+    }
+
+    /// Removes a file durably, if it exists.
+    fn remove(&self, extension: &str) -> Result<(), String> {
+        let path = self.path(extension);
+        files::remove(&path).map_err(|error| path_error(&path, error))
+    }
+
+    /// Returns the drive's quarantine, if it has one. A record that is damaged or lost counts as a
+    /// quarantine too, so that damage never frees a drive.
+    pub fn quarantine(&self) -> Option<Quarantine> {
+        match self.read_quarantine() {
+            Ok(quarantine) => quarantine,
+            Err(why) => Some(Quarantine {
+                reason: format!("the record of why is damaged ({why})"),
+                erasing: false,
             }),
         }
     }
 
-    /// With no `record`, it removes the file.
-    fn write(&self, extension: &str, record: Option<impl Serialize>) -> Result<(), String> {
-        let path = self.path(extension);
-        let written = match record.map(|it| toml::to_string(&it).expect("a record is a table")) {
-            Some(text) => {
-                files::write_whole(&path, files::with_checksum(&text).as_bytes()).map(drop)
-            }
-            None => files::remove(&path),
-        };
-        written.map_err(|error| format!("{}: {error}", path.display()))
+    fn read_quarantine(&self) -> Result<Option<Quarantine>, String> {
+        if let Some(quarantine) = self.read(QUARANTINE_EXTENSION)? {
+            return Ok(Some(quarantine));
+        }
+        if !self.path(QUARANTINE_MARKER_EXTENSION).exists() {
+            return Ok(None);
+        }
+        // Another process may have written both the record and its marker since the first read.
+        match self.read(QUARANTINE_EXTENSION)? {
+            Some(quarantine) => Ok(Some(quarantine)),
+            None => Err("it is missing".to_owned()),
+        }
     }
 
-    pub fn quarantine(&self) -> Option<Quarantine> {
-        let damaged = |why| Quarantine {
-            reason: format!("the record of why is damaged ({why})"),
-            erasing: false,
-        };
-        let is_marked = || self.path(QUARANTINE_MARKER).exists();
-        let read = self.read(QUARANTINE).or_else(|| {
-            // It may have been written since, and its marker with it.
-            is_marked().then(|| self.read(QUARANTINE).unwrap_or(Err("it is missing".to_owned())))
-        });
-        read.map(|read| read.unwrap_or_else(damaged))
-    }
-
+    /// Quarantines the drive, or ends its quarantine if given `None`. The record is on disk when
+    /// this returns.
     pub fn set_quarantine(&self, quarantine: Option<Quarantine>) -> Result<(), String> {
-        let marker = self.path(QUARANTINE_MARKER);
-        let failed = |error: io::Error| format!("{}: {error}", marker.display());
-        if quarantine.is_none() {
-            files::remove(&marker).map_err(failed)?;
-            return self.write(QUARANTINE, quarantine);
-        }
-        self.write(QUARANTINE, quarantine)?;
-        File::create(&marker).map(drop).map_err(failed)
-    }
-
-    /// How the write cache was before a run changed it, if no run has put it back.
-    pub fn write_cache_as_found(&self) -> Result<Option<bool>, String> {
-        let damaged = |why| {
-            format!(
-                "the record of how its write cache was found cannot be read ({why}); \
-                 set the cache as it should be, and delete {}",
-                self.path(WRITE_CACHE).display()
-            )
+        // A marker without its record means that the record was lost. So the marker is removed
+        // first and created last.
+        let Some(quarantine) = quarantine else {
+            self.remove(QUARANTINE_MARKER_EXTENSION)?;
+            return self.remove(QUARANTINE_EXTENSION);
         };
-        let record: Option<WriteCache> = self.read(WRITE_CACHE).transpose().map_err(damaged)?;
-        Ok(record.map(|it| it.was_on))
+        self.write(QUARANTINE_EXTENSION, &quarantine)?;
+        let marker = self.path(QUARANTINE_MARKER_EXTENSION);
+        File::create(&marker).map_err(|error| path_error(&marker, error))?;
+        Ok(())
     }
 
-    pub fn set_write_cache_as_found(&self, was_on: Option<bool>) -> Result<(), String> {
-        self.write(WRITE_CACHE, was_on.map(|was_on| WriteCache { was_on }))
-    }
-
-    /// Makes this process the drive's holder, even while a hook has the device. Or says who is.
-    pub(super) fn hold(&self) -> Result<File, String> {
-        let (path, began) = (self.path(LOCK), Instant::now());
-        let failed = |error: io::Error| format!("{}: {error}", path.display());
-        while began.elapsed() < LOCK_PATIENCE {
-            if let Some(mut lock) = files::try_lock(&path).map_err(failed)? {
-                return lock
-                    .set_len(0)
-                    .and_then(|()| write!(lock, "{}", std::process::id()))
-                    .map(|()| lock)
-                    .map_err(failed);
-            }
-            std::thread::sleep(LOCK_PATIENCE / 20);
+    /// Returns whether the write cache was on before a run changed it, or `None` if there is no
+    /// change to undo.
+    // RENAME: original_write_cache
+    pub fn write_cache_as_found(&self) -> Result<Option<bool>, String> {
+        match self.read::<WriteCacheRecord>(WRITE_CACHE_EXTENSION) {
+            Ok(record) => Ok(record.map(|record| record.was_on)),
+            Err(why) => Err(format!(
+                "the record of its original write cache setting cannot be read ({why}); \
+                 set the cache as it should be, and delete {}",
+                self.path(WRITE_CACHE_EXTENSION).display()
+            )),
         }
-        Err(format!(
-            "it is in use: {} has it",
-            self.holder().map_or("another run".to_owned(), users::describe)
-        ))
     }
 
-    /// The process that holds it.
-    pub(super) fn holder(&self) -> Option<u32> {
-        let lock = File::open(self.path(LOCK)).ok()?;
-        lock.try_lock_shared().err()?;
+    /// Records durably whether the write cache was on, before a run changes it. `None` removes the
+    /// record, once the setting has been restored.
+    // RENAME: set_original_write_cache
+    pub fn set_write_cache_as_found(&self, was_on: Option<bool>) -> Result<(), String> {
+        match was_on {
+            Some(was_on) => self.write(WRITE_CACHE_EXTENSION, &WriteCacheRecord { was_on }),
+            None => self.remove(WRITE_CACHE_EXTENSION),
+        }
+    }
+
+    /// Locks the drive for this process until the returned file is closed, or says who has it.
+    /// Unlike the lock on the device itself, this one lasts while the device is closed for a hook.
+    pub(super) fn lock(&self) -> Result<File, String> {
+        let path = self.path(LOCK_EXTENSION);
+        let failed = |error| path_error(&path, error);
+
+        let started = Instant::now();
+        while started.elapsed() < LOCK_TIMEOUT {
+            if let Some(mut lock) = files::try_lock(&path).map_err(failed)? {
+                lock.set_len(0).map_err(failed)?;
+                write!(lock, "{}", std::process::id()).map_err(failed)?;
+                return Ok(lock);
+            }
+            std::thread::sleep(LOCK_RETRY_INTERVAL);
+        }
+
+        let holder = match self.holder_pid() {
+            Some(pid) => users::describe_process(pid),
+            None => "another run".to_owned(),
+        };
+        Err(format!("it is in use: {holder} has it"))
+    }
+
+    /// Returns the id of the process that has the drive locked, if one has.
+    pub(super) fn holder_pid(&self) -> Option<u32> {
+        let lock = File::open(self.path(LOCK_EXTENSION)).ok()?;
+        // If the file can be locked, the pid in it is left over from a run that has ended.
+        if lock.try_lock_shared().is_ok() {
+            return None;
+        }
         io::read_to_string(lock).ok()?.parse().ok()
     }
 
+    /// Returns whether a process that is still running has an erase under way on the drive.
     pub(super) fn is_being_erased(&self) -> bool {
-        self.has_unfinished_erase() && self.holder().is_some()
+        self.has_unfinished_erase() && self.holder_pid().is_some()
     }
 
-    /// Whether an erase was begun and not seen to end, so that it may still be going on.
+    /// Returns whether an erase began and was not seen to end, so that it may still be running.
     pub fn has_unfinished_erase(&self) -> bool {
         self.quarantine().is_some_and(|quarantine| quarantine.erasing)
     }
 
-    /// Drops all that was recorded of the drive that had this name.
+    /// Removes the quarantine and write-cache records of the drive that had this name.
     pub(super) fn clear(&self) -> Result<(), String> {
-        self.set_quarantine(None).and_then(|()| self.set_write_cache_as_found(None))
+        self.set_quarantine(None)?;
+        self.set_write_cache_as_found(None)
     }
 }

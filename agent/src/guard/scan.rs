@@ -1,4 +1,4 @@
-//! This machine's drives, enrolled or not. Looking at them changes nothing.
+//! Lists this machine's drives, enrolled or not, for `ssdrig scan`. A scan changes nothing.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -6,81 +6,101 @@ use std::sync::Arc;
 
 use ssdrig_model::drive::Drive;
 
-use super::Enrolments;
-use super::facts::Facts;
-use super::identity::Identity;
-use super::users::users_of;
+use super::facts::DriveFacts;
+use super::identity::{AttachedDevice, Identity};
+use super::users::other_users;
+use super::{Enrolment, Enrolments};
 use crate::hardware::Controls;
 use crate::hardware::sysfs::{Block, Bus};
 
+/// One drive that a scan found.
 #[derive(Debug)]
+// RENAME: ScannedDrive
 pub struct Sighting {
+    /// The drive's node in `/dev`.
     pub path: PathBuf,
-    /// It has its enrolled name if it has one, and otherwise the kernel's.
+    /// The drive's description, under its enrolled name if it has one, and otherwise the kernel's.
     pub drive: Drive,
     pub is_enrolled: bool,
-    /// A clause for each.
+    /// A clause for each mount, volume or process that is using the drive.
     pub users: Vec<String>,
-    /// Why it cannot be told from another drive, and so cannot be enrolled.
+    /// Why the drive cannot be told from another one, and so cannot be enrolled.
+    // RENAME: identity_problem
     pub doubt: Option<String>,
-    /// Why the kernel would refuse writes to it, if it would, as a clause.
+    /// Why the kernel would refuse writes to the drive, or `None` if it would accept them.
     pub write_obstacle: Option<&'static str>,
 }
 
 impl Enrolments {
+    /// Returns every drive and attached loop device on this machine, as drives of `host`.
     pub fn scan(&self, host: &str) -> Vec<Sighting> {
         let mut blocks: Vec<_> = Block::all().into_iter().filter(Block::is_drive).collect();
+        // Shorter names come first, so that `sdz` is before `sdaa`, and `loop2` before `loop10`.
         blocks.sort_by_key(|block| {
-            (
-                block.name().trim_end_matches(char::is_numeric).len(),
-                block.name().len(),
-                block.name(),
-            )
+            let name = block.name();
+            let stem_length = name.trim_end_matches(char::is_numeric).len();
+            (stem_length, name.len(), name)
         });
-        let attached = Identity::of_each(blocks.clone());
-        let enrolled: Vec<_> = self.list().into_iter().flatten().collect();
-        let sight = |block: &Block| {
-            let (path, identity) = (block.node(), Identity::of_block(block));
-            let drive = facts(block).drive(host, &block.name(), identity.as_ref().ok());
-            let enrolment = enrolled
-                .iter()
-                .find(|it| identity.as_ref() == Ok(&it.identity))
-                .map(|it| it.drive(host));
-            Sighting {
-                is_enrolled: enrolment.is_some(),
-                write_obstacle: block.write_obstacle(),
-                drive: match enrolment {
-                    Some(Drive { name, labels, link, outage, .. }) => {
-                        Drive { name, labels, link, outage, ..drive }
-                    }
-                    None => drive,
-                },
-                users: path
-                    .metadata()
-                    .map(|metadata| users_of(&metadata, Some(block)))
-                    .unwrap_or_default(),
-                doubt: identity
-                    .map_err(str::to_owned)
-                    .and_then(|it| it.locate_among(&attached))
-                    .err(),
-                path,
-            }
-        };
-        blocks.iter().map(sight).collect()
+
+        let attached = AttachedDevice::identify(&blocks);
+        let enrolments = self.list_readable();
+        blocks.iter().map(|block| scan_drive(block, host, &attached, &enrolments)).collect()
     }
 }
 
-/// A drive that a run has locked is asked nothing, because a command could break into its erase.
-fn facts(block: &Block) -> Facts {
-    let facts = Facts::of_block(block);
+fn scan_drive(
+    block: &Block,
+    host: &str,
+    attached: &[AttachedDevice],
+    enrolments: &[Enrolment],
+) -> Sighting {
+    let path = block.dev_path();
+    let identity = Identity::from_sysfs(block);
+    let mut drive = read_facts(block).to_drive(host, &block.name(), identity.as_ref().ok());
+
+    let enrolment =
+        enrolments.iter().find(|enrolment| identity.as_ref() == Ok(&enrolment.identity));
+    if let Some(enrolment) = enrolment {
+        let Drive { name, labels, link, outage, .. } = enrolment.drive(host);
+        drive = Drive { name, labels, link, outage, ..drive };
+    }
+
+    let write_obstacle = block.write_obstacle();
+    let users = match path.metadata() {
+        Ok(metadata) => other_users(&metadata, Some(block)),
+        Err(_) => Vec::new(),
+    };
+    let identity_problem = match identity {
+        Ok(identity) => identity.locate_among(attached).err(),
+        Err(why) => Some(why.to_owned()),
+    };
+    Sighting {
+        path,
+        drive,
+        is_enrolled: enrolment.is_some(),
+        users,
+        doubt: identity_problem,
+        write_obstacle,
+    }
+}
+
+/// Reads a drive's facts from sysfs, and asks the drive for its capabilities where that is safe.
+fn read_facts(block: &Block) -> DriveFacts {
+    let facts = DriveFacts::from_sysfs(block);
+    // These devices take no NVMe, ATA or SCSI commands.
     if matches!(block.bus(), None | Some(Bus::Loop | Bus::Virtio)) {
         return facts;
     }
-    match File::open(block.node()) {
-        Ok(file) if file.try_lock_shared().is_ok() => {
-            facts.with_answers(&Controls { file: Arc::new(file), block: Some(block.clone()) })
+
+    let file = match File::open(block.dev_path()) {
+        Ok(file) => file,
+        Err(error) => {
+            return facts.with_unknown_capabilities(format!("it could not be queried: {error}"));
         }
-        Ok(_) => facts.without_answers("it was not asked, being in a run".to_owned()),
-        Err(error) => facts.without_answers(format!("it could not be asked: {error}")),
+    };
+    // A drive that a run has locked gets no commands, because one could interrupt its erase.
+    if file.try_lock_shared().is_err() {
+        return facts.with_unknown_capabilities("it is in a run, and was not queried".to_owned());
     }
+    facts.with_capabilities(&Controls { file: Arc::new(file), block: Some(block.clone()) })
 }

@@ -1,25 +1,37 @@
-//! The signs that a drive holds a partition table, a file system or a volume.
+//! Finds signatures: the magic numbers that show that a drive holds a partition table, a file
+//! system or a volume.
 //!
-//! libblkid finds them, on the whole drive and in each partition. A short table of our own adds what
-//! it passes over: qcow images, and the common kinds when they are too damaged to mount.
+//! libblkid finds them, on the whole drive and in each partition. A short built-in table adds what
+//! libblkid ignores: qcow images, and the common formats when they are too damaged to mount.
+//!
+//! A signature that is not in the enrolment stops a run. So a false match matters too: if ssdrig's
+//! or fio's test data passed for a signature, it would lock the user out of a test drive.
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{Advice, fadvise};
 use serde::{Deserialize, Serialize};
 
-use super::blkid::{self, Copies, Match};
+use super::blkid::{self, BlkidSignature, Copies};
 
+/// A signature's checksum covers this many bytes, whatever the drive's own sector size.
 const SECTOR_BYTES: usize = 512;
 
-/// Partitioning tools begin the first partition here.
-const FIRST_PARTITION: u64 = 1 << 20;
+/// Partitioning tools begin the first partition at this offset.
+const FIRST_PARTITION_OFFSET: u64 = 1 << 20;
 
-/// Each name, offset and magic number. None is so short that test data would match it by chance.
-const MAGIC: [(&str, usize, &[u8]); 19] = [
+/// Every offset in [`MAGIC_NUMBERS`] is within this many bytes of the start.
+const HEAD_BYTES: usize = 128 << 10;
+
+const EXT_SUPERBLOCK_OFFSET: usize = 1024;
+
+/// The built-in table, which has each format's name, the offset of its magic number, and that
+/// number. No magic number here is so short that test data would match it by chance.
+const MAGIC_NUMBERS: [(&str, usize, &[u8]); 19] = [
     ("a GPT partition table", 512, b"EFI PART"),
     ("a GPT partition table", 4096, b"EFI PART"),
     ("an XFS file system", 0, b"XFSB"),
@@ -41,8 +53,8 @@ const MAGIC: [(&str, usize, &[u8]); 19] = [
     ("swap space", 4086, b"SWAPSPACE2"),
 ];
 
-/// The kinds that libblkid knows by so few bits that random data matches them now and then.
-const WEAK_KINDS: [&str; 13] = [
+/// The types that libblkid recognises by so few bits that random data matches them now and then.
+const WEAK_MAGIC_TYPES: [&str; 13] = [
     "LVM1_member",
     "atari",
     "ext2",
@@ -58,132 +70,198 @@ const WEAK_KINDS: [&str; 13] = [
     "xenix",
 ];
 
+/// One partition table, file system or volume on a drive. The field names are keys of the enrolment
+/// file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Signature {
+    /// A description for messages, such as "an XFS file system".
     pub name: String,
-    /// The checksum of the sector that its magic number is in tells it from a later one of its kind.
+    /// The checksum of the sector that holds the magic number. It tells this signature from a later
+    /// one of the same format.
     crc32: u32,
-    /// Some kinds keep their UUID in another sector. The first release recorded none.
+    /// The volume's UUID, for the formats that keep it outside the sector of their magic number.
+    /// An enrolment from the first release has no UUIDs.
     uuid: Option<String>,
 }
 
 impl Signature {
-    /// Names play no part, because two releases may call one thing by different names.
+    /// Returns whether `known` has this signature. UUIDs are compared only where both sides have
+    /// one. Names are not compared, because two releases may describe one format differently.
     pub fn is_among(&self, known: &[Self]) -> bool {
         known.iter().any(|other| {
-            let uuids = self.uuid.as_ref().zip(other.uuid.as_ref());
-            self.crc32 == other.crc32 && uuids.is_none_or(|(ours, theirs)| ours == theirs)
+            let uuids_conflict =
+                self.uuid.is_some() && other.uuid.is_some() && self.uuid != other.uuid;
+            self.crc32 == other.crc32 && !uuids_conflict
         })
     }
 }
 
-/// Those of `found` that were given up as `known`, with their spare copies. An enrolment of the first
-/// release has neither copies nor UUIDs, and gains them here.
-pub(super) fn remaining(known: &[Signature], mut found: Vec<Signature>) -> Vec<Signature> {
-    let still_there = found.iter().filter(|signature| signature.is_among(known));
-    let uuids = Vec::from_iter(still_there.filter_map(|signature| signature.uuid.clone()));
+/// Returns the signatures in `found` that are also `enrolled`, with their backup copies, which
+/// share their UUIDs. An enrolment from the first release has neither copies nor UUIDs, and gains
+/// both from this.
+pub(super) fn still_enrolled(enrolled: &[Signature], mut found: Vec<Signature>) -> Vec<Signature> {
+    let enrolled_uuids: Vec<_> = found
+        .iter()
+        .filter(|signature| signature.is_among(enrolled))
+        .filter_map(|signature| signature.uuid.clone())
+        .collect();
     found.retain(|signature| {
-        signature.is_among(known) || signature.uuid.as_ref().is_some_and(|it| uuids.contains(it))
+        let is_copy = signature.uuid.as_ref().is_some_and(|uuid| enrolled_uuids.contains(uuid));
+        signature.is_among(enrolled) || is_copy
     });
     found
 }
 
-/// An enrolment records [all the copies](Copies::All), so that a spare one which our own writes
-/// have laid bare is never taken for something new.
+/// Returns the signatures on `drive`. An enrolment must record [`Copies::All`], so that a backup
+/// copy is not taken for new data once ssdrig has overwritten the first.
 pub(super) fn find(drive: &File, size_bytes: u64, copies: Copies) -> io::Result<Vec<Signature>> {
-    // libblkid cannot read through a descriptor for direct I/O. This one is of the very same drive.
+    // libblkid cannot read through an `O_DIRECT` descriptor. Reopening through `/proc` gives a
+    // buffered one for the very same drive, which reopening its path would not guarantee.
     let file = File::open(format!("/proc/self/fd/{}", drive.as_raw_fd()))?;
-    // Pages that are cached from before may be stale, and any that stay would slow direct writes.
-    let drop_cache = || fadvise(&file, 0, None, Advice::DontNeed);
-    drop_cache()?;
+    let drop_cached_pages = || fadvise(&file, 0, None, Advice::DontNeed);
+
+    // Pages that were cached earlier may be stale.
+    drop_cached_pages()?;
+    // The probes are small and scattered, so read-ahead is turned off.
     fadvise(&file, 0, None, Advice::Random)?;
-    let found = find_in(&file, size_bytes, copies);
-    drop_cache()?;
+    let found = find_in_buffered_file(&file, size_bytes, copies);
+    // Any page that stayed in the cache would slow the run's direct writes.
+    drop_cached_pages()?;
     found
 }
 
-fn find_in(file: &File, size_bytes: u64, copies: Copies) -> io::Result<Vec<Signature>> {
-    let mut found = from_table(file, 0)?;
-    for inner in from_table(file, FIRST_PARTITION).unwrap_or_default() {
-        found.push(Signature { name: format!("{} in its first partition", inner.name), ..inner });
+fn find_in_buffered_file(
+    file: &File,
+    size_bytes: u64,
+    copies: Copies,
+) -> io::Result<Vec<Signature>> {
+    let mut found = find_built_in(file, 0)?;
+    for signature in find_built_in(file, FIRST_PARTITION_OFFSET).unwrap_or_default() {
+        let name = format!("{} in its first partition", signature.name);
+        found.push(Signature { name, ..signature });
     }
-    let whole = 0..size_bytes;
-    for range in [vec![whole.clone()], blkid::partitions(file, &whole)?].concat() {
-        for Match { kind, uuid, offset } in blkid::matches(file, &range, copies)? {
-            let mut sector = [0; SECTOR_BYTES];
-            file.read_at(&mut sector, offset - offset % SECTOR_BYTES as u64)?;
-            if WEAK_KINDS.contains(&kind.as_str()) && looks_like_test_data(&sector) {
-                continue;
-            }
-            let crc32 = crc32fast::hash(&sector);
-            let place = match range.start {
-                0 => String::new(),
-                start => format!(" in its partition at byte {start}"),
-            };
-            match found.iter_mut().find(|it| it.crc32 == crc32 && it.uuid.is_none()) {
-                Some(same) => same.uuid = uuid,
-                None => found.push(Signature { name: describe(&kind) + &place, crc32, uuid }),
-            }
-        }
+
+    let whole_drive = 0..size_bytes;
+    let partitions = blkid::find_partitions(file, &whole_drive)?;
+    add_blkid_signatures(&mut found, file, &whole_drive, copies)?;
+    for partition in &partitions {
+        add_blkid_signatures(&mut found, file, partition, copies)?;
     }
     Ok(found)
 }
 
-/// A real superblock or table is mostly small numbers, and so has many zero bytes, from its very start.
-/// Test data, ours or fio's, has almost none. If it is compressible, that holds only of its start.
-/// A short pattern that repeats, as fio's `buffer_pattern` does, is test data whatever its bytes are.
-fn looks_like_test_data(sector: &[u8]) -> bool {
-    let zeros = |bytes: &[u8]| bytes.iter().filter(|byte| **byte == 0).count();
-    let repeats = (1..=64).any(|period| sector.starts_with(&sector[period..]));
-    repeats || zeros(sector) < 64 || zeros(&sector[..48]) < 4
+/// Adds to `found` the signatures that libblkid finds in one `range` of the drive.
+fn add_blkid_signatures(
+    found: &mut Vec<Signature>,
+    file: &File,
+    range: &Range<u64>,
+    copies: Copies,
+) -> io::Result<()> {
+    for signature in blkid::find_signatures(file, range, copies)? {
+        let BlkidSignature { type_name, uuid, magic_offset } = signature;
+        let mut sector = [0; SECTOR_BYTES];
+        file.read_at(&mut sector, magic_offset - magic_offset % SECTOR_BYTES as u64)?;
+        if WEAK_MAGIC_TYPES.contains(&type_name.as_str()) && looks_like_test_data(&sector) {
+            continue;
+        }
+
+        // If the built-in table has found this signature already, libblkid only adds its UUID.
+        let crc32 = crc32fast::hash(&sector);
+        let same = found.iter_mut().find(|known| known.crc32 == crc32 && known.uuid.is_none());
+        if let Some(same) = same {
+            same.uuid = uuid;
+            continue;
+        }
+
+        let mut name = describe_blkid_type(&type_name);
+        if range.start != 0 {
+            name += &format!(" in its partition at byte {}", range.start);
+        }
+        found.push(Signature { name, crc32, uuid });
+    }
+    Ok(())
 }
 
-fn describe(kind: &str) -> String {
-    match kind {
+/// Returns whether `sector` looks like ssdrig's or fio's test data, and not like a real superblock
+/// or partition table. Those are mostly small numbers, so they have many zero bytes throughout.
+fn looks_like_test_data(sector: &[u8]) -> bool {
+    const MAX_PATTERN_BYTES: usize = 64;
+    const MIN_ZEROS_IN_SECTOR: usize = 64;
+    const START_BYTES: usize = 48;
+    const MIN_ZEROS_AT_START: usize = 4;
+    let count_zeros = |bytes: &[u8]| bytes.iter().filter(|byte| **byte == 0).count();
+
+    // A short pattern that repeats, as fio's `buffer_pattern` does, may have any number of zeros.
+    let is_repeating = (1..=MAX_PATTERN_BYTES).any(|period| sector.starts_with(&sector[period..]));
+    let is_random = count_zeros(sector) < MIN_ZEROS_IN_SECTOR;
+    // Compressible test data is random only at its start.
+    let starts_random = count_zeros(&sector[..START_BYTES]) < MIN_ZEROS_AT_START;
+    is_repeating || is_random || starts_random
+}
+
+fn describe_blkid_type(type_name: &str) -> String {
+    match type_name {
         "bcache" => "a bcache device".to_owned(),
         "ceph_bluestore" => "a Ceph BlueStore OSD".to_owned(),
         "crypto_LUKS" => "a LUKS volume".to_owned(),
         "gpt" | "PMBR" => "a GPT partition table".to_owned(),
         "linux_raid_member" => "a member of an md array".to_owned(),
         "zfs_member" => "a member of a ZFS pool".to_owned(),
-        _ => format!("a signature of type {kind}"),
+        _ => format!("a signature of type {type_name}"),
     }
 }
 
-fn from_table(file: &File, start: u64) -> io::Result<Vec<Signature>> {
-    let mut head = vec![0; 128 << 10];
+/// Looks, without libblkid, for the signatures of a drive or partition that begins at `start`.
+fn find_built_in(file: &File, start: u64) -> io::Result<Vec<Signature>> {
+    let mut head = vec![0; HEAD_BYTES];
     file.read_at(&mut head, start)?;
-    let mut places = Vec::new();
-    for (name, offset, magic) in MAGIC {
+    let signature_at = |offset: usize, name: &str| {
+        let sector_start = offset - offset % SECTOR_BYTES;
+        let crc32 = crc32fast::hash(&head[sector_start..sector_start + SECTOR_BYTES]);
+        Signature { name: name.to_owned(), crc32, uuid: None }
+    };
+
+    let mut found = Vec::new();
+    for (name, offset, magic) in MAGIC_NUMBERS {
         if head[offset..].starts_with(magic) {
-            places.push((name, offset));
+            found.push(signature_at(offset, name));
         }
     }
     if is_mbr(&head) {
-        places.push(("an MBR partition table", 0));
+        found.push(signature_at(0, "an MBR partition table"));
     }
-    if is_ext(&head[1024..]) {
-        places.push(("an ext2, ext3 or ext4 file system", 1024));
+    if is_ext_superblock(&head[EXT_SUPERBLOCK_OFFSET..]) {
+        found.push(signature_at(EXT_SUPERBLOCK_OFFSET, "an ext2, ext3 or ext4 file system"));
     }
-    let signature = |(name, offset): (&str, usize)| Signature {
-        name: name.to_owned(),
-        crc32: crc32fast::hash(&head[offset - offset % SECTOR_BYTES..][..SECTOR_BYTES]),
-        uuid: None,
-    };
-    Ok(places.into_iter().map(signature).collect())
+    Ok(found)
 }
 
-/// Two bytes of magic would match one in 65,536 of our own blocks, so its entries must be sane too.
+/// Returns whether `sector` is an MBR with a partition. Its two-byte magic number would match one
+/// in 65,536 sectors of test data, so the partition entries must be plausible too.
 fn is_mbr(sector: &[u8]) -> bool {
-    let entries = || sector[446..510].chunks(16);
-    sector[510..512] == [0x55, 0xaa]
-        && entries().all(|entry| matches!(entry[0], 0 | 0x80))
-        && entries().any(|entry| entry[4] != 0 && entry[4] != 0xee)
+    const ENTRY_BYTES: usize = 16;
+    const BOOT_FLAG_OFFSET: usize = 0;
+    const TYPE_OFFSET: usize = 4;
+    const TYPE_UNUSED: u8 = 0x00;
+    const TYPE_GPT_PROTECTIVE: u8 = 0xee;
+    let entries = || sector[446..510].chunks(ENTRY_BYTES);
+
+    let has_magic = sector[510..512] == [0x55, 0xaa];
+    let has_valid_boot_flags = entries().all(|entry| matches!(entry[BOOT_FLAG_OFFSET], 0 | 0x80));
+    let has_partition =
+        entries().any(|entry| !matches!(entry[TYPE_OFFSET], TYPE_UNUSED | TYPE_GPT_PROTECTIVE));
+    has_magic && has_valid_boot_flags && has_partition
 }
 
-/// Likewise, its block size and revision must be sane, and it must have a state.
-fn is_ext(superblock: &[u8]) -> bool {
-    matches!(superblock[56..60], [0x53, 0xef, 0..=7, 0])
-        && matches!(superblock[24..28], [0..=6, 0, 0, 0])
-        && matches!(superblock[76..80], [0..=1, 0, 0, 0])
+/// Returns whether `superblock` is that of ext2, ext3 or ext4. Its magic number has only two bytes,
+/// so three more little-endian fields must be plausible too.
+fn is_ext_superblock(superblock: &[u8]) -> bool {
+    let s_log_block_size = &superblock[24..28];
+    let s_magic = &superblock[56..58];
+    let s_state = &superblock[58..60];
+    let s_rev_level = &superblock[76..80];
+    matches!(s_magic, [0x53, 0xef])
+        && matches!(s_state, [0..=7, 0])
+        && matches!(s_log_block_size, [0..=6, 0, 0, 0])
+        && matches!(s_rev_level, [0..=1, 0, 0, 0])
 }

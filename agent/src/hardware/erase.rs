@@ -1,4 +1,21 @@
-//! Erasing a drive, and finding out whether it did.
+//! Erases a drive with its own erase command, and checks that the data is gone.
+//!
+//! # Calling contract
+//!
+//! 1. The caller holds a claim on the drive, and calls [`DriveControls::prepare_erase`]. That
+//!    changes nothing, and returns a [`PreparedErase`] whose `deadline` the caller may replace.
+//! 2. The caller quarantines the drive on disk, with [`PreparedErase::interruption_warning`] as the
+//!    reason. An erase cannot be stopped, so the drive must stay quarantined if ssdrig dies now.
+//! 3. The caller runs [`PreparedErase::perform`] on a thread that it can abandon, and that keeps
+//!    the drive's lock. Until that returns, nothing else may send the drive a command or an I/O.
+//!    Meanwhile any thread may call [`PreparedErase::share_done`].
+//! 4. On `Ok`, the erase is done and checked. On [`EraseError::Refused`], the drive erased nothing,
+//!    and another method may be tried. Either way the caller removes the quarantine. On
+//!    [`EraseError::Failed`], or if `perform` overruns the deadline, the quarantine stays.
+//!
+//! Drives have been known to report success and erase nothing. So `perform` first writes *marks*,
+//! which are blocks of test data spread across the drive, and afterwards checks that none is left.
+//! The marks overwrite data even if the drive then refuses the erase.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -11,35 +28,45 @@ use rustix::fs::{SeekFrom, seek};
 use ssdrig_model::drive::EraseMethod;
 
 use super::Controls;
-use super::ata::{Ata, UNLOCK_ADVICE};
-use super::nvme::Nvme;
-use super::passthrough::Port;
+use super::ata::{AtaDrive, UNLOCK_ADVICE};
+use super::nvme::NvmeDrive;
+use super::passthrough::Passthrough;
 use crate::pattern::{Found, Pattern, SECTOR_BYTES};
 
-/// This many marks are spread from the start of the drive to its end. Each is whole sectors of any drive.
-const MARKS: u64 = 64;
+/// This many marks are spread evenly from the start of the drive to its end.
+const MARK_COUNT: u64 = 64;
+
+/// The size of one mark, which is a whole number of sectors on any drive.
 const MARK_BYTES: u64 = 64 << 10;
 
-/// The usual deadline is twice the drive's estimate, and at least this.
-const LEAST_DEADLINE: Duration = Duration::from_secs(30 * 60);
+/// The write number that the marks' test data carries.
+const MARK_WRITE_NUMBER: u64 = 0;
 
-/// The deadline for a secure erase with no estimate, which may be overwriting a hard disk.
-const LONG_DEADLINE: Duration = Duration::from_secs(24 * 3600);
+/// The default deadline is twice the drive's own estimate, but no less than this.
+const MIN_DEADLINE: Duration = Duration::from_secs(30 * 60);
 
-/// An erase that the drive can do.
+/// The default deadline for an ATA secure erase that has no estimate. It is long because the drive
+/// may be a hard disk that overwrites every sector.
+const UNESTIMATED_SECURE_ERASE_DEADLINE: Duration = Duration::from_secs(24 * 3600);
+
+/// An erase that the drive offers, ready to be performed. The [module](self) has the contract.
 #[derive(Debug, Clone, Copy)]
+// RENAME: PreparedErase
 pub(crate) struct Erase {
     method: EraseMethod,
+    /// The drive's own estimate of how long the erase takes, if it gives one.
     estimate: Option<Duration>,
+    /// How long the erase may take before it counts as failed.
     pub deadline: Duration,
 }
 
-/// Why a drive was not erased. Each reason is a clause.
+/// Why an erase, or a command that it needs, did not succeed. Each variant holds a clause.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum EraseError {
-    /// The drive or the kernel declined the command, and the drive is as it was. Many healthy
-    /// consumer drives do that, so it is no fault.
+    /// The drive or the kernel declined the command without acting on it. Many healthy consumer
+    /// drives do that, so it is not a fault.
     Refused(String),
+    /// The command went wrong, and the drive's state is unknown.
     Failed(String),
 }
 
@@ -51,56 +78,71 @@ impl fmt::Display for EraseError {
 }
 
 impl EraseError {
-    /// Sorts out an error from the kernel, for the command of this `name`.
-    pub(super) fn unanswered(name: &str, error: &io::Error) -> Self {
-        let was_not_sent = [libc::EACCES, libc::EINVAL, libc::ENOMEM, libc::ENOTTY, libc::EPERM];
-        if error.raw_os_error().is_some_and(|errno| was_not_sent.contains(&errno)) {
-            Self::Refused(format!("the kernel would not send {name}: {error}"))
+    /// Classifies the error of a pass-through ioctl. It is a refusal only if the errno shows that
+    /// the command never reached the drive.
+    pub(super) fn from_ioctl_error(command_name: &str, error: &io::Error) -> Self {
+        let was_not_sent = matches!(
+            error.raw_os_error(),
+            Some(libc::EACCES | libc::EINVAL | libc::ENOMEM | libc::ENOTTY | libc::EPERM)
+        );
+        if was_not_sent {
+            Self::Refused(format!("the kernel would not send {command_name}: {error}"))
         } else {
-            Self::Failed(format!("{name} could not be sent, or had no answer: {error}"))
+            Self::Failed(format!("{command_name} could not be sent, or had no answer: {error}"))
         }
     }
 }
 
-/// Most commands are only questions, for which it does not matter why there was no answer.
+/// Outside an erase, a refusal and a failure are handled alike, so only the reason is kept.
 impl From<EraseError> for String {
     fn from(error: EraseError) -> Self {
         error.to_string()
     }
 }
 
-/// How much of an erase the drive says is done, in thousandths.
+/// How much of an erase the drive reports as done. The erasing thread sets it, and another reads
+/// it.
 #[derive(Debug, Default)]
-pub(crate) struct Progress(AtomicU32);
+// RENAME: EraseProgress
+pub(crate) struct Progress {
+    thousandths: AtomicU32,
+}
 
 impl Progress {
+    /// Sets the share that is done, from 0 to 1.
     pub(super) fn set(&self, share: f64) {
-        self.0.store((share * 1000.0) as u32, Ordering::Relaxed);
+        self.thousandths.store((share * 1000.0) as u32, Ordering::Relaxed);
     }
 
+    /// Returns the share that is done, from 0 to 1.
     pub(super) fn get(&self) -> f64 {
-        f64::from(self.0.load(Ordering::Relaxed)) / 1000.0
+        f64::from(self.thousandths.load(Ordering::Relaxed)) / 1000.0
     }
 }
 
 impl Erase {
     pub(super) fn new(method: EraseMethod, estimate: Option<Duration>) -> Self {
         let deadline = match estimate {
-            None if method == EraseMethod::SecureErase => LONG_DEADLINE,
-            _ => LEAST_DEADLINE.max(2 * estimate.unwrap_or_default()),
+            Some(estimate) => MIN_DEADLINE.max(2 * estimate),
+            None if method == EraseMethod::SecureErase => UNESTIMATED_SECURE_ERASE_DEADLINE,
+            None => MIN_DEADLINE,
         };
         Self { method, estimate, deadline }
     }
 
-    /// The share that is done. An ATA drive says nothing, so that goes by its estimate.
+    /// Returns the share of the erase that is done, from 0 to 1.
     pub fn share_done(self, progress: &Progress, elapsed: Duration) -> f64 {
-        match self.estimate.filter(|_| self.method == EraseMethod::SecureErase) {
-            Some(estimate) => elapsed.div_duration_f64(estimate).min(0.99),
-            None => progress.get(),
+        // An ATA drive reports no progress, so its share is derived from its estimate.
+        if self.method == EraseMethod::SecureErase
+            && let Some(estimate) = self.estimate
+        {
+            return elapsed.div_duration_f64(estimate).min(0.99);
         }
+        progress.get()
     }
 
-    /// What an operator must know if it is cut short.
+    /// Returns what an operator must know about the drive if ssdrig does not see this erase end.
+    // RENAME: interruption_warning
     pub fn caution(self) -> String {
         let advice = match self.method {
             EraseMethod::Format => "It may still be formatting, or need another format",
@@ -109,79 +151,100 @@ impl Erase {
             }
             EraseMethod::SecureErase => UNLOCK_ADVICE,
         };
-        format!("its {} was not seen to its end. {advice}", self.method.name())
+        format!("its {} may not have finished. {advice}", self.method.name())
     }
 
+    /// Writes the marks, erases the drive, and checks that the marks are gone. This blocks for the
+    /// whole erase.
     pub fn perform(self, controls: &Controls, progress: &Progress) -> Result<(), EraseError> {
         self.perform_through(&*controls.file, &controls.file, progress)
     }
 
-    /// Drives have been known to report success and erase nothing, so it must remove some marks.
+    /// Does the work of [`perform`](Self::perform). Commands go to `passthrough` and the marks go
+    /// to `file`. Both are the same descriptor except in tests.
     pub(super) fn perform_through(
         self,
-        port: &dyn Port,
+        passthrough: &dyn Passthrough,
         file: &File,
         progress: &Progress,
     ) -> Result<(), EraseError> {
         use EraseError::{Failed, Refused};
-        let marks = Marks::write(file)
-            .map_err(|error| Failed(format!("it could not be marked beforehand: {error}")))?;
-        let nvme = || Nvme::new(port).map_err(Refused);
-        let answer = match self.method {
+
+        let marks = EraseMarks::write(file).map_err(|error| {
+            Failed(format!("test data could not be written before the erase: {error}"))
+        })?;
+
+        let nvme = || NvmeDrive::new(passthrough).map_err(Refused);
+        let result = match self.method {
             EraseMethod::Format => nvme()?.format(self.deadline, progress),
             EraseMethod::Sanitize => nvme()?.sanitize(self.deadline, progress),
-            EraseMethod::SecureErase => Ata(port).erase(self.deadline),
+            EraseMethod::SecureErase => AtaDrive::new(passthrough).secure_erase(self.deadline),
         };
-        if let Err(Failed(_)) = answer {
-            return answer;
+        // A drive whose erase failed is not read, because it may still be erasing.
+        if let Err(Failed(_)) = result {
+            return result;
         }
-        let survivors = marks
-            .survivors(file)
+
+        // The drive is believed only if the marks agree: a success must have removed all of them,
+        // and a refusal must have removed none.
+        let surviving = marks
+            .find_surviving(file)
             .map_err(|error| Failed(format!("it could not be read afterwards: {error}")))?;
-        match (answer, survivors.first()) {
-            (Ok(()), None) => Ok(()),
-            (Ok(()), Some(first)) => Err(Failed(format!(
-                "the drive reported success, and {} of {MARKS} marks are still on it, the first at byte {first}",
-                survivors.len()
+        match result {
+            Ok(()) if surviving.is_empty() => Ok(()),
+            Ok(()) => Err(Failed(format!(
+                "the drive reported success, but {} of the {MARK_COUNT} test blocks that were \
+                 written before the erase are still on it, the first at byte {}",
+                surviving.len(),
+                surviving[0]
             ))),
-            (Err(refusal), _) if survivors.len() as u64 == MARKS => Err(refusal),
-            (Err(refusal), _) => {
-                Err(Failed(format!("{refusal}, and yet some of its data is gone")))
-            }
+            Err(refusal) if surviving.len() as u64 == MARK_COUNT => Err(refusal),
+            Err(refusal) => Err(Failed(format!("{refusal}, and yet some of its data is gone"))),
         }
     }
 }
 
-struct Marks {
+/// Blocks of test data that are written across a drive before an erase, and looked for after it.
+struct EraseMarks {
+    /// A new random pattern, so that no earlier data can pass for a mark.
     pattern: Pattern,
     offsets: Vec<u64>,
+    /// A buffer for one mark. It is an anonymous mapping, which is aligned for direct I/O.
     buffer: MmapMut,
 }
 
-impl Marks {
+impl EraseMarks {
     fn write(file: &File) -> io::Result<Self> {
-        let last = (seek(file, SeekFrom::End(0))? / MARK_BYTES).saturating_sub(1);
+        // The drive is divided into slots of one mark each. The first and last slots get a mark.
+        let size_bytes = seek(file, SeekFrom::End(0))?;
+        let last_slot = (size_bytes / MARK_BYTES).saturating_sub(1);
         let offsets: Vec<_> =
-            (0..MARKS).map(|mark| last * mark / (MARKS - 1) * MARK_BYTES).collect();
+            (0..MARK_COUNT).map(|mark| last_slot * mark / (MARK_COUNT - 1) * MARK_BYTES).collect();
+
         let pattern = Pattern::random().map_err(io::Error::other)?;
         let mut buffer = MmapMut::map_anon(MARK_BYTES as usize)?;
-        for offset in &offsets {
-            pattern.fill(&mut buffer, *offset, 0, SECTOR_BYTES);
-            file.write_all_at(&buffer, *offset)?;
+        for &offset in &offsets {
+            pattern.fill(&mut buffer, offset, MARK_WRITE_NUMBER, SECTOR_BYTES);
+            file.write_all_at(&buffer, offset)?;
         }
-        file.sync_data().map(|()| Self { pattern, offsets, buffer })
+        // The marks must be on the medium, and not in a cache, when the erase begins.
+        file.sync_data()?;
+        Ok(Self { pattern, offsets, buffer })
     }
 
-    fn survivors(mut self, file: &File) -> io::Result<Vec<u64>> {
-        let mut survivors = Vec::new();
+    /// Returns the offset of each mark of which at least one sector can still be read.
+    fn find_surviving(mut self, file: &File) -> io::Result<Vec<u64>> {
+        let mut surviving = Vec::new();
         for offset in self.offsets {
             file.read_exact_at(&mut self.buffer, offset)?;
             let mut survives = false;
             self.pattern.recognise(&self.buffer, offset, &mut |_, found| {
-                survives |= found == Found::Written(0)
+                survives |= found == Found::Written(MARK_WRITE_NUMBER)
             });
-            survivors.extend(survives.then_some(offset));
+            if survives {
+                surviving.push(offset);
+            }
         }
-        Ok(survivors)
+        Ok(surviving)
     }
 }

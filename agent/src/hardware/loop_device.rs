@@ -1,8 +1,8 @@
-//! Asking a loop device which file is behind it.
+//! Asks a loop device which file backs it.
 
 #![allow(unsafe_code)]
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 
 use rustix::ioctl::{Getter, Opcode, ioctl};
@@ -11,21 +11,42 @@ use super::sysfs::Block;
 
 const LOOP_GET_STATUS64: Opcode = 0x4c05;
 
-/// `struct loop_info64`, from `linux/loop.h`. It begins with its file's device and inode.
-type LoopInfo = [u64; 29];
+/// This mirrors `struct loop_info64` in `linux/loop.h`, of which only the first two fields are
+/// used.
+#[repr(C)]
+struct LoopInfo64 {
+    lo_device: u64,
+    lo_inode: u64,
+    other_fields: [u64; 27],
+}
+
+/// The device and inode numbers that identify a file, whichever of its paths leads to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
+
+impl From<&Metadata> for FileId {
+    fn from(metadata: &Metadata) -> Self {
+        Self { device: metadata.dev(), inode: metadata.ino() }
+    }
+}
 
 impl Block {
-    /// The device and inode of the file behind it, if it is an attached loop device.
+    /// Identifies the backing file, if this is an attached loop device.
     ///
-    /// sysfs has only the name under which the file was attached, and the file may have lost that name
-    /// and kept another. The name is still all that a user who may not open the device can go by.
-    pub fn backing_inode(&self) -> Option<(u64, u64)> {
+    /// The device itself is asked, because sysfs has only the path by which the file was attached.
+    /// The file may since have lost that path and kept another.
+    pub fn backing_file_id(&self) -> Option<FileId> {
         let path = self.backing_file()?;
-        let Ok(device) = File::open(self.node()) else {
-            return path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        let Ok(device) = File::open(self.dev_path()) else {
+            // A user who may not open the device has only the path to go by.
+            return path.metadata().ok().map(|metadata| FileId::from(&metadata));
         };
         // SAFETY: the kernel fills a structure of this size, and any bytes are valid in it.
-        let info = unsafe { ioctl(&device, Getter::<LOOP_GET_STATUS64, LoopInfo>::new()) }.ok()?;
-        Some((info[0], info[1]))
+        let info =
+            unsafe { ioctl(&device, Getter::<LOOP_GET_STATUS64, LoopInfo64>::new()) }.ok()?;
+        Some(FileId { device: info.lo_device, inode: info.lo_inode })
     }
 }

@@ -1,9 +1,17 @@
-//! All that a drive is asked beyond reading and writing: what it can do, its health, its write
-//! cache, and its erase. Any of it may hang with the drive, so it is done as an [errand](crate::errand).
+//! Everything that ssdrig asks of the hardware other than reading and writing: a drive's
+//! capabilities, health, write cache and erase, its attributes in sysfs, and the host's CPU use.
+//!
+//! [`DriveControls`] is the entry point for commands. It chooses among the [`nvme`], [`ata`] and
+//! [`scsi`] modules by the drive's bus, and those send their commands through [`passthrough`].
+//!
+//! Any command may hang with the drive, so callers send it from a thread that they can abandon
+//! after a timeout. Errors are lower-case clauses in which "it" is the drive.
 
 mod ata;
 pub(crate) mod cpu;
 mod erase;
+#[cfg(test)]
+mod fake_drive;
 mod loop_device;
 mod nvme;
 mod passthrough;
@@ -18,18 +26,21 @@ use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
 pub(crate) use erase::{Erase, EraseError, Progress};
+pub(crate) use loop_device::FileId;
 use ssdrig_model::drive::{Cache, EraseMethod, Erasing};
 use ssdrig_model::health::Health;
 
-use self::ata::Ata;
-use self::nvme::Nvme;
+use self::ata::AtaDrive;
+use self::nvme::NvmeDrive;
 use self::sysfs::{Block, Bus};
 
-/// An open drive. Commands go through its own descriptor, and never through a name.
+/// A handle for sending commands to an open drive. Commands go through the descriptor and not the
+/// drive's name, so they cannot reach another drive. Only smartctl, which just reads, gets a name.
 #[derive(Debug, Clone)]
+// RENAME: DriveControls
 pub(crate) struct Controls {
     pub file: Arc<File>,
-    /// `None` for a file.
+    /// The drive's entry in sysfs, or `None` if the drive is a regular file.
     pub block: Option<Block>,
 }
 
@@ -38,106 +49,127 @@ impl Controls {
         self.block.as_ref()?.bus()
     }
 
-    fn nvme(&self) -> Result<Nvme<'_>, String> {
-        Nvme::new(&*self.file)
+    fn nvme(&self) -> Result<NvmeDrive<'_>, String> {
+        NvmeDrive::new(&*self.file)
     }
 
-    pub fn erasing(&self) -> Erasing {
-        let found = match self.bus() {
-            Some(Bus::Nvme) => self.nvme().and_then(|it| it.erasing()),
-            Some(Bus::Sata) => Ata(&*self.file).erasing(),
+    fn ata(&self) -> AtaDrive<'_> {
+        AtaDrive::new(&*self.file)
+    }
+
+    /// Returns the erase methods that can be used on the drive now, and why any other cannot.
+    pub fn erase_support(&self) -> Erasing {
+        let support = match self.bus() {
+            Some(Bus::Nvme) => self.nvme().and_then(|nvme| nvme.erase_support()),
+            Some(Bus::Sata) => self.ata().erase_support(),
             Some(Bus::Usb) => {
                 Err("a USB bridge may break off an erase, and leave the drive locked".to_owned())
             }
             _ => Ok(Erasing::default()),
         };
-        found.unwrap_or_else(|why| Erasing { methods: Vec::new(), obstacle: Some(why) })
+        support.unwrap_or_else(|why| Erasing { methods: Vec::new(), obstacle: Some(why) })
     }
 
-    /// Checks that the drive can be erased now, and changes nothing.
+    /// Checks that the drive can be erased by `method` now, and works out a deadline. Nothing on
+    /// the drive is changed. The [`erase`] module says what the caller must do next.
     pub fn prepare_erase(&self, method: EraseMethod) -> Result<Erase, String> {
-        let Erasing { methods, obstacle } = self.erasing();
+        // The drive is asked again, because it may have been frozen or given another namespace
+        // since the run began.
+        let Erasing { methods, obstacle } = self.erase_support();
         if !methods.contains(&method) {
             return Err(obstacle.unwrap_or_else(|| format!("it has no {}", method.name())));
         }
         let estimate = match method {
             EraseMethod::Format => None,
             EraseMethod::Sanitize => self.nvme()?.sanitize_estimate()?,
-            EraseMethod::SecureErase => Ata(&*self.file).erase_estimate()?,
+            EraseMethod::SecureErase => self.ata().erase_estimate()?,
         };
         Ok(Erase::new(method, estimate))
     }
 
-    pub fn cache(&self) -> Cache {
-        match self.bus() {
-            Some(Bus::Nvme) if self.nvme().is_ok_and(|it| !it.has_write_cache()) => Cache::Absent,
-            // The setting is the controller's, so it would change for the other namespaces too.
-            Some(Bus::Nvme) if self.nvme().and_then(|it| it.other_namespace()) != Ok(None) => {
-                Cache::Unknown
+    /// Returns whether the drive has a volatile write cache that ssdrig can switch.
+    pub fn write_cache_support(&self) -> Cache {
+        if self.bus() == Some(Bus::Nvme) {
+            if self.nvme().is_ok_and(|nvme| !nvme.has_write_cache()) {
+                return Cache::Absent;
             }
-            _ if self.write_cache().is_some() => Cache::Switchable,
-            _ => Cache::Unknown,
+            // The setting belongs to the controller, so it would change for other namespaces too.
+            let is_only_namespace = self.nvme().and_then(|nvme| nvme.other_namespace()) == Ok(None);
+            if !is_only_namespace {
+                return Cache::Unknown;
+            }
         }
+        if self.write_cache().is_some() { Cache::Switchable } else { Cache::Unknown }
     }
 
-    /// Whether the volatile write cache is on. Of a drive behind USB, the kernel only guesses.
+    /// Returns whether the volatile write cache is on, or `None` if that cannot be known.
+    // RENAME: is_write_cache_on
     pub fn write_cache(&self) -> Option<bool> {
         match self.bus()? {
-            Bus::Nvme => self.nvme().and_then(|it| it.write_cache()).ok(),
+            Bus::Nvme => self.nvme().ok()?.is_write_cache_on().ok(),
             Bus::Sata | Bus::Sas | Bus::Scsi => {
-                let kind = fs::read_to_string(self.block.as_ref()?.cache_type()?).ok()?;
-                Some(kind.starts_with("write back"))
+                let cache_type =
+                    fs::read_to_string(self.block.as_ref()?.cache_type_path()?).ok()?;
+                Some(cache_type.starts_with("write back"))
             }
+            // For a drive behind USB, the kernel's `cache_type` is only a guess.
             Bus::Usb | Bus::Virtio | Bus::Loop => None,
         }
     }
 
-    /// No drive saves the setting, so a power cycle undoes it.
+    /// Turns the volatile write cache on or off, and checks that the drive obeyed. The drive is not
+    /// asked to save the setting, so a power cycle undoes it.
     pub fn set_write_cache(&self, on: bool) -> Result<(), String> {
         if self.write_cache() == Some(on) {
             return Ok(());
         }
-        match self.block.as_ref().filter(|block| block.cache_type().is_some()) {
-            Some(block) => {
-                // The kernel must read the setting again, to know whether to send flushes. Opening
-                // this first keeps a user who may not do that from changing the drive behind its back.
-                let cannot = |error| format!("the kernel cannot be told of the change: {error}");
-                let rescan = File::options().write(true).open(block.0.join("device/rescan"));
-                let mut rescan = rescan.map_err(cannot)?;
-                scsi::set_write_cache(&*self.file, on)?;
-                rescan.write_all(b"1").map_err(cannot)?;
+        match &self.block {
+            Some(block) if block.cache_type_path().is_some() => {
+                self.set_scsi_write_cache(block, on)?;
             }
-            None => self.nvme()?.set_write_cache(on)?,
+            _ => self.nvme()?.set_write_cache(on)?,
         }
-        if self.write_cache() == Some(on) {
-            Ok(())
-        } else {
-            Err("it ignored the command".to_owned())
+        if self.write_cache() != Some(on) {
+            return Err("it ignored the command".to_owned());
         }
+        Ok(())
     }
 
+    /// Sets the write cache of a drive that Linux treats as a SCSI disk, as it does SATA drives.
+    /// The kernel must then read the setting again, to know whether to send flushes.
+    fn set_scsi_write_cache(&self, block: &Block, on: bool) -> Result<(), String> {
+        let cannot_rescan = |error| format!("the kernel cannot be told of the change: {error}");
+
+        // `rescan` is opened first. A user who may not write to it then fails before the drive has
+        // changed, and so cannot leave the drive and the kernel in disagreement.
+        let rescan_path = block.folder.join("device/rescan");
+        let mut rescan = File::options().write(true).open(rescan_path).map_err(cannot_rescan)?;
+        scsi::set_write_cache(&*self.file, on)?;
+        rescan.write_all(b"1").map_err(cannot_rescan)
+    }
+
+    /// Reads the drive's health: from the log page of an NVMe drive, and otherwise with smartctl.
     pub fn health(&self) -> Result<Health, String> {
         match (&self.block, self.bus()) {
             (None, _) | (_, Some(Bus::Loop)) => Err("a file has no health".to_owned()),
             (_, Some(Bus::Nvme)) => self.nvme()?.health(),
-            (Some(block), _) => smartctl::read(&block.node()),
+            (Some(block), _) => smartctl::read_health(&block.dev_path()),
         }
     }
 }
 
-/// This machine's kernel and processor.
-pub(crate) fn machine() -> &'static str {
-    static MACHINE: LazyLock<String> = LazyLock::new(|| {
-        let system = rustix::system::uname();
-        let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        let named = processors
-            .lines()
-            .find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
-        format!(
-            "Linux {}, {}",
-            system.release().to_string_lossy(),
-            named.unwrap_or(&system.machine().to_string_lossy())
-        )
+/// Returns this machine's kernel release and processor model, as one line for reports.
+pub(crate) fn machine_description() -> &'static str {
+    static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
+        let uname = rustix::system::uname();
+        let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let model_name = cpuinfo.lines().find_map(|line| {
+            let (_, value) = line.strip_prefix("model name")?.split_once(':')?;
+            Some(value.trim())
+        });
+        let architecture = uname.machine().to_string_lossy();
+        let processor = model_name.unwrap_or(&architecture);
+        format!("Linux {}, {processor}", uname.release().to_string_lossy())
     });
-    &MACHINE
+    &DESCRIPTION
 }

@@ -1,66 +1,94 @@
-//! Setting a SCSI or SATA drive's write cache until its next power cycle. The commands and fields
-//! are those of SPC and SBC.
+//! Sets the write cache of a SCSI, SAS or SATA drive until its next power cycle. The commands and
+//! fields are those of SCSI Primary Commands (SPC) and SCSI Block Commands (SBC).
 //!
-//! Neither form of Linux's `cache_type` will do. The plain one has a SAS drive save the setting for
-//! good. The "temporary" one never tells the drive, and only stops the kernel from sending flushes.
+//! Writing to Linux's `cache_type` would not do. Its plain form makes a SAS drive save the setting
+//! permanently. Its "temporary" form never reaches the drive, and only stops the kernel from
+//! sending flushes.
 
 use std::time::Duration;
 
-use super::passthrough::{Port, Transfer};
+use super::passthrough::{Passthrough, ScsiData};
 
 const MODE_SELECT_10: u8 = 0x55;
 const MODE_SENSE_10: u8 = 0x5a;
+
+/// The page code of the Caching mode page.
 const CACHING_PAGE: u8 = 0x08;
 
-/// This bit of MODE SENSE leaves out the block descriptors.
-const DISABLE_DESCRIPTORS: u8 = 0x08;
+/// The DBD bit of MODE SENSE, which asks the drive to leave out the block descriptors.
+const DISABLE_BLOCK_DESCRIPTORS: u8 = 0x08;
 
-/// This is MODE SELECT's byte of flags with the standard page format, and without Save Pages.
+/// The PF bit of MODE SELECT, which says that the page has the standard format. The Save Pages bit
+/// of the same byte stays clear.
 const PAGE_FORMAT: u8 = 0x10;
 
-/// The bit of the page's first byte by which the drive says that it could save the page.
-const SAVEABLE: u8 = 0x80;
+/// The PS bit of a mode page's byte 0, by which the drive says that it could save the page.
+const PARAMETERS_SAVEABLE: u8 = 0x80;
 
-/// The bit of the page's third byte that enables the write cache.
+/// The WCE bit of the Caching mode page's byte 2.
 const WRITE_CACHE_ENABLE: u8 = 0x04;
 
-const HEADER_BYTES: usize = 8;
-const TIMEOUT: Duration = Duration::from_secs(15);
+/// The length of the mode parameter header, which comes before the descriptors and the page.
+const MODE_HEADER_BYTES: usize = 8;
 
-pub(super) fn set_write_cache(port: &dyn Port, on: bool) -> Result<(), String> {
-    let mut page = caching_page(port)?;
-    page[0] &= !SAVEABLE;
-    page[2] &= !WRITE_CACHE_ENABLE;
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Turns the write cache on or off, and leaves the rest of the Caching mode page as it is.
+pub(super) fn set_write_cache(passthrough: &dyn Passthrough, on: bool) -> Result<(), String> {
+    let mut page = read_caching_page(passthrough)?;
+    // The PS bit is reserved in MODE SELECT.
+    page[0] &= !PARAMETERS_SAVEABLE;
     if on {
         page[2] |= WRITE_CACHE_ENABLE;
+    } else {
+        page[2] &= !WRITE_CACHE_ENABLE;
     }
-    let data = [&[0; HEADER_BYTES][..], &page].concat();
-    let [high, low] = (data.len() as u16).to_be_bytes();
-    let cdb = [MODE_SELECT_10, PAGE_FORMAT, 0, 0, 0, 0, 0, high, low, 0];
-    send(port, "MODE SELECT", &cdb, Transfer::ToDrive(&data))
+
+    // A header of zeros says that no block descriptors follow.
+    let mut parameters = vec![0; MODE_HEADER_BYTES];
+    parameters.extend(page);
+    let [length_high, length_low] = (parameters.len() as u16).to_be_bytes();
+    let cdb = [MODE_SELECT_10, PAGE_FORMAT, 0, 0, 0, 0, 0, length_high, length_low, 0];
+    send(passthrough, "MODE SELECT", &cdb, ScsiData::ToDrive(&parameters))
 }
 
-/// The current values of the caching mode page, which has at least three bytes.
-fn caching_page(port: &dyn Port) -> Result<Vec<u8>, String> {
-    let mut data = [0; 128];
-    let cdb =
-        [MODE_SENSE_10, DISABLE_DESCRIPTORS, CACHING_PAGE, 0, 0, 0, 0, 0, data.len() as u8, 0];
-    send(port, "MODE SENSE", &cdb, Transfer::FromDrive(&mut data))?;
-    // Some drives send the descriptors all the same.
-    let start = HEADER_BYTES + usize::from(u16::from_be_bytes([data[6], data[7]]));
-    let page = match data.get(start..) {
-        Some(rest @ [code, length @ (1..), ..]) if code & !SAVEABLE == CACHING_PAGE => {
-            rest.get(..2 + usize::from(*length))
-        }
-        _ => None,
-    };
-    page.map(Vec::from).ok_or_else(|| "it has no caching mode page".to_owned())
+/// Returns the current values of the Caching mode page. The result has at least three bytes.
+fn read_caching_page(passthrough: &dyn Passthrough) -> Result<Vec<u8>, String> {
+    let mut response = [0; 128];
+    let length = response.len() as u8;
+    let cdb = [MODE_SENSE_10, DISABLE_BLOCK_DESCRIPTORS, CACHING_PAGE, 0, 0, 0, 0, 0, length, 0];
+    send(passthrough, "MODE SENSE", &cdb, ScsiData::FromDrive(&mut response))?;
+
+    match find_caching_page(&response) {
+        Some(page) => Ok(page.to_vec()),
+        None => Err("it has no caching mode page".to_owned()),
+    }
 }
 
-fn send(port: &dyn Port, name: &str, cdb: &[u8], data: Transfer) -> Result<(), String> {
-    match port.scsi(cdb, data, TIMEOUT) {
+/// Returns the Caching mode page in a MODE SENSE (10) response, if all of it is there.
+fn find_caching_page(response: &[u8]) -> Option<&[u8]> {
+    // Some drives send block descriptors even though they were asked not to.
+    let descriptor_bytes = usize::from(u16::from_be_bytes([response[6], response[7]]));
+    let page = response.get(MODE_HEADER_BYTES + descriptor_bytes..)?;
+
+    // A page begins with its code, and then the number of bytes after those two.
+    let &[page_code, page_length, ..] = page else { return None };
+    if page_code & !PARAMETERS_SAVEABLE != CACHING_PAGE || page_length == 0 {
+        return None;
+    }
+    page.get(..2 + usize::from(page_length))
+}
+
+/// Sends a SCSI command. `name` is used in errors.
+fn send(
+    passthrough: &dyn Passthrough,
+    name: &str,
+    cdb: &[u8],
+    data: ScsiData,
+) -> Result<(), String> {
+    match passthrough.send_scsi(cdb, data, COMMAND_TIMEOUT) {
         Ok(None) => Ok(()),
-        Ok(Some(_)) => Err(format!("it refused {name}")),
+        Ok(Some(_sense)) => Err(format!("it refused {name}")),
         Err(error) => Err(format!("{name} could not be sent, or had no answer: {error}")),
     }
 }
