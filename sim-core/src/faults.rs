@@ -1,103 +1,128 @@
-//! A drive's scheduled faults.
+//! Fault injection: the errors, stalls and corruption that a model's `[[fault]]` tables schedule.
 
 use crate::command::{Command, CommandError, Op};
 use crate::spec::{FaultKind, FaultSpec};
 use crate::timing::ns_from_us;
 
+/// The faults that are scheduled for one drive.
+///
+/// # Calling contract
+///
+/// For each valid command, call [`inject`](Self::inject) once, at submission. Once the time at
+/// which any command finishes is known, pass it through
+/// [`delay_past_stalls`](Self::delay_past_stalls).
 #[derive(Debug)]
 pub(crate) struct Faults {
-    pending: Vec<Fault>,
+    /// The faults in the model's order. A fault that happens only once is removed when it fires.
+    scheduled: Vec<Fault>,
+    /// The number of commands that have failed with a media error.
     pub media_errors: u64,
 }
 
+/// One `[[fault]]` table, with its times in nanoseconds.
 #[derive(Debug, Clone, Copy)]
 struct Fault {
     kind: FaultKind,
-    from_ns: u64,
-    until_ns: u64,
+    start_ns: u64,
+    /// The end of a stall. For any other kind of fault, this equals `start_ns`.
+    end_ns: u64,
+    /// The address that a command must touch to trigger the fault. `None` matches any address.
     offset: Option<u64>,
 }
 
-/// What a drive does to a write without telling.
+/// A way in which a drive mishandles a write, and still reports success.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Damage {
-    Dropped,
-    /// A bit of the unit at this address is stored wrongly.
-    Flipped(u64),
+pub(crate) enum SilentCorruption {
+    /// The drive does not store the write at all.
+    DroppedWrite,
+    /// The drive stores the 4 KiB unit that contains `offset` with one bit wrong.
+    FlippedBit { offset: u64 },
 }
 
 impl Faults {
     pub fn new(specs: &[FaultSpec]) -> Self {
-        let fault = |spec: &FaultSpec| Fault {
-            kind: spec.kind,
-            from_ns: ns_from_us(spec.at_s * 1e6),
-            until_ns: ns_from_us((spec.at_s + spec.duration_s.unwrap_or(0.0)) * 1e6),
-            offset: spec.offset_bytes,
-        };
-        Self { pending: specs.iter().map(fault).collect(), media_errors: 0 }
+        Self { scheduled: specs.iter().map(Fault::new).collect(), media_errors: 0 }
     }
 
+    /// Returns whether a `lost` fault has disconnected the drive by `now_ns`.
     pub fn is_lost(&self, now_ns: u64) -> bool {
-        self.pending.iter().any(|fault| fault.kind == FaultKind::Lost && fault.from_ns <= now_ns)
+        self.scheduled.iter().any(|fault| fault.kind == FaultKind::Lost && fault.start_ns <= now_ns)
     }
 
-    /// What befalls a `command` that is sent now.
+    /// Fires the first fault that a command submitted at `now_ns` triggers, if there is one.
+    /// Returns the error that the command fails with, or else any corruption that it suffers.
     #[inline]
-    pub fn strike(
+    pub fn inject(
         &mut self,
         now_ns: u64,
         command: &Command,
-    ) -> Result<Option<Damage>, CommandError> {
-        if self.pending.is_empty() {
+    ) -> Result<Option<SilentCorruption>, CommandError> {
+        if self.scheduled.is_empty() {
             return Ok(None);
         }
         if self.is_lost(now_ns) {
             return Err(CommandError::Lost);
         }
-        let Some(index) =
-            self.pending.iter().position(|it| it.from_ns <= now_ns && it.awaits(command))
-        else {
-            return Ok(None);
-        };
-        // A bad address stays bad. Everything else happens once.
-        let fault = self.pending[index];
-        if fault.kind != FaultKind::MediaError || fault.offset.is_none() {
-            self.pending.remove(index);
+        let is_triggered = |fault: &Fault| fault.start_ns <= now_ns && fault.applies_to(command);
+        let Some(index) = self.scheduled.iter().position(is_triggered) else { return Ok(None) };
+
+        let fault = self.scheduled[index];
+        // A bad address stays bad. Any other fault that a command triggers fires only once.
+        let is_bad_address = fault.kind == FaultKind::MediaError && fault.offset.is_some();
+        if !is_bad_address {
+            self.scheduled.remove(index);
         }
+
         match fault.kind {
-            FaultKind::DroppedWrite => Ok(Some(Damage::Dropped)),
+            FaultKind::DroppedWrite => Ok(Some(SilentCorruption::DroppedWrite)),
             FaultKind::FlippedBit => {
-                Ok(Some(Damage::Flipped(fault.offset.unwrap_or(command.offset))))
+                let offset = fault.offset.unwrap_or(command.offset);
+                Ok(Some(SilentCorruption::FlippedBit { offset }))
             }
-            _ => {
+            FaultKind::MediaError => {
                 self.media_errors += 1;
                 Err(CommandError::Media)
             }
+            FaultKind::Stall | FaultKind::Lost => unreachable!("no command triggers these faults"),
         }
     }
 
-    /// When a command that is done at `done_ns` is answered: in a stall, only at its end.
+    /// Returns the time at which the host gets the completion of a command that finishes at
+    /// `done_ns`. A stall holds completions back until it ends.
     #[inline]
-    pub fn delay(&self, mut done_ns: u64) -> u64 {
-        while let Some(stall) =
-            self.pending.iter().find(|it| (it.from_ns..it.until_ns).contains(&done_ns))
-        {
-            done_ns = stall.until_ns;
+    pub fn delay_past_stalls(&self, mut done_ns: u64) -> u64 {
+        // One stall can end inside another, so the search repeats.
+        while let Some(stall) = self.scheduled.iter().find(|fault| fault.is_stalling_at(done_ns)) {
+            done_ns = stall.end_ns;
         }
         done_ns
     }
 }
 
 impl Fault {
-    fn awaits(&self, command: &Command) -> bool {
-        let suits = match self.kind {
+    fn new(spec: &FaultSpec) -> Self {
+        let end_s = spec.at_s + spec.duration_s.unwrap_or(0.0);
+        Self {
+            kind: spec.kind,
+            start_ns: ns_from_us(spec.at_s * 1e6),
+            end_ns: ns_from_us(end_s * 1e6),
+            offset: spec.offset_bytes,
+        }
+    }
+
+    #[inline]
+    fn is_stalling_at(&self, at_ns: u64) -> bool {
+        (self.start_ns..self.end_ns).contains(&at_ns)
+    }
+
+    /// Returns whether `command` has the operation and the address that trigger this fault.
+    fn applies_to(&self, command: &Command) -> bool {
+        let op_matches = match self.kind {
             FaultKind::MediaError => matches!(command.op, Op::Read | Op::Write),
             FaultKind::DroppedWrite | FaultKind::FlippedBit => command.op == Op::Write,
             FaultKind::Stall | FaultKind::Lost => false,
         };
-        suits
-            && self
-                .offset
-                .is_none_or(|it| (command.offset..command.offset + command.bytes).contains(&it))
+        let range = command.offset..command.offset + command.bytes;
+        op_matches && self.offset.is_none_or(|offset| range.contains(&offset))
     }
 }

@@ -1,7 +1,19 @@
-//! A deterministic simulator of SSDs, hard disks and the links that they hang on, in virtual time.
+//! A deterministic simulator of SSDs, hard disks and the links that connect them, in virtual time.
 //!
-//! It models mechanisms, not results: every figure comes out of links, controllers, channels, dies
-//! and garbage collection. The same commands at the same times always give the same completions.
+//! The simulator models mechanisms. A model gives physical parameters, such as the time to program
+//! a page. Throughput, latency and write amplification then follow from the links, the controller,
+//! the flash channels and dies, and garbage collection. The same commands at the same times always
+//! give the same completions.
+//!
+//! # Getting started
+//!
+//! 1. Choose a [`Model`]: take one that is [built in](Model::builtin), or [parse](Model::parse)
+//!    your own TOML. A model is one drive, or a *rig* of drives that share links. Each drive sits
+//!    in a numbered *bay*.
+//! 2. Build a [`Simulation`] from one or more models.
+//! 3. [Submit](Simulation::submit) any number of [`Command`]s, and call
+//!    [`Simulation::next_completion`] to advance virtual time to each [`Completion`].
+//! 4. Read a drive's [`Counters`] for its flash writes, wear and energy.
 //!
 //! ```
 //! use ssdrig_sim_core::{Command, Model, Simulation};
@@ -9,21 +21,34 @@
 //! let model = Model::builtin("textbook").unwrap();
 //! let mut sim = Simulation::new(&[model])?;
 //!
-//! sim.submit(0, 7, Command::write(0, 128 * 1024));
-//! let done = sim.next_completion(u64::MAX).unwrap();
-//! assert_eq!((done.tag, done.result), (7, Ok(())));
+//! let bay = 0;
+//! let tag = 7;
+//! sim.submit(bay, tag, Command::write(0, 128 * 1024));
+//!
+//! let completion = sim.next_completion(u64::MAX).unwrap();
+//! assert_eq!(completion.tag, tag);
+//! assert_eq!(completion.result, Ok(()));
 //! println!("the write took {} ns", sim.now_ns());
 //! # Ok::<(), std::io::Error>(())
 //! ```
 //!
-//! `cargo run --release --example wear` shows a drive slowing down as its spare area runs out.
+//! `cargo run --release --example wear` shows a full drive slowing down under random writes, as
+//! garbage collection sets in.
+//!
+//! # Limits
+//!
+//! - Drives store no data. To check which write an address holds, give each write a
+//!   [stamp](Command::stamped).
+//! - Dies and channels serve requests in order, with no program or erase suspend and no priority
+//!   for reads, and a hard disk does not reorder its queue. Do not rely on tail latencies.
+//! - The host takes no time to submit a command or to handle a completion.
 
 #![warn(missing_docs)]
 
-mod agenda;
 mod command;
 mod disk;
 mod drive;
+mod event_queue;
 mod faults;
 mod link;
 mod model;

@@ -1,192 +1,277 @@
-//! The event loop that carries commands through the tree of links to the drives, and back.
+//! The event loop, which carries commands across the links to the drives, and their data back.
 //!
-//! Events are used only where an order must be decided. Everything else is a [`Server`].
+//! A command is split into fragments, and each fragment travels as one [`Frame`]:
 //!
-//! [`Server`]: crate::timing::Server
+//! - A write, TRIM, flush or erase crosses the links, waits in the inbox of a member of the drive,
+//!   and is then executed.
+//! - A read is executed at once, and its data then crosses the links to the host.
+//!
+//! Events are used only where the order of competing frames must be decided. Everywhere else, time
+//! is booked ahead on a [`Resource`](crate::timing::Resource).
 
 use std::io;
 
 use slab::Slab;
 
-use crate::agenda::Agenda;
-use crate::command::{Command, Completion, Counters, Op};
-use crate::drive::{Arrival, Drive, Piece, Split};
-use crate::faults::Damage;
-use crate::link::{Cost, Link, Passage, Way};
+use crate::command::{Command, Completion, Counters, Op, StampMode};
+use crate::drive::{BusPort, Drive, Fragment, InboxEntry, SplitProgress};
+use crate::event_queue::{EventQueue, Scheduled};
+use crate::faults::SilentCorruption;
+use crate::link::{ArrivalTimes, Direction, Link, WireTime};
 use crate::model::Model;
 use crate::ssd::UNIT_BYTES;
+use crate::timing::Overhead;
 
-/// Drives and links in virtual time. Time moves only in [`next_completion`](Self::next_completion).
+/// The bit of a stamp that a `flipped-bit` fault inverts.
+const FLIPPED_STAMP_BIT: u64 = 1 << 63;
+
+/// A set of drives and their links, running in virtual time.
+///
+/// # Calling contract
+///
+/// The caller plays the host, and drives the simulation much as it would an io_uring:
+///
+/// 1. Call [`submit`](Self::submit) for each command to issue at the current time. There is no
+///    limit on the queue depth.
+/// 2. Call [`next_completion`](Self::next_completion) to advance time to the next completion or to
+///    a deadline. No other method advances time. To leave the drives idle for a while, call it with
+///    a deadline and nothing in flight.
+/// 3. Repeat. The other methods may be called at any point.
+///
+/// The simulation guarantees the following:
+///
+/// - Every command completes exactly once, at least 1 ns after it was submitted. An invalid command
+///   completes too, with a [`CommandError`](crate::CommandError).
+/// - Commands may complete out of order, but [`now_ns`](Self::now_ns) never decreases.
+/// - The same models and the same sequence of calls always give the same results.
+///
+/// # Example
+///
+/// This keeps 32 writes in flight for 10 ms of virtual time:
+///
+/// ```
+/// use ssdrig_sim_core::{Command, Model, Simulation};
+///
+/// let mut sim = Simulation::new(&[Model::builtin("textbook").unwrap()])?;
+/// let bay = 0;
+/// let mut writes = (0..).map(|block| Command::write(block * 4096, 4096));
+///
+/// for tag in 0..32 {
+///     sim.submit(bay, tag, writes.next().unwrap());
+/// }
+/// while let Some(completion) = sim.next_completion(10_000_000) {
+///     sim.submit(bay, completion.tag, writes.next().unwrap());
+/// }
+///
+/// assert_eq!(sim.now_ns(), 10_000_000);
+/// println!("{} bytes written", sim.counters(bay).host_bytes_written);
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Simulation {
     now_ns: u64,
     links: Vec<Link>,
+    /// The drives, indexed by bay.
     drives: Vec<Drive>,
-    requests: Slab<Request>,
-    frames: Slab<Frame>,
-    agenda: Agenda<Event>,
+    /// The commands in flight. A command's key here is its `command_id`.
+    commands: Slab<PendingCommand>,
+    /// The frames that are waiting for an event or for a shared link, keyed by `frame_id`.
+    parked_frames: Slab<Frame>,
+    events: EventQueue<Event>,
 }
 
+/// A command that has been submitted, and whose completion has not been returned yet.
 #[derive(Debug, Clone, Copy)]
-struct Request {
+struct PendingCommand {
     completion: Completion,
-    frames_left: usize,
+    /// The number of fragments whose end time is not known yet.
+    fragments_left: usize,
+    /// The latest end time of the other fragments.
     done_ns: u64,
 }
 
-/// A piece on its way.
+/// A fragment of a command on its way across the links.
 #[derive(Debug, Clone, Copy)]
 struct Frame {
-    request: usize,
+    command_id: usize,
     bay: usize,
-    piece: Piece,
-    /// How many links it has crossed, and when it is past the last of those.
-    crossed: usize,
-    passage: Passage,
+    fragment: Fragment,
+    links_crossed: usize,
+    /// The times at which the frame reaches its next link, or the end of its route.
+    arrival: ArrivalTimes,
 }
 
+/// One link on a frame's route.
+#[derive(Debug, Clone, Copy)]
+struct Hop {
+    link: usize,
+    /// Whether the frame pays the command's overhead on this link.
+    overhead: Overhead,
+}
+
+/// Something that happens at a set virtual time.
 #[derive(Debug, Clone, Copy)]
 enum Event {
-    /// A frame's head has reached a link.
-    Arrived(u32),
-    /// Something in the inbox of this bay's member may be done now.
-    Due(u32, u8),
-    /// A frame has left a shared link.
-    Released(u32, Way),
-    Completed(u32),
+    /// The head of a parked frame has reached its next link.
+    FrameArrived { frame_id: u32 },
+    /// A member of a drive may now be able to execute the first entry in its inbox.
+    InboxDue { bay: u32, member: u8 },
+    /// A frame has left a shared link, so the next frame can be granted it.
+    LinkReleased { link: u32, direction: Direction },
+    /// A command has finished, and the host is to get its completion.
+    Completed { command_id: u32 },
 }
 
 impl Simulation {
-    /// New, empty drives for all the bays of `models`, numbered from 0 in that order.
+    /// Builds a new, empty drive for each bay of `models`. The bays are numbered from 0, through
+    /// all the models in order.
     ///
-    /// Fails if the system will not reserve address space for a drive's map. Beyond some
-    /// bookkeeping, memory is taken only as addresses are written: about a thousandth of what they hold.
+    /// Apart from some bookkeeping, a drive takes memory only as its addresses are written: about a
+    /// thousandth of the size of the written range.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the operating system will not reserve address space for an SSD's mapping table.
     pub fn new(models: &[Model]) -> io::Result<Self> {
-        Self::build(models, false)
+        Self::build(models, StampMode::Discard)
     }
 
-    /// Like [`new`](Self::new), but the drives also keep each write's stamp, at up to 16 more bytes
-    /// per 4 KiB.
+    /// Builds drives as [`new`](Self::new) does, but they also remember each write's
+    /// [stamp](Command::stamped) for [`stamp_at`](Self::stamp_at). That takes up to 16 more bytes of
+    /// memory for each 4 KiB written.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the operating system will not reserve address space for an SSD's mapping table.
     pub fn with_stamps(models: &[Model]) -> io::Result<Self> {
-        Self::build(models, true)
+        Self::build(models, StampMode::Keep)
     }
 
-    fn build(models: &[Model], keep_stamps: bool) -> io::Result<Self> {
-        let (mut links, mut drives) = (Vec::new(), Vec::new());
+    fn build(models: &[Model], stamp_mode: StampMode) -> io::Result<Self> {
+        let mut links = Vec::new();
+        let mut drives = Vec::new();
         for model in models {
-            let first_bus = links.len();
-            links.extend(model.buses.iter().map(Link::of_bus));
+            let first_bus_link = links.len();
+            links.extend(model.buses.iter().map(Link::for_bus));
+
             for (index, bay) in model.bays().iter().enumerate() {
-                let port = model.bays()[..index].iter().filter(|it| it.bus() == bay.bus()).count();
-                let bus = bay.bus().map(|bus| (first_bus + bus, port));
-                drives.push(Drive::new(bay, bus, &mut links, keep_stamps)?);
+                let earlier_bays = &model.bays()[..index];
+                let port = earlier_bays.iter().filter(|other| other.bus() == bay.bus()).count();
+                let bus_port = bay.bus().map(|bus| BusPort { link: first_bus_link + bus, port });
+                drives.push(Drive::new(bay, bus_port, &mut links, stamp_mode)?);
             }
         }
-        let (requests, frames, agenda) = Default::default();
-        Ok(Self { now_ns: 0, links, drives, requests, frames, agenda })
+        Ok(Self {
+            now_ns: 0,
+            links,
+            drives,
+            commands: Slab::new(),
+            parked_frames: Slab::new(),
+            events: EventQueue::new(),
+        })
     }
 
-    /// The virtual time, from 0.
+    /// Returns the virtual time in nanoseconds, which starts at 0.
     #[inline]
     pub fn now_ns(&self) -> u64 {
         self.now_ns
     }
 
-    /// What the drive in `bay` has done so far. Panics if there is no such bay.
+    /// Returns the counters of the drive in `bay`.
+    ///
+    /// This takes `&mut self` because drives work lazily: the drive first executes the commands
+    /// that have reached it, and does any idle-time garbage collection that is due.
+    ///
+    /// # Panics
+    ///
+    /// Panics if there is no such bay.
     pub fn counters(&mut self, bay: usize) -> Counters {
-        (0..self.drives[bay].members.len()).for_each(|member| self.catch_up(bay, member));
-        self.drives[bay].rest(self.now_ns);
+        for member in 0..self.drives[bay].members.len() {
+            self.drain_inbox(bay, member);
+        }
+        self.drives[bay].run_idle_gc(self.now_ns);
         self.drives[bay].counters(self.now_ns)
     }
 
-    /// The stamp of the data that a read of `offset` would find now, by following the drive's map
-    /// to its flash. A stamp covers a whole 4 KiB unit. `None` if the address holds nothing, or the
-    /// simulation was not made [`with_stamps`](Self::with_stamps). Panics if there is no such bay.
+    /// Returns the [stamp](Command::stamped) of the write that a read of `offset` would find now.
+    /// A stamp covers a whole 4 KiB unit. On an SSD, the lookup follows the mapping table to the
+    /// flash, as a read does.
+    ///
+    /// Returns `None` if the address holds no data, or if the simulation was not built by
+    /// [`with_stamps`](Self::with_stamps).
+    ///
+    /// # Panics
+    ///
+    /// Panics if there is no such bay.
     pub fn stamp_at(&self, bay: usize, offset: u64) -> Option<u64> {
         self.drives[bay].stamp_at(offset)
     }
 
-    /// Whether a scheduled fault has taken the drive in `bay` away. Panics if there is no such bay.
+    /// Returns whether a `lost` fault in its model has disconnected the drive in `bay` by now.
+    ///
+    /// # Panics
+    ///
+    /// Panics if there is no such bay.
     pub fn is_lost(&self, bay: usize) -> bool {
         self.drives[bay].faults.is_lost(self.now_ns)
     }
 
-    /// Sends `command` to the drive in `bay`, now. Its completion will carry `tag`. Panics if there
-    /// is no such bay.
+    /// Sends `command` to the drive in `bay` at the current time.
+    ///
+    /// The command's [`Completion`] carries `tag`, which is for the caller's own use and need not
+    /// be unique.
+    ///
+    /// # Panics
+    ///
+    /// Panics if there is no such bay.
     #[inline]
     pub fn submit(&mut self, bay: usize, tag: u32, command: Command) {
-        let drive = &mut self.drives[bay];
-        let damage =
-            drive.admit(&command).and_then(|()| drive.faults.strike(self.now_ns, &command));
-        damage.iter().for_each(|_| drive.count(&command));
-        // The request counts as a frame of its own until all of its frames are sent.
-        let completion = Completion { bay, tag, result: damage.map(drop) };
-        let request = self.requests.insert(Request { completion, frames_left: 1, done_ns: 0 });
-        if !matches!(damage, Err(_) | Ok(Some(Damage::Dropped))) {
-            let mut split = Split::default();
-            while let Some(piece) = self.drives[bay].next_piece(&command, &mut split) {
-                self.send(request, bay, piece);
+        let accepted = self.drives[bay].accept(self.now_ns, &command);
+        let completion = Completion { bay, tag, result: accepted.map(drop) };
+        // The count starts at 1 so that it cannot reach 0 while fragments are still being sent. The
+        // last line of this function takes that 1 away.
+        let pending = PendingCommand { completion, fragments_left: 1, done_ns: 0 };
+        let command_id = self.commands.insert(pending);
+
+        let reaches_medium = !matches!(accepted, Err(_) | Ok(Some(SilentCorruption::DroppedWrite)));
+        if reaches_medium {
+            let mut progress = SplitProgress::default();
+            while let Some(fragment) = self.drives[bay].next_fragment(&command, &mut progress) {
+                self.send_fragment(command_id, bay, fragment);
             }
         }
-        if let Ok(Some(Damage::Flipped(offset))) = damage {
-            self.flip(request, bay, command, offset);
+        if let Ok(Some(SilentCorruption::FlippedBit { offset })) = accepted {
+            self.send_corrupting_write(command_id, bay, command, offset);
         }
-        self.finish(request, self.now_ns + 1);
+        self.finish_fragment(command_id, self.now_ns + 1);
     }
 
-    #[inline(always)]
-    fn send(&mut self, request: usize, bay: usize, piece: Piece) {
-        self.requests[request].frames_left += 1;
-        let passage = Passage { head_ns: self.now_ns, tail_ns: self.now_ns };
-        let frame = Frame { request, bay, piece, crossed: 0, passage };
-        if piece.command.op == Op::Read {
-            self.read(frame)
-        } else {
-            self.forward(frame, Way::ToDrive)
-        }
-    }
-
-    /// A read is done first, and then crosses the links with its data.
-    #[inline(always)]
-    fn read(&mut self, frame: Frame) {
-        let Frame { bay, piece, passage, .. } = frame;
-        self.catch_up(bay, piece.member);
-        let member = &mut self.drives[bay].members[piece.member];
-        let ready_ns = member.serve(passage, &piece.command, piece.leads_member);
-        let passage = Passage { head_ns: ready_ns, tail_ns: ready_ns };
-        let id = self.frames.insert(Frame { passage, ..frame });
-        self.agenda.schedule(ready_ns, Event::Arrived(id as u32));
-    }
-
-    /// Follows a write with one that gives the unit at `offset` a wrong stamp.
-    #[cold]
-    fn flip(&mut self, request: usize, bay: usize, command: Command, offset: u64) {
-        let (member, offset, _) = self.drives[bay].locate(offset - offset % UNIT_BYTES);
-        let command =
-            Command { offset, bytes: UNIT_BYTES, stamp: command.stamp ^ 1 << 63, ..command };
-        self.send(request, bay, Piece { member, command, leads: false, leads_member: false });
-    }
-
-    /// Moves time on to the next completion. If there is none by `deadline_ns`, time moves on to
-    /// that instead; `u64::MAX` means no deadline, and leaves an idle simulation's time alone.
+    /// Advances virtual time to the next completion, and returns that completion.
+    ///
+    /// If no command completes by `deadline_ns`, this advances time to the deadline and returns
+    /// `None`. The deadline is an absolute time, on the clock of [`now_ns`](Self::now_ns).
+    ///
+    /// A deadline of `u64::MAX` means that there is none. `None` then means that no command is in
+    /// flight, and time does not jump ahead.
     #[inline]
     pub fn next_completion(&mut self, deadline_ns: u64) -> Option<Completion> {
-        while let Some((at_ns, event)) = self.agenda.next(deadline_ns) {
+        while let Some(Scheduled { at_ns, event }) = self.events.pop_due(deadline_ns) {
             self.now_ns = at_ns;
             match event {
-                Event::Arrived(frame) => self.resume(frame as usize),
-                Event::Due(bay, member) => {
-                    let (bay, member) = (bay as usize, usize::from(member));
-                    self.drives[bay].members[member].is_awaited = false;
-                    self.catch_up(bay, member);
-                    self.await_inbox(bay, member);
+                Event::FrameArrived { frame_id } => self.resume_frame(frame_id as usize),
+                Event::InboxDue { bay, member } => {
+                    let bay = bay as usize;
+                    let member = usize::from(member);
+                    self.drives[bay].members[member].has_inbox_event = false;
+                    self.drain_inbox(bay, member);
+                    self.schedule_inbox_event(bay, member);
                 }
-                Event::Released(link, way) => {
-                    self.links[link as usize].release(way);
-                    self.grant(link as usize, way);
+                Event::LinkReleased { link, direction } => {
+                    self.links[link as usize].release(direction);
+                    self.arbitrate(link as usize, direction);
                 }
-                Event::Completed(request) => {
-                    return Some(self.requests.remove(request as usize).completion);
+                Event::Completed { command_id } => {
+                    return Some(self.commands.remove(command_id as usize).completion);
                 }
             }
         }
@@ -196,107 +281,192 @@ impl Simulation {
         None
     }
 
-    #[inline(never)]
-    fn resume(&mut self, id: usize) {
-        let frame = self.frames.remove(id);
-        self.forward(frame, frame.way());
+    /// Starts one fragment of a command on its way.
+    #[inline(always)]
+    fn send_fragment(&mut self, command_id: usize, bay: usize, fragment: Fragment) {
+        self.commands[command_id].fragments_left += 1;
+        let arrival = ArrivalTimes::all_at(self.now_ns);
+        let frame = Frame { command_id, bay, fragment, links_crossed: 0, arrival };
+        if fragment.command.op == Op::Read {
+            self.start_read(frame);
+        } else {
+            self.forward(frame, Direction::ToDrive);
+        }
     }
 
-    /// Takes a frame as far as it can go without overtaking one that is not there yet.
+    /// Executes a read, and parks its frame until the data is ready to cross the links.
     #[inline(always)]
-    fn forward(&mut self, mut frame: Frame, way: Way) {
-        let Frame { request, bay, piece, .. } = frame;
-        let member = &mut self.drives[bay].members[piece.member];
-        while let Some((index, is_own)) = frame.next_link(&member.route) {
-            let link = &mut self.links[index];
-            let has_rivals = link.is_shared() || (link.merges && way == Way::ToHost);
-            if has_rivals && frame.passage.head_ns > self.now_ns {
-                let event = Event::Arrived(self.frames.insert(frame) as u32);
-                return self.agenda.schedule(frame.passage.head_ns, event);
+    fn start_read(&mut self, frame: Frame) {
+        let Frame { bay, fragment, arrival, .. } = frame;
+        // The read must see, and queue behind, the writes that have already reached the member.
+        self.drain_inbox(bay, fragment.member);
+
+        let member = &mut self.drives[bay].members[fragment.member];
+        let ready_ns = member.execute(arrival, &fragment.command, fragment.member_overhead);
+        self.park_until_arrival(Frame { arrival: ArrivalTimes::all_at(ready_ns), ..frame });
+    }
+
+    /// Carries out a `flipped-bit` fault: follows `write` with a second write, which gives the unit
+    /// at `offset` a wrong stamp.
+    #[cold]
+    fn send_corrupting_write(
+        &mut self,
+        command_id: usize,
+        bay: usize,
+        write: Command,
+        offset: u64,
+    ) {
+        let unit = self.drives[bay].locate(offset - offset % UNIT_BYTES);
+        let stamp = write.stamp ^ FLIPPED_STAMP_BIT;
+        let fragment = Fragment {
+            member: unit.member,
+            command: Command { offset: unit.offset, bytes: UNIT_BYTES, stamp, ..write },
+            drive_overhead: Overhead::Waived,
+            member_overhead: Overhead::Waived,
+        };
+        self.send_fragment(command_id, bay, fragment);
+    }
+
+    /// Sets a frame aside until virtual time reaches the arrival of its head at its next link.
+    #[inline(always)]
+    fn park_until_arrival(&mut self, frame: Frame) {
+        let frame_id = self.parked_frames.insert(frame) as u32;
+        self.events.schedule(frame.arrival.head_ns, Event::FrameArrived { frame_id });
+    }
+
+    /// Sends a parked frame on along its route.
+    #[inline(never)]
+    fn resume_frame(&mut self, frame_id: usize) {
+        let frame = self.parked_frames.remove(frame_id);
+        self.forward(frame, frame.direction());
+    }
+
+    /// Takes a frame across as many links as can be booked now, and parks it if any are left.
+    #[inline(always)]
+    fn forward(&mut self, mut frame: Frame, direction: Direction) {
+        let Frame { command_id, bay, fragment, .. } = frame;
+        let member = &mut self.drives[bay].members[fragment.member];
+        while let Some(hop) = frame.next_hop(&member.route) {
+            let link = &mut self.links[hop.link];
+
+            // Where routes converge, a frame that is sent later may arrive sooner. Booking the link
+            // ahead of time would overtake that frame.
+            let is_contended =
+                link.is_shared() || (link.has_fan_in && direction == Direction::ToHost);
+            if is_contended && frame.arrival.head_ns > self.now_ns {
+                self.park_until_arrival(frame);
+                return;
             }
-            let cost = frame.cost(link, is_own);
+
+            let wire_time = frame.wire_time(link, hop.overhead);
             if link.is_shared() {
-                link.wait(way, member.port, self.frames.insert(frame), cost);
-                return self.grant(index, way);
+                let frame_id = self.parked_frames.insert(frame);
+                link.enqueue(direction, member.bus_port, frame_id, wire_time);
+                self.arbitrate(hop.link, direction);
+                return;
             }
-            (frame.passage, frame.crossed) =
-                (link.cross(way, frame.passage, cost).0, frame.crossed + 1);
+            frame.arrival = link.cross(direction, frame.arrival, wire_time).arrival;
+            frame.links_crossed += 1;
         }
-        if way == Way::ToHost {
-            return self.finish(request, frame.passage.tail_ns);
-        }
-        let command = piece.command;
-        let leads = piece.leads_member;
-        let passage = frame.passage;
-        member.post(Arrival { request, command, leads, passage });
-        self.await_inbox(bay, piece.member);
-    }
 
-    #[inline(always)]
-    fn await_inbox(&mut self, bay: usize, index: usize) {
-        let member = &mut self.drives[bay].members[index];
-        if !member.is_awaited
-            && let Some(due_ns) = member.due_ns()
-        {
-            member.is_awaited = true;
-            self.agenda.schedule(due_ns, Event::Due(bay as u32, index as u8));
+        match direction {
+            Direction::ToHost => self.finish_fragment(command_id, frame.arrival.tail_ns),
+            Direction::ToDrive => {
+                member.push_inbox(InboxEntry {
+                    command_id,
+                    command: fragment.command,
+                    overhead: fragment.member_overhead,
+                    arrival: frame.arrival,
+                });
+                self.schedule_inbox_event(bay, fragment.member);
+            }
         }
     }
 
-    /// Has a member do all that has reached it by now.
+    /// Sends the next waiting frame across a shared link, if the link is free.
     #[inline(never)]
-    fn catch_up(&mut self, bay: usize, member: usize) {
-        while let Some((request, done_ns)) =
-            self.drives[bay].members[member].serve_next(self.now_ns)
-        {
-            self.finish(request, done_ns);
-        }
+    fn arbitrate(&mut self, link_index: usize, direction: Direction) {
+        let link = &mut self.links[link_index];
+        let Some(frame_id) = link.grant(direction) else { return };
+
+        // On a half-duplex link, the frame that wins may be going in the other direction.
+        let frame = &mut self.parked_frames[frame_id];
+        let wire_time = frame.wire_time(link, frame.fragment.drive_overhead);
+        let crossing = link.cross(frame.direction(), frame.arrival, wire_time);
+        frame.arrival = crossing.arrival;
+        frame.links_crossed += 1;
+
+        let released = Event::LinkReleased { link: link_index as u32, direction };
+        self.events.schedule(crossing.wire_free_ns, released);
+        self.resume_frame(frame_id);
     }
 
-    /// Notes that one of a request's frames is done.
+    /// Makes sure that a member with entries in its inbox has an [`Event::InboxDue`] scheduled.
     #[inline(always)]
-    fn finish(&mut self, id: usize, done_ns: u64) {
-        let request = &mut self.requests[id];
-        (request.frames_left, request.done_ns) =
-            (request.frames_left - 1, request.done_ns.max(done_ns));
-        if request.frames_left == 0 {
-            let done_ns = self.drives[request.completion.bay].faults.delay(request.done_ns);
-            self.agenda.schedule(done_ns, Event::Completed(id as u32));
+    fn schedule_inbox_event(&mut self, bay: usize, member_index: usize) {
+        let member = &mut self.drives[bay].members[member_index];
+        if !member.has_inbox_event
+            && let Some(due_ns) = member.inbox_due_ns()
+        {
+            member.has_inbox_event = true;
+            let event = Event::InboxDue { bay: bay as u32, member: member_index as u8 };
+            self.events.schedule(due_ns, event);
         }
     }
 
-    /// Sends the frame whose turn it is across a shared link, if that is free.
+    /// Has a member execute every entry in its inbox that has arrived by now.
     #[inline(never)]
-    fn grant(&mut self, index: usize, way: Way) {
-        let link = &mut self.links[index];
-        let Some(id) = link.grant(way) else { return };
-        let frame = &mut self.frames[id];
-        let (passage, free_ns) = link.cross(frame.way(), frame.passage, frame.cost(link, false));
-        (frame.passage, frame.crossed) = (passage, frame.crossed + 1);
-        self.agenda.schedule(free_ns, Event::Released(index as u32, way));
-        self.resume(id);
+    fn drain_inbox(&mut self, bay: usize, member: usize) {
+        while let Some((command_id, done_ns)) =
+            self.drives[bay].members[member].execute_next(self.now_ns)
+        {
+            self.finish_fragment(command_id, done_ns);
+        }
+    }
+
+    /// Records that one fragment of a command ends at `done_ns`. After the last fragment, this
+    /// schedules the command's completion.
+    #[inline(always)]
+    fn finish_fragment(&mut self, command_id: usize, done_ns: u64) {
+        let command = &mut self.commands[command_id];
+        command.fragments_left -= 1;
+        command.done_ns = command.done_ns.max(done_ns);
+        if command.fragments_left == 0 {
+            let faults = &self.drives[command.completion.bay].faults;
+            let completed_ns = faults.delay_past_stalls(command.done_ns);
+            self.events.schedule(completed_ns, Event::Completed { command_id: command_id as u32 });
+        }
     }
 }
 
 impl Frame {
     #[inline]
-    fn way(&self) -> Way {
-        if self.piece.command.op == Op::Read { Way::ToHost } else { Way::ToDrive }
+    fn direction(&self) -> Direction {
+        if self.fragment.command.op == Op::Read { Direction::ToHost } else { Direction::ToDrive }
     }
 
-    /// Its next link on a member's `route`, and whether that is the member's own.
+    /// Returns the frame's next link, or `None` once it has crossed them all. `route` lists the
+    /// links from the host to the member, so a frame for the host walks it backwards.
     #[inline]
-    fn next_link(&self, route: &[usize]) -> Option<(usize, bool)> {
+    fn next_hop(&self, route: &[usize]) -> Option<Hop> {
         let last = route.len() - 1;
-        let hop =
-            if self.way() == Way::ToDrive { self.crossed } else { last.checked_sub(self.crossed)? };
-        Some((*route.get(hop)?, hop == last))
+        let position = match self.direction() {
+            Direction::ToDrive => self.links_crossed,
+            Direction::ToHost => last.checked_sub(self.links_crossed)?,
+        };
+        let link = *route.get(position)?;
+
+        let Fragment { drive_overhead, member_overhead, .. } = self.fragment;
+        let overhead = if position == last { member_overhead } else { drive_overhead };
+        Some(Hop { link, overhead })
     }
 
+    /// Returns how long this frame occupies `link`.
     #[inline]
-    fn cost(&self, link: &Link, is_members_own: bool) -> Cost {
-        let Piece { command, leads, leads_member, .. } = self.piece;
-        let bytes = if command.op == Op::Trim { 0 } else { command.bytes };
-        link.cost(self.way(), bytes, if is_members_own { leads_member } else { leads })
+    fn wire_time(&self, link: &Link, overhead: Overhead) -> WireTime {
+        let command = &self.fragment.command;
+        // A TRIM has a length, but carries no data.
+        let data_bytes = if command.op == Op::Trim { 0 } else { command.bytes };
+        link.wire_time(self.direction(), data_bytes, overhead)
     }
 }

@@ -1,38 +1,62 @@
-//! The arithmetic of virtual time, which is whole nanoseconds.
+//! The arithmetic of virtual time, which is counted in whole nanoseconds.
 
+/// Converts microseconds to the nearest whole number of nanoseconds.
 pub(crate) fn ns_from_us(us: f64) -> u64 {
     (us * 1e3).round() as u64
 }
 
-/// A transfer rate, as nanoseconds per byte in fixed point.
+/// A transfer rate, stored as nanoseconds per byte in fixed point.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Rate(u64);
 
 impl Rate {
     const FRACTION_BITS: u32 = 24;
 
+    /// Converts a rate in MB/s. An infinite rate makes every transfer take no time.
     pub fn from_mb_per_s(mb_per_s: f64) -> Self {
         Self((1e3 / mb_per_s * f64::from(1 << Self::FRACTION_BITS)).round() as u64)
     }
 
+    /// Returns the time to transfer `bytes` at this rate.
     #[inline]
     pub fn time_ns(self, bytes: u64) -> u64 {
         ((u128::from(bytes) * u128::from(self.0)) >> Self::FRACTION_BITS) as u64
     }
 }
 
-/// Something that does one job at a time, in the order of booking. It needs no event, only the
-/// time at which it is next free.
+/// Whether a fragment of a command pays the fixed time that a link or a controller takes for each
+/// command. Only the first fragment to get there does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Overhead {
+    Waived,
+    Charged,
+}
+
+impl Overhead {
+    /// Returns what the fragment pays at a stage that takes `command_ns` for each command.
+    #[inline(always)]
+    pub fn time_ns(self, command_ns: u64) -> u64 {
+        command_ns * u64::from(self == Self::Charged)
+    }
+}
+
+/// Hardware that does one operation at a time, first come first served: a die, a channel, a wire
+/// or a controller.
+///
+/// A resource needs no events and no queue. The time at which it is next free is enough to tell
+/// when a new operation will end.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Server {
+pub(crate) struct Resource {
+    /// The time at which the last booked operation ends.
     pub free_ns: u64,
 }
 
-impl Server {
-    /// Books a job that can begin `at_ns`, and returns when it ends.
+impl Resource {
+    /// Books an operation that can start at `earliest_ns`, behind all those booked before it.
+    /// Returns the time at which the operation ends.
     #[inline]
-    pub fn book(&mut self, at_ns: u64, cost_ns: u64) -> u64 {
-        self.free_ns = self.free_ns.max(at_ns) + cost_ns;
+    pub fn book(&mut self, earliest_ns: u64, duration_ns: u64) -> u64 {
+        self.free_ns = self.free_ns.max(earliest_ns) + duration_ns;
         self.free_ns
     }
 }

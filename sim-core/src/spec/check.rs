@@ -1,270 +1,338 @@
-//! Checking that a drive built from a model's tables can work, before anything is built.
+//! Validation of a model file. It rejects a drive that could not work, or that would take too much
+//! memory, before anything is built.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use super::{
-    BridgeSpec, BusSpec, DiskSpec, DriveSpec, FaultKind, FaultSpec, FlashSpec, LinkSpec,
-    MediumSpec, RigSpec, SsdSpec,
+    BridgeSpec, BusSpec, ControllerSpec, DiskSpec, DriveSpec, FaultKind, FaultSpec, FlashSpec,
+    GcSpec, LinkSpec, MediumSpec, PowerSpec, RigSpec, SsdSpec,
 };
 use crate::model::ModelError;
 use crate::ssd::{Geometry, UNIT_BYTES};
 
 const MAX_BAYS: usize = 64;
 const MAX_FAULTS: usize = 1000;
+const MAX_NAME_BYTES: usize = 48;
 
-/// The most flash in one model. Its maps take a thousandth of that in memory, once it is written.
-const MAX_FLASH_BYTES: u64 = 16 << 40;
+/// The limit on the flash in one model. Once the flash is written, its maps take a thousandth of
+/// its size in memory.
+const MAX_FLASH_TIB: u64 = 16;
 
-/// The most superblocks and buffer pages in one model. Each takes memory from the start.
-const MAX_TRACKED: u64 = 1 << 22;
+/// The limit on the superblocks and write-buffer pages in one model, added together. Each takes
+/// memory from the start.
+const MAX_SUPERBLOCKS_AND_BUFFER_PAGES: u64 = 1 << 22;
 
-const RATES: RangeInclusive<f64> = 0.1..=1e6;
-const MICROSECONDS: RangeInclusive<f64> = 0.0..=1e7;
-const WATTS: RangeInclusive<f64> = 0.0..=1e3;
+const RATE_RANGE_MB_PER_S: RangeInclusive<f64> = 0.1..=1e6;
+const TIME_RANGE_US: RangeInclusive<f64> = 0.0..=1e7;
+const POWER_RANGE_WATTS: RangeInclusive<f64> = 0.0..=1e3;
 
-type Checked = Result<(), ModelError>;
+/// Checks the values of one TOML table. Its errors give the full path of the key at fault, such as
+/// `bus[1].link.command_us`.
+pub(crate) struct TableChecker {
+    /// The table's path with a trailing dot, or an empty string for the top level of the file.
+    key_prefix: String,
+}
 
-/// Checks the keys of one table, and names the one at fault in full.
-pub(crate) struct Keys(pub String);
+impl TableChecker {
+    /// Returns the checker for the keys at the top level of a file.
+    pub fn top_level() -> Self {
+        Self { key_prefix: String::new() }
+    }
 
-impl Keys {
+    /// Returns the checker for the table called `name` inside this one.
     fn table(&self, name: impl Display) -> Self {
-        Self(format!("{}{name}.", self.0))
+        Self { key_prefix: format!("{}{name}.", self.key_prefix) }
     }
 
+    /// Builds an error about `key`. The key is the subject of the sentence, and `reason` the rest.
     pub fn error(&self, key: &str, reason: impl Display) -> ModelError {
-        ModelError(format!("`{}{key}` {reason}", self.0))
+        ModelError(format!("`{}{key}` {reason}", self.key_prefix))
     }
 
-    fn require(&self, key: &str, holds: bool, reason: impl Display) -> Checked {
-        if holds { Ok(()) } else { Err(self.error(key, reason)) }
+    /// Fails with an error about `key` unless `condition` is true.
+    fn require(&self, key: &str, condition: bool, reason: impl Display) -> Result<(), ModelError> {
+        if condition { Ok(()) } else { Err(self.error(key, reason)) }
     }
 
-    /// A value that is absent passes.
-    fn within<T: PartialOrd + Display>(
+    /// Fails unless `value` is in `range`. An optional key that is absent passes.
+    fn in_range<T: PartialOrd + Display>(
         &self,
         key: &str,
         value: impl Into<Option<T>>,
         range: RangeInclusive<T>,
-    ) -> Checked {
-        let (Some(value), low, high) = (value.into(), range.start(), range.end()) else {
+    ) -> Result<(), ModelError> {
+        let Some(value) = value.into() else { return Ok(()) };
+        if range.contains(&value) {
             return Ok(());
-        };
-        self.require(
-            key,
-            range.contains(&value),
-            format_args!("is {value}, and must be from {low} to {high}"),
-        )
+        }
+        let reason = format!("is {value}, and must be from {} to {}", range.start(), range.end());
+        Err(self.error(key, reason))
     }
 
-    fn whole_units(&self, key: &str, bytes: u64) -> Checked {
-        self.require(
-            key,
-            bytes > 0 && bytes.is_multiple_of(UNIT_BYTES),
-            "must be a positive multiple of 4096",
-        )
+    /// Fails unless `bytes` is one or more whole 4 KiB mapping units.
+    fn require_whole_units(&self, key: &str, bytes: u64) -> Result<(), ModelError> {
+        let is_whole_units = bytes > 0 && bytes.is_multiple_of(UNIT_BYTES);
+        self.require(key, is_whole_units, "must be a positive multiple of 4096")
     }
 
-    fn name(&self, name: &str) -> Checked {
-        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'));
-        let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
-        let rule =
-            "must be 1 to 48 letters, digits, `-`, `_` and `.`, starting with a letter or digit";
-        self.require("name", plain && starts_well && name.len() <= 48, rule)
+    /// Fails unless `name` is acceptable as the table's `name` key.
+    fn require_valid_name(&self, name: &str) -> Result<(), ModelError> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+        let is_valid = name.chars().all(is_allowed)
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.len() <= MAX_NAME_BYTES;
+        let reason = format!(
+            "must be 1 to {MAX_NAME_BYTES} letters, digits, `-`, `_` and `.`, starting with a \
+             letter or digit"
+        );
+        self.require("name", is_valid, reason)
     }
 
-    /// Checks the memory that all of a model's `drives` would take together.
-    pub fn total_size<'a>(
+    /// Fails with an error about `key` if all of a model's `drives` would take too much memory.
+    pub fn require_size_within_limits<'a>(
         &self,
         key: &str,
-        drives: impl Iterator<Item = &'a DriveSpec>,
-    ) -> Checked {
-        let (mut flash_bytes, mut tracked) = (0, 0);
+        drives: impl IntoIterator<Item = &'a DriveSpec>,
+    ) -> Result<(), ModelError> {
+        let mut flash_bytes = 0;
+        let mut superblocks_and_pages = 0;
         for drive in drives {
             let MediumSpec::Ssd(ssd) = drive.medium() else { continue };
-            let geometry = Geometry::new(drive.member_bytes(), ssd);
+            let members = drive.member_count();
+            let geometry = Geometry::new(drive.member_capacity_bytes(), ssd);
             let buffer_pages = ssd.controller.write_buffer_bytes / u64::from(ssd.flash.page_bytes);
-            flash_bytes += drive.members() * geometry.superblocks * geometry.superblock_bytes();
-            tracked += drive.members() * (geometry.superblocks + buffer_pages);
+            flash_bytes += members * geometry.superblocks * geometry.superblock_bytes();
+            superblocks_and_pages += members * (geometry.superblocks + buffer_pages);
         }
-        let reason =
-            format_args!("makes {} TiB of flash, and a model has at most 16", flash_bytes >> 40);
-        self.require(key, flash_bytes <= MAX_FLASH_BYTES, reason)?;
-        let reason = format_args!(
-            "makes {tracked} superblocks and buffer pages, and a model has at most {MAX_TRACKED}"
-        );
-        self.require(key, tracked <= MAX_TRACKED, reason)
+
+        if flash_bytes > MAX_FLASH_TIB << 40 {
+            let reason = format!(
+                "makes {} TiB of flash, and a model may have at most {MAX_FLASH_TIB} TiB",
+                flash_bytes >> 40
+            );
+            return Err(self.error(key, reason));
+        }
+        if superblocks_and_pages > MAX_SUPERBLOCKS_AND_BUFFER_PAGES {
+            let reason = format!(
+                "makes {superblocks_and_pages} superblocks and buffer pages, and a model may have \
+                 at most {MAX_SUPERBLOCKS_AND_BUFFER_PAGES}"
+            );
+            return Err(self.error(key, reason));
+        }
+        Ok(())
     }
 }
 
 impl DriveSpec {
-    pub fn check(&self, keys: &Keys) -> Checked {
-        keys.name(&self.name)?;
-        keys.require(
-            "sector_bytes",
-            matches!(self.sector_bytes, 512 | 4096),
-            "must be 512 or 4096",
-        )?;
-        keys.whole_units("capacity_bytes", self.capacity_bytes)?;
-        keys.within("capacity_bytes", self.capacity_bytes, 0..=1 << 50)?;
-        self.link.check(&keys.table("link"))?;
-        self.bridge.iter().try_for_each(|bridge| bridge.check(&keys.table("bridge")))?;
+    /// Checks all of a drive's keys and tables, and returns the first mistake.
+    pub fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
+        checker.require_valid_name(&self.name)?;
+        let is_known_sector_size = matches!(self.sector_bytes, 512 | 4096);
+        checker.require("sector_bytes", is_known_sector_size, "must be 512 or 4096")?;
+        checker.require_whole_units("capacity_bytes", self.capacity_bytes)?;
+        checker.in_range("capacity_bytes", self.capacity_bytes, 0..=1 << 50)?;
+        self.link.check(&checker.table("link"))?;
+
+        // The bridge is checked before the medium, whose capacity is computed from its keys.
+        if let Some(bridge) = &self.bridge {
+            bridge.check(&checker.table("bridge"))?;
+        }
         match self.try_medium() {
-            Some(MediumSpec::Ssd(ssd)) => ssd.check(self.member_bytes(), keys)?,
-            Some(MediumSpec::Disk(disk)) => disk.check(&keys.table("disk"))?,
+            Some(MediumSpec::Ssd(ssd)) => ssd.check(self.member_capacity_bytes(), checker)?,
+            Some(MediumSpec::Disk(disk)) => disk.check(&checker.table("disk"))?,
             None => {
-                let rule =
-                    "must come with [controller] and [cleaning], or else give way to [disk] alone";
-                return Err(keys.error("flash", rule));
+                let reason = "must come with [controller] and [cleaning] to describe an SSD. A \
+                              hard disk has [disk] instead, and none of an SSD's tables";
+                return Err(checker.error("flash", reason));
             }
         }
         let key = if self.bridge.is_some() { "bridge.members" } else { "flash.blocks_per_die" };
-        keys.total_size(key, [self].into_iter())?;
-        if let Some(power) = self.power {
-            let watts = [
-                ("idle_watts", power.idle_watts),
-                ("busy_watts", power.busy_watts),
-                ("die_watts", power.die_watts),
-            ];
-            watts
-                .into_iter()
-                .try_for_each(|(key, watts)| keys.table("power").within(key, watts, WATTS))?;
+        checker.require_size_within_limits(key, [self])?;
+
+        if let Some(power) = &self.power {
+            power.check(&checker.table("power"))?;
         }
-        keys.require(
-            "fault",
-            self.faults.len() <= MAX_FAULTS,
-            format_args!("has over {MAX_FAULTS} entries"),
-        )?;
-        (1..).zip(&self.faults).try_for_each(|(number, fault)| {
-            fault.check(self.capacity_bytes, &keys.table(format!("fault[{number}]")))
-        })
+
+        let faults = self.faults.len();
+        let reason = format!("has {faults} entries, and may have at most {MAX_FAULTS}");
+        checker.require("fault", faults <= MAX_FAULTS, reason)?;
+        for (number, fault) in (1..).zip(&self.faults) {
+            fault.check(self.capacity_bytes, &checker.table(format!("fault[{number}]")))?;
+        }
+        Ok(())
     }
 }
 
 impl SsdSpec<'_> {
-    fn check(self, capacity_bytes: u64, keys: &Keys) -> Checked {
-        self.flash.check(&keys.table("flash"))?;
+    /// Checks an SSD's tables. `checker` is that of the drive which contains them.
+    fn check(self, capacity_bytes: u64, checker: &TableChecker) -> Result<(), ModelError> {
+        self.flash.check(&checker.table("flash"))?;
+        self.controller.check(self.flash, &checker.table("controller"))?;
+        self.gc.check(self.flash, &checker.table("cleaning"))?;
+        if let Some(cache) = self.slc_cache {
+            checker.in_range("slc_cache.bits_per_cell", cache.bits_per_cell, 2..=4)?;
+            checker.in_range("slc_cache.program_us", cache.program_us, TIME_RANGE_US)?;
+        }
+        let trim_fault = self.quirks.sandforce_trim_fault;
+        checker.in_range("quirks.sandforce_trim_fault", trim_fault, 0.0..=0.7)?;
 
-        let (controller, table) = (self.controller, keys.table("controller"));
-        table.within("command_us", controller.command_us, MICROSECONDS)?;
-        table.within(
+        // The geometry comes last, because its arithmetic relies on the ranges above.
+        Geometry::new(capacity_bytes, self).check(checker)
+    }
+}
+
+impl ControllerSpec {
+    fn check(&self, flash: &FlashSpec, checker: &TableChecker) -> Result<(), ModelError> {
+        let one_page_bytes = u64::from(flash.page_bytes);
+        checker.in_range("command_us", self.command_us, TIME_RANGE_US)?;
+        checker.in_range(
             "write_buffer_bytes",
-            controller.write_buffer_bytes,
-            self.flash.page_bytes.into()..=1 << 32,
+            self.write_buffer_bytes,
+            one_page_bytes..=1 << 32,
         )?;
-        table.within("compresses_to", controller.compresses_to, 0.0..=1.0)?;
-        table.within("encode_mb_per_s", controller.encode_mb_per_s, RATES)?;
+        checker.in_range("compresses_to", self.compresses_to, 0.0..=1.0)?;
+        checker.in_range("encode_mb_per_s", self.encode_mb_per_s, RATE_RANGE_MB_PER_S)
+    }
+}
 
-        let (cleaning, table) = (self.cleaning, keys.table("cleaning"));
-        table.within("blocks_at_once", cleaning.blocks_at_once, 1..=self.flash.dies)?;
-        table.within("reserve", cleaning.reserve, 3..=100_000)?;
-        table.within("idle.after_ms", cleaning.idle.map(|it| it.after_ms), 1.0..=1e9)?;
-        table.within("idle.up_to_valid", cleaning.idle.map(|it| it.up_to_valid), 0.0..=0.95)?;
-
-        keys.within("slc_cache.bits_per_cell", self.slc_cache.map(|it| it.bits_per_cell), 2..=4)?;
-        keys.within("slc_cache.program_us", self.slc_cache.map(|it| it.program_us), MICROSECONDS)?;
-        keys.within("quirks.sandforce_trim_fault", self.quirks.sandforce_trim_fault, 0.0..=0.7)?;
-        Geometry::new(capacity_bytes, self).check(keys)
+impl GcSpec {
+    fn check(&self, flash: &FlashSpec, checker: &TableChecker) -> Result<(), ModelError> {
+        checker.in_range("blocks_at_once", self.blocks_at_once, 1..=flash.dies)?;
+        checker.in_range("reserve", self.reserve, 3..=100_000)?;
+        if let Some(idle) = self.idle {
+            checker.in_range("idle.after_ms", idle.after_ms, 1.0..=1e9)?;
+            checker.in_range("idle.up_to_valid", idle.up_to_valid, 0.0..=0.95)?;
+        }
+        Ok(())
     }
 }
 
 impl LinkSpec {
-    fn check(&self, keys: &Keys) -> Checked {
-        keys.within("read_mb_per_s", self.read_mb_per_s, RATES)?;
-        keys.within("write_mb_per_s", self.write_mb_per_s, RATES)?;
-        keys.within("command_us", self.command_us, MICROSECONDS)
+    fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
+        checker.in_range("read_mb_per_s", self.read_mb_per_s, RATE_RANGE_MB_PER_S)?;
+        checker.in_range("write_mb_per_s", self.write_mb_per_s, RATE_RANGE_MB_PER_S)?;
+        checker.in_range("command_us", self.command_us, TIME_RANGE_US)
     }
 }
 
 impl BridgeSpec {
-    fn check(&self, keys: &Keys) -> Checked {
-        keys.within("members", self.members, 1..=16)?;
-        keys.whole_units("stripe_bytes", self.stripe_bytes)?;
-        keys.within("stripe_bytes", self.stripe_bytes, 0..=1 << 30)?;
-        keys.within("command_us", self.command_us, MICROSECONDS)?;
-        keys.within("read_mb_per_s", self.read_mb_per_s, RATES)?;
-        keys.within("write_mb_per_s", self.write_mb_per_s, RATES)?;
-        keys.within("watts", self.watts, WATTS)?;
-        self.link.check(&keys.table("link"))
+    fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
+        checker.in_range("members", self.members, 1..=16)?;
+        checker.require_whole_units("stripe_bytes", self.stripe_bytes)?;
+        checker.in_range("stripe_bytes", self.stripe_bytes, 0..=1 << 30)?;
+        checker.in_range("command_us", self.command_us, TIME_RANGE_US)?;
+        checker.in_range("read_mb_per_s", self.read_mb_per_s, RATE_RANGE_MB_PER_S)?;
+        checker.in_range("write_mb_per_s", self.write_mb_per_s, RATE_RANGE_MB_PER_S)?;
+        checker.in_range("watts", self.watts, POWER_RANGE_WATTS)?;
+        self.link.check(&checker.table("link"))
     }
 }
 
 impl FlashSpec {
-    fn check(&self, keys: &Keys) -> Checked {
-        keys.within("dies", self.dies, 1..=1024)?;
-        keys.within("channels", self.channels, 1..=self.dies)?;
-        keys.within("channel_mb_per_s", self.channel_mb_per_s, RATES)?;
-        keys.within("blocks_per_die", self.blocks_per_die, 1..=1 << 20)?;
-        keys.within("pages_per_block", self.pages_per_block, 4..=1 << 14)?;
-        keys.within("page_bytes", self.page_bytes, 4096..=1 << 17)?;
-        keys.require("page_bytes", self.page_bytes.is_power_of_two(), "must be a power of two")?;
-        keys.within("read_us", self.read_us, MICROSECONDS)?;
-        keys.within("program_us", self.program_us, MICROSECONDS)?;
-        keys.within("erase_us", self.erase_us, MICROSECONDS)?;
-        keys.within("rated_cycles", self.rated_cycles, 1..=10_000_000)
+    fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
+        checker.in_range("dies", self.dies, 1..=1024)?;
+        checker.in_range("channels", self.channels, 1..=self.dies)?;
+        checker.in_range("channel_mb_per_s", self.channel_mb_per_s, RATE_RANGE_MB_PER_S)?;
+        checker.in_range("blocks_per_die", self.blocks_per_die, 1..=1 << 20)?;
+        checker.in_range("pages_per_block", self.pages_per_block, 4..=1 << 14)?;
+        checker.in_range("page_bytes", self.page_bytes, 4096..=1 << 17)?;
+        checker.require(
+            "page_bytes",
+            self.page_bytes.is_power_of_two(),
+            "must be a power of two",
+        )?;
+        checker.in_range("read_us", self.read_us, TIME_RANGE_US)?;
+        checker.in_range("program_us", self.program_us, TIME_RANGE_US)?;
+        checker.in_range("erase_us", self.erase_us, TIME_RANGE_US)?;
+        checker.in_range("rated_cycles", self.rated_cycles, 1..=10_000_000)
     }
 }
 
 impl DiskSpec {
-    fn check(&self, keys: &Keys) -> Checked {
-        keys.within("rpm", self.rpm, 1000.0..=30_000.0)?;
-        keys.within("zones", self.zones, 1..=1000)?;
-        keys.within("outer_mb_per_s", self.outer_mb_per_s, 1.0..=1e4)?;
-        keys.within("inner_mb_per_s", self.inner_mb_per_s, 1.0..=self.outer_mb_per_s)?;
-        keys.within("longest_seek_ms", self.longest_seek_ms, 0.0..=1e3)?;
-        keys.within("shortest_seek_ms", self.shortest_seek_ms, 0.0..=self.longest_seek_ms)?;
-        keys.within("cache_bytes", self.cache_bytes, 0..=1 << 32)
+    fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
+        checker.in_range("rpm", self.rpm, 1000.0..=30_000.0)?;
+        checker.in_range("zones", self.zones, 1..=1000)?;
+        checker.in_range("outer_mb_per_s", self.outer_mb_per_s, 1.0..=1e4)?;
+        checker.in_range("inner_mb_per_s", self.inner_mb_per_s, 1.0..=self.outer_mb_per_s)?;
+        checker.in_range("longest_seek_ms", self.longest_seek_ms, 0.0..=1e3)?;
+        checker.in_range("shortest_seek_ms", self.shortest_seek_ms, 0.0..=self.longest_seek_ms)?;
+        checker.in_range("cache_bytes", self.cache_bytes, 0..=1 << 32)
+    }
+}
+
+impl PowerSpec {
+    fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
+        checker.in_range("idle_watts", self.idle_watts, POWER_RANGE_WATTS)?;
+        checker.in_range("busy_watts", self.busy_watts, POWER_RANGE_WATTS)?;
+        checker.in_range("die_watts", self.die_watts, POWER_RANGE_WATTS)
     }
 }
 
 impl FaultSpec {
-    fn check(&self, capacity_bytes: u64, keys: &Keys) -> Checked {
-        let whole_drive = matches!(self.kind, FaultKind::Stall | FaultKind::Lost);
-        keys.within("at_s", self.at_s, 0.0..=1e9)?;
-        keys.within("offset_bytes", self.offset_bytes, 0..=capacity_bytes - 1)?;
-        keys.require(
-            "offset_bytes",
-            !whole_drive || self.offset_bytes.is_none(),
-            "is not for this kind",
-        )?;
-        keys.within("duration_s", self.duration_s, 0.0..=1e9)?;
-        let stalls = self.kind == FaultKind::Stall;
-        keys.require(
-            "duration_s",
-            stalls == self.duration_s.is_some(),
-            "is needed by a stall, and only by that",
-        )
+    fn check(&self, capacity_bytes: u64, checker: &TableChecker) -> Result<(), ModelError> {
+        checker.in_range("at_s", self.at_s, 0.0..=1e9)?;
+
+        checker.in_range("offset_bytes", self.offset_bytes, 0..=capacity_bytes - 1)?;
+        let affects_whole_drive = matches!(self.kind, FaultKind::Stall | FaultKind::Lost);
+        if affects_whole_drive && self.offset_bytes.is_some() {
+            let reason = "does not apply to a `stall` or `lost` fault, which affects every address";
+            return Err(checker.error("offset_bytes", reason));
+        }
+
+        checker.in_range("duration_s", self.duration_s, 0.0..=1e9)?;
+        let is_stall = self.kind == FaultKind::Stall;
+        if is_stall && self.duration_s.is_none() {
+            return Err(checker.error("duration_s", "is needed for a `stall` fault"));
+        }
+        if !is_stall && self.duration_s.is_some() {
+            return Err(checker.error("duration_s", "applies only to a `stall` fault"));
+        }
+        Ok(())
     }
 }
 
 impl RigSpec {
-    pub fn check(&self, keys: &Keys) -> Checked {
-        keys.name(&self.name)?;
+    /// Checks a rig's buses and the drives that its file defines, and returns the first mistake.
+    pub fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
+        checker.require_valid_name(&self.name)?;
+
         let bays: usize = self.bus.iter().map(|bus| bus.bays.len()).sum();
         let reason = format!("has {bays} bays in all, and must have 1 to {MAX_BAYS}");
-        keys.require("bus", (1..=MAX_BAYS).contains(&bays), reason)?;
-        (1..)
-            .zip(&self.bus)
-            .try_for_each(|(number, bus)| bus.check(&keys.table(format!("bus[{number}]"))))?;
-        let drives = keys.table("drive");
-        self.drive.iter().try_for_each(|(name, drive)| drive.check(&drives.table(name)))
+        checker.require("bus", (1..=MAX_BAYS).contains(&bays), reason)?;
+        for (number, bus) in (1..).zip(&self.bus) {
+            bus.check(&checker.table(format!("bus[{number}]")))?;
+        }
+
+        for (name, drive) in &self.drive {
+            drive.check(&checker.table("drive").table(name))?;
+        }
+        Ok(())
     }
 }
 
 impl BusSpec {
-    fn check(&self, keys: &Keys) -> Checked {
-        for (key, weights) in
-            [("read_weights", &self.read_weights), ("write_weights", &self.write_weights)]
-        {
-            let Some(weights) = weights else { continue };
-            keys.require(
-                key,
-                weights.len() == self.bays.len(),
-                "must have one weight for each bay",
-            )?;
-            weights.iter().try_for_each(|weight| keys.within(key, *weight, 0.01..=100.0))?;
+    fn check(&self, checker: &TableChecker) -> Result<(), ModelError> {
+        if let Some(weights) = &self.read_weights {
+            self.check_weights("read_weights", weights, checker)?;
         }
-        self.link.check(&keys.table("link"))
+        if let Some(weights) = &self.write_weights {
+            self.check_weights("write_weights", weights, checker)?;
+        }
+        self.link.check(&checker.table("link"))
+    }
+
+    fn check_weights(
+        &self,
+        key: &str,
+        weights: &[f64],
+        checker: &TableChecker,
+    ) -> Result<(), ModelError> {
+        let has_one_per_bay = weights.len() == self.bays.len();
+        checker.require(key, has_one_per_bay, "must have one weight for each bay")?;
+        for weight in weights {
+            checker.in_range(key, *weight, 0.01..=100.0)?;
+        }
+        Ok(())
     }
 }

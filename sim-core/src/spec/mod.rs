@@ -1,13 +1,18 @@
-//! The tables of a model file.
+//! The tables of a model file, as serde reads them. `docs/simulator.md` documents their keys for
+//! users.
 
 mod check;
 
 use std::collections::BTreeMap;
 
-pub(crate) use check::Keys;
+pub(crate) use check::TableChecker;
 use serde::Deserialize;
 
-#[derive(Debug, Clone, Deserialize)]
+/// A drive: the top level of a drive's file, or a `[drive.NAME]` table in a rig's file.
+///
+/// If the drive has a bridge, the tables for the controller, the flash, the disk and the power
+/// describe each of its members.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct DriveSpec {
     pub name: String,
@@ -15,140 +20,171 @@ pub(crate) struct DriveSpec {
     pub description: String,
     pub capacity_bytes: u64,
     pub sector_bytes: u32,
+    /// The link between the drive and the host.
     pub link: LinkSpec,
     pub bridge: Option<BridgeSpec>,
     controller: Option<ControllerSpec>,
-    cleaning: Option<CleaningSpec>,
+    #[serde(rename = "cleaning")]
+    gc: Option<GcSpec>,
     flash: Option<FlashSpec>,
-    slc_cache: Option<SlcSpec>,
+    slc_cache: Option<SlcCacheSpec>,
     #[serde(default)]
-    quirks: Quirks,
+    quirks: QuirksSpec,
     disk: Option<DiskSpec>,
     pub power: Option<PowerSpec>,
     #[serde(default, rename = "fault")]
     pub faults: Vec<FaultSpec>,
 }
 
-/// What stores the data: behind a bridge, each of its members.
+/// The tables that describe what stores a drive's data.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum MediumSpec<'a> {
     Ssd(SsdSpec<'a>),
     Disk(&'a DiskSpec),
 }
 
+/// The tables of a [`DriveSpec`] that together describe an SSD.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct SsdSpec<'a> {
     pub controller: &'a ControllerSpec,
-    pub cleaning: &'a CleaningSpec,
+    pub gc: &'a GcSpec,
     pub flash: &'a FlashSpec,
-    pub slc_cache: Option<&'a SlcSpec>,
-    pub quirks: &'a Quirks,
+    pub slc_cache: Option<&'a SlcCacheSpec>,
+    pub quirks: &'a QuirksSpec,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+/// A `[link]` table, which describes a connection such as SATA or PCIe.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct LinkSpec {
     pub read_mb_per_s: f64,
     pub write_mb_per_s: f64,
+    /// The time for which each command occupies the link, on top of its data.
     pub command_us: f64,
-    /// Whether reads and writes have a wire each, as on PCIe, or take turns, as on SATA.
+    /// Whether reads and writes have a wire each, as on PCIe, or share one, as on SATA.
     pub full_duplex: bool,
 }
 
-/// A chip that makes one drive of several by RAID-0.
-#[derive(Debug, Clone, Deserialize)]
+/// The `[bridge]` table: a RAID-0 chip that presents several members as one drive.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct BridgeSpec {
     pub members: u32,
+    /// The bytes that go to one member before the next member takes over.
     pub stripe_bytes: u64,
-    /// Its own time for each command, and its own ceilings if they are below its links'.
+    /// The time that the bridge itself takes for each command.
     pub command_us: f64,
+    /// The bridge's own limit on reads. Without it, only the links limit them.
     pub read_mb_per_s: Option<f64>,
+    /// The bridge's own limit on writes. Without it, only the links limit them.
     pub write_mb_per_s: Option<f64>,
     pub passes_trim: bool,
     pub passes_erase: bool,
+    /// The constant power that the bridge draws.
     #[serde(default)]
     pub watts: f64,
-    /// To each member.
+    /// The link from the bridge to each member.
     pub link: LinkSpec,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+/// The `[controller]` table of an SSD.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ControllerSpec {
+    /// The time that the controller takes for each command, which limits its IOPS.
     pub command_us: f64,
     pub write_buffer_bytes: u64,
+    /// Whether the controller supports TRIM.
     pub trim: bool,
+    /// Whether the controller supports erasing the whole drive.
     pub erase: bool,
-    /// The least share of its size that it can compress data to. Without it, it does not compress.
+    /// The smallest fraction of its size that data can be compressed to. Without this key, the
+    /// controller does not compress.
     pub compresses_to: Option<f64>,
-    /// How fast it makes compressed data ready for flash, if that can be the limit.
+    /// The rate at which the controller prepares data for flash, counted after compression. Without
+    /// this key, encoding takes no time.
     pub encode_mb_per_s: Option<f64>,
     /// Whether capacitors keep the write buffer safe, so that a flush need not program anything.
     #[serde(default)]
     pub power_loss_protection: bool,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+/// The `[cleaning]` table, which configures garbage collection (GC).
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct CleaningSpec {
-    pub policy: Policy,
-    /// How many blocks are filled and cleaned as one: a superblock.
+pub(crate) struct GcSpec {
+    pub policy: VictimPolicy,
+    /// The number of blocks in a superblock, which is filled, collected and erased as one.
     pub blocks_at_once: u32,
-    /// Cleaning begins when fewer superblocks than this are free.
+    /// GC starts when fewer superblocks than this are free.
     pub reserve: u32,
-    /// Without it, the drive is lazy: it cleans only when it must.
-    pub idle: Option<IdleSpec>,
+    /// The settings for GC in idle time. Without them, the drive collects only when it must.
+    pub idle: Option<IdleGcSpec>,
 }
 
+/// The rule by which garbage collection chooses its next victim superblock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Policy {
+pub(crate) enum VictimPolicy {
+    /// The victim is the superblock with the least valid data.
     Greedy,
+    /// The victim is the superblock that was filled longest ago.
     Fifo,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+/// The `[cleaning.idle]` table, which turns on garbage collection in idle time.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct IdleSpec {
+pub(crate) struct IdleGcSpec {
+    /// How long the drive must be idle before it starts to collect.
     pub after_ms: f64,
-    /// It leaves a superblock alone that has more valid data than this share.
+    /// The largest fraction of a superblock that may be valid for idle GC to collect it.
     pub up_to_valid: f64,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+/// The `[flash]` table: the geometry and the timing of the NAND behind one controller.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FlashSpec {
     pub channels: u32,
     pub channel_mb_per_s: f64,
+    /// The number of dies on all the channels together.
     pub dies: u32,
     pub blocks_per_die: u32,
     pub pages_per_block: u32,
     pub page_bytes: u32,
+    /// The time for a die to sense one page (tR).
     pub read_us: f64,
+    /// The time for a die to program one page (tPROG).
     pub program_us: f64,
+    /// The time for a die to erase one block (tBERS).
     pub erase_us: f64,
+    /// The number of program/erase cycles that a block is rated for.
     pub rated_cycles: u32,
 }
 
-/// Free superblocks take the host's writes at one bit to a cell: faster, and in more space.
-#[derive(Debug, Clone, Deserialize)]
+/// The `[slc_cache]` table. Free superblocks take the host's writes at one bit per cell, which is
+/// faster but uses more flash.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct SlcSpec {
+pub(crate) struct SlcCacheSpec {
+    /// The bits that a cell holds outside the cache, such as 3 for TLC.
     pub bits_per_cell: u32,
+    /// The time for a die to program one page in SLC mode.
     pub program_us: f64,
 }
 
-/// Things that real firmware does, and that no correct FTL would.
-#[derive(Debug, Clone, Default, Deserialize)]
+/// The `[quirks]` table: things that real firmware does, and that no correct FTL would.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Quirks {
-    /// Once incompressible data has filled every address and the spare area, cleaning copies at
-    /// least this share of each superblock, valid or not, until the drive is erased.
+pub(crate) struct QuirksSpec {
+    /// Once incompressible data has filled every address and the spare area, garbage collection
+    /// copies at least this fraction of each victim, valid or not, until the drive is erased.
     pub sandforce_trim_fault: Option<f64>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+/// The `[disk]` table, which describes a hard disk.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct DiskSpec {
     pub rpm: f64,
@@ -160,38 +196,49 @@ pub(crate) struct DiskSpec {
     pub cache_bytes: u64,
 }
 
-/// For one controller or disk.
-#[derive(Debug, Clone, Copy, Deserialize)]
+/// The `[power]` table: the power that one SSD or hard disk draws.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PowerSpec {
+    /// The power that is drawn at all times.
     pub idle_watts: f64,
-    /// More, while the controller or the disk's mechanism is working.
+    /// The extra power that is drawn while the controller or the disk's mechanism is working.
     pub busy_watts: f64,
-    /// More, for each die that is working.
+    /// The extra power that each die draws while it is working.
     #[serde(default)]
     pub die_watts: f64,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+/// A `[[fault]]` table, which schedules one fault.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FaultSpec {
     pub kind: FaultKind,
+    /// The virtual time from which the fault applies.
     pub at_s: f64,
-    /// The address that it waits for. Without it, any will do.
+    /// The address that a command must touch to trigger the fault. Without it, any address does.
     pub offset_bytes: Option<u64>,
+    /// The length of a stall. No other kind of fault has a duration.
     pub duration_s: Option<f64>,
 }
 
+/// What a scheduled fault does, from its start time on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum FaultKind {
+    /// The next read or write fails. If the fault has an address, every one that touches it fails.
     MediaError,
+    /// The drive completes nothing until the fault's duration has passed.
     Stall,
+    /// Every command fails.
     Lost,
+    /// The next write succeeds, but is not stored.
     DroppedWrite,
+    /// The next write succeeds, but one of its 4 KiB units is stored wrongly.
     FlippedBit,
 }
 
+/// The top level of a rig's file. A rig is a set of drives on shared links.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RigSpec {
@@ -199,29 +246,34 @@ pub(crate) struct RigSpec {
     #[serde(default)]
     pub description: String,
     pub bus: Vec<BusSpec>,
-    /// Drives that the bays may name, beside the built-in ones.
+    /// The drives that the file defines, which its bays may name as well as the built-in ones.
     #[serde(default)]
     pub drive: BTreeMap<String, DriveSpec>,
 }
 
-/// A link that several bays share.
-#[derive(Debug, Clone, Deserialize)]
+/// A `[[bus]]` table: a link that several bays share.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct BusSpec {
+    /// The name of the drive in each bay.
     pub bays: Vec<String>,
-    /// Each bay's claim on the link when it is the limit. Without them, it is shared fairly.
+    /// Each bay's relative share of the link for reads, when the link is the bottleneck. Without
+    /// weights, the bays share equally.
     pub read_weights: Option<Vec<f64>>,
+    /// Each bay's relative share of the link for writes, when the link is the bottleneck. Without
+    /// weights, the bays share equally.
     pub write_weights: Option<Vec<f64>>,
     pub link: LinkSpec,
 }
 
 impl DriveSpec {
-    /// `None` unless it has the tables of just one medium.
+    /// Returns the drive's medium, or `None` unless it has the tables of exactly one medium.
     fn try_medium(&self) -> Option<MediumSpec<'_>> {
-        let (slc_cache, quirks) = (self.slc_cache.as_ref(), &self.quirks);
-        match (&self.controller, &self.cleaning, &self.flash, &self.disk) {
-            (Some(controller), Some(cleaning), Some(flash), None) => {
-                Some(MediumSpec::Ssd(SsdSpec { controller, cleaning, flash, slc_cache, quirks }))
+        let slc_cache = self.slc_cache.as_ref();
+        let quirks = &self.quirks;
+        match (&self.controller, &self.gc, &self.flash, &self.disk) {
+            (Some(controller), Some(gc), Some(flash), None) => {
+                Some(MediumSpec::Ssd(SsdSpec { controller, gc, flash, slc_cache, quirks }))
             }
             (None, None, None, Some(disk))
                 if slc_cache.is_none() && quirks.sandforce_trim_fault.is_none() =>
@@ -232,18 +284,20 @@ impl DriveSpec {
         }
     }
 
+    /// Returns the medium of a drive that has passed [`check`](Self::check).
     pub fn medium(&self) -> MediumSpec<'_> {
         self.try_medium().expect("the model was checked")
     }
 
-    pub fn members(&self) -> u64 {
+    /// Returns the number of SSDs or hard disks in the drive, which is 1 without a bridge.
+    pub fn member_count(&self) -> u64 {
         self.bridge.as_ref().map_or(1, |bridge| bridge.members.into())
     }
 
-    /// The addresses that each member must hold.
-    pub fn member_bytes(&self) -> u64 {
-        self.bridge.as_ref().map_or(self.capacity_bytes, |bridge| {
-            self.capacity_bytes.div_ceil(bridge.stripe_bytes * self.members()) * bridge.stripe_bytes
-        })
+    /// Returns the capacity that each member needs. Behind a bridge, that is whole stripes.
+    pub fn member_capacity_bytes(&self) -> u64 {
+        let Some(bridge) = &self.bridge else { return self.capacity_bytes };
+        let stripes = self.capacity_bytes.div_ceil(bridge.stripe_bytes * self.member_count());
+        stripes * bridge.stripe_bytes
     }
 }

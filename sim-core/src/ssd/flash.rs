@@ -1,143 +1,190 @@
-//! The time that flash takes: channels, dies, and the write buffer in front of them.
+//! The timing of flash: its channels, its dies, and the write buffer in front of them.
 //!
-//! Consecutive pages lie on consecutive dies, whatever the size of a superblock. A die and a
-//! channel are each booked in the order of asking, so there is no suspend and no priority for reads.
+//! Consecutive pages lie on consecutive dies, whatever the size of a superblock. Each die and each
+//! channel serves operations in the order of booking, so there is no program or erase suspend, and
+//! reads have no priority.
 
 use super::geometry::GRANULE_BYTES;
 use crate::spec::FlashSpec;
-use crate::timing::{Rate, Server, ns_from_us};
+use crate::timing::{Rate, Resource, ns_from_us};
 
+/// The dies, channels and write buffer of one controller. This type tracks only when each of them
+/// is busy. The FTL tracks what the pages hold.
 #[derive(Debug)]
 pub(super) struct Flash {
     dies: Vec<Die>,
-    /// Finds a page's die without dividing, where the number of dies is a power of two.
+    /// A mask that finds a page's die without a division, if the number of dies is a power of two.
     die_mask: Option<u32>,
-    channels: Vec<Server>,
+    channels: Vec<Resource>,
     channel_rate: Rate,
+    /// The time for a whole page to cross a channel.
     page_transfer_ns: u64,
+    /// The time for a die to sense one page.
     pub read_ns: u64,
+    /// The time for a die to program one page, outside any SLC cache.
     program_ns: u64,
+    /// The time for a die to erase one block.
     erase_ns: u64,
-    /// For each page of the buffer, when what it last held is on flash.
-    buffer_free_ns: Vec<u64>,
-    next_buffer_page: usize,
-    /// When it last took a page. It takes them in order.
-    taken_ns: u64,
-    next_die_to_erase: usize,
-    next_die_to_copy: usize,
+    /// The write buffer, as a ring of slots that hold one page each. Each value is the time at which
+    /// the slot's last page is on flash, so that the slot is free again.
+    buffer_slot_free_ns: Vec<u64>,
+    next_buffer_slot: usize,
+    /// The time at which the write buffer accepts the last page that it was given.
+    buffer_accepted_ns: u64,
+    /// The die that erased the last block. Erases go round the dies in order.
+    last_erase_die: usize,
+    /// The die that copied the last page for garbage collection. Copies go round the dies in order.
+    last_copy_die: usize,
     pub blocks_erased: u64,
-    /// The time that all the dies have worked.
-    pub die_ns: u64,
+    /// The time that the dies have worked, summed over all of them, for the power model.
+    pub die_busy_ns: u64,
 }
 
+/// One NAND die, and the index of the channel that it is on.
 #[derive(Debug, Clone, Copy)]
 struct Die {
-    server: Server,
+    resource: Resource,
     channel: usize,
+}
+
+/// Whether a die must sense a page from its cells before a read can transfer data from it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sensing {
+    Needed,
+    /// The page is still in the die's register from the previous read.
+    AlreadyDone,
 }
 
 impl Flash {
     pub fn new(spec: &FlashSpec, buffer_bytes: u64) -> Self {
         let channels = spec.channels as usize;
         let channel_rate = Rate::from_mb_per_s(spec.channel_mb_per_s);
-        let die = |index| Die { server: Server::default(), channel: index % channels };
+        let new_die = |index| Die { resource: Resource::default(), channel: index % channels };
+        let buffer_slots = (buffer_bytes / u64::from(spec.page_bytes)) as usize;
         Self {
-            dies: (0..spec.dies as usize).map(die).collect(),
-            die_mask: spec.dies.is_power_of_two().then_some(spec.dies - 1),
-            channels: vec![Server::default(); channels],
+            dies: (0..spec.dies as usize).map(new_die).collect(),
+            die_mask: if spec.dies.is_power_of_two() { Some(spec.dies - 1) } else { None },
+            channels: vec![Resource::default(); channels],
             channel_rate,
             page_transfer_ns: channel_rate.time_ns(spec.page_bytes.into()),
             read_ns: ns_from_us(spec.read_us),
             program_ns: ns_from_us(spec.program_us),
             erase_ns: ns_from_us(spec.erase_us),
-            buffer_free_ns: vec![0; (buffer_bytes / u64::from(spec.page_bytes)) as usize],
-            next_buffer_page: 0,
-            taken_ns: 0,
-            next_die_to_erase: 0,
-            next_die_to_copy: 0,
+            buffer_slot_free_ns: vec![0; buffer_slots],
+            next_buffer_slot: 0,
+            buffer_accepted_ns: 0,
+            last_erase_die: 0,
+            last_copy_die: 0,
             blocks_erased: 0,
-            die_ns: 0,
+            die_busy_ns: 0,
         }
     }
 
-    pub fn dies(&self) -> u32 {
+    pub fn die_count(&self) -> u32 {
         self.dies.len() as u32
     }
 
+    /// Returns the die that holds `page`, and that die's channel.
     #[inline(always)]
-    fn die_and_channel(&mut self, page: u32) -> (&mut Server, &mut Server) {
-        let index = self.die_mask.map_or_else(|| page % self.dies(), |mask| page & mask);
+    fn die_and_channel(&mut self, page: u32) -> (&mut Resource, &mut Resource) {
+        let index = match self.die_mask {
+            Some(mask) => page & mask,
+            None => page % self.die_count(),
+        };
         let die = &mut self.dies[index as usize];
-        (&mut die.server, &mut self.channels[die.channel])
+        (&mut die.resource, &mut self.channels[die.channel])
     }
 
-    /// Returns when `granules` of a page are in the controller. The die must sense the page first,
-    /// unless it is `open` from the read before.
+    /// Reads `granules` from `page`, and returns the time at which they are in the controller.
     #[inline(always)]
-    pub fn read(&mut self, at_ns: u64, page: u32, granules: u32, open: bool) -> u64 {
-        let read_ns = if open { 0 } else { self.read_ns };
+    pub fn read(&mut self, at_ns: u64, page: u32, granules: u32, sensing: Sensing) -> u64 {
+        let sense_ns = match sensing {
+            Sensing::Needed => self.read_ns,
+            Sensing::AlreadyDone => 0,
+        };
         let transfer_ns = self.channel_rate.time_ns(u64::from(granules) * GRANULE_BYTES);
-        self.die_ns += read_ns;
+        self.die_busy_ns += sense_ns;
+
         let (die, channel) = self.die_and_channel(page);
-        // The channel is booked from now: booked for when the die is ready, it would stand idle
-        // while other dies could use it.
-        (die.book(at_ns, read_ns) + transfer_ns).max(channel.book(at_ns, transfer_ns))
+        let sensed_ns = die.book(at_ns, sense_ns);
+        // The channel is booked from `at_ns`. If it were booked from `sensed_ns`, it would stand
+        // idle until then, while other dies could have used it.
+        let channel_done_ns = channel.book(at_ns, transfer_ns);
+        (sensed_ns + transfer_ns).max(channel_done_ns)
     }
 
-    /// Copies pages for cleaning. Each spends `read_ns` of a die's time on being gathered.
+    /// Books the copying of `pages` pages for garbage collection. For each page, a die spends
+    /// `read_ns_per_page` on reading the valid data that fills it, and then programs it.
     #[inline(always)]
-    pub fn copy(&mut self, at_ns: u64, pages: u32, read_ns: u64) {
+    pub fn copy_pages(&mut self, at_ns: u64, pages: u32, read_ns_per_page: u64) {
+        // The data crosses a channel twice: to the controller, and back to the flash.
         let transfer_ns = 2 * self.page_transfer_ns;
-        let die_ns = read_ns + self.program_ns;
+        let die_ns = read_ns_per_page + self.program_ns;
+
         let dies = &mut self.dies[..];
         let channels = &mut self.channels[..];
-        let mut next = self.next_die_to_copy;
+        let mut index = self.last_copy_die;
         for _ in 0..pages {
-            next = if next + 1 == dies.len() { 0 } else { next + 1 };
-            let die = &mut dies[next];
-            die.server.book(channels[die.channel].book(at_ns, transfer_ns), die_ns);
+            index = next_in_ring(index, dies.len());
+            let die = &mut dies[index];
+            let transferred_ns = channels[die.channel].book(at_ns, transfer_ns);
+            die.resource.book(transferred_ns, die_ns);
         }
-        self.next_die_to_copy = next;
-        self.die_ns += die_ns * u64::from(pages);
+        self.last_copy_die = index;
+        self.die_busy_ns += die_ns * u64::from(pages);
     }
 
-    /// Programs a page by way of the buffer, and returns when the buffer took it.
+    /// Programs `page` through the write buffer. Returns the time at which the buffer accepts the
+    /// page, which is later than `at_ns` if the buffer is full.
     #[inline(always)]
-    pub fn buffer(&mut self, at_ns: u64, page: u32, program_ns: u64) -> u64 {
-        let slot = self.next_buffer_page;
-        self.next_buffer_page = if slot + 1 == self.buffer_free_ns.len() { 0 } else { slot + 1 };
-        let taken_ns = at_ns.max(self.buffer_free_ns[slot]).max(self.taken_ns);
-        self.taken_ns = taken_ns;
+    pub fn program_buffered(&mut self, at_ns: u64, page: u32, program_ns: u64) -> u64 {
+        let slot = self.next_buffer_slot;
+        self.next_buffer_slot = next_in_ring(slot, self.buffer_slot_free_ns.len());
+        // The buffer accepts pages in order, so this page cannot overtake the previous one.
+        let accepted_ns = at_ns.max(self.buffer_slot_free_ns[slot]).max(self.buffer_accepted_ns);
+        self.buffer_accepted_ns = accepted_ns;
+
         let transfer_ns = self.page_transfer_ns;
         let (die, channel) = self.die_and_channel(page);
-        self.buffer_free_ns[slot] = die.book(channel.book(taken_ns, transfer_ns), program_ns);
-        self.die_ns += program_ns;
-        taken_ns
+        let transferred_ns = channel.book(accepted_ns, transfer_ns);
+        self.buffer_slot_free_ns[slot] = die.book(transferred_ns, program_ns);
+        self.die_busy_ns += program_ns;
+        accepted_ns
     }
 
-    /// When the buffer has taken all that it was given.
+    /// Returns the time by which the write buffer has accepted every page that it was given.
     #[inline]
-    pub fn taken_ns(&self) -> u64 {
-        self.taken_ns
+    pub fn buffer_accepted_ns(&self) -> u64 {
+        self.buffer_accepted_ns
     }
 
-    /// When every page that the buffer has taken is on flash.
-    pub fn drained_ns(&self) -> u64 {
-        self.buffer_free_ns.iter().copied().max().unwrap_or(0)
+    /// Returns the time by which every page in the write buffer is on flash.
+    pub fn buffer_drained_ns(&self) -> u64 {
+        self.buffer_slot_free_ns.iter().copied().max().unwrap_or(0)
     }
 
-    /// When every die has done all that it was given.
-    pub fn quiet_ns(&self) -> u64 {
-        self.dies.iter().map(|die| die.server.free_ns).max().unwrap_or(0)
+    /// Returns the time by which every die has finished all of its booked work.
+    pub fn all_dies_free_ns(&self) -> u64 {
+        self.dies.iter().map(|die| die.resource.free_ns).max().unwrap_or(0)
     }
 
-    /// Returns when the last of the blocks is erased.
-    pub fn erase(&mut self, at_ns: u64, blocks: u64) -> u64 {
+    /// Erases `blocks` blocks, spread over the dies. Returns the time at which the last is erased.
+    pub fn erase_blocks(&mut self, at_ns: u64, blocks: u64) -> u64 {
         self.blocks_erased += blocks;
-        self.die_ns += blocks * self.erase_ns;
-        (0..blocks).fold(at_ns, |done_ns, _| {
-            self.next_die_to_erase = (self.next_die_to_erase + 1) % self.dies.len();
-            done_ns.max(self.dies[self.next_die_to_erase].server.book(at_ns, self.erase_ns))
-        })
+        self.die_busy_ns += blocks * self.erase_ns;
+
+        let mut done_ns = at_ns;
+        for _ in 0..blocks {
+            self.last_erase_die = next_in_ring(self.last_erase_die, self.dies.len());
+            let die = &mut self.dies[self.last_erase_die];
+            done_ns = done_ns.max(die.resource.book(at_ns, self.erase_ns));
+        }
+        done_ns
     }
+}
+
+/// Returns the index after `index` in a ring of `len` items, without a division.
+#[inline(always)]
+fn next_in_ring(index: usize, len: usize) -> usize {
+    if index + 1 == len { 0 } else { index + 1 }
 }

@@ -1,289 +1,378 @@
-//! The flash translation layer: page mapping, TRIM, and the frontiers at which data is written.
+//! The flash translation layer (FTL): page-level mapping, TRIM, flushes, and the allocation of
+//! superblocks. Garbage collection (GC) is in [`super::gc`], and [`super::geometry`] defines unit,
+//! granule and superblock.
 
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 
-use super::cleaning::Cleaner;
-use super::flash::Flash;
+use super::flash::{Flash, Sensing};
+use super::frontier::{CellMode, WriteFrontier};
+use super::gc::GcState;
 use super::geometry::{GRANULES_PER_UNIT, Geometry};
-use super::log::Log;
-use super::map::{Location, Map};
-use super::victims::Victims;
-use crate::spec::{Policy, SsdSpec};
-use crate::timing::ns_from_us;
+use super::l2p::{L2pEntry, L2pMap};
+use super::reverse_map::ReverseMap;
+use super::superblocks::SuperblockTable;
+use crate::command::StampMode;
+use crate::spec::{SsdSpec, VictimPolicy};
 
+/// The host may never open the last free superblock. GC needs that one to copy into, or it could
+/// never free another.
+const SUPERBLOCKS_KEPT_FOR_GC: usize = 1;
+
+/// A log-structured FTL, which maps each 4 KiB unit separately.
+///
+/// # Calling contract
+///
+/// The controller calls [`read`](Self::read), [`write`](Self::write), [`unmap`](Self::unmap),
+/// [`flush`](Self::flush) and [`erase_all`](Self::erase_all) in the order in which it executes
+/// commands, with units that lie within the drive. Each call updates the maps at once, and books
+/// the flash's time from its `at_ns` on. Writes and flushes run the GC that they make necessary.
+/// While the drive is idle, the controller calls [`idle_gc_step`](Self::idle_gc_step).
+///
+/// # Invariants
+///
+/// These hold between calls. `debug_assert!`s check them where the state changes, and the property
+/// test in `invariants.rs` checks them in full.
+///
+/// 1. Each superblock is in exactly one state: free, open for the host, open for GC, closed, or the
+///    victim that GC is collecting.
+/// 2. A superblock's count of valid granules is the total size of the units that the L2P map
+///    places in it.
+/// 3. Each mapped unit is listed in its superblock's reverse map, or in the extent that GC is
+///    moving out of that superblock.
+/// 4. A free superblock holds nothing valid, and its reverse map is empty.
+/// 5. At least one superblock is free, unless GC is part of the way through a victim.
 #[derive(Debug)]
 pub(super) struct Ftl {
     pub flash: Flash,
     pub geometry: Geometry,
+    /// A copy of [`Geometry::page_bits`]: `page >> page_bits` is the superblock of a page.
     pub page_bits: u32,
-    pub superblock_granules: u32,
-    pub map: Map,
-    pub logs: Vec<Log>,
-    pub victims: Victims,
-    pub free: VecDeque<u32>,
-    pub cleaner: Cleaner,
+    pub l2p: L2pMap,
+    /// The reverse map of each superblock.
+    pub reverse_maps: Vec<ReverseMap>,
+    pub superblocks: SuperblockTable,
+    /// The erased superblocks, in the order in which they will be opened.
+    pub free_superblocks: VecDeque<u32>,
+    pub gc: GcState,
+    /// The total size of the host's writes, after compression.
     host_granules: u64,
-    /// The granules that flushes have wasted by programming pages that were not full.
+    /// The total space that flushes have wasted by programming pages that were not full.
     padding_granules: u64,
-    policy: Policy,
-    keep_stamps: bool,
-    native: Mode,
-    slc: Option<Mode>,
-    /// What has survived a cleaning is kept apart from what the host has just written.
-    host_frontier: Frontier,
-    pub moved_frontier: Frontier,
-    /// Where the host's writes ended in the superblock before this one. Compressed data can leave
-    /// the last page there part-filled, and the next flush must program that too.
-    previous_host_frontier: Frontier,
-}
-
-/// How a superblock's cells are used.
-#[derive(Debug, Clone, Copy, Default)]
-struct Mode {
-    program_ns: u64,
-    /// How many times its size data takes up: the cell's bits, in an SLC cache.
-    bulk: u32,
-    granules: u32,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Frontier {
-    superblock: Option<u32>,
-    mode: Mode,
-    /// Granules left in the superblock.
-    pub room: u32,
-    pub page: u32,
-    /// Granules used of that page.
-    filled: u32,
+    victim_policy: VictimPolicy,
+    stamp_mode: StampMode,
+    pub native_mode: CellMode,
+    /// The mode of the SLC cache, if the drive has one.
+    slc_mode: Option<CellMode>,
+    /// The frontier for the host's writes.
+    pub host_frontier: WriteFrontier,
+    /// The frontier for the data that GC moves, which is kept apart from newly written data.
+    pub gc_frontier: WriteFrontier,
+    /// The position at which the host's writes ended in their previous superblock. Compressed data
+    /// can leave the last page there partly filled, and the next flush must program that page too.
+    previous_host_frontier: WriteFrontier,
 }
 
 impl Ftl {
-    pub fn new(spec: SsdSpec, capacity_bytes: u64, keep_stamps: bool) -> io::Result<Self> {
+    /// Builds the FTL of an empty SSD. Fails if address space for the L2P map cannot be reserved.
+    pub fn new(spec: SsdSpec, capacity_bytes: u64, stamp_mode: StampMode) -> io::Result<Self> {
         let geometry = Geometry::new(capacity_bytes, spec);
         let superblocks = geometry.superblocks as usize;
-        let policy = spec.cleaning.policy;
-        let mode = |program_us, bulk| {
-            let granules = geometry.pages_per_superblock / bulk * geometry.granules_per_page;
-            Mode { program_ns: ns_from_us(program_us), bulk, granules }
-        };
-        let native = mode(spec.flash.program_us, 1);
+        let native_mode = CellMode::new(&geometry, spec.flash.program_us, 1);
+        let slc_mode =
+            spec.slc_cache.map(|slc| CellMode::new(&geometry, slc.program_us, slc.bits_per_cell));
         Ok(Self {
             flash: Flash::new(spec.flash, spec.controller.write_buffer_bytes),
             geometry,
             page_bits: geometry.page_bits(),
-            superblock_granules: native.granules,
-            map: Map::new(geometry.units)?,
-            logs: vec![Log::default(); superblocks],
-            victims: Victims::new(superblocks, policy),
-            free: (0..superblocks as u32).collect(),
-            cleaner: Cleaner::new(spec, native.granules),
+            l2p: L2pMap::new(geometry.units)?,
+            reverse_maps: vec![ReverseMap::default(); superblocks],
+            superblocks: SuperblockTable::new(superblocks, spec.gc.policy),
+            free_superblocks: (0..superblocks as u32).collect(),
+            gc: GcState::new(spec, native_mode.superblock_granules),
             host_granules: 0,
             padding_granules: 0,
-            policy,
-            keep_stamps,
-            native,
-            slc: spec.slc_cache.map(|slc| mode(slc.program_us, slc.bits_per_cell)),
-            host_frontier: Frontier::default(),
-            moved_frontier: Frontier::default(),
-            previous_host_frontier: Frontier::default(),
+            victim_policy: spec.gc.policy,
+            stamp_mode,
+            native_mode,
+            slc_mode,
+            host_frontier: WriteFrontier::default(),
+            gc_frontier: WriteFrontier::default(),
+            previous_host_frontier: WriteFrontier::default(),
         })
     }
 
+    /// Returns the total written to flash: the host's data, padding, and GC's copies.
     pub fn granules_written(&self) -> u64 {
-        let copied = self.cleaner.pages_copied * u64::from(self.geometry.granules_per_page);
-        self.host_granules + self.padding_granules + copied
+        let gc_granules = self.gc.pages_copied * u64::from(self.geometry.granules_per_page);
+        self.host_granules + self.padding_granules + gc_granules
     }
 
+    /// Returns the stamp of the write that `unit` holds, if it is mapped and stamps are kept.
     pub fn stamp(&self, unit: u32) -> Option<u64> {
-        let page = self.map.get(unit).page()?;
+        let page = self.l2p.get(unit).page()?;
         let superblock = page >> self.page_bits;
-        self.cleaner
-            .stamp_in_hand(superblock, unit)
-            .or_else(|| self.logs[superblock as usize].stamp(unit, page))
+        if let Some(stamp) = self.gc.stamp_awaiting_move(superblock, unit) {
+            return Some(stamp);
+        }
+        self.reverse_maps[superblock as usize].stamp(unit, page)
     }
 
-    /// Returns when all of `units` are in the controller. One that holds nothing takes no time.
+    /// Reads `units`, and returns the time at which they are all in the controller. An unmapped
+    /// unit takes no time.
     #[inline]
     pub fn read(&mut self, at_ns: u64, units: Range<u32>) -> u64 {
-        let (mut done_ns, mut last_page) = (at_ns, None);
-        for location in units.map(|unit| self.map.get(unit)) {
-            if let Some(page) = location.page() {
-                let open = last_page.replace(page) == Some(page);
-                done_ns = done_ns.max(self.flash.read(at_ns, page, location.granules(), open));
-            }
+        let mut done_ns = at_ns;
+        let mut previous_page = None;
+        for unit in units {
+            let entry = self.l2p.get(unit);
+            let Some(page) = entry.page() else { continue };
+            let sensing =
+                if previous_page == Some(page) { Sensing::AlreadyDone } else { Sensing::Needed };
+            previous_page = Some(page);
+            done_ns = done_ns.max(self.flash.read(at_ns, page, entry.granules(), sensing));
         }
         done_ns
     }
 
-    /// Writes `units` at `granules` each, and returns when the buffer has taken them all.
+    /// Writes `units`, each compressed to `granules_per_unit`. Returns the time at which the write
+    /// buffer has accepted them all.
     #[inline]
     pub fn write(
         &mut self,
         mut at_ns: u64,
         mut units: Range<u32>,
-        granules: u32,
+        granules_per_unit: u32,
         stamp: u64,
     ) -> u64 {
-        let stamp = self.keep_stamps.then_some(stamp);
+        let stamp = match self.stamp_mode {
+            StampMode::Keep => Some(stamp),
+            StampMode::Discard => None,
+        };
         while !units.is_empty() {
-            // Cleaning is paced unit by unit. Without it, a whole run can go at once.
-            let cleans = self.must_clean();
-            let host = &self.host_frontier;
-            let length = if cleans || units.len() == 1 { 1 } else { (host.room / granules).max(1) };
-            let run = units.start..units.end.min(units.start + length);
-            let bulk = host.mode.bulk;
-            units.start = run.end;
-            if cleans {
-                self.clean_for(at_ns, granules * bulk.max(1));
+            // GC is paced unit by unit. While it is not needed, as many units as fit in the open
+            // superblock can be written in one batch.
+            let needs_gc = self.needs_gc();
+            let max_batch_units = if needs_gc || units.len() == 1 {
+                1
+            } else {
+                (self.host_frontier.free_granules / granules_per_unit).max(1)
+            };
+            let batch = units.start..units.end.min(units.start + max_batch_units);
+            units.start = batch.end;
+
+            if needs_gc {
+                // The factor is 0 if the host has not opened a superblock yet.
+                let space_factor = self.host_frontier.mode.space_factor.max(1);
+                self.run_foreground_gc(at_ns, granules_per_unit * space_factor);
             }
-            self.trim(run.clone());
-            at_ns = self.append(at_ns, run, granules, stamp);
+            self.unmap(batch.clone());
+            at_ns = self.append_host_data(at_ns, batch, granules_per_unit, stamp);
         }
-        at_ns.max(self.flash.taken_ns())
+        at_ns.max(self.flash.buffer_accepted_ns())
     }
 
-    /// Programs the part-filled pages of the host's data, and returns when the buffer is on flash.
+    /// Programs the partly filled pages of the host's data. Returns the time at which the whole
+    /// write buffer is on flash.
     ///
-    /// The page that cleaning is filling stays open. Its data was programmed once already, and real
-    /// firmware keeps that safe by putting off the erase of the old copy.
+    /// The page that GC is filling stays open. Its data has been programmed once already, and real
+    /// firmware keeps that data safe by putting off the erase of the old copy.
     #[inline(never)]
     pub fn flush(&mut self, at_ns: u64) -> u64 {
         self.previous_host_frontier = self.pad_and_program(at_ns, self.previous_host_frontier);
         self.host_frontier = self.pad_and_program(at_ns, self.host_frontier);
-        self.flash.drained_ns().max(at_ns)
+        self.flash.buffer_drained_ns().max(at_ns)
     }
 
-    /// Programs the page at `frontier` if it holds anything, and returns the frontier after it. A
-    /// page is programmed only once, so the rest of it is lost until its superblock is cleaned.
-    fn pad_and_program(&mut self, at_ns: u64, mut frontier: Frontier) -> Frontier {
-        if frontier.filled == 0 {
+    /// Programs the page at `frontier` if it holds any data, and returns the frontier after it.
+    ///
+    /// A page can be programmed only once, so the rest of it is wasted until GC collects its
+    /// superblock.
+    fn pad_and_program(&mut self, at_ns: u64, mut frontier: WriteFrontier) -> WriteFrontier {
+        if frontier.granules_in_page == 0 {
             return frontier;
         }
         let granules_per_page = self.geometry.granules_per_page;
-        let padding = granules_per_page - frontier.filled;
-        assert!(padding <= frontier.room, "a superblock is a whole number of pages");
-        // Padding uses up free flash as data does. If it did not pay for its share of cleaning,
-        // the reserve would run out, and a later write would wait for a whole superblock.
-        if self.must_clean() {
-            self.clean_for(at_ns, padding * frontier.mode.bulk);
+        let padding = granules_per_page - frontier.granules_in_page;
+        assert!(padding <= frontier.free_granules, "a superblock is a whole number of pages");
+
+        // Padding uses up free flash as data does. If it did not drive its share of GC, the reserve
+        // would run out, and a later write would wait for a whole superblock to be collected.
+        if self.needs_gc() {
+            self.run_foreground_gc(at_ns, padding * frontier.mode.space_factor);
         }
-        self.flash.buffer(at_ns, frontier.page, frontier.mode.program_ns);
+        self.flash.program_buffered(at_ns, frontier.page, frontier.mode.program_ns);
         self.padding_granules += u64::from(padding);
         frontier.advance(padding, granules_per_page);
         frontier
     }
 
-    /// Whether the space that the host takes now must be paid for by cleaning.
+    /// Returns whether GC must keep pace with the space that the host uses now.
     #[inline(always)]
-    fn must_clean(&self) -> bool {
-        self.cleaner.is_busy() || self.free.len() < self.geometry.reserve as usize
+    fn needs_gc(&self) -> bool {
+        self.gc.is_collecting()
+            || self.free_superblocks.len() < self.geometry.reserve_superblocks as usize
     }
 
+    /// Invalidates the data of `units`, for a TRIM or before they are overwritten.
     #[inline(always)]
-    pub fn trim(&mut self, units: Range<u32>) {
-        // Neighbours are mostly in one superblock, which is then told once.
-        let mut lost = (0, 0);
-        for entry in self.map.range(units) {
+    pub fn unmap(&mut self, units: Range<u32>) {
+        // Neighbouring units are mostly in the same superblock. Their sizes are added up, so that
+        // the superblock's valid count is updated only once.
+        let mut pending_superblock = 0;
+        let mut pending_granules = 0;
+        for entry in self.l2p.entries_mut(units) {
             let Some(page) = entry.page() else { continue };
             let superblock = page >> self.page_bits;
-            if superblock != lost.0 && lost.1 > 0 {
-                self.victims.lose(lost.0, std::mem::take(&mut lost.1));
+            if superblock != pending_superblock && pending_granules > 0 {
+                self.superblocks.remove_valid(pending_superblock, pending_granules);
+                pending_granules = 0;
             }
-            lost = (superblock, lost.1 + entry.granules());
-            *entry = Location::NOWHERE;
+            pending_superblock = superblock;
+            pending_granules += entry.granules();
+            *entry = L2pEntry::UNMAPPED;
         }
-        if lost.1 > 0 {
-            self.victims.lose(lost.0, lost.1);
+        if pending_granules > 0 {
+            self.superblocks.remove_valid(pending_superblock, pending_granules);
         }
     }
 
-    /// Drops all data, and returns when every block is erased.
-    pub fn erase(&mut self, at_ns: u64) -> u64 {
+    /// Drops all data, and returns the time at which every block is erased.
+    pub fn erase_all(&mut self, at_ns: u64) -> u64 {
+        // With nothing valid, the L2P map is empty already, and need not be scanned.
+        if self.superblocks.total_valid_granules() > 0 {
+            self.unmap(0..self.geometry.units as u32);
+        }
+        debug_assert_eq!(
+            self.superblocks.total_valid_granules(),
+            0,
+            "the valid counts must agree with the L2P map, which is now empty"
+        );
+
         let superblocks = self.geometry.superblocks;
-        if self.victims.total_valid() > 0 {
-            self.trim(0..self.geometry.units as u32);
-        }
-        self.logs.fill(Log::default());
-        self.victims = Victims::new(superblocks as usize, self.policy);
-        self.free = (0..superblocks as u32).collect();
-        (self.host_frontier, self.moved_frontier) = Default::default();
-        self.previous_host_frontier = Frontier::default();
-        self.cleaner.reset();
-        self.flash.erase(at_ns, superblocks * u64::from(self.geometry.blocks_per_superblock))
+        self.reverse_maps.fill(ReverseMap::default());
+        self.superblocks = SuperblockTable::new(superblocks as usize, self.victim_policy);
+        self.free_superblocks = (0..superblocks as u32).collect();
+        self.host_frontier = WriteFrontier::default();
+        self.gc_frontier = WriteFrontier::default();
+        self.previous_host_frontier = WriteFrontier::default();
+        self.gc.reset();
+
+        let blocks = superblocks * u64::from(self.geometry.blocks_per_superblock);
+        self.flash.erase_blocks(at_ns, blocks)
     }
 
-    /// Puts `units` at the host's frontier. Unless there is just one, they must fit in its
-    /// superblock. Returns when the buffer has taken them.
+    /// Places `units` at the host's frontier, and returns the time at which the write buffer has
+    /// accepted the pages that they fill.
+    ///
+    /// The units must be unmapped. If there are several, they must fit in the open superblock.
     #[inline(always)]
-    fn append(
+    fn append_host_data(
         &mut self,
         mut at_ns: u64,
         units: Range<u32>,
-        granules: u32,
+        granules_per_unit: u32,
         stamp: Option<u64>,
     ) -> u64 {
-        if self.host_frontier.room < granules {
-            self.renew_host_frontier(at_ns);
+        if self.host_frontier.free_granules < granules_per_unit {
+            self.open_next_host_superblock(at_ns);
         }
         let frontier = &mut self.host_frontier;
         let superblock = frontier.page >> self.page_bits;
-        let all_granules = granules * units.len() as u32;
-        self.logs[superblock as usize].append(units.clone(), frontier.page, stamp);
-        self.victims.gain(superblock, all_granules);
-        self.host_granules += u64::from(all_granules);
-        for entry in self.map.range(units) {
+        debug_assert!(
+            frontier.superblock == Some(superblock),
+            "a frontier stays in its superblock"
+        );
+
+        let total_granules = granules_per_unit * units.len() as u32;
+        self.reverse_maps[superblock as usize].append(units.clone(), frontier.page, stamp);
+        self.superblocks.add_valid(superblock, total_granules);
+        self.host_granules += u64::from(total_granules);
+
+        for entry in self.l2p.entries_mut(units) {
+            debug_assert!(*entry == L2pEntry::UNMAPPED, "a unit's old copy is invalidated first");
             let page = frontier.page;
-            *entry = Location::new(page, granules);
-            if frontier.advance(granules, self.geometry.granules_per_page) {
-                at_ns = self.flash.buffer(at_ns, page, frontier.mode.program_ns);
+            *entry = L2pEntry::new(page, granules_per_unit);
+            let filled_page = frontier.advance(granules_per_unit, self.geometry.granules_per_page);
+            if filled_page {
+                at_ns = self.flash.program_buffered(at_ns, page, frontier.mode.program_ns);
             }
         }
         at_ns
     }
 
-    /// The frontier at which cleaning writes, with room for at least a unit.
-    pub fn frontier_for_moves(&mut self) -> Frontier {
-        if self.moved_frontier.room < GRANULES_PER_UNIT {
-            self.moved_frontier.superblock.into_iter().for_each(|full| self.victims.close(full));
-            self.moved_frontier = self.open(self.native);
+    /// Makes sure that GC's frontier has room for a unit, by opening a new superblock if necessary.
+    pub fn ensure_room_at_gc_frontier(&mut self) {
+        if self.gc_frontier.free_granules >= GRANULES_PER_UNIT {
+            return;
         }
-        self.moved_frontier
+        if let Some(full) = self.gc_frontier.superblock {
+            self.superblocks.close(full);
+        }
+        self.gc_frontier = self.open_superblock(self.native_mode);
     }
 
+    /// Closes the host's superblock and opens another. If too few are free, GC runs first.
     #[cold]
-    fn renew_host_frontier(&mut self, at_ns: u64) {
-        self.host_frontier.superblock.into_iter().for_each(|full| self.victims.close(full));
-        self.previous_host_frontier = self.host_frontier;
-        // The last free superblock is for cleaning, which could otherwise never free another.
-        while self.free.len() < 2 {
-            self.clean_for(at_ns, self.superblock_granules);
+    fn open_next_host_superblock(&mut self, at_ns: u64) {
+        if let Some(full) = self.host_frontier.superblock {
+            self.superblocks.close(full);
         }
-        // The cache is whatever can be had without moving data.
-        let costs_nothing = |_: &Mode| {
-            self.free.len() > self.geometry.reserve as usize
-                || self.victims.next().is_some_and(|next| self.victims.valid(next) == 0)
+        self.previous_host_frontier = self.host_frontier;
+
+        while self.free_superblocks.len() <= SUPERBLOCKS_KEPT_FOR_GC {
+            self.run_foreground_gc(at_ns, self.native_mode.superblock_granules);
+        }
+        let mode = match self.slc_mode {
+            Some(slc_mode) if self.has_room_for_slc_cache() => slc_mode,
+            _ => self.native_mode,
         };
-        self.host_frontier = self.open(self.slc.filter(costs_nothing).unwrap_or(self.native));
+        self.host_frontier = self.open_superblock(mode);
     }
 
-    fn open(&mut self, mode: Mode) -> Frontier {
-        let superblock = self.free.pop_front().expect("one superblock is kept for cleaning");
-        let (room, page) = (mode.granules, superblock << self.page_bits);
-        Frontier { superblock: Some(superblock), mode, room, page, filled: 0 }
+    /// Returns whether a superblock can be used as SLC cache without GC having to copy data to
+    /// replace it. The cache has no fixed size, and grows for as long as this is true.
+    fn has_room_for_slc_cache(&self) -> bool {
+        if self.free_superblocks.len() > self.geometry.reserve_superblocks as usize {
+            return true;
+        }
+        let next_victim = self.superblocks.peek_victim();
+        next_victim.is_some_and(|victim| self.superblocks.valid_granules(victim) == 0)
     }
-}
 
-impl Frontier {
-    /// Uses up `granules`, and says whether that filled a page.
-    #[inline(always)]
-    pub fn advance(&mut self, granules: u32, granules_per_page: u32) -> bool {
-        self.room -= granules;
-        self.filled += granules;
-        let is_full = self.filled >= granules_per_page;
-        self.filled -= std::hint::select_unpredictable(is_full, granules_per_page, 0);
-        self.page += u32::from(is_full);
-        is_full
+    /// Takes the next free superblock, and returns a frontier at its start.
+    fn open_superblock(&mut self, mode: CellMode) -> WriteFrontier {
+        let superblock = self.free_superblocks.pop_front().expect("one superblock is kept for GC");
+        debug_assert!(!self.superblocks.is_closed(superblock), "a free superblock is not closed");
+        debug_assert!(
+            self.superblocks.valid_granules(superblock) == 0,
+            "a free superblock holds nothing valid"
+        );
+        debug_assert!(
+            self.reverse_maps[superblock as usize].is_empty(),
+            "a free superblock has an empty reverse map"
+        );
+        WriteFrontier {
+            superblock: Some(superblock),
+            mode,
+            free_granules: mode.superblock_granules,
+            page: superblock << self.page_bits,
+            granules_in_page: 0,
+        }
+    }
+
+    /// Erases a victim that GC has emptied, and adds it to the free superblocks.
+    #[inline]
+    pub fn erase_and_free(&mut self, at_ns: u64, victim: u32) {
+        debug_assert!(self.superblocks.valid_granules(victim) == 0, "valid data is never erased");
+        debug_assert!(!self.superblocks.is_closed(victim), "only a victim is erased");
+        debug_assert!(
+            self.free_superblocks.len() < self.geometry.superblocks as usize,
+            "the victim is not free already"
+        );
+        self.reverse_maps[victim as usize].clear();
+        self.flash.erase_blocks(at_ns, self.geometry.blocks_per_superblock.into());
+        self.free_superblocks.push_back(victim);
     }
 }

@@ -1,171 +1,241 @@
-//! One SSD: a controller, its flash translation layer, and the flash behind them.
+//! One SSD: a controller, its flash translation layer (FTL), and the flash behind them.
+//!
+//! This file is the controller, which turns a command into operations of the [`ftl`]. The FTL and
+//! its garbage collector ([`gc`]) decide where data goes, and [`flash`] works out how long that
+//! takes. [`geometry`] defines the words that they all use: unit, granule and superblock.
 
-mod cleaning;
 mod flash;
+mod frontier;
 mod ftl;
+mod gc;
 mod geometry;
-mod log;
-mod map;
+#[cfg(test)]
+mod invariants;
+mod l2p;
 mod prefetch;
-mod victims;
+mod reverse_map;
+mod superblocks;
 
 use std::io;
+use std::ops::Range;
 
 pub(crate) use geometry::{Geometry, UNIT_BYTES};
 
 use self::ftl::Ftl;
 use self::geometry::{GRANULE_BYTES, GRANULES_PER_UNIT};
-use crate::command::{Command, Counters, Op};
-use crate::link::Passage;
+use crate::command::{Command, Counters, INCOMPRESSIBLE, Op, StampMode};
+use crate::link::ArrivalTimes;
 use crate::spec::SsdSpec;
-use crate::timing::{Rate, Server, ns_from_us};
+use crate::timing::{Overhead, Rate, Resource, ns_from_us};
 
-/// The controller's time to drop one unit from its map.
+/// The time that the controller takes to unmap one unit for a TRIM.
 const TRIM_NS_PER_UNIT: u64 = 10;
 
+/// A time that the simulation never reaches.
+const NEVER_NS: u64 = u64::MAX;
+
+/// One SSD controller and its flash.
+///
+/// # Calling contract
+///
+/// Pass each fragment of a valid command to [`execute`](Self::execute), in order of arrival. That
+/// updates the FTL at once, books the time of all the hardware involved, and returns the time at
+/// which the fragment will finish.
+///
+/// An SSD has no clock and does nothing between calls. `execute` first catches up on the garbage
+/// collection that the SSD would have done while idle. Call [`run_idle_gc`](Self::run_idle_gc) to do
+/// the same before reading the counters.
 #[derive(Debug)]
 pub(crate) struct Ssd {
-    controller: Server,
+    controller: Resource,
     command_ns: u64,
-    encoder: Server,
+    /// The stage that prepares a write's data for flash. It works in parallel with the controller.
+    encoder: Resource,
     encode_rate: Rate,
-    /// The fewest granules that a unit is compressed to.
-    least_granules: u32,
-    /// When the old data of every unit that was written in part has been read.
-    merged_ns: u64,
+    /// The smallest size that a unit can be compressed to.
+    min_granules_per_unit: u32,
+    /// The time by which every read-modify-write so far has read its old data.
+    read_modify_write_ready_ns: u64,
     power_loss_protection: bool,
     ftl: Ftl,
+    /// The number of block erases that all of the flash together is rated for.
     rated_erases: u64,
-    /// How long it waits before it cleans in idle time, and from when it will do so next.
-    idle_after_ns: u64,
-    idle_from_ns: u64,
-    /// The time that the controller has worked.
+    /// How long the SSD must be idle before it collects garbage, or [`NEVER_NS`].
+    idle_gc_delay_ns: u64,
+    /// The time of the next step of idle garbage collection, or [`NEVER_NS`].
+    next_idle_gc_ns: u64,
+    /// The total time that the controller has worked, for the power model.
     pub busy_ns: u64,
 }
 
 impl Ssd {
-    pub fn new(spec: SsdSpec, capacity_bytes: u64, keep_stamps: bool) -> io::Result<Self> {
-        let SsdSpec { controller, flash, cleaning, .. } = spec;
-        let least = controller.compresses_to.unwrap_or(1.0) * f64::from(GRANULES_PER_UNIT);
+    /// Builds an empty SSD. Fails if address space for its L2P map cannot be reserved.
+    pub fn new(spec: SsdSpec, capacity_bytes: u64, stamp_mode: StampMode) -> io::Result<Self> {
+        let SsdSpec { controller, flash, gc, .. } = spec;
+        let min_granules = controller.compresses_to.unwrap_or(1.0) * f64::from(GRANULES_PER_UNIT);
+        let blocks = u64::from(flash.dies) * u64::from(flash.blocks_per_die);
         Ok(Self {
-            controller: Server::default(),
+            controller: Resource::default(),
             command_ns: ns_from_us(controller.command_us),
-            encoder: Server::default(),
+            encoder: Resource::default(),
             encode_rate: Rate::from_mb_per_s(controller.encode_mb_per_s.unwrap_or(f64::INFINITY)),
-            least_granules: (least.ceil() as u32).max(1),
-            merged_ns: 0,
+            min_granules_per_unit: (min_granules.ceil() as u32).max(1),
+            read_modify_write_ready_ns: 0,
             power_loss_protection: controller.power_loss_protection,
-            ftl: Ftl::new(spec, capacity_bytes, keep_stamps)?,
-            rated_erases: u64::from(flash.dies)
-                * u64::from(flash.blocks_per_die)
-                * u64::from(flash.rated_cycles),
-            idle_after_ns: cleaning.idle.map_or(u64::MAX, |idle| ns_from_us(idle.after_ms * 1e3)),
-            idle_from_ns: u64::MAX,
+            ftl: Ftl::new(spec, capacity_bytes, stamp_mode)?,
+            rated_erases: blocks * u64::from(flash.rated_cycles),
+            idle_gc_delay_ns: gc.idle.map_or(NEVER_NS, |idle| ns_from_us(idle.after_ms * 1e3)),
+            next_idle_gc_ns: NEVER_NS,
             busy_ns: 0,
         })
     }
 
-    /// Adds this SSD's share to its drive's `counters`.
-    pub fn count(&self, counters: &mut Counters) {
-        let erased = self.ftl.flash.blocks_erased;
+    /// Adds this SSD's flash writes, erases and wear to the `counters` of its drive.
+    pub fn add_flash_counters(&self, counters: &mut Counters) {
+        let blocks_erased = self.ftl.flash.blocks_erased;
+        let wear_ppm = blocks_erased.saturating_mul(1_000_000) / self.rated_erases;
         counters.flash_bytes_written += self.ftl.granules_written() * GRANULE_BYTES;
-        counters.flash_bytes_valid += self.ftl.victims.total_valid() * GRANULE_BYTES;
-        counters.blocks_erased += erased;
-        counters.wear_ppm =
-            counters.wear_ppm.max(erased.saturating_mul(1_000_000) / self.rated_erases);
+        counters.flash_bytes_valid += self.ftl.superblocks.total_valid_granules() * GRANULE_BYTES;
+        counters.blocks_erased += blocks_erased;
+        counters.wear_ppm = counters.wear_ppm.max(wear_ppm);
     }
 
-    /// The time that all of its dies have worked.
-    pub fn die_ns(&self) -> u64 {
-        self.ftl.flash.die_ns
+    /// Returns the time that the dies have worked, summed over all of them.
+    pub fn die_busy_ns(&self) -> u64 {
+        self.ftl.flash.die_busy_ns
     }
 
+    /// Returns the stamp of the write that `offset` holds, if it holds one and stamps are kept.
     pub fn stamp_at(&self, offset: u64) -> Option<u64> {
-        self.ftl.stamp((offset / UNIT_BYTES).try_into().ok()?)
+        let unit = u32::try_from(offset / UNIT_BYTES).ok()?;
+        self.ftl.stamp(unit)
     }
 
-    /// Fetches the map for a write that is on its way.
+    /// Asks the CPU to prefetch the first L2P entry of a command that will be executed soon.
     #[inline]
-    pub fn expect(&self, command: &Command) {
-        self.ftl.map.prefetch((command.offset / UNIT_BYTES) as u32);
+    pub fn prefetch_l2p_entry(&self, command: &Command) {
+        self.ftl.l2p.prefetch((command.offset / UNIT_BYTES) as u32);
     }
 
-    /// No command but a read can be done before this, because the buffer takes data in order.
+    /// Returns the time before which no command but a read can finish, because the write buffer
+    /// accepts data in order.
     #[inline]
     pub fn blocked_until_ns(&self) -> u64 {
-        self.ftl.flash.taken_ns()
+        self.ftl.flash.buffer_accepted_ns()
     }
 
-    /// Does the cleaning that it would have done by `now_ns`, having had no command meanwhile.
+    /// Does the garbage collection that the SSD would have done between its last command and
+    /// `now_ns`.
     #[inline]
-    pub fn rest(&mut self, now_ns: u64) {
-        while self.idle_from_ns < now_ns {
-            self.idle_from_ns = match self.ftl.clean_a_little(self.idle_from_ns) {
-                true => self.ftl.flash.quiet_ns().max(self.idle_from_ns),
-                false => u64::MAX,
+    pub fn run_idle_gc(&mut self, now_ns: u64) {
+        while self.next_idle_gc_ns < now_ns {
+            let did_work = self.ftl.idle_gc_step(self.next_idle_gc_ns);
+            self.next_idle_gc_ns = if did_work {
+                self.ftl.flash.all_dies_free_ns().max(self.next_idle_gc_ns)
+            } else {
+                NEVER_NS
             };
         }
     }
 
-    /// Does one frame of a command, and returns when it is done.
+    /// Executes one fragment of a command, and returns the time at which it finishes.
     #[inline]
-    pub fn serve(&mut self, arriving: Passage, command: &Command, leads: bool) -> u64 {
-        self.rest(arriving.head_ns);
-        let begun_ns = self.work(arriving.head_ns, self.command_ns * u64::from(leads));
-        let at_ns = begun_ns.max(arriving.tail_ns);
-        let (start, end) = (command.offset, command.offset + command.bytes);
-        let touched = (start / UNIT_BYTES) as u32..end.div_ceil(UNIT_BYTES) as u32;
-        let covered = start.div_ceil(UNIT_BYTES) as u32..(end / UNIT_BYTES) as u32;
+    pub fn execute(&mut self, arrival: ArrivalTimes, command: &Command, overhead: Overhead) -> u64 {
+        self.run_idle_gc(arrival.head_ns);
+
+        // The controller decodes the command while the data is still arriving.
+        let overhead_ns = overhead.time_ns(self.command_ns);
+        let decoded_ns = self.book_controller(arrival.head_ns, overhead_ns);
+        let received_ns = decoded_ns.max(arrival.tail_ns);
+
         let done_ns = match command.op {
-            Op::Read => self.ftl.read(at_ns, touched),
-            Op::Write => {
-                let granules = (command.entropy * GRANULES_PER_UNIT)
-                    .div_ceil(1 << 16)
-                    .max(self.least_granules);
-                let encode_ns = self
-                    .encode_rate
-                    .time_ns(touched.len() as u64 * u64::from(granules) * GRANULE_BYTES);
-                self.busy_ns += encode_ns.saturating_sub(self.command_ns * u64::from(leads));
-                let mut ready_ns = self.encoder.book(begun_ns, encode_ns).max(at_ns);
-                // A unit that is written in part is read first, to keep the rest of it.
-                if touched != covered {
-                    let ends =
-                        [touched.start..covered.start, covered.end.max(covered.start)..touched.end];
-                    ready_ns = ends
-                        .into_iter()
-                        .fold(ready_ns, |ready_ns, it| ready_ns.max(self.ftl.read(at_ns, it)));
-                    self.merged_ns = self.merged_ns.max(ready_ns);
-                }
-                self.ftl.write(ready_ns, touched, granules, command.stamp)
-            }
-            Op::Trim => {
-                let cost_ns = covered.len() as u64 * TRIM_NS_PER_UNIT;
-                self.ftl.trim(covered.start..covered.end.max(covered.start));
-                // The map can forget a range only once the writes and copies under way have landed.
-                self.ftl.finish_chunk(at_ns);
-                self.work(self.ftl.flash.quiet_ns().max(at_ns), cost_ns)
-            }
-            Op::Flush => self.flush(at_ns),
-            Op::Erase => self.ftl.erase(at_ns),
+            Op::Read => self.ftl.read(received_ns, touched_units(command)),
+            Op::Write => self.write(command, overhead_ns, decoded_ns, received_ns),
+            Op::Trim => self.trim(received_ns, whole_units(command)),
+            Op::Flush => self.flush(received_ns),
+            Op::Erase => self.ftl.erase_all(received_ns),
         };
-        self.idle_from_ns = done_ns.saturating_add(self.idle_after_ns);
+        self.next_idle_gc_ns = done_ns.saturating_add(self.idle_gc_delay_ns);
         done_ns
     }
 
-    /// Returns when every write that came before would survive a loss of power.
+    /// Executes a write, and returns the time at which the write buffer has accepted it.
+    ///
+    /// The controller has spent `overhead_ns` on the command, ending at `decoded_ns`. By
+    /// `received_ns`, all of the data has arrived too.
+    #[inline(always)]
+    fn write(
+        &mut self,
+        command: &Command,
+        overhead_ns: u64,
+        decoded_ns: u64,
+        received_ns: u64,
+    ) -> u64 {
+        let units = touched_units(command);
+        let granules_per_unit = (command.compression_ratio * GRANULES_PER_UNIT)
+            .div_ceil(INCOMPRESSIBLE)
+            .max(self.min_granules_per_unit);
+
+        let stored_bytes = units.len() as u64 * u64::from(granules_per_unit) * GRANULE_BYTES;
+        let encode_ns = self.encode_rate.time_ns(stored_bytes);
+        // The controller counts as busy for the longer of the overhead and the encoding.
+        self.busy_ns += encode_ns.saturating_sub(overhead_ns);
+        let mut ready_ns = self.encoder.book(decoded_ns, encode_ns).max(received_ns);
+
+        // A partly written unit at either end must be read first, to keep the rest of its data.
+        let whole = whole_units(command);
+        if units != whole {
+            ready_ns = ready_ns.max(self.ftl.read(received_ns, units.start..whole.start));
+            ready_ns = ready_ns.max(self.ftl.read(received_ns, whole.end..units.end));
+            self.read_modify_write_ready_ns = self.read_modify_write_ready_ns.max(ready_ns);
+        }
+        self.ftl.write(ready_ns, units, granules_per_unit, command.stamp)
+    }
+
+    /// Unmaps `units`, and returns the time at which the TRIM finishes.
+    #[inline]
+    fn trim(&mut self, at_ns: u64, units: Range<u32>) -> u64 {
+        let duration_ns = units.len() as u64 * TRIM_NS_PER_UNIT;
+        self.ftl.unmap(units);
+
+        // A TRIM can finish only once the writes and GC copies under way are on flash.
+        self.ftl.finish_gc_chunk(at_ns);
+        let start_ns = self.ftl.flash.all_dies_free_ns().max(at_ns);
+        self.book_controller(start_ns, duration_ns)
+    }
+
+    /// Returns the time at which every earlier write would survive a loss of power.
     #[inline(never)]
     fn flush(&mut self, at_ns: u64) -> u64 {
-        // An earlier write is already in its page, though its data may not be ready until later.
-        let ready_ns = at_ns.max(self.encoder.free_ns).max(self.merged_ns);
+        // The FTL has already placed each earlier write in a page, but the write's data may still
+        // be in the encoder or waiting for a read-modify-write.
+        let ready_ns = at_ns.max(self.encoder.free_ns).max(self.read_modify_write_ready_ns);
         if self.power_loss_protection {
-            return ready_ns.max(self.ftl.flash.taken_ns());
+            return ready_ns.max(self.ftl.flash.buffer_accepted_ns());
         }
         self.ftl.flush(ready_ns)
     }
 
+    /// Books `duration_ns` of the controller's time, and returns the time at which that work ends.
     #[inline]
-    fn work(&mut self, at_ns: u64, cost_ns: u64) -> u64 {
-        self.busy_ns += cost_ns;
-        self.controller.book(at_ns, cost_ns)
+    fn book_controller(&mut self, earliest_ns: u64, duration_ns: u64) -> u64 {
+        self.busy_ns += duration_ns;
+        self.controller.book(earliest_ns, duration_ns)
     }
+}
+
+/// Returns the units that `command` overlaps, wholly or in part.
+#[inline(always)]
+fn touched_units(command: &Command) -> Range<u32> {
+    let start = command.offset / UNIT_BYTES;
+    let end = (command.offset + command.bytes).div_ceil(UNIT_BYTES);
+    start as u32..end as u32
+}
+
+/// Returns the units that `command` covers completely. The range may be empty.
+#[inline(always)]
+fn whole_units(command: &Command) -> Range<u32> {
+    let start = command.offset.div_ceil(UNIT_BYTES);
+    let end = (command.offset + command.bytes) / UNIT_BYTES;
+    start as u32..end.max(start) as u32
 }

@@ -1,6 +1,7 @@
-//! Asking the CPU for memory that will soon be needed.
+//! A safe wrapper for the CPU's prefetch instruction, which hides the cache misses of the maps.
 
-/// Any address will do, even one that holds nothing.
+/// Asks the CPU to load the memory at `address` into its cache. The address need not be valid,
+/// because a prefetch never faults. This does nothing except on x86-64.
 #[inline(always)]
 pub(super) fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
