@@ -1,11 +1,13 @@
-//! The simulator, through its public interface.
+//! Tests of the simulator through its public API. `fixtures` builds the drives for them, and
+//! `workloads` runs commands on those drives.
 
 mod ablation;
-mod bench;
 mod faults;
+mod fixtures;
 mod flush;
 mod mapping;
 mod mechanisms;
 mod models;
 mod oracle;
 mod timing;
+mod workloads;

@@ -1,62 +1,69 @@
-//! Each mechanism by itself, against what theory or a sum by hand expects.
+//! Tests of each mechanism by itself, against figures from theory or from the model's parameters.
 
 use ssdrig_sim_core::{Command, CommandError, Model, Simulation};
 
-use crate::bench::*;
+use crate::fixtures::{KIB, KeyEdit, MIB, scaled_down_ssd, textbook};
+use crate::workloads::{MakeCommand, assert_near, idle, measure, random, run, sequential};
 
 #[test]
-fn what_compression_saves_is_spare_area() {
-    let amplification = |make: Make| {
-        let (mut sim, capacity) = small("vertex2-60", &[]);
-        run(&mut sim, 32, sequential(make, capacity));
-        run(&mut sim, 32, random(make, capacity, 4 * capacity));
-        measure(&mut sim, 32, random(make, capacity, capacity)).1
+fn the_space_that_compression_saves_acts_as_over_provisioning() {
+    let steady_amplification = |write: MakeCommand| {
+        let (mut sim, capacity) = scaled_down_ssd("vertex2-60", &[]);
+        run(&mut sim, 32, sequential(write, capacity));
+        run(&mut sim, 32, random(write, capacity, 4 * capacity));
+        measure(&mut sim, 32, random(write, capacity, capacity)).write_amplification
     };
-    // At half its size the data leaves a spare factor of 0.56, at which cleaning copies little.
-    assert!(amplification(Command::write) > 4.0);
-    assert_near(
-        amplification(|at, bytes| Command::write(at, bytes).compressing_to(0.5)),
-        0.5 * 1.17,
-        0.03,
-    );
+    assert!(steady_amplification(Command::write) > 4.0);
+
+    // At half its size the data leaves a spare factor of 0.56, at which GC copies little.
+    let compressible_write = |offset, bytes| Command::write(offset, bytes).compressing_to(0.5);
+    assert_near(steady_amplification(compressible_write), 0.5 * 1.17, 0.03);
 }
 
 #[test]
-fn idle_time_restores_a_drive_that_cleans_in_it_and_not_a_lazy_one() {
-    let amplification = |changes: &[_]| {
-        let (mut sim, capacity) = small("datacenter-400", changes);
+fn idle_time_restores_a_drive_only_if_it_has_idle_gc() {
+    let amplification_after_idle = |edits: &[KeyEdit]| {
+        let (mut sim, capacity) = scaled_down_ssd("datacenter-400", edits);
         run(&mut sim, 32, sequential(Command::write, capacity));
         run(&mut sim, 32, random(Command::write, capacity, capacity));
         idle(&mut sim, 600);
-        measure(&mut sim, 32, random(Command::write, capacity, capacity / 10)).1
+        measure(&mut sim, 32, random(Command::write, capacity, capacity / 10)).write_amplification
     };
-    assert!(amplification(&[]) > 1.9);
-    assert_eq!(amplification(&[("cleaning.idle", "{ after_ms = 100, up_to_valid = 0.9 }")]), 1.0);
+    assert!(amplification_after_idle(&[]) > 1.9);
+
+    let idle_gc = ("cleaning.idle", "{ after_ms = 100, up_to_valid = 0.9 }");
+    assert_eq!(amplification_after_idle(&[idle_gc]), 1.0);
 }
 
 #[test]
-fn idle_cleaning_takes_time_however_often_it_is_looked_at() {
-    let cleaned = |looks: u64, each_ns: u64| {
-        let (mut sim, capacity) = small("nvme-slc-1tb", &[]);
+fn idle_gc_depends_on_the_time_that_passes_and_not_on_the_steps_in_which_it_passes() {
+    let gc_bytes = |steps: u64, step_ns: u64| {
+        let (mut sim, capacity) = scaled_down_ssd("nvme-slc-1tb", &[]);
         run(&mut sim, 32, sequential(Command::write, capacity / 4));
-        (0..looks).for_each(|_| _ = sim.next_completion(sim.now_ns() + each_ns));
+        for _ in 0..steps {
+            sim.next_completion(sim.now_ns() + step_ns);
+        }
         sim.counters(0).flash_bytes_written - sim.counters(0).host_bytes_written
     };
-    assert_eq!(cleaned(1, 900_000_000), 0);
-    assert_eq!(cleaned(1, 2_000_000_000), cleaned(200, 10_000_000));
-    assert!(cleaned(1, 2_000_000_000) < cleaned(1, 3_000_000_000));
+    // This model starts idle GC after one second.
+    assert_eq!(gc_bytes(1, 900_000_000), 0);
+    assert_eq!(gc_bytes(1, 2_000_000_000), gc_bytes(200, 10_000_000));
+    assert!(gc_bytes(1, 2_000_000_000) < gc_bytes(1, 3_000_000_000));
 }
 
 #[test]
 fn the_slc_cache_is_a_third_of_the_free_flash_and_comes_back_after_a_trim() {
-    let (mut sim, capacity) = small("nvme-slc-1tb", &[]);
-    let third = 16 * 1024 * MIB / 3;
+    let (mut sim, capacity) = scaled_down_ssd("nvme-slc-1tb", &[]);
+    let cache_bytes = 16 * 1024 * MIB / 3;
     for _ in 0..2 {
-        let (rate, amplification) =
-            measure(&mut sim, 32, sequential(Command::write, third * 9 / 10));
-        assert!(rate > 2500.0 && amplification == 1.0, "{rate} {amplification}");
-        let rest = sequential(Command::write, 2 * third).skip((third / (128 * KIB)) as usize);
-        assert!(measure(&mut sim, 32, rest).0 < 600.0);
+        let in_cache = measure(&mut sim, 32, sequential(Command::write, cache_bytes * 9 / 10));
+        assert!(in_cache.mb_per_s > 2500.0, "{in_cache:?}");
+        assert_eq!(in_cache.write_amplification, 1.0);
+
+        let writes_in_cache = (cache_bytes / (128 * KIB)) as usize;
+        let past_cache = sequential(Command::write, 2 * cache_bytes).skip(writes_in_cache);
+        assert!(measure(&mut sim, 32, past_cache).mb_per_s < 600.0);
+
         run(&mut sim, 1, [Command::trim(0, capacity)]);
     }
 }
@@ -64,7 +71,9 @@ fn the_slc_cache_is_a_third_of_the_free_flash_and_comes_back_after_a_trim() {
 #[test]
 fn a_bridge_can_keep_trim_and_erase_from_its_drives() {
     let model = Model::builtin("revodrive").unwrap();
-    assert!(!model.bays()[0].can_trim() && !model.bays()[0].can_erase());
+    assert!(!model.bays()[0].can_trim());
+    assert!(!model.bays()[0].can_erase());
+
     let mut sim = Simulation::new(&[model]).unwrap();
     sim.submit(0, 0, Command::trim(0, MIB));
     assert_eq!(sim.next_completion(u64::MAX).unwrap().result, Err(CommandError::Unsupported));
@@ -72,28 +81,39 @@ fn a_bridge_can_keep_trim_and_erase_from_its_drives() {
 
 #[test]
 fn energy_and_wear_follow_the_work_that_was_done() {
+    // The drive idles at 0.5 W.
     let mut sim = textbook();
     idle(&mut sim, 10);
-    assert_eq!(sim.counters(0).microjoules, Some(5_000_000));
+    let idle_microjoules = 5_000_000;
+    assert_eq!(sim.counters(0).microjoules, Some(idle_microjoules));
+
+    // Sequential writes keep all 16 dies busy, at 0.1 W each.
     let seconds = run(&mut sim, 32, sequential(Command::write, 2048 * MIB)) as f64 / 1e9;
-    let watts = (sim.counters(0).microjoules.unwrap() - 5_000_000) as f64 / 1e6 / seconds;
-    assert_near(watts, 0.5 + 16.0 * 0.1, 0.01);
+    let joules = (sim.counters(0).microjoules.unwrap() - idle_microjoules) as f64 / 1e6;
+    assert_near(joules / seconds, 0.5 + 16.0 * 0.1, 0.01);
+
+    // Each die has 551 blocks, and three erases are a thousandth of their 3,000 rated cycles.
     run(&mut sim, 1, [Command::erase(); 3]);
-    assert_eq!((sim.counters(0).blocks_erased, sim.counters(0).wear_ppm), (3 * 16 * 551, 1000));
+    assert_eq!(sim.counters(0).blocks_erased, 3 * 16 * 551);
+    assert_eq!(sim.counters(0).wear_ppm, 1000);
 }
 
 #[test]
-fn a_disk_streams_at_its_zones_rate_and_seeks_for_the_rest() {
+fn a_disk_streams_at_the_rate_of_its_zone_and_seeks_for_random_reads() {
     let model = Model::builtin("hdd-7200").unwrap();
     let capacity = model.bays()[0].capacity_bytes();
     let mut sim = Simulation::new(&[model]).unwrap();
-    for make in [Command::read as Make, Command::write] {
-        for (start, rate) in [(0, 130.0), (capacity - 2048 * MIB, 65.0)] {
+    for make in [Command::read as MakeCommand, Command::write] {
+        for (start, zone_mb_per_s) in [(0, 130.0), (capacity - 2048 * MIB, 65.0)] {
             let commands = (0..16_384).map(|block| make(start + block * 128 * KIB, 128 * KIB));
-            assert_near(measure(&mut sim, 1, commands).0, rate, 0.01);
+            assert_near(measure(&mut sim, 1, commands).mb_per_s, zone_mb_per_s, 0.01);
         }
     }
-    // The root of the distance between two random points has a mean of 8/15. Half a turn is 4.17 ms.
-    let mean_ms = run(&mut sim, 1, random(Command::read, capacity, 16 * MIB)) as f64 / 4096e6;
+
+    // A seek takes 1 ms, plus 15 ms times the square root of its distance. Between two random
+    // points, that root has a mean of 8/15. Half a revolution takes 4.17 ms.
+    let reads = 4096;
+    let elapsed_ns = run(&mut sim, 1, random(Command::read, capacity, reads * 4 * KIB));
+    let mean_ms = elapsed_ns as f64 / 1e6 / reads as f64;
     assert_near(mean_ms, 1.0 + 15.0 * 8.0 / 15.0 + 4.17, 0.02);
 }

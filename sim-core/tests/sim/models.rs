@@ -1,22 +1,37 @@
-//! Reading model files.
+//! Tests of parsing and validating model files.
 
 use ssdrig_sim_core::Model;
 
-use crate::bench::edited_text;
+use crate::fixtures::{REMOVE, edited_model, edited_text};
 
 #[test]
-fn every_built_in_model_has_its_own_name_and_marks_each_parameter() {
+fn every_built_in_model_has_its_own_name_and_says_where_each_parameter_comes_from() {
+    let not_parameters = ["name", "description", "#"];
+    let sources = ["# published", "# fitted", "# assumed"];
     for name in Model::builtin_names() {
         assert_eq!(Model::builtin(name).unwrap().name(), name);
-        let lines = Model::builtin_text(name).unwrap().lines();
-        let words = ["name", "description", "#"];
-        for line in
-            lines.filter(|it| it.contains(" = ") && !words.iter().any(|w| it.starts_with(w)))
-        {
-            let marks = ["# published", "# fitted", "# assumed"];
-            assert!(marks.iter().any(|mark| line.contains(mark)), "{name}: {line}");
+
+        for line in Model::builtin_text(name).unwrap().lines() {
+            let is_parameter =
+                line.contains(" = ") && !not_parameters.iter().any(|start| line.starts_with(start));
+            if is_parameter {
+                assert!(sources.iter().any(|source| line.contains(source)), "{name}: {line}");
+            }
         }
     }
+}
+
+#[test]
+fn a_model_counts_as_built_in_only_while_its_values_are_unchanged() {
+    for name in Model::builtin_names() {
+        // Rewriting the file loses its comments and its layout, but keeps every value.
+        assert!(edited_model(name, &[]).is_builtin(), "{name}");
+        assert!(!edited_model(name, &[("description", "'mine'")]).is_builtin(), "{name}");
+    }
+    assert!(!edited_model("textbook", &[("flash.read_us", "26")]).is_builtin());
+
+    let faster_bus = Model::builtin_text("mac-pro-2009").unwrap().replace("= 810", "= 811");
+    assert!(!Model::parse(&faster_bus).unwrap().is_builtin());
 }
 
 #[test]
@@ -35,7 +50,7 @@ fn an_impossible_model_is_refused_with_its_key() {
         ("flash.read_us", "nan", "`flash.read_us` is NaN"),
         ("flash.die", "4", "unknown field `die`"),
         ("link.read_mb_per_s", "-1", "`link.read_mb_per_s` is -1"),
-        ("flash", "", "`flash` must come with"),
+        ("flash", REMOVE, "`flash` must come with"),
         ("cleaning.policy", "'lru'", "unknown variant `lru`"),
         ("controller.compresses_to", "2", "`controller.compresses_to` is 2"),
         ("fault", "[{ kind = 'stall', at_s = 1 }]", "`fault[1].duration_s` is needed"),
@@ -49,14 +64,14 @@ fn an_impossible_model_is_refused_with_its_key() {
 
 #[test]
 fn a_small_drive_with_too_much_bookkeeping_is_refused() {
-    let changes = [
+    let edits = [
         ("bridge.members", "16"),
         ("capacity_bytes", "1_073_741_824"),
         ("cleaning.blocks_at_once", "1"),
         ("flash.pages_per_block", "4"),
         ("flash.blocks_per_die", "65_536"),
     ];
-    let error = Model::parse(&edited_text("electra-max-960", &changes)).unwrap_err();
+    let error = Model::parse(&edited_text("electra-max-960", &edits)).unwrap_err();
     assert!(error.to_string().contains("superblocks and buffer pages"), "{error}");
 }
 
@@ -68,8 +83,8 @@ fn a_rig_that_is_too_large_or_lacks_a_drive_is_refused() {
     ];
     for (bays, reason) in cases {
         let link = "{ read_mb_per_s = 1, write_mb_per_s = 1, command_us = 0, full_duplex = true }";
-        let error =
-            Model::parse(&format!("name = 'rig'\nbus = [{{ bays = {bays}, link = {link} }}]"));
-        assert!(error.unwrap_err().to_string().contains(reason));
+        let text = format!("name = 'rig'\nbus = [{{ bays = {bays}, link = {link} }}]");
+        let error = Model::parse(&text).unwrap_err();
+        assert!(error.to_string().contains(reason), "{error}");
     }
 }

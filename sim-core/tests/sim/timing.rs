@@ -1,25 +1,35 @@
-//! Times and rates, against sums done by hand from the model's parameters.
+//! Tests of latencies and rates. The expected values are worked out from the parameters of the
+//! `textbook` model.
 
 use ssdrig_sim_core::{Command, CommandError, Model, Simulation};
 
-use crate::bench::*;
+use crate::fixtures::{MIB, edited_drive, textbook};
+use crate::workloads::{assert_near, mb_per_s, run, sequential};
 
 #[test]
-fn a_lone_read_takes_the_sum_of_its_stages() {
+fn a_single_read_takes_the_sum_of_its_stages() {
     let mut sim = textbook();
-    let (commands, link) = (2_000 + 2_000, 4096 * 1000 / 550);
-    assert_eq!(run(&mut sim, 1, [Command::read(0, 4096)]), commands + link);
+    // The link and the controller take 2 µs each. An unwritten address needs no flash read.
+    let overhead_ns = 2_000 + 2_000;
+    let link_ns = 4096 * 1000 / 550;
+    assert_eq!(run(&mut sim, 1, [Command::read(0, 4096)]), overhead_ns + link_ns);
 
     run(&mut sim, 1, [Command::write(0, 4096), Command::flush()]);
-    let (die, channel) = (25_000, 4096 * 1000 / 400);
-    assert_eq!(run(&mut sim, 1, [Command::read(0, 4096)]), commands + die + channel + link);
+    let die_ns = 25_000;
+    let channel_ns = 4096 * 1000 / 400;
+    let read_ns = run(&mut sim, 1, [Command::read(0, 4096)]);
+    assert_eq!(read_ns, overhead_ns + die_ns + channel_ns + link_ns);
 }
 
 #[test]
 fn the_dies_limit_writes_and_the_link_limits_reads() {
-    let (mut sim, bytes) = (textbook(), 2048 * MIB);
+    let mut sim = textbook();
+    let bytes = 2048 * MIB;
+
+    // Each of the 16 dies programs 4,096 bytes in 200 µs.
     let writing_ns = run(&mut sim, 32, sequential(Command::write, bytes));
     assert_near(mb_per_s(bytes, writing_ns), 16.0 * 4096.0 / 200.0, 0.005);
+
     let reading_ns = run(&mut sim, 32, sequential(Command::read, bytes));
     assert_near(mb_per_s(bytes, reading_ns), 550.0, 0.015);
 }
@@ -29,6 +39,8 @@ fn the_buffer_takes_a_burst_at_the_links_rate_and_a_flush_waits_for_the_flash() 
     let mut sim = textbook();
     let burst_ns = run(&mut sim, 32, sequential(Command::write, 4 * MIB));
     assert_near(mb_per_s(4 * MIB, burst_ns), 550.0, 0.015);
+
+    // The burst is 1,024 pages, which 16 dies program in 200 µs each.
     let flush_ns = run(&mut sim, 1, [Command::flush()]);
     assert_near((burst_ns + flush_ns) as f64, 1024.0 / 16.0 * 200e3, 0.03);
 }
@@ -52,20 +64,26 @@ fn bays_on_one_bus_share_it_evenly() {
     "#;
     let mut sim = Simulation::new(&[Model::parse(rig).unwrap()]).unwrap();
     let read = Command::read(0, 4 * MIB);
-    // Bay 0 asks for eight times as much at once, and gains nothing by it.
-    [0, 0, 0, 0, 0, 0, 0, 0, 1].into_iter().for_each(|bay| sim.submit(bay, 0, read));
-    let mut bytes = [0, 0];
-    while let Some(done) = sim.next_completion(10_000_000_000) {
-        bytes[done.bay] += 4 * MIB;
-        sim.submit(done.bay, 0, read);
+    // Bay 0 has eight times the queue depth of bay 1, and gains nothing by it.
+    for _ in 0..8 {
+        sim.submit(0, 0, read);
     }
-    bytes.into_iter().for_each(|bytes| assert_near(mb_per_s(bytes, sim.now_ns()), 200.0, 0.03));
+    sim.submit(1, 0, read);
+
+    let mut bytes_by_bay = [0, 0];
+    while let Some(completion) = sim.next_completion(10_000_000_000) {
+        bytes_by_bay[completion.bay] += 4 * MIB;
+        sim.submit(completion.bay, 0, read);
+    }
+    for bytes in bytes_by_bay {
+        assert_near(mb_per_s(bytes, sim.now_ns()), 200.0, 0.03);
+    }
 }
 
 #[test]
-fn what_a_drive_cannot_do_fails_and_changes_nothing() {
-    let model = edited("textbook", &[("controller.trim", "false"), ("controller.erase", "false")]);
-    let mut sim = Simulation::new(&[model]).unwrap();
+fn an_invalid_or_unsupported_command_fails_and_changes_nothing() {
+    let edits = [("controller.trim", "false"), ("controller.erase", "false")];
+    let mut sim = edited_drive("textbook", &edits);
     let cases = [
         (Command::write(8192 * MIB - 512, 1024), CommandError::BadRange),
         (Command::write(u64::MAX - 511, 1024), CommandError::BadRange),
@@ -78,5 +96,6 @@ fn what_a_drive_cannot_do_fails_and_changes_nothing() {
         sim.submit(0, 0, command);
         assert_eq!(sim.next_completion(u64::MAX).unwrap().result, Err(error));
     }
-    assert_eq!((sim.counters(0).host_bytes_written, sim.counters(0).blocks_erased), (0, 0));
+    assert_eq!(sim.counters(0).host_bytes_written, 0);
+    assert_eq!(sim.counters(0).blocks_erased, 0);
 }

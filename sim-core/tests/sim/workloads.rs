@@ -1,104 +1,89 @@
-//! Building models, and loading them.
+//! Generators of commands, and functions that run them on bay 0 and measure the result.
 
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
-use ssdrig_sim_core::{Command, Model, Simulation};
+use ssdrig_sim_core::{Command, Simulation};
 
-pub const KIB: u64 = 1 << 10;
-pub const MIB: u64 = 1 << 20;
+use crate::fixtures::KIB;
 
-/// A built-in model's file with some keys changed. A key is `table.key`, or bare at the top, and an
-/// empty value removes it.
-pub fn edited_text(name: &str, changes: &[(&str, &str)]) -> String {
-    let mut model: toml::Table = Model::builtin_text(name).unwrap().parse().unwrap();
-    for (path, value) in changes {
-        let mut path: Vec<_> = path.split('.').collect();
-        let key = path.pop().unwrap();
-        let table = path.iter().fold(&mut model, |table, name| {
-            table.entry(*name).or_insert(toml::Table::new().into()).as_table_mut().unwrap()
-        });
-        match *value {
-            "" => table.remove(key),
-            value => table.insert(key.into(), value.parse().unwrap()),
-        };
-    }
-    model.to_string()
+/// A function that builds a command from an offset and a length, such as `Command::write`.
+pub type MakeCommand = fn(u64, u64) -> Command;
+
+/// What a drive did during one call of [`measure`].
+#[derive(Debug, Clone, Copy)]
+pub struct Measurement {
+    /// The rate of reads and writes together.
+    pub mb_per_s: f64,
+    pub write_amplification: f64,
 }
 
-pub fn edited(name: &str, changes: &[(&str, &str)]) -> Model {
-    Model::parse(&edited_text(name, changes)).unwrap()
+/// Returns sequential 128 KiB commands that cover the first `bytes` of a drive.
+pub fn sequential(make: MakeCommand, bytes: u64) -> impl Iterator<Item = Command> {
+    let block_bytes = 128 * KIB;
+    (0..bytes / block_bytes).map(move |block| make(block * block_bytes, block_bytes))
 }
 
-/// A built-in SSD with a 64th of its flash and of its capacity, so that it fills quickly.
-pub fn small(name: &str, changes: &[(&str, &str)]) -> (Simulation, u64) {
-    let whole: toml::Table = Model::builtin_text(name).unwrap().parse().unwrap();
-    let capacity = whole["capacity_bytes"].as_integer().unwrap() as u64 / 64 / MIB * MIB;
-    let pages = whole["flash"]["pages_per_block"].as_integer().unwrap() / 16;
-    let blocks = whole["flash"]["blocks_per_die"].as_integer().unwrap() / 4;
-    let erase_us = whole["flash"]["erase_us"].as_integer().unwrap() / 16;
-    let sizes = [capacity as i64, pages, blocks, erase_us].map(|number| number.to_string());
-    let keys =
-        ["capacity_bytes", "flash.pages_per_block", "flash.blocks_per_die", "flash.erase_us"];
-    let all: Vec<_> = keys
-        .into_iter()
-        .zip(sizes.iter().map(String::as_str))
-        .chain(changes.iter().copied())
-        .collect();
-    (Simulation::new(&[edited(name, &all)]).unwrap(), capacity)
+/// Returns 4 KiB commands at uniformly random offsets below `span_bytes`, which add up to `bytes`.
+/// `bytes` is also the seed, so the same arguments give the same commands.
+pub fn random(make: MakeCommand, span_bytes: u64, bytes: u64) -> impl Iterator<Item = Command> {
+    let block_bytes = 4 * KIB;
+    let span_blocks = span_bytes / block_bytes;
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(bytes);
+    (0..bytes / block_bytes).map(move |_| {
+        let block = rng.next_u64() % span_blocks;
+        make(block * block_bytes, block_bytes)
+    })
 }
 
-pub fn idle(sim: &mut Simulation, seconds: u64) {
-    assert_eq!(sim.next_completion(sim.now_ns() + seconds * 1_000_000_000), None);
-}
-
-/// Does `commands` at `depth`, and returns their rate in MB/s and their write amplification.
-pub fn measure(
+/// Runs `commands` on bay 0, and returns the nanoseconds that they took. Panics if any fails.
+pub fn run(
     sim: &mut Simulation,
-    depth: usize,
+    queue_depth: usize,
     commands: impl IntoIterator<Item = Command>,
-) -> (f64, f64) {
-    let before = sim.counters(0);
-    let (ns, after) = (run(sim, depth, commands), sim.counters(0));
-    let written = after.host_bytes_written - before.host_bytes_written;
-    let flash = after.flash_bytes_written - before.flash_bytes_written;
-    (
-        mb_per_s(written + after.host_bytes_read - before.host_bytes_read, ns),
-        flash as f64 / written as f64,
-    )
-}
-
-pub fn textbook() -> Simulation {
-    Simulation::new(&[Model::builtin("textbook").unwrap()]).unwrap()
-}
-
-/// Does `commands` on bay 0 at `depth`, and returns the nanoseconds that they took.
-pub fn run(sim: &mut Simulation, depth: usize, commands: impl IntoIterator<Item = Command>) -> u64 {
+) -> u64 {
     let start_ns = sim.now_ns();
     let mut commands = commands.into_iter();
-    commands.by_ref().take(depth).for_each(|command| sim.submit(0, 0, command));
-    while let Some(done) = sim.next_completion(u64::MAX) {
-        assert_eq!(done.result, Ok(()));
-        commands.next().into_iter().for_each(|command| sim.submit(0, 0, command));
+    for command in commands.by_ref().take(queue_depth) {
+        sim.submit(0, 0, command);
+    }
+    while let Some(completion) = sim.next_completion(u64::MAX) {
+        assert_eq!(completion.result, Ok(()));
+        if let Some(command) = commands.next() {
+            sim.submit(0, 0, command);
+        }
     }
     sim.now_ns() - start_ns
 }
 
-pub type Make = fn(u64, u64) -> Command;
+/// Runs `commands` on bay 0, and returns their rate and their write amplification.
+pub fn measure(
+    sim: &mut Simulation,
+    queue_depth: usize,
+    commands: impl IntoIterator<Item = Command>,
+) -> Measurement {
+    let before = sim.counters(0);
+    let elapsed_ns = run(sim, queue_depth, commands);
+    let after = sim.counters(0);
 
-pub fn sequential(make: Make, bytes: u64) -> impl Iterator<Item = Command> {
-    (0..bytes / (128 * KIB)).map(move |block| make(block * 128 * KIB, 128 * KIB))
+    let read_bytes = after.host_bytes_read - before.host_bytes_read;
+    let written_bytes = after.host_bytes_written - before.host_bytes_written;
+    let flash_bytes = after.flash_bytes_written - before.flash_bytes_written;
+    Measurement {
+        mb_per_s: mb_per_s(read_bytes + written_bytes, elapsed_ns),
+        write_amplification: flash_bytes as f64 / written_bytes as f64,
+    }
 }
 
-/// 4 KiB commands, uniform over `span_bytes`, that add up to `bytes`.
-pub fn random(make: Make, span_bytes: u64, bytes: u64) -> impl Iterator<Item = Command> {
-    let mut rng = Xoshiro256PlusPlus::seed_from_u64(bytes);
-    (0..bytes / 4096).map(move |_| make(rng.next_u64() % (span_bytes / 4096) * 4096, 4096))
+/// Lets `seconds` of virtual time pass. No command may be in flight.
+pub fn idle(sim: &mut Simulation, seconds: u64) {
+    assert_eq!(sim.next_completion(sim.now_ns() + seconds * 1_000_000_000), None);
 }
 
 pub fn mb_per_s(bytes: u64, ns: u64) -> f64 {
     bytes as f64 * 1e3 / ns as f64
 }
 
+/// Asserts that `found` differs from `expected` by at most the fraction `tolerance`.
 #[track_caller]
 pub fn assert_near(found: f64, expected: f64, tolerance: f64) {
     assert!((found / expected - 1.0).abs() <= tolerance, "{found} is not near {expected}");

@@ -1,16 +1,20 @@
-//! The figures of single drives. Rates are in MB/s.
+//! The published figures for single drives, and the plans that measure them on the simulator. Rates
+//! are in MB/s.
 
 use serde_json::Value;
 use ssdrig_tests::{list, number, row};
 
-use crate::Claim::{Above, Below, Near};
-use crate::Use::{Fitted, Follows, Predicted};
-use crate::{Sheet, rate, rates};
+use crate::Expectation::{Above, Below};
+use crate::FigureRole::{Fitted, Follows, Predicted};
+use crate::{ModelFigures, mb_per_s, near, percent, step_rates};
 
-pub const ALL: [fn() -> Sheet; 6] = [electra, revodrive, vertex2, vertex3, slc_cache, datacenter];
+/// The function that measures each drive, in the table's order.
+pub const MEASUREMENTS: [fn() -> ModelFigures; 6] =
+    [electra, revodrive, vertex2, vertex3, slc_cache, datacenter];
 
-/// Compressible first, and then incompressible, each at the lower depth and then at 32.
-const CORNERS: &str = r#"
+/// This plan measures sequential and random reads and writes, with both kinds of data, at a low
+/// queue depth and at 32.
+const FOUR_CORNERS_PLAN: &str = r#"
     defaults = { span = "8GB", duration = "20s" }
     matrix.data = ["compressible", "incompressible"]
     step = [
@@ -22,87 +26,9 @@ const CORNERS: &str = r#"
     ]
 "#;
 
-fn torture(sheet: &Sheet, duration: &str) -> Value {
-    sheet.home.json(&format!(
-        "run torture --seed 1 --sim {} --set torture.duration={duration}",
-        sheet.model
-    ))
-}
-
-fn electra() -> Sheet {
-    let mut sheet = Sheet::new("electra-max-960");
-    let corners = sheet.run(CORNERS);
-    let [_, read, _, incompressible_read] = rates(&corners, "sequential-read");
-    let [_, write, _, incompressible_write] = rates(&corners, "sequential-write");
-    sheet.add("sequential read, compressible", Fitted, Near(254.0, 5.0), read);
-    sheet.add("sequential write, compressible", Fitted, Near(250.0, 5.0), write);
-    sheet.add("sequential read, incompressible", Fitted, Near(252.0, 5.0), incompressible_read);
-    sheet.add("sequential write, incompressible", Fitted, Near(223.0, 5.0), incompressible_write);
-    for direction in ["read", "write"] {
-        let [at_3, at_32, _, _] = rates(&corners, &format!("random-{direction}"));
-        sheet.add(format!("random {direction}, depth 3"), Fitted, Near(22.0, 10.0), at_3);
-        sheet.add(format!("random {direction}, depth 32"), Fitted, Near(22.0, 10.0), at_32);
-    }
-    let idle = sheet.run("step = [{ do = 'idle', duration = '1min' }]");
-    sheet.add("idle power, W", Fitted, Near(2.86, 10.0), number(&row(&idle, "idle")["watts"]));
-
-    let report = torture(&sheet, "60min");
-    let [[clean], [tortured], [after]] =
-        ["clean", "torture", "after-torture"].map(|it| rates(&report, it));
-    sheet.add("the probe, clean", Fitted, Near(187.5, 10.0), clean);
-    sheet.add("an hour of torture", Follows, Near(20.0, 15.0), tortured);
-    sheet.add(
-        "the probe after torture, % of clean",
-        Predicted,
-        Near(98.7, 5.0),
-        100.0 * after / clean,
-    );
-    sheet
-}
-
-fn revodrive() -> Sheet {
-    let mut sheet = Sheet::new("revodrive-x2");
-    let card = sheet.run(CORNERS);
-    let [_, read, _, _] = rates(&card, "sequential-read");
-    let [_, write, at_1, at_32] = rates(&card, "sequential-write");
-    sheet.add("sequential read, compressible", Fitted, Near(800.0, 10.0), read);
-    sheet.add("sequential write, compressible", Fitted, Near(677.0, 10.0), write);
-    sheet.add("sequential write, incompressible, depth 1", Fitted, Near(196.0, 10.0), at_1);
-    sheet.add("sequential write, incompressible, depth 32", Fitted, Near(280.0, 10.0), at_32);
-
-    let four =
-        sheet.run_on(&["vertex2-60"; 4].join(" "), &format!("target.stripe = '64KiB'\n{CORNERS}"));
-    let [_, _, _, striped] = rates(&four, "sequential-write");
-    let what = "four `vertex2-60` striped by the host";
-    sheet.add(
-        format!("{what}: incompressible write, % of the card"),
-        Predicted,
-        Near(100.0, 15.0),
-        100.0 * striped / at_32,
-    );
-    for direction in ["read", "write"] {
-        let step = format!("random-{direction}");
-        let [at_3, at_32, _, _] = rates(&card, &step);
-        let [_, striped, _, _] = rates(&four, &step);
-        sheet.add(format!("random {direction}, depth 32"), Fitted, Above(500.0), at_32);
-        sheet.add(
-            format!("random {direction}, depth 3, % of depth 32"),
-            Predicted,
-            Below(50.0),
-            100.0 * at_3 / at_32,
-        );
-        sheet.add(
-            format!("{what}: random {direction}, % of the card"),
-            Predicted,
-            Near(100.0, 15.0),
-            100.0 * striped / at_32,
-        );
-    }
-    sheet
-}
-
-/// Fills the drive, wears it in for one drive write, and then measures.
-const STEADY: &str = r#"
+/// This plan fills the drive, preconditions it with one drive write of random data, and then
+/// measures random writes.
+const STEADY_STATE_PLAN: &str = r#"
     defaults.queue_depth = 32
     step = [
         { do = "fill" },
@@ -111,61 +37,181 @@ const STEADY: &str = r#"
     ]
 "#;
 
-fn vertex2() -> Sheet {
-    let mut sheet = Sheet::new("vertex2-60");
-    let [small, large] = rates(&sheet.run_on("vertex2-50 vertex2-60", STEADY), "steady");
-    sheet.add(
-        "steady incompressible random writes, % of `vertex2-50`",
-        Predicted,
-        Below(80.0),
-        100.0 * large / small,
-    );
-    let desktop = sheet.home.json("run storage-bench-2010 --sim vertex2-50 --sim vertex2-60 --seed 1 --set defaults.data=compressible --set fill.span=100%");
-    for trace in ["synthetic-light", "synthetic-heavy", "synthetic-gaming"] {
-        let [small, large] = rates(&desktop, trace);
-        sheet.add(
-            format!("the 2010 trace `{trace}` on a full drive, compressible, % of `vertex2-50`"),
-            Predicted,
-            Near(100.0, 5.0),
-            100.0 * large / small,
-        );
+/// The four rates of one step of [`FOUR_CORNERS_PLAN`]. The low queue depth is 1 for sequential I/O,
+/// and 3 for random I/O.
+struct CornerRates {
+    compressible_low_qd: f64,
+    compressible_qd32: f64,
+    incompressible_low_qd: f64,
+    incompressible_qd32: f64,
+}
+
+fn corner_rates(report: &Value, step: &str) -> CornerRates {
+    let [compressible_low_qd, compressible_qd32, incompressible_low_qd, incompressible_qd32] =
+        step_rates(report, step);
+    CornerRates {
+        compressible_low_qd,
+        compressible_qd32,
+        incompressible_low_qd,
+        incompressible_qd32,
     }
-    sheet
 }
 
-fn vertex3() -> Sheet {
-    let mut sheet = Sheet::new("vertex3-120");
-    let report = torture(&sheet, "20min");
-    let [[clean], [after], [trimmed]] =
-        ["clean", "after-torture", "after-trim"].map(|it| rates(&report, it));
-    sheet.add("the probe, clean", Fitted, Near(162.1, 5.0), clean);
-    sheet.add(
-        "the probe after 20 minutes of torture, % of clean (23.6 was measured)",
+/// Runs the built-in `torture` plan with `duration` of random writes, and returns its report. The
+/// plan's *probe* is the sequential write with which it measures the drive before and afterwards.
+fn run_torture(figures: &ModelFigures, duration: &str) -> Value {
+    let model = figures.model;
+    figures
+        .home
+        .json(&format!("run torture --seed 1 --sim {model} --set torture.duration={duration}"))
+}
+
+fn electra() -> ModelFigures {
+    let mut figures = ModelFigures::new("electra-max-960");
+
+    let corners = figures.run_plan(FOUR_CORNERS_PLAN);
+    let read = corner_rates(&corners, "sequential-read");
+    let write = corner_rates(&corners, "sequential-write");
+    for (label, published, simulated) in [
+        ("sequential read, compressible", 254.0, read.compressible_qd32),
+        ("sequential write, compressible", 250.0, write.compressible_qd32),
+        ("sequential read, incompressible", 252.0, read.incompressible_qd32),
+        ("sequential write, incompressible", 223.0, write.incompressible_qd32),
+    ] {
+        figures.add(label, Fitted, near(published, 5.0), simulated);
+    }
+    for direction in ["read", "write"] {
+        let random = corner_rates(&corners, &format!("random-{direction}"));
+        let label = format!("random {direction}, depth 3");
+        figures.add(label, Fitted, near(22.0, 10.0), random.compressible_low_qd);
+        let label = format!("random {direction}, depth 32");
+        figures.add(label, Fitted, near(22.0, 10.0), random.compressible_qd32);
+    }
+
+    let idle = figures.run_plan("step = [{ do = 'idle', duration = '1min' }]");
+    figures.add("idle power, W", Fitted, near(2.86, 10.0), number(&row(&idle, "idle")["watts"]));
+
+    let torture = run_torture(&figures, "60min");
+    let [clean] = step_rates(&torture, "clean");
+    let [during_torture] = step_rates(&torture, "torture");
+    let [after_torture] = step_rates(&torture, "after-torture");
+    figures.add("the probe, clean", Fitted, near(187.5, 10.0), clean);
+    figures.add("an hour of torture", Follows, near(20.0, 15.0), during_torture);
+    let label = "the probe after torture, % of clean";
+    figures.add(label, Predicted, near(98.7, 5.0), percent(after_torture, clean));
+    figures
+}
+
+fn revodrive() -> ModelFigures {
+    let mut figures = ModelFigures::new("revodrive-x2");
+
+    let card = figures.run_plan(FOUR_CORNERS_PLAN);
+    let read = corner_rates(&card, "sequential-read");
+    let write = corner_rates(&card, "sequential-write");
+    for (label, published, simulated) in [
+        ("sequential read, compressible", 800.0, read.compressible_qd32),
+        ("sequential write, compressible", 677.0, write.compressible_qd32),
+        ("sequential write, incompressible, depth 1", 196.0, write.incompressible_low_qd),
+        ("sequential write, incompressible, depth 32", 280.0, write.incompressible_qd32),
+    ] {
+        figures.add(label, Fitted, near(published, 10.0), simulated);
+    }
+
+    // The card is four SF-1200 drives in RAID-0, so the host's own stripe of four should match it.
+    let stripe_plan = format!("target.stripe = '64KiB'\n{FOUR_CORNERS_PLAN}");
+    let stripe = figures.run_plan_on(&["vertex2-60"; 4], &stripe_plan);
+    let stripe_label = "four `vertex2-60` striped by the host";
+    let stripe_write = corner_rates(&stripe, "sequential-write");
+    figures.add(
+        format!("{stripe_label}: incompressible write, % of the card"),
         Predicted,
-        Below(45.0),
-        100.0 * after / clean,
+        near(100.0, 15.0),
+        percent(stripe_write.incompressible_qd32, write.incompressible_qd32),
     );
-    sheet.add("the probe after TRIM", Fitted, Near(101.5, 5.0), trimmed);
-    sheet
+
+    for direction in ["read", "write"] {
+        let step = format!("random-{direction}");
+        let card_qd3 = corner_rates(&card, &step).compressible_low_qd;
+        let card_qd32 = corner_rates(&card, &step).compressible_qd32;
+        let stripe_qd32 = corner_rates(&stripe, &step).compressible_qd32;
+
+        figures.add(format!("random {direction}, depth 32"), Fitted, Above(500.0), card_qd32);
+        let label = format!("random {direction}, depth 3, % of depth 32");
+        figures.add(label, Predicted, Below(50.0), percent(card_qd3, card_qd32));
+        let label = format!("{stripe_label}: random {direction}, % of the card");
+        figures.add(label, Predicted, near(100.0, 15.0), percent(stripe_qd32, card_qd32));
+    }
+    figures
 }
 
-/// The rates before and after a step first falls to half, and the gigabytes written by then.
-fn cliff(step: &Value) -> (f64, f64, f64) {
+/// Compares two drives that have the same flash, and differ only in their over-provisioning.
+fn vertex2() -> ModelFigures {
+    let mut figures = ModelFigures::new("vertex2-60");
+
+    let steady = figures.run_plan_on(&["vertex2-50", "vertex2-60"], STEADY_STATE_PLAN);
+    let [rate_of_50_gb, rate_of_60_gb] = step_rates(&steady, "steady");
+    let label = "steady incompressible random writes, % of `vertex2-50`";
+    figures.add(label, Predicted, Below(80.0), percent(rate_of_60_gb, rate_of_50_gb));
+
+    let desktop = figures.home.json(
+        "run storage-bench-2010 --sim vertex2-50 --sim vertex2-60 --seed 1 \
+         --set defaults.data=compressible --set fill.span=100%",
+    );
+    for trace in ["synthetic-light", "synthetic-heavy", "synthetic-gaming"] {
+        let [rate_of_50_gb, rate_of_60_gb] = step_rates(&desktop, trace);
+        let label =
+            format!("the 2010 trace `{trace}` on a full drive, compressible, % of `vertex2-50`");
+        figures.add(label, Predicted, near(100.0, 5.0), percent(rate_of_60_gb, rate_of_50_gb));
+    }
+    figures
+}
+
+fn vertex3() -> ModelFigures {
+    let mut figures = ModelFigures::new("vertex3-120");
+    let torture = run_torture(&figures, "20min");
+    let [clean] = step_rates(&torture, "clean");
+    let [after_torture] = step_rates(&torture, "after-torture");
+    let [after_trim] = step_rates(&torture, "after-trim");
+
+    figures.add("the probe, clean", Fitted, near(162.1, 5.0), clean);
+    let label = "the probe after 20 minutes of torture, % of clean (23.6 was measured)";
+    figures.add(label, Predicted, Below(45.0), percent(after_torture, clean));
+    figures.add("the probe after TRIM", Fitted, near(101.5, 5.0), after_trim);
+    figures
+}
+
+/// The drop in the write rate when a drive's SLC cache runs out.
+struct CacheCliff {
+    mb_per_s_before: f64,
+    mb_per_s_after: f64,
+    /// The data that was written before the drop, which is the size of the cache.
+    cache_gb: f64,
+}
+
+/// Finds the first sample of a write step whose rate is under half that of the step's first sample.
+fn find_cache_cliff(step: &Value) -> CacheCliff {
     let samples = list(&step["samples"]);
-    let (fast, slow) =
-        samples.split_at(samples.iter().position(|it| rate(it) < rate(&samples[0]) / 2.0).unwrap());
-    let megabytes = |samples: &[Value]| {
-        samples.iter().map(|it| number(&it["write"]["bytes"]) / 1e6).sum::<f64>()
-    };
-    let mean = |samples: &[Value]| {
-        megabytes(samples) / samples.iter().map(|it| number(&it["seconds"])).sum::<f64>()
-    };
-    (mean(fast), mean(slow), megabytes(fast) / 1e3)
+    let threshold = mb_per_s(&samples[0]) / 2.0;
+    let cliff = samples.iter().position(|sample| mb_per_s(sample) < threshold).unwrap();
+    let (before, after) = samples.split_at(cliff);
+    CacheCliff {
+        mb_per_s_before: total_mb(before) / total_seconds(before),
+        mb_per_s_after: total_mb(after) / total_seconds(after),
+        cache_gb: total_mb(before) / 1e3,
+    }
 }
 
-fn slc_cache() -> Sheet {
-    let mut sheet = Sheet::new("nvme-slc-1tb");
-    let report = sheet.run(
+fn total_mb(samples: &[Value]) -> f64 {
+    samples.iter().map(|sample| number(&sample["write"]["bytes"]) / 1e6).sum()
+}
+
+fn total_seconds(samples: &[Value]) -> f64 {
+    samples.iter().map(|sample| number(&sample["seconds"])).sum()
+}
+
+fn slc_cache() -> ModelFigures {
+    let mut figures = ModelFigures::new("nvme-slc-1tb");
+    let report = figures.run_plan(
         r#"
         defaults = { do = "fill", block_size = "1MiB" }
         step = [
@@ -174,32 +220,28 @@ fn slc_cache() -> Sheet {
             { name = "second", offset = "50%" },
         ]"#,
     );
-    let (fast, slow, cache_gb) = cliff(row(&report, "first"));
-    let (again, _, less_gb) = cliff(row(&report, "second"));
-    sheet.add("sequential write, in the cache", Fitted, Near(4000.0, 15.0), fast);
-    sheet.add("sequential write, past it", Fitted, Near(450.0, 15.0), slow);
-    sheet.add("the cache, GB", Fitted, Near(341.0, 15.0), cache_gb);
-    sheet.add(
-        "half full and after idle time: the rate, % of new",
-        Predicted,
-        Above(90.0),
-        100.0 * again / fast,
-    );
-    sheet.add(
-        "half full and after idle time: the cache, % of new",
-        Predicted,
-        Below(75.0),
-        100.0 * less_gb / cache_gb,
-    );
-    sheet
+
+    let new = find_cache_cliff(row(&report, "first"));
+    figures.add("sequential write, in the cache", Fitted, near(4000.0, 15.0), new.mb_per_s_before);
+    figures.add("sequential write, past it", Fitted, near(450.0, 15.0), new.mb_per_s_after);
+    figures.add("the cache, GB", Fitted, near(341.0, 15.0), new.cache_gb);
+
+    let half_full = find_cache_cliff(row(&report, "second"));
+    let label = "half full and after idle time: the rate, % of new";
+    let rate_percent = percent(half_full.mb_per_s_before, new.mb_per_s_before);
+    figures.add(label, Predicted, Above(90.0), rate_percent);
+    let label = "half full and after idle time: the cache, % of new";
+    figures.add(label, Predicted, Below(75.0), percent(half_full.cache_gb, new.cache_gb));
+    figures
 }
 
-fn datacenter() -> Sheet {
-    let mut sheet = Sheet::new("datacenter-400");
-    let report = sheet.run(STEADY);
-    let [write] = rates(&report, "fill");
-    sheet.add("sequential write", Fitted, Near(460.0, 5.0), write);
+fn datacenter() -> ModelFigures {
+    let mut figures = ModelFigures::new("datacenter-400");
+    let report = figures.run_plan(STEADY_STATE_PLAN);
+
+    let [fill] = step_rates(&report, "fill");
+    figures.add("sequential write", Fitted, near(460.0, 5.0), fill);
     let iops = number(&row(&report, "steady")["write"]["iops"]);
-    sheet.add("steady random writes, thousands of IOPS", Predicted, Near(50.0, 20.0), iops / 1e3);
-    sheet
+    figures.add("steady random writes, thousands of IOPS", Predicted, near(50.0, 20.0), iops / 1e3);
+    figures
 }

@@ -1,141 +1,173 @@
-//! Every published figure beside the simulator's, measured through the binary.
+//! Compares the simulator with every published figure that its models are based on. Each simulated
+//! figure is measured by running a plan through the binary.
 //!
-//! It prints the table of `docs/accuracy.md`. It fails if a fitted figure is outside its tolerance,
-//! or if any figure differs from that page: the simulator is deterministic, so that is drift.
+//! The benchmark prints the table of `docs/accuracy.md`. It fails if a figure that is not a
+//! prediction misses its tolerance. It also fails if any line differs from that page: the simulator
+//! is deterministic, so a difference means that its behaviour has changed.
 
 mod drives;
 mod rigs;
 
-use std::fmt::Write;
 use std::process::ExitCode;
 
 use serde_json::Value;
 use ssdrig_tests::{Home, home, list, number};
 
-const PAGE: &str = include_str!("../../../docs/accuracy.md");
+const ACCURACY_PAGE: &str = include_str!("../../../docs/accuracy.md");
 
-/// What was done with a figure.
+/// How a published figure relates to the tuning of its model.
 #[derive(Clone, Copy, PartialEq)]
-enum Use {
-    /// Parameters were tuned to it.
+enum FigureRole {
+    /// The model's parameters were tuned to match the figure.
     Fitted,
-    /// It only checks that the model agrees with its own fits and assumptions.
+    /// The figure follows from the fitted and assumed parameters, so it only checks consistency.
     Follows,
-    /// Nothing was tuned to it.
+    /// No parameter was tuned to the figure, so it tests the simulator's predictions.
     Predicted,
 }
 
-/// What a source says, and how near the simulator must come.
+/// What a published source says, as a condition that the simulated value should meet.
 #[derive(Clone, Copy)]
-enum Claim {
-    /// A figure, and a tolerance in percent.
-    Near(f64, f64),
+enum Expectation {
+    Near { published: f64, tolerance_percent: f64 },
     Above(f64),
     Below(f64),
 }
 
+/// Expects a value within `tolerance_percent` of `published`.
+fn near(published: f64, tolerance_percent: f64) -> Expectation {
+    Expectation::Near { published, tolerance_percent }
+}
+
+/// One line of the table: a published figure, and the simulator's value for it.
 struct Figure {
-    what: String,
-    claim: Claim,
-    used: Use,
+    label: String,
+    expectation: Expectation,
+    role: FigureRole,
     simulated: f64,
 }
 
-/// The figures of one model.
-struct Sheet {
+/// The figures that have been measured for one model, and the home in which its plans run.
+struct ModelFigures {
     home: Home,
     model: &'static str,
     figures: Vec<Figure>,
 }
 
-impl Sheet {
+impl ModelFigures {
     fn new(model: &'static str) -> Self {
         Self { home: home!(), model, figures: Vec::new() }
     }
 
-    /// The report of `plan` on `models`, which are separated by spaces.
-    fn run_on(&self, models: &str, plan: &str) -> Value {
+    /// Runs the text of a plan on all of `models`, and returns the JSON report with its samples.
+    fn run_plan_on(&self, models: &[&str], plan: &str) -> Value {
         self.home.write("plan.toml", plan);
-        let run = self
-            .home
-            .json(&format!("run plan.toml --seed 1 --sim {}", models.replace(' ', " --sim ")));
+        let models = models.join(" --sim ");
+        let run = self.home.json(&format!("run plan.toml --seed 1 --sim {models}"));
         self.home.json(&format!("report {} --samples", run["run"].as_str().unwrap()))
     }
 
-    fn run(&self, plan: &str) -> Value {
-        self.run_on(self.model, plan)
+    /// Runs the text of a plan on this model, and returns the JSON report with its samples.
+    fn run_plan(&self, plan: &str) -> Value {
+        self.run_plan_on(&[self.model], plan)
     }
 
-    fn add(&mut self, what: impl Into<String>, used: Use, claim: Claim, simulated: f64) {
-        self.figures.push(Figure { what: what.into(), claim, used, simulated });
+    /// Adds a line to the table.
+    fn add(
+        &mut self,
+        label: impl Into<String>,
+        role: FigureRole,
+        expectation: Expectation,
+        simulated: f64,
+    ) {
+        self.figures.push(Figure { label: label.into(), expectation, role, simulated });
     }
 }
 
-/// The rate of each row of `step`, in MB/s.
-fn rates<const N: usize>(report: &Value, step: &str) -> [f64; N] {
+/// Returns the rate in MB/s of each of the report's rows for `step`. There must be `N` such rows.
+fn step_rates<const N: usize>(report: &Value, step: &str) -> [f64; N] {
     let rows = list(&report["results"]).iter().filter(|row| row["step"] == step);
-    rows.map(rate).collect::<Vec<_>>().try_into().unwrap()
+    rows.map(mb_per_s).collect::<Vec<_>>().try_into().unwrap()
 }
 
-/// Of a row or a sample that only reads or only writes.
-fn rate(row: &Value) -> f64 {
+/// Returns the rate of a row or a sample that either only reads or only writes.
+fn mb_per_s(row: &Value) -> f64 {
     row["read"]["mb_per_s"].as_f64().unwrap_or_else(|| number(&row["write"]["mb_per_s"]))
 }
 
+/// Returns `value` as a percentage of `reference`.
+fn percent(value: f64, reference: f64) -> f64 {
+    100.0 * value / reference
+}
+
 impl Figure {
-    fn holds(&self) -> bool {
-        match self.claim {
-            Claim::Near(published, tolerance) => {
-                (self.simulated / published - 1.0).abs() * 100.0 <= tolerance
+    /// Returns by how many percent the simulated value exceeds `published`.
+    fn error_percent(&self, published: f64) -> f64 {
+        (self.simulated / published - 1.0) * 100.0
+    }
+
+    fn meets_expectation(&self) -> bool {
+        match self.expectation {
+            Expectation::Near { published, tolerance_percent } => {
+                self.error_percent(published).abs() <= tolerance_percent
             }
-            Claim::Above(bound) => self.simulated > bound,
-            Claim::Below(bound) => self.simulated < bound,
+            Expectation::Above(bound) => self.simulated > bound,
+            Expectation::Below(bound) => self.simulated < bound,
         }
     }
 
-    fn line(&self, model: &str) -> String {
-        let Self { what, simulated, .. } = self;
-        let (published, error) = match self.claim {
-            Claim::Near(published, tolerance) => (
-                published.to_string(),
-                format!("{:+.1}% of {tolerance}%", (simulated / published - 1.0) * 100.0),
-            ),
-            Claim::Above(bound) => (format!("over {bound}"), String::new()),
-            Claim::Below(bound) => (format!("under {bound}"), String::new()),
+    /// Formats the figure as a line of the Markdown table.
+    fn table_line(&self, model: &str) -> String {
+        let Self { label, simulated, .. } = self;
+        let (published, error) = match self.expectation {
+            Expectation::Near { published, tolerance_percent } => {
+                let error_percent = self.error_percent(published);
+                (published.to_string(), format!("{error_percent:+.1}% of {tolerance_percent}%"))
+            }
+            Expectation::Above(bound) => (format!("over {bound}"), String::new()),
+            Expectation::Below(bound) => (format!("under {bound}"), String::new()),
         };
-        let used = match self.used {
-            Use::Fitted => "fitted",
-            Use::Follows => "follows",
-            Use::Predicted => "predicted",
+        let role = match self.role {
+            FigureRole::Fitted => "fitted",
+            FigureRole::Follows => "follows",
+            FigureRole::Predicted => "predicted",
         };
         let decimals = if *simulated < 10.0 { 2 } else { 1 };
-        let holds = if self.holds() { "yes" } else { "**no**" };
-        format!(
-            "| `{model}` | {what} | {published} | {simulated:.decimals$} | {error} | {used} | {holds} |"
-        )
+        let simulated = format!("{simulated:.decimals$}");
+        let holds = if self.meets_expectation() { "yes" } else { "**no**" };
+        format!("| `{model}` | {label} | {published} | {simulated} | {error} | {role} | {holds} |")
     }
 }
 
+/// Measures every model, each on a thread of its own. The results are in the table's order.
+fn measure_all_models() -> Vec<ModelFigures> {
+    std::thread::scope(|scope| {
+        let measurements = drives::MEASUREMENTS.iter().chain(&rigs::MEASUREMENTS);
+        let threads: Vec<_> = measurements.map(|measure| scope.spawn(measure)).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
 fn main() -> ExitCode {
-    let sheets = std::thread::scope(|scope| {
-        let measures = drives::ALL.iter().chain(&rigs::ALL);
-        let threads: Vec<_> = measures.map(|measure| scope.spawn(measure)).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect::<Vec<Sheet>>()
-    });
+    let models = measure_all_models();
+
     println!("| model | figure | published | simulated | error, of allowed | use | holds |");
     println!("|---|---|---:|---:|---:|---|---|");
-    let mut faults = String::new();
-    for Sheet { model, figures, .. } in &sheets {
+    let mut failures = Vec::new();
+    for ModelFigures { model, figures, .. } in &models {
         for figure in figures {
-            let line = figure.line(model);
+            let line = figure.table_line(model);
             println!("{line}");
-            if figure.used != Use::Predicted && !figure.holds() {
-                writeln!(faults, "outside its tolerance: {line}").unwrap();
-            } else if !PAGE.contains(&line) {
-                writeln!(faults, "not as in docs/accuracy.md: {line}").unwrap();
+            if figure.role != FigureRole::Predicted && !figure.meets_expectation() {
+                failures.push(format!("This figure is outside its tolerance: {line}"));
+            } else if !ACCURACY_PAGE.contains(&line) {
+                failures.push(format!("This line is not in docs/accuracy.md: {line}"));
             }
         }
     }
-    eprint!("{faults}");
-    if faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+
+    for failure in &failures {
+        eprintln!("{failure}");
+    }
+    if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

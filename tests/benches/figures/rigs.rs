@@ -1,81 +1,119 @@
-//! The figures of rigs. Rates are in MB/s.
+//! The published figures for rigs of several drives on shared links, and the plans that measure
+//! them on the simulator. Rates are in MB/s.
 
 use serde_json::Value;
 use ssdrig_tests::{list, number};
 
-use crate::Claim::{Above, Near};
-use crate::Use::{Fitted, Follows};
-use crate::{Sheet, rates};
+use crate::Expectation::Above;
+use crate::FigureRole::{Fitted, Follows};
+use crate::{FigureRole, ModelFigures, near, percent, step_rates};
 
-pub const ALL: [fn() -> Sheet; 2] = [mac_pro, cards];
+/// The function that measures each rig, in the table's order.
+pub const MEASUREMENTS: [fn() -> ModelFigures; 2] = [mac_pro, esata_cards];
 
-/// The level with this many `bays` in the scaling report's curve for `step`.
-fn level<'a>(report: &'a Value, step: &str, bays: usize) -> &'a Value {
+/// The published rates of the Mac Pro's drives, for one step of the `bay-scaling` plan.
+struct PublishedScaling {
+    step: &'static str,
+    one_drive: f64,
+    sum_of_four: f64,
+    /// The sum that four drives would reach if they shared no link.
+    sum_of_four_unshared: f64,
+    /// The rate of each bay while all four are busy.
+    by_bay: [f64; 4],
+    by_bay_role: FigureRole,
+    by_bay_tolerance_percent: f64,
+}
+
+const MAC_PRO_SCALING: [PublishedScaling; 2] = [
+    PublishedScaling {
+        step: "write",
+        one_drive: 256.0,
+        sum_of_four: 656.0,
+        sum_of_four_unshared: 1024.0,
+        by_bay: [165.0, 164.0, 163.0, 162.0],
+        by_bay_role: Follows,
+        by_bay_tolerance_percent: 3.0,
+    },
+    PublishedScaling {
+        step: "read",
+        one_drive: 264.0,
+        sum_of_four: 880.0,
+        sum_of_four_unshared: 1056.0,
+        by_bay: [253.0, 253.0, 216.0, 158.0],
+        by_bay_role: Fitted,
+        by_bay_tolerance_percent: 12.0,
+    },
+];
+
+/// Returns the scaling report's entry for `step` with `bays` drives busy at once.
+fn scaling_level<'a>(report: &'a Value, step: &str, bays: usize) -> &'a Value {
     let curve = list(&report["reports"][0]["lines"]).iter().find(|curve| curve["step"] == step);
     &curve.unwrap()["levels"][bays - 1]
 }
 
-fn mac_pro() -> Sheet {
-    let mut sheet = Sheet::new("mac-pro-2009");
-    let shared = sheet.home.json("run bay-scaling --seed 1 --sim mac-pro-2009");
-    let apart =
-        sheet.home.json(&format!("run bay-scaling --seed 1 {}", "--sim mercury-pro ".repeat(4)));
-    let published = [
-        ("write", [256.0, 656.0, 1024.0], (Follows, 3.0), [165.0, 164.0, 163.0, 162.0]),
-        ("read", [264.0, 880.0, 1056.0], (Fitted, 12.0), [253.0, 253.0, 216.0, 158.0]),
-    ];
-    for (step, [one, four, unshared], (used, tolerance), bays) in published {
-        let sum = |report, bays| number(&level(report, step, bays)["sum_mb_per_s"]);
-        sheet.add(format!("{step}, one drive"), Fitted, Near(one, 3.0), sum(&shared, 1));
-        sheet.add(format!("{step}, the sum of four"), Fitted, Near(four, 3.0), sum(&shared, 4));
-        for (bay, published) in bays.into_iter().enumerate() {
-            let simulated = number(&level(&shared, step, 4)["each_mb_per_s"][bay]);
-            sheet.add(
-                format!("{step}, bay {} of four", bay + 1),
-                used,
-                Near(published, tolerance),
-                simulated,
-            );
+fn mac_pro() -> ModelFigures {
+    let mut figures = ModelFigures::new("mac-pro-2009");
+    let shared = figures.home.json("run bay-scaling --seed 1 --sim mac-pro-2009");
+    let four_separate_drives = "--sim mercury-pro ".repeat(4);
+    let unshared = figures.home.json(&format!("run bay-scaling --seed 1 {four_separate_drives}"));
+
+    for published in MAC_PRO_SCALING {
+        let step = published.step;
+        let sum_mb_per_s =
+            |report, bays| number(&scaling_level(report, step, bays)["sum_mb_per_s"]);
+
+        let label = format!("{step}, one drive");
+        figures.add(label, Fitted, near(published.one_drive, 3.0), sum_mb_per_s(&shared, 1));
+        let label = format!("{step}, the sum of four");
+        figures.add(label, Fitted, near(published.sum_of_four, 3.0), sum_mb_per_s(&shared, 4));
+
+        for (bay, published_rate) in published.by_bay.into_iter().enumerate() {
+            let label = format!("{step}, bay {} of four", bay + 1);
+            let expectation = near(published_rate, published.by_bay_tolerance_percent);
+            let simulated = number(&scaling_level(&shared, step, 4)["each_mb_per_s"][bay]);
+            figures.add(label, published.by_bay_role, expectation, simulated);
         }
-        sheet.add(
-            format!("{step}, four with no shared link"),
-            Follows,
-            Near(unshared, 3.0),
-            sum(&apart, 4),
-        );
+
+        let label = format!("{step}, four with no shared link");
+        let expectation = near(published.sum_of_four_unshared, 3.0);
+        figures.add(label, Follows, expectation, sum_mb_per_s(&unshared, 4));
     }
-    sheet
+    figures
 }
 
-/// Writes and reads the start of a stripe of two drives, and then of four.
-const STRIPES: &str = r#"
+/// This plan writes and reads the start of a stripe of two drives, and then of four.
+const STRIPES_PLAN: &str = r#"
     target.stripe = "128KiB"
     matrix.bays = [2, 4]
     defaults = { block_size = "4MiB", span = "16GB", bytes = "1x", data = "compressible" }
     step = [{ do = "sequential-write" }, { do = "sequential-read" }]
 "#;
 
-fn cards() -> Sheet {
-    let mut sheet = Sheet::new("mac-pro-esata");
-    let rigs = [
-        "mac-pro-2009",
-        "mac-pro-esata",
-        "mac-pro-dual-esata",
-        "hdd-7200 hdd-7200 hdd-7200 hdd-7200",
-    ];
-    let reports = rigs.map(|models| sheet.run_on(models, STRIPES));
+/// Compares stripes on the Mac Pro's own ports, on one eSATA card, on two cards, and of hard disks.
+fn esata_cards() -> ModelFigures {
+    let mut figures = ModelFigures::new("mac-pro-esata");
+    let ports = figures.run_plan_on(&["mac-pro-2009"], STRIPES_PLAN);
+    let one_card = figures.run_plan_on(&["mac-pro-esata"], STRIPES_PLAN);
+    let two_cards = figures.run_plan_on(&["mac-pro-dual-esata"], STRIPES_PLAN);
+    let disks = figures.run_plan_on(&["hdd-7200"; 4], STRIPES_PLAN);
+
     for direction in ["write", "read"] {
-        let [ports, card, cards, disks] =
-            reports.each_ref().map(|it| rates::<2>(it, &format!("sequential-{direction}")));
+        let step = format!("sequential-{direction}");
+        let [two_on_ports, four_on_ports] = step_rates(&ports, &step);
+        let [two_on_card, four_on_card] = step_rates(&one_card, &step);
+        let [_, four_on_two_cards] = step_rates(&two_cards, &step);
+        let [_, four_disks] = step_rates(&disks, &step);
+
         let comparisons = [
-            ("two on a card, % of the ports", Near(100.0, 3.0), card[0] / ports[0]),
-            ("four on a card, % of the ports", Above(105.0), card[1] / ports[1]),
-            ("four on two cards, % of one card", Above(105.0), cards[1] / card[1]),
-            ("two SSDs, % of four `hdd-7200`", Near(100.0, 15.0), ports[0] / disks[1]),
+            ("two on a card, % of the ports", near(100.0, 3.0), two_on_card, two_on_ports),
+            ("four on a card, % of the ports", Above(105.0), four_on_card, four_on_ports),
+            ("four on two cards, % of one card", Above(105.0), four_on_two_cards, four_on_card),
+            ("two SSDs, % of four `hdd-7200`", near(100.0, 15.0), two_on_ports, four_disks),
         ];
-        for (what, claim, ratio) in comparisons {
-            sheet.add(format!("striped {direction}: {what}"), Follows, claim, 100.0 * ratio);
+        for (label, expectation, rate, reference_rate) in comparisons {
+            let label = format!("striped {direction}: {label}");
+            figures.add(label, Follows, expectation, percent(rate, reference_rate));
         }
     }
-    sheet
+    figures
 }
