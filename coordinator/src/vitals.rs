@@ -1,4 +1,6 @@
-//! What each drive is doing and has done since this process began, for the dashboard and the metrics.
+//! Live statistics: what each drive is doing now, and what it has done since this process started.
+//!
+//! The dashboard and the drives' metrics read these statistics. They are kept only in memory.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -11,225 +13,328 @@ use ssdrig_model::measurement::{ByDirection, Sample, Tally};
 use ssdrig_model::run::Run;
 use ssdrig_model::timeline::SLIVER;
 
-/// How many of a drive's latest seconds are kept.
+/// How many seconds of each drive's recent throughput are kept.
 pub(crate) const RECENT_SECONDS: usize = 120;
 
-/// Longer than the time between scrapes, so that none misses a slow I/O.
-const SLOWEST_SAMPLES: usize = 60;
+/// How many samples the maximum latency is taken over. They span more than the time between two
+/// scrapes of the metrics, so that no slow I/O is missed.
+const MAX_LATENCY_SAMPLES: usize = 60;
 
-/// It has a lock, and no owner, because an exporter reads it from a thread of its own.
+/// The live statistics of every host, by the host's name. Clones share the same statistics.
+///
+/// They are behind a lock, rather than kept by the owner, because a metrics exporter reads them from
+/// a thread of its own.
 #[derive(Debug, Clone, Default)]
-pub struct Vitals(Arc<Mutex<HashMap<String, HostVitals>>>);
+// RENAME: LiveStats
+pub struct Vitals(Arc<Mutex<HashMap<String, HostStats>>>);
 
+/// The live statistics of one host.
 #[derive(Debug, Default)]
-pub(crate) struct HostVitals {
+pub(crate) struct HostStats {
+    /// How many events the host's agent has recorded and not yet delivered, as it last reported.
     pub backlog: Option<u64>,
-    /// How far its clock is ahead of this one, if it is out by enough to matter.
+    /// How far the host's clock is ahead of the coordinator's, if the difference is worth reporting.
     pub clock_skew_s: Option<i64>,
-    pub drives: HashMap<String, Vital>,
+    /// The statistics of each drive by its name, and of each striped volume by its [`volume_key`].
+    pub drives: HashMap<String, DriveStats>,
 }
 
+/// The live statistics of one drive or striped volume.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Vital {
+pub(crate) struct DriveStats {
+    /// The drive's identity, which tells it from a later drive that has the same name.
     identity: String,
-    pub counts: Counts,
-    pub health: Option<Health>,
-    pub work: Option<Work>,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Counts {
-    pub simulated: bool,
-    pub tallies: ByDirection<Tally>,
+    pub is_simulated: bool,
+    /// The totals of all the drive's samples since this process started.
+    pub totals: ByDirection<Tally>,
     pub failed_steps: u64,
+    /// The drive's last health reading.
+    pub health: Option<Health>,
+    /// What the drive is doing. This is `None` while it is idle, or its host is offline.
+    pub activity: Option<DriveActivity>,
 }
 
+/// What a drive is doing in its current run.
 #[derive(Debug, Clone)]
-pub(crate) struct Work {
+pub(crate) struct DriveActivity {
     pub run: RunId,
-    /// Of a step's streams, the first.
+    /// The index of the current step. Each stream has an index of its own, and this is the first's.
     step: u32,
+    /// The step's name and position, as in "fill (step 2 of 5)".
     pub label: String,
-    /// In thousandths of the step.
+    /// How much of the step is done, in thousandths.
+    // RENAME: progress_permille
     pub progress: u32,
-    /// In MB/s: the latest of each stream, and their sum in each recent second.
-    streams: BTreeMap<u32, f64>,
+    /// The latest throughput of each of the step's streams, by the stream's step index.
+    stream_mb_per_s: BTreeMap<u32, f64>,
+    /// The total throughput of the streams in each recent second, oldest first.
+    // RENAME: recent_mb_per_s
     pub rates: VecDeque<f64>,
-    /// The slowest I/O of each recent sample.
-    slowest_ns: VecDeque<u64>,
+    /// The latency of the slowest I/O in each recent sample.
+    recent_max_latencies_ns: VecDeque<u64>,
 }
 
 impl Vitals {
-    pub(crate) fn lock(&self) -> MutexGuard<'_, HashMap<String, HostVitals>> {
-        self.0.lock().expect("nothing panics with it")
+    /// Locks the statistics. No samples can be stored until the guard is dropped.
+    pub(crate) fn lock(&self) -> MutexGuard<'_, HashMap<String, HostStats>> {
+        self.0.lock().expect("no thread panics while it holds the live statistics")
     }
 
-    /// A host has just these `drives` now. `health` says what is known of one that is new here.
-    pub(crate) fn offer(
+    /// Records that a host now has exactly these `drives`, and forgets any others. `last_health`
+    /// gives the stored health of a drive that is new to these statistics.
+    pub(crate) fn set_drives(
         &self,
         host: &str,
         drives: &[Drive],
-        health: impl Fn(&Drive) -> Option<Health>,
+        last_health: impl Fn(&Drive) -> Option<Health>,
     ) {
         let mut hosts = self.lock();
-        let vitals = &mut hosts.entry(host.to_owned()).or_default().drives;
-        vitals.retain(|name, vital| {
-            drives.iter().any(|it| {
-                (*name == it.name && vital.identity == it.identity) || *name == vital_name(it, true)
+        let stats_by_key = &mut hosts.entry(host.to_owned()).or_default().drives;
+
+        stats_by_key.retain(|key, stats| {
+            drives.iter().any(|drive| {
+                let is_same_drive = *key == drive.name && stats.identity == drive.identity;
+                is_same_drive || *key == volume_key(drive)
             })
         });
         for drive in drives {
-            vitals
+            stats_by_key
                 .entry(drive.name.clone())
-                .or_insert_with(|| Vital { health: health(drive), ..Vital::of(drive) });
+                .or_insert_with(|| DriveStats { health: last_health(drive), ..DriveStats::new(drive) });
         }
     }
 
-    /// Nothing is known of what its drives are doing, until it is back.
-    pub(crate) fn lose(&self, host: &str) {
-        if let Some(vitals) = self.lock().get_mut(host) {
-            (vitals.backlog, vitals.clock_skew_s) = (None, None);
-            vitals.drives.values_mut().for_each(|vital| vital.work = None);
+    /// Forgets what a host and its drives are doing, which is unknown while the host is offline.
+    /// The drives' totals and health are kept.
+    pub(crate) fn mark_offline(&self, host: &str) {
+        if let Some(host_stats) = self.lock().get_mut(host) {
+            host_stats.backlog = None;
+            host_stats.clock_skew_s = None;
+            for stats in host_stats.drives.values_mut() {
+                stats.activity = None;
+            }
         }
     }
 
+    /// Forgets all about a host that has left the lab.
+    pub(crate) fn remove_host(&self, host: &str) {
+        self.lock().remove(host);
+    }
+
+    /// Returns a drive's last health reading.
     pub(crate) fn health_of(&self, drive: &Drive) -> Option<Health> {
         self.lock().get(&drive.host)?.drives.get(&drive.name)?.health.clone()
     }
 
-    /// That of a drive, or of the volume that it is the first member of.
-    pub(crate) fn work_of(&self, drive: &Drive, is_volume: bool) -> Option<Work> {
-        self.lock().get(&drive.host)?.drives.get(&vital_name(drive, is_volume))?.work.clone()
+    /// Returns what a drive is doing. If `is_volume` is set, returns what the striped volume whose
+    /// first member is `drive` is doing.
+    // RENAME: activity_of
+    pub(crate) fn work_of(&self, drive: &Drive, is_volume: bool) -> Option<DriveActivity> {
+        let key = if is_volume { volume_key(drive) } else { drive.name.clone() };
+        self.lock().get(&drive.host)?.drives.get(&key)?.activity.clone()
     }
 
-    /// Takes in samples of steps that have begun here. `drive_of` gives each bay's [`vital_name`].
-    pub(crate) fn take_samples<'a>(
+    /// Records samples of steps whose starts [`Self::record_entries`] has seen already.
+    /// `key_of_bay` gives the [`stats_key`] of the drive in each bay.
+    pub(crate) fn record_samples<'a>(
         &self,
         host: &str,
         run: RunId,
-        drive_of: impl Fn(u32) -> &'a str,
+        key_of_bay: impl Fn(u32) -> &'a str,
         samples: &[(Cell, Sample)],
     ) {
         let mut hosts = self.lock();
-        let Some(vitals) = hosts.get_mut(host) else { return };
+        let Some(host_stats) = hosts.get_mut(host) else { return };
         for (cell, sample) in samples {
-            if let Some(vital) = vitals.drives.get_mut(drive_of(cell.bay)) {
-                vital.sampled(run, *cell, sample);
+            if let Some(stats) = host_stats.drives.get_mut(key_of_bay(cell.bay)) {
+                stats.record_sample(run, *cell, sample);
             }
         }
     }
 
-    /// Each entry of `run` is to come here once, unless it is a sample that came to [`Self::take_samples`].
+    /// Records new entries of `run`. Each entry must be recorded exactly once, either here or, if it
+    /// is a sample, by `record_samples`.
+    // RENAME: record_entries
     pub fn take_in<'a>(&self, run: &Run, entries: impl IntoIterator<Item = &'a Entry>) {
         let mut hosts = self.lock();
-        let is_striped = run.header.target.stripe_bytes.is_some();
-        let mut with = |bay, is_volume: bool, change: &mut dyn FnMut(&mut Vital)| {
-            let Some(drive) = run.drive_in(bay) else { return };
-            let name = vital_name(drive, is_volume);
-            change(
-                hosts
-                    .entry(drive.host.clone())
-                    .or_default()
-                    .drives
-                    .entry(name)
-                    .or_insert_with(|| Vital::of(drive)),
-            );
-        };
-        for Entry { part, event } in entries.into_iter().filter(|entry| run.admits(entry)) {
-            match event {
-                Event::StepStarted(cell) => {
-                    with(cell.bay, is_striped, &mut |it| _ = it.work_on(run, *cell))
-                }
-                Event::Sampled(cell, sample) => with(cell.bay, is_striped, &mut |it| {
-                    it.work_on(run, *cell);
-                    it.sampled(run.header.id, *cell, sample);
-                }),
-                Event::StepEnded(cell, result) => with(cell.bay, is_striped, &mut |it| {
-                    it.counts.failed_steps += u64::from(result.status == Status::Failed);
-                    it.work.iter_mut().for_each(|work| _ = work.streams.remove(&cell.step));
-                }),
-                Event::Examined(checkup) => {
-                    with(checkup.bay, false, &mut |it| it.health = Some(checkup.health.clone()))
-                }
-                Event::Ended(_) => {
-                    for bay in run.header.bays_of(*part).filter(|bay| !is_striped || *bay == 0) {
-                        with(bay, is_striped, &mut |it| {
-                            _ = it.work.take_if(|work| work.run == run.header.id)
-                        });
-                    }
-                }
-                _ => {}
+        for entry in entries {
+            if run.admits(entry) {
+                record_entry(&mut hosts, run, entry);
             }
         }
     }
 }
 
-/// A volume goes by its first member, so that their number has a bound.
-pub(crate) fn vital_name(drive: &Drive, is_volume: bool) -> String {
-    if is_volume { format!("stripe:{}", drive.name) } else { drive.name.clone() }
+fn record_entry(hosts: &mut HashMap<String, HostStats>, run: &Run, entry: &Entry) {
+    match &entry.event {
+        Event::StepStarted(cell) => {
+            let Some(stats) = stats_of_bay(hosts, run, cell.bay) else { return };
+            stats.enter_step(run, *cell);
+        }
+        Event::Sampled(cell, sample) => {
+            let Some(stats) = stats_of_bay(hosts, run, cell.bay) else { return };
+            // The step may have started before this process did, or before the host reconnected.
+            stats.enter_step(run, *cell);
+            stats.record_sample(run.header.id, *cell, sample);
+        }
+        Event::StepEnded(cell, result) => {
+            let Some(stats) = stats_of_bay(hosts, run, cell.bay) else { return };
+            if result.status == Status::Failed {
+                stats.failed_steps += 1;
+            }
+            if let Some(activity) = &mut stats.activity {
+                activity.stream_mb_per_s.remove(&cell.step);
+            }
+        }
+        Event::Examined(checkup) => {
+            // Health belongs to the drive itself, even if the drive is a member of a volume.
+            let Some(drive) = run.drive_in(checkup.bay) else { return };
+            stats_entry(hosts, drive, drive.name.clone()).health = Some(checkup.health.clone());
+        }
+        Event::Ended(_) => {
+            for bay in run.header.bays_of(entry.part) {
+                // A striped volume does all of its steps as bay 0.
+                if is_striped(run) && bay != 0 {
+                    continue;
+                }
+                if let Some(stats) = stats_of_bay(hosts, run, bay) {
+                    stats.activity.take_if(|activity| activity.run == run.header.id);
+                }
+            }
+        }
+        _ => {}
+    }
 }
 
-impl Vital {
-    fn of(drive: &Drive) -> Self {
+/// Returns the statistics that count a bay's I/O, or `None` if the bay has no drive yet.
+fn stats_of_bay<'a>(
+    hosts: &'a mut HashMap<String, HostStats>,
+    run: &Run,
+    bay: u32,
+) -> Option<&'a mut DriveStats> {
+    let drive = run.drive_in(bay)?;
+    Some(stats_entry(hosts, drive, stats_key(run, drive)))
+}
+
+/// Returns the statistics under `key` on the host of `drive`, and adds them if they are missing.
+fn stats_entry<'a>(
+    hosts: &'a mut HashMap<String, HostStats>,
+    drive: &Drive,
+    key: String,
+) -> &'a mut DriveStats {
+    let host_stats = hosts.entry(drive.host.clone()).or_default();
+    host_stats.drives.entry(key).or_insert_with(|| DriveStats::new(drive))
+}
+
+/// Returns the key in [`HostStats::drives`] under which the I/O of `run` on `drive` is counted.
+pub(crate) fn stats_key(run: &Run, drive: &Drive) -> String {
+    if is_striped(run) { volume_key(drive) } else { drive.name.clone() }
+}
+
+/// Returns the key of a striped volume. Only the first member names it, so a host cannot have more
+/// volumes' statistics than it has drives.
+fn volume_key(first_member: &Drive) -> String {
+    format!("stripe:{}", first_member.name)
+}
+
+fn is_striped(run: &Run) -> bool {
+    run.header.target.stripe_bytes.is_some()
+}
+
+impl DriveStats {
+    fn new(drive: &Drive) -> Self {
         Self {
             identity: drive.identity.clone(),
-            counts: Counts { simulated: drive.is_simulated(), ..Counts::default() },
+            is_simulated: drive.is_simulated(),
             ..Self::default()
         }
     }
 
-    fn work_on(&mut self, run: &Run, cell: Cell) -> &mut Work {
-        let (id, steps) = (run.header.id, &run.header.outline.steps);
-        let step = steps[..=cell.step as usize].iter().rposition(|it| !it.place.joins).unwrap_or(0);
-        let work = match self.work.take().filter(|work| work.run == id) {
-            Some(work) if work.step == step as u32 => work,
-            earlier => {
-                let (rates, slowest_ns) =
-                    earlier.map(|it| (it.rates, it.slowest_ns)).unwrap_or_default();
-                let label =
-                    format!("{} (step {} of {})", steps[step].label(), step + 1, steps.len());
-                Work {
-                    run: id,
-                    step: step as u32,
-                    label,
-                    progress: 0,
-                    streams: BTreeMap::new(),
-                    rates,
-                    slowest_ns,
-                }
+    /// Makes the step of `cell` the drive's current step, unless it is that already.
+    fn enter_step(&mut self, run: &Run, cell: Cell) {
+        let id = run.header.id;
+        let steps = &run.header.outline.steps;
+        // Each stream but the first joins the one before it, and they all show as one step.
+        let first_stream =
+            steps[..=cell.step as usize].iter().rposition(|step| !step.place.joins).unwrap_or(0);
+
+        let mut recent_mb_per_s = VecDeque::new();
+        let mut recent_max_latencies_ns = VecDeque::new();
+        if let Some(current) = &mut self.activity
+            && current.run == id
+        {
+            if current.step == first_stream as u32 {
+                return;
             }
-        };
-        self.work.insert(work)
+            // The recent history carries on from one step of a run to the next.
+            recent_mb_per_s = std::mem::take(&mut current.rates);
+            recent_max_latencies_ns = std::mem::take(&mut current.recent_max_latencies_ns);
+        }
+
+        let name = steps[first_stream].label();
+        self.activity = Some(DriveActivity {
+            run: id,
+            step: first_stream as u32,
+            label: format!("{name} (step {} of {})", first_stream + 1, steps.len()),
+            progress: 0,
+            stream_mb_per_s: BTreeMap::new(),
+            rates: recent_mb_per_s,
+            recent_max_latencies_ns,
+        });
     }
 
-    fn sampled(&mut self, run: RunId, cell: Cell, sample: &Sample) {
-        self.counts.tallies.add(&sample.tallies);
-        let both = sample.tallies.transfers();
-        let Some(work) = self.work.as_mut().filter(|work| work.run == run) else { return };
-        work.progress = sample.progress;
-        push(&mut work.slowest_ns, both.latency_max_ns, SLOWEST_SAMPLES);
-        let is_fair = sample.length >= SLIVER || sample.length == sample.end;
-        work.streams
-            .extend(both.mb_per_s(sample.length).filter(|_| is_fair).map(|rate| (cell.step, rate)));
-        if is_fair && work.streams.keys().next_back() == Some(&cell.step) {
-            push(&mut work.rates, work.streams.values().sum(), RECENT_SECONDS);
+    fn record_sample(&mut self, run: RunId, cell: Cell, sample: &Sample) {
+        self.totals.add(&sample.tallies);
+        if let Some(activity) = &mut self.activity
+            && activity.run == run
+        {
+            activity.record_sample(cell.step, sample);
         }
     }
 }
 
-impl Work {
-    /// `None` until its step has one.
-    pub fn rate(&self) -> Option<f64> {
-        self.streams.values().copied().reduce(|sum, rate| sum + rate)
+impl DriveActivity {
+    /// Records a sample of the stream whose step index is `stream`.
+    fn record_sample(&mut self, stream: u32, sample: &Sample) {
+        let transfers = sample.tallies.transfers();
+        self.progress = sample.progress;
+        push_bounded(&mut self.recent_max_latencies_ns, transfers.latency_max_ns, MAX_LATENCY_SAMPLES);
+
+        // A very short sample has too few I/Os for a rate, so it counts only if the step has no
+        // earlier sample.
+        let is_first_sample = sample.length == sample.end;
+        if sample.length < SLIVER && !is_first_sample {
+            return;
+        }
+        if let Some(mb_per_s) = transfers.mb_per_s(sample.length) {
+            self.stream_mb_per_s.insert(stream, mb_per_s);
+        }
+
+        // Every stream has a sample each second, so only the last stream's adds to the history.
+        if self.stream_mb_per_s.keys().next_back() == Some(&stream) {
+            push_bounded(&mut self.rates, self.stream_mb_per_s.values().sum(), RECENT_SECONDS);
+        }
     }
 
-    pub fn slowest_ns(&self) -> Option<u64> {
-        self.slowest_ns.iter().copied().max().filter(|ns| *ns > 0)
+    /// Returns the total throughput of the step's streams, or `None` if none has a rate yet.
+    // RENAME: mb_per_s
+    pub fn rate(&self) -> Option<f64> {
+        if self.stream_mb_per_s.is_empty() {
+            return None;
+        }
+        Some(self.stream_mb_per_s.values().sum())
+    }
+
+    /// Returns the latency of the slowest recent I/O, or `None` if there has been no recent I/O.
+    pub fn max_latency_ns(&self) -> Option<u64> {
+        let max_ns = *self.recent_max_latencies_ns.iter().max()?;
+        if max_ns > 0 { Some(max_ns) } else { None }
     }
 }
 
-fn push<T>(recent: &mut VecDeque<T>, value: T, most: usize) {
-    if recent.len() == most {
+/// Appends `value`, and drops the oldest value if there would be more than `max_len`.
+fn push_bounded<T>(recent: &mut VecDeque<T>, value: T, max_len: usize) {
+    if recent.len() == max_len {
         recent.pop_front();
     }
     recent.push_back(value);
@@ -244,37 +349,49 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn the_streams_of_a_step_add_up_and_another_drive_of_the_name_starts_afresh() {
-        let plan = "step = [{ do = 'random-write', duration = '1h', stream = [{ name = 'a' }, { name = 'b' }] }]";
-        let run = Run::replay(
-            header(plan, 1),
-            [Entry { part: 0, event: Event::Placed(vec![drive("a")]) }],
-        );
-        let vitals = Vitals::default();
-        for (step, second, mb) in [(0, 1, 10), (1, 1, 1), (0, 2, 20), (1, 2, 2), (1, 3, 3)] {
+    /// Returns the statistics after drive `a` has written 36 MB in a step that has two streams.
+    fn stats_after_two_streams() -> Vitals {
+        let plan = "step = [{ do = 'random-write', duration = '1h', \
+                    stream = [{ name = 'a' }, { name = 'b' }] }]";
+        let placed = Entry { part: 0, event: Event::Placed(vec![drive("a")]) };
+        let run = Run::replay(header(plan, 1), [placed]);
+
+        let stats = Vitals::default();
+        for (stream, second, mb) in [(0, 1, 10), (1, 1, 1), (0, 2, 20), (1, 2, 2), (1, 3, 3)] {
+            let cell = Cell { bay: 0, step: stream, attempt: 1 };
             let sample = Sample {
                 end: Duration::from_secs(second),
                 length: Duration::from_secs(1),
                 tallies: wrote(mb).tallies,
                 ..Sample::default()
             };
-            vitals.take_in(
-                &run,
-                [&Entry {
-                    part: 0,
-                    event: Event::Sampled(Cell { bay: 0, step, attempt: 1 }, sample),
-                }],
-            );
+            stats.take_in(&run, [&Entry { part: 0, event: Event::Sampled(cell, sample) }]);
         }
-        let vital = || vitals.lock()["rig1"].drives["a"].clone();
-        assert_eq!(
-            (Vec::from(vital().work.unwrap().rates), vital().counts.tallies.write.bytes),
-            (vec![10.0, 11.0, 22.0, 23.0], 36_000_000)
-        );
-        vitals.lose("rig1");
-        assert!(vital().work.is_none());
-        vitals.offer("rig1", &[Drive { identity: "new".into(), ..drive("a") }], |_| None);
-        assert_eq!(vital().counts.tallies.write.bytes, 0);
+        stats
+    }
+
+    fn drive_a(stats: &Vitals) -> DriveStats {
+        stats.lock()["rig1"].drives["a"].clone()
+    }
+
+    #[test]
+    fn the_streams_of_a_step_add_up() {
+        let stats = stats_after_two_streams();
+        assert_eq!(drive_a(&stats).activity.unwrap().rates, [10.0, 11.0, 22.0, 23.0]);
+        assert_eq!(drive_a(&stats).totals.write.bytes, 36_000_000);
+    }
+
+    #[test]
+    fn a_drive_of_an_offline_host_has_no_activity() {
+        let stats = stats_after_two_streams();
+        stats.mark_offline("rig1");
+        assert!(drive_a(&stats).activity.is_none());
+    }
+
+    #[test]
+    fn another_drive_with_the_same_name_starts_from_zero() {
+        let stats = stats_after_two_streams();
+        stats.set_drives("rig1", &[Drive { identity: "new".into(), ..drive("a") }], |_| None);
+        assert_eq!(drive_a(&stats).totals.write.bytes, 0);
     }
 }

@@ -1,51 +1,68 @@
-//! When a campaign comes due, and by when each of its nights must end.
+//! A cron schedule in a time zone: when a campaign comes due, and when each night must end.
 
 use std::time::{Duration, SystemTime};
 
 use croner::Cron;
-use jiff::civil::Time;
+use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use ssdrig_model::units::parse_duration;
 
-/// A time that is seen this long after it came, as when the machine was asleep, was missed.
-const LATE: Duration = Duration::from_secs(300);
+/// A scheduled time counts as missed if it is noticed later than this, as after the machine slept.
+const MAX_LATENESS: Duration = Duration::from_secs(300);
 
-/// How long a night may last, unless its campaign says.
-const USUAL_LENGTH: Duration = Duration::from_secs(24 * 3600);
+/// How long a night may last if its campaign has no `finish_by`.
+const DEFAULT_NIGHT_LENGTH: Duration = Duration::from_secs(24 * 3600);
 
-/// The most times that are gone through at once.
-const MAX_CAUGHT_UP: usize = 100_000;
+/// The most scheduled times that one call of [`Calendar::due`] looks at.
+const MAX_TIMES_SCANNED: usize = 100_000;
 
+/// The schedule of a campaign or of the backups.
 #[derive(Debug, Clone)]
 pub(crate) struct Calendar {
     cron: Cron,
     zone: TimeZone,
-    finish: Finish,
+    finish_by: FinishBy,
 }
 
+/// When a night must end.
 #[derive(Debug, Clone, Copy)]
-enum Finish {
-    After(Duration),
-    At(Time),
+enum FinishBy {
+    /// The night must end this long after it was due.
+    Duration(Duration),
+    /// The night must end when the local clock next shows this time.
+    TimeOfDay(Time),
 }
 
-/// A time at which a night is to begin.
+impl FinishBy {
+    fn parse(text: &str) -> Option<Self> {
+        if text.contains(':') {
+            return Time::strptime("%H:%M", text).ok().map(Self::TimeOfDay);
+        }
+        let length = parse_duration(text).ok()?;
+        if length.is_zero() { None } else { Some(Self::Duration(length)) }
+    }
+}
+
+/// The time at which a night was due to start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Occasion {
-    pub due: SystemTime,
-    /// Whether the coordinator was not there for it, and how many earlier times passed likewise.
+pub(crate) struct DueTime {
+    pub time: SystemTime,
+    /// Whether the coordinator was down or asleep at that time.
     pub was_missed: bool,
-    pub missed_before: usize,
+    /// How many scheduled times before this one also passed without a night.
+    pub earlier_times_missed: usize,
 }
 
-impl Occasion {
+impl DueTime {
+    /// Makes the due time of a night that someone has asked for `now`.
     pub fn on_request(now: SystemTime) -> Self {
-        Self { due: now, was_missed: false, missed_before: 0 }
+        Self { time: now, was_missed: false, earlier_times_missed: 0 }
     }
 }
 
 impl Calendar {
+    /// Parses a cron pattern, an IANA time zone, and a campaign's `finish_by`.
     pub fn new(schedule: &str, zone: &str, finish_by: Option<&str>) -> Result<Self, String> {
         let cron = schedule.trim().parse().map_err(|error| {
             format!("`{schedule}` is not a schedule ({error}); write it like \"0 2 * * *\"")
@@ -53,21 +70,16 @@ impl Calendar {
         let zone = TimeZone::get(zone.trim()).map_err(|_| {
             format!("`{zone}` is not a time zone; write it like \"Europe/Berlin\" or \"UTC\"")
         })?;
-        let finish = match finish_by.map(str::trim) {
-            None => Some(Finish::After(USUAL_LENGTH)),
-            Some(time) if time.contains(':') => Time::strptime("%H:%M", time).ok().map(Finish::At),
-            Some(length) => {
-                parse_duration(length).ok().filter(|it| !it.is_zero()).map(Finish::After)
-            }
+        let finish_by = match finish_by {
+            None => FinishBy::Duration(DEFAULT_NIGHT_LENGTH),
+            Some(text) => FinishBy::parse(text.trim()).ok_or(
+                "`finish_by` must be a time such as \"07:00\", or a duration such as \"5h\"",
+            )?,
         };
-        Ok(Self {
-            cron,
-            zone,
-            finish: finish
-                .ok_or("`finish_by` is a time such as \"07:00\", or a duration such as \"5h\"")?,
-        })
+        Ok(Self { cron, zone, finish_by })
     }
 
+    /// Returns the schedule as a cron pattern.
     pub fn pattern(&self) -> String {
         self.cron.to_string()
     }
@@ -76,46 +88,66 @@ impl Calendar {
         self.zone.iana_name().unwrap_or("UTC")
     }
 
-    fn local(&self, time: SystemTime) -> ZonedDateTime {
+    fn to_local(&self, time: SystemTime) -> ZonedDateTime {
         Timestamp::try_from(time).unwrap_or_default().to_zoned_datetime(self.zone.clone())
     }
 
+    /// Formats a time in the calendar's zone, as in `2027-03-27T02:30:00+01:00`.
+    // RENAME: format_time
     pub fn show(&self, time: SystemTime) -> String {
-        self.local(time).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()
+        self.to_local(time).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()
     }
 
+    /// Returns the scheduled times that are later than `time`, in order.
+    // RENAME: times_after
     pub fn after(&self, time: SystemTime) -> impl Iterator<Item = SystemTime> {
         let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-        let start = self.local(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds));
+        let whole_second = self.to_local(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds));
         self.cron
-            .iter_after(start)
-            .flat_map(|it| SystemTime::try_from(it.timestamp()))
-            .filter(move |it| *it > time)
+            .iter_after(whole_second)
+            .filter_map(|local| SystemTime::try_from(local.timestamp()).ok())
+            .filter(move |scheduled| *scheduled > time)
     }
 
-    /// The latest of its times since it was last `seen`, for a coordinator that has been up since `began`.
-    pub fn due(&self, seen: SystemTime, began: SystemTime, now: SystemTime) -> Option<Occasion> {
-        let (missed_before, due) = self
-            .after(seen)
-            .take_while(|time| *time <= now)
-            .take(MAX_CAUGHT_UP)
-            .enumerate()
-            .last()?;
-        Some(Occasion { due, was_missed: due < began || due + LATE < now, missed_before })
+    /// Returns the latest scheduled time that is after `handled_until` and has come by `now`.
+    pub fn due(
+        &self,
+        handled_until: SystemTime,
+        coordinator_started: SystemTime,
+        now: SystemTime,
+    ) -> Option<DueTime> {
+        let passed = self.after(handled_until).take_while(|time| *time <= now);
+        let (earlier_times_missed, time) = passed.take(MAX_TIMES_SCANNED).enumerate().last()?;
+        let was_missed = time < coordinator_started || time + MAX_LATENESS < now;
+        Some(DueTime { time, was_missed, earlier_times_missed })
     }
 
-    pub fn finish_by(&self, due: SystemTime) -> SystemTime {
-        match self.finish {
-            Finish::After(length) => due + length,
-            Finish::At(time) => {
-                let today = self.local(due).date();
-                let days = [Some(today), today.tomorrow().ok()].into_iter().flatten();
-                let mut times = days.filter_map(|day| {
-                    self.zone.to_timestamp(day.to_datetime(time)).ok()?.try_into().ok()
-                });
-                times.find(|it: &SystemTime| *it > due).unwrap_or(due + USUAL_LENGTH)
-            }
+    /// Returns the deadline of a night that was `due` at this time.
+    pub fn deadline(&self, due: SystemTime) -> SystemTime {
+        let time_of_day = match self.finish_by {
+            FinishBy::Duration(length) => return due + length,
+            FinishBy::TimeOfDay(time_of_day) => time_of_day,
+        };
+
+        let today = self.to_local(due).date();
+        if let Some(deadline) = self.time_on(today, time_of_day)
+            && deadline > due
+        {
+            return deadline;
         }
+        if let Ok(tomorrow) = today.tomorrow()
+            && let Some(deadline) = self.time_on(tomorrow, time_of_day)
+            && deadline > due
+        {
+            return deadline;
+        }
+        due + DEFAULT_NIGHT_LENGTH
+    }
+
+    /// Returns the moment at which the local clock shows `time_of_day` on this `day`.
+    fn time_on(&self, day: Date, time_of_day: Time) -> Option<SystemTime> {
+        let timestamp = self.zone.to_timestamp(day.to_datetime(time_of_day)).ok()?;
+        SystemTime::try_from(timestamp).ok()
     }
 }
 
@@ -127,16 +159,19 @@ mod tests {
         text.parse::<Timestamp>().unwrap().try_into().unwrap()
     }
 
-    /// The nights of a coordinator that looks every minute for three days from `start`.
+    /// Returns the nights that a coordinator finds if it looks every minute for three days.
     fn nights(start: &str) -> Vec<String> {
         let calendar = Calendar::new("30 2 * * *", "Europe/Berlin", None).unwrap();
-        let mut seen = at(start);
+        let start = at(start);
+        let mut handled_until = start;
         let mut nights = Vec::new();
-        for now in (0..3 * 24 * 60).map(|minute| at(start) + Duration::from_secs(60 * minute + 7)) {
-            if let Some(occasion) = calendar.due(seen, at(start), now) {
-                assert!(!occasion.was_missed && occasion.missed_before == 0);
-                seen = occasion.due;
-                nights.push(calendar.show(seen));
+        for minute in 0..3 * 24 * 60 {
+            let now = start + Duration::from_secs(60 * minute + 7);
+            if let Some(due) = calendar.due(handled_until, start, now) {
+                assert!(!due.was_missed);
+                assert_eq!(due.earlier_times_missed, 0);
+                handled_until = due.time;
+                nights.push(calendar.show(due.time));
             }
         }
         nights
@@ -162,11 +197,11 @@ mod tests {
     fn a_coordinator_that_was_down_finds_its_last_time_and_counts_the_rest() {
         let calendar = Calendar::new("0 22 * * *", "Europe/Berlin", Some("7:00")).unwrap();
         let now = at("2027-03-27T21:00:30Z");
-        let occasion = calendar.due(at("2027-03-25T12:00Z"), now, now).unwrap();
+        let due = calendar.due(at("2027-03-25T12:00Z"), now, now).unwrap();
         assert_eq!(
-            occasion,
-            Occasion { due: at("2027-03-27T21:00Z"), was_missed: true, missed_before: 2 }
+            due,
+            DueTime { time: at("2027-03-27T21:00Z"), was_missed: true, earlier_times_missed: 2 }
         );
-        assert_eq!(calendar.show(calendar.finish_by(occasion.due)), "2027-03-28T07:00:00+02:00");
+        assert_eq!(calendar.show(calendar.deadline(due.time)), "2027-03-28T07:00:00+02:00");
     }
 }

@@ -1,144 +1,206 @@
-//! Campaigns: plans that run on a schedule. Each time that one comes due is a night, whatever the hour,
-//! and every night ends in a verdict and its reasons, even if nothing could run.
+//! Campaigns: sets of plans that a lab runs on a schedule.
 //!
-//! [`Campaigns`] is a state machine with no store or clock, like the fleet. Whatever takes long is done by
-//! its caller, between two calls: a night is proposed, its plans are compiled, and it begins. Then it is
-//! found to be finished, its runs are read into a [`Tally`], and it ends.
+//! Each time that a campaign comes due is called a night, whatever the hour. Every night ends with
+//! a verdict and its reasons, even if nothing could run.
+//!
+//! # Calling contract
+//!
+//! [`Campaigns`] is a state machine with no store or clock, like the fleet. One thread owns both,
+//! and passes in the time. After any number of calls, that thread calls `take_effects`, and stores
+//! the writes in the same commit as the fleet's. It replies to nobody before that commit.
+//!
+//! Operators change campaigns with `apply`, `set_paused` and `remove`. A night has three stages.
+//! Each stage is two calls, and between them another thread does the slow work:
+//!
+//! | stage | first call | slow work | second call |
+//! |---|---|---|---|
+//! | start | `due_nights` or `requested_night` gives a [`PendingNight`] | compile its plans | `start_night` or `skip_night` |
+//! | end | `finished_nights` | read its runs into [`NightResults`] | `end_night` |
+//! | post | `nights_to_post` | post its summary to the webhook | `record_post` |
+//!
+//! The first call of a stage changes nothing, so after a crash the stage simply begins again. Any
+//! other call may come between the two. So check a pending night with `is_still_wanted` before
+//! starting it. `end_night` and `record_post` ignore a night that no longer needs them.
+//!
+//! # Files
+//!
+//! | file | what it has |
+//! |---|---|
+//! | `file.rs` | reading and checking a campaign's TOML file |
+//! | `calendar.rs` | when nights are due, and their deadlines |
+//! | `pending_night.rs` | which nights are due, and which drives they get |
+//! | `start_night.rs` | starting or skipping a night, and what that does to earlier nights |
+//! | `night_results.rs` | each drive's outcome, reasons and wear in a night |
+//! | `end_night.rs` | when a night is over, and its verdict |
+//! | `webhook.rs` | posting a night's summary |
 
-mod beginning;
 mod calendar;
-mod ending;
+mod end_night;
 mod file;
+mod night_results;
+mod pending_night;
+mod start_night;
 pub(crate) mod webhook;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-pub use beginning::Proposal;
-pub(crate) use calendar::Calendar;
-pub use ending::Tally;
-pub use file::{CampaignFile, PlanEntry};
 use ssdrig_model::event::Outcome;
 use ssdrig_model::text::Complaint;
 use ssdrig_proto::unix_ns;
 use ssdrig_proto::v1::{self, Night};
 
+pub(crate) use self::calendar::Calendar;
+pub use self::file::{CampaignFile, PlanEntry};
+pub use self::night_results::Tally;
+pub use self::pending_night::Proposal;
 use crate::Error;
 use crate::fleet::Fleet;
 use crate::store::layout::Campaign;
 
-/// A night keeps this many reasons of the drives that ran, and as many of those that were too worn to
-/// run. It says how many more there were.
+/// A night keeps at most this many reasons about the drives that ran, and as many again about the
+/// drives that were too worn to run. It counts the rest.
 const MAX_REASONS: usize = 50;
 
 const MAX_CAMPAIGNS: usize = 200;
 
+/// The state of a lab's campaigns. The [module's documentation](self) says how to call it.
 #[derive(Debug)]
 pub struct Campaigns {
-    all: BTreeMap<String, Scheduled>,
-    /// The number of each one's last night. It outlives its campaign, so that no number is used twice.
-    last_nights: BTreeMap<String, u64>,
-    /// By campaign and number: the nights that have not ended or not been announced, each with the time
-    /// before which it is not announced.
-    unsettled: BTreeMap<(String, u64), (Night, SystemTime)>,
-    /// When this coordinator started.
-    began: SystemTime,
+    by_name: BTreeMap<String, LoadedCampaign>,
+    /// The number of each campaign's last night. An entry stays when its campaign is removed, so
+    /// that no number is used twice.
+    last_night_numbers: BTreeMap<String, u64>,
+    /// The nights that still need something done, by campaign name and night number.
+    open_nights: BTreeMap<(String, u64), OpenNight>,
+    coordinator_started: SystemTime,
+    /// The effects that the next `take_effects` will return.
     effects: CampaignEffects,
 }
 
+/// A campaign's stored record, with its file parsed.
 #[derive(Debug)]
-struct Scheduled {
+struct LoadedCampaign {
     record: Campaign,
-    /// Or why this release cannot read it.
+    /// The parsed file, or why this version of ssdrig cannot read it.
     file: Result<Arc<CampaignFile>, String>,
 }
 
-/// A campaign's file as it is applied, with its plans, which have been checked.
+/// A night that has not ended, or whose summary is still to be posted to the webhook.
+#[derive(Debug, Clone)]
+struct OpenNight {
+    night: Night,
+    /// The earliest time at which to try posting the summary.
+    post_after: SystemTime,
+}
+
+/// A campaign as an operator applies it.
 #[derive(Debug)]
+// RENAME: CampaignDefinition
 pub struct Application {
     pub file: CampaignFile,
+    /// The text that `file` was parsed from, which is what the store keeps.
     pub text: String,
+    /// The source of each plan that the file names. The caller has checked that they compile.
     pub plans: Vec<v1::PlanSource>,
 }
 
+/// Everything that follows from the calls on [`Campaigns`] since its effects were last taken.
 #[derive(Debug, Default)]
 pub(crate) struct CampaignEffects {
-    /// To be made durable together with the fleet's own.
+    /// The changes to store, in the same commit as the fleet's.
     pub writes: Vec<CampaignWrite>,
-    /// Those of the nights that have ended.
-    pub ended: Vec<Outcome>,
+    /// The outcome of each night that has just ended, for the metrics.
+    pub night_outcomes: Vec<Outcome>,
 }
 
+/// One change that the campaigns need the store to make.
 #[derive(Debug)]
 pub(crate) enum CampaignWrite {
+    /// Adds a campaign's record, or replaces it.
     Campaign(Campaign),
+    /// Deletes the record of the campaign that has this name. Its nights stay.
     Removed(String),
-    /// `announce_from` is `None` once the night is settled.
+    /// Adds a night's record, or replaces it.
     Night {
         night: Night,
+        /// The earliest time at which to post the night's summary. It is `None` once nothing more
+        /// is to be done for the night.
+        // RENAME: post_after
         announce_from: Option<SystemTime>,
     },
-    Audit {
-        who: String,
-        what: String,
-    },
+    /// Adds an entry to the audit log.
+    Audit { who: String, what: String },
 }
 
 impl Campaigns {
+    /// Makes the state from what the store holds, for a coordinator that starts `now`. Each of the
+    /// `open_nights` comes with the earliest time at which to post its summary.
     pub(crate) fn restore(
         records: Vec<Campaign>,
-        last_nights: BTreeMap<String, u64>,
-        unsettled: Vec<(Night, SystemTime)>,
+        last_night_numbers: BTreeMap<String, u64>,
+        open_nights: Vec<(Night, SystemTime)>,
         now: SystemTime,
     ) -> Self {
-        let scheduled = |record: Campaign| {
-            let file = CampaignFile::read(&record.text).map(Arc::new);
-            (record.name.clone(), Scheduled { record, file })
-        };
-        let by_key =
-            |(night, from): (Night, _)| ((night.campaign.clone(), night.number), (night, from));
-        Self {
-            all: records.into_iter().map(scheduled).collect(),
-            last_nights,
-            unsettled: unsettled.into_iter().map(by_key).collect(),
-            began: now,
+        let mut campaigns = Self {
+            by_name: BTreeMap::new(),
+            last_night_numbers,
+            open_nights: BTreeMap::new(),
+            coordinator_started: now,
             effects: CampaignEffects::default(),
+        };
+        for record in records {
+            let file = CampaignFile::read(&record.text).map(Arc::new);
+            campaigns.by_name.insert(record.name.clone(), LoadedCampaign { record, file });
         }
+        for (night, post_after) in open_nights {
+            let key = (night.campaign.clone(), night.number);
+            campaigns.open_nights.insert(key, OpenNight { night, post_after });
+        }
+        campaigns
     }
 
+    /// Returns the effects of all the calls since the last call of this method.
     pub(crate) fn take_effects(&mut self) -> CampaignEffects {
         std::mem::take(&mut self.effects)
     }
 
-    /// Adds a campaign, or replaces the one of its name. Returns how many drives it selects.
+    /// Adds a campaign, or replaces the one that has its name. Returns how many drives it selects.
     pub(crate) fn apply(
         &mut self,
         who: &str,
-        Application { file, text, plans }: Application,
+        definition: Application,
         fleet: &Fleet,
         now: SystemTime,
     ) -> Result<u32, Error> {
-        let drives = file.drives(fleet).map_err(Error::Invalid)?.len() as u32;
-        if !self.all.contains_key(&file.name) && self.all.len() >= MAX_CAMPAIGNS {
-            return Err(Error::Exhausted(format!("a lab has at most {MAX_CAMPAIGNS} campaigns")));
-        }
+        let Application { file, text, plans } = definition;
         let name = file.name.clone();
+        let drive_count = file.select_drives(fleet).map_err(Error::Invalid)?.len() as u32;
+        if !self.by_name.contains_key(&name) && self.by_name.len() >= MAX_CAMPAIGNS {
+            return Err(Error::Exhausted(format!(
+                "a lab can have at most {MAX_CAMPAIGNS} campaigns; remove one first"
+            )));
+        }
+
+        // A campaign that is replaced keeps its drives' wear, and stays paused if it was.
+        let earlier = self.by_name.remove(&name).map(|earlier| earlier.record).unwrap_or_default();
         let record = Campaign {
             name: name.clone(),
             text,
             plans,
             seen_unix_ns: unix_ns(now),
-            most_drives: drives,
-            ..self.all.remove(&name).map(|earlier| earlier.record).unwrap_or_default()
+            most_drives: drive_count,
+            ..earlier
         };
-        self.all.insert(name.clone(), Scheduled { record, file: Ok(Arc::new(file)) });
-        self.change(&name, |_| {});
+        self.effects.writes.push(CampaignWrite::Campaign(record.clone()));
+        self.by_name.insert(name.clone(), LoadedCampaign { record, file: Ok(Arc::new(file)) });
         self.audit(who, format!("applied the campaign {name}"));
-        Ok(drives)
+        Ok(drive_count)
     }
 
-    pub(crate) fn pause(
+    /// Pauses a campaign's schedule, or resumes it.
+    pub(crate) fn set_paused(
         &mut self,
         who: &str,
         name: &str,
@@ -146,35 +208,35 @@ impl Campaigns {
         now: SystemTime,
     ) -> Result<(), Error> {
         self.find(name)?;
-        self.change(name, |record| {
-            // The times that passed while it was paused were not missed.
+        self.update_record(name, |record| {
+            // The scheduled times that passed during a pause do not count as missed.
             if record.paused {
                 record.seen_unix_ns = unix_ns(now);
             }
             record.paused = paused;
         });
-        self.audit(
-            who,
-            format!("{} the campaign {name}", if paused { "paused" } else { "resumed" }),
-        );
+
+        let verb = if paused { "paused" } else { "resumed" };
+        self.audit(who, format!("{verb} the campaign {name}"));
         Ok(())
     }
 
+    /// Removes a campaign. A night of it that is under way still runs to its end.
     pub(crate) fn remove(&mut self, who: &str, name: &str) -> Result<(), Error> {
         self.find(name)?;
-        self.all.remove(name);
+        self.by_name.remove(name);
         self.effects.writes.push(CampaignWrite::Removed(name.to_owned()));
         self.audit(who, format!("removed the campaign {name}"));
         Ok(())
     }
 
-    fn find(&self, name: &str) -> Result<&Scheduled, Error> {
-        self.all.get(name).ok_or_else(|| unknown_campaign(name, self.all.keys()))
+    fn find(&self, name: &str) -> Result<&LoadedCampaign, Error> {
+        self.by_name.get(name).ok_or_else(|| unknown_campaign(name, self.by_name.keys()))
     }
 
-    /// It does nothing to a campaign that has been removed.
-    fn change(&mut self, name: &str, change: impl FnOnce(&mut Campaign)) {
-        if let Some(Scheduled { record, .. }) = self.all.get_mut(name) {
+    /// Changes a campaign's record, and has it stored. Does nothing if the campaign was removed.
+    fn update_record(&mut self, name: &str, change: impl FnOnce(&mut Campaign)) {
+        if let Some(LoadedCampaign { record, .. }) = self.by_name.get_mut(name) {
             change(record);
             self.effects.writes.push(CampaignWrite::Campaign(record.clone()));
         }
@@ -184,17 +246,20 @@ impl Campaigns {
         self.effects.writes.push(CampaignWrite::Audit { who: who.to_owned(), what });
     }
 
-    /// With no time to `announce_from`, the night is settled.
-    fn keep_night(&mut self, night: Night, announce_from: Option<SystemTime>) {
+    /// Has a night stored, and keeps it open so that its summary is posted after `post_after`.
+    fn save_open_night(&mut self, night: Night, post_after: SystemTime) {
         let key = (night.campaign.clone(), night.number);
-        match announce_from {
-            Some(from) => self.unsettled.insert(key, (night.clone(), from)),
-            None => self.unsettled.remove(&key),
-        };
-        self.effects.writes.push(CampaignWrite::Night { night, announce_from });
+        self.open_nights.insert(key, OpenNight { night: night.clone(), post_after });
+        self.effects.writes.push(CampaignWrite::Night { night, announce_from: Some(post_after) });
+    }
+
+    /// Returns the nights that have started and not ended.
+    fn nights_under_way(&self) -> impl Iterator<Item = &Night> {
+        self.open_nights.values().map(|open| &open.night).filter(|night| night.outcome.is_none())
     }
 }
 
+/// Makes the error for a `name` that is not among the `known` campaigns.
 pub(crate) fn unknown_campaign<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Error {
     Error::NotFound(Complaint::unknown("campaign", name, known.map(String::as_str)).to_string())
 }

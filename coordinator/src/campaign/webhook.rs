@@ -1,67 +1,79 @@
-//! Posting each night's summary. After a crash it may come twice, with the same campaign and night.
+//! Posting each night's summary to the lab's webhook, with retries.
+//!
+//! After a crash, the webhook may get a summary twice, with the same campaign and night number.
 
 use std::time::{Duration, SystemTime};
 
 use ssdrig_proto::v1::Night;
 
-use super::Campaigns;
+use super::{CampaignWrite, Campaigns, OpenNight};
 
-/// The wait after each attempt but the last.
-const DELAYS: [Duration; 5] = [
+/// How long to wait after the first failed attempt, the second, and so on. If the attempt after the
+/// last of these delays fails too, the summary is never posted.
+const RETRY_DELAYS: [Duration; 5] = [
     Duration::from_secs(1),
     Duration::from_secs(5),
     Duration::from_secs(30),
     Duration::from_secs(300),
     Duration::from_secs(1800),
 ];
-const TIMEOUT: Duration = Duration::from_secs(10);
+
+const POST_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Campaigns {
-    /// The nights that have ended, and are due to be posted.
-    pub(crate) fn unannounced(&self, now: SystemTime) -> Vec<Night> {
-        let due =
-            self.unsettled.values().filter(|(night, from)| night.outcome.is_some() && *from <= now);
-        due.map(|(night, _)| night.clone()).collect()
+    /// Returns the nights that have ended, and whose summaries are due to be posted.
+    pub(crate) fn nights_to_post(&self, now: SystemTime) -> Vec<Night> {
+        let is_due = |open: &&OpenNight| open.night.outcome.is_some() && open.post_after <= now;
+        self.open_nights.values().filter(is_due).map(|open| open.night.clone()).collect()
     }
 
-    /// `was_delivered` is `None` if there was nowhere to post it.
-    pub(crate) fn announced(
+    /// Records an attempt to post a night's summary, and schedules a retry or closes the night.
+    /// `was_delivered` is `None` if the lab has no webhook.
+    pub(crate) fn record_post(
         &mut self,
         campaign: String,
         number: u64,
         was_delivered: Option<bool>,
         now: SystemTime,
     ) {
-        let Some((mut night, _)) = self.unsettled.remove(&(campaign, number)) else { return };
-        let mut retry_at = None;
+        let Some(OpenNight { mut night, .. }) = self.open_nights.remove(&(campaign, number)) else {
+            return;
+        };
+
         if let Some(was_delivered) = was_delivered {
-            if !was_delivered {
-                retry_at = DELAYS.get(night.webhook_attempts as usize).map(|delay| now + *delay);
-            }
+            let retry_delay = RETRY_DELAYS.get(night.webhook_attempts as usize);
             night.webhook_attempts += 1;
             night.webhook_delivered = was_delivered;
+            if !was_delivered && let Some(delay) = retry_delay {
+                self.save_open_night(night, now + *delay);
+                return;
+            }
         }
-        self.keep_night(night, retry_at);
+        self.effects.writes.push(CampaignWrite::Night { night, announce_from: None });
     }
 }
 
+/// Returns whether there will be another attempt if the one that is now being made fails.
 pub(crate) fn will_retry(night: &Night) -> bool {
-    (night.webhook_attempts as usize) < DELAYS.len()
+    (night.webhook_attempts as usize) < RETRY_DELAYS.len()
 }
 
-/// An error never has the address in it.
+/// Posts a JSON `body` to `address`. An error never includes the address, which may hold a secret.
 pub(crate) fn post(address: &str, body: String) -> Result<(), String> {
-    let agent = ureq::Agent::config_builder()
-        .timeout_global(Some(TIMEOUT))
+    let client = ureq::Agent::config_builder()
+        .timeout_global(Some(POST_TIMEOUT))
         .max_redirects(0)
         .http_status_as_error(false)
         .build()
         .new_agent();
-    match agent.post(address).content_type("application/json").send(body) {
+
+    match client.post(address).content_type("application/json").send(body) {
         Ok(response) if response.status().is_success() => Ok(()),
-        Ok(response) => Err(format!("it answered {}", response.status())),
+        Ok(response) => Err(format!("the server answered {}", response.status())),
         Err(ureq::Error::Io(error)) => Err(error.to_string()),
-        Err(ureq::Error::Timeout(_)) => Err("it did not answer in time".to_owned()),
-        Err(_) => Err("it cannot be reached".to_owned()),
+        Err(ureq::Error::Timeout(_)) => {
+            Err(format!("the server did not answer within {} s", POST_TIMEOUT.as_secs()))
+        }
+        Err(_) => Err("the server cannot be reached".to_owned()),
     }
 }

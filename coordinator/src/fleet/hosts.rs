@@ -1,4 +1,4 @@
-//! The lab's machines, and what operators do to them.
+//! The lab's test machines, and what operators do to them: drain, reserve and abandon.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,149 +10,181 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::Complaint;
 
-use super::{Fleet, OpenRun, Write, ending, host_of, leased};
+use super::open_run::leased_parts;
+use super::runs::ending_entry;
+use super::{Fleet, Write};
 
-/// What is remembered of a host while it is away.
+/// An error's help lists the known hosts only if the help is shorter than this.
+const MAX_HELP_BYTES: usize = 200;
+
+/// What the lab stores about a host, and so knows even while the host is offline.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Host {
     pub name: String,
+    /// Tells the host's own agent from another agent that asks for the same name.
     pub agent_id: String,
+    /// The version of ssdrig that the agent runs.
     pub version: String,
     pub drives: Vec<Drive>,
+    /// Whether an operator has stopped new runs from starting on the host.
     pub drained: bool,
-    /// Whom each reserved drive is for, by its name.
+    /// The owner of each reservation, by the name of the reserved drive.
     pub reservations: BTreeMap<String, String>,
 }
 
-/// Why an operator's request about a host is not done.
+/// Why an operator's request about a host was not carried out.
 #[derive(Debug, PartialEq, Eq)]
 pub enum HostError {
+    /// The lab has no such host, or the host has no such drive.
     NotFound(Complaint),
+    /// The state of the host or the drive does not allow the request.
     Refused(Complaint),
 }
 
 impl Fleet {
+    /// Returns whether the host's agent is connected.
     pub fn is_online(&self, host: &str) -> bool {
         self.sessions.contains_key(host)
     }
 
+    /// Returns the status of every host, in the order of their names. The fleet knows nothing of
+    /// hosts' clocks, so `clock_skew_s` is always `None`.
+    // RENAME: host_statuses
     pub fn hosts(&self) -> Vec<HostStatus> {
-        let status = |Host { name, version, drives, drained, reservations, .. }| {
-            let online = self.sessions.contains_key(&name);
-            HostStatus {
-                name,
-                version,
-                online,
-                drained,
-                reservations,
-                drives,
+        let mut statuses = BTreeMap::new();
+        for (name, host) in &self.hosts {
+            let status = HostStatus {
+                name: name.clone(),
+                version: host.version.clone(),
+                online: self.is_online(name),
+                drained: host.drained,
+                reservations: host.reservations.clone(),
+                drives: host.drives.clone(),
                 leases: BTreeMap::new(),
                 clock_skew_s: None,
-            }
-        };
-        let mut hosts: BTreeMap<_, _> =
-            self.hosts.iter().map(|(name, it)| (name, status(Host::clone(it)))).collect();
+            };
+            statuses.insert(name, status);
+        }
+
+        // A snapshot has no lease index, so the leases are read from the runs.
         for run in self.open_runs() {
-            for drive in leased(run).flat_map(|(_, part)| &part.drives) {
-                hosts
-                    .get_mut(&drive.host)
-                    .into_iter()
-                    .for_each(|host| _ = host.leases.insert(drive.name.clone(), run.header.id));
+            for drive in leased_parts(run).flat_map(|(_, part)| &part.drives) {
+                if let Some(status) = statuses.get_mut(&drive.host) {
+                    status.leases.insert(drive.name.clone(), run.header.id);
+                }
             }
         }
-        hosts.into_values().collect()
+        statuses.into_values().collect()
     }
 
-    /// Returns the runs that are still working there.
-    pub fn drain(&mut self, name: &str, drained: bool) -> Result<Vec<RunId>, HostError> {
-        self.update(Host { drained, ..self.host(name)?.clone() });
-        Ok(self.runs_on(name))
+    /// Stops new runs from starting on a host, or lets them start again. Returns the runs that
+    /// still have leases there.
+    pub fn set_drained(&mut self, name: &str, drained: bool) -> Result<Vec<RunId>, HostError> {
+        let host = self.find_host(name)?.clone();
+        self.update_host(Host { drained, ..host });
+        Ok(self.runs_leased_on(name))
     }
 
-    /// With an `owner`, only that one's runs may start on the drive.
+    /// Reserves a drive, so that only the runs of `owner` may start on it. `None` ends the drive's
+    /// reservation.
     pub fn reserve(
         &mut self,
-        name: &str,
-        drive: &str,
+        host_name: &str,
+        drive_name: &str,
         owner: Option<&str>,
     ) -> Result<(), HostError> {
-        let mut host = self.host(name)?.clone();
-        match (owner, host.reservations.remove(drive)) {
-            (Some(owner), Some(other)) if owner != other => {
-                let taken = Complaint::new(format!("{name}/{drive} is reserved by {other}"));
-                return Err(HostError::Refused(taken.help("give it back first, with --undo")));
-            }
-            (_, None) if host.drives.iter().all(|it| it.name != drive) => {
-                let known = host.drives.iter().map(|it| it.name.as_str());
-                return Err(HostError::NotFound(Complaint::unknown("drive", drive, known)));
-            }
-            _ => host.reservations.extend(owner.map(|owner| (drive.to_owned(), owner.to_owned()))),
+        let mut host = self.find_host(host_name)?.clone();
+        let previous_owner = host.reservations.remove(drive_name);
+
+        // A reservation can outlive its drive, and it must still be possible to end it.
+        let has_drive = host.drives.iter().any(|drive| drive.name == drive_name);
+        if !has_drive && previous_owner.is_none() {
+            let known = host.drives.iter().map(|drive| drive.name.as_str());
+            return Err(HostError::NotFound(Complaint::unknown("drive", drive_name, known)));
         }
-        self.update(host);
+
+        if let Some(owner) = owner {
+            if let Some(previous_owner) = previous_owner
+                && previous_owner != owner
+            {
+                let address = format!("{host_name}/{drive_name}");
+                let complaint = Complaint::new(format!("{address} is reserved by {previous_owner}"))
+                    .help(format!("end that first, with `ssdrig reserve {address} --undo`"));
+                return Err(HostError::Refused(complaint));
+            }
+            host.reservations.insert(drive_name.to_owned(), owner.to_owned());
+        }
+        self.update_host(host);
         Ok(())
     }
 
-    /// Takes an operator's word that a host is dead. Returns the runs that held its drives.
+    /// Removes an offline host that the operator `who` has given up on, and ends every part that
+    /// is leased or placed there. Returns the runs that had leases on the host.
     pub fn abandon(
         &mut self,
         name: &str,
         who: &str,
         now: SystemTime,
     ) -> Result<Vec<RunId>, HostError> {
-        if self.sessions.contains_key(&self.host(name)?.name) {
-            let alive = Complaint::new(format!("{name} is online"));
-            return Err(HostError::Refused(alive.help("cancel its runs, or drain it")));
+        self.find_host(name)?;
+        if self.is_online(name) {
+            let complaint = Complaint::new(format!("{name} is online, so it cannot be abandoned"));
+            return Err(HostError::Refused(complaint.help("cancel its runs, or drain it")));
         }
-        let runs = self.runs_on(name);
+
+        let leased_runs = self.runs_leased_on(name);
         let halt = Halt::new(Outcome::RigFailed, format!("{who} gave up on {name}"));
-        for id in Vec::from_iter(self.runs.keys().copied()) {
-            let parts = (0..).zip(&self.runs[&id].run.parts).filter(|(_, part)| {
-                part.ending.is_none() && !part.drives.is_empty() && host_of(part) == name
-            });
-            self.record(
-                id,
-                parts.map(|(index, _)| ending(index, halt.clone(), now)).collect(),
-                now,
-            );
+        let open_ids: Vec<_> = self.runs.keys().copied().collect();
+        for id in open_ids {
+            let mut endings = Vec::new();
+            for (index, part) in (0..).zip(&self.runs[&id].run.parts) {
+                let is_on_host = part.drives.first().is_some_and(|drive| drive.host == name);
+                if is_on_host && part.ending.is_none() {
+                    endings.push(ending_entry(index, halt.clone(), now));
+                }
+            }
+            self.record(id, endings, now);
         }
+
         self.hosts.remove(name);
-        self.matches.update(name, &[]);
+        self.matches.update_host(name, &[]);
         self.effects.writes.push(Write::HostGone(name.to_owned()));
         self.needs_scheduling = true;
-        Ok(runs)
+        Ok(leased_runs)
     }
 
-    fn host(&self, name: &str) -> Result<&Host, HostError> {
-        let unknown =
-            || match Complaint::unknown("host", name, self.hosts.keys().map(String::as_str)) {
-                complaint if complaint.help.as_ref().is_some_and(|it| it.len() < 200) => complaint,
-                complaint => complaint.help("`ssdrig agents` lists them"),
-            };
-        self.hosts.get(name).map(Arc::as_ref).ok_or_else(unknown).map_err(HostError::NotFound)
+    fn find_host(&self, name: &str) -> Result<&Host, HostError> {
+        if let Some(host) = self.hosts.get(name) {
+            return Ok(host);
+        }
+
+        let mut complaint = Complaint::unknown("host", name, self.hosts.keys().map(String::as_str));
+        if complaint.help.as_ref().is_none_or(|help| help.len() >= MAX_HELP_BYTES) {
+            complaint = complaint.help("`ssdrig agents` lists the lab's hosts");
+        }
+        Err(HostError::NotFound(complaint))
     }
 
-    pub(super) fn leases_on<'a>(
-        &'a self,
-        host: &str,
-    ) -> impl Iterator<Item = (&'a OpenRun, u32)> + use<'a> {
-        self.leases.on(host).map(|(id, index)| (&*self.runs[&id], index))
+    fn runs_leased_on(&self, host: &str) -> Vec<RunId> {
+        let mut ids: Vec<_> = self.leases_on(host).map(|(open, _)| open.run.header.id).collect();
+        ids.dedup();
+        ids
     }
 
-    fn runs_on(&self, host: &str) -> Vec<RunId> {
-        let mut runs: Vec<_> = self.leases_on(host).map(|(open, _)| open.run.header.id).collect();
-        runs.dedup();
-        runs
-    }
+    /// Adds a host's record or replaces it, and has it stored if it has changed.
+    pub(super) fn update_host(&mut self, mut host: Host) {
+        // An agent may offer drives only on its own host, whatever its message says.
+        for drive in &mut host.drives {
+            drive.host.clone_from(&host.name);
+        }
 
-    pub(super) fn update(&mut self, mut host: Host) {
-        // An agent speaks for its own host alone.
-        host.drives.iter_mut().for_each(|drive| drive.host.clone_from(&host.name));
         if self.hosts.get(&host.name).map(Arc::as_ref) != Some(&host) {
-            self.matches.update(&host.name, &host.drives);
-            self.leases.note_new_drives(&host.name);
+            self.matches.update_host(&host.name, &host.drives);
+            self.leases.mark_changed(&host.name);
             self.effects.writes.push(Write::Host(host.clone()));
             self.hosts.insert(host.name.clone(), Arc::new(host));
         }
+        // Even if the record is the same, the host may have just come online.
         self.needs_scheduling = true;
     }
 }

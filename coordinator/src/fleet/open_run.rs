@@ -1,43 +1,41 @@
-//! What follows from a run's own state: whether it must stop, try again, or pass a barrier.
+//! What follows from one run's own state: whether it must stop, retry a part, or pass a barrier.
 
 use std::time::SystemTime;
 
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::ids::PartId;
-use ssdrig_model::run::Run;
-use ssdrig_model::session::ToAgent;
+use ssdrig_model::run::{Header, Part, Run};
+use ssdrig_model::session::{Assignment, ToAgent};
 
-/// A run that has not ended. It holds only what it has [tracked](Run::track).
+/// A run that has not ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct OpenRun {
+    /// The run's state, without its measurements. See [`Run::track`] for what is kept.
     pub run: Run,
+    /// Whether the run has been cancelled. It stays open until its agents have stopped.
     pub cancelled: bool,
-    /// How many of its agent's events each part's attempt has in the store.
+    /// For each part, how many of its agent's events are stored for the current attempt.
+    // RENAME: stored_events
     pub stored: Vec<u64>,
 }
 
 impl OpenRun {
-    /// The host that has the lease of this attempt at a part, if any has.
-    pub(super) fn holder_of(&self, id: PartId) -> Option<&str> {
+    /// Returns the host that has the lease for this attempt at a part, if any host has.
+    pub(super) fn lease_holder(&self, id: PartId) -> Option<&str> {
         let part = self.run.parts.get(id.index as usize)?;
-        (part.is_leased() && part.attempt() == id.attempt).then(|| super::host_of(part))
+        if part.is_leased() && part.attempt() == id.attempt { Some(host_name(part)) } else { None }
     }
 
-    /// Why its parts are to stop, if they are.
+    /// Returns why all of the run's parts must stop, or `None` if they may continue.
     pub(super) fn halt(&self, now: SystemTime) -> Option<Halt> {
-        let is_broken = || {
-            self.run.parts.iter().any(|part| {
-                part.ending.as_ref().is_some_and(|it| it.outcome == Outcome::Interrupted)
-            })
-        };
-        match () {
-            _ if self.cancelled => Some(Halt::cancelled()),
-            _ if self.is_overdue(now) => {
-                Some(Halt::new(Outcome::RigFailed, "it had not ended by its deadline"))
-            }
-            _ => (self.run.header.spans_hosts() && is_broken()).then(|| {
-                Halt::new(Outcome::Interrupted, "another host of its group was interrupted")
-            }),
+        if self.cancelled {
+            Some(Halt::cancelled())
+        } else if self.is_overdue(now) {
+            Some(Halt::new(Outcome::RigFailed, "the run had not finished by its deadline"))
+        } else if self.run.header.spans_hosts() && self.has_an_interrupted_part() {
+            Some(Halt::new(Outcome::Interrupted, "another host in the run's group was interrupted"))
+        } else {
+            None
         }
     }
 
@@ -45,49 +43,132 @@ impl OpenRun {
         self.run.header.terms.deadline.is_some_and(|deadline| deadline <= now)
     }
 
-    /// Queues a part that has just ended again, with the rest of its group, if that may do better.
-    /// They go on from the start of the chain that the slowest was in.
-    pub(super) fn retry(&mut self, index: u32, now: SystemTime) -> Vec<Entry> {
+    fn has_an_interrupted_part(&self) -> bool {
+        let mut endings = self.run.parts.iter().filter_map(|part| part.ending.as_ref());
+        endings.any(|ending| ending.outcome == Outcome::Interrupted)
+    }
+
+    /// Applies `entries` to the run. If they end a part that should be retried, this queues the
+    /// part again, and appends the entries that record the retry.
+    pub(super) fn track_and_retry(&mut self, entries: &mut Vec<Entry>, now: SystemTime) {
+        let mut ended_parts = Vec::new();
+        for entry in entries.iter() {
+            self.run.track(entry);
+            if matches!(entry.event, Event::Ended(_)) {
+                ended_parts.push(entry.part);
+            }
+        }
+
+        for index in ended_parts {
+            entries.append(&mut self.retry_if_interrupted(index, now));
+        }
+    }
+
+    /// Queues a part that has just ended again, if it was interrupted and has retries left. Returns
+    /// the entries that record the retry.
+    ///
+    /// A group that spans hosts is retried whole, once all of its parts have ended. The new attempt
+    /// starts at the beginning of the chain that the slowest part was in.
+    fn retry_if_interrupted(&mut self, index: u32, now: SystemTime) -> Vec<Entry> {
         let header = &self.run.header;
         let group = if header.spans_hosts() { 0..header.parts() } else { index..index + 1 };
         let parts = &self.run.parts[group.start as usize..group.end as usize];
-        let worst = parts.iter().try_fold(Outcome::Passed, |worst, part| {
-            Some(worst.max(part.ending.as_ref()?.outcome))
-        });
-        if worst != Some(Outcome::Interrupted)
-            || parts[0].attempt() > header.target.retries
-            || self.cancelled
-            || self.is_overdue(now)
-        {
+
+        let should_retry = worst_outcome(parts) == Some(Outcome::Interrupted)
+            && parts[0].attempt() <= header.target.retries
+            && !self.cancelled
+            && !self.is_overdue(now);
+        if !should_retry {
             return Vec::new();
         }
-        let step =
-            header.outline.chain_start(parts.iter().map(|part| part.reached).min().unwrap_or(0));
-        let entries: Vec<_> =
-            group.map(|part| Entry { part, event: Event::Retried(step) }).collect();
-        for entry in &entries {
-            self.run.track(entry);
-            self.stored[entry.part as usize] = 0;
+
+        let slowest_step = parts.iter().map(|part| part.reached).min().unwrap_or(0);
+        let first_step = header.outline.chain_start(slowest_step);
+        let mut entries = Vec::new();
+        for part in group {
+            let entry = Entry { part, event: Event::Retried(first_step) };
+            self.run.track(&entry);
+            // Each attempt numbers its events from 0.
+            self.stored[part as usize] = 0;
+            entries.push(entry);
         }
         entries
     }
 
-    /// The last step that every host of its group is ready for.
-    pub(super) fn ready_for(&self) -> Option<u32> {
+    /// Returns the last step that every host of the run's group is ready for. Returns `None` for a
+    /// run that does not span hosts, because its agent handles the barriers.
+    pub(super) fn barrier_reached(&self) -> Option<u32> {
+        if !self.run.header.spans_hosts() {
+            return None;
+        }
+        // `None` sorts first, so the result is `None` until every part has come to a barrier.
         let unended = self.run.parts.iter().filter(|part| part.ending.is_none());
-        self.run.header.spans_hosts().then(|| unended.map(|part| part.arrived).min())??
+        unended.map(|part| part.arrived).min().flatten()
     }
 
-    /// What to tell the part at `index`, if it waits at a barrier that all the others have reached.
-    pub(super) fn release(&self, index: u32) -> Option<ToAgent> {
-        let step = self.run.parts[index as usize]
-            .arrived
-            .filter(|step| Some(*step) == self.ready_for())?;
-        // A host that has reconnected late may find the others beyond the step, having done it.
+    /// Returns the [`barrier_release`](Self::barrier_release) of each leased part that has one,
+    /// with the name of the host to send it to.
+    pub(super) fn barrier_releases(&self) -> Vec<(String, ToAgent)> {
+        let mut releases = Vec::new();
+        for (index, part) in leased_parts(&self.run) {
+            if let Some(release) = self.barrier_release(index) {
+                releases.push((host_name(part).to_owned(), release));
+            }
+        }
+        releases
+    }
+
+    /// Returns the message that lets a part continue, if it waits at a barrier that all the other
+    /// parts have reached.
+    pub(super) fn barrier_release(&self, index: u32) -> Option<ToAgent> {
+        let step = self.run.parts[index as usize].arrived?;
+        if self.barrier_reached() != Some(step) {
+            return None;
+        }
+
+        // Rounds continue while any host needs them. A host that reconnects late may find that the
+        // others have done the step already, and then it must do the step too.
         let is_needed = self.run.parts.iter().any(|part| {
             part.needs == Some(step) || part.releases.contains_key(&(part.attempt(), step))
         });
-        let part = self.run.part_id(index);
-        Some(if is_needed { ToAgent::Release(part, step) } else { ToAgent::EndRounds(part, step) })
+        let id = self.run.part_id(index);
+        Some(if is_needed { ToAgent::Release(id, step) } else { ToAgent::EndRounds(id, step) })
     }
+
+    /// Returns the message that tells an agent to run the current attempt at a part.
+    pub(super) fn assignment(&self, index: u32) -> ToAgent {
+        // An agent checks no gates, so it does not need the baselines' figures.
+        let header = Header { references: Vec::new(), ..self.run.header.clone() };
+        let part = &self.run.parts[index as usize];
+        ToAgent::Assign(Box::new(Assignment {
+            header,
+            part: self.run.part_id(index),
+            first_step: part.first_step(),
+            drives: part.drives.clone(),
+        }))
+    }
+}
+
+/// Returns the worst outcome of `parts`, or `None` if any of them has not ended.
+fn worst_outcome(parts: &[Part]) -> Option<Outcome> {
+    let mut worst = Outcome::Passed;
+    for part in parts {
+        worst = worst.max(part.ending.as_ref()?.outcome);
+    }
+    Some(worst)
+}
+
+/// Returns the parts of a run that have leases, each with its index.
+pub(super) fn leased_parts(run: &Run) -> impl Iterator<Item = (u32, &Part)> {
+    (0..).zip(&run.parts).filter(|(_, part)| part.is_leased())
+}
+
+/// Returns the indexes of the parts of a run that are waiting to start.
+pub(super) fn queued_parts(run: &Run) -> impl Iterator<Item = u32> {
+    (0..).zip(&run.parts).filter(|(_, part)| part.is_queued()).map(|(index, _)| index)
+}
+
+/// Returns the name of the host that a part's drives are on. The part must have its drives.
+pub(super) fn host_name(part: &Part) -> &str {
+    &part.drives[0].host
 }

@@ -1,298 +1,361 @@
-//! One pass over the queue, which decides what starts now and why the rest waits.
+//! The scheduler: one pass over the queue, which decides what starts now and why the rest waits.
 //!
-//! It goes by priority, and then first come, first served. A run that waits only for other runs claims the
-//! drives that it wants, and so keeps later ones off them. That is why small runs cannot starve a large group.
+//! Runs are taken by priority, and then in the order of their submission. A run that waits only for
+//! other runs keeps later runs off the drives that it is waiting for. That is why a stream of small
+//! runs cannot starve a large group.
+//!
+//! A part is *placed* once it has been given particular drives. That happens at submission if the
+//! run's drives are pinned, and otherwise when the part first starts.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
-use std::fmt;
+use std::time::SystemTime;
 
-use ssdrig_model::drive::{Drive, Isolation, OutageKind};
-use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::drive::{Drive, Isolation};
+use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::ids::RunId;
-use ssdrig_model::run::Run;
+use ssdrig_model::run::{Part, Run};
 use ssdrig_model::selector::Selector;
 
-use super::{Fleet, Host, OpenRun, queued};
+use super::Fleet;
+use super::invariants::conflicts;
+use super::obstacle::{DriveUse, HostAvailability, Obstacle, UseKind, worst_obstacle};
+use super::open_run::queued_parts;
+use super::runs::ending_entry;
+use super::waiting::WaitReason;
 
-pub(super) enum Decision {
-    Start(u32, Vec<Drive>),
-    Impossible(u32, Halt),
-    Wait(Wait),
-}
+impl Fleet {
+    /// Makes one pass over the queue, and carries out its decisions.
+    pub(super) fn schedule(&mut self, now: SystemTime) {
+        self.update_full_hosts();
+        self.maybe_queued.retain(|id| {
+            self.runs.get(id).is_some_and(|open| open.run.parts.iter().any(Part::is_queued))
+        });
 
-#[derive(Debug, Clone)]
-pub(super) struct Wait {
-    pub reason: String,
-    /// False if it waits only for other runs.
-    pub needs_help: bool,
-}
+        // The sort is stable, so runs of equal priority stay in the order of their ids.
+        let mut queue: Vec<_> = self.maybe_queued.iter().map(|id| &self.runs[id].run).collect();
+        queue.sort_by_key(|run| Reverse(run.header.terms.priority));
 
-impl From<Obstacle<'_>> for Wait {
-    fn from(obstacle: Obstacle) -> Self {
-        Self { reason: obstacle.to_string(), needs_help: !obstacle.passes() }
+        let unplaced = queue.iter().filter(|run| !run.parts.iter().all(is_placed));
+        self.matches.set_selectors(unplaced.map(|run| &run.header.target.select), &self.hosts);
+        let decisions = SchedulingPass::new(self).decide(&queue);
+
+        self.wait_reasons.clear();
+        for (id, decision) in decisions {
+            match decision {
+                Decision::Start { index, drives } => self.start_part(id, index, drives, now),
+                Decision::GiveUp { index } => {
+                    let reason = "the run's drives were removed or replaced while it was queued";
+                    let halt = Halt::new(Outcome::RigFailed, reason);
+                    self.record(id, vec![ending_entry(index, halt, now)], now);
+                }
+                Decision::Wait(reason) => {
+                    self.wait_reasons.insert(id, reason);
+                }
+            }
+        }
+    }
+
+    /// Leases `drives` to a queued part, and tells their host to run the part.
+    fn start_part(&mut self, id: RunId, index: u32, drives: Vec<Drive>, now: SystemTime) {
+        let host = drives[0].host.clone();
+        let run = &self.runs[&id].run;
+        assert!(run.parts[index as usize].is_queued(), "part {index} of run {id} is not queued");
+        // This reads the leases of one host, so its cost does not grow with the lab.
+        for (other, other_index) in self.leases_on(&host) {
+            let other_id = other.run.header.id;
+            assert!(
+                other_id == id || !conflicts(run, &drives, &other.run, other_index),
+                "a lease for run {id} would conflict with that of run {other_id} on {host}"
+            );
+        }
+
+        let entries = vec![
+            Entry { part: index, event: Event::Placed(drives) },
+            Entry { part: index, event: Event::Started(now) },
+        ];
+        self.record(id, entries, now);
+        let assignment = self.runs[&id].assignment(index);
+        self.send(&host, assignment);
     }
 }
 
-pub(super) struct Pass<'a> {
+fn is_placed(part: &Part) -> bool {
+    !part.drives.is_empty()
+}
+
+/// What the scheduler has decided about a run, or about the part at `index` in it.
+enum Decision {
+    /// The part starts now on these drives.
+    Start { index: u32, drives: Vec<Drive> },
+    /// The part can never start, because its drives or the rest of its group are gone.
+    GiveUp { index: u32 },
+    /// At least one of the run's parts stays in the queue.
+    Wait(WaitReason),
+}
+
+/// The state of one pass over the queue. The pass only reads the fleet, and returns decisions.
+struct SchedulingPass<'a> {
     fleet: &'a Fleet,
-    /// Those that this pass has made, by host.
-    claims: HashMap<&'a str, Vec<Claim<'a>>>,
-    /// The wants that cannot be met now. Later runs that have the same need not be looked at.
-    unmet: HashMap<Want<'a>, Wait>,
+    /// The drives that this pass has given to runs or set aside for them, by host.
+    new_uses: HashMap<&'a str, Vec<DriveUse<'a>>>,
+    /// The demands that cannot be met now. A later run with the same demand needs no search.
+    unmet_demands: HashMap<Demand<'a>, WaitReason>,
     decisions: Vec<(RunId, Decision)>,
 }
 
-/// A selector, an isolation, a number of drives on one host, and who wants them.
-type Want<'a> = (&'a Selector, Isolation, usize, Option<&'a str>);
-
-#[derive(Clone, Copy)]
-pub(super) struct Claim<'a> {
-    run: &'a Run,
-    drive: &'a Drive,
-    /// False if the run is only waiting for it.
-    held: bool,
+/// All that the search for an unplaced part's drives depends on.
+#[derive(PartialEq, Eq, Hash)]
+struct Demand<'a> {
+    selector: &'a Selector,
+    isolation: Isolation,
+    /// How many drives the part needs, all on one host.
+    drive_count: usize,
+    /// The submitter decides which reserved drives the part may use.
+    submitter: Option<&'a str>,
 }
 
-/// A host, as far as the pass has come.
-struct Site<'a> {
-    host: &'a Host,
-    /// What keeps every run from all of its drives.
-    closure: Option<Obstacle<'a>>,
-    claims: Vec<Claim<'a>>,
+/// A queued part, by its index in its run, with the drives on which it would start.
+struct Candidate<'a> {
+    index: u32,
+    drives: Vec<&'a Drive>,
 }
 
-/// What keeps a run from a drive.
-#[derive(Clone, Copy)]
-pub(super) enum Obstacle<'a> {
-    Claimed(&'a Drive, Claim<'a>),
-    InLocalRun(&'a Drive, &'a str),
-    Reserved(&'a Drive, &'a str),
-    Drained(&'a str),
-    Offline(&'a str),
-    Standstill(&'a str),
+/// How far a drive is from being free for a run. Lower is better, and earlier fields matter more.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct DriveRank {
+    /// Whether the drive is missing, quarantined or unready. Such a drive is chosen last, and its
+    /// agent then refuses the part with the reason.
+    is_out: bool,
+    needs_a_person: bool,
+    has_obstacle: bool,
 }
 
-impl<'a> Pass<'a> {
-    pub fn new(fleet: &'a Fleet) -> Self {
-        Self { fleet, claims: HashMap::new(), unmet: HashMap::new(), decisions: Vec::new() }
+impl DriveRank {
+    const FREE: Self = Self { is_out: false, needs_a_person: false, has_obstacle: false };
+    /// The rank of a drive that waits only for another run.
+    const BUSY: Self = Self { has_obstacle: true, ..Self::FREE };
+
+    fn new(drive: &Drive, obstacle: Option<Obstacle>) -> Self {
+        Self {
+            is_out: drive.is_out(),
+            needs_a_person: obstacle.is_some_and(Obstacle::needs_a_person),
+            has_obstacle: obstacle.is_some(),
+        }
+    }
+}
+
+/// How far a set of drives on one host is from being free. Lower is better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct GroupRank {
+    worst_drive: DriveRank,
+    drives_with_obstacles: usize,
+}
+
+impl GroupRank {
+    const FREE: Self = Self { worst_drive: DriveRank::FREE, drives_with_obstacles: 0 };
+}
+
+/// A set of drives, each as its host's name and its own name.
+type DriveNames<'a> = HashSet<(&'a String, &'a String)>;
+
+impl<'a> SchedulingPass<'a> {
+    fn new(fleet: &'a Fleet) -> Self {
+        Self {
+            fleet,
+            new_uses: HashMap::new(),
+            unmet_demands: HashMap::new(),
+            decisions: Vec::new(),
+        }
     }
 
-    pub fn decide(mut self, queue: &[&'a Run]) -> Vec<(RunId, Decision)> {
+    /// Decides about each run of `queue`, in order.
+    fn decide(mut self, queue: &[&'a Run]) -> Vec<(RunId, Decision)> {
         for run in queue {
-            let (unplaced, placed): (Vec<_>, Vec<_>) =
-                queued(run).partition(|it: &u32| run.parts[*it as usize].drives.is_empty());
-            let groups = placed.chunks(if run.header.spans_hosts() { usize::MAX } else { 1 });
-            let obstacles: Vec<_> =
-                groups.filter_map(|parts| self.start_placed(run, parts)).collect();
-            let obstacle = obstacles.into_iter().min_by_key(|it| it.passes());
-            let unmet = self.start_unplaced(run, &unplaced);
-            self.decisions.extend(
-                obstacle
-                    .map(Wait::from)
-                    .or(unmet)
-                    .map(|reason| (run.header.id, Decision::Wait(reason))),
-            );
+            let (placed, unplaced): (Vec<u32>, Vec<u32>) =
+                queued_parts(run).partition(|index| is_placed(&run.parts[*index as usize]));
+
+            // The parts of a group that spans hosts start all at once. Other parts start singly.
+            let parts_at_once = if run.header.spans_hosts() { usize::MAX } else { 1 };
+            let mut obstacles = Vec::new();
+            for parts in placed.chunks(parts_at_once) {
+                if let Some(obstacle) = self.start_placed(run, parts) {
+                    obstacles.push(obstacle);
+                }
+            }
+            let placed_reason = worst_obstacle(obstacles).map(WaitReason::from);
+            let unplaced_reason = self.start_unplaced(run, &unplaced);
+
+            if let Some(reason) = placed_reason.or(unplaced_reason) {
+                self.decisions.push((run.header.id, Decision::Wait(reason)));
+            }
         }
         self.decisions
     }
 
-    /// What keeps a part from the drives that it has been given.
-    pub fn obstacle_of(&self, run: &Run, index: u32) -> Option<Obstacle<'a>> {
-        self.worst(
-            run,
-            run.parts[index as usize].drives.iter().filter_map(|it| self.fleet.find(it)),
-        )
-    }
-
-    /// Starts all of these `parts`, which have their drives, or none of them.
+    /// Starts all of these placed `parts`, or none of them. Returns what they must wait for.
     fn start_placed(&mut self, run: &'a Run, parts: &[u32]) -> Option<Obstacle<'a>> {
-        let current = |index: &u32| {
-            run.parts[*index as usize]
-                .drives
-                .iter()
-                .map(|it| self.fleet.find(it))
-                .collect::<Option<Vec<_>>>()
-        };
-        let is_whole = !run.header.spans_hosts() || parts.len() == run.parts.len();
-        let Some(drives) =
-            parts.iter().map(current).collect::<Option<Vec<_>>>().filter(|_| is_whole)
-        else {
-            let halt = Halt::new(
-                Outcome::RigFailed,
-                "its drives were withdrawn or replaced while it was queued",
-            );
-            self.decisions.extend(
-                parts
-                    .iter()
-                    .map(|index| (run.header.id, Decision::Impossible(*index, halt.clone()))),
-            );
-            return None;
-        };
-        self.take(run, parts.iter().copied().zip(drives).collect())
+        if let Some(candidates) = self.find_placed_drives(run, parts) {
+            return self.try_start(run, candidates);
+        }
+
+        for &index in parts {
+            self.decisions.push((run.header.id, Decision::GiveUp { index }));
+        }
+        None
     }
 
-    fn start_unplaced(&mut self, run: &'a Run, parts: &[u32]) -> Option<Wait> {
-        let (header, size) = (&run.header, run.header.bays_of(*parts.first()?).len());
-        let want =
-            (&header.target.select, header.target.isolate, size, header.terms.submitter.as_deref());
-        if let Some(reason) = self.unmet.get(&want) {
+    /// Looks up the drives of these placed `parts` as they are now. Returns `None` if a drive is
+    /// gone, or if the parts are only some of a group that spans hosts.
+    fn find_placed_drives(&self, run: &Run, parts: &[u32]) -> Option<Vec<Candidate<'a>>> {
+        if run.header.spans_hosts() && parts.len() != run.parts.len() {
+            return None;
+        }
+
+        let mut candidates = Vec::new();
+        for &index in parts {
+            let mut drives = Vec::new();
+            for drive in &run.parts[index as usize].drives {
+                drives.push(self.fleet.find(drive)?);
+            }
+            candidates.push(Candidate { index, drives });
+        }
+        Some(candidates)
+    }
+
+    /// Chooses drives for these unplaced `parts`, and starts the parts in order until one must
+    /// wait. Returns why that one waits.
+    fn start_unplaced(&mut self, run: &'a Run, parts: &[u32]) -> Option<WaitReason> {
+        let header = &run.header;
+        let demand = Demand {
+            selector: &header.target.select,
+            isolation: header.target.isolate,
+            drive_count: header.bays_of(*parts.first()?).len(),
+            submitter: header.terms.submitter.as_deref(),
+        };
+        if let Some(reason) = self.unmet_demands.get(&demand) {
             return Some(reason.clone());
         }
-        let mut used: HashSet<_> = run.drives().map(|it| (&it.host, &it.name)).collect();
-        for index in parts {
-            let is_open_to_all = used.is_empty();
-            let reason = match self.best_group(run, size, &used) {
-                None => Wait {
-                    reason: format!("too few drives match {} now", header.target.select),
-                    needs_help: true,
-                },
-                Some(group) => {
-                    used.extend(group.iter().map(|it| (&it.host, &it.name)));
-                    let Some(obstacle) = self.take(run, vec![(*index, group)]) else { continue };
-                    obstacle.into()
+
+        // A run uses each drive for only one of its parts, even after that part has ended.
+        let mut used: DriveNames = run.drives().map(|drive| (&drive.host, &drive.name)).collect();
+        for &index in parts {
+            let searches_all_drives = used.is_empty();
+            let reason = match self.best_group(run, demand.drive_count, &used) {
+                Some(drives) => {
+                    used.extend(drives.iter().map(|drive| (&drive.host, &drive.name)));
+                    match self.try_start(run, vec![Candidate { index, drives }]) {
+                        Some(obstacle) => WaitReason::from(obstacle),
+                        None => continue,
+                    }
                 }
+                None => WaitReason {
+                    text: format!("too few of the lab's drives match {} now", demand.selector),
+                    needs_a_person: true,
+                },
             };
-            self.unmet.extend(is_open_to_all.then(|| (want, reason.clone())));
+
+            // A search that left out some drives says nothing about what another run could get.
+            if searches_all_drives {
+                self.unmet_demands.insert(demand, reason.clone());
+            }
             return Some(reason);
         }
         None
     }
 
-    /// The `size` drives of one host that are nearest to being free. One that is missing or
-    /// quarantined comes last: its agent then has the last word, and refuses it with the reason.
-    fn best_group(
-        &self,
-        run: &Run,
-        size: usize,
-        used: &HashSet<(&String, &String)>,
-    ) -> Option<Vec<&'a Drive>> {
-        let rank = |site: &Site<'a>, drive: &'a Drive| {
-            let (is_out, obstacle) = (drive.is_out(), site.obstacle(run, drive));
-            (is_out, obstacle.is_some_and(|it| !it.passes()), obstacle.is_some())
-        };
-        let mut best: Option<(_, Vec<&Drive>)> = None;
+    /// Returns the `size` matching drives of one host that are nearest to being free, leaving out
+    /// those in `used`. Returns `None` if no host has that many.
+    fn best_group(&self, run: &Run, size: usize, used: &DriveNames) -> Option<Vec<&'a Drive>> {
         // At best, a host whose drives are all leased has a group that waits only for other runs.
-        let least_cost_when_full = ((false, false, true), size);
-        for (host, places) in self.fleet.matches.of(&run.header.target.select) {
-            let needs_a_free_drive =
-                best.as_ref().is_some_and(|(least, _)| *least <= least_cost_when_full);
-            if needs_a_free_drive && self.fleet.leases.is_full(host) {
+        let best_on_a_full_host =
+            GroupRank { worst_drive: DriveRank::BUSY, drives_with_obstacles: size };
+
+        let mut best_rank = None;
+        let mut best_drives = None;
+        for (host, positions) in self.fleet.matches.get(&run.header.target.select) {
+            if best_rank.is_some_and(|best| best <= best_on_a_full_host)
+                && self.fleet.leases.is_full(host)
+            {
                 continue;
             }
-            let site = self.site(host);
-            let drives = places
-                .iter()
-                .map(|place| &site.host.drives[*place])
-                .filter(|it| !used.contains(&(&it.host, &it.name)));
-            let mut ranked: Vec<_> = drives.map(|drive| (rank(&site, drive), drive)).collect();
-            ranked.sort_by_key(|(rank, _)| *rank);
+
+            let ranked = self.rank_drives(run, host, positions, used);
             let Some(group) = ranked.get(..size) else { continue };
-            let cost =
-                (group[size - 1].0, group.iter().filter(|((.., is_taken), _)| *is_taken).count());
-            if best.as_ref().is_none_or(|(least, _)| cost < *least) {
-                best = Some((cost, group.iter().map(|(_, drive)| *drive).collect()));
+            let (worst_drive, _) = group[size - 1];
+            let drives_with_obstacles = group.iter().filter(|(rank, _)| rank.has_obstacle).count();
+            let rank = GroupRank { worst_drive, drives_with_obstacles };
+
+            if best_rank.is_none_or(|best| rank < best) {
+                best_rank = Some(rank);
+                best_drives = Some(group.iter().map(|(_, drive)| *drive).collect());
             }
-            if cost == Default::default() {
+            if rank == GroupRank::FREE {
                 break;
             }
         }
-        best.map(|(_, group)| group)
+        best_drives
     }
 
-    /// Starts `parts` on their drives, or says what is in the way.
-    fn take(&mut self, run: &'a Run, parts: Vec<(u32, Vec<&'a Drive>)>) -> Option<Obstacle<'a>> {
-        let drives = || parts.iter().flat_map(|(_, drives)| drives).copied();
-        let obstacle = self.worst(run, drives());
-        if obstacle.is_none_or(Obstacle::passes) {
-            self.claim(run, drives(), obstacle.is_none());
-        }
-        let start = |(index, drives): (u32, Vec<&Drive>)| {
-            (run.header.id, Decision::Start(index, drives.into_iter().cloned().collect()))
-        };
-        self.decisions.extend(parts.into_iter().filter(|_| obstacle.is_none()).map(start));
-        obstacle
-    }
-
-    fn claim(&mut self, run: &'a Run, drives: impl Iterator<Item = &'a Drive>, held: bool) {
-        drives.for_each(|drive| {
-            self.claims.entry(&drive.host).or_default().push(Claim { run, drive, held })
-        });
-    }
-
-    fn worst(&self, run: &Run, drives: impl Iterator<Item = &'a Drive>) -> Option<Obstacle<'a>> {
-        drives
-            .filter_map(|drive| self.site(&drive.host).obstacle(run, drive))
-            .min_by_key(|it| it.passes())
-    }
-
-    fn site(&self, name: &str) -> Site<'a> {
-        let (fleet, host) = (self.fleet, &self.fleet.hosts[name]);
-        let closure = (fleet.standstill.as_deref().map(Obstacle::Standstill))
-            .or((!fleet.is_online(name)).then_some(Obstacle::Offline(&host.name)))
-            .or(host.drained.then_some(Obstacle::Drained(&host.name)));
-        let leased = fleet.leases_on(name).flat_map(|(OpenRun { run, .. }, index)| {
-            run.parts[index as usize].drives.iter().map(|drive| Claim { run, drive, held: true })
-        });
-        let claims = leased.chain(self.claims.get(name).into_iter().flatten().copied()).collect();
-        Site { host, closure, claims }
-    }
-}
-
-impl<'a> Site<'a> {
-    fn obstacle(&self, run: &Run, drive: &'a Drive) -> Option<Obstacle<'a>> {
-        let excludes = |claim: &&Claim| {
-            let isolation = claim.run.header.target.isolate.max(run.header.target.isolate);
-            isolation.keeps_apart(claim.drive, drive)
-        };
-        let is_another = |owner: &&String| run.header.terms.submitter.as_ref() != Some(owner);
-        let owner = self.host.reservations.get(&drive.name).filter(is_another);
-        let local_run = drive.outage.as_ref().filter(|it| it.kind == OutageKind::Held);
-        self.closure
-            .or(owner.map(|owner| Obstacle::Reserved(drive, owner)))
-            .or_else(|| self.claims.iter().find(excludes).map(|it| Obstacle::Claimed(drive, *it)))
-            .or(local_run.map(|it| Obstacle::InLocalRun(drive, &it.reason)))
-    }
-}
-
-impl Obstacle<'_> {
-    /// Whether it will go away with nobody's help.
-    pub fn passes(self) -> bool {
-        matches!(self, Self::Claimed(..) | Self::InLocalRun(..))
-    }
-}
-
-impl fmt::Display for Obstacle<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Claimed(wanted, Claim { run, drive, held }) => {
-                let id = run.header.id;
-                let whose = run
-                    .header
-                    .terms
-                    .submitter
-                    .as_ref()
-                    .map(|it| format!(" (submitted by {it})"))
-                    .unwrap_or_default();
-                match (held, drive.is(wanted)) {
-                    (true, true) => write!(f, "run {id} has {}{whose}", drive.address()),
-                    (true, false) => write!(
-                        f,
-                        "run {id} has {}{whose}, which is isolated from {}",
-                        drive.address(),
-                        wanted.name
-                    ),
-                    (false, _) => {
-                        write!(f, "run {id} is ahead in the queue for {}{whose}", wanted.address())
-                    }
-                }
+    /// Ranks the drives at these `positions` in a host's list, best first, leaving out those in
+    /// `used`.
+    fn rank_drives(
+        &self,
+        run: &Run,
+        host: &str,
+        positions: &[usize],
+        used: &DriveNames,
+    ) -> Vec<(DriveRank, &'a Drive)> {
+        let availability = self.availability(host);
+        let mut ranked = Vec::new();
+        for &position in positions {
+            let drive = &availability.host.drives[position];
+            if !used.contains(&(&drive.host, &drive.name)) {
+                ranked.push((DriveRank::new(drive, availability.obstacle(run, drive)), drive));
             }
-            Self::InLocalRun(drive, holder) => {
-                write!(f, "{} is in a local run: {holder}", drive.address())
-            }
-            Self::Reserved(drive, owner) => write!(f, "{} is reserved by {owner}", drive.address()),
-            Self::Drained(host) => write!(f, "{host} is drained"),
-            Self::Offline(host) => write!(f, "{host} is offline"),
-            Self::Standstill(reason) => f.write_str(reason),
         }
+        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked
+    }
+
+    /// Starts all of the `candidates` if all of their drives are free. Otherwise returns the worst
+    /// obstacle.
+    fn try_start(&mut self, run: &'a Run, candidates: Vec<Candidate<'a>>) -> Option<Obstacle<'a>> {
+        let drives = candidates.iter().flat_map(|candidate| &candidate.drives);
+        let obstacles =
+            drives.filter_map(|drive| self.availability(&drive.host).obstacle(run, drive));
+
+        if let Some(obstacle) = worst_obstacle(obstacles) {
+            // A run that waits for a person could wait for days, so it keeps nobody off its drives.
+            if !obstacle.needs_a_person() {
+                self.add_uses(run, &candidates, UseKind::Awaited);
+            }
+            return Some(obstacle);
+        }
+
+        self.add_uses(run, &candidates, UseKind::Leased);
+        for Candidate { index, drives } in candidates {
+            let drives = drives.into_iter().cloned().collect();
+            self.decisions.push((run.header.id, Decision::Start { index, drives }));
+        }
+        None
+    }
+
+    /// Keeps the rest of the queue off the drives of these `candidates`.
+    fn add_uses(&mut self, run: &'a Run, candidates: &[Candidate<'a>], kind: UseKind) {
+        for candidate in candidates {
+            for &drive in &candidate.drives {
+                self.new_uses.entry(&drive.host).or_default().push(DriveUse { run, drive, kind });
+            }
+        }
+    }
+
+    /// Returns a host's availability, with the decisions of this pass so far.
+    fn availability(&self, host: &str) -> HostAvailability<'a> {
+        let mut availability = self.fleet.availability(host);
+        if let Some(new_uses) = self.new_uses.get(host) {
+            availability.uses.extend_from_slice(new_uses);
+        }
+        availability
     }
 }

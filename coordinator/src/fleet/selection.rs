@@ -1,167 +1,226 @@
-//! Which drives a target could have, at its submission and while it is queued.
+//! Which of the lab's drives match a plan's target, both at submission and while a run is queued.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::plan::{Count, MAX_BAYS, Target};
-use ssdrig_model::selector::{Matcher, PROPERTIES, Selector};
+use ssdrig_model::selector::{PROPERTIES, Selector};
 use ssdrig_model::text::Complaint;
 
-use super::{Fleet, Host, leased};
+use super::open_run::leased_parts;
+use super::{Fleet, Host};
 
-/// The most drives that a message lists.
-const MAX_LISTED: usize = 12;
+/// The most drives that an error message lists.
+const MAX_DRIVES_LISTED: usize = 12;
 
+/// The drives that a target selected when its run was submitted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Selection {
-    /// How many drives matched, online or not, and how many of them will run.
+    /// How many drives matched the selector, whether or not their hosts were online.
     pub matched: u32,
+    /// How many drives the run will use.
     pub bays: u32,
-    /// Which, in the order of their bays; or none, to take the first that are free.
+    /// The drives that the run must use, in the order of their bays. If this is empty, the run
+    /// takes the first matching drives that are free.
     pub pinned: Vec<Drive>,
-    /// As in a run's header.
+    /// For a group that spans hosts, the first bay of each host but the first. Otherwise empty.
     pub split: Vec<u32>,
 }
 
 impl Selection {
-    /// Just these drives, each of which has its rows even if it never runs. Those of a host are side by side.
+    /// Selects exactly these drives, each of which gets rows in the report even if it never runs.
+    /// The drives of one host must be next to each other in `pinned`.
+    // RENAME: pinned_to
     pub fn of(pinned: Vec<Drive>, target: &Target) -> Result<Self, String> {
+        let selector = &target.select;
         let bays = pinned.len() as u32;
-        let split: Vec<_> = (1..bays)
-            .filter(|bay| {
-                target.together && pinned[*bay as usize].host != pinned[*bay as usize - 1].host
-            })
-            .collect();
-        let select = &target.select;
         if bays > MAX_BAYS {
-            Err(format!("{select} matches {bays} drives, and a run takes at most {MAX_BAYS}"))
-        } else if target.stripe_bytes.is_some() && !split.is_empty() {
-            Err(format!(
-                "a stripe is on one host, and no host has {bays} drives that match {select}"
-            ))
-        } else {
-            Ok(Self { matched: bays, bays, pinned, split })
+            return Err(format!(
+                "{selector} matches {bays} drives, but a run can use at most {MAX_BAYS}"
+            ));
         }
+
+        let mut split = Vec::new();
+        if target.together {
+            for bay in 1..pinned.len() {
+                if pinned[bay].host != pinned[bay - 1].host {
+                    split.push(bay as u32);
+                }
+            }
+        }
+        if target.stripe_bytes.is_some() && !split.is_empty() {
+            return Err(format!(
+                "a stripe must be on one host, but no host has {bays} drives that match {selector}"
+            ));
+        }
+        Ok(Self { matched: bays, bays, pinned, split })
     }
 }
 
 impl Fleet {
-    fn drives(&self) -> impl Iterator<Item = &Drive> {
-        self.hosts.values().flat_map(|host| &host.drives)
+    /// Returns the drives that `target` selects, or why the lab cannot satisfy it.
+    pub fn select(&self, target: &Target) -> Result<Selection, String> {
+        let mut drives = self.matching_drives(&target.select)?;
+        let matched = drives.len() as u32;
+        let bays = match target.count {
+            Count::Exactly(count) => count,
+            Count::All => matched,
+        };
+        if bays > matched {
+            return Err(format!(
+                "the plan wants {bays} drives, but {} matches only {matched}",
+                target.select
+            ));
+        }
+
+        // The scheduler can choose drives later, but only on one host for each part, and only if
+        // there is a choice. In the other cases the drives are pinned now.
+        let mut drives_by_host = drives.chunk_by(|drive, next| drive.host == next.host);
+        let spans_hosts =
+            target.together && drives_by_host.all(|on_host| on_host.len() < bays as usize);
+        if target.count != Count::All && !spans_hosts {
+            return Ok(Selection { matched, bays, pinned: Vec::new(), split: Vec::new() });
+        }
+
+        if bays < matched {
+            self.sort_most_available_first(&mut drives);
+            drives.truncate(bays as usize);
+        }
+        drives.sort_by_key(|drive| {
+            let position = self.hosts[&drive.host].drives.iter().position(|other| other.is(drive));
+            (&drive.host, position)
+        });
+        let pinned = drives.into_iter().cloned().collect();
+        Ok(Selection { matched, ..Selection::of(pinned, target)? })
     }
 
-    /// The drive as it is now, unless it was withdrawn or replaced.
+    /// Returns the drive as its host describes it now, unless it has been removed or replaced.
+    // RENAME: find_drive
     pub fn find(&self, drive: &Drive) -> Option<&Drive> {
-        self.hosts.get(&drive.host)?.drives.iter().find(|it| it.is(drive))
+        self.hosts.get(&drive.host)?.drives.iter().find(|current| current.is(drive))
     }
 
-    /// At least one drive, or why there is none.
-    pub fn matching<'a>(&'a self, select: &Selector) -> Result<Vec<&'a Drive>, String> {
-        if select.is_empty() {
+    /// Returns the drives that match `selector`, host by host. It is an error if there are none.
+    pub fn matching_drives(&self, selector: &Selector) -> Result<Vec<&Drive>, String> {
+        if selector.is_empty() {
             return Err(
                 "the plan selects no drives; say which with --on, such as --on host=rig1".into()
             );
         }
-        let matcher = select.matcher();
-        let of_host = |(name, host): (&String, &'a Arc<Host>)| {
-            matcher.among(name, &host.drives).into_iter().map(move |place| &host.drives[place])
-        };
-        let matched: Vec<_> = self.hosts.iter().flat_map(of_host).collect();
-        if !matched.is_empty() {
-            return Ok(matched);
-        }
-        let labels = self.drives().flat_map(|drive| drive.labels.keys().map(String::as_str));
-        let keys: Vec<_> = PROPERTIES.into_iter().chain(labels).collect();
-        let misspelt = select.terms().find(|(key, _)| !keys.contains(key));
-        let hint = misspelt
-            .map(|(key, _)| format!(" ({})", Complaint::unknown("key", key, keys)))
-            .unwrap_or_default();
-        let known: Vec<_> = self.drives().take(MAX_LISTED).map(Drive::address).collect();
-        let more = match self.drives().count() - known.len() {
-            0 => String::new(),
-            count => format!(", and {count} more that `ssdrig drives` lists"),
-        };
-        Err(match known.is_empty() {
-            true => format!("no drive matches {select}{hint}: no agent has offered any yet"),
-            false => {
-                format!("no drive matches {select}{hint}; the lab has {}{more}", known.join(", "))
+
+        let matcher = selector.matcher();
+        let mut drives = Vec::new();
+        for (name, host) in &self.hosts {
+            for position in matcher.among(name, &host.drives) {
+                drives.push(&host.drives[position]);
             }
-        })
+        }
+        if drives.is_empty() { Err(self.explain_no_match(selector)) } else { Ok(drives) }
     }
 
-    fn put_readiest_first(&self, drives: &mut [&Drive]) {
-        let held = self.open_runs().flat_map(leased).flat_map(|(_, part)| &part.drives);
-        let busy: HashSet<_> = held.map(|it| (&it.host, &it.name)).collect();
-        drives.sort_by_key(|it| {
-            let host = &self.hosts[&it.host];
-            let is_withheld = !self.is_online(&host.name)
+    /// Says that no drive matches `selector`, with any misspelt key and some of the lab's drives.
+    fn explain_no_match(&self, selector: &Selector) -> String {
+        let mut message = format!("no drive matches {selector}");
+
+        let labels = self.all_drives().flat_map(|drive| drive.labels.keys().map(String::as_str));
+        let known_keys: Vec<_> = PROPERTIES.into_iter().chain(labels).collect();
+        if let Some((key, _)) = selector.terms().find(|(key, _)| !known_keys.contains(key)) {
+            message += &format!(" ({})", Complaint::unknown("key", key, known_keys));
+        }
+
+        let listed: Vec<_> =
+            self.all_drives().take(MAX_DRIVES_LISTED).map(Drive::address).collect();
+        if listed.is_empty() {
+            return message + ": no agent has offered any yet";
+        }
+        message += &format!("; the lab has {}", listed.join(", "));
+        let unlisted = self.all_drives().count() - listed.len();
+        if unlisted > 0 {
+            message += &format!(", and {unlisted} more that `ssdrig drives` lists");
+        }
+        message
+    }
+
+    fn all_drives(&self) -> impl Iterator<Item = &Drive> {
+        self.hosts.values().flat_map(|host| &host.drives)
+    }
+
+    /// Puts the free drives first, then the busy ones, then those that wait for a person, and last
+    /// those that are out of service.
+    fn sort_most_available_first(&self, drives: &mut [&Drive]) {
+        let mut leased = HashSet::new();
+        for (_, part) in self.open_runs().flat_map(leased_parts) {
+            leased.extend(part.drives.iter().map(|drive| (&drive.host, &drive.name)));
+        }
+
+        drives.sort_by_key(|drive| {
+            let host = &self.hosts[&drive.host];
+            let needs_a_person = !self.is_online(&host.name)
                 || host.drained
-                || host.reservations.contains_key(&it.name);
-            (it.is_out(), is_withheld, it.outage.is_some() || busy.contains(&(&it.host, &it.name)))
+                || host.reservations.contains_key(&drive.name);
+            let is_busy = drive.outage.is_some() || leased.contains(&(&drive.host, &drive.name));
+            (drive.is_out(), needs_a_person, is_busy)
         });
-    }
-
-    /// What `target` would take, or why it can never be met.
-    pub fn select(&self, target: &Target) -> Result<Selection, String> {
-        let mut drives = self.matching(&target.select)?;
-        let matched = drives.len() as u32;
-        let bays = if let Count::Exactly(count) = target.count { count } else { matched };
-        if bays > matched {
-            return Err(format!(
-                "the plan wants {bays} drives, and {} matches {matched}",
-                target.select
-            ));
-        }
-        let spans_hosts = target.together
-            && drives.chunk_by(|a, b| a.host == b.host).all(|host| host.len() < bays as usize);
-        if target.count != Count::All && !spans_hosts {
-            return Ok(Selection { matched, bays, pinned: Vec::new(), split: Vec::new() });
-        }
-        if bays < matched {
-            self.put_readiest_first(&mut drives);
-            drives.truncate(bays as usize);
-        }
-        drives.sort_by_key(|it| {
-            (&it.host, self.hosts[&it.host].drives.iter().position(|other| other.is(it)))
-        });
-        Ok(Selection { matched, ..Selection::of(drives.into_iter().cloned().collect(), target)? })
     }
 }
 
-/// For each selector in the queue, each host's drives that match it, by their places in its list.
-#[derive(Debug, Default)]
-pub(super) struct Matches(HashMap<Selector, BTreeMap<String, Vec<usize>>>);
+/// The drives that match one selector, as positions in each host's list of drives, by host name.
+/// A host with no matching drive has no entry.
+type MatchesByHost = BTreeMap<String, Vec<usize>>;
 
-impl Matches {
-    pub fn of(&self, selector: &Selector) -> &BTreeMap<String, Vec<usize>> {
+/// The matching drives of each selector in the queue, so that the scheduler need not match every
+/// drive again on each pass.
+#[derive(Debug, Default)]
+pub(super) struct MatchIndex(HashMap<Selector, MatchesByHost>);
+
+impl MatchIndex {
+    /// Returns the matches of a selector, which must have been given to [`Self::set_selectors`].
+    pub fn get(&self, selector: &Selector) -> &MatchesByHost {
         &self.0[selector]
     }
 
-    pub fn keep_for<'a>(
+    /// Makes the index cover exactly these selectors. Only the new ones are matched.
+    pub fn set_selectors<'a>(
         &mut self,
         selectors: impl Iterator<Item = &'a Selector>,
         hosts: &BTreeMap<String, Arc<Host>>,
     ) {
         let wanted: HashSet<_> = selectors.collect();
         self.0.retain(|selector, _| wanted.contains(selector));
-        for selector in Vec::from_iter(wanted.into_iter().filter(|it| !self.0.contains_key(*it))) {
-            let matcher = selector.matcher();
-            let found =
-                hosts.values().filter_map(|host| found_on(&matcher, &host.name, &host.drives));
-            self.0.insert(selector.clone(), found.collect());
+        for selector in wanted {
+            if !self.0.contains_key(selector) {
+                self.0.insert(selector.clone(), match_hosts(selector, hosts));
+            }
         }
     }
 
-    pub fn update(&mut self, host: &str, drives: &[Drive]) {
-        for (selector, hosts) in &mut self.0 {
-            hosts.remove(host);
-            hosts.extend(found_on(&selector.matcher(), host, drives));
+    /// Matches one host's `drives` again, after they have changed.
+    pub fn update_host(&mut self, host: &str, drives: &[Drive]) {
+        for (selector, matches) in &mut self.0 {
+            let positions = selector.matcher().among(host, drives);
+            if positions.is_empty() {
+                matches.remove(host);
+            } else {
+                matches.insert(host.to_owned(), positions);
+            }
         }
+    }
+
+    /// Returns whether matching all of `hosts` afresh would give the same index.
+    pub fn agrees_with(&self, hosts: &BTreeMap<String, Arc<Host>>) -> bool {
+        self.0.iter().all(|(selector, matches)| *matches == match_hosts(selector, hosts))
     }
 }
 
-fn found_on(matcher: &Matcher, host: &str, drives: &[Drive]) -> Option<(String, Vec<usize>)> {
-    let places = matcher.among(host, drives);
-    (!places.is_empty()).then(|| (host.to_owned(), places))
+fn match_hosts(selector: &Selector, hosts: &BTreeMap<String, Arc<Host>>) -> MatchesByHost {
+    let matcher = selector.matcher();
+    let mut matches = MatchesByHost::new();
+    for host in hosts.values() {
+        let positions = matcher.among(&host.name, &host.drives);
+        if !positions.is_empty() {
+            matches.insert(host.name.clone(), positions);
+        }
+    }
+    matches
 }

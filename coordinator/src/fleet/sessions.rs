@@ -1,4 +1,4 @@
-//! Agents coming, speaking and going.
+//! Agents' sessions: how an agent connects, what its messages do, and what happens when it leaves.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -8,197 +8,288 @@ use ssdrig_model::ids::PartId;
 use ssdrig_model::run::Run;
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
 
-use super::{Fleet, Host, OpenRun, Order, SessionId, Write, assignment, ending, is_ending};
+use super::runs::{ending_entry, is_ending};
+use super::{Fleet, Host, OpenRun, SessionAction, SessionId, Write};
 
-/// A hello is never later than this. Past it, a lower serial only means that a clock was set back.
-const LATEST_HELLO: Duration = Duration::from_secs(60);
+/// The longest that a hello can be delayed on its way. After this long, a hello with a lower serial
+/// than the last one means only that the agent's clock was set back.
+const MAX_HELLO_DELAY: Duration = Duration::from_secs(60);
 
-/// An agent's serials count up by one from the clock's nanoseconds at its start. So two that are
-/// further apart than this come from two processes.
-const SERIALS_OF_ONE_PROCESS: u64 = 1_000_000;
+/// The most that two serials of one agent process can differ by. An agent's serials count up by one
+/// from the clock's nanoseconds at its start, so serials further apart come from two processes.
+const MAX_SERIAL_GAP: u64 = 1_000_000;
 
-const MAX_DRIVES: usize = 1024;
+const MAX_DRIVES_PER_HOST: usize = 1024;
+
+/// The last hello that the fleet accepted from a host.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct LastHello {
+    serial: u64,
+    received: SystemTime,
+}
 
 impl Fleet {
-    /// Begins an agent's session, and settles what each side believes that it is running.
-    pub fn greet(&mut self, id: SessionId, hello: Hello, now: SystemTime) -> Result<(), String> {
-        let Hello { host: name, agent_id, version, serial, drives, parts: held } = hello;
-        let known = self.hosts.get(&name).map(|host| Host::clone(host)).unwrap_or_default();
-        let is_late = |(last, at): (u64, SystemTime)| serial < last && now < at + LATEST_HELLO;
-        if drives.len() > MAX_DRIVES {
-            return Err(format!("a host has at most {MAX_DRIVES} drives"));
-        } else if known.agent_id != agent_id {
-            self.check_name_is_free(&name)?;
-        } else if self.is_online(&name)
-            && self.greeted[&name].0.abs_diff(serial) > SERIALS_OF_ONE_PROCESS
-        {
+    /// Starts an agent's session, in place of any earlier one of its host, or says why the agent is
+    /// refused. `session` must be an id that has not been used before.
+    pub fn connect(
+        &mut self,
+        session: SessionId,
+        hello: Hello,
+        now: SystemTime,
+    ) -> Result<(), String> {
+        let known = self.hosts.get(&hello.host).map(|host| Host::clone(host)).unwrap_or_default();
+        if hello.drives.len() > MAX_DRIVES_PER_HOST {
             return Err(format!(
-                "another agent is connected as {name}, with a copy of this one's home; \
-                 stop it, or give this one its own --name and home"
+                "the agent offers {} drives, but a host can have at most {MAX_DRIVES_PER_HOST}",
+                hello.drives.len()
             ));
-        } else if self.greeted.get(&name).copied().is_some_and(is_late) {
-            return Err("a later hello of this agent came first".to_owned());
         }
-        self.greeted.insert(name.clone(), (serial, now));
-        if let Some(old) = self.sessions.insert(name.clone(), id) {
-            self.effects.orders.push((old, Order::Fence));
+        if known.agent_id == hello.agent_id {
+            self.check_serial(&hello, now)?;
+        } else {
+            self.check_name_is_free(&hello.host)?;
         }
-        self.update(Host { name: name.clone(), agent_id, version, drives, ..known });
-        self.reconcile(&name, held, now);
+
+        let Hello { host: name, agent_id, version, serial, drives, parts } = hello;
+        self.last_hellos.insert(name.clone(), LastHello { serial, received: now });
+        if let Some(replaced) = self.sessions.insert(name.clone(), session) {
+            assert_ne!(replaced, session, "a session's id was used twice");
+            self.effects.actions.push((replaced, SessionAction::Fence));
+        }
+        self.update_host(Host { name: name.clone(), agent_id, version, drives, ..known });
+        self.reconcile(&name, parts, now);
         Ok(())
     }
 
-    fn reconcile(&mut self, host: &str, mut held: Vec<PartId>, now: SystemTime) {
-        let (mut messages, mut lost) = (Vec::new(), Vec::new());
-        for (open, index) in self.leases_on(host) {
-            let (id, halt) = (open.run.part_id(index), open.halt(now));
-            if held.extract_if(.., |it| *it == id).count() > 0 {
-                messages.extend(
-                    halt.map(|halt| ToAgent::Stop(id, halt)).or_else(|| open.release(index)),
-                );
-            } else if halt.is_none() && open.stored[index as usize] == 0 {
-                messages.push(assignment(&open.run, index));
-            } else {
-                let halt = halt.unwrap_or(Halt::new(
-                    Outcome::Interrupted,
-                    format!("{host} came back with no record of the run"),
-                ));
-                lost.push((open.run.header.id, ending(index, halt, now)));
-            }
+    /// Checks that a known agent's hello is not from a second copy of it, and is not out of date.
+    fn check_serial(&self, hello: &Hello, now: SystemTime) -> Result<(), String> {
+        let name = &hello.host;
+        let Some(last) = self.last_hellos.get(name) else { return Ok(()) };
+
+        if self.is_online(name) && last.serial.abs_diff(hello.serial) > MAX_SERIAL_GAP {
+            return Err(format!(
+                "another agent is connected as {name}, with a copy of this one's home; \
+                 stop that agent, or give this one its own --name and home"
+            ));
         }
-        let strays = held.into_iter().map(|id| {
-            ToAgent::Stop(id, Halt::new(Outcome::RigFailed, "it no longer has its lease"))
-        });
-        strays.chain(messages).for_each(|message| self.send(host, message));
-        lost.into_iter().for_each(|(id, ending)| self.record(id, vec![ending], now));
+        if hello.serial < last.serial && now < last.received + MAX_HELLO_DELAY {
+            return Err("this connection is out of date: the agent has made a newer one".to_owned());
+        }
+        Ok(())
     }
 
-    /// A host's name passes to another agent only once its old one is gone, and nothing more is
-    /// awaited from that.
+    /// Checks that a new agent may take a host's name. The old agent must be offline, and every run
+    /// that has a lease there must have been cancelled.
     fn check_name_is_free(&self, name: &str) -> Result<(), String> {
         if self.is_online(name) {
             return Err(format!(
                 "another agent is connected as {name}; give this one its own --name"
             ));
         }
-        match self.leases_on(name).find(|(open, _)| !open.cancelled) {
-            Some((open, _)) => Err(format!(
-                "another agent named {name} has run {}; `ssdrig abandon` that one, or give this one its own --name",
+        if let Some((open, _)) = self.leases_on(name).find(|(open, _)| !open.cancelled) {
+            return Err(format!(
+                "another agent named {name} is offline, and has not finished run {}; give up on \
+                 it with `ssdrig abandon {name}`, or give this agent its own --name",
                 open.run.header.id
-            )),
-            None => Ok(()),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Compares a host's leases with the parts that its agent says it has, and resolves each
+    /// difference.
+    fn reconcile(&mut self, host: &str, mut agents_parts: Vec<PartId>, now: SystemTime) {
+        let mut messages = Vec::new();
+        let mut endings = Vec::new();
+        for (open, index) in self.leases_on(host) {
+            let id = open.run.part_id(index);
+            let halt = open.halt(now);
+
+            if agents_parts.contains(&id) {
+                // The agent has the part, but may have missed a message while it was away.
+                agents_parts.retain(|part| *part != id);
+                if let Some(halt) = halt {
+                    messages.push(ToAgent::Stop(id, halt));
+                } else if let Some(release) = open.barrier_release(index) {
+                    messages.push(release);
+                }
+            } else if halt.is_none() && open.stored[index as usize] == 0 {
+                // The agent has sent nothing for the part, so the assignment was probably lost.
+                messages.push(open.assignment(index));
+            } else {
+                let reason = format!("{host} reconnected with no record of the run");
+                let halt = halt.unwrap_or(Halt::new(Outcome::Interrupted, reason));
+                endings.push((open.run.header.id, ending_entry(index, halt, now)));
+            }
+        }
+
+        // The parts that are left have no lease, as after an operator has abandoned the host.
+        for id in agents_parts {
+            let halt = Halt::new(Outcome::RigFailed, "the run no longer has a lease on its drives");
+            self.send(host, ToAgent::Stop(id, halt));
+        }
+        for message in messages {
+            self.send(host, message);
+        }
+        for (id, ending) in endings {
+            self.record(id, vec![ending], now);
         }
     }
 
-    fn is_current(&self, host: &str, session: SessionId) -> bool {
-        self.sessions.get(host) == Some(&session)
-    }
-
-    /// Takes in a message from `host`. One from a session that was replaced changes nothing.
-    pub fn hear(&mut self, host: &str, session: SessionId, message: FromAgent, now: SystemTime) {
-        match message {
-            _ if !self.is_current(host, session) => {}
-            FromAgent::Hello(_) | FromAgent::Backlog(_) => {}
-            FromAgent::Inventory(mut drives) => {
-                drives.truncate(MAX_DRIVES);
-                self.update(Host { drives, ..Host::clone(&self.hosts[host]) });
-            }
-            FromAgent::Events { part, first, entries } => {
-                let order = self.store_events(host, part, first, entries, now);
-                self.effects.orders.push((session, order));
-            }
-        }
-    }
-
-    pub fn hang_up(&mut self, host: &str, session: SessionId) {
-        if self.is_current(host, session) {
+    /// Marks a host as offline, unless a newer session has replaced this one. The host keeps its
+    /// leases.
+    pub fn disconnect(&mut self, host: &str, session: SessionId) {
+        if self.is_current_session(host, session) {
             self.sessions.remove(host);
             self.needs_scheduling = true;
         }
     }
 
-    /// The run of a `part` that `host` holds in its current `session`, and how many of the part's events
-    /// are stored. `None` until some are.
-    pub fn stream_of(&self, host: &str, session: SessionId, part: PartId) -> Option<(&Run, u64)> {
-        let open = &self.runs[self.ids.get(&part.run)?];
-        if !self.is_current(host, session) || open.holder_of(part) != Some(host) {
-            return None;
-        }
-        Some((&open.run, open.stored[part.index as usize])).filter(|(_, count)| *count > 0)
+    fn is_current_session(&self, host: &str, session: SessionId) -> bool {
+        self.sessions.get(host) == Some(&session)
     }
 
-    /// Takes note that `count` of a part's events are stored. Its samples need not pass through the fleet.
-    pub fn catch_up(&mut self, part: PartId, count: u64) {
-        let open = self.ids.get(&part.run).and_then(|run| self.runs.get_mut(run));
-        if let Some(open) = open.filter(|open| open.holder_of(part).is_some()) {
+    /// Queues a message for a host's agent. If the host is offline, the message is dropped, and
+    /// [`reconcile`](Self::reconcile) works out what to send when the agent reconnects.
+    pub(super) fn send(&mut self, host: &str, message: ToAgent) {
+        if let Some(session) = self.sessions.get(host) {
+            self.effects.actions.push((*session, SessionAction::Send(message)));
+        }
+    }
+
+    /// Handles a message from a host's agent. A message from a replaced session is ignored.
+    pub fn receive(&mut self, host: &str, session: SessionId, message: FromAgent, now: SystemTime) {
+        if !self.is_current_session(host, session) {
+            return;
+        }
+        match message {
+            FromAgent::Hello(_) | FromAgent::Backlog(_) => {}
+            FromAgent::Inventory(mut drives) => {
+                drives.truncate(MAX_DRIVES_PER_HOST);
+                self.update_host(Host { drives, ..Host::clone(&self.hosts[host]) });
+            }
+            FromAgent::Events { part, first, entries } => {
+                let response = self.receive_events(host, part, first, entries, now);
+                self.effects.actions.push((session, response));
+            }
+        }
+    }
+
+    /// Returns a part's run, and how many of the part's events are stored. Returns `None` unless
+    /// `session` is the current one of the host that has the part's lease, and some are stored.
+    pub fn stored_events(
+        &self,
+        host: &str,
+        session: SessionId,
+        part: PartId,
+    ) -> Option<(&Run, u64)> {
+        let open = &self.runs[self.ids_by_key.get(&part.run)?];
+        if !self.is_current_session(host, session) || open.lease_holder(part) != Some(host) {
+            return None;
+        }
+        let count = open.stored[part.index as usize];
+        if count > 0 { Some((&open.run, count)) } else { None }
+    }
+
+    /// Records that `count` of a part's events are stored. The caller uses this after it has stored
+    /// samples without passing them to the fleet.
+    pub fn advance_stored_events(&mut self, part: PartId, count: u64) {
+        if let Some(open) = self.run_of_part_mut(part)
+            && open.lease_holder(part).is_some()
+        {
             let stored = &mut Arc::make_mut(open).stored[part.index as usize];
             *stored = count.max(*stored);
         }
     }
 
-    /// Stores those of an agent's events that are new, and returns the answer.
-    fn store_events(
+    fn run_of_part_mut(&mut self, part: PartId) -> Option<&mut Arc<OpenRun>> {
+        self.runs.get_mut(self.ids_by_key.get(&part.run)?)
+    }
+
+    /// Records those of an agent's events that are new, and returns the response to the agent. The
+    /// events are numbered from `first`.
+    fn receive_events(
         &mut self,
         host: &str,
-        id: PartId,
+        part: PartId,
         first: u64,
         entries: Vec<Entry>,
         now: SystemTime,
-    ) -> Order {
+    ) -> SessionAction {
         let end = first.saturating_add(entries.len() as u64);
-        let open = self.ids.get(&id.run).and_then(|run| self.runs.get_mut(run));
-        let open = open.filter(|open| open.holder_of(id) == Some(host));
-        let Some(OpenRun { run, stored, cancelled }) = open.map(Arc::make_mut) else {
-            return Order::Settle { part: id, count: end };
+        let open = match self.run_of_part_mut(part) {
+            Some(open) if open.lease_holder(part) == Some(host) => Arc::make_mut(open),
+            _ => return SessionAction::AcknowledgeOrDisown { part, count: end },
         };
-        let (run_id, count) = (run.header.id, &mut stored[id.index as usize]);
-        // An ending counts whatever its number: a damaged spool numbers it below events that it lost.
-        let is_new = |(number, entry): &(u64, Entry)| *number >= *count || is_ending(entry);
-        if first > *count {
-            return Order::Send(ToAgent::Acknowledge { part: id, count: *count });
+        let run_id = open.run.header.id;
+        let stored = open.stored[part.index as usize];
+
+        // Events are stored without gaps, so the agent is told only how many are stored so far.
+        if first > stored {
+            return SessionAction::Send(ToAgent::Acknowledge { part, count: stored });
         }
-        let mut new: Vec<_> =
-            (first..).zip(entries).filter(is_new).map(|(_, entry)| entry).collect();
-        if !new.iter().all(|entry| agent_may_say(run, id, entry))
-            || new.iter().rev().skip(1).any(is_ending)
-        {
-            let halt = Halt::new(
-                Outcome::RigFailed,
-                format!("{host} sent results that do not fit the run"),
-            );
-            self.record(run_id, vec![ending(id.index, halt, now)], now);
-            return Order::Send(ToAgent::Disown(id));
+
+        let mut new_entries = without_repeats(entries, first, stored);
+        if !agent_may_send_all(&open.run, part, &new_entries) {
+            let reason = format!("{host} sent results that are not valid for this run");
+            let ending = ending_entry(part.index, Halt::new(Outcome::RigFailed, reason), now);
+            self.record(run_id, vec![ending], now);
+            return SessionAction::Send(ToAgent::Disown(part));
         }
-        // An agent that died before it heard of a cancel has only done what was asked.
-        if let Some(Entry { event: Event::Ended(ending), .. }) = new.last_mut()
-            && *cancelled
+
+        // If the agent died before it heard of a cancel, the run has still stopped as was asked.
+        if open.cancelled
+            && let Some(Entry { event: Event::Ended(ending), .. }) = new_entries.last_mut()
             && matches!(ending.outcome, Outcome::Interrupted | Outcome::RigFailed)
         {
             ending.outcome = Outcome::Cancelled;
         }
-        *count = end.max(*count);
-        let (count, complete) = (*count, new.iter().any(is_ending));
-        if !new.is_empty() {
-            self.effects.writes.push(Write::Stored { part: id, count, complete });
-            self.record(run_id, new, now);
+
+        let count = end.max(stored);
+        open.stored[part.index as usize] = count;
+        if !new_entries.is_empty() {
+            let complete = new_entries.iter().any(is_ending);
+            self.effects.writes.push(Write::Stored { part, count, complete });
+            self.record(run_id, new_entries, now);
         }
-        Order::Send(ToAgent::Acknowledge { part: id, count })
+        SessionAction::Send(ToAgent::Acknowledge { part, count })
     }
 }
 
-/// An agent may describe the drives that it was leased, but not change which they are.
-fn agent_may_say(run: &Run, id: PartId, entry: &Entry) -> bool {
-    entry.part == id.index
-        && run.admits(entry)
-        && match &entry.event {
-            Event::Placed(found) => {
-                found.iter().zip(&run.parts[entry.part as usize].drives).all(|(a, b)| a.is(b))
-            }
-            Event::StepStarted(cell) | Event::Sampled(cell, _) | Event::StepEnded(cell, _) => {
-                cell.attempt == id.attempt
-            }
-            Event::Started(_) | Event::Retried(_) => false,
-            Event::Arrived(_) | Event::ArrivedSteady(_) | Event::Released(..) => true,
-            Event::Examined(_) | Event::Ended(_) => true,
+/// Returns the `entries`, numbered from `first`, that are not among the `stored` ones already.
+fn without_repeats(entries: Vec<Entry>, first: u64, stored: u64) -> Vec<Entry> {
+    // An ending counts whatever its number, because a damaged spool gives it a number below those
+    // of the events that the spool has lost.
+    let is_new = |(number, entry): &(u64, Entry)| *number >= stored || is_ending(entry);
+    (first..).zip(entries).filter(is_new).map(|(_, entry)| entry).collect()
+}
+
+/// Returns whether an agent may send these entries for a part. Only the last may be an ending.
+fn agent_may_send_all(run: &Run, part: PartId, entries: &[Entry]) -> bool {
+    let Some((_, before_last)) = entries.split_last() else { return true };
+    entries.iter().all(|entry| agent_may_send(run, part, entry))
+        && !before_last.iter().any(is_ending)
+}
+
+fn agent_may_send(run: &Run, part: PartId, entry: &Entry) -> bool {
+    if entry.part != part.index || !run.admits(entry) {
+        return false;
+    }
+    match &entry.event {
+        // An agent may describe the drives of its lease, but may not change which drives they are.
+        Event::Placed(described) => {
+            let leased = &run.parts[entry.part as usize].drives;
+            described.iter().zip(leased).all(|(described, leased)| described.is(leased))
         }
+        Event::StepStarted(cell) | Event::Sampled(cell, _) | Event::StepEnded(cell, _) => {
+            cell.attempt == part.attempt
+        }
+        // Only the coordinator starts a part, or retries it.
+        Event::Started(_) | Event::Retried(_) => false,
+        Event::Arrived(_)
+        | Event::ArrivedSteady(_)
+        | Event::Released(..)
+        | Event::Examined(_)
+        | Event::Ended(_) => true,
+    }
 }

@@ -1,238 +1,314 @@
-//! Each drive's metrics. They are read from its vitals when they are exported, so a drive's series leave with it.
+//! The metrics of each drive. They are read from the live statistics at each export, so a drive's
+//! series disappear when the drive leaves the lab.
 //!
-//! A large lab has hundreds of thousands of these, which OpenTelemetry's SDK takes seconds to gather. So
-//! they pass through the SDK only for OTLP, and a scrape gets them as text straight from the vitals.
+//! A large lab has hundreds of thousands of these series, and OpenTelemetry's SDK takes seconds to
+//! gather that many. So they pass through the SDK only for OTLP. For a Prometheus scrape, this file
+//! writes the text itself.
 
 use std::fmt::Write;
 
 use opentelemetry::KeyValue;
+use opentelemetry::metrics::Meter;
 use ssdrig_model::measurement::Tally;
 
-use crate::vitals::{Vital, Vitals};
+use crate::vitals::{DriveStats, Vitals};
 
+const NANOSECONDS_PER_SECOND: f64 = 1e9;
+
+/// The definition of a metric that each drive has.
 struct DriveMetric {
     name: &'static str,
     unit: &'static str,
-    /// The name that OpenTelemetry's rules make of those two for Prometheus.
-    scraped_name: &'static str,
-    about: &'static str,
-    kind: Kind,
-    value: Value,
+    /// The name that OpenTelemetry's rules for Prometheus derive from `name` and `unit`.
+    prometheus_name: &'static str,
+    description: &'static str,
+    instrument: InstrumentKind,
+    source: MetricSource,
 }
 
+/// The kind of OpenTelemetry instrument that exports a metric.
 #[derive(Clone, Copy)]
-enum Kind {
-    WholeCounter,
-    Counter,
-    WholeGauge,
-    Gauge,
+enum InstrumentKind {
+    IntegerCounter,
+    FloatCounter,
+    IntegerGauge,
+    FloatGauge,
 }
 
+impl InstrumentKind {
+    fn prometheus_type(self) -> &'static str {
+        match self {
+            Self::IntegerCounter | Self::FloatCounter => "counter",
+            Self::IntegerGauge | Self::FloatGauge => "gauge",
+        }
+    }
+}
+
+/// How a metric's values are computed from a drive's statistics.
 #[derive(Clone, Copy)]
-enum Value {
-    /// Both directions start at zero, so that a drive's first run shows as an increase.
-    ByDirection(fn(&Tally) -> f64),
-    OfDrive(fn(&Vital) -> Option<f64>),
+enum MetricSource {
+    /// The drive has a series for reads and a series for writes. Both exist from the start, at 0,
+    /// so that the drive's first run shows as an increase.
+    PerDirection(fn(&Tally) -> f64),
+    /// The drive has one series, or none while the function returns `None`.
+    PerDrive(fn(&DriveStats) -> Option<f64>),
 }
 
 const METRICS: [DriveMetric; 8] = [
     DriveMetric {
         name: "ssdrig.drive.io",
         unit: "By",
-        scraped_name: "ssdrig_drive_io_bytes_total",
-        about: "Bytes that runs moved",
-        kind: Kind::WholeCounter,
-        value: Value::ByDirection(|it| it.bytes as f64),
+        prometheus_name: "ssdrig_drive_io_bytes_total",
+        description: "The bytes that runs have read from the drive or written to it",
+        instrument: InstrumentKind::IntegerCounter,
+        source: MetricSource::PerDirection(|tally| tally.bytes as f64),
     },
     DriveMetric {
         name: "ssdrig.drive.operations",
         unit: "{operation}",
-        scraped_name: "ssdrig_drive_operations_total",
-        about: "I/Os that runs completed",
-        kind: Kind::WholeCounter,
-        value: Value::ByDirection(|it| it.ios as f64),
+        prometheus_name: "ssdrig_drive_operations_total",
+        description: "The I/Os that runs have completed on the drive",
+        instrument: InstrumentKind::IntegerCounter,
+        source: MetricSource::PerDirection(|tally| tally.ios as f64),
     },
     DriveMetric {
         name: "ssdrig.drive.operation_time",
         unit: "s",
-        scraped_name: "ssdrig_drive_operation_time_seconds_total",
-        about: "The sum of their latencies",
-        kind: Kind::Counter,
-        value: Value::ByDirection(|it| it.latency_sum_ns as f64 / 1e9),
+        prometheus_name: "ssdrig_drive_operation_time_seconds_total",
+        description: "The sum of the latencies of the drive's completed I/Os",
+        instrument: InstrumentKind::FloatCounter,
+        source: MetricSource::PerDirection(|tally| {
+            tally.latency_sum_ns as f64 / NANOSECONDS_PER_SECOND
+        }),
     },
     DriveMetric {
         name: "ssdrig.drive.latency.max",
         unit: "s",
-        scraped_name: "ssdrig_drive_latency_max_seconds",
-        about: "The slowest I/O of the latest minute",
-        kind: Kind::Gauge,
-        value: Value::OfDrive(|it| Some(it.work.as_ref()?.slowest_ns()? as f64 / 1e9)),
+        prometheus_name: "ssdrig_drive_latency_max_seconds",
+        description: "The latency of the drive's slowest I/O in the last minute",
+        instrument: InstrumentKind::FloatGauge,
+        source: MetricSource::PerDrive(|stats| {
+            let latency_ns = stats.activity.as_ref()?.max_latency_ns()?;
+            Some(latency_ns as f64 / NANOSECONDS_PER_SECOND)
+        }),
     },
     DriveMetric {
         name: "ssdrig.drive.errors",
         unit: "{error}",
-        scraped_name: "ssdrig_drive_errors_total",
-        about: "Steps that the drive failed",
-        kind: Kind::WholeCounter,
-        value: Value::OfDrive(|it| Some(it.counts.failed_steps as f64)),
+        prometheus_name: "ssdrig_drive_errors_total",
+        description: "The steps that the drive has failed",
+        instrument: InstrumentKind::IntegerCounter,
+        source: MetricSource::PerDrive(|stats| Some(stats.failed_steps as f64)),
     },
     DriveMetric {
         name: "ssdrig.drive.media_errors",
         unit: "{error}",
-        scraped_name: "ssdrig_drive_media_errors",
-        about: "Media errors in its life",
-        kind: Kind::WholeGauge,
-        value: Value::OfDrive(|it| Some(it.health.as_ref()?.media_errors? as f64)),
+        prometheus_name: "ssdrig_drive_media_errors",
+        description: "The media errors that the drive reports for its whole life",
+        instrument: InstrumentKind::IntegerGauge,
+        source: MetricSource::PerDrive(|stats| Some(stats.health.as_ref()?.media_errors? as f64)),
     },
     DriveMetric {
         name: "ssdrig.drive.temperature",
         unit: "Cel",
-        scraped_name: "ssdrig_drive_temperature_celsius",
-        about: "Its temperature, while it works",
-        kind: Kind::WholeGauge,
-        value: Value::OfDrive(|it| {
-            Some(it.work.as_ref().and(it.health.as_ref())?.temperature_c? as f64)
+        prometheus_name: "ssdrig_drive_temperature_celsius",
+        description: "The drive's temperature, while a run is using the drive",
+        instrument: InstrumentKind::IntegerGauge,
+        source: MetricSource::PerDrive(|stats| match (&stats.activity, &stats.health) {
+            (Some(_), Some(health)) => Some(health.temperature_c? as f64),
+            _ => None,
         }),
     },
     DriveMetric {
         name: "ssdrig.drive.wear",
         unit: "1",
-        scraped_name: "ssdrig_drive_wear_ratio",
-        about: "The share of its rated life that is used",
-        kind: Kind::Gauge,
-        value: Value::OfDrive(|it| Some(it.health.as_ref()?.wear_percent()? / 100.0)),
+        prometheus_name: "ssdrig_drive_wear_ratio",
+        description: "The share of the drive's rated life that has been used",
+        instrument: InstrumentKind::FloatGauge,
+        source: MetricSource::PerDrive(|stats| Some(stats.health.as_ref()?.wear_percent()? / 100.0)),
     },
 ];
 
-/// One drive, with the series that it has of each of the [`METRICS`].
-struct Reading {
+/// The current value of one of a drive's series.
+#[derive(Clone, Copy)]
+struct SeriesValue {
+    /// The value of the attribute `disk.io.direction`, for a metric that has it.
+    direction: Option<&'static str>,
+    value: f64,
+}
+
+impl MetricSource {
+    /// Computes a drive's series of this metric, of which there are at most two.
+    fn series(self, stats: &DriveStats) -> [Option<SeriesValue>; 2] {
+        match self {
+            Self::PerDirection(compute) => [
+                Some(SeriesValue { direction: Some("read"), value: compute(&stats.totals.read) }),
+                Some(SeriesValue { direction: Some("write"), value: compute(&stats.totals.write) }),
+            ],
+            Self::PerDrive(compute) => {
+                [compute(stats).map(|value| SeriesValue { direction: None, value }), None]
+            }
+        }
+    }
+}
+
+/// A copy of the current values of all of one drive's metrics.
+struct DriveValues {
     host: String,
     drive: String,
     is_simulated: bool,
-    values: [[Option<f64>; 2]; METRICS.len()],
+    /// The series of each of the [`METRICS`], in the same order.
+    by_metric: [[Option<SeriesValue>; 2]; METRICS.len()],
 }
 
-impl Reading {
-    /// The series of the metric at `index`, each with its direction if it has one.
-    fn series(&self, index: usize) -> impl Iterator<Item = (Option<&'static str>, f64)> {
-        let directions = match METRICS[index].value {
-            Value::ByDirection(_) => [Some("read"), Some("write")],
-            Value::OfDrive(_) => [None; 2],
-        };
-        directions.into_iter().zip(self.values[index]).filter_map(|(it, value)| Some((it, value?)))
+impl DriveValues {
+    /// Returns the drive's series of the metric at this index in [`METRICS`].
+    fn series(&self, metric_index: usize) -> impl Iterator<Item = SeriesValue> {
+        self.by_metric[metric_index].into_iter().flatten()
     }
+
+    /// Returns the labels that all of the drive's series have, in Prometheus's text format.
+    fn prometheus_labels(&self) -> String {
+        format!(
+            r#"ssdrig_drive="{}",ssdrig_host="{}",ssdrig_simulated="{}""#,
+            escape_label_value(&self.drive),
+            escape_label_value(&self.host),
+            self.is_simulated
+        )
+    }
+}
+
+fn escape_label_value(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
 }
 
 impl Vitals {
-    /// It copies them out, so that an export does not hold up the samples.
-    fn readings(&self) -> Vec<Reading> {
-        let mut readings = Vec::new();
-        for (host, vitals) in &*self.lock() {
-            for (drive, vital) in &vitals.drives {
-                let tallies = &vital.counts.tallies;
-                let values = METRICS.each_ref().map(|metric| match metric.value {
-                    Value::ByDirection(of) => [Some(of(&tallies.read)), Some(of(&tallies.write))],
-                    Value::OfDrive(of) => [of(vital), None],
-                });
-                let is_simulated = vital.counts.simulated;
-                readings.push(Reading {
+    /// Copies out the values of every drive, so that an export holds the lock only briefly and does
+    /// not delay the storing of samples.
+    fn drive_values(&self) -> Vec<DriveValues> {
+        let mut values = Vec::new();
+        for (host, host_stats) in self.lock().iter() {
+            for (drive, stats) in &host_stats.drives {
+                values.push(DriveValues {
                     host: host.clone(),
                     drive: drive.clone(),
-                    is_simulated,
-                    values,
+                    is_simulated: stats.is_simulated,
+                    by_metric: METRICS.each_ref().map(|metric| metric.source.series(stats)),
                 });
             }
         }
-        readings
+        values
     }
 
-    /// The drives' metrics in Prometheus's text format.
+    /// Returns the drives' metrics in Prometheus's text format.
+    // RENAME: prometheus_text
     pub(crate) fn scrape(&self) -> String {
-        let (readings, mut text) = (self.readings(), String::new());
-        let escaped =
-            |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-        let labels = Vec::from_iter(readings.iter().map(|Reading { host, drive, is_simulated, .. }| {
-            let (host, drive) = (escaped(host), escaped(drive));
-            format!("ssdrig_drive=\"{drive}\",ssdrig_host=\"{host}\",ssdrig_simulated=\"{is_simulated}\"")
-        }));
-        for (index, DriveMetric { scraped_name: name, about, kind, .. }) in
-            METRICS.iter().enumerate()
-        {
-            if readings.iter().all(|reading| reading.series(index).next().is_none()) {
+        let drives = self.drive_values();
+        let labels: Vec<_> = drives.iter().map(DriveValues::prometheus_labels).collect();
+
+        let mut text = String::new();
+        for (index, metric) in METRICS.iter().enumerate() {
+            if drives.iter().all(|drive| drive.series(index).next().is_none()) {
                 continue;
             }
-            let kind = if matches!(kind, Kind::WholeCounter | Kind::Counter) {
-                "counter"
-            } else {
-                "gauge"
-            };
-            text += &format!("# HELP {name} {about}\n# TYPE {name} {kind}\n");
-            for (reading, labels) in readings.iter().zip(&labels) {
-                for (direction, value) in reading.series(index) {
+            let name = metric.prometheus_name;
+            text += &format!("# HELP {name} {}\n", metric.description);
+            text += &format!("# TYPE {name} {}\n", metric.instrument.prometheus_type());
+
+            for (drive, labels) in drives.iter().zip(&labels) {
+                for SeriesValue { direction, value } in drive.series(index) {
                     let written = match direction {
-                        Some(it) => {
-                            writeln!(text, "{name}{{disk_io_direction=\"{it}\",{labels}}} {value}")
-                        }
+                        Some(direction) => writeln!(
+                            text,
+                            "{name}{{disk_io_direction=\"{direction}\",{labels}}} {value}"
+                        ),
                         None => writeln!(text, "{name}{{{labels}}} {value}"),
                     };
-                    written.expect("a string has room");
+                    written.expect("writing to a string cannot fail");
                 }
             }
         }
         text
     }
 
-    /// Makes its drives' metrics those that this process exports by OTLP, and its hosts' those of either kind.
+    /// Registers these statistics with OpenTelemetry. The drives' metrics are then exported by OTLP,
+    /// and the hosts' backlogs both by OTLP and in a scrape.
+    // RENAME: register_metrics
     pub fn export(&self) {
-        if let Some(meter) = ssdrig_telemetry::unscraped_meter() {
-            for (index, metric) in METRICS.iter().enumerate() {
-                let vitals = self.clone();
-                macro_rules! register {
-                    ($instrument:ident, $number:ty) => {{
-                        let described = meter.$instrument(metric.name).with_unit(metric.unit);
-                        let described =
-                            described.with_description(metric.about).with_callback(move |it| {
-                                vitals.observe(index, |value, attributes| {
-                                    it.observe(value as $number, attributes)
-                                });
-                            });
-                        described.build();
-                    }};
-                }
-                match metric.kind {
-                    Kind::WholeCounter => register!(u64_observable_counter, u64),
-                    Kind::Counter => register!(f64_observable_counter, f64),
-                    Kind::WholeGauge => register!(i64_observable_gauge, i64),
-                    Kind::Gauge => register!(f64_observable_gauge, f64),
-                }
+        if let Some(otlp_meter) = ssdrig_telemetry::unscraped_meter() {
+            for index in 0..METRICS.len() {
+                self.register_drive_metric(&otlp_meter, index);
             }
         }
-        let (meter, vitals) = (ssdrig_telemetry::meter(), self.clone());
-        let backlog = meter.u64_observable_gauge("ssdrig.spool.backlog").with_unit("{event}");
-        let backlog =
-            backlog.with_description("Events that the coordinator has not yet acknowledged");
-        let backlog = backlog.with_callback(move |instrument| {
-            let all = Vec::from_iter(
-                vitals.lock().iter().filter_map(|(host, it)| Some((it.backlog?, host.clone()))),
-            );
-            for (backlog, host) in all {
-                instrument.observe(backlog, &[KeyValue::new("ssdrig.host", host)]);
-            }
-        });
-        backlog.build();
+        self.register_backlog_gauge(&ssdrig_telemetry::meter());
     }
 
-    fn observe(&self, index: usize, observe: impl Fn(f64, &[KeyValue])) {
-        for reading in self.readings() {
-            for (direction, value) in reading.series(index) {
+    fn register_drive_metric(&self, meter: &Meter, metric_index: usize) {
+        let metric = &METRICS[metric_index];
+        let stats = self.clone();
+
+        // Each kind of instrument has its own method and its own type, so this cannot be a function.
+        macro_rules! register {
+            ($make_instrument:ident, $number:ty) => {{
+                meter
+                    .$make_instrument(metric.name)
+                    .with_unit(metric.unit)
+                    .with_description(metric.description)
+                    .with_callback(move |instrument| {
+                        stats.observe_series(metric_index, |value, attributes| {
+                            instrument.observe(value as $number, attributes)
+                        });
+                    })
+                    .build();
+            }};
+        }
+        match metric.instrument {
+            InstrumentKind::IntegerCounter => register!(u64_observable_counter, u64),
+            InstrumentKind::FloatCounter => register!(f64_observable_counter, f64),
+            InstrumentKind::IntegerGauge => register!(i64_observable_gauge, i64),
+            InstrumentKind::FloatGauge => register!(f64_observable_gauge, f64),
+        }
+    }
+
+    /// Calls `observe` with the value and the attributes of every drive's series of one metric.
+    fn observe_series(&self, metric_index: usize, observe: impl Fn(f64, &[KeyValue])) {
+        for drive in self.drive_values() {
+            for SeriesValue { direction, value } in drive.series(metric_index) {
                 let mut attributes = vec![
-                    KeyValue::new("ssdrig.host", reading.host.clone()),
-                    KeyValue::new("ssdrig.drive", reading.drive.clone()),
-                    KeyValue::new("ssdrig.simulated", reading.is_simulated),
+                    KeyValue::new("ssdrig.host", drive.host.clone()),
+                    KeyValue::new("ssdrig.drive", drive.drive.clone()),
+                    KeyValue::new("ssdrig.simulated", drive.is_simulated),
                 ];
-                attributes.extend(direction.map(|it| KeyValue::new("disk.io.direction", it)));
+                if let Some(direction) = direction {
+                    attributes.push(KeyValue::new("disk.io.direction", direction));
+                }
                 observe(value, &attributes);
             }
         }
+    }
+
+    fn register_backlog_gauge(&self, meter: &Meter) {
+        let stats = self.clone();
+        meter
+            .u64_observable_gauge("ssdrig.spool.backlog")
+            .with_unit("{event}")
+            .with_description("Events that the coordinator has not yet acknowledged")
+            .with_callback(move |instrument| {
+                for (host, backlog) in stats.backlogs() {
+                    instrument.observe(backlog, &[KeyValue::new("ssdrig.host", host)]);
+                }
+            })
+            .build();
+    }
+
+    /// Returns the name and the backlog of each host that has reported one.
+    fn backlogs(&self) -> Vec<(String, u64)> {
+        let mut backlogs = Vec::new();
+        for (host, host_stats) in self.lock().iter() {
+            if let Some(backlog) = host_stats.backlog {
+                backlogs.push((host.clone(), backlog));
+            }
+        }
+        backlogs
     }
 }

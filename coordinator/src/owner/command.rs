@@ -1,4 +1,6 @@
-//! All that the owner can be asked to do.
+//! The commands that other threads send to the owner.
+//!
+//! In each command, `who` is the name of the caller, for the audit log.
 
 use std::sync::Arc;
 
@@ -11,142 +13,137 @@ use crate::Error;
 use crate::campaign::{Application, Proposal, Tally};
 use crate::fleet::{Fleet, SessionId, Submission};
 
-/// It is answered once the command's effects are durable.
+/// The channel on which the owner sends a command's result, once the command's effects are durable.
 pub type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
-/// What an agent is sent. Its session ends when the outbox is dropped.
+/// What the owner sends on an agent's session.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME: SessionOutput
 pub enum Downstream {
     Message(ToAgent),
-    /// A newer session has replaced this one.
+    /// Closes the session, because a newer session of the same host has replaced it.
     Fence,
 }
 
-pub type Outbox = mpsc::Sender<Downstream>;
+/// The channel to one agent. The agent's session ends when this sender is dropped.
+pub type AgentSender = mpsc::Sender<Downstream>;
 
-/// A message's places in the queues that bound what agents may have waiting. They go when it is taken in.
-pub type Turn = Vec<OwnedSemaphorePermit>;
+/// The semaphore permits that an agent's message holds while it is queued. They limit how much
+/// agents can queue, and are released when the message has been handled.
+pub type QueuePermits = Vec<OwnedSemaphorePermit>;
 
+/// A request to the owner.
 #[derive(Debug)]
 pub enum Command {
-    /// Has the fleet look at its deadlines and at the disk, as it does after any command.
+    /// Does nothing itself. After any command, the owner checks runs' deadlines and the disk's free
+    /// space, and this makes that happen in an idle lab too.
     Tick(Reply<()>),
-    /// Asks for a [snapshot](Fleet::snapshot), which the caller then reads on its own thread.
+    /// Asks for a [snapshot](Fleet::snapshot) of the fleet, for the caller to read on its own thread.
+    // RENAME: Snapshot
     Look(Reply<Arc<Fleet>>),
-    /// Asks for what a run is waiting for. That changes at each commit of the run's events, and closes
-    /// when the run ends. `None` if the run is not open.
-    Watch {
-        id: RunId,
-        reply: Reply<Option<watch::Receiver<Option<String>>>>,
-    },
+    /// Asks for a channel that holds what a run is waiting for. The channel also signals each commit
+    /// of the run's events, and closes when the run ends. The reply is `None` if the run is not open.
+    Watch { id: RunId, reply: Reply<Option<watch::Receiver<Option<String>>>> },
 
+    /// Starts an agent's session.
+    // RENAME: Connect
     Greet {
         hello: Hello,
-        outbox: Outbox,
+        // RENAME: to_agent
+        outbox: AgentSender,
         reply: Reply<SessionId>,
     },
+    /// Passes on a message from an agent.
+    // RENAME: Receive
     Hear {
         host: Arc<str>,
         session: SessionId,
         message: FromAgent,
-        turn: Turn,
+        // RENAME: queue_permits
+        turn: QueuePermits,
     },
-    HangUp {
-        host: Arc<str>,
-        session: SessionId,
-    },
+    /// Ends an agent's session.
+    // RENAME: Disconnect
+    HangUp { host: Arc<str>, session: SessionId },
 
-    Submit {
-        submission: Box<Submission>,
-        reply: Reply<Submitted>,
-    },
-    /// The answer says whether the run was open.
-    Cancel {
-        who: String,
-        id: RunId,
-        reply: Reply<bool>,
-    },
-    /// The answer to this and the next has the runs that held drives of the host.
-    Drain {
-        who: String,
-        host: String,
-        drained: bool,
-        reply: Reply<Vec<RunId>>,
-    },
-    Abandon {
-        who: String,
-        host: String,
-        reply: Reply<Vec<RunId>>,
-    },
-    Reserve {
-        who: String,
-        host: String,
-        drive: String,
-        reserved: bool,
-        reply: Reply<()>,
-    },
+    /// Queues a run.
+    Submit { submission: Box<Submission>, reply: Reply<Submitted> },
+    /// Cancels a run. The reply says whether the run was open.
+    Cancel { who: String, id: RunId, reply: Reply<bool> },
+    /// Drains a host, or stops draining it. The reply has the runs that still have leases there.
+    Drain { who: String, host: String, drained: bool, reply: Reply<Vec<RunId>> },
+    /// Gives up on an offline host. The reply has the runs that had leases there.
+    Abandon { who: String, host: String, reply: Reply<Vec<RunId>> },
+    /// Reserves a drive for `who`, or ends the drive's reservation.
+    Reserve { who: String, host: String, drive: String, reserved: bool, reply: Reply<()> },
 
+    /// Carries a command about campaigns.
     Campaign(CampaignCommand),
 }
 
+/// A request to the owner about campaigns. [`crate::campaign`] describes the stages of a night.
 #[derive(Debug)]
 pub enum CampaignCommand {
-    /// The answer has how many drives it selects.
+    /// Adds a campaign, or replaces it. The reply says how many drives the campaign selects.
     Apply {
         who: String,
+        // RENAME: definition
         application: Box<Application>,
         reply: Reply<u32>,
     },
-    Pause {
-        who: String,
-        name: String,
-        paused: bool,
-        reply: Reply<()>,
-    },
-    Remove {
-        who: String,
-        name: String,
-        reply: Reply<()>,
-    },
+    /// Pauses a campaign, or resumes it.
+    Pause { who: String, name: String, paused: bool, reply: Reply<()> },
+    /// Removes a campaign.
+    Remove { who: String, name: String, reply: Reply<()> },
 
-    /// Asks for the nights that are due, or for one of a campaign out of its schedule.
+    /// Asks for the nights whose scheduled times have come.
+    // RENAME: ListDueNights
     ProposeDue(Reply<Vec<Proposal>>),
-    Propose {
-        who: String,
-        name: String,
-        reply: Reply<Proposal>,
-    },
-    /// Begins a night with the runs that were prepared for it, or ends it with why there are none.
-    /// `None` if its campaign has changed since it was proposed.
+    /// Asks for a night of one campaign now, outside its schedule.
+    // RENAME: RequestNight
+    Propose { who: String, name: String, reply: Reply<Proposal> },
+    /// Starts a pending night. The reply is `None` if the night is no longer wanted, as when its
+    /// campaign has been applied again.
+    // RENAME: StartNight
     BeginNight {
+        // RENAME: pending
         proposal: Box<Proposal>,
+        /// The runs that were prepared for the night, or why it can have none.
         runs: Result<Vec<Submission>, String>,
         reply: Reply<Option<Night>>,
     },
 
     /// Asks for the nights that have nothing more to wait for.
+    // RENAME: ListFinishedNights
     ListFinished(Reply<Vec<Night>>),
+    /// Gives a night its verdict.
     EndNight {
         campaign: String,
         number: u64,
+        // RENAME: results
         tally: Tally,
         reply: Reply<()>,
     },
 
-    /// Asks for the nights whose summaries are due to be posted.
+    /// Asks for the nights whose summaries are due to be posted to the webhook.
+    // RENAME: ListNightsToPost
     ListUnannounced(Reply<Vec<Night>>),
-    /// `was_delivered` is `None` if the lab has no webhook.
+    /// Records an attempt to post a night's summary.
+    // RENAME: RecordPost
     Announced {
         campaign: String,
         number: u64,
+        /// Whether the webhook accepted the summary. It is `None` if the lab has no webhook.
         was_delivered: Option<bool>,
         reply: Reply<()>,
     },
 }
 
+/// The reply to [`Command::Submit`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Submitted {
+    /// The submission has made this new run.
     Queued(RunId),
-    /// An earlier submission with the same key has made this run.
+    /// An earlier submission with the same key has made this run already.
     Repeated(RunId),
 }

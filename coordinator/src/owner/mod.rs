@@ -1,117 +1,163 @@
-//! The one thread that owns the fleet and the campaigns, and the one that takes in samples beside it.
+//! The owner: the one thread that changes the fleet and the campaigns.
 //!
-//! The owner takes all the [`Command`]s that are waiting, commits their effects as one group, and only then
-//! answers and acts. It does no bulk work: a command brings its plans compiled and its baselines read.
+//! # Calling contract
+//!
+//! Other threads send the owner [`Command`]s, through an `Owner`. The owner takes all the commands
+//! that are waiting, and handles them in order. It stores their effects in one commit, and only
+//! then replies to the senders and sends messages to agents. So whatever a reply or a message says
+//! will survive a crash.
+//!
+//! Every command waits for those before it, so the owner does no bulk work. A sender compiles plans
+//! and reads baselines first, on its own thread. Samples, which are nearly all that agents send,
+//! are stored by a second thread with the [`SampleWriter`].
+//!
+//! If a commit fails, the owner stops, and every later command fails with [`Error::Stopping`].
+//!
+//! # Files
+//!
+//! | file | what it has |
+//! |---|---|
+//! | `mod.rs` | the two threads, which are the only part that reads the time of day |
+//! | `command.rs` | the commands |
+//! | `command_inputs.rs` | the slow work that a sender does before it sends a command |
+//! | `state.rs` | [`OwnerState`], and how it handles each command |
+//! | `commit.rs` | collecting the commands' effects, storing them, and then acting on them |
+//! | `sample_writer.rs` | storing samples without the owner |
+//! | `counters.rs` | the metrics that the owner counts |
 
 mod command;
-mod core;
-mod intake;
-mod preparing;
+mod command_inputs;
+mod commit;
+mod counters;
+mod sample_writer;
+mod state;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::{mpsc, oneshot};
 
-pub use self::command::{CampaignCommand, Command, Downstream, Outbox, Reply, Submitted, Turn};
-pub use self::core::{Core, Group};
-pub use self::intake::{Intake, SampleMessage};
+pub use self::command::{
+    AgentSender, CampaignCommand, Command, Downstream, QueuePermits, Reply, Submitted,
+};
+pub use self::commit::CommitGroup;
+pub use self::sample_writer::{Intake, SampleMessage};
+pub use self::state::Core;
 use crate::Error;
 use crate::store::StoreError;
 
-/// How many commands may wait, and so the largest group. Past that, callers wait their turn.
-const MAX_COMMANDS: usize = 1024;
+/// The most commands that can be queued, and so the most in one commit. Further senders wait.
+const MAX_QUEUED_COMMANDS: usize = 1024;
 
-/// Groups begin at least this far apart, so that a busy lab makes few large commits.
-const GATHER: Duration = Duration::from_millis(5);
+/// The owner's commits start at least this far apart, so that a busy lab makes a few large commits
+/// in place of many small ones.
+const MIN_COMMIT_INTERVAL: Duration = Duration::from_millis(5);
 
-/// The most samples in one commit, during which the owner cannot commit.
-const MAX_SAMPLES_AT_ONCE: u64 = 20_000;
+/// The sample writer adds no more messages to a commit that has this many samples, because the
+/// owner cannot commit while the sample writer does.
+const MAX_SAMPLES_PER_COMMIT: u64 = 20_000;
 
+/// A handle through which any thread can reach the owner's thread and the sample writer's.
 #[derive(Debug, Clone)]
 pub(crate) struct Owner {
     commands: mpsc::Sender<Command>,
-    /// Each agent's [`Turn`]s bound this.
+    /// This channel needs no bound of its own, because each message holds [`QueuePermits`].
     samples: mpsc::UnboundedSender<SampleMessage>,
 }
 
 impl Owner {
-    /// Starts both threads. The receiver gets the error that stops them, if any: after a failed commit,
-    /// the fleet in memory is ahead of the store, and must not go on.
-    pub fn spawn(core: Core) -> std::io::Result<(Self, oneshot::Receiver<StoreError>)> {
-        let (commands, inbox) = mpsc::channel(MAX_COMMANDS);
-        let (samples, sample_inbox) = mpsc::unbounded_channel();
-        let (failed, failure) = oneshot::channel();
-        let (intake, to_owner) = (core.intake(), commands.clone());
+    /// Starts both threads. The receiver gets the store's error if that stops the owner. After a
+    /// failed commit, the fleet in memory is ahead of the store, so the coordinator must exit.
+    pub fn spawn(state: Core) -> std::io::Result<(Self, oneshot::Receiver<StoreError>)> {
+        let (commands, command_receiver) = mpsc::channel(MAX_QUEUED_COMMANDS);
+        let (samples, sample_receiver) = mpsc::unbounded_channel();
+        let (failure_sender, failure) = oneshot::channel();
+        let sample_writer = state.intake();
+        let to_owner = commands.clone();
+
         std::thread::Builder::new().name("fleet".into()).spawn(move || {
-            if let Err(error) = serve_commands(core, inbox) {
-                let _ = failed.send(error);
+            if let Err(error) = run_owner(state, command_receiver) {
+                let _ = failure_sender.send(error);
             }
         })?;
-        let take_samples = move || serve_samples(&intake, sample_inbox, &to_owner);
-        std::thread::Builder::new().name("samples".into()).spawn(take_samples)?;
+        std::thread::Builder::new()
+            .name("samples".into())
+            .spawn(move || run_sample_writer(&sample_writer, sample_receiver, &to_owner))?;
+
         Ok((Self { commands, samples }, failure))
     }
 
-    /// Sends the command that is made with a reply, and blocks until its effects are durable.
-    pub fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Error> {
-        let (reply, answer) = oneshot::channel();
-        self.commands.blocking_send(command(reply)).map_err(|_| Error::Stopping)?;
-        answer.blocking_recv().map_err(|_| Error::Stopping)?
+    /// Sends the command that `make_command` returns, and blocks until the owner replies. The
+    /// command's effects are durable by then.
+    // RENAME: request
+    pub fn ask<T>(&self, make_command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Error> {
+        let (reply, response) = oneshot::channel();
+        self.commands.blocking_send(make_command(reply)).map_err(|_| Error::Stopping)?;
+        response.blocking_recv().map_err(|_| Error::Stopping)?
     }
 
-    /// Queues a command, without waiting for it to be done.
+    /// Queues a command, without waiting for the owner to handle it.
+    // RENAME: send
     pub async fn tell(&self, command: Command) -> Result<(), Error> {
         self.commands.send(command).await.map_err(|_| Error::Stopping)
     }
 
+    /// Queues a message of samples for the sample writer.
+    // RENAME: send_samples
     pub fn tell_samples(&self, message: SampleMessage) -> Result<(), Error> {
         self.samples.send(message).map_err(|_| Error::Stopping)
     }
 }
 
-fn serve_commands(mut core: Core, mut inbox: mpsc::Receiver<Command>) -> Result<(), StoreError> {
+/// Handles commands until a commit fails, or until every sender has gone.
+fn run_owner(mut state: Core, mut receiver: mpsc::Receiver<Command>) -> Result<(), StoreError> {
+    // The first pass has no commands. It commits whatever follows from the restored state.
     let mut commands = Vec::new();
     loop {
-        let began = Instant::now();
+        let started = Instant::now();
         for command in commands.drain(..) {
-            core.handle(command, SystemTime::now());
+            state.handle(command, SystemTime::now());
         }
-        let mut group = core.decide(SystemTime::now())?;
-        core.persist(&mut group)?;
-        core.act(group)?;
-        if inbox.len() < MAX_COMMANDS / 2 {
-            std::thread::sleep(GATHER.saturating_sub(began.elapsed()));
+        let mut group = state.decide(SystemTime::now())?;
+        state.persist(&mut group)?;
+        state.act(group)?;
+
+        // Let more commands gather, unless there are enough for a large commit already.
+        if receiver.len() < MAX_QUEUED_COMMANDS / 2 {
+            std::thread::sleep(MIN_COMMIT_INTERVAL.saturating_sub(started.elapsed()));
         }
-        if inbox.blocking_recv_many(&mut commands, MAX_COMMANDS) == 0 {
+        if receiver.blocking_recv_many(&mut commands, MAX_QUEUED_COMMANDS) == 0 {
             return Ok(());
         }
     }
 }
 
-/// If a commit fails, the store has failed, and the owner's next commit ends the coordinator.
-fn serve_samples(
-    intake: &Arc<Intake>,
-    mut inbox: mpsc::UnboundedReceiver<SampleMessage>,
+/// Stores messages of samples, and passes those that `writer` may not store on to the `owner`.
+fn run_sample_writer(
+    writer: &Intake,
+    mut receiver: mpsc::UnboundedReceiver<SampleMessage>,
     owner: &mpsc::Sender<Command>,
 ) {
-    while let Some(first) = inbox.blocking_recv() {
-        let began = Instant::now();
-        let (mut samples, mut messages) = (first.samples(), vec![first]);
-        while samples < MAX_SAMPLES_AT_ONCE
-            && let Ok(message) = inbox.try_recv()
+    while let Some(first) = receiver.blocking_recv() {
+        let started = Instant::now();
+        let mut sample_count = first.sample_count();
+        let mut messages = vec![first];
+        while sample_count < MAX_SAMPLES_PER_COMMIT
+            && let Ok(message) = receiver.try_recv()
         {
-            samples += message.samples();
+            sample_count += message.sample_count();
             messages.push(message);
         }
-        let Ok(for_owner) = intake.take(messages) else { return };
+
+        // After an error the store has failed, so the owner's next commit stops the coordinator.
+        let Ok(for_owner) = writer.take(messages) else { return };
         for command in for_owner {
             if owner.blocking_send(command).is_err() {
                 return;
             }
         }
-        if samples < MAX_SAMPLES_AT_ONCE {
-            std::thread::sleep(intake.gathering_time().saturating_sub(began.elapsed()));
+
+        if sample_count < MAX_SAMPLES_PER_COMMIT {
+            std::thread::sleep(writer.commit_interval().saturating_sub(started.elapsed()));
         }
     }
 }

@@ -1,0 +1,188 @@
+//! Finding the nights that should start, and choosing their drives. Nothing here changes any state.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ssdrig_model::drive::Drive;
+use ssdrig_model::plan::{Count, Target};
+use ssdrig_model::run::Terms;
+use ssdrig_model::text::counted;
+use ssdrig_model::units::rough_count;
+use ssdrig_proto::{time, v1};
+
+use super::calendar::DueTime;
+use super::{CampaignFile, Campaigns, LoadedCampaign, MAX_REASONS};
+use crate::Error;
+use crate::fleet::Fleet;
+use crate::store::layout::Campaign;
+
+/// A night that should start once its plans have been compiled for its drives. It has no number
+/// yet, and nothing about it is stored.
+#[derive(Debug)]
+// RENAME: PendingNight
+pub struct Proposal {
+    pub(super) file: Arc<CampaignFile>,
+    pub(super) due: DueTime,
+    /// Who asked for the night, if it is not one of the campaign's scheduled nights.
+    pub(super) requested_by: Option<String>,
+    pub(crate) plans: Vec<v1::PlanSource>,
+    /// The drives to run on, or why there are none.
+    pub(crate) drives: Result<Vec<Drive>, String>,
+    /// How many drives the campaign selects, including those that are too worn to run.
+    pub(super) selected_drives: u32,
+    /// How many drives must pass for the night to pass.
+    pub(super) min_drives: u32,
+    /// Reasons for the night's record, about drives that have gone or are too worn to run.
+    pub(super) reasons: Vec<String>,
+}
+
+impl Proposal {
+    /// Returns the name under which the campaign submits its runs.
+    pub(super) fn submitter(&self) -> String {
+        format!("campaign:{}", self.file.name)
+    }
+
+    pub(super) fn deadline(&self) -> SystemTime {
+        self.file.calendar.deadline(self.due.time)
+    }
+
+    /// Returns a plan's `target`, changed to take every drive that the campaign selects.
+    pub(crate) fn override_target(&self, target: Target) -> Target {
+        Target { select: self.file.select.clone(), count: Count::All, ..target }
+    }
+
+    /// Returns the submitter, priority and deadline of each of the night's runs.
+    pub(crate) fn terms(&self) -> Terms {
+        Terms {
+            submitter: Some(self.submitter()),
+            priority: self.file.rules.priority,
+            deadline: Some(self.deadline()),
+        }
+    }
+}
+
+impl Campaigns {
+    /// Returns a night for each campaign whose scheduled time has come.
+    pub(crate) fn due_nights(&self, fleet: &Fleet, now: SystemTime) -> Vec<Proposal> {
+        let mut nights = Vec::new();
+        for LoadedCampaign { record, file } in self.by_name.values() {
+            let Ok(file) = file else { continue };
+            if record.paused {
+                continue;
+            }
+
+            let handled_until = time(record.seen_unix_ns);
+            if let Some(due) = file.calendar.due(handled_until, self.coordinator_started, now) {
+                nights.push(self.pending_night(record, file, due, fleet));
+            }
+        }
+        nights
+    }
+
+    /// Returns a night that `who` has asked for now, outside the campaign's schedule.
+    pub(crate) fn requested_night(
+        &self,
+        who: String,
+        name: &str,
+        fleet: &Fleet,
+        now: SystemTime,
+    ) -> Result<Proposal, Error> {
+        let LoadedCampaign { record, file } = self.find(name)?;
+        let file = file.as_ref().map_err(|problem| {
+            Error::Internal(format!("the campaign {name} cannot be read: {problem}"))
+        })?;
+        let pending = self.pending_night(record, file, DueTime::on_request(now), fleet);
+        Ok(Proposal { requested_by: Some(who), ..pending })
+    }
+
+    /// Returns whether a pending night should still start. It should not if its campaign has been
+    /// applied again or removed. A scheduled night also should not if its campaign has been paused,
+    /// or if its time has been handled.
+    pub(crate) fn is_still_wanted(&self, pending: &Proposal) -> bool {
+        let Some(LoadedCampaign { record, file: Ok(file) }) = self.by_name.get(&pending.file.name)
+        else {
+            return false;
+        };
+        let is_same_file = Arc::ptr_eq(file, &pending.file);
+        let is_due = !record.paused && time(record.seen_unix_ns) < pending.due.time;
+        is_same_file && (is_due || pending.requested_by.is_some())
+    }
+
+    fn pending_night(
+        &self,
+        campaign: &Campaign,
+        file: &Arc<CampaignFile>,
+        due: DueTime,
+        fleet: &Fleet,
+    ) -> Proposal {
+        let mut pending = Proposal {
+            file: Arc::clone(file),
+            due,
+            requested_by: None,
+            plans: campaign.plans.clone(),
+            drives: file.select_drives(fleet),
+            selected_drives: 0,
+            min_drives: 0,
+            reasons: Vec::new(),
+        };
+        let Ok(drives) = &mut pending.drives else { return pending };
+
+        // By default, a drive that has left the lab still counts among those that must pass.
+        let selected = drives.len() as u32;
+        pending.selected_drives = selected;
+        pending.min_drives = file.rules.min_drives.unwrap_or(selected.max(campaign.most_drives));
+        if selected < campaign.most_drives {
+            pending.reasons.push(format!(
+                "the campaign had {} drives, and has {selected} now; if that is intended, run \
+                 `ssdrig campaign apply` again",
+                campaign.most_drives
+            ));
+        }
+
+        if let Some(budget) = file.rules.wear_budget {
+            pending.reasons.extend(self.remove_worn_drives(campaign, budget, drives));
+        }
+        if drives.is_empty() {
+            pending.drives = Err("every drive has used its wear_budget".to_owned());
+        }
+        pending
+    }
+
+    /// Removes the `drives` that would exceed the `budget` of drive writes if they had their
+    /// heaviest night so far once more. Returns the reasons to show for them.
+    fn remove_worn_drives(
+        &self,
+        campaign: &Campaign,
+        budget: f64,
+        drives: &mut Vec<Drive>,
+    ) -> Vec<String> {
+        // A night's wear is added when it ends, so allow for those under way as well as this one.
+        let under_way = self.nights_under_way().filter(|night| night.campaign == campaign.name);
+        let uncounted_nights = 1 + under_way.count();
+
+        let mut reasons = Vec::new();
+        drives.retain(|drive| {
+            let wear = campaign.wear.get(&drive.history_key()).copied().unwrap_or_default();
+            let is_worn = wear.total + wear.most * uncounted_nights as f64 > budget;
+            if is_worn {
+                reasons.push(format!(
+                    "{} was left out: it has had {} drive writes, and another night would exceed \
+                     the wear_budget of {budget}",
+                    drive.address(),
+                    rough_count(wear.total)
+                ));
+            }
+            !is_worn
+        });
+
+        if reasons.len() > MAX_REASONS {
+            let unnamed = reasons.len() - MAX_REASONS;
+            reasons.truncate(MAX_REASONS);
+            reasons.push(format!(
+                "the wear_budget also left out {}: compare the night's drives with `ssdrig drives`",
+                counted(unnamed, "more drive")
+            ));
+        }
+        reasons
+    }
+}

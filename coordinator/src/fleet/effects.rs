@@ -1,0 +1,62 @@
+//! What the fleet asks its caller to do: records to store, and then actions on agents' sessions.
+
+use std::collections::BTreeMap;
+
+use ssdrig_model::event::Entry;
+use ssdrig_model::ids::{PartId, RunId};
+use ssdrig_model::run::{Header, Run, Summary};
+use ssdrig_model::session::ToAgent;
+
+use super::{Host, SessionId};
+
+/// Everything that follows from the fleet's inputs since it was last polled.
+#[derive(Debug, Default)]
+pub struct FleetEffects {
+    /// The changes to store. They must be made durable, all or none, before any action is taken.
+    pub writes: Vec<Write>,
+    /// What to do on agents' sessions, in order, once the writes are durable.
+    pub actions: Vec<(SessionId, SessionAction)>,
+    /// The runs that have just ended. The fleet no longer has them.
+    pub ended_runs: BTreeMap<RunId, Run>,
+}
+
+/// One change that the fleet needs the store to make.
+#[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME: FleetWrite
+pub enum Write {
+    /// Adds a host's record, or replaces it.
+    Host(Host),
+    /// Deletes the record of the host that has this name.
+    // RENAME: HostRemoved
+    HostGone(String),
+    /// Adds a run that has just been submitted.
+    // RENAME: RunOpened
+    Opened(Box<Header>),
+    /// Appends entries to a run.
+    Entries(RunId, Vec<Entry>),
+    /// Records how many of the events that an agent has sent for a part are stored.
+    // RENAME: PartProgress
+    Stored {
+        part: PartId,
+        count: u64,
+        /// Whether the agent's own ending of the part is among those events.
+        complete: bool,
+    },
+    /// Records that a run was cancelled. The run stays open until all of its parts have ended.
+    // RENAME: RunCancelled
+    Cancelled(RunId),
+    /// Replaces a run's summary. A summary that has an outcome also closes the run.
+    Summary(Summary),
+}
+
+/// Something to do on one agent's session.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SessionAction {
+    /// Sends the agent a message.
+    Send(ToAgent),
+    /// Answers events for a part that the agent has no lease for, such as one that has ended. The
+    /// caller acknowledges `count` events if the store has the whole part, and otherwise disowns it.
+    AcknowledgeOrDisown { part: PartId, count: u64 },
+    /// Closes the session, because a newer session of the same host has replaced it.
+    Fence,
+}

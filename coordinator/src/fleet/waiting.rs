@@ -1,0 +1,70 @@
+//! Questions about why an open run is not making progress, for users, metrics and campaigns.
+
+use ssdrig_model::ids::RunId;
+use ssdrig_model::run::Run;
+
+use super::Fleet;
+use super::obstacle::Obstacle;
+use super::open_run::{host_name, leased_parts, queued_parts};
+
+/// Why the scheduler could not start a run's queued parts.
+#[derive(Debug, Clone)]
+pub(super) struct WaitReason {
+    /// The reason as users read it.
+    pub text: String,
+    /// Whether someone must act before the run can start. This is false if the run waits only for
+    /// other runs.
+    pub needs_a_person: bool,
+}
+
+impl From<Obstacle<'_>> for WaitReason {
+    fn from(obstacle: Obstacle) -> Self {
+        Self { text: obstacle.to_string(), needs_a_person: obstacle.needs_a_person() }
+    }
+}
+
+impl Fleet {
+    /// Returns what a run is waiting for, as of the last [`poll`](Self::poll). Returns `None` if
+    /// the run is not waiting, or is not open.
+    // RENAME: wait_reason
+    pub fn waiting(&self, id: RunId) -> Option<String> {
+        let open = self.runs.get(&id)?;
+        if let Some(reason) = self.wait_reasons.get(&id) {
+            return Some(reason.text.clone());
+        }
+
+        let host = self.offline_host(&open.run)?;
+        if open.cancelled {
+            Some(format!("{host} is offline; the run will be cancelled when the host reconnects"))
+        } else {
+            Some(format!("{host} is offline; its results will arrive when it reconnects"))
+        }
+    }
+
+    /// Returns whether any part of a run waits for something other than another run.
+    pub fn is_stuck(&self, id: RunId) -> bool {
+        self.wait_reasons.get(&id).is_some_and(|reason| reason.needs_a_person)
+            || self.run(id).is_some_and(|run| self.offline_host(run).is_some())
+    }
+
+    /// Returns whether a connected agent has a lease for a part of the run, and so has more events
+    /// to send.
+    pub fn expects_events(&self, id: RunId) -> bool {
+        let Some(run) = self.run(id) else { return false };
+        leased_parts(run).any(|(_, part)| self.is_online(host_name(part)))
+    }
+
+    /// Returns whether all that is left of a run waits for a person to act, for example to bring a
+    /// host back online.
+    pub fn is_wholly_stuck(&self, id: RunId) -> bool {
+        let Some(run) = self.run(id) else { return false };
+        let needs_a_person =
+            |index| self.obstacle_to_part(run, index).is_some_and(Obstacle::needs_a_person);
+        !self.expects_events(id) && queued_parts(run).all(needs_a_person)
+    }
+
+    /// Returns the first host that has a lease for a part of the run, and is offline.
+    fn offline_host<'a>(&self, run: &'a Run) -> Option<&'a str> {
+        leased_parts(run).map(|(_, part)| host_name(part)).find(|host| !self.is_online(host))
+    }
+}

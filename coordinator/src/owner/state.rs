@@ -1,0 +1,321 @@
+//! The state that the owner's thread keeps, and how each command changes it.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ssdrig_model::ids::RunId;
+use ssdrig_model::session::{FromAgent, Hello};
+use ssdrig_proto::v1::Night;
+use tokio::sync::watch;
+
+use super::counters::OwnerCounters;
+use super::{AgentSender, CampaignCommand, Command, CommitGroup, Intake, Reply, Submitted};
+use crate::Error;
+use crate::campaign::{Campaigns, Proposal};
+use crate::fleet::{Fleet, SessionId, Submission};
+use crate::store::Store;
+use crate::vitals::Vitals;
+
+const MAX_OPEN_RUNS: usize = 20_000;
+
+/// All that the owner's thread keeps. It starts no thread and is given the time, so a simulation
+/// can drive it too.
+///
+/// # Calling contract
+///
+/// Repeat these steps, in this order:
+///
+/// 1. Call [`handle`](Self::handle) for any number of commands. This changes only memory, and
+///    replies to nobody.
+/// 2. Call [`collect_effects`](Self::collect_effects), which returns a [`CommitGroup`].
+/// 3. Call [`persist`](Self::persist), which makes the group's writes durable in one commit.
+/// 4. Call [`dispatch`](Self::dispatch), which sends the group's replies and messages to agents.
+///
+/// After an error from any step, the state may be ahead of the store, and must be dropped.
+// RENAME: OwnerState
+pub struct Core {
+    pub(super) fleet: Fleet,
+    pub(super) campaigns: Campaigns,
+    pub(super) store: Store,
+    pub(super) sample_writer: Arc<Intake>,
+    pub(super) live_stats: Vitals,
+    pub(super) counters: OwnerCounters,
+    /// The channel to the agent of each session that is open.
+    pub(super) agents: HashMap<SessionId, AgentSender>,
+    sessions_started: u64,
+    /// For each run that someone is watching, the channel that holds what the run waits for.
+    pub(super) watchers: HashMap<RunId, watch::Sender<Option<String>>>,
+    /// The effects of the commands since the last call of `collect_effects`.
+    pub(super) next_group: CommitGroup,
+}
+
+impl Core {
+    /// Makes the state from a `fleet` and `campaigns` that have been restored from `store`.
+    pub fn new(store: Store, fleet: Fleet, campaigns: Campaigns, live_stats: Vitals) -> Self {
+        for host in fleet.hosts() {
+            live_stats.set_drives(&host.name, &host.drives, |drive| store.last_health(drive).ok()?);
+        }
+        Self {
+            sample_writer: Arc::new(Intake::new(store.clone(), live_stats.clone())),
+            fleet,
+            campaigns,
+            store,
+            live_stats,
+            counters: OwnerCounters::new(),
+            agents: HashMap::new(),
+            sessions_started: 0,
+            watchers: HashMap::new(),
+            next_group: CommitGroup::default(),
+        }
+    }
+
+    /// Returns the sample writer that works with this owner, for another thread to call.
+    // RENAME: sample_writer
+    pub fn intake(&self) -> Arc<Intake> {
+        Arc::clone(&self.sample_writer)
+    }
+
+    /// Calls [`Fleet::check_invariants`] on the owner's fleet. This is slow, and is meant for tests.
+    pub fn check_invariants(&self) -> Result<(), String> {
+        self.fleet.check_invariants()
+    }
+
+    /// Applies a command. Its writes and its reply wait for the next commit.
+    pub fn handle(&mut self, command: Command, now: SystemTime) {
+        match command {
+            Command::Tick(reply) => self.reply_after_commit(reply, Ok(())),
+            Command::Look(reply) => self.next_group.snapshot_requests.push(reply),
+            Command::Watch { id, reply } => {
+                let receiver = self.watch(id);
+                self.reply_after_commit(reply, Ok(receiver));
+            }
+
+            Command::Greet { hello, outbox: to_agent, reply } => {
+                let session = self.connect(hello, to_agent, now);
+                self.reply_after_commit(reply, session);
+            }
+            Command::Hear { host, session, message, .. } => {
+                self.receive(host, session, message, now);
+            }
+            Command::HangUp { host, session } => self.disconnect(&host, session),
+
+            Command::Submit { submission, reply } => {
+                let submitted = self.submit(*submission, now);
+                self.reply_after_commit(reply, submitted);
+            }
+            Command::Cancel { who, id, reply } => {
+                let was_open = self.fleet.cancel(id, now);
+                if was_open {
+                    self.next_group.batch.audit(&who, format!("cancelled run {id}"), now);
+                }
+                self.reply_after_commit(reply, Ok(was_open));
+            }
+            Command::Drain { who, host, drained, reply } => {
+                let verb = if drained { "drained" } else { "stopped draining" };
+                let runs = self.fleet.set_drained(&host, drained).map_err(Error::from);
+                self.audit_and_reply(&who, format!("{verb} {host}"), now, reply, runs);
+            }
+            Command::Abandon { who, host, reply } => {
+                let runs = self.fleet.abandon(&host, &who, now).map_err(Error::from);
+                self.audit_and_reply(&who, format!("gave up on {host}"), now, reply, runs);
+            }
+            Command::Reserve { who, host, drive, reserved, reply } => {
+                let verb = if reserved { "reserved" } else { "gave back" };
+                let owner = if reserved { Some(who.as_str()) } else { None };
+                let result = self.fleet.reserve(&host, &drive, owner).map_err(Error::from);
+                self.audit_and_reply(&who, format!("{verb} {host}/{drive}"), now, reply, result);
+            }
+
+            Command::Campaign(command) => self.handle_campaign_command(command, now),
+        }
+    }
+
+    fn handle_campaign_command(&mut self, command: CampaignCommand, now: SystemTime) {
+        match command {
+            CampaignCommand::Apply { who, application: definition, reply } => {
+                let drive_count = self.campaigns.apply(&who, *definition, &self.fleet, now);
+                self.reply_after_commit(reply, drive_count);
+            }
+            CampaignCommand::Pause { who, name, paused, reply } => {
+                let result = self.campaigns.set_paused(&who, &name, paused, now);
+                self.reply_after_commit(reply, result);
+            }
+            CampaignCommand::Remove { who, name, reply } => {
+                let result = self.campaigns.remove(&who, &name);
+                self.reply_after_commit(reply, result);
+            }
+
+            CampaignCommand::ProposeDue(reply) => {
+                let nights = self.campaigns.due_nights(&self.fleet, now);
+                self.reply_after_commit(reply, Ok(nights));
+            }
+            CampaignCommand::Propose { who, name, reply } => {
+                let night = self.campaigns.requested_night(who, &name, &self.fleet, now);
+                self.reply_after_commit(reply, night);
+            }
+            CampaignCommand::BeginNight { proposal: pending, runs, reply } => {
+                let night = self.start_night(*pending, runs, now);
+                self.reply_after_commit(reply, Ok(night));
+            }
+
+            CampaignCommand::ListFinished(reply) => {
+                let nights = self.campaigns.finished_nights(&self.fleet, now);
+                self.reply_after_commit(reply, Ok(nights));
+            }
+            CampaignCommand::EndNight { campaign, number, tally: results, reply } => {
+                self.campaigns.end_night(campaign, number, results, &self.fleet);
+                self.reply_after_commit(reply, Ok(()));
+            }
+
+            CampaignCommand::ListUnannounced(reply) => {
+                let nights = self.campaigns.nights_to_post(now);
+                self.reply_after_commit(reply, Ok(nights));
+            }
+            CampaignCommand::Announced { campaign, number, was_delivered, reply } => {
+                self.campaigns.record_post(campaign, number, was_delivered, now);
+                self.reply_after_commit(reply, Ok(()));
+            }
+        }
+    }
+
+    fn reply_after_commit<T: Send + 'static>(&mut self, reply: Reply<T>, result: Result<T, Error>) {
+        self.next_group.replies.push(Box::new(move || {
+            // Sending fails only if the caller has stopped waiting.
+            let _ = reply.send(result);
+        }));
+    }
+
+    /// Replies after the next commit. If the command succeeded, this also adds it to the audit log.
+    fn audit_and_reply<T: Send + 'static>(
+        &mut self,
+        who: &str,
+        what: String,
+        now: SystemTime,
+        reply: Reply<T>,
+        result: Result<T, Error>,
+    ) {
+        if result.is_ok() {
+            self.next_group.batch.audit(who, what, now);
+        }
+        self.reply_after_commit(reply, result);
+    }
+
+    /// Subscribes to the changes of a run. Returns `None` if the run is not open.
+    fn watch(&mut self, id: RunId) -> Option<watch::Receiver<Option<String>>> {
+        if !self.fleet.is_open(id) {
+            return None;
+        }
+        Some(self.watchers.entry(id).or_default().subscribe())
+    }
+
+    fn connect(
+        &mut self,
+        hello: Hello,
+        to_agent: AgentSender,
+        now: SystemTime,
+    ) -> Result<SessionId, Error> {
+        self.sessions_started += 1;
+        let session = SessionId(self.sessions_started);
+        self.fleet.connect(session, hello, now).map_err(Error::Taken)?;
+        self.agents.insert(session, to_agent);
+        Ok(session)
+    }
+
+    fn receive(&mut self, host: Arc<str>, session: SessionId, message: FromAgent, now: SystemTime) {
+        if let FromAgent::Events { part, .. } = &message {
+            // Only one thread at a time may store a part's events. The owner takes the part back
+            // from the sample writer, and delegates it again once these events are durable.
+            if let Some(stored_events) = self.sample_writer.revoke(*part) {
+                self.fleet.advance_stored_events(*part, stored_events);
+            }
+            self.next_group.parts_to_delegate.insert(*part, (Arc::clone(&host), session));
+        }
+        self.fleet.receive(&host, session, message, now);
+    }
+
+    fn disconnect(&mut self, host: &str, session: SessionId) {
+        self.agents.remove(&session);
+        self.fleet.disconnect(host, session);
+        // The host is still online if a newer session has replaced this one.
+        if !self.fleet.is_online(host) {
+            self.live_stats.mark_offline(host);
+        }
+    }
+
+    fn submit(&mut self, submission: Submission, now: SystemTime) -> Result<Submitted, Error> {
+        // The store does not have a run that was submitted since the last commit, and the fleet does
+        // not have one that has ended.
+        let key = submission.header.key;
+        let stored_id = self.store.id_of(key)?;
+        if let Some(id) = self.fleet.id_for_key(key).or(stored_id) {
+            return Ok(Submitted::Repeated(id));
+        }
+
+        let Submission { header, selection } = self.admit(submission, now)?;
+        let id = header.id;
+        self.fleet.submit(header, selection, now);
+        Ok(Submitted::Queued(id))
+    }
+
+    /// Gives a submission its run id, its time and its trace, if the disk and the queue have room.
+    fn admit(&self, mut submission: Submission, now: SystemTime) -> Result<Submission, Error> {
+        self.store.check_room()?;
+        if self.fleet.open_runs().len() >= MAX_OPEN_RUNS {
+            return Err(Error::Exhausted(format!(
+                "the queue is full, with {MAX_OPEN_RUNS} runs; wait, or cancel some"
+            )));
+        }
+
+        let header = &mut submission.header;
+        header.id = self.store.next_id()?;
+        header.submitted = now;
+
+        let span = tracing::info_span!(
+            "submit",
+            run = header.id.0,
+            plan = header.outline.name,
+            submitter = header.terms.submitter
+        );
+        let parent = header.trace_parent.as_deref();
+        header.trace_parent = Some(ssdrig_telemetry::continue_trace(&span, parent, header.key.0));
+        Ok(submission)
+    }
+
+    /// Admits all of a night's runs, or says why the first that cannot be admitted was refused.
+    fn admit_all(&self, runs: Vec<Submission>, now: SystemTime) -> Result<Vec<Submission>, String> {
+        let mut admitted = Vec::new();
+        for submission in runs {
+            admitted.push(self.admit(submission, now).map_err(|error| error.to_string())?);
+        }
+        Ok(admitted)
+    }
+
+    /// Starts a pending night, or skips it. Returns `None` if the night is no longer wanted.
+    ///
+    /// The night's record and its runs go into the same commit, so a crash can neither lose the
+    /// night nor repeat it.
+    fn start_night(
+        &mut self,
+        pending: Proposal,
+        runs: Result<Vec<Submission>, String>,
+        now: SystemTime,
+    ) -> Option<Night> {
+        if !self.campaigns.is_still_wanted(&pending) {
+            return None;
+        }
+        if let Err(reason) = pending.make_way(&mut self.fleet, now) {
+            return Some(self.campaigns.skip_night(pending, &reason));
+        }
+
+        let runs = runs.and_then(|runs| self.admit_all(runs, now));
+        Some(self.campaigns.start_night(pending, runs, &mut self.fleet, now))
+    }
+}
+
+impl fmt::Debug for Core {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OwnerState").finish_non_exhaustive()
+    }
+}
