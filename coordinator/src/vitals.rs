@@ -22,8 +22,8 @@ const MAX_LATENCY_SAMPLES: usize = 60;
 
 /// The live statistics of every host, by the host's name. Clones share the same statistics.
 ///
-/// They are behind a lock, rather than kept by the owner, because a metrics exporter reads them from
-/// a thread of its own.
+/// They are behind a lock, rather than kept by the owner, because a metrics exporter reads them
+/// from a thread of its own.
 #[derive(Debug, Clone, Default)]
 // RENAME: LiveStats
 pub struct Vitals(Arc<Mutex<HashMap<String, HostStats>>>);
@@ -33,7 +33,8 @@ pub struct Vitals(Arc<Mutex<HashMap<String, HostStats>>>);
 pub(crate) struct HostStats {
     /// How many events the host's agent has recorded and not yet delivered, as it last reported.
     pub backlog: Option<u64>,
-    /// How far the host's clock is ahead of the coordinator's, if the difference is worth reporting.
+    /// How far the host's clock is ahead of the coordinator's, if the difference is worth
+    /// reporting.
     pub clock_skew_s: Option<i64>,
     /// The statistics of each drive by its name, and of each striped volume by its [`volume_key`].
     pub drives: HashMap<String, DriveStats>,
@@ -98,9 +99,10 @@ impl Vitals {
             })
         });
         for drive in drives {
-            stats_by_key
-                .entry(drive.name.clone())
-                .or_insert_with(|| DriveStats { health: last_health(drive), ..DriveStats::new(drive) });
+            stats_by_key.entry(drive.name.clone()).or_insert_with(|| DriveStats {
+                health: last_health(drive),
+                ..DriveStats::new(drive)
+            });
         }
     }
 
@@ -152,8 +154,8 @@ impl Vitals {
         }
     }
 
-    /// Records new entries of `run`. Each entry must be recorded exactly once, either here or, if it
-    /// is a sample, by `record_samples`.
+    /// Records new entries of `run`. Each entry must be recorded exactly once, either here or, if
+    /// it is a sample, by `record_samples`.
     // RENAME: record_entries
     pub fn take_in<'a>(&self, run: &Run, entries: impl IntoIterator<Item = &'a Entry>) {
         let mut hosts = self.lock();
@@ -298,7 +300,11 @@ impl DriveActivity {
     fn record_sample(&mut self, stream: u32, sample: &Sample) {
         let transfers = sample.tallies.transfers();
         self.progress = sample.progress;
-        push_bounded(&mut self.recent_max_latencies_ns, transfers.latency_max_ns, MAX_LATENCY_SAMPLES);
+        push_bounded(
+            &mut self.recent_max_latencies_ns,
+            transfers.latency_max_ns,
+            MAX_LATENCY_SAMPLES,
+        );
 
         // A very short sample has too few I/Os for a rate, so it counts only if the step has no
         // earlier sample.

@@ -14,7 +14,7 @@ use crate::fleet::{Fleet, MAX_PRIORITY};
 
 const MAX_PLANS: usize = 32;
 
-/// Examples of keys, which an error shows if its key is in the wrong place or has the wrong type.
+/// Examples of keys. An error about a line shows the example that has that line's key.
 const KEY_EXAMPLES: [&str; 8] = [
     "finish_by = \"07:00\", above the first [[plan]]",
     "min_drives = 6, above the first [[plan]]",

@@ -55,7 +55,8 @@ pub enum SessionAction {
     /// Sends the agent a message.
     Send(ToAgent),
     /// Answers events for a part that the agent has no lease for, such as one that has ended. The
-    /// caller acknowledges `count` events if the store has the whole part, and otherwise disowns it.
+    /// caller acknowledges `count` events if the store has the whole part, and otherwise disowns
+    /// it.
     AcknowledgeOrDisown { part: PartId, count: u64 },
     /// Closes the session, because a newer session of the same host has replaced it.
     Fence,

@@ -108,8 +108,9 @@ impl Fleet {
                 && previous_owner != owner
             {
                 let address = format!("{host_name}/{drive_name}");
-                let complaint = Complaint::new(format!("{address} is reserved by {previous_owner}"))
-                    .help(format!("end that first, with `ssdrig reserve {address} --undo`"));
+                let complaint =
+                    Complaint::new(format!("{address} is reserved by {previous_owner}"))
+                        .help(format!("end that first, with `ssdrig reserve {address} --undo`"));
                 return Err(HostError::Refused(complaint));
             }
             host.reservations.insert(drive_name.to_owned(), owner.to_owned());

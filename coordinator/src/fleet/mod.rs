@@ -86,7 +86,8 @@ pub struct Submission {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionId(pub u64);
 
-/// The state of a lab's hosts and open runs. The [module's documentation](self) says how to call it.
+/// The state of a lab's hosts and open runs. The [module's documentation](self) says how to call
+/// it.
 ///
 /// # Invariants
 ///
@@ -94,7 +95,7 @@ pub struct SessionId(pub u64);
 ///
 /// 1. A drive has at most one lease.
 /// 2. Two leases share no link if either run isolates links, and no host if either isolates hosts.
-///    This goes by the links that the drives had when they were leased.
+///    An agent that reports another link for a drive that is leased already can break this one.
 /// 3. A leased part has a drive for each of its bays, and those drives are on one host.
 /// 4. The lease index has exactly the leased parts. So a part that is queued or has ended keeps no
 ///    drive from another run.

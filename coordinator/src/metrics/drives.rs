@@ -125,7 +125,9 @@ const METRICS: [DriveMetric; 8] = [
         prometheus_name: "ssdrig_drive_wear_ratio",
         description: "The share of the drive's rated life that has been used",
         instrument: InstrumentKind::FloatGauge,
-        source: MetricSource::PerDrive(|stats| Some(stats.health.as_ref()?.wear_percent()? / 100.0)),
+        source: MetricSource::PerDrive(|stats| {
+            Some(stats.health.as_ref()?.wear_percent()? / 100.0)
+        }),
     },
 ];
 
@@ -231,13 +233,13 @@ impl Vitals {
         text
     }
 
-    /// Registers these statistics with OpenTelemetry. The drives' metrics are then exported by OTLP,
-    /// and the hosts' backlogs both by OTLP and in a scrape.
+    /// Registers these statistics with OpenTelemetry. The drives' metrics are then exported by
+    /// OTLP, and the hosts' backlogs both by OTLP and in a scrape.
     // RENAME: register_metrics
     pub fn export(&self) {
         if let Some(otlp_meter) = ssdrig_telemetry::unscraped_meter() {
             for index in 0..METRICS.len() {
-                self.register_drive_metric(&otlp_meter, index);
+                self.register_drive_metric(otlp_meter, index);
             }
         }
         self.register_backlog_gauge(&ssdrig_telemetry::meter());
@@ -247,7 +249,8 @@ impl Vitals {
         let metric = &METRICS[metric_index];
         let stats = self.clone();
 
-        // Each kind of instrument has its own method and its own type, so this cannot be a function.
+        // Each kind of instrument has its own method and its own type, so this cannot be a
+        // function.
         macro_rules! register {
             ($make_instrument:ident, $number:ty) => {{
                 meter

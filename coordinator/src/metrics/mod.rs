@@ -1,7 +1,8 @@
 //! The lab's gauges, and in `drives.rs` the metrics of each drive. The owner keeps its own counters
 //! of commits, runs and nights.
 //!
-//! No attribute names a run or a plan, so the number of series grows only with the number of drives.
+//! No attribute names a run or a plan, so the number of series grows only with the number of
+//! drives.
 
 mod drives;
 

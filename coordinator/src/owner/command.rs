@@ -38,11 +38,13 @@ pub enum Command {
     /// Does nothing itself. After any command, the owner checks runs' deadlines and the disk's free
     /// space, and this makes that happen in an idle lab too.
     Tick(Reply<()>),
-    /// Asks for a [snapshot](Fleet::snapshot) of the fleet, for the caller to read on its own thread.
+    /// Asks for a [snapshot](Fleet::snapshot) of the fleet, for the caller to read on its own
+    /// thread.
     // RENAME: Snapshot
     Look(Reply<Arc<Fleet>>),
-    /// Asks for a channel that holds what a run is waiting for. The channel also signals each commit
-    /// of the run's events, and closes when the run ends. The reply is `None` if the run is not open.
+    /// Asks for a channel that holds what a run is waiting for. The channel also signals each
+    /// commit of the run's events, and closes when the run ends. The reply is `None` if the run is
+    /// not open.
     Watch { id: RunId, reply: Reply<Option<watch::Receiver<Option<String>>>> },
 
     /// Starts an agent's session.

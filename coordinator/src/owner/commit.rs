@@ -93,7 +93,8 @@ impl Core {
     fn revoke_ended_parts(&self, run: &Run, entries: &[Entry]) {
         for entry in entries {
             if matches!(entry.event, Event::Ended(_)) {
-                // If the part has been queued for a retry, the attempt that ended is the one before.
+                // If the part has been queued for a retry, the attempt that ended is the one
+                // before.
                 let latest = run.part_id(entry.part);
                 self.sample_writer.revoke(PartId { attempt: latest.attempt - 1, ..latest });
                 self.sample_writer.revoke(latest);
@@ -122,8 +123,8 @@ impl Core {
             self.counters.count_ended_night(outcome);
         }
 
-        // Parts are delegated before the acknowledgements go out, so that the sample writer is ready
-        // for the agents' next messages.
+        // Parts are delegated before the acknowledgements go out, so that the sample writer is
+        // ready for the agents' next messages.
         for (part, (host, session)) in group.parts_to_delegate {
             if let Some((run, stored_events)) = self.fleet.stored_events(&host, session, part)
                 && let Some(to_agent) = self.agents.get(&session)
@@ -155,7 +156,8 @@ impl Core {
             verdict = run.outcome().map(Outcome::verdict),
             "the run ended"
         );
-        // A cancelled run says nothing about its drives, so it counts only if it had failed already.
+        // A cancelled run says nothing about its drives, so it counts only if it had failed
+        // already.
         if let Some(outcome) = run.outcome()
             && (outcome.is_failure() || run.state() != State::Cancelled)
         {

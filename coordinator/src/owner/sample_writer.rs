@@ -221,7 +221,8 @@ impl Intake {
             samples.extend(unpack(&message.packed_samples));
             match delegations.get_mut(&message.part) {
                 Some(delegation) if delegation.covers(&message, &samples) => {
-                    to_acknowledge.push(self.add_to_batch(&mut batch, delegation, message, &samples));
+                    to_acknowledge
+                        .push(self.add_to_batch(&mut batch, delegation, message, &samples));
                 }
                 _ => for_owner.push(message),
             }

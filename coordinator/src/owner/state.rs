@@ -55,7 +55,8 @@ impl Core {
     /// Makes the state from a `fleet` and `campaigns` that have been restored from `store`.
     pub fn new(store: Store, fleet: Fleet, campaigns: Campaigns, live_stats: Vitals) -> Self {
         for host in fleet.hosts() {
-            live_stats.set_drives(&host.name, &host.drives, |drive| store.last_health(drive).ok()?);
+            live_stats
+                .set_drives(&host.name, &host.drives, |drive| store.last_health(drive).ok()?);
         }
         Self {
             sample_writer: Arc::new(Intake::new(store.clone(), live_stats.clone())),
@@ -77,7 +78,8 @@ impl Core {
         Arc::clone(&self.sample_writer)
     }
 
-    /// Calls [`Fleet::check_invariants`] on the owner's fleet. This is slow, and is meant for tests.
+    /// Calls [`Fleet::check_invariants`] on the owner's fleet. This is slow, and is meant for
+    /// tests.
     pub fn check_invariants(&self) -> Result<(), String> {
         self.fleet.check_invariants()
     }
@@ -245,8 +247,8 @@ impl Core {
     }
 
     fn submit(&mut self, submission: Submission, now: SystemTime) -> Result<Submitted, Error> {
-        // The store does not have a run that was submitted since the last commit, and the fleet does
-        // not have one that has ended.
+        // The store does not have a run that was submitted since the last commit, and the fleet
+        // does not have one that has ended.
         let key = submission.header.key;
         let stored_id = self.store.id_of(key)?;
         if let Some(id) = self.fleet.id_for_key(key).or(stored_id) {
