@@ -141,7 +141,8 @@ impl Disk {
     /// Returns the time from `start_ns` until `offset` is under the head: the seek, and then the
     /// rotational latency.
     fn seek_and_rotate_ns(&self, start_ns: u64, offset: u64, zone: Zone) -> u64 {
-        // The arm accelerates for most of a seek, so the time grows with the distance's square root.
+        // The arm accelerates for most of a seek, so the time grows with the distance's square
+        // root.
         let distance = self.head_offset.abs_diff(offset) as f64 / self.capacity_bytes as f64;
         let seek_range_ns = self.longest_seek_ns - self.shortest_seek_ns;
         let seek_ns = self.shortest_seek_ns + (seek_range_ns as f64 * distance.sqrt()) as u64;

@@ -106,8 +106,8 @@ impl Model {
     ///
     /// # Errors
     ///
-    /// Fails at the first mistake: invalid TOML, an unknown or missing key, a value out of range, or
-    /// a drive that could not work, such as an SSD with no over-provisioning.
+    /// Fails at the first mistake: invalid TOML, an unknown or missing key, a value out of range,
+    /// or a drive that could not work, such as an SSD with no over-provisioning.
     pub fn parse(text: &str) -> Result<Self, ModelError> {
         let toml_error =
             |error: toml::de::Error| ModelError(error.to_string().trim_end().to_owned());
@@ -192,8 +192,8 @@ impl Bay {
         self.drive.sector_bytes
     }
 
-    /// Returns whether the drive accepts [`Command::trim`](crate::Command::trim): it is an SSD whose
-    /// controller supports TRIM, and any bridge passes the command on.
+    /// Returns whether the drive accepts [`Command::trim`](crate::Command::trim): it is an SSD
+    /// whose controller supports TRIM, and any bridge passes the command on.
     pub fn can_trim(&self) -> bool {
         matches!(self.drive.medium(), MediumSpec::Ssd(ssd) if ssd.controller.trim)
             && self.drive.bridge.as_ref().is_none_or(|bridge| bridge.passes_trim)

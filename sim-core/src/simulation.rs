@@ -137,8 +137,8 @@ impl Simulation {
     }
 
     /// Builds drives as [`new`](Self::new) does, but they also remember each write's
-    /// [stamp](Command::stamped) for [`stamp_at`](Self::stamp_at). That takes up to 16 more bytes of
-    /// memory for each 4 KiB written.
+    /// [stamp](Command::stamped) for [`stamp_at`](Self::stamp_at). That takes up to 16 more bytes
+    /// of memory for each 4 KiB written.
     ///
     /// # Errors
     ///

@@ -23,8 +23,8 @@ use crate::spec::{DriveSpec, PowerSpec};
 /// # Calling contract
 ///
 /// The simulation passes each command to [`accept`](Self::accept). If the command is to be
-/// executed, the simulation splits it with [`next_fragment`](Self::next_fragment), and delivers each
-/// fragment to its [`Member`].
+/// executed, the simulation splits it with [`next_fragment`](Self::next_fragment), and delivers
+/// each fragment to its [`Member`].
 #[derive(Debug)]
 pub(crate) struct Drive {
     spec: DriveSpec,

@@ -25,8 +25,8 @@ pub(super) struct Flash {
     program_ns: u64,
     /// The time for a die to erase one block.
     erase_ns: u64,
-    /// The write buffer, as a ring of slots that hold one page each. Each value is the time at which
-    /// the slot's last page is on flash, so that the slot is free again.
+    /// The write buffer, as a ring of slots that hold one page each. Each value is the time at
+    /// which the slot's last page is on flash, so that the slot is free again.
     buffer_slot_free_ns: Vec<u64>,
     next_buffer_slot: usize,
     /// The time at which the write buffer accepts the last page that it was given.

@@ -4,8 +4,9 @@
 //! the victim. Idle GC runs while the drive has no commands, if the model enables it.
 //!
 //! To make the simulator fast, GC updates the L2P map for a *chunk* of units at a time, while the
-//! CPU prefetches the entries of the next chunk. The flash's time for a chunk is then booked page by
-//! page, at the pace of the host's writes. The map is therefore up to one chunk ahead of the flash.
+//! CPU prefetches the entries of the next chunk. The flash's time for a chunk is then booked page
+//! by page, at the pace of the host's writes. The map is therefore up to one chunk ahead of the
+//! flash.
 
 use std::hint::select_unpredictable;
 
@@ -270,8 +271,8 @@ impl Ftl {
         }
     }
 
-    /// Copies up to `max_units` of invalid data, as the SandForce TRIM fault makes GC do. The copies
-    /// use up time and space, but nothing maps to them.
+    /// Copies up to `max_units` of invalid data, as the SandForce TRIM fault makes GC do. The
+    /// copies use up time and space, but nothing maps to them.
     #[inline(always)]
     fn move_stale_units(&mut self, max_units: u32) {
         let collection = self.gc.collection.as_mut().expect("GC has a victim");
@@ -323,8 +324,8 @@ impl Ftl {
         collection.unbooked_reads += mover.page_reads;
     }
 
-    /// Prefetches the L2P entries that the next chunk will examine. Once the reverse map of `victim`
-    /// is empty, that chunk will come from the next victim.
+    /// Prefetches the L2P entries that the next chunk will examine. Once the reverse map of
+    /// `victim` is empty, that chunk will come from the next victim.
     #[inline(always)]
     fn prefetch_next_chunk(&self, victim: u32) {
         let mut source = victim;

@@ -29,7 +29,8 @@ const MAX_SUPERBLOCK_BYTES: u64 = 1 << 36;
 /// This limit keeps the table of superblocks small.
 const MAX_SUPERBLOCKS: u64 = 1 << 22;
 
-/// One superblock is open for the host's writes, and one for the data that garbage collection moves.
+/// One superblock is open for the host's writes, and one for the data that garbage collection
+/// moves.
 const OPEN_SUPERBLOCKS: u64 = 2;
 
 /// The sizes of one controller's address space and flash.

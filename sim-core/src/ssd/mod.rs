@@ -43,8 +43,8 @@ const NEVER_NS: u64 = u64::MAX;
 /// which the fragment will finish.
 ///
 /// An SSD has no clock and does nothing between calls. `execute` first catches up on the garbage
-/// collection that the SSD would have done while idle. Call [`run_idle_gc`](Self::run_idle_gc) to do
-/// the same before reading the counters.
+/// collection that the SSD would have done while idle. Call [`run_idle_gc`](Self::run_idle_gc) to
+/// do the same before reading the counters.
 #[derive(Debug)]
 pub(crate) struct Ssd {
     controller: Resource,

@@ -22,8 +22,8 @@ const NO_UNIT: u32 = u32::MAX;
 /// # Calling contract
 ///
 /// Append to the map while its superblock is open, and pop from it while the superblock is a
-/// victim. Call [`clear`](Self::clear) when the superblock is erased, before appending again. Either
-/// every append has a stamp, or none does.
+/// victim. Call [`clear`](Self::clear) when the superblock is erased, before appending again.
+/// Either every append has a stamp, or none does.
 #[derive(Debug, Clone, Default)]
 pub(super) struct ReverseMap {
     /// The first unit of each extent, followed by its flagged length if that is more than 1.

@@ -37,8 +37,8 @@ const STEADY_STATE_PLAN: &str = r#"
     ]
 "#;
 
-/// The four rates of one step of [`FOUR_CORNERS_PLAN`]. The low queue depth is 1 for sequential I/O,
-/// and 3 for random I/O.
+/// The four rates of one step of [`FOUR_CORNERS_PLAN`]. The low queue depth is 1 for sequential
+/// I/O, and 3 for random I/O.
 struct CornerRates {
     compressible_low_qd: f64,
     compressible_qd32: f64,
