@@ -16,6 +16,7 @@ pub mod inventory;
 mod journal;
 mod ledger;
 pub mod local;
+mod operation;
 mod pattern;
 mod pause;
 mod program;

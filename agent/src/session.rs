@@ -1,5 +1,6 @@
-//! The agent's side of its session, as a state machine with no sockets, files or clock: which parts
-//! it holds, and how far the coordinator has acknowledged each.
+//! The agent's side of its session with the coordinator, as a state machine with no sockets, files
+//! or clock. It tracks which parts the agent has, and how many events of each the coordinator has
+//! acknowledged.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,43 +11,72 @@ use ssdrig_model::session::{Assignment, ToAgent};
 
 pub use crate::runner::Release;
 
-/// The most events in one message. The next is sent when that one is acknowledged.
-const MAX_BATCH: u64 = 500;
+/// The maximum number of events in one message.
+const MAX_EVENTS_PER_MESSAGE: u64 = 500;
 
+/// Decides which parts to start and stop, which events to send, and when a spool may be deleted.
+///
+/// # Calling contract
+///
+/// The owner passes everything that happens to [`handle`](Self::handle), and carries out the
+/// actions that it returns, in order.
+///
+/// - At start-up, report each recovered spool as `Spooled`, so that the first hello lists its part.
+/// - On each new connection, send a hello that lists [`parts`](Self::parts), and then report
+///   `Connected`. Report each message as `Received`, and the loss of the connection as
+///   `Disconnected`.
+/// - After a `Start`, report `Spooled` whenever more of the part's events are durable, the last
+///   time with `ended`. Report `Abandoned` if the part cannot have a spool.
+///
+/// In return, the session guarantees that:
+///
+/// - a part that it has is not started again, however often it is assigned;
+/// - a part is not started while another is still running on any of its drives;
+/// - only durable events are sent, in order, and a part has at most one unacknowledged message;
+/// - after a reconnection, sending resumes from the last acknowledged event;
+/// - a spool is discarded only when its part has ended, and every event has been acknowledged.
 #[derive(Debug, Default)]
 pub struct Session {
-    connected: bool,
-    parts: BTreeMap<PartId, Held>,
+    is_connected: bool,
+    parts: BTreeMap<PartId, PartProgress>,
 }
 
+/// How far one part has got, in running and in having its events stored.
 #[derive(Debug, Default)]
-struct Held {
-    drives: Vec<String>,
-    unstarted: Option<Box<Assignment>>,
+struct PartProgress {
+    drive_names: Vec<String>,
+    /// The part's assignment, for as long as the part is waiting to start.
+    waiting_assignment: Option<Box<Assignment>>,
+    /// Why the coordinator has told the part to stop, if it has.
     halt: Option<Halt>,
-    /// How many events are durable in the spool. Only those are sent: after a power cut, the number
-    /// of one that was not could be given to another.
-    spooled: u64,
-    acknowledged: u64,
-    /// Where the message that awaits its answer ends.
-    sent: Option<u64>,
-    ended: bool,
-    disowned: bool,
+    /// How many events are durable in the spool. Only those are sent, because after a power cut the
+    /// number of an event that was not durable could be given to another.
+    spooled_events: u64,
+    acknowledged_events: u64,
+    /// If a message is waiting to be acknowledged, the number of the first event after it.
+    sent_until: Option<u64>,
+    /// Whether the part's last event is durable.
+    has_ended: bool,
+    /// Whether the coordinator has said that it does not know the part.
+    is_disowned: bool,
 }
 
+/// Something that has happened, which the [`Session`] must be told.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME: SessionInput
 pub enum Input {
-    /// The hello, with [`Session::parts`], has been sent.
+    /// A connection is open, and a hello that lists [`Session::parts`] has been sent on it.
     Connected,
     Disconnected,
+    /// A message has come from the coordinator.
     Received(ToAgent),
-    /// `count` events are durable, and the last is the part's ending if it has `ended`.
+    /// The part's first `count` events are durable. If it has `ended`, they are all its events.
     Spooled {
         part: PartId,
         count: u64,
         ended: bool,
     },
-    /// The part has ended, and a new spool of `count` events has taken the place of its damaged one.
+    /// The part has ended, and a new spool of `count` events has replaced its damaged one.
     Salvaged {
         part: PartId,
         count: u64,
@@ -55,136 +85,173 @@ pub enum Input {
     Abandoned(PartId),
 }
 
+/// Something that the [`Session`] needs its owner to do.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME: SessionAction
 pub enum Action {
-    /// With a halt, if it was told to stop while it waited.
+    /// Start the part. It comes with a halt if it was told to stop while it was waiting to start.
     Start(Box<Assignment>, Option<Halt>),
+    /// Ask the part to stop.
     Stop(PartId, Halt),
+    /// Let the part pass the barrier at which it waits for the other hosts of its group.
     Release(PartId, Release),
-    Send {
-        part: PartId,
-        numbers: Range<u64>,
-    },
-    /// Delete the spool: the coordinator has all of it.
+    /// Read the events with these numbers from the part's spool, and send them as one message.
+    Send { part: PartId, numbers: Range<u64> },
+    /// Delete the part's spool, because the coordinator has all of it.
     Discard(PartId),
-    /// Keep the spool out of the way: no open run of the coordinator awaits it.
+    /// Keep the part's spool as a disowned one, because the coordinator has no open run for it.
     SetAside(PartId),
 }
 
 impl Session {
+    /// Returns the parts that are waiting, are running, or still have events to deliver.
     pub fn parts(&self) -> Vec<PartId> {
         self.parts.keys().copied().collect()
     }
 
-    /// How many events are spooled, and not yet acknowledged.
+    /// Returns how many events are spooled, but not yet acknowledged.
     pub fn backlog(&self) -> u64 {
-        self.parts.values().map(|held| held.spooled.saturating_sub(held.acknowledged)).sum()
+        self.parts.values().map(PartProgress::unacknowledged_events).sum()
     }
 
-    /// Whether any part is still running.
+    /// Returns whether any part has yet to end.
     pub fn is_working(&self) -> bool {
-        self.parts.values().any(|held| !held.ended)
+        self.parts.values().any(|progress| !progress.has_ended)
     }
 
+    /// Takes in one input, and returns what must be done as a result.
     pub fn handle(&mut self, input: Input) -> Vec<Action> {
         let mut actions = Vec::new();
         match input {
             Input::Connected | Input::Disconnected => {
-                self.connected = input == Input::Connected;
-                self.parts.values_mut().for_each(|held| held.sent = None);
+                self.is_connected = input == Input::Connected;
+                // A message on an earlier connection will never be acknowledged.
+                for progress in self.parts.values_mut() {
+                    progress.sent_until = None;
+                }
             }
+            Input::Received(message) => self.receive(message, &mut actions),
             Input::Spooled { part, count, ended } => {
-                let held = self.parts.entry(part).or_default();
-                (held.spooled, held.ended) = (count, ended);
+                // A part that was recovered from an earlier agent's spool is first seen here.
+                let progress = self.parts.entry(part).or_default();
+                progress.spooled_events = count;
+                progress.has_ended = ended;
             }
             Input::Salvaged { part, count } => {
-                self.parts.insert(part, Held { spooled: count, ended: true, ..Held::default() });
+                // The spool is a new one, so it is sent from its first event.
+                let progress =
+                    PartProgress { spooled_events: count, has_ended: true, ..Default::default() };
+                self.parts.insert(part, progress);
             }
-            Input::Abandoned(part) => drop(self.parts.remove(&part)),
-            Input::Received(message) => actions.extend(self.receive(message)),
+            Input::Abandoned(part) => {
+                self.parts.remove(&part);
+            }
         }
-        actions.extend(self.start_those_that_can());
-        self.parts.retain(|part, held| {
-            let action = held.next_action(*part, self.connected);
-            let keep = !matches!(action, Some(Action::Discard(_) | Action::SetAside(_)));
-            actions.extend(action);
-            keep
-        });
+
+        self.start_waiting_parts(&mut actions);
+        self.deliver_spools(&mut actions);
         actions
     }
 
-    /// A part waits for any that is still working on its drives. That one has lost its lease, and has
-    /// been told to stop.
-    fn start_those_that_can(&mut self) -> Vec<Action> {
-        let mut actions = Vec::new();
-        for part in Vec::from_iter(
-            self.parts.iter().filter(|(_, held)| held.unstarted.is_some()).map(|(part, _)| *part),
-        ) {
-            let drives = &self.parts[&part].drives;
-            let is_in_the_way = |held: &Held| {
-                held.unstarted.is_none()
-                    && !held.ended
-                    && held.drives.iter().any(|it| drives.contains(it))
-            };
-            if !self.parts.values().any(is_in_the_way) {
-                let held = self.parts.get_mut(&part).expect("it was just listed");
-                actions
-                    .extend(held.unstarted.take().map(|it| Action::Start(it, held.halt.clone())));
-            }
-        }
-        actions
-    }
-
-    fn stop(&mut self, part: PartId, halt: Halt) -> Option<Action> {
-        self.parts.get_mut(&part)?.halt = Some(halt.clone());
-        Some(Action::Stop(part, halt))
-    }
-
-    fn receive(&mut self, message: ToAgent) -> Option<Action> {
+    fn receive(&mut self, message: ToAgent, actions: &mut Vec<Action>) {
         match message {
             ToAgent::Assign(assignment) => {
-                let drives = assignment.drives.iter().map(|drive| drive.name.clone()).collect();
-                self.parts.entry(assignment.part).or_insert(Held {
-                    drives,
-                    unstarted: Some(assignment),
-                    ..Held::default()
+                let drive_names =
+                    assignment.drives.iter().map(|drive| drive.name.clone()).collect();
+                self.parts.entry(assignment.part).or_insert(PartProgress {
+                    drive_names,
+                    waiting_assignment: Some(assignment),
+                    ..PartProgress::default()
                 });
-                None
             }
             ToAgent::Release(part, step) => {
-                Some(Action::Release(part, Release { step, ends_rounds: false }))
+                actions.push(Action::Release(part, Release { step, ends_rounds: false }));
             }
             ToAgent::EndRounds(part, step) => {
-                Some(Action::Release(part, Release { step, ends_rounds: true }))
+                actions.push(Action::Release(part, Release { step, ends_rounds: true }));
             }
             ToAgent::Acknowledge { part, count } => {
-                let held = self.parts.get_mut(&part)?;
-                held.acknowledged = count.min(held.sent.take()?);
-                None
+                if let Some(progress) = self.parts.get_mut(&part)
+                    && let Some(sent_until) = progress.sent_until.take()
+                {
+                    progress.acknowledged_events = count.min(sent_until);
+                }
             }
-            ToAgent::Stop(part, halt) => self.stop(part, halt),
+            ToAgent::Stop(part, halt) => {
+                if let Some(progress) = self.parts.get_mut(&part) {
+                    progress.halt = Some(halt.clone());
+                    actions.push(Action::Stop(part, halt));
+                }
+            }
             ToAgent::Disown(part) => {
-                self.parts.get_mut(&part)?.disowned = true;
-                self.stop(part, Halt::cancelled())
+                if let Some(progress) = self.parts.get_mut(&part) {
+                    progress.is_disowned = true;
+                    progress.halt = Some(Halt::cancelled());
+                    actions.push(Action::Stop(part, Halt::cancelled()));
+                }
             }
+        }
+    }
+
+    /// Starts each waiting part whose drives are free. If another part is still running on them,
+    /// that part has lost its lease and has been told to stop.
+    fn start_waiting_parts(&mut self, actions: &mut Vec<Action>) {
+        let mut waiting_parts = Vec::new();
+        for (part, progress) in &self.parts {
+            if progress.waiting_assignment.is_some() {
+                waiting_parts.push(*part);
+            }
+        }
+
+        for part in waiting_parts {
+            let drive_names = &self.parts[&part].drive_names;
+            if self.parts.values().any(|other| other.is_running_on_any(drive_names)) {
+                continue;
+            }
+            if let Some(progress) = self.parts.get_mut(&part)
+                && let Some(assignment) = progress.waiting_assignment.take()
+            {
+                actions.push(Action::Start(assignment, progress.halt.clone()));
+            }
+        }
+    }
+
+    /// Sends each part's next events if it can, and forgets the parts that have no more to send.
+    fn deliver_spools(&mut self, actions: &mut Vec<Action>) {
+        let mut finished_parts = Vec::new();
+        for (&part, progress) in &mut self.parts {
+            if progress.is_disowned {
+                if progress.has_ended {
+                    actions.push(Action::SetAside(part));
+                    finished_parts.push(part);
+                }
+            } else if progress.acknowledged_events == progress.spooled_events {
+                if progress.has_ended {
+                    actions.push(Action::Discard(part));
+                    finished_parts.push(part);
+                }
+            } else if self.is_connected && progress.sent_until.is_none() {
+                let first = progress.acknowledged_events;
+                let end = progress.spooled_events.min(first + MAX_EVENTS_PER_MESSAGE);
+                progress.sent_until = Some(end);
+                actions.push(Action::Send { part, numbers: first..end });
+            }
+        }
+
+        for part in finished_parts {
+            self.parts.remove(&part);
         }
     }
 }
 
-impl Held {
-    fn next_action(&mut self, part: PartId, connected: bool) -> Option<Action> {
-        if self.disowned {
-            return self.ended.then_some(Action::SetAside(part));
-        }
-        if self.acknowledged == self.spooled {
-            return self.ended.then_some(Action::Discard(part));
-        }
-        if !connected || self.sent.is_some() {
-            return None;
-        }
-        let end = self.spooled.min(self.acknowledged + MAX_BATCH);
-        self.sent = Some(end);
-        Some(Action::Send { part, numbers: self.acknowledged..end })
+impl PartProgress {
+    fn unacknowledged_events(&self) -> u64 {
+        self.spooled_events.saturating_sub(self.acknowledged_events)
+    }
+
+    fn is_running_on_any(&self, drive_names: &[String]) -> bool {
+        let is_running = self.waiting_assignment.is_none() && !self.has_ended;
+        is_running && self.drive_names.iter().any(|name| drive_names.contains(name))
     }
 }
 
@@ -198,31 +265,29 @@ mod tests {
 
     use super::*;
 
-    fn assignment() -> (PartId, Input) {
-        let header = finished_run().0;
+    /// Returns a part, and the input that assigns it.
+    fn assigned_part() -> (PartId, Input) {
+        let (header, _) = finished_run();
         let part = PartId { run: header.key, index: 0, attempt: 1 };
-        (
-            part,
-            Input::Received(ToAgent::Assign(Box::new(Assignment {
-                header,
-                part,
-                first_step: 0,
-                drives: vec![],
-            }))),
-        )
+        let assignment = Assignment { header, part, first_step: 0, drives: vec![] };
+        (part, Input::Received(ToAgent::Assign(Box::new(assignment))))
     }
 
     #[test]
     fn a_repeated_assignment_starts_nothing_more() {
-        let (mut session, (_, assign)) = (Session::default(), assignment());
+        let mut session = Session::default();
+        let (_, assign) = assigned_part();
+
         assert!(matches!(session.handle(assign.clone())[..], [Action::Start(..)]));
         assert_eq!(session.handle(assign), []);
     }
 
     #[test]
     fn a_disowned_part_is_stopped_and_its_spool_is_kept() {
-        let (mut session, (part, assign)) = (Session::default(), assignment());
+        let mut session = Session::default();
+        let (part, assign) = assigned_part();
         session.handle(assign);
+
         assert_eq!(
             session.handle(Input::Received(ToAgent::Disown(part))),
             [Action::Stop(part, Halt::cancelled())]
@@ -233,66 +298,95 @@ mod tests {
         );
     }
 
-    /// A session, and a coordinator that stores events in order and answers when it is told to.
+    /// A session, and a coordinator that stores its events at once but acknowledges them only when
+    /// the test says so.
     #[derive(Default)]
-    struct Pair {
+    struct SessionWithCoordinator {
         session: Session,
-        stored: u64,
-        answers: VecDeque<u64>,
-        discarded_at: Option<u64>,
+        stored_events: u64,
+        /// The counts in the acknowledgements that are on their way to the session.
+        acknowledgements: VecDeque<u64>,
+        /// How many events had been stored when the spool was discarded.
+        stored_when_discarded: Option<u64>,
     }
 
-    impl Pair {
+    impl SessionWithCoordinator {
         fn handle(&mut self, input: Input) {
             for action in self.session.handle(input) {
                 match action {
                     Action::Send { numbers, .. } => {
-                        assert!(numbers.start <= self.stored, "events were skipped");
-                        self.stored = self.stored.max(numbers.end);
-                        self.answers.push_back(self.stored);
+                        assert!(numbers.start <= self.stored_events, "events were skipped");
+                        self.stored_events = self.stored_events.max(numbers.end);
+                        self.acknowledgements.push_back(self.stored_events);
                     }
-                    Action::Discard(_) => self.discarded_at = Some(self.stored),
+                    Action::Discard(_) => self.stored_when_discarded = Some(self.stored_events),
                     _ => {}
                 }
             }
         }
 
-        fn answer(&mut self, part: PartId) -> bool {
-            let count = self.answers.pop_front();
-            count
-                .map(|count| self.handle(Input::Received(ToAgent::Acknowledge { part, count })))
-                .is_some()
+        fn deliver_acknowledgement(&mut self, part: PartId) {
+            if let Some(count) = self.acknowledgements.pop_front() {
+                self.handle(Input::Received(ToAgent::Acknowledge { part, count }));
+            }
         }
+
+        /// Connects or disconnects, which loses the acknowledgements that are on their way.
+        fn change_connection(&mut self, input: Input) {
+            self.acknowledgements.clear();
+            self.handle(input);
+        }
+    }
+
+    /// One thing that can happen while a part runs.
+    #[derive(Debug, Clone)]
+    enum Occurrence {
+        EventsSpooled(u64),
+        AcknowledgementArrives,
+        Connects,
+        Disconnects,
+    }
+
+    fn any_occurrence() -> impl Strategy<Value = Occurrence> {
+        prop_oneof![
+            (1u64..900).prop_map(Occurrence::EventsSpooled),
+            Just(Occurrence::AcknowledgementArrives),
+            Just(Occurrence::Connects),
+            Just(Occurrence::Disconnects),
+        ]
     }
 
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
-        fn a_spool_is_discarded_just_when_all_of_it_is_stored(moves in prop::collection::vec((0..4, 1u64..900), 0..40)) {
-            let mut pair = Pair::default();
-            let (part, assign) = assignment();
+        fn a_spool_is_discarded_exactly_when_all_of_it_is_stored(
+            occurrences in prop::collection::vec(any_occurrence(), 0..40),
+        ) {
+            let mut lab = SessionWithCoordinator::default();
+            let (part, assign) = assigned_part();
+            lab.handle(assign);
+
             let mut count = 0;
-            pair.handle(assign);
-            for (kind, events) in moves {
-                match kind {
-                    0 => {
+            for occurrence in occurrences {
+                match occurrence {
+                    Occurrence::EventsSpooled(events) => {
                         count += events;
-                        pair.handle(Input::Spooled { part, count, ended: false });
+                        lab.handle(Input::Spooled { part, count, ended: false });
                     }
-                    1 => drop(pair.answer(part)),
-                    _ => {
-                        pair.answers.clear();
-                        pair.handle(if kind == 2 { Input::Connected } else { Input::Disconnected });
-                    }
+                    Occurrence::AcknowledgementArrives => lab.deliver_acknowledgement(part),
+                    Occurrence::Connects => lab.change_connection(Input::Connected),
+                    Occurrence::Disconnects => lab.change_connection(Input::Disconnected),
                 }
             }
-            prop_assert_eq!(pair.discarded_at, None);
-            pair.answers.clear();
-            pair.handle(Input::Connected);
-            pair.handle(Input::Spooled { part, count: count + 1, ended: true });
-            while pair.answer(part) {}
-            prop_assert_eq!(pair.discarded_at, Some(count + 1));
+            prop_assert_eq!(lab.stored_when_discarded, None);
+
+            lab.change_connection(Input::Connected);
+            lab.handle(Input::Spooled { part, count: count + 1, ended: true });
+            while !lab.acknowledgements.is_empty() {
+                lab.deliver_acknowledgement(part);
+            }
+            prop_assert_eq!(lab.stored_when_discarded, Some(count + 1));
         }
     }
 }

@@ -1,264 +1,262 @@
-//! The parts that an agent holds: each is a spool, and a thread while it runs.
+//! The parts that an agent has. Each has a spool until the coordinator has stored it, and a thread
+//! while it runs.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{fs, io, thread};
 
-use ssdrig_model::event::{Entry, Event, Halt, Outcome};
+use ssdrig_model::event::{Entry, Halt, Outcome};
 use ssdrig_model::ids::PartId;
 use ssdrig_model::session::Assignment;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::courier::Courier;
+use super::part_thread::PartThread;
+use super::trace_fetcher::TraceFetcher;
+use crate::files;
 use crate::inventory::Inventory;
-use crate::runner::{Attempt, Release, Rendezvous, Runner};
+use crate::runner::{Attempt, Release, Rendezvous};
 use crate::session::Input;
-use crate::spool::{self, DISOWNED, Reader, Spool};
-use crate::stop::{Stop, halt_on_panic};
-use crate::{files, journal};
+use crate::spool::{self, DISOWNED_EXTENSION, Reader, Spool};
+use crate::stop::Stop;
 
-/// How often a spool that cannot be written is tried again.
-const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a salvage looks whether the part's thread has let go of the spool.
+const SALVAGE_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) struct Parts {
-    folder: PathBuf,
+/// Owns the agent's parts, and carries out the session's actions on them.
+///
+/// # Calling contract
+///
+/// A part enters through [`recover`](Self::recover) or [`start`](Self::start). Its progress is then
+/// reported as `Spooled` inputs on the channel to the session, and the last of those says that it
+/// has ended. The events that have been reported can be fetched with
+/// [`read_events`](Self::read_events). The part leaves through [`discard`](Self::discard) or
+/// [`mark_disowned`](Self::mark_disowned).
+///
+/// If `read_events` fails, call [`salvage`](Self::salvage). The channel later gives either
+/// `Abandoned`, or `Salvaged`, after which [`reopen_salvaged`](Self::reopen_salvaged) must be
+/// called.
+pub(super) struct PartSupervisor {
+    spool_folder: PathBuf,
     inventory: Arc<Inventory>,
-    courier: Arc<Courier>,
-    /// A running part sends at most ten of these a second, so the queue needs no bound of its own.
-    spooled: UnboundedSender<Input>,
-    held: HashMap<PartId, Held>,
+    trace_fetcher: Arc<TraceFetcher>,
+    /// A running part sends at most ten inputs a second, so this channel needs no bound.
+    to_session: UnboundedSender<Input>,
+    parts: HashMap<PartId, PartHandle>,
 }
 
-struct Held {
-    path: PathBuf,
+/// The means to read one part's events, and to signal its thread.
+struct PartHandle {
+    spool_path: PathBuf,
     reader: Reader,
     stop: Stop,
     rendezvous: Rendezvous,
     is_being_salvaged: bool,
 }
 
-impl Parts {
+impl PartSupervisor {
     /// Takes over the spools that an earlier agent left, and ends the parts that it left open.
     pub fn recover(
-        folder: PathBuf,
+        spool_folder: PathBuf,
         inventory: Arc<Inventory>,
-        courier: Courier,
-        spooled: UnboundedSender<Input>,
+        trace_fetcher: TraceFetcher,
+        to_session: UnboundedSender<Input>,
     ) -> io::Result<Self> {
-        let mut parts =
-            Self { folder, inventory, courier: Arc::new(courier), spooled, held: HashMap::new() };
-        // The coordinator that disowned one may have been the wrong one.
-        for path in files::list(&parts.folder, DISOWNED)? {
+        // A disowned spool is offered again, because the coordinator may have been the wrong one.
+        for path in files::list(&spool_folder, DISOWNED_EXTENSION)? {
             fs::rename(&path, path.with_extension(spool::EXTENSION))?;
         }
-        for damage in spool::missing(&parts.folder)? {
+        for damage in spool::missing(&spool_folder)? {
             tracing::error!(%damage, "a spool is missing");
         }
-        spool::forget_missing(&parts.folder)?;
-        for path in spool::list(&parts.folder)? {
-            if let Err(error) = parts.recover_one(&path) {
-                tracing::error!(spool = %path.display(), %error, "a spool cannot be read, and is left alone");
+        spool::forget_missing(&spool_folder)?;
+
+        let spool_paths = spool::list(&spool_folder)?;
+        let mut supervisor = Self {
+            spool_folder,
+            inventory,
+            trace_fetcher: Arc::new(trace_fetcher),
+            to_session,
+            parts: HashMap::new(),
+        };
+        for path in spool_paths {
+            if let Err(error) = supervisor.recover_part(&path) {
+                let spool = path.display();
+                tracing::error!(%spool, %error, "a spool cannot be read, and is left alone");
             }
         }
-        Ok(parts)
+        Ok(supervisor)
     }
 
-    fn recover_one(&mut self, path: &Path) -> io::Result<()> {
-        let (part, mut spool) = recover_spool(path)?;
-        self.hold(part, path)?;
-        let _ = self.spooled.send(Input::Spooled { part, count: spool.sync()?, ended: true });
+    fn recover_part(&mut self, spool_path: &Path) -> io::Result<()> {
+        let (part, mut spool) = recover_spool(spool_path)?;
+        self.add_handle(part, spool_path)?;
+        let count = spool.sync()?;
+        let _ = self.to_session.send(Input::Spooled { part, count, ended: true });
         Ok(())
     }
 
-    /// Stops a part whose spool cannot be read, and then saves what is sound of that. The session
-    /// hears of the new spool, or that there will be none.
-    pub fn salvage(&mut self, part: PartId) {
-        let Some(held) = self.held.get_mut(&part).filter(|held| !held.is_being_salvaged) else {
-            return;
-        };
-        let halt = Halt::new(Outcome::RigFailed, "its spool cannot be read");
-        held.is_being_salvaged = true;
-        held.stop.request(halt.clone());
-        let (path, spooled) = (held.path.clone(), self.spooled.clone());
-        let recover = move || loop {
-            // The part's thread holds the spool until it has stopped.
-            thread::sleep(RETRY_INTERVAL);
-            if let Some((mut spool, _)) = Spool::recover(&path, Some(part.index), &halt)? {
-                return spool.sync();
-            }
-            fs::metadata(&path)?;
-        };
-        thread::spawn(move || {
-            let _ = spooled.send(match recover() {
-                Ok(count) => Input::Salvaged { part, count },
-                Err(error) => {
-                    tracing::error!(%part, %error, "a spool cannot be saved, so its part is given up");
-                    Input::Abandoned(part)
-                }
-            });
-        });
-    }
-
-    /// Goes on with the spool that has taken the place of a damaged one.
-    pub fn reopen(&mut self, part: PartId) -> io::Result<()> {
-        let path = self.held.remove(&part).ok_or(io::ErrorKind::NotFound)?.path;
-        self.hold(part, &path).map(drop)
-    }
-
-    fn hold(&mut self, part: PartId, path: &Path) -> io::Result<&Held> {
-        let held = Held {
-            path: path.to_owned(),
-            reader: Reader::open(path)?.0,
+    fn add_handle(&mut self, part: PartId, spool_path: &Path) -> io::Result<&PartHandle> {
+        let (reader, _) = Reader::open(spool_path)?;
+        let handle = PartHandle {
+            spool_path: spool_path.to_owned(),
+            reader,
             stop: Stop::default(),
             rendezvous: Rendezvous::default(),
             is_being_salvaged: false,
         };
-        Ok(self.held.entry(part).insert_entry(held).into_mut())
+        Ok(self.parts.entry(part).insert_entry(handle).into_mut())
     }
 
-    /// With a `halt`, it writes nothing.
+    /// Creates a part's spool, and starts its thread. If there is a `halt`, the part ends with
+    /// that, and writes nothing to its drives.
     pub fn start(&mut self, assignment: Assignment, halt: Option<Halt>) -> io::Result<()> {
-        let (header, part) = (&assignment.header, assignment.part);
+        let header = &assignment.header;
+        let part = assignment.part;
         tracing::info!(
             run = header.id.0,
             trace_id = header.trace_id(),
             plan = header.outline.name,
             "starting"
         );
-        let mut spool = Spool::create(&self.folder, &part.to_string(), header)?;
-        let held = self.hold(part, spool.path())?;
-        let stop = held.stop.clone();
+
+        let spool = Spool::create(&self.spool_folder, &part.to_string(), header)?;
+        let handle = self.add_handle(part, spool.path())?;
+        let stop = handle.stop.clone();
         let attempt = Attempt {
             number: part.attempt,
             first_step: assignment.first_step,
-            rendezvous: held.rendezvous.clone(),
+            rendezvous: handle.rendezvous.clone(),
         };
-        halt.into_iter().for_each(|halt| stop.request(halt));
-        let inventory = Arc::clone(&self.inventory);
-        let courier = Arc::clone(&self.courier);
-        let spooled = self.spooled.clone();
-        let report = move |count, ended| drop(spooled.send(Input::Spooled { part, count, ended }));
-        let work = move || {
-            let mut ended = false;
-            let seen = |batch: Vec<Entry>, durable: Option<u64>| {
-                ended |= batch.iter().any(|entry| matches!(entry.event, Event::Ended(_)));
-                durable.into_iter().filter(|_| !ended).for_each(|count| report(count, false));
-            };
-            journal::keep(&mut spool, &stop, seen, |emit| {
-                run(&inventory, &courier, &assignment, &attempt, &stop, &|event| {
-                    emit(part.index, event)
-                });
-            });
-            loop {
-                match spool.sync() {
-                    Ok(count) => return report(count, true),
-                    Err(_) => thread::sleep(RETRY_INTERVAL),
-                }
-            }
+        if let Some(halt) = halt {
+            stop.request(halt);
+        }
+
+        let part_thread = PartThread {
+            assignment,
+            attempt,
+            stop,
+            inventory: Arc::clone(&self.inventory),
+            trace_fetcher: Arc::clone(&self.trace_fetcher),
+            to_session: self.to_session.clone(),
         };
-        thread::Builder::new().name("part".into()).spawn(work).map(drop)
+        thread::Builder::new().name("part".into()).spawn(move || part_thread.run(spool))?;
+        Ok(())
     }
 
+    /// Asks a part to stop. This does nothing if the part has not been started.
     pub fn stop(&self, part: PartId, halt: Halt) {
-        self.held.get(&part).inspect(|held| held.stop.request(halt));
-    }
-
-    pub fn release(&self, part: PartId, release: Release) {
-        self.held.get(&part).inspect(|held| held.rendezvous.release(release));
-    }
-
-    pub fn stop_all(&self, halt: &Halt) {
-        self.held.values().for_each(|held| held.stop.request(halt.clone()));
-    }
-
-    pub fn read(&mut self, part: PartId, numbers: Range<u64>) -> io::Result<Vec<Entry>> {
-        let wanted = numbers.end - numbers.start;
-        let entries =
-            self.held.get_mut(&part).ok_or(io::ErrorKind::NotFound)?.reader.read(numbers)?;
-        if entries.len() as u64 == wanted {
-            Ok(entries)
-        } else {
-            Err(io::ErrorKind::InvalidData.into())
+        if let Some(handle) = self.parts.get(&part) {
+            handle.stop.request(halt);
         }
     }
 
-    pub fn discard(&mut self, part: PartId) -> io::Result<()> {
-        self.held.remove(&part).map_or(Ok(()), |held| spool::remove(&held.path))
+    pub fn stop_all(&self, halt: &Halt) {
+        for handle in self.parts.values() {
+            handle.stop.request(halt.clone());
+        }
     }
 
-    /// Returns where the part's spool is now.
-    pub fn set_aside(&mut self, part: PartId) -> io::Result<PathBuf> {
-        let Held { path, .. } = self.held.remove(&part).ok_or(io::ErrorKind::NotFound)?;
-        let aside = path.with_extension(DISOWNED);
-        tracing::warn!(kept = %aside.display(), "the coordinator does not know this part of a run");
-        fs::rename(path, &aside)?;
-        Ok(aside)
+    /// Lets a part pass the barrier at which it waits for the other hosts of its group.
+    pub fn release(&self, part: PartId, release: Release) {
+        if let Some(handle) = self.parts.get(&part) {
+            handle.rendezvous.release(release);
+        }
+    }
+
+    /// Reads the events with these `numbers` from a part's spool, and fails unless it has them all.
+    pub fn read_events(&mut self, part: PartId, numbers: Range<u64>) -> io::Result<Vec<Entry>> {
+        let handle = self.parts.get_mut(&part).ok_or(io::ErrorKind::NotFound)?;
+        let expected_count = numbers.end - numbers.start;
+        let entries = handle.reader.read(numbers)?;
+        if entries.len() as u64 != expected_count {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        Ok(entries)
+    }
+
+    /// Stops a part whose spool cannot be read, and then saves the spool's intact events on another
+    /// thread. That tells the session of the new spool, or that there will be none.
+    pub fn salvage(&mut self, part: PartId) {
+        let Some(handle) = self.parts.get_mut(&part) else { return };
+        if handle.is_being_salvaged {
+            return;
+        }
+        handle.is_being_salvaged = true;
+        let halt = Halt::new(Outcome::RigFailed, "its spool cannot be read");
+        handle.stop.request(halt.clone());
+
+        let spool_path = handle.spool_path.clone();
+        let to_session = self.to_session.clone();
+        thread::spawn(move || {
+            let input = match recover_once_unlocked(&spool_path, part, &halt) {
+                Ok(count) => Input::Salvaged { part, count },
+                Err(error) => {
+                    tracing::error!(%part, %error, "a spool cannot be salvaged, so its part is abandoned");
+                    Input::Abandoned(part)
+                }
+            };
+            let _ = to_session.send(input);
+        });
+    }
+
+    /// Switches to the new spool that has replaced a part's damaged one.
+    pub fn reopen_salvaged(&mut self, part: PartId) -> io::Result<()> {
+        let spool_path = self.parts.remove(&part).ok_or(io::ErrorKind::NotFound)?.spool_path;
+        self.add_handle(part, &spool_path)?;
+        Ok(())
+    }
+
+    /// Forgets a part, and deletes its spool.
+    pub fn discard(&mut self, part: PartId) -> io::Result<()> {
+        match self.parts.remove(&part) {
+            Some(handle) => spool::remove(&handle.spool_path),
+            None => Ok(()),
+        }
+    }
+
+    /// Forgets a part, and renames its spool to show that it is disowned. Returns the new path.
+    pub fn mark_disowned(&mut self, part: PartId) -> io::Result<PathBuf> {
+        let old_path = self.parts.remove(&part).ok_or(io::ErrorKind::NotFound)?.spool_path;
+        let new_path = old_path.with_extension(DISOWNED_EXTENSION);
+        tracing::warn!(kept = %new_path.display(), "the coordinator does not know this part of a run");
+        fs::rename(old_path, &new_path)?;
+        Ok(new_path)
+    }
+}
+
+/// Waits for the thread of `part` to stop and unlock its spool, and then recovers the spool.
+/// Returns how many events the recovered spool has.
+fn recover_once_unlocked(spool_path: &Path, part: PartId, halt: &Halt) -> io::Result<u64> {
+    loop {
+        thread::sleep(SALVAGE_POLL_INTERVAL);
+        if let Some((mut spool, _)) = Spool::recover(spool_path, Some(part.index), halt)? {
+            return spool.sync();
+        }
+        // `recover` also returns `None` if the spool has been deleted, which must end the wait.
+        fs::metadata(spool_path)?;
     }
 }
 
 /// Takes over a spool that an earlier agent left, and ends its part if that is still open.
 pub(crate) fn recover_spool(path: &Path) -> io::Result<(PartId, Spool)> {
     let (_, header) = Reader::open(path)?;
-    let name = path.file_stem().and_then(|name| name.to_str());
+
+    // The header says which run the spool belongs to. Only the file's name, which is
+    // RUN-INDEX-ATTEMPT, says which part.
+    let name = path.file_stem().and_then(|name| name.to_str()).unwrap_or_default();
     let numbers: Vec<u32> =
-        name.into_iter().flat_map(|name| name.split('-').skip(1)).flat_map(str::parse).collect();
+        name.split('-').skip(1).filter_map(|field| field.parse().ok()).collect();
     let part = match numbers[..] {
         [index, attempt] if index < header.parts() => PartId { run: header.key, index, attempt },
         _ => return Err(io::ErrorKind::InvalidFilename.into()),
     };
-    let halt = Halt::new(Outcome::Interrupted, "the agent was killed, or its machine went down");
-    let (spool, _) =
-        Spool::recover(path, Some(part.index), &halt)?.ok_or(io::ErrorKind::ResourceBusy)?;
-    Ok((part, spool))
-}
 
-fn run(
-    inventory: &Inventory,
-    courier: &Courier,
-    assignment: &Assignment,
-    attempt: &Attempt,
-    stop: &Stop,
-    emit: &(dyn Fn(Event) + Sync),
-) {
-    let Assignment { header, part, drives, .. } = assignment;
-    let differs = |how: &dyn std::fmt::Display| {
-        let host = &inventory.host;
-        let theirs = &header.version;
-        let ours = env!("CARGO_PKG_VERSION");
-        let reason =
-            format!("the plan was checked by ssdrig {theirs}, and {host} has {ours}, where {how}");
-        Halt::new(Outcome::BadPlan, reason)
-    };
-    // A part must end whatever happens, or it would keep its lease for ever.
-    let prepared = halt_on_panic(|| {
-        let plan = ssdrig_plan_compiler::compile_for(&header.source, header.bays);
-        let plan = plan.map_err(|error| differs(&error.problems[0].complaint))?;
-        if !plan.outline().agrees_with(&header.outline) {
-            return Err(differs(&"it has other steps"));
-        }
-        courier.fetch(&plan, stop)?;
-        Runner::prepare(
-            inventory,
-            &courier.library,
-            &plan,
-            drives,
-            header.bays_of(part.index).start,
-            header.bays,
-        )
-    });
-    match prepared {
-        Ok(runner) => runner.run(header, attempt, stop, emit),
-        Err(halt) => {
-            tracing::warn!(
-                run = header.id.0,
-                trace_id = header.trace_id(),
-                reason = halt.reason,
-                "the part cannot begin"
-            );
-            emit(Event::Ended(halt.ending(SystemTime::now())));
-        }
+    let halt = Halt::new(Outcome::Interrupted, "the agent was killed, or its machine went down");
+    match Spool::recover(path, Some(part.index), &halt)? {
+        Some((spool, _)) => Ok((part, spool)),
+        None => Err(io::ErrorKind::ResourceBusy.into()),
     }
 }

@@ -1,5 +1,6 @@
-//! The agent's connection: keeping a session open, and trying again with back-off.
+//! Keeps the agent's gRPC stream to the coordinator open, and reconnects with exponential back-off.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use ssdrig_model::session::ToAgent;
@@ -9,77 +10,105 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 
-use super::dialler::Dialler;
+use super::connector::Connector;
 
-const FIRST_DELAY: Duration = Duration::from_millis(100);
-const LONGEST_DELAY: Duration = Duration::from_secs(5);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 
-/// Dropping it hangs up. It holds at most one message for each part, so it needs no bound.
-pub(super) type Outbox = mpsc::UnboundedSender<v1::OpenSessionRequest>;
+/// How many events may wait for the event loop. Beyond that, the uplink stops reading the stream.
+const MAX_WAITING_EVENTS: usize = 16;
 
-pub(super) enum News {
-    /// A new stream, which waits for its hello.
-    Dialled(Outbox),
+/// The sending half of a stream to the coordinator. Dropping it closes the stream.
+///
+/// The channel needs no bound, because each part has at most one unacknowledged message.
+pub(super) type StreamSender = mpsc::UnboundedSender<v1::OpenSessionRequest>;
+
+/// What the uplink reports to the event loop.
+///
+/// Each stream gives one `Opened`, any number of `Received`, and one `Closed`. A try that fails
+/// before it has a stream gives only `Closed`.
+pub(super) enum UplinkEvent {
+    /// A new stream is ready. The first message that is sent on it must be a hello.
+    Opened(StreamSender),
     Received(ToAgent),
-    Lost,
+    Closed,
 }
 
+/// The task that keeps a stream to the coordinator open.
 pub(super) struct Uplink {
-    dialler: Dialler,
-    news: mpsc::Sender<News>,
-    delay: Duration,
-    /// What was logged last, so that one outage is one line.
-    last_error: String,
+    connector: Connector,
+    events: mpsc::Sender<UplinkEvent>,
+    retry_delay: Duration,
+    /// The error that was logged last. It is not logged again, so that one outage makes one line.
+    last_logged_error: String,
 }
 
 impl Uplink {
-    /// Keeps a session open for as long as its news is listened to.
-    pub fn spawn(dialler: Dialler) -> mpsc::Receiver<News> {
-        let (news, listener) = mpsc::channel(16);
-        let mut uplink = Self { dialler, news, delay: FIRST_DELAY, last_error: String::new() };
-        tokio::spawn(async move {
-            loop {
-                let Err(error) = uplink.session().await;
-                if uplink.news.send(News::Lost).await.is_err() {
-                    return;
-                }
-                uplink.back_off(&error).await;
-            }
-        });
-        listener
+    /// Starts the task, which runs until the receiver of its events is dropped.
+    pub fn spawn(connector: Connector) -> mpsc::Receiver<UplinkEvent> {
+        let (events, receiver) = mpsc::channel(MAX_WAITING_EVENTS);
+        let uplink = Self {
+            connector,
+            events,
+            retry_delay: FIRST_RETRY_DELAY,
+            last_logged_error: String::new(),
+        };
+        tokio::spawn(uplink.run());
+        receiver
     }
 
+    async fn run(mut self) {
+        loop {
+            let Err(error) = self.connect_and_receive().await;
+            if self.events.send(UplinkEvent::Closed).await.is_err() {
+                return;
+            }
+            self.back_off(&error).await;
+        }
+    }
+
+    /// Opens a stream, and passes on the coordinator's messages until the stream fails.
+    async fn connect_and_receive(&mut self) -> Result<Infallible, Status> {
+        let contact = self.connector.contact().await?;
+        let mut client = Connection::open(&contact).await?.agents();
+        let (sender, outgoing) = mpsc::unbounded_channel();
+        self.report(UplinkEvent::Opened(sender)).await?;
+
+        let mut incoming = match client.open_session(UnboundedReceiverStream::new(outgoing)).await {
+            Ok(response) => response.into_inner(),
+            Err(status) => {
+                // The agent's token has been revoked, or was issued by another coordinator.
+                if status.code() == Code::Unauthenticated {
+                    self.connector.mark_token_refused();
+                }
+                return Err(status);
+            }
+        };
+        tracing::info!(coordinator = %contact.address, host = self.connector.host, "connected");
+        self.retry_delay = FIRST_RETRY_DELAY;
+        self.last_logged_error.clear();
+
+        while let Some(message) = incoming.message().await? {
+            self.report(UplinkEvent::Received(message.try_into()?)).await?;
+        }
+        Err(Status::unavailable("the coordinator closed the connection"))
+    }
+
+    /// Logs `error` if it is new, and waits before the next try.
     async fn back_off(&mut self, error: &Status) {
-        if self.last_error != error.message() {
-            self.last_error = error.message().to_owned();
+        if self.last_logged_error != error.message() {
+            self.last_logged_error = error.message().to_owned();
             tracing::warn!(reason = error.message(), "not connected; trying again");
         }
-        // Jitter keeps a lab's agents from all coming back in the same instant.
+
+        // The wait is a random 50% to 100% of the delay, so that a lab's agents do not all come
+        // back in the same instant.
         let jitter = f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX);
-        tokio::time::sleep(self.delay.mul_f64(0.5 + jitter / 2.0)).await;
-        self.delay = (self.delay * 2).min(LONGEST_DELAY);
+        tokio::time::sleep(self.retry_delay.mul_f64(0.5 + jitter / 2.0)).await;
+        self.retry_delay = (self.retry_delay * 2).min(MAX_RETRY_DELAY);
     }
 
-    async fn session(&mut self) -> Result<std::convert::Infallible, Status> {
-        let own = self.dialler.contact().await?;
-        let mut client = Connection::open(&own).await?.agents();
-        let (outbox, messages) = mpsc::unbounded_channel();
-        self.tell(News::Dialled(outbox)).await?;
-        let opened = client.open_session(UnboundedReceiverStream::new(messages)).await;
-        if opened.as_ref().is_err_and(|status| status.code() == Code::Unauthenticated) {
-            // It was revoked, or is another coordinator's.
-            self.dialler.doubt_token();
-        }
-        let mut inbox = opened?.into_inner();
-        tracing::info!(coordinator = %own.address, host = self.dialler.host, "connected");
-        (self.delay, self.last_error) = (FIRST_DELAY, String::new());
-        while let Some(message) = inbox.message().await? {
-            self.tell(News::Received(message.try_into()?)).await?;
-        }
-        Err(Status::unavailable("the coordinator hung up"))
-    }
-
-    async fn tell(&self, news: News) -> Result<(), Status> {
-        self.news.send(news).await.map_err(|_| Status::cancelled("the agent is stopping"))
+    async fn report(&self, event: UplinkEvent) -> Result<(), Status> {
+        self.events.send(event).await.map_err(|_| Status::cancelled("the agent is stopping"))
     }
 }

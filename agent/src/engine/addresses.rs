@@ -1,146 +1,141 @@
-//! Where one worker's I/Os go, in constant memory.
+//! Chooses the addresses of one worker's I/Os, in constant memory.
 //!
-//! In order, each worker has its own stretch of the span. At random, the workers take its blocks in
-//! turn. So no two of them ever start an I/O at the same address.
+//! No two workers of a step ever start an I/O at the same address. In a sequential step, each
+//! worker has its own contiguous share of the span. In a random step, the blocks are interleaved:
+//! of three workers, the first has blocks 0, 3, 6 and so on.
 
 use std::ops::Range;
 
 use rand_xoshiro::Xoshiro256PlusPlus;
-use rand_xoshiro::rand_core::Rng;
 use ssdrig_model::plan::Spread;
 use ssdrig_model::task::Load;
 
+use super::permutation::Permutation;
+use super::random::{ALWAYS, draw_32_bits, draw_below};
+
+/// An endless sequence of addresses for one worker.
 #[derive(Debug)]
 pub(super) enum Addresses {
-    /// Through each extent in turn, and then again. The last block of one may be short.
-    InOrder {
+    /// The I/Os go through each extent in order, and then start again. The last block of an extent
+    /// may be short.
+    Sequential {
         extents: Vec<Range<u64>>,
+        /// The index of the current extent.
         index: usize,
-        rest: Range<u64>,
+        /// The part of the current extent that is still to come.
+        remaining: Range<u64>,
     },
+    /// Each I/O goes to any of the blocks, with equal chances.
     Uniform(Blocks),
-    /// Each zone, with the 32-bit draw below which it or an earlier one is chosen.
-    Zones(Vec<(u64, Blocks)>),
+    /// Each I/O goes to a zone that is chosen by weight, and to any block in that zone.
+    Zones(Vec<WeightedZone>),
+    /// The I/Os visit each block once in a random order, and then do so again in another order.
     Permuted(Blocks, Permutation),
 }
 
-/// Some evenly spaced addresses.
+/// The evenly spaced addresses at which one worker may start an I/O.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Blocks {
-    first: u64,
+    first_offset: u64,
     stride_bytes: u64,
     count: u64,
 }
 
+/// One worker's blocks in a hot zone, or in the rest of the span.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct WeightedZone {
+    /// A 32-bit draw below this chooses this zone or an earlier one.
+    threshold: u64,
+    blocks: Blocks,
+}
+
+impl Blocks {
+    /// Returns the blocks that belong to `worker`, among those of `load` with these `numbers`.
+    fn for_worker(load: &Load, worker: u32, numbers: Range<u64>) -> Self {
+        let worker = u64::from(worker);
+        let workers = u64::from(load.options.workers);
+
+        let own_blocks_below = |number: u64| number.saturating_sub(worker).div_ceil(workers);
+        let skipped = own_blocks_below(numbers.start);
+        let first_number = skipped * workers + worker;
+        Self {
+            first_offset: load.range.start + first_number * load.stride_bytes(),
+            stride_bytes: load.stride_bytes() * workers,
+            count: own_blocks_below(numbers.end) - skipped,
+        }
+    }
+}
+
 impl Addresses {
-    pub fn in_order(mut extents: Vec<Range<u64>>) -> Self {
+    pub fn sequential(mut extents: Vec<Range<u64>>) -> Self {
         extents.retain(|extent| !extent.is_empty());
-        Self::InOrder { index: 0, rest: extents.first().cloned().unwrap_or_default(), extents }
+        let remaining = extents.first().cloned().unwrap_or_default();
+        Self::Sequential { extents, index: 0, remaining }
     }
 
-    pub fn at_random(load: &Load, worker: u32) -> Self {
-        let (worker, workers) = (u64::from(worker), u64::from(load.options.workers));
-        let own = |all: Range<u64>| {
-            let [start, end] =
-                [all.start, all.end].map(|block| block.saturating_sub(worker).div_ceil(workers));
-            let first = load.range.start + (start * workers + worker) * load.stride_bytes();
-            Blocks { first, stride_bytes: load.stride_bytes() * workers, count: end - start }
-        };
-        let blocks = own(0..load.blocks());
+    pub fn random(load: &Load, worker: u32) -> Self {
+        let blocks = Blocks::for_worker(load, worker, 0..load.blocks());
         match load.options.spread {
             Spread::Uniform => Self::Uniform(blocks),
             Spread::Permutation => Self::Permuted(blocks, Permutation::new(blocks.count)),
-            Spread::Zones(_) => Self::Zones(
-                load.zones().into_iter().map(|(ios, all)| (ios.of(1 << 32), own(all))).collect(),
-            ),
+            Spread::Zones(_) => {
+                let mut zones = Vec::new();
+                for (cumulative_share, numbers) in load.zones() {
+                    zones.push(WeightedZone {
+                        threshold: cumulative_share.of(ALWAYS),
+                        blocks: Blocks::for_worker(load, worker, numbers),
+                    });
+                }
+                Self::Zones(zones)
+            }
         }
     }
 
-    /// How many I/Os go to each of its addresses once.
+    /// Returns how many I/Os it takes to visit each of the worker's blocks once.
     pub fn ios_per_pass(&self, block_bytes: u32) -> u64 {
         match self {
-            Self::InOrder { extents, .. } => {
-                extents.iter().map(|it| (it.end - it.start).div_ceil(block_bytes.into())).sum()
-            }
+            Self::Sequential { extents, .. } => extents
+                .iter()
+                .map(|extent| (extent.end - extent.start).div_ceil(block_bytes.into()))
+                .sum(),
             Self::Uniform(blocks) | Self::Permuted(blocks, _) => blocks.count,
-            Self::Zones(zones) => zones.iter().map(|(_, blocks)| blocks.count).sum(),
+            Self::Zones(zones) => zones.iter().map(|zone| zone.blocks.count).sum(),
         }
     }
 
-    /// Has a permutation begin a new pass.
-    pub fn restart(&mut self) {
+    pub fn is_permutation(&self) -> bool {
+        matches!(self, Self::Permuted(..))
+    }
+
+    /// Makes a permutation begin a new pass. Any other sequence carries on from where it is.
+    pub fn restart_permutation(&mut self) {
         if let Self::Permuted(_, permutation) = self {
-            permutation.position = 0;
+            permutation.restart();
         }
     }
 
-    /// The next I/O's address and length.
+    /// Returns the next I/O's address, and its length in bytes.
     #[inline(always)]
     pub fn next(&mut self, block_bytes: u32, rng: &mut Xoshiro256PlusPlus) -> (u64, u32) {
-        let (blocks, index) = match self {
-            Self::InOrder { extents, index, rest } => {
-                if rest.is_empty() {
+        let (blocks, block_index) = match self {
+            Self::Sequential { extents, index, remaining } => {
+                if remaining.is_empty() {
                     *index = (*index + 1) % extents.len();
-                    *rest = extents[*index].clone();
+                    *remaining = extents[*index].clone();
                 }
-                let offset = rest.start;
-                let bytes = (rest.end - rest.start).min(block_bytes.into());
-                rest.start += bytes;
+                let offset = remaining.start;
+                let bytes = (remaining.end - remaining.start).min(block_bytes.into());
+                remaining.start += bytes;
                 return (offset, bytes as u32);
             }
-            Self::Uniform(blocks) => (*blocks, below(blocks.count, rng)),
+            Self::Uniform(blocks) => (*blocks, draw_below(blocks.count, rng)),
             Self::Zones(zones) => {
-                let draw = rng.next_u64() >> 32;
-                let blocks = zones[zones.partition_point(|(limit, _)| *limit <= draw)].1;
-                (blocks, below(blocks.count, rng))
+                let draw = draw_32_bits(rng);
+                let blocks = zones[zones.partition_point(|zone| zone.threshold <= draw)].blocks;
+                (blocks, draw_below(blocks.count, rng))
             }
             Self::Permuted(blocks, permutation) => (*blocks, permutation.next(rng)),
         };
-        (blocks.first + index * blocks.stride_bytes, block_bytes)
-    }
-}
-
-#[inline(always)]
-fn below(count: u64, rng: &mut Xoshiro256PlusPlus) -> u64 {
-    ((u128::from(rng.next_u64()) * u128::from(count)) >> 64) as u64
-}
-
-/// The numbers below a count, in a new order in each pass: to a drive that saw the same order
-/// again, the pass would be sequential. It is a Feistel network over the next power of four, applied
-/// again to any number that is too large.
-#[derive(Debug)]
-pub(super) struct Permutation {
-    count: u64,
-    half_bits: u32,
-    keys: [u64; 4],
-    position: u64,
-}
-
-impl Permutation {
-    fn new(count: u64) -> Self {
-        let half_bits = count.next_power_of_two().trailing_zeros().div_ceil(2).max(1);
-        Self { count, half_bits, keys: [0; 4], position: 0 }
-    }
-
-    fn next(&mut self, rng: &mut Xoshiro256PlusPlus) -> u64 {
-        if self.position == 0 {
-            self.keys = [(); 4].map(|()| rng.next_u64());
-        }
-        let mut number = self.shuffle(self.position);
-        while number >= self.count {
-            number = self.shuffle(number);
-        }
-        self.position = if self.position + 1 == self.count { 0 } else { self.position + 1 };
-        number
-    }
-
-    fn shuffle(&self, number: u64) -> u64 {
-        const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-        let halves = (number >> self.half_bits, number % (1 << self.half_bits));
-        let (high, low) = self.keys.iter().fold(halves, |(high, low), key| {
-            let mixed = (low ^ key).wrapping_mul(GOLDEN);
-            (low, high ^ ((mixed ^ (mixed >> 32)).wrapping_mul(GOLDEN) >> (64 - self.half_bits)))
-        });
-        (high << self.half_bits) | low
+        (blocks.first_offset + block_index * blocks.stride_bytes, block_bytes)
     }
 }

@@ -1,195 +1,212 @@
-//! The I/O engine. One [`Job`] is one worker doing one step: a state machine with no clock and no
-//! thread. [`drive`] steps jobs against any [`Device`], real or simulated.
+//! The I/O engine, which sends a step's I/Os to a drive and measures them.
+//!
+//! - A [`Workload`] decides which I/O comes next, and when it is due.
+//! - A [`Job`] is one worker doing one step. It keeps a queue full from its workload, and records
+//!   each completion. A job is a state machine with no clock and no thread of its own.
+//! - A [`Device`] carries the I/Os out, on a real drive or a simulated one, and supplies the time.
+//! - [`run`] is the event loop. It steps the jobs against a device, and passes what they measure to
+//!   an [`Observer`].
+//!
+//! A job and its drive are known by their *lane*, which is the job's index in the list given to
+//! [`run`]. An outstanding I/O is known by its lane and its *slot*, its place in the job's queue.
 
 mod addresses;
-mod blame;
+mod io_errors;
 mod job;
-mod pace;
+mod overlap;
+mod permutation;
 mod queue;
+mod quota;
+mod random;
 mod recorder;
+mod replay;
 mod result;
-mod script;
+mod schedule;
+mod size_mix;
 #[cfg(test)]
 mod tests;
-mod window;
 mod workload;
 
 use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
-pub(crate) use blame::is_transient;
-pub(crate) use job::Job;
-pub(crate) use recorder::WorkerSample;
-pub(crate) use result::{End, JobResult};
-pub(crate) use script::Script;
 use ssdrig_model::event::Halt;
-pub(crate) use window::Window;
-pub(crate) use workload::{Seeding, Workload};
 
+pub(crate) use self::io_errors::is_transient;
+pub(crate) use self::job::Job;
+pub(crate) use self::overlap::Window;
+pub(crate) use self::random::Seeding;
+pub(crate) use self::recorder::WorkerSample;
+pub(crate) use self::replay::Script;
+pub(crate) use self::result::{End, JobResult};
+pub(crate) use self::workload::Workload;
+pub(crate) use crate::operation::{Io, Op};
 use crate::pattern::Found;
 
-/// How often, in the device's time, the engine looks for a stop request and for a lost drive.
-const PATROL_NS: u64 = 100_000_000;
+/// How often, on the device's clock, the engine checks for a stop request, a pause of the host, and
+/// a drive that is lost or hung.
+const CHECK_INTERVAL_NS: u64 = 100_000_000;
 
+/// The two phases of a step. A step with no `warmup` has only the second.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Op {
-    Read,
-    /// `live_bytes` of each 512 survive compression.
-    Write {
-        /// A whole word, like the next, so that copying an `Op` just after a change never stalls.
-        live_bytes: usize,
-        /// With the address, it sets this write's data apart from every other's in the run.
-        serial: u64,
-    },
-    Trim,
-    Flush,
-    Erase,
+enum Phase {
+    /// The I/Os count towards neither the step's figures nor its limit in bytes.
+    WarmUp,
+    Measured,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Io {
-    pub op: Op,
-    pub offset: u64,
-    pub bytes: u32,
-}
-
-impl Io {
-    const FLUSH: Self = Self { op: Op::Flush, offset: 0, bytes: 0 };
-
-    #[inline]
-    pub fn range(self) -> Range<u64> {
-        self.offset..self.offset + u64::from(self.bytes)
-    }
-
-    /// Whether the two overlap, and either writes.
-    #[inline]
-    pub fn clashes_with(self, other: Self) -> bool {
-        self.offset < other.range().end
-            && other.offset < self.range().end
-            && (self.op != Op::Read || other.op != Op::Read)
-    }
-}
-
-/// The serial numbers of a step's writes count from this. None has its top bit set.
-pub(crate) fn first_serial(step: u32) -> u64 {
-    u64::from(step) << 48
-}
-
+/// A device's report that the I/O in one slot of one lane has ended.
 #[derive(Debug)]
 pub(crate) struct Completion {
     pub lane: usize,
     pub slot: usize,
-    /// The bytes that were moved.
+    /// The number of bytes that the I/O transferred, or its error.
     pub result: io::Result<u32>,
 }
 
-/// A drive's running totals, where it tells them.
+/// A drive's running totals. A total is `None` if the drive does not report it.
 #[derive(Debug, Clone, Copy, Default)]
+// RENAME: DriveCounters
 pub(crate) struct Meters {
+    /// The bytes that the drive has written to its flash.
     pub flash_bytes: Option<u64>,
+    /// The energy that the drive has used.
     pub microjoules: Option<u64>,
 }
 
-/// Drives that share a clock, each in a lane: a real drive, a stripe's members, or all the drives
-/// of a simulation.
+/// One or more drives that share a clock, each in a lane: a real drive, a stripe's members, or all
+/// the drives of a simulation.
+///
+/// The engine calls [`submit`](Self::submit) for each free slot, and then [`reap`](Self::reap),
+/// over and over. A slot is reused only after `reap` has reported its I/O.
 pub(crate) trait Device {
-    /// Queues `io`, which begins no sooner than the next [`reap`](Self::reap). A slot is below the
-    /// queue depth, and holds one I/O at a time.
+    /// Queues `io`, which begins no sooner than the next [`reap`](Self::reap). `slot` is less than
+    /// the queue depth, and holds one I/O at a time.
     fn submit(&mut self, lane: usize, slot: usize, io: Io);
 
-    /// Hears of a write that will probably be submitted next. The next [`reap`](Self::reap) may make
-    /// its data while the drive works on what is queued.
+    /// Announces a write that will probably be submitted next. The next [`reap`](Self::reap) may
+    /// generate that write's data while the drive works on what is queued.
+    // RENAME: announce_write
     fn expect(&mut self, _lane: usize, _io: Io) {}
 
-    /// Begins what is queued, waits for one completion or the deadline, and adds all that have
-    /// completed to `done`. An error is the host's, not a drive's.
-    fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()>;
+    /// Begins the queued I/Os, waits until one completes or the deadline passes, and adds every
+    /// completion to `completions`. An error means that the host failed, not that a drive did.
+    fn reap(&mut self, deadline_ns: u64, completions: &mut Vec<Completion>) -> io::Result<()>;
 
+    /// Returns the time on the device's clock, which is virtual in a simulation.
     fn now_ns(&self) -> u64;
 
-    /// Tells what the read that has just completed in `slot` found.
+    /// Works out what data the read `io`, which has just completed in `slot`, returned. Calls
+    /// `report` once for each range of addresses that holds one kind of data.
+    // RENAME: recognise_read
     fn inspect(
         &mut self,
         lane: usize,
         slot: usize,
         io: Io,
-        tell: &mut dyn FnMut(Range<u64>, Found),
+        report: &mut dyn FnMut(Range<u64>, Found),
     );
 
-    /// Says why, if the drive is no longer there as it was.
+    /// Checks that the drive is still attached and unchanged. The error says what has happened.
+    // RENAME: check_present
     fn check(&mut self, _lane: usize) -> Result<(), String> {
         Ok(())
     }
 
-    /// What on the host keeps the drive from being written just now, if anything does, as a clause.
+    /// Returns what on the host now prevents writes to the drive, if anything does, as a clause.
+    // RENAME: write_obstacle
     fn obstacle(&self, _lane: usize) -> Option<String> {
         None
     }
 
-    /// The running total of the time in which the host did not run ssdrig.
+    /// Returns the running total of the time in which the host did not run ssdrig.
     fn host_paused(&self) -> Duration {
         Duration::ZERO
     }
 
+    /// Reads the drive's running totals.
+    // RENAME: counters
     fn meters(&mut self, _lane: usize) -> Meters {
         Meters::default()
     }
 
-    /// If a lane that has failed is made of several drives, those that are to blame.
+    /// Returns which members caused the failure, if the lane is a striped volume that has failed.
+    // RENAME: failed_members
     fn culprits(&mut self, _lane: usize) -> Vec<usize> {
         Vec::new()
     }
 }
 
-/// Hears what the jobs measure, as they go.
+/// The receiver of what the jobs measure. An observer can also stop a job.
 pub(crate) trait Observer {
+    /// Receives a job's sample, once a second and once more as the job ends.
     fn sampled(&mut self, lane: usize, sample: WorkerSample);
-    fn finished(&mut self, lane: usize, report: JobResult);
-    /// Why the job in `lane` must stop, if it must.
+
+    /// Receives a job's result. This is the last call for the job's lane.
+    fn finished(&mut self, lane: usize, result: JobResult);
+
+    /// Returns why the job in `lane` must stop, if it must. The engine asks ten times a second.
+    // RENAME: requested_halt
     fn halt(&mut self, lane: usize) -> Option<Halt>;
 }
 
-/// Runs the job in each lane to its end, refilling its queue after every completion.
+/// Runs the job in each lane to its end, refilling the job's queue after every completion.
+///
+/// `jobs` is indexed by lane. The function returns once `observer` has every job's result.
+// RENAME: run
 pub(crate) fn drive<D: Device>(
     device: &mut D,
     mut jobs: Vec<Option<Job>>,
     observer: &mut dyn Observer,
 ) {
-    let mut done = Vec::with_capacity(jobs.iter().flatten().map(Job::depth).sum());
-    let mut patrol_ns = device.now_ns() + PATROL_NS;
-    jobs.iter_mut().flatten().for_each(|job| job.start(device));
-    let mut wake_ns = jobs.iter().flatten().map(Job::wake_ns).fold(patrol_ns, u64::min);
+    let total_depth = jobs.iter().flatten().map(Job::depth).sum();
+    let mut completions = Vec::with_capacity(total_depth);
+
+    let mut next_check_ns = device.now_ns() + CHECK_INTERVAL_NS;
+    let mut wake_ns = next_check_ns;
+    for job in jobs.iter_mut().flatten() {
+        job.start(device);
+        wake_ns = wake_ns.min(job.wake_ns());
+    }
+
     while jobs.iter().any(Option::is_some) {
-        if let Err(error) = device.reap(wake_ns, &mut done) {
-            jobs.iter_mut().flatten().for_each(|job| job.abandon(&error));
+        if let Err(error) = device.reap(wake_ns, &mut completions) {
+            for job in jobs.iter_mut().flatten() {
+                job.abandon(&error);
+            }
         }
+
         let now_ns = device.now_ns();
-        let patrols = now_ns >= patrol_ns;
-        if patrols {
-            patrol_ns = now_ns + PATROL_NS;
+        let is_check_due = now_ns >= next_check_ns;
+        if is_check_due {
+            next_check_ns = now_ns + CHECK_INTERVAL_NS;
         }
-        wake_ns = patrol_ns;
-        for (index, lane) in jobs.iter_mut().enumerate() {
-            let Some(job) = lane else { continue };
-            // Any pause is longer than the time between patrols, so none is missed.
-            if patrols {
+
+        wake_ns = next_check_ns;
+        for (lane, running) in jobs.iter_mut().enumerate() {
+            let Some(job) = running else { continue };
+
+            // Every pause lasts longer than the interval between checks, so a check is always due
+            // straight after one.
+            if is_check_due {
                 job.notice_pause(now_ns, device);
             }
             job.advance(now_ns, device, observer);
-            for completion in done.iter().filter(|completion| completion.lane == index) {
+            for completion in completions.iter().filter(|completion| completion.lane == lane) {
                 job.complete(completion, device);
             }
-            if patrols {
-                job.patrol(observer.halt(index), device);
+            if is_check_due {
+                job.periodic_check(observer.halt(lane), device);
             }
             job.refill(device);
+
             if !job.is_over() {
                 wake_ns = wake_ns.min(job.wake_ns());
-            } else if let Some(job) = lane.take() {
+            } else if let Some(job) = running.take() {
                 job.finish(device, observer);
             }
         }
-        done.clear();
+        completions.clear();
     }
 }

@@ -1,45 +1,60 @@
-//! The I/Os that a job has outstanding, each in a slot, and the time that it has spent waiting for them.
+//! The I/Os that a job has outstanding, and the time that the job has spent waiting for them.
 
 use std::time::Duration;
 
-use super::{Io, Op};
+use super::Phase;
+use crate::operation::{Io, Op};
 
-/// The `sent_ns` of a slot that holds nothing.
+/// The `sent_ns` of a slot that holds no I/O.
 const FREE: u64 = u64::MAX;
 
+/// A fixed number of slots, each of which is free or holds one outstanding I/O.
+///
+/// # Calling contract
+///
+/// To send a batch, call [`next_free_slot`](Self::next_free_slot) and [`stage`](Self::stage) for
+/// each I/O, and then [`mark_staged_as_sent`](Self::mark_staged_as_sent) once. The whole batch thus
+/// costs one reading of the clock. Call [`complete`](Self::complete) for each I/O as it ends, but
+/// never in the middle of a batch.
 #[derive(Debug)]
 pub(super) struct Queue {
     slots: Vec<Slot>,
-    /// The slots that hold nothing, and then those that were filled since the last `sent`.
+    /// The indices of the slots that are not in flight, as a stack. The top `staged` of them have
+    /// been filled, and are about to be sent.
     free: Vec<usize>,
-    filling: usize,
-    /// When it last stopped being empty, and when it last did that or had a completion.
+    staged: usize,
+    /// When the queue last went from empty to busy.
     busy_since_ns: u64,
-    heard_ns: u64,
-    /// Before `busy_since_ns`.
-    busy_ns: u64,
+    /// When the current silence began, which is at `busy_since_ns` or at the last completion. A
+    /// *silence* is a time in which I/Os are outstanding and none completes.
+    silent_since_ns: u64,
+    /// The total busy time, not counting a busy period that is still going on.
+    earlier_busy_ns: u64,
+    /// The longest silence that has ended.
     pub longest_silence_ns: u64,
 }
 
+/// An outstanding I/O, with the times that its latency is worked out from.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Slot {
     pub io: Io,
     pub sent_ns: u64,
-    /// When it should have been sent, if that was planned.
+    /// When the I/O should have been sent, if a rate limit or a trace gave it a time.
     pub due_ns: Option<u64>,
-    pub is_from_warmup: bool,
+    pub sent_in: Phase,
 }
 
 impl Queue {
     pub fn new(depth: usize) -> Self {
-        let free = Slot { io: Io::FLUSH, sent_ns: FREE, due_ns: None, is_from_warmup: false };
+        let free_slot =
+            Slot { io: Io::FLUSH, sent_ns: FREE, due_ns: None, sent_in: Phase::Measured };
         Self {
-            slots: vec![free; depth],
+            slots: vec![free_slot; depth],
             free: (0..depth).collect(),
-            filling: 0,
+            staged: 0,
             busy_since_ns: 0,
-            heard_ns: 0,
-            busy_ns: 0,
+            silent_since_ns: 0,
+            earlier_busy_ns: 0,
             longest_silence_ns: 0,
         }
     }
@@ -48,118 +63,154 @@ impl Queue {
         self.slots.len()
     }
 
+    /// Returns whether no I/O is in flight. Staged I/Os do not count.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.free.len() == self.slots.len()
     }
 
+    /// Returns how many I/Os are in flight or staged.
     #[inline]
     pub fn len(&self) -> usize {
-        self.slots.len() - self.free.len() + self.filling
+        self.slots.len() - self.free.len() + self.staged
     }
 
-    /// The slot that the next `fill` takes.
+    /// Returns the slot that the next call of `stage` must use, or `None` if the queue is full.
     #[inline]
-    pub fn vacancy(&self) -> Option<usize> {
-        self.free.get(self.free.len().wrapping_sub(self.filling + 1)).copied()
+    pub fn next_free_slot(&self) -> Option<usize> {
+        // In a full queue the subtraction wraps round, and `get` finds nothing.
+        let below_staged = self.free.len().wrapping_sub(self.staged + 1);
+        self.free.get(below_staged).copied()
     }
 
+    /// Puts `io` in `slot`, as part of the batch that is about to be sent.
     #[inline]
-    pub fn fill(&mut self, slot: usize, io: Io, due_ns: Option<u64>, is_from_warmup: bool) {
-        self.slots[slot] = Slot { io, sent_ns: 0, due_ns, is_from_warmup };
-        self.filling += 1;
+    pub fn stage(&mut self, slot: usize, io: Io, due_ns: Option<u64>, sent_in: Phase) {
+        self.slots[slot] = Slot { io, sent_ns: 0, due_ns, sent_in };
+        self.staged += 1;
     }
 
-    /// Notes that whatever was filled since the last call goes out at the time that `clock` gives.
+    /// Records that the staged I/Os go out now. `read_clock` is called only if there are any.
     #[inline]
-    pub fn sent(&mut self, clock: impl FnOnce() -> u64) {
-        if self.filling == 0 {
+    pub fn mark_staged_as_sent(&mut self, read_clock: impl FnOnce() -> u64) {
+        if self.staged == 0 {
             return;
         }
-        let now_ns = clock();
+
+        let now_ns = read_clock();
         if self.is_empty() {
-            (self.busy_since_ns, self.heard_ns) = (now_ns, now_ns);
+            self.busy_since_ns = now_ns;
+            self.silent_since_ns = now_ns;
         }
-        let left = self.free.len() - std::mem::take(&mut self.filling);
-        self.free[left..].iter().for_each(|slot| self.slots[*slot].sent_ns = now_ns);
-        self.free.truncate(left);
+
+        let still_free = self.free.len() - self.staged;
+        for &slot in &self.free[still_free..] {
+            self.slots[slot].sent_ns = now_ns;
+        }
+        self.free.truncate(still_free);
+        self.staged = 0;
     }
 
+    /// Frees `slot`, and returns what it held.
     #[inline]
     pub fn complete(&mut self, slot: usize, now_ns: u64) -> Slot {
-        let held = self.slots[slot];
+        let completed = self.slots[slot];
         self.slots[slot].sent_ns = FREE;
         self.free.push(slot);
-        self.longest_silence_ns = self.longest_silence_ns.max(now_ns - self.heard_ns);
-        self.heard_ns = now_ns;
+
+        self.longest_silence_ns = self.longest_silence_ns.max(now_ns - self.silent_since_ns);
+        self.silent_since_ns = now_ns;
         if self.is_empty() {
-            self.busy_ns += now_ns.saturating_sub(self.busy_since_ns);
+            self.earlier_busy_ns += now_ns.saturating_sub(self.busy_since_ns);
         }
-        held
+        completed
     }
 
     pub fn get(&self, slot: usize) -> Slot {
         self.slots[slot]
     }
 
-    /// Starts the present silence again, because the host was not listening until `now_ns`.
-    pub fn listen_from(&mut self, now_ns: u64) {
-        self.heard_ns = now_ns;
+    /// Makes the current silence count from `now_ns`, because the host was paused until then.
+    pub fn restart_silence(&mut self, now_ns: u64) {
+        self.silent_since_ns = now_ns;
     }
 
+    /// Returns whether `io` [conflicts](Io::conflicts_with) with an I/O that is in flight or
+    /// staged.
     #[inline]
-    pub fn has_clash_with(&self, io: Io) -> bool {
-        self.slots.iter().any(|slot| slot.sent_ns != FREE && slot.io.clashes_with(io))
+    pub fn has_conflict_with(&self, io: Io) -> bool {
+        self.slots.iter().any(|slot| slot.sent_ns != FREE && slot.io.conflicts_with(io))
     }
 
-    /// The I/O that has been outstanding for longest.
+    /// Returns the I/O that has been outstanding for longest.
     pub fn oldest(&self) -> Option<Slot> {
-        self.slots
-            .iter()
-            .filter(|slot| slot.sent_ns != FREE)
-            .min_by_key(|slot| slot.sent_ns)
-            .copied()
+        let outstanding = self.slots.iter().filter(|slot| slot.sent_ns != FREE);
+        outstanding.min_by_key(|slot| slot.sent_ns).copied()
     }
 
+    /// Returns how long I/Os have now been outstanding without any completion.
     pub fn silence_ns(&self, now_ns: u64) -> u64 {
-        if self.is_empty() { 0 } else { now_ns.saturating_sub(self.heard_ns) }
+        if self.is_empty() { 0 } else { now_ns.saturating_sub(self.silent_since_ns) }
     }
 
-    /// The time in which anything was outstanding.
+    /// Returns the total time in which at least one I/O was outstanding.
     pub fn busy_ns(&self, now_ns: u64) -> u64 {
-        self.busy_ns + if self.is_empty() { 0 } else { now_ns.saturating_sub(self.busy_since_ns) }
+        if self.is_empty() {
+            self.earlier_busy_ns
+        } else {
+            self.earlier_busy_ns + now_ns.saturating_sub(self.busy_since_ns)
+        }
     }
 
-    /// Forgets the times before `at_ns`.
-    pub fn restart(&mut self, at_ns: u64) {
-        (self.busy_ns, self.longest_silence_ns) = (0, 0);
-        self.busy_since_ns = self.busy_since_ns.max(at_ns);
+    /// Forgets the busy time before `from_ns`, and the silences that have ended.
+    pub fn reset_statistics(&mut self, from_ns: u64) {
+        self.earlier_busy_ns = 0;
+        self.longest_silence_ns = 0;
+        self.busy_since_ns = self.busy_since_ns.max(from_ns);
     }
 }
 
-/// The time in which a read was outstanding, and that in which a write was.
+/// The time in which at least one read was outstanding, and the time in which at least one write
+/// was.
 #[derive(Debug, Default)]
 pub(super) struct BusyByDirection {
-    busy_ns: [u64; 2],
-    counted_to_ns: [u64; 2],
+    reading: BusyTime,
+    writing: BusyTime,
+}
+
+/// The busy time of one direction.
+#[derive(Debug, Default)]
+struct BusyTime {
+    total_ns: u64,
+    /// The time of the direction's last completion. `total_ns` has all the busy time before then.
+    counted_until_ns: u64,
 }
 
 impl BusyByDirection {
-    /// Takes in an I/O that has just left `queue`.
-    pub fn completed(&mut self, done: Slot, queue: &Queue, now_ns: u64) {
-        let direction = |slot: &Slot| match slot.io.op {
-            Op::Read => Some(0),
-            Op::Write { .. } => Some(1),
-            _ => None,
+    /// Adds the busy time up to `now_ns`, at which the I/O `completed` has just left `queue`.
+    pub fn record(&mut self, completed: Slot, queue: &Queue, now_ns: u64) {
+        let busy = match completed.io.op {
+            Op::Read => &mut self.reading,
+            Op::Write { .. } => &mut self.writing,
+            Op::Trim | Op::Flush | Op::Erase => return,
         };
-        let Some(index) = direction(&done) else { return };
-        let alike = queue.slots.iter().filter(|slot| direction(slot) == Some(index));
-        let since_ns = alike.fold(done.sent_ns, |since_ns, slot| since_ns.min(slot.sent_ns));
-        self.busy_ns[index] +=
-            now_ns - since_ns.max(std::mem::replace(&mut self.counted_to_ns[index], now_ns));
+
+        // The direction has been busy without a break since the oldest of its I/Os was sent. A free
+        // slot cannot be the oldest, because `FREE` is later than any real time.
+        let direction = std::mem::discriminant(&completed.io.op);
+        let mut busy_since_ns = completed.sent_ns;
+        for slot in &queue.slots {
+            if std::mem::discriminant(&slot.io.op) == direction {
+                busy_since_ns = busy_since_ns.min(slot.sent_ns);
+            }
+        }
+
+        busy.total_ns += now_ns - busy_since_ns.max(busy.counted_until_ns);
+        busy.counted_until_ns = now_ns;
     }
 
+    /// Returns the busy time of reads, and that of writes.
     pub fn reading_and_writing(&self) -> (Duration, Duration) {
-        self.busy_ns.map(Duration::from_nanos).into()
+        (Duration::from_nanos(self.reading.total_ns), Duration::from_nanos(self.writing.total_ns))
     }
 }

@@ -6,43 +6,56 @@ use ssdrig_model::event::Halt;
 use ssdrig_model::measurement::Measurement;
 use ssdrig_model::note::Note;
 
+/// Why a job ended. The variants go from best to worst.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME: JobEnd
 pub(crate) enum End {
+    /// The job did all its work, or ran for its whole duration.
     Done,
+    /// The job ended early for a reason that is not a failure of the drive.
     Stopped(Halt),
     /// The drive failed, as the note says.
     Failed(Note),
 }
 
 impl End {
-    /// Of two that are equally bad the first stands, because the later one follows from it.
+    /// Returns whether this reason should replace an `earlier` one. Of two that are equally bad,
+    /// the earlier is kept, because the later one follows from it.
     pub(super) fn is_worse_than(&self, earlier: &Self) -> bool {
-        matches!(
-            (earlier, self),
-            (Self::Done, Self::Stopped(_) | Self::Failed(_)) | (Self::Stopped(_), Self::Failed(_))
-        )
+        match self {
+            Self::Done => false,
+            Self::Stopped(_) => matches!(earlier, Self::Done),
+            Self::Failed(_) => matches!(earlier, Self::Done | Self::Stopped(_)),
+        }
     }
 }
 
+/// The result of one job, or the merged results of all the workers of a step on one drive.
 #[derive(Debug)]
 pub(crate) struct JobResult {
     pub end: End,
     pub measurement: Measurement,
-    /// On the device's clock. A warm-up lies between the two.
+    /// When the job began, before any warm-up, on the device's clock.
     pub began_ns: u64,
+    /// When the job ended, on the device's clock.
     pub ended_ns: u64,
-    /// The members of a volume that made it fail.
+    /// The members that made a striped volume fail.
+    // RENAME: failed_members
     pub culprits: Vec<usize>,
 }
 
 impl JobResult {
-    /// Adds the report of another worker on the same drive.
+    /// Adds the result of another worker on the same drive.
     pub fn merge(&mut self, mut other: Self) {
+        // Workers begin at slightly different times. Both elapsed times must count from the earlier
+        // beginning before they can be merged.
         let began_ns = self.began_ns.min(other.began_ns);
         self.measurement.elapsed += Duration::from_nanos(self.began_ns - began_ns);
         other.measurement.elapsed += Duration::from_nanos(other.began_ns - began_ns);
         self.measurement.merge(other.measurement);
-        (self.began_ns, self.ended_ns) = (began_ns, self.ended_ns.max(other.ended_ns));
+
+        self.began_ns = began_ns;
+        self.ended_ns = self.ended_ns.max(other.ended_ns);
         self.culprits.extend(other.culprits);
         if other.end.is_worse_than(&self.end) {
             self.end = other.end;

@@ -1,415 +1,405 @@
-//! The sequence of I/Os that a piece of work asks of one worker.
+//! The sequence of I/Os that a step asks of one worker.
 
 use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
 use rand_xoshiro::Xoshiro256PlusPlus;
-use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use ssdrig_model::plan::Access;
 use ssdrig_model::task::{Load, Work};
-use ssdrig_model::units::{GIB, Share};
+use ssdrig_model::units::GIB;
 
 use super::addresses::Addresses;
-use super::pace::{Pace, Quota, Volume};
-use super::{Io, Op, Script, first_serial};
+use super::quota::Quota;
+use super::random::{ALWAYS, Seeding, draw_32_bits};
+use super::schedule::{MixPosition, RateSchedule};
+use super::size_mix::SizeMix;
+use super::{Phase, Script};
 use crate::ledger::Ledger;
+use crate::operation::{Io, Op, first_serial};
 use crate::pattern::SECTOR_BYTES;
 
-/// TRIM goes in commands of this size, so that it shows progress and can be stopped. The kernel
-/// splits those further for a drive that takes less.
-const TRIM_BYTES: u32 = GIB as u32;
+/// A range is trimmed in commands of this size, so that the step shows progress and can be stopped.
+/// The kernel splits the commands further for a drive that needs smaller ones.
+const TRIM_COMMAND_BYTES: u32 = GIB as u32;
 
-/// Reads are chosen by comparing 32 random bits with a share of this.
-const ALWAYS: u64 = 1 << 32;
+/// Within a step's serial numbers, each worker counts its writes below this many bits.
+const SERIAL_WORKER_SHIFT: u32 = 42;
 
-/// Each bay, step and worker draws its own numbers from the run's seed.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Seeding {
-    pub seed: u64,
-    pub bay: u32,
-    pub step: u32,
-    pub worker: u32,
-}
-
+/// The source of one worker's I/Os in one step.
+///
+/// # Calling contract
+///
+/// A [`Job`](super::Job) calls [`begin_phase`](Self::begin_phase) first, and again when a warm-up
+/// ends. For each free slot it then calls [`propose`](Self::propose). It must pass each proposed
+/// I/O either to [`count_sent`](Self::count_sent), or to [`defer`](Self::defer) to have it proposed
+/// again. The work is done when [`is_exhausted`](Self::is_exhausted) says so. The job enforces the
+/// `duration` itself.
 #[derive(Debug)]
 pub(crate) struct Workload {
+    /// The queue depth.
     pub depth: usize,
-    pub warmup: Option<Duration>,
-    pub duration: Option<Duration>,
-    /// Whether it reads or writes, rather than sending a command or waiting.
-    pub transfers: bool,
-    /// What is sent when it is not a read.
-    op: Op,
-    read_odds: u64,
+    pub(super) warmup: Option<Duration>,
+    pub(super) duration: Option<Duration>,
+    /// Whether the step reads or writes. If not, it sends other commands, or just waits.
+    pub(super) transfers_data: bool,
+    /// The operation of every I/O that is not a read. A write has the last serial number used.
+    non_read_op: Op,
+    /// An I/O is a read if a 32-bit draw is below this.
+    read_threshold: u64,
     addresses: Addresses,
+    /// The size of each I/O, or the largest size if there are several.
     block_bytes: u32,
-    mix: Option<Mix>,
-    /// A replay takes its I/Os from this.
-    script: Option<Box<Script>>,
-    /// How many I/Os there are to send, or with a mix how many bytes, unless only time ends it.
-    /// Flushes among writes are extra.
-    quota: Option<u64>,
-    left: u64,
-    pace: Option<Pace>,
-    flush_every: u64,
-    writes_to_flush: u64,
-    /// The next I/O, if it has been drawn already.
-    drawn: Option<Io>,
-    /// Whether that one was proposed, and must wait for a completion.
-    is_held: bool,
+    size_mix: Option<SizeMix>,
+    /// The source of all the I/Os, if the step is a replay.
+    replayer: Option<Box<Script>>,
+    /// How much there is to send, or `None` if only time ends the step. The unit is bytes if there
+    /// is a `size_mix`, and otherwise I/Os. The flushes of `flush_every` do not count.
+    limit: Option<u64>,
+    /// How much of `limit` is left. With no limit, this counts down from `u64::MAX`.
+    remaining: u64,
+    /// When the I/Os are due, if the step has a rate limit.
+    schedule: Option<RateSchedule>,
+    /// How many writes come between two flushes, or `u64::MAX` if the step does not flush.
+    writes_per_flush: u64,
+    /// How many writes are left before the next flush. At zero, the next I/O is the flush.
+    writes_until_flush: u64,
+    /// The next I/O, if it has already been drawn by `peek` or given back by `defer`.
+    next_io: Option<Io>,
+    /// Whether `next_io` was deferred, and must wait for a completion.
+    is_deferred: bool,
     rng: Xoshiro256PlusPlus,
 }
 
-/// Several block sizes, each after the 32-bit draw below which it or an earlier one is chosen.
-#[derive(Debug, Clone)]
-pub(super) struct Mix(Vec<(u64, u32)>);
-
-impl Seeding {
-    fn rng(self) -> Xoshiro256PlusPlus {
-        let Self { seed, bay, step, worker } = self;
-        let scrambled = Xoshiro256PlusPlus::seed_from_u64(seed).next_u64();
-        let own = u64::from(worker) << 56 | u64::from(bay) << 32 | u64::from(step);
-        Xoshiro256PlusPlus::seed_from_u64(scrambled ^ own)
-    }
-
-    /// The numbers that all of the step's workers share. No real worker has this number.
-    fn shared_rng(self) -> Xoshiro256PlusPlus {
-        Self { worker: u8::MAX.into(), ..self }.rng()
-    }
-}
-
 impl Workload {
-    /// The `ledger` says which addresses a verify step has to read.
-    pub fn new(work: &Work, seeding: Seeding, ledger: &Ledger) -> Self {
-        let command = |op| Self { quota: Some(1), ..Self::sweep(op, 0..0, 0, seeding) };
+    /// Makes one worker's workload. `ledger` says which addresses a verify step has to read.
+    pub fn new(work: &Work, seed: Seeding, ledger: &Ledger) -> Self {
         match work {
-            Work::Transfer(load) => Self::transfer(load, seeding, ledger),
-            Work::Trim(range) => Self::sweep(Op::Trim, range.clone(), TRIM_BYTES, seeding),
-            Work::Erase { .. } => command(Op::Erase),
-            Work::Flush => command(Op::Flush),
+            Work::Transfer(load) => Self::transfer(load, seed, ledger),
+            Work::Trim(range) => Self {
+                non_read_op: Op::Trim,
+                block_bytes: TRIM_COMMAND_BYTES,
+                limit: Some((range.end - range.start).div_ceil(TRIM_COMMAND_BYTES.into())),
+                addresses: Addresses::sequential(vec![range.clone()]),
+                ..Self::empty(seed)
+            },
+            Work::Erase { .. } => {
+                Self { non_read_op: Op::Erase, limit: Some(1), ..Self::empty(seed) }
+            }
+            Work::Flush => Self { non_read_op: Op::Flush, limit: Some(1), ..Self::empty(seed) },
+            // A queue with no slots sends nothing, so the job just waits for its duration.
             Work::Idle(duration) => {
-                Self { depth: 0, duration: Some(*duration), quota: None, ..command(Op::Flush) }
+                Self { depth: 0, duration: Some(*duration), limit: None, ..Self::empty(seed) }
             }
-            Work::Hook(_) | Work::Rounds | Work::Skip | Work::SitOut => {
-                Self { quota: Some(0), ..command(Op::Flush) }
-            }
+            Work::Hook(_) | Work::Rounds | Work::Skip | Work::SitOut => Self::empty(seed),
         }
     }
 
-    fn sweep(op: Op, range: Range<u64>, block_bytes: u32, seeding: Seeding) -> Self {
-        let addresses = Addresses::in_order(vec![range]);
+    /// Makes a workload that sends nothing and ends at once. The others are variations of it.
+    fn empty(seed: Seeding) -> Self {
         Self {
             depth: 1,
             warmup: None,
             duration: None,
-            transfers: false,
-            op,
-            read_odds: 0,
-            mix: None,
-            script: None,
-            quota: Some(addresses.ios_per_pass(block_bytes)),
-            addresses,
-            block_bytes,
-            left: 0,
-            pace: None,
-            flush_every: u64::MAX,
-            writes_to_flush: u64::MAX,
-            drawn: None,
-            is_held: false,
-            rng: seeding.rng(),
+            transfers_data: false,
+            non_read_op: Op::Flush,
+            read_threshold: 0,
+            addresses: Addresses::sequential(Vec::new()),
+            block_bytes: 0,
+            size_mix: None,
+            replayer: None,
+            limit: Some(0),
+            remaining: 0,
+            schedule: None,
+            writes_per_flush: u64::MAX,
+            writes_until_flush: u64::MAX,
+            next_io: None,
+            is_deferred: false,
+            rng: seed.rng(),
         }
     }
 
-    fn transfer(load: &Load, seeding: Seeding, ledger: &Ledger) -> Self {
+    /// Makes the workload of a step that reads or writes.
+    fn transfer(load: &Load, seed: Seeding, ledger: &Ledger) -> Self {
         let options = &load.options;
-        let worker = u64::from(seeding.worker);
-        let workers = u64::from(load.options.workers);
-        let extents = if options.verifies && load.access == Access::Sweep {
-            ledger.extents(&load.range)
+        let worker = seed.worker;
+
+        let is_verify_step = options.verifies && load.access == Access::Sweep;
+        let extents: Vec<Range<u64>> = if is_verify_step {
+            ledger.written_extents(&load.range)
         } else {
             vec![load.range.clone()]
         };
         let addresses = if load.access == Access::Random {
-            Addresses::at_random(load, seeding.worker)
+            Addresses::random(load, worker)
         } else {
-            Addresses::in_order(
-                extents.iter().map(|it| load.share_of(it, seeding.worker)).collect(),
-            )
+            let own_extents = extents.iter().map(|extent| load.share_of(extent, worker));
+            Addresses::sequential(own_extents.collect())
         };
-        let mix = Mix::new(&options.mix);
-        let share = quota(load, &extents, &addresses, worker);
-        let quota = match &options.replay {
-            Some(replay) => Some(replay.facts.requests),
-            None if mix.is_none() || load.access == Access::Sweep => share.map(|it| it.own_ios),
-            // Under a rate, the workers count down the step's bytes together.
-            None if options.rate.is_some() => load.bytes,
-            None => load.bytes.map(|bytes| bytes.div_ceil(workers)),
-        };
-        let pace = options.rate.map(|rate| match mix.clone() {
-            Some(mix) => Pace::dealt(rate, load, seeding.worker, mix, seeding.shared_rng()),
-            None => Pace::even(rate, load, seeding.worker, share),
+
+        let quota = Quota::for_worker(load, &extents, &addresses, worker);
+        let size_mix = SizeMix::new(&options.mix);
+        let schedule = options.rate.map(|rate| match size_mix.clone() {
+            Some(mix) => RateSchedule::with_mixed_sizes(rate, load, worker, mix, seed.shared_rng()),
+            None => RateSchedule::even(rate, load, worker, quota),
         });
+
         let live_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as usize;
-        let write = Op::Write { live_bytes, serial: first_serial(seeding.step) + (worker << 42) };
-        let flush_every = options.flush_every.map_or(u64::MAX, u64::from);
+        let serial = first_serial(seed.step) + (u64::from(worker) << SERIAL_WORKER_SHIFT);
+        let writes_per_flush = options.flush_every.map_or(u64::MAX, u64::from);
         Self {
             depth: load.queue_depth as usize,
             warmup: options.warmup,
             duration: load.duration,
-            transfers: true,
-            read_odds: Share::of(load.reads, ALWAYS),
-            quota,
-            mix,
+            transfers_data: true,
+            non_read_op: Op::Write { live_bytes, serial },
+            read_threshold: load.reads.of(ALWAYS),
             addresses,
-            pace,
-            flush_every,
-            writes_to_flush: flush_every,
-            ..Self::sweep(write, 0..0, load.block_bytes, seeding)
+            block_bytes: load.block_bytes,
+            size_mix,
+            limit: worker_limit(load, quota),
+            schedule,
+            writes_per_flush,
+            writes_until_flush: writes_per_flush,
+            ..Self::empty(seed)
         }
     }
 
-    pub fn replaying(self, script: Script) -> Self {
-        Self { script: Some(Box::new(script)), ..self }
+    /// Makes the workload take its I/Os from a trace.
+    // RENAME: with_replayer
+    pub fn replaying(self, replayer: Script) -> Self {
+        Self { replayer: Some(Box::new(replayer)), ..self }
     }
 
-    pub fn is_replay(&self) -> bool {
-        self.script.is_some()
+    pub(super) fn is_replay(&self) -> bool {
+        self.replayer.is_some()
     }
 
-    /// Why its trace could not be read to the end, once it is spent.
-    pub fn error(&self) -> Option<&io::Error> {
-        self.script.as_ref()?.error.as_ref()
+    /// Returns the error that ended a replay's trace early, if one did.
+    pub(super) fn trace_error(&self) -> Option<&io::Error> {
+        self.replayer.as_ref()?.error.as_ref()
     }
 
+    /// Returns the size of the largest buffer that any of the I/Os needs.
     pub fn buffer_bytes(&self) -> usize {
-        if self.transfers { self.block_bytes as usize } else { 0 }
+        if self.transfers_data { self.block_bytes as usize } else { 0 }
     }
 
-    /// Counts and paces its I/Os from `now_ns`. A warm-up uses up none of them.
-    pub fn restart(&mut self, now_ns: u64, to_warm_up: bool) {
-        self.left = if to_warm_up { u64::MAX } else { self.quota.unwrap_or(u64::MAX) };
-        if let Some(pace) = &mut self.pace {
-            pace.restart(now_ns, to_warm_up);
+    /// Starts to count and to schedule the I/Os from `now_ns`. A warm-up uses up none of the limit.
+    pub(super) fn begin_phase(&mut self, phase: Phase, now_ns: u64) {
+        self.remaining = match phase {
+            Phase::WarmUp => u64::MAX,
+            Phase::Measured => self.limit.unwrap_or(u64::MAX),
+        };
+        if let Some(schedule) = &mut self.schedule {
+            schedule.begin_phase(phase, now_ns);
         }
-        if let Some(script) = &mut self.script {
-            script.from_ns = now_ns;
+        if let Some(replayer) = &mut self.replayer {
+            replayer.started_ns = now_ns;
         }
-        self.addresses.restart();
-        let dealt = self.dealt_size_and_rest();
-        if let Some((_, rest)) = dealt {
-            self.left = rest;
+        self.addresses.restart_permutation();
+
+        let mix_position = self.mix_position();
+        if let Some(position) = mix_position {
+            self.remaining = position.remaining_bytes;
         }
-        // An I/O that was drawn from a sequence which has now begun again has no place in it.
-        if dealt.is_some() || matches!(self.addresses, Addresses::Permuted(..)) {
-            self.drawn = None;
-            self.is_held = false;
+
+        // A scheduled mix of sizes and a permutation have both just started again. An I/O that was
+        // drawn before that has no place in the new sequence.
+        if mix_position.is_some() || self.addresses.is_permutation() {
+            self.next_io = None;
+            self.is_deferred = false;
         }
     }
 
+    /// Returns the worker's position if the step has both a rate limit and a mix of sizes. The
+    /// schedule then decides each I/O's size, and how many bytes remain.
     #[inline(always)]
-    fn dealt_size_and_rest(&self) -> Option<(u32, u64)> {
-        self.pace.as_ref()?.dealt_size_and_rest()
+    fn mix_position(&self) -> Option<MixPosition> {
+        self.schedule.as_ref()?.mix_position()
     }
 
+    /// Returns whether every I/O has been sent, including a flush that follows the last write.
     #[inline]
-    pub fn is_spent(&self) -> bool {
-        (self.left == 0 || self.script.as_ref().is_some_and(|it| it.is_spent()))
-            && self.writes_to_flush > 0
+    pub(super) fn is_exhausted(&self) -> bool {
+        let has_sent_all = self.remaining == 0
+            || self.replayer.as_ref().is_some_and(|replayer| replayer.is_exhausted());
+        has_sent_all && self.writes_until_flush > 0
     }
 
+    /// Returns whether the next I/O has been [deferred](Self::defer).
     #[inline]
-    pub fn is_held(&self) -> bool {
-        self.is_held
+    pub(super) fn is_deferred(&self) -> bool {
+        self.is_deferred
     }
 
-    /// The share of its I/Os that have been sent, if their number is fixed.
-    pub fn progress(&self) -> Option<f64> {
-        self.quota.map(|all| {
-            if all == 0 { 1.0 } else { all.saturating_sub(self.left) as f64 / all as f64 }
-        })
-    }
-
-    /// When its next I/O is due, if it keeps to a rate or to a trace's times.
-    #[inline]
-    pub fn due_ns(&self) -> Option<u64> {
-        if let Some(script) = &self.script {
-            return script.due_ns();
+    /// Returns the fraction of the I/Os that have been sent, or `None` if only time ends the step.
+    pub(super) fn progress(&self) -> Option<f64> {
+        let limit = self.limit?;
+        if limit == 0 {
+            return Some(1.0);
         }
-        self.pace.as_ref().map(Pace::due_ns)
+        Some(limit.saturating_sub(self.remaining) as f64 / limit as f64)
     }
 
-    /// The next I/O, if one is due, and when it was. It must then be counted or held.
+    /// Returns when the next I/O is due, if the step keeps to a rate or to a trace's times.
+    #[inline]
+    pub(super) fn due_ns(&self) -> Option<u64> {
+        if let Some(replayer) = &self.replayer {
+            return replayer.due_ns();
+        }
+        self.schedule.as_ref().map(RateSchedule::due_ns)
+    }
+
+    /// Returns the next I/O with its due time, or `None` if there is no I/O to send at `now_ns`.
     #[inline(always)]
-    pub fn propose(&mut self, now_ns: u64, outstanding: usize) -> Option<(Io, Option<u64>)> {
-        if self.writes_to_flush == 0 {
+    pub(super) fn propose(&mut self, now_ns: u64, outstanding: usize) -> Option<(Io, Option<u64>)> {
+        if self.writes_until_flush == 0 {
             return Some((Io::FLUSH, None));
         }
+
         let due_ns = self.due_ns();
-        if self.left == 0 || due_ns > Some(now_ns) {
+        if self.remaining == 0 || due_ns.is_some_and(|due_ns| due_ns > now_ns) {
             return None;
         }
-        self.is_held = false;
-        let io = match &mut self.script {
-            Some(script) => script.take(outstanding, next_write(&mut self.op))?,
-            None => self.drawn.take().unwrap_or_else(|| self.draw()),
+
+        self.is_deferred = false;
+        let io = match &mut self.replayer {
+            Some(replayer) => {
+                replayer.take(outstanding, with_next_serial(&mut self.non_read_op))?
+            }
+            None => self.next_io.take().unwrap_or_else(|| self.draw()),
         };
         Some((io, due_ns))
     }
 
-    pub fn hold(&mut self, io: Io) {
-        self.drawn = Some(io);
-        self.is_held = true;
+    /// Takes back a proposed I/O that must wait for a completion. It will be proposed again.
+    pub(super) fn defer(&mut self, io: Io) {
+        self.next_io = Some(io);
+        self.is_deferred = true;
     }
 
-    /// The read or write that will be proposed next, unless that is for a trace to say.
-    pub fn peek(&mut self) -> Option<Io> {
-        if self.drawn.is_none() && self.left > 0 && self.script.is_none() {
-            self.drawn = Some(self.draw());
+    /// Returns the read or write that will be proposed next. A replay always returns `None`.
+    pub(super) fn peek(&mut self) -> Option<Io> {
+        if self.next_io.is_none() && self.remaining > 0 && self.replayer.is_none() {
+            self.next_io = Some(self.draw());
         }
-        self.drawn
+        self.next_io
     }
 
+    /// Records that the I/O which was just proposed has been sent.
     #[inline(always)]
-    pub fn count(&mut self, io: Io) {
-        if self.writes_to_flush == 0 {
-            self.writes_to_flush = self.flush_every;
+    pub(super) fn count_sent(&mut self, io: Io) {
+        // A flush of `flush_every` has no place in the schedule, and uses up none of the limit.
+        if self.writes_until_flush == 0 {
+            self.writes_until_flush = self.writes_per_flush;
             return;
         }
-        self.writes_to_flush -= u64::from(matches!(io.op, Op::Write { .. }));
-        if let Some(pace) = &mut self.pace {
-            pace.advance();
+
+        self.writes_until_flush -= u64::from(matches!(io.op, Op::Write { .. }));
+        if let Some(schedule) = &mut self.schedule {
+            schedule.advance();
         }
-        match self.dealt_size_and_rest() {
-            Some((_, rest)) => self.left = rest,
-            None => self.use_quota(io),
+        match self.mix_position() {
+            Some(position) => self.remaining = position.remaining_bytes,
+            None => self.count_towards_limit(io),
         }
     }
 
-    /// Counts an I/O that was sent in the warm-up and completed after it as one of the step's own. A
-    /// permutation still makes its whole pass.
-    pub fn count_carried_over(&mut self, io: Io) {
-        if io.op != Op::Flush && !matches!(self.addresses, Addresses::Permuted(..)) {
-            self.use_quota(io);
+    /// Counts an I/O that was sent in the warm-up, and completed after it, towards the step's
+    /// limit.
+    pub(super) fn count_carried_over(&mut self, io: Io) {
+        // A permutation must still make its whole pass, or it would miss some blocks.
+        if io.op != Op::Flush && !self.addresses.is_permutation() {
+            self.count_towards_limit(io);
         }
     }
 
     #[inline(always)]
-    fn use_quota(&mut self, io: Io) {
-        let cost = if self.mix.is_none() { 1 } else { io.bytes.into() };
-        self.left = self.left.saturating_sub(cost);
+    fn count_towards_limit(&mut self, io: Io) {
+        let cost = if self.size_mix.is_none() { 1 } else { io.bytes.into() };
+        self.remaining = self.remaining.saturating_sub(cost);
     }
 
-    /// Tells of the I/Os that were due before `deadline_ns` and never sent: their kind, how long
-    /// they had waited at `now_ns`, and how many had waited that long.
-    pub fn tell_unsent(
+    /// Reports the I/Os that were due before `deadline_ns` and were never sent. Each call of
+    /// `report(op, wait_ns, count)` stands for `count` I/Os that had waited `wait_ns` at `now_ns`.
+    pub(super) fn report_unsent(
         &mut self,
         deadline_ns: u64,
         now_ns: u64,
-        mut tell: impl FnMut(Op, u64, u64),
+        mut report: impl FnMut(Op, u64, u64),
     ) {
-        if let Some(script) = &mut self.script {
-            while let Some(due_ns) = script.due_ns().filter(|due_ns| *due_ns < deadline_ns)
-                && let Some(io) = script.take(0, self.op)
+        if let Some(replayer) = &mut self.replayer {
+            while let Some(due_ns) = replayer.due_ns()
+                && due_ns < deadline_ns
+                && let Some(io) = replayer.take(0, self.non_read_op)
             {
-                tell(io.op, now_ns - due_ns, 1);
+                report(io.op, now_ns - due_ns, 1);
             }
         }
-        let Some(pace) = &self.pace else { return };
-        let reads_among = |ios: u64| ((u128::from(ios) * u128::from(self.read_odds)) >> 32) as u64;
-        let mut told = 0;
-        for (wait_ns, count) in pace.backlog(deadline_ns).waits(now_ns) {
-            let reads = reads_among(told + count) - reads_among(told);
-            tell(Op::Read, wait_ns, reads);
-            tell(self.op, wait_ns, count - reads);
-            told += count;
-        }
+
+        let Some(schedule) = &self.schedule else { return };
+        // These I/Os are never drawn, so they are split into reads and writes in the step's ratio.
+        // Splitting the running total keeps the rounding errors from adding up.
+        let reads_among = |ios: u64| {
+            (u128::from(ios) * u128::from(self.read_threshold) / u128::from(ALWAYS)) as u64
+        };
+        let mut reported = 0;
+        schedule.unsent_before(deadline_ns).report_waits(now_ns, |wait_ns, count| {
+            let reads = reads_among(reported + count) - reads_among(reported);
+            report(Op::Read, wait_ns, reads);
+            report(self.non_read_op, wait_ns, count - reads);
+            reported += count;
+        });
     }
 
+    /// Generates the next I/O. It draws the size, then the address, and then whether to read. In
+    /// any other order, a seed would give other I/Os.
     #[inline(always)]
     fn draw(&mut self) -> Io {
-        if matches!(self.op, Op::Flush | Op::Erase) {
-            return Io { op: self.op, ..Io::FLUSH };
+        if matches!(self.non_read_op, Op::Flush | Op::Erase) {
+            return Io { op: self.non_read_op, offset: 0, bytes: 0 };
         }
-        let block_bytes = match &self.mix {
+
+        let block_bytes = match &self.size_mix {
             None => self.block_bytes,
-            Some(_) if let Some((bytes, _)) = self.dealt_size_and_rest() => bytes,
-            Some(mix) => mix.draw(&mut self.rng),
+            Some(mix) => match self.mix_position() {
+                Some(position) => position.next_bytes,
+                None => mix.draw(&mut self.rng),
+            },
         };
         let (offset, bytes) = self.addresses.next(block_bytes, &mut self.rng);
-        let reads = match self.read_odds {
+        let is_read = match self.read_threshold {
             0 => false,
             ALWAYS => true,
-            odds => self.rng.next_u64() >> 32 < odds,
+            threshold => draw_32_bits(&mut self.rng) < threshold,
         };
-        let other = next_write(&mut self.op);
-        Io { op: if reads { Op::Read } else { other }, offset, bytes }
+
+        let non_read_op = with_next_serial(&mut self.non_read_op);
+        Io { op: if is_read { Op::Read } else { non_read_op }, offset, bytes }
     }
 }
 
-/// Gives `op` its next serial number, if it is a write.
+/// Returns the [`limit`](Workload::limit) of one worker of `load`.
+fn worker_limit(load: &Load, quota: Option<Quota>) -> Option<u64> {
+    let options = &load.options;
+    if let Some(replay) = &options.replay {
+        Some(replay.facts.requests)
+    } else if options.mix.is_empty() || load.access == Access::Sweep {
+        quota.map(|quota| quota.own_ios)
+    } else if options.rate.is_some() {
+        // The workers follow one schedule, so each counts down the bytes of the whole step.
+        load.bytes
+    } else {
+        load.bytes.map(|bytes| bytes.div_ceil(options.workers.into()))
+    }
+}
+
+/// Moves `op` on to the next serial number if it is a write, and returns a copy of it.
 #[inline(always)]
-fn next_write(op: &mut Op) -> Op {
+fn with_next_serial(op: &mut Op) -> Op {
     if let Op::Write { serial, .. } = op {
         *serial += 1;
     }
     *op
-}
-
-/// One `worker`'s part in a load with one block size, unless only time ends it.
-fn quota(load: &Load, extents: &[Range<u64>], addresses: &Addresses, worker: u64) -> Option<Quota> {
-    let (all, workers) = (volume(load, extents)?, u64::from(load.options.workers));
-    let passes = if load.access == Access::Sweep {
-        1
-    } else if all.ios % load.blocks() == 0 && !matches!(addresses, Addresses::Zones(_)) {
-        all.ios / load.blocks()
-    } else {
-        let own_ios = all.ios.saturating_sub(worker).div_ceil(workers);
-        return Some(Quota { own_ios, all, passes: 1, last_turn: worker });
-    };
-    // Whole passes are shared as the blocks are, so that each block is visited alike. At random the
-    // first workers have the blocks that are left over, and in order those are spread among them all.
-    let last_turn = match addresses {
-        Addresses::InOrder { .. } => all.ios / passes % workers * worker / workers,
-        _ => worker,
-    };
-    Some(Quota {
-        own_ios: passes * addresses.ios_per_pass(load.block_bytes),
-        all,
-        passes,
-        last_turn,
-    })
-}
-
-/// What all the workers of a load with one block size do, unless only time ends it. A sweep covers
-/// `extents`, and the last block of each may be short.
-fn volume(load: &Load, extents: &[Range<u64>]) -> Option<Volume> {
-    let block_bytes = u64::from(load.block_bytes);
-    if load.access == Access::Sweep {
-        let lengths = || extents.iter().map(|extent| extent.end - extent.start);
-        let ios = lengths().map(|bytes| bytes.div_ceil(block_bytes)).sum();
-        return Some(Volume { ios, bytes: lengths().sum() });
-    }
-    let ios = load.bytes?.div_ceil(block_bytes);
-    Some(Volume { ios, bytes: ios.saturating_mul(block_bytes) })
-}
-
-impl Mix {
-    /// Each size comes with its weight. There is no mix if there are none.
-    fn new(weighted_sizes: &[(u32, u32)]) -> Option<Self> {
-        let all: u64 = weighted_sizes.iter().map(|(_, weight)| u64::from(*weight)).sum();
-        let mut so_far = 0;
-        let mut limits = Vec::new();
-        for (bytes, weight) in weighted_sizes {
-            so_far += u64::from(*weight);
-            limits.push((so_far * ALWAYS / all, *bytes));
-        }
-        if limits.is_empty() { None } else { Some(Self(limits)) }
-    }
-
-    #[inline(always)]
-    pub fn draw(&self, rng: &mut Xoshiro256PlusPlus) -> u32 {
-        let draw = rng.next_u64() >> 32;
-        self.0[self.0.partition_point(|(limit, _)| *limit <= draw)].1
-    }
 }

@@ -1,153 +1,261 @@
-//! The ledger: what each address of a drive must hold, so that what is read back can be judged.
+//! The ledger records which write each address of a drive must hold, so that what is read back can
+//! be checked.
 //!
-//! Each step that changes the drive adds a [`Layer`], and an address holds what the newest layer to
-//! have written it put there. After a power cut it may instead hold anything back to its last
-//! flushed write.
+//! The ledger needs no checksums, because each sector's [data](crate::pattern) says which write it
+//! came from. Each step that changes the drive adds a [`Layer`]. An address must hold the latest
+//! write of the newest layer that wrote to it. After a power cut, it may instead hold any write
+//! back to its last durable one.
 
 mod layer;
-#[cfg(test)]
-mod tests;
 mod tracker;
 
 use std::ops::Range;
 
 use ssdrig_model::task::{Load, Task, Work};
 use ssdrig_model::verification::{Flaw, Verification};
-pub(crate) use tracker::Tracker;
 
-use self::layer::{Layer, Ruling};
+use self::layer::{Comparison, Layer};
+pub(crate) use self::tracker::IoTracker;
 use crate::pattern::Found;
 
+/// What each address of one drive, or of one striped volume, must hold.
+///
+/// # Calling contract
+///
+/// Before each step, the runner calls [`begin_step`](Self::begin_step). It then gets a
+/// [`tracker`](Self::tracker) for each worker, which records that worker's writes and checks its
+/// reads. Between steps, it calls [`cut_power`](Self::cut_power) or [`forget`](Self::forget) if a
+/// hook has that effect. Once a step has failed, the ledger must not be used again.
+///
+/// # Invariants
+///
+/// These are asserted where the ledger changes. Those that apply to each I/O are debug assertions.
+///
+/// 1. The layers are in the order of their steps, and a step has at most one. So no two layers use
+///    the same serial number.
+/// 2. Only the newest layer is written to, and only by the step that added it.
+/// 3. Each write starts at one of its layer's blocks.
+/// 4. In a sequential layer, the workers' shares cover the range with no gap or overlap, and each
+///    worker writes the blocks of its share in order.
+/// 5. Only a block that has been written can have unflushed writes, and a layer whose writes are
+///    durable on completion has none.
+/// 6. A flush covers only writes that have completed.
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
-    /// Oldest first.
+    /// The layers, oldest first.
     layers: Vec<Layer>,
-    /// How many drives its addresses are striped over.
-    members: usize,
-    /// Whether the power may be cut, and bring back what was overwritten.
-    keeps_overwritten: bool,
+    /// How many drives the layers' addresses are striped over.
+    stripe_members: usize,
+    /// Whether the plan cuts the power. A cut can bring back data that was overwritten, so a layer
+    /// must then be kept even after a fill has covered it.
+    power_may_be_cut: bool,
 }
 
 impl Ledger {
     pub fn new(power_may_be_cut: bool) -> Self {
-        Self { keeps_overwritten: power_may_be_cut, ..Self::default() }
+        Self { power_may_be_cut, ..Self::default() }
     }
 
-    /// The most memory that it will need at once for `tasks`.
+    /// Returns the most memory that the ledger will need at any one time during `tasks`.
     pub fn peak_bytes(&self, tasks: &[Task]) -> u64 {
-        let (mut held, mut peak) = (Vec::<&Load>::new(), 0);
+        let mut loads_with_layers: Vec<&Load> = Vec::new();
+        let mut peak_bytes = 0;
         for task in tasks.iter().filter(|task| task.work.runs()) {
-            held.retain(|load| self.outlasts(&load.range, task));
-            held.extend(task.load().filter(|load| task.remembered && load.writes()));
-            peak = held.iter().map(|load| Layer::bytes_for(load)).sum::<u64>().max(peak);
-        }
-        peak
-    }
-
-    /// Whether what is known of `range` still matters once `task` has begun.
-    fn outlasts(&self, range: &Range<u64>, task: &Task) -> bool {
-        let buries = |load: &Load| {
-            load.is_fill() && load.range.start <= range.start && range.end <= load.range.end
-        };
-        task.remembered
-            && !task.purges
-            && (self.keeps_overwritten || !task.load().is_some_and(buries))
-    }
-
-    /// Takes note of a task that is about to run. If it fails, nothing more is asked of the ledger.
-    /// Its writes are `durable` once they complete if the drive has no write cache on.
-    pub fn begin(&mut self, step: u32, task: &Task, members: usize, durable: bool) {
-        self.settle();
-        let mut layers = std::mem::take(&mut self.layers);
-        let is_same_volume = std::mem::replace(&mut self.members, members) == members;
-        layers.retain(|layer| is_same_volume && self.outlasts(&layer.range, task));
-        self.layers = layers;
-        match &task.work {
-            _ if !task.remembered => {}
-            Work::Transfer(load) if load.writes() => {
-                self.layers.push(Layer::written(step, load, durable))
+            loads_with_layers.retain(|load| self.keeps_layer(&load.range, task));
+            if let Some(load) = task.load()
+                && task.remembered
+                && load.writes()
+            {
+                loads_with_layers.push(load);
             }
-            Work::Trim(range) => self.layers.push(Layer::unknown(range.clone())),
-            Work::Flush => self.layers.iter_mut().for_each(Layer::flush),
+
+            let bytes: u64 = loads_with_layers.iter().map(|load| Layer::memory_bytes(load)).sum();
+            peak_bytes = peak_bytes.max(bytes);
+        }
+        peak_bytes
+    }
+
+    /// Returns whether an earlier layer over `range` is still needed once `task` has begun.
+    fn keeps_layer(&self, range: &Range<u64>, task: &Task) -> bool {
+        if !task.remembered || task.purges {
+            return false;
+        }
+        let is_overwritten = task.load().is_some_and(|load| {
+            load.is_fill() && load.range.start <= range.start && range.end <= load.range.end
+        });
+        !is_overwritten || self.power_may_be_cut
+    }
+
+    /// Records that `task` is about to run as `step`, on a volume of `stripe_members` drives, which
+    /// is 1 for a plain drive. `writes_are_durable` says that the drive has no write cache on, so
+    /// that a write survives a power cut as soon as it completes.
+    // RENAME: begin_step
+    pub fn begin(
+        &mut self,
+        step: u32,
+        task: &Task,
+        stripe_members: usize,
+        writes_are_durable: bool,
+    ) {
+        self.apply_last_steps_flush();
+
+        // With another number of members, each address lies somewhere else on the drives.
+        if stripe_members != self.stripe_members {
+            self.stripe_members = stripe_members;
+            self.layers.clear();
+        }
+        let mut layers = std::mem::take(&mut self.layers);
+        layers.retain(|layer| self.keeps_layer(&layer.range, task));
+        self.layers = layers;
+
+        if !task.remembered {
+            return;
+        }
+        match &task.work {
+            Work::Transfer(load) if load.writes() => {
+                self.add_layer(Layer::for_writes(step, load, writes_are_durable));
+            }
+            Work::Trim(range) => self.add_layer(Layer::for_trim(step, range.clone())),
+            Work::Flush => {
+                for layer in &mut self.layers {
+                    layer.flush();
+                }
+            }
             Work::Transfer(_) | Work::Erase { .. } | Work::Hook(_) | Work::Idle(_) => {}
             Work::Rounds | Work::Skip | Work::SitOut => {}
         }
     }
 
-    /// The tracker for one worker of the task that has just begun, if it needs one.
-    pub fn tracker(&self, task: &Task) -> Option<Tracker<'_>> {
-        let load = task
-            .load()
-            .filter(|load| task.remembered && (load.writes() || load.options.verifies))?;
-        Some(Tracker::new(self, self.layers.last().filter(|_| load.writes()), load))
+    fn add_layer(&mut self, layer: Layer) {
+        if let Some(newest) = self.layers.last() {
+            assert!(newest.step < layer.step, "layers are added in the order of their steps");
+        }
+        self.layers.push(layer);
     }
 
+    /// Returns a tracker for one worker of `task`, which must be the task that has just begun.
+    /// Returns `None` if neither the task's writes nor its reads are verified.
+    pub fn tracker(&self, task: &Task) -> Option<IoTracker<'_>> {
+        let load = task.load()?;
+        if !task.remembered {
+            return None;
+        }
+
+        if load.writes() {
+            let layer = self.layers.last().expect("a step that writes has added a layer");
+            assert!(layer.was_made_for(load), "a step writes only to its own layer");
+            Some(IoTracker::new(self, Some(layer), load))
+        } else if load.options.verifies {
+            Some(IoTracker::new(self, None, load))
+        } else {
+            None
+        }
+    }
+
+    /// Records a power cut, in which the drive may lose any write that has not been flushed.
     pub fn cut_power(&mut self) {
-        self.settle();
-        self.layers.iter_mut().for_each(Layer::cut_power);
+        self.apply_last_steps_flush();
+        for layer in &mut self.layers {
+            layer.cut_power();
+        }
     }
 
-    /// Something else has written to the drive.
+    /// Forgets all that the drive should hold, because another program has written to it.
     pub fn forget(&mut self) {
         self.layers.clear();
     }
 
-    /// A flush within a step also covers the steps before it.
-    fn settle(&mut self) {
-        if let Some((last, earlier)) = self.layers.split_last_mut()
-            && last.has_flushed()
+    /// Marks the earlier layers as flushed if the newest layer's step sent a flush. The step could
+    /// not do that itself, because its workers have only shared access to the ledger.
+    fn apply_last_steps_flush(&mut self) {
+        if let Some((newest, earlier)) = self.layers.split_last_mut()
+            && newest.has_flushed()
         {
-            earlier.iter_mut().for_each(Layer::flush);
+            for layer in earlier {
+                layer.flush();
+            }
         }
     }
 
-    /// The parts of `span` that may hold something to check, in order.
-    pub fn extents(&self, span: &Range<u64>) -> Vec<Range<u64>> {
-        let within = |it: Range<u64>| it.start.max(span.start)..it.end.min(span.end);
-        let mut all: Vec<_> = self
-            .layers
-            .iter()
-            .flat_map(Layer::extents)
-            .map(within)
-            .filter(|it| !it.is_empty())
-            .collect();
-        all.sort_by_key(|it| it.start);
-        all.dedup_by(|next, before| {
-            let joins = next.start <= before.end;
-            before.end = if joins { before.end.max(next.end) } else { before.end };
-            joins
-        });
-        all
+    /// Returns the ranges within `span` that may have been written, and so are worth verifying.
+    /// They are in order, and no two of them touch.
+    pub fn written_extents(&self, span: &Range<u64>) -> Vec<Range<u64>> {
+        let mut extents = Vec::new();
+        for extent in self.layers.iter().flat_map(Layer::written_extents) {
+            let clipped = extent.start.max(span.start)..extent.end.min(span.end);
+            if !clipped.is_empty() {
+                extents.push(clipped);
+            }
+        }
+        extents.sort_by_key(|extent| extent.start);
+
+        let mut merged: Vec<Range<u64>> = Vec::new();
+        for extent in extents {
+            match merged.last_mut() {
+                Some(last) if extent.start <= last.end => last.end = last.end.max(extent.end),
+                _ => merged.push(extent),
+            }
+        }
+        merged
     }
 
-    /// Adds to `tally` what it means that `range` holds what was `found`.
-    fn judge(&self, range: Range<u64>, found: Found, tally: &mut Verification) {
+    /// Checks what a read `found` in `range`, and adds the outcome to `verification`.
+    fn check_read(&self, range: Range<u64>, found: Found, verification: &mut Verification) {
+        // The range may cross the blocks of several layers, so it is checked a piece at a time.
         let mut start = range.start;
         while start < range.end {
-            let mut end = range.end;
-            let mut ruling = Ruling::Silent;
-            let mut excused = false;
-            for layer in self.layers.iter().rev() {
-                end = end.min(layer.next_boundary(start));
-                ruling = layer.rule(start, found);
-                excused |= ruling == Ruling::MayBeLost;
-                if !matches!(ruling, Ruling::Silent | Ruling::MayBeLost) {
-                    break;
-                }
-            }
+            let PieceCheck { end, comparison, may_have_lost_writes } =
+                self.check_piece(start..range.end, found);
+            let is_wrong = comparison == Comparison::Wrong;
             let flaw = |belongs_at| Flaw { range: start..end, belongs_at };
-            match (ruling, found) {
-                (Ruling::Wrong, Found::Garbage) => tally.corrupt.add(flaw(None)),
-                // No lost write explains data from another address.
-                (_, Found::Misplaced(home)) if excused || ruling == Ruling::Wrong => {
-                    tally.misplaced.add(flaw(Some(home + start - range.start)))
-                }
-                (Ruling::Wrong, _) => tally.stale.add(flaw(None)),
-                (Ruling::Latest, _) if !excused => tally.intact_bytes += end - start,
-                _ if excused || ruling == Ruling::Earlier => tally.unflushed_bytes += end - start,
-                _ => {}
+
+            // A lost write never explains data that belongs at another address.
+            if let Found::Misplaced(written_at) = found
+                && (is_wrong || may_have_lost_writes)
+            {
+                verification.misplaced.add(flaw(Some(written_at + start - range.start)));
+            } else if is_wrong && found == Found::Garbage {
+                verification.corrupt.add(flaw(None));
+            } else if is_wrong {
+                verification.stale.add(flaw(None));
+            } else if may_have_lost_writes || comparison == Comparison::AllowedEarlierWrite {
+                verification.unflushed_bytes += end - start;
+            } else if comparison == Comparison::LatestWrite {
+                verification.intact_bytes += end - start;
             }
             start = end;
         }
     }
+
+    /// Compares `found` with the layers at the start of `range`, newest first, until one of them
+    /// decides.
+    #[inline]
+    fn check_piece(&self, range: Range<u64>, found: Found) -> PieceCheck {
+        let mut check = PieceCheck {
+            end: range.end,
+            comparison: Comparison::NotWritten,
+            may_have_lost_writes: false,
+        };
+        for layer in self.layers.iter().rev() {
+            check.end = check.end.min(layer.next_boundary(range.start));
+            check.comparison = layer.compare(range.start, found);
+            match check.comparison {
+                Comparison::NotWritten => {}
+                Comparison::AllWritesMayBeLost => check.may_have_lost_writes = true,
+                _ => break,
+            }
+        }
+        debug_assert!(check.end > range.start, "a piece is never empty");
+        check
+    }
+}
+
+/// What the layers say about one piece of a read, in which every address has the same history.
+struct PieceCheck {
+    /// The address at which the piece ends.
+    end: u64,
+    /// The answer of the layer that decided, or else that of the oldest layer.
+    comparison: Comparison,
+    /// Whether the data can be right only if a power cut lost all of some layer's writes to it.
+    may_have_lost_writes: bool,
 }

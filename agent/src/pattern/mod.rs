@@ -1,14 +1,39 @@
-//! The data that is written: every 512-byte sector distinct, and as compressible as asked.
+//! Generates the data that is written, and recognises it when it is read back. Every 512-byte
+//! sector is different, is as compressible as the plan asks, and says which write it came from.
 //!
-//! Each 16 bytes are three AES rounds over their own address, the write's serial number and its
-//! compressibility. That is a permutation, so no two are alike, no compressor finds anything in
-//! them, and a sector that is read back says which write it came from. A sector begins with as many
-//! such bytes as should survive compression, and the rest of it is zero.
+//! # How the data is made
 //!
-//! That is the full pattern. A write that nothing will verify may instead reuse a buffer that holds
-//! it, with a new [stamp](Pattern::stamp) on each sector.
+//! Each 16 bytes of a sector start as a 128-bit *counter*, which describes them:
+//!
+//! | bits | contents |
+//! |---|---|
+//! | 0 to 52 | their own address, in units of 16 bytes |
+//! | 53 | set in a stamp (see below) |
+//! | 54 to 63 | the write's `live_bytes` |
+//! | 64 to 127 | the write's serial number, plus the [`Pattern`]'s nonce |
+//!
+//! The counter is XORed with a key, and then put through three rounds of AES. Real AES has ten or
+//! more rounds, but this needs no secrecy. Three are enough for every bit of the result to depend
+//! on every bit of the counter, so no compressor finds anything in it. And a CPU with AES
+//! instructions does a round in a single one.
+//!
+//! Each round can be undone. So different counters always give different bytes, and the first 16
+//! bytes of a sector that is read back can be decoded into their counter. That gives the address
+//! and the write, from which the whole sector is generated again and compared. No checksum is
+//! needed.
+//!
+//! To make the data compressible, only the first `live_bytes` of each sector are generated. The
+//! rest are zeros.
+//!
+//! # Stamps
+//!
+//! All that is the *full* pattern. A write that nothing will verify may instead reuse a buffer
+//! which already holds the full pattern, and replace just the first 16 bytes of each sector. Those
+//! bytes are a [*stamp*](Pattern::stamp), and they make each sector different again.
 
 mod portable;
+#[cfg(test)]
+mod tests;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -16,309 +41,222 @@ use std::ops::Range;
 
 pub(crate) const SECTOR_BYTES: usize = 512;
 
-type Block = [u8; 16];
+const AES_BLOCK_BYTES: usize = 16;
+const AES_BLOCKS_PER_SECTOR: usize = SECTOR_BYTES / AES_BLOCK_BYTES;
+
+type AesBlock = [u8; AES_BLOCK_BYTES];
 type Sector = [u8; SECTOR_BYTES];
 
-/// One key to whiten the counter, and one for each round.
-type Keys = [Block; 4];
+/// The *whitening* key, which is XORed with the counter first, and then a key for each AES round.
+type AesKeys = [AesBlock; 4];
 
-/// They are no secret, and never change, so that an earlier run's data is known for what it is.
-const KEYS: Keys =
+/// The keys are no secret. They must never change, so that an earlier run's data is still
+/// recognised as ssdrig's.
+const KEYS: AesKeys =
     [*b"ssdrig test data", *b"first round key.", *b"second round key", *b"third round key."];
 
-/// A counter's low half is an address in blocks of 16 bytes, below this bit, and then `live_bytes`.
-const LIVE_SHIFT: u32 = 54;
+/// The bit of a counter at which `live_bytes` begins.
+const LIVE_BYTES_SHIFT: u32 = 54;
 
-/// This bit of a counter is above any real address, and marks a stamp. No stamp can therefore be
-/// mistaken for the full pattern, nor any part of that for a stamp.
-const STAMP: u64 = 1 << (LIVE_SHIFT - 1);
+/// The bit of a counter that marks a stamp. It is above any real address, so a stamp can never be
+/// mistaken for the full pattern, nor any part of the full pattern for a stamp.
+const STAMP_BIT: u64 = 1 << (LIVE_BYTES_SHIFT - 1);
 
-/// The data for one drive in one attempt.
+/// How many sectors are generated at a time to compare with a read.
+const SECTORS_PER_COMPARISON: usize = 8;
+
+/// The source of the data for one drive in one attempt.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Pattern {
-    /// It is added to each serial number, so that no other drive's or attempt's data can pass for this.
+    /// A random number that is added to each serial number, so that the data of another drive or
+    /// attempt cannot pass for this pattern's.
     nonce: u64,
     generator: Generator,
 }
 
-/// They all give the same bytes.
+/// The code that generates the data. Every generator gives the same bytes.
 #[derive(Debug, Clone, Copy)]
 enum Generator {
     Portable,
     #[cfg(target_arch = "x86_64")]
-    X86(x86::Support),
+    X86(x86::AesInstructions),
 }
 
-/// What one write needs generated: the first `live_bytes` of each sector, rounded up as it suits.
+/// What a generator needs to know about one write.
 #[derive(Debug, Clone, Copy)]
-struct Request {
-    /// The halves of the counter for its first 16 bytes.
-    first_block: u64,
-    serial: u64,
+struct WriteParameters {
+    /// The low half of the counter of the write's first 16 bytes. It rises by 1 for each 16 bytes.
+    counter_low: u64,
+    /// The high half of the counter, which is the same throughout the write.
+    counter_high: u64,
+    /// How many bytes to generate at the start of each sector. A generator may make more.
     live_bytes: usize,
 }
 
-/// What some addresses turned out to hold.
+/// What a range of addresses turned out to hold when it was read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: FoundData
 pub(crate) enum Found {
-    /// What the write with this serial number put there.
+    /// The range holds what the write with this serial number put there.
     Written(u64),
-    /// What some write put at this other address.
+    /// The range holds data that was written to another range, which starts at this address.
     Misplaced(u64),
     Zeros,
+    /// The range holds data that ssdrig did not write, or that has been corrupted.
     Garbage,
 }
 
 impl Pattern {
+    /// Makes a pattern with a random nonce.
     pub fn random() -> Result<Self, getrandom::Error> {
         getrandom::u64().map(Self::with_nonce)
     }
 
     pub(crate) fn with_nonce(nonce: u64) -> Self {
-        let fastest = Generator::available().last().expect("the portable one always is");
+        let fastest = Generator::available().pop().expect("any CPU can run the portable generator");
         Self { nonce, generator: fastest }
     }
 
-    /// Fills `buffer`, which is whole sectors, for a write to `offset`.
+    /// Fills `buffer`, which must be whole sectors, with the full pattern for a write to `offset`.
     #[inline]
     pub fn fill(&self, buffer: &mut [u8], offset: u64, serial: u64, live_bytes: usize) {
-        let request = self.request(offset, serial, live_bytes);
-        let (sectors, rest) = buffer.as_chunks_mut::<SECTOR_BYTES>();
-        assert!(rest.is_empty(), "a write is whole sectors");
+        let write = self.parameters(offset, serial, live_bytes);
+        let (sectors, partial_sector) = buffer.as_chunks_mut::<SECTOR_BYTES>();
+        assert!(partial_sector.is_empty(), "a write is whole sectors");
+
         match self.generator {
-            Generator::Portable => portable::generate(&KEYS, request, sectors),
+            Generator::Portable => portable::generate(&KEYS, write, sectors),
             #[cfg(target_arch = "x86_64")]
-            Generator::X86(support) => support.generate(&KEYS, request, sectors),
+            Generator::X86(instructions) => instructions.generate(&KEYS, write, sectors),
         }
         if live_bytes < SECTOR_BYTES {
-            sectors.iter_mut().for_each(|sector| sector[live_bytes..].fill(0));
+            for sector in sectors {
+                sector[live_bytes..].fill(0);
+            }
         }
     }
 
-    /// Makes each sector of `buffer` distinct again by replacing its first 16 bytes. The buffer must
-    /// have been [filled](Self::fill) with the same `live_bytes`, which are not zero.
+    /// Makes each sector of `buffer` different again, by replacing its first 16 bytes. The buffer
+    /// must have been [filled](Self::fill) with the same `live_bytes`, which must not be zero.
     #[inline]
     pub fn stamp(&self, buffer: &mut [u8], offset: u64, serial: u64, live_bytes: usize) {
-        let mut request = self.request(offset, serial, live_bytes);
-        request.first_block |= STAMP;
-        let sectors = buffer.as_chunks_mut::<SECTOR_BYTES>().0;
+        let mut write = self.parameters(offset, serial, live_bytes);
+        write.counter_low |= STAMP_BIT;
+        let (sectors, _) = buffer.as_chunks_mut::<SECTOR_BYTES>();
+
         match self.generator {
-            Generator::Portable => portable::stamp(&KEYS, request, sectors),
+            Generator::Portable => portable::stamp(&KEYS, write, sectors),
             #[cfg(target_arch = "x86_64")]
-            Generator::X86(support) => support.stamp(&KEYS, request, sectors),
+            Generator::X86(instructions) => instructions.stamp(&KEYS, write, sectors),
         }
     }
 
     #[inline]
-    fn request(&self, offset: u64, serial: u64, live_bytes: usize) -> Request {
-        let first_block = (offset / 16) | ((live_bytes as u64) << LIVE_SHIFT);
-        Request { first_block, serial: serial.wrapping_add(self.nonce), live_bytes }
+    fn parameters(&self, offset: u64, serial: u64, live_bytes: usize) -> WriteParameters {
+        let address = offset / AES_BLOCK_BYTES as u64;
+        WriteParameters {
+            counter_low: address | ((live_bytes as u64) << LIVE_BYTES_SHIFT),
+            counter_high: serial.wrapping_add(self.nonce),
+            live_bytes,
+        }
     }
 
-    /// Tells what each stretch of `buffer` holds, which was read from `offset`.
+    /// Works out what `buffer`, which was read from `offset`, holds. Calls `report` for one range
+    /// of addresses after another, each of which holds one kind of data.
     pub fn recognise(
         &self,
         buffer: &[u8],
         mut offset: u64,
-        tell: &mut dyn FnMut(Range<u64>, Found),
+        report: &mut dyn FnMut(Range<u64>, Found),
     ) {
-        let mut sectors = buffer.as_chunks::<SECTOR_BYTES>().0;
+        let (mut sectors, _) = buffer.as_chunks::<SECTOR_BYTES>();
         while !sectors.is_empty() {
-            let (count, found) = self.leading(sectors, offset);
+            let (count, found) = self.recognise_leading(sectors, offset);
             let end = offset + (count * SECTOR_BYTES) as u64;
-            tell(offset..end, found);
-            (sectors, offset) = (&sectors[count..], end);
+            report(offset..end, found);
+            sectors = &sectors[count..];
+            offset = end;
         }
     }
 
-    /// What the first of `sectors` holds, and how many of them go on in the same way.
-    fn leading(&self, sectors: &[Sector], offset: u64) -> (usize, Found) {
-        let zeros = sectors.iter().take_while(|sector| **sector == [0; SECTOR_BYTES]).count();
-        if zeros > 0 {
-            return (zeros, Found::Zeros);
+    /// Returns how many of the leading `sectors` hold one kind of data, and what that is. The count
+    /// is at least 1.
+    fn recognise_leading(&self, sectors: &[Sector], offset: u64) -> (usize, Found) {
+        let zero_sectors =
+            sectors.iter().take_while(|sector| **sector == [0; SECTOR_BYTES]).count();
+        if zero_sectors > 0 {
+            return (zero_sectors, Found::Zeros);
         }
-        let counter = portable::counter_of(&KEYS, sectors[0].as_chunks().0[0]);
-        let low = counter as u64;
+
+        let (blocks, _) = sectors[0].as_chunks::<AES_BLOCK_BYTES>();
+        let counter = portable::decode_counter(&KEYS, blocks[0]);
+        let counter_low = counter as u64;
         let serial = ((counter >> 64) as u64).wrapping_sub(self.nonce);
-        let address = low % (1 << LIVE_SHIFT);
-        // A stamp vouches for nothing beyond itself. That is enough to call its sector stale and not
-        // corrupt, and it never passes a check, because a write that is checked is never stamped.
-        if address == STAMP | (offset / 16) {
+        let live_bytes = (counter_low >> LIVE_BYTES_SHIFT) as usize;
+        let address_and_stamp_bit = counter_low % (1 << LIVE_BYTES_SHIFT);
+
+        // A stamp says nothing about the rest of its sector, but it is enough to report the sector
+        // as stale and not as corrupt. It can never pass a check, because a write that will be
+        // checked is never stamped.
+        if address_and_stamp_bit == STAMP_BIT | (offset / AES_BLOCK_BYTES as u64) {
             return (1, Found::Written(serial));
         }
-        if address >= STAMP {
+        if address_and_stamp_bit >= STAMP_BIT {
             return (1, Found::Garbage);
         }
-        let (home, live_bytes) = (address * 16, (low >> LIVE_SHIFT) as usize);
-        let (mut expected, mut count) = ([[0; SECTOR_BYTES]; 8], 0);
-        if (17..=SECTOR_BYTES).contains(&live_bytes) && home.is_multiple_of(SECTOR_BYTES as u64) {
-            for group in sectors.chunks(expected.len()) {
-                let expected = &mut expected[..group.len()];
-                self.fill(
-                    expected.as_flattened_mut(),
-                    home + (count * SECTOR_BYTES) as u64,
-                    serial,
-                    live_bytes,
-                );
-                if group.as_flattened() != expected.as_flattened() {
-                    count += group.iter().zip(expected).take_while(|(a, b)| a == b).count();
-                    break;
-                }
-                count += group.len();
+
+        // Any 16 bytes decode to some counter, and that counter generates the same 16 bytes again.
+        // So only a sector with more live bytes than that can be confirmed.
+        let written_at = address_and_stamp_bit * AES_BLOCK_BYTES as u64;
+        let is_plausible = (AES_BLOCK_BYTES + 1..=SECTOR_BYTES).contains(&live_bytes)
+            && written_at.is_multiple_of(SECTOR_BYTES as u64);
+        if !is_plausible {
+            return (1, Found::Garbage);
+        }
+
+        let count = self.count_matching(sectors, written_at, serial, live_bytes);
+        if count == 0 {
+            (1, Found::Garbage)
+        } else if written_at == offset {
+            (count, Found::Written(serial))
+        } else {
+            (count, Found::Misplaced(written_at))
+        }
+    }
+
+    /// Returns how many of the leading `sectors` hold exactly the data of a write to `offset`.
+    #[inline]
+    fn count_matching(
+        &self,
+        sectors: &[Sector],
+        offset: u64,
+        serial: u64,
+        live_bytes: usize,
+    ) -> usize {
+        let mut scratch = [[0; SECTOR_BYTES]; SECTORS_PER_COMPARISON];
+        let mut count = 0;
+        for group in sectors.chunks(SECTORS_PER_COMPARISON) {
+            let expected = &mut scratch[..group.len()];
+            let group_offset = offset + (count * SECTOR_BYTES) as u64;
+            self.fill(expected.as_flattened_mut(), group_offset, serial, live_bytes);
+
+            if group.as_flattened() != expected.as_flattened() {
+                let pairs = group.iter().zip(expected.iter());
+                return count + pairs.take_while(|(read, expected)| read == expected).count();
             }
+            count += group.len();
         }
-        match count {
-            0 => (1, Found::Garbage),
-            _ if home == offset => (count, Found::Written(serial)),
-            _ => (count, Found::Misplaced(home)),
-        }
+        count
     }
 }
 
 impl Generator {
-    /// Those that this CPU can run, slowest first.
-    fn available() -> impl Iterator<Item = Self> {
+    /// Returns the generators that this CPU can run, slowest first.
+    fn available() -> Vec<Self> {
         let generators = std::iter::once(Self::Portable);
         #[cfg(target_arch = "x86_64")]
-        let generators = generators.chain(x86::Support::detect().map(Self::X86));
-        generators
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::HashSet;
-    use std::io::Write;
-
-    use proptest::prelude::*;
-    use ssdrig_model::fixtures::seeded;
-
-    use super::*;
-
-    fn write(
-        pattern: Pattern,
-        offset: u64,
-        serial: u64,
-        bytes: usize,
-        live_bytes: usize,
-    ) -> Vec<u8> {
-        let mut buffer = vec![0xaa; bytes];
-        pattern.fill(&mut buffer, offset, serial, live_bytes);
-        buffer
-    }
-
-    fn recognise(pattern: Pattern, data: &[u8], offset: u64) -> Vec<(Range<u64>, Found)> {
-        let mut all = Vec::new();
-        pattern.recognise(data, offset, &mut |range, found| all.push((range, found)));
-        all
-    }
-
-    #[test]
-    fn a_real_compressor_leaves_the_share_that_was_asked_for() {
-        for (live_bytes, share) in [(512, 1.0), (204, 0.4), (51, 0.1), (0, 0.0)] {
-            let data = write(Pattern::random().unwrap(), 0, 1, 1 << 20, live_bytes);
-            let mut deflate = flate2::write::DeflateEncoder::new(Vec::new(), Default::default());
-            deflate.write_all(&data).unwrap();
-            let left = deflate.finish().unwrap().len() as f64 / data.len() as f64;
-            assert!((share..share + 0.02).contains(&left), "{left} for {share}");
-        }
-    }
-
-    #[test]
-    fn no_two_sectors_are_alike_across_addresses_rewrites_and_drives() {
-        let mut sectors = HashSet::new();
-        for _drive in 0..4 {
-            let pattern = Pattern::random().unwrap();
-            for (offset, serial) in [(0, 1), (0, 2), (1 << 20, 1), (1 << 46, 1)] {
-                sectors
-                    .extend(write(pattern, offset, serial, 1 << 16, 20).chunks(512).map(Vec::from));
-            }
-        }
-        assert_eq!(sectors.len(), 4 * 4 * 128);
-    }
-
-    #[test]
-    fn each_stretch_of_a_read_is_known_for_what_it_is() {
-        let pattern = Pattern::random().unwrap();
-        let data = [
-            write(pattern, 0, 7, 9216, 512),
-            write(pattern, 9216, 3, 512, 51),
-            write(pattern, 512, 7, 1024, 512),
-            vec![0; 1024],
-            vec![1; 512],
-        ];
-        let (ranges, found): (Vec<_>, Vec<_>) =
-            recognise(pattern, &data.concat(), 0).into_iter().unzip();
-        assert_eq!(ranges, [0..9216, 9216..9728, 9728..10752, 10752..11776, 11776..12288]);
-        assert_eq!(
-            found,
-            [
-                Found::Written(7),
-                Found::Written(3),
-                Found::Misplaced(512),
-                Found::Zeros,
-                Found::Garbage
-            ]
-        );
-        assert_ne!(recognise(Pattern::random().unwrap(), &data[0], 0)[0].1, Found::Written(7));
-    }
-
-    #[test]
-    fn a_stamped_sector_is_known_as_its_own_write_and_only_at_its_own_address() {
-        let pattern = Pattern::random().unwrap();
-        let mut data = write(pattern, 0, 1, 512, 512);
-        pattern.stamp(&mut data, 4096, 2, 512);
-        assert_eq!(recognise(pattern, &data, 4096), [(4096..4608, Found::Written(2))]);
-        assert_eq!(recognise(pattern, &data, 0), [(0..512, Found::Garbage)]);
-    }
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn every_generator_gives_the_bytes_of_the_portable_one(
-            nonce: u64,
-            serial: u64,
-            sector in 0u64..1 << 48,
-            sectors in prop_oneof![1usize..10, Just(65)],
-            live_bytes in prop_oneof![Just(512), 0usize..512],
-        ) {
-            let bytes = |generator| write(Pattern { nonce, generator }, sector * 512, serial, sectors * 512, live_bytes);
-            for generator in Generator::available() {
-                prop_assert_eq!(bytes(generator), bytes(Generator::Portable), "{:?}", generator);
-            }
-        }
-
-        #[test]
-        fn every_generator_gives_the_stamps_of_the_portable_one(
-            nonce: u64,
-            serial: u64,
-            sector in 0u64..1 << 47,
-            sectors in 1usize..70,
-        ) {
-            let stamped = |generator| {
-                let mut buffer = vec![0xaa; sectors * 512];
-                Pattern { nonce, generator }.stamp(&mut buffer, sector * 512, serial, 512);
-                buffer
-            };
-            for generator in Generator::available() {
-                prop_assert_eq!(stamped(generator), stamped(Generator::Portable), "{:?}", generator);
-            }
-        }
-
-        #[test]
-        fn any_flipped_bit_spoils_its_own_sector_and_no_other(
-            nonce: u64,
-            bit in prop_oneof![0usize..128, 0usize..8 * 8192],
-            live_bytes in prop_oneof![Just(512), 20usize..512],
-        ) {
-            let pattern = Pattern { nonce, generator: Generator::Portable };
-            let mut data = write(pattern, 4096, 9, 8192, live_bytes);
-            data[bit / 8] ^= 1 << (bit % 8);
-            let mut found = recognise(pattern, &data, 4096);
-            found.retain(|(_, found)| *found != Found::Written(9));
-            let start = 4096 + bit as u64 / 4096 * 512;
-            prop_assert_eq!(found, [(start..start + 512, Found::Garbage)]);
-        }
+        let generators =
+            generators.chain(x86::AesInstructions::detect().into_iter().map(Self::X86));
+        generators.collect()
     }
 }

@@ -1,53 +1,82 @@
-//! The generator for any CPU, and its inverse.
+//! The generator that runs on any CPU, and the inverse that decodes its data.
 
 use aes::hazmat::{
     Block8, cipher_round, cipher_round_par, equiv_inv_cipher_round, inv_mix_columns, mix_columns,
 };
 
-use super::{Block, Keys, Request, SECTOR_BYTES, Sector};
+use super::{AES_BLOCK_BYTES, AES_BLOCKS_PER_SECTOR, AesBlock, AesKeys, Sector, WriteParameters};
 
-pub(super) fn generate(keys: &Keys, request: Request, sectors: &mut [Sector]) {
-    let whitened = (u128::from(request.serial) << 64) ^ u128::from_le_bytes(keys[0]);
-    let rounds = [1, 2, 3].map(|round| Block8::from_fn(|_| keys[round].into()));
-    for (sector, first) in
-        sectors.iter_mut().zip((request.first_block..).step_by(SECTOR_BYTES / 16))
-    {
-        let groups =
-            sector.as_chunks_mut::<128>().0.iter_mut().take(request.live_bytes.div_ceil(128));
-        for (group, first) in groups.zip((first..).step_by(8)) {
+/// The `aes` crate can do a round on a group of this many blocks at once.
+const BLOCKS_PER_GROUP: usize = 8;
+const GROUP_BYTES: usize = BLOCKS_PER_GROUP * AES_BLOCK_BYTES;
+
+/// Generates the live bytes of each sector, rounded up to whole groups.
+pub(super) fn generate(keys: &AesKeys, write: WriteParameters, sectors: &mut [Sector]) {
+    let whitened = whitened_high_half(keys, write);
+    let round_keys = [1, 2, 3].map(|round| Block8::from_fn(|_| keys[round].into()));
+    let live_groups = write.live_bytes.div_ceil(GROUP_BYTES);
+
+    let mut sector_counter = write.counter_low;
+    for sector in sectors {
+        let (groups, _) = sector.as_chunks_mut::<GROUP_BYTES>();
+        let mut group_counter = sector_counter;
+        for group in groups.iter_mut().take(live_groups) {
             let mut blocks = Block8::from_fn(|index| {
-                (whitened ^ u128::from(first + index as u64)).to_le_bytes().into()
+                (whitened ^ u128::from(group_counter + index as u64)).to_le_bytes().into()
             });
-            rounds.iter().for_each(|keys| cipher_round_par(&mut blocks, keys));
-            group
-                .chunks_mut(16)
-                .zip(&blocks)
-                .for_each(|(bytes, block)| bytes.copy_from_slice(block));
+            for key in &round_keys {
+                cipher_round_par(&mut blocks, key);
+            }
+            for (bytes, block) in group.chunks_mut(AES_BLOCK_BYTES).zip(&blocks) {
+                bytes.copy_from_slice(block);
+            }
+            group_counter += BLOCKS_PER_GROUP as u64;
         }
+        sector_counter += AES_BLOCKS_PER_SECTOR as u64;
     }
 }
 
-pub(super) fn stamp(keys: &Keys, request: Request, sectors: &mut [Sector]) {
-    let whitened = (u128::from(request.serial) << 64) ^ u128::from_le_bytes(keys[0]);
-    let counters = (request.first_block..).step_by(SECTOR_BYTES / 16);
-    for (sector, counter) in sectors.iter_mut().zip(counters) {
+/// Generates the first 16 bytes of each sector.
+pub(super) fn stamp(keys: &AesKeys, write: WriteParameters, sectors: &mut [Sector]) {
+    let whitened = whitened_high_half(keys, write);
+
+    let mut counter = write.counter_low;
+    for sector in sectors {
         let mut block = aes::Block::from((whitened ^ u128::from(counter)).to_le_bytes());
         for key in &keys[1..] {
             cipher_round(&mut block, &(*key).into());
         }
-        sector[..16].copy_from_slice(&block);
+        sector[..AES_BLOCK_BYTES].copy_from_slice(&block);
+        counter += AES_BLOCKS_PER_SECTOR as u64;
     }
 }
 
-/// The counter from which `block` was made.
-pub(super) fn counter_of(keys: &Keys, block: Block) -> u128 {
-    let undo = |state: u128, key: &Block| {
-        let mut block = aes::Block::from((state ^ u128::from_le_bytes(*key)).to_le_bytes());
-        inv_mix_columns(&mut block);
-        // It ends by unmixing the columns, which is not wanted yet.
-        equiv_inv_cipher_round(&mut block, &aes::Block::default());
-        mix_columns(&mut block);
-        u128::from_le_bytes(block.into())
-    };
-    keys[1..].iter().rfold(u128::from_le_bytes(block), undo) ^ u128::from_le_bytes(keys[0])
+/// Returns the whitening key XORed with the counter's high half. XORing the low half into this
+/// gives the input of the first round.
+#[inline]
+fn whitened_high_half(keys: &AesKeys, write: WriteParameters) -> u128 {
+    (u128::from(write.counter_high) << 64) ^ u128::from_le_bytes(keys[0])
+}
+
+/// Returns the counter from which `block` was generated.
+pub(super) fn decode_counter(keys: &AesKeys, block: AesBlock) -> u128 {
+    let mut state = u128::from_le_bytes(block);
+    for key in keys[1..].iter().rev() {
+        state = undo_round(state, key);
+    }
+    state ^ u128::from_le_bytes(keys[0])
+}
+
+/// Undoes one AES round. A round substitutes the bytes, shifts the rows, mixes the columns, and
+/// then XORs its key in.
+fn undo_round(state: u128, key: &AesBlock) -> u128 {
+    let mut block = aes::Block::from((state ^ u128::from_le_bytes(*key)).to_le_bytes());
+    inv_mix_columns(&mut block);
+
+    // The crate offers the inverses of the substitution and the shift only as part of a whole
+    // inverse round. That also XORs in a key, so it is given zeros. And it unmixes the columns once
+    // more, which `mix_columns` cancels.
+    equiv_inv_cipher_round(&mut block, &aes::Block::default());
+    mix_columns(&mut block);
+    u128::from_le_bytes(block.into())
 }

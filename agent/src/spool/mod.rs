@@ -1,9 +1,12 @@
-//! A spool: a run's header and its events, in an append-only file that is kept until the store has
-//! them. An event's number is its place in the file.
+//! A spool is an append-only file that holds a run's header and its events until the store has
+//! them. An event's number is its position in the file, counting from 0.
 //!
-//! The file is [`MAGIC`], the format version in 32 bits, little-endian, and then [`frames`]. The first
-//! is a `RunHeader`, and the rest are `Entry`s. Its writer holds a lock on it. A [`receipt`] says how
-//! much of it is durable, which tells damage from the torn end that a crash leaves.
+//! The file begins with [`MAGIC`] and the format's version, as 32 bits, little-endian. The rest is
+//! [`frames`], of which the first is a `RunHeader` and the others are `Entry`s. The process that
+//! writes a spool holds a lock on it.
+//!
+//! A spool's [`receipt`] says how much of the spool is durable. That tells damage apart from the
+//! torn last write that a crash leaves.
 
 mod reader;
 mod receipt;
@@ -25,137 +28,175 @@ pub use self::reader::Reader;
 use self::receipt::Receipt;
 pub use self::receipt::missing;
 pub(crate) use self::receipt::{forget_missing, run_of};
-pub(crate) use self::recovery::DAMAGED;
 use crate::files;
 
 const MAGIC: &[u8; 12] = b"ssdrig spool";
-const FORMAT: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
+
+/// The extension of a spool that is being written, or is waiting for the store.
 pub(crate) const EXTENSION: &str = "spool";
 
-/// The extension of a spool that its coordinator did not know.
-pub(crate) const DISOWNED: &str = "disowned";
+/// The extension of a spool whose run the coordinator did not know.
+pub(crate) const DISOWNED_EXTENSION: &str = "disowned";
 
-/// The spools in `folder`.
+/// The extension of the copy that is kept of a damaged spool.
+// RENAME: DAMAGED_EXTENSION
+pub(crate) const DAMAGED: &str = "damaged";
+
+/// A run does not begin unless its spool's file system has this much free space. A small file
+/// system needs only [`MIN_FREE_PERCENT`].
+const MIN_FREE_BYTES: u64 = 64 << 20;
+const MIN_FREE_PERCENT: u64 = 5;
+
+/// Returns the paths of the spools in `folder`, apart from disowned and damaged ones.
 pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     files::list(folder, EXTENSION)
 }
 
-/// No run begins with less than this much free, or less than a twentieth of a small file system.
-const LEAST_FREE_BYTES: u64 = 64 << 20;
+/// Creates `folder` if need be, and fails if its file system is too full for a new spool.
+pub(crate) fn check_free_space(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let file_system = rustix::fs::statvfs(folder)?;
+    let free_bytes = file_system.f_bavail * file_system.f_frsize;
+    let total_bytes = file_system.f_blocks * file_system.f_frsize;
 
-pub(crate) fn check_room(folder: &Path) -> io::Result<()> {
-    let space = fs::create_dir_all(folder).and_then(|()| Ok(rustix::fs::statvfs(folder)?))?;
-    let free_bytes = space.f_bavail * space.f_frsize;
-    let least_bytes = LEAST_FREE_BYTES.min(space.f_blocks * space.f_frsize / 20);
-    let full = || {
-        io::Error::new(
-            io::ErrorKind::StorageFull,
-            format!("its disk has under {} free", rough_size(least_bytes)),
-        )
-    };
-    (free_bytes >= least_bytes).then_some(()).ok_or_else(full)
+    let needed_bytes = MIN_FREE_BYTES.min(total_bytes.saturating_mul(MIN_FREE_PERCENT) / 100);
+    if free_bytes < needed_bytes {
+        let reason = format!("its disk has under {} free", rough_size(needed_bytes));
+        return Err(io::Error::new(io::ErrorKind::StorageFull, reason));
+    }
+    Ok(())
 }
 
-/// Deletes a spool, once the store has all of it.
+/// Deletes the spool at `path`, and its receipt. Call this once the store has all of the spool.
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    // The receipt goes first, because a receipt with no spool means that the spool was lost.
     receipt::remove(path)?;
     fs::remove_file(path)
 }
 
-/// Moves a damaged spool into `folder`, under a name of its own.
+/// Moves a damaged spool into `folder`, and adds a number to its name so that it replaces no file.
 pub(crate) fn set_aside(path: &Path, folder: &Path) -> io::Result<()> {
-    if path.extension().is_some_and(|found| found == EXTENSION) {
+    // The receipt for a `.damaged` copy's name belongs to the spool that was salvaged from it.
+    if path.extension().is_some_and(|extension| extension == EXTENSION) {
         receipt::remove(path)?;
     }
-    let name = path.file_name().expect("it is a file").to_string_lossy();
-    let mut places = (1..).map(|number: u32| folder.join(format!("{name}.{number}")));
+
     fs::create_dir_all(folder)?;
-    fs::rename(path, places.find(|place| !place.exists()).expect("the numbers do not run out"))
+    let name = path.file_name().expect("a spool has a file name").to_string_lossy();
+    let mut candidates = (1..).map(|number: u32| folder.join(format!("{name}.{number}")));
+    let unused = candidates.find(|candidate| !candidate.exists()).expect("some number is unused");
+    fs::rename(path, unused)
 }
 
-fn start_of(header: &Header) -> Vec<u8> {
-    let mut start = [&MAGIC[..], &FORMAT.to_le_bytes()].concat();
-    frames::push(&mut start, &v1::RunHeader::from(header));
-    start
+/// Returns the bytes of a spool that has `header` and no events.
+fn encode_empty_spool(header: &Header) -> Vec<u8> {
+    let mut bytes = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat();
+    frames::push(&mut bytes, &v1::RunHeader::from(header));
+    bytes
 }
 
 /// A spool that this process is writing.
+///
+/// # Calling contract
+///
+/// 1. Get a spool from [`create`](Self::create), or from [`recover`](Self::recover) if its writer
+///    has died. The file is locked until the `Spool` is dropped.
+/// 2. Call [`append`](Self::append) for each event. That only adds the event to a buffer.
+/// 3. Call [`sync`](Self::sync) to make the events durable. Send an event to the coordinator only
+///    after `sync` has counted it. Dropping the `Spool` does not sync it.
+/// 4. Call [`remove`](Self::remove) once the store has every event.
+///
+/// An event that `sync` has counted survives a crash or a power cut, and keeps its number. Any
+/// thread or process may read the file in the meantime.
 #[derive(Debug)]
 pub struct Spool {
     path: PathBuf,
     file: File,
     receipt: Receipt,
+    /// How much of the file has been synced.
     durable_bytes: u64,
-    /// How many events it has been given.
-    count: u64,
-    /// The frames that are not durable yet.
-    pending: Vec<u8>,
+    /// How many events the spool has, including those that are not durable yet.
+    event_count: u64,
+    /// The frames of the events that are not durable yet.
+    unsynced_frames: Vec<u8>,
 }
 
 impl Spool {
+    /// Creates the spool `name` in `folder`, with `header` already durable.
     pub fn create(folder: &Path, name: &str, header: &Header) -> io::Result<Self> {
-        check_room(folder)?;
+        check_free_space(folder)?;
         let path = folder.join(format!("{name}.{EXTENSION}"));
         if path.exists() {
-            return Err(io::Error::other(format!(
-                "{} is in the way, and cannot be read",
-                path.display()
-            )));
+            let reason = format!("the spool {} already exists, and cannot be read", path.display());
+            return Err(io::Error::other(reason));
         }
-        let start = start_of(header);
-        let file = files::write_whole(&path, &start)?;
-        Self::of_file(&path, file, header, start.len() as u64, 0)
+
+        let bytes = encode_empty_spool(header);
+        let file = files::write_whole(&path, &bytes)?;
+        Self::from_locked_file(&path, file, header, bytes.len() as u64, 0)
     }
 
-    /// `file` is locked, and has `count` whole events in `durable_bytes`.
-    fn of_file(
+    /// Takes over `file`, whose first `durable_bytes` hold the header and `event_count` whole
+    /// events. It also writes a new receipt.
+    fn from_locked_file(
         path: &Path,
         file: File,
         header: &Header,
         durable_bytes: u64,
-        count: u64,
+        event_count: u64,
     ) -> io::Result<Self> {
         let receipt = Receipt::create(path, header.id)?;
-        receipt.note(durable_bytes, count);
-        Ok(Self { path: path.to_owned(), file, receipt, durable_bytes, count, pending: Vec::new() })
+        receipt.update(durable_bytes, event_count);
+        Ok(Self {
+            path: path.to_owned(),
+            file,
+            receipt,
+            durable_bytes,
+            event_count,
+            unsynced_frames: Vec::new(),
+        })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
+    /// Adds an event, which stays in memory until the next [`sync`](Self::sync).
     pub fn append(&mut self, entry: &Entry) {
-        frames::push(&mut self.pending, &v1::Entry::from(entry));
-        self.count += 1;
+        frames::push(&mut self.unsynced_frames, &v1::Entry::from(entry));
+        self.event_count += 1;
     }
 
-    /// Makes every event durable, and returns how many there are. After a failure nothing is lost,
-    /// and it can be called again.
+    /// Makes every event durable, and returns how many there are. A failure loses nothing, and the
+    /// call may be repeated.
     pub fn sync(&mut self) -> io::Result<u64> {
-        if !self.pending.is_empty() {
-            self.file.write_all_at(&self.pending, self.durable_bytes)?;
+        if !self.unsynced_frames.is_empty() {
+            // Writing at a fixed offset lets a retry overwrite whatever a failed try has left.
+            self.file.write_all_at(&self.unsynced_frames, self.durable_bytes)?;
             self.file.sync_data()?;
-            self.durable_bytes += self.pending.len() as u64;
-            self.pending.clear();
-            self.receipt.note(self.durable_bytes, self.count);
+            self.durable_bytes += self.unsynced_frames.len() as u64;
+            self.unsynced_frames.clear();
+            self.receipt.update(self.durable_bytes, self.event_count);
         }
-        Ok(self.count)
+        Ok(self.event_count)
     }
 
-    /// All of its events, with those that it could not make durable. It ends in an error if the file
-    /// has lost any.
+    /// Returns all the spool's events, including any that could not be made durable. The iterator
+    /// gives an error if the file has lost an event.
     pub fn entries(&self) -> io::Result<impl Iterator<Item = io::Result<Entry>> + Send + use<>> {
         let (reader, _) = Reader::open(&self.path)?;
-        let durable_bytes = self.durable_bytes - reader.offset;
-        let mut rest = reader.file.take(durable_bytes).chain(io::Cursor::new(self.pending.clone()));
+        let durable_frames = reader.file.take(self.durable_bytes - reader.next.offset);
+        let mut all_frames = durable_frames.chain(io::Cursor::new(self.unsynced_frames.clone()));
+
         let path = self.path.clone();
-        Ok((0..self.count).map(move |_| {
-            let payload = frames::read(&mut rest)?.ok_or_else(|| reader::damaged(&path))?;
-            reader::decode::<v1::Entry, _>(&payload)
+        Ok((0..self.event_count).map(move |_| match frames::read(&mut all_frames)? {
+            Some(payload) => reader::decode::<v1::Entry, _>(&payload),
+            None => Err(reader::damage_error(&path)),
         }))
     }
 
-    /// Deletes the file, once the store has all of it.
+    /// Deletes the spool. Call this once the store has all of it.
     pub fn remove(self) -> io::Result<()> {
         remove(&self.path)
     }

@@ -1,4 +1,4 @@
-//! Reading a spool's events.
+//! Reads the events of a spool, which another thread or process may still be writing.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -12,66 +12,68 @@ use ssdrig_model::measurement::Sample;
 use ssdrig_model::run::Header;
 use ssdrig_proto::{Malformed, frames, v1};
 
-use super::{FORMAT, MAGIC, receipt};
+use super::{FORMAT_VERSION, MAGIC, receipt};
 
-/// Reads a spool, which may still be growing.
+/// A reader of one spool. It takes no lock, and after it has reached the end it can be called again
+/// for the events that have been added since.
 #[derive(Debug)]
+// RENAME: SpoolReader
 pub struct Reader {
     path: PathBuf,
     pub(super) file: BufReader<File>,
-    first_offset: u64,
-    /// The number and the place of the next event.
-    next: u64,
-    pub(super) offset: u64,
-    /// Likewise, of the first event of the last [`read`](Self::read). That is what is asked for again if a
-    /// message is lost, and the events before it need then be neither read nor sound.
-    last_read: (u64, u64),
+    /// The position of the spool's first event.
+    first: EventPosition,
+    /// The position of the event that will be read next.
+    pub(super) next: EventPosition,
+    /// The position at which the last call of [`read`](Self::read) began. Those events are asked
+    /// for again if a message is lost. The events before them then need not be read, or even be
+    /// intact.
+    last_read: EventPosition,
+}
+
+/// Where an event is in a spool.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct EventPosition {
+    number: u64,
+    /// The offset in the file at which the event's frame begins.
+    pub offset: u64,
 }
 
 impl Reader {
+    /// Opens the spool at `path`, and reads its header. The error's kind is `InvalidData` if the
+    /// start of the file is damaged.
     pub fn open(path: &Path) -> io::Result<(Self, Header)> {
         let mut file = BufReader::new(File::open(path)?);
-        let mut start = [0; MAGIC.len() + 4];
-        file.read_exact(&mut start).map_err(|_| damaged(path))?;
-        match start
-            .strip_prefix(MAGIC)
-            .and_then(|format| format.try_into().ok())
-            .map(u32::from_le_bytes)
-        {
-            Some(FORMAT) => {}
-            Some(format) => {
-                let reason = format!(
-                    "it has format {format}, and this ssdrig reads {FORMAT}; upgrade it, unless the file is damaged"
-                );
-                return Err(io::Error::other(reason));
-            }
-            None => return Err(damaged(path)),
-        }
-        let mut reader = Self {
-            path: path.to_owned(),
-            file,
-            first_offset: 0,
-            next: 0,
-            offset: start.len() as u64,
-            last_read: (0, 0),
-        };
-        let header = reader.frame::<v1::RunHeader, _>()?.ok_or_else(|| damaged(path))?;
-        (reader.first_offset, reader.last_read) = (reader.offset, (0, reader.offset));
+        check_format(&mut file, path)?;
+
+        let header_offset = (MAGIC.len() + size_of_val(&FORMAT_VERSION)) as u64;
+        let start = EventPosition { number: 0, offset: header_offset };
+        let mut reader =
+            Self { path: path.to_owned(), file, first: start, next: start, last_read: start };
+        let header = reader.read_frame::<v1::RunHeader, _>()?.ok_or_else(|| damage_error(path))?;
+
+        reader.first = reader.next;
+        reader.last_read = reader.next;
         Ok((reader, header))
     }
 
-    /// The events with these `numbers`, as far as they have been written.
+    /// Returns the events with these `numbers`, or as many of them as have been written.
     pub fn read(&mut self, numbers: Range<u64>) -> io::Result<Vec<Entry>> {
-        if numbers.start < self.next {
-            let is_far_back = numbers.start < self.last_read.0;
-            (self.next, self.offset) =
-                if is_far_back { (0, self.first_offset) } else { self.last_read };
-            self.file.seek(SeekFrom::Start(self.offset))?;
+        // Frames vary in length, so the reader can go back only to a position that it remembers.
+        if numbers.start < self.next.number {
+            self.next =
+                if numbers.start < self.last_read.number { self.first } else { self.last_read };
+            self.file.seek(SeekFrom::Start(self.next.offset))?;
         }
-        while self.next < numbers.start && self.next_entry()?.is_some() {}
-        self.last_read = (self.next, self.offset);
+        while self.next.number < numbers.start {
+            if self.next_entry()?.is_none() {
+                break;
+            }
+        }
+        self.last_read = self.next;
+
         let mut entries = Vec::new();
-        while self.next < numbers.end
+        while self.next.number < numbers.end
             && let Some(entry) = self.next_entry()?
         {
             entries.push(entry);
@@ -79,70 +81,136 @@ impl Reader {
         Ok(entries)
     }
 
-    /// `None` at the end of what has been written. It fails if the file has less than was durable.
+    /// Returns the next event, or `None` at the end of what has been written. Fails if the receipt
+    /// says that more was durable than the file now has.
     pub fn next_entry(&mut self) -> io::Result<Option<Entry>> {
-        let mut entry = self.frame::<v1::Entry, _>()?;
-        if entry.is_none() && receipt::durable_bytes(&self.path) > self.offset {
-            // Its writer may have added the event just now.
-            entry = Some(self.frame::<v1::Entry, _>()?.ok_or_else(|| damaged(&self.path))?);
+        let mut entry = self.read_frame::<v1::Entry, _>()?;
+        if entry.is_none() && receipt::durable_bytes(&self.path) > self.next.offset {
+            // The writer may have added the event between the two reads above, so try once more.
+            entry = self.read_frame::<v1::Entry, _>()?;
+            if entry.is_none() {
+                return Err(damage_error(&self.path));
+            }
         }
-        self.next += u64::from(entry.is_some());
+
+        if entry.is_some() {
+            self.next.number += 1;
+        }
         Ok(entry)
     }
 
-    /// Whether it has all that was durable.
+    /// Reads to the end, and returns whether the spool still has every event that was durable.
+    // RENAME: is_intact
     pub(crate) fn is_sound(&mut self) -> bool {
-        std::iter::from_fn(|| self.next_entry().transpose()).all(|entry| entry.is_ok())
+        loop {
+            match self.next_entry() {
+                Ok(Some(_)) => {}
+                Ok(None) => return true,
+                Err(_) => return false,
+            }
+        }
     }
 
-    /// Its samples so far, in the order of a report's rows. It goes back for each step, and holds none.
+    /// Returns the samples that the spool has so far, in the order of a report's rows.
+    ///
+    /// The samples of different rows are interleaved in the file. The iterator goes back through
+    /// the file for each row, so that it keeps no samples in memory.
     pub fn into_samples(mut self) -> io::Result<impl Iterator<Item = io::Result<(Cell, Sample)>>> {
-        let (mut steps, mut offset) = (BTreeMap::new(), self.offset);
+        let mut rows = BTreeMap::new();
+        let mut offset = self.next.offset;
         while let Some(entry) = self.next_entry()? {
             if let Event::Sampled(cell, _) = entry.event {
-                steps.entry(cell.row_order()).or_insert((offset, 0u64)).1 += 1;
+                let new_row = RowSamples { cell, first_offset: offset, remaining: 0 };
+                rows.entry(cell.row_order()).or_insert(new_row).remaining += 1;
             }
-            offset = self.offset;
+            offset = self.next.offset;
         }
-        let (mut steps, mut wanted, mut left) = (steps.into_iter(), (0, 0, 0), 0);
-        let mut next = move || {
-            if left == 0 {
-                let Some((step, (offset, count))) = steps.next() else { return Ok(None) };
-                (wanted, left, self.offset) =
-                    (step, count, self.file.seek(SeekFrom::Start(offset))?);
-            }
-            loop {
-                let entry = self.next_entry()?.ok_or_else(|| damaged(&self.path))?;
-                if let Event::Sampled(cell, sample) = entry.event
-                    && cell.row_order() == wanted
-                {
-                    left -= 1;
-                    return Ok(Some((cell, sample)));
-                }
-            }
-        };
-        Ok(std::iter::from_fn(move || next().transpose()))
+
+        let later_rows: Vec<_> = rows.into_values().collect();
+        let mut samples =
+            SamplesByRow { reader: self, current_row: None, later_rows: later_rows.into_iter() };
+        Ok(std::iter::from_fn(move || samples.next_sample().transpose()))
     }
 
-    /// The next frame. `None`, without moving on, if it is not all there or not sound.
-    pub(super) fn frame<M: Message + Default, T: TryFrom<M, Error = Malformed>>(
+    /// Reads the next frame as the protobuf message `M`, and converts that to a `T`. Returns
+    /// `None`, and stays where it is, if the frame is incomplete or fails its checksum.
+    pub(super) fn read_frame<M: Message + Default, T: TryFrom<M, Error = Malformed>>(
         &mut self,
     ) -> io::Result<Option<T>> {
-        if let Some(payload) = frames::read(&mut self.file)? {
-            self.offset += frames::PREFIX_BYTES + payload.len() as u64;
-            return decode(&payload).map(Some);
-        }
-        self.file.seek(SeekFrom::Start(self.offset))?;
-        Ok(None)
+        let Some(payload) = frames::read(&mut self.file)? else {
+            self.file.seek(SeekFrom::Start(self.next.offset))?;
+            return Ok(None);
+        };
+        self.next.offset += frames::PREFIX_BYTES + payload.len() as u64;
+        decode(&payload).map(Some)
     }
 }
 
+/// Where the samples of one row are in a spool.
+struct RowSamples {
+    cell: Cell,
+    first_offset: u64,
+    /// How many of the row's samples have not been returned yet.
+    remaining: u64,
+}
+
+/// The state of the iterator that `into_samples` returns.
+struct SamplesByRow {
+    reader: Reader,
+    current_row: Option<RowSamples>,
+    later_rows: std::vec::IntoIter<RowSamples>,
+}
+
+impl SamplesByRow {
+    fn next_sample(&mut self) -> io::Result<Option<(Cell, Sample)>> {
+        let reader = &mut self.reader;
+        let row = match &mut self.current_row {
+            Some(row) if row.remaining > 0 => row,
+            finished_row => {
+                let Some(row) = self.later_rows.next() else { return Ok(None) };
+                reader.next.offset = reader.file.seek(SeekFrom::Start(row.first_offset))?;
+                finished_row.insert(row)
+            }
+        };
+
+        while let Some(entry) = reader.next_entry()? {
+            if let Event::Sampled(cell, sample) = entry.event
+                && cell.row_order() == row.cell.row_order()
+            {
+                row.remaining -= 1;
+                return Ok(Some((cell, sample)));
+            }
+        }
+        Err(damage_error(&reader.path))
+    }
+}
+
+/// Reads the magic and the version from the start of `file`, and checks both.
+fn check_format(file: &mut impl Read, path: &Path) -> io::Result<()> {
+    let mut magic = [0; MAGIC.len()];
+    let mut version = [0; size_of::<u32>()];
+    let is_complete = file.read_exact(&mut magic).is_ok() && file.read_exact(&mut version).is_ok();
+    if !is_complete || magic != *MAGIC {
+        return Err(damage_error(path));
+    }
+
+    let version = u32::from_le_bytes(version);
+    if version != FORMAT_VERSION {
+        return Err(io::Error::other(format!(
+            "it has format {version}, and this ssdrig reads format {FORMAT_VERSION}; upgrade \
+             ssdrig, unless the file is damaged"
+        )));
+    }
+    Ok(())
+}
+
+/// Decodes a frame's payload as the protobuf message `M`, and converts that to a `T`.
 pub(super) fn decode<M: Message + Default, T: TryFrom<M, Error = Malformed>>(
     payload: &[u8],
 ) -> io::Result<T> {
     M::decode(payload)?.try_into().map_err(io::Error::other)
 }
 
-pub(super) fn damaged(path: &Path) -> io::Error {
+pub(super) fn damage_error(path: &Path) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("the spool {} is damaged", path.display()))
 }

@@ -1,8 +1,9 @@
-//! A spool's receipt: a small file that says which run the spool is of, and how much of it is durable.
-//! Without it, a spool that was cut or deleted would pass for a run that had got no further.
+//! A receipt is a small file that says which run a spool belongs to, and how much of the spool is
+//! durable. Without it, a spool that was cut short or deleted would look like a run that had simply
+//! got no further.
 //!
-//! It is written after each sync of the spool, and never synced itself. So it may say too little or be
-//! unreadable, which costs only that check, but it never says too much.
+//! A receipt is written after each sync of its spool, and is never synced itself. So it may claim
+//! too little or be unreadable, which only weakens the check. It never claims too much.
 
 use std::fs::{self, File};
 use std::io;
@@ -14,20 +15,24 @@ use ssdrig_model::damage::Damage;
 use ssdrig_model::ids::RunId;
 use ssdrig_proto::frames;
 
-use super::{DISOWNED, EXTENSION};
+use super::{DISOWNED_EXTENSION, EXTENSION};
 use crate::files;
 
+const RECEIPT_EXTENSION: &str = "receipt";
+
+/// The message in a receipt's only frame.
 #[derive(Message)]
-struct Contents {
+struct ReceiptRecord {
     #[prost(uint64, tag = "1")]
     run: u64,
     #[prost(uint64, tag = "2")]
     durable_bytes: u64,
-    /// How many events those bytes have.
+    /// How many events there are in the durable bytes.
     #[prost(uint64, tag = "3")]
-    events: u64,
+    durable_events: u64,
 }
 
+/// The open receipt of a spool that this process is writing.
 #[derive(Debug)]
 pub(super) struct Receipt {
     file: File,
@@ -35,77 +40,101 @@ pub(super) struct Receipt {
 }
 
 impl Receipt {
+    /// Creates an empty receipt for the spool at `spool`, in place of any that it had.
     pub fn create(spool: &Path, run: RunId) -> io::Result<Self> {
-        let path = path_of(spool);
-        fs::create_dir_all(path.parent().expect("it is in a folder"))?;
+        let path = receipt_path(spool);
+        fs::create_dir_all(path.parent().expect("a receipt is in a folder"))?;
         Ok(Self { file: File::create(path)?, run })
     }
 
-    pub fn note(&self, durable_bytes: u64, events: u64) {
+    /// Records how much of the spool is durable. Call this only after the spool has been synced.
+    pub fn update(&self, durable_bytes: u64, durable_events: u64) {
         let mut frame = Vec::new();
-        frames::push(&mut frame, &Contents { run: self.run.0, durable_bytes, events });
+        frames::push(&mut frame, &ReceiptRecord { run: self.run.0, durable_bytes, durable_events });
+        // A receipt is allowed to claim too little, so a failure here does not fail the run.
         let _ = self.file.write_all_at(&frame, 0);
     }
 }
 
-/// Receipts have a folder beside that of their spools.
-fn folder_of(spools: &Path) -> PathBuf {
-    spools.with_extension("receipts")
+/// Returns the folder of receipts that lies beside `spool_folder`.
+fn receipt_folder(spool_folder: &Path) -> PathBuf {
+    spool_folder.with_extension("receipts")
 }
 
-fn path_of(spool: &Path) -> PathBuf {
-    let name = Path::new(spool.file_name().expect("it is a file")).with_extension("receipt");
-    folder_of(spool.parent().expect("it is in a folder")).join(name)
+fn receipt_path(spool: &Path) -> PathBuf {
+    let spool_folder = spool.parent().expect("a spool is in a folder");
+    let spool_name = spool.file_name().expect("a spool has a file name");
+    receipt_folder(spool_folder).join(spool_name).with_extension(RECEIPT_EXTENSION)
 }
 
-fn read(path: &Path) -> Option<Contents> {
-    let payload = frames::read(&mut File::open(path).ok()?).ok()??;
-    Contents::decode(&payload[..]).ok()
+/// Reads the receipt at `path`. Returns `None` if it is missing, unreadable or damaged.
+fn read(path: &Path) -> Option<ReceiptRecord> {
+    let mut file = File::open(path).ok()?;
+    let Ok(Some(payload)) = frames::read(&mut file) else { return None };
+    ReceiptRecord::decode(&payload[..]).ok()
 }
 
-/// How many bytes `spool` is known to have had.
+/// Returns how many bytes of `spool` are known to have been durable, or 0 if it has no receipt.
 pub(super) fn durable_bytes(spool: &Path) -> u64 {
-    read(&path_of(spool)).map_or(0, |receipt| receipt.durable_bytes)
+    read(&receipt_path(spool)).map_or(0, |receipt| receipt.durable_bytes)
 }
 
-/// How many events its [durable bytes](durable_bytes) had.
+/// Returns how many events of `spool` are known to have been durable, or 0 if it has no receipt.
 pub(super) fn durable_events(spool: &Path) -> u64 {
-    read(&path_of(spool)).map_or(0, |receipt| receipt.events)
+    read(&receipt_path(spool)).map_or(0, |receipt| receipt.durable_events)
 }
 
-/// The run that `spool` is of, for when it cannot say so itself.
+/// Returns the run that the receipt of `spool` names. Use it if the spool's own header is damaged.
+// RENAME: run_in_receipt
 pub(crate) fn run_of(spool: &Path) -> Option<RunId> {
-    read(&path_of(spool)).map(|receipt| RunId(receipt.run))
+    read(&receipt_path(spool)).map(|receipt| RunId(receipt.run))
 }
 
+/// Deletes the receipt of `spool`, if it has one.
 pub(super) fn remove(spool: &Path) -> io::Result<()> {
-    files::remove(&path_of(spool))
+    files::remove(&receipt_path(spool))
 }
 
-/// The runs whose spools `folder` should have, and does not.
+/// A spool that no longer exists, although its receipt does.
+struct MissingSpool {
+    run: RunId,
+    path: PathBuf,
+}
+
+/// Reports each spool that `folder` should have according to the receipts, but does not.
+// RENAME: find_missing
 pub fn missing(folder: &Path) -> io::Result<Vec<Damage>> {
-    let damage = |(run, spool): (RunId, PathBuf)| {
-        Damage::new(Some(run), format!("its spool {} is missing", spool.display()))
-    };
-    Ok(without_spools(folder)?.into_iter().map(damage).collect())
+    let mut damage = Vec::new();
+    for spool in missing_spools(folder)? {
+        let description = format!("its spool {} is missing", spool.path.display());
+        damage.push(Damage::new(Some(spool.run), description));
+    }
+    Ok(damage)
 }
 
-fn without_spools(folder: &Path) -> io::Result<Vec<(RunId, PathBuf)>> {
-    let mut missing = Vec::new();
-    for path in files::list(&folder_of(folder), "receipt")? {
-        let spool = folder.join(path.file_name().expect("it is a file")).with_extension(EXTENSION);
-        // A receipt is removed before its spool, so this order cannot be fooled by a hand-over.
-        if !spool.exists()
-            && !spool.with_extension(DISOWNED).exists()
-            && let Some(receipt) = read(&path)
+/// Deletes the receipts of the spools that are missing from `folder`, so that those are not
+/// reported again.
+pub(crate) fn forget_missing(folder: &Path) -> io::Result<()> {
+    for spool in missing_spools(folder)? {
+        remove(&spool.path)?;
+    }
+    Ok(())
+}
+
+fn missing_spools(folder: &Path) -> io::Result<Vec<MissingSpool>> {
+    let mut spools = Vec::new();
+    for receipt_path in files::list(&receipt_folder(folder), RECEIPT_EXTENSION)? {
+        let name = receipt_path.file_name().expect("a receipt has a file name");
+        let path = folder.join(name).with_extension(EXTENSION);
+
+        // When the store has a spool, the receipt is deleted first and then the spool. Looking at
+        // them in the opposite order means that such a spool can never seem to be missing.
+        if !path.exists()
+            && !path.with_extension(DISOWNED_EXTENSION).exists()
+            && let Some(receipt) = read(&receipt_path)
         {
-            missing.push((RunId(receipt.run), spool));
+            spools.push(MissingSpool { run: RunId(receipt.run), path });
         }
     }
-    Ok(missing)
-}
-
-/// Gives up on the spools that are [`missing`].
-pub(crate) fn forget_missing(folder: &Path) -> io::Result<()> {
-    without_spools(folder)?.iter().try_for_each(|(_, spool)| remove(spool))
+    Ok(spools)
 }

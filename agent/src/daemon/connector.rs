@@ -1,0 +1,81 @@
+//! Finds the coordinator's address, and the token with which this agent authenticates to it.
+
+use std::error::Error;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ssdrig_proto::contact::{Contact, Whereabouts};
+use ssdrig_proto::transport::Connection;
+use ssdrig_proto::v1;
+use tonic::{Code, Status};
+
+use crate::files;
+
+/// Provides the address and the token for each connection that the agent makes.
+///
+/// The agent is configured with a token such as a join token. On first contact, the connector uses
+/// that to get a token for this host alone, which it saves and uses from then on.
+#[derive(Debug, Clone)]
+pub(super) struct Connector {
+    coordinator: Whereabouts,
+    pub host: String,
+    /// The file in which the agent's own token is saved.
+    token_path: PathBuf,
+    /// Whether the coordinator has refused the saved token. All clones share this flag.
+    token_was_refused: Arc<AtomicBool>,
+}
+
+impl Connector {
+    pub fn new(coordinator: Whereabouts, host: String, token_path: PathBuf) -> Self {
+        Self { coordinator, host, token_path, token_was_refused: Arc::default() }
+    }
+
+    /// Returns the coordinator's address, with the agent's own token.
+    pub async fn contact(&self) -> Result<Contact, Status> {
+        let Some(configured) = self.coordinator.find()? else {
+            return Err(Status::unavailable("this home's coordinator is not running"));
+        };
+        let token = self.own_token(&configured).await?;
+        Ok(Contact { token, ..configured })
+    }
+
+    /// Makes the next [`contact`](Self::contact) ask for a new token. The saved one is kept until
+    /// the new one has arrived.
+    pub fn mark_token_refused(&self) {
+        self.token_was_refused.store(true, Relaxed);
+    }
+
+    /// Returns a token for this host alone: the saved one, or else a new one.
+    async fn own_token(&self, configured: &Contact) -> Result<String, Status> {
+        let was_refused = self.token_was_refused.swap(false, Relaxed);
+        if !was_refused && let Ok(saved) = fs::read_to_string(&self.token_path) {
+            // The file has the certificate pin as well, and `Contact::new` splits that off.
+            return Ok(Contact::new(configured.address.clone(), &saved).token);
+        }
+
+        let mut client = Connection::open(configured).await?.lab();
+        let request = v1::CreateAgentTokenRequest { host: self.host.clone() };
+        let token = match client.create_agent_token(request).await {
+            Ok(response) => response.into_inner().token,
+            // A token that is not allowed to ask for another is taken to be this host's own.
+            Err(status) if status.code() == Code::PermissionDenied => {
+                return Ok(configured.token.clone());
+            }
+            Err(status) => return Err(status),
+        };
+
+        let own = Contact { token, ..configured.clone() };
+        files::write_whole(&self.token_path, own.whole_token().as_bytes())?;
+        Ok(own.token)
+    }
+}
+
+/// Returns whether a call failed because the coordinator could not be reached, so that it is worth
+/// trying again.
+pub(super) fn is_retryable(status: &Status) -> bool {
+    // A status has a source only if the transport made it. The coordinator's own have none.
+    status.code() == Code::Unavailable || status.source().is_some()
+}

@@ -1,0 +1,283 @@
+//! The agent's main loop. It passes what happens on the uplink and in the parts to the [`Session`],
+//! and carries out the actions that the session returns.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::Gauge;
+use ssdrig_model::drive::{Drive, Outage, OutageKind};
+use ssdrig_model::event::{Entry, Event, Halt, Outcome};
+use ssdrig_model::ids::PartId;
+use ssdrig_model::session::{Assignment, FromAgent, Hello, ToAgent};
+use ssdrig_proto::v1;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, interval, sleep_until};
+
+use super::connector::Connector;
+use super::parts::PartSupervisor;
+use super::trace_fetcher::TraceFetcher;
+use super::uplink::{StreamSender, Uplink, UplinkEvent};
+use super::{Agent, SPOOL_FOLDER, TOKEN_FILE, disowned};
+use crate::session::{Action, Input, Session};
+use crate::spool;
+
+/// How often the agent looks for drives that were enrolled, withdrawn, plugged in or pulled out.
+const INVENTORY_INTERVAL: Duration = Duration::from_millis(500);
+
+/// How often the agent reports how many of its events are not yet acknowledged.
+const BACKLOG_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How long an agent that is shutting down waits for its parts to end, and for their events to be
+/// acknowledged.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Recovers the spools that an earlier agent left, and then serves the coordinator until
+/// `shutdown`.
+pub(super) async fn run(agent: &Agent, shutdown: impl Future<Output = ()>) -> io::Result<()> {
+    let connector = Connector::new(
+        agent.coordinator.clone(),
+        agent.inventory.host.clone(),
+        agent.folder.join(TOKEN_FILE),
+    );
+    let (to_session, mut from_parts) = mpsc::unbounded_channel();
+    let parts = PartSupervisor::recover(
+        agent.folder.join(SPOOL_FOLDER),
+        Arc::clone(&agent.inventory),
+        TraceFetcher::new(agent.library.clone(), connector.clone()),
+        to_session,
+    )?;
+    let mut from_uplink = Uplink::spawn(connector.clone());
+    let mut driver = SessionDriver::new(agent, connector, parts);
+
+    let mut inventory_ticks = interval(INVENTORY_INTERVAL);
+    let mut backlog_ticks = interval(BACKLOG_INTERVAL);
+    let mut exit_deadline = None;
+    tokio::pin!(shutdown);
+    while !driver.is_shutting_down || driver.has_work_to_finish() {
+        // `select!` evaluates even a disabled branch, so the last one always needs some time.
+        let exit_timer = sleep_until(exit_deadline.unwrap_or_else(Instant::now));
+        tokio::select! {
+            // The branches are tried in order. The parts come first, so that the first hello lists
+            // all those that were recovered.
+            biased;
+            Some(input) = from_parts.recv() => driver.handle_part_input(input),
+            Some(event) = from_uplink.recv() => driver.handle_uplink_event(event),
+            _ = inventory_ticks.tick() => driver.refresh_inventory(),
+            _ = backlog_ticks.tick() => driver.report_backlog(),
+            () = &mut shutdown, if exit_deadline.is_none() => {
+                driver.begin_shutdown();
+                exit_deadline = Some(Instant::now() + SHUTDOWN_TIMEOUT);
+            }
+            () = exit_timer, if exit_deadline.is_some() => break,
+        }
+    }
+    Ok(())
+}
+
+/// Returns the reason with which an agent that is shutting down stops its parts.
+fn shutdown_halt() -> Halt {
+    Halt::new(Outcome::Interrupted, "the agent was stopped")
+}
+
+/// The session, and everything that it takes to carry out the session's actions. Only [`run`] calls
+/// its methods, one at a time, and none of them waits for the network or for a part.
+struct SessionDriver<'a> {
+    agent: &'a Agent,
+    connector: Connector,
+    session: Session,
+    parts: PartSupervisor,
+    /// The open stream to the coordinator. Setting this to `None` closes the stream.
+    stream: Option<StreamSender>,
+    is_shutting_down: bool,
+    /// The serial number of the last hello. It starts from the clock, so that it is higher than any
+    /// that an earlier agent used.
+    hello_serial: u64,
+    /// The drives that were last offered to the coordinator.
+    offered_drives: Vec<Drive>,
+    /// Why other enrolled drives were not offered. These problems have already been logged.
+    inventory_problems: Vec<Halt>,
+    backlog_gauge: Gauge<u64>,
+}
+
+impl<'a> SessionDriver<'a> {
+    fn new(agent: &'a Agent, connector: Connector, parts: PartSupervisor) -> Self {
+        let backlog_gauge = ssdrig_telemetry::meter()
+            .u64_gauge("ssdrig.agent.backlog")
+            .with_unit("{event}")
+            .with_description("Events that the coordinator has not yet acknowledged")
+            .build();
+        Self {
+            agent,
+            connector,
+            session: Session::default(),
+            parts,
+            stream: None,
+            is_shutting_down: false,
+            hello_serial: ssdrig_proto::unix_ns(SystemTime::now()),
+            offered_drives: Vec::new(),
+            inventory_problems: Vec::new(),
+            backlog_gauge,
+        }
+    }
+
+    fn begin_shutdown(&mut self) {
+        self.is_shutting_down = true;
+        self.parts.stop_all(&shutdown_halt());
+    }
+
+    /// Returns whether a part has yet to end, or has events that can still be delivered.
+    fn has_work_to_finish(&self) -> bool {
+        let can_deliver_events = self.stream.is_some() && !self.session.parts().is_empty();
+        self.session.is_working() || can_deliver_events
+    }
+
+    fn handle_uplink_event(&mut self, event: UplinkEvent) {
+        match event {
+            UplinkEvent::Opened(stream) => {
+                self.refresh_inventory();
+                self.stream = Some(stream);
+                self.send_hello();
+                self.handle(Input::Connected);
+            }
+            // The coordinator will give the assignment to the next agent that has this name.
+            UplinkEvent::Received(ToAgent::Assign(_)) if self.is_shutting_down => {}
+            UplinkEvent::Received(message) => self.handle(Input::Received(message)),
+            UplinkEvent::Closed => {
+                self.stream = None;
+                self.handle(Input::Disconnected);
+            }
+        }
+    }
+
+    fn send_hello(&mut self) {
+        self.hello_serial += 1;
+        self.send(&FromAgent::Hello(Hello {
+            host: self.agent.inventory.host.clone(),
+            agent_id: self.agent.id.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            serial: self.hello_serial,
+            drives: self.offered_drives.clone(),
+            parts: self.session.parts(),
+        }));
+    }
+
+    /// Reports the backlog to the coordinator. It is also recorded as the agent's own metric, so
+    /// that it can be seen while the coordinator is unreachable.
+    fn report_backlog(&self) {
+        let backlog = self.session.backlog();
+        let host = KeyValue::new("ssdrig.host", self.agent.inventory.host.clone());
+        self.backlog_gauge.record(backlog, &[host]);
+        self.send(&FromAgent::Backlog(backlog));
+    }
+
+    /// Looks at the machine's drives, and tells the coordinator if they have changed.
+    fn refresh_inventory(&mut self) {
+        let (mut drives, problems) = self.agent.inventory.drives();
+
+        // An agent with a full disk refuses each run at once. If its drives stayed on offer, they
+        // would always be the first to be free for the next run.
+        if let Err(error) = spool::check_free_space(&self.agent.folder.join(SPOOL_FOLDER)) {
+            let reason = format!("its agent cannot keep results: {error}");
+            let outage = Outage { kind: OutageKind::Unready, reason };
+            for drive in &mut drives {
+                if drive.outage.is_none() {
+                    drive.outage = Some(outage.clone());
+                }
+            }
+        }
+
+        for problem in &problems {
+            if !self.inventory_problems.contains(problem) {
+                tracing::warn!(%problem, "an enrolled drive cannot be offered to the coordinator");
+            }
+        }
+        if drives != self.offered_drives {
+            self.send(&FromAgent::Inventory(drives.clone()));
+        }
+        self.offered_drives = drives;
+        self.inventory_problems = problems;
+    }
+
+    /// Handles a report from a part's thread, or from the thread that salvages a part's spool.
+    fn handle_part_input(&mut self, mut input: Input) {
+        if let Input::Salvaged { part, .. } = input
+            && self.parts.reopen_salvaged(part).is_err()
+        {
+            input = Input::Abandoned(part);
+        }
+
+        // Reconnecting drops any acknowledgement of the old spool that is still on its way. And if
+        // the new hello leaves the part out, the coordinator ends the part.
+        if matches!(input, Input::Salvaged { .. } | Input::Abandoned(_)) {
+            self.stream = None;
+        }
+        self.handle(input);
+    }
+
+    /// Passes `input` to the session, and carries out the actions that result.
+    fn handle(&mut self, input: Input) {
+        for action in self.session.handle(input) {
+            if let Err(error) = self.perform(action) {
+                tracing::error!(%error, "the spool of a finished part cannot be deleted or renamed");
+            }
+        }
+    }
+
+    fn perform(&mut self, action: Action) -> io::Result<()> {
+        match action {
+            Action::Start(assignment, halt) => self.start_part(*assignment, halt),
+            Action::Stop(part, halt) => self.parts.stop(part, halt),
+            Action::Release(part, release) => self.parts.release(part, release),
+            Action::Send { part, numbers } => self.send_events(part, numbers),
+            Action::Discard(part) => self.parts.discard(part)?,
+            Action::SetAside(part) => {
+                let path = self.parts.mark_disowned(part)?;
+                tokio::spawn(disowned::deliver(self.connector.clone(), part, path));
+            }
+        }
+        Ok(())
+    }
+
+    fn start_part(&mut self, assignment: Assignment, mut halt: Option<Halt>) {
+        if halt.is_none() && self.is_shutting_down {
+            halt = Some(shutdown_halt());
+        }
+
+        let part = assignment.part;
+        if let Err(error) = self.parts.start(assignment, halt) {
+            // The part has no spool to put its ending in, so the ending is sent directly.
+            let reason = format!("{} cannot keep results: {error}", self.agent.inventory.host);
+            let ending = Halt::new(Outcome::RigFailed, reason).ending(SystemTime::now());
+            let entries = vec![Entry { part: part.index, event: Event::Ended(ending) }];
+            self.send(&FromAgent::Events { part, first: 0, entries });
+            self.handle(Input::Abandoned(part));
+        }
+    }
+
+    fn send_events(&mut self, part: PartId, numbers: Range<u64>) {
+        let first = numbers.start;
+        match self.parts.read_events(part, numbers) {
+            Ok(entries) => self.send(&FromAgent::Events { part, first, entries }),
+            Err(error) => {
+                tracing::error!(%part, %error, "a spool cannot be read, so its part is stopped");
+                self.parts.salvage(part);
+            }
+        }
+    }
+
+    /// Sends `message` to the coordinator, or drops it if there is no stream.
+    fn send(&self, message: &FromAgent) {
+        let Some(stream) = &self.stream else { return };
+
+        let mut request = v1::OpenSessionRequest::from(message);
+        // The coordinator works out this host's clock skew from these times.
+        if matches!(message, FromAgent::Hello(_) | FromAgent::Backlog(_)) {
+            request.sent_unix_ns = Some(ssdrig_proto::unix_ns(SystemTime::now()));
+        }
+        // If the stream has just broken, the uplink is about to report that.
+        let _ = stream.send(request);
+    }
+}

@@ -1,0 +1,111 @@
+//! The thread of one part. It compiles the part's plan, runs it, and spools its events.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use ssdrig_model::event::{Entry, Event, Halt, Outcome};
+use ssdrig_model::plan::Plan;
+use ssdrig_model::session::Assignment;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::trace_fetcher::TraceFetcher;
+use crate::inventory::Inventory;
+use crate::journal;
+use crate::runner::{Attempt, Runner};
+use crate::session::Input;
+use crate::spool::Spool;
+use crate::stop::{Stop, halt_on_panic};
+
+/// How often a spool that cannot be written is tried again, once its part has ended.
+const SYNC_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Everything that the thread of one part needs.
+pub(super) struct PartThread {
+    pub assignment: Assignment,
+    pub attempt: Attempt,
+    pub stop: Stop,
+    pub inventory: Arc<Inventory>,
+    pub trace_fetcher: Arc<TraceFetcher>,
+    pub to_session: UnboundedSender<Input>,
+}
+
+impl PartThread {
+    /// Runs the part, and returns once all its events are durable in `spool`.
+    ///
+    /// The session is told whenever more events are durable. It is told that the part has ended
+    /// only after the runner has returned, and so has let go of the drives.
+    pub fn run(self, mut spool: Spool) {
+        let part = self.assignment.part;
+
+        let mut has_ended = false;
+        let on_batch = |batch: Vec<Entry>, durable_count: Option<u64>| {
+            has_ended |= batch.iter().any(|entry| matches!(entry.event, Event::Ended(_)));
+            if !has_ended && let Some(count) = durable_count {
+                let _ = self.to_session.send(Input::Spooled { part, count, ended: false });
+            }
+        };
+        journal::keep(&mut spool, &self.stop, on_batch, |emit| {
+            self.prepare_and_run(&|event| emit(part.index, event));
+        });
+
+        let count = loop {
+            match spool.sync() {
+                Ok(count) => break count,
+                Err(_) => thread::sleep(SYNC_RETRY_INTERVAL),
+            }
+        };
+        let _ = self.to_session.send(Input::Spooled { part, count, ended: true });
+    }
+
+    /// Runs the part, or else emits an ending that says why it cannot begin.
+    fn prepare_and_run(&self, emit: &(dyn Fn(Event) + Sync)) {
+        let Assignment { header, part, drives, .. } = &self.assignment;
+
+        // A part must end even if preparing it panics, or it would keep its lease for ever.
+        let prepared = halt_on_panic(|| {
+            let plan = self.compile_plan()?;
+            self.trace_fetcher.fetch_missing(&plan, &self.stop)?;
+            let library = &self.trace_fetcher.library;
+            let first_bay = header.bays_of(part.index).start;
+            Runner::prepare(&self.inventory, library, &plan, drives, first_bay, header.bays)
+        });
+
+        match prepared {
+            Ok(runner) => runner.run(header, &self.attempt, &self.stop, emit),
+            Err(halt) => {
+                tracing::warn!(
+                    run = header.id.0,
+                    trace_id = header.trace_id(),
+                    reason = halt.reason,
+                    "the part cannot begin"
+                );
+                emit(Event::Ended(halt.ending(SystemTime::now())));
+            }
+        }
+    }
+
+    /// Compiles the plan from its source. This fails if the agent's version of ssdrig does not read
+    /// the plan in the same way as the version that accepted it.
+    fn compile_plan(&self) -> Result<Plan, Halt> {
+        let header = &self.assignment.header;
+        let version_mismatch = |difference: &dyn Display| {
+            let reason = format!(
+                "the plan was checked by ssdrig {}, but {} has ssdrig {}, which reads it differently: \
+                 {difference}",
+                header.version,
+                self.inventory.host,
+                env!("CARGO_PKG_VERSION"),
+            );
+            Halt::new(Outcome::BadPlan, reason)
+        };
+
+        let plan = ssdrig_plan_compiler::compile_for(&header.source, header.bays)
+            .map_err(|error| version_mismatch(&error.problems[0].complaint))?;
+        if !plan.outline().agrees_with(&header.outline) {
+            return Err(version_mismatch(&"the plan expands to other steps"));
+        }
+        Ok(plan)
+    }
+}

@@ -1,0 +1,99 @@
+//! Decides whether an I/O that went wrong is a failure of the drive or of the host. A drive fails a
+//! run only for what the drive itself did.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::note::Note;
+
+use super::End;
+use crate::operation::{Io, Op};
+
+/// Returns whether the kernel refused an I/O only for now, so that it should be sent again. Linux
+/// 5.11 to 6.1 do that to large direct I/Os.
+pub(crate) fn is_transient(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+}
+
+/// Returns how a step ends after `io` has failed or transferred too few bytes, on a drive that is
+/// still attached. `write_obstacle` is whatever on the host now prevents writes to the drive.
+pub(super) fn classify_failure(
+    io: Io,
+    result: &io::Result<u32>,
+    write_obstacle: Option<String>,
+) -> End {
+    let what_happened = match result {
+        Ok(moved_bytes) => format!("{} moved only {moved_bytes} bytes", describe(io)),
+        Err(error) => format!("{} failed: {error}", describe(io)),
+    };
+    let stopped = |outcome: Outcome, cause: &str| {
+        End::Stopped(Halt::new(outcome, format!("{cause} ({what_happened})")))
+    };
+
+    if let Some(obstacle) = write_obstacle
+        && io.op != Op::Read
+    {
+        return stopped(Outcome::RigFailed, &obstacle);
+    }
+    if let Err(error) = result {
+        if error.kind() == ErrorKind::Unsupported {
+            let cause = "the drive or its driver does not support this command";
+            return stopped(Outcome::Refused, cause);
+        }
+        if let Some(cause) = host_cause(error.kind()) {
+            return stopped(Outcome::RigFailed, cause);
+        }
+    }
+    End::Failed(Note::io_error(&capitalise(what_happened)))
+}
+
+/// Returns how a step ends after `io` has been outstanding for longer than its timeout.
+pub(super) fn classify_timeout(io: Io, waited: Duration) -> End {
+    End::Failed(Note::drive_hung(&capitalise(describe(io)), waited))
+}
+
+/// Explains an error that the host raises by itself, and returns `None` for any other.
+///
+/// A drive's own errors arrive as EIO, ENODATA, ETIMEDOUT, EILSEQ or EREMOTEIO. An error that is
+/// not listed here is treated like those.
+fn host_cause(kind: ErrorKind) -> Option<&'static str> {
+    let cause = match kind {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            "the file system under the drive is full"
+        }
+        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
+            "the host has made the drive read-only, or forbids the I/O"
+        }
+        ErrorKind::WouldBlock | ErrorKind::Interrupted => {
+            "the kernel refused an I/O on every retry"
+        }
+        ErrorKind::FileTooLarge => "the host limits the size of the drive's file",
+        ErrorKind::OutOfMemory => "the host ran out of memory",
+        ErrorKind::InvalidInput => "the kernel does not accept an I/O of this size or alignment",
+        ErrorKind::ResourceBusy => "something else on the host is holding the drive",
+        ErrorKind::StaleNetworkFileHandle | ErrorKind::NotConnected => {
+            "the file system under the drive has lost its server"
+        }
+        _ => return None,
+    };
+    Some(cause)
+}
+
+/// Names an I/O for a message, in lower case.
+fn describe(io: Io) -> String {
+    let Io { op, offset, bytes } = io;
+    match op {
+        Op::Read => format!("a read of {bytes} bytes at byte {offset}"),
+        Op::Write { .. } => format!("a write of {bytes} bytes at byte {offset}"),
+        Op::Trim => format!("a TRIM of {bytes} bytes at byte {offset}"),
+        Op::Flush => "a flush".to_owned(),
+        Op::Erase => "the erase".to_owned(),
+    }
+}
+
+/// Turns a clause that begins with an ASCII letter into the start of a sentence.
+fn capitalise(mut clause: String) -> String {
+    clause[..1].make_ascii_uppercase();
+    clause
+}

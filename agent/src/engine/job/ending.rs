@@ -1,0 +1,195 @@
+//! How a [`Job`] ends: at a limit, on request, or because its drive or the host failed. This file
+//! also builds the job's result.
+
+use std::io;
+use std::time::Duration;
+
+use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::measurement::{Limit, Measurement, Stretch};
+use ssdrig_model::note::Note;
+
+use super::Job;
+use crate::engine::queue::BusyByDirection;
+use crate::engine::{Device, End, JobResult, Observer, Phase, io_errors};
+use crate::ledger::IoTracker;
+use crate::operation::{Io, Op};
+
+/// The timeout of a TRIM, a flush or an erase is this many times that of a read or a write.
+const COMMAND_TIMEOUT_FACTOR: u32 = 30;
+
+/// A job that is ending early abandons its outstanding I/Os once none has completed for this long.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Job<'_> {
+    /// Starts to end the job if its drive is lost or hung, or if a halt has been requested.
+    pub(in crate::engine) fn periodic_check(
+        &mut self,
+        requested_halt: Option<Halt>,
+        device: &mut impl Device,
+    ) {
+        self.end_if_drive_is_lost(device);
+        self.end_if_drive_is_hung();
+
+        let silence = Duration::from_nanos(self.queue.silence_ns(self.now_ns));
+        let is_stuck = silence >= DRAIN_TIMEOUT;
+
+        // A job that has reached its limit keeps that result, unless its last I/Os do not complete.
+        if let Some(halt) = requested_halt
+            && (self.end.is_none() || is_stuck)
+        {
+            self.stop(halt);
+        }
+        if is_stuck && matches!(self.end, Some(End::Stopped(_) | End::Failed(_))) {
+            self.is_abandoned = true;
+        }
+    }
+
+    fn end_if_drive_is_lost(&mut self, device: &mut impl Device) {
+        if let Err(cause) = device.check(self.lane) {
+            self.end_early(End::Failed(Note::drive_lost(&cause)));
+        }
+    }
+
+    fn end_if_drive_is_hung(&mut self) {
+        let Some(oldest) = self.queue.oldest() else { return };
+        let timeout = match oldest.io.op {
+            Op::Read | Op::Write { .. } => self.io_timeout,
+            Op::Trim | Op::Flush | Op::Erase => self.io_timeout * COMMAND_TIMEOUT_FACTOR,
+        };
+        let waited = self.time_waited_for(oldest);
+        if waited >= timeout {
+            self.end_early(io_errors::classify_timeout(oldest.io, waited));
+        }
+    }
+
+    /// Starts to end the job because `io` returned an error, or transferred too few bytes.
+    #[cold]
+    pub(super) fn end_for_failed_io(
+        &mut self,
+        io: Io,
+        result: &io::Result<u32>,
+        device: &mut impl Device,
+    ) {
+        // The first failure is the one that is reported, and a lost drive explains a failed I/O.
+        self.end_if_drive_is_lost(device);
+        self.end_early(io_errors::classify_failure(io, result, device.obstacle(self.lane)));
+    }
+
+    /// Ends the job at once, because the host can no longer wait for completions.
+    pub(in crate::engine) fn abandon(&mut self, error: &io::Error) {
+        let reason = format!("the host could not wait for I/O: {error}");
+        self.stop(Halt::new(Outcome::RigFailed, reason));
+        self.is_abandoned = true;
+    }
+
+    /// Starts to end the job normally, unless it is already ending.
+    pub(super) fn end_at_limit(&mut self, limit: Limit) {
+        if self.end.is_none() {
+            self.end = Some(End::Done);
+            self.ended_by = Some(limit);
+        }
+    }
+
+    /// Starts to end the job for a reason that is not a failure of the drive.
+    pub(super) fn stop(&mut self, halt: Halt) {
+        self.end_early(End::Stopped(halt));
+    }
+
+    /// Makes `end` the job's reason for ending, unless the job already has one that is as bad.
+    fn end_early(&mut self, end: End) {
+        if self.end.as_ref().is_none_or(|earlier| end.is_worse_than(earlier)) {
+            self.end = Some(end);
+        }
+    }
+
+    /// Returns whether the job has a reason to end, and no I/O left to wait for.
+    #[inline]
+    pub(in crate::engine) fn is_over(&self) -> bool {
+        self.end.is_some() && (self.queue.is_empty() || self.is_abandoned)
+    }
+
+    /// Gives `observer` the last sample and the result. The job must be [over](Self::is_over).
+    pub(in crate::engine) fn finish(
+        mut self,
+        device: &mut impl Device,
+        observer: &mut dyn Observer,
+    ) {
+        let overlap_length = self.overlap_window.map(|window| window.worker_ended(self.now_ns));
+        self.end_if_drive_is_lost(device);
+
+        // I/Os that were due but never sent count in the latencies. Otherwise a stall at the end of
+        // a timed step would hide all the waiting that it caused.
+        if self.end == Some(End::Done) && self.ended_by == Some(Limit::Duration) {
+            self.workload.report_unsent(self.deadline_ns, self.now_ns, |op, wait_ns, count| {
+                self.recorder.record_unsent(op, wait_ns, count)
+            });
+        }
+
+        let elapsed_ns = self.now_ns.saturating_sub(self.measured_from_ns);
+        self.emit_sample(elapsed_ns, observer);
+
+        let measurement = self.take_measurement(elapsed_ns, overlap_length, device);
+        let result = JobResult {
+            end: self.end.expect("a job that is over has a reason to end"),
+            measurement,
+            began_ns: self.began_ns,
+            ended_ns: self.now_ns,
+            culprits: device.culprits(self.lane),
+        };
+        observer.finished(self.lane, result);
+    }
+
+    /// Gathers all that the job has measured. The last sample must have been emitted.
+    fn take_measurement(
+        &mut self,
+        elapsed_ns: u64,
+        overlap_length: Option<Duration>,
+        device: &mut impl Device,
+    ) -> Measurement {
+        let mut measurement = self.recorder.take_measurement();
+
+        let busy_ns = self.queue.busy_ns(self.now_ns).min(elapsed_ns);
+        measurement.busy = Some(Duration::from_nanos(busy_ns));
+        measurement.busy_reading_and_writing =
+            self.busy_by_direction.as_ref().map(BusyByDirection::reading_and_writing);
+        measurement.longest_silence = Some(Duration::from_nanos(self.queue.longest_silence_ns));
+
+        // A job that ended in its warm-up has no measured phase for the counters to describe.
+        let before = self.counters_before;
+        let after = device.meters(self.lane);
+        if self.phase == Phase::Measured {
+            measurement.flash_bytes = increase(before.flash_bytes, after.flash_bytes);
+            measurement.microjoules = increase(before.microjoules, after.microjoules);
+        }
+
+        if let Some(window) = self.overlap_window {
+            measurement.lead = window.opened_after(self.measured_from_ns);
+        }
+        if let Some(length) = overlap_length {
+            measurement.overlap = Some(Stretch { length, ..self.recorder.overlap });
+        }
+
+        let paused = device.host_paused() - self.paused_at_start;
+        if !paused.is_zero() {
+            measurement.paused = Some(paused);
+        }
+        if self.workload.warmup.is_some() {
+            let warmup_end_ns = self.now_ns.min(self.measured_from_ns);
+            let length = Duration::from_nanos(warmup_end_ns - self.began_ns);
+            measurement.warmup = Some(Stretch { length, ..self.recorder.warmup });
+        }
+        if self.workload.due_ns().is_some() {
+            measurement.lag = Some(self.recorder.lag);
+        }
+        if self.end == Some(End::Done) && self.workload.transfers_data {
+            measurement.ended_by = self.ended_by;
+        }
+        measurement.verification = self.tracker.take().and_then(IoTracker::finish);
+        measurement
+    }
+}
+
+/// Returns how much a drive's counter has grown, if the drive reported it both times.
+fn increase(before: Option<u64>, after: Option<u64>) -> Option<u64> {
+    Some(after? - before?)
+}

@@ -1,0 +1,52 @@
+//! The random numbers behind a workload's addresses, block sizes and choice of reads or writes.
+//! They all follow from the run's seed, so the same seed gives the same I/Os.
+
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
+
+/// The number of values that [`draw_32_bits`] can return.
+///
+/// The engine keeps a probability as a *threshold*, which is that share of this number. The event
+/// happens if a draw is below its threshold. So a threshold of 0 is never, and this one is always.
+pub(super) const ALWAYS: u64 = 1 << 32;
+
+/// The run's seed, and the numbers that give one worker a random sequence of its own.
+#[derive(Debug, Clone, Copy)]
+// RENAME: WorkerSeed
+pub(crate) struct Seeding {
+    pub seed: u64,
+    pub bay: u32,
+    pub step: u32,
+    pub worker: u32,
+}
+
+impl Seeding {
+    /// Returns the worker's own generator.
+    pub(super) fn rng(self) -> Xoshiro256PlusPlus {
+        let Self { seed, bay, step, worker } = self;
+        // Without scrambling, seed 0 at step 1 would give the same sequence as seed 1 at step 0.
+        let scrambled_seed = Xoshiro256PlusPlus::seed_from_u64(seed).next_u64();
+        let identity = u64::from(worker) << 56 | u64::from(bay) << 32 | u64::from(step);
+        Xoshiro256PlusPlus::seed_from_u64(scrambled_seed ^ identity)
+    }
+
+    /// Returns a generator that gives the same sequence to all the workers of the step on this bay.
+    pub(super) fn shared_rng(self) -> Xoshiro256PlusPlus {
+        // No real worker has this number.
+        Self { worker: u8::MAX.into(), ..self }.rng()
+    }
+}
+
+/// Returns a random number below [`ALWAYS`], to compare with a threshold.
+#[inline(always)]
+pub(super) fn draw_32_bits(rng: &mut Xoshiro256PlusPlus) -> u64 {
+    rng.next_u64() >> 32
+}
+
+/// Returns a random number below `count`.
+#[inline(always)]
+pub(super) fn draw_below(count: u64, rng: &mut Xoshiro256PlusPlus) -> u64 {
+    // The 64 random bits are read as a fraction of 1, and multiplied by `count`. Unlike `%`, this
+    // needs no division.
+    ((u128::from(rng.next_u64()) * u128::from(count)) >> 64) as u64
+}

@@ -1,0 +1,7 @@
+//! Tests of the engine against mock drives, whose every response is known in advance.
+
+mod addresses;
+mod failures;
+mod measuring;
+mod mock;
+mod verifying;

@@ -1,0 +1,60 @@
+//! One I/O as the engine, the ledger and the devices all see it: what it does, where, and how large
+//! it is.
+
+use std::ops::Range;
+
+/// A write's serial number has its step's number above this many bits.
+const SERIAL_STEP_SHIFT: u32 = 48;
+
+/// What an I/O asks the drive to do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Op {
+    Read,
+    Write {
+        /// How many bytes of each 512-byte sector are incompressible. The rest are zeros.
+        ///
+        /// The field is a whole machine word, as `serial` is, so that the CPU never stalls on
+        /// copying an `Op` that has just been changed.
+        live_bytes: usize,
+        /// The write's serial number. Together with the address, it makes this write's data differ
+        /// from that of every other write in the run.
+        serial: u64,
+    },
+    Trim,
+    Flush,
+    Erase,
+}
+
+/// One request to a drive. A flush or an erase has an `offset` and `bytes` of zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Io {
+    pub op: Op,
+    /// The address of the first byte.
+    pub offset: u64,
+    pub bytes: u32,
+}
+
+impl Io {
+    pub const FLUSH: Self = Self { op: Op::Flush, offset: 0, bytes: 0 };
+
+    /// Returns the addresses that the I/O covers.
+    #[inline]
+    pub fn range(self) -> Range<u64> {
+        self.offset..self.offset + u64::from(self.bytes)
+    }
+
+    /// Returns whether the two I/Os overlap and at least one of them changes the data, so that the
+    /// result depends on the order in which the drive does them.
+    #[inline]
+    pub fn conflicts_with(self, other: Self) -> bool {
+        self.offset < other.range().end
+            && other.offset < self.range().end
+            && (self.op != Op::Read || other.op != Op::Read)
+    }
+}
+
+/// Returns the serial number from which the writes of `step` count. No serial number has its top
+/// bit set.
+pub(crate) fn first_serial(step: u32) -> u64 {
+    u64::from(step) << SERIAL_STEP_SHIFT
+}

@@ -1,0 +1,149 @@
+//! Takes over a spool whose writer has died, and ends the steps and parts that the writer left
+//! open.
+
+mod salvage;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{File, TryLockError};
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::SystemTime;
+
+use ssdrig_model::event::{Cell, Entry, Event, Halt, Status, StepResult};
+use ssdrig_model::measurement::Measurement;
+use ssdrig_model::note::Note;
+use ssdrig_model::run::Header;
+use ssdrig_proto::v1;
+
+use super::{Reader, Spool, receipt};
+
+impl Spool {
+    /// Takes over the spool at `path`, and ends whatever its writer left open with `halt`. Returns
+    /// `None` if the spool still has a writer, or has just been removed.
+    ///
+    /// An agent's spool holds just one part, whose index is `only_part`. A local run's spool holds
+    /// all the parts of its run.
+    ///
+    /// If the spool is damaged, a copy is kept, and its intact events make a new spool. Its parts
+    /// then end with a reason that says so, and not with `halt`.
+    pub fn recover(
+        path: &Path,
+        only_part: Option<u32>,
+        halt: &Halt,
+    ) -> io::Result<Option<(Self, Header)>> {
+        let Some(file) = lock_if_unowned(path)? else { return Ok(None) };
+        let (mut reader, header) = Reader::open(path)?;
+        let parts = match only_part {
+            Some(part) => part..part + 1,
+            None => 0..header.parts(),
+        };
+
+        let mut unfinished = UnfinishedWork::default();
+        let mut event_count = 0;
+        while let Some(entry) = reader.read_frame::<v1::Entry, Entry>()? {
+            unfinished.record(&entry);
+            event_count += 1;
+        }
+        let intact_bytes = reader.next.offset;
+        let mut tail = Vec::new();
+        reader.file.read_to_end(&mut tail)?;
+
+        if is_damaged(path, intact_bytes, &tail) {
+            let spool = salvage::rebuild(path, &header, parts)?;
+            return Ok(Some((spool, header)));
+        }
+
+        file.set_len(intact_bytes)?;
+        file.sync_data()?;
+        let mut spool = Self::from_locked_file(path, file, &header, intact_bytes, event_count)?;
+        for part in parts {
+            for entry in unfinished.closing_entries(&header, part, halt) {
+                spool.append(&entry);
+            }
+        }
+        spool.sync()?;
+        Ok(Some((spool, header)))
+    }
+}
+
+/// Opens and locks the spool at `path`. Returns `None` if it has a writer, or no longer exists.
+fn lock_if_unowned(path: &Path) -> io::Result<Option<File>> {
+    let file = match File::options().read(true).write(true).open(path) {
+        Ok(file) => file,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(error),
+    };
+    match file.try_lock() {
+        // The last owner may have deleted the spool between the opening and the locking.
+        Ok(()) if path.exists() => Ok(Some(file)),
+        Ok(()) | Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+/// Returns whether a spool has lost events that were durable. The spool can be read as far as
+/// `intact_bytes`, and `tail` is the rest of the file.
+///
+/// A tail alone is no sign of damage. After a crash, it is part of a write that was never synced,
+/// and it may have both gaps and whole events.
+fn is_damaged(path: &Path, intact_bytes: u64, tail: &[u8]) -> bool {
+    match receipt::durable_bytes(path) {
+        // The first release wrote no receipts. Without one, a whole event in the tail is taken for
+        // a sign of damage.
+        0 => salvage::intact_entries(tail).next().is_some(),
+        durable_bytes => intact_bytes < durable_bytes,
+    }
+}
+
+/// The steps and parts that a spool's events begin, but do not end.
+#[derive(Default)]
+struct UnfinishedWork {
+    /// The steps that have no result. Each has the sum of its samples, if it has any.
+    open_steps: BTreeMap<Cell, Option<Measurement>>,
+    ended_parts: BTreeSet<u32>,
+}
+
+impl UnfinishedWork {
+    /// Takes in the spool's next event.
+    fn record(&mut self, entry: &Entry) {
+        match &entry.event {
+            Event::StepStarted(cell) => {
+                self.open_steps.entry(*cell).or_default();
+            }
+            Event::Sampled(cell, sample) => {
+                let measurement = self.open_steps.entry(*cell).or_default();
+                measurement.get_or_insert_default().add_sample(sample);
+            }
+            Event::StepEnded(cell, _) => {
+                self.open_steps.remove(cell);
+            }
+            Event::Ended(_) => {
+                self.ended_parts.insert(entry.part);
+            }
+            _ => {}
+        }
+    }
+
+    /// Returns the events that end `part` and its open steps with `halt`, or none if the part has
+    /// ended. An interrupted step keeps what its samples measured.
+    fn closing_entries(&self, header: &Header, part: u32, halt: &Halt) -> Vec<Entry> {
+        if self.ended_parts.contains(&part) {
+            return Vec::new();
+        }
+
+        let bays = header.bays_of(part);
+        let mut entries = Vec::new();
+        for (cell, measurement) in &self.open_steps {
+            if bays.contains(&cell.bay) {
+                let result = StepResult {
+                    status: Status::Interrupted,
+                    notes: vec![Note::not_completed(&halt.reason)],
+                    measurement: measurement.clone(),
+                };
+                entries.push(Entry { part, event: Event::StepEnded(*cell, Box::new(result)) });
+            }
+        }
+        entries.push(Entry { part, event: Event::Ended(halt.clone().ending(SystemTime::now())) });
+        entries
+    }
+}
