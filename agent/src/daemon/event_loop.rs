@@ -221,7 +221,7 @@ impl<'a> SessionDriver<'a> {
     fn handle(&mut self, input: Input) {
         for action in self.session.handle(input) {
             if let Err(error) = self.perform(action) {
-                tracing::error!(%error, "the spool of a finished part cannot be deleted or renamed");
+                tracing::error!(%error, "a finished part's spool cannot be deleted or renamed");
             }
         }
     }

@@ -92,8 +92,8 @@ impl PartThread {
         let header = &self.assignment.header;
         let version_mismatch = |difference: &dyn Display| {
             let reason = format!(
-                "the plan was checked by ssdrig {}, but {} has ssdrig {}, which reads it differently: \
-                 {difference}",
+                "the plan was checked by ssdrig {}, but {} has ssdrig {}, which reads it \
+                 differently: {difference}",
                 header.version,
                 self.inventory.host,
                 env!("CARGO_PKG_VERSION"),

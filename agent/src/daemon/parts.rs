@@ -194,7 +194,11 @@ impl PartSupervisor {
             let input = match recover_once_unlocked(&spool_path, part, &halt) {
                 Ok(count) => Input::Salvaged { part, count },
                 Err(error) => {
-                    tracing::error!(%part, %error, "a spool cannot be salvaged, so its part is abandoned");
+                    tracing::error!(
+                        %part,
+                        %error,
+                        "a spool cannot be salvaged, so its part is abandoned"
+                    );
                     Input::Abandoned(part)
                 }
             };
@@ -221,7 +225,8 @@ impl PartSupervisor {
     pub fn mark_disowned(&mut self, part: PartId) -> io::Result<PathBuf> {
         let old_path = self.parts.remove(&part).ok_or(io::ErrorKind::NotFound)?.spool_path;
         let new_path = old_path.with_extension(DISOWNED_EXTENSION);
-        tracing::warn!(kept = %new_path.display(), "the coordinator does not know this part of a run");
+        let kept = new_path.display();
+        tracing::warn!(%kept, "the coordinator does not know this part of a run");
         fs::rename(old_path, &new_path)?;
         Ok(new_path)
     }

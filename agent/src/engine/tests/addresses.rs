@@ -21,7 +21,8 @@ fn sent_offsets(keys: &str, capacity_bytes: u64, seed: Seeding) -> Vec<u64> {
 #[test]
 fn a_step_limited_by_bytes_wraps_round_its_span_and_rounds_up_to_whole_blocks() {
     let observed = run_healthy_step(
-        "do = 'sequential-read', offset = '1MiB', span = '256KiB', bytes = '600kB', duration = '1h'",
+        "do = 'sequential-read', offset = '1MiB', span = '256KiB', bytes = '600kB', \
+         duration = '1h'",
     );
 
     let offsets_kib: Vec<_> = observed.sent.iter().map(|io| io.offset >> 10).collect();
@@ -120,7 +121,8 @@ proptest! {
         let mut first_pass = Vec::new();
         let mut second_pass = Vec::new();
         for worker in 0..workers {
-            let offsets = sent_offsets(&keys, blocks as u64 * 4096, Seeding { seed, worker, ..SEED });
+            let worker_seed = Seeding { seed, worker, ..SEED };
+            let offsets = sent_offsets(&keys, blocks as u64 * 4096, worker_seed);
             let (first_half, second_half) = offsets.split_at(offsets.len() / 2);
             first_pass.extend_from_slice(first_half);
             second_pass.extend_from_slice(second_half);
