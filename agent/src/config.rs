@@ -1,6 +1,8 @@
-//! `agent.toml`: what this machine's operator lets plans use, by name.
+//! Reads `agent.toml`, in which a test machine's operator sets timeouts, and declares the hooks
+//! and power meters that plans may use by name.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,71 +17,86 @@ use ssdrig_model::units::parse_duration;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
+/// How each placeholder in a command begins. The last goes on with a label's key.
+const PLACEHOLDER_PREFIXES: [&str; 5] = ["{device}", "{drive}", "{host}", "{serial}", "{label."];
+
+/// The settings in a home's `agent.toml`.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+// RENAME: AgentConfig
 pub struct Config {
-    /// How long a read or a write may go unanswered.
-    #[serde(deserialize_with = "duration")]
+    /// How long a read or a write may go unanswered before the drive counts as hung.
+    #[serde(deserialize_with = "nonzero_duration")]
     pub(crate) io_timeout: Duration,
-    #[serde(deserialize_with = "duration")]
+    /// How often a drive's health is read during a run.
+    #[serde(deserialize_with = "nonzero_duration")]
     pub(crate) health_interval: Duration,
-    #[serde(deserialize_with = "named")]
+    /// The `[hook.NAME]` tables, by name.
+    #[serde(deserialize_with = "tables_by_name")]
     hook: BTreeMap<String, Hook>,
-    #[serde(deserialize_with = "named")]
+    /// The `[meter.NAME]` tables, by name.
+    #[serde(deserialize_with = "tables_by_name")]
     meter: BTreeMap<String, Meter>,
+    /// The path of the file, which error messages give.
     #[serde(skip)]
     path: PathBuf,
 }
 
+/// An external program that a plan can run as a step.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Hook {
-    pub command: Template,
-    #[serde(default = "seconds::<600>", deserialize_with = "duration")]
+    pub command: CommandTemplate,
+    /// How long the program may run before it is killed.
+    #[serde(default = "seconds::<600>", deserialize_with = "nonzero_duration")]
     pub timeout: Duration,
     #[serde(default)]
-    pub effect: Effect,
-    /// The unit of the number that it prints, if it has a score.
-    #[serde(default, deserialize_with = "line")]
+    pub effect: HookEffect,
+    /// The unit of the number that the program prints, if the hook has a score.
+    #[serde(default, deserialize_with = "one_line")]
     pub score: Option<String>,
 }
 
 /// What a hook does to the drive.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Effect {
-    /// Nothing, so the run keeps it open.
+pub(crate) enum HookEffect {
+    /// The hook does not touch the drive, so the run keeps the drive open.
     #[default]
     None,
-    /// It reads and writes the drive as it likes.
+    /// The hook reads and writes the drive as it likes.
     Uses,
+    /// The hook cuts the drive's power, and restores it.
     PowerCycle,
 }
 
+/// An external program that prints how many watts a drive draws.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Meter {
-    pub command: Template,
-    #[serde(default = "seconds::<5>", deserialize_with = "duration")]
+    pub command: CommandTemplate,
+    /// How long one reading may take before the program is killed.
+    #[serde(default = "seconds::<5>", deserialize_with = "nonzero_duration")]
     pub timeout: Duration,
-    #[serde(default = "seconds::<1>", deserialize_with = "duration")]
+    /// The time from the start of one reading to the start of the next.
+    #[serde(default = "seconds::<1>", deserialize_with = "nonzero_duration")]
     pub interval: Duration,
 }
 
-/// A program and its arguments. A placeholder is always a whole argument, so that a drive's text
-/// cannot become part of a script.
+/// A program and its arguments, some of which may be placeholders such as `{serial}`.
+///
+/// A placeholder is always a whole argument, so that text from a drive cannot become part of a
+/// shell script.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "Vec<String>")]
-pub(crate) struct Template(Vec<String>);
-
-const PLACEHOLDERS: [&str; 5] = ["{device}", "{drive}", "{host}", "{serial}", "{label."];
+pub(crate) struct CommandTemplate(Vec<String>);
 
 impl Default for Config {
     fn default() -> Self {
         Self {
             // Linux resets a drive after 30 s, and may take as long again to do so.
-            io_timeout: seconds::<120>(),
-            health_interval: seconds::<60>(),
+            io_timeout: Duration::from_secs(120),
+            health_interval: Duration::from_secs(60),
             hook: BTreeMap::new(),
             meter: BTreeMap::new(),
             path: PathBuf::new(),
@@ -88,56 +105,66 @@ impl Default for Config {
 }
 
 impl Config {
+    /// Reads the `agent.toml` in `home`. A home without that file has the default settings.
     pub fn in_home(home: &Path) -> Result<Self, Halt> {
         let path = home.join("agent.toml");
-        let mistake = |what: &dyn std::fmt::Display| {
-            Halt::new(Outcome::BadPlan, format!("{}: {what}", path.display()))
-        };
+        let bad_file =
+            |why: &dyn Display| Halt::new(Outcome::BadPlan, format!("{}: {why}", path.display()));
+
         let text = match crate::files::read_at_most(&path, MAX_FILE_BYTES) {
+            Ok(bytes) => decode(&bytes).map_err(|error| bad_file(&error))?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-            bytes => decode(&bytes.map_err(|it| mistake(&it))?).map_err(|it| mistake(&it))?,
+            Err(error) => return Err(bad_file(&error)),
         };
-        let config: Self = from_toml(&text, &[]).map_err(|it| mistake(&it))?;
+        let config: Self = from_toml(&text, &[]).map_err(|error| bad_file(&error))?;
         Ok(Self { path, ..config })
     }
 
+    /// Returns the hook called `name`, or an error that suggests a similar name.
     pub(crate) fn hook(&self, name: &str) -> Result<&Hook, String> {
-        self.find("hook", &self.hook, name)
+        self.find_table("hook", &self.hook, name)
     }
 
+    /// Returns the meter called `name`, or an error that suggests a similar name.
     pub(crate) fn meter(&self, name: &str) -> Result<&Meter, String> {
-        self.find("meter", &self.meter, name)
+        self.find_table("meter", &self.meter, name)
     }
 
-    fn find<'a, T>(
+    fn find_table<'a, T>(
         &self,
-        what: &str,
-        all: &'a BTreeMap<String, T>,
+        kind: &str,
+        tables: &'a BTreeMap<String, T>,
         name: &str,
     ) -> Result<&'a T, String> {
-        all.get(name).ok_or_else(|| {
-            let help = Complaint::unknown(what, name, all.keys().map(String::as_str)).help;
-            let help = help.map(|it| format!("; {it}")).unwrap_or_default();
-            format!("there is no [{what}.{name}] in {}{help}", self.path.display())
-        })
+        if let Some(table) = tables.get(name) {
+            return Ok(table);
+        }
+
+        let missing = format!("there is no [{kind}.{name}] in {}", self.path.display());
+        match Complaint::unknown(kind, name, tables.keys().map(String::as_str)).help {
+            Some(suggestion) => Err(format!("{missing}; {suggestion}")),
+            None => Err(missing),
+        }
     }
 }
 
-impl TryFrom<Vec<String>> for Template {
+impl TryFrom<Vec<String>> for CommandTemplate {
     type Error = String;
 
     fn try_from(words: Vec<String>) -> Result<Self, String> {
         if words.first().is_none_or(|program| program.is_empty() || program.starts_with('{')) {
             return Err("a command is a list of a program and its arguments".to_owned());
         }
+
         for word in &words {
-            let is_known = PLACEHOLDERS.iter().any(|it| word.starts_with(it));
-            if placeholder(word).is_some() && !is_known {
-                return Err(format!(
-                    "unknown placeholder {word}; use {{device}}, {{drive}}, {{host}}, {{serial}} or {{label.KEY}}"
-                ));
-            }
-            if placeholder(word).is_none() && PLACEHOLDERS.iter().any(|it| word.contains(it)) {
+            if placeholder_name(word).is_some() {
+                if !PLACEHOLDER_PREFIXES.iter().any(|prefix| word.starts_with(prefix)) {
+                    return Err(format!(
+                        "unknown placeholder {word}; use {{device}}, {{drive}}, {{host}}, \
+                         {{serial}} or {{label.KEY}}"
+                    ));
+                }
+            } else if PLACEHOLDER_PREFIXES.iter().any(|prefix| word.contains(prefix)) {
                 return Err(format!(
                     "a placeholder must be a whole argument, and is only part of `{word}`"
                 ));
@@ -147,62 +174,72 @@ impl TryFrom<Vec<String>> for Template {
     }
 }
 
-fn placeholder(word: &str) -> Option<&str> {
+/// Returns the name between the braces, if `word` has the form of a placeholder.
+fn placeholder_name(word: &str) -> Option<&str> {
     word.strip_prefix('{')?.strip_suffix('}').filter(|name| check_name(name).is_ok())
 }
 
-impl Template {
-    /// The command for a `drive` that is now at `device`, or what that drive lacks.
+impl CommandTemplate {
+    /// Builds the command for a `drive` whose path is now `device`. Fails if the drive has no
+    /// value for one of the placeholders.
     pub fn command(&self, drive: &Drive, device: &Path) -> Result<Command, String> {
-        let mut command = Command::new(&self.0[0]);
-        for word in &self.0[1..] {
-            let lacks = || format!("drive {} has nothing for {word}", drive.name);
-            match placeholder(word) {
+        let (program, arguments) = self.0.split_first().expect("a template has a program");
+        let mut command = Command::new(program);
+
+        for word in arguments {
+            let no_value = || format!("drive {} has no value for {word}", drive.name);
+            match placeholder_name(word) {
                 None => command.arg(word),
                 Some("device") => command.arg(device),
                 Some("drive") => command.arg(&drive.name),
                 Some("host") => command.arg(&drive.host),
-                Some("serial") => command.arg(drive.serial.as_ref().ok_or_else(lacks)?),
-                Some(label) => command.arg(
-                    drive.labels.get(&label["label.".len()..].to_lowercase()).ok_or_else(lacks)?,
-                ),
+                Some("serial") => command.arg(drive.serial.as_ref().ok_or_else(no_value)?),
+                // `try_from` allows no other placeholder than `{label.KEY}`.
+                Some(label) => {
+                    let key = label["label.".len()..].to_lowercase();
+                    command.arg(drive.labels.get(&key).ok_or_else(no_value)?)
+                }
             };
         }
+
+        // The program must not inherit the token with which ssdrig reaches its coordinator.
         command.env_remove("SSDRIG_TOKEN");
         Ok(command)
     }
 }
 
+/// Returns a default duration. serde wants a function for that, and cannot pass it an argument.
 fn seconds<const SECONDS: u64>() -> Duration {
     Duration::from_secs(SECONDS)
 }
 
-fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-    let duration = parse_duration(&String::deserialize(from)?).map_err(D::Error::custom)?;
+fn nonzero_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let duration = parse_duration(&text).map_err(D::Error::custom)?;
     if duration.is_zero() {
-        Err(D::Error::custom("this duration cannot be zero"))
-    } else {
-        Ok(duration)
+        return Err(D::Error::custom("this duration cannot be zero"));
     }
+    Ok(duration)
 }
 
-fn line<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
-    let text = String::deserialize(from)?;
-    check_line(&text).map(|()| Some(text)).map_err(D::Error::custom)
+fn one_line<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    check_line(&text).map_err(D::Error::custom)?;
+    Ok(Some(text))
 }
 
-/// Names are in lower case, as they are in a plan.
-fn named<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    from: D,
+/// Reads tables such as `[hook.NAME]`, and puts their names in lower case, as a plan's names are.
+fn tables_by_name<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
 ) -> Result<BTreeMap<String, T>, D::Error> {
-    let mut all = BTreeMap::new();
-    for (name, value) in BTreeMap::<String, T>::deserialize(from)? {
+    let mut tables = BTreeMap::new();
+    for (name, table) in BTreeMap::<String, T>::deserialize(deserializer)? {
         check_name(&name).map_err(D::Error::custom)?;
-        if all.insert(name.to_lowercase(), value).is_some() {
+        if tables.insert(name.to_lowercase(), table).is_some() {
             return Err(D::Error::custom(format!("`{name}` is declared twice")));
         }
     }
-    Ok(all)
+    Ok(tables)
 }
 
 #[cfg(test)]
@@ -211,7 +248,7 @@ mod tests {
 
     use super::*;
 
-    fn read(text: &str) -> Result<Config, Halt> {
+    fn read_config(text: &str) -> Result<Config, Halt> {
         let home = tempfile::tempdir().unwrap();
         std::fs::write(home.path().join("agent.toml"), text).unwrap();
         Config::in_home(home.path())
@@ -219,13 +256,14 @@ mod tests {
 
     #[test]
     fn a_drives_text_stays_one_argument() {
-        let config = read(
+        let config = read_config(
             "\u{feff}[hook.Cut]\r\ncommand = ['pdu', '{serial}', '{label.outlet}', '{a b}']\r\n",
         )
         .unwrap();
         let mut drive = Drive { serial: Some("x; $(rm -rf) {drive}".into()), ..drive("a") };
         let template = &config.hook("cut").unwrap().command;
         assert!(template.command(&drive, Path::new("")).unwrap_err().contains("{label.outlet}"));
+
         drive.labels.insert("outlet".into(), "3".into());
         let command = template.command(&drive, Path::new("")).unwrap();
         assert_eq!(Vec::from_iter(command.get_args()), ["x; $(rm -rf) {drive}", "3", "{a b}"]);
@@ -240,8 +278,9 @@ mod tests {
             ("timeout = '5'\ncommand = ['pdu']", "`5`"),
             ("comand = ['pdu']", "unknown field `comand`"),
         ] {
-            let reason = read(&format!("\n[hook.cut]\n{keys}")).unwrap_err().reason;
-            assert!(reason.contains("line 3") && reason.contains(cause), "{reason}");
+            let reason = read_config(&format!("\n[hook.cut]\n{keys}")).unwrap_err().reason;
+            assert!(reason.contains("line 3"), "{reason}");
+            assert!(reason.contains(cause), "{reason}");
         }
     }
 }

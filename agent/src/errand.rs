@@ -1,31 +1,42 @@
-//! Work that may never return, because it waits for a drive. It gets a thread that can be left behind.
+//! Runs work that may never return, because it waits for a drive. The work gets a thread of its
+//! own, which the caller can leave behind.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use crate::pause::Stopwatch;
 
-/// How long a drive may take over a question, or over a change of setting.
-pub(crate) const QUESTION_LIMIT: Duration = Duration::from_secs(20);
+/// How long a drive may take to answer a query, or to change a setting.
+pub(crate) const COMMAND_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Starts `work`. The channel gets its result.
-pub(crate) fn send<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Receiver<T> {
+/// How often a caller that is waiting checks whether the timeout has passed.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Starts `work` on a thread that nothing joins. The returned channel gets the result.
+pub(crate) fn spawn_detached<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Receiver<T> {
     let (sender, receiver) = mpsc::sync_channel(1);
-    std::thread::spawn(move || drop(sender.send(work())));
+    std::thread::spawn(move || {
+        // The receiver is gone if the caller has given up.
+        let _ = sender.send(work());
+    });
     receiver
 }
 
-/// The result of `work`, which puts a question to a drive, or else why there is none.
+/// Runs `command`, which waits for a drive, and returns its result. Gives up after
+/// [`COMMAND_TIMEOUT`], not counting any time for which the host was paused.
+// RENAME: run_drive_command
 pub(crate) fn ask<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+    command: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
-    let waited = Stopwatch::start();
-    let answer = send(work);
+    let stopwatch = Stopwatch::start();
+    let receiver = spawn_detached(command);
     loop {
-        match answer.recv_timeout(Duration::from_secs(1)) {
-            Ok(answer) => return answer,
-            Err(RecvTimeoutError::Timeout) if waited.elapsed() < QUESTION_LIMIT => {}
-            Err(_) => return Err(format!("it did not answer in {} s", QUESTION_LIMIT.as_secs())),
+        match receiver.recv_timeout(POLL_INTERVAL) {
+            Ok(result) => return result,
+            Err(RecvTimeoutError::Timeout) if stopwatch.elapsed() < COMMAND_TIMEOUT => {}
+            Err(_) => return Err(format!("it did not answer in {} s", COMMAND_TIMEOUT.as_secs())),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The drives that this machine can give to a run: its enrolled ones, and simulated ones.
+//! Lists the drives that this machine can give to a run, both enrolled and simulated, and hands
+//! them to the runner.
 
 use std::path::{Path, PathBuf};
 
@@ -9,154 +10,246 @@ use ssdrig_sim_core::Model;
 use crate::config::Config;
 use crate::guard::{Claim, Enrolments};
 
+/// The drives of one host.
 #[derive(Debug, Clone)]
 pub struct Inventory {
     pub host: String,
-    /// The home whose enrolled drives it has.
+    /// The home whose enrolled drives are on offer. Without a home, only simulated drives are.
     home: Option<PathBuf>,
+    /// The models of the simulated drives and rigs.
     pub(crate) models: Vec<Model>,
-    simulated: Vec<(Drive, SimulatedBay)>,
-    /// How many times as fast as real time simulations may run. `None` is flat out.
+    /// The description of each simulated drive, with its place among the models.
+    simulated: Vec<(Drive, ModelBay)>,
+    /// How many times as fast as real time a simulation may run. `None` means no limit.
     pub(crate) sim_speed: Option<f64>,
 }
 
-/// A bay of one of an inventory's models.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct SimulatedBay {
+/// One simulated drive, as a bay of one of an inventory's models.
+#[derive(Debug, Clone)]
+pub(crate) struct ModelBay {
+    /// The drive's name on its host.
+    pub name: String,
+    /// The index of the model in the inventory.
     pub model: usize,
+    /// The index of the bay in that model.
     pub bay: usize,
 }
 
-/// A drive that a run has to itself.
+/// A handle on a drive that a run has to itself.
 #[derive(Debug)]
-pub(crate) enum Taken {
+pub(crate) enum TakenDrive {
     Real(Claim),
-    Simulated(SimulatedBay),
+    Simulated(ModelBay),
+}
+
+/// The drives that one part has taken.
+#[derive(Debug)]
+pub(crate) struct TakenDrives {
+    /// The description of each drive, as it is now.
+    pub drives: Vec<Drive>,
+    /// The handle on each drive, in the same order.
+    pub handles: Vec<TakenDrive>,
+    /// The settings that the part runs with. A part with no real drive has the defaults.
+    pub config: Config,
 }
 
 impl Inventory {
+    /// Makes an inventory that has the simulated drives of `models`, and no real ones.
     pub fn new(host: String, models: Vec<Model>, sim_speed: Option<f64>) -> Self {
-        let simulated = describe(&host, &models);
+        let simulated = list_simulated_drives(&host, &models);
         Self { host, home: None, models, simulated, sim_speed }
     }
 
+    /// Adds the drives that are enrolled in `home`.
     pub fn with_home(self, home: &Path) -> Self {
         Self { home: Some(home.to_owned()), ..self }
     }
 
-    /// It is read for each run, so that a change needs no restart.
-    pub(crate) fn config(&self) -> Result<Config, Halt> {
-        self.home.as_deref().map_or_else(|| Ok(Config::default()), Config::in_home)
-    }
-
-    /// The bays of the model at `index`, in order.
+    /// Returns the simulated drives of the model at `index`, in the order of their bays.
+    // RENAME: drives_of_model
     pub fn bays_of(&self, index: usize) -> impl Iterator<Item = &Drive> {
-        self.simulated.iter().filter(move |(_, it)| it.model == index).map(|(it, _)| it)
+        self.simulated.iter().filter(move |(_, place)| place.model == index).map(|(drive, _)| drive)
     }
 
-    /// What is on offer now, and why any enrolled drive is not.
+    /// Returns the drives that are on offer now, and the reason for each enrolment that is not.
     pub fn drives(&self) -> (Vec<Drive>, Vec<Halt>) {
-        let (mut drives, mut problems) = (Vec::new(), Vec::new());
-        for enrolment in self.enrolments().iter().flat_map(Enrolments::list) {
-            match enrolment.and_then(|it| self.check_unshadowed(&it.name).map(|()| it)) {
-                Ok(enrolment) => drives.push(enrolment.drive(&self.host)),
-                Err(problem) => problems.push(problem),
+        let mut drives = Vec::new();
+        let mut problems = Vec::new();
+        if let Some(home) = &self.home {
+            for listed in Enrolments::in_home(home).list() {
+                let offered = listed.and_then(|enrolment| {
+                    self.check_name_is_not_simulated(&enrolment.name)?;
+                    Ok(enrolment.drive(&self.host))
+                });
+                match offered {
+                    Ok(drive) => drives.push(drive),
+                    Err(problem) => problems.push(problem),
+                }
             }
         }
+
         drives.extend(self.simulated.iter().map(|(drive, _)| drive.clone()));
         (drives, problems)
     }
 
-    /// An enrolled drive as it was last seen, without opening it.
+    /// Returns the enrolled drive called `name` as it was last seen, without opening it.
     pub fn enrolled(&self, name: &str) -> Result<Drive, Halt> {
-        self.check_unshadowed(name)?;
+        self.check_name_is_not_simulated(name)?;
         Ok(self.enrolments()?.get(name)?.drive(&self.host))
     }
 
-    fn simulated(&self, name: &str) -> Option<&Drive> {
-        self.simulated.iter().map(|(drive, _)| drive).find(|drive| drive.name == name)
+    /// Takes the drives that were offered as `wanted`. This is where a run finds out whether each
+    /// drive is real or simulated.
+    ///
+    /// No drive is ever swapped for another that has its name: neither a simulated drive for a
+    /// real one, nor one real drive for another.
+    pub(crate) fn take(&self, wanted: &[Drive]) -> Result<TakenDrives, Halt> {
+        let mut drives = Vec::new();
+        let mut handles = Vec::new();
+        let mut config = None;
+        for offered in wanted {
+            let (drive, handle) = if offered.is_simulated() {
+                self.take_simulated(offered)?
+            } else {
+                if config.is_none() {
+                    config = Some(self.read_config()?);
+                }
+                self.take_real(offered)?
+            };
+            drives.push(drive);
+            handles.push(handle);
+        }
+        Ok(TakenDrives { drives, handles, config: config.unwrap_or_default() })
     }
 
-    /// Takes the drive that was offered as `wanted`, and describes it as it is now. A simulated
-    /// drive is never swapped for a real one of its name, nor a real one for another.
-    pub(crate) fn take(&self, wanted: &Drive) -> Result<(Drive, Taken), Halt> {
-        let gone = || {
-            let reason = format!("{} is not the drive that the run was given", wanted.address());
-            Halt::new(Outcome::Refused, reason)
-        };
-        if wanted.is_simulated() {
-            let (drive, bay) = self
-                .simulated
-                .iter()
-                .find(|(it, _)| *it == Drive { outage: None, ..wanted.clone() })
-                .ok_or_else(gone)?;
-            return Ok((drive.clone(), Taken::Simulated(*bay)));
+    fn take_simulated(&self, offered: &Drive) -> Result<(Drive, TakenDrive), Halt> {
+        let without_outage = Drive { outage: None, ..offered.clone() };
+        match self.simulated.iter().find(|(drive, _)| *drive == without_outage) {
+            Some((drive, place)) => Ok((drive.clone(), TakenDrive::Simulated(place.clone()))),
+            None => Err(refuse_changed_drive(offered)),
         }
-        let claim = self.enrolments()?.claim(&wanted.name)?;
+    }
+
+    fn take_real(&self, offered: &Drive) -> Result<(Drive, TakenDrive), Halt> {
+        let claim = self.enrolments()?.claim(&offered.name)?;
         let setup = claim.block().map(|block| block.setup());
         let drive = Drive { setup, ..claim.enrolment().drive(&self.host) };
-        drive.is(wanted).then_some((drive, Taken::Real(claim))).ok_or_else(gone)
+        if !drive.is(offered) {
+            return Err(refuse_changed_drive(offered));
+        }
+        Ok((drive, TakenDrive::Real(claim)))
+    }
+
+    /// Reads `agent.toml`. That is done for each run, so that a change needs no restart.
+    fn read_config(&self) -> Result<Config, Halt> {
+        match &self.home {
+            Some(home) => Config::in_home(home),
+            None => Ok(Config::default()),
+        }
     }
 
     fn enrolments(&self) -> Result<Enrolments, Halt> {
-        let none = || Halt::new(Outcome::Refused, format!("{} offers no real drives", self.host));
-        self.home.as_deref().map(Enrolments::in_home).ok_or_else(none)
+        let Some(home) = &self.home else {
+            let reason = format!("{} offers no real drives", self.host);
+            return Err(Halt::new(Outcome::Refused, reason));
+        };
+        Ok(Enrolments::in_home(home))
     }
 
-    fn check_unshadowed(&self, name: &str) -> Result<(), Halt> {
-        let reason =
-            format!("the drive enrolled as {name} has a simulated drive's name; rename it");
-        self.simulated(name).map_or(Ok(()), |_| Err(Halt::new(Outcome::BadPlan, reason)))
+    /// Checks that the `name` of an enrolled drive is not also that of a simulated drive.
+    fn check_name_is_not_simulated(&self, name: &str) -> Result<(), Halt> {
+        if self.simulated.iter().any(|(drive, _)| drive.name == name) {
+            let reason =
+                format!("the drive enrolled as {name} has a simulated drive's name; rename it");
+            return Err(Halt::new(Outcome::BadPlan, reason));
+        }
+        Ok(())
     }
 }
 
-/// A lone drive is named after its model, and numbered where that repeats. A rig's are `bay1`,
-/// `bay2` and so on.
-fn describe(host: &str, models: &[Model]) -> Vec<(Drive, SimulatedBay)> {
-    let mut drives: Vec<(Drive, SimulatedBay)> = Vec::new();
-    for (index, model) in models.iter().enumerate() {
-        let repeats = models.iter().filter(|other| other.name() == model.name()).count() > 1;
-        for (number, bay) in model.bays().iter().enumerate() {
-            let stem =
-                if bay.bus().is_some() { "bay".to_owned() } else { format!("{}-", model.name()) };
-            let plain = (bay.bus().is_none() && !repeats).then(|| model.name().to_owned());
-            let name = (plain.into_iter().chain((1..).map(|count| format!("{stem}{count}"))))
-                .find(|name| drives.iter().all(|(other, _)| other.name != *name))
-                .expect("numbers do not run out");
-            let drive = Drive {
-                host: host.to_owned(),
-                name,
-                identity: format!("simulated/{}", bay.model_name()),
-                medium: Medium::Simulated,
-                bus: None,
-                machine: Some(if model.is_builtin() {
-                    model.name().to_owned()
-                } else {
-                    format!("{}.toml", model.name())
-                }),
-                model: bay.model_name().to_owned(),
-                serial: None,
-                firmware: None,
-                labels: Default::default(),
-                link: format!("sim-{}.{}", index + 1, bay.bus().unwrap_or(0) + 1),
-                capacity_bytes: bay.capacity_bytes(),
-                sector_bytes: bay.sector_bytes(),
-                can_trim: bay.can_trim(),
-                // Its one erase stands in for whichever a plan asks for.
-                erasing: Erasing {
-                    methods: EraseMethod::NAMES
-                        .map(|it| it.1)
-                        .into_iter()
-                        .filter(|_| bay.can_erase())
-                        .collect(),
-                    obstacle: None,
-                },
-                cache: Cache::Unknown,
-                outage: None,
-                setup: None,
+impl TakenDrive {
+    /// Returns the claim on a drive that the caller knows to be real.
+    pub fn expect_real(self) -> Claim {
+        match self {
+            Self::Real(claim) => claim,
+            Self::Simulated(place) => panic!("drive {} is simulated", place.name),
+        }
+    }
+
+    /// Returns the place of a drive that the caller knows to be simulated.
+    pub fn expect_simulated(self) -> ModelBay {
+        match self {
+            Self::Simulated(place) => place,
+            Self::Real(claim) => panic!("drive {} is real", claim.enrolment().name),
+        }
+    }
+}
+
+fn refuse_changed_drive(offered: &Drive) -> Halt {
+    let reason = format!("{} is not the drive that the run was given", offered.address());
+    Halt::new(Outcome::Refused, reason)
+}
+
+/// Names and describes each bay of each of `models`.
+///
+/// A drive on its own is named after its model, with a number if that model is used more than
+/// once. The drives of a rig are named `bay1`, `bay2` and so on.
+fn list_simulated_drives(host: &str, models: &[Model]) -> Vec<(Drive, ModelBay)> {
+    let mut drives: Vec<(Drive, ModelBay)> = Vec::new();
+    for (model_index, model) in models.iter().enumerate() {
+        let use_count = models.iter().filter(|other| other.name() == model.name()).count();
+        for (bay_index, bay) in model.bays().iter().enumerate() {
+            let is_free = |name: &str| drives.iter().all(|(drive, _)| drive.name != name);
+            let is_in_rig = bay.bus().is_some();
+            let name = if is_in_rig {
+                first_free_name("bay", is_free)
+            } else if use_count == 1 && is_free(model.name()) {
+                model.name().to_owned()
+            } else {
+                first_free_name(&format!("{}-", model.name()), is_free)
             };
-            drives.push((drive, SimulatedBay { model: index, bay: number }));
+
+            let place = ModelBay { name, model: model_index, bay: bay_index };
+            drives.push((describe_simulated_drive(host, model, &place), place));
         }
     }
     drives
+}
+
+/// Returns `prefix` with the lowest number, from 1, that makes a free name.
+fn first_free_name(prefix: &str, is_free: impl Fn(&str) -> bool) -> String {
+    let mut names = (1..).map(|number| format!("{prefix}{number}"));
+    names.find(|name| is_free(name)).expect("the numbers do not run out")
+}
+
+fn describe_simulated_drive(host: &str, model: &Model, place: &ModelBay) -> Drive {
+    let bay = &model.bays()[place.bay];
+    let machine =
+        if model.is_builtin() { model.name().to_owned() } else { format!("{}.toml", model.name()) };
+    // The simulator has one erase, which stands in for whichever method a plan asks for.
+    let mut erase_methods = Vec::new();
+    if bay.can_erase() {
+        erase_methods.extend(EraseMethod::NAMES.map(|(_, method)| method));
+    }
+
+    Drive {
+        host: host.to_owned(),
+        name: place.name.clone(),
+        identity: format!("simulated/{}", bay.model_name()),
+        medium: Medium::Simulated,
+        bus: None,
+        machine: Some(machine),
+        model: bay.model_name().to_owned(),
+        serial: None,
+        firmware: None,
+        labels: Default::default(),
+        link: format!("sim-{}.{}", place.model + 1, bay.bus().unwrap_or(0) + 1),
+        capacity_bytes: bay.capacity_bytes(),
+        sector_bytes: bay.sector_bytes(),
+        can_trim: bay.can_trim(),
+        erasing: Erasing { methods: erase_methods, obstacle: None },
+        cache: Cache::Unknown,
+        outage: None,
+        setup: None,
+    }
 }

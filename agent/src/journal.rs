@@ -1,6 +1,7 @@
-//! Writing a runner's events to its spool on another thread, so that no I/O ever waits for that.
+//! Writes a runner's events to its spool on another thread than the runner's, so that no I/O ever
+//! waits for the spool.
 
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
@@ -8,40 +9,59 @@ use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use crate::spool::Spool;
 use crate::stop::Stop;
 
-/// How many events may wait for the spool: hours of a real drive's. Past that, the runner waits.
-const MAX_WAITING: usize = 16_384;
+/// How many events may wait for the spool before the runner has to wait too. A real drive takes
+/// hours to emit this many.
+const MAX_QUEUED_EVENTS: usize = 16_384;
 
 /// Events are gathered for this long, so that a fast simulation does not sync for each one.
-const GATHER: Duration = Duration::from_millis(100);
+const BATCH_TIME: Duration = Duration::from_millis(100);
 
-/// Runs `work`, and spools each event that it emits. `seen` gets each batch, and the number of
-/// durable events if the batch became durable. If the spool cannot be written, the work is asked to
-/// `stop`, and its events wait in `spool` for a later [`Spool::sync`].
+/// Runs `work` on a new thread, and writes each event that it emits to `spool` on this thread.
+/// `work` emits an event by calling its argument with the number of the event's part.
+///
+/// `on_batch` gets each batch of events after its sync. If the sync worked, it also gets the
+/// number of events that are now durable. If the sync failed, the work is asked to `stop`, and its
+/// events wait in `spool` for a later [`Spool::sync`].
+// RENAME: spool_events
 pub(crate) fn keep(
     spool: &mut Spool,
     stop: &Stop,
-    mut seen: impl FnMut(Vec<Entry>, Option<u64>),
+    mut on_batch: impl FnMut(Vec<Entry>, Option<u64>),
     work: impl FnOnce(&(dyn Fn(u32, Event) + Sync)) + Send,
 ) {
-    let (sender, events) = mpsc::sync_channel(MAX_WAITING);
+    let (sender, events) = mpsc::sync_channel(MAX_QUEUED_EVENTS);
     std::thread::scope(|scope| {
-        // The receiver lives until the work is done, so sending cannot fail.
-        scope.spawn(move || work(&|part, event| drop(sender.send(Entry { part, event }))));
-        while let Ok(first) = events.recv() {
-            let (mut batch, until) = (vec![first], Instant::now() + GATHER);
-            while let Some(wait) = until.checked_duration_since(Instant::now()) {
-                match events.recv_timeout(wait) {
-                    Ok(entry) => batch.push(entry),
-                    Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,
-                }
-            }
-            batch.iter().for_each(|entry| spool.append(entry));
-            let durable = spool.sync().inspect_err(|error| {
-                let reason =
-                    format!("results cannot be written to {}: {error}", spool.path().display());
-                stop.request(Halt::new(Outcome::RigFailed, reason));
+        scope.spawn(move || {
+            work(&|part, event| {
+                // The receiver lives until the work is done, so sending cannot fail.
+                let _ = sender.send(Entry { part, event });
             });
-            seen(batch, durable.ok());
+        });
+
+        while let Some(batch) = next_batch(&events) {
+            for entry in &batch {
+                spool.append(entry);
+            }
+            let durable_count = spool.sync();
+            if let Err(error) = &durable_count {
+                let path = spool.path().display();
+                let reason = format!("results cannot be written to {path}: {error}");
+                stop.request(Halt::new(Outcome::RigFailed, reason));
+            }
+            on_batch(batch, durable_count.ok());
         }
     });
+}
+
+/// Waits for an event, and returns it with all that follow it within [`BATCH_TIME`]. Returns
+/// `None` once the channel is closed and empty.
+fn next_batch(events: &Receiver<Entry>) -> Option<Vec<Entry>> {
+    let mut batch = vec![events.recv().ok()?];
+    let deadline = Instant::now() + BATCH_TIME;
+    while let Some(time_left) = deadline.checked_duration_since(Instant::now())
+        && let Ok(entry) = events.recv_timeout(time_left)
+    {
+        batch.push(entry);
+    }
+    Some(batch)
 }

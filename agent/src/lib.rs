@@ -1,5 +1,5 @@
-//! Everything that happens on a test machine: the guard, the I/O engine, the runner, the spool, and
-//! the agent that connects them to a coordinator.
+//! This crate holds everything that runs on a test machine: the guard, the I/O engine, the runner,
+//! the spool, and the agent that connects them to a coordinator.
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
@@ -7,12 +7,14 @@ pub mod config;
 pub mod daemon;
 mod device;
 mod engine;
+// RENAME: timeout
 mod errand;
 mod files;
 pub mod guard;
 mod hardware;
 mod inspection;
 pub mod inventory;
+// RENAME: spooling
 mod journal;
 mod ledger;
 pub mod local;

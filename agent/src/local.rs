@@ -1,4 +1,5 @@
-//! A run here and now, with no daemon. It writes only its spool, which is then handed to the store.
+//! Runs a plan in this process, as `ssdrig run` does, with no agent or coordinator. A local run
+//! writes its results only to its spool, which the caller then hands to the store.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -18,12 +19,15 @@ use crate::runner::{Attempt, Runner, check_memory};
 use crate::spool::Spool;
 use crate::stop::Stop;
 
-/// Where the local runs of a home keep their spools.
+/// Returns the folder in which the local runs of `home` keep their spools.
 pub fn spool_folder(home: &Path) -> PathBuf {
     home.join("spool")
 }
 
-/// A run whose drives are all held, and on which nothing has been written yet.
+/// A local run that holds all its drives, and has not written to any yet.
+///
+/// Call [`prepare`](Self::prepare), and then [`execute`](Self::execute). Dropping the run instead
+/// frees the drives untouched.
 #[derive(Debug)]
 pub struct LocalRun<'a> {
     parts: Vec<Runner<'a>>,
@@ -31,82 +35,106 @@ pub struct LocalRun<'a> {
 
 /// A local run that has ended, and is not in the store yet.
 #[derive(Debug)]
+// RENAME: FinishedRun
 pub struct Finished {
     pub spool: Spool,
     pub header: Header,
 }
 
 impl<'a> LocalRun<'a> {
+    /// Takes all of `drives`, and checks that each can run `plan`.
     pub fn prepare(
         inventory: &'a Inventory,
         library: &'a Library,
         plan: &Plan,
         drives: &[Drive],
     ) -> Result<Self, Halt> {
-        let per_part = if plan.target.together { drives.len() } else { 1 };
-        let parts = (0..).zip(drives.chunks(per_part)).map(|(first_bay, part)| {
-            Runner::prepare(inventory, library, plan, part, first_bay, drives.len() as u32)
-        });
-        let parts: Vec<_> = parts.collect::<Result<_, _>>()?;
-        check_memory(parts.iter().map(Runner::ledger_bytes).sum()).map(|()| Self { parts })
+        let bay_count = drives.len() as u32;
+        let drives_per_part = if plan.target.together { drives.len() } else { 1 };
+
+        let mut parts = Vec::new();
+        for (index, wanted) in drives.chunks(drives_per_part).enumerate() {
+            let first_bay = (index * drives_per_part) as u32;
+            parts.push(Runner::prepare(inventory, library, plan, wanted, first_bay, bay_count)?);
+        }
+
+        // Each part has checked its own ledgers, but the parts may run at the same time.
+        check_memory(parts.iter().map(Runner::ledger_bytes).sum())?;
+        Ok(Self { parts })
     }
 
-    /// What each drive or volume will do.
+    /// Returns each drive or volume, with the tasks that it will do.
     pub fn tasks(&self) -> Vec<(Drive, Vec<Task>)> {
         self.parts.iter().flat_map(Runner::tasks).collect()
     }
 
-    /// Whether any part will wait for another.
+    /// Returns whether any part will have to wait for another under `isolation`.
+    // RENAME: has_waiting_parts
     pub fn takes_turns(&self, isolation: Isolation) -> bool {
-        let leases: Vec<_> = self.leases(isolation).collect();
-        (1..leases.len())
-            .any(|index| leases[..index].iter().any(|it| it.conflicts_with(&leases[index])))
+        self.parts_to_wait_for(isolation).iter().any(|earlier_parts| !earlier_parts.is_empty())
     }
 
-    fn leases(&self, isolation: Isolation) -> impl Iterator<Item = Lease> {
-        self.parts.iter().map(move |part| Lease { drives: part.drives(), isolation })
+    /// Returns, for each part, the indexes of the earlier parts whose leases conflict with its own.
+    fn parts_to_wait_for(&self, isolation: Isolation) -> Vec<Vec<usize>> {
+        let leases: Vec<Lease> =
+            self.parts.iter().map(|part| Lease { drives: part.drives(), isolation }).collect();
+
+        let mut waits = Vec::new();
+        for (index, lease) in leases.iter().enumerate() {
+            let conflicting = (0..index).filter(|earlier| leases[*earlier].conflicts_with(lease));
+            waits.push(conflicting.collect());
+        }
+        waits
     }
 
-    /// Runs the parts at once, except that each waits for earlier ones whose lease excludes it.
-    /// `seen` gets each event once it is spooled, and must not block.
+    /// Runs the parts at the same time, except that each first waits for the earlier parts that it
+    /// conflicts with. `on_entry` gets each event once it is spooled, and must not block.
     pub fn execute(
         self,
         header: Header,
         home: &Path,
         stop: &Stop,
-        mut seen: impl FnMut(Entry),
+        mut on_entry: impl FnMut(Entry),
     ) -> io::Result<Finished> {
         let mut spool = Spool::create(&spool_folder(home), &header.key.to_string(), &header)?;
-        let leases: Vec<(Lease, OnceLock<()>)> =
-            self.leases(header.target.isolate).map(|it| (it, OnceLock::new())).collect();
-        let pass_on = |batch: Vec<Entry>, _| batch.into_iter().for_each(&mut seen);
-        journal::keep(&mut spool, stop, pass_on, |emit| {
-            std::thread::scope(|scope| {
-                for (index, part) in self.parts.into_iter().enumerate() {
-                    let (header, (earlier, rest)) = (&header, leases.split_at(index));
-                    let (lease, ended) = &rest[0];
-                    emit(index as u32, Event::Placed(part.drives()));
-                    scope.spawn(move || {
-                        let rivals =
-                            earlier.iter().filter(|(other, _)| other.conflicts_with(lease));
-                        rivals.for_each(|(_, ended)| _ = ended.wait());
-                        emit(index as u32, Event::Started(SystemTime::now()));
-                        part.run(header, &Attempt::first(), stop, &|event| {
-                            emit(index as u32, event)
-                        });
-                        ended.get_or_init(|| ());
-                    });
-                }
-            });
-        });
+        let on_batch = |batch: Vec<Entry>, _durable_count| {
+            for entry in batch {
+                on_entry(entry);
+            }
+        };
+        journal::keep(&mut spool, stop, on_batch, |emit| self.run_parts(&header, stop, emit));
         Ok(Finished { spool, header })
+    }
+
+    /// Runs each part on a thread of its own, and returns when all have ended.
+    fn run_parts(self, header: &Header, stop: &Stop, emit: &(dyn Fn(u32, Event) + Sync)) {
+        let waits = self.parts_to_wait_for(header.target.isolate);
+        // Each part sets its own cell when it ends, which wakes the parts that wait for it.
+        let ended = &vec![OnceLock::new(); self.parts.len()];
+
+        std::thread::scope(|scope| {
+            for (index, (part, earlier_parts)) in self.parts.into_iter().zip(waits).enumerate() {
+                let emit_for_part = move |event| emit(index as u32, event);
+                emit_for_part(Event::Placed(part.drives()));
+                scope.spawn(move || {
+                    for earlier in earlier_parts {
+                        ended[earlier].wait();
+                    }
+                    emit_for_part(Event::Started(SystemTime::now()));
+                    part.run(header, &Attempt::first(), stop, &emit_for_part);
+                    ended[index].get_or_init(|| ());
+                });
+            }
+        });
     }
 }
 
 impl Finished {
-    /// Takes over the spool at `path` if its process is gone, and ends what that left open.
+    /// Takes over the spool at `path`, and ends any part that it left open as interrupted. Returns
+    /// `None` if the process that owns the spool is still running.
     pub fn recover(path: &Path) -> io::Result<Option<Self>> {
         let halt = Halt::new(Outcome::Interrupted, "ssdrig was killed, or its machine went down");
-        Ok(Spool::recover(path, None, &halt)?.map(|(spool, header)| Self { spool, header }))
+        let recovered = Spool::recover(path, None, &halt)?;
+        Ok(recovered.map(|(spool, header)| Self { spool, header }))
     }
 }

@@ -1,29 +1,37 @@
-//! Asking a run to stop, from any thread.
+//! Lets any thread ask a run to stop, and turns a panic into a reason for stopping.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
 use ssdrig_model::event::{Halt, Outcome};
 
-/// Clones share one request. The first reason stands.
+/// A request to stop a run, which all clones share. Only the first request counts, and it cannot
+/// be withdrawn.
 #[derive(Debug, Clone, Default)]
 pub struct Stop(Arc<OnceLock<Halt>>);
 
 impl Stop {
+    /// Asks the run to stop for the reason in `halt`, unless it has been asked already.
     pub fn request(&self, halt: Halt) {
         let _ = self.0.set(halt);
     }
 
+    /// Returns why the run was asked to stop, if it was.
     pub fn requested(&self) -> Option<&Halt> {
         self.0.get()
     }
 }
 
-/// Does `work`, and turns a panic in it into a halt that has the panic's message.
+/// Calls `work`. If that panics, returns a halt that has the panic's message.
 pub(crate) fn halt_on_panic<T>(work: impl FnOnce() -> Result<T, Halt>) -> Result<T, Halt> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let message = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        let message = if let Some(formatted) = panic.downcast_ref::<String>() {
+            formatted.as_str()
+        } else if let Some(literal) = panic.downcast_ref::<&str>() {
+            literal
+        } else {
+            "no message"
+        };
         Err(Halt::new(Outcome::RigFailed, format!("ssdrig hit a bug of its own: {message}")))
     })
 }

@@ -1,7 +1,4 @@
-//! The buffers of one worker on one drive, and the data in them.
-//!
-//! A device [takes](Buffers::take) a buffer for each read or write, and gives it back when the slot
-//! is next used. It may [prepare](Buffers::prepare) the next write's data while the drive is busy.
+//! The I/O buffers of one worker on one drive, and the generation of the data that writes send.
 
 use std::collections::VecDeque;
 use std::ops::DerefMut;
@@ -12,71 +9,88 @@ use ssdrig_model::units::{MIB, Share};
 use crate::engine::{Io, Op};
 use crate::pattern::Pattern;
 
-/// Writes go round this much memory beyond what is in flight. The bytes between the stamps then recur
-/// seldom, and a buffer has left the cache of whichever core last read it, which makes it quicker to fill.
+/// Writes cycle through this much memory beyond what is in flight. The bytes between the stamps
+/// then recur seldom. A buffer has also left the cache of whichever core last read it, which makes
+/// it quicker to fill.
 const SPARE_BYTES: usize = 2 * MIB as usize;
 
-/// A buffer that would recur sooner than this is filled afresh. Drives and file systems compress in
-/// units no larger, so they find nothing to gain.
-const LEAST_CYCLE_BYTES: u64 = MIB;
+/// A buffer whose data would recur within this many written bytes is filled afresh. Drives and
+/// file systems compress in units no larger than this, so they find nothing to gain.
+const MIN_REUSE_DISTANCE_BYTES: u64 = MIB;
 
-/// Direct I/O needs its buffers aligned to this.
+/// Direct I/O needs its buffers aligned to this size.
 const PAGE_BYTES: usize = 4096;
 
-/// Preparing a write ahead costs a system call. That is repaid only where the data takes longer to
-/// make, and where too few other I/Os are in flight to keep the drive busy meanwhile.
-const LEAST_BYTES_AHEAD: usize = 16 << 10;
-const MOST_DEPTH_AHEAD: usize = 8;
+/// Preparing a write ahead costs a system call. That pays only for I/Os of at least this size,
+/// whose data takes longer to generate.
+const MIN_PREPARE_AHEAD_BYTES: usize = 16 << 10;
 
-/// What buffers one worker needs for each drive.
+/// Above this queue depth, other I/Os keep the drive busy while a write's data is generated, so
+/// preparing the write ahead gains nothing.
+const MAX_PREPARE_AHEAD_DEPTH: usize = 8;
+
+/// Says how many buffers one worker needs for each drive, and how large they are.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Layout {
+pub(crate) struct BufferLayout {
+    /// The worker's queue depth.
     pub depth: usize,
-    /// The size of the largest read or write, which is zero if there are none.
-    pub largest_bytes: usize,
-    pub filling: Filling,
+    /// The size of the largest read or write, or zero if the step has none.
+    pub max_io_bytes: usize,
+    pub fill_mode: FillMode,
 }
 
+/// How the data of a step's writes is generated.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Filling {
+pub(crate) enum FillMode {
     /// The step does not write.
-    Nothing,
-    /// Every byte of every write is made afresh.
+    NoWrites,
+    /// Every byte of every write is generated afresh, as with fio's `refill_buffers`.
     Full,
-    /// Buffers are reused, with a new stamp on each sector.
+    /// A buffer's data is reused, with a new stamp on each sector.
     Stamped,
 }
 
+/// The buffers of one worker on one drive. `M` is the memory of one buffer.
+///
+/// A device calls [`take`](Self::take) for each I/O, and [`give_back`](Self::give_back) when it
+/// next uses the I/O's slot. If the layout [prepares ahead](BufferLayout::prepares_ahead), the
+/// device may also call [`prepare`](Self::prepare) while the drive is busy. No method allocates.
 #[derive(Debug)]
-pub(super) struct Buffers<M> {
+pub(super) struct BufferPool<M> {
     pattern: Pattern,
-    filling: Filling,
-    /// The buffer that has been unused for longest comes first.
+    fill_mode: FillMode,
+    /// The free buffers. The one that has been unused for longest comes first.
     free: VecDeque<Buffer<M>>,
+    /// The write that is expected next, and a buffer that already holds its data.
     prepared: Option<(Io, Buffer<M>)>,
+    /// The total size of the writes for which data has been generated.
     written_bytes: u64,
 }
 
+/// The buffer of one read or write.
 #[derive(Debug)]
 pub(super) struct Buffer<M> {
     pub memory: M,
-    /// The pattern that it still holds from an earlier write, if any.
-    contents: Option<Contents>,
+    /// The data that the buffer still holds from an earlier write, if any.
+    last_fill: Option<BufferFill>,
 }
 
+/// Describes the generated data in a buffer, so that a later write can reuse it.
 #[derive(Debug, Clone, Copy)]
-struct Contents {
+struct BufferFill {
+    /// How much of the buffer was filled.
     bytes: u32,
+    /// How many bytes of each sector are incompressible.
     live_bytes: usize,
-    /// What the worker had written in all when it last wrote this buffer.
+    /// The pool's `written_bytes` when the data was last used for a write.
     used_at_bytes: u64,
 }
 
-impl Filling {
-    pub fn of(task: &Task) -> Self {
+impl FillMode {
+    pub fn for_task(task: &Task) -> Self {
         match task.load() {
-            None => Self::Nothing,
-            Some(load) if !load.writes() => Self::Nothing,
+            None => Self::NoWrites,
+            Some(load) if !load.writes() => Self::NoWrites,
             // Reads overwrite the buffers, so a step that mixes them in has little to reuse.
             Some(load) if load.reads != Share::NONE => Self::Full,
             Some(load) if load.options.full_pattern || task.remembered => Self::Full,
@@ -85,56 +99,65 @@ impl Filling {
     }
 }
 
-impl Layout {
+impl BufferLayout {
+    /// Returns whether it pays to generate each write's data while the write before is in flight.
     pub fn prepares_ahead(self) -> bool {
-        self.filling != Filling::Nothing
-            && self.largest_bytes >= LEAST_BYTES_AHEAD
-            && self.depth <= MOST_DEPTH_AHEAD
+        self.fill_mode != FillMode::NoWrites
+            && self.max_io_bytes >= MIN_PREPARE_AHEAD_BYTES
+            && self.depth <= MAX_PREPARE_AHEAD_DEPTH
     }
 
+    /// Returns the size of each buffer.
     pub(super) fn buffer_bytes(self) -> usize {
-        self.largest_bytes.next_multiple_of(PAGE_BYTES)
+        self.max_io_bytes.next_multiple_of(PAGE_BYTES)
     }
 
+    /// Returns how many buffers the worker needs for each drive.
     pub(super) fn buffer_count(self) -> usize {
-        if self.largest_bytes == 0 {
+        if self.max_io_bytes == 0 {
             return 0;
         }
-        let in_use = self.depth + usize::from(self.prepares_ahead());
-        match self.filling {
-            Filling::Nothing => in_use,
-            Filling::Full | Filling::Stamped => in_use + SPARE_BYTES / self.buffer_bytes(),
+        let in_use = if self.prepares_ahead() { self.depth + 1 } else { self.depth };
+        match self.fill_mode {
+            FillMode::NoWrites => in_use,
+            FillMode::Full | FillMode::Stamped => in_use + SPARE_BYTES / self.buffer_bytes(),
         }
     }
 }
 
-impl<M: DerefMut<Target = [u8]>> Buffers<M> {
-    /// There must be as much `memory` as `layout` asks for.
-    pub fn new(layout: Layout, pattern: Pattern, memory: impl IntoIterator<Item = M>) -> Self {
+impl<M: DerefMut<Target = [u8]>> BufferPool<M> {
+    /// Makes a pool from `memory`, which must have as many buffers as `layout` asks for.
+    pub fn new(
+        layout: BufferLayout,
+        pattern: Pattern,
+        memory: impl IntoIterator<Item = M>,
+    ) -> Self {
         let free: VecDeque<_> =
-            memory.into_iter().map(|memory| Buffer { memory, contents: None }).collect();
+            memory.into_iter().map(|memory| Buffer { memory, last_fill: None }).collect();
         assert_eq!(free.len(), layout.buffer_count());
-        Self { pattern, filling: layout.filling, free, prepared: None, written_bytes: 0 }
+        Self { pattern, fill_mode: layout.fill_mode, free, prepared: None, written_bytes: 0 }
     }
 
-    /// A buffer for `io`, with its data if it is a write. A command needs none.
+    /// Returns a buffer for `io`, with the data in it if `io` is a write. Returns `None` for an
+    /// operation that moves no data.
     #[inline]
     pub fn take(&mut self, io: Io) -> Option<Buffer<M>> {
         match io.op {
-            Op::Read => Some(Buffer { contents: None, ..self.next_free(io) }),
+            Op::Read => Some(Buffer { last_fill: None, ..self.next_free(io) }),
             Op::Write { live_bytes, serial } => {
                 if let Some((_, buffer)) = self.prepared.take_if(|(prepared, _)| *prepared == io) {
                     return Some(buffer);
                 }
                 let mut buffer = self.next_free(io);
-                self.make_data(&mut buffer, io, serial, live_bytes);
+                self.generate_data(&mut buffer, io, serial, live_bytes);
                 Some(buffer)
             }
             Op::Trim | Op::Flush | Op::Erase => None,
         }
     }
 
-    /// Makes the data for a write that is expected next. Nothing is lost if another comes instead.
+    /// Generates the data for the write that is expected next. No harm is done if another I/O
+    /// comes instead.
     pub fn prepare(&mut self, io: Io) {
         if let Some((_, unused)) = self.prepared.take_if(|(prepared, _)| *prepared != io) {
             self.free.push_front(unused);
@@ -142,6 +165,7 @@ impl<M: DerefMut<Target = [u8]>> Buffers<M> {
         self.prepared = self.take(io).map(|buffer| (io, buffer));
     }
 
+    /// Takes back what [`take`](Self::take) returned, once the I/O no longer needs it.
     #[inline]
     pub fn give_back(&mut self, buffer: Option<Buffer<M>>) {
         if let Some(buffer) = buffer {
@@ -156,27 +180,32 @@ impl<M: DerefMut<Target = [u8]>> Buffers<M> {
         buffer
     }
 
+    /// Puts the data of the write `io` into `buffer`, and reuses what is there if that is allowed.
     #[inline]
-    fn make_data(&mut self, buffer: &mut Buffer<M>, io: Io, serial: u64, live_bytes: usize) {
+    fn generate_data(&mut self, buffer: &mut Buffer<M>, io: Io, serial: u64, live_bytes: usize) {
         let data = &mut buffer.memory[..io.bytes as usize];
-        let held = buffer.contents.filter(|it| it.live_bytes == live_bytes && it.bytes >= io.bytes);
         let used_at_bytes = self.written_bytes;
         self.written_bytes += u64::from(io.bytes);
-        match held {
+
+        if let Some(last_fill) = &mut buffer.last_fill
+            && last_fill.live_bytes == live_bytes
+            && last_fill.bytes >= io.bytes
+        {
             // Zeros are the same in every write.
-            Some(_) if live_bytes == 0 => {}
-            Some(held)
-                if self.filling == Filling::Stamped
-                    && used_at_bytes - held.used_at_bytes >= LEAST_CYCLE_BYTES =>
+            if live_bytes == 0 {
+                return;
+            }
+            if self.fill_mode == FillMode::Stamped
+                && used_at_bytes - last_fill.used_at_bytes >= MIN_REUSE_DISTANCE_BYTES
             {
                 self.pattern.stamp(data, io.offset, serial, live_bytes);
-                buffer.contents = Some(Contents { used_at_bytes, ..held });
-            }
-            _ => {
-                self.pattern.fill(data, io.offset, serial, live_bytes);
-                buffer.contents = Some(Contents { bytes: io.bytes, live_bytes, used_at_bytes });
+                last_fill.used_at_bytes = used_at_bytes;
+                return;
             }
         }
+
+        self.pattern.fill(data, io.offset, serial, live_bytes);
+        buffer.last_fill = Some(BufferFill { bytes: io.bytes, live_bytes, used_at_bytes });
     }
 }
 
@@ -187,84 +216,94 @@ mod tests {
 
     use super::*;
 
-    /// All that a worker at depth 1 writes, in order, if its writes have these `sizes` in turn.
-    fn written(filling: Filling, sizes: &[u32], live_bytes: usize) -> Vec<u8> {
-        let largest_bytes = *sizes.iter().max().unwrap() as usize;
-        let layout = Layout { depth: 1, largest_bytes, filling };
+    /// Each entry is a cycle of write sizes, in bytes.
+    const SIZE_CYCLES: [&[u32]; 4] = [&[512], &[4096], &[128 << 10], &[4096, 4096, 512, 256 << 10]];
+
+    /// Returns the data that a worker at depth 1 writes, if its writes cycle through these `sizes`.
+    fn written_data(fill_mode: FillMode, sizes: &[u32], live_bytes: usize) -> Vec<u8> {
+        let max_io_bytes = *sizes.iter().max().unwrap() as usize;
+        let layout = BufferLayout { depth: 1, max_io_bytes, fill_mode };
         let memory = vec![vec![0xaa; layout.buffer_bytes()]; layout.buffer_count()];
-        let mut buffers = Buffers::new(layout, Pattern::random().unwrap(), memory);
-        let mut all = Vec::new();
+        let mut pool = BufferPool::new(layout, Pattern::random().unwrap(), memory);
+
+        let mut data = Vec::new();
         for (serial, bytes) in (0..).zip(sizes.iter().cycle()) {
             // Every write goes to the same address, which is the hardest case.
             let io = Io { op: Op::Write { live_bytes, serial }, offset: 0, bytes: *bytes };
             if layout.prepares_ahead() {
-                buffers.prepare(io);
+                pool.prepare(io);
             }
-            let buffer = buffers.take(io).unwrap();
-            all.extend_from_slice(&buffer.memory[..*bytes as usize]);
-            buffers.give_back(Some(buffer));
-            if all.len() >= 4 * SPARE_BYTES {
+            let buffer = pool.take(io).unwrap();
+            data.extend_from_slice(&buffer.memory[..*bytes as usize]);
+            pool.give_back(Some(buffer));
+            if data.len() >= 4 * SPARE_BYTES {
                 break;
             }
         }
-        all
+        data
     }
 
-    /// The least distance at which the bytes after some sector's stamp recur, if they ever do.
-    fn nearest_repeat(data: &[u8]) -> Option<usize> {
-        let mut last_seen = HashMap::new();
-        let repeats = data.chunks(512).enumerate().filter_map(|(index, sector)| {
-            last_seen.insert(&sector[16..], index).map(|last| (index - last) * 512)
-        });
-        repeats.min()
+    /// Returns the shortest distance between two sectors that are the same apart from their
+    /// 16-byte stamps, or `None` if no two are.
+    fn nearest_repeat_bytes(data: &[u8]) -> Option<usize> {
+        let mut last_seen_at = HashMap::new();
+        let mut distances = Vec::new();
+        for (index, sector) in data.chunks(512).enumerate() {
+            if let Some(earlier) = last_seen_at.insert(&sector[16..], index) {
+                distances.push((index - earlier) * 512);
+            }
+        }
+        distances.into_iter().min()
     }
-
-    const SIZES: [&[u32]; 4] = [&[512], &[4096], &[128 << 10], &[4096, 4096, 512, 256 << 10]];
 
     #[test]
     fn no_two_stamped_sectors_are_alike() {
-        for sizes in SIZES {
-            let data = written(Filling::Stamped, sizes, 20);
-            assert_eq!(HashSet::<&[u8]>::from_iter(data.chunks(512)).len(), data.len() / 512);
+        for sizes in SIZE_CYCLES {
+            let data = written_data(FillMode::Stamped, sizes, 20);
+            let distinct_sectors: HashSet<&[u8]> = data.chunks(512).collect();
+            assert_eq!(distinct_sectors.len(), data.len() / 512);
         }
     }
 
     #[test]
     fn stamped_data_never_recurs_within_a_mebibyte() {
-        for sizes in SIZES {
-            let nearest = nearest_repeat(&written(Filling::Stamped, sizes, 512));
+        for sizes in SIZE_CYCLES {
+            let nearest = nearest_repeat_bytes(&written_data(FillMode::Stamped, sizes, 512));
             assert!(nearest.is_none_or(|bytes| bytes >= 1 << 20), "{nearest:?} for {sizes:?}");
         }
     }
 
     #[test]
     fn stamped_data_is_reused_and_the_full_pattern_is_not() {
-        assert!(nearest_repeat(&written(Filling::Stamped, &[4096], 512)).is_some());
-        assert_eq!(nearest_repeat(&written(Filling::Full, &[4096], 512)), None);
+        assert!(nearest_repeat_bytes(&written_data(FillMode::Stamped, &[4096], 512)).is_some());
+        assert_eq!(nearest_repeat_bytes(&written_data(FillMode::Full, &[4096], 512)), None);
     }
 
     #[test]
     fn stamped_data_is_as_compressible_as_was_asked() {
-        for (live_bytes, share) in [(512, 1.0), (204, 0.4), (51, 0.1), (0, 0.0)] {
-            let data = written(Filling::Stamped, &[4096], live_bytes);
+        for (live_bytes, expected_ratio) in [(512, 1.0), (204, 0.4), (51, 0.1), (0, 0.0)] {
+            let data = written_data(FillMode::Stamped, &[4096], live_bytes);
             let mut deflate = flate2::write::DeflateEncoder::new(Vec::new(), Default::default());
             deflate.write_all(&data[data.len() - (1 << 20)..]).unwrap();
-            let left = deflate.finish().unwrap().len() as f64 / f64::from(1 << 20);
-            assert!((share..share + 0.02).contains(&left), "{left} for {share}");
+
+            let ratio = deflate.finish().unwrap().len() as f64 / f64::from(1 << 20);
+            let allowed = expected_ratio..expected_ratio + 0.02;
+            assert!(allowed.contains(&ratio), "{ratio} for {expected_ratio}");
         }
     }
 
     #[test]
     fn a_write_that_was_not_the_one_expected_gets_its_own_data() {
-        let layout = Layout { depth: 1, largest_bytes: 16 << 10, filling: Filling::Full };
+        let layout = BufferLayout { depth: 1, max_io_bytes: 16 << 10, fill_mode: FillMode::Full };
         let pattern = Pattern::random().unwrap();
         let memory = vec![vec![0; 16 << 10]; layout.buffer_count()];
-        let mut buffers = Buffers::new(layout, pattern, memory);
+        let mut pool = BufferPool::new(layout, pattern, memory);
         let write =
             |serial| Io { op: Op::Write { live_bytes: 512, serial }, offset: 0, bytes: 512 };
-        buffers.prepare(write(1));
+
+        pool.prepare(write(1));
         let mut expected = [0; 512];
         pattern.fill(&mut expected, 0, 2, 512);
-        assert_eq!(buffers.take(write(2)).unwrap().memory[..512], expected);
+        assert_eq!(pool.take(write(2)).unwrap().memory[..512], expected);
     }
 }

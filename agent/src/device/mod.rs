@@ -1,54 +1,72 @@
-//! The [`Device`](crate::engine::Device)s: io_uring, a pool of threads, the simulator, and RAID-0
-//! over any of them.
+//! The [`Device`](crate::engine::Device)s through which the engine sends I/O: io_uring, a thread
+//! pool, the simulator, and RAID-0 over any of those.
 
 mod buffers;
 mod discard;
-mod nowhere;
+mod null;
 mod simulated;
 mod striped;
 #[cfg(test)]
 mod tests;
-mod threads;
+mod thread_pool;
 mod uring;
 
 use std::ops::Range;
 use std::time::Instant;
 
-pub(crate) use buffers::{Filling, Layout};
-pub use nowhere::write_to_nowhere;
-pub(crate) use simulated::{STAMPED_BYTES, Simulated, SimulatedLane};
-pub(crate) use striped::{Stripe, Striped};
-pub(crate) use threads::Threads;
-pub(crate) use uring::Uring;
+pub(crate) use buffers::{BufferLayout, FillMode};
+pub use null::write_to_nowhere;
+pub(crate) use simulated::{STAMP_UNIT_BYTES, SimulatedDevice, SimulatedLane};
+pub(crate) use striped::{Stripe, StripedDevice};
+pub(crate) use thread_pool::ThreadPoolDevice;
+pub(crate) use uring::UringDevice;
 
 use crate::engine::Io;
 use crate::guard::Watch;
 use crate::pattern::{Found, Pattern};
 
-/// Claimed drives, lent to a device for one step.
+/// The real drives that a device sends I/O to during one step, each in a lane of its own.
 #[derive(Debug)]
-pub(crate) struct Real<'a> {
-    pub lanes: Vec<(Watch<'a>, Pattern)>,
-    /// The drives of one part count from the same instant.
+pub(crate) struct ClaimedDrives<'a> {
+    pub lanes: Vec<ClaimedLane<'a>>,
+    /// The instant from which the times of all the part's drives are counted.
     pub epoch: Instant,
 }
 
-impl Real<'_> {
+/// One real drive, as a device sees it.
+#[derive(Debug)]
+pub(crate) struct ClaimedLane<'a> {
+    /// The guard's watch on the drive, which is also the only source of its descriptor.
+    pub watch: Watch<'a>,
+    /// The generator of the data that this run writes to the drive.
+    pub pattern: Pattern,
+}
+
+impl ClaimedDrives<'_> {
     #[inline]
     fn now_ns(&self) -> u64 {
         let elapsed = self.epoch.elapsed();
         elapsed.as_secs() * 1_000_000_000 + u64::from(elapsed.subsec_nanos())
     }
 
-    fn check(&mut self, lane: usize) -> Result<(), String> {
-        self.lanes[lane].0.check()
+    /// Checks that the drive in `lane` is still there, and still the same size.
+    fn check_present(&mut self, lane: usize) -> Result<(), String> {
+        self.lanes[lane].watch.check()
     }
 
-    fn obstacle(&self, lane: usize) -> Option<String> {
-        self.lanes[lane].0.write_obstacle()
+    /// Returns what on the host keeps the drive in `lane` from being written, if anything does.
+    fn write_obstacle(&self, lane: usize) -> Option<String> {
+        self.lanes[lane].watch.write_obstacle()
     }
 
-    fn inspect(&self, lane: usize, io: Io, buffer: &[u8], tell: &mut dyn FnMut(Range<u64>, Found)) {
-        self.lanes[lane].1.recognise(&buffer[..io.bytes as usize], io.offset, tell);
+    /// Calls `on_found` with what each stretch of `buffer` holds, after the read `io` filled it.
+    fn inspect(
+        &self,
+        lane: usize,
+        io: Io,
+        buffer: &[u8],
+        on_found: &mut dyn FnMut(Range<u64>, Found),
+    ) {
+        self.lanes[lane].pattern.recognise(&buffer[..io.bytes as usize], io.offset, on_found);
     }
 }

@@ -1,4 +1,4 @@
-//! The simulator as a device, flat out or paced against the wall clock.
+//! A device that sends I/O to the simulator, either as fast as it can or at a limited speed.
 
 use std::io;
 use std::ops::Range;
@@ -10,98 +10,136 @@ use crate::engine::{Completion, Device, Io, Meters, Op};
 use crate::pattern::{Found, SECTOR_BYTES};
 use crate::stop::Stop;
 
-/// A paced simulation runs at most this far ahead of the wall clock, and sleeps no longer at a time.
-const PACE_STEP: Duration = Duration::from_millis(20);
+/// A simulation with a speed limit runs at most this far ahead of the wall clock. It also sleeps
+/// for at most this long at a time, so that it notices a request to stop.
+const SPEED_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
-/// The simulator keeps no data, but one stamp for each unit of this size.
-pub(crate) const STAMPED_BYTES: u64 = 4096;
+/// The simulator stores no data. For each unit of this size it stores a stamp, which is the serial
+/// number of the write that filled the unit.
+pub(crate) const STAMP_UNIT_BYTES: u64 = 4096;
 
+/// The simulator shows a flipped bit in a unit by setting this bit of the unit's stamp.
+const CORRUPT_STAMP_BIT: u64 = 1 << 63;
+
+/// The drives of a simulation, for one step. Several lanes may lead to the same drive.
 #[derive(Debug)]
-pub(crate) struct Simulated<'a> {
+pub(crate) struct SimulatedDevice<'a> {
     simulation: &'a mut Simulation,
     lanes: &'a [SimulatedLane],
-    /// The lane, slot and length of the I/O with each tag.
-    sent: Vec<(usize, usize, u32)>,
-    pace: Option<Pace<'a>>,
+    /// The latest I/O that was sent with each tag.
+    sent: Vec<SentIo>,
+    speed_limit: Option<SpeedLimit<'a>>,
 }
 
+/// The simulated drive that one lane leads to.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct SimulatedLane {
-    /// In the simulation.
+    /// The drive's number in the simulation, which need not be its bay's number in the run.
     pub bay: usize,
+    /// Whether the drive is an SSD. A hard disk has no wear or flash writes to report.
     pub has_flash: bool,
 }
 
-#[derive(Debug)]
-struct Pace<'a> {
-    speed: f64,
-    stop: &'a Stop,
-    began: Instant,
-    began_ns: u64,
-    next_ns: u64,
+#[derive(Debug, Clone, Copy, Default)]
+struct SentIo {
+    lane: usize,
+    slot: usize,
+    bytes: u32,
 }
 
-impl<'a> Simulated<'a> {
+/// Holds virtual time back to a multiple of real time.
+#[derive(Debug)]
+struct SpeedLimit<'a> {
+    /// How many times as fast as real time the simulation may run.
+    speed: f64,
+    stop: &'a Stop,
+    /// When the step began, by the wall clock.
+    began: Instant,
+    /// When the step began, in virtual time.
+    began_ns: u64,
+    /// The virtual time at which to compare the two clocks again.
+    next_check_ns: u64,
+}
+
+impl<'a> SimulatedDevice<'a> {
+    /// The name of this engine in a step's results.
     pub const NAME: &'static str = "simulator";
 
-    /// With a `speed`, virtual time passes at most that many times as fast as real time.
+    /// Makes a device whose lanes each hold up to `depth` I/Os. With a `max_speed`, virtual time
+    /// passes at most that many times as fast as real time, until `stop` is requested.
     pub fn new(
         simulation: &'a mut Simulation,
         lanes: &'a [SimulatedLane],
         depth: usize,
-        speed: Option<f64>,
+        max_speed: Option<f64>,
         stop: &'a Stop,
     ) -> Self {
-        let began_ns = simulation.now_ns();
-        let pace =
-            speed.map(|speed| Pace { speed, stop, began: Instant::now(), began_ns, next_ns: 0 });
-        Self { simulation, lanes, sent: vec![(0, 0, 0); depth * lanes.len()], pace }
+        let speed_limit = max_speed.map(|speed| SpeedLimit {
+            speed,
+            stop,
+            began: Instant::now(),
+            began_ns: simulation.now_ns(),
+            next_check_ns: 0,
+        });
+        let sent = vec![SentIo::default(); depth * lanes.len()];
+        Self { simulation, lanes, sent, speed_limit }
     }
 }
 
-impl Pace<'_> {
-    fn keep(&mut self, now_ns: u64) {
-        self.next_ns = now_ns.saturating_add((PACE_STEP.as_nanos() as f64 * self.speed) as u64);
+impl SpeedLimit<'_> {
+    /// Sleeps until the wall clock has caught up with the virtual time `now_ns`.
+    fn wait_for_wall_clock(&mut self, now_ns: u64) {
+        let interval_ns = (SPEED_CHECK_INTERVAL.as_nanos() as f64 * self.speed) as u64;
+        self.next_check_ns = now_ns.saturating_add(interval_ns);
+
         let due_seconds = (now_ns - self.began_ns) as f64 / 1e9 / self.speed;
-        while self.stop.requested().is_none()
-            && let ahead @ 0.0.. = due_seconds - self.began.elapsed().as_secs_f64()
-        {
-            std::thread::sleep(Duration::from_secs_f64(ahead.min(PACE_STEP.as_secs_f64())));
+        while self.stop.requested().is_none() {
+            let ahead_seconds = due_seconds - self.began.elapsed().as_secs_f64();
+            if ahead_seconds < 0.0 {
+                break;
+            }
+            let sleep_seconds = ahead_seconds.min(SPEED_CHECK_INTERVAL.as_secs_f64());
+            std::thread::sleep(Duration::from_secs_f64(sleep_seconds));
         }
     }
 }
 
-impl Device for Simulated<'_> {
+impl Device for SimulatedDevice<'_> {
     #[inline]
     fn submit(&mut self, lane: usize, slot: usize, io: Io) {
-        let (offset, bytes) = (io.offset, u64::from(io.bytes));
+        let bytes = u64::from(io.bytes);
         let command = match io.op {
-            Op::Read => Command::read(offset, bytes),
-            Op::Write { live_bytes, serial } => Command::write(offset, bytes)
+            Op::Read => Command::read(io.offset, bytes),
+            Op::Write { live_bytes, serial } => Command::write(io.offset, bytes)
                 .stamped(serial)
                 .compressing_to(live_bytes as f32 / SECTOR_BYTES as f32),
-            Op::Trim => Command::trim(offset, bytes),
+            Op::Trim => Command::trim(io.offset, bytes),
             Op::Flush => Command::flush(),
             Op::Erase => Command::erase(),
         };
+
         let tag = slot * self.lanes.len() + lane;
-        self.sent[tag] = (lane, slot, io.bytes);
+        self.sent[tag] = SentIo { lane, slot, bytes: io.bytes };
         self.simulation.submit(self.lanes[lane].bay, tag as u32, command);
     }
 
     #[inline]
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
-        // A drive that was given up in an earlier step may answer in this one.
+        // A drive that was given up in an earlier step may answer in this one. Its tag then
+        // belongs to no I/O, or to another drive's, and the answer is ignored.
         if let Some(completion) = self.simulation.next_completion(deadline_ns)
-            && let Some(&(lane, slot, bytes)) = self.sent.get(completion.tag as usize)
+            && let Some(&SentIo { lane, slot, bytes }) = self.sent.get(completion.tag as usize)
             && self.lanes[lane].bay == completion.bay
         {
             let result = completion.result.map(|()| bytes).map_err(io::Error::other);
             done.push(Completion { lane, slot, result });
         }
+
         let now_ns = self.simulation.now_ns();
-        if let Some(pace) = self.pace.as_mut().filter(|pace| now_ns >= pace.next_ns) {
-            pace.keep(now_ns);
+        if let Some(limit) = &mut self.speed_limit
+            && now_ns >= limit.next_check_ns
+        {
+            limit.wait_for_wall_clock(now_ns);
         }
         Ok(())
     }
@@ -111,35 +149,38 @@ impl Device for Simulated<'_> {
         self.simulation.now_ns()
     }
 
-    fn inspect(&mut self, lane: usize, _: usize, io: Io, tell: &mut dyn FnMut(Range<u64>, Found)) {
+    fn inspect(
+        &mut self,
+        lane: usize,
+        _slot: usize,
+        io: Io,
+        on_found: &mut dyn FnMut(Range<u64>, Found),
+    ) {
         let mut start = io.offset;
         while start < io.range().end {
-            let end = io.range().end.min((start + 1).next_multiple_of(STAMPED_BYTES));
+            let end_of_unit = (start + 1).next_multiple_of(STAMP_UNIT_BYTES);
+            let end = io.range().end.min(end_of_unit);
             let found = match self.simulation.stamp_at(self.lanes[lane].bay, start) {
                 None => Found::Zeros,
-                // A flipped bit shows as the top one of the stamp.
-                Some(stamp) if stamp >> 63 == 1 => Found::Garbage,
+                Some(stamp) if stamp & CORRUPT_STAMP_BIT != 0 => Found::Garbage,
                 Some(serial) => Found::Written(serial),
             };
-            tell(start..end, found);
+            on_found(start..end, found);
             start = end;
         }
     }
 
     fn check(&mut self, lane: usize) -> Result<(), String> {
         if self.simulation.is_lost(self.lanes[lane].bay) {
-            Err("its model says so".to_owned())
-        } else {
-            Ok(())
+            return Err("its model says so".to_owned());
         }
+        Ok(())
     }
 
     fn meters(&mut self, lane: usize) -> Meters {
         let SimulatedLane { bay, has_flash } = self.lanes[lane];
         let counters = self.simulation.counters(bay);
-        Meters {
-            flash_bytes: has_flash.then_some(counters.flash_bytes_written),
-            microjoules: counters.microjoules,
-        }
+        let flash_bytes = if has_flash { Some(counters.flash_bytes_written) } else { None };
+        Meters { flash_bytes, microjoules: counters.microjoules }
     }
 }

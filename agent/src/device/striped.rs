@@ -1,7 +1,7 @@
-//! RAID-0: several lanes of another device, as one drive.
+//! RAID-0: a device that presents several lanes of another device as one drive.
 //!
-//! The stripes of one I/O that fall on one member lie side by side there, so each member gets at
-//! most one I/O for it, as it would from a kernel that merges requests.
+//! The stripes of one I/O that fall on one member lie side by side on that member. So each member
+//! gets at most one I/O for it, as it would from a kernel that merges requests.
 
 use std::io;
 use std::ops::Range;
@@ -10,128 +10,186 @@ use std::time::Duration;
 use crate::engine::{Completion, Device, Io, Meters, Op, is_transient};
 use crate::pattern::Found;
 
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Stripe<'a> {
+/// How a volume's addresses map to its members. A *row* is one stripe from each member.
+#[derive(Debug, Clone)]
+pub(crate) struct Stripe {
+    /// How many consecutive bytes of the volume lie on one member.
     pub bytes: u64,
-    /// The members' names.
-    pub members: &'a [String],
+    /// The members' names, in order. An error names the member that it came from.
+    pub member_names: Vec<String>,
 }
 
-/// Each of its lanes is as many of the other device's as the stripe has members.
+/// A volume on top of an inner device. Each lane of the volume is made of consecutive lanes of
+/// the inner device, one for each member.
 #[derive(Debug)]
-pub(crate) struct Striped<'a, D> {
-    device: D,
-    stripe: Stripe<'a>,
+pub(crate) struct StripedDevice<D> {
+    inner: D,
+    stripe: Stripe,
     depth: usize,
-    /// For each lane and slot, how many members have yet to answer, and what the others said.
-    slots: Vec<(usize, io::Result<u32>)>,
-    /// For each of the other device's lanes, its I/Os that have not succeeded.
-    owed: Vec<usize>,
-    answers: Vec<Completion>,
+    /// The I/O in each slot of each lane. There are `depth` slots for each lane.
+    slots: Vec<SplitIo>,
+    /// For each inner lane, how many of its I/Os are outstanding or have failed.
+    unsettled_counts: Vec<usize>,
+    /// Room for the inner device's completions, which is kept so that a reap does not allocate.
+    inner_completions: Vec<Completion>,
 }
 
-impl Stripe<'_> {
-    fn row_bytes(self) -> u64 {
-        self.bytes * self.members.len() as u64
+/// One I/O to the volume, which has been split among the members.
+#[derive(Debug)]
+struct SplitIo {
+    /// How many members have yet to complete their part.
+    pending_count: usize,
+    /// The bytes that the other members have moved, or the first error of any member.
+    result: io::Result<u32>,
+}
+
+impl Stripe {
+    fn member_count(&self) -> usize {
+        self.member_names.len()
     }
 
-    /// The most of an I/O of `bytes` that can fall on one member.
-    pub fn largest_share(self, bytes: usize) -> usize {
-        bytes.min(((bytes as u64).div_ceil(self.row_bytes()) * self.bytes) as usize)
+    fn row_bytes(&self) -> u64 {
+        self.bytes * self.member_count() as u64
     }
 
-    /// The members that hold any of a range of the volume.
-    pub fn members_under(self, range: Range<u64>) -> impl Iterator<Item = usize> {
+    /// Returns the most of an I/O of `io_bytes` that can fall on one member.
+    pub fn max_member_bytes(&self, io_bytes: usize) -> usize {
+        let rows = (io_bytes as u64).div_ceil(self.row_bytes());
+        io_bytes.min((rows * self.bytes) as usize)
+    }
+
+    /// Returns the members that hold any of this `range` of the volume.
+    pub fn members_under(&self, range: Range<u64>) -> impl Iterator<Item = usize> {
         let stripes = range.start / self.bytes..range.end.div_ceil(self.bytes);
-        let count = self.members.len();
+        let count = self.member_count();
         stripes.take(count).map(move |stripe| (stripe % count as u64) as usize)
     }
 
-    /// The volume's address for one of a member's own.
-    fn in_volume(self, member: usize, offset: u64) -> u64 {
-        (offset / self.bytes)
-            .wrapping_mul(self.row_bytes())
-            .wrapping_add(member as u64 * self.bytes + offset % self.bytes)
+    /// Converts an `offset` on one member to an address of the volume. The arithmetic wraps,
+    /// because the offset that misplaced data claims for itself may be far outside the drive.
+    fn volume_offset(&self, member: usize, offset: u64) -> u64 {
+        let row_start = (offset / self.bytes).wrapping_mul(self.row_bytes());
+        row_start.wrapping_add(member as u64 * self.bytes + offset % self.bytes)
     }
 
-    /// The part of `io` that falls on `member`, at that member's own address.
-    fn share(self, io: Io, member: usize) -> Io {
-        let held_below = |address: u64| {
-            let in_last_row =
-                (address % self.row_bytes()).saturating_sub(member as u64 * self.bytes);
-            address / self.row_bytes() * self.bytes + in_last_row.min(self.bytes)
-        };
-        let offset = held_below(io.offset);
-        Io { offset, bytes: (held_below(io.offset + u64::from(io.bytes)) - offset) as u32, ..io }
+    /// Returns how many bytes `member` holds of the volume's addresses below `address`.
+    fn member_bytes_below(&self, member: usize, address: u64) -> u64 {
+        let in_whole_rows = address / self.row_bytes() * self.bytes;
+        let in_last_row = (address % self.row_bytes()).saturating_sub(member as u64 * self.bytes);
+        in_whole_rows + in_last_row.min(self.bytes)
+    }
+
+    /// Returns the part of `io` that falls on `member`, at that member's own address. The part
+    /// has no bytes if the I/O misses the member.
+    fn member_io(&self, io: Io, member: usize) -> Io {
+        let start = self.member_bytes_below(member, io.offset);
+        let end = self.member_bytes_below(member, io.range().end);
+        Io { offset: start, bytes: (end - start) as u32, ..io }
+    }
+
+    /// Calls `on_found` with the volume's addresses for a `range` of one member. The range may
+    /// cover several stripes, which are not adjacent in the volume.
+    fn report_found(
+        &self,
+        member: usize,
+        range: Range<u64>,
+        found: Found,
+        on_found: &mut dyn FnMut(Range<u64>, Found),
+    ) {
+        let mut start = range.start;
+        while start < range.end {
+            let end = range.end.min((start + 1).next_multiple_of(self.bytes));
+            let found = match found {
+                Found::Misplaced(belongs_at) => {
+                    Found::Misplaced(self.volume_offset(member, belongs_at + start - range.start))
+                }
+                other => other,
+            };
+            let volume_start = self.volume_offset(member, start);
+            on_found(volume_start..volume_start + (end - start), found);
+            start = end;
+        }
     }
 }
 
-impl<'a, D: Device> Striped<'a, D> {
-    pub fn new(device: D, stripe: Stripe<'a>, lanes: usize, depth: usize) -> Self {
-        let inner_lanes = lanes * stripe.members.len();
-        let slots = (0..lanes * depth).map(|_| (0, Ok(0))).collect();
+impl<D: Device> StripedDevice<D> {
+    /// Makes a volume with `lane_count` lanes, each of which holds up to `depth` I/Os.
+    pub fn new(inner: D, stripe: Stripe, lane_count: usize, depth: usize) -> Self {
+        let inner_lane_count = lane_count * stripe.member_count();
+        let empty_slot = || SplitIo { pending_count: 0, result: Ok(0) };
         Self {
-            device,
+            inner,
             stripe,
             depth,
-            slots,
-            owed: vec![0; inner_lanes],
-            answers: Vec::with_capacity(depth * inner_lanes),
+            slots: std::iter::repeat_with(empty_slot).take(lane_count * depth).collect(),
+            unsettled_counts: vec![0; inner_lane_count],
+            inner_completions: Vec::with_capacity(depth * inner_lane_count),
         }
     }
 
-    /// Each member, with its lane in the other device.
+    /// Returns the index of each member, with the inner lane that it has in `lane`.
     fn members(&self, lane: usize) -> impl Iterator<Item = (usize, usize)> + use<D> {
-        let count = self.stripe.members.len();
+        let count = self.stripe.member_count();
         (0..count).zip(lane * count..)
     }
 }
 
-impl<D: Device> Device for Striped<'_, D> {
+impl<D: Device> Device for StripedDevice<D> {
     fn submit(&mut self, lane: usize, slot: usize, io: Io) {
-        for (member, inner) in self.members(lane) {
-            let share = self.stripe.share(io, member);
-            if share.bytes > 0 || matches!(io.op, Op::Flush | Op::Erase) {
-                self.slots[lane * self.depth + slot].0 += 1;
-                self.owed[inner] += 1;
-                self.device.submit(inner, slot, share);
+        for (member, inner_lane) in self.members(lane) {
+            let member_io = self.stripe.member_io(io, member);
+            // A flush or an erase has no bytes, and goes to every member.
+            if member_io.bytes > 0 || matches!(io.op, Op::Flush | Op::Erase) {
+                self.slots[lane * self.depth + slot].pending_count += 1;
+                self.unsettled_counts[inner_lane] += 1;
+                self.inner.submit(inner_lane, slot, member_io);
             }
         }
     }
 
     fn expect(&mut self, lane: usize, io: Io) {
-        for (member, inner) in self.members(lane) {
-            let share = self.stripe.share(io, member);
-            if share.bytes > 0 {
-                self.device.expect(inner, share);
+        for (member, inner_lane) in self.members(lane) {
+            let member_io = self.stripe.member_io(io, member);
+            if member_io.bytes > 0 {
+                self.inner.expect(inner_lane, member_io);
             }
         }
     }
 
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
-        self.device.reap(deadline_ns, &mut self.answers)?;
-        let count = self.stripe.members.len();
-        for Completion { lane: inner, slot, result } in self.answers.drain(..) {
-            let (lane, name) = (inner / count, &self.stripe.members[inner % count]);
-            if result.as_ref().err().is_none_or(is_transient) {
-                self.owed[inner] -= 1;
+        self.inner.reap(deadline_ns, &mut self.inner_completions)?;
+
+        let member_count = self.stripe.member_count();
+        for Completion { lane: inner_lane, slot, result } in self.inner_completions.drain(..) {
+            // A failed I/O stays in the count, so that its member can be blamed afterwards.
+            let has_failed = result.as_ref().is_err_and(|error| !is_transient(error));
+            if !has_failed {
+                self.unsettled_counts[inner_lane] -= 1;
             }
-            let (waiting, so_far) = &mut self.slots[lane * self.depth + slot];
-            if let Ok(moved) = *so_far {
-                let named =
-                    |error: io::Error| io::Error::new(error.kind(), format!("{name}: {error}"));
-                *so_far = result.map(|more| moved + more).map_err(named);
+
+            let lane = inner_lane / member_count;
+            let split = &mut self.slots[lane * self.depth + slot];
+            if let Ok(moved_bytes) = split.result {
+                split.result = match result {
+                    Ok(member_bytes) => Ok(moved_bytes + member_bytes),
+                    Err(error) => {
+                        let name = &self.stripe.member_names[inner_lane % member_count];
+                        Err(io::Error::new(error.kind(), format!("{name}: {error}")))
+                    }
+                };
             }
-            *waiting -= 1;
-            if *waiting == 0 {
-                done.push(Completion { lane, slot, result: std::mem::replace(so_far, Ok(0)) });
+
+            split.pending_count -= 1;
+            if split.pending_count == 0 {
+                let result = std::mem::replace(&mut split.result, Ok(0));
+                done.push(Completion { lane, slot, result });
             }
         }
         Ok(())
     }
 
     fn now_ns(&self) -> u64 {
-        self.device.now_ns()
+        self.inner.now_ns()
     }
 
     fn inspect(
@@ -139,59 +197,57 @@ impl<D: Device> Device for Striped<'_, D> {
         lane: usize,
         slot: usize,
         io: Io,
-        tell: &mut dyn FnMut(Range<u64>, Found),
+        on_found: &mut dyn FnMut(Range<u64>, Found),
     ) {
-        let stripe = self.stripe;
-        for (member, inner) in self.members(lane) {
-            self.device.inspect(inner, slot, stripe.share(io, member), &mut |range, found| {
-                let mut start = range.start;
-                while start < range.end {
-                    let bytes = range.end.min((start + 1).next_multiple_of(stripe.bytes)) - start;
-                    let at = stripe.in_volume(member, start);
-                    let found = match found {
-                        Found::Misplaced(home) => {
-                            Found::Misplaced(stripe.in_volume(member, home + start - range.start))
-                        }
-                        found => found,
-                    };
-                    tell(at..at + bytes, found);
-                    start += bytes;
-                }
+        for (member, inner_lane) in self.members(lane) {
+            let member_io = self.stripe.member_io(io, member);
+            self.inner.inspect(inner_lane, slot, member_io, &mut |range, found| {
+                self.stripe.report_found(member, range, found, on_found);
             });
         }
     }
 
     fn check(&mut self, lane: usize) -> Result<(), String> {
-        self.members(lane).try_for_each(|(member, inner)| {
-            self.device
-                .check(inner)
-                .map_err(|why| format!("{}: {why}", self.stripe.members[member]))
-        })
+        for (member, inner_lane) in self.members(lane) {
+            if let Err(why) = self.inner.check(inner_lane) {
+                return Err(format!("{}: {why}", self.stripe.member_names[member]));
+            }
+        }
+        Ok(())
     }
 
     fn obstacle(&self, lane: usize) -> Option<String> {
-        self.members(lane).find_map(|(member, inner)| {
-            Some(format!("{}: {}", self.stripe.members[member], self.device.obstacle(inner)?))
-        })
+        for (member, inner_lane) in self.members(lane) {
+            if let Some(obstacle) = self.inner.obstacle(inner_lane) {
+                return Some(format!("{}: {obstacle}", self.stripe.member_names[member]));
+            }
+        }
+        None
     }
 
     fn host_paused(&self) -> Duration {
-        self.device.host_paused()
+        self.inner.host_paused()
     }
 
+    /// Adds up the members' counters. The volume has a counter only if every member has it.
     fn meters(&mut self, lane: usize) -> Meters {
-        let each: Vec<_> = self.members(lane).map(|(_, inner)| self.device.meters(inner)).collect();
+        let of_members: Vec<Meters> =
+            self.members(lane).map(|(_, inner_lane)| self.inner.meters(inner_lane)).collect();
         Meters {
-            flash_bytes: each.iter().map(|meters| meters.flash_bytes).sum(),
-            microjoules: each.iter().map(|meters| meters.microjoules).sum(),
+            flash_bytes: of_members.iter().map(|meters| meters.flash_bytes).sum(),
+            microjoules: of_members.iter().map(|meters| meters.microjoules).sum(),
         }
     }
 
+    /// Returns the members that have failed an I/O, have not answered one, or are gone.
     fn culprits(&mut self, lane: usize) -> Vec<usize> {
-        let guilty = self
-            .members(lane)
-            .filter(|(_, inner)| self.owed[*inner] > 0 || self.device.check(*inner).is_err());
-        guilty.map(|(member, _)| member).collect()
+        let mut culprits = Vec::new();
+        for (member, inner_lane) in self.members(lane) {
+            if self.unsettled_counts[inner_lane] > 0 || self.inner.check(inner_lane).is_err() {
+                culprits.push(member);
+            }
+        }
+        culprits
     }
 }
 
@@ -207,22 +263,36 @@ mod tests {
 
         #[test]
         fn each_member_gets_just_the_bytes_that_raid_0_puts_on_it(
-            count in 1u64..6,
-            bytes in 1u64..9,
+            member_count in 1u64..6,
+            stripe_bytes in 1u64..9,
             offset in 0u64..200,
-            length in 1u32..100,
+            io_bytes in 1u32..100,
         ) {
-            let members = vec![String::new(); count as usize];
-            let stripe = Stripe { bytes, members: &members };
-            for member in 0..count {
-                let ours = (offset..offset + u64::from(length)).filter(|at| at / bytes % count == member);
-                let expected: Vec<_> = ours.map(|at| at / bytes / count * bytes + at % bytes).collect();
-                let share = stripe.share(Io { op: Op::Read, offset, bytes: length }, member as usize);
-                prop_assert_eq!(Vec::from_iter(share.offset..share.offset + u64::from(share.bytes)), expected);
-                let back = stripe.in_volume(member as usize, share.offset);
-                prop_assert!(share.bytes == 0 || (back >= offset && back / bytes % count == member));
-                prop_assert_eq!(stripe.members_under(offset..offset + u64::from(length)).any(|it| it as u64 == member), share.bytes > 0);
-                prop_assert!(share.bytes as usize <= stripe.largest_share(length as usize));
+            let member_names = vec![String::new(); member_count as usize];
+            let stripe = Stripe { bytes: stripe_bytes, member_names };
+            let io = Io { op: Op::Read, offset, bytes: io_bytes };
+            // These two formulas are RAID-0, one byte at a time.
+            let member_at = |address: u64| (address / stripe_bytes % member_count) as usize;
+            let member_offset_of = |address: u64| {
+                address / stripe_bytes / member_count * stripe_bytes + address % stripe_bytes
+            };
+
+            for member in 0..member_count as usize {
+                let member_io = stripe.member_io(io, member);
+                let on_member = io.range().filter(|address| member_at(*address) == member);
+                let expected: Vec<u64> = on_member.map(member_offset_of).collect();
+                prop_assert_eq!(Vec::from_iter(member_io.range()), expected);
+                prop_assert!(
+                    member_io.bytes as usize <= stripe.max_member_bytes(io_bytes as usize)
+                );
+
+                let is_listed = stripe.members_under(io.range()).any(|listed| listed == member);
+                prop_assert_eq!(is_listed, member_io.bytes > 0);
+                if member_io.bytes > 0 {
+                    let first_address = stripe.volume_offset(member, member_io.offset);
+                    prop_assert!(first_address >= offset);
+                    prop_assert_eq!(member_at(first_address), member);
+                }
             }
         }
     }

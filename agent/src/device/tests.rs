@@ -1,4 +1,5 @@
-//! Both real devices against a plain copy of the file in memory.
+//! Tests the io_uring and thread-pool devices on an enrolled file, and compares what they leave
+//! in the file with a plain copy in memory.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -9,16 +10,28 @@ use super::*;
 use crate::engine::{Device, Op};
 use crate::guard::tests::Bench;
 
-const BLOCK: u32 = 4096;
-const BLOCKS: usize = 256;
+const BLOCK_BYTES: u32 = 4096;
+const FILE_BLOCKS: usize = 256;
+const DEPTH: usize = 16;
 
-fn io(op: Op, block: usize, blocks: u32) -> Io {
-    Io { op, offset: block as u64 * u64::from(BLOCK), bytes: blocks * BLOCK }
+/// Writes that are in flight together have no order, so each slot writes only to its own blocks.
+const BLOCKS_PER_SLOT: usize = FILE_BLOCKS / DEPTH;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum DeviceKind {
+    Uring,
+    ThreadPool,
 }
 
-/// Sends `ios` all at once, and returns what each moved.
+fn io(op: Op, first_block: usize, block_count: u32) -> Io {
+    Io { op, offset: first_block as u64 * u64::from(BLOCK_BYTES), bytes: block_count * BLOCK_BYTES }
+}
+
+/// Sends `ios` all at once, and returns how many bytes each one moved.
 fn perform(device: &mut dyn Device, ios: &[Io]) -> Vec<u32> {
-    ios.iter().enumerate().for_each(|(slot, io)| device.submit(0, slot, *io));
+    for (slot, io) in ios.iter().enumerate() {
+        device.submit(0, slot, *io);
+    }
     let mut done = Vec::new();
     while done.len() < ios.len() {
         device.reap(device.now_ns() + 100_000_000, &mut done).unwrap();
@@ -27,42 +40,77 @@ fn perform(device: &mut dyn Device, ios: &[Io]) -> Vec<u32> {
     done.into_iter().map(|completion| completion.result.unwrap()).collect()
 }
 
-fn with_device(uring: bool, bench: &Bench, pattern: Pattern, test: impl FnOnce(&mut dyn Device)) {
-    let claim = bench.enrolments.claim("disk").unwrap();
-    let real = Real { lanes: vec![(claim.watch(false), pattern)], epoch: Instant::now() };
-    let layout = Layout { depth: 16, largest_bytes: 4 * BLOCK as usize, filling: Filling::Full };
-    // Where io_uring is forbidden, the product uses threads, and so does this.
-    let ring = if uring { Uring::new(real, layout).map_err(|it| it.0) } else { Err(real) };
-    match ring {
-        Ok(mut ring) => test(&mut ring),
-        Err(real) => test(&mut Threads::new(real, layout).unwrap()),
+/// Claims the enrolled file of `home`, and calls `test` with a device on that file.
+fn with_device(
+    kind: DeviceKind,
+    home: &Bench,
+    pattern: Pattern,
+    test: impl FnOnce(&mut dyn Device),
+) {
+    let claim = home.enrolments.claim("disk").unwrap();
+    let lane = ClaimedLane { watch: claim.watch(false), pattern };
+    let mut drives = ClaimedDrives { lanes: vec![lane], epoch: Instant::now() };
+    let max_io_bytes = 4 * BLOCK_BYTES as usize;
+    let layout = BufferLayout { depth: DEPTH, max_io_bytes, fill_mode: FillMode::Full };
+
+    if kind == DeviceKind::Uring {
+        match UringDevice::new(drives, layout) {
+            Ok(mut ring) => return test(&mut ring),
+            // Where io_uring is forbidden, ssdrig uses the thread pool, and so does this test.
+            Err((unused_drives, _)) => drives = unused_drives,
+        }
     }
+    test(&mut ThreadPoolDevice::new(drives, layout).unwrap());
 }
 
 #[test]
 fn a_read_that_passes_the_end_is_short() {
-    for uring in [true, false] {
-        let bench = Bench::enrolled();
-        with_device(uring, &bench, Pattern::random().unwrap(), |device| {
-            let ios = [io(Op::Read, 0, 2), io(Op::Read, BLOCKS - 1, 2), io(Op::Read, BLOCKS, 2)];
-            assert_eq!(perform(device, &ios), [2 * BLOCK, BLOCK, 0]);
+    for kind in [DeviceKind::Uring, DeviceKind::ThreadPool] {
+        let home = Bench::enrolled();
+        with_device(kind, &home, Pattern::random().unwrap(), |device| {
+            let inside = io(Op::Read, 0, 2);
+            let across_the_end = io(Op::Read, FILE_BLOCKS - 1, 2);
+            let past_the_end = io(Op::Read, FILE_BLOCKS, 2);
+            let moved_bytes = perform(device, &[inside, across_the_end, past_the_end]);
+            assert_eq!(moved_bytes, [2 * BLOCK_BYTES, BLOCK_BYTES, 0]);
         });
     }
 }
 
 #[test]
 fn a_trim_makes_a_hole_just_where_it_was_asked() {
-    let bench = Bench::enrolled();
-    with_device(false, &bench, Pattern::random().unwrap(), |device| {
+    let home = Bench::enrolled();
+    let allocated_sectors = || home.path.metadata().unwrap().blocks();
+    with_device(DeviceKind::ThreadPool, &home, Pattern::random().unwrap(), |device| {
         perform(device, &[io(Op::Write { live_bytes: 512, serial: 1 }, 0, 4), io(Op::Flush, 0, 0)]);
-        let before = bench.path.metadata().unwrap().blocks();
+        let sectors_before = allocated_sectors();
         perform(device, &[io(Op::Trim, 1, 2)]);
-        assert_eq!(before - bench.path.metadata().unwrap().blocks(), 16);
+        assert_eq!(sectors_before - allocated_sectors(), 16);
     });
-    let data = std::fs::read(&bench.path).unwrap();
-    let zeroed: Vec<_> =
-        data.chunks(4096).take(4).map(|it| it.iter().all(|byte| *byte == 0)).collect();
-    assert_eq!((zeroed, data.len()), (vec![false, true, true, false], 1 << 20));
+
+    let data = std::fs::read(&home.path).unwrap();
+    let first_blocks = data.chunks(BLOCK_BYTES as usize).take(4);
+    let is_zeroed: Vec<_> = first_blocks.map(|block| block.iter().all(|byte| *byte == 0)).collect();
+    assert_eq!(is_zeroed, [false, true, true, false]);
+    assert_eq!(data.len(), 1 << 20);
+}
+
+/// A write within the blocks of its own slot.
+#[derive(Debug, Clone, Copy)]
+struct SlotWrite {
+    first_block: usize,
+    block_count: u32,
+    live_bytes: usize,
+}
+
+prop_compose! {
+    fn slot_write()(
+        first_block in 0usize..12,
+        block_count in 1u32..=4,
+        live_bytes in 0usize..=512,
+    ) -> SlotWrite {
+        SlotWrite { first_block, block_count, live_bytes }
+    }
 }
 
 proptest! {
@@ -70,23 +118,27 @@ proptest! {
 
     #[test]
     fn the_file_ends_up_as_plain_writes_would_leave_it(
-        uring: bool,
-        rounds in prop::collection::vec(prop::collection::vec((0usize..12, 1u32..=4, 0usize..=512), 1..=16), 1..6),
+        kind in prop::sample::select(&[DeviceKind::Uring, DeviceKind::ThreadPool][..]),
+        batches in prop::collection::vec(prop::collection::vec(slot_write(), 1..=DEPTH), 1..6),
     ) {
-        let (bench, pattern) = (Bench::enrolled(), Pattern::random().unwrap());
-        let mut expected = vec![0; BLOCKS * BLOCK as usize];
-        with_device(uring, &bench, pattern, |device| {
-            for (serial, round) in (0..).zip(rounds) {
-                // Each slot has its own 16 blocks, because writes in flight together have no order.
-                let write = |(slot, (at, blocks, live_bytes))| io(Op::Write { live_bytes, serial }, slot * 16 + at, blocks);
-                let ios: Vec<_> = round.into_iter().enumerate().map(write).collect();
-                for Io { op, offset, bytes } in &ios {
-                    let Op::Write { live_bytes, .. } = op else { unreachable!() };
-                    pattern.fill(&mut expected[*offset as usize..][..*bytes as usize], *offset, serial, *live_bytes);
+        let home = Bench::enrolled();
+        let pattern = Pattern::random().unwrap();
+        let mut expected = vec![0; FILE_BLOCKS * BLOCK_BYTES as usize];
+
+        with_device(kind, &home, pattern, |device| {
+            for (serial, batch) in (0..).zip(batches) {
+                let mut ios = Vec::new();
+                for (slot, write) in batch.into_iter().enumerate() {
+                    let op = Op::Write { live_bytes: write.live_bytes, serial };
+                    let io = io(op, slot * BLOCKS_PER_SLOT + write.first_block, write.block_count);
+                    let copy = &mut expected[io.offset as usize..][..io.bytes as usize];
+                    pattern.fill(copy, io.offset, serial, write.live_bytes);
+                    ios.push(io);
                 }
-                assert_eq!(perform(device, &ios), ios.iter().map(|io| io.bytes).collect::<Vec<_>>());
+                let sizes: Vec<u32> = ios.iter().map(|io| io.bytes).collect();
+                assert_eq!(perform(device, &ios), sizes);
             }
         });
-        prop_assert!(std::fs::read(&bench.path).unwrap() == expected);
+        prop_assert!(std::fs::read(&home.path).unwrap() == expected);
     }
 }

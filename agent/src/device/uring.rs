@@ -1,4 +1,5 @@
-//! Reads and writes through io_uring, with registered files and buffers.
+//! A device that sends reads, writes and flushes through io_uring, with registered files and,
+//! where the host allows it, registered buffers.
 
 #![allow(unsafe_code)]
 
@@ -12,115 +13,118 @@ use io_uring::types::{Fixed, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, Probe, opcode, squeue};
 use memmap2::{Advice, MmapMut, MmapRaw};
 
-use super::buffers::{Buffer, Buffers};
-use super::{Layout, Real};
+use super::buffers::{Buffer, BufferPool};
+use super::{BufferLayout, ClaimedDrives};
 use crate::engine::{Completion, Device, Io, Op};
 use crate::pattern::Found;
 
-/// The `user_data` of the timer. That of an I/O is its lane and its slot, 32 bits each.
-const TIMER: u64 = u64::MAX;
+/// The `user_data` of the timer. The `user_data` of an I/O has its lane in the high 32 bits, and
+/// its slot in the low 32.
+const TIMER_USER_DATA: u64 = u64::MAX;
 
-pub(crate) struct Uring<'a> {
-    real: Real<'a>,
+/// Sends one worker's I/O to real drives through a ring of its own. Only the thread that created
+/// the device may use it.
+pub(crate) struct UringDevice<'a> {
+    drives: ClaimedDrives<'a>,
     ring: IoUring,
     /// The mapping that holds every buffer. It is never freed while the kernel may still use one.
     memory: ManuallyDrop<MmapRaw>,
     /// The buffers of each lane.
-    buffers: Vec<Buffers<Chunk>>,
-    /// `depth` for each lane.
-    slots: Vec<Slot>,
+    buffers: Vec<BufferPool<MappedChunk>>,
+    /// The state of each slot. There are `depth` slots for each lane.
+    slots: Vec<RingSlot>,
     depth: usize,
-    /// The writes whose data is to be made once the queued I/Os are on their way, each with its lane.
+    /// The writes whose data is generated once the queued I/Os are sent, each with its lane.
     expected: Vec<(usize, Io)>,
-    registered: bool,
-    /// One timer serves many waits, which is cheaper than a timeout on each.
+    /// Whether `memory` is registered with the ring, as buffer 0.
+    has_registered_buffers: bool,
+    /// The length of the timer. One timer serves many waits, which is cheaper than giving each
+    /// wait a timeout.
     timer: Box<Timespec>,
-    /// When the timer goes off, if it is armed.
-    timer_ns: Option<u64>,
+    /// When the timer expires, if it is armed.
+    timer_expires_ns: Option<u64>,
 }
 
 #[derive(Default)]
-struct Slot {
-    /// The buffer of its last I/O. A read's stays here afterwards, so that it can be inspected.
-    buffer: Option<Buffer<Chunk>>,
+struct RingSlot {
+    /// The buffer of the slot's latest I/O. It stays here after a read, so that it can be inspected.
+    buffer: Option<Buffer<MappedChunk>>,
     /// Whether the kernel has the I/O, or is about to get it.
     is_in_flight: bool,
 }
 
-/// One buffer's part of the mapping. No two overlap, and none leaves the [`Uring`] that maps it.
-struct Chunk {
+/// One buffer's part of the mapping. No two chunks overlap, and no chunk leaves the
+/// [`UringDevice`] that owns the mapping.
+struct MappedChunk {
     start: *mut u8,
     bytes: usize,
 }
 
-impl Deref for Chunk {
+impl Deref for MappedChunk {
     type Target = [u8];
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the bytes are mapped and are this chunk's alone. A slot is not looked into while
-        // it is in flight, so the kernel is not using them.
+        // SAFETY: the bytes are mapped, and belong to this chunk alone. A slot's buffer is not
+        // accessed while the slot is in flight, so the kernel is not using them.
         unsafe { std::slice::from_raw_parts(self.start, self.bytes) }
     }
 }
 
-impl DerefMut for Chunk {
+impl DerefMut for MappedChunk {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the reasons are those of `deref`.
+        // SAFETY: the bytes are mapped, and belong to this chunk alone. A slot's buffer is not
+        // accessed while the slot is in flight, so the kernel is not using them.
         unsafe { std::slice::from_raw_parts_mut(self.start, self.bytes) }
     }
 }
 
-impl<'a> Uring<'a> {
-    /// A ring for the calling thread alone. Gives `real` back if io_uring cannot be used here.
-    pub fn new(real: Real<'a>, layout: Layout) -> Result<Self, (Real<'a>, io::Error)> {
-        let (bytes, count) = (layout.buffer_bytes(), layout.buffer_count());
-        let slots = layout.depth * real.lanes.len();
-        let files: Vec<_> = real.lanes.iter().map(|(watch, _)| watch.file().as_raw_fd()).collect();
-        let set_up = || {
-            let ring = ring(slots as u32 + 1)?;
-            ring.submitter().register_files(&files)?;
-            let mut memory = MmapMut::map_anon(bytes * count * files.len())?;
-            // Huge pages let the kernel describe a buffer in one piece. Touching them all now keeps
-            // page faults out of the measurement.
-            let _ = memory.advise(Advice::HugePage);
-            // Or else each hook of another run would copy them.
-            let _ = memory.advise(Advice::DontFork);
-            memory.fill(0);
-            Ok((ring, MmapRaw::from(memory)))
+impl<'a> UringDevice<'a> {
+    /// Sets up a ring for the calling thread. If io_uring cannot be used here, the error gives
+    /// `drives` back, so that the caller can use them with another device.
+    pub fn new(
+        drives: ClaimedDrives<'a>,
+        layout: BufferLayout,
+    ) -> Result<Self, (ClaimedDrives<'a>, io::Error)> {
+        let (ring, memory) = match set_up_ring_and_memory(&drives, layout) {
+            Ok(ring_and_memory) => ring_and_memory,
+            Err(error) => return Err((drives, error)),
         };
-        let (ring, memory) = match set_up() {
-            Ok(parts) => parts,
-            Err(error) => return Err((real, error)),
-        };
+
+        // Registering fails where the limit on locked memory is too low. The ring works without.
         let whole = libc::iovec { iov_base: memory.as_mut_ptr().cast(), iov_len: memory.len() };
-        // SAFETY: the memory stays mapped until it is unregistered, or for ever. This fails, and is
-        // not needed, where the limit on locked memory is too low.
-        let registered = unsafe { ring.submitter().register_buffers(&[whole]) }.is_ok();
+        // SAFETY: the memory stays mapped until it is unregistered, or else for ever.
+        let has_registered_buffers = unsafe { ring.submitter().register_buffers(&[whole]) }.is_ok();
+
+        let bytes = layout.buffer_bytes();
         let mut chunks = (0..memory.len())
             .step_by(bytes)
-            .map(|offset| Chunk { start: memory.as_mut_ptr().wrapping_add(offset), bytes });
+            .map(|offset| MappedChunk { start: memory.as_mut_ptr().wrapping_add(offset), bytes });
         let mut buffers = Vec::new();
-        for (_, pattern) in &real.lanes {
-            buffers.push(Buffers::new(layout, *pattern, chunks.by_ref().take(count)));
+        for lane in &drives.lanes {
+            let lane_chunks = chunks.by_ref().take(layout.buffer_count());
+            buffers.push(BufferPool::new(layout, lane.pattern, lane_chunks));
         }
+
+        let slot_count = layout.depth * drives.lanes.len();
         Ok(Self {
-            real,
+            drives,
             ring,
             memory: ManuallyDrop::new(memory),
             buffers,
-            slots: (0..slots).map(|_| Slot::default()).collect(),
+            slots: std::iter::repeat_with(RingSlot::default).take(slot_count).collect(),
             depth: layout.depth,
             expected: Vec::new(),
-            registered,
+            has_registered_buffers,
             timer: Box::default(),
-            timer_ns: None,
+            timer_expires_ns: None,
         })
     }
 
+    /// Returns the name of this engine in a step's results.
     pub fn name(&self) -> &'static str {
-        if self.registered { "io_uring" } else { "io_uring-unregistered" }
+        if self.has_registered_buffers { "io_uring" } else { "io_uring-unregistered" }
     }
 
     #[inline]
@@ -130,45 +134,103 @@ impl<'a> Uring<'a> {
         unsafe { self.ring.submission().push(entry) }
             .expect("there is room for each slot and a timer");
     }
-}
 
-/// The flags keep completion work on this thread, until it asks for it. Kernels before 6.1 lack them.
-fn ring(entries: u32) -> io::Result<IoUring> {
-    let mut tuned = IoUring::builder();
-    tuned.setup_single_issuer().setup_defer_taskrun().setup_coop_taskrun();
-    let ring: IoUring = tuned.build(entries).or_else(|_| IoUring::new(entries))?;
-    let mut probe = Probe::new();
-    ring.submitter().register_probe(&mut probe)?;
-    let needed = [opcode::Read::CODE, opcode::WriteFixed::CODE, opcode::Timeout::CODE];
-    if ring.params().is_feature_ext_arg() && needed.into_iter().all(|code| probe.is_supported(code))
-    {
-        Ok(ring)
-    } else {
-        Err(io::ErrorKind::Unsupported.into())
+    /// Submits the queued entries, and waits for one completion or until `deadline_ns`.
+    #[inline]
+    fn submit_and_wait(&mut self, deadline_ns: u64) -> io::Result<usize> {
+        match self.timer_expires_ns {
+            Some(expires_ns) if expires_ns <= deadline_ns => self.ring.submit_and_wait(1),
+            // The timer is armed for too late, so this wait needs a timeout of its own.
+            Some(_) => {
+                let timeout = self.time_until(deadline_ns);
+                self.ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&timeout))
+            }
+            None => {
+                *self.timer = self.time_until(deadline_ns);
+                self.timer_expires_ns = Some(deadline_ns);
+                self.push(&opcode::Timeout::new(&*self.timer).build().user_data(TIMER_USER_DATA));
+                self.ring.submit_and_wait(1)
+            }
+        }
+    }
+
+    fn time_until(&self, deadline_ns: u64) -> Timespec {
+        Timespec::from(Duration::from_nanos(deadline_ns.saturating_sub(self.drives.now_ns())))
     }
 }
 
-impl Device for Uring<'_> {
+/// Creates a ring with the files of `drives` registered, and maps the memory for all its buffers.
+fn set_up_ring_and_memory(
+    drives: &ClaimedDrives,
+    layout: BufferLayout,
+) -> io::Result<(IoUring, MmapRaw)> {
+    let files: Vec<_> = drives.lanes.iter().map(|lane| lane.watch.file().as_raw_fd()).collect();
+    let slot_count = layout.depth * files.len();
+    // The timer needs one more entry.
+    let ring = create_ring(slot_count as u32 + 1)?;
+    ring.submitter().register_files(&files)?;
+
+    let mut memory =
+        MmapMut::map_anon(layout.buffer_bytes() * layout.buffer_count() * files.len())?;
+    // Huge pages let the kernel describe a buffer in one piece.
+    let _ = memory.advise(Advice::HugePage);
+    // Without this advice, the fork for each hook of another run would copy the buffers.
+    let _ = memory.advise(Advice::DontFork);
+    // Touching every page now keeps page faults out of the measurement.
+    memory.fill(0);
+    Ok((ring, MmapRaw::from(memory)))
+}
+
+/// Creates a ring, and checks that the kernel supports what this device needs of it.
+fn create_ring(entries: u32) -> io::Result<IoUring> {
+    // These flags defer the kernel's completion work until this thread asks for completions.
+    // Kernels before 6.1 lack them, and get a plain ring.
+    let mut tuned = IoUring::builder();
+    tuned.setup_single_issuer().setup_defer_taskrun().setup_coop_taskrun();
+    let ring: IoUring = tuned.build(entries).or_else(|_| IoUring::new(entries))?;
+
+    let mut probe = Probe::new();
+    ring.submitter().register_probe(&mut probe)?;
+    let opcodes = [opcode::Read::CODE, opcode::WriteFixed::CODE, opcode::Timeout::CODE];
+    let has_opcodes = opcodes.into_iter().all(|code| probe.is_supported(code));
+    if !has_opcodes || !ring.params().is_feature_ext_arg() {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    Ok(ring)
+}
+
+/// Returns whether `error` means only that a wait timed out or was cut short.
+fn is_harmless_wait_error(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EINTR | libc::ETIME | libc::EAGAIN | libc::EBUSY))
+}
+
+impl Device for UringDevice<'_> {
     #[inline]
     fn submit(&mut self, lane: usize, slot: usize, io: Io) {
-        let (held, buffers) = (&mut self.slots[lane * self.depth + slot], &mut self.buffers[lane]);
-        assert!(!held.is_in_flight, "a slot holds one I/O");
-        buffers.give_back(held.buffer.take());
-        held.buffer = buffers.take(io);
-        held.is_in_flight = true;
-        let data = held.buffer.as_ref().map_or(std::ptr::null_mut(), |buffer| buffer.memory.start);
-        let (file, Io { offset, bytes, .. }) = (Fixed(lane as u32), io);
-        let entry = match (io.op, self.registered) {
-            (Op::Read, true) => opcode::ReadFixed::new(file, data, bytes, 0).offset(offset).build(),
-            (Op::Read, false) => opcode::Read::new(file, data, bytes).offset(offset).build(),
-            (Op::Write { .. }, true) => {
+        let state = &mut self.slots[lane * self.depth + slot];
+        assert!(!state.is_in_flight, "a slot holds one I/O");
+        let buffers = &mut self.buffers[lane];
+        buffers.give_back(state.buffer.take());
+        state.buffer = buffers.take(io);
+        state.is_in_flight = true;
+
+        let data = match &state.buffer {
+            Some(buffer) => buffer.memory.start,
+            None => std::ptr::null_mut(),
+        };
+        let file = Fixed(lane as u32);
+        let Io { op, offset, bytes } = io;
+        let entry = match op {
+            Op::Read if self.has_registered_buffers => {
+                opcode::ReadFixed::new(file, data, bytes, 0).offset(offset).build()
+            }
+            Op::Read => opcode::Read::new(file, data, bytes).offset(offset).build(),
+            Op::Write { .. } if self.has_registered_buffers => {
                 opcode::WriteFixed::new(file, data, bytes, 0).offset(offset).build()
             }
-            (Op::Write { .. }, false) => {
-                opcode::Write::new(file, data, bytes).offset(offset).build()
-            }
-            (Op::Flush, _) => opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build(),
-            (Op::Trim | Op::Erase, _) => unreachable!("commands go to the thread pool"),
+            Op::Write { .. } => opcode::Write::new(file, data, bytes).offset(offset).build(),
+            Op::Flush => opcode::Fsync::new(file).flags(FsyncFlags::DATASYNC).build(),
+            Op::Trim | Op::Erase => unreachable!("the runner sends no TRIM or erase to a ring"),
         };
         self.push(&entry.user_data((lane as u64) << 32 | slot as u64));
     }
@@ -186,38 +248,24 @@ impl Device for Uring<'_> {
                 self.buffers[lane].prepare(io);
             }
         }
-        let wait = |it: &Self| {
-            Timespec::from(Duration::from_nanos(deadline_ns.saturating_sub(it.now_ns())))
-        };
-        let entered = match self.timer_ns {
-            Some(timer_ns) if timer_ns <= deadline_ns => self.ring.submit_and_wait(1),
-            Some(_) => {
-                self.ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&wait(self)))
-            }
-            None => {
-                (*self.timer, self.timer_ns) = (wait(self), Some(deadline_ns));
-                self.push(&opcode::Timeout::new(&*self.timer).build().user_data(TIMER));
-                self.ring.submit_and_wait(1)
-            }
-        };
-        if let Err(error) = entered
-            && !matches!(
-                error.raw_os_error(),
-                Some(libc::EINTR | libc::ETIME | libc::EAGAIN | libc::EBUSY)
-            )
+        if let Err(error) = self.submit_and_wait(deadline_ns)
+            && !is_harmless_wait_error(&error)
         {
             return Err(error);
         }
+
         for entry in self.ring.completion() {
-            if entry.user_data() == TIMER {
-                self.timer_ns = None;
+            if entry.user_data() == TIMER_USER_DATA {
+                self.timer_expires_ns = None;
                 continue;
             }
             let lane = (entry.user_data() >> 32) as usize;
             let slot = entry.user_data() as u32 as usize;
             self.slots[lane * self.depth + slot].is_in_flight = false;
-            let moved = entry.result();
-            let result = u32::try_from(moved).map_err(|_| io::Error::from_raw_os_error(-moved));
+
+            // The kernel gives the number of bytes moved, or a negated errno.
+            let code = entry.result();
+            let result = u32::try_from(code).map_err(|_| io::Error::from_raw_os_error(-code));
             done.push(Completion { lane, slot, result });
         }
         Ok(())
@@ -225,7 +273,7 @@ impl Device for Uring<'_> {
 
     #[inline]
     fn now_ns(&self) -> u64 {
-        self.real.now_ns()
+        self.drives.now_ns()
     }
 
     fn inspect(
@@ -233,22 +281,22 @@ impl Device for Uring<'_> {
         lane: usize,
         slot: usize,
         io: Io,
-        tell: &mut dyn FnMut(Range<u64>, Found),
+        on_found: &mut dyn FnMut(Range<u64>, Found),
     ) {
-        let held = &self.slots[lane * self.depth + slot];
+        let state = &self.slots[lane * self.depth + slot];
         // A member of a volume has no part in some reads, and so may have no buffer.
-        if let Some(buffer) = &held.buffer {
-            assert!(!held.is_in_flight, "only a read that has completed is inspected");
-            self.real.inspect(lane, io, &buffer.memory, tell);
+        if let Some(buffer) = &state.buffer {
+            assert!(!state.is_in_flight, "only a read that has completed is inspected");
+            self.drives.inspect(lane, io, &buffer.memory, on_found);
         }
     }
 
     fn check(&mut self, lane: usize) -> Result<(), String> {
-        self.real.check(lane)
+        self.drives.check_present(lane)
     }
 
     fn obstacle(&self, lane: usize) -> Option<String> {
-        self.real.obstacle(lane)
+        self.drives.write_obstacle(lane)
     }
 
     fn host_paused(&self) -> Duration {
@@ -256,13 +304,15 @@ impl Device for Uring<'_> {
     }
 }
 
-impl Drop for Uring<'_> {
+impl Drop for UringDevice<'_> {
     fn drop(&mut self) {
-        // A hung I/O cannot be cancelled, and may yet use its buffer.
+        // A hung I/O cannot be cancelled, and may yet use its buffer, so the memory is leaked.
         if self.slots.iter().any(|slot| slot.is_in_flight) {
             return;
         }
-        // The kernel closes a ring in the background. These free the drive and the locked memory now.
+
+        // The kernel closes a ring in the background. Unregistering frees the drive and the locked
+        // memory now.
         let _ = self.ring.submitter().unregister_files();
         let _ = self.ring.submitter().unregister_buffers();
         // SAFETY: no I/O is outstanding, and neither the field nor any chunk of it is used again.

@@ -1,24 +1,33 @@
-//! A barrier that cannot be left waiting: a thread that fails before it gets there counts as there.
+//! The barrier from which the threads of one part start a step. Unlike [`std::sync::Barrier`], it
+//! cannot be left waiting: a thread that fails before it gets there counts as having arrived.
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
-/// One thread's place at a barrier. Nothing is ever sent: the channel closes when every ticket has
-/// been waited on or dropped.
+/// One thread's place at a barrier. Each clone is another place at the same barrier.
+///
+/// The barrier opens when every ticket has been waited on or dropped. It is built from a channel
+/// on which nothing is ever sent: the channel closes when its last sender is dropped.
 #[derive(Debug, Clone)]
-pub(super) struct Ticket(Sender<()>, Arc<Mutex<Receiver<()>>>);
+pub(super) struct BarrierTicket {
+    not_yet_arrived: Sender<()>,
+    all_arrived: Arc<Mutex<Receiver<()>>>,
+}
 
-impl Ticket {
-    /// The first place at a new barrier. Each clone is another.
+impl BarrierTicket {
+    /// Returns the first ticket of a new barrier.
     pub fn new() -> Self {
         let (sender, receiver) = mpsc::channel();
-        Self(sender, Arc::new(Mutex::new(receiver)))
+        Self { not_yet_arrived: sender, all_arrived: Arc::new(Mutex::new(receiver)) }
     }
 
+    /// Blocks until every other ticket of the barrier has been waited on or dropped.
     pub fn wait(self) {
-        let Self(sender, receiver) = self;
-        drop(sender);
-        let _ = receiver.lock().map(|receiver| receiver.recv());
+        let Self { not_yet_arrived, all_arrived } = self;
+        drop(not_yet_arrived);
+        if let Ok(receiver) = all_arrived.lock() {
+            let _closed = receiver.recv();
+        }
     }
 }
 
@@ -30,8 +39,10 @@ mod tests {
 
     #[test]
     fn nobody_passes_until_everyone_has_come_or_dropped_out() {
-        let (mut tickets, arrived) = (vec![Ticket::new(); 4], &AtomicU32::new(0));
+        let mut tickets = vec![BarrierTicket::new(); 4];
+        let arrived = &AtomicU32::new(0);
         let failed = tickets.pop();
+
         std::thread::scope(|scope| {
             for ticket in tickets {
                 scope.spawn(move || {

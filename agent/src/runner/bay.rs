@@ -1,250 +1,318 @@
-//! One drive's way through a plan: which step it does, and what each step's result says.
+//! Runs the steps of one bay, and decides what a failure means for the bay's drives. This logic
+//! is the same for real and simulated drives.
 
-use std::ops::Range;
 use std::time::Duration;
 
-use ssdrig_model::drive::{Drive, PcieLink};
-use ssdrig_model::event::{Cell, Event, Halt, Outcome, Status, StepResult};
-use ssdrig_model::measurement::{Measurement, Sample};
+use ssdrig_model::drive::EraseMethod;
+use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::measurement::Measurement;
 use ssdrig_model::note::Note;
-use ssdrig_model::plan::Plan;
-use ssdrig_model::steady::Referee;
-use ssdrig_model::task::{Task, Work};
-use ssdrig_model::validity::Judge;
+use ssdrig_model::task::Work;
 
-use super::crew::Seat;
-use super::{Emit, Turn};
-use crate::engine::{End, Job, JobResult, Script, Seeding, Window, Workload};
-use crate::guard::Claim;
-use crate::hardware::sysfs::Bus;
+use super::Emit;
+use super::barrier::BarrierTicket;
+use super::control::DriveControl;
+use super::erase::EraseOutcome;
+use super::health::HealthMonitor;
+use super::part::PartContext;
+use super::progress::BayProgress;
+use super::timer::StepTimer;
+use super::volume::{BayDrives, MemberError, OpenDrive};
+use crate::engine::{End, JobResult, Window};
+use crate::guard::Quarantine;
 use crate::ledger::Ledger;
 use crate::stop::Stop;
 
-#[derive(Debug)]
-pub(super) struct Bay {
-    pub number: u32,
-    pub attempt: u32,
-    pub drive: Drive,
-    pub tasks: Vec<Task>,
-    judge: Judge,
-    referee: Referee,
-    /// The steps that it is working on: one, or several streams.
-    working: Vec<u32>,
-    /// When the work before those ended, and when any last did, on its device's clock.
-    idle_since_ns: Option<u64>,
-    ended_ns: Option<u64>,
-    /// Why it does no more steps.
-    pub halt: Option<Halt>,
-    /// Why its run cannot pass, though it goes on: the host has spoilt one of its steps.
-    spoilt: Option<Halt>,
+/// What all the bays of a part share while they run their steps.
+#[derive(Clone, Copy)]
+pub(super) struct StepContext<'a> {
+    pub part: &'a PartContext<'a>,
+    pub health: &'a HealthMonitor,
 }
 
-impl Bay {
-    pub fn new(number: u32, drive: Drive, plan: &Plan, tasks: Vec<Task>) -> Self {
-        let (judge, referee) = (Judge::new(&drive), Referee::new(plan));
-        Self {
-            number,
-            attempt: 1,
-            drive,
-            tasks,
-            judge,
-            referee,
-            working: Vec::new(),
-            idle_since_ns: None,
-            ended_ns: None,
-            halt: None,
-            spoilt: None,
+/// What keeps a bay in time with the other bays of its part during one step.
+#[derive(Clone)]
+pub(super) struct GroupSync<'a> {
+    /// The bay's place at the barrier from which all the bays start the step.
+    pub ticket: BarrierTicket,
+    /// The stretch of the step in which all the bays are working, if they run together.
+    pub window: Option<&'a Window>,
+}
+
+/// One bay with its drives open. It does everything in a step except the I/O.
+///
+/// The caller drives it in this order:
+///
+/// 1. [`check_health_before`](Self::check_health_before), once.
+/// 2. For each step, [`BayProgress::begin_step`] on its `progress`, and then
+///    [`start_step`](Self::start_step). If that returns an [`IoStep`], the caller runs the bay's
+///    jobs in the engine. It passes their results to [`finish_streams`](Self::finish_streams), or
+///    calls [`abort_io`](Self::abort_io) if the host could not run them.
+/// 3. [`check_health_after`](Self::check_health_after), once.
+///
+/// Every step that was begun then has exactly one result. A drive that failed is quarantined, and
+/// its bay does no more steps. Dropping the runner restores each drive's write cache.
+pub(super) struct BayRunner<D: DriveControl> {
+    pub progress: BayProgress,
+    pub drives: BayDrives<OpenDrive<D>>,
+}
+
+/// A step whose drives are ready, and whose I/O the engine has yet to do.
+pub(super) struct IoStep {
+    /// Whether the write cache is on in this step, if every working drive says the same.
+    write_cache: Option<bool>,
+    timer: StepTimer,
+}
+
+/// What the engine measured for one stream, with all of the stream's workers merged. A step
+/// without streams counts as one stream.
+pub(super) struct StreamResult {
+    pub step: u32,
+    pub result: JobResult,
+    /// The name of the engine that sent the I/O.
+    pub engine: &'static str,
+    /// Notes on what the host saw during the step.
+    pub notes: Vec<Note>,
+}
+
+impl GroupSync<'_> {
+    /// Returns the `GroupSync` of a bay that waits for no other.
+    pub fn alone() -> Self {
+        Self { ticket: BarrierTicket::new(), window: None }
+    }
+}
+
+impl<D: DriveControl> BayRunner<D> {
+    /// Checks that each drive accepts the write cache settings that the bay's tasks ask for. No
+    /// data is written.
+    pub fn new(progress: BayProgress, drives: BayDrives<D>) -> Result<Self, Halt> {
+        let drives = drives.open(progress.number, &progress.tasks)?;
+        Ok(Self { progress, drives })
+    }
+
+    /// Adds the bay's drives to `health`, which takes their first readings.
+    pub fn check_health_before(&self, health: &mut HealthMonitor, emit: Emit) {
+        for drive in self.drives.all() {
+            health.add(drive.number, &drive.control, emit);
         }
     }
 
-    fn cell(&self, step: u32) -> Cell {
-        Cell { bay: self.number, step, attempt: self.attempt }
-    }
+    /// Readies the drives for the step that the bay has begun, and does the step if it is not I/O.
+    ///
+    /// Returns `None` if the step is over, or the bay has no work in it. Otherwise the engine is
+    /// to do the step, in time with the [`GroupSync`] that is returned.
+    pub fn start_step<'a>(
+        &mut self,
+        ledger: &mut Ledger,
+        sync: GroupSync<'a>,
+        context: StepContext,
+    ) -> Option<(IoStep, GroupSync<'a>)> {
+        let (step, task) = self.progress.current().next()?;
+        let work = task.work.clone();
+        self.drives.set_working_count(context.part.header.working_bays(step));
 
-    /// Takes in what its open drive, or its volume's drives, say of themselves.
-    pub fn learn(&mut self, claims: &[Claim]) {
-        if let [claim] = claims {
-            self.judge.know_empty(claim.holes());
+        let timer = StepTimer::start(step, self.drives.now());
+        let mut io_step = IoStep { write_cache: None, timer };
+        match self.prepare_drives(ledger, context.part.stop) {
+            Ok(write_cache) => io_step.write_cache = write_cache,
+            Err(error) => {
+                self.finish_without_engine(io_step.timer, Err(error), context);
+                return None;
+            }
         }
-        let mut notes = Vec::new();
-        if !claims.iter().all(Claim::is_direct) {
-            notes.push(Note::page_cache());
-        }
-        // An adapter often has more lanes than its drives need, so only a drive's own link is noted.
-        let nvme = claims.iter().filter_map(Claim::block).filter(|it| it.bus() == Some(Bus::Nvme));
-        let mut links = nvme.filter_map(|block| block.setup().pcie);
-        notes.extend(links.find(PcieLink::is_degraded).as_ref().map(Note::link_degraded));
-        for task in self.tasks.iter_mut().filter(|task| task.load().is_some()) {
-            task.notes.extend(notes.iter().cloned());
-        }
-    }
 
-    /// Something else has written to its drive.
-    pub fn forget_contents(&mut self) {
-        self.judge.know_empty(Vec::new());
-    }
-
-    /// Whether the plan gives it anything to do in `step`.
-    pub fn takes_part_in(&self, step: u32) -> bool {
-        self.halt.is_none() && self.tasks[step as usize].work != Work::SitOut
-    }
-
-    /// Whether it needs the round that `step` is in. Bays that run together do rounds until none does.
-    pub fn needs_round_of(&self, step: u32) -> bool {
-        self.halt.is_none() && self.referee.wants(step)
-    }
-
-    /// Why it has not passed, once it has done all that it will.
-    pub fn take_verdict(&mut self) -> Option<Halt> {
-        self.halt.take().or(self.spoilt.take())
-    }
-
-    /// Begins a step, or the streams of one, and ends at once whatever takes no work.
-    pub fn begin(&mut self, steps: Range<u32>, stop: &Stop, emit: Emit) {
-        self.working.clear();
-        self.judge.begin();
-        self.idle_since_ns = self.ended_ns;
-        self.halt = self.halt.take().or_else(|| stop.requested().cloned());
-        if self.halt.is_some() {
-            return;
-        }
-        for step in steps {
-            self.referee.begin(step);
-            let (cell, task) = (self.cell(step), &self.tasks[step as usize]);
-            let ended = |status, notes, measurement| {
-                emit(Event::StepEnded(cell, Box::new(StepResult { status, notes, measurement })))
-            };
-            match task.work {
-                // That is idle time which the plan has asked for.
-                Work::SitOut => self.ended_ns = None,
-                Work::Skip => ended(Status::Skipped, task.notes.clone(), None),
-                Work::Rounds => {
-                    let (measurement, notes) =
-                        self.referee.verdict(self.judge.drive_writes_at_random());
-                    ended(Status::Done, notes, Some(measurement));
-                }
-                _ => {
-                    emit(Event::StepStarted(cell));
-                    self.working.push(step);
-                }
+        match work {
+            Work::Erase { method, timeout } => {
+                // An erase does not wait for the other bays, and they do not wait for it.
+                drop(sync);
+                self.purge(method, timeout, io_step, ledger, context)
+            }
+            Work::Hook(name) => {
+                sync.ticket.wait();
+                let outcome = self.run_hook(&name, ledger, &mut io_step.timer, context);
+                self.finish_without_engine(io_step.timer, outcome, context);
+                None
+            }
+            Work::Transfer(_) | Work::Trim(_) | Work::Flush | Work::Idle(_) => {
+                Some((io_step, sync))
+            }
+            Work::Rounds | Work::Skip | Work::SitOut => {
+                unreachable!("`begin_step` ends a step that takes no work")
             }
         }
     }
 
-    /// What it is working on, each with its step. There are several only if all are reads and writes.
-    pub fn current(&self) -> impl Iterator<Item = (u32, &Task)> {
-        self.working.iter().map(|step| (*step, &self.tasks[*step as usize]))
+    /// Emits the results of `streams`, which the engine has finished. The caller may pass all of
+    /// the step's streams at once, or each one as it ends.
+    pub fn finish_streams(
+        &mut self,
+        io_step: &IoStep,
+        streams: Vec<StreamResult>,
+        context: StepContext,
+    ) {
+        let mut heat_note = None;
+        if streams.iter().all(|stream| stream.result.end == End::Done) {
+            heat_note = self.drives.heat_note(context.health);
+        }
+
+        for StreamResult { step, mut result, engine, mut notes } in streams {
+            result.measurement.write_cache = io_step.write_cache;
+            let moves_data = self.progress.tasks[step as usize].load().is_some();
+            if moves_data {
+                result.measurement.engine = Some(engine.to_owned());
+                if let Some(note) = &heat_note {
+                    notes.push(note.clone());
+                }
+            }
+            self.finish_step(step, result, notes, context);
+        }
     }
 
-    /// How many of its workers read or write now.
-    pub fn transferring(&self) -> usize {
-        self.current()
-            .filter(|(_, task)| task.load().is_some())
-            .map(|(_, task)| task.workers())
-            .sum()
+    /// Ends a step whose I/O the host could not run.
+    pub fn abort_io(&mut self, io_step: IoStep, halt: Halt, context: StepContext) {
+        self.finish_without_engine(io_step.timer, Err(MemberError::stopped(halt)), context);
     }
 
-    /// A job for each of its workers, in the lane that `lane` gives its number among them.
-    pub fn jobs<'a>(
-        &self,
-        turn: Turn,
-        ledger: &'a Ledger,
-        window: Option<&'a Window>,
-        lane: impl Fn(usize) -> usize,
-    ) -> Vec<(Seat, Job<'a>)> {
-        let seats = self.current().flat_map(|(step, task)| {
-            (0..task.workers()).map(move |worker| (Seat { step, worker }, task))
-        });
-        let job = |(number, (seat, task)): (usize, (Seat, &Task))| {
-            let seeding = Seeding {
-                seed: turn.seed,
-                bay: self.number,
-                step: seat.step,
-                worker: seat.worker as u32,
-            };
-            let mut workload = Workload::new(&task.work, seeding, ledger);
-            if let Some(load) = task.load()
-                && let Some(replay) = &load.options.replay
+    /// Returns why the bay must stop now, if it must.
+    pub fn stop_reason(&self, stop: &Stop) -> Option<Halt> {
+        if let Some(halt) = stop.requested() {
+            return Some(halt.clone());
+        }
+        let unenrolled = self.drives.all().iter().find(|drive| drive.control.is_unenrolled())?;
+        let reason = format!("drive {} was unenrolled", unenrolled.control.name());
+        Some(Halt::new(Outcome::Refused, reason))
+    }
+
+    /// Takes the last reading of each drive's health. A drive whose health has worsened during
+    /// the run fails the run, and is quarantined.
+    pub fn check_health_after(&mut self, context: StepContext) {
+        let has_already_failed =
+            self.progress.halt.as_ref().is_some_and(|halt| halt.outcome == Outcome::DriveFailed);
+
+        for member in 0..self.drives.all().len() {
+            let OpenDrive { number, control, .. } = &self.drives.all()[member];
+            // A command could break into an erase that was left running.
+            if control.has_unfinished_erase() {
+                continue;
+            }
+
+            let worsening = context.health.finish(*number, control, context.part.emit);
+            if let Some(worsening) = worsening
+                && !has_already_failed
             {
-                workload = workload.replaying(Script::open(
-                    turn.library,
-                    load,
-                    replay,
-                    self.drive.sector_bytes,
-                ));
+                let host = &self.progress.drive.host;
+                let reason = format!("drive {host}/{} failed: {worsening}", control.name());
+                self.progress.halt = Some(Halt::new(Outcome::DriveFailed, reason));
+                self.quarantine(member, &worsening, context);
             }
-            let window = window.filter(|_| task.load().is_some());
-            (
-                seat,
-                Job::new(
-                    lane(number),
-                    workload,
-                    window,
-                    ledger.tracker(task),
-                    turn.config.io_timeout,
-                ),
-            )
+        }
+    }
+
+    /// Makes the checks that come before every step, sets the write cache, and tells the ledger
+    /// of the step. Returns whether the write cache is on, if that is known.
+    fn prepare_drives(
+        &mut self,
+        ledger: &mut Ledger,
+        stop: &Stop,
+    ) -> Result<Option<bool>, MemberError> {
+        if let Some(halt) = self.stop_reason(stop) {
+            return Err(MemberError::stopped(halt));
+        }
+        let write_cache = self.drives.prepare_for(self.progress.current_task())?;
+
+        let writes_are_durable = write_cache == Some(false);
+        for (step, task) in self.progress.current() {
+            ledger.begin(step, task, self.drives.working().len(), writes_are_durable);
+        }
+        Ok(write_cache)
+    }
+
+    /// Erases the drives. If one refuses, starts the step again with the next purge that the plan
+    /// allows. Returns as [`start_step`](Self::start_step) does.
+    fn purge<'a>(
+        &mut self,
+        method: EraseMethod,
+        timeout: Option<Duration>,
+        mut io_step: IoStep,
+        ledger: &mut Ledger,
+        context: StepContext,
+    ) -> Option<(IoStep, GroupSync<'a>)> {
+        let erased = self.drives.erase(method, timeout, context.health, |share_done| {
+            io_step.timer.tick(self.drives.now(), share_done, &self.progress, context.part.emit);
+            self.stop_reason(context.part.stop)
+        });
+
+        let outcome = match erased {
+            Ok(EraseOutcome::Erased) => {
+                Ok(Measurement { erased_by: Some(method), ..Measurement::default() })
+            }
+            Ok(EraseOutcome::LeftToEngine) => return Some((io_step, GroupSync::alone())),
+            Ok(EraseOutcome::Refused(refusal)) => match self.progress.use_next_purge(&refusal) {
+                // The other bays have begun without this one, so it joins no barrier or window.
+                Ok(()) => return self.start_step(ledger, GroupSync::alone(), context),
+                Err(halt) => Err(MemberError::stopped(halt)),
+            },
+            Err(error) => Err(error),
         };
-        seats.enumerate().map(job).collect()
+        self.finish_without_engine(io_step.timer, outcome, context);
+        None
     }
 
-    pub fn sampled(&self, step: u32, sample: Sample, emit: Emit) {
-        emit(Event::Sampled(self.cell(step), sample));
+    /// Ends a step that the engine did not time.
+    fn finish_without_engine(
+        &mut self,
+        timer: StepTimer,
+        outcome: Result<Measurement, MemberError>,
+        context: StepContext,
+    ) {
+        let step = timer.step();
+        let result = timer.finish(self.drives.now(), outcome, &self.progress, context.part.emit);
+        self.finish_step(step, result, Vec::new(), context);
     }
 
-    /// Emits a step's result, with these further `notes`. Says what was wrong, if the drive failed.
-    pub fn finished(
+    /// Emits the result of a step, or of one stream. If the step failed, quarantines the drives
+    /// that caused the failure.
+    fn finish_step(
         &mut self,
         step: u32,
-        report: JobResult,
+        result: JobResult,
         notes: Vec<Note>,
-        emit: Emit,
-    ) -> Option<String> {
-        let (task, began_ns) = (&self.tasks[step as usize], report.began_ns);
-        self.ended_ns = self.ended_ns.max(Some(report.ended_ns));
-        let gap = Some(Duration::from_nanos(
-            began_ns.saturating_sub(self.idle_since_ns.unwrap_or(began_ns)),
-        ));
-        let mut measurement = Measurement { gap, ..report.measurement };
-        // The drive's meters cannot tell one stream from another.
-        if self.working.len() > 1 {
-            (measurement.flash_bytes, measurement.microjoules) = (None, None);
-        }
-        self.referee.record(step, &measurement, began_ns..report.ended_ns, task.capacity_bytes);
-        let flaws = measurement.verification.as_ref().map(Note::flaws).unwrap_or_default();
-        let (status, own) = match report.end {
-            End::Failed(note) => (Status::Failed, [vec![note], flaws].concat()),
-            _ if !flaws.is_empty() => (Status::Failed, flaws),
-            End::Done => (Status::Done, self.judge.judge(task, &measurement)),
-            End::Stopped(halt) => {
-                let cancelled = halt.outcome == Outcome::Cancelled;
-                let note = Note::not_completed(&halt.reason);
-                // Of equals the earlier stands, because it is the cause.
-                if self.halt.as_ref().is_none_or(|earlier| earlier.outcome < halt.outcome) {
-                    self.halt = Some(halt);
-                }
-                (if cancelled { Status::Cancelled } else { Status::Interrupted }, vec![note])
+        context: StepContext,
+    ) {
+        let suspects = self.drives.members_to_blame(&result);
+        let changed_drive = self.progress.tasks[step as usize].changes_drive();
+
+        if let Some(failure) = self.progress.end_step(step, result, notes, context.part.emit) {
+            for member in suspects {
+                self.quarantine(member, &failure, context);
             }
+        } else if changed_drive {
+            // Looking for signatures reads the drive, so a failed drive is spared: it might hang.
+            for drive in self.drives.working_mut() {
+                drive.control.forget_overwritten_signatures();
+            }
+        }
+    }
+
+    /// Quarantines one of the bay's drives for a `failure`, and says so in the bay's halt.
+    fn quarantine(&mut self, member: usize, failure: &str, context: StepContext) {
+        let drive = &self.drives.all()[member].control;
+        if !drive.can_be_quarantined() {
+            return;
+        }
+
+        let name = drive.name();
+        let reason = format!("it failed run {} ({failure})", context.part.header.id);
+        // An erase that has failed may still be running, so the new record must keep that fact.
+        let erasing = drive.has_unfinished_erase();
+        tracing::info!(drive = name, reason, "quarantined");
+        let addition = match drive.set_quarantine(Some(Quarantine { reason, erasing })) {
+            Ok(()) => format!("; {name} is quarantined until `ssdrig release {name}`"),
+            Err(why) => format!("; {name} could not be quarantined: {why}"),
         };
-        let fault = own.first().filter(|_| status == Status::Failed).map(|note| {
-            let reason = format!("drive {} failed ({})", self.drive.address(), note.code);
-            self.halt = Some(Halt::new(Outcome::DriveFailed, reason));
-            format!("{}: {}", note.code, note.text.trim_end_matches('.'))
-        });
-        let mut notes = [own, notes, task.notes.clone()].concat();
-        if let Some(pause) = measurement.paused {
-            let spoils = measurement.is_spoilt_by_pause();
-            notes.push(Note::host_paused(pause, spoils));
-            if spoils {
-                let reason =
-                    format!("the host was paused during a step on {}", self.drive.address());
-                self.spoilt = Some(Halt::new(Outcome::RigFailed, reason));
-            }
+
+        if let Some(halt) = &mut self.progress.halt {
+            halt.reason += &addition;
         }
-        emit(Event::StepEnded(
-            self.cell(step),
-            Box::new(StepResult { status, notes, measurement: Some(measurement) }),
-        ));
-        fault
     }
 }

@@ -1,0 +1,133 @@
+//! [`DriveControl`] is what a step needs of a drive besides I/O.
+
+use std::process::Command;
+use std::time::Duration;
+
+use ssdrig_model::drive::EraseMethod;
+use ssdrig_model::event::Halt;
+use ssdrig_model::health::Health;
+
+use crate::config::{CommandTemplate, HookEffect};
+use crate::guard::Quarantine;
+use crate::hardware::EraseError;
+
+/// The commands, checks and records of one drive, real or simulated. I/O is not among them: it
+/// goes through an engine [`Device`](crate::engine::Device).
+///
+/// An implementation only carries out what it is asked. When to ask, and what an answer means for
+/// the run, is decided once for all drives by the modules that call this trait.
+///
+/// No method waits on a hung drive for ever. An error of type `String` is a clause, which the
+/// caller puts into a sentence that names the drive.
+pub(super) trait DriveControl {
+    /// Returns the drive's name on its host.
+    fn name(&self) -> &str;
+
+    /// Returns the time since the part began, on the clock that also times the drive's I/O.
+    fn now(&self) -> Duration;
+
+    // Erasing.
+
+    /// Checks that the drive can be erased by `method` now, and changes nothing. `timeout`
+    /// replaces the default deadline. An error is a refusal, which is no fault of the drive.
+    fn prepare_erase(
+        &self,
+        method: EraseMethod,
+        timeout: Option<Duration>,
+    ) -> Result<PreparedErase, String>;
+
+    // Health.
+
+    /// Reads the drive's health. The runner calls this before the first step and after the last.
+    fn health(&self) -> Health;
+
+    /// Reads the drive's health between two steps, or returns `None` if that fails. The runner
+    /// calls this only for a drive that counts its throttling.
+    fn health_after_step(&self) -> Option<Health>;
+
+    /// Returns a function with which another thread can read the drive's health during a step, or
+    /// `None` if the drive's health is not to be polled.
+    fn health_poller(&self) -> Option<HealthPoller>;
+
+    // The write cache.
+
+    /// Returns whether the volatile write cache is on, or `None` if the drive does not say.
+    fn write_cache(&self) -> Option<bool>;
+
+    /// Turns the volatile write cache on or off, until the next power cycle.
+    fn set_write_cache(&self, on: bool) -> Result<(), String>;
+
+    // Power and hooks. The operator's own programs meter a drive's power, and cycle it.
+
+    /// Builds the command line that runs one of the operator's programs for this drive.
+    fn command(&self, template: &CommandTemplate) -> Result<Command, String>;
+
+    /// Closes the drive, so that a hook can use it or cut its power. No other run can take the
+    /// drive meanwhile.
+    fn close(&mut self);
+
+    /// Tries once to open the drive again, after a hook that had this `effect`.
+    fn reopen(&mut self, effect: HookEffect) -> Result<(), Halt>;
+
+    /// Returns whether the drive is attached, but something else on the host has taken it.
+    fn is_used_by_another(&self) -> bool;
+
+    // The guard's checks.
+
+    /// Proves again that the open drive is the one that was enrolled.
+    fn confirm_identity(&self) -> Result<(), String>;
+
+    /// Checks that the host still allows writes to the drive. The error names the drive.
+    fn confirm_writable(&self) -> Result<(), String>;
+
+    /// Returns whether the drive has been unenrolled since the run took it.
+    fn is_unenrolled(&self) -> bool;
+
+    /// Refuses the drive if it holds a signature that its owner has not given up.
+    fn refuse_new_signatures(&self) -> Result<(), Halt>;
+
+    /// Removes from the drive's enrolment the signatures that a step has overwritten.
+    fn forget_overwritten_signatures(&mut self);
+
+    // Records that outlive a crash. A record is durable by the time its setter returns.
+
+    /// Returns whether the drive outlives the run, so that there is any point in a quarantine.
+    fn can_be_quarantined(&self) -> bool;
+
+    /// Quarantines the drive, or with `None` lifts its quarantine.
+    fn set_quarantine(&self, quarantine: Option<Quarantine>) -> Result<(), String>;
+
+    /// Returns whether an erase was begun and not seen to end, so that it may still be running.
+    fn has_unfinished_erase(&self) -> bool;
+
+    /// Returns the write cache setting that is on record to be restored, if there is one.
+    fn original_write_cache(&self) -> Result<Option<bool>, String>;
+
+    /// Records the write cache setting to be restored, or with `None` deletes the record.
+    fn record_original_write_cache(&self, was_on: Option<bool>) -> Result<(), String>;
+}
+
+/// A function that reads one drive's health, from any thread.
+pub(super) type HealthPoller = Box<dyn Fn() -> Health + Send + Sync>;
+
+/// The way in which a drive has agreed to be erased.
+pub(super) enum PreparedErase {
+    /// The drive has a command of its own, which the runner starts and waits for.
+    Command(EraseCommand),
+    /// The engine is to send the erase as it would an I/O. A simulated erase must go this way,
+    /// because it shares its virtual time with whatever the other bays are doing.
+    ByEngine,
+}
+
+/// An erase command that is ready to be sent. Once sent, it cannot be stopped.
+pub(super) struct EraseCommand {
+    /// How long the erase may take.
+    pub deadline: Duration,
+    /// What the operator must know if the erase is not seen to end, as a clause.
+    pub advice_if_unfinished: String,
+    /// Sends the command, waits for it, and checks that the data is gone. This function may never
+    /// return, so the runner calls it on a thread that can be left behind.
+    pub perform: Box<dyn FnOnce() -> Result<(), EraseError> + Send>,
+    /// Returns how much of the erase is done, from 0 to 1, given how long it has been running.
+    pub share_done: Box<dyn Fn(Duration) -> f64>,
+}

@@ -1,0 +1,162 @@
+//! Runs one of the operator's hooks for a drive. If the hook uses the drive or cycles its power,
+//! the drive is closed first and opened again afterwards.
+
+use std::time::Duration;
+
+use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::measurement::{Measurement, Score};
+use ssdrig_model::note::Note;
+
+use super::bay::{BayRunner, StepContext};
+use super::control::DriveControl;
+use super::part::PartContext;
+use super::timer::StepTimer;
+use super::volume::MemberError;
+use crate::config::{Hook, HookEffect};
+use crate::engine::End;
+use crate::ledger::Ledger;
+use crate::pause::Stopwatch;
+use crate::program::{self, Output};
+
+/// How long the runner waits between two tries at opening the drive again.
+const REOPEN_INTERVAL: Duration = Duration::from_millis(200);
+
+/// How long the drive may stay busy after its hook has ended, as it does during an unmount.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// One run of a hook, for one of a bay's drives.
+struct HookCall<'a, D: DriveControl> {
+    name: &'a str,
+    hook: &'a Hook,
+    bay: &'a mut BayRunner<D>,
+    /// The index of the drive among the bay's drives.
+    member: usize,
+    timer: &'a mut StepTimer,
+    part: &'a PartContext<'a>,
+}
+
+impl<D: DriveControl> BayRunner<D> {
+    /// Runs the hook called `name`, once for each working drive.
+    pub(super) fn run_hook(
+        &mut self,
+        name: &str,
+        ledger: &mut Ledger,
+        timer: &mut StepTimer,
+        context: StepContext,
+    ) -> Result<Measurement, MemberError> {
+        let part = context.part;
+        let hook = part.config.hook(name).expect("the preflight checks found the hook");
+
+        let _polling_paused;
+        match hook.effect {
+            HookEffect::None => {}
+            HookEffect::Uses => {
+                ledger.forget();
+                self.progress.forget_drive_contents();
+            }
+            HookEffect::PowerCycle => {
+                _polling_paused = context.health.pause_polling();
+                ledger.cut_power();
+            }
+        }
+
+        // The preflight checks allow a score only where there is one drive.
+        let mut score = None;
+        for member in 0..self.drives.working().len() {
+            let call = HookCall { name, hook, bay: self, member, timer, part };
+            score = call.run().map_err(|end| MemberError { end, member })?;
+        }
+        Ok(Measurement { score, ..Measurement::default() })
+    }
+}
+
+impl<D: DriveControl> HookCall<'_, D> {
+    /// Runs the hook's program and gets the drive back. Returns the hook's score, if it has one.
+    fn run(mut self) -> Result<Option<Score>, End> {
+        let hook = self.hook;
+        let mut command = self.drive().command(&hook.command).map_err(|why| self.failed(&why))?;
+        command.env("SSDRIG_RUN", self.part.header.id.to_string());
+        program::tie_to_this_thread(&mut command);
+
+        if hook.effect != HookEffect::None {
+            self.drive_mut().close();
+        }
+        let output = program::run(command, hook.timeout, || self.keep_waiting());
+        let output = output.and_then(Output::succeeded);
+
+        // After a power cycle that worked, the drive has as long to come back as it has for an I/O.
+        let reopen_timeout = if hook.effect == HookEffect::Uses || output.is_err() {
+            BUSY_TIMEOUT
+        } else {
+            self.part.config.io_timeout
+        };
+        let reopened = self.reopen_drive(reopen_timeout);
+
+        // A request to stop kills the hook and cuts the wait short, so it explains either error.
+        if let Some(halt) = self.bay.stop_reason(self.part.stop)
+            && (output.is_err() || reopened.is_err())
+        {
+            return Err(End::Stopped(halt));
+        }
+        let output = output.map_err(|why| self.failed(&why))?;
+        reopened.map_err(|why| self.blame_for_not_reopening(&why))?;
+
+        // While the drive was away, anything could have been put on it.
+        if hook.effect == HookEffect::PowerCycle {
+            self.drive().refuse_new_signatures().map_err(End::Stopped)?;
+        }
+
+        let Some(unit) = &hook.score else { return Ok(None) };
+        let (_, printed) = output.number().map_err(|why| self.failed(&why))?;
+        Ok(Some(Score { printed, unit: unit.clone() }))
+    }
+
+    /// Tries to open the drive again until that works, `timeout` passes, or the run must stop.
+    fn reopen_drive(&mut self, timeout: Duration) -> Result<(), Halt> {
+        let effect = self.hook.effect;
+        if effect == HookEffect::None {
+            return Ok(());
+        }
+
+        let stopwatch = Stopwatch::start();
+        loop {
+            let reopened = self.drive_mut().reopen(effect);
+            if reopened.is_ok() || stopwatch.elapsed() >= timeout || !self.keep_waiting() {
+                return reopened;
+            }
+            std::thread::sleep(REOPEN_INTERVAL);
+        }
+    }
+
+    /// Decides whether the hook or the drive is at fault when the drive cannot be opened again.
+    fn blame_for_not_reopening(&self, why: &Halt) -> End {
+        if self.hook.effect == HookEffect::Uses {
+            return self.failed(&format!("did not give the drive back: {why}"));
+        }
+        // The drive came back, and the host mounted it or gave it to something else.
+        if self.drive().is_used_by_another() {
+            return self.failed(&format!("left the drive in use: {why}"));
+        }
+        let cause = format!("it did not come back after hook `{}`: {why}", self.name);
+        End::Failed(Note::drive_lost(&cause))
+    }
+
+    /// Emits any samples that are due, and returns whether the run may go on.
+    fn keep_waiting(&mut self) -> bool {
+        self.timer.tick(self.bay.drives.now(), 0.0, &self.bay.progress, self.part.emit);
+        self.bay.stop_reason(self.part.stop).is_none()
+    }
+
+    /// Returns the end of a step whose hook failed. That is the rig's fault, and not the drive's.
+    fn failed(&self, why: &str) -> End {
+        End::Stopped(Halt::new(Outcome::RigFailed, format!("hook `{}` {why}", self.name)))
+    }
+
+    fn drive(&self) -> &D {
+        &self.bay.drives.working()[self.member].control
+    }
+
+    fn drive_mut(&mut self) -> &mut D {
+        &mut self.bay.drives.working_mut()[self.member].control
+    }
+}

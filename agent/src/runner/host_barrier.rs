@@ -1,0 +1,106 @@
+//! One host's side of the barrier before each step of a group that spans hosts. The coordinator
+//! counts the arrivals, and sends each host a release.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::{Duration, Instant, SystemTime};
+
+use ssdrig_model::event::{Event, Halt, Outcome};
+use ssdrig_model::units::duration;
+
+use super::part::PartContext;
+
+/// How often a waiting part looks for a request to stop, and at its timeout.
+const STOP_POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The barrier at which a part waits for the other hosts of its group.
+///
+/// The part's thread calls [`wait`](Self::wait) before each step. The agent's thread calls
+/// [`release`](Self::release) on a clone whenever the coordinator sends a release. Releases may
+/// be repeated or come out of order, because only the one for the latest step is kept.
+#[derive(Debug, Clone, Default)]
+// RENAME: HostBarrier
+pub(crate) struct Rendezvous(Arc<LatestRelease>);
+
+#[derive(Debug, Default)]
+struct LatestRelease {
+    release: Mutex<Option<Release>>,
+    changed: Condvar,
+}
+
+/// The coordinator's word that every host of the group has reached `step`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: BarrierRelease
+pub struct Release {
+    pub step: u32,
+    /// Whether every host is steady, so that the step and the rounds after it are left out.
+    pub ends_rounds: bool,
+}
+
+/// Why a host comes to the barrier before a step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum StepNeed {
+    /// One of the host's own bays needs the step.
+    Here,
+    /// The host's own drives are steady, so it does the round only if another host needs it.
+    OnlyElsewhere,
+}
+
+/// What a host does when it leaves the barrier.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum AfterBarrier {
+    BeginStep,
+    /// No host needs the step, or any of the rounds after it.
+    SkipRounds,
+}
+
+impl Rendezvous {
+    /// Lets the part pass the barrier before `release.step`, and any earlier barrier.
+    pub fn release(&self, release: Release) {
+        let mut latest = self.latest();
+        if latest.is_none_or(|latest| latest.step < release.step) {
+            *latest = Some(release);
+        }
+        self.0.changed.notify_all();
+    }
+
+    /// Waits until all the hosts are ready for `step`, or the run must stop. If the wait passes
+    /// the plan's `barrier_timeout`, this method itself stops the run.
+    pub(super) fn wait(&self, step: u32, need: StepNeed, part: &PartContext) -> AfterBarrier {
+        let began = Instant::now();
+        let timeout = part.header.target.barrier_timeout;
+        (part.emit)(match need {
+            StepNeed::Here => Event::Arrived(step),
+            StepNeed::OnlyElsewhere => Event::ArrivedSteady(step),
+        });
+
+        let mut latest = self.latest();
+        while latest.is_none_or(|latest| latest.step < step) {
+            if began.elapsed() >= timeout {
+                let name = part.header.outline.steps[step as usize].label();
+                let reason = format!(
+                    "the other hosts were not ready for `{name}` within the barrier_timeout of {}",
+                    duration(timeout)
+                );
+                part.stop.request(Halt::new(Outcome::RigFailed, reason));
+            }
+            // The bays learn of a stop when they begin a step.
+            if part.stop.requested().is_some() {
+                return AfterBarrier::BeginStep;
+            }
+            let woken = self.0.changed.wait_timeout(latest, STOP_POLL_INTERVAL);
+            latest = woken.expect("nothing panics while it holds the release").0;
+        }
+        let are_rounds_over = *latest == Some(Release { step, ends_rounds: true });
+        drop(latest);
+
+        if need == StepNeed::OnlyElsewhere && are_rounds_over {
+            return AfterBarrier::SkipRounds;
+        }
+        (part.emit)(Event::Released(step, SystemTime::now()));
+        AfterBarrier::BeginStep
+    }
+
+    fn latest(&self) -> MutexGuard<'_, Option<Release>> {
+        self.0.release.lock().expect("nothing panics while it holds the release")
+    }
+}

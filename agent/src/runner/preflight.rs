@@ -1,0 +1,233 @@
+//! Checks a plan before the first write, for the mistakes that only the test machine can find:
+//! unreadable traces, unknown hooks and meters, unwritable drives, and too little memory.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+
+use ssdrig_import::trace::Library;
+use ssdrig_model::drive::Drive;
+use ssdrig_model::event::{Halt, Outcome};
+use ssdrig_model::plan::{Plan, Step, TraceFacts};
+use ssdrig_model::task::{Load, Task, Work};
+use ssdrig_model::units::rough_size;
+
+use super::PreparedBay;
+use super::progress::BayProgress;
+use super::volume::BayDrives;
+use crate::config::{Config, HookEffect};
+use crate::device::STAMP_UNIT_BYTES;
+use crate::inventory::TakenDrive;
+use crate::ledger::Ledger;
+
+/// Checks one plan against each bay of a part.
+pub(super) struct Preflight<'a> {
+    plan: &'a Plan,
+    config: &'a Config,
+    /// What each of the plan's traces holds, by the trace's name.
+    traces: HashMap<&'a str, TraceFacts>,
+}
+
+impl<'a> Preflight<'a> {
+    /// Reads each of the plan's traces to its end, so that a bad trace is found now.
+    pub fn new(plan: &'a Plan, config: &'a Config, library: &Library) -> Result<Self, Halt> {
+        let mut traces = HashMap::new();
+        for trace in plan.traces() {
+            let facts = library.survey(trace).map_err(|error| {
+                let reason = format!("the trace {} cannot be read: {error}", trace.name);
+                Halt::new(Outcome::RigFailed, reason)
+            })?;
+            traces.insert(trace.name.as_str(), facts);
+        }
+        Ok(Self { plan, config, traces })
+    }
+
+    /// Checks that a bay's `drives` can do its tasks, and gives the bay an empty ledger. `members`
+    /// describes those drives, in the same order.
+    pub fn check_bay(
+        &self,
+        mut progress: BayProgress,
+        drives: BayDrives<TakenDrive>,
+        members: &[Drive],
+    ) -> Result<PreparedBay<TakenDrive>, Halt> {
+        self.fit_traces(&mut progress)?;
+        self.check_writable(&progress.tasks, drives.all())?;
+        self.check_steps(&progress, &drives.all()[0], members)?;
+
+        let cuts_power = |task| self.hook_effect(task) == HookEffect::PowerCycle;
+        let ledger = Ledger::new(progress.tasks.iter().any(cuts_power));
+        Ok(PreparedBay { progress, ledger, drives })
+    }
+
+    /// Tells each replay what its trace holds. Fails if the drive cannot replay that trace.
+    fn fit_traces(&self, bay: &mut BayProgress) -> Result<(), Halt> {
+        for (step, task) in self.plan.steps.iter().zip(&mut bay.tasks) {
+            let Some(replay) = task.load().and_then(|load| load.options.replay.as_ref()) else {
+                continue;
+            };
+            let facts = self.traces[replay.trace.name.as_str()];
+            task.learn_trace(facts, &bay.drive, step.optional)
+                .map_err(|halt| step.blame(&bay.drive.name, halt))?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a plan that would change a drive which the kernel will not let anyone write to.
+    fn check_writable(&self, tasks: &[Task], drives: &[TakenDrive]) -> Result<(), Halt> {
+        let Some(first_change) = tasks.iter().position(Task::changes_drive) else { return Ok(()) };
+        for drive in drives {
+            if let TakenDrive::Real(claim) = drive
+                && let Some(obstacle) = claim.write_obstacle()
+            {
+                let refusal = Halt::new(Outcome::Refused, obstacle);
+                return Err(self.plan.steps[first_change].blame(&claim.enrolment().name, refusal));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks each step's hook and meter, and that whatever the plan verifies can be verified.
+    fn check_steps(
+        &self,
+        bay: &BayProgress,
+        first_drive: &TakenDrive,
+        members: &[Drive],
+    ) -> Result<(), Halt> {
+        let mut holds_own_data = false;
+        for (step, task) in self.plan.steps.iter().zip(&bay.tasks) {
+            let bad_plan =
+                |why: &str| step.blame(&bay.drive.name, Halt::new(Outcome::BadPlan, why));
+            self.check_programs(task, members).map_err(|why| bad_plan(&why))?;
+            check_verifiable(step, task, first_drive).map_err(bad_plan)?;
+
+            if task.load().is_some_and(Load::writes) {
+                holds_own_data = true;
+            } else if self.hook_effect(task) == HookEffect::Uses {
+                holds_own_data = false;
+            }
+            if !holds_own_data && task.load().is_some_and(|load| load.options.verifies) {
+                return Err(bad_plan(
+                    "a hook has used the drive since it was last written, so there is nothing to \
+                     check",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that the task's hook and meter are configured, and can be run for each of `members`.
+    fn check_programs(&self, task: &Task, members: &[Drive]) -> Result<(), String> {
+        let mut templates = Vec::new();
+        if let Work::Hook(name) = &task.work {
+            let hook = self.config.hook(name)?;
+            if members.len() > 1 && hook.score.is_some() {
+                let why =
+                    "a hook runs once for each member of a volume, so it can have no score there";
+                return Err(why.to_owned());
+            }
+            if hook.effect == HookEffect::PowerCycle && members.iter().any(is_anonymous_usb_drive) {
+                let why = "the drive shows no serial number behind its USB bridge, so it could \
+                           not be recognised after a power cycle";
+                return Err(why.to_owned());
+            }
+            templates.push(&hook.command);
+        }
+        if let Some(name) = &task.meter {
+            templates.push(&self.config.meter(name)?.command);
+        }
+
+        // Building a command finds any placeholder that a drive has no value for.
+        for template in templates {
+            for drive in members {
+                template.command(drive, Path::new(""))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns what the task's hook does to the drive. A task without a hook has no such effect.
+    fn hook_effect(&self, task: &Task) -> HookEffect {
+        if let Work::Hook(name) = &task.work
+            && let Ok(hook) = self.config.hook(name)
+        {
+            return hook.effect;
+        }
+        HookEffect::None
+    }
+}
+
+fn is_anonymous_usb_drive(drive: &Drive) -> bool {
+    drive.bus.as_deref() == Some("usb") && drive.serial.is_none()
+}
+
+/// Checks that the ledger can record the task's writes, if the plan verifies them.
+fn check_verifiable(step: &Step, task: &Task, drive: &TakenDrive) -> Result<(), &'static str> {
+    let Some(load) = task.load() else { return Ok(()) };
+    if !task.remembered || !load.writes() {
+        return Ok(());
+    }
+
+    if step.place.stream.is_some() || load.options.replay.is_some() || !load.options.mix.is_empty()
+    {
+        return Err("the writes of a stream, a trace or a mix of block sizes cannot be verified; \
+                    put a purge between this step and the check");
+    }
+    if load.stride_bytes() < load.block_bytes.into() {
+        return Err("its writes are verified, which needs an `align` of at least its block size");
+    }
+    if matches!(drive, TakenDrive::Simulated(_)) && !writes_whole_stamp_units(task, load) {
+        return Err("a simulated drive can only verify whole blocks of 4KiB");
+    }
+    Ok(())
+}
+
+/// Returns whether every write of `load` covers whole units of the simulator's stamps. The last
+/// unit of the drive may be a partial one.
+fn writes_whole_stamp_units(task: &Task, load: &Load) -> bool {
+    let is_whole = |bytes: u64| bytes.is_multiple_of(STAMP_UNIT_BYTES);
+    is_whole(load.block_bytes.into())
+        && is_whole(load.stride_bytes())
+        && is_whole(load.range.start)
+        && (is_whole(load.range.end) || load.range.end == task.capacity_bytes)
+}
+
+/// Refuses a run whose ledgers would need more than half of the memory that is free.
+pub(crate) fn check_memory(needed_bytes: u64) -> Result<(), Halt> {
+    let Some(free_bytes) = free_memory_bytes() else { return Ok(()) };
+    let spare_bytes = free_bytes / 2;
+    if needed_bytes <= spare_bytes {
+        return Ok(());
+    }
+
+    let reason = format!(
+        "verifying these random writes takes {} of memory, at 4 bytes for each block, and this \
+         machine can spare {}; narrow their span, or raise their block_size",
+        rough_size(needed_bytes),
+        rough_size(spare_bytes)
+    );
+    Err(Halt::new(Outcome::Refused, reason))
+}
+
+/// Returns the memory that the machine has free, or the limit of this process's control group if
+/// that is less.
+fn free_memory_bytes() -> Option<u64> {
+    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
+    let available = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    let available_kib: u64 = available.trim_end_matches("kB").trim().parse().ok()?;
+    let mut free_bytes = available_kib << 10;
+
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own_group = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    for group in Path::new(own_group).ancestors() {
+        if let Some(limit_bytes) = memory_limit_bytes(group) {
+            free_bytes = free_bytes.min(limit_bytes);
+        }
+    }
+    Some(free_bytes)
+}
+
+/// Returns the memory limit of a control group, or `None` if the group has no limit.
+fn memory_limit_bytes(group: &Path) -> Option<u64> {
+    let path = Path::new("/sys/fs/cgroup").join(group).join("memory.max");
+    fs::read_to_string(path).ok()?.trim().parse().ok()
+}

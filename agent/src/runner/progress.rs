@@ -1,0 +1,302 @@
+//! Tracks one bay's way through a plan: which step the bay is in, whether it goes on, and what
+//! status and notes each step's result gets. Nothing in this file touches a drive.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use ssdrig_model::drive::Drive;
+use ssdrig_model::event::{Cell, Event, Halt, Outcome, Status, StepResult};
+use ssdrig_model::measurement::{Measurement, Sample};
+use ssdrig_model::note::Note;
+use ssdrig_model::plan::Plan;
+use ssdrig_model::steady::Referee;
+use ssdrig_model::task::{Task, Work, replace_refused_erase};
+use ssdrig_model::validity::Judge;
+
+use super::Emit;
+use super::merge::WorkerId;
+use super::part::PartContext;
+use crate::engine::{End, Job, JobResult, Script, Seeding, Window, Workload};
+use crate::ledger::Ledger;
+use crate::stop::Stop;
+
+/// One bay's place in its plan.
+///
+/// For each step, call [`begin_step`](Self::begin_step). Then, for each task that
+/// [`current`](Self::current) lists, call [`emit_sample`](Self::emit_sample) as the task runs and
+/// [`end_step`](Self::end_step) once. After the last step, call
+/// [`take_verdict`](Self::take_verdict).
+#[derive(Debug)]
+pub(super) struct BayProgress {
+    /// The bay's number in the run.
+    pub number: u32,
+    pub attempt: u32,
+    /// The description of the bay's drive, or of its whole volume.
+    pub drive: Drive,
+    /// One task for each step of the plan.
+    pub tasks: Vec<Task>,
+    /// Why the bay does no more steps, once that is so.
+    pub halt: Option<Halt>,
+    /// Why the run cannot pass although the bay goes on: a pause of the host invalidated a step.
+    invalidated: Option<Halt>,
+    validity: Judge,
+    steady_state: Referee,
+    /// The number of the step that the bay is working on, or one number for each of its streams.
+    current_steps: Vec<u32>,
+    /// When the work before the current step ended, on the drive's clock.
+    idle_since_ns: Option<u64>,
+    /// When the bay's latest work ended, on the drive's clock.
+    last_ended_ns: Option<u64>,
+}
+
+impl BayProgress {
+    pub fn new(number: u32, drive: Drive, plan: &Plan, tasks: Vec<Task>) -> Self {
+        Self {
+            number,
+            attempt: 1,
+            validity: Judge::new(&drive),
+            steady_state: Referee::new(plan),
+            drive,
+            tasks,
+            halt: None,
+            invalidated: None,
+            current_steps: Vec::new(),
+            idle_since_ns: None,
+            last_ended_ns: None,
+        }
+    }
+
+    /// Records that these address ranges hold no data, and that nothing else is known.
+    pub fn set_empty_ranges(&mut self, ranges: Vec<Range<u64>>) {
+        self.validity.know_empty(ranges);
+    }
+
+    /// Forgets what the drive holds, because another program has written to it.
+    pub fn forget_drive_contents(&mut self) {
+        self.set_empty_ranges(Vec::new());
+    }
+
+    /// Adds `note` to every step that reads or writes.
+    pub fn add_note_to_io_steps(&mut self, note: &Note) {
+        for task in &mut self.tasks {
+            if task.load().is_some() {
+                task.notes.push(note.clone());
+            }
+        }
+    }
+
+    /// Returns whether the bay has anything to do in `step`.
+    pub fn takes_part_in(&self, step: u32) -> bool {
+        self.halt.is_none() && self.tasks[step as usize].work != Work::SitOut
+    }
+
+    /// Returns whether the bay needs the round that `step` is in. Bays that run together all do
+    /// rounds until none of them needs another.
+    pub fn needs_round_of(&self, step: u32) -> bool {
+        self.halt.is_none() && self.steady_state.wants(step)
+    }
+
+    /// Returns why the bay has not passed, if it has not. Call this after the last step.
+    pub fn take_verdict(&mut self) -> Option<Halt> {
+        self.halt.take().or(self.invalidated.take())
+    }
+
+    /// Begins a step, unless the bay has halted. `streams` has the step's number, or one number
+    /// for each of its streams. A step that takes no work gets its result at once.
+    pub fn begin_step(&mut self, streams: Range<u32>, stop: &Stop, emit: Emit) {
+        self.current_steps.clear();
+        self.validity.begin();
+        self.idle_since_ns = self.last_ended_ns;
+        if self.halt.is_none() {
+            self.halt = stop.requested().cloned();
+        }
+        if self.halt.is_some() {
+            return;
+        }
+
+        for step in streams {
+            self.steady_state.begin(step);
+            let task = &self.tasks[step as usize];
+            match task.work {
+                // The plan asks for this idle time, so it must not count as a gap.
+                Work::SitOut => self.last_ended_ns = None,
+                Work::Skip => {
+                    let notes = task.notes.clone();
+                    let result = StepResult { status: Status::Skipped, notes, measurement: None };
+                    self.emit_result(step, result, emit);
+                }
+                Work::Rounds => {
+                    let drive_writes = self.validity.drive_writes_at_random();
+                    let (measurement, notes) = self.steady_state.verdict(drive_writes);
+                    let measurement = Some(measurement);
+                    let result = StepResult { status: Status::Done, notes, measurement };
+                    self.emit_result(step, result, emit);
+                }
+                _ => {
+                    emit(Event::StepStarted(self.cell(step)));
+                    self.current_steps.push(step);
+                }
+            }
+        }
+    }
+
+    /// Returns the tasks that the bay is working on, each with its step's number. There are
+    /// several only in a step with streams, and then all of them read or write.
+    pub fn current(&self) -> impl Iterator<Item = (u32, &Task)> {
+        self.current_steps.iter().map(|step| (*step, &self.tasks[*step as usize]))
+    }
+
+    /// Returns the task that the bay is working on, or that of its first stream.
+    pub fn current_task(&self) -> &Task {
+        &self.tasks[self.current_steps[0] as usize]
+    }
+
+    /// Returns how many of the bay's workers read or write in the current step.
+    pub fn io_worker_count(&self) -> usize {
+        self.current()
+            .filter(|(_, task)| task.load().is_some())
+            .map(|(_, task)| task.workers())
+            .sum()
+    }
+
+    /// Replaces the current task, an erase that the drive has refused, with the next purge that
+    /// the plan allows. Fails if the plan allows no other.
+    pub fn use_next_purge(&mut self, refusal: &str) -> Result<(), Halt> {
+        let step = self.current_steps[0] as usize;
+        replace_refused_erase(&mut self.tasks[step..], refusal)
+            .map_err(|halt| Halt { reason: format!("{}: {halt}", self.drive.name), ..halt })
+    }
+
+    /// Builds an engine job for each worker of the current step. `lane_of` is given a job's index
+    /// in the returned list, and says which of its device's lanes the job is to use.
+    pub fn jobs<'a>(
+        &self,
+        ledger: &'a Ledger,
+        window: Option<&'a Window>,
+        part: &PartContext,
+        lane_of: impl Fn(usize) -> usize,
+    ) -> Vec<(WorkerId, Job<'a>)> {
+        let mut jobs = Vec::new();
+        for (step, task) in self.current() {
+            // The window is opened and closed only by workers that read or write.
+            let window = if task.load().is_some() { window } else { None };
+            for index in 0..task.workers() {
+                let worker = WorkerId { step, index };
+                let lane = lane_of(jobs.len());
+                let workload = self.workload(worker, ledger, part);
+                let tracker = ledger.tracker(task);
+                let job = Job::new(lane, workload, window, tracker, part.config.io_timeout);
+                jobs.push((worker, job));
+            }
+        }
+        jobs
+    }
+
+    fn workload(&self, worker: WorkerId, ledger: &Ledger, part: &PartContext) -> Workload {
+        let task = &self.tasks[worker.step as usize];
+        let seeding = Seeding {
+            seed: part.header.seed,
+            bay: self.number,
+            step: worker.step,
+            worker: worker.index as u32,
+        };
+        let workload = Workload::new(&task.work, seeding, ledger);
+
+        if let Some(load) = task.load()
+            && let Some(replay) = &load.options.replay
+        {
+            let script = Script::open(part.library, load, replay, self.drive.sector_bytes);
+            return workload.replaying(script);
+        }
+        workload
+    }
+
+    pub fn emit_sample(&self, step: u32, sample: Sample, emit: Emit) {
+        emit(Event::Sampled(self.cell(step), sample));
+    }
+
+    /// Emits the result of a step, or of one stream, with `host_notes` among its notes. Halts the
+    /// bay if the step did not complete. Returns what went wrong, if the drive failed.
+    pub fn end_step(
+        &mut self,
+        step: u32,
+        result: JobResult,
+        host_notes: Vec<Note>,
+        emit: Emit,
+    ) -> Option<String> {
+        let JobResult { end, mut measurement, began_ns, ended_ns, .. } = result;
+        self.last_ended_ns = self.last_ended_ns.max(Some(ended_ns));
+        let gap_ns = began_ns.saturating_sub(self.idle_since_ns.unwrap_or(began_ns));
+        measurement.gap = Some(Duration::from_nanos(gap_ns));
+        // The drive's counters cannot tell one stream from another.
+        if self.current_steps.len() > 1 {
+            measurement.flash_bytes = None;
+            measurement.microjoules = None;
+        }
+        let capacity_bytes = self.tasks[step as usize].capacity_bytes;
+        self.steady_state.record(step, &measurement, began_ns..ended_ns, capacity_bytes);
+
+        let (status, mut notes) = self.status_and_notes(step, end, &measurement);
+        let mut failure = None;
+        if status == Status::Failed {
+            let cause = &notes[0];
+            let reason = format!("drive {} failed ({})", self.drive.address(), cause.code);
+            self.halt = Some(Halt::new(Outcome::DriveFailed, reason));
+            failure = Some(format!("{}: {}", cause.code, cause.text.trim_end_matches('.')));
+        }
+
+        notes.extend(host_notes);
+        notes.extend_from_slice(&self.tasks[step as usize].notes);
+        if let Some(pause) = measurement.paused {
+            let invalidates = measurement.is_spoilt_by_pause();
+            notes.push(Note::host_paused(pause, invalidates));
+            if invalidates {
+                let address = self.drive.address();
+                let reason = format!("the host was paused during a step on {address}");
+                self.invalidated = Some(Halt::new(Outcome::RigFailed, reason));
+            }
+        }
+
+        self.emit_result(step, StepResult { status, notes, measurement: Some(measurement) }, emit);
+        failure
+    }
+
+    /// Returns a step's status, and the notes that its end and its measurement give it. The first
+    /// note of a failed step is the cause. A step that was stopped also halts the bay.
+    fn status_and_notes(
+        &mut self,
+        step: u32,
+        end: End,
+        measurement: &Measurement,
+    ) -> (Status, Vec<Note>) {
+        let mut bad_data = measurement.verification.as_ref().map(Note::flaws).unwrap_or_default();
+        match end {
+            End::Failed(cause) => {
+                bad_data.insert(0, cause);
+                (Status::Failed, bad_data)
+            }
+            _ if !bad_data.is_empty() => (Status::Failed, bad_data),
+            End::Done => {
+                (Status::Done, self.validity.judge(&self.tasks[step as usize], measurement))
+            }
+            End::Stopped(halt) => {
+                let is_cancelled = halt.outcome == Outcome::Cancelled;
+                let status = if is_cancelled { Status::Cancelled } else { Status::Interrupted };
+                let note = Note::not_completed(&halt.reason);
+                // Of two halts that are equally bad, the earlier is kept, because it is the cause.
+                if self.halt.as_ref().is_none_or(|earlier| earlier.outcome < halt.outcome) {
+                    self.halt = Some(halt);
+                }
+                (status, vec![note])
+            }
+        }
+    }
+
+    fn emit_result(&self, step: u32, result: StepResult, emit: Emit) {
+        emit(Event::StepEnded(self.cell(step), Box::new(result)));
+    }
+
+    fn cell(&self, step: u32) -> Cell {
+        Cell { bay: self.number, step, attempt: self.attempt }
+    }
+}

@@ -1,0 +1,276 @@
+//! Runs the I/O of one real bay's step, with a thread and an engine device for each worker.
+
+use std::sync::{Mutex, MutexGuard};
+
+use ssdrig_model::event::Halt;
+use ssdrig_model::measurement::Sample;
+use ssdrig_model::note::Note;
+use ssdrig_model::task::{Load, Task, Work};
+
+use super::drive::RealDrive;
+use super::interference::TrafficWatch;
+use crate::device::{
+    BufferLayout, ClaimedDrives, ClaimedLane, FillMode, Stripe, StripedDevice, ThreadPoolDevice,
+    UringDevice,
+};
+use crate::engine::{self, Device, End, Job, JobResult, Observer, WorkerSample};
+use crate::hardware::cpu::CpuMeter;
+use crate::hardware::sysfs::Block;
+use crate::ledger::Ledger;
+use crate::runner::barrier::BarrierTicket;
+use crate::runner::bay::{BayRunner, GroupSync, StreamResult};
+use crate::runner::host_failure;
+use crate::runner::merge::{WorkerId, WorkerMerger};
+use crate::runner::part::PartContext;
+use crate::runner::power_meter::MeterThreads;
+
+/// A worker that wants a CPU for this share of a step has had no time to wait for its drive.
+const HOST_BOUND_CPU_SHARE: f64 = 0.95;
+
+/// What the worker threads of one bay share during a step.
+struct WorkerGroup<'a> {
+    bay: &'a BayRunner<RealDrive>,
+    stripe: Option<Stripe>,
+    part: &'a PartContext<'a>,
+    /// Each worker takes this lock once for each sample, and when it looks for a request to stop.
+    output: Mutex<GroupOutput>,
+}
+
+/// What the worker threads of one bay have produced so far.
+struct GroupOutput {
+    merger: WorkerMerger,
+    /// The merged result of each stream that has ended, with its step number.
+    results: Vec<(u32, JobResult)>,
+    /// Why a worker could not start, if one could not.
+    start_failure: Option<Halt>,
+}
+
+/// One worker, on its own thread.
+struct WorkerThread<'a> {
+    group: &'a WorkerGroup<'a>,
+    id: WorkerId,
+}
+
+/// What a worker knows about the host when its job has ended.
+struct WorkerSummary {
+    step: u32,
+    /// The name of the engine that the worker used.
+    engine: &'static str,
+    /// The note `host-bound`, if the CPU limited the worker.
+    host_bound: Option<Note>,
+}
+
+/// Runs the bay's current step in the engine, and returns the result of each stream. Fails if the
+/// host could not start a worker. `part_blocks` are the block devices of the whole part.
+pub(super) fn run_io(
+    bay: &BayRunner<RealDrive>,
+    ledger: &Ledger,
+    sync: GroupSync,
+    part_blocks: &[Block],
+    part: &PartContext,
+) -> Result<Vec<StreamResult>, Halt> {
+    let GroupSync { ticket, window } = sync;
+    // Each worker has a device to itself, and so uses lane 0.
+    let jobs = bay.progress.jobs(ledger, window, part, |_| 0);
+    let merger = WorkerMerger::new(bay.progress.current());
+    let output = Mutex::new(GroupOutput { merger, results: Vec::new(), start_failure: None });
+    let group = WorkerGroup { bay, stripe: bay.drives.stripe(), part, output };
+    let traffic = TrafficWatch::start(watched_blocks(bay), part_blocks, Block::all);
+
+    let (summaries, power) = std::thread::scope(|scope| {
+        let meters = MeterThreads::start(scope, bay, &ticket, part.config);
+        let mut threads = Vec::new();
+        for (id, job) in jobs {
+            let worker = WorkerThread { group: &group, id };
+            let ticket = ticket.clone();
+            threads.push(scope.spawn(move || worker.run(job, ticket)));
+        }
+        // The barrier cannot open while this thread still has a ticket.
+        drop(ticket);
+
+        let summaries: Vec<WorkerSummary> =
+            threads.into_iter().map(|thread| thread.join().expect("no worker panics")).collect();
+        (summaries, meters.map(MeterThreads::finish))
+    });
+
+    let output = group.output.into_inner().expect("no worker panics");
+    if let Some(halt) = output.start_failure {
+        return Err(halt);
+    }
+    let traffic_notes = traffic_notes(&traffic, &output.results);
+
+    let mut streams = Vec::new();
+    for (step, result) in output.results {
+        let mut stream = stream_result(step, result, traffic_notes.clone(), &summaries);
+        if let Some(power) = &power {
+            power.add_to(&mut stream);
+        }
+        streams.push(stream);
+    }
+    Ok(streams)
+}
+
+/// Returns the block devices whose traffic is to be watched in the bay's current step.
+fn watched_blocks(bay: &BayRunner<RealDrive>) -> Vec<Block> {
+    if bay.progress.current_task().load().is_none() {
+        return Vec::new();
+    }
+    bay.drives.working().iter().filter_map(|drive| drive.control.block()).collect()
+}
+
+/// Returns the notes that the kernel's I/O counters give every stream of a step.
+fn traffic_notes(traffic: &TrafficWatch, results: &[(u32, JobResult)]) -> Vec<Note> {
+    let measurements: Vec<_> = results.iter().map(|(_, result)| &result.measurement).collect();
+    let own_bytes = measurements.iter().map(|measurement| measurement.moved_bytes()).sum();
+    let mut notes = traffic.foreign_traffic_notes(own_bytes);
+
+    // The kernel counts I/Os that failed or were given up, and the engine does not. So the two
+    // counts can be compared only if every stream completed.
+    if results.iter().all(|(_, result)| result.end == End::Done)
+        && let Some(note) = traffic.resized_io_note(&measurements)
+    {
+        notes.push(note);
+    }
+    notes
+}
+
+/// Adds what the workers of the stream `step` saw of the host to that stream's `result`.
+fn stream_result(
+    step: u32,
+    result: JobResult,
+    mut notes: Vec<Note>,
+    summaries: &[WorkerSummary],
+) -> StreamResult {
+    let workers: Vec<_> = summaries.iter().filter(|worker| worker.step == step).collect();
+    if let Some(note) = workers.iter().find_map(|worker| worker.host_bound.clone()) {
+        notes.push(note);
+    }
+    // The engines' names sort from the preferred one to the last resort. So if any worker had to
+    // fall back, the stream reports that worker's engine.
+    let engine = workers.iter().map(|worker| worker.engine).max().expect("a stream has a worker");
+    StreamResult { step, result, engine, notes }
+}
+
+fn sends_trims(task: &Task) -> bool {
+    matches!(task.work, Work::Trim(_)) || task.load().is_some_and(Load::trims)
+}
+
+impl<'a> WorkerThread<'a> {
+    /// Runs `job` on io_uring, or on a thread pool where io_uring cannot do it.
+    fn run(mut self, mut job: Job, ticket: BarrierTicket) -> WorkerSummary {
+        let group = self.group;
+        let step = self.id.step;
+        let task = &group.bay.progress.tasks[step as usize];
+        let mut drives = self.claimed_drives();
+
+        let max_io_bytes = match &group.stripe {
+            Some(stripe) => stripe.max_member_bytes(job.buffer_bytes()),
+            None => job.buffer_bytes(),
+        };
+        let fill_mode = FillMode::for_task(task);
+        let layout = BufferLayout { depth: job.depth(), max_io_bytes, fill_mode };
+        if layout.prepares_ahead() {
+            job.look_ahead();
+        }
+
+        // A TRIM has only a blocking system call, and a ring is no use without reads or writes.
+        if max_io_bytes > 0 && !sends_trims(task) {
+            match UringDevice::new(drives, layout) {
+                Ok(ring) => {
+                    let engine = ring.name();
+                    let host_bound = self.run_on_drives(ring, job, ticket);
+                    return WorkerSummary { step, engine, host_bound };
+                }
+                Err((unused_drives, error)) => {
+                    tracing::info!(%error, "io_uring is not available, so a thread pool is used");
+                    drives = unused_drives;
+                }
+            }
+        }
+
+        let mut host_bound = None;
+        match ThreadPoolDevice::new(drives, layout) {
+            Ok(pool) => host_bound = self.run_on_drives(pool, job, ticket),
+            Err(error) => {
+                self.output().start_failure = Some(host_failure("start its I/O threads", error));
+            }
+        }
+        WorkerSummary { step, engine: ThreadPoolDevice::NAME, host_bound }
+    }
+
+    /// Lends the bay's working drives to this worker's device.
+    fn claimed_drives(&self) -> ClaimedDrives<'a> {
+        let bay = self.group.bay;
+        // A TRIM by any stream frees blocks of a file, which must not look like a truncation.
+        let any_stream_trims = bay.progress.current().any(|(_, task)| sends_trims(task));
+
+        let mut lanes = Vec::new();
+        for drive in bay.drives.working() {
+            let RealDrive { claim, pattern, .. } = &drive.control;
+            lanes.push(ClaimedLane { watch: claim.watch(any_stream_trims), pattern: *pattern });
+        }
+        ClaimedDrives { lanes, epoch: bay.drives.all()[0].control.epoch }
+    }
+
+    /// Runs `job` on the lanes of `device`, striped if the bay is a volume. Returns the note
+    /// `host-bound` if the CPU was the limit.
+    fn run_on_drives(
+        &mut self,
+        device: impl Device,
+        job: Job,
+        ticket: BarrierTicket,
+    ) -> Option<Note> {
+        match self.group.stripe.clone() {
+            Some(stripe) => {
+                let volume = StripedDevice::new(device, stripe, 1, job.depth());
+                self.run_engine(volume, job, ticket)
+            }
+            None => self.run_engine(device, job, ticket),
+        }
+    }
+
+    fn run_engine(
+        &mut self,
+        mut device: impl Device,
+        job: Job,
+        ticket: BarrierTicket,
+    ) -> Option<Note> {
+        let depth = job.depth();
+        ticket.wait();
+        let cpu = CpuMeter::start();
+        engine::drive(&mut device, vec![Some(job)], self);
+
+        let cpu_share = cpu.busy_share(depth)?;
+        if cpu_share >= HOST_BOUND_CPU_SHARE { Some(Note::host_bound(cpu_share)) } else { None }
+    }
+
+    fn output(&self) -> MutexGuard<'a, GroupOutput> {
+        self.group.output.lock().expect("no worker panics")
+    }
+
+    fn emit_sample(&self, sample: Sample) {
+        self.group.bay.progress.emit_sample(self.id.step, sample, self.group.part.emit);
+    }
+}
+
+impl Observer for WorkerThread<'_> {
+    fn sampled(&mut self, _lane: usize, sample: WorkerSample) {
+        self.output().merger.add_sample(self.id, sample, |merged| self.emit_sample(merged));
+    }
+
+    fn finished(&mut self, _lane: usize, result: JobResult) {
+        let mut output = self.output();
+        let on_sample = |merged| self.emit_sample(merged);
+        if let Some(merged) = output.merger.add_result(self.id, result, on_sample) {
+            output.results.push((self.id.step, merged));
+        }
+    }
+
+    fn halt(&mut self, _lane: usize) -> Option<Halt> {
+        if let Some(halt) = self.group.bay.stop_reason(self.group.part.stop) {
+            return Some(halt);
+        }
+        let output = self.output();
+        output.start_failure.as_ref().or(output.merger.halt.as_ref()).cloned()
+    }
+}

@@ -1,0 +1,149 @@
+//! Implements [`DriveControl`] for a simulated drive.
+//!
+//! Each run gets a new simulated drive, and nothing else can reach it. So the guard's checks all
+//! pass, and there is nothing to record for a later run.
+
+use std::cell::RefCell;
+use std::process::Command;
+use std::rc::Rc;
+use std::time::Duration;
+
+use ssdrig_model::drive::EraseMethod;
+use ssdrig_model::event::Halt;
+use ssdrig_model::health::Health;
+use ssdrig_sim_core::Simulation;
+
+use crate::config::{CommandTemplate, HookEffect};
+use crate::device::SimulatedLane;
+use crate::guard::Quarantine;
+use crate::runner::control::{DriveControl, HealthPoller, PreparedErase};
+
+/// One drive of a part's simulation.
+#[derive(Debug)]
+pub(in crate::runner) struct SimulatedDrive {
+    name: String,
+    lane: SimulatedLane,
+    /// The engine borrows the simulation for as long as it runs a step. So `now` and `health`,
+    /// which borrow it too, must not be called meanwhile.
+    simulation: Rc<RefCell<Simulation>>,
+}
+
+impl SimulatedDrive {
+    pub(super) fn new(
+        name: String,
+        lane: SimulatedLane,
+        simulation: Rc<RefCell<Simulation>>,
+    ) -> Self {
+        Self { name, lane, simulation }
+    }
+}
+
+impl DriveControl for SimulatedDrive {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.simulation.borrow().now_ns())
+    }
+
+    /// The simulator has one erase, which stands in for whichever method a plan asks for.
+    fn prepare_erase(&self, _: EraseMethod, _: Option<Duration>) -> Result<PreparedErase, String> {
+        Ok(PreparedErase::ByEngine)
+    }
+
+    fn health(&self) -> Health {
+        let mut simulation = self.simulation.borrow_mut();
+        let counters = simulation.counters(self.lane.bay);
+        if simulation.is_lost(self.lane.bay) {
+            return Health::unknown("it is gone");
+        }
+
+        let mut health = Health {
+            passed: Some(true),
+            host_bytes_written: Some(counters.host_bytes_written),
+            host_bytes_read: Some(counters.host_bytes_read),
+            media_errors: Some(counters.media_errors),
+            ..Health::default()
+        };
+        if self.lane.has_flash {
+            health.wear_ppm = Some(counters.wear_ppm);
+            health.flash_and_host_writes =
+                Some((counters.flash_bytes_written, counters.host_bytes_written));
+        }
+        health
+    }
+
+    /// The simulator has no temperature, so a reading after a step would show nothing.
+    fn health_after_step(&self) -> Option<Health> {
+        None
+    }
+
+    /// Polls come at wall-clock intervals, so they would make a simulated run unrepeatable.
+    fn health_poller(&self) -> Option<HealthPoller> {
+        None
+    }
+
+    fn write_cache(&self) -> Option<bool> {
+        None
+    }
+
+    fn set_write_cache(&self, _on: bool) -> Result<(), String> {
+        Err("a simulated drive has no write cache setting".to_owned())
+    }
+
+    /// A plan that is fitted to a simulated drive has no hooks or meters left, so nothing calls
+    /// this method.
+    fn command(&self, _: &CommandTemplate) -> Result<Command, String> {
+        Err("cannot be run for a simulated drive".to_owned())
+    }
+
+    fn close(&mut self) {}
+
+    fn reopen(&mut self, _: HookEffect) -> Result<(), Halt> {
+        Ok(())
+    }
+
+    fn is_used_by_another(&self) -> bool {
+        false
+    }
+
+    /// If the model has the drive vanish, the engine finds that out during the step.
+    fn confirm_identity(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn confirm_writable(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn is_unenrolled(&self) -> bool {
+        false
+    }
+
+    fn refuse_new_signatures(&self) -> Result<(), Halt> {
+        Ok(())
+    }
+
+    fn forget_overwritten_signatures(&mut self) {}
+
+    fn can_be_quarantined(&self) -> bool {
+        false
+    }
+
+    fn set_quarantine(&self, _: Option<Quarantine>) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn has_unfinished_erase(&self) -> bool {
+        false
+    }
+
+    fn original_write_cache(&self) -> Result<Option<bool>, String> {
+        Ok(None)
+    }
+
+    fn record_original_write_cache(&self, _was_on: Option<bool>) -> Result<(), String> {
+        Ok(())
+    }
+}

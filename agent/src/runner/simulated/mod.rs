@@ -1,0 +1,174 @@
+//! Runs the steps of all of a part's simulated bays on one thread, in virtual time. The bays share
+//! one simulation, because drives that share a link must share a clock.
+
+mod drive;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use ssdrig_model::event::Halt;
+use ssdrig_sim_core::Simulation;
+
+pub(super) use self::drive::SimulatedDrive;
+use super::barrier::BarrierTicket;
+use super::bay::{BayRunner, GroupSync, IoStep, StepContext, StreamResult};
+use super::control::DriveControl;
+use super::merge::{WorkerId, WorkerMerger};
+use super::{PreparedBay, host_failure};
+use crate::device::{SimulatedDevice, SimulatedLane, StripedDevice};
+use crate::engine::{self, Job, JobResult, Observer, WorkerSample};
+use crate::inventory::{Inventory, ModelBay};
+use crate::ledger::Ledger;
+
+/// All the simulated bays of a part. `D` is [`SimulatedDrive`], or a wrapper around that.
+pub(super) struct SimulatedBays<D: DriveControl> {
+    bays: Vec<SimulatedBay<D>>,
+    simulation: Rc<RefCell<Simulation>>,
+    /// How many times as fast as real time the simulation may run. `None` means no limit.
+    max_speed: Option<f64>,
+}
+
+struct SimulatedBay<D: DriveControl> {
+    runner: BayRunner<D>,
+    ledger: Ledger,
+    /// Where each of the bay's drives is in the simulation.
+    lanes: Vec<SimulatedLane>,
+}
+
+/// Passes what the engine measures in each lane to the bay that the lane belongs to.
+struct LaneRouter<'a, D: DriveControl> {
+    bays: Vec<WorkingBay<'a, D>>,
+    /// For each lane of the engine, the index of its bay in `bays`, and its worker.
+    lane_owners: Vec<(usize, WorkerId)>,
+    context: StepContext<'a>,
+}
+
+/// A bay that has I/O to do in the current step.
+struct WorkingBay<'a, D: DriveControl> {
+    runner: &'a mut BayRunner<D>,
+    io_step: IoStep,
+    merger: WorkerMerger,
+}
+
+impl<D: DriveControl> SimulatedBays<D> {
+    /// Starts a new simulation of just those models of `inventory` that `bays` use. Each simulated
+    /// drive is passed through `wrap`, with which a test can add faults to it.
+    pub fn open(
+        inventory: &Inventory,
+        bays: Vec<PreparedBay<ModelBay>>,
+        mut wrap: impl FnMut(SimulatedDrive) -> D,
+    ) -> Result<Self, Halt> {
+        let mut used_models = Vec::new();
+        // The simulation numbers its drives from 0, across all the models that it is given.
+        let mut first_drive_of_model = Vec::new();
+        let mut drive_count = 0;
+        for (index, model) in inventory.models.iter().enumerate() {
+            first_drive_of_model.push(drive_count);
+            if bays.iter().flat_map(|bay| bay.drives.all()).any(|place| place.model == index) {
+                used_models.push(model.clone());
+                drive_count += model.bays().len();
+            }
+        }
+        let lane_of = |place: &ModelBay| SimulatedLane {
+            bay: first_drive_of_model[place.model] + place.bay,
+            has_flash: inventory.models[place.model].bays()[place.bay].has_flash(),
+        };
+
+        // Stamps cost memory, and only a plan that verifies its data needs them.
+        let verifies = bays.iter().flat_map(|bay| &bay.progress.tasks).any(|task| task.remembered);
+        let simulation = if verifies {
+            Simulation::with_stamps(&used_models)
+        } else {
+            Simulation::new(&used_models)
+        };
+        let simulation = simulation.map_err(|error| host_failure("simulate the drive", error))?;
+        let simulation = Rc::new(RefCell::new(simulation));
+
+        let mut opened = Vec::new();
+        for PreparedBay { progress, ledger, drives } in bays {
+            let lanes = drives.all().iter().map(lane_of).collect();
+            let drives = drives.map(|place| {
+                let lane = lane_of(&place);
+                wrap(SimulatedDrive::new(place.name, lane, Rc::clone(&simulation)))
+            });
+            opened.push(SimulatedBay { runner: BayRunner::new(progress, drives)?, ledger, lanes });
+        }
+        Ok(Self { bays: opened, simulation, max_speed: inventory.sim_speed })
+    }
+
+    pub fn runners(&mut self) -> impl Iterator<Item = &mut BayRunner<D>> {
+        self.bays.iter_mut().map(|bay| &mut bay.runner)
+    }
+
+    /// Runs the step that the bays have begun, with all of their jobs in one call to the engine.
+    pub fn run_step(&mut self, sync: GroupSync, context: StepContext) {
+        let mut router = LaneRouter { bays: Vec::new(), lane_owners: Vec::new(), context };
+        let mut jobs = Vec::new();
+        let mut device_lanes = Vec::new();
+        for SimulatedBay { runner, ledger, lanes } in &mut self.bays {
+            // Bays on one thread cannot wait for each other. The thread waits for them all below.
+            let bay_sync = GroupSync { ticket: BarrierTicket::new(), window: sync.window };
+            let Some((io_step, bay_sync)) = runner.start_step(ledger, bay_sync, context) else {
+                continue;
+            };
+
+            let first_lane = jobs.len();
+            let lane_of = |index| first_lane + index;
+            let bay_jobs = runner.progress.jobs(ledger, bay_sync.window, context.part, lane_of);
+            for (worker, job) in bay_jobs {
+                router.lane_owners.push((router.bays.len(), worker));
+                device_lanes.extend_from_slice(&lanes[..runner.drives.working().len()]);
+                jobs.push(Some(job));
+            }
+            let merger = WorkerMerger::new(runner.progress.current());
+            router.bays.push(WorkingBay { runner, io_step, merger });
+        }
+
+        let depth = jobs.iter().flatten().map(Job::depth).max().unwrap_or(0);
+        let mut simulation = self.simulation.borrow_mut();
+        let stop = context.part.stop;
+        let mut device =
+            SimulatedDevice::new(&mut simulation, &device_lanes, depth, self.max_speed, stop);
+        // A volume is the only bay of its part, so its stripe applies to every job.
+        let stripe = router.bays.iter().find_map(|bay| bay.runner.drives.stripe());
+
+        sync.ticket.wait();
+        if let Some(stripe) = stripe {
+            let mut volume = StripedDevice::new(device, stripe, jobs.len(), depth);
+            engine::drive(&mut volume, jobs, &mut router);
+        } else {
+            engine::drive(&mut device, jobs, &mut router);
+        }
+    }
+}
+
+impl<D: DriveControl> Observer for LaneRouter<'_, D> {
+    fn sampled(&mut self, lane: usize, sample: WorkerSample) {
+        let (bay, worker) = self.lane_owners[lane];
+        let WorkingBay { runner, merger, .. } = &mut self.bays[bay];
+        let emit = self.context.part.emit;
+
+        let on_sample = |merged| runner.progress.emit_sample(worker.step, merged, emit);
+        merger.add_sample(worker, sample, on_sample);
+    }
+
+    fn finished(&mut self, lane: usize, result: JobResult) {
+        let (bay, worker) = self.lane_owners[lane];
+        let WorkingBay { runner, io_step, merger } = &mut self.bays[bay];
+        let step = worker.step;
+        let emit = self.context.part.emit;
+
+        let on_sample = |merged| runner.progress.emit_sample(step, merged, emit);
+        if let Some(result) = merger.add_result(worker, result, on_sample) {
+            let engine = SimulatedDevice::NAME;
+            let stream = StreamResult { step, result, engine, notes: Vec::new() };
+            runner.finish_streams(io_step, vec![stream], self.context);
+        }
+    }
+
+    fn halt(&mut self, lane: usize) -> Option<Halt> {
+        let (bay, _) = self.lane_owners[lane];
+        let WorkingBay { runner, merger, .. } = &self.bays[bay];
+        runner.stop_reason(self.context.part.stop).or_else(|| merger.halt.clone())
+    }
+}
