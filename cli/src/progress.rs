@@ -10,7 +10,7 @@ use ssdrig_model::measurement::{ByDirection, Sample, Tally};
 use ssdrig_model::run::Run;
 use ssdrig_model::text::printable;
 use ssdrig_model::units::{self, rough_duration};
-use ssdrig_report::words;
+use ssdrig_report::display;
 
 use crate::output::say;
 
@@ -123,7 +123,7 @@ impl Progress {
             return;
         }
         self.latest.insert(cell.bay, (cell.attempt, cell.step));
-        let (steps, drive) = (&run.header.outline.steps, words::drive(run.drive(cell)));
+        let (steps, drive) = (&run.header.outline.steps, display::drive_label(run.drive(cell)));
         let step = &steps[cell.step as usize];
         let title = format!("{drive} [{}/{}] {}", cell.step + 1, steps.len(), step.label());
         let title = printable(&title).into_owned();
@@ -188,7 +188,10 @@ impl Step {
             [rate(&sample.tallies, sample.length), left].into_iter().flatten().collect::<Vec<_>>();
         if let Some(bar) = &self.bar {
             bar.set_position(sample.progress.into());
-            bar.set_message(words::joined([&facts.join(", "), &words::sparkline(&self.recent)]));
+            bar.set_message(display::joined([
+                &facts.join(", "),
+                &display::sparkline(&self.recent),
+            ]));
         } else {
             self.last_line = Instant::now();
             let facts: String = facts.iter().map(|fact| format!(", {fact}")).collect();
@@ -209,5 +212,5 @@ impl Drop for Progress {
 
 fn rate(tallies: &ByDirection<Tally>, elapsed: Duration) -> Option<String> {
     let both = Some(tallies.transfers()).filter(|tally| tally.ios > 0)?;
-    Some(format!("{} MB/s", words::figure(both.mb_per_s(elapsed)?)))
+    Some(format!("{} MB/s", display::figure(both.mb_per_s(elapsed)?)))
 }

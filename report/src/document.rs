@@ -1,122 +1,129 @@
-//! What a report says to people, before it has a format. Its text is raw, and each format escapes it.
+//! What a report says to people, before it has a format. All of its text is raw, and each format
+//! escapes it.
 
-/// The column of sparklines, which only a terminal wants.
-pub(crate) const COURSE: &str = "course";
+use crate::status::Badge;
+use crate::table::Table;
 
+/// The tables and sentences of one report, for a terminal, Markdown or HTML.
 #[derive(Debug, Default)]
 pub struct Document {
-    pub title: String,
-    /// How it came out, in a word or a few.
-    pub standing: Option<&'static str>,
-    pub aside: Option<String>,
-    pub lead: Vec<String>,
-    /// What casts doubt on all of it, each after a word such as "Warning".
-    pub doubts: Vec<(&'static str, String)>,
-    pub sections: Vec<Section>,
-    /// Cells refer to them by number, from 1.
-    pub notes: Vec<Footnote>,
-    /// What it takes to do it again. A terminal leaves these out.
-    pub appendix: Vec<Section>,
-    pub listings: Vec<Code>,
+    pub(crate) title: String,
+    /// The state or verdict that follows the title.
+    pub(crate) status: Option<Badge>,
+    /// A short fact, such as the seed, that a terminal puts in brackets after the title.
+    pub(crate) title_detail: Option<String>,
+    /// The paragraphs directly below the title.
+    pub(crate) introduction: Vec<String>,
+    pub(crate) warnings: Vec<Warning>,
+    pub(crate) sections: Vec<Section>,
+    /// The footnotes, which cells and findings refer to by their numbers. The first is number 1.
+    pub(crate) footnotes: Vec<Footnote>,
+    /// The tables of what a reader needs to repeat the test. A terminal leaves them out.
+    pub(crate) appendix: Vec<Section>,
+    /// The commands and files that follow the appendix. A terminal leaves them out too.
+    pub(crate) code_blocks: Vec<CodeBlock>,
 }
 
+/// A sentence that casts doubt on a whole report, and is shown above its tables.
+#[derive(Debug)]
+pub(crate) struct Warning {
+    /// The word that introduces the sentence, such as "Warning" or "Damaged".
+    pub label: &'static str,
+    pub text: String,
+}
+
+/// A titled table, with the sentences that belong to it. If the table has no rows, only the
+/// findings are shown.
 #[derive(Debug, Default)]
-pub struct Section {
+pub(crate) struct Section {
     pub title: String,
-    /// A name that starts with `>` is of a column of figures, and one with `?` of verdicts.
-    pub columns: Vec<String>,
-    pub rows: Vec<Vec<String>>,
-    /// Sentences that go below the table: how it was measured, and what it leaves out.
+    pub table: Table,
+    /// The sentences below the table, which say how it was measured and what it leaves out.
     pub remarks: Vec<String>,
-    /// Each in plain words, after what it is about.
-    pub findings: Vec<(String, String)>,
-    /// A page puts it after the others, and a narrow terminal may drop some of its columns.
+    pub findings: Vec<Finding>,
+    /// Whether Markdown and HTML move this table after the summary tables.
     pub is_detail: bool,
 }
 
+/// A conclusion in plain words.
 #[derive(Debug)]
-pub struct Footnote {
-    pub code: String,
+pub(crate) struct Finding {
+    /// The drive, step or night that the conclusion is about.
+    pub subject: String,
     pub text: String,
-    /// A sentence on where it applies, for a page that has it far from its tables.
-    pub places: String,
 }
 
+/// A note's explanation, which is printed once however many figures have the note.
 #[derive(Debug)]
-pub struct Code {
+pub(crate) struct Footnote {
+    pub code: String,
+    pub text: String,
+    /// A sentence that names the steps with this note, or an empty string. Markdown and HTML show
+    /// it, because they put the footnotes far from the tables.
+    pub locations: String,
+}
+
+/// A titled block of preformatted text, such as a command or a plan's source.
+#[derive(Debug)]
+pub(crate) struct CodeBlock {
     pub title: String,
     pub text: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Content {
-    Text,
-    Figures,
-    Verdicts,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Column<'a> {
-    pub index: usize,
-    pub name: &'a str,
-    pub content: Content,
-}
-
 impl Document {
-    pub(crate) fn findings(&self) -> impl Iterator<Item = &(String, String)> {
-        self.sections.iter().flat_map(|section| &section.findings)
+    pub(crate) fn findings(&self) -> Vec<&Finding> {
+        self.sections.iter().flat_map(|section| &section.findings).collect()
     }
 
-    /// Those that have rows, with the details last.
-    pub(crate) fn tables(&self) -> impl Iterator<Item = &Section> {
-        [false, true].into_iter().flat_map(|is_detail| {
-            self.sections.iter().filter(move |it| it.is_detail == is_detail && !it.rows.is_empty())
-        })
+    /// Returns the sections whose tables Markdown and HTML show, in their order: the summaries,
+    /// the details and then the appendix.
+    pub(crate) fn sections_in_page_order(&self) -> Vec<&Section> {
+        let mut sections: Vec<&Section> =
+            self.sections.iter().filter(|section| !section.table.is_empty()).collect();
+        sections.sort_by_key(|section| section.is_detail);
+        sections.extend(&self.appendix);
+        sections
     }
 }
 
 impl Section {
-    pub(crate) fn new(
-        title: impl Into<String>,
-        columns: &[impl AsRef<str>],
-        rows: Vec<Vec<String>>,
-    ) -> Self {
-        Self {
-            title: title.into(),
-            columns: columns.iter().map(|it| it.as_ref().to_owned()).collect(),
-            rows,
-            ..Self::default()
-        }
-    }
-
-    /// Those that have anything in them, and are not `unwanted`.
-    pub(crate) fn columns_but(&self, unwanted: &[&str]) -> Vec<Column<'_>> {
-        let columns = self.columns.iter().enumerate().map(|(index, name)| {
-            let (name, content) = match name.split_at_checked(1) {
-                Some((">", name)) => (name, Content::Figures),
-                Some(("?", name)) => (name, Content::Verdicts),
-                _ => (name.as_str(), Content::Text),
-            };
-            Column { index, name, content }
-        });
-        columns
-            .filter(|it| {
-                !(self.is_detail && unwanted.contains(&it.name))
-                    && self.rows.iter().any(|row| !row[it.index].is_empty())
-            })
-            .collect()
+    pub fn new(title: impl Into<String>, table: Table) -> Self {
+        Self { title: title.into(), table, ..Self::default() }
     }
 }
 
-/// The pieces of a sentence, each with whether it is a name that was in backticks. Unless all its names are
-/// plain, some backticks may be the user's own, and it is left whole.
-pub(crate) fn pieces(sentence: &str) -> Vec<(&str, bool)> {
-    let pieces: Vec<_> = sentence.split('`').zip([false, true].into_iter().cycle()).collect();
-    let is_plain = |name: &str| {
-        !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || " -_./=:%+".contains(c))
-    };
-    let is_paired = pieces.len() % 2 == 1
-        && !sentence.contains("``")
-        && pieces.iter().all(|(piece, is_name)| !is_name || is_plain(piece));
-    if is_paired { pieces } else { vec![(sentence, false)] }
+/// A piece of a sentence, as [`split_at_backticks`] gives it.
+#[derive(Debug)]
+pub(crate) enum Fragment<'a> {
+    Text(&'a str),
+    /// A name or a command that was between backticks.
+    Code(&'a str),
+}
+
+/// Splits a sentence into its text and the names that it has between backticks.
+///
+/// A user's own text can hold backticks too. So unless the backticks pair up around names of
+/// ordinary characters, the whole sentence is returned as text.
+pub(crate) fn split_at_backticks(sentence: &str) -> Vec<Fragment<'_>> {
+    let has_unpaired_backtick = sentence.matches('`').count() % 2 == 1;
+    if has_unpaired_backtick || sentence.contains("``") {
+        return vec![Fragment::Text(sentence)];
+    }
+
+    let mut fragments = Vec::new();
+    for (index, piece) in sentence.split('`').enumerate() {
+        let is_between_backticks = index % 2 == 1;
+        if !is_between_backticks {
+            fragments.push(Fragment::Text(piece));
+        } else if piece.chars().all(is_ordinary_in_a_name) {
+            fragments.push(Fragment::Code(piece));
+        } else {
+            return vec![Fragment::Text(sentence)];
+        }
+    }
+    fragments
+}
+
+fn is_ordinary_in_a_name(character: char) -> bool {
+    character.is_alphanumeric() || " -_./=:%+±".contains(character)
 }

@@ -1,4 +1,4 @@
-//! Numbering the notes of a page, in the order in which they are first marked.
+//! The numbering of a report's footnotes.
 
 use std::collections::HashSet;
 
@@ -8,92 +8,123 @@ use ssdrig_model::text::counted;
 
 use crate::document::Footnote;
 
-/// A matrix can earn one note at each of its points, with other figures. Past this many, they share one.
-const MOST_OF_A_CODE: usize = 3;
-const MOST_PLACES: usize = 3;
+/// How many footnotes one note code may have, before all its further texts share one more. A matrix
+/// can earn the same note at each of its points, with different figures each time.
+const MAX_FOOTNOTES_PER_CODE: usize = 3;
 
-/// Each footnote is known by its code and its text. The one that the rest of a code share has no text.
-#[derive(Debug, Default)]
-pub(crate) struct Footnotes(IndexMap<(String, Option<String>), Marks>);
+/// How many of the steps that have a note its footnote names.
+const MAX_NAMED_LOCATIONS: usize = 3;
 
+/// The footnotes of one report, while its tables are being built.
+///
+/// Call [`mark`](Self::mark) or [`mark_rows`](Self::mark_rows) for each figure, in the order in
+/// which the figures are read. A note gets the next number when it is first marked, and keeps it.
+/// Then call [`finish`](Self::finish) for the texts that those numbers refer to.
 #[derive(Debug, Default)]
-struct Marks {
-    /// The step that has the note, if the page also marks it on a figure that only inherits it.
+pub(crate) struct Footnotes(IndexMap<FootnoteKey, FootnoteUses>);
+
+/// What makes two notes the same footnote.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct FootnoteKey {
+    code: String,
+    /// The note's text, or `None` for the footnote that all of a code's further texts share.
+    text: Option<String>,
+}
+
+/// What is known about the figures that refer to one footnote.
+#[derive(Debug, Default)]
+struct FootnoteUses {
+    /// The step that has the note, if the report also marks a figure that only inherits it.
     inherited_from: Option<String>,
-    places: Vec<String>,
+    /// The step and drive of each row that has the note itself.
+    locations: Vec<String>,
+    /// The different texts that the footnote stands for.
     texts: HashSet<String>,
 }
 
 impl Footnotes {
-    /// The mark for a figure with these `doubts`: such as `[1,3]`, or nothing.
+    /// Returns the mark for a figure with these `doubts`, such as `[1,3]`. The mark is empty if
+    /// there are no doubts.
     pub fn mark(&mut self, doubts: &Doubts) -> String {
-        in_brackets(doubts.iter().map(|doubt| self.number(doubt)).collect())
+        let numbers = doubts.iter().map(|doubt| self.register(doubt)).collect();
+        format_mark(numbers)
     }
 
-    /// The mark for the notes that `rows` have themselves. It remembers where they are.
+    /// Returns the mark for the notes that `rows` have themselves, and records where they are.
     pub fn mark_rows<'a, 'b: 'a>(&mut self, rows: impl IntoIterator<Item = &'a Row<'b>>) -> String {
         let mut numbers = Vec::new();
         for row in rows {
             for note in &row.notes {
                 let doubt = Doubt::new(note, row, Source::Own);
-                let number = self.number(&doubt);
-                let on = row.drive.map(|drive| format!(" on {}", drive.name)).unwrap_or_default();
-                self.0[number - 1].places.push(format!("{}{on}", doubt.step));
+                let number = self.register(&doubt);
+                let location = match row.drive {
+                    Some(drive) => format!("{} on {}", doubt.step, drive.name),
+                    None => doubt.step,
+                };
+                self.0[number - 1].locations.push(location);
                 numbers.push(number);
             }
         }
-        in_brackets(numbers)
+        format_mark(numbers)
     }
 
-    fn number(&mut self, doubt: &Doubt) -> usize {
-        let mut key = (doubt.code.clone(), Some(doubt.text.clone()));
-        let alike = self.0.keys().filter(|(code, _)| *code == doubt.code).count();
-        if alike >= MOST_OF_A_CODE && !self.0.contains_key(&key) {
-            key.1 = None;
+    /// Returns the number of the footnote for `doubt`, and adds that footnote if it is new.
+    fn register(&mut self, doubt: &Doubt) -> usize {
+        let mut key = FootnoteKey { code: doubt.code.clone(), text: Some(doubt.text.clone()) };
+        let footnotes_of_code = self.0.keys().filter(|known| known.code == doubt.code).count();
+        if footnotes_of_code >= MAX_FOOTNOTES_PER_CODE && !self.0.contains_key(&key) {
+            key.text = None;
         }
+
         let entry = self.0.entry(key);
         let number = entry.index() + 1;
-        let marks = entry.or_default();
-        if doubt.source == Source::Preparation && marks.inherited_from.is_none() {
-            marks.inherited_from = Some(doubt.step.clone());
+        let uses = entry.or_default();
+        if doubt.source == Source::Preparation && uses.inherited_from.is_none() {
+            uses.inherited_from = Some(doubt.step.clone());
         }
-        marks.texts.insert(doubt.text.clone());
+        uses.texts.insert(doubt.text.clone());
         number
     }
 
-    /// In the order of their numbers.
+    /// Returns the footnotes in the order of their numbers.
     pub fn finish(self) -> Vec<Footnote> {
         let mut footnotes = Vec::new();
-        for ((code, text), Marks { inherited_from, places, texts }) in self.0 {
-            let text = match (text, inherited_from) {
-                (Some(text), Some(step)) => {
-                    format!(
-                        "{text} This is about `{step}`, and it marks the figures that depend on that step too."
-                    )
-                }
+        for (key, uses) in self.0 {
+            let text = match (key.text, &uses.inherited_from) {
+                (Some(text), Some(step)) => format!(
+                    "{text} This note is about `{step}`, and also marks the figures that depend on \
+                     that step."
+                ),
                 (Some(text), None) => text,
                 (None, _) => format!(
-                    "The same again, {} with other figures. The run's JSON has each.",
-                    counted(texts.len(), "more time")
+                    "This note came {}, with different figures. The run's JSON has each one.",
+                    counted(uses.texts.len(), "more time")
                 ),
             };
-            let named = places[..places.len().min(MOST_PLACES)].join("; ");
-            let places = match places.len() {
-                0 => String::new(),
-                1..=MOST_PLACES => format!("At {named}."),
-                count => {
-                    format!("At {named}; and {} more, which the JSON has.", count - MOST_PLACES)
-                }
-            };
-            footnotes.push(Footnote { code, text, places });
+            let locations = locations_sentence(&uses.locations);
+            footnotes.push(Footnote { code: key.code, text, locations });
         }
         footnotes
     }
 }
 
-fn in_brackets(mut numbers: Vec<usize>) -> String {
+fn locations_sentence(locations: &[String]) -> String {
+    if locations.is_empty() {
+        return String::new();
+    }
+    if locations.len() <= MAX_NAMED_LOCATIONS {
+        return format!("At {}.", locations.join("; "));
+    }
+    let (named, unnamed) = locations.split_at(MAX_NAMED_LOCATIONS);
+    format!("At {}; and {} more, which the JSON lists.", named.join("; "), unnamed.len())
+}
+
+fn format_mark(mut numbers: Vec<usize>) -> String {
+    if numbers.is_empty() {
+        return String::new();
+    }
     numbers.sort_unstable();
     numbers.dedup();
-    let numbers: Vec<_> = numbers.iter().map(ToString::to_string).collect();
-    if numbers.is_empty() { String::new() } else { format!("[{}]", numbers.join(",")) }
+    let numbers: Vec<String> = numbers.iter().map(ToString::to_string).collect();
+    format!("[{}]", numbers.join(","))
 }

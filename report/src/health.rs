@@ -1,4 +1,4 @@
-//! A drive's health: by itself, and across a run.
+//! A drive's health, as `ssdrig health` prints it and as a run's report follows it over time.
 
 use serde_json::{Value, json};
 use ssdrig_model::drive::{Drive, Medium};
@@ -6,51 +6,64 @@ use ssdrig_model::health::{Checkup, Health, Moment};
 use ssdrig_model::text::printable;
 use ssdrig_model::units::rough_size;
 
-use crate::SCHEMA;
+use crate::display;
+use crate::json::{SCHEMA_VERSION, with_drive_identity};
 use crate::lists::Listing;
-use crate::words::{count, figure};
 
+/// Returns the listing for `ssdrig health`.
 pub fn listing(health: &Health) -> Listing {
-    let number = |value: Option<u64>| {
-        value.map(|it| if it < 100 { it.to_string() } else { count(it as f64) })
-    };
-    let lines = [
-        ("health", Some(standing(health))),
-        ("the drive says", health.passed.map(|it| if it { "passed" } else { "failed" }.to_owned())),
-        ("media errors", number(health.media_errors)),
-        ("reallocated sectors", number(health.reallocated_sectors)),
-        ("pending sectors", number(health.pending_sectors)),
-        ("wear", health.wear_percent().map(|it| format!("{it}%"))),
-        ("spare", health.spare_percent.map(|it| format!("{it}%"))),
-        ("temperature", health.temperature_c.map(|it| format!("{it} °C"))),
+    let mut lines = vec![("health", Some(describe_status(health)))];
+    if health.unknown_because.is_none() {
+        lines.extend(attribute_lines(health));
+    }
+
+    let mut text = String::new();
+    for (name, value) in lines {
+        text += &format!("{name:21}{}\n", printable(value.as_deref().unwrap_or("unknown")));
+    }
+    let mut json = health_json(health);
+    json["schema"] = json!(SCHEMA_VERSION);
+    Listing { text, json }
+}
+
+/// Returns the name of each attribute, with its value if the drive reports one.
+fn attribute_lines(health: &Health) -> Vec<(&'static str, Option<String>)> {
+    let own_verdict = health.passed.map(|passed| if passed { "passed" } else { "failed" });
+    vec![
+        ("the drive says", own_verdict.map(str::to_owned)),
+        ("media errors", health.media_errors.map(whole_count)),
+        ("reallocated sectors", health.reallocated_sectors.map(whole_count)),
+        ("pending sectors", health.pending_sectors.map(whole_count)),
+        ("wear", health.wear_percent().map(|percent| format!("{percent}%"))),
+        ("spare", health.spare_percent.map(|percent| format!("{percent}%"))),
+        ("temperature", health.temperature_c.map(|celsius| format!("{celsius} °C"))),
         ("written", health.host_bytes_written.map(rough_size)),
         ("read", health.host_bytes_read.map(rough_size)),
-        ("write amplification", health.write_amplification().map(figure)),
-        ("hours powered", number(health.power_on_hours)),
-        ("unsafe shutdowns", number(health.unsafe_shutdowns)),
-    ];
-    let shown =
-        lines.into_iter().take(if health.unknown_because.is_some() { 1 } else { usize::MAX });
-    let line = |(name, value): (&str, Option<String>)| {
-        format!("{name:21}{}\n", printable(value.as_deref().unwrap_or("unknown")))
-    };
-    let mut json = json(health);
-    json["schema"] = json!(SCHEMA);
-    Listing { text: shown.map(line).collect(), json }
+        ("write amplification", health.write_amplification().map(display::figure)),
+        ("hours powered", health.power_on_hours.map(whole_count)),
+        ("unsafe shutdowns", health.unsafe_shutdowns.map(whole_count)),
+    ]
 }
 
-fn standing(health: &Health) -> String {
-    let mut words = health.standing().name().to_owned();
-    if let Some(why) = &health.unknown_because {
-        words += &format!(": {why}");
+/// Formats a counter without the decimals that [`display::count`] gives to a small value.
+fn whole_count(count: u64) -> String {
+    if count < 100 { count.to_string() } else { display::count(count as f64) }
+}
+
+/// Returns a drive's health status, with the reason if the status is unknown, and with any warning
+/// about its temperature.
+fn describe_status(health: &Health) -> String {
+    let mut status = health.standing().name().to_owned();
+    if let Some(reason) = &health.unknown_because {
+        status += &format!(": {reason}");
     }
     if health.temperature_warning == Some(true) {
-        words += ", and past a temperature threshold just now";
+        status += ", and past a temperature threshold just now";
     }
-    words
+    status
 }
 
-fn json(health: &Health) -> Value {
+fn health_json(health: &Health) -> Value {
     json!({
         "status": health.standing().name(),
         "unknown_because": health.unknown_because,
@@ -70,42 +83,88 @@ fn json(health: &Health) -> Value {
     })
 }
 
+/// Returns a drive's health readings before, during and after a run.
 pub(crate) fn history_json(drive: &Drive, checkups: &[&Checkup]) -> Value {
-    let at = |moment| {
-        checkups.iter().filter(move |it| it.moment == moment).map(|checkup| {
-            let mut value = json(&checkup.health);
-            value["seconds"] = json!(checkup.elapsed.as_secs_f64());
-            value
-        })
+    let readings_at = |moment: Moment| {
+        let at_moment = checkups.iter().filter(move |checkup| checkup.moment == moment);
+        at_moment.map(|checkup| checkup_json(checkup))
     };
-    json!({
-        "host": drive.host,
-        "drive": drive.name,
-        "simulated": drive.is_simulated(),
-        "before": at(Moment::Before).next(),
-        "during": at(Moment::During).collect::<Value>(),
-        "after": at(Moment::After).next(),
-    })
+    let readings = json!({
+        "before": readings_at(Moment::Before).next(),
+        "during": readings_at(Moment::During).collect::<Value>(),
+        "after": readings_at(Moment::After).next(),
+    });
+    with_drive_identity(Some(drive), readings)
 }
 
-/// A physical drive's latest standing, and how its figures went. Others have none worth a line.
-pub(crate) fn history_line(drive: &Drive, checkups: &[&Checkup]) -> Option<String> {
-    let latest = &checkups.last().filter(|_| drive.medium == Medium::Device)?.health;
-    let course = |name: &str, unit: &str, value: fn(&Health) -> Option<f64>| {
-        let values: Vec<_> = checkups.iter().filter_map(|it| value(&it.health)).collect();
-        let (first, last) = (*values.first()?, *values.last()?);
-        let change = if first == last { String::new() } else { format!("{first} to ") };
-        let most = values.into_iter().reduce(f64::max).filter(|most| *most > first.max(last));
-        let peak = most.map(|most| format!(" (at most {most})")).unwrap_or_default();
-        Some(format!("{name} {change}{last}{unit}{peak}"))
-    };
-    let parts = [
-        Some(standing(latest)),
-        course("media errors", "", |it| it.media_errors.map(|it| it as f64)),
-        course("reallocated sectors", "", |it| it.reallocated_sectors.map(|it| it as f64)),
-        course("pending sectors", "", |it| it.pending_sectors.map(|it| it as f64)),
-        course("wear", "%", Health::wear_percent),
-        course("temperature", " °C", |it| it.temperature_c.map(|it| it as f64)),
-    ];
-    Some(format!("{}.", parts.into_iter().flatten().collect::<Vec<_>>().join("; ")))
+fn checkup_json(checkup: &Checkup) -> Value {
+    let mut value = health_json(&checkup.health);
+    value["seconds"] = json!(checkup.elapsed.as_secs_f64());
+    value
+}
+
+/// A health attribute whose change over a run is reported.
+struct Attribute {
+    name: &'static str,
+    unit: &'static str,
+    read: fn(&Health) -> Option<f64>,
+}
+
+const FOLLOWED_ATTRIBUTES: [Attribute; 5] = [
+    Attribute { name: "media errors", unit: "", read: |health| Some(health.media_errors? as f64) },
+    Attribute {
+        name: "reallocated sectors",
+        unit: "",
+        read: |health| Some(health.reallocated_sectors? as f64),
+    },
+    Attribute {
+        name: "pending sectors",
+        unit: "",
+        read: |health| Some(health.pending_sectors? as f64),
+    },
+    Attribute { name: "wear", unit: "%", read: Health::wear_percent },
+    Attribute {
+        name: "temperature",
+        unit: " °C",
+        read: |health| Some(health.temperature_c? as f64),
+    },
+];
+
+/// Summarises a physical drive's latest health status, and how its attributes changed over a run.
+/// Returns `None` for a file or a simulated drive, whose health is not worth a line.
+pub(crate) fn history_summary(drive: &Drive, checkups: &[&Checkup]) -> Option<String> {
+    if drive.medium != Medium::Device {
+        return None;
+    }
+
+    let mut parts = vec![describe_status(&checkups.last()?.health)];
+    for attribute in &FOLLOWED_ATTRIBUTES {
+        if let Some(change) = attribute.describe_change(checkups) {
+            parts.push(change);
+        }
+    }
+    Some(format!("{}.", parts.join("; ")))
+}
+
+impl Attribute {
+    /// Returns a phrase such as "temperature 35 to 41 °C (peak 58)", or `None` if the drive never
+    /// reported this attribute.
+    fn describe_change(&self, checkups: &[&Checkup]) -> Option<String> {
+        let Self { name, unit, read } = self;
+        let values: Vec<f64> =
+            checkups.iter().filter_map(|checkup| read(&checkup.health)).collect();
+        let first = *values.first()?;
+        let last = *values.last()?;
+        let peak = values.into_iter().reduce(f64::max)?;
+
+        let mut phrase = if first == last {
+            format!("{name} {last}{unit}")
+        } else {
+            format!("{name} {first} to {last}{unit}")
+        };
+        if peak > first.max(last) {
+            phrase += &format!(" (peak {peak})");
+        }
+        Some(phrase)
+    }
 }

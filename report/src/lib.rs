@@ -1,26 +1,32 @@
-//! Results for people and for programs. A run, a comparison and a campaign are each a [`Subject`], and
-//! each [`Format`] can show any of them.
+//! This crate presents results to people and to programs.
 //!
-//! This crate is internal to ssdrig, and its interface may change in any release.
+//! A run, a comparison and a campaign each implement [`Reportable`], and any [`Format`] can write
+//! any of them. For people, each gives a `Document` of tables and sentences, and some
+//! [`Chart`](chart::Chart)s. Those hold raw text, which each format escapes in its own way.
+//!
+//! The crate is internal to ssdrig, and its interface may change in any release.
 
 pub mod campaign;
 pub mod chart;
 pub mod compare;
+pub mod display;
 mod document;
-mod exhibit;
 mod footnotes;
 mod format;
 pub mod health;
+pub mod json;
 pub mod lists;
 pub mod preview;
+mod report_table;
 pub mod run;
 pub mod schema;
+pub mod status;
+mod step;
+mod table;
 #[cfg(test)]
 mod tests;
 pub mod trace;
-pub mod words;
 
+pub use display as words;
 pub use format::{Format, Subject, html};
-
-/// The version of every JSON document.
-pub const SCHEMA: u32 = 1;
+pub use table::Column;

@@ -1,4 +1,4 @@
-//! Lists of runs, drives and agents: each as a table and as JSON.
+//! The lists of runs, drives and agents, each as a table and as JSON.
 
 use serde_json::{Value, json};
 use ssdrig_model::drive::Drive;
@@ -8,12 +8,13 @@ use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::counted;
 use ssdrig_model::units::rough_size;
 
-use crate::document::Section;
-use crate::format::terminal::{grid, wrap};
-use crate::run::json;
-use crate::{SCHEMA, words};
+use crate::display;
+use crate::format::terminal;
+use crate::json::{self, SCHEMA_VERSION};
+use crate::status::RunStatus;
+use crate::table::{Column, Table};
 
-/// One answer in both of its forms.
+/// What a command prints, in both of its forms: as text, and as JSON for `--json`.
 #[derive(Debug)]
 pub struct Listing {
     pub text: String,
@@ -21,172 +22,231 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// A list under the JSON key `name`. `if_empty` says how to get something into it.
+    /// Makes a listing from `items`, each of which is a table row and the same facts as JSON.
+    ///
+    /// The JSON has the items under `json_key`. If there are no items, the text is `if_empty`,
+    /// which should say how to add one.
     pub fn new(
-        name: &str,
-        columns: &[&str],
-        items: impl Iterator<Item = (Vec<String>, Value)>,
+        json_key: &str,
+        columns: &[Column],
+        items: impl IntoIterator<Item = (Vec<String>, Value)>,
         if_empty: &str,
     ) -> Self {
-        let (rows, values): (Vec<_>, Vec<_>) = items.unzip();
-        let text = if rows.is_empty() {
-            if_empty.to_owned()
-        } else {
-            grid(&Section::new(name, columns, rows), &[])
-        };
-        Self { text: text + "\n", json: json!({"schema": SCHEMA, name: values}) }
+        let mut table = Table::new(columns);
+        let mut values = Vec::new();
+        for (row, value) in items {
+            table.add_row(row);
+            values.push(value);
+        }
+
+        let text =
+            if table.is_empty() { if_empty.to_owned() } else { terminal::render_list(&table) };
+        Self { text: text + "\n", json: json!({"schema": SCHEMA_VERSION, json_key: values}) }
     }
 
-    /// Adds a paragraph below the table.
-    pub fn remark(&mut self, text: &str) {
-        self.text += &format!("\n{}\n", wrap("", text, usize::MAX));
+    /// Adds a paragraph to the end of the text.
+    pub fn add_remark(&mut self, remark: &str) {
+        self.text += &format!("\n{}\n", terminal::wrap("", remark, terminal::UNKNOWN_WIDTH));
     }
 
-    /// Says that a limit left out the `count` oldest of its `items`, and which `command` lists them.
-    pub fn note_left_out(&mut self, count: u64, items: &str, command: &str) {
+    /// Records that a limit left out the oldest `count` items. `plural_noun` says what the items
+    /// are, and `command` is the command that lists them all.
+    pub fn note_left_out(&mut self, count: u64, plural_noun: &str, command: &str) {
         self.json["left_out"] = json!(count);
         if count > 0 {
-            self.remark(&format!("Older {items} left out: {count}. `{command}` lists them all."));
+            self.add_remark(&format!(
+                "Older {plural_noun} left out: {count}. `{command}` lists them all."
+            ));
         }
     }
 }
 
+/// Returns the listing for `ssdrig runs`.
 pub fn runs(runs: &[Summary]) -> Listing {
-    let item = |run: &Summary| {
-        let mut drives = run.drives.join(", ");
-        if unnamed_drives(run) > 0 {
-            drives += &format!(" and {} more", unnamed_drives(run));
-        }
-        let mut why = run.reason.clone().unwrap_or_default();
-        if run.more_reasons > 0 {
-            why += &format!(", and {}", counted(run.more_reasons as usize, "more reason"));
-        }
-        let standing = words::standing(run.state, run.outcome.or(run.failure)).to_owned();
-        let row = vec![
-            run.id.to_string(),
-            run.plan.clone(),
-            standing,
-            words::local_time(run.submitted),
-            if run.simulated { "simulated" } else { "" }.to_owned(),
-            run.submitter.clone().unwrap_or_default(),
-            drives,
-            why,
-            run.waiting.clone().unwrap_or_default(),
-        ];
-        let value = json!({
-            "run": run.id.to_string(),
-            "plan": run.plan,
-            "state": run.state.name(),
-            "verdict": run.outcome.map(Outcome::verdict),
-            "submitted": words::timestamp(run.submitted).to_string(),
-            "ended": run.ended.map(|it| words::timestamp(it).to_string()),
-            "failed": run.failure.is_some(),
-            "reason": run.reason,
-            "more_reasons": run.more_reasons,
-            "bays": run.bays,
-            "drives": run.drives,
-            "simulated": run.simulated,
-            "submitter": run.submitter,
-            "priority": run.priority,
-            "waiting": run.waiting,
-        });
-        (row, value)
-    };
-    let columns =
-        [">run", "plan", "state", "submitted", "uses", "by", "drives", "why", "waits because"];
-    let mut listing = Listing::new(
-        "runs",
-        &columns,
-        runs.iter().map(item),
-        "No runs yet. Try: ssdrig run torture --sim textbook",
-    );
+    let columns = [
+        Column::figures("run"),
+        Column::text("plan"),
+        Column::text("state"),
+        Column::text("submitted"),
+        Column::text("real or simulated").with_wrappable_title(),
+        Column::text("by"),
+        Column::text("drives"),
+        Column::text("reason"),
+        Column::text("waits because"),
+    ];
+    let has_simulated_run = runs.iter().any(|run| run.simulated);
+    let items = runs.iter().map(|run| {
+        // If no run is simulated, the column stays empty and so is not shown.
+        let real_or_simulated = if run.simulated {
+            "simulated"
+        } else if has_simulated_run && !run.drives.is_empty() {
+            "real"
+        } else {
+            ""
+        };
+        (run_row(run, real_or_simulated), run_json(run))
+    });
+
+    let if_empty = "No runs yet. Try: ssdrig run torture --sim textbook";
+    let mut listing = Listing::new("runs", &columns, items, if_empty);
     if runs.iter().any(|run| run.more_reasons > 0 || unnamed_drives(run) > 0) {
-        listing.remark("`ssdrig report RUN` has all of a run's drives and reasons.");
+        listing.add_remark("`ssdrig report RUN` has all of a run's drives and reasons.");
     }
     listing
 }
 
-/// How many of a run's drives its summary does not name. A run that has been given none yet has no list to cut.
+fn run_row(run: &Summary, real_or_simulated: &str) -> Vec<String> {
+    let mut drives = run.drives.join(", ");
+    if unnamed_drives(run) > 0 {
+        drives += &format!(" and {} more", unnamed_drives(run));
+    }
+    let mut reason = run.reason.clone().unwrap_or_default();
+    if run.more_reasons > 0 {
+        reason += &format!(", and {}", counted(run.more_reasons as usize, "more reason"));
+    }
+
+    vec![
+        run.id.to_string(),
+        run.plan.clone(),
+        RunStatus::new(run.state, run.outcome.or(run.failure)).name().to_owned(),
+        display::local_time(run.submitted),
+        real_or_simulated.to_owned(),
+        run.submitter.clone().unwrap_or_default(),
+        drives,
+        reason,
+        run.waiting.clone().unwrap_or_default(),
+    ]
+}
+
+fn run_json(run: &Summary) -> Value {
+    json!({
+        "run": run.id.to_string(),
+        "plan": run.plan,
+        "state": run.state.name(),
+        "verdict": run.outcome.map(Outcome::verdict),
+        "submitted": display::timestamp(run.submitted).to_string(),
+        "ended": run.ended.map(|time| display::timestamp(time).to_string()),
+        "failed": run.failure.is_some(),
+        "reason": run.reason,
+        "more_reasons": run.more_reasons,
+        "bays": run.bays,
+        "drives": run.drives,
+        "simulated": run.simulated,
+        "submitter": run.submitter,
+        "priority": run.priority,
+        "waiting": run.waiting,
+    })
+}
+
+/// Returns how many of a run's drives its summary had no room to name. That is 0 for a run that has
+/// not been given its drives yet.
 pub fn unnamed_drives(run: &Summary) -> usize {
     if run.drives.is_empty() { 0 } else { (run.bays as usize).saturating_sub(run.drives.len()) }
 }
 
-/// The drives of a lab's `hosts`, and then those that are only `enrolled` here.
-pub fn drives(hosts: &[HostStatus], enrolled: &[Drive]) -> Listing {
-    let offered =
-        hosts.iter().flat_map(|host| host.drives.iter().map(move |drive| (drive, Some(host))));
-    let item = |(drive, host): (&Drive, Option<&HostStatus>)| {
-        let run = host.and_then(|host| host.leases.get(&drive.name));
-        let outage = drive.outage.as_ref().filter(|_| run.is_none());
-        let owner = host.and_then(|host| host.reservations.get(&drive.name));
-        let state = host
-            .map(|host| host.state_of(drive))
-            .or(outage.map(|it| it.kind.name()))
-            .unwrap_or("local");
-        let row = vec![
-            words::drive(Some(drive)),
-            drive.model.clone(),
-            drive.serial.clone().unwrap_or_default(),
-            rough_size(drive.capacity_bytes),
-            drive.link.clone(),
-            run.map_or(state.to_owned(), |run| format!("{state}: run {run}")),
-            owner.cloned().unwrap_or_default(),
-            words::labels(drive),
-        ];
-        let mut value = json::drive(drive);
-        (value["state"], value["run"]) = (json!(state), json!(run.map(ToString::to_string)));
-        value["reserved_by"] = json!(owner);
-        value["reason"] = json!(outage.map(|it| &it.reason));
-        (row, value)
-    };
-    let all = offered.chain(enrolled.iter().map(|drive| (drive, None)));
-    let columns = ["drive", "model", "serial", ">size", "link", "state", "reserved by", "labels"];
-    let if_empty = "No drives yet. `ssdrig scan` lists this machine's, and `ssdrig enroll PATH --name NAME` adds one.";
-    let mut listing = Listing::new("drives", &columns, all.clone().map(item), if_empty);
-    for (drive, outage) in all.filter_map(|(drive, _)| Some((drive, drive.outage.as_ref()?))) {
-        listing.remark(&format!(
-            "{} is {}: {}.",
-            drive.address(),
-            outage.kind.name(),
-            outage.reason
-        ));
+/// Returns the listing for `ssdrig drives`: the drives that the lab's `hosts` offer, and then the
+/// `local_drives`, which are enrolled on this machine and offered by no agent.
+pub fn drives(hosts: &[HostStatus], local_drives: &[Drive]) -> Listing {
+    let mut items = Vec::new();
+    for host in hosts {
+        items.extend(host.drives.iter().map(|drive| drive_item(drive, Some(host))));
+    }
+    items.extend(local_drives.iter().map(|drive| drive_item(drive, None)));
+
+    let columns = [
+        Column::text("drive"),
+        Column::text("model"),
+        Column::text("serial"),
+        Column::figures("size"),
+        Column::text("link"),
+        Column::text("state"),
+        Column::text("reserved by"),
+        Column::text("labels"),
+    ];
+    let if_empty = "No drives yet. `ssdrig scan` lists this machine's, and \
+                    `ssdrig enroll PATH --name NAME` adds one.";
+    let mut listing = Listing::new("drives", &columns, items, if_empty);
+
+    for drive in hosts.iter().flat_map(|host| &host.drives).chain(local_drives) {
+        if let Some(outage) = &drive.outage {
+            let state = outage.kind.name();
+            listing.add_remark(&format!("{} is {state}: {}.", drive.address(), outage.reason));
+        }
     }
     listing
 }
 
-pub fn agents(hosts: &[HostStatus]) -> Listing {
-    let item = |host: &HostStatus| {
-        let (drives, busy) = (host.drives.len(), host.leases.len());
-        let state = words::joined([
-            if host.online { "online" } else { "offline" },
-            if host.drained { "(drained)" } else { "" },
-            &host.clock_skew_s.map(|it| format!("({})", words::clock_skew(it))).unwrap_or_default(),
-        ]);
-        let row = vec![
-            host.name.clone(),
-            state,
-            drives.to_string(),
-            busy.to_string(),
-            host.version.clone(),
-        ];
-        (
-            row,
-            json!({
-                "host": host.name,
-                "online": host.online,
-                "drained": host.drained,
-                "drives": drives,
-                "busy": busy,
-                "version": host.version,
-                "clock_skew_seconds": host.clock_skew_s,
-            }),
-        )
+/// Returns the row and the JSON for a drive. `host` is `None` for a drive that no agent offers.
+fn drive_item(drive: &Drive, host: Option<&HostStatus>) -> (Vec<String>, Value) {
+    let leasing_run = host.and_then(|host| host.leases.get(&drive.name));
+    let reserved_by = host.and_then(|host| host.reservations.get(&drive.name));
+    // A leased drive's state is "busy", which an outage's reason would not explain.
+    let outage = if leasing_run.is_some() { None } else { drive.outage.as_ref() };
+    let state = match (host, outage) {
+        (Some(host), _) => host.state_of(drive),
+        (None, Some(outage)) => outage.kind.name(),
+        (None, None) => "local",
     };
-    let columns = ["host", "state", ">drives", ">busy", "version"];
-    Listing::new(
-        "agents",
-        &columns,
-        hosts.iter().map(item),
-        "No agents yet. Start one with: ssdrig agent",
-    )
+
+    let row = vec![
+        display::drive_label(Some(drive)),
+        drive.model.clone(),
+        drive.serial.clone().unwrap_or_default(),
+        rough_size(drive.capacity_bytes),
+        drive.link.clone(),
+        match leasing_run {
+            Some(run) => format!("{state}: run {run}"),
+            None => state.to_owned(),
+        },
+        reserved_by.cloned().unwrap_or_default(),
+        display::labels(drive),
+    ];
+    let state_fields = json!({
+        "state": state,
+        "run": leasing_run.map(ToString::to_string),
+        "reserved_by": reserved_by,
+        "reason": outage.map(|outage| &outage.reason),
+    });
+    (row, json::merge(json::drive(drive), state_fields))
+}
+
+/// Returns the listing for `ssdrig agents`.
+pub fn agents(hosts: &[HostStatus]) -> Listing {
+    let columns = [
+        Column::text("host"),
+        Column::text("state"),
+        Column::figures("drives"),
+        Column::figures("busy"),
+        Column::text("version"),
+    ];
+    let if_empty = "No agents yet. Start one with: ssdrig agent";
+    Listing::new("agents", &columns, hosts.iter().map(agent_item), if_empty)
+}
+
+fn agent_item(host: &HostStatus) -> (Vec<String>, Value) {
+    let mut state = String::from(if host.online { "online" } else { "offline" });
+    if host.drained {
+        state += " (drained)";
+    }
+    if let Some(skew_s) = host.clock_skew_s {
+        state += &format!(" ({})", display::clock_skew(skew_s));
+    }
+
+    let row = vec![
+        host.name.clone(),
+        state,
+        host.drives.len().to_string(),
+        host.leases.len().to_string(),
+        host.version.clone(),
+    ];
+    let value = json!({
+        "host": host.name,
+        "online": host.online,
+        "drained": host.drained,
+        "drives": host.drives.len(),
+        "busy": host.leases.len(),
+        "version": host.version,
+        "clock_skew_seconds": host.clock_skew_s,
+    });
+    (row, value)
 }

@@ -1,4 +1,4 @@
-//! A checked plan's steps, and what they would cost each drive.
+//! What `ssdrig check` prints: a valid plan's steps, and what they would cost each drive.
 
 use std::time::Duration;
 
@@ -10,102 +10,162 @@ use ssdrig_model::task::{Cost, Guess, Pace, Task};
 use ssdrig_model::text::printable;
 use ssdrig_model::units::{duration, rough_count, rough_duration, rough_size};
 
-use crate::format::terminal::wrap;
+use crate::format::terminal;
 use crate::lists::Listing;
-use crate::run::json;
-use crate::words;
+use crate::table::Column;
+use crate::{display, json};
 
-/// It lists the first round and the first repeat, since the rest are the same.
+/// Returns the preview of a plan. `fitted` has each drive with the plan's steps as fitted to it.
+///
+/// Only the first round and the first repeat are listed, because the others are the same.
 pub fn plan(outline: &Outline, fitted: &[(Drive, Vec<Task>)]) -> Listing {
-    let is_first = |step: &&StepOutline| step.place.round.max(step.place.repeat) <= Some(1);
-    let steps = outline.steps.iter().filter(is_first).map(|step| {
-        let in_rounds = step.place.round.is_some();
-        let value = json!({
-            "step": step.name,
-            "do": step.kind,
-            "point": json::point(&step.point),
-            "stream": step.place.stream,
-            "in_rounds": in_rounds,
-        });
-        let title = format!("{}{}", if in_rounds { "┌ " } else { "" }, step.title());
-        (vec![title, step.summary.clone()], value)
-    });
-    let Listing { text, mut json } = Listing::new("steps", &["step", "what it does"], steps, "");
+    let first_pass = outline
+        .steps
+        .iter()
+        .filter(|step| step.place.round.unwrap_or(1) == 1 && step.place.repeat.unwrap_or(1) == 1);
+    let columns = [Column::text("step"), Column::text("what it does")];
+    let steps = Listing::new("steps", &columns, first_pass.map(step_item), "");
     let repeats = outline.steps.last().and_then(|step| step.place.repeat);
-    let repeated =
-        repeats.map(|times| format!(" All of it runs {times} times.")).unwrap_or_default();
-    let mut text = format!("The plan {} is valid.{repeated}\n\n{text}", printable(&outline.name));
-    let mut drives = Vec::new();
-    for (drive, tasks) in fitted {
-        let pace = Pace::of(drive);
-        let codes = IndexSet::<_>::from_iter(
-            tasks.iter().flat_map(|it| &it.notes).map(|it| it.code.as_str()),
-        );
-        let (cost, codes) = (Cost::of(outline, tasks, pace), Vec::from_iter(codes));
-        text += &format!(
-            "\n{}\n{}",
-            printable(&words::drive(Some(drive))),
-            explain(drive, cost, pace, &codes)
-        );
-        drives.push(cost_json(drive, cost, pace, &codes));
+
+    let mut text = format!("The plan {} is valid.", printable(&outline.name));
+    if let Some(repeats) = repeats {
+        text += &format!(" The whole plan runs {repeats} times.");
     }
-    (json["plan"], json["repeats"], json["drives"]) =
-        (json!(outline.name), json!(repeats.unwrap_or(1)), json!(drives));
-    Listing { text, json }
+    text += &format!("\n\n{}", steps.text);
+
+    let mut drives_json = Vec::new();
+    for (drive, tasks) in fitted {
+        let forecast = DriveForecast::new(outline, drive, tasks);
+        text += &format!("\n{}\n", printable(&display::drive_label(Some(drive))));
+        for sentence in forecast.sentences() {
+            text += &terminal::wrap("  ", &sentence, terminal::UNKNOWN_WIDTH);
+            text += "\n";
+        }
+        drives_json.push(forecast.json());
+    }
+
+    let plan_fields =
+        json!({"plan": outline.name, "repeats": repeats.unwrap_or(1), "drives": drives_json});
+    Listing { text, json: json::merge(steps.json, plan_fields) }
 }
 
-fn cost_json(drive: &Drive, cost: Cost, pace: Pace, codes: &[&str]) -> Value {
-    let guess = |it: Guess| {
-        json!({
-            "bytes": it.bytes as u64,
-            "drive_writes": it.bytes / drive.capacity_bytes as f64,
-            "seconds": it.seconds,
-        })
-    };
-    let mut value = json::drive(drive);
-    (value["destroys"], value["sized_bytes"]) = (json!(cost.destroys), json!(cost.sized_bytes));
-    (value["timed_seconds"], value["notes"]) = (json!(cost.timed.as_secs_f64()), json!(codes));
-    value["estimate"] = json!({
-        "assumed_mb_per_s": pace.mb_per_s,
-        "assumed_iops": pace.iops,
-        "least": guess(cost.least),
-        "most": guess(cost.most),
+fn step_item(step: &StepOutline) -> (Vec<String>, Value) {
+    let is_in_rounds = step.place.round.is_some();
+    // A `rounds` step is listed after the steps that it repeats, and this sign ties them to it.
+    let title = if is_in_rounds { format!("┌ {}", step.title()) } else { step.title() };
+    let value = json!({
+        "step": step.name,
+        "do": step.kind,
+        "point": json::point(&step.point),
+        "stream": step.place.stream,
+        "in_rounds": is_in_rounds,
     });
-    value
+    (vec![title, step.summary.clone()], value)
 }
 
-fn explain(drive: &Drive, cost: Cost, pace: Pace, codes: &[&str]) -> String {
-    let range = |show: &dyn Fn(Guess) -> String| match [cost.least, cost.most].map(show) {
-        [least, most] if least == most => least,
-        [least, most] => format!("{least} to {most}"),
-    };
-    let bytes = range(&|it| rough_size(it.bytes as u64));
-    let writes = range(&|it| rough_count(it.bytes / drive.capacity_bytes as f64));
-    let time = range(&|it| {
-        rough_duration(Duration::try_from_secs_f64(it.seconds).unwrap_or(Duration::MAX))
-    });
-    let writing = if cost.most.bytes > 0.0 {
-        format!("write about {bytes} ({writes} drive writes), and ")
-    } else {
-        String::new()
-    };
-    let clock = if drive.is_simulated() { " of simulated time" } else { "" };
-    let lines = [
-        Some(match cost.destroys {
-            true => format!("Data on its {} will be erased.", rough_size(drive.capacity_bytes)),
-            false => "Nothing on it will change.".to_owned(),
-        }),
-        (cost.sized_bytes > 0)
-            .then(|| format!("Steps of a fixed size will write {}.", rough_size(cost.sized_bytes))),
-        (!cost.timed.is_zero())
-            .then(|| format!("Timed steps will take up to {}.", duration(cost.timed))),
-        Some(format!(
-            "If it does {:.0} MB/s and {} random IOPS (a quarter of that at depth 1), it will {writing}take about {time}{clock}.",
-            pace.mb_per_s,
-            words::count(pace.iops)
-        )),
-        (!codes.is_empty())
-            .then(|| format!("Its results will carry these notes: {}.", codes.join(", "))),
-    ];
-    lines.into_iter().flatten().map(|line| wrap("  ", &line, usize::MAX) + "\n").collect()
+/// What a plan is expected to do to one drive.
+struct DriveForecast<'a> {
+    drive: &'a Drive,
+    /// The speed that the estimates assume.
+    pace: Pace,
+    cost: Cost,
+    /// The notes that the results are already known to get.
+    note_codes: Vec<&'a str>,
+}
+
+impl<'a> DriveForecast<'a> {
+    fn new(outline: &Outline, drive: &'a Drive, tasks: &'a [Task]) -> Self {
+        let pace = Pace::of(drive);
+        let notes = tasks.iter().flat_map(|task| &task.notes);
+        let distinct_codes: IndexSet<&str> = notes.map(|note| note.code.as_str()).collect();
+        Self {
+            drive,
+            pace,
+            cost: Cost::of(outline, tasks, pace),
+            note_codes: distinct_codes.into_iter().collect(),
+        }
+    }
+
+    fn drive_writes(&self, guess: Guess) -> f64 {
+        guess.bytes / self.drive.capacity_bytes as f64
+    }
+
+    fn json(&self) -> Value {
+        let guess_json = |guess: Guess| {
+            json!({
+                "bytes": guess.bytes as u64,
+                "drive_writes": self.drive_writes(guess),
+                "seconds": guess.seconds,
+            })
+        };
+        let cost_fields = json!({
+            "destroys": self.cost.destroys,
+            "sized_bytes": self.cost.sized_bytes,
+            "timed_seconds": self.cost.timed.as_secs_f64(),
+            "notes": self.note_codes,
+            "estimate": {
+                "assumed_mb_per_s": self.pace.mb_per_s,
+                "assumed_iops": self.pace.iops,
+                "least": guess_json(self.cost.least),
+                "most": guess_json(self.cost.most),
+            },
+        });
+        json::merge(json::drive(self.drive), cost_fields)
+    }
+
+    fn sentences(&self) -> Vec<String> {
+        let cost = self.cost;
+        let mut sentences = Vec::new();
+        if cost.destroys {
+            let capacity = rough_size(self.drive.capacity_bytes);
+            sentences.push(format!("The data on this {capacity} drive will be erased."));
+        } else {
+            sentences.push("Nothing on this drive will change.".to_owned());
+        }
+        if cost.sized_bytes > 0 {
+            let bytes = rough_size(cost.sized_bytes);
+            sentences.push(format!("Steps of a fixed size will write {bytes}."));
+        }
+        if !cost.timed.is_zero() {
+            sentences.push(format!("Timed steps will take up to {}.", duration(cost.timed)));
+        }
+        sentences.push(self.estimate_sentence());
+        if !self.note_codes.is_empty() {
+            let codes = self.note_codes.join(", ");
+            sentences.push(format!("The results will have these notes: {codes}."));
+        }
+        sentences
+    }
+
+    /// Says how much the plan would write and how long it would take, at the assumed speed.
+    fn estimate_sentence(&self) -> String {
+        let mut sentence = String::from("The run will ");
+        if self.cost.most.bytes > 0.0 {
+            let bytes = self.format_range(|guess| rough_size(guess.bytes as u64));
+            let drive_writes = self.format_range(|guess| rough_count(self.drive_writes(guess)));
+            sentence += &format!("write about {bytes} ({drive_writes} drive writes) and ");
+        }
+
+        let time = self.format_range(|guess| {
+            rough_duration(Duration::try_from_secs_f64(guess.seconds).unwrap_or(Duration::MAX))
+        });
+        sentence += &format!("take about {time}");
+        if self.drive.is_simulated() {
+            sentence += " of simulated time";
+        }
+
+        format!(
+            "{sentence}, if the drive does {:.0} MB/s and {} random IOPS (a quarter of that at \
+             depth 1).",
+            self.pace.mb_per_s,
+            display::count(self.pace.iops)
+        )
+    }
+
+    /// Formats the low and the high estimate as a range, or as one value if they round alike.
+    fn format_range(&self, format: impl Fn(Guess) -> String) -> String {
+        let low = format(self.cost.least);
+        let high = format(self.cost.most);
+        if low == high { low } else { format!("{low} to {high}") }
+    }
 }

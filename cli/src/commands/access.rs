@@ -3,8 +3,9 @@
 use serde_json::json;
 use ssdrig_coordinator::role_name;
 use ssdrig_proto::{time, v1};
+use ssdrig_report::Column;
+use ssdrig_report::display::{local_time, timestamp};
 use ssdrig_report::lists::Listing;
-use ssdrig_report::words::{local_time, timestamp};
 
 use crate::args::{Audit, Lab, Remote, Role, Token};
 use crate::client::connection;
@@ -84,7 +85,13 @@ pub async fn token(
             let tokens = client.list_tokens(v1::ListTokensRequest {}).await?.into_inner().tokens;
             output.list(Listing::new(
                 "tokens",
-                &["token", "role", "made", "expires", ">uses left"],
+                &[
+                    Column::text("token"),
+                    Column::text("role"),
+                    Column::text("made"),
+                    Column::text("expires"),
+                    Column::figures("uses left"),
+                ],
                 tokens.into_iter().map(item),
                 "No tokens.",
             ))
@@ -150,8 +157,12 @@ pub async fn audit(Audit { limit, lab }: Audit, output: Output) -> Result<Exit, 
         (vec![local_time(time(unix_ns)), who, what], value)
     };
     let if_empty = if total == 0 { "Nobody has done anything yet." } else { "The limit is 0." };
-    let mut listing =
-        Listing::new("audit", &["when", "who", "what"], entries.into_iter().map(item), if_empty);
+    let mut listing = Listing::new(
+        "audit",
+        &[Column::text("when"), Column::text("who"), Column::text("what")],
+        entries.into_iter().map(item),
+        if_empty,
+    );
     listing.note_left_out(left_out, "entries", &format!("ssdrig audit --limit {total}"));
     output.list(listing)
 }

@@ -10,8 +10,9 @@ use ssdrig_model::{night, verdict};
 use ssdrig_plan_compiler::builtin;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1::{self, CampaignStatus, Night};
+use ssdrig_report::Column;
 use ssdrig_report::lists::Listing;
-use ssdrig_report::{campaign, words};
+use ssdrig_report::{campaign, display};
 
 use crate::args::{Campaign, Lab, PlanArgs, Remote};
 use crate::client::{Client, connection};
@@ -38,7 +39,14 @@ pub async fn perform(
                 .await?
                 .into_inner()
                 .campaigns;
-            let columns = ["campaign", "schedule", "time zone", "next", "then", "last night"];
+            let columns = [
+                Column::text("campaign"),
+                Column::text("schedule"),
+                Column::text("time zone"),
+                Column::text("next"),
+                Column::text("then"),
+                Column::text("last night"),
+            ];
             let if_empty = "No campaigns yet. Add one with: ssdrig campaign apply FILE";
             output.list(Listing::new("campaigns", &columns, all.iter().map(status), if_empty))
         }
@@ -181,7 +189,7 @@ fn status(campaign: &CampaignStatus) -> (Vec<String>, Value) {
         next.get(1).cloned().unwrap_or_default(),
         last.as_ref()
             .map(|it| {
-                words::joined([
+                display::joined([
                     campaign::verdict(it),
                     if it.simulated { "(simulated)" } else { "" },
                     if it.notes.is_empty() { "" } else { "(with notes)" },

@@ -58,7 +58,7 @@ pub fn enroll(args: Enroll, output: Output) -> Result<Exit, Failure> {
     } else {
         format!("Enrolled {path} as {name}, for plans that only read.\n")
     };
-    output.answer(text, ssdrig_report::run::json::drive(&enrolment.drive(&host)))
+    output.answer(text, ssdrig_report::json::drive(&enrolment.drive(&host)))
 }
 
 pub fn unenroll(name: &str, output: Output) -> Result<Exit, Failure> {

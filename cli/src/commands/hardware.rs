@@ -3,6 +3,7 @@
 use serde_json::json;
 use ssdrig_agent::guard::{Enrolments, Sighting};
 use ssdrig_model::units::rough_size;
+use ssdrig_report::Column;
 use ssdrig_report::lists::Listing;
 
 use crate::exit::{Exit, Failure};
@@ -35,7 +36,7 @@ pub fn scan(output: Output) -> Result<Exit, Failure> {
             drive.link.clone(),
             state.to_owned(),
         ];
-        let mut value = ssdrig_report::run::json::drive(drive);
+        let mut value = ssdrig_report::json::drive(drive);
         (value["drive"], value["path"], value["state"]) =
             (json!(name), json!(path.to_string_lossy()), json!(state));
         (value["users"], value["doubt"]) = (json!(users), json!(doubt));
@@ -43,18 +44,18 @@ pub fn scan(output: Output) -> Result<Exit, Failure> {
         (row, value)
     };
     let columns = [
-        "device",
-        "enrolled as",
-        "bus",
-        "model",
-        "serial",
-        "firmware",
-        ">size",
-        ">sector",
-        "TRIM",
-        "erase",
-        "link",
-        "state",
+        Column::text("device"),
+        Column::text("enrolled as"),
+        Column::text("bus"),
+        Column::text("model"),
+        Column::text("serial"),
+        Column::text("firmware"),
+        Column::figures("size"),
+        Column::figures("sector"),
+        Column::text("TRIM"),
+        Column::text("erase"),
+        Column::text("link"),
+        Column::text("state"),
     ];
     let mut listing =
         Listing::new("drives", &columns, sightings.iter().map(item), "This machine has no drives.");
@@ -69,7 +70,7 @@ pub fn scan(output: Output) -> Result<Exit, Failure> {
             users.iter().chain(doubt).chain(&obstacle).map(String::as_str).collect();
         remarks.extend(*write_obstacle);
         if !remarks.is_empty() {
-            listing.remark(&format!("{}: {}.", path.display(), remarks.join("; ")));
+            listing.add_remark(&format!("{}: {}.", path.display(), remarks.join("; ")));
         }
     }
     output.list(listing)

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 use ssdrig_import::trace::{Stats, synthetic};
+use ssdrig_report::trace::TraceOrigin;
 
 use crate::exit::{Exit, Failure};
 use crate::output::{Output, print, say};
@@ -21,24 +22,18 @@ pub fn fio(path: &Path, output: Output) -> Result<Exit, Failure> {
 
 pub fn trace_stats(name: &str, output: Output) -> Result<Exit, Failure> {
     if let Some(requests) = synthetic::generate(&name.to_lowercase()) {
-        return output.list(ssdrig_report::trace::stats(
-            name,
-            "synthetic",
-            &Stats::of(requests.map(Ok::<_, Failure>))?,
-            0,
-            &[],
-        ));
+        let stats = Stats::of(requests.map(Ok::<_, Failure>))?;
+        return output.list(ssdrig_report::trace::stats(name, TraceOrigin::Synthetic, &stats));
     }
     let mut reader = traces::open(name, name.as_ref())?;
     let stats = Stats::of(&mut reader)
         .map_err(|complaint| Failure::usage(format!("{name}: {complaint}")))?;
-    output.list(ssdrig_report::trace::stats(
-        name,
-        reader.format.name(),
-        &stats,
-        reader.other_lines,
-        &reader.remarks(),
-    ))
+    let origin = TraceOrigin::File {
+        format: reader.format.name(),
+        other_lines: reader.other_lines,
+        remarks: &reader.remarks(),
+    };
+    output.list(ssdrig_report::trace::stats(name, origin, &stats))
 }
 
 pub fn schema() -> Result<Exit, Failure> {

@@ -7,6 +7,7 @@ use ssdrig_model::text::Complaint;
 use ssdrig_model::units::rough_size;
 use ssdrig_plan_compiler::builtin;
 use ssdrig_proto::v1;
+use ssdrig_report::Column;
 use ssdrig_report::lists::{self, Listing};
 use ssdrig_sim_core::Model;
 
@@ -36,7 +37,7 @@ pub async fn runs(args: Runs, output: Output) -> Result<Exit, Failure> {
             let command = format!("ssdrig runs --limit {}", runs.len() as u64 + count);
             listing.note_left_out(count, "runs", &command);
         }
-        None => listing.remark("Older runs are left out. A higher --limit lists them."),
+        None => listing.add_remark("Older runs are left out. A higher --limit lists them."),
     }
     output.list(listing)
 }
@@ -87,7 +88,12 @@ pub fn plans(name: Option<String>, output: Output) -> Result<Exit, Failure> {
             let value = json!({"name": plan.name, "description": plan.description});
             (vec![plan.name, plan.description.unwrap_or_default()], value)
         });
-    output.list(Listing::new("plans", &["plan", "what it asks"], items, ""))
+    output.list(Listing::new(
+        "plans",
+        &[Column::text("plan"), Column::text("what it asks")],
+        items,
+        "",
+    ))
 }
 
 pub fn models(name: Option<String>, output: Output) -> Result<Exit, Failure> {
@@ -104,5 +110,15 @@ pub fn models(name: Option<String>, output: Output) -> Result<Exit, Failure> {
         let row = vec![name.to_owned(), bays.to_string(), rough_size(capacity_bytes), description.to_owned()];
         (row, json!({"name": name, "description": description, "bays": bays, "capacity_bytes": capacity_bytes}))
     });
-    output.list(Listing::new("models", &["model", ">bays", ">size", "what it is"], items, ""))
+    output.list(Listing::new(
+        "models",
+        &[
+            Column::text("model"),
+            Column::figures("bays"),
+            Column::figures("size"),
+            Column::text("what it is"),
+        ],
+        items,
+        "",
+    ))
 }

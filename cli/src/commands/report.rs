@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ssdrig_model::results::Results;
 use ssdrig_model::text::{Complaint, printable};
 use ssdrig_report::Format;
-use ssdrig_report::compare::{Comparison, Side};
+use ssdrig_report::compare::{Comparison, ComparisonSide};
 use tokio::task::block_in_place;
 
 use crate::args::{Compare, Report};
@@ -53,13 +53,13 @@ pub async fn compare(args: Compare, output: Output) -> Result<Exit, Failure> {
     }
     drop(client);
     let results: BTreeMap<_, _> = runs.iter().map(|(id, run)| (id, Results::of(run))).collect();
-    let mut sides: Vec<Side> = Vec::new();
+    let mut sides: Vec<ComparisonSide> = Vec::new();
     for (id, wanted) in &args.sides {
-        let is_wanted = |side: &Side| {
+        let is_wanted = |side: &ComparisonSide| {
             wanted.as_ref().is_none_or(|it| [&side.drive.name, &side.drive.address()].contains(&it))
         };
         let (found, others): (Vec<_>, Vec<_>) =
-            Side::all_of(&results[id]).into_iter().partition(is_wanted);
+            ComparisonSide::all_in(&results[id]).into_iter().partition(is_wanted);
         match wanted {
             _ if !found.is_empty() => sides.extend(found),
             Some(name) => {

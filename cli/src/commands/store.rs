@@ -11,8 +11,9 @@ use ssdrig_model::text::{counted, printable};
 use ssdrig_model::units::rough_size;
 use ssdrig_proto::contact::Whereabouts;
 use ssdrig_proto::{ns, v1};
+use ssdrig_report::Column;
+use ssdrig_report::display::{local_time, standing, timestamp};
 use ssdrig_report::lists::Listing;
-use ssdrig_report::words::{local_time, standing, timestamp};
 
 use crate::args::{Backup, Baseline, Prune, Remote, Restore, Store};
 use crate::client::Client;
@@ -38,7 +39,12 @@ pub async fn baseline(
             };
             let if_empty = "No baselines yet. Pin one with: ssdrig baseline pin NAME RUN";
             let items = baselines.into_iter().map(item);
-            return output.list(Listing::new("baselines", &["baseline", ">run"], items, if_empty));
+            return output.list(Listing::new(
+                "baselines",
+                &[Column::text("baseline"), Column::figures("run")],
+                items,
+                if_empty,
+            ));
         }
     };
     let request = v1::PinBaselineRequest { name: name.clone(), run: run.map(|it| it.0) };

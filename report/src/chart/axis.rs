@@ -1,135 +1,189 @@
-//! An axis: its range, and ticks at round values.
+//! The axis of a chart: its range, and its ticks at round values.
 
-use crate::words;
+use crate::display;
 
-/// About this many steps between ticks.
-const STEPS: f64 = 6.0;
+/// The number of intervals between ticks that an axis aims for.
+const TARGET_INTERVALS: f64 = 6.0;
 
+/// The allowance for floating-point error, when a value is rounded to a whole number of ticks or
+/// of decimals.
+const ROUNDING_SLACK: f64 = 1e-9;
+
+/// The lowest value that a logarithmic axis can show.
+const MIN_LOGARITHMIC_VALUE: f64 = 1e-3;
+
+/// The room before the first category and after the last, as a share of the gap between two.
+const CATEGORY_PADDING: f64 = 0.25;
+
+/// A horizontal or vertical axis.
 #[derive(Debug, Clone)]
 pub struct Axis {
-    /// With its unit.
-    pub label: String,
+    /// What the axis measures, with its unit.
+    pub(crate) label: String,
     low: f64,
     high: f64,
     is_logarithmic: bool,
-    pub ticks: Vec<(f64, String)>,
+    pub(crate) ticks: Vec<Tick>,
+}
+
+/// A labelled value on an [`Axis`].
+#[derive(Debug, Clone)]
+pub(crate) struct Tick {
+    pub value: f64,
+    pub label: String,
 }
 
 impl Axis {
-    pub fn between(label: &str, low: f64, high: f64) -> Self {
+    /// Makes an axis that goes from exactly `low` to exactly `high`.
+    pub(crate) fn linear(label: &str, low: f64, high: f64) -> Self {
         let high = if high > low { high } else { low + 1.0 };
-        Self::with_step(label, low, high, step(high - low))
+        Self::with_tick_interval(label, low, high, round_interval(high - low))
     }
 
-    /// Widened to round values.
-    pub fn rounded(label: &str, low: f64, high: f64) -> Self {
+    /// Makes an axis that covers `low` to `high`, and is widened to start and end on a tick.
+    pub(crate) fn rounded(label: &str, low: f64, high: f64) -> Self {
         let high = if high > low { high } else { low + 1.0 };
-        let step = step(high - low);
-        Self::with_step(label, (low / step).floor() * step, (high / step).ceil() * step, step)
+        let interval = round_interval(high - low);
+        let rounded_low = (low / interval).floor() * interval;
+        let rounded_high = (high / interval).ceil() * interval;
+        Self::with_tick_interval(label, rounded_low, rounded_high, interval)
     }
 
-    /// Of whole numbers.
-    pub fn counting(label: &str, low: f64, high: f64) -> Self {
-        Self::with_step(label, low, high.max(low + 1.0), step((high - low).max(STEPS)))
+    /// Makes an axis whose ticks are all whole numbers.
+    pub(crate) fn whole_numbers(label: &str, low: f64, high: f64) -> Self {
+        // A range of at least this length keeps the ticks at least 1 apart.
+        let interval = round_interval((high - low).max(TARGET_INTERVALS));
+        Self::with_tick_interval(label, low, high.max(low + 1.0), interval)
     }
 
-    /// Of seconds from 0, shown in the unit that suits them.
-    pub fn of_time(seconds: f64) -> Self {
-        let (unit, name) = match seconds {
-            ..240.0 => (1.0, "s"),
-            ..14_400.0 => (60.0, "min"),
-            _ => (3600.0, "h"),
+    /// Makes an axis of time from 0 to `end_s`. Its values are seconds, but its ticks are labelled
+    /// in seconds, minutes or hours, whichever suits its length.
+    pub(crate) fn time(end_s: f64) -> Self {
+        const MINUTE_S: f64 = 60.0;
+        const HOUR_S: f64 = 3600.0;
+
+        let (unit_s, unit_name) = if end_s < 4.0 * MINUTE_S {
+            (1.0, "s")
+        } else if end_s < 4.0 * HOUR_S {
+            (MINUTE_S, "min")
+        } else {
+            (HOUR_S, "h")
         };
-        let shown = Self::between(&format!("time ({name})"), 0.0, seconds / unit);
-        Self {
-            high: shown.high * unit,
-            ticks: shown.ticks.into_iter().map(|(at, label)| (at * unit, label)).collect(),
-            ..shown
+
+        // The ticks are chosen in the unit that is shown, so that they are round in that unit.
+        let mut axis = Self::linear(&format!("time ({unit_name})"), 0.0, end_s / unit_s);
+        axis.high *= unit_s;
+        for tick in &mut axis.ticks {
+            tick.value *= unit_s;
         }
+        axis
     }
 
-    /// With a place for each name, at 0, 1 and so on.
+    /// Makes an axis with a tick for each of `names`, at the values 0, 1, 2 and so on.
+    // RENAME: categorical
     pub fn of_names(label: &str, names: impl IntoIterator<Item = String>) -> Self {
-        let ticks = Vec::from_iter((0..).map(f64::from).zip(names));
+        let mut ticks = Vec::new();
+        for (index, name) in names.into_iter().enumerate() {
+            ticks.push(Tick { value: index as f64, label: name });
+        }
+        let last_value = ticks.len() as f64 - 1.0;
         Self {
             label: label.to_owned(),
-            low: -0.25,
-            high: ticks.len() as f64 - 0.75,
+            low: -CATEGORY_PADDING,
+            high: last_value + CATEGORY_PADDING,
             is_logarithmic: false,
             ticks,
         }
     }
 
-    /// Widened to powers of ten.
-    pub fn logarithmic(label: &str, low: f64, high: f64) -> Self {
-        let first = low.max(1e-3).log10().floor() as i32;
-        let last = (high.log10().ceil() as i32).max(first + 1);
-        let ticks = (first..=last)
-            .map(|power| (10f64.powi(power), tick(10f64.powi(power), 10f64.powi(power))))
-            .collect();
+    /// Makes a logarithmic axis that covers `low` to `high`, and is widened to powers of ten.
+    pub(crate) fn logarithmic(label: &str, low: f64, high: f64) -> Self {
+        let first_exponent = low.max(MIN_LOGARITHMIC_VALUE).log10().floor() as i32;
+        let last_exponent = (high.log10().ceil() as i32).max(first_exponent + 1);
+
+        let mut ticks = Vec::new();
+        for exponent in first_exponent..=last_exponent {
+            let value = 10f64.powi(exponent);
+            ticks.push(Tick { value, label: tick_label(value, value) });
+        }
         Self {
             label: format!("{label}, on a log scale"),
-            low: 10f64.powi(first),
-            high: 10f64.powi(last),
+            low: 10f64.powi(first_exponent),
+            high: 10f64.powi(last_exponent),
             is_logarithmic: true,
             ticks,
         }
     }
 
-    fn with_step(label: &str, low: f64, high: f64, step: f64) -> Self {
-        let numbers = (low / step - 1e-9).ceil() as i64..=(high / step + 1e-9).floor() as i64;
-        let ticks = numbers
-            .map(|number| (number as f64 * step, tick(number as f64 * step, step)))
-            .collect();
+    /// Makes a linear axis with a tick at each multiple of `interval` from `low` to `high`.
+    fn with_tick_interval(label: &str, low: f64, high: f64, interval: f64) -> Self {
+        let first_multiple = (low / interval - ROUNDING_SLACK).ceil() as i64;
+        let last_multiple = (high / interval + ROUNDING_SLACK).floor() as i64;
+
+        let mut ticks = Vec::new();
+        for multiple in first_multiple..=last_multiple {
+            let value = multiple as f64 * interval;
+            ticks.push(Tick { value, label: tick_label(value, interval) });
+        }
         Self { label: label.to_owned(), low, high, is_logarithmic: false, ticks }
     }
 
-    /// How far along it `value` is, from 0 to 1.
-    pub fn share(&self, value: f64) -> f64 {
-        let scale = |it: f64| if self.is_logarithmic { it.max(self.low).ln() } else { it };
-        ((scale(value) - scale(self.low)) / (scale(self.high) - scale(self.low))).clamp(0.0, 1.0)
+    /// Returns how far along the axis `value` lies, from 0 to 1. A value outside the axis is put at
+    /// its nearer end.
+    pub(crate) fn position(&self, value: f64) -> f64 {
+        let low = self.scaled(self.low);
+        let high = self.scaled(self.high);
+        ((self.scaled(value) - low) / (high - low)).clamp(0.0, 1.0)
+    }
+
+    fn scaled(&self, value: f64) -> f64 {
+        if self.is_logarithmic { value.max(self.low).ln() } else { value }
     }
 }
 
-/// 1, 2 or 5 times a power of ten.
-fn step(range: f64) -> f64 {
-    let power = 10f64.powf((range / STEPS).log10().floor());
-    [1.0, 2.0, 5.0]
-        .into_iter()
-        .map(|it| it * power)
-        .find(|step| range / step <= STEPS + 1.0)
-        .unwrap_or(10.0 * power)
+/// Returns the interval between ticks for an axis of this `range`: 1, 2 or 5 times a power of ten.
+fn round_interval(range: f64) -> f64 {
+    let power_of_ten = 10f64.powf((range / TARGET_INTERVALS).log10().floor());
+    for multiplier in [1.0, 2.0, 5.0] {
+        let interval = multiplier * power_of_ten;
+        if range / interval <= TARGET_INTERVALS + 1.0 {
+            return interval;
+        }
+    }
+    10.0 * power_of_ten
 }
 
-fn tick(value: f64, step: f64) -> String {
-    match value {
-        1e6.. => format!("{} M", value / 1e6),
-        1000.0.. if step >= 1.0 => words::count(value),
-        _ => format!("{value:.*}", (-step.log10() - 1e-9).ceil().max(0.0) as usize),
+/// Formats a tick's `value`, with just enough decimals for ticks that are `interval` apart.
+fn tick_label(value: f64, interval: f64) -> String {
+    if value >= 1e6 {
+        return format!("{} M", value / 1e6);
     }
+    if value >= 1000.0 && interval >= 1.0 {
+        return display::count(value);
+    }
+    let decimals = (-interval.log10() - ROUNDING_SLACK).ceil().max(0.0) as usize;
+    format!("{value:.decimals$}")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn ticks(axis: Axis) -> String {
-        format!(
-            "{}: {}",
-            axis.label,
-            Vec::from_iter(axis.ticks.into_iter().map(|it| it.1)).join(" ")
-        )
+    /// Returns the label of `axis`, and then the labels of its ticks.
+    fn labels(axis: Axis) -> String {
+        let ticks: Vec<String> = axis.ticks.into_iter().map(|tick| tick.label).collect();
+        format!("{}: {}", axis.label, ticks.join(" "))
     }
 
     #[test]
     fn ticks_are_round_and_cover_the_values() {
-        assert_eq!(ticks(Axis::rounded("a", 0.0, 0.43)), "a: 0.0 0.1 0.2 0.3 0.4 0.5");
+        assert_eq!(labels(Axis::rounded("a", 0.0, 0.43)), "a: 0.0 0.1 0.2 0.3 0.4 0.5");
         assert_eq!(
-            ticks(Axis::rounded("a", 0.0, 2600.0)),
+            labels(Axis::rounded("a", 0.0, 2600.0)),
             "a: 0 500 1,000 1,500 2,000 2,500 3,000"
         );
-        assert_eq!(ticks(Axis::of_time(86_400.0)), "time (h): 0 5 10 15 20");
-        assert_eq!(ticks(Axis::logarithmic("a", 25.0, 700.0)), "a, on a log scale: 10 100 1,000");
-        assert_eq!(ticks(Axis::counting("a", 1.0, 3.0)), "a: 1 2 3");
+        assert_eq!(labels(Axis::time(86_400.0)), "time (h): 0 5 10 15 20");
+        assert_eq!(labels(Axis::logarithmic("a", 25.0, 700.0)), "a, on a log scale: 10 100 1,000");
+        assert_eq!(labels(Axis::whole_numbers("a", 1.0, 3.0)), "a: 1 2 3");
     }
 }

@@ -1,171 +1,299 @@
-//! Charts of one figure for each drive, step and point: lines where a number is swept, and else bars.
+//! Charts that show one figure for each drive, step and matrix point.
+//!
+//! A step whose matrix sweeps a number, such as the queue depth, gets a chart of lines with that
+//! number on the horizontal axis. All the other steps share charts of bars.
 
 use indexmap::{IndexMap, IndexSet};
 use ssdrig_model::estimate::Estimate;
-use ssdrig_model::plan::{Coordinate, Metric, StepOutline};
-use ssdrig_model::results::Series;
+use ssdrig_model::plan::{Coordinate, Metric, Point, StepOutline};
+use ssdrig_model::results::{Row, Series};
 
-use super::{Axis, Bar, Bars, Chart, Curve, Lines, Look, MAX_SERIES, Plot, all_saying, left_out};
-use crate::words::{self, NOT_AVAILABLE};
+use super::{
+    Axis, Bar, BarGroup, BarPlot, Chart, Curve, Lines, Look, MAX_SERIES, Plot, caption_all,
+    left_out,
+};
+use crate::display;
+use crate::step::{self, PointKey, StepKey};
 
+/// How many charts one table or comparison may have.
 const MAX_CHARTS: usize = 8;
-const MAX_GROUPS: usize = 24;
 
-/// A sweep with fewer values than this is no line.
-const LEAST_SWEEP: usize = 3;
+/// How many steps one chart of bars may have.
+const MAX_BAR_GROUPS: usize = 24;
 
-/// Past this ratio of highest to lowest, the low lines could not be told apart on a linear axis.
-const WIDE_RANGE: f64 = 100.0;
+/// How many values a sweep needs to be drawn as a line.
+const MIN_SWEEP_VALUES: usize = 3;
 
+/// The ratio of the highest figure to the lowest past which the vertical axis is logarithmic. On a
+/// linear axis, the low lines could not be told apart.
+const MAX_LINEAR_RATIO: f64 = 100.0;
+
+/// One drive's figure for one step, stream and matrix point.
 #[derive(Debug)]
-pub(crate) struct Figure<'a> {
-    /// The drive's name in a legend.
-    who: String,
+pub(crate) struct ChartedFigure<'a> {
+    source: FigureSource,
     series: &'a Series<'a>,
-    is_of_flushes: bool,
+    /// The figure itself, or `None` if the series gave none that can be trusted.
     estimate: Option<Estimate>,
 }
 
-/// A chart, and how many figures it shows.
-type Page = (Chart, usize);
+/// What a [`ChartedFigure`] was measured on. Bars with the same source have the same colour.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+struct FigureSource {
+    drive_name: String,
+    is_simulated: bool,
+    /// Whether the figure is the latency of flushes, and not of reads and writes.
+    is_flush_latency: bool,
+}
 
-impl<'a> Figure<'a> {
-    /// The figure of a `series` on the drive called `who`, and then that of its flushes if it has one.
-    pub fn of(who: &str, series: &'a Series<'a>, metric: Metric) -> Vec<Self> {
-        let figure =
-            |is_of_flushes, estimate| Self { who: who.to_owned(), series, is_of_flushes, estimate };
-        let mut figures = vec![figure(false, series.estimate(metric))];
-        figures.extend(series.flush_estimate(metric).map(|flush| figure(true, Some(flush))));
+/// A chart, with the number of figures that it shows.
+struct CountedChart {
+    chart: Chart,
+    figure_count: usize,
+}
+
+impl<'a> ChartedFigure<'a> {
+    /// Returns the figure of a `series`, followed by the latency of its flushes if it has that.
+    /// `drive_name` need not say that the drive is simulated, because the legend adds that.
+    pub fn from_series(drive_name: &str, series: &'a Series<'a>, metric: Metric) -> Vec<Self> {
+        let source = FigureSource {
+            drive_name: drive_name.to_owned(),
+            is_simulated: series.last().drive.is_some_and(|drive| drive.is_simulated()),
+            is_flush_latency: false,
+        };
+        let mut figures =
+            vec![Self { source: source.clone(), series, estimate: series.estimate(metric) }];
+        if let Some(flush_estimate) = series.flush_estimate(metric) {
+            let source = FigureSource { is_flush_latency: true, ..source };
+            figures.push(Self { source, series, estimate: Some(flush_estimate) });
+        }
         figures
     }
 
-    /// Marks a `name` as that of the flushes, if it is.
-    fn named(&self, name: &str) -> String {
-        if self.is_of_flushes { format!("{name}, flush") } else { name.to_owned() }
-    }
-
-    fn step(&self) -> &StepOutline {
+    fn step(&self) -> &'a StepOutline {
         self.series.last().step
     }
+
+    fn mean(&self) -> Option<f64> {
+        Some(self.estimate?.mean)
+    }
+
+    /// Returns half the width of the figure's confidence interval, or 0 if it has none.
+    fn margin(&self) -> f64 {
+        self.estimate.and_then(Estimate::margin).unwrap_or(0.0)
+    }
 }
 
-pub(crate) fn of_figures(title: &str, metric: Metric, figures: &[Figure]) -> Vec<Chart> {
-    let (mut sweeps, mut rest) = (IndexMap::<_, Vec<_>>::new(), Vec::new());
-    figures.iter().for_each(|it| sweeps.entry(&it.step().name).or_default().push(it));
-    let mut charts = Vec::new();
-    for (step, figures) in sweeps {
-        match swept(&figures) {
-            Some(values) => {
-                charts.extend(lines(&format!("{title}: {step}"), metric, &figures, &values))
-            }
-            None => rest.extend(figures),
+impl FigureSource {
+    fn drive_label(&self) -> String {
+        if self.is_simulated {
+            display::mark_simulated(&self.drive_name)
+        } else {
+            self.drive_name.clone()
         }
     }
-    charts.splice(..0, bars(title, metric, &rest));
-    let (charts, counts): (Vec<_>, Vec<usize>) = charts.into_iter().take(MAX_CHARTS).unzip();
-    all_saying(
-        charts,
-        left_out(counts.iter().sum(), figures.len(), "figures", "The table has them all."),
-    )
+
+    /// Returns a `name` for the legend, followed by "flush" if the figures are those of flushes.
+    fn mark_if_flush(&self, name: String) -> String {
+        if self.is_flush_latency { format!("{name}, flush") } else { name }
+    }
 }
 
-/// The values, in order, of the numeric key that has the most.
-fn swept<'a>(figures: &[&'a Figure]) -> Option<Vec<&'a Coordinate>> {
-    let values = |key: &str| {
-        let mut values = Vec::from_iter(figures.iter().filter_map(|it| it.step().point.get(key)));
-        values.sort_by_key(|it| it.number);
+/// Returns the charts of `figures`: first those of bars, and then those of lines. If they cannot
+/// show every figure, their captions say so.
+pub(crate) fn chart_figures(title: &str, metric: Metric, figures: &[ChartedFigure]) -> Vec<Chart> {
+    let mut figures_by_step: IndexMap<&str, Vec<&ChartedFigure>> = IndexMap::new();
+    for figure in figures {
+        figures_by_step.entry(&figure.step().name).or_default().push(figure);
+    }
+
+    let mut sweep_charts = Vec::new();
+    let mut unswept_figures = Vec::new();
+    for (step_name, step_figures) in figures_by_step {
+        match longest_numeric_sweep(&step_figures) {
+            Some(sweep) => {
+                let title = format!("{title}: {step_name}");
+                sweep_charts.extend(line_charts(&title, metric, &step_figures, &sweep));
+            }
+            None => unswept_figures.extend(step_figures),
+        }
+    }
+
+    let mut counted_charts = bar_charts(title, metric, &unswept_figures);
+    counted_charts.extend(sweep_charts);
+    counted_charts.truncate(MAX_CHARTS);
+
+    let shown = counted_charts.iter().map(|counted| counted.figure_count).sum();
+    let mut charts: Vec<Chart> = counted_charts.into_iter().map(|counted| counted.chart).collect();
+    caption_all(&mut charts, left_out(shown, figures.len(), "figures", "The table has them all."));
+    charts
+}
+
+/// Finds the numeric matrix key that has the most values among one step's `figures`, and returns
+/// those values in ascending order. Returns `None` if no key has enough values for a line.
+fn longest_numeric_sweep<'a>(figures: &[&ChartedFigure<'a>]) -> Option<Vec<&'a Coordinate>> {
+    let mut sweeps = Vec::new();
+    for Coordinate { key, .. } in &figures[0].step().point.0 {
+        let mut values: Vec<&Coordinate> =
+            figures.iter().filter_map(|figure| figure.step().point.get(key)).collect();
+        values.sort_by_key(|value| value.number);
         values.dedup();
-        values
-    };
-    let keys = figures[0].step().point.0.iter().map(|it| values(&it.key));
-    keys.filter(|values| values.len() >= LEAST_SWEEP && values.iter().all(|it| it.number.is_some()))
-        .max_by_key(Vec::len)
+        if values.len() >= MIN_SWEEP_VALUES && values.iter().all(|value| value.number.is_some()) {
+            sweeps.push(values);
+        }
+    }
+    sweeps.into_iter().max_by_key(Vec::len)
 }
 
-fn lines(title: &str, metric: Metric, figures: &[&Figure], values: &[&Coordinate]) -> Vec<Page> {
-    let (key, mut families) = (&values[0].key, IndexMap::<_, Vec<&Figure>>::new());
-    let is_one_drive = figures.iter().all(|it| it.who == figures[0].who);
+/// The figures that differ only in the swept key, and so make one curve.
+struct SweepCurve<'a> {
+    name: String,
+    figures: Vec<&'a ChartedFigure<'a>>,
+}
+
+/// Returns the charts of one step's `figures` against the values of `sweep`.
+fn line_charts<'a>(
+    title: &str,
+    metric: Metric,
+    figures: &[&'a ChartedFigure<'a>],
+    sweep: &[&Coordinate],
+) -> Vec<CountedChart> {
+    let swept_key = &sweep[0].key;
+    let first_drive = &figures[0].source.drive_name;
+    let is_one_drive = figures.iter().all(|figure| figure.source.drive_name == *first_drive);
+    let title = if is_one_drive { format!("{title}, on {first_drive}") } else { title.to_owned() };
+
+    let mut curves = IndexMap::new();
     for figure in figures {
         let step = figure.step();
-        let rest = words::joined([
-            step.place.stream.as_deref().unwrap_or_default(),
-            &step.point.without(key).to_string(),
-        ]);
-        let name = if is_one_drive && !rest.is_empty() {
-            rest
-        } else {
-            words::joined([&figure.who, &rest])
-        };
-        families.entry(figure.named(&name)).or_default().push(figure);
+        let other_settings = step.point.without(swept_key);
+        let key = (&figure.source, &step.place.stream, PointKey::new(&other_settings));
+        let curve = curves.entry(key).or_insert_with(|| {
+            let settings = describe_curve(step, &other_settings);
+            let name = if settings.is_empty() {
+                figure.source.drive_label()
+            } else if is_one_drive {
+                settings
+            } else {
+                format!("{}, {settings}", figure.source.drive_label())
+            };
+            SweepCurve { name: figure.source.mark_if_flush(name), figures: Vec::new() }
+        });
+        curve.figures.push(figure);
     }
-    let curve = |(name, figures): &(String, Vec<&Figure>)| {
-        let at =
-            |value| figures.iter().find(|it| it.step().point.get(key) == Some(value))?.estimate;
-        let mut curve = Curve::with_gaps(
-            name,
-            Look::Marked,
-            (0..).zip(values).map(|(index, value)| (f64::from(index), at(value).map(|it| it.mean))),
-        );
-        for dot in &mut curve.dots {
-            dot.margin = at(values[dot.x as usize]).and_then(|it| it.margin()).unwrap_or(0.0);
-        }
-        curve
-    };
-    let chart = |families: &[(String, Vec<&Figure>)]| {
-        let x = Axis::of_names(&key.replace('_', " "), values.iter().map(|it| it.text.clone()));
-        let lines = Lines::new(x, words::unit(metric), families.iter().map(curve).collect());
-        let (low, high) = lines.range();
-        let lines = if low > 0.0 && high > low * WIDE_RANGE { lines.logarithmic() } else { lines };
-        let title =
-            if is_one_drive { format!("{title}, on {}", figures[0].who) } else { title.to_owned() };
-        let rows = families.iter().flat_map(|it| &it.1).flat_map(|it| it.series.0.iter().copied());
-        let count = lines.curves.iter().map(|curve| curve.dots.len()).sum();
-        if count == 0 { None } else { Some((Chart::of(title, rows, Plot::Lines(lines)), count)) }
-    };
-    Vec::from_iter(families).chunks(MAX_SERIES).filter_map(chart).collect()
+
+    let curves: Vec<SweepCurve> = curves.into_values().collect();
+    curves.chunks(MAX_SERIES).filter_map(|chunk| line_chart(&title, metric, chunk, sweep)).collect()
 }
 
-fn bars(title: &str, metric: Metric, figures: &[&Figure]) -> Vec<Page> {
-    let names =
-        Vec::from_iter(IndexSet::<_>::from_iter(figures.iter().map(|it| it.named(&it.who))));
-    let steps =
-        Vec::from_iter(IndexSet::<_>::from_iter(figures.iter().map(|it| it.step().title())));
-    let chart = |(names, steps): (&[String], &[String])| {
-        let mut groups = Vec::from_iter(steps.iter().map(|it| (it.clone(), Vec::new())));
-        let mut rows = Vec::new();
-        for figure in figures {
-            let Some(series) = names.iter().position(|it| *it == figure.named(&figure.who)) else {
-                continue;
-            };
-            let Some((_, bars)) =
-                groups.iter_mut().find(|(title, _)| *title == figure.step().title())
-            else {
-                continue;
-            };
-            let estimate = figure.estimate;
-            let text = estimate.map_or(NOT_AVAILABLE.to_owned(), |it| words::estimate(metric, it));
-            bars.push(Bar {
-                series,
-                value: estimate.map_or(0.0, |it| it.mean),
-                margin: estimate.and_then(|it| it.margin()).unwrap_or(0.0),
-                text,
+/// Describes what sets a curve apart from the others of its step: its stream and its settings.
+fn describe_curve(step: &StepOutline, settings: &Point) -> String {
+    let stream = step.place.stream.as_ref().map(|stream| format!("stream {stream}"));
+    step::with_settings(stream.unwrap_or_default(), settings)
+}
+
+/// Returns the chart of these `curves`, or `None` if none of them has a figure.
+fn line_chart(
+    title: &str,
+    metric: Metric,
+    curves: &[SweepCurve],
+    sweep: &[&Coordinate],
+) -> Option<CountedChart> {
+    let value_names = sweep.iter().map(|value| value.text.clone());
+    let x_axis = Axis::of_names(&step::key_in_words(&sweep[0].key), value_names);
+    let drawn_curves = curves.iter().map(|curve| curve.draw(sweep)).collect();
+    let mut plot = Lines::new(x_axis, display::unit(metric), drawn_curves);
+    if plot.min_y() > 0.0 && plot.max_y() > plot.min_y() * MAX_LINEAR_RATIO {
+        plot.use_logarithmic_y_axis();
+    }
+
+    let figure_count = plot.points().count();
+    if figure_count == 0 {
+        return None;
+    }
+    let figures = curves.iter().flat_map(|curve| &curve.figures);
+    let rows: Vec<&Row> = figures.flat_map(|figure| &figure.series.0).copied().collect();
+    let chart = Chart::from_rows(title.to_owned(), &rows, Plot::Lines(plot));
+    Some(CountedChart { chart, figure_count })
+}
+
+impl SweepCurve<'_> {
+    /// Returns the curve, in which a point's `x` is the index of its value in `sweep`.
+    fn draw(&self, sweep: &[&Coordinate]) -> Curve {
+        let mut means = Vec::new();
+        let mut margins = Vec::new();
+        for (index, &value) in sweep.iter().enumerate() {
+            let figure = self.figures.iter().find(|figure| figure.step().point.0.contains(value));
+            means.push((index as f64, figure.and_then(|figure| figure.mean())));
+            margins.push(figure.map_or(0.0, |figure| figure.margin()));
+        }
+
+        let mut curve = Curve::with_gaps(&self.name, Look::Marked, means);
+        for point in &mut curve.points {
+            point.margin = margins[point.x as usize];
+        }
+        curve
+    }
+}
+
+/// Returns the charts of `figures` as bars, with a group for each step and a colour for each drive.
+fn bar_charts(title: &str, metric: Metric, figures: &[&ChartedFigure]) -> Vec<CountedChart> {
+    let sources: IndexSet<&FigureSource> = figures.iter().map(|figure| &figure.source).collect();
+    let steps: IndexSet<StepKey> = figures.iter().map(|figure| StepKey(figure.step())).collect();
+    let sources = Vec::from_iter(sources);
+    let steps = Vec::from_iter(steps);
+
+    let mut selections = Vec::new();
+    for sources in sources.chunks(MAX_SERIES) {
+        for steps in steps.chunks(MAX_BAR_GROUPS) {
+            selections.push((sources, steps));
+        }
+    }
+    selections
+        .into_iter()
+        .take(MAX_CHARTS)
+        .filter_map(|(sources, steps)| bar_chart(title, metric, figures, sources, steps))
+        .collect()
+}
+
+/// Returns the chart of those `figures` that belong to one of `sources` and to one of `steps`, or
+/// `None` if all of its bars would be empty.
+fn bar_chart(
+    title: &str,
+    metric: Metric,
+    figures: &[&ChartedFigure],
+    sources: &[&FigureSource],
+    steps: &[StepKey],
+) -> Option<CountedChart> {
+    let mut groups: Vec<BarGroup> = steps
+        .iter()
+        .map(|key| BarGroup { label: step::describe(key.0), bars: Vec::new() })
+        .collect();
+    let mut rows: Vec<&Row> = Vec::new();
+    for figure in figures {
+        if let Some(series_index) = sources.iter().position(|source| **source == figure.source)
+            && let Some(group_index) = steps.iter().position(|key| *key == StepKey(figure.step()))
+        {
+            groups[group_index].bars.push(Bar {
+                series_index,
+                value: figure.mean().unwrap_or(0.0),
+                margin: figure.margin(),
+                label: display::estimate(metric, figure.estimate),
             });
             rows.extend(&figure.series.0);
         }
-        let has_figure = groups.iter().flat_map(|it| &it.1).any(|bar| bar.value > 0.0);
-        let better = metric.is_better_low().then_some("Shorter is better.");
-        if !has_figure {
-            return None;
-        }
-        let count = groups.iter().map(|(_, bars)| bars.len()).sum();
-        let plot = Plot::Bars(Bars { names: names.into(), groups });
-        Some((
-            Chart::of(format!("{title} ({})", words::unit(metric)), rows, plot).saying(better),
-            count,
-        ))
-    };
-    let pages = names
-        .chunks(MAX_SERIES)
-        .flat_map(|names| steps.chunks(MAX_GROUPS).map(move |steps| (names, steps)));
-    pages.take(MAX_CHARTS).filter_map(chart).collect()
+    }
+    if !groups.iter().flat_map(|group| &group.bars).any(|bar| bar.value > 0.0) {
+        return None;
+    }
+
+    let figure_count = groups.iter().map(|group| group.bars.len()).sum();
+    let series_names =
+        sources.iter().map(|source| source.mark_if_flush(source.drive_label())).collect();
+    let title = format!("{title} ({})", display::unit(metric));
+    let mut chart = Chart::from_rows(title, &rows, Plot::Bars(BarPlot { series_names, groups }));
+    if metric.is_better_low() {
+        chart.prepend_caption("Shorter is better.");
+    }
+    Some(CountedChart { chart, figure_count })
 }

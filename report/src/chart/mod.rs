@@ -1,73 +1,85 @@
-//! Charts, before they are drawn.
+//! Charts as data: their axes, curves, bars and captions. The HTML format draws them.
 
 mod axis;
 mod figures;
 mod thinning;
 
-use std::collections::BTreeSet;
-
-pub use axis::Axis;
-pub(crate) use figures::{Figure, of_figures};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::results::{Doubts, Row};
 
-use crate::words;
+pub use self::axis::Axis;
+pub(crate) use self::figures::{ChartedFigure, chart_figures};
+use crate::display;
 
-/// As many as there are colours.
+/// How many curves or series of bars one chart may have. The style sheet has this many colours.
 pub const MAX_SERIES: usize = 8;
 
+/// The label of a chart whose results are all simulated.
+pub(crate) const SIMULATED_LABEL: &str = "Simulated";
+
+/// One chart, with everything that is shown around it.
 #[derive(Debug)]
 pub struct Chart {
     pub title: String,
-    /// The label of one that has simulated results.
+    /// The label beside the title, if any of the results are simulated.
+    // RENAME: simulated_label
     pub simulated: Option<&'static str>,
-    /// Sentences. A chart may be published alone, so they include its doubts.
+    /// The sentences below the plot. They name the notes on its figures, because a chart may be
+    /// saved and published without its report.
     pub caption: Vec<String>,
     pub plot: Plot,
 }
 
+/// The drawing in a [`Chart`].
 #[derive(Debug)]
 pub enum Plot {
     Lines(Lines),
-    Bars(Bars),
+    Bars(BarPlot),
 }
 
+/// A plot of curves against two axes.
 #[derive(Debug)]
+// RENAME: LinePlot
 pub struct Lines {
-    pub x: Axis,
-    pub y: Axis,
-    pub curves: Vec<Curve>,
+    pub(crate) x_axis: Axis,
+    pub(crate) y_axis: Axis,
+    pub(crate) curves: Vec<Curve>,
     pub bands: Vec<Band>,
 }
 
+/// One line of a [`LinePlot`].
 #[derive(Debug)]
 pub struct Curve {
-    pub name: String,
-    pub look: Look,
-    pub dots: Vec<Dot>,
+    /// The curve's name in the legend.
+    pub(crate) name: String,
+    pub(crate) style: Look,
+    pub(crate) points: Vec<DataPoint>,
 }
 
+/// How a [`Curve`] is drawn.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: CurveStyle
 pub enum Look {
     Line,
-    /// With each of its dots shown.
+    /// The line has a dot on each of its points.
+    // RENAME: LineWithDots
     Marked,
-    /// Not measured, but there to compare with.
-    Guide,
-    Bar,
+    /// The line is grey and dotted. It was not measured, and is there to compare with.
+    Reference,
 }
 
+/// One point of a [`Curve`], in the units of its plot's axes.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Dot {
+pub(crate) struct DataPoint {
     pub x: f64,
     pub y: f64,
-    /// Whether a line leads to it from the one before.
+    /// Whether a line joins this point to the previous one.
     pub is_joined: bool,
-    /// Half of its confidence interval, or 0.
+    /// Half the width of the confidence interval of `y`, or 0 if there is no interval.
     pub margin: f64,
 }
 
-/// A named stretch of the horizontal axis.
+/// A named, shaded stretch of the horizontal axis, such as the time that one step took.
 #[derive(Debug, Clone)]
 pub struct Band {
     pub name: String,
@@ -75,125 +87,180 @@ pub struct Band {
     pub to: f64,
 }
 
+/// A plot of horizontal bars, in labelled groups.
 #[derive(Debug)]
-pub struct Bars {
-    /// Of the series.
-    pub names: Vec<String>,
-    pub groups: Vec<(String, Vec<Bar>)>,
+pub struct BarPlot {
+    /// The entries of the legend. All the bars of one series have the same colour.
+    pub(crate) series_names: Vec<String>,
+    pub(crate) groups: Vec<BarGroup>,
 }
 
+/// The bars of one step.
 #[derive(Debug)]
-pub struct Bar {
-    pub series: usize,
-    /// 0 if it has no figure, or no confidence interval.
+pub(crate) struct BarGroup {
+    pub label: String,
+    pub bars: Vec<Bar>,
+}
+
+/// One figure in a [`BarPlot`].
+#[derive(Debug)]
+pub(crate) struct Bar {
+    /// The index of the bar's series in [`BarPlot::series_names`].
+    pub series_index: usize,
+    /// The bar's length, or 0 if its step gave no figure.
     pub value: f64,
+    /// Half the width of the confidence interval of `value`, or 0 if there is no interval.
     pub margin: f64,
-    pub text: String,
+    /// The figure as it is printed at the end of the bar.
+    pub label: String,
 }
 
 impl Chart {
-    /// A chart of what `rows` measured, with their labels and their doubts.
-    pub(crate) fn of<'a, 'b: 'a>(
-        title: String,
-        rows: impl IntoIterator<Item = &'a Row<'b>>,
-        plot: Plot,
-    ) -> Self {
-        let rows = Vec::from_iter(rows);
-        let notes = words::notes(&Doubts::of(rows.iter().copied()));
-        // Its label says that.
-        let title = title.strip_suffix(" (simulated)").map(str::to_owned).unwrap_or(title);
-        Self {
-            title,
-            simulated: label(rows.iter().filter_map(|row| row.drive)),
-            caption: notes.into_iter().collect(),
-            plot,
-        }
+    /// Makes a chart of what `rows` measured. The rows decide whether the chart is labelled as
+    /// simulated, and which notes its caption names.
+    pub(crate) fn from_rows(title: String, rows: &[&Row], plot: Plot) -> Self {
+        let drives = rows.iter().filter_map(|row| row.drive);
+        let notes = display::notes_sentence(&Doubts::of(rows.iter().copied()));
+        Self { title, simulated: label(drives), caption: Vec::new(), plot }.saying(notes)
     }
 
-    pub fn saying(mut self, sentence: Option<impl Into<String>>) -> Self {
-        self.caption.splice(..0, sentence.map(Into::into));
+    /// Puts `sentence` at the start of the caption.
+    pub(crate) fn prepend_caption(&mut self, sentence: impl Into<String>) {
+        self.caption.insert(0, sentence.into());
+    }
+
+    /// Returns the chart with `sentence`, if there is one, at the start of its caption.
+    // RENAME: with_caption
+    pub fn saying(mut self, sentence: Option<String>) -> Self {
+        if let Some(sentence) = sentence {
+            self.prepend_caption(sentence);
+        }
         self
     }
 }
 
-/// The sentence for a chart or a table that has only `shown` of `all` the `things`, if that is fewer.
-/// It ends with the sentence that says where `the_rest` are.
-pub fn left_out(shown: usize, all: usize, things: &str, the_rest: &str) -> Option<String> {
-    if shown >= all {
+/// Puts `sentence`, if there is one, at the start of every chart's caption. Each chart needs its
+/// own copy, because any of them may be published alone.
+pub(crate) fn caption_all(charts: &mut [Chart], sentence: Option<String>) {
+    let Some(sentence) = sentence else { return };
+    for chart in charts {
+        chart.prepend_caption(&sentence);
+    }
+}
+
+/// Returns the sentence for a chart or a table that shows only `shown` of its `total` items, or
+/// `None` if it shows them all.
+///
+/// `plural_noun` says what the items are. `explanation` is a further sentence, which says why they
+/// are left out or where to find them.
+// RENAME: left_out_sentence
+pub fn left_out(
+    shown: usize,
+    total: usize,
+    plural_noun: &str,
+    explanation: &str,
+) -> Option<String> {
+    if shown >= total {
         return None;
     }
-    let verb = if all - shown == 1 { "is" } else { "are" };
-    Some(format!("{} of the {all} {things} {verb} left out. {the_rest}", all - shown))
+    let missing = total - shown;
+    let verb = if missing == 1 { "is" } else { "are" };
+    Some(format!("{missing} of the {total} {plural_noun} {verb} left out. {explanation}"))
 }
 
-/// Has each of `charts` say the same `sentence`, because any of them may be published alone.
-pub(crate) fn all_saying(charts: Vec<Chart>, sentence: Option<String>) -> Vec<Chart> {
-    charts.into_iter().map(|chart| chart.saying(sentence.clone())).collect()
-}
-
-/// What a chart of these drives must say, if any is simulated.
+/// Returns the label that a chart of these drives must have, if any of them is simulated.
+// RENAME: simulated_label
 pub fn label<'a>(drives: impl IntoIterator<Item = &'a Drive>) -> Option<&'static str> {
-    let kinds = BTreeSet::from_iter(drives.into_iter().map(Drive::is_simulated));
-    kinds.contains(&true).then_some(if kinds.len() == 1 { "Simulated" } else { "Partly simulated" })
+    let mut has_simulated = false;
+    let mut has_real = false;
+    for drive in drives {
+        if drive.is_simulated() {
+            has_simulated = true;
+        } else {
+            has_real = true;
+        }
+    }
+
+    if !has_simulated {
+        None
+    } else if has_real {
+        Some("Partly simulated")
+    } else {
+        Some(SIMULATED_LABEL)
+    }
 }
 
 impl Lines {
-    /// With a vertical axis that starts at zero, and with no more dots than can be seen.
-    pub fn new(x: Axis, y_label: &str, mut curves: Vec<Curve>) -> Self {
-        curves.retain(|curve| !curve.dots.is_empty());
-        curves.iter_mut().for_each(|curve| curve.dots = thinning::thin(&curve.dots, &x));
-        let values = curves.iter().flat_map(|curve| &curve.dots).map(|dot| dot.y + dot.margin);
-        let y =
-            Axis::rounded(y_label, values.clone().fold(0.0, f64::min), values.fold(0.0, f64::max));
-        Self { x, y, curves, bands: Vec::new() }
+    /// Makes a plot whose vertical axis includes zero. Empty curves are dropped, and the others
+    /// keep no more points than can be seen.
+    pub fn new(x_axis: Axis, y_label: &str, mut curves: Vec<Curve>) -> Self {
+        curves.retain(|curve| !curve.points.is_empty());
+        for curve in &mut curves {
+            curve.points = thinning::thin(&curve.points, &x_axis);
+        }
+
+        let mut low: f64 = 0.0;
+        let mut high: f64 = 0.0;
+        for point in curves.iter().flat_map(|curve| &curve.points) {
+            low = low.min(point.y + point.margin);
+            high = high.max(point.y + point.margin);
+        }
+        Self { x_axis, y_axis: Axis::rounded(y_label, low, high), curves, bands: Vec::new() }
     }
 
-    /// With a logarithmic vertical axis instead.
-    pub(crate) fn logarithmic(self) -> Self {
-        let (low, high) = self.range();
-        Self { y: Axis::logarithmic(&self.y.label, low, high), ..self }
+    /// Replaces the vertical axis with a logarithmic one.
+    pub(crate) fn use_logarithmic_y_axis(&mut self) {
+        self.y_axis = Axis::logarithmic(&self.y_axis.label, self.min_y(), self.max_y());
     }
 
-    pub(crate) fn range(&self) -> (f64, f64) {
-        let values = self.curves.iter().flat_map(|curve| &curve.dots).map(|dot| dot.y);
-        (values.clone().fold(f64::MAX, f64::min), values.fold(0.0, f64::max))
+    fn points(&self) -> impl Iterator<Item = &DataPoint> {
+        self.curves.iter().flat_map(|curve| &curve.points)
+    }
+
+    fn min_y(&self) -> f64 {
+        self.points().map(|point| point.y).fold(f64::MAX, f64::min)
+    }
+
+    fn max_y(&self) -> f64 {
+        self.points().map(|point| point.y).fold(0.0, f64::max)
     }
 }
 
 impl Curve {
-    pub fn new(
-        name: impl Into<String>,
-        look: Look,
-        points: impl IntoIterator<Item = (f64, f64)>,
-    ) -> Self {
-        Self::with_gaps(name, look, points.into_iter().map(|(x, y)| (x, Some(y))))
-    }
-
-    /// The line is broken where a value is missing.
+    /// Makes a curve from `(x, y)` pairs. The line is broken wherever `y` is missing or not finite.
     pub fn with_gaps(
         name: impl Into<String>,
-        look: Look,
-        points: impl IntoIterator<Item = (f64, Option<f64>)>,
+        style: Look,
+        values: impl IntoIterator<Item = (f64, Option<f64>)>,
     ) -> Self {
-        let mut has_last = false;
-        let dots = points.into_iter().filter_map(|(x, y)| {
-            let y = y.filter(|it| it.is_finite());
-            let is_joined = std::mem::replace(&mut has_last, y.is_some());
-            Some(Dot { x, y: y?, is_joined, margin: 0.0 })
-        });
-        Self { name: name.into(), look, dots: dots.collect() }
+        let mut points = Vec::new();
+        let mut follows_a_point = false;
+        for (x, y) in values {
+            if let Some(y) = y
+                && y.is_finite()
+            {
+                points.push(DataPoint { x, y, is_joined: follows_a_point, margin: 0.0 });
+                follows_a_point = true;
+            } else {
+                follows_a_point = false;
+            }
+        }
+        Self { name: name.into(), style, points }
     }
 }
 
-impl Dot {
-    pub fn at(x: f64, y: f64) -> Self {
+impl DataPoint {
+    /// Makes a point that is joined to the previous one, and has no confidence interval.
+    pub fn joined(x: f64, y: f64) -> Self {
         Self { x, y, is_joined: true, margin: 0.0 }
     }
 }
 
 impl Band {
-    /// Whether its name fits in it, where the whole of `axis` has room for this many `letters`.
-    pub fn fits(&self, axis: &Axis, letters: f64) -> bool {
-        (axis.share(self.to) - axis.share(self.from)) * letters >= self.name.chars().count() as f64
+    /// Whether the band is wide enough for its name, if the whole of `axis` is `axis_characters`
+    /// wide.
+    pub(crate) fn name_fits(&self, axis: &Axis, axis_characters: f64) -> bool {
+        let width_share = axis.position(self.to) - axis.position(self.from);
+        width_share * axis_characters >= self.name.chars().count() as f64
     }
 }

@@ -1,20 +1,30 @@
-//! Dropping the dots that could not be seen, and never a dip or a peak.
+//! Thinning a curve down to the points that can be seen, without losing a dip or a peak.
 
-use super::{Axis, Dot};
+use super::{Axis, DataPoint};
 
+/// How many equal slices the horizontal axis is cut into.
 const SLICES: f64 = 500.0;
 
-/// Keeps the lowest and the highest of `dots` in each slice of the `axis`.
-pub(super) fn thin(dots: &[Dot], axis: &Axis) -> Vec<Dot> {
-    let slice = |dot: &Dot| (axis.share(dot.x) * SLICES) as u32;
-    let (mut kept, mut is_joined) = (Vec::new(), true);
-    for dots in dots.chunk_by(|a, b| slice(a) == slice(b)) {
-        let by_height = |a: &usize, b: &usize| dots[*a].y.total_cmp(&dots[*b].y);
-        let extremes = [(0..dots.len()).min_by(by_height), (0..dots.len()).max_by(by_height)];
-        for (index, dot) in dots.iter().enumerate() {
-            is_joined &= dot.is_joined;
-            if extremes.contains(&Some(index)) {
-                kept.push(Dot { is_joined: std::mem::replace(&mut is_joined, true), ..*dot });
+/// Keeps only the lowest and the highest of `points` in each slice of `x_axis`.
+pub(super) fn thin(points: &[DataPoint], x_axis: &Axis) -> Vec<DataPoint> {
+    let slice_index = |point: &DataPoint| (x_axis.position(point.x) * SLICES) as u32;
+
+    let mut kept = Vec::new();
+    // If the line breaks at a point that is dropped, the break moves to the next point that is
+    // kept.
+    let mut has_pending_break = false;
+    for slice in points.chunk_by(|a, b| slice_index(a) == slice_index(b)) {
+        let by_height = |a: &usize, b: &usize| slice[*a].y.total_cmp(&slice[*b].y);
+        let lowest_index = (0..slice.len()).min_by(by_height);
+        let highest_index = (0..slice.len()).max_by(by_height);
+
+        for (index, point) in slice.iter().enumerate() {
+            if !point.is_joined {
+                has_pending_break = true;
+            }
+            if Some(index) == lowest_index || Some(index) == highest_index {
+                kept.push(DataPoint { is_joined: !has_pending_break, ..*point });
+                has_pending_break = false;
             }
         }
     }
@@ -28,15 +38,25 @@ mod tests {
 
     use super::*;
 
+    const DAY_S: u32 = 86_400;
+    const DIP_RATE: f64 = 3.0;
+
     proptest! {
         #![proptest_config(ProptestConfig { cases: 20, ..seeded() })]
 
         #[test]
-        fn one_slow_second_in_a_day_is_kept(dip in 0..86_400u32, noise in 1..997u32) {
-            let rate = |second: u32| if second == dip { 3.0 } else { f64::from(400 + second * noise % 50) };
-            let day = Vec::from_iter((0..86_400).map(|second| Dot::at(second.into(), rate(second))));
-            let kept = thin(&day, &Axis::of_time(86_400.0));
-            prop_assert!(kept.len() <= 1000 && kept.contains(&Dot::at(dip.into(), 3.0)));
+        fn one_slow_second_in_a_day_is_kept(dip_second in 0..DAY_S, noise in 1..997u32) {
+            let mut day = Vec::new();
+            for second in 0..DAY_S {
+                let noisy_rate = f64::from(400 + second * noise % 50);
+                let rate = if second == dip_second { DIP_RATE } else { noisy_rate };
+                day.push(DataPoint::joined(second.into(), rate));
+            }
+
+            let kept = thin(&day, &Axis::time(DAY_S.into()));
+
+            prop_assert!(kept.len() <= 1000);
+            prop_assert!(kept.contains(&DataPoint::joined(dip_second.into(), DIP_RATE)));
             prop_assert!(kept.is_sorted_by(|a, b| a.x < b.x));
         }
     }

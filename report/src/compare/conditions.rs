@@ -1,131 +1,221 @@
-//! Where the sides of a comparison differ in something other than their drives.
+//! The warnings of a comparison. A comparison is fair only if its sides differ in nothing but the
+//! drive, so each other difference gets a warning.
 
 use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::measurement::Measurement;
+use ssdrig_model::plan::StepOutline;
+use ssdrig_model::results::Series;
 
-use super::{Side, letter};
-use crate::words;
+use super::{ComparisonSide, side_letter};
+use crate::display;
+use crate::run::appendix::model_file;
+use crate::status::RunStatus;
+use crate::step::StepKey;
 
-/// A plan that differs in more steps than this is not gone through.
-const MOST_STEPS_NAMED: usize = 3;
+/// How many warnings the differences between two plans may take.
+const MAX_PLAN_WARNINGS: usize = 3;
 
-/// `titles` are those of the steps that are shown.
-pub(super) fn warnings(sides: &[Side], titles: &[&str]) -> IndexSet<String> {
-    let (first, mut warnings) = (&sides[0], IndexSet::new());
-    for (index, side) in sides.iter().enumerate() {
-        let (name, run) = (letter(index), side.run);
-        if run.outcome() != Some(Outcome::Passed) {
-            warnings.insert(format!(
-                "Run {} has not passed ({}).",
-                run.header.id,
-                words::standing(run.state(), run.outcome())
-            ));
+/// Something other than the drive that can affect a side's figures.
+struct Condition {
+    name: &'static str,
+    value: String,
+}
+
+/// Returns the warnings about `sides`, each only once. `shown_steps` are the steps in the table.
+pub(super) fn warnings<'a>(
+    sides: &[ComparisonSide<'a>],
+    shown_steps: &[StepKey<'a>],
+) -> Vec<String> {
+    let first = &sides[0];
+    let mut warnings = IndexSet::new();
+    for (side_index, side) in sides.iter().enumerate() {
+        let letter = side_letter(side_index);
+        if !has_passed(side) {
+            let status = RunStatus::new(side.run.state(), side.run.outcome()).name();
+            warnings.insert(format!("Run {} has not passed ({status}).", side.run.header.id));
         }
-        if side.drive.is_simulated() != first.drive.is_simulated() {
+        if !side.is_comparable_with(first) {
             warnings.insert(format!(
-                "One of A and {name} is simulated and the other real, so neither is a baseline \
-                 for the other."
+                "One of A and {letter} is simulated and the other is real, so neither is a \
+                 baseline for the other."
             ));
             continue;
         }
-        warnings.extend(plan_differences(first, side, &name));
-        for ((what, theirs), (_, ours)) in conditions(first, titles)
-            .into_iter()
-            .zip(conditions(side, titles))
-            .filter(|(a, b)| a != b)
-        {
-            warnings.insert(format!("The {what} is {theirs} for A, and {ours} for {name}."));
-        }
-        for (one, other, who, whom) in [(first, side, "A", &*name), (side, first, &*name, "A")] {
-            for code in note_codes(one, titles).difference(&note_codes(other, titles)) {
-                warnings.insert(format!(
-                    "{who} has figures with the note `{code}`, and {whom} has none."
-                ));
-            }
-        }
+        warnings.extend(plan_warnings(first, side, &letter));
+        warnings.extend(condition_warnings(first, side, &letter, shown_steps));
+        warnings.extend(note_warnings(first, side, &letter, shown_steps));
     }
-    if sides.iter().any(|side| side.series.values().all(|it| it.repeats().count() < 2)) {
-        warnings.insert(
-            "Without repeats there is no confidence interval, and a difference may be chance. Run \
-             the plan with --repeat 3."
-                .to_owned(),
-        );
+
+    if !sides.iter().all(has_repeats) {
+        let warning = "Without repeats there is no confidence interval, and a difference may be \
+                       chance. Run the plan with --repeat 3.";
+        warnings.insert(warning.to_owned());
+    }
+    warnings.into_iter().collect()
+}
+
+pub(super) fn both_passed_the_same_plan<'a>(
+    first: &ComparisonSide<'a>,
+    side: &ComparisonSide<'a>,
+) -> bool {
+    has_passed(first)
+        && has_passed(side)
+        && differing_steps(first, side).is_empty()
+        && has_same_step_order(first, side)
+}
+
+fn has_passed(side: &ComparisonSide) -> bool {
+    side.run.outcome() == Some(Outcome::Passed)
+}
+
+fn has_repeats(side: &ComparisonSide) -> bool {
+    side.series.values().any(|series| series.repeats().count() >= 2)
+}
+
+fn has_same_step_order<'a>(first: &ComparisonSide<'a>, side: &ComparisonSide<'a>) -> bool {
+    first.series.keys().eq(side.series.keys())
+}
+
+/// Returns `step` as it is in this side's own plan, or `None` if that plan lacks it.
+fn own_step<'a>(side: &ComparisonSide<'a>, step: StepKey<'a>) -> Option<&'a StepOutline> {
+    Some(side.series.get(&step)?.last().step)
+}
+
+/// Returns the steps that only one of the two sides has, or that the sides ran differently.
+///
+/// Every step is checked, because the steps that the table does not show prepare the drive for the
+/// steps that it does.
+fn differing_steps<'a>(first: &ComparisonSide<'a>, side: &ComparisonSide<'a>) -> Vec<StepKey<'a>> {
+    let all_steps: IndexSet<StepKey> =
+        first.series.keys().chain(side.series.keys()).copied().collect();
+    let is_alike = |step| match (own_step(first, step), own_step(side, step)) {
+        (Some(on_first), Some(on_side)) => on_first.does_as(on_side),
+        _ => false,
+    };
+    all_steps.into_iter().filter(|step| !is_alike(*step)).collect()
+}
+
+fn plan_warnings<'a>(
+    first: &ComparisonSide<'a>,
+    side: &ComparisonSide<'a>,
+    letter: &str,
+) -> Vec<String> {
+    let steps = differing_steps(first, side);
+    if steps.is_empty() && !has_same_step_order(first, side) {
+        return vec![format!(
+            "The plans differ: A and {letter} run their steps in different orders."
+        )];
+    }
+
+    // If there is no room to name every step, the last warning counts the others.
+    let named = if steps.len() > MAX_PLAN_WARNINGS { MAX_PLAN_WARNINGS - 1 } else { steps.len() };
+    let mut warnings = Vec::new();
+    for &step in &steps[..named] {
+        let summary = |side| own_step(side, step).map_or("absent", |own| own.summary.as_str());
+        warnings.push(format!(
+            "The plans differ: `{}` is \"{}\" for A, and \"{}\" for {letter}.",
+            step.0.title(),
+            summary(first),
+            summary(side)
+        ));
+    }
+    if named < steps.len() {
+        warnings.push(format!(
+            "The plans of A and {letter} differ in {} more steps. `ssdrig report --out FILE.html` \
+             shows each plan.",
+            steps.len() - named
+        ));
     }
     warnings
 }
 
-/// Whether both did the same plan, and passed.
-pub(super) fn is_like_for_like(first: &Side, side: &Side) -> bool {
-    [first, side].iter().all(|it| it.run.outcome() == Some(Outcome::Passed))
-        && plan_differences(first, side, "").is_empty()
-}
-
-/// Of every step, because those that are not shown prepare the drive for those that are.
-fn plan_differences(first: &Side, side: &Side, name: &str) -> Vec<String> {
-    let titles: IndexSet<_> = first.series.keys().chain(side.series.keys()).collect();
-    let mut found = Vec::new();
-    for title in titles {
-        let steps = [first, side].map(|side| side.series.get(title).map(|it| it.last().step));
-        if !matches!(steps, [Some(a), Some(b)] if a.does_as(b)) {
-            let [a, b] = steps.map(|step| step.map_or("absent", |step| &step.summary));
-            found.push(format!("The plans differ: `{title}` is {a} for A, and {b} for {name}."));
+fn condition_warnings<'a>(
+    first: &ComparisonSide<'a>,
+    side: &ComparisonSide<'a>,
+    letter: &str,
+    shown_steps: &[StepKey<'a>],
+) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let pairs = conditions(first, shown_steps).into_iter().zip(conditions(side, shown_steps));
+    for (on_first, on_side) in pairs {
+        if on_first.value != on_side.value {
+            warnings.push(format!(
+                "The {} is {} for A, and {} for {letter}.",
+                on_first.name, on_first.value, on_side.value
+            ));
         }
     }
-    if found.len() > MOST_STEPS_NAMED {
-        let rest = found.split_off(MOST_STEPS_NAMED - 1).len();
-        found.push(format!("The plans of A and {name} differ in {rest} more steps. `ssdrig report --out FILE.html` shows each plan."));
-    }
-    if found.is_empty() && !first.series.keys().eq(side.series.keys()) {
-        found.push(format!("The plans differ: A and {name} have their steps in another order."));
-    }
-    found
+    warnings
 }
 
-fn note_codes(side: &Side, titles: &[&str]) -> BTreeSet<String> {
-    let shown = titles.iter().filter_map(|title| side.series.get(*title));
-    shown.flat_map(|it| it.doubts()).map(|it| it.code).collect()
-}
-
-fn conditions(side: &Side, titles: &[&str]) -> [(&'static str, String); 8] {
+/// Returns the conditions under which a side ran. Every side has the same ones, in the same order.
+fn conditions<'a>(side: &ComparisonSide<'a>, shown_steps: &[StepKey<'a>]) -> [Condition; 8] {
     let header = &side.run.header;
-    let shown = || titles.iter().filter_map(|title| side.series.get(*title));
-    let list = |all: BTreeSet<&str>, none: &str| {
-        if all.is_empty() { none.to_owned() } else { Vec::from_iter(all).join(", ") }
+    let model_source = if model_file(side.drive).is_some() { "a file" } else { "built-in" };
+    let setup = match &side.drive.setup {
+        Some(setup) => display::setup(setup),
+        None => "not recorded".to_owned(),
     };
-    let measured = |of: fn(&Measurement) -> Option<&str>| {
-        list(shown().filter_map(|it| of(it.last().measurement?)).collect(), "unknown")
-    };
+    let drives_at_once = if header.target.together { header.bays } else { 1 };
+
+    let shown: Vec<&Measurement> =
+        shown_series(side, shown_steps).filter_map(|series| series.last().measurement).collect();
+    let engines = shown.iter().filter_map(|measurement| measurement.engine.as_deref());
+    let cache_settings =
+        shown.iter().filter_map(|measurement| measurement.write_cache).map(display::on_or_off);
+    let erase_methods = side
+        .series
+        .values()
+        .filter_map(|series| Some(series.last().measurement?.erased_by?.name()));
+
     [
-        ("host", side.drive.host.clone()),
-        (
-            "source of the model",
-            if side.drive.machine.as_ref().is_some_and(|it| it.ends_with(".toml")) {
-                "a file"
-            } else {
-                "built-in"
-            }
-            .to_owned(),
-        ),
-        ("set-up", side.drive.setup.as_ref().map_or("not recorded".to_owned(), words::setup)),
-        ("version of ssdrig", header.version.clone()),
-        (
-            "number of drives working at once",
-            if header.target.together { header.bays } else { 1 }.to_string(),
-        ),
-        ("engine", measured(|it| it.engine.as_deref())),
-        ("write cache", measured(|it| it.write_cache.map(words::on_or_off))),
-        (
-            "erase",
-            list(
-                side.series
-                    .values()
-                    .filter_map(|it| Some(it.last().measurement?.erased_by?.name()))
-                    .collect(),
-                "none",
-            ),
-        ),
+        Condition { name: "host", value: side.drive.host.clone() },
+        Condition { name: "source of the model", value: model_source.to_owned() },
+        Condition { name: "set-up", value: setup },
+        Condition { name: "version of ssdrig", value: header.version.clone() },
+        Condition { name: "number of drives working at once", value: drives_at_once.to_string() },
+        Condition { name: "engine", value: list_distinct(engines, "unknown") },
+        Condition { name: "write cache", value: list_distinct(cache_settings, "unknown") },
+        Condition { name: "erase method", value: list_distinct(erase_methods, "none") },
     ]
+}
+
+/// Lists the distinct `names` in alphabetical order, or returns `if_empty` if there are none.
+fn list_distinct<'a>(names: impl Iterator<Item = &'a str>, if_empty: &str) -> String {
+    let names: BTreeSet<&str> = names.collect();
+    if names.is_empty() { if_empty.to_owned() } else { Vec::from_iter(names).join(", ") }
+}
+
+/// Returns a warning for each note that only one of the two sides has.
+fn note_warnings<'a>(
+    first: &ComparisonSide<'a>,
+    side: &ComparisonSide<'a>,
+    letter: &str,
+    shown_steps: &[StepKey<'a>],
+) -> Vec<String> {
+    let first_codes = note_codes(first, shown_steps);
+    let side_codes = note_codes(side, shown_steps);
+
+    let mut warnings = Vec::new();
+    for code in first_codes.difference(&side_codes) {
+        warnings.push(format!("A has figures with the note `{code}`, and {letter} has none."));
+    }
+    for code in side_codes.difference(&first_codes) {
+        warnings.push(format!("{letter} has figures with the note `{code}`, and A has none."));
+    }
+    warnings
+}
+
+fn note_codes<'a>(side: &ComparisonSide<'a>, shown_steps: &[StepKey<'a>]) -> BTreeSet<String> {
+    shown_series(side, shown_steps).flat_map(Series::doubts).map(|doubt| doubt.code).collect()
+}
+
+fn shown_series<'a, 's>(
+    side: &'s ComparisonSide<'a>,
+    shown_steps: &[StepKey<'a>],
+) -> impl Iterator<Item = &'s Series<'a>> {
+    shown_steps.iter().filter_map(|step| side.series.get(step))
 }

@@ -1,117 +1,148 @@
-//! A comparison for people.
+//! A comparison for people: its table, its findings and its appendix.
 
-use super::{Comparison, Difference, Side, letter};
-use crate::document::{Document, Section};
+use super::{Comparison, ComparisonSide, finding, side_letter};
+use crate::display;
+use crate::document::{Document, Finding, Section, Warning};
 use crate::footnotes::Footnotes;
 use crate::format::Subject;
 use crate::run::appendix;
-use crate::words;
+use crate::table::{Column, Table};
 
-pub(super) fn of(comparison: &Comparison) -> Document {
-    let Comparison { sides, steps, warnings, .. } = comparison;
-    let legend = |(index, Side { run, drive, .. }): (usize, &Side)| {
-        let (id, plan) = (run.header.id, &run.header.outline.name);
-        format!(
-            "{}: run {id}, {plan}, on {}: {}",
-            letter(index),
-            words::drive(Some(drive)),
-            drive.model
-        )
-    };
-    let empty = steps.is_empty().then(|| "No step has such a figure.".to_owned());
+const PERCENT_INTERVAL_EXPLANATION: &str =
+    "A percentage's interval is in brackets (Fieller's method).";
+
+pub(super) fn build(comparison: &Comparison) -> Document {
+    let sides = comparison.sides;
+    let mut introduction = Vec::new();
+    for (side_index, side) in sides.iter().enumerate() {
+        introduction.push(format!(
+            "{}: run {}, {}, on {}: {}",
+            side_letter(side_index),
+            side.run.header.id,
+            side.run.header.outline.name,
+            display::drive_label(Some(side.drive)),
+            side.drive.model
+        ));
+    }
+    if comparison.steps.is_empty() {
+        introduction.push(format!(
+            "No step measured {}. Choose another figure with --metric.",
+            comparison.metric.name()
+        ));
+    }
+
+    let warnings =
+        comparison.warnings.iter().map(|text| Warning { label: "Warning", text: text.clone() });
     let mut footnotes = Footnotes::default();
+    let figures = figures_section(comparison, &mut footnotes);
     Document {
         title: comparison.title(),
-        lead: sides.iter().enumerate().map(legend).chain(empty).collect(),
-        doubts: warnings.iter().map(|warning| ("Warning", warning.clone())).collect(),
-        sections: vec![figures(comparison, &mut footnotes)],
+        introduction,
+        warnings: warnings.collect(),
+        sections: vec![figures],
+        footnotes: footnotes.finish(),
         appendix: vec![
-            method(sides),
-            appendix::drives(sides.iter().map(|side| side.drive)),
-            facts(sides),
+            steps_section(&sides[0]),
+            appendix::drives_section(sides.iter().map(|side| side.drive)),
+            runs_section(sides),
         ],
-        notes: footnotes.finish(),
         ..Document::default()
     }
 }
 
-fn figures<'a>(comparison: &Comparison<'a>, footnotes: &mut Footnotes) -> Section {
+/// Returns the main table, with a row for each step and two columns for each side. Side A's column
+/// of differences is empty, and so is not shown.
+fn figures_section(comparison: &Comparison, footnotes: &mut Footnotes) -> Section {
     let Comparison { sides, metric, steps, .. } = comparison;
-    let mut table = Section::new(
-        format!("Comparison ({})", words::unit(*metric)),
-        &["step"],
-        steps.keys().map(|it| vec![it.to_string()]).collect(),
-    );
-    let called = |index: usize| format!("{} ({})", letter(index), sides[index].drive.name);
-    for (index, side) in sides.iter().enumerate() {
-        table
-            .columns
-            .extend([format!(">{}", called(index)), format!(">{} against A", letter(index))]);
-        for (title, row) in steps.keys().zip(&mut table.rows) {
-            let marked = side.series.get(*title).map(|series| {
-                words::joined([
-                    &words::series_figure(*metric, series),
-                    &footnotes.mark(&series.doubts()),
-                ])
+    let side_name = |index: usize| format!("{} ({})", side_letter(index), sides[index].drive.name);
+
+    let mut columns = vec![Column::text("step")];
+    let mut rows: Vec<Vec<String>> = steps.iter().map(|step| vec![step.0.title()]).collect();
+    let mut findings = Vec::new();
+    for (side_index, side) in sides.iter().enumerate() {
+        columns.push(Column::figures(side_name(side_index)));
+        columns.push(Column::figures(format!("{} against A", side_letter(side_index))));
+
+        for (&step, row) in steps.iter().zip(&mut rows) {
+            let figure = side.series.get(&step).map(|series| {
+                let mark = footnotes.mark(&series.doubts());
+                display::joined([&display::series_figure(*metric, series), &mark])
             });
-            let difference = comparison.difference(index, title).map(|it| it.to_string());
-            row.extend([marked, difference].map(Option::unwrap_or_default));
+            let difference = comparison.difference(side_index, step);
+            row.push(figure.unwrap_or_default());
+            row.push(difference.as_ref().map(ToString::to_string).unwrap_or_default());
         }
-        let subject = format!("{} against {}", called(index), called(0));
-        if let Some(finding) = finding(comparison, index) {
-            let mark = footnotes.mark(&comparison.doubts(index, steps.keys().copied()));
-            table.findings.push((subject, words::joined([&finding, &mark])));
+
+        if let Some(sentence) = finding::summarise(comparison, side_index) {
+            let mark = footnotes.mark(&comparison.difference_doubts(side_index, steps));
+            findings.push(Finding {
+                subject: format!("{} against {}", side_name(side_index), side_name(0)),
+                text: display::joined([&sentence, &mark]),
+            });
         }
     }
-    table
+
+    let mut table = Table::new(columns);
+    for row in rows {
+        table.add_row(row);
+    }
+    let title = format!("Comparison ({})", display::unit(*metric));
+    Section { remarks: interval_remarks(comparison), findings, ..Section::new(title, table) }
 }
 
-/// The range of a side's differences from the first.
-fn finding(comparison: &Comparison, index: usize) -> Option<String> {
-    let differences = comparison
-        .steps
-        .keys()
-        .filter_map(|title| Some((*title, comparison.difference(index, title)?)));
-    let mut all = Vec::from_iter(differences);
-    all.first()?;
-    all.retain(|(_, it)| it.is_detectable != Some(false));
-    all.sort_by(|a, b| a.1.percent.total_cmp(&b.1.percent));
-    let at = |(title, Difference { percent, .. }): &(&str, Difference)| {
-        format!(
-            "{:.1}% {} at `{title}`",
-            percent.abs(),
-            if *percent < 0.0 { "lower" } else { "higher" }
-        )
-    };
-    let figure = words::unit(comparison.metric).trim_end_matches(", µs");
-    Some(match &all[..] {
-        [] => "No step differs detectably.".to_owned(),
-        [only] => format!("In {figure}, it is {}.", at(only)),
-        [low, .., high] => format!("In {figure}, it is from {} to {}.", at(low), at(high)),
-    })
+/// Explains each kind of confidence interval that the table shows.
+fn interval_remarks(comparison: &Comparison) -> Vec<String> {
+    let mut has_mean_interval = false;
+    let mut has_percent_interval = false;
+    for (side_index, side) in comparison.sides.iter().enumerate() {
+        for &step in &comparison.steps {
+            if let Some(estimate) = side.estimate(step, comparison.metric) {
+                has_mean_interval |= estimate.margin().is_some();
+            }
+            if let Some(difference) = comparison.difference(side_index, step) {
+                has_percent_interval |= difference.printed_interval().is_some();
+            }
+        }
+    }
+
+    let mut remarks = Vec::new();
+    if has_mean_interval {
+        remarks.push(display::INTERVAL_EXPLANATION.to_owned());
+    }
+    if has_percent_interval {
+        remarks.push(PERCENT_INTERVAL_EXPLANATION.to_owned());
+    }
+    remarks
 }
 
-/// Warnings say where another side did otherwise.
-fn method(sides: &[Side]) -> Section {
-    let steps = sides[0]
-        .series
-        .iter()
-        .map(|(title, it)| vec![title.clone(), it.last().step.summary.clone()]);
-    Section::new("The steps, as A did them", &["step", "what it does"], steps.collect())
+/// Lists the steps of side A. If another side ran them differently, a warning says so.
+fn steps_section(first_side: &ComparisonSide) -> Section {
+    let mut table = Table::new([Column::text("step"), Column::text("what it does")]);
+    for step in first_side.series.keys() {
+        table.add_row([step.0.title(), step.0.summary.clone()]);
+    }
+    Section::new("The steps, as A ran them", table)
 }
 
-fn facts(sides: &[Side]) -> Section {
-    let row = |(index, Side { run, .. }): (usize, &Side)| {
-        let header = &run.header;
-        vec![
-            letter(index),
+fn runs_section(sides: &[ComparisonSide]) -> Section {
+    let mut table = Table::new([
+        Column::text("side"),
+        Column::figures("run"),
+        Column::text("plan"),
+        Column::text("changed by --set"),
+        Column::text("seed"),
+        Column::text("version of ssdrig"),
+    ]);
+    for (side_index, side) in sides.iter().enumerate() {
+        let header = &side.run.header;
+        table.add_row([
+            side_letter(side_index),
             header.id.to_string(),
             header.outline.name.clone(),
             header.source.sets.join(" "),
             header.seed.to_string(),
             header.version.clone(),
-        ]
-    };
-    let columns = ["side", ">run", "plan", "sets", "seed", "version of ssdrig"];
-    Section::new("The runs", &columns, sides.iter().enumerate().map(row).collect())
+        ]);
+    }
+    Section::new("The runs", table)
 }

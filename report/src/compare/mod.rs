@@ -1,337 +1,252 @@
-//! Drives side by side, from one run or several, each set against the first.
+//! A comparison of drives, from one run or from several.
+//!
+//! Each drive of each run is a *side*. The sides are lettered A, B and so on, and every side is
+//! compared with A. Steps are matched by their name, stream and matrix point.
 
 mod conditions;
 mod document;
+mod export;
+mod finding;
 
 use std::fmt;
 use std::io::{self, Write};
 
 use indexmap::{IndexMap, IndexSet};
-use serde_json::{Value, json};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::estimate::Estimate;
-use ssdrig_model::plan::{Kind, Metric, StepOutline};
-use ssdrig_model::results::{Doubts, Results, Series};
+use ssdrig_model::plan::{Kind, Metric};
+use ssdrig_model::results::{Doubts, Results, Row, Series};
 use ssdrig_model::run::Run;
 use ssdrig_model::text::counted;
 
-use crate::chart::{self, Chart, Figure};
+use crate::chart::{Chart, ChartedFigure, caption_all, chart_figures, left_out};
+use crate::display;
 use crate::document::Document;
-use crate::format::{Case, Sheet, Subject, Suite, Tested, write_json};
-use crate::run::json;
-use crate::{SCHEMA, words};
+use crate::format::{self, CsvWriter, Subject, TestSuite};
+use crate::step::StepKey;
 
-/// A smaller difference is not told from none, however well the repeats agree. Percentiles are no finer.
+/// The smallest difference that counts as a change, however well the repeats agree. Percentiles are
+/// not measured more finely than this.
 const RESOLUTION_PERCENT: f64 = 0.5;
 
+/// The narrowest confidence interval that is printed, in percentage points.
+const MIN_PRINTED_INTERVAL_PERCENT: f64 = 0.1;
+
+/// One metric of several sides, step by step.
 #[derive(Debug)]
 pub struct Comparison<'a> {
-    sides: &'a [Side<'a>],
+    sides: &'a [ComparisonSide<'a>],
     metric: Metric,
-    /// Those that have the metric on any side, by their titles.
-    steps: IndexMap<&'a str, &'a StepOutline>,
-    warnings: IndexSet<String>,
+    /// The steps that have the metric on at least one side.
+    steps: Vec<StepKey<'a>>,
+    /// Sentences about what makes the comparison unfair or uncertain.
+    warnings: Vec<String>,
 }
 
 /// One drive in one run.
 #[derive(Debug)]
-pub struct Side<'a> {
+pub struct ComparisonSide<'a> {
     run: &'a Run,
     pub drive: &'a Drive,
-    /// By their titles.
-    series: IndexMap<String, Series<'a>>,
+    /// The drive's rows for every step, in the order of the plan.
+    series: IndexMap<StepKey<'a>, Series<'a>>,
 }
 
-/// How a side's figure stands to the first side's.
+/// How a side's figure for one step differs from that of side A.
 #[derive(Debug, Clone, Copy)]
 struct Difference {
+    /// The difference as a percentage of A's figure. It is negative if this side's is lower.
     percent: f64,
+    /// The low and the high end of the 95% confidence interval of `percent`, if it has one.
     interval_percent: Option<[f64; 2]>,
-    /// `None` unless both were repeated.
+    /// Whether the difference is more than chance, or `None` unless both sides were repeated.
     is_detectable: Option<bool>,
 }
 
-impl<'a> Side<'a> {
-    /// One for each bay that has been given its drive.
-    pub fn all_of(results: &'a Results) -> Vec<Self> {
-        let mut sides = IndexMap::new();
+impl<'a> ComparisonSide<'a> {
+    /// Returns a side for each bay of a run that has been given its drive.
+    pub fn all_in(results: &'a Results) -> Vec<Self> {
+        let mut sides_by_bay = IndexMap::new();
         for series in results.series() {
             let row = series.last();
             let Some(drive) = row.drive else { continue };
-            let side = sides.entry(row.cell.bay).or_insert(Self {
+            let side = sides_by_bay.entry(row.cell.bay).or_insert_with(|| Self {
                 run: results.run,
                 drive,
                 series: IndexMap::new(),
             });
-            side.series.insert(row.step.title(), series);
+            side.series.insert(StepKey(row.step), series);
         }
-        sides.into_values().collect()
+        sides_by_bay.into_values().collect()
     }
 
-    fn estimate(&self, title: &str, metric: Metric) -> Option<Estimate> {
-        self.series.get(title)?.estimate(metric)
+    fn estimate(&self, step: StepKey<'a>, metric: Metric) -> Option<Estimate> {
+        self.series.get(&step)?.estimate(metric)
     }
 
-    fn against(&self, first: &Self, title: &str, metric: Metric) -> Option<Difference> {
-        let base = first.estimate(title, metric).filter(|it| {
-            it.mean > 0.0 && first.drive.is_simulated() == self.drive.is_simulated()
-        })?;
-        let own = self.estimate(title, metric)?;
-        let (difference, to_percent) = (own.minus(base), |ratio: f64| (ratio - 1.0) * 100.0);
-        let percent = to_percent(own.mean / base.mean);
-        Some(Difference {
-            percent,
-            interval_percent: own.ratio_interval(base).map(|ends| ends.map(to_percent)),
-            is_detectable: difference
-                .margin()
-                .map(|_| !difference.may_be_zero() && percent.abs() >= RESOLUTION_PERCENT),
-        })
+    /// Whether this side measured `metric` in `step`, even if the figure cannot be trusted.
+    fn has_measured(&self, step: StepKey<'a>, metric: Metric) -> bool {
+        let measurement = self.series.get(&step).and_then(|series| series.last().measurement);
+        measurement.is_some_and(|measurement| metric.of(measurement).is_some())
+    }
+
+    /// Whether this side and `other` are both real or both simulated.
+    fn is_comparable_with(&self, other: &Self) -> bool {
+        self.drive.is_simulated() == other.drive.is_simulated()
     }
 }
 
-/// A, B and so on.
-fn letter(index: usize) -> String {
-    let last = char::from(b'A' + (index % 26) as u8);
-    if index < 26 { last.into() } else { format!("{}{last}", letter(index / 26 - 1)) }
+/// Returns the letter of the side at `index`: A to Z, and then AA, AB and so on.
+fn side_letter(index: usize) -> String {
+    const LETTERS: usize = 26;
+
+    let last_letter = char::from(b'A' + (index % LETTERS) as u8);
+    if index < LETTERS {
+        last_letter.to_string()
+    } else {
+        format!("{}{last_letter}", side_letter(index / LETTERS - 1))
+    }
 }
 
 impl<'a> Comparison<'a> {
-    /// There are at least two `sides`.
-    pub fn new(sides: &'a [Side<'a>], metric: Metric) -> Self {
-        let mut steps: IndexMap<_, _> = sides
-            .iter()
-            .flat_map(|side| &side.series)
-            .map(|(title, series)| (title.as_str(), series.last().step))
+    /// Compares `sides`, of which there must be at least two.
+    pub fn new(sides: &'a [ComparisonSide<'a>], metric: Metric) -> Self {
+        let all_steps: IndexSet<StepKey> =
+            sides.iter().flat_map(|side| side.series.keys().copied()).collect();
+        let steps: Vec<StepKey> = all_steps
+            .into_iter()
+            .filter(|step| sides.iter().any(|side| side.has_measured(*step, metric)))
             .collect();
-        steps.retain(|title, _| {
-            sides
-                .iter()
-                .filter_map(|side| side.series.get(*title)?.last().measurement)
-                .any(|it| metric.of(it).is_some())
-        });
-        let mut warnings = conditions::warnings(sides, &Vec::from_iter(steps.keys().copied()));
-        if metric == Metric::P99Latency && sides.iter().any(|it| it.drive.is_simulated()) {
-            warnings.insert(words::SIMULATED_TAIL.to_owned());
+
+        let mut warnings = conditions::warnings(sides, &steps);
+        if metric == Metric::P99Latency && sides.iter().any(|side| side.drive.is_simulated()) {
+            warnings.push(display::SIMULATED_TAIL_WARNING.to_owned());
         }
         Self { sides, metric, steps, warnings }
     }
 
-    fn warnings_text(&self) -> String {
-        Vec::from_iter(self.warnings.iter().map(String::as_str)).join(" ")
+    /// Returns how the side at `side_index` differs from side A in `step`. Returns `None` for A
+    /// itself, if either has no figure, or if only one of the two is simulated.
+    fn difference(&self, side_index: usize, step: StepKey<'a>) -> Option<Difference> {
+        let first = &self.sides[0];
+        let side = &self.sides[side_index];
+        if side_index == 0 || !side.is_comparable_with(first) {
+            return None;
+        }
+        let baseline = first.estimate(step, self.metric).filter(|baseline| baseline.mean > 0.0)?;
+        Some(Difference::new(side.estimate(step, self.metric)?, baseline))
     }
 
-    /// Of the side at `index` from the first.
-    fn difference(&self, index: usize, title: &str) -> Option<Difference> {
-        self.sides[index].against(&self.sides[0], title, self.metric).filter(|_| index > 0)
+    /// Returns the notes on the differences of the side at `side_index` in these `steps`. They are
+    /// the notes of that side and of side A.
+    fn difference_doubts(&self, side_index: usize, steps: &[StepKey<'a>]) -> Doubts {
+        let mut rows: Vec<&Row> = Vec::new();
+        for step in steps {
+            for side in [&self.sides[0], &self.sides[side_index]] {
+                if let Some(series) = side.series.get(step) {
+                    rows.extend(&series.0);
+                }
+            }
+        }
+        Doubts::of(rows)
     }
 
-    /// The doubts about how the side at `index` differs from the first at the steps with these `titles`.
-    fn doubts<'t>(&self, index: usize, titles: impl IntoIterator<Item = &'t str>) -> Doubts {
-        let both = |title| [0, index].map(|side| self.sides[side].series.get(title));
-        Doubts::of(
-            titles.into_iter().flat_map(both).flatten().flat_map(|series| series.0.iter().copied()),
-        )
-    }
-
-    fn value_json(&self, index: usize, title: &str) -> Option<Value> {
-        let series = self.sides[index].series.get(title)?;
-        let estimate = self.sides[index].estimate(title, self.metric);
-        let difference = |it: Difference| {
-            let [low, high] = [0, 1].map(|end| it.interval_percent.map(|ends| ends[end]));
-            json!({"percent": it.percent, "low_percent": low, "high_percent": high, "detectable": it.is_detectable, "notes": self.doubts(index, [title]).codes().collect::<Value>()})
-        };
-        Some(json!({
-            "mean": estimate.map(|it| it.mean),
-            "margin": estimate.and_then(Estimate::margin),
-            "repeats": series.repeats().count(),
-            "notes": series.doubts().codes().collect::<Value>(),
-            "flush_mean": series.flush_estimate(self.metric).map(|it| it.mean),
-            "difference": self.difference(index, title).map(difference),
-        }))
-    }
-
-    fn name(&self, index: usize) -> String {
-        let drive = self.sides[index].drive;
-        format!(
-            "{}: {}{}",
-            letter(index),
-            drive.model,
-            if drive.is_simulated() { " (simulated)" } else { "" }
-        )
+    /// Returns the letter and the model of a side, such as "B: vertex2-60".
+    fn letter_and_model(&self, side_index: usize) -> String {
+        format!("{}: {}", side_letter(side_index), self.sides[side_index].drive.model)
     }
 }
 
 impl Subject for Comparison<'_> {
     fn title(&self) -> String {
-        let runs =
-            IndexSet::<_>::from_iter(self.sides.iter().map(|it| it.run.header.id.to_string()));
-        let what = if runs.len() == 1 { "the drives of run" } else { "runs" };
-        format!("Comparison of {what} {}", Vec::from_iter(runs).join(", "))
+        let runs: IndexSet<String> =
+            self.sides.iter().map(|side| side.run.header.id.to_string()).collect();
+        let subject = if runs.len() == 1 { "the drives of run" } else { "runs" };
+        format!("Comparison of {subject} {}", Vec::from_iter(runs).join(", "))
     }
 
     fn document(&self) -> Document {
-        document::of(self)
+        document::build(self)
     }
 
     fn charts(&self) -> Vec<Chart> {
-        let measuring =
-            Vec::from_iter(self.steps.iter().filter(|(_, step)| step.kind != Kind::Purge.name()));
+        let charted_steps: Vec<&StepKey> =
+            self.steps.iter().filter(|step| step.0.kind != Kind::Purge.name()).collect();
         let mut figures = Vec::new();
-        for (title, _) in &measuring {
-            for (index, side) in self.sides.iter().enumerate() {
-                if let Some(series) = side.series.get(**title) {
-                    figures.extend(Figure::of(&self.name(index), series, self.metric));
+        for &step in &charted_steps {
+            for (side_index, side) in self.sides.iter().enumerate() {
+                if let Some(series) = side.series.get(step) {
+                    let name = self.letter_and_model(side_index);
+                    figures.extend(ChartedFigure::from_series(&name, series, self.metric));
                 }
             }
         }
-        let purges = chart::left_out(
-            measuring.len(),
-            self.steps.len(),
-            "steps",
-            "A purge is no test, so only the table has it.",
-        );
-        let doubt = || {
-            (!self.warnings.is_empty()).then(|| {
-                format!(
-                    "The report has {} about this comparison.",
-                    counted(self.warnings.len(), "warning")
-                )
-            })
-        };
-        chart::of_figures("Comparison", self.metric, &figures)
-            .into_iter()
-            .map(|it| it.saying(purges.clone()).saying(doubt()))
-            .collect()
+
+        let mut charts = chart_figures("Comparison", self.metric, &figures);
+        let explanation = "A purge does not test the drive, so it is only in the table.";
+        let purges_left_out = left_out(charted_steps.len(), self.steps.len(), "steps", explanation);
+        caption_all(&mut charts, purges_left_out);
+        if !self.warnings.is_empty() {
+            let warnings = counted(self.warnings.len(), "warning");
+            let sentence = format!("The report has {warnings} about this comparison.");
+            caption_all(&mut charts, Some(sentence));
+        }
+        charts
     }
 
     fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        let side = |Side { run, drive, .. }: &Side| {
-            json!({
-                "run": run.header.id.to_string(),
-                "plan": run.header.outline.name,
-                "drive": json::drive(drive),
-            })
-        };
-        let line = |(title, step): (&&str, &&StepOutline)| {
-            let values =
-                Value::from_iter((0..self.sides.len()).map(|index| self.value_json(index, title)));
-            json!({"step": step.name, "point": json::point(&step.point), "stream": step.place.stream, "values": values})
-        };
-        let whole = json!({
-            "schema": SCHEMA,
-            "metric": self.metric.name(),
-            "sides": self.sides.iter().map(side).collect::<Value>(),
-            "warnings": Vec::from_iter(&self.warnings),
-            "lines": self.steps.iter().map(line).collect::<Value>(),
-        });
-        write_json(&whole, out)
+        format::write_json(&export::to_json(self), out)
     }
 
-    fn write_csv(&self, sheet: &mut Sheet) -> io::Result<()> {
-        let naming = [
-            "step",
-            "point",
-            "stream",
-            "side",
-            "run",
-            "host",
-            "drive",
-            "model",
-            "simulated",
-            "metric",
-            "notes",
-            "warnings",
-        ];
-        let figures = [
-            "mean",
-            "margin",
-            "repeats",
-            "difference/percent",
-            "difference/low_percent",
-            "difference/high_percent",
-            "difference/detectable",
-            "flush_mean",
-        ];
-        sheet.line(naming.iter().chain(&figures).map(|it| it.replace('/', "_")))?;
-        for (title, step) in &self.steps {
-            for (index, Side { run, drive, series }) in self.sides.iter().enumerate() {
-                let Some((series, value)) = series.get(*title).zip(self.value_json(index, title))
-                else {
-                    continue;
-                };
-                let notes = Vec::from_iter(series.doubts().codes()).join(" ");
-                let naming = [
-                    json!(step.name),
-                    json!(step.point.to_string()),
-                    json!(step.place.stream),
-                    json!(letter(index)),
-                    json!(run.header.id.0),
-                    json!(drive.host),
-                    json!(drive.name),
-                    json!(drive.model),
-                    json!(drive.is_simulated()),
-                    json!(self.metric.name()),
-                    json!(notes),
-                    json!(self.warnings_text()),
-                ];
-                sheet.line(
-                    naming
-                        .into_iter()
-                        .chain(figures.map(|path| json!(value.pointer(&format!("/{path}"))))),
-                )?;
-            }
+    fn write_csv(&self, csv: &mut CsvWriter) -> io::Result<()> {
+        export::write_csv(self, csv)
+    }
+
+    fn junit_suites(&self) -> Vec<TestSuite> {
+        (1..self.sides.len()).map(|side_index| export::junit_suite(self, side_index)).collect()
+    }
+}
+
+impl Difference {
+    fn new(estimate: Estimate, baseline: Estimate) -> Self {
+        let to_percent = |ratio: f64| (ratio - 1.0) * 100.0;
+        let percent = to_percent(estimate.mean / baseline.mean);
+        let interval_percent = estimate
+            .ratio_interval(baseline)
+            .map(|[low, high]| [to_percent(low), to_percent(high)]);
+
+        let difference = estimate.minus(baseline);
+        let is_detectable = if difference.margin().is_some() {
+            Some(!difference.may_be_zero() && percent.abs() >= RESOLUTION_PERCENT)
+        } else {
+            None
+        };
+        Self { percent, interval_percent, is_detectable }
+    }
+
+    /// Whether the figures are too close to tell apart, even without repeats.
+    fn is_negligible(self) -> bool {
+        self.percent.abs() < RESOLUTION_PERCENT
+    }
+
+    /// Returns the confidence interval that is printed after the percentage, if one is.
+    fn printed_interval(self) -> Option<[f64; 2]> {
+        if self.is_detectable == Some(false) {
+            return None;
         }
-        Ok(())
-    }
-
-    /// A step fails where it is detectably worse than on the first side. Without repeats, none can pass.
-    fn suites(&self) -> Vec<Suite> {
-        let case = |index, title: &str| match self.difference(index, title) {
-            None => Case::new(
-                title,
-                Tested::Inconclusive,
-                "one side has no figure, or only one is simulated",
-            ),
-            Some(it) => {
-                let result = match it.is_detectable {
-                    None => Tested::Skipped,
-                    Some(true) if (it.percent > 0.0) == self.metric.is_better_low() => {
-                        Tested::Failed
-                    }
-                    Some(_) => Tested::Passed,
-                };
-                let notes = words::notes(&self.doubts(index, [title])).map(|it| format!(". {it}"));
-                Case::new(title, result, format!("against A: {it}{}", notes.unwrap_or_default()))
-            }
-        };
-        let conditions = |index: usize| {
-            let is_fair = conditions::is_like_for_like(&self.sides[0], &self.sides[index]);
-            let result = if is_fair { Tested::Skipped } else { Tested::Inconclusive };
-            (!self.warnings.is_empty())
-                .then(|| Case::new("conditions", result, self.warnings_text()))
-        };
-        (1..self.sides.len())
-            .map(|index| Suite {
-                name: self.name(index),
-                cases: self
-                    .steps
-                    .keys()
-                    .map(|title| case(index, title))
-                    .chain(conditions(index))
-                    .collect(),
-            })
-            .collect()
+        self.interval_percent.filter(|[low, high]| high - low >= MIN_PRINTED_INTERVAL_PERCENT)
     }
 }
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self { is_detectable: Some(false), .. } => f.write_str("no detectable change"),
-            Self { percent, interval_percent: Some([low, high]), .. } if high - low >= 0.1 => {
-                write!(f, "{percent:+.1}% ({low:+.1} to {high:+.1})")
-            }
-            Self { percent, .. } => write!(f, "{percent:+.1}%"),
+        if self.is_detectable == Some(false) {
+            return f.write_str("no detectable change");
         }
+        write!(f, "{:+.1}%", self.percent)?;
+        if let Some([low, high]) = self.printed_interval() {
+            write!(f, " ({low:+.1} to {high:+.1})")?;
+        }
+        Ok(())
     }
 }

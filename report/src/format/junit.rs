@@ -4,43 +4,43 @@ use maud::{Markup, html};
 use ssdrig_model::event::Outcome;
 use ssdrig_model::text::printable;
 
+/// A `<testsuite>` element.
 #[derive(Debug)]
-pub struct Suite {
-    pub name: String,
-    pub cases: Vec<Case>,
+pub struct TestSuite {
+    pub(crate) name: String,
+    pub(crate) cases: Vec<TestCase>,
 }
 
+/// A `<testcase>` element.
 #[derive(Debug)]
-pub struct Case {
+pub(crate) struct TestCase {
     pub name: String,
-    pub result: Tested,
-    /// Why it did not pass, or else what it found.
+    pub result: TestResult,
+    /// Why the case did not pass, or what it measured if it did.
     pub message: String,
     pub seconds: Option<f64>,
 }
 
+/// How a [`TestCase`] ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Tested {
+pub(crate) enum TestResult {
     Passed,
     Failed,
-    /// An error to JUnit, so that no CI server takes it for a pass.
+    /// The case is written as a JUnit error, so that no CI server takes it for a pass.
     Inconclusive,
     Skipped,
 }
 
-impl Case {
-    pub(crate) fn new(
-        name: impl Into<String>,
-        result: impl Into<Tested>,
-        message: impl Into<String>,
-    ) -> Self {
-        Self { name: name.into(), result: result.into(), message: message.into(), seconds: None }
+impl TestCase {
+    pub fn new(name: impl Into<String>, result: TestResult, message: impl Into<String>) -> Self {
+        Self { name: name.into(), result, message: message.into(), seconds: None }
     }
 }
 
-/// What has not ended is inconclusive.
-impl From<Option<Outcome>> for Tested {
-    fn from(outcome: Option<Outcome>) -> Self {
+impl TestResult {
+    /// Converts the outcome of a run, a gate or a night. One that has not ended has no outcome, and
+    /// is inconclusive.
+    pub fn from_outcome(outcome: Option<Outcome>) -> Self {
         match outcome {
             Some(Outcome::Passed) => Self::Passed,
             Some(Outcome::GateFailed | Outcome::DriveFailed) => Self::Failed,
@@ -49,42 +49,54 @@ impl From<Option<Outcome>> for Tested {
     }
 }
 
-pub(super) fn render(suites: &[Suite]) -> String {
-    let count = |suites: &[Suite], wanted: Option<Tested>| {
-        suites
-            .iter()
-            .flat_map(|it| &it.cases)
-            .filter(|case| wanted.is_none_or(|it| it == case.result))
-            .count()
-    };
+impl TestSuite {
+    fn count(&self, result: TestResult) -> usize {
+        self.cases.iter().filter(|case| case.result == result).count()
+    }
+}
+
+pub(super) fn render(suites: &[TestSuite]) -> String {
+    let tests: usize = suites.iter().map(|suite| suite.cases.len()).sum();
+    let failures: usize = suites.iter().map(|suite| suite.count(TestResult::Failed)).sum();
+    let errors: usize = suites.iter().map(|suite| suite.count(TestResult::Inconclusive)).sum();
+
+    // Maud is made for HTML, but the markup that it writes here is XML too.
     let xml = html! {
-        testsuites name="ssdrig" tests=(count(suites, None)) failures=(count(suites, Some(Tested::Failed)))
-            errors=(count(suites, Some(Tested::Inconclusive))) {
-            @for one in suites.chunks(1) {
-                @let name = printable(&one[0].name);
-                "\n  "
-                testsuite name=(name) tests=(count(one, None)) failures=(count(one, Some(Tested::Failed)))
-                    errors=(count(one, Some(Tested::Inconclusive))) skipped=(count(one, Some(Tested::Skipped))) {
-                    @for it in &one[0].cases { "\n    " (case(&name, it)) }
-                    "\n  "
-                }
-            }
+        testsuites name="ssdrig" tests=(tests) failures=(failures) errors=(errors) {
+            @for suite in suites { "\n  " (render_suite(suite)) }
             "\n"
         }
     };
-    format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{}\n", xml.0)
+    format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{}\n", xml.into_string())
 }
 
-fn case(suite: &str, Case { name, result, message, seconds }: &Case) -> Markup {
-    let message = printable(message);
+fn render_suite(suite: &TestSuite) -> Markup {
+    let name = printable(&suite.name);
     html! {
-        testcase classname=(suite) name=(printable(name)) time=[seconds.map(|it| format!("{it:.3}"))] {
-            @match result {
-                Tested::Passed if message.is_empty() => {}
-                Tested::Passed => { system-out { (message) } }
-                Tested::Failed => { failure message=(message) {} }
-                Tested::Inconclusive => { error message=(message) {} }
-                Tested::Skipped => { skipped message=(message) {} }
+        testsuite
+            name=(name)
+            tests=(suite.cases.len())
+            failures=(suite.count(TestResult::Failed))
+            errors=(suite.count(TestResult::Inconclusive))
+            skipped=(suite.count(TestResult::Skipped))
+        {
+            @for case in &suite.cases { "\n    " (render_case(&name, case)) }
+            "\n  "
+        }
+    }
+}
+
+fn render_case(suite_name: &str, case: &TestCase) -> Markup {
+    let message = printable(&case.message);
+    let time = case.seconds.map(|seconds| format!("{seconds:.3}"));
+    html! {
+        testcase classname=(suite_name) name=(printable(&case.name)) time=[time] {
+            @match case.result {
+                TestResult::Passed if message.is_empty() => {}
+                TestResult::Passed => { system-out { (message) } }
+                TestResult::Failed => { failure message=(message) {} }
+                TestResult::Inconclusive => { error message=(message) {} }
+                TestResult::Skipped => { skipped message=(message) {} }
             }
         }
     }

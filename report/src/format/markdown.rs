@@ -1,90 +1,139 @@
-//! GitHub's Markdown.
+//! GitHub-flavoured Markdown.
 
 use ssdrig_model::text::printable;
 
-use crate::document::{COURSE, Code, Column, Content, Document, Section, pieces};
+use crate::display::printable_lines;
+use crate::document::{
+    CodeBlock, Document, Finding, Footnote, Fragment, Section, split_at_backticks,
+};
+use crate::table::Content;
+
+/// The characters that can have a meaning anywhere in a line.
+const SPECIAL_CHARACTERS: &str = "\\`*_[]<>|&#~$@";
+
+const MIN_FENCE_LENGTH: usize = 3;
 
 pub(super) fn render(document: &Document) -> String {
-    let Document { title, standing, lead, doubts, notes, appendix, listings, .. } = document;
-    let mut blocks = vec![format!(
-        "# {}{}",
-        text(title),
-        standing.map(|it| format!(", {it}")).unwrap_or_default()
-    )];
-    blocks.extend(lead.iter().map(|line| paragraph(line)));
-    blocks.extend(doubts.iter().map(|(word, doubt)| format!("> **{word}:** {}", prose(doubt))));
-    blocks.extend(list(
-        "Findings",
-        document
-            .findings()
-            .map(|(about, finding)| format!("- {}: {}", paragraph(about), prose(finding))),
-    ));
-    blocks.extend(list(
-        "Notes",
-        (1..).zip(notes).map(|(number, it)| {
-            format!("{number}. **{}:** {} {}", text(&it.code), prose(&it.text), text(&it.places))
-        }),
-    ));
-    blocks.extend(document.tables().chain(appendix).map(table));
-    blocks.extend(listings.iter().map(listing));
+    let mut heading = format!("# {}", escape(&document.title));
+    if let Some(status) = document.status {
+        heading += &format!(", {}", status.text);
+    }
+
+    let mut blocks = vec![heading];
+    for paragraph in &document.introduction {
+        blocks.push(escape_at_line_start(paragraph));
+    }
+    for warning in &document.warnings {
+        blocks.push(format!("> **{}:** {}", warning.label, prose(&warning.text)));
+    }
+
+    let findings = document.findings();
+    if !findings.is_empty() {
+        blocks.push(render_findings(&findings));
+    }
+    if !document.footnotes.is_empty() {
+        blocks.push(render_footnotes(&document.footnotes));
+    }
+
+    blocks.extend(document.sections_in_page_order().into_iter().map(render_section));
+    blocks.extend(document.code_blocks.iter().map(render_code_block));
     blocks.join("\n\n") + "\n"
 }
 
-fn list(title: &str, items: impl Iterator<Item = String>) -> Option<String> {
-    let items = Vec::from_iter(items);
-    (!items.is_empty()).then(|| format!("## {title}\n\n{}", items.join("\n")))
+fn render_findings(findings: &[&Finding]) -> String {
+    let mut text = String::from("## Findings\n");
+    for finding in findings {
+        text +=
+            &format!("\n- {}: {}", escape_at_line_start(&finding.subject), prose(&finding.text));
+    }
+    text
 }
 
-fn table(section: &Section) -> String {
-    let columns = section.columns_but(&[COURSE]);
-    let line = |cell: &dyn Fn(&Column) -> String| {
-        format!("| {} |", Vec::from_iter(columns.iter().map(cell)).join(" | "))
-    };
-    let head = [
-        line(&|it| text(it.name)),
-        line(&|it| if it.content == Content::Figures { "--:" } else { "---" }.to_owned()),
-    ];
-    let rows = section.rows.iter().map(|row| line(&|it| text(&row[it.index])));
-    let remarks = String::from_iter(section.remarks.iter().map(|it| format!("\n\n{}", prose(it))));
-    format!(
-        "## {}\n\n{}{remarks}",
-        text(&section.title),
-        Vec::from_iter(head.into_iter().chain(rows)).join("\n")
-    )
+fn render_footnotes(footnotes: &[Footnote]) -> String {
+    let mut text = String::from("## Notes\n");
+    for (number, footnote) in (1..).zip(footnotes) {
+        text += &format!(
+            "\n{number}. **{}:** {} {}",
+            escape(&footnote.code),
+            prose(&footnote.text),
+            escape(&footnote.locations)
+        );
+    }
+    text
 }
 
-fn listing(Code { title, text: code }: &Code) -> String {
-    let longest = code.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(3.max(longest + 1));
-    format!("## {}\n\n{fence}\n{}\n{fence}", text(title), crate::words::printable_lines(code))
+fn render_section(section: &Section) -> String {
+    let columns = section.table.filled_columns_without_sparklines();
+    let mut titles = Vec::new();
+    let mut alignments = Vec::new();
+    for filled in &columns {
+        titles.push(escape(&filled.column.title));
+        let alignment = if filled.column.content == Content::Figures { "--:" } else { "---" };
+        alignments.push(alignment.to_owned());
+    }
+
+    let mut lines = vec![table_line(&titles), table_line(&alignments)];
+    for row in section.table.rows() {
+        let cells: Vec<String> =
+            columns.iter().map(|filled| escape(row[filled.index].text())).collect();
+        lines.push(table_line(&cells));
+    }
+
+    let mut text = format!("## {}\n\n{}", escape(&section.title), lines.join("\n"));
+    for remark in &section.remarks {
+        text += &format!("\n\n{}", prose(remark));
+    }
+    text
 }
 
-/// Text that starts a line, where more things have a meaning.
-fn paragraph(raw: &str) -> String {
-    let escaped = text(raw.trim_start());
-    let (digits, rest) = escaped.split_at(escaped.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
-    let is_marker = if digits.is_empty() {
+fn table_line(cells: &[String]) -> String {
+    format!("| {} |", cells.join(" | "))
+}
+
+fn render_code_block(block: &CodeBlock) -> String {
+    // The fence must be longer than any run of backticks in the code, or that run would close it.
+    let backtick_runs = block.text.split(|character| character != '`');
+    let longest_run = backtick_runs.map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(MIN_FENCE_LENGTH.max(longest_run + 1));
+    format!("## {}\n\n{fence}\n{}\n{fence}", escape(&block.title), printable_lines(&block.text))
+}
+
+/// Escapes a sentence, but keeps the names that it has between backticks as code.
+fn prose(sentence: &str) -> String {
+    let mut text = String::new();
+    for fragment in split_at_backticks(sentence) {
+        match fragment {
+            Fragment::Text(raw) => text += &escape(raw),
+            Fragment::Code(name) => text += &format!("`{}`", printable(name)),
+        }
+    }
+    text
+}
+
+/// Escapes text that starts a line. There, `- x` or `1. x` would also begin a list, and `=` could
+/// underline a heading.
+fn escape_at_line_start(raw: &str) -> String {
+    let escaped = escape(raw.trim_start());
+    let digits_end = escaped.find(|character: char| !character.is_ascii_digit()).unwrap_or(0);
+    let (digits, rest) = escaped.split_at(digits_end);
+
+    let starts_with_marker = if digits.is_empty() {
         rest.starts_with(['-', '+', '='])
     } else {
         rest.starts_with(['.', ')'])
     };
-    format!("{digits}{}{rest}", if is_marker { "\\" } else { "" })
+    if starts_with_marker { format!("{digits}\\{rest}") } else { escaped }
 }
 
-fn prose(sentence: &str) -> String {
-    pieces(sentence)
-        .into_iter()
-        .map(
-            |(piece, is_name)| {
-                if is_name { format!("`{}`", printable(piece)) } else { text(piece) }
-            },
-        )
-        .collect()
-}
-
-fn text(raw: &str) -> String {
-    let escape = |c: char| ["\\`*_[]<>|&#~$@".contains(c).then_some('\\'), Some(c)];
-    let escaped: String = printable(raw).chars().flat_map(escape).flatten().collect();
-    // GitHub would make links of these.
+/// Escapes text so that none of it is read as Markdown.
+fn escape(raw: &str) -> String {
+    let mut escaped = String::new();
+    for character in printable(raw).chars() {
+        if SPECIAL_CHARACTERS.contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    // GitHub would make a link of anything that looks like a URL.
     escaped.replace("://", "\\://").replace("www.", "www\\.")
 }

@@ -1,4 +1,4 @@
-//! The formats: one module for each.
+//! The output formats. Each has a module of its own, except for JSON, which serde writes.
 
 mod csv;
 pub mod html;
@@ -8,31 +8,43 @@ pub(crate) mod terminal;
 
 use std::io::{self, Write};
 
-use serde::Serialize;
+use serde_json::Value;
 
-pub(crate) use self::csv::Sheet;
-pub(crate) use self::junit::{Case, Suite, Tested};
+pub(crate) use self::csv::{CsvWriter, JsonPath};
+pub(crate) use self::junit::{TestCase, TestResult, TestSuite};
 use crate::chart::Chart;
 use crate::document::Document;
 
-/// What a report is about, in each of the shapes that the formats are made from. JSON and CSV are
-/// written as they are made, because they may be far larger than the memory.
+/// Something that a report can be about: a run, a comparison or a campaign.
+///
+/// JSON and CSV are written as they are made, because they may be far larger than the memory.
+// RENAME: Reportable
 pub trait Subject {
     fn title(&self) -> String;
+
+    /// Returns the tables and sentences for a terminal, Markdown or HTML.
     fn document(&self) -> Document;
+
+    /// Returns the charts for HTML.
     fn charts(&self) -> Vec<Chart>;
+
     fn write_json(&self, out: &mut dyn Write) -> io::Result<()>;
-    fn write_csv(&self, sheet: &mut Sheet) -> io::Result<()>;
-    fn suites(&self) -> Vec<Suite>;
+
+    fn write_csv(&self, csv: &mut CsvWriter) -> io::Result<()>;
+
+    fn junit_suites(&self) -> Vec<TestSuite>;
 }
 
-pub(crate) fn write_json(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+/// Writes `value` as indented JSON, with a line end after it.
+pub(crate) fn write_json(value: &Value, out: &mut dyn Write) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut *out, value)?;
     writeln!(out)
 }
 
+/// The values of `--format`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
+    /// Plain text for a terminal.
     Table,
     Markdown,
     Csv,
@@ -42,7 +54,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// Each with its name, and the extension of its files.
+    /// Every format, with its name and the extension of its files.
     pub const ALL: [(Self, &str, &str); 6] = [
         (Self::Table, "table", "txt"),
         (Self::Markdown, "markdown", "md"),
@@ -52,16 +64,27 @@ impl Format {
         (Self::Junit, "junit", "xml"),
     ];
 
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|it| it.1.eq_ignore_ascii_case(name)).map(|it| it.0)
+    /// Returns the format with this name, in any case.
+    // RENAME: from_name
+    pub fn named(wanted: &str) -> Option<Self> {
+        let (format, _, _) =
+            Self::ALL.into_iter().find(|(_, name, _)| name.eq_ignore_ascii_case(wanted))?;
+        Some(format)
     }
 
-    pub fn of_extension(extension: &str) -> Option<Self> {
-        let extension = if extension.eq_ignore_ascii_case("htm") { "html" } else { extension };
-        Self::ALL.into_iter().find(|it| it.2.eq_ignore_ascii_case(extension)).map(|it| it.0)
+    /// Returns the format whose files have this extension, in any case.
+    // RENAME: from_extension
+    pub fn of_extension(wanted: &str) -> Option<Self> {
+        if wanted.eq_ignore_ascii_case("htm") {
+            return Some(Self::Html);
+        }
+        let (format, _, _) = Self::ALL
+            .into_iter()
+            .find(|(_, _, extension)| extension.eq_ignore_ascii_case(wanted))?;
+        Some(format)
     }
 
-    /// Whether it draws a run's timelines.
+    /// Whether this format draws a run's timelines, as sparklines or as charts.
     pub fn draws_timelines(self) -> bool {
         match self {
             Self::Table | Self::Html => true,
@@ -69,20 +92,25 @@ impl Format {
         }
     }
 
-    /// `columns` is the terminal's width, if `out` is one.
+    /// Writes a report in this format. `terminal_width` is in characters, and is `None` if `out` is
+    /// not a terminal.
     pub fn write(
         self,
-        subject: &dyn Subject,
-        columns: Option<usize>,
+        report: &dyn Subject,
+        terminal_width: Option<usize>,
         out: &mut dyn Write,
     ) -> io::Result<()> {
         let text = match self {
-            Self::Json => return subject.write_json(out),
-            Self::Csv => return Sheet::write(out, |sheet| subject.write_csv(sheet)),
-            Self::Table => terminal::render(&subject.document(), columns),
-            Self::Markdown => markdown::render(&subject.document()),
-            Self::Html => html::render(&subject.document(), &subject.charts()),
-            Self::Junit => junit::render(&subject.suites()),
+            Self::Json => return report.write_json(out),
+            Self::Csv => {
+                let mut csv = CsvWriter::new(out);
+                report.write_csv(&mut csv)?;
+                return csv.finish();
+            }
+            Self::Table => terminal::render(&report.document(), terminal_width),
+            Self::Markdown => markdown::render(&report.document()),
+            Self::Html => html::render(&report.document(), &report.charts()),
+            Self::Junit => junit::render(&report.junit_suites()),
         };
         out.write_all(text.as_bytes())
     }

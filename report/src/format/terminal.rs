@@ -1,91 +1,189 @@
 //! Plain text, for a terminal.
 
-use comfy_table::{CellAlignment, LineStyle, Table, TableStyle};
+use comfy_table::{CellAlignment, LineStyle, TableStyle};
 use ssdrig_model::text::printable;
 
-use crate::document::{COURSE, Content, Document, Footnote, Section};
+use crate::document::{Document, Finding, Footnote, Section};
+use crate::table::{Content, FilledColumn, Table};
 
-const TEXT_COLUMNS: usize = 100;
+/// The width to pass when the output may not be a terminal. No table is then cut to fit.
+pub(crate) const UNKNOWN_WIDTH: usize = usize::MAX;
 
-/// What a table of details gives up, in this order, to fit a narrow terminal.
-const DISPENSABLE: [&str; 4] = ["mean", COURSE, "p99", "IOPS"];
+/// The width at which sentences are wrapped, however wide the terminal is.
+const MAX_PROSE_WIDTH: usize = 100;
 
-pub(super) fn render(document: &Document, columns: Option<usize>) -> String {
-    let Document { title, standing, aside, lead, doubts, sections, notes, .. } = document;
-    let columns = columns.unwrap_or(usize::MAX);
-    let standing = standing.map(|it| format!(", {it}"));
-    let aside = aside.as_ref().map(|it| format!(" ({it})"));
-    let title = format!("{title}{}{}", standing.unwrap_or_default(), aside.unwrap_or_default());
-    let heading = [&title].into_iter().chain(lead).map(|line| wrap("", line, columns));
-    let doubts = doubts.iter().map(|(word, text)| wrap(&format!("{word}: "), text, columns));
-    let mut blocks = vec![Vec::from_iter(heading.chain(doubts))];
-    for section in sections {
-        if !section.rows.is_empty() {
-            let mut block = vec![printable(&section.title).into_owned(), fitted(section, columns)];
-            block.extend(section.remarks.iter().map(|remark| wrap(" ", remark, columns)));
-            blocks.push(block);
+/// The width past which a list wraps its long column titles.
+const LIST_WIDTH: usize = 80;
+
+/// How the titles of a table's columns are laid out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Titles {
+    OnOneLine,
+    /// Each title that may be wrapped is wrapped to the width of its column's cells.
+    Wrapped,
+}
+
+/// Renders a report, without its appendix. `width` is the terminal's, in characters.
+pub(super) fn render(document: &Document, width: Option<usize>) -> String {
+    let width = width.unwrap_or(UNKNOWN_WIDTH);
+
+    let mut blocks = vec![render_heading(document, width)];
+    for section in &document.sections {
+        if !section.table.is_empty() {
+            blocks.push(render_section(section, width));
         }
-        blocks.push(
-            section
-                .findings
-                .iter()
-                .map(|(about, text)| wrap("", &format!("{about}: {text}"), columns))
-                .collect(),
-        );
+        if !section.findings.is_empty() {
+            blocks.push(render_findings(&section.findings, width));
+        }
     }
-    let notes = (1..).zip(notes).map(|(number, Footnote { code, text, .. }): (u32, _)| {
-        wrap(&format!(" [{number}] "), &format!("{code}: {text}"), columns)
-    });
-    blocks.extend(
-        (!document.notes.is_empty())
-            .then(|| ["Notes".to_owned()].into_iter().chain(notes).collect()),
-    );
-    Vec::from_iter(blocks.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n")))
-        .join("\n\n")
-        + "\n"
+    if !document.footnotes.is_empty() {
+        blocks.push(render_footnotes(&document.footnotes, width));
+    }
+    blocks.join("\n\n") + "\n"
 }
 
-fn fitted(section: &Section, columns: usize) -> String {
-    let fits = |table: &str| table.lines().all(|line| line.chars().count() <= columns);
-    let mut dropped = 0;
-    let mut table = grid(section, &[]);
-    while !fits(&table) && dropped < DISPENSABLE.len() {
-        dropped += 1;
-        table = grid(section, &DISPENSABLE[..dropped]);
+fn render_heading(document: &Document, width: usize) -> String {
+    let mut title = document.title.clone();
+    if let Some(status) = document.status {
+        title += &format!(", {}", status.text);
     }
-    let kept = section.columns_but(&DISPENSABLE[..dropped]);
-    let mut missing = Vec::from_iter(section.columns_but(&[]).iter().map(|column| column.name));
-    missing.retain(|name| kept.iter().all(|column| column.name != *name));
-    if missing.is_empty() {
-        return table;
+    if let Some(detail) = &document.title_detail {
+        title += &format!(" ({detail})");
     }
-    let remark = format!(
-        "Left out to fit: {}. A wider terminal, or --out FILE, has them.",
-        missing.join(", ")
-    );
-    format!("{table}\n{}", wrap(" ", &remark, columns))
+
+    let mut lines = vec![wrap("", &title, width)];
+    for paragraph in &document.introduction {
+        lines.push(wrap("", paragraph, width));
+    }
+    for warning in &document.warnings {
+        lines.push(wrap(&format!("{}: ", warning.label), &warning.text, width));
+    }
+    lines.join("\n")
 }
 
-pub(crate) fn grid(section: &Section, unwanted: &[&str]) -> String {
-    let (columns, mut table) = (section.columns_but(unwanted), Table::new());
-    table.load_style(TableStyle::new().header_separator(LineStyle::none().fill('─')));
-    table.set_header(columns.iter().map(|it| printable(it.name)));
-    table.add_rows(
-        section.rows.iter().map(|row| columns.iter().map(|it| printable(&row[it.index]))),
-    );
-    for (column, _) in
-        table.column_iter_mut().zip(&columns).filter(|(_, it)| it.content == Content::Figures)
+fn render_section(section: &Section, width: usize) -> String {
+    let title = printable(&section.title).into_owned();
+    let mut lines = vec![title, render_table_to_fit(&section.table, width)];
+    for remark in &section.remarks {
+        lines.push(wrap(" ", remark, width));
+    }
+    lines.join("\n")
+}
+
+fn render_findings(findings: &[Finding], width: usize) -> String {
+    let mut lines = Vec::new();
+    for finding in findings {
+        lines.push(wrap("", &format!("{}: {}", finding.subject, finding.text), width));
+    }
+    lines.join("\n")
+}
+
+fn render_footnotes(footnotes: &[Footnote], width: usize) -> String {
+    let mut lines = vec!["Notes".to_owned()];
+    for (number, footnote) in (1..).zip(footnotes) {
+        let text = format!("{}: {}", footnote.code, footnote.text);
+        lines.push(wrap(&format!(" [{number}] "), &text, width));
+    }
+    lines.join("\n")
+}
+
+/// Renders the table of a list, with all of its columns.
+pub(crate) fn render_list(table: &Table) -> String {
+    render_columns(table, &table.filled_columns(), LIST_WIDTH)
+}
+
+/// Renders a table, and drops its optional columns one at a time while it is wider than `width`. A
+/// sentence below the table then names the columns that were dropped.
+fn render_table_to_fit(table: &Table, width: usize) -> String {
+    let mut kept = table.filled_columns();
+    let mut dropped = Vec::new();
+    let mut text = render_columns(table, &kept, width);
+    while !fits(&text, width)
+        && let Some(position) = next_to_drop(&kept)
     {
-        column.set_cell_alignment(CellAlignment::Right);
+        dropped.push(kept.remove(position));
+        text = render_columns(table, &kept, width);
     }
-    table.trim_fmt()
+    if dropped.is_empty() {
+        return text;
+    }
+
+    dropped.sort_by_key(|filled| filled.index);
+    let titles: Vec<&str> = dropped.iter().map(|filled| filled.column.title.as_str()).collect();
+    let remark = format!(
+        "Columns left out to fit: {}. Use a wider terminal or --out FILE to see them.",
+        titles.join(", ")
+    );
+    format!("{text}\n{}", wrap(" ", &remark, width))
 }
 
-/// Wraps `text` after `lead`, with its later lines indented to match.
-pub(crate) fn wrap(lead: &str, text: &str, columns: usize) -> String {
-    let indent = " ".repeat(lead.len());
-    let options = textwrap::Options::new(columns.min(TEXT_COLUMNS))
-        .initial_indent(lead)
-        .subsequent_indent(&indent);
-    textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+/// Returns the position in `columns` of the one with the lowest drop rank, if any has a rank.
+fn next_to_drop(columns: &[FilledColumn]) -> Option<usize> {
+    let lowest_rank = columns.iter().filter_map(|filled| filled.column.drop_rank).min()?;
+    columns.iter().position(|filled| filled.column.drop_rank == Some(lowest_rank))
+}
+
+fn fits(text: &str, width: usize) -> bool {
+    text.lines().all(|line| line.chars().count() <= width)
+}
+
+/// Renders these `columns` of a table. Their titles are wrapped only if the table would otherwise
+/// be wider than `width`.
+fn render_columns(table: &Table, columns: &[FilledColumn], width: usize) -> String {
+    let text = render_grid(table, columns, Titles::OnOneLine);
+    let can_wrap = columns.iter().any(|filled| filled.column.can_wrap_title);
+    if can_wrap && !fits(&text, width) {
+        render_grid(table, columns, Titles::Wrapped)
+    } else {
+        text
+    }
+}
+
+fn render_grid(table: &Table, columns: &[FilledColumn], titles: Titles) -> String {
+    let mut grid = comfy_table::Table::new();
+    grid.load_style(TableStyle::new().header_separator(LineStyle::none().fill('─')));
+    grid.set_header(header_cells(table, columns, titles));
+    for row in table.rows() {
+        grid.add_row(columns.iter().map(|filled| printable(row[filled.index].text())));
+    }
+    for (grid_column, filled) in grid.column_iter_mut().zip(columns) {
+        if filled.column.content == Content::Figures {
+            grid_column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    grid.trim_fmt()
+}
+
+fn header_cells(table: &Table, columns: &[FilledColumn], titles: Titles) -> Vec<String> {
+    let mut cells = Vec::new();
+    for filled in columns {
+        let title = printable(&filled.column.title);
+        if titles == Titles::Wrapped && filled.column.can_wrap_title {
+            let widths = table.rows().iter().map(|row| row[filled.index].text().chars().count());
+            let options = textwrap::Options::new(widths.max().unwrap_or(0)).break_words(false);
+            cells.push(textwrap::fill(&title, options));
+        } else {
+            cells.push(title.into_owned());
+        }
+    }
+
+    // Blank lines go above the shorter titles, so that every title ends just above the rule.
+    let count_line_breaks = |cell: &String| cell.matches('\n').count();
+    let max_line_breaks = cells.iter().map(count_line_breaks).max().unwrap_or(0);
+    for cell in &mut cells {
+        let padding = "\n".repeat(max_line_breaks - count_line_breaks(cell));
+        cell.insert_str(0, &padding);
+    }
+    cells
+}
+
+/// Wraps `text` to `width`. The first line starts with `prefix`, and the later lines are indented
+/// to match it.
+pub(crate) fn wrap(prefix: &str, text: &str, width: usize) -> String {
+    let indent = " ".repeat(prefix.len());
+    let options = textwrap::Options::new(width.min(MAX_PROSE_WIDTH))
+        .initial_indent(prefix)
+        .subsequent_indent(&indent)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&printable(text), options)
 }

@@ -1,97 +1,152 @@
-//! What it takes to repeat a run: its drives and hosts, its plan, its seed and the version.
+//! What a reader needs to repeat a run: its drives and hosts, its plan, its seed and the version of
+//! ssdrig.
 
 use std::collections::BTreeSet;
+use std::time::SystemTime;
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::run::Run;
 use ssdrig_model::units::rough_size;
 
-use crate::document::{Code, Section};
-use crate::words::{self, timestamp};
+use crate::display;
+use crate::document::{CodeBlock, Section};
+use crate::table::{Column, Table};
 
 pub(super) fn sections(run: &Run) -> Vec<Section> {
-    let header = &run.header;
-    let time = |time| timestamp(time).strftime("%Y-%m-%d %H:%M:%S UTC").to_string();
-    let facts = [
-        Some(time(header.submitted)),
-        run.ended().map(time),
-        header.terms.submitter.clone(),
-        Some(header.seed.to_string()),
-        Some(header.version.clone()),
-        (header.source.shorten > 1).then(|| header.source.shorten.to_string()),
-    ];
-    let facts = Section::new(
-        "The run",
-        &["submitted", "ended", "by", "seed", "version of ssdrig", "shortened by"],
-        vec![facts.map(Option::unwrap_or_default).into()],
-    );
-    [drives(run.drives()), facts].into_iter().filter(|it| !it.rows.is_empty()).collect()
+    let mut sections = Vec::new();
+    let drives = drives_section(run.drives());
+    if !drives.table.is_empty() {
+        sections.push(drives);
+    }
+    sections.push(run_section(run));
+    sections
 }
 
-pub(crate) fn drives<'a>(drives: impl Iterator<Item = &'a Drive>) -> Section {
-    let row = |drive: &Drive| {
-        let Drive { model, serial, firmware, bus, machine, .. } = drive;
-        let machine = &machine.clone().filter(|it| it != model);
-        let known = [serial, firmware, bus, machine].map(|it| it.clone().unwrap_or_default());
-        [words::drive(Some(drive)), model.clone(), rough_size(drive.capacity_bytes)]
-            .into_iter()
-            .chain(known)
-            .chain([
-                words::labels(drive),
-                drive.setup.as_ref().map(words::setup).unwrap_or_default(),
-            ])
-            .collect()
-    };
-    Section::new(
-        "Drives",
-        &["drive", "model", ">size", "serial", "firmware", "bus", "machine", "labels", "set-up"],
-        drives.map(row).collect(),
-    )
-}
-
-/// A sentence, if any of its drives is of a model that the reader does not have.
-pub(super) fn model_files(run: &Run) -> Option<String> {
-    let files = run
-        .drives()
-        .filter(|it| it.is_simulated())
-        .filter_map(|it| it.machine.as_deref())
-        .filter(|it| it.ends_with(".toml"));
-    let files = Vec::from_iter(BTreeSet::from_iter(files));
-    (!files.is_empty()).then(|| {
-        format!("Simulated from a file, and not from a built-in model: {}", files.join(", "))
-    })
-}
-
-pub(super) fn listings(run: &Run) -> Vec<Code> {
-    let (header, source) = (&run.header, &run.header.source);
-    let mut drives = Vec::from_iter(run.drives());
-    let mut words = vec!["ssdrig run plan.toml".to_owned()];
-    let mut add = |flag: &str, value: &str| {
-        words.push(format!("--{flag} {}", shlex::try_quote(value).unwrap_or_default()))
-    };
-    // The bays of a simulated rig have links with one stem, and one `--sim` names them all.
-    drives.dedup_by(|a, b| {
-        a.is_simulated() && a.host == b.host && a.link.split('.').next() == b.link.split('.').next()
-    });
+pub(crate) fn drives_section<'a>(drives: impl Iterator<Item = &'a Drive>) -> Section {
+    let mut table = Table::new([
+        Column::text("drive"),
+        Column::text("model"),
+        Column::figures("size"),
+        Column::text("serial"),
+        Column::text("firmware"),
+        Column::text("bus"),
+        Column::text("machine"),
+        Column::text("labels"),
+        Column::text("set-up"),
+    ]);
     for drive in drives {
-        match drive.machine.as_ref().filter(|_| drive.is_simulated()) {
-            Some(model) => add("sim", model),
-            None => add("drive", &drive.name),
+        // A simulated drive's machine is often just its model again.
+        let machine = drive.machine.clone().filter(|machine| *machine != drive.model);
+        table.add_row([
+            display::drive_label(Some(drive)),
+            drive.model.clone(),
+            rough_size(drive.capacity_bytes),
+            drive.serial.clone().unwrap_or_default(),
+            drive.firmware.clone().unwrap_or_default(),
+            drive.bus.clone().unwrap_or_default(),
+            machine.unwrap_or_default(),
+            display::labels(drive),
+            drive.setup.as_ref().map(display::setup).unwrap_or_default(),
+        ]);
+    }
+    Section::new("Drives", table)
+}
+
+fn run_section(run: &Run) -> Section {
+    let header = &run.header;
+    let shorten = header.source.shorten;
+    let mut table = Table::new([
+        Column::text("submitted"),
+        Column::text("ended"),
+        Column::text("submitted by"),
+        Column::text("seed"),
+        Column::text("version of ssdrig"),
+        Column::text("shortened by"),
+    ]);
+    table.add_row([
+        utc_time(header.submitted),
+        run.ended().map(utc_time).unwrap_or_default(),
+        header.terms.submitter.clone().unwrap_or_default(),
+        header.seed.to_string(),
+        header.version.clone(),
+        if shorten > 1 { shorten.to_string() } else { String::new() },
+    ]);
+    Section::new("The run", table)
+}
+
+fn utc_time(time: SystemTime) -> String {
+    display::timestamp(time).strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
+}
+
+/// Returns the argument of `--sim` that makes this drive, or `None` if the drive is real.
+fn sim_argument(drive: &Drive) -> Option<&str> {
+    if drive.is_simulated() { drive.machine.as_deref() } else { None }
+}
+
+/// Returns the name of the file that a simulated drive's model came from. Returns `None` for a
+/// built-in model, and for a real drive.
+pub(crate) fn model_file(drive: &Drive) -> Option<&str> {
+    // The agent records a model from a file as `NAME.toml`, and a built-in one as `NAME`.
+    sim_argument(drive).filter(|argument| argument.ends_with(".toml"))
+}
+
+/// Returns a sentence that names the model files of the run's drives, if it has any. The reader of
+/// a report does not have those models.
+pub(super) fn model_files_sentence(run: &Run) -> Option<String> {
+    let files: BTreeSet<&str> = run.drives().filter_map(model_file).collect();
+    if files.is_empty() {
+        return None;
+    }
+    let files = Vec::from_iter(files).join(", ");
+    Some(format!("Simulated from a file, and not from a built-in model: {files}"))
+}
+
+/// Returns the commands that repeat a run, and the source of its plan.
+pub(super) fn code_blocks(run: &Run) -> Vec<CodeBlock> {
+    let header = &run.header;
+    let mut commands = local_run_command(run);
+    let was_submitted_to_lab = header.terms.submitter.is_some();
+    if was_submitted_to_lab {
+        commands += &format!("\nssdrig rerun {}    # in its lab", header.id);
+    }
+    vec![
+        CodeBlock { title: "To repeat it".to_owned(), text: commands },
+        CodeBlock { title: "plan.toml".to_owned(), text: header.source.text.clone() },
+    ]
+}
+
+/// Returns the `ssdrig run` command that has the run's drives, seed and changes.
+fn local_run_command(run: &Run) -> String {
+    let source = &run.header.source;
+    let mut command = String::from("ssdrig run plan.toml");
+    let mut add_flag = |flag: &str, value: &str| {
+        command += &format!(" {flag} {}", shlex::try_quote(value).unwrap_or_default());
+    };
+
+    // One `--sim` makes all the bays of a simulated rig.
+    let mut drives: Vec<&Drive> = run.drives().collect();
+    drives.dedup_by(|drive, previous| is_in_same_simulated_rig(drive, previous));
+    for drive in drives {
+        match sim_argument(drive) {
+            Some(model) => add_flag("--sim", model),
+            None => add_flag("--drive", &drive.name),
         }
     }
-    add("seed", &header.seed.to_string());
-    source.sets.iter().for_each(|set| add("set", set));
-    if source.shorten > 1 {
-        add("shorten", &source.shorten.to_string());
+
+    add_flag("--seed", &run.header.seed.to_string());
+    for set in &source.sets {
+        add_flag("--set", set);
     }
-    let rerun = header
-        .terms
-        .submitter
-        .as_ref()
-        .map(|_| format!("\nssdrig rerun {}    # in its lab", header.id));
-    let (title, text) = ("To repeat it", words.join(" ") + &rerun.unwrap_or_default());
-    vec![
-        Code { title: title.to_owned(), text },
-        Code { title: "plan.toml".to_owned(), text: source.text.clone() },
-    ]
+    if source.shorten > 1 {
+        add_flag("--shorten", &source.shorten.to_string());
+    }
+    command
+}
+
+/// Whether both drives are bays of one simulated rig. The names of such a rig's links are the same
+/// up to their first dot.
+fn is_in_same_simulated_rig(drive: &Drive, other: &Drive) -> bool {
+    drive.is_simulated()
+        && drive.host == other.host
+        && drive.link.split('.').next() == other.link.split('.').next()
 }

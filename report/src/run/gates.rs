@@ -1,4 +1,4 @@
-//! What a run's gates say.
+//! The verdicts of a run's gates, as a table and as JSON.
 
 use serde_json::{Value, json};
 use ssdrig_model::drive::Drive;
@@ -6,52 +6,62 @@ use ssdrig_model::event::Cell;
 use ssdrig_model::run::Run;
 use ssdrig_model::verdict::Answer;
 
+use crate::display::{self, NOT_AVAILABLE};
 use crate::document::Section;
 use crate::footnotes::Footnotes;
-use crate::words::{self, NOT_AVAILABLE};
-
-fn drive<'a>(run: &'a Run, answer: &Answer) -> Option<&'a Drive> {
-    run.drive(Cell { bay: answer.bay, step: 0, attempt: 1 })
-}
-
-/// The figure that the gate judged, if it had one.
-pub(super) fn figure(answer: &Answer) -> Option<String> {
-    let [own, flush] =
-        [answer.value, answer.flush_value].map(|it| Some(words::value(answer.metric, it?.0)));
-    Some(words::with_flush(own?, flush))
-}
-
-pub(crate) fn json(run: &Run) -> Value {
-    let one = |answer: &Answer| {
-        let drive = drive(run, answer);
-        json!({
-            "host": drive.map(|it| &it.host),
-            "drive": drive.map(|it| &it.name),
-            "simulated": drive.map(|it| it.is_simulated()),
-            "step": answer.title,
-            "metric": answer.metric.name(),
-            "value": answer.value.map(|it| it.0),
-            "verdict": answer.outcome.verdict(),
-            "reason": answer.reason,
-            "flush_value": answer.flush_value.map(|it| it.0),
-            "notes": super::json::doubts(&answer.doubts),
-        })
-    };
-    run.answers.iter().map(one).collect()
-}
+use crate::json;
+use crate::status::Badge;
+use crate::table::{Column, Table, TableCell};
 
 pub(super) fn section(run: &Run, footnotes: &mut Footnotes) -> Section {
-    let line = |answer: &Answer| {
-        vec![
-            words::drive(drive(run, answer)),
-            answer.title.clone(),
-            figure(answer).unwrap_or(NOT_AVAILABLE.to_owned()),
-            words::unit(answer.metric).to_owned(),
-            answer.outcome.verdict().to_owned(),
-            answer.reason.clone(),
-            footnotes.mark(&answer.doubts),
-        ]
-    };
-    let columns = ["drive", "step", ">figure", "unit", "?verdict", "why", "notes"];
-    Section::new("Gates", &columns, run.answers.iter().map(line).collect())
+    let mut table = Table::new([
+        Column::text("drive"),
+        Column::text("step"),
+        Column::figures("figure"),
+        Column::text("unit"),
+        Column::text("verdict"),
+        Column::text("reason"),
+        Column::text("notes"),
+    ]);
+    for gate in &run.answers {
+        table.add_row([
+            display::drive_label(checked_drive(run, gate)).into(),
+            gate.title.as_str().into(),
+            checked_figure(gate).as_deref().unwrap_or(NOT_AVAILABLE).into(),
+            display::unit(gate.metric).into(),
+            TableCell::Badge(Badge::verdict(gate.outcome)),
+            gate.reason.as_str().into(),
+            footnotes.mark(&gate.doubts).into(),
+        ]);
+    }
+    Section::new("Gates", table)
+}
+
+pub(super) fn to_json(run: &Run) -> Value {
+    let mut gates = Vec::new();
+    for gate in &run.answers {
+        let fields = json!({
+            "step": gate.title,
+            "metric": gate.metric.name(),
+            "value": gate.value.map(|figure| figure.0),
+            "verdict": gate.outcome.verdict(),
+            "reason": gate.reason,
+            "flush_value": gate.flush_value.map(|figure| figure.0),
+            "notes": json::doubts(&gate.doubts),
+        });
+        gates.push(json::with_drive_identity(checked_drive(run, gate), fields));
+    }
+    Value::Array(gates)
+}
+
+/// Formats the figure that a gate checked, or returns `None` if the step gave no figure.
+pub(super) fn checked_figure(gate: &Answer) -> Option<String> {
+    let figure = display::metric_value(gate.metric, gate.value?.0);
+    let flush_figure = gate.flush_value.map(|flush| display::metric_value(gate.metric, flush.0));
+    Some(display::with_flush(figure, flush_figure))
+}
+
+/// Returns the drive that the gate's bay had in the run's first step.
+fn checked_drive<'a>(run: &'a Run, gate: &Answer) -> Option<&'a Drive> {
+    run.drive(Cell { bay: gate.bay, step: 0, attempt: 1 })
 }

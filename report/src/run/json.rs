@@ -1,4 +1,4 @@
-//! A run as JSON. Programs depend on these names: add to them, and never change one.
+//! A run as JSON. Programs depend on these keys, so keys may be added but never changed.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
@@ -6,31 +6,101 @@ use std::time::Duration;
 
 use serde::ser::{Error as _, SerializeMap, SerializeSeq};
 use serde::{Serialize, Serializer};
-use serde_json::{Map, Value, json};
-use ssdrig_model::drive::{Drive, EraseMethod, Medium, Setup};
+use serde_json::{Value, json};
+use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::histogram::Histogram;
 use ssdrig_model::measurement::{Latencies, Limit, Measurement, Percentiles, Sample, Tally};
-use ssdrig_model::plan::{Point, Report};
-use ssdrig_model::results::{Doubt, Doubts, Rates, Results, Row, StreamTotal, Total};
+use ssdrig_model::results::{Rates, Results, Row, StreamTotal, Total};
+use ssdrig_model::run::Run;
 use ssdrig_model::verification::{Flaw, Verification};
 
 use super::{Samples, gates, replay};
-use crate::exhibit::Exhibit;
-use crate::footnotes::Footnotes;
-use crate::words::{self, timestamp};
-use crate::{SCHEMA, health};
+use crate::json::{self, SCHEMA_VERSION};
+use crate::{display, health, report_table};
 
-/// The lists that grow with the run are made an item at a time.
+/// Writes the JSON of a run. If `samples` are given, each row gets its own under `samples`.
+///
+/// The lists that grow with the run are made one item at a time, so that the whole document is
+/// never in memory.
 pub(super) fn write(
     results: &Results,
     samples: Option<Samples>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let (run, header) = (results.run, &results.run.header);
+    let run = results.run;
+    // Serde serialises through shared references, but reading a sample advances the stream.
     let samples = samples.map(RefCell::new);
-    let start = json!({
-        "schema": SCHEMA,
+    let rows = LazyList(|| {
+        results.rows.iter().map(|row| RowWithSamples {
+            fields: row_json(row),
+            samples: samples.as_ref().map(|stream| RowSamples { row, stream }),
+        })
+    });
+    let health = LazyList(|| {
+        run.histories().map(|(drive, checkups)| health::history_json(drive, &checkups))
+    });
+    let totals = LazyList(|| results.totals.iter().map(total_json));
+    let stream_totals = LazyList(|| results.stream_totals().map(|total| stream_total_json(&total)));
+    let reports = LazyList(|| {
+        run.header.outline.reports.iter().map(|report| report_table::to_json(report, results))
+    });
+
+    let mut serializer = serde_json::Serializer::pretty(&mut *out);
+    let mut object = serializer.serialize_map(None)?;
+    for (key, value) in header_json(run).as_object().expect("the header is an object") {
+        object.serialize_entry(key, value)?;
+    }
+    object.serialize_entry("results", &rows)?;
+    object.serialize_entry("health", &health)?;
+    object.serialize_entry("gates", &gates::to_json(run))?;
+    object.serialize_entry("totals", &totals)?;
+    object.serialize_entry("stream_totals", &stream_totals)?;
+    object.serialize_entry("reports", &reports)?;
+    SerializeMap::end(object)?;
+    writeln!(out)
+}
+
+/// A JSON array whose items are made as they are written. The function returns their iterator.
+struct LazyList<F>(F);
+
+impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for LazyList<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0())
+    }
+}
+
+/// An item of the `results` list.
+#[derive(Serialize)]
+struct RowWithSamples<'a, 'b> {
+    #[serde(flatten)]
+    fields: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    samples: Option<RowSamples<'a, 'b>>,
+}
+
+/// A JSON array of one row's samples, which are taken from the stream as they are written.
+struct RowSamples<'a, 'b> {
+    row: &'a Row<'a>,
+    stream: &'a RefCell<Samples<'b>>,
+}
+
+impl Serialize for RowSamples<'_, '_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut stream = self.stream.borrow_mut();
+        let mut array = serializer.serialize_seq(None)?;
+        while let Some(sample) = stream.next_in_row(self.row).map_err(S::Error::custom)? {
+            array.serialize_element(&sample_json(&sample))?;
+        }
+        array.end()
+    }
+}
+
+/// Returns the keys that come before the run's results.
+fn header_json(run: &Run) -> Value {
+    let header = &run.header;
+    json!({
+        "schema": SCHEMA_VERSION,
         "run": header.id.to_string(),
         "plan": header.outline.name,
         "seed": header.seed,
@@ -38,137 +108,24 @@ pub(super) fn write(
         "verdict": run.outcome().map(Outcome::verdict),
         "reasons": run.reasons(),
         "damage": run.damage.iter().map(|damage| damage.what.as_str()).collect::<Value>(),
-        "submitted": timestamp(header.submitted).to_string(),
-        "ended": run.ended().map(|at| timestamp(at).to_string()),
+        "submitted": display::timestamp(header.submitted).to_string(),
+        "ended": run.ended().map(|time| display::timestamp(time).to_string()),
         "submitter": header.terms.submitter,
         "version": header.version,
         "trace_id": header.trace_id(),
         "sets": header.source.sets,
         "shorten": header.source.shorten,
-        "drives": run.drives().map(drive).collect::<Value>(),
-    });
-    let rows = || {
-        results.rows.iter().map(|it| RowJson {
-            figures: row(it),
-            samples: samples.as_ref().map(|samples| SamplesJson(it, samples)),
-        })
-    };
-    let histories =
-        || run.histories().map(|(drive, checkups)| health::history_json(drive, &checkups));
-    let mut serializer = serde_json::Serializer::pretty(&mut *out);
-    let mut keys = serializer.serialize_map(None)?;
-    for (key, value) in start.as_object().expect("it was made as one") {
-        keys.serialize_entry(key, value)?;
-    }
-    keys.serialize_entry("results", &List(rows))?;
-    keys.serialize_entry("health", &List(histories))?;
-    keys.serialize_entry("gates", &gates::json(run))?;
-    keys.serialize_entry("totals", &List(|| results.totals.iter().map(total)))?;
-    keys.serialize_entry(
-        "stream_totals",
-        &List(|| results.stream_totals().map(|it| stream_total(&it))),
-    )?;
-    keys.serialize_entry(
-        "reports",
-        &List(|| header.outline.reports.iter().map(|it| report(it, results))),
-    )?;
-    SerializeMap::end(keys)?;
-    writeln!(out)
-}
-
-/// A list whose items are made as they are written.
-struct List<F>(F);
-
-impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for List<F> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0())
-    }
-}
-
-#[derive(Serialize)]
-struct RowJson<'a, 'b> {
-    #[serde(flatten)]
-    figures: Value,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    samples: Option<SamplesJson<'a, 'b>>,
-}
-
-struct SamplesJson<'a, 'b>(&'a Row<'a>, &'a RefCell<Samples<'b>>);
-
-impl Serialize for SamplesJson<'_, '_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut list = serializer.serialize_seq(None)?;
-        while let Some(next) = self.1.borrow_mut().next_of(self.0).map_err(S::Error::custom)? {
-            list.serialize_element(&sample(&next))?;
-        }
-        list.end()
-    }
-}
-
-pub fn drive(drive: &Drive) -> Value {
-    json!({
-        "host": drive.host,
-        "drive": drive.name,
-        "simulated": drive.is_simulated(),
-        "file_backed": drive.medium == Medium::File,
-        "bus": drive.bus,
-        "machine": drive.machine,
-        "model": drive.model,
-        "serial": drive.serial,
-        "firmware": drive.firmware,
-        "labels": drive.labels,
-        "link": drive.link,
-        "capacity_bytes": drive.capacity_bytes,
-        "sector_bytes": drive.sector_bytes,
-        "can_trim": drive.can_trim,
-        "can_erase": !drive.erasing.methods.is_empty(),
-        "erase_methods": drive.erasing.methods.iter().filter(|_| !drive.is_simulated()).map(|it| it.name()).collect::<Value>(),
-        "erase_obstacle": drive.erasing.obstacle,
-        "write_cache": drive.cache.name(),
-        "setup": drive.setup.as_ref().map(setup),
+        "drives": run.drives().map(json::drive).collect::<Value>(),
     })
 }
 
-fn setup(Setup { scheduler, nomerges, max_sectors_kb, pcie }: &Setup) -> Value {
-    json!({
-        "scheduler": scheduler,
-        "nomerges": nomerges,
-        "max_sectors_kb": max_sectors_kb,
-        "pcie": pcie.map(|link| json!({
-            "gt_per_s": link.current.gt_per_s(),
-            "lanes": link.current.lanes,
-            "max_gt_per_s": link.most.gt_per_s(),
-            "max_lanes": link.most.lanes,
-        })),
-    })
-}
-
-pub(crate) fn doubts(doubts: &Doubts) -> Value {
-    doubts.iter().map(doubt).collect()
-}
-
-fn doubt(Doubt { code, text, step, source }: &Doubt) -> Value {
-    json!({"code": code, "text": text, "step": step, "source": source.name()})
-}
-
-pub fn point(point: &Point) -> Value {
-    let coordinates =
-        point.0.iter().map(|it| (it.key.clone(), it.number.map_or(json!(it.text), Value::from)));
-    Value::Object(coordinates.collect::<Map<_, _>>())
-}
-
-pub(super) fn row(row: &Row) -> Value {
-    let measured = row.measurement;
-    let seconds = |time: fn(&Measurement) -> Option<Duration>| {
-        measured.and_then(time).map(|it| it.as_secs_f64())
-    };
-    let mut value = json!({
-        "host": row.drive.map(|drive| &drive.host),
-        "drive": row.drive.map(|drive| &drive.name),
-        "simulated": row.drive.map(Drive::is_simulated),
+/// Returns one row of the results. Every key is always there, and is null if it was not measured.
+pub(super) fn row_json(row: &Row) -> Value {
+    let notes = row.notes.iter().map(|note| json!({"code": note.code, "text": note.text}));
+    let step_fields = json!({
         "step": row.step.name,
         "do": row.step.kind,
-        "point": point(&row.step.point),
+        "point": json::point(&row.step.point),
         "repeat": row.step.place.repeat.unwrap_or(1),
         "round": row.step.place.round,
         "stream": row.step.place.stream,
@@ -176,162 +133,213 @@ pub(super) fn row(row: &Row) -> Value {
         "superseded": !row.stands,
         "status": row.status.name(),
         "validity": row.validity().name(),
-        "notes": row.notes.iter().map(|it| json!({"code": it.code, "text": it.text})).collect::<Value>(),
-        "engine": measured.and_then(|it| it.engine.as_ref()),
-        "ended_by": measured.and_then(|it| it.ended_by).map(|limit| match limit {
-            Limit::Duration => "duration",
-            Limit::Bytes => "bytes",
-        }),
-        "seconds": seconds(|it| Some(it.elapsed)),
-        "busy_seconds": seconds(|it| it.busy),
-        "gap_seconds": seconds(|it| it.gap),
-        "mean_queue_depth": measured.and_then(Measurement::mean_queue_depth),
-        "read": measured.and_then(|it| direction(&it.tallies.read, it.elapsed, &it.histograms.read)),
-        "write": measured.and_then(|it| direction(&it.tallies.write, it.elapsed, &it.histograms.write)),
-        "trim": measured.and_then(|it| direction(&it.tallies.trim, it.elapsed, &it.histograms.trim)),
-        "flush": measured.and_then(|it| direction(&it.tallies.flush, it.elapsed, &it.histograms.flush)),
-        "warmup": measured.and_then(|it| it.warmup).map(|it| json!({
-            "seconds": it.length.as_secs_f64(),
-            "read_bytes": it.read_bytes,
-            "write_bytes": it.write_bytes,
-        })),
-        "lag_us": measured.and_then(lag),
-        "replay": measured.and_then(replay::json),
-        "rounds": measured.and_then(|it| it.rounds).map(|it| json!({"count": it.count, "steady": it.steady})),
-        "write_cache": measured.and_then(|it| it.write_cache).map(words::on_or_off),
-        "erased_by": measured.and_then(|it| it.erased_by).map(EraseMethod::name),
-        "verify": measured.and_then(|it| it.verification.as_ref()).map(verification),
-        "score": measured.and_then(|it| it.score.as_ref()).map(|it| json!({"value": it.value(), "unit": it.unit})),
-        "write_amplification": measured.and_then(Measurement::write_amplification),
-        "watts": measured.and_then(Measurement::watts),
+        "notes": notes.collect::<Value>(),
     });
-    value["inherited_notes"] = row.inherited_doubts().map(doubt).collect();
-    value["unsent_ios"] =
-        json!(measured.filter(|it| it.lag.is_some()).map(|it| it.tallies.transfers().unsent));
-    value["paused_seconds"] = json!(seconds(|it| it.paused));
+
+    let mut value = json::with_drive_identity(row.drive, step_fields);
+    for (key, read) in MEASUREMENT_FIELDS {
+        value[key] = row.measurement.map_or(Value::Null, read);
+    }
+    value["inherited_notes"] = row.inherited_doubts().map(json::doubt).collect();
+    value["unsent_ios"] = json!(row.measurement.and_then(unsent_ios));
+    value["paused_seconds"] = seconds(row.measurement.and_then(|measurement| measurement.paused));
     value
 }
 
-fn direction(tally: &Tally, elapsed: Duration, histogram: &Histogram) -> Option<Value> {
-    rates(tally, elapsed, Percentiles::of(tally, histogram))
+/// A function that gives the value of one of a row's keys.
+type FieldReader = fn(&Measurement) -> Value;
+
+/// The keys of a row that come from its measurement, in the order in which they are written.
+const MEASUREMENT_FIELDS: [(&str, FieldReader); 20] = [
+    ("engine", |measured| json!(measured.engine)),
+    ("ended_by", |measured| json!(measured.ended_by.map(limit_name))),
+    ("seconds", |measured| json!(measured.elapsed.as_secs_f64())),
+    ("busy_seconds", |measured| seconds(measured.busy)),
+    ("gap_seconds", |measured| seconds(measured.gap)),
+    ("mean_queue_depth", |measured| json!(measured.mean_queue_depth())),
+    ("read", |measured| {
+        direction_json(&measured.tallies.read, &measured.histograms.read, measured.elapsed)
+    }),
+    ("write", |measured| {
+        direction_json(&measured.tallies.write, &measured.histograms.write, measured.elapsed)
+    }),
+    ("trim", |measured| {
+        direction_json(&measured.tallies.trim, &measured.histograms.trim, measured.elapsed)
+    }),
+    ("flush", |measured| {
+        direction_json(&measured.tallies.flush, &measured.histograms.flush, measured.elapsed)
+    }),
+    ("warmup", warmup_json),
+    ("lag_us", lag_json),
+    ("replay", |measured| replay::to_json(measured).unwrap_or_default()),
+    ("rounds", rounds_json),
+    ("write_cache", |measured| json!(measured.write_cache.map(display::on_or_off))),
+    ("erased_by", |measured| json!(measured.erased_by.map(EraseMethod::name))),
+    ("verify", |measured| measured.verification.as_ref().map_or(Value::Null, verification_json)),
+    ("score", score_json),
+    ("write_amplification", |measured| json!(measured.write_amplification())),
+    ("watts", |measured| json!(measured.watts())),
+];
+
+fn seconds(duration: Option<Duration>) -> Value {
+    json!(duration.map(|duration| duration.as_secs_f64()))
 }
 
-fn rates(tally: &Tally, elapsed: Duration, percentiles: Option<Percentiles>) -> Option<Value> {
-    let latency = latency(tally, percentiles)?;
-    let mut rates = json!({
-        "ios": tally.ios,
-        "bytes": tally.bytes,
-        "iops": tally.iops(elapsed),
-        "mb_per_s": tally.mb_per_s(elapsed),
-    });
-    rates["latency_us"] = latency;
-    Some(rates)
+fn microseconds(ns: u64) -> f64 {
+    ns as f64 / 1e3
 }
 
-fn latency(tally: &Tally, percentiles: Option<Percentiles>) -> Option<Value> {
-    if tally.timed_ios() == 0 {
-        return None;
+fn limit_name(limit: Limit) -> &'static str {
+    match limit {
+        Limit::Duration => "duration",
+        Limit::Bytes => "bytes",
     }
-    let us = |ns: u64| ns as f64 / 1e3;
-    Some(json!({
-        "mean": tally.mean_latency_ns().map(|ns| ns / 1e3),
-        "p50": percentiles.map(|it| us(it.p50_ns)),
-        "p99": percentiles.map(|it| us(it.p99_ns)),
-        "p99_9": percentiles.map(|it| us(it.p99_9_ns)),
-        "max": us(tally.latency_max_ns),
-    }))
 }
 
-fn lag(measurement: &Measurement) -> Option<Value> {
-    Some(
-        json!({"mean": measurement.mean_lag()?.as_nanos() as f64 / 1e3, "max": measurement.lag?.max_ns as f64 / 1e3}),
-    )
+/// Returns how many I/Os were due but never sent. Only a step that measures lag has a schedule for
+/// its I/Os, so any other step gives `None`.
+fn unsent_ios(measurement: &Measurement) -> Option<u64> {
+    if measurement.lag.is_some() { Some(measurement.tallies.transfers().unsent) } else { None }
 }
 
-fn verification(verification: &Verification) -> Value {
+fn warmup_json(measurement: &Measurement) -> Value {
+    let Some(warmup) = measurement.warmup else { return Value::Null };
+    json!({
+        "seconds": warmup.length.as_secs_f64(),
+        "read_bytes": warmup.read_bytes,
+        "write_bytes": warmup.write_bytes,
+    })
+}
+
+fn lag_json(measurement: &Measurement) -> Value {
+    let Some(lag) = measurement.lag else { return Value::Null };
+    let Some(mean_lag) = measurement.mean_lag() else { return Value::Null };
+    json!({"mean": mean_lag.as_nanos() as f64 / 1e3, "max": microseconds(lag.max_ns)})
+}
+
+fn rounds_json(measurement: &Measurement) -> Value {
+    let Some(rounds) = measurement.rounds else { return Value::Null };
+    json!({"count": rounds.count, "steady": rounds.steady})
+}
+
+fn score_json(measurement: &Measurement) -> Value {
+    let Some(score) = &measurement.score else { return Value::Null };
+    json!({"value": score.value(), "unit": score.unit})
+}
+
+fn verification_json(verification: &Verification) -> Value {
     let mut value = json!({
         "checked_bytes": verification.checked_bytes(),
         "intact_bytes": verification.intact_bytes,
         "unflushed_bytes": verification.unflushed_bytes,
     });
     for (kind, flaws) in verification.flaws() {
-        let flaw = |Flaw { range, belongs_at }: &Flaw| {
-            json!({
-                "offset": range.start,
-                "bytes": range.end - range.start,
-                "belongs_at": belongs_at,
-            })
-        };
         value[format!("{kind}_bytes")] = json!(flaws.bytes);
-        value[kind] = flaws.listed.iter().map(flaw).collect();
+        value[kind] = flaws.listed.iter().map(flaw_json).collect();
     }
     value
 }
 
-pub(super) fn sample(sample: &Sample) -> Value {
+fn flaw_json(flaw: &Flaw) -> Value {
+    json!({
+        "offset": flaw.range.start,
+        "bytes": flaw.range.end - flaw.range.start,
+        "belongs_at": flaw.belongs_at,
+    })
+}
+
+/// Returns the counts, rates and latencies of one direction of I/O, or null if it had no I/O.
+fn direction_json(tally: &Tally, histogram: &Histogram, elapsed: Duration) -> Value {
+    rates_json(tally, Percentiles::of(tally, histogram), elapsed)
+}
+
+/// Returns the same as [`direction_json`], from percentiles that are already known.
+fn rates_json(tally: &Tally, percentiles: Option<Percentiles>, elapsed: Duration) -> Value {
+    let Some(latency) = latency_json(tally, percentiles) else { return Value::Null };
+    let mut value = json!({
+        "ios": tally.ios,
+        "bytes": tally.bytes,
+        "iops": tally.iops(elapsed),
+        "mb_per_s": tally.mb_per_s(elapsed),
+    });
+    // The latency is moved in, because `json!` would copy it for every sample.
+    value["latency_us"] = latency;
+    value
+}
+
+/// Returns the latencies in microseconds, or `None` if no I/O was timed.
+fn latency_json(tally: &Tally, percentiles: Option<Percentiles>) -> Option<Value> {
+    if tally.timed_ios() == 0 {
+        return None;
+    }
+    Some(json!({
+        "mean": tally.mean_latency_ns().map(|ns| ns / 1e3),
+        "p50": percentiles.map(|percentiles| microseconds(percentiles.p50_ns)),
+        "p99": percentiles.map(|percentiles| microseconds(percentiles.p99_ns)),
+        "p99_9": percentiles.map(|percentiles| microseconds(percentiles.p99_9_ns)),
+        "max": microseconds(tally.latency_max_ns),
+    }))
+}
+
+pub(super) fn sample_json(sample: &Sample) -> Value {
     let mut value =
         json!({"end_seconds": sample.end.as_secs_f64(), "seconds": sample.length.as_secs_f64()});
-    for (name, (tally, percentiles)) in sample.tallies.zip(&sample.percentiles).named() {
-        value[name] = json!(rates(tally, sample.length, **percentiles));
+    for (direction, (tally, percentiles)) in sample.tallies.zip(&sample.percentiles).named() {
+        value[direction] = rates_json(tally, **percentiles, sample.length);
     }
     value
 }
 
-fn total(total: &Total) -> Value {
-    let rates = |it: &Rates| {
-        json!({
-            "mb_per_s": it.mb_per_s,
-            "sum_mb_per_s": it.sum_mb_per_s,
-            "latency_us": latency(&it.tally, Percentiles::of(&it.tally, &it.histogram)),
-        })
-    };
+/// Returns the total of the drives that ran one step together.
+fn total_json(total: &Total) -> Value {
+    let Latencies { tally, histogram } = &total.flush;
+    let flush_latency = latency_json(tally, Percentiles::of(tally, histogram));
     json!({
         "step": total.step.name,
-        "point": point(&total.step.point),
+        "point": json::point(&total.step.point),
         "repeat": total.step.place.repeat.unwrap_or(1),
         "round": total.step.place.round,
         "stream": total.step.place.stream,
         "simulated": total.is_simulated(),
         "validity": total.validity.name(),
         "overlap": total.overlap,
-        "skew_seconds": total.skew.map(|it| it.as_secs_f64()),
+        "skew_seconds": seconds(total.skew),
         "drives": total.drives.iter().map(|drive| drive.address()).collect::<Value>(),
-        "read": total.read.as_ref().map(rates),
-        "write": total.write.as_ref().map(rates),
-        "flush": latency(&total.flush.tally, Percentiles::of(&total.flush.tally, &total.flush.histogram)).map(|it| json!({"latency_us": it})),
-        "notes": doubts(&total.doubts),
+        "read": total.read.as_ref().map(total_rates_json),
+        "write": total.write.as_ref().map(total_rates_json),
+        "flush": flush_latency.map(|latency| json!({"latency_us": latency})),
+        "notes": json::doubts(&total.doubts),
     })
 }
 
-fn stream_total(total: &StreamTotal) -> Value {
-    let first = &total.rows[0];
-    let figures = |it: &Latencies| direction(&it.tally, total.elapsed, &it.histogram);
+fn total_rates_json(rates: &Rates) -> Value {
     json!({
-        "host": first.drive.map(|drive| &drive.host),
-        "drive": first.drive.map(|drive| &drive.name),
-        "simulated": first.drive.map(Drive::is_simulated),
-        "step": first.step.name,
-        "point": point(&first.step.point),
-        "repeat": first.step.place.repeat.unwrap_or(1),
-        "round": first.step.place.round,
-        "attempt": first.cell.attempt,
+        "mb_per_s": rates.mb_per_s,
+        "sum_mb_per_s": rates.sum_mb_per_s,
+        "latency_us": latency_json(&rates.tally, Percentiles::of(&rates.tally, &rates.histogram)),
+    })
+}
+
+/// Returns the total of the streams of one step on one drive.
+fn stream_total_json(total: &StreamTotal) -> Value {
+    let first_row = &total.rows[0];
+    let step = first_row.step;
+    let direction = |Latencies { tally, histogram }: &Latencies| {
+        direction_json(tally, histogram, total.elapsed)
+    };
+    let fields = json!({
+        "step": step.name,
+        "point": json::point(&step.point),
+        "repeat": step.place.repeat.unwrap_or(1),
+        "round": step.place.round,
+        "attempt": first_row.cell.attempt,
         "streams": total.rows.iter().map(|row| row.step.place.stream.clone()).collect::<Value>(),
         "seconds": total.elapsed.as_secs_f64(),
         "mb_per_s": total.mb_per_s(),
-        "read": figures(&total.read),
-        "write": figures(&total.write),
-        "flush": figures(&total.flush),
-        "notes": doubts(&total.doubts()),
-    })
-}
-
-fn report(report: &Report, results: &Results) -> Value {
-    let Exhibit { title, lines, .. } = Exhibit::of(report, results, &mut Footnotes::default());
-    json!({
-        "kind": report.kind.name(),
-        "title": title,
-        "metric": report.metric.name(),
-        "steps": report.steps,
-        "lines": lines,
-    })
+        "read": direction(&total.read),
+        "write": direction(&total.write),
+        "flush": direction(&total.flush),
+        "notes": json::doubts(&total.doubts()),
+    });
+    json::with_drive_identity(first_row.drive, fields)
 }

@@ -1,67 +1,28 @@
-//! The report of a run.
+//! The report of one run, in every format.
 
 pub(crate) mod appendix;
-mod cases;
+mod charts;
+mod csv;
+mod drive_table;
 mod gates;
-pub mod json;
-mod latency;
+mod json;
+mod junit;
 mod replay;
-mod sheet;
-mod tables;
-mod timeline;
+mod samples;
+mod totals;
 
 use std::io::{self, Write};
-use std::iter::Peekable;
 
-use ssdrig_model::event::Cell;
-use ssdrig_model::measurement::Sample;
 use ssdrig_model::results::{Results, Row};
+use ssdrig_model::run::Run;
 
-use crate::chart::{Chart, all_saying, left_out};
-use crate::document::Document;
-use crate::format::{Sheet, Subject, Suite};
-use crate::{exhibit, words};
-
-/// A run's samples in the order of its rows. They are written as they come, and never held.
-pub struct Samples<'a>(Peekable<Box<dyn Iterator<Item = ReadSample> + 'a>>);
-
-type ReadSample = io::Result<(Cell, Sample)>;
-
-impl<'a> Samples<'a> {
-    pub fn new(samples: impl Iterator<Item = ReadSample> + 'a) -> Self {
-        let boxed: Box<dyn Iterator<Item = _>> = Box::new(samples);
-        Self(boxed.peekable())
-    }
-
-    /// Writes the run's JSON, with each row's samples.
-    pub fn write_json(self, results: &Results, out: &mut dyn Write) -> io::Result<()> {
-        json::write(results, Some(self), out)
-    }
-
-    /// Writes a line for each sample.
-    pub fn write_csv(self, results: &Results, out: &mut dyn Write) -> io::Result<()> {
-        Sheet::write(out, |sheet| sheet::samples(results, self, sheet))
-    }
-
-    fn next_of(&mut self, row: &Row) -> io::Result<Option<Sample>> {
-        let is_later = |cell: &Cell| cell.row_order() > row.cell.row_order();
-        while let Some(next) = self.0.next_if(|next| !next.as_ref().is_ok_and(|it| is_later(&it.0)))
-        {
-            // An open run may have samples of an attempt that began after its rows were read.
-            let (cell, sample) = next?;
-            if cell == row.cell {
-                return Ok(Some(sample));
-            }
-        }
-        Ok(None)
-    }
-}
-
-impl std::fmt::Debug for Samples<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Samples").finish_non_exhaustive()
-    }
-}
+pub use self::samples::Samples;
+use crate::chart::Chart;
+use crate::document::{Document, Finding, Section, Warning};
+use crate::footnotes::Footnotes;
+use crate::format::{CsvWriter, Subject, TestSuite};
+use crate::status::{Badge, RunStatus};
+use crate::{display, health, report_table};
 
 impl Subject for Results<'_> {
     fn title(&self) -> String {
@@ -69,75 +30,109 @@ impl Subject for Results<'_> {
     }
 
     fn document(&self) -> Document {
-        let (run, header) = (self.run, &self.run.header);
-        let standing = match words::standing(run.state(), run.outcome()) {
-            "refused" if !run.cells.is_empty() => "refused on some drives",
-            standing => standing,
-        };
-        let sets =
-            Vec::from_iter(header.source.sets.iter().map(|set| format!("--set {set}"))).join(" ");
-        let description = header.outline.description.iter().map(|it| it.replace('\n', " "));
-        let damage = run.damage.iter().map(|damage| ("Damaged", damage.what.clone()));
-        let reasons = run.reasons().into_iter().map(|reason| ("Why", reason.to_owned()));
-        let (sections, footnotes) = tables::sections(self);
+        let run = self.run;
+        let mut footnotes = Footnotes::default();
+        let sections = sections(self, &mut footnotes);
         Document {
             title: self.title(),
-            standing: Some(standing),
-            aside: Some(format!("seed {}", header.seed)),
-            lead: description
-                .chain((!sets.is_empty()).then(|| format!("Changed by {sets}")))
-                .chain(appendix::model_files(run))
-                .collect(),
-            doubts: damage.chain(reasons).collect(),
+            status: Some(status_badge(run)),
+            title_detail: Some(format!("seed {}", run.header.seed)),
+            introduction: introduction(run),
+            warnings: warnings(run),
             sections,
+            footnotes: footnotes.finish(),
             appendix: appendix::sections(run),
-            listings: appendix::listings(run),
-            notes: footnotes.finish(),
+            code_blocks: appendix::code_blocks(run),
         }
     }
 
     fn charts(&self) -> Vec<Chart> {
-        let reports =
-            self.run.header.outline.reports.iter().flat_map(|it| exhibit::charts(it, self));
-        let standing = Vec::from_iter(self.rows.iter().filter(|row| row.stands));
-        let bays = Vec::from_iter(standing.chunk_by(|a, b| a.cell.bay == b.cell.bay));
-        let mut series = self.series();
-        series.sort_by_key(|series| series.last().cell.bay);
-        let mut own = Vec::from_iter(bays.iter().filter_map(|rows| timeline::rates(rows)));
-        own.extend(bays.iter().filter_map(|rows| timeline::across_capacity(rows)));
-        for of_bay in series.chunk_by(|a, b| a.last().cell.bay == b.last().cell.bay) {
-            own.extend(latency::charts(of_bay, bays.len()));
-        }
-        own.extend(bays.iter().filter_map(|rows| timeline::latencies(rows)));
-        own.extend(timeline::temperatures(self.run));
-        own.extend(timeline::power(self.run, &bays));
-        let own = all_saying(
-            own,
-            self.run.damage.first().map(|_| {
-                "Some of this run's stored data is damaged, so its charts may have gaps.".to_owned()
-            }),
-        );
-        let the_rest = "A later attempt took the place of each, and the tables have both.";
-        all_saying(
-            reports.chain(own).collect(),
-            left_out(standing.len(), self.rows.len(), "rows", the_rest),
-        )
+        charts::all(self)
     }
 
     fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         json::write(self, None, out)
     }
 
-    fn write_csv(&self, sheet: &mut Sheet) -> io::Result<()> {
-        sheet::results(self, sheet)
+    fn write_csv(&self, csv: &mut CsvWriter) -> io::Result<()> {
+        csv::write_rows(self, csv)
     }
 
-    fn suites(&self) -> Vec<Suite> {
-        cases::suites(self)
+    fn junit_suites(&self) -> Vec<TestSuite> {
+        junit::suites(self)
     }
 }
 
-/// The rows of each drive, or of each volume.
-fn by_drive<'a>(results: &'a Results) -> impl Iterator<Item = &'a [Row<'a>]> {
-    results.rows.chunk_by(|a, b| (a.cell.bay, a.drive) == (b.cell.bay, b.drive))
+fn status_badge(run: &Run) -> Badge {
+    let status = RunStatus::new(run.state(), run.outcome());
+    let has_run_steps = !run.cells.is_empty();
+    if status == RunStatus::Refused && has_run_steps {
+        return Badge { text: "refused on some drives", ..status.badge() };
+    }
+    status.badge()
+}
+
+/// Returns the plan's description, and says how this run departs from the plan or from the built-in
+/// models.
+fn introduction(run: &Run) -> Vec<String> {
+    let header = &run.header;
+    let mut paragraphs = Vec::new();
+    if let Some(description) = &header.outline.description {
+        paragraphs.push(description.replace('\n', " "));
+    }
+    if !header.source.sets.is_empty() {
+        let flags: Vec<String> =
+            header.source.sets.iter().map(|set| format!("--set {set}")).collect();
+        paragraphs.push(format!("Changed by {}", flags.join(" ")));
+    }
+    if let Some(sentence) = appendix::model_files_sentence(run) {
+        paragraphs.push(sentence);
+    }
+    paragraphs
+}
+
+/// Returns any damage to the run's stored results, and then its reasons for not passing.
+fn warnings(run: &Run) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    for damage in &run.damage {
+        warnings.push(Warning { label: "Damaged", text: damage.what.clone() });
+    }
+    for reason in run.reasons() {
+        warnings.push(Warning { label: "Why", text: reason.to_owned() });
+    }
+    warnings
+}
+
+/// Returns the sections in the order in which a terminal prints them. The footnotes are numbered in
+/// that order too.
+fn sections(results: &Results, footnotes: &mut Footnotes) -> Vec<Section> {
+    let mut sections = Vec::new();
+    for rows in rows_by_drive(results) {
+        sections.push(drive_table::section(rows, footnotes));
+    }
+    sections.push(health_section(results.run));
+    sections.push(totals::section(results, footnotes));
+    sections.push(replay::section(&results.rows, footnotes));
+    for report in &results.run.header.outline.reports {
+        sections.push(report_table::section(report, results, footnotes));
+    }
+    sections.push(gates::section(results.run, footnotes));
+    sections
+}
+
+/// Returns a section without a table, which has a finding about each physical drive's health.
+fn health_section(run: &Run) -> Section {
+    let mut findings = Vec::new();
+    for (drive, checkups) in run.histories() {
+        if let Some(text) = health::history_summary(drive, &checkups) {
+            let subject = format!("Health of {}", display::drive_label(Some(drive)));
+            findings.push(Finding { subject, text });
+        }
+    }
+    Section { findings, ..Section::default() }
+}
+
+/// Splits a run's rows into those of each drive, or of each striped volume.
+fn rows_by_drive<'a>(results: &'a Results) -> impl Iterator<Item = &'a [Row<'a>]> {
+    results.rows.chunk_by(|a, b| a.cell.bay == b.cell.bay && a.drive == b.drive)
 }

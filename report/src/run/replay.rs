@@ -1,5 +1,7 @@
-//! A replay's rates over the time in which the drive was busy, so with the trace's idle time left out.
+//! The rates of a trace replay over the time in which the drive was busy. They leave out the idle
+//! time that the trace itself contains.
 
+use std::mem;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -8,70 +10,127 @@ use ssdrig_model::results::{Doubts, Row};
 use ssdrig_model::units::rough_duration;
 
 use crate::chart::left_out;
+use crate::display;
 use crate::document::Section;
 use crate::footnotes::Footnotes;
-use crate::words::{self, count, figure};
+use crate::table::{Column, Table};
 
-/// Reads, writes and both, each with its busy time. `None` if it is not a replay.
-fn directions(measurement: &Measurement) -> Option<[(&'static str, Tally, Duration); 3]> {
-    let (reading, writing) = measurement.busy_reading_and_writing?;
+/// A replay's I/Os in one direction, with the time in which any of them was outstanding.
+struct BusyDirection {
+    name: &'static str,
+    tally: Tally,
+    busy: Duration,
+}
+
+/// Returns a replay's reads, its writes, and both together. Returns `None` for any other step.
+fn busy_directions(measurement: &Measurement) -> Option<[BusyDirection; 3]> {
+    let (busy_reading, busy_writing) = measurement.busy_reading_and_writing?;
     let tallies = measurement.tallies;
     Some([
-        ("read", tallies.read, reading),
-        ("write", tallies.write, writing),
-        ("both", tallies.transfers(), measurement.busy?),
+        BusyDirection { name: "read", tally: tallies.read, busy: busy_reading },
+        BusyDirection { name: "write", tally: tallies.write, busy: busy_writing },
+        BusyDirection { name: "both", tally: tallies.transfers(), busy: measurement.busy? },
     ])
 }
 
-pub(crate) fn json(measurement: &Measurement) -> Option<Value> {
-    let direction = |(name, tally, busy): (_, Tally, Duration)| {
-        let figures = || {
+/// Returns the value of a row's `replay` key, or `None` if the step is not a replay.
+pub(super) fn to_json(measurement: &Measurement) -> Option<Value> {
+    let mut value = json!({});
+    for BusyDirection { name, tally, busy } in busy_directions(measurement)? {
+        value[name] = if tally.ios > 0 {
             json!({
                 "busy_seconds": busy.as_secs_f64(),
                 "mb_per_s": tally.mb_per_s(busy),
                 "iops": tally.iops(busy),
             })
+        } else {
+            Value::Null
         };
-        (name, (tally.ios > 0).then(figures))
-    };
-    Some(directions(measurement)?.map(direction).into_iter().collect())
+    }
+    Some(value)
 }
 
-/// Of those of `rows` that are replays, and can be trusted.
+/// Returns the table of those `rows` that are replays. It shows only the latest round and attempt
+/// of each, and only if that can be trusted.
 pub(super) fn section(rows: &[Row], footnotes: &mut Footnotes) -> Section {
-    let mut lines = Vec::new();
-    let mut replays =
-        Vec::from_iter(rows.iter().filter(|row| row.measurement.and_then(directions).is_some()));
-    let all = replays.len();
-    replays.retain(|row| row.stands && row.is_latest && row.trusted().is_some());
-    for (row, measurement) in replays.iter().filter_map(|row| Some((*row, row.trusted()?))) {
-        let lag = measurement
-            .mean_lag()
-            .zip(measurement.lag)
-            .map(|(mean, lag)| [mean, Duration::from_nanos(lag.max_ns)].map(rough_duration));
-        let [mean_lag, most_lag] = lag.unwrap_or_default();
-        let notes = footnotes.mark(&Doubts::of([row]));
-        let mut ends =
-            Some(([words::drive(row.drive), row.step.label()], [mean_lag, most_lag, notes]));
-        for (name, tally, busy) in
-            directions(measurement).into_iter().flatten().filter(|(_, tally, _)| tally.ios > 0)
+    let mut table = Table::new([
+        Column::text("drive"),
+        Column::text("step"),
+        Column::text("I/O"),
+        Column::figures("busy"),
+        Column::figures("MB/s"),
+        Column::figures("IOPS"),
+        Column::figures("mean lag"),
+        Column::figures("max lag"),
+        Column::text("notes"),
+    ]);
+    let mut replays = 0;
+    let mut shown = 0;
+    for row in rows {
+        let Some(directions) = row.measurement.and_then(busy_directions) else { continue };
+        replays += 1;
+        if row.stands
+            && row.is_latest
+            && let Some(measurement) = row.trusted()
         {
-            let (before, after) = ends.take().unwrap_or_default();
-            let rates = [tally.mb_per_s(busy).map(figure), tally.iops(busy).map(count)]
-                .map(Option::unwrap_or_default);
-            lines.push(
-                before
-                    .into_iter()
-                    .chain([name.to_owned(), rough_duration(busy)])
-                    .chain(rates)
-                    .chain(after)
-                    .collect(),
-            );
+            shown += 1;
+            add_lines(&mut table, ReplayCells::new(row, measurement, footnotes), directions);
         }
     }
-    let columns =
-        ["drive", "step", "I/O", ">busy", ">MB/s", ">IOPS", ">mean lag", ">most lag", "notes"];
-    let the_rest = "The JSON has the earlier rounds and attempts, and those that are invalid.";
-    let remarks = Vec::from_iter(left_out(replays.len(), all, "replays", the_rest));
-    Section { remarks, ..Section::new("Replays, with idle time left out", &columns, lines) }
+
+    let mut section = Section::new("Replays, with idle time left out", table);
+    let explanation = "The JSON has the earlier rounds and attempts, and the invalid replays.";
+    if let Some(sentence) = left_out(shown, replays, "replays", explanation) {
+        section.remarks.push(sentence);
+    }
+    section
+}
+
+/// The cells that are about a whole replay. Only the replay's first line has them.
+#[derive(Default)]
+struct ReplayCells {
+    drive: String,
+    label: String,
+    mean_lag: String,
+    max_lag: String,
+    notes: String,
+}
+
+impl ReplayCells {
+    fn new(row: &Row, measurement: &Measurement, footnotes: &mut Footnotes) -> Self {
+        let mut cells = Self {
+            drive: display::drive_label(row.drive),
+            label: row.step.label(),
+            notes: footnotes.mark(&Doubts::of([row])),
+            ..Self::default()
+        };
+        if let Some(mean_lag) = measurement.mean_lag()
+            && let Some(lag) = measurement.lag
+        {
+            cells.mean_lag = rough_duration(mean_lag);
+            cells.max_lag = rough_duration(Duration::from_nanos(lag.max_ns));
+        }
+        cells
+    }
+}
+
+/// Adds a line for each of `directions` that had any I/O.
+fn add_lines(table: &mut Table, mut step: ReplayCells, directions: [BusyDirection; 3]) {
+    for BusyDirection { name, tally, busy } in directions {
+        if tally.ios == 0 {
+            continue;
+        }
+        let step = mem::take(&mut step);
+        table.add_row([
+            step.drive,
+            step.label,
+            name.to_owned(),
+            rough_duration(busy),
+            tally.mb_per_s(busy).map(display::figure).unwrap_or_default(),
+            tally.iops(busy).map(display::count).unwrap_or_default(),
+            step.mean_lag,
+            step.max_lag,
+            step.notes,
+        ]);
+    }
 }

@@ -1,6 +1,8 @@
-//! A page that needs no other file, and the parts that the dashboard's pages share with it.
+//! A report as one HTML page that needs no other file. The dashboard builds its own pages from the
+//! same parts.
 //!
-//! Charts are SVG that is drawn here. So they print sharply, follow the reader's theme, and need no script.
+//! Charts are drawn here as SVG. So they print sharply, follow the reader's theme, and need no
+//! script.
 
 mod svg;
 
@@ -13,37 +15,43 @@ use ssdrig_model::text::printable;
 
 pub use self::svg::{figure, sparkline};
 use crate::chart::Chart;
-use crate::document::{COURSE, Content, Document, Footnote, Section, pieces};
-use crate::words::printable_lines;
+use crate::display::printable_lines;
+use crate::document::{Document, Finding, Footnote, Fragment, Section, split_at_backticks};
+use crate::status::{Badge, Tone};
+use crate::table::{Content, TableCell};
 
-/// Past this many bytes, a cell may wrap.
-const LONG_CELL: usize = 40;
+/// The length past which a cell's text may wrap.
+const LONG_CELL_BYTES: usize = 40;
 
-const ICON: &str = "data:image/svg+xml,\
+const FAVICON_URL: &str = "data:image/svg+xml,\
     %3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E\
     %3Cpath d='M1 4h6l2 8h6' fill='none' stroke='%230072b2' stroke-width='3'/%3E%3C/svg%3E";
 
-/// The style and the script of some pages, and the policy that lets them run nothing else.
+/// What surrounds the body of a page: its style sheet, its script, and a content security policy
+/// that lets no other script run.
 #[derive(Debug)]
+// RENAME: PageTemplate
 pub struct Shell {
     style: String,
     script: String,
-    policy: String,
+    security_policy: String,
 }
 
 impl Shell {
-    /// That of a report, with more.
-    pub fn with(style: &str, script: &str) -> Self {
-        let style = [include_str!("page.css"), style].concat();
-        let script = [include_str!("save.js"), script].concat();
-        let hash = BASE64_STANDARD.encode(Sha256::digest(&script));
-        let policy = format!(
-            "default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{hash}'; \
+    /// Makes a template that has a report's own style and script, followed by the extra ones.
+    // RENAME: new
+    pub fn with(extra_style: &str, extra_script: &str) -> Self {
+        let style = [include_str!("page.css"), extra_style].concat();
+        let script = [include_str!("save.js"), extra_script].concat();
+        let script_hash = BASE64_STANDARD.encode(Sha256::digest(&script));
+        let security_policy = format!(
+            "default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{script_hash}'; \
              img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'"
         );
-        Self { style, script, policy }
+        Self { style, script, security_policy }
     }
 
+    /// Returns the whole HTML document for a page with this `title` and `body`.
     pub fn page(&self, title: &str, body: Markup) -> String {
         let page = html! {
             (DOCTYPE)
@@ -51,19 +59,23 @@ impl Shell {
                 head {
                     meta charset="utf-8";
                     meta name="viewport" content="width=device-width, initial-scale=1";
-                    meta http-equiv="Content-Security-Policy" content=(self.policy);
+                    meta http-equiv="Content-Security-Policy" content=(self.security_policy);
                     title { (Text(title)) }
-                    link rel="icon" href=(ICON);
+                    link rel="icon" href=(FAVICON_URL);
                     style { (PreEscaped(&self.style)) }
                 }
-                body { (body) script type="module" { (PreEscaped(&self.script)) } }
+                body {
+                    (body)
+                    script type="module" { (PreEscaped(&self.script)) }
+                }
             }
         };
-        page.0 + "\n"
+        page.into_string() + "\n"
     }
 }
 
-/// Text from a user or a drive.
+/// Text that came from a user or a drive. It is rendered with its control characters spelt out, as
+/// well as with HTML's usual escapes.
 #[derive(Debug)]
 pub struct Text<T>(pub T);
 
@@ -73,76 +85,149 @@ impl<T: AsRef<str>> Render for Text<T> {
     }
 }
 
-pub(super) fn render(document: &Document, charts: &[Chart]) -> String {
-    static SHELL: LazyLock<Shell> = LazyLock::new(|| Shell::with("", ""));
-    SHELL.page(&document.title, html! { main { (article(document, charts)) } })
-}
-
-pub fn article(document: &Document, charts: &[Chart]) -> Markup {
-    let Document { title, standing, lead, doubts, notes, appendix, listings, .. } = document;
-    html! {
-        h1 { (Text(title)) @if let Some(standing) = standing { " " (badge(standing)) } }
-        @for line in lead { p.lead { (Text(line)) } }
-        @for (word, doubt) in doubts { p.doubt { b { (word) ": " } (prose(doubt)) } }
-        @if document.findings().next().is_some() {
-            h2 { "Findings" }
-            ul.findings {
-                @for (about, finding) in document.findings() { li { b { (Text(about)) ": " } (prose(finding)) } }
-            }
-        }
-        @if !notes.is_empty() {
-            h2 { "Notes" }
-            ol.notes {
-                @for Footnote { code, text, places } in notes {
-                    li { b { (Text(code)) ": " } (prose(text)) " " small { (Text(places)) } }
-                }
-             }
-        }
-        @if !charts.is_empty() { h2 { "Charts" } }
-        @for chart in charts { (figure(chart)) }
-        @for section in document.tables().chain(appendix) { (table(section)) }
-        @for code in listings { h2 { (Text(&code.title)) } pre { (printable_lines(&code.text)) } }
+impl Render for Badge {
+    fn render(&self) -> Markup {
+        render_badge(self.text, self.tone)
     }
 }
 
-/// A state, which its colour and its sign only repeat.
-pub fn badge(word: &str) -> Markup {
-    let tone = match word.split(' ').next().unwrap_or_default() {
-        "pass" | "passed" | "good" => "good",
-        "fail" | "failed" | "failing" | "quarantined" | "missing" | "offline" => "bad",
-        "inconclusive" | "refused" | "doubtful" | "unready" | "stuck" => "unsure",
-        "running" | "busy" | "held" | "under" => "active",
-        _ => "quiet",
+/// Renders a badge for the name of one of the dashboard's states. A caller that has the state's own
+/// type should render a [`Badge`] instead.
+pub fn badge(state_name: &str) -> Markup {
+    let tone = match state_name.split(' ').next().unwrap_or_default() {
+        "pass" | "passed" | "good" => Tone::Good,
+        "fail" | "failed" | "failing" | "quarantined" | "missing" | "offline" => Tone::Bad,
+        "inconclusive" | "refused" | "doubtful" | "unready" | "stuck" => Tone::Unsure,
+        "running" | "busy" | "held" | "under" => Tone::Active,
+        _ => Tone::Neutral,
     };
-    html! { span.badge.(tone) { (Text(word)) } }
+    render_badge(state_name, tone)
 }
 
+/// Renders a badge. Its colour and its sign only repeat what its text says.
+fn render_badge(text: &str, tone: Tone) -> Markup {
+    let tone_class = match tone {
+        Tone::Good => "good",
+        Tone::Bad => "bad",
+        Tone::Unsure => "unsure",
+        Tone::Active => "active",
+        Tone::Neutral => "quiet",
+    };
+    html! { span.badge.(tone_class) { (Text(text)) } }
+}
+
+/// Renders a sentence, with the names that it has between backticks as code.
 pub fn prose(sentence: &str) -> Markup {
     html! {
-        @for (piece, is_name) in pieces(sentence) {
-            @if is_name { code { (Text(piece)) } } @else { (Text(piece)) }
+        @for fragment in split_at_backticks(sentence) {
+            @match fragment {
+                Fragment::Text(text) => { (Text(text)) }
+                Fragment::Code(name) => { code { (Text(name)) } }
+            }
         }
     }
 }
 
-fn table(section: &Section) -> Markup {
-    let columns = section.columns_but(&[COURSE]);
+/// Renders a report as a whole page.
+pub(super) fn render(document: &Document, charts: &[Chart]) -> String {
+    static TEMPLATE: LazyLock<Shell> = LazyLock::new(|| Shell::with("", ""));
+    TEMPLATE.page(&document.title, html! { main { (article(document, charts)) } })
+}
+
+/// Renders a report without the page around it, so that the dashboard can put it in its own.
+pub fn article(document: &Document, charts: &[Chart]) -> Markup {
+    let findings = document.findings();
+    html! {
+        h1 {
+            (Text(&document.title))
+            @if let Some(status) = document.status { " " (status) }
+        }
+        @for paragraph in &document.introduction {
+            p.lead { (Text(paragraph)) }
+        }
+        @for warning in &document.warnings {
+            p.doubt { b { (warning.label) ": " } (prose(&warning.text)) }
+        }
+
+        @if !findings.is_empty() { (render_findings(&findings)) }
+        @if !document.footnotes.is_empty() { (render_footnotes(&document.footnotes)) }
+        @if !charts.is_empty() {
+            h2 { "Charts" }
+            @for chart in charts { (figure(chart)) }
+        }
+
+        @for section in document.sections_in_page_order() { (render_section(section)) }
+        @for block in &document.code_blocks {
+            h2 { (Text(&block.title)) }
+            pre { (printable_lines(&block.text)) }
+        }
+    }
+}
+
+fn render_findings(findings: &[&Finding]) -> Markup {
+    html! {
+        h2 { "Findings" }
+        ul.findings {
+            @for finding in findings {
+                li { b { (Text(&finding.subject)) ": " } (prose(&finding.text)) }
+            }
+        }
+    }
+}
+
+fn render_footnotes(footnotes: &[Footnote]) -> Markup {
+    html! {
+        h2 { "Notes" }
+        ol.notes {
+            @for footnote in footnotes {
+                li {
+                    b { (Text(&footnote.code)) ": " }
+                    (prose(&footnote.text)) " "
+                    small { (Text(&footnote.locations)) }
+                }
+            }
+        }
+    }
+}
+
+fn render_section(section: &Section) -> Markup {
+    let columns = section.table.filled_columns_without_sparklines();
     html! {
         h2 { (Text(&section.title)) }
-        .scrolls { table {
-            thead { tr { @for it in &columns { th.number[it.content == Content::Figures] { (Text(it.name)) } } } }
-            tbody { @for row in &section.rows { tr {
-                @for it in &columns {
-                    @let cell = &row[it.index];
-                    @match it.content {
-                        Content::Verdicts if !cell.is_empty() => { td { (badge(cell)) } }
-                        Content::Figures => { td.number { (Text(cell)) } }
-                        _ if cell.len() > LONG_CELL => { td.long { (Text(cell)) } }
-                        _ => { td { (Text(cell)) } }
+        .scrolls {
+            table {
+                thead {
+                    tr {
+                        @for filled in &columns {
+                            @let has_figures = filled.column.content == Content::Figures;
+                            th.number[has_figures] { (Text(&filled.column.title)) }
+                        }
                     }
                 }
-            } } }
-        } }
-        @for remark in &section.remarks { p { small { (prose(remark)) } } }
+                tbody {
+                    @for row in section.table.rows() {
+                        tr {
+                            @for filled in &columns {
+                                (render_cell(&row[filled.index], filled.column.content))
+                            }
+                        }
+                    }
+                }
+            }
+        }
+        @for remark in &section.remarks {
+            p { small { (prose(remark)) } }
+        }
+    }
+}
+
+fn render_cell(cell: &TableCell, content: Content) -> Markup {
+    match cell {
+        TableCell::Badge(badge) => html! { td { (badge) } },
+        TableCell::Text(text) if content == Content::Figures => {
+            html! { td.number { (Text(text)) } }
+        }
+        TableCell::Text(text) if text.len() > LONG_CELL_BYTES => html! { td.long { (Text(text)) } },
+        TableCell::Text(text) => html! { td { (Text(text)) } },
     }
 }

@@ -1,0 +1,178 @@
+//! A comparison for programs: as JSON, as CSV and as JUnit test cases.
+
+use std::io;
+
+use serde_json::{Value, json};
+use ssdrig_model::estimate::Estimate;
+
+use super::{Comparison, conditions, side_letter};
+use crate::format::{CsvWriter, JsonPath, TestCase, TestResult, TestSuite};
+use crate::json::SCHEMA_VERSION;
+use crate::step::StepKey;
+use crate::{display, json};
+
+/// The CSV columns that say which step and side a line is about.
+const IDENTITY_COLUMNS: [&str; 12] = [
+    "step",
+    "point",
+    "stream",
+    "side",
+    "run",
+    "host",
+    "drive",
+    "model",
+    "simulated",
+    "metric",
+    "notes",
+    "warnings",
+];
+
+pub(super) fn to_json(comparison: &Comparison) -> Value {
+    let mut sides = Vec::new();
+    for side in comparison.sides {
+        sides.push(json!({
+            "run": side.run.header.id.to_string(),
+            "plan": side.run.header.outline.name,
+            "drive": json::drive(side.drive),
+        }));
+    }
+
+    let mut lines = Vec::new();
+    for &key in &comparison.steps {
+        let StepKey(step) = key;
+        let values: Value = (0..comparison.sides.len())
+            .map(|side_index| figure_json(comparison, side_index, key))
+            .collect();
+        lines.push(json!({
+            "step": step.name,
+            "point": json::point(&step.point),
+            "stream": step.place.stream,
+            "values": values,
+        }));
+    }
+
+    json!({
+        "schema": SCHEMA_VERSION,
+        "metric": comparison.metric.name(),
+        "sides": sides,
+        "warnings": comparison.warnings,
+        "lines": lines,
+    })
+}
+
+/// Returns one side's figure for `step`, with its difference from side A. Returns `None` if that
+/// side's plan has no such step.
+fn figure_json<'a>(
+    comparison: &Comparison<'a>,
+    side_index: usize,
+    step: StepKey<'a>,
+) -> Option<Value> {
+    let series = comparison.sides[side_index].series.get(&step)?;
+    let estimate = series.estimate(comparison.metric);
+    let difference = comparison.difference(side_index, step).map(|difference| {
+        json!({
+            "percent": difference.percent,
+            "low_percent": difference.interval_percent.map(|[low, _]| low),
+            "high_percent": difference.interval_percent.map(|[_, high]| high),
+            "detectable": difference.is_detectable,
+            "notes": comparison.difference_doubts(side_index, &[step]).codes().collect::<Value>(),
+        })
+    });
+    Some(json!({
+        "mean": estimate.map(|estimate| estimate.mean),
+        "margin": estimate.and_then(Estimate::margin),
+        "repeats": series.repeats().count(),
+        "notes": series.doubts().codes().collect::<Value>(),
+        "flush_mean": series.flush_estimate(comparison.metric).map(|flush| flush.mean),
+        "difference": difference,
+    }))
+}
+
+/// Writes a line for each step on each side that has it.
+pub(super) fn write_csv(comparison: &Comparison, csv: &mut CsvWriter) -> io::Result<()> {
+    let figure_paths = [
+        JsonPath::new(&["mean"]),
+        JsonPath::new(&["margin"]),
+        JsonPath::new(&["repeats"]),
+        JsonPath::new(&["difference", "percent"]),
+        JsonPath::new(&["difference", "low_percent"]),
+        JsonPath::new(&["difference", "high_percent"]),
+        JsonPath::new(&["difference", "detectable"]),
+        JsonPath::new(&["flush_mean"]),
+    ];
+    let mut column_names = Vec::from(IDENTITY_COLUMNS.map(str::to_owned));
+    column_names.extend(figure_paths.iter().map(JsonPath::column_name));
+    csv.write_line(column_names)?;
+
+    let warnings = comparison.warnings.join(" ");
+    for &key in &comparison.steps {
+        let StepKey(step) = key;
+        for (side_index, side) in comparison.sides.iter().enumerate() {
+            let Some(figure) = figure_json(comparison, side_index, key) else { continue };
+            let doubts = side.series[&key].doubts();
+            let identity = json!({
+                "step": step.name,
+                "point": step.point.to_string(),
+                "stream": step.place.stream,
+                "side": side_letter(side_index),
+                "run": side.run.header.id.0,
+                "model": side.drive.model,
+                "metric": comparison.metric.name(),
+                "notes": Vec::from_iter(doubts.codes()).join(" "),
+                "warnings": warnings,
+            });
+            let mut identity = json::with_drive_identity(Some(side.drive), identity);
+
+            let mut cells = Vec::from(IDENTITY_COLUMNS.map(|column| identity[column].take()));
+            cells.extend(figure_paths.iter().map(|path| path.value_in(&figure)));
+            csv.write_line(cells)?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns the suite of the side at `side_index`. It has a case for each step, and one more if the
+/// comparison has warnings.
+pub(super) fn junit_suite(comparison: &Comparison, side_index: usize) -> TestSuite {
+    let side = &comparison.sides[side_index];
+    let mut cases: Vec<TestCase> =
+        comparison.steps.iter().map(|step| step_case(comparison, side_index, *step)).collect();
+
+    if !comparison.warnings.is_empty() {
+        let result = if conditions::both_passed_the_same_plan(&comparison.sides[0], side) {
+            TestResult::Skipped
+        } else {
+            TestResult::Inconclusive
+        };
+        cases.push(TestCase::new("conditions", result, comparison.warnings.join(" ")));
+    }
+
+    let name =
+        display::mark_if_simulated(&comparison.letter_and_model(side_index), Some(side.drive));
+    TestSuite { name, cases }
+}
+
+/// Returns a case that fails if `step` is detectably worse than on side A. Without repeats, a
+/// difference cannot be told from noise, and the case is skipped.
+fn step_case<'a>(comparison: &Comparison<'a>, side_index: usize, step: StepKey<'a>) -> TestCase {
+    let name = step.0.title();
+    let Some(difference) = comparison.difference(side_index, step) else {
+        let message = "one side has no figure, or only one side is simulated";
+        return TestCase::new(name, TestResult::Inconclusive, message);
+    };
+
+    let is_higher = difference.percent > 0.0;
+    let is_worse = if comparison.metric.is_better_low() { is_higher } else { !is_higher };
+    let result = match difference.is_detectable {
+        None => TestResult::Skipped,
+        Some(true) if is_worse => TestResult::Failed,
+        Some(_) => TestResult::Passed,
+    };
+
+    let mut message = format!("against A: {difference}");
+    if let Some(notes) = display::notes_sentence(&comparison.difference_doubts(side_index, &[step]))
+    {
+        message += &format!(". {notes}");
+    }
+    TestCase::new(name, result, message)
+}

@@ -1,0 +1,272 @@
+//! How figures, drives and times are written for people. Every format uses these functions, and so
+//! do the dashboard and the command line.
+
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use ssdrig_model::drive::{Drive, Setup};
+use ssdrig_model::estimate::Estimate;
+use ssdrig_model::event::Outcome;
+use ssdrig_model::plan::Metric;
+use ssdrig_model::results::{Doubts, Series};
+use ssdrig_model::run::State;
+use ssdrig_model::text::printable;
+use ssdrig_model::units::rough_duration;
+
+use crate::status::RunStatus;
+
+/// What is shown in place of a figure that is missing or invalid.
+pub(crate) const NOT_AVAILABLE: &str = "n/a";
+
+/// The sentence that goes with every chart or comparison of a simulated drive's percentiles.
+pub(crate) const SIMULATED_TAIL_WARNING: &str = "The simulator makes no claim about tail latency.";
+
+/// The sentence that goes below a table in which [`estimate`] has written an interval.
+pub(crate) const INTERVAL_EXPLANATION: &str = "A figure such as `412 ± 6` is the mean of the \
+    repeats with its 95% confidence interval (Student's t).";
+
+/// Returns the label by which tables and findings name a drive: its address, followed by
+/// "(simulated)" if it is simulated. A queued run may not have its drive yet.
+pub fn drive_label(drive: Option<&Drive>) -> String {
+    mark_if_simulated(&drive_address(drive), drive)
+}
+
+/// Returns a drive's address alone. A chart's title uses this, because the chart has a label of
+/// its own for simulated results.
+pub(crate) fn drive_address(drive: Option<&Drive>) -> String {
+    match drive {
+        Some(drive) => drive.address(),
+        None => "(no drive yet)".to_owned(),
+    }
+}
+
+/// Returns `name`, followed by "(simulated)" if it is the name of a simulated `drive`.
+pub(crate) fn mark_if_simulated(name: &str, drive: Option<&Drive>) -> String {
+    if drive.is_some_and(Drive::is_simulated) { mark_simulated(name) } else { name.to_owned() }
+}
+
+/// Returns `name`, followed by "(simulated)".
+pub(crate) fn mark_simulated(name: &str) -> String {
+    format!("{name} (simulated)")
+}
+
+/// Returns a drive's labels, such as `pool=review,rack=2`.
+// RENAME: label_list
+pub fn labels(drive: &Drive) -> String {
+    let pairs: Vec<String> =
+        drive.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    pairs.join(",")
+}
+
+/// Describes how the kernel and the PCIe link were set up for a drive.
+pub(crate) fn setup(setup: &Setup) -> String {
+    fn or_unknown(value: Option<impl ToString>) -> String {
+        match value {
+            Some(value) => value.to_string(),
+            None => "unknown".to_owned(),
+        }
+    }
+
+    let link = match setup.pcie {
+        Some(link) => format!("PCIe link {} of {}", link.current, link.most),
+        None => "no PCIe link".to_owned(),
+    };
+    format!(
+        "scheduler {}, nomerges {}, max_sectors_kb {}, {link}",
+        or_unknown(setup.scheduler.as_ref()),
+        or_unknown(setup.nomerges),
+        or_unknown(setup.max_sectors_kb)
+    )
+}
+
+/// Returns the name of the [`RunStatus`] that a run's `state` and `outcome` amount to.
+// RENAME: run_status_name
+pub fn standing(state: State, outcome: Option<Outcome>) -> &'static str {
+    RunStatus::new(state, outcome).name()
+}
+
+/// Formats a rate or a latency with one decimal. A value under 10 gets more, so that it keeps its
+/// significant figures.
+pub fn figure(value: f64) -> String {
+    let decimals = match value {
+        ..1.0 => 3,
+        ..10.0 => 2,
+        _ => 1,
+    };
+    format!("{value:.decimals$}")
+}
+
+/// Formats a count with commas between its thousands. A count under 100 keeps its decimals.
+pub fn count(value: f64) -> String {
+    if value < 100.0 {
+        return figure(value);
+    }
+
+    let mut digits = format!("{value:.0}");
+    let mut comma_index = digits.len();
+    while comma_index > 3 {
+        comma_index -= 3;
+        digits.insert(comma_index, ',');
+    }
+    digits
+}
+
+/// Formats a share of 1 as a whole percentage.
+pub(crate) fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+/// Formats a value of `metric` without its unit.
+pub(crate) fn metric_value(metric: Metric, value: f64) -> String {
+    match metric {
+        Metric::Iops | Metric::BusyIops => count(value),
+        _ => figure(value),
+    }
+}
+
+/// Formats a value of `metric` without its unit, or gives "n/a" if there is no value.
+pub(crate) fn optional_metric_value(metric: Metric, value: Option<f64>) -> String {
+    match value {
+        Some(value) => metric_value(metric, value),
+        None => NOT_AVAILABLE.to_owned(),
+    }
+}
+
+/// Formats a value of `metric` with its unit, for use in a sentence.
+pub(crate) fn quantity(metric: Metric, value: f64) -> String {
+    let number = metric_value(metric, value);
+    match metric {
+        Metric::Score => format!("a score of {number}"),
+        Metric::MeanLatency => format!("{number} µs mean latency"),
+        Metric::P99Latency => format!("{number} µs p99 latency"),
+        _ => format!("{number} {}", unit(metric)),
+    }
+}
+
+/// Returns the unit of `metric`, for the title of a table or an axis.
+pub(crate) fn unit(metric: Metric) -> &'static str {
+    match metric {
+        Metric::MbPerS => "MB/s",
+        Metric::Iops => "IOPS",
+        Metric::BusyMbPerS => "MB/s while busy",
+        Metric::BusyIops => "IOPS while busy",
+        Metric::BusySeconds => "seconds busy",
+        Metric::Watts => "watts",
+        Metric::Score => "score",
+        Metric::JoulesPerGb => "joules per GB",
+        Metric::MeanLatency => "mean latency, µs",
+        Metric::P99Latency => "99th percentile latency, µs",
+    }
+}
+
+/// Formats an estimate as its mean, or gives "n/a" if there is none. If the step was repeated, half
+/// the width of the confidence interval follows, as in `412 ± 6`.
+pub(crate) fn estimate(metric: Metric, estimate: Option<Estimate>) -> String {
+    let Some(estimate) = estimate else {
+        return NOT_AVAILABLE.to_owned();
+    };
+    let mean = metric_value(metric, estimate.mean);
+    let Some(margin) = estimate.margin() else {
+        return mean;
+    };
+
+    // The margin gets as many decimals as the mean has.
+    let decimals = mean.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+    if decimals == 0 && margin >= 100.0 {
+        format!("{mean} ± {}", count(margin))
+    } else {
+        format!("{mean} ± {margin:.decimals$}")
+    }
+}
+
+/// Formats the figure of a series. A latency is followed by the latency of the series' flushes, if
+/// it has any.
+pub(crate) fn series_figure(metric: Metric, series: &Series) -> String {
+    let figure = estimate(metric, series.estimate(metric));
+    let flush_figure = series.flush_estimate(metric).map(|flush| estimate(metric, Some(flush)));
+    with_flush(figure, flush_figure)
+}
+
+/// Appends the latency of a step's flushes, if it has one, to the latency of its reads and writes.
+pub(crate) fn with_flush(figure: String, flush_figure: Option<String>) -> String {
+    match flush_figure {
+        Some(flush_figure) => format!("{figure}, flush {flush_figure}"),
+        None => figure,
+    }
+}
+
+/// Returns a sentence that names a figure's `doubts`, if it has any. Charts and JUnit use it,
+/// because they have no footnotes.
+pub(crate) fn notes_sentence(doubts: &Doubts) -> Option<String> {
+    if doubts.is_empty() {
+        return None;
+    }
+    let names: Vec<String> = doubts.iter().map(ToString::to_string).collect();
+    Some(format!("Notes: {}.", names.join(", ")))
+}
+
+/// Joins the `parts` that are not empty, with spaces between them.
+// RENAME: join_non_empty
+pub fn joined<const N: usize>(parts: [&str; N]) -> String {
+    let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+    parts.join(" ")
+}
+
+/// Draws `values` as block characters, on a scale from zero to the highest of them. The result is
+/// empty if all the values are zero.
+pub fn sparkline(values: &[f64]) -> String {
+    const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    const TOP_LEVEL: f64 = (BLOCKS.len() - 1) as f64;
+
+    let highest = values.iter().copied().fold(0.0, f64::max);
+    if highest == 0.0 {
+        return String::new();
+    }
+    values.iter().map(|value| BLOCKS[(value / highest * TOP_LEVEL).round() as usize]).collect()
+}
+
+/// Spells out every control character in `text`, except for line ends and tabs.
+pub(crate) fn printable_lines(text: &str) -> String {
+    let mut lines = Vec::new();
+    for line in text.lines() {
+        let between_tabs: Vec<_> = line.split('\t').map(printable).collect();
+        lines.push(between_tabs.join("\t"));
+    }
+    lines.join("\n")
+}
+
+/// Returns a clause about a host whose clock is `ahead_s` seconds ahead of the coordinator's, such
+/// as "its clock is 3 days behind".
+pub fn clock_skew(ahead_s: i64) -> String {
+    const DAY_S: u64 = 86_400;
+
+    let skew_s = ahead_s.unsigned_abs();
+    let amount = if skew_s < 2 * DAY_S {
+        rough_duration(Duration::from_secs(skew_s))
+    } else {
+        format!("{} days", (skew_s + DAY_S / 2) / DAY_S)
+    };
+    let direction = if ahead_s > 0 { "ahead" } else { "behind" };
+    format!("its clock is {amount} {direction}")
+}
+
+pub(crate) fn on_or_off(is_on: bool) -> &'static str {
+    if is_on { "on" } else { "off" }
+}
+
+/// Converts `time` to a timestamp, which displays in RFC 3339 form. A time that is out of range
+/// becomes the Unix epoch.
+pub fn timestamp(time: SystemTime) -> Timestamp {
+    Timestamp::try_from(time).unwrap_or_default()
+}
+
+/// Formats `time` like `2026-12-25 09:30 UTC`, in this machine's time zone.
+pub fn local_time(time: SystemTime) -> String {
+    timestamp(time).to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M %Z").to_string()
+}
+
+/// Formats `time` like `25 Dec`, in this machine's time zone.
+pub fn local_date(time: SystemTime) -> String {
+    timestamp(time).to_zoned_datetime(TimeZone::system()).strftime("%-d %b").to_string()
+}

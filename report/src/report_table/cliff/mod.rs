@@ -1,0 +1,269 @@
+//! A `cliff` report, which says where in a step the rate changes suddenly, and to what.
+
+mod analysis;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+use ssdrig_model::plan::{Metric, Place, Report};
+use ssdrig_model::profile::{Change, Edge, Milestone};
+use ssdrig_model::results::{Results, Row, Series};
+use ssdrig_model::units::{rough_count, rough_duration, rough_size};
+
+use self::analysis::{MIN_STRETCHES, RateAnalysis, Shape};
+use super::{FILE_FINDING, ReportLine, ReportTable, limit_charts, line_json, ran_on_a_file};
+use crate::chart::{Axis, Band, Chart, Curve, Lines, Look, Plot, left_out};
+use crate::display;
+use crate::footnotes::Footnotes;
+use crate::step::{self, StepKey};
+use crate::table::{Column, Table};
+
+pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnotes) -> ReportTable {
+    let table = Table::new([
+        Column::text("drive"),
+        Column::text("step"),
+        Column::figures("at start"),
+        Column::figures("mean"),
+        Column::figures("at end"),
+        Column::figures("changes after"),
+        Column::figures("from"),
+        Column::figures("to"),
+        Column::text("notes"),
+    ]);
+    let mut report_table = ReportTable { table, ..ReportTable::default() };
+
+    for rounds in rounds_of_each_step(report, results) {
+        let row = rounds.last();
+        let analysis = RateAnalysis::new(&rounds.0, report.metric);
+        let analysis = analysis.as_ref();
+        let doubts = rounds.doubts();
+        let drive_label = display::drive_label(row.drive);
+        let place_without_round = Place { round: None, ..row.step.place.clone() };
+        let step_label = format!("{}{place_without_round}", row.step.title());
+        let subject = format!("{drive_label} {step_label}");
+
+        let mut cells = vec![drive_label, step_label];
+        cells.extend(rate_cells(analysis, report.metric));
+        cells.extend(change_cells(analysis, report.metric));
+        cells.push(footnotes.mark(&doubts));
+        report_table.table.add_row(cells);
+
+        let finding = match analysis {
+            None => None,
+            Some(_) if ran_on_a_file(row) => Some(FILE_FINDING.to_owned()),
+            Some(analysis) => finding(analysis, report.metric),
+        };
+        let json = step_json(row, analysis);
+        report_table.add_line(ReportLine { subject, finding, doubts, json }, footnotes);
+    }
+    report_table
+}
+
+pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
+    let steps = rounds_of_each_step(report, results);
+    limit_charts(steps.iter().filter_map(|rounds| chart(report, rounds)))
+}
+
+/// Groups the rows of the report's steps by drive, step and repeat. A group has one row, or one for
+/// each round. Superseded rows are left out.
+fn rounds_of_each_step<'a>(report: &Report, results: &'a Results) -> Vec<Series<'a>> {
+    let mut groups: IndexMap<_, Vec<&Row>> = IndexMap::new();
+    for row in &results.rows {
+        if row.stands && report.steps.contains(&row.step.name) {
+            let key = (row.cell.bay, StepKey(row.step), row.step.place.repeat);
+            groups.entry(key).or_default().push(row);
+        }
+    }
+    groups.into_values().map(Series).collect()
+}
+
+/// Returns the rate before a change, unless the change came too early for that to be seen.
+fn rate_before(change: Change) -> Option<f64> {
+    if change.edge == Edge::TooEarly { None } else { Some(change.before) }
+}
+
+/// Returns the rate after a change, unless the change came too late for that to be seen.
+fn rate_after(change: Change) -> Option<f64> {
+    if change.edge == Edge::TooLate { None } else { Some(change.after) }
+}
+
+/// Returns the cells for the rate at the start of the step, over all of it, and at its end.
+fn rate_cells(analysis: Option<&RateAnalysis>, metric: Metric) -> [String; 3] {
+    [
+        display::optional_metric_value(metric, analysis.and_then(RateAnalysis::start_rate)),
+        display::optional_metric_value(metric, analysis.and_then(RateAnalysis::mean_rate)),
+        display::optional_metric_value(metric, analysis.and_then(RateAnalysis::end_rate)),
+    ]
+}
+
+/// Returns the cells for where the rate changed, and for the rates before and after. They are empty
+/// if there was no sudden change.
+fn change_cells(analysis: Option<&RateAnalysis>, metric: Metric) -> [String; 3] {
+    let Some(change) = analysis.and_then(RateAnalysis::sudden_change) else {
+        return Default::default();
+    };
+    let bound = if change.edge == Edge::TooEarly { "at most " } else { "" };
+    [
+        format!("{bound}{}", rough_size(change.at.bytes)),
+        display::optional_metric_value(metric, rate_before(change)),
+        display::optional_metric_value(metric, rate_after(change)),
+    ]
+}
+
+fn step_json(row: &Row, analysis: Option<&RateAnalysis>) -> Value {
+    let fields = json!({
+        "step": row.step.name,
+        "repeat": row.step.place.repeat.unwrap_or(1),
+        "first": analysis.and_then(RateAnalysis::start_rate),
+        "mean": analysis.and_then(RateAnalysis::mean_rate),
+        "last": analysis.and_then(RateAnalysis::end_rate),
+        "cliff": analysis.and_then(change_json),
+        "course": analysis.map(stretches_json),
+    });
+    line_json(row, fields)
+}
+
+fn change_json(analysis: &RateAnalysis) -> Option<Value> {
+    let change = analysis.sudden_change()?;
+    let mut value = position_json(analysis, change.at);
+    value["before"] = json!(rate_before(change));
+    value["after"] = json!(rate_after(change));
+    value["resolved"] = json!(change.edge == Edge::Resolved);
+    Some(value)
+}
+
+/// Returns the end and the rate of each stretch of the step.
+fn stretches_json(analysis: &RateAnalysis) -> Value {
+    let edges = analysis.edges();
+    let mut stretches = Vec::new();
+    for (index, end) in analysis.profile.0.iter().enumerate() {
+        let mut value = position_json(analysis, *end);
+        value["holds_edge"] = json!(edges.contains(&index));
+        value["rate"] = json!(analysis.stretch_rate(index));
+        stretches.push(value);
+    }
+    Value::Array(stretches)
+}
+
+fn position_json(analysis: &RateAnalysis, point: Milestone) -> Value {
+    json!({
+        "seconds": point.at.as_secs_f64(),
+        "bytes": point.bytes,
+        "drive_writes": analysis.drive_writes(point),
+    })
+}
+
+/// Says what the rate did over the step. Returns `None` if a rate that it would quote is unknown.
+fn finding(analysis: &RateAnalysis, metric: Metric) -> Option<String> {
+    let mut finding = match analysis.shape() {
+        Shape::TooShort => "The step was too short to show a cliff.".to_owned(),
+        Shape::Sudden(change) => describe_change(analysis, change, metric),
+        Shape::Gradual => format!(
+            "There is no cliff: over {}, the rate goes gradually from {} to {}.",
+            describe_position(analysis, *analysis.profile.0.last()?),
+            display::metric_value(metric, analysis.start_rate()?),
+            display::quantity(metric, analysis.end_rate()?)
+        ),
+        Shape::Level => format!(
+            "There is no cliff in {}. The mean rate is {}.",
+            describe_position(analysis, *analysis.profile.0.last()?),
+            display::quantity(metric, analysis.mean_rate()?)
+        ),
+    };
+    if analysis.has_ignored_stall() {
+        finding += &format!(
+            " The drive stalled for {}. The stall counts in the step's mean, but not as a cliff.",
+            rough_duration(analysis.longest_silence)
+        );
+    }
+    Some(finding)
+}
+
+fn describe_change(analysis: &RateAnalysis, change: Change, metric: Metric) -> String {
+    let position = describe_position(analysis, change.at);
+    let before = display::quantity(metric, change.before);
+    let after = display::quantity(metric, change.after);
+    let is_fall = change.after < change.before;
+
+    match change.edge {
+        Edge::TooEarly => format!(
+            "The rate {} within the first {position}. That is too early to resolve, so the rate \
+             before it is not known. The rate afterwards is {after}.",
+            if is_fall { "falls off a cliff" } else { "rises" }
+        ),
+        Edge::TooLate => format!(
+            "The rate {} from {before} after {position}. That is too late in the step to resolve, \
+             so the rate afterwards is not known. Run the step for longer.",
+            if is_fall { "falls" } else { "rises" }
+        ),
+        Edge::Resolved if is_fall => format!(
+            "The cliff is after {position}. The rate falls from {before} to {after}, which is {} \
+             of what it was.",
+            display::percent(change.after / change.before)
+        ),
+        Edge::Resolved => {
+            format!("The drive speeds up after {position}, from {before} to {after}.")
+        }
+    }
+}
+
+/// Describes how far into the step `point` is, such as "12.0 GB (40.0 s, 0.1 drive writes)".
+fn describe_position(analysis: &RateAnalysis, point: Milestone) -> String {
+    let mut details = rough_duration(point.at);
+    if let Some(drive_writes) = analysis.drive_writes(point) {
+        details += &format!(", {} drive writes", rough_count(drive_writes));
+    }
+    format!("{} ({details})", rough_size(point.bytes))
+}
+
+/// Returns a chart of one step's rate against the bytes that it had transferred. Returns `None` if
+/// the step cannot be trusted, or is too short.
+fn chart(report: &Report, rounds: &Series) -> Option<Chart> {
+    let row = rounds.last();
+    let analysis = RateAnalysis::new(&rounds.0, report.metric)?;
+    let stretch_ends = &analysis.profile.0;
+    if stretch_ends.len() < MIN_STRETCHES {
+        return None;
+    }
+
+    // Each stretch is drawn as a level line, unless it holds an edge.
+    let edges = analysis.edges();
+    let mut points = Vec::new();
+    let mut start_gb = 0.0;
+    for (index, end) in stretch_ends.iter().enumerate() {
+        if !edges.contains(&index) {
+            let rate = analysis.stretch_rate(index);
+            points.push((start_gb, rate));
+            points.push((gigabytes(*end), rate));
+        }
+        start_gb = gigabytes(*end);
+    }
+
+    let x_label = if analysis.is_write_only { "written (GB)" } else { "transferred (GB)" };
+    let x_axis = Axis::linear(x_label, 0.0, gigabytes(*stretch_ends.last()?));
+    let curve = Curve::with_gaps(step::describe(row.step), Look::Line, points);
+    let mut plot = Lines::new(x_axis, display::unit(report.metric), vec![curve]);
+
+    let mut conclusion = None;
+    if !ran_on_a_file(row) {
+        conclusion = finding(&analysis, report.metric);
+        if let Some(change) = analysis.sudden_change()
+            && change.after < change.before
+            && change.edge != Edge::TooEarly
+        {
+            let name = "before the cliff".to_owned();
+            plot.bands.push(Band { name, from: 0.0, to: gigabytes(change.at) });
+        }
+    }
+
+    let explanation = "A second that holds a cliff or a stall was partly fast and partly slow, so \
+                       it is not drawn. The JSON has it.";
+    let drawn = stretch_ends.len() - edges.len();
+    let edges_left_out = left_out(drawn, stretch_ends.len(), "data points", explanation);
+    let title = format!("{}, on {}", super::title(report), display::drive_address(row.drive));
+    let chart = Chart::from_rows(title, &rounds.0, Plot::Lines(plot));
+    Some(chart.saying(edges_left_out).saying(conclusion))
+}
+
+fn gigabytes(point: Milestone) -> f64 {
+    point.bytes as f64 / 1e9
+}

@@ -1,0 +1,146 @@
+//! The tables, findings and charts that a plan asks for with `[[report]]`. Each kind of report has
+//! a module that fills in a [`ReportTable`].
+
+mod cliff;
+mod recovery;
+mod scaling;
+mod spare_area;
+mod steady_state;
+mod summary;
+
+use serde_json::{Value, json};
+use ssdrig_model::drive::Medium;
+use ssdrig_model::plan::{Report, ReportKind};
+use ssdrig_model::results::{Doubts, Results, Row};
+
+use crate::chart::{Chart, caption_all, left_out};
+use crate::document::{Finding, Section};
+use crate::footnotes::Footnotes;
+use crate::table::Table;
+use crate::{display, json};
+
+/// How many of a report's lines get a chart of their own.
+const MAX_CHARTED_LINES: usize = 16;
+
+/// The finding that takes the place of any conclusion about a target that is a file.
+const FILE_FINDING: &str = "The target is a file, so nothing follows about a drive's wear or TRIM.";
+
+/// One `[[report]]` of a plan, computed from a run's results.
+///
+/// A report is made of *lines*. A line is what one finding is about, such as one drive at one
+/// matrix point. It is one object in the JSON, but need not be one row of the table.
+#[derive(Debug, Default)]
+pub(crate) struct ReportTable {
+    table: Table,
+    remarks: Vec<String>,
+    findings: Vec<Finding>,
+    json_lines: Vec<Value>,
+}
+
+/// One line of a [`ReportTable`], as it is added.
+struct ReportLine {
+    /// The drive or step that the line is about.
+    subject: String,
+    finding: Option<String>,
+    /// The notes on every row that the line's figures and finding depend on.
+    doubts: Doubts,
+    /// The line's JSON object, without its finding and its notes.
+    json: Value,
+}
+
+impl ReportTable {
+    fn new(report: &Report, results: &Results, footnotes: &mut Footnotes) -> Self {
+        match report.kind {
+            ReportKind::Table | ReportKind::Recovery => summary::table(report, results, footnotes),
+            ReportKind::Scaling => scaling::table(report, results, footnotes),
+            ReportKind::Cliff => cliff::table(report, results, footnotes),
+            ReportKind::SteadyState => steady_state::table(report, results, footnotes),
+        }
+    }
+
+    /// Adds a line and its finding. Every kind of report does that here, so that none can show a
+    /// finding without its notes.
+    fn add_line(&mut self, line: ReportLine, footnotes: &mut Footnotes) {
+        let ReportLine { subject, finding, doubts, mut json } = line;
+        json["finding"] = json!(finding);
+        json["notes"] = json::doubts(&doubts);
+        self.json_lines.push(json);
+
+        if let Some(finding) = finding {
+            let text = display::joined([&finding, &footnotes.mark(&doubts)]);
+            self.findings.push(Finding { subject, text });
+        }
+    }
+}
+
+/// Returns the table and the findings of `report`, for people.
+pub(crate) fn section(report: &Report, results: &Results, footnotes: &mut Footnotes) -> Section {
+    let ReportTable { table, remarks, findings, .. } = ReportTable::new(report, results, footnotes);
+    // A steady-state report can track several metrics, so its units are in a column instead.
+    let title = if report.kind == ReportKind::SteadyState {
+        title(report).to_owned()
+    } else {
+        format!("{} ({})", title(report), display::unit(report.metric))
+    };
+    Section { title, table, remarks, findings, is_detail: false }
+}
+
+/// Returns the figures and the findings of `report`, for programs.
+pub(crate) fn to_json(report: &Report, results: &Results) -> Value {
+    let report_table = ReportTable::new(report, results, &mut Footnotes::default());
+    json!({
+        "kind": report.kind.name(),
+        "title": title(report),
+        "metric": report.metric.name(),
+        "steps": report.steps,
+        "lines": report_table.json_lines,
+    })
+}
+
+pub(crate) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
+    match report.kind {
+        ReportKind::Table | ReportKind::Recovery => summary::charts(report, results),
+        ReportKind::Scaling => scaling::charts(report, results),
+        ReportKind::Cliff => cliff::charts(report, results),
+        ReportKind::SteadyState => steady_state::charts(report, results),
+    }
+}
+
+/// Keeps the first [`MAX_CHARTED_LINES`] of `charts`. Their captions say how many more there are.
+fn limit_charts(charts: impl Iterator<Item = Chart>) -> Vec<Chart> {
+    let mut kept = Vec::new();
+    let mut total = 0;
+    for chart in charts {
+        total += 1;
+        if kept.len() < MAX_CHARTED_LINES {
+            kept.push(chart);
+        }
+    }
+
+    let explanation = "The report's table has a line for each, and its JSON has their data.";
+    let sentence = left_out(kept.len(), total, "charts of this kind", explanation);
+    caption_all(&mut kept, sentence);
+    kept
+}
+
+/// Returns the title that the plan gave to `report`, or else the default for its kind.
+fn title(report: &Report) -> &str {
+    let default_title = match report.kind {
+        ReportKind::Table => "Summary",
+        ReportKind::Recovery => "Recovery",
+        ReportKind::Scaling => "Scaling",
+        ReportKind::Cliff => "Cliff",
+        ReportKind::SteadyState => "Steady state",
+    };
+    report.title.as_deref().unwrap_or(default_title)
+}
+
+/// Returns the JSON of a line: the drive, point and stream of its `row`, and then its own `fields`.
+fn line_json(row: &Row, fields: Value) -> Value {
+    let step = json!({"point": json::point(&row.step.point), "stream": row.step.place.stream});
+    json::merge(json::with_drive_identity(row.drive, step), fields)
+}
+
+fn ran_on_a_file(row: &Row) -> bool {
+    row.drive.is_some_and(|drive| drive.medium == Medium::File)
+}

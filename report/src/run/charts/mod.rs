@@ -1,0 +1,65 @@
+//! The charts of a run: those of its plan's reports, and those that every drive gets.
+
+mod across_capacity;
+mod over_time;
+mod percentiles;
+mod rollups;
+mod sensors;
+mod step_times;
+
+use ssdrig_model::drive::Drive;
+use ssdrig_model::results::{Results, Row};
+
+pub(super) use self::rollups::rate_sparkline;
+use crate::chart::{Chart, caption_all, left_out};
+use crate::{display, report_table};
+
+/// Returns all the charts of a run, in the order in which its page shows them.
+pub(super) fn all(results: &Results) -> Vec<Chart> {
+    let mut charts = Vec::new();
+    for report in &results.run.header.outline.reports {
+        charts.extend(report_table::charts(report, results));
+    }
+
+    let current_rows: Vec<&Row> = results.rows.iter().filter(|row| row.stands).collect();
+    charts.extend(drive_charts(results, &current_rows));
+
+    let explanation = "A later attempt superseded them. The tables show every attempt.";
+    caption_all(&mut charts, left_out(current_rows.len(), results.rows.len(), "rows", explanation));
+    charts
+}
+
+/// Returns the charts that need no `[[report]]`. `rows` are those that are not superseded.
+fn drive_charts(results: &Results, rows: &[&Row]) -> Vec<Chart> {
+    let rows_by_bay: Vec<&[&Row]> = rows.chunk_by(|a, b| a.cell.bay == b.cell.bay).collect();
+    let mut series = results.series();
+    series.sort_by_key(|series| series.last().cell.bay);
+
+    let mut charts = Vec::new();
+    charts.extend(rows_by_bay.iter().filter_map(|rows| over_time::rate_chart(rows)));
+    charts.extend(rows_by_bay.iter().filter_map(|rows| across_capacity::chart(rows)));
+    for bay_series in series.chunk_by(|a, b| a.last().cell.bay == b.last().cell.bay) {
+        charts.extend(percentiles::charts(bay_series, rows_by_bay.len()));
+    }
+    charts.extend(rows_by_bay.iter().filter_map(|rows| over_time::latency_chart(rows)));
+    charts.extend(sensors::temperature_charts(results.run));
+    charts.extend(rows_by_bay.iter().filter_map(|rows| sensors::power_chart(results.run, rows)));
+
+    if !results.run.damage.is_empty() {
+        let warning = "Some of this run's stored data is damaged, so its charts may have gaps.";
+        caption_all(&mut charts, Some(warning.to_owned()));
+    }
+    charts
+}
+
+/// Returns a title such as "Latency, on rig1/bay1", for a chart of one bay's `rows`.
+fn title_with_drive(subject: &str, rows: &[&Row]) -> String {
+    let mut drives: Vec<&Drive> = rows.iter().filter_map(|row| row.drive).collect();
+    drives.dedup();
+    // A stripe whose `bays` are swept has a different volume for each number of bays.
+    if drives.len() > 1 {
+        format!("{subject}, on the volumes of {}", drives[0].host)
+    } else {
+        format!("{subject}, on {}", display::drive_address(drives.pop()))
+    }
+}

@@ -1,0 +1,157 @@
+//! The charts of one drive's rate and latency over the whole run, with its steps marked.
+
+use std::time::Duration;
+
+use ssdrig_model::results::Row;
+use ssdrig_model::timeline::{Flow, Rollup, StepTimeline};
+
+use super::rollups::{MIN_SAMPLES, drawable_timeline, push_rate_range};
+use super::step_times::{BandedPlot, TimedStep, shortest_warmup, timed_steps, warmup};
+use super::title_with_drive;
+use crate::chart::{Chart, Curve, Look, Plot, left_out};
+use crate::display;
+
+/// A direction of I/O, which gets a curve of its own.
+#[derive(Clone, Copy)]
+enum Direction {
+    Write,
+    Read,
+}
+
+impl Direction {
+    const BOTH: [Self; 2] = [Self::Write, Self::Read];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Write => "write",
+            Self::Read => "read",
+        }
+    }
+
+    fn flow(self, rollup: &Rollup) -> Flow {
+        match self {
+            Self::Write => rollup.write,
+            Self::Read => rollup.read,
+        }
+    }
+
+    fn has_data_in(self, timeline: &StepTimeline) -> bool {
+        timeline.rollups.iter().any(|rollup| self.flow(rollup).bytes > 0)
+    }
+}
+
+/// Returns the chart of one bay's MB/s over time, or `None` if the bay transferred nothing.
+pub(super) fn rate_chart(bay_rows: &[&Row]) -> Option<Chart> {
+    let steps = timed_steps(bay_rows);
+    let timelines: Vec<StepTimeline> = steps.iter().map(sum_of_streams).collect();
+
+    let mut curves = Vec::new();
+    let mut has_summed_ranges = false;
+    for direction in Direction::BOTH {
+        let mut points = Vec::new();
+        for (step, timeline) in steps.iter().zip(&timelines) {
+            if !direction.has_data_in(timeline) {
+                continue;
+            }
+            if is_rolled_up(timeline) && count_streams(step, direction) > 1 {
+                has_summed_ranges = true;
+            }
+
+            // The line breaks before each step, and starts again at the step's very beginning.
+            points.push((step.start_s, None));
+            push_rate_range(&mut points, step.start_s, direction.flow(&timeline.rollups[0]));
+            for rollup in &timeline.rollups {
+                let time_s = step.start_s + seconds_into_step(timeline, rollup);
+                push_rate_range(&mut points, time_s, direction.flow(rollup));
+            }
+        }
+        curves.push(Curve::with_gaps(direction.name(), Look::Line, points));
+    }
+
+    let plot = BandedPlot::new(&steps, "MB/s", curves)?;
+    let mut chart = captioned_chart("Rate over time", bay_rows, plot);
+    if has_summed_ranges {
+        chart.prepend_caption(
+            "Where streams run at the same time, the line goes from the sum of their slowest \
+             seconds to the sum of their fastest.",
+        );
+    }
+    Some(chart)
+}
+
+/// Returns the chart of one bay's 99th percentile latency in each second. Returns `None` if none of
+/// the bay's steps is long enough.
+pub(super) fn latency_chart(bay_rows: &[&Row]) -> Option<Chart> {
+    let steps = timed_steps(bay_rows);
+    let timelines: Vec<StepTimeline> = steps.iter().map(sum_of_streams).collect();
+    if timelines.iter().all(|timeline| timeline.samples < MIN_SAMPLES) {
+        return None;
+    }
+
+    let mut curves = Vec::new();
+    for direction in Direction::BOTH {
+        let mut points = Vec::new();
+        for (step, timeline) in steps.iter().zip(&timelines) {
+            points.push((step.start_s, None));
+            for rollup in &timeline.rollups {
+                let p99_us = direction.flow(rollup).worst.map(|worst| worst.p99_ns as f64 / 1e3);
+                points.push((step.start_s + seconds_into_step(timeline, rollup), p99_us));
+            }
+        }
+        curves.push(Curve::with_gaps(direction.name(), Look::Line, points));
+    }
+
+    let plot = BandedPlot::new(&steps, "p99 (µs)", curves)?;
+    let mut chart = captioned_chart("Latency over time", bay_rows, plot);
+    if chart.simulated.is_some() {
+        chart.prepend_caption(display::SIMULATED_TAIL_WARNING);
+    }
+    chart.prepend_caption(
+        "Each point is the 99th percentile of one second. Where a point covers several seconds or \
+         streams, it shows the worst of them.",
+    );
+    Some(chart)
+}
+
+/// Makes a chart whose caption says which steps are not drawn, and which are not labelled.
+fn captioned_chart(subject: &str, bay_rows: &[&Row], banded: BandedPlot) -> Chart {
+    let sampled = bay_rows.iter().filter(|row| row.timeline.is_some()).count();
+    let drawn = bay_rows.iter().filter_map(|row| drawable_timeline(row)).count();
+    let explanation = "Invalid steps are not drawn, and their notes say why.";
+
+    Chart::from_rows(title_with_drive(subject, bay_rows), bay_rows, Plot::Lines(banded.plot))
+        .saying(left_out(drawn, sampled, "steps", explanation))
+        .saying(banded.unlabelled_steps)
+}
+
+/// Adds up the timelines of a step's streams.
+fn sum_of_streams(step: &TimedStep) -> StepTimeline {
+    let step_warmup = shortest_warmup(step.rows);
+    let mut delayed_timelines = Vec::new();
+    for row in step.rows {
+        if let Some(timeline) = drawable_timeline(row) {
+            // Each stream's clock starts after its own warm-up.
+            delayed_timelines.push((warmup(row) - step_warmup, timeline));
+        }
+    }
+    delayed_timelines.sort_by_key(|(delay, _)| *delay);
+    StepTimeline::sum(&delayed_timelines)
+}
+
+/// Counts the streams of a step that are drawn, and that transferred data in `direction`.
+fn count_streams(step: &TimedStep, direction: Direction) -> usize {
+    let timelines = step.rows.iter().filter_map(|row| drawable_timeline(row));
+    timelines.filter(|timeline| direction.has_data_in(timeline)).count()
+}
+
+/// Whether each of a timeline's roll-ups covers more than one sample.
+fn is_rolled_up(timeline: &StepTimeline) -> bool {
+    timeline.level > 0
+}
+
+/// Returns how far into its step a roll-up is drawn. A single sample is drawn at its end, and a
+/// roll-up of many samples at its middle.
+fn seconds_into_step(timeline: &StepTimeline, rollup: &Rollup) -> f64 {
+    let before_end = if is_rolled_up(timeline) { rollup.length / 2 } else { Duration::ZERO };
+    rollup.end.saturating_sub(before_end).as_secs_f64()
+}

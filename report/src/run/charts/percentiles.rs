@@ -1,0 +1,153 @@
+//! The charts of a drive's latency by percentile, which have a curve for each step.
+
+use indexmap::IndexMap;
+use ssdrig_model::measurement::{Latencies, Measurement};
+use ssdrig_model::results::{Row, Series};
+
+use super::title_with_drive;
+use crate::chart::{Axis, Chart, Curve, Lines, Look, MAX_SERIES, Plot, caption_all, left_out};
+use crate::{display, step};
+
+const PERCENTILES: [f64; 6] = [50.0, 90.0, 99.0, 99.9, 99.99, 99.999];
+
+/// How many of these charts the bays of a run share. Each bay gets at least one.
+const MAX_CHARTS: usize = 6;
+
+/// How many I/Os must lie beyond a percentile for it to be drawn. This is 1, less an allowance for
+/// floating-point error.
+const MIN_TAIL_IOS: f64 = 0.999;
+
+/// A latency curve, with the rows that it was made from.
+struct LatencyCurve<'a> {
+    series: &'a Series<'a>,
+    curve: Curve,
+}
+
+/// Returns the charts of one bay, which is one of `bay_count` in its run.
+///
+/// All the bay's steps share one chart if they fit in it. Otherwise each step with a matrix gets a
+/// chart of its own, and the remaining steps share the last.
+pub(super) fn charts<'a>(bay_series: &'a [Series<'a>], bay_count: usize) -> Vec<Chart> {
+    let mut curves = Vec::new();
+    let mut measured_count = 0;
+    for series in bay_series {
+        for (name, latencies_of) in measured_latencies(series) {
+            measured_count += 1;
+            let curve = percentile_curve(name, series, latencies_of);
+            if !curve.points.is_empty() {
+                curves.push(LatencyCurve { series, curve });
+            }
+        }
+    }
+
+    let mut charts = Vec::new();
+    let mut shown_count = 0;
+    for group in group_into_charts(curves).into_iter().take(MAX_CHARTS.div_ceil(bay_count)) {
+        // A group with too many curves shows an evenly spaced selection of them.
+        let stride = group.len().div_ceil(MAX_SERIES);
+        let selection: Vec<LatencyCurve> = group.into_iter().step_by(stride).collect();
+        shown_count += selection.len();
+        charts.push(chart(selection));
+    }
+
+    let explanation = "The CSV and the JSON have the percentiles of every step.";
+    let sentence =
+        left_out(shown_count, measured_count, "latency curves of this drive", explanation);
+    caption_all(&mut charts, sentence);
+    charts
+}
+
+/// A function that picks one kind of latency out of a step's measurement.
+type LatenciesOf = fn(&Measurement) -> Latencies;
+
+/// Returns the kinds of latency that a series measured, each with its name in the legend: that of
+/// its reads and writes, and that of its flushes. A step that neither read nor wrote has none.
+fn measured_latencies(series: &Series) -> Vec<(String, LatenciesOf)> {
+    let tallies: Vec<_> =
+        series.0.iter().filter_map(|row| Some(row.measurement?.tallies)).collect();
+    if tallies.iter().all(|tallies| tallies.transfers().timed_ios() == 0) {
+        return Vec::new();
+    }
+
+    let name = step::describe(series.last().step);
+    let mut kinds: Vec<(String, LatenciesOf)> =
+        vec![(name.clone(), Measurement::transfer_latencies)];
+    if tallies.iter().any(|tallies| tallies.flush.ios > 0) {
+        kinds.push((format!("{name}, flush"), Measurement::flush_latencies));
+    }
+    kinds
+}
+
+/// Returns the latencies of all the trusted rows of `series` together, in microseconds. The curve
+/// goes as far into the tail as the number of I/Os supports.
+fn percentile_curve(name: String, series: &Series, latencies_of: LatenciesOf) -> Curve {
+    let mut merged = Latencies::default();
+    for measurement in series.0.iter().filter_map(|row| row.trusted()) {
+        let latencies = latencies_of(measurement);
+        merged.add(&latencies.tally, &latencies.histogram);
+    }
+
+    let mut points = Vec::new();
+    for (index, percentile) in PERCENTILES.into_iter().enumerate() {
+        let quantile = percentile / 100.0;
+        let tail_ios = (1.0 - quantile) * merged.tally.timed_ios() as f64;
+        if tail_ios < MIN_TAIL_IOS {
+            break;
+        }
+        let latency_us = merged.quantile_ns(quantile).map(|ns| ns as f64 / 1e3);
+        points.push((index as f64, latency_us));
+    }
+    Curve::with_gaps(name, Look::Marked, points)
+}
+
+/// Splits `curves` into the groups that share a chart.
+fn group_into_charts(curves: Vec<LatencyCurve>) -> Vec<Vec<LatencyCurve>> {
+    let fit_in_one_chart = curves.len() <= MAX_SERIES;
+    let mut by_swept_step: IndexMap<&str, Vec<LatencyCurve>> = IndexMap::new();
+    let mut others = Vec::new();
+    for curve in curves {
+        let step = curve.series.last().step;
+        if fit_in_one_chart || step.point.is_empty() {
+            others.push(curve);
+        } else {
+            by_swept_step.entry(&step.name).or_default().push(curve);
+        }
+    }
+
+    let mut groups: Vec<Vec<LatencyCurve>> = by_swept_step.into_values().collect();
+    if !others.is_empty() {
+        groups.push(others);
+    }
+    groups
+}
+
+fn chart(latency_curves: Vec<LatencyCurve>) -> Chart {
+    let mut rows: Vec<&Row> = Vec::new();
+    let mut curves = Vec::new();
+    for LatencyCurve { series, curve } in latency_curves {
+        rows.extend(&series.0);
+        curves.push(curve);
+    }
+
+    let x_axis = Axis::of_names("percentile", PERCENTILES.iter().map(ToString::to_string));
+    let mut plot = Lines::new(x_axis, "latency", curves);
+    plot.use_logarithmic_y_axis();
+    for tick in &mut plot.y_axis.ticks {
+        tick.label = latency_tick_label(tick.value);
+    }
+
+    let mut chart = Chart::from_rows(title_with_drive("Latency", &rows), &rows, Plot::Lines(plot));
+    if chart.simulated.is_some() {
+        chart.prepend_caption(display::SIMULATED_TAIL_WARNING);
+    }
+    chart
+}
+
+/// Formats a tick, which is at a power of ten, in the unit that suits it.
+fn latency_tick_label(latency_us: f64) -> String {
+    match latency_us {
+        ..999.0 => format!("{latency_us} µs"),
+        ..999_000.0 => format!("{} ms", latency_us / 1e3),
+        _ => format!("{} s", latency_us / 1e6),
+    }
+}

@@ -1,0 +1,159 @@
+//! A run's rows or its samples as CSV. Each figure is taken from the JSON, and its column is named
+//! after its path there.
+//!
+//! Programs find the columns by their positions, so a new column goes at the end.
+
+use std::io;
+
+use serde_json::{Value, json};
+use ssdrig_model::results::{Results, Row, StreamTotal};
+
+use super::Samples;
+use super::json::{row_json, sample_json};
+use crate::format::{CsvWriter, JsonPath};
+
+/// The first columns of both kinds of CSV, which say which row a line is about.
+const IDENTITY_COLUMNS: [&str; 15] = [
+    "run",
+    "plan",
+    "host",
+    "drive",
+    "simulated",
+    "step",
+    "point",
+    "repeat",
+    "round",
+    "stream",
+    "attempt",
+    "superseded",
+    "status",
+    "validity",
+    "notes",
+];
+
+const DIRECTIONS: [&str; 3] = ["read", "write", "flush"];
+const TRANSFER_KEYS: [&str; 4] = ["ios", "bytes", "iops", "mb_per_s"];
+const FLUSH_KEYS: [&str; 2] = ["ios", "iops"];
+
+/// Writes a line for each row of the results.
+pub(super) fn write_rows(results: &Results, csv: &mut CsvWriter) -> io::Result<()> {
+    let figure_paths = row_figure_paths();
+    csv.write_line(column_names(&figure_paths))?;
+
+    for streams in Row::by_step(&results.rows) {
+        let total_mb_per_s = StreamTotal::of(streams).and_then(|total| total.mb_per_s());
+        for row in streams {
+            // An invalid row gets no figures, because a spreadsheet would plot them regardless.
+            let mut figures = if row.trusted().is_some() { row_json(row) } else { json!({}) };
+            figures["streams_total_mb_per_s"] = json!(total_mb_per_s);
+
+            let mut cells = identity_cells(results, row);
+            cells.extend(figure_paths.iter().map(|path| path.value_in(&figures)));
+            cells.push(inherited_notes_cell(row));
+            csv.write_line(cells)?;
+        }
+    }
+    Ok(())
+}
+
+fn row_figure_paths() -> Vec<JsonPath> {
+    let latency_keys = ["mean", "p50", "p99", "p99_9", "max"];
+    let mut paths = direction_paths("read", &TRANSFER_KEYS, &latency_keys);
+    paths.extend(direction_paths("write", &TRANSFER_KEYS, &latency_keys));
+    for key in ["seconds", "busy_seconds", "mean_queue_depth", "write_amplification", "watts"] {
+        paths.push(JsonPath::new(&[key]));
+    }
+    paths.push(JsonPath::new(&["score", "value"]));
+    paths.extend(direction_paths("flush", &FLUSH_KEYS, &latency_keys));
+    paths.push(JsonPath::new(&["unsent_ios"]));
+    paths.push(JsonPath::new(&["streams_total_mb_per_s"]));
+    paths
+}
+
+/// Writes a line for each sample.
+pub(super) fn write_samples(
+    results: &Results,
+    mut samples: Samples,
+    csv: &mut CsvWriter,
+) -> io::Result<()> {
+    let figure_paths = sample_figure_paths();
+    let mut percentile_paths = Vec::new();
+    for direction in DIRECTIONS {
+        percentile_paths.extend(direction_paths(direction, &[], &["p50", "p99", "p99_9"]));
+    }
+    let mut names = column_names(&figure_paths);
+    names.extend(percentile_paths.iter().map(JsonPath::column_name));
+    csv.write_line(names)?;
+
+    for row in &results.rows {
+        let identity = identity_cells(results, row);
+        let inherited_notes = inherited_notes_cell(row);
+        while let Some(sample) = samples.next_in_row(row)? {
+            let mut figures = sample_json(&sample);
+            // A second in which nothing completed was measured too, so it gets zeros, not blanks.
+            for direction in DIRECTIONS {
+                if figures[direction].is_null() {
+                    figures[direction] = json!({"ios": 0, "bytes": 0, "iops": 0, "mb_per_s": 0});
+                }
+            }
+
+            let mut cells = identity.clone();
+            cells.extend(figure_paths.iter().map(|path| path.value_in(&figures)));
+            cells.push(inherited_notes.clone());
+            cells.extend(percentile_paths.iter().map(|path| path.value_in(&figures)));
+            csv.write_line(cells)?;
+        }
+    }
+    Ok(())
+}
+
+fn sample_figure_paths() -> Vec<JsonPath> {
+    let latency_keys = ["mean", "max"];
+    let mut paths = vec![JsonPath::new(&["end_seconds"]), JsonPath::new(&["seconds"])];
+    paths.extend(direction_paths("read", &TRANSFER_KEYS, &latency_keys));
+    paths.extend(direction_paths("write", &TRANSFER_KEYS, &latency_keys));
+    paths.extend(direction_paths("flush", &FLUSH_KEYS, &latency_keys));
+    paths
+}
+
+/// Returns the paths of one direction's counts and rates, and then those of its latencies.
+fn direction_paths(
+    direction: &'static str,
+    rate_keys: &[&'static str],
+    latency_keys: &[&'static str],
+) -> Vec<JsonPath> {
+    let mut paths = Vec::new();
+    for key in rate_keys {
+        paths.push(JsonPath::new(&[direction, key]));
+    }
+    for key in latency_keys {
+        paths.push(JsonPath::new(&[direction, "latency_us", key]));
+    }
+    paths
+}
+
+/// Returns the names of the identity columns, of these figures, and of the inherited notes.
+fn column_names(figure_paths: &[JsonPath]) -> Vec<String> {
+    let mut names = Vec::from(IDENTITY_COLUMNS.map(str::to_owned));
+    names.extend(figure_paths.iter().map(JsonPath::column_name));
+    names.push("inherited_notes".to_owned());
+    names
+}
+
+/// Returns the cells for the [`IDENTITY_COLUMNS`].
+fn identity_cells(results: &Results, row: &Row) -> Vec<Value> {
+    let header = &results.run.header;
+    let note_codes: Vec<&str> = row.notes.iter().map(|note| note.code.as_str()).collect();
+
+    let mut fields = row_json(row);
+    fields["run"] = json!(header.id.0);
+    fields["plan"] = json!(header.outline.name);
+    fields["point"] = json!(row.step.point.to_string());
+    fields["notes"] = json!(note_codes.join(" "));
+    IDENTITY_COLUMNS.iter().map(|column| fields[column].take()).collect()
+}
+
+fn inherited_notes_cell(row: &Row) -> Value {
+    let codes: Vec<&str> = row.inherited_doubts().map(|doubt| doubt.code.as_str()).collect();
+    json!(codes.join(" "))
+}

@@ -1,0 +1,310 @@
+//! The table of one drive's results, which has a line for each direction of I/O in each step.
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::time::Duration;
+
+use ssdrig_model::event::Status;
+use ssdrig_model::histogram::Histogram;
+use ssdrig_model::measurement::{Latencies, Measurement, Tally};
+use ssdrig_model::note::Validity;
+use ssdrig_model::results::{Row, StreamTotal};
+use ssdrig_model::units::{rough_duration, rough_size};
+
+use super::charts::rate_sparkline;
+use crate::chart::left_out;
+use crate::display::{self, NOT_AVAILABLE};
+use crate::document::Section;
+use crate::footnotes::Footnotes;
+use crate::table::{Column, Table};
+
+/// The cells that are about a whole step. Only the step's first line has them.
+#[derive(Default)]
+struct StepCells {
+    label: String,
+    time: String,
+    watts: String,
+    sparkline: String,
+    result: String,
+    status: String,
+    notes: String,
+}
+
+/// The cells that are about one direction of a step's I/O. A figure that was not measured is
+/// `None`.
+#[derive(Default)]
+struct DirectionCells {
+    direction: &'static str,
+    mb_per_s: Option<String>,
+    iops: Option<String>,
+    mean_latency: Option<String>,
+    p99_latency: Option<String>,
+    write_amplification: Option<String>,
+}
+
+/// Returns the table for `rows`, which are all of one drive's rows.
+pub(super) fn section<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> Section {
+    let mut table = empty_table();
+    // Only the latest round has lines. The `rounds` step comes after its rounds, and its line takes
+    // the notes of the others.
+    let mut hidden_rounds = Vec::new();
+    let mut has_stream_total = false;
+    let mut has_uneven_warmups = false;
+
+    for streams in Row::by_step(rows) {
+        if !streams[0].is_latest {
+            hidden_rounds.extend(streams);
+            continue;
+        }
+        for row in streams {
+            let mut noted_rows = Vec::new();
+            if row.step.rounds.is_some() {
+                noted_rows.append(&mut hidden_rounds);
+            }
+            noted_rows.push(row);
+            add_row_lines(&mut table, row, footnotes.mark_rows(noted_rows));
+        }
+        if let Some(total) = StreamTotal::of(streams) {
+            add_stream_total_lines(&mut table, &total, footnotes);
+            has_stream_total = true;
+        }
+        has_uneven_warmups |= StreamTotal::has_uneven_warmups(streams);
+    }
+
+    let mut remarks = setup_and_round_remarks(rows);
+    if has_stream_total {
+        let remark = "A total covers the whole step, even if one of its streams ended early.";
+        remarks.push(remark.to_owned());
+    }
+    if has_uneven_warmups {
+        let remark = "Streams whose warm-ups differ have no total, and their rates cannot be \
+                      added. Give them the same warm-up to get a total.";
+        remarks.push(remark.to_owned());
+    }
+    Section { remarks, is_detail: true, ..Section::new(title(rows), table) }
+}
+
+/// Returns the drive's label, model and size, and for a real drive the engines that sent its I/O.
+fn title(rows: &[Row]) -> String {
+    let label = display::drive_label(rows[0].drive);
+    let Some(drive) = rows[0].drive else {
+        return label;
+    };
+
+    let mut title = format!("{label}: {}, {}", drive.model, rough_size(drive.capacity_bytes));
+    let engines: BTreeSet<&str> =
+        rows.iter().filter_map(|row| row.measurement?.engine.as_deref()).collect();
+    if !engines.is_empty() && !drive.is_simulated() {
+        title += &format!(", through {}", Vec::from_iter(engines).join(" and "));
+    }
+    title
+}
+
+fn setup_and_round_remarks(rows: &[Row]) -> Vec<String> {
+    let mut remarks = Vec::new();
+    if let Some(drive) = rows[0].drive
+        && let Some(setup) = &drive.setup
+    {
+        remarks.push(format!("Set-up: {}.", display::setup(setup)));
+    }
+
+    let shown = rows.iter().filter(|row| row.is_latest).count();
+    let explanation = "Only the latest round is shown, and the line of the `rounds` step has the \
+                       notes of the others. The CSV and the JSON have every round.";
+    if let Some(sentence) = left_out(shown, rows.len(), "rows", explanation) {
+        remarks.push(sentence);
+    }
+    remarks
+}
+
+fn empty_table() -> Table {
+    Table::new([
+        Column::text("step"),
+        Column::figures("time"),
+        Column::text("I/O"),
+        Column::figures("MB/s"),
+        Column::figures("IOPS").with_drop_rank(4),
+        Column::figures("mean").with_drop_rank(1),
+        Column::figures("p99").with_drop_rank(3),
+        Column::figures("write amp"),
+        Column::figures("watts"),
+        Column::sparklines("rate over time").with_drop_rank(2).with_wrappable_title(),
+        Column::text("result"),
+        Column::text("status"),
+        Column::text("notes"),
+    ])
+}
+
+/// Adds a line for each of `directions`. The first line also has the cells of the `step`.
+fn add_lines(table: &mut Table, mut step: StepCells, directions: Vec<DirectionCells>) {
+    for cells in directions {
+        let step = mem::take(&mut step);
+        table.add_row([
+            step.label,
+            step.time,
+            cells.direction.to_owned(),
+            cells.mb_per_s.unwrap_or_default(),
+            cells.iops.unwrap_or_default(),
+            cells.mean_latency.unwrap_or_default(),
+            cells.p99_latency.unwrap_or_default(),
+            cells.write_amplification.unwrap_or_default(),
+            step.watts,
+            step.sparkline,
+            step.result,
+            step.status,
+            step.notes,
+        ]);
+    }
+}
+
+/// Adds a line for each direction of a row's I/O. A step that neither read nor wrote gets one line,
+/// without rates.
+fn add_row_lines(table: &mut Table, row: &Row, notes: String) {
+    let mut step = StepCells {
+        label: row.step.label(),
+        sparkline: rate_sparkline(row),
+        notes,
+        ..Default::default()
+    };
+    if !row.stands || row.cell.attempt != 1 {
+        step.label += &format!(" attempt={}", row.cell.attempt);
+    }
+    if row.status != Status::Done {
+        step.status = row.status.name().to_owned();
+    }
+    // A simulated drive's watts are a model's, and are shown only in a report that asks for them.
+    if row.drive.is_some_and(|drive| !drive.is_simulated())
+        && let Some(watts) = row.trusted().and_then(Measurement::watts)
+    {
+        step.watts = display::figure(watts);
+    }
+
+    let mut directions = Vec::new();
+    if let Some(measurement) = row.measurement {
+        step.time = rough_duration(measurement.elapsed);
+        step.result = describe_result(measurement);
+        directions = measured_directions(row, measurement);
+    }
+    if directions.is_empty() {
+        directions.push(DirectionCells::default());
+    }
+    add_lines(table, step, directions);
+}
+
+/// Returns the cells of each direction in which a step did I/O. A step that only trimmed or flushed
+/// has none.
+fn measured_directions(row: &Row, measurement: &Measurement) -> Vec<DirectionCells> {
+    let Measurement { tallies, histograms, elapsed, .. } = measurement;
+    if tallies.transfers().timed_ios() == 0 {
+        return Vec::new();
+    }
+
+    let mut directions = Vec::new();
+    for (direction, tally, histogram, amplification) in [
+        ("read", &tallies.read, &histograms.read, None),
+        ("write", &tallies.write, &histograms.write, measurement.write_amplification()),
+        ("trim", &tallies.trim, &histograms.trim, None),
+        ("flush", &tallies.flush, &histograms.flush, None),
+    ] {
+        if tally.timed_ios() > 0 {
+            let mut cells = DirectionCells::new(direction, tally, histogram, *elapsed);
+            cells.write_amplification = amplification.map(|factor| format!("{factor:.2}"));
+            cells.mark_untrusted_figures(row);
+            directions.push(cells);
+        }
+    }
+    directions
+}
+
+/// Adds a line for each direction in which a step's streams, taken together, did I/O.
+fn add_stream_total_lines(table: &mut Table, total: &StreamTotal, footnotes: &mut Footnotes) {
+    let step = total.rows[0].step;
+    let name = display::joined([&step.name, &step.point.to_string(), "total"]);
+    let step_cells = StepCells {
+        label: format!("{name}{}", step.place),
+        time: rough_duration(total.elapsed),
+        notes: footnotes.mark(&total.doubts()),
+        ..StepCells::default()
+    };
+
+    let mut both = Latencies::default();
+    if total.read.tally.timed_ios() > 0 && total.write.tally.timed_ios() > 0 {
+        both = total.read.clone();
+        both.add(&total.write.tally, &total.write.histogram);
+    }
+    let mut directions = Vec::new();
+    for (direction, Latencies { tally, histogram }) in
+        [("read", &total.read), ("write", &total.write), ("both", &both), ("flush", &total.flush)]
+    {
+        if tally.timed_ios() > 0 {
+            directions.push(DirectionCells::new(direction, tally, histogram, total.elapsed));
+        }
+    }
+    add_lines(table, step_cells, directions);
+}
+
+/// Describes what a step produced besides its rates: a hook's score, the method of a purge, the
+/// outcome of verifying, or the number of rounds. The text is empty for any other step.
+fn describe_result(measurement: &Measurement) -> String {
+    if let Some(score) = &measurement.score {
+        return format!("{} {}", score.printed, score.unit);
+    }
+    if let Some(method) = measurement.erased_by {
+        return format!("erased by {}", method.name());
+    }
+    if let Some(verification) = &measurement.verification {
+        return match verification.flawed_bytes() {
+            0 => format!("{} intact", rough_size(verification.intact_bytes)),
+            flawed_bytes => format!("{} wrong", rough_size(flawed_bytes)),
+        };
+    }
+    if let Some(rounds) = measurement.rounds {
+        return match rounds.steady {
+            Some(true) => format!("steady at round {}", rounds.count),
+            Some(false) => "not steady".to_owned(),
+            None => format!("{} rounds", rounds.count),
+        };
+    }
+    String::new()
+}
+
+impl DirectionCells {
+    fn new(
+        direction: &'static str,
+        tally: &Tally,
+        histogram: &Histogram,
+        elapsed: Duration,
+    ) -> Self {
+        let format_latency = |ns: u64| rough_duration(Duration::from_nanos(ns));
+        // Commands that carry no data, such as flushes, have no MB/s to show.
+        let carries_no_data = tally.bytes == 0 && tally.ios > 0;
+        let mb_per_s = if carries_no_data { None } else { tally.mb_per_s(elapsed) };
+        Self {
+            direction,
+            mb_per_s: mb_per_s.map(display::figure),
+            iops: tally.iops(elapsed).map(display::count),
+            mean_latency: tally.mean_latency_ns().map(|ns| format_latency(ns as u64)),
+            p99_latency: tally.quantile_ns(histogram, 0.99).map(format_latency),
+            write_amplification: None,
+        }
+    }
+
+    /// Puts the figures in brackets if the step did not finish. If it finished but measured the
+    /// wrong thing, replaces them with "n/a".
+    fn mark_untrusted_figures(&mut self, row: &Row) {
+        let figures = [
+            &mut self.mb_per_s,
+            &mut self.iops,
+            &mut self.mean_latency,
+            &mut self.p99_latency,
+            &mut self.write_amplification,
+        ];
+        for figure in figures.into_iter().flatten() {
+            if row.status != Status::Done {
+                *figure = format!("({figure})");
+            } else if row.validity() == Validity::Invalid {
+                *figure = NOT_AVAILABLE.to_owned();
+            }
+        }
+    }
+}

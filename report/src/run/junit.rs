@@ -1,0 +1,82 @@
+//! A run as JUnit test cases. One suite has the run's verdict. Each drive then has a suite, with a
+//! case for each of its rows and each of its gates.
+
+use ssdrig_model::event::Status;
+use ssdrig_model::note::Validity;
+use ssdrig_model::plan::Metric;
+use ssdrig_model::results::{Results, Row};
+use ssdrig_model::run::Run;
+use ssdrig_model::verdict::Answer;
+
+use super::{gates, rows_by_drive};
+use crate::display;
+use crate::format::{TestCase, TestResult, TestSuite};
+
+pub(super) fn suites(results: &Results) -> Vec<TestSuite> {
+    let run = results.run;
+    let name = run.header.outline.name.clone();
+    let mut suites = vec![TestSuite { name, cases: vec![verdict_case(run)] }];
+
+    // A stripe's bay can have several volumes, and its gates go only in the first one's suite.
+    let mut remaining_gates: Vec<&Answer> = run.answers.iter().collect();
+    for rows in rows_by_drive(results) {
+        let bay = rows[0].cell.bay;
+        let mut cases: Vec<TestCase> = rows.iter().filter(|row| row.stands).map(row_case).collect();
+        cases.extend(remaining_gates.extract_if(.., |gate| gate.bay == bay).map(gate_case));
+        suites.push(TestSuite { name: display::drive_label(rows[0].drive), cases });
+    }
+    suites
+}
+
+fn verdict_case(run: &Run) -> TestCase {
+    let outcome = run.outcome();
+    let message = match outcome {
+        Some(_) => run.reasons().join("; "),
+        None => "the run has not ended".to_owned(),
+    };
+    TestCase::new("verdict", TestResult::from_outcome(outcome), message)
+}
+
+fn row_case(row: &Row) -> TestCase {
+    let result = match row.status {
+        Status::Done if row.validity() != Validity::Invalid => TestResult::Passed,
+        Status::Failed => TestResult::Failed,
+        Status::Interrupted => TestResult::Inconclusive,
+        _ => TestResult::Skipped,
+    };
+
+    let mut sentences = Vec::new();
+    if row.status != Status::Done {
+        sentences.push(format!("{}.", row.status.name()));
+    }
+    if let Some(measurement) = row.trusted()
+        && let Some(mb_per_s) = Metric::MbPerS.of(measurement)
+    {
+        sentences.push(format!("{} MB/s.", display::figure(mb_per_s)));
+    }
+    for note in &row.notes {
+        sentences.push(format!("{}: {}", note.code, note.text));
+    }
+    for doubt in row.inherited_doubts() {
+        sentences.push(format!("{doubt}: {}", doubt.text));
+    }
+
+    TestCase {
+        name: row.step.label(),
+        result,
+        message: sentences.join(" "),
+        seconds: row.measurement.map(|measurement| measurement.elapsed.as_secs_f64()),
+    }
+}
+
+fn gate_case(gate: &Answer) -> TestCase {
+    let mut message = match gates::checked_figure(gate) {
+        Some(figure) => format!("{figure}: {}", gate.reason),
+        None => gate.reason.clone(),
+    };
+    if let Some(notes) = display::notes_sentence(&gate.doubts) {
+        message += &format!(". {notes}");
+    }
+    let name = format!("gate on {} of {}", gate.metric.name(), gate.title);
+    TestCase::new(name, TestResult::from_outcome(Some(gate.outcome)), message)
+}

@@ -1,0 +1,88 @@
+//! The states of runs and the verdicts of gates, as the badges that reports show for them.
+
+use ssdrig_model::event::Outcome;
+use ssdrig_model::run::State;
+
+/// A state or a verdict in a word or a few. HTML gives a badge a colour and a sign for its tone,
+/// and the other formats show only its text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Badge {
+    pub text: &'static str,
+    pub tone: Tone,
+}
+
+/// Whether a [`Badge`] is good news or bad news.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tone {
+    Good,
+    Bad,
+    /// The result is inconclusive, or needs a look.
+    Unsure,
+    /// The work is still going on.
+    Active,
+    Neutral,
+}
+
+impl Badge {
+    /// Returns the badge that says `pass`, `fail` or `inconclusive`.
+    pub fn verdict(outcome: Outcome) -> Self {
+        let tone = match outcome {
+            Outcome::Passed => Tone::Good,
+            Outcome::GateFailed | Outcome::DriveFailed => Tone::Bad,
+            _ => Tone::Unsure,
+        };
+        Self { text: outcome.verdict(), tone }
+    }
+}
+
+/// A run's state and outcome in one value, as lists and headings show them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RunStatus {
+    Queued,
+    Running,
+    /// A drive or a gate has failed, and the rest of the run has not ended.
+    FailedAndRunning,
+    Failed,
+    Passed,
+    Refused,
+    Inconclusive,
+    Cancelled,
+}
+
+impl RunStatus {
+    /// Combines a run's `state` and `outcome`. For a run that has not ended, `outcome` is its
+    /// failure, if it has one already. A failure outranks everything else, even a cancel.
+    pub fn new(state: State, outcome: Option<Outcome>) -> Self {
+        let has_failed = outcome.is_some_and(Outcome::is_failure);
+        match state {
+            State::Queued | State::Running if has_failed => Self::FailedAndRunning,
+            State::Finished | State::Cancelled if has_failed => Self::Failed,
+            State::Queued => Self::Queued,
+            State::Running => Self::Running,
+            State::Cancelled => Self::Cancelled,
+            State::Finished => match outcome {
+                Some(Outcome::Passed) => Self::Passed,
+                Some(Outcome::Refused) => Self::Refused,
+                _ => Self::Inconclusive,
+            },
+        }
+    }
+
+    pub fn badge(self) -> Badge {
+        let (text, tone) = match self {
+            Self::Queued => ("queued", Tone::Neutral),
+            Self::Running => ("running", Tone::Active),
+            Self::FailedAndRunning => ("failed (still running)", Tone::Bad),
+            Self::Failed => ("failed", Tone::Bad),
+            Self::Passed => ("passed", Tone::Good),
+            Self::Refused => ("refused", Tone::Unsure),
+            Self::Inconclusive => ("inconclusive", Tone::Unsure),
+            Self::Cancelled => ("cancelled", Tone::Neutral),
+        };
+        Badge { text, tone }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.badge().text
+    }
+}
