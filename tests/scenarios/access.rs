@@ -1,12 +1,15 @@
-//! TLS, joining, and tokens.
+//! Only a machine or a person with a valid token gets into a lab, and only as far as the token's
+//! role allows. A client trusts only the coordinator's own TLS certificate.
 
 use std::os::unix::fs::PermissionsExt;
 
 use ssdrig_tests::{Home, Process, column, eventually, home};
 
-use crate::ENDLESS;
-use crate::api::contact;
+use crate::assertions::assert_lacks;
+use crate::inputs::ENDLESS_PLAN;
+use crate::test_lab::contact;
 
+/// Starts a coordinator that serves TLS with a self-signed certificate.
 fn secure_coordinator(home: &Home) -> Process {
     let coordinator = home.spawn("coordinator --listen 127.0.0.1:0 --tls");
     coordinator.says("listening");
@@ -15,27 +18,40 @@ fn secure_coordinator(home: &Home) -> Process {
 
 #[test]
 fn a_machine_joins_once_with_a_token_that_pins_the_certificate_and_can_be_shut_out() {
-    let (home, rig, stranger, impostor) = (home!(), home!(), home!(), home!());
+    let home = home!();
+    let rig = home!();
+    let stranger = home!();
+    let impostor = home!();
     let coordinator = secure_coordinator(&home);
     let _impostor = secure_coordinator(&impostor);
-    let (address, join) = (contact(&home).address, home.token("join"));
+    let address = contact(&home).address;
+    let join_token = home.token("join");
+
+    // A client refuses a coordinator whose certificate its token does not pin.
     stranger
-        .remote("agent --name a", &contact(&impostor).address, &join)
+        .remote("agent --name a", &contact(&impostor).address, &join_token)
         .says("not the one that the token pins");
     stranger.remote("runs", &address, &contact(&home).token).ends_with(3);
-    rig.remote("agent --name rig", &address, &join).says(" connected coordinator");
-    stranger.remote("agent --name b", &address, &join).says("used up");
+
+    // A join token works once, and another machine cannot take a name that has joined.
+    rig.remote("agent --name rig", &address, &join_token).says(" connected coordinator");
+    stranger.remote("agent --name b", &address, &join_token).says("used up");
     stranger
         .remote("agent --name rig", &address, &home.token("join"))
         .says("has joined as rig already");
 
+    // The machine that has joined connects again, both without a join token and with a new one.
     drop(rig.agent(&format!("--name rig --coordinator {address}")));
     let agent = rig.remote("agent --name rig", &address, &home.token("join"));
     agent.says(" connected coordinator");
+
     home.run("token revoke agent:rig", 0);
     agent.says("make a new join token");
-    eventually("it to be offline", || home.json("agents")["agents"][0]["online"] == false);
-    assert!(!coordinator.log().contains("ssdrig_") && !agent.log().contains("ssdrig_"));
+    eventually("the host to be offline", || home.json("agents")["agents"][0]["online"] == false);
+
+    // Every token starts with `ssdrig_`. None may reach a log, or a file that other users can read.
+    assert_lacks(&coordinator.log(), "ssdrig_");
+    assert_lacks(&agent.log(), "ssdrig_");
     for secret in [
         rig.path("state/agents/rig/token"),
         home.path("state/coordinator.toml"),
@@ -47,18 +63,21 @@ fn a_machine_joins_once_with_a_token_that_pins_the_certificate_and_can_be_shut_o
 
 #[test]
 fn revoking_a_token_ends_its_watch_and_a_submitter_cancels_only_its_own_runs() {
-    let (home, desk) = (home!(), home!());
-    desk.write("plan.toml", ENDLESS);
+    let home = home!();
+    let desk = home!();
+    desk.write("plan.toml", ENDLESS_PLAN);
     let _coordinator = secure_coordinator(&home);
     let _agent = home.agent("--name rig --sim textbook --sim-speed 1");
     let address = contact(&home).address;
-    let [dana, eli] =
-        ["dana", "eli"].map(|name| home.token(&format!("create {name} --role submitter")));
+    let dana = home.token("create dana --role submitter");
+    let eli = home.token("create eli --role submitter");
     let watcher = desk.remote("submit plan.toml --on host=rig --wait", &address, &dana);
     watcher.says("endless");
+
     desk.remote("cancel 1", &address, &eli).ends_with(2).said("not yours");
     desk.remote("submit plan.toml --on host=rig", &address, &eli).ends_with(0);
     desk.remote("cancel 2", &address, &eli).ends_with(0);
+
     home.run("token revoke dana", 0);
     watcher.ends_with(2).said("revoked");
     assert_eq!(
@@ -69,11 +88,13 @@ fn revoking_a_token_ends_its_watch_and_a_submitter_cancels_only_its_own_runs() {
 
 #[test]
 fn an_operators_own_certificate_is_trusted_by_its_authority_and_its_name() {
-    let (home, desk) = (home!(), home!());
+    let home = home!();
+    let desk = home!();
     let mut authority = rcgen::CertificateParams::default();
     authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     authority.distinguished_name.push(rcgen::DnType::CommonName, "The lab's authority");
-    let [authority_key, key] = [(); 2].map(|()| rcgen::KeyPair::generate().unwrap());
+    let authority_key = rcgen::KeyPair::generate().unwrap();
+    let key = rcgen::KeyPair::generate().unwrap();
     desk.write("ca.pem", authority.self_signed(&authority_key).unwrap().pem());
     let certificate = rcgen::CertificateParams::new(["localhost".to_owned()])
         .unwrap()
@@ -82,6 +103,8 @@ fn an_operators_own_certificate_is_trusted_by_its_authority_and_its_name() {
     home.configure("");
     home.write("state/lab.toml", "tls_certificate = 'lab.pem'\ntls_key = 'lab.key'");
     home.write("state/lab.pem", certificate.pem());
+
+    // The coordinator does not start with the wrong key.
     home.write("state/lab.key", authority_key.serialize_pem());
     home.run("coordinator --listen 127.0.0.1:0", 2).said("not that certificate's key");
     home.write("state/lab.key", key.serialize_pem());
@@ -89,13 +112,15 @@ fn an_operators_own_certificate_is_trusted_by_its_authority_and_its_name() {
     let _coordinator = home.coordinator();
     let address = contact(&home).address;
     let viewer = home.token("create v --role viewer");
-    let list = |address: &str| {
+    let list_runs = |address: &str| {
         desk.start(
             desk.command(&format!("runs --coordinator {address}"))
                 .env("SSDRIG_TOKEN", &viewer)
                 .env("SSDRIG_CA", "ca.pem"),
         )
     };
-    list(&address.replace("127.0.0.1", "localhost")).ends_with(0);
-    list(&address).ends_with(3).said("certificate");
+
+    // The certificate names `localhost`, and not the IP address.
+    list_runs(&address.replace("127.0.0.1", "localhost")).ends_with(0);
+    list_runs(&address).ends_with(3).said("certificate");
 }

@@ -1,10 +1,11 @@
-//! The gRPC API as another program sees it.
+//! The gRPC API, as another program sees it. Every call checks its caller's role and its input, and
+//! no client can hold up the others.
 
-use ssdrig_proto::contact::{Contact, ContactFile};
+use ssdrig_proto::contact::Contact;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1;
-use ssdrig_proto::v1::open_session_request::Message as Up;
-use ssdrig_tests::{Home, home};
+use ssdrig_proto::v1::open_session_request::Message as AgentMessage;
+use ssdrig_tests::home;
 use tonic::transport::Channel;
 use tonic::{Code, Request};
 use tonic_health::pb::HealthCheckRequest;
@@ -14,27 +15,32 @@ use tonic_reflection::pb::v1::ServerReflectionRequest;
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 
-pub fn contact(home: &Home) -> Contact {
-    ContactFile::in_home(&home.path("state")).live().unwrap().unwrap()
-}
+use crate::assertions::assert_lacks;
+use crate::inputs::ENDLESS_PLAN;
+use crate::test_lab::contact;
 
 async fn channel(contact: &Contact) -> Channel {
     Channel::from_shared(format!("http://{}", contact.address)).unwrap().connect().await.unwrap()
 }
 
-/// The status of a call of each method, with an empty request.
-async fn call_all(contact: &Contact, token: Option<&str>) -> Vec<(String, Code)> {
+/// Returns the path of the reflection method, and of every method in ssdrig's `.proto` files.
+fn method_paths() -> Vec<String> {
     let descriptors =
         <prost_types::FileDescriptorSet as prost::Message>::decode(ssdrig_proto::DESCRIPTORS);
     let mut paths = vec!["/grpc.reflection.v1.ServerReflection/ServerReflectionInfo".to_owned()];
     for service in descriptors.unwrap().file.iter().flat_map(|file| &file.service) {
-        paths.extend(
-            service.method.iter().map(|it| format!("/ssdrig.v1.{}/{}", service.name(), it.name())),
-        );
+        for method in &service.method {
+            paths.push(format!("/ssdrig.v1.{}/{}", service.name(), method.name()));
+        }
     }
+    paths
+}
+
+/// Calls every method with an empty request, and returns each one's path and status code.
+async fn call_every_method(contact: &Contact, token: Option<&str>) -> Vec<(String, Code)> {
     let mut client = tonic::client::Grpc::new(channel(contact).await);
     let mut codes = Vec::new();
-    for path in paths {
+    for path in method_paths() {
         let mut request = Request::new(());
         if let Some(token) = token {
             request
@@ -44,7 +50,11 @@ async fn call_all(contact: &Contact, token: Option<&str>) -> Vec<(String, Code)>
         client.ready().await.unwrap();
         let codec = tonic_prost::ProstCodec::<(), ()>::default();
         let reply = client.server_streaming(request, path.parse().unwrap(), codec).await;
-        codes.push((path, reply.map_or_else(|status| status.code(), |_| Code::Ok)));
+        let code = match reply {
+            Ok(_) => Code::Ok,
+            Err(status) => status.code(),
+        };
+        codes.push((path, code));
     }
     codes
 }
@@ -52,40 +62,52 @@ async fn call_all(contact: &Contact, token: Option<&str>) -> Vec<(String, Code)>
 #[tokio::test]
 async fn every_call_but_health_needs_a_token_of_the_right_role() {
     let home = home!();
-    let (coordinator, agent) = (home.coordinator(), home.agent("--name rig"));
+    let coordinator = home.coordinator();
+    let agent = home.agent("--name rig");
     let contact = contact(&home);
+
     let health =
         HealthClient::new(channel(&contact).await).check(HealthCheckRequest::default()).await;
     assert_eq!(health.unwrap().into_inner().status(), ServingStatus::Serving);
+
     for token in [None, Some("ssdrig_guess")] {
-        let codes = call_all(&contact, token).await;
-        assert!(
-            codes.len() >= 30 && codes.iter().all(|(_, code)| *code == Code::Unauthenticated),
-            "{codes:?}"
-        );
+        let codes = call_every_method(&contact, token).await;
+        assert!(codes.len() >= 30, "{codes:?}");
+        for (path, code) in codes {
+            assert_eq!(code, Code::Unauthenticated, "{path}");
+        }
     }
 
-    let reads = "ServerReflectionInfo ListCampaigns ListNights ListHosts ReadRun ListRuns ListBaselines ListReferences CreateDashboardLink";
-    let submits = format!("{reads} SubmitRun RerunRun CancelRun ImportRun HasTrace PutTrace");
+    let viewer_methods = "ServerReflectionInfo ListCampaigns ListNights ListHosts ReadRun ListRuns \
+                          ListBaselines ListReferences CreateDashboardLink";
+    let submitter_methods =
+        format!("{viewer_methods} SubmitRun RerunRun CancelRun ImportRun HasTrace PutTrace");
     let agents_token = String::from_utf8(home.read("state/agents/rig/token")).unwrap();
     for (token, allowed) in [
-        (home.token("create v --role viewer"), Some(reads)),
-        (home.token("create s --role submitter"), Some(&submits)),
+        (home.token("create v --role viewer"), Some(viewer_methods)),
+        (home.token("create s --role submitter"), Some(&submitter_methods)),
         (home.token("join"), Some("CreateAgentToken")),
         (agents_token.clone(), Some("OpenSession GetTrace DeliverPart")),
         (contact.token.clone(), None),
     ] {
-        for (path, code) in call_all(&contact, Some(&token)).await {
-            let may = allowed.map_or(!path.contains("AgentService"), |it| {
-                it.split(' ').any(|method| path.ends_with(&format!("/{method}")))
-            });
-            assert_eq!(code == Code::PermissionDenied, !may, "{path} for {allowed:?}");
+        for (path, code) in call_every_method(&contact, Some(&token)).await {
+            let is_allowed = match allowed {
+                Some(methods) => methods.split(' ').any(|name| path.ends_with(&format!("/{name}"))),
+                // An operator may call everything but the agents' service.
+                None => !path.contains("AgentService"),
+            };
+            assert_eq!(code == Code::PermissionDenied, !is_allowed, "{path} for {allowed:?}");
         }
+
+        // The token itself must be in no log and no backup.
         let stored = home.run("backup all", 0).stdout + &String::from_utf8_lossy(&home.read("all"));
-        assert!([coordinator.log(), agent.log(), stored].iter().all(|it| !it.contains(&token)));
+        assert_lacks(&coordinator.log(), &token);
+        assert_lacks(&agent.log(), &token);
+        assert_lacks(&stored, &token);
     }
 
-    let hello = Up::Hello(v1::Hello { host: "other".into(), ..Default::default() });
+    // An agent's token is good only for its own host's name.
+    let hello = AgentMessage::Hello(v1::Hello { host: "other".into(), ..Default::default() });
     let mut agents =
         Connection::open(&Contact { token: agents_token, ..contact }).await.unwrap().agents();
     let session = agents
@@ -110,9 +132,11 @@ async fn reflection_lists_the_services() {
     request
         .metadata_mut()
         .insert("authorization", format!("Bearer {}", contact.token).parse().unwrap());
+
     let replies =
         ServerReflectionClient::new(channel(&contact).await).server_reflection_info(request).await;
     let listed = format!("{:?}", replies.unwrap().into_inner().message().await.unwrap());
+
     for service in [
         "ssdrig.v1.RunService",
         "ssdrig.v1.LabService",
@@ -133,8 +157,10 @@ async fn the_coordinator_checks_a_plan_for_itself() {
         ..Default::default()
     });
     let mut runs = Connection::open(&contact(&home)).await.unwrap().runs();
+
     let status =
         runs.submit_run(v1::SubmitRunRequest { plan, ..Default::default() }).await.unwrap_err();
+
     assert_eq!(status.code(), Code::InvalidArgument);
     assert!(status.message().contains("mine:2:6"), "{status}");
 }
@@ -142,26 +168,31 @@ async fn the_coordinator_checks_a_plan_for_itself() {
 #[tokio::test]
 async fn a_host_a_drive_or_a_token_that_the_lab_does_not_have_is_not_found() {
     let home = home!();
-    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig");
     let mut lab = Connection::open(&contact(&home)).await.unwrap().lab();
     let drain = v1::DrainHostRequest { host: "other".into(), undo: false };
     let reserve = v1::ReserveDriveRequest { host: "rig".into(), drive: "a".into(), undo: false };
+
     let statuses = [
         lab.drain_host(drain).await.unwrap_err(),
         lab.reserve_drive(reserve).await.unwrap_err(),
         lab.revoke_token(v1::RevokeTokenRequest { name: "eli".into() }).await.unwrap_err(),
     ];
-    assert_eq!(statuses.map(|it| it.code()), [Code::NotFound; 3]);
+
+    assert_eq!(statuses.map(|status| status.code()), [Code::NotFound; 3]);
     home.run("drain other", 2).said("unknown host `other`");
 }
 
 #[tokio::test]
 async fn watchers_that_never_read_hold_nobody_up_and_their_number_is_limited() {
     let home = home!();
-    home.write("plan.toml", crate::ENDLESS);
+    home.write("plan.toml", ENDLESS_PLAN);
     let _coordinator = home.coordinator();
     let _agent = home.agent("--name rig --sim textbook --sim textbook --sim-speed 2");
     home.json("submit plan.toml --on drive=textbook-1");
+
+    // A coordinator allows 1,000 readers at once, and these watchers take every place.
     let mut stalled = Vec::new();
     let request = v1::ReadRunRequest { run: 1, follow: true, samples: true, ..Default::default() };
     for _ in 0..10 {
@@ -170,6 +201,8 @@ async fn watchers_that_never_read_hold_nobody_up_and_their_number_is_limited() {
         stalled.extend(futures_util::future::join_all(calls).await);
     }
     home.run("report 1", 3).said("try again later");
+
+    // The other 999 watchers still read nothing while a new run goes from start to end.
     drop(stalled.pop());
     home.json("submit plan.toml --on drive=textbook-2 --set endless.duration=1s");
     while home.json("runs")["runs"][0]["verdict"] != "pass" {
@@ -184,21 +217,24 @@ async fn an_agent_that_floods_and_never_listens_holds_nobody_else_up() {
     let _agent = home.agent("--name rig --sim textbook");
     let token = home.token("create noisy --role agent");
     let mut agents = Connection::open(&Contact { token, ..contact(&home) }).await.unwrap().agents();
-    let hello =
-        Up::Hello(v1::Hello { host: "noisy".into(), agent_id: "1".into(), ..Default::default() });
-    let messages =
-        [hello].into_iter().chain(std::iter::repeat(Up::Inventory(v1::Drives::default())));
-    let _session = agents
-        .open_session(tokio_stream::iter(
-            messages.map(|it| v1::OpenSessionRequest { message: Some(it), sent_unix_ns: None }),
-        ))
-        .await
-        .unwrap();
+
+    // The noisy agent says hello, and then sends its inventory without end.
+    let hello = AgentMessage::Hello(v1::Hello {
+        host: "noisy".into(),
+        agent_id: "1".into(),
+        ..Default::default()
+    });
+    let messages = [hello]
+        .into_iter()
+        .chain(std::iter::repeat(AgentMessage::Inventory(v1::Drives::default())));
+    let requests = messages
+        .map(|message| v1::OpenSessionRequest { message: Some(message), sent_unix_ns: None });
+    let _session = agents.open_session(tokio_stream::iter(requests)).await.unwrap();
+
+    // The flood is sent by this thread's runtime, so the blocking command needs another thread.
     let submit = move || {
-        assert_eq!(
-            home.json("submit torture --on host=rig --shorten 1000 --wait")["verdict"],
-            "pass"
-        )
+        let report = home.json("submit torture --on host=rig --shorten 1000 --wait");
+        assert_eq!(report["verdict"], "pass");
     };
     tokio::task::spawn_blocking(submit).await.unwrap();
 }

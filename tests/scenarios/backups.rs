@@ -1,24 +1,32 @@
-//! Backups by hand and by the clock, and what a restored lab gets back.
+//! A backup, whether taken by hand or on a schedule, restores the whole lab. A bad backup never
+//! replaces a good one.
 
 use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use ssdrig_tests::web::get;
 use ssdrig_tests::{Home, column, eventually, files_in, flip_bit, home, list, row};
 
-use crate::ENDLESS;
-use crate::api::contact;
+use crate::assertions::assert_contains;
+use crate::inputs::ENDLESS_PLAN;
+use crate::test_lab::contact;
 
 #[test]
 fn a_backup_of_a_working_lab_restores_elsewhere_with_its_runs_and_its_tokens() {
-    let (home, other) = (home!(), home!());
-    home.write("plan.toml", ENDLESS);
+    let home = home!();
+    let other = home!();
+    home.write("plan.toml", ENDLESS_PLAN);
     let _coordinator = home.coordinator();
     let _agent = home.agent("--name rig --sim textbook --sim-speed 20");
     home.run("submit plan.toml --on host=rig --set endless.duration=3s --wait", 0);
     let token = home.token("create dana --role viewer");
     home.json("submit plan.toml --on host=rig");
     home.await_samples(2, "endless", 5);
+
+    // Run 1 has ended, and run 2 is still going when the backup is taken.
     home.run("backup plan.toml", 4).said("is not a backup");
     home.run("backup lab.backup", 0);
     home.run("restore lab.backup", 2).said("in use");
@@ -29,46 +37,52 @@ fn a_backup_of_a_working_lab_restores_elsewhere_with_its_runs_and_its_tokens() {
     backup[2000] ^= 1;
     other.write("flipped.backup", &backup);
     other.run("restore flipped.backup", 2).said("damaged");
+
     other.run("restore lab.backup", 0);
     other.plan(&["do = 'flush'"]);
+
+    // Run numbers jump ahead after a restore, so that a lost run's number is not used again.
     assert_eq!(other.json("run plan.toml --sim textbook")["run"], "2001");
+
     let _restored = other.coordinator();
     let report = other
         .remote("report 1 --samples --json", &contact(&other).address, &token)
         .ends_with(0)
         .json();
     assert_eq!(report, home.json("report 1 --samples"));
-    assert_eq!(
-        column(&other.json("token list")["tokens"], "name")
-            .iter()
-            .filter(|it| **it == "operator")
-            .count(),
-        1
-    );
-    assert!(list(&row(&other.json("report 2 --samples"), "endless")["samples"]).len() >= 5);
+    let tokens = other.json("token list");
+    let token_names = column(&tokens["tokens"], "name");
+    assert_eq!(token_names.iter().filter(|name| **name == "operator").count(), 1);
+    let open_run = other.json("report 2 --samples");
+    assert!(list(&row(&open_run, "endless")["samples"]).len() >= 5);
 }
 
 #[test]
 fn a_backup_from_the_wrong_home_does_not_replace_the_labs() {
-    let (lab, other) = (home!(), home!());
+    let lab = home!();
+    let other = home!();
     lab.run("run power --sim textbook", 0);
     lab.run("backup lab.backup", 0);
+
     let backup = format!("backup {}", lab.path("lab.backup").display());
     other.run(&backup, 2).said("nothing to back up");
     let _coordinator = other.coordinator();
     other.run(&backup, 4).said("is kept");
+
     assert_eq!(lab.json("restore lab.backup --check")["runs"], 1);
 }
 
 #[test]
 fn agents_deliver_what_they_still_hold_to_a_restored_coordinator() {
     let home = home!();
-    home.write("plan.toml", ENDLESS);
+    home.write("plan.toml", ENDLESS_PLAN);
     let coordinator = home.coordinator();
     let agent = home.agent("--name rig --sim textbook --sim-speed 20");
     home.run("backup lab.backup", 0);
     home.run("submit plan.toml --on host=rig --set endless.duration=60s", 0);
     home.await_samples(1, "endless", 5);
+
+    // The run ends in the agent's spool, and the store goes back to a time before it was submitted.
     drop(coordinator);
     agent.says("the part ended");
     fs::remove_dir_all(home.path("state/store")).unwrap();
@@ -84,10 +98,12 @@ fn agents_deliver_what_they_still_hold_to_a_restored_coordinator() {
 
 #[test]
 fn one_backup_restores_the_whole_lab_and_lists_what_may_be_stale() {
-    let (home, other) = (home!(), home!());
+    let home = home!();
+    let other = home!();
     fs::create_dir(home.path("state")).unwrap();
     home.write("state/lab.toml", "keep_runs = '90d'");
-    let _daemons = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook");
     home.write("my.log", "fio version 3 iolog\n0 f write 0 4096\n");
     home.plan(&["do = 'replay', trace = 'my.log'"]);
     home.campaign("host = '*'");
@@ -96,38 +112,52 @@ fn one_backup_restores_the_whole_lab_and_lists_what_may_be_stale() {
     home.run("backup lab.backup", 0);
 
     let restore = format!("restore {}", home.path("lab.backup").display());
-    assert!(other.run(&format!("{restore} --check"), 0).stdout.contains("dana"));
+    assert_contains(&other.run(&format!("{restore} --check"), 0).stdout, "dana");
     let stale = &other.json(&restore)["may_be_stale"];
-    assert!(
-        stale["campaigns"] == json!(["nightly"]) && list(&stale["tokens"]).contains(&json!("dana")),
-        "{stale}"
-    );
+    assert_eq!(stale["campaigns"], json!(["nightly"]));
+    assert!(list(&stale["tokens"]).contains(&json!("dana")), "{stale}");
     assert_eq!(other.read("state/lab.toml"), home.read("state/lab.toml"));
-    let _daemons = (other.coordinator(), other.agent("--name new --sim textbook"));
+
+    // The campaign and its trace have come back too, so a night passes on a new host.
+    let _coordinator = other.coordinator();
+    let _agent = other.agent("--name new --sim textbook");
     other.run("abandon rig", 0);
     other.run("campaign run nightly --wait", 0);
 }
 
 #[test]
 fn a_restore_that_is_killed_leaves_nothing_behind() {
-    let (home, other) = (home!(), home!());
+    let home = home!();
+    let other = home!();
     home.run("run power --sim textbook", 0);
     home.run("backup lab.backup", 0);
-    let names = || Vec::from_iter(other.path("state").read_dir().into_iter().flatten().flatten());
-    let has_draft =
-        || names().iter().any(|it| it.file_name().to_str().unwrap().starts_with("restoring"));
-    let mut stalled = other.command("restore /dev/stdin");
-    let stalled = other.start(stalled.stdin(std::process::Stdio::piped()));
+    let has_draft = || {
+        let entries = entries_if_any(&other.path("state"));
+        entries
+            .iter()
+            .any(|path| path.file_name().unwrap().to_str().unwrap().starts_with("restoring"))
+    };
+
+    // Nothing is written to the pipe, so this restore waits until it is killed.
+    let mut command = other.command("restore /dev/stdin");
+    let stalled = other.start(command.stdin(Stdio::piped()));
     eventually("the restore to begin", has_draft);
     drop(stalled);
     other.run(&format!("restore {}", home.path("lab.backup").display()), 0);
+
     assert!(!has_draft());
 }
 
-/// The scheduled backups of `home` that are sound, oldest first.
-fn scheduled(home: &Home) -> Vec<std::path::PathBuf> {
-    let entries = home.path("state/backups").read_dir().into_iter().flatten().flatten();
-    let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
+/// Returns the paths of the entries in `folder`, or none if the folder does not exist yet.
+fn entries_if_any(folder: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = folder.read_dir() else { return Vec::new() };
+    entries.flatten().map(|entry| entry.path()).collect()
+}
+
+/// Returns the scheduled backups of `home` that are not marked as damaged, oldest first.
+fn intact_backups(home: &Home) -> Vec<PathBuf> {
+    let mut paths = entries_if_any(&home.path("state/backups"));
+    // An intact backup's name ends with its time in UTC.
     paths.retain(|path| path.to_str().unwrap().ends_with("Z.backup"));
     paths.sort();
     paths
@@ -150,37 +180,42 @@ fn scheduled_backups_rotate_until_the_store_is_damaged() {
 
     flip_bit(&home.path("state/store/bays/0/1-0.samples"), 100);
     coordinator.says("the scheduled backup");
-    let sound = scheduled(&home);
+    let intact = intact_backups(&home);
     eventually("the metric", || {
         let metrics = page("/metrics");
-        metrics.lines().any(|it| it.starts_with("ssdrig_backup_failing") && it.ends_with(" 1"))
+        let mut lines = metrics.lines().filter(|line| line.starts_with("ssdrig_backup_failing"));
+        lines.any(|line| line.ends_with(" 1"))
     });
     assert!(page("/").contains("The last backup failed"));
     assert!(page("/metrics").contains("ssdrig_backup_age"));
-    assert_eq!(sound.len(), 2, "{sound:?}");
-    // A damaged backup must not have a sound one's name even for a moment, or a crash could leave it there.
+    assert_eq!(intact.len(), 2, "{intact:?}");
+
+    // A damaged backup must not have an intact one's name even for a moment, or a crash could leave
+    // it there. So the folder is polled without a pause.
     let failures = || coordinator.log().matches("the scheduled backup").count();
     let failures_before = failures();
     eventually("three more failures", || {
-        let began = std::time::Instant::now();
+        let began = Instant::now();
         while began.elapsed().as_millis() < 500 {
-            assert_eq!(scheduled(&home), sound);
+            assert_eq!(intact_backups(&home), intact);
         }
         failures() >= failures_before + 3
     });
-    for backup in &sound {
+    for backup in &intact {
         assert_eq!(home.json(&format!("restore {} --check", backup.display()))["runs"], 1);
     }
     let mut set_aside = files_in(&home.path("state/backups"));
     set_aside.retain(|path| path.to_str().unwrap().ends_with("-damaged.backup"));
     assert_eq!(set_aside.len(), 1, "{set_aside:?}");
 
+    // After a repair, rotation starts again. It keeps the last backup from before the damage.
     drop(coordinator);
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    std::thread::sleep(Duration::from_secs(1));
     home.run("store repair", 0);
     let coordinator = home.coordinator();
     eventually("three more", || coordinator.log().matches("a backup was taken").count() >= 3);
-    assert!(sound[1].exists() && !sound[0].exists());
+    assert!(intact[1].exists());
+    assert!(!intact[0].exists());
     assert_eq!(home.read("state/backups/ssdrig-another-lab.backup"), b"not ours");
 }
 

@@ -1,11 +1,13 @@
-//! A drive is blamed only for what the drive did.
+//! A drive is blamed only for what the drive did, and never for a fault of its host or of another
+//! drive.
 
 use std::process::Command;
 use std::time::Duration;
 
 use ssdrig_tests::{Signal, codes, column, home, row};
 
-use crate::failures::Lab;
+use crate::outputs::parse_csv;
+use crate::test_lab::TestLab;
 
 #[test]
 fn a_paused_host_spoils_its_step_and_is_the_rigs_fault() {
@@ -18,6 +20,8 @@ fn a_paused_host_spoils_its_step_and_is_the_rigs_fault() {
     ]);
     let run = home.spawn("run plan.toml --drive disk --json");
     home.await_samples(1, "paused", 1);
+
+    // The pause is longer than the I/O timeout, so it could be mistaken for a hung drive.
     run.signal(Signal::STOP);
     std::thread::sleep(Duration::from_secs(3));
     run.signal(Signal::CONT);
@@ -27,18 +31,23 @@ fn a_paused_host_spoils_its_step_and_is_the_rigs_fault() {
     assert!(!codes(&report, "paused").contains(&"stall"));
     assert_eq!(row(&report, "paused")["validity"], "invalid");
     assert!(column(&row(&report, "later")["inherited_notes"], "code").contains(&"host-paused"));
+
+    // The drive has not been quarantined.
     assert_eq!(home.json("drives")["drives"][0]["state"], "local");
 }
 
 #[test]
 fn a_night_does_not_fail_the_drive_that_ran_beside_a_failed_one() {
-    let lab = Lab::start();
+    let lab = TestLab::start();
     let _agent = lab.home.agent("--name rig --sim faulty.toml --sim textbook");
     lab.home.write("plan.toml", "target.together = true\nstep = [{ do = 'fill', span = '1MiB' }]");
     lab.apply_campaign("1h", "");
+
     lab.home.run("campaign run nightly --wait", 1);
-    let drives = crate::formats::csv(&lab.home.run("campaign show nightly --format csv", 0).stdout);
-    let verdicts = Vec::from_iter(drives.iter().map(|it| (&*it["drive"], &*it["drive_verdict"])));
+
+    let lines = parse_csv(&lab.home.run("campaign show nightly --format csv", 0).stdout);
+    let verdicts: Vec<_> =
+        lines.iter().map(|line| (line["drive"].as_str(), line["drive_verdict"].as_str())).collect();
     assert_eq!(verdicts, [("faulty", "fail"), ("textbook", "inconclusive")]);
 }
 
@@ -47,10 +56,13 @@ fn a_limit_on_the_size_of_files_is_named_before_the_first_write() {
     let home = home!();
     home.enroll_file("disk", "1GiB");
     home.plan(&["do = 'fill', offset = '100MiB', span = '1MiB'"]);
+
+    // The limit is 100 MiB and 4 KiB, so only the step's first 4 KiB could be written.
     let run = home.command("run plan.toml --drive disk");
     let mut limited = Command::new("prlimit");
     limited.arg("--fsize=104861696").arg(run.get_program()).args(run.get_args());
     limited.envs(run.get_envs().filter_map(|(name, value)| Some((name, value?))));
+
     home.start(limited.current_dir(home.path(""))).ends_with(4).said("ulimit -f");
     assert_eq!(home.json("drives")["drives"][0]["state"], "local");
 }

@@ -1,17 +1,21 @@
-//! Damage to a home's files: what is said, what is saved, and who is told.
+//! When a file in a home is damaged, ssdrig says what is lost, keeps everything else, and can
+//! repair the store. Each scenario here damages one chosen file; `seeded_damage` chooses at random.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use serde_json::{Value, json};
 use ssdrig_tests::web::get;
 use ssdrig_tests::{Home, column, eventually, files_in, flip_bit, home, list, row};
 
-use crate::api::contact;
+use crate::assertions::assert_contains;
+use crate::inputs::ENDLESS_PLAN;
+use crate::test_lab::contact;
 
 const SAMPLES_OF_RUN_2: &str = "state/store/bays/0/2-0.samples";
 
 /// Makes three runs of 1,000 samples, and returns their reports.
-fn three_runs(home: &Home) -> Vec<Value> {
+fn make_three_runs(home: &Home) -> Vec<Value> {
     home.plan(&["name = 'w', do = 'random-write', rate = '20 IOPS', duration = '1000s'"]);
     for _ in 0..3 {
         home.run("run plan.toml --sim textbook", 0);
@@ -19,6 +23,7 @@ fn three_runs(home: &Home) -> Vec<Value> {
     reports(home)
 }
 
+/// Returns the JSON reports of runs 1 to 3, with their samples.
 fn reports(home: &Home) -> Vec<Value> {
     (1..=3).map(|run| home.json(&format!("report {run} --samples"))).collect()
 }
@@ -30,8 +35,9 @@ fn samples(report: &Value) -> &[Value] {
 #[test]
 fn a_run_that_is_lost_without_a_trace_is_not_said_to_have_never_been() {
     let home = home!();
-    three_runs(&home);
+    make_three_runs(&home);
     home.run("report 4", 2).said("`ssdrig runs` lists them");
+
     for folder in ["sled", "log", "bays"] {
         fs::remove_dir_all(home.path("state/store").join(folder)).unwrap();
     }
@@ -48,11 +54,13 @@ fn a_run_that_is_lost_without_a_trace_is_not_said_to_have_never_been() {
 #[test]
 fn a_flipped_bit_in_sled_loses_no_run_and_is_reported() {
     let home = home!();
-    let before = three_runs(&home);
+    let before = make_three_runs(&home);
     flip_bit(&home.path("state/store/sled/db"), 200);
+
     home.run("runs", 0).said("sled's files were damaged");
     assert_eq!(reports(&home), before);
-    assert!(home.run("store check", 3).stdout.contains("nothing is lost"));
+    assert_contains(&home.run("store check", 3).stdout, "nothing is lost");
+
     home.run("store repair", 0);
     home.run("store check", 0);
     assert!(!files_in(&home.path("state/store/damaged")).is_empty());
@@ -62,7 +70,7 @@ fn a_flipped_bit_in_sled_loses_no_run_and_is_reported() {
 fn a_flipped_length_in_the_log_after_a_crash_loses_no_commit_and_the_log_is_kept() {
     let home = home!();
     let coordinator = home.coordinator();
-    let before = three_runs(&home);
+    let before = make_three_runs(&home);
     drop(coordinator);
     let log = files_in(&home.path("state/store/log")).remove(0);
     flip_bit(&log, 1);
@@ -77,8 +85,10 @@ fn a_flipped_length_in_the_log_after_a_crash_loses_no_commit_and_the_log_is_kept
 #[test]
 fn damaged_samples_are_named_and_the_rest_of_their_run_is_still_shown() {
     let home = home!();
-    let before = three_runs(&home);
+    let before = make_three_runs(&home);
     flip_bit(&home.path(SAMPLES_OF_RUN_2), 100);
+
+    // The flipped bit costs only the first block of samples, which holds 256 of them.
     let report = home.run("report 2 --samples --json", 3).json();
     assert!(report["damage"].to_string().contains("lost 256 of the 1000 samples"), "{report}");
     assert_eq!(samples(&report), &samples(&before[1])[256..]);
@@ -91,24 +101,28 @@ fn damaged_samples_are_named_and_the_rest_of_their_run_is_still_shown() {
     home.run("store repair", 0);
     home.run("store check", 0);
     let after = reports(&home);
-    assert_eq!([&after[0], &after[2]], [&before[0], &before[2]]);
-    assert!(after[1]["damage"].to_string().contains("lost 256"));
+    assert_eq!(after[0], before[0]);
+    assert_eq!(after[2], before[2]);
+    assert_contains(&after[1]["damage"].to_string(), "lost 256");
     assert_eq!(files_in(&home.path("state/store/damaged")).len(), 1);
 
     fs::remove_file(home.path("state/store/bays/0/3-0.samples")).unwrap();
-    assert!(home.run("report 3 --format html", 3).stdout.contains("lost 1000 of the 1000"));
+    assert_contains(&home.run("report 3 --format html", 3).stdout, "lost 1000 of the 1000");
 }
 
 #[test]
 fn a_backup_of_a_damaged_store_never_replaces_the_good_one() {
-    let (home, other) = (home!(), home!());
-    let before = three_runs(&home);
+    let home = home!();
+    let other = home!();
+    let before = make_three_runs(&home);
     home.run("backup lab.backup", 0);
     let good = home.read("lab.backup");
     flip_bit(&home.path(SAMPLES_OF_RUN_2), 100);
-    assert!(home.run("backup lab.backup", 3).stdout.contains("run 2"));
+
+    assert_contains(&home.run("backup lab.backup", 3).stdout, "run 2");
     assert!(home.read("lab.backup") == good);
 
+    // What could be saved went to a file of another name.
     let restore = format!("restore {} --json", home.path("lab.backup.damaged").display());
     assert_eq!(column(&other.run(&restore, 2).json()["damage"], "run"), ["2"]);
     assert_eq!(other.json("report 3 --samples"), before[2]);
@@ -116,22 +130,26 @@ fn a_backup_of_a_damaged_store_never_replaces_the_good_one() {
 
 #[test]
 fn a_damaged_backup_gives_every_sound_run_and_names_the_other() {
-    let (home, other) = (home!(), home!());
-    let before = three_runs(&home);
+    let home = home!();
+    let other = home!();
+    let before = make_three_runs(&home);
     home.run("backup lab.backup", 0);
     other.write("lab.backup", home.read("lab.backup"));
+    // The middle of a backup of three equal runs lies in run 2.
     flip_bit(&other.path("lab.backup"), home.read("lab.backup").len() / 2);
+
     other.run("restore lab.backup --check", 2).said("damaged");
-    assert!(
-        column(&other.run("restore lab.backup --json", 2).json()["damage"], "run").contains(&"2")
-    );
+    let restored = other.run("restore lab.backup --json", 2).json();
+    assert!(column(&restored["damage"], "run").contains(&"2"));
     assert_eq!(other.json("report 1 --samples"), before[0]);
     assert_eq!(other.json("report 3 --samples"), before[2]);
     other.run("report 2 --samples --json", 3);
 
+    // An intact backup can then be restored over the partial one.
     other.run(&format!("restore {}", home.path("lab.backup").display()), 0);
     assert_eq!(reports(&other), before);
 
+    // Damage to the format number in the backup's first line costs no run.
     let mut backup = home.read("lab.backup");
     backup["ssdrig backup ".len()] = b'3';
     home.write("lab.backup", backup);
@@ -141,22 +159,25 @@ fn a_damaged_backup_gives_every_sound_run_and_names_the_other() {
 #[test]
 fn the_scrub_finds_damage_that_nobody_has_read_and_shows_it_until_it_is_repaired() {
     let home = home!();
-    three_runs(&home);
+    make_three_runs(&home);
     flip_bit(&home.path(SAMPLES_OF_RUN_2), 100);
     let (coordinator, site) = home.coordinator_with_dashboard();
     let page = |path: &str| get(&format!("{site}{path}"), &contact(&home).token);
-    let findings_are = |count: u32| {
+    let await_damage_metric = |count: u32| {
         eventually("the metric", || {
             let metrics = page("/metrics");
-            let mut lines = metrics.lines().filter(|it| it.starts_with("ssdrig_store_damage"));
+            let mut lines = metrics.lines().filter(|line| line.starts_with("ssdrig_store_damage"));
             lines.any(|line| line.ends_with(&format!(" {count}")))
         });
     };
+
     coordinator.says("the store is damaged");
-    findings_are(1);
-    assert!(page("/").contains("Damage was found") && page("/runs/2").contains("lost 256"));
+    await_damage_metric(1);
+    assert_contains(&page("/"), "Damage was found");
+    assert_contains(&page("/runs/2"), "lost 256");
+
     home.run("store repair", 0);
-    findings_are(0);
+    await_damage_metric(0);
     assert!(!page("/").contains("Damage was found"));
 }
 
@@ -184,16 +205,20 @@ fn a_sync_that_fails_ends_the_coordinator_and_the_next_one_has_every_sample() {
 fn a_running_coordinator_finds_damage_behind_sleds_cache_and_mends_its_log_before_a_crash() {
     let home = home!();
     let coordinator = home.coordinator();
-    let before = three_runs(&home);
+    let before = make_three_runs(&home);
     home.run("store check", 0);
+
     let sled = fs::File::options().write(true).open(home.path("state/store/sled/db")).unwrap();
-    std::os::unix::fs::FileExt::write_all_at(&sled, &[0; 2048], 512).unwrap();
-    assert!(home.run("store check", 3).stdout.contains("sled's files are damaged"));
+    sled.write_all_at(&[0; 2048], 512).unwrap();
+    assert_contains(&home.run("store check", 3).stdout, "sled's files are damaged");
     home.run("store repair", 0);
     home.run("store check", 0);
 
-    files_in(&home.path("state/store/log")).iter().for_each(|copy| flip_bit(copy, 3000));
-    assert!(home.run("store check", 3).stdout.contains("both copies"));
+    // The check that finds the log damaged also mends it, so a crash just after it loses nothing.
+    for log_copy in files_in(&home.path("state/store/log")) {
+        flip_bit(&log_copy, 3000);
+    }
+    assert_contains(&home.run("store check", 3).stdout, "both copies");
     drop(coordinator);
     assert_eq!(reports(&home), before);
 }
@@ -201,13 +226,16 @@ fn a_running_coordinator_finds_damage_behind_sleds_cache_and_mends_its_log_befor
 #[test]
 fn a_check_names_a_spool_whose_version_seems_newer_and_a_repair_leaves_it_alone() {
     let home = home!();
-    home.write("plan.toml", crate::ENDLESS);
+    home.write("plan.toml", ENDLESS_PLAN);
     let run = home.spawn("run plan.toml --sim textbook");
     home.await_samples(1, "endless", 1);
     drop(run);
     let spool = files_in(&home.path("state/spool")).remove(0);
+
+    // The format number follows the spool's magic bytes. The flip turns 1 into 17.
     flip_bit(&spool, "ssdrig spool".len());
-    assert!(home.run("store check", 3).stdout.contains("it has format 17"));
+
+    assert_contains(&home.run("store check", 3).stdout, "it has format 17");
     home.run("store repair", 0);
     assert!(spool.exists());
 }
@@ -215,7 +243,7 @@ fn a_check_names_a_spool_whose_version_seems_newer_and_a_repair_leaves_it_alone(
 #[test]
 fn a_stray_folder_among_the_logs_costs_nothing() {
     let home = home!();
-    let before = three_runs(&home);
+    let before = make_three_runs(&home);
     fs::create_dir(home.path("state/store/log/99")).unwrap();
     assert_eq!(reports(&home), before);
 }
@@ -223,7 +251,7 @@ fn a_stray_folder_among_the_logs_costs_nothing() {
 #[test]
 fn run_numbers_are_not_used_again_when_their_file_is_lost() {
     let home = home!();
-    three_runs(&home);
+    make_three_runs(&home);
     home.run("prune --older-than 1ms", 0);
     fs::remove_file(home.path("state/last-run")).unwrap();
     assert_eq!(home.json("run plan.toml --sim textbook")["run"], "4");
@@ -239,6 +267,8 @@ fn damage_to_a_live_agents_spool_does_not_hide_the_failure_that_follows_it() {
     let agent = home.agent("--name rig --sim failing.toml --sim-speed 30");
     home.json("submit plan.toml --on host=rig");
     home.await_samples(1, "w", 10);
+
+    // The flipped bit is in what the agent spools after its coordinator has gone.
     drop(coordinator);
     let spool = files_in(&home.path("state/agents/rig/spool")).remove(0);
     let delivered_bytes = spool.metadata().unwrap().len() as usize;
@@ -248,6 +278,7 @@ fn damage_to_a_live_agents_spool_does_not_hide_the_failure_that_follows_it() {
     let _coordinator = home.coordinator();
     let report = home.run("watch 1 --json", 1).json();
     assert!(report["reasons"].to_string().contains("its spool was damaged"), "{report}");
+    // The drive fails after 150 s, and the damage may have cost one sample.
     assert!((149..=150).contains(&samples(&home.json("report 1 --samples")).len()));
     home.run("store check", 3);
     home.run("store repair", 0);
@@ -257,15 +288,19 @@ fn damage_to_a_live_agents_spool_does_not_hide_the_failure_that_follows_it() {
 #[test]
 fn a_trace_that_a_campaign_needs_is_missed_if_it_is_deleted() {
     let home = home!();
-    let _daemons = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook");
     home.write("my.log", "fio version 3 iolog\n0 f write 0 4096\n");
     home.plan(&["do = 'replay', trace = 'my.log'"]);
     home.campaign("host = 'rig'");
     home.run("campaign apply nightly.toml", 0);
+
     fs::remove_dir_all(home.path("state/traces")).unwrap();
     for command in ["store check", "backup lab.backup"] {
-        assert!(home.run(command, 3).stdout.contains("my.log, which the campaign nightly needs"));
+        assert_contains(&home.run(command, 3).stdout, "my.log, which the campaign nightly needs");
     }
+
+    // Applying the campaign again uploads its trace again.
     home.run("campaign apply nightly.toml", 0);
     home.run("store check", 0);
 }

@@ -1,24 +1,48 @@
-//! The dashboard's access and its pages, without a browser.
+//! The dashboard lets in only those who may read the lab, and its pages show the lab's state. These
+//! scenarios use plain HTTP requests, and no browser.
 
 use ssdrig_tests::web::{self, get, try_get};
 use ssdrig_tests::{Signal, eventually, home};
 
-use crate::ENDLESS;
+use crate::assertions::{assert_contains, assert_lacks};
+use crate::inputs::ENDLESS_PLAN;
+use crate::test_lab::contact;
 
-/// Each route of the dashboard's own source, with values for its parameters.
+/// Returns every route of the dashboard, with values for its parameters. The routes are read from
+/// the dashboard's source, so that a new one is tested without anyone adding it here.
 fn routes() -> Vec<String> {
-    let routes = include_str!("../../coordinator/src/dashboard/mod.rs")
-        .split(".route(\"")
-        .skip(1)
-        .map(|it| it.split('"').next().unwrap());
+    let source = include_str!("../../coordinator/src/dashboard/mod.rs");
+    let mut routes = Vec::new();
+    for rest_of_source in source.split(".route(\"").skip(1) {
+        let pattern = rest_of_source.split('"').next().unwrap();
+        let route = pattern
+            .replace("{id}", "1")
+            .replace("{format}", "json")
+            .replace("{name}", "n")
+            .replace("/drive", "/drive?address=rig/textbook");
+        routes.push(route);
+    }
     routes
-        .map(|it| {
-            it.replace("{id}", "1")
-                .replace("{format}", "json")
-                .replace("{name}", "n")
-                .replace("/drive", "/drive?address=rig/textbook")
-        })
-        .collect()
+}
+
+/// The status that [`route_statuses`] gives for any success, from 200 to 204.
+const SUCCESS: u16 = 204;
+
+/// Requests every route with `header`, and returns the HTTP statuses. Equal neighbours are merged,
+/// so the result has one status if all the routes agree.
+fn route_statuses(origin: &str, header: Option<(&str, &str)>) -> Vec<u16> {
+    let mut statuses = Vec::new();
+    for route in routes() {
+        // The sign-in page takes its ticket from the link, and not from a header.
+        if header.is_some() && route == "/sign-in" {
+            continue;
+        }
+        let reply = try_get(&format!("{origin}{route}"), header).unwrap();
+        statuses.push(reply.status.max(SUCCESS));
+    }
+    assert!(statuses.len() >= 11, "too few routes were found in the dashboard's source");
+    statuses.dedup();
+    statuses
 }
 
 #[test]
@@ -27,53 +51,45 @@ fn every_route_needs_a_readers_token_or_a_ticket_that_dies_with_it() {
     let (coordinator, origin) = home.coordinator_with_dashboard();
     let _agent = home.agent("--name rig --sim textbook");
     home.plan(&["do = 'flush'"]);
-    home.write("n.toml", "name = 'n'\nschedule = '0 0 1 1 *'\ntime_zone = 'UTC'\nselect.host = '*'\nsimulated = true\nplan = [{ name = 'plan.toml' }]");
-    ["campaign apply n.toml", "campaign run n --wait"].iter().for_each(|it| drop(home.run(it, 0)));
+    home.write(
+        "n.toml",
+        "name = 'n'\nschedule = '0 0 1 1 *'\ntime_zone = 'UTC'\nselect.host = '*'\n\
+         simulated = true\nplan = [{ name = 'plan.toml' }]",
+    );
+    home.run("campaign apply n.toml", 0);
+    home.run("campaign run n --wait", 0);
     let viewer = home.token("create dana --role viewer");
-    let address = crate::api::contact(&home).address;
+    let address = contact(&home).address;
+
+    // The link has a ticket in place of the viewer's token, and sets a cookie.
     let link = home.remote("dashboard", &address, &viewer).ends_with(0).stdout;
     let signed_in = try_get(link.trim(), None).unwrap();
     let cookie = signed_in.headers["set-cookie"].to_str().unwrap();
     let ticket = link.trim().split_once('=').unwrap().1;
-    assert!(
-        signed_in.status == 303
-            && cookie.contains("HttpOnly")
-            && !link.contains(&viewer)
-            && !coordinator.log().contains(ticket)
-    );
+    assert_eq!(signed_in.status, 303);
+    assert_contains(cookie, "HttpOnly");
+    assert_lacks(&link, &viewer);
+    assert_lacks(&coordinator.log(), ticket);
 
-    let statuses = |header: Option<(&str, &str)>| {
-        let status =
-            |route: &String| try_get(&format!("{origin}{route}"), header).unwrap().status.max(204);
-        let mut all = Vec::from_iter(
-            routes().iter().filter(|it| header.is_none() || *it != "/sign-in").map(status),
-        );
-        assert!(all.len() >= 11);
-        all.dedup();
-        all
-    };
-    let bearing = |token: &str| statuses(Some(("authorization", &format!("Bearer {token}"))));
-    let cookie = Some(("cookie", cookie.split(';').next().unwrap()));
-    assert_eq!([statuses(None), bearing("ssdrig_guess"), bearing(ticket)], [[401]; 3]);
-    assert_eq!(
-        [bearing(&home.token("join")), bearing(&home.token("create other --role agent"))],
-        [[403]; 2]
-    );
-    assert_eq!([bearing(&viewer), statuses(cookie)], [[204]; 2]);
-    assert_eq!(
-        web::client(None)
-            .post(&origin)
-            .header("authorization", format!("Bearer {viewer}"))
-            .send_empty()
-            .unwrap()
-            .status(),
-        405
-    );
+    let with_token =
+        |token: &str| route_statuses(&origin, Some(("authorization", &format!("Bearer {token}"))));
+    let cookie_header = Some(("cookie", cookie.split(';').next().unwrap()));
+    assert_eq!(route_statuses(&origin, None), [401]);
+    assert_eq!(with_token("ssdrig_guess"), [401]);
+    assert_eq!(with_token(ticket), [401]);
+    assert_eq!(with_token(&home.token("join")), [403]);
+    assert_eq!(with_token(&home.token("create other --role agent")), [403]);
+    assert_eq!(with_token(&viewer), [SUCCESS]);
+    assert_eq!(route_statuses(&origin, cookie_header), [SUCCESS]);
+
+    // The dashboard is read-only.
+    let post = web::client(None).post(&origin).header("authorization", format!("Bearer {viewer}"));
+    assert_eq!(post.send_empty().unwrap().status(), 405);
+
     home.run("token revoke dana", 0);
-    assert_eq!(
-        [bearing(&viewer), statuses(cookie), vec![try_get(link.trim(), None).unwrap().status]],
-        [[401]; 3]
-    );
+    assert_eq!(with_token(&viewer), [401]);
+    assert_eq!(route_statuses(&origin, cookie_header), [401]);
+    assert_eq!(try_get(link.trim(), None).unwrap().status, 401);
 }
 
 #[test]
@@ -82,11 +98,12 @@ fn with_tls_it_has_the_coordinators_certificate() {
     let coordinator = home.spawn("coordinator --listen 127.0.0.1:0 --http 127.0.0.1:0 --tls");
     coordinator.says("listening");
     let link = home.link().replace("127.0.0.1", "localhost");
+
     let reply = web::client(Some(&home.read("state/certificate.pem"))).get(&link).call().unwrap();
-    assert!(
-        reply.headers()["set-cookie"].to_str().unwrap().ends_with("; Secure")
-            && try_get(&link.replace("https", "http"), None).is_none()
-    );
+    assert!(reply.headers()["set-cookie"].to_str().unwrap().ends_with("; Secure"));
+    assert!(try_get(&link.replace("https", "http"), None).is_none());
+
+    // A coordinator that was started without a dashboard has no link to give.
     drop(coordinator);
     let _coordinator = home.coordinator();
     home.run("dashboard", 2).said("--http");
@@ -95,7 +112,7 @@ fn with_tls_it_has_the_coordinators_certificate() {
 #[test]
 fn it_shows_what_is_stuck_and_a_drives_trend_and_health_outlive_a_restart() {
     let home = home!();
-    home.write("plan.toml", ENDLESS);
+    home.write("plan.toml", ENDLESS_PLAN);
     let (coordinator, origin) = home.coordinator_with_dashboard();
     let agent = home.agent("--name rig --sim textbook --sim-speed 5");
     let token = home.token("create dana --role viewer");
@@ -104,30 +121,31 @@ fn it_shows_what_is_stuck_and_a_drives_trend_and_health_outlive_a_restart() {
             "submit plan.toml --on host=rig --set endless.duration={seconds}s --wait"
         ));
     }
-    (0..2).for_each(|_| drop(home.json("submit plan.toml --on host=rig")));
-    let shows = |origin: &str, path: &str, words: &str| {
+    // Run 4 never ends, so run 5 waits for its drive.
+    for _ in 0..2 {
+        home.json("submit plan.toml --on host=rig");
+    }
+    let await_page = |origin: &str, path: &str, words: &str| {
         eventually(words, || get(&format!("{origin}{path}"), &token).contains(words))
     };
-    shows(&origin, "/", "endless (step 2 of 3)");
-    shows(&origin, "/queue", "run 4 has rig/textbook");
-    assert!(!get(&format!("{origin}/queue"), &token).contains(">stuck<"));
-    assert_eq!(
-        get(&format!("{origin}/runs?state=passed&plan=PLA"), &token)
-            .matches("href=\"/runs/")
-            .count(),
-        3
-    );
-    shows(&origin, "/drive?address=rig/textbook", "href=\"/runs/3\"");
-    drop((agent, coordinator));
 
+    await_page(&origin, "/", "endless (step 2 of 3)");
+    await_page(&origin, "/queue", "run 4 has rig/textbook");
+    assert!(!get(&format!("{origin}/queue"), &token).contains(">stuck<"));
+    let passed_runs = get(&format!("{origin}/runs?state=passed&plan=PLA"), &token);
+    assert_eq!(passed_runs.matches("href=\"/runs/").count(), 3);
+    await_page(&origin, "/drive?address=rig/textbook", "href=\"/runs/3\"");
+
+    // Once its host is offline, run 5 is waiting for more than another run, and so it is stuck.
+    drop(agent);
+    drop(coordinator);
     let (_coordinator, origin) = home.coordinator_with_dashboard();
-    shows(&origin, "/queue", ">stuck<");
-    shows(&origin, "/hosts?find=OFFLINE", "% worn");
-    // Run 3 had another duration, so it is no part of the others' trend.
-    assert_eq!(
-        get(&format!("{origin}/drive?address=rig/textbook"), &token).matches("<circle").count(),
-        2 * 2
-    );
+    await_page(&origin, "/queue", ">stuck<");
+    await_page(&origin, "/hosts?find=OFFLINE", "% worn");
+    // Run 3 had another duration, so it is no part of the others' trend. That leaves a point for
+    // each of the two writing steps of runs 1 and 2.
+    let drive_page = get(&format!("{origin}/drive?address=rig/textbook"), &token);
+    assert_eq!(drive_page.matches("<circle").count(), 2 * 2);
 }
 
 #[test]
@@ -136,15 +154,19 @@ fn the_demo_has_work_under_way_and_leaves_nothing_behind() {
     std::fs::create_dir(home.path("tmp")).unwrap();
     let demo = home.start(home.command("demo").env("TMPDIR", home.path("tmp")));
     eventually("the link", || demo.output().ends_with('\n'));
-    let (link, output) = (try_get(demo.output().trim(), None).unwrap(), demo.output());
-    let origin = output.split("sign-in").next().unwrap();
-    let cookie = link.headers["set-cookie"].to_str().unwrap();
+
+    let link = demo.output();
+    let signed_in = try_get(link.trim(), None).unwrap();
+    let origin = link.split("sign-in").next().unwrap();
+    let cookie = signed_in.headers["set-cookie"].to_str().unwrap();
     for words in ["</b> MB/s", "spare is drained", "nightly"] {
         eventually(words, || {
             try_get(origin, Some(("cookie", cookie))).unwrap().body.contains(words)
         });
     }
+
     demo.signal(Signal::INT);
     demo.ends_with(0);
-    assert!(home.path("tmp").read_dir().unwrap().count() == 0 && !home.path("state").exists());
+    assert_eq!(home.path("tmp").read_dir().unwrap().count(), 0);
+    assert!(!home.path("state").exists());
 }

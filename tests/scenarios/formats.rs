@@ -1,102 +1,107 @@
-//! Every format of a run, a comparison and a campaign, read back by a parser of that format.
+//! Every output format of a run, a comparison and a campaign is well formed, escapes its text, and
+//! shows the same figures. A parser of each format reads the output back.
 
 use std::collections::HashMap;
 
 use pulldown_cmark::{Event, Options, Parser, Tag};
-use ssdrig_tests::{HOSTILE, Home, home, number, row};
+use ssdrig_tests::{HOSTILE, home, number, row};
 
-pub fn csv(text: &str) -> Vec<HashMap<String, String>> {
-    csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect()
-}
+use crate::assertions::{assert_contains, assert_lacks};
+use crate::outputs::{charts, output_as, parse_csv, unwrap_lines};
 
-/// Each case's name, with the tag that says how it went.
-fn junit(text: &str) -> Vec<String> {
+/// Returns `NAME: RESULT` for each test case of a JUnit document, where the result is `passed` or
+/// the name of the element that says otherwise. Asserts that the document's totals match its cases.
+fn junit_results(text: &str) -> Vec<String> {
     let xml = roxmltree::Document::parse(text).unwrap();
-    let cases = xml.descendants().filter(|it| it.has_tag_name("testcase"));
-    let result = |case: roxmltree::Node| {
-        case.first_element_child()
-            .map(|it| it.tag_name().name().to_owned())
-            .filter(|it| it != "system-out")
-    };
-    let cases = Vec::from_iter(cases.map(|it| {
-        format!("{}: {}", it.attribute("name").unwrap(), result(it).unwrap_or("passed".into()))
-    }));
-    for (attribute, ending) in [("tests", ""), ("failures", ": failure"), ("errors", ": error")] {
-        assert_eq!(
-            xml.root_element().attribute(attribute).unwrap(),
-            cases.iter().filter(|it| it.ends_with(ending)).count().to_string()
-        );
+    let mut results = Vec::new();
+    for case in xml.descendants().filter(|node| node.has_tag_name("testcase")) {
+        let result = match case.first_element_child().map(|child| child.tag_name().name()) {
+            None | Some("system-out") => "passed",
+            Some(tag) => tag,
+        };
+        results.push(format!("{}: {result}", case.attribute("name").unwrap()));
     }
-    cases
+
+    for (total, ending) in [("tests", ""), ("failures", ": failure"), ("errors", ": error")] {
+        let count = results.iter().filter(|result| result.ends_with(ending)).count();
+        assert_eq!(xml.root_element().attribute(total).unwrap(), count.to_string());
+    }
+    results
 }
 
-fn text(home: &Home, command: &str, format: &str) -> String {
-    home.run(&format!("{command} --format {format}"), 0).stdout
-}
-
-/// The title of each chart, and the markup of the rest of it.
-pub fn charts(html: &str) -> Vec<(&str, &str)> {
-    html.split("<figure><header><h3>")
-        .skip(1)
-        .map(|it| it.split_once("</figure>").unwrap().0.split_once("</h3>").unwrap())
-        .collect()
+/// Returns the text that a reader of `markdown` would see. Panics if the document has a link, an
+/// image, emphasis, HTML or mathematics, any of which would mean that some text was not escaped.
+fn rendered_text(markdown: &str) -> String {
+    let mut rendered = String::new();
+    for event in Parser::new_ext(markdown, Options::all() - Options::ENABLE_SMART_PUNCTUATION) {
+        match event {
+            Event::Text(text) | Event::Code(text) => rendered += &text,
+            Event::Start(Tag::Link { .. } | Tag::Image { .. } | Tag::Emphasis)
+            | Event::Html(_)
+            | Event::InlineHtml(_)
+            | Event::InlineMath(_) => panic!("{event:?} in {markdown}"),
+            _ => {}
+        }
+    }
+    rendered
 }
 
 #[test]
 fn hostile_text_stays_text_in_every_format() {
     let home = home!();
     let name = serde_json::to_string(HOSTILE).unwrap();
-    home.write("plan.toml", format!("name = {name}\ndescription = \"- \\u001b[2J</pre>\\uFFFF\"\n# ```\nstep = [{{ name = {name}, do = 'fill' }}]\nreport = [{{ kind = 'cliff', title = {name}, steps = [{name}] }}]\ngate = [{{ step = {name}, at_least = 1e9 }}]"));
-    home.write("nightly.toml", "name = 'n'\nschedule = '0 0 1 1 *'\ntime_zone = 'UTC'\nselect.host = '*'\nsimulated = true\nplan = [{ name = 'plan.toml' }]");
+    let plan = format!(
+        "name = {name}\n\
+         description = \"- \\u001b[2J</pre>\\uFFFF\"\n\
+         # ```\n\
+         step = [{{ name = {name}, do = 'fill' }}]\n\
+         report = [{{ kind = 'cliff', title = {name}, steps = [{name}] }}]\n\
+         gate = [{{ step = {name}, at_least = 1e9 }}]"
+    );
+    home.write("plan.toml", plan);
+    home.write(
+        "nightly.toml",
+        "name = 'n'\nschedule = '0 0 1 1 *'\ntime_zone = 'UTC'\nselect.host = '*'\n\
+         simulated = true\nplan = [{ name = 'plan.toml' }]",
+    );
     let _coordinator = home.coordinator();
     let _agent = home.agent("--name rig --sim textbook --sim textbook");
     home.run("campaign apply nightly.toml", 0);
     home.run("campaign run n --wait", 1);
+
     for command in ["report 1", "compare 1", "campaign show n"] {
-        let [table, markdown, sheet, json, html, xml] =
-            ["table", "markdown", "csv", "json", "html", "junit"]
-                .map(|format| text(&home, command, format));
-        for (text, name) in [
-            (&table, "table"),
-            (&markdown, "markdown"),
-            (&sheet, "csv"),
-            (&json, "json"),
-            (&html, "html"),
-            (&xml, "junit"),
-        ] {
-            assert!(!text.contains('\u{1b}') && text.contains("simulated"), "{command}, {name}");
+        let output = |format: &str| {
+            let text = output_as(&home, command, format);
+            assert!(!text.contains('\u{1b}'), "{command}, {format}");
+            assert!(text.contains("simulated"), "{command}, {format}");
+            text
+        };
+
+        assert_contains(&unwrap_lines(&output("table")), HOSTILE);
+        assert_contains(&rendered_text(&output("markdown")), HOSTILE);
+
+        // A spreadsheet takes a cell that starts with `=` for a formula, unless `'` comes first.
+        let lines = parse_csv(&output("csv"));
+        let cells: Vec<_> = lines.into_iter().flat_map(HashMap::into_values).collect();
+        assert!(cells.iter().all(|cell| !cell.starts_with('=')));
+        if command != "campaign show n" {
+            assert!(cells.contains(&format!("'{HOSTILE}")));
         }
-        assert!(
-            table.split_whitespace().collect::<Vec<_>>().join(" ").contains(HOSTILE),
-            "{table}"
-        );
-        assert!(
-            !html.contains("<img")
-                && html.contains("&lt;img")
-                && html.matches("</pre>").count() == html.matches("<pre>").count()
-        );
-        assert!(!junit(&xml).is_empty() && xml.contains("&lt;img"));
-        let cells = Vec::from_iter(csv(&sheet).into_iter().flat_map(HashMap::into_values));
-        assert!(
-            cells.iter().all(|it| !it.starts_with('='))
-                && (command == "campaign show n" || cells.contains(&format!("'{HOSTILE}")))
-        );
-        let mut words = String::new();
-        for event in Parser::new_ext(&markdown, Options::all() - Options::ENABLE_SMART_PUNCTUATION)
-        {
-            match event {
-                Event::Text(text) | Event::Code(text) => words += &text,
-                Event::Start(Tag::Link { .. } | Tag::Image { .. } | Tag::Emphasis)
-                | Event::Html(_)
-                | Event::InlineHtml(_)
-                | Event::InlineMath(_) => panic!("{event:?} in {markdown}"),
-                _ => {}
-            }
-        }
-        assert!(words.contains(HOSTILE), "{markdown}");
+
+        // JSON needs only the checks that every format gets.
+        output("json");
+
+        let html = output("html");
+        assert_lacks(&html, "<img");
+        assert_contains(&html, "&lt;img");
+        assert_eq!(html.matches("</pre>").count(), html.matches("<pre>").count());
+
+        let xml = output("junit");
+        assert!(!junit_results(&xml).is_empty());
+        assert_contains(&xml, "&lt;img");
     }
     assert_eq!(
-        junit(&text(&home, "campaign show n", "junit")),
+        junit_results(&output_as(&home, "campaign show n", "junit")),
         ["verdict: failure", "rig/textbook-1: failure", "rig/textbook-2: failure"]
     );
 }
@@ -106,38 +111,38 @@ fn no_format_shows_an_invalid_figure_as_a_right_one_and_the_rest_are_the_jsons()
     let home = home!();
     let probe = |name| format!("name = '{name}', do = 'sequential-write', duration = '20s'");
     home.plan(&[&probe("before"), "do = 'trim', if_unsupported = 'skip'", &probe("after")]);
+    // This drive has no TRIM, so the step `after` is invalid.
     let report = home.json("run plan.toml --sim revodrive");
-    let rows = csv(&text(&home, "report 1", "csv"));
-    let samples = csv(&text(&home, "report 1 --samples", "csv"));
+
+    let rows = parse_csv(&output_as(&home, "report 1", "csv"));
+    let samples = parse_csv(&output_as(&home, "report 1 --samples", "csv"));
     let before = &row(&report, "before")["write"];
     assert_eq!(rows[0]["write_mb_per_s"].parse::<f64>().unwrap(), number(&before["mb_per_s"]));
-    assert_eq!((&rows[2]["validity"][..], &rows[2]["write_mb_per_s"][..]), ("invalid", ""));
+    assert_eq!(rows[2]["validity"], "invalid");
+    assert_eq!(rows[2]["write_mb_per_s"], "");
+    let sampled_bytes: f64 = samples
+        .iter()
+        .filter(|sample| sample["step"] == "before")
+        .map(|sample| sample["write_bytes"].parse::<f64>().unwrap())
+        .sum();
+    assert_eq!(sampled_bytes, number(&before["bytes"]));
     assert_eq!(
-        samples
-            .iter()
-            .filter(|it| it["step"] == "before")
-            .map(|it| it["write_bytes"].parse::<f64>().unwrap())
-            .sum::<f64>(),
-        number(&before["bytes"])
-    );
-    assert_eq!(
-        junit(&text(&home, "report 1", "junit")),
+        junit_results(&output_as(&home, "report 1", "junit")),
         ["verdict: passed", "before: passed", "trim: skipped", "after: skipped"]
     );
 
     home.run("report 1 --out run.HTML", 0);
     let html = String::from_utf8(home.read("run.HTML")).unwrap();
-    let (_, over_time) = charts(&html)[0];
-    assert!(
-        over_time.contains("1 of the 2 steps is left out. Invalid steps are not drawn")
-            && over_time.matches("h0").count() == 1,
-        "{over_time}"
-    );
-    let table = text(&home, "report 1", "table");
-    assert!(
-        table.lines().any(|it| it.contains("before") && it.contains('█'))
-            && !table.lines().any(|it| it.contains("n/a") && it.contains('█'))
-    );
+    let over_time = charts(&html)[0].markup;
+    assert_contains(over_time, "1 of the 2 steps is left out. Invalid steps are not drawn");
+    // Each separate line in a chart's SVG path starts with a move and `h0`.
+    assert_eq!(over_time.matches("h0").count(), 1, "{over_time}");
+
+    let table = output_as(&home, "report 1", "table");
+    let sparklines: Vec<_> = table.lines().filter(|line| line.contains('█')).collect();
+    assert!(sparklines.iter().any(|line| line.contains("before")), "{table}");
+    assert!(!sparklines.iter().any(|line| line.contains("n/a")), "{table}");
+
     home.run("report 1 --format html --samples", 2).said("only in JSON and CSV");
 }
 
@@ -155,16 +160,19 @@ fn each_plan_gets_the_charts_that_suit_it_and_all_say_that_they_are_simulated() 
         ("write-cliff --sim textbook", &["Cliff"]),
         ("power --sim textbook --shorten 10", &["Power, on"]),
     ];
+
     for (run, (plan, titles)) in (1..).zip(cases) {
         home.json(&format!("run {plan}"));
-        let html = text(&home, &format!("report {run}"), "html");
+        let html = output_as(&home, &format!("report {run}"), "html");
         let charts = charts(&html);
-        assert!(
-            titles.iter().all(|title| charts.iter().any(|it| it.0.starts_with(title))),
-            "{plan}: {:?}",
-            Vec::from_iter(charts.iter().map(|it| it.0))
-        );
-        assert!(charts.iter().all(|it| it.1.contains(">Simulated<") && !it.1.contains("NaN")));
+        let drawn: Vec<_> = charts.iter().map(|chart| chart.title).collect();
+        for expected in titles {
+            assert!(drawn.iter().any(|title| title.starts_with(expected)), "{plan}: {drawn:?}");
+        }
+        for chart in &charts {
+            assert_contains(chart.markup, ">Simulated<");
+            assert_lacks(chart.markup, "NaN");
+        }
     }
 }
 
@@ -178,29 +186,24 @@ fn a_day_long_run_is_a_small_page_that_keeps_its_dip_and_says_how_to_repeat_it()
     );
     home.plan(&["name = 'a day', do = 'random-write', rate = '20 IOPS', duration = '24h'"]);
     home.json("run plan.toml --sim stalls.toml");
-    let html = text(&home, "report 1", "html");
-    assert!(html.contains("--sim textbook.toml") && html.contains("not from a built-in model"));
-    let path = charts(&html)[0].1.rsplit_once(" d=\"").unwrap().1;
-    // The chart is 2,000 wide, so the roll-up of 64 s that has the dip spans 1000 to 1001.5.
-    assert!(
-        html.len() < 2_000_000
-            && path.matches(" 2000L").count() == 1
-            && path.contains("L1001 2000L"),
-        "{path}"
-    );
 
+    let html = output_as(&home, "report 1", "html");
+    assert_contains(&html, "--sim textbook.toml");
+    assert_contains(&html, "not from a built-in model");
+    assert!(html.len() < 2_000_000);
+    let (_, svg_path) = charts(&html)[0].markup.rsplit_once(" d=\"").unwrap();
+    // The chart is 2,000 wide, so the roll-up of 64 s that has the dip spans 1000 to 1001.5. It is
+    // the only one to reach the bottom of the chart, at 2000.
+    assert_eq!(svg_path.matches(" 2000L").count(), 1, "{svg_path}");
+    assert_contains(svg_path, "L1001 2000L");
+
+    // The command that a report prints gives the same results again.
     let first = home.json(
         "run plan.toml --sim textbook --sim mac-pro-2009 --shorten 9000 --set defaults.data=40%",
     );
-    let markdown = text(&home, "report 2", "markdown");
-    let again = home.json(
-        markdown
-            .lines()
-            .find_map(|it| it.strip_prefix("ssdrig "))
-            .unwrap()
-            .replace('\'', "")
-            .as_str(),
-    );
+    let markdown = output_as(&home, "report 2", "markdown");
+    let arguments = markdown.lines().find_map(|line| line.strip_prefix("ssdrig ")).unwrap();
+    let again = home.json(&arguments.replace('\'', ""));
     assert_eq!(again["results"], first["results"]);
 }
 
@@ -211,23 +214,29 @@ fn a_comparison_fails_in_junit_only_where_it_is_detectably_worse() {
     for arguments in ["textbook --repeat 3", "hdd-7200 --repeat 3", "hdd-7200"] {
         home.json(&format!("run plan.toml --sim {arguments}"));
     }
-    let results =
-        ["1 2", "2 1", "1 3"].map(|runs| junit(&text(&home, &format!("compare {runs}"), "junit")));
-    assert_eq!(
-        results,
-        [&["w: failure"][..], &["w: passed"], &["w: skipped", "conditions: skipped"]]
-    );
+
+    let compare =
+        |runs: &str| junit_results(&output_as(&home, &format!("compare {runs}"), "junit"));
+    assert_eq!(compare("1 2"), ["w: failure"]);
+    assert_eq!(compare("2 1"), ["w: passed"]);
+    // Run 3 has no repeats, so no difference from it can be told from chance.
+    assert_eq!(compare("1 3"), ["w: skipped", "conditions: skipped"]);
 }
 
 #[test]
 fn a_chart_adds_streams_at_their_own_times_and_a_small_span_is_not_the_capacity() {
     let home = home!();
-    home.plan(&["do = 'sequential-write', duration = '20s', rate = '100MB/s', stream = [{ name = 'a' }, { name = 'b', warmup = '20s' }]", "do = 'sequential-write', span = '10%', bytes = '8GiB', rate = '90MB/s'"]);
+    home.plan(&[
+        "do = 'sequential-write', duration = '20s', rate = '100MB/s', \
+         stream = [{ name = 'a' }, { name = 'b', warmup = '20s' }]",
+        "do = 'sequential-write', span = '10%', bytes = '8GiB', rate = '90MB/s'",
+    ]);
     home.json("run plan.toml --sim textbook");
-    let html = text(&home, "report 1", "html");
-    assert!(
-        !html.contains("across the capacity")
-            && charts(&html)[0].1.contains(">100<")
-            && !charts(&html)[0].1.contains(">200<")
-    );
+
+    let html = output_as(&home, "report 1", "html");
+    assert_lacks(&html, "across the capacity");
+    // Stream `b` is measured only after `a` has ended, so the axis reaches 100 MB/s and not 200.
+    let over_time = charts(&html)[0].markup;
+    assert_contains(over_time, ">100<");
+    assert_lacks(over_time, ">200<");
 }

@@ -1,12 +1,16 @@
-//! What must never be written.
+//! ssdrig writes only to a drive that is enrolled, is still the same drive, and is not in use. No
+//! other output of ssdrig may overwrite an enrolled drive.
 
 use std::fs::{self, File};
 
 use ssdrig_tests::{column, home};
 
-use crate::{ENDLESS, SMALL};
+use crate::assertions::assert_contains;
+use crate::inputs::{ENDLESS_PLAN, SMALL_TORTURE_FLAGS};
+use crate::outputs::is_all_zeros;
 
-const PRECIOUS: &[u8] = &[7; 1 << 20];
+/// The contents of a file that holds someone's data, and must come through unchanged.
+const USER_DATA: &[u8] = &[7; 1 << 20];
 
 #[test]
 fn a_mistyped_path_creates_nothing() {
@@ -21,11 +25,14 @@ fn a_mistyped_path_creates_nothing() {
 #[test]
 fn data_needs_overwrite_and_every_enrolment_needs_a_yes() {
     let home = home!();
-    home.write("disk.img", PRECIOUS);
+    home.write("disk.img", USER_DATA);
+
     home.run("enroll disk.img --name disk --yes", 4).said("--overwrite");
     home.run("enroll disk.img --name disk --create 2MiB --yes --overwrite", 4)
         .said("exists already");
     home.run("run torture --drive disk", 4);
+
+    // Without `--yes`, the command asks on its standard input.
     for (answer, status) in [("no\n", 4), ("yes\n", 0)] {
         home.write("answer", answer);
         let mut enroll =
@@ -33,30 +40,37 @@ fn data_needs_overwrite_and_every_enrolment_needs_a_yes() {
         home.start(enroll.stdin(File::open(home.path("answer")).unwrap())).ends_with(status);
     }
     assert_eq!(home.json("drives")["drives"][0]["labels"]["pool"], "review");
+
     home.run("unenroll disk", 0);
     home.run("run torture --drive disk", 4);
-    assert_eq!(home.read("disk.img"), PRECIOUS);
+    assert_eq!(home.read("disk.img"), USER_DATA);
 }
 
 #[test]
 fn a_stranger_in_an_enrolled_files_place_is_untouched_and_so_are_the_runs_other_drives() {
     let home = home!();
-    ["good", "disk"].iter().for_each(|name| home.enroll_file(name, "1MiB"));
+    for name in ["good", "disk"] {
+        home.enroll_file(name, "1MiB");
+    }
     fs::remove_file(home.path("disk.img")).unwrap();
-    home.write("disk.img", PRECIOUS);
+    home.write("disk.img", USER_DATA);
+
     home.run("run torture --drive good --drive disk", 4).said("not the one that was enrolled");
-    assert_eq!((home.read("disk.img"), home.read("good.img")), (PRECIOUS.into(), vec![0; 1 << 20]));
+    assert_eq!(home.read("disk.img"), USER_DATA);
+    assert_eq!(home.read("good.img"), vec![0; 1 << 20]);
 }
 
 #[test]
 fn a_drive_in_use_is_refused_and_its_user_is_named() {
-    let (home, other_home) = (home!(), home!());
+    let home = home!();
+    let other_home = home!();
     home.enroll_file("disk", "8MiB");
-    home.write("plan.toml", ENDLESS);
+    home.write("plan.toml", ENDLESS_PLAN);
     let run = home.spawn("run plan.toml --drive disk");
     run.says("endless");
+
     let holder = format!("process {} (", run.id());
-    home.run(&format!("run torture --drive disk {SMALL}"), 4).said(&holder);
+    home.run(&format!("run torture --drive disk {SMALL_TORTURE_FLAGS}"), 4).said(&holder);
     let enroll =
         format!("enroll {} --name mine --yes --overwrite", home.path("disk.img").display());
     other_home.run(&enroll, 4).said(&holder);
@@ -69,6 +83,7 @@ fn a_writer_is_seen_under_any_of_the_files_names_and_check_says_so_too() {
     home.enroll_file("disk", "1MiB");
     fs::hard_link(home.path("disk.img"), home.path("alias")).unwrap();
     let _writer = File::options().write(true).open(home.path("alias")).unwrap();
+
     for command in ["run", "check"] {
         home.run(&format!("{command} torture --drive disk"), 4).said("has it open for writing");
     }
@@ -79,10 +94,13 @@ fn a_drive_is_refused_while_the_record_of_its_write_cache_is_damaged() {
     let home = home!();
     home.enroll_file("disk", "1MiB");
     home.plan(&["do = 'fill'"]);
+    // The record has been cut off in the middle of a word.
     home.write("state/drives/disk.write-cache", "was_o");
-    assert!(home.run("run plan.toml --drive disk", 4).stdout.contains("disk.write-cache"));
-    assert!(home.read("disk.img").iter().all(|byte| *byte == 0));
-    std::fs::remove_file(home.path("state/drives/disk.write-cache")).unwrap();
+
+    assert_contains(&home.run("run plan.toml --drive disk", 4).stdout, "disk.write-cache");
+    assert!(is_all_zeros(&home.read("disk.img")));
+
+    fs::remove_file(home.path("state/drives/disk.write-cache")).unwrap();
     home.run("run plan.toml --drive disk", 0);
 }
 
@@ -94,6 +112,7 @@ fn a_report_is_not_written_over_an_enrolled_file_under_any_of_its_names() {
     home.run("run plan.toml --sim textbook", 0);
     fs::hard_link(home.path("disk.img"), home.path("hard.html")).unwrap();
     std::os::unix::fs::symlink("hard.html", home.path("soft.html")).unwrap();
+
     for name in ["hard.html", "soft.html"] {
         home.run(&format!("report 1 --out {name}"), 4).said("it is the drive disk");
     }
@@ -115,9 +134,12 @@ fn a_manual_page_is_not_written_over_an_enrolled_file() {
 fn a_file_system_that_was_given_up_and_overwritten_is_new_when_it_is_restored() {
     let home = home!();
     let mut image = vec![0; 1 << 20];
+    // These four bytes are the signature of an XFS file system.
     image[..4].copy_from_slice(b"XFSB");
     home.write("disk.img", &image);
     home.run("enroll disk.img --name disk --yes --overwrite", 0);
+
+    // The enrolment covers the signature for as long as it stays. The second plan overwrites it.
     home.plan(&["do = 'fill', offset = '50%'"]);
     home.run("run plan.toml --drive disk", 0);
     home.plan(&["do = 'fill'"]);

@@ -1,19 +1,25 @@
-//! A coordinator and its agents, when one of them dies or refuses.
+//! When a coordinator or an agent dies, stops or refuses, no result is lost, changed or counted
+//! twice, and the user is told what happened.
 
 use std::fs;
+use std::time::Duration;
 
 use ssdrig_tests::{Signal, column, copy_folder, eventually, home, list, row, rows};
 
-use crate::ENDLESS;
+use crate::assertions::assert_contains;
+use crate::inputs::ENDLESS_PLAN;
+use crate::test_lab::contact;
 
 #[test]
 fn a_run_goes_on_without_its_coordinator_and_every_sample_arrives_once() {
     let home = home!();
-    home.write("plan.toml", ENDLESS);
+    home.write("plan.toml", ENDLESS_PLAN);
     let plan = "plan.toml --set endless.duration=120s --seed 7";
     let mut coordinator = home.coordinator();
     let agent = home.agent("--name rig --sim textbook --sim-speed 30");
     let watcher = home.spawn(&format!("submit {plan} --on host=rig --wait"));
+
+    // The coordinator is killed three times, and the last time it stays away until the run is over.
     for samples in [5, 40] {
         home.await_samples(1, "endless", samples);
         drop(coordinator);
@@ -24,10 +30,12 @@ fn a_run_goes_on_without_its_coordinator_and_every_sample_arrives_once() {
     let _coordinator = home.coordinator();
     watcher.ends_with(0);
 
+    // A local run with the same seed gives the samples to expect.
     home.run(&format!("run {plan} --sim textbook"), 0);
     let samples =
         |run| row(&home.json(&format!("report {run} --samples")), "endless")["samples"].clone();
-    assert_eq!((samples(1), list(&samples(1)).len()), (samples(2), 120));
+    assert_eq!(samples(1), samples(2));
+    assert_eq!(list(&samples(1)).len(), 120);
     eventually("the spool to go", || {
         home.path("state/agents/rig/spool").read_dir().unwrap().count() == 0
     });
@@ -37,36 +45,43 @@ fn a_run_goes_on_without_its_coordinator_and_every_sample_arrives_once() {
 fn a_killed_agent_keeps_its_lease_until_it_comes_back_and_says_what_happened() {
     let home = home!();
     home.enroll_file("disk", "8MiB");
-    home.write("plan.toml", ENDLESS);
-    let (_coordinator, agent) = (home.coordinator(), home.agent("--name rig"));
+    home.write("plan.toml", ENDLESS_PLAN);
+    let _coordinator = home.coordinator();
+    let agent = home.agent("--name rig");
     let watcher =
         home.spawn("submit plan.toml --on drive=disk --set target.retries=0 --wait --json");
     home.await_samples(1, "endless", 1);
+
     drop(agent);
     watcher.says("rig is offline");
-    let left = home.read("disk.img");
+    let data_at_the_kill = home.read("disk.img");
     assert_eq!(home.json("drives")["drives"][0]["run"], "1");
 
     let _agent = home.agent("--name rig");
     let report = watcher.ends_with(3).json();
     assert_eq!(column(&report["results"], "status"), ["done", "interrupted", "skipped"]);
-    assert!(report["verdict"] == "inconclusive" && home.read("disk.img") == left);
+    assert_eq!(report["verdict"], "inconclusive");
+    assert!(home.read("disk.img") == data_at_the_kill, "the new agent wrote to the drive");
+
+    // The lease has ended, so the drive takes another run.
     home.run("submit plan.toml --on drive=disk --set endless.duration=0.1s --wait", 0);
 }
 
 #[test]
 fn an_agent_that_is_told_to_stop_reports_its_runs_and_leaves_the_queue_to_the_next() {
     let home = home!();
-    home.write("plan.toml", ENDLESS);
+    home.write("plan.toml", ENDLESS_PLAN);
     let coordinator = home.coordinator();
     let agent = home.agent("--name rig --sim textbook --sim-speed 5");
     home.json("submit plan.toml --on host=rig --set target.retries=0");
     home.json("submit plan.toml --on host=rig --set endless.duration=1s");
     home.await_samples(1, "endless", 1);
+
     agent.signal(Signal::TERM);
     agent.ends_with(0);
     let _agent = home.agent("--name rig --sim textbook");
     home.run("watch 2", 0);
+
     coordinator.signal(Signal::TERM);
     coordinator.ends_with(0);
     let report = home.run("watch 1 --json", 3).json();
@@ -78,27 +93,35 @@ fn an_agent_that_is_told_to_stop_reports_its_runs_and_leaves_the_queue_to_the_ne
 fn a_refusal_that_only_the_agent_can_see_reaches_the_user() {
     let home = home!();
     home.enroll_file("disk", "1MiB");
-    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig");
+
+    // Only the agent fits a plan to its drive, and finds that the offset is past the end.
     home.run("submit torture --on drive=disk --set fill.offset=1GB --wait", 2);
+
     fs::remove_file(home.path("disk.img")).unwrap();
     let ended = home.run("submit torture --on drive=disk --wait", 4);
-    assert!(ended.stdout.contains("does not exist") && !home.path("disk.img").exists());
+    assert_contains(&ended.stdout, "does not exist");
+    assert!(!home.path("disk.img").exists());
 }
 
 #[test]
 fn a_name_has_one_agent_and_a_home_one_coordinator() {
-    let (home, elsewhere) = (home!(), home!());
-    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig"));
+    let home = home!();
+    let elsewhere = home!();
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig");
     home.run("coordinator --listen 127.0.0.1:0", 2).said("running already");
     home.run("agent --name rig", 2).said("running here already");
 
-    let contact = crate::api::contact(&home);
-    let join = |name| {
+    let contact = contact(&home);
+    let start_agent = |name| {
         let mut agent =
             elsewhere.command(&format!("agent --name {name} --coordinator {}", contact.address));
         elsewhere.start(agent.env("SSDRIG_TOKEN", &contact.token))
     };
-    let (impostor, newcomer) = (join("rig"), join("other"));
+    let impostor = start_agent("rig");
+    let newcomer = start_agent("other");
     impostor.says("another agent is connected as rig");
     newcomer.says(" connected coordinator");
     assert_eq!(column(&home.json("agents")["agents"], "host"), ["other", "rig"]);
@@ -106,8 +129,9 @@ fn a_name_has_one_agent_and_a_home_one_coordinator() {
 
 #[test]
 fn a_copy_of_an_agents_home_is_refused_and_does_not_disturb_its_run() {
-    let (home, copy) = (home!(), home!());
-    home.write("plan.toml", ENDLESS);
+    let home = home!();
+    let copy = home!();
+    home.write("plan.toml", ENDLESS_PLAN);
     let _coordinator = home.coordinator();
     let _agent = home.agent("--name rig --sim textbook --sim-speed 20");
     let watcher =
@@ -115,16 +139,18 @@ fn a_copy_of_an_agents_home_is_refused_and_does_not_disturb_its_run() {
     home.await_samples(1, "endless", 1);
     copy_folder(&home.path("state/agents"), &copy.path("state/agents"));
 
-    let contact = crate::api::contact(&home);
-    let twin = copy.remote("agent --name rig --sim textbook", &contact.address, &contact.token);
-    twin.says("with a copy of this one's home");
+    let contact = contact(&home);
+    let copied_agent =
+        copy.remote("agent --name rig --sim textbook", &contact.address, &contact.token);
+    copied_agent.says("with a copy of this one's home");
     assert_eq!(row(&watcher.ends_with(0).json(), "endless")["attempt"], 1);
 }
 
 #[test]
 fn results_survive_a_visit_to_the_wrong_coordinator() {
-    let (home, wrong) = (home!(), home!());
-    home.write("plan.toml", ENDLESS);
+    let home = home!();
+    let wrong = home!();
+    home.write("plan.toml", ENDLESS_PLAN);
     let coordinator = home.coordinator();
     let agent = home.agent("--name rig --sim textbook --sim-speed 10");
     home.json("submit plan.toml --on host=rig --set endless.duration=30s");
@@ -135,51 +161,66 @@ fn results_survive_a_visit_to_the_wrong_coordinator() {
     agent.ends_with(0);
 
     let _wrong_coordinator = wrong.coordinator();
-    let contact = crate::api::contact(&wrong);
-    let mut astray = home.command(&format!("agent --name rig --coordinator {}", contact.address));
-    home.start(astray.env("SSDRIG_TOKEN", &contact.token)).says("does not know this part");
-    let (_coordinator, _agent) = (home.coordinator(), home.agent("--name rig"));
+    let contact = contact(&wrong);
+    let mut misdirected_agent =
+        home.command(&format!("agent --name rig --coordinator {}", contact.address));
+    home.start(misdirected_agent.env("SSDRIG_TOKEN", &contact.token))
+        .says("does not know this part");
+
+    // The agent has kept its spool, and delivers it to the right coordinator.
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig");
     home.run("watch 1", 0);
 }
 
 #[test]
 fn a_killed_agent_begins_its_chain_again_and_the_two_halves_are_never_spliced() {
     let home = home!();
-    let steps = "{ do = 'purge' }, { name = 'first', bytes = '1MB' }, { do = 'purge' }, { name = 'second', bytes = '1MB' }, { name = 'long', duration = '600s' }";
     home.write(
         "plan.toml",
-        format!(
-            "defaults.do = 'sequential-write'\nstep = [{steps}]\nreport = [{{ kind = 'table' }}]"
-        ),
+        "defaults.do = 'sequential-write'
+        step = [
+            { do = 'purge' },
+            { name = 'first', bytes = '1MB' },
+            { do = 'purge' },
+            { name = 'second', bytes = '1MB' },
+            { name = 'long', duration = '600s' },
+        ]
+        report = [{ kind = 'table' }]",
     );
     let _coordinator = home.coordinator();
     let agent = home.agent("--name rig --sim textbook --sim-speed 5");
     let watcher = home.spawn("submit plan.toml --on host=rig --wait --json");
     home.await_samples(1, "long", 2);
+
     drop(agent);
     let _agent = home.agent("--name rig --sim textbook");
     let report = watcher.ends_with(0).said("attempt 2 goes on from `purge-2`").json();
+
+    // Each row is described by its attempt, its status, and whether it is superseded.
     let attempts = |step| {
-        Vec::from_iter(rows(&report, step).iter().map(|it| {
-            format!("{} {} {}", it["attempt"], it["status"].as_str().unwrap(), it["superseded"])
-        }))
+        let mut descriptions = Vec::new();
+        for row in rows(&report, step) {
+            let status = row["status"].as_str().unwrap();
+            descriptions.push(format!("{} {status} {}", row["attempt"], row["superseded"]));
+        }
+        descriptions
     };
     assert_eq!(attempts("first"), ["1 done false"]);
-    assert_eq!(
-        [attempts("second"), attempts("long")],
-        [["1 done true", "2 done false"], ["1 interrupted true", "2 done false"]]
-    );
+    assert_eq!(attempts("second"), ["1 done true", "2 done false"]);
+    assert_eq!(attempts("long"), ["1 interrupted true", "2 done false"]);
+    // The table's figure for `long` is that of the second attempt alone.
     assert_eq!(
         report["reports"][0]["lines"][0]["values"][2],
         rows(&report, "long")[1]["write"]["mb_per_s"]
     );
 }
 
-/// `KILLS` says how many.
+/// The environment variable `KILLS` sets how many times the coordinator is killed.
 #[test]
 fn a_coordinator_that_is_killed_again_and_again_under_load_changes_no_number() {
     let home = home!();
-    let kills = std::env::var("KILLS").map_or(8, |it| it.parse::<u64>().unwrap());
+    let kills = std::env::var("KILLS").map_or(8, |text| text.parse::<u64>().unwrap());
     home.plan(&[&format!(
         "name = 'w', do = 'random-write', rate = '500 IOPS', duration = '{}s'",
         kills * 150
@@ -188,31 +229,37 @@ fn a_coordinator_that_is_killed_again_and_again_under_load_changes_no_number() {
     let _agents = ["rig1", "rig2"].map(|name| {
         home.agent(&format!("--name {name} --sim textbook --sim textbook --sim-speed 200"))
     });
+
+    // Every submission has the key 0 or 1, so there must be just two runs, however many of the
+    // submissions a kill cuts short.
     let submit = |key| format!("submit plan.toml --on host=* --count all --seed 7 --key {key}");
     home.json(&submit(0));
     for kill in 1..=kills {
-        let rival = home.spawn(&submit(kill % 2));
-        std::thread::sleep(std::time::Duration::from_millis(kill * 389 % 900));
+        let submission = home.spawn(&submit(kill % 2));
+        // The delays are scattered between 0 and 0.9 s.
+        std::thread::sleep(Duration::from_millis(kill * 389 % 900));
         drop(coordinator);
         coordinator = home.coordinator();
-        rival.wait();
+        submission.wait();
     }
     home.json(&submit(1));
+
     let runs = home.json("runs");
-    column(&runs["runs"], "run").iter().for_each(|run| drop(home.run(&format!("watch {run}"), 0)));
-    assert_eq!(list(&runs["runs"]).len(), 2);
-    let calm = home
-        .json("run plan.toml --sim textbook --sim textbook --sim textbook --sim textbook --seed 7");
-    let figures = |run: &str| {
-        Vec::from_iter(
-            list(&home.json(&format!("report {run} --samples"))["results"])
-                .iter()
-                .map(|it| [it["write"].clone(), it["samples"].clone()]),
-        )
+    let run_ids = column(&runs["runs"], "run");
+    for run in &run_ids {
+        home.run(&format!("watch {run}"), 0);
+    }
+    assert_eq!(run_ids.len(), 2);
+
+    let four_drives = "--sim textbook ".repeat(4);
+    let undisturbed = home.json(&format!("run plan.toml {four_drives} --seed 7"));
+    let figures = |run: &str| -> Vec<_> {
+        let report = home.json(&format!("report {run} --samples"));
+        let rows = list(&report["results"]);
+        rows.iter().map(|row| [row["write"].clone(), row["samples"].clone()]).collect()
     };
-    assert!(
-        column(&runs["runs"], "run")
-            .into_iter()
-            .all(|run| figures(run) == figures(calm["run"].as_str().unwrap()))
-    );
+    let expected = figures(undisturbed["run"].as_str().unwrap());
+    for run in run_ids {
+        assert!(figures(run) == expected, "run {run} differs from the undisturbed run");
+    }
 }

@@ -1,5 +1,26 @@
 //! Scenarios: the real binary, with real gRPC and sled, used as its users would use it. They need
 //! no root and no other program.
+//!
+//! Each scenario works in a throw-away `Home`. `home.run(arguments, status)` runs ssdrig there and
+//! asserts its exit status, so a line with no `assert!` is often a check too. The statuses are:
+//!
+//! | status | meaning |
+//! |---|---|
+//! | 0 | The command succeeded, or the run passed. |
+//! | 1 | A drive or a gate failed. |
+//! | 2 | The command line or a file that it names has a mistake. |
+//! | 3 | The run was inconclusive, or the rig or the store has a fault. |
+//! | 4 | ssdrig refused, for safety or because the drive lacks a command. |
+//! | 5 | The run was cancelled. |
+//!
+//! Dropping a `Process` kills it with SIGKILL, so `drop(coordinator)` stands for a crash. A binding
+//! such as `_agent` keeps its process running until the scenario ends.
+
+// These modules hold what the scenarios share.
+mod assertions;
+mod inputs;
+mod outputs;
+mod test_lab;
 
 mod access;
 mod api;
@@ -34,37 +55,3 @@ mod traces;
 mod upgrades;
 mod verify;
 mod workloads;
-
-/// Makes the torture plan small enough for a test file.
-const SMALL: &str = "--shorten 3600 --set probe.bytes=16MiB";
-
-/// Writes until it is stopped.
-const ENDLESS: &str = r#"
-    [[step]]
-    name = "first"
-    do = "sequential-write"
-    bytes = "4MiB"
-
-    [[step]]
-    name = "endless"
-    do = "random-write"
-    queue_depth = 2
-    duration = "300d"
-
-    [[step]]
-    name = "last"
-    do = "flush"
-"#;
-
-const TOGETHER: &str = r#"
-    [target]
-    together = true
-    count = "all"
-
-    [[step]]
-    name = "write"
-    do = "sequential-write"
-    queue_depth = 4
-    duration = "0.5s"
-    matrix = { bays = [1, 2] }
-"#;

@@ -1,9 +1,13 @@
-//! The built-in methods, and what their reports find.
+//! Every built-in plan runs, and its report finds what the simulated drive was built to show: a
+//! steady state, a cliff, or the effect of spare area.
 
 use ssdrig_tests::{Home, codes, column, finding, home, list, number, row, rows};
 
-/// `small.toml`: the textbook drive, with a sixteenth of its flash.
-fn small(home: &Home) {
+use crate::assertions::{assert_contains, assert_near};
+use crate::outputs::round_counts;
+
+/// Writes `small.toml`, a model of the textbook drive, with a sixteenth of its flash.
+fn write_small_model(home: &Home) {
     let model = home.run("models textbook", 0).stdout;
     home.write(
         "small.toml",
@@ -16,28 +20,31 @@ fn small(home: &Home) {
 #[test]
 fn all_sixteen_plans_run_on_a_simulated_drive_and_on_a_file() {
     let home = home!();
-    small(&home);
-    ["a", "b"].iter().for_each(|name| home.enroll_file(name, "8MiB"));
+    write_small_model(&home);
+    for name in ["a", "b"] {
+        home.enroll_file(name, "8MiB");
+    }
     let plans = home.json("plans");
     assert_eq!(list(&plans["plans"]).len(), 16);
+
     for plan in column(&plans["plans"], "name") {
-        let sets = match plan {
+        // `--shorten` alone does not make these plans fit a test's drives and time.
+        let overrides = match plan {
             "torture" | "idle-recovery" => "--set probe.bytes=4MiB",
             "bay-scaling" => "--set defaults.bytes=8MiB",
             "pts-iops" => "--set rounds.rounds=5 --set defaults.queue_depth=2",
             "pts-idle-recovery" => {
-                "--set cycles-5s.rounds=2 --set cycles-10s.rounds=2 --set cycles-15s.rounds=2 --set cycles-25s.rounds=2 --set cycles-50s.rounds=2"
+                "--set cycles-5s.rounds=2 --set cycles-10s.rounds=2 --set cycles-15s.rounds=2 \
+                 --set cycles-25s.rounds=2 --set cycles-50s.rounds=2"
             }
             "storage-bench-2010" | "storage-bench-2011" => "--set trace.duration=1h",
             "spare-area" => "--set desktop.duration=1h",
             _ => "",
         };
         for drives in ["--sim small.toml --sim small.toml", "--drive a --drive b"] {
-            let report = home.json(&format!("run {plan} {drives} --shorten 100000 {sets}"));
-            assert!(
-                report["verdict"] == "pass" && !list(&report["reports"][0]["lines"]).is_empty(),
-                "{plan} {drives}"
-            );
+            let report = home.json(&format!("run {plan} {drives} --shorten 100000 {overrides}"));
+            assert_eq!(report["verdict"], "pass", "{plan} {drives}");
+            assert!(!list(&report["reports"][0]["lines"]).is_empty(), "{plan} {drives}");
         }
     }
 }
@@ -45,69 +52,74 @@ fn all_sixteen_plans_run_on_a_simulated_drive_and_on_a_file() {
 #[test]
 fn rounds_stop_once_steady_and_the_report_is_their_mean_over_the_window() {
     let home = home!();
-    small(&home);
+    write_small_model(&home);
     home.write(
         "plan.toml",
         r#"
         step = [
             { do = "purge" },
-            { do = "rounds", min_drive_writes = 2, track = [{}], step = [{ name = "w", do = "random-write", queue_depth = 32, bytes = "0.25x" }] },
+            { do = "rounds", min_drive_writes = 2, track = [{}], step = [
+                { name = "w", do = "random-write", queue_depth = 32, bytes = "0.25x" },
+            ] },
         ]
-        report = [{ kind = "steady-state" }, { kind = "table", metric = "iops" }, { kind = "cliff" }]
+        report = [
+            { kind = "steady-state" },
+            { kind = "table", metric = "iops" },
+            { kind = "cliff" },
+        ]
         "#,
     );
+
     let report = home.json("run plan.toml --sim small.toml");
-    let rates: Vec<_> = rows(&report, "w").iter().map(|it| number(&it["write"]["iops"])).collect();
-    let window = rates.last_chunk::<5>().unwrap();
-    let line = &report["reports"][0]["lines"][0];
-    assert!((9..25).contains(&rates.len()) && window[0] < rates[0] / 3.0, "{rates:?}");
-    assert!(
-        line["steady"] == true
-            && line["rounds"] == rates.len()
-            && rows(&report, "w")[8]["round"] == 9
-    );
-    assert!(
-        (number(&report["reports"][1]["lines"][0]["values"][0]) - window.iter().sum::<f64>() / 5.0)
-            .abs()
-            < 1e-6
-    );
+    let rounds = rows(&report, "w");
+    let iops: Vec<_> = rounds.iter().map(|round| number(&round["write"]["iops"])).collect();
+    // The steady state is measured over the last five rounds, which must come after the cliff.
+    let window = iops.last_chunk::<5>().unwrap();
+    assert!((9..25).contains(&iops.len()), "{iops:?}");
+    assert!(window[0] < iops[0] / 3.0, "{iops:?}");
+    assert_eq!(rounds[8]["round"], 9);
     assert!(codes(&report, "rounds").is_empty());
 
-    let early = home
-        .json("run plan.toml --sim small.toml --set rounds.min_drive_writes=0 --set w.bytes=0.1x");
-    assert!(
-        codes(&early, "w") == ["early-plateau"] && finding(&early, 0, 0).contains("may yet fall")
-    );
+    let steady_state = &report["reports"][0]["lines"][0];
+    assert_eq!(steady_state["steady"], true);
+    assert_eq!(steady_state["rounds"], iops.len());
+    let reported_iops = number(&report["reports"][1]["lines"][0]["values"][0]);
+    let window_mean = window.iter().sum::<f64>() / 5.0;
+    assert!((reported_iops - window_mean).abs() < 1e-6);
     assert!(finding(&report, 2, 0).starts_with("The cliff is after"), "{}", report["reports"][2]);
 
-    let cut = home.json("run plan.toml --sim small.toml --set rounds.rounds=7");
-    assert_eq!(codes(&cut, "rounds"), ["not-steady", "too-few-writes"]);
-    assert!(
-        rows(&cut, "w")[6]["validity"] == "caveat"
-            && finding(&cut, 0, 0).contains("not steady after 7 rounds")
-    );
+    // Five short rounds end before the cliff, so they look steady on the fresh drive's plateau.
+    let early = home
+        .json("run plan.toml --sim small.toml --set rounds.min_drive_writes=0 --set w.bytes=0.1x");
+    assert_eq!(codes(&early, "w"), ["early-plateau"]);
+    assert_contains(finding(&early, 0, 0), "may yet fall");
+
+    let cut_short = home.json("run plan.toml --sim small.toml --set rounds.rounds=7");
+    assert_eq!(codes(&cut_short, "rounds"), ["not-steady", "too-few-writes"]);
+    assert_eq!(rows(&cut_short, "w")[6]["validity"], "caveat");
+    assert_contains(finding(&cut_short, 0, 0), "not steady after 7 rounds");
 }
 
 #[test]
 fn drives_that_run_together_play_rounds_until_both_are_steady() {
     let home = home!();
-    small(&home);
+    write_small_model(&home);
     home.write(
         "plan.toml",
         r#"
         target.together = true
-        step = [{ do = "rounds", track = [{}], step = [{ name = "w", do = "random-write", queue_depth = 32, bytes = "128MiB" }] }]
+        step = [{ do = "rounds", track = [{}], step = [
+            { name = "w", do = "random-write", queue_depth = 32, bytes = "128MiB" },
+        ] }]
         "#,
     );
-    let counts = |drives: &str| {
-        Vec::from_iter(
-            rows(&home.json(&format!("run plan.toml {drives}")), "rounds")
-                .iter()
-                .map(|it| number(&it["rounds"]["count"])),
-        )
-    };
-    let [both, other] = ["--sim small.toml --sim textbook", "--sim textbook"].map(counts);
-    assert!(other == [5.0] && both[0] > 5.0 && both[0] == both[1], "{both:?}");
+
+    let together = round_counts(&home.json("run plan.toml --sim small.toml --sim textbook"));
+    let textbook_alone = round_counts(&home.json("run plan.toml --sim textbook"));
+
+    assert_eq!(textbook_alone, [5.0]);
+    assert!(together[0] > 5.0, "{together:?}");
+    assert_eq!(together[0], together[1]);
 }
 
 #[test]
@@ -115,24 +127,30 @@ fn the_cliff_is_where_the_cache_ends_and_a_drive_without_one_has_none() {
     let home = home!();
     let report =
         home.json("run write-cliff --sim nvme-slc-1tb --sim textbook --set write.bytes=0.45x");
+
+    // The model is fitted to a published cache of 341 GB. The two rates are in MB/s.
     let cliff = &report["reports"][0]["lines"][0]["cliff"];
-    let near = |key: &str, expected: f64| (number(&cliff[key]) / expected - 1.0).abs() < 0.1;
-    assert!(near("bytes", 341e9) && near("before", 4000.0) && near("after", 450.0), "{cliff}");
-    assert!(
-        finding(&report, 0, 0).starts_with("The cliff is after")
-            && finding(&report, 0, 1).starts_with("There is no cliff")
-    );
+    assert_near(&cliff["bytes"], 341e9, 0.1);
+    assert_near(&cliff["before"], 4000.0, 0.1);
+    assert_near(&cliff["after"], 450.0, 0.1);
+    assert!(finding(&report, 0, 0).starts_with("The cliff is after"));
+    assert!(finding(&report, 0, 1).starts_with("There is no cliff"));
 }
 
 #[test]
 fn spare_area_buys_speed() {
     let home = home!();
-    small(&home);
+    write_small_model(&home);
     let report =
         home.json("run spare-area --sim small.toml --shorten 100 --set desktop.duration=100s");
-    let iops: Vec<_> =
-        list(&report["reports"][1]["lines"]).iter().map(|it| number(&it["values"][0])).collect();
-    assert!(iops.is_sorted() && iops[3] > 3.0 * iops[0], "{iops:?}");
+
+    // Each line of the table leaves more of the drive spare than the line before.
+    let iops: Vec<_> = list(&report["reports"][1]["lines"])
+        .iter()
+        .map(|line| number(&line["values"][0]))
+        .collect();
+    assert!(iops.is_sorted(), "{iops:?}");
+    assert!(iops[3] > 3.0 * iops[0], "{iops:?}");
     assert!(finding(&report, 1, 3).starts_with("With 30% of the drive left out"));
 }
 
@@ -140,11 +158,14 @@ fn spare_area_buys_speed() {
 fn the_electras_torture_proves_little_and_the_revodrive_has_no_figure_after_trim() {
     let home = home!();
     let report = home.json("run torture --sim electra-max-960 --sim revodrive --shorten 60");
-    assert!(
-        codes(&report, "torture").contains(&"too-few-writes")
-            && finding(&report, 0, 0).contains("proves little")
-    );
-    let after_trim = |line: usize| &report["reports"][0]["lines"][line]["values"][2];
-    assert!(after_trim(1).is_null() && rows(&report, "after-trim")[1]["validity"] == "invalid");
+
+    // The first drive is too large for the shortened torture to write all of it.
     assert_eq!(row(&report, "torture")["drive"], "electra-max-960");
+    assert!(codes(&report, "torture").contains(&"too-few-writes"));
+    assert_contains(finding(&report, 0, 0), "proves little");
+
+    // The second drive has no TRIM.
+    let rate_after_trim = &report["reports"][0]["lines"][1]["values"][2];
+    assert!(rate_after_trim.is_null());
+    assert_eq!(rows(&report, "after-trim")[1]["validity"], "invalid");
 }

@@ -1,22 +1,34 @@
-//! Plans and models as files, and mistakes on the command line.
+//! A mistake in a plan or on the command line is explained before any I/O, and `ssdrig check` says
+//! what a plan would do without doing it.
 
 use ssdrig_tests::{column, home, list, number};
+
+use crate::assertions::assert_contains;
+use crate::outputs::is_all_zeros;
 
 #[test]
 fn a_bad_plan_gets_all_its_errors_and_no_io() {
     let home = home!();
     home.enroll_file("disk", "1MiB");
-    home.write("bad.toml", "[[step]]\ndo = 'fill'\n\n[[step]]\ndo = 'idle'\ndurtion = '1s'\n\n[[step]]\ndo = 'trim'\nspan = '8G'\n");
+    home.write(
+        "bad.toml",
+        "[[step]]\ndo = 'fill'\n\n\
+         [[step]]\ndo = 'idle'\ndurtion = '1s'\n\n\
+         [[step]]\ndo = 'trim'\nspan = '8G'\n",
+    );
+
     let ended = home.run("run bad.toml --drive disk --json", 2);
+
     ended.said("bad.toml:6:1").said("did you mean `duration`?").said("bad.toml:10:8").said("8GiB");
     assert_eq!(list(&ended.json()["problems"]).len(), 2);
-    assert!(home.read("disk.img").iter().all(|byte| *byte == 0));
+    assert!(is_all_zeros(&home.read("disk.img")));
     assert!(list(&home.json("runs")["runs"]).is_empty());
 }
 
 #[test]
 fn a_printed_plan_means_the_same_when_windows_has_saved_it() {
     let home = home!();
+    // The copy is in UTF-16, with a byte order mark, trailing spaces and CRLF line ends.
     let text = format!("\u{feff}{}", home.run("plans torture", 0).stdout.replace('\n', " \r\n"));
     home.write("mine.toml", Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)));
     assert_eq!(home.run("check mine.toml", 0).stdout, home.run("check torture", 0).stdout);
@@ -27,9 +39,12 @@ fn check_says_what_would_be_erased_in_the_order_of_the_bays_and_erases_nothing()
     let home = home!();
     home.write("disk.img", vec![7; 1 << 20]);
     home.run("enroll disk.img --name disk --yes --overwrite", 0);
+
     let preview = home.json("check torture --sim textbook --drive disk --sim textbook");
+
     assert_eq!(column(&preview["drives"], "drive"), ["textbook-1", "disk", "textbook-2"]);
     assert_eq!(preview["drives"][1]["destroys"], true);
+    // The plan has three probes of 1 GB, and one fill of the 1 MiB file.
     assert_eq!(preview["drives"][1]["sized_bytes"], 3_000_000_000u64 + (1 << 20));
     assert_eq!(home.read("disk.img"), vec![7; 1 << 20]);
 }
@@ -51,10 +66,9 @@ fn a_mistaken_command_says_what_to_do() {
         ("submit torture --on host=a", 3, "ssdrig coordinator"),
     ];
     for (arguments, status, advice) in cases {
-        assert!(
-            home.run(&format!("{arguments} --json"), status).said(advice).json()["error"]
-                .is_string()
-        );
+        let ended = home.run(&format!("{arguments} --json"), status);
+        ended.said(advice);
+        assert!(ended.json()["error"].is_string());
     }
 }
 
@@ -73,13 +87,16 @@ fn the_schema_is_the_documented_one_and_takes_every_built_in_plan_but_no_misspel
         printed.stdout == include_str!("../../docs/plan.schema.json"),
         "run: ssdrig schema > docs/plan.schema.json"
     );
-    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+
+    let mut schemas = boon::Schemas::new();
+    let mut compiler = boon::Compiler::new();
     compiler.add_resource("urn:plan", printed.json()).unwrap();
     let schema = compiler.compile("urn:plan", &mut schemas).unwrap();
     let is_valid = |text: &str| schemas.validate(&toml::from_str(text).unwrap(), schema).is_ok();
     for name in column(&home.json("plans")["plans"], "name") {
         let text = home.run(&format!("plans {name}"), 0).stdout;
-        assert!(is_valid(&text) && !is_valid(&text.replace("\ndo = ", "\ndoo = ")), "{name}");
+        assert!(is_valid(&text), "{name}");
+        assert!(!is_valid(&text.replace("\ndo = ", "\ndoo = ")), "{name}");
     }
 }
 
@@ -87,10 +104,12 @@ fn the_schema_is_the_documented_one_and_takes_every_built_in_plan_but_no_misspel
 fn check_guesses_the_writes_and_the_time_from_the_fewest_rounds_to_the_most() {
     let home = home!();
     let estimate = &home.json("check pts-latency --sim textbook")["drives"][0]["estimate"];
-    let [least, most] = ["least", "most"].map(|it| number(&estimate[it]["seconds"]));
-    assert!(
-        (most - least - 20.0 * 9.0 * 60.0).abs() < 1e-6
-            && number(&estimate["least"]["drive_writes"]) > 2.0
-    );
-    assert!(home.run("check pts-latency --sim textbook", 0).stdout.contains("will write about"));
+
+    // The plan does from 5 to 25 rounds, and each round has nine steps of 60 s.
+    let min_seconds = number(&estimate["least"]["seconds"]);
+    let max_seconds = number(&estimate["most"]["seconds"]);
+    assert!((max_seconds - min_seconds - 20.0 * 9.0 * 60.0).abs() < 1e-6);
+    // Preconditioning alone writes the drive twice.
+    assert!(number(&estimate["least"]["drive_writes"]) > 2.0);
+    assert_contains(&home.run("check pts-latency --sim textbook", 0).stdout, "will write about");
 }

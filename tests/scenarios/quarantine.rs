@@ -1,11 +1,14 @@
-//! Drives that fail, go missing, are withdrawn, or are someone else's for now.
+//! A lab runs nothing on a drive that has failed, is missing, has been unenrolled, or is held by a
+//! local run. It uses the drive again once it is released or comes back.
 
 use std::fs::{self, File};
 
 use ssdrig_tests::{Home, Signal, column, eventually, home};
 
-use crate::ENDLESS;
+use crate::assertions::assert_contains;
+use crate::inputs::ENDLESS_PLAN;
 
+/// Waits until the lab's drives, in the order of `ssdrig drives`, have these `states`.
 fn await_states(home: &Home, states: &[&str]) {
     eventually(&format!("{states:?}"), || {
         column(&home.json("drives")["drives"], "state") == states
@@ -15,16 +18,22 @@ fn await_states(home: &Home, states: &[&str]) {
 #[test]
 fn a_lost_drive_is_passed_over_until_it_is_released_and_its_agent_goes_on() {
     let home = home!();
-    ["a", "b"].iter().for_each(|name| home.enroll_file(name, "8MiB"));
-    let (_coordinator, agent) = (home.coordinator(), home.agent("--name rig"));
-    home.write("endless.toml", ENDLESS);
+    for name in ["a", "b"] {
+        home.enroll_file(name, "8MiB");
+    }
+    let _coordinator = home.coordinator();
+    let agent = home.agent("--name rig");
+    home.write("endless.toml", ENDLESS_PLAN);
     let run = home.spawn("submit endless.toml --on drive=a --set endless.span=1MiB --wait");
     home.await_samples(1, "endless", 1);
+
+    // Truncating the file loses the drive. The file then gets its size back.
     let file = File::create(home.path("a.img")).unwrap();
-    assert!(run.ends_with(1).stdout.contains("quarantined"));
+    assert_contains(&run.ends_with(1).stdout, "quarantined");
     file.set_len(8 << 20).unwrap();
     drop(file);
 
+    // The quarantine outlasts both a restart of the agent and a new enrolment.
     drop(agent);
     let _agent = home.agent("--name rig");
     home.run("enroll a.img --name a --yes --overwrite", 0).said("still quarantined");
@@ -35,12 +44,13 @@ fn a_lost_drive_is_passed_over_until_it_is_released_and_its_agent_goes_on() {
     assert_eq!(column(&both["results"], "status"), ["skipped", "done"]);
     assert!(both["reasons"][0].as_str().unwrap().contains("it failed run 1 (drive-lost"));
 
+    // Deleting the record of a quarantine does not end it.
     let record = home.read("state/drives/a.quarantine");
     fs::remove_file(home.path("state/drives/a.quarantine")).unwrap();
     home.run("run plan.toml --drive a", 4).said("the record of why is damaged");
     home.write("state/drives/a.quarantine", record);
 
-    assert!(home.run("release a", 0).stdout.contains("drive-lost"));
+    assert_contains(&home.run("release a", 0).stdout, "drive-lost");
     home.run("submit plan.toml --on drive=a --wait", 0);
     home.run("release c", 2);
 }
@@ -49,13 +59,15 @@ fn a_lost_drive_is_passed_over_until_it_is_released_and_its_agent_goes_on() {
 fn the_lab_sees_a_drive_go_and_come_back_and_waits_for_a_local_run() {
     let home = home!();
     home.enroll_file("disk", "8MiB");
-    let _daemons = (home.coordinator(), home.agent("--name rig"));
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig");
+
     fs::rename(home.path("disk.img"), home.path("away.img")).unwrap();
     await_states(&home, &["missing"]);
     fs::rename(home.path("away.img"), home.path("disk.img")).unwrap();
     await_states(&home, &["free"]);
 
-    home.write("endless.toml", ENDLESS);
+    home.write("endless.toml", ENDLESS_PLAN);
     let local = home.spawn("run endless.toml --drive disk");
     await_states(&home, &["held"]);
     home.plan(&["do = 'fill'"]);
@@ -69,10 +81,12 @@ fn the_lab_sees_a_drive_go_and_come_back_and_waits_for_a_local_run() {
 fn unenrolling_stops_a_run_and_a_report_is_never_written_over_a_drive() {
     let home = home!();
     home.enroll_file("disk", "8MiB");
-    home.write("plan.toml", ENDLESS);
+    home.write("plan.toml", ENDLESS_PLAN);
     let run = home.spawn("run plan.toml --drive disk --json");
     home.await_samples(1, "endless", 1);
+
     home.run("report 1 --out disk.img", 4).said("it is the drive disk");
+
     home.run("unenroll disk", 0);
     assert_eq!(
         column(&run.ends_with(4).json()["results"], "status"),

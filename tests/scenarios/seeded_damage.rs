@@ -1,7 +1,9 @@
-//! The rule on damage, held against a real home that is spoiled at random: a command gives exactly
-//! the right answer, or says what is damaged. Damage to one run costs only that run.
+//! These scenarios damage the files of a real home at random, and check the rule on damage: a
+//! command either gives exactly the right output, or says what is damaged. Damage to one run costs
+//! only that run.
 //!
-//! `CASES` says how many cases each of the two homes gets, and `FIRST_CASE` where they begin.
+//! Each case damages a fresh copy of the home, and its number is its seed. The environment variable
+//! `CASES` sets how many cases each of the two homes gets, and `FIRST_CASE` the first one's number.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
@@ -15,7 +17,7 @@ use ssdrig_tests::{Ended, Home, Process, Signal, copy_folder, eventually, files_
 
 const SECTOR_BYTES: usize = 512;
 
-/// Each of these is a run's, and its number says whose.
+/// The commands that report on one run each. A command's second word is the run's number.
 const REPORTS: [&str; 6] = [
     "report 1 --json --samples",
     "report 2 --format html",
@@ -24,21 +26,55 @@ const REPORTS: [&str; 6] = [
     "report 4 --json --samples",
     "report 5 --json --samples",
 ];
-/// This takes as long as all the others, so it is asked only where run 2's own files are spoiled, and at times besides.
+/// This report takes as long as all the others together. So a case runs it only if run 2's samples
+/// are damaged, or else one time in twenty.
 const LONG_REPORT: &str = "report 2 --format csv --samples";
+/// The commands that list what the store holds, and need no coordinator.
 const LISTS: [&str; 3] = ["runs --json", "baseline list --json", "campaign show nightly --json"];
+/// The commands that list what only a running coordinator can tell.
 const LISTS_OF_A_COORDINATOR: [&str; 3] = ["token list --json", "agents --json", "drives --json"];
 
-/// A lab's home, and what each command says of it while it is sound.
-struct Specimen {
+/// The number of the run that is still in its spool, and not yet in the store.
+const SPOOLED_RUN: &str = "5";
+
+/// The result of a check of the rule on damage. An error describes how the rule was broken.
+type RuleResult<T> = Result<T, String>;
+
+/// An intact lab's home, and what each command prints in it. Every case starts from a copy.
+struct ReferenceLab {
     home: Home,
-    answers: BTreeMap<&'static str, (Option<i32>, String)>,
+    expected_stdout: BTreeMap<&'static str, String>,
 }
 
-impl Specimen {
-    /// It has a run on a real file, a run that is long enough for a saved timeline, a replay on two
-    /// drives, a campaign's night, and a killed local run that is still in its spool.
-    fn new(stop: Signal) -> Self {
+impl ReferenceLab {
+    /// Builds the lab, whose coordinator ends by `stop_signal`, and records each command's output.
+    fn new(stop_signal: Signal) -> Self {
+        let home = Self::build_home(stop_signal);
+        let mut lab = Self { home, expected_stdout: BTreeMap::new() };
+
+        // The commands run in a copy, so that the home itself stays as the signal left it.
+        let intact = lab.copy();
+        let _coordinator = intact.coordinator();
+        for command in [&REPORTS[..], &[LONG_REPORT], &LISTS, &LISTS_OF_A_COORDINATOR].concat() {
+            let Ended { status, stdout, stderr } = intact.spawn(command).wait();
+            assert_eq!(status, Some(0), "{command}: {stderr}");
+            assert_eq!(stderr, "", "{command}");
+            lab.expected_stdout.insert(command, stdout);
+        }
+        intact.run("store check", 0);
+        let backup = lab.home.path("state/lab.backup");
+        intact.run(&format!("backup {}", backup.display()), 0);
+        lab
+    }
+
+    /// Makes a home with five runs:
+    ///
+    /// 1. a run on a real file;
+    /// 2. a run that is long enough to have a saved timeline;
+    /// 3. a replay on two drives;
+    /// 4. a campaign's night;
+    /// 5. a local run that was killed, and is still in its spool.
+    fn build_home(stop_signal: Signal) -> Home {
         let home = home!();
         home.enroll_file("disk", "2MiB");
         home.plan(&["do = 'fill'"]);
@@ -48,7 +84,8 @@ impl Specimen {
 
         let coordinator = home.coordinator();
         let agent = home.agent("--name rig --sim textbook --sim textbook");
-        let writes = (0..300).map(|it| format!("{} f write {} 4096\n", it * 50_000, it * 4096));
+        let writes =
+            (0..300).map(|index| format!("{} f write {} 4096\n", index * 50_000, index * 4096));
         home.write("my.log", format!("fio version 3 iolog\n{}", String::from_iter(writes)));
         home.plan(&["do = 'replay', trace = 'my.log'"]);
         home.run("submit plan.toml --on model=textbook --count all --wait", 0);
@@ -63,24 +100,13 @@ impl Specimen {
         home.plan(&["name = 'w', do = 'random-write', rate = '10 IOPS', duration = '1h'"]);
         let local = home.spawn("run plan.toml --drive disk");
         home.await_samples(5, "w", 2);
-        coordinator.signal(stop);
+        coordinator.signal(stop_signal);
         coordinator.wait();
         drop(local);
-        // This gives it its ending now, so that every copy of the home has the same one.
+        // Recovering the spool ends run 5 now, so that it has the same ending in every copy.
         Finished::recover(&spool::list(&home.path("state/spool")).unwrap()[0]).unwrap().unwrap();
 
-        let mut specimen = Self { home, answers: BTreeMap::new() };
-        let sound = specimen.copy();
-        let _coordinator = sound.coordinator();
-        for command in [&REPORTS[..], &[LONG_REPORT], &LISTS, &LISTS_OF_A_COORDINATOR].concat() {
-            let Ended { status, stdout, stderr } = sound.spawn(command).wait();
-            assert!(status == Some(0) && stderr.is_empty(), "{command}: {stderr}");
-            specimen.answers.insert(command, (status, stdout));
-        }
-        sound.run("store check", 0);
-        let backup = specimen.home.path("state/lab.backup");
-        sound.run(&format!("backup {}", backup.display()), 0);
-        specimen
+        home
     }
 
     fn copy(&self) -> Home {
@@ -89,21 +115,23 @@ impl Specimen {
         copy
     }
 
-    /// The commands whose answers in `home` are not the right ones, or else how one broke the rule.
-    fn wrong_answers(&self, home: &Home, commands: &[&'static str]) -> Result<Vec<&str>, String> {
+    /// Runs the `commands` in `home`, and returns those whose output is not the expected one. Each
+    /// of those must say that something is damaged, and may leave samples out but not invent any.
+    fn wrong_outputs(&self, home: &Home, commands: &[&'static str]) -> RuleResult<Vec<&str>> {
         let mut wrong = Vec::new();
         for command in commands {
-            let (status, right) = &self.answers[command];
+            let expected = &self.expected_stdout[command];
             let ended = home.spawn(command).wait();
-            if ended.status == *status && ended.stdout == *right {
+            if ended.status == Some(0) && ended.stdout == *expected {
                 continue;
             }
             if !names_damage(&ended) {
                 return Err(format!("`{command}` is wrong in silence: {ended:?}"));
             }
             if command.contains("csv") {
-                let right_samples: HashSet<_> = right.lines().collect();
-                if let Some(line) = ended.stdout.lines().find(|it| !right_samples.contains(it)) {
+                let expected_lines: HashSet<_> = expected.lines().collect();
+                let invented = ended.stdout.lines().find(|line| !expected_lines.contains(line));
+                if let Some(line) = invented {
                     return Err(format!("`{command}` shows a sample that never was: {line}"));
                 }
             }
@@ -112,111 +140,144 @@ impl Specimen {
         Ok(wrong)
     }
 
-    /// Holds the rule against a copy whose `files` have been spoiled. Returns whether anything was lost.
-    fn examine(&self, home: &Home, files: &[PathBuf], random: &mut Random) -> Result<bool, String> {
-        let is_spoiled = |end: &str| files.iter().any(|it| it.to_str().unwrap().ends_with(end));
+    /// Checks the rule in `home`, a copy in which `files` have been damaged: first for the reports
+    /// and lists, and then for a check, a backup and a repair. Returns whether anything was lost.
+    fn check_rule(&self, home: &Home, files: &[PathBuf], random: &mut Random) -> RuleResult<bool> {
+        let is_damaged =
+            |ending: &str| files.iter().any(|file| file.to_str().unwrap().ends_with(ending));
         let mut commands = [&REPORTS[..], &LISTS].concat();
-        if random.below(20) == 0 || is_spoiled("2-0.samples") {
+        if random.one_in(20) || is_damaged("2-0.samples") {
             commands.push(LONG_REPORT);
         }
-        let coordinator = if random.below(3) == 0 { start_coordinator(home)? } else { None };
+        let coordinator = if random.one_in(3) { start_coordinator(home)? } else { None };
         if coordinator.is_some() {
             commands.extend(LISTS_OF_A_COORDINATOR);
         }
-        // A coordinator that cannot read the operator's token rightly makes a new one.
-        commands.retain(|it| !(it.starts_with("token") && is_spoiled("coordinator.toml")));
-        // A spool that has lost its end, and its receipt too, is just what a crash leaves.
-        if is_spoiled(".spool") && is_spoiled(".receipt") {
-            commands.retain(|it| run_of(it) != Some("5") && !it.starts_with("runs"));
+        // A coordinator that cannot read the operator's token is right to make a new one.
+        if is_damaged("coordinator.toml") {
+            commands.retain(|command| !command.starts_with("token"));
         }
-        // The first command meets the damage before anything has healed it, so each must get to be first.
+        // A spool that has lost its end, and its receipt too, is just what a crash leaves.
+        if is_damaged(".spool") && is_damaged(".receipt") {
+            commands.retain(|command| !reads_spool(command));
+        }
+
+        // Only the first command meets the damage before anything has mended it, so each command
+        // must be the first in some cases.
         let first = random.below(commands.len());
         commands.rotate_left(first);
-        let wrong = self.wrong_answers(home, &commands)?;
+        let wrong = self.wrong_outputs(home, &commands)?;
         if let [file] = files
-            && let Some(command) = wrong.iter().find(|command| !may_cost(file, command))
+            && let Some(command) = wrong.iter().find(|command| !may_affect(file, command))
         {
-            return Err(format!("it has cost `{command}`, which is not that file's"));
+            return Err(format!("the damage changed `{command}`, which does not need that file"));
         }
 
         let checked = home.spawn("store check").wait();
         if !wrong.is_empty() && (checked.status == Some(0) || !names_damage(&checked)) {
-            return Err(format!("`store check` passes over {wrong:?}: {checked:?}"));
+            return Err(format!("`store check` misses the damage to {wrong:?}: {checked:?}"));
         }
         let backup = home.spawn("backup new.backup").wait();
-        if backup.status == Some(0) && random.below(4) == 0 {
+        if backup.status == Some(0) && random.one_in(4) {
             let lost = self.restore(&home.path("new.backup"))?;
             if let Some(command) = lost.iter().find(|command| !wrong.contains(command)) {
-                return Err(format!("its backup has lost `{command}`"));
+                return Err(format!("a new backup has lost `{command}`"));
             }
         }
         if checked.status != Some(0) {
             let repaired = home.spawn("store repair").wait();
             if repaired.status != Some(0) {
-                return Err(format!("it cannot be repaired: {repaired:?}"));
+                return Err(format!("the store cannot be repaired: {repaired:?}"));
             }
-            self.examine_repaired(home, &commands, &wrong)?;
+            self.check_after_repair(home, &commands, &wrong)?;
         }
         Ok(!wrong.is_empty())
     }
 
-    /// A repair may give a run up, and then the lists go without it. A report of it must still say so.
-    fn examine_repaired(
+    /// Checks that a repair has made no command's output wrong that was right before. A repair may
+    /// give up a run, and the lists then go without it, but a report of that run must still say so.
+    fn check_after_repair(
         &self,
         home: &Home,
         commands: &[&'static str],
         wrong_before: &[&str],
-    ) -> Result<(), String> {
+    ) -> RuleResult<()> {
         let mut commands = commands.to_vec();
-        commands.retain(|command| run_of(command).is_some() || !wrong_before.contains(command));
-        let wrong = self.wrong_answers(home, &commands)?;
-        match wrong.iter().find(|command| !wrong_before.contains(command)) {
-            // A chart's saved timeline hides lost samples until a check has found them.
-            Some(command) if !wrong_before.iter().any(|it| run_of(it) == run_of(command)) => {
-                Err(format!("the repair has cost `{command}`"))
-            }
-            _ => Ok(()),
+        commands
+            .retain(|command| reported_run(command).is_some() || !wrong_before.contains(command));
+        let wrong = self.wrong_outputs(home, &commands)?;
+        let Some(command) = wrong.iter().find(|command| !wrong_before.contains(command)) else {
+            return Ok(());
+        };
+        // A chart's saved timeline hides lost samples until a check has found them, so the repair
+        // may change another report of a run that was already damaged.
+        if wrong_before.iter().any(|earlier| reported_run(earlier) == reported_run(command)) {
+            return Ok(());
         }
+        Err(format!("the repair has changed `{command}`"))
     }
 
     /// Restores `backup` in a new home, and returns the reports that it has lost.
-    fn restore(&self, backup: &Path) -> Result<Vec<&str>, String> {
+    fn restore(&self, backup: &Path) -> RuleResult<Vec<&str>> {
         let home = home!();
         let restored = home.spawn(&format!("restore {}", backup.display())).wait();
         if restored.status != Some(0) && !names_damage(&restored) {
             return Err(format!("`restore` fails without a cause: {restored:?}"));
         }
+        // A restore that saved nothing has already said so.
+        if !restored.stdout.contains("restored") {
+            return Ok(Vec::new());
+        }
+
+        // A spool is in no backup.
         let mut reports = REPORTS.to_vec();
-        // A spool is in no backup, and a restore that saved nothing has said so.
-        reports.retain(|it| run_of(it) != Some("5") && restored.stdout.contains("restored"));
-        let lost = self.wrong_answers(&home, &reports)?;
+        reports.retain(|command| !reads_spool(command));
+        let lost = self.wrong_outputs(&home, &reports)?;
         if restored.status == Some(0) && !lost.is_empty() && !backup.ends_with("new.backup") {
-            return Err(format!("`restore` calls it sound, though it has lost {lost:?}"));
+            return Err(format!("`restore` reports no damage, though it has lost {lost:?}"));
         }
         Ok(lost)
     }
 
-    /// Returns whether anything was lost.
-    fn try_case(&self, seed: u64) -> Result<bool, String> {
-        let (home, mut random) = (self.copy(), Random(Xoshiro256PlusPlus::seed_from_u64(seed)));
-        let (mut files, mut harms) = (Vec::new(), Vec::new());
-        for _ in 0..[1, 1, 1, 2, 4][random.below(5)] {
+    /// Damages one to four files in a new copy of the home, and checks the rule there. Returns
+    /// whether anything was lost.
+    fn run_case(&self, seed: u64) -> RuleResult<bool> {
+        let home = self.copy();
+        let mut random = Random::from_seed(seed);
+        let file_count = [1, 1, 1, 2, 4][random.below(5)];
+        let mut files = Vec::new();
+        let mut descriptions = Vec::new();
+        for _ in 0..file_count {
             let file = random.file_in(&home.path("state"));
-            harms.push(format!("{}: {}", file.display(), spoil(&file, &mut random)));
+            descriptions.push(format!("{}: {}", file.display(), damage_file(&file, &mut random)));
             files.push(file.strip_prefix(home.path("state")).unwrap().to_owned());
         }
-        let examine = |random: &mut Random| {
-            let backup = home.path("state/lab.backup");
-            let is_spoiled = files.iter().any(|it| it.ends_with("lab.backup")) && backup.exists();
-            let backup_has_lost = is_spoiled && !self.restore(&backup)?.is_empty();
-            Ok(self.examine(&home, &files, random)? || backup_has_lost)
-        };
-        examine(&mut random).map_err(|why: String| format!("case {seed}, {harms:?}: {why:.1500}"))
+
+        self.check_backup_and_home(&home, &files, &mut random)
+            .map_err(|why| format!("case {seed}, {descriptions:?}: {why:.1500}"))
+    }
+
+    /// Checks the rule for the backup in `home`, if it is among the damaged `files`, and then for
+    /// the home itself. Returns whether either has lost anything.
+    fn check_backup_and_home(
+        &self,
+        home: &Home,
+        files: &[PathBuf],
+        random: &mut Random,
+    ) -> RuleResult<bool> {
+        let backup = home.path("state/lab.backup");
+        let mut backup_has_lost = false;
+        if files.iter().any(|file| file.ends_with("lab.backup")) && backup.exists() {
+            backup_has_lost = !self.restore(&backup)?.is_empty();
+        }
+        let home_has_lost = self.check_rule(home, files, random)?;
+        Ok(home_has_lost || backup_has_lost)
     }
 }
 
-/// `None` if it refuses to start, as it may if it says why.
-fn start_coordinator(home: &Home) -> Result<Option<Process>, String> {
+/// Starts a coordinator in `home`. Returns `None` if it refuses to start, which the rule allows as
+/// long as it names the damage.
+fn start_coordinator(home: &Home) -> RuleResult<Option<Process>> {
     let mut coordinator = home.spawn("coordinator --listen 127.0.0.1:0");
     eventually("the coordinator", || {
         coordinator.log().contains("listening") || coordinator.has_ended()
@@ -228,45 +289,66 @@ fn start_coordinator(home: &Home) -> Result<Option<Process>, String> {
     if names_damage(&ended) { Ok(None) } else { Err(format!("no coordinator starts: {ended:?}")) }
 }
 
-/// A warning that damage has cost nothing is no excuse for a wrong answer.
+/// Returns whether a command said that something is damaged or lost. A warning that damage has cost
+/// nothing does not count, because it would not explain a wrong output.
 fn names_damage(ended: &Ended) -> bool {
     let lines = ended.stderr.lines().chain(ended.stdout.lines());
-    let mut admissions = lines.filter(|line| !line.contains("nothing is lost"));
+    let mut relevant_lines = lines.filter(|line| !line.contains("nothing is lost"));
     let words = ["damaged", "has lost", "is lost", "was lost", "is missing"];
     matches!(ended.status, Some(0 | 2..=4))
-        && admissions.any(|line| words.iter().any(|word| line.contains(word)))
+        && relevant_lines.any(|line| words.iter().any(|word| line.contains(word)))
 }
 
-fn run_of(command: &str) -> Option<&str> {
+/// Returns the number of the run that `command` reports on, or `None` if it is not a report.
+fn reported_run(command: &str) -> Option<&str> {
     command.strip_prefix("report ")?.split(' ').next()
 }
 
-/// Whether damage to this one file, by its path from the home, may change a command's answer.
-fn may_cost(file: &Path, command: &str) -> bool {
+/// Returns whether the output of `command` depends on the run that is still in its spool.
+fn reads_spool(command: &str) -> bool {
+    reported_run(command) == Some(SPOOLED_RUN) || command.starts_with("runs")
+}
+
+/// Returns whether damage to `file` alone may change the output of `command`. The file's path is
+/// relative to `SSDRIG_HOME`.
+fn may_affect(file: &Path, command: &str) -> bool {
     let name = file.file_name().unwrap().to_str().unwrap();
     if name.ends_with(".samples") {
-        return run_of(command) == name.split('-').next();
+        // A file of samples is named `RUN-BAY.samples`.
+        return reported_run(command) == name.split('-').next();
     }
     match file.parent().unwrap().to_str().unwrap() {
-        "spool" => run_of(command) == Some("5") || command.starts_with("runs"),
+        "spool" => reads_spool(command),
         "drives" => command.starts_with("drives"),
-        // A version that seems newer keeps everything out until a repair.
+        // A format number that seems newer makes every command refuse the store until a repair.
         "store" => name == "format",
         _ => false,
     }
 }
 
+/// The seeded source of a case's random choices.
 struct Random(Xoshiro256PlusPlus);
 
 impl Random {
+    fn from_seed(seed: u64) -> Self {
+        Self(Xoshiro256PlusPlus::seed_from_u64(seed))
+    }
+
+    /// Returns a number from 0 up to but not including `end`, or 0 if `end` is 0.
     fn below(&mut self, end: usize) -> usize {
         (self.0.next_u64() % end.max(1) as u64) as usize
     }
 
-    /// One time in four every byte is as likely as another, and otherwise every file.
+    /// Returns true once in this many `times`, on average.
+    fn one_in(&mut self, times: usize) -> bool {
+        self.below(times) == 0
+    }
+
+    /// Picks a file in `folder` or below. One time in four, a file's chance is in proportion to its
+    /// size. Otherwise all files are equally likely.
     fn file_in(&mut self, folder: &Path) -> PathBuf {
         let files = files_in(folder);
-        let by_size = self.below(4) == 0;
+        let by_size = self.one_in(4);
         let weight = |path: &PathBuf| if by_size { path.metadata().unwrap().len() } else { 1 };
         let mut left = self.below(files.iter().map(weight).sum::<u64>() as usize) as u64;
         for file in files {
@@ -279,11 +361,12 @@ impl Random {
     }
 }
 
-/// Returns what it did.
-fn spoil(file: &Path, random: &mut Random) -> String {
+/// Flips a bit of `file`, zeroes a sector of it, truncates it or deletes it. Returns a description
+/// of what was done.
+fn damage_file(file: &Path, random: &mut Random) -> String {
     let mut bytes = fs::read(file).unwrap();
     let offset = random.below(bytes.len());
-    let harm = match random.below(8) {
+    let description = match random.below(8) {
         0..=3 if !bytes.is_empty() => {
             bytes[offset] ^= 1 << random.below(8);
             format!("a bit is flipped at {offset}")
@@ -302,52 +385,67 @@ fn spoil(file: &Path, random: &mut Random) -> String {
         }
     };
     fs::write(file, bytes).unwrap();
-    harm
+    description
 }
 
-fn hold_the_rule(stop: Signal) {
-    let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
-    let (first, cases) = (number("FIRST_CASE", 0), number("CASES", 120));
-    let specimen = Specimen::new(stop);
-    let (mut broken, mut losses) = (Vec::new(), 0);
+/// Returns the number in the environment variable `name`, or `default` if it is not set.
+fn number_from_env(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+/// Runs every case on a lab whose coordinator was ended by `stop_signal`.
+fn assert_rule_holds(stop_signal: Signal) {
+    let first = number_from_env("FIRST_CASE", 0);
+    let cases = number_from_env("CASES", 120);
+    let lab = ReferenceLab::new(stop_signal);
+
+    let mut broken = Vec::new();
+    let mut losses = 0;
     for seed in first..first + cases {
-        match specimen.try_case(seed) {
+        match lab.run_case(seed) {
             Ok(has_lost) => losses += u64::from(has_lost),
             Err(why) => broken.push(why),
         }
     }
+
     println!("{cases} cases: {losses} lost something and said so, {} broke the rule", broken.len());
     assert!(broken.is_empty(), "{}", broken.join("\n\n"));
-    assert!(cases < 100 || (1..cases / 2).contains(&losses), "{losses} losses");
+    // With enough cases, some must lose data, or the damage tested nothing. Most must lose none.
+    if cases >= 100 {
+        assert!((1..cases / 2).contains(&losses), "{losses} losses");
+    }
 }
 
 #[test]
 fn no_damage_to_a_lab_that_was_stopped_goes_unsaid() {
-    hold_the_rule(Signal::TERM);
+    assert_rule_holds(Signal::TERM);
 }
 
 #[test]
 fn no_damage_to_a_lab_that_was_killed_goes_unsaid() {
-    hold_the_rule(Signal::KILL);
+    assert_rule_holds(Signal::KILL);
 }
 
+/// This scenario tests the checks above: they must notice damage that ssdrig cannot.
 #[test]
 fn a_planted_fault_is_caught() {
-    let specimen = Specimen::new(Signal::TERM);
-    let mut random = Random(Xoshiro256PlusPlus::seed_from_u64(0));
+    let lab = ReferenceLab::new(Signal::TERM);
+    let mut random = Random::from_seed(0);
 
     // These bits are a multiple of CRC-32's polynomial, so the frame's checksum still holds.
-    let (home, file) = (specimen.copy(), "store/bays/0/3-0.samples");
+    let home = lab.copy();
+    let file = "store/bays/0/3-0.samples";
     let mut bytes = home.read(&format!("state/{file}"));
     for (byte, bits) in bytes[20..].iter_mut().zip([0x4d, 0x2d, 0x3d, 0x6d, 0x08]) {
         *byte ^= bits;
     }
     home.write(&format!("state/{file}"), bytes);
-    let broken = specimen.examine(&home, &[file.into()], &mut random).unwrap_err();
+    let broken = lab.check_rule(&home, &[file.into()], &mut random).unwrap_err();
     assert!(broken.contains("`report 3"), "{broken}");
 
-    let home = specimen.copy();
+    // Pruning removes runs, and no command calls that damage.
+    let home = lab.copy();
     home.run("prune --older-than 1ms", 0);
-    let broken = specimen.examine(&home, &[], &mut random).unwrap_err();
+    let broken = lab.check_rule(&home, &[], &mut random).unwrap_err();
     assert!(broken.contains("is wrong in silence"), "{broken}");
 }

@@ -1,7 +1,9 @@
-//! Logs, and OTLP to a receiver of the test's own.
+//! A run is one OpenTelemetry trace, whose ID is in the logs, and its I/O is counted in the
+//! metrics. Each scenario exports to an OTLP receiver of its own.
 
 use std::net::TcpListener;
 
+use serde_json::Value;
 use ssdrig_tests::otlp::{Receiver, exporting};
 use ssdrig_tests::{Signal, home};
 
@@ -9,15 +11,17 @@ const PLAN: &str = "step = [{ name = 'write', do = 'sequential-write', bytes = '
 
 #[test]
 fn a_run_in_the_lab_is_one_trace_whose_id_is_in_the_logs_and_its_bytes_are_counted() {
-    let (home, receiver) = (home!(), Receiver::start());
+    let home = home!();
+    let receiver = Receiver::start();
     home.write("plan.toml", PLAN);
     let start = |arguments| exporting(&home, arguments, &receiver.address, "grpc");
     let coordinator = start("coordinator --listen 127.0.0.1:0");
     let agent = start("agent --name rig --sim textbook");
     agent.says("\"connected\"");
+
     let report = start("submit plan.toml --on host=rig --wait --json").ends_with(0).json();
-    let trace = receiver.chain(&["run", "submit", "part", "step"]);
-    assert_eq!(report["trace_id"], trace);
+    let trace_id = receiver.chain(&["run", "submit", "part", "step"]);
+    assert_eq!(report["trace_id"], trace_id);
     receiver.await_sum("ssdrig.drive.io", 64 << 20);
     receiver.await_sum("ssdrig.agents", 1);
     receiver.await_sum("ssdrig.spool.backlog", 0);
@@ -29,24 +33,24 @@ fn a_run_in_the_lab_is_one_trace_whose_id_is_in_the_logs_and_its_bytes_are_count
     for (daemon, message) in [(agent, "the part ended"), (coordinator, "the run ended")] {
         daemon.signal(Signal::TERM);
         let log = daemon.ends_with(0).stderr;
-        let mut lines =
-            log.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
-        assert!(
-            lines.any(|line| line["message"] == message
-                && [&line, &line["span"]].iter().any(|it| it["trace_id"] == trace)),
-            "{log}"
-        );
+        let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let mut with_message = lines.filter(|line| line["message"] == message);
+        let has_trace_id =
+            |line: Value| line["trace_id"] == trace_id || line["span"]["trace_id"] == trace_id;
+        assert!(with_message.any(has_trace_id), "{log}");
     }
 }
 
 #[test]
 fn a_local_run_is_one_trace_and_its_bytes_are_counted() {
-    let (home, receiver) = (home!(), Receiver::start());
+    let home = home!();
+    let receiver = Receiver::start();
     home.plan(&[
         "do = 'sequential-write', bytes = '4MiB', rate = '2MB/s'",
         "do = 'idle', duration = '3s'",
     ]);
     home.enroll_file("disk", "4MiB");
+
     let run = exporting(&home, "run plan.toml --drive disk", &receiver.address, "grpc");
     receiver.await_sum("ssdrig.drive.io", 4 << 20);
     run.ends_with(0);
@@ -61,11 +65,12 @@ fn a_receiver_that_never_answers_does_not_fail_a_run() {
         let silent = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut run = home.command("run plan.toml --sim textbook --json");
         run.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", silent.local_addr().unwrap()));
-        // An exporter that was waited for would outlast the test's patience.
+        // If the run waited for the exporter's timeout of an hour, the test would give up first.
         run.envs([
             ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol),
             ("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000"),
         ]);
+
         assert_eq!(home.start(&mut run).ends_with(0).json()["verdict"], "pass");
         silent.set_nonblocking(true).unwrap();
         assert!(silent.accept().is_ok(), "nothing was sent over {protocol}");

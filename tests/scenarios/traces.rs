@@ -1,12 +1,18 @@
-//! Replaying traces, here and through the lab.
+//! A replay sends a trace's own requests at their recorded times, and only to the drive under test.
+//! A trace reaches another machine intact, and is sent only once.
 
 use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 
-use ssdrig_tests::{codes, home, number, row};
+use ssdrig_tests::host::disk_bytes;
+use ssdrig_tests::{Home, codes, home, number, row};
 
-/// A fio iolog of `count` writes of 4 KiB, one after another, `gap_us` apart.
+use crate::assertions::assert_contains;
+use crate::outputs::is_all_zeros;
+use crate::test_lab::contact;
+
+/// Returns a fio iolog of `count` writes of 4 KiB, one after another, `gap_us` apart.
 fn iolog(device: &str, count: u64, gap_us: u64) -> String {
     let lines: String = (0..count)
         .map(|index| format!("{} {device} write {} 4096\n", index * gap_us, index * 4096))
@@ -29,22 +35,23 @@ fn a_trace_writes_just_its_own_addresses_on_the_leased_drive_whatever_device_it_
         "plans/plan.toml",
         "step = [{ do = 'replay', trace = 'my.log', offset = '64KiB', queue_depth = 1 }]",
     );
+
     let report = home.json("run plans/plan.toml --drive disk");
-    assert_eq!(
-        ["write", "flush", "trim", "read"].map(|it| number(&row(&report, "replay")[it]["bytes"])),
-        [32_768.0, 0.0, 4096.0, 512.0]
-    );
-    let written = home
-        .read("disk.img")
-        .chunks(4096)
-        .enumerate()
-        .filter(|(_, block)| *block != [0; 4096])
-        .map(|it| it.0)
-        .collect::<Vec<_>>();
-    assert_eq!(
-        (written, home.read("other.img")),
-        (vec![16, 18, 19, 20, 21, 22, 23], vec![7; 65_536])
-    );
+
+    let replay = row(&report, "replay");
+    assert_eq!(replay["write"]["bytes"], 32_768.0);
+    assert_eq!(replay["flush"]["bytes"], 0.0);
+    assert_eq!(replay["trim"]["bytes"], 4096.0);
+    // The read of 100 bytes is rounded up to a sector.
+    assert_eq!(replay["read"]["bytes"], 512.0);
+
+    // The eight writes start at the step's offset, block 16, and the TRIM clears the second.
+    let data = home.read("disk.img");
+    let blocks = data.chunks(4096).enumerate();
+    let written: Vec<_> =
+        blocks.filter(|(_, block)| !is_all_zeros(block)).map(|(index, _)| index).collect();
+    assert_eq!(written, [16, 18, 19, 20, 21, 22, 23]);
+    assert_eq!(home.read("other.img"), vec![7; 65_536]);
     assert!(codes(&report, "replay").contains(&"trace-fitted"));
 }
 
@@ -59,24 +66,25 @@ fn recorded_times_are_absolute_and_no_idle_leaves_them_out() {
         "name = 'late', do = 'replay', trace = 'fast.log'",
     ]);
     let report = home.json("run plan.toml --sim textbook");
-    let [recorded, no_idle, late] = ["recorded", "no-idle", "late"].map(|it| row(&report, it));
-    assert!(
-        (9.999..10.0).contains(&number(&recorded["seconds"])) && recorded["lag_us"]["max"] == 0.0
-    );
-    assert!(
-        number(&recorded["replay"]["write"]["busy_seconds"]) < 1.0
-            && recorded["replay"]["read"].is_null()
-    );
-    assert!(
-        recorded["replay"]["write"] == recorded["replay"]["both"]
-            && codes(&report, "recorded").is_empty()
-    );
-    assert!(
-        number(&no_idle["seconds"]) < 1.0
-            && no_idle["seconds"] == no_idle["busy_seconds"]
-            && no_idle["lag_us"].is_null()
-    );
-    assert!(number(&late["lag_us"]["max"]) > 1e5 && codes(&report, "late") == ["replay-lagged"]);
+
+    // The last of the slow trace's requests is due at 9.999 s.
+    let recorded = row(&report, "recorded");
+    assert!((9.999..10.0).contains(&number(&recorded["seconds"])));
+    assert_eq!(recorded["lag_us"]["max"], 0.0);
+    assert!(number(&recorded["replay"]["write"]["busy_seconds"]) < 1.0);
+    assert!(recorded["replay"]["read"].is_null());
+    assert_eq!(recorded["replay"]["write"], recorded["replay"]["both"]);
+    assert!(codes(&report, "recorded").is_empty());
+
+    let no_idle = row(&report, "no-idle");
+    assert!(number(&no_idle["seconds"]) < 1.0);
+    assert_eq!(no_idle["seconds"], no_idle["busy_seconds"]);
+    assert!(no_idle["lag_us"].is_null());
+
+    // The fast trace asks for a million IOPS, which the drive cannot keep up with.
+    let late = row(&report, "late");
+    assert!(number(&late["lag_us"]["max"]) > 1e5);
+    assert_eq!(codes(&report, "late"), ["replay-lagged"]);
 }
 
 #[test]
@@ -86,10 +94,11 @@ fn a_real_drive_is_never_sent_a_request_before_its_time() {
     home.write("t.log", iolog("f", 501, 1000));
     home.plan(&["do = 'replay', trace = 't.log'"]);
     let report = home.json("run plan.toml --drive disk");
-    assert!(
-        number(&row(&report, "replay")["seconds"]) >= 0.5
-            && row(&report, "replay")["lag_us"]["mean"].is_number()
-    );
+
+    // The last request is due after 500 gaps of 1 ms.
+    let replay = row(&report, "replay");
+    assert!(number(&replay["seconds"]) >= 0.5);
+    assert!(replay["lag_us"]["mean"].is_number());
 }
 
 #[test]
@@ -100,6 +109,7 @@ fn a_trace_that_cannot_be_replayed_stops_the_plan_before_any_io() {
     home.write("long.log", iolog("f", 1000, 1));
     home.write("late.log", iolog("f", 5000, 1) + "oops\n");
     home.plan(&["do = 'fill'", "do = 'replay', trace = 'long.log'"]);
+
     for (trace, complaint) in [
         ("prose.txt", "is in no format"),
         ("late.log", "line 5004"),
@@ -110,15 +120,12 @@ fn a_trace_that_cannot_be_replayed_stops_the_plan_before_any_io() {
         home.run(&format!("run plan.toml --drive disk --set replay.trace={trace}"), 2)
             .said(complaint);
     }
-    assert!(home.read("disk.img").iter().all(|byte| *byte == 0));
+    assert!(is_all_zeros(&home.read("disk.img")));
+
+    // The trace that is larger than the drive is replayed whole once the plan says how to fit it.
     for fit in ["wrap", "scale"] {
-        assert_eq!(
-            row(
-                &home.json(&format!("run plan.toml --drive disk --set replay.fit={fit}")),
-                "replay"
-            )["write"]["ios"],
-            1000
-        );
+        let report = home.json(&format!("run plan.toml --drive disk --set replay.fit={fit}"));
+        assert_eq!(row(&report, "replay")["write"]["ios"], 1000);
     }
 }
 
@@ -126,34 +133,38 @@ fn a_trace_that_cannot_be_replayed_stops_the_plan_before_any_io() {
 fn a_synthetic_trace_says_so_and_is_replayed_whole_at_its_own_depth() {
     let home = home!();
     let stats = home.json("trace stats synthetic-2010-light");
-    home.plan(&["do = 'fill'", "name = 'desktop', do = 'replay', trace = 'synthetic-2010-light', timing = 'no-idle', fit = 'wrap'"]);
+    home.plan(&[
+        "do = 'fill'",
+        "name = 'desktop', do = 'replay', trace = 'synthetic-2010-light', timing = 'no-idle', \
+         fit = 'wrap'",
+    ]);
     let report = home.json("run plan.toml --sim textbook");
+
     let desktop = row(&report, "desktop");
-    assert!(stats["synthetic"] == true && codes(&report, "desktop").contains(&"synthetic-trace"));
-    assert_eq!(
-        [&desktop["read"]["ios"], &desktop["write"]["bytes"]],
-        [&stats["reads"], &stats["write_bytes"]]
-    );
-    let [read, write, both] =
-        ["read", "write", "both"].map(|it| number(&desktop["replay"][it]["busy_seconds"]));
-    assert!(
-        read.max(write) < both && both < read + write && number(&desktop["mean_queue_depth"]) < 8.0,
-        "{desktop}"
-    );
+    assert_eq!(stats["synthetic"], true);
+    assert!(codes(&report, "desktop").contains(&"synthetic-trace"));
+    assert_eq!(desktop["read"]["ios"], stats["reads"]);
+    assert_eq!(desktop["write"]["bytes"], stats["write_bytes"]);
+    assert!(number(&desktop["mean_queue_depth"]) < 8.0, "{desktop}");
+
+    // Reads and writes overlap at times, but not always.
+    let read_seconds = number(&desktop["replay"]["read"]["busy_seconds"]);
+    let write_seconds = number(&desktop["replay"]["write"]["busy_seconds"]);
+    let both_seconds = number(&desktop["replay"]["both"]["busy_seconds"]);
+    assert!(both_seconds > read_seconds.max(write_seconds), "{desktop}");
+    assert!(both_seconds < read_seconds + write_seconds, "{desktop}");
 }
 
 #[test]
 fn a_trace_travels_once_to_another_home_and_gives_the_same_numbers_there() {
-    let (home, server, rig) = (home!(), home!(), home!());
+    let home = home!();
+    let server = home!();
+    let rig = home!();
     let _coordinator = server.coordinator();
     let contact: toml::Table = toml::from_slice(&server.read("state/coordinator.toml")).unwrap();
-    let [address, token] = ["address", "token"].map(|key| contact[key].as_str().unwrap());
-    let agent = rig.start(
-        rig.command(&format!(
-            "agent --name rig1 --sim textbook --sim textbook --coordinator {address}"
-        ))
-        .env("SSDRIG_TOKEN", token),
-    );
+    let address = contact["address"].as_str().unwrap();
+    let token = contact["token"].as_str().unwrap();
+    let agent = rig.remote("agent --name rig1 --sim textbook --sim textbook", address, token);
     agent.says(" connected coordinator");
 
     let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
@@ -162,25 +173,26 @@ fn a_trace_travels_once_to_another_home_and_gives_the_same_numbers_there() {
     home.plan(&["do = 'replay', trace = 't.gz'"]);
     let local = home.json("run plan.toml --sim textbook --seed 1");
     let submit = || {
-        let mut command = home.command(&format!("submit plan.toml --on host=rig1 --count all --seed 1 --wait --json --coordinator {address}"));
-        home.start(command.env("SSDRIG_TOKEN", token)).ends_with(0).json()
+        let arguments = "submit plan.toml --on host=rig1 --count all --seed 1 --wait --json";
+        home.remote(arguments, address, token).ends_with(0).json()
     };
-    let copy = |home: &ssdrig_tests::Home| {
+    let stored_trace = |home: &Home| {
         fs::read_dir(home.path("state/traces")).unwrap().next().unwrap().unwrap().path()
     };
-    assert_eq!(row(&submit(), "replay")["write"], row(&local, "replay")["write"]);
-    let stored = copy(&server).metadata().unwrap();
-    assert!(stored.len() > 1 << 20 && submit()["verdict"] == "pass");
-    assert_eq!(
-        (
-            agent.log().matches("fetched a trace").count(),
-            copy(&server).metadata().unwrap().modified().unwrap()
-        ),
-        (1, stored.modified().unwrap())
-    );
 
-    fs::write(copy(&server), "damaged").unwrap();
-    fs::write(copy(&rig), "damaged").unwrap();
+    assert_eq!(row(&submit(), "replay")["write"], row(&local, "replay")["write"]);
+    let first_upload = stored_trace(&server).metadata().unwrap();
+    assert!(first_upload.len() > 1 << 20);
+
+    // A second run neither uploads the trace again nor fetches it again.
+    assert_eq!(submit()["verdict"], "pass");
+    assert_eq!(agent.log().matches("fetched a trace").count(), 1);
+    let after_second_run = stored_trace(&server).metadata().unwrap();
+    assert_eq!(after_second_run.modified().unwrap(), first_upload.modified().unwrap());
+
+    // Damaged copies are replaced.
+    fs::write(stored_trace(&server), "damaged").unwrap();
+    fs::write(stored_trace(&rig), "damaged").unwrap();
     assert_eq!(row(&submit(), "replay")["write"], row(&local, "replay")["write"]);
 }
 
@@ -194,24 +206,29 @@ fn a_gate_does_not_hold_a_replay_to_the_baseline_of_another_trace_of_its_name() 
     home.run("baseline pin golden 1", 0);
     home.write("plan.toml", format!("{plan}gate = [{{ step = 'replay', baseline = 'golden' }}]"));
     home.run("run plan.toml --sim textbook", 0);
+
+    // The trace keeps its name, but its one write is now larger.
     home.write("web.csv", "128166372003061629,web,0,Write,8192,65536,1331\n");
-    assert!(home.run("run plan.toml --sim textbook", 3).stdout.contains("differently"));
+    assert_contains(&home.run("run plan.toml --sim textbook", 3).stdout, "differently");
 }
 
-/// The address of a relay to `address`, which cuts its first connection that sends `most_bytes`.
-fn relay_with_one_cut(address: String, most_bytes: u64) -> String {
+/// Starts a TCP relay to `address`, and returns the relay's own address. The relay cuts the first
+/// connection that sends `cut_after_bytes`, and no later one.
+fn relay_with_one_cut(address: String, cut_after_bytes: u64) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let own_address = listener.local_addr().unwrap().to_string();
     std::thread::spawn(move || {
-        let mut limit = most_bytes;
+        let mut limit = cut_after_bytes;
         for client in listener.incoming().map(Result::unwrap) {
             let server = TcpStream::connect(&address).unwrap();
             std::thread::scope(|scope| {
                 scope.spawn(|| io::copy(&mut &server, &mut &client));
-                if io::copy(&mut (&client).take(limit), &mut &server).is_ok_and(|it| it == limit) {
+                let sent = io::copy(&mut (&client).take(limit), &mut &server);
+                if sent.is_ok_and(|bytes| bytes == limit) {
                     limit = u64::MAX;
                 }
-                let _ = [&client, &server].map(|stream| stream.shutdown(Shutdown::Both));
+                let _ = client.shutdown(Shutdown::Both);
+                let _ = server.shutdown(Shutdown::Both);
             });
         }
     });
@@ -220,13 +237,18 @@ fn relay_with_one_cut(address: String, most_bytes: u64) -> String {
 
 #[test]
 fn an_upload_that_is_cut_is_sent_again() {
-    let (home, desk) = (home!(), home!());
-    let _daemons = (home.coordinator(), home.agent("--name rig --sim textbook"));
+    let home = home!();
+    let desk = home!();
+    let _coordinator = home.coordinator();
+    let _agent = home.agent("--name rig --sim textbook");
     desk.write("my.log", iolog("f", 100_000, 100));
     desk.plan(&["do = 'replay', trace = 'my.log'"]);
-    let contact = crate::api::contact(&home);
+    let contact = contact(&home);
     let relay = relay_with_one_cut(contact.address, 50_000);
+
     desk.remote("submit plan.toml --on host=rig", &relay, &contact.token).ends_with(0);
-    assert!(ssdrig_tests::host::disk_bytes(&home.path("state/traces")) > 100_000);
+
+    // The stored trace is larger than the relay's limit, so its first upload must have been cut.
+    assert!(disk_bytes(&home.path("state/traces")) > 100_000);
     assert_eq!(row(&home.json("watch 1"), "replay")["write"]["ios"], 100_000);
 }

@@ -1,48 +1,56 @@
-//! The keys that shape a workload, through the binary.
+//! Each key that shapes a workload does what the manual says: workers, rates, warm-ups, mixes of
+//! block sizes, streams, spans and limits.
 
 use std::collections::HashSet;
 
 use ssdrig_tests::{codes, column, home, list, number, row};
 
+use crate::assertions::assert_near;
+use crate::outputs::distinct_sectors;
+
 #[test]
 fn workers_share_a_step_and_have_one_row() {
     let home = home!();
     home.enroll_file("disk", "4MiB");
-    let write = "do = 'random-write', permutation = true, bytes = '1x', workers = 3, queue_depth = 2, flush_every = 100";
+    let write = "do = 'random-write', permutation = true, bytes = '1x', workers = 3, \
+                 queue_depth = 2, flush_every = 100";
     home.plan(&[write, "do = 'verify', workers = 5"]);
     home.run("run plan.toml --drive disk", 0);
+
     let report = home.json("report 1 --samples");
     let written = row(&report, "random-write");
-    assert_eq!([&written["write"]["ios"], &written["flush"]["ios"]], [1024, 9]);
-    assert_eq!(
-        list(&written["samples"]).iter().filter_map(|it| it["write"]["ios"].as_u64()).sum::<u64>(),
-        1024
-    );
+    assert_eq!(written["write"]["ios"], 1024);
+    // Each of the three workers does about 341 writes, and so flushes three times.
+    assert_eq!(written["flush"]["ios"], 9);
+    let samples = list(&written["samples"]);
+    let sampled_ios: u64 =
+        samples.iter().filter_map(|sample| sample["write"]["ios"].as_u64()).sum();
+    assert_eq!(sampled_ios, 1024);
     assert_eq!(row(&report, "verify")["verify"]["intact_bytes"], 4 << 20);
-    assert_eq!(HashSet::<&[u8]>::from_iter(home.read("disk.img").chunks(512)).len(), 8192);
+    assert_eq!(distinct_sectors(&home.read("disk.img")), 8192);
 }
 
 #[test]
 fn a_rate_is_kept_or_its_miss_is_noted_and_a_warm_up_is_left_out() {
     let home = home!();
     home.plan(&[
-        "name = 'kept', do = 'random-write', rate = '4 MB/s', workers = 2, warmup = '60s', duration = '45s'",
+        "name = 'kept', do = 'random-write', rate = '4 MB/s', workers = 2, warmup = '60s', \
+         duration = '45s'",
         "name = 'missed', do = 'sequential-write', rate = '1GB/s', duration = '2s'",
     ]);
     let report = home.json("run plan.toml --sim textbook");
-    let (kept, missed) = (row(&report, "kept"), row(&report, "missed"));
-    assert!(
-        (number(&kept["write"]["mb_per_s"]) - 4.0).abs() < 0.001
-            && codes(&report, "kept").is_empty()
-    );
-    assert_eq!(
-        [&kept["seconds"], &kept["warmup"]["seconds"], &kept["lag_us"]["max"]],
-        [45.0, 60.0, 0.0]
-    );
-    assert!(
-        number(&missed["write"]["latency_us"]["max"]) > 1e6
-            && codes(&report, "missed") == ["rate-not-reached", "never-sent"]
-    );
+
+    let kept = row(&report, "kept");
+    assert!((number(&kept["write"]["mb_per_s"]) - 4.0).abs() < 0.001);
+    assert!(codes(&report, "kept").is_empty());
+    assert_eq!(kept["seconds"], 45.0);
+    assert_eq!(kept["warmup"]["seconds"], 60.0);
+    assert_eq!(kept["lag_us"]["max"], 0.0);
+
+    // Latency counts from when an I/O was due, so it grows as the drive falls behind the rate.
+    let missed = row(&report, "missed");
+    assert!(number(&missed["write"]["latency_us"]["max"]) > 1e6);
+    assert_eq!(codes(&report, "missed"), ["rate-not-reached", "never-sent"]);
 }
 
 #[test]
@@ -51,28 +59,34 @@ fn a_real_drive_is_never_sent_an_io_before_it_is_due() {
     home.enroll_file("disk", "1MiB");
     home.plan(&["do = 'random-write', rate = '200 IOPS', queue_depth = 8, bytes = '404KiB'"]);
     let report = home.json("run plan.toml --drive disk");
-    assert!(
-        number(&report["results"][0]["seconds"]) >= 0.5
-            && report["results"][0]["write"]["ios"] == 101
-    );
+
+    // At 200 IOPS, the last of 101 writes is due after 0.5 s.
+    let result = &report["results"][0];
+    assert_eq!(result["write"]["ios"], 101);
+    assert!(number(&result["seconds"]) >= 0.5);
 }
 
 #[test]
 fn the_same_step_twice_goes_to_other_addresses_and_four_drives_share_no_block() {
     let home = home!();
-    ["a", "b", "c", "d"].iter().for_each(|name| home.enroll_file(name, "16MiB"));
+    for name in ["a", "b", "c", "d"] {
+        home.enroll_file(name, "16MiB");
+    }
     home.plan(&["do = 'random-write', bytes = '64KiB'"; 2]);
     home.run(
         "run plan.toml --drive a --drive b --drive c --drive d --set target.together=true --seed 1",
         0,
     );
+
     let files = ["a", "b", "c", "d"].map(|name| home.read(&format!("{name}.img")));
     let written = files
         .iter()
         .flat_map(|data| data.chunks(4096).enumerate())
         .filter(|(_, block)| *block != [0; 4096]);
     let (addresses, blocks): (HashSet<_>, HashSet<_>) = written.unzip();
-    assert!(blocks.len() >= 126 && addresses.len() >= 120, "{} {}", blocks.len(), addresses.len());
+    // There are 128 writes in all, and a few may go to the same address by chance.
+    assert!(blocks.len() >= 126, "{}", blocks.len());
+    assert!(addresses.len() >= 120, "{}", addresses.len());
 }
 
 #[test]
@@ -82,25 +96,35 @@ fn a_mix_has_each_size_as_often_as_its_weight_says() {
         "do = 'random-write', block_size = { 4KiB = 3, 64KiB = 1 }, bytes = '1GiB', workers = 2",
     ]);
     let write = &home.json("run plan.toml --sim textbook --seed 1")["results"][0]["write"];
-    assert!((number(&write["bytes"]) / number(&write["ios"]) / 19_456.0 - 1.0).abs() < 0.02);
-    assert!((0.0..131_072.0).contains(&(number(&write["bytes"]) - f64::from(1 << 30))));
+
+    // Three writes of 4 KiB to each one of 64 KiB have a mean size of 19,456 bytes.
+    let mean_bytes = number(&write["bytes"]) / number(&write["ios"]);
+    assert!((mean_bytes / 19_456.0 - 1.0).abs() < 0.02);
+    // Each of the two workers may pass the byte limit by less than one write of 64 KiB.
+    let excess_bytes = number(&write["bytes"]) - f64::from(1 << 30);
+    assert!((0.0..131_072.0).contains(&excess_bytes));
 }
 
 #[test]
 fn streams_run_at_once_and_each_has_its_row() {
     let home = home!();
     home.enroll_file("disk", "2MiB");
-    let streams = "stream = [{ name = 'log', do = 'sequential-write', span = '1MiB' }, { name = 'scan', do = 'sequential-read', offset = '1MiB', span = '1MiB' }]";
+    let streams = "stream = [{ name = 'log', do = 'sequential-write', span = '1MiB' }, \
+                   { name = 'scan', do = 'sequential-read', offset = '1MiB', span = '1MiB' }]";
     home.plan(&["do = 'fill', span = '2MiB'", &format!("name = 'both', bytes = '4x', {streams}")]);
     let real = home.json("run plan.toml --drive disk --set log.bytes=2x");
     assert_eq!(column(&real["results"], "stream"), ["null", "log", "scan"]);
-    assert_eq!([&real["results"][1]["write"]["ios"], &real["results"][2]["read"]["ios"]], [16, 32]);
+    // One pass over a stream's span is 8 I/Os of 128 KiB.
+    assert_eq!(real["results"][1]["write"]["ios"], 16);
+    assert_eq!(real["results"][2]["read"]["ios"], 32);
 
     home.plan(&["do = 'sequential-read', queue_depth = 32, duration = '1s', stream = [{}, {}]"]);
     let shared = home.json("run plan.toml --sim textbook");
-    let halves_of_the_link =
-        list(&shared["results"]).iter().map(|it| number(&it["read"]["mb_per_s"]) / 275.0);
-    assert_eq!(halves_of_the_link.filter(|it| (0.95..1.05).contains(it)).count(), 2);
+    // Each stream gets half of the drive's link, which carries 550 MB/s.
+    assert_eq!(list(&shared["results"]).len(), 2);
+    for stream in list(&shared["results"]) {
+        assert_near(&stream["read"]["mb_per_s"], 275.0, 0.05);
+    }
 }
 
 #[test]
@@ -111,9 +135,9 @@ fn a_step_wraps_round_a_small_span_and_says_which_limit_ended_it() {
         "do = 'sequential-write', span = '1MiB', duration = '1h', bytes = '3x'",
     ]);
     let report = home.json("run plan.toml --sim textbook");
+
     assert_eq!(column(&report["results"], "ended_by"), ["duration", "bytes"]);
-    assert!(
-        number(&report["results"][0]["write"]["bytes"]) > 1e8
-            && report["results"][1]["write"]["ios"] == 24
-    );
+    assert!(number(&report["results"][0]["write"]["bytes"]) > 1e8);
+    // Three passes over 1 MiB are 24 writes of 128 KiB.
+    assert_eq!(report["results"][1]["write"]["ios"], 24);
 }
