@@ -1,16 +1,20 @@
-//! What was found wrong with stored data.
+//! Describes corruption or loss in ssdrig's own stored data. This is never a fault of a drive under
+//! test.
 
 use std::fmt;
 
 use crate::ids::RunId;
 
+/// One piece of stored data that was found to be corrupt or missing.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Damage {
-    /// The run that has lost something, if any has.
+    /// The run that has lost data, if the damage belongs to a run.
     pub run: Option<RunId>,
-    /// A clause that says what is wrong, and what that has cost.
+    /// A clause that says what is wrong, and what has been lost as a result.
+    // RENAME: description
     pub what: String,
-    /// Whether a repair has dealt with it. What was lost is still lost, but nobody need act.
+    /// Whether a repair has dealt with the damage. What was lost is still lost, but nobody needs to
+    /// act.
     pub is_repaired: bool,
 }
 

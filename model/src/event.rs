@@ -8,52 +8,64 @@ use crate::health::Checkup;
 use crate::measurement::{Measurement, Sample};
 use crate::note::Note;
 
-/// An event, with the part of the run in which it happened.
+/// An event, with the index of the part in which it happened.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
     pub part: u32,
     pub event: Event,
 }
 
+/// One thing that happened in a part of a run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[expect(clippy::large_enum_variant, reason = "nearly all events are samples")]
 pub enum Event {
-    /// These drives will do the part, in the order of their bays.
+    /// These drives were assigned to the part. They are in the order of their bays.
     Placed(Vec<Drive>),
-    /// The part has its lease, and its agent was told to begin.
+    /// The part got its lease at this time, and its agent was asked to begin.
     Started(SystemTime),
     StepStarted(Cell),
     Sampled(Cell, Sample),
     StepEnded(Cell, Box<StepResult>),
+    /// A drive's health was read.
+    // RENAME: HealthRead
     Examined(Box<Checkup>),
-    /// In a group that spans hosts: it is ready for this step, and then it began that, by its own clock.
+    /// The part is ready for this step, and waits at the barrier for the other hosts of its group.
+    /// Only a group that spans hosts has this event.
+    // RENAME: ReachedBarrier
     Arrived(u32),
-    /// As `Arrived`, for a step of a round that the host needs only if another host does, because its
-    /// own drives are steady.
+    /// The part waits at the barrier before this step of a round, but its own drives are already
+    /// steady. It needs the step only if another host does.
+    // RENAME: ReachedBarrierSteady
     ArrivedSteady(u32),
+    /// The part passed the barrier before this step, at this time on its own host's clock.
+    // RENAME: PassedBarrier
     Released(u32, SystemTime),
-    /// The last event of the part's attempt. Its drives are free again.
+    /// The part's attempt is over, and its drives are free again. This is the attempt's last event.
     Ended(Ending),
-    /// The part, which has just ended, is queued again to go on from this step.
+    /// The part, which has just ended, is queued again. Its next attempt starts from this step.
     Retried(u32),
 }
 
-/// One bay's attempt at one step. `bay` counts from 0 across the run, `step` from 0 through the
-/// expanded plan, and `attempt` from 1.
+/// Identifies one row of a run's results, which is one bay's attempt at one step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+// RENAME: RowId
 pub struct Cell {
+    /// The bay, counted from 0 across the whole run.
     pub bay: u32,
+    /// The step's index in the expanded plan, from 0.
     pub step: u32,
+    /// The number of the attempt, from 1.
     pub attempt: u32,
 }
 
 impl Cell {
-    /// What a report's rows are sorted by.
+    /// The key by which a report's rows are sorted.
     pub fn row_order(self) -> (u32, u32, u32) {
         (self.bay, self.attempt, self.step)
     }
 }
 
+/// How one step ended on one drive, and what it measured.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StepResult {
     pub status: Status,
@@ -61,13 +73,18 @@ pub struct StepResult {
     pub measurement: Option<Measurement>,
 }
 
+/// How far one step has got on one drive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: StepStatus
 pub enum Status {
     Pending,
     Running,
     Done,
+    /// The drive failed during the step.
     Failed,
+    /// The step was left out, or its part ended before the step began.
     Skipped,
+    /// The step was cut short by something other than the drive or a cancellation.
     Interrupted,
     Cancelled,
 }
@@ -86,24 +103,26 @@ impl Status {
     }
 }
 
+/// When and how one attempt at a part ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Ending {
     pub at: SystemTime,
     pub outcome: Outcome,
-    /// Why the part did not pass, as a clause.
+    /// Why the part did not pass, as a clause that can go inside a longer sentence.
     pub reason: Option<String>,
 }
 
-/// How a part ended. Where parts differ, the greatest is the run's outcome.
+/// How a part, a gate or a whole run came out. A worse outcome compares as greater, and a run's
+/// outcome is the worst among its parts and gates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     Passed,
-    /// A gate had nothing sound to judge.
+    /// Nothing shows whether the drive passes, for example because a gate had no usable figure.
     Unproven,
     Cancelled,
-    /// Its agent died or was stopped, so another attempt may do better.
+    /// The part's agent died or was stopped, so another attempt may do better.
     Interrupted,
-    /// The rig failed, not the drive.
+    /// The test machine or its equipment failed, and not the drive.
     RigFailed,
     /// The plan cannot be run on this drive as it is written.
     BadPlan,
@@ -114,6 +133,12 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// Whether a drive or a gate failed, as opposed to the rig, the plan or nothing at all.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::GateFailed | Self::DriveFailed)
+    }
+
+    /// The word that users see for this outcome: `pass`, `fail` or `inconclusive`.
     pub fn verdict(self) -> &'static str {
         match self {
             Self::Passed => "pass",
@@ -128,11 +153,13 @@ impl Outcome {
     }
 }
 
-/// Why a part cannot begin, or cannot go on.
+/// The error that stops a part: why the part cannot begin or cannot go on, and the outcome that it
+/// ends with.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}")]
 pub struct Halt {
     pub outcome: Outcome,
+    /// The cause in words, as a clause that can go inside a longer sentence.
     pub reason: String,
 }
 
@@ -145,6 +172,8 @@ impl Halt {
         Self::new(Outcome::Cancelled, "the run was cancelled")
     }
 
+    /// Converts to the ending of a part that stopped at this time.
+    // RENAME: into_ending
     pub fn ending(self, at: SystemTime) -> Ending {
         Ending { at, outcome: self.outcome, reason: Some(self.reason) }
     }

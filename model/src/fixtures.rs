@@ -9,11 +9,12 @@ use crate::event::{Ending, Event, Outcome};
 use crate::measurement::{Limit, Measurement, Stretch, Tally};
 use crate::plan::PlanSource;
 
+/// A configuration with which a property test tries the same cases every time.
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
-/// A capable 1 GiB drive.
+/// A 1 GiB NVMe drive that supports TRIM, erasing and switching its write cache.
 pub fn drive(name: &str) -> Drive {
     Drive {
         host: "rig1".into(),
@@ -37,13 +38,15 @@ pub fn drive(name: &str) -> Drive {
     }
 }
 
+/// The source of a plan file that has this `text`.
 pub fn source(text: &str) -> PlanSource {
     PlanSource::new("plan.toml", text)
 }
 
-/// A step that wrote `mb` megabytes in one second, at 100 µs a write.
+/// The measurement of a step that wrote `mb` megabytes in one second, at 100 µs a write.
 pub fn wrote(mb: u64) -> Measurement {
-    let (second, bytes) = (Duration::from_secs(1), mb * 1_000_000);
+    let second = Duration::from_secs(1);
+    let bytes = mb * 1_000_000;
     let mut measurement = Measurement {
         elapsed: second,
         busy: Some(second),
@@ -67,6 +70,7 @@ pub fn wrote(mb: u64) -> Measurement {
     measurement
 }
 
+/// The event that ends a part with this `outcome`, and gives no reason.
 pub fn ended(outcome: Outcome) -> Event {
     Event::Ended(Ending { at: SystemTime::UNIX_EPOCH, outcome, reason: None })
 }

@@ -1,56 +1,72 @@
-//! A drive's health, in the same terms whoever made it. What a drive does not tell is `None`.
+//! A drive's health, in the same terms for NVMe, ATA and SCSI drives.
 
 use std::time::Duration;
 
+/// The [`wear_ppm`](Health::wear_ppm) of a drive that has used all of its rated life.
+const WORN_OUT_PPM: u64 = 1_000_000;
+
+/// What a drive reports about its own health. Anything that the drive does not report is `None`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Health {
-    /// The drive's own verdict, leaving aside a warning about its temperature.
+    /// Whether the drive passes its own health assessment, not counting a temperature warning.
     pub passed: Option<bool>,
     pub host_bytes_written: Option<u64>,
     pub host_bytes_read: Option<u64>,
-    /// Reads and writes that it could not recover.
+    /// The number of reads and writes that the drive could not recover.
     pub media_errors: Option<u64>,
-    /// Sectors that it has replaced with spares. SCSI calls them grown defects.
+    /// The number of sectors that the drive has replaced with spares. SCSI calls them grown
+    /// defects.
     pub reallocated_sectors: Option<u64>,
-    /// Sectors that it could not read, and will replace when they are next written.
+    /// The number of sectors that the drive could not read, and will replace when they are next
+    /// written.
     pub pending_sectors: Option<u64>,
-    /// How much of its rated life is used, in millionths. It can pass a million.
+    /// How much of the drive's rated life is used, in millionths. This can exceed a million.
     pub wear_ppm: Option<u64>,
     pub spare_percent: Option<u64>,
     pub temperature_c: Option<i64>,
-    /// Whether it says that its temperature is past one of its thresholds right now.
+    /// Whether the drive reports that its temperature is past one of its thresholds right now.
     pub temperature_warning: Option<bool>,
-    /// A count that grows whenever it throttles or spends time too hot. Only the growth means anything.
+    /// A count that grows whenever the drive throttles or spends time too hot. Only its growth
+    /// means anything.
     pub throttle_count: Option<u64>,
     pub power_on_hours: Option<u64>,
     pub unsafe_shutdowns: Option<u64>,
-    /// What it has written to flash in its life, and what the host wrote, in any one unit.
+    /// The drive's lifetime writes to flash, and the host's lifetime writes to the drive. Both are
+    /// in the same unit, which depends on the drive.
     pub flash_and_host_writes: Option<(u64, u64)>,
-    /// Why nothing could be read, as a clause.
+    /// Why the health could not be read, as a clause that can go inside a longer sentence.
     pub unknown_because: Option<String>,
 }
 
+/// A drive's health in one word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: HealthStatus
 pub enum Standing {
     Unknown,
     Good,
-    /// It does not say that it is failing, but has media errors or bad sectors, or is worn out.
+    /// The drive does not report that it is failing, but has media errors or bad sectors, or is
+    /// worn out.
     Doubtful,
+    /// The drive fails its own health assessment.
     Failing,
 }
 
-/// One reading of a drive's health in a run.
+/// One reading of a drive's health during a run.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME: HealthReading
 pub struct Checkup {
-    /// The drive's number in the run, which a volume's members have too.
+    /// The drive's bay. Each member of a striped volume has a bay of its own.
     pub bay: u32,
+    // RENAME: phase
     pub moment: Moment,
-    /// From the start of its part.
+    /// The time since the drive's part began.
     pub elapsed: Duration,
     pub health: Health,
 }
 
+/// When a health reading was taken: before the drive's steps, during them, or after them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: HealthPhase
 pub enum Moment {
     Before,
     During,
@@ -58,6 +74,7 @@ pub enum Moment {
 }
 
 impl Health {
+    /// The health of a drive that could not be read. `because` is a clause.
     pub fn unknown(because: impl ToString) -> Self {
         Self { unknown_because: Some(because.to_string()), ..Self::default() }
     }
@@ -66,32 +83,42 @@ impl Health {
         self.wear_ppm.map(|ppm| ppm as f64 / 1e4)
     }
 
+    /// The drive's write amplification over its whole life.
     pub fn write_amplification(&self) -> Option<f64> {
-        let (flash, host) =
-            self.flash_and_host_writes.filter(|(flash, host)| *flash > 0 && *host > 0)?;
-        Some(flash as f64 / host as f64)
+        let (flash_writes, host_writes) = self.flash_and_host_writes?;
+        if flash_writes == 0 || host_writes == 0 {
+            return None;
+        }
+        Some(flash_writes as f64 / host_writes as f64)
     }
 
+    // RENAME: status
     pub fn standing(&self) -> Standing {
-        let defects = [self.media_errors, self.reallocated_sectors, self.pending_sectors];
-        let has_defects = defects.iter().any(|count| *count > Some(0));
+        let defect_counts = [self.media_errors, self.reallocated_sectors, self.pending_sectors];
+        let has_defects = defect_counts.iter().any(|count| count.unwrap_or(0) > 0);
+        let is_worn_out = self.wear_ppm.is_some_and(|ppm| ppm >= WORN_OUT_PPM);
+
         match self.passed {
             Some(false) => Standing::Failing,
-            _ if has_defects || self.wear_ppm >= Some(1_000_000) => Standing::Doubtful,
+            _ if has_defects || is_worn_out => Standing::Doubtful,
             Some(true) => Standing::Good,
             None => Standing::Unknown,
         }
     }
 
-    /// How it has come to harm since an `earlier` reading, as a clause.
+    /// Says how the drive's health has got worse since an `earlier` reading, as a clause. Returns
+    /// `None` unless it has new media errors, or has begun to fail its own assessment.
+    // RENAME: degradation_since
     pub fn harm_since(&self, earlier: &Self) -> Option<String> {
-        match (earlier.media_errors, self.media_errors) {
-            (Some(then), Some(now)) if now > then => {
-                Some(format!("its media errors rose from {then} to {now}"))
-            }
-            _ => ((earlier.passed, self.passed) == (Some(true), Some(false)))
-                .then(|| "it now says that it is failing".to_owned()),
+        if let (Some(before), Some(now)) = (earlier.media_errors, self.media_errors)
+            && now > before
+        {
+            return Some(format!("its media errors rose from {before} to {now}"));
         }
+        if earlier.passed == Some(true) && self.passed == Some(false) {
+            return Some("it now says that it is failing".to_owned());
+        }
+        None
     }
 }
 
@@ -118,14 +145,14 @@ mod tests {
     fn only_a_drive_that_passes_with_no_media_errors_is_good() {
         let silent = Health { passed: None, ..passed_with(0) };
         let failed = Health { passed: Some(false), ..passed_with(0) };
-        assert_eq!(
-            [passed_with(0), passed_with(7), silent, failed].map(|it| it.standing()),
-            [Standing::Good, Standing::Doubtful, Standing::Unknown, Standing::Failing]
-        );
+        assert_eq!(passed_with(0).standing(), Standing::Good);
+        assert_eq!(passed_with(7).standing(), Standing::Doubtful);
+        assert_eq!(silent.standing(), Standing::Unknown);
+        assert_eq!(failed.standing(), Standing::Failing);
     }
 
     #[test]
-    fn old_media_errors_are_no_harm_and_new_ones_are() {
+    fn only_new_media_errors_count_as_degradation() {
         assert_eq!(passed_with(7).harm_since(&passed_with(7)), None);
         assert_eq!(passed_with(7).harm_since(&Health::unknown("")), None);
         assert!(passed_with(8).harm_since(&passed_with(7)).unwrap().contains("from 7 to 8"));

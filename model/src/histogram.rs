@@ -4,28 +4,34 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-/// Two significant figures: a bucket is under 1% wide, so its middle is within 0.4% of any latency
-/// in it.
+/// With two significant figures a bucket is under 1% wide, so its middle is within 0.4% of any
+/// latency in it.
 const SIGNIFICANT_FIGURES: u8 = 2;
 
-/// About 39 hours. A longer latency is counted in the last bucket.
+/// The longest latency that has a bucket, which is about 39 hours. A longer latency is counted in
+/// the last bucket.
 const MAX_LATENCY_NS: u64 = 1 << 47;
 
-/// Counts of I/Os by the middle of their latency's bucket, in nanoseconds.
+/// The number of I/Os in each latency bucket. A bucket is known by the latency in its middle, in
+/// nanoseconds.
 ///
-/// A run may hold a million of these, so each is packed: for every bucket, the step up from the
-/// latency before and the count, both in LEB128.
+/// A run may hold a million histograms, so each is packed. Every bucket that is in use is two
+/// LEB128 numbers: the increase in latency from the previous bucket, and the count.
 #[derive(Clone)]
 pub struct Histogram(Packed);
 
+/// Where a histogram's packed bytes are.
 #[derive(Clone)]
 enum Packed {
     InMemory(Box<[u8]>),
-    Shelved(Arc<dyn Shelved>),
+    Offloaded(Arc<dyn Shelved>),
 }
 
-/// A histogram's bytes, which the reader of a very large run has put away outside its memory.
+/// A handle to a histogram's packed bytes, which the reader of a very large run has moved out of
+/// memory.
+// RENAME: OffloadedHistogram
 pub trait Shelved: Send + Sync {
+    /// Reads the bytes back.
     fn fetch(&self) -> Vec<u8>;
 }
 
@@ -33,7 +39,7 @@ impl Histogram {
     fn bytes(&self) -> Cow<'_, [u8]> {
         match &self.0 {
             Packed::InMemory(bytes) => Cow::Borrowed(bytes),
-            Packed::Shelved(shelved) => Cow::Owned(shelved.fetch()),
+            Packed::Offloaded(offloaded) => Cow::Owned(offloaded.fetch()),
         }
     }
 
@@ -41,13 +47,15 @@ impl Histogram {
         matches!(&self.0, Packed::InMemory(bytes) if bytes.is_empty())
     }
 
-    /// Offers its bytes to `put_away`, and lets go of them if that takes them.
-    pub fn shelve(&mut self, put_away: impl FnOnce(&[u8]) -> Option<Arc<dyn Shelved>>) {
+    /// Offers the packed bytes to `store`. If that returns a handle, the histogram frees the bytes,
+    /// and fetches them through the handle whenever it needs them.
+    // RENAME: offload
+    pub fn shelve(&mut self, store: impl FnOnce(&[u8]) -> Option<Arc<dyn Shelved>>) {
         if let Packed::InMemory(bytes) = &self.0
             && !bytes.is_empty()
-            && let Some(shelved) = put_away(bytes)
+            && let Some(offloaded) = store(bytes)
         {
-            self.0 = Packed::Shelved(shelved);
+            self.0 = Packed::Offloaded(offloaded);
         }
     }
 
@@ -59,32 +67,39 @@ impl Histogram {
         }
     }
 
-    /// The latency that `share` of the I/Os did not exceed, or `None` if there were none.
+    /// The latency that `share` of the I/Os did not exceed, or `None` if there were no I/Os.
     pub fn quantile_ns(&self, share: f64) -> Option<u64> {
         self.quantiles_ns([share]).map(|[latency_ns]| latency_ns)
     }
 
-    /// The same for several `shares`, which must rise. It unpacks the histogram only once.
+    /// Computes [`quantile_ns`](Self::quantile_ns) for several `shares`, and unpacks the histogram
+    /// only once. The shares must be in rising order.
     pub fn quantiles_ns<const N: usize>(&self, shares: [f64; N]) -> Option<[u64; N]> {
-        let buckets = Vec::from_iter(self.buckets());
-        let total: u64 = buckets.iter().map(|(_, count)| count).sum();
-        let (mut buckets, mut seen, mut latency_ns) = (buckets.into_iter(), 0, 0);
-        let mut found_ns = [0; N];
-        for (found_ns, share) in found_ns.iter_mut().zip(shares) {
-            // The nudge keeps 0.99 × 100 from rounding up to rank 100.
-            let rank = ((share * total as f64 - 1e-6).ceil() as u64).max(1);
-            while seen < rank {
-                let (next_ns, count) = buckets.next()?;
-                (latency_ns, seen) = (next_ns, seen + count);
+        let buckets: Vec<_> = self.buckets().collect();
+        let total_ios: u64 = buckets.iter().map(|(_, count)| count).sum();
+
+        let mut remaining_buckets = buckets.into_iter();
+        let mut ios_so_far = 0;
+        let mut latency_ns = 0;
+        let mut quantiles_ns = [0; N];
+        for (quantile_ns, share) in quantiles_ns.iter_mut().zip(shares) {
+            // Subtracting 1e-6 keeps 0.99 × 100 from rounding up to rank 100.
+            let rank = ((share * total_ios as f64 - 1e-6).ceil() as u64).max(1);
+            while ios_so_far < rank {
+                let (bucket_ns, count) = remaining_buckets.next()?;
+                latency_ns = bucket_ns;
+                ios_so_far += count;
             }
-            *found_ns = latency_ns;
+            *quantile_ns = latency_ns;
         }
-        Some(found_ns)
+        Some(quantiles_ns)
     }
 
-    /// Each latency with its count, shortest first.
+    /// Returns the latency in nanoseconds and the count of each bucket, with the shortest first.
     pub fn buckets(&self) -> impl Iterator<Item = (u64, u64)> {
-        let (bytes, mut offset, mut latency_ns) = (self.bytes(), 0, 0);
+        let bytes = self.bytes();
+        let mut offset = 0;
+        let mut latency_ns = 0;
         std::iter::from_fn(move || {
             let mut rest = &bytes[offset..];
             latency_ns += leb128::read::unsigned(&mut rest).ok()?;
@@ -109,18 +124,21 @@ impl PartialEq for Histogram {
 
 impl Eq for Histogram {}
 
+/// Adds buckets, each as its latency in nanoseconds and its count. They may come in any order.
 impl Extend<(u64, u64)> for Histogram {
     fn extend<I: IntoIterator<Item = (u64, u64)>>(&mut self, buckets: I) {
-        let mut all = Vec::from_iter(self.buckets().chain(buckets));
+        let mut all: Vec<_> = self.buckets().chain(buckets).collect();
         all.sort_by_key(|(latency_ns, _)| *latency_ns);
-        let (mut packed, mut before_ns) = (Vec::with_capacity(4 * all.len()), 0);
-        for same in all.chunk_by(|a, b| a.0 == b.0) {
-            let latency_ns = same[0].0;
-            let count = same.iter().fold(0, |sum: u64, (_, count)| sum.saturating_add(*count));
-            for number in [latency_ns - before_ns, count] {
+
+        let mut packed = Vec::with_capacity(4 * all.len());
+        let mut previous_ns = 0;
+        for same_latency in all.chunk_by(|(a_ns, _), (b_ns, _)| a_ns == b_ns) {
+            let (latency_ns, _) = same_latency[0];
+            let count = same_latency.iter().map(|(_, count)| *count).fold(0, u64::saturating_add);
+            for number in [latency_ns - previous_ns, count] {
                 leb128::write::unsigned(&mut packed, number).expect("a vector has room");
             }
-            before_ns = latency_ns;
+            previous_ns = latency_ns;
         }
         self.0 = Packed::InMemory(packed.as_slice().into());
     }
@@ -136,8 +154,8 @@ impl fmt::Debug for Histogram {
 #[derive(Debug)]
 pub struct HistogramRecorder {
     counts: hdrhistogram::Histogram<u64>,
-    /// A latency from each bucket that is in use. To search all the buckets for these would cost
-    /// more than a simulated second does.
+    /// One latency from each bucket that is in use. Searching all of the buckets for those would
+    /// take longer than simulating a second of I/O does.
     used_ns: Vec<u64>,
 }
 
@@ -149,7 +167,7 @@ impl Default for HistogramRecorder {
 }
 
 impl HistogramRecorder {
-    /// Counts `count` I/Os, which must be at least one.
+    /// Records `count` I/Os with this latency. The count must be at least one.
     #[inline]
     pub fn record(&mut self, latency_ns: u64, count: u64) {
         let latency_ns = latency_ns.min(MAX_LATENCY_NS);
@@ -159,7 +177,14 @@ impl HistogramRecorder {
         self.counts.saturating_record_n(latency_ns, count);
     }
 
-    /// Returns all that it has recorded, and starts afresh.
+    /// Records every I/O of `histogram`.
+    pub(crate) fn record_histogram(&mut self, histogram: &Histogram) {
+        for (latency_ns, count) in histogram.buckets() {
+            self.record(latency_ns, count);
+        }
+    }
+
+    /// Returns what has been recorded, and empties the recorder.
     pub fn take(&mut self) -> Histogram {
         let mut histogram = Histogram::default();
         if !self.used_ns.is_empty() {
@@ -180,7 +205,9 @@ mod tests {
 
     fn histogram(latencies_ns: &[u64]) -> Histogram {
         let mut recorder = HistogramRecorder::default();
-        latencies_ns.iter().for_each(|latency_ns| recorder.record(*latency_ns, 1));
+        for latency_ns in latencies_ns {
+            recorder.record(*latency_ns, 1);
+        }
         recorder.take()
     }
 

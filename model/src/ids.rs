@@ -1,11 +1,11 @@
-//! The names by which runs and their parts are known.
+//! The identifiers of runs, of their parts, and of traces.
 
 use std::fmt;
 use std::str::FromStr;
 
 use crate::text::Complaint;
 
-/// The number by which users know a run. It is unique within one home.
+/// The number by which users know a run. A number is unique within one home.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId(pub u64);
 
@@ -37,12 +37,16 @@ impl fmt::Display for RunKey {
     }
 }
 
-/// A part is the share of a run that one agent does under one lease: all the bays that run
-/// together on one host, or else a single drive. Each attempt at it, from 1, has its own id.
+/// Identifies one attempt at one part of a run.
+///
+/// A part is the share of a run that one agent carries out under one lease: all the bays that run
+/// together on one host, or else a single drive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartId {
     pub run: RunKey,
+    /// The part's index within the run, from 0.
     pub index: u32,
+    /// The number of the attempt, from 1.
     pub attempt: u32,
 }
 
@@ -58,6 +62,9 @@ pub struct TraceHash(pub [u8; 32]);
 
 impl fmt::Display for TraceHash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        for byte in self.0 {
+            write!(f, "{byte:02x}")?;
+        }
+        Ok(())
     }
 }

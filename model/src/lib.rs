@@ -1,12 +1,34 @@
-//! The lab's vocabulary: units, drives, plans, measurements and results. Nothing here does I/O or
-//! reads a clock.
+//! The data that all of ssdrig shares, and the pure rules that apply to it: what a plan asks for,
+//! what happened when it ran, and what follows from that. Nothing here does I/O or reads a clock, so
+//! an agent, the coordinator and a report all reach the same result from the same events.
+//!
+//! The modules are in layers. Each uses only the modules that are listed before it.
+//!
+//! | layer | modules |
+//! |---|---|
+//! | Basic values | [`text`], [`units`], [`ids`], [`estimate`], [`histogram`] |
+//! | Drives | [`drive`], [`health`], [`selector`] |
+//! | What happens in a run | [`verification`], [`measurement`], [`note`], [`doubt`], [`event`] |
+//! | What a run is asked to do | [`plan`], [`baseline`], [`header`] |
+//! | Running a plan on one drive | [`steady`], [`task`], [`validity`] |
+//! | A run's data | [`damage`], [`timeline`], [`gate_result`], [`run`] |
+//! | What is derived from a run | [`results`] (its rows and totals), [`verdict`] (its gates) |
+//! | Updating a run | `apply`, which has [`Run::apply`](run::Run::apply) |
+//! | A lab | [`session`], [`night`] |
+//!
+//! Reading a plan's TOML is the job of the `ssdrig-plan-compiler` crate.
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
+mod apply;
+pub mod baseline;
 pub mod damage;
+pub mod doubt;
 pub mod drive;
 pub mod estimate;
 pub mod event;
+pub mod gate_result;
+pub mod header;
 pub mod health;
 pub mod histogram;
 pub mod ids;
@@ -14,7 +36,6 @@ pub mod measurement;
 pub mod night;
 pub mod note;
 pub mod plan;
-pub mod profile;
 pub mod results;
 pub mod run;
 pub mod selector;
@@ -30,3 +51,5 @@ pub mod verification;
 
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;
+
+pub use measurement::profile;

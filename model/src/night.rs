@@ -1,4 +1,4 @@
-//! One time that a campaign came due.
+//! The record of a night, which is one occasion on which a campaign was due to run.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -6,29 +6,33 @@ use std::time::SystemTime;
 use crate::event::Outcome;
 use crate::ids::RunId;
 
+/// One occasion on which a campaign was due, with its runs and how they came out.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Night {
     pub campaign: String,
-    /// From 1.
+    /// The night's number within its campaign, from 1.
     pub number: u64,
     pub due: SystemTime,
     pub finish_by: SystemTime,
     pub runs: Vec<RunId>,
-    /// `None` until it has ended.
+    /// The night's outcome, or `None` until the night has ended.
     pub outcome: Option<Outcome>,
     /// Whether a drive or a gate has failed. This is known before the night ends.
     pub has_failed: bool,
-    /// The worst comes first.
+    /// Why the night did not pass, with the worst reason first.
     pub reasons: Vec<String>,
-    /// How many reasons it did not keep. If there are any, the last of `reasons` says so.
+    /// How many reasons were dropped to keep `reasons` short. If any were, the last line of
+    /// `reasons` says so.
     pub reasons_left_out: u32,
-    /// The code of each note on a figure that a gate judged, with the number of drives that have it.
+    /// For each code of a note on a figure that a gate checked, the number of drives that have it.
     pub notes: BTreeMap<String, u32>,
-    /// How many drives were selected, how many must pass, and how many did.
+    /// The number of drives that the campaign selected.
     pub drives: u32,
+    /// The number of drives that must pass for the night to pass.
     pub min_drives: u32,
+    /// The number of drives that passed.
     pub passed: u32,
-    /// The worst that each drive did, by its address.
+    /// Each drive's worst outcome, by the drive's address.
     pub outcomes: BTreeMap<String, Outcome>,
     pub simulated: bool,
     pub webhook_attempts: u32,
@@ -36,9 +40,9 @@ pub struct Night {
 }
 
 impl Night {
-    /// How many reasons it has after its first `shown`, whether it kept them or not.
+    /// Counts the reasons after the first `shown`, including those that were left out.
     pub fn reasons_after(&self, shown: usize) -> usize {
-        // The line that counts those that were left out is not a reason itself.
+        // The last line may only say how many reasons were left out, and is then no reason itself.
         let kept = self.reasons.len().saturating_sub(usize::from(self.reasons_left_out > 0));
         (kept + self.reasons_left_out as usize).saturating_sub(shown)
     }

@@ -1,4 +1,4 @@
-//! Choosing a lab's drives by what they are.
+//! Selectors, which pick a lab's drives by host, name, model, serial number, firmware or label.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,8 +11,8 @@ use crate::text::{Complaint, check_name};
 /// The keys that name a drive's own properties. Any other key is a label.
 pub const PROPERTIES: [&str; 5] = ["host", "drive", "model", "serial", "firmware"];
 
-/// Patterns by key. A drive must match every key, in any one of that key's patterns. An empty
-/// selector matches nothing.
+/// Wildcard patterns for each of some keys. For every key, a drive must match at least one of that
+/// key's patterns. An empty selector matches no drive.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Selector(BTreeMap<String, Vec<String>>);
 
@@ -30,6 +30,7 @@ impl Selector {
         Ok(selector)
     }
 
+    /// Adds one more pattern that `key` may match.
     pub fn add(&mut self, key: &str, pattern: &str) -> Result<(), Complaint> {
         let (key, pattern) = (key.trim().to_lowercase(), pattern.trim());
         check_name(&key)?;
@@ -45,49 +46,82 @@ impl Selector {
         self.0.is_empty()
     }
 
+    /// Compiles the patterns, so that they can be matched against many drives.
     pub fn matcher(&self) -> Matcher<'_> {
-        let compile = |it: &String| (WildMatch::new_case_insensitive(it), it.contains('/'));
-        Matcher(
-            self.0
-                .iter()
-                .map(|(key, all)| (key.as_str(), all.iter().map(compile).collect()))
-                .collect(),
-        )
+        let mut keys = Vec::new();
+        for (key, patterns) in &self.0 {
+            let patterns = patterns.iter().map(|pattern| CompiledPattern::new(pattern)).collect();
+            keys.push(KeyPatterns { key, patterns });
+        }
+        Matcher(keys)
     }
 
-    /// Each key with each of its patterns.
+    /// Returns every pair of a key and one of its patterns.
     pub fn terms(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().flat_map(|(key, all)| all.iter().map(move |it| (key.as_str(), it.as_str())))
+        self.0.iter().flat_map(|(key, patterns)| {
+            patterns.iter().map(move |pattern| (key.as_str(), pattern.as_str()))
+        })
     }
 }
 
-/// A selector that is ready for many drives: each key's patterns, and whether each has a slash.
+/// A [`Selector`] whose patterns have been compiled.
 #[derive(Debug)]
-pub struct Matcher<'a>(Vec<(&'a str, Vec<(WildMatch, bool)>)>);
+pub struct Matcher<'a>(Vec<KeyPatterns<'a>>);
+
+/// One key of a selector, with its compiled patterns.
+#[derive(Debug)]
+struct KeyPatterns<'a> {
+    key: &'a str,
+    patterns: Vec<CompiledPattern>,
+}
+
+#[derive(Debug)]
+struct CompiledPattern {
+    wildcard: WildMatch,
+    /// A `drive` pattern that has a slash is matched against `host/name`, and not the name alone.
+    has_slash: bool,
+}
+
+impl CompiledPattern {
+    fn new(pattern: &str) -> Self {
+        Self {
+            wildcard: WildMatch::new_case_insensitive(pattern),
+            has_slash: pattern.contains('/'),
+        }
+    }
+}
 
 impl Matcher<'_> {
-    /// The places of those that match among `drives`, which are all of `host`.
+    /// Returns the indices of the `drives` that match. All of the drives must belong to `host`.
+    // RENAME: matching_indices
     pub fn among(&self, host: &str, drives: &[Drive]) -> Vec<usize> {
-        let of_host = self.0.iter().find(|(key, _)| *key == "host");
-        let rules_out =
-            |(_, all): &(_, Vec<(WildMatch, _)>)| !all.iter().any(|it| it.0.matches(host));
-        if self.0.is_empty() || of_host.is_some_and(rules_out) {
+        if self.0.is_empty() || !self.matches_host(host) {
             return Vec::new();
         }
-        (0..drives.len()).filter(|place| self.takes(&drives[*place])).collect()
+        (0..drives.len()).filter(|index| self.matches_drive(&drives[*index])).collect()
     }
 
-    /// Whatever its host.
-    fn takes(&self, drive: &Drive) -> bool {
-        let matches = |key: &str, (wild, has_slash): &(WildMatch, bool)| match key {
-            "host" => true,
-            "drive" if *has_slash => wild.matches(&drive.address()),
-            _ => property(drive, key).is_some_and(|value| wild.matches(value)),
+    fn matches_host(&self, host: &str) -> bool {
+        let Some(host_key) = self.0.iter().find(|patterns| patterns.key == "host") else {
+            return true;
         };
-        self.0.iter().all(|(key, all)| all.iter().any(|it| matches(key, it)))
+        host_key.patterns.iter().any(|pattern| pattern.wildcard.matches(host))
+    }
+
+    /// Whether `drive` matches every key except `host`, which is checked once for all of its drives.
+    fn matches_drive(&self, drive: &Drive) -> bool {
+        let matches = |key: &str, pattern: &CompiledPattern| match key {
+            "host" => true,
+            "drive" if pattern.has_slash => pattern.wildcard.matches(&drive.address()),
+            _ => property(drive, key).is_some_and(|value| pattern.wildcard.matches(value)),
+        };
+        self.0.iter().all(|KeyPatterns { key, patterns }| {
+            patterns.iter().any(|pattern| matches(key, pattern))
+        })
     }
 }
 
+/// The value of the property or the label that `key` names, if the drive has one.
 fn property<'a>(drive: &'a Drive, key: &str) -> Option<&'a str> {
     match key {
         "drive" => Some(&drive.name),
@@ -121,12 +155,14 @@ mod tests {
         assert!(matches("pool=review, model=*electra*"));
         assert!(!matches("pool=nightly,model=*Electra*"));
         assert!(matches("drive=bay2,drive=bay1"));
-        assert!(matches("host=rig2,host=RIG?,pool=review") && !matches("host=rig2,pool=review"));
-        assert!(matches("drive=rig1/bay1") && !matches("drive=rig2/bay1"));
+        assert!(matches("host=rig2,host=RIG?,pool=review"));
+        assert!(!matches("host=rig2,pool=review"));
+        assert!(matches("drive=rig1/bay1"));
+        assert!(!matches("drive=rig2/bay1"));
     }
 
     #[test]
-    fn what_a_drive_lacks_matches_nothing() {
+    fn a_property_that_the_drive_lacks_matches_no_pattern() {
         assert!(!matches("rack=*"));
         assert!(!matches("serial=*"));
     }

@@ -1,20 +1,21 @@
-//! What an agent and its coordinator say to each other.
+//! The messages between an agent and its coordinator, and what the coordinator knows of a host.
 
 use std::collections::BTreeMap;
 
 use crate::drive::Drive;
 use crate::event::{Entry, Halt};
+use crate::header::Header;
 use crate::ids::{PartId, RunId};
-use crate::run::Header;
 
+/// A message from an agent to its coordinator.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum FromAgent {
     Hello(Hello),
-    /// The drives on offer have changed.
+    /// The drives that the agent offers have changed, and are now these.
     Inventory(Vec<Drive>),
-    /// How many events it has that are not yet acknowledged.
+    /// The agent has this many events that the coordinator has not acknowledged yet.
     Backlog(u64),
-    /// A part's events, numbered from `first`.
+    /// Some of a part's events, which are numbered consecutively from `first`.
     Events {
         part: PartId,
         first: u64,
@@ -22,29 +23,35 @@ pub enum FromAgent {
     },
 }
 
+/// The first message of a session, with which an agent introduces itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Hello {
     pub host: String,
-    /// Tells an agent that comes back from another that was given the same name.
+    /// An ID that distinguishes an agent that reconnects from another agent with the same host
+    /// name.
     pub agent_id: String,
     pub version: String,
-    /// It rises with each hello, so that one which comes late can be told.
+    /// A number that rises with each hello, so that the coordinator can recognise one that arrives
+    /// late.
     pub serial: u64,
     pub drives: Vec<Drive>,
-    /// Every part of which the agent has a spool.
+    /// Every part for which the agent has a spool.
     pub parts: Vec<PartId>,
 }
 
+/// A message from a coordinator to one of its agents.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ToAgent {
+    /// The agent is to run this part.
     Assign(Box<Assignment>),
-    /// The first `count` events of the part are durable.
+    /// The first `count` events of the part are durable in the coordinator's store.
     Acknowledge {
         part: PartId,
         count: u64,
     },
+    /// The agent is to stop the part, for this reason.
     Stop(PartId, Halt),
-    /// Every host of the part's group is ready for this step.
+    /// Every host of the part's group is ready for this step, so the part may pass the barrier.
     Release(PartId, u32),
     /// Every host of the part's group is steady, so this step and the rounds after it are not needed.
     EndRounds(PartId, u32),
@@ -52,10 +59,12 @@ pub enum ToAgent {
     Disown(PartId),
 }
 
+/// Everything that an agent needs to run one attempt at a part.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Assignment {
     pub header: Header,
     pub part: PartId,
+    /// The step from which the attempt starts. This is 0 except in a retry.
     pub first_step: u32,
     pub drives: Vec<Drive>,
 }
@@ -66,18 +75,20 @@ pub struct HostStatus {
     pub name: String,
     pub version: String,
     pub online: bool,
-    /// Nothing new starts on it.
+    /// Whether the host has been drained, so that no new run starts on it.
     pub drained: bool,
-    /// Whom each reserved drive is for, by its name.
+    /// The user for whom each reserved drive is kept, by the drive's name.
     pub reservations: BTreeMap<String, String>,
     pub drives: Vec<Drive>,
     /// The run that holds each leased drive, by the drive's name.
     pub leases: BTreeMap<String, RunId>,
-    /// How far its clock is ahead of the coordinator's, if it is out by a minute or more.
+    /// How far the host's clock is ahead of the coordinator's, if the two differ by a minute or
+    /// more.
     pub clock_skew_s: Option<i64>,
 }
 
 impl HostStatus {
+    /// Every word that [`state_of`](Self::state_of) can return.
     pub const DRIVE_STATES: [&str; 9] = [
         "free",
         "busy",
@@ -90,15 +101,20 @@ impl HostStatus {
         "unready",
     ];
 
-    /// One of the [`DRIVE_STATES`](Self::DRIVE_STATES).
+    /// The word that lists and metrics show for the state of one of the host's drives.
     pub fn state_of(&self, drive: &Drive) -> &'static str {
-        match &drive.outage {
-            _ if !self.online => "offline",
-            _ if self.leases.contains_key(&drive.name) => "busy",
-            Some(outage) => outage.kind.name(),
-            None if self.drained => "drained",
-            None if self.reservations.contains_key(&drive.name) => "reserved",
-            None => "free",
+        if !self.online {
+            "offline"
+        } else if self.leases.contains_key(&drive.name) {
+            "busy"
+        } else if let Some(outage) = &drive.outage {
+            outage.kind.name()
+        } else if self.drained {
+            "drained"
+        } else if self.reservations.contains_key(&drive.name) {
+            "reserved"
+        } else {
+            "free"
         }
     }
 }

@@ -1,171 +1,257 @@
-//! The steady-state rule, and following one drive through the rounds of a plan.
+//! The steady-state rule, and the tracker that applies it to one drive's rounds.
+//!
+//! A figure is steady if, over the last five rounds, its range is within 20% of its mean and its
+//! least-squares line rises or falls by no more than 10% of its mean.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use crate::measurement::{Measurement, RoundsRun};
 use crate::note::Note;
-use crate::plan::{Access, Action, Plan, Rounds, Step};
+use crate::plan::{Access, Action, Metric, Plan, Rounds};
 use crate::units::Share;
 
-/// How many rounds the rule looks back over.
+/// The number of rounds that the steady-state rule looks back over.
+// RENAME: WINDOW_ROUNDS
 pub const WINDOW: usize = 5;
 
-/// The most that the figures may range, and their line rise or fall, as shares of their mean.
+/// The maximum range of a steady figure over the window, as a share of its mean.
 pub const MAX_RANGE: f64 = 0.2;
+
+/// The maximum rise or fall of a steady figure's least-squares line, as a share of its mean.
 pub const MAX_DRIFT: f64 = 0.1;
 
-/// Random writes have usually settled for good after this many drive writes.
-const WORN_IN: f64 = 1.0;
+/// Random writes have usually passed their cliff after this many drive writes. A steady state that
+/// comes earlier may be only the plateau before the cliff.
+const DRIVE_WRITES_PAST_CLIFF: f64 = 1.0;
 
-/// Equality passes, whatever the rounding.
-const ROUNDING: f64 = 1e-9;
+/// This is added to each limit, so that a figure exactly on the limit passes despite rounding.
+const ROUNDING_ALLOWANCE: f64 = 1e-9;
 
-/// The last [`WINDOW`] figures of a series.
+/// The statistics of one figure over its last five rounds.
 #[derive(Debug, Clone, Copy, PartialEq)]
+// RENAME: SteadyStateWindow
 pub struct Window {
     pub mean: f64,
+    /// The highest value minus the lowest, as a share of the mean.
     pub range: f64,
-    /// Of the least-squares line, from the first round to the last.
+    /// How far the least-squares line rises from the first round to the last, as a share of the
+    /// mean. This is negative if the line falls.
     pub drift: f64,
 }
 
 impl Window {
-    /// `None` if there are too few, or the drive did nothing.
-    pub fn of(series: &[f64]) -> Option<Self> {
-        let last: &[f64; WINDOW] = series.last_chunk()?;
-        let mean = Some(last.iter().sum::<f64>() / WINDOW as f64).filter(|mean| *mean > 0.0)?;
-        let (least, most) = last
-            .iter()
-            .fold((f64::MAX, f64::MIN), |(least, most), it| (least.min(*it), most.max(*it)));
-        let from_middle = (0..WINDOW).map(|round| round as f64 - (WINDOW - 1) as f64 / 2.0);
-        let slope = from_middle.clone().zip(last).map(|(x, y)| x * y).sum::<f64>()
-            / from_middle.map(|x| x * x).sum::<f64>();
-        Some(Self { mean, range: (most - least) / mean, drift: slope * (WINDOW - 1) as f64 / mean })
+    /// Computes the statistics of the last five `values`. Returns `None` if there are fewer than
+    /// five, or if their mean is zero because the drive did nothing.
+    // RENAME: from_last_rounds
+    pub fn of(values: &[f64]) -> Option<Self> {
+        let window: &[f64; WINDOW] = values.last_chunk()?;
+        let mean = window.iter().sum::<f64>() / WINDOW as f64;
+        if mean.is_nan() || mean <= 0.0 {
+            return None;
+        }
+
+        let min = window.iter().copied().fold(f64::MAX, f64::min);
+        let max = window.iter().copied().fold(f64::MIN, f64::max);
+
+        let first_to_last = (WINDOW - 1) as f64;
+        let mut covariance = 0.0;
+        let mut variance = 0.0;
+        for (round, value) in window.iter().enumerate() {
+            let from_middle = round as f64 - first_to_last / 2.0;
+            covariance += from_middle * value;
+            variance += from_middle * from_middle;
+        }
+        let slope = covariance / variance;
+
+        Some(Self { mean, range: (max - min) / mean, drift: slope * first_to_last / mean })
     }
 
     pub fn is_steady(self) -> bool {
-        self.range <= MAX_RANGE + ROUNDING && self.drift.abs() <= MAX_DRIFT + ROUNDING
+        self.range <= MAX_RANGE + ROUNDING_ALLOWANCE
+            && self.drift.abs() <= MAX_DRIFT + ROUNDING_ALLOWANCE
     }
 }
 
-/// Decides, for one drive, when each `rounds` step has had enough.
+/// Decides, for one drive, when each `rounds` step of a plan has run enough rounds.
+///
+/// The runner goes through the expanded plan in order. For each step, it:
+///
+/// 1. asks `needs_step`, and skips the step if no drive of the group needs it;
+/// 2. calls `begin_step` if the step runs, whether or not this drive needed it;
+/// 3. calls `record` with what the step measured, or `rounds_result` if it is a `rounds` step.
+///
+/// A round that has begun is always needed to its end.
 #[derive(Debug)]
+// RENAME: SteadyStateTracker
 pub struct Referee {
-    /// Those that are still to end.
-    matches: Vec<Match>,
+    /// The `rounds` steps that have not ended yet, in the order of the plan.
+    remaining: Vec<RoundsProgress>,
 }
 
+/// What one drive has done so far in the rounds of one `rounds` step.
 #[derive(Debug)]
-struct Match {
-    /// Those of its rounds. The next is its own.
-    steps: Range<u32>,
-    rounds: Rounds,
+struct RoundsProgress {
+    /// The steps of all the rounds. The `rounds` step itself is the one at the end of this range.
+    nested_steps: Range<u32>,
+    steps_per_round: u32,
+    /// The drive does not count as steady until the rounds have written this many capacities.
     min_drive_writes: f64,
     drive_writes: f64,
-    /// For each tracked figure. One that was not measured is 0, which is never steady.
-    series: Vec<Vec<f64>>,
+    tracked: Vec<TrackedFigure>,
     tracks_random_writes: bool,
-    played: u32,
-    when_ns: Option<Range<u64>>,
+    rounds_begun: u32,
+    /// The time on the drive's clock from the start of the first step to the end of the latest.
+    period_ns: Option<Range<u64>>,
+}
+
+/// One figure that must become steady.
+#[derive(Debug)]
+struct TrackedFigure {
+    /// The index, within a round, of the step that measures the figure.
+    step_in_round: u32,
+    metric: Metric,
+    /// The figure's value in each round. A value that was not measured is 0, which is never steady.
+    values: Vec<f64>,
 }
 
 impl Referee {
     pub fn new(plan: &Plan) -> Self {
-        let of_step = |(index, step): (usize, &Step)| {
-            let Action::Rounds { rounds, min_drive_writes } = &step.action else { return None };
-            let steps = rounds.steps_before(index as u32);
-            let series = vec![vec![0.0; rounds.most as usize]; rounds.tracked.len()];
-            let writes_at_random =
-                |(place, _): &(u32, _)| match &plan.steps[(steps.start + place) as usize].action {
-                    Action::Transfer(it) => it.access == Access::Random && it.reads != Share::ALL,
-                    _ => false,
-                };
-            Some(Match {
-                tracks_random_writes: rounds.tracked.iter().any(writes_at_random),
-                steps,
-                rounds: rounds.clone(),
-                min_drive_writes: min_drive_writes.unwrap_or(0.0),
-                drive_writes: 0.0,
-                series,
-                played: 0,
-                when_ns: None,
-            })
-        };
-        Self { matches: plan.steps.iter().enumerate().filter_map(of_step).collect() }
+        let mut remaining = Vec::new();
+        for (index, step) in (0..).zip(&plan.steps) {
+            if let Action::Rounds { rounds, min_drive_writes } = &step.action {
+                let min_drive_writes = min_drive_writes.unwrap_or(0.0);
+                remaining.push(RoundsProgress::new(plan, index, rounds, min_drive_writes));
+            }
+        }
+        Self { remaining }
     }
 
-    /// Whether this drive needs `step`, which is the next. It does, unless that is in a round too many.
+    /// Whether this drive needs to run `step`, which must be the next one. It does, unless the step
+    /// is in a further round and the drive is already steady.
+    // RENAME: needs_step
     pub fn wants(&self, step: u32) -> bool {
-        let Some(game) = self.matches.iter().find(|it| it.steps.contains(&step)) else {
-            return true;
-        };
-        game.round_of(step) == game.played
-            || (game.round_of(step) == game.played + 1 && !game.is_steady())
+        let progress = self.remaining.iter().find(|progress| progress.nested_steps.contains(&step));
+        let Some(progress) = progress else { return true };
+
+        let round = progress.round_of(step);
+        let is_next_round = round == progress.rounds_begun + 1;
+        round == progress.rounds_begun || (is_next_round && !progress.is_steady())
     }
 
-    /// Hears that `step` begins, whether or not this drive wanted it.
+    /// Records that `step` begins, whether or not this drive needed it.
+    // RENAME: begin_step
     pub fn begin(&mut self, step: u32) {
-        self.matches.retain(|it| it.steps.end >= step);
-        self.current(step).into_iter().for_each(|game| game.played = game.round_of(step));
+        self.remaining.retain(|progress| progress.nested_steps.end >= step);
+        if let Some(progress) = self.progress_containing(step) {
+            progress.rounds_begun = progress.round_of(step);
+        }
     }
 
-    /// Hears what `step` measured, and `when` on the drive's clock.
+    /// Records what `step` measured. `period_ns` is when it ran, on the drive's clock.
     pub fn record(
         &mut self,
         step: u32,
         measurement: &Measurement,
-        when_ns: Range<u64>,
+        period_ns: Range<u64>,
         capacity_bytes: u64,
     ) {
-        let Some(game) = self.current(step) else { return };
-        game.drive_writes += measurement.tallies.write.bytes as f64 / capacity_bytes as f64;
-        let so_far = game.when_ns.get_or_insert(when_ns.clone());
-        so_far.end = so_far.end.max(when_ns.end);
-        let place = (step - game.steps.start) % game.rounds.steps_per_round;
-        for ((_, metric), series) in
-            game.rounds.tracked.iter().zip(&mut game.series).filter(|((at, _), _)| *at == place)
-        {
-            series[game.played as usize - 1] = metric.of(measurement).unwrap_or(0.0);
+        let Some(progress) = self.progress_containing(step) else { return };
+        progress.drive_writes += measurement.tallies.write.bytes as f64 / capacity_bytes as f64;
+
+        let so_far_ns = progress.period_ns.get_or_insert(period_ns.clone());
+        so_far_ns.end = so_far_ns.end.max(period_ns.end);
+
+        let step_in_round = (step - progress.nested_steps.start) % progress.steps_per_round;
+        for figure in &mut progress.tracked {
+            if figure.step_in_round == step_in_round {
+                let value = figure.metric.of(measurement).unwrap_or(0.0);
+                figure.values[progress.rounds_begun as usize - 1] = value;
+            }
         }
     }
 
-    /// How the rounds went whose own step has just begun, on a drive that has had this `wear` in
-    /// drive writes at random.
-    pub fn verdict(&self, wear: f64) -> (Measurement, Vec<Note>) {
-        let game = self.matches.first().expect("a rounds step has its match");
-        let steady = (!game.series.is_empty()).then(|| game.is_steady());
-        let notes = [
-            (steady == Some(true) && game.tracks_random_writes && wear < WORN_IN)
-                .then(|| Note::early_plateau(wear)),
-            (steady == Some(false)).then(|| Note::not_steady(game.played)),
-            (game.drive_writes < game.min_drive_writes)
-                .then(|| Note::too_few_writes(game.drive_writes, game.min_drive_writes)),
-        ];
-        let elapsed = Duration::from_nanos(game.when_ns.as_ref().map_or(0, |it| it.end - it.start));
-        let rounds = Some(RoundsRun { count: game.played, steady });
-        (
-            Measurement { elapsed, rounds, ..Measurement::default() },
-            notes.into_iter().flatten().collect(),
-        )
+    /// Returns the measurement and the notes of the `rounds` step that has just begun.
+    /// `random_drive_writes` is how much has been written at random since the drive was emptied.
+    // RENAME: rounds_result
+    pub fn verdict(&self, random_drive_writes: f64) -> (Measurement, Vec<Note>) {
+        let progress = self.remaining.first().expect("a `rounds` step has just begun");
+        let steady = if progress.tracked.is_empty() { None } else { Some(progress.is_steady()) };
+
+        let mut notes = Vec::new();
+        if steady == Some(true)
+            && progress.tracks_random_writes
+            && random_drive_writes < DRIVE_WRITES_PAST_CLIFF
+        {
+            notes.push(Note::early_plateau(random_drive_writes));
+        }
+        if steady == Some(false) {
+            notes.push(Note::not_steady(progress.rounds_begun));
+        }
+        if progress.drive_writes < progress.min_drive_writes {
+            notes.push(Note::too_few_writes(progress.drive_writes, progress.min_drive_writes));
+        }
+
+        let period_ns = progress.period_ns.clone().unwrap_or_default();
+        let measurement = Measurement {
+            elapsed: Duration::from_nanos(period_ns.end - period_ns.start),
+            rounds: Some(RoundsRun { count: progress.rounds_begun, steady }),
+            ..Measurement::default()
+        };
+        (measurement, notes)
     }
 
-    fn current(&mut self, step: u32) -> Option<&mut Match> {
-        self.matches.first_mut().filter(|it| it.steps.contains(&step))
+    /// The progress of the current `rounds` step, if `step` is in one of its rounds.
+    fn progress_containing(&mut self, step: u32) -> Option<&mut RoundsProgress> {
+        self.remaining.first_mut().filter(|progress| progress.nested_steps.contains(&step))
     }
 }
 
-impl Match {
-    fn round_of(&self, step: u32) -> u32 {
-        (step - self.steps.start) / self.rounds.steps_per_round + 1
+impl RoundsProgress {
+    /// Starts the progress of the `rounds` step that has the index `rounds_step` in `plan`.
+    fn new(plan: &Plan, rounds_step: u32, rounds: &Rounds, min_drive_writes: f64) -> Self {
+        let nested_steps = rounds.steps_before(rounds_step);
+
+        let mut tracked = Vec::new();
+        let mut tracks_random_writes = false;
+        for &(step_in_round, metric) in &rounds.tracked {
+            let values = vec![0.0; rounds.most as usize];
+            tracked.push(TrackedFigure { step_in_round, metric, values });
+
+            let step = &plan.steps[(nested_steps.start + step_in_round) as usize];
+            if let Action::Transfer(transfer) = &step.action
+                && transfer.access == Access::Random
+                && transfer.reads != Share::ALL
+            {
+                tracks_random_writes = true;
+            }
+        }
+
+        Self {
+            nested_steps,
+            steps_per_round: rounds.steps_per_round,
+            min_drive_writes,
+            drive_writes: 0.0,
+            tracked,
+            tracks_random_writes,
+            rounds_begun: 0,
+            period_ns: None,
+        }
     }
 
+    /// The number of the round that `step` is in, from 1.
+    fn round_of(&self, step: u32) -> u32 {
+        (step - self.nested_steps.start) / self.steps_per_round + 1
+    }
+
+    /// Whether every tracked figure is steady. Rounds that track nothing are never steady, so all of
+    /// them run.
     fn is_steady(&self) -> bool {
-        let has_settled = |series: &Vec<f64>| {
-            Window::of(&series[..self.played as usize]).is_some_and(Window::is_steady)
+        let is_figure_steady = |figure: &TrackedFigure| {
+            Window::of(&figure.values[..self.rounds_begun as usize]).is_some_and(Window::is_steady)
         };
-        !self.series.is_empty()
+        !self.tracked.is_empty()
             && self.drive_writes >= self.min_drive_writes
-            && self.series.iter().all(has_settled)
+            && self.tracked.iter().all(is_figure_steady)
     }
 }

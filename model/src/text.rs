@@ -1,4 +1,5 @@
-//! Users' text: decoding their files, checking their names, and answering their mistakes.
+//! Handles text that users write: decodes their files, checks their names, and explains their
+//! mistakes.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -8,7 +9,7 @@ use encoding_rs::{UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::DeserializeOwned;
 
-/// The longest name of a host, drive, step or plan.
+/// The maximum length of the name of a host, drive, step or plan.
 const MAX_NAME_CHARS: usize = 64;
 
 /// What is wrong with something that a user wrote, and what to write instead.
@@ -23,11 +24,13 @@ impl Complaint {
         Self { cause: cause.into(), help: None }
     }
 
+    /// Adds advice on what to write instead.
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }
 
-    /// `word` is not one of the `known` words for a `what`.
+    /// Complains that `word` is not among the `known` words. `what` names the kind of word, such as
+    /// "step". The help suggests the nearest known word, or else lists them all.
     pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let mut choices: Vec<&str> = Vec::new();
         for choice in known {
@@ -47,7 +50,10 @@ impl Complaint {
 impl fmt::Display for Complaint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.cause)?;
-        self.help.iter().try_for_each(|help| write!(f, "; {help}"))
+        if let Some(help) = &self.help {
+            write!(f, "; {help}")?;
+        }
+        Ok(())
     }
 }
 
@@ -64,22 +70,23 @@ pub fn nearest<'a>(word: &str, choices: &[&'a str]) -> Option<&'a str> {
         .map(|(_, choice)| choice)
 }
 
-/// Such as `1 drive`, or `2 drives`.
+/// Writes a count with its noun in the singular or the plural, such as `1 drive` or `2 drives`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The name that `value` has in a table of all such values.
+/// Looks up the name of `value` in a table that has every value of its type.
 pub fn name_of<T: PartialEq>(names: &[(&'static str, T)], value: T) -> &'static str {
-    names.iter().find(|(_, named)| *named == value).expect("every value is named").0
+    let (name, _) = names.iter().find(|(_, named)| *named == value).expect("every value is named");
+    name
 }
 
 /// Checks the name of a host, a drive or a label. Such names become file names and parts of
-/// selectors, so they are plain.
+/// selectors, so only a few kinds of character are allowed.
 pub fn check_name(name: &str) -> Result<(), Complaint> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
     let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
-    if starts_well && name.len() <= MAX_NAME_CHARS && name.chars().all(plain) {
+    if starts_well && name.len() <= MAX_NAME_CHARS && name.chars().all(is_allowed) {
         return Ok(());
     }
     Err(Complaint::new(format!("`{}` cannot be a name", printable(name))).help(format!(
@@ -89,26 +96,36 @@ pub fn check_name(name: &str) -> Result<(), Complaint> {
 
 /// Checks free text that is shown on one line, such as a step's name or a label's value.
 pub fn check_line(text: &str) -> Result<(), Complaint> {
-    let short = text.chars().count() <= MAX_NAME_CHARS;
-    if short && !text.trim().is_empty() && !text.contains(char::is_control) {
+    let is_short = text.chars().count() <= MAX_NAME_CHARS;
+    if is_short && !text.trim().is_empty() && !text.contains(char::is_control) {
         return Ok(());
     }
     Err(Complaint::new("this text is empty, too long, or not one plain line")
         .help(format!("use 1 to {MAX_NAME_CHARS} characters, with no control characters")))
 }
 
-/// `text` with its control characters spelt out, so that it cannot drive a terminal, turn the text around it
-/// back to front, or break XML.
+/// Escapes the control characters in `text`, so that it cannot send commands to a terminal, reverse
+/// the direction of the text around it, or break XML.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unfit = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-    };
-    if !text.contains(is_unfit) {
+    if !text.contains(needs_escaping) {
         return Cow::Borrowed(text);
     }
-    let spell = |c: char| if is_unfit(c) { c.escape_default().collect() } else { c.to_string() };
-    Cow::Owned(text.chars().map(spell).collect())
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if needs_escaping(character) {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    Cow::Owned(escaped)
+}
+
+fn needs_escaping(character: char) -> bool {
+    let is_line_separator = matches!(character, '\u{2028}' | '\u{2029}');
+    let sets_direction = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_illegal_in_xml = matches!(character, '\u{fffe}' | '\u{ffff}');
+    character.is_control() || is_line_separator || sets_direction || is_illegal_in_xml
 }
 
 /// Wraps `source` in a reader that turns UTF-16 into UTF-8, and drops a byte order mark. Any other
@@ -146,32 +163,43 @@ pub fn decode(bytes: &[u8]) -> Result<String, Complaint> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// An error names its line, and quotes none. It offers the one of `examples` that has that line's key.
+/// Parses a TOML file. An error gives the number of the bad line, but never quotes the line.
+///
+/// `examples` are correct lines. If one has the same key as the bad line, the error suggests it.
 pub fn from_toml<T: DeserializeOwned>(text: &str, examples: &[&str]) -> Result<T, String> {
-    fn key(line: &str) -> Option<&str> {
-        line.split([' ', '=', '[', ']']).find(|word| !word.is_empty())
-    }
     toml::from_str(text).map_err(|error| {
-        let index = text[..error.span().map_or(0, |it| it.start)].matches('\n').count();
-        let line = text.lines().nth(index).unwrap_or_default();
-        let example = examples.iter().find(|it| key(it) == key(line));
-        let help = pasting_help(line)
-            .map(str::to_owned)
-            .or(example.map(|it| format!("write it like {it}")));
-        let help = help.map(|it| format!("; {it}")).unwrap_or_default();
-        format!("line {}: {}{help}", index + 1, error.message())
+        let error_offset = error.span().map_or(0, |span| span.start);
+        let line_index = text[..error_offset].matches('\n').count();
+        let line = text.lines().nth(line_index).unwrap_or_default();
+        let cause = format!("line {}: {}", line_index + 1, error.message());
+
+        if let Some(help) = pasting_help(line) {
+            return format!("{cause}; {help}");
+        }
+        match examples.iter().find(|example| toml_key(example) == toml_key(line)) {
+            Some(example) => format!("{cause}; write it like {example}"),
+            None => cause,
+        }
     })
 }
 
-/// What to do about a `line` of TOML that was pasted from a web page or a word processor.
+/// The key or the table name with which a line of TOML begins.
+fn toml_key(line: &str) -> Option<&str> {
+    line.split([' ', '=', '[', ']']).find(|word| !word.is_empty())
+}
+
+/// Says how to fix a `line` of TOML that looks as if it was pasted from a web page or a word
+/// processor.
 pub fn pasting_help(line: &str) -> Option<&'static str> {
-    let code = line.split('#').next().unwrap_or_default();
-    if code.contains(['“', '”', '‘', '’']) {
+    let before_comment = line.split('#').next().unwrap_or_default();
+    if before_comment.contains(['“', '”', '‘', '’']) {
         Some("use straight quotes")
-    } else if code.contains('\u{a0}') {
+    } else if before_comment.contains('\u{a0}') {
         Some("replace this line's no-break spaces with plain ones")
+    } else if before_comment.starts_with("```") {
+        Some("remove this line of Markdown")
     } else {
-        code.starts_with("```").then_some("remove this line of Markdown")
+        None
     }
 }
 
@@ -222,7 +250,7 @@ mod tests {
     }
 
     #[test]
-    fn what_pasting_did_to_a_line_is_named() {
+    fn an_error_in_a_pasted_line_says_how_to_fix_it() {
         for (text, help) in
             [("a = “b”", "straight"), ("a\u{a0}= 1", "no-break"), ("```toml", "Markdown")]
         {

@@ -1,87 +1,111 @@
-//! A bay's samples, rolled up to what a chart can show.
+//! A bay's samples, rolled up to as many points as a chart can show.
 //!
-//! A roll-up stands for a stretch of samples, and keeps their slowest and their fastest second, so
-//! one slow second in a month still shows. As a run goes on, neighbouring roll-ups are merged in pairs.
-//! A timeline therefore has a bounded size, and depends only on its samples and their order.
+//! A roll-up summarises consecutive samples, and keeps their slowest and their fastest second, so
+//! one slow second in a month still shows. As a run goes on, neighbouring roll-ups are merged in
+//! pairs. A timeline therefore has a bounded size, and depends only on its samples and their order.
+//!
+//! The *level* says how many times that merging has been done: at level `n`, a roll-up summarises
+//! 2^`n` samples. Only *long* steps are merged, which are those that have more roll-ups than every
+//! step is allowed.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::event::Cell;
+use crate::header::Header;
 use crate::measurement::{Percentiles, Sample, Tally};
-use crate::run::Header;
 
-/// A last sample that is shorter than this has too few I/Os for a rate, and joins the one before.
+/// A step's last sample has too few I/Os for a rate if it is shorter than this. It is then added to
+/// the sample before it.
+// RENAME: MIN_SAMPLE_LENGTH
 pub const SLIVER: Duration = Duration::from_millis(250);
 
-/// How fine a timeline is kept.
+/// The limits on how many roll-ups a timeline keeps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: TimelineDetail
 pub struct Detail {
-    /// A step may always have this many roll-ups, so that a short one in a long run keeps its shape.
+    /// Every step may have this many roll-ups, so that a short step in a long run keeps its shape.
     per_step: usize,
-    /// The steps that have more than that share this many.
-    shared: usize,
+    /// The steps that have more than `per_step` roll-ups may have this many between them.
+    for_long_steps: usize,
 }
 
 impl Detail {
-    /// Enough for a chart of any one bay of the run.
+    /// The detail that is enough for a chart of any one bay of the run.
     pub fn for_one_bay(header: &Header) -> Self {
-        Self { per_step: (65_536 / header.outline.steps.len().max(1)).clamp(2, 32), shared: 2048 }
+        const PER_STEP_BUDGET: usize = 65_536;
+
+        let step_count = header.outline.steps.len().max(1);
+        Self { per_step: (PER_STEP_BUDGET / step_count).clamp(2, 32), for_long_steps: 2048 }
     }
 
-    /// For a report, which holds every bay's timeline at once. Only that of a very large run is coarser.
+    /// The detail for a report, which holds every bay's timeline in memory at once. This is coarser
+    /// than [`for_one_bay`](Self::for_one_bay) only in a very large run.
     pub fn for_all_bays(header: &Header) -> Self {
-        let (most, bays) = (Self::for_one_bay(header), header.bays.max(1) as usize);
-        let rows = bays * header.outline.steps.len().max(1);
+        const PER_STEP_BUDGET: usize = 524_288;
+        const LONG_STEPS_BUDGET: usize = 262_144;
+
+        let finest = Self::for_one_bay(header);
+        let bay_count = header.bays.max(1) as usize;
+        let row_count = bay_count * header.outline.steps.len().max(1);
         Self {
-            per_step: (524_288 / rows).clamp(2, most.per_step),
-            shared: (262_144 / bays).clamp(64, most.shared),
+            per_step: (PER_STEP_BUDGET / row_count).clamp(2, finest.per_step),
+            for_long_steps: (LONG_STEPS_BUDGET / bay_count).clamp(64, finest.for_long_steps),
         }
     }
 }
 
-/// The timeline of one bay.
+/// All the roll-ups of one bay in one run.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Timeline {
-    /// The level to which its long steps are rolled up.
+    /// The level to which the long steps are rolled up.
     level: u32,
     steps: BTreeMap<Cell, StepTimeline>,
-    /// How many roll-ups its long steps have, if that has been counted.
-    shared: Option<usize>,
+    /// How many roll-ups the long steps have between them, or `None` until that has been counted.
+    long_step_rollups: Option<usize>,
 }
 
+/// The roll-ups of one step on one drive.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct StepTimeline {
-    /// Each roll-up but the last has two to this power of samples.
+    /// Every roll-up except the last summarises two to this power of samples.
     pub level: u32,
+    /// The number of samples in all of the roll-ups.
     pub samples: u64,
     pub rollups: Vec<Rollup>,
 }
 
+/// A summary of one or more consecutive samples.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Rollup {
-    /// From the start of the step.
+    /// The time from the start of the step to the end of the last sample.
     pub end: Duration,
     pub length: Duration,
     pub read: Flow,
     pub write: Flow,
 }
 
-/// One direction of a roll-up.
+/// The reads, or the writes, of a roll-up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+// RENAME: DirectionRollup
 pub struct Flow {
     pub bytes: u64,
+    /// The throughput of the slowest sample.
     pub lowest_bytes_per_s: u64,
+    /// The throughput of the fastest sample.
     pub highest_bytes_per_s: u64,
-    /// The highest that each percentile was in any sample.
+    /// The highest value that each latency percentile had in any sample.
+    // RENAME: worst_latencies
     pub worst: Option<Percentiles>,
 }
 
 impl Timeline {
+    /// Rebuilds a stored timeline from what [`level`](Self::level) and [`steps`](Self::steps) gave.
     pub fn from_steps(level: u32, steps: BTreeMap<Cell, StepTimeline>) -> Self {
-        Self { level, steps, shared: None }
+        Self { level, steps, long_step_rollups: None }
     }
 
+    /// The level to which the long steps are rolled up.
     pub fn level(&self) -> u32 {
         self.level
     }
@@ -90,160 +114,194 @@ impl Timeline {
         &self.steps
     }
 
-    /// Adds the next sample of `cell`. Every call must give the same `detail`.
-    pub fn push(&mut self, cell: Cell, sample: &Sample, detail: Detail) {
-        let others = self.shared.unwrap_or_else(|| self.count_shared(detail));
-        let step = self.steps.entry(cell).or_default();
-        let others = others - step.shared(detail);
+    /// Adds the next sample of a row. Every call must give the same `detail`.
+    pub fn push(&mut self, row_id: Cell, sample: &Sample, detail: Detail) {
+        // Only one step changes, so the count is adjusted and not made afresh for every sample.
+        let mut count =
+            self.long_step_rollups.unwrap_or_else(|| self.count_long_step_rollups(detail));
+        let step = self.steps.entry(row_id).or_default();
+        count -= step.rollups_if_long(detail);
         step.push(sample);
         step.coarsen(self.level, detail);
-        let shared = others + step.shared(detail);
-        self.shared = Some(shared);
-        if shared > detail.shared {
+        count += step.rollups_if_long(detail);
+        self.long_step_rollups = Some(count);
+
+        if count > detail.for_long_steps {
             self.reduce(detail);
         }
     }
 
-    /// Merges roll-ups until it has no more than `detail` allows.
+    /// Merges roll-ups until the timeline has no more of them than `detail` allows.
     pub fn reduce(&mut self, detail: Detail) {
         loop {
             for step in self.steps.values_mut() {
                 step.coarsen(self.level, detail);
             }
-            let shared = self.count_shared(detail);
-            if shared <= detail.shared {
-                self.shared = Some(shared);
+            let count = self.count_long_step_rollups(detail);
+            if count <= detail.for_long_steps {
+                self.long_step_rollups = Some(count);
                 return;
             }
             self.level += 1;
         }
     }
 
-    fn count_shared(&self, detail: Detail) -> usize {
-        self.steps.values().map(|step| step.shared(detail)).sum()
+    fn count_long_step_rollups(&self, detail: Detail) -> usize {
+        self.steps.values().map(|step| step.rollups_if_long(detail)).sum()
     }
 }
 
 impl StepTimeline {
-    fn shared(&self, detail: Detail) -> usize {
-        if self.rollups.len() > detail.per_step { self.rollups.len() } else { 0 }
+    fn is_long(&self, detail: Detail) -> bool {
+        self.rollups.len() > detail.per_step
+    }
+
+    /// How many roll-ups this step uses of those that the long steps share.
+    fn rollups_if_long(&self, detail: Detail) -> usize {
+        if self.is_long(detail) { self.rollups.len() } else { 0 }
     }
 
     fn push(&mut self, sample: &Sample) {
-        let next = Rollup::of(sample);
+        let next = Rollup::from_sample(sample);
         match self.rollups.last_mut() {
             Some(last) if sample.length < SLIVER => {
-                let (lowest_and_highest, is_one_sample) = (*last, self.level == 0);
+                // So short a sample adds its bytes, but its rate must not become an extreme.
+                let before = *last;
                 last.append(&next);
-                last.read.keep_range(&lowest_and_highest.read);
-                last.write.keep_range(&lowest_and_highest.write);
-                if is_one_sample {
-                    last.flatten();
+                last.read.copy_extremes_from(&before.read);
+                last.write.copy_extremes_from(&before.write);
+                if self.level == 0 {
+                    last.set_extremes_to_mean();
                 }
                 return;
             }
+            // The last roll-up has room until it has 2^level samples.
             Some(last) if !self.samples.is_multiple_of(1 << self.level) => last.append(&next),
             _ => self.rollups.push(next),
         }
         self.samples += 1;
     }
 
+    /// Merges roll-ups until the step has reached `level`, or is no longer a long step.
     fn coarsen(&mut self, level: u32, detail: Detail) {
-        while self.level < level && self.rollups.len() > detail.per_step {
-            self.halve();
+        while self.level < level && self.is_long(detail) {
+            self.merge_pairs();
         }
     }
 
-    fn halve(&mut self) {
-        let merged = |pair: &[Rollup]| {
+    fn merge_pairs(&mut self) {
+        let merge = |pair: &[Rollup]| {
             let mut first = pair[0];
             if let Some(second) = pair.get(1) {
                 first.append(second);
             }
             first
         };
-        self.rollups = self.rollups.chunks(2).map(merged).collect();
+        self.rollups = self.rollups.chunks(2).map(merge).collect();
         self.level += 1;
     }
 
-    /// Adds up streams that ran side by side, each of which began the given time after the first.
+    /// Adds up the timelines of streams that ran at the same time. Each comes with how long after
+    /// the first stream it began.
     ///
-    /// Where streams that are rolled up share a direction, their sum is only known to lie between
+    /// If rolled-up streams both read or both write, their total rate is only known to lie between
     /// the sum of their lowest rates and the sum of their highest.
     pub fn sum(streams: &[(Duration, &Self)]) -> Self {
         let level = streams.iter().map(|(_, stream)| stream.level).max().unwrap_or(0);
+        let rollup_length_s = (1u64 << level) as f64;
+
         let mut sum = Self { level, ..Self::default() };
         for (delay, stream) in streams {
             let mut stream = (*stream).clone();
             while stream.level < level {
-                stream.halve();
+                stream.merge_pairs();
             }
-            let first = (delay.as_secs_f64() / (1u64 << level) as f64).round() as usize;
-            for (index, rollup) in (first..).zip(stream.rollups) {
+
+            let first_index = (delay.as_secs_f64() / rollup_length_s).round() as usize;
+            for (index, rollup) in (first_index..).zip(stream.rollups) {
                 let rollup = Rollup { end: rollup.end + *delay, ..rollup };
                 match sum.rollups.get_mut(index) {
-                    Some(others) => others.add_beside(&rollup),
+                    Some(others) => others.add_concurrent(&rollup),
                     None => sum.rollups.push(rollup),
                 }
             }
             sum.samples = sum.samples.max(stream.samples);
         }
+
         if level == 0 {
-            sum.rollups.iter_mut().for_each(Rollup::flatten);
+            for rollup in &mut sum.rollups {
+                rollup.set_extremes_to_mean();
+            }
         }
         sum
     }
 }
 
 impl Rollup {
-    fn of(sample: &Sample) -> Self {
-        let flow = |tally: &Tally, worst| Flow { bytes: tally.bytes, worst, ..Flow::default() };
+    fn from_sample(sample: &Sample) -> Self {
+        let direction =
+            |tally: &Tally, latencies| Flow { bytes: tally.bytes, worst: latencies, ..Flow::default() };
         let mut rollup = Self {
             end: sample.end,
             length: sample.length,
-            read: flow(&sample.tallies.read, sample.percentiles.read),
-            write: flow(&sample.tallies.write, sample.percentiles.write),
+            read: direction(&sample.tallies.read, sample.percentiles.read),
+            write: direction(&sample.tallies.write, sample.percentiles.write),
         };
-        rollup.flatten();
+        rollup.set_extremes_to_mean();
         rollup
     }
 
-    /// Makes its mean rate its lowest and its highest, as is right for a single sample.
-    fn flatten(&mut self) {
-        for flow in [&mut self.read, &mut self.write] {
-            let rate = (u128::from(flow.bytes) * 1_000_000_000).checked_div(self.length.as_nanos());
-            flow.lowest_bytes_per_s = rate.unwrap_or(0) as u64;
-            flow.highest_bytes_per_s = flow.lowest_bytes_per_s;
+    /// Sets the lowest and the highest rate to the mean rate, as is right for a single sample.
+    fn set_extremes_to_mean(&mut self) {
+        for direction in [&mut self.read, &mut self.write] {
+            let bytes_per_s =
+                (u128::from(direction.bytes) * 1_000_000_000).checked_div(self.length.as_nanos());
+            direction.lowest_bytes_per_s = bytes_per_s.unwrap_or(0) as u64;
+            direction.highest_bytes_per_s = direction.lowest_bytes_per_s;
         }
     }
 
+    /// Extends this roll-up over the one that follows it.
     fn append(&mut self, next: &Self) {
         self.end = next.end;
         self.length += next.length;
-        for (flow, next) in [(&mut self.read, &next.read), (&mut self.write, &next.write)] {
-            flow.add_totals(next);
-            flow.lowest_bytes_per_s = flow.lowest_bytes_per_s.min(next.lowest_bytes_per_s);
-            flow.highest_bytes_per_s = flow.highest_bytes_per_s.max(next.highest_bytes_per_s);
-        }
+        self.read.append(&next.read);
+        self.write.append(&next.write);
     }
 
-    fn add_beside(&mut self, other: &Self) {
+    /// Adds another stream's roll-up of the same time.
+    fn add_concurrent(&mut self, other: &Self) {
         self.end = self.end.max(other.end);
         self.length = self.length.max(other.length);
-        self.read.add_beside(&other.read);
-        self.write.add_beside(&other.write);
+        self.read.add_concurrent(&other.read);
+        self.write.add_concurrent(&other.write);
     }
 
-    /// Its reads and writes as one.
+    /// Adds up the roll-up's reads and writes.
     pub fn transfers(&self) -> Flow {
         let mut both = self.read;
-        both.add_beside(&self.write);
+        both.add_concurrent(&self.write);
         both
     }
 }
 
 impl Flow {
-    fn add_totals(&mut self, other: &Self) {
+    /// Adds I/O that came after this.
+    fn append(&mut self, next: &Self) {
+        self.add_bytes_and_latencies(next);
+        self.lowest_bytes_per_s = self.lowest_bytes_per_s.min(next.lowest_bytes_per_s);
+        self.highest_bytes_per_s = self.highest_bytes_per_s.max(next.highest_bytes_per_s);
+    }
+
+    /// Adds I/O that happened at the same time as this.
+    fn add_concurrent(&mut self, other: &Self) {
+        self.add_bytes_and_latencies(other);
+        self.lowest_bytes_per_s = self.lowest_bytes_per_s.saturating_add(other.lowest_bytes_per_s);
+        self.highest_bytes_per_s =
+            self.highest_bytes_per_s.saturating_add(other.highest_bytes_per_s);
+    }
+
+    fn add_bytes_and_latencies(&mut self, other: &Self) {
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.worst = match (self.worst, other.worst) {
             (Some(ours), Some(theirs)) => Some(Percentiles {
@@ -255,16 +313,9 @@ impl Flow {
         };
     }
 
-    fn add_beside(&mut self, other: &Self) {
-        self.add_totals(other);
-        self.lowest_bytes_per_s = self.lowest_bytes_per_s.saturating_add(other.lowest_bytes_per_s);
-        self.highest_bytes_per_s =
-            self.highest_bytes_per_s.saturating_add(other.highest_bytes_per_s);
-    }
-
-    fn keep_range(&mut self, earlier: &Self) {
-        self.lowest_bytes_per_s = earlier.lowest_bytes_per_s;
-        self.highest_bytes_per_s = earlier.highest_bytes_per_s;
+    fn copy_extremes_from(&mut self, other: &Self) {
+        self.lowest_bytes_per_s = other.lowest_bytes_per_s;
+        self.highest_bytes_per_s = other.highest_bytes_per_s;
     }
 }
 
@@ -275,9 +326,9 @@ mod tests {
     use super::*;
     use crate::fixtures::seeded;
 
-    const DETAIL: Detail = Detail { per_step: 8, shared: 64 };
+    const DETAIL: Detail = Detail { per_step: 8, for_long_steps: 64 };
 
-    fn cell(step: u32) -> Cell {
+    fn row_id(step: u32) -> Cell {
         Cell { bay: 0, step, attempt: 1 }
     }
 
@@ -289,11 +340,12 @@ mod tests {
         sample
     }
 
+    /// Builds a timeline from the bytes that each step wrote in each of its seconds.
     fn timeline(steps: &[Vec<u64>]) -> Timeline {
         let mut timeline = Timeline::default();
         for (step, seconds) in (0..).zip(steps) {
             for (number, bytes) in seconds.iter().enumerate() {
-                timeline.push(cell(step), &second(number, *bytes), DETAIL);
+                timeline.push(row_id(step), &second(number, *bytes), DETAIL);
             }
         }
         timeline
@@ -302,15 +354,15 @@ mod tests {
     #[test]
     fn a_short_step_keeps_every_second_beside_a_long_one() {
         let timeline = timeline(&[vec![5; 8], vec![5; 100_000]]);
-        assert_eq!(timeline.steps[&cell(0)].rollups.len(), 8);
+        assert_eq!(timeline.steps[&row_id(0)].rollups.len(), 8);
     }
 
     #[test]
-    fn a_sliver_at_the_end_makes_no_dip() {
+    fn a_very_short_last_sample_makes_no_dip() {
         let mut timeline = timeline(&[vec![1000; 200]]);
-        let sliver = Sample { length: Duration::from_millis(10), ..second(200, 0) };
-        timeline.push(cell(0), &sliver, DETAIL);
-        let last = timeline.steps[&cell(0)].rollups.last().unwrap();
+        let short_sample = Sample { length: Duration::from_millis(10), ..second(200, 0) };
+        timeline.push(row_id(0), &short_sample, DETAIL);
+        let last = timeline.steps[&row_id(0)].rollups.last().unwrap();
         assert_eq!(last.write.lowest_bytes_per_s, 1000);
     }
 
@@ -322,28 +374,28 @@ mod tests {
             steps in prop::collection::vec(prop::collection::vec(0u64..1000, 1..900), 1..5),
         ) {
             let timeline = timeline(&steps);
-            let count: usize = timeline.steps.values().map(|it| it.rollups.len()).sum();
-            prop_assert!(count <= DETAIL.shared + DETAIL.per_step * steps.len());
+            let count: usize = timeline.steps.values().map(|step| step.rollups.len()).sum();
+            prop_assert!(count <= DETAIL.for_long_steps + DETAIL.per_step * steps.len());
             for (seconds, step) in steps.iter().zip(timeline.steps.values()) {
-                let stretches = seconds.chunks(1 << step.level);
-                prop_assert_eq!(stretches.len(), step.rollups.len());
-                for (stretch, Rollup { write, .. }) in stretches.zip(&step.rollups) {
-                    prop_assert_eq!(write.bytes, stretch.iter().sum::<u64>());
-                    prop_assert_eq!(write.lowest_bytes_per_s, *stretch.iter().min().unwrap());
-                    prop_assert_eq!(write.highest_bytes_per_s, *stretch.iter().max().unwrap());
+                let groups = seconds.chunks(1 << step.level);
+                prop_assert_eq!(groups.len(), step.rollups.len());
+                for (group, Rollup { write, .. }) in groups.zip(&step.rollups) {
+                    prop_assert_eq!(write.bytes, group.iter().sum::<u64>());
+                    prop_assert_eq!(write.lowest_bytes_per_s, *group.iter().min().unwrap());
+                    prop_assert_eq!(write.highest_bytes_per_s, *group.iter().max().unwrap());
                     prop_assert_eq!(write.worst.unwrap().p99_ns, write.highest_bytes_per_s);
                 }
             }
         }
 
         #[test]
-        fn one_that_was_stored_half_way_goes_on_to_the_same(
+        fn a_timeline_that_is_stored_half_way_and_resumed_ends_up_the_same(
             seconds in prop::collection::vec(0u64..1000, 2..900),
         ) {
             let half = timeline(&[seconds[..seconds.len() / 2].to_vec()]);
             let mut resumed = Timeline::from_steps(half.level, half.steps);
             for (number, bytes) in seconds.iter().enumerate().skip(seconds.len() / 2) {
-                resumed.push(cell(0), &second(number, *bytes), DETAIL);
+                resumed.push(row_id(0), &second(number, *bytes), DETAIL);
             }
             prop_assert_eq!(resumed, timeline(&[seconds]));
         }

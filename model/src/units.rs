@@ -1,4 +1,4 @@
-//! Sizes, durations and shares, as people write and read them.
+//! Parses and formats sizes, durations, rates and percentages.
 
 use std::fmt;
 use std::time::Duration;
@@ -9,21 +9,26 @@ pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
 
+/// The prefixes of sizes, from the first power of 1000 or 1024 to the fifth.
 const PREFIXES: [char; 5] = ['k', 'm', 'g', 't', 'p'];
 
-/// The longest duration: far beyond any test, and far within 64 bits of nanoseconds.
+/// The longest duration, which is far beyond any test and well within 64 bits of nanoseconds.
 const MAX_DURATION: Duration = Duration::from_secs(366 * 86_400);
+
+/// The longest age that [`parse_age`] accepts.
 const MAX_AGE: Duration = Duration::from_secs(50 * 366 * 86_400);
 
 /// A decimal number, kept exact so that `1.1GB` is 1,100,000,000 bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Decimal {
+    /// The number with its decimal point removed.
     digits: u64,
+    /// The power of ten that puts the decimal point back.
     divisor: u64,
 }
 
 impl Decimal {
-    /// Splits the number from the front of `text`.
+    /// Reads the number at the start of `text`, and returns it with the rest of the text.
     fn split(text: &str) -> Option<(Self, &str)> {
         let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
         let (number, rest) = text.split_at(end);
@@ -33,7 +38,8 @@ impl Decimal {
         Some((Self { digits, divisor }, rest))
     }
 
-    /// This many `unit`s, rounded down, or `None` past 64 bits.
+    /// Multiplies by `unit`, and rounds down. Returns `None` if the product does not fit in 64
+    /// bits.
     pub fn times(self, unit: u64) -> Option<u64> {
         (u128::from(self.digits) * u128::from(unit) / u128::from(self.divisor)).try_into().ok()
     }
@@ -49,7 +55,7 @@ impl fmt::Display for Decimal {
     }
 }
 
-/// A part of a whole, from 0% to 100%, in millionths.
+/// A percentage from 0% to 100%, which is stored exactly in millionths.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Share(u32);
 
@@ -77,12 +83,13 @@ impl Share {
         }
     }
 
-    /// The two together, unless that is more than the whole.
+    /// Adds two shares. Returns `None` if the sum is more than 100%.
     pub fn plus(self, other: Self) -> Option<Self> {
-        Some(Self(self.0 + other.0)).filter(|sum| *sum <= Self::ALL)
+        let sum = Self(self.0 + other.0);
+        if sum <= Self::ALL { Some(sum) } else { None }
     }
 
-    /// This share of `whole`, rounded down.
+    /// Returns this share of `whole`, rounded down.
     pub fn of(self, whole: u64) -> u64 {
         (u128::from(whole) * u128::from(self.0) / u128::from(Self::ALL.0)) as u64
     }
@@ -94,7 +101,7 @@ impl fmt::Display for Share {
     }
 }
 
-/// A number of bytes, or a share of a drive that is not known yet.
+/// An offset or a span as a plan gives it: a number of bytes, or a share of the drive's capacity.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
     Bytes(u64),
@@ -110,6 +117,8 @@ impl Extent {
         }
     }
 
+    /// Converts to bytes, for a drive of this capacity.
+    // RENAME: to_bytes
     pub fn of(self, capacity_bytes: u64) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes,
@@ -131,7 +140,7 @@ impl fmt::Display for Extent {
     }
 }
 
-/// How much a step moves: a number of bytes, or a multiple of its span.
+/// How much a step reads and writes: a number of bytes, or a multiple of its span such as `2x`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Amount {
     Bytes(u64),
@@ -148,6 +157,8 @@ impl Amount {
         }
     }
 
+    /// Converts to bytes, for a span of this size. The result saturates.
+    // RENAME: to_bytes
     pub fn of(self, span_bytes: u64) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes,
@@ -172,10 +183,12 @@ impl fmt::Display for Amount {
     }
 }
 
-/// So much a second.
+/// A limit on how fast a step sends I/O, like fio's `rate` and `rate_iops`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rate {
+    /// The limit is this many bytes a second.
     Bytes(u64),
+    /// The limit is this many I/Os a second.
     Ios(u64),
 }
 
@@ -185,14 +198,21 @@ impl Rate {
         let rate = match Decimal::split(&compact) {
             Some((number, "iops")) => number.times(1).map(Self::Ios),
             Some((number, "kiops")) => number.times(1000).map(Self::Ios),
-            _ => compact.strip_suffix("/s").map(parse_size).transpose()?.map(Self::Bytes),
+            _ => match compact.strip_suffix("/s") {
+                Some(size) => Some(Self::Bytes(parse_size(size)?)),
+                None => None,
+            },
         };
-        rate.filter(|rate| !matches!(rate, Self::Bytes(0) | Self::Ios(0))).ok_or_else(|| {
-            Complaint::new(format!("`{text}` is not a rate"))
-                .help("write it like \"100MB/s\" or \"5000 IOPS\"")
-        })
+        match rate {
+            None | Some(Self::Bytes(0) | Self::Ios(0)) => {
+                Err(Complaint::new(format!("`{text}` is not a rate"))
+                    .help("write it like \"100MB/s\" or \"5000 IOPS\""))
+            }
+            Some(rate) => Ok(rate),
+        }
     }
 
+    /// Converts to I/Os a second, for blocks of this mean size.
     pub fn iops(self, block_bytes: f64) -> f64 {
         match self {
             Self::Bytes(bytes) => bytes as f64 / block_bytes,
@@ -210,54 +230,66 @@ impl fmt::Display for Rate {
     }
 }
 
-/// Reads a size. `GB` is 10^9 and `GiB` is 2^30; a bare `G` could be either, and is refused.
+/// How to read a prefix of a size that has no `i`, such as that of `4k` or `4KB`.
+#[derive(Clone, Copy, PartialEq)]
+enum SizePrefixes {
+    /// `KB` is 1000 bytes, and a bare `K` is refused as ambiguous.
+    Strict,
+    /// `K` and `KB` are both 1024 bytes.
+    AlwaysBinary,
+}
+
+/// Reads a size. `GB` is 10^9 and `GiB` is 2^30. A bare `G` could be either, and is refused.
 pub fn parse_size(text: &str) -> Result<u64, Complaint> {
-    parse_bytes(text, |number, power, suffix| match suffix {
-        "ib" => Ok(KIB.pow(power)),
-        "b" => Ok(1000u64.pow(power)),
-        _ => {
-            let prefix = PREFIXES[power as usize - 1].to_ascii_uppercase();
-            Err(Complaint::new(format!("`{text}` could mean two sizes")).help(format!(
-                "write \"{number}{prefix}B\" (powers of 1000) or \"{number}{prefix}iB\" (powers of 1024)"
-            )))
-        }
-    })
+    parse_bytes(text, SizePrefixes::Strict)
 }
 
 /// Reads a block size, in which `4k`, `4KB` and `4KiB` all mean 4096.
 pub fn parse_block_size(text: &str) -> Result<u64, Complaint> {
-    parse_bytes(text, |_, power, _| Ok(KIB.pow(power)))
+    parse_bytes(text, SizePrefixes::AlwaysBinary)
 }
 
-fn parse_bytes(
-    text: &str,
-    unit: impl Fn(Decimal, u32, &str) -> Result<u64, Complaint>,
-) -> Result<u64, Complaint> {
+fn parse_bytes(text: &str, prefixes: SizePrefixes) -> Result<u64, Complaint> {
     let not_a_size = || {
         Complaint::new(format!("`{text}` is not a size"))
             .help("write it like \"4KiB\", \"1.5GB\" or \"512B\"")
     };
     let compact = compact(text);
-    let (number, name) = Decimal::split(&compact).ok_or_else(not_a_size)?;
-    let unit = match (1..).zip(PREFIXES).find_map(|(n, p)| Some((n, name.strip_prefix(p)?))) {
-        Some((power, suffix @ ("" | "b" | "ib"))) => unit(number, power, suffix)?,
-        None if matches!(name, "" | "b") => 1,
+    let (number, unit) = Decimal::split(&compact).ok_or_else(not_a_size)?;
+
+    let unit_bytes = match split_prefix(unit) {
+        None if matches!(unit, "" | "b") => 1,
+        Some((power, "ib")) => KIB.pow(power),
+        Some((power, "" | "b")) if prefixes == SizePrefixes::AlwaysBinary => KIB.pow(power),
+        Some((power, "b")) => 1000u64.pow(power),
+        Some((_, "")) => {
+            let prefix = unit.to_ascii_uppercase();
+            return Err(Complaint::new(format!("`{text}` could mean two sizes")).help(format!(
+                "write \"{number}{prefix}B\" (powers of 1000) or \"{number}{prefix}iB\" (powers of \
+                 1024)"
+            )));
+        }
         _ => return Err(not_a_size()),
     };
-    number.times(unit).ok_or_else(|| {
+    number.times(unit_bytes).ok_or_else(|| {
         Complaint::new(format!("`{text}` is too large")).help("a size must fit in 64 bits")
     })
 }
 
-/// The age past which something is deleted. `3m` is more likely months than minutes here, so it is refused.
+/// Splits a unit such as `gib` into the power that its prefix stands for, and the rest.
+fn split_prefix(unit: &str) -> Option<(u32, &str)> {
+    (1..).zip(PREFIXES).find_map(|(power, prefix)| Some((power, unit.strip_prefix(prefix)?)))
+}
+
+/// Reads the age past which something is deleted, such as `90d`.
 pub fn parse_age(text: &str) -> Result<Duration, Complaint> {
-    let age = parse_duration_up_to(MAX_AGE, text)
-        .ok()
-        .filter(|age| !age.is_zero() && !text.trim().ends_with(['m', 'M']));
-    age.ok_or_else(|| {
-        Complaint::new(format!("`{text}` is not an age"))
-            .help("write days up to 50 years, such as 90d, or else 12h or 30min")
-    })
+    // As an age, `3m` is more likely to mean months than minutes.
+    let may_mean_months = text.trim().ends_with(['m', 'M']);
+    match parse_duration_up_to(MAX_AGE, text) {
+        Ok(age) if !age.is_zero() && !may_mean_months => Ok(age),
+        _ => Err(Complaint::new(format!("`{text}` is not an age"))
+            .help("write days up to 50 years, such as 90d, or else 12h or 30min")),
+    }
 }
 
 /// Reads a duration such as `90s`, `60min` or `1h30m`.
@@ -265,7 +297,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, Complaint> {
     parse_duration_up_to(MAX_DURATION, text)
 }
 
-fn parse_duration_up_to(most: Duration, text: &str) -> Result<Duration, Complaint> {
+fn parse_duration_up_to(max: Duration, text: &str) -> Result<Duration, Complaint> {
     let not_a_duration = || {
         Complaint::new(format!("`{text}` is not a duration"))
             .help("write it like \"90s\", \"60min\" or \"1h30m\"")
@@ -273,6 +305,8 @@ fn parse_duration_up_to(most: Duration, text: &str) -> Result<Duration, Complain
     let compact = compact(text);
     let mut rest = compact.as_str();
     let mut total = Duration::ZERO;
+
+    // Each pass reads one number and its unit, such as the `1h` of `1h30m`.
     loop {
         let (number, tail) = Decimal::split(rest).ok_or_else(not_a_duration)?;
         let (name, tail) =
@@ -291,7 +325,7 @@ fn parse_duration_up_to(most: Duration, text: &str) -> Result<Duration, Complain
             _ => return Err(not_a_duration()),
         };
         total += Duration::from_nanos(number.times(unit.as_nanos() as u64).unwrap_or(u64::MAX));
-        if total > most {
+        if total > max {
             return Err(
                 Complaint::new(format!("`{text}` is too long")).help("a step lasts a year at most")
             );
@@ -303,7 +337,8 @@ fn parse_duration_up_to(most: Duration, text: &str) -> Result<Duration, Complain
     }
 }
 
-/// Drops case and spaces, except a space inside a number: `1 5s` must not become `15s`.
+/// Converts `text` to lower case, and removes its spaces. A space between digits is kept, because
+/// `1 5s` must not become `15s`.
 fn compact(text: &str) -> String {
     let mut compact = String::new();
     for word in text.split_whitespace() {
@@ -316,28 +351,32 @@ fn compact(text: &str) -> String {
     compact
 }
 
-/// A size in its shortest exact form, which [`parse_size`] reads back.
+/// Formats a size in its shortest exact form, which [`parse_size`] reads back.
+// RENAME: format_size
 pub fn size(bytes: u64) -> String {
-    let mut best = (bytes, "B".to_owned());
+    let mut count = bytes;
+    let mut unit = "B".to_owned();
     for (power, prefix) in (1..).zip(PREFIXES) {
         for (base, suffix) in [(1000u64, "B"), (KIB, "iB")] {
-            let unit = base.pow(power);
-            if bytes.is_multiple_of(unit) && bytes / unit < best.0 {
-                best = (bytes / unit, format!("{}{suffix}", prefix.to_ascii_uppercase()));
+            let unit_bytes = base.pow(power);
+            if bytes.is_multiple_of(unit_bytes) && bytes / unit_bytes < count {
+                count = bytes / unit_bytes;
+                unit = format!("{}{suffix}", prefix.to_ascii_uppercase());
             }
         }
     }
-    format!("{}{}", best.0, best.1)
+    format!("{count}{unit}")
 }
 
-/// A number to two figures, or to the nearest whole if it is larger.
+/// Formats a number to two significant figures. A number of 100 or more keeps all of its whole
+/// digits.
 pub fn rough_count(count: f64) -> String {
     let decimals =
         if count > 0.0 { (1.0 - count.log10().floor()).clamp(0.0, 6.0) as usize } else { 0 };
     format!("{count:.decimals$}")
 }
 
-/// A size to three figures, in powers of 1000.
+/// Formats a size to three significant figures, in powers of 1000.
 pub fn rough_size(bytes: u64) -> String {
     let mut value = bytes as f64;
     for unit in ["B", "kB", "MB", "GB", "TB"] {
@@ -350,7 +389,8 @@ pub fn rough_size(bytes: u64) -> String {
     format!("{value:.1} PB")
 }
 
-/// A duration in its exact form, to the millisecond, which [`parse_duration`] reads back.
+/// Formats a duration exactly, to the millisecond, in a form that [`parse_duration`] reads back.
+// RENAME: format_duration
 pub fn duration(duration: Duration) -> String {
     let ms = duration.as_millis();
     let hours = ms / 3_600_000;
@@ -369,7 +409,7 @@ pub fn duration(duration: Duration) -> String {
     text
 }
 
-/// A duration to about three figures, in the unit that suits it.
+/// Formats a duration to about three significant figures, in the unit that suits it.
 pub fn rough_duration(duration: Duration) -> String {
     let seconds = duration.as_secs_f64();
     let (value, unit) = match seconds {
@@ -379,7 +419,8 @@ pub fn rough_duration(duration: Duration) -> String {
         ..7200.0 => (seconds / 60.0, "min"),
         _ => (seconds / 3600.0, "h"),
     };
-    format!("{value:.0$} {unit}", decimals_for_three_figures(value))
+    let decimals = decimals_for_three_figures(value);
+    format!("{value:.decimals$} {unit}")
 }
 
 fn decimals_for_three_figures(value: f64) -> usize {
@@ -408,7 +449,8 @@ mod tests {
     #[test]
     fn a_bare_prefix_is_refused_with_both_readings() {
         let help = parse_size("8G").unwrap_err().help.unwrap();
-        assert!(help.contains("8GB") && help.contains("8GiB"), "{help}");
+        assert!(help.contains("8GB"), "{help}");
+        assert!(help.contains("8GiB"), "{help}");
     }
 
     #[test]
@@ -427,7 +469,7 @@ mod tests {
     }
 
     #[test]
-    fn doubtful_quantities_are_refused() {
+    fn malformed_quantities_are_refused() {
         for text in ["60", "1h30", "-5s", "1 5s", "1,5s", "", "s", "1.2.3s", "400d"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }

@@ -1,4 +1,5 @@
-//! Finding the doubts that only a measurement can show.
+//! Finds the notes that only a step's measurement can show, such as a queue that was not kept full
+//! or reads of addresses that hold no data.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -11,86 +12,105 @@ use crate::plan::{Access, Spread};
 use crate::task::{Load, Task, Work};
 use crate::units::{Rate, Share};
 
-/// A pause this long is a stall within a step, or an idle gap before one.
-const LONG_PAUSE: Duration = Duration::from_secs(1);
+/// A wait this long counts as a stall within a step, or as an idle gap before one.
+const LONG_WAIT: Duration = Duration::from_secs(1);
 
-/// A replay whose requests are this late on average has not kept to its trace.
+/// A replay whose requests are this late on average has not kept to its trace's times.
 const LONG_LAG: Duration = Duration::from_millis(10);
 
-/// The share of the queue depth that counts as keeping the queue full.
-const FULL_QUEUE: f64 = 0.8;
+/// A queue counts as full if its mean depth is at least this share of what the step asked for.
+const MIN_DEPTH_SHARE: f64 = 0.8;
 
-/// The share of a rate limit that counts as keeping up with it.
-const FULL_RATE: f64 = 0.98;
+/// A step counts as keeping up with its rate limit if it reaches this share of it.
+const MIN_RATE_SHARE: f64 = 0.98;
 
-/// A step that sends I/O as fast as it can should leave its drive idle for less than this share of it.
-const MOST_IDLE: f64 = 0.05;
+/// A step that sends I/O as fast as it can should leave its drive idle for less than this share of
+/// its time.
+const MAX_IDLE_SHARE: f64 = 0.05;
 
-/// Unsent I/Os are worth a note once there are enough to decide this share of the tail, the 99.9th percentile.
-const MOST_UNSENT: f64 = 0.001;
+/// Unsent I/Os get a note once they are this share of all I/Os, because they then decide the 99.9th
+/// percentile.
+const MAX_UNSENT_SHARE: f64 = 0.001;
 
-/// Uniform random writes of five spans leave under 1% of the span unwritten (e^−5).
+/// Uniform random writes of five times a span's size leave under 1% of it unwritten (e^−5).
 const SPANS_TO_COVER_AT_RANDOM: u64 = 5;
 
-/// Follows one drive through its steps, and judges each measurement.
+/// Follows one drive through its steps, and finds the notes that each measurement deserves. To do
+/// so, it keeps track of which addresses hold no data.
+///
+/// The runner calls `begin_step` once before each step, and then `check` for each stream of the step
+/// that was completed. It calls `reset` whenever it learns by other means which addresses are empty.
 #[derive(Debug, Default)]
+// RENAME: ValidityChecker
 pub struct Judge {
     capacity_bytes: u64,
-    /// The addresses known to hold no data. Nothing is known of a real drive until it is purged.
-    empty: Vec<Range<u64>>,
-    /// What the streams of the current step have written. Their reads may have come first.
-    filling: Vec<Range<u64>>,
+    /// The addresses that are known to hold no data. On a real drive, none are until it is purged.
+    empty_ranges: Vec<Range<u64>>,
+    /// What the streams of the current step have written. These ranges count as empty until the next
+    /// step, because another stream may have read them before they were written.
+    written_in_this_step: Vec<Range<u64>>,
     /// The bytes that were written at random to each span, since any of the drive was last emptied.
-    scattered: HashMap<Range<u64>, u64>,
+    random_bytes_by_span: HashMap<Range<u64>, u64>,
 }
 
 impl Judge {
     pub fn new(drive: &Drive) -> Self {
-        let empty = drive.is_simulated().then_some(0..drive.capacity_bytes);
-        Self {
-            capacity_bytes: drive.capacity_bytes,
-            empty: empty.into_iter().collect(),
-            ..Self::default()
+        let mut checker = Self { capacity_bytes: drive.capacity_bytes, ..Self::default() };
+        if drive.starts_empty() {
+            checker.reset_to_all_empty();
+        }
+        checker
+    }
+
+    /// Forgets all earlier steps, and records that exactly these addresses are known to be empty.
+    // RENAME: reset
+    pub fn know_empty(&mut self, empty_ranges: Vec<Range<u64>>) {
+        *self = Self { capacity_bytes: self.capacity_bytes, empty_ranges, ..Self::default() };
+    }
+
+    fn reset_to_all_empty(&mut self) {
+        let whole_drive = 0..self.capacity_bytes;
+        self.know_empty(vec![whole_drive]);
+    }
+
+    /// Records that a new step begins, with all of its streams.
+    // RENAME: begin_step
+    pub fn begin(&mut self) {
+        for range in std::mem::take(&mut self.written_in_this_step) {
+            self.remove_from_empty(&range);
         }
     }
 
-    /// Forgets all but that these addresses hold no data.
-    pub fn know_empty(&mut self, empty: Vec<Range<u64>>) {
-        *self = Self { capacity_bytes: self.capacity_bytes, empty, ..Self::default() };
-    }
-
-    /// Hears that a step begins, with all of its streams.
-    pub fn begin(&mut self) {
-        std::mem::take(&mut self.filling).iter().for_each(|range| self.fill(range));
-    }
-
+    /// How much has been written at random since any of the drive was last emptied, in multiples of
+    /// its capacity.
+    // RENAME: random_drive_writes
     pub fn drive_writes_at_random(&self) -> f64 {
-        self.scattered.values().sum::<u64>() as f64 / self.capacity_bytes as f64
+        self.random_bytes_by_span.values().sum::<u64>() as f64 / self.capacity_bytes as f64
     }
 
-    /// The notes that `measurement` earns, beyond those that the task had from the start.
+    /// Records what `task` did to the drive, and returns the notes that its `measurement` deserves.
+    /// These are in addition to the notes that the task had before it ran.
+    // RENAME: check
     pub fn judge(&mut self, task: &Task, measurement: &Measurement) -> Vec<Note> {
+        // A striped volume with another number of members maps every address differently.
         if task.capacity_bytes != self.capacity_bytes {
             *self = Self { capacity_bytes: task.capacity_bytes, ..Self::default() };
         }
+        if task.purges {
+            self.reset_to_all_empty();
+            return Vec::new();
+        }
+
         match &task.work {
-            _ if task.purges => self.know_empty(std::iter::once(0..self.capacity_bytes).collect()),
             Work::Transfer(load) => {
-                let mut bytes = measurement.tallies.write.bytes;
-                if load.access == Access::Random {
-                    bytes = *self
-                        .scattered
-                        .entry(load.range.clone())
-                        .and_modify(|sum| *sum += bytes)
-                        .or_insert(bytes);
-                }
-                self.filling.push(written(load, measurement, bytes));
-                return self.doubts(load, task.remembered && load.writes(), measurement);
+                self.record_writes(load, measurement);
+                return self.notes_on_load(task, load, measurement);
             }
             Work::Trim(range) => {
-                self.fill(range);
-                self.empty.push(range.clone());
-                self.scattered.clear();
+                // The empty ranges must not overlap, because their lengths are added up.
+                self.remove_from_empty(range);
+                self.empty_ranges.push(range.clone());
+                self.random_bytes_by_span.clear();
             }
             Work::Erase { .. } | Work::Flush | Work::Hook(_) | Work::Idle(_) => {}
             Work::Rounds | Work::Skip | Work::SitOut => {}
@@ -98,44 +118,39 @@ impl Judge {
         Vec::new()
     }
 
-    /// The I/Os of a load that `is_ordered` wait for any that they overlap.
-    fn doubts(&self, load: &Load, is_ordered: bool, measurement: &Measurement) -> Vec<Note> {
-        let tallies = &measurement.tallies;
-        let drive_writes = tallies.write.bytes as f64 / self.capacity_bytes as f64;
-        let touched = touched(load, measurement);
-        let empty_bytes: u64 = (self.empty.iter())
-            .map(|empty| empty.end.min(touched.end).saturating_sub(empty.start.max(touched.start)))
-            .sum();
-        let is_verify_step = load.access == Access::Sweep && !load.writes();
-        // A sliver may remain where steps with different block sizes round one span differently.
-        let read_unwritten = tallies.read.ios > 0
-            && !is_verify_step
-            && empty_bytes > (touched.end - touched.start) / 100;
+    fn record_writes(&mut self, load: &Load, measurement: &Measurement) {
+        let step_bytes = measurement.tallies.write.bytes;
+        let mut cumulative_bytes = step_bytes;
+        if load.access == Access::Random {
+            let random_bytes = self.random_bytes_by_span.entry(load.range.clone()).or_default();
+            *random_bytes += step_bytes;
+            cumulative_bytes = *random_bytes;
+        }
+
+        if has_written_all_it_touched(load, step_bytes, cumulative_bytes) {
+            self.written_in_this_step.push(touched_range(load, measurement));
+        }
+    }
+
+    fn notes_on_load(&self, task: &Task, load: &Load, measurement: &Measurement) -> Vec<Note> {
         let mut notes = Vec::new();
+
+        let drive_writes = measurement.tallies.write.bytes as f64 / self.capacity_bytes as f64;
         if let Some(wanted) = load.min_drive_writes
             && drive_writes < wanted
         {
             notes.push(Note::too_few_writes(drive_writes, wanted));
         }
-        if read_unwritten {
+        if self.has_read_empty_addresses(load, measurement) {
             notes.push(Note::read_unwritten());
         }
+
         if load.options.rate.is_some() || load.options.replay.is_some() {
-            notes.extend(doubts_about_schedule(load, measurement));
+            notes.extend(notes_on_schedule(load, measurement));
         } else {
-            let depth = load.queue_depth * load.options.workers;
-            if let Some(mean) = measurement.mean_queue_depth()
-                && mean < f64::from(depth) * FULL_QUEUE
-                && !is_verify_step
-            {
-                notes.push(Note::depth_not_reached(mean, depth, is_ordered));
-            }
-            if let Some(idle) = measurement.idle_share()
-                && idle >= MOST_IDLE
-            {
-                notes.push(Note::drive_idle(idle));
-            }
+            notes.extend(notes_on_queue(task, load, measurement));
         }
+
         if let Some(verification) = &measurement.verification {
             if verification.unflushed_bytes > 0 {
                 notes.push(Note::unflushed_lost(verification.unflushed_bytes));
@@ -144,86 +159,150 @@ impl Judge {
                 notes.push(Note::nothing_verified());
             }
         }
-        notes.extend(measurement.gap.filter(|gap| *gap >= LONG_PAUSE).map(Note::idle_gap));
-        notes.extend(measurement.longest_silence.filter(|it| *it >= LONG_PAUSE).map(Note::stall));
+
+        if let Some(gap) = measurement.gap
+            && gap >= LONG_WAIT
+        {
+            notes.push(Note::idle_gap(gap));
+        }
+        if let Some(wait) = measurement.longest_silence
+            && wait >= LONG_WAIT
+        {
+            notes.push(Note::stall(wait));
+        }
         notes
     }
 
-    fn fill(&mut self, range: &Range<u64>) {
+    /// Whether more than 1% of the addresses that `load` read are known to hold no data. Less than
+    /// that can be left over when steps with different block sizes round one span differently.
+    fn has_read_empty_addresses(&self, load: &Load, measurement: &Measurement) -> bool {
+        if measurement.tallies.read.ios == 0 || load.is_verify_pass() {
+            return false;
+        }
+
+        let touched = touched_range(load, measurement);
+        let mut empty_bytes = 0;
+        for empty in &self.empty_ranges {
+            let overlap_start = empty.start.max(touched.start);
+            let overlap_end = empty.end.min(touched.end);
+            empty_bytes += overlap_end.saturating_sub(overlap_start);
+        }
+        empty_bytes > (touched.end - touched.start) / 100
+    }
+
+    fn remove_from_empty(&mut self, range: &Range<u64>) {
         if range.is_empty() {
             return;
         }
-        let remains = |empty: &Range<u64>| {
-            [empty.start..empty.end.min(range.start), empty.start.max(range.end)..empty.end]
-        };
-        self.empty = self.empty.iter().flat_map(remains).filter(|it| !it.is_empty()).collect();
+        let mut remaining = Vec::new();
+        for empty in &self.empty_ranges {
+            let below = empty.start..empty.end.min(range.start);
+            let above = empty.start.max(range.end)..empty.end;
+            remaining.push(below);
+            remaining.push(above);
+        }
+        remaining.retain(|piece| !piece.is_empty());
+        self.empty_ranges = remaining;
     }
 }
 
-/// The doubts about a step whose I/Os were due at set times, by a rate or by a trace.
-fn doubts_about_schedule(load: &Load, measurement: &Measurement) -> Vec<Note> {
-    let transfers = measurement.tallies.transfers();
+/// The notes on a step that sends I/O as fast as it can, and so should keep its queue full.
+fn notes_on_queue(task: &Task, load: &Load, measurement: &Measurement) -> Vec<Note> {
     let mut notes = Vec::new();
-    if let Some(rate) = load.options.rate {
-        // The rate is allowed one I/O more than it got, since a step cannot send part of one.
-        let seconds = measurement.elapsed.as_secs_f64();
-        let share = match rate {
-            Rate::Ios(iops) => (transfers.ios + 1) as f64 / seconds / iops as f64,
-            Rate::Bytes(per_second) => {
-                (transfers.bytes + u64::from(load.block_bytes)) as f64 / seconds / per_second as f64
-            }
-        };
-        if share < FULL_RATE {
-            notes.push(Note::rate_not_reached(share));
+
+    let wanted_depth = load.queue_depth * load.options.workers;
+    if let Some(mean_depth) = measurement.mean_queue_depth()
+        && mean_depth < f64::from(wanted_depth) * MIN_DEPTH_SHARE
+        && !load.is_verify_pass()
+    {
+        // In a step whose writes will be verified, an I/O waits for any other that it overlaps.
+        if task.remembered && load.writes() {
+            notes.push(Note::verified_depth_not_reached(mean_depth, wanted_depth));
+        } else {
+            notes.push(Note::depth_not_reached(mean_depth, wanted_depth));
         }
     }
+
+    if let Some(idle_share) = measurement.idle_share()
+        && idle_share >= MAX_IDLE_SHARE
+    {
+        notes.push(Note::drive_idle(idle_share));
+    }
+    notes
+}
+
+/// The notes on a step whose I/Os were due at set times, because of a rate or a trace.
+fn notes_on_schedule(load: &Load, measurement: &Measurement) -> Vec<Note> {
+    let transfers = measurement.tallies.transfers();
+    let mut notes = Vec::new();
+
+    if let Some(rate) = load.options.rate {
+        // The step is credited with one more I/O than it sent, since it cannot send part of one.
+        let seconds = measurement.elapsed.as_secs_f64();
+        let share_of_rate = match rate {
+            Rate::Ios(iops) => (transfers.ios + 1) as f64 / seconds / iops as f64,
+            Rate::Bytes(bytes_per_s) => {
+                let bytes = transfers.bytes + u64::from(load.block_bytes);
+                bytes as f64 / seconds / bytes_per_s as f64
+            }
+        };
+        if share_of_rate < MIN_RATE_SHARE {
+            notes.push(Note::rate_not_reached(share_of_rate));
+        }
+    }
+
     if let Some(lag) = measurement.mean_lag()
         && load.options.replay.is_some()
         && lag >= LONG_LAG
     {
         notes.push(Note::replay_lagged(lag));
     }
+
     // Each worker may miss the one I/O that fell due just as the step ended.
     if transfers.unsent > load.options.workers.into()
-        && transfers.unsent as f64 >= transfers.timed_ios() as f64 * MOST_UNSENT
+        && transfers.unsent as f64 >= transfers.timed_ios() as f64 * MAX_UNSENT_SHARE
     {
         notes.push(Note::never_sent(transfers.unsent));
     }
     notes
 }
 
-/// The addresses that a load may have reached.
-fn touched(load: &Load, measurement: &Measurement) -> Range<u64> {
-    if let Some(replay) = &load.options.replay {
-        return load.range.start..load.range.end.min(load.range.start + replay.facts.end_bytes);
-    }
-    let reach_bytes = match load.access == Access::Random || load.options.workers > 1 {
-        true => load.span_bytes(),
-        false => measurement.moved_bytes(),
+/// The addresses that `load` may have read or written.
+fn touched_range(load: &Load, measurement: &Measurement) -> Range<u64> {
+    let reach_bytes = if let Some(replay) = &load.options.replay {
+        replay.facts.end_bytes
+    } else if load.access == Access::Random || load.options.workers > 1 {
+        load.span_bytes()
+    } else {
+        // One sequential worker starts at the beginning of the span, and gets only this far.
+        measurement.moved_bytes()
     };
     load.range.start..load.range.start + reach_bytes.min(load.span_bytes())
 }
 
-/// The addresses that a load certainly, or all but certainly, wrote, if its span has had `all_bytes` in its way.
-fn written(load: &Load, measurement: &Measurement, all_bytes: u64) -> Range<u64> {
-    let only_writes = load.reads == Share::NONE;
-    let spans_to_cover = match load.options.spread {
-        _ if load.access == Access::Trace => u64::MAX,
-        _ if load.stride_bytes() > load.block_bytes.into() => u64::MAX,
-        _ if load.writes_in_order() => u64::from(load.options.workers > 1),
-        Spread::Zones(_) => u64::MAX,
-        Spread::Permutation
-            if only_writes && load.stride_bytes() == u64::from(load.block_bytes) =>
-        {
-            1
+/// Whether `load` has certainly, or almost certainly, written all of its [`touched_range`].
+///
+/// `step_bytes` is what this step wrote. For random writes, `cumulative_bytes` adds what earlier
+/// steps wrote at random to the same span.
+fn has_written_all_it_touched(load: &Load, step_bytes: u64, cumulative_bytes: u64) -> bool {
+    let span_bytes = load.span_bytes();
+    let block_bytes = u64::from(load.block_bytes);
+
+    let skips_addresses = load.stride_bytes() > block_bytes;
+    if load.access == Access::Trace || skips_addresses {
+        return false;
+    }
+    if load.writes_in_order() {
+        // Several workers each start in their own slice, and leave gaps until all have finished.
+        return load.options.workers <= 1 || step_bytes >= span_bytes;
+    }
+
+    let writes_each_block_once = load.reads == Share::NONE && load.stride_bytes() == block_bytes;
+    match load.options.spread {
+        Spread::Zones(_) => false,
+        Spread::Permutation if writes_each_block_once => step_bytes >= span_bytes,
+        Spread::Uniform | Spread::Permutation => {
+            cumulative_bytes / span_bytes >= SPANS_TO_COVER_AT_RANDOM
         }
-        Spread::Uniform | Spread::Permutation => SPANS_TO_COVER_AT_RANDOM,
-    };
-    let bytes = if spans_to_cover == SPANS_TO_COVER_AT_RANDOM {
-        all_bytes
-    } else {
-        measurement.tallies.write.bytes
-    };
-    let covered = bytes / load.span_bytes() >= spans_to_cover;
-    if covered { touched(load, measurement) } else { 0..0 }
+    }
 }

@@ -1,35 +1,46 @@
-//! What was found when data was read back.
+//! What a step found when it read data back and checked it.
 
 use std::ops::Range;
 
-/// How many flaws of each kind keep their addresses, from the lowest up. All of them are counted.
+/// How many address ranges are listed for each kind of wrong data. The lowest addresses are kept,
+/// and the bytes of the rest are still counted.
 pub const MAX_LISTED: usize = 100;
 
+/// The bytes that a step checked, sorted by what they held.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Verification {
-    /// What held just what it should.
+    /// The bytes that held exactly what they should.
     pub intact_bytes: u64,
-    /// What lacks a write that was not flushed when the power was cut. That is no fault.
+    /// The bytes that lack a write which had not been flushed when the power was cut. A drive is
+    /// allowed to lose such a write.
     pub unflushed_bytes: u64,
+    /// The data that no write produced.
     pub corrupt: Flaws,
+    /// The data that lacks the last write to its address.
     pub stale: Flaws,
+    /// The data that was written to another address.
     pub misplaced: Flaws,
 }
 
+/// All the wrong data of one kind.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Flaws {
+    /// The size of all the wrong data, whether it is listed or not.
     pub bytes: u64,
+    /// The first [`MAX_LISTED`] ranges of wrong data, in the order of their addresses.
     pub listed: Vec<Flaw>,
 }
 
+/// One range of addresses that holds wrong data.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Flaw {
     pub range: Range<u64>,
-    /// For misplaced data, the address to which it was written.
+    /// The address to which the data was written. Only misplaced data has this.
     pub belongs_at: Option<u64>,
 }
 
 impl Verification {
+    /// Returns each kind of wrong data with its name.
     pub fn flaws(&self) -> [(&'static str, &Flaws); 3] {
         [("corrupt", &self.corrupt), ("stale", &self.stale), ("misplaced", &self.misplaced)]
     }
@@ -60,20 +71,23 @@ impl Flaws {
         self.bytes += other.bytes;
         self.listed.extend(other.listed);
         self.listed.sort_by_key(|flaw| flaw.range.start);
-        self.listed.dedup_by(|next, before| {
-            let joins = before.runs_into(next);
-            before.range.end = before.range.end.max(if joins { next.range.end } else { 0 });
-            joins
-        });
+        self.listed.dedup_by(|next, previous| previous.absorb(next));
         self.listed.truncate(MAX_LISTED);
     }
 }
 
 impl Flaw {
-    fn runs_into(&self, next: &Self) -> bool {
+    /// Extends this flaw over `next` if that continues it, and returns whether it did. `next` must
+    /// not start before this flaw.
+    fn absorb(&mut self, next: &Self) -> bool {
+        let touches = next.range.start <= self.range.end;
+        // Misplaced data is one flaw only if it also came from one range of addresses.
         let distance = next.range.start - self.range.start;
-        next.range.start <= self.range.end
-            && self.belongs_at.map(|it| it + distance) == next.belongs_at
+        if !touches || self.belongs_at.map(|origin| origin + distance) != next.belongs_at {
+            return false;
+        }
+        self.range.end = self.range.end.max(next.range.end);
+        true
     }
 }
 
@@ -84,7 +98,7 @@ mod tests {
     #[test]
     fn neighbours_are_listed_as_one_and_the_list_is_bounded() {
         let mut flaws = Flaws::default();
-        for start in [2048, 0, 1024, 1536].into_iter().chain((4..1000).map(|it| it * 1024)) {
+        for start in [2048, 0, 1024, 1536].into_iter().chain((4..1000).map(|kib| kib * 1024)) {
             flaws.add(Flaw { range: start..start + 512, belongs_at: None });
         }
         assert_eq!((flaws.bytes, flaws.listed.len()), (1000 * 512, MAX_LISTED));

@@ -1,93 +1,92 @@
-//! The notes which say that the test machine, and not the drive, may have shaped a figure.
+//! The notes which say that the test machine or its equipment may have shaped a figure.
 
 use std::time::Duration;
 
 use super::Note;
 use crate::drive::PcieLink;
-use crate::units::{KIB, rough_duration, rough_size, size};
+use crate::units::{rough_duration, rough_size};
 
 impl Note {
+    /// A worker was using or waiting for a CPU for this `share` of the step.
     pub fn host_bound(share: f64) -> Self {
-        Self::caveat(
-            "host-bound",
-            format!(
-                "A worker was using or waiting for a CPU {:.0}% of the time, so this may be \
-                 the host's limit and not the drive's. Add workers, or use a faster or \
-                 quieter host.",
-                share.min(1.0) * 100.0
-            ),
-        )
+        let text = format!(
+            "A worker was using or waiting for a CPU {:.0}% of the time, so this may be the host's \
+             limit and not the drive's. Add workers, or use a faster or quieter host.",
+            share.min(1.0) * 100.0
+        );
+        Self::caveat("host-bound", text)
     }
 
-    /// A pause that `spoils` the step has changed its rates. A shorter one shows only in the tail
-    /// of its latencies.
-    pub fn host_paused(pause: Duration, spoils: bool) -> Self {
-        let effect = if spoils {
-            "so the step's figures do not describe the drive. Run the plan again"
+    /// The host did not run ssdrig for a time. A pause that `invalidates` the step was long enough to
+    /// change its rates. A shorter one shows only in the tail of its latencies.
+    pub fn host_paused(pause: Duration, invalidates: bool) -> Self {
+        let effect = if invalidates {
+            "The step's figures therefore do not describe the drive. Run the plan again."
         } else {
-            "so the drive had a rest, and any latency that long is the host's"
+            "The drive was idle meanwhile, and any latency of that length was caused by the host."
         };
         let text = format!(
-            "ssdrig was stopped, or its machine was suspended or starved, for {} of the step, {effect}.",
+            "ssdrig did not run for {} of the step, because it was stopped, or its machine was \
+             suspended or starved of CPU. {effect}",
             rough_duration(pause)
         );
-        Self { invalidates: spoils, ..Self::caveat("host-paused", text) }
+        Self { invalidates, ..Self::caveat("host-paused", text) }
     }
 
-    pub fn drive_idle(share: f64) -> Self {
-        Self::caveat(
-            "drive-idle",
-            format!(
-                "The drive had no I/O to do for {:.0}% of the step, while the host prepared or \
-                 checked one, so the rate understates the drive. Raise the queue depth, or use a \
-                 faster or quieter host.",
-                share * 100.0
-            ),
-        )
-    }
-
-    /// Both sizes are means, of the plan's I/Os and of the commands that reached the drive.
-    pub fn io_resized(asked_bytes: u64, got_bytes: u64) -> Self {
-        let (what, cure) = if got_bytes > asked_bytes {
-            ("merged", "To stop that, write 2 to the device's queue/nomerges in sysfs")
-        } else {
-            (
-                "split",
-                "The device's queue/max_sectors_kb and queue/max_segments in sysfs set the limit",
-            )
-        };
-        let [asked, got] = [asked_bytes, got_bytes].map(|bytes| {
-            let unit_bytes = if bytes < 4 * KIB { 512 } else { KIB };
-            size((bytes + unit_bytes / 2) / unit_bytes * unit_bytes)
-        });
-        Self::caveat(
-            "io-resized",
-            format!(
-                "The kernel {what} the I/Os: the plan asked for {asked}, and the drive got {got} \
-                 on average. {cure}."
-            ),
-        )
+    /// Another program transferred `bytes` on a `device`, which is this drive or another on its link.
+    pub fn noisy_neighbour(device: &str, bytes: u64) -> Self {
+        let text = format!(
+            "Another program read or wrote {} on {device} during the step. Stop that program, and \
+             run the plan again.",
+            rough_size(bytes)
+        );
+        Self::caveat("noisy-neighbour", text)
     }
 
     pub fn link_degraded(link: &PcieLink) -> Self {
+        let text = format!(
+            "The drive's PCIe link runs at {}, and the drive can do {}, so this may be the link's \
+             limit. Try another slot or cable.",
+            link.current, link.most
+        );
+        Self::caveat("link-degraded", text)
+    }
+
+    /// The drive's health shows that it was too hot. `evidence` continues a sentence that begins
+    /// "The drive".
+    pub fn ran_hot(evidence: &str) -> Self {
+        let text = format!(
+            "The drive {evidence} during the step, so this may be its throttled speed. Cool it, \
+             and run the plan again."
+        );
+        Self::caveat("ran-hot", text)
+    }
+
+    pub fn file_backed() -> Self {
         Self::caveat(
-            "link-degraded",
-            format!(
-                "The drive's PCIe link runs at {}, and the drive can do {}, so this may be the \
-                 link's limit. Try another slot or cable.",
-                link.current, link.most
-            ),
+            "file-backed",
+            "The target is a file, or a loop device over one. The figures include the file system, \
+             and say nothing about wear or TRIM. To measure a drive, enroll the drive itself.",
         )
     }
 
-    /// `what` is the drive, or another on its link.
-    pub fn noisy_neighbour(what: &str, bytes: u64) -> Self {
-        Self::caveat(
-            "noisy-neighbour",
-            format!(
-                "Something else moved {} on {what} during the step. Stop it, and run the plan again.",
-                rough_size(bytes)
-            ),
+    pub fn page_cache() -> Self {
+        Self::invalid(
+            "page-cache",
+            "Direct I/O is not available here, so this measures the host's memory. Put the file on \
+             a file system that supports O_DIRECT.",
         )
+    }
+
+    pub fn hook_skipped() -> Self {
+        Self::caveat(
+            "hook-skipped",
+            "A hook acts on real equipment, so it was not run for a simulated drive.",
+        )
+    }
+
+    /// The power meter failed. `cause` is a clause.
+    pub fn meter_failed(cause: &str) -> Self {
+        Self::caveat("meter-failed", format!("The step's power was not measured, because {cause}."))
     }
 }

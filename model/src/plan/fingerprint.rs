@@ -1,21 +1,23 @@
-//! A step's identity: what gates, comparisons and trends go by to tell that two steps did the same.
+//! A step's fingerprint, by which gates, comparisons and trends tell whether two steps did the same.
 //!
-//! It is a hash of the step's settings, each as a fixed name and numbers, so no wording bears on it.
-//! Stored runs have these, and so they must never change. A setting is hashed only where it differs
-//! from what ssdrig did before the setting existed. A new plan key then leaves every older step's
-//! fingerprint as it was.
+//! A fingerprint is a hash of the step's settings, each as a fixed name and a number, so it does not
+//! depend on any wording. Runs store their fingerprints, so neither the names nor the order in this
+//! file may ever change. A setting is hashed only if it differs from what ssdrig did before the
+//! setting existed. A new plan key then leaves the fingerprint of every older step as it was.
 
 use sha2::{Digest, Sha256};
 
 use super::{Action, Data, Fit, IoOptions, Kind, Region, Replay, Spread, Step, Timing, Transfer};
 use crate::units::{Amount, Extent, Rate, Share};
 
+/// The first 64 bits of the SHA-256 of a step's settings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Fingerprint(pub u64);
 
 impl Step {
+    /// Hashes what the step does to a drive. The step's name and position are left out.
     pub fn fingerprint(&self) -> Fingerprint {
-        let mut settings = Settings(Sha256::new());
+        let mut settings = SettingsHasher(Sha256::new());
         settings.name("do", self.kind.name());
         match &self.action {
             Action::Transfer(transfer) => {
@@ -37,9 +39,13 @@ impl Step {
     }
 }
 
-struct Settings(Sha256);
+/// Feeds a step's settings to a hash. Each method adds the setting or settings that it is named
+/// for.
+///
+/// Structs are taken apart without `..`, so that a new field cannot be left out by accident.
+struct SettingsHasher(Sha256);
 
-impl Settings {
+impl SettingsHasher {
     fn number(&mut self, key: &str, value: u64) {
         self.0.update(key);
         self.0.update([0]);
@@ -58,7 +64,7 @@ impl Settings {
         }
     }
 
-    /// For a value that a plan gives as a name.
+    /// Adds a setting whose value is a name, such as that of a hook.
     fn name(&mut self, key: &str, value: &str) {
         self.number(key, value.len() as u64);
         self.0.update(value);
@@ -107,7 +113,7 @@ impl Settings {
                 Data::Distinct(entropy) => self.share("entropy", entropy),
             }
         }
-        self.optional("duration_ns", duration.map(|it| it.as_nanos() as u64));
+        self.optional("duration_ns", duration.map(|duration| duration.as_nanos() as u64));
         match *bytes {
             None => {}
             Some(Amount::Bytes(bytes)) => self.number("bytes", bytes),
@@ -134,7 +140,7 @@ impl Settings {
             Some(Rate::Bytes(bytes)) => self.number("rate_bytes", bytes),
             Some(Rate::Ios(ios)) => self.number("rate_ios", ios),
         }
-        self.optional("warmup_ns", warmup.map(|it| it.as_nanos() as u64));
+        self.optional("warmup_ns", warmup.map(|duration| duration.as_nanos() as u64));
         self.optional("align_bytes", align_bytes.map(u64::from));
         match spread {
             Spread::Uniform => {}
@@ -160,7 +166,7 @@ impl Settings {
     }
 
     fn replay(&mut self, Replay { trace, timing, fit, facts: _ }: &Replay) {
-        // A file is the same trace wherever it is kept.
+        // A trace file is identified by its contents, so that moving it does not change the step.
         match trace.hash {
             Some(hash) => self.name("trace_hash", &hash.to_string()),
             None => self.name("trace", &trace.name),

@@ -1,30 +1,37 @@
-//! A plan's `[[gate]]`: a limit that a step's figure must keep on each drive.
+//! A plan's `[[gate]]`: a limit that a step's figure must meet on each drive.
 
 use super::{Metric, Point};
 
-/// A finite number, and so one that equals itself.
+/// A measured value or a limit. It is always finite, which lets it implement `Eq`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Figure(pub f64);
 
 impl Eq for Figure {}
 
+/// A pass-or-fail check of one metric of one step. A figure must meet every limit that is set.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Gate {
+    /// The name of the step to check.
     pub step: String,
-    /// It holds at each of the step's points that has these coordinates.
+    /// The gate applies at each of the step's points that has all of these coordinates.
     pub at: Point,
     pub metric: Metric,
     pub at_least: Option<Figure>,
     pub at_most: Option<Figure>,
-    /// A baseline's name, and the share by which the figure may be worse than that one's.
+    /// The name of a baseline to compare with, and the tolerance. A tolerance of 0.05 lets the
+    /// figure be 5% worse than the baseline's.
     pub baseline: Option<(String, Figure)>,
 }
 
 impl Gate {
+    /// Whether the gate applies to the step of this name at this point.
     pub fn covers(&self, step: &str, point: &Point) -> bool {
-        self.step.eq_ignore_ascii_case(step) && self.at.0.iter().all(|it| point.0.contains(it))
+        self.step.eq_ignore_ascii_case(step)
+            && self.at.0.iter().all(|coordinate| point.0.contains(coordinate))
     }
 
+    /// Whether the gate compares with the baseline of this name.
+    // RENAME: uses_baseline
     pub fn uses(&self, baseline: &str) -> bool {
         self.baseline.as_ref().is_some_and(|(name, _)| name == baseline)
     }

@@ -1,4 +1,4 @@
-//! The finer points of how a step reads and writes.
+//! The optional settings of a step that reads or writes, such as its rate, warm-up and workers.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,42 +6,55 @@ use std::time::Duration;
 use super::Replay;
 use crate::units::{self, Rate, Share};
 
+/// The settings of a [`Transfer`](super::Transfer) that most steps leave at their defaults.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct IoOptions {
-    /// For all of its workers together.
+    /// The rate limit for all of the step's workers together.
     pub rate: Option<Rate>,
+    /// The time for which the step runs before it starts to measure, like fio's `ramp_time`.
     pub warmup: Option<Duration>,
-    /// What random addresses are multiples of, if not of the block size.
+    /// Addresses are multiples of this, like fio's `blockalign`. The default is the block size.
     pub align_bytes: Option<u32>,
+    // RENAME: distribution
     pub spread: Spread,
     /// Each worker flushes after this many of its writes.
     pub flush_every: Option<u32>,
-    /// Each has the step's queue depth.
+    /// The number of workers. Each has a queue of the step's full depth.
     pub workers: u32,
-    /// Whether what it reads is checked.
+    /// Whether the data that the step reads is checked.
     pub verifies: bool,
-    /// Whether every byte of every write is made afresh, even if nothing will verify it.
+    /// Whether every byte of every write is newly generated, even if nothing will verify it. This
+    /// is like fio's `refill_buffers`.
     pub full_pattern: bool,
-    /// Each block size with its weight, smallest first, if there are several. The step's block size
-    /// is then the largest.
+    /// For a step with several block sizes, each size in bytes with its weight, like fio's
+    /// `bssplit`. The smallest comes first, and the step's block size is the largest. This is empty
+    /// otherwise.
+    // RENAME: block_size_mix
     pub mix: Vec<(u32, u32)>,
+    /// The trace to replay, if this is a `replay` step.
     pub replay: Option<Box<Replay>>,
 }
 
-/// How random addresses are drawn.
+/// How a step draws its random addresses.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME: RandomDistribution
 pub enum Spread {
-    /// Independently, and all alike.
+    /// Every block is equally likely, and each draw is independent of the others.
     Uniform,
-    /// Each once in a pass, and in a new order in the next.
+    /// Every block is used once in each pass over the span, in a new order each time.
     Permutation,
-    /// One after another from the start of the span. The rest of the span gets the rest of the I/Os.
+    /// These hot zones lie one after another from the start of the span. The rest of the span gets
+    /// the rest of the I/Os.
     Zones(Vec<Zone>),
 }
 
+/// A part of a span that gets a set share of the I/Os.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: HotZone
 pub struct Zone {
+    /// The share of the step's I/Os that go to the zone.
     pub ios: Share,
+    /// The zone's size, as a share of the step's span.
     pub span: Share,
 }
 
@@ -62,6 +75,7 @@ impl Default for IoOptions {
     }
 }
 
+/// Writes part of a step's stored summary, so the text must not change.
 impl fmt::Display for Spread {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -69,25 +83,38 @@ impl fmt::Display for Spread {
             Self::Permutation => f.write_str("each block in turn"),
             Self::Zones(zones) => {
                 let zones: Vec<_> =
-                    zones.iter().map(|it| format!("{} of I/Os on {}", it.ios, it.span)).collect();
+                    zones.iter().map(|zone| format!("{} of I/Os on {}", zone.ios, zone.span)).collect();
                 f.write_str(&zones.join(" and "))
             }
         }
     }
 }
 
-/// What is out of the ordinary, each after a comma.
+/// Writes each option that is not at its default, after a comma. This is part of a step's stored
+/// summary, so the text must not change.
 impl fmt::Display for IoOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let points = [
-            self.warmup.map(|it| format!("after {} of warm-up", units::duration(it))),
-            (self.workers > 1).then(|| format!("{} workers", self.workers)),
-            self.rate.map(|rate| format!("at {rate}")),
-            self.align_bytes.map(|it| format!("aligned to {}", units::size(it.into()))),
-            (self.spread != Spread::Uniform).then(|| self.spread.to_string()),
-            self.flush_every.map(|it| format!("flushing every {it}")),
-            self.full_pattern.then_some("with the full pattern".to_owned()),
-        ];
-        points.iter().flatten().try_for_each(|point| write!(f, ", {point}"))
+        if let Some(warmup) = self.warmup {
+            write!(f, ", after {} of warm-up", units::duration(warmup))?;
+        }
+        if self.workers > 1 {
+            write!(f, ", {} workers", self.workers)?;
+        }
+        if let Some(rate) = self.rate {
+            write!(f, ", at {rate}")?;
+        }
+        if let Some(align_bytes) = self.align_bytes {
+            write!(f, ", aligned to {}", units::size(align_bytes.into()))?;
+        }
+        if self.spread != Spread::Uniform {
+            write!(f, ", {}", self.spread)?;
+        }
+        if let Some(writes) = self.flush_every {
+            write!(f, ", flushing every {writes}")?;
+        }
+        if self.full_pattern {
+            f.write_str(", with the full pattern")?;
+        }
+        Ok(())
     }
 }

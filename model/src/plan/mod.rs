@@ -5,12 +5,13 @@ mod fingerprint;
 mod gate;
 mod io_options;
 mod outline;
-mod place;
 mod point;
+mod position;
 mod replay;
 mod report;
 mod rounds;
 mod step;
+mod summary;
 mod target;
 
 use std::collections::BTreeMap;
@@ -19,8 +20,8 @@ pub use fingerprint::Fingerprint;
 pub use gate::{Figure, Gate};
 pub use io_options::{IoOptions, Spread, Zone};
 pub use outline::{Outline, StepOutline};
-pub use place::Place;
 pub use point::{BAYS_KEY, Coordinate, Point};
+pub use position::Place;
 pub use replay::{Fit, Replay, SYNTHETIC_TRACES, Timing, Trace, TraceFacts};
 pub use report::{Metric, Report, ReportKind};
 pub use rounds::Rounds;
@@ -29,27 +30,29 @@ pub use target::{Count, Target};
 
 use crate::ids::TraceHash;
 
-/// The largest plan file.
+/// The maximum size of a plan file.
 pub const MAX_PLAN_BYTES: usize = 256 << 10;
 
-/// The most steps that a plan may have once its matrices, rounds and repeats are expanded.
+/// The maximum number of steps in a plan, once its matrices, rounds and repeats are expanded.
 pub const MAX_STEPS: usize = 10_000;
 
-/// The most drives in one run.
+/// The maximum number of drives in one run.
 pub const MAX_BAYS: u32 = 10_000;
 
-/// A plan as the user gave it. This is the form that travels: each machine compiles it for itself,
-/// so an older agent refuses a key that it does not know, rather than ignoring it.
+/// A plan as the user gave it. This is the form that is sent between machines. Each compiles it for
+/// itself, so an older agent refuses a key that it does not know, and never silently ignores it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlanSource {
-    /// The path or the built-in name, for messages.
+    /// The plan's path or built-in name, which is used only in messages.
     pub file: String,
+    /// The plan's TOML.
     pub text: String,
-    /// Each `STEP.KEY=VALUE`.
+    /// The arguments of `--set`, each in the form `STEP.KEY=VALUE`.
     pub sets: Vec<String>,
-    /// What every duration is divided by.
+    /// The argument of `--shorten`, by which every duration is divided.
     pub shorten: u32,
-    /// The traces that its steps name by path, as they were when it was submitted.
+    /// The hash of each trace that a step names by its path, as the file was when the plan was
+    /// submitted.
     pub traces: BTreeMap<String, TraceHash>,
 }
 
@@ -65,28 +68,29 @@ impl PlanSource {
     }
 }
 
+/// A compiled plan, which is ready to be fitted to drives.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Plan {
     pub name: String,
     pub description: Option<String>,
     pub target: Target,
-    /// In running order, with every matrix expanded.
+    /// The steps in running order, with every matrix, round, repeat and stream expanded.
     pub steps: Vec<Step>,
     pub reports: Vec<Report>,
     pub gates: Vec<Gate>,
 }
 
 impl Plan {
-    /// The traces that it replays, each once.
+    /// Returns each trace that the plan replays, once, in the order of their names.
     pub fn traces(&self) -> Vec<&Trace> {
-        let replays = self.steps.iter().filter_map(|step| match &step.action {
-            Action::Transfer(transfer) => transfer.options.replay.as_ref(),
-            _ => None,
-        });
-        replays
-            .map(|it| (&it.trace.name, &it.trace))
-            .collect::<BTreeMap<_, _>>()
-            .into_values()
-            .collect()
+        let mut by_name = BTreeMap::new();
+        for step in &self.steps {
+            if let Action::Transfer(transfer) = &step.action
+                && let Some(replay) = &transfer.options.replay
+            {
+                by_name.insert(&replay.trace.name, &replay.trace);
+            }
+        }
+        by_name.into_values().collect()
     }
 }

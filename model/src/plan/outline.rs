@@ -1,10 +1,12 @@
-//! A plan's outline: just enough of it to lay out its results.
+//! A plan's outline, which is as much of the plan as is needed to lay out its results. A run stores
+//! its outline, so that its results can be read without compiling its plan.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::{Fingerprint, Gate, Kind, Place, Plan, Point, Report, Rounds};
 
+/// A [`Plan`] without the settings of its steps.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Outline {
     pub name: String,
@@ -14,21 +16,26 @@ pub struct Outline {
     pub gates: Vec<Gate>,
 }
 
+/// What an outline keeps of one expanded [`Step`](super::Step).
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StepOutline {
     pub name: String,
-    /// The step's `do`.
+    /// The step's `do`. This is a string so that an older version can open a run that has a newer
+    /// kind of step. Decisions use [`kind`](Self::kind()) or [`is`](Self::is).
+    // RENAME: kind_name
     pub kind: String,
     pub point: Point,
+    // RENAME: position
     pub place: Place,
-    /// If it is a `rounds` step.
+    /// The shape of the rounds, if this is a `rounds` step.
     pub rounds: Option<Rounds>,
     /// What the step does, in a few words.
     pub summary: String,
-    /// The first release made none. The plan compiler's `add_fingerprints`
-    /// works them out.
+    /// The hash of the step's settings. The first release stored none, and the plan compiler's
+    /// `add_fingerprints` works them out for its runs.
     pub fingerprint: Option<Fingerprint>,
-    /// Whether it goes through the whole drive in order.
+    /// Whether the step reads or writes in order, over a span that is the whole drive.
+    // RENAME: is_sequential_over_drive
     pub goes_through_drive: bool,
 }
 
@@ -42,7 +49,7 @@ impl Plan {
             rounds: step.rounds().cloned(),
             summary: step.to_string(),
             fingerprint: Some(step.fingerprint()),
-            goes_through_drive: step.goes_through_drive(),
+            goes_through_drive: step.is_sequential_over_drive(),
         });
         Outline {
             name: self.name.clone(),
@@ -55,61 +62,84 @@ impl Plan {
 }
 
 impl Outline {
-    /// Where the chain of `step` begins: at the last purge that every bay does, or else at the start.
+    /// The index at which the chain of `step` begins. That is the last purge which is outside any
+    /// rounds and which every bay runs, or else the start of the plan.
     pub fn chain_start(&self, step: u32) -> u32 {
-        let begins = |it: &StepOutline| {
-            it.kind == Kind::Purge.name() && it.place.round.is_none() && it.point.bays().is_none()
+        let begins_chain = |step: &StepOutline| {
+            step.is(Kind::Purge) && step.place.round.is_none() && step.point.bays().is_none()
         };
-        self.steps[..=step as usize].iter().rposition(begins).unwrap_or(0) as u32
+        self.steps[..=step as usize].iter().rposition(begins_chain).unwrap_or(0) as u32
     }
 
-    /// The titles of the steps whose chains lead up to them in the same way in `other`.
+    /// Returns the titles of the steps before which both plans prepare the drive in the same way,
+    /// counting from the start of the step's chain.
+    // RENAME: titles_prepared_alike
     pub fn prepared_as_in(&self, other: &Self) -> HashSet<String> {
-        let theirs = other.preparations();
-        let is_alike = |title: &String, ours: &[StepOutline]| {
-            theirs.get(title).is_some_and(|steps| {
-                steps.len() == ours.len() && steps.iter().zip(ours).all(|(a, b)| a.does_as(b))
-            })
-        };
-        let alike = self.preparations().into_iter().filter(|(title, ours)| is_alike(title, ours));
-        alike.map(|(title, _)| title).collect()
+        let other_preparations = other.preparations();
+
+        let mut titles = HashSet::new();
+        for (title, ours) in self.preparations() {
+            let Some(theirs) = other_preparations.get(&title) else { continue };
+            if ours.len() == theirs.len() && ours.iter().zip(*theirs).all(|(a, b)| a.does_as(b)) {
+                titles.insert(title);
+            }
+        }
+        titles
     }
 
     /// For each title, the steps of its chain that come before its first round and repeat.
     fn preparations(&self) -> HashMap<String, &[StepOutline]> {
-        let mut all = HashMap::new();
+        let mut by_title = HashMap::new();
         for (index, step) in self.steps.iter().enumerate() {
-            let before = || &self.steps[self.chain_start(index as u32) as usize..index];
-            all.entry(step.title()).or_insert_with(before);
+            let preparation = || &self.steps[self.chain_start(index as u32) as usize..index];
+            by_title.entry(step.title()).or_insert_with(preparation);
         }
-        all
+        by_title
     }
 
-    /// The steps that run at the same time: each alone, or with the other streams of its step.
+    /// Splits the steps into the ranges that run at the same time. Each range is a single step, or
+    /// all the streams of one.
+    // RENAME: stream_groups
     pub fn turns(&self) -> impl Iterator<Item = Range<u32>> {
-        let mut next = 0;
-        self.steps.chunk_by(|_, step| step.place.joins).map(move |turn| {
-            next += turn.len() as u32;
-            next - turn.len() as u32..next
+        let mut end = 0;
+        self.steps.chunk_by(|_, step| step.place.joins).map(move |streams| {
+            let start = end;
+            end += streams.len() as u32;
+            start..end
         })
     }
 
-    /// Whether both have the same steps in the same order, however they word them.
+    /// Whether both outlines have the same steps in the same order, however their summaries are
+    /// worded.
+    // RENAME: has_same_steps
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let same = |(a, b): (&StepOutline, &StepOutline)| {
-            (&a.name, &a.kind, &a.point, &a.place) == (&b.name, &b.kind, &b.point, &b.place)
+        let is_same_step = |(a, b): (&StepOutline, &StepOutline)| {
+            a.name == b.name && a.kind == b.kind && a.point == b.point && a.place == b.place
         };
-        self.steps.len() == other.steps.len() && self.steps.iter().zip(&other.steps).all(same)
+        self.steps.len() == other.steps.len()
+            && self.steps.iter().zip(&other.steps).all(is_same_step)
     }
 }
 
 impl StepOutline {
+    /// The kind of the step, or `None` for a kind that only a newer version knows.
+    pub fn kind(&self) -> Option<Kind> {
+        Kind::from_name(&self.kind)
+    }
+
+    /// Whether the step is of this kind.
+    pub fn is(&self, kind: Kind) -> bool {
+        self.kind() == Some(kind)
+    }
+
     /// Whether both steps do the same to a drive, whatever their names.
+    // RENAME: has_same_settings
     pub fn does_as(&self, other: &Self) -> bool {
         self.is_identified_by(other.fingerprint, &other.summary)
     }
 
-    /// The summary decides only where a side has no fingerprint: the first release went by that.
+    /// Whether a step with this `fingerprint` and `summary` has the same settings as this one. The
+    /// summaries are compared only if a fingerprint is missing, as the first release compared them.
     pub fn is_identified_by(&self, fingerprint: Option<Fingerprint>, summary: &str) -> bool {
         match (self.fingerprint, fingerprint) {
             (Some(ours), Some(theirs)) => ours == theirs,
@@ -117,17 +147,23 @@ impl StepOutline {
         }
     }
 
+    /// Whether the drive in `bay` runs this step. A point with `bays` uses only the first drives.
+    // RENAME: runs_in_bay
     pub fn involves(&self, bay: u32) -> bool {
-        self.point.bays().is_none_or(|bays| bay < bays)
+        self.point.bays().is_none_or(|bay_count| bay < bay_count)
     }
 
-    /// The name, with its stream and its matrix point if it has those.
+    /// The step's name, with its stream and its matrix point if it has those, such as
+    /// `mixed/reader queue_depth=32`. All the rounds and repeats of a step share a title.
     pub fn title(&self) -> String {
-        let stream = self.place.stream.as_ref().map(|it| format!("/{it}")).unwrap_or_default();
-        format!("{}{stream} {}", self.name, self.point).trim_end().to_owned()
+        let mut name = self.name.clone();
+        if let Some(stream) = &self.place.stream {
+            name += &format!("/{stream}");
+        }
+        format!("{name} {}", self.point).trim_end().to_owned()
     }
 
-    /// The title, with its round and its repeat.
+    /// The step's [title](Self::title), followed by its round and its repeat.
     pub fn label(&self) -> String {
         format!("{}{}", self.title(), self.place)
     }

@@ -2,19 +2,20 @@
 
 use std::fmt;
 
-/// The matrix key that sweeps how many of a run's drives work.
+/// The matrix key that sweeps how many of a run's drives run a step.
 pub const BAYS_KEY: &str = "bays";
 
-/// The values that matrices gave one step, outermost first.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// The values that matrices gave one step, with that of the outermost matrix first.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Point(pub Vec<Coordinate>);
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// One key of a point, with its value.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Coordinate {
     pub key: String,
     /// The value in its standard form, however the plan spelt it.
     pub text: String,
-    /// The value where it is a plain count: of bays, I/Os or a block's bytes.
+    /// The value as a number, if it is a plain count such as of bays, I/Os or a block's bytes.
     pub number: Option<u32>,
 }
 
@@ -31,19 +32,22 @@ impl Point {
         self.0.iter().find(|coordinate| coordinate.key == key)
     }
 
+    /// Returns this point with the coordinate of `key` removed.
     pub fn without(&self, key: &str) -> Self {
         Self(self.0.iter().filter(|coordinate| coordinate.key != key).cloned().collect())
     }
 
-    /// How many bays work, if not all of them.
+    /// The number of bays that run the step, or `None` if all of them do.
     pub fn bays(&self) -> Option<u32> {
         self.get(BAYS_KEY)?.number
     }
 }
 
+/// Writes `key=value` for each coordinate. This is part of a step's stored title, so the text must
+/// not change.
 impl fmt::Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let terms: Vec<_> = self.0.iter().map(|it| format!("{}={}", it.key, it.text)).collect();
+        let terms: Vec<_> = self.0.iter().map(|Coordinate { key, text, .. }| format!("{key}={text}")).collect();
         f.write_str(&terms.join(" "))
     }
 }

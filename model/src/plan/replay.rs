@@ -1,10 +1,11 @@
-//! A step that replays a trace.
+//! The settings of a step that replays a trace, like fio's `read_iolog`.
 
 use std::fmt;
 use std::time::Duration;
 
 use crate::ids::TraceHash;
 
+/// The names of the traces that are built into ssdrig.
 pub const SYNTHETIC_TRACES: [&str; 5] = [
     "synthetic-2010-light",
     "synthetic-2010-heavy",
@@ -13,52 +14,65 @@ pub const SYNTHETIC_TRACES: [&str; 5] = [
     "synthetic-2011-light",
 ];
 
+/// Which trace a step replays, and how.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Replay {
     pub trace: Trace,
     pub timing: Timing,
     pub fit: Fit,
-    /// Empty until the machine that runs the step has read the trace.
+    /// The trace's totals. They are all zero until the machine that runs the step has read the
+    /// trace.
     pub facts: TraceFacts,
 }
 
+/// The name and the hash by which a plan refers to a trace.
 #[derive(Debug, Clone, PartialEq, Eq)]
+// RENAME: TraceRef
 pub struct Trace {
-    /// A built-in name, or the path as the plan has it. Only the CLI ever opens that.
+    /// The name of a built-in trace, or the path as the plan gives it. Only the command line ever
+    /// opens that path.
     pub name: String,
+    /// The hash of the trace's contents, if it came from a file.
     pub hash: Option<TraceHash>,
 }
 
+/// When a replay sends each request.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+// RENAME: ReplayTiming
 pub enum Timing {
     /// Each request is due at its recorded time.
     #[default]
     Recorded,
-    /// Each request goes as soon as the queue is no deeper than it was recorded to be.
+    /// Each request is sent as soon as the queue is no deeper than it was in the trace.
     NoIdle,
 }
 
-/// What becomes of addresses beyond the span.
+/// What a replay does if its trace has addresses beyond the step's span.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+// RENAME: TraceFit
 pub enum Fit {
+    /// Addresses wrap round to the start of the span.
     Wrap,
+    /// All addresses are scaled down in proportion.
     Scale,
+    /// The step is refused.
     #[default]
     Error,
 }
 
-/// What must be known of a trace before it is replayed.
+/// The totals of a trace that must be known before it is replayed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct TraceFacts {
+    /// The number of requests of every kind, including TRIMs.
     pub requests: u64,
     pub trims: u64,
     pub read_bytes: u64,
     pub write_bytes: u64,
-    /// Of any read or write.
+    /// The size of the largest read or write.
     pub largest_bytes: u32,
-    /// The end of its highest request.
+    /// The highest address at which any request ends.
     pub end_bytes: u64,
-    /// Every bit that any offset or length has, which tells their alignment.
+    /// The bitwise OR of every offset and length. Its lowest set bit gives their common alignment.
     pub address_bits: u64,
     pub duration: Duration,
 }
@@ -69,7 +83,8 @@ impl Trace {
     }
 }
 
-/// Two traces may have one name, so it has the start of the trace's hash.
+/// Writes part of a step's stored summary, so the text must not change. Two traces may have the
+/// same name, so this includes the start of the trace's hash.
 impl fmt::Display for Replay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.trace.name)?;

@@ -1,31 +1,36 @@
-//! A plan's `[[report]]`s: the tables and findings that it wants beyond a row per step.
+//! A plan's `[[report]]` tables, which ask for summaries and findings, and the metrics that reports
+//! and gates can use.
 
 use crate::measurement::{Latencies, Measurement};
 use crate::text::name_of;
 
+/// One `[[report]]` of a plan.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Report {
     pub kind: ReportKind,
     pub title: Option<String>,
-    /// The names of steps that have its metric.
+    /// The names of the steps that the report covers. Each of them measures the report's metric.
     pub steps: Vec<String>,
     pub metric: Metric,
 }
 
+/// The question that a report answers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ReportKind {
+    /// The report shows the steps' figures, and how they vary with the matrix.
     Table,
-    /// The steps are a fresh drive, a worn one and then any that should have recovered.
+    /// The report shows whether a drive regains its speed. Its steps measure the drive when fresh,
+    /// then after heavy use, and then after anything that should restore it.
     Recovery,
-    /// How the total grows with the number of bays.
+    /// The report shows how the total grows with the number of bays.
     Scaling,
-    /// Where the rate within a step changes, and to what.
+    /// The report shows where the rate within a step changes, and to what.
     Cliff,
-    /// The steps are `rounds`: whether and where their figures settled.
+    /// The report shows whether and when the figures of `rounds` steps became steady.
     SteadyState,
 }
 
-/// The figure in a report's cells, over reads and writes together.
+/// A kind of figure that a report or a gate can look at. Reads and writes count together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Metric {
     MbPerS,
@@ -34,11 +39,13 @@ pub enum Metric {
     P99Latency,
     Watts,
     JoulesPerGb,
-    /// Over the time in which the drive was busy, and that time.
+    /// The throughput over only the time in which I/O was outstanding.
     BusyMbPerS,
+    /// The IOPS over only the time in which I/O was outstanding.
     BusyIops,
+    /// The time in which I/O was outstanding.
     BusySeconds,
-    /// What a hook printed.
+    /// The number that a hook printed.
     Score,
 }
 
@@ -74,6 +81,7 @@ impl Metric {
         name_of(&Self::NAMES, self)
     }
 
+    // RENAME: is_lower_better
     pub fn is_better_low(self) -> bool {
         matches!(
             self,
@@ -85,19 +93,23 @@ impl Metric {
         )
     }
 
+    /// Computes this metric from a step's measurement. Returns `None` if the step did not measure
+    /// it.
+    // RENAME: value_from
     pub fn of(self, measurement: &Measurement) -> Option<f64> {
-        let both = measurement.tallies.transfers();
+        let transfers = measurement.tallies.transfers();
         match self {
             Self::Watts => measurement.watts(),
             Self::Score => measurement.score.as_ref()?.value(),
-            _ if both.timed_ios() == 0 => None,
-            Self::JoulesPerGb if both.bytes == 0 => None,
-            Self::JoulesPerGb => Some(measurement.microjoules? as f64 * 1e3 / both.bytes as f64),
-            Self::MbPerS => both.mb_per_s(measurement.elapsed),
-            Self::Iops => both.iops(measurement.elapsed),
-            Self::BusyMbPerS => both.mb_per_s(measurement.busy?),
-            Self::BusyIops => both.iops(measurement.busy?),
-            Self::BusySeconds => measurement.busy.map(|it| it.as_secs_f64()),
+            // Every other metric describes reads and writes.
+            _ if transfers.timed_ios() == 0 => None,
+            Self::JoulesPerGb if transfers.bytes == 0 => None,
+            Self::JoulesPerGb => Some(measurement.microjoules? as f64 * 1e3 / transfers.bytes as f64),
+            Self::MbPerS => transfers.mb_per_s(measurement.elapsed),
+            Self::Iops => transfers.iops(measurement.elapsed),
+            Self::BusyMbPerS => transfers.mb_per_s(measurement.busy?),
+            Self::BusyIops => transfers.iops(measurement.busy?),
+            Self::BusySeconds => measurement.busy.map(|busy| busy.as_secs_f64()),
             Self::MeanLatency | Self::P99Latency => {
                 self.of_latencies(&measurement.transfer_latencies())
             }
@@ -108,7 +120,9 @@ impl Metric {
         matches!(self, Self::MeanLatency | Self::P99Latency)
     }
 
-    /// The figure in microseconds. A metric that is not a latency has none.
+    /// Computes this metric in microseconds. Returns `None` if it is not a latency, or if there
+    /// were no I/Os.
+    // RENAME: latency_us_from
     pub fn of_latencies(self, latencies: &Latencies) -> Option<f64> {
         let latency_ns = match self {
             Self::MeanLatency => latencies.tally.mean_latency_ns()?,

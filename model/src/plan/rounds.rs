@@ -1,23 +1,28 @@
-//! A `rounds` step: its nested steps, again and again, perhaps until their figures are steady.
+//! A `rounds` step, which runs its nested steps again and again, usually until they are steady.
 //!
-//! Every round that might run is expanded. The `rounds` step itself comes after them, and says how
-//! many did.
+//! The compiler expands every round that might run. The `rounds` step itself comes after them in the
+//! plan, and its result says how many did run.
 
 use std::ops::Range;
 
 use super::Metric;
 
+/// The number and size of the rounds of a `rounds` step, and when they may stop.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Rounds {
+    // RENAME: max_rounds
     pub most: u32,
     pub steps_per_round: u32,
-    /// Each figure that must be steady: its step's place in a round, and its metric. With none, every round runs.
+    /// The figures that must become steady. Each is the index of a step within a round, and a
+    /// metric of that step. If there are none, every round runs.
     pub tracked: Vec<(u32, Metric)>,
 }
 
 impl Rounds {
-    /// The steps of all of its rounds, if it is itself this `step`.
-    pub fn steps_before(&self, step: u32) -> Range<u32> {
-        step.saturating_sub(self.most.saturating_mul(self.steps_per_round))..step
+    /// The indices of the steps of all the rounds, given the index of the `rounds` step itself.
+    // RENAME: nested_steps
+    pub fn steps_before(&self, rounds_step: u32) -> Range<u32> {
+        let step_count = self.most.saturating_mul(self.steps_per_round);
+        rounds_step.saturating_sub(step_count)..rounds_step
     }
 }

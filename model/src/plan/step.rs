@@ -1,35 +1,41 @@
-//! One step of a plan, checked, before it is fitted to a drive.
+//! One step of a compiled plan, before it is fitted to a drive.
 
-use std::fmt;
 use std::time::Duration;
 
 use super::{IoOptions, Place, Point, Rounds};
 use crate::drive::EraseMethod;
 use crate::event::Halt;
 use crate::text::name_of;
-use crate::units::{self, Amount, Extent, Share};
+use crate::units::{Amount, Extent, Share};
 
+/// One step of a plan, at one point of its matrices, in one round and repeat. Each stream of a step
+/// is a `Step` of its own.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Step {
     pub name: String,
     pub kind: Kind,
     pub point: Point,
+    // RENAME: position
     pub place: Place,
-    /// The keys of its point for which it has a value of its own.
+    /// The keys of the step's point for which it sets its own value, and so ignores the matrix's.
+    // RENAME: overridden_keys
     pub pinned: Vec<String>,
     pub action: Action,
-    /// Whether it wants the drive's write cache on or off.
+    /// Whether the step needs the drive's write cache on or off. `None` leaves it as it is.
     pub write_cache: Option<bool>,
-    /// The name of the power meter to read meanwhile.
+    /// The name of the power meter to read during the step.
     pub meter: Option<String>,
-    /// Whether it goes on without a TRIM or a cache setting that the drive lacks.
+    /// Whether the run goes on if the drive lacks a TRIM or a write cache setting that the step
+    /// needs.
+    // RENAME: skip_if_unsupported
     pub optional: bool,
-    /// What `--shorten` divided its duration by.
+    /// The number by which `--shorten` divided the step's duration, if it did.
     pub shortened_by: Option<u32>,
 }
 
 impl Step {
-    /// Says that this step is what the `drive` of this name cannot do.
+    /// Adds to the reason of `halt` that this step cannot run on the drive of this name.
+    // RENAME: cannot_run_on
     pub fn blame(&self, drive: &str, halt: Halt) -> Halt {
         Halt {
             reason: format!("step `{}` cannot run on {drive}: {}", self.name, halt.reason),
@@ -37,20 +43,23 @@ impl Step {
         }
     }
 
-    pub fn goes_through_drive(&self) -> bool {
+    /// Whether the step reads or writes in order, over a span that is the whole drive.
+    pub(super) fn is_sequential_over_drive(&self) -> bool {
         let Action::Transfer(Transfer { access, region, .. }) = &self.action else { return false };
         matches!(access, Access::Sequential | Access::Sweep)
             && region.offset.is_zero()
             && region.span.is_none_or(|span| span == Extent::Share(Share::ALL))
     }
 
+    /// The shape of the rounds, if this is a `rounds` step.
     pub fn rounds(&self) -> Option<&Rounds> {
         if let Action::Rounds { rounds, .. } = &self.action { Some(rounds) } else { None }
     }
 }
 
-/// The values of `do`.
+/// The kinds of step, which are the values of a plan's `do` key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: StepKind
 pub enum Kind {
     SequentialRead,
     SequentialWrite,
@@ -92,12 +101,16 @@ impl Kind {
         name_of(&Self::NAMES, self)
     }
 
-    /// Whether this is one of the six read, write and mixed steps.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::NAMES.iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind)
+    }
+
+    /// Whether this is one of the six kinds of sequential and random steps.
     pub fn is_workload(self) -> bool {
         matches!(self.access(), Some(Access::Sequential | Access::Random))
     }
 
-    /// How it goes over its span, if it reads or writes.
+    /// How this kind of step chooses its addresses, or `None` if it neither reads nor writes.
     pub fn access(self) -> Option<Access> {
         match self {
             Self::SequentialRead | Self::SequentialWrite | Self::SequentialMixed => {
@@ -110,7 +123,8 @@ impl Kind {
         }
     }
 
-    /// Its share of reads, unless the plan chooses that.
+    /// The share of this kind of step's I/Os that are reads, or `None` if the plan chooses that.
+    // RENAME: fixed_read_share
     pub fn reads(self) -> Option<Share> {
         match self {
             Self::SequentialMixed | Self::RandomMixed => None,
@@ -125,65 +139,81 @@ impl Kind {
     }
 }
 
+/// What a step does, with the settings that its kind needs.
 #[derive(Debug, Clone, PartialEq)]
+// RENAME: StepAction
 pub enum Action {
+    /// The step reads, writes or does both.
     Transfer(Transfer),
     Trim(Region),
     Purge {
-        /// `None` is the drive's usual one.
+        /// The erase command to use. `None` leaves the choice to ssdrig.
         method: Option<EraseMethod>,
         timeout: Option<Duration>,
+        /// The weaker purges that are allowed, with the preferred one first.
         fallback: Vec<Fallback>,
     },
     Flush,
     Idle(Duration),
-    /// By the name that the agent's configuration gives it.
+    /// The step runs the hook that has this name in the agent's configuration.
     Hook(String),
-    /// It is not steady until its rounds have written this many capacities.
     Rounds {
         rounds: Rounds,
+        /// The drive does not count as steady until the rounds have written this many times its
+        /// capacity.
         min_drive_writes: Option<f64>,
     },
 }
 
+/// The settings of a step that reads or writes. This is roughly a fio job.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Transfer {
     pub access: Access,
+    /// The share of the I/Os that are reads, like fio's `rwmixread`.
     pub reads: Share,
     pub region: Region,
     pub block_bytes: u32,
+    /// The queue depth of each worker.
     pub queue_depth: u32,
+    /// The time after which the step ends, unless `bytes` ends it first.
     pub duration: Option<Duration>,
+    /// How much the step reads and writes, unless `duration` ends it first.
     pub bytes: Option<Amount>,
     pub data: Data,
+    /// The step gets a note if it writes less than this many times the drive's capacity.
     pub min_drive_writes: Option<f64>,
     pub options: IoOptions,
 }
 
+/// How a step chooses the address of each I/O.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
-    /// In order, wrapping round the span.
+    /// The step goes through its span in order, and starts again when it reaches the end.
     Sequential,
-    /// As its options's spread says.
+    /// The step draws addresses at random, with the distribution that its [`IoOptions`] give.
     Random,
-    /// In order, exactly once. The last block may be short.
+    /// The step goes through its span in order exactly once, as a `fill` and a `verify` do. The
+    /// last block may be short.
+    // RENAME: SinglePass
     Sweep,
-    /// As its options's replay says.
+    /// The step takes its addresses from the trace that its [`IoOptions`] name.
     Trace,
 }
 
+/// The addresses that a step works on, like fio's `offset` and `size`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Region {
     pub offset: Extent,
-    /// `None` reaches to the end of the drive.
+    /// The size of the region. With `None`, the region reaches to the end of the drive.
     pub span: Option<Extent>,
 }
 
-/// What written blocks hold.
+/// The data that a step writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: WriteData
 pub enum Data {
     Zeros,
-    /// Distinct blocks, of which this share is left after compression.
+    /// Every block is different, and compresses to this share of its size.
     Distinct(Share),
 }
 
@@ -191,7 +221,7 @@ impl Data {
     pub const INCOMPRESSIBLE: Self = Self::Distinct(Share::ALL);
     pub const COMPRESSIBLE: Self = Self::Distinct(Share::percent(10));
 
-    /// The share that is left after compression.
+    /// The share of the data's size that is left after compression.
     pub fn entropy(self) -> Share {
         match self {
             Self::Zeros => Share::NONE,
@@ -202,83 +232,10 @@ impl Data {
 
 /// A weaker purge, for a drive that cannot be erased.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: PurgeFallback
 pub enum Fallback {
+    /// The whole drive is trimmed.
     Discard,
+    /// The whole drive is overwritten with zeros.
     Overwrite,
-}
-
-impl fmt::Display for Data {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Zeros => f.write_str("zeros"),
-            Self::INCOMPRESSIBLE => f.write_str("incompressible"),
-            Self::COMPRESSIBLE => f.write_str("compressible"),
-            Self::Distinct(share) => share.fmt(f),
-        }
-    }
-}
-
-impl fmt::Display for Region {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(span) = self.span {
-            write!(f, " over {span}")?;
-        }
-        if !self.offset.is_zero() {
-            write!(f, " from {}", self.offset)?;
-        }
-        Ok(())
-    }
-}
-
-/// What the step does, in a few words.
-impl fmt::Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.kind.name())?;
-        match &self.action {
-            Action::Transfer(transfer) => {
-                let mix =
-                    transfer.options.mix.iter().map(|(bytes, weight)| {
-                        format!("{}:{weight}", units::size((*bytes).into()))
-                    });
-                let block = match &transfer.options.replay {
-                    Some(replay) => replay.to_string(),
-                    None if transfer.options.mix.is_empty() => {
-                        units::size(transfer.block_bytes.into())
-                    }
-                    None => mix.collect::<Vec<_>>().join(" "),
-                };
-                write!(f, "{}, {block} at depth {}", transfer.region, transfer.queue_depth)?;
-                if self.kind.reads().is_none() {
-                    write!(f, ", {} reads", transfer.reads)?;
-                }
-                if transfer.reads != Share::ALL || self.kind == Kind::Replay {
-                    write!(f, ", {} data", transfer.data)?;
-                }
-                let limits = [
-                    transfer.duration.map(units::duration),
-                    transfer.bytes.map(|it| it.to_string()),
-                ];
-                let limits: Vec<_> = limits.into_iter().flatten().collect();
-                if !limits.is_empty() {
-                    write!(f, ", for {}", limits.join(" or "))?;
-                }
-                transfer.options.fmt(f)?;
-                if transfer.options.verifies && self.kind != Kind::Verify {
-                    f.write_str(", verifying")?;
-                }
-                self.write_cache.map_or(Ok(()), |on| {
-                    write!(f, ", write cache {}", if on { "on" } else { "off" })
-                })
-            }
-            Action::Trim(region) => region.fmt(f),
-            Action::Rounds { rounds, .. } if rounds.tracked.is_empty() => {
-                write!(f, ", {} of them", rounds.most)
-            }
-            Action::Rounds { rounds, .. } => write!(f, " until steady, at most {}", rounds.most),
-            Action::Hook(name) => write!(f, " {name}"),
-            Action::Purge { method: Some(method), .. } => write!(f, " by {}", method.name()),
-            Action::Idle(duration) => write!(f, " for {}", units::duration(*duration)),
-            Action::Purge { .. } | Action::Flush => Ok(()),
-        }
-    }
 }

@@ -5,15 +5,16 @@ use std::time::Duration;
 use crate::drive::Isolation;
 use crate::selector::Selector;
 
+/// Which drives run a plan, and how they share their test machines.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target {
-    /// Empty where the plan leaves the choice to the user.
+    /// The drives that may run the plan. This is empty if the plan leaves the choice to the user.
     pub select: Selector,
     pub count: Count,
     pub isolate: Isolation,
-    /// The drives are leased at once, and start each step at a barrier.
+    /// Whether the drives are all leased at once, and start each step at the same moment.
     pub together: bool,
-    /// The drives form one RAID-0 volume with stripes of this size. They then run together.
+    /// The stripe size, if the drives form one RAID-0 volume. Striped drives always run together.
     pub stripe_bytes: Option<u64>,
     /// How many more attempts a part gets in a lab, if its agent dies.
     pub retries: u32,
@@ -21,8 +22,9 @@ pub struct Target {
     pub barrier_timeout: Duration,
 }
 
-/// How many of the selected drives run.
+/// How many of the selected drives run the plan.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: DriveCount
 pub enum Count {
     Exactly(u32),
     All,

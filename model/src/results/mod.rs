@@ -1,126 +1,169 @@
 //! A run as its readers see it: a row for every drive and step that the plan expected, and totals
-//! for drives that ran together.
-
-use std::sync::Arc;
-
-use crate::drive::Drive;
-use crate::event::{Cell, Outcome, Status, StepResult};
-use crate::measurement::Measurement;
-use crate::note::{Note, Validity};
-use crate::plan::StepOutline;
+//! for drives that ran together. All of this is derived from a [`Run`], and none of it is stored.
 
 mod doubts;
+mod rounds;
 mod series;
 mod streams;
 mod total;
 
-use crate::run::Run;
-use crate::timeline::StepTimeline;
-pub use doubts::{Doubt, Doubts, Source};
+use std::sync::Arc;
+
 pub use series::Series;
-use series::{note_noise, settle_rounds};
 pub use streams::StreamTotal;
-use total::add_up;
 pub use total::{Rates, Total};
 
+pub use crate::doubt::{Doubt, Doubts, Source};
+use crate::drive::Drive;
+use crate::event::{Cell, Outcome, Status};
+use crate::measurement::Measurement;
+use crate::note::{Note, Validity};
+use crate::plan::StepOutline;
+use crate::run::Run;
+use crate::timeline::StepTimeline;
+
+/// The rows and totals of one run.
 #[derive(Debug)]
 pub struct Results<'a> {
     pub run: &'a Run,
-    /// By bay, then attempt, then step. Striped drives have one row between them.
+    /// The rows, sorted by bay, then attempt, then step. A striped volume has one row for each step,
+    /// however many members it has.
     pub rows: Vec<Row<'a>>,
+    /// The totals of each step. This is empty unless the run's drives run together.
     pub totals: Vec<Total<'a>>,
 }
 
+/// What one drive measured in one attempt at one step, like the statistics of one job in fio.
 #[derive(Debug)]
 pub struct Row<'a> {
+    // RENAME: id
     pub cell: Cell,
-    /// `None` while a queued run has not been given its drive.
+    /// The drive, or `None` while a queued run has not been given one.
     pub drive: Option<&'a Drive>,
     pub step: &'a StepOutline,
     pub status: Status,
+    /// The row's own notes.
     pub notes: Vec<Note>,
-    /// The notes of the steps that prepared its drive. [`Doubts`] joins them to its own.
+    /// The notes of the steps that prepared the drive. [`Doubts`] combines them with `notes`.
     inherited: Arc<[Doubt]>,
     pub measurement: Option<&'a Measurement>,
     pub timeline: Option<&'a StepTimeline>,
-    /// False if a later attempt has taken its place. It is then in no figure but its own.
+    /// Whether no later attempt has replaced this row. A superseded row counts in no finding, total
+    /// or gate.
+    // RENAME: is_current
     pub stands: bool,
-    /// False also for a round before the window over which steady figures are taken.
+    /// Whether the row counts towards its step's figure. A superseded row does not, and nor does a
+    /// round that came before the steady-state window.
+    // RENAME: is_counted
     pub counts: bool,
-    /// False for any round but the one that was reached.
+    /// Whether the row is in the last round that has run. This is true for a row outside any rounds.
+    // RENAME: is_latest_round
     pub is_latest: bool,
 }
 
 impl<'a> Results<'a> {
+    /// Derives the rows and totals of `run`, which need not have ended.
+    // RENAME: from_run
     pub fn of(run: &'a Run) -> Self {
         let mut rows = Vec::new();
-        let is_striped = run.header.target.stripe_bytes.is_some();
-        for bay in 0..if is_striped { 1 } else { run.header.bays } {
-            let (part, first_row) = (run.part_of(bay), rows.len());
-            for (step, _) in (0..).zip(&run.header.outline.steps).filter(|(_, it)| it.involves(bay))
-            {
-                let standing = Cell { bay, step, attempt: part.attempt_at(step) };
-                let earlier = run.cells.range(Cell { attempt: 1, ..standing }..standing);
-                rows.extend(
-                    earlier.map(|(cell, record)| Row::new(run, *cell, Some(record)).superseded()),
-                );
-                rows.push(Row::new(run, standing, run.cells.get(&standing)));
-            }
-            rows[first_row..].sort_by_key(|row| row.cell.attempt);
+        let bays_with_rows = if run.header.is_striped() { 1 } else { run.header.bays };
+        for bay in 0..bays_with_rows {
+            add_rows_of_bay(run, bay, &mut rows);
         }
-        settle_rounds(&mut rows);
-        note_noise(&mut rows);
-        let mut totals =
-            if run.header.target.together { add_up(run, &mut rows) } else { Vec::new() };
-        // Every row has all of its own notes by now, so they can be handed on.
-        doubts::hand_down(&mut rows);
+
+        rounds::apply_round_results(&mut rows);
+        series::note_noisy_repeats(&mut rows);
+        let mut totals = Vec::new();
+        if run.header.target.together {
+            totals = total::add_up_steps(run, &mut rows);
+        }
+
+        // Each of the calls above may add notes, so inheritance has to come after them.
+        doubts::inherit_notes(&mut rows);
         for total in &mut totals {
             total.doubts = Doubts::of(total.rows.iter().map(|index| &rows[*index]));
-            if is_striped {
-                total.drives =
-                    run.drives().take(run.header.working_bays(total.cell.step)).collect();
+            if run.header.is_striped() {
+                let member_count = run.header.working_bays(total.cell.step);
+                total.drives = run.drives().take(member_count).collect();
             }
         }
         Self { run, rows, totals }
     }
 }
 
+/// Appends a row for each step of `bay`, and one for each earlier attempt that began that step.
+fn add_rows_of_bay<'a>(run: &'a Run, bay: u32, rows: &mut Vec<Row<'a>>) {
+    let part = run.part_of(bay);
+    let first_row = rows.len();
+
+    for (step, outline) in (0..).zip(&run.header.outline.steps) {
+        if !outline.involves(bay) {
+            continue;
+        }
+        let current = Cell { bay, step, attempt: part.attempt_at(step) };
+        for (earlier, _) in run.cells.range(Cell { attempt: 1, ..current }..current) {
+            rows.push(Row::new(run, *earlier).superseded());
+        }
+        rows.push(Row::new(run, current));
+    }
+
+    // The sort is stable, so each attempt's rows stay in the order of their steps.
+    rows[first_row..].sort_by_key(|row| row.cell.attempt);
+}
+
 impl<'a> Row<'a> {
-    fn new(run: &'a Run, cell: Cell, record: Option<&'a Option<Box<StepResult>>>) -> Self {
+    fn new(run: &'a Run, id: Cell) -> Self {
+        let record = run.cells.get(&id);
+        let has_begun = record.is_some();
         let result = record.and_then(Option::as_deref);
-        let (status, notes) = match (result, run.part_of(cell.bay).ending_of(cell.attempt)) {
-            (Some(result), _) => (result.status, result.notes.clone()),
-            (None, None) if record.is_some() => (Status::Running, Vec::new()),
-            (None, None) => (Status::Pending, Vec::new()),
-            (None, Some(ending)) => {
-                let status = match ending.outcome {
-                    Outcome::Cancelled => Status::Cancelled,
-                    _ if record.is_some() => Status::Interrupted,
-                    _ => Status::Skipped,
-                };
-                (status, ending.reason.iter().map(|reason| Note::not_completed(reason)).collect())
+        let attempt_ending = run.part_of(id.bay).ending_of(id.attempt);
+
+        let mut notes = Vec::new();
+        let status = if let Some(result) = result {
+            notes.clone_from(&result.notes);
+            result.status
+        } else if let Some(ending) = attempt_ending {
+            if let Some(reason) = &ending.reason {
+                notes.push(Note::not_completed(reason));
             }
+            match ending.outcome {
+                Outcome::Cancelled => Status::Cancelled,
+                _ if has_begun => Status::Interrupted,
+                _ => Status::Skipped,
+            }
+        } else if has_begun {
+            Status::Running
+        } else {
+            Status::Pending
         };
+
         Self {
-            cell,
-            drive: run.drive(cell),
-            step: &run.header.outline.steps[cell.step as usize],
+            cell: id,
+            drive: run.drive(id),
+            step: &run.header.outline.steps[id.step as usize],
             status,
             notes,
             inherited: Arc::default(),
             measurement: result.and_then(|result| result.measurement.as_ref()),
-            timeline: run.timelines.get(&cell.bay).and_then(|it| it.steps().get(&cell)),
+            timeline: run.timelines.get(&id.bay).and_then(|timeline| timeline.steps().get(&id)),
             stands: true,
             counts: true,
             is_latest: true,
         }
     }
 
+    /// Marks the row as replaced by a row of a later attempt.
     fn superseded(mut self) -> Self {
         self.notes.push(Note::superseded());
         Self { stands: false, counts: false, ..self }
     }
 
+    /// Whether both rows come from the same attempt on the same drive.
+    fn is_in_same_attempt(&self, other: &Self) -> bool {
+        self.cell.bay == other.cell.bay && self.cell.attempt == other.cell.attempt
+    }
+
+    /// The worst validity among the row's own notes. A step that was not completed is invalid.
     pub fn validity(&self) -> Validity {
         match self.status {
             Status::Done => self.notes.iter().map(Note::validity).max().unwrap_or(Validity::Valid),
@@ -128,8 +171,9 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// The measurement, if it is of what the step asked for.
+    /// The row's measurement, unless the row is [invalid](Validity::Invalid).
+    // RENAME: usable_measurement
     pub fn trusted(&self) -> Option<&'a Measurement> {
-        self.measurement.filter(|_| self.validity() != Validity::Invalid)
+        if self.validity() == Validity::Invalid { None } else { self.measurement }
     }
 }

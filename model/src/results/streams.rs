@@ -1,19 +1,20 @@
-//! Adding up the streams that one drive ran side by side.
+//! Adds up the streams that one drive ran at the same time.
 
 use std::time::Duration;
 
-use super::{Doubts, Results, Row};
+use super::{Results, Row};
+use crate::doubt::Doubts;
 use crate::measurement::{Latencies, Measurement, mb_per_s};
 
-/// All the streams of one step on one drive.
+/// The total of all the streams of one step on one drive.
 ///
-/// The streams' own rates cannot be added, because one that ends early leaves its share of the drive
-/// to the others. Their I/Os are counted over the step's own time instead.
+/// The streams' own rates cannot be added, because a stream that ends early leaves its share of the
+/// drive to the others. Their I/Os are counted over the time of the whole step instead.
 #[derive(Debug)]
 pub struct StreamTotal<'a> {
-    /// There is a row for each stream, and at least two.
+    /// The row of each stream. There are at least two.
     pub rows: &'a [Row<'a>],
-    /// From the start of the streams' measured time to the end of the last one's.
+    /// The time from when the streams began to measure until the last of them ended.
     pub elapsed: Duration,
     pub read: Latencies,
     pub write: Latencies,
@@ -21,44 +22,48 @@ pub struct StreamTotal<'a> {
 }
 
 impl Results<'_> {
+    /// Returns a total for each step that has several streams which can be added up.
     pub fn stream_totals(&self) -> impl Iterator<Item = StreamTotal<'_>> {
         Row::by_step(&self.rows).filter_map(StreamTotal::of)
     }
 }
 
 impl<'a> Row<'a> {
-    /// Cuts `rows` into those of each step: one row, or a row for each of its streams.
+    /// Splits `rows` into a slice for each step, which has one row or a row for each stream.
     pub fn by_step(rows: &'a [Self]) -> impl Iterator<Item = &'a [Self]> {
-        rows.chunk_by(|before, row| {
-            row.step.place.joins
-                && (before.cell.bay, before.cell.attempt) == (row.cell.bay, row.cell.attempt)
-        })
+        rows.chunk_by(|previous, row| row.step.place.joins && row.is_in_same_attempt(previous))
     }
 }
 
 impl<'a> StreamTotal<'a> {
-    /// Whether the streams in `rows` began to measure at different times. One's warm-up then shared the
-    /// drive with another's measured time, and its I/Os are in no figure, so a total would be too low.
+    /// Whether the streams in `rows` began to measure at different times. One stream's warm-up then
+    /// shared the drive with another's measured time. Those I/Os are in no figure, so a total would
+    /// be too low.
     pub fn has_uneven_warmups(rows: &[Row]) -> bool {
         let streams = rows.iter().filter_map(Row::trusted);
-        let warmups = Vec::from_iter(streams.map(|it| it.warmup.unwrap_or_default().length));
+        let warmups: Vec<_> =
+            streams.map(|stream| stream.warmup.unwrap_or_default().length).collect();
         warmups.iter().any(|warmup| *warmup != warmups[0])
     }
 
-    /// There is a total only for several streams that warmed up alike, and can all be trusted.
+    /// Adds up the `rows` of one step. Returns `None` if there is only one stream, if any stream is
+    /// invalid, or if their warm-ups differ in length.
+    // RENAME: from_rows
     pub fn of(rows: &'a [Row<'a>]) -> Option<Self> {
         if rows.len() < 2 || Self::has_uneven_warmups(rows) {
             return None;
         }
-        let streams: Vec<_> = rows.iter().map(Row::trusted).collect::<Option<_>>()?;
+
         let mut total = Self {
             rows,
-            elapsed: streams.iter().map(|stream| stream.elapsed).max()?,
+            elapsed: Duration::ZERO,
             read: Latencies::default(),
             write: Latencies::default(),
             flush: Latencies::default(),
         };
-        for Measurement { tallies, histograms, .. } in streams {
+        for row in rows {
+            let Measurement { elapsed, tallies, histograms, .. } = row.trusted()?;
+            total.elapsed = total.elapsed.max(*elapsed);
             total.read.add(&tallies.read, &histograms.read);
             total.write.add(&tallies.write, &histograms.write);
             total.flush.add(&tallies.flush, &histograms.flush);
@@ -66,7 +71,7 @@ impl<'a> StreamTotal<'a> {
         Some(total)
     }
 
-    /// The rate of its reads and writes together.
+    /// The throughput of the reads and writes together.
     pub fn mb_per_s(&self) -> Option<f64> {
         mb_per_s(self.read.tally.bytes + self.write.tally.bytes, self.elapsed)
     }

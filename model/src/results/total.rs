@@ -1,8 +1,9 @@
-//! Adding up the drives that ran together.
+//! Adds up the drives that ran a step together.
 
 use std::time::Duration;
 
-use super::{Doubts, Row};
+use super::Row;
+use crate::doubt::Doubts;
 use crate::drive::Drive;
 use crate::event::{Cell, Status};
 use crate::histogram::Histogram;
@@ -11,43 +12,50 @@ use crate::note::{Note, Validity};
 use crate::plan::StepOutline;
 use crate::run::Run;
 
-/// Below this share of a step, bays did not really run at the same time.
-const POOR_OVERLAP: f64 = 0.5;
+/// Drives that were all working for less than this share of a step did not really run together.
+const MIN_OVERLAP: f64 = 0.5;
 
-/// Each host knows only when its own bays were all working. Their rates are added up if those times
-/// have this share in common.
-const ALIKE_WINDOWS: f64 = 0.9;
+/// Each host knows only the period in which its own drives were all working. Rates from several
+/// hosts are added up only if those periods have at least this share in common.
+const MIN_OVERLAP_BETWEEN_HOSTS: f64 = 0.9;
 
-/// One step of the drives that did it together. Simulated and real drives are never added up.
+/// The total of the drives that ran one step together. Simulated and real drives are never added
+/// up, so a step that has both has two totals.
 #[derive(Debug)]
+// RENAME: GroupTotal
 pub struct Total<'a> {
-    /// That of its first row.
+    // RENAME: first_row_id
     pub cell: Cell,
     pub step: &'a StepOutline,
     pub drives: Vec<&'a Drive>,
-    /// The indices of its rows among those of the run.
+    /// The indices of the total's rows in [`Results::rows`](super::Results::rows).
+    // RENAME: row_indices
     pub rows: Vec<usize>,
+    /// The worst validity among the total's rows.
     pub validity: Validity,
     pub doubts: Doubts,
-    /// As its rows are.
+    /// Whether the step is in the last round that has run. This is true outside any rounds.
+    // RENAME: is_latest_round
     pub is_latest: bool,
     /// The share of the step in which all of the drives were working.
     pub overlap: f64,
-    /// From the first drive's start to the last one's.
+    /// The time from the first drive's start of the step to the last drive's start.
     pub skew: Option<Duration>,
     pub read: Option<Rates>,
     pub write: Option<Rates>,
-    /// The flushes among the writes move no data, and so have only latencies.
+    /// The latencies of the flushes. A flush transfers no data, so it has no rate.
     pub flush: Latencies,
 }
 
+/// The reads, or the writes, of all the drives that ran a step together.
 #[derive(Debug, Default)]
+// RENAME: DirectionTotal
 pub struct Rates {
-    /// Over the time in which all of the drives were working, if there was any.
+    /// The throughput in the time in which all of the drives were working, if there was such a time.
     pub mb_per_s: Option<f64>,
-    /// The sum of each drive's own average.
+    /// The sum of each drive's own mean throughput over the whole step.
     pub sum_mb_per_s: f64,
-    /// Of all their I/Os.
+    /// The totals of all the drives' I/Os.
     pub tally: Tally,
     pub histogram: Histogram,
 }
@@ -58,87 +66,171 @@ impl Total<'_> {
     }
 }
 
-/// Totals each step, and notes on its rows where the bays hardly overlapped.
-pub(super) fn add_up<'a>(run: &Run, rows: &mut [Row<'a>]) -> Vec<Total<'a>> {
-    let group_of =
+/// What one drive contributes to a total.
+struct DriveShare<'a> {
+    drive: &'a Drive,
+    measurement: &'a Measurement,
+    /// The period in which all the drives of this drive's host were working.
+    overlap: Stretch,
+}
+
+impl<'a> DriveShare<'a> {
+    /// Returns `None` if the row measured no overlap, and so has nothing to add up.
+    fn from_row(row: &Row<'a>) -> Option<Self> {
+        let measurement = row.measurement?;
+        Some(Self { drive: row.drive?, measurement, overlap: measurement.overlap? })
+    }
+}
+
+/// How far the drives of a step worked at the same time.
+struct GroupTiming {
+    /// The share of the step in which all of the drives were working.
+    overlap: f64,
+    /// Whether the drives' periods of overlap are close enough for their rates to be added up.
+    can_add_rates: bool,
+    skew: Option<Duration>,
+}
+
+/// The directions of I/O that have a throughput.
+#[derive(Clone, Copy)]
+enum DataDirection {
+    Read,
+    Write,
+}
+
+/// Returns the totals of every step. Where the drives of a step hardly overlapped, or one of them
+/// did not finish it, this also adds the note `poor-overlap` to the step's rows.
+pub(super) fn add_up_steps<'a>(run: &Run, rows: &mut [Row<'a>]) -> Vec<Total<'a>> {
+    let group_key =
         |row: &Row| (row.cell.step, row.cell.attempt, row.drive.map(Drive::is_simulated));
-    let mut standing = Vec::from_iter(rows.iter_mut().enumerate().filter(|(_, row)| row.stands));
-    standing.sort_by_key(|(_, row)| group_of(row));
+    let mut current: Vec<usize> = (0..rows.len()).filter(|index| rows[*index].stands).collect();
+    current.sort_by_key(|index| group_key(&rows[*index]));
+    let groups: Vec<_> =
+        current.chunk_by(|a, b| group_key(&rows[*a]) == group_key(&rows[*b])).collect();
+
     let mut totals = Vec::new();
-    for group in standing.chunk_by_mut(|(_, a), (_, b)| group_of(a) == group_of(b)) {
-        let (indices, mut rows): (Vec<_>, Vec<_>) =
-            group.iter_mut().map(|(index, row)| (*index, &mut **row)).unzip();
-        totals.extend(total(run, &mut rows, indices));
+    for row_indices in groups {
+        if let Some(total) = add_up_step(run, rows, row_indices) {
+            totals.push(total);
+        }
     }
     totals
 }
 
-fn total<'a>(run: &Run, rows: &mut [&mut Row<'a>], indices: Vec<usize>) -> Option<Total<'a>> {
+/// Adds up the rows of one step. Returns `None` until the step has ended on every drive, or if it
+/// measured nothing that can be added up.
+fn add_up_step<'a>(
+    run: &Run,
+    all_rows: &mut [Row<'a>],
+    row_indices: &[usize],
+) -> Option<Total<'a>> {
+    let rows: Vec<&Row<'a>> = row_indices.iter().map(|index| &all_rows[*index]).collect();
     if rows.iter().any(|row| matches!(row.status, Status::Pending | Status::Running)) {
         return None;
     }
-    let worked = |row: &Row<'a>| Some((row.drive?, row.measurement?, row.measurement?.overlap?));
-    let bays: Vec<(&Drive, &Measurement, Stretch)> =
-        rows.iter().filter_map(|row| worked(row)).collect();
-    let longest = bays.iter().map(|(_, measurement, _)| measurement.elapsed).max()?;
-    let windows = || bays.iter().map(|(_, _, overlap)| overlap.length);
-    let between_hosts = run.header.spans_hosts().then(|| skew_between_hosts(run, rows)).flatten();
-    // A simulated drive's clock stands still at a barrier.
-    let shared = windows()
-        .min()?
-        .saturating_sub(between_hosts.filter(|_| !bays[0].0.is_simulated()).unwrap_or_default());
-    let windows_agree =
-        !run.header.spans_hosts() || shared >= windows().max()?.mul_f64(ALIKE_WINDOWS);
-    let overlap =
-        (shared.as_secs_f64() / longest.max(Duration::from_nanos(1)).as_secs_f64()).min(1.0);
-    let doubt = if rows.iter().any(|row| row.status != Status::Done) || is_short_of_bays(run, rows)
-    {
-        Some(Note::bay_missing())
-    } else if overlap < POOR_OVERLAP {
-        Some(Note::poor_overlap(overlap))
-    } else {
-        None
-    };
-    let ran = rows.iter_mut().filter(|row| row.status == Status::Done);
-    ran.for_each(|row| row.notes.extend(doubt.clone()));
-    let rates = |direction: fn(&Measurement) -> (Tally, &Histogram),
-                 shared_bytes: fn(&Stretch) -> u64| {
-        let mb_per_s = bays
-            .iter()
-            .map(|(_, _, it)| mb_per_s(shared_bytes(it), it.length).filter(|_| windows_agree))
-            .sum();
-        let mut rates = Rates { mb_per_s, ..Rates::default() };
-        for (_, measurement, _) in &bays {
-            let (tally, histogram) = direction(measurement);
-            rates.sum_mb_per_s += tally.mb_per_s(measurement.elapsed).unwrap_or(0.0);
-            rates.tally.add(&tally);
-            rates.histogram.merge(histogram);
+    let shares: Vec<_> = rows.iter().filter_map(|row| DriveShare::from_row(row)).collect();
+    let timing = group_timing(run, &rows, &shares)?;
+
+    if let Some(note) = overlap_note(run, &rows, timing.overlap) {
+        for index in row_indices {
+            if all_rows[*index].status == Status::Done {
+                all_rows[*index].notes.push(note.clone());
+            }
         }
-        (rates.tally.timed_ios() > 0).then_some(rates)
-    };
+    }
+
     let mut flush = Latencies::default();
-    for (_, measurement, _) in &bays {
+    for DriveShare { measurement, .. } in &shares {
         flush.add(&measurement.tallies.flush, &measurement.histograms.flush);
     }
+
+    let first_row = &all_rows[row_indices[0]];
     Some(Total {
-        flush,
-        rows: indices,
+        cell: first_row.cell,
+        step: first_row.step,
+        drives: shares.iter().map(|share| share.drive).collect(),
+        rows: row_indices.to_vec(),
+        validity: row_indices.iter().map(|index| all_rows[*index].validity()).max()?,
+        // The caller fills these in once the rows have inherited their notes.
         doubts: Doubts::default(),
-        cell: rows[0].cell,
-        is_latest: rows[0].is_latest,
-        step: rows[0].step,
-        drives: bays.iter().map(|(drive, ..)| *drive).collect(),
-        validity: rows.iter().map(|row| row.validity()).max()?,
-        overlap,
-        skew: bays.iter().filter_map(|(_, it, _)| it.lead).chain(between_hosts).max(),
-        read: rates(|it| (it.tallies.read, &it.histograms.read), |overlap| overlap.read_bytes),
-        write: rates(|it| (it.tallies.write, &it.histograms.write), |overlap| overlap.write_bytes),
+        is_latest: first_row.is_latest,
+        overlap: timing.overlap,
+        skew: timing.skew,
+        read: add_up_direction(&shares, DataDirection::Read, &timing),
+        write: add_up_direction(&shares, DataDirection::Write, &timing),
+        flush,
     })
 }
 
-/// Whether some bay has no row at all for the step. An agent of the first release leaves a group's
-/// rounds as soon as its own drives are steady.
-fn is_short_of_bays(run: &Run, rows: &[&mut Row]) -> bool {
+/// Works out how far the drives overlapped. Returns `None` if there are no `shares`.
+fn group_timing(run: &Run, rows: &[&Row], shares: &[DriveShare]) -> Option<GroupTiming> {
+    let step_length = shares.iter().map(|share| share.measurement.elapsed).max()?;
+    let shortest_overlap = shares.iter().map(|share| share.overlap.length).min()?;
+    let longest_overlap = shares.iter().map(|share| share.overlap.length).max()?;
+
+    let host_skew = skew_between_hosts(run, rows);
+    let mut common_time = shortest_overlap;
+    // A simulated drive's clock stands still at a barrier, so a late host costs it no overlap.
+    if let Some(host_skew) = host_skew
+        && !shares[0].drive.is_simulated()
+    {
+        common_time = common_time.saturating_sub(host_skew);
+    }
+
+    let step_s = step_length.max(Duration::from_nanos(1)).as_secs_f64();
+    let skew_within_hosts = shares.iter().filter_map(|share| share.measurement.lead).max();
+    Some(GroupTiming {
+        overlap: (common_time.as_secs_f64() / step_s).min(1.0),
+        can_add_rates: !run.header.spans_hosts()
+            || common_time >= longest_overlap.mul_f64(MIN_OVERLAP_BETWEEN_HOSTS),
+        skew: skew_within_hosts.max(host_skew),
+    })
+}
+
+/// Returns a note if the drives of `rows` did not really run their step together.
+fn overlap_note(run: &Run, rows: &[&Row], overlap: f64) -> Option<Note> {
+    if rows.iter().any(|row| row.status != Status::Done) || is_a_row_missing(run, rows) {
+        Some(Note::bay_missing())
+    } else if overlap < MIN_OVERLAP {
+        Some(Note::poor_overlap(overlap))
+    } else {
+        None
+    }
+}
+
+/// Adds up the reads or the writes of the drives. Returns `None` if there were none.
+fn add_up_direction(
+    shares: &[DriveShare],
+    direction: DataDirection,
+    timing: &GroupTiming,
+) -> Option<Rates> {
+    let mut total = Rates::default();
+    let mut rates_in_overlap = Vec::new();
+    for DriveShare { measurement, overlap, .. } in shares {
+        let Measurement { elapsed, tallies, histograms, .. } = measurement;
+        let (tally, histogram, overlap_bytes) = match direction {
+            DataDirection::Read => (&tallies.read, &histograms.read, overlap.read_bytes),
+            DataDirection::Write => (&tallies.write, &histograms.write, overlap.write_bytes),
+        };
+        rates_in_overlap.push(mb_per_s(overlap_bytes, overlap.length));
+        total.sum_mb_per_s += tally.mb_per_s(*elapsed).unwrap_or(0.0);
+        total.tally.add(tally);
+        total.histogram.merge(histogram);
+    }
+
+    if total.tally.timed_ios() == 0 {
+        return None;
+    }
+    if timing.can_add_rates {
+        // The sum is `None` if any drive's overlap had no length.
+        total.mb_per_s = rates_in_overlap.into_iter().sum();
+    }
+    Some(total)
+}
+
+/// Whether some bay has no row at all for the step. That happens with an agent of the first release,
+/// which leaves its group's rounds as soon as its own drives are steady.
+fn is_a_row_missing(run: &Run, rows: &[&Row]) -> bool {
     if !run.header.spans_hosts() {
         return false;
     }
@@ -147,12 +239,23 @@ fn is_short_of_bays(run: &Run, rows: &[&mut Row]) -> bool {
     rows.len() < working.filter(|drive| drive.is_simulated() == is_simulated).count()
 }
 
-/// By the hosts' own clocks.
-fn skew_between_hosts(run: &Run, rows: &[&mut Row]) -> Option<Duration> {
-    let first_stream =
-        run.header.outline.turns().find(|turn| turn.contains(&rows[0].cell.step))?.start;
-    let releases = rows.iter().filter_map(|row| {
-        run.part_of(row.cell.bay).releases.get(&(row.cell.attempt, first_stream))
-    });
-    releases.clone().max()?.duration_since(*releases.min()?).ok()
+/// The time from when the first host passed the barrier before the step until the last host did, by
+/// the hosts' own clocks. Only a group that spans hosts has this.
+fn skew_between_hosts(run: &Run, rows: &[&Row]) -> Option<Duration> {
+    if !run.header.spans_hosts() {
+        return None;
+    }
+
+    // The streams of a step share one barrier, which is recorded under the first of them.
+    let step = rows[0].cell.step;
+    let barrier_step = run.header.outline.turns().find(|streams| streams.contains(&step))?.start;
+    let barrier_times: Vec<_> = rows
+        .iter()
+        .filter_map(|row| run.part_of(row.cell.bay).releases.get(&(row.cell.attempt, barrier_step)))
+        .copied()
+        .collect();
+
+    let first = barrier_times.iter().min()?;
+    let last = barrier_times.iter().max()?;
+    last.duration_since(*first).ok()
 }

@@ -1,46 +1,74 @@
-//! The doubts that earlier steps cast on the later steps of their chain.
+//! Copies the notes of a weak purge, a skipped TRIM or a shortened step to the later steps of their
+//! chain. A chain is the steps from one purge to the next.
 
 use super::{Task, Work};
 use crate::note::Note;
 use crate::plan::{Kind, Step};
 
+/// The notes that every further task of the current chain gets.
+///
+/// The caller passes every step of the plan, in order, to [`apply_to`](Self::apply_to).
 #[derive(Default)]
-pub(super) struct Chain {
+pub(super) struct ChainNotes {
     notes: Vec<Note>,
-    /// A TRIM was skipped, and nothing has been measured since.
-    awaits_trim: bool,
-    /// The step that was the first to measure after that, at all of its points.
-    measures_trim: Option<String>,
+    /// Whether a TRIM was skipped, and no step has measured anything since.
+    has_unmeasured_trim: bool,
+    /// The name of the first step that measures after a skipped TRIM, while its points go by.
+    step_measuring_trim: Option<String>,
 }
 
-impl Chain {
-    pub fn remember(&mut self, note: Note) {
+impl ChainNotes {
+    /// Adds a note for the rest of the chain, unless the chain has it already.
+    pub fn add(&mut self, note: Note) {
         if !self.notes.contains(&note) {
             self.notes.push(note);
         }
     }
 
-    pub fn pass(&mut self, step: &Step, task: &mut Task) {
+    /// Gives `task` the notes of its chain, and records any note that it adds to the chain.
+    pub fn apply_to(&mut self, step: &Step, task: &mut Task) {
         if task.purges {
-            *self = Self { notes: task.notes.iter().take(1).cloned().collect(), ..Self::default() };
-        } else if task.work == Work::Skip && task.notes == [Note::trim_skipped()] {
-            self.remember(Note::trim_skipped());
-            self.awaits_trim = true;
-        } else if task.work.runs() {
-            // The first measurement after a TRIM is there to measure that TRIM.
-            if step.kind.is_workload() || step.kind == Kind::Replay {
-                let is_first = std::mem::take(&mut self.awaits_trim);
-                self.measures_trim = (is_first || self.measures_trim.as_ref() == Some(&step.name))
-                    .then(|| step.name.clone());
+            *self = Self::default();
+            // A purge has notes only if it is weaker than an erase, and the first one says so.
+            if let Some(caveat) = task.notes.first() {
+                self.add(caveat.clone());
             }
-            let measures_trim = self.measures_trim.as_ref() == Some(&step.name);
-            task.notes.extend(self.notes.iter().cloned().map(|note| {
-                if measures_trim && note == Note::trim_skipped() {
-                    note.invalidating()
-                } else {
-                    note
-                }
-            }));
+            return;
+        }
+        if task.work == Work::Skip && task.notes.iter().any(is_skipped_trim) {
+            self.add(Note::trim_skipped());
+            self.has_unmeasured_trim = true;
+            return;
+        }
+        if !task.work.runs() {
+            return;
+        }
+
+        // The first measurement after a TRIM is there to show the effect of that TRIM. Without the
+        // TRIM, that step is invalid at all of its points. Later steps only get a caveat.
+        if step.kind.is_workload() || step.kind == Kind::Replay {
+            if self.has_unmeasured_trim {
+                self.has_unmeasured_trim = false;
+                self.step_measuring_trim = Some(step.name.clone());
+            } else if !self.measures_trim(step) {
+                self.step_measuring_trim = None;
+            }
+        }
+
+        for note in &self.notes {
+            if is_skipped_trim(note) && self.measures_trim(step) {
+                task.notes.push(note.clone().invalidating());
+            } else {
+                task.notes.push(note.clone());
+            }
         }
     }
+
+    fn measures_trim(&self, step: &Step) -> bool {
+        self.step_measuring_trim.as_ref() == Some(&step.name)
+    }
+}
+
+fn is_skipped_trim(note: &Note) -> bool {
+    note.code == Note::TRIM_SKIPPED
 }

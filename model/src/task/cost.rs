@@ -1,136 +1,189 @@
-//! What a drive's tasks will cost it: what the plan fixes, and a guess at the rest.
+//! How much a plan will write to a drive, and how long it will take. The plan fixes some of that,
+//! and the rest is estimated from the typical speed of such a drive.
 
 use std::time::Duration;
 
 use super::{Load, Task, Work};
 use crate::drive::{Drive, Medium};
-use crate::plan::{Access, Outline, Timing};
+use crate::plan::{Access, Outline, Replay, Timing};
 use crate::steady::WINDOW;
-use crate::units::Share;
 
+/// The queue depth from which a drive is assumed to reach its full IOPS.
+const SATURATING_DEPTH: f64 = 4.0;
+
+/// Sequential I/O is assumed to reach this many times the IOPS of random I/O.
+const SEQUENTIAL_SPEEDUP: f64 = 2.0;
+
+/// What a plan will cost one drive.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
+// RENAME: PlanCost
 pub struct Cost {
-    /// Whether any of the drive's data may be overwritten or dropped.
+    /// Whether any of the drive's data may be overwritten or discarded.
+    // RENAME: destroys_data
     pub destroys: bool,
-    /// What the steps that end by their bytes alone will write.
+    /// The bytes that will be written by the steps which have no duration.
+    // RENAME: fixed_write_bytes
     pub sized_bytes: u64,
-    /// How long the other steps may take.
+    /// The sum of the steps' durations and warm-ups.
+    // RENAME: fixed_duration
     pub timed: Duration,
-    /// All that it will write and how long that will take, at the drive's [`Pace`]: if every `rounds`
-    /// step is steady at once, and if none ever is.
+    /// The estimate for the whole plan, if every `rounds` step is steady as early as it can be.
+    // RENAME: min
     pub least: Guess,
+    /// The estimate for the whole plan, if no `rounds` step ever becomes steady.
+    // RENAME: max
     pub most: Guess,
 }
 
+/// An estimate of how much some steps will write, and how long they will take.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
+// RENAME: CostEstimate
 pub struct Guess {
+    // RENAME: write_bytes
     pub bytes: f64,
     pub seconds: f64,
 }
 
-/// What a drive of its kind usually sustains.
+impl Guess {
+    /// Adds a step that runs after these.
+    fn add(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.seconds += other.seconds;
+    }
+
+    /// Adds a stream that runs at the same time as these.
+    fn add_concurrent(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.seconds = self.seconds.max(other.seconds);
+    }
+}
+
+/// The speed that a drive of some kind typically sustains.
 #[derive(Debug, Clone, Copy, PartialEq)]
+// RENAME: TypicalSpeed
 pub struct Pace {
     pub mb_per_s: f64,
-    /// At random, with a deep queue. One I/O at a time does a quarter of it.
+    /// The IOPS of random I/O with a deep queue. A queue depth of 1 is taken to give a quarter of it.
     pub iops: f64,
 }
 
 impl Pace {
+    // RENAME: for_drive
     pub fn of(drive: &Drive) -> Self {
-        let (mb_per_s, iops) = match (drive.medium, drive.bus.as_deref()) {
-            (Medium::Device, Some("nvme")) => (1500.0, 100_000.0),
-            (Medium::Device, Some("usb")) => (200.0, 10_000.0),
-            (Medium::Simulated, _) => (300.0, 15_000.0),
-            _ => (400.0, 30_000.0),
-        };
-        Self { mb_per_s, iops }
+        match (drive.medium, drive.bus.as_deref()) {
+            (Medium::Device, Some("nvme")) => Self { mb_per_s: 1500.0, iops: 100_000.0 },
+            (Medium::Device, Some("usb")) => Self { mb_per_s: 200.0, iops: 10_000.0 },
+            (Medium::Simulated, _) => Self { mb_per_s: 300.0, iops: 15_000.0 },
+            _ => Self { mb_per_s: 400.0, iops: 30_000.0 },
+        }
     }
 
-    fn guess(self, load: &Load) -> Guess {
-        if let Some(replay) = &load.options.replay {
-            let facts = replay.facts;
-            let busy = (facts.read_bytes + facts.write_bytes) as f64 / 1e6 / self.mb_per_s
-                + facts.requests as f64 / self.iops;
-            let whole = if replay.timing == Timing::Recorded {
-                busy.max(facts.duration.as_secs_f64())
-            } else {
-                busy
-            };
-            let seconds = load.duration.map_or(whole, |it| whole.min(it.as_secs_f64()));
-            return Guess { bytes: facts.write_bytes as f64 * seconds / whole, seconds };
+    fn estimate_task(self, task: &Task) -> Guess {
+        match &task.work {
+            Work::Transfer(load) => match &load.options.replay {
+                Some(replay) => self.estimate_replay(replay, load.duration),
+                None => self.estimate_load(load),
+            },
+            Work::Idle(duration) => Guess { bytes: 0.0, seconds: duration.as_secs_f64() },
+            _ => Guess::default(),
         }
-        let block = load.mean_block_bytes();
+    }
+
+    fn estimate_replay(self, replay: &Replay, time_limit: Option<Duration>) -> Guess {
+        let facts = replay.facts;
+        let transfer_s = (facts.read_bytes + facts.write_bytes) as f64 / 1e6 / self.mb_per_s;
+        let mut whole_trace_s = transfer_s + facts.requests as f64 / self.iops;
+        if replay.timing == Timing::Recorded {
+            whole_trace_s = whole_trace_s.max(facts.duration.as_secs_f64());
+        }
+
+        let mut seconds = whole_trace_s;
+        if let Some(time_limit) = time_limit {
+            seconds = seconds.min(time_limit.as_secs_f64());
+        }
+        Guess { bytes: facts.write_bytes as f64 * seconds / whole_trace_s, seconds }
+    }
+
+    fn estimate_load(self, load: &Load) -> Guess {
+        let block_bytes = load.mean_block_bytes();
         let depth = f64::from(load.queue_depth * load.options.workers);
-        let iops = self.iops
-            * (depth / 4.0).min(1.0)
-            * if load.access == Access::Random { 1.0 } else { 2.0 };
-        let iops = load.options.rate.map_or(iops, |rate| rate.iops(block).min(iops));
-        let per_second = (iops * block).min(self.mb_per_s * 1e6);
-        let limits = [
-            load.duration.map(|it| it.as_secs_f64()),
-            load.byte_limit().map(|it| it as f64 / per_second),
-        ];
-        let seconds = limits.into_iter().flatten().fold(f64::MAX, f64::min)
-            + load.options.warmup.unwrap_or_default().as_secs_f64();
-        Guess {
-            bytes: seconds * per_second * (1.0 - load.reads.of(1_000_000) as f64 / 1e6),
-            seconds,
+        let mut iops = self.iops * (depth / SATURATING_DEPTH).min(1.0);
+        if load.access != Access::Random {
+            iops *= SEQUENTIAL_SPEEDUP;
         }
+        if let Some(rate) = load.options.rate {
+            iops = iops.min(rate.iops(block_bytes));
+        }
+        let bytes_per_s = (iops * block_bytes).min(self.mb_per_s * 1e6);
+
+        // The step ends at whichever of its limits comes first.
+        let mut seconds = load.duration.map_or(f64::MAX, |duration| duration.as_secs_f64());
+        if let Some(byte_limit) = load.byte_limit() {
+            seconds = seconds.min(byte_limit as f64 / bytes_per_s);
+        }
+        seconds += load.options.warmup.unwrap_or_default().as_secs_f64();
+
+        let write_share = 1.0 - load.reads.of(1_000_000) as f64 / 1e6;
+        Guess { bytes: seconds * bytes_per_s * write_share, seconds }
     }
 }
 
 impl Cost {
-    pub fn of(outline: &Outline, tasks: &[Task], pace: Pace) -> Self {
-        let (mut cost, mut may_end_early) = (Self::default(), false);
-        // A rounds step comes after its rounds.
-        for turn in Vec::from_iter(outline.turns()).into_iter().rev() {
-            let step = &outline.steps[turn.start as usize];
-            let streams = &tasks[turn.start as usize..turn.end as usize];
-            may_end_early = step.rounds.as_ref().map_or(may_end_early, |it| !it.tracked.is_empty());
-            cost.timed += streams.iter().map(time_limit).max().unwrap_or_default();
-            let beside = |a: Guess, b: Guess| Guess {
-                bytes: a.bytes + b.bytes,
-                seconds: a.seconds.max(b.seconds),
-            };
-            let guess =
-                streams.iter().map(|task| cost.add(task, pace)).fold(Guess::default(), beside);
-            let is_certain = !may_end_early || step.place.round <= Some(WINDOW as u32);
-            for sum in [&mut cost.most].into_iter().chain(is_certain.then_some(&mut cost.least)) {
-                (sum.bytes, sum.seconds) = (sum.bytes + guess.bytes, sum.seconds + guess.seconds);
+    /// Works out the cost of `tasks`, which are the steps of `outline` fitted to one drive.
+    // RENAME: estimate
+    pub fn of(outline: &Outline, tasks: &[Task], speed: Pace) -> Self {
+        let mut cost = Self::default();
+        let mut rounds_may_end_early = false;
+
+        // A `rounds` step comes after its rounds, so going backwards meets it before them.
+        let stream_groups: Vec<_> = outline.turns().collect();
+        for steps in stream_groups.into_iter().rev() {
+            let step = &outline.steps[steps.start as usize];
+            let streams = &tasks[steps.start as usize..steps.end as usize];
+            if let Some(rounds) = &step.rounds {
+                rounds_may_end_early = !rounds.tracked.is_empty();
+            }
+
+            let mut estimate = Guess::default();
+            for task in streams {
+                cost.destroys |= may_destroy_data(task);
+                cost.sized_bytes = cost.sized_bytes.saturating_add(fixed_write_bytes(task));
+                estimate.add_concurrent(speed.estimate_task(task));
+            }
+            cost.timed += streams.iter().map(fixed_duration).max().unwrap_or_default();
+
+            cost.most.add(estimate);
+            // A drive cannot be steady until it has run enough rounds to fill the window.
+            let is_after_window = step.place.round.is_some_and(|round| round > WINDOW as u32);
+            let may_be_skipped = rounds_may_end_early && is_after_window;
+            if !may_be_skipped {
+                cost.least.add(estimate);
             }
         }
         cost
     }
-
-    fn add(&mut self, task: &Task, pace: Pace) -> Guess {
-        match &task.work {
-            Work::Transfer(load) => {
-                self.destroys |= load.writes();
-                let bytes = load.byte_limit().unwrap_or(0);
-                let written = load
-                    .options
-                    .replay
-                    .as_ref()
-                    .map_or(bytes - Share::of(load.reads, bytes), |it| it.facts.write_bytes);
-                self.sized_bytes = self.sized_bytes.saturating_add(if load.duration.is_none() {
-                    written
-                } else {
-                    0
-                });
-                return pace.guess(load);
-            }
-            Work::Idle(duration) => {
-                return Guess { bytes: 0.0, seconds: duration.as_secs_f64() };
-            }
-            Work::Trim(_) | Work::Erase { .. } | Work::Hook(_) => self.destroys = true,
-            Work::Flush | Work::Rounds | Work::Skip | Work::SitOut => {}
-        }
-        Guess::default()
-    }
 }
 
-fn time_limit(task: &Task) -> Duration {
+/// Whether `task` may change the drive's data. A hook may do anything to the drive.
+fn may_destroy_data(task: &Task) -> bool {
+    task.changes_drive() || matches!(task.work, Work::Hook(_))
+}
+
+/// The bytes that `task` will write if they do not depend on the drive's speed, or else 0.
+fn fixed_write_bytes(task: &Task) -> u64 {
+    let Some(load) = task.load() else { return 0 };
+    if load.duration.is_some() {
+        return 0;
+    }
+    if let Some(replay) = &load.options.replay {
+        return replay.facts.write_bytes;
+    }
+    let bytes = load.byte_limit().unwrap_or(0);
+    bytes - load.reads.of(bytes)
+}
+
+/// The part of the time of `task` that its plan sets.
+fn fixed_duration(task: &Task) -> Duration {
     match &task.work {
         Work::Transfer(load) => {
             load.options.warmup.unwrap_or_default() + load.duration.unwrap_or_default()

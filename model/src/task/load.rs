@@ -1,4 +1,4 @@
-//! Reads and writes over a range of one drive's addresses.
+//! The reads and writes of one step, with their addresses resolved for one drive.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -6,46 +6,66 @@ use std::time::Duration;
 use crate::drive::Drive;
 use crate::event::{Halt, Outcome};
 use crate::note::Note;
-use crate::plan::{Access, Data, IoOptions, Region, Spread, Transfer};
+use crate::plan::{Access, Data, IoOptions, Region, Spread, Transfer, Zone};
 use crate::units::{KIB, Share, rough_size};
 
 /// Drives map addresses in units of this size, so a span that starts inside one would measure
 /// read-modify-write by accident.
 pub(super) const MAPPING_UNIT_BYTES: u64 = 4 * KIB;
 
+/// The reads and writes of one step on one drive. This is a [`Transfer`] whose percentages and
+/// multiples have become addresses and bytes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Load {
     pub access: Access,
+    /// The share of the I/Os that are reads. For a replay, this says only whether the trace changes
+    /// the drive.
     pub reads: Share,
-    /// It ends with a whole block, except under [`Access::Sweep`].
+    /// The byte addresses of the step's span. For sequential and random access, the span ends with a
+    /// whole block.
     pub range: Range<u64>,
+    /// The block size. With a mix of sizes, or in a replay, this is the largest.
     pub block_bytes: u32,
+    /// The queue depth of each worker.
     pub queue_depth: u32,
     pub duration: Option<Duration>,
+    /// The plan's limit on the bytes that the step reads and writes. See
+    /// [`byte_limit`](Self::byte_limit).
     pub bytes: Option<u64>,
     pub data: Data,
+    /// The step gets a note if it writes less than this many times the drive's capacity.
     pub min_drive_writes: Option<f64>,
     pub options: IoOptions,
 }
 
 impl Load {
-    /// Its block size and alignment are whole sectors of `drive`.
+    /// Resolves the addresses of `transfer` for `drive`, and returns any notes about that. The caller
+    /// has checked that the block sizes and the alignment are whole sectors of the drive.
     pub(super) fn fit(transfer: &Transfer, drive: &Drive) -> Result<(Self, Vec<Note>), Halt> {
-        let mistake = |reason: String| Err(Halt::new(Outcome::BadPlan, reason));
-        let (block, options) = (u64::from(transfer.block_bytes), &transfer.options);
-        let alignment = options.align_bytes.map_or(
-            MAPPING_UNIT_BYTES
-                .min(1 << stride_bytes(options, transfer.block_bytes).trailing_zeros()),
-            u64::from,
-        );
-        let (mut range, notes) = locate(&transfer.region, drive, alignment)?;
-        let span_bytes = range.end - range.start;
+        let options = &transfer.options;
+        let stride_bytes = stride_bytes(options, transfer.block_bytes);
+        let alignment_bytes = match options.align_bytes {
+            Some(align_bytes) => align_bytes.into(),
+            // This is the largest power of two that divides the stride, up to the mapping unit.
+            None => MAPPING_UNIT_BYTES.min(1 << stride_bytes.trailing_zeros()),
+        };
+        let (mut range, notes) = locate(&transfer.region, drive, alignment_bytes)?;
+
+        // The span is cut back to the end of the last block that fits in it.
         if matches!(transfer.access, Access::Sequential | Access::Random) {
-            let Some(beyond_the_first) = span_bytes.checked_sub(block) else {
-                return mistake(format!("its span of {} holds no block", rough_size(span_bytes)));
-            };
-            range.end -= beyond_the_first % stride_bytes(options, transfer.block_bytes);
+            let span_bytes = range.end - range.start;
+            let block_bytes = u64::from(transfer.block_bytes);
+            if span_bytes < block_bytes {
+                let reason = format!(
+                    "its span of {} is smaller than one block; use a larger span or a smaller \
+                     block_size",
+                    rough_size(span_bytes)
+                );
+                return Err(Halt::new(Outcome::BadPlan, reason));
+            }
+            range.end -= (span_bytes - block_bytes) % stride_bytes;
         }
+
         let load = Self {
             access: transfer.access,
             reads: transfer.reads,
@@ -58,16 +78,24 @@ impl Load {
             min_drive_writes: transfer.min_drive_writes,
             options: options.clone(),
         };
-        let workers = u64::from(options.workers);
-        match load.zones().iter().any(|(_, blocks)| blocks.end - blocks.start < workers) {
-            false => Ok((load, notes)),
-            true if matches!(options.spread, Spread::Zones(_)) => {
-                mistake("one of its zones holds fewer blocks than it has workers".into())
-            }
-            true => mistake("its span holds fewer blocks than it has workers".into()),
-        }
+        load.check_that_each_worker_has_a_block()?;
+        Ok((load, notes))
     }
 
+    /// Workers never use the same blocks, so every zone needs at least one block for each of them.
+    fn check_that_each_worker_has_a_block(&self) -> Result<(), Halt> {
+        let workers = u64::from(self.options.workers);
+        if self.zones().iter().all(|(_, blocks)| blocks.end - blocks.start >= workers) {
+            return Ok(());
+        }
+        let reason = match self.options.spread {
+            Spread::Zones(_) => "one of its zones holds fewer blocks than it has workers",
+            _ => "its span holds fewer blocks than it has workers",
+        };
+        Err(Halt::new(Outcome::BadPlan, reason))
+    }
+
+    /// The load that overwrites `range` with zeros, for a purge that falls back to that.
     pub(super) fn zeros(range: Range<u64>) -> Self {
         Self {
             access: Access::Sweep,
@@ -83,109 +111,144 @@ impl Load {
         }
     }
 
+    /// Whether the load has any writes. A replay that has only reads and TRIMs counts as writing.
     pub fn writes(&self) -> bool {
         self.reads != Share::ALL
     }
 
+    /// Whether the load sends TRIMs, which only a replay can do.
     pub fn trims(&self) -> bool {
-        self.options.replay.as_ref().is_some_and(|it| it.facts.trims > 0)
+        self.options.replay.as_ref().is_some_and(|replay| replay.facts.trims > 0)
     }
 
-    /// Whether it writes all of its range, once.
+    /// Whether the load writes all of its range exactly once.
     pub fn is_fill(&self) -> bool {
         self.access == Access::Sweep && self.writes()
     }
 
-    /// Whether it does nothing but write one block after another.
+    /// Whether the load is that of a `verify` step, which reads through its range once.
+    pub(crate) fn is_verify_pass(&self) -> bool {
+        self.access == Access::Sweep && !self.writes()
+    }
+
+    /// Whether the load does nothing but write one block after another.
     pub fn writes_in_order(&self) -> bool {
         matches!(self.access, Access::Sequential | Access::Sweep) && self.reads == Share::NONE
     }
 
+    /// The block size, or the weighted mean if there is a mix of sizes.
     pub fn mean_block_bytes(&self) -> f64 {
-        let (bytes, weights) =
-            self.options.mix.iter().fold((0.0, 0.0), |(bytes, weights), (size, weight)| {
-                (bytes + f64::from(*size) * f64::from(*weight), weights + f64::from(*weight))
-            });
-        if self.options.mix.is_empty() { self.block_bytes.into() } else { bytes / weights }
+        if self.options.mix.is_empty() {
+            return self.block_bytes.into();
+        }
+        let mut weighted_bytes = 0.0;
+        let mut total_weight = 0.0;
+        for &(bytes, weight) in &self.options.mix {
+            weighted_bytes += f64::from(bytes) * f64::from(weight);
+            total_weight += f64::from(weight);
+        }
+        weighted_bytes / total_weight
     }
 
     pub fn span_bytes(&self) -> u64 {
         self.range.end - self.range.start
     }
 
-    /// From the start of one block to the start of the next.
+    /// The distance between two neighbouring addresses at which an I/O can start.
     pub fn stride_bytes(&self) -> u64 {
         stride_bytes(&self.options, self.block_bytes)
     }
 
-    /// How many places an I/O can start at.
+    /// The number of addresses in the span at which an I/O can start.
+    // RENAME: block_count
     pub fn blocks(&self) -> u64 {
         self.span_bytes().saturating_sub(self.block_bytes.into()).div_ceil(self.stride_bytes()) + 1
     }
 
-    /// The blocks of each zone that gets any I/Os, after the share of them that it and those before it get.
+    /// Returns each zone that gets any I/Os, as a pair. The first half is the share of the I/Os that
+    /// go to this zone or an earlier one, and the second is the zone's block numbers.
+    ///
+    /// A load without hot zones has one zone, which is its whole span.
     pub fn zones(&self) -> Vec<(Share, Range<u64>)> {
-        let hot = if let Spread::Zones(zones) = &self.options.spread { &zones[..] } else { &[] };
+        let hot_zones = match &self.options.spread {
+            Spread::Zones(zones) => zones.as_slice(),
+            _ => &[],
+        };
+        // The sums below stop at 100%, so this last zone gets whatever the hot zones have left.
+        let rest = Zone { ios: Share::ALL, span: Share::ALL };
+
         let mut zones = Vec::new();
-        let mut ios = Share::NONE;
-        let mut span = Share::NONE;
-        let ends = hot.iter().map(|zone| (zone.ios, zone.span)).chain([(Share::ALL, Share::ALL)]);
-        for (more_ios, more_span) in ends {
-            let (ios_before, start) = (ios, span.of(self.blocks()));
-            ios = ios.plus(more_ios).unwrap_or(Share::ALL);
-            span = span.plus(more_span).unwrap_or(Share::ALL);
-            zones.extend((ios > ios_before).then(|| (ios, start..span.of(self.blocks()))));
+        let mut ios_before = Share::NONE;
+        let mut span_before = Share::NONE;
+        for zone in hot_zones.iter().chain([&rest]) {
+            let ios_after = ios_before.plus(zone.ios).unwrap_or(Share::ALL);
+            let span_after = span_before.plus(zone.span).unwrap_or(Share::ALL);
+            if ios_after > ios_before {
+                let blocks = span_before.of(self.blocks())..span_after.of(self.blocks());
+                zones.push((ios_after, blocks));
+            }
+            ios_before = ios_after;
+            span_before = span_after;
         }
         zones
     }
 
-    /// The part of `range` that one worker goes through, when they go in order.
+    /// The part of `range` that one worker covers when the workers read or write in order. Each
+    /// worker gets an equal number of whole blocks, as nearly as possible.
+    // RENAME: slice_for_worker
     pub fn share_of(&self, range: &Range<u64>, worker: u32) -> Range<u64> {
-        let block = u64::from(self.block_bytes);
-        let blocks = (range.end - range.start).div_ceil(block);
-        let start = |worker: u32| {
-            range.end.min(
-                range.start + blocks * u64::from(worker) / u64::from(self.options.workers) * block,
-            )
+        let block_bytes = u64::from(self.block_bytes);
+        let block_count = (range.end - range.start).div_ceil(block_bytes);
+        let start_of = |worker: u32| {
+            let first_block = block_count * u64::from(worker) / u64::from(self.options.workers);
+            (range.start + first_block * block_bytes).min(range.end)
         };
-        start(worker)..start(worker + 1)
+        start_of(worker)..start_of(worker + 1)
     }
 
-    /// How many bytes end the load, unless its duration does so first.
+    /// The number of bytes after which the load ends, unless its duration ends it first.
     pub fn byte_limit(&self) -> Option<u64> {
         if self.access == Access::Sweep { Some(self.span_bytes()) } else { self.bytes }
     }
 }
 
+/// I/Os start at multiples of the plan's alignment, or else of the smallest block size.
 fn stride_bytes(options: &IoOptions, block_bytes: u32) -> u64 {
-    options
-        .align_bytes
-        .or(options.mix.first().map(|(smallest, _)| *smallest))
-        .unwrap_or(block_bytes)
-        .into()
+    let smallest_block_bytes = options.mix.first().map_or(block_bytes, |(bytes, _)| *bytes);
+    options.align_bytes.unwrap_or(smallest_block_bytes).into()
 }
 
-/// The addresses of `region`. They are rounded inwards, so nothing outside it is ever touched.
+/// Resolves `region` to byte addresses on `drive`, with a note if the span had to be cut to fit. Both
+/// ends are rounded inwards, so nothing outside the region is ever touched.
 pub(super) fn locate(
     region: &Region,
     drive: &Drive,
-    alignment: u64,
+    alignment_bytes: u64,
 ) -> Result<(Range<u64>, Vec<Note>), Halt> {
-    let (capacity, sector) = (drive.capacity_bytes, u64::from(drive.sector_bytes));
-    let offset = region.offset.of(capacity);
-    let room = capacity.saturating_sub(offset);
-    let asked = region.span.map_or(room, |span| span.of(capacity));
-    let end = offset + asked.min(room);
-    let range = offset.min(capacity).next_multiple_of(alignment.max(sector))..end - end % sector;
-    if room == 0 {
-        let capacity = rough_size(capacity);
-        return Err(Halt::new(
-            Outcome::BadPlan,
-            format!("its offset is past the drive's {capacity}"),
-        ));
+    let capacity_bytes = drive.capacity_bytes;
+    let sector_bytes = u64::from(drive.sector_bytes);
+
+    let offset_bytes = region.offset.of(capacity_bytes);
+    if offset_bytes >= capacity_bytes {
+        let reason = format!(
+            "its offset is past the end of the drive, which holds {}",
+            rough_size(capacity_bytes)
+        );
+        return Err(Halt::new(Outcome::BadPlan, reason));
     }
-    if range.is_empty() {
+
+    let available_bytes = capacity_bytes - offset_bytes;
+    let asked_bytes = region.span.map_or(available_bytes, |span| span.of(capacity_bytes));
+    let unrounded_end = offset_bytes + asked_bytes.min(available_bytes);
+    let start = offset_bytes.next_multiple_of(alignment_bytes.max(sector_bytes));
+    let end = unrounded_end - unrounded_end % sector_bytes;
+    if start >= end {
         return Err(Halt::new(Outcome::BadPlan, "its span holds no whole sector"));
     }
-    Ok((range, (asked > room).then(|| Note::span_cut(asked, room)).into_iter().collect()))
+
+    let mut notes = Vec::new();
+    if asked_bytes > available_bytes {
+        notes.push(Note::span_cut(asked_bytes, available_bytes));
+    }
+    Ok((start..end, notes))
 }

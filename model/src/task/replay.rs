@@ -1,125 +1,170 @@
-//! Fitting a trace to a drive.
+//! Fits a trace to a drive: checks that the drive can replay it, and maps its addresses into the
+//! step's span.
 
 use std::ops::Range;
 
+use super::load::MAPPING_UNIT_BYTES;
 use super::{Load, Task, Work};
 use crate::drive::Drive;
 use crate::event::{Halt, Outcome};
 use crate::note::Note;
 use crate::plan::{Fit, TraceFacts};
-use crate::units::{GIB, KIB, Share, rough_size};
+use crate::units::{GIB, Share, rough_size};
+
+/// The limit on a replay's largest request times its queue depth.
+const MAX_QUEUED_BYTES: u64 = 2 * GIB;
 
 impl Task {
-    /// Completes a replay, once its trace has been read. Its TRIMs are `optional` if the plan says so.
+    /// Finishes fitting a replay, once its trace has been read and its `facts` are known. This does
+    /// nothing to any other task.
+    ///
+    /// If the trace has TRIMs and the drive has none, `may_skip_trims` decides between leaving them
+    /// out and refusing the step.
+    // RENAME: fit_trace
     pub fn learn_trace(
         &mut self,
         facts: TraceFacts,
         drive: &Drive,
-        optional: bool,
+        may_skip_trims: bool,
     ) -> Result<(), Halt> {
         let Work::Transfer(load) = &mut self.work else { return Ok(()) };
-        let (span_bytes, sector) = (load.span_bytes(), drive.sector_bytes);
+        let span_bytes = load.span_bytes();
+        let sector_bytes = drive.sector_bytes;
         let Some(replay) = &mut load.options.replay else { return Ok(()) };
-        let mut departures = Vec::new();
-        let reach = format!(
-            "the trace reaches {}, and the span is {}",
-            rough_size(facts.end_bytes),
-            rough_size(span_bytes)
-        );
-        match replay.fit {
-            _ if facts.end_bytes <= span_bytes => {}
-            Fit::Error => {
-                return Err(Halt::new(
-                    Outcome::BadPlan,
-                    format!("{reach}; add fit = \"wrap\" or \"scale\""),
-                ));
-            }
-            Fit::Wrap => departures.push(format!("addresses were wrapped round: {reach}")),
-            Fit::Scale => departures.push(format!("addresses were scaled down: {reach}")),
+
+        let mut adjustments = Vec::new();
+        if facts.end_bytes > span_bytes {
+            adjustments.push(adjustment_for_small_span(replay.fit, facts.end_bytes, span_bytes)?);
         }
-        let is_unaligned = !facts.address_bits.is_multiple_of(sector.into());
-        departures.extend(
-            is_unaligned
-                .then(|| format!("some requests were widened to whole sectors of {sector} bytes")),
-        );
+        let is_unaligned = !facts.address_bits.is_multiple_of(sector_bytes.into());
+        if is_unaligned {
+            adjustments
+                .push(format!("some requests were widened to whole sectors of {sector_bytes} bytes"));
+        }
+
         replay.facts = facts;
-        self.notes
-            .extend(replay.trace.is_synthetic().then(|| Note::synthetic_trace(&replay.trace.name)));
+        if replay.trace.is_synthetic() {
+            self.notes.push(Note::synthetic_trace(&replay.trace.name));
+        }
         if facts.trims > 0 && !drive.can_trim {
-            if !optional {
-                return Err(Halt::new(
-                    Outcome::Refused,
-                    "the trace has TRIMs, and the drive has none; to leave them out, add if_unsupported = \"skip\"",
-                ));
+            if !may_skip_trims {
+                let reason = "the trace has TRIMs, and the drive has none; to leave them out, add \
+                              if_unsupported = \"skip\"";
+                return Err(Halt::new(Outcome::Refused, reason));
             }
-            departures.push(format!("the trace's {} TRIMs were left out", facts.trims));
+            adjustments.push(format!("the trace's {} TRIMs were left out", facts.trims));
             replay.facts = TraceFacts { requests: facts.requests - facts.trims, trims: 0, ..facts };
         }
-        // Of a replay, this says only whether it changes the drive.
-        load.reads = if facts.write_bytes == 0 && replay.facts.trims == 0 {
-            Share::ALL
-        } else {
-            Share::percent(50)
-        };
-        load.block_bytes = facts.largest_bytes.max(sector).next_multiple_of(sector)
-            + if is_unaligned { sector } else { 0 };
-        if u64::from(load.block_bytes) * u64::from(load.queue_depth) > 2 * GIB {
-            return Err(Halt::new(
-                Outcome::BadPlan,
-                "its largest request times its queue_depth is over 2GiB; lower the depth",
-            ));
+
+        // The trace decides which requests are reads. The share here only has to make `writes` right.
+        let changes_drive = facts.write_bytes > 0 || replay.facts.trims > 0;
+        load.reads = if changes_drive { Share::percent(50) } else { Share::ALL };
+
+        load.block_bytes = facts.largest_bytes.max(sector_bytes).next_multiple_of(sector_bytes);
+        // A request that starts inside a sector can reach into one more.
+        if is_unaligned {
+            load.block_bytes += sector_bytes;
         }
-        self.notes.extend(departures.iter().map(|how| Note::trace_fitted(how)));
+        if u64::from(load.block_bytes) * u64::from(load.queue_depth) > MAX_QUEUED_BYTES {
+            let reason = "its largest request times its queue_depth is over 2GiB; lower the depth";
+            return Err(Halt::new(Outcome::BadPlan, reason));
+        }
+
+        self.notes.extend(adjustments.iter().map(|adjustment| Note::trace_fitted(adjustment)));
         Ok(())
     }
 }
 
-/// Gives each request of a trace its addresses on the drive.
+/// Says, as a clause, what `fit` does to a trace that reaches past the span. Returns an error if the
+/// plan allows nothing to be done.
+fn adjustment_for_small_span(
+    fit: Fit,
+    trace_end_bytes: u64,
+    span_bytes: u64,
+) -> Result<String, Halt> {
+    let sizes = format!(
+        "the trace reaches {}, and the span is {}",
+        rough_size(trace_end_bytes),
+        rough_size(span_bytes)
+    );
+    match fit {
+        Fit::Wrap => Ok(format!("addresses were wrapped round: {sizes}")),
+        Fit::Scale => Ok(format!("addresses were scaled down: {sizes}")),
+        Fit::Error => {
+            Err(Halt::new(Outcome::BadPlan, format!("{sizes}; add fit = \"wrap\" or \"scale\"")))
+        }
+    }
+}
+
+/// Maps each request of a trace to addresses within a step's span. The requests must be passed in
+/// the order of the trace.
 #[derive(Debug)]
+// RENAME: TraceAddressMapper
 pub struct Placer {
     span: Range<u64>,
     sector_bytes: u64,
-    /// The trace's reach, if its addresses are scaled from that.
-    scaled_from: Option<u64>,
-    /// Where the last request ended, in the trace and in the span.
-    last_end: (u64, u64),
+    /// The end of the trace's highest request, if addresses are scaled down from that. Otherwise they
+    /// wrap round the span.
+    scaled_from_bytes: Option<u64>,
+    /// The trace's address at which the previous request ended.
+    previous_end_in_trace: u64,
+    /// The offset from the start of the span at which the previous request ended.
+    previous_end_in_span: u64,
 }
 
 impl Placer {
     pub fn new(load: &Load, sector_bytes: u32) -> Self {
-        let scaled = load
-            .options
-            .replay
-            .as_ref()
-            .filter(|it| it.fit == Fit::Scale && it.facts.end_bytes > load.span_bytes());
+        let mut mapper = Self::wrapping(load.range.clone(), sector_bytes);
+        if let Some(replay) = &load.options.replay
+            && replay.fit == Fit::Scale
+            && replay.facts.end_bytes > load.span_bytes()
+        {
+            mapper.scaled_from_bytes = Some(replay.facts.end_bytes);
+        }
+        mapper
+    }
+
+    fn wrapping(span: Range<u64>, sector_bytes: u32) -> Self {
         Self {
-            span: load.range.clone(),
+            span,
             sector_bytes: sector_bytes.into(),
-            scaled_from: scaled.map(|it| it.facts.end_bytes),
-            last_end: (0, 0),
+            scaled_from_bytes: None,
+            previous_end_in_trace: 0,
+            previous_end_in_span: 0,
         }
     }
 
-    /// It is whole sectors within the span, and keeps its length unless the span is shorter.
+    /// Returns the drive's addresses for the trace's next request. They are whole sectors within the
+    /// span, and cover the request's length unless the span is shorter than that.
+    // RENAME: map_request
     pub fn place(&mut self, offset: u64, bytes: u64) -> Range<u64> {
-        let (span_bytes, sector) = (self.span.end - self.span.start, self.sector_bytes);
-        let start = offset - offset % sector;
-        let end = (offset + bytes).next_multiple_of(sector);
-        let place = match self.scaled_from {
-            None => start % span_bytes,
-            // What was sequential stays so, and the rest keeps its alignment.
-            Some(_) if start == self.last_end.0 => self.last_end.1 % span_bytes,
-            Some(reach) => {
-                let scaled =
-                    (u128::from(start) * u128::from(span_bytes) / u128::from(reach)) as u64;
-                let unit = sector.max(4 * KIB);
-                scaled - scaled % unit + start % unit
+        let span_bytes = self.span.end - self.span.start;
+        let trace_start = offset - offset % self.sector_bytes;
+        let trace_end = (offset + bytes).next_multiple_of(self.sector_bytes);
+
+        let wanted_offset = match self.scaled_from_bytes {
+            None => trace_start % span_bytes,
+            // A request that continues the previous one in the trace does so on the drive too.
+            Some(_) if trace_start == self.previous_end_in_trace => {
+                self.previous_end_in_span % span_bytes
+            }
+            Some(scaled_from_bytes) => {
+                let scaled = (u128::from(trace_start) * u128::from(span_bytes)
+                    / u128::from(scaled_from_bytes)) as u64;
+                // The request keeps its offset within a mapping unit, and so its alignment.
+                let unit_bytes = self.sector_bytes.max(MAPPING_UNIT_BYTES);
+                scaled - scaled % unit_bytes + trace_start % unit_bytes
             }
         };
-        let length = (end - start).min(span_bytes);
-        let place = place.min(span_bytes - length);
-        self.last_end = (end, place + length);
-        self.span.start + place..self.span.start + place + length
+
+        // A request that would cross the end of the span is moved back until it fits.
+        let length = (trace_end - trace_start).min(span_bytes);
+        let offset_in_span = wanted_offset.min(span_bytes - length);
+        self.previous_end_in_trace = trace_end;
+        self.previous_end_in_span = offset_in_span + length;
+
+        let start = self.span.start + offset_in_span;
+        start..start + length
     }
 }
 
@@ -129,34 +174,49 @@ mod tests {
 
     use super::*;
     use crate::fixtures::seeded;
+    use crate::units::MIB;
 
     #[test]
     fn scaling_keeps_a_sequential_run_sequential() {
-        let mut placer = Placer {
-            span: 0..1 << 20,
-            sector_bytes: 512,
-            scaled_from: Some(1 << 30),
-            last_end: (0, 0),
-        };
-        let placed = [1 << 29, (1 << 29) + 8192].map(|offset| placer.place(offset, 8192));
-        assert_eq!(placed, [1 << 19..(1 << 19) + 8192, (1 << 19) + 8192..(1 << 19) + 16384]);
+        let mut mapper = Placer { scaled_from_bytes: Some(GIB), ..Placer::wrapping(0..MIB, 512) };
+        let middle = MIB / 2;
+        assert_eq!(mapper.place(GIB / 2, 8192), middle..middle + 8192);
+        assert_eq!(mapper.place(GIB / 2 + 8192, 8192), middle + 8192..middle + 16384);
+    }
+
+    /// Generates the offsets and lengths of requests, some near the span and some far beyond it.
+    fn requests() -> impl Strategy<Value = Vec<(u64, u64)>> {
+        let offset = prop_oneof![0u64..1 << 22, 0u64..1 << 50];
+        prop::collection::vec((offset, 1u64..1 << 21), 1..20)
     }
 
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
-        fn every_request_lands_on_whole_sectors_inside_the_span_and_one_that_fits_stays_put(
+        fn every_request_lands_on_whole_sectors_inside_the_span_and_one_that_fits_is_not_moved(
             sectors in 1u64..5000,
             scales: bool,
-            requests in prop::collection::vec((prop_oneof![0u64..1 << 22, 0u64..1 << 50], 1u64..1 << 21), 1..20),
+            requests in requests(),
         ) {
             let span = 8192..8192 + sectors * 4096;
-            let mut placer = Placer { span: span.clone(), sector_bytes: 4096, scaled_from: scales.then_some(1 << 51), last_end: (0, 0) };
+            let mut mapper = Placer::wrapping(span.clone(), 4096);
+            if scales {
+                mapper.scaled_from_bytes = Some(1 << 51);
+            }
+
             for (offset, bytes) in requests {
-                let placed = placer.place(offset, bytes);
-                prop_assert!(span.start <= placed.start && placed.start < placed.end && placed.end <= span.end && (placed.start | placed.end).is_multiple_of(4096));
-                prop_assert!(scales || offset + bytes > sectors * 4096 || (placed.start <= 8192 + offset && 8192 + offset + bytes <= placed.end));
+                let mapped = mapper.place(offset, bytes);
+                prop_assert!(span.start <= mapped.start);
+                prop_assert!(mapped.start < mapped.end);
+                prop_assert!(mapped.end <= span.end);
+                prop_assert!(mapped.start.is_multiple_of(4096));
+                prop_assert!(mapped.end.is_multiple_of(4096));
+
+                if !scales && offset + bytes <= sectors * 4096 {
+                    prop_assert!(mapped.start <= span.start + offset);
+                    prop_assert!(span.start + offset + bytes <= mapped.end);
+                }
             }
         }
     }

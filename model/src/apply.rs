@@ -1,0 +1,218 @@
+//! Updates a [`Run`] with its events.
+//!
+//! A caller starts with [`Run::new`], and passes each part's entries in the order in which they
+//! happened. Entries of different parts may be interleaved. It uses one of two methods:
+//!
+//! - [`Run::apply`] keeps everything, which is what a report needs.
+//! - `Run::apply_for_outcome` keeps only what decides the run's leases and its outcome.
+//!
+//! An entry that names a part, bay or step which the run does not have never causes a panic. When a
+//! part ends, its gates are checked, so the run's outcome is up to date after every call.
+
+use std::collections::BTreeMap;
+
+use crate::drive::StripeSet;
+use crate::event::{Cell, Entry, Event, Outcome, Status, StepResult};
+use crate::gate_result::Answer;
+use crate::header::Header;
+use crate::health::Moment;
+use crate::results::Results;
+use crate::run::Run;
+use crate::timeline::Detail;
+use crate::verdict;
+
+impl Run {
+    /// Builds a run by [applying](Self::apply) each of `entries`.
+    // RENAME: from_entries
+    pub fn replay(header: Header, entries: impl IntoIterator<Item = Entry>) -> Self {
+        let mut run = Self::new(header);
+        for entry in entries {
+            run.apply(entry);
+        }
+        run
+    }
+
+    /// Whether this run has the part, bay and step that `entry` refers to.
+    // RENAME: can_apply
+    pub fn admits(&self, entry: &Entry) -> bool {
+        if entry.part >= self.header.parts() {
+            return false;
+        }
+        let bays = self.header.bays_of(entry.part);
+        let has_step = |step: u32| (step as usize) < self.header.outline.steps.len();
+
+        match &entry.event {
+            Event::Placed(drives) => drives.len() == bays.len(),
+            Event::Started(_) | Event::Ended(_) => true,
+            Event::Arrived(step)
+            | Event::ArrivedSteady(step)
+            | Event::Released(step, _)
+            | Event::Retried(step) => has_step(*step),
+            Event::Examined(reading) => bays.contains(&reading.bay),
+            Event::StepStarted(row_id)
+            | Event::Sampled(row_id, _)
+            | Event::StepEnded(row_id, _) => {
+                bays.contains(&row_id.bay) && row_id.attempt > 0 && has_step(row_id.step)
+            }
+        }
+    }
+
+    /// Updates the run with one entry. An entry that refers to a part, bay or step which the run
+    /// does not have is ignored.
+    pub fn apply(&mut self, entry: Entry) {
+        if !self.admits(&entry) {
+            return;
+        }
+        let part = &mut self.parts[entry.part as usize];
+
+        match entry.event {
+            Event::Placed(drives) => {
+                if let Some(stripe_bytes) = self.header.target.stripe_bytes {
+                    let stripe_set = StripeSet { members: &drives, stripe_bytes };
+                    self.volumes = stripe_set.volumes_by_member_count();
+                }
+                part.drives = drives;
+            }
+            Event::Started(at) => part.started = Some(at),
+            Event::Arrived(step) => {
+                part.arrived = Some(step);
+                part.needs = Some(step);
+            }
+            Event::ArrivedSteady(step) => part.arrived = Some(step),
+            Event::Released(step, at) => {
+                part.releases.insert((part.attempt(), step), at);
+            }
+            Event::Ended(ending) => {
+                let a_drive_failed = ending.outcome == Outcome::DriveFailed;
+                part.ending = Some(ending);
+                if a_drive_failed {
+                    self.record_health_failures(entry.part);
+                }
+                self.update_gate_results(entry.part);
+            }
+            Event::Retried(step) => {
+                part.retry_from(step);
+                self.forget_gate_results(entry.part);
+            }
+            Event::Examined(reading) => self.checkups.push(*reading),
+            Event::StepStarted(row_id) => {
+                part.reached = part.reached.max(row_id.step);
+                self.cells.entry(row_id).or_default();
+            }
+            Event::Sampled(row_id, sample) => {
+                let detail = Detail::for_all_bays(&self.header);
+                self.timelines.entry(row_id.bay).or_default().push(row_id, &sample, detail);
+            }
+            Event::StepEnded(row_id, result) => {
+                if result.status == Status::Failed {
+                    self.record_step_failure(row_id.bay, &result);
+                }
+                self.cells.insert(row_id, Some(result));
+            }
+        }
+    }
+
+    /// Applies only as much of `entry` as can affect the run's leases and its outcome. Samples and
+    /// health readings are dropped. So is a step's result, unless it failed or the plan has gates.
+    // RENAME: apply_for_outcome
+    pub fn track(&mut self, entry: &Entry) {
+        match &entry.event {
+            Event::Sampled(..) | Event::Examined(_) => {}
+            Event::StepStarted(row_id) => {
+                if let Some(part) = self.parts.get_mut(entry.part as usize) {
+                    part.reached = part.reached.max(row_id.step);
+                }
+            }
+            Event::StepEnded(_, result) => {
+                if result.status == Status::Failed || !self.header.outline.gates.is_empty() {
+                    self.apply(entry.clone());
+                }
+            }
+            _ => self.apply(entry.clone()),
+        }
+    }
+
+    /// Records that the drive in `bay` failed a step with this `result`. A retry does not undo that.
+    fn record_step_failure(&mut self, bay: u32, result: &StepResult) {
+        // The agent begins the part's ending with these same words, which lets `drive_failure` give
+        // the two as one reason.
+        let mut reason = match self.volumes.last().or(self.drive_in(bay)) {
+            Some(drive) => format!("drive {} failed", drive.address()),
+            None => "a drive failed".to_owned(),
+        };
+        if let Some(note) = result.notes.first() {
+            reason += &format!(" ({})", note.code);
+        }
+        self.failed_bays.insert(bay, reason);
+    }
+
+    /// Records which drives of `part` failed because their health got worse. A health check is not a
+    /// step, so no step's result says so.
+    fn record_health_failures(&mut self, part: u32) {
+        let bays = self.header.bays_of(part);
+        // There is no need to tell drives apart if there is only one, or if they form one volume.
+        if bays.len() == 1 || self.header.is_striped() {
+            return;
+        }
+
+        let mut health_before = BTreeMap::new();
+        let mut failures = BTreeMap::new();
+        for reading in self.checkups.iter().filter(|reading| bays.contains(&reading.bay)) {
+            if reading.moment == Moment::Before {
+                health_before.insert(reading.bay, &reading.health);
+            } else if let Some(before) = health_before.get(&reading.bay)
+                && let Some(degradation) = reading.health.harm_since(before)
+                && let Some(drive) = self.drive_in(reading.bay)
+            {
+                let reason = format!("drive {} failed: {degradation}", drive.address());
+                failures.insert(reading.bay, reason);
+            }
+        }
+
+        for (bay, reason) in failures {
+            self.failed_bays.entry(bay).or_insert(reason);
+        }
+    }
+
+    /// Checks the gates that can be checked now that `part` has ended.
+    fn update_gate_results(&mut self, part: u32) {
+        if self.header.outline.gates.is_empty() {
+            return;
+        }
+        if self.ended().is_some() {
+            self.answers = verdict::answers(&Results::of(self));
+        } else if !self.header.target.together {
+            // Drives that run apart have a part each, so the part's index is also its bay.
+            self.check_gates_of_bay(part);
+        }
+    }
+
+    /// Checks the gates of `bay`, by copying it into a run of its own. Checking the whole run each
+    /// time that one of its drives ends would take time in the square of their number.
+    fn check_gates_of_bay(&mut self, bay: u32) {
+        // A baseline may have figures for thousands of drives, so they are moved there and back.
+        let baseline_figures = std::mem::take(&mut self.header.references);
+        let header = Header { bays: 1, references: baseline_figures, ..self.header.clone() };
+
+        let mut one_bay_run = Run::new(header);
+        one_bay_run.parts[0] = self.part_of(bay).clone();
+        let start_of = |bay| Cell { bay, step: 0, attempt: 0 };
+        for (row_id, result) in self.cells.range(start_of(bay)..start_of(bay + 1)) {
+            one_bay_run.cells.insert(Cell { bay: 0, ..*row_id }, result.clone());
+        }
+
+        for gate_result in verdict::answers(&Results::of(&one_bay_run)) {
+            self.answers.push(Answer { bay, ..gate_result });
+        }
+        self.header.references = one_bay_run.header.references;
+    }
+
+    /// Drops the gates' results that a retry of `part` may change.
+    fn forget_gate_results(&mut self, part: u32) {
+        if self.header.target.together {
+            self.answers.clear();
+        } else {
+            self.answers.retain(|gate_result| gate_result.bay != part);
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! What ssdrig knows about a drive: which one it is, how it is attached, and what it can do.
+
+mod lease;
+mod stripe;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+pub use lease::{Isolation, Lease};
+pub use stripe::{StripeSet, StripeSetError};
+
+use crate::text::name_of;
+
+/// A description of something that a plan can run on: a block device, a file, a simulated drive or
+/// a striped volume. Holding one gives no access to the drive.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Drive {
+    pub host: String,
+    /// The drive's name on its host.
+    pub name: String,
+    /// A string that distinguishes this drive from another that is later given the same name.
+    pub identity: String,
+    pub medium: Medium,
+    /// How the drive is attached: `nvme`, `sata`, `sas`, `usb`, `loop` and so on.
+    pub bus: Option<String>,
+    /// The host's kernel and processor, or for a simulated drive the model that `--sim` named.
+    pub machine: Option<String>,
+    /// The drive's product name.
+    pub model: String,
+    pub serial: Option<String>,
+    pub firmware: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// The name of the drive's link. Drives of one host with the same link share its bandwidth.
+    pub link: String,
+    pub capacity_bytes: u64,
+    pub sector_bytes: u32,
+    pub can_trim: bool,
+    // RENAME: erase_support
+    pub erasing: Erasing,
+    pub cache: Cache,
+    /// Why the drive cannot be used at the moment, or `None` if it can.
+    pub outage: Option<Outage>,
+    /// How the host was set up for the drive when a run took it. Only a block device in a run has
+    /// this.
+    pub setup: Option<Setup>,
+}
+
+impl Drive {
+    /// Describes the RAID-0 volume that `members` form. See [`StripeSet`].
+    pub fn volume(members: &[Self], stripe_bytes: u64) -> Self {
+        StripeSet { members, stripe_bytes }.to_drive()
+    }
+
+    /// The drive's name across the lab: `host/name`.
+    pub fn address(&self) -> String {
+        format!("{}/{}", self.host, self.name)
+    }
+
+    /// Whether both describe the same drive, under the same name on the same host.
+    // RENAME: is_same_drive
+    pub fn is(&self, other: &Self) -> bool {
+        self.host == other.host && self.name == other.name && self.identity == other.identity
+    }
+
+    /// The key under which the drive's history is kept. A real drive keeps its history when it moves
+    /// to another bay. Simulated drives of one model share an identity, so they go by address.
+    pub fn history_key(&self) -> String {
+        if self.is_simulated() { self.address() } else { self.identity.clone() }
+    }
+
+    /// Whether the drive's agent would refuse to use it, even once no other run has it.
+    // RENAME: is_out_of_service
+    pub fn is_out(&self) -> bool {
+        self.outage.as_ref().is_some_and(|outage| outage.kind != OutageKind::Held)
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.medium == Medium::Simulated
+    }
+
+    /// Whether a plan's hooks are run for this drive. A hook acts on real equipment.
+    pub fn runs_hooks(&self) -> bool {
+        !self.is_simulated()
+    }
+
+    /// Whether the drive reports the energy that it uses, and so needs no external power meter.
+    pub fn has_built_in_meter(&self) -> bool {
+        self.is_simulated()
+    }
+
+    /// Whether the drive is known to hold no data when a run begins.
+    pub fn starts_empty(&self) -> bool {
+        self.is_simulated()
+    }
+}
+
+/// What a drive's I/O really goes to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Medium {
+    /// The drive is a block device.
+    Device,
+    /// The drive is a file, or a loop device over a file.
+    File,
+    Simulated,
+}
+
+/// The settings of the kernel and the link that decide which commands a drive gets, and how fast.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+// RENAME: HostSetup
+pub struct Setup {
+    /// The device's `queue/scheduler` in sysfs.
+    pub scheduler: Option<String>,
+    /// The device's `queue/nomerges` in sysfs.
+    pub nomerges: Option<u64>,
+    /// The device's `queue/max_sectors_kb` in sysfs.
+    pub max_sectors_kb: Option<u64>,
+    /// The link of an NVMe drive, or of the adapter that another kind of drive is attached to.
+    pub pcie: Option<PcieLink>,
+}
+
+/// How fast a device's PCIe link runs, and how fast it could.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PcieLink {
+    pub current: PcieMode,
+    /// The fastest mode that the device supports. Its slot may offer less.
+    // RENAME: max
+    pub most: PcieMode,
+}
+
+impl PcieLink {
+    /// Whether the link is slower or narrower than the device supports.
+    pub fn is_degraded(&self) -> bool {
+        self.current.mt_per_s < self.most.mt_per_s || self.current.lanes < self.most.lanes
+    }
+}
+
+/// The speed and width of a PCIe link.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PcieMode {
+    /// The speed of each lane, in millions of transfers a second.
+    pub mt_per_s: u32,
+    pub lanes: u32,
+}
+
+impl PcieMode {
+    pub fn gt_per_s(self) -> f64 {
+        f64::from(self.mt_per_s) / 1000.0
+    }
+}
+
+impl fmt::Display for PcieMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} GT/s x{}", self.gt_per_s(), self.lanes)
+    }
+}
+
+/// The ways in which a drive can be erased.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+// RENAME: EraseSupport
+pub struct Erasing {
+    /// The methods that can be used, with the default first.
+    pub methods: Vec<EraseMethod>,
+    /// Why a method that the drive has cannot be used. This is a clause, such as "it is frozen".
+    pub obstacle: Option<String>,
+}
+
+/// A command that erases a whole drive.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EraseMethod {
+    /// NVMe Format NVM, with a user data erase.
+    Format,
+    /// NVMe Sanitize, with a block erase.
+    Sanitize,
+    /// ATA SECURITY ERASE UNIT.
+    SecureErase,
+}
+
+impl EraseMethod {
+    pub const NAMES: [(&str, Self); 3] = [
+        ("format", Self::Format),
+        ("sanitize", Self::Sanitize),
+        ("secure-erase", Self::SecureErase),
+    ];
+
+    pub fn name(self) -> &'static str {
+        name_of(&Self::NAMES, self)
+    }
+}
+
+/// Whether a drive has a volatile write cache that ssdrig can turn on and off.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+// RENAME: WriteCacheSupport
+pub enum Cache {
+    #[default]
+    Unknown,
+    Absent,
+    Switchable,
+}
+
+impl Cache {
+    pub const NAMES: [(&str, Self); 3] =
+        [("unknown", Self::Unknown), ("absent", Self::Absent), ("switchable", Self::Switchable)];
+
+    pub fn name(self) -> &'static str {
+        name_of(&Self::NAMES, self)
+    }
+
+    /// Whether the cache can be put in the given state. A cache that is absent counts as off.
+    // RENAME: can_be_set_to
+    pub fn can_be(self, on: bool) -> bool {
+        match self {
+            Self::Switchable => true,
+            Self::Absent => !on,
+            Self::Unknown => false,
+        }
+    }
+}
+
+/// Why a drive cannot be used at the moment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Outage {
+    pub kind: OutageKind,
+    /// The cause in words, as a clause that can go inside a longer sentence.
+    pub reason: String,
+}
+
+/// The causes of an [`Outage`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OutageKind {
+    /// A process other than the agent, such as a local run, is running a plan on the drive.
+    Held,
+    /// The drive is enrolled, but is not attached to its machine.
+    Missing,
+    /// The drive has failed, or its erase was not seen to finish, and nobody has released it.
+    Quarantined,
+    /// The drive's agent has nowhere to keep results.
+    Unready,
+}
+
+impl OutageKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Held => "held",
+            Self::Missing => "missing",
+            Self::Quarantined => "quarantined",
+            Self::Unready => "unready",
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! A run's header: everything that was decided when the run was submitted.
+
+use std::ops::Range;
+use std::time::SystemTime;
+
+use crate::baseline::Reference;
+use crate::ids::{RunId, RunKey};
+use crate::plan::{Outline, Plan, PlanSource, Target};
+
+/// What a run was asked to do. A header never changes once its run has been submitted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Header {
+    pub id: RunId,
+    pub key: RunKey,
+    pub submitted: SystemTime,
+    pub seed: u64,
+    pub source: PlanSource,
+    /// The plan's steps as they were expanded at submission, so that reading a run never means
+    /// compiling its plan.
+    pub outline: Outline,
+    pub target: Target,
+    /// The number of drives in the run.
+    pub bays: u32,
+    /// For drives that run together on several hosts, the first bay of each host after the first.
+    /// This is empty for any other run.
+    // RENAME: host_boundaries
+    pub split: Vec<u32>,
+    // RENAME: queue_options
+    pub terms: Terms,
+    /// The baselines' figures that the plan's gates compare with.
+    // RENAME: baseline_figures
+    pub references: Vec<Reference>,
+    /// The version of ssdrig that expanded the plan.
+    pub version: String,
+    /// The W3C `traceparent` under which the run's OpenTelemetry spans belong.
+    pub trace_parent: Option<String>,
+}
+
+impl Header {
+    /// Makes the header of a new run. `plan` must be what `source` compiles to.
+    pub fn new(
+        id: RunId,
+        key: RunKey,
+        submitted: SystemTime,
+        source: PlanSource,
+        plan: &Plan,
+        bays: u32,
+    ) -> Self {
+        // The key is random, and four of its bytes give a seed that is short enough to type.
+        let [a, b, c, d, ..] = key.0;
+        let seed = u32::from_le_bytes([a, b, c, d]);
+
+        Self {
+            id,
+            key,
+            submitted,
+            seed: seed.into(),
+            source,
+            outline: plan.outline(),
+            target: plan.target.clone(),
+            bays,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            trace_parent: None,
+            split: Vec::new(),
+            terms: Terms::default(),
+            references: Vec::new(),
+        }
+    }
+
+    /// The ID of the run's OpenTelemetry trace, which is the second field of a `traceparent`.
+    pub fn trace_id(&self) -> Option<&str> {
+        self.trace_parent.as_ref()?.split('-').nth(1)
+    }
+
+    /// The number of parts: one for each host if the drives run together, or else for each drive.
+    // RENAME: part_count
+    pub fn parts(&self) -> u32 {
+        if self.target.together { self.split.len() as u32 + 1 } else { self.bays }
+    }
+
+    /// Whether the run's drives run together on more than one host.
+    pub fn spans_hosts(&self) -> bool {
+        !self.split.is_empty()
+    }
+
+    /// Whether the run's drives are the members of one RAID-0 volume.
+    pub fn is_striped(&self) -> bool {
+        self.target.stripe_bytes.is_some()
+    }
+
+    /// The number of bays that run `step`. That is all of them, unless the step's point has fewer.
+    pub fn working_bays(&self, step: u32) -> usize {
+        let wanted = self.outline.steps[step as usize].point.bays().unwrap_or(self.bays);
+        wanted.clamp(1, self.bays) as usize
+    }
+
+    /// The bays that belong to `part`.
+    pub fn bays_of(&self, part: u32) -> Range<u32> {
+        if !self.target.together {
+            return part..part + 1;
+        }
+        self.first_bay_of_host(part)..self.first_bay_of_host(part + 1)
+    }
+
+    /// For drives that run together, the first bay of a host. Past the last host, this is the
+    /// number of bays.
+    fn first_bay_of_host(&self, host_index: u32) -> u32 {
+        if host_index == 0 {
+            return 0;
+        }
+        self.split.get(host_index as usize - 1).copied().unwrap_or(self.bays)
+    }
+
+    /// The index of the part that `bay` belongs to.
+    pub fn part_of(&self, bay: u32) -> u32 {
+        if self.target.together {
+            self.split.partition_point(|first_bay| *first_bay <= bay) as u32
+        } else {
+            bay
+        }
+    }
+}
+
+/// Who put a run in a lab's queue, and how the queue is to treat the run.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+// RENAME: QueueOptions
+pub struct Terms {
+    /// The name of the token or the campaign that submitted the run.
+    pub submitter: Option<String>,
+    /// A run with a higher priority starts first.
+    pub priority: i32,
+    /// The time at which any part of the run that has not ended is stopped.
+    pub deadline: Option<SystemTime>,
+}

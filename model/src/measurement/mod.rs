@@ -1,0 +1,268 @@
+//! What a step measured: counts, bytes, times and histograms. Rates and percentiles are derived from
+//! these when they are needed. Anything that was not measured is `None`, never 0.
+
+pub mod profile;
+mod sample;
+mod tally;
+
+use std::time::Duration;
+
+pub use sample::{Percentiles, Sample};
+pub use tally::{ByDirection, Latencies, Tally, mb_per_s};
+
+use self::profile::Profile;
+use self::tally::per_second;
+use crate::drive::EraseMethod;
+use crate::histogram::Histogram;
+use crate::verification::Verification;
+
+/// A step's figures are invalid if the host was paused for at least this share of the step.
+const INVALIDATING_PAUSE_SHARE: f64 = 0.01;
+
+/// Everything that one step, or one of its streams, measured on one drive.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Measurement {
+    /// The time from the first submission to the last completion.
+    pub elapsed: Duration,
+    /// The time in which at least one I/O was outstanding.
+    pub busy: Option<Duration>,
+    /// How long the drive sat idle between the previous step and this one.
+    pub gap: Option<Duration>,
+    /// The longest time in which no I/O completed.
+    // RENAME: longest_completion_wait
+    pub longest_silence: Option<Duration>,
+    /// How long the host did not run ssdrig during the step, if that happened.
+    pub paused: Option<Duration>,
+    pub tallies: ByDirection<Tally>,
+    pub histograms: ByDirection<Histogram>,
+    /// The bytes that the drive wrote to flash, if it reports them.
+    pub flash_bytes: Option<u64>,
+    /// The energy that the drive used, if that was measured.
+    pub microjoules: Option<u64>,
+    /// The period of the step in which all the drives that run together were working.
+    pub overlap: Option<Stretch>,
+    /// How long this drive had been working when the last drive of its group began.
+    // RENAME: head_start
+    pub lead: Option<Duration>,
+    /// The warm-up, which came before `elapsed` and counts in none of the other figures.
+    pub warmup: Option<Stretch>,
+    /// An I/O may be sent in the warm-up and complete after it. This is the share of the summed
+    /// latencies that such I/Os spent in the warm-up.
+    pub latency_in_warmup_ns: u64,
+    /// How late the I/Os were sent, if a rate or a trace made them due at set times. Their latencies
+    /// include this lag.
+    pub lag: Option<Lag>,
+    pub ended_by: Option<Limit>,
+    /// The name of the engine that sent the I/O: `io_uring`, `threads` or `simulator`.
+    pub engine: Option<String>,
+    /// Whether the drive's volatile write cache was on, if the drive reports that.
+    pub write_cache: Option<bool>,
+    pub erased_by: Option<EraseMethod>,
+    pub verification: Option<Verification>,
+    pub score: Option<Score>,
+    /// The busy time for reads, and the busy time for writes. Only a trace replay reports these.
+    pub busy_reading_and_writing: Option<(Duration, Duration)>,
+    /// How the rounds went. Only a `rounds` step reports this.
+    pub rounds: Option<RoundsRun>,
+    /// The step's rate over time. This is recorded only if a cliff report covers the step.
+    pub profile: Option<Profile>,
+}
+
+/// How a `rounds` step went.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: RoundsResult
+pub struct RoundsRun {
+    /// The number of rounds that ran.
+    pub count: u32,
+    /// Whether the drive reached a steady state, or `None` if the step tracks no figure.
+    pub steady: Option<bool>,
+}
+
+/// The times from when I/Os were due until they were sent.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Lag {
+    /// The sum over all of the I/Os. This saturates at `u64::MAX`.
+    pub sum_ns: u64,
+    pub max_ns: u64,
+}
+
+impl Lag {
+    #[inline]
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            sum_ns: self.sum_ns.saturating_add(other.sum_ns),
+            max_ns: self.max_ns.max(other.max_ns),
+        }
+    }
+}
+
+/// A number that a hook measured and printed, such as the time that a compile took.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Score {
+    /// The number exactly as the hook printed it.
+    pub printed: String,
+    pub unit: String,
+}
+
+impl Score {
+    pub fn value(&self) -> Option<f64> {
+        self.printed.parse().ok()
+    }
+}
+
+/// A period within a step, such as its warm-up, with the bytes that were transferred in it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+// RENAME: TransferPeriod
+pub struct Stretch {
+    pub length: Duration,
+    pub read_bytes: u64,
+    pub write_bytes: u64,
+}
+
+impl Stretch {
+    /// Adds what another worker transferred in the same period.
+    fn plus_concurrent(self, other: Self) -> Self {
+        Self {
+            length: self.length.max(other.length),
+            read_bytes: self.read_bytes + other.read_bytes,
+            write_bytes: self.write_bytes + other.write_bytes,
+        }
+    }
+}
+
+/// Which of a step's limits ended it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+// RENAME: StepLimit
+pub enum Limit {
+    Duration,
+    Bytes,
+}
+
+impl Measurement {
+    /// Adds the next sample. This rebuilds what can be known of a step that left only its samples.
+    pub fn add_sample(&mut self, sample: &Sample) {
+        self.elapsed = sample.end;
+        self.tallies.add(&sample.tallies);
+    }
+
+    /// Adds what another worker measured on the same drive at the same time.
+    pub fn merge(&mut self, other: Self) {
+        self.elapsed = self.elapsed.max(other.elapsed);
+        // This is exact if the workers were never busy at once, or if one of them always was.
+        self.busy = combine(self.busy, other.busy, |a, b| (a + b).min(self.elapsed));
+        self.longest_silence = combine(self.longest_silence, other.longest_silence, Ord::max);
+        self.paused = self.paused.max(other.paused);
+
+        self.latency_in_warmup_ns += other.latency_in_warmup_ns;
+        self.tallies.add(&other.tallies);
+        self.histograms.merge(&other.histograms);
+
+        // Each worker read the counters of the whole drive, so a sum would count everything twice.
+        self.flash_bytes = combine(self.flash_bytes, other.flash_bytes, Ord::max);
+        self.microjoules = combine(self.microjoules, other.microjoules, Ord::max);
+
+        self.overlap = combine(self.overlap, other.overlap, Stretch::plus_concurrent);
+        self.lead = combine(self.lead, other.lead, Ord::max);
+        self.warmup = combine(self.warmup, other.warmup, Stretch::plus_concurrent);
+        self.lag = combine(self.lag, other.lag, Lag::plus);
+        self.ended_by = combine(self.ended_by, other.ended_by, Ord::min);
+        self.verification =
+            combine(self.verification.take(), other.verification, |mut ours, theirs| {
+                ours.merge(theirs);
+                ours
+            });
+    }
+
+    /// The bytes that were read and written, including those of the warm-up.
+    // RENAME: bytes_with_warmup
+    pub fn moved_bytes(&self) -> u64 {
+        let warmup = self.warmup.unwrap_or_default();
+        self.tallies.transfers().bytes + warmup.read_bytes + warmup.write_bytes
+    }
+
+    /// The mean number of I/Os outstanding while the drive was busy, by Little's law.
+    pub fn mean_queue_depth(&self) -> Option<f64> {
+        let mut all = self.tallies.transfers();
+        all.add(&self.tallies.trim);
+        all.add(&self.tallies.flush);
+        let latency_sum_ns = all.mean_latency_ns()? * all.timed_ios() as f64;
+
+        // A latency includes time in which the I/O had not been sent yet, or the step was not being
+        // measured yet. Neither is part of the busy time.
+        let lag_ns = self.lag.unwrap_or_default().sum_ns;
+        let outstanding_ns = latency_sum_ns - (lag_ns as f64 + self.latency_in_warmup_ns as f64);
+
+        let busy = self.busy?;
+        if busy.is_zero() || outstanding_ns <= 0.0 {
+            return None;
+        }
+        Some(outstanding_ns / busy.as_nanos() as f64)
+    }
+
+    /// The share of the step in which no I/O was outstanding.
+    pub fn idle_share(&self) -> Option<f64> {
+        if self.elapsed.is_zero() {
+            return None;
+        }
+        Some(1.0 - self.busy?.div_duration_f64(self.elapsed))
+    }
+
+    /// The mean time from when an I/O was due until it was sent. There is none if the I/Os were not
+    /// due at set times, or if the sum overflowed.
+    pub fn mean_lag(&self) -> Option<Duration> {
+        let sum_ns = self.lag?.sum_ns;
+        if sum_ns == u64::MAX {
+            return None;
+        }
+
+        // A trace's TRIMs and flushes are due at set times too. The flushes of a step with a rate
+        // are not.
+        let mut scheduled_ios = self.tallies.transfers().timed_ios();
+        if self.is_trace_replay() {
+            scheduled_ios += self.tallies.trim.timed_ios() + self.tallies.flush.timed_ios();
+        }
+        sum_ns.checked_div(scheduled_ios).map(Duration::from_nanos)
+    }
+
+    fn is_trace_replay(&self) -> bool {
+        self.busy_reading_and_writing.is_some()
+    }
+
+    /// Whether the host's pauses took enough of the step to change its rates.
+    // RENAME: is_invalidated_by_pause
+    pub fn is_spoilt_by_pause(&self) -> bool {
+        let Some(pause) = self.paused else { return false };
+        let has_rates = self.tallies.transfers().timed_ios() > 0;
+        has_rates && pause >= self.elapsed.mul_f64(INVALIDATING_PAUSE_SHARE)
+    }
+
+    /// The latencies of the step's reads and writes together.
+    pub fn transfer_latencies(&self) -> Latencies {
+        let mut histogram = self.histograms.read.clone();
+        histogram.merge(&self.histograms.write);
+        Latencies { tally: self.tallies.transfers(), histogram }
+    }
+
+    pub fn flush_latencies(&self) -> Latencies {
+        Latencies { tally: self.tallies.flush, histogram: self.histograms.flush.clone() }
+    }
+
+    /// The drive's mean power during the step.
+    pub fn watts(&self) -> Option<f64> {
+        per_second(self.microjoules?, self.elapsed).map(|microwatts| microwatts / 1e6)
+    }
+
+    /// The bytes that the drive wrote to flash for each byte that the host wrote.
+    pub fn write_amplification(&self) -> Option<f64> {
+        let host_bytes = self.tallies.write.bytes;
+        if host_bytes == 0 {
+            return None;
+        }
+        Some(self.flash_bytes? as f64 / host_bytes as f64)
+    }
+}
+
+/// Combines two workers' values. If either worker did not measure its value, there is no result.
+fn combine<T>(ours: Option<T>, theirs: Option<T>, add: impl Fn(T, T) -> T) -> Option<T> {
+    Some(add(ours?, theirs?))
+}

@@ -1,0 +1,53 @@
+//! The notes about a row's place in its plan and its run.
+
+use super::Note;
+
+impl Note {
+    /// The confidence interval of the step's MB/s is plus or minus `margin_share` of the mean.
+    pub fn noisy(margin_share: f64) -> Self {
+        let text = format!(
+            "The step's MB/s varies between repeats, and its confidence interval is ±{:.0}%. A \
+             smaller difference than that may be chance. Add repeats, or lengthen the step.",
+            margin_share * 100.0
+        );
+        Self::caveat(Self::NOISY, text)
+    }
+
+    /// The plan's matrix sweeps `key`, but the step has its own value for it.
+    pub fn point_overridden(key: &str) -> Self {
+        let text = format!(
+            "The step sets its own {key}, so it did not run with the matrix's value that is shown \
+             in its point. To sweep {key} here too, remove it from the step."
+        );
+        Self::caveat(Self::POINT_OVERRIDDEN, text)
+    }
+
+    pub fn block_size_skipped(block_bytes: u32, sector_bytes: u32) -> Self {
+        let text = format!(
+            "This point was skipped, because {block_bytes} bytes is not a multiple of the drive's \
+             {sector_bytes}-byte sectors. Leave it out of comparisons."
+        );
+        Self::invalid(Self::BLOCK_SIZE_SKIPPED, text)
+    }
+
+    pub fn too_few_bays(wanted: u32, present: u32) -> Self {
+        let text = format!(
+            "This point needs {wanted} bays, and the run has {present}. Give the run more drives."
+        );
+        Self::invalid(Self::TOO_FEW_BAYS, text)
+    }
+
+    /// A row of a later attempt has replaced this row.
+    pub fn superseded() -> Self {
+        Self::caveat(
+            Self::SUPERSEDED,
+            "The run was interrupted, and a later attempt runs this step again. Use that attempt's \
+             figures, as the reports do.",
+        )
+    }
+
+    /// The step was cut short, or never began. `reason` is a clause, and is no fault of the step.
+    pub fn not_completed(reason: &str) -> Self {
+        Self::invalid("not-completed", format!("The step was not completed: {reason}."))
+    }
+}

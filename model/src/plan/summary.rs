@@ -1,0 +1,95 @@
+//! Writes a step's summary, which says what the step does in a few words.
+//!
+//! Runs store their steps' summaries, and a step that has no fingerprint is compared by its summary.
+//! The text must therefore never change, here or in any `Display` that it calls.
+
+use std::fmt;
+
+use super::{Action, Data, Kind, Region, Step, Transfer};
+use crate::units::{self, Share};
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.kind.name())?;
+        match &self.action {
+            Action::Transfer(transfer) => write_transfer(f, self, transfer),
+            Action::Trim(region) => region.fmt(f),
+            Action::Rounds { rounds, .. } if rounds.tracked.is_empty() => {
+                write!(f, ", {} of them", rounds.most)
+            }
+            Action::Rounds { rounds, .. } => write!(f, " until steady, at most {}", rounds.most),
+            Action::Hook(name) => write!(f, " {name}"),
+            Action::Purge { method: Some(method), .. } => write!(f, " by {}", method.name()),
+            Action::Idle(duration) => write!(f, " for {}", units::duration(*duration)),
+            Action::Purge { .. } | Action::Flush => Ok(()),
+        }
+    }
+}
+
+fn write_transfer(f: &mut fmt::Formatter<'_>, step: &Step, transfer: &Transfer) -> fmt::Result {
+    let blocks = describe_blocks(transfer);
+    write!(f, "{}, {blocks} at depth {}", transfer.region, transfer.queue_depth)?;
+    if step.kind.reads().is_none() {
+        write!(f, ", {} reads", transfer.reads)?;
+    }
+    // Whether a replay writes is not known until its trace has been read.
+    if transfer.reads != Share::ALL || step.kind == Kind::Replay {
+        write!(f, ", {} data", transfer.data)?;
+    }
+
+    match (transfer.duration.map(units::duration), transfer.bytes) {
+        (Some(duration), Some(bytes)) => write!(f, ", for {duration} or {bytes}")?,
+        (Some(duration), None) => write!(f, ", for {duration}")?,
+        (None, Some(bytes)) => write!(f, ", for {bytes}")?,
+        (None, None) => {}
+    }
+
+    write!(f, "{}", transfer.options)?;
+    if transfer.options.verifies && step.kind != Kind::Verify {
+        f.write_str(", verifying")?;
+    }
+    match step.write_cache {
+        Some(true) => f.write_str(", write cache on"),
+        Some(false) => f.write_str(", write cache off"),
+        None => Ok(()),
+    }
+}
+
+/// Describes the step's block size, its mix of sizes, or the trace that decides the sizes.
+fn describe_blocks(transfer: &Transfer) -> String {
+    if let Some(replay) = &transfer.options.replay {
+        return replay.to_string();
+    }
+    if transfer.options.mix.is_empty() {
+        return units::size(transfer.block_bytes.into());
+    }
+
+    let mut sizes = Vec::new();
+    for &(bytes, weight) in &transfer.options.mix {
+        sizes.push(format!("{}:{weight}", units::size(bytes.into())));
+    }
+    sizes.join(" ")
+}
+
+impl fmt::Display for Data {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Zeros => f.write_str("zeros"),
+            Self::INCOMPRESSIBLE => f.write_str("incompressible"),
+            Self::COMPRESSIBLE => f.write_str("compressible"),
+            Self::Distinct(share) => share.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(span) = self.span {
+            write!(f, " over {span}")?;
+        }
+        if !self.offset.is_zero() {
+            write!(f, " from {}", self.offset)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! The progress of one part of a run, through all of its attempts.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use crate::drive::Drive;
+use crate::event::Ending;
+
+/// The share of a run that one agent carries out under one lease. Except for `retries` and
+/// `barrier_times`, the fields describe the latest attempt.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Part {
+    /// The part's drives in the order of their bays. This is empty until they have been assigned.
+    pub drives: Vec<Drive>,
+    pub started: Option<SystemTime>,
+    pub ending: Option<Ending>,
+    /// Each retry so far, with the earliest first.
+    // RENAME: retries
+    pub setbacks: Vec<PartRetry>,
+    /// The last step that the attempt has begun.
+    // RENAME: last_started_step
+    pub reached: u32,
+    /// The last step for which the attempt has reached the barrier between hosts.
+    // RENAME: last_barrier_step
+    pub arrived: Option<u32>,
+    /// The last step that the attempt has asked its group to run. This falls behind
+    /// `last_barrier_step` while the part's own drives are steady, and need no more rounds.
+    // RENAME: last_needed_step
+    pub needs: Option<u32>,
+    /// When the part passed the barrier between hosts, by attempt and step.
+    // RENAME: barrier_times
+    pub releases: BTreeMap<(u32, u32), SystemTime>,
+}
+
+/// The change from one attempt at a part to the next.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PartRetry {
+    /// How the earlier attempt ended.
+    pub earlier_ending: Option<Ending>,
+    /// The step from which the new attempt starts.
+    pub first_step: u32,
+}
+
+impl Part {
+    /// The number of the latest attempt, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.setbacks.len() as u32 + 1
+    }
+
+    /// The step from which the latest attempt starts.
+    pub fn first_step(&self) -> u32 {
+        self.setbacks.last().map_or(0, |retry| retry.first_step)
+    }
+
+    /// The attempt whose result counts for `step`, which is the latest one that includes the step.
+    pub fn attempt_at(&self, step: u32) -> u32 {
+        match self.setbacks.iter().rposition(|retry| retry.first_step <= step) {
+            // The retry at index 0 starts attempt 2.
+            Some(index) => index as u32 + 2,
+            None => 1,
+        }
+    }
+
+    /// How the attempt with this number ended, or `None` if it has not ended.
+    pub fn ending_of(&self, attempt: u32) -> Option<&Ending> {
+        match self.setbacks.get(attempt as usize - 1) {
+            Some(retry) => retry.earlier_ending.as_ref(),
+            None => self.ending.as_ref(),
+        }
+    }
+
+    pub fn is_queued(&self) -> bool {
+        self.started.is_none() && self.ending.is_none()
+    }
+
+    pub fn is_leased(&self) -> bool {
+        self.started.is_some() && self.ending.is_none()
+    }
+
+    /// Queues the part again, for an attempt that starts from `first_step`.
+    pub(crate) fn retry_from(&mut self, first_step: u32) {
+        self.setbacks.push(PartRetry { earlier_ending: self.ending.take(), first_step });
+        self.started = None;
+        self.reached = first_step;
+        self.arrived = None;
+        self.needs = None;
+    }
+}

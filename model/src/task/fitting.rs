@@ -1,0 +1,255 @@
+//! Turns each step of a plan into a task for one drive, and refuses a plan that the drive cannot run
+//! to its end.
+
+use super::chain::ChainNotes;
+use super::load::{MAPPING_UNIT_BYTES, locate};
+use super::purge::fit_purge;
+use super::{Load, Task, Work};
+use crate::drive::{Drive, Medium, StripeSet};
+use crate::event::{Halt, Outcome};
+use crate::note::Note;
+use crate::plan::{Action, Kind, Metric, Plan, ReportKind, Rounds, Step, Transfer};
+
+/// Fits `plan` to the `drive` in `bay`, in a run that has `bay_count` bays. Returns a task for each
+/// step.
+pub fn fit(plan: &Plan, drive: &Drive, bay: u32, bay_count: u32) -> Result<Vec<Task>, Halt> {
+    fit_steps(plan, bay, bay_count, |_| drive)
+}
+
+/// Fits `plan` to a striped volume. A step whose point has `bays` is fitted to the volume of only
+/// that many of the members.
+pub fn fit_stripe_set(plan: &Plan, stripe_set: StripeSet) -> Result<Vec<Task>, Halt> {
+    stripe_set.check().map_err(|error| Halt::new(Outcome::BadPlan, error))?;
+
+    let volumes = stripe_set.volumes_by_member_count();
+    let bay_count = stripe_set.members.len() as u32;
+    fit_steps(plan, 0, bay_count, |step| {
+        let member_count = step.point.bays().unwrap_or(bay_count).min(bay_count);
+        &volumes[member_count as usize - 1]
+    })
+}
+
+/// Fits `plan` to the volume that `members` form. See [`fit_stripe_set`].
+pub fn fit_volume(plan: &Plan, members: &[Drive], stripe_bytes: u64) -> Result<Vec<Task>, Halt> {
+    fit_stripe_set(plan, StripeSet { members, stripe_bytes })
+}
+
+/// Fits each step to the drive that `drive_for` gives for it, and then checks the steps together.
+fn fit_steps<'a>(
+    plan: &Plan,
+    bay: u32,
+    bay_count: u32,
+    drive_for: impl Fn(&Step) -> &'a Drive,
+) -> Result<Vec<Task>, Halt> {
+    let at_step = |step: &Step, halt: Halt| step.blame(&drive_for(step).name, halt);
+
+    let mut chain_notes = ChainNotes::default();
+    let mut tasks = Vec::new();
+    for step in &plan.steps {
+        let drive = drive_for(step);
+        let mut task = match step.point.bays() {
+            Some(wanted) if bay >= wanted => Task::new(Work::SitOut),
+            Some(wanted) if wanted > bay_count => Task::skip(Note::too_few_bays(wanted, bay_count)),
+            _ => fit_action(step, drive).map_err(|halt| at_step(step, halt))?,
+        };
+        task.capacity_bytes = drive.capacity_bytes;
+        task.profiled = is_in_cliff_report(plan, step);
+        if !drive.has_built_in_meter() {
+            task.meter.clone_from(&step.meter);
+        }
+        add_notes(step, drive, &mut chain_notes, &mut task);
+        tasks.push(task);
+    }
+
+    if let Err(NothingToVerify { step_index }) = mark_tasks_for_ledger(&mut tasks) {
+        let halt = explain_nothing_to_verify(&plan.steps[..step_index]);
+        return Err(at_step(&plan.steps[step_index], halt));
+    }
+
+    for (index, step) in plan.steps.iter().enumerate() {
+        if let Some(rounds) = step.rounds()
+            && tasks[index].work == Work::Rounds
+        {
+            let first_nested = rounds.steps_before(index as u32).start as usize;
+            check_tracked_figures(rounds, &tasks[first_nested..], drive_for(step))
+                .map_err(|halt| at_step(step, halt))?;
+        }
+    }
+
+    check_that_something_runs(&tasks)?;
+    Ok(tasks)
+}
+
+fn is_in_cliff_report(plan: &Plan, step: &Step) -> bool {
+    let mut cliff_reports = plan.reports.iter().filter(|report| report.kind == ReportKind::Cliff);
+    cliff_reports.any(|report| report.steps.contains(&step.name))
+}
+
+/// Gives `task` the notes that follow from its chain, its point and the kind of drive.
+fn add_notes(step: &Step, drive: &Drive, chain_notes: &mut ChainNotes, task: &mut Task) {
+    if let Some(divisor) = step.shortened_by {
+        chain_notes.add(Note::shortened(divisor));
+    }
+    chain_notes.apply_to(step, task);
+
+    for key in &step.pinned {
+        task.notes.push(Note::point_overridden(key));
+    }
+    if drive.medium == Medium::File && task.work.runs() {
+        task.notes.push(Note::file_backed());
+    }
+}
+
+fn fit_action(step: &Step, drive: &Drive) -> Result<Task, Halt> {
+    match &step.action {
+        Action::Transfer(transfer) => fit_transfer(step, transfer, drive),
+        Action::Trim(region) if drive.can_trim => {
+            let (range, notes) = locate(region, drive, MAPPING_UNIT_BYTES)?;
+            Ok(Task { notes, ..Task::new(Work::Trim(range)) })
+        }
+        Action::Trim(_) if step.optional => Ok(Task::skip(Note::trim_skipped())),
+        Action::Trim(_) => Err(Halt::new(
+            Outcome::Refused,
+            "the drive has no TRIM; to go on without it, add if_unsupported = \"skip\"",
+        )),
+        Action::Purge { method, timeout, fallback } => {
+            fit_purge(*method, *timeout, fallback, drive)
+        }
+        Action::Hook(name) if drive.runs_hooks() => Ok(Task::new(Work::Hook(name.clone()))),
+        Action::Hook(_) => Ok(Task::skip(Note::hook_skipped())),
+        Action::Rounds { .. } => Ok(Task::new(Work::Rounds)),
+        Action::Flush => Ok(Task::new(Work::Flush)),
+        Action::Idle(duration) => Ok(Task::new(Work::Idle(*duration))),
+    }
+}
+
+fn fit_transfer(step: &Step, transfer: &Transfer, drive: &Drive) -> Result<Task, Halt> {
+    let sector_bytes = drive.sector_bytes;
+    for (key, bytes) in sizes_by_key(transfer) {
+        if bytes.is_multiple_of(sector_bytes) {
+            continue;
+        }
+        // If a matrix sweeps the size, the step's other points can still run.
+        if step.point.has(key) {
+            return Ok(Task::skip(Note::block_size_skipped(bytes, sector_bytes)));
+        }
+        let reason = format!("its {key} must be a multiple of the {sector_bytes}-byte sector");
+        return Err(Halt::new(Outcome::BadPlan, reason));
+    }
+
+    let (load, notes) = Load::fit(transfer, drive)?;
+    let mut task = Task { notes, ..Task::new(Work::Transfer(load)) };
+
+    match step.write_cache {
+        None => {}
+        Some(on) if drive.cache.can_be(on) => task.write_cache = Some(on),
+        Some(_) if step.optional => task.notes.push(Note::write_cache_unset()),
+        Some(on) => {
+            let setting = if on { "on" } else { "off" };
+            let reason = format!(
+                "the drive's write cache cannot be turned {setting}; to go on with it as it is, \
+                 add if_unsupported = \"skip\""
+            );
+            return Err(Halt::new(Outcome::Refused, reason));
+        }
+    }
+    Ok(task)
+}
+
+/// Lists the sizes of `transfer` that must be whole sectors, each with the plan key that sets it.
+fn sizes_by_key(transfer: &Transfer) -> Vec<(&'static str, u32)> {
+    let options = &transfer.options;
+    let mut sizes: Vec<_> = options.mix.iter().map(|(bytes, _)| ("block_size", *bytes)).collect();
+    // A replay takes its block sizes from the trace.
+    if options.replay.is_none() {
+        sizes.push(("block_size", transfer.block_bytes));
+    }
+    if let Some(align_bytes) = options.align_bytes {
+        sizes.push(("align", align_bytes));
+    }
+    sizes
+}
+
+/// The error for a step that verifies addresses which no step of its chain writes.
+struct NothingToVerify {
+    step_index: usize,
+}
+
+/// Marks the tasks that the ledger must record, which are those from the start of a chain to the
+/// last one in it that verifies.
+fn mark_tasks_for_ledger(tasks: &mut [Task]) -> Result<(), NothingToVerify> {
+    let mut chain_start = 0;
+    for index in 0..tasks.len() {
+        if tasks[index].purges {
+            chain_start = index;
+        }
+        let verified = match tasks[index].load() {
+            Some(load) if load.options.verifies => load.range.clone(),
+            _ => continue,
+        };
+
+        let chain = &mut tasks[chain_start..=index];
+        let writes_verified_range = |load: &Load| {
+            load.writes() && load.range.start < verified.end && verified.start < load.range.end
+        };
+        if !chain.iter().filter_map(Task::load).any(writes_verified_range) {
+            return Err(NothingToVerify { step_index: index });
+        }
+        for task in chain {
+            task.remembered = true;
+        }
+    }
+    Ok(())
+}
+
+/// Says why the step that follows `earlier_steps` has nothing to verify.
+fn explain_nothing_to_verify(earlier_steps: &[Step]) -> Halt {
+    let mut chain = earlier_steps.iter().rev().take_while(|step| step.kind != Kind::Purge);
+    let reason = if chain.any(|step| step.kind == Kind::Replay) {
+        "the writes of a trace cannot be verified; put a purge and a fill between the replay and \
+         this step"
+    } else {
+        "no step since the last purge writes its span, and only this run's data can be checked; \
+         add a fill before it"
+    };
+    Halt::new(Outcome::BadPlan, reason)
+}
+
+/// Refuses `rounds` that track a figure which the drive could never give, and so would never be
+/// steady. `nested_tasks` begins with the tasks of the first round.
+fn check_tracked_figures(
+    rounds: &Rounds,
+    nested_tasks: &[Task],
+    drive: &Drive,
+) -> Result<(), Halt> {
+    for (step_in_round, metric) in &rounds.tracked {
+        let task = &nested_tasks[*step_in_round as usize];
+        let measures_power = task.meter.is_some() || drive.has_built_in_meter();
+
+        let reason = if task.work == Work::Skip {
+            "it tracks a point that this drive must skip"
+        } else if matches!(metric, Metric::Watts | Metric::JoulesPerGb) && !measures_power {
+            "it tracks power, so its steps need a `meter`"
+        } else if *metric == Metric::Score {
+            "it tracks a score, which reads and writes do not have"
+        } else {
+            continue;
+        };
+        return Err(Halt::new(Outcome::BadPlan, reason));
+    }
+    Ok(())
+}
+
+/// Refuses a plan all of whose steps are skipped as invalid, because a run that measured nothing must
+/// not pass.
+fn check_that_something_runs(tasks: &[Task]) -> Result<(), Halt> {
+    let nothing_runs = tasks.iter().all(|task| matches!(task.work, Work::Skip | Work::Rounds));
+    if nothing_runs
+        && let Some(note) = tasks[0].notes.first()
+        && note.invalidates
+    {
+        let reason = format!("no step of the plan can run. {}", note.text);
+        return Err(Halt::new(Outcome::BadPlan, reason));
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! Chooses how to purge a drive: with one of its erase commands, or else with a weaker fallback that
+//! the plan allows.
+
+use std::time::Duration;
+
+use super::{Load, Task, Work};
+use crate::drive::{Drive, EraseMethod};
+use crate::event::{Halt, Outcome};
+use crate::note::Note;
+use crate::plan::Fallback;
+
+/// One way to purge a drive.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Purge {
+    action: Work,
+    /// The note that every step of the chain gets, if this purge is weaker than an erase.
+    caveat: Option<Note>,
+}
+
+impl Purge {
+    fn from_fallback(fallback: Fallback, drive: &Drive) -> Self {
+        let whole_drive = 0..drive.capacity_bytes;
+        match fallback {
+            Fallback::Discard => {
+                Self { action: Work::Trim(whole_drive), caveat: Some(Note::purged_by_discard()) }
+            }
+            Fallback::Overwrite => Self {
+                action: Work::Transfer(Load::zeros(whole_drive)),
+                caveat: Some(Note::purged_by_overwrite()),
+            },
+        }
+    }
+
+    /// The refusal for a plan that allows no purge which the drive can do. `method` is the one that
+    /// the plan asked for, and `obstacle` is a clause that says what prevents the erase.
+    // RENAME: refusal
+    pub fn impossible(method: Option<EraseMethod>, obstacle: Option<&str>) -> Halt {
+        let mut reason = "the drive cannot be erased".to_owned();
+        if let Some(method) = method {
+            reason += &format!(" by {}", method.name());
+        }
+        if let Some(obstacle) = obstacle {
+            reason += &format!(", because {obstacle}");
+        }
+        reason += "; to allow a weaker purge, add fallback = [\"discard\", \"overwrite\"]";
+        Halt::new(Outcome::Refused, reason)
+    }
+}
+
+/// Makes the task for a `purge` step. The task does the best purge that the plan allows and the drive
+/// supports, and keeps the others in case the drive refuses that one.
+pub(super) fn fit_purge(
+    wanted_method: Option<EraseMethod>,
+    timeout: Option<Duration>,
+    fallbacks: &[Fallback],
+    drive: &Drive,
+) -> Result<Task, Halt> {
+    let mut purges = Vec::new();
+    for &method in &drive.erasing.methods {
+        if wanted_method.is_none_or(|wanted| wanted == method) {
+            purges.push(Purge { action: Work::Erase { method, timeout }, caveat: None });
+        }
+    }
+    let is_supported = |fallback: &&Fallback| **fallback == Fallback::Overwrite || drive.can_trim;
+    if let Some(fallback) = fallbacks.iter().find(is_supported) {
+        purges.push(Purge::from_fallback(*fallback, drive));
+    }
+
+    let obstacle = drive.erasing.obstacle.as_deref();
+    if purges.is_empty() {
+        return Err(Purge::impossible(wanted_method, obstacle));
+    }
+
+    let Purge { action, caveat } = purges.remove(0);
+    let mut notes = Vec::new();
+    if let Some(caveat) = caveat {
+        // The caveat must come first, because a purge's first note is the one that its chain gets.
+        notes.push(caveat);
+        if let Some(obstacle) = obstacle {
+            notes.push(Note::erase_refused(obstacle));
+        }
+    }
+    Ok(Task { purges: true, notes, fallback_purges: purges, ..Task::new(action) })
+}
+
+/// Replaces an erase that the drive has refused with the next purge that the plan allows.
+///
+/// The first of `tasks` is that erase, and the rest are the steps after it. `refusal` is a clause
+/// that says what the drive did.
+pub fn replace_refused_erase(tasks: &mut [Task], refusal: &str) -> Result<(), Halt> {
+    let (purge, later_tasks) = tasks.split_first_mut().expect("the erase is among the tasks");
+    if purge.fallback_purges.is_empty() {
+        return Err(Purge::impossible(None, Some(refusal)));
+    }
+
+    let Purge { action, caveat } = purge.fallback_purges.remove(0);
+    purge.work = action;
+    purge.notes.push(Note::erase_refused(refusal));
+
+    if let Some(caveat) = caveat {
+        purge.notes.insert(0, caveat.clone());
+        for task in later_tasks.iter_mut().take_while(|task| !task.purges) {
+            if task.work.runs() {
+                task.notes.insert(0, caveat.clone());
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! Takes figures from a baseline's run, and decides which of them a gate may compare with.
+
+use super::{complete_estimate, covered_series};
+use crate::baseline::Reference;
+use crate::drive::Drive;
+use crate::plan::{Figure, Gate, Outline, StepOutline};
+use crate::results::Results;
+
+/// Why a baseline has no figure that a gate may compare with. Each message continues a sentence that
+/// begins "the baseline `NAME`".
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(super) enum BaselineMismatch {
+    #[error("is not pinned, or its run has no such figure")]
+    NoFigure,
+    #[error("ran this step with different settings")]
+    DifferentStep,
+    #[error("prepared the drive with other steps")]
+    DifferentPreparation,
+    #[error("is from a real drive, and this drive is simulated")]
+    BaselineIsReal,
+    #[error("is simulated, and this drive is real")]
+    BaselineIsSimulated,
+    #[error("has no drive of this model")]
+    DifferentModel,
+}
+
+/// Collects the figures that the gates of `plan` need from the baseline of this name. `results` are
+/// those of the run that is pinned under that name. Invalid and incomplete figures are left out.
+// RENAME: baseline_figures
+pub fn references(plan: &Outline, baseline: &str, results: &Results) -> Vec<Reference> {
+    let all_series = results.series();
+    let prepared_alike = plan.prepared_as_in(&results.run.header.outline);
+
+    let mut figures = Vec::new();
+    for gate in plan.gates.iter().filter(|gate| gate.uses(baseline)) {
+        for series in covered_series(gate, &all_series) {
+            let step = series.last().step;
+            let Some(drive) = series.last().drive else { continue };
+            let Some(estimate) = complete_estimate(gate, series) else { continue };
+            figures.push(Reference {
+                baseline: baseline.to_owned(),
+                run: results.run.header.id,
+                identity: drive.identity.clone(),
+                model: drive.model.clone(),
+                simulated: drive.is_simulated(),
+                title: step.title(),
+                summary: step.summary.clone(),
+                fingerprint: step.fingerprint,
+                prepared_otherwise: !prepared_alike.contains(&step.title()),
+                metric: gate.metric,
+                value: Figure(estimate.mean),
+                notes: series.doubts().codes().map(str::to_owned).collect(),
+            });
+        }
+    }
+    figures
+}
+
+/// Finds the gates of `plan` that no drive could pass with these baseline `figures`, and returns a
+/// clause for each that says why.
+// RENAME: baseline_problems
+pub fn obstacles(plan: &Outline, figures: &[Reference]) -> Vec<String> {
+    let mut problems = Vec::new();
+    for gate in &plan.gates {
+        let Some((name, _)) = &gate.baseline else { continue };
+        for step in plan.steps.iter().filter(|step| gate.covers(&step.name, &step.point)) {
+            if let Err(mismatch) = figures_of_same_step(gate, step, figures) {
+                problems.push(format!("for `{}`, the baseline `{name}` {mismatch}", step.title()));
+                break;
+            }
+        }
+    }
+    problems
+}
+
+/// Selects the baseline `figures` that `gate` compares with, for this `step` on this `drive`. That
+/// is the drive's own figure if the baseline has one, or else those of the drives of its model.
+pub(super) fn figures_to_compare_with<'a>(
+    gate: &Gate,
+    step: &StepOutline,
+    drive: &Drive,
+    figures: &'a [Reference],
+) -> Result<Vec<&'a Reference>, BaselineMismatch> {
+    let mut matching = figures_of_same_step(gate, step, figures)?;
+
+    matching.retain(|figure| figure.simulated == drive.is_simulated());
+    if matching.is_empty() {
+        return Err(if drive.is_simulated() {
+            BaselineMismatch::BaselineIsReal
+        } else {
+            BaselineMismatch::BaselineIsSimulated
+        });
+    }
+
+    matching.retain(|figure| figure.model == drive.model);
+    if matching.is_empty() {
+        return Err(BaselineMismatch::DifferentModel);
+    }
+
+    if matching.iter().any(|figure| figure.identity == drive.identity) {
+        matching.retain(|figure| figure.identity == drive.identity);
+    }
+    Ok(matching)
+}
+
+/// Selects the baseline `figures`, on any drive, of the metric that `gate` checks at `step`.
+fn figures_of_same_step<'a>(
+    gate: &Gate,
+    step: &StepOutline,
+    figures: &'a [Reference],
+) -> Result<Vec<&'a Reference>, BaselineMismatch> {
+    // A stored figure has no other name for its step, stream and point than the title.
+    let title = step.title();
+    let is_match = |figure: &&Reference| {
+        gate.uses(&figure.baseline) && figure.title == title && figure.metric == gate.metric
+    };
+    let matching: Vec<_> = figures.iter().filter(is_match).collect();
+
+    // The figures all come from one step of one run, so the first describes them all.
+    let Some(first) = matching.first() else { return Err(BaselineMismatch::NoFigure) };
+    if !step.is_identified_by(first.fingerprint, &first.summary) {
+        return Err(BaselineMismatch::DifferentStep);
+    }
+    if first.prepared_otherwise {
+        return Err(BaselineMismatch::DifferentPreparation);
+    }
+    Ok(matching)
+}
