@@ -132,7 +132,8 @@ impl Run {
         }
     }
 
-    /// Records that the drive in `bay` failed a step with this `result`. A retry does not undo that.
+    /// Records that the drive in `bay` failed a step with this `result`. A retry does not undo
+    /// that.
     fn record_step_failure(&mut self, bay: u32, result: &StepResult) {
         // The agent begins the part's ending with these same words, which lets `drive_failure` give
         // the two as one reason.
@@ -146,8 +147,8 @@ impl Run {
         self.failed_bays.insert(bay, reason);
     }
 
-    /// Records which drives of `part` failed because their health got worse. A health check is not a
-    /// step, so no step's result says so.
+    /// Records which drives of `part` failed because their health got worse. A health check is not
+    /// a step, so no step's result says so.
     fn record_health_failures(&mut self, part: u32) {
         let bays = self.header.bays_of(part);
         // There is no need to tell drives apart if there is only one, or if they form one volume.

@@ -58,7 +58,8 @@ impl Estimate {
         Some(Self { mean, error: Some(StandardError { squared, degrees_of_freedom }) })
     }
 
-    /// Puts the same interval around another `value`, such as a percentile of all the repeats' I/Os.
+    /// Puts the same interval around another `value`, such as a percentile of all the repeats'
+    /// I/Os.
     pub fn centred_on(self, value: f64) -> Self {
         Self { mean: value, ..self }
     }

@@ -1,6 +1,6 @@
 //! The data that all of ssdrig shares, and the pure rules that apply to it: what a plan asks for,
-//! what happened when it ran, and what follows from that. Nothing here does I/O or reads a clock, so
-//! an agent, the coordinator and a report all reach the same result from the same events.
+//! what happened when it ran, and what follows from that. Nothing here does I/O or reads a clock,
+//! so an agent, the coordinator and a report all reach the same result from the same events.
 //!
 //! The modules are in layers. Each uses only the modules that are listed before it.
 //!

@@ -108,7 +108,8 @@ impl Matcher<'_> {
         host_key.patterns.iter().any(|pattern| pattern.wildcard.matches(host))
     }
 
-    /// Whether `drive` matches every key except `host`, which is checked once for all of its drives.
+    /// Whether `drive` matches every key except `host`, which is checked once for all of its
+    /// drives.
     fn matches_drive(&self, drive: &Drive) -> bool {
         let matches = |key: &str, pattern: &CompiledPattern| match key {
             "host" => true,

@@ -45,15 +45,13 @@ pub enum ToAgent {
     /// The agent is to run this part.
     Assign(Box<Assignment>),
     /// The first `count` events of the part are durable in the coordinator's store.
-    Acknowledge {
-        part: PartId,
-        count: u64,
-    },
+    Acknowledge { part: PartId, count: u64 },
     /// The agent is to stop the part, for this reason.
     Stop(PartId, Halt),
     /// Every host of the part's group is ready for this step, so the part may pass the barrier.
     Release(PartId, u32),
-    /// Every host of the part's group is steady, so this step and the rounds after it are not needed.
+    /// Every host of the part's group is steady, so this step and the rounds after it are not
+    /// needed.
     EndRounds(PartId, u32),
     /// The coordinator never gave this part to this host, and will not store its events.
     Disown(PartId),

@@ -79,7 +79,7 @@ impl Window {
 ///
 /// 1. asks `needs_step`, and skips the step if no drive of the group needs it;
 /// 2. calls `begin_step` if the step runs, whether or not this drive needed it;
-/// 3. calls `record` with what the step measured, or `rounds_result` if it is a `rounds` step.
+/// 3. calls `record` with what the step measured, or `rounds_summary` if it is a `rounds` step.
 ///
 /// A round that has begun is always needed to its end.
 #[derive(Debug)]
@@ -98,16 +98,16 @@ struct RoundsProgress {
     /// The drive does not count as steady until the rounds have written this many capacities.
     min_drive_writes: f64,
     drive_writes: f64,
-    tracked: Vec<TrackedFigure>,
+    tracked: Vec<FigureHistory>,
     tracks_random_writes: bool,
     rounds_begun: u32,
     /// The time on the drive's clock from the start of the first step to the end of the latest.
     period_ns: Option<Range<u64>>,
 }
 
-/// One figure that must become steady.
+/// The values so far of one figure that must become steady.
 #[derive(Debug)]
-struct TrackedFigure {
+struct FigureHistory {
     /// The index, within a round, of the step that measures the figure.
     step_in_round: u32,
     metric: Metric,
@@ -173,7 +173,7 @@ impl Referee {
 
     /// Returns the measurement and the notes of the `rounds` step that has just begun.
     /// `random_drive_writes` is how much has been written at random since the drive was emptied.
-    // RENAME: rounds_result
+    // RENAME: rounds_summary
     pub fn verdict(&self, random_drive_writes: f64) -> (Measurement, Vec<Note>) {
         let progress = self.remaining.first().expect("a `rounds` step has just begun");
         let steady = if progress.tracked.is_empty() { None } else { Some(progress.is_steady()) };
@@ -216,7 +216,7 @@ impl RoundsProgress {
         let mut tracks_random_writes = false;
         for &(step_in_round, metric) in &rounds.tracked {
             let values = vec![0.0; rounds.most as usize];
-            tracked.push(TrackedFigure { step_in_round, metric, values });
+            tracked.push(FigureHistory { step_in_round, metric, values });
 
             let step = &plan.steps[(nested_steps.start + step_in_round) as usize];
             if let Action::Transfer(transfer) = &step.action
@@ -244,10 +244,10 @@ impl RoundsProgress {
         (step - self.nested_steps.start) / self.steps_per_round + 1
     }
 
-    /// Whether every tracked figure is steady. Rounds that track nothing are never steady, so all of
-    /// them run.
+    /// Whether every tracked figure is steady. Rounds that track nothing are never steady, so all
+    /// of them run.
     fn is_steady(&self) -> bool {
-        let is_figure_steady = |figure: &TrackedFigure| {
+        let is_figure_steady = |figure: &FigureHistory| {
             Window::of(&figure.values[..self.rounds_begun as usize]).is_some_and(Window::is_steady)
         };
         !self.tracked.is_empty()

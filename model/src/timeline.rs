@@ -239,8 +239,11 @@ impl StepTimeline {
 
 impl Rollup {
     fn from_sample(sample: &Sample) -> Self {
-        let direction =
-            |tally: &Tally, latencies| Flow { bytes: tally.bytes, worst: latencies, ..Flow::default() };
+        let direction = |tally: &Tally, latencies| Flow {
+            bytes: tally.bytes,
+            worst: latencies,
+            ..Flow::default()
+        };
         let mut rollup = Self {
             end: sample.end,
             length: sample.length,

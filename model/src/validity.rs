@@ -38,16 +38,17 @@ const SPANS_TO_COVER_AT_RANDOM: u64 = 5;
 /// Follows one drive through its steps, and finds the notes that each measurement deserves. To do
 /// so, it keeps track of which addresses hold no data.
 ///
-/// The runner calls `begin_step` once before each step, and then `check` for each stream of the step
-/// that was completed. It calls `reset` whenever it learns by other means which addresses are empty.
+/// The runner calls `begin_step` once before each step, and then `check` for each stream of the
+/// step that was completed. It calls `reset` whenever it learns by other means which addresses are
+/// empty.
 #[derive(Debug, Default)]
 // RENAME: ValidityChecker
 pub struct Judge {
     capacity_bytes: u64,
     /// The addresses that are known to hold no data. On a real drive, none are until it is purged.
     empty_ranges: Vec<Range<u64>>,
-    /// What the streams of the current step have written. These ranges count as empty until the next
-    /// step, because another stream may have read them before they were written.
+    /// What the streams of the current step have written. These ranges count as empty until the
+    /// next step, because another stream may have read them before they were written.
     written_in_this_step: Vec<Range<u64>>,
     /// The bytes that were written at random to each span, since any of the drive was last emptied.
     random_bytes_by_span: HashMap<Range<u64>, u64>,

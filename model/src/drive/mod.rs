@@ -62,8 +62,9 @@ impl Drive {
         self.host == other.host && self.name == other.name && self.identity == other.identity
     }
 
-    /// The key under which the drive's history is kept. A real drive keeps its history when it moves
-    /// to another bay. Simulated drives of one model share an identity, so they go by address.
+    /// The key under which the drive's history is kept. A real drive keeps its history when it
+    /// moves to another bay. Simulated drives of one model share an identity, so they go by
+    /// address.
     pub fn history_key(&self) -> String {
         if self.is_simulated() { self.address() } else { self.identity.clone() }
     }
@@ -206,8 +207,7 @@ impl Cache {
     }
 
     /// Whether the cache can be put in the given state. A cache that is absent counts as off.
-    // RENAME: can_be_set_to
-    pub fn can_be(self, on: bool) -> bool {
+    pub fn can_be_set_to(self, on: bool) -> bool {
         match self {
             Self::Switchable => true,
             Self::Absent => !on,

@@ -1,5 +1,5 @@
-//! What a step measured: counts, bytes, times and histograms. Rates and percentiles are derived from
-//! these when they are needed. Anything that was not measured is `None`, never 0.
+//! What a step measured: counts, bytes, times and histograms. Rates and percentiles are derived
+//! from these when they are needed. Anything that was not measured is `None`, never 0.
 
 pub mod profile;
 mod sample;
@@ -49,8 +49,8 @@ pub struct Measurement {
     /// An I/O may be sent in the warm-up and complete after it. This is the share of the summed
     /// latencies that such I/Os spent in the warm-up.
     pub latency_in_warmup_ns: u64,
-    /// How late the I/Os were sent, if a rate or a trace made them due at set times. Their latencies
-    /// include this lag.
+    /// How late the I/Os were sent, if a rate or a trace made them due at set times. Their
+    /// latencies include this lag.
     pub lag: Option<Lag>,
     pub ended_by: Option<Limit>,
     /// The name of the engine that sent the I/O: `io_uring`, `threads` or `simulator`.
@@ -70,7 +70,7 @@ pub struct Measurement {
 
 /// How a `rounds` step went.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: RoundsResult
+// RENAME: RoundsSummary
 pub struct RoundsRun {
     /// The number of rounds that ran.
     pub count: u32,

@@ -15,8 +15,8 @@ const MAX_POINTS: usize = 256;
 /// Two rates count as a change only if the lower is below this share of the higher.
 const CHANGE_RATIO: f64 = 0.75;
 
-/// A segment clearly holds some of each of two rates if its own rate is at least this far from both,
-/// as a share of the distance between them.
+/// A segment clearly holds some of each of two rates if its own rate is at least this far from
+/// both, as a share of the distance between them.
 const MIN_MIXED_SHARE: f64 = 0.1;
 
 /// A stall this long covers a whole sample, wherever it begins.
@@ -91,7 +91,8 @@ impl Milestone {
 }
 
 impl Profile {
-    /// Adds the step's next sample. If the profile is full, the point that matters least is dropped.
+    /// Adds the step's next sample. If the profile is full, the point that matters least is
+    /// dropped.
     pub fn add(&mut self, sample: &Sample) {
         let last = self.0.last().copied().unwrap_or_default();
         let transfers = sample.tallies.transfers();
@@ -165,8 +166,8 @@ impl Profile {
             return None;
         }
 
-        // The mean rate between `from` and `to` is a mix of the two levels. The share of the earlier
-        // level in that mix says how far through those segments the edge is.
+        // The mean rate between `from` and `to` is a mix of the two levels. The share of the
+        // earlier level in that mix says how far through those segments the edge is.
         let share_of_before = |rate: f64| (rate - after) / (before - after);
         let mixed_rate = self.rate(from, to, rate_fn);
         let mut edge_share = mixed_rate.map_or(0.0, share_of_before).clamp(0.0, 1.0);
@@ -228,7 +229,8 @@ impl Profile {
     }
 
     /// Returns the segments that a stall touches, if the step has exactly one stall that can be
-    /// located. Stalls that recur are how some drives slow down, so those count as part of the rate.
+    /// located. Stalls that recur are how some drives slow down, so those count as part of the
+    /// rate.
     // RENAME: find_single_stall
     pub fn only_stall(&self, longest_wait: Duration) -> Option<Range<usize>> {
         let segment_count = self.0.len();
@@ -250,7 +252,8 @@ impl Profile {
         if !are_consecutive || longest_wait < Duration::from_secs(1) {
             return None;
         }
-        // The stall begins in the segment before the empty ones, and ends in the segment after them.
+        // The stall begins in the segment before the empty ones, and ends in the segment after
+        // them.
         Some(first.saturating_sub(1)..segment_count.min(last + 2))
     }
 

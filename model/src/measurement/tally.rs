@@ -50,8 +50,8 @@ pub struct Tally {
     pub latency_sum_ns: u64,
     pub latency_max_ns: u64,
     /// The number of I/Os that were due, but not yet sent, when a timed step ended. The time that
-    /// each had waited by then counts as its latency. Otherwise a stall at the end of the step would
-    /// not show.
+    /// each had waited by then counts as its latency. Otherwise a stall at the end of the step
+    /// would not show.
     pub unsent: u64,
 }
 
@@ -70,8 +70,8 @@ impl Tally {
         self.ios + self.unsent
     }
 
-    /// The mean latency. There is none if there were no I/Os, or if the sum overflowed, as it can in
-    /// a step that runs far behind its rate for an hour.
+    /// The mean latency. There is none if there were no I/Os, or if the sum overflowed, as it can
+    /// in a step that runs far behind its rate for an hour.
     pub fn mean_latency_ns(&self) -> Option<f64> {
         if self.timed_ios() == 0 || self.latency_sum_ns == u64::MAX {
             return None;
@@ -79,8 +79,8 @@ impl Tally {
         Some(self.latency_sum_ns as f64 / self.timed_ios() as f64)
     }
 
-    /// Reads a percentile from the `histogram` of the same I/Os. The histogram gives the middle of a
-    /// bucket, so the result is capped at the exact maximum.
+    /// Reads a percentile from the `histogram` of the same I/Os. The histogram gives the middle of
+    /// a bucket, so the result is capped at the exact maximum.
     pub fn quantile_ns(&self, histogram: &Histogram, share: f64) -> Option<u64> {
         histogram.quantile_ns(share).map(|latency_ns| latency_ns.min(self.latency_max_ns))
     }

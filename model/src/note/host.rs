@@ -17,8 +17,8 @@ impl Note {
         Self::caveat("host-bound", text)
     }
 
-    /// The host did not run ssdrig for a time. A pause that `invalidates` the step was long enough to
-    /// change its rates. A shorter one shows only in the tail of its latencies.
+    /// The host did not run ssdrig for a time. A pause that `invalidates` the step was long enough
+    /// to change its rates. A shorter one shows only in the tail of its latencies.
     pub fn host_paused(pause: Duration, invalidates: bool) -> Self {
         let effect = if invalidates {
             "The step's figures therefore do not describe the drive. Run the plan again."
@@ -33,11 +33,12 @@ impl Note {
         Self { invalidates, ..Self::caveat("host-paused", text) }
     }
 
-    /// Another program transferred `bytes` on a `device`, which is this drive or another on its link.
+    /// Something other than this step transferred `bytes` on `device`, which is this drive or
+    /// another on its link.
     pub fn noisy_neighbour(device: &str, bytes: u64) -> Self {
         let text = format!(
-            "Another program read or wrote {} on {device} during the step. Stop that program, and \
-             run the plan again.",
+            "Something else read or wrote {} on {device} during the step. Stop it, and run the \
+             plan again.",
             rough_size(bytes)
         );
         Self::caveat("noisy-neighbour", text)

@@ -14,8 +14,8 @@ impl Note {
         Self::caveat("depth-not-reached", text)
     }
 
-    /// The note [`depth_not_reached`](Self::depth_not_reached) for a step whose writes are verified,
-    /// which has one more possible cause.
+    /// The note [`depth_not_reached`](Self::depth_not_reached) for a step whose writes are
+    /// verified, which has one more possible cause.
     pub fn verified_depth_not_reached(mean_depth: f64, wanted_depth: u32) -> Self {
         let mut note = Self::depth_not_reached(mean_depth, wanted_depth);
         note.text += " When data is verified, an I/O also waits for any other that it overlaps, so \

@@ -75,8 +75,8 @@ impl Note {
     }
 
     /// Whether later steps inherit the note, because it may say something about the state in which
-    /// its step left the drive. Only notes about a row's place in its plan, or about its statistics,
-    /// are not inherited.
+    /// its step left the drive. Only notes about a row's place in its plan, or about its
+    /// statistics, are not inherited.
     pub(crate) fn is_inherited(&self) -> bool {
         !matches!(
             self.code.as_str(),

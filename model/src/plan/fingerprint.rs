@@ -1,9 +1,10 @@
-//! A step's fingerprint, by which gates, comparisons and trends tell whether two steps did the same.
+//! A step's fingerprint, by which gates, comparisons and trends tell whether two steps did the
+//! same.
 //!
-//! A fingerprint is a hash of the step's settings, each as a fixed name and a number, so it does not
-//! depend on any wording. Runs store their fingerprints, so neither the names nor the order in this
-//! file may ever change. A setting is hashed only if it differs from what ssdrig did before the
-//! setting existed. A new plan key then leaves the fingerprint of every older step as it was.
+//! A fingerprint is a hash of the step's settings, each as a fixed name and a number, so it does
+//! not depend on any wording. Runs store their fingerprints, so neither the names nor the order in
+//! this file may ever change. A setting is hashed only if it differs from what ssdrig did before
+//! the setting existed. A new plan key then leaves the fingerprint of every older step as it was.
 
 use sha2::{Digest, Sha256};
 

@@ -82,8 +82,10 @@ impl fmt::Display for Spread {
             Self::Uniform => f.write_str("uniform"),
             Self::Permutation => f.write_str("each block in turn"),
             Self::Zones(zones) => {
-                let zones: Vec<_> =
-                    zones.iter().map(|zone| format!("{} of I/Os on {}", zone.ios, zone.span)).collect();
+                let zones: Vec<_> = zones
+                    .iter()
+                    .map(|zone| format!("{} of I/Os on {}", zone.ios, zone.span))
+                    .collect();
                 f.write_str(&zones.join(" and "))
             }
         }

@@ -1,5 +1,5 @@
-//! A plan as the compiler leaves it: a checked list of steps, with the drives to run them on and the
-//! reports and gates to apply to their results.
+//! A plan as the compiler leaves it: a checked list of steps, with the drives to run them on and
+//! the reports and gates to apply to their results.
 
 mod fingerprint;
 mod gate;

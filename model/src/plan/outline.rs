@@ -73,8 +73,7 @@ impl Outline {
 
     /// Returns the titles of the steps before which both plans prepare the drive in the same way,
     /// counting from the start of the step's chain.
-    // RENAME: titles_prepared_alike
-    pub fn prepared_as_in(&self, other: &Self) -> HashSet<String> {
+    pub fn titles_prepared_alike(&self, other: &Self) -> HashSet<String> {
         let other_preparations = other.preparations();
 
         let mut titles = HashSet::new();
@@ -148,8 +147,7 @@ impl StepOutline {
     }
 
     /// Whether the drive in `bay` runs this step. A point with `bays` uses only the first drives.
-    // RENAME: runs_in_bay
-    pub fn involves(&self, bay: u32) -> bool {
+    pub fn runs_in_bay(&self, bay: u32) -> bool {
         self.point.bays().is_none_or(|bay_count| bay < bay_count)
     }
 

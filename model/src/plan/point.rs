@@ -47,7 +47,8 @@ impl Point {
 /// not change.
 impl fmt::Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let terms: Vec<_> = self.0.iter().map(|Coordinate { key, text, .. }| format!("{key}={text}")).collect();
+        let terms: Vec<_> =
+            self.0.iter().map(|Coordinate { key, text, .. }| format!("{key}={text}")).collect();
         f.write_str(&terms.join(" "))
     }
 }

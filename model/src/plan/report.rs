@@ -104,14 +104,16 @@ impl Metric {
             // Every other metric describes reads and writes.
             _ if transfers.timed_ios() == 0 => None,
             Self::JoulesPerGb if transfers.bytes == 0 => None,
-            Self::JoulesPerGb => Some(measurement.microjoules? as f64 * 1e3 / transfers.bytes as f64),
+            Self::JoulesPerGb => {
+                Some(measurement.microjoules? as f64 * 1e3 / transfers.bytes as f64)
+            }
             Self::MbPerS => transfers.mb_per_s(measurement.elapsed),
             Self::Iops => transfers.iops(measurement.elapsed),
             Self::BusyMbPerS => transfers.mb_per_s(measurement.busy?),
             Self::BusyIops => transfers.iops(measurement.busy?),
             Self::BusySeconds => measurement.busy.map(|busy| busy.as_secs_f64()),
             Self::MeanLatency | Self::P99Latency => {
-                self.of_latencies(&measurement.transfer_latencies())
+                self.latency_us_from(&measurement.transfer_latencies())
             }
         }
     }
@@ -122,8 +124,7 @@ impl Metric {
 
     /// Computes this metric in microseconds. Returns `None` if it is not a latency, or if there
     /// were no I/Os.
-    // RENAME: latency_us_from
-    pub fn of_latencies(self, latencies: &Latencies) -> Option<f64> {
+    pub fn latency_us_from(self, latencies: &Latencies) -> Option<f64> {
         let latency_ns = match self {
             Self::MeanLatency => latencies.tally.mean_latency_ns()?,
             Self::P99Latency => latencies.quantile_ns(0.99)? as f64,

@@ -1,7 +1,7 @@
 //! A `rounds` step, which runs its nested steps again and again, usually until they are steady.
 //!
-//! The compiler expands every round that might run. The `rounds` step itself comes after them in the
-//! plan, and its result says how many did run.
+//! The compiler expands every round that might run. The `rounds` step itself comes after them in
+//! the plan, and its result says how many did run.
 
 use std::ops::Range;
 

@@ -1,8 +1,9 @@
 //! Passes the notes of rows on to every figure that depends on them.
 //!
-//! A figure has the notes of the rows that it is computed from, and those of the steps that prepared
-//! the drive for these rows. Tables, findings, totals, charts, gates, comparisons and trends all get
-//! theirs from `Doubts::from_rows`, so none of them can show a figure without its doubts.
+//! A figure has the notes of the rows that it is computed from, and those of the steps that
+//! prepared the drive for these rows. Tables, findings, totals, charts, gates, comparisons and
+//! trends all get theirs from `Doubts::from_rows`, so none of them can show a figure without its
+//! doubts.
 
 use std::sync::Arc;
 

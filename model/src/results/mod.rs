@@ -26,8 +26,8 @@ use crate::timeline::StepTimeline;
 #[derive(Debug)]
 pub struct Results<'a> {
     pub run: &'a Run,
-    /// The rows, sorted by bay, then attempt, then step. A striped volume has one row for each step,
-    /// however many members it has.
+    /// The rows, sorted by bay, then attempt, then step. A striped volume has one row for each
+    /// step, however many members it has.
     pub rows: Vec<Row<'a>>,
     /// The totals of each step. This is empty unless the run's drives run together.
     pub totals: Vec<Total<'a>>,
@@ -56,7 +56,8 @@ pub struct Row<'a> {
     /// round that came before the steady-state window.
     // RENAME: is_counted
     pub counts: bool,
-    /// Whether the row is in the last round that has run. This is true for a row outside any rounds.
+    /// Whether the row is in the last round that has run. This is true for a row outside any
+    /// rounds.
     // RENAME: is_latest_round
     pub is_latest: bool,
 }
@@ -97,7 +98,7 @@ fn add_rows_of_bay<'a>(run: &'a Run, bay: u32, rows: &mut Vec<Row<'a>>) {
     let first_row = rows.len();
 
     for (step, outline) in (0..).zip(&run.header.outline.steps) {
-        if !outline.involves(bay) {
+        if !outline.runs_in_bay(bay) {
             continue;
         }
         let current = Cell { bay, step, attempt: part.attempt_at(step) };

@@ -93,10 +93,10 @@ impl<'a> Series<'a> {
                 let round = latencies_of(row.trusted()?);
                 repeat.add(&round.tally, &round.histogram);
             }
-            repeat_figures.push(metric.of_latencies(&repeat)?);
+            repeat_figures.push(metric.latency_us_from(&repeat)?);
             all.add(&repeat.tally, &repeat.histogram);
         }
-        Some(Estimate::of(&repeat_figures)?.centred_on(metric.of_latencies(&all)?))
+        Some(Estimate::of(&repeat_figures)?.centred_on(metric.latency_us_from(&all)?))
     }
 
     pub fn doubts(&self) -> Doubts {
@@ -104,7 +104,8 @@ impl<'a> Series<'a> {
     }
 }
 
-/// Returns the indices of the rows of each series, with the series in the order of their first rows.
+/// Returns the indices of the rows of each series, with the series in the order of their first
+/// rows.
 fn group_into_series(rows: &[Row]) -> Vec<Vec<usize>> {
     let mut by_key: BTreeMap<SeriesKey, Vec<usize>> = BTreeMap::new();
     for (index, row) in rows.iter().enumerate() {

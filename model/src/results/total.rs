@@ -51,7 +51,8 @@ pub struct Total<'a> {
 #[derive(Debug, Default)]
 // RENAME: DirectionTotal
 pub struct Rates {
-    /// The throughput in the time in which all of the drives were working, if there was such a time.
+    /// The throughput in the time in which all of the drives were working, if there was such a
+    /// time.
     pub mb_per_s: Option<f64>,
     /// The sum of each drive's own mean throughput over the whole step.
     pub sum_mb_per_s: f64,
@@ -228,8 +229,8 @@ fn add_up_direction(
     Some(total)
 }
 
-/// Whether some bay has no row at all for the step. That happens with an agent of the first release,
-/// which leaves its group's rounds as soon as its own drives are steady.
+/// Whether some bay has no row at all for the step. That happens with an agent of the first
+/// release, which leaves its group's rounds as soon as its own drives are steady.
 fn is_a_row_missing(run: &Run, rows: &[&Row]) -> bool {
     if !run.header.spans_hosts() {
         return false;

@@ -39,8 +39,8 @@ pub struct Run {
     pub damage: Vec<Damage>,
     // RENAME: health_readings
     pub checkups: Vec<Checkup>,
-    /// The results of the gates so far. The gates of drives that run apart are checked as each drive
-    /// ends, and those of drives that run together once all of them have ended.
+    /// The results of the gates so far. The gates of drives that run apart are checked as each
+    /// drive ends, and those of drives that run together once all of them have ended.
     // RENAME: gate_results
     pub answers: Vec<Answer>,
     /// Why each failed drive failed, by its bay. A part's ending cannot be used for this: it may

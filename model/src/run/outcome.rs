@@ -14,8 +14,8 @@ impl Run {
         Some(self.worst_so_far())
     }
 
-    /// Returns `DriveFailed` or `GateFailed` from the moment that either is known. The run may still
-    /// be going on, but nothing that happens later can make it pass.
+    /// Returns `DriveFailed` or `GateFailed` from the moment that either is known. The run may
+    /// still be going on, but nothing that happens later can make it pass.
     pub fn failure(&self) -> Option<Outcome> {
         let worst = self.worst_so_far();
         if worst.is_failure() { Some(worst) } else { None }
@@ -59,8 +59,8 @@ impl Run {
             && self.failed_bays.range(bays_of_part).next().is_some()
     }
 
-    /// Why the drive in `bay` failed, or `None` if it has not. If a striped volume fails, all of its
-    /// members count as failed.
+    /// Why the drive in `bay` failed, or `None` if it has not. If a striped volume fails, all of
+    /// its members count as failed.
     pub fn drive_failure(&self, bay: u32) -> Option<&str> {
         let part_reason = self.failed_ending(bay).and_then(|ending| ending.reason.as_deref());
 
@@ -85,7 +85,8 @@ impl Run {
         if ending.outcome == Outcome::DriveFailed { Some(ending) } else { None }
     }
 
-    /// Every reason so far why the run does not pass. Each is given once, and the worst comes first.
+    /// Every reason so far why the run does not pass. Each is given once, and the worst comes
+    /// first.
     pub fn reasons(&self) -> Vec<&str> {
         self.reasons_with_outcomes().into_iter().map(|(_, reason)| reason).collect()
     }

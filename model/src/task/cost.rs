@@ -63,7 +63,8 @@ impl Guess {
 // RENAME: TypicalSpeed
 pub struct Pace {
     pub mb_per_s: f64,
-    /// The IOPS of random I/O with a deep queue. A queue depth of 1 is taken to give a quarter of it.
+    /// The IOPS of random I/O with a deep queue. A queue depth of 1 is taken to give a quarter of
+    /// it.
     pub iops: f64,
 }
 

@@ -1,5 +1,5 @@
-//! Turns each step of a plan into a task for one drive, and refuses a plan that the drive cannot run
-//! to its end.
+//! Turns each step of a plan into a task for one drive, and refuses a plan that the drive cannot
+//! run to its end.
 
 use super::chain::ChainNotes;
 use super::load::{MAPPING_UNIT_BYTES, locate};
@@ -142,7 +142,7 @@ fn fit_transfer(step: &Step, transfer: &Transfer, drive: &Drive) -> Result<Task,
 
     match step.write_cache {
         None => {}
-        Some(on) if drive.cache.can_be(on) => task.write_cache = Some(on),
+        Some(on) if drive.cache.can_be_set_to(on) => task.write_cache = Some(on),
         Some(_) if step.optional => task.notes.push(Note::write_cache_unset()),
         Some(on) => {
             let setting = if on { "on" } else { "off" };
@@ -240,8 +240,8 @@ fn check_tracked_figures(
     Ok(())
 }
 
-/// Refuses a plan all of whose steps are skipped as invalid, because a run that measured nothing must
-/// not pass.
+/// Refuses a plan all of whose steps are skipped as invalid, because a run that measured nothing
+/// must not pass.
 fn check_that_something_runs(tasks: &[Task]) -> Result<(), Halt> {
     let nothing_runs = tasks.iter().all(|task| matches!(task.work, Work::Skip | Work::Rounds));
     if nothing_runs

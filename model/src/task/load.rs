@@ -21,8 +21,8 @@ pub struct Load {
     /// The share of the I/Os that are reads. For a replay, this says only whether the trace changes
     /// the drive.
     pub reads: Share,
-    /// The byte addresses of the step's span. For sequential and random access, the span ends with a
-    /// whole block.
+    /// The byte addresses of the step's span. For sequential and random access, the span ends with
+    /// a whole block.
     pub range: Range<u64>,
     /// The block size. With a mix of sizes, or in a replay, this is the largest.
     pub block_bytes: u32,
@@ -39,8 +39,8 @@ pub struct Load {
 }
 
 impl Load {
-    /// Resolves the addresses of `transfer` for `drive`, and returns any notes about that. The caller
-    /// has checked that the block sizes and the alignment are whole sectors of the drive.
+    /// Resolves the addresses of `transfer` for `drive`, and returns any notes about that. The
+    /// caller has checked that the block sizes and the alignment are whole sectors of the drive.
     pub(super) fn fit(transfer: &Transfer, drive: &Drive) -> Result<(Self, Vec<Note>), Halt> {
         let options = &transfer.options;
         let stride_bytes = stride_bytes(options, transfer.block_bytes);
@@ -165,8 +165,8 @@ impl Load {
         self.span_bytes().saturating_sub(self.block_bytes.into()).div_ceil(self.stride_bytes()) + 1
     }
 
-    /// Returns each zone that gets any I/Os, as a pair. The first half is the share of the I/Os that
-    /// go to this zone or an earlier one, and the second is the zone's block numbers.
+    /// Returns each zone that gets any I/Os, as a pair. The first half is the share of the I/Os
+    /// that go to this zone or an earlier one, and the second is the zone's block numbers.
     ///
     /// A load without hot zones has one zone, which is its whole span.
     pub fn zones(&self) -> Vec<(Share, Range<u64>)> {
@@ -218,8 +218,8 @@ fn stride_bytes(options: &IoOptions, block_bytes: u32) -> u64 {
     options.align_bytes.unwrap_or(smallest_block_bytes).into()
 }
 
-/// Resolves `region` to byte addresses on `drive`, with a note if the span had to be cut to fit. Both
-/// ends are rounded inwards, so nothing outside the region is ever touched.
+/// Resolves `region` to byte addresses on `drive`, with a note if the span had to be cut to fit.
+/// Both ends are rounded inwards, so nothing outside the region is ever touched.
 pub(super) fn locate(
     region: &Region,
     drive: &Drive,

@@ -71,8 +71,8 @@ pub enum Work {
     Rounds,
     /// The step is left out, for the reason in the task's notes.
     Skip,
-    /// The step's point has fewer bays than the run, and this bay is not one of them. The bay has no
-    /// row for the step.
+    /// The step's point has fewer bays than the run, and this bay is not one of them. The bay has
+    /// no row for the step.
     // RENAME: NotForThisBay
     SitOut,
 }

@@ -1,5 +1,5 @@
-//! Chooses how to purge a drive: with one of its erase commands, or else with a weaker fallback that
-//! the plan allows.
+//! Chooses how to purge a drive: with one of its erase commands, or else with a weaker fallback
+//! that the plan allows.
 
 use std::time::Duration;
 
@@ -33,8 +33,7 @@ impl Purge {
 
     /// The refusal for a plan that allows no purge which the drive can do. `method` is the one that
     /// the plan asked for, and `obstacle` is a clause that says what prevents the erase.
-    // RENAME: refusal
-    pub fn impossible(method: Option<EraseMethod>, obstacle: Option<&str>) -> Halt {
+    pub fn refusal(method: Option<EraseMethod>, obstacle: Option<&str>) -> Halt {
         let mut reason = "the drive cannot be erased".to_owned();
         if let Some(method) = method {
             reason += &format!(" by {}", method.name());
@@ -47,8 +46,8 @@ impl Purge {
     }
 }
 
-/// Makes the task for a `purge` step. The task does the best purge that the plan allows and the drive
-/// supports, and keeps the others in case the drive refuses that one.
+/// Makes the task for a `purge` step. The task does the best purge that the plan allows and the
+/// drive supports, and keeps the others in case the drive refuses that one.
 pub(super) fn fit_purge(
     wanted_method: Option<EraseMethod>,
     timeout: Option<Duration>,
@@ -68,7 +67,7 @@ pub(super) fn fit_purge(
 
     let obstacle = drive.erasing.obstacle.as_deref();
     if purges.is_empty() {
-        return Err(Purge::impossible(wanted_method, obstacle));
+        return Err(Purge::refusal(wanted_method, obstacle));
     }
 
     let Purge { action, caveat } = purges.remove(0);
@@ -90,7 +89,7 @@ pub(super) fn fit_purge(
 pub fn replace_refused_erase(tasks: &mut [Task], refusal: &str) -> Result<(), Halt> {
     let (purge, later_tasks) = tasks.split_first_mut().expect("the erase is among the tasks");
     if purge.fallback_purges.is_empty() {
-        return Err(Purge::impossible(None, Some(refusal)));
+        return Err(Purge::refusal(None, Some(refusal)));
     }
 
     let Purge { action, caveat } = purge.fallback_purges.remove(0);

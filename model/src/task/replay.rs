@@ -38,8 +38,9 @@ impl Task {
         }
         let is_unaligned = !facts.address_bits.is_multiple_of(sector_bytes.into());
         if is_unaligned {
-            adjustments
-                .push(format!("some requests were widened to whole sectors of {sector_bytes} bytes"));
+            adjustments.push(format!(
+                "some requests were widened to whole sectors of {sector_bytes} bytes"
+            ));
         }
 
         replay.facts = facts;
@@ -56,7 +57,8 @@ impl Task {
             replay.facts = TraceFacts { requests: facts.requests - facts.trims, trims: 0, ..facts };
         }
 
-        // The trace decides which requests are reads. The share here only has to make `writes` right.
+        // The trace decides which requests are reads. The share here only has to make `writes`
+        // right.
         let changes_drive = facts.write_bytes > 0 || replay.facts.trims > 0;
         load.reads = if changes_drive { Share::percent(50) } else { Share::ALL };
 
@@ -75,8 +77,8 @@ impl Task {
     }
 }
 
-/// Says, as a clause, what `fit` does to a trace that reaches past the span. Returns an error if the
-/// plan allows nothing to be done.
+/// Says, as a clause, what `fit` does to a trace that reaches past the span. Returns an error if
+/// the plan allows nothing to be done.
 fn adjustment_for_small_span(
     fit: Fit,
     trace_end_bytes: u64,
@@ -103,8 +105,8 @@ fn adjustment_for_small_span(
 pub struct Placer {
     span: Range<u64>,
     sector_bytes: u64,
-    /// The end of the trace's highest request, if addresses are scaled down from that. Otherwise they
-    /// wrap round the span.
+    /// The end of the trace's highest request, if addresses are scaled down from that. Otherwise
+    /// they wrap round the span.
     scaled_from_bytes: Option<u64>,
     /// The trace's address at which the previous request ended.
     previous_end_in_trace: u64,
@@ -134,8 +136,8 @@ impl Placer {
         }
     }
 
-    /// Returns the drive's addresses for the trace's next request. They are whole sectors within the
-    /// span, and cover the request's length unless the span is shorter than that.
+    /// Returns the drive's addresses for the trace's next request. They are whole sectors within
+    /// the span, and cover the request's length unless the span is shorter than that.
     // RENAME: map_request
     pub fn place(&mut self, offset: u64, bytes: u64) -> Range<u64> {
         let span_bytes = self.span.end - self.span.start;

@@ -6,8 +6,8 @@ use crate::drive::Drive;
 use crate::plan::{Figure, Gate, Outline, StepOutline};
 use crate::results::Results;
 
-/// Why a baseline has no figure that a gate may compare with. Each message continues a sentence that
-/// begins "the baseline `NAME`".
+/// Why a baseline has no figure that a gate may compare with. Each message continues a sentence
+/// that begins "the baseline `NAME`".
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub(super) enum BaselineMismatch {
     #[error("is not pinned, or its run has no such figure")]
@@ -29,7 +29,7 @@ pub(super) enum BaselineMismatch {
 // RENAME: baseline_figures
 pub fn references(plan: &Outline, baseline: &str, results: &Results) -> Vec<Reference> {
     let all_series = results.series();
-    let prepared_alike = plan.prepared_as_in(&results.run.header.outline);
+    let prepared_alike = plan.titles_prepared_alike(&results.run.header.outline);
 
     let mut figures = Vec::new();
     for gate in plan.gates.iter().filter(|gate| gate.uses(baseline)) {

@@ -110,7 +110,8 @@ fn check_against_baseline(
     };
 
     let figure = with_unit(&format_figure(estimate.mean), metric);
-    let baseline = format!("the {} of the baseline `{baseline_name}`", format_figure(baseline_value));
+    let baseline =
+        format!("the {} of the baseline `{baseline_name}`", format_figure(baseline_value));
     let allowed_percent = rounded(tolerance * 100.0, 2);
     let difference = describe_difference(estimate.mean, baseline_value, allowed_percent);
     let is_worse = if metric.is_better_low() {

@@ -1,8 +1,11 @@
+//! Tests of which settings a step's fingerprint depends on.
+
 use std::collections::HashSet;
 
 use ssdrig_model::plan::Fingerprint;
 use ssdrig_plan_compiler::fixtures::plan;
 
+/// The fingerprint of the step that has these TOML keys.
 fn fingerprint(keys: &str) -> Fingerprint {
     plan(&format!("step = [{{ {keys} }}]")).steps[0].fingerprint()
 }
@@ -14,7 +17,7 @@ fn the_fingerprint_of_a_stored_step_never_changes() {
 }
 
 #[test]
-fn it_does_not_depend_on_a_name_or_on_how_a_value_is_spelt() {
+fn a_fingerprint_does_not_depend_on_a_name_or_on_how_a_value_is_spelt() {
     assert_eq!(
         fingerprint("do = 'random-read', name = 'a', block_size = '4k', duration = '60s'"),
         fingerprint("do = 'random-read', name = 'b', block_size = 4096, duration = '1min'"),
@@ -22,7 +25,7 @@ fn it_does_not_depend_on_a_name_or_on_how_a_value_is_spelt() {
 }
 
 #[test]
-fn each_setting_that_changes_the_workload_changes_it() {
+fn each_setting_that_changes_the_workload_changes_the_fingerprint() {
     let settings = [
         "name = 'plain'",
         "block_size = '8KiB'",
@@ -42,7 +45,7 @@ fn each_setting_that_changes_the_workload_changes_it() {
         "write_cache = 'off'",
         "hot_zones = [{ ios = '80%', span = '20%' }]",
     ];
-    let all =
-        settings.map(|it| fingerprint(&format!("do = 'random-write', duration = '1s', {it}")));
-    assert_eq!(HashSet::from(all).len(), settings.len());
+    let fingerprints =
+        settings.map(|setting| fingerprint(&format!("do = 'random-write', duration = '1s', {setting}")));
+    assert_eq!(HashSet::from(fingerprints).len(), settings.len());
 }

@@ -1,10 +1,10 @@
+//! Tests of a run's outcome and its reasons, when its drives, parts and gates disagree.
+
 use std::time::SystemTime;
 
-use ssdrig_model::event::{Cell, Outcome, StepResult};
-use ssdrig_model::event::{Entry, Event, Halt, Status};
+use ssdrig_model::event::{Cell, Entry, Event, Halt, Outcome, Status, StepResult};
 use ssdrig_model::fixtures::{drive, ended, wrote};
-use ssdrig_model::health::Moment;
-use ssdrig_model::health::{Checkup, Health};
+use ssdrig_model::health::{Checkup, Health, Moment};
 use ssdrig_model::note::Note;
 use ssdrig_model::run::Run;
 use ssdrig_plan_compiler::fixtures::header;
@@ -13,7 +13,8 @@ const APART: &str = "step = [{ do = 'fill' }]";
 const TOGETHER: &str = "target = { together = true, count = 2 }\nstep = [{ do = 'fill' }]";
 const GATED: &str = "step = [{ do = 'fill' }]\ngate = [{ step = 'fill', at_least = 100 }]";
 
-/// A run on the drives `a` and `b`, which has tracked these events, each of the part beside it.
+/// Makes a run of `plan` on the drives `a` and `b`, and applies `events`. Each event comes with the
+/// index of its part.
 fn run(plan: &str, events: impl IntoIterator<Item = (u32, Event)>) -> Run {
     let mut run = Run::new(header(plan, 2));
     for part in 0..run.header.parts() {
@@ -26,16 +27,19 @@ fn run(plan: &str, events: impl IntoIterator<Item = (u32, Event)>) -> Run {
     run
 }
 
+/// The event that ends a part with this outcome and reason.
 fn halted(outcome: Outcome, reason: &str) -> Event {
     Event::Ended(Halt::new(outcome, reason).ending(SystemTime::UNIX_EPOCH))
 }
 
+/// The event that ends the first step of `bay` because its drive was lost.
 fn lost(bay: u32) -> Event {
     let notes = vec![Note::drive_lost("it is gone")];
     let result = StepResult { status: Status::Failed, notes, measurement: None };
     Event::StepEnded(Cell { bay, step: 0, attempt: 1 }, result.into())
 }
 
+/// The event that ends the first step of `bay`, after it wrote at this rate.
 fn filled(bay: u32, mb_per_s: u64) -> Event {
     let measurement = Some(wrote(mb_per_s));
     let result = StepResult { status: Status::Done, notes: Vec::new(), measurement };
@@ -49,7 +53,7 @@ fn a_failed_gate_comes_before_a_refusal_and_an_inconclusive_gate_is_kept() {
     assert_eq!(run.reasons(), ["a gate failed", "it is mounted", "a gate is inconclusive"]);
 }
 
-/// If the work were cubic in the reasons, this would never end.
+/// This test would never end if the time to list the reasons grew with the cube of their number.
 #[test]
 fn ten_thousand_drives_can_each_have_a_reason_of_their_own() {
     let mut run = Run::new(header(APART, 10_000));
@@ -67,7 +71,7 @@ fn a_failed_gate_comes_before_a_cancel() {
 }
 
 #[test]
-fn a_gate_is_judged_as_soon_as_its_drive_has_ended() {
+fn a_gate_is_checked_as_soon_as_its_drive_has_ended() {
     for (mb_per_s, failure) in [(99, Some(Outcome::GateFailed)), (100, None)] {
         let run = run(GATED, [(1, filled(1, mb_per_s)), (1, ended(Outcome::Passed))]);
         assert_eq!(run.failure(), failure);
@@ -88,11 +92,11 @@ fn a_run_with_a_failed_drive_has_no_outcome_until_it_ends() {
 
 #[test]
 fn every_failed_drive_of_a_part_is_named_once() {
-    let of_part = "drive rig1/b failed (drive-lost); b is quarantined";
-    let ending = halted(Outcome::DriveFailed, of_part);
+    let part_reason = "drive rig1/b failed (drive-lost); b is quarantined";
+    let ending = halted(Outcome::DriveFailed, part_reason);
     assert_eq!(
         run(TOGETHER, [(0, lost(0)), (0, lost(1)), (0, ending)]).reasons(),
-        ["drive rig1/a failed (drive-lost)", of_part]
+        ["drive rig1/a failed (drive-lost)", part_reason]
     );
 }
 
@@ -104,7 +108,7 @@ fn a_drive_that_failed_before_its_host_was_abandoned_has_failed_and_its_neighbou
 }
 
 #[test]
-fn a_drive_is_not_blamed_for_the_failed_step_of_its_neighbour() {
+fn a_drive_is_inconclusive_if_only_its_neighbour_failed_a_step() {
     let run = run(TOGETHER, [(0, lost(1)), (0, ended(Outcome::DriveFailed))]);
     assert_eq!(run.outcome_of(0), Some(Outcome::Unproven));
 }
@@ -123,13 +127,18 @@ fn of_two_drives_together_only_the_one_whose_health_fell_has_failed() {
         run.apply(Entry { part: 0, event: Event::Examined(checkup.into()) });
     }
     run.apply(Entry { part: 0, event: ended(Outcome::DriveFailed) });
-    assert_eq!([0, 1].map(|bay| run.outcome_of(bay).unwrap().verdict()), ["inconclusive", "fail"]);
+    assert_eq!(run.outcome_of(0).unwrap().verdict(), "inconclusive");
+    assert_eq!(run.outcome_of(1).unwrap().verdict(), "fail");
 }
 
 #[test]
 fn a_retry_that_passes_does_not_undo_a_failure() {
-    let first = [lost(0), ended(Outcome::Interrupted), Event::Retried(0)];
-    let events = first.into_iter().chain([ended(Outcome::Passed)]).map(|event| (0, event));
+    let events = [
+        (0, lost(0)),
+        (0, ended(Outcome::Interrupted)),
+        (0, Event::Retried(0)),
+        (0, ended(Outcome::Passed)),
+    ];
     assert_eq!(run(TOGETHER, events).outcome(), Some(Outcome::DriveFailed));
 }
 

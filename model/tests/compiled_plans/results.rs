@@ -1,14 +1,13 @@
+//! Tests of the rows and totals that are derived from a run's events.
+
 use std::time::{Duration, SystemTime};
 
-use ssdrig_model::event::{Cell, Outcome, Status};
-use ssdrig_model::event::{Entry, Event, Halt, StepResult};
-use ssdrig_model::fixtures::drive;
-use ssdrig_model::measurement::Measurement;
-use ssdrig_model::measurement::{Stretch, Tally};
+use ssdrig_model::event::{Cell, Entry, Event, Halt, Outcome, Status, StepResult};
+use ssdrig_model::fixtures::{drive, ended};
+use ssdrig_model::measurement::{Measurement, Stretch, Tally};
 use ssdrig_model::note::{Note, Validity};
-use ssdrig_model::results::*;
-use ssdrig_model::run::Run;
-use ssdrig_model::run::State;
+use ssdrig_model::results::Results;
+use ssdrig_model::run::{Run, State};
 use ssdrig_plan_compiler::fixtures::header;
 
 const TWO_BAYS: &str = r#"
@@ -19,12 +18,14 @@ const TWO_BAYS: &str = r#"
         matrix = { bays = [2, 1] }
     "#;
 
+/// A run of [`TWO_BAYS`] that has been given its drives.
 fn placed() -> Run {
     let event = Event::Placed(vec![drive("a"), drive("b")]);
     Run::replay(header(TWO_BAYS, 2), [Entry { part: 0, event }])
 }
 
-/// A bay that read 1000 MB in `seconds`, and `shared_mb` of them in the first `shared_seconds`.
+/// The entry for a bay that read 1000 MB in `seconds`. Both bays were working for `shared_seconds`,
+/// in which this one read `shared_mb`.
 fn read(bay: u32, seconds: u64, shared_seconds: u64, shared_mb: u64) -> Entry {
     let mut measurement = Measurement {
         elapsed: Duration::from_secs(seconds),
@@ -44,10 +45,12 @@ fn read(bay: u32, seconds: u64, shared_seconds: u64, shared_mb: u64) -> Entry {
 fn a_queued_run_has_a_pending_row_for_each_bay_that_will_work() {
     let run = Run::new(header(TWO_BAYS, 2));
     let rows = Results::of(&run).rows;
-    let cells: Vec<_> = rows.iter().map(|row| (row.cell.bay, row.cell.step)).collect();
-    assert_eq!(cells, [(0, 0), (0, 1), (1, 0)]);
-    assert!(rows.iter().all(|row| row.status == Status::Pending && row.drive.is_none()));
-    assert_eq!((run.state(), run.outcome()), (State::Queued, None));
+    let bays_and_steps: Vec<_> = rows.iter().map(|row| (row.cell.bay, row.cell.step)).collect();
+    assert_eq!(bays_and_steps, [(0, 0), (0, 1), (1, 0)]);
+    assert!(rows.iter().all(|row| row.status == Status::Pending));
+    assert!(rows.iter().all(|row| row.drive.is_none()));
+    assert_eq!(run.state(), State::Queued);
+    assert_eq!(run.outcome(), None);
 }
 
 #[test]
@@ -57,14 +60,13 @@ fn a_total_covers_only_the_time_in_which_all_bays_worked() {
     run.apply(read(1, 5, 4, 600));
     let results = Results::of(&run);
     let [total] = &results.totals[..] else { panic!("{:?}", results.totals) };
-    assert_eq!(
-        total.read.as_ref().map(|it| (it.mb_per_s, it.sum_mb_per_s)),
-        Some((Some(400.0), 450.0))
-    );
-    assert_eq!(
-        (total.write.is_none(), total.overlap, total.validity),
-        (true, 0.8, Validity::Valid)
-    );
+
+    let reads = total.read.as_ref().unwrap();
+    assert_eq!(reads.mb_per_s, Some(400.0));
+    assert_eq!(reads.sum_mb_per_s, 450.0);
+    assert!(total.write.is_none());
+    assert_eq!(total.overlap, 0.8);
+    assert_eq!(total.validity, Validity::Valid);
 }
 
 #[test]
@@ -79,14 +81,13 @@ fn a_totals_percentiles_are_of_all_its_ios_and_not_a_mean_of_the_bays() {
         run.apply(entry);
     }
     let read = Results::of(&run).totals.remove(0).read.unwrap();
-    assert_eq!(
-        [0.99, 0.999].map(|share| read.tally.quantile_ns(&read.histogram, share).unwrap() / 1000),
-        [100, 10_000]
-    );
+    let quantile_us = |share| read.tally.quantile_ns(&read.histogram, share).unwrap() / 1000;
+    assert_eq!(quantile_us(0.99), 100);
+    assert_eq!(quantile_us(0.999), 10_000);
 }
 
 #[test]
-fn bays_that_hardly_overlapped_say_so() {
+fn bays_that_hardly_overlapped_get_a_note() {
     let mut run = placed();
     run.apply(read(0, 1, 1, 1000));
     run.apply(read(1, 10, 1, 100));
@@ -94,15 +95,13 @@ fn bays_that_hardly_overlapped_say_so() {
 }
 
 #[test]
-fn a_bay_whose_neighbour_dropped_out_says_so() {
+fn a_bay_whose_neighbour_dropped_out_gets_a_note() {
     let mut run = placed();
     run.apply(read(0, 1, 1, 1000));
-    run.apply(Entry { part: 0, event: ssdrig_model::fixtures::ended(Outcome::DriveFailed) });
+    run.apply(Entry { part: 0, event: ended(Outcome::DriveFailed) });
     let results = Results::of(&run);
-    assert_eq!(
-        (&results.rows[0].notes[..], results.totals[0].validity),
-        (&[Note::bay_missing()][..], Validity::Invalid)
-    );
+    assert_eq!(results.rows[0].notes, [Note::bay_missing()]);
+    assert_eq!(results.totals[0].validity, Validity::Invalid);
 }
 
 #[test]

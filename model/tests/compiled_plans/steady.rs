@@ -1,5 +1,7 @@
+//! Tests of the steady-state rule, and of when it ends a plan's rounds.
+
 use ssdrig_model::fixtures::wrote;
-use ssdrig_model::steady::*;
+use ssdrig_model::steady::{Referee, Window};
 use ssdrig_plan_compiler::fixtures::plan;
 
 #[test]
@@ -14,7 +16,7 @@ fn the_rule_passes_on_its_limits_and_never_for_a_dead_drive() {
     ] {
         for scale in [1.0, 0.1, 3e7] {
             assert_eq!(
-                Window::of(&series.map(|it| it * scale)).is_some_and(Window::is_steady),
+                Window::of(&series.map(|value| value * scale)).is_some_and(Window::is_steady),
                 is_steady,
                 "{series:?}"
             );
@@ -22,39 +24,75 @@ fn the_rule_passes_on_its_limits_and_never_for_a_dead_drive() {
     }
 }
 
-/// How rounds of an idle and a write go on a drive of 1000 MB, if each write moves these megabytes.
-fn play(keys: &str, megabytes: impl Fn(u32) -> u64) -> (u32, Option<bool>, Vec<String>) {
+const TRACK_THROUGHPUT: &str = "track = [{ metric = 'mb_per_s' }]";
+
+/// The result of a `rounds` step.
+#[derive(Debug, PartialEq)]
+struct RoundsEnd {
+    rounds: u32,
+    steady: Option<bool>,
+    note_codes: Vec<String>,
+}
+
+/// Runs up to 12 rounds of an idle step and a write on a drive of 1000 MB. `keys` are more keys for
+/// the `rounds` step, and `megabytes` gives how much each round writes, counting rounds from 0.
+fn run_rounds(keys: &str, megabytes: impl Fn(u32) -> u64) -> RoundsEnd {
     let plan = plan(&format!(
-        "[[step]]\ndo = 'rounds'\nrounds = 12\nduration = '1s'\nstep = [{{ do = 'idle' }}, {{ do = 'random-write' }}]\n{keys}"
+        "[[step]]
+         do = 'rounds'
+         rounds = 12
+         duration = '1s'
+         step = [{{ do = 'idle' }}, {{ do = 'random-write' }}]
+         {keys}"
     ));
-    let (mut referee, mut admitted) = (Referee::new(&plan), 0);
+
+    let mut tracker = Referee::new(&plan);
+    let mut steps_run = 0;
     for step in 0..plan.steps.len() as u32 {
-        if referee.wants(step) {
-            admitted += 1;
-            referee.begin(step);
-            referee.record(
-                step,
-                &wrote(megabytes(step / 2) * u64::from(step % 2)),
-                0..1,
-                1_000_000_000,
-            );
+        if tracker.wants(step) {
+            steps_run += 1;
+            let is_write = step % 2 == 1;
+            let written_mb = if is_write { megabytes(step / 2) } else { 0 };
+            tracker.begin(step);
+            tracker.record(step, &wrote(written_mb), 0..1, 1_000_000_000);
         }
     }
-    let (measurement, notes) = referee.verdict(1.0);
-    let run = measurement.rounds.unwrap();
-    assert_eq!(admitted, 2 * run.count + 1);
-    (run.count, run.steady, notes.into_iter().map(|it| it.code).collect())
+
+    let (measurement, notes) = tracker.verdict(1.0);
+    let result = measurement.rounds.unwrap();
+    // Each round has two steps, and the `rounds` step itself is one more.
+    assert_eq!(steps_run, 2 * result.count + 1);
+    let note_codes = notes.into_iter().map(|note| note.code).collect();
+    RoundsEnd { rounds: result.count, steady: result.steady, note_codes }
+}
+
+/// The megabytes of each round, on a drive that halves its speed after five rounds.
+fn with_cliff(round: u32) -> u64 {
+    if round < 5 { 100 } else { 50 }
 }
 
 #[test]
-fn rounds_end_when_steady_and_a_plateau_before_the_cliff_need_not_count() {
-    let track = "track = [{ metric = 'mb_per_s' }]";
-    let cliff = |round| if round < 5 { 100 } else { 50 };
-    assert_eq!(play(track, cliff), (5, Some(true), vec![]));
-    assert_eq!(play(&format!("{track}\nmin_drive_writes = 0.52"), cliff), (10, Some(true), vec![]));
-    assert_eq!(
-        play(track, |round| 100 << (round % 2)),
-        (12, Some(false), vec!["not-steady".to_owned()])
-    );
-    assert_eq!(play("", cliff), (12, None, vec![]));
+fn rounds_end_as_soon_as_they_are_steady() {
+    let expected = RoundsEnd { rounds: 5, steady: Some(true), note_codes: vec![] };
+    assert_eq!(run_rounds(TRACK_THROUGHPUT, with_cliff), expected);
+}
+
+#[test]
+fn min_drive_writes_carries_the_rounds_past_a_plateau() {
+    let keys = format!("{TRACK_THROUGHPUT}\nmin_drive_writes = 0.52");
+    let expected = RoundsEnd { rounds: 10, steady: Some(true), note_codes: vec![] };
+    assert_eq!(run_rounds(&keys, with_cliff), expected);
+}
+
+#[test]
+fn rounds_that_never_become_steady_all_run_and_get_a_note() {
+    let note_codes = vec!["not-steady".to_owned()];
+    let expected = RoundsEnd { rounds: 12, steady: Some(false), note_codes };
+    assert_eq!(run_rounds(TRACK_THROUGHPUT, |round| 100 << (round % 2)), expected);
+}
+
+#[test]
+fn rounds_that_track_nothing_all_run() {
+    let expected = RoundsEnd { rounds: 12, steady: None, note_codes: vec![] };
+    assert_eq!(run_rounds("", with_cliff), expected);
 }

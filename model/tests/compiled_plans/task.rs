@@ -1,22 +1,28 @@
-use ssdrig_model::drive::{Cache, Erasing};
-use ssdrig_model::drive::{Drive, EraseMethod, Medium};
+//! Tests of fitting a plan to a drive, and of what the plan will then cost.
+
+use ssdrig_model::drive::{Cache, Drive, EraseMethod, Erasing, Medium, StripeSet};
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::fixtures::drive;
 use ssdrig_model::plan::Plan;
-use ssdrig_model::task::*;
+use ssdrig_model::task::{Cost, Load, Pace, Task, Work, fit, fit_stripe_set, replace_refused_erase};
 use ssdrig_model::units::{GIB, MIB};
-use ssdrig_plan_compiler::builtin;
 use ssdrig_plan_compiler::fixtures::plan;
+use ssdrig_plan_compiler::{builtin, compile};
 
-fn torture_on(drive: &Drive) -> Vec<Task> {
-    fit(&ssdrig_plan_compiler::compile(&builtin::find("torture").unwrap()).unwrap(), drive, 0, 1)
-        .unwrap()
+fn torture_plan() -> Plan {
+    compile(&builtin::find("torture").unwrap()).unwrap()
 }
 
+fn torture_on(drive: &Drive) -> Vec<Task> {
+    fit(&torture_plan(), drive, 0, 1).unwrap()
+}
+
+/// Fits the step that has these TOML keys to `drive`.
 fn step_on(drive: &Drive, keys: &str) -> Result<Vec<Task>, Halt> {
     fit(&plan(&format!("step = [{{ {keys} }}]")), drive, 0, 1)
 }
 
+/// The load of the step that has these TOML keys, on a 1 GiB drive.
 fn load(keys: &str) -> Load {
     match step_on(&drive("a"), keys).unwrap().remove(0).work {
         Work::Transfer(load) => load,
@@ -29,38 +35,45 @@ fn codes(task: &Task) -> Vec<&str> {
 }
 
 #[test]
-fn a_capable_drive_is_erased_and_earns_no_notes() {
+fn a_capable_drive_is_erased_and_gets_no_notes() {
     let tasks = torture_on(&drive("a"));
     assert_eq!(tasks[0].work, Work::Erase { method: EraseMethod::Format, timeout: None });
     assert!(tasks.iter().all(|task| task.notes.is_empty()));
 }
 
+/// The cost of `plan` on a 1 GiB drive that does 100 MB/s and 1000 IOPS.
+fn cost(plan: &Plan) -> Cost {
+    let tasks = fit(plan, &drive("a"), 0, 1).unwrap();
+    Cost::of(&plan.outline(), &tasks, Pace { mb_per_s: 100.0, iops: 1000.0 })
+}
+
 #[test]
 fn the_cost_adds_up_sized_writes_and_timed_steps() {
-    let cost = |plan: Plan| {
-        Cost::of(
-            &plan.outline(),
-            &fit(&plan, &drive("a"), 0, 1).unwrap(),
-            Pace { mb_per_s: 100.0, iops: 1000.0 },
-        )
-    };
-    let torture = cost(ssdrig_plan_compiler::compile(&builtin::find("torture").unwrap()).unwrap());
-    assert_eq!(
-        (torture.sized_bytes, torture.timed.as_secs(), torture.destroys),
-        (3_000_000_000 + GIB, 3600, true)
-    );
-    assert_eq!(
-        (torture.most.bytes.round() as u64 - torture.sized_bytes, torture.least),
-        (3600 * 4_096_000, torture.most)
-    );
-    let rounds = cost(plan(
-        "step = [{ do = 'rounds', track = [{}], step = [{ do = 'random-read', duration = '2s' }] }]",
-    ));
-    assert_eq!((rounds.destroys, rounds.least.seconds, rounds.most.seconds), (false, 10.0, 50.0));
-    let streams = cost(plan(
+    let cost = cost(&torture_plan());
+    assert!(cost.destroys);
+    // The plan has three probes of 1 GB, a fill, and an hour of 4 KiB random writes.
+    assert_eq!(cost.sized_bytes, 3_000_000_000 + GIB);
+    assert_eq!(cost.timed.as_secs(), 3600);
+    assert_eq!(cost.most.bytes.round() as u64 - cost.sized_bytes, 3600 * 4_096_000);
+    assert_eq!(cost.least, cost.most);
+}
+
+#[test]
+fn rounds_cost_at_least_their_window_and_at_most_all_of_them() {
+    let nested = "step = [{ do = 'random-read', duration = '2s' }]";
+    let cost = cost(&plan(&format!("step = [{{ do = 'rounds', track = [{{}}], {nested} }}]")));
+    assert!(!cost.destroys);
+    assert_eq!(cost.least.seconds, 10.0);
+    assert_eq!(cost.most.seconds, 50.0);
+}
+
+#[test]
+fn streams_take_as_long_as_the_longest_of_them() {
+    let cost = cost(&plan(
         "step = [{ do = 'random-read', stream = [{ duration = '1s' }, { duration = '9s' }] }]",
     ));
-    assert_eq!((streams.timed.as_secs(), streams.most.seconds), (9, 9.0));
+    assert_eq!(cost.timed.as_secs(), 9);
+    assert_eq!(cost.most.seconds, 9.0);
 }
 
 #[test]
@@ -69,24 +82,17 @@ fn every_point_of_the_step_after_a_skipped_trim_is_invalid_and_the_next_step_is_
     let plan =
         plan(&format!("defaults = {{ do = 'random-read', bytes = '1MB' }}\nstep = [{steps}]"));
     let tasks = fit(&plan, &Drive { can_trim: false, ..drive("a") }, 0, 1).unwrap();
-    assert_eq!(
-        Vec::from_iter(tasks[1..].iter().map(|it| it.notes[0].invalidates)),
-        [true, true, false]
-    );
+    let are_invalid: Vec<_> = tasks[1..].iter().map(|task| task.notes[0].invalidates).collect();
+    assert_eq!(are_invalid, [true, true, false]);
 }
 
 #[test]
 fn rounds_that_track_a_figure_which_the_drive_cannot_give_are_refused() {
     for (track, keys) in [("metric = 'watts'", ""), ("", ", matrix.block_size = [512]")] {
-        let plan = plan(&format!(
-            "step = [{{ do = 'rounds', track = [{{ {track} }}], step = [{{ do = 'random-read', bytes = '1MB'{keys} }}] }}]"
-        ));
-        assert!(
-            fit(&plan, &Drive { sector_bytes: 4096, ..drive("a") }, 0, 1)
-                .unwrap_err()
-                .reason
-                .contains("tracks")
-        );
+        let nested = format!("step = [{{ do = 'random-read', bytes = '1MB'{keys} }}]");
+        let plan = plan(&format!("step = [{{ do = 'rounds', track = [{{ {track} }}], {nested} }}]"));
+        let halt = fit(&plan, &Drive { sector_bytes: 4096, ..drive("a") }, 0, 1).unwrap_err();
+        assert!(halt.reason.contains("tracks"), "{halt}");
     }
 }
 
@@ -104,7 +110,8 @@ fn a_refused_erase_gives_way_to_the_next_method_and_then_to_the_plans_fallback()
     let mut tasks = torture_on(&Drive { erasing, ..drive("a") });
     replace_refused_erase(&mut tasks, "it refused Format NVM").unwrap();
     assert_eq!(tasks[0].work, Work::Erase { method: EraseMethod::Sanitize, timeout: None });
-    assert_eq!([codes(&tasks[0]), codes(&tasks[1])], [vec!["erase-refused"], vec![]]);
+    assert_eq!(codes(&tasks[0]), ["erase-refused"]);
+    assert!(tasks[1].notes.is_empty());
 
     replace_refused_erase(&mut tasks, "it refused Sanitize").unwrap();
     assert_eq!(tasks[0].work, Work::Trim(0..GIB));
@@ -162,28 +169,31 @@ fn blocks_smaller_than_a_sector_are_skipped_in_a_matrix_and_refused_alone() {
     let drive = Drive { sector_bytes: 4096, ..drive("a") };
     let read = "do = 'random-read', duration = '1s'";
     let swept = step_on(&drive, &format!("{read}, matrix.block_size = [512, 4096]")).unwrap();
-    assert_eq!((codes(&swept[0]), swept[1].work.runs()), (vec!["block-size-skipped"], true));
+    assert_eq!(codes(&swept[0]), ["block-size-skipped"]);
+    assert!(swept[1].work.runs());
     assert!(step_on(&drive, &format!("{read}, block_size = 512")).is_err());
 }
 
 #[test]
-fn a_step_that_keeps_its_own_value_says_that_its_point_is_not_what_it_ran_at() {
+fn a_step_that_overrides_a_key_of_the_matrix_gets_a_note() {
     let plan = plan(
         "matrix.queue_depth = [8]\nstep = [{ do = 'fill' }, { do = 'fill', queue_depth = 1 }]",
     );
     let tasks = fit(&plan, &drive("a"), 0, 1).unwrap();
-    assert_eq!([codes(&tasks[0]), codes(&tasks[1])], [vec![], vec!["point-overridden"]]);
+    assert!(tasks[0].notes.is_empty());
+    assert_eq!(codes(&tasks[1]), ["point-overridden"]);
 }
 
 #[test]
 fn a_volume_has_the_first_bays_and_as_many_whole_stripes_of_each_as_its_smallest() {
     let plan = plan("target.stripe = '1MiB'\nstep = [{ do = 'trim', matrix.bays = [1, 2, 3] }]");
     let small = Drive { capacity_bytes: 5 * MIB + 512, ..drive("b") };
-    let tasks = fit_volume(&plan, &[drive("a"), small], MIB).unwrap();
+    let tasks = fit_stripe_set(&plan, StripeSet { members: &[drive("a"), small], stripe_bytes: MIB }).unwrap();
     let work: Vec<_> = tasks.into_iter().map(|task| task.work).collect();
     assert_eq!(work, [Work::Trim(0..GIB), Work::Trim(0..10 * MIB), Work::Skip]);
     let simulated = Drive { medium: Medium::Simulated, ..drive("b") };
-    assert!(fit_volume(&plan, &[drive("a"), simulated], MIB).is_err());
+    let mixed = StripeSet { members: &[drive("a"), simulated], stripe_bytes: MIB };
+    assert!(fit_stripe_set(&plan, mixed).is_err());
 }
 
 #[test]
@@ -211,16 +221,17 @@ fn a_write_cache_that_cannot_be_set_is_refused_unless_the_plan_allows_for_it() {
     assert_eq!(with(Cache::Absent, "write_cache = 'off'").unwrap()[0].write_cache, Some(false));
     assert_eq!(with(Cache::Absent, "write_cache = 'on'").unwrap_err().outcome, Outcome::Refused);
     let allowed = with(Cache::Unknown, "write_cache = 'off', if_unsupported = 'skip'").unwrap();
-    assert_eq!((allowed[0].write_cache, codes(&allowed[0])), (None, vec!["write-cache-unset"]));
+    assert_eq!(allowed[0].write_cache, None);
+    assert_eq!(codes(&allowed[0]), ["write-cache-unset"]);
 }
 
 #[test]
-fn writes_are_remembered_from_the_last_purge_to_the_last_check_of_them() {
+fn the_ledger_records_writes_from_the_last_purge_to_the_last_check_of_them() {
     let steps =
         "do = 'fill' }, { do = 'purge' }, { do = 'fill' }, { do = 'verify' }, { do = 'fill'";
-    let remembered: Vec<_> =
-        step_on(&drive("a"), steps).unwrap().iter().map(|it| it.remembered).collect();
-    assert_eq!(remembered, [false, true, true, true, false]);
+    let needs_ledger: Vec<_> =
+        step_on(&drive("a"), steps).unwrap().iter().map(|task| task.remembered).collect();
+    assert_eq!(needs_ledger, [false, true, true, true, false]);
     for steps in ["do = 'verify'", "do = 'fill', span = '1MiB' }, { do = 'verify', offset = '1MiB'"]
     {
         assert!(step_on(&drive("a"), steps).unwrap_err().reason.contains("add a fill"), "{steps}");

@@ -1,18 +1,19 @@
+//! Tests of the notes that a step's measurement gets.
+
 use std::time::Duration;
 
 use ssdrig_model::fixtures::drive;
-use ssdrig_model::measurement::Measurement;
-use ssdrig_model::measurement::Tally;
-use ssdrig_model::task::Work;
-use ssdrig_model::task::fit;
+use ssdrig_model::measurement::{Measurement, Tally};
+use ssdrig_model::task::{Work, fit};
 use ssdrig_model::units::Share;
-use ssdrig_model::validity::*;
+use ssdrig_model::validity::Judge;
 use ssdrig_plan_compiler::fixtures::plan;
 
-/// The codes that the last of `steps` earns, each having moved just the bytes it asked for.
+/// Returns the codes of the notes that the last of `steps` gets, if each step transfers exactly the
+/// bytes that it asks for. `adjust` may change each measurement before it is checked.
 fn codes(steps: &[&str], adjust: impl Fn(&mut Measurement)) -> Vec<String> {
     let text = format!("step = [{{ {} }}]", steps.join(" }, { "));
-    let mut judge = Judge::new(&drive("a"));
+    let mut checker = Judge::new(&drive("a"));
     let mut notes = Vec::new();
     for task in fit(&plan(&text), &drive("a"), 0, 1).unwrap() {
         let mut measurement = Measurement::default();
@@ -23,15 +24,16 @@ fn codes(steps: &[&str], adjust: impl Fn(&mut Measurement)) -> Vec<String> {
             *tally = Tally { ios: 1, bytes: load.byte_limit().unwrap(), ..Tally::default() };
         }
         adjust(&mut measurement);
-        judge.begin();
-        notes = judge.judge(&task, &measurement);
+        checker.begin();
+        notes = checker.judge(&task, &measurement);
     }
     notes.into_iter().map(|note| note.code).collect()
 }
 
 #[test]
 fn reading_what_was_not_written_since_the_purge_is_noted() {
-    let (purge, read) = ("do = 'purge'", "do = 'random-read', bytes = '1MB'");
+    let purge = "do = 'purge'";
+    let read = "do = 'random-read', bytes = '1MB'";
     let noted = |steps: &[&str]| codes(steps, |_| {}) == ["read-unwritten"];
     assert!(noted(&[purge, read]));
     assert!(noted(&[purge, "do = 'fill', span = '50%'", read]));
@@ -61,16 +63,16 @@ fn too_few_writes_are_counted_against_the_whole_drive() {
 }
 
 #[test]
-fn pauses_of_a_second_and_a_half_empty_queue_are_noted() {
+fn one_second_pauses_and_a_half_empty_queue_are_noted() {
     let fill = ["do = 'fill', queue_depth = 32"];
-    let with = |pause_ms, depth: u64| {
-        codes(&fill, |it| {
-            it.gap = Some(Duration::from_millis(pause_ms));
-            it.longest_silence = it.gap;
-            it.busy = Some(Duration::from_secs(1));
-            it.tallies.write.latency_sum_ns = depth * 1_000_000_000;
+    let codes_with = |pause_ms, depth: u64| {
+        codes(&fill, |measurement| {
+            measurement.gap = Some(Duration::from_millis(pause_ms));
+            measurement.longest_silence = measurement.gap;
+            measurement.busy = Some(Duration::from_secs(1));
+            measurement.tallies.write.latency_sum_ns = depth * 1_000_000_000;
         })
     };
-    assert!(with(999, 31).is_empty());
-    assert_eq!(with(1000, 16), ["depth-not-reached", "idle-gap", "stall"]);
+    assert!(codes_with(999, 31).is_empty());
+    assert_eq!(codes_with(1000, 16), ["depth-not-reached", "idle-gap", "stall"]);
 }
