@@ -12,7 +12,7 @@ use crate::results::Results;
 pub(super) enum BaselineMismatch {
     #[error("is not pinned, or its run has no such figure")]
     NoFigure,
-    #[error("ran this step with different settings")]
+    #[error("ran this step differently")]
     DifferentStep,
     #[error("prepared the drive with other steps")]
     DifferentPreparation,

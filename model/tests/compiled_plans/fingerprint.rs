@@ -45,7 +45,7 @@ fn each_setting_that_changes_the_workload_changes_the_fingerprint() {
         "write_cache = 'off'",
         "hot_zones = [{ ios = '80%', span = '20%' }]",
     ];
-    let fingerprints =
-        settings.map(|setting| fingerprint(&format!("do = 'random-write', duration = '1s', {setting}")));
+    let fingerprints = settings
+        .map(|setting| fingerprint(&format!("do = 'random-write', duration = '1s', {setting}")));
     assert_eq!(HashSet::from(fingerprints).len(), settings.len());
 }

@@ -4,7 +4,9 @@ use ssdrig_model::drive::{Cache, Drive, EraseMethod, Erasing, Medium, StripeSet}
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::fixtures::drive;
 use ssdrig_model::plan::Plan;
-use ssdrig_model::task::{Cost, Load, Pace, Task, Work, fit, fit_stripe_set, replace_refused_erase};
+use ssdrig_model::task::{
+    Cost, Load, Pace, Task, Work, fit, fit_stripe_set, replace_refused_erase,
+};
 use ssdrig_model::units::{GIB, MIB};
 use ssdrig_plan_compiler::fixtures::plan;
 use ssdrig_plan_compiler::{builtin, compile};
@@ -90,7 +92,8 @@ fn every_point_of_the_step_after_a_skipped_trim_is_invalid_and_the_next_step_is_
 fn rounds_that_track_a_figure_which_the_drive_cannot_give_are_refused() {
     for (track, keys) in [("metric = 'watts'", ""), ("", ", matrix.block_size = [512]")] {
         let nested = format!("step = [{{ do = 'random-read', bytes = '1MB'{keys} }}]");
-        let plan = plan(&format!("step = [{{ do = 'rounds', track = [{{ {track} }}], {nested} }}]"));
+        let plan =
+            plan(&format!("step = [{{ do = 'rounds', track = [{{ {track} }}], {nested} }}]"));
         let halt = fit(&plan, &Drive { sector_bytes: 4096, ..drive("a") }, 0, 1).unwrap_err();
         assert!(halt.reason.contains("tracks"), "{halt}");
     }
@@ -188,7 +191,9 @@ fn a_step_that_overrides_a_key_of_the_matrix_gets_a_note() {
 fn a_volume_has_the_first_bays_and_as_many_whole_stripes_of_each_as_its_smallest() {
     let plan = plan("target.stripe = '1MiB'\nstep = [{ do = 'trim', matrix.bays = [1, 2, 3] }]");
     let small = Drive { capacity_bytes: 5 * MIB + 512, ..drive("b") };
-    let tasks = fit_stripe_set(&plan, StripeSet { members: &[drive("a"), small], stripe_bytes: MIB }).unwrap();
+    let tasks =
+        fit_stripe_set(&plan, StripeSet { members: &[drive("a"), small], stripe_bytes: MIB })
+            .unwrap();
     let work: Vec<_> = tasks.into_iter().map(|task| task.work).collect();
     assert_eq!(work, [Work::Trim(0..GIB), Work::Trim(0..10 * MIB), Work::Skip]);
     let simulated = Drive { medium: Medium::Simulated, ..drive("b") };

@@ -18,8 +18,9 @@ use ssdrig_plan_compiler::fixtures::header;
 /// `b`.
 fn run(gate: &str, drive: Drive, rates: &[u64], notes: &[Note], baseline: Option<&Run>) -> Run {
     let repeats = rates.len();
-    let plan =
-        format!("repeat = {repeats}\nstep = [{{ do = 'fill' }}]\ngate = [{{ step = 'fill', {gate} }}]");
+    let plan = format!(
+        "repeat = {repeats}\nstep = [{{ do = 'fill' }}]\ngate = [{{ step = 'fill', {gate} }}]"
+    );
     let mut header = header(&plan, 1);
     if let Some(baseline) = baseline {
         header.references = verdict::references(&header.outline, "b", &Results::of(baseline));
