@@ -1,5 +1,7 @@
-//! Run numbers. The coordinator and every local run of a home count on one locked file, so a local
-//! run has its number from the start, without the store.
+//! Allocating run numbers.
+//!
+//! The coordinator and every local run of a home share one counter, in the locked file `last-run`.
+//! So a local run has its number from the start, without opening the store.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -8,46 +10,68 @@ use std::path::{Path, PathBuf};
 
 use ssdrig_model::ids::RunId;
 
+/// A home's counter of run numbers. Any number of threads and processes may use it at once.
 #[derive(Debug, Clone)]
-pub struct RunIds(PathBuf);
+// RENAME: RunIdCounter
+pub struct RunIds {
+    path: PathBuf,
+}
+
+/// The counter's file, which stays locked until this is dropped.
+struct LockedCounter {
+    file: File,
+    /// The number in the file, or 0 if the file is new or cannot be parsed.
+    last: u64,
+}
 
 impl RunIds {
     pub fn in_home(home: &Path) -> Self {
-        Self(home.join("last-run"))
+        Self { path: home.join("last-run") }
     }
 
-    /// The last number that was given.
+    /// Returns the last number that was allocated.
     pub fn last(&self) -> io::Result<RunId> {
-        self.lock().map(|(_, last)| RunId(last))
+        Ok(RunId(self.lock()?.last))
     }
 
-    /// A number that has not been given before, and is above `floor`. If the file is lost, a local
-    /// run may get a number that the store has, and the store then gives it another.
+    /// Allocates a number that is above `floor`, and above every number allocated before.
+    ///
+    /// If the counter's file is lost, a local run may get a number that the store already has. The
+    /// store then gives the run another number when it imports it.
     pub fn next(&self, floor: RunId) -> io::Result<RunId> {
-        let (file, last) = self.lock()?;
-        let next = last.max(floor.0) + 1;
-        write(&file, next).map(|()| RunId(next))
+        let counter = self.lock()?;
+        let next = counter.last.max(floor.0) + 1;
+        counter.advance_to(next)?;
+        Ok(RunId(next))
     }
 
-    /// Has all numbers up to `floor` count as given.
+    /// Marks every number up to `floor` as allocated.
     pub(crate) fn raise_to(&self, floor: RunId) -> io::Result<()> {
-        let (file, last) = self.lock()?;
-        if last < floor.0 { write(&file, floor.0) } else { Ok(()) }
+        let counter = self.lock()?;
+        if counter.last < floor.0 {
+            counter.advance_to(floor.0)?;
+        }
+        Ok(())
     }
 
-    fn lock(&self) -> io::Result<(File, u64)> {
+    fn lock(&self) -> io::Result<LockedCounter> {
         let mut file =
-            File::options().read(true).write(true).create(true).truncate(false).open(&self.0)?;
+            File::options().read(true).write(true).create(true).truncate(false).open(&self.path)?;
         file.lock()?;
-        let mut last = Vec::new();
-        file.read_to_end(&mut last)?;
-        Ok((file, String::from_utf8_lossy(&last).trim().parse().unwrap_or(0)))
+        let mut contents = Vec::new();
+        file.read_to_end(&mut contents)?;
+        let last = String::from_utf8_lossy(&contents).trim().parse().unwrap_or(0);
+        Ok(LockedCounter { file, last })
     }
 }
 
-fn write(file: &File, last: u64) -> io::Result<()> {
-    file.write_all_at(format!("{last:20}\n").as_bytes(), 0)?;
-    file.sync_data()
+impl LockedCounter {
+    /// Durably stores `number`, so that it is not allocated again after a power cut.
+    fn advance_to(self, number: u64) -> io::Result<()> {
+        // The number is padded to the 20 digits of `u64::MAX`, so it overwrites all of the old one.
+        self.file.write_all_at(format!("{number:20}\n").as_bytes(), 0)?;
+        self.file.sync_data()
+    }
 }
 
 #[cfg(test)]
@@ -55,18 +79,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rivals_never_get_the_same_number() {
+    fn concurrent_threads_never_get_the_same_number() {
         let home = tempfile::tempdir().unwrap();
-        let ids = RunIds::in_home(home.path());
-        let take = || (0..10).map(|_| ids.next(RunId(5)).unwrap().0).collect::<Vec<_>>();
-        let mut all: Vec<_> = std::thread::scope(|scope| {
-            [(); 4]
-                .map(|()| scope.spawn(take))
-                .into_iter()
-                .flat_map(|it| it.join().unwrap())
-                .collect()
+        let counter = RunIds::in_home(home.path());
+        let take_ten = || (0..10).map(|_| counter.next(RunId(5)).unwrap().0).collect::<Vec<_>>();
+
+        let mut numbers = Vec::new();
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..4).map(|_| scope.spawn(take_ten)).collect();
+            for thread in threads {
+                numbers.extend(thread.join().unwrap());
+            }
         });
-        all.sort_unstable();
-        assert_eq!(all, (6..46).collect::<Vec<_>>());
+        numbers.sort_unstable();
+        assert_eq!(numbers, (6..46).collect::<Vec<_>>());
     }
 }

@@ -1,6 +1,7 @@
-//! Keeping a very large run's histograms in a temporary file while the run is read.
+//! Spilling a very large run's histograms to a temporary file while the run is read.
 //!
-//! A row's histograms can take ten times the memory of its other figures, and each is looked at only briefly.
+//! A row's histograms can take ten times as much memory as its other figures, and a report needs
+//! each of them only briefly.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -11,31 +12,38 @@ use ssdrig_model::histogram::Shelved;
 use ssdrig_model::measurement::ByDirection;
 
 /// Histograms stay in memory until they take this much, so an ordinary run needs no file.
-const IN_MEMORY_BYTES: usize = 16 << 20;
+const MAX_IN_MEMORY_BYTES: usize = 16 << 20;
 
-/// One that is smaller than this would save nothing.
-const LEAST_SHELVED_BYTES: usize = 64;
+/// Spilling a histogram that is smaller than this would save no memory.
+const MIN_SPILLED_BYTES: usize = 64;
 
-/// The temporary folder may be on the store's disk, which must not be filled.
-const LEAST_FREE_BYTES: u64 = 1 << 30;
+/// Nothing is spilled if the temporary folder's disk has less than this free. It may also be the
+/// store's disk, which must not fill up.
+const MIN_FREE_BYTES: u64 = 1 << 30;
 
-/// Its file has no name, and goes with the last histogram that is in it.
+/// Limits the memory that one run's histograms take, by moving them to a temporary file.
+///
+/// Pass each of the run's entries through `spill_histograms` before applying it. The file has no
+/// name, and lasts until this and every histogram in the file have been dropped.
 #[derive(Debug, Default)]
+// RENAME: HistogramSpill
 pub struct Shelf {
     in_memory_bytes: usize,
+    /// The temporary file, which is created when the first histogram is spilled.
     file: Option<Arc<File>>,
     file_bytes: u64,
 }
 
-struct Place {
+/// The location of one histogram in the temporary file.
+struct SpilledHistogram {
     file: Arc<File>,
     offset: u64,
-    length: usize,
+    length_bytes: usize,
 }
 
-impl Shelved for Place {
+impl Shelved for SpilledHistogram {
     fn fetch(&self) -> Vec<u8> {
-        let mut bytes = vec![0; self.length];
+        let mut bytes = vec![0; self.length_bytes];
         self.file
             .read_exact_at(&mut bytes, self.offset)
             .expect("the temporary file can be read back");
@@ -44,35 +52,42 @@ impl Shelved for Place {
 }
 
 impl Shelf {
-    /// Returns `entry` with its histograms in the file, if they are better there and there is room.
+    /// Returns `entry`, with its histograms moved to the file if memory is over the limit and the
+    /// disk has room.
+    // RENAME: spill_histograms
     pub fn lighten(&mut self, mut entry: Entry) -> Entry {
         if let Event::StepEnded(_, result) = &mut entry.event
             && let Some(measurement) = &mut result.measurement
         {
             let ByDirection { read, write, trim, flush } = &mut measurement.histograms;
             for histogram in [read, write, trim, flush] {
-                histogram.shelve(|bytes| self.put(bytes));
+                histogram.shelve(|bytes| self.try_spill(bytes));
             }
         }
         entry
     }
 
-    fn put(&mut self, bytes: &[u8]) -> Option<Arc<dyn Shelved>> {
-        if self.in_memory_bytes < IN_MEMORY_BYTES || bytes.len() < LEAST_SHELVED_BYTES {
+    /// Appends a histogram's `bytes` to the file. Returns `None` if the histogram should stay in
+    /// memory, which it also does after any I/O error.
+    fn try_spill(&mut self, bytes: &[u8]) -> Option<Arc<dyn Shelved>> {
+        if self.in_memory_bytes < MAX_IN_MEMORY_BYTES || bytes.len() < MIN_SPILLED_BYTES {
             self.in_memory_bytes += bytes.len();
             return None;
         }
+
         if self.file.is_none() {
             self.file = Some(Arc::new(tempfile::tempfile().ok()?));
         }
-        let (file, offset) = (self.file.clone()?, self.file_bytes);
+        let file = self.file.clone()?;
         let space = rustix::fs::fstatvfs(&file).ok()?;
-        if space.f_bavail * space.f_frsize < LEAST_FREE_BYTES {
+        if space.f_bavail * space.f_frsize < MIN_FREE_BYTES {
             return None;
         }
+
+        let offset = self.file_bytes;
         file.write_all_at(bytes, offset).ok()?;
         self.file_bytes += bytes.len() as u64;
-        Some(Arc::new(Place { file, offset, length: bytes.len() }))
+        Some(Arc::new(SpilledHistogram { file, offset, length_bytes: bytes.len() }))
     }
 }
 
@@ -83,29 +98,24 @@ mod tests {
 
     use super::*;
 
+    /// Returns the end of a step, with histograms that differ from those of any other step.
+    fn step_ended(step: u32) -> Entry {
+        let shift = u64::from(step);
+        let mut measurement = Measurement::default();
+        measurement.histograms.read.extend((1..100).map(|n| (1000 * n, n + shift)));
+        measurement.histograms.write.extend((1..50).map(|n| (7 * n + shift, 1)));
+        let result =
+            StepResult { status: Status::Done, notes: Vec::new(), measurement: Some(measurement) };
+        Entry { part: 0, event: Event::StepEnded(Cell { bay: 0, step, attempt: 1 }, result.into()) }
+    }
+
     #[test]
-    fn histograms_that_are_put_away_come_back_as_they_were() {
-        let entry = |step: u32| {
-            let mut measurement = Measurement::default();
-            measurement
-                .histograms
-                .read
-                .extend((1..100).map(|it| (1000 * it, it + u64::from(step))));
-            measurement.histograms.write.extend((1..50).map(|it| (7 * it + u64::from(step), 1)));
-            let result = StepResult {
-                status: Status::Done,
-                notes: Vec::new(),
-                measurement: Some(measurement),
-            };
-            Entry {
-                part: 0,
-                event: Event::StepEnded(Cell { bay: 0, step, attempt: 1 }, result.into()),
-            }
-        };
-        let mut shelf = Shelf { in_memory_bytes: IN_MEMORY_BYTES, ..Shelf::default() };
-        let lightened = Vec::from_iter((0..3).map(|step| shelf.lighten(entry(step))));
-        assert!(shelf.file_bytes > 1000);
-        drop(shelf);
-        assert_eq!(lightened, Vec::from_iter((0..3).map(entry)));
+    fn spilled_histograms_come_back_unchanged() {
+        let mut spill = Shelf { in_memory_bytes: MAX_IN_MEMORY_BYTES, ..Shelf::default() };
+        let spilled: Vec<_> = (0..3).map(|step| spill.lighten(step_ended(step))).collect();
+        assert!(spill.file_bytes > 1000);
+
+        drop(spill);
+        assert_eq!(spilled, Vec::from_iter((0..3).map(step_ended)));
     }
 }

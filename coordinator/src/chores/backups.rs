@@ -1,8 +1,11 @@
-//! Scheduled backups. Older ones are deleted only once a newer one has been read back, and names no damage.
+//! Taking backups on a schedule, and deleting the old ones.
+//!
+//! A backup is named `ssdrig-LAB-TIME.backup`. Old backups are deleted only after a new one has
+//! been read back, and has reported no damage.
 
 use std::fs;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
@@ -13,93 +16,171 @@ use crate::config::BackupSettings;
 use crate::service::Lab;
 use crate::store::BackupFile;
 
-const TIME_IN_NAME: &str = "%Y%m%dT%H%M%S%z";
-
-/// A backup that has failed is tried again after this, if its next time has not come before.
+/// A failed backup is tried again after this long, or at its next scheduled time if that is sooner.
 const RETRY_INTERVAL: Duration = Duration::from_secs(3600);
 
-pub(super) struct Backups {
+/// The time in a backup's name is rounded down to this.
+const NAME_TIME_RESOLUTION: Duration = Duration::from_secs(1);
+
+/// Decides when a backup is due, and takes it. Call `back_up_if_due` regularly.
+pub(super) struct BackupScheduler {
     settings: BackupSettings,
-    /// `None` until the folder has been looked at.
-    due: Option<SystemTime>,
+    /// When the next backup is due. This is `None` until the existing backups have been listed.
+    next_due: Option<SystemTime>,
 }
 
-impl Backups {
+impl BackupScheduler {
     pub fn new(settings: BackupSettings) -> Self {
-        Self { settings, due: None }
+        Self { settings, next_due: None }
     }
 
-    pub fn take_if_due(&mut self, lab: &Lab) -> Result<(), Error> {
-        let (live, now) = (lab.live()?, SystemTime::now());
-        let next_after =
-            |time| self.settings.calendar.after(time).next().unwrap_or(now + RETRY_INTERVAL);
-        // A lab that has lost its home is another lab, and must never rotate the first one's backups away.
-        let prefix = format!("ssdrig-{}-", hex::encode(&Sha256::digest(&live.salt)[..4]));
-        let due = *self.due.get_or_insert_with(|| {
-            let taken =
-                list(&self.settings, &prefix).unwrap_or_default().into_iter().map(|(time, _)| time);
-            let last = taken.filter(|time| *time <= now).max();
-            live.upkeep().last_backup = last;
-            last.map_or(now, next_after)
+    /// Takes a backup if one is due, and records the outcome for the dashboard and the metrics.
+    pub fn back_up_if_due(&mut self, lab: &Lab) -> Result<(), Error> {
+        let live = lab.live()?;
+        let now = SystemTime::now();
+        let settings = &self.settings;
+        let folder = BackupFolder::new(&settings.folder, &live.salt);
+        let scheduled_after =
+            |time| settings.calendar.after(time).next().unwrap_or(now + RETRY_INTERVAL);
+
+        // At start-up, a backup is due at once if there is none yet or a scheduled time was missed.
+        let due = *self.next_due.get_or_insert_with(|| {
+            let last_backup = folder.last_backup_time(now);
+            live.upkeep().last_backup = last_backup;
+            last_backup.map_or(now, scheduled_after)
         });
         if now < due {
             return Ok(());
         }
-        let result = take(lab, &self.settings, &prefix, now);
-        let (mut upkeep, next) = (live.upkeep(), next_after(SystemTime::now()));
-        upkeep.backup_failure = result.as_ref().err().map(Error::to_string);
-        if result.is_ok() {
-            (upkeep.last_backup, self.due) = (Some(now), Some(next));
-        } else {
-            self.due = Some(next.min(now + RETRY_INTERVAL));
+
+        let result = back_up_and_rotate(lab, &folder, settings.keep, now);
+        let mut status = live.upkeep();
+        let next_scheduled = scheduled_after(SystemTime::now());
+        match &result {
+            Ok(()) => {
+                status.backup_failure = None;
+                status.last_backup = Some(now);
+                self.next_due = Some(next_scheduled);
+            }
+            Err(error) => {
+                status.backup_failure = Some(error.to_string());
+                self.next_due = Some(next_scheduled.min(now + RETRY_INTERVAL));
+            }
         }
         result
     }
 }
 
-fn take(lab: &Lab, settings: &BackupSettings, prefix: &str, now: SystemTime) -> Result<(), Error> {
-    let folder = &settings.folder;
-    let cannot =
-        |error: io::Error| Error::Internal(format!("cannot use {}: {error}", folder.display()));
-    fs::create_dir_all(folder).map_err(cannot)?;
-    let time = Timestamp::try_from(now).unwrap_or_default().strftime("%Y%m%dT%H%M%SZ");
-    let path = folder.join(format!("{prefix}{time}.backup"));
+/// Takes a backup. If it reports no damage, deletes old ones so that `keep` remain.
+fn back_up_and_rotate(
+    lab: &Lab,
+    folder: &BackupFolder,
+    keep: usize,
+    now: SystemTime,
+) -> Result<(), Error> {
+    fs::create_dir_all(folder.path).map_err(|error| folder.unusable(error))?;
+    let path = folder.backup_path(now);
     let mut file = BackupFile::create(&path)?;
-    // A damaged backup has all that is sound, so the newest one is kept, but outside the rotation.
-    file.if_damaged_save_as(folder.join(format!("{prefix}damaged.backup")));
+    // A backup of a damaged store still has all the intact data. The newest such backup is kept,
+    // under a name that does not count in the rotation.
+    file.if_damaged_save_as(folder.damaged_backup_path());
     lab.store.back_up(|chunk| file.write(chunk).map_err(io::Error::other))?;
+
     let saved = file.finish()?;
     if let Some(damage) = saved.damage.first() {
         let kept = saved.path.display();
         return Err(Error::Damaged(format!("{damage}; the backup is kept as {kept}")));
     }
     tracing::info!(file = %path.display(), bytes = saved.bytes, "a backup was taken");
-    let mut others = list(settings, prefix).map_err(cannot)?;
-    others.retain(|(_, other)| *other != path);
+    delete_old_backups(lab, folder, &path, keep)
+}
+
+/// Deletes all but the newest `keep` backups, of which `new_backup` is always one. The last backup
+/// from before each accepted loss of data is spared too, as the best copy of what was lost.
+fn delete_old_backups(
+    lab: &Lab,
+    folder: &BackupFolder,
+    new_backup: &Path,
+    keep: usize,
+) -> Result<(), Error> {
+    let mut others = folder.list().map_err(|error| folder.unusable(error))?;
+    others.retain(|backup| backup.path != new_backup);
     others.sort();
-    // The last backup before a repair that accepted a loss is the best copy of what was lost.
-    // A name has only whole seconds, so one from the repair's own second may have come after it.
-    let second = Duration::from_secs(1);
-    let last_before = |loss: &SystemTime| others.iter().rfind(|(time, _)| *time + second <= *loss);
-    let spared = Vec::from_iter(lab.store.losses()?.iter().filter_map(last_before));
-    for old in others.iter().rev().skip(settings.keep - 1).filter(|old| !spared.contains(old)) {
-        fs::remove_file(&old.1).map_err(cannot)?;
+
+    let mut spared = Vec::new();
+    for loss_time in lab.store.loss_times()? {
+        // A backup from the same second as the loss may have been taken after it.
+        let is_before_loss = |backup: &&ListedBackup| backup.time + NAME_TIME_RESOLUTION <= loss_time;
+        if let Some(backup) = others.iter().rfind(is_before_loss) {
+            spared.push(backup);
+        }
+    }
+
+    for backup in others.iter().rev().skip(keep - 1) {
+        if !spared.contains(&backup) {
+            fs::remove_file(&backup.path).map_err(|error| folder.unusable(error))?;
+        }
     }
     Ok(())
 }
 
-/// This lab's sound backups in the folder, each with its time.
-fn list(settings: &BackupSettings, prefix: &str) -> io::Result<Vec<(SystemTime, PathBuf)>> {
-    let mut found = Vec::new();
-    for entry in fs::read_dir(&settings.folder)? {
-        let path = entry?.path();
-        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        if let Some(time) = name.strip_prefix(prefix).and_then(|it| it.strip_suffix("Z.backup"))
-            && let Ok(time) = Timestamp::strptime(TIME_IN_NAME, format!("{time}+0000"))
-            && let Ok(time) = SystemTime::try_from(time)
-        {
-            found.push((time, path));
-        }
+/// One lab's backups, in a folder that may also have other files.
+struct BackupFolder<'a> {
+    path: &'a Path,
+    /// The start of the name of each of this lab's backups.
+    prefix: String,
+}
+
+/// An undamaged backup in a [`BackupFolder`]. These sort oldest first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ListedBackup {
+    time: SystemTime,
+    path: PathBuf,
+}
+
+impl<'a> BackupFolder<'a> {
+    /// The names include a hash of `lab_salt`. A lab that has lost its home gets a new salt, and so
+    /// cannot rotate away the backups from which it should be restored.
+    fn new(path: &'a Path, lab_salt: &[u8]) -> Self {
+        let lab_id = hex::encode(&Sha256::digest(lab_salt)[..4]);
+        Self { path, prefix: format!("ssdrig-{lab_id}-") }
     }
-    Ok(found)
+
+    fn backup_path(&self, time: SystemTime) -> PathBuf {
+        let time = Timestamp::try_from(time).unwrap_or_default().strftime("%Y%m%dT%H%M%SZ");
+        self.path.join(format!("{}{time}.backup", self.prefix))
+    }
+
+    fn damaged_backup_path(&self) -> PathBuf {
+        self.path.join(format!("{}damaged.backup", self.prefix))
+    }
+
+    /// Reverses [`Self::backup_path`]. Returns `None` for any other file.
+    fn time_in_name(&self, path: &Path) -> Option<SystemTime> {
+        let name = path.file_name()?.to_str()?;
+        let utc_time = name.strip_prefix(&self.prefix)?.strip_suffix("Z.backup")?;
+        let timestamp = Timestamp::strptime("%Y%m%dT%H%M%S%z", format!("{utc_time}+0000")).ok()?;
+        SystemTime::try_from(timestamp).ok()
+    }
+
+    fn list(&self) -> io::Result<Vec<ListedBackup>> {
+        let mut backups = Vec::new();
+        for entry in fs::read_dir(self.path)? {
+            let path = entry?.path();
+            if let Some(time) = self.time_in_name(&path) {
+                backups.push(ListedBackup { time, path });
+            }
+        }
+        Ok(backups)
+    }
+
+    /// Returns the time of the newest backup, ignoring any that is dated after `now`.
+    fn last_backup_time(&self, now: SystemTime) -> Option<SystemTime> {
+        let backups = self.list().unwrap_or_default();
+        backups.iter().map(|backup| backup.time).filter(|time| *time <= now).max()
+    }
+
+    fn unusable(&self, error: io::Error) -> Error {
+        Error::Internal(format!("cannot use {}: {error}", self.path.display()))
+    }
 }

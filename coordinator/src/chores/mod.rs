@@ -1,130 +1,177 @@
-//! What the coordinator does by the clock. Each chore has a thread, so a slow one holds no other up.
+//! The coordinator's periodic background tasks. Each has its own thread, so that a slow one delays
+//! no other.
 
 mod backups;
 
 use std::io;
 use std::time::{Duration, Instant, SystemTime};
 
+use ssdrig_model::ids::RunId;
 use ssdrig_model::text::counted;
 use ssdrig_model::units;
 
+use self::backups::BackupScheduler;
 use crate::Error;
 use crate::config::Config;
 use crate::metrics::Gauges;
 use crate::owner::Command;
 use crate::service::Lab;
 
-const TICK: Duration = Duration::from_millis(500);
+/// Most tasks look for work at this interval.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const METRICS_INTERVAL: Duration = Duration::from_secs(2);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(3600);
 
-/// Every bay's samples are filed this often, or once there are this many bytes of them in memory.
-/// A bay that has this many samples is filed at once.
-const FILING_INTERVAL: Duration = Duration::from_secs(60);
-const MAX_UNFILED_BYTES: usize = 96 << 20;
-const MAX_UNFILED_SAMPLES: u64 = 4096;
+/// Every bay's buffered samples are flushed to its file at this interval.
+const FLUSH_INTERVAL: Duration = Duration::from_secs(60);
 
-/// A scrub rests as long as it works. The next begins this many times its length later, within these bounds.
-const SCRUB_SPACING: u32 = 50;
-const LEAST_SCRUB_INTERVAL: Duration = Duration::from_secs(30);
-const MOST_SCRUB_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+/// Every bay is flushed early if the buffered samples take this much memory in all.
+const MAX_BUFFERED_BYTES: usize = 96 << 20;
 
-/// Retention asks before it deletes more than this share of all the runs.
-const MOST_PRUNED_UNASKED: f64 = 0.8;
+/// A single bay is flushed early if it has this many buffered samples.
+const MAX_BUFFERED_SAMPLES_PER_BAY: u64 = 4096;
 
+/// The wait after a scrub is this many times as long as the scrub took, within the two limits
+/// that follow.
+const SCRUB_WAIT_FACTOR: u32 = 50;
+const MIN_SCRUB_WAIT: Duration = Duration::from_secs(30);
+const MAX_SCRUB_WAIT: Duration = Duration::from_secs(24 * 3600);
+
+/// Retention stops, and asks the user to confirm, if it would delete more than this share of all
+/// the runs.
+const MAX_PRUNED_SHARE: f64 = 0.8;
+
+/// Starts every background task. They run until the coordinator stops.
 pub(crate) fn start(lab: &Lab, config: Config) -> io::Result<()> {
     let Config { webhook, keep_runs, backup, .. } = config;
-    // The fleet looks at its deadlines, and at the disk, whenever it is asked anything.
-    repeat(lab, "the fleet", TICK, |lab| lab.owner()?.ask(Command::Tick))?;
+
+    // The fleet checks its deadlines and the disk at every command, so an idle one needs a tick.
+    spawn_task(lab, "the fleet", POLL_INTERVAL, |lab| lab.owner()?.ask(Command::Tick))?;
     let gauges = Gauges::new();
-    repeat(lab, "the metrics", METRICS_INTERVAL, move |lab| gauges.observe(lab))?;
-    repeat(lab, "the drives' histories", TICK, |lab| Ok(lab.store.visit_ended_runs()?))?;
-    repeat(lab, "campaigns", TICK, Lab::begin_due_nights)?;
-    repeat(lab, "nights", TICK, Lab::end_finished_nights)?;
-    repeat(lab, "the webhook", TICK, move |lab| lab.announce_nights(webhook.as_deref()))?;
-    let mut all_filed = Instant::now();
-    repeat(lab, "the samples' files", TICK, move |lab| file_samples(lab, &mut all_filed))?;
-    repeat(lab, "the scrub", LEAST_SCRUB_INTERVAL, scrub)?;
-    if let Some(age) = keep_runs {
-        repeat(lab, "retention", RETENTION_INTERVAL, move |lab| prune(lab, age))?;
+    spawn_task(lab, "the metrics", METRICS_INTERVAL, move |lab| gauges.observe(lab))?;
+    spawn_task(lab, "the drives' histories", POLL_INTERVAL, |lab| {
+        Ok(lab.store.update_drive_histories()?)
+    })?;
+
+    spawn_task(lab, "campaigns", POLL_INTERVAL, Lab::begin_due_nights)?;
+    spawn_task(lab, "nights", POLL_INTERVAL, Lab::end_finished_nights)?;
+    spawn_task(lab, "the webhook", POLL_INTERVAL, move |lab| {
+        lab.announce_nights(webhook.as_deref())
+    })?;
+
+    let mut last_full_flush = Instant::now();
+    spawn_task(lab, "the samples' files", POLL_INTERVAL, move |lab| {
+        flush_if_due(lab, &mut last_full_flush)
+    })?;
+    spawn_task(lab, "the scrub", MIN_SCRUB_WAIT, scrub)?;
+    if let Some(max_age) = keep_runs {
+        spawn_task(lab, "retention", RETENTION_INTERVAL, move |lab| prune_old_runs(lab, max_age))?;
     }
     if let Some(settings) = backup {
-        let mut backups = backups::Backups::new(settings);
-        repeat(lab, "the scheduled backup", TICK, move |lab| backups.take_if_due(lab))?;
+        let mut scheduler = BackupScheduler::new(settings);
+        spawn_task(lab, "the scheduled backup", POLL_INTERVAL, move |lab| {
+            scheduler.back_up_if_due(lab)
+        })?;
     }
     Ok(())
 }
 
-/// Does `chore` with an `interval` after each time, until the coordinator stops.
-fn repeat(
+/// Starts a thread that calls `task` again and again, sleeping for `interval` after each call,
+/// until the coordinator stops. `name` identifies the task in the log.
+fn spawn_task(
     lab: &Lab,
-    what: &'static str,
+    name: &'static str,
     interval: Duration,
-    mut chore: impl FnMut(&Lab) -> Result<(), Error> + Send + 'static,
+    mut task: impl FnMut(&Lab) -> Result<(), Error> + Send + 'static,
 ) -> io::Result<()> {
-    let (lab, mut last_error) = (lab.clone(), None);
-    let work = move || {
+    let lab = lab.clone();
+    std::thread::Builder::new().name("background".into()).spawn(move || {
+        let mut last_error = None;
         loop {
-            let error = chore(&lab).err();
-            match &error {
-                Some(Error::Stopping) => return,
-                Some(new) if error != last_error => {
-                    tracing::error!(error = %new, chore = what, "a background task has failed")
+            match task(&lab) {
+                Ok(()) => last_error = None,
+                Err(Error::Stopping) => return,
+                Err(error) => {
+                    // A task that keeps failing in the same way is logged only once.
+                    if last_error.as_ref() != Some(&error) {
+                        tracing::error!(%error, chore = name, "a background task has failed");
+                    }
+                    last_error = Some(error);
                 }
-                _ => {}
             }
-            last_error = error;
             std::thread::sleep(interval);
         }
-    };
-    std::thread::Builder::new().name("chore".into()).spawn(work).map(drop)
+    })?;
+    Ok(())
 }
 
-fn file_samples(lab: &Lab, all_filed: &mut Instant) -> Result<(), Error> {
+/// Flushes the buffered samples that are due. After flushing all of them, it also trims the log.
+fn flush_if_due(lab: &Lab, last_full_flush: &mut Instant) -> Result<(), Error> {
     let store = &lab.store;
-    // The log has them, and a file that could not be written would stop the coordinator.
+    // On a nearly full disk the samples are safer left in the log, because a failed flush would
+    // stop the coordinator.
     if !store.room()?.takes_results() {
         return Ok(());
     }
-    if all_filed.elapsed() < FILING_INTERVAL && store.unfiled_bytes()? < MAX_UNFILED_BYTES {
-        return Ok(store.file_samples(MAX_UNFILED_SAMPLES)?);
-    }
-    *all_filed = Instant::now();
-    store.file_samples(0)?;
-    Ok(store.trim_log()?)
-}
 
-fn scrub(lab: &Lab) -> Result<(), Error> {
-    let (known, began, mut resumed) = (lab.store.known_damage(), Instant::now(), Instant::now());
-    let rest = || {
-        std::thread::sleep(resumed.elapsed());
-        resumed = Instant::now();
-    };
-    for damage in lab.store.check(rest)?.damage {
-        if !known.contains(&damage) {
-            tracing::error!(%damage, "the store is damaged; `ssdrig store repair` saves all that is sound");
-        }
+    let is_full_flush_due = last_full_flush.elapsed() >= FLUSH_INTERVAL
+        || store.buffered_sample_bytes()? >= MAX_BUFFERED_BYTES;
+    if is_full_flush_due {
+        *last_full_flush = Instant::now();
+        store.file_samples(0)?;
+        store.trim_log()?;
+    } else {
+        store.file_samples(MAX_BUFFERED_SAMPLES_PER_BAY)?;
     }
-    let interval = (began.elapsed() * SCRUB_SPACING).min(MOST_SCRUB_INTERVAL);
-    std::thread::sleep(interval.saturating_sub(LEAST_SCRUB_INTERVAL));
     Ok(())
 }
 
-/// A clock that has jumped ahead makes every run look old, so it stops short of deleting nearly all.
-fn prune(lab: &Lab, age: Duration) -> Result<(), Error> {
-    let (store, live) = (&lab.store, lab.live()?);
-    let before = SystemTime::now().checked_sub(age).unwrap_or(SystemTime::UNIX_EPOCH);
-    let old = store.count_prunable(before)?;
-    let all = store.count_runs(ssdrig_model::ids::RunId(u64::MAX), usize::MAX)?;
-    if old as f64 <= all as f64 * MOST_PRUNED_UNASKED {
-        live.upkeep().retention_question = None;
-        return Ok(store.prune("keep_runs", before).map(drop)?);
+/// Reads the whole store once, logs any new damage, and then waits until the next scrub is near.
+fn scrub(lab: &Lab) -> Result<(), Error> {
+    let known_damage = lab.store.known_damage();
+    let began = Instant::now();
+
+    // The scrub pauses for as long as it has worked, so that it is busy only half of the time.
+    let mut working_since = Instant::now();
+    let pause = || {
+        std::thread::sleep(working_since.elapsed());
+        working_since = Instant::now();
+    };
+    for damage in lab.store.check(pause)?.damage {
+        if !known_damage.contains(&damage) {
+            tracing::error!(
+                %damage,
+                "the store is damaged; run `ssdrig store repair` to save all intact data"
+            );
+        }
     }
+
+    // The task's own interval adds the minimum wait.
+    let wait = (began.elapsed() * SCRUB_WAIT_FACTOR).min(MAX_SCRUB_WAIT);
+    std::thread::sleep(wait.saturating_sub(MIN_SCRUB_WAIT));
+    Ok(())
+}
+
+/// Deletes the runs that ended over `max_age` ago, unless that is nearly all of them. A clock that
+/// has jumped ahead makes every run look old.
+fn prune_old_runs(lab: &Lab, max_age: Duration) -> Result<(), Error> {
+    let store = &lab.store;
+    let live = lab.live()?;
+    let cutoff = SystemTime::now().checked_sub(max_age).unwrap_or(SystemTime::UNIX_EPOCH);
+    let old_runs = store.count_prunable(cutoff)?;
+    let all_runs = store.count_runs(RunId(u64::MAX), usize::MAX)?;
+
+    if old_runs as f64 <= all_runs as f64 * MAX_PRUNED_SHARE {
+        live.upkeep().retention_question = None;
+        store.prune("keep_runs", cutoff)?;
+        return Ok(());
+    }
+
     let question = format!(
-        "`keep_runs` would delete {old} of the lab's {}, and has stopped. If this machine's clock is right, \
-         confirm that with `ssdrig prune --older-than {}`",
-        counted(all, "run"),
-        units::duration(age)
+        "`keep_runs` would delete {old_runs} of the lab's {}, and has stopped. If this machine's \
+         clock is right, confirm that with `ssdrig prune --older-than {}`",
+        counted(all_runs, "run"),
+        units::duration(max_age)
     );
     tracing::error!("{question}");
     live.upkeep().retention_question = Some(question);

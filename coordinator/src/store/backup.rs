@@ -1,8 +1,8 @@
-//! A backup of the whole lab, taken while the store is in use.
+//! Taking a backup of the whole lab while the store is in use.
 //!
-//! It is the line `ssdrig backup FORMAT`, and then [frames](super::frame) that each have a [`Piece`]. Each
-//! run and each file has pieces of its own, so damage to one costs only that one. The lab's own records,
-//! which list all the others, are there twice: at the start and at the end.
+//! Commits are blocked only while the lab's own records and the unfinished runs are read. The runs
+//! that have ended are read afterwards, one at a time. [`backup_format`](super::backup_format)
+//! describes the result.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -15,287 +15,342 @@ use ssdrig_model::ids::RunId;
 use ssdrig_proto::transport::PAGE_BYTES;
 use ssdrig_proto::{unix_ns, v1};
 
+use super::backup_format::{BACKUP_SEED, BackupIndex, BackupSegment, BackupTrailer, FirstLine};
+use super::bays::BayPosition;
 use super::block::Block;
-use super::contents::Change;
-use super::layout::{BayFile, FORMAT, Table, bay_key, number};
+use super::commit::RecordChange;
+use super::keys::{Table, bay_key, event_page_key, last_number, trailing_run_id};
+use super::layout::BayFileRecord;
 use super::{BayReader, Result, Store, frame};
 use crate::config;
 
-pub(super) const MAGIC: &str = "ssdrig backup ";
+/// A segment has about this many samples, so a flipped bit cannot cost many more than that.
+const SAMPLES_PER_SEGMENT: u64 = 1024;
 
-/// The seed of a backup's frames.
-pub(super) const SEED: u32 = FORMAT;
+/// The tables that belong to the lab as a whole. The audit log does too, but is read separately.
+const LAB_TABLES: [Table; 10] = [
+    Table::Identity,
+    Table::Tokens,
+    Table::Hosts,
+    Table::Baselines,
+    Table::Campaigns,
+    Table::Nights,
+    Table::PendingNights,
+    Table::Restores,
+    Table::LastUsedId,
+    Table::Losses,
+];
 
-/// A piece has about this many samples, which is also the most that a flipped bit costs.
-const SAMPLES_PER_PIECE: u64 = 1024;
-
-/// It is of a run if it has one, of a file if it has one, and otherwise of the lab.
-#[derive(Message)]
-pub(super) struct Piece {
-    #[prost(uint64, optional, tag = "1")]
-    pub run: Option<u64>,
-    /// By its path from the home.
-    #[prost(string, optional, tag = "2")]
-    pub file: Option<String>,
-    /// Pieces of records, and those of a file, count from 0. A run's samples come before its records.
-    #[prost(uint64, tag = "3")]
-    pub number: u64,
-    #[prost(bool, tag = "4")]
-    pub is_last: bool,
-    /// A run that was pruned during the backup has none.
-    #[prost(message, repeated, tag = "5")]
-    pub records: Vec<Change>,
-    /// Of a file, or else a block of samples from `first_sample` on.
-    #[prost(bytes, tag = "6")]
-    pub bytes: Vec<u8>,
-    #[prost(uint64, optional, tag = "7")]
-    pub first_sample: Option<u64>,
-    /// In the lab's first piece.
-    #[prost(message, optional, tag = "8")]
-    pub index: Option<Index>,
-    /// In the backup's very last piece.
-    #[prost(message, optional, tag = "9")]
-    pub end: Option<End>,
+/// Everything in the lab that can change, as it was between two commits.
+struct LabSnapshot {
+    open_runs: BTreeMap<RunId, RunSnapshot>,
+    records: Vec<RecordChange>,
+    last_run_id: RunId,
+    /// The key after that of the last audit entry. Entries never change, so they are read later.
+    audit_end_key: Vec<u8>,
 }
 
-#[derive(Clone, Message)]
-pub(super) struct Index {
-    #[prost(uint64, tag = "1")]
-    pub taken_unix_ns: u64,
-    #[prost(uint64, repeated, tag = "2")]
-    pub runs: Vec<u64>,
-    #[prost(string, repeated, tag = "3")]
-    pub files: Vec<String>,
-}
-
-#[derive(Message)]
-pub(super) struct End {
-    /// What the backup lacks because the store did, and no repair had dealt with.
-    #[prost(message, repeated, tag = "1")]
-    pub damage: Vec<v1::Damage>,
-}
-
-/// All of a run that can change, as it was at one moment.
+/// Everything in a run that can change, as it was at one moment. Pages of events and flushed
+/// samples never change, so the snapshot only says how many there are.
 struct RunSnapshot {
-    records: Vec<Change>,
+    records: Vec<RecordChange>,
     last_page: u64,
     bays: Vec<BayReader>,
 }
 
-struct Writer<F> {
-    send: F,
-    offset: u64,
-    unsent: Vec<u8>,
-}
-
-impl<F: FnMut(&[u8]) -> io::Result<()>> Writer<F> {
-    fn add(&mut self, piece: &Piece) -> io::Result<()> {
-        let frame = frame::encode(SEED, self.offset, &piece.encode_to_vec());
-        self.offset += frame.len() as u64;
-        self.unsent.extend(frame);
-        if self.unsent.len() >= PAGE_BYTES { self.flush() } else { Ok(()) }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        std::mem::take(&mut self.unsent).chunks(PAGE_BYTES).try_for_each(&mut self.send)
-    }
-
-    /// `first` says whose they are.
-    fn add_records(
-        &mut self,
-        first: Piece,
-        records: impl Iterator<Item = Result<Change>>,
-    ) -> Result<()> {
-        let (mut piece, mut bytes) = (first, 0);
-        for record in records {
-            if bytes >= PAGE_BYTES {
-                self.add(&piece)?;
-                (piece, bytes) =
-                    (Piece { run: piece.run, number: piece.number + 1, ..Piece::default() }, 0);
-            }
-            let record = record?;
-            bytes += record.encoded_len();
-            piece.records.push(record);
-        }
-        Ok(self.add(&Piece { is_last: true, ..piece })?)
-    }
-}
-
 impl Store {
-    /// Hands `send` the bytes of a backup of the lab as it is now. Returns the damage that it names.
+    /// Takes a backup of the lab as it is now, and passes its bytes to `send` in order. Returns the
+    /// unrepaired damage that it found, which the backup's trailer also lists.
     pub fn back_up(&self, send: impl FnMut(&[u8]) -> io::Result<()>) -> Result<Vec<Damage>> {
-        let mut files = config::files_to_back_up(&self.0.home);
-        let mut damage = self.missing_traces()?;
-        for hash in self.0.library.hashes()? {
-            if self.0.library.is_sound(hash).unwrap_or(false) {
+        let mut damage = Vec::new();
+        let files = self.list_files_to_back_up(&mut damage)?;
+        let mut lab = self.snapshot_lab()?;
+        let ended_runs = self.list_ended_runs(&lab)?;
+        self.collect_recorded_damage(&mut lab, &ended_runs, &mut damage)?;
+        let runs = ended_runs.keys().chain(lab.open_runs.keys()).map(|id| id.0).collect();
+        let index = BackupIndex { taken_unix_ns: unix_ns(SystemTime::now()), runs, files };
+
+        let mut writer = BackupWriter::new(send);
+        self.write_lab(&mut writer, &lab, &index)?;
+        writer.flush()?;
+
+        for (id, ended_key) in ended_runs {
+            // The lock keeps the run from being pruned halfway through its snapshot.
+            let maintenance_guard = self.inner.lock_maintenance()?;
+            let mut snapshot = self.snapshot_run(id)?;
+            drop(maintenance_guard);
+            snapshot.records.push(RecordChange::new(ended_key, Some(Vec::new())));
+            damage.extend(self.write_run(&mut writer, id, snapshot)?);
+        }
+        for (id, snapshot) in std::mem::take(&mut lab.open_runs) {
+            damage.extend(self.write_run(&mut writer, id, snapshot)?);
+        }
+        for name in &index.files {
+            writer.write_file(name, File::open(self.home().join(name))?)?;
+        }
+
+        // The second copy is far from the first, so that one patch of damage cannot destroy both.
+        self.write_lab(&mut writer, &lab, &index)?;
+        let trailer = BackupTrailer { damage: damage.iter().map(Into::into).collect() };
+        writer.write(&BackupSegment { trailer: Some(trailer), ..BackupSegment::default() })?;
+        writer.flush()?;
+        Ok(damage)
+    }
+
+    /// Returns the paths, relative to the home, of the configuration files and the intact traces.
+    /// Traces that are missing or damaged are added to `damage`.
+    fn list_files_to_back_up(&self, damage: &mut Vec<Damage>) -> Result<Vec<String>> {
+        let mut files = config::files_to_back_up(self.home());
+        damage.extend(self.missing_traces()?);
+        for hash in self.library().hashes()? {
+            if self.library().is_sound(hash).unwrap_or(false) {
                 files.push(format!("traces/{hash}"));
             } else {
-                let path = self.0.library.path(hash);
+                let path = self.library().path(hash);
                 damage.push(Damage::new(None, format!("the trace {} is damaged", path.display())));
             }
         }
+        Ok(files)
+    }
 
-        // The leases, the queue and the nights must agree, so all of those are read between two commits.
-        let between_commits = self.0.records.writer()?;
-        let mut open = BTreeMap::new();
+    fn snapshot_lab(&self) -> Result<LabSnapshot> {
+        // The leases, the queue and the nights must agree, so no commit may come in between.
+        let _writer_guard = self.records().lock_writer()?;
+
+        let mut open_runs = BTreeMap::new();
         for key in self.keys(Table::Open) {
-            let id = RunId(number(&key?));
-            open.insert(id, self.snapshot(id)?);
+            let id = trailing_run_id(&key?);
+            open_runs.insert(id, self.snapshot_run(id)?);
         }
-        let (mut lab, last_id) = (Vec::new(), self.last_id()?);
-        for table in [
-            Table::Identity,
-            Table::Tokens,
-            Table::Hosts,
-            Table::Baselines,
-            Table::Campaigns,
-            Table::Nights,
-            Table::Unsettled,
-            Table::Restorations,
-            Table::LastUsedId,
-            Table::Losses,
-        ] {
-            lab.extend(self.read_records(self.keys(table)).collect::<Result<Vec<_>>>()?);
-        }
-        let audit_end =
-            Table::Audit.key(&(super::last_number(self.keys(Table::Audit))? + 1).to_be_bytes());
-        drop(between_commits);
-
-        let mut ended = BTreeMap::new();
-        for key in self.keys(Table::Ended) {
-            let key = key?;
-            if RunId(number(&key)) <= last_id && !open.contains_key(&RunId(number(&key))) {
-                ended.insert(RunId(number(&key)), key);
+        let last_run_id = self.last_run_id()?;
+        let mut records = Vec::new();
+        for table in LAB_TABLES {
+            for key in self.keys(table) {
+                records.push(self.copy_record(key?)?);
             }
         }
+        let next_audit_number = last_number(self.keys(Table::Audit))? + 1;
+        let audit_end_key = Table::Audit.key(&next_audit_number.to_be_bytes());
+        Ok(LabSnapshot { open_runs, records, last_run_id, audit_end_key })
+    }
+
+    /// Returns the runs that had ended when `lab` was taken, each with its key in [`Table::Ended`].
+    fn list_ended_runs(&self, lab: &LabSnapshot) -> Result<BTreeMap<RunId, Vec<u8>>> {
+        let mut ended_runs = BTreeMap::new();
+        for key in self.keys(Table::Ended) {
+            let key = key?;
+            let id = trailing_run_id(&key);
+            if id <= lab.last_run_id && !lab.open_runs.contains_key(&id) {
+                ended_runs.insert(id, key);
+            }
+        }
+        Ok(ended_runs)
+    }
+
+    /// Adds to `damage` whatever the store has recorded about its runs, unless it is repaired.
+    ///
+    /// A run that is lost altogether has no segments in the backup. The records that say so are
+    /// therefore added to those of the `lab`.
+    fn collect_recorded_damage(
+        &self,
+        lab: &mut LabSnapshot,
+        ended_runs: &BTreeMap<RunId, Vec<u8>>,
+        damage: &mut Vec<Damage>,
+    ) -> Result<()> {
         for recorded in self.all::<v1::Damage>()? {
             let Some(id) = recorded.run.map(RunId) else { continue };
-            if !ended.contains_key(&id) && !open.contains_key(&id) {
-                let keys = self.keys_under(&Table::Damage.run(id));
-                lab.extend(self.read_records(keys).collect::<Result<Vec<_>>>()?);
+            if !ended_runs.contains_key(&id) && !lab.open_runs.contains_key(&id) {
+                for key in self.keys_under(&Table::Damage.run_key(id)) {
+                    lab.records.push(self.copy_record(key?)?);
+                }
             }
             if !recorded.repaired {
                 damage.push(recorded.into());
             }
         }
-        let runs = Vec::from_iter(ended.keys().chain(open.keys()).map(|id| id.0));
-        let index = Index { taken_unix_ns: unix_ns(SystemTime::now()), runs, files };
-
-        let line = format!("{MAGIC}{FORMAT}\n").into_bytes();
-        let mut writer = Writer { send, offset: line.len() as u64, unsent: line };
-        let add_lab = |writer: &mut Writer<_>| {
-            let audit = self.read_records(self.0.records.keys(&Table::Audit.key(&[]), &audit_end));
-            let first = Piece { index: Some(index.clone()), ..Piece::default() };
-            writer.add_records(first, lab.iter().cloned().map(Ok).chain(audit))
-        };
-        add_lab(&mut writer)?;
-        writer.flush()?;
-        for (id, key) in ended {
-            let mut snapshot = {
-                let _upkeep = self.0.upkeep()?;
-                self.snapshot(id)?
-            };
-            snapshot.records.push(Change { key, bytes: Some(Vec::new()), is_prefix: false });
-            damage.extend(self.add_run(&mut writer, id, snapshot)?);
-        }
-        for (id, snapshot) in open {
-            damage.extend(self.add_run(&mut writer, id, snapshot)?);
-        }
-        for name in &index.files {
-            add_file(&mut writer, name, File::open(self.0.home.join(name))?)?;
-        }
-        add_lab(&mut writer)?;
-        let end = End { damage: damage.iter().map(Into::into).collect() };
-        writer.add(&Piece { end: Some(end), ..Piece::default() })?;
-        writer.flush()?;
-        Ok(damage)
+        Ok(())
     }
 
-    fn read_records(
-        &self,
-        keys: impl Iterator<Item = Result<Vec<u8>>>,
-    ) -> impl Iterator<Item = Result<Change>> {
-        keys.map(|key| {
-            let key = key?;
-            Ok(Change { bytes: self.0.records.get_bytes(&key)?, key, is_prefix: false })
-        })
+    /// Reads a record, and returns the change that recreates it in another store.
+    fn copy_record(&self, key: Vec<u8>) -> Result<RecordChange> {
+        let value = self.records().get_bytes(&key)?;
+        Ok(RecordChange::new(key, value))
     }
 
-    fn snapshot(&self, id: RunId) -> Result<RunSnapshot> {
-        let (mut records, bays) = (Vec::new(), self.bays(id)?);
-        let read_apart = [Table::Events.run(id), Table::Bays.run(id)];
-        for prefix in self.prefixes_of(id)?.into_iter().filter(|it| !read_apart.contains(it)) {
-            records
-                .extend(self.read_records(self.keys_under(&prefix)).collect::<Result<Vec<_>>>()?);
+    fn snapshot_run(&self, id: RunId) -> Result<RunSnapshot> {
+        let bays = self.bays(id)?;
+        let mut records = Vec::new();
+        let handled_separately = [Table::Events.run_key(id), Table::Bays.run_key(id)];
+        for prefix in self.run_key_prefixes(id)? {
+            if handled_separately.contains(&prefix) {
+                continue;
+            }
+            for key in self.keys_under(&prefix) {
+                records.push(self.copy_record(key?)?);
+            }
         }
-        for BayReader { bay, file, unfiled, .. } in &bays {
-            let whole = BayFile {
-                samples: file.samples + unfiled.samples,
-                place: file.place.max(unfiled.place),
-                ..*file
+
+        // A restore puts all of a bay's samples in its file, so the buffered ones count too.
+        for bay in &bays {
+            let record = BayFileRecord {
+                samples: bay.total_samples(),
+                event_position: bay.event_position(),
+                ..bay.file
             };
-            records.push(Change {
-                key: bay_key(id, *bay),
-                bytes: Some(whole.encode_to_vec()),
-                is_prefix: false,
-            });
+            records.push(RecordChange::new(bay_key(id, bay.bay), Some(record.encode_to_vec())));
         }
         Ok(RunSnapshot { records, last_page: self.last_page(id)?, bays })
     }
 
-    fn add_run(
+    /// Writes one copy of the index, the lab's own records and the audit log.
+    fn write_lab(
         &self,
-        writer: &mut Writer<impl FnMut(&[u8]) -> io::Result<()>>,
+        writer: &mut BackupWriter<impl FnMut(&[u8]) -> io::Result<()>>,
+        lab: &LabSnapshot,
+        index: &BackupIndex,
+    ) -> Result<()> {
+        let audit_keys = self.records().keys(&Table::Audit.start(), &lab.audit_end_key);
+        let audit_records = audit_keys.map(|key| self.copy_record(key?));
+        let first_segment = BackupSegment { index: Some(index.clone()), ..BackupSegment::default() };
+        writer.write_records(first_segment, lab.records.iter().cloned().map(Ok).chain(audit_records))
+    }
+
+    /// Writes a run's samples and then its records. Returns any unrepaired loss of samples.
+    fn write_run(
+        &self,
+        writer: &mut BackupWriter<impl FnMut(&[u8]) -> io::Result<()>>,
         id: RunId,
-        RunSnapshot { mut records, last_page, bays }: RunSnapshot,
+        snapshot: RunSnapshot,
     ) -> Result<Vec<Damage>> {
-        let of_run = || Piece { run: Some(id.0), ..Piece::default() };
-        let mut damage = Vec::new();
+        let RunSnapshot { mut records, last_page, bays } = snapshot;
+        let mut run_damage = Vec::new();
         for bay in &bays {
-            let (frames, mut place) = (bay.frames()?, Default::default());
-            let (mut block, mut first) = (Block::default(), 0);
-            loop {
-                let samples = bay.next_block(&frames, &mut place);
-                let next = place.samples - samples.as_ref().map_or(0, Vec::len) as u64;
-                let follows = next == first + block.samples();
-                if samples.is_none() || !follows || block.samples() >= SAMPLES_PER_PIECE {
-                    let bytes = std::mem::take(&mut block).into_bytes();
-                    writer.add(&Piece { bytes, first_sample: Some(first), ..of_run() })?;
-                    first = next;
-                }
-                let Some(samples) = samples else { break };
-                samples.iter().for_each(|(cell, sample)| block.push(*cell, sample));
+            let lost_samples = writer.write_samples(bay)?;
+            if let Some(damage) = bay.describe_loss(lost_samples)
+                && !damage.is_repaired
+            {
+                run_damage.push(damage);
             }
-            damage.extend(bay.damage(place.lost).filter(|it| !it.is_repaired));
         }
-        let pages = (1..=last_page).map(|page| Ok(Table::Events.page(id, page)));
-        records.extend(self.read_records(pages).collect::<Result<Vec<_>>>()?);
+        for page_number in 1..=last_page {
+            records.push(self.copy_record(event_page_key(id, page_number))?);
+        }
+
+        // If the run was pruned meanwhile, its missing data is not damage. The index lists the run
+        // already, so it gets a segment with no records, which tells a restore that it is not lost.
         if self.header(id)?.is_none() {
-            (records, damage) = (Vec::new(), Vec::new());
+            records.clear();
+            run_damage.clear();
         }
-        writer.add_records(of_run(), records.into_iter().map(Ok))?;
-        Ok(damage)
+        let first_segment = BackupSegment { run: Some(id.0), ..BackupSegment::default() };
+        writer.write_records(first_segment, records.into_iter().map(Ok))?;
+        Ok(run_damage)
     }
 }
 
-fn add_file(
-    writer: &mut Writer<impl FnMut(&[u8]) -> io::Result<()>>,
-    name: &str,
-    file: File,
-) -> io::Result<()> {
-    for number in 0.. {
-        let mut bytes = Vec::new();
-        let is_last = (&file).take(PAGE_BYTES as u64).read_to_end(&mut bytes)? < PAGE_BYTES;
-        writer.add(&Piece {
-            file: Some(name.to_owned()),
-            number,
-            is_last,
-            bytes,
-            ..Piece::default()
-        })?;
-        if is_last {
-            break;
-        }
+/// Puts segments in frames, and passes the bytes to `send`, at most [`PAGE_BYTES`] at a time. Call
+/// [`flush`](Self::flush) after the last segment.
+struct BackupWriter<F> {
+    send: F,
+    /// The offset in the backup of the next frame.
+    offset: u64,
+    unsent: Vec<u8>,
+}
+
+impl<F: FnMut(&[u8]) -> io::Result<()>> BackupWriter<F> {
+    fn new(send: F) -> Self {
+        let first_line = FirstLine::current_text().into_bytes();
+        Self { send, offset: first_line.len() as u64, unsent: first_line }
     }
-    Ok(())
+
+    fn write(&mut self, segment: &BackupSegment) -> io::Result<()> {
+        let frame = frame::encode(BACKUP_SEED, self.offset, &segment.encode_to_vec());
+        self.offset += frame.len() as u64;
+        self.unsent.extend(frame);
+        if self.unsent.len() >= PAGE_BYTES {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        for chunk in std::mem::take(&mut self.unsent).chunks(PAGE_BYTES) {
+            (self.send)(chunk)?;
+        }
+        Ok(())
+    }
+
+    /// Writes `records` in a numbered series of segments. `first_segment` says whose they are.
+    fn write_records(
+        &mut self,
+        first_segment: BackupSegment,
+        records: impl Iterator<Item = Result<RecordChange>>,
+    ) -> Result<()> {
+        let mut segment = first_segment;
+        let mut segment_bytes = 0;
+        for record in records {
+            if segment_bytes >= PAGE_BYTES {
+                self.write(&segment)?;
+                let number = segment.number + 1;
+                segment = BackupSegment { run: segment.run, number, ..BackupSegment::default() };
+                segment_bytes = 0;
+            }
+            let record = record?;
+            segment_bytes += record.encoded_len();
+            segment.records.push(record);
+        }
+        Ok(self.write(&BackupSegment { is_last: true, ..segment })?)
+    }
+
+    /// Writes all of a bay's readable samples, and returns the number that could not be read.
+    fn write_samples(&mut self, bay: &BayReader) -> Result<u64> {
+        let frames = bay.open_samples()?;
+        let mut position = BayPosition::default();
+        let mut block = Block::default();
+        let mut first_in_block = 0;
+
+        while let Some(samples) = bay.next_block(&frames, &mut position) {
+            // A segment's samples are numbered consecutively, so a loss starts a new segment.
+            let first_read = position.samples - samples.len() as u64;
+            let is_consecutive = first_read == first_in_block + block.samples();
+            if !is_consecutive || block.samples() >= SAMPLES_PER_SEGMENT {
+                self.write_block(bay.run, first_in_block, std::mem::take(&mut block))?;
+                first_in_block = first_read;
+            }
+            for (cell, sample) in &samples {
+                block.push(*cell, sample);
+            }
+        }
+        self.write_block(bay.run, first_in_block, block)?;
+        Ok(position.lost_samples)
+    }
+
+    fn write_block(&mut self, id: RunId, first_sample: u64, block: Block) -> io::Result<()> {
+        self.write(&BackupSegment {
+            run: Some(id.0),
+            first_sample: Some(first_sample),
+            bytes: block.into_bytes(),
+            ..BackupSegment::default()
+        })
+    }
+
+    /// Writes one of the home's files. `name` is its path relative to the home.
+    fn write_file(&mut self, name: &str, file: File) -> io::Result<()> {
+        for number in 0.. {
+            let mut bytes = Vec::new();
+            (&file).take(PAGE_BYTES as u64).read_to_end(&mut bytes)?;
+            let is_last = bytes.len() < PAGE_BYTES;
+            self.write(&BackupSegment {
+                file: Some(name.to_owned()),
+                number,
+                is_last,
+                bytes,
+                ..BackupSegment::default()
+            })?;
+            if is_last {
+                break;
+            }
+        }
+        Ok(())
+    }
 }

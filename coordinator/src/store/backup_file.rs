@@ -1,91 +1,66 @@
-//! Saving a backup. It is private, and takes the place of another only once it has been read back whole.
+//! Saving a backup to a file, without ever replacing a good backup with a worse one.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use prost::Message;
 use ssdrig_model::damage::Damage;
 
-use super::backup::{MAGIC, Piece, SEED};
-use super::folder::{sync_path, try_lock};
-use super::frame::{Frames, HEADER_BYTES};
-use super::layout::FORMAT;
-use super::{Result, StoreError, format_1};
+use super::backup_format::{BACKUP_SEED, BackupSegment, FirstLine};
+use super::folder::{parent_folder, sync_path, try_lock};
+use super::frame::{FrameReader, frame_bytes};
+use super::{FORMAT, Result, StoreError, format_1};
 
-/// A backup that is being written. Unless it is finished, it leaves nothing behind.
+/// The draft's name is fixed, so that the next backup reuses a draft that a crash has left.
+const DRAFT_NAME: &str = ".ssdrig-backup.draft";
+
+/// A backup is not replaced if it has over this many times the size or the runs of the new one.
+const MAX_SHRINK_FACTOR: u64 = 2;
+
+/// The limit on size is higher for a backup of format 1, which takes several times the space for
+/// the same samples.
+const MAX_SHRINK_FACTOR_FROM_FORMAT_1: u64 = 16;
+
+/// A backup file that is being written.
+///
+/// Call [`create`](Self::create), then [`write`](Self::write) with the backup's bytes in order, and
+/// then [`finish`](Self::finish). The bytes go to a draft in the same folder, which gets its real
+/// name only once it has been synced and read back. Dropping an unfinished backup deletes it.
 #[derive(Debug)]
 pub struct BackupFile {
     path: PathBuf,
     path_if_damaged: Option<PathBuf>,
     draft_path: PathBuf,
+    /// The open draft, which is locked against other backups in the same folder.
     draft: File,
 }
 
+/// A backup that has been saved and read back.
 #[derive(Debug)]
 pub struct SavedBackup {
-    /// Where the backup is. One with `damage` never replaces the backup at the path that was asked for.
+    /// Where the backup is. If it has `damage`, this may differ from the path that was asked for,
+    /// because such a backup never replaces the one that is there.
     pub path: PathBuf,
     pub bytes: u64,
+    /// The unrepaired damage that the store had when the backup was taken.
     pub damage: Vec<Damage>,
 }
 
-/// The version on the first line of the file at `path`, if that is a backup's, and the line's length.
-pub(super) fn first_line(path: &Path) -> io::Result<Option<(u32, u64)>> {
-    let mut line = Vec::new();
-    BufReader::new(File::open(path)?).take(64).read_until(b'\n', &mut line)?;
-    let format =
-        str::from_utf8(&line).ok().and_then(|it| it.strip_prefix(MAGIC)?.trim().parse().ok());
-    Ok(format.map(|format| (format, line.len() as u64)))
-}
-
-/// How many runs the backup at `path` lists, if it is of today's format and its start is sound.
-fn count_runs(path: &Path) -> Option<usize> {
-    let (_, offset) = first_line(path).ok()??;
-    let payload = Frames::open(path, SEED).ok()?.read(offset)?;
-    Some(Piece::decode(&payload[..]).ok()?.index?.runs.len())
-}
-
-fn refuse_unless_backup(path: &Path) -> Result<()> {
-    match path.symlink_metadata() {
-        Ok(found) if !found.is_file() || !matches!(first_line(path), Ok(Some(_))) => {
-            Err(StoreError::Protected(format!("{} exists, and is not a backup", path.display())))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn cannot_write(path: &Path, error: io::Error) -> StoreError {
-    StoreError::Unwritable(format!("cannot write {}: {error}", path.display()))
-}
-
 impl BackupFile {
+    /// Starts a backup that will be saved at `path`. Fails if something other than a backup is
+    /// there. Waits if another backup is being written in the same folder.
     pub fn create(path: &Path) -> Result<Self> {
-        refuse_unless_backup(path)?;
-        // The name is fixed, so that the next backup takes over a draft that a crash has left.
-        let draft_path = path.with_file_name(".ssdrig-backup.draft");
-        let open = || loop {
-            let flags = rustix::fs::OFlags::NOFOLLOW.bits() as i32;
-            let mut options = File::options();
-            let draft = options
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .custom_flags(flags)
-                .open(&draft_path)?;
-            if try_lock(&draft)? && is_at(&draft, &draft_path) {
-                return draft.set_len(0).map(|()| draft);
-            }
-            // Another backup is being saved in this folder.
-            draft.lock()?;
-        };
-        let draft = open().map_err(|error| cannot_write(path, error))?;
+        refuse_unless_backup_or_absent(path)?;
+        let draft_path = path.with_file_name(DRAFT_NAME);
+        let draft = open_and_lock_draft(&draft_path).map_err(|error| cannot_write(path, error))?;
         Ok(Self { path: path.to_owned(), path_if_damaged: None, draft_path, draft })
     }
 
-    /// Makes `finish` save the backup at `path` instead if it names any damage, replacing the file there.
-    /// Renaming it afterwards would not do, because a crash could leave it with a sound backup's name.
+    /// Makes `finish` save the backup at `path` instead if it reports any damage, replacing the
+    /// file there. Renaming it afterwards would not do, because a crash could then leave it with
+    /// the name of an undamaged backup.
     pub fn if_damaged_save_as(&mut self, path: PathBuf) {
         self.path_if_damaged = Some(path);
     }
@@ -94,67 +69,85 @@ impl BackupFile {
         self.draft.write_all(chunk).map_err(|error| cannot_write(&self.path, error))
     }
 
+    /// Verifies the backup, and durably gives it its name.
     pub fn finish(self) -> Result<SavedBackup> {
-        let cannot = |error| cannot_write(&self.path, error);
-        self.draft.sync_all().map_err(cannot)?;
-        let (bytes, damage) = (self.draft.metadata()?.len(), self.read_back()?);
+        let write_error = |error| cannot_write(&self.path, error);
+        // The sync comes first so that the read-back tests the disk, and so that a power cut after
+        // the rename cannot leave a partial file in place of the old backup.
+        self.draft.sync_all().map_err(write_error)?;
+        let bytes = self.draft.metadata()?.len();
+        let damage = self.read_back()?;
+
         let path = if damage.is_empty() {
             self.refuse_to_replace_much_larger(bytes)?;
             self.path.clone()
         } else {
             self.path_for_damaged()?
         };
-        fs::rename(&self.draft_path, &path).map_err(cannot)?;
-        sync_path(std::path::absolute(&path)?.parent().expect("it is a file")).map_err(cannot)?;
+        fs::rename(&self.draft_path, &path).map_err(write_error)?;
+        // The new name must be durable before the caller deletes any older backup.
+        sync_path(parent_folder(&std::path::absolute(&path)?)).map_err(write_error)?;
         Ok(SavedBackup { path, bytes, damage })
     }
 
-    /// Chooses where a backup that names damage goes, so that it does not replace the last good one.
+    /// Chooses where a backup that reports damage goes, so that the last good one is not replaced.
     fn path_for_damaged(&self) -> Result<PathBuf> {
         if let Some(path) = &self.path_if_damaged {
             return Ok(path.clone());
         }
         let mut path = self.path.clone();
-        if let Ok(Some(_)) = first_line(&path) {
+        if is_backup(&path) {
             path.as_mut_os_string().push(".damaged");
-            refuse_unless_backup(&path)?;
+            refuse_unless_backup_or_absent(&path)?;
         }
         Ok(path)
     }
 
-    /// Protects the last good backup of a lab that has lost its home while its nightly backup goes on.
-    fn refuse_to_replace_much_larger(&self, bytes: u64) -> Result<()> {
-        let Ok(Some((format, _))) = first_line(&self.path) else { return Ok(()) };
-        // A backup of format 1 takes several times the room for the same samples.
-        let most_bytes = if format < FORMAT { 16 * bytes } else { 2 * bytes };
-        if self.path.metadata()?.len() > most_bytes
-            || count_runs(&self.path)
-                .zip(count_runs(&self.draft_path))
-                .is_some_and(|(old, new)| old > 2 * new)
-        {
+    /// Fails if the existing backup is much larger than the new one. This protects the last good
+    /// backup of a lab that has lost its home, but whose nightly backup job goes on.
+    fn refuse_to_replace_much_larger(&self, new_bytes: u64) -> Result<()> {
+        let Ok(Some(old)) = FirstLine::read(&self.path) else { return Ok(()) };
+        let max_factor =
+            if old.format < FORMAT { MAX_SHRINK_FACTOR_FROM_FORMAT_1 } else { MAX_SHRINK_FACTOR };
+        if self.path.metadata()?.len() > max_factor * new_bytes || self.old_has_many_more_runs() {
             return Err(StoreError::Protected(format!(
-                "{} has over twice the size or the runs of this backup, and is kept; if this home has lost its runs, restore it, and otherwise choose another name",
+                "{} is kept, because it has over twice the size or the runs of the new backup. \
+                 If this home has lost its runs, restore that file. Otherwise, choose another name",
                 self.path.display()
             )));
         }
         Ok(())
     }
 
-    /// Reads the draft from the disk, and returns the damage that it says its store had.
-    fn read_back(&self) -> Result<Vec<Damage>> {
-        let frames = Frames::open(&self.draft_path, SEED)?;
-        frames.bypass_cache();
-        let unsound =
-            || cannot_write(&self.path, io::Error::other("it did not read back as it was sent"));
-        let (format, mut offset) = first_line(&self.draft_path)?.ok_or_else(unsound)?;
-        if format == 1 {
-            return format_1::read_backup(&self.draft_path, |_| Ok(())).map(|()| Vec::new());
+    fn old_has_many_more_runs(&self) -> bool {
+        match (count_runs(&self.path), count_runs(&self.draft_path)) {
+            (Some(old_runs), Some(new_runs)) => old_runs > MAX_SHRINK_FACTOR * new_runs,
+            _ => false,
         }
+    }
+
+    /// Verifies every frame of the draft from the disk, and returns the damage in its trailer.
+    fn read_back(&self) -> Result<Vec<Damage>> {
+        let frames = FrameReader::open(&self.draft_path, BACKUP_SEED)?;
+        frames.evict_from_page_cache();
+        let mismatch = || {
+            let cause = io::Error::other("the data read back differs from the data written");
+            cannot_write(&self.path, cause)
+        };
+
+        let first_line = FirstLine::read(&self.draft_path)?.ok_or_else(mismatch)?;
+        // A coordinator of the first release sends format 1, which has no list of damage.
+        if first_line.format == 1 {
+            format_1::read_backup(&self.draft_path, |_| Ok(()))?;
+            return Ok(Vec::new());
+        }
+
+        let mut offset = first_line.bytes;
         loop {
-            let payload = frames.read(offset).ok_or_else(unsound)?;
-            offset += HEADER_BYTES + payload.len() as u64;
-            if let Some(end) = Piece::decode(&payload[..])?.end {
-                return Ok(end.damage.into_iter().map(Into::into).collect());
+            let payload = frames.read(offset).ok_or_else(mismatch)?;
+            offset += frame_bytes(&payload);
+            if let Some(trailer) = BackupSegment::decode(&payload[..])?.trailer {
+                return Ok(trailer.damage.into_iter().map(Into::into).collect());
             }
         }
     }
@@ -162,13 +155,59 @@ impl BackupFile {
 
 impl Drop for BackupFile {
     fn drop(&mut self) {
-        if is_at(&self.draft, &self.draft_path) {
+        // After `finish` has renamed the draft, a file of that name is another backup's draft.
+        if is_same_file(&self.draft, &self.draft_path) {
             let _ = fs::remove_file(&self.draft_path);
         }
     }
 }
 
-fn is_at(file: &File, path: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    matches!((file.metadata(), path.metadata()), (Ok(open), Ok(named)) if open.ino() == named.ino())
+/// Opens, locks and empties the draft. The file is private, because a backup has the lab's TLS key.
+fn open_and_lock_draft(draft_path: &Path) -> io::Result<File> {
+    let no_follow = rustix::fs::OFlags::NOFOLLOW.bits() as i32;
+    let mut options = File::options();
+    options.append(true).create(true).mode(0o600).custom_flags(no_follow);
+    loop {
+        let draft = options.open(draft_path)?;
+        // Another backup may have renamed this file between the open and the lock.
+        if try_lock(&draft)? && is_same_file(&draft, draft_path) {
+            draft.set_len(0)?;
+            return Ok(draft);
+        }
+        // Another backup is being saved in this folder. Wait for it, and then open a new draft.
+        draft.lock()?;
+    }
+}
+
+/// Returns whether `path` still names the open `file`.
+fn is_same_file(file: &File, path: &Path) -> bool {
+    match (file.metadata(), path.metadata()) {
+        (Ok(open), Ok(named)) => open.ino() == named.ino(),
+        _ => false,
+    }
+}
+
+fn is_backup(path: &Path) -> bool {
+    matches!(FirstLine::read(path), Ok(Some(_)))
+}
+
+/// Returns the number of runs in the index of the backup at `path`. Returns `None` if the backup
+/// has another format, or is damaged at its start.
+fn count_runs(path: &Path) -> Option<u64> {
+    let Ok(Some(first_line)) = FirstLine::read(path) else { return None };
+    let payload = FrameReader::open(path, BACKUP_SEED).ok()?.read(first_line.bytes)?;
+    let index = BackupSegment::decode(&payload[..]).ok()?.index?;
+    Some(index.runs.len() as u64)
+}
+
+fn refuse_unless_backup_or_absent(path: &Path) -> Result<()> {
+    let Ok(metadata) = path.symlink_metadata() else { return Ok(()) };
+    if metadata.is_file() && is_backup(path) {
+        return Ok(());
+    }
+    Err(StoreError::Protected(format!("{} exists, and is not a backup", path.display())))
+}
+
+fn cannot_write(path: &Path, error: io::Error) -> StoreError {
+    StoreError::Unwritable(format!("cannot write {}: {error}", path.display()))
 }

@@ -1,4 +1,4 @@
-//! Gathering the changes of one commit.
+//! [`Batch`] collects the changes that make up one commit.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::SystemTime;
@@ -11,66 +11,101 @@ use ssdrig_model::measurement::Sample;
 use ssdrig_model::run::{Header, Summary};
 use ssdrig_proto::{pages, unix_ns, v1};
 
-use super::block::{Block, push_number};
-use super::contents::{Change, Commit, Unfiled};
-use super::layout::{
-    Page, Progress, Record, StoredHost, StreamPlace, Table, Unsettled, ended_key, id_key,
-    progress_key,
-};
+use super::block::{Block, push_varint};
+use super::commit::{BufferedSamples, Commit, RecordChange};
+use super::keys::{Table, ended_key, event_page_key, id_key, progress_key};
+use super::layout::{EventPage, PartProgress, PendingNight, Record, StoredHost, StreamPlace};
 use super::{Result, Store};
 use crate::campaign::CampaignWrite;
 use crate::fleet::{Host, Write};
 
-/// Work that takes many commits makes them of about this size, so that none holds the others up for long.
+/// Bulk work is split into commits of about this size, so that none delays other threads for long.
 const BULK_COMMIT_BYTES: usize = 4 << 20;
 
+/// Changes that are committed together, or not at all.
+///
+/// Start from `Batch::default()`, add changes, and pass the batch to [`Store::commit`]. Nothing is
+/// written before that, and reads do not see the batch. The changes are applied in the order in
+/// which they were added.
 #[derive(Debug, Default)]
 pub(crate) struct Batch {
-    pub(super) commit: Commit,
-    /// These get their numbers when they are committed.
-    pub(super) audit: Vec<v1::AuditEntry>,
-    /// The last page of each run that it has added any to.
-    pages: HashMap<RunId, u64>,
-    bytes: usize,
+    commit: Commit,
+    /// Audit entries wait here without numbers, which [`Store::commit`] gives them.
+    audit_entries: Vec<v1::AuditEntry>,
+    /// The number of the last event page of each run to which this batch adds any.
+    last_pages: HashMap<RunId, u64>,
+    /// The total size of the keys and values in `commit`.
+    record_bytes: usize,
+}
+
+/// Whether the store can name every run that a loss of data has affected.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum LostRuns {
+    AllNamed,
+    /// Whole runs may have vanished without leaving any record.
+    MayBeUnnamed,
 }
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
-        self.commit.is_empty() && self.audit.is_empty()
+        self.commit.is_empty() && self.audit_entries.is_empty()
     }
 
+    /// Inserts `record`, or replaces the one that has the same key.
     pub fn put<R: Record>(&mut self, record: &R) {
         self.set(R::TABLE.key(&record.key()), record);
     }
 
+    /// Removes the record that has the same key as `record`.
     pub fn remove<R: Record>(&mut self, record: &R) {
-        self.unset(R::TABLE.key(&record.key()));
+        self.remove_key(R::TABLE.key(&record.key()));
     }
 
-    pub(super) fn set(&mut self, key: Vec<u8>, message: &impl Message) {
-        self.change(key, Some(message.encode_to_vec()));
+    pub(super) fn set(&mut self, key: Vec<u8>, value: &impl Message) {
+        self.set_or_remove(key, Some(value.encode_to_vec()));
     }
 
-    pub(super) fn unset(&mut self, key: Vec<u8>) {
-        self.change(key, None);
+    pub(super) fn remove_key(&mut self, key: Vec<u8>) {
+        self.set_or_remove(key, None);
     }
 
-    pub(super) fn change(&mut self, key: Vec<u8>, bytes: Option<Vec<u8>>) {
-        self.bytes += key.len() + bytes.as_ref().map_or(0, Vec::len);
-        self.commit.changes.push(Change { key, bytes, is_prefix: false });
+    /// Sets a record to an encoded `value`, or removes the record if `value` is `None`.
+    pub(super) fn set_or_remove(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
+        self.record_bytes += key.len() + value.as_ref().map_or(0, Vec::len);
+        self.commit.changes.push(RecordChange::new(key, value));
     }
 
-    pub(super) fn unset_all(&mut self, prefix: Vec<u8>) {
-        self.commit.changes.push(Change { key: prefix, bytes: None, is_prefix: true });
+    /// Removes every record whose key begins with `prefix`.
+    pub(super) fn remove_prefix(&mut self, prefix: Vec<u8>) {
+        self.commit.changes.push(RecordChange { key: prefix, value: None, is_prefix: true });
     }
 
-    /// For work that need not be atomic: commits what it has, if that is a lot.
+    /// Drops `samples` from the front of their bay's buffer, once they are flushed or pruned.
+    pub(super) fn release_samples(&mut self, samples: &BufferedSamples) {
+        self.commit.released_samples.push(samples.release_all());
+    }
+
+    /// Commits the batch and empties it, if it has grown large. Use this only for work that does
+    /// not have to be atomic.
     pub(super) fn commit_if_large(&mut self, store: &Store) -> Result<()> {
-        if self.bytes >= BULK_COMMIT_BYTES { store.commit(std::mem::take(self)) } else { Ok(()) }
+        if self.record_bytes >= BULK_COMMIT_BYTES {
+            store.commit(std::mem::take(self))?;
+        }
+        Ok(())
     }
 
+    pub(super) fn take_audit_entries(&mut self) -> Vec<v1::AuditEntry> {
+        std::mem::take(&mut self.audit_entries)
+    }
+
+    pub(super) fn into_commit(self) -> Commit {
+        assert!(self.audit_entries.is_empty(), "only Store::commit can number audit entries");
+        self.commit
+    }
+
+    /// Adds an entry to the audit log, which says that `who` did `what`.
     pub fn audit(&mut self, who: &str, what: String, now: SystemTime) {
-        self.audit.push(v1::AuditEntry {
+        self.audit_entries.push(v1::AuditEntry {
             number: 0,
             unix_ns: unix_ns(now),
             who: who.to_owned(),
@@ -78,112 +113,142 @@ impl Batch {
         });
     }
 
+    /// Records damage that a later check could not find again.
     pub(super) fn note_damage(&mut self, damage: &Damage) {
         self.put(&v1::Damage::from(damage));
     }
 
-    /// Records that a loss was accepted just now. Unlike a note of damage, this outlives a repair.
-    pub(super) fn note_loss(&mut self, may_include_unnamed_runs: bool) {
+    /// Records that a loss of data was accepted just now. A repair never clears this record.
+    pub(super) fn note_loss(&mut self, lost_runs: LostRuns) {
         let key = Table::Losses.key(&unix_ns(SystemTime::now()).to_be_bytes());
+        let may_include_unnamed_runs = lost_runs == LostRuns::MayBeUnnamed;
         self.set(key, &may_include_unnamed_runs);
     }
 
-    /// Only one thread may write the fleet's runs, because their pages count on from what the store holds.
+    /// Adds a write that the fleet has asked for.
+    ///
+    /// Only one thread may do this, because a run's new event pages are numbered from the last one
+    /// that `store` has.
+    // RENAME: add_fleet_write
     pub fn write(&mut self, store: &Store, write: Write, now: SystemTime) -> Result<()> {
         match write {
-            Write::Host(Host { name, agent_id, version, drives, drained, reservations }) => {
-                let hello = v1::Hello {
-                    host: name,
-                    agent_id,
-                    version,
-                    drives: drives.iter().map(Into::into).collect(),
-                    ..Default::default()
-                };
-                self.put(&StoredHost { hello, drained, reservations });
-            }
-            Write::HostGone(name) => self.unset(Table::Hosts.key(name.as_bytes())),
+            Write::Host(host) => self.add_host(host),
+            Write::HostGone(name) => self.remove_key(Table::Hosts.key(name.as_bytes())),
             Write::Opened(header) => {
                 self.add_header(&header);
-                self.set(Table::Open.run(header.id), &false);
+                let is_cancelled = false;
+                self.set(Table::Open.run_key(header.id), &is_cancelled);
             }
             Write::Entries(id, entries) => self.add_entries(store, id, &entries)?,
             Write::Stored { part, count, complete } => {
-                self.set(progress_key(part), &Progress { count, complete })
+                self.set(progress_key(part), &PartProgress { count, complete });
             }
-            Write::Cancelled(id) => self.set(Table::Open.run(id), &true),
+            Write::Cancelled(id) => {
+                let is_cancelled = true;
+                self.set(Table::Open.run_key(id), &is_cancelled);
+            }
             Write::Summary(summary) if summary.ended.is_some() => {
-                self.add_end(&summary, now);
-                self.set(Table::Unvisited.run(summary.id), &());
+                self.end_run(&summary, now);
+                self.set(Table::HistoryBacklog.run_key(summary.id), &());
             }
             Write::Summary(summary) => self.put(&v1::RunSummary::from(&summary)),
         }
         Ok(())
     }
 
+    /// Adds a write that the campaigns have asked for.
+    // RENAME: add_campaign_write
     pub fn write_campaign(&mut self, write: CampaignWrite, now: SystemTime) {
         match write {
             CampaignWrite::Campaign(campaign) => self.put(&campaign),
-            CampaignWrite::Removed(name) => self.unset(Table::Campaigns.key(name.as_bytes())),
+            CampaignWrite::Removed(name) => self.remove_key(Table::Campaigns.key(name.as_bytes())),
             CampaignWrite::Night { night, announce_from } => {
-                let unsettled = Unsettled {
+                self.put(&night);
+                let pending = PendingNight {
                     campaign: night.campaign.clone(),
                     night: night.number,
                     retry_unix_ns: announce_from.map_or(0, unix_ns),
                 };
-                self.put(&night);
-                if announce_from.is_some() { self.put(&unsettled) } else { self.remove(&unsettled) }
+                if announce_from.is_some() {
+                    self.put(&pending);
+                } else {
+                    self.remove(&pending);
+                }
             }
             CampaignWrite::Audit { who, what } => self.audit(&who, what, now),
         }
     }
 
+    fn add_host(&mut self, host: Host) {
+        let Host { name, agent_id, version, drives, drained, reservations } = host;
+        let hello = v1::Hello {
+            host: name,
+            agent_id,
+            version,
+            drives: drives.iter().map(Into::into).collect(),
+            ..Default::default()
+        };
+        self.put(&StoredHost { hello, drained, reservations });
+    }
+
+    /// Stores a run's header, and the mapping from the run's key to its number.
     pub(super) fn add_header(&mut self, header: &Header) {
-        self.set(Table::Headers.run(header.id), &v1::RunHeader::from(header));
+        self.set(Table::Headers.run_key(header.id), &v1::RunHeader::from(header));
         self.set(id_key(header.key), &header.id.0);
     }
 
-    /// A run's age counts from `now`, because the clock of its agent may be far out.
-    pub(super) fn add_end(&mut self, summary: &Summary, now: SystemTime) {
+    /// Stores a run's final summary, and marks the run as ended. Retention counts the run's age
+    /// from `now`, because its agent's clock may be far out.
+    pub(super) fn end_run(&mut self, summary: &Summary, now: SystemTime) {
         self.put(&v1::RunSummary::from(summary));
         self.set(ended_key(unix_ns(now), summary.id), &());
-        self.unset(Table::Open.run(summary.id));
+        self.remove_key(Table::Open.run_key(summary.id));
     }
 
+    /// Adds a run's samples to their bays' buffers, and its other events to new pages.
     fn add_entries(&mut self, store: &Store, id: RunId, entries: &[Entry]) -> Result<()> {
         let samples = entries.iter().filter_map(|entry| match &entry.event {
             Event::Sampled(cell, sample) => Some((*cell, sample)),
             _ => None,
         });
+        // The samples need no position, because the fleet writes the part's progress separately.
         self.add_samples(id, samples, StreamPlace::default());
+
         let others = entries.iter().filter(|entry| !matches!(entry.event, Event::Sampled(..)));
         for entries in pages(others.map(v1::Entry::from)) {
-            let last = match self.pages.get(&id) {
-                Some(last) => *last,
+            let last_page = match self.last_pages.get(&id) {
+                Some(last_page) => *last_page,
                 None => store.last_page(id)?,
             };
-            self.pages.insert(id, last + 1);
-            self.set(Table::Events.page(id, last + 1), &Page { entries });
+            let page_number = last_page + 1;
+            self.last_pages.insert(id, page_number);
+            self.set(event_page_key(id, page_number), &EventPage { entries });
         }
         Ok(())
     }
 
-    /// `place` is where their part's stream of events is after them.
+    /// Adds samples of run `id`. `event_position` says how many of their part's events are stored
+    /// once these are.
     pub fn add_samples<'a>(
         &mut self,
         id: RunId,
         samples: impl Iterator<Item = (Cell, &'a Sample)>,
-        place: StreamPlace,
+        event_position: StreamPlace,
     ) {
-        let mut by_bay = BTreeMap::<u32, Block>::new();
+        let mut blocks_by_bay = BTreeMap::<u32, Block>::new();
         for (cell, sample) in samples {
-            by_bay.entry(cell.bay).or_default().push(cell, sample);
+            blocks_by_bay.entry(cell.bay).or_default().push(cell, sample);
         }
-        for (bay, block) in by_bay {
-            let (samples, bytes) = (block.samples(), block.into_bytes());
-            let mut blocks = Vec::with_capacity(bytes.len() + 4);
-            push_number(&mut blocks, bytes.len() as u64);
-            blocks.extend(bytes);
-            self.commit.samples.push(Unfiled { run: id.0, bay, blocks, samples, place });
+
+        for (bay, block) in blocks_by_bay {
+            let samples = block.samples();
+            let packed = block.into_bytes();
+            // Four bytes hold the length prefix of any block under 256 MiB.
+            let mut blocks = Vec::with_capacity(4 + packed.len());
+            push_varint(&mut blocks, packed.len() as u64);
+            blocks.extend(packed);
+            let buffered = BufferedSamples { run: id.0, bay, blocks, samples, event_position };
+            self.commit.new_samples.push(buffered);
         }
     }
 }

@@ -1,12 +1,15 @@
-//! Reading a bay's samples: those in its file, and then those that are not filed yet.
+//! Reading a bay's samples: first those in its file, and then those that are buffered in memory.
 //!
-//! Samples are nearly all of a lab's data. In sled they would take several times the room, and deleting
-//! them would give little of it back. So each bay of a run has a file of frames, and each frame has the
-//! number of its first sample and a [block](super::block). A record says how long the file is and how
-//! many samples it has, so whatever is missing can be counted.
+//! Samples are nearly all of a lab's data. In sled they would take several times the space, and
+//! deleting them would give little of it back. So each bay of a run has a file of
+//! [frames](super::frame). Each frame holds the number of its first sample, in LEB128, and then a
+//! [block](super::block). A [`BayFileRecord`] says how long the file is and how many samples it
+//! has, so a reader can skip damaged frames and count exactly how many samples are lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map};
+use std::fs::{self, File};
 use std::io::Write;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use prost::Message;
@@ -18,263 +21,320 @@ use ssdrig_model::text::counted;
 use ssdrig_model::timeline::{Detail, Timeline};
 use ssdrig_proto::v1;
 
-use super::block::{take_number, unpack};
-use super::contents::Unfiled;
+use super::block::{take_varint, unpack};
+use super::commit::BufferedSamples;
 use super::folder::StoreFolder;
-use super::frame::{self, Frames, HEADER_BYTES};
-use super::layout::{BayFile, Table, bay_key};
-use super::records::Records;
+use super::frame::{self, FrameReader, frame_bytes};
+use super::keys::{bay_key, trailing_bay};
+use super::layout::{BayFileRecord, StreamPlace};
+use super::records::LoggedRecords;
 use super::{Result, StoreError};
 
-/// A bay's timeline is saved each time that its file has grown by this many samples. So a chart reads
-/// that, and at most this many more.
-pub(super) const SAMPLES_PER_TIMELINE: u64 = 16_384;
+/// A bay's timeline is saved each time that its file has grown by this many samples. A chart reads
+/// the saved timeline, and then at most this many samples from the file.
+pub(super) const TIMELINE_INTERVAL_SAMPLES: u64 = 16_384;
 
-/// A bay's samples, as they were at one moment. It does not need the store to stay open.
+/// The range of bay numbers that covers a whole run.
+pub(super) const ALL_BAYS: Range<u32> = 0..u32::MAX;
+
+/// A step's bay, attempt and step number, as [`Cell::row_order`] gives them.
+type RowOrder = (u32, u32, u32);
+
+/// Reads a bay's samples as they were when the reader was made. The store need not stay open.
 #[derive(Debug)]
 pub(crate) struct BayReader {
-    pub(super) id: RunId,
+    pub(super) run: RunId,
     pub bay: u32,
-    pub(super) file: BayFile,
-    pub(super) unfiled: Unfiled,
+    pub(super) file: BayFileRecord,
+    pub(super) buffer: BufferedSamples,
     folder: StoreFolder,
 }
 
-/// A place between two blocks. The unfiled blocks count as if they followed the file's.
+/// A position between two blocks of a bay.
 #[derive(Clone, Copy, Message)]
-pub(crate) struct Place {
+pub(super) struct BayPosition {
+    /// The byte offset, counted as if the buffered blocks followed the end of the file.
     #[prost(uint64, tag = "1")]
     offset: u64,
-    /// How many samples come before it, and how many of them could not be read.
+    /// The number of samples before this position, including any that are lost.
     #[prost(uint64, tag = "2")]
-    pub(super) samples: u64,
+    pub samples: u64,
+    /// The number of samples that could not be read on the way to this position.
     #[prost(uint64, tag = "3")]
-    pub(super) lost: u64,
+    pub lost_samples: u64,
 }
 
-/// The one frame of a timeline's file. It can always be made again from the samples.
+impl BayPosition {
+    /// Makes `sample_number` the next sample, and counts any that are skipped as lost.
+    fn skip_to(&mut self, sample_number: u64) {
+        self.lost_samples += sample_number.saturating_sub(self.samples);
+        self.samples = sample_number;
+    }
+
+    /// Unpacks `block`, and counts its samples as read.
+    fn read_block(&mut self, block: &[u8]) -> Vec<(Cell, Sample)> {
+        let samples: Vec<_> = unpack(block).collect();
+        self.samples += samples.len() as u64;
+        samples
+    }
+}
+
+/// The one frame of a bay's timeline file. It can always be rebuilt from the samples.
 #[derive(Message)]
 struct SavedTimeline {
     #[prost(message, required, tag = "1")]
     timeline: v1::Timeline,
+    /// The timeline covers the samples before this position.
     #[prost(message, required, tag = "2")]
-    up_to: Place,
+    up_to: BayPosition,
 }
 
-/// Where each step's samples are in a bay.
+/// Says where each step's samples are in a bay, in which the samples of streams are interleaved.
 #[derive(Debug)]
-pub(crate) struct Survey {
-    /// In the order of the rows: where each step's first block is, and how many samples it has.
-    steps: BTreeMap<(u32, u32, u32), (Place, u64)>,
-    pub lost: u64,
+pub(super) struct StepIndex {
+    steps: BTreeMap<RowOrder, StepExtent>,
+    /// The number of the bay's samples that could not be read.
+    pub lost_samples: u64,
 }
 
-/// How far a follower has come in a bay.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Bookmark {
-    end_of_file: Place,
+/// Where one step's samples begin, and how many of them can be read.
+#[derive(Debug)]
+struct StepExtent {
+    first_block: BayPosition,
     samples: u64,
 }
 
-impl Records {
-    /// Those of the run's bays in this range that have any samples.
-    pub fn bays(&self, id: RunId, range: std::ops::Range<u32>) -> Result<Vec<BayReader>> {
-        self.read(|contents| {
-            let mut bays = BTreeMap::new();
-            let empty = |bay| BayReader {
-                id,
-                bay,
-                file: BayFile::new(&bay_key(id, bay)),
-                unfiled: Unfiled::default(),
-                folder: self.folder.clone(),
-            };
-            for key in contents.database.keys(&bay_key(id, range.start), &bay_key(id, range.end)) {
+/// Remembers how many samples of a bay have been sent to someone who is watching its run.
+#[derive(Debug, Clone, Copy, Default)]
+// RENAME: SampleCursor
+pub(crate) struct Bookmark {
+    /// The position in the file from which to resume. It is never in the buffer, because a flush
+    /// repacks the buffered samples, and so changes their offsets.
+    file_position: BayPosition,
+    /// The number of the next sample to send. It may be past `file_position`.
+    next_sample: u64,
+}
+
+impl LoggedRecords {
+    /// Returns a reader for each of the run's bays in `bays` that has any samples.
+    pub fn bay_readers(&self, id: RunId, bays: Range<u32>) -> Result<Vec<BayReader>> {
+        let empty_reader = |bay| BayReader {
+            run: id,
+            bay,
+            file: BayFileRecord::new(&bay_key(id, bay)),
+            buffer: BufferedSamples::default(),
+            folder: self.folder.clone(),
+        };
+
+        // The records and the buffers are read under one lock, so that a flush in between cannot
+        // make samples appear in both or in neither.
+        self.read(|state| {
+            let mut readers = BTreeMap::new();
+            for key in state.database.keys(&bay_key(id, bays.start), &bay_key(id, bays.end)) {
                 let key = key?;
-                let bay = Table::bay_in(&key);
-                let bytes = contents.database.get(&key)?.unwrap_or_default();
-                bays.insert(bay, BayReader { file: BayFile::decode(&bytes[..])?, ..empty(bay) });
+                let bay = trailing_bay(&key);
+                let value = state.database.get(&key)?.unwrap_or_default();
+                let file = BayFileRecord::decode(&value[..])?;
+                readers.insert(bay, BayReader { file, ..empty_reader(bay) });
             }
-            for ((_, bay), unfiled) in contents.unfiled.range((id, range.start)..(id, range.end)) {
-                bays.entry(*bay).or_insert_with(|| empty(*bay)).unfiled = unfiled.clone();
+            for (&(_, bay), buffer) in state.buffers.range((id, bays.start)..(id, bays.end)) {
+                readers.entry(bay).or_insert_with(|| empty_reader(bay)).buffer = buffer.clone();
             }
-            Ok(bays.into_values().collect())
+            Ok(readers.into_values().collect())
         })
+    }
+
+    /// Returns a reader for one bay, or `None` if the bay has no samples.
+    pub fn bay_reader(&self, id: RunId, bay: u32) -> Result<Option<BayReader>> {
+        Ok(self.bay_readers(id, bay..bay + 1)?.pop())
     }
 }
 
 impl BayReader {
-    pub(super) fn path(&self) -> PathBuf {
-        self.folder.samples(self.id, self.bay)
+    pub(super) fn samples_path(&self) -> PathBuf {
+        self.folder.samples(self.run, self.bay)
     }
 
     pub(super) fn timeline_path(&self) -> PathBuf {
-        self.folder.timeline(self.id, self.bay)
+        self.folder.timeline(self.run, self.bay)
     }
 
-    pub(super) fn frames(&self) -> Result<Frames> {
-        Ok(Frames::open(&self.path(), self.file.seed)?)
+    pub(super) fn open_samples(&self) -> Result<FrameReader> {
+        Ok(FrameReader::open(&self.samples_path(), self.file.seed)?)
     }
 
-    /// What it means that `lost` samples could not be read, if any could not.
-    pub fn damage(&self, lost: u64) -> Option<Damage> {
-        if lost == 0 {
+    pub(super) fn open_timeline(&self) -> Result<FrameReader> {
+        Ok(FrameReader::open(&self.timeline_path(), self.timeline_seed())?)
+    }
+
+    /// Returns the checksum seed of the timeline's file, which differs from that of the samples.
+    fn timeline_seed(&self) -> u32 {
+        !self.file.seed
+    }
+
+    /// Returns the number of samples that were committed, including any that are now lost.
+    pub(super) fn total_samples(&self) -> u64 {
+        self.file.samples + self.buffer.samples
+    }
+
+    /// Returns how far the part's events had got when the bay's last sample was committed.
+    pub(super) fn event_position(&self) -> StreamPlace {
+        self.file.event_position.max(self.buffer.event_position)
+    }
+
+    /// Returns whether the bay's file is long enough to have a saved timeline.
+    pub(super) fn needs_saved_timeline(&self) -> bool {
+        self.file.samples >= TIMELINE_INTERVAL_SAMPLES
+    }
+
+    /// Describes the loss of `lost_samples` of the bay's samples. Returns `None` if that is 0.
+    pub(super) fn describe_loss(&self, lost_samples: u64) -> Option<Damage> {
+        if lost_samples == 0 {
             return None;
         }
-        let all = counted((self.file.samples + self.unfiled.samples) as usize, "sample");
         let what = format!(
-            "the store has lost {lost} of the {all} of its bay {}, from the file {}",
+            "the store has lost {lost_samples} of the {} of its bay {}, from the file {}",
+            counted(self.total_samples() as usize, "sample"),
             self.bay + 1,
-            self.path().display()
+            self.samples_path().display()
         );
-        Some(Damage { is_repaired: lost <= self.file.lost, ..Damage::new(Some(self.id), what) })
+        let is_repaired = lost_samples <= self.file.lost_samples;
+        Some(Damage { is_repaired, ..Damage::new(Some(self.run), what) })
     }
 
-    /// The next block that can be read from `place` on. `place` is then after it.
+    /// Reads the first intact block at or after `position`, and moves `position` past it. Returns
+    /// `None` at the end of the bay.
     pub(super) fn next_block(
         &self,
-        frames: &Frames,
-        place: &mut Place,
+        frames: &FrameReader,
+        position: &mut BayPosition,
     ) -> Option<Vec<(Cell, Sample)>> {
-        let take = |place: &mut Place, first: u64, block: &[u8]| {
-            let samples = Vec::from_iter(unpack(block));
-            place.lost += first.saturating_sub(place.samples);
-            place.samples = first + samples.len() as u64;
-            samples
-        };
-        while place.offset < self.file.bytes {
-            if let Some(payload) = frames.read(place.offset) {
-                place.offset += HEADER_BYTES + payload.len() as u64;
-                let mut block = &payload[..];
-                let first = take_number(&mut block)?;
-                return Some(take(place, first, block));
-            }
-            place.offset =
-                frames.next_sound(place.offset, self.file.bytes).unwrap_or(self.file.bytes);
+        while position.offset < self.file.bytes {
+            let Some(payload) = frames.read(position.offset) else {
+                let next_frame = frames.next_intact(position.offset, self.file.bytes);
+                position.offset = next_frame.unwrap_or(self.file.bytes);
+                continue;
+            };
+            position.offset += frame_bytes(&payload);
+            let mut block = &payload[..];
+            let first_sample = take_varint(&mut block)?;
+            position.skip_to(first_sample);
+            return Some(position.read_block(block));
         }
-        take(place, place.samples.max(self.file.samples), &[]);
-        let mut rest = self.unfiled.blocks.get((place.offset - self.file.bytes) as usize..)?;
-        let before = rest.len();
-        let length = take_number(&mut rest)? as usize;
-        place.offset += (before - rest.len() + length) as u64;
-        Some(take(place, place.samples, rest.get(..length)?))
+
+        // If the file's last frames were damaged, only its record shows how many samples they had.
+        position.skip_to(position.samples.max(self.file.samples));
+        self.next_buffered_block(position)
     }
 
-    pub(super) fn end_of_file(&self) -> Place {
-        Place { offset: self.file.bytes, samples: self.file.samples, lost: 0 }
+    fn next_buffered_block(&self, position: &mut BayPosition) -> Option<Vec<(Cell, Sample)>> {
+        let offset_in_buffer = (position.offset - self.file.bytes) as usize;
+        let prefixed_block = self.buffer.blocks.get(offset_in_buffer..)?;
+        let mut rest = prefixed_block;
+        let block_bytes = take_varint(&mut rest)? as usize;
+        let prefix_bytes = prefixed_block.len() - rest.len();
+
+        position.offset += (prefix_bytes + block_bytes) as u64;
+        Some(position.read_block(rest.get(..block_bytes)?))
     }
 
-    /// Reads all of it.
-    pub fn survey(&self) -> Result<Survey> {
-        let (frames, mut steps) = (self.frames()?, BTreeMap::new());
-        let (mut place, mut before) = (Place::default(), Place::default());
-        while let Some(block) = self.next_block(&frames, &mut place) {
+    /// Returns the position at which the file ends and the buffered samples begin.
+    pub(super) fn end_of_file(&self) -> BayPosition {
+        BayPosition { offset: self.file.bytes, samples: self.file.samples, lost_samples: 0 }
+    }
+
+    /// Reads the whole bay, to find each step's samples and to count those that are lost.
+    pub(super) fn index_steps(&self) -> Result<StepIndex> {
+        let frames = self.open_samples()?;
+        let mut steps = BTreeMap::new();
+        let mut position = BayPosition::default();
+        let mut block_start = position;
+        while let Some(block) = self.next_block(&frames, &mut position) {
             for (cell, _) in block {
-                steps.entry(cell.row_order()).or_insert((before, 0)).1 += 1;
+                let new_extent = StepExtent { first_block: block_start, samples: 0 };
+                steps.entry(cell.row_order()).or_insert(new_extent).samples += 1;
             }
-            before = place;
+            block_start = position;
         }
-        Ok(Survey { steps, lost: place.lost })
+        Ok(StepIndex { steps, lost_samples: position.lost_samples })
     }
 
-    /// The samples that `survey` found, by attempt and step.
-    pub fn into_samples(
-        self,
-        survey: Survey,
-    ) -> impl Iterator<Item = Result<(Cell, Sample)>> + Send {
-        let mut steps = survey.steps.into_iter();
-        let (mut frames, mut wanted, mut left) = (None, (0, 0, 0), 0);
-        // Many short steps share a block, which is kept so that it is unpacked only once.
-        let (mut block, mut block_offset, mut index) = (Vec::<(Cell, Sample)>::new(), None, 0);
-        let mut place = Place::default();
-        let mut next = move || {
-            if left == 0 {
-                let Some((step, (first, count))) = steps.next() else { return Ok(None) };
-                (wanted, left, index) = (step, count, 0);
-                if block_offset != Some(first.offset) {
-                    (place, block) = (first, Vec::new());
-                }
-            }
-            loop {
-                while let Some(found) = block.get(index) {
-                    index += 1;
-                    if found.0.row_order() == wanted {
-                        left -= 1;
-                        return Ok(Some(*found));
-                    }
-                }
-                if frames.is_none() {
-                    frames = Some(self.frames()?);
-                }
-                (block_offset, index) = (Some(place.offset), 0);
-                block = self
-                    .next_block(frames.as_ref().expect("it is open"), &mut place)
-                    .ok_or_else(|| {
-                        StoreError::Damaged(format!(
-                            "run {} lost samples while it was read",
-                            self.id
-                        ))
-                    })?;
-            }
-        };
-        std::iter::from_fn(move || next().transpose())
+    /// Returns the samples that `index` lists, ordered by attempt, then by step, and then by time.
+    pub(super) fn into_samples(self, index: StepIndex) -> SamplesByStep {
+        SamplesByStep {
+            reader: self,
+            frames: None,
+            later_steps: index.steps.into_iter(),
+            step: RowOrder::default(),
+            samples_left_in_step: 0,
+            block: Vec::new(),
+            block_offset: None,
+            index_in_block: 0,
+            next_block_position: BayPosition::default(),
+        }
     }
 
-    /// A bookmark after all that it has.
+    /// Returns a cursor that is past all of this reader's samples.
+    // RENAME: cursor_at_end
     pub fn bookmark(&self) -> Bookmark {
-        Bookmark {
-            end_of_file: self.end_of_file(),
-            samples: self.file.samples + self.unfiled.samples,
-        }
+        Bookmark { file_position: self.end_of_file(), next_sample: self.total_samples() }
     }
 
-    /// Moves `bookmark` on by about `most` samples, and returns those with how many it could not read.
+    /// Reads the samples after `cursor`, and moves it past them. Reading stops at the end of the
+    /// block that reaches `max_samples`. Also returns the number of samples that could not be read.
+    // RENAME: read_after
     pub fn read_on(
         &self,
-        bookmark: &mut Bookmark,
-        most: usize,
+        cursor: &mut Bookmark,
+        max_samples: usize,
     ) -> Result<(Vec<(Cell, Sample)>, u64)> {
-        let (mut place, mut samples) = (bookmark.end_of_file, Vec::new());
-        if bookmark.samples == self.bookmark().samples {
-            return Ok((samples, 0));
+        if cursor.next_sample == self.total_samples() {
+            return Ok((Vec::new(), 0));
         }
-        let frames = self.frames()?;
-        while samples.len() < most
-            && let Some(block) = self.next_block(&frames, &mut place)
+
+        let frames = self.open_samples()?;
+        let mut position = cursor.file_position;
+        let mut samples = Vec::new();
+        while samples.len() < max_samples
+            && let Some(block) = self.next_block(&frames, &mut position)
         {
-            let first = place.samples - block.len() as u64;
-            samples.extend(block.into_iter().skip(bookmark.samples.saturating_sub(first) as usize));
-            if place.offset <= self.file.bytes {
-                bookmark.end_of_file = Place { lost: 0, ..place };
+            let first_in_block = position.samples - block.len() as u64;
+            let already_sent = cursor.next_sample.saturating_sub(first_in_block) as usize;
+            samples.extend(block.into_iter().skip(already_sent));
+            if position.offset <= self.file.bytes {
+                cursor.file_position = BayPosition { lost_samples: 0, ..position };
             }
         }
-        bookmark.samples = bookmark.samples.max(place.samples);
-        Ok((samples, place.lost))
+        cursor.next_sample = cursor.next_sample.max(position.samples);
+        Ok((samples, position.lost_samples))
     }
 
-    /// Its timeline, and how many of its samples are missing from that.
-    pub fn timeline(&self, detail: Detail) -> Result<(Timeline, u64)> {
-        let (timeline, place) = self.roll_up(detail)?;
-        // A saved timeline may still show samples that a repair has found lost.
-        Ok((timeline, place.lost.max(self.file.lost)))
+    /// Returns the bay's timeline, and the number of its samples that are known to be lost.
+    pub(super) fn timeline(&self, detail: Detail) -> Result<(Timeline, u64)> {
+        let (timeline, end) = self.roll_up(detail)?;
+        // The saved timeline may be older than a loss that a repair has accepted since.
+        Ok((timeline, end.lost_samples.max(self.file.lost_samples)))
     }
 
-    fn roll_up(&self, detail: Detail) -> Result<(Timeline, Place)> {
-        let (mut timeline, mut place) = self.saved_timeline()?.unwrap_or_default();
-        let frames = self.frames()?;
-        while let Some(block) = self.next_block(&frames, &mut place) {
+    /// Builds the timeline from the saved one and the samples after it. Also returns where it ends.
+    fn roll_up(&self, detail: Detail) -> Result<(Timeline, BayPosition)> {
+        let (mut timeline, mut position) = self.load_saved_timeline()?.unwrap_or_default();
+        let frames = self.open_samples()?;
+        while let Some(block) = self.next_block(&frames, &mut position) {
             for (cell, sample) in &block {
                 timeline.push(*cell, sample, detail);
             }
         }
-        Ok((timeline, place))
+        Ok((timeline, position))
     }
 
-    /// `None` if there is none, or it is damaged or newer than this reader.
-    pub(super) fn saved_timeline(&self) -> Result<Option<(Timeline, Place)>> {
-        if self.file.samples < SAMPLES_PER_TIMELINE {
+    /// Returns the saved timeline and the position at which it ends. Returns `None` if it is
+    /// missing or damaged, or covers samples that were flushed after this reader was made.
+    fn load_saved_timeline(&self) -> Result<Option<(Timeline, BayPosition)>> {
+        if !self.needs_saved_timeline() {
             return Ok(None);
         }
-        let Some(payload) = self.timeline_frames()?.read(0) else { return Ok(None) };
+        let Some(payload) = self.open_timeline()?.read(0) else { return Ok(None) };
         let SavedTimeline { timeline, up_to } = SavedTimeline::decode(&payload[..])?;
         if up_to.offset > self.file.bytes {
             return Ok(None);
@@ -282,20 +342,91 @@ impl BayReader {
         Ok(Some((timeline.try_into()?, up_to)))
     }
 
-    pub(super) fn timeline_frames(&self) -> Result<Frames> {
-        Ok(Frames::open(&self.timeline_path(), !self.file.seed)?)
-    }
-
-    /// Saves the timeline of the samples in its file.
+    /// Saves the timeline of the samples in the bay's file.
     pub(super) fn save_timeline(mut self, detail: Detail) -> Result<()> {
-        self.unfiled = Unfiled::default();
+        // The saved position must be in the file, because a flush changes offsets in the buffer.
+        self.buffer = BufferedSamples::default();
         let (timeline, up_to) = self.roll_up(detail)?;
         let saved = SavedTimeline { timeline: v1::Timeline::of(self.bay, &timeline), up_to };
-        let draft = self.folder.draft()?;
-        let path = draft.path().join("timeline");
-        let mut file = std::fs::File::create(&path)?;
-        file.write_all(&frame::encode(!self.file.seed, 0, &saved.encode_to_vec()))?;
+
+        // The file is synced before the rename, or a crash could leave a torn timeline that would
+        // be reported as damage. The rename needs no sync: an old or missing timeline is harmless.
+        let draft_folder = self.folder.new_draft()?;
+        let draft_path = draft_folder.path().join("timeline");
+        let mut file = File::create(&draft_path)?;
+        file.write_all(&frame::encode(self.timeline_seed(), 0, &saved.encode_to_vec()))?;
         file.sync_data()?;
-        Ok(std::fs::rename(path, self.timeline_path())?)
+        Ok(fs::rename(draft_path, self.timeline_path())?)
+    }
+}
+
+/// Iterates over a bay's samples one step at a time, with only one block in memory.
+pub(super) struct SamplesByStep {
+    reader: BayReader,
+    /// The bay's file, which is opened when the first block is needed.
+    frames: Option<FrameReader>,
+    later_steps: btree_map::IntoIter<RowOrder, StepExtent>,
+    /// The step whose samples are being returned.
+    step: RowOrder,
+    samples_left_in_step: u64,
+    /// The block that was read last, which may have samples of other steps too.
+    block: Vec<(Cell, Sample)>,
+    block_offset: Option<u64>,
+    index_in_block: usize,
+    next_block_position: BayPosition,
+}
+
+impl SamplesByStep {
+    fn start_step(&mut self, step: RowOrder, extent: StepExtent) {
+        self.step = step;
+        self.samples_left_in_step = extent.samples;
+        self.index_in_block = 0;
+        // Many short steps can share a block, which is then kept and not unpacked again.
+        if self.block_offset != Some(extent.first_block.offset) {
+            self.next_block_position = extent.first_block;
+            self.block = Vec::new();
+        }
+    }
+
+    fn next_sample_of_step(&mut self) -> Result<(Cell, Sample)> {
+        loop {
+            while let Some((cell, sample)) = self.block.get(self.index_in_block) {
+                self.index_in_block += 1;
+                if cell.row_order() == self.step {
+                    self.samples_left_in_step -= 1;
+                    return Ok((*cell, *sample));
+                }
+            }
+            self.load_next_block()?;
+        }
+    }
+
+    fn load_next_block(&mut self) -> Result<()> {
+        let frames = match &self.frames {
+            Some(frames) => frames,
+            None => self.frames.insert(self.reader.open_samples()?),
+        };
+        self.block_offset = Some(self.next_block_position.offset);
+        self.index_in_block = 0;
+
+        // If no block is left, the file has lost samples since the index counted them.
+        let Some(block) = self.reader.next_block(frames, &mut self.next_block_position) else {
+            let cause = format!("run {} lost samples while they were being read", self.reader.run);
+            return Err(StoreError::Damaged(cause));
+        };
+        self.block = block;
+        Ok(())
+    }
+}
+
+impl Iterator for SamplesByStep {
+    type Item = Result<(Cell, Sample)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.samples_left_in_step == 0 {
+            let (step, extent) = self.later_steps.next()?;
+            self.start_step(step, extent);
+        }
+        Some(self.next_sample_of_step())
     }
 }

@@ -1,7 +1,10 @@
-//! A block: some samples, packed. It needs nothing outside itself to be read.
+//! Packing samples into a *block*, which can be unpacked without any other data. This is a stored
+//! format.
 //!
-//! A sample is a row of numbers, most of which follow from the row before. So each is stored as a mask
-//! of the numbers that differ from what was expected, and then those differences, all in LEB128.
+//! A sample is flattened into an array of numbers, its *fields*. Most fields can be predicted from
+//! an earlier sample of the block, so only the errors of those predictions are stored. Each packed
+//! sample is a bit mask of the fields whose prediction was wrong, followed by each such field's
+//! difference from its prediction. All of those numbers are in LEB128.
 
 use std::time::Duration;
 
@@ -9,132 +12,171 @@ use ssdrig_model::event::Cell;
 use ssdrig_model::measurement::{ByDirection, Percentiles, Sample, Tally};
 use ssdrig_proto::ns;
 
-/// The places in a row. Those that change most often come first, which keeps the mask short.
-const PER_DIRECTION: usize = 8;
+/// Each direction (read, write, trim and flush) has this many fields. The first is its number of
+/// I/Os, and the second is its number of bytes.
+const FIELDS_PER_DIRECTION: usize = 8;
+
+// These are the indexes of the fields, or of a direction's first field. The fields that change most
+// often come first, which keeps the mask short.
 const STEP: usize = 0;
 const WRITE: usize = 1;
-const READ: usize = WRITE + PER_DIRECTION;
-const PROGRESS: usize = READ + PER_DIRECTION;
+const READ: usize = WRITE + FIELDS_PER_DIRECTION;
+const PROGRESS: usize = READ + FIELDS_PER_DIRECTION;
 const LENGTH: usize = PROGRESS + 1;
 const END: usize = LENGTH + 1;
 const BAY: usize = END + 1;
 const ATTEMPT: usize = BAY + 1;
 const FLUSH: usize = ATTEMPT + 1;
-const TRIM: usize = FLUSH + PER_DIRECTION;
-const ROW_LENGTH: usize = TRIM + PER_DIRECTION;
+const TRIM: usize = FLUSH + FIELDS_PER_DIRECTION;
+const FIELD_COUNT: usize = TRIM + FIELDS_PER_DIRECTION;
 
-/// Streams' samples come in turns, so a row is set beside the last of its own step among this many.
-const LOOK_BACK: usize = 8;
+const _: () = assert!(FIELD_COUNT <= u64::BITS as usize, "the mask has a bit for each field");
 
-type Row = [u64; ROW_LENGTH];
+/// The samples of streams are interleaved, so a sample is predicted from the last one of its own
+/// step. The last samples of this many steps are remembered.
+const REMEMBERED_STEPS: usize = 8;
 
-fn row_of(cell: Cell, sample: &Sample) -> Row {
-    let mut row = [0; ROW_LENGTH];
-    row[BAY] = cell.bay.into();
-    row[STEP] = cell.step.into();
-    row[ATTEMPT] = cell.attempt.into();
-    row[PROGRESS] = sample.progress.into();
-    row[LENGTH] = ns(sample.length);
-    row[END] = ns(sample.end);
+/// A sample and its cell, flattened into numbers.
+type SampleFields = [u64; FIELD_COUNT];
+
+fn flatten(cell: Cell, sample: &Sample) -> SampleFields {
+    let mut fields = [0; FIELD_COUNT];
+    fields[BAY] = cell.bay.into();
+    fields[STEP] = cell.step.into();
+    fields[ATTEMPT] = cell.attempt.into();
+    fields[PROGRESS] = sample.progress.into();
+    fields[LENGTH] = ns(sample.length);
+    fields[END] = ns(sample.end);
+
     let ByDirection { read, write, trim, flush } = sample.tallies.zip(&sample.percentiles);
-    for (start, (tally, percentiles)) in
-        [(READ, read), (WRITE, write), (TRIM, trim), (FLUSH, flush)]
-    {
+    let directions = [(READ, read), (WRITE, write), (TRIM, trim), (FLUSH, flush)];
+    for (start, (tally, percentiles)) in directions {
         let Percentiles { p50_ns, p99_ns, p99_9_ns } = percentiles.unwrap_or_default();
-        row[start..start + PER_DIRECTION].copy_from_slice(&[
+        // The median is stored plus 1, so that 0 can mean that there are no percentiles.
+        let p50_plus_one = if percentiles.is_some() { p50_ns.saturating_add(1) } else { 0 };
+        fields[start..start + FIELDS_PER_DIRECTION].copy_from_slice(&[
             tally.ios,
             tally.bytes,
             tally.latency_sum_ns,
             tally.latency_max_ns,
-            // This is 0 only if there are no percentiles.
-            p50_ns.saturating_add(percentiles.is_some().into()),
+            p50_plus_one,
             p99_ns,
             p99_9_ns,
             tally.unsent,
         ]);
     }
-    row
+    fields
 }
 
-fn sample_of(row: &Row) -> (Cell, Sample) {
-    let directions =
-        ByDirection { read: READ, write: WRITE, trim: TRIM, flush: FLUSH }.map(|start| {
-            let [ios, bytes, latency_sum_ns, latency_max_ns, p50, p99_ns, p99_9_ns, unsent] =
-                *row[*start..].first_chunk().expect("a row has every direction");
-            let percentiles =
-                p50.checked_sub(1).map(|p50_ns| Percentiles { p50_ns, p99_ns, p99_9_ns });
-            (Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent }, percentiles)
-        });
+/// Reverses [`flatten`].
+fn unflatten(fields: &SampleFields) -> (Cell, Sample) {
+    let starts = ByDirection { read: READ, write: WRITE, trim: TRIM, flush: FLUSH };
+    let directions = starts.map(|start| unflatten_direction(&fields[*start..]));
     let sample = Sample {
-        end: Duration::from_nanos(row[END]),
-        length: Duration::from_nanos(row[LENGTH]),
-        tallies: directions.map(|it| it.0),
-        percentiles: directions.map(|it| it.1),
-        progress: row[PROGRESS] as u32,
+        end: Duration::from_nanos(fields[END]),
+        length: Duration::from_nanos(fields[LENGTH]),
+        tallies: directions.map(|(tally, _)| *tally),
+        percentiles: directions.map(|(_, percentiles)| *percentiles),
+        progress: fields[PROGRESS] as u32,
     };
-    (Cell { bay: row[BAY] as u32, step: row[STEP] as u32, attempt: row[ATTEMPT] as u32 }, sample)
+    let cell = Cell {
+        bay: fields[BAY] as u32,
+        step: fields[STEP] as u32,
+        attempt: fields[ATTEMPT] as u32,
+    };
+    (cell, sample)
 }
 
-/// The latest rows of a block, newest last.
+/// Reads one direction from the start of `fields`.
+fn unflatten_direction(fields: &[u64]) -> (Tally, Option<Percentiles>) {
+    let [ios, bytes, latency_sum_ns, latency_max_ns, p50_plus_one, p99_ns, p99_9_ns, unsent] =
+        *fields.first_chunk().expect("a sample has all the fields of each direction");
+    let tally = Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent };
+    let percentiles =
+        p50_plus_one.checked_sub(1).map(|p50_ns| Percentiles { p50_ns, p99_ns, p99_9_ns });
+    (tally, percentiles)
+}
+
+/// The last sample of each of a block's most recent steps, with the newest at the end. Packing and
+/// unpacking each keep one, and so make the same predictions.
 #[derive(Debug, Default)]
-struct Recent(Vec<Row>);
+struct RecentSamples(Vec<SampleFields>);
 
-impl Recent {
+impl RecentSamples {
+    /// Returns the prediction for the next sample's step, which is the step of the last sample.
     fn last_step(&self) -> u64 {
-        self.0.last().map_or(0, |row| row[STEP])
+        self.0.last().map_or(0, |fields| fields[STEP])
     }
 
-    /// The row that one of `step` is expected to resemble.
-    fn model_for(&self, step: u64) -> &Row {
-        self.0.iter().rfind(|row| row[STEP] == step).or(self.0.last()).unwrap_or(&[0; ROW_LENGTH])
+    /// Returns the sample from which to predict the next one of `step`. That is the step's own last
+    /// sample, or else the last sample of any step, or else all zeros.
+    fn reference_for(&self, step: u64) -> &SampleFields {
+        let of_same_step = self.0.iter().rfind(|fields| fields[STEP] == step);
+        of_same_step.or(self.0.last()).unwrap_or(&[0; FIELD_COUNT])
     }
 
-    fn push(&mut self, row: Row) {
-        self.0.retain(|earlier| earlier[STEP] != row[STEP]);
-        if self.0.len() == LOOK_BACK {
+    fn push(&mut self, fields: SampleFields) {
+        self.0.retain(|earlier| earlier[STEP] != fields[STEP]);
+        if self.0.len() == REMEMBERED_STEPS {
             self.0.remove(0);
         }
-        self.0.push(row);
+        self.0.push(fields);
     }
 }
 
-/// What is expected at `place` of a `row` whose earlier places are known.
-fn expected(place: usize, row: &Row, model: &Row) -> u64 {
-    let is_bytes = [READ, WRITE, TRIM].contains(&(place - 1));
-    if place == END {
-        model[END].wrapping_add(row[LENGTH])
-    } else if is_bytes && let Some(bytes_per_io) = model[place].checked_div(model[place - 1]) {
-        row[place - 1].wrapping_mul(bytes_per_io)
-    } else {
-        model[place]
+/// Predicts the field at `index` from the sample's own earlier `fields` and from a `reference`
+/// sample. `index` must be after [`STEP`].
+fn predict(index: usize, fields: &SampleFields, reference: &SampleFields) -> u64 {
+    // A sample usually begins where the one before it ended.
+    if index == END {
+        return reference[END].wrapping_add(fields[LENGTH]);
     }
+
+    // A direction's bytes follow its number of I/Os, and the block size rarely changes.
+    let previous = index - 1;
+    let is_byte_count = [READ, WRITE, TRIM].contains(&previous);
+    if is_byte_count && let Some(bytes_per_io) = reference[index].checked_div(reference[previous]) {
+        return fields[previous].wrapping_mul(bytes_per_io);
+    }
+    reference[index]
 }
 
+/// A block that is being packed. [`unpack`] reads its bytes back.
 #[derive(Debug, Default)]
+// RENAME: SampleBlock
 pub(crate) struct Block {
     bytes: Vec<u8>,
     samples: u64,
-    recent: Recent,
+    recent: RecentSamples,
 }
 
 impl Block {
     pub fn push(&mut self, cell: Cell, sample: &Sample) {
-        let row = row_of(cell, sample);
-        let model = self.recent.model_for(row[STEP]);
-        let mut differences = [0; ROW_LENGTH];
-        differences[STEP] = row[STEP].wrapping_sub(self.recent.last_step());
-        for place in STEP + 1..ROW_LENGTH {
-            differences[place] = row[place].wrapping_sub(expected(place, &row, model));
+        let fields = flatten(cell, sample);
+        let reference = self.recent.reference_for(fields[STEP]);
+        let mut differences = [0; FIELD_COUNT];
+        differences[STEP] = fields[STEP].wrapping_sub(self.recent.last_step());
+        for index in STEP + 1..FIELD_COUNT {
+            differences[index] = fields[index].wrapping_sub(predict(index, &fields, reference));
         }
-        let mask = differences.iter().rev().fold(0, |mask, it| mask << 1 | u64::from(*it != 0));
-        push_number(&mut self.bytes, mask);
-        for difference in differences.into_iter().filter(|it| *it != 0) {
-            leb128::write::signed(&mut self.bytes, difference as i64).expect("a vector has room");
+
+        let mut mask = 0;
+        for (index, difference) in differences.iter().enumerate() {
+            mask |= u64::from(*difference != 0) << index;
         }
-        self.recent.push(row);
+        push_varint(&mut self.bytes, mask);
+        for difference in differences {
+            if difference != 0 {
+                leb128::write::signed(&mut self.bytes, difference as i64)
+                    .expect("writing to a vector cannot fail");
+            }
+        }
+
+        self.recent.push(fields);
         self.samples += 1;
     }
 
+    /// Returns the number of samples in the block.
     pub fn samples(&self) -> u64 {
         self.samples
     }
@@ -144,31 +186,43 @@ impl Block {
     }
 }
 
-/// The samples in the `bytes` of a block. They have passed a checksum, or were made by this process.
+/// Returns the samples in a block. A block cannot show that it is damaged, so `bytes` must have
+/// passed a checksum, or have been packed by this process.
 pub(crate) fn unpack(mut bytes: &[u8]) -> impl Iterator<Item = (Cell, Sample)> {
-    let mut recent = Recent::default();
+    let mut recent = RecentSamples::default();
     std::iter::from_fn(move || {
-        let mask = take_number(&mut bytes)?;
-        let mut difference = |place: usize| match mask >> place & 1 {
-            0 => Some(0),
-            _ => leb128::read::signed(&mut bytes).ok().map(|it| it as u64),
-        };
-        let mut row = [0; ROW_LENGTH];
-        row[STEP] = recent.last_step().wrapping_add(difference(STEP)?);
-        let model = recent.model_for(row[STEP]);
-        for place in STEP + 1..ROW_LENGTH {
-            row[place] = expected(place, &row, model).wrapping_add(difference(place)?);
-        }
-        recent.push(row);
-        Some(sample_of(&row))
+        let fields = take_fields(&mut bytes, &recent)?;
+        recent.push(fields);
+        Some(unflatten(&fields))
     })
 }
 
-pub(super) fn push_number(bytes: &mut Vec<u8>, number: u64) {
-    leb128::write::unsigned(bytes, number).expect("a vector has room");
+/// Takes one packed sample from the front of `bytes`. Returns `None` at the end of the block.
+fn take_fields(bytes: &mut &[u8], recent: &RecentSamples) -> Option<SampleFields> {
+    let mask = take_varint(bytes)?;
+    let mut take_difference = |index: usize| {
+        if mask & (1 << index) == 0 {
+            return Some(0);
+        }
+        Some(leb128::read::signed(bytes).ok()? as u64)
+    };
+
+    let mut fields = [0; FIELD_COUNT];
+    fields[STEP] = recent.last_step().wrapping_add(take_difference(STEP)?);
+    let reference = recent.reference_for(fields[STEP]);
+    for index in STEP + 1..FIELD_COUNT {
+        fields[index] = predict(index, &fields, reference).wrapping_add(take_difference(index)?);
+    }
+    Some(fields)
 }
 
-pub(super) fn take_number(bytes: &mut &[u8]) -> Option<u64> {
+/// Appends `number` in unsigned LEB128.
+pub(super) fn push_varint(bytes: &mut Vec<u8>, number: u64) {
+    leb128::write::unsigned(bytes, number).expect("writing to a vector cannot fail");
+}
+
+/// Takes a number in unsigned LEB128 from the front of `bytes`.
+pub(super) fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     leb128::read::unsigned(bytes).ok()
 }
 
@@ -180,18 +234,20 @@ mod tests {
     use super::*;
 
     fn any_sample() -> impl Strategy<Value = (Cell, Sample)> {
-        let number = prop_oneof![Just(0), 0u64..12, any::<u64>()];
-        prop::collection::vec(number, ROW_LENGTH)
-            .prop_map(|row| sample_of(&row.try_into().unwrap()))
+        let field = prop_oneof![Just(0), 0u64..12, any::<u64>()];
+        prop::collection::vec(field, FIELD_COUNT)
+            .prop_map(|fields| unflatten(&fields.try_into().unwrap()))
     }
 
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
-        fn any_samples_come_back_as_they_were(samples in prop::collection::vec(any_sample(), 0..30)) {
+        fn unpacking_reverses_packing(samples in prop::collection::vec(any_sample(), 0..30)) {
             let mut block = Block::default();
-            samples.iter().for_each(|(cell, sample)| block.push(*cell, sample));
+            for (cell, sample) in &samples {
+                block.push(*cell, sample);
+            }
             prop_assert_eq!(Vec::from_iter(unpack(&block.into_bytes())), samples);
         }
     }

@@ -1,4 +1,7 @@
-//! Finding damage by reading everything, and repairing it.
+//! Checking the store for damage by reading all of it, and repairing what is found.
+//!
+//! A check and a repair make the same pass, over sled, the log, each run and each trace. A repair
+//! also rebuilds what can be rebuilt, and accepts the loss of the rest.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -12,86 +15,107 @@ use ssdrig_model::run::Run;
 use ssdrig_model::timeline::Detail;
 use ssdrig_proto::{time, trace_hash, v1};
 
-use super::bays::SAMPLES_PER_TIMELINE;
-use super::folder::{files_in, remove_if_there};
-use super::layout::{BayFile, Campaign, Table, bay_key, number};
+use super::batch::LostRuns;
+use super::folder::{file_name, files_in, remove_if_exists};
+use super::keys::{Table, bay_key, trailing_number, trailing_run_id};
+use super::layout::{BayFileRecord, Campaign};
+use super::records::SledLocation;
 use super::{Batch, BayReader, Result, Store, StoreError};
 
+/// What a check or a repair found.
 #[derive(Debug, Default)]
+// RENAME: CheckReport
 pub struct Checked {
-    /// How many were read.
+    /// The number of runs that were read.
     pub runs: u64,
-    /// That which no repair has dealt with.
+    /// The damage that no earlier repair had dealt with.
     pub damage: Vec<Damage>,
 }
 
+/// What a pass over the store does about the damage that it finds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum OnDamage {
+    Report,
+    Repair,
+}
+
 impl Store {
-    /// The folder in which damaged files are kept.
+    /// Returns the folder in which damaged files are kept.
     pub fn damaged_folder(&self) -> PathBuf {
-        self.0.records.folder.damaged()
+        self.folder().damaged()
     }
 
-    fn findings(&self) -> MutexGuard<'_, Vec<Damage>> {
-        self.0.findings.lock().expect("nothing panics with it")
+    fn lock_found_damage(&self) -> MutexGuard<'_, Vec<Damage>> {
+        self.inner.found_damage.lock().expect("no code panics while it holds this lock")
     }
 
-    /// The damage that is known, and that no repair has dealt with.
+    /// Returns the damage that has been found so far, and that no repair has dealt with.
     pub(crate) fn known_damage(&self) -> Vec<Damage> {
         let recorded = self.all::<v1::Damage>().unwrap_or_default().into_iter().map(Damage::from);
-        recorded.filter(|it| !it.is_repaired).chain(self.findings().clone()).collect()
+        let unrepaired = recorded.filter(|damage| !damage.is_repaired);
+        unrepaired.chain(self.lock_found_damage().clone()).collect()
     }
 
-    /// What it means that a reader could not read `lost` samples of `bay`.
-    pub(crate) fn found_lost(&self, bay: &BayReader, lost: u64) -> Result<Option<Damage>> {
-        let Some(damage) = bay.damage(lost) else { return Ok(None) };
-        if self.header(bay.id)?.is_none() {
-            return Err(self.no_run(bay.id));
+    /// Describes the loss of `lost_samples` that a reader of `bay` could not read, and adds it to
+    /// the known damage. Returns `None` if the count is 0.
+    // RENAME: report_lost_samples
+    pub(crate) fn found_lost(&self, bay: &BayReader, lost_samples: u64) -> Result<Option<Damage>> {
+        let Some(damage) = bay.describe_loss(lost_samples) else { return Ok(None) };
+        // If the run was pruned while it was being read, its missing file is not damage.
+        if self.header(bay.run)?.is_none() {
+            return Err(self.no_run(bay.run));
         }
-        let mut findings = self.findings();
-        if !damage.is_repaired && findings.iter().all(|known| known.run != damage.run) {
-            findings.push(damage.clone());
+
+        let mut found_damage = self.lock_found_damage();
+        let is_run_listed = found_damage.iter().any(|known| known.run == damage.run);
+        if !damage.is_repaired && !is_run_listed {
+            found_damage.push(damage.clone());
         }
         Ok(Some(damage))
     }
 
-    /// Reads everything from the disk. It calls `pause` between runs.
+    /// Reads the whole store from the disk, and reports any damage. It calls `pause` after each run
+    /// and each trace, so that the caller can limit the load.
     pub fn check(&self, pause: impl FnMut()) -> Result<Checked> {
-        self.inspect(false, pause)
+        self.inspect(OnDamage::Report, pause)
     }
 
-    /// Checks the store, keeps each damaged file aside, and makes again what can be made from the rest.
-    /// Returns what it found. A run that has lost anything goes on saying so.
+    /// Checks the store, keeps each damaged file in the `damaged` folder, and rebuilds whatever can
+    /// be rebuilt. Returns what it found. The reports of a run that has lost data go on saying so.
     pub fn repair(&self, who: &str) -> Result<Checked> {
-        let checked = self.inspect(true, || {})?;
+        let report = self.inspect(OnDamage::Repair, || {})?;
+
         let mut batch = Batch::default();
         for recorded in self.all::<v1::Damage>()? {
-            match recorded.run {
-                Some(_) => batch.put(&v1::Damage { repaired: true, ..recorded }),
-                None => batch.remove(&recorded),
+            if recorded.run.is_some() {
+                batch.put(&v1::Damage { repaired: true, ..recorded });
+            } else {
+                batch.remove(&recorded);
             }
         }
-        if checked.damage.iter().any(|damage| damage.run.is_some()) {
-            batch.note_loss(false);
+        if report.damage.iter().any(|damage| damage.run.is_some()) {
+            batch.note_loss(LostRuns::AllNamed);
         }
-        if !checked.damage.is_empty() {
-            let what = format!("repaired the store, where {}", checked.damage[0]);
-            batch.audit(who, what, SystemTime::now());
+        if let Some(first_damage) = report.damage.first() {
+            batch.audit(who, format!("repaired the store, where {first_damage}"), SystemTime::now());
         }
         self.commit(batch)?;
-        self.findings().clear();
-        Ok(checked)
+
+        self.lock_found_damage().clear();
+        Ok(report)
     }
 
-    /// When each repair or restore accepted that something was lost.
-    pub(crate) fn losses(&self) -> Result<Vec<SystemTime>> {
-        self.keys(Table::Losses).map(|key| Ok(time(number(&key?)))).collect()
+    /// Returns the times at which a repair or a restore accepted that data was lost.
+    pub(crate) fn loss_times(&self) -> Result<Vec<SystemTime>> {
+        self.keys(Table::Losses).map(|key| Ok(time(trailing_number(&key?)))).collect()
     }
 
-    /// Of the runs whose `spools` are damaged, those that never reached the store are lost. Whoever asks
-    /// for one is then told so.
-    pub(crate) fn note_lost_runs(&self, spools: Vec<Damage>) -> Result<()> {
-        let (_upkeep, mut batch) = (self.0.upkeep()?, Batch::default());
-        for damage in spools {
+    /// Records as lost each run in `spool_damage` that never reached the store, so that a request
+    /// for the run gets the reason.
+    pub(crate) fn note_lost_runs(&self, spool_damage: Vec<Damage>) -> Result<()> {
+        let _maintenance_guard = self.inner.lock_maintenance()?;
+        let mut batch = Batch::default();
+        for damage in spool_damage {
             if let Some(id) = damage.run
                 && self.header(id)?.is_none()
             {
@@ -102,154 +126,221 @@ impl Store {
         self.commit(batch)
     }
 
-    fn inspect(&self, mends: bool, mut pause: impl FnMut()) -> Result<Checked> {
-        let (records, mut checked) = (&self.0.records, Checked::default());
-        if let Some(fault) = self.find_fault_in_sled()? {
+    /// Makes the pass that a check and a repair share.
+    fn inspect(&self, on_damage: OnDamage, mut pause: impl FnMut()) -> Result<Checked> {
+        let mut report = Checked::default();
+        if let Some(cause) = self.find_sled_damage()? {
             let what = format!(
-                "sled's files are damaged ({fault}); nothing is lost, because the log has it all"
+                "sled's files are damaged ({cause}); nothing is lost, because the log has it all"
             );
-            checked.damage.push(Damage::new(None, what));
-            if !mends {
-                self.findings().clone_from(&checked.damage);
-                return Ok(checked);
+            report.damage.push(Damage::new(None, what));
+            if on_damage == OnDamage::Report {
+                // The rest of the pass relies on sled's records, so it has to wait for a repair.
+                self.lock_found_damage().clone_from(&report.damage);
+                return Ok(report);
             }
-            if !records.writer()?.is_in_memory {
+            if self.records().sled_location()? == SledLocation::OnDisk {
                 self.rebuild_sled()?;
             }
         }
-        if let Some(fault) = records.check_log()? {
-            // A crash would lose whatever both copies lack, so this does not wait for a repair.
-            if self.room()?.is_full() {
-                checked.damage.push(Damage::new(None, format!("{fault}; nothing is lost")));
-            } else {
-                records.rewrite_log()?;
-                self.note_healed([format!("{fault}, and was written again")])?;
-            }
+
+        self.inspect_log(&mut report)?;
+        self.inspect_runs(on_damage, &mut pause, &mut report)?;
+        self.inspect_traces(on_damage, &mut pause, &mut report)?;
+        self.remove_orphaned_bay_files()?;
+
+        // What this pass found replaces what was found before. The report adds the stored damage.
+        self.lock_found_damage().clone_from(&report.damage);
+        report.damage = self.known_damage();
+        report.damage.sort_by_key(|damage| damage.run);
+        Ok(report)
+    }
+
+    /// Checks the log, and rewrites it if it is damaged. This does not wait for a repair, because a
+    /// crash in the meantime would lose any commit that both copies lack.
+    fn inspect_log(&self, report: &mut Checked) -> Result<()> {
+        let Some(damage) = self.records().check_log()? else { return Ok(()) };
+        if self.room()?.is_full() {
+            report.damage.push(Damage::new(None, format!("{damage}; nothing is lost")));
+            return Ok(());
         }
-        let mut id = self.last_id()?.0 + 1;
-        while let Some(summary) = self.newest::<v1::RunSummary>(&[], id, 1)?.pop() {
-            id = summary.id;
-            match self.inspect_run(RunId(id), mends) {
-                Ok(damage) => checked.damage.extend(damage),
+        self.records().rewrite_log()?;
+        self.note_harmless_damage([damage.describe_rewrite()])
+    }
+
+    /// Reads every run, newest first.
+    fn inspect_runs(
+        &self,
+        on_damage: OnDamage,
+        mut pause: impl FnMut(),
+        report: &mut Checked,
+    ) -> Result<()> {
+        let mut before = self.last_run_id()?.0 + 1;
+        while let Some(summary) = self.newest::<v1::RunSummary>(&[], before, 1)?.pop() {
+            before = summary.id;
+            let id = RunId(summary.id);
+            match self.inspect_run(id, on_damage) {
+                Ok(damage) => report.damage.extend(damage),
+                // The run was pruned while it was being read.
                 Err(StoreError::NotFound(_)) => continue,
-                Err(StoreError::Damaged(what)) => {
-                    checked.damage.push(Damage::new(Some(RunId(id)), what))
-                }
+                Err(StoreError::Damaged(what)) => report.damage.push(Damage::new(Some(id), what)),
                 Err(error) => return Err(error),
             }
-            checked.runs += 1;
+            report.runs += 1;
             pause();
         }
-        for hash in self.0.library.hashes()? {
-            if !self.0.library.is_sound(hash).unwrap_or(false) {
-                let path = self.0.library.path(hash);
+        Ok(())
+    }
+
+    fn inspect_run(&self, id: RunId, on_damage: OnDamage) -> Result<Vec<Damage>> {
+        // The events are decoded to prove that they can be, and are then dropped.
+        let run = self.replay_run(id, |_, _| {})?.ok_or_else(|| self.no_run(id))?;
+
+        let mut new_damage = Vec::new();
+        for bay in self.bays(id)? {
+            bay.open_samples()?.evict_from_page_cache();
+            let lost_samples = bay.index_steps()?.lost_samples;
+            if let Some(damage) = self.found_lost(&bay, lost_samples)?
+                && !damage.is_repaired
+            {
+                new_damage.push(damage);
+                if on_damage == OnDamage::Repair {
+                    self.accept_lost_samples(&bay, lost_samples)?;
+                }
+            }
+
+            if bay.needs_saved_timeline()
+                && let Some(damage) = self.inspect_timeline(&run, bay, on_damage)?
+            {
+                new_damage.push(damage);
+            }
+        }
+        Ok(new_damage)
+    }
+
+    /// Records that a bay has lost samples. Its file is copied to the `damaged` folder and not
+    /// moved there, because its intact frames are still read.
+    fn accept_lost_samples(&self, bay: &BayReader, lost_samples: u64) -> Result<()> {
+        let _maintenance_guard = self.inner.lock_maintenance()?;
+        let path = bay.samples_path();
+        if path.exists() {
+            let copy_path = self.folder().unused_damaged_path(&path)?;
+            // A bad sector makes the copy fail, and that must not stop the repair.
+            let _ = fs::copy(path, copy_path);
+        }
+
+        // The record is read again, because a flush may have changed it since `bay` was made.
+        let mut batch = Batch::default();
+        let key = bay_key(bay.run, bay.bay);
+        if let Some(record) = self.records().get::<BayFileRecord>(&key)? {
+            batch.set(key, &BayFileRecord { lost_samples, ..record });
+        }
+        self.commit(batch)
+    }
+
+    /// Checks a bay's saved timeline. A missing one is not damage, because a crash may have come
+    /// before it was saved, and even a plain check rebuilds it.
+    fn inspect_timeline(
+        &self,
+        run: &Run,
+        bay: BayReader,
+        on_damage: OnDamage,
+    ) -> Result<Option<Damage>> {
+        let frames = bay.open_timeline()?;
+        frames.evict_from_page_cache();
+        if frames.read(0).is_some() {
+            return Ok(None);
+        }
+
+        let path = bay.timeline_path();
+        let is_missing = !path.exists();
+        let should_rebuild = is_missing || on_damage == OnDamage::Repair;
+        if should_rebuild && !self.room()?.is_full() {
+            let _maintenance_guard = self.inner.lock_maintenance()?;
+            self.folder().move_to_damaged(&path)?;
+            if bay.samples_path().exists() {
+                bay.save_timeline(Detail::for_one_bay(&run.header))?;
+            }
+        }
+
+        if is_missing {
+            return Ok(None);
+        }
+        let what = format!("the timeline {} is damaged; nothing is lost", path.display());
+        Ok(Some(Damage::new(None, what)))
+    }
+
+    /// Reads every stored trace, and then looks for any that are needed but missing.
+    fn inspect_traces(
+        &self,
+        on_damage: OnDamage,
+        mut pause: impl FnMut(),
+        report: &mut Checked,
+    ) -> Result<()> {
+        for hash in self.library().hashes()? {
+            if !self.library().is_sound(hash).unwrap_or(false) {
+                let path = self.library().path(hash);
                 let what =
                     format!("the trace {} is damaged; submit its plan again", path.display());
-                checked.damage.push(Damage::new(None, what));
-                if mends {
+                report.damage.push(Damage::new(None, what));
+                if on_damage == OnDamage::Repair {
                     fs::rename(&path, path.with_extension("damaged"))?;
                 }
             }
             pause();
         }
-        checked.damage.extend(self.missing_traces()?);
-        self.remove_pruned_files()?;
-        self.findings().clone_from(&checked.damage);
-        checked.damage = self.known_damage();
-        checked.damage.sort_by_key(|damage| damage.run);
-        Ok(checked)
+        report.damage.extend(self.missing_traces()?);
+        Ok(())
     }
 
-    /// The traces that a campaign or an open run needs, and that are gone. Any other may be deleted.
+    /// Reports each missing trace that a campaign or an unfinished run needs. The user is free to
+    /// delete any other trace.
     pub(super) fn missing_traces(&self) -> Result<Vec<Damage>> {
         let mut plans = Vec::new();
-        for Campaign { name, plans: sources, .. } in self.all()? {
-            plans.extend(sources.into_iter().map(|plan| (format!("the campaign {name}"), plan)));
+        for campaign in self.all::<Campaign>()? {
+            for plan in campaign.plans {
+                plans.push((format!("the campaign {}", campaign.name), plan));
+            }
         }
         for key in self.keys(Table::Open) {
-            let id = RunId(number(&key?));
-            let source = self.header(id)?.and_then(|header| header.source);
-            plans.extend(source.map(|plan| (format!("run {id}"), plan)));
+            let id = trailing_run_id(&key?);
+            if let Some(header) = self.header(id)?
+                && let Some(plan) = header.source
+            {
+                plans.push((format!("run {id}"), plan));
+            }
         }
-        let mut missing = BTreeSet::new();
-        for (user, plan) in plans {
+
+        let mut messages = BTreeSet::new();
+        for (needed_by, plan) in plans {
             for (name, hash) in plan.traces {
-                if !self.0.library.has(trace_hash(&hash)?) {
-                    missing.insert(format!(
-                        "the trace {name}, which {user} needs, is missing; submit its plan again"
+                if !self.library().has(trace_hash(&hash)?) {
+                    messages.insert(format!(
+                        "the trace {name}, which {needed_by} needs, is missing; \
+                         submit its plan again"
                     ));
                 }
             }
         }
-        Ok(missing.into_iter().map(|what| Damage::new(None, what)).collect())
+        Ok(messages.into_iter().map(|what| Damage::new(None, what)).collect())
     }
 
-    fn inspect_run(&self, id: RunId, mends: bool) -> Result<Vec<Damage>> {
-        let run = self.fold(id, |_, _| {})?.ok_or_else(|| self.no_run(id))?;
-        let mut found = Vec::new();
-        for bay in self.bays(id)? {
-            bay.frames()?.bypass_cache();
-            let lost = bay.survey()?.lost;
-            if let Some(damage) = self.found_lost(&bay, lost)?.filter(|it| !it.is_repaired) {
-                found.push(damage);
-                if mends {
-                    self.accept_loss(&bay, lost)?;
-                }
+    /// Removes bays' files that belong to no run. A crash during a prune or an import leaves those.
+    fn remove_orphaned_bay_files(&self) -> Result<()> {
+        // Listing can fail if files vanish meanwhile. The next check then tries again.
+        for path in files_in(&self.folder().bays()).unwrap_or_default() {
+            let run_number = file_name(&path).split('-').next().unwrap_or_default();
+            let Ok(id) = run_number.parse() else { continue };
+            let summary_key = Table::Summaries.run_key(id);
+            if self.records().contains(&summary_key)? {
+                continue;
             }
-            if bay.file.samples >= SAMPLES_PER_TIMELINE {
-                found.extend(self.inspect_timeline(&run, bay, mends)?);
-            }
-        }
-        Ok(found)
-    }
 
-    /// The file stays in use, because its sound frames are still read from it.
-    fn accept_loss(&self, bay: &BayReader, lost: u64) -> Result<()> {
-        let (_upkeep, mut batch) = (self.0.upkeep()?, Batch::default());
-        if bay.path().exists() {
-            // A bad sector ends the copy, and must not end the repair.
-            let _ = fs::copy(bay.path(), self.0.records.folder.place_aside(&bay.path())?);
-        }
-        let key = bay_key(bay.id, bay.bay);
-        if let Some(file) = self.0.records.get::<BayFile>(&key)? {
-            batch.set(key, &BayFile { lost, ..file });
-        }
-        self.commit(batch)
-    }
-
-    /// A timeline that is missing is simply made, because a crash may have come before it was.
-    fn inspect_timeline(&self, run: &Run, bay: BayReader, mends: bool) -> Result<Option<Damage>> {
-        let (frames, path) = (bay.timeline_frames()?, bay.timeline_path());
-        frames.bypass_cache();
-        if frames.read(0).is_some() {
-            return Ok(None);
-        }
-        let what = format!("the timeline {} is damaged; nothing is lost", path.display());
-        let damage = path.exists().then(|| Damage::new(None, what));
-        if (mends || damage.is_none()) && !self.room()?.is_full() {
-            let _upkeep = self.0.upkeep()?;
-            self.0.records.folder.move_aside(&path)?;
-            if bay.path().exists() {
-                bay.save_timeline(Detail::for_one_bay(&run.header))?;
-            }
-        }
-        Ok(damage)
-    }
-
-    /// Removes the files of bays that a crash has left without a run.
-    fn remove_pruned_files(&self) -> Result<()> {
-        // A folder's files may vanish while they are listed, and the next check then gets the rest.
-        for path in files_in(&self.0.records.folder.bays()).unwrap_or_default() {
-            let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-            let Some(id) = name.split('-').next().and_then(|id| id.parse().ok()) else { continue };
-            let is_orphan = || {
-                Ok::<_, StoreError>(self.0.records.get_bytes(&Table::Summaries.run(id))?.is_none())
-            };
-            if is_orphan()? {
-                let _upkeep = self.0.upkeep()?;
-                if is_orphan()? {
-                    remove_if_there(&path)?;
-                }
+            // An import moves its files here before it commits its run, and holds this lock in
+            // between. So a file is an orphan only if its run is still missing under the lock.
+            let _maintenance_guard = self.inner.lock_maintenance()?;
+            if !self.records().contains(&summary_key)? {
+                remove_if_exists(&path)?;
             }
         }
         Ok(())

@@ -1,257 +1,345 @@
-//! The records in sled, and the seal by which sled is trusted.
+//! The wrapper around sled, which works around two of its weaknesses.
 //!
-//! sled takes a bad checksum for the end of its data, and goes on without a word. So it is opened only
-//! if its files are just as they were sealed when it was last closed. Otherwise it is rebuilt from the log.
+//! **sled hides damage.** It takes a bad checksum for the end of its data, and reports nothing. So
+//! closing the store writes a [`Seal`] with the checksum of sled's files, and they are used again
+//! only if they still match it. Otherwise sled is rebuilt from the log.
 //!
-//! sled keeps a large value in a file of its own, and rewrites its neighbours with it. So a record is cut
-//! into pieces: the key of each ends in its number, and its value starts with whether it is the last.
+//! **sled handles large values badly.** It keeps one in a file of its own, and rewrites the
+//! neighbouring values with it. So each record is split into *chunks*. A chunk's key is the
+//! record's key followed by the chunk's number, and its first byte says whether it is the last.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::ops::Bound;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use prost::Message;
 
 use super::folder::{StoreFolder, files_in, sync_path, try_lock};
-use super::frame::{self, Frames};
-use super::{Result, StoreError};
+use super::frame::{self, FrameReader};
+use super::log::Log;
+use super::{Purpose, Result, StoreError};
 
-const PIECE_BYTES: usize = 4000;
+/// A chunk holds at most this much of a record.
+const CHUNK_BYTES: usize = 4000;
 
-/// sled counts a page by its size on disk, and uses several times this.
+/// The two values of a chunk's first byte.
+const MORE_CHUNKS: u8 = 0;
+const LAST_CHUNK: u8 = 1;
+
+/// The size of sled's cache. sled counts a page by its size on disk, so it uses several times as
+/// much memory as this.
 const CACHE_BYTES: u64 = 16 << 20;
 
-/// sled's threads can outlive its last user by a moment.
-const CLOSING_LIMIT: Duration = Duration::from_secs(2);
+/// How long to wait for sled's threads, which can outlive its last handle by a moment.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The checksum seed of the seal's one frame.
+const SEAL_SEED: u32 = 0;
+
+/// The size of the reads with which sled's files are checksummed.
+const READ_BUFFER_BYTES: usize = 256 << 10;
+
+/// An open sled database that holds records of any size.
 #[derive(Debug)]
 pub(super) struct Database {
     sled: sled::Db,
-    pub sum: Sum,
+    /// The digest of what sled should hold. Every write updates it.
+    pub digest: ChunkDigest,
 }
 
-/// The size and the checksum of all the pieces, whatever their order.
+/// The total size and checksum of a set of chunks. The order in which they are added does not
+/// matter, so the digest can be kept up to date as chunks come and go.
 #[derive(Clone, Copy, PartialEq, Message)]
-pub(super) struct Sum {
+pub(super) struct ChunkDigest {
     #[prost(uint64, tag = "1")]
     pub bytes: u64,
     #[prost(uint64, tag = "2")]
     checksum: u64,
 }
 
-/// What sled held when it was closed.
+impl ChunkDigest {
+    fn add(&mut self, key: &[u8], chunk: &[u8]) {
+        self.bytes += (key.len() + chunk.len()) as u64;
+        self.checksum = self.checksum.wrapping_add(chunk_checksum(key, chunk));
+    }
+
+    fn subtract(&mut self, key: &[u8], chunk: &[u8]) {
+        self.bytes = self.bytes.saturating_sub((key.len() + chunk.len()) as u64);
+        self.checksum = self.checksum.wrapping_sub(chunk_checksum(key, chunk));
+    }
+}
+
+fn chunk_checksum(key: &[u8], chunk: &[u8]) -> u64 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(key);
+    hasher.update(chunk);
+    hasher.finalize().into()
+}
+
+/// The contents of the file `sled.seal`, which describe sled as it was when it was closed.
 #[derive(Message)]
 pub(super) struct Seal {
-    /// The log that it agrees with.
+    /// The generation of the log that sled reflects.
     #[prost(uint32, tag = "1")]
     pub generation: u32,
+    /// The length of that log. sled has applied every commit up to there.
     #[prost(uint64, tag = "2")]
     pub log_bytes: u64,
     #[prost(message, required, tag = "3")]
-    sum: Sum,
+    digest: ChunkDigest,
     #[prost(uint32, tag = "4")]
     files_checksum: u32,
-    /// Its files may have been damaged before they were sealed, so all of it is to be read and summed.
+    /// Whether sled was open for so long that its files may have been damaged before they were
+    /// sealed. If so, the next opening reads every chunk, and compares them with `digest`.
     #[prost(bool, tag = "5")]
     was_open_for_long: bool,
 }
 
-impl Sum {
-    fn of(key: &[u8], piece: &[u8]) -> Self {
-        let mut hasher = crc32fast::Hasher::new();
-        hasher.update(key);
-        hasher.update(piece);
-        Self { bytes: (key.len() + piece.len()) as u64, checksum: hasher.finalize().into() }
-    }
-
-    fn add(&mut self, other: Self) {
-        self.bytes += other.bytes;
-        self.checksum = self.checksum.wrapping_add(other.checksum);
-    }
-
-    fn take_away(&mut self, other: Self) {
-        self.bytes = self.bytes.saturating_sub(other.bytes);
-        self.checksum = self.checksum.wrapping_sub(other.checksum);
-    }
-}
-
 impl Seal {
+    /// Reads the store's seal. Returns `None` if it is missing or damaged.
     pub fn read(store: &StoreFolder) -> io::Result<Option<Self>> {
-        let payload = Frames::open(&store.seal(), 0)?.read(0);
-        Ok(payload.and_then(|payload| Self::decode(&payload[..]).ok()))
+        let Some(payload) = FrameReader::open(&store.seal(), SEAL_SEED)?.read(0) else {
+            return Ok(None);
+        };
+        Ok(Self::decode(&payload[..]).ok())
     }
 
-    /// Whether sled's files are as they were sealed.
-    pub fn matches(&self, store: &StoreFolder) -> bool {
-        files_checksum(&store.sled()).is_ok_and(|found| found == self.files_checksum)
+    /// Returns whether sled's files are still as they were when they were sealed.
+    pub fn matches_files(&self, store: &StoreFolder) -> bool {
+        files_checksum(&store.sled()).is_ok_and(|checksum| checksum == self.files_checksum)
     }
 }
 
-fn piece_key(key: &[u8], number: usize) -> Vec<u8> {
-    [key, &(number as u32).to_be_bytes()].concat()
-}
-
+/// Returns a checksum of the names and contents of all the files in `folder`.
 fn files_checksum(folder: &Path) -> io::Result<u32> {
     let mut hasher = crc32fast::Hasher::new();
     for path in files_in(folder)? {
         hasher.update(path.file_name().unwrap_or_default().as_encoded_bytes());
-        let mut file = BufReader::with_capacity(1 << 18, File::open(path)?);
-        while let bytes @ [_, ..] = file.fill_buf()? {
-            let length = bytes.len();
+        let mut file = BufReader::with_capacity(READ_BUFFER_BYTES, File::open(path)?);
+        loop {
+            let bytes = file.fill_buf()?;
+            if bytes.is_empty() {
+                break;
+            }
             hasher.update(bytes);
+            let length = bytes.len();
             file.consume(length);
         }
     }
     Ok(hasher.finalize())
 }
 
+fn chunk_key(record_key: &[u8], chunk_number: usize) -> Vec<u8> {
+    [record_key, &(chunk_number as u32).to_be_bytes()].concat()
+}
+
+/// Returns the key of the record whose first chunk has `chunk_key`, or `None` for a later chunk.
+fn record_key(chunk_key: &[u8]) -> Option<Vec<u8>> {
+    chunk_key.strip_suffix(&0_u32.to_be_bytes()).map(<[u8]>::to_vec)
+}
+
+/// Returns whether `chunk` exists, and is followed by another chunk of its record.
+fn has_more_chunks(chunk: Option<&[u8]>) -> bool {
+    matches!(chunk, Some([MORE_CHUNKS, ..]))
+}
+
 impl Database {
-    /// Opens whatever is in `folder`, unchecked.
+    /// Opens or creates a database in `folder`, without checking what is there.
     pub fn open(folder: &Path) -> Result<Self> {
-        Self::with(sled::Config::new().path(folder))
+        Self::with_config(sled::Config::new().path(folder))
     }
 
-    /// An empty one in shared memory, for a disk that is full.
+    /// Creates an empty database in shared memory, for use when the disk is full.
     pub fn in_memory() -> Result<Self> {
-        Self::with(sled::Config::new().temporary(true))
+        Self::with_config(sled::Config::new().temporary(true))
     }
 
-    fn with(config: sled::Config) -> Result<Self> {
-        let open = || config.cache_capacity(CACHE_BYTES).open();
-        let sled = std::panic::catch_unwind(std::panic::AssertUnwindSafe(open))
-            .map_err(|_| StoreError::Damaged("sled cannot read its files".into()))??;
-        Ok(Self { sled, sum: Sum::default() })
+    fn with_config(config: sled::Config) -> Result<Self> {
+        // Damaged files can make sled panic.
+        let open = AssertUnwindSafe(|| config.cache_capacity(CACHE_BYTES).open());
+        let Ok(opened) = catch_unwind(open) else {
+            return Err(StoreError::Damaged("sled cannot read its files".into()));
+        };
+        Ok(Self { sled: opened?, digest: ChunkDigest::default() })
     }
 
-    /// `None` unless it has just what it was sealed with.
+    /// Opens the store's database. Returns `None` unless it holds exactly what `seal` describes.
     pub fn open_sealed(store: &StoreFolder, seal: &Seal) -> Option<Self> {
-        if !seal.matches(store) {
+        if !seal.matches_files(store) {
             return None;
         }
-        // Merely opening sled changes its files, and after a crash that must not pass for damage.
-        fs::remove_file(store.seal()).and_then(|()| sync_path(&store.0)).ok()?;
-        let database = Self { sum: seal.sum, ..Self::open(&store.sled()).ok()? };
-        if seal.was_open_for_long && database.read_all()().ok()? != seal.sum {
+
+        // Merely opening sled changes its files. The seal must be durably gone before that, or
+        // after a crash the mismatch would be reported as damage.
+        fs::remove_file(store.seal()).ok()?;
+        sync_path(store.path()).ok()?;
+
+        let mut database = Self::open(&store.sled()).ok()?;
+        database.digest = seal.digest;
+        if seal.was_open_for_long && database.scanner().compute_digest().ok()? != seal.digest {
             return None;
         }
         Some(database)
     }
 
-    /// Closes it, and vouches that it agrees with the first `log_bytes` of this `generation` of the log.
-    pub fn seal(
-        self,
-        store: &StoreFolder,
-        generation: u32,
-        log_bytes: u64,
-        was_open_for_long: bool,
-    ) -> Result<()> {
-        let Self { sled, sum } = self;
+    /// Closes the database, and writes a seal which says that it reflects all of `log`.
+    pub fn close_and_seal(self, store: &StoreFolder, log: &Log, opened_for: Purpose) -> Result<()> {
+        let Self { sled, digest } = self;
         sled.flush()?;
         drop(sled);
-        // sled gives up the lock on its file once it can write no more.
-        let (file, began) = (File::open(store.sled().join("db"))?, Instant::now());
-        while !try_lock(&file)? {
-            if began.elapsed() > CLOSING_LIMIT {
-                return Err(io::Error::other("sled is still in use").into());
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        // sled's own flush does not survive a power cut, which would then pass for damage.
-        for path in files_in(&store.sled())?.into_iter().chain([store.sled()]) {
+
+        // sled holds a lock on this file until its last thread has stopped writing.
+        let sled_file = File::open(store.sled().join("db"))?;
+        wait_for_lock(&sled_file)?;
+
+        // sled's own flush does not survive a power cut. If the seal did, the lost writes would be
+        // reported as damage.
+        for path in files_in(&store.sled())? {
             sync_path(&path)?;
         }
-        let files_checksum = files_checksum(&store.sled())?;
-        let seal = Seal { generation, log_bytes, sum, files_checksum, was_open_for_long };
-        Ok(fs::write(store.seal(), frame::encode(0, 0, &seal.encode_to_vec()))?)
+        sync_path(&store.sled())?;
+
+        let seal = Seal {
+            generation: log.generation,
+            log_bytes: log.bytes,
+            digest,
+            files_checksum: files_checksum(&store.sled())?,
+            was_open_for_long: opened_for == Purpose::Coordinator,
+        };
+        // The seal needs no sync. If it is lost or torn, the next opening replays the log.
+        Ok(fs::write(store.seal(), frame::encode(SEAL_SEED, 0, &seal.encode_to_vec()))?)
     }
 
+    /// Makes sled write its pending changes to its files. That does not make them durable.
     pub fn flush(&self) -> Result<()> {
-        Ok(self.sled.flush().map(drop)?)
+        self.sled.flush()?;
+        Ok(())
     }
 
-    /// The work of reading and summing all of it. Commits may go on meanwhile.
-    pub fn read_all(&self) -> impl FnOnce() -> Result<Sum> + use<> {
-        let sled = self.sled.clone();
-        move || {
-            let mut sum = Sum::default();
-            for key in sled.iter().keys() {
-                // sled evicts only after so many look-ups, so a bare scan would fill its cache 30 times over.
-                let key = key?;
-                sum.add(sled.get(&key)?.map(|piece| Sum::of(&key, &piece)).unwrap_or_default());
-            }
-            Ok(sum)
-        }
+    pub fn scanner(&self) -> DatabaseScanner {
+        DatabaseScanner { sled: self.sled.clone() }
     }
 
+    /// Reads a record, by joining its chunks.
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let mut bytes = Vec::new();
-        for number in 0.. {
-            match self.sled.get(piece_key(key, number))?.as_deref() {
-                None if number == 0 => return Ok(None),
-                Some([is_last, piece @ ..]) => {
-                    bytes.extend(piece);
-                    if *is_last == 1 {
+        let mut value = Vec::new();
+        for chunk_number in 0.. {
+            match self.sled.get(chunk_key(key, chunk_number))?.as_deref() {
+                None if chunk_number == 0 => return Ok(None),
+                Some([marker, data @ ..]) => {
+                    value.extend(data);
+                    if *marker == LAST_CHUNK {
                         break;
                     }
                 }
-                _ => return Err(StoreError::Damaged("a record lacks a piece".into())),
+                _ => return Err(StoreError::Damaged("part of a record is missing".into())),
             }
         }
-        Ok(Some(bytes))
+        Ok(Some(value))
     }
 
-    /// The keys of the records from `start` to before `end`.
+    /// Lists the keys of the records in `start..end`.
     pub fn keys(
         &self,
         start: &[u8],
         end: &[u8],
     ) -> impl DoubleEndedIterator<Item = Result<Vec<u8>>> + use<> {
-        let pieces =
-            self.sled.range::<&[u8], _>((Bound::Included(start), Bound::Excluded(end))).keys();
-        let first_piece = |key: sled::IVec| key.strip_suffix(&[0; 4]).map(<[u8]>::to_vec);
-        pieces.filter_map(move |key| key.map(first_piece).map_err(Into::into).transpose())
+        let range = (Bound::Included(start), Bound::Excluded(end));
+        self.sled.range::<&[u8], _>(range).keys().filter_map(|chunk_key| match chunk_key {
+            Ok(chunk_key) => record_key(&chunk_key).map(Ok),
+            Err(error) => Some(Err(error.into())),
+        })
     }
 
-    /// With no `bytes`, it removes the record.
-    pub fn set(&mut self, key: &[u8], bytes: Option<&[u8]>) -> Result<()> {
-        let (mut count, mut had_more) = (0, true);
-        if let Some(bytes) = bytes {
-            count = bytes.len().div_ceil(PIECE_BYTES).max(1);
-            for number in 0..count {
-                let piece =
-                    &bytes[number * PIECE_BYTES..bytes.len().min((number + 1) * PIECE_BYTES)];
-                let value = [&[u8::from(number + 1 == count)], piece].concat();
-                had_more = self.replace(&piece_key(key, number), Some(value))?;
+    /// Sets a record to `value`, or removes the record if `value` is `None`.
+    pub fn set_or_remove(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        let mut next_chunk = 0;
+        let mut old_chunks_remain = true;
+
+        if let Some(value) = value {
+            // An empty value still has one chunk.
+            let chunk_count = value.len().div_ceil(CHUNK_BYTES).max(1);
+            while next_chunk < chunk_count {
+                let start = next_chunk * CHUNK_BYTES;
+                let end = value.len().min(start + CHUNK_BYTES);
+                let marker = if next_chunk + 1 == chunk_count { LAST_CHUNK } else { MORE_CHUNKS };
+                let chunk = [&[marker], &value[start..end]].concat();
+                let old_chunk = self.insert_chunk(&chunk_key(key, next_chunk), chunk)?;
+                old_chunks_remain = has_more_chunks(old_chunk.as_deref());
+                next_chunk += 1;
             }
         }
-        while had_more {
-            had_more = self.replace(&piece_key(key, count), None)?;
-            count += 1;
+
+        // The old value may have had more chunks than the new one.
+        while old_chunks_remain {
+            let old_chunk = self.remove_chunk(&chunk_key(key, next_chunk))?;
+            old_chunks_remain = has_more_chunks(old_chunk.as_deref());
+            next_chunk += 1;
         }
         Ok(())
     }
 
-    pub fn remove_all(&mut self, prefix: &[u8]) -> Result<()> {
-        for key in self.sled.scan_prefix(prefix).keys() {
-            self.replace(&key?, None)?;
+    /// Removes every record whose key begins with `prefix`.
+    pub fn remove_prefix(&mut self, prefix: &[u8]) -> Result<()> {
+        for chunk_key in self.sled.scan_prefix(prefix).keys() {
+            self.remove_chunk(&chunk_key?)?;
         }
         Ok(())
     }
 
-    /// Sets or removes a piece, and says whether the one that was there had more after it.
-    fn replace(&mut self, key: &[u8], piece: Option<Vec<u8>>) -> Result<bool> {
-        let old = match piece {
-            Some(piece) => {
-                self.sum.add(Sum::of(key, &piece));
-                self.sled.insert(key, piece)?
-            }
-            None => self.sled.remove(key)?,
-        };
-        if let Some(old) = &old {
-            self.sum.take_away(Sum::of(key, old));
+    /// Stores a chunk, and returns the one that it replaced.
+    fn insert_chunk(&mut self, key: &[u8], chunk: Vec<u8>) -> Result<Option<sled::IVec>> {
+        assert!(chunk.len() <= 1 + CHUNK_BYTES, "a value in sled is a marker and one chunk");
+        self.digest.add(key, &chunk);
+        let old_chunk = self.sled.insert(key, chunk)?;
+        if let Some(old_chunk) = &old_chunk {
+            self.digest.subtract(key, old_chunk);
         }
-        Ok(old.is_some_and(|old| old.first() == Some(&0)))
+        Ok(old_chunk)
+    }
+
+    /// Removes a chunk, and returns it.
+    fn remove_chunk(&mut self, key: &[u8]) -> Result<Option<sled::IVec>> {
+        let old_chunk = self.sled.remove(key)?;
+        if let Some(old_chunk) = &old_chunk {
+            self.digest.subtract(key, old_chunk);
+        }
+        Ok(old_chunk)
+    }
+}
+
+/// Locks `file`, and fails if sled has not released it within [`CLOSE_TIMEOUT`].
+fn wait_for_lock(file: &File) -> io::Result<()> {
+    let began = Instant::now();
+    while !try_lock(file)? {
+        if began.elapsed() > CLOSE_TIMEOUT {
+            return Err(io::Error::other("sled is still in use"));
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}
+
+/// A second handle to a [`Database`], with which to read all of it while commits go on.
+pub(super) struct DatabaseScanner {
+    sled: sled::Db,
+}
+
+impl DatabaseScanner {
+    /// Reads every chunk, and returns the digest of what sled really holds.
+    pub fn compute_digest(self) -> Result<ChunkDigest> {
+        let mut digest = ChunkDigest::default();
+        for key in self.sled.iter().keys() {
+            let key = key?;
+            // Each value is looked up, because sled evicts from its cache only after a number of
+            // look-ups. A plain scan would grow the cache to 30 times its limit.
+            if let Some(chunk) = self.sled.get(&key)? {
+                digest.add(&key, &chunk);
+            }
+        }
+        Ok(digest)
     }
 }

@@ -1,15 +1,16 @@
-//! Reading a store or a backup of format 1, into a store of today's format.
+//! Converting a store or a backup from format 1, which the first release wrote.
 //!
-//! Format 1 had today's records in `sled/`, the commits that were not yet synced there in `journal/`, and
-//! each run's samples in a file of length-delimited `Entry`s in `samples/`. A backup was a series of
-//! commits, and ended with the SHA-256 of all before it.
+//! A store of format 1 has three folders:
 //!
-//! An upgrade builds the new store in `upgrade/`, from a copy of sled. Until the file `format` changes,
-//! the old store is whole and a killed upgrade starts again. After that, only clearing up is left.
+//! - `sled/` has the records, with the same keys and values as the current format.
+//! - `journal/` has the commits that were not yet synced in sled, in numbered files.
+//! - `samples/` has a file for each run, of length-delimited `Entry` messages with no checksums.
+//!
+//! A backup of format 1 is a first line, a series of commits, and the SHA-256 of all that.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -21,212 +22,148 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::{ByDirection, Tally};
 use ssdrig_model::run::Header;
 use ssdrig_model::text::Complaint;
-use ssdrig_model::units::rough_size;
 use ssdrig_proto::{frames, v1};
 
+use super::bays::ALL_BAYS;
 use super::database::Database;
-use super::filing::RunFiles;
-use super::folder::{StoreFolder, copy_files, files_in, remove_if_there, sync_path};
-use super::history::method;
-use super::layout::{Table, Visit, bay_key, ended_key, number};
-use super::{Batch, Purpose, Result, Store, StoreError};
+use super::flush::DraftBayFiles;
+use super::folder::{copy_files, file_name, files_in, parent_folder, remove_if_exists};
+use super::history::method_hash;
+use super::keys::{Table, bay_key, ended_key, trailing_run_id};
+use super::layout::Visit;
+use super::{Batch, Result, Store, StoreError};
 
-const JOURNAL: &str = "journal";
-const SAMPLES: &str = "samples";
-const UPGRADE: &str = "upgrade";
-
-/// Damage can make sled lose its last records without a word, so its old files are kept in this folder.
-const OLD_RECORDS: &str = "format-1";
-
-/// This file in [`UPGRADE`] says that the old store was damaged, so its samples are to be kept too.
-const KEEP_OLD: &str = "keep-old";
-
-/// No sample is nearly this long.
+/// No real sample is nearly this long, so a larger length must be damaged.
 const MAX_SAMPLE_BYTES: u64 = 4096;
 
+/// Each subfolder of `samples/` has the files of this many consecutive runs.
+const RUNS_PER_FOLDER: u64 = 1000;
+
+/// One commit in the journal or in a backup of format 1.
 #[derive(Message)]
-pub(super) struct Changes {
+pub(super) struct Format1Commit {
     #[prost(message, repeated, tag = "1")]
-    all: Vec<Change>,
+    changes: Vec<Format1Change>,
 }
 
-/// Sets or removes a record, or else writes to or removes a run's samples.
+/// A change either to a record or to a run's file of samples.
 #[derive(Message)]
-struct Change {
+struct Format1Change {
     #[prost(bytes, tag = "1")]
     key: Vec<u8>,
+    /// The run whose file of samples is changed, or `None` if the record with `key` is changed.
     #[prost(uint64, optional, tag = "2")]
-    samples_of: Option<u64>,
+    samples_of_run: Option<u64>,
+    /// The offset in the file of samples at which to write.
     #[prost(uint64, tag = "3")]
     offset: u64,
-    /// Absent to remove.
+    /// The bytes to write, or `None` to remove the record or the file.
     #[prost(bytes, optional, tag = "4")]
     bytes: Option<Vec<u8>>,
 }
 
-/// `format` is what the file of that name says, which may be damaged.
-pub(super) fn is_in(folder: &StoreFolder, format: Option<u32>) -> bool {
-    let has = |name| folder.0.join(name).exists();
-    (format == Some(1) || has(JOURNAL)) && (has(UPGRADE) || !folder.logs().exists())
-}
-
-pub(super) fn upgrade(old: &StoreFolder) -> Result<()> {
-    let home = old.0.join(UPGRADE);
-    // The folder stays while these go, because it tells that they are a killed upgrade's.
-    for path in [old.logs(), old.bays(), home.clone()] {
-        remove_if_there(&path)?;
-    }
-    check_room(old)?;
-    tracing::warn!("the store is being upgraded to format 2, which earlier releases cannot open");
-    fs::create_dir(&home)?;
-    sync_path(&old.0)?;
-    let store = Store::try_open(&home, Purpose::Command)?.ok_or(StoreError::Closed)?;
-    let mut conversion =
-        Conversion { store: &store, batch: Batch::default(), samples: old.0.join(SAMPLES) };
-    conversion.copy_records(&old.sled(), &home.join("old-sled"))?;
-    conversion.apply_journal(&old.0.join(JOURNAL))?;
-    conversion.finish()?;
-    if !store.known_damage().is_empty() {
-        File::create(home.join(KEEP_OLD))?;
-    }
-    let new = store.0.records.folder.clone();
-    drop(store);
-    rustix::fs::syncfs(File::open(&home)?).map_err(io::Error::from)?;
-    fs::create_dir_all(new.bays())?;
-    fs::rename(new.bays(), old.bays())?;
-    fs::rename(new.logs(), old.logs())?;
-    sync_path(&old.0)?;
-    Ok(old.write_format()?)
-}
-
-/// Clears away the old store, once the file `format` has changed.
-pub(super) fn finish_upgrade(folder: &StoreFolder) -> io::Result<()> {
-    let home = folder.0.join(UPGRADE);
-    if !home.exists() {
-        return Ok(());
-    }
-    let (new, is_kept) = (StoreFolder::in_home(&home), home.join(KEEP_OLD).exists());
-    // The old sled is still in its place for as long as the new one is not.
-    let old_sled = new.sled().exists().then(|| folder.sled());
-    for path in old_sled.into_iter().chain([JOURNAL, SAMPLES].map(|name| folder.0.join(name))) {
-        if path.ends_with(SAMPLES) && !is_kept {
-            remove_if_there(&path)?;
-        } else if path.exists() {
-            fs::create_dir_all(folder.0.join(OLD_RECORDS))?;
-            fs::rename(
-                &path,
-                folder.0.join(OLD_RECORDS).join(path.file_name().expect("it has one")),
-            )?;
+impl Format1Commit {
+    /// Returns the backup's SHA-256 if this is the last commit, which has it under an empty key.
+    fn backup_checksum(&self) -> Option<&[u8]> {
+        let [change] = &self.changes[..] else { return None };
+        if !change.key.is_empty() || change.samples_of_run.is_some() {
+            return None;
         }
+        change.bytes.as_deref()
     }
-    for (from, to) in [(new.sled(), folder.sled()), (new.seal(), folder.seal())] {
-        if from.exists() {
-            fs::rename(from, to)?;
-        }
-    }
-    remove_if_there(&home)?;
-    sync_path(&folder.0)
 }
 
-fn check_room(old: &StoreFolder) -> Result<()> {
-    let bytes_in = |folder: PathBuf| -> io::Result<u64> {
-        let blocks = |path: &PathBuf| Ok(path.metadata()?.len().next_multiple_of(4096));
-        files_in(&folder)?.iter().map(blocks).sum()
-    };
-    // The records are in the copy of the old sled, in the new one, and in both copies of the log.
-    let records_bytes = bytes_in(old.sled())? + bytes_in(old.0.join(JOURNAL))?;
-    let needed_bytes = 4 * records_bytes + bytes_in(old.0.join(SAMPLES))? + (4 << 20);
-    let free_bytes = old.room()?.free_bytes;
-    if free_bytes < needed_bytes {
-        return Err(StoreError::Full(format!(
-            "upgrading the store needs {} free on its disk, which has {}; \
-             make room there, or prune with the earlier ssdrig. The store is unchanged",
-            rough_size(needed_bytes),
-            rough_size(free_bytes)
-        )));
-    }
-    Ok(())
-}
+/// Passes each commit of a backup to `visit`. The backup has only one checksum, so any damage is
+/// found at the end, after the commits have been passed on.
+pub(super) fn read_backup(
+    path: &Path,
+    mut visit: impl FnMut(Format1Commit) -> Result<()>,
+) -> Result<()> {
+    let mut backup = BufReader::new(File::open(path)?);
+    let mut first_line = Vec::new();
+    backup.read_until(b'\n', &mut first_line)?;
 
-/// Hands `take` each commit of a backup. It fails at the end if the backup is not whole.
-pub(super) fn read_backup(path: &Path, mut take: impl FnMut(Changes) -> Result<()>) -> Result<()> {
-    let (mut backup, mut line) = (BufReader::new(File::open(path)?), Vec::new());
-    backup.read_until(b'\n', &mut line)?;
-    let mut hash = Sha256::new_with_prefix(line);
+    let mut hash = Sha256::new_with_prefix(first_line);
     while let Some(payload) = frames::read(&mut backup)? {
-        let changes = Changes::decode(&payload[..])?;
-        if let [Change { key, samples_of: None, bytes: Some(digest), .. }] = &changes.all[..]
-            && key.is_empty()
-        {
-            if digest[..] == hash.finalize()[..] {
+        let commit = Format1Commit::decode(&payload[..])?;
+        if let Some(checksum) = commit.backup_checksum() {
+            if checksum[..] == hash.finalize()[..] {
                 return Ok(());
             }
             break;
         }
+
+        // The checksum covers each frame whole, with its prefix, so the frame is encoded again.
         let mut frame = Vec::new();
-        frames::push(&mut frame, &changes);
+        frames::push(&mut frame, &commit);
         hash.update(frame);
-        take(changes)?;
+        visit(commit)?;
     }
     Err(Complaint::new("the backup is damaged, or cut short").into())
 }
 
+/// Restores a backup of format 1 into an empty `store`.
 pub(super) fn restore(backup: &Path, store: &Store) -> Result<()> {
-    let samples = store.0.records.folder.draft()?;
-    let mut conversion =
-        Conversion { store, batch: Batch::default(), samples: samples.path().into() };
-    read_backup(backup, |changes| conversion.apply(changes))?;
-    conversion.finish()
+    let samples_folder = store.folder().new_draft()?;
+    let mut converter = Converter::new(store, samples_folder.path().to_owned());
+    read_backup(backup, |commit| converter.apply(commit))?;
+    converter.finish()
 }
 
-struct Conversion<'a> {
+/// Fills an empty store with data of format 1.
+///
+/// For an upgrade, call [`copy_records`](Self::copy_records) and then
+/// [`apply_journal`](Self::apply_journal). For a restore, apply each commit of the backup. Then
+/// call [`finish`](Self::finish). The new sample files are not synced, so the caller does that.
+pub(super) struct Converter<'a> {
     store: &'a Store,
     batch: Batch,
-    /// The folder of format 1's files of samples.
-    samples: PathBuf,
+    /// The folder that has the sample files of format 1.
+    samples_folder: PathBuf,
 }
 
-impl Conversion<'_> {
-    fn samples_of(&self, id: u64) -> PathBuf {
-        self.samples.join((id / 1000).to_string()).join(id.to_string())
+/// What was read from a run's old file of samples.
+struct ConvertedSamples {
+    /// The I/Os and bytes that were read and written in each step, according to its samples.
+    totals: BTreeMap<Cell, Tally>,
+    /// Whether the file could be decoded all the way to its end.
+    is_complete: bool,
+}
+
+impl<'a> Converter<'a> {
+    pub fn new(store: &'a Store, samples_folder: PathBuf) -> Self {
+        Self { store, batch: Batch::default(), samples_folder }
     }
 
-    /// Merely opening sled changes its files, and drops what follows any damage. So it opens a `copy`.
-    fn copy_records(&mut self, sled: &Path, copy: &Path) -> Result<()> {
-        copy_files(sled, copy)?;
-        let unreadable = |error: StoreError| match error {
-            StoreError::Damaged(why) => StoreError::Failed(format!(
-                "it has format 1 and is damaged ({why}); move the folder `store` away, and restore a backup"
-            )),
-            error => error,
-        };
-        let database = Database::open(copy).map_err(unreadable)?;
+    fn old_samples_path(&self, id: RunId) -> PathBuf {
+        self.samples_folder.join((id.0 / RUNS_PER_FOLDER).to_string()).join(id.0.to_string())
+    }
+
+    /// Copies every record from the database in `old_sled`.
+    ///
+    /// Merely opening sled changes its files, and drops whatever follows any damage. So the files
+    /// are first copied to `scratch_folder`, and opened there.
+    pub fn copy_records(&mut self, old_sled: &Path, scratch_folder: &Path) -> Result<()> {
+        copy_files(old_sled, scratch_folder)?;
+        let database = Database::open(scratch_folder).map_err(advise_restoring)?;
         for key in database.keys(&[], &[u8::MAX]) {
-            let key = key.map_err(unreadable)?;
-            let bytes = database.get(&key).map_err(unreadable)?;
-            self.batch.change(key, bytes);
+            let key = key.map_err(advise_restoring)?;
+            let value = database.get(&key).map_err(advise_restoring)?;
+            self.batch.set_or_remove(key, value);
             self.batch.commit_if_large(self.store)?;
         }
         drop(database);
-        Ok(remove_if_there(copy)?)
+        Ok(remove_if_exists(scratch_folder)?)
     }
 
-    fn apply_journal(&mut self, journal: &Path) -> Result<()> {
-        let mut paths = files_in(journal)?;
-        paths.sort_by_key(|path| path.file_name().and_then(|it| it.to_str()?.parse::<u64>().ok()));
+    /// Applies the journal's commits in order, and stops at the first damage.
+    pub fn apply_journal(&mut self, journal_folder: &Path) -> Result<()> {
+        let mut paths = files_in(journal_folder)?;
+        paths.sort_by_key(|path| file_name(path).parse::<u64>().ok());
         for path in paths {
-            let bytes = fs::read(&path)?;
-            let mut rest = &bytes[..];
-            while let mut after = rest
-                && let Some(payload) = frames::read(&mut after)?
-            {
-                self.apply(Changes::decode(&payload[..])?)?;
-                rest = after;
-            }
-            // A crash cuts a file's last frame short, and that one was never acknowledged.
-            let length = rest.first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes) as usize);
-            let is_whole = length > 0 && frames::PREFIX_BYTES as usize + length <= rest.len();
-            if is_whole || frames::salvage(rest).next().is_some() {
+            let contents = fs::read(&path)?;
+            let unreadable_tail = self.apply_journal_file(&contents)?;
+            if is_damaged_tail(unreadable_tail) {
                 let what = "the journal of format 1 was damaged, so its last changes may be lost: \
                             check the tokens, the campaigns, the baselines and the list of runs";
                 self.batch.note_damage(&Damage::new(None, what));
@@ -236,114 +173,197 @@ impl Conversion<'_> {
         Ok(())
     }
 
-    /// Format 1 itself applied a commit again after each crash, so doing that to its files does no harm.
-    fn apply(&mut self, changes: Changes) -> Result<()> {
-        for Change { key, samples_of, offset, bytes } in changes.all {
-            match (samples_of.map(|id| self.samples_of(id)), bytes) {
-                (None, bytes) => self.batch.change(key, bytes),
-                (Some(path), None) => remove_if_there(&path)?,
-                (Some(path), Some(bytes)) => {
-                    fs::create_dir_all(path.parent().expect("it is in a folder"))?;
-                    let file =
-                        File::options().write(true).create(true).truncate(false).open(path)?;
-                    file.write_all_at(&bytes, offset)?;
-                }
+    /// Applies the commits at the start of `contents`, and returns whatever follows the last one.
+    fn apply_journal_file<'b>(&mut self, mut contents: &'b [u8]) -> Result<&'b [u8]> {
+        loop {
+            // A failed read consumes bytes too, so it is done on a copy of the slice.
+            let mut after_frame = contents;
+            let Some(payload) = frames::read(&mut after_frame)? else { return Ok(contents) };
+            self.apply(Format1Commit::decode(&payload[..])?)?;
+            contents = after_frame;
+        }
+    }
+
+    /// Applies a commit's records to the new store, and its samples to the old files.
+    ///
+    /// That does not harm an old store, because the first release itself applies its journal to
+    /// those files again after every crash.
+    fn apply(&mut self, commit: Format1Commit) -> Result<()> {
+        for Format1Change { key, samples_of_run, offset, bytes } in commit.changes {
+            let Some(id) = samples_of_run else {
+                self.batch.set_or_remove(key, bytes);
+                continue;
+            };
+
+            let path = self.old_samples_path(RunId(id));
+            if let Some(bytes) = bytes {
+                fs::create_dir_all(parent_folder(&path))?;
+                let file = File::options().write(true).create(true).truncate(false).open(path)?;
+                file.write_all_at(&bytes, offset)?;
+            } else {
+                remove_if_exists(&path)?;
             }
         }
         self.batch.commit_if_large(self.store)
     }
 
-    fn finish(mut self) -> Result<()> {
+    /// Converts every run, now that all the old records are in the new store.
+    pub fn finish(mut self) -> Result<()> {
         let store = self.store;
         store.commit(std::mem::take(&mut self.batch))?;
-        store.commit(store.settle_broken_runs()?)?;
-        let ended = store.keys(Table::Ended).collect::<Result<Vec<_>>>()?;
+        // The old sled may have lost records without any sign of it.
+        store.commit(store.salvage_runs()?)?;
+
+        let ended_keys = store.keys(Table::Ended).collect::<Result<Vec<_>>>()?;
         let mut ids = BTreeSet::new();
         for key in store.keys(Table::Headers) {
-            ids.insert(number(&key?));
+            ids.insert(trailing_run_id(&key?));
         }
-        for id in ids.iter().copied().map(RunId) {
+
+        for &id in &ids {
             let Some(header) = store.header(id)? else { continue };
             self.convert_run(header.try_into()?)?;
             self.batch.commit_if_large(store)?;
         }
-        for key in ended {
-            // Format 1 went by the agent's clock. A run cannot have ended before it was submitted.
-            let Some(summary) = store.find::<v1::RunSummary>(number(&key).to_be_bytes())? else {
-                continue;
-            };
-            let earliest = ended_key(summary.submitted_unix_ns, RunId(summary.id));
-            if key < earliest {
-                self.batch.unset(key);
-                self.batch.set(earliest, &());
-            }
+        for key in ended_keys {
+            self.correct_end_time(key)?;
         }
-        for path in files_in(&self.samples)? {
-            let id = path.file_name().and_then(|name| name.to_str()?.parse().ok());
-            if let Some(id) = id.filter(|id| !ids.contains(id)) {
-                let what = "the store of format 1 had lost all of it but its samples";
-                self.batch.note_damage(&Damage::new(Some(RunId(id)), what));
-            }
-        }
+        self.note_samples_without_runs(&ids)?;
         store.commit(self.batch)?;
-        ids.into_iter().try_for_each(|id| store.0.save_timelines(RunId(id), 0..u32::MAX))
-    }
 
-    /// Format 1 had no checksums on samples, but a step's samples have all of its reads and writes.
-    fn samples_add_up(&self, id: RunId, sums: &BTreeMap<Cell, Tally>) -> Result<bool> {
-        let mut adds_up = true;
-        self.store.fold(id, |_, entry| {
-            if let Event::StepEnded(cell, result) = entry.event
-                && let (Status::Done, Some(measurement)) = (result.status, &result.measurement)
-            {
-                let (all, sum) =
-                    (measurement.tallies.transfers(), sums.get(&cell).copied().unwrap_or_default());
-                adds_up &= (all.ios, all.bytes) == (sum.ios, sum.bytes);
-            }
-        })?;
-        Ok(adds_up)
-    }
-
-    fn convert_run(&mut self, mut header: Header) -> Result<()> {
-        let (store, id) = (self.store, header.id);
-        ssdrig_plan_compiler::add_fingerprints(&mut header);
-        self.batch.add_header(&header);
-        for key in store.visit_keys(id)? {
-            if let Some(visit) = store.0.records.get::<Visit>(&key)? {
-                self.batch.put(&Visit { method: method(&header), ..visit });
-            }
-        }
-        let mut files = RunFiles::new(&store.0.records.folder, header.key)?;
-        let (mut sums, mut is_readable) = (BTreeMap::<Cell, Tally>::new(), true);
-        if self.samples_of(id.0).exists() {
-            let mut old = BufReader::new(File::open(self.samples_of(id.0))?);
-            while is_readable && !old.fill_buf()?.is_empty() {
-                match read_entry(&mut old).map(|entry| entry.event) {
-                    Some(Event::Sampled(cell, sample)) if cell.bay < header.bays => {
-                        files.bay(cell.bay).push(cell, &sample)?;
-                        let (sum, ByDirection { read, write, .. }) =
-                            (sums.entry(cell).or_default(), sample.tallies);
-                        // A damaged number may be as large as any.
-                        sum.ios = sum.ios.wrapping_add(read.ios).wrapping_add(write.ios);
-                        sum.bytes = sum.bytes.wrapping_add(read.bytes).wrapping_add(write.bytes);
-                    }
-                    _ => is_readable = false,
-                }
-            }
-        }
-        if !is_readable || !self.samples_add_up(id, &sums)? {
-            let what = "its samples were damaged before the upgrade from format 1, and some are lost or wrong";
-            self.batch.note_damage(&Damage::new(Some(id), what));
-        }
-        for (bay, file) in files.put_in_place(&store.0.records.folder, id)? {
-            self.batch.set(bay_key(id, bay), &file);
+        for id in ids {
+            store.inner.save_timelines(id, ALL_BAYS)?;
         }
         Ok(())
     }
+
+    /// Moves a run's `key` in [`Table::Ended`] up to the time of its submission, if it is earlier.
+    /// Format 1 took the time from the agent's clock, and a wrong one would get the run pruned.
+    fn correct_end_time(&mut self, key: Vec<u8>) -> Result<()> {
+        let Some(summary) = self.store.stored_summary(trailing_run_id(&key))? else {
+            return Ok(());
+        };
+        let earliest_key = ended_key(summary.submitted_unix_ns, RunId(summary.id));
+        if key < earliest_key {
+            self.batch.remove_key(key);
+            self.batch.set(earliest_key, &());
+        }
+        Ok(())
+    }
+
+    /// Records as lost each run that has a file of samples, but is not among `stored_runs`.
+    fn note_samples_without_runs(&mut self, stored_runs: &BTreeSet<RunId>) -> Result<()> {
+        for path in files_in(&self.samples_folder)? {
+            let Ok(id) = file_name(&path).parse().map(RunId) else { continue };
+            if !stored_runs.contains(&id) {
+                let what = "the store of format 1 had lost all of it but its samples";
+                self.batch.note_damage(&Damage::new(Some(id), what));
+            }
+        }
+        Ok(())
+    }
+
+    fn convert_run(&mut self, mut header: Header) -> Result<()> {
+        let store = self.store;
+        let id = header.id;
+
+        // The run's steps gain fingerprints, which changes the hash in its history entries.
+        ssdrig_plan_compiler::add_fingerprints(&mut header);
+        self.batch.add_header(&header);
+        for key in store.history_entry_keys(id)? {
+            if let Some(entry) = store.records().get::<Visit>(&key)? {
+                self.batch.put(&Visit { method: method_hash(&header), ..entry });
+            }
+        }
+
+        let mut files = DraftBayFiles::new(store.folder(), header.key)?;
+        let samples = self.convert_samples(&header, &mut files)?;
+        if !samples.is_complete || !self.totals_match_results(id, &samples.totals)? {
+            let what = "its samples were damaged before the upgrade from format 1, \
+                        and some are lost or wrong";
+            self.batch.note_damage(&Damage::new(Some(id), what));
+        }
+        for (bay, record) in files.move_into_place(store.folder(), id)? {
+            self.batch.set(bay_key(id, bay), &record);
+        }
+        Ok(())
+    }
+
+    /// Copies a run's samples from its old file to `files`, up to the first that cannot be read.
+    fn convert_samples(
+        &self,
+        header: &Header,
+        files: &mut DraftBayFiles,
+    ) -> Result<ConvertedSamples> {
+        let mut totals = BTreeMap::<Cell, Tally>::new();
+        let path = self.old_samples_path(header.id);
+        if !path.exists() {
+            return Ok(ConvertedSamples { totals, is_complete: true });
+        }
+
+        let mut old_file = BufReader::new(File::open(path)?);
+        while !old_file.fill_buf()?.is_empty() {
+            let (cell, sample) = match read_entry(&mut old_file).map(|entry| entry.event) {
+                Some(Event::Sampled(cell, sample)) if cell.bay < header.bays => (cell, sample),
+                _ => return Ok(ConvertedSamples { totals, is_complete: false }),
+            };
+            files.writer(cell.bay).push(cell, &sample)?;
+
+            // The sums wrap, because a damaged number can have any value.
+            let ByDirection { read, write, .. } = sample.tallies;
+            let total = totals.entry(cell).or_default();
+            total.ios = total.ios.wrapping_add(read.ios).wrapping_add(write.ios);
+            total.bytes = total.bytes.wrapping_add(read.bytes).wrapping_add(write.bytes);
+        }
+        Ok(ConvertedSamples { totals, is_complete: true })
+    }
+
+    /// Returns whether the samples of each completed step add up to the reads and writes in its
+    /// result. Format 1 had no checksums on samples, so this is how their damage is found.
+    fn totals_match_results(&self, id: RunId, totals: &BTreeMap<Cell, Tally>) -> Result<bool> {
+        let mut all_match = true;
+        self.store.replay_run(id, |_, entry| {
+            if let Event::StepEnded(cell, result) = entry.event
+                && result.status == Status::Done
+                && let Some(measurement) = &result.measurement
+            {
+                let expected = measurement.tallies.transfers();
+                let sampled = totals.get(&cell).copied().unwrap_or_default();
+                all_match &= sampled.ios == expected.ios && sampled.bytes == expected.bytes;
+            }
+        })?;
+        Ok(all_match)
+    }
 }
 
+/// Replaces the advice to run a repair, which does not work on a store of format 1.
+fn advise_restoring(error: StoreError) -> StoreError {
+    match error {
+        StoreError::Damaged(cause) => StoreError::Failed(format!(
+            "it has format 1 and is damaged ({cause}); \
+             move the folder `store` away, and restore a backup"
+        )),
+        error => error,
+    }
+}
+
+/// Returns whether the unreadable `tail` of a journal file is damage.
+///
+/// A crash can cut a file's last frame short, and that frame was never acknowledged. It cannot
+/// explain a bad frame that has its full length, or an intact frame further on.
+fn is_damaged_tail(tail: &[u8]) -> bool {
+    let payload_bytes = tail.first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes) as usize);
+    let has_full_length =
+        payload_bytes > 0 && frames::PREFIX_BYTES as usize + payload_bytes <= tail.len();
+    has_full_length || frames::salvage(tail).next().is_some()
+}
+
+/// Reads the next entry from an old file of samples. Returns `None` if it cannot be decoded.
 fn read_entry(file: &mut impl Read) -> Option<Entry> {
-    let length = leb128::read::unsigned(file).ok().filter(|it| *it <= MAX_SAMPLE_BYTES)?;
+    let length = leb128::read::unsigned(file).ok()?;
+    if length > MAX_SAMPLE_BYTES {
+        return None;
+    }
     let mut bytes = vec![0; length as usize];
     file.read_exact(&mut bytes).ok()?;
     v1::Entry::decode(&bytes[..]).ok()?.try_into().ok()

@@ -1,4 +1,5 @@
-//! Each drive's history: a few figures from each of its runs, so that a trend reads no run.
+//! Each drive's history, which has a few figures from each of the drive's runs. The dashboard draws
+//! a drive's trend from it, without reading any run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,116 +12,147 @@ use ssdrig_model::results::{Results, Series};
 use ssdrig_model::run::{Header, Run};
 use ssdrig_proto::{Numbered, unix_ns};
 
-use super::layout::{StepRate, Table, Visit, number, numbered};
-use super::runs::count_keys;
+use super::keys::{Table, count_keys, name_and_number, name_prefix, trailing_run_id};
+use super::layout::{StepRate, Visit};
 use super::{Batch, Result, Store};
 
-/// A visit has the rates of this many of its steps, spread over the plan.
+/// A history entry has the throughput of at most this many steps, spread evenly over the plan.
 pub(crate) const MAX_RATES: usize = 8;
 
-/// How many runs get their visits in one commit.
-const VISITED_AT_ONCE: usize = 100;
+/// At most this many runs are added to the histories in one commit.
+const MAX_RUNS_PER_COMMIT: usize = 100;
+
+/// A drive's last known health is looked for in this many of its latest runs.
+const RUNS_SEARCHED_FOR_HEALTH: usize = 3;
 
 impl Store {
-    /// Adds the runs that have ended in the queue to their drives' histories.
-    pub(crate) fn visit_ended_runs(&self) -> Result<()> {
+    /// Adds the runs that the fleet has ended to their drives' histories. This is a separate task
+    /// because it reads each run whole, which is too slow for the thread that owns the fleet.
+    pub(crate) fn update_drive_histories(&self) -> Result<()> {
         loop {
-            let keys =
-                self.keys(Table::Unvisited).take(VISITED_AT_ONCE).collect::<Result<Vec<_>>>()?;
+            let backlog = self.keys(Table::HistoryBacklog).take(MAX_RUNS_PER_COMMIT);
+            let keys = backlog.collect::<Result<Vec<_>>>()?;
             if keys.is_empty() {
                 return Ok(());
             }
-            let (_upkeep, mut batch) = (self.0.upkeep()?, Batch::default());
+
+            let _maintenance_guard = self.inner.lock_maintenance()?;
+            let mut batch = Batch::default();
             for key in keys {
-                if let Some(run) = self.run(RunId(number(&key)))? {
-                    batch.add_visits(&run);
+                if let Some(run) = self.run(trailing_run_id(&key))? {
+                    batch.add_to_drive_histories(&run);
                 }
-                batch.unset(key);
+                batch.remove_key(key);
             }
             self.commit(batch)?;
         }
     }
 
-    /// The keys of a run's visits.
-    pub(super) fn visit_keys(&self, id: RunId) -> Result<Vec<Vec<u8>>> {
-        let drives: String = self.0.records.get(&Table::Visited.run(id))?.unwrap_or_default();
-        let key = |drive| Table::Visits.key(&numbered(drive, id.0));
-        Ok(drives.split_terminator('\0').map(key).collect())
+    /// Returns the keys of a run's entries in its drives' histories.
+    pub(super) fn history_entry_keys(&self, id: RunId) -> Result<Vec<Vec<u8>>> {
+        let drives: String =
+            self.records().get(&Table::HistoryKeys.run_key(id))?.unwrap_or_default();
+        Ok(drives.split_terminator('\0').map(|drive| history_entry_key(drive, id)).collect())
     }
 
-    /// Newest first.
+    /// Returns up to `limit` entries of a drive's history, newest first.
+    // RENAME: drive_history
     pub(crate) fn visits(&self, drive: &Drive, limit: usize) -> Result<Vec<Visit>> {
-        self.newest(&[drive.history_key().as_bytes(), &[0]].concat(), u64::MAX, limit)
+        self.newest(&name_prefix(&drive.history_key()), u64::MAX, limit)
     }
 
+    // RENAME: count_history_entries
     pub(crate) fn count_visits(&self, drive: &Drive) -> Result<usize> {
-        let key = |run| Table::Visits.key(&numbered(&drive.history_key(), run));
-        count_keys(self.0.records.keys(&key(0), &key(u64::MAX)))
+        let drive_key = drive.history_key();
+        let start = history_entry_key(&drive_key, RunId(0));
+        let end = history_entry_key(&drive_key, RunId(u64::MAX));
+        count_keys(self.records().keys(&start, &end))
     }
 
+    /// Returns a drive's health as of the latest of its recent runs that recorded any.
     pub(crate) fn last_health(&self, drive: &Drive) -> Result<Option<Health>> {
-        Ok(self.visits(drive, 3)?.into_iter().find_map(|it| it.health).map(Into::into))
+        let recent_entries = self.visits(drive, RUNS_SEARCHED_FOR_HEALTH)?;
+        Ok(recent_entries.into_iter().find_map(|entry| entry.health).map(Into::into))
     }
+}
+
+fn history_entry_key(drive_key: &str, id: RunId) -> Vec<u8> {
+    Table::History.key(&name_and_number(drive_key, id.0))
 }
 
 impl Batch {
-    /// For a run that has ended.
-    pub(super) fn add_visits(&mut self, run: &Run) {
-        let (id, visits) = (run.header.id, visits_of(run));
-        visits.iter().for_each(|visit| self.put(visit));
-        self.set(
-            Table::Visited.run(id),
-            &String::from_iter(visits.iter().flat_map(|it| [&it.drive, "\0"])),
-        );
-        self.unset(Table::Unvisited.run(id));
+    /// Adds a run that has ended to the history of each of its drives.
+    pub(super) fn add_to_drive_histories(&mut self, run: &Run) {
+        let mut drive_keys = String::new();
+        for entry in history_entries(run) {
+            self.put(&entry);
+            drive_keys.push_str(&entry.drive);
+            drive_keys.push('\0');
+        }
+        self.set(Table::HistoryKeys.run_key(run.header.id), &drive_keys);
+        self.remove_key(Table::HistoryBacklog.run_key(run.header.id));
     }
 }
 
-fn visits_of(run: &Run) -> Vec<Visit> {
+/// Returns a history entry for each bay of `run` that has a drive and an outcome.
+fn history_entries(run: &Run) -> Vec<Visit> {
     let header = &run.header;
     let results = Results::of(run);
-    let mut by_bay = BTreeMap::<_, Vec<_>>::new();
-    // A volume's figures are not those of its members.
-    for series in results.series().into_iter().filter(|_| header.target.stripe_bytes.is_none()) {
-        by_bay.entry(series.last().cell.bay).or_default().push(series);
+    let hash = method_hash(header);
+    let health_by_bay: BTreeMap<_, _> =
+        run.checkups.iter().map(|checkup| (checkup.bay, &checkup.health)).collect();
+
+    // A striped volume's figures are not those of its members, so their entries get no rates.
+    let mut steps_by_bay = BTreeMap::<_, Vec<_>>::new();
+    if header.target.stripe_bytes.is_none() {
+        for series in results.series().into_iter().filter(moved_data) {
+            steps_by_bay.entry(series.last().cell.bay).or_default().push(series);
+        }
     }
-    let healths = BTreeMap::from_iter(run.checkups.iter().map(|it| (it.bay, &it.health)));
-    let method = method(header);
-    let visit = |bay| {
-        let drive = run.drive_in(bay)?;
-        let mut series = by_bay.remove(&bay).unwrap_or_default();
-        series.retain(|it| {
-            it.last().measurement.is_some_and(|it| it.tallies.transfers().timed_ios() > 0)
-        });
-        let chosen = series.iter().step_by(series.len().div_ceil(MAX_RATES).max(1));
-        let rate = |it: &Series| {
-            Some(StepRate {
-                title: it.last().step.title(),
-                mb_per_s: it.estimate(Metric::MbPerS)?.mean,
-            })
-        };
-        Some(Visit {
+
+    let mut entries = Vec::new();
+    for bay in 0..header.bays {
+        let Some(drive) = run.drive_in(bay) else { continue };
+        let Some(outcome) = run.outcome_of(bay) else { continue };
+
+        let steps = steps_by_bay.remove(&bay).unwrap_or_default();
+        let stride = steps.len().div_ceil(MAX_RATES).max(1);
+        let chosen_steps = steps.iter().step_by(stride);
+        let note_codes: BTreeSet<_> =
+            chosen_steps.clone().flat_map(Series::doubts).map(|doubt| doubt.code).collect();
+
+        entries.push(Visit {
             drive: drive.history_key(),
             run: header.id.0,
             submitted_unix_ns: unix_ns(header.submitted),
             plan: header.outline.name.clone(),
-            method,
-            outcome: run.outcome_of(bay)?.number(),
+            method: hash,
+            outcome: outcome.number(),
             firmware: drive.firmware.clone(),
-            health: healths.get(&bay).map(|it| (*it).into()),
-            steps: Some(series.len() as u32),
-            rates: chosen.clone().filter_map(rate).collect(),
-            notes: BTreeSet::from_iter(chosen.flat_map(Series::doubts).map(|it| it.code))
-                .into_iter()
-                .collect(),
-        })
-    };
-    (0..header.bays).filter_map(visit).collect()
+            health: health_by_bay.get(&bay).map(|&health| health.into()),
+            steps: Some(steps.len() as u32),
+            rates: chosen_steps.filter_map(step_rate).collect(),
+            notes: note_codes.into_iter().collect(),
+        });
+    }
+    entries
 }
 
-pub(super) fn method(header: &Header) -> u64 {
-    let mut hash =
-        Sha256::new_with_prefix(if header.target.together { header.bays } else { 1 }.to_be_bytes());
+fn moved_data(series: &Series) -> bool {
+    let measurement = series.last().measurement;
+    measurement.is_some_and(|measurement| measurement.tallies.transfers().timed_ios() > 0)
+}
+
+fn step_rate(series: &Series) -> Option<StepRate> {
+    let mb_per_s = series.estimate(Metric::MbPerS)?.mean;
+    Some(StepRate { title: series.last().step.title(), mb_per_s })
+}
+
+/// Hashes a run's steps and the number of drives that ran together. Runs with the same hash have
+/// comparable figures. The hash is stored, so the way it is computed must not change.
+pub(super) fn method_hash(header: &Header) -> u64 {
+    let drives_together = if header.target.together { header.bays } else { 1 };
+    let mut hash = Sha256::new_with_prefix(drives_together.to_be_bytes());
     for step in &header.outline.steps {
         hash.update(&step.name);
         hash.update([0]);
@@ -129,5 +161,5 @@ pub(super) fn method(header: &Header) -> u64 {
             None => hash.update(&step.summary),
         }
     }
-    u64::from_be_bytes(*hash.finalize().first_chunk().expect("a digest is longer"))
+    u64::from_be_bytes(*hash.finalize().first_chunk().expect("a SHA-256 has over 8 bytes"))
 }

@@ -1,4 +1,5 @@
-//! Storing a run that did not come through the queue: a local one, or one that a restore had lost.
+//! Storing a run that did not come through the queue. That is either a local run, or a run that the
+//! store has forgotten because it was restored from an earlier backup.
 
 use std::time::SystemTime;
 
@@ -10,202 +11,280 @@ use ssdrig_model::text::Complaint;
 use ssdrig_proto::transport::PAGE_BYTES;
 use ssdrig_proto::{unix_ns, v1};
 
-use super::filing::{RunFiles, sync_files};
-use super::layout::{Page, Progress, Restoration, Table, bay_key, progress_key};
-use super::{Batch, Result, Store};
-use crate::Shelf;
+use super::bays::ALL_BAYS;
+use super::flush::{DraftBayFiles, sync_bay_files};
+use super::keys::{Table, bay_key, event_page_key, progress_key};
+use super::layout::{EventPage, PartProgress, RestoreRecord};
+use super::{Batch, Result, Store, StoreError};
+use crate::shelf::Shelf;
 
-/// The most that a run's events may take, without its samples. They are held in memory until it is whole.
+/// The limit on the size of a run's events other than samples, which an import holds in memory.
 const MAX_EVENT_BYTES: usize = 1 << 30;
 
-/// A run on its way in. Its samples go straight to files, and nothing of it shows until it is finished.
+/// A run that is being imported.
+///
+/// [`Store::begin_import`] makes one. Call [`add`](Self::add) with each event in order, and then
+/// either [`finish`](Self::finish) or `finish_part`. Readers see nothing of the run before that,
+/// and dropping an unfinished import leaves nothing behind.
 #[derive(Debug)]
+// RENAME: RunImport
 pub struct Import {
     store: Store,
-    /// It has no events. It only tells which of them fit.
-    blank: Run,
-    /// Each is an encoded [`Page`].
+    /// The run without any events. It is used to check that each event fits the header.
+    empty_run: Run,
+    /// The events other than samples, as encoded [`EventPage`]s.
     pages: Vec<Vec<u8>>,
-    files: RunFiles,
+    /// The samples go straight to these files, and so take no memory.
+    files: DraftBayFiles,
+}
+
+/// A run with the imported events applied to it.
+struct ImportedRun {
+    run: Run,
+    /// Whether the run is new to the store. If not, the import adds one more part to it.
+    is_new: bool,
+}
+
+/// What an import brings. `who` is the name for the audit log.
+enum ImportKind<'a> {
+    LocalRun { who: Option<&'a str> },
+    ForgottenPart { part: PartId, who: &'a str },
 }
 
 impl Store {
     pub fn begin_import(&self, mut header: Header) -> Result<Import> {
+        // A full disk refuses only new runs, and not one that the store already has.
         if self.id_of(header.key)?.is_none() {
             self.check_room()?;
         }
         ssdrig_plan_compiler::add_fingerprints(&mut header);
-        let files = RunFiles::new(&self.0.records.folder, header.key)?;
-        Ok(Import { store: self.clone(), blank: Run::new(header), pages: Vec::new(), files })
+        let files = DraftBayFiles::new(self.folder(), header.key)?;
+        Ok(Import { store: self.clone(), empty_run: Run::new(header), pages: Vec::new(), files })
     }
 
-    /// Whether a restore has made the store forget the run of this `header`.
+    /// Returns whether the run of `header` was submitted after a backup was taken, but before that
+    /// backup was restored.
     pub(crate) fn was_lost_in_restore(&self, header: &Header) -> Result<bool> {
-        let hides =
-            |it: &Restoration| header.id.0 > it.last_run && unix_ns(header.submitted) <= it.unix_ns;
-        Ok(self.all::<Restoration>()?.iter().any(hides))
+        let forgot_run = |restore: &RestoreRecord| {
+            header.id.0 > restore.last_run && unix_ns(header.submitted) <= restore.unix_ns
+        };
+        Ok(self.all::<RestoreRecord>()?.iter().any(forgot_run))
     }
 }
 
-fn not_whole() -> Complaint {
-    Complaint::new("only a whole run that has ended can be imported")
+fn incomplete_run_error() -> StoreError {
+    Complaint::new("only a whole run that has ended can be imported").into()
 }
 
 impl Import {
     pub fn add(&mut self, entry: &Entry) -> Result<()> {
-        if !self.blank.admits(entry) {
-            return Err(not_whole().into());
+        if !self.empty_run.admits(entry) {
+            return Err(incomplete_run_error());
         }
         if let Event::Sampled(cell, sample) = &entry.event {
-            return Ok(self.files.bay(cell.bay).push(*cell, sample)?);
+            return Ok(self.files.writer(cell.bay).push(*cell, sample)?);
         }
-        if self.pages.last().is_none_or(|page| page.len() >= PAGE_BYTES) {
+
+        let needs_new_page = self.pages.last().is_none_or(|page| page.len() >= PAGE_BYTES);
+        if needs_new_page {
             if self.pages.len() * PAGE_BYTES >= MAX_EVENT_BYTES {
-                return Err(Complaint::new(
-                    "a run's results are at most 1 GiB, without its samples",
-                )
-                .into());
+                let cause = "the run's results are over the limit of 1 GiB, not counting samples";
+                return Err(Complaint::new(cause).into());
             }
             self.pages.push(Vec::new());
         }
-        // Two encoded messages, one after the other, are one that has the entries of both.
-        let page = self.pages.last_mut().expect("there is one");
-        Page { entries: vec![entry.into()] }.encode(page).expect("a vector has room");
+
+        // In protobuf, two encoded pages in a row decode as one page with the entries of both.
+        let page = self.pages.last_mut().expect("a page was added if there was none");
+        let one_entry = EventPage { entries: vec![entry.into()] };
+        one_entry.encode(page).expect("writing to a vector cannot fail");
         Ok(())
     }
 
-    /// Stores a run that has ended, once however often it is given. Returns its number, which is the
-    /// header's own unless another run has that. It is audited if it is known `who` stored it.
+    /// Stores the run, which must have ended, and returns its number. That is the number in its
+    /// header, unless another run has it.
+    ///
+    /// Importing the same run again changes nothing. If `who` is given, the import is audited.
     pub fn finish(self, who: Option<&str>) -> Result<RunId> {
         let store = self.store.clone();
-        let _upkeep = store.0.upkeep()?;
-        if let Some(id) = store.id_of(self.blank.header.key)? {
+        let _maintenance_guard = store.inner.lock_maintenance()?;
+        if let Some(id) = store.id_of(self.empty_run.header.key)? {
             return Ok(id);
         }
-        let mut run = self.blank.clone();
-        self.apply_to(&mut run)?;
-        self.commit(run, true, Batch::default(), who.map(|who| (who, "stored the local run")))
+
+        let run = self.apply_events(self.empty_run.clone())?;
+        self.commit(ImportedRun { run, is_new: true }, ImportKind::LocalRun { who })
     }
 
-    /// Stores one part of a run that [a restore had lost](Store::was_lost_in_restore), from its agent on
-    /// `host`. The run's other parts count as failed by the rig until they come too.
+    /// Stores one part of a run that [a restore has lost](Store::was_lost_in_restore), as delivered
+    /// by the agent on `host`. Each other part counts as a failure of the rig until it arrives too.
     pub(crate) fn finish_part(mut self, part: PartId, host: &str, who: &str) -> Result<RunId> {
         let store = self.store.clone();
-        let _upkeep = store.0.upkeep()?;
-        let known = store.id_of(part.run)?.map(|id| store.run(id)).transpose()?.flatten();
-        if let Some(run) = &known {
+        let _maintenance_guard = store.inner.lock_maintenance()?;
+        let stored_run = match store.id_of(part.run)? {
+            Some(id) => store.run(id)?,
+            None => None,
+        };
+        if let Some(run) = &stored_run {
             if store.is_complete(part)? {
                 return Ok(run.header.id);
             }
-            let is_awaited = run.header
-                == Header { id: run.header.id, ..self.blank.header.clone() }
-                && run.parts[part.index as usize].drives.is_empty();
-            if !is_awaited {
-                return Err(
-                    Complaint::new("the coordinator has other results for this part").into()
-                );
-            }
-        }
-        let mut alone = self.blank.clone();
-        self.apply_to(&mut alone)?;
-        if alone.parts[part.index as usize].ending.is_none()
-            || alone.drives().any(|it| it.host != host)
-        {
-            return Err(not_whole().into());
+            self.check_part_is_awaited(run, part)?;
         }
 
-        let lost = |index, outcome, reason: &str| {
-            let ending = Halt::new(outcome, reason).ending(self.blank.header.submitted);
-            Entry { part: index, event: Event::Ended(ending) }
-        };
-        let mut before = Vec::new();
-        if known.is_none() {
-            let reason = "the store was restored from an earlier backup, and no agent has delivered this part since";
-            before.extend(
-                (0..self.blank.header.parts()).map(|it| lost(it, Outcome::RigFailed, reason)),
-            );
+        let delivered = self.apply_events(self.empty_run.clone())?;
+        let has_ended = delivered.parts[part.index as usize].ending.is_some();
+        if !has_ended || delivered.drives().any(|drive| drive.host != host) {
+            return Err(incomplete_run_error());
         }
-        let first_step = alone.cells.keys().map(|cell| cell.step).min().unwrap_or(0);
-        for _ in 1..part.attempt.min(self.blank.header.target.retries + 1) {
-            before.push(lost(
-                part.index,
-                Outcome::Interrupted,
-                "its results were lost in a restore",
-            ));
-            before.push(Entry { part: part.index, event: Event::Retried(first_step) });
-        }
-        let before = Page { entries: before.iter().map(Into::into).collect() };
-        self.pages.insert(0, before.encode_to_vec());
 
-        let (is_new, mut batch) = (known.is_none(), Batch::default());
-        let mut run = known.unwrap_or_else(|| self.blank.clone());
-        self.apply_to(&mut run)?;
-        batch.set(progress_key(part), &Progress { count: 0, complete: true });
-        self.commit(run, is_new, batch, Some((who, "delivered a part of the forgotten run")))
+        let is_new = stored_run.is_none();
+        let mut placeholders = if is_new { self.placeholder_endings() } else { Vec::new() };
+        placeholders.extend(self.placeholder_attempts(part, &delivered));
+        let first_page = EventPage { entries: placeholders.iter().map(Into::into).collect() };
+        self.pages.insert(0, first_page.encode_to_vec());
+
+        let run = self.apply_events(stored_run.unwrap_or_else(|| self.empty_run.clone()))?;
+        self.commit(ImportedRun { run, is_new }, ImportKind::ForgottenPart { part, who })
     }
 
-    fn apply_to(&self, run: &mut Run) -> Result<()> {
-        let mut shelf = Shelf::default();
-        for page in &self.pages {
-            for entry in Page::decode(&page[..])?.entries {
-                run.apply(shelf.lighten(entry.try_into()?));
-            }
+    /// Fails unless `stored_run` has the same header as this import, and no drives in `part` yet.
+    fn check_part_is_awaited(&self, stored_run: &Run, part: PartId) -> Result<()> {
+        // The store may have given the run another number.
+        let own_header = Header { id: stored_run.header.id, ..self.empty_run.header.clone() };
+        if stored_run.header != own_header
+            || !stored_run.parts[part.index as usize].drives.is_empty()
+        {
+            return Err(Complaint::new("the coordinator has other results for this part").into());
         }
         Ok(())
     }
 
-    /// `run` has all its events, and `last` is committed with the records that make it show. The
-    /// `audit` has who did it, and the words before the run's number.
-    fn commit(
-        self,
-        mut run: Run,
-        is_new: bool,
-        mut last: Batch,
-        audit: Option<(&str, &str)>,
-    ) -> Result<RunId> {
-        let Self { store, pages, files, .. } = self;
-        if run.outcome().is_none() {
-            return Err(not_whole().into());
+    /// Returns an ending for every part of a forgotten run, so that the run has an outcome although
+    /// some parts may never arrive. A part's own ending replaces its placeholder.
+    fn placeholder_endings(&self) -> Vec<Entry> {
+        let reason = "the store was restored from an earlier backup, \
+                      and no agent has delivered this part since";
+        let part_indexes = 0..self.empty_run.header.parts();
+        part_indexes.map(|index| self.ending_entry(index, Outcome::RigFailed, reason)).collect()
+    }
+
+    /// Returns events that stand in for the attempts before the `delivered` one, which are lost.
+    /// They bring the part's attempt number up to that of the delivered events.
+    fn placeholder_attempts(&self, part: PartId, delivered: &Run) -> Vec<Entry> {
+        let first_step = delivered.cells.keys().map(|cell| cell.step).min().unwrap_or(0);
+        let max_attempts = self.empty_run.header.target.retries + 1;
+        let reason = "its results were lost in a restore";
+
+        let mut entries = Vec::new();
+        for _ in 1..part.attempt.min(max_attempts) {
+            entries.push(self.ending_entry(part.index, Outcome::Interrupted, reason));
+            entries.push(Entry { part: part.index, event: Event::Retried(first_step) });
         }
-        // A number from far ahead would use up all those below it.
-        if is_new
-            && (store.header(run.header.id)?.is_some() || run.header.id > store.0.ids.last()?)
-        {
+        entries
+    }
+
+    fn ending_entry(&self, part_index: u32, outcome: Outcome, reason: &str) -> Entry {
+        let ending = Halt::new(outcome, reason).ending(self.empty_run.header.submitted);
+        Entry { part: part_index, event: Event::Ended(ending) }
+    }
+
+    /// Returns `run` with all the imported events applied to it, except the samples.
+    fn apply_events(&self, mut run: Run) -> Result<Run> {
+        let mut spill = Shelf::default();
+        for page in &self.pages {
+            for entry in EventPage::decode(&page[..])?.entries {
+                run.apply(spill.lighten(entry.try_into()?));
+            }
+        }
+        Ok(run)
+    }
+
+    /// Writes the run to the store, and returns its number. The caller holds the maintenance lock.
+    ///
+    /// A new run's pages may take several commits. Readers see the run only after the last commit,
+    /// which has its header and summary.
+    fn commit(self, imported: ImportedRun, kind: ImportKind) -> Result<RunId> {
+        let Self { store, pages, files, .. } = self;
+        let ImportedRun { mut run, is_new } = imported;
+        if run.outcome().is_none() {
+            return Err(incomplete_run_error());
+        }
+        if is_new && needs_another_id(&store, run.header.id)? {
             run.header.id = store.next_id()?;
         }
-        let (id, folder, now) = (run.header.id, &store.0.records.folder, SystemTime::now());
-        let files = files.put_in_place(folder, id)?;
-        sync_files(folder, &Vec::from_iter(files.keys().map(|bay| folder.samples(id, *bay))))?;
+        let id = run.header.id;
+        let now = SystemTime::now();
+
+        // The files must be durable before the records that describe them.
+        let bay_records = files.move_into_place(store.folder(), id)?;
+        let paths: Vec<_> = bay_records.keys().map(|bay| store.folder().samples(id, *bay)).collect();
+        sync_bay_files(store.folder(), &paths)?;
 
         let mut batch = Batch::default();
         if is_new {
-            // These are left if an earlier try was killed, or if the run was lost and has come back.
-            batch.unset_all(Table::Events.run(id));
-            batch.unset_all(Table::Damage.run(id));
-        }
-        let first_page = if is_new { 1 } else { store.last_page(id)? + 1 };
-        for (number, page) in (first_page..).zip(pages) {
-            batch.change(Table::Events.page(id, number), Some(page));
-            if is_new {
-                batch.commit_if_large(&store)?;
+            write_pages_of_new_run(&store, &mut batch, id, pages)?;
+        } else {
+            // Readers can already see this run, so all of the part must appear in one commit.
+            for (page_number, page) in (store.last_page(id)? + 1..).zip(pages) {
+                batch.set_or_remove(event_page_key(id, page_number), Some(page));
             }
         }
-        batch.commit.changes.append(&mut last.commit.changes);
-        for (bay, file) in &files {
-            batch.set(bay_key(id, *bay), file);
+        if let ImportKind::ForgottenPart { part, .. } = kind {
+            batch.set(progress_key(part), &PartProgress { count: 0, complete: true });
+        }
+        for (bay, record) in &bay_records {
+            batch.set(bay_key(id, *bay), record);
         }
         if is_new {
             batch.add_header(&run.header);
-            batch.add_end(&run.summary(), now);
+            batch.end_run(&run.summary(), now);
         } else {
             batch.put(&v1::RunSummary::from(&run.summary()));
         }
-        batch.add_visits(&run);
-        if let Some((who, what)) = audit {
-            batch.audit(who, format!("{what} {id}"), now);
-        }
+        batch.add_to_drive_histories(&run);
+        kind.audit(&mut batch, id, now);
         store.commit(batch)?;
-        store.0.save_timelines(id, 0..u32::MAX)?;
+
+        store.inner.save_timelines(id, ALL_BAYS)?;
         Ok(id)
     }
+}
+
+impl ImportKind<'_> {
+    fn audit(&self, batch: &mut Batch, id: RunId, now: SystemTime) {
+        match self {
+            Self::LocalRun { who: None } => {}
+            Self::LocalRun { who: Some(who) } => {
+                batch.audit(who, format!("stored the local run {id}"), now);
+            }
+            Self::ForgottenPart { who, .. } => {
+                batch.audit(who, format!("delivered a part of the forgotten run {id}"), now);
+            }
+        }
+    }
+}
+
+/// Returns whether an imported run cannot keep the number `id`. Either another run has it, or this
+/// home has not reached it yet, and accepting it would use up all the numbers in between.
+fn needs_another_id(store: &Store, id: RunId) -> Result<bool> {
+    Ok(store.header(id)?.is_some() || id > store.inner.run_ids.last()?)
+}
+
+/// Adds a new run's pages to `batch`, and commits the batch whenever it grows large.
+fn write_pages_of_new_run(
+    store: &Store,
+    batch: &mut Batch,
+    id: RunId,
+    pages: Vec<Vec<u8>>,
+) -> Result<()> {
+    // An earlier import that was killed may have left pages. And if the run was recorded as lost,
+    // it no longer is.
+    batch.remove_prefix(Table::Events.run_key(id));
+    batch.remove_prefix(Table::Damage.run_key(id));
+    for (page_number, page) in (1..).zip(pages) {
+        batch.set_or_remove(event_page_key(id, page_number), Some(page));
+        batch.commit_if_large(store)?;
+    }
+    Ok(())
 }

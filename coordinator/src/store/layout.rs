@@ -1,160 +1,74 @@
-//! The store's format: what each key holds. Numbers in keys are big-endian, so that they sort, and
-//! values are protobuf.
+//! The values of the store's records, as protobuf messages. This is a stored format, so a field's
+//! tag and type never change. [`keys`](super::keys) says under which key each value is stored.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use prost::Message;
-use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_proto::v1;
 
-pub(super) const FORMAT: u32 = 2;
+use super::keys::{Table, name_and_number};
 
-/// The first byte of a key.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Table {
-    /// By run: a `RunHeader`.
-    Headers = b'r' as isize,
-    /// By run: a `RunSummary`.
-    Summaries = b'l' as isize,
-    /// By the time at which the store got a run's end, and the run: nothing.
-    Ended = b'd' as isize,
-    /// By run, until it ends: whether it was cancelled.
-    Open = b'o' as isize,
-    /// By run and a rising number: a [`Page`] of all its entries but the samples.
-    Events = b'e' as isize,
-    /// By run key: the run's number.
-    Ids = b'k' as isize,
-    /// By a part's attempt: its [`Progress`].
-    Progress = b'p' as isize,
-    /// By name: a [`StoredHost`].
-    Hosts = b'h' as isize,
-    /// By a token's SHA-256: its [`Grant`].
-    Tokens = b't' as isize,
-    /// By a rising number: an `AuditEntry`.
-    Audit = b'a' as isize,
-    /// By name: a `Baseline`.
-    Baselines = b'b' as isize,
-    /// By name: a [`Campaign`].
-    Campaigns = b'c' as isize,
-    /// By campaign, a zero and number: a `Night`.
-    Nights = b'n' as isize,
-    /// Likewise, until its summary needs no more sending: an [`Unsettled`].
-    Unsettled = b'u' as isize,
-    /// By a drive's history key, a zero and run: a [`Visit`].
-    Visits = b'v' as isize,
-    /// By run, from its end until its drives have their visits.
-    Unvisited = b'w' as isize,
-    /// By run, from then on: those drives' history keys, each followed by a zero.
-    Visited = b'x' as isize,
-    /// Just one: the [`Identity`].
-    Identity = b'i' as isize,
-    /// By run and bay: a [`BayFile`].
-    Bays = b's' as isize,
-    /// By run, or 0, and a checksum of its text: a `Damage` that no check could find again.
-    Damage = b'z' as isize,
-    /// By its time: a [`Restoration`].
-    Restorations = b'g' as isize,
-    /// Just one: a run number that was pruned or skipped, above which new ones begin.
-    LastUsedId = b'f' as isize,
-    /// By the time at which a loss was accepted: whether runs may be gone that nothing names.
-    Losses = b'q' as isize,
-}
-
-/// A message that has a table to itself.
+/// A message that has a table to itself, and from whose fields its key can be made.
 pub(crate) trait Record: Message + Default {
     const TABLE: Table;
 
+    /// Returns the record's key without the table's byte.
     fn key(&self) -> Vec<u8>;
 }
 
-impl Table {
-    pub fn key(self, rest: &[u8]) -> Vec<u8> {
-        [&[self as u8], rest].concat()
-    }
-
-    /// A key past all of this table's.
-    pub fn end(self) -> Vec<u8> {
-        vec![self as u8 + 1]
-    }
-
-    pub fn run(self, id: RunId) -> Vec<u8> {
-        self.key(&id.0.to_be_bytes())
-    }
-
-    /// The bay that a key of [`Self::Bays`] ends in.
-    pub fn bay_in(key: &[u8]) -> u32 {
-        key.last_chunk().map_or(0, |bytes| u32::from_be_bytes(*bytes))
-    }
-
-    pub fn page(self, id: RunId, number: u64) -> Vec<u8> {
-        [self.run(id), number.to_be_bytes().to_vec()].concat()
-    }
-}
-
-pub(super) fn ended_key(unix_ns: u64, id: RunId) -> Vec<u8> {
-    Table::Ended.key(&[unix_ns.to_be_bytes(), id.0.to_be_bytes()].concat())
-}
-
-pub(super) fn bay_key(id: RunId, bay: u32) -> Vec<u8> {
-    [Table::Bays.run(id), bay.to_be_bytes().to_vec()].concat()
-}
-
-pub(super) fn id_key(run: RunKey) -> Vec<u8> {
-    Table::Ids.key(&run.0)
-}
-
-pub(super) fn progress_key(part: PartId) -> Vec<u8> {
-    Table::Progress
-        .key(&[&part.run.0[..], &part.index.to_be_bytes(), &part.attempt.to_be_bytes()].concat())
-}
-
-/// The number that a key ends in: of a run, or of a page.
-pub(super) fn number(key: &[u8]) -> u64 {
-    key.last_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
-}
-
+/// Some consecutive events of a run. Samples are stored separately, and are never in a page.
 #[derive(Message)]
-pub(super) struct Page {
+pub(super) struct EventPage {
     #[prost(message, repeated, tag = "1")]
     pub entries: Vec<v1::Entry>,
 }
 
+/// How much the store has received from the agent of one attempt at a part.
 #[derive(Message)]
-pub(super) struct Progress {
+pub(super) struct PartProgress {
+    /// The number of events that are stored. An `EventPosition` may have a later count.
     #[prost(uint64, tag = "1")]
     pub count: u64,
+    /// Whether the agent's own ending of the part is among those events.
     #[prost(bool, tag = "2")]
     pub complete: bool,
 }
 
-/// What a bay's file of samples holds. Anything after `bytes` is left from a crash.
+/// What a bay's file of samples should hold. Comparing the file with this shows what it has lost.
 #[derive(Clone, Copy, Message)]
-pub(super) struct BayFile {
-    /// That of its frames.
+pub(super) struct BayFileRecord {
+    /// The checksum seed of the file's frames.
     #[prost(fixed32, tag = "1")]
     pub seed: u32,
+    /// The file's committed length. Anything after that was left by a crash, and is overwritten.
     #[prost(uint64, tag = "2")]
     pub bytes: u64,
+    /// The number of samples that were written to the file, including any that are now lost.
     #[prost(uint64, tag = "3")]
     pub samples: u64,
-    /// How many of those a repair has found to be lost.
+    /// The number of samples whose loss a repair has accepted.
     #[prost(uint64, tag = "4")]
-    pub lost: u64,
+    pub lost_samples: u64,
+    /// How far the part's events had got when the file's last sample was committed.
     #[prost(message, required, tag = "5")]
-    pub place: StreamPlace,
+    pub event_position: StreamPlace,
 }
 
-impl BayFile {
-    /// That of an empty file. No two files may have the same `name`.
-    pub fn new(name: &[u8]) -> Self {
-        Self { seed: crc32fast::hash(name), ..Self::default() }
+impl BayFileRecord {
+    /// Returns the record of an empty file. The seed comes from `unique_name`, which must differ
+    /// for each file so that a frame of one file fails its checksum in another.
+    pub fn new(unique_name: &[u8]) -> Self {
+        Self { seed: crc32fast::hash(unique_name), ..Self::default() }
     }
 }
 
-/// How many of its agent's events an attempt had stored, with the latest samples of a bay. A message
-/// of nothing but samples does not update the part's [`Progress`], which would cost a record each.
+/// How many events of an attempt at a part are stored, counting the samples that this comes with.
+///
+/// A message that has only samples does not update the part's `PartProgress`, because that would
+/// cost a write to sled for each message. The count is kept with the bay's samples instead.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Message)]
+// RENAME: EventPosition
 pub(crate) struct StreamPlace {
     #[prost(uint32, tag = "1")]
     pub attempt: u32,
@@ -162,19 +76,24 @@ pub(crate) struct StreamPlace {
     pub events: u64,
 }
 
-/// The store was made from a backup. It has never heard of the runs after `last_run` that were
-/// submitted before this time, and takes them from their agents.
+/// Records that the store was restored from a backup.
+///
+/// The store has forgotten the runs after `last_run` that were submitted before the restore, so it
+/// accepts those runs from their agents.
 #[derive(Clone, Copy, Message)]
-pub(super) struct Restoration {
+pub(super) struct RestoreRecord {
+    /// The time of the restore.
     #[prost(uint64, tag = "1")]
     pub unix_ns: u64,
+    /// The highest number of a run in the backup.
     #[prost(uint64, tag = "2")]
     pub last_run: u64,
 }
 
+/// A host, as the coordinator remembers it across restarts.
 #[derive(Message)]
 pub(super) struct StoredHost {
-    /// With no parts.
+    /// The host's name, agent and drives. The list of parts is left empty.
     #[prost(message, required, tag = "1")]
     pub hello: v1::Hello,
     #[prost(bool, tag = "2")]
@@ -183,61 +102,76 @@ pub(super) struct StoredHost {
     pub reservations: BTreeMap<String, String>,
 }
 
+/// A token's name, role and expiry. The secret itself is not stored.
 #[derive(Clone, Message)]
+// RENAME: StoredToken
 pub(crate) struct Grant {
+    /// The SHA-256 of the token's secret.
     #[prost(bytes, tag = "1")]
     pub digest: Vec<u8>,
     #[prost(message, required, tag = "2")]
     pub info: v1::TokenInfo,
-    /// For a join token: the tokens that were revoked in its time, whose hosts it does not admit again.
+    /// The names of the tokens that were revoked while this join token was valid. Hosts with those
+    /// names cannot use it to join again. Other kinds of token leave this empty.
     #[prost(string, repeated, tag = "3")]
     pub barred: Vec<String>,
 }
 
+/// A campaign's definition, and the state that it carries from one night to the next.
 #[derive(Clone, Message)]
+// RENAME: StoredCampaign
 pub struct Campaign {
     #[prost(string, tag = "1")]
     pub name: String,
+    /// The text of the campaign's file.
     #[prost(string, tag = "2")]
     pub text: String,
     #[prost(message, repeated, tag = "3")]
     pub plans: Vec<v1::PlanSource>,
     #[prost(bool, tag = "4")]
     pub paused: bool,
-    /// Each of its times up to this has been dealt with.
+    /// Every scheduled time up to and including this one has been dealt with.
     #[prost(uint64, tag = "5")]
+    // RENAME: handled_until_unix_ns
     pub seen_unix_ns: u64,
-    /// By a drive's identity.
+    /// The wear that the campaign has caused to each drive, by the drive's identity.
     #[prost(btree_map = "string, message", tag = "6")]
-    pub wear: BTreeMap<String, Wear>,
-    /// The most that it has selected since it was applied.
+    pub wear: BTreeMap<String, DriveWear>,
+    /// The largest number of drives that the campaign has selected since it was applied.
     #[prost(uint32, tag = "7")]
+    // RENAME: max_drives
     pub most_drives: u32,
 }
 
-/// In drive writes: over all of a campaign's nights, and in the heaviest of them.
+/// How much a campaign has written to one drive, in drive writes.
 #[derive(Clone, Copy, PartialEq, Message)]
-pub struct Wear {
+pub struct DriveWear {
+    /// The drive writes of all the campaign's nights together.
     #[prost(double, tag = "1")]
     pub total: f64,
+    /// The drive writes of the campaign's heaviest night.
     #[prost(double, tag = "2")]
+    // RENAME: max_per_night
     pub most: f64,
 }
 
+/// Marks a night whose summary has yet to be sent to the webhook.
 #[derive(Clone, Message)]
-pub(crate) struct Unsettled {
+pub(super) struct PendingNight {
     #[prost(string, tag = "1")]
     pub campaign: String,
     #[prost(uint64, tag = "2")]
     pub night: u64,
-    /// Its webhook is not tried again before this.
+    /// The webhook is not tried again before this time.
     #[prost(uint64, tag = "3")]
     pub retry_unix_ns: u64,
 }
 
-/// What one run found of one drive.
+/// One run in a drive's history: the few figures that the drive's trend needs.
 #[derive(Clone, Message)]
+// RENAME: HistoryEntry
 pub(crate) struct Visit {
+    /// The drive's history key.
     #[prost(string, tag = "1")]
     pub drive: String,
     #[prost(uint64, tag = "2")]
@@ -246,8 +180,9 @@ pub(crate) struct Visit {
     pub submitted_unix_ns: u64,
     #[prost(string, tag = "4")]
     pub plan: String,
-    /// Runs whose steps were alike have the same.
+    /// A hash of the run's steps. Runs with the same hash measured the drive in the same way.
     #[prost(fixed64, tag = "5")]
+    // RENAME: method_hash
     pub method: u64,
     #[prost(enumeration = "v1::Outcome", tag = "6")]
     pub outcome: i32,
@@ -257,14 +192,15 @@ pub(crate) struct Visit {
     pub health: Option<v1::Health>,
     #[prost(message, repeated, tag = "9")]
     pub rates: Vec<StepRate>,
-    /// The codes of the doubts about those rates.
+    /// The codes of the notes that cast doubt on `rates`.
     #[prost(string, repeated, tag = "10")]
     pub notes: Vec<String>,
-    /// How many of the run's steps moved data. The first release did not record this.
+    /// The number of the run's steps that moved data. The first release did not record this.
     #[prost(uint32, optional, tag = "11")]
     pub steps: Option<u32>,
 }
 
+/// The mean throughput of one step, in a drive's history.
 #[derive(Clone, Message)]
 pub(crate) struct StepRate {
     #[prost(string, tag = "1")]
@@ -273,54 +209,123 @@ pub(crate) struct StepRate {
     pub mb_per_s: f64,
 }
 
-/// What makes a lab itself, and so must come back with a backup. The certificate and its key are PEM.
+/// The secrets that identify a lab. They are in the store so that a restore brings them back.
 #[derive(Clone, Message)]
 #[prost(skip_debug)]
+// RENAME: LabIdentity
 pub(crate) struct Identity {
+    /// Random bytes that go into the dashboard's sign-in links, run keys and backups' names.
     #[prost(bytes, tag = "1")]
     pub salt: Vec<u8>,
+    /// The lab's TLS certificate, in PEM.
     #[prost(string, tag = "2")]
     pub certificate: String,
+    /// The certificate's private key, in PEM.
     #[prost(string, tag = "3")]
     pub key: String,
 }
 
+/// The fields are left out, because they are secret.
 impl fmt::Debug for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Identity").finish_non_exhaustive()
+        f.debug_struct("LabIdentity").finish_non_exhaustive()
     }
 }
 
-pub(super) fn numbered(name: &str, number: u64) -> Vec<u8> {
-    [name.as_bytes(), &[0], &number.to_be_bytes()].concat()
+impl Record for StoredHost {
+    const TABLE: Table = Table::Hosts;
+
+    fn key(&self) -> Vec<u8> {
+        self.hello.host.as_bytes().to_vec()
+    }
 }
 
-macro_rules! records {
-    ($($record:ty, in $table:ident, by |$it:pat_param| $key:expr;)+) => {
-        $(impl Record for $record {
-            const TABLE: Table = Table::$table;
+impl Record for Grant {
+    const TABLE: Table = Table::Tokens;
 
-            fn key(&self) -> Vec<u8> {
-                let $it = self;
-                $key.into()
-            }
-        })+
-    };
+    fn key(&self) -> Vec<u8> {
+        self.digest.clone()
+    }
 }
 
-records! {
-    StoredHost, in Hosts, by |it| it.hello.host.as_str();
-    Grant, in Tokens, by |it| &it.digest[..];
-    v1::AuditEntry, in Audit, by |it| it.number.to_be_bytes();
-    v1::Baseline, in Baselines, by |it| it.name.as_str();
-    v1::RunSummary, in Summaries, by |it| it.id.to_be_bytes();
-    Campaign, in Campaigns, by |it| it.name.as_str();
-    v1::Night, in Nights, by |it| numbered(&it.campaign, it.number);
-    Unsettled, in Unsettled, by |it| numbered(&it.campaign, it.night);
-    Visit, in Visits, by |it| numbered(&it.drive, it.run);
-    Identity, in Identity, by |_| [];
-    Restoration, in Restorations, by |it| it.unix_ns.to_be_bytes();
-    v1::Damage, in Damage, by |it| {
-        [&it.run.unwrap_or(0).to_be_bytes()[..], &crc32fast::hash(it.what.as_bytes()).to_be_bytes()].concat()
-    };
+impl Record for v1::AuditEntry {
+    const TABLE: Table = Table::Audit;
+
+    fn key(&self) -> Vec<u8> {
+        self.number.to_be_bytes().to_vec()
+    }
+}
+
+impl Record for v1::Baseline {
+    const TABLE: Table = Table::Baselines;
+
+    fn key(&self) -> Vec<u8> {
+        self.name.as_bytes().to_vec()
+    }
+}
+
+impl Record for v1::RunSummary {
+    const TABLE: Table = Table::Summaries;
+
+    fn key(&self) -> Vec<u8> {
+        self.id.to_be_bytes().to_vec()
+    }
+}
+
+impl Record for Campaign {
+    const TABLE: Table = Table::Campaigns;
+
+    fn key(&self) -> Vec<u8> {
+        self.name.as_bytes().to_vec()
+    }
+}
+
+impl Record for v1::Night {
+    const TABLE: Table = Table::Nights;
+
+    fn key(&self) -> Vec<u8> {
+        name_and_number(&self.campaign, self.number)
+    }
+}
+
+impl Record for PendingNight {
+    const TABLE: Table = Table::PendingNights;
+
+    fn key(&self) -> Vec<u8> {
+        name_and_number(&self.campaign, self.night)
+    }
+}
+
+impl Record for Visit {
+    const TABLE: Table = Table::History;
+
+    fn key(&self) -> Vec<u8> {
+        name_and_number(&self.drive, self.run)
+    }
+}
+
+impl Record for Identity {
+    const TABLE: Table = Table::Identity;
+
+    fn key(&self) -> Vec<u8> {
+        Vec::new()
+    }
+}
+
+impl Record for RestoreRecord {
+    const TABLE: Table = Table::Restores;
+
+    fn key(&self) -> Vec<u8> {
+        self.unix_ns.to_be_bytes().to_vec()
+    }
+}
+
+impl Record for v1::Damage {
+    const TABLE: Table = Table::Damage;
+
+    fn key(&self) -> Vec<u8> {
+        let run = self.run.unwrap_or(0);
+let text_checksum = crc32fast::hash(self.what.as_bytes());
+[&run.to_be_bytes()[..], &text_checksum.to_be_bytes()].concat()
+    }
 }

@@ -1,27 +1,98 @@
-//! The store: runs, hosts, tokens and campaigns in sled, and samples in files beside it. One process has
-//! it at a time: the coordinator for as long as it lives, or else a command, briefly.
+//! The store holds a home's runs, hosts, tokens and campaigns, and keeps them through crashes and
+//! disk damage.
 //!
-//! Every byte of it is under a checksum. A read gives exactly what was committed, or says what is damaged.
-//! Any thread may read and commit.
+//! *Records* are key-value pairs in sled, an embedded database. sled alone is not safe enough: it
+//! takes a bad checksum for the end of its data, and its flush does not survive a power cut. So
+//! every commit first goes to a mirrored write-ahead *log*, from which sled can be rebuilt.
+//! *Samples* go to the log too. They are buffered in memory, and later flushed to a file per bay.
+//!
+//! # Files on disk
+//!
+//! ```text
+//! HOME/store/
+//!     format, format.copy      the format's version; `format` and the folder are also the lock
+//!     log/GENERATION/a, b      two identical copies of the write-ahead log
+//!     sled/                    the records
+//!     sled.seal                the checksum of sled/, written when the store is closed
+//!     bays/N/RUN-BAY.samples   one bay's samples (N is RUN / 1000)
+//!     bays/N/RUN-BAY.timeline  a summary of those samples for charts, if there are many
+//!     drafts/                  unfinished files, which the next opening deletes
+//!     damaged/                 damaged files, which stay until the user deletes them
+//!     reserve                  space to give up on a full disk, so that pruning can commit
+//!     upgrade/, format-1/      an upgrade in progress, and the old records that it left
+//! ```
+//!
+//! # Modules
+//!
+//! | job | modules |
+//! |---|---|
+//! | stored formats | `folder`, `frame`, `keys`, `layout`, `commit`, `block` |
+//! | committing | `batch`, `records`, `log`, `log_rewrite`, `database` |
+//! | samples | `flush` writes them, and `bays` reads them |
+//! | opening and closing | `opening`, `recovery`, `upgrade`, `format_1` |
+//! | runs | `runs`, `import`, `history`, `retention` |
+//! | damage | `check`, `sled_check`, `salvage` |
+//! | backups | `backup_format`, `backup`, `backup_file`, `backup_reader`, `restore` |
+//!
+//! # Calling contract
+//!
+//! 1. [`Store::try_open`] locks the store, and recovers it if necessary. One process has it at a
+//!    time: a coordinator for as long as it runs, or else a command, briefly.
+//! 2. Any thread may read and commit, through its own clone of the [`Store`]. Every call blocks.
+//! 3. To write, collect changes in a `Batch` and pass it to `Store::commit`. Once that returns
+//!    `Ok`, the whole batch survives a power cut, and only then may it be acknowledged. A crash
+//!    keeps all of a batch or none of it. Only one thread may write the fleet's runs.
+//! 4. A read returns exactly what was committed, or says what is damaged. A read of one record
+//!    never sees half of a commit, but commits can come between the reads of several records.
+//! 5. If a write or a sync fails, so does every later commit. The process should then exit, and
+//!    the next opening finds out what the disk really holds.
+//! 6. A process that keeps the store open calls `flush_samples` and `trim_log` regularly, to bound
+//!    its memory and the log's size.
+//! 7. [`Store::close`], or dropping the last clone, seals sled. If neither happens, nothing is
+//!    lost, but the next opening has to replay the log.
+//!
+//! # Invariants
+//!
+//! Those marked *asserted* are checked in the code. What is read from disk is never asserted on:
+//! damage is an error or a repair, never a panic.
+//!
+//! - A commit is synced in both copies of the log before it is applied (asserted).
+//! - Within a generation, the log only grows. A rewrite adds 1 to the generation (both asserted).
+//! - A log is never empty, and neither is a frame's payload (both asserted).
+//! - Every value in sled fits in one chunk (asserted).
+//! - A flush only adds to the recorded length of a bay's file (asserted), and the file is synced
+//!   before that length is committed.
+//! - A frame of a bay's file has a bounded number of samples, which bounds the cost of a flipped
+//!   bit (asserted).
+//! - The count of buffered bytes is the total of the bays' buffers (asserted in debug builds).
+//! - Every audit entry is numbered before it is committed (asserted). Those numbers only grow, as
+//!   do the numbers of a run's event pages.
+//! - A seal exists only while sled's files are closed.
 
 mod backup;
 mod backup_file;
+mod backup_format;
+mod backup_reader;
 mod batch;
 mod bays;
 pub(crate) mod block;
 mod check;
-mod contents;
+mod commit;
 mod database;
-mod filing;
+mod error;
+mod flush;
 mod folder;
 mod format_1;
 mod frame;
 pub(crate) mod history;
 mod import;
+mod keys;
 pub(crate) mod layout;
 mod log;
+mod log_rewrite;
 mod opening;
 mod records;
+mod recovery;
 mod restore;
 mod retention;
 mod runs;
@@ -29,232 +100,202 @@ mod salvage;
 mod sled_check;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 
-use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use backup_file::{BackupFile, SavedBackup};
 pub(crate) use batch::Batch;
 pub(crate) use bays::{BayReader, Bookmark};
 pub use check::Checked;
+pub use error::StoreError;
 pub(crate) use folder::Room;
 pub use import::Import;
-pub use opening::Purpose;
 pub use restore::{Restored, restore};
 use ssdrig_import::trace::Library;
 use ssdrig_model::damage::Damage;
-use ssdrig_model::text::Complaint;
-use ssdrig_proto::{Malformed, v1};
+use ssdrig_proto::v1;
 
-use self::folder::StoreLock;
-use self::layout::{FORMAT, Record, Table, number};
-use self::records::Records;
-use crate::RunIds;
+use self::folder::{StoreFolder, StoreLock};
+use self::keys::{Table, last_number};
+use self::layout::Record;
+use self::records::LoggedRecords;
+use crate::run_ids::RunIds;
 
-/// How much of the log may be outdated before a coordinator rewrites it, besides the half that always may.
+/// The version of the format in which this release writes stores and backups.
+const FORMAT: u32 = 2;
+
+/// A running coordinator rewrites the log once it is this much over twice the size of the live
+/// data.
 const LOG_SLACK_BYTES: u64 = 256 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("the store cannot be used: {0}")]
-    Io(#[from] io::Error),
-    /// An earlier write failed, with this cause.
-    #[error("the store cannot be used: {0}")]
-    Failed(String),
-    #[error("the store is closed")]
-    Closed,
-    #[error(
-        "the store has format {format}, and this ssdrig reads {FORMAT}; upgrade it{}",
-        if *may_be_damage {
-            ". If no newer ssdrig has used this home, store/format is damaged: run `ssdrig store repair`"
-        } else {
-            ""
-        }
-    )]
-    Format { format: u32, may_be_damage: bool },
-    #[error("the store is damaged: {0}; `ssdrig store repair` saves all that is sound")]
-    Damaged(String),
-    /// The run is gone, and a repair or a restore has recorded why.
-    #[error("{0}")]
-    Lost(Damage),
-    #[error(transparent)]
-    Refused(#[from] Complaint),
-    #[error(transparent)]
-    NotFound(Complaint),
-    /// It would overwrite a file that must stay.
-    #[error("{0}")]
-    Protected(String),
-    /// A file outside the store cannot be written.
-    #[error("{0}")]
-    Unwritable(String),
-    #[error("{0}")]
-    Full(String),
-}
-
-impl StoreError {
-    fn cause(&self) -> String {
-        match self {
-            Self::Io(error) => error.to_string(),
-            Self::Failed(cause) => cause.clone(),
-            other => other.to_string(),
-        }
-    }
-}
-
-impl From<sled::Error> for StoreError {
-    fn from(error: sled::Error) -> Self {
-        match error {
-            sled::Error::Io(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
-                Self::Io(error)
-            }
-            error => Self::Damaged(format!("sled cannot read its files ({error})")),
-        }
-    }
-}
-
-impl From<prost::DecodeError> for StoreError {
-    fn from(error: prost::DecodeError) -> Self {
-        Self::Damaged(error.to_string())
-    }
-}
-
-impl From<Malformed> for StoreError {
-    fn from(error: Malformed) -> Self {
-        Self::Damaged(error.to_string())
-    }
-}
 
 type Result<T> = std::result::Result<T, StoreError>;
 
-#[derive(Debug, Clone)]
-pub struct Store(Arc<Shared>);
-
-#[derive(Debug)]
-struct Shared {
-    records: Records,
-    home: PathBuf,
-    ids: RunIds,
-    library: Library,
-    purpose: Purpose,
-    /// Held by whatever files, imports, pins, prunes or repairs, each of which counts on a run staying.
-    upkeep: Mutex<()>,
-    /// Held from when audit entries get their numbers until they are committed.
-    auditing: Mutex<()>,
-    changing_tokens: Mutex<()>,
-    /// What the last check found, and what readers have found since.
-    findings: Mutex<Vec<Damage>>,
-    /// Declared last, so that it is released after sled has let go.
-    _lock: StoreLock,
+/// The reason for which a process opens the store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: OpenedFor
+pub enum Purpose {
+    /// A command, which closes the store again soon.
+    Command,
+    /// A coordinator, which keeps the store open for so long that sled's files may be damaged
+    /// while they are in use. They are therefore checked more thoroughly.
+    Coordinator,
+    /// `ssdrig store repair`, which accepts the loss of whatever cannot be recovered.
+    Repair,
 }
 
-impl Shared {
-    fn upkeep(&self) -> Result<MutexGuard<'_, ()>> {
-        self.upkeep.lock().map_err(|_| StoreError::Closed)
+/// A handle to an open store. Clones share the store, and dropping the last one closes it.
+///
+/// The [module's documentation](self) has the calling contract.
+#[derive(Debug, Clone)]
+pub struct Store {
+    inner: Arc<StoreInner>,
+}
+
+/// The state that all clones of a [`Store`] share.
+#[derive(Debug)]
+struct StoreInner {
+    records: LoggedRecords,
+    home: PathBuf,
+    run_ids: RunIds,
+    traces: Library,
+    opened_for: Purpose,
+    /// This lock is held while samples are flushed, and while a run is imported, pinned, pruned or
+    /// repaired. Each of those relies on the run not being deleted meanwhile.
+    maintenance_lock: Mutex<()>,
+    /// This lock is held from when audit entries get their numbers until they are committed.
+    audit_lock: Mutex<()>,
+    /// This lock is held from when the tokens are read for a change until it is committed.
+    token_lock: Mutex<()>,
+    /// The damage that the last check found, and that readers have found since. It is not stored.
+    found_damage: Mutex<Vec<Damage>>,
+    /// This field is declared last, so that other processes are kept out until sled is dropped.
+    _process_lock: StoreLock,
+}
+
+impl StoreInner {
+    /// Keeps every run from being pruned, imported or flushed by another thread.
+    fn lock_maintenance(&self) -> Result<MutexGuard<'_, ()>> {
+        self.maintenance_lock.lock().map_err(|_| StoreError::Closed)
     }
 }
 
 impl Store {
+    fn records(&self) -> &LoggedRecords {
+        &self.inner.records
+    }
+
+    fn folder(&self) -> &StoreFolder {
+        &self.inner.records.folder
+    }
+
+    /// Returns whether the store has no records at all.
     pub fn is_empty(&self) -> bool {
-        self.0.records.keys(&[], &[u8::MAX]).next().is_none()
+        self.records().all_keys().next().is_none()
     }
 
-    pub(crate) fn home(&self) -> &std::path::Path {
-        &self.0.home
+    pub(crate) fn home(&self) -> &Path {
+        &self.inner.home
     }
 
+    /// Returns the home's library of I/O traces.
     pub(crate) fn library(&self) -> &Library {
-        &self.0.library
+        &self.inner.traces
     }
 
+    /// Measures the free space on the store's disk.
+    // RENAME: disk_space
     pub(crate) fn room(&self) -> Result<Room> {
-        Ok(self.0.records.folder.room()?)
+        Ok(self.folder().disk_space()?)
     }
 
-    /// Fails if no new work may be taken.
+    /// Fails if the store's disk is too full to accept new runs.
+    // RENAME: check_free_space
     pub(crate) fn check_room(&self) -> Result<()> {
-        self.room()?.shortage().map_or(Ok(()), |shortage| Err(StoreError::Full(shortage)))
+        match self.room()?.shortage() {
+            Some(shortage) => Err(StoreError::Full(shortage)),
+            None => Ok(()),
+        }
     }
 
     /// Makes all of `batch` durable, or none of it.
     pub(crate) fn commit(&self, mut batch: Batch) -> Result<()> {
-        if batch.audit.is_empty() {
-            return self.0.records.commit(batch.commit);
+        let audit_entries = batch.take_audit_entries();
+        if audit_entries.is_empty() {
+            return self.records().commit(batch.into_commit());
         }
-        let _auditing = self.0.auditing.lock().map_err(|_| StoreError::Closed)?;
-        let first = last_number(self.keys(Table::Audit))? + 1;
-        for (number, entry) in (first..).zip(std::mem::take(&mut batch.audit)) {
+
+        let _audit_guard = self.inner.audit_lock.lock().map_err(|_| StoreError::Closed)?;
+        let first_number = last_number(self.keys(Table::Audit))? + 1;
+        for (number, entry) in (first_number..).zip(audit_entries) {
             batch.put(&v1::AuditEntry { number, ..entry });
         }
-        self.0.records.commit(batch.commit)
+        self.records().commit(batch.into_commit())
     }
 
-    /// Gathers a batch that depends on what the tokens are, and commits it before they can change.
+    /// Calls `fill_batch`, which may read the tokens, and commits its batch before any other
+    /// thread can change them.
     pub(crate) fn change_tokens<T, E: From<StoreError>>(
         &self,
-        gather: impl FnOnce(&mut Batch) -> std::result::Result<T, E>,
+        fill_batch: impl FnOnce(&mut Batch) -> std::result::Result<T, E>,
     ) -> std::result::Result<T, E> {
-        let _alone = self.0.changing_tokens.lock().map_err(|_| StoreError::Closed)?;
+        let _token_guard = self.inner.token_lock.lock().map_err(|_| StoreError::Closed)?;
         let mut batch = Batch::default();
-        let result = gather(&mut batch)?;
+        let result = fill_batch(&mut batch)?;
         self.commit(batch)?;
         Ok(result)
     }
 
     /// Rewrites the log if most of it is outdated.
     pub(crate) fn trim_log(&self) -> Result<()> {
-        if self.0.records.log_is_outdated(LOG_SLACK_BYTES)? {
-            let fault = self.0.records.rewrite_log()?;
-            self.note_healed(fault.map(|fault| format!("{fault}, and was written again")))?;
+        if self.records().log_is_worth_rewriting(LOG_SLACK_BYTES)? {
+            let old_log_damage = self.records().rewrite_log()?;
+            self.note_harmless_damage(old_log_damage.map(|damage| damage.describe_rewrite()))?;
         }
         Ok(())
     }
 
+    /// Reads the record that has `key` within its table.
     pub(crate) fn find<R: Record>(&self, key: impl AsRef<[u8]>) -> Result<Option<R>> {
-        self.0.records.get(&R::TABLE.key(key.as_ref()))
+        self.records().get(&R::TABLE.key(key.as_ref()))
     }
 
+    /// Reads every record of a table, in the order of their keys.
     pub(crate) fn all<R: Record>(&self) -> Result<Vec<R>> {
-        self.read_all(self.keys(R::TABLE)).collect()
+        self.read_each(self.keys(R::TABLE)).collect()
     }
 
-    /// Up to `limit` of those whose keys are `prefix` and a number below `before`, highest first.
+    /// Reads up to `limit` records whose keys are `prefix` followed by a number below `before`.
+    /// The highest number comes first.
     pub(crate) fn newest<R: Record>(
         &self,
         prefix: &[u8],
         before: u64,
         limit: usize,
     ) -> Result<Vec<R>> {
+        let start = R::TABLE.key(prefix);
         let end = R::TABLE.key(&[prefix, &before.to_be_bytes()].concat());
-        self.read_all(self.0.records.keys(&R::TABLE.key(prefix), &end).rev()).take(limit).collect()
+        self.read_each(self.records().keys(&start, &end).rev()).take(limit).collect()
     }
 
-    /// It passes over any that has been removed meanwhile.
-    fn read_all<R: Record>(
+    /// Reads the record of each key, and skips any that has been removed since it was listed.
+    fn read_each<R: Record>(
         &self,
         keys: impl Iterator<Item = Result<Vec<u8>>>,
     ) -> impl Iterator<Item = Result<R>> {
-        keys.filter_map(|key| key.and_then(|key| self.0.records.get(&key)).transpose())
+        keys.map(|key| self.records().get(&key?)).filter_map(Result::transpose)
     }
 
     fn keys(&self, table: Table) -> impl DoubleEndedIterator<Item = Result<Vec<u8>>> + use<> {
-        self.0.records.keys(&table.key(&[]), &table.end())
+        self.records().keys(&table.start(), &table.end())
     }
 
-    /// The keys that begin with `prefix`, and go on with anything but sixteen bytes of ones.
+    /// Lists the keys that begin with `prefix`, except any that continues with 16 bytes of 0xFF.
     fn keys_under(
         &self,
         prefix: &[u8],
     ) -> impl DoubleEndedIterator<Item = Result<Vec<u8>>> + use<> {
-        self.0.records.keys(prefix, &[prefix, &[u8::MAX; 16]].concat())
+        self.records().keys(prefix, &[prefix, &[u8::MAX; 16]].concat())
     }
-}
-
-/// What the last of `keys` ends in, or 0.
-fn last_number(mut keys: impl DoubleEndedIterator<Item = Result<Vec<u8>>>) -> Result<u64> {
-    Ok(keys.next_back().transpose()?.map_or(0, |key| number(&key)))
-}
-
-fn missing() -> StoreError {
-    StoreError::Damaged("a record is missing".into())
 }

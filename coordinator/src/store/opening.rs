@@ -1,66 +1,48 @@
-//! Opening and closing the store, and making good whatever has happened to it in between.
+//! Opening and closing the store.
 //!
-//! | found | done |
-//! |---|---|
-//! | sled as it was sealed | it is used, and the log is not read |
-//! | no seal, as after a crash | sled is rebuilt from the log |
-//! | sled or one copy of the log damaged | it is kept aside, made again from the rest, and noted |
-//! | a commit that nothing has | it is refused, until a repair accepts the loss |
+//! Opening locks the folder, checks its format, [recovers](super::recovery) the records, and then
+//! repairs the log if it is damaged. Closing seals sled, so that the next opening is quick.
 
-use std::collections::BTreeSet;
+use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, RwLock};
+use std::sync::{Arc, Mutex};
 
-use prost::Message;
 use ssdrig_import::trace::Library;
 use ssdrig_model::damage::Damage;
-use ssdrig_model::ids::RunId;
 
-use super::contents::{Commit, Contents};
-use super::database::{Database, Seal};
-use super::folder::{StoreFolder, StoreLock, remove_if_there, sync_path};
-use super::layout::{FORMAT, Table, number};
-use super::log::{Log, LogReader, LogState};
-use super::records::{Records, Writer};
-use super::{Batch, Result, Shared, Store, StoreError, format_1, restore};
-use crate::RunIds;
+use super::commit::AppliedState;
+use super::folder::{FormatVersions, StoreFolder, StoreLock, remove_if_exists, sync_path};
+use super::log::Log;
+use super::records::{LoggedRecords, SledLocation};
+use super::recovery::{LogCondition, Recovered, StoreAge, recover};
+use super::{Batch, FORMAT, Purpose, Result, Store, StoreError, StoreInner, restore, upgrade};
+use crate::run_ids::RunIds;
 
-/// A log is rewritten at closing only if that frees this much.
-const SLACK_AT_CLOSING_BYTES: u64 = 64 << 10;
-
-/// Why the store is opened.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Command,
-    Coordinator,
-    /// It accepts the loss of what cannot be recovered.
-    Repair,
-}
-
-/// A log, played back.
-pub(super) struct Replayed {
-    pub contents: Contents,
-    pub state: LogState,
-    last_commit: Vec<u8>,
-    /// The runs that were open when a commit was lost.
-    hit_by_gaps: BTreeSet<RunId>,
-}
+/// Closing rewrites the log if it is this much over twice the size of the live data.
+const LOG_SLACK_AT_CLOSING_BYTES: u64 = 64 << 10;
 
 impl Store {
-    /// Opens the store of `home`, making it or upgrading it if need be. `None` if another process has it.
-    pub fn try_open(home: &Path, purpose: Purpose) -> Result<Option<Self>> {
+    /// Opens the store of `home`, and creates, upgrades or recovers it if necessary. Returns `None`
+    /// if another process has it open.
+    pub fn try_open(home: &Path, opened_for: Purpose) -> Result<Option<Self>> {
         let folder = StoreFolder::in_home(home);
         let Some(lock) = folder.try_lock()? else { return Ok(None) };
-        let is_new = check_format(&folder, purpose)?;
-        folder.clear_drafts()?;
-        restore::clear_leftovers(home)?;
-        let store = Self::open_locked(home, folder, lock, purpose, is_new)?;
-        if is_new {
-            store.0.records.folder.write_format()?;
+        let age = check_and_upgrade_format(&folder, opened_for)?;
+        folder.delete_drafts()?;
+        restore::delete_abandoned_drafts(home)?;
+
+        let store = Self::open_locked(home, folder, lock, opened_for, age)?;
+        if age == StoreAge::New {
+            // The format is written only now that a log exists. If a crash came in between, a store
+            // that had a format but no log would look as if it had lost every commit.
+            store.folder().write_format()?;
             sync_path(home)?;
         }
-        // A local run takes its number from the file alone, which may have been lost.
-        let _ = store.0.ids.raise_to(store.last_id()?.max(store.last_used_id()?));
+
+        // A local run takes its number from the counter's file alone, and that file may have been
+        // lost. If it cannot be written, a run with a number in use gets another at its import.
+        let highest_id = store.last_run_id()?.max(store.last_used_run_id()?);
+        let _ = store.inner.run_ids.raise_to(highest_id);
         Ok(Some(store))
     }
 
@@ -68,207 +50,146 @@ impl Store {
         home: &Path,
         folder: StoreFolder,
         lock: StoreLock,
-        purpose: Purpose,
-        is_new: bool,
+        opened_for: Purpose,
+        age: StoreAge,
     ) -> Result<Self> {
-        let is_in_memory = folder.room()?.is_full();
-        let seal = Seal::read(&folder)?;
-        let mut older = Log::generations(&folder)?;
-        let generation = older.pop().or(seal.as_ref().map(|seal| seal.generation)).unwrap_or(0);
-        let reader = LogReader::open(&folder, generation)?;
-        // A power cut can bring back a seal that later commits have outdated.
-        let seal = seal.filter(|seal| {
-            seal.generation == generation && reader.lengths().iter().all(|it| *it <= seal.log_bytes)
-        });
-        let sealed = seal.as_ref().filter(|_| !is_in_memory).and_then(|seal| {
-            Some((Contents::of(Database::open_sealed(&folder, seal)?), seal.log_bytes))
-        });
-
-        let (mut found, mut hit_by_gaps) = (Vec::new(), None);
-        let (contents, log, log_is_sound) = if let Some((contents, log_bytes)) = sealed {
-            (
-                contents,
-                Log::open(&folder, generation, log_bytes)?,
-                reader.lengths() == [log_bytes; 2],
-            )
-        } else if is_new && reader.lengths() == [0; 2] {
-            remove_if_there(&folder.sled())?;
-            (
-                Contents::of(Database::open(&folder.sled())?),
-                Log::open(&folder, generation + 1, 0)?,
-                false,
-            )
-        } else {
-            let database = if is_in_memory {
-                Database::in_memory()?
-            } else {
-                if seal.is_some() {
-                    found.push(
-                        "sled's files were damaged, and were rebuilt from the log".to_owned(),
-                    );
-                }
-                // With a gap in the log, sled's files may be all that is left of it.
-                let has_gap =
-                    reader.walk(0, seal.as_ref().map(|it| it.log_bytes), |_| Ok(()))?.has_gap;
-                if has_gap && purpose != Purpose::Repair {
-                    return Err(lost_commits());
-                }
-                if has_gap || seal.is_some() {
-                    folder.move_aside(&folder.sled())?;
-                }
-                remove_if_there(&folder.seal())?;
-                remove_if_there(&folder.sled())?;
-                Database::open(&folder.sled())?
-            };
-            let replayed = replay(&reader, seal.as_ref().map(|seal| seal.log_bytes), database)?;
-            if replayed.state.has_gap && (is_in_memory || purpose != Purpose::Repair) {
-                return Err(lost_commits());
-            }
-            let mut log = Log::open(&folder, generation, replayed.state.bytes)?;
-            let log_is_sound = replayed.state.is_damaged == [false; 2];
-            if log_is_sound && seal.is_none() {
-                if is_in_memory && reader.lengths() != [log.bytes; 2] {
-                    folder.give_up_reserve()?;
-                }
-                log.mend_end(&replayed.last_commit)?;
-            }
-            hit_by_gaps = replayed.state.has_gap.then_some(replayed.hit_by_gaps);
-            (replayed.contents, log, log_is_sound)
-        };
-        if !is_in_memory {
-            remove_if_there(&folder.seal())?;
-            folder.keep_reserve()?;
+        let is_disk_full = folder.disk_space()?.is_full();
+        let sled_location = if is_disk_full { SledLocation::InMemory } else { SledLocation::OnDisk };
+        let (recovered, old_generations) = recover(&folder, opened_for, age, sled_location)?;
+        let Recovered { state, log, log_condition, mut harmless_damage } = recovered;
+        if !is_disk_full {
+            // sled's files are open now, so no seal describes them any more.
+            remove_if_exists(&folder.seal())?;
+            folder.ensure_reserve()?;
         }
 
-        let records = Records {
-            folder,
-            writer: Mutex::new(Writer { log, failure: None, is_in_memory }),
-            contents: RwLock::new(Some(contents)),
-            rewriting: Mutex::default(),
-        };
-        let store = Self(Arc::new(Shared::new(home, records, purpose, lock)));
-        if let Some(runs) = hit_by_gaps {
-            store.salvage(runs).inspect_err(|error| store.0.records.fail(error))?;
-        } else if !log_is_sound && !is_in_memory {
-            let fault = store.0.records.rewrite_log()?;
-            found.extend(fault.map(|fault| format!("{fault}, and was written again")));
+        let records = LoggedRecords::new(folder, log, state, sled_location);
+        let store = Self { inner: Arc::new(StoreInner::new(home, records, opened_for, lock)) };
+        match log_condition {
+            LogCondition::HasGaps { affected_runs } => {
+                if let Err(error) = store.salvage(affected_runs) {
+                    // This keeps the half-repaired store from being sealed when it is dropped.
+                    store.records().mark_failed(&error);
+                    return Err(error);
+                }
+            }
+            LogCondition::NeedsRewrite if !is_disk_full => {
+                if let Some(damage) = store.records().rewrite_log()? {
+                    harmless_damage.push(damage.describe_rewrite());
+                }
+            }
+            LogCondition::NeedsRewrite | LogCondition::Intact => {}
         }
-        for generation in older {
-            let fault = Log::retire(&store.0.records.folder, generation, None)?;
-            found.extend(fault.map(|fault| format!("{fault}, and was written again")));
+
+        for generation in old_generations {
+            if let Some(damage) = Log::retire(store.folder(), generation, None)? {
+                harmless_damage.push(damage.describe_rewrite());
+            }
         }
-        store.note_healed(found)?;
+        store.note_harmless_damage(harmless_damage)?;
         Ok(store)
     }
 
-    /// Keeps a note of damage that has cost nothing. The disk may be failing, so someone should know.
-    pub(super) fn note_healed(&self, found: impl IntoIterator<Item = String>) -> Result<()> {
+    /// Records and logs damage that has been repaired without any loss. The user should still hear
+    /// of it, because the disk may be failing.
+    pub(super) fn note_harmless_damage(
+        &self,
+        descriptions: impl IntoIterator<Item = String>,
+    ) -> Result<()> {
         let mut batch = Batch::default();
-        for what in found {
-            let what = format!("{what}; nothing is lost");
+        for description in descriptions {
+            let what = format!("{description}; nothing is lost");
             tracing::warn!(damage = what, "the store was damaged");
             batch.note_damage(&Damage::new(None, what));
         }
         self.commit(batch)
     }
 
-    /// Files the samples and seals sled, so that the next opening is quick. Nothing works after this.
+    /// Flushes the buffered samples and seals sled, so that the next opening need not replay the
+    /// log. No clone of the store may be used afterwards.
     pub fn close(&self) {
-        if let Err(error) = self.0.close() {
+        if let Err(error) = self.inner.close() {
             tracing::debug!(%error, "the store is not sealed, and sled will be rebuilt from the log");
         }
     }
 }
 
-impl Shared {
-    fn new(home: &Path, records: Records, purpose: Purpose, lock: StoreLock) -> Self {
+impl StoreInner {
+    fn new(home: &Path, records: LoggedRecords, opened_for: Purpose, lock: StoreLock) -> Self {
         Self {
             records,
             home: home.to_owned(),
-            ids: RunIds::in_home(home),
-            library: Library::in_home(home),
-            purpose,
-            upkeep: Mutex::default(),
-            auditing: Mutex::default(),
-            changing_tokens: Mutex::default(),
-            findings: Mutex::default(),
-            _lock: lock,
+            run_ids: RunIds::in_home(home),
+            traces: Library::in_home(home),
+            opened_for,
+            maintenance_lock: Mutex::default(),
+            audit_lock: Mutex::default(),
+            token_lock: Mutex::default(),
+            found_damage: Mutex::default(),
+            _process_lock: lock,
         }
     }
 
     fn close(&self) -> Result<()> {
         let records = &self.records;
-        if records.writer()?.is_in_memory {
+        if records.sled_location()? == SledLocation::InMemory {
             return Ok(());
         }
-        self.file_samples(0)?;
-        if records.log_is_outdated(SLACK_AT_CLOSING_BYTES)? {
-            // A damaged log stays for the next check to find.
-            if records.check_log()?.is_none() {
-                records.rewrite_log()?;
-            }
+
+        self.flush_bays(0)?;
+        // A damaged log is left as it is, so that the next check finds and reports it.
+        if records.log_is_worth_rewriting(LOG_SLACK_AT_CLOSING_BYTES)?
+            && records.check_log()?.is_none()
+        {
+            records.rewrite_log()?;
         }
-        let writer = records.writer()?;
-        let contents = records.contents.write().map_err(|_| StoreError::Closed)?.take();
-        let Contents { database, unfiled, .. } = contents.ok_or(StoreError::Closed)?;
-        if !unfiled.is_empty() {
+
+        let writer = records.lock_writer()?;
+        let state = records.lock_state()?.take();
+        let AppliedState { database, buffers, .. } = state.ok_or(StoreError::Closed)?;
+        // Samples that were committed after the flush are only in the log. A seal would make the
+        // next opening skip the log, and lose them.
+        if !buffers.is_empty() {
             return Ok(());
         }
-        let was_open_for_long = self.purpose == Purpose::Coordinator;
-        database.seal(&records.folder, writer.log.generation, writer.log.bytes, was_open_for_long)
+        database.close_and_seal(&records.folder, &writer.log, self.opened_for)
     }
 }
 
-impl Drop for Shared {
+impl Drop for StoreInner {
     fn drop(&mut self) {
-        // If it is not sealed, the next opening rebuilds sled from the log.
+        // A failure loses nothing: without a seal, the next opening rebuilds sled from the log.
         let _ = self.close();
     }
 }
 
-fn lost_commits() -> StoreError {
-    StoreError::Damaged("both copies of its log have lost the same commits".into())
-}
-
-/// Brings the store to this release's format, or refuses it. Returns whether it is yet to be made.
-fn check_format(folder: &StoreFolder, purpose: Purpose) -> Result<bool> {
-    let [format, copy] = folder.formats();
-    match format.or(copy) {
-        Some(newer) if newer > FORMAT => {
-            let is_damage = copy == Some(FORMAT);
-            if !is_damage || purpose != Purpose::Repair {
-                return Err(StoreError::Format { format: newer, may_be_damage: is_damage });
+/// Brings the store to this release's format, or refuses it if its format is newer.
+fn check_and_upgrade_format(folder: &StoreFolder, opened_for: Purpose) -> Result<StoreAge> {
+    let FormatVersions { main, copy } = folder.read_format();
+    match main.or(copy) {
+        Some(format) if format > FORMAT => {
+            // If the copy disagrees, the main file may just have a flipped bit. Only a repair may
+            // assume so, and overwrite it.
+            let may_be_damage = copy == Some(FORMAT);
+            if !may_be_damage || opened_for != Purpose::Repair {
+                return Err(StoreError::Format { format, may_be_damage });
             }
         }
         Some(FORMAT) => {}
-        _ if format_1::is_in(folder, format) => format_1::upgrade(folder)?,
-        None if !folder.seal().exists() => return Ok(true),
+        _ if upgrade::is_needed(folder, main) => upgrade::build_new_store(folder)?,
+        None if !folder.seal().exists() => return Ok(StoreAge::New),
+        // The store has the current format, and its format files are damaged.
         _ => {}
     }
-    if folder.formats() != [Some(FORMAT); 2] {
+
+    let versions = folder.read_format();
+    if versions.main != Some(FORMAT) || versions.copy != Some(FORMAT) {
         match folder.write_format() {
-            // Reading must work on a full disk, and the next opening tries again.
-            Err(error) if error.kind() == std::io::ErrorKind::StorageFull => {}
-            written => written?,
+            // Reading must work on a full disk. The next opening tries again.
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => {}
+            result => result?,
         }
     }
-    format_1::finish_upgrade(folder)?;
-    Ok(false)
-}
-
-pub(super) fn replay(reader: &LogReader, end: Option<u64>, database: Database) -> Result<Replayed> {
-    let (mut contents, mut last_commit, mut hit_by_gaps) =
-        (Contents::of(database), Vec::new(), BTreeSet::new());
-    let state = reader.walk(0, end, |payload| {
-        if let Some(payload) = payload {
-            contents.apply(Commit::decode(&payload[..])?)?;
-            last_commit = payload;
-        } else {
-            for key in contents.database.keys(&Table::Open.key(&[]), &Table::Open.end()) {
-                hit_by_gaps.insert(RunId(number(&key?)));
-            }
-        }
-        Ok(())
-    })?;
-    Ok(Replayed { contents, state, last_commit, hit_by_gaps })
+    upgrade::clear_away_old_store(folder)?;
+    Ok(StoreAge::Existing)
 }

@@ -1,179 +1,186 @@
-//! Committing and reading: each commit goes to the log first, and then to sled and the unfiled samples.
+//! The commit path. Each commit is synced in the log first, and is then applied to sled and to the
+//! buffers of samples, where readers see it.
 
-use std::fs;
-use std::sync::{Mutex, MutexGuard, RwLock};
+use std::sync::{Mutex, MutexGuard, RwLock, RwLockWriteGuard};
 
 use prost::Message;
-use ssdrig_proto::transport::PAGE_BYTES;
 
-use super::contents::{Change, Commit, Contents};
-use super::folder::{StoreFolder, remove_if_there};
-use super::log::{Log, LogReader};
+use super::commit::{AppliedState, Commit};
+use super::folder::{StoreFolder, remove_if_exists};
+use super::frame::frame_bytes;
+use super::log::{Log, LogDamage, LogReader};
 use super::{Result, StoreError};
 
+/// The store's records and buffered samples, together with the log that makes them durable.
+///
+/// Any thread may call any method. Commits take place one at a time, and readers wait only while a
+/// commit is applied, not while it is synced. The locks are always taken in the order
+/// `rewrite_lock`, `writer`, `state`.
 #[derive(Debug)]
-pub(super) struct Records {
+pub(super) struct LoggedRecords {
     pub folder: StoreFolder,
-    pub writer: Mutex<Writer>,
-    /// Written while a commit is applied, which keeps readers from half of one. `None` once closed.
-    pub contents: RwLock<Option<Contents>>,
-    /// Held while the log is rewritten.
-    pub rewriting: Mutex<()>,
+    /// This lock is held while the log is rewritten.
+    pub rewrite_lock: Mutex<()>,
+    writer: Mutex<LogWriter>,
+    /// A commit is applied under the write lock, so that no reader sees half of it. The state is
+    /// `None` once the store is closed.
+    state: RwLock<Option<AppliedState>>,
 }
 
+/// The current log. Whoever holds the lock on this keeps all other threads from committing.
 #[derive(Debug)]
-pub(super) struct Writer {
+pub(super) struct LogWriter {
     pub log: Log,
-    /// After a write or a sync has failed, nothing says what the disk holds, so nothing more is
-    /// committed. Opening the store again finds out.
+    /// The cause of the first write or sync that failed. After that, it is unknown what the disk
+    /// holds, so nothing more is committed until the store is opened again.
     pub failure: Option<String>,
-    /// The disk was too full for sled, whose files are as they were before.
-    pub is_in_memory: bool,
+    pub sled_location: SledLocation,
 }
 
-impl Records {
-    pub fn writer(&self) -> Result<MutexGuard<'_, Writer>> {
+/// Where the open sled database keeps its data.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum SledLocation {
+    OnDisk,
+    /// The disk was too full to open sled, so the log was replayed into a temporary database.
+    /// sled's files on the disk stay as they were until the first commit.
+    InMemory,
+}
+
+impl LoggedRecords {
+    pub fn new(
+        folder: StoreFolder,
+        log: Log,
+        state: AppliedState,
+        sled_location: SledLocation,
+    ) -> Self {
+        Self {
+            folder,
+            rewrite_lock: Mutex::default(),
+            writer: Mutex::new(LogWriter { log, failure: None, sled_location }),
+            state: RwLock::new(Some(state)),
+        }
+    }
+
+    /// Blocks all other commits until the guard is dropped. Fails if an earlier write has failed.
+    pub fn lock_writer(&self) -> Result<MutexGuard<'_, LogWriter>> {
         let writer = self.writer.lock().map_err(|_| StoreError::Closed)?;
         match &writer.failure {
-            Some(why) => Err(StoreError::Failed(why.clone())),
+            Some(cause) => Err(StoreError::Failed(cause.clone())),
             None => Ok(writer),
         }
     }
 
-    /// Refuses all commits from now on.
-    pub fn fail(&self, error: &StoreError) {
-        if let Ok(mut writer) = self.writer() {
+    /// Blocks all readers until the guard is dropped.
+    pub fn lock_state(&self) -> Result<RwLockWriteGuard<'_, Option<AppliedState>>> {
+        self.state.write().map_err(|_| StoreError::Closed)
+    }
+
+    pub fn sled_location(&self) -> Result<SledLocation> {
+        Ok(self.lock_writer()?.sled_location)
+    }
+
+    /// Makes every later commit fail, with `error` as the cause.
+    pub fn mark_failed(&self, error: &StoreError) {
+        if let Ok(mut writer) = self.lock_writer() {
             writer.failure = Some(error.cause());
         }
     }
 
-    /// Does `read` between two commits.
-    pub fn read<T>(&self, read: impl FnOnce(&Contents) -> Result<T>) -> Result<T> {
-        let contents = self.contents.read().map_err(|_| StoreError::Closed)?;
-        read(contents.as_ref().ok_or(StoreError::Closed)?)
+    /// Calls `read` on the state. No commit is applied until it returns.
+    pub fn read<T>(&self, read: impl FnOnce(&AppliedState) -> Result<T>) -> Result<T> {
+        let state = self.state.read().map_err(|_| StoreError::Closed)?;
+        read(state.as_ref().ok_or(StoreError::Closed)?)
     }
 
+    fn check_is_open(&self) -> Result<()> {
+        self.read(|_| Ok(()))
+    }
+
+    /// Reads and decodes the record that has the full key `key`.
     pub fn get<M: Message + Default>(&self, key: &[u8]) -> Result<Option<M>> {
-        Ok(self.get_bytes(key)?.map(|bytes| M::decode(&bytes[..])).transpose()?)
+        let Some(value) = self.get_bytes(key)? else { return Ok(None) };
+        Ok(Some(M::decode(&value[..])?))
     }
 
     pub fn get_bytes(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.read(|contents| contents.database.get(key))
+        self.read(|state| state.database.get(key))
     }
 
-    /// The keys of the records from `start` to before `end`.
+    pub fn contains(&self, key: &[u8]) -> Result<bool> {
+        Ok(self.get_bytes(key)?.is_some())
+    }
+
+    /// Lists the keys in `start..end`. The iterator holds no lock, so commits go on while it is in
+    /// use. If the store is closed, it yields that one error.
     pub fn keys(
         &self,
         start: &[u8],
         end: &[u8],
-    ) -> impl DoubleEndedIterator<Item = Result<Vec<u8>>> + use<> {
-        let (keys, error) = match self.read(|contents| Ok(contents.database.keys(start, end))) {
-            Ok(keys) => (Some(keys), None),
-            Err(error) => (None, Some(Err(error))),
-        };
-        keys.into_iter().flatten().chain(error)
+    ) -> Box<dyn DoubleEndedIterator<Item = Result<Vec<u8>>>> {
+        match self.read(|state| Ok(state.database.keys(start, end))) {
+            Ok(keys) => Box::new(keys),
+            Err(error) => Box::new(std::iter::once(Err(error))),
+        }
     }
 
-    /// Returns once all of `commit` would survive a power cut. Even an empty one fails if the store has.
+    /// Lists the keys of every table.
+    pub fn all_keys(&self) -> impl Iterator<Item = Result<Vec<u8>>> + use<> {
+        self.keys(&[], &[u8::MAX])
+    }
+
+    /// Returns once all of `commit` would survive a power cut, and readers can see it. After an
+    /// earlier write has failed, even an empty commit fails.
     pub fn commit(&self, commit: Commit) -> Result<()> {
+        // Encoding comes before the lock, so that it delays no other thread.
         let payload = commit.encode_to_vec();
-        let mut writer = self.writer()?;
+        let mut writer = self.lock_writer()?;
         if commit.is_empty() {
             return Ok(());
         }
-        self.read(|_| Ok(()))?;
-        let write = || {
-            if writer.is_in_memory {
-                // sled's files are about to be out of date, and the disk needs their room.
-                self.folder.give_up_reserve()?;
-                remove_if_there(&self.folder.seal())?;
-                remove_if_there(&self.folder.sled())?;
-            }
-            writer.log.commit(&payload)?;
-            self.apply_unlogged(commit)
-        };
-        write().inspect_err(|error| writer.failure = Some(error.cause()))
-    }
+        // The log of a closed store must keep the length that its seal records.
+        self.check_is_open()?;
 
-    /// Changes what the store holds. That is durable only if it is in the log, or the log is rewritten.
-    pub fn apply_unlogged(&self, commit: Commit) -> Result<()> {
-        let mut contents = self.contents.write().map_err(|_| StoreError::Closed)?;
-        contents.as_mut().ok_or(StoreError::Closed)?.apply(commit)
-    }
-
-    /// Reads both copies of the log from the disk. Returns a clause on what is wrong, if anything is.
-    pub fn check_log(&self) -> Result<Option<String>> {
-        let (reader, folder, end) = {
-            let log = &self.writer()?.log;
-            (LogReader::open(&self.folder, log.generation)?, log.folder().to_owned(), log.bytes)
-        };
-        reader.bypass_cache();
-        Ok(reader.walk(0, Some(end), |_| Ok(()))?.fault(&folder))
-    }
-
-    /// Whether over half of the log is outdated, by more than `slack_bytes`, and there is room for a new one.
-    pub fn log_is_outdated(&self, slack_bytes: u64) -> Result<bool> {
-        let live_bytes = self.read(|it| Ok(it.database.sum.bytes + it.unfiled_bytes as u64))?;
-        Ok(self.writer()?.log.bytes > 2 * live_bytes + slack_bytes
-            && self.folder.room()?.free_bytes > 3 * live_bytes + slack_bytes)
-    }
-
-    /// Replaces the log with one that has only what the store holds now. Commits go on meanwhile.
-    /// If the old one is damaged, it is kept aside, and a clause on that is returned.
-    pub fn rewrite_log(&self) -> Result<Option<String>> {
-        let _alone = self.rewriting.lock().map_err(|_| StoreError::Closed)?;
-        let mut draft = Log::draft(&self.folder, self.writer()?.log.generation + 1)?;
-        let draft_folder = draft.folder().to_owned();
-        let filled = self.fill(&mut draft);
-        let mut writer = filled.inspect_err(|_| drop(fs::remove_dir_all(draft_folder)))?;
-        if let Err(error) = draft.publish(&self.folder) {
-            writer.failure = Some(error.to_string());
-            return Err(error.into());
+        let result = self.log_and_apply(&mut writer, &payload, commit);
+        if let Err(error) = &result {
+            writer.failure = Some(error.cause());
         }
-        let old = std::mem::replace(&mut writer.log, draft);
+        result
+    }
+
+    /// Syncs `payload`, which is `commit` encoded, in the log, and then applies `commit`.
+    fn log_and_apply(&self, writer: &mut LogWriter, payload: &[u8], commit: Commit) -> Result<()> {
+        if writer.sled_location == SledLocation::InMemory {
+            // This commit makes sled's files out of date, and the full disk needs their space. The
+            // seal goes first, or a crash in between would make the missing files look like damage.
+            self.folder.delete_reserve()?;
+            remove_if_exists(&self.folder.seal())?;
+            remove_if_exists(&self.folder.sled())?;
+        }
+
+        let commit_end = writer.log.bytes + frame_bytes(payload);
+        writer.log.commit(payload)?;
+        // A reader must never see a commit that a power cut could still take back.
+        assert_eq!(writer.log.synced_bytes(), commit_end, "a commit is synced before it is applied");
+        self.apply(commit)
+    }
+
+    /// Applies `commit` without logging it. The change is durable only if the caller has put it in
+    /// the log already, or rewrites the log afterwards.
+    pub fn apply(&self, commit: Commit) -> Result<()> {
+        let mut state = self.lock_state()?;
+        state.as_mut().ok_or(StoreError::Closed)?.apply(commit)
+    }
+
+    /// Reads both copies of the log from the disk, and returns any damage. Commits go on meanwhile.
+    pub fn check_log(&self) -> Result<Option<LogDamage>> {
+        // The files are opened under the lock, so that a rewrite cannot delete them first.
+        let writer = self.lock_writer()?;
+        let reader = LogReader::open(&self.folder, writer.log.generation)?;
+        let log_folder = writer.log.folder().to_owned();
+        let end = writer.log.bytes;
         drop(writer);
-        Log::retire(&self.folder, old.generation, Some(old.bytes))
-    }
 
-    /// Gives `draft` all that the store holds, and returns with further commits held off.
-    fn fill(&self, draft: &mut Log) -> Result<MutexGuard<'_, Writer>> {
-        let (generation, mut copied_to, samples) = {
-            let log = &self.writer()?.log;
-            let samples = self.read(|it| Ok(Vec::from_iter(it.unfiled.values().cloned())))?;
-            (log.generation, log.bytes, samples)
-        };
-        // A log is never empty, or one that had been cut to nothing would pass for a new store's.
-        let first = Change { key: vec![0], ..Change::default() };
-        let (mut commit, mut bytes) =
-            (Commit { changes: vec![first], samples, filed: Vec::new() }, 0);
-        // The walk may see records of any age. The commits that are copied after it put them all right.
-        for key in self.keys(&[], &[u8::MAX]) {
-            let key = key?;
-            let change = Change { bytes: self.get_bytes(&key)?, key, is_prefix: false };
-            if bytes >= PAGE_BYTES {
-                draft.append(&std::mem::take(&mut commit).encode_to_vec())?;
-                bytes = 0;
-            }
-            bytes += change.encoded_len();
-            commit.changes.push(change);
-        }
-        draft.append(&commit.encode_to_vec())?;
-        let mut copy_up_to = |draft: &mut Log, end| {
-            let copy = |payload: Option<Vec<u8>>| match payload {
-                Some(payload) => Ok(draft.append(&payload)?),
-                None => Err(StoreError::Damaged("both copies of its log lack a new commit".into())),
-            };
-            LogReader::open(&self.folder, generation)?.walk(copied_to, Some(end), copy)?;
-            copied_to = end;
-            Ok::<_, StoreError>(draft.sync()?)
-        };
-        // Each pass has less to copy and to sync, so the last holds the commits up only briefly.
-        for _ in 0..2 {
-            let end = self.writer()?.log.bytes;
-            copy_up_to(draft, end)?;
-        }
-        let writer = self.writer()?;
-        copy_up_to(draft, writer.log.bytes)?;
-        Ok(writer)
+        reader.evict_from_page_cache();
+        Ok(reader.verify(Some(end))?.damage(&log_folder))
     }
 }

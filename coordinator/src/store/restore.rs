@@ -1,386 +1,282 @@
-//! Making a home from a backup. All that is sound in it is saved, and the rest is named.
+//! Restoring a home from a backup.
+//!
+//! The backup is first restored into a *draft*, which is a temporary home inside the real one, and
+//! is checked there. Only then are its files and its store moved into place. So a restore that
+//! fails or is killed never leaves a half-filled store in the home.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use prost::Message;
 use ssdrig_model::damage::Damage;
-use ssdrig_model::ids::{RunId, RunKey};
+use ssdrig_model::ids::RunId;
 use ssdrig_model::text::Complaint;
 use ssdrig_proto::{time, unix_ns, v1};
 
-use super::backup::{Index, MAGIC, Piece, SEED};
-use super::backup_file::first_line;
-use super::block::unpack;
-use super::contents::Change;
-use super::filing::RunFiles;
-use super::folder::{StoreFolder, files_in, remove_if_there, sync_path, try_lock};
-use super::frame::{Frames, HEADER_BYTES};
-use super::layout::{BayFile, Campaign, FORMAT, Grant, Restoration, Table, bay_key};
-use super::{Batch, Purpose, Result, Store, StoreError, format_1};
-use crate::{RunIds, config};
+use super::backup_format::{BACKUP_SEED, FirstLine, first_frame_offset};
+use super::backup_reader::{BackupReader, FirstLineCondition};
+use super::folder::{StoreFolder, file_name, parent_folder, remove_if_exists, sync_path, try_lock};
+use super::frame::FrameReader;
+use super::keys::Table;
+use super::layout::{Campaign, Grant, RestoreRecord};
+use super::{Batch, FORMAT, Purpose, Result, Store, StoreError, format_1};
+use crate::run_ids::RunIds;
 
-/// People know the numbers of the runs that came after a backup, so a restore skips at least this many.
-const SKIPPED_RUNS: u64 = 1000;
+/// A restore skips at least this many run numbers. People still know the runs that came after the
+/// backup by their numbers, so new runs must not reuse those.
+const MIN_SKIPPED_RUN_IDS: u64 = 1000;
 
-/// The folders in which restores work begin with this.
+/// A draft's folder is named with this prefix, followed by some random characters.
 const DRAFT_PREFIX: &str = "restoring";
+const DRAFT_RANDOM_CHARS: usize = 6;
 
-/// A file with no backup's first line is taken for a damaged backup if it has a sound frame this early.
-const FIRST_FRAME_WITHIN_BYTES: u64 = 4 << 20;
+/// The audit entry for the restore of a damaged backup. This text is part of the stored format,
+/// because it is how a later restore recognises a store that it may replace.
+const RESTORED_DAMAGED_BACKUP: &str = "restored a damaged backup";
 
-const AUDITED_IN_PART: &str = "restored a damaged backup";
-
+/// What a restore found in a backup. The open runs, campaigns and tokens are listed because they
+/// take effect again, although they may have been ended, paused or revoked since the backup.
 #[derive(Debug, Default)]
+// RENAME: RestoreReport
 pub struct Restored {
+    /// The number of runs that were restored.
     pub runs: u64,
-    /// The first release did not record this.
+    /// When the backup was taken. The first release did not record this.
     pub taken: Option<SystemTime>,
-    /// What may be out of date: the runs that will go on, the campaigns that will come due, and the
-    /// tokens that will work.
+    /// The runs that had not ended, and will go on.
     pub open_runs: Vec<RunId>,
+    /// The names of the campaigns that are not paused.
     pub active_campaigns: Vec<String>,
+    /// The names of the tokens that have not expired.
     pub tokens: Vec<String>,
-    /// By their paths from the home.
+    /// The paths of the restored files, relative to the home.
     pub files: Vec<String>,
     pub damage: Vec<Damage>,
 }
 
-/// Removes what any restore that was killed has left in `home`.
-pub(super) fn clear_leftovers(home: &Path) -> io::Result<()> {
+/// Deletes the draft of any restore in `home` that was killed. A running restore holds a lock on
+/// its draft, which is therefore left alone.
+pub(super) fn delete_abandoned_drafts(home: &Path) -> io::Result<()> {
     for entry in fs::read_dir(home)? {
         let path = entry?.path();
-        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        // The prefix is followed by six random characters.
-        if name.starts_with(DRAFT_PREFIX)
-            && name.len() == DRAFT_PREFIX.len() + 6
-            && path.is_dir()
-            && File::open(&path).and_then(|folder| try_lock(&folder)).unwrap_or(false)
-        {
-            remove_if_there(&path)?;
+        let name = file_name(&path);
+        let is_draft = name.starts_with(DRAFT_PREFIX)
+            && name.len() == DRAFT_PREFIX.len() + DRAFT_RANDOM_CHARS
+            && path.is_dir();
+        if is_draft && is_unlocked(&path) {
+            remove_if_exists(&path)?;
         }
     }
     Ok(())
 }
 
-/// Makes a store from the `backup` and reads all of it back. If it is to `keep` that, `home` must have
-/// no store with anything of its own in it.
+fn is_unlocked(path: &Path) -> bool {
+    let Ok(file) = File::open(path) else { return false };
+    try_lock(&file).unwrap_or(false)
+}
+
+/// Builds a store from `backup`, and reads all of it back.
+///
+/// If `keep` is set, that store becomes the store of `home`, which must not have any data of its
+/// own yet. Otherwise the backup is only checked, and the new store is deleted.
 pub fn restore(backup: &Path, home: &Path, keep: bool) -> Result<Restored> {
-    let open = |home| {
-        let in_use = Complaint::new("this home's store is in use")
-            .help("stop its coordinator, or restore into another SSDRIG_HOME");
-        Store::try_open(home, Purpose::Command)?.ok_or(StoreError::from(in_use))
-    };
-    clear_leftovers(home)?;
-    let old = if keep { Some(open(home).map_err(advise_moving)?) } else { None };
-    if let Some(old) = &old
-        && !old.is_empty()
-        && !old.is_only_a_partial_restore()?
-    {
-        return Err(advise_moving(Complaint::new("this home has a store already").into()));
-    }
-    let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempdir_in(home)?;
+    delete_abandoned_drafts(home)?;
+    // The home's store stays open, and so locked, until the new one has replaced it.
+    let old_store = if keep { Some(open_store_to_replace(home)?) } else { None };
+
+    let draft = tempfile::Builder::new()
+        .prefix(DRAFT_PREFIX)
+        .rand_bytes(DRAFT_RANDOM_CHARS)
+        .tempdir_in(home)?;
     let draft_lock = File::open(draft.path())?;
     draft_lock.lock()?;
-    let store = open(draft.path())?;
-    let mut restored = store.fill_from(backup, draft.path())?;
-    let last_run = store.last_id()?.max(store.last_used_id()?);
-    let skipped_to = (last_run.0 + SKIPPED_RUNS).next_multiple_of(SKIPPED_RUNS);
-    let mut batch = Batch::default();
-    batch.set(Table::LastUsedId.key(&[]), &skipped_to);
-    store.commit(batch)?;
-    drop(store);
-    let Some(old) = old else { return Ok(restored) };
 
+    let new_store = open_store(draft.path())?;
+    let mut report = new_store.fill_from_backup(backup)?;
+    let last_skipped_id = new_store.skip_run_ids()?;
+    drop(new_store);
+    let Some(old_store) = old_store else { return Ok(report) };
+
+    // The samples and the home's files were written without syncs. They must be durable before any
+    // rename makes them part of the home.
     rustix::fs::syncfs(&draft_lock).map_err(io::Error::from)?;
-    for name in &mut restored.files {
-        *name = put_file_in_place(draft.path(), home, name)?;
+
+    // The store is moved last, so that a restore which is killed before then can be run again.
+    for name in &mut report.files {
+        *name = move_file_into_home(draft.path(), home, name)?;
     }
-    RunIds::in_home(home).raise_to(RunId(skipped_to))?;
-    let (new, was_empty) = (StoreFolder::in_home(draft.path()), old.is_empty());
-    old.close();
-    let replaced =
-        if was_empty { draft.path().join("empty") } else { new.place_aside(Path::new("store"))? };
-    fs::rename(home.join("store"), replaced)?;
-    fs::rename(&new.0, home.join("store"))?;
-    sync_path(home)?;
-    Ok(restored)
+    RunIds::in_home(home).raise_to(last_skipped_id)?;
+    replace_store(&old_store, draft.path())?;
+    Ok(report)
 }
 
-fn advise_moving(error: StoreError) -> StoreError {
-    let advice = "move its folder `store` away, or restore into another SSDRIG_HOME";
-    match error {
-        StoreError::Damaged(_) => {
-            Complaint::new("this home has a damaged store").help(advice).into()
+fn open_store(home: &Path) -> Result<Store> {
+    let Some(store) = Store::try_open(home, Purpose::Command)? else {
+        let help = "stop its coordinator, or restore into another SSDRIG_HOME";
+        return Err(Complaint::new("this home's store is in use").help(help).into());
+    };
+    Ok(store)
+}
+
+/// Opens the store of `home`, and fails if replacing it would lose anything.
+fn open_store_to_replace(home: &Path) -> Result<Store> {
+    let help = "move its folder `store` away, or restore into another SSDRIG_HOME";
+    let store = match open_store(home) {
+        Ok(store) => store,
+        Err(StoreError::Damaged(_)) => {
+            return Err(Complaint::new("this home has a damaged store").help(help).into());
         }
-        StoreError::Refused(complaint) if complaint.help.is_none() => complaint.help(advice).into(),
-        error => error,
+        Err(StoreError::Refused(complaint)) if complaint.help.is_none() => {
+            return Err(complaint.help(help).into());
+        }
+        Err(error) => return Err(error),
+    };
+
+    if !store.is_empty() && !store.is_unchanged_since_damaged_restore()? {
+        return Err(Complaint::new("this home has a store already").help(help).into());
     }
+    Ok(store)
 }
 
-/// A file that the home has already is never replaced. Returns the name that the restored one has.
-fn put_file_in_place(draft: &Path, home: &Path, name: &str) -> io::Result<String> {
-    let (from, mut name) = (draft.join(name), name.to_owned());
+/// Closes `old_store`, and moves the store of `draft_home` into its place.
+fn replace_store(old_store: &Store, draft_home: &Path) -> Result<()> {
+    let new_folder = StoreFolder::in_home(draft_home);
+    let was_empty = old_store.is_empty();
+    old_store.close();
+
+    // An empty store is deleted along with the draft. One that came from a damaged backup is kept
+    // in the new store's `damaged` folder.
+    let old_store_destination = if was_empty {
+        draft_home.join("empty")
+    } else {
+        new_folder.unused_damaged_path(Path::new("store"))?
+    };
+    fs::rename(old_store.folder().path(), old_store_destination)?;
+    fs::rename(new_folder.path(), old_store.folder().path())?;
+    Ok(sync_path(old_store.home())?)
+}
+
+/// Moves the file `name` from the draft to the home, and returns the name that it has there.
+///
+/// If the home has a different file of that name, the restored one gets the suffix `.restored`. A
+/// trace is always replaced, because its name is the hash of its contents.
+fn move_file_into_home(draft_home: &Path, home: &Path, name: &str) -> io::Result<String> {
+    let source = draft_home.join(name);
     let is_trace = name.starts_with("traces/");
-    if !is_trace
-        && fs::read(home.join(&name)).is_ok_and(|own| fs::read(&from).is_ok_and(|it| it != own))
-    {
-        name += ".restored";
+    let mut final_name = name.to_owned();
+    if !is_trace && contents_differ(&home.join(name), &source) {
+        final_name += ".restored";
     }
-    let to = home.join(&name);
-    fs::create_dir_all(to.parent().expect("it is in the home"))?;
-    fs::rename(from, &to)?;
-    sync_path(to.parent().expect("it is in the home"))?;
-    Ok(name)
+
+    let destination = home.join(&final_name);
+    fs::create_dir_all(parent_folder(&destination))?;
+    fs::rename(source, &destination)?;
+    sync_path(parent_folder(&destination))?;
+    Ok(final_name)
+}
+
+/// Returns whether both files can be read, and have different contents.
+fn contents_differ(first: &Path, second: &Path) -> bool {
+    let Ok(first_contents) = fs::read(first) else { return false };
+    let Ok(second_contents) = fs::read(second) else { return false };
+    first_contents != second_contents
 }
 
 impl Store {
-    /// Whether it came from a damaged backup, and has not changed since. A better one may replace it.
-    fn is_only_a_partial_restore(&self) -> Result<bool> {
-        let last_audited = self.newest::<v1::AuditEntry>(&[], u64::MAX, 1)?.pop();
-        let Some(restoration) = self.all::<Restoration>()?.pop() else { return Ok(false) };
-        Ok(last_audited.is_some_and(|entry| entry.what == AUDITED_IN_PART)
-            && self.count_ended_since(time(restoration.unix_ns))? == 0)
+    /// Returns whether the store was restored from a damaged backup, and has had no audited change
+    /// or finished run since. A better backup may replace such a store.
+    fn is_unchanged_since_damaged_restore(&self) -> Result<bool> {
+        let last_audit_entry = self.newest::<v1::AuditEntry>(&[], u64::MAX, 1)?.pop();
+        let Some(last_restore) = self.all::<RestoreRecord>()?.pop() else { return Ok(false) };
+        if last_audit_entry.is_none_or(|entry| entry.what != RESTORED_DAMAGED_BACKUP) {
+            return Ok(false);
+        }
+        Ok(self.count_ended_since(time(last_restore.unix_ns))? == 0)
     }
 
-    /// `home` is its own, and gets the backup's files.
-    fn fill_from(&self, backup: &Path, home: &Path) -> Result<Restored> {
-        let mut backup = backup.to_owned();
-        // Damage is passed over by seeking, which a pipe cannot do.
-        if !backup.is_file() {
-            io::copy(&mut File::open(&backup)?, &mut File::create(home.join("backup"))?)?;
-            backup = home.join("backup");
-        }
-        // A frame is sound only in its own format, which tells a damaged first line from a newer one.
-        let is_todays = Frames::open(&backup, SEED)?.read(first_offset()).is_some();
-        let named = first_line(&backup)?.map(|(format, _)| format);
-        let mut restored = match named.filter(|format| *format == FORMAT || !is_todays) {
-            Some(1) => format_1::restore(&backup, self).map(|()| Restored::default())?,
-            Some(format) if format > FORMAT => {
-                let cause =
-                    format!("the backup has format {format}, and this ssdrig reads {FORMAT}");
-                return Err(Complaint::new(cause)
-                    .help("upgrade it, unless the file is damaged")
-                    .into());
-            }
-            format => Reading::new(self, home).read(&backup, format == Some(FORMAT))?,
-        };
-        let checked = self.check(|| {})?;
-        // The draft's folder means nothing to the user.
-        let own_path = format!("{}/", home.display());
-        let found = checked
-            .damage
-            .into_iter()
-            .map(|it| Damage { what: it.what.replace(&own_path, ""), ..it });
-        restored.damage.extend(found);
-        restored.runs = checked.runs;
-        restored.open_runs = self.open_runs()?.iter().map(|open| open.run.header.id).collect();
-        let campaigns = self.all::<Campaign>()?.into_iter().filter(|it| !it.paused);
-        restored.active_campaigns = campaigns.map(|it| it.name).collect();
-        let tokens = self.all::<Grant>()?.into_iter().filter(Grant::is_live);
-        restored.tokens = BTreeSet::from_iter(tokens.map(|it| it.info.name)).into_iter().collect();
+    /// Restores `backup` into this empty store and its home, checks the result, and records the
+    /// restore.
+    fn fill_from_backup(&self, backup: &Path) -> Result<Restored> {
+        let mut report = self.read_backup(&self.make_seekable(backup)?)?;
 
-        let (mut batch, now) = (Batch::default(), SystemTime::now());
-        batch.put(&Restoration { unix_ns: unix_ns(now), last_run: self.last_id()?.0 });
-        let what = if restored.damage.is_empty() { "restored a backup" } else { AUDITED_IN_PART };
-        batch.audit("local", what.to_owned(), now);
+        let check = self.check(|| {})?;
+        // The draft's path would mean nothing to the user, so it is cut from the messages.
+        let draft_path = format!("{}/", self.home().display());
+        for damage in check.damage {
+            report.damage.push(Damage { what: damage.what.replace(&draft_path, ""), ..damage });
+        }
+        report.runs = check.runs;
+        report.open_runs = self.open_runs()?.iter().map(|open| open.run.header.id).collect();
+        report.active_campaigns = self.active_campaign_names()?;
+        report.tokens = self.live_token_names()?;
+
+        let now = SystemTime::now();
+        let action =
+            if report.damage.is_empty() { "restored a backup" } else { RESTORED_DAMAGED_BACKUP };
+        let mut batch = Batch::default();
+        batch.put(&RestoreRecord { unix_ns: unix_ns(now), last_run: self.last_run_id()?.0 });
+        batch.audit("local", action.to_owned(), now);
         self.commit(batch)?;
-        Ok(restored)
-    }
-}
-
-fn first_offset() -> u64 {
-    format!("{MAGIC}{FORMAT}\n").len() as u64
-}
-
-/// Takes in a backup's pieces.
-struct Reading<'a> {
-    store: &'a Store,
-    home: &'a Path,
-    batch: Batch,
-    index: Option<Index>,
-    /// The numbers of the lab's pieces that it has, and how many there are if it has the last.
-    lab_pieces: BTreeSet<u64>,
-    lab_count: Option<u64>,
-    run: Option<RunSoFar>,
-    /// Each file with the number of the piece that it needs next.
-    next_pieces: BTreeMap<String, u64>,
-    whole_runs: BTreeSet<u64>,
-    whole_files: Vec<String>,
-    damage: Vec<Damage>,
-}
-
-struct RunSoFar {
-    id: RunId,
-    files: RunFiles,
-    records: Vec<Change>,
-    next_piece: u64,
-}
-
-impl<'a> Reading<'a> {
-    fn new(store: &'a Store, home: &'a Path) -> Self {
-        Self {
-            store,
-            home,
-            batch: Batch::default(),
-            index: None,
-            lab_pieces: BTreeSet::new(),
-            lab_count: None,
-            run: None,
-            next_pieces: BTreeMap::new(),
-            whole_runs: BTreeSet::new(),
-            whole_files: Vec::new(),
-            damage: Vec::new(),
-        }
+        Ok(report)
     }
 
-    fn read(mut self, backup: &Path, has_first_line: bool) -> Result<Restored> {
-        let frames = Frames::open(backup, SEED)?;
-        if !has_first_line && frames.next_sound(0, FIRST_FRAME_WITHIN_BYTES).is_none() {
-            return Err(Complaint::new(
-                "this is not a backup of ssdrig's, or is damaged from its start",
-            )
-            .into());
+    /// Returns `backup` if it is a regular file, and otherwise the path of a copy. Skipping over
+    /// damage takes seeks, which a pipe does not allow.
+    fn make_seekable(&self, backup: &Path) -> io::Result<PathBuf> {
+        if backup.is_file() {
+            return Ok(backup.to_owned());
         }
-        let (mut next, mut is_sound, mut has_end) = (Some(first_offset()), has_first_line, false);
-        while !has_end && let Some(offset) = next {
-            let Some(payload) = frames.read(offset) else {
-                (next, is_sound) = (frames.next_sound(offset, u64::MAX), false);
-                continue;
-            };
-            next = Some(offset + HEADER_BYTES + payload.len() as u64);
-            let piece = Piece::decode(&payload[..])?;
-            has_end = piece.end.is_some();
-            self.take(piece)?;
-            self.batch.commit_if_large(self.store)?;
-        }
-        if self.index.is_none() && self.whole_runs.is_empty() {
-            return Err(Complaint::new(
-                "the backup is damaged or cut short, and nothing in it can be read",
-            )
-            .into());
-        }
-        if !is_sound {
-            let what = "the backup is damaged, or cut short; all that it has lost is named here";
-            self.damage.push(Damage::new(None, what));
-        }
-        self.finish()
+        let copy = self.home().join("backup");
+        io::copy(&mut File::open(backup)?, &mut File::create(&copy)?)?;
+        Ok(copy)
     }
 
-    fn take(&mut self, piece: Piece) -> Result<()> {
-        if let Some(end) = piece.end {
-            // The check of the restored store finds again what its runs lack.
-            self.damage
-                .extend(end.damage.into_iter().filter(|it| it.run.is_none()).map(Damage::from));
-        } else if let Some(id) = piece.run {
-            self.take_of_run(RunId(id), piece)?;
-        } else if let Some(name) = piece.file.clone() {
-            self.take_of_file(name, &piece)?;
-        } else if self.lab_pieces.insert(piece.number) {
-            self.index = self.index.take().or(piece.index);
-            if piece.is_last {
-                self.lab_count = Some(piece.number + 1);
+    /// Finds out which format `backup` has, and reads it into this store.
+    fn read_backup(&self, backup: &Path) -> Result<Restored> {
+        // A frame is intact only in its own format. So if the first frame reads as the current
+        // format, a first line that names another one is merely damaged.
+        let has_current_frames =
+            FrameReader::open(backup, BACKUP_SEED)?.read(first_frame_offset()).is_some();
+        let named_format = FirstLine::read(backup)?.map(|line| line.format);
+
+        match named_format {
+            Some(FORMAT) => BackupReader::new(self).read(backup, FirstLineCondition::Intact),
+            Some(1) if !has_current_frames => {
+                format_1::restore(backup, self)?;
+                Ok(Restored::default())
             }
-            piece.records.into_iter().for_each(|it| self.batch.change(it.key, it.bytes));
+            Some(format) if format > FORMAT && !has_current_frames => {
+                let cause = format!(
+                    "the backup has format {format}, but this ssdrig reads only up to \
+                     format {FORMAT}"
+                );
+                Err(Complaint::new(cause).help("upgrade ssdrig, unless the file is damaged").into())
+            }
+            _ => BackupReader::new(self).read(backup, FirstLineCondition::Damaged),
         }
-        Ok(())
     }
 
-    fn take_of_run(&mut self, id: RunId, piece: Piece) -> Result<()> {
-        let folder = &self.store.0.records.folder;
-        let mut run = match self.run.take() {
-            Some(run) if run.id == id => run,
-            _ => {
-                let files = RunFiles::new(folder, RunKey(u128::from(id.0).to_be_bytes()))?;
-                RunSoFar { id, files, records: Vec::new(), next_piece: 0 }
-            }
-        };
-        if let Some(first) = piece.first_sample {
-            for (number, (cell, sample)) in (first..).zip(unpack(&piece.bytes)) {
-                run.files.bay(cell.bay).skip_to(number)?;
-                run.files.bay(cell.bay).push(cell, &sample)?;
-            }
-        } else if piece.number == run.next_piece {
-            run.next_piece += 1;
-            run.records.extend(piece.records);
-            if piece.is_last {
-                return self.finish_run(run);
-            }
-        }
-        self.run = Some(run);
-        Ok(())
+    fn active_campaign_names(&self) -> Result<Vec<String>> {
+        let active = self.all::<Campaign>()?.into_iter().filter(|campaign| !campaign.paused);
+        Ok(active.map(|campaign| campaign.name).collect())
     }
 
-    fn finish_run(&mut self, RunSoFar { id, mut files, records, .. }: RunSoFar) -> Result<()> {
-        self.whole_runs.insert(id.0);
-        if records.is_empty() {
-            return Ok(());
-        }
-        let mut expected = BTreeMap::new();
-        for Change { key, bytes, .. } in records {
-            if key.starts_with(&Table::Bays.run(id)) {
-                let (bay, file) =
-                    (Table::bay_in(&key), BayFile::decode(&bytes.unwrap_or_default()[..])?);
-                files.bay(bay).skip_to(file.samples)?;
-                expected.insert(bay, file);
-            } else {
-                self.batch.change(key, bytes);
-            }
-        }
-        for (bay, file) in files.put_in_place(&self.store.0.records.folder, id)? {
-            let BayFile { lost, place, .. } = expected.remove(&bay).unwrap_or_default();
-            self.batch.set(bay_key(id, bay), &BayFile { lost, place, ..file });
-        }
-        Ok(())
+    /// Returns the names of the tokens that have not expired, sorted and without duplicates.
+    fn live_token_names(&self) -> Result<Vec<String>> {
+        let live_tokens = self.all::<Grant>()?.into_iter().filter(Grant::is_live);
+        let names: BTreeSet<_> = live_tokens.map(|token| token.info.name).collect();
+        Ok(names.into_iter().collect())
     }
 
-    fn take_of_file(&mut self, name: String, piece: &Piece) -> Result<()> {
-        let next_piece = self.next_pieces.entry(name.clone()).or_default();
-        if piece.number != *next_piece || !config::may_be_restored(&name) {
-            return Ok(());
-        }
-        *next_piece += 1;
-        let path: PathBuf = self.home.join(&name);
-        fs::create_dir_all(path.parent().expect("it is in the home"))?;
-        File::options()
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .open(path)?
-            .write_all(&piece.bytes)?;
-        if piece.is_last {
-            self.whole_files.push(name);
-        }
-        Ok(())
-    }
-
-    fn finish(mut self) -> Result<Restored> {
-        if self.lab_count != Some(self.lab_pieces.len() as u64) {
-            let what = "the backup has lost some of the lab's tokens, hosts, campaigns, baselines or audit log, \
-                        and perhaps whole runs";
-            self.batch.note_damage(&Damage::new(None, what));
-            self.batch.note_loss(self.index.is_none());
-        }
-        let taken = self.index.as_ref().map(|index| time(index.taken_unix_ns));
-        let Index { runs, files, .. } = self.index.unwrap_or_default();
-        for id in runs.into_iter().filter(|id| !self.whole_runs.contains(id)) {
-            let what = "it is lost, because its part of the backup was damaged";
-            self.batch.note_damage(&Damage::new(Some(RunId(id)), what));
-        }
-        for name in files.into_iter().filter(|name| !self.whole_files.contains(name)) {
-            self.damage.push(Damage::new(None, format!("the backup has lost the file {name}")));
-        }
-        // A trace that is not whole must not be taken for a damaged one of the new home.
-        for path in files_in(&self.home.join("traces"))? {
-            if !self.whole_files.iter().any(|name| self.home.join(name) == path) {
-                fs::remove_file(path)?;
-            }
-        }
-        self.store.commit(self.batch)?;
-        Ok(Restored { taken, files: self.whole_files, damage: self.damage, ..Restored::default() })
+    /// Marks the run numbers up to a round one as used, and returns that number.
+    fn skip_run_ids(&self) -> Result<RunId> {
+        let highest = self.last_run_id()?.max(self.last_used_run_id()?);
+        let last_skipped = (highest.0 + MIN_SKIPPED_RUN_IDS).next_multiple_of(MIN_SKIPPED_RUN_IDS);
+        let mut batch = Batch::default();
+        batch.set(Table::LastUsedId.start(), &last_skipped);
+        self.commit(batch)?;
+        Ok(RunId(last_skipped))
     }
 }

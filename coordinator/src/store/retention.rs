@@ -1,4 +1,4 @@
-//! What is kept: baselines, which stay, and old runs, which go.
+//! Pruning old runs, and pinning the baselines that pruning spares.
 
 use std::collections::HashSet;
 use std::time::SystemTime;
@@ -10,119 +10,169 @@ use ssdrig_model::text::{Complaint, check_name};
 use ssdrig_model::verdict::{self, Reference};
 use ssdrig_proto::{unix_ns, v1};
 
-use super::folder::remove_if_there;
-use super::layout::{Table, ended_key, number};
+use super::folder::remove_if_exists;
+use super::keys::{Table, count_keys, ended_key, trailing_number, trailing_run_id};
 use super::{Batch, BayReader, Result, Store, StoreError};
 
-/// How many runs go in one commit, so that other work can come between.
-const PRUNED_AT_ONCE: usize = 100;
+/// Pruning deletes at most this many runs in one commit, so that other work can come in between.
+const MAX_RUNS_PER_COMMIT: usize = 100;
+
+/// In each of these tables, the keys of a run's records begin with the run's number.
+const TABLES_KEYED_BY_RUN: [Table; 8] = [
+    Table::Summaries,
+    Table::Headers,
+    Table::Open,
+    Table::Events,
+    Table::Bays,
+    Table::Damage,
+    Table::HistoryBacklog,
+    Table::HistoryKeys,
+];
 
 impl Store {
     pub fn baselines(&self) -> Result<Vec<v1::Baseline>> {
         self.all()
     }
 
+    /// Makes run `id` the baseline called `name`, in place of any run that has that name. The audit
+    /// log records that `who` did so.
     pub fn pin(&self, who: &str, name: &str, id: RunId) -> Result<()> {
         check_name(name)?;
-        let (_upkeep, mut batch) = (self.0.upkeep()?, Batch::default());
+        // The lock keeps the run from being pruned before the baseline is committed.
+        let _maintenance_guard = self.inner.lock_maintenance()?;
         let run = self.run(id)?.ok_or_else(|| self.no_run(id))?;
         if run.outcome().is_none() {
             return Err(Complaint::new(format!("run {id} has not ended")).into());
         }
         if Results::of(&run).rows.iter().all(|row| row.trusted().is_none()) {
-            return Err(
-                Complaint::new(format!("run {id} has no figure that can be trusted")).into()
-            );
+            let cause = format!("run {id} has no figure that can be trusted");
+            return Err(Complaint::new(cause).into());
         }
-        let old =
-            self.find::<v1::Baseline>(name)?.map(|old| format!(", in place of run {}", old.run));
+
+        let mut action = format!("pinned run {id} as the baseline {name}");
+        if let Some(replaced) = self.find::<v1::Baseline>(name)? {
+            action += &format!(", in place of run {}", replaced.run);
+        }
+        let mut batch = Batch::default();
         batch.put(&v1::Baseline { name: name.to_owned(), run: id.0 });
-        let what = format!("pinned run {id} as the baseline {name}{}", old.unwrap_or_default());
-        batch.audit(who, what, SystemTime::now());
+        batch.audit(who, action, SystemTime::now());
         self.commit(batch)
     }
 
+    /// Removes the baseline called `name`. Its run stays, but can now be pruned.
     pub fn unpin(&self, who: &str, name: &str) -> Result<()> {
         check_name(name)?;
-        let (all, mut batch) = (self.baselines()?, Batch::default());
-        let Some(baseline) = all.iter().find(|it| it.name == name) else {
-            let names = all.iter().map(|it| it.name.as_str());
+        let baselines = self.baselines()?;
+        let Some(baseline) = baselines.iter().find(|baseline| baseline.name == name) else {
+            let names = baselines.iter().map(|baseline| baseline.name.as_str());
             return Err(StoreError::NotFound(Complaint::unknown("baseline", name, names)));
         };
+
+        let mut batch = Batch::default();
         batch.remove(baseline);
         batch.audit(who, format!("unpinned the baseline {name}"), SystemTime::now());
         self.commit(batch)
     }
 
-    /// The figures that the gates of `plan` need, from those of their baselines that are pinned.
+    /// Returns the baseline figures that the gates of `plan` compare with. A baseline that is not
+    /// pinned contributes none.
     pub(crate) fn references(&self, plan: &Outline) -> Result<Vec<Reference>> {
-        let mut found = Vec::new();
-        for v1::Baseline { name, run: id } in self.baselines()? {
-            if plan.gates.iter().any(|gate| gate.uses(&name)) {
-                let run = self.run(RunId(id))?.ok_or_else(|| self.no_run(RunId(id)))?;
-                found.extend(verdict::references(plan, &name, &Results::of(&run)));
+        let mut references = Vec::new();
+        for baseline in self.baselines()? {
+            if plan.gates.iter().any(|gate| gate.uses(&baseline.name)) {
+                let id = RunId(baseline.run);
+                let run = self.run(id)?.ok_or_else(|| self.no_run(id))?;
+                references.extend(verdict::references(plan, &baseline.name, &Results::of(&run)));
             }
         }
-        Ok(found)
+        Ok(references)
     }
 
-    /// The keys in [`Table::Ended`] of the runs that ended `before`, and are no baselines.
-    fn prunable(&self, before: SystemTime) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
-        let pinned: HashSet<_> = self.baselines()?.into_iter().map(|it| it.run).collect();
-        let keys =
-            self.0.records.keys(&Table::Ended.key(&[]), &ended_key(unix_ns(before), RunId(0)));
-        Ok(keys.filter(move |key| !key.as_ref().is_ok_and(|key| pinned.contains(&number(key)))))
+    /// Lists the keys in [`Table::Ended`] of the runs that ended before `cutoff`, except baselines.
+    fn prunable_keys(&self, cutoff: SystemTime) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
+        let pinned_runs: HashSet<_> =
+            self.baselines()?.into_iter().map(|baseline| baseline.run).collect();
+        let keys = self.records().keys(&Table::Ended.start(), &ended_key(unix_ns(cutoff), RunId(0)));
+        Ok(keys.filter(move |key| match key {
+            Ok(key) => !pinned_runs.contains(&trailing_number(key)),
+            Err(_) => true,
+        }))
     }
 
-    pub(crate) fn count_prunable(&self, before: SystemTime) -> Result<usize> {
-        super::runs::count_keys(self.prunable(before)?)
+    /// Counts the runs that [`Self::prune`] would delete.
+    pub(crate) fn count_prunable(&self, cutoff: SystemTime) -> Result<usize> {
+        count_keys(self.prunable_keys(cutoff)?)
     }
 
-    /// Deletes the runs that ended `before`, but for baselines. Returns how many.
-    pub fn prune(&self, who: &str, before: SystemTime) -> Result<u64> {
-        let mut count = 0;
+    /// Deletes the runs that ended before `cutoff`, except baselines. Returns how many it deleted.
+    pub fn prune(&self, who: &str, cutoff: SystemTime) -> Result<u64> {
+        let mut total = 0;
         loop {
-            let (_upkeep, mut batch) = (self.0.upkeep()?, Batch::default());
-            let (mut doomed, mut bays) = (Vec::new(), Vec::new());
-            for key in self.prunable(before)?.take(PRUNED_AT_ONCE) {
-                let key = key?;
-                doomed.push(RunId(number(&key)));
-                bays.extend(self.remove_run(&mut batch, RunId(number(&key)))?);
-                batch.unset(key);
+            let deleted = self.prune_in_one_commit(who, cutoff)?;
+            if deleted == 0 {
+                return Ok(total);
             }
-            let (Some(first), Some(last)) = (doomed.iter().min(), doomed.iter().max()) else {
-                return Ok(count);
-            };
-            let what = format!("deleted {} runs, from {first} to {last}", doomed.len());
-            batch.audit(who, what, SystemTime::now());
-            batch.set(Table::LastUsedId.key(&[]), &self.last_used_id()?.max(*last).0);
-            self.commit(batch)?;
-            // If a crash comes first, the next check removes these.
-            for path in bays.iter().flat_map(|bay| [bay.path(), bay.timeline_path()]) {
-                remove_if_there(&path)?;
-            }
-            count += doomed.len() as u64;
+            total += deleted;
         }
     }
 
-    /// Each of a run's records has a key that begins with one of these, but that in [`Table::Ended`].
-    pub(super) fn prefixes_of(&self, id: RunId) -> Result<Vec<Vec<u8>>> {
-        use Table::{Bays, Damage, Events, Headers, Open, Summaries, Unvisited, Visited};
-        let tables = [Summaries, Headers, Open, Events, Bays, Damage, Unvisited, Visited];
-        let mut prefixes = Vec::from_iter(tables.map(|table| table.run(id)));
-        if let Some(header) = self.header(id)? {
-            prefixes.extend([Table::Ids, Table::Progress].map(|table| table.key(&header.key)));
+    /// Deletes the oldest of the prunable runs, and returns how many it deleted.
+    fn prune_in_one_commit(&self, who: &str, cutoff: SystemTime) -> Result<u64> {
+        let _maintenance_guard = self.inner.lock_maintenance()?;
+        let mut batch = Batch::default();
+        let mut ids = Vec::new();
+        let mut bays = Vec::new();
+        for key in self.prunable_keys(cutoff)?.take(MAX_RUNS_PER_COMMIT) {
+            let key = key?;
+            let id = trailing_run_id(&key);
+            ids.push(id);
+            bays.extend(self.remove_run(&mut batch, id)?);
+            batch.remove_key(key);
         }
-        prefixes.extend(self.visit_keys(id)?);
+        let (Some(lowest), Some(highest)) = (ids.iter().min(), ids.iter().max()) else {
+            return Ok(0);
+        };
+
+        let action = format!("deleted {} runs, from {lowest} to {highest}", ids.len());
+        batch.audit(who, action, SystemTime::now());
+        // The number is remembered so that no new run gets it, even if the counter's file is lost.
+        let last_used = self.last_used_run_id()?.max(*highest);
+        batch.set(Table::LastUsedId.start(), &last_used.0);
+        self.commit(batch)?;
+
+        // The files go after the records, or a crash in between would leave runs that look damaged.
+        // This way it leaves only unused files, which the next check removes.
+        for bay in &bays {
+            remove_if_exists(&bay.samples_path())?;
+            remove_if_exists(&bay.timeline_path())?;
+        }
+        Ok(ids.len() as u64)
+    }
+
+    /// Returns key prefixes that cover all of a run's records, except the one in [`Table::Ended`].
+    pub(super) fn run_key_prefixes(&self, id: RunId) -> Result<Vec<Vec<u8>>> {
+        let mut prefixes: Vec<_> =
+            TABLES_KEYED_BY_RUN.iter().map(|table| table.run_key(id)).collect();
+        if let Some(header) = self.header(id)? {
+            prefixes.push(Table::Ids.key(&header.key));
+            prefixes.push(Table::Progress.key(&header.key));
+        }
+        prefixes.extend(self.history_entry_keys(id)?);
         Ok(prefixes)
     }
 
-    /// Has `batch` remove a run, but for its key in [`Table::Ended`]. Returns its bays, whose files stay.
+    /// Makes `batch` remove a run's records and buffered samples. The caller removes the run's key
+    /// in [`Table::Ended`], and the files of the bays that are returned.
     pub(super) fn remove_run(&self, batch: &mut Batch, id: RunId) -> Result<Vec<BayReader>> {
-        self.prefixes_of(id)?.into_iter().for_each(|prefix| batch.unset_all(prefix));
+        for prefix in self.run_key_prefixes(id)? {
+            batch.remove_prefix(prefix);
+        }
         let bays = self.bays(id)?;
-        let unfiled = bays.iter().map(|bay| &bay.unfiled).filter(|it| it.samples > 0);
-        batch.commit.filed.extend(unfiled.map(|it| it.all_filed()));
+        for bay in &bays {
+            if bay.buffer.samples > 0 {
+                batch.release_samples(&bay.buffer);
+            }
+        }
         Ok(bays)
     }
 }

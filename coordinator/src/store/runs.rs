@@ -1,4 +1,5 @@
-//! Reading runs, the fleet and campaigns back.
+//! Reading runs back from the store, and also the hosts and campaigns with which a coordinator
+//! starts.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,32 +15,41 @@ use ssdrig_model::text::{Complaint, counted};
 use ssdrig_model::timeline::{Detail, Timeline};
 use ssdrig_proto::{convert_all, time, unix_ns, v1};
 
-use super::layout::{
-    Page, Progress, Record, StoredHost, Table, Unsettled, ended_key, id_key, number, progress_key,
+use super::bays::ALL_BAYS;
+use super::keys::{
+    Table, count_keys, ended_key, event_page_key, id_key, last_number, leading_name, name_prefix,
+    progress_key, trailing_number, trailing_run_id,
 };
-use super::{BayReader, Result, Store, StoreError, last_number, missing};
-use crate::Shelf;
+use super::layout::{EventPage, PartProgress, PendingNight, Record, StoredHost};
+use super::{BayReader, Result, Store, StoreError};
 use crate::campaign::Campaigns;
 use crate::fleet::{Host, OpenRun};
+use crate::shelf::Shelf;
 
-type ReadSample = Result<(Cell, Sample)>;
+type SampleResult = Result<(Cell, Sample)>;
 
 impl Store {
-    pub(super) fn last_id(&self) -> Result<RunId> {
+    /// Returns the highest number of a stored run, or 0 if there is none.
+    pub(super) fn last_run_id(&self) -> Result<RunId> {
         last_number(self.keys(Table::Summaries)).map(RunId)
     }
 
-    /// The highest number that was pruned, or that a restore skipped.
-    pub(super) fn last_used_id(&self) -> Result<RunId> {
-        Ok(RunId(self.0.records.get(&Table::LastUsedId.key(&[]))?.unwrap_or(0)))
+    /// Returns the highest run number that was pruned or that a restore skipped, or else 0.
+    pub(super) fn last_used_run_id(&self) -> Result<RunId> {
+        let number = self.records().get(&Table::LastUsedId.start())?;
+        Ok(RunId(number.unwrap_or(0)))
     }
 
+    /// Takes a number for a new run.
+    // RENAME: allocate_run_id
     pub(crate) fn next_id(&self) -> Result<RunId> {
-        Ok(self.0.ids.next(self.last_id()?)?)
+        Ok(self.inner.run_ids.next(self.last_run_id()?)?)
     }
 
+    /// Returns the number of the run that has `key`, if the store has that run.
+    // RENAME: find_run_id
     pub(crate) fn id_of(&self, key: RunKey) -> Result<Option<RunId>> {
-        Ok(self.0.records.get(&id_key(key))?.map(RunId))
+        Ok(self.records().get(&id_key(key))?.map(RunId))
     }
 
     pub fn hosts(&self) -> Result<Vec<Host>> {
@@ -52,81 +62,109 @@ impl Store {
         Ok(hosts)
     }
 
+    /// Reads the runs that have not ended, in the form in which the fleet resumes them.
     pub fn open_runs(&self) -> Result<Vec<OpenRun>> {
+        let missing_record = || StoreError::Damaged("a record is missing".into());
         let mut runs = Vec::new();
         for key in self.keys(Table::Open) {
             let key = key?;
-            let id = RunId(number(&key));
-            let run = self.fold(id, |run, entry| run.track(&entry))?.ok_or_else(missing)?;
-            let mut stored = Vec::new();
-            for index in 0..run.header.parts() {
-                stored.push(self.progress(run.part_id(index))?.count);
-            }
-            for reader in self.bays(id)? {
-                let index = run.header.part_of(reader.bay);
-                let place = reader.file.place.max(reader.unfiled.place);
-                if place.attempt == run.part_id(index).attempt {
-                    stored[index as usize] = place.events.max(stored[index as usize]);
-                }
-            }
-            let cancelled = self.0.records.get(&key)?.ok_or_else(missing)?;
+            let id = trailing_run_id(&key);
+            let run = self.replay_run(id, |run, entry| run.track(&entry))?;
+            let run = run.ok_or_else(missing_record)?;
+            let stored = self.count_stored_events(id, &run)?;
+            let cancelled = self.records().get(&key)?.ok_or_else(missing_record)?;
             runs.push(OpenRun { run, cancelled, stored });
         }
         Ok(runs)
     }
 
-    /// The campaigns, for a coordinator that starts `now`.
+    /// Returns, for each part of `run`, how many events of its current attempt are stored.
+    fn count_stored_events(&self, id: RunId, run: &Run) -> Result<Vec<u64>> {
+        let mut counts = Vec::new();
+        for part_index in 0..run.header.parts() {
+            counts.push(self.part_progress(run.part_id(part_index))?.count);
+        }
+
+        // Messages that have only samples keep their count with the bay, and that may be later.
+        for reader in self.bays(id)? {
+            let part_index = run.header.part_of(reader.bay);
+            let position = reader.event_position();
+            if position.attempt == run.part_id(part_index).attempt {
+                let count = &mut counts[part_index as usize];
+                *count = position.events.max(*count);
+            }
+        }
+        Ok(counts)
+    }
+
+    /// Reads the campaigns' state, for a coordinator that starts at the time `now`.
     pub fn campaigns(&self, now: SystemTime) -> Result<Campaigns> {
+        // The keys are sorted, so each campaign ends up with the number of its last night.
         let mut last_nights = BTreeMap::new();
         for key in self.keys(Table::Nights) {
             let key = key?;
-            let name = key[1..].split(|byte| *byte == 0).next().unwrap_or_default();
-            last_nights.insert(String::from_utf8_lossy(name).into_owned(), number(&key));
+            last_nights.insert(leading_name(&key), trailing_number(&key));
         }
-        let mut unsettled = Vec::new();
-        for record in self.all::<Unsettled>()? {
-            let night = self.find::<v1::Night>(record.key())?;
-            unsettled.extend(night.map(|night| (night, time(record.retry_unix_ns))));
+
+        let mut pending_nights = Vec::new();
+        for pending in self.all::<PendingNight>()? {
+            if let Some(night) = self.find::<v1::Night>(pending.key())? {
+                pending_nights.push((night, time(pending.retry_unix_ns)));
+            }
         }
-        Ok(Campaigns::restore(self.all()?, last_nights, unsettled, now))
+        Ok(Campaigns::restore(self.all()?, last_nights, pending_nights, now))
     }
 
-    /// Whether the store has all that a part's agent had to say.
+    /// Returns whether the store has every event of `part`, up to its agent's own ending.
+    // RENAME: is_part_complete
     pub(crate) fn is_complete(&self, part: PartId) -> Result<bool> {
-        Ok(self.progress(part)?.complete)
+        Ok(self.part_progress(part)?.complete)
     }
 
-    fn progress(&self, part: PartId) -> Result<Progress> {
-        Ok(self.0.records.get(&progress_key(part))?.unwrap_or_default())
+    fn part_progress(&self, part: PartId) -> Result<PartProgress> {
+        Ok(self.records().get(&progress_key(part))?.unwrap_or_default())
     }
 
-    /// Up to `limit` runs with numbers below `before`, newest first.
+    pub(super) fn stored_summary(&self, id: RunId) -> Result<Option<v1::RunSummary>> {
+        self.find(id.0.to_be_bytes())
+    }
+
+    /// Returns the summaries of up to `limit` runs with numbers below `before`, newest first.
     pub fn summaries(&self, before: RunId, limit: usize) -> Result<Vec<Summary>> {
         Ok(convert_all(self.newest::<v1::RunSummary>(&[], before.0, limit)?)?)
     }
 
-    /// How many runs have numbers below `before`. It stops counting at `most`.
-    pub fn count_runs(&self, before: RunId, most: usize) -> Result<usize> {
-        let keys = self.0.records.keys(&Table::Summaries.key(&[]), &Table::Summaries.run(before));
-        count_keys(keys.take(most))
+    /// Counts the runs with numbers below `before`, but stops counting at `limit`.
+    pub fn count_runs(&self, before: RunId, limit: usize) -> Result<usize> {
+        let keys = self.records().keys(&Table::Summaries.start(), &Table::Summaries.run_key(before));
+        count_keys(keys.take(limit))
     }
 
     pub(crate) fn count_ended_since(&self, since: SystemTime) -> Result<usize> {
-        count_keys(self.0.records.keys(&ended_key(unix_ns(since), RunId(0)), &Table::Ended.end()))
+        count_keys(self.ended_keys_since(since))
     }
 
-    /// Up to `limit` of the runs that have ended `since`, the last to end first.
+    /// Returns the summaries of up to `limit` runs that ended at or after `since`, latest first.
     pub(crate) fn ended_since(&self, since: SystemTime, limit: usize) -> Result<Vec<Summary>> {
-        let keys =
-            self.0.records.keys(&ended_key(unix_ns(since), RunId(0)), &Table::Ended.end()).rev();
-        let keys = keys.take(limit).map(|key| Ok(Table::Summaries.run(RunId(number(&key?)))));
-        Ok(convert_all(self.read_all::<v1::RunSummary>(keys).collect::<Result<_>>()?)?)
+        let mut summaries = Vec::new();
+        for key in self.ended_keys_since(since).rev().take(limit) {
+            if let Some(summary) = self.stored_summary(trailing_run_id(&key?))? {
+                summaries.push(summary);
+            }
+        }
+        Ok(convert_all(summaries)?)
     }
 
-    /// Up to `limit` of a campaign's nights with numbers below `before`, newest first.
+    fn ended_keys_since(
+        &self,
+        since: SystemTime,
+    ) -> impl DoubleEndedIterator<Item = Result<Vec<u8>>> {
+        self.records().keys(&ended_key(unix_ns(since), RunId(0)), &Table::Ended.end())
+    }
+
+    /// Returns up to `limit` of a campaign's nights with numbers below `before`, newest first.
     pub fn nights(&self, campaign: &str, before: u64, limit: usize) -> Result<Vec<v1::Night>> {
-        let mut nights: Vec<v1::Night> =
-            self.newest(&[campaign.as_bytes(), &[0]].concat(), before, limit)?;
+        let mut nights: Vec<v1::Night> = self.newest(&name_prefix(campaign), before, limit)?;
         for night in &mut nights {
             if night.outcome.is_none() {
                 self.add_failures_so_far(night)?;
@@ -135,161 +173,183 @@ impl Store {
         Ok(nights)
     }
 
-    /// A night's record gets its drives' reasons only when it ends. Until then, its runs' summaries
-    /// say whether anything has failed.
+    /// Adds the failures in its runs' summaries to a night that has not ended, worst first. The
+    /// night's own record gets its drives' reasons only when it ends.
     fn add_failures_so_far(&self, night: &mut v1::Night) -> Result<()> {
         let mut failures = Vec::new();
-        for id in &night.runs {
-            let Some(stored) = self.find::<v1::RunSummary>(id.to_be_bytes())? else { continue };
-            let run = Summary::try_from(stored)?;
-            let Some(failure) = run.failure else { continue };
-            let mut reason = format!("run {id}: {}", run.reason.unwrap_or_default());
-            if run.more_reasons > 0 {
-                let more = counted(run.more_reasons as usize, "more reason");
+        for &id in &night.runs {
+            let Some(stored) = self.stored_summary(RunId(id))? else { continue };
+            let summary = Summary::try_from(stored)?;
+            let Some(failure) = summary.failure else { continue };
+
+            let mut reason = format!("run {id}: {}", summary.reason.unwrap_or_default());
+            if summary.more_reasons > 0 {
+                let more = counted(summary.more_reasons as usize, "more reason");
                 reason += &format!(", and {more} in `ssdrig report {id}`");
             }
             failures.push((failure, reason));
         }
+
         failures.sort_by_key(|(failure, _)| Reverse(*failure));
         night.failing = !failures.is_empty();
         night.reasons.splice(..0, failures.into_iter().map(|(_, reason)| reason));
         Ok(())
     }
 
+    /// Returns `false` only for a run that is queued or running. An unknown run counts as ended.
     pub(crate) fn has_ended(&self, id: RunId) -> Result<bool> {
-        Ok(self.0.records.get_bytes(&Table::Open.run(id))?.is_none())
+        Ok(!self.records().contains(&Table::Open.run_key(id))?)
     }
 
     pub(crate) fn header(&self, id: RunId) -> Result<Option<v1::RunHeader>> {
-        self.0.records.get(&Table::Headers.run(id))
+        self.records().get(&Table::Headers.run_key(id))
     }
 
-    /// Why the store does not have a run.
+    /// Returns the error for a run that the store does not have. It says whether the run is known
+    /// to be lost, may have been lost, or simply does not exist.
+    // RENAME: missing_run_error
     pub(crate) fn no_run(&self, id: RunId) -> StoreError {
-        match self.damage_of(id).map(|mut damage| damage.pop()) {
-            Ok(Some(damage)) => StoreError::Lost(damage),
-            Ok(None) => {
-                let help = match self.may_have_lost_unnamed_runs() {
-                    Ok(false) => "`ssdrig runs` lists them",
-                    Ok(true) => {
-                        "this store was once damaged and may have lost it, so look in an older backup"
-                    }
-                    Err(error) => return error,
-                };
-                StoreError::NotFound(Complaint::new(format!("there is no run {id}")).help(help))
-            }
-            Err(error) => error,
+        let mut recorded_damage = match self.damage_of(id) {
+            Ok(damage) => damage,
+            Err(error) => return error,
+        };
+        if let Some(damage) = recorded_damage.pop() {
+            return StoreError::Lost(damage);
         }
+
+        let help = match self.may_have_lost_unnamed_runs() {
+            Ok(false) => "`ssdrig runs` lists them",
+            Ok(true) => "this store was once damaged and may have lost it, so look in an older backup",
+            Err(error) => return error,
+        };
+        StoreError::NotFound(Complaint::new(format!("there is no run {id}")).help(help))
     }
 
     fn may_have_lost_unnamed_runs(&self) -> Result<bool> {
         for key in self.keys(Table::Losses) {
-            if self.0.records.get(&key?)? == Some(true) {
+            if self.records().get(&key?)? == Some(true) {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    /// What a repair, a restore or an upgrade has recorded as lost from a run.
+    /// Returns the damage to a run that a repair, a restore or an upgrade has recorded.
+    // RENAME: recorded_damage
     pub(crate) fn damage_of(&self, id: RunId) -> Result<Vec<Damage>> {
-        let all = self.read_all::<v1::Damage>(self.keys_under(&Table::Damage.run(id)));
-        Ok(all
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .filter(|it| it.run.is_some())
-            .map(Into::into)
-            .collect())
+        let mut damage = Vec::new();
+        for record in self.read_each::<v1::Damage>(self.keys_under(&Table::Damage.run_key(id))) {
+            let record = record?;
+            // Damage that concerns no run is stored under the number 0, and is not run 0's.
+            if record.run.is_some() {
+                damage.push(record.into());
+            }
+        }
+        Ok(damage)
     }
 
-    /// Without its samples or its timelines.
+    /// Reads a run with its results, but without its samples or timelines.
     pub fn run(&self, id: RunId) -> Result<Option<Run>> {
-        let mut shelf = Shelf::default();
-        self.fold(id, |run, entry| run.apply(shelf.lighten(entry)))
+        let mut spill = Shelf::default();
+        self.replay_run(id, |run, entry| run.apply(spill.lighten(entry)))
     }
 
-    pub(super) fn fold(
+    /// Starts a run from its header, and passes each of its events except the samples to `apply`.
+    /// Returns `None` if the store does not have the run.
+    pub(super) fn replay_run(
         &self,
         id: RunId,
-        mut take: impl FnMut(&mut Run, Entry),
+        mut apply: impl FnMut(&mut Run, Entry),
     ) -> Result<Option<Run>> {
         let Some(header) = self.header(id)? else { return Ok(None) };
         let mut run = Run::new(header.try_into()?);
         for page in self.pages(id, 1..=self.last_page(id)?) {
             for entry in page? {
-                take(&mut run, entry.try_into()?);
+                apply(&mut run, entry.try_into()?);
             }
         }
         run.damage = self.damage_of(id)?;
-        // A run that was pruned before its pages were counted must not pass for one that has none.
-        Ok(self.0.records.get_bytes(&id_key(run.header.key))?.map(|_| run))
+
+        // If the run was pruned just after its header was read, it would seem to have no events.
+        let was_pruned = !self.records().contains(&id_key(run.header.key))?;
+        if was_pruned {
+            return Ok(None);
+        }
+        Ok(Some(run))
     }
 
-    /// A run's events but its samples are in pages, which count from 1.
+    /// Returns the number of a run's last page of events, or 0 if it has none. Pages count from 1.
+    // RENAME: last_event_page
     pub(crate) fn last_page(&self, id: RunId) -> Result<u64> {
-        last_number(self.keys_under(&Table::Events.run(id)))
+        last_number(self.keys_under(&Table::Events.run_key(id)))
     }
 
+    /// Reads pages of a run's events, one at a time. The iterator keeps the store open.
+    // RENAME: event_pages
     pub(crate) fn pages(
         &self,
         id: RunId,
-        numbers: RangeInclusive<u64>,
+        page_numbers: RangeInclusive<u64>,
     ) -> impl Iterator<Item = Result<Vec<v1::Entry>>> + Send + use<> {
         let store = self.clone();
-        numbers.map(move |number| {
-            match store.0.records.get::<Page>(&Table::Events.page(id, number))? {
-                Some(page) => Ok(page.entries),
-                // The repair that found the page lost has recorded that, and every reader is told.
-                None if !store.damage_of(id)?.is_empty() => Ok(Vec::new()),
-                None if store.header(id)?.is_none() => Err(store.no_run(id)),
-                None => Err(StoreError::Damaged(format!("run {id} lacks some of its events"))),
-            }
-        })
+        page_numbers.map(move |page_number| store.read_event_page(id, page_number))
     }
 
+    fn read_event_page(&self, id: RunId, page_number: u64) -> Result<Vec<v1::Entry>> {
+        if let Some(page) = self.records().get::<EventPage>(&event_page_key(id, page_number))? {
+            return Ok(page.entries);
+        }
+        // A repair has recorded that the page is lost, and every report of the run says so.
+        if !self.damage_of(id)?.is_empty() {
+            return Ok(Vec::new());
+        }
+        if self.header(id)?.is_none() {
+            return Err(self.no_run(id));
+        }
+        Err(StoreError::Damaged(format!("run {id} lacks some of its events")))
+    }
+
+    /// Returns a reader for each of a run's bays that has any samples.
     pub(crate) fn bays(&self, id: RunId) -> Result<Vec<BayReader>> {
-        self.0.records.bays(id, 0..u32::MAX)
+        self.records().bay_readers(id, ALL_BAYS)
     }
 
-    /// A bay's timeline as a report of its whole run shows it, and what that lacks.
+    /// Returns a bay's timeline, in the detail that a report of the whole run shows. Also returns
+    /// the damage if any of the bay's samples are lost.
     pub(crate) fn timeline(
         &self,
         header: &Header,
         bay: &BayReader,
     ) -> Result<(Timeline, Option<Damage>)> {
-        let (mut timeline, lost) = bay.timeline(Detail::for_one_bay(header))?;
+        let (mut timeline, lost_samples) = bay.timeline(Detail::for_one_bay(header))?;
         timeline.reduce(Detail::for_all_bays(header));
-        Ok((timeline, self.found_lost(bay, lost)?))
+        Ok((timeline, self.found_lost(bay, lost_samples)?))
     }
 
-    /// All of a run's samples in the order of its rows, and what they lack. Only the reading of each
-    /// sample is left to the iterator, which does not keep the store open.
+    /// Returns all of a run's samples in the order of its rows, and the damage if any are lost.
+    /// The iterator reads the bays' files itself, and does not keep the store open.
     pub fn samples(
         &self,
         id: RunId,
-    ) -> Result<(impl Iterator<Item = ReadSample> + Send + use<>, Vec<Damage>)> {
+    ) -> Result<(impl Iterator<Item = SampleResult> + Send + use<>, Vec<Damage>)> {
         self.samples_in(self.bays(id)?)
     }
 
+    /// Does the same as [`Self::samples`], for bays whose readers the caller already has.
     pub(crate) fn samples_in(
         &self,
         bays: Vec<BayReader>,
-    ) -> Result<(impl Iterator<Item = ReadSample> + Send + use<>, Vec<Damage>)> {
-        let (mut surveyed, mut damage) = (Vec::new(), Vec::new());
+    ) -> Result<(impl Iterator<Item = SampleResult> + Send + use<>, Vec<Damage>)> {
+        let mut indexed_bays = Vec::new();
+        let mut all_damage = Vec::new();
         for bay in bays {
-            let survey = bay.survey()?;
-            damage.extend(self.found_lost(&bay, survey.lost)?);
-            surveyed.push((bay, survey));
+            let index = bay.index_steps()?;
+            if let Some(damage) = self.found_lost(&bay, index.lost_samples)? {
+                all_damage.push(damage);
+            }
+            indexed_bays.push((bay, index));
         }
-        Ok((surveyed.into_iter().flat_map(|(bay, survey)| bay.into_samples(survey)), damage))
+        let samples = indexed_bays.into_iter().flat_map(|(bay, index)| bay.into_samples(index));
+        Ok((samples, all_damage))
     }
-}
-
-pub(super) fn count_keys(keys: impl Iterator<Item = Result<Vec<u8>>>) -> Result<usize> {
-    let mut count = 0;
-    for key in keys {
-        key?;
-        count += 1;
-    }
-    Ok(count)
 }

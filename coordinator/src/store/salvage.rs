@@ -1,6 +1,10 @@
-//! Putting runs in order when some of their records are lost for good.
+//! Salvage makes the store consistent again after some of its records have been lost for good.
+//!
+//! A run's summary and indexes can be derived from its header and events, so they are rebuilt. A
+//! run that has lost its header or its ending is removed. Every loss is recorded as damage.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use ssdrig_model::damage::Damage;
@@ -8,100 +12,138 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
 use ssdrig_proto::v1;
 
+use super::batch::LostRuns;
 use super::folder::files_in;
-use super::layout::{Table, number};
+use super::keys::{Table, leading_run_id, trailing_run_id};
 use super::{Batch, Result, Store};
 
+/// A file of samples, or a saved timeline, that was found on the disk.
+struct FoundBayFile {
+    run: RunId,
+    bay: u32,
+    path: PathBuf,
+}
+
+impl FoundBayFile {
+    /// Parses a path that ends in `RUN-BAY.EXTENSION`. Returns `None` for any other.
+    fn from_path(path: PathBuf) -> Option<Self> {
+        let (run, bay) = path.file_stem()?.to_str()?.split_once('-')?;
+        Some(Self { run: run.parse().ok()?, bay: bay.parse().ok()?, path })
+    }
+}
+
+/// Whether enough is left of a run to report on it.
+#[derive(PartialEq, Eq)]
+enum RunCondition {
+    Usable,
+    Lost,
+}
+
 impl Store {
-    /// Puts the store in order after commits have been lost, while the runs `open_then` were open.
-    pub(super) fn salvage(&self, open_then: BTreeSet<RunId>) -> Result<()> {
-        let mut batch = Batch::default();
+    /// Accepts that the log has lost commits, and writes a new log of what is left.
+    /// `affected_runs` had not ended at the time of a lost commit.
+    pub(super) fn salvage(&self, affected_runs: BTreeSet<RunId>) -> Result<()> {
+        let mut notes = Batch::default();
         let what = "both copies of the store's log had lost the same commits: \
                     check the tokens, the campaigns, the baselines and the list of runs";
-        batch.note_damage(&Damage::new(None, what));
-        batch.note_loss(true);
-        for id in open_then {
-            batch.note_damage(&Damage::new(Some(id), "it may have lost results or samples"));
+        notes.note_damage(&Damage::new(None, what));
+        notes.note_loss(LostRuns::MayBeUnnamed);
+        for id in affected_runs {
+            notes.note_damage(&Damage::new(Some(id), "it may have lost results or samples"));
         }
-        // The notes must be in the new log, which no longer shows that anything was lost.
-        self.0.records.apply_unlogged(batch.commit)?;
-        self.0.records.apply_unlogged(self.settle_broken_runs()?.commit)?;
-        self.0.records.rewrite_log().map(drop)
+
+        // The new log will have no gap to show that anything was lost. So the notes are applied
+        // first, and become durable in the same rewrite that removes the gap.
+        self.records().apply(notes.into_commit())?;
+        self.records().apply(self.salvage_runs()?.into_commit())?;
+        self.records().rewrite_log()?;
+        Ok(())
     }
 
-    /// The changes that name each run which lacks records, and remove it if too little is left to show.
-    /// The files of such a run are moved aside.
-    pub(super) fn settle_broken_runs(&self) -> Result<Batch> {
-        let mut ids = BTreeSet::new();
-        for table in [Table::Summaries, Table::Headers, Table::Open, Table::Events, Table::Bays] {
-            for key in self.keys(table) {
-                ids.insert(RunId(number(&key?[..9])));
-            }
+    /// Returns a batch that rebuilds, reports or removes each run that lacks any records. Files of
+    /// samples that no longer have a record are moved to the `damaged` folder at once.
+    pub(super) fn salvage_runs(&self) -> Result<Batch> {
+        let mut ids = self.runs_with_any_record()?;
+        let paths = files_in(&self.folder().bays())?;
+        let files: Vec<_> = paths.into_iter().filter_map(FoundBayFile::from_path).collect();
+        ids.extend(files.iter().map(|file| file.run));
+
+        let mut ended_runs = BTreeSet::new();
+        for key in self.keys(Table::Ended) {
+            ended_runs.insert(trailing_run_id(&key?));
         }
-        let mut with_files = Vec::new();
-        for path in files_in(&self.0.records.folder.bays())? {
-            let name = path.file_stem().and_then(|name| name.to_str()).unwrap_or_default();
-            if let Some((Ok(id), Ok(bay))) =
-                name.split_once('-').map(|(id, bay)| (id.parse(), bay.parse()))
-            {
-                ids.insert(id);
-                with_files.push((id, bay, path));
-            }
-        }
-        let ended = self.keys(Table::Ended).map(|key| key.map(|key| RunId(number(&key))));
-        let ended = ended.collect::<Result<BTreeSet<_>>>()?;
+
         let mut batch = Batch::default();
-        let mut lost = BTreeSet::new();
+        let mut lost_runs = BTreeSet::new();
         for id in ids {
-            if !self.settle_run(&mut batch, id, ended.contains(&id))? {
+            if self.rebuild_run(&mut batch, id, &ended_runs)? == RunCondition::Lost {
                 self.remove_run(&mut batch, id)?;
-                batch.note_damage(&Damage::new(
-                    Some(id),
-                    "too little of it was left, and it is lost",
-                ));
-                lost.insert(id);
+                let what = "too little of it was left, and it is lost";
+                batch.note_damage(&Damage::new(Some(id), what));
+                lost_runs.insert(id);
             }
         }
-        for (id, bay, path) in with_files {
-            if lost.contains(&id) || self.0.records.bays(id, bay..bay + 1)?.is_empty() {
-                self.0.records.folder.move_aside(&path)?;
-                if !lost.contains(&id) {
-                    batch.note_damage(&Damage::new(
-                        Some(id),
-                        format!("the store has lost the samples of its bay {}", bay + 1),
-                    ));
-                }
+
+        for FoundBayFile { run, bay, path } in files {
+            if lost_runs.contains(&run) {
+                self.folder().move_to_damaged(&path)?;
+            } else if self.records().bay_reader(run, bay)?.is_none() {
+                self.folder().move_to_damaged(&path)?;
+                let what = format!("the store has lost the samples of its bay {}", bay + 1);
+                batch.note_damage(&Damage::new(Some(run), what));
             }
         }
         Ok(batch)
     }
 
-    /// Has `batch` make the records that follow from a run's events. `false` if it cannot be shown.
-    fn settle_run(&self, batch: &mut Batch, id: RunId, has_age: bool) -> Result<bool> {
-        let Some(header) = self.header(id)? else { return Ok(false) };
+    fn runs_with_any_record(&self) -> Result<BTreeSet<RunId>> {
+        let mut ids = BTreeSet::new();
+        for table in [Table::Summaries, Table::Headers, Table::Open, Table::Events, Table::Bays] {
+            for key in self.keys(table) {
+                ids.insert(leading_run_id(&key?));
+            }
+        }
+        Ok(ids)
+    }
+
+    /// Adds to `batch` each missing record of a run that can be derived from its header and events.
+    /// `ended_runs` are the runs that have a key in [`Table::Ended`].
+    fn rebuild_run(
+        &self,
+        batch: &mut Batch,
+        id: RunId,
+        ended_runs: &BTreeSet<RunId>,
+    ) -> Result<RunCondition> {
+        let Some(header) = self.header(id)? else { return Ok(RunCondition::Lost) };
         let mut run = Run::new(header.try_into()?);
         let mut lacks_events = false;
         for page in self.pages(id, 1..=self.last_page(id)?) {
-            lacks_events |= !page.as_ref().is_ok_and(|entries| !entries.is_empty());
-            for entry in page.unwrap_or_default() {
+            // A lost page reads as an error, or as empty if the run is known to be damaged.
+            let entries = page.unwrap_or_default();
+            lacks_events |= entries.is_empty();
+            for entry in entries {
                 run.track(&entry.try_into()?);
             }
         }
+
         let is_open = !self.has_ended(id)?;
-        if run.outcome().is_none() && !is_open {
-            return Ok(false);
+        let has_outcome = run.outcome().is_some();
+        if !has_outcome && !is_open {
+            // The run's ending is lost, and the fleet will not give it another.
+            return Ok(RunCondition::Lost);
         }
+
         if lacks_events {
             batch.note_damage(&Damage::new(Some(id), "it has lost some of its results"));
         }
         if self.id_of(run.header.key)?.is_none() {
             batch.add_header(&run.header);
         }
-        if run.outcome().is_some() && (is_open || !has_age) {
-            batch.add_end(&run.summary(), SystemTime::now());
-        } else if self.find::<v1::RunSummary>(id.0.to_be_bytes())?.is_none() {
+        if has_outcome && (is_open || !ended_runs.contains(&id)) {
+            batch.end_run(&run.summary(), SystemTime::now());
+        } else if self.stored_summary(id)?.is_none() {
             batch.put(&v1::RunSummary::from(&run.summary()));
         }
-        Ok(true)
+        Ok(RunCondition::Usable)
     }
 }

@@ -1,70 +1,92 @@
-//! Checking sled's files while the store is open, and rebuilding them.
+//! Checking sled's files for damage, and rebuilding them, while the store is open.
 
 use super::database::{Database, Seal};
 use super::folder::copy_files;
 use super::log::LogReader;
-use super::opening::replay;
+use super::records::SledLocation;
+use super::recovery::replay;
 use super::{Purpose, Result, Store, StoreError};
 
-/// Commits wait while sled's files are copied, so a larger store is read only through sled. Most of that is
-/// not in its cache.
+/// A database up to this size is also checked by opening a copy of its files. Commits wait during
+/// the copy, so a larger one is only read through sled, whose cache cannot hide most of it.
 const MAX_COPIED_BYTES: u64 = 16 << 20;
 
+/// sled reorganises its files at any time, which can spoil a copy of intact files. They count as
+/// damaged only if this many copies in a row are bad.
+const COPY_ATTEMPTS: usize = 3;
+
 impl Store {
-    /// What is wrong with sled's files, if anything is.
-    pub(super) fn find_fault_in_sled(&self) -> Result<Option<String>> {
-        let records = &self.0.records;
-        if records.writer()?.is_in_memory {
-            if let Some(seal) = Seal::read(&records.folder)?
-                && !seal.matches(&records.folder)
+    /// Checks sled's files. If they are damaged, returns a clause that says how.
+    pub(super) fn find_sled_damage(&self) -> Result<Option<String>> {
+        if self.records().sled_location()? == SledLocation::InMemory {
+            // The files on the disk are not open, so their seal should still describe them.
+            if let Some(seal) = Seal::read(self.folder())?
+                && !seal.matches_files(self.folder())
             {
-                return Ok(Some("they are not as they were sealed".to_owned()));
+                return Ok(Some("they have changed since the store was closed".to_owned()));
             }
             return Ok(None);
         }
-        let (sum, read) = records.read(|it| Ok((it.database.sum, it.database.read_all())))?;
-        if let Err(error) = read() {
+
+        // Commits change the digest during this scan, so only a failure to read counts.
+        let (digest, scanner) =
+            self.records().read(|state| Ok((state.database.digest, state.database.scanner())))?;
+        if let Err(error) = scanner.compute_digest() {
             return Ok(Some(error.cause()));
         }
-        let may_hide = self.0.purpose == Purpose::Coordinator && sum.bytes <= MAX_COPIED_BYTES;
-        // sled tidies its files at any time, which can spoil a copy, but hardly three.
-        if may_hide
-            && self.room()?.takes_results()
-            && (0..3).all(|_| matches!(self.copy_of_sled_is_whole(), Ok(false)))
-        {
-            return Ok(Some("they lack some of what was written".to_owned()));
+
+        // A command has only just opened the store, and checked the seal. In a coordinator, sled's
+        // cache may be hiding damage that has happened since.
+        let should_check_a_copy =
+            self.inner.opened_for == Purpose::Coordinator && digest.bytes <= MAX_COPIED_BYTES;
+        if should_check_a_copy && self.room()?.takes_results() && self.every_sled_copy_is_bad() {
+            return Ok(Some("they lack some of the data that was written".to_owned()));
         }
         Ok(None)
     }
 
-    /// sled has no way to read past its cache, so this opens a copy of its files.
-    fn copy_of_sled_is_whole(&self) -> Result<bool> {
-        let records = &self.0.records;
-        let copy = records.folder.draft()?;
-        let sum = records.read(|contents| {
-            contents.database.flush()?;
-            copy_files(&records.folder.sled(), copy.path())?;
-            Ok(contents.database.sum)
+    fn every_sled_copy_is_bad(&self) -> bool {
+        // A failure to make the copy says nothing about the original.
+        (0..COPY_ATTEMPTS).all(|_| matches!(self.sled_copy_is_complete(), Ok(false)))
+    }
+
+    /// Opens a copy of sled's files, and returns whether it has everything that was written. sled
+    /// offers no other way to bypass its cache.
+    fn sled_copy_is_complete(&self) -> Result<bool> {
+        let copy = self.folder().new_draft()?;
+        let expected_digest = self.records().read(|state| {
+            state.database.flush()?;
+            copy_files(&self.folder().sled(), copy.path())?;
+            Ok(state.database.digest)
         })?;
-        match Database::open(copy.path()).and_then(|database| database.read_all()()) {
+
+        let scanned =
+            Database::open(copy.path()).and_then(|database| database.scanner().compute_digest());
+        match scanned {
+            Ok(digest) => Ok(digest == expected_digest),
             Err(StoreError::Damaged(_)) => Ok(false),
-            found => Ok(found? == sum),
+            Err(error) => Err(error),
         }
     }
 
-    /// Replaces sled while the store is open. Commits wait meanwhile.
+    /// Moves sled's files to the `damaged` folder, and rebuilds them from the log. Commits and
+    /// reads wait meanwhile.
     pub(super) fn rebuild_sled(&self) -> Result<()> {
-        let records = &self.0.records;
-        let writer = records.writer()?;
-        let reader = LogReader::open(&records.folder, writer.log.generation)?;
-        if reader.walk(0, Some(writer.log.bytes), |_| Ok(()))?.has_gap {
-            return Err(StoreError::Damaged("so is its log; stop the coordinator first".into()));
+        let writer = self.records().lock_writer()?;
+        let log_end = Some(writer.log.bytes);
+        let reader = LogReader::open(self.folder(), writer.log.generation)?;
+        if reader.verify(log_end)?.has_gap {
+            // A loss of commits can be accepted only while the store is being opened.
+            let cause = "both sled's files and the log have lost data, so stop the coordinator first";
+            return Err(StoreError::Damaged(cause.into()));
         }
-        let mut contents = records.contents.write().map_err(|_| StoreError::Closed)?;
-        *contents = None;
-        records.folder.move_aside(&records.folder.sled())?;
-        let database = Database::open(&records.folder.sled())?;
-        *contents = Some(replay(&reader, Some(writer.log.bytes), database)?.contents);
+
+        let mut state = self.records().lock_state()?;
+        // Dropping the old state closes sled before its files are moved.
+        *state = None;
+        self.folder().move_to_damaged(&self.folder().sled())?;
+        let database = Database::open(&self.folder().sled())?;
+        *state = Some(replay(&reader, log_end, database)?.state);
         Ok(())
     }
 }

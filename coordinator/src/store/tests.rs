@@ -1,5 +1,8 @@
+//! Tests of the store as a whole, each in a temporary home.
+
 use std::fs;
 use std::io::Write as _;
+use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -11,7 +14,7 @@ use ssdrig_model::run::{Header, Run};
 use ssdrig_model::timeline::Detail;
 use ssdrig_plan_compiler::fixtures::{finished_run, header};
 
-use super::folder::files_in;
+use super::folder::{copy_files, files_in};
 use super::layout::StreamPlace;
 use super::*;
 use crate::fleet::Write;
@@ -22,65 +25,74 @@ fn open(home: &Path) -> Store {
 
 fn import_entries(store: &Store, header: Header, entries: &[Entry]) -> RunId {
     let mut import = store.begin_import(header).unwrap();
-    entries.iter().for_each(|entry| import.add(entry).unwrap());
+    for entry in entries {
+        import.add(entry).unwrap();
+    }
     import.finish(None).unwrap()
 }
 
-fn import(store: &Store, key: u8) -> RunId {
+/// Imports a finished run whose key is made of the byte `key`.
+fn import_run(store: &Store, key: u8) -> RunId {
     let (header, entries) = finished_run();
     import_entries(store, Header { key: RunKey([key; 16]), ..header }, &entries)
 }
 
-fn samples(store: &Store, id: u64) -> Vec<(Cell, Sample)> {
-    store.samples(RunId(id)).unwrap().0.map(Result::unwrap).collect()
+fn read_samples(store: &Store, id: u64) -> Vec<(Cell, Sample)> {
+    let (samples, _) = store.samples(RunId(id)).unwrap();
+    samples.map(Result::unwrap).collect()
 }
 
-/// The first three runs, each with its samples.
 type RunWithSamples = (Option<Run>, Vec<(Cell, Sample)>);
 
-fn contents(store: &Store) -> [RunWithSamples; 3] {
-    [1, 2, 3].map(|id| (store.run(RunId(id)).unwrap(), samples(store, id)))
+fn first_three_runs(store: &Store) -> [RunWithSamples; 3] {
+    std::array::from_fn(|index| {
+        let id = index as u64 + 1;
+        (store.run(RunId(id)).unwrap(), read_samples(store, id))
+    })
 }
 
-/// A new home with the files that a kill would leave of this one.
-fn as_killed(home: &Path) -> tempfile::TempDir {
+/// Copies a home whose store is open, which gives the files that killing its process would leave.
+fn copy_as_if_killed(home: &Path) -> tempfile::TempDir {
     let copy = tempfile::tempdir().unwrap();
-    for path in files_in(home).unwrap() {
-        let to = copy.path().join(path.strip_prefix(home).unwrap());
-        fs::create_dir_all(to.parent().unwrap()).unwrap();
-        fs::copy(path, to).unwrap();
-    }
+    copy_files(home, copy.path()).unwrap();
     copy
 }
 
-fn flip(path: &Path, offset: usize) {
+fn flip_bit(path: &Path, offset: usize) {
     let mut bytes = fs::read(path).unwrap();
     bytes[offset] ^= 1;
     fs::write(path, bytes).unwrap();
 }
 
-fn second(step: u32, number: u64) -> (Cell, Sample) {
+/// Makes up the sample for the given `second` of a step in bay 0.
+fn sample_at(step: u32, second: u64) -> (Cell, Sample) {
     let length = Duration::from_secs(1);
-    let mut sample = Sample { end: length * (number as u32 + 1), length, ..Sample::default() };
-    sample.tallies.write.ios = 1 + number * 7919 % 100;
+    let mut sample = Sample { end: length * (second as u32 + 1), length, ..Sample::default() };
+    sample.tallies.write.ios = 1 + second * 7919 % 100;
     sample.tallies.write.bytes = sample.tallies.write.ios * 4096;
     (Cell { bay: 0, step, attempt: 1 }, sample)
 }
 
-/// Commits the header of an open run 1, whose two steps are streams.
-fn open_run(store: &Store) -> Header {
-    let plan = "step = [{ do = 'random-write', duration = '1d', stream = [{ name = 'a' }, { name = 'b' }] }]";
-    let (header, mut batch) = (header(plan, 1), Batch::default());
-    for write in
-        [Write::Opened(header.clone().into()), Write::Summary(Run::new(header.clone()).summary())]
-    {
-        batch.write(store, write, SystemTime::now()).unwrap();
-    }
+fn samples_during(step: u32, seconds: Range<u64>) -> Vec<(Cell, Sample)> {
+    seconds.map(|second| sample_at(step, second)).collect()
+}
+
+/// Commits run 1 as an open run, whose two steps are streams.
+fn start_run(store: &Store) -> Header {
+    let plan = "step = [{ do = 'random-write', duration = '1d', \
+                stream = [{ name = 'a' }, { name = 'b' }] }]";
+    let header = header(plan, 1);
+    let summary = Run::new(header.clone()).summary();
+
+    let mut batch = Batch::default();
+    batch.write(store, Write::Opened(header.clone().into()), SystemTime::now()).unwrap();
+    batch.write(store, Write::Summary(summary), SystemTime::now()).unwrap();
     store.commit(batch).unwrap();
     header
 }
 
-fn append(store: &Store, samples: &[(Cell, Sample)], events: u64) {
+/// Commits samples of run 1, after which `events` of its part's events are stored.
+fn commit_samples(store: &Store, samples: &[(Cell, Sample)], events: u64) {
     let mut batch = Batch::default();
     let samples = samples.iter().map(|(cell, sample)| (*cell, sample));
     batch.add_samples(RunId(1), samples, StreamPlace { attempt: 1, events });
@@ -97,11 +109,11 @@ fn a_large_run_comes_back_whole_and_never_spills_into_sleds_blobs() {
 
     let store = open(home.path());
     let expected = Run::replay(header.clone(), entries);
-    let timeline = store.timeline(&header, &store.bays(RunId(1)).unwrap()[0]).unwrap().0;
+    let (timeline, _) = store.timeline(&header, &store.bays(RunId(1)).unwrap()[0]).unwrap();
     let mut run = store.run(RunId(1)).unwrap().unwrap();
     run.timelines.insert(0, timeline);
     assert!(run == expected);
-    assert_eq!(samples(&store, 1).len(), 50_000);
+    assert_eq!(read_samples(&store, 1).len(), 50_000);
     assert_eq!(fs::read_dir(home.path().join("store/sled/blobs")).unwrap().count(), 0);
 }
 
@@ -109,95 +121,111 @@ fn a_large_run_comes_back_whole_and_never_spills_into_sleds_blobs() {
 fn an_import_is_stored_once_and_never_over_another_run() {
     let home = tempfile::tempdir().unwrap();
     let store = open(home.path());
-    assert_eq!([1, 1, 2, 2].map(|key| import(&store, key).0), [1, 1, 2, 2]);
-    let listed = |before| {
-        Vec::from_iter(store.summaries(RunId(before), 10).unwrap().iter().map(|it| it.id.0))
+    assert_eq!(import_run(&store, 1), RunId(1));
+    assert_eq!(import_run(&store, 1), RunId(1));
+    assert_eq!(import_run(&store, 2), RunId(2));
+    assert_eq!(import_run(&store, 2), RunId(2));
+
+    let listed_before = |before| -> Vec<u64> {
+        store.summaries(RunId(before), 10).unwrap().iter().map(|summary| summary.id.0).collect()
     };
-    assert_eq!((listed(u64::MAX), listed(2)), (vec![2, 1], vec![1]));
+    assert_eq!(listed_before(u64::MAX), [2, 1]);
+    assert_eq!(listed_before(2), [1]);
 }
 
 #[test]
-fn streams_that_came_in_turns_are_read_one_after_the_other_whether_filed_or_not() {
+fn interleaved_streams_are_read_one_after_the_other_whether_flushed_or_not() {
     let home = tempfile::tempdir().unwrap();
     let store = open(home.path());
-    open_run(&store);
-    for number in 0..700 {
-        append(&store, &[second(0, number), second(1, number)], 2 * number + 2);
-        if number == 400 {
+    start_run(&store);
+    for second in 0..700 {
+        commit_samples(&store, &[sample_at(0, second), sample_at(1, second)], 2 * second + 2);
+        if second == 400 {
             store.file_samples(0).unwrap();
         }
     }
-    let expected = Vec::from_iter(
-        [0, 1].into_iter().flat_map(|step| (0..700).map(move |it| second(step, it))),
-    );
-    assert!(samples(&store, 1) == expected);
-    let killed = as_killed(home.path());
-    assert!(samples(&open(killed.path()), 1) == expected);
+
+    let expected = [samples_during(0, 0..700), samples_during(1, 0..700)].concat();
+    assert!(read_samples(&store, 1) == expected);
+    let killed = copy_as_if_killed(home.path());
+    assert!(read_samples(&open(killed.path()), 1) == expected);
     assert_eq!(open(killed.path()).open_runs().unwrap()[0].stored, [1400]);
 }
 
 #[test]
-fn a_follower_gets_each_sample_once_though_they_are_filed_under_it() {
+fn a_cursor_gets_each_sample_once_although_samples_are_flushed_between_reads() {
     let home = tempfile::tempdir().unwrap();
-    let (store, mut bookmark, mut heard) = (open(home.path()), Bookmark::default(), Vec::new());
-    open_run(&store);
-    let all = Vec::from_iter((0..3000).map(|number| second(0, number)));
-    for (round, samples) in all.chunks(100).enumerate() {
-        append(&store, samples, 0);
+    let store = open(home.path());
+    start_run(&store);
+    let all_samples = samples_during(0, 0..3000);
+
+    let mut cursor = Bookmark::default();
+    let mut received = Vec::new();
+    for (round, samples) in all_samples.chunks(100).enumerate() {
+        commit_samples(&store, samples, 0);
         if round % 4 == 3 {
             store.file_samples(0).unwrap();
         }
         if round % 3 == 2 {
             let bay = store.bays(RunId(1)).unwrap().remove(0);
-            while let (new, _) = bay.read_on(&mut bookmark, 150).unwrap()
-                && !new.is_empty()
-            {
-                heard.extend(new);
+            loop {
+                let (new_samples, _) = bay.read_on(&mut cursor, 150).unwrap();
+                if new_samples.is_empty() {
+                    break;
+                }
+                received.extend(new_samples);
             }
         }
     }
-    assert!(heard == all);
+    assert!(received == all_samples);
 }
 
 #[test]
 fn a_chart_of_a_long_run_reads_its_saved_timeline_and_not_its_early_samples() {
     let home = tempfile::tempdir().unwrap();
     let store = open(home.path());
-    let detail = Detail::for_one_bay(&open_run(&store));
-    for part in 0..4 {
-        append(&store, &Vec::from_iter((0..10_000).map(|it| second(0, part * 10_000 + it))), 0);
+    let detail = Detail::for_one_bay(&start_run(&store));
+    for samples in samples_during(0, 0..40_000).chunks(10_000) {
+        commit_samples(&store, samples, 0);
         store.file_samples(0).unwrap();
     }
-    append(&store, &[second(0, 40_000)], 0);
+    commit_samples(&store, &[sample_at(0, 40_000)], 0);
     let bay = store.bays(RunId(1)).unwrap().remove(0);
-    let whole = bay.timeline(detail).unwrap();
-    flip(&bay.path(), 100);
-    assert!(bay.timeline(detail).unwrap() == whole);
-    flip(&bay.path(), 100);
+    let expected = bay.timeline(detail).unwrap();
+
+    // Damage to an early sample goes unnoticed, because the saved timeline covers it.
+    flip_bit(&bay.samples_path(), 100);
+    assert!(bay.timeline(detail).unwrap() == expected);
+
+    // With the damage undone, the samples alone give the same timeline.
+    flip_bit(&bay.samples_path(), 100);
     fs::remove_file(bay.timeline_path()).unwrap();
-    assert!(bay.timeline(detail).unwrap() == whole);
+    assert!(bay.timeline(detail).unwrap() == expected);
 }
 
 #[test]
 fn a_log_that_is_rewritten_while_commits_go_on_has_them_all() {
     let home = tempfile::tempdir().unwrap();
     let store = open(home.path());
-    open_run(&store);
-    let all = Vec::from_iter((0..200).map(|number| second(0, number)));
+    start_run(&store);
+    let all_samples = samples_during(0, 0..200);
+
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
-            for (number, sample) in all.iter().enumerate() {
-                append(&store, &[*sample], 0);
-                if number % 7 == 0 {
+            for (index, sample) in all_samples.iter().enumerate() {
+                commit_samples(&store, &[*sample], 0);
+                if index % 7 == 0 {
                     store.file_samples(0).unwrap();
                 }
             }
         });
         while !writer.is_finished() {
-            store.0.records.rewrite_log().unwrap();
+            store.records().rewrite_log().unwrap();
         }
     });
-    assert!(samples(&open(as_killed(home.path()).path()), 1) == all);
+
+    let killed = copy_as_if_killed(home.path());
+    assert!(read_samples(&open(killed.path()), 1) == all_samples);
 }
 
 #[test]
@@ -206,6 +234,7 @@ fn a_store_in_use_or_of_a_newer_format_is_left_alone() {
     let store = open(home.path());
     assert!(Store::try_open(home.path(), Purpose::Command).unwrap().is_none());
     drop(store);
+
     fs::remove_dir_all(home.path().join("store/sled")).unwrap();
     for name in ["store/format", "store/format.copy"] {
         fs::write(home.path().join(name), "3\n").unwrap();
@@ -219,16 +248,21 @@ fn a_store_in_use_or_of_a_newer_format_is_left_alone() {
 fn the_log_alone_brings_back_every_commit_and_never_half_of_one() {
     let home = tempfile::tempdir().unwrap();
     let store = open(home.path());
-    let log = |home: &Path, copy| files_in(&home.join("store/log")).unwrap().remove(copy);
-    (1..=2).for_each(|key| _ = import(&store, key));
-    let (expected, second_copy) = (contents(&store), fs::read(log(home.path(), 1)).unwrap());
-    import(&store, 3);
-    let killed = as_killed(home.path());
-    let first_copy = fs::read(log(home.path(), 0)).unwrap();
-    fs::write(log(killed.path(), 0), &first_copy[..first_copy.len() - 1]).unwrap();
-    fs::write(log(killed.path(), 1), second_copy).unwrap();
+    let log_copy = |home: &Path, copy| files_in(&home.join("store/log")).unwrap().remove(copy);
+    import_run(&store, 1);
+    import_run(&store, 2);
+    let expected = first_three_runs(&store);
+    let second_copy = fs::read(log_copy(home.path(), 1)).unwrap();
+
+    // The third run's commit is torn in the first copy, and has not reached the second.
+    import_run(&store, 3);
+    let killed = copy_as_if_killed(home.path());
+    let first_copy = fs::read(log_copy(home.path(), 0)).unwrap();
+    fs::write(log_copy(killed.path(), 0), &first_copy[..first_copy.len() - 1]).unwrap();
+    fs::write(log_copy(killed.path(), 1), second_copy).unwrap();
+
     let recovered = open(killed.path());
-    assert!(contents(&recovered) == expected);
+    assert!(first_three_runs(&recovered) == expected);
     assert_eq!(recovered.check(|| {}).unwrap().damage, []);
 }
 
@@ -236,91 +270,113 @@ fn the_log_alone_brings_back_every_commit_and_never_half_of_one() {
 fn a_commit_that_both_copies_have_lost_needs_a_repair_which_saves_the_other_runs() {
     let home = tempfile::tempdir().unwrap();
     let store = open(home.path());
-    import(&store, 1);
-    let second_commit = store.0.records.writer().unwrap().log.bytes as usize;
-    (2..=3).for_each(|key| _ = import(&store, key));
-    let (killed, [first, _, third]) = (as_killed(home.path()), contents(&store));
+    import_run(&store, 1);
+    let second_run_offset = store.records().lock_writer().unwrap().log.bytes as usize;
+    import_run(&store, 2);
+    import_run(&store, 3);
+    let killed = copy_as_if_killed(home.path());
+    let [first_run, _, third_run] = first_three_runs(&store);
     for copy in files_in(&killed.path().join("store/log")).unwrap() {
-        flip(&copy, second_commit);
+        flip_bit(&copy, second_run_offset);
     }
-    assert!(matches!(
-        Store::try_open(killed.path(), Purpose::Command),
-        Err(StoreError::Damaged(_))
-    ));
+
+    let refusal = Store::try_open(killed.path(), Purpose::Command);
+    assert!(matches!(refusal, Err(StoreError::Damaged(_))));
+
     let repaired = Store::try_open(killed.path(), Purpose::Repair).unwrap().unwrap();
-    let named = Vec::from_iter(repaired.repair("a").unwrap().damage.iter().filter_map(|it| it.run));
-    assert_eq!(named, [RunId(2)]);
-    assert!(contents(&repaired) == [first, (None, Vec::new()), third]);
+    let report = repaired.repair("a").unwrap();
+    let damaged_runs: Vec<_> = report.damage.iter().filter_map(|damage| damage.run).collect();
+    assert_eq!(damaged_runs, [RunId(2)]);
+    assert!(first_three_runs(&repaired) == [first_run, (None, Vec::new()), third_run]);
     assert!(matches!(repaired.no_run(RunId(2)), StoreError::Lost(_)));
-    assert!(files_in(&repaired.damaged_folder()).unwrap().iter().any(|it| it.ends_with("a")));
+    let kept_files = files_in(&repaired.damaged_folder()).unwrap();
+    assert!(kept_files.iter().any(|path| path.ends_with("a")));
 }
 
 #[test]
-fn a_backup_is_of_one_moment_though_runs_come_and_go_while_it_is_taken() {
-    let (home, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let (store, path) = (open(home.path()), home.path().join("backup"));
-    store.pin("a", "kept", import(&store, 1)).unwrap();
-    import(&store, 2);
-    let (mut file, mut is_first) = (fs::File::create(&path).unwrap(), true);
+fn a_backup_is_of_one_moment_although_runs_come_and_go_while_it_is_taken() {
+    let home = tempfile::tempdir().unwrap();
+    let store = open(home.path());
+    store.pin("a", "kept", import_run(&store, 1)).unwrap();
+    import_run(&store, 2);
+
+    let path = home.path().join("backup");
+    let mut file = fs::File::create(&path).unwrap();
+    let mut is_first_chunk = true;
     let send = |chunk: &[u8]| {
-        if std::mem::take(&mut is_first) {
+        if is_first_chunk {
+            is_first_chunk = false;
             assert_eq!(store.prune("a", SystemTime::now()).unwrap(), 1);
-            assert_eq!(import(&store, 3), RunId(3));
+            assert_eq!(import_run(&store, 3), RunId(3));
         }
         file.write_all(chunk)
     };
     assert_eq!(store.back_up(send).unwrap(), []);
-    let restored = restore(&path, other.path(), true).unwrap();
-    assert_eq!((restored.runs, restored.damage), (1, Vec::new()));
-    assert!(contents(&open(other.path()))[0] == contents(&store)[0]);
-    assert!(
-        restore(&path, other.path(), true).unwrap_err().to_string().contains("has a store already")
-    );
+
+    let other_home = tempfile::tempdir().unwrap();
+    let report = restore(&path, other_home.path(), true).unwrap();
+    assert_eq!(report.runs, 1);
+    assert_eq!(report.damage, []);
+    assert!(first_three_runs(&open(other_home.path()))[0] == first_three_runs(&store)[0]);
+
+    let second_restore = restore(&path, other_home.path(), true).unwrap_err();
+    assert!(second_restore.to_string().contains("has a store already"));
+
     fs::write(&path, "ssdrig backup 3\n").unwrap();
-    assert!(restore(&path, other.path(), false).unwrap_err().to_string().contains("has format 3"));
+    let newer_format = restore(&path, other_home.path(), false).unwrap_err();
+    assert!(newer_format.to_string().contains("has format 3"));
 }
 
 #[test]
 fn a_runs_age_counts_from_when_the_store_got_its_end() {
     let home = tempfile::tempdir().unwrap();
-    let (store, hour) = (open(home.path()), Duration::from_secs(3600));
+    let store = open(home.path());
     // By its own clock, this run ended in 1970.
-    import(&store, 1);
-    let pruned = [SystemTime::now() - hour, SystemTime::now() + hour]
-        .map(|it| store.prune("a", it).unwrap());
-    assert_eq!(pruned, [0, 1]);
+    import_run(&store, 1);
+
+    let hour = Duration::from_secs(3600);
+    assert_eq!(store.prune("a", SystemTime::now() - hour).unwrap(), 0);
+    assert_eq!(store.prune("a", SystemTime::now() + hour).unwrap(), 1);
 }
 
 #[test]
-fn pruning_leaves_nothing_of_a_run_but_that_its_number_is_used() {
+fn pruning_leaves_nothing_of_a_run_except_that_its_number_is_used() {
     let home = tempfile::tempdir().unwrap();
     let store = open(home.path());
-    import(&store, 1);
+    import_run(&store, 1);
     store.prune("a", SystemTime::now()).unwrap();
-    let tables: Vec<_> = store.0.records.keys(&[0], &[0xff]).map(|key| key.unwrap()[0]).collect();
+
+    let tables: Vec<_> = store.records().all_keys().map(|key| key.unwrap()[0]).collect();
     assert_eq!(tables, [Table::Audit as u8, Table::LastUsedId as u8]);
-    assert_eq!(store.last_used_id().unwrap(), RunId(1));
+    assert_eq!(store.last_used_run_id().unwrap(), RunId(1));
     assert_eq!(files_in(&home.path().join("store/bays")).unwrap(), [] as [PathBuf; 0]);
 }
 
 #[test]
 fn the_parts_of_a_forgotten_run_make_one_run_in_any_order_and_only_from_their_own_hosts() {
     let home = tempfile::tempdir().unwrap();
-    let (store, header) = (open(home.path()), header("step = [{ do = 'fill' }]", 2));
+    let store = open(home.path());
+    let header = header("step = [{ do = 'fill' }]", 2);
     let deliver = |index, attempt, host| {
         let mut import = store.begin_import(header.clone()).unwrap();
-        let sample = Event::Sampled(Cell { bay: index, step: 0, attempt }, second(0, 0).1);
-        for event in [Event::Placed(vec![drive("a")]), sample, ended(Outcome::Passed)] {
+        let (_, sample) = sample_at(0, 0);
+        let sampled = Event::Sampled(Cell { bay: index, step: 0, attempt }, sample);
+        for event in [Event::Placed(vec![drive("a")]), sampled, ended(Outcome::Passed)] {
             import.add(&Entry { part: index, event }).unwrap();
         }
         import.finish_part(PartId { run: header.key, index, attempt }, host, "agent")
     };
     let run = || store.run(RunId(1)).unwrap().unwrap();
+
     assert!(deliver(1, 2, "another").is_err());
     deliver(1, 2, "rig1").unwrap();
-    assert_eq!((run().outcome(), run().parts[1].attempt()), (Some(Outcome::RigFailed), 2));
+    assert_eq!(run().outcome(), Some(Outcome::RigFailed));
+    assert_eq!(run().parts[1].attempt(), 2);
+
+    // Delivering the same part again changes nothing.
     for _ in 0..2 {
         assert_eq!(deliver(0, 1, "rig1").unwrap(), RunId(1));
     }
-    assert_eq!((run().outcome(), samples(&store, 1).len()), (Some(Outcome::Passed), 2));
+    assert_eq!(run().outcome(), Some(Outcome::Passed));
+    assert_eq!(read_samples(&store, 1).len(), 2);
 }
