@@ -110,7 +110,8 @@ fn delete_old_backups(
     let mut spared = Vec::new();
     for loss_time in lab.store.loss_times()? {
         // A backup from the same second as the loss may have been taken after it.
-        let is_before_loss = |backup: &&ListedBackup| backup.time + NAME_TIME_RESOLUTION <= loss_time;
+        let is_before_loss =
+            |backup: &&ListedBackup| backup.time + NAME_TIME_RESOLUTION <= loss_time;
         if let Some(backup) = others.iter().rfind(is_before_loss) {
             spared.push(backup);
         }

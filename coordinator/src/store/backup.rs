@@ -35,7 +35,7 @@ const LAB_TABLES: [Table; 10] = [
     Table::Baselines,
     Table::Campaigns,
     Table::Nights,
-    Table::PendingNights,
+    Table::OpenNights,
     Table::Restores,
     Table::LastUsedId,
     Table::Losses,
@@ -211,8 +211,10 @@ impl Store {
     ) -> Result<()> {
         let audit_keys = self.records().keys(&Table::Audit.start(), &lab.audit_end_key);
         let audit_records = audit_keys.map(|key| self.copy_record(key?));
-        let first_segment = BackupSegment { index: Some(index.clone()), ..BackupSegment::default() };
-        writer.write_records(first_segment, lab.records.iter().cloned().map(Ok).chain(audit_records))
+        let first_segment =
+            BackupSegment { index: Some(index.clone()), ..BackupSegment::default() };
+        writer
+            .write_records(first_segment, lab.records.iter().cloned().map(Ok).chain(audit_records))
     }
 
     /// Writes a run's samples and then its records. Returns any unrepaired loss of samples.

@@ -14,7 +14,7 @@ use ssdrig_proto::{pages, unix_ns, v1};
 use super::block::{Block, push_varint};
 use super::commit::{BufferedSamples, Commit, RecordChange};
 use super::keys::{Table, ended_key, event_page_key, id_key, progress_key};
-use super::layout::{EventPage, PartProgress, PendingNight, Record, StoredHost, StreamPlace};
+use super::layout::{EventPage, OpenNightRecord, PartProgress, Record, StoredHost, StreamPlace};
 use super::{Result, Store};
 use crate::campaign::CampaignWrite;
 use crate::fleet::{Host, Write};
@@ -164,15 +164,15 @@ impl Batch {
             CampaignWrite::Removed(name) => self.remove_key(Table::Campaigns.key(name.as_bytes())),
             CampaignWrite::Night { night, announce_from } => {
                 self.put(&night);
-                let pending = PendingNight {
+                let record = OpenNightRecord {
                     campaign: night.campaign.clone(),
                     night: night.number,
                     retry_unix_ns: announce_from.map_or(0, unix_ns),
                 };
                 if announce_from.is_some() {
-                    self.put(&pending);
+                    self.put(&record);
                 } else {
-                    self.remove(&pending);
+                    self.remove(&record);
                 }
             }
             CampaignWrite::Audit { who, what } => self.audit(&who, what, now),

@@ -97,7 +97,11 @@ impl Store {
             batch.note_loss(LostRuns::AllNamed);
         }
         if let Some(first_damage) = report.damage.first() {
-            batch.audit(who, format!("repaired the store, where {first_damage}"), SystemTime::now());
+            batch.audit(
+                who,
+                format!("repaired the store, where {first_damage}"),
+                SystemTime::now(),
+            );
         }
         self.commit(batch)?;
 

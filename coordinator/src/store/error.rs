@@ -51,7 +51,8 @@ pub enum StoreError {
 
 fn format_damage_hint(may_be_damage: bool) -> &'static str {
     if may_be_damage {
-        ". If no newer ssdrig has used this home, store/format is damaged: run `ssdrig store repair`"
+        ". If no newer ssdrig has used this home, store/format is damaged: \
+         run `ssdrig store repair`"
     } else {
         ""
     }

@@ -210,8 +210,9 @@ impl StoreInner {
 
         for bays in due_bays.chunks(MAX_BAYS_PER_COMMIT) {
             let _maintenance_guard = self.lock_maintenance()?;
-            let timelines_due =
-                self.flush_in_one_commit(bays).inspect_err(|error| self.records.mark_failed(error))?;
+            let timelines_due = self
+                .flush_in_one_commit(bays)
+                .inspect_err(|error| self.records.mark_failed(error))?;
             for (id, bay) in timelines_due {
                 self.save_timelines(id, bay..bay + 1)?;
             }

@@ -218,7 +218,8 @@ impl Import {
 
         // The files must be durable before the records that describe them.
         let bay_records = files.move_into_place(store.folder(), id)?;
-        let paths: Vec<_> = bay_records.keys().map(|bay| store.folder().samples(id, *bay)).collect();
+        let paths: Vec<_> =
+            bay_records.keys().map(|bay| store.folder().samples(id, *bay)).collect();
         sync_bay_files(store.folder(), &paths)?;
 
         let mut batch = Batch::default();

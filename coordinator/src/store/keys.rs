@@ -40,9 +40,9 @@ pub(crate) enum Table {
     Campaigns = b'c' as isize,
     /// Maps a campaign's name and a night's number to a `Night`.
     Nights = b'n' as isize,
-    /// Maps a campaign's name and a night's number to a `PendingNight`, for as long as the night's
-    /// summary has yet to be sent.
-    PendingNights = b'u' as isize,
+    /// Maps a campaign's name and a night's number to an `OpenNightRecord`, for as long as the
+    /// night's summary has yet to be sent.
+    OpenNights = b'u' as isize,
     /// Maps a drive's history key and a run to a `HistoryEntry`.
     History = b'v' as isize,
     /// Lists the runs that have ended, but are not yet in their drives' histories.

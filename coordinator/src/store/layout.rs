@@ -155,9 +155,9 @@ pub struct DriveWear {
     pub most: f64,
 }
 
-/// Marks a night whose summary has yet to be sent to the webhook.
+/// Marks a night that is still running, or whose summary has yet to be sent to the webhook.
 #[derive(Clone, Message)]
-pub(super) struct PendingNight {
+pub(super) struct OpenNightRecord {
     #[prost(string, tag = "1")]
     pub campaign: String,
     #[prost(uint64, tag = "2")]
@@ -288,8 +288,8 @@ impl Record for v1::Night {
     }
 }
 
-impl Record for PendingNight {
-    const TABLE: Table = Table::PendingNights;
+impl Record for OpenNightRecord {
+    const TABLE: Table = Table::OpenNights;
 
     fn key(&self) -> Vec<u8> {
         name_and_number(&self.campaign, self.night)
@@ -325,7 +325,7 @@ impl Record for v1::Damage {
 
     fn key(&self) -> Vec<u8> {
         let run = self.run.unwrap_or(0);
-let text_checksum = crc32fast::hash(self.what.as_bytes());
-[&run.to_be_bytes()[..], &text_checksum.to_be_bytes()].concat()
+        let text_checksum = crc32fast::hash(self.what.as_bytes());
+        [&run.to_be_bytes()[..], &text_checksum.to_be_bytes()].concat()
     }
 }

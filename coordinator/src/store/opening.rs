@@ -54,7 +54,8 @@ impl Store {
         age: StoreAge,
     ) -> Result<Self> {
         let is_disk_full = folder.disk_space()?.is_full();
-        let sled_location = if is_disk_full { SledLocation::InMemory } else { SledLocation::OnDisk };
+        let sled_location =
+            if is_disk_full { SledLocation::InMemory } else { SledLocation::OnDisk };
         let (recovered, old_generations) = recover(&folder, opened_for, age, sled_location)?;
         let Recovered { state, log, log_condition, mut harmless_damage } = recovered;
         if !is_disk_full {
@@ -109,7 +110,10 @@ impl Store {
     /// log. No clone of the store may be used afterwards.
     pub fn close(&self) {
         if let Err(error) = self.inner.close() {
-            tracing::debug!(%error, "the store is not sealed, and sled will be rebuilt from the log");
+            tracing::debug!(
+                %error,
+                "the store is not sealed, and sled will be rebuilt from the log"
+            );
         }
     }
 }

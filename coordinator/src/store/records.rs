@@ -160,7 +160,11 @@ impl LoggedRecords {
         let commit_end = writer.log.bytes + frame_bytes(payload);
         writer.log.commit(payload)?;
         // A reader must never see a commit that a power cut could still take back.
-        assert_eq!(writer.log.synced_bytes(), commit_end, "a commit is synced before it is applied");
+        assert_eq!(
+            writer.log.synced_bytes(),
+            commit_end,
+            "a commit is synced before it is applied"
+        );
         self.apply(commit)
     }
 

@@ -43,7 +43,9 @@ pub(super) enum LogCondition {
     /// The state is complete, but the log is damaged or still empty, and must be written afresh.
     NeedsRewrite,
     /// Commits are lost for good. `affected_runs` had not ended at the time of a lost commit.
-    HasGaps { affected_runs: BTreeSet<RunId> },
+    HasGaps {
+        affected_runs: BTreeSet<RunId>,
+    },
 }
 
 /// Recovers the store from its newest generation of the log. Also returns any older generations,

@@ -92,7 +92,8 @@ impl Store {
     fn prunable_keys(&self, cutoff: SystemTime) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
         let pinned_runs: HashSet<_> =
             self.baselines()?.into_iter().map(|baseline| baseline.run).collect();
-        let keys = self.records().keys(&Table::Ended.start(), &ended_key(unix_ns(cutoff), RunId(0)));
+        let keys =
+            self.records().keys(&Table::Ended.start(), &ended_key(unix_ns(cutoff), RunId(0)));
         Ok(keys.filter(move |key| match key {
             Ok(key) => !pinned_runs.contains(&trailing_number(key)),
             Err(_) => true,

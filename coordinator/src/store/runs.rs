@@ -20,7 +20,7 @@ use super::keys::{
     Table, count_keys, ended_key, event_page_key, id_key, last_number, leading_name, name_prefix,
     progress_key, trailing_number, trailing_run_id,
 };
-use super::layout::{EventPage, PartProgress, PendingNight, Record, StoredHost};
+use super::layout::{EventPage, OpenNightRecord, PartProgress, Record, StoredHost};
 use super::{BayReader, Result, Store, StoreError};
 use crate::campaign::Campaigns;
 use crate::fleet::{Host, OpenRun};
@@ -106,13 +106,13 @@ impl Store {
             last_nights.insert(leading_name(&key), trailing_number(&key));
         }
 
-        let mut pending_nights = Vec::new();
-        for pending in self.all::<PendingNight>()? {
-            if let Some(night) = self.find::<v1::Night>(pending.key())? {
-                pending_nights.push((night, time(pending.retry_unix_ns)));
+        let mut open_nights = Vec::new();
+        for record in self.all::<OpenNightRecord>()? {
+            if let Some(night) = self.find::<v1::Night>(record.key())? {
+                open_nights.push((night, time(record.retry_unix_ns)));
             }
         }
-        Ok(Campaigns::restore(self.all()?, last_nights, pending_nights, now))
+        Ok(Campaigns::restore(self.all()?, last_nights, open_nights, now))
     }
 
     /// Returns whether the store has every event of `part`, up to its agent's own ending.
@@ -136,7 +136,8 @@ impl Store {
 
     /// Counts the runs with numbers below `before`, but stops counting at `limit`.
     pub fn count_runs(&self, before: RunId, limit: usize) -> Result<usize> {
-        let keys = self.records().keys(&Table::Summaries.start(), &Table::Summaries.run_key(before));
+        let keys =
+            self.records().keys(&Table::Summaries.start(), &Table::Summaries.run_key(before));
         count_keys(keys.take(limit))
     }
 
@@ -219,7 +220,9 @@ impl Store {
 
         let help = match self.may_have_lost_unnamed_runs() {
             Ok(false) => "`ssdrig runs` lists them",
-            Ok(true) => "this store was once damaged and may have lost it, so look in an older backup",
+            Ok(true) => {
+                "this store was once damaged and may have lost it, so look in an older backup"
+            }
             Err(error) => return error,
         };
         StoreError::NotFound(Complaint::new(format!("there is no run {id}")).help(help))

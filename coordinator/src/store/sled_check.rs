@@ -77,7 +77,8 @@ impl Store {
         let reader = LogReader::open(self.folder(), writer.log.generation)?;
         if reader.verify(log_end)?.has_gap {
             // A loss of commits can be accepted only while the store is being opened.
-            let cause = "both sled's files and the log have lost data, so stop the coordinator first";
+            let cause =
+                "both sled's files and the log have lost data, so stop the coordinator first";
             return Err(StoreError::Damaged(cause.into()));
         }
 
