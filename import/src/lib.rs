@@ -1,4 +1,4 @@
-//! What users bring from other tools: I/O traces, and fio's job files.
+//! Reads what users bring from other tools: I/O traces, and fio's job files.
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 

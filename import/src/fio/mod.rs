@@ -1,162 +1,113 @@
-//! A fio job file as a plan, with fio's own meanings and defaults.
+//! Translates a fio job file into a plan that does the same I/O, with fio's meanings and defaults.
+//!
+//! The translation has four stages:
+//!
+//! 1. [`ini`] splits the file into jobs, and gives each job the global options above it.
+//! 2. [`job`] translates each job's options into the keys of a step. [`workload`], [`limits`] and
+//!    [`copies`] each handle one family of options.
+//! 3. [`cross_checks`] looks for problems that involve more than one job.
+//! 4. [`plan_writer`] prints the plan as TOML.
+//!
+//! No option is dropped silently. To translate another option, take it from the
+//! [`OptionReader`](option_reader::OptionReader) in the module for its family. An option that
+//! nothing takes is refused, unless [`options`] lists it as one that leaves the workload alone.
 
+mod copies;
+mod cross_checks;
 mod ini;
 mod job;
+mod limits;
+mod option_reader;
 mod options;
+mod plan_writer;
+mod step_keys;
 #[cfg(test)]
 mod tests;
 mod values;
+mod workload;
 
-use std::fmt::Write;
-
+use indexmap::IndexSet;
 use ssdrig_model::plan::PlanSource;
-use ssdrig_model::text::{Complaint, printable};
+use ssdrig_model::text::Complaint;
 
-use self::job::Job;
+use self::job::FioJob;
 
+/// The plan that a job file was translated into.
 #[derive(Debug)]
-pub struct Import {
+pub struct ImportedPlan {
+    /// The plan's TOML text.
     pub plan: String,
-    /// Where the plan will measure something other than fio did. They are comments in it too.
+    /// The ways in which the plan measures something other than what fio would. Each warning is
+    /// also a comment in the plan.
     pub warnings: Vec<String>,
 }
 
-/// The error has a line for each thing that is wrong.
-pub fn import(name: &str, text: &str) -> Result<Import, String> {
+/// Something in a job file that prevents the import.
+#[derive(Debug, PartialEq)]
+struct JobFileProblem {
+    /// The number of the line that has the problem, counted from 1.
+    line: usize,
+    complaint: Complaint,
+}
+
+/// Translates the `text` of a job file into a plan that is called `name`.
+///
+/// The error is a message for the user, with one line for each problem in the file.
+pub fn import(name: &str, text: &str) -> Result<ImportedPlan, String> {
     let mut problems = Vec::new();
-    let sections = ini::read(text, &mut problems);
-    let jobs: Vec<_> =
-        sections.into_iter().filter_map(|section| Job::read(section, &mut problems)).collect();
-    let groups: Vec<_> = jobs.chunk_by(|_, next| !next.waits).collect();
-    problems.extend(groups.iter().filter_map(|group| objection(group)));
-    let unfed = jobs.iter().take_while(|job| !job.writes).find(|job| job.verifies_reads);
-    problems.extend(unfed.map(|job| {
-        (
-            job.line,
-            Complaint::new(
-                "`verify` cannot be imported: a plan verifies only what it has itself written",
-            ),
-        )
-    }));
-    problems.sort_by_key(|(line, _)| *line);
-    problems.dedup();
+    let mut jobs = Vec::new();
+    for section in ini::parse(text, &mut problems) {
+        match FioJob::translate(section) {
+            Ok(job) => jobs.push(job),
+            Err(job_problems) => problems.extend(job_problems),
+        }
+    }
+
+    // A group is the jobs between two stonewalls, which fio runs at the same time.
+    let groups: Vec<&[FioJob]> = jobs.chunk_by(|_, next| !next.has_stonewall).collect();
+    for group in &groups {
+        if let Err(problem) = cross_checks::check_group(group) {
+            problems.push(problem);
+        }
+    }
+    if let Err(problem) = cross_checks::check_verify_follows_write(&jobs) {
+        problems.push(problem);
+    }
     if !problems.is_empty() {
-        let lines: Vec<_> =
-            problems.iter().map(|(line, complaint)| format!("line {line}: {complaint}")).collect();
-        return Err(lines.join("\n"));
+        return Err(describe_problems(problems));
     }
-    let warnings: indexmap::IndexSet<_> =
-        jobs.iter().flat_map(|job| job.warnings.clone()).chain(shared_drive(&jobs)).collect();
-    let mut plan = format!(
-        "name = {}\ndescription = \"Imported from a fio job file\"\n",
-        quoted(&line_of(name))
-    );
-    warnings.iter().for_each(|warning| _ = write!(plan, "\n# {warning}\n"));
-    let mut names = Names::default();
-    groups.iter().for_each(|group| write_group(&mut plan, group, &mut names));
-    match ssdrig_plan_compiler::compile(&PlanSource::new(name, &plan)) {
-        Ok(_) => Ok(Import { plan, warnings: warnings.into_iter().collect() }),
-        Err(error) => Err(format!("its plan would not be valid: {}", error.problems[0].complaint)),
+
+    let warnings = collect_warnings(&jobs);
+    let plan = plan_writer::write_plan(name, &warnings, &groups);
+    if let Err(error) = ssdrig_plan_compiler::compile(&PlanSource::new(name, &plan)) {
+        let complaint = &error.problems[0].complaint;
+        return Err(format!("the plan for this job file would not be valid: {complaint}"));
     }
+    Ok(ImportedPlan { plan, warnings })
 }
 
-/// A line of the job file, and what is wrong there.
-type Problem = (usize, Complaint);
+/// Lists the problems in the order of their lines in the job file.
+fn describe_problems(mut problems: Vec<JobFileProblem>) -> String {
+    problems.sort_by_key(|problem| problem.line);
+    // Every job that inherits a bad global option reports that option.
+    problems.dedup();
 
-/// A warning if fio would use several files, which the plan makes one.
-fn shared_drive(jobs: &[Job]) -> Option<String> {
-    let has_several = match &jobs[0].filename {
-        None => jobs.len() > 1 || jobs[0].numjobs > 1,
-        Some(name) => {
-            name.replace("\\:", "").contains(':')
-                || jobs.iter().any(|job| job.filename != jobs[0].filename)
-        }
-    };
-    has_several.then(|| {
-        "Unless they share one filename, fio's jobs each have their own file. Here they share \
-         one drive, so any that have the same offset go over the same addresses."
-            .to_owned()
-    })
+    let lines: Vec<String> = problems
+        .iter()
+        .map(|problem| format!("line {}: {}", problem.line, problem.complaint))
+        .collect();
+    lines.join("\n")
 }
 
-/// Why these jobs cannot run side by side on one drive.
-fn objection(group: &[Job]) -> Option<Problem> {
-    let streams: usize = group.iter().map(|job| job.streams.len()).sum();
-    if let Some(job) = group.iter().find(|job| job.verifies_after && streams > 1) {
-        return Some((
-            job.line,
-            Complaint::new("`verify` cannot be expressed for jobs that run side by side")
-                .help("add stonewall"),
-        ));
+/// Returns each distinct warning once, in the order in which the jobs give them.
+fn collect_warnings(jobs: &[FioJob]) -> Vec<String> {
+    let mut warnings: IndexSet<String> = jobs.iter().flat_map(|job| job.warnings.clone()).collect();
+    if cross_checks::uses_several_files(jobs) {
+        warnings.insert(
+            "Unless they share one filename, fio's jobs each have their own file. In the plan they \
+             share one drive, so jobs that have the same offset use the same addresses."
+                .to_owned(),
+        );
     }
-    let other = group.iter().find(|job| {
-        job.filename.is_some() && group[0].filename.is_some() && job.filename != group[0].filename
-    })?;
-    let complaint = Complaint::new(
-        "`filename` differs among jobs that run side by side, and a plan does the same on each of its drives",
-    );
-    let help =
-        "import one drive's jobs, and give the plan several drives with --set target.together=true";
-    Some((other.line, complaint.help(help)))
-}
-
-fn write_group(plan: &mut String, group: &[Job], names: &mut Names) {
-    let is_parallel = group.len() > 1 || group[0].streams.len() > 1;
-    if is_parallel {
-        let joined = group.iter().map(|job| job.name.as_str()).collect::<Vec<_>>().join("+");
-        _ = write!(plan, "\n[[step]]\nname = {}\n", names.take(&joined));
-    }
-    for job in group {
-        for (number, keys) in (1..).zip(&job.streams) {
-            let name = if job.streams.len() > 1 {
-                format!("{}-{number}", job.name)
-            } else {
-                job.name.clone()
-            };
-            _ = write!(
-                plan,
-                "\n[[{}]]\nname = {}\n",
-                if is_parallel { "step.stream" } else { "step" },
-                names.take(&name)
-            );
-            keys.iter().for_each(|(key, value)| _ = writeln!(plan, "{key} = {value}"));
-        }
-        job.comments.iter().for_each(|comment| _ = writeln!(plan, "# {}", printable(comment)));
-    }
-    if group.iter().any(|job| job.flushes_after) {
-        *plan += "\n[[step]]\ndo = \"flush\"\n";
-    }
-    if group[0].verifies_after {
-        *plan += "\n[[step]]\ndo = \"verify\"\n";
-        let shared = group[0].streams[0]
-            .iter()
-            .filter(|(key, _)| ["block_size", "queue_depth", "offset", "span"].contains(key));
-        shared.for_each(|(key, value)| _ = writeln!(plan, "{key} = {value}"));
-    }
-}
-
-/// Jobs may share a name, and steps may not.
-#[derive(Default)]
-struct Names(Vec<String>);
-
-impl Names {
-    fn take(&mut self, wanted: &str) -> String {
-        let wanted = line_of(wanted);
-        let mut candidates =
-            [wanted.clone()].into_iter().chain((2..).map(|number| format!("{wanted}-{number}")));
-        let name = candidates
-            .find(|it| !self.0.contains(&it.to_lowercase()))
-            .expect("numbers do not run out");
-        self.0.push(name.to_lowercase());
-        quoted(&name)
-    }
-}
-
-/// As much of `text` as fits in a name, with room for a number.
-fn line_of(text: &str) -> String {
-    printable(text).chars().take(56).collect()
-}
-
-fn quoted(text: &str) -> String {
-    toml::Value::from(text).to_string()
+    warnings.into_iter().collect()
 }

@@ -1,5 +1,6 @@
-//! fio's options that have no key in a plan, and the other names of those that do.
+//! Lists of fio's option names: the aliases, and the options that need no key in a plan.
 
+/// Each alias of an option, with the canonical name by which the importer knows the option.
 const ALIASES: [(&str, &str); 7] = [
     ("readwrite", "rw"),
     ("blocksize", "bs"),
@@ -10,22 +11,36 @@ const ALIASES: [(&str, &str); 7] = [
     ("fileoffset", "offset"),
 ];
 
-/// Those that concern only fio's output, its target, or how it goes about the same I/O.
-const HARMLESS: &str = "description filename filename_format directory unique_filename lockfile allow_file_create \
-    allow_mounted_write create_on_open create_serialize create_fsync unlink unlink_each_loop overwrite fallocate invalidate \
-    fadvise_hint group_reporting new_group stats thread threads cmd_type cpus_allowed cpus_allowed_policy cpumask numa_cpu_nodes \
-    numa_mem_policy nice mem iomem iomem_align hugepage-size clocksource gtod_reduce gtod_cpu disable_lat disable_clat \
-    disable_slat disable_bw disable_bw_measurement clat_percentiles lat_percentiles slat_percentiles percentile_list \
-    significant_figures unit_base unified_rw_reporting disk_util bwavgtime iopsavgtime write_bw_log write_lat_log \
-    write_iops_log write_hist_log write_iolog per_job_logs log_avg_msec log_hist_msec log_hist_coarseness log_max_value \
-    log_window_value log_offset log_prio log_compression log_store_compressed log_unix_epoch log_entries randrepeat \
-    allrandrepeat randseed scramble_buffers buffer_compress_chunk fixedbufs registerfiles nonvectored \
-    sqthread_poll sqthread_poll_cpu hipri userspace_reap iodepth_batch iodepth_batch_submit iodepth_batch_complete \
-    iodepth_batch_complete_min iodepth_batch_complete_max exitall_on_error error_dump softrandommap verify_fatal \
-    verify_dump verify_state_save verify_interval verify_async";
+/// Options that choose or prepare fio's files. A plan runs on whichever drive it is given.
+const TARGET_OPTIONS: &str = "\
+    filename filename_format directory unique_filename lockfile allow_file_create \
+    allow_mounted_write create_on_open create_serialize create_fsync unlink unlink_each_loop \
+    overwrite fallocate invalidate fadvise_hint";
 
-/// Those that change the workload unless they have this value.
-const NEUTRAL: [(&str, &str); 14] = [
+/// Options that say what fio measures, prints and logs.
+const OUTPUT_OPTIONS: &str = "\
+    description group_reporting new_group stats clocksource gtod_reduce gtod_cpu disable_lat \
+    disable_clat disable_slat disable_bw disable_bw_measurement clat_percentiles lat_percentiles \
+    slat_percentiles percentile_list significant_figures unit_base unified_rw_reporting \
+    disk_util bwavgtime iopsavgtime write_bw_log write_lat_log write_iops_log write_hist_log \
+    write_iolog per_job_logs log_avg_msec log_hist_msec log_hist_coarseness log_max_value \
+    log_window_value log_offset log_prio log_compression log_store_compressed log_unix_epoch \
+    log_entries error_dump";
+
+/// Options that say how fio submits the same I/O: its threads, memory and batching.
+const SUBMISSION_OPTIONS: &str = "\
+    thread threads cmd_type cpus_allowed cpus_allowed_policy cpumask numa_cpu_nodes \
+    numa_mem_policy nice mem iomem iomem_align hugepage-size fixedbufs registerfiles nonvectored \
+    sqthread_poll sqthread_poll_cpu hipri userspace_reap iodepth_batch iodepth_batch_submit \
+    iodepth_batch_complete iodepth_batch_complete_min iodepth_batch_complete_max";
+
+/// Options for details of fio's random numbers, buffers, error handling and verification.
+const DETAIL_OPTIONS: &str = "\
+    randrepeat allrandrepeat randseed scramble_buffers buffer_compress_chunk exitall_on_error \
+    softrandommap verify_fatal verify_dump verify_state_save verify_interval verify_async";
+
+/// Options that a plan cannot match, each with the one value at which the option needs no key.
+const NEUTRAL_VALUES: [(&str, &str); 14] = [
     ("direct", "1"),
     ("buffered", "0"),
     ("nrfiles", "1"),
@@ -42,19 +57,23 @@ const NEUTRAL: [(&str, &str); 14] = [
     ("exitall", "0"),
 ];
 
-/// The engines that wait for each I/O, whatever the `iodepth`, and those that queue them.
-pub(super) const WAITING_ENGINES: [&str; 6] = ["psync", "sync", "pvsync", "pvsync2", "vsync", "sg"];
-pub(super) const QUEUEING_ENGINES: [&str; 6] =
-    ["libaio", "io_uring", "io_uring_cmd", "posixaio", "windowsaio", "solarisaio"];
-
-pub(super) fn usual_name(spelling: &str) -> &str {
-    ALIASES.iter().find(|(alias, _)| *alias == spelling).map_or(spelling, |(_, name)| name)
+/// Returns the canonical name of an option, which `written_name` may be an alias of.
+pub(super) fn canonical_name(written_name: &str) -> &str {
+    match ALIASES.iter().find(|(alias, _)| *alias == written_name) {
+        Some((_, name)) => name,
+        None => written_name,
+    }
 }
 
-pub(super) fn is_harmless(name: &str) -> bool {
-    HARMLESS.split_whitespace().any(|it| it == name)
+/// Returns whether the option can be ignored at any value. Such an option becomes a comment.
+pub(super) fn never_changes_workload(name: &str) -> bool {
+    [TARGET_OPTIONS, OUTPUT_OPTIONS, SUBMISSION_OPTIONS, DETAIL_OPTIONS]
+        .iter()
+        .flat_map(|list| list.split_whitespace())
+        .any(|listed_name| listed_name == name)
 }
 
-pub(super) fn is_neutral(name: &str, value: &str) -> bool {
-    NEUTRAL.contains(&(name, value))
+/// Returns whether this value of the option asks for what a step does anyway.
+pub(super) fn has_neutral_value(name: &str, value: &str) -> bool {
+    NEUTRAL_VALUES.contains(&(name, value))
 }

@@ -1,19 +1,20 @@
+//! Tests that import small job files, and look at the plans, warnings and errors that result.
+
 use proptest::prelude::*;
 use ssdrig_model::fixtures::seeded;
 use ssdrig_plan_compiler::fixtures::plan;
 
 use super::*;
 
-/// What each step of the import does. The options of `text` are set apart by spaces.
-fn steps(text: &str) -> Vec<String> {
-    let imported =
-        import("job", &text.replace(' ', "\n")).unwrap_or_else(|error| panic!("{error}"));
-    plan(&imported.plan)
-        .outline()
-        .steps
-        .iter()
-        .map(|step| format!("{}: {}", step.label(), step.summary))
-        .collect()
+/// Imports a job file that is written on one line, with a space in place of each line break.
+fn import_one_line(text: &str) -> ImportedPlan {
+    import("job", &text.replace(' ', "\n")).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// Imports a one-line job file, and returns the label and the summary of each step of its plan.
+fn step_summaries(text: &str) -> Vec<String> {
+    let outline = plan(&import_one_line(text).plan).outline();
+    outline.steps.iter().map(|step| format!("{}: {}", step.label(), step.summary)).collect()
 }
 
 #[test]
@@ -45,13 +46,13 @@ fn a_job_has_fios_defaults_and_units() {
             "random-read, 512B:40 4KiB:40 64KiB:20 at depth 1, for 4x, 4 workers, at 400 IOPS",
         ),
     ] {
-        assert_eq!(steps(&format!("[a] {options}")), [format!("a: {expected}")]);
+        assert_eq!(step_summaries(&format!("[a] {options}")), [format!("a: {expected}")]);
     }
 }
 
 #[test]
 fn jobs_run_side_by_side_until_a_stonewall_and_take_only_the_globals_above_them() {
-    let found = steps(
+    let found = step_summaries(
         "[global] bs=8k [a] [b] rw=write end_fsync=1 [global] bs=16k [a] stonewall numjobs=2 offset_increment=1m size=1m",
     );
     assert_eq!(
@@ -67,47 +68,78 @@ fn jobs_run_side_by_side_until_a_stonewall_and_take_only_the_globals_above_them(
 }
 
 #[test]
-fn what_fio_would_do_differently_is_warned_of() {
-    for (options, warning) in [
+fn the_import_warns_where_fio_would_behave_differently() {
+    for (options, expected) in [
         ("numjobs=2", "own file"),
         ("filename=a:b", "own file"),
         ("ramp_time=5", "warms up"),
         ("rw=write verify=md5", "verifies once"),
         ("iodepth=8", "depth of 1"),
     ] {
-        let warnings =
-            import("job", &format!("[a] direct=1 {options}").replace(' ', "\n")).unwrap().warnings;
-        assert!(
-            matches!(&warnings[..], [only] if only.contains(warning)),
-            "{options}: {warnings:?}"
-        );
+        let warnings = import_one_line(&format!("[a] direct=1 {options}")).warnings;
+        assert_eq!(warnings.len(), 1, "{options}: {warnings:?}");
+        assert!(warnings[0].contains(expected), "{options}: {warnings:?}");
     }
-    assert_eq!(steps("[global] bs=64k [a] rw=write bs=8k,"), steps("[a] rw=write bsrange=64k-64k"));
-    assert_eq!(steps("[a] rw=randread random_distribution=zoned:50/5:50/").len(), 1);
-    assert_eq!(steps("[w] rw=write verify=md5 do_verify=0 [r] stonewall verify=md5").len(), 2);
+}
+
+#[test]
+fn a_direction_that_is_left_empty_keeps_its_earlier_value() {
+    assert_eq!(
+        step_summaries("[global] bs=64k [a] rw=write bs=8k,"),
+        step_summaries("[a] rw=write bsrange=64k-64k")
+    );
+}
+
+#[test]
+fn the_last_zone_may_have_no_size() {
+    assert_eq!(step_summaries("[a] rw=randread random_distribution=zoned:50/5:50/").len(), 1);
+}
+
+#[test]
+fn a_read_job_can_verify_only_after_a_job_has_written() {
+    let summaries = step_summaries("[w] rw=write verify=md5 do_verify=0 [r] stonewall verify=md5");
+    assert_eq!(summaries.len(), 2);
     assert!(import("job", "[r]\nverify=md5").is_err());
 }
 
 #[test]
-fn what_changes_the_workload_is_refused_by_name_and_the_rest_is_a_comment() {
-    let error = import("job", "[a]\nthinktime=5\nrandom_distribution=zipf:1.2\ndirect=0\nrw=randtrim\nsize=${SIZE}\nbsrange=4k-8k").unwrap_err();
-    let names = ["thinktime", "random_distribution", "direct", "rw", "size", "bsrange"];
-    assert!(
-        (2..)
-            .zip(names)
-            .zip(error.lines())
-            .all(|((line, name), text)| text.starts_with(&format!("line {line}: `{name}"))),
-        "{error}"
-    );
-    assert_eq!(error.lines().count(), names.len());
-    let imported =
-        import("job", "[a \"b\"]\ndirect=1\nfilename=/dev/sda ; the boot disk\ngroup_reporting")
-            .unwrap();
-    assert!(
-        imported.plan.contains("# Left to fio: filename=/dev/sda\n")
-            && imported.warnings.is_empty()
-    );
+fn each_option_that_cannot_be_imported_is_refused_with_its_name_and_line() {
+    let options = [
+        ("thinktime", "5"),
+        ("random_distribution", "zipf:1.2"),
+        ("direct", "0"),
+        ("rw", "randtrim"),
+        ("size", "${SIZE}"),
+        ("bsrange", "4k-8k"),
+    ];
+    let mut text = "[a]".to_owned();
+    for (name, value) in options {
+        text += &format!("\n{name}={value}");
+    }
+
+    let error = import("job", &text).unwrap_err();
+    let messages: Vec<&str> = error.lines().collect();
+    assert_eq!(messages.len(), options.len(), "{error}");
+    for (index, (name, _)) in options.into_iter().enumerate() {
+        let line = index + 2;
+        assert!(messages[index].starts_with(&format!("line {line}: `{name}")), "{error}");
+    }
+}
+
+#[test]
+fn an_option_that_does_not_change_the_workload_becomes_a_comment() {
+    let text = "[a \"b\"]\ndirect=1\nfilename=/dev/sda ; the boot disk\ngroup_reporting";
+    let imported = import("job", text).unwrap();
+    assert!(imported.plan.contains("# Ignored fio option: filename=/dev/sda\n"));
+    assert!(imported.warnings.is_empty());
     assert_eq!(plan(&imported.plan).steps[0].name, "a \"b\"");
+}
+
+/// Returns the summary of each step that a job file becomes, or `None` if the file is refused.
+fn summaries_if_imported(text: &str) -> Option<Vec<String>> {
+    let imported = import("job", text).ok()?;
+    let steps = plan(&imported.plan).outline().steps;
+    Some(steps.into_iter().map(|step| step.summary).collect())
 }
 
 proptest! {
@@ -115,16 +147,16 @@ proptest! {
 
     #[test]
     fn any_job_file_gives_a_valid_plan_or_a_complaint_whatever_its_case(
-        options in prop::collection::vec(
+        lines in prop::collection::vec(
             "(\\[(a|global)\\]|(rw|bs|size|io_size|offset|offset_increment|numjobs|loops|runtime|rate|bssplit|number_ios|verify|stonewall)(=(randrw|write|[0-9]{1,20}[kgp%]?([,:/][0-9]k?)?))?)",
             0..6,
         ),
     ) {
-        let text = format!("[a]\n{}", options.join("\n"));
-        let outlines = [text.clone(), text.to_uppercase().replace('\n', "  \n\n")].map(|text| {
-            let steps = import("job", &text).ok().map(|it| plan(&it.plan).outline().steps);
-            steps.map(|steps| Vec::from_iter(steps.into_iter().map(|step| step.summary)))
-        });
-        prop_assert_eq!(&outlines[0], &outlines[1]);
+        let text = format!("[a]\n{}", lines.join("\n"));
+        let upper_case_and_spaced = text.to_uppercase().replace('\n', "  \n\n");
+        prop_assert_eq!(
+            summaries_if_imported(&text),
+            summaries_if_imported(&upper_case_and_spaced)
+        );
     }
 }
