@@ -1,18 +1,28 @@
-//! blkparse's default text: `DEVICE CPU SEQUENCE SECONDS PID ACTION RWBS [SECTOR + COUNT] [PROGRAM]`.
+//! Parses blkparse's default text output, in which each line is one event:
 //!
-//! A request has a line for each stage. What the drive was sent is in the `D` lines. A trace that has
-//! none, as that of a volume, is read by its `Q` lines.
+//! ```text
+//! DEVICE CPU SEQUENCE SECONDS PID ACTION RWBS [SECTOR + COUNT] [PROGRAM]
+//! ```
+//!
+//! A request has an event for each stage of the block layer. The `D` events are what the drive was
+//! sent, so those are replayed. A trace that has none, such as the trace of a logical volume, is
+//! replayed from its `Q` events.
 
 use std::collections::VecDeque;
 
 use ssdrig_model::text::Complaint;
 
-use super::reader::Recognised;
-use super::{Format, Op, Parser, Record, decimal_ns, fingerprint, sectors};
+use super::Op;
+use super::fields::{
+    TimeUnit, first_words, hash_device_name, parse_sectors_as_bytes, parse_time_ns,
+};
+use super::format::{DetectedFormat, LineParser, TraceFormat, UncheckedRequest};
 
-/// How the lines of its preamble and its closing statistics begin.
-const SUMMARY: [&str; 15] = [
-    "input file",
+/// The start of each line that blkparse prints before the events.
+const PREAMBLE_PREFIX: &str = "input file";
+
+/// The starts of the lines of statistics that blkparse prints after the events.
+const STATISTICS_PREFIXES: [&str; 14] = [
     "cpu",
     "total",
     "reads ",
@@ -29,121 +39,215 @@ const SUMMARY: [&str; 15] = [
     "skips",
 ];
 
-/// A request whose completion the trace lost is forgotten after this long, or this many others.
-const LONGEST_NS: u128 = 5_000_000_000;
-const MOST_OUTSTANDING: usize = 1024;
+/// A trace can lose events. A request that has been outstanding for longer than this is assumed to
+/// have lost its completion, and no longer counts towards the queue depth.
+const MAX_OUTSTANDING_NS: u128 = 5_000_000_000;
 
-struct Blkparse {
-    action: &'static str,
-    /// When each was sent, and where to, if the trace has completions.
-    outstanding: Option<VecDeque<(u128, u64)>>,
-    /// Those that the driver turned back, and that will be sent a second time.
-    requeued: Vec<(u64, u64)>,
+/// The most outstanding requests, and the most requeued ones, that the parser remembers.
+const MAX_TRACKED_REQUESTS: usize = 1024;
+
+/// The `ACTION` of an event.
+#[derive(Clone, Copy, PartialEq)]
+enum BlockAction {
+    /// `Q`: the request entered the block layer.
+    Queued,
+    /// `D`: the request was sent to the driver.
+    Dispatched,
+    /// `R`: the driver handed the request back, and it will be dispatched again.
+    Requeued,
+    /// `C`: the request completed.
+    Completed,
+    Other,
 }
 
-fn action(line: &str) -> Option<&str> {
-    let mut words = line.split_whitespace();
-    let (major, minor) = words.next()?.split_once(',')?;
-    major.parse::<u32>().and(minor.parse::<u32>()).ok().and(words.nth(4))
+/// The fields of an event that a replay needs.
+struct BlockEvent<'a> {
+    seconds: &'a str,
+    /// The flags that say what kind of request the event is about.
+    rwbs: &'a str,
+    /// The addresses of the request, or `None` if it covers no sectors.
+    range: Option<ByteRange>,
 }
 
-pub(super) fn recognise(head: &[&str]) -> Recognised {
-    head.iter().find(|line| !line.starts_with(SUMMARY[0])).and_then(|line| action(line))?;
-    let has = |wanted| head.iter().any(|line| action(line) == Some(wanted));
-    Some((
-        Format::Blkparse,
-        Box::new(Blkparse {
-            action: if has("d") { "d" } else { "q" },
-            outstanding: has("c").then(VecDeque::new),
-            requeued: Vec::new(),
-        }),
-    ))
+#[derive(Clone, Copy, Default, PartialEq)]
+struct ByteRange {
+    offset: u64,
+    bytes: u64,
 }
 
-impl Blkparse {
-    /// Takes note of a request, and returns the depth that it makes, if the trace tells.
-    fn send(&mut self, at_ns: u128, offset: Option<u64>) -> Option<usize> {
-        let all = self.outstanding.as_mut()?;
-        while all.len() >= MOST_OUTSTANDING
-            || all.front().is_some_and(|(sent_ns, _)| sent_ns + LONGEST_NS < at_ns)
-        {
-            all.pop_front();
-        }
-        let depth = all.len() + 1;
-        all.extend(offset.map(|offset| (at_ns, offset)));
-        Some(depth)
-    }
-
-    /// A completion covers all that was merged into its request.
-    fn complete(&mut self, (start, bytes): (u64, u64)) {
-        if let Some(all) = &mut self.outstanding {
-            all.retain(|(_, offset)| !(start..start.saturating_add(bytes)).contains(offset));
-        }
-    }
+/// A request that has been sent, and whose completion has not been seen.
+struct OutstandingRequest {
+    sent_ns: u128,
+    offset: u64,
 }
 
-impl Parser for Blkparse {
-    fn parse(&mut self, line: &str) -> Result<Option<Record>, Complaint> {
-        let Some(action) = action(line) else {
-            let is_summary = SUMMARY.iter().any(|start| line.starts_with(start))
-                || line.trim_end_matches(':').ends_with(')');
-            return if is_summary {
-                Ok(None)
-            } else {
-                Err(Complaint::new("this is not a line of blkparse's"))
-            };
-        };
-        let is_ours = action == self.action;
-        if !is_ours && !matches!(action, "c" | "r") {
-            return Ok(None);
-        }
-        let mut words = line.split_whitespace().skip(3);
-        let [Some(time), _, _, Some(flags), first, plus, count] = [(); 7].map(|()| words.next())
-        else {
-            return Err(Complaint::new("this line ends before its flags"));
-        };
-        let range = match (first, plus, count) {
-            (Some(first), Some("+"), Some(count)) => {
-                Some((sectors(first, "a sector")?, sectors(count, "a count")?))
-                    .filter(|it| it.1 > 0)
+struct BlkparseParser {
+    /// The action whose events become the trace's requests.
+    replayed_action: BlockAction,
+    /// The outstanding requests, oldest first, or `None` if the trace has no completions.
+    outstanding: Option<VecDeque<OutstandingRequest>>,
+    /// The requests that were requeued. Their second dispatch must not count as another request.
+    requeued: Vec<ByteRange>,
+}
+
+/// Returns a parser if `head`, the first lines of a file, is blkparse's output.
+pub(super) fn detect(head: &[&str]) -> Option<DetectedFormat> {
+    let first_event = head.iter().find(|line| !line.starts_with(PREAMBLE_PREFIX))?;
+    parse_action(first_event)?;
+
+    let has_action = |action| head.iter().any(|line| parse_action(line) == Some(action));
+    let replayed_action = if has_action(BlockAction::Dispatched) {
+        BlockAction::Dispatched
+    } else {
+        BlockAction::Queued
+    };
+    let outstanding = if has_action(BlockAction::Completed) { Some(VecDeque::new()) } else { None };
+
+    let parser = BlkparseParser { replayed_action, outstanding, requeued: Vec::new() };
+    Some(DetectedFormat { format: TraceFormat::Blkparse, parser: Box::new(parser) })
+}
+
+impl LineParser for BlkparseParser {
+    fn parse(&mut self, line: &str) -> Result<Option<UncheckedRequest>, Complaint> {
+        let Some(action) = parse_action(line) else {
+            if is_preamble_or_statistics(line) {
+                return Ok(None);
             }
-            _ if line.ends_with(']') => None,
-            _ => return Err(Complaint::new("this line has no SECTOR + COUNT")),
+            return Err(Complaint::new("this line is not in blkparse's format"));
         };
-        if !is_ours {
-            if action == "c" {
-                self.complete(range.unwrap_or_default());
-            } else if self.action == "d" && self.requeued.len() < MOST_OUTSTANDING {
-                self.requeued.extend(range);
-            }
-            return Ok(None);
+
+        if action == self.replayed_action {
+            return self.parse_request(line);
         }
-        if let Some(index) = self.requeued.iter().position(|it| Some(*it) == range) {
+        if action == BlockAction::Completed {
+            self.record_completion(&parse_event(line)?);
+        } else if action == BlockAction::Requeued {
+            self.record_requeue(&parse_event(line)?);
+        }
+        Ok(None)
+    }
+}
+
+impl BlkparseParser {
+    /// Parses an event of the replayed action. Returns `None` if the event repeats a requeued
+    /// request, or is not a kind of request that can be replayed.
+    fn parse_request(&mut self, line: &str) -> Result<Option<UncheckedRequest>, Complaint> {
+        let event = parse_event(line)?;
+        if let Some(index) = self.requeued.iter().position(|range| Some(*range) == event.range) {
             self.requeued.swap_remove(index);
             return Ok(None);
         }
-        let op = match (range, flags.trim_start_matches('f').chars().next()) {
-            (None, _) if flags.starts_with('f') => Op::Flush,
-            (None, _) | (_, Some('n')) => return Ok(None),
-            (_, Some('r')) => Op::Read,
-            (_, Some('w')) => Op::Write,
-            (_, Some('d')) => Op::Trim,
-            _ => {
-                return Err(Complaint::new(format!(
-                    "`{flags}` is not a read, a write, a discard or a flush"
-                )));
-            }
-        };
-        let at_ns = decimal_ns(time, 9)?;
-        let (offset, bytes) = range.unwrap_or_default();
-        let depth = self.send(at_ns, range.map(|it| it.0));
-        Ok(Some(Record {
-            at_ns,
-            device: fingerprint(line.split_whitespace().next()),
-            op,
-            offset,
-            bytes,
-            depth,
-        }))
+        let Some(op) = parse_op(&event)? else { return Ok(None) };
+
+        let at_ns = parse_time_ns(event.seconds, TimeUnit::Seconds)?;
+        let depth = self.record_send(at_ns, event.range);
+        let ByteRange { offset, bytes } = event.range.unwrap_or_default();
+        let device_id = hash_device_name(line.split_whitespace().take(1));
+        Ok(Some(UncheckedRequest { at_ns, device_id, op, offset, bytes, depth }))
+    }
+
+    /// Records that a request was sent. Returns the queue depth including that request, or `None`
+    /// if the trace has no completions.
+    fn record_send(&mut self, at_ns: u128, range: Option<ByteRange>) -> Option<usize> {
+        let outstanding = self.outstanding.as_mut()?;
+        while outstanding.len() >= MAX_TRACKED_REQUESTS
+            || outstanding.front().is_some_and(|oldest| oldest.sent_ns + MAX_OUTSTANDING_NS < at_ns)
+        {
+            outstanding.pop_front();
+        }
+
+        let depth = outstanding.len() + 1;
+        // A flush is not tracked, because it has no address by which to match its completion.
+        if let Some(range) = range {
+            outstanding.push_back(OutstandingRequest { sent_ns: at_ns, offset: range.offset });
+        }
+        Some(depth)
+    }
+
+    /// Ends every outstanding request that starts within the event's range. There can be several,
+    /// because one completion covers all the requests that the block layer merged.
+    fn record_completion(&mut self, event: &BlockEvent) {
+        if let Some(outstanding) = &mut self.outstanding
+            && let Some(range) = event.range
+        {
+            let completed = range.offset..range.offset.saturating_add(range.bytes);
+            outstanding.retain(|request| !completed.contains(&request.offset));
+        }
+    }
+
+    /// Remembers a request that will have a second `D` event, if `D` events are being replayed.
+    fn record_requeue(&mut self, event: &BlockEvent) {
+        if self.replayed_action == BlockAction::Dispatched
+            && self.requeued.len() < MAX_TRACKED_REQUESTS
+            && let Some(range) = event.range
+        {
+            self.requeued.push(range);
+        }
+    }
+}
+
+/// Returns the action of the event on `line`, or `None` if the line is not an event.
+fn parse_action(line: &str) -> Option<BlockAction> {
+    let mut words = line.split_whitespace();
+    let (major, minor) = words.next()?.split_once(',')?;
+    if major.parse::<u32>().is_err() || minor.parse::<u32>().is_err() {
+        return None;
+    }
+
+    // The action comes after the CPU, the sequence number, the time and the PID.
+    Some(match words.nth(4)? {
+        "q" => BlockAction::Queued,
+        "d" => BlockAction::Dispatched,
+        "r" => BlockAction::Requeued,
+        "c" => BlockAction::Completed,
+        _ => BlockAction::Other,
+    })
+}
+
+fn is_preamble_or_statistics(line: &str) -> bool {
+    // A heading of the statistics ends with its device, as `CPU0 (8,0):` does.
+    let is_heading = line.trim_end_matches(':').ends_with(')');
+    is_heading
+        || line.starts_with(PREAMBLE_PREFIX)
+        || STATISTICS_PREFIXES.iter().any(|prefix| line.starts_with(prefix))
+}
+
+fn parse_event(line: &str) -> Result<BlockEvent<'_>, Complaint> {
+    let [_device, _cpu, _sequence, Some(seconds), _pid, _action, Some(rwbs), sector, plus, count] =
+        first_words(line.split_whitespace())
+    else {
+        return Err(Complaint::new("this line ends before its RWBS flags"));
+    };
+
+    let range = match (sector, plus, count) {
+        (Some(sector), Some("+"), Some(count)) => {
+            let offset = parse_sectors_as_bytes(sector, "a sector")?;
+            let bytes = parse_sectors_as_bytes(count, "a count")?;
+            if bytes > 0 { Some(ByteRange { offset, bytes }) } else { None }
+        }
+        // A flush or a pass-through command has no sectors, but its line still ends in `[PROGRAM]`.
+        _ if line.ends_with(']') => None,
+        _ => return Err(Complaint::new("this line has no SECTOR + COUNT")),
+    };
+    Ok(BlockEvent { seconds, rwbs, range })
+}
+
+/// Returns what the event's request does, or `None` if it neither moves data nor flushes.
+fn parse_op(event: &BlockEvent) -> Result<Option<Op>, Complaint> {
+    if event.range.is_none() {
+        let is_flush = event.rwbs.starts_with('f');
+        return Ok(if is_flush { Some(Op::Flush) } else { None });
+    }
+
+    // A leading `F` is a flush that is attached to the request. That flush is not replayed.
+    match event.rwbs.trim_start_matches('f').chars().next() {
+        Some('r') => Ok(Some(Op::Read)),
+        Some('w') => Ok(Some(Op::Write)),
+        Some('d') => Ok(Some(Op::Trim)),
+        Some('n') => Ok(None),
+        _ => Err(Complaint::new(format!(
+            "`{}` is not a read, a write, a discard or a flush",
+            event.rwbs
+        ))),
     }
 }

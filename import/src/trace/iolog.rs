@@ -1,85 +1,116 @@
-//! fio's iolog. A line is `FILE ACTION [OFFSET LENGTH]`, and in version 3 starts with its microseconds.
+//! Parses the logs that fio's `write_iolog` makes. After a header, each line is one action:
+//!
+//! ```text
+//! FILE ACTION [OFFSET LENGTH]                 (version 2)
+//! MICROSECONDS FILE ACTION [OFFSET LENGTH]    (version 3)
+//! ```
 
 use ssdrig_model::text::Complaint;
 
-use super::reader::Recognised;
-use super::{Format, Op, Parser, Record, fingerprint, number};
+use super::Op;
+use super::fields::{first_words, hash_device_name, parse_number};
+use super::format::{DetectedFormat, LineParser, TraceFormat, UncheckedRequest};
 
-/// fio ignores a shorter `wait`.
-const LEAST_WAIT_US: u64 = 100;
+/// fio ignores a `wait` that is shorter than this.
+const MIN_WAIT_US: u64 = 100;
 
-struct Iolog {
-    has_times: bool,
-    has_begun: bool,
-    at_ns: u128,
+const NS_PER_US: u128 = 1000;
+
+struct IologParser {
+    /// Whether each line starts with its time, as in version 3.
+    has_timestamps: bool,
+    has_read_header: bool,
+    /// The time of the current line. In version 2, that is the sum of the waits so far.
+    now_ns: u128,
 }
 
-fn header(line: &str) -> Option<Format> {
+/// The fields of a line, other than its timestamp.
+struct IologFields<'a> {
+    /// The file's name, or the last word of a name that has spaces.
+    file: &'a str,
+    action: &'a str,
+    offset: u64,
+    bytes: u64,
+}
+
+/// Returns a parser if `head`, the first lines of a file, starts with the header of an iolog.
+/// `head` must not be empty.
+pub(super) fn detect(head: &[&str]) -> Option<DetectedFormat> {
+    let format = parse_header(head[0])?;
+    let has_timestamps = format == TraceFormat::Iolog3;
+    let parser = IologParser { has_timestamps, has_read_header: false, now_ns: 0 };
+    Some(DetectedFormat { format, parser: Box::new(parser) })
+}
+
+/// Returns the version that `line` announces, or `None` if the line is not a header.
+fn parse_header(line: &str) -> Option<TraceFormat> {
     match line.split_whitespace().collect::<Vec<_>>()[..] {
-        ["fio", "version", "2", "iolog"] => Some(Format::Iolog2),
-        ["fio", "version", "3", "iolog"] => Some(Format::Iolog3),
+        ["fio", "version", "2", "iolog"] => Some(TraceFormat::Iolog2),
+        ["fio", "version", "3", "iolog"] => Some(TraceFormat::Iolog3),
         _ => None,
     }
 }
 
-pub(super) fn recognise(head: &[&str]) -> Recognised {
-    let format = header(head[0])?;
-    Some((
-        format,
-        Box::new(Iolog { has_times: format == Format::Iolog3, has_begun: false, at_ns: 0 }),
-    ))
-}
-
-impl Parser for Iolog {
-    fn parse(&mut self, mut line: &str) -> Result<Option<Record>, Complaint> {
-        if !std::mem::replace(&mut self.has_begun, true) {
+impl LineParser for IologParser {
+    fn parse(&mut self, mut line: &str) -> Result<Option<UncheckedRequest>, Complaint> {
+        if !self.has_read_header {
+            self.has_read_header = true;
             return Ok(None);
         }
-        if line.starts_with("fio") && header(line).is_some() {
+        // Testing the prefix first saves the allocation in `parse_header` on nearly every line.
+        if line.starts_with("fio") && parse_header(line).is_some() {
             return Err(Complaint::new("a second log begins here").help(
-                "fio appends to a log that exists, and so does each of numjobs: split the file",
+                "fio appends to an existing log, once for each run and for each of numjobs, so \
+                 split the file at this line",
             ));
         }
-        if self.has_times {
-            let (time, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-            (self.at_ns, line) = (u128::from(number(time, "a time")?) * 1000, rest);
+
+        if self.has_timestamps {
+            let (time_us, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+            self.now_ns = u128::from(parse_number(time_us, "a time")?) * NS_PER_US;
+            line = rest;
         }
-        // A file's name may have spaces, so the line is read from its end.
-        let mut words = line.split_whitespace().rev();
-        let (length, offset, action, file) = match [(); 4].map(|()| words.next()) {
-            [Some("add" | "open" | "close"), Some(_), ..] => return Ok(None),
-            [Some("sync" | "datasync"), Some(file), ..] => ("0", "0", "sync", file),
-            [Some(length), Some(offset), Some(action), Some(file)] => {
-                (length, offset, action, file)
-            }
-            _ => return Err(Complaint::new("this is not FILE ACTION OFFSET LENGTH")),
+        let Some(IologFields { file, action, offset, bytes }) = parse_fields(line)? else {
+            return Ok(None);
         };
-        let offset = number(offset, "an offset")?;
-        let bytes = number(length, "a length")?;
+
         let op = match action {
             "read" => Op::Read,
             "write" => Op::Write,
             "trim" => Op::Trim,
             "sync" | "datasync" | "sync_file_range" => Op::Flush,
-            "wait" if !self.has_times => {
-                self.at_ns += if offset < LEAST_WAIT_US { 0 } else { u128::from(offset) * 1000 };
+            "wait" if !self.has_timestamps => {
+                // A wait has its microseconds in the place of an offset.
+                let wait_us = offset;
+                if wait_us >= MIN_WAIT_US {
+                    self.now_ns += u128::from(wait_us) * NS_PER_US;
+                }
                 return Ok(None);
             }
             _ => {
-                return Err(Complaint::unknown(
-                    "action",
-                    action,
-                    ["read", "write", "trim", "sync", "datasync"],
-                ));
+                let known_actions = ["read", "write", "trim", "sync", "datasync"];
+                return Err(Complaint::unknown("action", action, known_actions));
             }
         };
-        Ok(Some(Record {
-            at_ns: self.at_ns,
-            device: fingerprint([file]),
-            op,
-            offset,
-            bytes,
-            depth: None,
-        }))
+        let device_id = hash_device_name([file]);
+        Ok(Some(UncheckedRequest { at_ns: self.now_ns, device_id, op, offset, bytes, depth: None }))
+    }
+}
+
+/// Parses `FILE ACTION [OFFSET LENGTH]`. Returns `None` if the line only adds, opens or closes a
+/// file.
+fn parse_fields(line: &str) -> Result<Option<IologFields<'_>>, Complaint> {
+    // A file's name may have spaces, so the line is read from its end.
+    match first_words(line.split_whitespace().rev()) {
+        [Some("add" | "open" | "close"), Some(_file), _, _] => Ok(None),
+        [Some(action @ ("sync" | "datasync")), Some(file), _, _] => {
+            Ok(Some(IologFields { file, action, offset: 0, bytes: 0 }))
+        }
+        [Some(length), Some(offset), Some(action), Some(file)] => {
+            let offset = parse_number(offset, "an offset")?;
+            let bytes = parse_number(length, "a length")?;
+            Ok(Some(IologFields { file, action, offset, bytes }))
+        }
+        _ => Err(Complaint::new("this line is not FILE ACTION OFFSET LENGTH")),
     }
 }

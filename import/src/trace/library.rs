@@ -1,7 +1,11 @@
-//! A home's packed traces, each in a file that is named by its SHA-256.
+//! Stores packed traces in a home's `traces/` folder. Each file's name is its SHA-256.
 //!
-//! A file is [`MAGIC`], and then four LEB128 numbers for each request: the nanoseconds since the one
-//! before, its offset, its length, and its depth (or 0) times four plus its kind.
+//! A file starts with [`MAGIC`]. After that, each request is four LEB128 numbers:
+//!
+//! 1. the nanoseconds since the previous request;
+//! 2. the offset in bytes;
+//! 3. the length in bytes;
+//! 4. the depth (0 if it is unknown) times four, plus the number of the operation.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -14,116 +18,153 @@ use tempfile::NamedTempFile;
 
 use super::{Op, Request, Stats, synthetic};
 
-/// It ends with the format's version.
+/// The first bytes of a packed trace. The number is the version of the format.
 const MAGIC: &[u8] = b"ssdrig trace 1\n";
-const DRAFT_PREFIX: &str = ".tmp";
-const OPS: [Op; 4] = [Op::Read, Op::Write, Op::Trim, Op::Flush];
 
+/// The start of the name of a draft, which is a file that is still being written.
+const DRAFT_PREFIX: &str = ".tmp";
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// The operations, in the order of their numbers.
+const OPS: [Op; 4] = [Op::Read, Op::Write, Op::Trim, Op::Flush];
+const OP_COUNT: u64 = OPS.len() as u64;
+
+/// No trace file can give an offset, or a time in nanoseconds, as large as this.
+const OFFSET_AND_TIME_LIMIT: u64 = 1 << 61;
+
+/// The longest request that a trace file can give, which is one piece of a long TRIM.
+const MAX_REQUEST_BYTES: u64 = 1 << 31;
+
+/// The packed traces of one home. Several processes may use the same library at once.
 #[derive(Debug, Clone)]
+// RENAME: TraceLibrary
 pub struct Library {
     folder: PathBuf,
 }
 
-/// A packed trace that is being written. Unless it is finished, it leaves nothing behind.
+/// Writes one packed trace into a library.
+///
+/// The caller passes the file's bytes to [`add`](Self::add) in order, and then calls
+/// [`finish`](Self::finish). A writer that is dropped before that leaves no file behind.
 #[derive(Debug)]
+// RENAME: PackedTraceWriter
 pub struct Incoming {
     library: Library,
     draft: BufWriter<NamedTempFile>,
-    hash: Sha256,
+    hasher: Sha256,
 }
 
+/// The requests of a packed or synthetic trace, in order.
+// RENAME: TraceRequests
 pub type Requests = Box<dyn Iterator<Item = io::Result<Request>> + Send>;
 
 impl Library {
+    /// Returns the library of a home. Its folder is created when the first trace is written.
     pub fn in_home(home: &Path) -> Self {
         Self { folder: home.join("traces") }
     }
 
+    /// Returns the path of the file for this hash, whether or not the file exists.
     pub fn path(&self, hash: TraceHash) -> PathBuf {
         self.folder.join(hash.to_string())
     }
 
+    /// Returns whether the library has a file for this hash. The file's contents are not checked.
     pub fn has(&self, hash: TraceHash) -> bool {
         self.path(hash).is_file()
     }
 
+    /// Starts to write a new packed trace.
+    // RENAME: create_writer
     pub fn receive(&self) -> io::Result<Incoming> {
         fs::create_dir_all(&self.folder)?;
-        // Nobody may clear the new draft away before it is locked.
+        // The lock on the folder stops another process from removing the new draft as abandoned, in
+        // the moment before the draft has its own lock.
         let folder = File::open(&self.folder)?;
         folder.lock()?;
-        self.clear_drafts()?;
+        self.remove_abandoned_drafts()?;
+
         let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(&self.folder)?;
         draft.as_file().lock()?;
-        Ok(Incoming { library: self.clone(), draft: BufWriter::new(draft), hash: Sha256::new() })
+        Ok(Incoming { library: self.clone(), draft: BufWriter::new(draft), hasher: Sha256::new() })
     }
 
-    /// Removes the drafts of processes that were killed. One that is being written is locked.
-    fn clear_drafts(&self) -> io::Result<()> {
+    /// Removes the drafts that killed processes left behind. A draft that is in use is locked.
+    fn remove_abandoned_drafts(&self) -> io::Result<()> {
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
-            if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes())
-                && File::open(entry.path()).is_ok_and(|draft| draft.try_lock().is_ok())
-            {
+            let is_draft =
+                entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes());
+            if is_draft && File::open(entry.path()).is_ok_and(|draft| draft.try_lock().is_ok()) {
                 let _ = fs::remove_file(entry.path());
             }
         }
         Ok(())
     }
 
-    /// The inner error is the first of the `requests`' own.
+    /// Packs `requests` into the library, and returns the hash of the packed trace.
+    ///
+    /// The outer error is a failure to write the library. The inner error is the first error among
+    /// the `requests`, in which case nothing is stored.
     pub fn pack<E>(
         &self,
         requests: impl Iterator<Item = Result<Request, E>>,
     ) -> io::Result<Result<TraceHash, E>> {
-        let mut incoming = self.receive()?;
-        let mut bytes = MAGIC.to_vec();
-        let mut before_ns = 0;
+        let mut writer = self.receive()?;
+        let mut buffer = MAGIC.to_vec();
+        let mut previous_ns = 0;
         for request in requests {
-            let Request { at_ns, op, offset, bytes: length, depth } = match request {
+            let request = match request {
                 Ok(request) => request,
                 Err(error) => return Ok(Err(error)),
             };
-            let kind = u64::from(depth.unwrap_or(0)) * 4 + op as u64;
-            for mut number in
-                [at_ns - std::mem::replace(&mut before_ns, at_ns), offset, length.into(), kind]
-            {
-                while number >= 0x80 {
-                    bytes.push(number as u8 | 0x80);
-                    number >>= 7;
-                }
-                bytes.push(number as u8);
-            }
-            if bytes.len() >= 1 << 16 {
-                incoming.add(&bytes)?;
-                bytes.clear();
+            encode_request(&request, previous_ns, &mut buffer);
+            previous_ns = request.at_ns;
+
+            if buffer.len() >= BUFFER_BYTES {
+                writer.add(&buffer)?;
+                buffer.clear();
             }
         }
-        incoming.add(&bytes).and_then(|()| incoming.finish()).map(Ok)
+
+        writer.add(&buffer)?;
+        Ok(Ok(writer.finish()?))
     }
 
+    /// Starts to read a trace that a plan names. A synthetic trace is generated, and needs no file.
     pub fn open(&self, trace: &Trace) -> io::Result<Requests> {
         if let Some(requests) = synthetic::generate(&trace.name) {
             return Ok(Box::new(requests.map(Ok)));
         }
-        let hash = trace.hash.ok_or_else(|| io::Error::other("it did not come with the plan"))?;
-        let (mut file, mut magic) =
-            (BufReader::with_capacity(1 << 16, File::open(self.path(hash))?), [0; MAGIC.len()]);
+        let Some(hash) = trace.hash else {
+            return Err(io::Error::other("the trace's file was not submitted with the plan"));
+        };
+
+        let mut file = self.open_file(hash)?;
+        let mut magic = [0; MAGIC.len()];
         if file.read_exact(&mut magic).is_err() || magic != MAGIC {
-            return Err(io::Error::other("it was packed by a newer ssdrig, or is damaged"));
+            return Err(io::Error::other("the file was packed by a newer ssdrig, or is damaged"));
         }
-        let mut at_ns = 0;
-        Ok(Box::new(std::iter::from_fn(move || unpack(&mut file, &mut at_ns).transpose())))
+        let mut decoder = RequestDecoder { file, now_ns: 0 };
+        Ok(Box::new(std::iter::from_fn(move || decoder.read_request().transpose())))
     }
 
-    /// The traces that it has, sound or not.
+    fn open_file(&self, hash: TraceHash) -> io::Result<BufReader<File>> {
+        Ok(BufReader::with_capacity(BUFFER_BYTES, File::open(self.path(hash))?))
+    }
+
+    /// Lists the hashes of the library's files in order. The files' contents are not checked.
     pub fn hashes(&self) -> io::Result<Vec<TraceHash>> {
         let entries = match fs::read_dir(&self.folder) {
+            Ok(entries) => entries,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => entries?,
+            Err(error) => return Err(error),
         };
+
         let mut hashes = Vec::new();
         for entry in entries {
+            // The name of a draft, or of a damaged file that was set aside, is not a hash.
             let mut hash = TraceHash([0; 32]);
             if hex::decode_to_slice(entry?.file_name().as_encoded_bytes(), &mut hash.0).is_ok() {
                 hashes.push(hash);
@@ -133,33 +174,42 @@ impl Library {
         Ok(hashes)
     }
 
-    /// Checks its copy against the hash. A damaged one is set aside, so that it will be sent again.
+    /// Returns whether the library has an undamaged file for this hash. A damaged file is renamed
+    /// to `HASH.damaged`, so that the trace counts as missing and will be sent again.
     pub fn has_intact(&self, hash: TraceHash) -> io::Result<bool> {
         if !self.has(hash) {
             return Ok(false);
         }
-        let is_sound = self.is_sound(hash)?;
-        if !is_sound {
+        let is_intact = self.is_sound(hash)?;
+        if !is_intact {
             fs::rename(self.path(hash), self.path(hash).with_extension("damaged"))?;
         }
-        Ok(is_sound)
+        Ok(is_intact)
     }
 
-    /// Whether its copy, which must exist, has this hash.
+    /// Reads the file for this hash, which must exist, and returns whether its contents still have
+    /// that hash.
+    // RENAME: file_matches_hash
     pub fn is_sound(&self, hash: TraceHash) -> io::Result<bool> {
-        let (mut file, mut found) =
-            (BufReader::with_capacity(1 << 16, File::open(self.path(hash))?), Sha256::new());
-        while let piece @ [_, ..] = file.fill_buf()? {
-            let length = piece.len();
-            found.update(piece);
-            file.consume(length);
+        let mut file = self.open_file(hash)?;
+        let mut hasher = Sha256::new();
+        loop {
+            let chunk = file.fill_buf()?;
+            if chunk.is_empty() {
+                return Ok(TraceHash(hasher.finalize().into()) == hash);
+            }
+            let chunk_bytes = chunk.len();
+            hasher.update(chunk);
+            file.consume(chunk_bytes);
         }
-        Ok(TraceHash(found.finalize().into()) == hash)
     }
 
-    /// Reads a trace through, and checks it.
+    /// Checks a trace against its hash, and reads all of it to find the facts that a replay needs.
+    // RENAME: read_facts
     pub fn survey(&self, trace: &Trace) -> io::Result<TraceFacts> {
-        if trace.hash.map(|hash| self.has_intact(hash)).transpose()? == Some(false) {
+        if let Some(hash) = trace.hash
+            && !self.has_intact(hash)?
+        {
             return Err(io::Error::other(
                 "this machine's copy is missing or was damaged; run the plan again",
             ));
@@ -169,54 +219,100 @@ impl Library {
 }
 
 impl Incoming {
+    /// Appends the next bytes of the packed trace.
     pub fn add(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.hash.update(bytes);
+        self.hasher.update(bytes);
         self.draft.write_all(bytes)
     }
 
-    /// Of what it holds so far.
+    /// Returns the hash of the bytes that have been added so far.
     pub fn hash(&self) -> TraceHash {
-        TraceHash(self.hash.clone().finalize().into())
+        TraceHash(self.hasher.clone().finalize().into())
     }
 
-    /// Puts it in the library durably, under the hash of what it turned out to hold.
+    /// Stores the trace durably under the hash of its bytes, and returns that hash. If the library
+    /// already has an intact copy, that copy is kept.
     pub fn finish(self) -> io::Result<TraceHash> {
-        let (hash, draft) = (self.hash(), self.draft.into_inner()?);
+        let hash = self.hash();
+        let draft = self.draft.into_inner()?;
         if !self.library.has_intact(hash)? {
             draft.as_file().sync_all()?;
             draft.persist(self.library.path(hash))?;
+            // The new name is durable only once the folder has been synced.
             File::open(&self.library.folder)?.sync_all()?;
         }
         Ok(hash)
     }
 }
 
-fn unpack(file: &mut BufReader<File>, at_ns: &mut u64) -> io::Result<Option<Request>> {
-    if file.fill_buf()?.is_empty() {
-        return Ok(None);
+/// Appends a request to `buffer`. `previous_ns` is the time of the request before it.
+fn encode_request(request: &Request, previous_ns: u64, buffer: &mut Vec<u8>) {
+    let depth = u64::from(request.depth.unwrap_or(0));
+    push_leb128(request.at_ns - previous_ns, buffer);
+    push_leb128(request.offset, buffer);
+    push_leb128(request.bytes.into(), buffer);
+    push_leb128(depth * OP_COUNT + request.op as u64, buffer);
+}
+
+/// Appends a number seven bits at a time, lowest first. Each byte but the last has its top bit set.
+fn push_leb128(mut number: u64, buffer: &mut Vec<u8>) {
+    while number >= 0x80 {
+        buffer.push(number as u8 | 0x80);
+        number >>= 7;
     }
-    let mut numbers = [0u64; 4];
-    for number in &mut numbers {
-        for shift in (0..64).step_by(7) {
+    buffer.push(number as u8);
+}
+
+/// Reads the requests that follow the [`MAGIC`] of a packed trace.
+struct RequestDecoder {
+    file: BufReader<File>,
+    /// The time of the last request that was read.
+    now_ns: u64,
+}
+
+impl RequestDecoder {
+    /// Returns the next request, or `None` at the end of the file.
+    fn read_request(&mut self) -> io::Result<Option<Request>> {
+        if self.file.fill_buf()?.is_empty() {
+            return Ok(None);
+        }
+        let gap_ns = self.read_leb128()?;
+        let offset = self.read_leb128()?;
+        let bytes = self.read_leb128()?;
+        let depth_and_op = self.read_leb128()?;
+        self.now_ns = self.now_ns.saturating_add(gap_ns);
+
+        // A submitter can upload any bytes, so a matching hash does not prove that the numbers
+        // are in range.
+        if offset >= OFFSET_AND_TIME_LIMIT
+            || self.now_ns >= OFFSET_AND_TIME_LIMIT
+            || bytes > MAX_REQUEST_BYTES
+        {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+
+        let depth = (depth_and_op / OP_COUNT) as u16;
+        Ok(Some(Request {
+            at_ns: self.now_ns,
+            op: OPS[(depth_and_op % OP_COUNT) as usize],
+            offset,
+            bytes: bytes as u32,
+            depth: if depth > 0 { Some(depth) } else { None },
+        }))
+    }
+
+    /// Reads one number that [`push_leb128`] wrote.
+    #[inline]
+    fn read_leb128(&mut self) -> io::Result<u64> {
+        let mut number = 0;
+        for shift in (0..u64::BITS).step_by(7) {
             let mut byte = [0];
-            file.read_exact(&mut byte)?;
-            *number |= u64::from(byte[0] & 0x7f) << shift;
+            self.file.read_exact(&mut byte)?;
+            number |= u64::from(byte[0] & 0x7f) << shift;
             if byte[0] < 0x80 {
                 break;
             }
         }
+        Ok(number)
     }
-    let [gap_ns, offset, bytes, kind] = numbers;
-    *at_ns = at_ns.saturating_add(gap_ns);
-    if offset >> 61 != 0 || bytes > 1 << 31 || *at_ns >> 61 != 0 {
-        return Err(io::ErrorKind::InvalidData.into());
-    }
-    let depth = Some((kind / 4) as u16).filter(|depth| *depth > 0);
-    Ok(Some(Request {
-        at_ns: *at_ns,
-        op: OPS[kind as usize % 4],
-        offset,
-        bytes: bytes as u32,
-        depth,
-    }))
 }

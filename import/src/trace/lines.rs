@@ -1,101 +1,139 @@
-//! A text file's lines, however it was compressed, encoded and ended.
+//! Reads the lines of a trace file, which may be gzipped, may be UTF-8 or UTF-16, and may end its
+//! lines with LF, CR LF or CR.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::mem;
 
 use flate2::bufread::MultiGzDecoder;
 use ssdrig_model::text::{Complaint, utf8_reader};
 
 const MAX_LINE_BYTES: usize = 8192;
 const BUFFER_BYTES: usize = 64 << 10;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-pub(super) struct Lines {
+/// Reads the lines of a file one at a time, and skips the blank ones.
+pub(super) struct LineReader {
+    /// The file's text, decompressed and in UTF-8.
     source: BufReader<Box<dyn Read + Send>>,
-    number: u64,
-    after_return: bool,
+    line_number: u64,
+    /// Whether the last line ended with CR. An LF that comes next is part of the same line ending.
+    is_after_cr: bool,
 }
 
+/// A line of a trace file that is not blank.
 #[derive(Debug, Default)]
-pub(super) struct Line {
+pub(super) struct TraceLine {
+    /// The line's number in the file, counted from 1.
     pub number: u64,
-    /// In lower case, and trimmed. It is never empty.
+    /// The line's text, trimmed and in lower case.
     pub text: String,
-    /// Whether the file ends within it.
-    pub is_unended: bool,
+    /// Whether the file ends in the middle of this line, which may mean that it was cut short.
+    pub lacks_line_ending: bool,
 }
 
-impl Lines {
+/// What ended a line.
+#[derive(Clone, Copy, PartialEq)]
+enum LineEnd {
+    Newline,
+    EndOfFile,
+}
+
+impl LineReader {
     pub fn new(source: impl Read + Send + 'static) -> Result<Self, Complaint> {
         let mut source = BufReader::with_capacity(BUFFER_BYTES, source);
-        let is_gzip = source
-            .fill_buf()
-            .map_err(|it| Complaint::new(it.to_string()))?
-            .starts_with(&[0x1f, 0x8b]);
-        let plain: Box<dyn Read + Send> =
-            if is_gzip { Box::new(MultiGzDecoder::new(source)) } else { Box::new(source) };
-        let text = utf8_reader(BufReader::new(plain)).map_err(|error| {
+        let first_bytes = source.fill_buf().map_err(|error| Complaint::new(error.to_string()))?;
+        let decompressed: Box<dyn Read + Send> = if first_bytes.starts_with(&GZIP_MAGIC) {
+            Box::new(MultiGzDecoder::new(source))
+        } else {
+            Box::new(source)
+        };
+
+        let text = utf8_reader(BufReader::new(decompressed)).map_err(|error| {
             Complaint::new(format!("the file is damaged or cut short: {error}"))
         })?;
         Ok(Self {
             source: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)),
-            number: 0,
-            after_return: false,
+            line_number: 0,
+            is_after_cr: false,
         })
     }
 
-    /// Puts the next line that is not blank in `line`. False at the end.
-    pub fn read(&mut self, line: &mut Line) -> Result<bool, Complaint> {
-        let mut bytes = std::mem::take(&mut line.text).into_bytes();
+    /// Reads the next line that is not blank into `line`, whose buffer is reused. Returns `false`
+    /// at the end of the file.
+    pub fn read_into(&mut self, line: &mut TraceLine) -> Result<bool, Complaint> {
+        let mut bytes = mem::take(&mut line.text).into_bytes();
         loop {
             bytes.clear();
-            self.number += 1;
-            let is_ended = self.read_one(&mut bytes).map_err(|error| {
-                let cause = if error.kind() == io::ErrorKind::UnexpectedEof {
-                    "the file is cut short".to_owned()
-                } else {
-                    error.to_string()
-                };
-                Complaint::new(format!("line {}: {cause}", self.number))
-            })?;
-            bytes.truncate(bytes.trim_ascii_end().len());
-            bytes.drain(..bytes.len() - bytes.trim_ascii_start().len());
+            self.line_number += 1;
+            let end = self.read_raw_line(&mut bytes).map_err(|error| self.describe(&error))?;
+            trim_in_place(&mut bytes);
+
             if !bytes.is_empty() {
                 bytes.make_ascii_lowercase();
-                // Only the names of files and programs can be in another encoding, and those are ignored.
-                let text = String::from_utf8(bytes)
-                    .unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
-                *line = Line { number: self.number, text, is_unended: !is_ended };
+                // Only the names of files and programs can be in another encoding. A replay ignores
+                // those names, so a lossy conversion does no harm.
+                line.text = String::from_utf8(bytes)
+                    .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+                line.number = self.line_number;
+                line.lacks_line_ending = end == LineEnd::EndOfFile;
                 return Ok(true);
             }
-            if !is_ended {
+            if end == LineEnd::EndOfFile {
                 return Ok(false);
             }
         }
     }
 
-    fn read_one(&mut self, bytes: &mut Vec<u8>) -> io::Result<bool> {
-        if std::mem::take(&mut self.after_return) && self.source.fill_buf()?.starts_with(b"\n") {
+    /// Appends the next line to `bytes`, without its line ending.
+    fn read_raw_line(&mut self, bytes: &mut Vec<u8>) -> io::Result<LineEnd> {
+        if mem::take(&mut self.is_after_cr) && self.source.fill_buf()?.starts_with(b"\n") {
             self.source.consume(1);
         }
+
+        // A line can span several fills of the buffer.
         loop {
             let buffer = self.source.fill_buf()?;
-            let end = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r' | 0));
-            let piece = &buffer[..end.unwrap_or(buffer.len())];
-            let ending = end.map(|end| buffer[end]);
-            bytes.extend_from_slice(piece);
-            if ending == Some(0) {
+            if buffer.is_empty() {
+                return Ok(LineEnd::EndOfFile);
+            }
+            let text_length = buffer
+                .iter()
+                .position(|byte| matches!(byte, b'\n' | b'\r' | b'\0'))
+                .unwrap_or(buffer.len());
+            let terminator = buffer.get(text_length).copied();
+            bytes.extend_from_slice(&buffer[..text_length]);
+
+            if terminator == Some(b'\0') {
                 return Err(io::Error::other(
-                    "this is not text; unpack an archive, and turn a binary trace into text with blkparse",
+                    "the file is not text; if it is an archive, unpack it, and if it is a binary \
+                     trace, convert it with blkparse",
                 ));
             }
             if bytes.len() > MAX_LINE_BYTES {
                 return Err(io::Error::other(format!("a line is at most {MAX_LINE_BYTES} bytes")));
             }
-            let used = piece.len() + usize::from(ending.is_some());
-            self.source.consume(used);
-            if ending.is_some() || used == 0 {
-                self.after_return = ending == Some(b'\r');
-                return Ok(ending.is_some());
+
+            if let Some(terminator) = terminator {
+                self.source.consume(text_length + 1);
+                self.is_after_cr = terminator == b'\r';
+                return Ok(LineEnd::Newline);
             }
+            self.source.consume(text_length);
         }
     }
+
+    /// Turns an error in reading the current line into a complaint that gives the line's number.
+    fn describe(&self, error: &io::Error) -> Complaint {
+        if error.kind() == io::ErrorKind::UnexpectedEof {
+            return Complaint::new(format!("line {}: the file is cut short", self.line_number));
+        }
+        Complaint::new(format!("line {}: {error}", self.line_number))
+    }
+}
+
+/// Removes the white space at both ends of `bytes`.
+fn trim_in_place(bytes: &mut Vec<u8>) {
+    bytes.truncate(bytes.trim_ascii_end().len());
+    let leading_spaces = bytes.len() - bytes.trim_ascii_start().len();
+    bytes.drain(..leading_spaces);
 }

@@ -1,10 +1,14 @@
-//! Traces. All of them stream, so none is ever held in memory.
+//! Reads, stores and generates the I/O traces that a `replay` step sends to a drive. A trace is
+//! always streamed, and is never held in memory.
 //!
-//! A file in any [`Format`] is read once, by the machine that has it, and packed into a [`Library`].
-//! From there on it is known only by its hash.
+//! The machine that has a trace file reads it once with a [`TraceReader`], and packs its requests
+//! into a [`TraceLibrary`]. From then on, the trace is identified only by its hash.
 
 mod blkparse;
+mod checker;
 mod disksim;
+mod fields;
+mod format;
 mod iolog;
 mod library;
 mod lines;
@@ -15,83 +19,32 @@ pub mod synthetic;
 #[cfg(test)]
 mod tests;
 
+pub use format::TraceFormat;
 pub use library::{Incoming, Library, Requests};
-pub use reader::{Format, Reader};
-use ssdrig_model::text::Complaint;
+pub use reader::Reader;
 pub use stats::Stats;
 
+/// One I/O request of a trace.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: TraceRequest
 pub struct Request {
-    /// From the first request. It never goes back.
+    /// The time since the trace's first request. It never decreases from one request to the next.
     pub at_ns: u64,
     pub op: Op,
+    /// The request's address in bytes. A flush has an offset and a length of 0.
     pub offset: u64,
     pub bytes: u32,
-    /// How many requests were outstanding once it was sent, if the trace has their completions.
+    /// The number of outstanding requests just after this one was sent, including this one. The
+    /// depth is known only if the trace records completions.
     pub depth: Option<u16>,
 }
 
+/// What a request of a trace does. Packed traces store these numbers, so they must not change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+// RENAME: TraceOp
 pub enum Op {
-    Read,
-    Write,
-    Trim,
-    Flush,
-}
-
-/// A request as its line has it, before it is checked.
-#[derive(Debug, Clone, Copy)]
-struct Record {
-    at_ns: u128,
-    /// The [`fingerprint`] of its device's or its file's name.
-    device: u64,
-    op: Op,
-    offset: u64,
-    bytes: u64,
-    depth: Option<usize>,
-}
-
-/// Reads the lines of one format, in lower case and trimmed.
-trait Parser {
-    /// `None` for a line that belongs in the format, and is no request.
-    fn parse(&mut self, line: &str) -> Result<Option<Record>, Complaint>;
-
-    fn is_comment(&self, line: &str) -> bool {
-        line.starts_with('#')
-    }
-
-    /// Its unit of time, if the file does not tell.
-    fn assumed_unit(&self) -> Option<&'static str> {
-        None
-    }
-}
-
-fn fingerprint<'a>(words: impl IntoIterator<Item = &'a str>) -> u64 {
-    words
-        .into_iter()
-        .flat_map(str::bytes)
-        .fold(0, |sum: u64, byte| sum.wrapping_mul(257).wrapping_add(byte.into()))
-}
-
-fn number(text: &str, what: &str) -> Result<u64, Complaint> {
-    text.parse()
-        .map_err(|_| Complaint::new(format!("`{text}` is not a whole number, as {what} must be")))
-}
-
-fn sectors(text: &str, what: &str) -> Result<u64, Complaint> {
-    number(text, what)?
-        .checked_mul(512)
-        .ok_or_else(|| Complaint::new(format!("`{text}` is too large for {what}")))
-}
-
-/// A decimal number of some unit that is 10 to the `power` nanoseconds.
-fn decimal_ns(text: &str, power: usize) -> Result<u128, Complaint> {
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    if !fraction.bytes().all(|it| it.is_ascii_digit()) {
-        return Err(Complaint::new(format!("`{text}` is not a time")));
-    }
-    let digits = fraction.bytes().chain(std::iter::repeat(b'0')).take(power);
-    Ok(digits.fold(number(whole, "a time")?.into(), |ns: u128, digit| {
-        ns * 10 + u128::from(digit - b'0')
-    }))
+    Read = 0,
+    Write = 1,
+    Trim = 2,
+    Flush = 3,
 }

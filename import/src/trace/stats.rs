@@ -1,4 +1,4 @@
-//! What a trace asks for, in a few figures.
+//! Summarises a trace in a few figures, for `ssdrig trace stats` and for fitting it to a drive.
 
 use std::time::Duration;
 
@@ -7,26 +7,34 @@ use ssdrig_model::units::KIB;
 
 use super::{Op, Request};
 
+/// The statistics of a trace. Those about sizes, sequential access and depth cover only its reads
+/// and writes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+// RENAME: TraceStats
 pub struct Stats {
+    /// The figures that a `replay` step needs before it starts.
     pub facts: TraceFacts,
     pub reads: u64,
     pub writes: u64,
     pub flushes: u64,
-    /// The rest are of reads and writes: how many have each of [`Stats::SIZES`], and how many start
-    /// where the one before ended.
-    of_size: [u64; 4],
-    sequential: u64,
-    next_offset: Option<u64>,
-    /// How many have a depth, the sum of those, and how many are at depth 1.
-    with_depth: u64,
+    /// The number of reads and writes of each of the [`SIZES`](Self::SIZES).
+    count_by_size: [u64; 4],
+    /// The number of reads and writes that start where the previous one ended.
+    sequential_count: u64,
+    /// The address at which the latest read or write ended.
+    previous_end: Option<u64>,
+    /// The number of reads and writes whose depth is known.
+    known_depth_count: u64,
     depth_sum: u64,
-    alone: u64,
+    depth_1_count: u64,
 }
 
 impl Stats {
+    /// The request sizes, in bytes, whose shares [`size_percents`](Self::size_percents) gives.
     pub const SIZES: [u64; 4] = [4 * KIB, 16 * KIB, 32 * KIB, 64 * KIB];
 
+    /// Reads all the `requests`, and returns their statistics or the first error among them.
+    // RENAME: from_requests
     pub fn of<E>(requests: impl Iterator<Item = Result<Request, E>>) -> Result<Self, E> {
         let mut stats = Self::default();
         for request in requests {
@@ -35,52 +43,73 @@ impl Stats {
         Ok(stats)
     }
 
-    fn add(&mut self, Request { at_ns, op, offset, bytes, depth }: Request) {
-        let (facts, length) = (&mut self.facts, u64::from(bytes));
-        (facts.requests, facts.duration) = (facts.requests + 1, Duration::from_nanos(at_ns));
-        (facts.end_bytes, facts.address_bits) =
-            (facts.end_bytes.max(offset + length), facts.address_bits | offset | length);
-        match op {
+    fn add(&mut self, request: Request) {
+        let bytes = u64::from(request.bytes);
+        self.facts.requests += 1;
+        self.facts.duration = Duration::from_nanos(request.at_ns);
+        self.facts.end_bytes = self.facts.end_bytes.max(request.offset + bytes);
+        self.facts.address_bits |= request.offset | bytes;
+
+        match request.op {
             Op::Read => {
-                (self.reads, facts.read_bytes) = (self.reads + 1, facts.read_bytes + length)
+                self.reads += 1;
+                self.facts.read_bytes += bytes;
+                self.add_read_or_write(request);
             }
             Op::Write => {
-                (self.writes, facts.write_bytes) = (self.writes + 1, facts.write_bytes + length)
+                self.writes += 1;
+                self.facts.write_bytes += bytes;
+                self.add_read_or_write(request);
             }
-            Op::Trim => return facts.trims += 1,
-            Op::Flush => return self.flushes += 1,
+            Op::Trim => self.facts.trims += 1,
+            Op::Flush => self.flushes += 1,
         }
-        facts.largest_bytes = facts.largest_bytes.max(bytes);
-        self.of_size
-            .iter_mut()
-            .zip(Self::SIZES)
-            .for_each(|(count, size)| *count += u64::from(size == length));
-        self.sequential += u64::from(self.next_offset.replace(offset + length) == Some(offset));
-        if let Some(depth) = depth {
-            self.with_depth += 1;
+    }
+
+    /// Updates the statistics that leave out TRIMs and flushes.
+    fn add_read_or_write(&mut self, request: Request) {
+        let bytes = u64::from(request.bytes);
+        self.facts.largest_bytes = self.facts.largest_bytes.max(request.bytes);
+        for (count, size) in self.count_by_size.iter_mut().zip(Self::SIZES) {
+            *count += u64::from(size == bytes);
+        }
+
+        self.sequential_count += u64::from(self.previous_end == Some(request.offset));
+        self.previous_end = Some(request.offset + bytes);
+
+        if let Some(depth) = request.depth {
+            self.known_depth_count += 1;
             self.depth_sum += u64::from(depth);
-            self.alone += u64::from(depth == 1);
+            self.depth_1_count += u64::from(depth == 1);
         }
     }
 
+    /// Returns the percentage of reads and writes that have each of the [`SIZES`](Self::SIZES).
     pub fn size_percents(&self) -> [Option<f64>; 4] {
-        self.of_size.map(|count| ratio(100 * count, self.reads + self.writes))
+        self.count_by_size.map(|count| ratio(100 * count, self.reads + self.writes))
     }
 
+    /// Returns the percentage of reads and writes that start where the previous one ended.
     pub fn sequential_percent(&self) -> Option<f64> {
-        ratio(100 * self.sequential, self.reads + self.writes)
+        ratio(100 * self.sequential_count, self.reads + self.writes)
     }
 
-    /// The mean number outstanding as each was sent, itself included.
+    /// Returns the mean number of requests that were outstanding when a read or a write was sent,
+    /// including that request. Returns `None` if the trace records no completions.
     pub fn mean_depth(&self) -> Option<f64> {
-        ratio(self.depth_sum, self.with_depth)
+        ratio(self.depth_sum, self.known_depth_count)
     }
 
+    /// Returns the percentage of reads and writes that were sent with nothing else outstanding.
     pub fn depth_1_percent(&self) -> Option<f64> {
-        ratio(100 * self.alone, self.with_depth)
+        ratio(100 * self.depth_1_count, self.known_depth_count)
     }
 }
 
-fn ratio(part: u64, whole: u64) -> Option<f64> {
-    (whole > 0).then(|| part as f64 / whole as f64)
+/// Divides two counts. Returns `None` if the denominator is 0.
+fn ratio(numerator: u64, denominator: u64) -> Option<f64> {
+    if denominator == 0 {
+        return None;
+    }
+    Some(numerator as f64 / denominator as f64)
 }
