@@ -1,8 +1,9 @@
-//! How a program finds the coordinator of its home.
+//! How a client finds its coordinator, and what it needs to connect.
 //!
-//! A coordinator writes its address and an operator's token to a private file, and holds a lock on
-//! that file for as long as it lives. So a file that a crash left behind is known to be stale, and
-//! the token is never sent to whoever has that port next.
+//! A coordinator writes its address and an operator's token to `coordinator.toml` in its home. Only
+//! its own user can read that file, and the coordinator holds a lock on it for as long as it runs.
+//! A file that a crash left behind has no lock, so a client knows that the file is stale, and never
+//! sends the token to whichever program has that port next.
 
 use std::fmt;
 use std::fs::{File, TryLockError};
@@ -12,112 +13,141 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+/// The address of a coordinator, the token to send to it, and the way to check its certificate.
 #[derive(Clone, Serialize, Deserialize)]
+// RENAME: ConnectionInfo
 pub struct Contact {
-    /// `HOST:PORT`.
+    /// The coordinator's address, as `HOST:PORT`.
     pub address: String,
+    /// The secret that authenticates the client, without any pin.
     pub token: String,
-    /// The SHA-256 of the one certificate to trust.
+    /// The SHA-256 of the only certificate to trust, in hexadecimal.
     pub pin: Option<String>,
-    /// Whether it also listens on every other address of its machine.
+    /// Whether the coordinator also listens on every other address of its machine.
     #[serde(default)]
     pub is_public: bool,
-    /// Without a pin, a file of the authorities to trust instead of the system's.
+    /// A PEM file of the certificate authorities to trust in place of the system's. The file is
+    /// used only if there is no pin.
     #[serde(skip)]
+    // RENAME: ca_file
     pub authority: Option<PathBuf>,
 }
 
 impl Contact {
-    /// A token as people are given it may have a pin after a dot.
+    /// Combines an address with a token in the form that users have: `TOKEN` or `TOKEN.PIN`.
     pub fn new(address: String, token: &str) -> Self {
-        let (token, pin) = token
-            .trim()
-            .split_once('.')
-            .map_or((token.trim(), None), |(token, pin)| (token, Some(pin.to_owned())));
+        let token = token.trim();
+        let (token, pin) = match token.split_once('.') {
+            Some((token, pin)) => (token, Some(pin.to_owned())),
+            None => (token, None),
+        };
         Self { address, token: token.to_owned(), pin, is_public: false, authority: None }
     }
 
-    /// Its token, with its pin if it has one.
+    /// Returns the token in the form that users have: `TOKEN.PIN` if there is a pin.
+    // RENAME: token_with_pin
     pub fn whole_token(&self) -> String {
-        self.pin.as_ref().map_or(self.token.clone(), |pin| format!("{}.{pin}", self.token))
+        match &self.pin {
+            Some(pin) => format!("{}.{pin}", self.token),
+            None => self.token.clone(),
+        }
     }
 
-    /// A token crosses no network in clear.
+    /// Returns whether the connection uses TLS. Only a loopback connection may go without, so that
+    /// a token never crosses a network unencrypted.
     pub fn uses_tls(&self) -> bool {
-        self.pin.is_some()
-            || self.authority.is_some()
-            || !self
-                .address
-                .replacen("localhost:", "127.0.0.1:", 1)
-                .parse()
-                .is_ok_and(|it: SocketAddr| it.ip().is_loopback())
+        self.pin.is_some() || self.authority.is_some() || !self.is_loopback()
+    }
+
+    fn is_loopback(&self) -> bool {
+        let numeric_address = self.address.replacen("localhost:", "127.0.0.1:", 1);
+        numeric_address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback())
     }
 }
 
+/// Shows only the address, to keep the token out of logs.
 impl fmt::Debug for Contact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Contact").field("address", &self.address).finish_non_exhaustive()
+        f.debug_struct("ConnectionInfo").field("address", &self.address).finish_non_exhaustive()
     }
 }
 
+/// A home's `coordinator.toml`, in which its coordinator publishes a [`ConnectionInfo`].
 #[derive(Debug, Clone)]
+// RENAME: ConnectionFile
 pub struct ContactFile(PathBuf);
 
-/// Says that the coordinator is up, until it is dropped.
+/// The lock on a [`ConnectionFile`]. Clients take the coordinator to be running until this value is
+/// dropped.
 #[derive(Debug)]
-pub struct Published(#[expect(dead_code, reason = "it holds the lock")] File);
+// RENAME: ConnectionFileLock
+pub struct Published(#[expect(dead_code, reason = "the open file holds the lock")] File);
 
 impl ContactFile {
     pub fn in_home(home: &Path) -> Self {
         Self(home.join("coordinator.toml"))
     }
 
-    pub fn publish(&self, contact: &Contact) -> io::Result<Published> {
-        let mut file = tempfile::NamedTempFile::new_in(self.0.parent().expect("it is in a home"))?;
-        file.write_all(toml::to_string(contact).map_err(io::Error::other)?.as_bytes())?;
+    /// Replaces the file atomically, and returns the lock that marks its contents as current.
+    pub fn publish(&self, info: &Contact) -> io::Result<Published> {
+        let home = self.0.parent().expect("the file is in a home");
+        // A temporary file can be read only by its owner, and keeps that mode when it is renamed.
+        let mut file = tempfile::NamedTempFile::new_in(home)?;
+        file.write_all(toml::to_string(info).map_err(io::Error::other)?.as_bytes())?;
         file.as_file().sync_all()?;
+
+        // The lock is taken before the rename, so that no client finds the new file unlocked.
         file.as_file().lock()?;
         Ok(Published(file.persist(&self.0)?))
     }
 
-    /// The coordinator that is up, if any.
+    /// Reads the file if the home's coordinator is running, and otherwise returns `None`.
+    // RENAME: read_if_running
     pub fn live(&self) -> io::Result<Option<Contact>> {
         let file = match File::open(&self.0) {
+            Ok(file) => file,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file.map_err(|it| io::Error::other(format!("{}: {it}", self.0.display())))?,
+            Err(error) => return Err(io::Error::other(format!("{}: {error}", self.0.display()))),
         };
         match file.try_lock_shared() {
+            // No coordinator holds the lock, so the file is stale.
             Ok(()) => Ok(None),
-            Err(TryLockError::WouldBlock) => read(file).map(Some),
+            Err(TryLockError::WouldBlock) => parse_file(file).map(Some),
             Err(TryLockError::Error(error)) => Err(error),
         }
     }
 
-    /// What was published last, whether or not that coordinator is up.
+    /// Reads the file whether or not its coordinator is still running. Returns `None` if the file
+    /// is missing or cannot be read.
+    // RENAME: read_even_if_stale
     pub fn last(&self) -> Option<Contact> {
-        File::open(&self.0).and_then(read).ok()
+        File::open(&self.0).and_then(parse_file).ok()
     }
 }
 
-fn read(file: File) -> io::Result<Contact> {
-    // The parser's own message would quote the token.
+fn parse_file(file: File) -> io::Result<Contact> {
+    // The TOML parser's own error is dropped, because it would quote the token.
     toml::from_str(&io::read_to_string(file)?)
         .map_err(|_| io::Error::other("coordinator.toml is damaged; restart the coordinator"))
 }
 
-/// Where a client's coordinator is.
+/// Says which coordinator a client or an agent connects to.
 #[derive(Debug, Clone)]
+// RENAME: CoordinatorEndpoint
 pub enum Whereabouts {
+    /// The coordinator of a home on this machine. Its file is read again for each connection.
     Home(ContactFile),
+    /// A coordinator for which the user gave the address or the token.
     Given(Contact),
 }
 
 impl Whereabouts {
-    /// `None` if the home's coordinator is not up.
+    /// Returns what is needed to connect, or `None` if the home's coordinator is not running.
+    // RENAME: resolve
     pub fn find(&self) -> io::Result<Option<Contact>> {
         match self {
             Self::Home(file) => file.live(),
-            Self::Given(contact) => Ok(Some(contact.clone())),
+            Self::Given(info) => Ok(Some(info.clone())),
         }
     }
 }
@@ -128,34 +158,32 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn only_loopback_with_no_pin_goes_without_tls() {
-        let cases = [
-            ("localhost:1", "t"),
-            ("[::1]:1", "t"),
-            ("127.0.0.1:1", "t.pin"),
-            ("10.0.0.1:1", "t"),
-            ("localhost.example:1", "t"),
-        ];
-        assert_eq!(
-            cases.map(|(address, token)| Contact::new(address.into(), token).uses_tls()),
-            [false, false, true, true, true]
-        );
+    fn uses_tls(address: &str, token: &str) -> bool {
+        Contact::new(address.into(), token).uses_tls()
     }
 
     #[test]
-    fn a_contact_is_private_and_live_only_while_its_coordinator_is() {
+    fn only_loopback_with_no_pin_goes_without_tls() {
+        assert!(!uses_tls("localhost:1", "t"));
+        assert!(!uses_tls("[::1]:1", "t"));
+        assert!(uses_tls("127.0.0.1:1", "t.pin"));
+        assert!(uses_tls("10.0.0.1:1", "t"));
+        assert!(uses_tls("localhost.example:1", "t"));
+    }
+
+    #[test]
+    fn the_file_is_private_and_is_current_only_while_it_is_locked() {
         let home = tempfile::tempdir().unwrap();
         let file = ContactFile::in_home(home.path());
         assert!(file.live().unwrap().is_none());
 
-        let contact = Contact::new("127.0.0.1:1".into(), "secret");
-        let published = file.publish(&contact).unwrap();
+        let info = Contact::new("127.0.0.1:1".into(), "secret");
+        let lock = file.publish(&info).unwrap();
         assert_eq!(file.live().unwrap().unwrap().token, "secret");
         assert_eq!(file.0.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-        assert!(!format!("{contact:?}").contains("secret"));
+        assert!(!format!("{info:?}").contains("secret"));
 
-        drop(published);
+        drop(lock);
         assert!(file.live().unwrap().is_none());
         assert_eq!(file.last().unwrap().token, "secret");
     }

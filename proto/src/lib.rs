@@ -1,4 +1,5 @@
-//! The gRPC API: its generated code, conversions to and from the model, and how both ends connect.
+//! The Rust side of the gRPC API: its generated code, the conversions between its messages and the
+//! model's types, and the way that a client finds and connects to a coordinator.
 //!
 //! The `.proto` files are public and stay compatible. This crate is internal to ssdrig, and its
 //! interface may change in any release.
@@ -10,9 +11,9 @@ mod pin;
 pub mod transport;
 
 pub use convert::{Malformed, Numbered, convert_all, ns, pages, time, trace_hash, unix_ns};
-
 pub use pin::pin_of;
 
+/// The messages, clients and servers that are generated from `ssdrig/v1/*.proto`.
 #[expect(
     clippy::large_enum_variant,
     reason = "nearly every event is a sample, so a box would save nothing"
@@ -21,5 +22,5 @@ pub mod v1 {
     tonic::include_proto!("ssdrig.v1");
 }
 
-/// The API's own description, for reflection.
+/// The encoded `FileDescriptorSet` of the API, which the coordinator serves for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -1,4 +1,5 @@
-//! Trusting one certificate, by its SHA-256, whoever signed it and whatever names it has.
+//! Certificate pinning: a client trusts the one certificate that has a given SHA-256, whoever
+//! signed it and whatever names it has. That hash is called the pin.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{
@@ -9,41 +10,47 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, Error, SignatureScheme};
 use sha2::{Digest, Sha256};
 
-/// The pin of the first certificate in `pem`.
+/// Returns the pin of the first certificate in `pem`, or `None` if the text has no certificate.
+// RENAME: certificate_pin
 pub fn pin_of(pem: &str) -> Option<String> {
-    CertificateDer::from_pem_slice(pem.as_bytes()).ok().map(|it| digest(&it))
+    let certificate = CertificateDer::from_pem_slice(pem.as_bytes()).ok()?;
+    Some(sha256_hex(&certificate))
 }
 
-fn digest(certificate: &CertificateDer) -> String {
+fn sha256_hex(certificate: &CertificateDer) -> String {
     hex::encode(Sha256::digest(certificate))
 }
 
+/// Accepts a server only if its certificate has this pin. The handshake's signatures are checked in
+/// the normal way, which proves that the server has the certificate's key.
 #[derive(Debug)]
-pub(crate) struct Pinned(pub String);
+pub(crate) struct PinVerifier {
+    pub pin: String,
+}
 
 #[expect(
     deprecated,
     reason = "ring has no post-quantum algorithms, but it is what tonic is built with"
 )]
-fn algorithms() -> WebPkiSupportedAlgorithms {
+fn signature_algorithms() -> WebPkiSupportedAlgorithms {
     ring::default_provider().signature_verification_algorithms
 }
 
-impl ServerCertVerifier for Pinned {
+impl ServerCertVerifier for PinVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
+        _intermediates: &[CertificateDer],
+        _server_name: &ServerName,
+        _ocsp_response: &[u8],
+        _now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match digest(certificate) == self.0 {
-            true => Ok(ServerCertVerified::assertion()),
-            false => {
-                Err(Error::General("its certificate is not the one that the token pins".into()))
-            }
+        if sha256_hex(certificate) != self.pin {
+            return Err(Error::General(
+                "its certificate is not the one that the token pins".into(),
+            ));
         }
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -52,7 +59,7 @@ impl ServerCertVerifier for Pinned {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &algorithms())
+        verify_tls12_signature(message, certificate, signature, &signature_algorithms())
     }
 
     fn verify_tls13_signature(
@@ -61,10 +68,10 @@ impl ServerCertVerifier for Pinned {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &algorithms())
+        verify_tls13_signature(message, certificate, signature, &signature_algorithms())
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        algorithms().supported_schemes()
+        signature_algorithms().supported_schemes()
     }
 }

@@ -1,4 +1,4 @@
-//! Drives and hosts.
+//! Converts the descriptions of drives and hosts.
 
 use ssdrig_model::drive::{
     Cache, Drive, EraseMethod, Erasing, Medium, Outage, OutageKind, PcieLink, PcieMode, Setup,
@@ -6,13 +6,13 @@ use ssdrig_model::drive::{
 use ssdrig_model::ids::RunId;
 use ssdrig_model::session::HostStatus;
 
-use super::{Malformed, Numbered, convert_all, twins};
+use super::{Malformed, Numbered, convert_all, impl_wire_enum};
 use crate::v1;
 
-twins!(Medium, Medium: Device, File, Simulated);
-twins!(EraseMethod, EraseMethod: Format, Sanitize, SecureErase);
-twins!(Cache, Cache: Unknown, Absent, Switchable);
-twins!(OutageKind, OutageKind: Held, Missing, Quarantined, Unready);
+impl_wire_enum!(Medium as v1::Medium: Device, File, Simulated);
+impl_wire_enum!(EraseMethod as v1::EraseMethod: Format, Sanitize, SecureErase);
+impl_wire_enum!(Cache as v1::Cache: Unknown, Absent, Switchable);
+impl_wire_enum!(OutageKind as v1::OutageKind: Held, Missing, Quarantined, Unready);
 
 impl From<&Drive> for v1::Drive {
     fn from(drive: &Drive) -> Self {
@@ -29,16 +29,13 @@ impl From<&Drive> for v1::Drive {
             capacity_bytes: drive.capacity_bytes,
             sector_bytes: drive.sector_bytes,
             can_trim: drive.can_trim,
-            erase_methods: drive.erasing.methods.iter().map(|it| it.number()).collect(),
+            erase_methods: drive.erasing.methods.iter().map(|method| method.number()).collect(),
             erase_obstacle: drive.erasing.obstacle.clone(),
             bus: drive.bus.clone(),
             machine: drive.machine.clone(),
             cache: drive.cache.number(),
             setup: drive.setup.clone().map(Into::into),
-            outage: drive
-                .outage
-                .clone()
-                .map(|it| v1::Outage { kind: it.kind.number(), reason: it.reason }),
+            outage: drive.outage.clone().map(Into::into),
         }
     }
 }
@@ -50,14 +47,18 @@ impl TryFrom<v1::Drive> for Drive {
         if !drive.sector_bytes.is_power_of_two() {
             return Err(Malformed("sector size"));
         }
-        let outage = |v1::Outage { kind, reason }| {
-            OutageKind::from_number(kind).map(|kind| Outage { kind, reason })
-        };
+        let medium = Medium::from_number(drive.medium)?;
+        let erase_methods = drive
+            .erase_methods
+            .into_iter()
+            .map(EraseMethod::from_number)
+            .collect::<Result<_, _>>()?;
+
         Ok(Self {
             host: drive.host,
             name: drive.name,
             identity: drive.identity,
-            medium: Medium::from_number(drive.medium)?,
+            medium,
             model: drive.model,
             serial: drive.serial,
             firmware: drive.firmware,
@@ -66,41 +67,68 @@ impl TryFrom<v1::Drive> for Drive {
             capacity_bytes: drive.capacity_bytes,
             sector_bytes: drive.sector_bytes,
             can_trim: drive.can_trim,
-            erasing: Erasing {
-                methods: drive
-                    .erase_methods
-                    .into_iter()
-                    .map(EraseMethod::from_number)
-                    .collect::<Result<_, _>>()?,
-                obstacle: drive.erase_obstacle,
-            },
+            erasing: Erasing { methods: erase_methods, obstacle: drive.erase_obstacle },
             bus: drive.bus,
             machine: drive.machine,
             cache: Cache::from_number(drive.cache)?,
-            outage: drive.outage.map(outage).transpose()?,
+            outage: drive.outage.map(Outage::try_from).transpose()?,
             setup: drive.setup.map(Into::into),
         })
     }
 }
 
+impl From<Outage> for v1::Outage {
+    fn from(outage: Outage) -> Self {
+        Self { kind: outage.kind.number(), reason: outage.reason }
+    }
+}
+
+impl TryFrom<v1::Outage> for Outage {
+    type Error = Malformed;
+
+    fn try_from(outage: v1::Outage) -> Result<Self, Malformed> {
+        Ok(Self { kind: OutageKind::from_number(outage.kind)?, reason: outage.reason })
+    }
+}
+
 impl From<Setup> for v1::Setup {
-    fn from(Setup { scheduler, nomerges, max_sectors_kb, pcie }: Setup) -> Self {
-        let mode = |PcieMode { mt_per_s, lanes }| v1::PcieMode { mt_per_s, lanes };
+    fn from(setup: Setup) -> Self {
         Self {
-            scheduler,
-            nomerges,
-            max_sectors_kb,
-            pcie: pcie.map(|link| mode(link.current)),
-            best_pcie: pcie.map(|link| mode(link.most)),
+            scheduler: setup.scheduler,
+            nomerges: setup.nomerges,
+            max_sectors_kb: setup.max_sectors_kb,
+            pcie: setup.pcie.map(|link| link.current.into()),
+            best_pcie: setup.pcie.map(|link| link.most.into()),
         }
     }
 }
 
 impl From<v1::Setup> for Setup {
-    fn from(v1::Setup { scheduler, nomerges, max_sectors_kb, pcie, best_pcie }: v1::Setup) -> Self {
-        let mode = |v1::PcieMode { mt_per_s, lanes }| PcieMode { mt_per_s, lanes };
-        let link = |(current, most)| PcieLink { current: mode(current), most: mode(most) };
-        Self { scheduler, nomerges, max_sectors_kb, pcie: pcie.zip(best_pcie).map(link) }
+    fn from(setup: v1::Setup) -> Self {
+        let pcie = match (setup.pcie, setup.best_pcie) {
+            (Some(current), Some(best)) => {
+                Some(PcieLink { current: current.into(), most: best.into() })
+            }
+            _ => None,
+        };
+        Self {
+            scheduler: setup.scheduler,
+            nomerges: setup.nomerges,
+            max_sectors_kb: setup.max_sectors_kb,
+            pcie,
+        }
+    }
+}
+
+impl From<PcieMode> for v1::PcieMode {
+    fn from(mode: PcieMode) -> Self {
+        Self { mt_per_s: mode.mt_per_s, lanes: mode.lanes }
+    }
+}
+
+impl From<v1::PcieMode> for PcieMode {
+    fn from(mode: v1::PcieMode) -> Self {
+        Self { mt_per_s: mode.mt_per_s, lanes: mode.lanes }
     }
 }
 

@@ -1,67 +1,50 @@
-//! Events.
+//! Converts the events of a run, which are what a spool and the store hold.
 
 use std::time::Duration;
 
 use ssdrig_model::event::{Cell, Ending, Entry, Event, Outcome, Status, StepResult};
-use ssdrig_model::measurement::{ByDirection, Sample};
+use ssdrig_model::measurement::{ByDirection, Percentiles, Sample, Tally};
 use ssdrig_model::note::Note;
 
-use super::measurement::{tallies, tally_to_wire};
-use super::{Malformed, Numbered, convert_all, ns, required, time, twins, unix_ns};
+use super::measurement::{tallies_from_wire, tally_to_wire};
+use super::{
+    Malformed, Numbered, convert_all, convert_required, impl_wire_enum, ns, time, unix_ns,
+};
 use crate::v1;
-use crate::v1::entry::Event as Wire;
+use crate::v1::entry::Event as WireEvent;
 
-twins!(Status, StepStatus: Pending, Running, Done, Failed, Skipped, Interrupted, Cancelled);
+impl_wire_enum!(
+    Status as v1::StepStatus:
+    Pending, Running, Done, Failed, Skipped, Interrupted, Cancelled
+);
 
 impl From<&Entry> for v1::Entry {
     fn from(entry: &Entry) -> Self {
         let event = match &entry.event {
             Event::Placed(drives) => {
-                Wire::Placed(v1::Drives { drives: drives.iter().map(Into::into).collect() })
+                WireEvent::Placed(v1::Drives { drives: drives.iter().map(Into::into).collect() })
             }
-            Event::Started(at) => Wire::StartedUnixNs(unix_ns(*at)),
-            Event::Arrived(step) | Event::ArrivedSteady(step) => Wire::Arrived(*step),
+            Event::Started(at) => WireEvent::StartedUnixNs(unix_ns(*at)),
+            Event::Arrived(step) | Event::ArrivedSteady(step) => WireEvent::Arrived(*step),
             Event::Released(step, at) => {
-                Wire::Released(v1::Released { step: *step, unix_ns: unix_ns(*at) })
+                WireEvent::Released(v1::Released { step: *step, unix_ns: unix_ns(*at) })
             }
-            Event::Retried(step) => Wire::Retried(*step),
-            Event::StepStarted(cell) => Wire::StepStarted((*cell).into()),
-            Event::Sampled(cell, sample) => {
-                let ByDirection { read, write, trim, flush } =
-                    sample.tallies.zip(&sample.percentiles).map(|(tally, percentiles)| {
-                        let percentiles = percentiles.map(Into::into);
-                        Some(v1::Tally { percentiles, ..tally_to_wire(tally)? })
-                    });
-                let cell = Some((*cell).into());
-                let end_ns = ns(sample.end);
-                let length_ns = ns(sample.length);
-                let progress = sample.progress;
-                Wire::Sampled(v1::Sample {
-                    cell,
-                    end_ns,
-                    length_ns,
-                    read,
-                    write,
-                    trim,
-                    flush,
-                    progress,
-                })
+            Event::Retried(step) => WireEvent::Retried(*step),
+            Event::StepStarted(cell) => WireEvent::StepStarted((*cell).into()),
+            Event::Sampled(cell, sample) => WireEvent::Sampled(sample_to_wire(*cell, sample)),
+            Event::StepEnded(cell, result) => {
+                WireEvent::StepEnded(Box::new(step_result_to_wire(*cell, result)))
             }
-            Event::StepEnded(cell, result) => Wire::StepEnded(Box::new(v1::StepResult {
-                cell: Some((*cell).into()),
-                status: result.status.number(),
-                notes: (result.notes.iter().cloned())
-                    .map(|Note { code, text, invalidates }| v1::Note { code, text, invalidates })
-                    .collect(),
-                measurement: result.measurement.as_ref().map(Into::into),
-            })),
-            Event::Examined(checkup) => Wire::Examined(Box::new(checkup.as_ref().into())),
-            Event::Ended(ending) => Wire::Ended(v1::Ending {
+            Event::Examined(checkup) => WireEvent::Examined(Box::new(checkup.as_ref().into())),
+            Event::Ended(ending) => WireEvent::Ended(v1::Ending {
                 unix_ns: unix_ns(ending.at),
                 outcome: ending.outcome.number(),
                 reason: ending.reason.clone(),
             }),
         };
+
+        // A steady arrival is sent as an arrival with a flag, so that a reader that does not know
+        // the flag still sees an ordinary arrival.
         let steady = matches!(entry.event, Event::ArrivedSteady(_));
         Self { part: entry.part, event: Some(event), steady }
     }
@@ -72,49 +55,94 @@ impl TryFrom<v1::Entry> for Entry {
 
     fn try_from(entry: v1::Entry) -> Result<Self, Malformed> {
         let event = match entry.event.ok_or(Malformed("event"))? {
-            Wire::Placed(placed) => Event::Placed(convert_all(placed.drives)?),
-            Wire::StartedUnixNs(unix_ns) => Event::Started(time(unix_ns)),
-            Wire::Arrived(step) if entry.steady => Event::ArrivedSteady(step),
-            Wire::Arrived(step) => Event::Arrived(step),
-            Wire::Released(released) => Event::Released(released.step, time(released.unix_ns)),
-            Wire::Retried(step) => Event::Retried(step),
-            Wire::StepStarted(cell) => Event::StepStarted(cell.into()),
-            Wire::Sampled(sample) => {
-                let v1::Sample { cell, end_ns, length_ns, read, write, trim, flush, progress } =
-                    sample;
-                let percentiles = ByDirection { read, write, trim, flush }
-                    .map(|tally| tally.and_then(|tally| tally.percentiles).map(Into::into));
-                let sample = Sample {
-                    end: Duration::from_nanos(end_ns),
-                    length: Duration::from_nanos(length_ns),
-                    tallies: tallies([read, write, trim, flush]),
-                    percentiles,
-                    progress,
-                };
-                Event::Sampled(required(cell, "cell")?, sample)
+            WireEvent::Placed(placed) => Event::Placed(convert_all(placed.drives)?),
+            WireEvent::StartedUnixNs(unix_ns) => Event::Started(time(unix_ns)),
+            WireEvent::Arrived(step) if entry.steady => Event::ArrivedSteady(step),
+            WireEvent::Arrived(step) => Event::Arrived(step),
+            WireEvent::Released(released) => Event::Released(released.step, time(released.unix_ns)),
+            WireEvent::Retried(step) => Event::Retried(step),
+            WireEvent::StepStarted(cell) => Event::StepStarted(cell.into()),
+            WireEvent::Sampled(sample) => {
+                Event::Sampled(convert_required(sample.cell, "cell")?, sample_from_wire(&sample))
             }
-            Wire::StepEnded(result) => Event::StepEnded(
-                required(result.cell, "cell")?,
-                Box::new(StepResult {
-                    status: Status::from_number(result.status)?,
-                    notes: (result.notes.into_iter())
-                        .map(|v1::Note { code, text, invalidates }| Note {
-                            code,
-                            text,
-                            invalidates,
-                        })
-                        .collect(),
-                    measurement: result.measurement.map(TryInto::try_into).transpose()?,
-                }),
-            ),
-            Wire::Examined(checkup) => Event::Examined(Box::new((*checkup).try_into()?)),
-            Wire::Ended(ending) => Event::Ended(Ending {
+            WireEvent::StepEnded(result) => {
+                let cell = convert_required(result.cell, "cell")?;
+                Event::StepEnded(cell, Box::new(step_result_from_wire(*result)?))
+            }
+            WireEvent::Examined(checkup) => Event::Examined(Box::new((*checkup).try_into()?)),
+            WireEvent::Ended(ending) => Event::Ended(Ending {
                 at: time(ending.unix_ns),
                 outcome: Outcome::from_number(ending.outcome)?,
                 reason: ending.reason,
             }),
         };
         Ok(Self { part: entry.part, event })
+    }
+}
+
+fn sample_to_wire(cell: Cell, sample: &Sample) -> v1::Sample {
+    let Sample { tallies, percentiles, .. } = sample;
+    v1::Sample {
+        cell: Some(cell.into()),
+        end_ns: ns(sample.end),
+        length_ns: ns(sample.length),
+        read: sample_tally_to_wire(&tallies.read, percentiles.read),
+        write: sample_tally_to_wire(&tallies.write, percentiles.write),
+        trim: sample_tally_to_wire(&tallies.trim, percentiles.trim),
+        flush: sample_tally_to_wire(&tallies.flush, percentiles.flush),
+        progress: sample.progress,
+    }
+}
+
+/// Converts one direction of a sample. The message keeps the percentiles inside the tally.
+fn sample_tally_to_wire(tally: &Tally, percentiles: Option<Percentiles>) -> Option<v1::Tally> {
+    let mut wire_tally = tally_to_wire(tally)?;
+    wire_tally.percentiles = percentiles.map(Into::into);
+    Some(wire_tally)
+}
+
+fn sample_from_wire(sample: &v1::Sample) -> Sample {
+    let wire_tallies = ByDirection {
+        read: sample.read,
+        write: sample.write,
+        trim: sample.trim,
+        flush: sample.flush,
+    };
+    Sample {
+        end: Duration::from_nanos(sample.end_ns),
+        length: Duration::from_nanos(sample.length_ns),
+        tallies: tallies_from_wire(&wire_tallies),
+        percentiles: wire_tallies.map(|tally| tally.as_ref()?.percentiles.map(Into::into)),
+        progress: sample.progress,
+    }
+}
+
+fn step_result_to_wire(cell: Cell, result: &StepResult) -> v1::StepResult {
+    v1::StepResult {
+        cell: Some(cell.into()),
+        status: result.status.number(),
+        notes: result.notes.iter().cloned().map(Into::into).collect(),
+        measurement: result.measurement.as_ref().map(Into::into),
+    }
+}
+
+fn step_result_from_wire(result: v1::StepResult) -> Result<StepResult, Malformed> {
+    Ok(StepResult {
+        status: Status::from_number(result.status)?,
+        notes: result.notes.into_iter().map(Into::into).collect(),
+        measurement: result.measurement.map(TryInto::try_into).transpose()?,
+    })
+}
+
+impl From<Note> for v1::Note {
+    fn from(note: Note) -> Self {
+        Self { code: note.code, text: note.text, invalidates: note.invalidates }
+    }
+}
+
+impl From<v1::Note> for Note {
+    fn from(note: v1::Note) -> Self {
+        Self { code: note.code, text: note.text, invalidates: note.invalidates }
     }
 }
 

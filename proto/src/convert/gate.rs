@@ -1,32 +1,35 @@
-//! Gates, and the figures of baselines.
+//! Converts a plan's gates, and the figures of baselines that they are compared with.
 
 use ssdrig_model::ids::RunId;
-use ssdrig_model::plan::{Coordinate, Figure, Fingerprint, Gate, Metric, Point};
+use ssdrig_model::plan::{Figure, Fingerprint, Gate, Metric};
 use ssdrig_model::verdict::Reference;
 
+use super::plan::{point_from_wire, point_to_wire};
 use super::{Malformed, Numbered};
 use crate::v1;
 
-fn figure(value: f64) -> Result<Figure, Malformed> {
-    value.is_finite().then_some(Figure(value)).ok_or(Malformed("figure"))
+/// Converts a number to a figure, which must be finite.
+fn figure_from_wire(value: f64) -> Result<Figure, Malformed> {
+    if !value.is_finite() {
+        return Err(Malformed("figure"));
+    }
+    Ok(Figure(value))
 }
 
 impl From<Gate> for v1::Gate {
-    fn from(Gate { step, at, metric, at_least, at_most, baseline }: Gate) -> Self {
-        let at =
-            at.0.into_iter()
-                .map(|Coordinate { key, text, number }| v1::Coordinate { key, text, number })
-                .collect();
-        let (baseline, tolerance) = baseline.unzip();
-        let [at_least, at_most] = [at_least, at_most].map(|it| Some(it?.0));
+    fn from(gate: Gate) -> Self {
+        let (baseline, tolerance) = match gate.baseline {
+            Some((name, tolerance)) => (Some(name), tolerance.0),
+            None => (None, 0.0),
+        };
         Self {
-            step,
-            at,
-            metric: metric.number(),
-            at_least,
-            at_most,
+            step: gate.step,
+            at: point_to_wire(gate.at),
+            metric: gate.metric.number(),
+            at_least: gate.at_least.map(|figure| figure.0),
+            at_most: gate.at_most.map(|figure| figure.0),
             baseline,
-            tolerance: tolerance.map_or(0.0, |it| it.0),
+            tolerance,
         }
     }
 }
@@ -35,18 +38,15 @@ impl TryFrom<v1::Gate> for Gate {
     type Error = Malformed;
 
     fn try_from(gate: v1::Gate) -> Result<Self, Malformed> {
+        let metric = Metric::from_number(gate.metric)?;
+        let tolerance = figure_from_wire(gate.tolerance)?;
         Ok(Self {
             step: gate.step,
-            at: Point(
-                gate.at
-                    .into_iter()
-                    .map(|v1::Coordinate { key, text, number }| Coordinate { key, text, number })
-                    .collect(),
-            ),
-            metric: Metric::from_number(gate.metric)?,
-            at_least: gate.at_least.map(figure).transpose()?,
-            at_most: gate.at_most.map(figure).transpose()?,
-            baseline: gate.baseline.zip(Some(figure(gate.tolerance)?)),
+            at: point_from_wire(gate.at),
+            metric,
+            at_least: gate.at_least.map(figure_from_wire).transpose()?,
+            at_most: gate.at_most.map(figure_from_wire).transpose()?,
+            baseline: gate.baseline.map(|name| (name, tolerance)),
         })
     }
 }
@@ -62,7 +62,7 @@ impl From<&Reference> for v1::Reference {
             simulated: reference.simulated,
             title: reference.title,
             summary: reference.summary,
-            fingerprint: reference.fingerprint.map(|it| it.0),
+            fingerprint: reference.fingerprint.map(|fingerprint| fingerprint.0),
             prepared_otherwise: reference.prepared_otherwise,
             metric: reference.metric.number(),
             value: reference.value.0,
@@ -86,7 +86,7 @@ impl TryFrom<v1::Reference> for Reference {
             fingerprint: reference.fingerprint.map(Fingerprint),
             prepared_otherwise: reference.prepared_otherwise,
             metric: Metric::from_number(reference.metric)?,
-            value: figure(reference.value)?,
+            value: figure_from_wire(reference.value)?,
             notes: reference.notes,
         })
     }

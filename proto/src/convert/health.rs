@@ -1,21 +1,21 @@
-//! Health, and checkups.
+//! Converts the readings of a drive's health that are taken during a run.
 
 use std::time::Duration;
 
 use ssdrig_model::health::{Checkup, Health, Moment};
 
-use super::{Malformed, Numbered, ns, twins};
+use super::{Malformed, Numbered, impl_wire_enum, ns};
 use crate::v1;
 
-twins!(Moment, Moment: Before, During, After);
+impl_wire_enum!(Moment as v1::Moment: Before, During, After);
 
 impl From<&Checkup> for v1::Checkup {
-    fn from(Checkup { bay, moment, elapsed, health }: &Checkup) -> Self {
+    fn from(checkup: &Checkup) -> Self {
         Self {
-            bay: *bay,
-            moment: moment.number(),
-            elapsed_ns: ns(*elapsed),
-            health: Some(health.into()),
+            bay: checkup.bay,
+            moment: checkup.moment.number(),
+            elapsed_ns: ns(checkup.elapsed),
+            health: Some((&checkup.health).into()),
         }
     }
 }
@@ -24,12 +24,10 @@ impl TryFrom<v1::Checkup> for Checkup {
     type Error = Malformed;
 
     fn try_from(checkup: v1::Checkup) -> Result<Self, Malformed> {
-        let moment = Moment::from_number(checkup.moment)?;
-        let elapsed = Duration::from_nanos(checkup.elapsed_ns);
         Ok(Self {
             bay: checkup.bay,
-            moment,
-            elapsed,
+            moment: Moment::from_number(checkup.moment)?,
+            elapsed: Duration::from_nanos(checkup.elapsed_ns),
             health: checkup.health.unwrap_or_default().into(),
         })
     }

@@ -1,4 +1,4 @@
-//! Measurements.
+//! Converts what a step measured: its counts, histograms and other figures.
 
 use std::time::Duration;
 
@@ -8,17 +8,17 @@ use ssdrig_model::measurement::{
     ByDirection, Lag, Limit, Measurement, Percentiles, RoundsRun, Score, Stretch, Tally,
 };
 use ssdrig_model::profile::{Milestone, Profile};
-use ssdrig_model::verification::{Flaw, Flaws, Verification};
 
-use super::{Malformed, Numbered, ns, twins};
+use super::{Malformed, Numbered, impl_wire_enum, ns};
 use crate::v1;
 
-twins!(Limit, Limit: Duration, Bytes);
+impl_wire_enum!(Limit as v1::Limit: Duration, Bytes);
 
 impl From<&Measurement> for v1::Measurement {
     fn from(measurement: &Measurement) -> Self {
         let ByDirection { read, write, trim, flush } = measurement.tallies.map(tally_to_wire);
         let histograms = measurement.histograms.map(histogram_to_wire);
+        let (busy_reading, busy_writing) = measurement.busy_reading_and_writing.unzip();
         Self {
             elapsed_ns: ns(measurement.elapsed),
             busy_ns: measurement.busy.map(ns),
@@ -34,26 +34,21 @@ impl From<&Measurement> for v1::Measurement {
             flush_latency: histograms.flush,
             flash_bytes: measurement.flash_bytes,
             microjoules: measurement.microjoules,
-            overlap: measurement.overlap.map(stretch_to_wire),
-            warmup: measurement.warmup.map(stretch_to_wire),
-            lag: measurement.lag.map(|Lag { sum_ns, max_ns }| v1::Lag { sum_ns, max_ns }),
+            overlap: measurement.overlap.map(Into::into),
+            warmup: measurement.warmup.map(Into::into),
+            lag: measurement.lag.map(|lag| v1::Lag { sum_ns: lag.sum_ns, max_ns: lag.max_ns }),
             write_cache: measurement.write_cache,
             erased_by: measurement.erased_by.map(EraseMethod::number),
-            verification: measurement.verification.as_ref().map(verification_to_wire),
-            score: measurement
-                .score
-                .clone()
-                .map(|Score { printed, unit }| v1::Score { printed, unit }),
+            verification: measurement.verification.as_ref().map(Into::into),
+            score: measurement.score.clone().map(Into::into),
             lead_ns: measurement.lead.map(ns),
             paused_ns: measurement.paused.map(ns),
             latency_in_warmup_ns: measurement.latency_in_warmup_ns,
-            busy_reading_ns: measurement.busy_reading_and_writing.map(|it| ns(it.0)),
-            busy_writing_ns: measurement.busy_reading_and_writing.map(|it| ns(it.1)),
-            rounds: measurement.rounds.map(|it| it.count),
-            steady: measurement.rounds.and_then(|it| it.steady),
-            profile: (measurement.profile.iter().flat_map(|it| &it.0))
-                .map(|&Milestone { at, ios, bytes }| v1::Milestone { at_ns: ns(at), ios, bytes })
-                .collect(),
+            busy_reading_ns: busy_reading.map(ns),
+            busy_writing_ns: busy_writing.map(ns),
+            rounds: measurement.rounds.map(|rounds| rounds.count),
+            steady: measurement.rounds.and_then(|rounds| rounds.steady),
+            profile: measurement.profile.as_ref().map(profile_to_wire).unwrap_or_default(),
             ended_by: measurement.ended_by.map(Limit::number),
             engine: measurement.engine.clone(),
         }
@@ -64,56 +59,61 @@ impl TryFrom<v1::Measurement> for Measurement {
     type Error = Malformed;
 
     fn try_from(measurement: v1::Measurement) -> Result<Self, Malformed> {
+        let busy_reading = measurement.busy_reading_ns.map(Duration::from_nanos);
+        let busy_writing = measurement.busy_writing_ns.map(Duration::from_nanos);
         Ok(Self {
             elapsed: Duration::from_nanos(measurement.elapsed_ns),
             busy: measurement.busy_ns.map(Duration::from_nanos),
             gap: measurement.gap_ns.map(Duration::from_nanos),
             longest_silence: measurement.longest_silence_ns.map(Duration::from_nanos),
-            tallies: tallies([
-                measurement.read,
-                measurement.write,
-                measurement.trim,
-                measurement.flush,
-            ]),
+            tallies: tallies_from_wire(&ByDirection {
+                read: measurement.read,
+                write: measurement.write,
+                trim: measurement.trim,
+                flush: measurement.flush,
+            }),
             histograms: ByDirection {
-                read: histogram(measurement.read_latency)?,
-                write: histogram(measurement.write_latency)?,
-                trim: histogram(measurement.trim_latency)?,
-                flush: histogram(measurement.flush_latency)?,
+                read: histogram_from_wire(measurement.read_latency)?,
+                write: histogram_from_wire(measurement.write_latency)?,
+                trim: histogram_from_wire(measurement.trim_latency)?,
+                flush: histogram_from_wire(measurement.flush_latency)?,
             },
             flash_bytes: measurement.flash_bytes,
             microjoules: measurement.microjoules,
-            overlap: measurement.overlap.map(stretch),
-            warmup: measurement.warmup.map(stretch),
-            lag: measurement.lag.map(|v1::Lag { sum_ns, max_ns }| Lag { sum_ns, max_ns }),
+            overlap: measurement.overlap.map(Into::into),
+            warmup: measurement.warmup.map(Into::into),
+            lag: measurement.lag.map(|lag| Lag { sum_ns: lag.sum_ns, max_ns: lag.max_ns }),
             write_cache: measurement.write_cache,
             erased_by: measurement.erased_by.map(EraseMethod::from_number).transpose()?,
-            verification: measurement.verification.map(verification),
-            score: measurement.score.map(|v1::Score { printed, unit }| Score { printed, unit }),
+            verification: measurement.verification.map(Into::into),
+            score: measurement.score.map(Into::into),
             ended_by: measurement.ended_by.map(Limit::from_number).transpose()?,
             engine: measurement.engine,
-            busy_reading_and_writing: measurement
-                .busy_reading_ns
-                .map(Duration::from_nanos)
-                .zip(measurement.busy_writing_ns.map(Duration::from_nanos)),
+            busy_reading_and_writing: busy_reading.zip(busy_writing),
             rounds: measurement.rounds.map(|count| RoundsRun { count, steady: measurement.steady }),
             lead: measurement.lead_ns.map(Duration::from_nanos),
             paused: measurement.paused_ns.map(Duration::from_nanos),
             latency_in_warmup_ns: measurement.latency_in_warmup_ns,
-            profile: profile(measurement.profile),
+            profile: profile_from_wire(measurement.profile),
         })
     }
 }
 
+/// Converts a tally, or returns `None` if it has no I/Os. The result has no percentiles.
 pub(super) fn tally_to_wire(tally: &Tally) -> Option<v1::Tally> {
+    if tally.timed_ios() == 0 {
+        return None;
+    }
     let Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent } = *tally;
-    (tally.timed_ios() > 0).then_some(v1::Tally {
-        ios,
-        bytes,
-        latency_sum_ns,
-        latency_max_ns,
-        unsent,
-        percentiles: None,
+    Some(v1::Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent, percentiles: None })
+}
+
+/// Converts the tally of each direction. An absent tally becomes an empty one.
+pub(super) fn tallies_from_wire(tallies: &ByDirection<Option<v1::Tally>>) -> ByDirection<Tally> {
+    tallies.map(|tally| {
+        let v1::Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent, .. } =
+            tally.unwrap_or_default();
+        Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent }
     })
 }
 
@@ -129,81 +129,79 @@ impl From<v1::Percentiles> for Percentiles {
     }
 }
 
-pub(super) fn tallies([read, write, trim, flush]: [Option<v1::Tally>; 4]) -> ByDirection<Tally> {
-    ByDirection { read, write, trim, flush }.map(|tally| {
-        let v1::Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent, .. } =
-            tally.unwrap_or_default();
-        Tally { ios, bytes, latency_sum_ns, latency_max_ns, unsent }
-    })
-}
-
+/// Converts a histogram, or returns `None` if it is empty. The message gives each bucket's latency
+/// as the difference from the previous bucket's.
 fn histogram_to_wire(histogram: &Histogram) -> Option<v1::Histogram> {
-    let mut before_ns = 0;
-    let (latency_deltas_ns, counts): (Vec<_>, Vec<_>) = (histogram.buckets())
-        .map(|(latency_ns, count)| {
-            (latency_ns - std::mem::replace(&mut before_ns, latency_ns), count)
-        })
-        .unzip();
-    (!counts.is_empty()).then_some(v1::Histogram { latency_deltas_ns, counts })
+    let mut wire = v1::Histogram::default();
+    let mut previous_ns = 0;
+    for (latency_ns, count) in histogram.buckets() {
+        wire.latency_deltas_ns.push(latency_ns - previous_ns);
+        wire.counts.push(count);
+        previous_ns = latency_ns;
+    }
+    if wire.counts.is_empty() { None } else { Some(wire) }
 }
 
-fn histogram(wire: Option<v1::Histogram>) -> Result<Histogram, Malformed> {
+/// Converts a histogram. An absent histogram becomes an empty one.
+fn histogram_from_wire(wire: Option<v1::Histogram>) -> Result<Histogram, Malformed> {
     let v1::Histogram { latency_deltas_ns, counts } = wire.unwrap_or_default();
     if latency_deltas_ns.len() != counts.len() {
         return Err(Malformed("histogram bucket"));
     }
-    let latencies_ns = latency_deltas_ns.into_iter().scan(0u64, |latency_ns, delta_ns| {
-        *latency_ns = latency_ns.saturating_add(delta_ns);
-        Some(*latency_ns)
-    });
+
+    let mut latencies_ns = latency_deltas_ns;
+    for index in 1..latencies_ns.len() {
+        latencies_ns[index] = latencies_ns[index].saturating_add(latencies_ns[index - 1]);
+    }
     let mut histogram = Histogram::default();
-    histogram.extend(latencies_ns.zip(counts));
+    histogram.extend(latencies_ns.into_iter().zip(counts));
     Ok(histogram)
 }
 
-fn profile(wire: Vec<v1::Milestone>) -> Option<Profile> {
-    let milestone = |v1::Milestone { at_ns, ios, bytes }| Milestone {
-        at: Duration::from_nanos(at_ns),
-        ios,
-        bytes,
-    };
-    (!wire.is_empty()).then(|| Profile(wire.into_iter().map(milestone).collect()))
+fn profile_to_wire(profile: &Profile) -> Vec<v1::Milestone> {
+    profile.0.iter().map(Into::into).collect()
 }
 
-fn stretch_to_wire(Stretch { length, read_bytes, write_bytes }: Stretch) -> v1::Stretch {
-    v1::Stretch { length_ns: ns(length), read_bytes, write_bytes }
+/// Converts a profile, or returns `None` if the step recorded no milestones.
+fn profile_from_wire(milestones: Vec<v1::Milestone>) -> Option<Profile> {
+    if milestones.is_empty() {
+        return None;
+    }
+    Some(Profile(milestones.into_iter().map(Into::into).collect()))
 }
 
-fn stretch(v1::Stretch { length_ns, read_bytes, write_bytes }: v1::Stretch) -> Stretch {
-    Stretch { length: Duration::from_nanos(length_ns), read_bytes, write_bytes }
+impl From<&Milestone> for v1::Milestone {
+    fn from(milestone: &Milestone) -> Self {
+        Self { at_ns: ns(milestone.at), ios: milestone.ios, bytes: milestone.bytes }
+    }
 }
 
-fn verification_to_wire(verification: &Verification) -> v1::Verification {
-    let flaw = |Flaw { range, belongs_at }: &Flaw| v1::Flaw {
-        offset: range.start,
-        bytes: range.end - range.start,
-        belongs_at: *belongs_at,
-    };
-    let [corrupt, stale, misplaced] = verification.flaws().map(|(_, it)| {
-        Some(v1::Flaws { bytes: it.bytes, listed: it.listed.iter().map(flaw).collect() })
-    });
-    let Verification { intact_bytes, unflushed_bytes, .. } = *verification;
-    v1::Verification { intact_bytes, unflushed_bytes, corrupt, stale, misplaced }
+impl From<v1::Milestone> for Milestone {
+    fn from(v1::Milestone { at_ns, ios, bytes }: v1::Milestone) -> Self {
+        Self { at: Duration::from_nanos(at_ns), ios, bytes }
+    }
 }
 
-fn verification(wire: v1::Verification) -> Verification {
-    let flaw = |v1::Flaw { offset, bytes, belongs_at }| Flaw {
-        range: offset..offset.saturating_add(bytes),
-        belongs_at,
-    };
-    let [corrupt, stale, misplaced] = [wire.corrupt, wire.stale, wire.misplaced]
-        .map(Option::unwrap_or_default)
-        .map(|it| Flaws { bytes: it.bytes, listed: it.listed.into_iter().map(flaw).collect() });
-    Verification {
-        intact_bytes: wire.intact_bytes,
-        unflushed_bytes: wire.unflushed_bytes,
-        corrupt,
-        stale,
-        misplaced,
+impl From<Stretch> for v1::Stretch {
+    fn from(Stretch { length, read_bytes, write_bytes }: Stretch) -> Self {
+        Self { length_ns: ns(length), read_bytes, write_bytes }
+    }
+}
+
+impl From<v1::Stretch> for Stretch {
+    fn from(v1::Stretch { length_ns, read_bytes, write_bytes }: v1::Stretch) -> Self {
+        Self { length: Duration::from_nanos(length_ns), read_bytes, write_bytes }
+    }
+}
+
+impl From<Score> for v1::Score {
+    fn from(score: Score) -> Self {
+        Self { printed: score.printed, unit: score.unit }
+    }
+}
+
+impl From<v1::Score> for Score {
+    fn from(score: v1::Score) -> Self {
+        Self { printed: score.printed, unit: score.unit }
     }
 }

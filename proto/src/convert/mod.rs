@@ -1,4 +1,8 @@
-//! Messages become checked model types here, once, and back.
+//! Converts between the API's messages and the model's types.
+//!
+//! A message is checked once, as it is converted, so no other code needs to handle a missing field
+//! or an unknown enum value. A conversion from a message is a `TryFrom` if it can fail, and a
+//! conversion to a message is a `From`.
 
 mod drive;
 mod event;
@@ -12,7 +16,9 @@ mod session;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod verification;
 
+use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
 
 use prost::Message;
@@ -21,7 +27,8 @@ use ssdrig_model::ids::TraceHash;
 use crate::transport::PAGE_BYTES;
 use crate::v1;
 
-/// A message lacks something that it must have, or has a value that this version does not know.
+/// The error for a message that lacks a required field, or has a value that this version does not
+/// know. The string names that field or value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("a message has a missing or unknown {0}; it may come from a newer ssdrig")]
 pub struct Malformed(pub &'static str);
@@ -32,64 +39,82 @@ impl From<Malformed> for tonic::Status {
     }
 }
 
-pub fn convert_all<M, T: TryFrom<M>>(messages: Vec<M>) -> Result<Vec<T>, T::Error> {
-    messages.into_iter().map(T::try_from).collect()
-}
-
-/// Cuts `entries` into lists that each fit well within a message.
-pub fn pages(entries: impl Iterator<Item = v1::Entry>) -> impl Iterator<Item = Vec<v1::Entry>> {
-    let mut entries = entries.fuse();
-    std::iter::from_fn(move || {
-        let (mut page, mut bytes) = (Vec::new(), 0);
-        while bytes < PAGE_BYTES
-            && let Some(entry) = entries.next()
-        {
-            bytes += entry.encoded_len();
-            page.push(entry);
-        }
-        (!page.is_empty()).then_some(page)
-    })
-}
-
-fn required<M, T>(message: Option<M>, what: &'static str) -> Result<T, Malformed>
-where
-    T: TryFrom<M>,
-    Malformed: From<T::Error>,
-{
-    Ok(message.ok_or(Malformed(what))?.try_into()?)
-}
-
-impl From<std::convert::Infallible> for Malformed {
-    fn from(never: std::convert::Infallible) -> Self {
+/// Lets [`convert_required`] be used with conversions that cannot fail.
+impl From<Infallible> for Malformed {
+    fn from(never: Infallible) -> Self {
         match never {}
     }
 }
 
+/// Converts each message of a repeated field, and stops at the first error.
+pub fn convert_all<M, T: TryFrom<M>>(messages: Vec<M>) -> Result<Vec<T>, T::Error> {
+    messages.into_iter().map(T::try_from).collect()
+}
+
+/// Converts a message that must be present. `field_name` names it in the error if it is absent.
+fn convert_required<M, T>(message: Option<M>, field_name: &'static str) -> Result<T, Malformed>
+where
+    T: TryFrom<M>,
+    Malformed: From<T::Error>,
+{
+    let message = message.ok_or(Malformed(field_name))?;
+    Ok(message.try_into()?)
+}
+
+/// Splits `entries` into pages of about [`PAGE_BYTES`], each of which fits well within a message.
+// RENAME: split_into_pages
+pub fn pages(entries: impl Iterator<Item = v1::Entry>) -> impl Iterator<Item = Vec<v1::Entry>> {
+    let mut entries = entries.fuse();
+    std::iter::from_fn(move || {
+        let mut page = Vec::new();
+        let mut page_bytes = 0;
+        while page_bytes < PAGE_BYTES
+            && let Some(entry) = entries.next()
+        {
+            page_bytes += entry.encoded_len();
+            page.push(entry);
+        }
+        if page.is_empty() { None } else { Some(page) }
+    })
+}
+
+/// Converts the bytes of a message's field to a trace's hash. There must be exactly 32 of them.
+// RENAME: parse_trace_hash
 pub fn trace_hash(bytes: &[u8]) -> Result<TraceHash, Malformed> {
     bytes.try_into().map(TraceHash).map_err(|_| Malformed("trace hash"))
 }
 
+/// Returns a duration in nanoseconds, or `u64::MAX` if it is too long for that.
+// RENAME: duration_to_ns
 pub fn ns(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
+/// Returns a time in nanoseconds since the Unix epoch, or 0 if it is before the epoch.
 pub fn unix_ns(time: SystemTime) -> u64 {
     ns(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }
 
+/// Returns the time that is this many nanoseconds after the Unix epoch.
+// RENAME: time_from_unix_ns
 pub fn time(unix_ns: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_nanos(unix_ns)
 }
 
-/// An enum of the model that has a twin on the wire.
+/// An enum of the model that is sent as a protobuf enum.
+// RENAME: WireEnum
 pub trait Numbered: Sized {
+    /// Returns the number of the matching value of the protobuf enum.
     fn number(self) -> i32;
+
+    /// Converts the number of a protobuf value. `UNSPECIFIED` and unknown numbers are errors.
     fn from_number(number: i32) -> Result<Self, Malformed>;
 }
 
-/// Pairs a model enum with the wire enum whose variants have the same names.
-macro_rules! twins {
-    ($model:ident, $wire:ident: $($variant:ident),+) => {
+/// Implements [`WireEnum`] for an enum of the model, given the protobuf enum whose variants have
+/// the same names. The list of variants must be complete, or the code does not compile.
+macro_rules! impl_wire_enum {
+    ($model:ident as v1::$wire:ident: $($variant:ident),+) => {
         impl super::Numbered for $model {
             fn number(self) -> i32 {
                 match self {
@@ -106,4 +131,4 @@ macro_rules! twins {
         }
     };
 }
-use twins;
+use impl_wire_enum;

@@ -1,4 +1,6 @@
-//! A campaign's night.
+//! Converts the record of one night of a campaign.
+
+use std::collections::BTreeMap;
 
 use ssdrig_model::event::Outcome;
 use ssdrig_model::ids::RunId;
@@ -11,9 +13,18 @@ impl TryFrom<v1::Night> for Night {
     type Error = Malformed;
 
     fn try_from(night: v1::Night) -> Result<Self, Malformed> {
-        let outcomes =
-            night.outcomes.into_iter().map(|(drive, it)| Ok((drive, Outcome::from_number(it)?)));
         let outcome = night.outcome.map(Outcome::from_number).transpose()?;
+        // The message sets `failing` only until the night has ended.
+        let has_failed = match outcome {
+            Some(outcome) => outcome.is_failure(),
+            None => night.failing,
+        };
+
+        let mut outcomes = BTreeMap::new();
+        for (drive, number) in night.outcomes {
+            outcomes.insert(drive, Outcome::from_number(number)?);
+        }
+
         Ok(Self {
             campaign: night.campaign,
             number: night.number,
@@ -21,14 +32,14 @@ impl TryFrom<v1::Night> for Night {
             finish_by: time(night.finish_by_unix_ns),
             runs: night.runs.into_iter().map(RunId).collect(),
             outcome,
-            has_failed: outcome.map_or(night.failing, Outcome::is_failure),
+            has_failed,
             reasons: night.reasons,
             reasons_left_out: night.reasons_left_out,
-            notes: night.notes.into_iter().collect(),
+            notes: night.notes,
             drives: night.drives,
             min_drives: night.min_drives,
             passed: night.passed,
-            outcomes: outcomes.collect::<Result<_, Malformed>>()?,
+            outcomes,
             simulated: night.simulated,
             webhook_attempts: night.webhook_attempts,
             webhook_delivered: night.webhook_delivered,

@@ -1,15 +1,21 @@
-//! A plan's source and its outline.
+//! Converts a plan's source text, and its outline, which is the list of its expanded steps.
+
+use std::collections::BTreeMap;
 
 use ssdrig_model::plan::{
     Coordinate, Fingerprint, Metric, Outline, Place, PlanSource, Point, Report, ReportKind, Rounds,
     StepOutline,
 };
 
-use super::{Malformed, Numbered, convert_all, trace_hash, twins};
+use super::{Malformed, Numbered, convert_all, impl_wire_enum, trace_hash};
 use crate::v1;
 
-twins!(ReportKind, ReportKind: Table, Recovery, Scaling, Cliff, SteadyState);
-twins!(Metric, Metric: MbPerS, Iops, MeanLatency, P99Latency, Watts, JoulesPerGb, Score, BusyMbPerS, BusyIops, BusySeconds);
+impl_wire_enum!(ReportKind as v1::ReportKind: Table, Recovery, Scaling, Cliff, SteadyState);
+impl_wire_enum!(
+    Metric as v1::Metric:
+    MbPerS, Iops, MeanLatency, P99Latency, Watts, JoulesPerGb, Score, BusyMbPerS, BusyIops,
+    BusySeconds
+);
 
 impl From<&PlanSource> for v1::PlanSource {
     fn from(source: &PlanSource) -> Self {
@@ -27,66 +33,32 @@ impl From<&PlanSource> for v1::PlanSource {
 impl TryFrom<v1::PlanSource> for PlanSource {
     type Error = Malformed;
 
-    fn try_from(
-        v1::PlanSource { file, text, sets, shorten, traces }: v1::PlanSource,
-    ) -> Result<Self, Malformed> {
-        let traces =
-            traces.into_iter().map(|(path, hash)| trace_hash(&hash).map(|hash| (path, hash)));
+    fn try_from(source: v1::PlanSource) -> Result<Self, Malformed> {
+        let mut traces = BTreeMap::new();
+        for (path, hash) in source.traces {
+            traces.insert(path, trace_hash(&hash)?);
+        }
         Ok(Self {
-            file,
-            text,
-            sets,
-            shorten: shorten.max(1),
-            traces: traces.collect::<Result<_, _>>()?,
+            file: source.file,
+            text: source.text,
+            sets: source.sets,
+            // A client that does not set `shorten` sends 0, and wants the durations unchanged.
+            shorten: source.shorten.max(1),
+            traces,
         })
     }
 }
 
 impl From<&Outline> for v1::Outline {
     fn from(outline: &Outline) -> Self {
-        let coordinate = |Coordinate { key, text, number }| v1::Coordinate { key, text, number };
-        let step = |StepOutline {
-                        name,
-                        kind,
-                        point,
-                        place,
-                        rounds,
-                        summary,
-                        fingerprint,
-                        goes_through_drive,
-                    }| {
-            let point = point.0.into_iter().map(coordinate).collect();
-            let Place { repeat, round, stream, joins } = place;
-            let rounds = rounds.map(|Rounds { most, steps_per_round, tracked }| {
-                let tracked = tracked
-                    .into_iter()
-                    .map(|(step, metric)| v1::Tracked { step, metric: metric.number() });
-                v1::Rounds { most, steps_per_round, tracked: tracked.collect() }
-            });
-            v1::StepOutline {
-                name,
-                kind,
-                point,
-                summary,
-                fingerprint: fingerprint.map(|it| it.0),
-                repeat,
-                round,
-                stream,
-                joins,
-                rounds,
-                goes_through_drive,
-            }
-        };
-        let report = |Report { kind, title, steps, metric }| v1::Report {
-            kind: kind.number(),
-            title,
-            steps,
-            metric: metric.number(),
-        };
-        let Outline { name, description, steps, reports, gates } = outline.clone();
-        let gates = gates.into_iter().map(Into::into).collect();
-        let steps = steps.into_iter().map(step).collect();
-        Self { name, description, steps, gates, reports: reports.into_iter().map(report).collect() }
+        let outline = outline.clone();
+        Self {
+            name: outline.name,
+            description: outline.description,
+            steps: outline.steps.into_iter().map(Into::into).collect(),
+            gates: outline.gates.into_iter().map(Into::into).collect(),
+            reports: outline.reports.into_iter().map(Into::into).collect(),
+        }
     }
 }
 
@@ -104,13 +76,45 @@ impl TryFrom<v1::Outline> for Outline {
     }
 }
 
+impl From<Report> for v1::Report {
+    fn from(report: Report) -> Self {
+        Self {
+            kind: report.kind.number(),
+            title: report.title,
+            steps: report.steps,
+            metric: report.metric.number(),
+        }
+    }
+}
+
 impl TryFrom<v1::Report> for Report {
     type Error = Malformed;
 
-    fn try_from(v1::Report { kind, title, steps, metric }: v1::Report) -> Result<Self, Malformed> {
-        let kind = ReportKind::from_number(kind)?;
-        let metric = Metric::from_number(metric)?;
-        Ok(Self { kind, title, steps, metric })
+    fn try_from(report: v1::Report) -> Result<Self, Malformed> {
+        Ok(Self {
+            kind: ReportKind::from_number(report.kind)?,
+            title: report.title,
+            steps: report.steps,
+            metric: Metric::from_number(report.metric)?,
+        })
+    }
+}
+
+impl From<StepOutline> for v1::StepOutline {
+    fn from(step: StepOutline) -> Self {
+        Self {
+            name: step.name,
+            kind: step.kind,
+            point: point_to_wire(step.point),
+            summary: step.summary,
+            fingerprint: step.fingerprint.map(|fingerprint| fingerprint.0),
+            repeat: step.place.repeat,
+            round: step.place.round,
+            stream: step.place.stream,
+            joins: step.place.joins,
+            rounds: step.rounds.map(Into::into),
+            goes_through_drive: step.goes_through_drive,
+        }
     }
 }
 
@@ -118,41 +122,62 @@ impl TryFrom<v1::StepOutline> for StepOutline {
     type Error = Malformed;
 
     fn try_from(step: v1::StepOutline) -> Result<Self, Malformed> {
-        let v1::StepOutline {
-            name,
-            kind,
-            point,
-            summary,
-            repeat,
-            round,
-            stream,
-            joins,
-            rounds,
-            goes_through_drive,
-            fingerprint,
-        } = step;
-        let coordinate = |v1::Coordinate { key, text, number }| Coordinate { key, text, number };
-        let read_rounds = |v1::Rounds { most, steps_per_round, tracked }| {
-            let tracked = tracked
-                .into_iter()
-                .map(|it| Metric::from_number(it.metric).map(|metric| (it.step, metric)));
-            tracked.collect::<Result<_, _>>().map(|tracked| Rounds {
-                most,
-                steps_per_round,
-                tracked,
-            })
-        };
-        let point = Point(point.into_iter().map(coordinate).collect());
-        let place = Place { repeat, round, stream, joins };
         Ok(Self {
-            name,
-            kind,
-            point,
-            place,
-            rounds: rounds.map(read_rounds).transpose()?,
-            summary,
-            fingerprint: fingerprint.map(Fingerprint),
-            goes_through_drive,
+            name: step.name,
+            kind: step.kind,
+            point: point_from_wire(step.point),
+            place: Place {
+                repeat: step.repeat,
+                round: step.round,
+                stream: step.stream,
+                joins: step.joins,
+            },
+            rounds: step.rounds.map(Rounds::try_from).transpose()?,
+            summary: step.summary,
+            fingerprint: step.fingerprint.map(Fingerprint),
+            goes_through_drive: step.goes_through_drive,
         })
+    }
+}
+
+impl From<Rounds> for v1::Rounds {
+    fn from(rounds: Rounds) -> Self {
+        let mut tracked = Vec::new();
+        for (step, metric) in rounds.tracked {
+            tracked.push(v1::Tracked { step, metric: metric.number() });
+        }
+        Self { most: rounds.most, steps_per_round: rounds.steps_per_round, tracked }
+    }
+}
+
+impl TryFrom<v1::Rounds> for Rounds {
+    type Error = Malformed;
+
+    fn try_from(rounds: v1::Rounds) -> Result<Self, Malformed> {
+        let mut tracked = Vec::new();
+        for figure in rounds.tracked {
+            tracked.push((figure.step, Metric::from_number(figure.metric)?));
+        }
+        Ok(Self { most: rounds.most, steps_per_round: rounds.steps_per_round, tracked })
+    }
+}
+
+pub(super) fn point_to_wire(point: Point) -> Vec<v1::Coordinate> {
+    point.0.into_iter().map(Into::into).collect()
+}
+
+pub(super) fn point_from_wire(coordinates: Vec<v1::Coordinate>) -> Point {
+    Point(coordinates.into_iter().map(Into::into).collect())
+}
+
+impl From<Coordinate> for v1::Coordinate {
+    fn from(Coordinate { key, text, number }: Coordinate) -> Self {
+        Self { key, text, number }
+    }
+}
+
+impl From<v1::Coordinate> for Coordinate {
+    fn from(v1::Coordinate { key, text, number }: v1::Coordinate) -> Self {
+        Self { key, text, number }
     }
 }

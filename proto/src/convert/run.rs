@@ -1,4 +1,5 @@
-//! A run's header and its summary.
+//! Converts what describes a run as a whole: its header, its target, its summary, and any damage
+//! to its stored data.
 
 use std::time::Duration;
 
@@ -10,14 +11,21 @@ use ssdrig_model::plan::{Count, MAX_BAYS, Target};
 use ssdrig_model::run::{Header, State, Summary, Terms};
 use ssdrig_model::selector::Selector;
 
-use super::{Malformed, Numbered, convert_all, ns, required, time, twins, unix_ns};
+use super::{
+    Malformed, Numbered, convert_all, convert_required, impl_wire_enum, ns, time, unix_ns,
+};
 use crate::v1;
 
-twins!(Isolation, Isolation: Drive, Link, Host);
-twins!(State, RunState: Queued, Running, Finished, Cancelled);
-twins!(Outcome, Outcome: Passed, Cancelled, RigFailed, BadPlan, Refused, DriveFailed, Interrupted, GateFailed, Unproven);
+impl_wire_enum!(Isolation as v1::Isolation: Drive, Link, Host);
+impl_wire_enum!(State as v1::RunState: Queued, Running, Finished, Cancelled);
+impl_wire_enum!(
+    Outcome as v1::Outcome:
+    Passed, Cancelled, RigFailed, BadPlan, Refused, DriveFailed, Interrupted, GateFailed,
+    Unproven
+);
 
-pub(super) fn run_key(bytes: Vec<u8>) -> Result<RunKey, Malformed> {
+/// Converts the bytes of a message's field to a run's key. There must be exactly 16 of them.
+pub(super) fn parse_run_key(bytes: Vec<u8>) -> Result<RunKey, Malformed> {
     bytes.try_into().map(RunKey).map_err(|_| Malformed("run key"))
 }
 
@@ -47,18 +55,21 @@ impl TryFrom<v1::RunHeader> for Header {
     type Error = Malformed;
 
     fn try_from(header: v1::RunHeader) -> Result<Self, Malformed> {
-        let bounds = [&[0], &header.split[..], &[header.bays]].concat();
-        if header.bays > MAX_BAYS || !bounds.is_sorted_by(|a, b| a < b) {
+        // The parts divide the bays at these boundaries, and no part may be empty.
+        let boundaries = [&[0], &header.split[..], &[header.bays]].concat();
+        let every_part_has_bays = boundaries.is_sorted_by(|start, end| start < end);
+        if header.bays > MAX_BAYS || !every_part_has_bays {
             return Err(Malformed("number of bays"));
         }
+
         Ok(Self {
             id: RunId(header.id),
-            key: run_key(header.key)?,
+            key: parse_run_key(header.key)?,
             submitted: time(header.submitted_unix_ns),
             seed: header.seed,
-            source: required(header.source, "plan")?,
-            outline: required(header.outline, "outline")?,
-            target: required(header.target, "target")?,
+            source: convert_required(header.source, "plan")?,
+            outline: convert_required(header.outline, "outline")?,
+            target: convert_required(header.target, "target")?,
             bays: header.bays,
             version: header.version,
             trace_parent: header.trace_parent,
@@ -90,14 +101,23 @@ impl From<v1::Damage> for Damage {
 }
 
 impl v1::SelectorTerm {
+    /// Lists a selector's terms, with one term for each pattern of each key.
+    // RENAME: from_selector
     pub fn list(selector: &Selector) -> Vec<Self> {
-        selector.terms().map(|(key, it)| Self { key: key.into(), pattern: it.into() }).collect()
+        selector
+            .terms()
+            .map(|(key, pattern)| Self { key: key.into(), pattern: pattern.into() })
+            .collect()
     }
 
+    /// Builds the selector that has these terms.
+    // RENAME: parse_selector
     pub fn selector(terms: &[Self]) -> Result<Selector, Malformed> {
         let mut selector = Selector::default();
-        let added = terms.iter().try_for_each(|term| selector.add(&term.key, &term.pattern));
-        added.map(|()| selector).map_err(|_| Malformed("selector term"))
+        for term in terms {
+            selector.add(&term.key, &term.pattern).map_err(|_| Malformed("selector term"))?;
+        }
+        Ok(selector)
     }
 }
 
@@ -160,8 +180,9 @@ impl TryFrom<v1::RunSummary> for Summary {
     type Error = Malformed;
 
     fn try_from(mut summary: v1::RunSummary) -> Result<Self, Malformed> {
+        // Only an older version leaves `more_reasons` out.
         if summary.more_reasons.is_none() {
-            put_failure_first(&mut summary);
+            upgrade_old_summary(&mut summary);
         }
         Ok(Self {
             id: RunId(summary.id),
@@ -183,22 +204,26 @@ impl TryFrom<v1::RunSummary> for Summary {
     }
 }
 
-/// Corrects a summary from a version that did not count reasons. That version gave the reason of the
-/// run's first part, which may have been an offline host although the outcome says that a drive failed.
-fn put_failure_first(summary: &mut v1::RunSummary) {
+/// Corrects a summary from a version that did not count reasons, so that its reason is the worst
+/// one. That version gave the reason of the run's first part, which may have been an offline host
+/// although the outcome says that a drive failed.
+fn upgrade_old_summary(summary: &mut v1::RunSummary) {
+    // Only the wording tells which kind of reason the old version kept. Depending on the wording is
+    // safe here, because that version can no longer change.
     let reason = summary.reason.as_deref().unwrap_or_default();
-    // Only the wording tells which kind of reason it kept, and that version's wording cannot change.
-    let (worst, is_first) = match summary.outcome() {
+    let (worst_reason, already_has_worst_reason) = match summary.outcome() {
         v1::Outcome::DriveFailed => {
             ("a drive failed", reason.starts_with("drive ") && reason.contains(" failed"))
         }
         v1::Outcome::GateFailed => ("a gate failed", reason == "a gate failed"),
         _ => return,
     };
+
     summary.failure = summary.outcome;
-    if !is_first {
+    if !already_has_worst_reason {
+        // The reason that is replaced counts as one of the others.
         summary.more_reasons = Some(u32::from(summary.reason.is_some()));
-        summary.reason = Some(worst.to_owned());
+        summary.reason = Some(worst_reason.to_owned());
     }
 }
 
@@ -207,7 +232,7 @@ mod tests {
     use super::*;
 
     /// Reads a summary that has only the fields of the first release.
-    fn read_old(outcome: Outcome, reason: &str) -> Summary {
+    fn read_old_summary(outcome: Outcome, reason: &str) -> Summary {
         let stored = v1::RunSummary {
             state: State::Cancelled.number(),
             outcome: Some(outcome.number()),
@@ -218,21 +243,21 @@ mod tests {
     }
 
     #[test]
-    fn an_old_summary_has_the_failure_that_its_outcome_tells_of() {
-        assert_eq!(read_old(Outcome::GateFailed, "").failure, Some(Outcome::GateFailed));
-        assert_eq!(read_old(Outcome::Cancelled, "").failure, None);
+    fn an_old_summary_takes_its_failure_from_its_outcome() {
+        assert_eq!(read_old_summary(Outcome::GateFailed, "").failure, Some(Outcome::GateFailed));
+        assert_eq!(read_old_summary(Outcome::Cancelled, "").failure, None);
     }
 
     #[test]
     fn an_old_summary_does_not_blame_a_host_for_a_failed_drive() {
-        let summary = read_old(Outcome::DriveFailed, "rig2 is offline");
+        let summary = read_old_summary(Outcome::DriveFailed, "rig2 is offline");
         assert_eq!(summary.reason.unwrap(), "a drive failed");
         assert_eq!(summary.more_reasons, 1);
     }
 
     #[test]
-    fn an_old_summary_that_names_the_failed_drive_still_does() {
+    fn an_old_summary_that_names_the_failed_drive_keeps_its_reason() {
         let reason = "drive rig1/a failed (drive-lost)";
-        assert_eq!(read_old(Outcome::DriveFailed, reason).reason.unwrap(), reason);
+        assert_eq!(read_old_summary(Outcome::DriveFailed, reason).reason.unwrap(), reason);
     }
 }

@@ -1,14 +1,14 @@
-//! The messages of an agent's session.
+//! Converts the messages that an agent and its coordinator exchange on `OpenSession`'s stream.
 
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::ids::PartId;
 use ssdrig_model::session::{Assignment, FromAgent, Hello, ToAgent};
 
-use super::run::run_key;
-use super::{Malformed, Numbered, convert_all, required};
+use super::run::parse_run_key;
+use super::{Malformed, Numbered, convert_all, convert_required};
 use crate::v1;
-use crate::v1::open_session_request::Message as Up;
-use crate::v1::open_session_response::Message as Down;
+use crate::v1::open_session_request::Message as WireFromAgent;
+use crate::v1::open_session_response::Message as WireToAgent;
 
 impl From<&PartId> for v1::PartId {
     fn from(part: &PartId) -> Self {
@@ -20,14 +20,14 @@ impl TryFrom<v1::PartId> for PartId {
     type Error = Malformed;
 
     fn try_from(part: v1::PartId) -> Result<Self, Malformed> {
-        Ok(Self { run: run_key(part.run_key)?, index: part.index, attempt: part.attempt })
+        Ok(Self { run: parse_run_key(part.run_key)?, index: part.index, attempt: part.attempt })
     }
 }
 
 impl From<&FromAgent> for v1::OpenSessionRequest {
     fn from(message: &FromAgent) -> Self {
         let message = match message {
-            FromAgent::Hello(hello) => Up::Hello(v1::Hello {
+            FromAgent::Hello(hello) => WireFromAgent::Hello(v1::Hello {
                 host: hello.host.clone(),
                 agent_id: hello.agent_id.clone(),
                 version: hello.version.clone(),
@@ -35,16 +35,17 @@ impl From<&FromAgent> for v1::OpenSessionRequest {
                 drives: hello.drives.iter().map(Into::into).collect(),
                 parts: hello.parts.iter().map(Into::into).collect(),
             }),
-            FromAgent::Inventory(drives) => {
-                Up::Inventory(v1::Drives { drives: drives.iter().map(Into::into).collect() })
-            }
-            FromAgent::Backlog(events) => Up::Backlog(*events),
-            FromAgent::Events { part, first, entries } => Up::Events(v1::Events {
+            FromAgent::Inventory(drives) => WireFromAgent::Inventory(v1::Drives {
+                drives: drives.iter().map(Into::into).collect(),
+            }),
+            FromAgent::Backlog(event_count) => WireFromAgent::Backlog(*event_count),
+            FromAgent::Events { part, first, entries } => WireFromAgent::Events(v1::Events {
                 part: Some(part.into()),
                 first: *first,
                 entries: entries.iter().map(Into::into).collect(),
             }),
         };
+        // The agent fills in `sent_unix_ns` as it sends the message.
         Self { message: Some(message), sent_unix_ns: None }
     }
 }
@@ -54,7 +55,7 @@ impl TryFrom<v1::OpenSessionRequest> for FromAgent {
 
     fn try_from(request: v1::OpenSessionRequest) -> Result<Self, Malformed> {
         Ok(match request.message.ok_or(Malformed("message"))? {
-            Up::Hello(hello) => Self::Hello(Hello {
+            WireFromAgent::Hello(hello) => Self::Hello(Hello {
                 host: hello.host,
                 agent_id: hello.agent_id,
                 version: hello.version,
@@ -62,10 +63,10 @@ impl TryFrom<v1::OpenSessionRequest> for FromAgent {
                 drives: convert_all(hello.drives)?,
                 parts: convert_all(hello.parts)?,
             }),
-            Up::Inventory(inventory) => Self::Inventory(convert_all(inventory.drives)?),
-            Up::Backlog(events) => Self::Backlog(events),
-            Up::Events(events) => Self::Events {
-                part: required(events.part, "part")?,
+            WireFromAgent::Inventory(inventory) => Self::Inventory(convert_all(inventory.drives)?),
+            WireFromAgent::Backlog(event_count) => Self::Backlog(event_count),
+            WireFromAgent::Events(events) => Self::Events {
+                part: convert_required(events.part, "part")?,
                 first: events.first,
                 entries: convert_all(events.entries)?,
             },
@@ -76,25 +77,32 @@ impl TryFrom<v1::OpenSessionRequest> for FromAgent {
 impl From<&ToAgent> for v1::OpenSessionResponse {
     fn from(message: &ToAgent) -> Self {
         let message = match message {
-            ToAgent::Assign(assignment) => Down::Assign(Box::new(v1::Assignment {
+            ToAgent::Assign(assignment) => WireToAgent::Assign(Box::new(v1::Assignment {
                 header: Some((&assignment.header).into()),
                 part: Some((&assignment.part).into()),
                 first_step: assignment.first_step,
                 drives: assignment.drives.iter().map(Into::into).collect(),
             })),
-            ToAgent::Acknowledge { part, count } => {
-                Down::Acknowledge(v1::Acknowledgement { part: Some(part.into()), count: *count })
-            }
-            ToAgent::Stop(part, Halt { outcome, reason }) => Down::Stop(v1::Stop {
+            ToAgent::Acknowledge { part, count } => WireToAgent::Acknowledge(v1::Acknowledgement {
+                part: Some(part.into()),
+                count: *count,
+            }),
+            ToAgent::Stop(part, Halt { outcome, reason }) => WireToAgent::Stop(v1::Stop {
                 part: Some(part.into()),
                 outcome: outcome.number(),
                 reason: reason.clone(),
             }),
-            ToAgent::Release(part, step) | ToAgent::EndRounds(part, step) => {
-                let ends_rounds = matches!(message, ToAgent::EndRounds(..));
-                Down::Release(v1::Release { part: Some(part.into()), step: *step, ends_rounds })
-            }
-            ToAgent::Disown(part) => Down::Disown(part.into()),
+            ToAgent::Release(part, step) => WireToAgent::Release(v1::Release {
+                part: Some(part.into()),
+                step: *step,
+                ends_rounds: false,
+            }),
+            ToAgent::EndRounds(part, step) => WireToAgent::Release(v1::Release {
+                part: Some(part.into()),
+                step: *step,
+                ends_rounds: true,
+            }),
+            ToAgent::Disown(part) => WireToAgent::Disown(part.into()),
         };
         Self { message: Some(message) }
     }
@@ -105,24 +113,28 @@ impl TryFrom<v1::OpenSessionResponse> for ToAgent {
 
     fn try_from(response: v1::OpenSessionResponse) -> Result<Self, Malformed> {
         Ok(match response.message.ok_or(Malformed("message"))? {
-            Down::Assign(assign) => Self::Assign(Box::new(Assignment {
-                header: required(assign.header, "header")?,
-                part: required(assign.part, "part")?,
+            WireToAgent::Assign(assign) => Self::Assign(Box::new(Assignment {
+                header: convert_required(assign.header, "header")?,
+                part: convert_required(assign.part, "part")?,
                 first_step: assign.first_step,
                 drives: convert_all(assign.drives)?,
             })),
-            Down::Acknowledge(ack) => {
-                Self::Acknowledge { part: required(ack.part, "part")?, count: ack.count }
+            WireToAgent::Acknowledge(ack) => {
+                Self::Acknowledge { part: convert_required(ack.part, "part")?, count: ack.count }
             }
-            Down::Stop(stop) => Self::Stop(
-                required(stop.part, "part")?,
+            WireToAgent::Stop(stop) => Self::Stop(
+                convert_required(stop.part, "part")?,
                 Halt::new(Outcome::from_number(stop.outcome)?, stop.reason),
             ),
-            Down::Release(release) if release.ends_rounds => {
-                Self::EndRounds(required(release.part, "part")?, release.step)
+            WireToAgent::Release(release) => {
+                let part = convert_required(release.part, "part")?;
+                if release.ends_rounds {
+                    Self::EndRounds(part, release.step)
+                } else {
+                    Self::Release(part, release.step)
+                }
             }
-            Down::Release(release) => Self::Release(required(release.part, "part")?, release.step),
-            Down::Disown(part) => Self::Disown(part.try_into()?),
+            WireToAgent::Disown(part) => Self::Disown(part.try_into()?),
         })
     }
 }

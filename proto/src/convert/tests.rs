@@ -1,11 +1,15 @@
+//! Tests that values survive a conversion to messages and back, and that bad messages are refused.
+
 use ssdrig_model::event::Entry;
 use ssdrig_model::fixtures::drive;
+use ssdrig_model::ids::PartId;
 use ssdrig_model::run::{Run, Summary};
 use ssdrig_model::session::{Assignment, FromAgent, ToAgent};
 use ssdrig_plan_compiler::fixtures::finished_run;
 
 use super::*;
 
+/// Encodes and decodes `message`, and converts the result to its type in the model.
 fn over_the_wire<M: Message + Default, T: TryFrom<M, Error = Malformed>>(message: M) -> T {
     M::decode(&message.encode_to_vec()[..]).unwrap().try_into().unwrap()
 }
@@ -16,16 +20,17 @@ fn a_whole_run_crosses_the_wire_unchanged() {
     let summary = Run::replay(header.clone(), entries.clone()).summary();
     assert_eq!(over_the_wire::<v1::RunSummary, Summary>((&summary).into()), summary);
 
-    let part = ssdrig_model::ids::PartId { run: header.key, index: 0, attempt: 2 };
-    let up = FromAgent::Events { part, first: 3, entries };
-    assert_eq!(over_the_wire::<v1::OpenSessionRequest, FromAgent>((&up).into()), up);
-    let down = ToAgent::Assign(Box::new(Assignment {
+    let part = PartId { run: header.key, index: 0, attempt: 2 };
+    let events = FromAgent::Events { part, first: 3, entries };
+    assert_eq!(over_the_wire::<v1::OpenSessionRequest, FromAgent>((&events).into()), events);
+
+    let assignment = ToAgent::Assign(Box::new(Assignment {
         header,
         part,
         first_step: 1,
         drives: vec![drive("a")],
     }));
-    assert_eq!(over_the_wire::<v1::OpenSessionResponse, ToAgent>((&down).into()), down);
+    assert_eq!(over_the_wire::<v1::OpenSessionResponse, ToAgent>((&assignment).into()), assignment);
 }
 
 #[test]
@@ -40,7 +45,9 @@ fn pages_keep_every_entry_and_stay_near_their_size() {
     let entry = v1::Entry::from(&finished_run().1[0]);
     let pages: Vec<_> = pages(std::iter::repeat_n(entry.clone(), 100_000)).collect();
     assert_eq!(pages.iter().map(Vec::len).sum::<usize>(), 100_000);
-    assert!(
-        pages.len() > 1 && pages.iter().all(|it| (it.len() - 1) * entry.encoded_len() < PAGE_BYTES)
-    );
+    assert!(pages.len() > 1);
+    for page in &pages {
+        let bytes_before_last_entry = (page.len() - 1) * entry.encoded_len();
+        assert!(bytes_before_last_entry < PAGE_BYTES);
+    }
 }

@@ -1,26 +1,22 @@
-//! A bay's timeline.
+//! Converts a bay's timeline, which is the roll-ups of its samples.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ssdrig_model::timeline::{Flow, Rollup, StepTimeline, Timeline};
 
-use super::{Malformed, ns, required};
+use super::{Malformed, convert_required, ns};
 use crate::v1;
 
 impl v1::Timeline {
+    /// Converts the timeline of the bay that has this number.
+    // RENAME: for_bay
     pub fn of(bay: u32, timeline: &Timeline) -> Self {
-        let rollup = |rollup: &Rollup| v1::Rollup {
-            end_ns: ns(rollup.end),
-            length_ns: ns(rollup.length),
-            read: flow_to_wire(rollup.read),
-            write: flow_to_wire(rollup.write),
-        };
         let steps = timeline.steps().iter().map(|(cell, step)| v1::StepTimeline {
             cell: Some((*cell).into()),
             level: step.level,
             samples: step.samples,
-            rollups: step.rollups.iter().map(rollup).collect(),
+            rollups: step.rollups.iter().map(Into::into).collect(),
         });
         Self { bay, level: timeline.level(), steps: steps.collect() }
     }
@@ -30,24 +26,42 @@ impl TryFrom<v1::Timeline> for Timeline {
     type Error = Malformed;
 
     fn try_from(timeline: v1::Timeline) -> Result<Self, Malformed> {
-        let rollup = |rollup: v1::Rollup| Rollup {
-            end: Duration::from_nanos(rollup.end_ns),
-            length: Duration::from_nanos(rollup.length_ns),
-            read: flow(rollup.read),
-            write: flow(rollup.write),
-        };
         let mut steps = BTreeMap::new();
         for v1::StepTimeline { cell, level, samples, rollups } in timeline.steps {
+            // A roll-up covers 2 to the power of `level` samples, and that must fit in a `u64`.
             if level >= u64::BITS {
                 return Err(Malformed("level of a timeline"));
             }
-            let rollups = rollups.into_iter().map(rollup).collect();
-            steps.insert(required(cell, "cell")?, StepTimeline { level, samples, rollups });
+            let rollups = rollups.into_iter().map(Into::into).collect();
+            steps.insert(convert_required(cell, "cell")?, StepTimeline { level, samples, rollups });
         }
         Ok(Self::from_steps(timeline.level, steps))
     }
 }
 
+impl From<&Rollup> for v1::Rollup {
+    fn from(rollup: &Rollup) -> Self {
+        Self {
+            end_ns: ns(rollup.end),
+            length_ns: ns(rollup.length),
+            read: flow_to_wire(rollup.read),
+            write: flow_to_wire(rollup.write),
+        }
+    }
+}
+
+impl From<v1::Rollup> for Rollup {
+    fn from(rollup: v1::Rollup) -> Self {
+        Self {
+            end: Duration::from_nanos(rollup.end_ns),
+            length: Duration::from_nanos(rollup.length_ns),
+            read: flow_from_wire(rollup.read),
+            write: flow_from_wire(rollup.write),
+        }
+    }
+}
+
+/// Converts one direction of a roll-up, or returns `None` if nothing moved in that direction.
 fn flow_to_wire(flow: Flow) -> Option<v1::Flow> {
     if flow == Flow::default() {
         return None;
@@ -56,7 +70,8 @@ fn flow_to_wire(flow: Flow) -> Option<v1::Flow> {
     Some(v1::Flow { bytes, lowest_bytes_per_s, highest_bytes_per_s, worst: worst.map(Into::into) })
 }
 
-fn flow(wire: Option<v1::Flow>) -> Flow {
+/// Converts one direction of a roll-up. An absent direction becomes an empty one.
+fn flow_from_wire(wire: Option<v1::Flow>) -> Flow {
     let v1::Flow { bytes, lowest_bytes_per_s, highest_bytes_per_s, worst } =
         wire.unwrap_or_default();
     Flow { bytes, lowest_bytes_per_s, highest_bytes_per_s, worst: worst.map(Into::into) }
