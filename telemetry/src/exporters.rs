@@ -1,4 +1,4 @@
-//! Builds the OTLP exporters, over gRPC or HTTP as the `OTEL_*` variables say.
+//! Builds the OTLP exporters, which send over gRPC or HTTP as the `OTEL_*` variables say.
 
 use std::time::Duration;
 
@@ -9,39 +9,35 @@ use opentelemetry_otlp::{
     WithHttpConfig,
 };
 
-pub(crate) fn spans() -> Result<SpanExporter, ExporterBuildError> {
-    if uses_grpc("TRACES") {
+use crate::environment::Signal;
+
+pub(crate) fn span_exporter() -> Result<SpanExporter, ExporterBuildError> {
+    if uses_grpc(Signal::Traces) {
         return SpanExporter::builder().with_tonic().build();
     }
-    SpanExporter::builder().with_http().with_http_client(UreqClient::new("TRACES")).build()
+    SpanExporter::builder().with_http().with_http_client(UreqClient::new(Signal::Traces)).build()
 }
 
-pub(crate) fn metrics() -> Result<MetricExporter, ExporterBuildError> {
-    if uses_grpc("METRICS") {
+pub(crate) fn metric_exporter() -> Result<MetricExporter, ExporterBuildError> {
+    if uses_grpc(Signal::Metrics) {
         return MetricExporter::builder().with_tonic().build();
     }
-    MetricExporter::builder().with_http().with_http_client(UreqClient::new("METRICS")).build()
+    MetricExporter::builder().with_http().with_http_client(UreqClient::new(Signal::Metrics)).build()
 }
 
-fn uses_grpc(signal: &str) -> bool {
-    setting(signal, "PROTOCOL").is_some_and(|protocol| protocol.eq_ignore_ascii_case("grpc"))
+fn uses_grpc(signal: Signal) -> bool {
+    let protocol = signal.exporter_setting("PROTOCOL");
+    protocol.is_some_and(|protocol| protocol.eq_ignore_ascii_case("grpc"))
 }
 
-/// Reads an exporter's setting from the variable for this `signal`, or else from the general one.
-fn setting(signal: &str, name: &str) -> Option<String> {
-    let variables =
-        [format!("OTEL_EXPORTER_OTLP_{signal}_{name}"), format!("OTEL_EXPORTER_OTLP_{name}")];
-    variables.iter().filter_map(|name| std::env::var(name).ok()).find(|value| !value.is_empty())
-}
-
-/// Lets the exporters send with ureq, which ssdrig has for its webhook anyway. A request blocks,
-/// and that is safe because each exporter has a thread of its own.
+/// The HTTP client of an exporter. It uses ureq, which ssdrig needs for its webhook anyway. A
+/// request blocks, and that is safe because each exporter has a thread of its own.
 #[derive(Debug)]
 struct UreqClient(ureq::Agent);
 
 impl UreqClient {
-    fn new(signal: &str) -> Self {
-        let timeout_ms = setting(signal, "TIMEOUT").and_then(|text| text.parse().ok());
+    fn new(signal: Signal) -> Self {
+        let timeout_ms = signal.exporter_setting("TIMEOUT").and_then(|text| text.parse().ok());
         let timeout = timeout_ms.map_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Duration::from_millis);
         // The exporter looks at the status itself, to decide whether to send again.
         let config =

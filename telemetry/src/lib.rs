@@ -1,7 +1,8 @@
-//! Logs, and OpenTelemetry's spans and metrics: setting them up, and shutting them down.
+//! Sets up and shuts down a process's logs, and its OpenTelemetry spans and metrics.
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
+mod environment;
 mod exporters;
 mod otlp;
 mod propagation;
@@ -19,55 +20,81 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt};
 
 use self::otlp::Providers;
+use self::scrape::Scraping;
 
-/// Dropping it sends what is still waiting, with a short time limit.
+/// The name of the instrumentation scope that all of ssdrig's spans and metrics have.
+const SCOPE_NAME: &str = "ssdrig";
+
+/// Keeps a process's telemetry running. Dropping this value exports the spans and metrics that are
+/// still queued, with a short timeout.
 #[derive(Debug)]
 #[must_use]
-pub struct Telemetry(Option<Providers>);
+pub struct Telemetry(Providers);
 
 impl Telemetry {
-    /// Logs to standard error from `level` up, unless `SSDRIG_LOG` gives a filter, and as JSON if
-    /// `SSDRIG_LOG_FORMAT` is `json`. Exports as `service` if the `OTEL_*` variables ask for that,
-    /// and keeps metrics for [`scrape`] if it `is_scraped`.
+    /// Starts logging, and starts any export of spans and metrics.
     ///
-    /// Call it once, inside a multi-threaded Tokio runtime that outlives the result.
+    /// - Logs go to standard error. They include ssdrig's messages from `level` up, unless
+    ///   `SSDRIG_LOG` gives another filter. They are JSON if `SSDRIG_LOG_FORMAT` is `json`.
+    /// - Spans and metrics are exported under the name `service`, if the `OTEL_*` variables ask for
+    ///   that.
+    /// - If `is_scraped` is true, metrics are also kept for [`scrape()`].
+    ///
+    /// Call this function once, inside a multi-threaded Tokio runtime that outlives the result.
     pub fn start(service: &'static str, level: Level, is_scraped: bool) -> Self {
-        let filter = EnvFilter::try_from_env("SSDRIG_LOG")
-            .unwrap_or_else(|_| EnvFilter::new(format!("error,ssdrig={level}")));
-        // Without one limit for all layers, each of HTTP/2's own spans would be made, and then ignored.
-        let finest = filter.max_level_hint().unwrap_or(LevelFilter::TRACE).max(LevelFilter::INFO);
-        // The webhook's client would log its address, which may be a secret.
-        let filter = filter.and(filter_fn(|it| !it.target().starts_with("ureq")));
-        let logs = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
-        let logs = match std::env::var("SSDRIG_LOG_FORMAT").as_deref() {
-            Ok("json") => logs.json().flatten_event(true).boxed(),
-            _ if std::io::stderr().is_terminal() => logs.with_target(false).boxed(),
-            _ => logs.with_target(false).with_ansi(false).boxed(),
-        };
-        let (providers, failures) = Providers::from_env(service, is_scraped);
-        let spans = providers.traces.as_ref().map(|traces| {
-            let ours = Targets::new().with_target("ssdrig", Level::INFO);
-            tracing_opentelemetry::layer().with_tracer(traces.tracer("ssdrig")).with_filter(ours)
-        });
-        tracing_subscriber::registry()
-            .with(finest)
-            .with(logs.with_filter(filter))
-            .with(spans)
-            .init();
-        for error in failures {
+        let scraping = if is_scraped { Scraping::Enabled } else { Scraping::Disabled };
+        let mut providers = Providers::from_env(service, scraping);
+        install_subscriber(level, &providers);
+
+        for error in providers.errors.drain(..) {
             tracing::warn!(%error, "telemetry is off: check the OTEL_* variables");
         }
-        Self(Some(providers))
+        Self(providers)
     }
 }
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Providers::shut_down);
+        std::mem::take(&mut self.0).shut_down();
     }
 }
 
-/// The meter that all of ssdrig's instruments come from. It records nothing unless metrics are on.
+/// Installs the global `tracing` subscriber, which writes the logs and passes spans to `providers`.
+fn install_subscriber(default_level: Level, providers: &Providers) {
+    let env_filter = EnvFilter::try_from_env("SSDRIG_LOG")
+        .unwrap_or_else(|_| EnvFilter::new(format!("error,ssdrig={default_level}")));
+    // Without one level limit above all the layers, each of the HTTP/2 library's spans would be
+    // created and then ignored. The limit must admit the INFO spans that are exported.
+    let max_level =
+        env_filter.max_level_hint().unwrap_or(LevelFilter::TRACE).max(LevelFilter::INFO);
+    // The webhook's HTTP client would log the webhook's address, which may be a secret.
+    let log_filter = env_filter.and(filter_fn(|metadata| !metadata.target().starts_with("ureq")));
+
+    let log_layer = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let log_layer = if std::env::var("SSDRIG_LOG_FORMAT").as_deref() == Ok("json") {
+        log_layer.json().flatten_event(true).boxed()
+    } else if std::io::stderr().is_terminal() {
+        log_layer.with_target(false).boxed()
+    } else {
+        log_layer.with_target(false).with_ansi(false).boxed()
+    };
+
+    let span_layer = providers.tracer_provider.as_ref().map(|provider| {
+        let only_ssdrig = Targets::new().with_target("ssdrig", Level::INFO);
+        tracing_opentelemetry::layer()
+            .with_tracer(provider.tracer(SCOPE_NAME))
+            .with_filter(only_ssdrig)
+    });
+
+    tracing_subscriber::registry()
+        .with(max_level)
+        .with(log_layer.with_filter(log_filter))
+        .with(span_layer)
+        .init();
+}
+
+/// Returns the meter from which ssdrig makes its instruments. The meter records nothing unless
+/// metrics are exported or scraped.
 pub fn meter() -> opentelemetry::metrics::Meter {
-    opentelemetry::global::meter("ssdrig")
+    opentelemetry::global::meter(SCOPE_NAME)
 }

@@ -1,148 +1,179 @@
-//! The OTLP exporters. Each works on a thread of its own with a bounded queue, so a dead receiver
-//! costs a run nothing.
+//! Sets up and shuts down OpenTelemetry's providers of spans and metrics.
+//!
+//! Each OTLP exporter works on a thread of its own with a bounded queue, so a receiver that is down
+//! does not slow a run.
 
 use std::sync::{OnceLock, mpsc};
+use std::thread;
 use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Meter, MeterProvider};
-use opentelemetry_otlp::ExporterBuildError;
+use opentelemetry_otlp::{ExporterBuildError, MetricExporter};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::{Instrument, MeterProviderBuilder, SdkMeterProvider, Stream};
 use opentelemetry_sdk::trace::SdkTracerProvider;
 
-use crate::exporters;
+use crate::environment::{Signal, read_variable};
+use crate::scrape::{self, Scraping};
+use crate::{SCOPE_NAME, exporters};
 
-/// How long the last export may hold up the program's exit.
-const SHUTDOWN_LIMIT: Duration = Duration::from_millis(500);
+/// The longest that the last export may delay the program's exit.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Past this many series of one metric, the SDK merges the rest. It is room for 50,000 drives.
+/// The prefixes of the metrics whose number of series grows with the size of the lab.
+const LARGE_METRIC_PREFIXES: [&str; 2] = ["ssdrig.drive.", "ssdrig.spool."];
+
+/// The most series that one such metric can have before the SDK merges the rest. The limit leaves
+/// room for 50,000 drives.
 const MAX_SERIES: usize = 200_000;
 
-static UNSCRAPED: OnceLock<Meter> = OnceLock::new();
+static UNSCRAPED_METER: OnceLock<Meter> = OnceLock::new();
 
-/// The meter for instruments that go out by OTLP alone. `None` unless metrics are exported that way.
+/// Returns the meter for instruments that are exported by OTLP, but left out of Prometheus's
+/// scrapes. Returns `None` unless metrics are exported by OTLP.
 pub fn unscraped_meter() -> Option<&'static Meter> {
-    UNSCRAPED.get()
+    UNSCRAPED_METER.get()
 }
 
+/// The providers that this process has started.
 #[derive(Debug, Default)]
 pub(crate) struct Providers {
-    pub traces: Option<SdkTracerProvider>,
-    metrics: Vec<SdkMeterProvider>,
+    pub tracer_provider: Option<SdkTracerProvider>,
+    meter_providers: Vec<SdkMeterProvider>,
+    /// The errors from any exporters that were asked for and could not be built. The caller logs
+    /// them once logging has been set up.
+    pub errors: Vec<ExporterBuildError>,
 }
 
 impl Providers {
-    /// The providers that were asked for, and why any of them could not be made.
-    pub fn from_env(service: &'static str, is_scraped: bool) -> (Self, Vec<ExporterBuildError>) {
-        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let resource = || {
-            let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
-            let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-            let instance =
-                KeyValue::new("service.instance.id", format!("{host}:{}", std::process::id()));
-            let builder = Resource::builder().with_attributes([
-                version,
-                instance,
-                KeyValue::new("host.name", host),
-            ]);
-            match variable("OTEL_SERVICE_NAME") {
-                Some(_) => builder.build(),
-                None => builder.with_service_name(service).build(),
-            }
-        };
-        let (mut providers, mut failures) = (Self::default(), Vec::new());
-        if is_wanted("TRACES", variable) {
-            match exporters::spans() {
-                Ok(exporter) => {
-                    let builder = SdkTracerProvider::builder().with_batch_exporter(exporter);
-                    providers.traces = Some(builder.with_resource(resource()).build());
-                }
-                Err(error) => failures.push(error),
-            }
-        }
-        let mut exporter = || {
-            let built = is_wanted("METRICS", variable).then(exporters::metrics)?;
-            built.map_err(|error| failures.push(error)).ok()
-        };
-        let builder = || {
-            let roomy = |it: &Instrument| {
-                ["ssdrig.drive.", "ssdrig.spool."]
-                    .iter()
-                    .any(|stem| it.name().starts_with(stem))
-                    .then(|| Stream::builder().with_cardinality_limit(MAX_SERIES).build().ok())?
-            };
-            SdkMeterProvider::builder().with_resource(resource()).with_view(roomy)
-        };
-        let exported = exporter().map(|exporter| builder().with_periodic_exporter(exporter));
-        let is_exported = exported.is_some();
-        let global = match exported {
-            // A provider's readers all get all of its metrics, so those that a scrape is not to get need another.
-            Some(exported) if is_scraped => {
-                let unscraped = exporter().map(|it| builder().with_periodic_exporter(it).build());
-                providers.metrics.extend(unscraped);
-                Some(exported.with_reader(crate::scrape::reader()))
-            }
-            None if is_scraped => Some(builder().with_reader(crate::scrape::reader())),
-            exported => exported,
-        };
-        if let Some(global) = global.map(MeterProviderBuilder::build) {
-            opentelemetry::global::set_meter_provider(global.clone());
-            providers.metrics.push(global);
-        }
-        if is_exported && let Some(unscraped) = providers.metrics.first() {
-            UNSCRAPED.get_or_init(|| unscraped.meter("ssdrig"));
-        }
-        (providers, failures)
+    /// Starts the providers that the `OTEL_*` variables and `scraping` call for, and installs the
+    /// global meter provider if there is one.
+    pub fn from_env(service: &'static str, scraping: Scraping) -> Self {
+        let mut providers = Self::default();
+        providers.start_traces(service);
+        providers.start_metrics(service, scraping);
+        providers
     }
 
-    /// The SDK's own time limits are long, and its meter provider ignores the one that it is given.
+    fn start_traces(&mut self, service: &'static str) {
+        if !Signal::Traces.is_exported() {
+            return;
+        }
+        match exporters::span_exporter() {
+            Ok(exporter) => {
+                let builder = SdkTracerProvider::builder()
+                    .with_batch_exporter(exporter)
+                    .with_resource(describe_process(service));
+                self.tracer_provider = Some(builder.build());
+            }
+            Err(error) => self.errors.push(error),
+        }
+    }
+
+    fn start_metrics(&mut self, service: &'static str, scraping: Scraping) {
+        let Some(exporter) = self.build_metric_exporter() else {
+            if scraping == Scraping::Enabled {
+                let builder = meter_provider_builder(service).with_reader(scrape::reader());
+                self.install_global(builder.build());
+            }
+            return;
+        };
+
+        let mut global_builder = meter_provider_builder(service).with_periodic_exporter(exporter);
+        let mut otlp_only_provider = None;
+        if scraping == Scraping::Enabled {
+            // Every reader of a provider gets all of that provider's metrics. The metrics that a
+            // scrape must not get therefore need a second provider, with an exporter of its own.
+            if let Some(second_exporter) = self.build_metric_exporter() {
+                let provider =
+                    meter_provider_builder(service).with_periodic_exporter(second_exporter).build();
+                self.meter_providers.push(provider.clone());
+                otlp_only_provider = Some(provider);
+            }
+            global_builder = global_builder.with_reader(scrape::reader());
+        }
+
+        let global_provider = global_builder.build();
+        self.install_global(global_provider.clone());
+        let unscraped_provider = otlp_only_provider.unwrap_or(global_provider);
+        UNSCRAPED_METER.get_or_init(|| unscraped_provider.meter(SCOPE_NAME));
+    }
+
+    /// Returns a new exporter of metrics, or `None` if none is wanted or it cannot be built.
+    fn build_metric_exporter(&mut self) -> Option<MetricExporter> {
+        if !Signal::Metrics.is_exported() {
+            return None;
+        }
+        match exporters::metric_exporter() {
+            Ok(exporter) => Some(exporter),
+            Err(error) => {
+                self.errors.push(error);
+                None
+            }
+        }
+    }
+
+    /// Makes `provider` the one that [`meter`](crate::meter) uses.
+    fn install_global(&mut self, provider: SdkMeterProvider) {
+        opentelemetry::global::set_meter_provider(provider.clone());
+        self.meter_providers.push(provider);
+    }
+
+    /// Exports what is still queued, and waits at most [`SHUTDOWN_TIMEOUT`] for that to finish.
+    ///
+    /// Each provider shuts down on a thread that can be abandoned, because the SDK's own timeouts
+    /// are long, and its meter provider ignores a timeout that it is given.
     pub fn shut_down(self) {
-        let (done, all_done) = mpsc::channel::<()>();
-        if let Some(traces) = self.traces {
-            let done = done.clone();
-            std::thread::spawn(move || drop((traces.shutdown(), done)));
+        // Nothing is sent on this channel. The wait below ends when the last sender is dropped.
+        let (sender, receiver) = mpsc::channel::<()>();
+        if let Some(provider) = self.tracer_provider {
+            let sender = sender.clone();
+            thread::spawn(move || {
+                let _ = provider.shutdown();
+                drop(sender);
+            });
         }
-        for metrics in self.metrics {
-            let done = done.clone();
-            std::thread::spawn(move || drop((metrics.shutdown(), done)));
+        for provider in self.meter_providers {
+            let sender = sender.clone();
+            thread::spawn(move || {
+                let _ = provider.shutdown();
+                drop(sender);
+            });
         }
-        drop(done);
-        let _ = all_done.recv_timeout(SHUTDOWN_LIMIT);
+
+        drop(sender);
+        let _ = receiver.recv_timeout(SHUTDOWN_TIMEOUT);
     }
 }
 
-/// Whether the variables ask for a `signal`. With none set, nothing is sent anywhere.
-fn is_wanted(signal: &str, variable: impl Fn(&str) -> Option<String>) -> bool {
-    if variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
-        return false;
+/// Returns the attributes that tell a receiver which process its spans and metrics come from.
+fn describe_process(service: &'static str) -> Resource {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let mut builder = Resource::builder().with_attributes([
+        KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
+        KeyValue::new("service.instance.id", format!("{host}:{}", std::process::id())),
+        KeyValue::new("host.name", host),
+    ]);
+    // The SDK reads `OTEL_SERVICE_NAME` itself, and the user's name must not be overridden.
+    if read_variable("OTEL_SERVICE_NAME").is_none() {
+        builder = builder.with_service_name(service);
     }
-    match variable(&format!("OTEL_{signal}_EXPORTER")) {
-        Some(exporters) => {
-            exporters.split(',').any(|name| name.trim().eq_ignore_ascii_case("otlp"))
-        }
-        None => variable("OTEL_EXPORTER_OTLP_ENDPOINT")
-            .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{signal}_ENDPOINT")))
-            .is_some(),
-    }
+    builder.build()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Returns a builder with the settings that all of ssdrig's meter providers share.
+fn meter_provider_builder(service: &'static str) -> MeterProviderBuilder {
+    SdkMeterProvider::builder()
+        .with_resource(describe_process(service))
+        .with_view(raise_series_limit)
+}
 
-    fn traces_wanted(variables: &[(&str, &str)]) -> bool {
-        is_wanted("TRACES", |name| Some(variables.iter().find(|it| it.0 == name)?.1.to_owned()))
+/// Lets a metric that grows with the lab have [`MAX_SERIES`] series. Returns `None` for any other
+/// metric, which keeps the SDK's defaults.
+fn raise_series_limit(instrument: &Instrument) -> Option<Stream> {
+    if !LARGE_METRIC_PREFIXES.iter().any(|prefix| instrument.name().starts_with(prefix)) {
+        return None;
     }
-
-    #[test]
-    fn a_signal_is_exported_only_when_the_variables_ask_for_it() {
-        let endpoint = ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:1");
-        assert!(traces_wanted(&[endpoint]));
-        assert!(traces_wanted(&[("OTEL_TRACES_EXPORTER", "otlp")]));
-        assert!(!traces_wanted(&[]));
-        assert!(!traces_wanted(&[("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "http://127.0.0.1:1")]));
-        assert!(!traces_wanted(&[endpoint, ("OTEL_TRACES_EXPORTER", "none")]));
-        assert!(!traces_wanted(&[endpoint, ("OTEL_SDK_DISABLED", "true")]));
-    }
+    Stream::builder().with_cardinality_limit(MAX_SERIES).build().ok()
 }

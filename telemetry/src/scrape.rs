@@ -1,4 +1,4 @@
-//! The metrics as Prometheus's text.
+//! Keeps this process's metrics for Prometheus to scrape.
 
 use std::sync::LazyLock;
 
@@ -7,13 +7,23 @@ use prometheus::{Registry, TextEncoder};
 
 static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::new);
 
-pub(crate) fn reader() -> PrometheusExporter {
-    let exporter = opentelemetry_prometheus::exporter()
-        .with_registry(REGISTRY.clone())
-        .scope_info_enabled(false);
-    exporter.build().expect("it is registered once")
+/// Whether the process keeps its metrics for [`scrape`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scraping {
+    Enabled,
+    Disabled,
 }
 
+/// Returns the reader through which a meter provider's metrics reach [`scrape`]. A process may call
+/// this only once.
+pub(crate) fn reader() -> PrometheusExporter {
+    let builder = opentelemetry_prometheus::exporter()
+        .with_registry(REGISTRY.clone())
+        .scope_info_enabled(false);
+    builder.build().expect("only one reader is registered")
+}
+
+/// Returns the current value of each metric, in Prometheus's text format.
 pub fn scrape() -> String {
     TextEncoder::new()
         .encode_to_string(&REGISTRY.gather())
