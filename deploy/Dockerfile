@@ -1,4 +1,5 @@
-# From the top of the repository:
+# This image can run a coordinator, an agent or any other ssdrig command. Build it from the top of
+# the repository:
 #   docker build -f deploy/Dockerfile --build-arg SSDRIG_COMMIT=$(git rev-parse --short HEAD) -t ssdrig .
 FROM rust:1.95-bookworm AS build
 ARG SSDRIG_COMMIT

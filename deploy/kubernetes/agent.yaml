@@ -1,9 +1,11 @@
+# Runs an ssdrig agent on each node that has the label ssdrig/test-machine=true.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: ssdrig-agent
 spec:
-  # Replacing an agent interrupts its runs, so drain its host and then delete its pod.
+  # Replacing an agent interrupts its runs, so Kubernetes does not update the pods by itself. To
+  # update an agent, run `ssdrig drain` on its host, wait for its runs to end, and delete its pod.
   updateStrategy: { type: OnDelete }
   selector:
     matchLabels: { app.kubernetes.io/name: ssdrig-agent }
@@ -14,7 +16,7 @@ spec:
       nodeSelector: { ssdrig/test-machine: "true" }
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # To see which of the node's processes have a drive open.
+      # The agent must see the node's processes, to check that none of them has a drive open.
       hostPID: true
       containers:
         - name: agent
@@ -29,7 +31,7 @@ spec:
             - name: SSDRIG_TOKEN
               valueFrom:
                 secretKeyRef: { name: ssdrig-join, key: token }
-          # It has no CPU limit, which would show in every latency.
+          # The agent has no CPU limit, because throttling would add to the latencies it measures.
           resources:
             requests: { cpu: "1", memory: 512Mi }
           securityContext: { privileged: true, runAsUser: 0, runAsGroup: 0 }

@@ -1,3 +1,4 @@
+# Runs the lab's coordinator, with a persistent volume for its home and a service for its ports.
 apiVersion: v1
 kind: Service
 metadata:
@@ -15,7 +16,7 @@ metadata:
   name: ssdrig-coordinator
 spec:
   serviceName: ssdrig-coordinator
-  # A lab has one coordinator. Its agents work on while it restarts.
+  # A lab has exactly one coordinator. The agents carry on with their runs while it restarts.
   replicas: 1
   selector:
     matchLabels: { app.kubernetes.io/name: ssdrig-coordinator }
@@ -24,7 +25,8 @@ spec:
       labels: { app.kubernetes.io/name: ssdrig-coordinator }
     spec:
       automountServiceAccountToken: false
-      # Its variables for the service would look like ssdrig's own.
+      # Kubernetes would otherwise set SSDRIG_COORDINATOR_* variables for the service, which look
+      # like ssdrig's own settings.
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -43,7 +45,8 @@ spec:
           ports:
             - { name: grpc, containerPort: 7447 }
             - { name: https, containerPort: 7448 }
-          # Kubernetes's gRPC probe has no TLS. This asks the thread that runs the queue.
+          # The probes run a command, because Kubernetes's gRPC probe cannot use TLS. `ssdrig agents`
+          # succeeds only if the coordinator's thread that runs the queue is answering.
           startupProbe:
             exec: { command: [ssdrig, agents] }
             periodSeconds: 2

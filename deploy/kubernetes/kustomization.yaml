@@ -3,5 +3,6 @@ kind: Kustomization
 namespace: ssdrig
 resources: [namespace.yaml, coordinator.yaml, agent.yaml]
 images:
-  # No image is published. Build deploy/Dockerfile, and name yours with `newName`.
+  # The project publishes no image. Build one from deploy/Dockerfile, and add its name to this
+  # entry as `newName`.
   - { name: ssdrig, newTag: latest }

@@ -3,5 +3,5 @@ kind: Namespace
 metadata:
   name: ssdrig
   labels:
-    # The agent opens block devices.
+    # The agent's pod must be privileged, because it opens the node's block devices.
     pod-security.kubernetes.io/enforce: privileged

@@ -1,5 +1,5 @@
-# promtool test rules alerts.test.yml
-# Each alert must be quiet at the first time, and firing at the second.
+# These are the tests of alerts.yml. Run them with `promtool test rules alerts.test.yml`.
+# Each alert is evaluated at two times. It must be quiet at the first, and firing at the second.
 rule_files: [alerts.yml]
 tests:
   - interval: 1m

@@ -1,3 +1,4 @@
+# These are Prometheus alerting rules for the metrics that an ssdrig coordinator serves.
 groups:
   - name: ssdrig
     rules:
