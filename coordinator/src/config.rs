@@ -1,4 +1,5 @@
-//! `lab.toml`: how the coordinator of a home is set up.
+//! Reads `lab.toml`, the optional file in a home that configures its coordinator. This module also
+//! says which of the home's files a backup may carry.
 
 use std::fmt;
 use std::io;
@@ -12,9 +13,10 @@ use ssdrig_model::units::parse_age;
 
 use crate::campaign::Calendar;
 
-const FILE: &str = "lab.toml";
+const FILE_NAME: &str = "lab.toml";
 
-const EXAMPLES: [&str; 5] = [
+/// How to write each key. The message about a mistake in a key quotes that key's example.
+const KEY_EXAMPLES: [&str; 5] = [
     "keep_runs = \"90d\", above [backup]",
     "[backup]",
     "folder = \"/mnt/backups\", below [backup]",
@@ -22,28 +24,48 @@ const EXAMPLES: [&str; 5] = [
     "keep = 7, below [backup]",
 ];
 
+/// Unless `[backup]` says otherwise, the coordinator takes a backup at 08:00 UTC every day, and
+/// keeps the last seven.
+const DEFAULT_BACKUP_SCHEDULE: &str = "0 8 * * *";
+const DEFAULT_BACKUP_TIME_ZONE: &str = "UTC";
+const DEFAULT_BACKUPS_KEPT: usize = 7;
+
+/// The extensions by which a backup recognises a TLS certificate or key.
+const PEM_EXTENSIONS: [&str; 4] = ["pem", "crt", "cer", "key"];
+
+/// A mistake in `lab.toml`, or in a file that `lab.toml` names.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub(crate) String);
+
+/// The contents of `lab.toml`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
-    /// It may hold a secret, so it is never shown.
+    /// The URL to which each night's summary is posted. The URL may hold a secret, so no message
+    /// or log line shows it.
     pub webhook: Option<String>,
-    #[serde(deserialize_with = "age")]
+    /// The age at which runs are pruned. Without it, runs are kept for ever.
+    #[serde(deserialize_with = "deserialize_age")]
     pub keep_runs: Option<Duration>,
-    /// PEM files, from the home.
+    /// The PEM file of the operator's own certificate. A relative path starts at the home.
     pub tls_certificate: Option<PathBuf>,
+    /// The PEM file of the certificate's private key. A relative path starts at the home.
     pub tls_key: Option<PathBuf>,
     pub backup: Option<BackupSettings>,
 }
 
+/// The `[backup]` table, checked and with its defaults filled in.
 #[derive(Deserialize)]
 #[serde(try_from = "BackupKeys")]
 pub(crate) struct BackupSettings {
     pub folder: PathBuf,
     pub calendar: Calendar,
-    /// How many are kept. It is at least 1.
+    /// How many backups are kept. The number is at least 1.
     pub keep: usize,
 }
 
+/// The `[backup]` table as the operator wrote it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct BackupKeys {
@@ -56,30 +78,36 @@ struct BackupKeys {
 impl TryFrom<BackupKeys> for BackupSettings {
     type Error = String;
 
-    fn try_from(
-        BackupKeys { folder, schedule, time_zone, keep }: BackupKeys,
-    ) -> Result<Self, String> {
-        let schedule = schedule.as_deref().unwrap_or("0 8 * * *");
-        let calendar = Calendar::new(schedule, time_zone.as_deref().unwrap_or("UTC"), None)?;
+    fn try_from(keys: BackupKeys) -> Result<Self, String> {
+        let schedule = keys.schedule.as_deref().unwrap_or(DEFAULT_BACKUP_SCHEDULE);
+        let time_zone = keys.time_zone.as_deref().unwrap_or(DEFAULT_BACKUP_TIME_ZONE);
+        let calendar = Calendar::new(schedule, time_zone, None)?;
         if calendar.after(SystemTime::now()).next().is_none() {
-            return Err(format!("the schedule `{schedule}` never comes"));
+            return Err(format!("the schedule `{schedule}` never comes due; check its date"));
         }
-        if keep == Some(0) {
+
+        let keep = keys.keep.unwrap_or(DEFAULT_BACKUPS_KEPT);
+        if keep == 0 {
             return Err("`keep` is at least 1".to_owned());
         }
+
+        // No shell reads this file, so `~` would be taken for the name of a folder.
+        let folder = keys.folder;
         if folder.as_os_str().is_empty() || folder.starts_with("~") {
             return Err(
                 "write `folder` as an absolute path, or as one relative to the home".to_owned()
             );
         }
-        Ok(Self { folder, calendar, keep: keep.unwrap_or(7) })
+        Ok(Self { folder, calendar, keep })
     }
 }
 
 impl Config {
-    pub fn in_home(home: &Path) -> Result<Self, String> {
-        let path = home.join(FILE);
-        let mut config = Self::read(&path).map_err(|why| format!("{}: {why}", path.display()))?;
+    /// Reads the `lab.toml` of `home`. A home without the file gets the defaults.
+    pub fn in_home(home: &Path) -> Result<Self, ConfigError> {
+        let path = home.join(FILE_NAME);
+        let mut config = Self::read(&path)
+            .map_err(|cause| ConfigError(format!("{}: {cause}", path.display())))?;
         if let Some(backup) = &mut config.backup {
             backup.folder = home.join(&backup.folder);
         }
@@ -88,53 +116,80 @@ impl Config {
 
     fn read(path: &Path) -> Result<Self, String> {
         let bytes = match std::fs::read(path) {
+            Ok(bytes) => bytes,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
-            bytes => bytes.map_err(|error| error.to_string())?,
+            Err(error) => return Err(error.to_string()),
         };
-        let config: Self = from_toml(&decode(&bytes).map_err(|it| it.to_string())?, &EXAMPLES)?;
-        let is_web = |url: &String| {
-            url.parse::<ureq::http::Uri>()
-                .is_ok_and(|it| matches!(it.scheme_str(), Some("http" | "https")))
-        };
-        if !config.webhook.as_ref().is_none_or(is_web) {
+        let text = decode(&bytes).map_err(|error| error.to_string())?;
+        let config: Self = from_toml(&text, &KEY_EXAMPLES)?;
+
+        if let Some(webhook) = &config.webhook
+            && !is_http_url(webhook)
+        {
             return Err("`webhook` is not an address such as https://example.com/hook".to_owned());
         }
         if config.tls_certificate.is_some() != config.tls_key.is_some() {
-            return Err("`tls_certificate` and `tls_key` go together".to_owned());
+            return Err("set both `tls_certificate` and `tls_key`, or neither".to_owned());
         }
         Ok(config)
     }
 }
 
+/// Shows no field, because the webhook's URL may hold a secret.
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Config").finish_non_exhaustive()
     }
 }
 
-fn age<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    parse_age(&String::deserialize(deserializer)?).map(Some).map_err(D::Error::custom)
+fn is_http_url(text: &str) -> bool {
+    let Ok(url) = text.parse::<ureq::http::Uri>() else { return false };
+    matches!(url.scheme_str(), Some("http" | "https"))
 }
 
-/// `lab.toml`, and the certificate and key that it names if those are in the home.
+fn deserialize_age<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let age = parse_age(&text).map_err(D::Error::custom)?;
+    Ok(Some(age))
+}
+
+/// Lists the configuration files that a backup includes, as paths relative to `home`. They are
+/// `lab.toml`, and the certificate and key that it names if those are inside the home.
 pub(crate) fn files_to_back_up(home: &Path) -> Vec<String> {
     let config = Config::in_home(home).unwrap_or_default();
-    let paths = [Some(FILE.into()), config.tls_certificate, config.tls_key].into_iter().flatten();
-    let names = paths
-        .filter_map(|path| Some(path.strip_prefix(home).unwrap_or(&path).to_str()?.to_owned()));
-    let mut names =
-        Vec::from_iter(names.filter(|name| may_be_restored(name) && home.join(name).is_file()));
+    let mut paths = vec![PathBuf::from(FILE_NAME)];
+    if let Some(certificate) = config.tls_certificate {
+        paths.push(certificate);
+    }
+    if let Some(key) = config.tls_key {
+        paths.push(key);
+    }
+
+    let mut names = Vec::new();
+    for path in &paths {
+        let relative_path = path.strip_prefix(home).unwrap_or(path);
+        if let Some(name) = relative_path.to_str()
+            && may_be_restored(name)
+            && home.join(name).is_file()
+        {
+            names.push(name.to_owned());
+        }
+    }
+    // One PEM file may hold both the certificate and the key.
     names.dedup();
     names
 }
 
-/// Whether a backup may put a file at this path from the home. No backup may bring an enrolment or a hook.
+/// Whether a restore may write a file at the path `name`, relative to the home. Only `lab.toml`,
+/// PEM files and traces qualify, so that no backup can bring an enrolment or a hook with it.
 pub(crate) fn may_be_restored(name: &str) -> bool {
     let path = Path::new(name);
-    let is_inside =
-        path.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
-    let is_pem = path
-        .extension()
-        .is_some_and(|found| ["pem", "crt", "cer", "key"].iter().any(|it| found == *it));
-    is_inside && (name == FILE || is_pem || path.parent() == Some(Path::new("traces")))
+    let is_inside_home = path
+        .components()
+        .all(|component| matches!(component, Component::Normal(_) | Component::CurDir));
+    let is_pem = PEM_EXTENSIONS.iter().any(|pem| path.extension() == Some(pem.as_ref()));
+    let is_trace = path.parent() == Some(Path::new("traces"));
+    is_inside_home && (name == FILE_NAME || is_pem || is_trace)
 }

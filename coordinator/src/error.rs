@@ -1,4 +1,5 @@
-//! Why an operation on the lab was not done. gRPC and the dashboard each turn this into their own status.
+//! The error of the lab's operations. gRPC turns each variant into a status code, and the dashboard
+//! turns it into an HTTP status.
 
 use std::io;
 
@@ -9,34 +10,41 @@ use ssdrig_proto::Malformed;
 use crate::fleet::HostError;
 use crate::store::StoreError;
 
+/// Why an operation on the lab failed. Code acts on the variant, and the text is only for people.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// The request has a mistake.
     #[error("{0}")]
     Invalid(String),
+    /// The request names a run, a host or something else that the lab does not have.
     #[error("{0}")]
     NotFound(String),
-    /// Nothing says who the caller is.
+    /// The caller has no token or ticket that works.
     #[error("{0}")]
     Unauthenticated(String),
-    /// The caller may not do this.
+    /// The caller is known, but may not do what the request asks.
     #[error("{0}")]
     Forbidden(String),
-    /// Another has the name that it asks for.
+    /// Another host already has the name that the request asks for.
     #[error("{0}")]
+    // RENAME: NameTaken
     Taken(String),
-    /// The request is sound, but the lab is in no state for it.
+    /// The request is valid, but the lab is not in the state that the request needs.
     #[error("{0}")]
-    NotExpected(String),
+    FailedPrecondition(String),
     /// A limit has been reached, or the disk is full.
     #[error("{0}")]
+    // RENAME: LimitReached
     Exhausted(String),
+    /// Stored data that the request needs is corrupt or lost.
     #[error("{0}")]
     Damaged(String),
+    /// The operation needs a coordinator, and the command has only opened the store.
     #[error("no coordinator is running in this home; start one with `ssdrig coordinator`")]
     NoCoordinator,
     #[error("the coordinator is stopping")]
     Stopping,
+    /// The coordinator or its machine failed, through no fault of the request.
     #[error("{0}")]
     Internal(String),
 }

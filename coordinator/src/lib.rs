@@ -11,6 +11,7 @@ mod error;
 pub mod fleet;
 mod metrics;
 pub mod owner;
+mod random;
 mod rpc;
 mod run_ids;
 mod server;
@@ -20,6 +21,7 @@ pub mod store;
 mod tls;
 mod vitals;
 
+pub use config::ConfigError;
 pub use error::Error;
 pub use rpc::serve_in_process;
 pub use run_ids::RunIds;

@@ -1,233 +1,283 @@
-//! Starting the coordinator: taking its home's store, listening, and saying where it is.
+//! Starts and stops the coordinator. This module puts all the others together.
+//!
+//! The caller first calls [`Coordinator::bind`], which opens the home's store, binds the ports,
+//! starts the owner thread and publishes the address. Clients can connect from then on, but get no
+//! response until the caller calls [`Coordinator::serve`], which runs until shutdown and then
+//! closes the store.
 
-use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
+use std::{fs, io};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use ssdrig_proto::contact::{Contact, ContactFile, Published};
-use ssdrig_proto::transport;
-use ssdrig_proto::v1::agent_service_server::AgentServiceServer;
-use ssdrig_proto::v1::campaign_service_server::CampaignServiceServer;
-use ssdrig_proto::v1::lab_service_server::LabServiceServer;
-use ssdrig_proto::v1::run_service_server::RunServiceServer;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::oneshot;
-use tonic::body::Body;
-use tonic::codegen::http;
-use tonic::service::InterceptorLayer;
 use tonic::transport::ServerTlsConfig;
-use tonic::transport::server::TcpIncoming;
-use tower::util::MapRequestLayer;
 
-use crate::config::Config;
+use crate::config::{Config, ConfigError};
 use crate::dashboard::Dashboard;
+use crate::error::Error;
 use crate::fleet::Fleet;
 use crate::owner::{Core, Owner};
-use crate::rpc::{self, AuthInterceptor, Services};
-use crate::service::{Lab, Live, operators_token};
+use crate::service::{CoordinatorState, DashboardAddress, Lab};
 use crate::store::{Purpose, Store, StoreError};
-use crate::tls::{self, Tls};
+use crate::tls::{Tls, load_or_create_identity};
 use crate::vitals::Vitals;
-use crate::{Error, chores};
+use crate::{chores, rpc};
 
-/// Room for a whole lab to come back at once.
-const BACKLOG: u32 = 4096;
+/// How many connections may wait to be accepted. A whole lab's agents may reconnect at once.
+const LISTEN_BACKLOG: u32 = 4096;
 
-/// How long to wait for a command that has the store.
-const STORE_PATIENCE: Duration = Duration::from_secs(60);
+/// How long the coordinator waits at its start for a command to close the store.
+const STORE_OPEN_TIMEOUT: Duration = Duration::from_secs(60);
+const STORE_RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
+/// Why the coordinator could not start, or had to stop.
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
     #[error("this home's coordinator is running already, at {0}")]
+    // RENAME: AlreadyRunning
     Running(String),
-    #[error("{0}")]
-    Config(String),
-    #[error("another process keeps the store of this home; stop it and try again")]
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error("another process has this home's store open; stop it and try again")]
     StoreBusy,
-    #[error("cannot listen on {0}: {2}; choose another address with {1}")]
-    Listen(SocketAddr, &'static str, io::Error),
+    #[error("cannot listen on {address}: {cause}; choose another address with {flag}")]
+    Listen {
+        address: SocketAddr,
+        /// The command-line flag that sets the address.
+        flag: &'static str,
+        cause: io::Error,
+    },
     #[error("cannot use coordinator.toml in the home: {0}")]
-    Contact(#[from] io::Error),
+    ContactFile(io::Error),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
     Lab(#[from] Error),
     #[error("the server failed: {0}")]
-    Transport(#[from] tonic::transport::Error),
+    Grpc(#[from] tonic::transport::Error),
     #[error("the dashboard failed: {0}")]
-    Web(io::Error),
-    #[error("the coordinator hit a bug of its own; start it again")]
-    Bug,
+    Dashboard(io::Error),
+    /// The owner thread ended without an error, which means that it panicked.
+    #[error("the coordinator stopped because of a bug in ssdrig; start it again")]
+    OwnerPanicked,
 }
 
+/// Where a coordinator listens, and whether it must use TLS.
 #[derive(Debug, Clone, Copy)]
+// RENAME: ListenOptions
 pub struct Listen {
+    /// The address of the gRPC services.
     pub address: SocketAddr,
-    /// For the dashboard and the metrics.
+    /// The address of the dashboard and `/metrics`. Without it, neither is served.
     pub http: Option<SocketAddr>,
-    /// With either off loopback, or with a certificate of the operator's, there is TLS anyway.
+    /// Whether to use TLS even on loopback. The coordinator uses TLS anyway if either address is
+    /// not a loopback address, or if `lab.toml` names a certificate.
     pub tls: bool,
 }
 
+impl Listen {
+    fn needs_tls(&self, config: &Config) -> bool {
+        let is_grpc_exposed = !self.address.ip().is_loopback();
+        let is_dashboard_exposed = self.http.is_some_and(|http| !http.ip().is_loopback());
+        self.tls || is_grpc_exposed || is_dashboard_exposed || config.tls_certificate.is_some()
+    }
+}
+
+/// A coordinator that has its store and its ports, and is ready to [serve](Self::serve).
 #[derive(Debug)]
 pub struct Coordinator {
-    listener: TcpListener,
+    grpc_listener: TcpListener,
+    /// The address of the gRPC services, with the port that the kernel chose if it was asked to.
     pub address: SocketAddr,
-    tls: Option<ServerTlsConfig>,
+    grpc_tls: Option<ServerTlsConfig>,
     dashboard: Option<Dashboard>,
     lab: Lab,
     config: Config,
-    failure: oneshot::Receiver<StoreError>,
-    _published: Published,
+    /// Receives the error that stops the owner thread.
+    owner_failure: oneshot::Receiver<StoreError>,
+    /// The lock on `coordinator.toml`, by which commands know that this coordinator is up.
+    contact_lock: Published,
 }
 
 impl Coordinator {
+    /// Opens the store of `home`, binds the ports, and writes the address and the operator's token
+    /// to `coordinator.toml`, where this home's commands and agents find them.
     pub async fn bind(home: &Path, listen: Listen) -> Result<Self, ServeError> {
-        let config = Config::in_home(home).map_err(ServeError::Config)?;
+        let config = Config::in_home(home)?;
         let contact_file = ContactFile::in_home(home);
-        let store = take_store(home, &contact_file).await?;
-        let identity = tls::identity(&store)?;
-        let wants_tls = listen.tls
-            || listen.http.iter().chain([&listen.address]).any(|it| !it.ip().is_loopback())
-            || config.tls_certificate.is_some();
-        let tls = wants_tls.then(|| Tls::new(home, &config, &identity)).transpose()?;
-        let (listener, address) = listen_on(listen.address)
-            .map_err(|error| ServeError::Listen(listen.address, "--listen", error))?;
+        let store = open_store(home, &contact_file).await?;
+        let identity = load_or_create_identity(&store)?;
+        let tls = if listen.needs_tls(&config) {
+            Some(Tls::load(home, &config, &identity)?)
+        } else {
+            None
+        };
+
+        let (grpc_listener, address) = listen_on(listen.address).map_err(|cause| {
+            ServeError::Listen { address: listen.address, flag: "--listen", cause }
+        })?;
         let dashboard = match listen.http {
-            Some(http) => Some(
-                async { Dashboard::new(listen_on(http)?.0, tls.as_ref()).await }
-                    .await
-                    .map_err(|error| ServeError::Listen(http, "--http", error))?,
-            ),
+            Some(http) => Some(bind_dashboard(http, tls.as_ref()).await?),
             None => None,
         };
-        if let Some(tls) = tls.as_ref().filter(|it| it.is_self_made) {
-            std::fs::write(home.join("certificate.pem"), &tls.certificate)
-                .map_err(StoreError::from)?;
-        }
-        let vitals = Vitals::default();
-        vitals.export();
-        let fleet = Fleet::restore(store.hosts()?, store.open_runs()?);
-        let core =
-            Core::new(store.clone(), fleet, store.campaigns(SystemTime::now())?, vitals.clone());
-        let intake = core.intake();
-        let (owner, failure) = Owner::spawn(core).map_err(StoreError::from)?;
-        let own_pin = tls.as_ref().filter(|it| it.is_self_made).map(|it| it.pin.clone());
-        let site = dashboard.as_ref().map(|it| it.site);
-        let lab =
-            Lab::new(store, Some(Live::new(owner, intake, vitals, identity.salt, own_pin, site)));
 
-        let token = operators_token(&lab, contact_file.last().map(|last| last.token))?;
+        let mut token_pin = None;
+        if let Some(tls) = &tls
+            && tls.is_self_signed
+        {
+            fs::write(home.join("certificate.pem"), &tls.certificate_pem)
+                .map_err(StoreError::from)?;
+            token_pin = Some(tls.pin.clone());
+        }
+        let dashboard_address = dashboard.as_ref().map(|dashboard| dashboard.address);
+        let (lab, owner_failure) = start_lab(store, identity.salt, token_pin, dashboard_address)?;
+
+        let previous_token = contact_file.last().map(|previous| previous.token);
+        let token = lab.home_operator_token(previous_token)?;
         let contact = Contact {
-            pin: tls.as_ref().map(|it| it.pin.clone()),
+            pin: tls.as_ref().map(|tls| tls.pin.clone()),
             is_public: address.ip().is_unspecified(),
-            ..Contact::new(reachable(address).to_string(), &token)
+            ..Contact::new(local_address(address).to_string(), &token)
         };
-        let _published = contact_file.publish(&contact)?;
-        let tls = tls.map(|it| it.config);
-        Ok(Self { listener, address, tls, dashboard, lab, config, failure, _published })
+        let contact_lock = contact_file.publish(&contact).map_err(ServeError::ContactFile)?;
+
+        Ok(Self {
+            grpc_listener,
+            address,
+            grpc_tls: tls.map(|tls| tls.grpc_config),
+            dashboard,
+            lab,
+            config,
+            owner_failure,
+            contact_lock,
+        })
     }
 
     pub fn has_tls(&self) -> bool {
-        self.tls.is_some()
+        self.grpc_tls.is_some()
     }
 
-    /// Where the dashboard is, for a browser on this machine.
+    /// Returns the dashboard's URL for a browser on this machine, if there is a dashboard.
+    // RENAME: dashboard_url
     pub fn dashboard(&self) -> Option<String> {
-        self.dashboard.as_ref().map(|it| it.site.origin("localhost"))
+        self.dashboard.as_ref().map(|dashboard| dashboard.address.origin("localhost"))
     }
 
-    /// Serves until `shutdown`. It need not wait for anyone then: all that it acknowledged is
-    /// durable, and agents send the rest again.
+    /// Serves gRPC and the dashboard, and runs the background tasks, until `shutdown` completes.
+    ///
+    /// Shutdown does not wait for calls in progress. Everything that the coordinator has
+    /// acknowledged is durable, and agents send the rest again.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> Result<(), ServeError> {
-        let Self { listener, tls, dashboard, lab, config, failure, _published, .. } = self;
+        let Self {
+            grpc_listener,
+            grpc_tls,
+            dashboard,
+            lab,
+            config,
+            owner_failure,
+            contact_lock,
+            ..
+        } = self;
         chores::start(&lab, config).map_err(StoreError::from)?;
-        let web = async {
+
+        let serve_dashboard = async {
             match dashboard {
                 Some(dashboard) => dashboard.serve(lab.clone()).await,
                 None => std::future::pending().await,
             }
         };
-        let served = tokio::select! {
-            served = web => served.map_err(ServeError::Web),
-            served = serve_grpc(listener, tls, lab.clone()) => served.map_err(Into::into),
-            failure = failure => Err(failure.map_or(ServeError::Bug, Into::into)),
+        let result = tokio::select! {
+            result = serve_dashboard => result.map_err(ServeError::Dashboard),
+            result = rpc::serve(grpc_listener, grpc_tls, lab.clone()) => {
+                result.map_err(ServeError::Grpc)
+            }
+            failure = owner_failure => match failure {
+                Ok(store_error) => Err(ServeError::Store(store_error)),
+                Err(_sender_dropped) => Err(ServeError::OwnerPanicked),
+            },
             () = shutdown => Ok(()),
         };
-        // Commands then wait for the store, and do not call a coordinator that no longer listens.
-        drop(_published);
+
+        // The lock goes before the store closes, so that a command that starts meanwhile waits for
+        // the store, and does not call a coordinator that no longer listens.
+        drop(contact_lock);
         tokio::task::block_in_place(|| lab.store.close());
-        served
+        result
     }
 }
 
-async fn serve_grpc(
-    listener: TcpListener,
-    tls: Option<ServerTlsConfig>,
-    lab: Lab,
-) -> Result<(), tonic::transport::Error> {
-    let (reporter, health) = tonic_health::server::health_reporter();
-    reporter.set_serving::<RunServiceServer<Services>>().await;
-    reporter.set_serving::<LabServiceServer<Services>>().await;
-    reporter.set_serving::<CampaignServiceServer<Services>>().await;
-    reporter.set_serving::<AgentServiceServer<Services>>().await;
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(ssdrig_proto::DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let built = "the descriptors were made by the build";
-    let show_path = |mut request: http::Request<Body>| {
-        let path = rpc::Path(request.uri().path().to_owned());
-        request.extensions_mut().insert(path);
-        request
-    };
-    tls.map_or_else(|| Ok(transport::server()), |tls| transport::server().tls_config(tls))?
-        .layer(MapRequestLayer::new(show_path))
-        .layer(InterceptorLayer::new(AuthInterceptor(lab)))
-        .add_routes(rpc::routes())
-        .add_service(health)
-        .add_service(reflection().build_v1().expect(built))
-        .add_service(reflection().build_v1alpha().expect(built))
-        // A server that is given its listener ignores the builder's TCP settings.
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))
-        .await
-}
-
-fn listen_on(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
-    // Each agent has a socket, and the usual soft limit is 1,024.
-    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    let _ = rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: limit.maximum, ..limit },
-    );
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    let address = socket.local_addr()?;
-    Ok((socket.listen(BACKLOG)?, address))
-}
-
-/// Where this machine finds a server that listens on `address`.
-fn reachable(address: SocketAddr) -> SocketAddr {
-    match address {
-        _ if !address.ip().is_unspecified() => address,
-        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, address.port()).into(),
-        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, address.port()).into(),
-    }
-}
-
-async fn take_store(home: &Path, contact_file: &ContactFile) -> Result<Store, ServeError> {
-    let deadline = Instant::now() + STORE_PATIENCE;
+/// Opens the store of `home`. Only one process can have a store open, so this waits for a command
+/// that has it, but fails at once if another coordinator has it.
+async fn open_store(home: &Path, contact_file: &ContactFile) -> Result<Store, ServeError> {
+    let deadline = Instant::now() + STORE_OPEN_TIMEOUT;
     while Instant::now() < deadline {
         if let Some(store) = Store::try_open(home, Purpose::Coordinator)? {
             return Ok(store);
         }
-        if let Some(contact) = contact_file.live()? {
+        if let Some(contact) = contact_file.live().map_err(ServeError::ContactFile)? {
             return Err(ServeError::Running(contact.address));
         }
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        tokio::time::sleep(STORE_RETRY_INTERVAL).await;
     }
     Err(ServeError::StoreBusy)
+}
+
+/// Restores the fleet and the campaigns from `store`, and starts the thread that owns them. Returns
+/// the lab, and a receiver for the error that stops that thread.
+fn start_lab(
+    store: Store,
+    salt: Vec<u8>,
+    token_pin: Option<String>,
+    dashboard: Option<DashboardAddress>,
+) -> Result<(Lab, oneshot::Receiver<StoreError>), StoreError> {
+    let vitals = Vitals::default();
+    vitals.export();
+
+    let fleet = Fleet::restore(store.hosts()?, store.open_runs()?);
+    let campaigns = store.campaigns(SystemTime::now())?;
+    let core = Core::new(store.clone(), fleet, campaigns, vitals.clone());
+    let intake = core.intake();
+    let (owner, owner_failure) = Owner::spawn(core)?;
+
+    let state = CoordinatorState::new(owner, intake, vitals, salt, token_pin, dashboard);
+    Ok((Lab::with_coordinator(store, state), owner_failure))
+}
+
+async fn bind_dashboard(address: SocketAddr, tls: Option<&Tls>) -> Result<Dashboard, ServeError> {
+    let cannot_listen = |cause| ServeError::Listen { address, flag: "--http", cause };
+    let (listener, _bound_address) = listen_on(address).map_err(cannot_listen)?;
+    Dashboard::new(listener, tls).await.map_err(cannot_listen)
+}
+
+/// Returns a listener on `address`, and the address that it was bound to.
+fn listen_on(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    raise_open_file_limit();
+
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let bound_address = socket.local_addr()?;
+    Ok((socket.listen(LISTEN_BACKLOG)?, bound_address))
+}
+
+/// Raises the soft limit on open files to the hard limit, if the kernel allows it. Each agent needs
+/// a socket, and the default soft limit is only 1,024.
+fn raise_open_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+/// Returns the address at which this machine reaches a server that is bound to `address`.
+fn local_address(address: SocketAddr) -> SocketAddr {
+    if !address.ip().is_unspecified() {
+        return address;
+    }
+    match address {
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, address.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, address.port()).into(),
+    }
 }

@@ -1,72 +1,89 @@
-//! The coordinator's certificate: the operator's, or one that it makes for itself.
+//! The coordinator's TLS certificate. It is either the operator's own, which `lab.toml` names, or a
+//! self-signed one that the coordinator makes once and keeps in its store.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 use ssdrig_proto::pin_of;
 use ssdrig_proto::transport::HANDSHAKE_TIMEOUT;
-use tonic::transport::ServerTlsConfig;
+use tonic::transport::{Server, ServerTlsConfig};
 
-use crate::config::Config;
-use crate::server::ServeError;
-use crate::service::random;
+use crate::config::{Config, ConfigError};
+use crate::random::random_bytes;
 use crate::store::layout::Identity;
 use crate::store::{Batch, Store, StoreError};
 
-pub(crate) struct Tls {
-    pub config: ServerTlsConfig,
-    pub pin: String,
-    /// Both are PEM.
-    pub certificate: String,
-    pub key: String,
-    /// If so, tokens pin it. An operator's certificate is renewed, so its authority is trusted instead.
-    pub is_self_made: bool,
-}
+const SALT_BYTES: usize = 16;
 
-/// The lab's identity, which is made the first time that it is needed.
-pub(crate) fn identity(store: &Store) -> Result<Identity, StoreError> {
-    if let Some(identity) = store.find([])? {
-        return Ok(identity);
-    }
-    let made = rcgen::generate_simple_self_signed(["ssdrig", "localhost"].map(str::to_owned))
-        .map_err(std::io::Error::other)?;
-    let identity = Identity {
-        salt: random::<16>()?.into(),
-        certificate: made.cert.pem(),
-        key: made.signing_key.serialize_pem(),
-    };
-    let mut batch = Batch::default();
-    batch.put(&identity);
-    store.commit(batch).map(|()| identity)
+/// The certificate and key with which both gRPC and the dashboard serve TLS.
+pub(crate) struct Tls {
+    pub grpc_config: ServerTlsConfig,
+    /// The certificate's SHA-256, by which a client can trust exactly this certificate.
+    pub pin: String,
+    pub certificate_pem: String,
+    pub key_pem: String,
+    /// Whether the coordinator made the certificate itself. Tokens pin only such a certificate. An
+    /// operator's certificate gets renewed, so clients trust its authority instead.
+    pub is_self_signed: bool,
 }
 
 impl Tls {
-    pub fn new(home: &Path, config: &Config, identity: &Identity) -> Result<Self, ServeError> {
-        let read = |path: Option<&Path>, own: &String| match path.map(|it| home.join(it)) {
-            Some(path) => fs::read_to_string(&path).map_err(|error| {
-                ServeError::Config(format!("cannot read {}: {error}", path.display()))
-            }),
-            None => Ok(own.clone()),
+    /// Loads the certificate and key that `config` names, or else those of the lab's `identity`,
+    /// and checks that they belong together.
+    pub fn load(home: &Path, config: &Config, identity: &Identity) -> Result<Self, ConfigError> {
+        let certificate_pem = match &config.tls_certificate {
+            Some(path) => read_pem(&home.join(path))?,
+            None => identity.certificate.clone(),
         };
-        let certificate = read(config.tls_certificate.as_deref(), &identity.certificate)?;
-        let key = read(config.tls_key.as_deref(), &identity.key)?;
-        let pin = pin_of(&certificate)
-            .ok_or(ServeError::Config("the `tls_certificate` has no certificate in PEM".into()))?;
-        let server = ServerTlsConfig::new()
-            .identity(tonic::transport::Identity::from_pem(&certificate, &key))
+        let key_pem = match &config.tls_key {
+            Some(path) => read_pem(&home.join(path))?,
+            None => identity.key.clone(),
+        };
+        let Some(pin) = pin_of(&certificate_pem) else {
+            return Err(ConfigError(
+                "the file that `tls_certificate` names has no certificate in PEM format".into(),
+            ));
+        };
+
+        let grpc_config = ServerTlsConfig::new()
+            .identity(tonic::transport::Identity::from_pem(&certificate_pem, &key_pem))
             .timeout(HANDSHAKE_TIMEOUT);
-        let unusable = |_| {
-            ServeError::Config(
-                "the `tls_key` is not that certificate's key, in PEM and without a password".into(),
-            )
-        };
-        tonic::transport::Server::builder().tls_config(server.clone()).map_err(unusable)?;
-        Ok(Self {
-            config: server,
-            pin,
-            certificate,
-            key,
-            is_self_made: config.tls_certificate.is_none(),
-        })
+        // tonic checks the key only when it builds a server, so build one and throw it away.
+        if Server::builder().tls_config(grpc_config.clone()).is_err() {
+            return Err(ConfigError(
+                "`tls_key` is not that certificate's key; it must match `tls_certificate`, be in \
+                 PEM format, and have no password"
+                    .into(),
+            ));
+        }
+
+        let is_self_signed = config.tls_certificate.is_none();
+        Ok(Self { grpc_config, pin, certificate_pem, key_pem, is_self_signed })
     }
+}
+
+fn read_pem(path: &Path) -> Result<String, ConfigError> {
+    fs::read_to_string(path)
+        .map_err(|error| ConfigError(format!("cannot read {}: {error}", path.display())))
+}
+
+/// Returns the lab's identity, which is its self-signed certificate and its secret salt. The first
+/// call for a store makes the identity and commits it.
+pub(crate) fn load_or_create_identity(store: &Store) -> Result<Identity, StoreError> {
+    if let Some(identity) = store.find([])? {
+        return Ok(identity);
+    }
+
+    let host_names = ["ssdrig".to_owned(), "localhost".to_owned()];
+    let generated = rcgen::generate_simple_self_signed(host_names).map_err(io::Error::other)?;
+    let identity = Identity {
+        salt: random_bytes::<SALT_BYTES>()?.into(),
+        certificate: generated.cert.pem(),
+        key: generated.signing_key.serialize_pem(),
+    };
+
+    let mut batch = Batch::default();
+    batch.put(&identity);
+    store.commit(batch)?;
+    Ok(identity)
 }

@@ -1,151 +1,250 @@
-//! The campaigns, and each one's grid of drives against nights.
+//! The Campaigns page, which lists the campaigns, and each campaign's own page, which has a grid of
+//! its drives' verdicts on each night.
+
+use std::time::SystemTime;
 
 use axum::Extension;
 use axum::extract::Path;
 use maud::{Markup, html};
+use ssdrig_model::event::Outcome;
 use ssdrig_model::night::Night;
 use ssdrig_proto::convert_all;
 use ssdrig_proto::v1::CampaignStatus;
-use ssdrig_report::campaign::{self, notes, passed, verdict};
-use ssdrig_report::html::{Text, badge, prose};
+use ssdrig_report::campaign;
+use ssdrig_report::html::{Text, prose};
+use ssdrig_report::status::{Badge, Tone};
 use ssdrig_report::words::{local_date, local_time};
 
-use super::frame::{self, Page, drive_link, nothing, run_link};
-use super::{Answer, SignedIn, make};
-use crate::Error;
+use super::badges::{PAUSED, colour_class};
+use super::handler::{HttpResult, SignedIn, render_page};
+use super::layout::{HtmlPage, Tab};
+use super::widgets::{
+    drive_link, empty_notice, more_reasons_link, run_link, simulated_tag, table, time_ago,
+};
+use crate::error::Error;
 use crate::service::Viewer;
 
 const MAX_NIGHTS: usize = 14;
-const MAX_DRIVES: usize = 200;
+const MAX_DRIVES_IN_GRID: usize = 200;
 
-/// `None` if there is no campaign.
-pub(super) fn table(viewer: &Viewer) -> Result<Option<Markup>, Error> {
-    let all = viewer.campaigns()?;
-    let rows = html! {
-        @for status in &all {
-            @let last = status.last.clone().map(Night::try_from).transpose()?;
-            tr {
-                td {
-                    a href={ "/campaigns/" (status.name) } { (Text(&status.name)) }
-                    (frame::simulated(last.as_ref().is_some_and(|it| it.simulated)))
-                }
-                td { @if let Some(night) = &last { (badge(verdict(night))) " " (passed(night)) } @else { "none yet" } }
-                td { @if let Some(night) = &last { (frame::ago(night.due)) } }
-                td { (next(status)) }
-                td.long { @if let Some(night) = &last { (worst_reason(night)) } }
+pub(super) async fn list_page(Extension(viewer): SignedIn) -> HttpResult {
+    render_page(move || {
+        let content = html! {
+            h1 { "Campaigns" }
+            @if let Some(campaigns) = campaigns_table(&viewer)? {
+                (campaigns)
+            } @else {
+                (empty_notice("There is no campaign yet. `ssdrig campaign apply FILE` adds one."))
             }
-        }
-    };
-    Ok((!all.is_empty())
-        .then(|| frame::table(&["campaign", "last night", "began", "next", "why"], rows)))
-}
-
-fn worst_reason(night: &Night) -> Markup {
-    let link = format!("/campaigns/{}#night-{}", night.campaign, night.number);
-    html! {
-        @if let Some(reason) = night.reasons.first() { (prose(reason)) }
-        (frame::more_reasons(night.reasons_after(1), &link))
-    }
-}
-
-fn next(status: &CampaignStatus) -> Markup {
-    let time = status
-        .next
-        .first()
-        .and_then(|it| it.parse::<jiff::Timestamp>().ok())
-        .and_then(|it| it.try_into().ok());
-    let when = time.map(local_time).or(status.problem.clone()).unwrap_or("never".to_owned());
-    html! { @if status.paused { (badge("paused")) } @else { (Text(when)) } }
-}
-
-pub(super) async fn list(Extension(viewer): SignedIn) -> Answer {
-    make(move || {
-        let table = table(&viewer)?.unwrap_or_else(|| {
-            nothing("There is no campaign yet. `ssdrig campaign apply FILE` adds one.")
-        });
-        Ok(Page::live("Campaigns", "Campaigns", html! { h1 { "Campaigns" } (table) }))
+        };
+        Ok(HtmlPage::refreshed(Tab::Campaigns, "Campaigns", content))
     })
     .await
 }
 
-pub(super) async fn page(Extension(viewer): SignedIn, Path(name): Path<String>) -> Answer {
-    make(move || Ok(Page::live("Campaigns", &name, body(&viewer, &name)?))).await
+/// Renders a table of the campaigns with their last nights. Returns `None` if the lab has no
+/// campaign.
+pub(super) fn campaigns_table(viewer: &Viewer) -> Result<Option<Markup>, Error> {
+    let campaigns = viewer.campaigns()?;
+    if campaigns.is_empty() {
+        return Ok(None);
+    }
+    let rows = html! { @for status in &campaigns { (render_campaign_row(status)?) } };
+    Ok(Some(table(&["campaign", "last night", "began", "next", "why"], rows)))
 }
 
-fn body(viewer: &Viewer, name: &str) -> Result<Markup, Error> {
-    let nights: Vec<Night> = convert_all(viewer.nights(name, u64::MAX, MAX_NIGHTS)?)?;
-    let status = viewer.campaign(name)?;
+fn render_campaign_row(status: &CampaignStatus) -> Result<Markup, Error> {
+    let last_night = status.last.clone().map(Night::try_from).transpose()?;
+    let is_simulated = last_night.as_ref().is_some_and(|night| night.simulated);
     Ok(html! {
-        h1 { "Campaign " (Text(name)) (frame::simulated(nights.iter().any(|it| it.simulated))) }
-        @match &status {
-            Some(it) => p.lead { code { (Text(&it.schedule)) } " in " (Text(&it.time_zone)) ". Next: " (next(it)) },
-            None => p.lead { "It was removed." },
-        }
-        @if nights.is_empty() {
-            (nothing("It has had no night yet."))
-        } @else {
-            (grid(&nights))
-            h2 { "Nights" }
-            (reasons(&nights))
-            @if let Some(left_out) = campaign::nights_left_out(&nights) { p.faint { (prose(&left_out)) } }
+        tr {
+            td {
+                a href={ "/campaigns/" (status.name) } { (Text(&status.name)) }
+                (simulated_tag(is_simulated))
+            }
+            td { @if let Some(night) = &last_night { (render_verdict(night)) } @else { "none yet" } }
+            td { @if let Some(night) = &last_night { (time_ago(night.due)) } }
+            td { (render_next_night(status)) }
+            td.long { @if let Some(night) = &last_night { (render_worst_reason(night)) } }
         }
     })
 }
 
-fn grid(nights: &[Night]) -> Markup {
-    let rows = campaign::grid(nights);
-    let left_out =
-        campaign::left_out_of_grid(nights, "Drives", rows.len().saturating_sub(MAX_DRIVES));
+/// Renders a night's verdict, and how many of its drives passed.
+fn render_verdict(night: &Night) -> Markup {
+    html! { (night_badge(night)) " " (campaign::passed(night)) }
+}
+
+fn night_badge(night: &Night) -> Badge {
+    let tone = match night.outcome {
+        Some(outcome) => Badge::verdict(outcome).tone,
+        None if night.has_failed => Tone::Bad,
+        None => Tone::Active,
+    };
+    Badge { text: campaign::verdict(night), tone }
+}
+
+/// Renders the most serious reason why `night` did not pass, with a link to its other reasons.
+fn render_worst_reason(night: &Night) -> Markup {
+    let url = format!("/campaigns/{}#night-{}", night.campaign, night.number);
     html! {
-        .scrolls { table.nights {
-            thead { tr {
-                th { "night" }
-                @for night in nights { th { (night.number) br; span.faint { (local_date(night.due)) } } }
-            } }
-            tbody {
-                tr.host { th { "verdict" } @for night in nights { td { (mark(night, verdict(night))) } } }
-                @for (drive, outcomes) in rows.iter().take(MAX_DRIVES) {
-                    tr {
-                        td { (drive_link(drive, drive)) }
-                        @for (night, outcome) in nights.iter().zip(outcomes) {
-                            td { @if let Some(it) = outcome { (mark(night, it.verdict())) } }
-                        }
-                    }
-                }
-            }
-        } }
-        p.faint {
-            "✓ pass, ✕ fail, ? inconclusive. The newest night and the worst drives come first."
-            @if let Some(left_out) = left_out { " " (prose(&left_out)) }
+        @if let Some(reason) = night.reasons.first() { (prose(reason)) }
+        (more_reasons_link(night.reasons_after(1), &url))
+    }
+}
+
+/// Renders the time of a campaign's next night, or else the reason why it will have none.
+fn render_next_night(status: &CampaignStatus) -> Markup {
+    html! {
+        @if status.paused {
+            (PAUSED)
+        } @else if let Some(due) = next_due_time(status) {
+            (Text(local_time(due)))
+        } @else if let Some(problem) = &status.problem {
+            (Text(problem))
+        } @else {
+            "never"
         }
     }
 }
 
-fn mark(night: &Night, verdict: &str) -> Markup {
-    let (tone, sign) = match verdict {
-        "pass" => ("good", "✓"),
-        "fail" => ("bad", "✕"),
-        "inconclusive" => ("unsure", "?"),
-        _ if night.has_failed => ("bad", "…"),
-        _ => ("active", "…"),
-    };
-    html! { a.mark.(tone) href={ "#night-" (night.number) } title=(verdict) aria-label=(verdict) { (sign) } }
+/// Reads the first of a campaign's due times, which the gRPC API gives as timestamps in text.
+fn next_due_time(status: &CampaignStatus) -> Option<SystemTime> {
+    let timestamp: jiff::Timestamp = status.next.first()?.parse().ok()?;
+    timestamp.try_into().ok()
 }
 
-fn reasons(nights: &[Night]) -> Markup {
+pub(super) async fn campaign_page(
+    Extension(viewer): SignedIn,
+    Path(name): Path<String>,
+) -> HttpResult {
+    render_page(move || {
+        let content = render_campaign(&viewer, &name)?;
+        Ok(HtmlPage::refreshed(Tab::Campaigns, name, content))
+    })
+    .await
+}
+
+fn render_campaign(viewer: &Viewer, name: &str) -> Result<Markup, Error> {
+    let nights: Vec<Night> = convert_all(viewer.nights(name, u64::MAX, MAX_NIGHTS)?)?;
+    let status = viewer.campaign(name)?;
+    let is_simulated = nights.iter().any(|night| night.simulated);
+    Ok(html! {
+        h1 { "Campaign " (Text(name)) (simulated_tag(is_simulated)) }
+        p.lead {
+            @if let Some(status) = &status {
+                code { (Text(&status.schedule)) } " in " (Text(&status.time_zone))
+                ". Next: " (render_next_night(status))
+            } @else {
+                "This campaign was removed."
+            }
+        }
+
+        @if nights.is_empty() {
+            (empty_notice("This campaign has had no night yet."))
+        } @else {
+            (render_grid(&nights))
+            h2 { "Nights" }
+            (render_nights_table(&nights))
+            @if let Some(left_out) = campaign::nights_left_out(&nights) {
+                p.faint { (prose(&left_out)) }
+            }
+        }
+    })
+}
+
+/// Renders a grid with a column for each of `nights` and a row for each drive, and its legend.
+fn render_grid(nights: &[Night]) -> Markup {
+    let drive_rows = campaign::grid(nights);
+    let drives_left_out = drive_rows.len().saturating_sub(MAX_DRIVES_IN_GRID);
+    html! {
+        .scrolls {
+            table.nights {
+                thead { (render_grid_heading(nights)) }
+                tbody {
+                    tr.host {
+                        th { "verdict" }
+                        @for night in nights { td { (render_night_mark(night)) } }
+                    }
+                    @for (address, outcomes) in drive_rows.iter().take(MAX_DRIVES_IN_GRID) {
+                        tr {
+                            td { (drive_link(address, address)) }
+                            @for (night, outcome) in nights.iter().zip(outcomes) {
+                                td {
+                                    @if let Some(outcome) = outcome {
+                                        (render_outcome_mark(night, *outcome))
+                                    }
+                                }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+        p.faint {
+            "✓ pass, ✕ fail, ? inconclusive. The newest night and the worst drives come first."
+            @if let Some(sentence) = campaign::left_out_of_grid(nights, "Drives", drives_left_out) {
+                " " (prose(&sentence))
+            }
+        }
+    }
+}
+
+fn render_grid_heading(nights: &[Night]) -> Markup {
+    html! {
+        tr {
+            th { "night" }
+            @for night in nights {
+                th { (night.number) br; span.faint { (local_date(night.due)) } }
+            }
+        }
+    }
+}
+
+/// Renders the grid's cell for the verdict of a whole night, which may not have ended.
+fn render_night_mark(night: &Night) -> Markup {
+    match night.outcome {
+        Some(outcome) => render_outcome_mark(night, outcome),
+        None => render_mark(night, night_badge(night), "…"),
+    }
+}
+
+/// Renders the grid's cell for an `outcome` on `night`.
+fn render_outcome_mark(night: &Night, outcome: Outcome) -> Markup {
+    let symbol = match outcome {
+        Outcome::Passed => "✓",
+        Outcome::GateFailed | Outcome::DriveFailed => "✕",
+        _ => "?",
+    };
+    render_mark(night, Badge::verdict(outcome), symbol)
+}
+
+/// Renders `symbol` in the colour of `verdict`, as a link to the night's row in the table below.
+fn render_mark(night: &Night, verdict: Badge, symbol: &str) -> Markup {
+    html! {
+        a.mark.(colour_class(verdict.tone))
+            href={ "#night-" (night.number) }
+            title=(verdict.text)
+            aria-label=(verdict.text)
+        { (symbol) }
+    }
+}
+
+/// Renders a row for each night, with its runs and all the reasons why it did not pass.
+fn render_nights_table(nights: &[Night]) -> Markup {
     let rows = html! {
         @for night in nights {
             tr id={ "night-" (night.number) } {
                 td { (night.number) }
-                td { (badge(verdict(night))) " " (passed(night)) }
+                td { (render_verdict(night)) }
                 td { (local_time(night.due)) }
                 td { @for run in &night.runs { (run_link(run)) " " } }
                 td.long {
                     @for reason in &night.reasons { div { (prose(reason)) } }
-                    @if let Some(notes) = notes(night) { div { (prose(&notes)) } }
+                    @if let Some(notes) = campaign::notes(night) { div { (prose(&notes)) } }
                 }
             }
         }
     };
-    frame::table(&["night", "verdict", "due", "runs", "why"], rows)
+    table(&["night", "verdict", "due", "runs", "why"], rows)
 }

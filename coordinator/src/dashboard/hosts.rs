@@ -1,4 +1,4 @@
-//! The lab's machines and their bays.
+//! The Hosts page, which lists the lab's machines with the state and health of each of their drives.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -13,160 +13,232 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::counted;
 use ssdrig_model::units::rough_size;
-use ssdrig_report::html::{Text, badge, prose};
+use ssdrig_report::html::{Text, prose};
 use ssdrig_report::words;
 
-use super::frame::{self, Page, drive_link, nothing, run_link, table, with_query};
-use super::{Answer, SignedIn, make};
+use super::badges::{self, DRAINED, DRIVE_FAILED, OFFLINE, ONLINE, WRONG_CLOCK, drive_health};
+use super::handler::{HttpResult, SignedIn, render_page};
+use super::layout::{HtmlPage, Tab};
+use super::widgets::{
+    NO_HOSTS_NOTICE, drive_link, empty_notice, run_link, simulated_tag, table, url_with_query,
+};
 use crate::fleet::Fleet;
 use crate::vitals::Vitals;
 
 const HOSTS_PER_PAGE: usize = 25;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+const COLUMN_TITLES: [&str; 6] =
+    ["drive", "state", "health, as of its last run", "model", "size", "labels"];
+
+/// The query string of the Hosts page.
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Search {
+pub(super) struct HostsQuery {
+    /// The words to search for. A drive is shown only if its description has all of them.
     find: String,
+    /// How many of the matching hosts are on earlier pages.
     skip: usize,
 }
 
-/// The drives that have failed in runs that are still open, by address, each with its run and the reason.
-/// A drive's own state may not tell: it stays busy for as long as its part goes on.
-pub(super) struct Failures(HashMap<String, (RunId, String)>);
-
-impl Failures {
-    pub fn of(fleet: &Fleet) -> Self {
-        let mut failures = HashMap::new();
-        for run in fleet.open_runs().filter(|run| run.failure().is_some()) {
-            for bay in 0..run.header.bays {
-                if let (Some(drive), Some(reason)) = (run.drive_in(bay), run.drive_failure(bay)) {
-                    failures.insert(drive.address(), (run.header.id, reason.to_owned()));
-                }
-            }
-        }
-        Self(failures)
-    }
-
-    fn has(&self, drive: &Drive) -> bool {
-        self.0.contains_key(&drive.address())
-    }
-
-    /// A line on the failure of `drive`, or nothing if it has not failed.
-    pub fn line(&self, drive: &Drive) -> Markup {
-        html! {
-            @if let Some((run, reason)) = self.0.get(&drive.address()) {
-                div { (badge("failed")) " in run " (run_link(run)) ": " (prose(reason)) }
-            }
-        }
-    }
+/// A drive's failure in a run that is still open. The drive's own state may not show the failure,
+/// because the drive stays busy for as long as its part is running.
+struct DriveFailure {
+    run: RunId,
+    reason: String,
 }
 
-/// Whether a drive's last health check gave cause for worry.
-pub(super) fn is_unhealthy(drive: &Drive, vitals: &Vitals) -> bool {
-    let standing = vitals.health_of(drive).map(|health| health.standing());
-    matches!(standing, Some(Standing::Doubtful | Standing::Failing))
-}
+/// The failures in all the open runs, by the address of the drive.
+type DriveFailures = HashMap<String, DriveFailure>;
 
-pub(super) async fn page(Extension(viewer): SignedIn, Query(search): Query<Search>) -> Answer {
-    make(move || {
+pub(super) async fn page(
+    Extension(viewer): SignedIn,
+    Query(query): Query<HostsQuery>,
+) -> HttpResult {
+    render_page(move || {
         let fleet = viewer.fleet()?;
-        let (hosts, failures) = (viewer.hosts(&fleet)?, Failures::of(&fleet));
-        Ok(Page::live("Hosts", "Hosts", body(hosts, &failures, &search, viewer.vitals()?)))
+        let hosts = viewer.hosts(&fleet)?;
+        let failures = find_drive_failures(&fleet);
+        let content = render_content(hosts, &failures, &query, viewer.vitals()?);
+        Ok(HtmlPage::refreshed(Tab::Hosts, "Hosts", content))
     })
     .await
 }
 
-fn body(
+fn find_drive_failures(fleet: &Fleet) -> DriveFailures {
+    let mut failures = HashMap::new();
+    for run in fleet.open_runs().filter(|run| run.failure().is_some()) {
+        for bay in 0..run.header.bays {
+            if let Some(drive) = run.drive_in(bay)
+                && let Some(reason) = run.drive_failure(bay)
+            {
+                let failure = DriveFailure { run: run.header.id, reason: reason.to_owned() };
+                failures.insert(drive.address(), failure);
+            }
+        }
+    }
+    failures
+}
+
+/// Whether a drive's last health check found it doubtful or failing.
+pub(super) fn is_unhealthy(drive: &Drive, live_stats: &Vitals) -> bool {
+    let Some(health) = live_stats.health_of(drive) else { return false };
+    matches!(health.standing(), Standing::Doubtful | Standing::Failing)
+}
+
+fn render_content(
     mut hosts: Vec<HostStatus>,
-    failures: &Failures,
-    search: &Search,
-    vitals: &Vitals,
+    failures: &DriveFailures,
+    query: &HostsQuery,
+    live_stats: &Vitals,
 ) -> Markup {
-    let why_none = if hosts.is_empty() { frame::NO_HOSTS } else { "Nothing matches." };
-    let wanted = Vec::from_iter(search.find.split_whitespace().map(str::to_lowercase));
-    hosts.retain_mut(|host| wanted.is_empty() || narrow(host, &wanted));
-    // The first page links here for the troubles that it has no room for, so those hosts come first.
-    hosts.sort_by_cached_key(|host| {
-        Reverse((
-            host.drives.iter().any(|drive| failures.has(drive)),
-            host.drives.iter().any(Drive::is_out),
-            !host.online,
-            host.clock_skew_s.is_some(),
-            host.drives.iter().any(|drive| is_unhealthy(drive, vitals)),
-        ))
-    });
-    let link = |skip| with_query("/hosts", Search { skip, ..search.clone() });
-    let next = search.skip.saturating_add(HOSTS_PER_PAGE);
-    let shown = Vec::from_iter(hosts.iter().take(next).skip(search.skip));
-    let rows = html! { @for host in &shown { (rows(host, failures, vitals)) } };
+    let notice_if_empty = if hosts.is_empty() { NO_HOSTS_NOTICE } else { "Nothing matches." };
+    apply_search(&mut hosts, &query.find);
+    sort_problems_first(&mut hosts, failures, live_stats);
+
+    let shown: Vec<&HostStatus> = hosts.iter().skip(query.skip).take(HOSTS_PER_PAGE).collect();
+    let rows = html! {
+        @for host in &shown {
+            (render_host_row(host))
+            @for drive in &host.drives {
+                (render_drive_row(host, drive, failures.get(&drive.address()), live_stats))
+            }
+        }
+    };
     html! {
         h1 { "Hosts" }
         form {
-            input type="search" name="find" value=(search.find) aria-label="Find"
+            input type="search" name="find" value=(query.find) aria-label="Find"
                 placeholder="host, model, serial, label or state";
             button { "Find" }
         }
         @if hosts.is_empty() {
-            (nothing(why_none))
+            (empty_notice(notice_if_empty))
         } @else {
-            (table(&["drive", "state", "health, as of its last run", "model", "size", "labels"], rows))
-            p.pages {
-                span.faint {
-                    @if shown.len() < hosts.len() { (shown.len()) " of " }
-                    (counted(hosts.len(), "host"))
-                }
-                @if search.skip > 0 { a href=(link(search.skip.saturating_sub(HOSTS_PER_PAGE))) { "Previous" } }
-                @if next < hosts.len() { a href=(link(next)) { "Next" } }
-            }
+            (table(&COLUMN_TITLES, rows))
+            (render_page_links(query, shown.len(), hosts.len()))
         }
     }
 }
 
-/// Leaves the drives that have all of the `wanted` words, and says whether there is anything to show.
-fn narrow(host: &mut HostStatus, wanted: &[String]) -> bool {
-    let has_all = |text: &str| wanted.iter().all(|word| text.to_lowercase().contains(word));
-    let text = |it: &Drive| {
-        let [serial, firmware] =
-            [&it.serial, &it.firmware].map(|it| it.as_deref().unwrap_or_default());
-        words::joined([
-            &it.address(),
-            &it.model,
-            serial,
-            firmware,
-            &words::labels(it),
-            host.state_of(it),
-        ])
+/// Keeps only the drives that match all the words of `search`. A host stays if it has such a drive,
+/// or if its own name matches.
+fn apply_search(hosts: &mut Vec<HostStatus>, search: &str) {
+    let search_words: Vec<String> = search.split_whitespace().map(str::to_lowercase).collect();
+    if search_words.is_empty() {
+        return;
+    }
+    let is_match = |text: &str| {
+        let text = text.to_lowercase();
+        search_words.iter().all(|word| text.contains(word))
     };
-    host.drives = host.drives.iter().filter(|it| has_all(&text(it))).cloned().collect();
-    !host.drives.is_empty() || has_all(&host.name)
+
+    for host in hosts.iter_mut() {
+        let matching = host.drives.iter().filter(|drive| is_match(&searchable_text(host, drive)));
+        host.drives = matching.cloned().collect();
+    }
+    hosts.retain(|host| !host.drives.is_empty() || is_match(&host.name));
 }
 
-fn rows(host: &HostStatus, failures: &Failures, vitals: &Vitals) -> Markup {
+/// Returns everything about a drive that a search looks at.
+fn searchable_text(host: &HostStatus, drive: &Drive) -> String {
+    words::joined([
+        &drive.address(),
+        &drive.model,
+        drive.serial.as_deref().unwrap_or_default(),
+        drive.firmware.as_deref().unwrap_or_default(),
+        &words::labels(drive),
+        host.state_of(drive),
+    ])
+}
+
+/// Moves the hosts that have problems to the front, with the most serious problems first. The Now
+/// page links here for the problems that it has no room for.
+fn sort_problems_first(hosts: &mut [HostStatus], failures: &DriveFailures, live_stats: &Vitals) {
+    hosts.sort_by_cached_key(|host| {
+        let drives = &host.drives;
+        let has_failed_drive = drives.iter().any(|drive| failures.contains_key(&drive.address()));
+        let has_unusable_drive = drives.iter().any(Drive::is_out);
+        let is_offline = !host.online;
+        let has_wrong_clock = host.clock_skew_s.is_some();
+        let has_unhealthy_drive = drives.iter().any(|drive| is_unhealthy(drive, live_stats));
+        Reverse((
+            has_failed_drive,
+            has_unusable_drive,
+            is_offline,
+            has_wrong_clock,
+            has_unhealthy_drive,
+        ))
+    });
+}
+
+/// Renders the count of hosts, and the links to the previous and the next page.
+fn render_page_links(query: &HostsQuery, shown_count: usize, matching_count: usize) -> Markup {
+    let url = |skip| url_with_query("/hosts", HostsQuery { find: query.find.clone(), skip });
+    let previous_skip = query.skip.saturating_sub(HOSTS_PER_PAGE);
+    let next_skip = query.skip.saturating_add(HOSTS_PER_PAGE);
     html! {
-        tr.host { th colspan="6" {
-            (Text(&host.name)) " " (badge(if host.online { "online" } else { "offline" }))
-            @if host.drained { " " (badge("drained")) }
-            @if let Some(skew_s) = host.clock_skew_s { " " (badge("doubtful")) " " (words::clock_skew(skew_s)) }
-            span.faint { " ssdrig " (Text(&host.version)) @if host.drives.is_empty() { ", with no drives" } }
-        } }
-        @for drive in &host.drives {
-            tr {
-                td { (drive_link(&drive.address(), &drive.name)) (frame::simulated(drive.is_simulated())) }
-                td.long[drive.outage.is_some() || failures.has(drive)] { (failures.line(drive)) (state(host, drive)) }
-                td { (frame::health(vitals.health_of(drive).as_ref())) }
-                td { (Text(&drive.model)) }
-                td { (rough_size(drive.capacity_bytes)) }
-                td { (Text(words::labels(drive))) }
+        p.pages {
+            span.faint {
+                @if shown_count < matching_count { (shown_count) " of " }
+                (counted(matching_count, "host"))
+            }
+            @if query.skip > 0 { a href=(url(previous_skip)) { "Previous" } }
+            @if next_skip < matching_count { a href=(url(next_skip)) { "Next" } }
+        }
+    }
+}
+
+/// Renders the row that heads a host's drives.
+fn render_host_row(host: &HostStatus) -> Markup {
+    html! {
+        tr.host {
+            th colspan=(COLUMN_TITLES.len()) {
+                (Text(&host.name)) " "
+                @if host.online { (ONLINE) } @else { (OFFLINE) }
+                @if host.drained { " " (DRAINED) }
+                @if let Some(skew_s) = host.clock_skew_s {
+                    " " (WRONG_CLOCK) " " (words::clock_skew(skew_s))
+                }
+                span.faint {
+                    " ssdrig " (Text(&host.version))
+                    @if host.drives.is_empty() { ", with no drives" }
+                }
             }
         }
     }
 }
 
-pub(super) fn state(host: &HostStatus, drive: &Drive) -> Markup {
+fn render_drive_row(
+    host: &HostStatus,
+    drive: &Drive,
+    failure: Option<&DriveFailure>,
+    live_stats: &Vitals,
+) -> Markup {
+    let has_reason = drive.outage.is_some() || failure.is_some();
     html! {
-        (badge(host.state_of(drive)))
+        tr {
+            td { (drive_link(&drive.address(), &drive.name)) (simulated_tag(drive.is_simulated())) }
+            td.long[has_reason] {
+                @if let Some(DriveFailure { run, reason }) = failure {
+                    div { (DRIVE_FAILED) " in run " (run_link(run)) ": " (prose(reason)) }
+                }
+                (render_drive_state(host, drive))
+            }
+            td { (drive_health(live_stats.health_of(drive).as_ref())) }
+            td { (Text(&drive.model)) }
+            td { (rough_size(drive.capacity_bytes)) }
+            td { (Text(words::labels(drive))) }
+        }
+    }
+}
+
+/// Renders a drive's state, followed by the run that has it, the person who has reserved it, and
+/// the reason why it is not available, as far as those apply.
+pub(super) fn render_drive_state(host: &HostStatus, drive: &Drive) -> Markup {
+    html! {
+        (badges::drive_state(host, drive))
         @if let Some(run) = host.leases.get(&drive.name) { " run " (run_link(run)) }
-        @if let Some(owner) = host.reservations.get(&drive.name) { " for " (Text(owner)) }
+        @if let Some(person) = host.reservations.get(&drive.name) { " for " (Text(person)) }
         @if let Some(outage) = &drive.outage { " " (prose(&outage.reason)) }
     }
 }

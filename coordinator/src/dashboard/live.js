@@ -1,58 +1,95 @@
 
-// Keeps a page fresh, and says when it cannot.
+// Keeps a dashboard page up to date by fetching it again, and shows a banner when that fails.
 
-const INTERVAL_MS = 2000;
-const PATIENCE_MS = 10000;
+const REFRESH_INTERVAL_MS = 2000;
+const FETCH_TIMEOUT_MS = 10000;
 /** @type {Intl.DateTimeFormatOptions} */
-const CLOCK = { hourCycle: "h23", timeZoneName: "short" };
+const TIME_FORMAT = { hourCycle: "h23", timeZoneName: "short" };
 
 /**
- * Makes `shown` like `fresh`, and leaves alone what is the same, so that a click, a selection or a
- * half-typed filter survives.
+ * Changes the node `shown` to match `fresh`. Nodes that have not changed are left alone, so that a
+ * click, a selection or a half-typed filter survives the refresh.
  * @param {ChildNode} shown
  * @param {ChildNode} fresh
  * @returns {void}
  */
 function patch(shown, fresh) {
   if (shown.isEqualNode(fresh)) return;
-  if (!shown.cloneNode().isEqualNode(fresh.cloneNode())) return shown.replaceWith(fresh);
-  const [olds, news] = [[...shown.childNodes], [...fresh.childNodes]];
-  news.forEach((child, index) => (olds[index] ? patch(olds[index], child) : shown.appendChild(child)));
-  olds.slice(news.length).forEach((child) => child.remove());
+
+  // A shallow clone has no children, so this compares only the two nodes themselves.
+  if (!shown.cloneNode().isEqualNode(fresh.cloneNode())) {
+    shown.replaceWith(fresh);
+    return;
+  }
+
+  // The lists are copied, because `childNodes` changes as children are moved or removed.
+  const shownChildren = [...shown.childNodes];
+  const freshChildren = [...fresh.childNodes];
+  for (const [index, freshChild] of freshChildren.entries()) {
+    const shownChild = shownChildren[index];
+    if (shownChild) {
+      patch(shownChild, freshChild);
+    } else {
+      shown.appendChild(freshChild);
+    }
+  }
+  for (const extraChild of shownChildren.slice(freshChildren.length)) {
+    extraChild.remove();
+  }
 }
 
 /**
- * Asks the coordinator again, and returns what is wrong, if anything.
- * @returns {Promise<string>}
+ * Fetches the page again and updates it. For a page that cannot change, this only checks that the
+ * coordinator is up.
+ * @returns {Promise<string | null>} A sentence about what went wrong, or null on success.
  */
 async function refresh() {
   const main = document.getElementsByTagName("main")[0];
   const isLive = main.hasAttribute("data-live");
+  const url = isLive ? location.href : "/alive";
   try {
-    const response = await fetch(isLive ? location.href : "/alive", { signal: AbortSignal.timeout(PATIENCE_MS) });
-    if (response.status === 401) return "You are signed out. Run “ssdrig dashboard” for a new link.";
-    if (!response.ok) return `The coordinator cannot show this page now (${response.status}).`;
-    if (isLive) patch(main, new DOMParser().parseFromString(await response.text(), "text/html").getElementsByTagName("main")[0]);
-    return "";
+    const response = await fetch(url, { signal: AbortSignal.timeout(FETCH_TIMEOUT_MS) });
+    if (response.status === 401) {
+      return "You are signed out. Run “ssdrig dashboard” for a new link.";
+    }
+    if (!response.ok) {
+      return `The coordinator cannot show this page now (${response.status}).`;
+    }
+    if (isLive) {
+      const freshPage = new DOMParser().parseFromString(await response.text(), "text/html");
+      patch(main, freshPage.getElementsByTagName("main")[0]);
+    }
+    return null;
   } catch {
     return "The coordinator cannot be reached, and this page keeps trying.";
   }
 }
 
 /**
+ * Refreshes the page for as long as it is open. While refreshing fails, `banner` says why, and
+ * how old the page is.
  * @param {HTMLElement} banner
  * @returns {Promise<never>}
  */
-async function follow(banner) {
-  for (let heard = new Date(); ; ) {
-    await new Promise((resolve) => setTimeout(resolve, INTERVAL_MS));
+async function keepRefreshing(banner) {
+  let lastSuccess = new Date();
+  while (true) {
+    await new Promise((resolve) => setTimeout(resolve, REFRESH_INTERVAL_MS));
     if (document.hidden) continue;
-    const trouble = await refresh();
-    if (!trouble) heard = new Date();
-    banner.textContent = trouble && `${trouble} What you see is from ${heard.toLocaleTimeString([], CLOCK)}.`;
-    banner.hidden = !trouble;
+
+    const failure = await refresh();
+    if (failure === null) {
+      lastSuccess = new Date();
+      banner.textContent = "";
+      banner.hidden = true;
+    } else {
+      const time = lastSuccess.toLocaleTimeString([], TIME_FORMAT);
+      banner.textContent = `${failure} What you see is from ${time}.`;
+      banner.hidden = false;
+    }
   }
 }
 
+// An error page has no banner, and is not refreshed.
 const banner = document.getElementById("trouble");
-if (banner) void follow(banner);
+if (banner) void keepRefreshing(banner);

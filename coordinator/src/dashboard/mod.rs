@@ -1,142 +1,128 @@
-//! The dashboard and `/metrics`. It only reads, and every route needs a token or a ticket. Pages are whole
-//! HTML, and a small script keeps them fresh by asking for them again.
+//! The lab's web pages, and `/metrics` for Prometheus.
+//!
+//! The dashboard only reads, and every route needs a token or a ticket. Each page is rendered here
+//! as whole HTML. A small script, `live.js`, keeps a page fresh by fetching it again.
+//!
+//! | modules | what they have |
+//! |---|---|
+//! | [`overview`], [`queue`], [`hosts`], [`drive`], [`run_list`], [`run`], [`campaigns`] | pages |
+//! | [`download`], [`sign_in`] | the other routes |
+//! | [`problems`], [`trend`], [`cards`], [`runs_table`] | larger parts of pages |
+//! | [`layout`], [`widgets`], [`badges`] | the HTML that all pages share |
+//! | [`handler`], [`report_threads`] | the threads on which pages and reports are rendered |
 
+mod badges;
 mod campaigns;
+mod cards;
 mod download;
 mod drive;
-mod frame;
-mod history;
+mod handler;
 mod hosts;
-mod now;
-mod reporters;
+mod layout;
+mod overview;
+mod problems;
+mod queue;
+mod report_threads;
 mod run;
+mod run_list;
+mod runs_table;
 mod sign_in;
+mod trend;
+mod widgets;
 
 use std::io;
-use std::net::SocketAddr;
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{from_fn_with_state, map_response};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Router};
 use axum_server::tls_rustls::RustlsConfig;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
-use self::frame::Problem;
-use crate::Error;
-use crate::service::{Lab, Viewer, blocking};
+use self::handler::{HttpResult, SignedIn, render_metrics};
+use self::layout::ErrorPage;
+use crate::error::Error;
+use crate::service::{DashboardAddress, Lab};
 use crate::tls::Tls;
 
-/// How many may make a page and read the metrics at once. Others wait, so that no crowd of browsers holds
-/// up the lab, and nothing holds up a scrape. Reports have [threads of their own](reporters).
-static MAKERS: Semaphore = Semaphore::const_new(2);
-static SCRAPERS: Semaphore = Semaphore::const_new(1);
+const PROMETHEUS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
+/// The dashboard's HTTP server, which has its port but does not serve yet.
 #[derive(Debug)]
 pub(crate) struct Dashboard {
     listener: TcpListener,
     tls: Option<RustlsConfig>,
-    pub site: Site,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Site {
-    address: SocketAddr,
-    has_tls: bool,
-}
-
-/// Whoever is signed in.
-type SignedIn = Extension<Viewer>;
-type Answer = Result<Response, Problem>;
-
-impl Site {
-    /// `host` is the machine's name, in case it listens on every address.
-    pub fn origin(self, host: &str) -> String {
-        let place = if self.address.ip().is_unspecified() {
-            format!("{host}:{}", self.address.port())
-        } else {
-            self.address.to_string()
-        };
-        format!("{}://{place}", if self.has_tls { "https" } else { "http" })
-    }
+    pub address: DashboardAddress,
 }
 
 impl Dashboard {
     pub async fn new(listener: TcpListener, tls: Option<&Tls>) -> io::Result<Self> {
         let tls = match tls {
-            Some(Tls { certificate, key, .. }) => {
-                Some(RustlsConfig::from_pem(certificate.clone().into(), key.clone().into()).await?)
+            Some(tls) => {
+                let certificate = tls.certificate_pem.clone().into_bytes();
+                let key = tls.key_pem.clone().into_bytes();
+                Some(RustlsConfig::from_pem(certificate, key).await?)
             }
             None => None,
         };
-        Ok(Self {
-            site: Site { address: listener.local_addr()?, has_tls: tls.is_some() },
-            listener,
-            tls,
-        })
+        let address = DashboardAddress { socket: listener.local_addr()?, has_tls: tls.is_some() };
+        Ok(Self { listener, tls, address })
     }
 
+    /// Serves the pages of `lab`, until the server fails or the future is dropped.
     pub async fn serve(self, lab: Lab) -> io::Result<()> {
-        let routes = Router::new()
-            .route("/", get(now::page))
-            .route("/queue", get(now::queue))
-            .route("/hosts", get(hosts::page))
-            .route("/drive", get(drive::page))
-            .route("/runs", get(history::page))
-            .route("/runs/{id}", get(run::page))
-            .route("/runs/{id}/{format}", get(download::report))
-            .route("/campaigns", get(campaigns::list))
-            .route("/campaigns/{name}", get(campaigns::page))
-            .route("/metrics", get(metrics))
-            .route("/alive", get(StatusCode::NO_CONTENT))
-            .fallback(async || Problem::from(Error::NotFound("There is no such page.".into())))
-            .layer(from_fn_with_state(lab.clone(), sign_in::guard))
-            .route("/sign-in", get(sign_in::redeem))
-            .layer(map_response(with_headers))
-            .with_state(lab)
-            .into_make_service();
+        let service = router(lab).into_make_service();
         let listener = self.listener.into_std()?;
         match self.tls {
-            Some(tls) => axum_server::from_tcp_rustls(listener, tls)?.serve(routes).await,
-            None => axum_server::from_tcp(listener)?.serve(routes).await,
+            Some(tls) => axum_server::from_tcp_rustls(listener, tls)?.serve(service).await,
+            None => axum_server::from_tcp(listener)?.serve(service).await,
         }
     }
 }
 
-async fn with_headers(mut response: Response) -> Response {
-    let headers = [
-        (header::CACHE_CONTROL, "no-store"),
-        (header::REFERRER_POLICY, "no-referrer"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::X_FRAME_OPTIONS, "DENY"),
-    ];
+fn router(lab: Lab) -> Router {
+    Router::new()
+        .route("/", get(overview::page))
+        .route("/queue", get(queue::page))
+        .route("/hosts", get(hosts::page))
+        .route("/drive", get(drive::page))
+        .route("/runs", get(run_list::page))
+        .route("/runs/{id}", get(run::page))
+        .route("/runs/{id}/{format}", get(download::report))
+        .route("/campaigns", get(campaigns::list_page))
+        .route("/campaigns/{name}", get(campaigns::campaign_page))
+        .route("/metrics", get(metrics))
+        // A page that cannot change polls this route, only to learn that the coordinator is up.
+        .route("/alive", get(StatusCode::NO_CONTENT))
+        .fallback(no_such_page)
+        // A layer covers only the routes above it. So `/sign-in`, which checks its own ticket, is
+        // the one route that a browser can reach before it is signed in.
+        .layer(from_fn_with_state(lab.clone(), sign_in::require_viewer))
+        .route("/sign-in", get(sign_in::exchange_link_for_cookie))
+        .layer(map_response(add_security_headers))
+        .with_state(lab)
+}
+
+async fn no_such_page() -> ErrorPage {
+    Error::NotFound("There is no such page.".into()).into()
+}
+
+async fn metrics(Extension(viewer): SignedIn) -> HttpResult {
+    render_metrics(move || {
+        let text = viewer.vitals()?.scrape() + &ssdrig_telemetry::scrape();
+        Ok(([(header::CONTENT_TYPE, PROMETHEUS_CONTENT_TYPE)], text))
+    })
+    .await
+}
+
+/// Tells the browser not to cache the response, pass its URL to other sites, guess its content
+/// type, or show it in a frame.
+async fn add_security_headers(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    headers.insert(header::X_FRAME_OPTIONS, HeaderValue::from_static("DENY"));
     response
-        .headers_mut()
-        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    response
-}
-
-/// Makes a page, off the threads that serve the network.
-async fn make<T: IntoResponse>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Answer {
-    in_turn(&MAKERS, work).await
-}
-
-async fn in_turn<T: IntoResponse>(
-    turns: &'static Semaphore,
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Answer {
-    let turn = turns.acquire().await;
-    let work = move || {
-        let _turn = turn;
-        work().map(IntoResponse::into_response)
-    };
-    Ok(blocking(work).await?)
-}
-
-async fn metrics(Extension(viewer): SignedIn) -> Answer {
-    let kind = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    in_turn(&SCRAPERS, move || Ok((kind, viewer.vitals()?.scrape() + &ssdrig_telemetry::scrape())))
-        .await
 }

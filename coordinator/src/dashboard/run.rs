@@ -1,187 +1,143 @@
-//! A run: its bays at work while it is open, and then its report.
+//! A run's page. While the run is open, the page has a live card for each bay. Once the run has
+//! ended, the page has its report.
 
 use axum::Extension;
 use axum::extract::Path;
 use axum::response::IntoResponse;
 use maud::{Markup, html};
-use ssdrig_model::drive::Drive;
-use ssdrig_model::event::{Ending, Outcome};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::{Run, Summary};
-use ssdrig_report::html::{Text, article, badge, prose, sparkline};
-use ssdrig_report::{Format, Subject, words};
+use ssdrig_report::html::{Text, article, prose};
+use ssdrig_report::{Format, Subject};
 
-use super::frame::{self, Page, drive_link};
-use super::reporters::Turn;
-use super::{Answer, SignedIn, make};
-use crate::Error;
+use super::badges::run_status;
+use super::cards::{BayCard, placed_bays, render_cards};
+use super::handler::{HttpResult, SignedIn, render_page};
+use super::layout::{HtmlPage, Tab};
+use super::report_threads::ReportThread;
+use super::widgets::{more_link, time_ago};
+use crate::error::Error;
 use crate::fleet::Fleet;
-use crate::service::{Viewer, blocking};
+use crate::service::{Timelines, Viewer, run_blocking};
 use crate::vitals::{RECENT_SECONDS, Vitals};
 
 const MAX_CARDS: usize = 96;
 const MAX_REASONS: usize = 8;
 
-/// A bay of an open run.
-pub(super) struct Bay {
-    run: RunId,
-    plan: String,
-    drive: Drive,
-    is_volume: bool,
-    is_leased: bool,
-    /// Why its drive failed. Its part may still be going on.
-    failure: Option<String>,
-    ending: Option<Ending>,
-    /// Unlike its part's ending, this takes its gates into account.
-    outcome: Option<Outcome>,
-}
+pub(super) async fn page(Extension(viewer): SignedIn, Path(id): Path<String>) -> HttpResult {
+    let id = parse_run_id(&id)?;
+    let title = format!("Run {id}");
+    let progress = run_blocking({
+        let viewer = viewer.clone();
+        move || Ok(RunProgress::find(&*viewer.fleet()?, id))
+    })
+    .await?;
 
-/// The numbers of the bays that have been given their drives. A volume is one bay.
-pub(super) fn placed_bays(run: &Run) -> impl Iterator<Item = u32> {
-    let count = if run.header.target.stripe_bytes.is_some() { 1 } else { run.header.bays };
-    (0..count).filter(|bay| run.drive_in(*bay).is_some())
-}
-
-impl Bay {
-    /// `None` if the bay has not been given its drive.
-    pub fn of(run: &Run, bay: u32) -> Option<Self> {
-        let part = run.part_of(bay);
-        Some(Self {
-            run: run.header.id,
-            plan: run.header.outline.name.clone(),
-            drive: run.drive_in(bay)?.clone(),
-            is_volume: run.header.target.stripe_bytes.is_some(),
-            is_leased: part.is_leased(),
-            failure: run.drive_failure(bay).map(str::to_owned),
-            ending: part.ending.clone(),
-            outcome: run.outcome_of(bay),
+    if let Some(progress) = progress {
+        return render_page(move || {
+            let content = progress.render(viewer.vitals()?);
+            Ok(HtmlPage::refreshed(Tab::Runs, title, content))
         })
+        .await;
+    }
+
+    let thread = ReportThread::reserve(&viewer, id, Format::Html).await?;
+    let response = thread.spawn(move || {
+        let content = render_report(&viewer, id)?;
+        Ok(HtmlPage::unchanging(Tab::Runs, title, content).into_response())
+    });
+    Ok(response.await?)
+}
+
+/// Reads the number of a run from a URL.
+pub(super) fn parse_run_id(text: &str) -> Result<RunId, Error> {
+    text.parse().map_err(|_| Error::NotFound("There is no such run.".into()))
+}
+
+/// Reads a whole run into memory. If the run does not exist, the error is worded for a web page.
+pub(super) fn load_run(viewer: &Viewer, id: RunId, timelines: Timelines) -> Result<Run, Error> {
+    match viewer.load_run(id, timelines) {
+        Err(Error::NotFound(_)) => {
+            Err(Error::NotFound(format!("There is no run {id}. It may have been pruned.")))
+        }
+        result => result,
     }
 }
 
-/// What the fleet says for the page of an open run.
-struct Glance {
+/// What the page shows of an open run, copied out of the fleet's snapshot.
+struct RunProgress {
     summary: Summary,
+    /// The first of the reasons why the run will not pass.
     reasons: Vec<String>,
-    bays: Vec<Bay>,
-    bays_left_out: usize,
+    cards: Vec<BayCard>,
+    bays_without_card: usize,
 }
 
-impl Glance {
-    fn of(fleet: &Fleet, id: RunId) -> Option<Self> {
+impl RunProgress {
+    /// Returns the progress of the run `id`, or `None` if `fleet` has no such open run.
+    fn find(fleet: &Fleet, id: RunId) -> Option<Self> {
         let run = fleet.run(id)?;
-        let mut placed = Vec::from_iter(placed_bays(run));
-        // A drive that has failed must not be among those that there is no room for.
-        placed.sort_by_key(|bay| run.drive_failure(*bay).is_none());
+        let mut bays: Vec<u32> = placed_bays(run).collect();
+        // Failed drives come first, so that the limit on cards never hides a failure.
+        bays.sort_by_key(|&bay| run.drive_failure(bay).is_none());
+
         Some(Self {
             summary: Summary { waiting: fleet.waiting(id), ..run.summary() },
             reasons: run.reasons().into_iter().take(MAX_REASONS).map(str::to_owned).collect(),
-            bays: placed.iter().take(MAX_CARDS).filter_map(|bay| Bay::of(run, *bay)).collect(),
-            bays_left_out: placed.len().saturating_sub(MAX_CARDS),
+            cards: bays.iter().take(MAX_CARDS).filter_map(|&bay| BayCard::new(run, bay)).collect(),
+            bays_without_card: bays.len().saturating_sub(MAX_CARDS),
         })
     }
-}
 
-pub(super) fn cards(bays: &[Bay], vitals: &Vitals) -> Markup {
-    html! { .cards { @for bay in bays { (card(bay, vitals)) } } }
-}
-
-fn card(bay: &Bay, vitals: &Vitals) -> Markup {
-    let Bay { run, plan, drive, is_volume, is_leased, failure, ending, outcome } = bay;
-    let work = vitals.work_of(drive, *is_volume).filter(|work| *is_leased && work.run == *run);
-    html! {
-        .card {
-            b { @if *is_volume { "a stripe from " } (drive_link(&drive.address(), &drive.address())) }
-            header {
-                span.faint { a href={ "/runs/" (run) } { "run " (run) } " " (Text(plan)) }
-                (frame::simulated(drive.is_simulated()))
+    fn render(&self, live_stats: &Vitals) -> Markup {
+        let run = &self.summary;
+        let report_url = format!("/runs/{}/html", run.id);
+        // The summary counts the reasons after the first.
+        let reasons_left_out = (run.more_reasons as usize + 1).saturating_sub(MAX_REASONS);
+        html! {
+            h1 { "Run " (run.id) ": " (Text(&run.plan)) " " (run_status(run).badge()) }
+            p.lead {
+                "Submitted " (time_ago(run.submitted))
+                @if let Some(submitter) = &run.submitter { " by " (Text(submitter)) }
+                ". "
+                a href=(report_url) { "The report so far" }
             }
-            @if let Some(failure) = failure {
-                p { (badge("fail")) " " (prose(failure)) }
-            } @else if let Some(work) = work {
-                @let top = work.rates.iter().copied().fold(0.0, f64::max);
-                .rate {
-                    span { b { (work.rate().map_or("–".to_owned(), words::figure)) } " MB/s" }
-                    @if top > 0.0 { span.faint { "top " (words::figure(top)) } }
+
+            @for reason in &self.reasons {
+                p.doubt { b { "Why: " } (prose(reason)) }
+            }
+            (more_link(reasons_left_out, "reason", &report_url))
+            @if let Some(waiting_for) = &run.waiting {
+                p.doubt { b { "Waiting: " } (prose(waiting_for)) }
+            }
+
+            (render_cards(&self.cards, live_stats))
+            (more_link(self.bays_without_card, "drive", &report_url))
+            @if !self.cards.is_empty() {
+                p.faint {
+                    "Each chart shows a drive's last " (RECENT_SECONDS) " seconds, on a scale from "
+                    "0 to its top rate."
                 }
-                (sparkline(&Vec::from(work.rates), RECENT_SECONDS))
-                progress max="1000" value=(work.progress) {}
-                .faint { (Text(&work.label)) }
-            } @else if *outcome == Some(Outcome::GateFailed) {
-                p { (badge("fail")) " a gate failed" }
-            } @else if let (Some(outcome), Some(ending)) = (outcome, ending) {
-                p { (badge(outcome.verdict())) " " (prose(ending.reason.as_deref().unwrap_or_default())) }
-            } @else {
-                p.faint { @if *is_leased { "No word from its agent just now." } @else { "It has not started." } }
             }
         }
     }
 }
 
-fn open(glance: &Glance, vitals: &Vitals) -> Markup {
-    let Glance { summary: run, reasons, bays, bays_left_out } = glance;
-    let report = format!("/runs/{}/html", run.id);
-    let reasons_left_out = (run.more_reasons as usize + 1).saturating_sub(MAX_REASONS);
-    html! {
-        h1 { "Run " (run.id) ": " (Text(&run.plan)) " " (badge(frame::standing(run))) }
-        p.lead {
-            "Submitted " (frame::ago(run.submitted)) @if let Some(who) = &run.submitter { " by " (Text(who)) } ". "
-            a href=(report) { "The report so far" }
-        }
-        @for reason in reasons { p.doubt { b { "Why: " } (prose(reason)) } }
-        (frame::more(reasons_left_out, "reason", &report))
-        @if let Some(reason) = &run.waiting { p.doubt { b { "Waiting: " } (prose(reason)) } }
-        (cards(bays, vitals))
-        (frame::more(*bays_left_out, "drive", &report))
-        @if !bays.is_empty() {
-            p.faint { "Each chart is of a drive's last " (RECENT_SECONDS) " seconds, from 0 to its top rate." }
-        }
-    }
-}
-
-pub(super) fn parse(id: &str) -> Result<RunId, Error> {
-    id.parse().map_err(|_| Error::NotFound("There is no such run.".into()))
-}
-
-pub(super) fn read(viewer: &Viewer, id: RunId, with_timelines: bool) -> Result<Run, Error> {
-    viewer.run(id, with_timelines).map_err(|error| match error {
-        Error::NotFound(_) => {
-            Error::NotFound(format!("There is no run {id}. It may have been pruned."))
-        }
-        error => error,
-    })
-}
-
-fn ended(viewer: &Viewer, id: RunId) -> Result<Markup, Error> {
-    let run = read(viewer, id, true)?;
+/// Renders the report of a run that has ended, with a link to download it in each format.
+fn render_report(viewer: &Viewer, id: RunId) -> Result<Markup, Error> {
+    let run = load_run(viewer, id, Timelines::Keep)?;
     let results = Results::of(&run);
     Ok(html! {
         p.formats {
             "Save as"
             @for (_, name, extension) in Format::ALL {
-                " " a href={ "/runs/" (id) "/" (name) } download={ "run-" (id) "." (extension) } { (name) }
+                " "
+                a href={ "/runs/" (id) "/" (name) } download={ "run-" (id) "." (extension) } {
+                    (name)
+                }
             }
         }
         (article(&results.document(), &results.charts()))
     })
-}
-
-pub(super) async fn page(Extension(viewer): SignedIn, Path(id): Path<String>) -> Answer {
-    let (id, looker) = (parse(&id)?, viewer.clone());
-    let title = format!("Run {id}");
-    match blocking(move || Ok(Glance::of(&*looker.fleet()?, id))).await? {
-        Some(glance) => {
-            make(move || Ok(Page::live("Runs", title, open(&glance, viewer.vitals()?)))).await
-        }
-        None => {
-            let turn = Turn::wait_for(&viewer, id, Format::Html).await?;
-            let page = move || {
-                let page =
-                    Page { is_live: false, ..Page::live("Runs", title, ended(&viewer, id)?) };
-                Ok(page.into_response())
-            };
-            Ok(turn.run(page).await?)
-        }
-    }
 }

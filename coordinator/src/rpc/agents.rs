@@ -1,4 +1,5 @@
-//! `AgentService`.
+//! Implements `AgentService`, which only agents call. An agent holds its session open here, fetches
+//! traces, and delivers the results of runs that a restore from a backup has lost.
 
 use std::fs::File;
 use std::io::Read;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use prost::Message;
 use ssdrig_model::ids::PartId;
-use ssdrig_model::session::FromAgent;
+use ssdrig_model::session::{FromAgent, Hello};
 use ssdrig_proto::transport::PAGE_BYTES;
 use ssdrig_proto::v1::agent_service_server::AgentService;
 use ssdrig_proto::v1::{
@@ -15,112 +16,170 @@ use ssdrig_proto::v1::{
     OpenSessionResponse,
 };
 use ssdrig_proto::{Malformed, time, trace_hash};
+use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Status, Streaming};
 
-use super::{Reply, Services, Streamed, add_entries, answer, open, stream_to};
-use crate::Error;
+use super::call::{
+    ResponseStream, RpcResult, Services, add_to_import, authorize, respond, respond_with_stream,
+};
+use crate::error::Error;
 use crate::owner::Downstream;
-use crate::service::{AgentSession, Caller, blocking};
+use crate::service::{AgentCaller, AgentSession, Caller, run_blocking};
+use crate::store::Import;
 
-const HELLO_LIMIT: Duration = Duration::from_secs(30);
+/// How long an agent that has opened a session may take to send its hello.
+const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[tonic::async_trait]
 impl AgentService for Services {
-    type OpenSessionStream = Streamed<OpenSessionResponse>;
-    type GetTraceStream = Streamed<GetTraceResponse>;
+    type OpenSessionStream = ResponseStream<OpenSessionResponse>;
+    type GetTraceStream = ResponseStream<GetTraceResponse>;
 
-    async fn get_trace(&self, request: Request<GetTraceRequest>) -> Reply<Self::GetTraceStream> {
-        let (agent, GetTraceRequest { hash }) = open(request, Caller::agent)?;
-        // A thread for each chunk and not for each stream, because a whole lab may want one trace at once.
-        let read = |file: File| async move {
-            let read_chunk = move || {
-                let mut chunk = Vec::new();
-                let length = (&file).take(PAGE_BYTES as u64).read_to_end(&mut chunk)?;
-                Ok((length > 0).then_some((GetTraceResponse { chunk }, file)))
-            };
-            Ok(blocking(read_chunk).await?)
-        };
-        stream_to(
-            &agent,
-            futures_util::stream::try_unfold(agent.open_trace(trace_hash(&hash)?)?, read),
-        )
+    async fn get_trace(
+        &self,
+        request: Request<GetTraceRequest>,
+    ) -> RpcResult<Self::GetTraceStream> {
+        let (agent, GetTraceRequest { hash }) = authorize(request, Caller::agent)?;
+        let file = agent.open_trace(trace_hash(&hash)?)?;
+        respond_with_stream(&agent, futures_util::stream::try_unfold(file, read_trace_chunk))
     }
 
     async fn open_session(
         &self,
         request: Request<Streaming<OpenSessionRequest>>,
-    ) -> Reply<Self::OpenSessionStream> {
-        let (agent, mut inbox) = open(request, Caller::agent)?;
-        let first = tokio::time::timeout(HELLO_LIMIT, inbox.message()).await.unwrap_or(Ok(None))?;
-        let sent_unix_ns = first.as_ref().and_then(|first| first.sent_unix_ns);
-        let Some(FromAgent::Hello(hello)) = first.map(FromAgent::try_from).transpose()? else {
-            return Err(Status::invalid_argument("a session begins with a hello"));
-        };
-        // A task of its own, so that a session that begins also ends, even if this call is dropped.
-        let (speaker, (begun, beginning)) = (agent.clone(), tokio::sync::oneshot::channel());
-        tokio::spawn(async move {
-            let (session, messages) = match speaker.open_session(hello).await {
-                Ok(opened) => opened,
-                Err(refusal) => return drop(begun.send(Err(refusal))),
-            };
-            if let Some(sent) = sent_unix_ns {
-                session.note_clock(time(sent));
-            }
-            let _ = begun.send(Ok(messages));
-            tracing::info!(host = session.host(), "an agent connected");
-            let ended = speaker.while_trusted(listen(&session, inbox)).await;
-            let reason = ended.as_ref().err().map(Status::message);
-            tracing::info!(host = session.host(), reason, "an agent left");
-            session.close().await;
-        });
-        let messages = beginning.await.map_err(|_| Error::Stopping)??;
-        let convert = |message| match message {
+    ) -> RpcResult<Self::OpenSessionStream> {
+        let (agent, mut from_agent) = authorize(request, Caller::agent)?;
+        let hello = receive_hello(&mut from_agent).await?;
+
+        // The session has a task of its own, so that it is closed even if this call is dropped.
+        let (opened_sender, opened) = oneshot::channel();
+        tokio::spawn(run_session(agent.clone(), hello, from_agent, opened_sender));
+        let to_agent = opened.await.map_err(|_| Error::Stopping)??;
+
+        let responses = ReceiverStream::new(to_agent).map(|downstream| match downstream {
             Downstream::Message(message) => Ok((&message).into()),
             Downstream::Fence => Err(Status::aborted("a newer session has replaced this one")),
-        };
-        stream_to(&agent, ReceiverStream::new(messages).map(convert))
+        });
+        respond_with_stream(&agent, responses)
     }
 
     async fn deliver_part(
         &self,
         request: Request<Streaming<DeliverPartRequest>>,
-    ) -> Reply<DeliverPartResponse> {
-        let (agent, mut messages) = open(request, Caller::agent)?;
-        let deliverer = agent.clone();
-        let receive = async move {
-            let first = messages.message().await?.unwrap_or_default();
-            let header = first.header.ok_or(Malformed("header"))?.try_into()?;
-            let part = PartId::try_from(first.part.ok_or(Malformed("part"))?)?;
-            let import = blocking(move || deliverer.begin_delivery(header, part)).await?;
-            let (mut import, mut entries) = (import, first.entries);
-            loop {
-                if entries.iter().any(|entry| entry.part != part.index) {
-                    return Err(Status::invalid_argument("an event is of another part"));
-                }
-                import = add_entries(import, entries).await?;
-                match messages.message().await? {
-                    Some(message) => entries = message.entries,
-                    None => return Ok((import, part)),
-                }
-            }
-        };
-        let (import, part) = agent.while_trusted(receive).await?;
-        answer(move || Ok(DeliverPartResponse { run: agent.finish_delivery(import, part)?.0 }))
-            .await
+    ) -> RpcResult<DeliverPartResponse> {
+        let (agent, messages) = authorize(request, Caller::agent)?;
+        let (import, part) = agent.unless_revoked(receive_part(agent.clone(), messages)).await?;
+        respond(move || {
+            let id = agent.finish_delivery(import, part)?;
+            Ok(DeliverPartResponse { run: id.0 })
+        })
+        .await
     }
 }
 
-async fn listen(
-    session: &AgentSession,
-    mut inbox: Streaming<OpenSessionRequest>,
-) -> Result<(), Status> {
-    while let Some(message) = inbox.message().await? {
-        if let Some(sent) = message.sent_unix_ns {
-            session.note_clock(time(sent));
+/// Reads the next chunk of a packed trace, and hands `file` back. Returns `None` at the file's end.
+///
+/// A stream takes a thread for each chunk, and does not keep one, because a whole lab may fetch a
+/// trace at the same time.
+async fn read_trace_chunk(file: File) -> Result<Option<(GetTraceResponse, File)>, Status> {
+    let read = move || {
+        let mut chunk = Vec::new();
+        (&file).take(PAGE_BYTES as u64).read_to_end(&mut chunk)?;
+        if chunk.is_empty() {
+            return Ok(None);
         }
-        let bytes = message.encoded_len();
-        session.hear(message.try_into()?, bytes).await?;
+        Ok(Some((GetTraceResponse { chunk }, file)))
+    };
+    Ok(run_blocking(read).await?)
+}
+
+/// The first message of a session.
+struct ReceivedHello {
+    hello: Hello,
+    /// The time at which the agent sent the message, by its own clock.
+    sent_unix_ns: Option<u64>,
+}
+
+async fn receive_hello(
+    from_agent: &mut Streaming<OpenSessionRequest>,
+) -> Result<ReceivedHello, Status> {
+    let no_hello = || Status::invalid_argument("a session must begin with a hello");
+    let Ok(received) = tokio::time::timeout(HELLO_TIMEOUT, from_agent.message()).await else {
+        return Err(no_hello());
+    };
+    let Some(message) = received? else { return Err(no_hello()) };
+
+    let sent_unix_ns = message.sent_unix_ns;
+    match FromAgent::try_from(message)? {
+        FromAgent::Hello(hello) => Ok(ReceivedHello { hello, sent_unix_ns }),
+        _ => Err(no_hello()),
+    }
+}
+
+/// Opens a session, passes on the agent's messages until it leaves or its token is revoked, and
+/// closes the session. `opened` gets either the messages for the agent, or why it was refused.
+async fn run_session(
+    agent: AgentCaller,
+    first: ReceivedHello,
+    from_agent: Streaming<OpenSessionRequest>,
+    opened: oneshot::Sender<Result<mpsc::Receiver<Downstream>, Error>>,
+) {
+    let (session, to_agent) = match agent.open_session(first.hello).await {
+        Ok(accepted) => accepted,
+        Err(refusal) => {
+            let _ = opened.send(Err(refusal));
+            return;
+        }
+    };
+    if let Some(sent_unix_ns) = first.sent_unix_ns {
+        session.record_clock_skew(time(sent_unix_ns));
+    }
+    let _ = opened.send(Ok(to_agent));
+    tracing::info!(host = session.host(), "an agent connected");
+
+    let result = agent.unless_revoked(forward_messages(&session, from_agent)).await;
+    let reason = result.as_ref().err().map(Status::message);
+    tracing::info!(host = session.host(), reason, "an agent left");
+    session.close().await;
+}
+
+async fn forward_messages(
+    session: &AgentSession,
+    mut from_agent: Streaming<OpenSessionRequest>,
+) -> Result<(), Status> {
+    while let Some(message) = from_agent.message().await? {
+        if let Some(sent_unix_ns) = message.sent_unix_ns {
+            session.record_clock_skew(time(sent_unix_ns));
+        }
+        let encoded_bytes = message.encoded_len();
+        session.forward(message.try_into()?, encoded_bytes).await?;
     }
     Ok(())
+}
+
+/// Collects all the events of a delivered part. The first message says which run and part it is.
+async fn receive_part(
+    agent: AgentCaller,
+    mut messages: Streaming<DeliverPartRequest>,
+) -> Result<(Import, PartId), Status> {
+    let first = messages.message().await?.unwrap_or_default();
+    let header = first.header.ok_or(Malformed("header"))?.try_into()?;
+    let part = PartId::try_from(first.part.ok_or(Malformed("part"))?)?;
+    let mut import = run_blocking(move || agent.begin_delivery(header, part)).await?;
+
+    let mut entries = first.entries;
+    loop {
+        if entries.iter().any(|entry| entry.part != part.index) {
+            return Err(Status::invalid_argument(format!(
+                "the delivery of part {} has an event of another part",
+                part.index
+            )));
+        }
+        import = add_to_import(import, entries).await?;
+        match messages.message().await? {
+            Some(message) => entries = message.entries,
+            None => return Ok((import, part)),
+        }
+    }
 }

@@ -1,4 +1,5 @@
-//! `CampaignService`.
+//! Implements `CampaignService`. Operators apply, pause, start and remove campaigns, and viewers
+//! list campaigns and their nights.
 
 use ssdrig_proto::v1::campaign_service_server::CampaignService;
 use ssdrig_proto::v1::{
@@ -8,7 +9,7 @@ use ssdrig_proto::v1::{
 };
 use tonic::Request;
 
-use super::{Reply, Services, answer, open, page};
+use super::call::{ListRange, RpcResult, Services, authorize, respond};
 use crate::service::Caller;
 
 #[tonic::async_trait]
@@ -16,11 +17,11 @@ impl CampaignService for Services {
     async fn apply_campaign(
         &self,
         request: Request<ApplyCampaignRequest>,
-    ) -> Reply<ApplyCampaignResponse> {
-        let (operator, ApplyCampaignRequest { text, plans }) = open(request, Caller::operator)?;
-        answer(move || {
-            let (campaign, drives) = operator.apply_campaign(text, plans)?;
-            Ok(ApplyCampaignResponse { campaign, drives })
+    ) -> RpcResult<ApplyCampaignResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        respond(move || {
+            let applied = operator.apply_campaign(request.text, request.plans)?;
+            Ok(ApplyCampaignResponse { campaign: applied.status, drives: applied.selected_drives })
         })
         .await
     }
@@ -28,41 +29,57 @@ impl CampaignService for Services {
     async fn list_campaigns(
         &self,
         request: Request<ListCampaignsRequest>,
-    ) -> Reply<ListCampaignsResponse> {
-        let (viewer, _) = open(request, Caller::viewer)?;
-        answer(move || Ok(ListCampaignsResponse { campaigns: viewer.campaigns()? })).await
+    ) -> RpcResult<ListCampaignsResponse> {
+        let (viewer, _) = authorize(request, Caller::viewer)?;
+        respond(move || Ok(ListCampaignsResponse { campaigns: viewer.campaigns()? })).await
     }
 
     async fn pause_campaign(
         &self,
         request: Request<PauseCampaignRequest>,
-    ) -> Reply<PauseCampaignResponse> {
-        let (operator, PauseCampaignRequest { name, undo }) = open(request, Caller::operator)?;
-        answer(move || operator.pause_campaign(name, !undo).map(|()| PauseCampaignResponse {}))
-            .await
+    ) -> RpcResult<PauseCampaignResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        respond(move || {
+            operator.set_campaign_paused(request.name, !request.undo)?;
+            Ok(PauseCampaignResponse {})
+        })
+        .await
     }
 
     async fn start_campaign(
         &self,
         request: Request<StartCampaignRequest>,
-    ) -> Reply<StartCampaignResponse> {
-        let (operator, StartCampaignRequest { name }) = open(request, Caller::operator)?;
-        answer(move || Ok(StartCampaignResponse { night: Some(operator.start_campaign(&name)?) }))
-            .await
+    ) -> RpcResult<StartCampaignResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        respond(move || {
+            let night = operator.start_campaign(&request.name)?;
+            Ok(StartCampaignResponse { night: Some(night) })
+        })
+        .await
     }
 
     async fn remove_campaign(
         &self,
         request: Request<RemoveCampaignRequest>,
-    ) -> Reply<RemoveCampaignResponse> {
-        let (operator, RemoveCampaignRequest { name }) = open(request, Caller::operator)?;
-        answer(move || operator.remove_campaign(name).map(|()| RemoveCampaignResponse {})).await
+    ) -> RpcResult<RemoveCampaignResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        respond(move || {
+            operator.remove_campaign(request.name)?;
+            Ok(RemoveCampaignResponse {})
+        })
+        .await
     }
 
-    async fn list_nights(&self, request: Request<ListNightsRequest>) -> Reply<ListNightsResponse> {
-        let (viewer, ListNightsRequest { name, before, limit }) = open(request, Caller::viewer)?;
-        let (before, limit) = page(before, limit);
-        answer(move || Ok(ListNightsResponse { nights: viewer.nights(&name, before, limit)? }))
-            .await
+    async fn list_nights(
+        &self,
+        request: Request<ListNightsRequest>,
+    ) -> RpcResult<ListNightsResponse> {
+        let (viewer, request) = authorize(request, Caller::viewer)?;
+        let range = ListRange::new(request.before, request.limit);
+        respond(move || {
+            let nights = viewer.nights(&request.name, range.before, range.limit)?;
+            Ok(ListNightsResponse { nights })
+        })
+        .await
     }
 }

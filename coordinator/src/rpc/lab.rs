@@ -1,4 +1,5 @@
-//! `LabService`: hosts, tokens, and the care of the store.
+//! Implements `LabService`, which manages hosts and tokens, and backs up, checks, repairs and
+//! prunes the store.
 
 use std::io;
 use std::time::Duration;
@@ -18,112 +19,149 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Status};
 
-use super::{Reply, Services, Streamed, answer, open, page, stream_to};
-use crate::service::{Caller, blocking};
+use super::call::{
+    ListRange, ResponseStream, RpcResult, Services, authorize, respond, respond_with_stream,
+};
+use crate::service::{Caller, Operator, run_blocking};
 
 #[tonic::async_trait]
 impl LabService for Services {
-    type ListHostsStream = Streamed<ListHostsResponse>;
-    type TakeBackupStream = Streamed<TakeBackupResponse>;
+    type ListHostsStream = ResponseStream<ListHostsResponse>;
+    type TakeBackupStream = ResponseStream<TakeBackupResponse>;
 
-    async fn list_hosts(&self, request: Request<ListHostsRequest>) -> Reply<Self::ListHostsStream> {
-        let (viewer, _) = open(request, Caller::viewer)?;
-        let looker = viewer.clone();
-        let hosts = blocking(move || looker.hosts(&*looker.fleet()?)).await?;
-        stream_to(&viewer, tokio_stream::iter(hosts.into_iter().map(|host| Ok((&host).into()))))
+    async fn list_hosts(
+        &self,
+        request: Request<ListHostsRequest>,
+    ) -> RpcResult<Self::ListHostsStream> {
+        let (viewer, _) = authorize(request, Caller::viewer)?;
+        let hosts = run_blocking({
+            let viewer = viewer.clone();
+            move || {
+                let fleet = viewer.fleet()?;
+                viewer.hosts(&fleet)
+            }
+        })
+        .await?;
+
+        let responses = hosts.into_iter().map(|host| Ok((&host).into()));
+        respond_with_stream(&viewer, tokio_stream::iter(responses))
     }
 
-    async fn drain_host(&self, request: Request<DrainHostRequest>) -> Reply<DrainHostResponse> {
-        let (operator, DrainHostRequest { host, undo }) = open(request, Caller::operator)?;
-        answer(move || Ok(DrainHostResponse { runs: numbers(operator.drain(host, !undo)?) })).await
+    async fn drain_host(&self, request: Request<DrainHostRequest>) -> RpcResult<DrainHostResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        respond(move || {
+            let runs = operator.set_host_drained(request.host, !request.undo)?;
+            Ok(DrainHostResponse { runs: run_numbers(runs) })
+        })
+        .await
     }
 
     async fn abandon_host(
         &self,
         request: Request<AbandonHostRequest>,
-    ) -> Reply<AbandonHostResponse> {
-        let (operator, AbandonHostRequest { host }) = open(request, Caller::operator)?;
-        answer(move || Ok(AbandonHostResponse { runs: numbers(operator.abandon(host)?) })).await
+    ) -> RpcResult<AbandonHostResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        respond(move || {
+            let runs = operator.abandon_host(request.host)?;
+            Ok(AbandonHostResponse { runs: run_numbers(runs) })
+        })
+        .await
     }
 
     async fn reserve_drive(
         &self,
         request: Request<ReserveDriveRequest>,
-    ) -> Reply<ReserveDriveResponse> {
-        let (operator, ReserveDriveRequest { host, drive, undo }) =
-            open(request, Caller::operator)?;
-        answer(move || operator.reserve(host, drive, !undo).map(|()| ReserveDriveResponse {})).await
+    ) -> RpcResult<ReserveDriveResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        respond(move || {
+            operator.set_drive_reserved(request.host, request.drive, !request.undo)?;
+            Ok(ReserveDriveResponse {})
+        })
+        .await
     }
 
     async fn create_agent_token(
         &self,
         request: Request<CreateAgentTokenRequest>,
-    ) -> Reply<CreateAgentTokenResponse> {
-        let (joiner, CreateAgentTokenRequest { host }) = open(request, Caller::joiner)?;
-        answer(move || Ok(CreateAgentTokenResponse { token: joiner.create_agent_token(host)? }))
-            .await
+    ) -> RpcResult<CreateAgentTokenResponse> {
+        let (joiner, request) = authorize(request, Caller::joiner)?;
+        respond(move || {
+            let token = joiner.create_agent_token(request.host)?;
+            Ok(CreateAgentTokenResponse { token })
+        })
+        .await
     }
 
     async fn create_token(
         &self,
         request: Request<CreateTokenRequest>,
-    ) -> Reply<CreateTokenResponse> {
-        let (operator, request) = open(request, Caller::operator)?;
-        let (role, CreateTokenRequest { name, uses, .. }) = (request.role(), request);
-        answer(move || Ok(CreateTokenResponse { token: operator.create_token(name, role, uses)? }))
-            .await
+    ) -> RpcResult<CreateTokenResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        let role = request.role();
+        respond(move || {
+            let token = operator.create_token(request.name, role, request.uses)?;
+            Ok(CreateTokenResponse { token })
+        })
+        .await
     }
 
-    async fn list_tokens(&self, request: Request<ListTokensRequest>) -> Reply<ListTokensResponse> {
-        let (operator, _) = open(request, Caller::operator)?;
-        answer(move || Ok(ListTokensResponse { tokens: operator.tokens()? })).await
+    async fn list_tokens(
+        &self,
+        request: Request<ListTokensRequest>,
+    ) -> RpcResult<ListTokensResponse> {
+        let (operator, _) = authorize(request, Caller::operator)?;
+        respond(move || Ok(ListTokensResponse { tokens: operator.tokens()? })).await
     }
 
     async fn revoke_token(
         &self,
         request: Request<RevokeTokenRequest>,
-    ) -> Reply<RevokeTokenResponse> {
-        let (operator, RevokeTokenRequest { name }) = open(request, Caller::operator)?;
-        answer(move || operator.revoke_token(&name).map(|()| RevokeTokenResponse {})).await
+    ) -> RpcResult<RevokeTokenResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        respond(move || {
+            operator.revoke_token(&request.name)?;
+            Ok(RevokeTokenResponse {})
+        })
+        .await
     }
 
-    async fn list_audit(&self, request: Request<ListAuditRequest>) -> Reply<ListAuditResponse> {
-        let (operator, ListAuditRequest { before, limit }) = open(request, Caller::operator)?;
-        let (before, limit) = page(before, limit);
-        answer(move || Ok(ListAuditResponse { entries: operator.audit(before, limit)? })).await
+    async fn list_audit(&self, request: Request<ListAuditRequest>) -> RpcResult<ListAuditResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        let range = ListRange::new(request.before, request.limit);
+        respond(move || {
+            let entries = operator.audit_log(range.before, range.limit)?;
+            Ok(ListAuditResponse { entries })
+        })
+        .await
     }
 
     async fn take_backup(
         &self,
         request: Request<TakeBackupRequest>,
-    ) -> Reply<Self::TakeBackupStream> {
-        let (operator, TakeBackupRequest { accepts_damage }) = open(request, Caller::operator)?;
-        let (taker, (sender, chunks)) = (operator.clone(), mpsc::channel(1));
-        tokio::task::spawn_blocking(move || {
-            let send = |chunk: &[u8]| {
-                let message = TakeBackupResponse { chunk: chunk.into() };
-                sender.blocking_send(Ok(message)).map_err(|_| io::ErrorKind::BrokenPipe.into())
-            };
-            let failure = match taker.back_up(send) {
-                Ok(damage) if accepts_damage => return drop(damage),
-                Ok(damage) => damage.first().map(|damage| Status::data_loss(damage.to_string())),
-                Err(error) => Some(error.into()),
-            };
-            if let Some(status) = failure {
-                let _ = sender.blocking_send(Err(status));
+    ) -> RpcResult<Self::TakeBackupStream> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        // The channel holds one chunk, so the backup is read no faster than the client takes it.
+        let (sender, chunks) = mpsc::channel(1);
+        tokio::task::spawn_blocking({
+            let operator = operator.clone();
+            move || {
+                if let Err(status) = send_backup(&operator, request, &sender) {
+                    let _ = sender.blocking_send(Err(status));
+                }
             }
         });
-        stream_to(&operator, ReceiverStream::new(chunks))
+        respond_with_stream(&operator, ReceiverStream::new(chunks))
     }
 
-    async fn check_store(&self, request: Request<CheckStoreRequest>) -> Reply<CheckStoreResponse> {
-        let (operator, _) = open(request, Caller::operator)?;
-        answer(move || {
+    async fn check_store(
+        &self,
+        request: Request<CheckStoreRequest>,
+    ) -> RpcResult<CheckStoreResponse> {
+        let (operator, _) = authorize(request, Caller::operator)?;
+        respond(move || {
             let checked = operator.check_store()?;
-            Ok(CheckStoreResponse {
-                runs: checked.runs,
-                damage: checked.damage.iter().map(Into::into).collect(),
-            })
+            let damage = checked.damage.iter().map(Into::into).collect();
+            Ok(CheckStoreResponse { runs: checked.runs, damage })
         })
         .await
     }
@@ -131,13 +169,16 @@ impl LabService for Services {
     async fn repair_store(
         &self,
         request: Request<RepairStoreRequest>,
-    ) -> Reply<RepairStoreResponse> {
-        let (operator, RepairStoreRequest { spools }) = open(request, Caller::operator)?;
-        answer(move || {
-            let (checked, kept_in) =
-                operator.repair_store(spools.into_iter().map(Into::into).collect())?;
-            let damage = checked.damage.iter().map(Into::into).collect();
-            Ok(RepairStoreResponse { runs: checked.runs, damage, kept_in })
+    ) -> RpcResult<RepairStoreResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        respond(move || {
+            let spool_damage = request.spools.into_iter().map(Into::into).collect();
+            let repair = operator.repair_store(spool_damage)?;
+            Ok(RepairStoreResponse {
+                runs: repair.checked.runs,
+                damage: repair.checked.damage.iter().map(Into::into).collect(),
+                kept_in: repair.damaged_files_folder.display().to_string(),
+            })
         })
         .await
     }
@@ -145,21 +186,43 @@ impl LabService for Services {
     async fn create_dashboard_link(
         &self,
         request: Request<CreateDashboardLinkRequest>,
-    ) -> Reply<CreateDashboardLinkResponse> {
-        let (viewer, CreateDashboardLinkRequest { host }) = open(request, Caller::viewer)?;
-        answer(move || Ok(CreateDashboardLinkResponse { link: viewer.dashboard_link(&host)? }))
-            .await
-    }
-
-    async fn prune_runs(&self, request: Request<PruneRunsRequest>) -> Reply<PruneRunsResponse> {
-        let (operator, PruneRunsRequest { older_than_ns }) = open(request, Caller::operator)?;
-        answer(move || {
-            Ok(PruneRunsResponse { runs: operator.prune(Duration::from_nanos(older_than_ns))? })
+    ) -> RpcResult<CreateDashboardLinkResponse> {
+        let (viewer, request) = authorize(request, Caller::viewer)?;
+        respond(move || {
+            let link = viewer.dashboard_link(&request.host)?;
+            Ok(CreateDashboardLinkResponse { link })
         })
         .await
     }
+
+    async fn prune_runs(&self, request: Request<PruneRunsRequest>) -> RpcResult<PruneRunsResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        let older_than = Duration::from_nanos(request.older_than_ns);
+        respond(move || Ok(PruneRunsResponse { runs: operator.prune_runs(older_than)? })).await
+    }
 }
 
-fn numbers(runs: Vec<RunId>) -> Vec<u64> {
+/// Takes a backup, and sends it to the client a chunk at a time. This blocks until the last chunk
+/// is sent.
+fn send_backup(
+    operator: &Operator,
+    request: TakeBackupRequest,
+    to_client: &mpsc::Sender<Result<TakeBackupResponse, Status>>,
+) -> Result<(), Status> {
+    let damage = operator.back_up(|chunk| {
+        let message = TakeBackupResponse { chunk: chunk.into() };
+        to_client.blocking_send(Ok(message)).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    })?;
+
+    // A client that does not look in the backup for damage must learn of it from the call's status.
+    if !request.accepts_damage
+        && let Some(first) = damage.first()
+    {
+        return Err(Status::data_loss(first.to_string()));
+    }
+    Ok(())
+}
+
+fn run_numbers(runs: Vec<RunId>) -> Vec<u64> {
     runs.into_iter().map(|id| id.0).collect()
 }

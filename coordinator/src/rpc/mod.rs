@@ -1,142 +1,86 @@
-//! The gRPC services. They only convert: each call is one of the [lab's operations](crate::service).
+//! The gRPC services. They only convert messages: each call checks its caller's role, and then
+//! calls one of the [lab's operations](crate::service).
+//!
+//! [`auth`] finds the caller of each request, and [`call`] has what all the methods share. Each of
+//! the other modules implements one service of the `.proto` files.
 
 mod agents;
+mod auth;
+mod call;
 mod campaigns;
 mod lab;
 mod runs;
 
-use std::pin::Pin;
-
 use axum::Extension;
-use futures_util::StreamExt;
-use ssdrig_model::event::Entry;
-use ssdrig_proto::transport::{Connection, MAX_MESSAGE_BYTES};
-use ssdrig_proto::v1;
+use ssdrig_proto::transport::{self, Connection, MAX_MESSAGE_BYTES};
 use ssdrig_proto::v1::agent_service_server::AgentServiceServer;
 use ssdrig_proto::v1::campaign_service_server::CampaignServiceServer;
 use ssdrig_proto::v1::lab_service_server::LabServiceServer;
 use ssdrig_proto::v1::run_service_server::RunServiceServer;
-use tokio_stream::Stream;
-use tonic::service::{Interceptor, Routes};
-use tonic::{Request, Response, Status};
+use tokio::net::TcpListener;
+use tonic::service::{InterceptorLayer, Routes};
+use tonic::transport::ServerTlsConfig;
+use tonic::transport::server::TcpIncoming;
+use tower::util::MapRequestLayer;
 
-use crate::Error;
-use crate::service::{Caller, Lab, blocking};
-use crate::store::{Import, Store};
+use self::auth::{AuthInterceptor, attach_method_path};
+use self::call::Services;
+use crate::service::Lab;
+use crate::store::Store;
 
-const MAX_LISTED: u32 = 1000;
+/// Serves ssdrig's four services on `listener`, along with gRPC's standard health check and
+/// reflection. Every call but the health check needs a token.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    tls: Option<ServerTlsConfig>,
+    lab: Lab,
+) -> Result<(), tonic::transport::Error> {
+    let (health_reporter, health_service) = tonic_health::server::health_reporter();
+    health_reporter.set_serving::<RunServiceServer<Services>>().await;
+    health_reporter.set_serving::<LabServiceServer<Services>>().await;
+    health_reporter.set_serving::<CampaignServiceServer<Services>>().await;
+    health_reporter.set_serving::<AgentServiceServer<Services>>().await;
 
-type Reply<T> = Result<Response<T>, Status>;
-type Streamed<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+    let mut server = transport::server();
+    if let Some(tls) = tls {
+        server = server.tls_config(tls)?;
+    }
 
-/// It has no state, because each call's [`Caller`] has the lab.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Services;
-
-pub(crate) fn routes() -> Routes {
-    Routes::new(RunServiceServer::new(Services).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(LabServiceServer::new(Services).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(
-            CampaignServiceServer::new(Services).max_decoding_message_size(MAX_MESSAGE_BYTES),
-        )
-        .add_service(AgentServiceServer::new(Services).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    // A server that is given its listener ignores the builder's TCP settings, so they are set here.
+    let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
+    server
+        .layer(MapRequestLayer::new(attach_method_path))
+        .layer(InterceptorLayer::new(AuthInterceptor { lab }))
+        .add_routes(routes())
+        .add_service(health_service)
+        .add_service(reflection().build_v1().expect("the build made valid descriptors"))
+        .add_service(reflection().build_v1alpha().expect("the build made valid descriptors"))
+        .serve_with_incoming(connections)
+        .await
 }
 
-/// The same services for a command that has opened the `store` itself, with no coordinator behind them.
-/// The store is closed once the connection is dropped.
+/// Serves the same four services inside this process, for a command that has opened the `store`
+/// itself because no coordinator is running. No call needs a token. The store is closed once the
+/// connection is dropped.
 pub fn serve_in_process(store: Store) -> Connection {
-    let caller = Lab::new(store, None).local_user();
-    Connection::in_process(routes().into_axum_router().layer(Extension(caller)).into())
+    let caller = Lab::without_coordinator(store).local_user();
+    let router = routes().into_axum_router().layer(Extension(caller));
+    Connection::in_process(router.into())
 }
 
-/// The path of a call, which an interceptor cannot otherwise see.
-#[derive(Debug, Clone)]
-pub(crate) struct Path(pub String);
-
-/// Stands before every service, and gives each call that has a working token its [`Caller`].
-#[derive(Debug, Clone)]
-pub(crate) struct AuthInterceptor(pub Lab);
-
-impl Interceptor for AuthInterceptor {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        let path = request.extensions().get::<Path>().map_or("", |path| &path.0);
-        if path.starts_with("/grpc.health.v1.Health/") {
-            return Ok(request);
-        }
-        let header = request.metadata().get("authorization").and_then(|it| it.to_str().ok());
-        let token = header
-            .and_then(|it| it.strip_prefix("Bearer "))
-            .ok_or(Status::unauthenticated("send \"authorization: Bearer TOKEN\""))?;
-        let caller = self.0.bearer_of(token)?.ok_or(Status::unauthenticated(
-            "the token is not one of this coordinator's, or was revoked, used up or has expired",
-        ))?;
-        // Reflection is not ours, and so cannot check its callers.
-        if !path.starts_with("/ssdrig.") {
-            caller.clone().viewer()?;
-        }
-        request.extensions_mut().insert(caller);
-        Ok(request)
-    }
+fn routes() -> Routes {
+    let runs = RunServiceServer::new(Services);
+    let lab = LabServiceServer::new(Services);
+    let campaigns = CampaignServiceServer::new(Services);
+    let agents = AgentServiceServer::new(Services);
+    Routes::new(runs.max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(lab.max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(campaigns.max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(agents.max_decoding_message_size(MAX_MESSAGE_BYTES))
 }
 
-/// The caller of a `request` in the `role` that the call needs, and the request's message.
-fn open<T, R>(request: Request<T>, role: fn(Caller) -> Result<R, Error>) -> Result<(R, T), Status> {
-    let (_, mut extensions, message) = request.into_parts();
-    Ok((role(extensions.remove().expect("each call is given its caller"))?, message))
-}
-
-/// Answers with what `work` gives, which may block.
-async fn answer<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Reply<T> {
-    Ok(Response::new(blocking(work).await?))
-}
-
-/// Answers with `stream`, which ends in an error if the caller's token is revoked.
-fn stream_to<T: Send + 'static>(
-    caller: &Caller,
-    stream: impl Stream<Item = Result<T, Status>> + Send + 'static,
-) -> Reply<Streamed<T>> {
-    let guarded = Box::pin(stream).take_until(Box::pin(caller.revoked()));
-    Ok(Response::new(Box::pin(futures_util::stream::unfold(guarded, |mut guarded| async {
-        let item =
-            guarded.next().await.or_else(|| guarded.take_result().map(|it| Err(it.into())))?;
-        Some((item, guarded))
-    }))))
-}
-
-async fn add_entries(mut import: Import, entries: Vec<v1::Entry>) -> Result<Import, Error> {
-    blocking(move || {
-        for entry in entries {
-            import.add(&Entry::try_from(entry)?)?;
-        }
-        Ok(import)
-    })
-    .await
-}
-
-/// The `before` and `limit` of a request for a list, as the store takes them.
-fn page(before: Option<u64>, limit: u32) -> (u64, usize) {
-    (
-        before.unwrap_or(u64::MAX),
-        if limit == 0 { MAX_LISTED } else { limit.min(MAX_LISTED) } as usize,
-    )
-}
-
-impl From<Error> for Status {
-    fn from(error: Error) -> Self {
-        let with_code = match error {
-            Error::Invalid(_) => Self::invalid_argument,
-            Error::NotFound(_) => Self::not_found,
-            Error::Unauthenticated(_) => Self::unauthenticated,
-            Error::Forbidden(_) => Self::permission_denied,
-            Error::Taken(_) => Self::already_exists,
-            Error::NotExpected(_) | Error::NoCoordinator => Self::failed_precondition,
-            Error::Exhausted(_) => Self::resource_exhausted,
-            Error::Damaged(_) => Self::data_loss,
-            Error::Stopping => Self::unavailable,
-            Error::Internal(_) => Self::internal,
-        };
-        with_code(error.to_string())
-    }
+fn reflection() -> tonic_reflection::server::Builder<'static> {
+    tonic_reflection::server::Builder::configure()
+        .register_encoded_file_descriptor_set(ssdrig_proto::DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
 }

@@ -1,4 +1,5 @@
-//! `RunService`: submitting, cancelling, reading and importing runs, and pinning baselines.
+//! Implements `RunService`, which submits, cancels, reads and imports runs, pins baselines, and
+//! receives traces.
 
 use std::time::Duration;
 
@@ -15,63 +16,76 @@ use ssdrig_proto::v1::{
 use ssdrig_proto::{Malformed, trace_hash};
 use tonic::{Request, Status, Streaming};
 
-use super::{Reply, Services, Streamed, add_entries, answer, open, page, stream_to};
-use crate::service::{self, Caller, IncomingTrace, Reading, Wanted, blocking};
+use super::call::{
+    ListRange, ResponseStream, RpcResult, Services, add_to_import, authorize, respond,
+    respond_with_stream,
+};
+use crate::service::{
+    Caller, ReadOptions, RunReader, RunRequest, Submitter, TraceUpload, run_blocking,
+};
+use crate::store::Import;
 
 #[tonic::async_trait]
 impl RunService for Services {
-    type ReadRunStream = Streamed<ReadRunResponse>;
+    type ReadRunStream = ResponseStream<ReadRunResponse>;
 
-    async fn submit_run(&self, request: Request<SubmitRunRequest>) -> Reply<SubmitRunResponse> {
-        let trace_parent = request.metadata().get("traceparent").and_then(|it| it.to_str().ok());
-        let trace_parent = trace_parent.map(str::to_owned);
-        let (submitter, SubmitRunRequest { plan, select, seed, priority, key, finish_within_ns }) =
-            open(request, Caller::submitter)?;
-        let request = service::Request {
-            source: plan.ok_or(Malformed("plan"))?.try_into()?,
-            select: SelectorTerm::selector(&select)?,
-            seed,
-            priority,
-            key,
-            finish_within: finish_within_ns.map(Duration::from_nanos),
+    async fn submit_run(&self, request: Request<SubmitRunRequest>) -> RpcResult<SubmitRunResponse> {
+        let trace_parent = trace_parent_header(&request);
+        let (submitter, request) = authorize(request, Caller::submitter)?;
+        let run_request = RunRequest {
+            source: request.plan.ok_or(Malformed("plan"))?.try_into()?,
+            select: SelectorTerm::selector(&request.select)?,
+            seed: request.seed,
+            priority: request.priority,
+            idempotency_key: request.key,
+            finish_within: request.finish_within_ns.map(Duration::from_nanos),
             trace_parent,
         };
-        answer(move || submitter.submit(request)).await
+        respond(move || submitter.submit(run_request)).await
     }
 
-    async fn rerun_run(&self, request: Request<RerunRunRequest>) -> Reply<RerunRunResponse> {
-        let (submitter, RerunRunRequest { run }) = open(request, Caller::submitter)?;
-        answer(move || Ok(RerunRunResponse { run: submitter.rerun(RunId(run))?.0 })).await
+    async fn rerun_run(&self, request: Request<RerunRunRequest>) -> RpcResult<RerunRunResponse> {
+        let (submitter, request) = authorize(request, Caller::submitter)?;
+        respond(move || {
+            let new_id = submitter.rerun(RunId(request.run))?;
+            Ok(RerunRunResponse { run: new_id.0 })
+        })
+        .await
     }
 
-    async fn cancel_run(&self, request: Request<CancelRunRequest>) -> Reply<CancelRunResponse> {
-        let (submitter, CancelRunRequest { run }) = open(request, Caller::submitter)?;
-        answer(move || Ok(CancelRunResponse { already_ended: !submitter.cancel(RunId(run))? }))
-            .await
+    async fn cancel_run(&self, request: Request<CancelRunRequest>) -> RpcResult<CancelRunResponse> {
+        let (submitter, request) = authorize(request, Caller::submitter)?;
+        respond(move || {
+            let was_open = submitter.cancel(RunId(request.run))?;
+            Ok(CancelRunResponse { already_ended: !was_open })
+        })
+        .await
     }
 
-    async fn read_run(&self, request: Request<ReadRunRequest>) -> Reply<Self::ReadRunStream> {
-        let (viewer, ReadRunRequest { run, follow, samples, timelines, accepts_damage }) =
-            open(request, Caller::viewer)?;
-        let (reader, wanted) =
-            (viewer.clone(), Wanted { timelines, samples, follow, accepts_damage });
-        let reading = blocking(move || reader.read_run(RunId(run), wanted)).await?;
-        stream_to(
-            &viewer,
-            futures_util::stream::try_unfold(reading, Reading::next).map_err(Status::from),
-        )
+    async fn read_run(&self, request: Request<ReadRunRequest>) -> RpcResult<Self::ReadRunStream> {
+        let (viewer, request) = authorize(request, Caller::viewer)?;
+        let ReadRunRequest { run, follow, samples, timelines, accepts_damage } = request;
+        let options = ReadOptions { timelines, samples, follow, accepts_damage };
+        let reader = run_blocking({
+            let viewer = viewer.clone();
+            move || viewer.open_run_reader(RunId(run), options)
+        })
+        .await?;
+
+        let responses = futures_util::stream::try_unfold(reader, RunReader::next_message);
+        respond_with_stream(&viewer, responses.map_err(Status::from))
     }
 
-    async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
-        let (viewer, ListRunsRequest { before, limit, count }) = open(request, Caller::viewer)?;
-        let (before, limit) = page(before, limit);
-        answer(move || {
-            let runs = viewer.runs(RunId(before), limit)?.iter().map(Into::into).collect();
-            let total = if count {
-                Some(viewer.count_runs(RunId(before), usize::MAX)? as u64)
-            } else {
-                None
-            };
+    async fn list_runs(&self, request: Request<ListRunsRequest>) -> RpcResult<ListRunsResponse> {
+        let (viewer, request) = authorize(request, Caller::viewer)?;
+        let range = ListRange::new(request.before, request.limit);
+        let before = RunId(range.before);
+        respond(move || {
+            let runs = viewer.runs(before, range.limit)?.iter().map(Into::into).collect();
+            let mut total = None;
+            if request.count {
+                total = Some(viewer.count_runs(before, usize::MAX)? as u64);
+            }
             Ok(ListRunsResponse { runs, total })
         })
         .await
@@ -80,70 +94,109 @@ impl RunService for Services {
     async fn pin_baseline(
         &self,
         request: Request<PinBaselineRequest>,
-    ) -> Reply<PinBaselineResponse> {
-        let (operator, PinBaselineRequest { name, run }) = open(request, Caller::operator)?;
-        answer(move || operator.pin(&name, run.map(RunId)).map(|()| PinBaselineResponse {})).await
+    ) -> RpcResult<PinBaselineResponse> {
+        let (operator, request) = authorize(request, Caller::operator)?;
+        respond(move || {
+            match request.run {
+                Some(run) => operator.pin_baseline(&request.name, RunId(run))?,
+                None => operator.unpin_baseline(&request.name)?,
+            }
+            Ok(PinBaselineResponse {})
+        })
+        .await
     }
 
     async fn list_baselines(
         &self,
         request: Request<ListBaselinesRequest>,
-    ) -> Reply<ListBaselinesResponse> {
-        let (viewer, _) = open(request, Caller::viewer)?;
-        answer(move || Ok(ListBaselinesResponse { baselines: viewer.baselines()? })).await
+    ) -> RpcResult<ListBaselinesResponse> {
+        let (viewer, _) = authorize(request, Caller::viewer)?;
+        respond(move || Ok(ListBaselinesResponse { baselines: viewer.baselines()? })).await
     }
 
     async fn list_references(
         &self,
         request: Request<ListReferencesRequest>,
-    ) -> Reply<ListReferencesResponse> {
-        let (viewer, ListReferencesRequest { outline }) = open(request, Caller::viewer)?;
-        let outline = outline.ok_or(Malformed("outline"))?.try_into()?;
-        answer(move || {
-            let references = viewer.references(&outline)?.iter().map(Into::into).collect();
+    ) -> RpcResult<ListReferencesResponse> {
+        let (viewer, request) = authorize(request, Caller::viewer)?;
+        let outline = request.outline.ok_or(Malformed("outline"))?.try_into()?;
+        respond(move || {
+            let references = viewer.baseline_figures(&outline)?.iter().map(Into::into).collect();
             Ok(ListReferencesResponse { references })
         })
         .await
     }
 
-    async fn has_trace(&self, request: Request<HasTraceRequest>) -> Reply<HasTraceResponse> {
-        let (submitter, HasTraceRequest { hash }) = open(request, Caller::submitter)?;
-        answer(move || Ok(HasTraceResponse { has: submitter.has_trace(trace_hash(&hash)?)? })).await
+    async fn has_trace(&self, request: Request<HasTraceRequest>) -> RpcResult<HasTraceResponse> {
+        let (submitter, request) = authorize(request, Caller::submitter)?;
+        respond(move || {
+            let hash = trace_hash(&request.hash)?;
+            Ok(HasTraceResponse { has: submitter.has_trace(hash)? })
+        })
+        .await
     }
 
     async fn put_trace(
         &self,
         request: Request<Streaming<PutTraceRequest>>,
-    ) -> Reply<PutTraceResponse> {
-        let (submitter, mut chunks) = open(request, Caller::submitter)?;
-        let mut incoming = submitter.receive_trace()?;
-        let receive = async move {
-            while let Some(PutTraceRequest { chunk }) = chunks.message().await? {
-                incoming = blocking(move || incoming.add(&chunk).map(|()| incoming)).await?;
-            }
-            Ok::<IncomingTrace, Status>(incoming)
-        };
-        let incoming = submitter.while_trusted(receive).await?;
-        answer(move || Ok(PutTraceResponse { hash: incoming.finish()?.0.into() })).await
+    ) -> RpcResult<PutTraceResponse> {
+        let (submitter, messages) = authorize(request, Caller::submitter)?;
+        let upload = submitter.begin_trace_upload()?;
+        let upload = submitter.unless_revoked(receive_trace(upload, messages)).await?;
+        respond(move || {
+            let hash = upload.finish()?;
+            Ok(PutTraceResponse { hash: hash.0.into() })
+        })
+        .await
     }
 
     async fn import_run(
         &self,
         request: Request<Streaming<ImportRunRequest>>,
-    ) -> Reply<ImportRunResponse> {
-        let (submitter, mut messages) = open(request, Caller::submitter)?;
-        let importer = submitter.clone();
-        let receive = async move {
-            let first = messages.message().await?.unwrap_or_default();
-            let header = first.header.ok_or(Malformed("header"))?.try_into()?;
-            let import = blocking(move || importer.begin_import(header)).await?;
-            let mut import = add_entries(import, first.entries).await?;
-            while let Some(message) = messages.message().await? {
-                import = add_entries(import, message.entries).await?;
-            }
-            Ok::<_, Status>(import)
-        };
-        let import = submitter.while_trusted(receive).await?;
-        answer(move || Ok(ImportRunResponse { run: submitter.finish_import(import)?.0 })).await
+    ) -> RpcResult<ImportRunResponse> {
+        let (submitter, messages) = authorize(request, Caller::submitter)?;
+        let import = submitter.unless_revoked(receive_run(submitter.clone(), messages)).await?;
+        respond(move || {
+            let id = submitter.finish_import(import)?;
+            Ok(ImportRunResponse { run: id.0 })
+        })
+        .await
     }
+}
+
+/// Returns the W3C `traceparent` header, which names the client's OpenTelemetry span.
+fn trace_parent_header<T>(request: &Request<T>) -> Option<String> {
+    let header = request.metadata().get("traceparent")?;
+    Some(header.to_str().ok()?.to_owned())
+}
+
+/// Adds every chunk that the client sends to `upload`, and hands `upload` back.
+async fn receive_trace(
+    mut upload: TraceUpload,
+    mut messages: Streaming<PutTraceRequest>,
+) -> Result<TraceUpload, Status> {
+    while let Some(PutTraceRequest { chunk }) = messages.message().await? {
+        upload = run_blocking(move || {
+            upload.add(&chunk)?;
+            Ok(upload)
+        })
+        .await?;
+    }
+    Ok(upload)
+}
+
+/// Collects all the events of a local run. The first message has the run's header.
+async fn receive_run(
+    submitter: Submitter,
+    mut messages: Streaming<ImportRunRequest>,
+) -> Result<Import, Status> {
+    let first = messages.message().await?.unwrap_or_default();
+    let header = first.header.ok_or(Malformed("header"))?.try_into()?;
+    let mut import = run_blocking(move || submitter.begin_import(header)).await?;
+
+    import = add_to_import(import, first.entries).await?;
+    while let Some(message) = messages.message().await? {
+        import = add_to_import(import, message.entries).await?;
+    }
+    Ok(import)
 }

@@ -1,4 +1,7 @@
-//! Who is calling, and what each role may do. A token is a random secret, of which the store keeps only a hash.
+//! Finds out who is calling, and checks that the caller has the role that an operation needs.
+//!
+//! A token is a random secret. The store keeps only its SHA-256 digest, in a [`Grant`] that also
+//! has the token's name and role.
 
 use std::ops::Deref;
 use std::time::SystemTime;
@@ -6,67 +9,73 @@ use std::time::SystemTime;
 use sha2::{Digest, Sha256};
 use ssdrig_proto::unix_ns;
 use ssdrig_proto::v1::Role;
+use tokio::sync::watch;
 
-use super::{Lab, Result};
-use crate::Error;
+use super::lab::Lab;
+use crate::error::Error;
+use crate::store::Store;
 use crate::store::layout::Grant;
 
-/// Who the audit log says it was, when there is no coordinator to show a token to.
+/// The name in the audit log of a user who has opened the store directly, and so has no token.
 const LOCAL_USER: &str = "local";
 
+/// An agent's token is named with this prefix, followed by the name of its host.
+pub(super) const AGENT_TOKEN_PREFIX: &str = "agent:";
+
+/// Returns a role's name as users write it, such as `viewer`.
 pub fn role_name(role: Role) -> String {
     role.as_str_name().trim_start_matches("ROLE_").to_lowercase()
 }
 
-/// The name of the tokens of a host's agent.
-pub(super) fn agent_name(host: &str) -> String {
-    format!("agent:{host}")
+/// Returns the name that the tokens of the agent on `host` have.
+pub(super) fn agent_token_name(host: &str) -> String {
+    format!("{AGENT_TOKEN_PREFIX}{host}")
 }
 
 impl Grant {
+    /// Whether the token has yet to expire. Only join tokens ever do.
+    // RENAME: is_unexpired
     pub fn is_live(&self) -> bool {
-        self.info.expires_unix_ns.is_none_or(|expires| unix_ns(SystemTime::now()) < expires)
+        self.info.expires_unix_ns.is_none_or(|expiry_ns| unix_ns(SystemTime::now()) < expiry_ns)
     }
 }
 
+/// A person or a program that has been authenticated. To call an operation, first convert the
+/// caller to the role that the operation needs, with a method such as [`Self::viewer`].
 #[derive(Debug, Clone)]
 pub(crate) struct Caller {
     pub(super) lab: Lab,
+    /// The name of the caller's token, which the audit log records.
     pub(super) name: String,
     pub(super) role: Role,
-    /// The hash of its token. `None` for a user who can open the store anyway.
-    pub(super) digest: Option<Vec<u8>>,
+    /// The digest of the caller's token. A user who has opened the store directly has no token.
+    token_digest: Option<Vec<u8>>,
 }
 
-/// Reads results, and the state of the lab.
+/// A caller who may read results and the state of the lab.
 #[derive(Debug, Clone)]
 pub(crate) struct Viewer(Caller);
 
-/// Submits runs, and cancels its own.
+/// A caller who may submit runs, and cancel the runs that they submitted.
 #[derive(Debug, Clone)]
 pub(crate) struct Submitter(Caller);
 
-/// Does everything but speak for a host.
+/// A caller who may do everything except act as an agent.
 #[derive(Debug, Clone)]
 pub(crate) struct Operator(Caller);
 
-/// Speaks for one host.
+/// A caller who may act as the agent of one host.
 #[derive(Debug, Clone)]
-pub(crate) struct Agent(Caller);
+pub(crate) struct AgentCaller(Caller);
 
-/// Gets an agent's token for a host.
+/// A caller who may get an agent's token for a host.
 #[derive(Debug, Clone)]
 pub(crate) struct Joiner(Caller);
 
-macro_rules! roles {
-    ($($method:ident gives $handle:ident to $($role:ident)|+;)+) => {$(
-        impl Caller {
-            pub fn $method(self) -> Result<$handle> {
-                self.needs(&[$(Role::$role),+]).map($handle)
-            }
-        }
-
-        impl Deref for $handle {
+/// Gives each of the role types the fields and methods of the [`Caller`] that it wraps.
+macro_rules! deref_to_caller {
+    ($($role_type:ident),+) => {$(
+        impl Deref for $role_type {
             type Target = Caller;
 
             fn deref(&self) -> &Caller {
@@ -76,86 +85,146 @@ macro_rules! roles {
     )+};
 }
 
-roles! {
-    viewer gives Viewer to Viewer | Submitter | Operator;
-    submitter gives Submitter to Submitter | Operator;
-    operator gives Operator to Operator;
-    agent gives Agent to Agent;
-    joiner gives Joiner to Operator | Join;
-}
+deref_to_caller!(Viewer, Submitter, Operator, AgentCaller, Joiner);
 
 impl Lab {
-    /// The user of a command that has opened the store itself.
+    /// Returns the caller for code that has the store open anyway, and so needs no token. That
+    /// caller is an operator.
     pub fn local_user(&self) -> Caller {
         Caller {
             lab: self.clone(),
             name: LOCAL_USER.to_owned(),
             role: Role::Operator,
-            digest: None,
+            token_digest: None,
         }
     }
 
-    /// Whatever follows a dot in `token` is a pin, which is for the client.
-    pub fn bearer_of(&self, token: &str) -> Result<Option<Caller>> {
-        self.holder_of(&Sha256::digest(token.split('.').next().unwrap_or_default()))
+    /// Returns the caller who holds `token`, or `None` if the token is unknown or has expired.
+    pub fn caller_with_token(&self, token: &str) -> Result<Option<Caller>, Error> {
+        // A token may end with a dot and the pin of a certificate. Only the client uses the pin.
+        let secret = token.split('.').next().unwrap_or_default();
+        self.caller_with_digest(&Sha256::digest(secret))
     }
 
-    /// The caller whose token has this hash, if that token works.
-    pub fn holder_of(&self, digest: &[u8]) -> Result<Option<Caller>> {
-        let grant = self.store.find::<Grant>(digest)?.filter(Grant::is_live);
-        Ok(grant.map(|Grant { digest, info, .. }| Caller {
+    /// Returns the caller whose token has this `digest`, or `None` if there is no such token or it
+    /// has expired.
+    pub(super) fn caller_with_digest(&self, digest: &[u8]) -> Result<Option<Caller>, Error> {
+        let Some(grant) = self.store.find::<Grant>(digest)? else { return Ok(None) };
+        if !grant.is_live() {
+            return Ok(None);
+        }
+        Ok(Some(Caller {
             lab: self.clone(),
-            role: info.role(),
-            name: info.name,
-            digest: Some(digest),
+            role: grant.info.role(),
+            name: grant.info.name,
+            token_digest: Some(grant.digest),
         }))
     }
 }
 
 impl Caller {
-    fn needs(self, roles: &[Role]) -> Result<Self> {
-        if roles.contains(&self.role) {
-            return Ok(self);
+    pub fn viewer(self) -> Result<Viewer, Error> {
+        self.require_one_of(&[Role::Viewer, Role::Submitter, Role::Operator])?;
+        Ok(Viewer(self))
+    }
+
+    pub fn submitter(self) -> Result<Submitter, Error> {
+        self.require_one_of(&[Role::Submitter, Role::Operator])?;
+        Ok(Submitter(self))
+    }
+
+    pub fn operator(self) -> Result<Operator, Error> {
+        self.require_one_of(&[Role::Operator])?;
+        Ok(Operator(self))
+    }
+
+    pub fn agent(self) -> Result<AgentCaller, Error> {
+        self.require_one_of(&[Role::Agent])?;
+        Ok(AgentCaller(self))
+    }
+
+    pub fn joiner(self) -> Result<Joiner, Error> {
+        self.require_one_of(&[Role::Operator, Role::Join])?;
+        Ok(Joiner(self))
+    }
+
+    /// Fails unless the caller has one of the `allowed` roles. The error names the first of them.
+    fn require_one_of(&self, allowed: &[Role]) -> Result<(), Error> {
+        if allowed.contains(&self.role) {
+            return Ok(());
         }
-        let (needed, own) = (role_name(roles[0]), role_name(self.role));
-        Err(Error::Forbidden(format!("this needs the role {needed}, and the token has {own}")))
+        Err(Error::Forbidden(format!(
+            "this needs the role {}, and the token has the role {}",
+            role_name(allowed[0]),
+            role_name(self.role)
+        )))
     }
 
-    pub fn digest(&self) -> &[u8] {
-        self.digest.as_deref().unwrap_or_default()
+    /// Returns the digest of the caller's token, which is empty if the caller has no token.
+    pub(super) fn token_digest(&self) -> &[u8] {
+        self.token_digest.as_deref().unwrap_or_default()
     }
 
-    /// Waits until its token is revoked, and says so. A local user's does not keep the store open.
-    pub fn revoked(&self) -> impl Future<Output = Error> + Send + use<> {
-        let watched =
-            self.lab.live().ok().zip(self.digest.clone()).map(|(live, digest)| {
-                (live.revocations.subscribe(), self.lab.store.clone(), digest)
-            });
+    /// Returns a future that completes when the caller's token is revoked, with the error that
+    /// should end the call.
+    ///
+    /// For a caller without a token, the future never completes. It then holds no handle on the
+    /// store either, so it cannot keep a command's store open.
+    pub fn wait_for_revocation(&self) -> impl Future<Output = Error> + Send + use<> {
+        let token_watch = self.watch_token();
         async move {
-            let Some((mut revocations, store, digest)) = watched else {
-                return std::future::pending().await;
-            };
-            loop {
-                match store.find::<Grant>(&digest) {
-                    Ok(Some(_)) if revocations.changed().await.is_ok() => {}
-                    Ok(Some(_)) => return Error::Stopping,
-                    Ok(None) => return Error::Unauthenticated("the token was revoked".into()),
-                    Err(error) => return error.into(),
-                }
+            match token_watch {
+                Some(token_watch) => token_watch.wait_for_revocation().await,
+                None => std::future::pending().await,
             }
         }
     }
 
-    /// Does `work`, unless its token is revoked first.
-    pub fn while_trusted<T, E: From<Error>, W: Future<Output = std::result::Result<T, E>>>(
+    fn watch_token(&self) -> Option<TokenWatch> {
+        let coordinator = self.lab.coordinator.as_ref()?;
+        let token_digest = self.token_digest.clone()?;
+        Some(TokenWatch {
+            revocations: coordinator.revocations.subscribe(),
+            store: self.lab.store.clone(),
+            token_digest,
+        })
+    }
+
+    /// Runs `future` to its end, unless the caller's token is revoked first. In that case `future`
+    /// is dropped, and the result is an error.
+    pub fn unless_revoked<T, E: From<Error>, F: Future<Output = Result<T, E>>>(
         &self,
-        work: W,
-    ) -> impl Future<Output = std::result::Result<T, E>> + use<T, E, W> {
-        let revoked = self.revoked();
+        future: F,
+    ) -> impl Future<Output = Result<T, E>> + use<T, E, F> {
+        let revocation = self.wait_for_revocation();
         async {
             tokio::select! {
-                result = work => result,
-                revoked = revoked => Err(revoked.into()),
+                result = future => result,
+                error = revocation => Err(error.into()),
+            }
+        }
+    }
+}
+
+/// What an open call needs in order to notice that its token has been revoked.
+struct TokenWatch {
+    revocations: watch::Receiver<()>,
+    store: Store,
+    token_digest: Vec<u8>,
+}
+
+impl TokenWatch {
+    async fn wait_for_revocation(mut self) -> Error {
+        // The look in the store comes before the first wait, because the token may have been
+        // revoked before this watch subscribed.
+        loop {
+            match self.store.find::<Grant>(&self.token_digest) {
+                Ok(Some(_grant)) => {}
+                Ok(None) => return Error::Unauthenticated("the token was revoked".into()),
+                Err(error) => return error.into(),
+            }
+            if self.revocations.changed().await.is_err() {
+                return Error::Stopping;
             }
         }
     }

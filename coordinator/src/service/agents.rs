@@ -1,4 +1,5 @@
-//! What an agent does: its session, fetching traces, and delivering what a restore had lost.
+//! An agent's operations: holding a session, fetching traces, and delivering the results of runs
+//! that a restore from a backup has lost.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -8,75 +9,100 @@ use ssdrig_model::ids::{PartId, RunId, TraceHash};
 use ssdrig_model::run::Header;
 use ssdrig_model::session::{FromAgent, Hello};
 use ssdrig_report::words;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
-use super::access::agent_name;
-use super::{Agent, Live, Result};
-use crate::Error;
+use super::access::{AGENT_TOKEN_PREFIX, AgentCaller, agent_token_name};
+use super::lab::CoordinatorState;
+use crate::error::Error;
 use crate::fleet::SessionId;
 use crate::owner::{Command, Downstream, SampleMessage};
 use crate::store::Import;
 
-/// How many messages may wait for one agent.
-const MAX_UNSENT: usize = 4096;
+/// How many messages may wait to be sent to one agent.
+const OUTBOX_CAPACITY: usize = 4096;
 
-/// An agent may have this many turns waiting, so a flood only slows its own sender. A large message takes several.
-const ALLOWANCE: usize = 64;
-const BYTES_PER_TURN: usize = 4 << 10;
+/// Each message from an agent holds some of its session's permits until the message has been dealt
+/// with. So an agent that floods the coordinator slows only itself.
+const PERMITS_PER_SESSION: usize = 64;
 
-/// A clock that is out by less than this is not reported. A message may take a while to come.
-const LEAST_SKEW_S: i64 = 60;
+/// A message needs one of its session's permits for each this many bytes.
+const BYTES_PER_PERMIT: usize = 4 << 10;
 
-/// One agent's session. It must be [closed](Self::close).
+/// How often a session checks whether a full disk has room again.
+const DISK_POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A smaller difference between an agent's clock and the coordinator's is not reported, because a
+/// message may take a while to arrive.
+const MIN_REPORTED_SKEW_S: i64 = 60;
+
+/// The coordinator's side of one agent's session.
+///
+/// [`AgentCaller::open_session`] makes the session from the agent's hello. The caller then passes
+/// each later message to [`Self::forward`], in order. However the connection ends, the caller must
+/// finally call [`Self::close`], or else the host stays online.
 #[derive(Debug)]
 pub(crate) struct AgentSession {
-    live: Arc<Live>,
+    coordinator: Arc<CoordinatorState>,
     host: Arc<str>,
     id: SessionId,
-    allowance: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
+    /// The queue of messages for the agent. This handle is weak, because the owner thread ends the
+    /// session by dropping its own.
     outbox: mpsc::WeakSender<Downstream>,
 }
 
-impl Agent {
-    /// Returns the session, with the messages for its agent.
+impl AgentCaller {
+    /// Opens a session for the host that `hello` names. Returns the session, and the receiver of
+    /// the messages that are to be sent to the agent.
     pub async fn open_session(
         &self,
         hello: Hello,
-    ) -> Result<(AgentSession, mpsc::Receiver<Downstream>)> {
-        let live = self.lab.live.clone().ok_or(Error::NoCoordinator)?;
+    ) -> Result<(AgentSession, mpsc::Receiver<Downstream>), Error> {
+        let coordinator = self.lab.coordinator.clone().ok_or(Error::NoCoordinator)?;
         let host: Arc<str> = hello.host.as_str().into();
-        if self.name != agent_name(&host) {
+        if self.name != agent_token_name(&host) {
             return Err(Error::Forbidden("the token is for another host".into()));
         }
-        let ((outbox, messages), (reply, greeted)) =
-            (mpsc::channel(MAX_UNSENT), oneshot::channel());
+
+        let (outbox, to_agent) = mpsc::channel(OUTBOX_CAPACITY);
         let weak_outbox = outbox.downgrade();
-        live.owner.tell(Command::Greet { hello, outbox, reply }).await?;
-        let id = greeted.await.map_err(|_| Error::Stopping)??;
-        let allowance = Arc::new(Semaphore::new(ALLOWANCE));
-        Ok((AgentSession { live, host, id, allowance, outbox: weak_outbox }, messages))
+        let (reply, session_id) = oneshot::channel();
+        coordinator.owner.tell(Command::Greet { hello, outbox, reply }).await?;
+        let id = session_id.await.map_err(|_| Error::Stopping)??;
+
+        let permits = Arc::new(Semaphore::new(PERMITS_PER_SESSION));
+        Ok((AgentSession { coordinator, host, id, permits, outbox: weak_outbox }, to_agent))
     }
 
-    pub fn open_trace(&self, hash: TraceHash) -> Result<File> {
+    /// Opens the file of a packed trace that a submitter has uploaded.
+    pub fn open_trace(&self, hash: TraceHash) -> Result<File, Error> {
         File::open(self.lab.store.library().path(hash)).map_err(|error| {
-            Error::NotFound(format!("the coordinator has lost it ({error}); submit the plan again"))
+            Error::NotFound(format!(
+                "the coordinator has lost its copy of the trace ({error}); submit the plan again"
+            ))
         })
     }
 
-    pub fn begin_delivery(&self, header: Header, part: PartId) -> Result<Import> {
+    /// Begins to import a part of a run that the coordinator does not know. The part is accepted
+    /// only if the store was restored from a backup that is older than the run.
+    pub fn begin_delivery(&self, header: Header, part: PartId) -> Result<Import, Error> {
         if part.run != header.key || part.index >= header.parts() {
-            return Err(Error::Invalid("the part is not one of that run's".into()));
+            return Err(Error::Invalid(
+                "the delivered part does not belong to the run whose header came with it".into(),
+            ));
         }
         if !self.lab.store.was_lost_in_restore(&header)? {
-            return Err(Error::NotExpected(
-                "no restore has made this coordinator forget that run".into(),
+            return Err(Error::FailedPrecondition(
+                "this coordinator did not lose that run in a restore, so it does not take the part"
+                    .into(),
             ));
         }
         Ok(self.lab.store.begin_import(header)?)
     }
 
-    pub fn finish_delivery(&self, import: Import, part: PartId) -> Result<RunId> {
-        let host = self.name.strip_prefix(&agent_name("")).unwrap_or_default();
+    /// Commits a delivered part, and returns the number that its run has in the store.
+    pub fn finish_delivery(&self, import: Import, part: PartId) -> Result<RunId, Error> {
+        let host = self.name.strip_prefix(AGENT_TOKEN_PREFIX).unwrap_or_default();
         let id = import.finish_part(part, host, &self.name)?;
         tracing::info!(run = id.0, host, "an agent has delivered results that a restore had lost");
         Ok(id)
@@ -88,74 +114,95 @@ impl AgentSession {
         &self.host
     }
 
-    /// Passes on a `message` that took `bytes` to send. It waits while the agent has too much waiting.
-    pub async fn hear(&self, message: FromAgent, bytes: usize) -> Result<()> {
+    /// Queues a `message` from the agent for the thread that deals with it. This waits while the
+    /// store's disk is full, and while too many of the agent's messages are queued already.
+    pub async fn forward(&self, message: FromAgent, encoded_bytes: usize) -> Result<(), Error> {
         if let FromAgent::Backlog(events) = message {
-            if let Some(vitals) = self.live.vitals.lock().get_mut(&*self.host) {
-                vitals.backlog = Some(events);
-            }
+            self.record_backlog(events);
             return Ok(());
         }
-        let message = match SampleMessage::of(&self.host, self.id, &message) {
-            Some(samples) => Ok(samples),
-            None => Err(message),
+
+        // A message that has nothing but samples bypasses the owner thread.
+        if let Some(mut samples) = SampleMessage::of(&self.host, self.id, &message) {
+            // The packed samples replace the message, which need not take memory during the wait.
+            drop(message);
+            samples.turn.push(self.wait_for_room(encoded_bytes).await?);
+            return self.coordinator.owner.tell_samples(samples);
+        }
+
+        let session_permits = self.wait_for_room(encoded_bytes).await?;
+        let lab_permits = Arc::clone(&self.coordinator.agent_message_permits);
+        let lab_permit = lab_permits.acquire_owned().await.map_err(|_| Error::Stopping)?;
+        let command = Command::Hear {
+            host: Arc::clone(&self.host),
+            session: self.id,
+            message,
+            turn: vec![session_permits, lab_permit],
         };
-        // What is not acknowledged stays in the agent's spool.
-        while !self.live.intake.has_room() {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            if self.outbox.upgrade().is_none_or(|outbox| outbox.is_closed()) {
+        self.coordinator.owner.tell(command).await
+    }
+
+    /// Waits until both the store's disk and this session's queue have room for a message. Returns
+    /// the permits that the message holds while it is queued.
+    async fn wait_for_room(&self, encoded_bytes: usize) -> Result<OwnedSemaphorePermit, Error> {
+        // Waiting loses nothing, because the agent's spool keeps each event until it is
+        // acknowledged.
+        while !self.coordinator.intake.has_room() {
+            tokio::time::sleep(DISK_POLL_INTERVAL).await;
+            if self.has_ended() {
                 return Err(Error::Stopping);
             }
         }
-        let cost = bytes.div_ceil(BYTES_PER_TURN).clamp(1, ALLOWANCE) as u32;
-        let turns = Arc::clone(&self.allowance)
-            .acquire_many_owned(cost)
-            .await
-            .map_err(|_| Error::Stopping)?;
-        match message {
-            Ok(mut samples) => {
-                samples.turn.push(turns);
-                self.live.owner.tell_samples(samples)
-            }
-            Err(message) => {
-                let place = Arc::clone(&self.live.agents_places).acquire_owned().await;
-                let turn = vec![turns, place.map_err(|_| Error::Stopping)?];
-                self.live
-                    .owner
-                    .tell(Command::Hear {
-                        host: Arc::clone(&self.host),
-                        session: self.id,
-                        message,
-                        turn,
-                    })
-                    .await
-            }
+
+        let count = encoded_bytes.div_ceil(BYTES_PER_PERMIT).clamp(1, PERMITS_PER_SESSION);
+        let permits = Arc::clone(&self.permits);
+        permits.acquire_many_owned(count as u32).await.map_err(|_| Error::Stopping)
+    }
+
+    /// Whether the owner thread has ended the session, or the connection to the agent has gone.
+    fn has_ended(&self) -> bool {
+        self.outbox.upgrade().is_none_or(|outbox| outbox.is_closed())
+    }
+
+    fn record_backlog(&self, events: u64) {
+        if let Some(host_stats) = self.coordinator.vitals.lock().get_mut(&*self.host) {
+            host_stats.backlog = Some(events);
         }
     }
 
-    /// The agent's clock said `sent` just now.
-    pub fn note_clock(&self, sent: SystemTime) {
+    /// Compares the coordinator's clock with `sent`, the agent's time on a message that has just
+    /// arrived, and records the difference if it is large.
+    pub fn record_clock_skew(&self, sent: SystemTime) {
         let ahead_s = match sent.duration_since(SystemTime::now()) {
             Ok(ahead) => ahead.as_secs() as i64,
             Err(behind) => -(behind.duration().as_secs() as i64),
         };
-        // Messages wait unread while the disk is full, and their times then say nothing.
-        if self.live.intake.has_room()
-            && let Some(vitals) = self.live.vitals.lock().get_mut(&*self.host)
-        {
-            let skew_s = (ahead_s.abs() >= LEAST_SKEW_S).then_some(ahead_s);
-            if skew_s.is_some() && vitals.clock_skew_s.is_none() {
-                tracing::warn!(
-                    host = &*self.host,
-                    skew = words::clock_skew(ahead_s),
-                    "a host's clock differs from the coordinator's"
-                );
-            }
-            vitals.clock_skew_s = skew_s;
+        // While the disk is full, messages wait unread, so their times say nothing about the clock.
+        if !self.coordinator.intake.has_room() {
+            return;
         }
+
+        let mut hosts = self.coordinator.vitals.lock();
+        let Some(host_stats) = hosts.get_mut(&*self.host) else { return };
+        if ahead_s.abs() < MIN_REPORTED_SKEW_S {
+            host_stats.clock_skew_s = None;
+            return;
+        }
+        let is_newly_skewed = host_stats.clock_skew_s.is_none();
+        if is_newly_skewed {
+            tracing::warn!(
+                host = &*self.host,
+                skew = words::clock_skew(ahead_s),
+                "a host's clock differs from the coordinator's"
+            );
+        }
+        host_stats.clock_skew_s = Some(ahead_s);
     }
 
+    /// Tells the owner thread that the session has ended.
     pub async fn close(self) {
-        let _ = self.live.owner.tell(Command::HangUp { host: self.host, session: self.id }).await;
+        let command = Command::HangUp { host: self.host, session: self.id };
+        // This fails only if the coordinator is stopping, which ends the session anyway.
+        let _ = self.coordinator.owner.tell(command).await;
     }
 }

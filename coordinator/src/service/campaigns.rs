@@ -1,4 +1,9 @@
-//! Campaigns: what operators do to them, what viewers see of them, and the slow part of each night.
+//! The operations on campaigns: those of operators, those of viewers, and those that the
+//! coordinator's background tasks call to begin and end nights.
+//!
+//! The owner thread must not do slow work, such as compiling plans, reading runs or posting to a
+//! webhook. So each background task asks the owner what is due, does the slow work on its own
+//! thread, and sends the result back in a second command.
 
 use std::time::SystemTime;
 
@@ -7,42 +12,52 @@ use ssdrig_proto::transport::MAX_MESSAGE_BYTES;
 use ssdrig_proto::v1::{self, CampaignStatus, Night};
 use ssdrig_report::campaign::summary;
 
-use super::{Lab, Operator, Result, Viewer};
-use crate::Error;
+use super::access::{Operator, Viewer};
+use super::lab::Lab;
 use crate::campaign::{Application, CampaignFile, Proposal, Tally, unknown_campaign, webhook};
+use crate::error::Error;
 use crate::owner::{CampaignCommand, Command, Reply};
 use crate::store::layout::Campaign;
 
-const TIMES_LISTED: usize = 3;
+/// How many of a campaign's next due times its status lists.
+const DUE_TIMES_LISTED: usize = 3;
+
+/// A list of nights stays below this size, so that it fits in one gRPC message.
+const MAX_NIGHT_LIST_BYTES: usize = MAX_MESSAGE_BYTES / 2;
+
+/// The result of applying a campaign's file.
+#[derive(Debug)]
+pub(crate) struct AppliedCampaign {
+    /// The campaign's status, unless someone has removed the campaign again already.
+    pub status: Option<CampaignStatus>,
+    /// How many of the lab's drives the campaign selects now.
+    pub selected_drives: u32,
+}
 
 impl Lab {
-    fn ask_campaigns<T>(&self, command: impl FnOnce(Reply<T>) -> CampaignCommand) -> Result<T> {
-        self.owner()?.ask(|reply| Command::Campaign(command(reply)))
-    }
-
-    pub fn begin_due_nights(&self) -> Result<()> {
+    /// Begins a night of each campaign that is due.
+    pub fn begin_due_nights(&self) -> Result<(), Error> {
         for proposal in self.ask_campaigns(CampaignCommand::ProposeDue)? {
             self.begin_night(proposal)?;
         }
         Ok(())
     }
 
-    fn begin_night(&self, proposal: Proposal) -> Result<Option<Night>> {
+    /// Prepares the runs of a proposed night, and begins the night. Returns `None` if the campaign
+    /// has changed since the night was proposed.
+    fn begin_night(&self, proposal: Proposal) -> Result<Option<Night>, Error> {
         let runs = proposal.prepare_runs(&self.store);
-        self.ask_campaigns(|reply| CampaignCommand::BeginNight {
-            proposal: Box::new(proposal),
-            runs,
-            reply,
-        })
+        let proposal = Box::new(proposal);
+        self.ask_campaigns(|reply| CampaignCommand::BeginNight { proposal, runs, reply })
     }
 
-    pub fn end_finished_nights(&self) -> Result<()> {
+    /// Gives a verdict to each night that has nothing more to wait for.
+    pub fn end_finished_nights(&self) -> Result<(), Error> {
         for night in self.ask_campaigns(CampaignCommand::ListFinished)? {
             let tally = Tally::of(&self.store, &night)?;
-            let Night { campaign, number, .. } = night;
             self.ask_campaigns(|reply| CampaignCommand::EndNight {
-                campaign,
-                number,
+                campaign: night.campaign,
+                number: night.number,
                 tally,
                 reply,
             })?;
@@ -50,25 +65,19 @@ impl Lab {
         Ok(())
     }
 
-    /// Posts the summary of each night that has ended to `address`, if the lab has one.
-    pub fn announce_nights(&self, address: Option<&str>) -> Result<()> {
+    /// Posts the summary of each night that has ended to `webhook_url`. If the lab has no webhook,
+    /// those nights are only marked as dealt with.
+    // RENAME: post_night_summaries
+    pub fn announce_nights(&self, webhook_url: Option<&str>) -> Result<(), Error> {
         for night in self.ask_campaigns(CampaignCommand::ListUnannounced)? {
             let body = summary(&night.clone().try_into()?).to_string();
-            let result = address.map(|address| webhook::post(address, body));
-            if let Some(Err(why)) = &result {
-                tracing::warn!(
-                    campaign = night.campaign,
-                    night = night.number,
-                    why,
-                    will_retry = webhook::will_retry(&night),
-                    "the webhook did not take a summary"
-                );
+            let mut was_delivered = None;
+            if let Some(url) = webhook_url {
+                was_delivered = Some(post_summary(url, &night, body));
             }
-            let (Night { campaign, number, .. }, was_delivered) =
-                (night, result.map(|it| it.is_ok()));
             self.ask_campaigns(|reply| CampaignCommand::Announced {
-                campaign,
-                number,
+                campaign: night.campaign,
+                number: night.number,
                 was_delivered,
                 reply,
             })?;
@@ -76,97 +85,139 @@ impl Lab {
         Ok(())
     }
 
-    fn campaign(&self, name: &str) -> Result<Option<CampaignStatus>> {
-        self.store.find::<Campaign>(name)?.map(|campaign| self.status_of(campaign)).transpose()
+    /// Sends the owner thread a command about campaigns, and waits for its reply.
+    fn ask_campaigns<T>(
+        &self,
+        make_command: impl FnOnce(Reply<T>) -> CampaignCommand,
+    ) -> Result<T, Error> {
+        self.owner()?.ask(|reply| Command::Campaign(make_command(reply)))
     }
 
-    fn status_of(&self, Campaign { name, text, paused, .. }: Campaign) -> Result<CampaignStatus> {
-        let last = self.store.nights(&name, u64::MAX, 1)?.pop();
-        let last = last.map(|night| Night { outcomes: Default::default(), ..night });
+    fn find_campaign_status(&self, name: &str) -> Result<Option<CampaignStatus>, Error> {
+        let Some(campaign) = self.store.find::<Campaign>(name)? else { return Ok(None) };
+        Ok(Some(self.campaign_status(campaign)?))
+    }
+
+    /// Describes a stored campaign, with its last night and its next due times.
+    fn campaign_status(&self, campaign: Campaign) -> Result<CampaignStatus, Error> {
+        let Campaign { name, text, paused, .. } = campaign;
+        let mut last = self.last_night(&name)?;
+        if let Some(night) = &mut last {
+            night.outcomes.clear();
+        }
+
         let mut status = CampaignStatus { name, paused, last, ..Default::default() };
         match CampaignFile::read(&text) {
             Ok(CampaignFile { calendar, .. }) => {
-                let times = calendar.after(SystemTime::now()).take(TIMES_LISTED);
-                status.next = times.map(|time| calendar.show(time)).collect();
+                let due_times = calendar.after(SystemTime::now()).take(DUE_TIMES_LISTED);
+                status.next = due_times.map(|time| calendar.show(time)).collect();
                 status.schedule = calendar.pattern();
                 status.time_zone = calendar.zone_name().to_owned();
             }
-            Err(why) => status.problem = Some(format!("the campaign {}: {why}", status.name)),
+            Err(cause) => status.problem = Some(format!("the campaign {}: {cause}", status.name)),
         }
         Ok(status)
     }
+
+    fn last_night(&self, campaign: &str) -> Result<Option<Night>, Error> {
+        Ok(self.store.nights(campaign, u64::MAX, 1)?.pop())
+    }
+}
+
+/// Posts `body`, the summary of `night`, and logs a failure. Returns whether the webhook took it.
+fn post_summary(url: &str, night: &Night, body: String) -> bool {
+    let Err(why) = webhook::post(url, body) else { return true };
+    tracing::warn!(
+        campaign = night.campaign,
+        night = night.number,
+        why,
+        will_retry = webhook::will_retry(night),
+        "the webhook did not take a summary"
+    );
+    false
 }
 
 impl Viewer {
-    pub fn campaigns(&self) -> Result<Vec<CampaignStatus>> {
-        self.lab.store.all::<Campaign>()?.into_iter().map(|it| self.lab.status_of(it)).collect()
+    pub fn campaigns(&self) -> Result<Vec<CampaignStatus>, Error> {
+        let campaigns = self.lab.store.all::<Campaign>()?;
+        campaigns.into_iter().map(|campaign| self.lab.campaign_status(campaign)).collect()
     }
 
-    pub fn campaign(&self, name: &str) -> Result<Option<CampaignStatus>> {
-        self.lab.campaign(name)
+    pub fn campaign(&self, name: &str) -> Result<Option<CampaignStatus>, Error> {
+        self.lab.find_campaign_status(name)
     }
 
-    /// Up to `limit` of a campaign's nights with numbers below `before`, newest first, and no more than
-    /// fit in a message. They outlive their campaign.
-    pub fn nights(&self, name: &str, before: u64, limit: usize) -> Result<Vec<Night>> {
+    /// Returns up to `limit` of a campaign's nights with numbers below `before`, newest first. It
+    /// returns fewer if more would not fit in one gRPC message.
+    pub fn nights(&self, name: &str, before: u64, limit: usize) -> Result<Vec<Night>, Error> {
         let store = &self.lab.store;
-        if store.nights(name, u64::MAX, 1)?.is_empty() && store.find::<Campaign>(name)?.is_none() {
-            return Err(unknown_campaign(name, store.all::<Campaign>()?.iter().map(|it| &it.name)));
+        // A campaign that has been removed still has its nights.
+        if self.lab.last_night(name)?.is_none() && store.find::<Campaign>(name)?.is_none() {
+            let known = store.all::<Campaign>()?;
+            return Err(unknown_campaign(name, known.iter().map(|campaign| &campaign.name)));
         }
-        let (mut nights, mut bytes) = (store.nights(name, before, limit)?, 0);
-        nights.retain(|night| {
-            bytes += night.encoded_len();
-            bytes < MAX_MESSAGE_BYTES / 2
-        });
+
+        let mut nights = Vec::new();
+        let mut total_bytes = 0;
+        for night in store.nights(name, before, limit)? {
+            total_bytes += night.encoded_len();
+            if total_bytes >= MAX_NIGHT_LIST_BYTES {
+                break;
+            }
+            nights.push(night);
+        }
         Ok(nights)
     }
 }
 
 impl Operator {
-    /// Returns the campaign, and how many drives it selects.
+    /// Adds a campaign, or replaces the one of the same name. `text` is the campaign's file, and
+    /// `plans` has the source of each plan that the file names.
     pub fn apply_campaign(
         &self,
         text: String,
         plans: Vec<v1::PlanSource>,
-    ) -> Result<(Option<CampaignStatus>, u32)> {
+    ) -> Result<AppliedCampaign, Error> {
         let file = CampaignFile::parse(&text, SystemTime::now()).map_err(Error::Invalid)?;
         if plans.len() != file.plans.len() {
-            return Err(Error::Invalid("each of the campaign's plans must come with it".into()));
+            return Err(Error::Invalid(format!(
+                "the request must have the source of each of the campaign's plans: it has {} of {}",
+                plans.len(),
+                file.plans.len()
+            )));
         }
         for plan in &plans {
             self.lab.check_plan(&plan.clone().try_into()?)?;
         }
-        let (who, name) = (self.name.clone(), file.name.clone());
+
+        let who = self.name.clone();
+        let name = file.name.clone();
         let application = Box::new(Application { file, text, plans });
-        let drives =
+        let selected_drives =
             self.lab.ask_campaigns(|reply| CampaignCommand::Apply { who, application, reply })?;
-        Ok((self.lab.campaign(&name)?, drives))
+        Ok(AppliedCampaign { status: self.lab.find_campaign_status(&name)?, selected_drives })
     }
 
-    pub fn pause_campaign(&self, name: String, paused: bool) -> Result<()> {
-        self.lab.ask_campaigns(|reply| CampaignCommand::Pause {
-            who: self.name.clone(),
-            name,
-            paused,
-            reply,
-        })
+    pub fn set_campaign_paused(&self, name: String, paused: bool) -> Result<(), Error> {
+        let who = self.name.clone();
+        self.lab.ask_campaigns(|reply| CampaignCommand::Pause { who, name, paused, reply })
     }
 
-    pub fn remove_campaign(&self, name: String) -> Result<()> {
-        self.lab.ask_campaigns(|reply| CampaignCommand::Remove {
-            who: self.name.clone(),
-            name,
-            reply,
-        })
+    pub fn remove_campaign(&self, name: String) -> Result<(), Error> {
+        let who = self.name.clone();
+        self.lab.ask_campaigns(|reply| CampaignCommand::Remove { who, name, reply })
     }
 
-    /// Begins a night now.
-    pub fn start_campaign(&self, name: &str) -> Result<Night> {
+    /// Begins a night of a campaign now, whatever its schedule says.
+    pub fn start_campaign(&self, name: &str) -> Result<Night, Error> {
+        // If someone applies the campaign again while its runs are being prepared, the proposal is
+        // out of date, and the loop asks for a new one.
         loop {
-            let (who, name) = (self.name.clone(), name.to_owned());
-            let proposal =
-                self.lab.ask_campaigns(|reply| CampaignCommand::Propose { who, name, reply })?;
-            // It is proposed again if the campaign was applied anew meanwhile.
+            let proposal = self.lab.ask_campaigns(|reply| CampaignCommand::Propose {
+                who: self.name.clone(),
+                name: name.to_owned(),
+                reply,
+            })?;
             if let Some(night) = self.lab.begin_night(proposal)? {
                 return Ok(night);
             }

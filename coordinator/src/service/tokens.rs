@@ -1,4 +1,7 @@
-//! Making and revoking tokens.
+//! Makes, lists and revokes tokens.
+//!
+//! Every change here happens inside [`Store::change_tokens`], which holds a lock from the first
+//! read to the commit. So two machines cannot both spend the last use of a join token.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,138 +10,195 @@ use ssdrig_model::text::{Complaint, check_name};
 use ssdrig_proto::unix_ns;
 use ssdrig_proto::v1::{Role, TokenInfo};
 
-use super::access::{Joiner, agent_name, role_name};
-use super::{Caller, Lab, Operator, Result, random};
-use crate::Error;
+use super::access::{Caller, Joiner, Operator, agent_token_name, role_name};
+use super::lab::Lab;
+use crate::error::Error;
+use crate::random::random_bytes;
 use crate::store::layout::Grant;
 use crate::store::{Batch, Store};
 
-const JOIN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+const TOKEN_SECRET_BYTES: usize = 24;
+const JOIN_TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
-/// The name of the token in the home.
-const OPERATOR: &str = "operator";
+/// The name of the token that the coordinator writes to `coordinator.toml` in its home.
+const HOME_TOKEN_NAME: &str = "operator";
 
-/// Makes a new token. A join token admits `uses` machines.
-fn issue(batch: &mut Batch, name: String, role: Role, uses: u32) -> Result<String> {
-    let token = format!("ssdrig_{}", hex::encode(random::<24>()?));
+/// Makes a new token, and adds its grant to `batch`. `join_uses` is how many machines a join token
+/// admits, and other roles ignore it.
+fn issue_token(
+    batch: &mut Batch,
+    name: String,
+    role: Role,
+    join_uses: u32,
+) -> Result<String, Error> {
+    let token = format!("ssdrig_{}", hex::encode(random_bytes::<TOKEN_SECRET_BYTES>()?));
     let now = SystemTime::now();
-    let joins = role == Role::Join;
-    let expires_unix_ns = joins.then(|| unix_ns(now + JOIN_LIFETIME));
-    let uses_left = joins.then_some(uses.max(1));
-    let info = TokenInfo {
+    let mut info = TokenInfo {
         name,
         role: role.into(),
         created_unix_ns: unix_ns(now),
-        expires_unix_ns,
-        uses_left,
+        expires_unix_ns: None,
+        uses_left: None,
     };
+    if role == Role::Join {
+        info.expires_unix_ns = Some(unix_ns(now + JOIN_TOKEN_LIFETIME));
+        info.uses_left = Some(join_uses.max(1));
+    }
+
     batch.put(&Grant { digest: Sha256::digest(&token).to_vec(), info, barred: Vec::new() });
     Ok(token)
 }
 
-fn grants_named(store: &Store, name: &str) -> Result<Vec<Grant>> {
-    Ok(store.all::<Grant>()?.into_iter().filter(|grant| grant.info.name == name).collect())
+fn grants_named(store: &Store, name: &str) -> Result<Vec<Grant>, Error> {
+    let mut grants = store.all::<Grant>()?;
+    grants.retain(|grant| grant.info.name == name);
+    Ok(grants)
 }
 
-/// The home's own token. The `last` one outlives a restart, so that copies of it go on working.
-pub(crate) fn operators_token(lab: &Lab, last: Option<String>) -> Result<String> {
-    if let Some(last) = last
-        && lab.bearer_of(&last)?.is_some()
-    {
-        return Ok(last);
-    }
-    lab.store.change_tokens(|batch| {
-        // Any other is that of a home that was lost.
-        grants_named(&lab.store, OPERATOR)?.iter().for_each(|old| batch.remove(old));
-        issue(batch, OPERATOR.into(), Role::Operator, 0)
-    })
-}
-
-impl Caller {
-    fn make_token(&self, batch: &mut Batch, name: String, role: Role, uses: u32) -> Result<String> {
-        check_name(&name)?;
-        let name = if role == Role::Agent { agent_name(&name) } else { name };
-        if role == Role::Unspecified {
-            return Err(Error::Invalid("a token needs a role".into()));
-        }
-        if !matches!(role, Role::Agent | Role::Join)
-            && !grants_named(&self.lab.store, &name)?.is_empty()
+impl Lab {
+    /// Returns the operator's token for `coordinator.toml`. The `previous` token in that file is
+    /// kept if it still works, so that copies of it survive a restart of the coordinator.
+    pub fn home_operator_token(&self, previous: Option<String>) -> Result<String, Error> {
+        if let Some(previous) = previous
+            && self.caller_with_token(&previous)?.is_some()
         {
-            return Err(Error::Invalid(format!(
-                "there is a token named {name} already; revoke it first"
-            )));
+            return Ok(previous);
         }
-        let what = format!("made the token {name}, with the role {}", role_name(role));
-        batch.audit(&self.name, what, SystemTime::now());
-        issue(batch, name, role, uses)
-    }
-}
 
-impl Joiner {
-    /// A join token is used up by this, and cannot take the name of a host that has a token.
-    pub fn create_agent_token(&self, host: String) -> Result<String> {
-        let (store, name) = (&self.lab.store, agent_name(&host));
-        store.change_tokens(|batch| {
-            if self.role == Role::Join {
-                let grant = store.find::<Grant>(self.digest())?;
-                let mut grant = grant.ok_or(Error::Unauthenticated("the token is used up".into()))?;
-                if grant.barred.contains(&name) {
-                    return Err(Error::Unauthenticated(format!(
-                        "the token of {host} was revoked; to let it in again, make a new join token"
-                    )));
-                }
-                if !grants_named(store, &name)?.is_empty() {
-                    return Err(Error::Taken(format!(
-                        "a host has joined as {host} already; use --name, or `ssdrig token revoke {name}`"
-                    )));
-                }
-                grant.info.uses_left = grant.info.uses_left.map(|uses| uses.saturating_sub(1));
-                if grant.info.uses_left > Some(0) { batch.put(&grant) } else { batch.remove(&grant) }
+        self.store.change_tokens(|batch| {
+            // Any other token of this name belongs to a home that was lost.
+            for old_grant in grants_named(&self.store, HOME_TOKEN_NAME)? {
+                batch.remove(&old_grant);
             }
-            self.make_token(batch, host, Role::Agent, 0)
+            issue_token(batch, HOME_TOKEN_NAME.into(), Role::Operator, 0)
         })
     }
 }
 
-impl Operator {
-    /// For an agent's token, `name` is its host. A join token admits `uses` machines.
-    pub fn create_token(&self, name: String, role: Role, uses: u32) -> Result<String> {
-        let pin = self.lab.live()?.pin.as_ref().map(|pin| format!(".{pin}"));
-        let token =
-            self.lab.store.change_tokens(|batch| self.make_token(batch, name, role, uses))?;
-        Ok(token + &pin.unwrap_or_default())
+impl Caller {
+    /// Checks a new token's name and role, and adds the token and its audit entry to `batch`. For
+    /// an agent's token, `name` is the host.
+    fn add_token(
+        &self,
+        batch: &mut Batch,
+        name: String,
+        role: Role,
+        join_uses: u32,
+    ) -> Result<String, Error> {
+        check_name(&name)?;
+        if role == Role::Unspecified {
+            return Err(Error::Invalid("a token needs a role".into()));
+        }
+
+        let name = if role == Role::Agent { agent_token_name(&name) } else { name };
+        let may_share_name = matches!(role, Role::Agent | Role::Join);
+        if !may_share_name && !grants_named(&self.lab.store, &name)?.is_empty() {
+            return Err(Error::Invalid(format!(
+                "there is a token named {name} already; revoke it first"
+            )));
+        }
+
+        let action = format!("made the token {name}, with the role {}", role_name(role));
+        batch.audit(&self.name, action, SystemTime::now());
+        issue_token(batch, name, role, join_uses)
+    }
+}
+
+impl Joiner {
+    /// Makes a token for the agent on `host`. A caller with a join token spends one of its uses.
+    pub fn create_agent_token(&self, host: String) -> Result<String, Error> {
+        self.lab.store.change_tokens(|batch| {
+            if self.role == Role::Join {
+                self.spend_join_token(batch, &host)?;
+            }
+            self.add_token(batch, host, Role::Agent, 0)
+        })
     }
 
-    pub fn tokens(&self) -> Result<Vec<TokenInfo>> {
-        let grants = self.lab.store.all::<Grant>()?.into_iter().filter(Grant::is_live);
-        let mut tokens = Vec::from_iter(grants.map(|grant| grant.info));
-        tokens.sort_by_key(|it| (it.role, it.name.clone(), it.created_unix_ns));
+    /// Checks that the caller's join token may admit `host`, and takes one use from the token. A
+    /// join token cannot take over the name of a host that already has a token.
+    fn spend_join_token(&self, batch: &mut Batch, host: &str) -> Result<(), Error> {
+        let store = &self.lab.store;
+        // Another machine may have spent the last use since this call was authenticated.
+        let Some(mut join_grant) = store.find::<Grant>(self.token_digest())? else {
+            return Err(Error::Unauthenticated("the token is used up".into()));
+        };
+
+        let token_name = agent_token_name(host);
+        if join_grant.barred.contains(&token_name) {
+            return Err(Error::Unauthenticated(format!(
+                "the token of {host} was revoked; to let it in again, make a new join token"
+            )));
+        }
+        if !grants_named(store, &token_name)?.is_empty() {
+            return Err(Error::Taken(format!(
+                "a host has joined as {host} already; use --name, or \
+                 `ssdrig token revoke {token_name}`"
+            )));
+        }
+
+        let uses_left = join_grant.info.uses_left.unwrap_or(0).saturating_sub(1);
+        if uses_left > 0 {
+            join_grant.info.uses_left = Some(uses_left);
+            batch.put(&join_grant);
+        } else {
+            batch.remove(&join_grant);
+        }
+        Ok(())
+    }
+}
+
+impl Operator {
+    /// Makes a token, which ends with the certificate's pin if the certificate is self-signed. For
+    /// an agent's token, `name` is the host. A join token admits `join_uses` machines.
+    pub fn create_token(&self, name: String, role: Role, join_uses: u32) -> Result<String, Error> {
+        let coordinator = self.lab.live()?;
+        let token =
+            self.lab.store.change_tokens(|batch| self.add_token(batch, name, role, join_uses))?;
+        match &coordinator.token_pin {
+            Some(pin) => Ok(format!("{token}.{pin}")),
+            None => Ok(token),
+        }
+    }
+
+    /// Lists the tokens that have not expired, sorted by role and then by name.
+    pub fn tokens(&self) -> Result<Vec<TokenInfo>, Error> {
+        let grants = self.lab.store.all::<Grant>()?;
+        let mut tokens: Vec<TokenInfo> =
+            grants.into_iter().filter(Grant::is_live).map(|grant| grant.info).collect();
+        tokens.sort_by_key(|token| (token.role, token.name.clone(), token.created_unix_ns));
         Ok(tokens)
     }
 
-    /// Revokes every token of this `name`, and ends the calls that they have open.
-    pub fn revoke_token(&self, name: &str) -> Result<()> {
-        let (store, live) = (&self.lab.store, self.lab.live()?);
+    /// Revokes every token that has this `name`, and ends the calls that those tokens have open.
+    pub fn revoke_token(&self, name: &str) -> Result<(), Error> {
+        let coordinator = self.lab.live()?;
+        let store = &self.lab.store;
         store.change_tokens(|batch| {
-            let grants = grants_named(store, name)?;
-            if grants.is_empty() {
-                let unknown = Complaint::new(format!("there is no token named {name}"));
-                return Err(Error::NotFound(
-                    unknown.help("`ssdrig token list` lists them").to_string(),
-                ));
+            let revoked_grants = grants_named(store, name)?;
+            if revoked_grants.is_empty() {
+                let complaint = Complaint::new(format!("there is no token named {name}"))
+                    .help("`ssdrig token list` lists them");
+                return Err(Error::NotFound(complaint.to_string()));
             }
-            // A host that was shut out may still have the join token that it came with.
+
+            // A revoked host may still have the join token that it first came with, so no existing
+            // join token may admit this name again.
             for mut grant in store.all::<Grant>()? {
                 if grant.info.role() == Role::Join && grant.is_live() {
                     grant.barred.push(name.to_owned());
                     batch.put(&grant);
                 }
             }
-            grants.iter().for_each(|grant| batch.remove(grant));
+            // The removals come last, because the loop above also puts a revoked join token.
+            for grant in &revoked_grants {
+                batch.remove(grant);
+            }
             batch.audit(&self.name, format!("revoked the token {name}"), SystemTime::now());
             Ok(())
         })?;
-        live.revocations.send_replace(());
+
+        coordinator.revocations.send_replace(());
         Ok(())
     }
 }

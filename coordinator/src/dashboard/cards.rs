@@ -1,0 +1,130 @@
+//! The cards that show what each bay of an open run is doing, with a live chart of its throughput.
+//! They appear on the Now page and on the run's own page.
+
+use maud::{Markup, html};
+use ssdrig_model::drive::Drive;
+use ssdrig_model::event::{Ending, Outcome};
+use ssdrig_model::ids::RunId;
+use ssdrig_model::run::Run;
+use ssdrig_report::html::{Text, prose, sparkline};
+use ssdrig_report::status::Badge;
+use ssdrig_report::words;
+
+use super::widgets::{drive_address_link, simulated_tag};
+use crate::vitals::{RECENT_SECONDS, Vitals, Work};
+
+/// What a card shows about one bay, copied out of the fleet's snapshot.
+pub(super) struct BayCard {
+    run: RunId,
+    plan_name: String,
+    /// The bay's drive. For a striped volume, this is its first member.
+    drive: Drive,
+    is_volume: bool,
+    /// Whether an agent holds a lease on the bay's part, and so should be working on it.
+    is_leased: bool,
+    /// Why the drive has failed, if it has. The bay's part may still be running.
+    drive_failure: Option<String>,
+    /// How the bay's part ended, if it has.
+    part_ending: Option<Ending>,
+    /// The bay's outcome. Unlike the part's ending, it takes the gates into account.
+    outcome: Option<Outcome>,
+}
+
+/// Returns the numbers of the bays of `run` that have been given their drives. A striped volume
+/// counts as one bay.
+pub(super) fn placed_bays(run: &Run) -> impl Iterator<Item = u32> {
+    let count = if is_striped(run) { 1 } else { run.header.bays };
+    (0..count).filter(|&bay| run.drive_in(bay).is_some())
+}
+
+fn is_striped(run: &Run) -> bool {
+    run.header.target.stripe_bytes.is_some()
+}
+
+pub(super) fn render_cards(cards: &[BayCard], live_stats: &Vitals) -> Markup {
+    html! { .cards { @for card in cards { (card.render(live_stats)) } } }
+}
+
+impl BayCard {
+    /// Makes the card for one `bay` of `run`. Returns `None` if the bay has no drive yet.
+    pub fn new(run: &Run, bay: u32) -> Option<Self> {
+        let part = run.part_of(bay);
+        Some(Self {
+            run: run.header.id,
+            plan_name: run.header.outline.name.clone(),
+            drive: run.drive_in(bay)?.clone(),
+            is_volume: is_striped(run),
+            is_leased: part.is_leased(),
+            drive_failure: run.drive_failure(bay).map(str::to_owned),
+            part_ending: part.ending.clone(),
+            outcome: run.outcome_of(bay),
+        })
+    }
+
+    fn render(&self, live_stats: &Vitals) -> Markup {
+        html! {
+            .card {
+                b {
+                    @if self.is_volume { "a stripe from " }
+                    (drive_address_link(&self.drive))
+                }
+                header {
+                    span.faint {
+                        a href={ "/runs/" (self.run) } { "run " (self.run) }
+                        " " (Text(&self.plan_name))
+                    }
+                    (simulated_tag(self.drive.is_simulated()))
+                }
+                (self.render_state(live_stats))
+            }
+        }
+    }
+
+    /// Renders the most important thing that is known about the bay.
+    fn render_state(&self, live_stats: &Vitals) -> Markup {
+        if let Some(failure) = &self.drive_failure {
+            return render_verdict(Outcome::DriveFailed, failure);
+        }
+        // The live statistics are kept for each drive, so they may be those of another run.
+        if self.is_leased
+            && let Some(activity) = live_stats.work_of(&self.drive, self.is_volume)
+            && activity.run == self.run
+        {
+            return render_activity(activity);
+        }
+        if self.outcome == Some(Outcome::GateFailed) {
+            return render_verdict(Outcome::GateFailed, "a gate failed");
+        }
+        if let Some(outcome) = self.outcome
+            && let Some(ending) = &self.part_ending
+        {
+            return render_verdict(outcome, ending.reason.as_deref().unwrap_or_default());
+        }
+
+        let sentence = if self.is_leased {
+            "The agent is not reporting on this drive at the moment."
+        } else {
+            "The run has not started on this drive."
+        };
+        html! { p.faint { (sentence) } }
+    }
+}
+
+fn render_verdict(outcome: Outcome, reason: &str) -> Markup {
+    html! { p { (Badge::verdict(outcome)) " " (prose(reason)) } }
+}
+
+/// Renders a drive's current throughput, a chart of its recent seconds, and its step's progress.
+fn render_activity(activity: Work) -> Markup {
+    let current_rate = activity.rate().map_or("–".to_owned(), words::figure);
+    let top_rate = activity.rates.iter().copied().fold(0.0, f64::max);
+    html! {
+        .rate {
+            span { b { (current_rate) } " MB/s" }
+            @if top_rate > 0.0 { span.faint { "top " (words::figure(top_rate)) } }
+        }
+        (sparkline(&Vec::from(activity.rates), RECENT_SECONDS))
+        progress max="1000" value=(activity.progress) {}
+        .faint { (Text(&activity.label)) }
+    }
+}

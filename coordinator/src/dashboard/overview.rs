@@ -1,0 +1,246 @@
+//! The Now page, which is the dashboard's first. It shows what needs a person, what has failed
+//! lately, what is running, and what is waiting.
+
+use std::time::{Duration, SystemTime};
+
+use axum::Extension;
+use maud::{Markup, html};
+use ssdrig_model::run::{State, Summary};
+use ssdrig_model::session::HostStatus;
+use ssdrig_report::status::{RunStatus, Tone};
+use ssdrig_report::words;
+
+use super::badges::{colour_class, run_status};
+use super::campaigns::campaigns_table;
+use super::cards::{BayCard, placed_bays, render_cards};
+use super::handler::{HttpResult, SignedIn, render_page};
+use super::layout::{HtmlPage, Tab};
+use super::problems::{ProblemList, render_store_warnings};
+use super::queue::WaitingRuns;
+use super::runs_table::runs_table;
+use super::widgets::{NO_HOSTS_NOTICE, empty_notice, more_link};
+use crate::error::Error;
+use crate::fleet::Fleet;
+use crate::service::Viewer;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+/// The page counts the verdicts of at most this many of the runs that ended in the last day.
+const MAX_RECENT_RUNS: usize = 2000;
+
+const MAX_CARDS: usize = 12;
+const MAX_RUNS_PER_TABLE: usize = 8;
+
+const FAILED_RUNS_URL: &str = "/runs?state=failed";
+const INCONCLUSIVE_RUNS_URL: &str = "/runs?state=inconclusive";
+
+pub(super) async fn page(Extension(viewer): SignedIn) -> HttpResult {
+    render_page(move || {
+        let overview = FleetOverview::read(&viewer)?;
+        let recent = RecentRuns::read(&viewer, &overview.failing_runs)?;
+        let content = render_content(&viewer, &overview, &recent)?;
+        Ok(HtmlPage::refreshed(Tab::Now, "Now", content))
+    })
+    .await
+}
+
+/// What the page shows of the fleet, copied out of one snapshot.
+struct FleetOverview {
+    hosts: Vec<HostStatus>,
+    waiting: WaitingRuns,
+    running_count: usize,
+    /// The newest of the runs that have failed and are still running.
+    failing_runs: Vec<Summary>,
+    /// How many runs have failed and are still running, including any that are not listed.
+    failing_count: usize,
+    /// The first of the bays that are at work, with those of the newest run first.
+    cards: Vec<BayCard>,
+    /// How many bays are at work, including any that have no card.
+    busy_bay_count: usize,
+}
+
+impl FleetOverview {
+    fn read(viewer: &Viewer) -> Result<Self, Error> {
+        let fleet = viewer.fleet()?;
+        Ok(Self::new(&fleet, viewer.hosts(&fleet)?))
+    }
+
+    fn new(fleet: &Fleet, hosts: Vec<HostStatus>) -> Self {
+        let running: Vec<_> =
+            fleet.open_runs().filter(|run| run.state() == State::Running).collect();
+        let mut busy_bays = Vec::new();
+        let mut failing = Vec::new();
+        for &run in running.iter().rev() {
+            for bay in placed_bays(run) {
+                if run.part_of(bay).is_leased() {
+                    busy_bays.push((run, bay));
+                }
+            }
+            if run.failure().is_some() {
+                failing.push(run);
+            }
+        }
+
+        let failing_runs = failing
+            .iter()
+            .take(MAX_RUNS_PER_TABLE)
+            .map(|run| Summary { waiting: fleet.waiting(run.header.id), ..run.summary() })
+            .collect();
+        let cards = busy_bays
+            .iter()
+            .take(MAX_CARDS)
+            .filter_map(|&(run, bay)| BayCard::new(run, bay))
+            .collect();
+        Self {
+            hosts,
+            waiting: WaitingRuns::new(fleet, MAX_RUNS_PER_TABLE),
+            running_count: running.len(),
+            failing_runs,
+            failing_count: failing.len(),
+            cards,
+            busy_bay_count: busy_bays.len(),
+        }
+    }
+}
+
+/// The runs that ended in the last 24 hours, by their verdict. Each list has the latest first.
+#[derive(Default)]
+struct RecentRuns {
+    passed_count: usize,
+    failed: Vec<Summary>,
+    /// The runs that were inconclusive, including those that were refused.
+    inconclusive: Vec<Summary>,
+    /// How many runs ended in that time beyond the [`MAX_RECENT_RUNS`] that were looked at.
+    uncounted: usize,
+}
+
+impl RecentRuns {
+    /// Reads the runs from the store. `failing_runs` are the open runs that the page lists already.
+    fn read(viewer: &Viewer, failing_runs: &[Summary]) -> Result<Self, Error> {
+        let ended = viewer.runs_ended_since(SystemTime::now() - DAY, MAX_RECENT_RUNS)?;
+        let mut recent = Self { uncounted: ended.left_out, ..Self::default() };
+        for run in ended.latest {
+            // A run may have ended since the fleet's snapshot, and must not be counted twice.
+            if failing_runs.iter().any(|failing| failing.id == run.id) {
+                continue;
+            }
+            match run_status(&run) {
+                RunStatus::Passed => recent.passed_count += 1,
+                RunStatus::Failed => recent.failed.push(run),
+                RunStatus::Inconclusive | RunStatus::Refused => recent.inconclusive.push(run),
+                RunStatus::Cancelled
+                | RunStatus::Queued
+                | RunStatus::Running
+                | RunStatus::FailedAndRunning => {}
+            }
+        }
+        Ok(recent)
+    }
+}
+
+fn render_content(
+    viewer: &Viewer,
+    overview: &FleetOverview,
+    recent: &RecentRuns,
+) -> Result<Markup, Error> {
+    let live_stats = viewer.vitals()?;
+    let mut problems = ProblemList::default();
+    problems.add_failing_runs(&overview.failing_runs, overview.failing_count);
+    problems.add_drives(&overview.hosts, live_stats);
+    problems.add_hosts(&overview.hosts);
+    problems.add_stuck_runs(&overview.waiting);
+
+    let bays_without_card = overview.busy_bay_count - overview.cards.len();
+    Ok(html! {
+        (render_store_warnings(&viewer.store_health()?))
+        (render_tiles(overview, recent))
+        (render_totals(&overview.hosts, recent))
+        @if overview.hosts.is_empty() { (empty_notice(NO_HOSTS_NOTICE)) }
+        (problems.render())
+        (render_runs_that_did_not_pass(overview, recent))
+
+        h2 { "Running" }
+        @if overview.cards.is_empty() {
+            (empty_notice("Nothing is running."))
+        } @else {
+            (render_cards(&overview.cards, live_stats))
+        }
+        (more_link(bays_without_card, "busy drive", "/hosts?find=busy"))
+
+        h2 { "Waiting" }
+        (overview.waiting.render())
+        (more_link(overview.waiting.left_out(), "waiting run", "/queue"))
+
+        @if let Some(campaigns) = campaigns_table(viewer)? {
+            h2 { "Campaigns" }
+            (campaigns)
+        }
+    })
+}
+
+/// Renders the row of large numbers at the top of the page.
+fn render_tiles(overview: &FleetOverview, recent: &RecentRuns) -> Markup {
+    let stuck = overview.waiting.stuck_count;
+    let waiting_normally = overview.waiting.total_count - stuck;
+    let failed = overview.failing_count + recent.failed.len();
+    let inconclusive = recent.inconclusive.len();
+    html! {
+        .tiles {
+            (tile(overview.running_count, "running", "/runs?state=running", Tone::Active))
+            (tile(waiting_normally, "waiting their turn", "/queue", Tone::Neutral))
+            (tile(stuck, "stuck", "/queue", Tone::Unsure))
+            (tile(failed, "failed in 24\u{a0}h", FAILED_RUNS_URL, Tone::Bad))
+            (tile(inconclusive, "inconclusive in 24\u{a0}h", INCONCLUSIVE_RUNS_URL, Tone::Unsure))
+            (tile(recent.passed_count, "passed in 24\u{a0}h", "/runs?state=passed", Tone::Good))
+        }
+    }
+}
+
+/// Renders one large number with its label, as a link. A zero is faint, whatever its `tone`.
+fn tile(count: usize, label: &str, url: &str, tone: Tone) -> Markup {
+    // The formatter that marks thousands would give a count below 100 decimal places.
+    let number = if count < 100 { count.to_string() } else { words::count(count as f64) };
+    let class = if count > 0 { colour_class(tone) } else { "faint" };
+    html! { a.tile href=(url) { b.(class) { (number) } (label) } }
+}
+
+/// Renders the sentence that says how many hosts are online and how many drives are busy.
+fn render_totals(hosts: &[HostStatus], recent: &RecentRuns) -> Markup {
+    let online_hosts = hosts.iter().filter(|host| host.online).count();
+    let busy_drives: usize = hosts.iter().map(|host| host.leases.len()).sum();
+    let all_drives: usize = hosts.iter().map(|host| host.drives.len()).sum();
+    html! {
+        p.lead {
+            (online_hosts) " of " (hosts.len()) " hosts are online, and "
+            (busy_drives) " of " (all_drives) " drives are busy."
+            @if recent.uncounted > 0 {
+                " Only the last " (MAX_RECENT_RUNS) " runs to end are counted. "
+                a href="/runs" {
+                    "The Runs page has the other " (recent.uncounted) " from the last 24 hours"
+                }
+                "."
+            }
+        }
+    }
+}
+
+/// Renders a table of the failed runs followed by the inconclusive ones, if there are any.
+fn render_runs_that_did_not_pass(overview: &FleetOverview, recent: &RecentRuns) -> Markup {
+    let failed = overview.failing_runs.iter().chain(&recent.failed);
+    let listed: Vec<&Summary> =
+        failed.chain(&recent.inconclusive).take(MAX_RUNS_PER_TABLE).collect();
+    if listed.is_empty() {
+        return html! {};
+    }
+
+    let failed_count = overview.failing_count + recent.failed.len();
+    let failed_listed = failed_count.min(MAX_RUNS_PER_TABLE);
+    let inconclusive_listed = listed.len() - failed_listed;
+    let inconclusive_left_out = recent.inconclusive.len() - inconclusive_listed;
+    html! {
+        h2 { "Did not pass, in the last 24 hours" }
+        (runs_table(listed))
+        (more_link(failed_count - failed_listed, "failed run", FAILED_RUNS_URL))
+        (more_link(inconclusive_left_out, "inconclusive run", INCONCLUSIVE_RUNS_URL))
+    }
+}

@@ -1,0 +1,76 @@
+//! The table of runs that the Now, Queue and Runs pages all show.
+
+use maud::{Markup, html};
+use ssdrig_model::run::Summary;
+use ssdrig_model::text::counted;
+use ssdrig_report::html::{Text, prose};
+use ssdrig_report::lists;
+use ssdrig_report::status::Badge;
+
+use super::badges::run_status;
+use super::widgets::{more_reasons_link, run_link, simulated_tag, table, time_ago};
+
+const COLUMN_TITLES: [&str; 7] = ["run", "state", "plan", "on", "by", "submitted", "why"];
+
+/// Renders `runs` as a table, with each run's status in the `state` column.
+pub(super) fn runs_table<'a>(runs: impl IntoIterator<Item = &'a Summary>) -> Markup {
+    runs_table_with_badges(runs.into_iter().map(|run| (run, run_status(run).badge())))
+}
+
+/// Renders runs as a table. Each run comes with the badge for its `state` column.
+pub(super) fn runs_table_with_badges<'a>(
+    runs: impl IntoIterator<Item = (&'a Summary, Badge)>,
+) -> Markup {
+    let rows = html! { @for (run, state) in runs { (render_row(run, state)) } };
+    table(&COLUMN_TITLES, rows)
+}
+
+fn render_row(run: &Summary, state: Badge) -> Markup {
+    html! {
+        tr {
+            td { (run_link(run.id)) }
+            td { (state) }
+            td {
+                (Text(&run.plan))
+                @if run.priority != 0 { span.faint { " priority " (run.priority) } }
+            }
+            td { (render_drives(run)) (simulated_tag(run.simulated)) }
+            td { (Text(submitter_label(run))) }
+            td { (time_ago(run.submitted)) }
+            td.long {
+                @if run.reason.is_some() { div { (worst_reason(run)) } }
+                @if let Some(waiting_for) = &run.waiting { div { (prose(waiting_for)) } }
+            }
+        }
+    }
+}
+
+/// Renders the address of a run's only drive. Any other run gets a count of its drives, with their
+/// addresses in a tooltip.
+fn render_drives(run: &Summary) -> Markup {
+    if run.bays == 1
+        && let [only_drive] = run.drives.as_slice()
+    {
+        return html! { (Text(only_drive)) };
+    }
+
+    let mut tooltip = run.drives.join(", ");
+    let left_out = lists::unnamed_drives(run);
+    if left_out > 0 {
+        tooltip = format!("{tooltip}, and {left_out} more on the run's page");
+    }
+    html! { span title=(Text(tooltip)) { (counted(run.bays as usize, "drive")) } }
+}
+
+/// Returns what the `by` column shows for `run`.
+pub(super) fn submitter_label(run: &Summary) -> &str {
+    run.submitter.as_deref().unwrap_or("a local run")
+}
+
+/// Renders the most serious reason why `run` does not pass, with a link to its other reasons.
+pub(super) fn worst_reason(run: &Summary) -> Markup {
+    html! {
+        (prose(run.reason.as_deref().unwrap_or_default()))
+        (more_reasons_link(run.more_reasons as usize, &format!("/runs/{}", run.id)))
+    }
+}

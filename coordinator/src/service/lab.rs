@@ -1,0 +1,156 @@
+//! The state on which all the lab's operations work: the store, and the parts of a running
+//! coordinator.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::SystemTime;
+
+use tokio::sync::{Semaphore, watch};
+
+use crate::error::Error;
+use crate::fleet::Fleet;
+use crate::owner::{Command, Intake, Owner};
+use crate::store::Store;
+use crate::vitals::Vitals;
+
+/// How many clients may be reading or watching runs at once.
+pub(super) const MAX_READERS: usize = 1000;
+
+/// How many messages from all agents together may wait for the owner thread. A person's request
+/// therefore never waits behind more than this many. An agent that is held back loses nothing: it
+/// sends more events in each message.
+const MAX_QUEUED_AGENT_MESSAGES: usize = 256;
+
+/// A handle on the lab, which is cheap to clone.
+#[derive(Debug, Clone)]
+pub(crate) struct Lab {
+    pub store: Store,
+    /// The running coordinator's state. A command that has opened the store itself has none.
+    pub(super) coordinator: Option<Arc<CoordinatorState>>,
+}
+
+/// What a lab has only while its coordinator is running.
+#[derive(Debug)]
+pub(crate) struct CoordinatorState {
+    pub owner: Owner,
+    pub(super) intake: Arc<Intake>,
+    pub vitals: Vitals,
+    /// A secret of this lab's. It signs the dashboard's tickets. It is also hashed into the keys of
+    /// runs, so that one idempotency key gives different run keys in two labs.
+    pub salt: Vec<u8>,
+    /// The hash of the coordinator's self-signed certificate, if it serves one. New tokens end with
+    /// this pin, so that another machine knows which certificate to trust.
+    pub(super) token_pin: Option<String>,
+    pub dashboard: Option<DashboardAddress>,
+    /// Notifies the open calls whenever any token is revoked, so that each can check its own.
+    pub(super) revocations: watch::Sender<()>,
+    /// One permit for each of the [`MAX_READERS`] clients that may read runs at once.
+    pub(super) reader_permits: Arc<Semaphore>,
+    /// One permit for each of the [`MAX_QUEUED_AGENT_MESSAGES`] that may wait for the owner thread.
+    pub(super) agent_message_permits: Arc<Semaphore>,
+    maintenance: Mutex<MaintenanceStatus>,
+}
+
+/// The latest results of the scheduled backups and of retention.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct MaintenanceStatus {
+    /// When the newest undamaged backup was taken.
+    pub last_backup: Option<SystemTime>,
+    /// Why the last scheduled backup failed, if it did.
+    pub backup_failure: Option<String>,
+    /// The message for the operator, if retention has stopped until an operator confirms a prune.
+    // RENAME: retention_warning
+    pub retention_question: Option<String>,
+}
+
+/// Where the dashboard listens.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct DashboardAddress {
+    pub socket: SocketAddr,
+    pub has_tls: bool,
+}
+
+impl DashboardAddress {
+    /// Returns the start of the dashboard's URLs, such as `https://lab:7448`. `host_name` is used
+    /// only if the dashboard listens on all of the machine's addresses.
+    pub fn origin(self, host_name: &str) -> String {
+        let scheme = if self.has_tls { "https" } else { "http" };
+        if self.socket.ip().is_unspecified() {
+            format!("{scheme}://{host_name}:{}", self.socket.port())
+        } else {
+            format!("{scheme}://{}", self.socket)
+        }
+    }
+}
+
+impl CoordinatorState {
+    pub fn new(
+        owner: Owner,
+        intake: Arc<Intake>,
+        vitals: Vitals,
+        salt: Vec<u8>,
+        token_pin: Option<String>,
+        dashboard: Option<DashboardAddress>,
+    ) -> Self {
+        Self {
+            owner,
+            intake,
+            vitals,
+            salt,
+            token_pin,
+            dashboard,
+            revocations: watch::Sender::new(()),
+            reader_permits: Arc::new(Semaphore::new(MAX_READERS)),
+            agent_message_permits: Arc::new(Semaphore::new(MAX_QUEUED_AGENT_MESSAGES)),
+            maintenance: Mutex::default(),
+        }
+    }
+
+    /// Locks and returns the status of the scheduled backups and of retention.
+    // RENAME: maintenance
+    pub fn upkeep(&self) -> MutexGuard<'_, MaintenanceStatus> {
+        self.maintenance.lock().expect("no thread panics while it holds this lock")
+    }
+}
+
+impl Lab {
+    pub fn with_coordinator(store: Store, coordinator: CoordinatorState) -> Self {
+        Self { store, coordinator: Some(Arc::new(coordinator)) }
+    }
+
+    /// Makes the lab of a command that has opened the store itself. Operations that need the queue
+    /// or the agents fail with [`Error::NoCoordinator`].
+    pub fn without_coordinator(store: Store) -> Self {
+        Self { store, coordinator: None }
+    }
+
+    pub(super) fn has_coordinator(&self) -> bool {
+        self.coordinator.is_some()
+    }
+
+    /// Returns the running coordinator's state, or else [`Error::NoCoordinator`].
+    // RENAME: coordinator
+    pub fn live(&self) -> Result<&CoordinatorState, Error> {
+        self.coordinator.as_deref().ok_or(Error::NoCoordinator)
+    }
+
+    /// Returns the handle on the thread that owns the fleet and the campaigns.
+    pub fn owner(&self) -> Result<&Owner, Error> {
+        Ok(&self.live()?.owner)
+    }
+
+    /// Returns a snapshot of the fleet as it was last committed.
+    pub fn fleet(&self) -> Result<Arc<Fleet>, Error> {
+        self.owner()?.ask(Command::Look)
+    }
+}
+
+/// Runs `operation` on one of tokio's blocking threads, so that it holds up no network traffic.
+pub(crate) async fn run_blocking<T: Send + 'static>(
+    operation: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    match tokio::task::spawn_blocking(operation).await {
+        Ok(result) => result,
+        Err(join_error) => Err(Error::Internal(join_error.to_string())),
+    }
+}

@@ -1,0 +1,161 @@
+//! A viewer's queries about the lab's hosts, runs, drives, baselines and store. None of them
+//! changes anything.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ssdrig_model::damage::Damage;
+use ssdrig_model::drive::Drive;
+use ssdrig_model::ids::RunId;
+use ssdrig_model::plan::Outline;
+use ssdrig_model::run::{Run, Summary};
+use ssdrig_model::session::HostStatus;
+use ssdrig_model::verdict::Reference;
+use ssdrig_proto::v1;
+
+use super::access::Viewer;
+use super::lab::MaintenanceStatus;
+use crate::error::Error;
+use crate::fleet::Fleet;
+use crate::store::layout::Visit;
+use crate::vitals::Vitals;
+
+/// The problems with the store that may need an operator.
+#[derive(Debug)]
+pub(crate) struct StoreHealth {
+    /// A sentence about the disk's free space, if there is too little for new runs to start.
+    pub shortage: Option<String>,
+    pub damage: Vec<Damage>,
+    // RENAME: maintenance
+    pub upkeep: MaintenanceStatus,
+}
+
+/// The runs that have ended since some time.
+#[derive(Debug)]
+pub(crate) struct EndedRuns {
+    /// The runs that ended last, with the latest first.
+    pub latest: Vec<Summary>,
+    /// How many more runs have ended since that time.
+    pub left_out: usize,
+}
+
+/// What one drive's runs have found.
+#[derive(Debug)]
+pub(crate) struct DriveHistory {
+    /// One record for each of the drive's latest runs, newest first.
+    pub latest: Vec<Visit>,
+    /// How many runs the drive has had in all.
+    pub total_runs: usize,
+}
+
+/// Whether [`Viewer::load_run`] keeps the run's timelines, which only charts need.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Timelines {
+    Keep,
+    Discard,
+}
+
+impl Viewer {
+    /// Returns a snapshot of the hosts, the queue and the leases, as they were last committed.
+    pub fn fleet(&self) -> Result<Arc<Fleet>, Error> {
+        self.lab.fleet()
+    }
+
+    /// Returns the live statistics of each host and drive.
+    // RENAME: live_stats
+    pub fn vitals(&self) -> Result<&Vitals, Error> {
+        Ok(&self.lab.live()?.vitals)
+    }
+
+    /// Returns the hosts of `fleet`, each with its clock skew, which the fleet does not know.
+    pub fn hosts(&self, fleet: &Fleet) -> Result<Vec<HostStatus>, Error> {
+        let mut hosts = fleet.hosts();
+        let stats_by_host = self.vitals()?.lock();
+        for host in &mut hosts {
+            host.clock_skew_s = stats_by_host.get(&host.name).and_then(|stats| stats.clock_skew_s);
+        }
+        Ok(hosts)
+    }
+
+    /// Returns up to `limit` runs with numbers below `before`, newest first.
+    pub fn runs(&self, before: RunId, limit: usize) -> Result<Vec<Summary>, Error> {
+        let mut runs = self.lab.store.summaries(before, limit)?;
+
+        // What an open run is waiting for is never stored, so it has to come from the fleet.
+        let has_open_run = runs.iter().any(|run| run.outcome.is_none());
+        if has_open_run && self.lab.has_coordinator() {
+            let fleet = self.fleet()?;
+            for run in &mut runs {
+                run.waiting = fleet.waiting(run.id);
+            }
+        }
+        Ok(runs)
+    }
+
+    /// Counts the runs with numbers below `before`, and stops counting at `max`.
+    pub fn count_runs(&self, before: RunId, max: usize) -> Result<usize, Error> {
+        Ok(self.lab.store.count_runs(before, max)?)
+    }
+
+    /// Returns the last `limit` runs that have ended since the time `since`.
+    pub fn runs_ended_since(&self, since: SystemTime, limit: usize) -> Result<EndedRuns, Error> {
+        let latest = self.lab.store.ended_since(since, limit)?;
+        let mut left_out = 0;
+        if latest.len() == limit {
+            left_out = self.lab.store.count_ended_since(since)?.saturating_sub(limit);
+        }
+        Ok(EndedRuns { latest, left_out })
+    }
+
+    /// Reads a whole run into memory, as it is now.
+    pub fn load_run(&self, id: RunId, timelines: Timelines) -> Result<Run, Error> {
+        let store = &self.lab.store;
+        let mut run = store.run(id)?.ok_or_else(|| store.no_run(id))?;
+        for bay in store.bays(id)? {
+            // Even a timeline that is discarded is read, in order to find damage to its samples.
+            let (timeline, damage) = store.timeline(&run.header, &bay)?;
+            if let Some(damage) = damage {
+                run.damage.push(damage);
+            }
+            if timelines == Timelines::Keep {
+                run.timelines.insert(bay.bay, timeline);
+            }
+        }
+        Ok(run)
+    }
+
+    /// Returns how many rows a run has if none of its steps is retried. Only the run's header is
+    /// read. The count is 0 if there is no such run.
+    pub fn count_rows(&self, id: RunId) -> Result<usize, Error> {
+        let Some(header) = self.lab.store.header(id)? else { return Ok(0) };
+        let steps = header.outline.map_or(0, |outline| outline.steps.len());
+        Ok(header.bays as usize * steps)
+    }
+
+    /// Returns what the last `limit` runs of `drive` found.
+    pub fn drive_history(&self, drive: &Drive, limit: usize) -> Result<DriveHistory, Error> {
+        let latest = self.lab.store.visits(drive, limit)?;
+        let may_have_more = latest.len() == limit;
+        let total_runs =
+            if may_have_more { self.lab.store.count_visits(drive)? } else { latest.len() };
+        Ok(DriveHistory { latest, total_runs })
+    }
+
+    pub fn baselines(&self) -> Result<Vec<v1::Baseline>, Error> {
+        Ok(self.lab.store.baselines()?)
+    }
+
+    /// Returns the baseline figures that the gates of `plan` compare with. A gate whose baseline is
+    /// not pinned gets none.
+    pub fn baseline_figures(&self, plan: &Outline) -> Result<Vec<Reference>, Error> {
+        Ok(self.lab.store.references(plan)?)
+    }
+
+    pub fn store_health(&self) -> Result<StoreHealth, Error> {
+        Ok(StoreHealth {
+            shortage: self.lab.store.room()?.shortage(),
+            damage: self.lab.store.known_damage(),
+            upkeep: self.lab.live()?.upkeep().clone(),
+        })
+    }
+}

@@ -1,0 +1,281 @@
+//! A submitter's operations: queueing and cancelling runs, uploading traces, and storing the
+//! results of local runs.
+
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use sha2::{Digest, Sha256};
+use ssdrig_import::trace::Incoming;
+use ssdrig_model::drive::Drive;
+use ssdrig_model::ids::{RunId, RunKey, TraceHash};
+use ssdrig_model::plan::{PlanSource, Target};
+use ssdrig_model::run::{Header, Run, Terms};
+use ssdrig_model::selector::Selector;
+use ssdrig_proto::v1::{Role, SubmitRunResponse};
+
+use super::access::Submitter;
+use super::lab::Lab;
+use crate::error::Error;
+use crate::fleet::{Fleet, MAX_PRIORITY, Selection, Submission};
+use crate::owner::{Command, Submitted};
+use crate::store::{Import, Store};
+
+/// The largest upload of a packed trace. It has room for a trace with the maximum number of
+/// requests.
+const MAX_PACKED_TRACE_BYTES: u64 = 64 << 30;
+
+/// A submitter's request for a new run.
+#[derive(Debug)]
+pub(crate) struct RunRequest {
+    pub source: PlanSource,
+    /// A selector that replaces the plan's own, unless it is empty.
+    pub select: Selector,
+    /// The run's seed. Without one, the run gets a random seed.
+    pub seed: Option<u64>,
+    pub priority: i32,
+    /// A key that makes the request safe to repeat. All of one submitter's requests with the same
+    /// key make a single run.
+    pub idempotency_key: Option<String>,
+    /// The time after submission at which the run is stopped if it has not ended.
+    pub finish_within: Option<Duration>,
+    /// The client's OpenTelemetry span, as a W3C `traceparent` header.
+    pub trace_parent: Option<String>,
+}
+
+impl Lab {
+    /// Checks that a plan compiles and that the store has its traces. Returns the plan's
+    /// `[target]`.
+    pub(super) fn check_plan(&self, source: &PlanSource) -> Result<Target, Error> {
+        let plan = ssdrig_plan_compiler::compile(source)?;
+        // A trace's path in a plan is a path on the submitter's machine, so the submitter must have
+        // uploaded each trace first.
+        for trace in plan.traces() {
+            if trace.is_synthetic() {
+                continue;
+            }
+            let is_uploaded = trace.hash.is_some_and(|hash| self.store.library().has(hash));
+            if !is_uploaded {
+                return Err(Error::Invalid(format!(
+                    "the trace {} is missing at the coordinator; submit the plan's file again. \
+                     A program must send the trace with PutTrace, and give its hash with the plan",
+                    trace.name
+                )));
+            }
+        }
+        Ok(plan.target)
+    }
+
+    fn enqueue(&self, submission: Submission) -> Result<Submitted, Error> {
+        let submission = Box::new(submission);
+        self.owner()?.ask(|reply| Command::Submit { submission, reply })
+    }
+}
+
+impl Submitter {
+    /// Puts a run in the queue. If the request's idempotency key has already made a run, the
+    /// response names that run instead.
+    pub fn submit(&self, request: RunRequest) -> Result<SubmitRunResponse, Error> {
+        check_priority(request.priority)?;
+        let mut target = self.lab.check_plan(&request.source)?;
+        if !request.select.is_empty() {
+            target.select = request.select.clone();
+        }
+
+        // A repeated request is recognised before any drives are selected, because the lab may no
+        // longer have the drives that the first request got.
+        let mut run_key = None;
+        if let Some(idempotency_key) = &request.idempotency_key {
+            let key = self.derive_run_key(idempotency_key)?;
+            if let Some(id) = self.lab.store.id_of(key)? {
+                return self.respond_to_repeat(id, &request, &target);
+            }
+            run_key = Some(key);
+        }
+
+        let selection = self.lab.fleet()?.select(&target).map_err(Error::Invalid)?;
+        let Selection { bays, matched, .. } = selection;
+        let terms = Terms {
+            submitter: Some(self.name.clone()),
+            priority: request.priority,
+            deadline: request.finish_within.map(|limit| SystemTime::now() + limit),
+        };
+        let source = request.source.clone();
+        let mut submission =
+            Submission::prepare(&self.lab.store, source, target.clone(), selection, terms)?;
+        if let Some(key) = run_key {
+            submission.header.key = key;
+        }
+        if let Some(seed) = request.seed {
+            submission.header.seed = seed;
+        }
+        submission.header.trace_parent = request.trace_parent.clone();
+
+        match self.lab.enqueue(submission)? {
+            Submitted::Queued(id) => {
+                Ok(SubmitRunResponse { run: id.0, bays, matched, repeated: false })
+            }
+            // Another request with the same key was queued while this one was being prepared.
+            Submitted::Repeated(id) => self.respond_to_repeat(id, &request, &target),
+        }
+    }
+
+    /// Turns an idempotency key into a run's key, which is specific to this lab and this submitter.
+    fn derive_run_key(&self, idempotency_key: &str) -> Result<RunKey, Error> {
+        let digest = Sha256::new()
+            .chain_update(&self.lab.live()?.salt)
+            .chain_update(&self.name)
+            .chain_update([0])
+            .chain_update(idempotency_key)
+            .finalize();
+        Ok(RunKey(*digest.first_chunk().expect("a digest is longer than a key")))
+    }
+
+    /// Makes the response to a `request` whose idempotency key has already made the run `id`. That
+    /// is an error if the two requests differ in their plan, their target or their seed.
+    fn respond_to_repeat(
+        &self,
+        id: RunId,
+        request: &RunRequest,
+        target: &Target,
+    ) -> Result<SubmitRunResponse, Error> {
+        let store = &self.lab.store;
+        let earlier = Header::try_from(store.header(id)?.ok_or_else(|| store.no_run(id))?)?;
+        let is_same_request = earlier.source == request.source
+            && earlier.target == *target
+            && request.seed.is_none_or(|seed| seed == earlier.seed);
+        if !is_same_request {
+            return Err(Error::Invalid(format!(
+                "that key was already used for run {id}, which asked for something else; use a new \
+                 key for a different plan, selector or seed"
+            )));
+        }
+        Ok(SubmitRunResponse {
+            run: id.0,
+            bays: earlier.bays,
+            matched: earlier.bays,
+            repeated: true,
+        })
+    }
+
+    /// Queues a new run with the plan, the seed and the drives of the run `id`. Returns the new
+    /// run's number.
+    pub fn rerun(&self, id: RunId) -> Result<RunId, Error> {
+        let store = &self.lab.store;
+        let run = store.run(id)?.ok_or_else(|| store.no_run(id))?;
+        self.lab.check_plan(&run.header.source)?;
+        let selection = select_for_rerun(&*self.lab.fleet()?, &run)?;
+
+        let Header { source, target, seed, terms, .. } = run.header;
+        let terms = Terms { submitter: Some(self.name.clone()), deadline: None, ..terms };
+        let mut submission = Submission::prepare(store, source, target, selection, terms)?;
+        submission.header.seed = seed;
+        match self.lab.enqueue(submission)? {
+            Submitted::Queued(new_id) | Submitted::Repeated(new_id) => Ok(new_id),
+        }
+    }
+
+    /// Cancels a run, and returns whether the run was still open. Only an operator may cancel a run
+    /// that someone else submitted.
+    pub fn cancel(&self, id: RunId) -> Result<bool, Error> {
+        let store = &self.lab.store;
+        let header = store.header(id)?.ok_or_else(|| store.no_run(id))?;
+        let is_own_run = header.submitter.as_ref() == Some(&self.name);
+        if !is_own_run && self.role != Role::Operator {
+            return Err(Error::Forbidden(format!(
+                "run {id} is not yours, so only an operator can cancel it"
+            )));
+        }
+        if store.has_ended(id)? {
+            return Ok(false);
+        }
+
+        let who = self.name.clone();
+        self.lab.owner()?.ask(|reply| Command::Cancel { who, id, reply })
+    }
+
+    /// Begins to store a local run. The caller adds the run's events to the [`Import`], and then
+    /// passes it to [`Self::finish_import`].
+    pub fn begin_import(&self, header: Header) -> Result<Import, Error> {
+        Ok(self.lab.store.begin_import(header)?)
+    }
+
+    /// Commits an imported run, and returns its number. The audit log records the import only if it
+    /// came through a coordinator.
+    pub fn finish_import(&self, import: Import) -> Result<RunId, Error> {
+        let audited_name = if self.lab.has_coordinator() { Some(self.name.as_str()) } else { None };
+        Ok(import.finish(audited_name)?)
+    }
+
+    /// Whether the store has an undamaged copy of a trace, so that there is no need to upload it.
+    pub fn has_trace(&self, hash: TraceHash) -> Result<bool, Error> {
+        self.lab.store.library().has_intact(hash).map_err(cannot_store_trace)
+    }
+
+    pub fn begin_trace_upload(&self) -> Result<TraceUpload, Error> {
+        let store = self.lab.store.clone();
+        let file = store.library().receive().map_err(cannot_store_trace)?;
+        Ok(TraceUpload { store, file, received_bytes: 0 })
+    }
+}
+
+fn check_priority(priority: i32) -> Result<(), Error> {
+    if (-MAX_PRIORITY..=MAX_PRIORITY).contains(&priority) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("a priority is from -{MAX_PRIORITY} to {MAX_PRIORITY}")))
+}
+
+/// Selects the drives that `run` had. If `run` never got all of its drives, its selector chooses
+/// them afresh.
+fn select_for_rerun(fleet: &Fleet, run: &Run) -> Result<Selection, Error> {
+    let mut drives: Vec<Drive> = Vec::new();
+    for old_drive in run.drives() {
+        let Some(drive) = fleet.find(old_drive) else {
+            return Err(Error::Invalid(format!(
+                "the lab does not have the drive that run {} had as {}",
+                run.header.id,
+                old_drive.address()
+            )));
+        };
+        drives.push(drive.clone());
+    }
+
+    let selection = if drives.len() == run.header.bays as usize {
+        Selection::of(drives, &run.header.target)
+    } else {
+        fleet.select(&run.header.target)
+    };
+    selection.map_err(Error::Invalid)
+}
+
+/// A packed trace that a submitter is uploading. The caller passes each chunk to [`Self::add`], and
+/// the trace joins the store's library when the caller calls [`Self::finish`].
+#[derive(Debug)]
+pub(crate) struct TraceUpload {
+    store: Store,
+    file: Incoming,
+    received_bytes: u64,
+}
+
+impl TraceUpload {
+    pub fn add(&mut self, chunk: &[u8]) -> Result<(), Error> {
+        self.store.check_room()?;
+        self.received_bytes += chunk.len() as u64;
+        if self.received_bytes > MAX_PACKED_TRACE_BYTES {
+            return Err(Error::Invalid(format!(
+                "a packed trace is at most {} GiB",
+                MAX_PACKED_TRACE_BYTES >> 30
+            )));
+        }
+        self.file.add(chunk).map_err(cannot_store_trace)
+    }
+
+    /// Stores the trace, and returns the hash by which a plan refers to it.
+    pub fn finish(self) -> Result<TraceHash, Error> {
+        self.file.finish().map_err(cannot_store_trace)
+    }
+}
+
+fn cannot_store_trace(error: io::Error) -> Error {
+    Error::Internal(format!("the coordinator cannot store the trace: {error}"))
+}
