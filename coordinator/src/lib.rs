@@ -1,5 +1,24 @@
-//! The lab's server: the fleet and the campaigns as state machines, the store, and one set of operations
-//! on them, which gRPC, the dashboard and a command with no coordinator all use.
+//! The coordinator, which is the server of a lab. It queues runs, leases drives to them, runs
+//! campaigns, and stores the results.
+//!
+//! The modules are in layers. A module imports from the rows below its own, and never from above.
+//!
+//! | modules | what they do |
+//! |---|---|
+//! | `server` | starts and stops the coordinator, and puts everything else together |
+//! | `rpc`, `dashboard`, `chores` | serve gRPC, serve web pages, and run the background tasks |
+//! | `metrics`, `tls` | report the lab's metrics, and load the TLS certificate |
+//! | `service` | has every operation on the lab, each behind the check of a role |
+//! | [`owner`] | runs the one thread that changes the fleet and the campaigns, and commits changes |
+//! | [`store`], [`campaign`] | keep runs and the lab's records on disk, and schedule nights |
+//! | [`fleet`], `vitals` | decide which run gets which drives, and track what each drive is doing |
+//! | `run_ids`, `shelf`, `random` | number runs, spill histograms to a file, and make secrets |
+//!
+//! `config` reads `lab.toml`, and `error` defines [`Error`]. Both belong to the row of `store` and
+//! `campaign`, and those four modules use each other's types.
+//!
+//! A command that finds no coordinator running uses the same operations on its home's store,
+//! through [`serve_in_process`].
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 

@@ -12,7 +12,7 @@ use ssdrig_proto::convert_all;
 use ssdrig_proto::v1::CampaignStatus;
 use ssdrig_report::campaign;
 use ssdrig_report::html::{Text, prose};
-use ssdrig_report::status::{Badge, Tone};
+use ssdrig_report::status::Badge;
 use ssdrig_report::words::{local_date, local_time};
 
 use super::badges::{PAUSED, colour_class};
@@ -72,16 +72,7 @@ fn render_campaign_row(status: &CampaignStatus) -> Result<Markup, Error> {
 
 /// Renders a night's verdict, and how many of its drives passed.
 fn render_verdict(night: &Night) -> Markup {
-    html! { (night_badge(night)) " " (campaign::passed(night)) }
-}
-
-fn night_badge(night: &Night) -> Badge {
-    let tone = match night.outcome {
-        Some(outcome) => Badge::verdict(outcome).tone,
-        None if night.has_failed => Tone::Bad,
-        None => Tone::Active,
-    };
-    Badge { text: campaign::verdict(night), tone }
+    html! { (campaign::verdict_badge(night)) " " (campaign::passed(night)) }
 }
 
 /// Renders the most serious reason why `night` did not pass, with a link to its other reasons.
@@ -205,7 +196,7 @@ fn render_grid_heading(nights: &[Night]) -> Markup {
 fn render_night_mark(night: &Night) -> Markup {
     match night.outcome {
         Some(outcome) => render_outcome_mark(night, outcome),
-        None => render_mark(night, night_badge(night), "…"),
+        None => render_mark(night, campaign::verdict_badge(night), "…"),
     }
 }
 

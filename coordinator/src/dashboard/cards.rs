@@ -11,7 +11,7 @@ use ssdrig_report::status::Badge;
 use ssdrig_report::words;
 
 use super::widgets::{drive_address_link, simulated_tag};
-use crate::vitals::{RECENT_SECONDS, Vitals, Work};
+use crate::vitals::{RECENT_SECONDS, Vitals, DriveActivity};
 
 /// What a card shows about one bay, copied out of the fleet's snapshot.
 pub(super) struct BayCard {
@@ -115,7 +115,7 @@ fn render_verdict(outcome: Outcome, reason: &str) -> Markup {
 }
 
 /// Renders a drive's current throughput, a chart of its recent seconds, and its step's progress.
-fn render_activity(activity: Work) -> Markup {
+fn render_activity(activity: DriveActivity) -> Markup {
     let current_rate = activity.rate().map_or("–".to_owned(), words::figure);
     let top_rate = activity.rates.iter().copied().fold(0.0, f64::max);
     html! {

@@ -122,8 +122,8 @@ fn render_trends(drive: &Drive, records: &[Visit], runs_left_out: Option<String>
 
 fn render_run_row(record: &Visit) -> Markup {
     let verdict = match Outcome::from_number(record.outcome) {
-        Some(outcome) => Badge::verdict(outcome),
-        None => UNKNOWN_VERDICT,
+        Ok(outcome) => Badge::verdict(outcome),
+        Err(_) => UNKNOWN_VERDICT,
     };
     let health = record.health.clone().map(Health::from);
     html! {

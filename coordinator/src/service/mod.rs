@@ -37,4 +37,3 @@ pub(crate) use self::queries::{DriveHistory, StoreHealth, Timelines};
 pub(crate) use self::run_reader::{ReadOptions, RunReader};
 pub(crate) use self::submissions::{RunRequest, TraceUpload};
 pub(crate) use self::tickets::TicketKind;
-pub(crate) use crate::random::random_bytes as random;
