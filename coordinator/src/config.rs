@@ -41,6 +41,7 @@ pub struct ConfigError(pub(crate) String);
 /// The contents of `lab.toml`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+// RENAME: LabConfig
 pub(crate) struct Config {
     /// The URL to which each night's summary is posted. The URL may hold a secret, so no message
     /// or log line shows it.

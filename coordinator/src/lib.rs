@@ -9,7 +9,7 @@
 //! | `rpc`, `dashboard`, `chores` | serve gRPC, serve web pages, and run the background tasks |
 //! | `metrics`, `tls` | report the lab's metrics, and load the TLS certificate |
 //! | `service` | has every operation on the lab, each behind the check of a role |
-//! | [`owner`] | runs the one thread that changes the fleet and the campaigns, and commits changes |
+//! | [`owner`] | runs the one thread that changes the fleet and the campaigns |
 //! | [`store`], [`campaign`] | keep runs and the lab's records on disk, and schedule nights |
 //! | [`fleet`], `vitals` | decide which run gets which drives, and track what each drive is doing |
 //! | `run_ids`, `shelf`, `random` | number runs, spill histograms to a file, and make secrets |

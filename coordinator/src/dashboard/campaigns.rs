@@ -62,7 +62,9 @@ fn render_campaign_row(status: &CampaignStatus) -> Result<Markup, Error> {
                 a href={ "/campaigns/" (status.name) } { (Text(&status.name)) }
                 (simulated_tag(is_simulated))
             }
-            td { @if let Some(night) = &last_night { (render_verdict(night)) } @else { "none yet" } }
+            td {
+                @if let Some(night) = &last_night { (render_verdict(night)) } @else { "none yet" }
+            }
             td { @if let Some(night) = &last_night { (time_ago(night.due)) } }
             td { (render_next_night(status)) }
             td.long { @if let Some(night) = &last_night { (render_worst_reason(night)) } }

@@ -11,7 +11,7 @@ use ssdrig_report::status::Badge;
 use ssdrig_report::words;
 
 use super::widgets::{drive_address_link, simulated_tag};
-use crate::vitals::{RECENT_SECONDS, Vitals, DriveActivity};
+use crate::vitals::{DriveActivity, RECENT_SECONDS, Vitals};
 
 /// What a card shows about one bay, copied out of the fleet's snapshot.
 pub(super) struct BayCard {

@@ -1,4 +1,4 @@
-//! The Hosts page, which lists the lab's machines with the state and health of each of their drives.
+//! The Hosts page, which lists the lab's machines with the state and health of their drives.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;

@@ -41,7 +41,8 @@ impl Interceptor for AuthInterceptor {
         };
         let Some(caller) = self.lab.caller_with_token(token)? else {
             return Err(Status::unauthenticated(
-                "the token is not one of this coordinator's, or was revoked, used up or has expired",
+                "the token is not one of this coordinator's, or was revoked, used up or has \
+                 expired",
             ));
         };
 

@@ -102,6 +102,7 @@ impl Lab {
     fn campaign_status(&self, campaign: Campaign) -> Result<CampaignStatus, Error> {
         let Campaign { name, text, paused, .. } = campaign;
         let mut last = self.last_night(&name)?;
+        // A status has only the totals of the last night, and not the outcome of each drive.
         if let Some(night) = &mut last {
             night.outcomes.clear();
         }
