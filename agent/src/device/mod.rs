@@ -25,6 +25,29 @@ use crate::engine::Io;
 use crate::guard::Watch;
 use crate::pattern::{Found, Pattern};
 
+/// The way in which a step's I/O was sent. The engines for real drives are ordered from the first
+/// choice to the last resort.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum EngineKind {
+    Uring,
+    /// io_uring, on a host that would not register the buffers.
+    UringUnregistered,
+    ThreadPool,
+    Simulator,
+}
+
+impl EngineKind {
+    /// Returns the engine's name in a step's results.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Uring => "io_uring",
+            Self::UringUnregistered => "io_uring-unregistered",
+            Self::ThreadPool => "threads",
+            Self::Simulator => "simulator",
+        }
+    }
+}
+
 /// The real drives that a device sends I/O to during one step, each in a lane of its own.
 #[derive(Debug)]
 pub(crate) struct ClaimedDrives<'a> {

@@ -62,9 +62,6 @@ struct SpeedLimit<'a> {
 }
 
 impl<'a> SimulatedDevice<'a> {
-    /// The name of this engine in a step's results.
-    pub const NAME: &'static str = "simulator";
-
     /// Makes a device whose lanes each hold up to `depth` I/Os. With a `max_speed`, virtual time
     /// passes at most that many times as fast as real time, until `stop` is requested.
     pub fn new(

@@ -54,9 +54,7 @@ struct SlotThread {
 }
 
 impl<'a> ThreadPoolDevice<'a> {
-    /// The name of this engine in a step's results.
-    pub const NAME: &'static str = "threads";
-
+    /// Starts the threads, and allocates the buffers.
     pub fn new(drives: ClaimedDrives<'a>, layout: BufferLayout) -> io::Result<Self> {
         // Even an idle step needs one thread. With no sender left, a wait would return at once.
         let depth = layout.depth.max(1);

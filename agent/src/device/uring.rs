@@ -14,7 +14,7 @@ use io_uring::{IoUring, Probe, opcode, squeue};
 use memmap2::{Advice, MmapMut, MmapRaw};
 
 use super::buffers::{Buffer, BufferPool};
-use super::{BufferLayout, ClaimedDrives};
+use super::{BufferLayout, ClaimedDrives, EngineKind};
 use crate::engine::{Completion, Device, Io, Op};
 use crate::pattern::Found;
 
@@ -47,7 +47,7 @@ pub(crate) struct UringDevice<'a> {
 
 #[derive(Default)]
 struct RingSlot {
-    /// The buffer of the slot's latest I/O. It stays here after a read, so that it can be inspected.
+    /// The buffer of the slot's latest I/O. It stays here after a read, to be inspected.
     buffer: Option<Buffer<MappedChunk>>,
     /// Whether the kernel has the I/O, or is about to get it.
     is_in_flight: bool,
@@ -122,9 +122,9 @@ impl<'a> UringDevice<'a> {
         })
     }
 
-    /// Returns the name of this engine in a step's results.
-    pub fn name(&self) -> &'static str {
-        if self.has_registered_buffers { "io_uring" } else { "io_uring-unregistered" }
+    /// Returns which form of io_uring the host has allowed this device.
+    pub fn engine(&self) -> EngineKind {
+        if self.has_registered_buffers { EngineKind::Uring } else { EngineKind::UringUnregistered }
     }
 
     #[inline]

@@ -18,6 +18,7 @@ use super::part::PartContext;
 use super::progress::BayProgress;
 use super::timer::StepTimer;
 use super::volume::{BayDrives, MemberError, OpenDrive};
+use crate::device::EngineKind;
 use crate::engine::{End, JobResult, Window};
 use crate::guard::Quarantine;
 use crate::ledger::Ledger;
@@ -69,8 +70,7 @@ pub(super) struct IoStep {
 pub(super) struct StreamResult {
     pub step: u32,
     pub result: JobResult,
-    /// The name of the engine that sent the I/O.
-    pub engine: &'static str,
+    pub engine: EngineKind,
     /// Notes on what the host saw during the step.
     pub notes: Vec<Note>,
 }
@@ -159,7 +159,7 @@ impl<D: DriveControl> BayRunner<D> {
             result.measurement.write_cache = io_step.write_cache;
             let moves_data = self.progress.tasks[step as usize].load().is_some();
             if moves_data {
-                result.measurement.engine = Some(engine.to_owned());
+                result.measurement.engine = Some(engine.name().to_owned());
                 if let Some(note) = &heat_note {
                     notes.push(note.clone());
                 }

@@ -34,7 +34,7 @@ pub(super) trait DriveControl {
         &self,
         method: EraseMethod,
         timeout: Option<Duration>,
-    ) -> Result<PreparedErase, String>;
+    ) -> Result<EraseRoute, String>;
 
     // Health.
 
@@ -110,8 +110,8 @@ pub(super) trait DriveControl {
 /// A function that reads one drive's health, from any thread.
 pub(super) type HealthPoller = Box<dyn Fn() -> Health + Send + Sync>;
 
-/// The way in which a drive has agreed to be erased.
-pub(super) enum PreparedErase {
+/// How an erase will reach a drive that has not refused it.
+pub(super) enum EraseRoute {
     /// The drive has a command of its own, which the runner starts and waits for.
     Command(EraseCommand),
     /// The engine is to send the erase as it would an I/O. A simulated erase must go this way,

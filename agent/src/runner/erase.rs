@@ -11,7 +11,7 @@ use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::event::Halt;
 use ssdrig_model::note::Note;
 
-use super::control::{DriveControl, EraseCommand, PreparedErase};
+use super::control::{DriveControl, EraseCommand, EraseRoute};
 use super::host_failure;
 use crate::engine::End;
 use crate::errand;
@@ -49,8 +49,8 @@ pub(super) fn erase_drive(
     on_progress: impl FnMut(f64) -> Option<Halt>,
 ) -> Result<EraseOutcome, End> {
     let command = match drive.prepare_erase(method, timeout) {
-        Ok(PreparedErase::Command(command)) => command,
-        Ok(PreparedErase::ByEngine) => return Ok(EraseOutcome::LeftToEngine),
+        Ok(EraseRoute::Command(command)) => command,
+        Ok(EraseRoute::ByEngine) => return Ok(EraseOutcome::LeftToEngine),
         Err(refusal) => return Ok(EraseOutcome::Refused(refusal)),
     };
     let unrecorded = |why| End::Stopped(host_failure("keep a record of the erase", why));

@@ -198,7 +198,7 @@ mod tests {
         Health { temperature_warning: Some(true), ..cool(throttle_count) }
     }
 
-    /// Returns whether each step gets a note, given the readings before the run and after each step.
+    /// Returns whether each step gets a note, given a reading before the run and after each step.
     fn noted_steps(before: Health, after_each_step: &[Health]) -> Vec<bool> {
         let mut heat = HeatTracker::default();
         heat.observe(&before);

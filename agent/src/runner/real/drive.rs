@@ -14,7 +14,7 @@ use crate::guard::{Claim, Quarantine};
 use crate::hardware::sysfs::Block;
 use crate::hardware::{Controls, Progress};
 use crate::pattern::Pattern;
-use crate::runner::control::{DriveControl, EraseCommand, HealthPoller, PreparedErase};
+use crate::runner::control::{DriveControl, EraseCommand, EraseRoute, HealthPoller};
 use crate::runner::host_failure;
 
 /// A claimed drive, for as long as its part runs.
@@ -62,7 +62,7 @@ impl DriveControl for RealDrive {
         &self,
         method: EraseMethod,
         timeout: Option<Duration>,
-    ) -> Result<PreparedErase, String> {
+    ) -> Result<EraseRoute, String> {
         let controls = self.claim.controls().expect("a drive is open during a step").clone();
         let mut erase = self.send_command(move |controls| controls.prepare_erase(method))?;
         if let Some(timeout) = timeout {
@@ -72,7 +72,7 @@ impl DriveControl for RealDrive {
         let progress = Arc::new(Progress::default());
         let reported_progress = Arc::clone(&progress);
         let lock = Arc::clone(&self.claim.lock);
-        Ok(PreparedErase::Command(EraseCommand {
+        Ok(EraseRoute::Command(EraseCommand {
             deadline: erase.deadline,
             advice_if_unfinished: erase.caution(),
             perform: Box::new(move || {
@@ -115,8 +115,8 @@ impl DriveControl for RealDrive {
     }
 
     fn reopen(&mut self, effect: HookEffect) -> Result<(), Halt> {
-        let was_used = effect == HookEffect::Uses;
-        self.claim.take_back(was_used)
+        let hook_used_drive = effect == HookEffect::Uses;
+        self.claim.take_back(hook_used_drive)
     }
 
     fn is_used_by_another(&self) -> bool {

@@ -10,8 +10,8 @@ use ssdrig_model::task::{Load, Task, Work};
 use super::drive::RealDrive;
 use super::interference::TrafficWatch;
 use crate::device::{
-    BufferLayout, ClaimedDrives, ClaimedLane, FillMode, Stripe, StripedDevice, ThreadPoolDevice,
-    UringDevice,
+    BufferLayout, ClaimedDrives, ClaimedLane, EngineKind, FillMode, Stripe, StripedDevice,
+    ThreadPoolDevice, UringDevice,
 };
 use crate::engine::{self, Device, End, Job, JobResult, Observer, WorkerSample};
 use crate::hardware::cpu::CpuMeter;
@@ -54,8 +54,7 @@ struct WorkerThread<'a> {
 /// What a worker knows about the host when its job has ended.
 struct WorkerSummary {
     step: u32,
-    /// The name of the engine that the worker used.
-    engine: &'static str,
+    engine: EngineKind,
     /// The note `host-bound`, if the CPU limited the worker.
     host_bound: Option<Note>,
 }
@@ -145,8 +144,7 @@ fn stream_result(
     if let Some(note) = workers.iter().find_map(|worker| worker.host_bound.clone()) {
         notes.push(note);
     }
-    // The engines' names sort from the preferred one to the last resort. So if any worker had to
-    // fall back, the stream reports that worker's engine.
+    // If any worker had to fall back, the stream reports that worker's engine.
     let engine = workers.iter().map(|worker| worker.engine).max().expect("a stream has a worker");
     StreamResult { step, result, engine, notes }
 }
@@ -177,7 +175,7 @@ impl<'a> WorkerThread<'a> {
         if max_io_bytes > 0 && !sends_trims(task) {
             match UringDevice::new(drives, layout) {
                 Ok(ring) => {
-                    let engine = ring.name();
+                    let engine = ring.engine();
                     let host_bound = self.run_on_drives(ring, job, ticket);
                     return WorkerSummary { step, engine, host_bound };
                 }
@@ -195,7 +193,7 @@ impl<'a> WorkerThread<'a> {
                 self.output().start_failure = Some(host_failure("start its I/O threads", error));
             }
         }
-        WorkerSummary { step, engine: ThreadPoolDevice::NAME, host_bound }
+        WorkerSummary { step, engine: EngineKind::ThreadPool, host_bound }
     }
 
     /// Lends the bay's working drives to this worker's device.

@@ -16,7 +16,7 @@ use ssdrig_sim_core::Simulation;
 use crate::config::{CommandTemplate, HookEffect};
 use crate::device::SimulatedLane;
 use crate::guard::Quarantine;
-use crate::runner::control::{DriveControl, HealthPoller, PreparedErase};
+use crate::runner::control::{DriveControl, EraseRoute, HealthPoller};
 
 /// One drive of a part's simulation.
 #[derive(Debug)]
@@ -48,8 +48,8 @@ impl DriveControl for SimulatedDrive {
     }
 
     /// The simulator has one erase, which stands in for whichever method a plan asks for.
-    fn prepare_erase(&self, _: EraseMethod, _: Option<Duration>) -> Result<PreparedErase, String> {
-        Ok(PreparedErase::ByEngine)
+    fn prepare_erase(&self, _: EraseMethod, _: Option<Duration>) -> Result<EraseRoute, String> {
+        Ok(EraseRoute::ByEngine)
     }
 
     fn health(&self) -> Health {

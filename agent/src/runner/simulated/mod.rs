@@ -15,7 +15,7 @@ use super::bay::{BayRunner, GroupSync, IoStep, StepContext, StreamResult};
 use super::control::DriveControl;
 use super::merge::{WorkerId, WorkerMerger};
 use super::{PreparedBay, host_failure};
-use crate::device::{SimulatedDevice, SimulatedLane, StripedDevice};
+use crate::device::{EngineKind, SimulatedDevice, SimulatedLane, StripedDevice};
 use crate::engine::{self, Job, JobResult, Observer, WorkerSample};
 use crate::inventory::{Inventory, ModelBay};
 use crate::ledger::Ledger;
@@ -160,7 +160,7 @@ impl<D: DriveControl> Observer for LaneRouter<'_, D> {
 
         let on_sample = |merged| runner.progress.emit_sample(step, merged, emit);
         if let Some(result) = merger.add_result(worker, result, on_sample) {
-            let engine = SimulatedDevice::NAME;
+            let engine = EngineKind::Simulator;
             let stream = StreamResult { step, result, engine, notes: Vec::new() };
             runner.finish_streams(io_step, vec![stream], self.context);
         }

@@ -224,7 +224,8 @@ proptest! {
         );
         let (_, seen) = run_step(&[on_fast_device(keys)]);
 
-        let mut sent_ns: Vec<u64> = seen[0].iter().map(|io| io.done_ns - SHORT_LATENCY_NS).collect();
+        let mut sent_ns: Vec<u64> =
+            seen[0].iter().map(|io| io.done_ns - SHORT_LATENCY_NS).collect();
         sent_ns.sort_unstable();
         let every_millisecond: Vec<u64> = (0..ios).map(|index| index * 1_000_000).collect();
         prop_assert_eq!(sent_ns, every_millisecond);

@@ -94,7 +94,7 @@ impl EndedPart {
     }
 }
 
-/// Runs `steps` on one drive that has these injected `faults`.
+/// Runs `steps` on one drive that has the `injected` faults.
 fn run(steps: &[&str], injected: InjectedFaults) -> EndedPart {
     run_on(steps, vec![TestDrive { injected, ..TestDrive::default() }])
 }

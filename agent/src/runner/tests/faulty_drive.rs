@@ -13,7 +13,7 @@ use ssdrig_model::health::Health;
 use crate::config::{CommandTemplate, HookEffect};
 use crate::guard::Quarantine;
 use crate::hardware::EraseError;
-use crate::runner::control::{DriveControl, EraseCommand, HealthPoller, PreparedErase};
+use crate::runner::control::{DriveControl, EraseCommand, EraseRoute, HealthPoller};
 use crate::runner::simulated::SimulatedDrive;
 
 /// A change that the runner made to a drive, or to its records.
@@ -106,14 +106,14 @@ impl DriveControl for FaultyDrive {
         &self,
         method: EraseMethod,
         timeout: Option<Duration>,
-    ) -> Result<PreparedErase, String> {
+    ) -> Result<EraseRoute, String> {
         let index = self.erase_count.replace(self.erase_count.get() + 1);
         let Some(result) = self.faults.erase_results.get(index).cloned() else {
             return self.inner.prepare_erase(method, timeout);
         };
 
         let log = Arc::clone(&self.log);
-        Ok(PreparedErase::Command(EraseCommand {
+        Ok(EraseRoute::Command(EraseCommand {
             deadline: Duration::from_secs(60),
             advice_if_unfinished: "it may still be erasing".to_owned(),
             perform: Box::new(move || {

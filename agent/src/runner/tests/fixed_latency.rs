@@ -45,7 +45,7 @@ pub(super) struct SeenIo {
 
 /// A command that the device has yet to answer. The earliest sorts first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct PendingCommand {
+struct UnansweredCommand {
     done_ns: u64,
     lane: usize,
     slot: usize,
@@ -58,7 +58,7 @@ struct FixedLatencyDevice<'a> {
     workers: &'a [WorkerId],
     /// The reads and writes of each stream.
     seen: Vec<Vec<SeenIo>>,
-    pending: BTreeSet<PendingCommand>,
+    pending: BTreeSet<UnansweredCommand>,
     now_ns: u64,
 }
 
@@ -74,7 +74,7 @@ impl Device for FixedLatencyDevice<'_> {
         if io.op != Op::Flush {
             self.seen[stream_index].push(SeenIo { done_ns, bytes: io.bytes.into() });
         }
-        self.pending.insert(PendingCommand { done_ns, lane, slot, bytes: io.bytes });
+        self.pending.insert(UnansweredCommand { done_ns, lane, slot, bytes: io.bytes });
     }
 
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
@@ -83,7 +83,7 @@ impl Device for FixedLatencyDevice<'_> {
             None => deadline_ns,
         };
         while self.pending.first().is_some_and(|next| next.done_ns == self.now_ns) {
-            let PendingCommand { lane, slot, bytes, .. } = self.pending.pop_first().unwrap();
+            let UnansweredCommand { lane, slot, bytes, .. } = self.pending.pop_first().unwrap();
             done.push(Completion { lane, slot, result: Ok(bytes) });
         }
         Ok(())
