@@ -17,7 +17,7 @@ use ssdrig_model::units::parse_duration;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// How each placeholder in a command begins. The last goes on with a label's key.
+/// How each placeholder in a command begins. `{label.` is followed by a label's key, and a brace.
 const PLACEHOLDER_PREFIXES: [&str; 5] = ["{device}", "{drive}", "{host}", "{serial}", "{label."];
 
 /// The settings in a home's `agent.toml`.
@@ -176,7 +176,8 @@ impl TryFrom<Vec<String>> for CommandTemplate {
 
 /// Returns the name between the braces, if `word` has the form of a placeholder.
 fn placeholder_name(word: &str) -> Option<&str> {
-    word.strip_prefix('{')?.strip_suffix('}').filter(|name| check_name(name).is_ok())
+    let name = word.strip_prefix('{')?.strip_suffix('}')?;
+    if check_name(name).is_ok() { Some(name) } else { None }
 }
 
 impl CommandTemplate {

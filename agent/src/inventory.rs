@@ -14,7 +14,7 @@ use crate::guard::{Claim, Enrolments};
 #[derive(Debug, Clone)]
 pub struct Inventory {
     pub host: String,
-    /// The home whose enrolled drives are on offer. Without a home, only simulated drives are.
+    /// The home in which real drives are enrolled. Without a home, there are only simulated drives.
     home: Option<PathBuf>,
     /// The models of the simulated drives and rigs.
     pub(crate) models: Vec<Model>,
@@ -71,7 +71,7 @@ impl Inventory {
         self.simulated.iter().filter(move |(_, place)| place.model == index).map(|(drive, _)| drive)
     }
 
-    /// Returns the drives that are on offer now, and the reason for each enrolment that is not.
+    /// Returns the drives that a run can be given now, and why each other enrolment cannot be used.
     pub fn drives(&self) -> (Vec<Drive>, Vec<Halt>) {
         let mut drives = Vec::new();
         let mut problems = Vec::new();

@@ -7,15 +7,11 @@ pub mod config;
 pub mod daemon;
 mod device;
 mod engine;
-// RENAME: timeout
-mod errand;
 mod files;
 pub mod guard;
 mod hardware;
 mod inspection;
 pub mod inventory;
-// RENAME: spooling
-mod journal;
 mod ledger;
 pub mod local;
 mod operation;
@@ -25,7 +21,9 @@ mod program;
 mod runner;
 pub mod session;
 pub mod spool;
+mod spool_writer;
 mod stop;
+mod timeout;
 
 pub use device::write_to_nowhere;
 pub use hardware::smartctl::parse as health_from_smartctl;

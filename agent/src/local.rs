@@ -14,9 +14,9 @@ use ssdrig_model::run::Header;
 use ssdrig_model::task::Task;
 
 use crate::inventory::Inventory;
-use crate::journal;
 use crate::runner::{Attempt, Runner, check_memory};
 use crate::spool::Spool;
+use crate::spool_writer;
 use crate::stop::Stop;
 
 /// Returns the folder in which the local runs of `home` keep their spools.
@@ -102,7 +102,9 @@ impl<'a> LocalRun<'a> {
                 on_entry(entry);
             }
         };
-        journal::keep(&mut spool, stop, on_batch, |emit| self.run_parts(&header, stop, emit));
+        spool_writer::spool_events(&mut spool, stop, on_batch, |emit| {
+            self.run_parts(&header, stop, emit)
+        });
         Ok(Finished { spool, header })
     }
 

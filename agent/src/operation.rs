@@ -1,9 +1,9 @@
-//! One I/O as the engine, the ledger and the devices all see it: what it does, where, and how large
+//! Describes one I/O for the engine, the ledger and the devices: what it does, where, and how large
 //! it is.
 
 use std::ops::Range;
 
-/// A write's serial number has its step's number above this many bits.
+/// A write's serial number holds its step's number from this bit upwards.
 const SERIAL_STEP_SHIFT: u32 = 48;
 
 /// What an I/O asks the drive to do.

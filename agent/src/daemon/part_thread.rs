@@ -12,10 +12,10 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::trace_fetcher::TraceFetcher;
 use crate::inventory::Inventory;
-use crate::journal;
 use crate::runner::{Attempt, Runner};
 use crate::session::Input;
 use crate::spool::Spool;
+use crate::spool_writer;
 use crate::stop::{Stop, halt_on_panic};
 
 /// How often a spool that cannot be written is tried again, once its part has ended.
@@ -46,7 +46,7 @@ impl PartThread {
                 let _ = self.to_session.send(Input::Spooled { part, count, ended: false });
             }
         };
-        journal::keep(&mut spool, &self.stop, on_batch, |emit| {
+        spool_writer::spool_events(&mut spool, &self.stop, on_batch, |emit| {
             self.prepare_and_run(&|event| emit(part.index, event));
         });
 

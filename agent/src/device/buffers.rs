@@ -9,9 +9,9 @@ use ssdrig_model::units::{MIB, Share};
 use crate::engine::{Io, Op};
 use crate::pattern::Pattern;
 
-/// Writes cycle through this much memory beyond what is in flight. The bytes between the stamps
-/// then recur seldom. A buffer has also left the cache of whichever core last read it, which makes
-/// it quicker to fill.
+/// Writes cycle through this much memory beyond what is in flight. The data in a reused buffer then
+/// recurs only at long distances. By the time that a buffer is reused, it has also left the cache
+/// of whichever core last read it, which makes it quicker to fill.
 const SPARE_BYTES: usize = 2 * MIB as usize;
 
 /// A buffer whose data would recur within this many written bytes is filled afresh. Drives and
@@ -46,7 +46,7 @@ pub(crate) enum FillMode {
     NoWrites,
     /// Every byte of every write is generated afresh, as with fio's `refill_buffers`.
     Full,
-    /// A buffer's data is reused, with a new stamp on each sector.
+    /// A buffer's data is reused, and only the stamp at the start of each sector is rewritten.
     Stamped,
 }
 

@@ -17,7 +17,7 @@ use std::time::Instant;
 pub(crate) use buffers::{BufferLayout, FillMode};
 pub use null::write_to_nowhere;
 pub(crate) use simulated::{STAMP_UNIT_BYTES, SimulatedDevice, SimulatedLane};
-pub(crate) use striped::{Stripe, StripedDevice};
+pub(crate) use striped::{StripeMap, StripedDevice};
 pub(crate) use thread_pool::ThreadPoolDevice;
 pub(crate) use uring::UringDevice;
 
@@ -83,7 +83,7 @@ impl ClaimedDrives<'_> {
     }
 
     /// Calls `on_found` with what each stretch of `buffer` holds, after the read `io` filled it.
-    fn inspect(
+    fn recognise_read(
         &self,
         lane: usize,
         io: Io,

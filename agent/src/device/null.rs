@@ -70,7 +70,7 @@ impl Device for NullDevice {
         self.epoch.elapsed().as_nanos() as u64
     }
 
-    fn inspect(
+    fn recognise_read(
         &mut self,
         _lane: usize,
         _slot: usize,
@@ -88,7 +88,7 @@ impl Observer for FinalMeasurement {
         self.0 = result.measurement;
     }
 
-    fn halt(&mut self, _lane: usize) -> Option<Halt> {
+    fn requested_halt(&mut self, _lane: usize) -> Option<Halt> {
         None
     }
 }

@@ -122,7 +122,7 @@ impl Device for SimulatedDevice<'_> {
 
     #[inline]
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
-        // A drive that was given up in an earlier step may answer in this one. Its tag then
+        // A drive that timed out in an earlier step may answer in this one. Its tag then
         // belongs to no I/O, or to another drive's, and the answer is ignored.
         if let Some(completion) = self.simulation.next_completion(deadline_ns)
             && let Some(&SentIo { lane, slot, bytes }) = self.sent.get(completion.tag as usize)
@@ -146,7 +146,7 @@ impl Device for SimulatedDevice<'_> {
         self.simulation.now_ns()
     }
 
-    fn inspect(
+    fn recognise_read(
         &mut self,
         lane: usize,
         _slot: usize,
@@ -167,14 +167,14 @@ impl Device for SimulatedDevice<'_> {
         }
     }
 
-    fn check(&mut self, lane: usize) -> Result<(), String> {
+    fn check_present(&mut self, lane: usize) -> Result<(), String> {
         if self.simulation.is_lost(self.lanes[lane].bay) {
             return Err("its model says so".to_owned());
         }
         Ok(())
     }
 
-    fn meters(&mut self, lane: usize) -> Meters {
+    fn counters(&mut self, lane: usize) -> Meters {
         let SimulatedLane { bay, has_flash } = self.lanes[lane];
         let counters = self.simulation.counters(bay);
         let flash_bytes = if has_flash { Some(counters.flash_bytes_written) } else { None };

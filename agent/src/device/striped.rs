@@ -12,9 +12,9 @@ use crate::pattern::Found;
 
 /// How a volume's addresses map to its members. A *row* is one stripe from each member.
 #[derive(Debug, Clone)]
-pub(crate) struct Stripe {
+pub(crate) struct StripeMap {
     /// How many consecutive bytes of the volume lie on one member.
-    pub bytes: u64,
+    pub stripe_bytes: u64,
     /// The members' names, in order. An error names the member that it came from.
     pub member_names: Vec<String>,
 }
@@ -24,12 +24,12 @@ pub(crate) struct Stripe {
 #[derive(Debug)]
 pub(crate) struct StripedDevice<D> {
     inner: D,
-    stripe: Stripe,
+    map: StripeMap,
     depth: usize,
     /// The I/O in each slot of each lane. There are `depth` slots for each lane.
     slots: Vec<SplitIo>,
     /// For each inner lane, how many of its I/Os are outstanding or have failed.
-    unsettled_counts: Vec<usize>,
+    outstanding_or_failed: Vec<usize>,
     /// Room for the inner device's completions, which is kept so that a reap does not allocate.
     inner_completions: Vec<Completion>,
 }
@@ -39,28 +39,28 @@ pub(crate) struct StripedDevice<D> {
 struct SplitIo {
     /// How many members have yet to complete their part.
     pending_count: usize,
-    /// The bytes that the other members have moved, or the first error of any member.
+    /// The bytes that the members have moved so far, or the first error of any member.
     result: io::Result<u32>,
 }
 
-impl Stripe {
+impl StripeMap {
     fn member_count(&self) -> usize {
         self.member_names.len()
     }
 
     fn row_bytes(&self) -> u64 {
-        self.bytes * self.member_count() as u64
+        self.stripe_bytes * self.member_count() as u64
     }
 
     /// Returns the most of an I/O of `io_bytes` that can fall on one member.
     pub fn max_member_bytes(&self, io_bytes: usize) -> usize {
         let rows = (io_bytes as u64).div_ceil(self.row_bytes());
-        io_bytes.min((rows * self.bytes) as usize)
+        io_bytes.min((rows * self.stripe_bytes) as usize)
     }
 
     /// Returns the members that hold any of this `range` of the volume.
     pub fn members_under(&self, range: Range<u64>) -> impl Iterator<Item = usize> {
-        let stripes = range.start / self.bytes..range.end.div_ceil(self.bytes);
+        let stripes = range.start / self.stripe_bytes..range.end.div_ceil(self.stripe_bytes);
         let count = self.member_count();
         stripes.take(count).map(move |stripe| (stripe % count as u64) as usize)
     }
@@ -68,15 +68,16 @@ impl Stripe {
     /// Converts an `offset` on one member to an address of the volume. The arithmetic wraps,
     /// because the offset that misplaced data claims for itself may be far outside the drive.
     fn volume_offset(&self, member: usize, offset: u64) -> u64 {
-        let row_start = (offset / self.bytes).wrapping_mul(self.row_bytes());
-        row_start.wrapping_add(member as u64 * self.bytes + offset % self.bytes)
+        let row_start = (offset / self.stripe_bytes).wrapping_mul(self.row_bytes());
+        row_start.wrapping_add(member as u64 * self.stripe_bytes + offset % self.stripe_bytes)
     }
 
     /// Returns how many bytes `member` holds of the volume's addresses below `address`.
     fn member_bytes_below(&self, member: usize, address: u64) -> u64 {
-        let in_whole_rows = address / self.row_bytes() * self.bytes;
-        let in_last_row = (address % self.row_bytes()).saturating_sub(member as u64 * self.bytes);
-        in_whole_rows + in_last_row.min(self.bytes)
+        let in_whole_rows = address / self.row_bytes() * self.stripe_bytes;
+        let in_last_row =
+            (address % self.row_bytes()).saturating_sub(member as u64 * self.stripe_bytes);
+        in_whole_rows + in_last_row.min(self.stripe_bytes)
     }
 
     /// Returns the part of `io` that falls on `member`, at that member's own address. The part
@@ -98,7 +99,7 @@ impl Stripe {
     ) {
         let mut start = range.start;
         while start < range.end {
-            let end = range.end.min((start + 1).next_multiple_of(self.bytes));
+            let end = range.end.min((start + 1).next_multiple_of(self.stripe_bytes));
             let found = match found {
                 Found::Misplaced(belongs_at) => {
                     Found::Misplaced(self.volume_offset(member, belongs_at + start - range.start))
@@ -114,22 +115,22 @@ impl Stripe {
 
 impl<D: Device> StripedDevice<D> {
     /// Makes a volume with `lane_count` lanes, each of which holds up to `depth` I/Os.
-    pub fn new(inner: D, stripe: Stripe, lane_count: usize, depth: usize) -> Self {
-        let inner_lane_count = lane_count * stripe.member_count();
+    pub fn new(inner: D, map: StripeMap, lane_count: usize, depth: usize) -> Self {
+        let inner_lane_count = lane_count * map.member_count();
         let empty_slot = || SplitIo { pending_count: 0, result: Ok(0) };
         Self {
             inner,
-            stripe,
+            map,
             depth,
             slots: std::iter::repeat_with(empty_slot).take(lane_count * depth).collect(),
-            unsettled_counts: vec![0; inner_lane_count],
+            outstanding_or_failed: vec![0; inner_lane_count],
             inner_completions: Vec::with_capacity(depth * inner_lane_count),
         }
     }
 
     /// Returns the index of each member, with the inner lane that it has in `lane`.
     fn members(&self, lane: usize) -> impl Iterator<Item = (usize, usize)> + use<D> {
-        let count = self.stripe.member_count();
+        let count = self.map.member_count();
         (0..count).zip(lane * count..)
     }
 }
@@ -137,21 +138,21 @@ impl<D: Device> StripedDevice<D> {
 impl<D: Device> Device for StripedDevice<D> {
     fn submit(&mut self, lane: usize, slot: usize, io: Io) {
         for (member, inner_lane) in self.members(lane) {
-            let member_io = self.stripe.member_io(io, member);
+            let member_io = self.map.member_io(io, member);
             // A flush or an erase has no bytes, and goes to every member.
             if member_io.bytes > 0 || matches!(io.op, Op::Flush | Op::Erase) {
                 self.slots[lane * self.depth + slot].pending_count += 1;
-                self.unsettled_counts[inner_lane] += 1;
+                self.outstanding_or_failed[inner_lane] += 1;
                 self.inner.submit(inner_lane, slot, member_io);
             }
         }
     }
 
-    fn expect(&mut self, lane: usize, io: Io) {
+    fn announce_write(&mut self, lane: usize, io: Io) {
         for (member, inner_lane) in self.members(lane) {
-            let member_io = self.stripe.member_io(io, member);
+            let member_io = self.map.member_io(io, member);
             if member_io.bytes > 0 {
-                self.inner.expect(inner_lane, member_io);
+                self.inner.announce_write(inner_lane, member_io);
             }
         }
     }
@@ -159,12 +160,12 @@ impl<D: Device> Device for StripedDevice<D> {
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
         self.inner.reap(deadline_ns, &mut self.inner_completions)?;
 
-        let member_count = self.stripe.member_count();
+        let member_count = self.map.member_count();
         for Completion { lane: inner_lane, slot, result } in self.inner_completions.drain(..) {
             // A failed I/O stays in the count, so that its member can be blamed afterwards.
             let has_failed = result.as_ref().is_err_and(|error| !is_transient(error));
             if !has_failed {
-                self.unsettled_counts[inner_lane] -= 1;
+                self.outstanding_or_failed[inner_lane] -= 1;
             }
 
             let lane = inner_lane / member_count;
@@ -173,7 +174,7 @@ impl<D: Device> Device for StripedDevice<D> {
                 split.result = match result {
                     Ok(member_bytes) => Ok(moved_bytes + member_bytes),
                     Err(error) => {
-                        let name = &self.stripe.member_names[inner_lane % member_count];
+                        let name = &self.map.member_names[inner_lane % member_count];
                         Err(io::Error::new(error.kind(), format!("{name}: {error}")))
                     }
                 };
@@ -192,7 +193,7 @@ impl<D: Device> Device for StripedDevice<D> {
         self.inner.now_ns()
     }
 
-    fn inspect(
+    fn recognise_read(
         &mut self,
         lane: usize,
         slot: usize,
@@ -200,26 +201,26 @@ impl<D: Device> Device for StripedDevice<D> {
         on_found: &mut dyn FnMut(Range<u64>, Found),
     ) {
         for (member, inner_lane) in self.members(lane) {
-            let member_io = self.stripe.member_io(io, member);
-            self.inner.inspect(inner_lane, slot, member_io, &mut |range, found| {
-                self.stripe.report_found(member, range, found, on_found);
+            let member_io = self.map.member_io(io, member);
+            self.inner.recognise_read(inner_lane, slot, member_io, &mut |range, found| {
+                self.map.report_found(member, range, found, on_found);
             });
         }
     }
 
-    fn check(&mut self, lane: usize) -> Result<(), String> {
+    fn check_present(&mut self, lane: usize) -> Result<(), String> {
         for (member, inner_lane) in self.members(lane) {
-            if let Err(why) = self.inner.check(inner_lane) {
-                return Err(format!("{}: {why}", self.stripe.member_names[member]));
+            if let Err(why) = self.inner.check_present(inner_lane) {
+                return Err(format!("{}: {why}", self.map.member_names[member]));
             }
         }
         Ok(())
     }
 
-    fn obstacle(&self, lane: usize) -> Option<String> {
+    fn write_obstacle(&self, lane: usize) -> Option<String> {
         for (member, inner_lane) in self.members(lane) {
-            if let Some(obstacle) = self.inner.obstacle(inner_lane) {
-                return Some(format!("{}: {obstacle}", self.stripe.member_names[member]));
+            if let Some(obstacle) = self.inner.write_obstacle(inner_lane) {
+                return Some(format!("{}: {obstacle}", self.map.member_names[member]));
             }
         }
         None
@@ -230,24 +231,26 @@ impl<D: Device> Device for StripedDevice<D> {
     }
 
     /// Adds up the members' counters. The volume has a counter only if every member has it.
-    fn meters(&mut self, lane: usize) -> Meters {
+    fn counters(&mut self, lane: usize) -> Meters {
         let of_members: Vec<Meters> =
-            self.members(lane).map(|(_, inner_lane)| self.inner.meters(inner_lane)).collect();
+            self.members(lane).map(|(_, inner_lane)| self.inner.counters(inner_lane)).collect();
         Meters {
-            flash_bytes: of_members.iter().map(|meters| meters.flash_bytes).sum(),
-            microjoules: of_members.iter().map(|meters| meters.microjoules).sum(),
+            flash_bytes: of_members.iter().map(|member| member.flash_bytes).sum(),
+            microjoules: of_members.iter().map(|member| member.microjoules).sum(),
         }
     }
 
     /// Returns the members that have failed an I/O, have not answered one, or are gone.
-    fn culprits(&mut self, lane: usize) -> Vec<usize> {
-        let mut culprits = Vec::new();
+    fn failed_members(&mut self, lane: usize) -> Vec<usize> {
+        let mut failed = Vec::new();
         for (member, inner_lane) in self.members(lane) {
-            if self.unsettled_counts[inner_lane] > 0 || self.inner.check(inner_lane).is_err() {
-                culprits.push(member);
+            if self.outstanding_or_failed[inner_lane] > 0
+                || self.inner.check_present(inner_lane).is_err()
+            {
+                failed.push(member);
             }
         }
-        culprits
+        failed
     }
 }
 
@@ -269,7 +272,7 @@ mod tests {
             io_bytes in 1u32..100,
         ) {
             let member_names = vec![String::new(); member_count as usize];
-            let stripe = Stripe { bytes: stripe_bytes, member_names };
+            let map = StripeMap { stripe_bytes, member_names };
             let io = Io { op: Op::Read, offset, bytes: io_bytes };
             // These two formulas are RAID-0, one byte at a time.
             let member_at = |address: u64| (address / stripe_bytes % member_count) as usize;
@@ -278,18 +281,18 @@ mod tests {
             };
 
             for member in 0..member_count as usize {
-                let member_io = stripe.member_io(io, member);
+                let member_io = map.member_io(io, member);
                 let on_member = io.range().filter(|address| member_at(*address) == member);
                 let expected: Vec<u64> = on_member.map(member_offset_of).collect();
                 prop_assert_eq!(Vec::from_iter(member_io.range()), expected);
                 prop_assert!(
-                    member_io.bytes as usize <= stripe.max_member_bytes(io_bytes as usize)
+                    member_io.bytes as usize <= map.max_member_bytes(io_bytes as usize)
                 );
 
-                let is_listed = stripe.members_under(io.range()).any(|listed| listed == member);
+                let is_listed = map.members_under(io.range()).any(|listed| listed == member);
                 prop_assert_eq!(is_listed, member_io.bytes > 0);
                 if member_io.bytes > 0 {
-                    let first_address = stripe.volume_offset(member, member_io.offset);
+                    let first_address = map.volume_offset(member, member_io.offset);
                     prop_assert!(first_address >= offset);
                     prop_assert_eq!(member_at(first_address), member);
                 }

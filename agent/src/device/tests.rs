@@ -8,6 +8,7 @@ use ssdrig_model::fixtures::seeded;
 
 use super::*;
 use crate::engine::{Device, Op};
+use crate::guard::FreedBlocks;
 use crate::guard::tests::Bench;
 
 const BLOCK_BYTES: u32 = 4096;
@@ -48,7 +49,7 @@ fn with_device(
     test: impl FnOnce(&mut dyn Device),
 ) {
     let claim = home.enrolments.claim("disk").unwrap();
-    let lane = ClaimedLane { watch: claim.watch(false), pattern };
+    let lane = ClaimedLane { watch: claim.watch(FreedBlocks::Unexpected), pattern };
     let mut drives = ClaimedDrives { lanes: vec![lane], epoch: Instant::now() };
     let max_io_bytes = 4 * BLOCK_BYTES as usize;
     let layout = BufferLayout { depth: DEPTH, max_io_bytes, fill_mode: FillMode::Full };

@@ -38,7 +38,7 @@ pub(crate) struct ThreadPoolDevice<'a> {
     /// The I/Os that the next reap sends, each with the index of its thread.
     queued: Vec<(usize, Io)>,
     /// The writes whose data is generated once the queued I/Os are sent, each with its lane.
-    expected: Vec<(usize, Io)>,
+    announced: Vec<(usize, Io)>,
     /// The channel on which every thread returns its completions, each with the I/O's buffer.
     completions: Receiver<(Completion, IoBuffer)>,
 }
@@ -76,7 +76,7 @@ impl<'a> ThreadPoolDevice<'a> {
         }
 
         let queued = Vec::with_capacity(depth);
-        Ok(Self { drives, threads, depth, buffers, queued, expected: Vec::new(), completions })
+        Ok(Self { drives, threads, depth, buffers, queued, announced: Vec::new(), completions })
     }
 }
 
@@ -107,7 +107,7 @@ impl SlotThread {
                     None => &mut [],
                 };
                 let result = perform(&file, io, memory);
-                // The receiver is gone if the drive has been given up meanwhile.
+                // The receiver is gone if the I/O timed out, and the step has ended.
                 let _ = completions.send((Completion { lane, slot, result }, buffer));
             }
         };
@@ -142,8 +142,8 @@ impl Device for ThreadPoolDevice<'_> {
         self.queued.push((index, io));
     }
 
-    fn expect(&mut self, lane: usize, io: Io) {
-        self.expected.push((lane, io));
+    fn announce_write(&mut self, lane: usize, io: Io) {
+        self.announced.push((lane, io));
     }
 
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
@@ -153,7 +153,7 @@ impl Device for ThreadPoolDevice<'_> {
             let request = (io, thread.buffer.take());
             thread.requests.send(request).map_err(|_| io::Error::other("an I/O thread died"))?;
         }
-        for (lane, io) in self.expected.drain(..) {
+        for (lane, io) in self.announced.drain(..) {
             self.buffers[lane].prepare(io);
         }
 
@@ -177,7 +177,7 @@ impl Device for ThreadPoolDevice<'_> {
         self.drives.now_ns()
     }
 
-    fn inspect(
+    fn recognise_read(
         &mut self,
         lane: usize,
         slot: usize,
@@ -186,15 +186,15 @@ impl Device for ThreadPoolDevice<'_> {
     ) {
         // A member of a volume has no part in some reads, and so may have no buffer.
         if let Some(buffer) = &self.threads[lane * self.depth + slot].buffer {
-            self.drives.inspect(lane, io, &buffer.memory, on_found);
+            self.drives.recognise_read(lane, io, &buffer.memory, on_found);
         }
     }
 
-    fn check(&mut self, lane: usize) -> Result<(), String> {
+    fn check_present(&mut self, lane: usize) -> Result<(), String> {
         self.drives.check_present(lane)
     }
 
-    fn obstacle(&self, lane: usize) -> Option<String> {
+    fn write_obstacle(&self, lane: usize) -> Option<String> {
         self.drives.write_obstacle(lane)
     }
 

@@ -35,10 +35,10 @@ pub(crate) struct UringDevice<'a> {
     slots: Vec<RingSlot>,
     depth: usize,
     /// The writes whose data is generated once the queued I/Os are sent, each with its lane.
-    expected: Vec<(usize, Io)>,
+    announced: Vec<(usize, Io)>,
     /// Whether `memory` is registered with the ring, as buffer 0.
     has_registered_buffers: bool,
-    /// The length of the timer. One timer serves many waits, which is cheaper than giving each
+    /// The duration of the timer. One timer serves many waits, which is cheaper than giving each
     /// wait a timeout.
     timer: Box<Timespec>,
     /// When the timer expires, if it is armed.
@@ -47,7 +47,7 @@ pub(crate) struct UringDevice<'a> {
 
 #[derive(Default)]
 struct RingSlot {
-    /// The buffer of the slot's latest I/O. It stays here after a read, to be inspected.
+    /// The buffer of the slot's latest I/O. It stays here after a read, to be verified.
     buffer: Option<Buffer<MappedChunk>>,
     /// Whether the kernel has the I/O, or is about to get it.
     is_in_flight: bool,
@@ -115,7 +115,7 @@ impl<'a> UringDevice<'a> {
             buffers,
             slots: std::iter::repeat_with(RingSlot::default).take(slot_count).collect(),
             depth: layout.depth,
-            expected: Vec::new(),
+            announced: Vec::new(),
             has_registered_buffers,
             timer: Box::default(),
             timer_expires_ns: None,
@@ -235,16 +235,16 @@ impl Device for UringDevice<'_> {
         self.push(&entry.user_data((lane as u64) << 32 | slot as u64));
     }
 
-    fn expect(&mut self, lane: usize, io: Io) {
-        self.expected.push((lane, io));
+    fn announce_write(&mut self, lane: usize, io: Io) {
+        self.announced.push((lane, io));
     }
 
     #[inline]
     fn reap(&mut self, deadline_ns: u64, done: &mut Vec<Completion>) -> io::Result<()> {
-        if !self.expected.is_empty() {
+        if !self.announced.is_empty() {
             // If this fails, the wait below submits the same entries again, and reports the error.
             let _ = self.ring.submit();
-            for (lane, io) in self.expected.drain(..) {
+            for (lane, io) in self.announced.drain(..) {
                 self.buffers[lane].prepare(io);
             }
         }
@@ -276,7 +276,7 @@ impl Device for UringDevice<'_> {
         self.drives.now_ns()
     }
 
-    fn inspect(
+    fn recognise_read(
         &mut self,
         lane: usize,
         slot: usize,
@@ -286,16 +286,16 @@ impl Device for UringDevice<'_> {
         let state = &self.slots[lane * self.depth + slot];
         // A member of a volume has no part in some reads, and so may have no buffer.
         if let Some(buffer) = &state.buffer {
-            assert!(!state.is_in_flight, "only a read that has completed is inspected");
-            self.drives.inspect(lane, io, &buffer.memory, on_found);
+            assert!(!state.is_in_flight, "only a read that has completed is verified");
+            self.drives.recognise_read(lane, io, &buffer.memory, on_found);
         }
     }
 
-    fn check(&mut self, lane: usize) -> Result<(), String> {
+    fn check_present(&mut self, lane: usize) -> Result<(), String> {
         self.drives.check_present(lane)
     }
 
-    fn obstacle(&self, lane: usize) -> Option<String> {
+    fn write_obstacle(&self, lane: usize) -> Option<String> {
         self.drives.write_obstacle(lane)
     }
 

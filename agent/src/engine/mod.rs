@@ -87,8 +87,7 @@ pub(crate) trait Device {
 
     /// Announces a write that will probably be submitted next. The next [`reap`](Self::reap) may
     /// generate that write's data while the drive works on what is queued.
-    // RENAME: announce_write
-    fn expect(&mut self, _lane: usize, _io: Io) {}
+    fn announce_write(&mut self, _lane: usize, _io: Io) {}
 
     /// Begins the queued I/Os, waits until one completes or the deadline passes, and adds every
     /// completion to `completions`. An error means that the host failed, not that a drive did.
@@ -99,8 +98,7 @@ pub(crate) trait Device {
 
     /// Works out what data the read `io`, which has just completed in `slot`, returned. Calls
     /// `report` once for each range of addresses that holds one kind of data.
-    // RENAME: recognise_read
-    fn inspect(
+    fn recognise_read(
         &mut self,
         lane: usize,
         slot: usize,
@@ -109,14 +107,12 @@ pub(crate) trait Device {
     );
 
     /// Checks that the drive is still attached and unchanged. The error says what has happened.
-    // RENAME: check_present
-    fn check(&mut self, _lane: usize) -> Result<(), String> {
+    fn check_present(&mut self, _lane: usize) -> Result<(), String> {
         Ok(())
     }
 
     /// Returns what on the host now prevents writes to the drive, if anything does, as a clause.
-    // RENAME: write_obstacle
-    fn obstacle(&self, _lane: usize) -> Option<String> {
+    fn write_obstacle(&self, _lane: usize) -> Option<String> {
         None
     }
 
@@ -126,14 +122,12 @@ pub(crate) trait Device {
     }
 
     /// Reads the drive's running totals.
-    // RENAME: counters
-    fn meters(&mut self, _lane: usize) -> Meters {
+    fn counters(&mut self, _lane: usize) -> Meters {
         Meters::default()
     }
 
     /// Returns which members caused the failure, if the lane is a striped volume that has failed.
-    // RENAME: failed_members
-    fn culprits(&mut self, _lane: usize) -> Vec<usize> {
+    fn failed_members(&mut self, _lane: usize) -> Vec<usize> {
         Vec::new()
     }
 }
@@ -147,8 +141,7 @@ pub(crate) trait Observer {
     fn finished(&mut self, lane: usize, result: JobResult);
 
     /// Returns why the job in `lane` must stop, if it must. The engine asks ten times a second.
-    // RENAME: requested_halt
-    fn halt(&mut self, lane: usize) -> Option<Halt>;
+    fn requested_halt(&mut self, lane: usize) -> Option<Halt>;
 }
 
 /// Runs the job in each lane to its end, refilling the job's queue after every completion.
@@ -197,7 +190,7 @@ pub(crate) fn drive<D: Device>(
                 job.complete(completion, device);
             }
             if is_check_due {
-                job.periodic_check(observer.halt(lane), device);
+                job.periodic_check(observer.requested_halt(lane), device);
             }
             job.refill(device);
 

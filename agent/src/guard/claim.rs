@@ -35,11 +35,12 @@ use super::exclusive::ExclusiveDrive;
 use super::identity::AttachedDevice;
 use super::records::{DriveRecords, Quarantine};
 use super::signatures::{self, Signature};
-use super::watch::Watch;
+use super::watch::{FreedBlocks, Watch};
 use super::{Enrolment, path_error, refused, rig_failed, users};
-use crate::errand;
+use crate::config::HookEffect;
 use crate::hardware::Controls;
 use crate::hardware::sysfs::Block;
+use crate::timeout;
 
 /// [`Claim::holes`] lists at most this many holes of a sparse file.
 const MAX_HOLES: usize = 10_000;
@@ -218,12 +219,12 @@ impl Claim {
     }
 
     /// Opens the drive again after a hook, under whatever name it now has in `/dev`, and checks its
-    /// identity and size. If `hook_used_drive`, whatever the hook put on the drive is ssdrig's own
-    /// to destroy, so the signatures on the drive now become those of the enrolment.
+    /// identity and size. After a hook whose `effect` is [`HookEffect::Uses`], whatever is on the
+    /// drive is ssdrig's own to destroy, so the drive's signatures become those of the enrolment.
     // RENAME: reopen_after_hook
-    pub fn take_back(&mut self, hook_used_drive: bool) -> Result<(), Halt> {
+    pub fn take_back(&mut self, effect: HookEffect) -> Result<(), Halt> {
         let drive = open_enrolled_drive(&self.enrolment)?;
-        if hook_used_drive {
+        if effect == HookEffect::Uses {
             let found = find_signatures(&drive, Copies::All)?;
             self.save_signatures(found).map_err(rig_failed)?;
         } else {
@@ -279,10 +280,12 @@ impl Claim {
         holes
     }
 
-    /// Starts watching, for one step, for the loss of the drive. A step that trims frees a file's
-    /// blocks itself, so with `step_trims` a fall in their number is not taken for a truncation.
-    pub fn watch(&self, step_trims: bool) -> Watch<'_> {
-        if step_trims { Watch::ignoring_allocation(self) } else { Watch::new(self) }
+    /// Starts watching, for one step, for the loss of the drive.
+    pub fn watch(&self, freed_blocks: FreedBlocks) -> Watch<'_> {
+        match freed_blocks {
+            FreedBlocks::Expected => Watch::ignoring_allocation(self),
+            FreedBlocks::Unexpected => Watch::new(self),
+        }
     }
 }
 
@@ -310,7 +313,7 @@ fn open_enrolled_drive(enrolment: &Enrolment) -> Result<ExclusiveDrive, Halt> {
 fn find_signatures(drive: &ExclusiveDrive, copies: Copies) -> Result<Vec<Signature>, Halt> {
     let file = Arc::clone(&drive.controls.file);
     let size_bytes = drive.size_bytes;
-    let found = errand::ask(move || {
+    let found = timeout::run_drive_command(move || {
         signatures::find(&file, size_bytes, copies).map_err(|error| error.to_string())
     });
     found.map_err(|why| refused(format!("{} cannot be read: {why}", drive.path.display())))

@@ -19,7 +19,7 @@ use super::signatures::Signature;
 use super::{path_error, refused, users};
 use crate::hardware::Controls;
 use crate::hardware::sysfs::Block;
-use crate::{errand, files};
+use crate::{files, timeout};
 
 /// The version of the enrolment file's format. It also covers the [records](super::records).
 const FORMAT: u32 = 1;
@@ -192,7 +192,7 @@ impl Enrolment {
     /// read-only.
     pub(crate) fn health(&self) -> Health {
         let enrolment = self.clone();
-        errand::ask(move || enrolment.read_health()).unwrap_or_else(Health::unknown)
+        timeout::run_drive_command(move || enrolment.read_health()).unwrap_or_else(Health::unknown)
     }
 
     fn read_health(&self) -> Result<Health, String> {

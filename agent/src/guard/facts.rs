@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use ssdrig_model::drive::{Cache, Drive, EraseMethod, Erasing, Medium};
 
 use super::identity::Identity;
-use crate::errand;
 use crate::hardware::Controls;
 use crate::hardware::sysfs::{Block, KERNEL_SECTOR_BYTES};
+use crate::timeout;
 
 /// The sector size that is assumed where Linux reports none. Every file system accepts direct I/O
 /// that is aligned to it.
@@ -95,7 +95,8 @@ impl DriveFacts {
     /// which are sent under a timeout.
     pub fn with_capabilities(self, controls: &Controls) -> Self {
         let controls = controls.clone();
-        match errand::ask(move || Ok((controls.erase_support(), controls.write_cache_support()))) {
+        let query = move || Ok((controls.erase_support(), controls.write_cache_support()));
+        match timeout::run_drive_command(query) {
             Ok((Erasing { methods, obstacle }, cache)) => Self {
                 erase_methods: methods.iter().map(|method| method.name().to_owned()).collect(),
                 erase_obstacle: obstacle,

@@ -38,7 +38,7 @@ pub use enrolments::{Candidate, Enrolments};
 pub(crate) use records::Quarantine;
 pub use scan::Sighting;
 use ssdrig_model::event::{Halt, Outcome};
-pub(crate) use watch::Watch;
+pub(crate) use watch::{FreedBlocks, Watch};
 
 /// Returns the error for a drive that the guard does not allow ssdrig to use.
 fn refused(reason: impl Display) -> Halt {

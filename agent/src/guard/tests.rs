@@ -187,12 +187,12 @@ fn a_watch_notices_a_file_that_was_truncated_and_grew_back_or_was_deleted() {
     let home = Bench::enrolled();
     let claim = home.enrolments.claim("disk").unwrap();
     home.open_directly().write_all_at(&[1; 1 << 20], 0).unwrap();
-    let mut watch = claim.watch(false);
+    let mut watch = claim.watch(FreedBlocks::Unexpected);
     assert_eq!(watch.check(), Ok(()));
     home.open_directly().set_len(0).unwrap();
     assert!(watch.check().unwrap_err().contains("size"));
     home.open_directly().set_len(1 << 20).unwrap();
     assert!(watch.check().unwrap_err().contains("truncated"));
     fs::remove_file(&home.path).unwrap();
-    assert!(claim.watch(false).check().unwrap_err().contains("deleted"));
+    assert!(claim.watch(FreedBlocks::Unexpected).check().unwrap_err().contains("deleted"));
 }

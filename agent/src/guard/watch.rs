@@ -20,6 +20,15 @@ const MIN_FREE_BYTES: u64 = 1 << 20;
 /// A file may always lose this many 512-byte blocks without counting as truncated.
 const MIN_TOLERATED_LOSS_BLOCKS: u64 = 512;
 
+/// Whether a step is expected to free blocks of a drive that is a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FreedBlocks {
+    /// The step sends TRIMs, which punch holes in the file.
+    Expected,
+    /// The step sends no TRIM, so a fall in the file's allocated blocks means a truncation.
+    Unexpected,
+}
+
 /// The engine's access to a claimed drive for one step: the descriptor to do I/O on, and a
 /// [`check`](Self::check) to poll for the loss of the drive.
 #[derive(Debug)]

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use ssdrig_model::plan::Data;
 use ssdrig_model::task::Load;
 
+use super::Durability;
 use crate::operation::first_serial;
 use crate::pattern::Found;
 
@@ -102,12 +103,13 @@ impl Layer {
     }
 
     /// Makes the layer of a step that is about to write `load`.
-    pub fn for_writes(step: u32, load: &Load, writes_are_durable: bool) -> Self {
+    pub fn for_writes(step: u32, load: &Load, durability: Durability) -> Self {
         let versions = if load.writes_in_order() {
             Versions::Sequential(worker_shares(load))
         } else {
             Versions::PerBlock(bytemuck::zeroed_slice_box(load.blocks() as usize))
         };
+        let writes_are_durable = durability == Durability::OnCompletion;
         let unflushed = WriteSet { has_all: !writes_are_durable, recent_by_block: BTreeMap::new() };
 
         Self {

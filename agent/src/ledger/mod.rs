@@ -46,14 +46,31 @@ pub(crate) struct Ledger {
     layers: Vec<Layer>,
     /// How many drives the layers' addresses are striped over.
     stripe_members: usize,
-    /// Whether the plan cuts the power. A cut can bring back data that was overwritten, so a layer
-    /// must then be kept even after a fill has covered it.
-    power_may_be_cut: bool,
+    power_cuts: PowerCuts,
+}
+
+/// Whether a plan ever cuts the drive's power.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum PowerCuts {
+    #[default]
+    Never,
+    /// A cut can bring back data that was overwritten, so a layer must be kept even after a fill
+    /// has covered it.
+    Planned,
+}
+
+/// The moment from which a step's writes must survive a power cut.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Durability {
+    /// The drive's write cache is off, so a write is durable as soon as it completes.
+    OnCompletion,
+    /// The write cache is on, or may be, so a write is durable only once a flush has covered it.
+    AfterFlush,
 }
 
 impl Ledger {
-    pub fn new(power_may_be_cut: bool) -> Self {
-        Self { power_may_be_cut, ..Self::default() }
+    pub fn new(power_cuts: PowerCuts) -> Self {
+        Self { power_cuts, ..Self::default() }
     }
 
     /// Returns the most memory that the ledger will need at any one time during `tasks`.
@@ -83,20 +100,13 @@ impl Ledger {
         let is_overwritten = task.load().is_some_and(|load| {
             load.is_fill() && load.range.start <= range.start && range.end <= load.range.end
         });
-        !is_overwritten || self.power_may_be_cut
+        !is_overwritten || self.power_cuts == PowerCuts::Planned
     }
 
     /// Records that `task` is about to run as `step`, on a volume of `stripe_members` drives, which
-    /// is 1 for a plain drive. `writes_are_durable` says that the drive has no write cache on, so
-    /// that a write survives a power cut as soon as it completes.
+    /// is 1 for a plain drive.
     // RENAME: begin_step
-    pub fn begin(
-        &mut self,
-        step: u32,
-        task: &Task,
-        stripe_members: usize,
-        writes_are_durable: bool,
-    ) {
+    pub fn begin(&mut self, step: u32, task: &Task, stripe_members: usize, durability: Durability) {
         self.apply_last_steps_flush();
 
         // With another number of members, each address lies somewhere else on the drives.
@@ -113,7 +123,7 @@ impl Ledger {
         }
         match &task.work {
             Work::Transfer(load) if load.writes() => {
-                self.add_layer(Layer::for_writes(step, load, writes_are_durable));
+                self.add_layer(Layer::for_writes(step, load, durability));
             }
             Work::Trim(range) => self.add_layer(Layer::for_trim(step, range.clone())),
             Work::Flush => {

@@ -9,19 +9,18 @@ use ssdrig_model::measurement::Measurement;
 use ssdrig_model::note::Note;
 use ssdrig_model::task::Work;
 
-use super::Emit;
 use super::barrier::BarrierTicket;
 use super::control::DriveControl;
 use super::erase::EraseOutcome;
 use super::health::HealthMonitor;
-use super::part::PartContext;
 use super::progress::BayProgress;
 use super::timer::StepTimer;
 use super::volume::{BayDrives, MemberError, OpenDrive};
+use super::{Emit, PartContext};
 use crate::device::EngineKind;
 use crate::engine::{End, JobResult, Window};
 use crate::guard::Quarantine;
-use crate::ledger::Ledger;
+use crate::ledger::{Durability, Ledger};
 use crate::stop::Stop;
 
 /// What all the bays of a part share while they run their steps.
@@ -31,12 +30,12 @@ pub(super) struct StepContext<'a> {
     pub health: &'a HealthMonitor,
 }
 
-/// What keeps a bay in time with the other bays of its part during one step.
+/// What synchronises a bay with the other bays of its part during one step.
 #[derive(Clone)]
 pub(super) struct GroupSync<'a> {
     /// The bay's place at the barrier from which all the bays start the step.
     pub ticket: BarrierTicket,
-    /// The stretch of the step in which all the bays are working, if they run together.
+    /// The period of the step in which all the bays are working, if they run together.
     pub window: Option<&'a Window>,
 }
 
@@ -100,7 +99,7 @@ impl<D: DriveControl> BayRunner<D> {
     /// Readies the drives for the step that the bay has begun, and does the step if it is not I/O.
     ///
     /// Returns `None` if the step is over, or the bay has no work in it. Otherwise the engine is
-    /// to do the step, in time with the [`GroupSync`] that is returned.
+    /// to do the step, synchronised by the [`GroupSync`] that is returned.
     pub fn start_step<'a>(
         &mut self,
         ledger: &mut Ledger,
@@ -220,9 +219,12 @@ impl<D: DriveControl> BayRunner<D> {
         }
         let write_cache = self.drives.prepare_for(self.progress.current_task())?;
 
-        let writes_are_durable = write_cache == Some(false);
+        let durability = match write_cache {
+            Some(false) => Durability::OnCompletion,
+            Some(true) | None => Durability::AfterFlush,
+        };
         for (step, task) in self.progress.current() {
-            ledger.begin(step, task, self.drives.working().len(), writes_are_durable);
+            ledger.begin(step, task, self.drives.working().len(), durability);
         }
         Ok(write_cache)
     }
@@ -287,7 +289,7 @@ impl<D: DriveControl> BayRunner<D> {
                 self.quarantine(member, &failure, context);
             }
         } else if changed_drive {
-            // Looking for signatures reads the drive, so a failed drive is spared: it might hang.
+            // This reads the drive, so it is not done after a failure, when the drive might hang.
             for drive in self.drives.working_mut() {
                 drive.control.forget_overwritten_signatures();
             }

@@ -1,4 +1,5 @@
-//! [`DriveControl`] is what a step needs of a drive besides I/O.
+//! Defines [`DriveControl`], the one trait behind which real and simulated drives offer all that a
+//! step needs besides I/O: erase, health, the write cache, power, and the guard's checks.
 
 use std::process::Command;
 use std::time::Duration;
@@ -83,7 +84,7 @@ pub(super) trait DriveControl {
     /// Returns whether the drive has been unenrolled since the run took it.
     fn is_unenrolled(&self) -> bool;
 
-    /// Refuses the drive if it holds a signature that its owner has not given up.
+    /// Refuses the drive if it holds a signature that the user has not agreed to lose.
     fn refuse_new_signatures(&self) -> Result<(), Halt>;
 
     /// Removes from the drive's enrolment the signatures that a step has overwritten.
@@ -91,7 +92,7 @@ pub(super) trait DriveControl {
 
     // Records that outlive a crash. A record is durable by the time its setter returns.
 
-    /// Returns whether the drive outlives the run, so that there is any point in a quarantine.
+    /// Returns whether the drive outlives the run. A quarantine only affects later runs.
     fn can_be_quarantined(&self) -> bool;
 
     /// Quarantines the drive, or with `None` lifts its quarantine.

@@ -14,10 +14,10 @@ use ssdrig_model::note::Note;
 use super::control::{DriveControl, EraseCommand, EraseRoute};
 use super::host_failure;
 use crate::engine::End;
-use crate::errand;
 use crate::guard::Quarantine;
 use crate::hardware::EraseError;
 use crate::pause::Stopwatch;
+use crate::timeout;
 
 /// How often the runner reports an erase's progress, and looks for a request to stop.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -53,12 +53,13 @@ pub(super) fn erase_drive(
         Ok(EraseRoute::ByEngine) => return Ok(EraseOutcome::LeftToEngine),
         Err(refusal) => return Ok(EraseOutcome::Refused(refusal)),
     };
-    let unrecorded = |why| End::Stopped(host_failure("keep a record of the erase", why));
+    let cannot_record = |why| End::Stopped(host_failure("keep a record of the erase", why));
 
     let quarantine = Quarantine { reason: command.advice_if_unfinished.clone(), erasing: true };
-    drive.set_quarantine(Some(quarantine)).map_err(unrecorded)?;
+    drive.set_quarantine(Some(quarantine)).map_err(cannot_record)?;
+    // An error returns from here with the quarantine still in place.
     let outcome = run_command(command, drive.name(), on_progress)?;
-    drive.set_quarantine(None).map_err(unrecorded)?;
+    drive.set_quarantine(None).map_err(cannot_record)?;
     Ok(outcome)
 }
 
@@ -70,7 +71,7 @@ fn run_command(
 ) -> Result<EraseOutcome, End> {
     let EraseCommand { deadline, advice_if_unfinished, perform, share_done } = command;
     let stopwatch = Stopwatch::start();
-    let result = errand::spawn_detached(perform);
+    let result = timeout::spawn_detached(perform);
 
     let mut stop_requested_at = None;
     loop {

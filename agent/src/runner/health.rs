@@ -11,8 +11,8 @@ use ssdrig_model::note::Note;
 
 use super::Emit;
 use super::control::{DriveControl, HealthPoller};
-use crate::errand::COMMAND_TIMEOUT;
 use crate::pause::Stopwatch;
+use crate::timeout::COMMAND_TIMEOUT;
 
 /// Follows the health of all the drives of one part.
 ///
@@ -93,6 +93,7 @@ impl HealthMonitor {
         {
             polled.retain(|(drive, poller)| {
                 let stopwatch = Stopwatch::start();
+                // The reading is skipped while any bay has paused the polling.
                 if let Ok(_exclusive) = self.polling.try_write() {
                     let health = poller();
                     drive.record(Moment::During, self.epoch.elapsed(), health, emit);
@@ -106,8 +107,8 @@ impl HealthMonitor {
     /// Returns the note `ran-hot` if the drive was hot or throttled since the last call.
     pub fn take_heat_note(&self, number: u32, drive: &impl DriveControl) -> Option<Note> {
         let monitored = self.find(number);
-        // Only an NVMe drive counts its throttling, and it answers too quickly to get a rest from
-        // being asked. Any other drive is known only by its polled readings.
+        // Only an NVMe drive counts its throttling. It also answers so quickly that this command
+        // gives it no idle time between steps. Other drives have only their polled readings.
         if monitored.before.throttle_count.is_some()
             && let Some(health) = drive.health_after_step()
         {
@@ -165,7 +166,7 @@ impl HeatTracker {
         self.throttle_count = self.throttle_count.max(health.throttle_count);
     }
 
-    /// Returns the note for the step that has ended, if the step deserves one.
+    /// Returns the note for the step that has ended, if the drive was hot or throttled in it.
     fn end_step(&mut self) -> Option<Note> {
         let note = if self.throttled_in_step {
             Some(Note::ran_hot("counted time that it spent throttled or too hot"))

@@ -7,9 +7,9 @@ use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::{Measurement, Score};
 use ssdrig_model::note::Note;
 
+use super::PartContext;
 use super::bay::{BayRunner, StepContext};
 use super::control::DriveControl;
-use super::part::PartContext;
 use super::timer::StepTimer;
 use super::volume::MemberError;
 use crate::config::{Hook, HookEffect};
@@ -47,6 +47,7 @@ impl<D: DriveControl> BayRunner<D> {
         let part = context.part;
         let hook = part.config.hook(name).expect("the preflight checks found the hook");
 
+        // The variable is declared here, so that a pause lasts until every drive is back.
         let _polling_paused;
         match hook.effect {
             HookEffect::None => {}

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant, SystemTime};
 use ssdrig_model::event::{Event, Halt, Outcome};
 use ssdrig_model::units::duration;
 
-use super::part::PartContext;
+use super::PartContext;
 
-/// How often a waiting part looks for a request to stop, and at its timeout.
+/// How often a waiting part checks for a request to stop, and for its timeout.
 const STOP_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The barrier at which a part waits for the other hosts of its group.
@@ -27,7 +27,7 @@ struct LatestRelease {
     changed: Condvar,
 }
 
-/// The coordinator's word that every host of the group has reached `step`.
+/// The coordinator's message that every host of the group has reached `step`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 // RENAME: BarrierRelease
 pub struct Release {

@@ -40,13 +40,13 @@ pub use host_barrier::Release;
 pub(crate) use host_barrier::Rendezvous;
 pub(crate) use preflight::check_memory;
 use ssdrig_import::trace::Library;
-use ssdrig_model::drive::Drive;
+use ssdrig_model::drive::{Drive, StripeSet};
 use ssdrig_model::event::{Ending, Event, Halt, Outcome};
 use ssdrig_model::plan::Plan;
 use ssdrig_model::run::Header;
-use ssdrig_model::task::{Task, fit, fit_volume};
+use ssdrig_model::task::{Task, fit, fit_stripe_set};
 
-use self::part::{OpenPart, PartContext};
+use self::part::OpenPart;
 use self::preflight::Preflight;
 use self::progress::BayProgress;
 use self::volume::{BayDrives, StripedVolume};
@@ -78,6 +78,15 @@ struct PreparedBay<M> {
     progress: BayProgress,
     ledger: Ledger,
     drives: BayDrives<M>,
+}
+
+/// What a part is given to run with. It is the same for every bay and every step.
+struct PartContext<'a> {
+    header: &'a Header,
+    config: &'a Config,
+    library: &'a Library,
+    stop: &'a Stop,
+    emit: Emit<'a>,
 }
 
 /// One try at running a part.
@@ -115,8 +124,9 @@ impl<'a> Runner<'a> {
 
         let mut bays = Vec::new();
         if let Some(stripe_bytes) = plan.target.stripe_bytes {
-            let tasks = fit_volume(plan, &drives, stripe_bytes)?;
-            let progress = BayProgress::new(0, Drive::volume(&drives, stripe_bytes), plan, tasks);
+            let stripe_set = StripeSet { members: &drives, stripe_bytes };
+            let tasks = fit_stripe_set(plan, stripe_set)?;
+            let progress = BayProgress::new(0, stripe_set.to_drive(), plan, tasks);
             let volume = BayDrives::Striped(StripedVolume::new(handles, stripe_bytes));
             bays.push(preflight.check_bay(progress, volume, &drives)?);
         } else {

@@ -5,9 +5,7 @@ use std::ops::Range;
 use std::sync::mpsc;
 use std::time::Instant;
 
-use ssdrig_import::trace::Library;
 use ssdrig_model::event::Halt;
-use ssdrig_model::run::Header;
 
 use super::barrier::BarrierTicket;
 use super::bay::{GroupSync, StepContext};
@@ -17,20 +15,9 @@ use super::host_barrier::{AfterBarrier, StepNeed};
 use super::progress::BayProgress;
 use super::real::RealBays;
 use super::simulated::{SimulatedBays, SimulatedDrive};
-use super::{Attempt, Emit, PreparedBay};
-use crate::config::Config;
+use super::{Attempt, PartContext, PreparedBay};
 use crate::engine::Window;
 use crate::inventory::{Inventory, TakenDrive};
-use crate::stop::Stop;
-
-/// What a part is given to run with. It is the same for every bay and every step.
-pub(super) struct PartContext<'a> {
-    pub header: &'a Header,
-    pub config: &'a Config,
-    pub library: &'a Library,
-    pub stop: &'a Stop,
-    pub emit: Emit<'a>,
-}
 
 /// The bays of a part, with their drives open. A part may have both real and simulated bays.
 ///
@@ -51,7 +38,7 @@ impl OpenPart<SimulatedDrive> {
         let mut real = Vec::new();
         let mut simulated = Vec::new();
         for bay in bays {
-            // The first member speaks for a volume, because `fit_volume` refuses to mix the kinds.
+            // A volume's members are all of one kind, because `fit_stripe_set` refuses a mixture.
             match bay.drives.all()[0] {
                 TakenDrive::Real(_) => real.push(bay.map_drives(TakenDrive::expect_real)),
                 TakenDrive::Simulated(_) => {

@@ -18,7 +18,7 @@ use super::volume::BayDrives;
 use crate::config::{Config, HookEffect};
 use crate::device::STAMP_UNIT_BYTES;
 use crate::inventory::TakenDrive;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, PowerCuts};
 
 /// Checks one plan against each bay of a part.
 pub(super) struct Preflight<'a> {
@@ -55,8 +55,12 @@ impl<'a> Preflight<'a> {
         self.check_steps(&progress, &drives.all()[0], members)?;
 
         let cuts_power = |task| self.hook_effect(task) == HookEffect::PowerCycle;
-        let ledger = Ledger::new(progress.tasks.iter().any(cuts_power));
-        Ok(PreparedBay { progress, ledger, drives })
+        let power_cuts = if progress.tasks.iter().any(cuts_power) {
+            PowerCuts::Planned
+        } else {
+            PowerCuts::Never
+        };
+        Ok(PreparedBay { progress, ledger: Ledger::new(power_cuts), drives })
     }
 
     /// Tells each replay what its trace holds. Fails if the drive cannot replay that trace.
@@ -93,6 +97,7 @@ impl<'a> Preflight<'a> {
         first_drive: &TakenDrive,
         members: &[Drive],
     ) -> Result<(), Halt> {
+        // A step can verify only data that this run wrote, and that no hook has touched since.
         let mut holds_own_data = false;
         for (step, task) in self.plan.steps.iter().zip(&bay.tasks) {
             let bad_plan =
@@ -218,6 +223,7 @@ fn free_memory_bytes() -> Option<u64> {
 
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let own_group = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    // The limit of each ancestor group applies to this process too.
     for group in Path::new(own_group).ancestors() {
         if let Some(limit_bytes) = memory_limit_bytes(group) {
             free_bytes = free_bytes.min(limit_bytes);

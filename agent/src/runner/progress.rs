@@ -1,4 +1,4 @@
-//! Tracks one bay's way through a plan: which step the bay is in, whether it goes on, and what
+//! Tracks one bay's progress through a plan: which step the bay is in, whether it goes on, and what
 //! status and notes each step's result gets. Nothing in this file touches a drive.
 
 use std::ops::Range;
@@ -13,9 +13,8 @@ use ssdrig_model::steady::Referee;
 use ssdrig_model::task::{Task, Work, replace_refused_erase};
 use ssdrig_model::validity::Judge;
 
-use super::Emit;
 use super::merge::WorkerId;
-use super::part::PartContext;
+use super::{Emit, PartContext};
 use crate::engine::{End, Job, JobResult, Script, Seeding, Window, Workload};
 use crate::ledger::Ledger;
 use crate::stop::Stop;
@@ -35,7 +34,7 @@ pub(super) struct BayProgress {
     pub drive: Drive,
     /// One task for each step of the plan.
     pub tasks: Vec<Task>,
-    /// Why the bay does no more steps, once that is so.
+    /// Why the bay has halted, if it has. A halted bay does no more steps.
     pub halt: Option<Halt>,
     /// Why the run cannot pass although the bay goes on: a pause of the host invalidated a step.
     invalidated: Option<Halt>,
@@ -226,6 +225,7 @@ impl BayProgress {
     ) -> Option<String> {
         let JobResult { end, mut measurement, began_ns, ended_ns, .. } = result;
         self.last_ended_ns = self.last_ended_ns.max(Some(ended_ns));
+        // The gap is the time for which the drive was idle before this step.
         let gap_ns = began_ns.saturating_sub(self.idle_since_ns.unwrap_or(began_ns));
         measurement.gap = Some(Duration::from_nanos(gap_ns));
         // The drive's counters cannot tell one stream from another.

@@ -50,7 +50,7 @@ impl StepTimer {
         let share_done = if outcome.is_ok() { 1.0 } else { 0.0 };
         self.sample_until(elapsed, share_done, bay, emit);
 
-        let (end, measurement, culprits) = match outcome {
+        let (end, measurement, blamed_members) = match outcome {
             Ok(measurement) => (End::Done, measurement, Vec::new()),
             Err(MemberError { end, member }) => (end, Measurement::default(), vec![member]),
         };
@@ -59,7 +59,7 @@ impl StepTimer {
             measurement: Measurement { elapsed, ..measurement },
             began_ns: self.began.as_nanos() as u64,
             ended_ns: now.as_nanos() as u64,
-            culprits,
+            culprits: blamed_members,
         }
     }
 

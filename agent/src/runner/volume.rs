@@ -14,7 +14,7 @@ use super::control::DriveControl;
 use super::erase::{EraseOutcome, erase_drive};
 use super::health::HealthMonitor;
 use super::write_cache::WriteCacheState;
-use crate::device::Stripe;
+use crate::device::StripeMap;
 use crate::engine::{End, JobResult};
 
 /// The drives of one bay. `M` is a handle on one drive. A single drive counts as member 0.
@@ -136,10 +136,10 @@ impl<D: DriveControl> BayDrives<OpenDrive<D>> {
     }
 
     /// Returns how the current step's addresses map to the members, or `None` for a single drive.
-    pub fn stripe(&self) -> Option<Stripe> {
+    pub fn stripe_map(&self) -> Option<StripeMap> {
         let Self::Striped(volume) = self else { return None };
         let names = self.working().iter().map(|member| member.control.name().to_owned());
-        Some(Stripe { bytes: volume.stripe_bytes, member_names: names.collect() })
+        Some(StripeMap { stripe_bytes: volume.stripe_bytes, member_names: names.collect() })
     }
 
     /// Readies each working drive for `task`. Returns whether the write cache is on, if every one
@@ -185,7 +185,7 @@ impl<D: DriveControl> BayDrives<OpenDrive<D>> {
     /// Returns the note for a step in which any working drive was hot or throttled.
     pub fn heat_note(&self, health: &HealthMonitor) -> Option<Note> {
         let mut last_note = None;
-        // Every member is asked, because asking also starts its count for the next step.
+        // The loop visits every member, because the call also resets a member for the next step.
         for drive in self.working() {
             if let Some(note) = health.take_heat_note(drive.number, &drive.control) {
                 last_note = Some(note);
@@ -199,9 +199,9 @@ impl<D: DriveControl> BayDrives<OpenDrive<D>> {
     pub fn members_to_blame(&self, result: &JobResult) -> Vec<usize> {
         let mut suspects = result.culprits.clone();
         if let Some(verification) = &result.measurement.verification
-            && let Some(stripe) = self.stripe()
+            && let Some(map) = self.stripe_map()
         {
-            suspects.extend(members_with_bad_data(&stripe, verification));
+            suspects.extend(members_with_bad_data(&map, verification));
         }
 
         let working = 0..self.working().len();
@@ -210,15 +210,15 @@ impl<D: DriveControl> BayDrives<OpenDrive<D>> {
 }
 
 /// Returns the members that hold any address at which `verification` found the wrong data.
-fn members_with_bad_data(stripe: &Stripe, verification: &Verification) -> Vec<usize> {
+fn members_with_bad_data(map: &StripeMap, verification: &Verification) -> Vec<usize> {
     let mut members = Vec::new();
     for (_, flaws) in verification.flaws() {
         for flaw in &flaws.listed {
-            members.extend(stripe.members_under(flaw.range.clone()));
+            members.extend(map.members_under(flaw.range.clone()));
         }
         // A full list may have left flaws out, and those could be anywhere.
         if flaws.listed.len() == MAX_LISTED {
-            members.extend(stripe.members_under(0..u64::MAX));
+            members.extend(map.members_under(0..u64::MAX));
         }
     }
     members

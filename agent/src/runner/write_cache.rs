@@ -29,7 +29,8 @@ impl WriteCacheState {
         let recorded = drive
             .original_write_cache()
             .map_err(|why| Halt::new(Outcome::Refused, format!("drive {name}: {why}")))?;
-        // A record means that an earlier run left the cache changed, so it outranks the drive.
+        // A record means that an earlier run left the cache changed, so the drive's present
+        // setting is not its original one.
         let original = recorded.or_else(|| drive.write_cache());
         let mut state = Self { original, is_recorded: recorded.is_some() };
 

@@ -46,11 +46,6 @@ pub struct Drive {
 }
 
 impl Drive {
-    /// Describes the RAID-0 volume that `members` form. See [`StripeSet`].
-    pub fn volume(members: &[Self], stripe_bytes: u64) -> Self {
-        StripeSet { members, stripe_bytes }.to_drive()
-    }
-
     /// The drive's name across the lab: `host/name`.
     pub fn address(&self) -> String {
         format!("{}/{}", self.host, self.name)

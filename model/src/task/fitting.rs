@@ -29,11 +29,6 @@ pub fn fit_stripe_set(plan: &Plan, stripe_set: StripeSet) -> Result<Vec<Task>, H
     })
 }
 
-/// Fits `plan` to the volume that `members` form. See [`fit_stripe_set`].
-pub fn fit_volume(plan: &Plan, members: &[Drive], stripe_bytes: u64) -> Result<Vec<Task>, Halt> {
-    fit_stripe_set(plan, StripeSet { members, stripe_bytes })
-}
-
 /// Fits each step to the drive that `drive_for` gives for it, and then checks the steps together.
 fn fit_steps<'a>(
     plan: &Plan,

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use cost::{Cost, Guess, Pace};
-pub use fitting::{fit, fit_stripe_set, fit_volume};
+pub use fitting::{fit, fit_stripe_set};
 pub use load::Load;
 pub use purge::{Purge, replace_refused_erase};
 pub use replay::Placer;

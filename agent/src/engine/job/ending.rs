@@ -45,7 +45,7 @@ impl Job<'_> {
     }
 
     fn end_if_drive_is_lost(&mut self, device: &mut impl Device) {
-        if let Err(cause) = device.check(self.lane) {
+        if let Err(cause) = device.check_present(self.lane) {
             self.end_early(End::Failed(Note::drive_lost(&cause)));
         }
     }
@@ -72,7 +72,7 @@ impl Job<'_> {
     ) {
         // The first failure is the one that is reported, and a lost drive explains a failed I/O.
         self.end_if_drive_is_lost(device);
-        self.end_early(io_errors::classify_failure(io, result, device.obstacle(self.lane)));
+        self.end_early(io_errors::classify_failure(io, result, device.write_obstacle(self.lane)));
     }
 
     /// Ends the job at once, because the host can no longer wait for completions.
@@ -134,7 +134,7 @@ impl Job<'_> {
             measurement,
             began_ns: self.began_ns,
             ended_ns: self.now_ns,
-            culprits: device.culprits(self.lane),
+            culprits: device.failed_members(self.lane),
         };
         observer.finished(self.lane, result);
     }
@@ -156,7 +156,7 @@ impl Job<'_> {
 
         // A job that ended in its warm-up has no measured phase for the counters to describe.
         let before = self.counters_before;
-        let after = device.meters(self.lane);
+        let after = device.counters(self.lane);
         if self.phase == Phase::Measured {
             measurement.flash_bytes = increase(before.flash_bytes, after.flash_bytes);
             measurement.microjoules = increase(before.microjoules, after.microjoules);

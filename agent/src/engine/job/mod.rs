@@ -140,7 +140,7 @@ impl<'a> Job<'a> {
 
     /// Fills the queue for the first time, and starts the step's clock.
     pub(super) fn start(&mut self, device: &mut impl Device) {
-        self.counters_before = device.meters(self.lane);
+        self.counters_before = device.counters(self.lane);
         self.paused_at_start = device.host_paused();
         self.paused_at_last_check = self.paused_at_start;
 
@@ -199,7 +199,7 @@ impl<'a> Job<'a> {
             if let Some(tracker) = &self.tracker {
                 tracker.predict_serial(&mut io);
             }
-            device.expect(self.lane, io);
+            device.announce_write(self.lane, io);
         }
 
         // Under a rate limit, the step lasts until the last I/O's interval is over. Otherwise a
@@ -277,7 +277,7 @@ impl<'a> Job<'a> {
             self.phase = Phase::Measured;
             self.workload.begin_phase(Phase::Measured, self.measured_from_ns);
             self.queue.reset_statistics(self.measured_from_ns);
-            self.counters_before = device.meters(self.lane);
+            self.counters_before = device.counters(self.lane);
         }
 
         // The moment in which a timed step drains its queue belongs to the step's last sample, and
@@ -328,7 +328,7 @@ impl<'a> Job<'a> {
         if let Some(tracker) = &mut self.tracker {
             tracker.record_completion(completion.slot, io);
             if io.op == Op::Read && tracker.checks_reads() {
-                device.inspect(self.lane, completion.slot, io, &mut |range, found| {
+                device.recognise_read(self.lane, completion.slot, io, &mut |range, found| {
                     tracker.check_read(range, found)
                 });
             }

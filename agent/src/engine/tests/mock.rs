@@ -114,7 +114,7 @@ impl<F: FnMut(usize, usize) -> MockResponse> Device for MockDrive<F> {
         Duration::from_nanos(self.total_paused_ns)
     }
 
-    fn inspect(&mut self, _: usize, _: usize, _: Io, _: &mut dyn FnMut(Range<u64>, Found)) {}
+    fn recognise_read(&mut self, _: usize, _: usize, _: Io, _: &mut dyn FnMut(Range<u64>, Found)) {}
 }
 
 /// All that the jobs reported, and all that the drive saw.
@@ -145,7 +145,7 @@ impl Observer for Observed {
         self.results.push(result);
     }
 
-    fn halt(&mut self, _: usize) -> Option<Halt> {
+    fn requested_halt(&mut self, _: usize) -> Option<Halt> {
         self.requested_halt.clone()
     }
 }

@@ -17,7 +17,7 @@ use ssdrig_plan_compiler::fixtures::plan;
 
 use super::mock::Observed;
 use crate::engine::{self, Completion, Device, Io, Job, Op, Seeding, Workload};
-use crate::ledger::Ledger;
+use crate::ledger::{Durability, Ledger, PowerCuts};
 use crate::pattern::Found;
 
 /// The drive's capacity, in 512-byte sectors.
@@ -127,7 +127,13 @@ impl Device for ReorderingDrive {
         self.now_ns
     }
 
-    fn inspect(&mut self, _: usize, _: usize, io: Io, report: &mut dyn FnMut(Range<u64>, Found)) {
+    fn recognise_read(
+        &mut self,
+        _: usize,
+        _: usize,
+        io: Io,
+        report: &mut dyn FnMut(Range<u64>, Found),
+    ) {
         let histories = &self.histories[sector_numbers(io)];
         let mut start = io.offset;
         for alike in histories.chunk_by(|one, next| current_data(one) == current_data(next)) {
@@ -153,8 +159,9 @@ impl PlanOnDrive {
         let drive = Drive { capacity_bytes: SECTORS as u64 * 512, ..fixtures::drive("a") };
         let tasks = fit(&plan, &drive, 0, 1).unwrap();
 
-        let power_may_be_cut = tasks.iter().any(|task| matches!(task.work, Work::Hook(_)));
-        Self { drive: ReorderingDrive::new(seed), ledger: Ledger::new(power_may_be_cut), tasks }
+        let has_hook = tasks.iter().any(|task| matches!(task.work, Work::Hook(_)));
+        let power_cuts = if has_hook { PowerCuts::Planned } else { PowerCuts::Never };
+        Self { drive: ReorderingDrive::new(seed), ledger: Ledger::new(power_cuts), tasks }
     }
 
     /// Runs the steps with these indices, and returns the sum of what their reads found.
@@ -163,7 +170,7 @@ impl PlanOnDrive {
         for index in indices {
             let task = &self.tasks[index];
             let step = index as u32;
-            self.ledger.begin(step, task, 1, false);
+            self.ledger.begin(step, task, 1, Durability::AfterFlush);
             if matches!(task.work, Work::Hook(_)) {
                 self.ledger.cut_power();
                 self.drive.cut_power();

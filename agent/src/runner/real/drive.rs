@@ -9,13 +9,13 @@ use ssdrig_model::event::Halt;
 use ssdrig_model::health::Health;
 
 use crate::config::{CommandTemplate, HookEffect};
-use crate::errand;
 use crate::guard::{Claim, Quarantine};
 use crate::hardware::sysfs::Block;
 use crate::hardware::{Controls, Progress};
 use crate::pattern::Pattern;
 use crate::runner::control::{DriveControl, EraseCommand, EraseRoute, HealthPoller};
 use crate::runner::host_failure;
+use crate::timeout;
 
 /// A claimed drive, for as long as its part runs.
 #[derive(Debug)]
@@ -45,7 +45,7 @@ impl RealDrive {
         command: impl FnOnce(&Controls) -> Result<T, String> + Send + 'static,
     ) -> Result<T, String> {
         let controls = self.claim.controls().ok_or("it is gone")?.clone();
-        errand::ask(move || command(&controls))
+        timeout::run_drive_command(move || command(&controls))
     }
 }
 
@@ -115,8 +115,7 @@ impl DriveControl for RealDrive {
     }
 
     fn reopen(&mut self, effect: HookEffect) -> Result<(), Halt> {
-        let hook_used_drive = effect == HookEffect::Uses;
-        self.claim.take_back(hook_used_drive)
+        self.claim.take_back(effect)
     }
 
     fn is_used_by_another(&self) -> bool {

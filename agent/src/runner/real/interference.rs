@@ -16,9 +16,11 @@ const SIZE_TOLERANCE: f64 = 1.1;
 /// this range.
 const MATCHING_BYTES_RATIO: RangeInclusive<f64> = 0.99..=1.01;
 
-/// Other programs' traffic gets a note once it reaches both this size, and this share of what the
-/// step moved. That leaves out udev's probes and the logs on a system disk.
+/// Other programs' traffic gets no note below this size. That leaves out udev's probes and the
+/// logs on a system disk.
 const MIN_FOREIGN_BYTES: u64 = 4 * MIB;
+
+/// Other programs' traffic gets no note below this share of what the step moved.
 const MIN_FOREIGN_PERCENT: u64 = 1;
 
 /// Watches the kernel's counters during one step. Start it before the step's first I/O, and ask

@@ -10,19 +10,19 @@ use ssdrig_model::task::{Load, Task, Work};
 use super::drive::RealDrive;
 use super::interference::TrafficWatch;
 use crate::device::{
-    BufferLayout, ClaimedDrives, ClaimedLane, EngineKind, FillMode, Stripe, StripedDevice,
+    BufferLayout, ClaimedDrives, ClaimedLane, EngineKind, FillMode, StripeMap, StripedDevice,
     ThreadPoolDevice, UringDevice,
 };
 use crate::engine::{self, Device, End, Job, JobResult, Observer, WorkerSample};
+use crate::guard::FreedBlocks;
 use crate::hardware::cpu::CpuMeter;
 use crate::hardware::sysfs::Block;
 use crate::ledger::Ledger;
 use crate::runner::barrier::BarrierTicket;
 use crate::runner::bay::{BayRunner, GroupSync, StreamResult};
-use crate::runner::host_failure;
 use crate::runner::merge::{WorkerId, WorkerMerger};
-use crate::runner::part::PartContext;
 use crate::runner::power_meter::MeterThreads;
+use crate::runner::{PartContext, host_failure};
 
 /// A worker that wants a CPU for this share of a step has had no time to wait for its drive.
 const HOST_BOUND_CPU_SHARE: f64 = 0.95;
@@ -30,7 +30,7 @@ const HOST_BOUND_CPU_SHARE: f64 = 0.95;
 /// What the worker threads of one bay share during a step.
 struct WorkerGroup<'a> {
     bay: &'a BayRunner<RealDrive>,
-    stripe: Option<Stripe>,
+    stripe_map: Option<StripeMap>,
     part: &'a PartContext<'a>,
     /// Each worker takes this lock once for each sample, and when it looks for a request to stop.
     output: Mutex<GroupOutput>,
@@ -73,7 +73,7 @@ pub(super) fn run_io(
     let jobs = bay.progress.jobs(ledger, window, part, |_| 0);
     let merger = WorkerMerger::new(bay.progress.current());
     let output = Mutex::new(GroupOutput { merger, results: Vec::new(), start_failure: None });
-    let group = WorkerGroup { bay, stripe: bay.drives.stripe(), part, output };
+    let group = WorkerGroup { bay, stripe_map: bay.drives.stripe_map(), part, output };
     let traffic = TrafficWatch::start(watched_blocks(bay), part_blocks, Block::all);
 
     let (summaries, power) = std::thread::scope(|scope| {
@@ -161,8 +161,8 @@ impl<'a> WorkerThread<'a> {
         let task = &group.bay.progress.tasks[step as usize];
         let mut drives = self.claimed_drives();
 
-        let max_io_bytes = match &group.stripe {
-            Some(stripe) => stripe.max_member_bytes(job.buffer_bytes()),
+        let max_io_bytes = match &group.stripe_map {
+            Some(stripe_map) => stripe_map.max_member_bytes(job.buffer_bytes()),
             None => job.buffer_bytes(),
         };
         let fill_mode = FillMode::for_task(task);
@@ -171,7 +171,7 @@ impl<'a> WorkerThread<'a> {
             job.look_ahead();
         }
 
-        // A TRIM has only a blocking system call, and a ring is no use without reads or writes.
+        // A TRIM has only a blocking system call, and only reads and writes gain from a ring.
         if max_io_bytes > 0 && !sends_trims(task) {
             match UringDevice::new(drives, layout) {
                 Ok(ring) => {
@@ -196,16 +196,18 @@ impl<'a> WorkerThread<'a> {
         WorkerSummary { step, engine: EngineKind::ThreadPool, host_bound }
     }
 
-    /// Lends the bay's working drives to this worker's device.
+    /// Returns the bay's working drives in the form that this worker's device needs.
     fn claimed_drives(&self) -> ClaimedDrives<'a> {
         let bay = self.group.bay;
         // A TRIM by any stream frees blocks of a file, which must not look like a truncation.
         let any_stream_trims = bay.progress.current().any(|(_, task)| sends_trims(task));
+        let freed_blocks =
+            if any_stream_trims { FreedBlocks::Expected } else { FreedBlocks::Unexpected };
 
         let mut lanes = Vec::new();
         for drive in bay.drives.working() {
             let RealDrive { claim, pattern, .. } = &drive.control;
-            lanes.push(ClaimedLane { watch: claim.watch(any_stream_trims), pattern: *pattern });
+            lanes.push(ClaimedLane { watch: claim.watch(freed_blocks), pattern: *pattern });
         }
         ClaimedDrives { lanes, epoch: bay.drives.all()[0].control.epoch }
     }
@@ -218,9 +220,9 @@ impl<'a> WorkerThread<'a> {
         job: Job,
         ticket: BarrierTicket,
     ) -> Option<Note> {
-        match self.group.stripe.clone() {
-            Some(stripe) => {
-                let volume = StripedDevice::new(device, stripe, 1, job.depth());
+        match self.group.stripe_map.clone() {
+            Some(stripe_map) => {
+                let volume = StripedDevice::new(device, stripe_map, 1, job.depth());
                 self.run_engine(volume, job, ticket)
             }
             None => self.run_engine(device, job, ticket),
@@ -264,7 +266,7 @@ impl Observer for WorkerThread<'_> {
         }
     }
 
-    fn halt(&mut self, _lane: usize) -> Option<Halt> {
+    fn requested_halt(&mut self, _lane: usize) -> Option<Halt> {
         if let Some(halt) = self.group.bay.stop_reason(self.group.part.stop) {
             return Some(halt);
         }

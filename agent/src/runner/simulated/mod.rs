@@ -129,12 +129,12 @@ impl<D: DriveControl> SimulatedBays<D> {
         let stop = context.part.stop;
         let mut device =
             SimulatedDevice::new(&mut simulation, &device_lanes, depth, self.max_speed, stop);
-        // A volume is the only bay of its part, so its stripe applies to every job.
-        let stripe = router.bays.iter().find_map(|bay| bay.runner.drives.stripe());
+        // A volume is the only bay of its part, so its stripe map applies to every job.
+        let stripe_map = router.bays.iter().find_map(|bay| bay.runner.drives.stripe_map());
 
         sync.ticket.wait();
-        if let Some(stripe) = stripe {
-            let mut volume = StripedDevice::new(device, stripe, jobs.len(), depth);
+        if let Some(stripe_map) = stripe_map {
+            let mut volume = StripedDevice::new(device, stripe_map, jobs.len(), depth);
             engine::drive(&mut volume, jobs, &mut router);
         } else {
             engine::drive(&mut device, jobs, &mut router);
@@ -166,7 +166,7 @@ impl<D: DriveControl> Observer for LaneRouter<'_, D> {
         }
     }
 
-    fn halt(&mut self, lane: usize) -> Option<Halt> {
+    fn requested_halt(&mut self, lane: usize) -> Option<Halt> {
         let (bay, _) = self.lane_owners[lane];
         let WorkingBay { runner, merger, .. } = &self.bays[bay];
         runner.stop_reason(self.context.part.stop).or_else(|| merger.halt.clone())

@@ -1,15 +1,15 @@
 //! Runs whole plans on simulated drives with injected faults. These tests exercise the logic that
-//! guards real drives: erase fallback, quarantine, health checks and the write cache's record.
+//! guards real drives: erase fallback, quarantine, health checks, the write cache and power cycles.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use ssdrig_import::trace::Library;
 use ssdrig_model::drive::EraseMethod::{Format, Sanitize};
-use ssdrig_model::drive::{Cache, Drive, Medium};
+use ssdrig_model::drive::{Cache, Medium, StripeSet};
 use ssdrig_model::event::{Event, Halt, Outcome, Status, StepResult};
 use ssdrig_model::health::Moment;
-use ssdrig_model::task::{fit, fit_volume};
+use ssdrig_model::task::{fit, fit_stripe_set};
 use ssdrig_plan_compiler::fixtures::{header, plan};
 use ssdrig_sim_core::Model;
 
@@ -20,13 +20,13 @@ use super::faulty_drive::{CallLog, FaultyDrive, InjectedFaults};
 use crate::config::Config;
 use crate::hardware::EraseError;
 use crate::inventory::{Inventory, TakenDrive, TakenDrives};
-use crate::runner::Attempt;
-use crate::runner::part::{OpenPart, PartContext};
+use crate::runner::part::OpenPart;
 use crate::runner::preflight::Preflight;
 use crate::runner::progress::BayProgress;
 use crate::runner::real::RealBays;
 use crate::runner::simulated::SimulatedBays;
 use crate::runner::volume::{BayDrives, StripedVolume};
+use crate::runner::{Attempt, PartContext};
 use crate::stop::Stop;
 
 const AGENT_TOML: &str = "
@@ -37,6 +37,7 @@ const AGENT_TOML: &str = "
 /// A fault of the simulator's own, with which the drive's first read or write fails.
 const MEDIA_ERROR: &str = "[[fault]]\nkind = 'media-error'\nat_s = 0";
 
+const POWER_CYCLE: &str = "{ do = 'hook', hook = 'cut' }";
 const WRITE: &str = "{ do = 'sequential-write', bytes = '1MiB' }";
 const UNCACHED_WRITE: &str = "{ do = 'random-write', bytes = '1MiB', write_cache = 'off' }";
 
@@ -99,15 +100,27 @@ fn run(steps: &[&str], injected: InjectedFaults) -> EndedPart {
     run_on(steps, vec![TestDrive { injected, ..TestDrive::default() }])
 }
 
+/// Cycles the power of one drive that has the `injected` faults, and then writes to the drive. The
+/// drive has almost no time to come back, so that the test does not wait.
+fn run_power_cycle(injected: InjectedFaults) -> EndedPart {
+    let agent_toml = format!("io_timeout = '1ms'\n{AGENT_TOML}");
+    let drive = TestDrive { injected, ..TestDrive::default() };
+    run_with_config(&[POWER_CYCLE, WRITE], vec![drive], &agent_toml)
+}
+
 /// Runs `steps` on one drive, or on the striped volume of several.
 fn run_on(steps: &[&str], test_drives: Vec<TestDrive>) -> EndedPart {
+    run_with_config(steps, test_drives, AGENT_TOML)
+}
+
+fn run_with_config(steps: &[&str], test_drives: Vec<TestDrive>, agent_toml: &str) -> EndedPart {
     let target = if test_drives.len() > 1 { "target.stripe = '64KiB'" } else { "" };
     let text = format!("{target}\nstep = [{}]", steps.join(", "));
     let plan = plan(&text);
     let header = header(&text, test_drives.len() as u32);
 
     let home = tempfile::tempdir().unwrap();
-    std::fs::write(home.path().join("agent.toml"), AGENT_TOML).unwrap();
+    std::fs::write(home.path().join("agent.toml"), agent_toml).unwrap();
     let config = Config::in_home(home.path()).unwrap();
     let library = Library::in_home(home.path());
 
@@ -124,11 +137,11 @@ fn run_on(steps: &[&str], test_drives: Vec<TestDrive>) -> EndedPart {
     }
 
     let (description, tasks, bay_drives) = match plan.target.stripe_bytes {
-        Some(bytes) => (
-            Drive::volume(&drives, bytes),
-            fit_volume(&plan, &drives, bytes),
-            BayDrives::Striped(StripedVolume::new(handles, bytes)),
-        ),
+        Some(stripe_bytes) => {
+            let stripe_set = StripeSet { members: &drives, stripe_bytes };
+            let volume = BayDrives::Striped(StripedVolume::new(handles, stripe_bytes));
+            (stripe_set.to_drive(), fit_stripe_set(&plan, stripe_set), volume)
+        }
         None => {
             (drives[0].clone(), fit(&plan, &drives[0], 0, 1), BayDrives::Single(handles.remove(0)))
         }
@@ -338,9 +351,26 @@ fn a_drive_that_was_swapped_between_steps_is_not_written_to() {
 #[test]
 fn a_signature_that_appears_during_a_power_cycle_stops_the_run() {
     let faults = InjectedFaults { gains_a_signature: true, ..Default::default() };
-    let part = run(&["{ do = 'hook', hook = 'cut' }", WRITE], faults);
+    let part = run(&[POWER_CYCLE, WRITE], faults);
 
     assert_eq!(part.calls[0], [Close, Reopen]);
     assert_eq!(part.halt().outcome, Outcome::Refused);
     assert_eq!(part.statuses(), [Status::Interrupted]);
+}
+
+#[test]
+fn a_drive_that_does_not_come_back_from_a_power_cycle_is_quarantined() {
+    let part = run_power_cycle(InjectedFaults { stays_away: true, ..Default::default() });
+
+    assert_eq!(part.halt().outcome, Outcome::DriveFailed);
+    assert!(part.has_note(0, "drive-lost"));
+    assert_eq!(part.calls[0].last(), Some(&Quarantine { erasing: false }));
+}
+
+#[test]
+fn a_drive_that_the_host_mounts_after_a_power_cycle_is_not_blamed() {
+    let part = run_power_cycle(InjectedFaults { is_mounted_on_return: true, ..Default::default() });
+
+    assert_eq!(part.halt().outcome, Outcome::RigFailed);
+    assert_eq!(part.calls[0].last(), Some(&Reopen));
 }

@@ -52,6 +52,10 @@ pub(super) struct InjectedFaults {
     pub swapped_after_steps: Option<u32>,
     /// Whether a new signature is on the drive when it comes back from a power cycle.
     pub gains_a_signature: bool,
+    /// Whether the drive never comes back from a power cycle.
+    pub stays_away: bool,
+    /// Whether the host mounts the drive as soon as it comes back from a power cycle.
+    pub is_mounted_on_return: bool,
 }
 
 pub(super) struct FaultyDrive {
@@ -174,11 +178,14 @@ impl DriveControl for FaultyDrive {
 
     fn reopen(&mut self, effect: HookEffect) -> Result<(), Halt> {
         self.log(DriveCall::Reopen);
+        if self.faults.stays_away || self.faults.is_mounted_on_return {
+            return Err(Halt::new(Outcome::Refused, "it cannot be opened"));
+        }
         self.inner.reopen(effect)
     }
 
     fn is_used_by_another(&self) -> bool {
-        self.inner.is_used_by_another()
+        self.faults.is_mounted_on_return
     }
 
     fn confirm_identity(&self) -> Result<(), String> {

@@ -93,7 +93,7 @@ impl Device for FixedLatencyDevice<'_> {
         self.now_ns
     }
 
-    fn inspect(&mut self, _: usize, _: usize, _: Io, _: &mut dyn FnMut(Range<u64>, Found)) {}
+    fn recognise_read(&mut self, _: usize, _: usize, _: Io, _: &mut dyn FnMut(Range<u64>, Found)) {}
 }
 
 /// Merges what the workers measure, and emits it as the events of one bay.
@@ -120,7 +120,7 @@ impl Observer for BayObserver<'_> {
         }
     }
 
-    fn halt(&mut self, _lane: usize) -> Option<Halt> {
+    fn requested_halt(&mut self, _lane: usize) -> Option<Halt> {
         None
     }
 }

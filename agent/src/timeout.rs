@@ -1,5 +1,5 @@
-//! Runs work that may never return, because it waits for a drive. The work gets a thread of its
-//! own, which the caller can leave behind.
+//! Puts a timeout on work that waits for a drive. A system call on a hung drive cannot be
+//! cancelled, so the work gets a thread of its own, which the caller can leave behind.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
@@ -26,8 +26,7 @@ pub(crate) fn spawn_detached<T: Send + 'static>(
 
 /// Runs `command`, which waits for a drive, and returns its result. Gives up after
 /// [`COMMAND_TIMEOUT`], not counting any time for which the host was paused.
-// RENAME: run_drive_command
-pub(crate) fn ask<T: Send + 'static>(
+pub(crate) fn run_drive_command<T: Send + 'static>(
     command: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {
     let stopwatch = Stopwatch::start();

@@ -1,5 +1,5 @@
-//! Writes a runner's events to its spool on another thread than the runner's, so that no I/O ever
-//! waits for the spool.
+//! Writes a runner's events to its spool from a separate thread, so that no I/O ever waits for the
+//! spool.
 
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -22,8 +22,7 @@ const BATCH_TIME: Duration = Duration::from_millis(100);
 /// `on_batch` gets each batch of events after its sync. If the sync worked, it also gets the
 /// number of events that are now durable. If the sync failed, the work is asked to `stop`, and its
 /// events wait in `spool` for a later [`Spool::sync`].
-// RENAME: spool_events
-pub(crate) fn keep(
+pub(crate) fn spool_events(
     spool: &mut Spool,
     stop: &Stop,
     mut on_batch: impl FnMut(Vec<Entry>, Option<u64>),
