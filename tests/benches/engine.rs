@@ -1,390 +1,491 @@
-//! The engine beside fio, on loop devices over tmpfs: CPU per I/O, the rate at depth 1, and whether the
-//! two agree on a throttled device. It needs root. `FIO` names the fio to use.
+//! Compares ssdrig's I/O engine with fio, on a loop device over tmpfs. It measures the CPU time per
+//! I/O, the rate at queue depth 1, and whether the two tools agree about a throttled device.
 //!
-//! The two take turns, and each figure is the median of the pairs. A short run's CPU is taken from
-//! a long one's, so that neither side's start-up counts.
+//! The tools run alternately, and each figure is the median of several such pairs of runs.
+//!
+//! This needs root. The environment variable `FIO` names the fio to use. Words on the command line
+//! select the rows of the first table whose names contain them all. The words `depth`, `feed` and
+//! `throttled` each select one of the other tables.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
 use ssdrig_model::fixtures::drive;
 use ssdrig_model::task::fit;
 use ssdrig_plan_compiler::fixtures::plan;
-use ssdrig_tests::host::{Loop, Mount, system};
+use ssdrig_tests::host::{LoopDevice, Mount, run_program};
 use ssdrig_tests::{Home, home, list, number, row};
 
-const PAIRS: usize = 7;
+const PAIR_COUNT: usize = 7;
+const THROTTLED_PAIR_COUNT: usize = 5;
 const DEVICE_BYTES: u64 = 1 << 30;
 
-/// Its queue is refilled after every completion, as ours is.
-const FIO_FLAGS: &str = "--name=job --thread --output-format=json --ioengine=io_uring --direct=1 --iodepth=32 \
-    --fixedbufs=1 --registerfiles=1 --nonvectored=1 --norandommap=1 --iodepth_batch_submit=32 \
-    --iodepth_batch_complete_min=1 --iodepth_batch_complete_max=32 --disable_slat=1 --disable_lat=1";
+/// Linux lets a throttled control group's I/O through in bursts, ten times a second. At this rate,
+/// most I/Os wait for a burst.
+const THROTTLED_IOPS: u32 = 400;
+const THROTTLED_BYTES_PER_S: u32 = 100_000_000;
 
-/// One workload for both tools. `BYTES` and `PASSES` stand for how much each moves.
-struct Case {
+/// These flags make fio refill its queue after every completion, as ssdrig does, and read no clocks
+/// that ssdrig does not read.
+const FIO_FLAGS: &str = "--name=job --thread --output-format=json --direct=1 --iodepth=32 \
+    --norandommap=1 --iodepth_batch_submit=32 --iodepth_batch_complete_min=1 \
+    --iodepth_batch_complete_max=32 --disable_slat=1 --disable_lat=1";
+const FIO_IO_URING_FLAGS: &str =
+    "--ioengine=io_uring --fixedbufs=1 --registerfiles=1 --nonvectored=1";
+
+/// Where a workload's I/O goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IoTarget {
+    LoopDevice,
+    /// The data is generated and then dropped, as by fio's `null` engine.
+    NoDevice,
+}
+
+/// One row of the table of CPU costs: the same workload, written for each of the two tools.
+///
+/// In `steps` and `fio_flags`, `BYTES` stands for the amount of data to move, and `PASSES` for that
+/// amount as a multiple of the device's size.
+struct CpuCase {
     name: &'static str,
     block_bytes: u64,
     steps: &'static [&'static str],
     fio_flags: &'static str,
+    target: IoTarget,
 }
 
-/// fio's default buffers are set beside our default pattern, and `refill_buffers` beside our full one.
-const CASES: [Case; 7] = [
-    Case {
+/// fio's default buffers are compared with ssdrig's default pattern, and fio's `refill_buffers`
+/// with ssdrig's `full` pattern.
+const CPU_CASES: [CpuCase; 7] = [
+    CpuCase {
         name: "4 KiB random read",
         block_bytes: 4096,
         steps: &["do = 'random-read', bytes = 'BYTES'"],
         fio_flags: "--rw=randread --io_size=BYTES",
+        target: IoTarget::LoopDevice,
     },
-    Case {
+    CpuCase {
         name: "4 KiB random write, default buffers",
         block_bytes: 4096,
         steps: &["do = 'random-write', bytes = 'BYTES'"],
         fio_flags: "--rw=randwrite --io_size=BYTES",
+        target: IoTarget::LoopDevice,
     },
-    Case {
+    CpuCase {
         name: "128 KiB sequential write, default buffers",
         block_bytes: 128 << 10,
         steps: &["do = 'sequential-write', bytes = 'BYTES'"],
         fio_flags: "--rw=write --io_size=BYTES",
+        target: IoTarget::LoopDevice,
     },
-    Case {
+    CpuCase {
         name: "4 KiB random write, new data",
         block_bytes: 4096,
         steps: &["do = 'random-write', bytes = 'BYTES', pattern = 'full'"],
         fio_flags: "--rw=randwrite --io_size=BYTES --refill_buffers=1",
+        target: IoTarget::LoopDevice,
     },
-    Case {
+    CpuCase {
         name: "128 KiB sequential write, new data",
         block_bytes: 128 << 10,
         steps: &["do = 'sequential-write', bytes = 'BYTES', pattern = 'full'"],
         fio_flags: "--rw=write --io_size=BYTES --refill_buffers=1",
+        target: IoTarget::LoopDevice,
     },
-    Case {
+    CpuCase {
         name: "128 KiB write, then verify",
         block_bytes: 128 << 10,
         steps: &["do = 'fill'", "do = 'verify'"],
         fio_flags: "--rw=write --verify=crc32c --verify_state_save=0 --loops=PASSES --refill_buffers=1",
+        target: IoTarget::LoopDevice,
     },
-    Case {
+    CpuCase {
         name: "4 KiB write of new data to no device",
         block_bytes: 4096,
         steps: &["do = 'random-write', bytes = 'BYTES', pattern = 'full'"],
         fio_flags: "--rw=randwrite --size=1g --io_size=BYTES --ioengine=null --refill_buffers=1",
+        target: IoTarget::NoDevice,
     },
 ];
 
+/// What one tool did in one run, with its reads and writes added up.
 #[derive(Clone, Copy)]
-struct Run {
+struct RunTotals {
     cpu_seconds: f64,
     ios: f64,
     bytes: f64,
     seconds: f64,
-    median_us: f64,
+    /// The median latency of the reads, or of the writes if there were no reads.
+    median_latency_us: f64,
 }
 
-struct Rig {
-    fio: String,
-    device: Loop,
-    _memory: Mount,
-    home: Home,
-    /// The control group that each side joins, if any.
-    group: Option<PathBuf>,
-}
-
-impl Rig {
-    /// Runs `command` in the control group. Returns its CPU time and its JSON.
-    fn measure(&self, command: &Command) -> (f64, Value) {
-        let mut wrapped = Command::new("sh");
-        let group =
-            self.group.as_ref().map_or("/dev/null".into(), |group| group.join("cgroup.procs"));
-        wrapped
-            .args(["-c", r#"echo $$ > "$0" && exec "$@""#])
-            .arg(group)
-            .arg(command.get_program())
-            .args(command.get_args());
-        let used = self.home.usage(
-            wrapped.env("SSDRIG_HOME", self.home.path("state")).current_dir(self.home.path("")),
-        );
-        (
-            used.cpu_seconds,
-            serde_json::from_str(&used.stdout[used.stdout.find('{').unwrap()..]).unwrap(),
-        )
+impl RunTotals {
+    fn mb_per_s(&self) -> f64 {
+        self.bytes / self.seconds / 1e6
     }
 
-    fn ours(&self, steps: &[&str]) -> Run {
+    fn iops(&self) -> f64 {
+        self.ios / self.seconds
+    }
+}
+
+/// One result from each tool, measured one after the other.
+struct Pair<T> {
+    fio: T,
+    ssdrig: T,
+}
+
+/// A loop device that is enrolled as `disk`, and the means to run either tool on it.
+struct Testbed {
+    fio_program: String,
+    // Fields are dropped in order, and each of the next three lies on the one after it.
+    device: LoopDevice,
+    _tmpfs: Mount,
+    home: Home,
+    /// The control group that both tools run in, once the device is throttled.
+    cgroup: Option<PathBuf>,
+}
+
+impl Testbed {
+    fn new() -> Self {
+        let home = home!();
+        let tmpfs = Mount::new("-t tmpfs -o size=2g tmpfs", home.path("memory"));
+        let device = LoopDevice::new(home.path("memory/disk.img"), DEVICE_BYTES, "");
+        home.run(&format!("enroll {} --name disk --yes", device.path), 0);
+
+        let fio_program = std::env::var("FIO").unwrap_or("fio".into());
+        Self { fio_program, device, _tmpfs: tmpfs, home, cgroup: None }
+    }
+
+    /// Runs `command`, in the control group if there is one. Returns the seconds of CPU time that
+    /// it used, and the JSON that it printed.
+    fn run_command(&self, command: &Command) -> (f64, Value) {
+        // A shell joins the control group, and then replaces itself with the command.
+        let procs_file = match &self.cgroup {
+            Some(cgroup) => cgroup.join("cgroup.procs"),
+            None => PathBuf::from("/dev/null"),
+        };
+        let mut shell = Command::new("sh");
+        shell.args(["-c", r#"echo $$ > "$0" && exec "$@""#]).arg(procs_file);
+        shell.arg(command.get_program()).args(command.get_args());
+        shell.env("SSDRIG_HOME", self.home.path("state")).current_dir(self.home.path(""));
+        let usage = self.home.usage(&mut shell);
+
+        // fio may print notes before its JSON.
+        let json_start = usage.stdout.find('{').unwrap();
+        (usage.cpu_seconds, serde_json::from_str(&usage.stdout[json_start..]).unwrap())
+    }
+
+    /// Runs a plan with these `steps` at queue depth 32.
+    fn run_ssdrig(&self, steps: &[&str]) -> RunTotals {
         self.home.plan(steps);
-        let (cpu_seconds, report) = self.measure(
-            &self.home.command("run plan.toml --drive disk --set defaults.queue_depth=32 --json"),
-        );
+        let command =
+            self.home.command("run plan.toml --drive disk --set defaults.queue_depth=32 --json");
+        let (cpu_seconds, report) = self.run_command(&command);
+
         let rows = list(&report["results"]);
-        assert!(rows.iter().all(|row| row["engine"] == "io_uring" && row["validity"] == "caveat"));
-        let moved: Vec<_> = rows
+        for row in rows {
+            assert_eq!(row["engine"], "io_uring");
+            assert_eq!(row["validity"], "caveat");
+        }
+
+        let directions: Vec<_> = rows
             .iter()
             .flat_map(|row| [&row["read"], &row["write"]])
-            .filter(|it| !it.is_null())
+            .filter(|direction| !direction.is_null())
             .collect();
-        let sum = |key: &str| moved.iter().map(|it| number(&it[key])).sum();
-        let seconds = rows.iter().map(|row| number(&row["seconds"])).sum();
-        Run {
+        RunTotals {
             cpu_seconds,
-            ios: sum("ios"),
-            bytes: sum("bytes"),
-            seconds,
-            median_us: number(&moved[0]["latency_us"]["p50"]),
+            ios: sum_key(&directions, "ios"),
+            bytes: sum_key(&directions, "bytes"),
+            seconds: rows.iter().map(|row| number(&row["seconds"])).sum(),
+            median_latency_us: number(&directions[0]["latency_us"]["p50"]),
         }
     }
 
-    fn fio(&self, flags: &str) -> Run {
-        let is_null = flags.contains("null");
-        let for_io_uring = |flag: &&str| {
-            ["--fixedbufs", "--registerfiles", "--nonvectored", "--ioengine"]
-                .iter()
-                .any(|it| flag.starts_with(it))
-        };
-        let mut command = Command::new(&self.fio);
-        command
-            .args(FIO_FLAGS.split_whitespace().filter(|flag| !(is_null && for_io_uring(flag))))
-            .args(flags.split_whitespace());
-        let (cpu_seconds, report) =
-            self.measure(command.arg(format!("--filename={}", self.device.device)));
-        let moved: Vec<_> = ["read", "write"]
-            .map(|it| &report["jobs"][0][it])
-            .into_iter()
-            .filter(|it| it["total_ios"] != 0)
-            .collect();
-        let sum = |key: &str| moved.iter().map(|it| number(&it[key])).sum::<f64>();
-        let median_us = number(&moved[0]["clat_ns"]["percentile"]["50.000000"]) / 1e3;
-        Run {
+    /// Runs fio with the standard flags, followed by `flags`.
+    fn run_fio(&self, target: IoTarget, flags: &str) -> RunTotals {
+        let mut command = Command::new(&self.fio_program);
+        command.args(FIO_FLAGS.split_whitespace());
+        if target == IoTarget::LoopDevice {
+            command.args(FIO_IO_URING_FLAGS.split_whitespace());
+        }
+        command.args(flags.split_whitespace()).arg(format!("--filename={}", self.device.path));
+        let (cpu_seconds, report) = self.run_command(&command);
+
+        let job = &report["jobs"][0];
+        let mut directions = vec![&job["read"], &job["write"]];
+        directions.retain(|direction| direction["total_ios"] != 0);
+        RunTotals {
             cpu_seconds,
-            ios: sum("total_ios"),
-            bytes: sum("io_bytes"),
-            seconds: sum("runtime") / 1e3,
-            median_us,
+            ios: sum_key(&directions, "total_ios"),
+            bytes: sum_key(&directions, "io_bytes"),
+            seconds: sum_key(&directions, "runtime") / 1e3,
+            median_latency_us: number(&directions[0]["clat_ns"]["percentile"]["50.000000"]) / 1e3,
         }
     }
 
-    /// Limits the device to `iops` and to 100 MB/s, for whatever is measured from now on.
-    fn throttle(&mut self, iops: u32) {
-        let device = fs::read_to_string(self.device.attribute("dev")).unwrap().trim().to_owned();
-        let root = ["/sys/fs/cgroup/blkio", "/sys/fs/cgroup"]
-            .into_iter()
-            .find(|it| fs::exists(it).unwrap())
-            .unwrap();
-        let group = self
-            .group
-            .insert(PathBuf::from(root).join(format!("ssdrig-bench-{}", std::process::id())));
-        fs::create_dir(&group).unwrap();
-        if root.ends_with("blkio") {
-            for (file, limit) in [
-                ("read_iops", iops),
-                ("write_iops", iops),
-                ("read_bps", 100_000_000),
-                ("write_bps", 100_000_000),
-            ] {
-                fs::write(
-                    group.join(format!("blkio.throttle.{file}_device")),
-                    format!("{device} {limit}"),
-                )
-                .unwrap();
+    /// Returns the kernel's running total of the time from the start to the end of each write.
+    fn kernel_write_seconds(&self) -> f64 {
+        let stat = fs::read_to_string(self.device.attribute("stat")).unwrap();
+        let write_ms: f64 = stat.split_whitespace().nth(7).unwrap().parse().unwrap();
+        write_ms / 1e3
+    }
+
+    /// Limits the device's IOPS and bytes per second, for every command that is run from now on.
+    fn throttle(&mut self) {
+        let device_number = fs::read_to_string(self.device.attribute("dev")).unwrap();
+        let device = device_number.trim();
+        let iops = THROTTLED_IOPS;
+        let bps = THROTTLED_BYTES_PER_S;
+
+        let is_cgroup_v1 = fs::exists("/sys/fs/cgroup/blkio").unwrap();
+        let root = if is_cgroup_v1 { "/sys/fs/cgroup/blkio" } else { "/sys/fs/cgroup" };
+        let name = format!("ssdrig-bench-{}", std::process::id());
+        let cgroup = self.cgroup.insert(Path::new(root).join(name));
+        fs::create_dir(&cgroup).unwrap();
+
+        if is_cgroup_v1 {
+            for (kind, limit) in
+                [("read_iops", iops), ("write_iops", iops), ("read_bps", bps), ("write_bps", bps)]
+            {
+                let file = cgroup.join(format!("blkio.throttle.{kind}_device"));
+                fs::write(file, format!("{device} {limit}")).unwrap();
             }
         } else {
-            fs::write(
-                group.join("io.max"),
-                format!("{device} riops={iops} wiops={iops} rbps=100000000 wbps=100000000"),
-            )
-            .unwrap();
+            let limits = format!("{device} riops={iops} wiops={iops} rbps={bps} wbps={bps}");
+            fs::write(cgroup.join("io.max"), limits).unwrap();
         }
     }
 }
 
-impl Drop for Rig {
+impl Drop for Testbed {
     fn drop(&mut self) {
-        self.group.iter().for_each(|group| drop(fs::remove_dir(group)));
+        if let Some(cgroup) = &self.cgroup {
+            let _ = fs::remove_dir(cgroup);
+        }
     }
 }
 
-/// Our engine doing one step with no device, in this process, which uses one thread for it.
-fn nowhere(step: &str) -> Run {
+fn sum_key(objects: &[&Value], key: &str) -> f64 {
+    objects.iter().map(|object| number(&object[key])).sum()
+}
+
+/// Returns the median of one `figure` over all the `results`.
+fn median<T>(results: &[T], figure: impl Fn(&T) -> f64) -> f64 {
+    let mut figures: Vec<_> = results.iter().map(figure).collect();
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+/// Runs one write step through ssdrig's engine with no device. The engine runs on this thread.
+fn run_engine_without_device(step: &str) -> RunTotals {
     let plan = plan(&format!("step = [{{ {step}, queue_depth = 32 }}]"));
     let tasks = fit(&plan, &drive("none"), 0, 1).unwrap();
-    let cpu = || {
-        fs::read_to_string("/proc/thread-self/schedstat")
-            .unwrap()
-            .split(' ')
-            .next()
-            .unwrap()
-            .parse::<f64>()
-            .unwrap()
-            / 1e9
-    };
-    let before = cpu();
+
+    let cpu_seconds_before = thread_cpu_seconds();
     let measurement = ssdrig_agent::write_to_nowhere(&tasks[0]).unwrap();
-    let ios = measurement.tallies.write.ios as f64;
-    let seconds = measurement.elapsed.as_secs_f64();
-    let bytes = measurement.tallies.write.bytes as f64;
-    Run { cpu_seconds: cpu() - before, ios, bytes, seconds, median_us: 0.0 }
-}
-
-fn median<T>(pairs: &[T], figure: impl Fn(&T) -> f64) -> f64 {
-    let mut all: Vec<_> = pairs.iter().map(figure).collect();
-    all.sort_by(f64::total_cmp);
-    all[all.len() / 2]
-}
-
-fn compare_cpu(rig: &Rig, wanted: impl Fn(&str) -> bool) {
-    println!(
-        "| workload | fio, µs of CPU per I/O | ssdrig | fio's over ours | our IOPS over fio's |\n|---|---:|---:|---:|---:|"
-    );
-    for Case { name, block_bytes, steps, fio_flags } in
-        CASES.into_iter().filter(|case| wanted(case.name))
-    {
-        let has_no_device = fio_flags.contains("null");
-        let long = if has_no_device || block_bytes > 4096 { 9 } else { 3 };
-        let ours = |passes: u64| {
-            let bytes = passes * DEVICE_BYTES;
-            let repeats = if steps.len() > 1 { passes as usize } else { 1 };
-            let steps: Vec<_> =
-                steps.iter().map(|step| step.replace("BYTES", &format!("{bytes}B"))).collect();
-            if has_no_device {
-                nowhere(&steps[0])
-            } else {
-                rig.ours(&Vec::from_iter(steps.iter().map(String::as_str)).repeat(repeats))
-            }
-        };
-        let fio = |passes: u64| {
-            let flags = fio_flags
-                .replace("BYTES", &(passes * DEVICE_BYTES).to_string())
-                .replace("PASSES", &passes.to_string());
-            rig.fio(&format!("{flags} --bs={block_bytes}"))
-        };
-        let cost = |run: &dyn Fn(u64) -> Run| {
-            let (short, long) = (run(1), run(1 + long));
-            (
-                (long.cpu_seconds - short.cpu_seconds) / (long.ios - short.ios) * 1e6,
-                long.ios / long.seconds,
-            )
-        };
-        let pairs: Vec<_> = (0..PAIRS).map(|_| (cost(&fio), cost(&ours))).collect();
-        let theirs = median(&pairs, |(fio, _)| fio.0);
-        let ours = median(&pairs, |(_, ours)| ours.0);
-        let cpu = median(&pairs, |(fio, ours)| fio.0 / ours.0);
-        let iops = median(&pairs, |(fio, ours)| ours.1 / fio.1);
-        println!("| {name} | {theirs:.2} | {ours:.2} | {cpu:.2} | {iops:.2} |");
+    RunTotals {
+        cpu_seconds: thread_cpu_seconds() - cpu_seconds_before,
+        ios: measurement.tallies.write.ios as f64,
+        bytes: measurement.tallies.write.bytes as f64,
+        seconds: measurement.elapsed.as_secs_f64(),
+        median_latency_us: 0.0,
     }
 }
 
-/// At depth 1, whatever either tool does between two I/Os is time in which the device is idle.
-fn compare_at_depth_1(rig: &Rig) {
+fn thread_cpu_seconds() -> f64 {
+    let schedstat = fs::read_to_string("/proc/thread-self/schedstat").unwrap();
+    let cpu_ns: f64 = schedstat.split(' ').next().unwrap().parse().unwrap();
+    cpu_ns / 1e9
+}
+
+/// What one tool's I/Os cost, and how fast it did them.
+struct IoCost {
+    cpu_us_per_io: f64,
+    iops: f64,
+}
+
+impl CpuCase {
+    /// Measures a tool that `run` starts for a given number of passes over the device. A short
+    /// run's CPU time is subtracted from a long run's, so that the tool's start-up does not count.
+    fn measure_cost(&self, run: impl Fn(u64) -> RunTotals) -> IoCost {
+        let is_pass_quick = self.target == IoTarget::NoDevice || self.block_bytes > 4096;
+        let long_passes = if is_pass_quick { 10 } else { 4 };
+
+        let short = run(1);
+        let long = run(long_passes);
+        IoCost {
+            cpu_us_per_io: (long.cpu_seconds - short.cpu_seconds) / (long.ios - short.ios) * 1e6,
+            iops: long.iops(),
+        }
+    }
+
+    fn run_ssdrig(&self, testbed: &Testbed, passes: u64) -> RunTotals {
+        let bytes = format!("{}B", passes * DEVICE_BYTES);
+        let steps: Vec<String> =
+            self.steps.iter().map(|step| step.replace("BYTES", &bytes)).collect();
+        if self.target == IoTarget::NoDevice {
+            return run_engine_without_device(&steps[0]);
+        }
+
+        // A fill and a verify each make one pass, so that case repeats its two steps.
+        let repeats = if steps.len() > 1 { passes as usize } else { 1 };
+        let steps: Vec<&str> = steps.iter().map(String::as_str).collect();
+        testbed.run_ssdrig(&steps.repeat(repeats))
+    }
+
+    fn run_fio(&self, testbed: &Testbed, passes: u64) -> RunTotals {
+        let flags = self
+            .fio_flags
+            .replace("BYTES", &(passes * DEVICE_BYTES).to_string())
+            .replace("PASSES", &passes.to_string());
+        testbed.run_fio(self.target, &format!("{flags} --bs={}", self.block_bytes))
+    }
+}
+
+/// Prints the CPU time per I/O of both tools, for each case whose name `is_selected`.
+fn compare_cpu_cost(testbed: &Testbed, is_selected: impl Fn(&str) -> bool) {
+    println!(
+        "| workload | fio, µs of CPU per I/O | ssdrig | fio's over ours | our IOPS over fio's |"
+    );
+    println!("|---|---:|---:|---:|---:|");
+
+    for case in CPU_CASES.iter().filter(|case| is_selected(case.name)) {
+        let mut pairs = Vec::new();
+        for _ in 0..PAIR_COUNT {
+            let fio = case.measure_cost(|passes| case.run_fio(testbed, passes));
+            let ssdrig = case.measure_cost(|passes| case.run_ssdrig(testbed, passes));
+            pairs.push(Pair { fio, ssdrig });
+        }
+
+        let name = case.name;
+        let fio_us = median(&pairs, |pair| pair.fio.cpu_us_per_io);
+        let ssdrig_us = median(&pairs, |pair| pair.ssdrig.cpu_us_per_io);
+        let cpu_ratio = median(&pairs, |pair| pair.fio.cpu_us_per_io / pair.ssdrig.cpu_us_per_io);
+        let iops_ratio = median(&pairs, |pair| pair.ssdrig.iops / pair.fio.iops);
+        println!("| {name} | {fio_us:.2} | {ssdrig_us:.2} | {cpu_ratio:.2} | {iops_ratio:.2} |");
+    }
+}
+
+/// The figures from one pair of runs at queue depth 1.
+struct Depth1Figures {
+    mb_per_s: Pair<f64>,
+    /// The share of the time in which the device was idle, as the kernel measures it.
+    kernel_idle_percent: Pair<f64>,
+    /// The share of ssdrig's run in which the device was idle, as ssdrig measures it.
+    reported_idle_percent: f64,
+}
+
+/// Prints the rates and idle times at queue depth 1. There, the device is idle during whatever a
+/// tool does between two I/Os.
+fn compare_at_depth_1(testbed: &Testbed) {
     let bytes = 4 * DEVICE_BYTES;
-    rig.home.plan(&[&format!("name = 'w', do = 'sequential-write', bytes = '{bytes}B'")]);
+    testbed.home.plan(&[&format!("name = 'w', do = 'sequential-write', bytes = '{bytes}B'")]);
     let fio_flags = format!("--rw=write --bs=128k --io_size={bytes} --iodepth=1");
-    // The kernel adds up the milliseconds from each write's start to its end.
-    let writing_seconds = || {
-        let stat = fs::read_to_string(rig.device.attribute("stat")).unwrap();
-        stat.split_whitespace().nth(7).unwrap().parse::<f64>().unwrap() / 1e3
-    };
+    let idle_percent = |busy_seconds: f64, seconds: f64| 100.0 * (1.0 - busy_seconds / seconds);
+
     let mut pairs = Vec::new();
-    for _ in 0..PAIRS {
-        let at_start = writing_seconds();
-        let fio = rig.fio(&fio_flags);
-        let between = writing_seconds();
-        let report = rig.home.json("run plan.toml --drive disk");
-        let ours = row(&report, "w");
-        let idle_percent = |busy_seconds: f64, seconds: f64| 100.0 * (1.0 - busy_seconds / seconds);
-        let (fio_mb_per_s, our_mb_per_s) =
-            (fio.bytes / fio.seconds / 1e6, number(&ours["write"]["mb_per_s"]));
-        pairs.push([
-            fio_mb_per_s,
-            our_mb_per_s,
-            our_mb_per_s / fio_mb_per_s,
-            idle_percent(number(&ours["busy_seconds"]), number(&ours["seconds"])),
-            idle_percent(writing_seconds() - between, number(&ours["seconds"])),
-            idle_percent(between - at_start, fio.seconds),
-        ]);
+    for _ in 0..PAIR_COUNT {
+        let before_fio = testbed.kernel_write_seconds();
+        let fio = testbed.run_fio(IoTarget::LoopDevice, &fio_flags);
+        let after_fio = testbed.kernel_write_seconds();
+        let report = testbed.home.json("run plan.toml --drive disk");
+        let after_ssdrig = testbed.kernel_write_seconds();
+
+        let ssdrig = row(&report, "w");
+        let ssdrig_seconds = number(&ssdrig["seconds"]);
+        pairs.push(Depth1Figures {
+            mb_per_s: Pair { fio: fio.mb_per_s(), ssdrig: number(&ssdrig["write"]["mb_per_s"]) },
+            kernel_idle_percent: Pair {
+                fio: idle_percent(after_fio - before_fio, fio.seconds),
+                ssdrig: idle_percent(after_ssdrig - after_fio, ssdrig_seconds),
+            },
+            reported_idle_percent: idle_percent(number(&ssdrig["busy_seconds"]), ssdrig_seconds),
+        });
     }
-    let [fio, ours, ratio, by_us, by_kernel, under_fio] =
-        std::array::from_fn(|column| median(&pairs, |pair| pair[column]));
+
     println!(
-        "\n| at depth 1 | MB/s: fio | ours | ours over fio's | idle, by our clock | by the kernel's | by the kernel's, under fio |\n|---|{}",
-        "---:|".repeat(6)
+        "\n| at depth 1 | MB/s: fio | ours | ours over fio's | idle, by our clock \
+         | by the kernel's | by the kernel's, under fio |"
     );
+    println!("|---|{}", "---:|".repeat(6));
     println!(
-        "| 128 KiB sequential write | {fio:.0} | {ours:.0} | {ratio:.2} | {by_us:.1}% | {by_kernel:.1}% | {under_fio:.1}% |"
+        "| 128 KiB sequential write | {:.0} | {:.0} | {:.2} | {:.1}% | {:.1}% | {:.1}% |",
+        median(&pairs, |pair| pair.mb_per_s.fio),
+        median(&pairs, |pair| pair.mb_per_s.ssdrig),
+        median(&pairs, |pair| pair.mb_per_s.ssdrig / pair.mb_per_s.fio),
+        median(&pairs, |pair| pair.reported_idle_percent),
+        median(&pairs, |pair| pair.kernel_idle_percent.ssdrig),
+        median(&pairs, |pair| pair.kernel_idle_percent.fio),
     );
 }
 
-/// How fast a drive one worker could keep busy, if the kernel's share cost nothing.
-fn measure_feed() {
+/// Prints how fast one worker could feed a drive, if the kernel's share of the work cost nothing.
+fn measure_feed_rate() {
     println!("\n| 128 KiB writes to no device | GB/s from one worker |\n|---|---:|");
     for pattern in ["stamped", "full"] {
         let step = format!("do = 'sequential-write', bytes = '16GiB', pattern = '{pattern}'");
-        let runs = Vec::from_iter((0..PAIRS).map(|_| nowhere(&step)));
-        println!(
-            "| `pattern = \"{pattern}\"` | {:.1} |",
-            median(&runs, |run| run.bytes / run.seconds / 1e9)
-        );
+        let runs: Vec<_> = (0..PAIR_COUNT).map(|_| run_engine_without_device(&step)).collect();
+        let gb_per_s = median(&runs, |run| run.bytes / run.seconds / 1e9);
+        println!("| `pattern = \"{pattern}\"` | {gb_per_s:.1} |");
     }
 }
 
-fn compare_figures(rig: &mut Rig) {
+/// Prints what each tool reports for the same throttled device, and the largest difference.
+fn compare_on_throttled_device(testbed: &mut Testbed) {
     println!(
-        "\n| throttled workload | MB/s: fio | ours | IOPS: fio | ours | median µs: fio | ours | largest difference |\n|---|{}",
-        "---:|".repeat(7)
+        "\n| throttled workload | MB/s: fio | ours | IOPS: fio | ours | median µs: fio | ours \
+         | largest difference |"
     );
-    rig.throttle(THROTTLED_IOPS);
+    println!("|---|{}", "---:|".repeat(7));
+    testbed.throttle();
+
     for (name, step, flags) in [
         ("4 KiB random read", "random-read", "--rw=randread --bs=4k"),
         ("128 KiB sequential write", "sequential-write", "--rw=write --bs=128k"),
     ] {
-        let pair = |_| {
-            (
-                rig.fio(&format!("{flags} --time_based --runtime=5")),
-                rig.ours(&[&format!("do = '{step}', duration = '5s'")]),
-            )
-        };
-        let pairs: Vec<_> = (0..5).map(pair).collect();
-        let figures: [fn(&Run) -> f64; 3] =
-            [|it| it.bytes / it.seconds / 1e6, |it| it.ios / it.seconds, |it| it.median_us];
-        let both = figures
-            .map(|figure| (median(&pairs, |it| figure(&it.0)), median(&pairs, |it| figure(&it.1))));
-        let largest = both.iter().map(|(fio, ours)| (ours / fio - 1.0).abs()).fold(0.0, f64::max);
-        let cells: String =
-            both.iter().map(|(fio, ours)| format!(" {fio:.1} | {ours:.1} |")).collect();
-        println!("| {name} |{cells} {:.1}% |", largest * 100.0);
+        let fio_flags = format!("{flags} --time_based --runtime=5");
+        let mut pairs = Vec::new();
+        for _ in 0..THROTTLED_PAIR_COUNT {
+            let fio = testbed.run_fio(IoTarget::LoopDevice, &fio_flags);
+            let ssdrig = testbed.run_ssdrig(&[&format!("do = '{step}', duration = '5s'")]);
+            pairs.push(Pair { fio, ssdrig });
+        }
+
+        let mut cells = String::new();
+        let mut largest_difference: f64 = 0.0;
+        let figures: [fn(&RunTotals) -> f64; 3] =
+            [RunTotals::mb_per_s, RunTotals::iops, |run| run.median_latency_us];
+        for figure in figures {
+            let fio = median(&pairs, |pair| figure(&pair.fio));
+            let ssdrig = median(&pairs, |pair| figure(&pair.ssdrig));
+            cells += &format!(" {fio:.1} | {ssdrig:.1} |");
+            largest_difference = largest_difference.max((ssdrig / fio - 1.0).abs());
+        }
+        println!("| {name} |{cells} {:.1}% |", largest_difference * 100.0);
     }
 }
 
-/// Linux lets a throttled group's I/O through in bursts, ten a second. At this rate most I/Os wait for one.
-const THROTTLED_IOPS: u32 = 400;
-
 fn main() {
-    let home = home!();
-    let memory = Mount::new("-t tmpfs -o size=2g tmpfs", home.path("memory"));
-    let device = Loop::new(home.path("memory/disk.img"), DEVICE_BYTES, "");
-    home.run(&format!("enroll {} --name disk --yes", device.device), 0);
-    let mut rig = Rig {
-        fio: std::env::var("FIO").unwrap_or("fio".into()),
-        device,
-        _memory: memory,
-        home,
-        group: None,
-    };
-    rig.ours(&["do = 'fill'"]);
-    println!("{}\n", system(&format!("{} --version", rig.fio)));
-    let words: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
-    let wanted = |name: &str| words.iter().all(|word| name.contains(word));
-    compare_cpu(&rig, wanted);
-    if wanted("depth") {
-        compare_at_depth_1(&rig);
+    let mut testbed = Testbed::new();
+    // The backing file starts sparse. After a fill, no measured write has to allocate its pages.
+    testbed.run_ssdrig(&["do = 'fill'"]);
+    println!("{}\n", run_program(&format!("{} --version", testbed.fio_program)));
+
+    // `cargo bench` adds flags of its own, such as `--bench`.
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let is_selected = |name: &str| words.iter().all(|word| name.contains(word));
+
+    compare_cpu_cost(&testbed, is_selected);
+    if is_selected("depth") {
+        compare_at_depth_1(&testbed);
     }
-    if wanted("feed") {
-        measure_feed();
+    if is_selected("feed") {
+        measure_feed_rate();
     }
-    if wanted("throttled") {
-        compare_figures(&mut rig);
+    if is_selected("throttled") {
+        compare_on_throttled_device(&mut testbed);
     }
 }

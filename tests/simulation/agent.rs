@@ -1,4 +1,4 @@
-//! A `Session`, with spools in memory and a runner that does a little whenever it is told to.
+//! A simulated agent: the production `Session`, with spools in memory and a stand-in runner.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
@@ -13,130 +13,177 @@ use ssdrig_model::session::{Assignment, FromAgent, Hello};
 
 const SAMPLES_PER_STEP: u32 = 2;
 
+/// The name and the link of each of an agent's drives. Two share a link, so that isolating a link
+/// differs from isolating a drive or a host.
+const DRIVES: [(&str, &str); 3] = [("a", "hba"), ("b", "hba"), ("c", "usb")];
+
+/// One test machine's agent.
+///
+/// The world passes it connection changes and messages with [`Self::handle`], and lets its parts
+/// make progress with [`Self::advance_part`]. After either, the world collects the `outbox`.
 #[derive(Default)]
-pub struct Agent {
+pub struct SimulatedAgent {
     pub name: String,
     session: Session,
-    serial: u64,
-    pub spools: BTreeMap<PartId, Spool>,
-    /// How many samples each part has ever made.
-    pub made: HashMap<PartId, u64>,
-    /// The parts that have written to their drives since the world last looked.
-    pub wrote: Vec<PartId>,
+    /// The number of the latest hello. Each hello has a higher one than the last.
+    hello_serial: u64,
+    /// The parts that have spools. They survive a crash, as spools on disk do.
+    pub spools: BTreeMap<PartId, MemorySpool>,
+    /// How many samples each part has ever made, including parts whose spools are gone.
+    pub samples_made: HashMap<PartId, u64>,
+    /// The parts that have written to their drives since the world last checked their leases.
+    pub recent_writers: Vec<PartId>,
+    /// The messages for the coordinator that the world has not yet collected.
     pub outbox: Vec<FromAgent>,
 }
 
-pub struct Spool {
+/// One part's events, and how far the part has got through its plan.
+pub struct MemorySpool {
     pub assignment: Assignment,
     events: Vec<Event>,
-    step: u32,
-    /// How many samples its step has made.
-    samples: u32,
-    released: Option<u32>,
+    current_step: u32,
+    samples_in_step: u32,
+    /// The last step whose barrier the coordinator has released. Only a group that spans hosts
+    /// waits for that.
+    released_step: Option<u32>,
+    /// Why the part has been told to stop, if it has.
     halt: Option<Halt>,
 }
 
-impl Spool {
+impl MemorySpool {
+    fn new(assignment: Assignment, halt: Option<Halt>) -> Self {
+        Self {
+            current_step: assignment.first_step,
+            assignment,
+            events: Vec::new(),
+            samples_in_step: 0,
+            released_step: None,
+            halt,
+        }
+    }
+
     pub fn is_running(&self) -> bool {
         !matches!(self.events.last(), Some(Event::Ended(_)))
     }
+
+    /// Adds the part's sample with this `number`, and moves to the next step if it is the last of
+    /// its step. The sample's end time carries the number, for the check of the store.
+    fn push_sample(&mut self, number: u64) {
+        let part = self.assignment.part;
+        let bay = self.assignment.header.bays_of(part.index).start;
+        let cell = Cell { bay, step: self.current_step, attempt: part.attempt };
+
+        if self.samples_in_step == 0 {
+            self.events.push(Event::StepStarted(cell));
+        }
+        let sample = Sample { end: Duration::from_secs(number), ..Sample::default() };
+        self.events.push(Event::Sampled(cell, sample));
+
+        self.samples_in_step += 1;
+        if self.samples_in_step == SAMPLES_PER_STEP {
+            self.samples_in_step = 0;
+            self.current_step += 1;
+        }
+    }
 }
 
-impl Agent {
+impl SimulatedAgent {
     pub fn new(name: &str) -> Self {
         Self { name: name.to_owned(), ..Self::default() }
     }
 
-    pub fn hello(&mut self) -> Hello {
-        self.serial += 1;
-        let drives = [("a", "hba"), ("b", "hba"), ("c", "usb")]
-            .map(|(name, link)| Drive { link: link.into(), ..drive(name) });
+    /// Returns the first message for a new connection.
+    pub fn next_hello(&mut self) -> Hello {
+        self.hello_serial += 1;
+        let drives = DRIVES.map(|(name, link)| Drive { link: link.into(), ..drive(name) });
         Hello {
             host: self.name.clone(),
             agent_id: "1".into(),
-            serial: self.serial,
+            serial: self.hello_serial,
             drives: drives.into(),
             parts: self.session.parts(),
             ..Hello::default()
         }
     }
 
+    /// Passes `input` to the session, and carries out the actions that it returns.
     pub fn handle(&mut self, input: Input) {
         for action in self.session.handle(input) {
-            match action {
-                Action::Start(it, halt) => {
-                    _ = self.spools.insert(
-                        it.part,
-                        Spool {
-                            step: it.first_step,
-                            samples: 0,
-                            assignment: *it,
-                            events: Vec::new(),
-                            released: None,
-                            halt,
-                        },
-                    )
+            self.carry_out(action);
+        }
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Start(assignment, halt) => {
+                self.spools.insert(assignment.part, MemorySpool::new(*assignment, halt));
+            }
+            Action::Stop(part, halt) => {
+                if let Some(spool) = self.spools.get_mut(&part) {
+                    spool.halt.get_or_insert(halt);
                 }
-                Action::Stop(part, halt) => self
-                    .spools
-                    .get_mut(&part)
-                    .into_iter()
-                    .for_each(|it| _ = it.halt.get_or_insert(halt.clone())),
-                Action::Release(part, release) => self
-                    .spools
-                    .get_mut(&part)
-                    .into_iter()
-                    .for_each(|it| it.released = it.released.max(Some(release.step))),
-                Action::Send { part, numbers } => {
-                    let events =
-                        &self.spools[&part].events[numbers.start as usize..numbers.end as usize];
-                    let entries = events
-                        .iter()
-                        .map(|event| Entry { part: part.index, event: event.clone() })
-                        .collect();
-                    self.outbox.push(FromAgent::Events { part, first: numbers.start, entries });
+            }
+            Action::Release(part, release) => {
+                if let Some(spool) = self.spools.get_mut(&part) {
+                    spool.released_step = spool.released_step.max(Some(release.step));
                 }
-                Action::Discard(part) | Action::SetAside(part) => _ = self.spools.remove(&part),
+            }
+            Action::Send { part, numbers } => {
+                let spool = &self.spools[&part];
+                let entries = spool.events[numbers.start as usize..numbers.end as usize]
+                    .iter()
+                    .map(|event| Entry { part: part.index, event: event.clone() })
+                    .collect();
+                self.outbox.push(FromAgent::Events { part, first: numbers.start, entries });
+            }
+            Action::Discard(part) | Action::SetAside(part) => {
+                self.spools.remove(&part);
             }
         }
     }
 
-    /// Takes a running part one sample on.
-    pub fn work(&mut self, part: PartId) {
+    /// Lets a running part do one thing: end, arrive at a barrier, or write and make one sample.
+    pub fn advance_part(&mut self, part: PartId) {
         let spool = self.spools.get_mut(&part).unwrap();
+        let samples_made = self.samples_made.entry(part).or_default();
         let header = &spool.assignment.header;
-        let step = spool.step;
-        let made = self.made.entry(part).or_default();
-        let cell = Cell { bay: header.bays_of(part.index).start, step, attempt: part.attempt };
-        let events = match &spool.halt {
-            Some(halt) => vec![Event::Ended(halt.clone().ending(SystemTime::UNIX_EPOCH))],
-            None if step as usize == header.outline.steps.len() => vec![ended(Outcome::Passed)],
-            None if header.spans_hosts() && spool.released < Some(step) => Vec::from_iter(
-                Some(Event::Arrived(step)).filter(|it| spool.events.last() != Some(it)),
-            ),
-            None => {
-                *made += 1;
-                self.wrote.push(part);
-                let sample = Sample { end: Duration::from_secs(*made), ..Sample::default() };
-                let started = (spool.samples == 0).then_some(Event::StepStarted(cell));
-                spool.samples = (spool.samples + 1) % SAMPLES_PER_STEP;
-                spool.step += u32::from(spool.samples == 0);
-                started.into_iter().chain([Event::Sampled(cell, sample)]).collect()
+        let step = spool.current_step;
+
+        if let Some(halt) = &spool.halt {
+            spool.events.push(Event::Ended(halt.clone().ending(SystemTime::UNIX_EPOCH)));
+        } else if step as usize == header.outline.steps.len() {
+            spool.events.push(ended(Outcome::Passed));
+        } else if header.spans_hosts() && spool.released_step < Some(step) {
+            // The part reports its arrival once, however long it waits at the barrier.
+            let arrival = Event::Arrived(step);
+            if spool.events.last() != Some(&arrival) {
+                spool.events.push(arrival);
             }
-        };
-        spool.events.extend(events);
-        let input =
-            Input::Spooled { part, count: spool.events.len() as u64, ended: !spool.is_running() };
-        self.handle(input);
+        } else {
+            *samples_made += 1;
+            self.recent_writers.push(part);
+            spool.push_sample(*samples_made);
+        }
+
+        let count = spool.events.len() as u64;
+        let has_ended = !spool.is_running();
+        self.handle(Input::Spooled { part, count, ended: has_ended });
     }
 
-    /// Dies, and starts again with its spools.
+    /// Imitates a crash and a restart. Only the spools survive, and each part that was running ends
+    /// as interrupted.
     pub fn crash(&mut self) {
-        (self.session, self.outbox) = Default::default();
-        self.serial += 1_000_000_000;
-        for part in Vec::from_iter(self.spools.keys().copied()) {
+        self.session = Session::default();
+        self.outbox.clear();
+        // A real agent starts its count from the clock, so the count jumps at a restart.
+        self.hello_serial += 1_000_000_000;
+
+        let parts: Vec<PartId> = self.spools.keys().copied().collect();
+        for part in parts {
             let spool = self.spools.get_mut(&part).unwrap();
-            spool.events.extend(spool.is_running().then(|| ended(Outcome::Interrupted)));
+            if spool.is_running() {
+                spool.events.push(ended(Outcome::Interrupted));
+            }
             let count = spool.events.len() as u64;
             self.handle(Input::Spooled { part, count, ended: true });
         }

@@ -1,4 +1,4 @@
-//! The production owner and intake on a real store, with no threads: the world says when each commits.
+//! A simulated coordinator: the production owner and sample writer, on a real store.
 
 use std::fs;
 use std::path::Path;
@@ -14,116 +14,169 @@ use ssdrig_tests::copy_folder;
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
-pub type Answer<T> = oneshot::Receiver<Result<T, Error>>;
+use crate::world::PlantedBug;
 
-pub struct Coordinator {
+/// The owner's reply to a command. It arrives with the next commit, or never if the coordinator
+/// crashes first.
+pub type PendingReply<T> = oneshot::Receiver<Result<T, Error>>;
+
+/// A coordinator with no threads, so that the world decides when each of its commits happens.
+///
+/// The world sends commands and agents' messages, and then calls [`Self::commit`]. It may call
+/// [`Self::commit_samples`] at any time. After a commit that crashes, it must call
+/// [`Self::restart`].
+pub struct SimulatedCoordinator {
     core: Core,
-    intake: Arc<Intake>,
-    /// The messages that wait for the intake's next commit, and those that it has passed on to the owner.
-    samples: Vec<SampleMessage>,
-    passed_on: Vec<Command>,
-    /// The fleet as of the last commit.
+    sample_writer: Arc<Intake>,
+    /// The messages that wait for the sample writer's next commit.
+    queued_samples: Vec<SampleMessage>,
+    /// The messages that the sample writer could not store, and has passed on to the owner. The
+    /// owner handles them after its next commit.
+    forwarded_to_owner: Vec<Command>,
+    /// A snapshot of the fleet, as of the last commit.
     pub fleet: Arc<Fleet>,
     pub store: Store,
     home: TempDir,
 }
 
-/// Shared memory makes the thousands of syncs quick.
+/// The point in a commit at which the coordinator crashes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Crash {
+    /// Nothing is stored, and nothing is sent.
+    BeforePersisting,
+    /// The writes are stored, but no reply or message is sent.
+    BeforeDispatching,
+    /// The replies and messages are sent, but nothing is stored. Only a planted bug does this.
+    AfterDispatchingUnpersisted,
+}
+
+/// How a coordinator gets its store back after a crash.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Recovery {
+    /// The store stays open, which is quick. Only the owner's memory is lost.
+    KeepStoreOpen,
+    /// The store is rebuilt from its log and its samples' files, as it is after a kill.
+    RebuildFromLog,
+}
+
+/// Makes a home in shared memory if possible, because that makes the thousands of syncs quick.
 fn new_home() -> TempDir {
     tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
 }
 
-fn open(home: &Path) -> Store {
+fn open_store(home: &Path) -> Store {
     Store::try_open(home, Purpose::Coordinator).unwrap().unwrap()
 }
 
-impl Coordinator {
+impl SimulatedCoordinator {
     pub fn new(now: SystemTime) -> Self {
         let home = new_home();
-        Self::start(open(home.path()), home, now, false)
+        Self::start(open_store(home.path()), home, now, None)
     }
 
-    fn start(store: Store, home: TempDir, now: SystemTime, forgets_its_places: bool) -> Self {
+    fn start(store: Store, home: TempDir, now: SystemTime, bug: Option<PlantedBug>) -> Self {
         let mut runs = store.open_runs().unwrap();
-        if forgets_its_places {
-            runs.iter_mut().for_each(|run| run.stored.fill(0));
+        if bug == Some(PlantedBug::ForgetsStoredEventCounts) {
+            for run in &mut runs {
+                run.stored.fill(0);
+            }
         }
+
         let fleet = Fleet::restore(store.hosts().unwrap(), runs);
         let snapshot = Arc::new(fleet.snapshot());
-        let core =
-            Core::new(store.clone(), fleet, store.campaigns(now).unwrap(), Vitals::default());
-        let intake = core.intake();
+        let campaigns = store.campaigns(now).unwrap();
+        let core = Core::new(store.clone(), fleet, campaigns, Vitals::default());
+        let sample_writer = core.intake();
         Self {
             core,
-            intake,
-            samples: Vec::new(),
-            passed_on: Vec::new(),
+            sample_writer,
+            queued_samples: Vec::new(),
+            forwarded_to_owner: Vec::new(),
             fleet: snapshot,
             store,
             home,
         }
     }
 
-    /// Starts again with only what is stored. If it `recovers`, that is from the files as a kill leaves them.
-    pub fn restarted(self, now: SystemTime, recovers: bool, forgets_its_places: bool) -> Self {
-        if !recovers {
-            return Self::start(self.store, self.home, now, forgets_its_places);
+    /// Returns a new coordinator that knows only what this one has stored.
+    pub fn restart(self, now: SystemTime, recovery: Recovery, bug: Option<PlantedBug>) -> Self {
+        if recovery == Recovery::KeepStoreOpen {
+            return Self::start(self.store, self.home, now, bug);
         }
+
+        // The files are copied while the old store is open, so they are as a kill leaves them.
         let home = new_home();
-        for folder in
-            ["store/log", "store/bays"].into_iter().filter(|it| self.home.path().join(it).exists())
-        {
-            copy_folder(&self.home.path().join(folder), &home.path().join(folder));
+        for folder in ["store/log", "store/bays"] {
+            let old_folder = self.home.path().join(folder);
+            if old_folder.exists() {
+                copy_folder(&old_folder, &home.path().join(folder));
+            }
         }
         fs::copy(self.home.path().join("store/format"), home.path().join("store/format")).unwrap();
-        Self::start(open(home.path()), home, now, forgets_its_places)
+        Self::start(open_store(home.path()), home, now, bug)
     }
 
-    /// The answer comes with the next commit.
-    pub fn ask<T>(
+    /// Has the owner handle the command that `make_command` builds around a reply channel.
+    pub fn send<T>(
         &mut self,
         now: SystemTime,
-        command: impl FnOnce(Reply<T>) -> Command,
-    ) -> Answer<T> {
-        let (reply, answer) = oneshot::channel();
-        self.core.handle(command(reply), now);
-        answer
+        make_command: impl FnOnce(Reply<T>) -> Command,
+    ) -> PendingReply<T> {
+        let (reply, pending) = oneshot::channel();
+        self.core.handle(make_command(reply), now);
+        pending
     }
 
-    pub fn hear(&mut self, host: &str, session: SessionId, message: FromAgent, now: SystemTime) {
-        match SampleMessage::of(&host.into(), session, &message) {
-            Some(samples) => self.samples.push(samples),
-            None => self.core.handle(
-                Command::Hear { host: host.into(), session, message, turn: Vec::new() },
-                now,
-            ),
+    /// Takes a message from an agent. A message that has only samples is queued for the sample
+    /// writer, and any other goes to the owner.
+    pub fn receive(&mut self, host: &str, session: SessionId, message: FromAgent, now: SystemTime) {
+        if let Some(samples) = SampleMessage::of(&host.into(), session, &message) {
+            self.queued_samples.push(samples);
+        } else {
+            let command = Command::Hear { host: host.into(), session, message, turn: Vec::new() };
+            self.core.handle(command, now);
         }
     }
 
-    pub fn hang_up(&mut self, host: &str, session: SessionId, now: SystemTime) {
+    /// Tells the owner that an agent's session has ended.
+    pub fn disconnect(&mut self, host: &str, session: SessionId, now: SystemTime) {
         self.core.handle(Command::HangUp { host: host.into(), session }, now);
     }
 
-    /// Has the intake commit. Returns how many messages it stored itself.
-    pub fn take_samples(&mut self) -> usize {
-        let (all, before) = (self.samples.len(), self.passed_on.len());
-        self.passed_on.extend(self.intake.take(std::mem::take(&mut self.samples)).unwrap());
-        all - (self.passed_on.len() - before)
+    /// Has the sample writer commit its queue. Returns how many of the messages it stored itself.
+    pub fn commit_samples(&mut self) -> usize {
+        let messages = std::mem::take(&mut self.queued_samples);
+        let message_count = messages.len();
+        let forwarded: Vec<Command> = self.sample_writer.take(messages).unwrap().collect();
+        let stored_count = message_count - forwarded.len();
+        self.forwarded_to_owner.extend(forwarded);
+        stored_count
     }
 
-    /// Ends the owner's group. Unless it both `persists` and `acts`, it must be restarted.
-    pub fn commit(&mut self, now: SystemTime, persists: bool, acts: bool) {
-        let mut look = self.ask(now, Command::Look);
+    /// Has the owner store the effects of its commands and then send its replies and messages,
+    /// except for what a `crash` cuts off.
+    pub fn commit(&mut self, now: SystemTime, crash: Option<Crash>) {
+        let persists = matches!(crash, None | Some(Crash::BeforeDispatching));
+        let dispatches = matches!(crash, None | Some(Crash::AfterDispatchingUnpersisted));
+
+        let mut snapshot = self.send(now, Command::Look);
         let mut group = self.core.decide(now).unwrap();
         if persists {
             self.core.persist(&mut group).unwrap();
         }
-        if acts {
+        if dispatches {
             self.core.act(group).unwrap();
-            self.fleet = look.try_recv().unwrap().unwrap();
+            self.fleet = snapshot.try_recv().unwrap().unwrap();
         }
-        for command in self.passed_on.drain(..) {
+
+        for command in self.forwarded_to_owner.drain(..) {
             self.core.handle(command, now);
         }
+    }
+
+    /// Runs the production check of the invariants on the owner's own fleet. The snapshot in
+    /// [`Self::fleet`] cannot be checked, because it has no indexes.
+    pub fn check_invariants(&self) -> Result<(), String> {
+        self.core.check_invariants()
     }
 }

@@ -1,4 +1,4 @@
-//! A campaign, and the chores that see to its nights. Each takes two moves, so that anything can come between.
+//! The simulated lab's campaign, the background tasks that run its nights, and the checks on them.
 
 use std::collections::BTreeSet;
 use std::time::SystemTime;
@@ -10,131 +10,165 @@ use ssdrig_model::fixtures::source;
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_proto::v1::Night;
 
-use crate::coordinator::{Answer, Coordinator};
-use crate::world::STEPS;
+use crate::coordinator::{PendingReply, SimulatedCoordinator};
+use crate::world::{OPERATOR, PLAN_STEPS};
 
-const NAME: &str = "nightly";
+const CAMPAIGN_NAME: &str = "nightly";
 
-/// What the chores have asked the owner, and not yet acted on.
+/// Stands in for the coordinator's background tasks that start nights, end them, and post their
+/// summaries to the webhook.
+///
+/// Each task asks the owner for a list, and then acts on it. Here, one call acts on the list that
+/// the previous call asked for, so that anything can happen between the two.
 #[derive(Default)]
-pub struct Chores {
-    proposals: Option<Answer<Vec<Proposal>>>,
-    finished: Option<Answer<Vec<Night>>>,
-    unannounced: Option<Answer<Vec<Night>>>,
-    keys_made: u64,
+pub struct NightTasks {
+    due_nights: Option<PendingReply<Vec<Proposal>>>,
+    finished_nights: Option<PendingReply<Vec<Night>>>,
+    nights_to_post: Option<PendingReply<Vec<Night>>>,
+    /// How many run keys have been given out. Counted keys replace random ones, so that a seed
+    /// always gives the same keys.
+    run_keys_used: u64,
 }
 
-fn ask<T>(
-    coordinator: &mut Coordinator,
-    now: SystemTime,
-    command: impl FnOnce(Reply<T>) -> CampaignCommand,
-) -> Answer<T> {
-    coordinator.ask(now, |reply| Command::Campaign(command(reply)))
+impl NightTasks {
+    /// Forgets what the tasks have asked for, as a crash of their coordinator would.
+    pub fn forget_requests(&mut self) {
+        self.due_nights = None;
+        self.finished_nights = None;
+        self.nights_to_post = None;
+    }
+
+    /// Starts the nights that were due at the previous call, and asks which are due now.
+    pub fn start_nights(&mut self, coordinator: &mut SimulatedCoordinator, now: SystemTime) {
+        for due in take_list(&mut self.due_nights) {
+            let mut runs = due.prepare_runs(&coordinator.store);
+            if let Ok(runs) = &mut runs {
+                for run in runs {
+                    self.run_keys_used += 1;
+                    run.header.key = RunKey(u128::from(self.run_keys_used).to_be_bytes());
+                }
+            }
+            send(coordinator, now, |reply| CampaignCommand::BeginNight {
+                proposal: due.into(),
+                runs,
+                reply,
+            });
+        }
+        self.due_nights = Some(send(coordinator, now, CampaignCommand::ProposeDue));
+    }
+
+    /// Ends the nights that had finished at the previous call, and asks which have finished now.
+    pub fn end_nights(&mut self, coordinator: &mut SimulatedCoordinator, now: SystemTime) {
+        for night in take_list(&mut self.finished_nights) {
+            let results = Tally::of(&coordinator.store, &night).unwrap();
+            send(coordinator, now, |reply| CampaignCommand::EndNight {
+                campaign: night.campaign,
+                number: night.number,
+                tally: results,
+                reply,
+            });
+        }
+        self.finished_nights = Some(send(coordinator, now, CampaignCommand::ListFinished));
+    }
+
+    /// Records an attempt to post each summary that was waiting at the previous call, and asks
+    /// which are waiting now.
+    pub fn post_summaries(
+        &mut self,
+        coordinator: &mut SimulatedCoordinator,
+        webhook_accepts: bool,
+        now: SystemTime,
+    ) {
+        for night in take_list(&mut self.nights_to_post) {
+            send(coordinator, now, |reply| CampaignCommand::Announced {
+                campaign: night.campaign,
+                number: night.number,
+                was_delivered: Some(webhook_accepts),
+                reply,
+            });
+        }
+        self.nights_to_post = Some(send(coordinator, now, CampaignCommand::ListUnannounced));
+    }
 }
 
-/// Nothing, if the coordinator died before it answered.
-fn answered<T>(answer: &mut Option<Answer<Vec<T>>>) -> Vec<T> {
-    answer
-        .take()
-        .and_then(|mut answer| answer.try_recv().ok())
-        .map(Result::unwrap)
-        .unwrap_or_default()
-}
-
-pub fn apply(coordinator: &mut Coordinator, overlap: &str, now: SystemTime) {
+/// Adds the campaign, or replaces it. It comes due every four seconds, and runs on drive `b` of
+/// each host. `overlap` is the value of the campaign key of that name.
+pub fn apply_campaign(coordinator: &mut SimulatedCoordinator, overlap: &str, now: SystemTime) {
     let text = format!(
-        "name = '{NAME}'\nschedule = '*/4 * * * * *'\ntime_zone = 'UTC'\nfinish_by = '10s'\n\
-         overlap = '{overlap}'\nselect.drive = 'b'\n[[plan]]\nname = 'plan.toml'"
+        "name = '{CAMPAIGN_NAME}'\nschedule = '*/4 * * * * *'\ntime_zone = 'UTC'\n\
+         finish_by = '10s'\noverlap = '{overlap}'\nselect.drive = 'b'\n[[plan]]\nname = 'plan.toml'"
     );
-    let (file, plans) = (CampaignFile::parse(&text, now).unwrap(), vec![(&source(STEPS)).into()]);
-    let application = Box::new(Application { file, text, plans });
-    ask(coordinator, now, |reply| CampaignCommand::Apply {
-        who: "dana".into(),
-        application,
+    let file = CampaignFile::parse(&text, now).unwrap();
+    let plans = vec![(&source(PLAN_STEPS)).into()];
+    let definition = Box::new(Application { file, text, plans });
+
+    send(coordinator, now, |reply| CampaignCommand::Apply {
+        who: OPERATOR.into(),
+        application: definition,
         reply,
     });
 }
 
-pub fn pause(coordinator: &mut Coordinator, paused: bool, now: SystemTime) {
-    ask(coordinator, now, |reply| CampaignCommand::Pause {
-        who: "dana".into(),
-        name: NAME.into(),
+/// Pauses the campaign, or resumes it.
+pub fn set_paused(coordinator: &mut SimulatedCoordinator, paused: bool, now: SystemTime) {
+    send(coordinator, now, |reply| CampaignCommand::Pause {
+        who: OPERATOR.into(),
+        name: CAMPAIGN_NAME.into(),
         paused,
         reply,
     });
 }
 
-impl Chores {
-    /// They die with their coordinator.
-    pub fn forget(&mut self) {
-        *self = Self { keys_made: self.keys_made, ..Self::default() };
-    }
+fn send<T>(
+    coordinator: &mut SimulatedCoordinator,
+    now: SystemTime,
+    make_command: impl FnOnce(Reply<T>) -> CampaignCommand,
+) -> PendingReply<T> {
+    coordinator.send(now, |reply| Command::Campaign(make_command(reply)))
+}
 
-    pub fn begin(&mut self, coordinator: &mut Coordinator, now: SystemTime) {
-        for proposal in answered(&mut self.proposals) {
-            let mut runs = proposal.prepare_runs(&coordinator.store);
-            for run in runs.iter_mut().flatten() {
-                self.keys_made += 1;
-                run.header.key = RunKey(u128::from(self.keys_made).to_be_bytes());
-            }
-            ask(coordinator, now, |reply| CampaignCommand::BeginNight {
-                proposal: proposal.into(),
-                runs,
-                reply,
-            });
-        }
-        self.proposals = Some(ask(coordinator, now, CampaignCommand::ProposeDue));
-    }
-
-    pub fn end(&mut self, coordinator: &mut Coordinator, now: SystemTime) {
-        for night in answered(&mut self.finished) {
-            let tally = Tally::of(&coordinator.store, &night).unwrap();
-            let Night { campaign, number, .. } = night;
-            ask(coordinator, now, |reply| CampaignCommand::EndNight {
-                campaign,
-                number,
-                tally,
-                reply,
-            });
-        }
-        self.finished = Some(ask(coordinator, now, CampaignCommand::ListFinished));
-    }
-
-    pub fn announce(&mut self, coordinator: &mut Coordinator, succeeds: bool, now: SystemTime) {
-        for Night { campaign, number, .. } in answered(&mut self.unannounced) {
-            let was_delivered = Some(succeeds);
-            ask(coordinator, now, |reply| CampaignCommand::Announced {
-                campaign,
-                number,
-                was_delivered,
-                reply,
-            });
-        }
-        self.unannounced = Some(ask(coordinator, now, CampaignCommand::ListUnannounced));
+/// Takes the list that the owner has replied with. The list is empty if none was asked for, or if
+/// the coordinator crashed before it replied.
+fn take_list<T>(pending: &mut Option<PendingReply<Vec<T>>>) -> Vec<T> {
+    let Some(mut pending) = pending.take() else { return Vec::new() };
+    match pending.try_recv() {
+        Ok(reply) => reply.unwrap(),
+        Err(_) => Vec::new(),
     }
 }
 
-fn nights(store: &Store) -> Vec<Night> {
-    store.nights(NAME, u64::MAX, usize::MAX).unwrap()
+/// Returns all of the campaign's nights, newest first.
+fn stored_nights(store: &Store) -> Vec<Night> {
+    store.nights(CAMPAIGN_NAME, u64::MAX, usize::MAX).unwrap()
 }
 
-pub fn are_settled(store: &Store) -> bool {
-    nights(store).iter().all(|night| night.outcome.is_some() && night.webhook_delivered)
+/// Returns whether every night has its verdict, and has had its summary accepted by the webhook.
+pub fn are_all_ended_and_posted(store: &Store) -> bool {
+    stored_nights(store).iter().all(|night| night.outcome.is_some() && night.webhook_delivered)
 }
 
-/// No time has two nights, and each of the campaign's runs is in just one. Returns how many nights there are.
-pub fn check(store: &Store) -> Result<usize, String> {
-    let nights = nights(store);
-    if !nights.iter().rev().map(|night| night.number).eq(1..=nights.len() as u64) {
+/// Checks that the nights are numbered from 1 without a gap, that no scheduled time has two nights,
+/// and that each of the campaign's runs belongs to exactly one. Returns the number of nights.
+pub fn check_stored_nights(store: &Store) -> Result<usize, String> {
+    let nights = stored_nights(store);
+
+    let numbers = nights.iter().rev().map(|night| night.number);
+    if !numbers.eq(1..=nights.len() as u64) {
         return Err("a night's number was skipped".to_owned());
     }
-    if BTreeSet::from_iter(nights.iter().map(|night| night.due_unix_ns)).len() < nights.len() {
-        return Err("one time has two nights".to_owned());
+
+    let due_times: BTreeSet<_> = nights.iter().map(|night| night.due_unix_ns).collect();
+    if due_times.len() < nights.len() {
+        return Err("one scheduled time has two nights".to_owned());
     }
+
+    // The world submits its own runs with no submitter, so any run that has one is the campaign's.
     let summaries = store.summaries(RunId(u64::MAX), usize::MAX).unwrap();
-    let submitted = summaries.iter().filter(|run| run.submitter.is_some()).map(|run| run.id.0);
-    if !submitted.eq(nights.iter().flat_map(|night| night.runs.clone())) {
+    let campaign_runs = summaries.iter().filter(|run| run.submitter.is_some()).map(|run| run.id.0);
+    let runs_of_nights = nights.iter().flat_map(|night| night.runs.clone());
+    if !campaign_runs.eq(runs_of_nights) {
         return Err("the campaign's runs are not those of its nights".to_owned());
     }
+
     Ok(nights.len())
 }

@@ -1,4 +1,4 @@
-//! Chromium, driven through WebDriver. It can reach only loopback.
+//! A headless Chromium for tests of the dashboard and of HTML reports, driven through WebDriver.
 
 use std::process::Command;
 
@@ -6,117 +6,147 @@ use serde_json::{Value, json};
 
 use crate::{Home, Process, eventually, list, web};
 
+const CHROMIUM_FLAGS: [&str; 8] = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-component-update",
+    "--disable-dev-shm-usage",
+    "--no-proxy-server",
+    "--window-size=1200,900",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+];
+
+const PHONE_WIDTH_PX: u32 = 375;
+const PHONE_HEIGHT_PX: u32 = 700;
+
+/// One window of Chromium, which can reach no address but 127.0.0.1. Dropping it ends the browser.
 #[derive(Debug)]
 pub struct Browser {
-    session: String,
-    _driver: Process,
+    /// The URL of the WebDriver session, to which each command's path is added.
+    session_url: String,
+    _chromedriver: Process,
 }
 
 impl Browser {
-    /// What it downloads goes into the `home`'s folder.
+    /// Starts the browser. It saves its downloads in the folder of `home`.
     pub fn new(home: &Home) -> Self {
         let port = web::free_port();
-        let driver = home.start(Command::new("chromedriver").arg(format!("--port={port}")));
+        let chromedriver = home.start(Command::new("chromedriver").arg(format!("--port={port}")));
         let origin = format!("http://127.0.0.1:{port}");
         eventually("chromedriver", || web::try_get(&format!("{origin}/status"), None).is_some());
-        let mut arguments = vec![
-            "--headless",
-            "--disable-gpu",
-            "--disable-quic",
-            "--disable-component-update",
-            "--disable-dev-shm-usage",
-            "--no-proxy-server",
-            "--window-size=1200,900",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        ];
-        arguments.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-        let options =
-            json!({"args": arguments, "prefs": {"download.default_directory": home.path("")}});
-        let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "ALL"}}}});
-        let made = web::post(&format!("{origin}/session"), &wanted);
-        let id = made["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("{made}"));
-        Self { session: format!("{origin}/session/{id}"), _driver: driver }
+
+        let mut flags = CHROMIUM_FLAGS.to_vec();
+        // Chromium refuses to start as root with its sandbox on.
+        if rustix::process::geteuid().is_root() {
+            flags.push("--no-sandbox");
+        }
+        let capabilities = json!({
+            "goog:chromeOptions": {
+                "args": flags,
+                "prefs": {"download.default_directory": home.path("")},
+            },
+            "goog:loggingPrefs": {"browser": "ALL"},
+        });
+
+        let request = json!({"capabilities": {"alwaysMatch": capabilities}});
+        let response = web::post(&format!("{origin}/session"), &request);
+        let id = response["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("{response}"));
+        Self { session_url: format!("{origin}/session/{id}"), _chromedriver: chromedriver }
     }
 
-    fn try_to(&self, path: &str, body: Value) -> Result<Value, Value> {
-        let value = web::post(&format!("{}/{path}", self.session), &body)["value"].take();
+    /// Loads `url`.
+    pub fn open(&self, url: &str) {
+        self.send_command("url", &json!({"url": url})).unwrap();
+    }
+
+    /// Returns the value of a JavaScript `expression` in the page.
+    pub fn evaluate(&self, expression: &str) -> Value {
+        let body = json!({"script": format!("return {expression}"), "args": []});
+        self.send_command("execute/sync", &body).unwrap()
+    }
+
+    /// Waits until the page's visible text contains `text`.
+    #[track_caller]
+    pub fn await_text(&self, text: &str) {
+        eventually(text, || {
+            self.evaluate("document.body.innerText").as_str().unwrap().contains(text)
+        });
+    }
+
+    /// Waits for a link, button or option whose whole text is `text`, and clicks the first one.
+    #[track_caller]
+    pub fn click(&self, text: &str) {
+        let xpath = format!("(//a|//button|//option)[normalize-space()='{text}']");
+        self.send_to_element(&xpath, "click", &json!({}));
+    }
+
+    /// Waits for the input field called `name`, and types `text` into it.
+    #[track_caller]
+    pub fn type_in(&self, name: &str, text: &str) {
+        let xpath = format!("//input[@name='{name}']");
+        self.send_to_element(&xpath, "value", &json!({"text": text}));
+    }
+
+    /// Returns whether the page fits the width of a phone's screen, with no sideways scrolling.
+    pub fn fits_a_phone(&self) -> bool {
+        let phone = json!({
+            "width": PHONE_WIDTH_PX,
+            "height": PHONE_HEIGHT_PX,
+            "deviceScaleFactor": 1,
+            "mobile": false,
+        });
+        self.send_devtools_command("Emulation.setDeviceMetricsOverride", phone);
+        let fits =
+            self.evaluate(&format!("document.documentElement.scrollWidth <= {PHONE_WIDTH_PX}"));
+        self.send_devtools_command("Emulation.clearDeviceMetricsOverride", json!({}));
+        fits == true
+    }
+
+    /// Returns the warnings and errors that the console has shown since the last call.
+    pub fn take_console_warnings(&self) -> Vec<String> {
+        let log = self.send_command("se/log", &json!({"type": "browser"})).unwrap();
+        list(&log)
+            .iter()
+            .filter(|entry| entry["level"] == "SEVERE" || entry["level"] == "WARNING")
+            .map(|entry| entry["message"].to_string())
+            .collect()
+    }
+
+    /// Sends a WebDriver command, and returns its result or its error.
+    fn send_command(&self, path: &str, body: &Value) -> Result<Value, Value> {
+        let mut response = web::post(&format!("{}/{path}", self.session_url), body);
+        let value = response["value"].take();
         if value.get("error").is_some() { Err(value) } else { Ok(value) }
     }
 
-    pub fn open(&self, url: &str) {
-        self.try_to("url", json!({"url": url})).unwrap();
+    fn send_devtools_command(&self, command: &str, parameters: Value) {
+        let body = json!({"cmd": command, "params": parameters});
+        self.send_command("goog/cdp/execute", &body).unwrap();
     }
 
-    pub fn evaluate(&self, expression: &str) -> Value {
-        self.try_to("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
-            .unwrap()
-    }
-
-    /// Waits until the page shows `words`.
+    /// Sends a command to the first element that matches `xpath`, and retries until it succeeds. A
+    /// page that is loading or refreshing may lack the element, or replace it after it is found.
     #[track_caller]
-    pub fn shows(&self, words: &str) {
-        eventually(words, || {
-            self.evaluate("document.body.innerText").as_str().unwrap().contains(words)
-        });
-    }
-
-    #[track_caller]
-    fn act(&self, xpath: &str, action: &str, body: Value) {
+    fn send_to_element(&self, xpath: &str, command: &str, body: &Value) {
         eventually(xpath, || {
-            let found = self.try_to("element", json!({"using": "xpath", "value": xpath})).ok();
-            let id = found.as_ref().and_then(|it| it.as_object()?.values().next()?.as_str());
-            id.is_some_and(|id| {
-                self.try_to(&format!("element/{id}/{action}"), body.clone()).is_ok()
-            })
+            let Some(id) = self.find_element(xpath) else { return false };
+            self.send_command(&format!("element/{id}/{command}"), body).is_ok()
         });
     }
 
-    /// Clicks the first link, button or option that says just this.
-    #[track_caller]
-    pub fn click(&self, text: &str) {
-        self.act(
-            &format!("(//a|//button|//option)[normalize-space()='{text}']"),
-            "click",
-            json!({}),
-        );
-    }
-
-    #[track_caller]
-    pub fn type_in(&self, name: &str, text: &str) {
-        self.act(&format!("//input[@name='{name}']"), "value", json!({"text": text}));
-    }
-
-    /// Whether the page would need no sideways scrolling on a phone.
-    pub fn fits_a_phone(&self) -> bool {
-        let emulate = |command: &str, params| {
-            self.try_to(
-                "goog/cdp/execute",
-                json!({"cmd": format!("Emulation.{command}"), "params": params}),
-            )
-            .unwrap()
-        };
-        emulate(
-            "setDeviceMetricsOverride",
-            json!({"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": false}),
-        );
-        let fits = self.evaluate("document.documentElement.scrollWidth <= 375") == true;
-        emulate("clearDeviceMetricsOverride", json!({}));
-        fits
-    }
-
-    /// The console's warnings and errors, since it was last asked.
-    pub fn complaints(&self) -> Vec<String> {
-        let log = self.try_to("se/log", json!({"type": "browser"})).unwrap();
-        list(&log)
-            .iter()
-            .filter(|it| it["level"] == "SEVERE" || it["level"] == "WARNING")
-            .map(|it| it["message"].to_string())
-            .collect()
+    /// Returns WebDriver's id for the first element that matches `xpath`.
+    fn find_element(&self, xpath: &str) -> Option<String> {
+        let query = json!({"using": "xpath", "value": xpath});
+        let element = self.send_command("element", &query).ok()?;
+        // The element is an object with one key, whose value is the id.
+        let id = element.as_object()?.values().next()?.as_str()?;
+        Some(id.to_owned())
     }
 }
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        let _ = web::client(None).delete(&self.session).call();
+        let _ = web::client(None).delete(&self.session_url).call();
     }
 }

@@ -1,6 +1,11 @@
-//! Running a test inside a qemu guest, which has the kernel's own drivers for emulated drives.
+//! Running a test inside a qemu guest, where the kernel's real drivers talk to emulated drives.
 //!
-//! The test's binary boots a guest that holds a copy of itself, and there runs the same test again.
+//! A test that calls [`run`] is started twice:
+//!
+//! 1. On the host, [`run`] boots a guest whose initramfs holds a copy of the test binary.
+//! 2. The guest's init script starts that copy, and has it run only the same test. This time
+//!    [`run`] sees that it is in the guest, and calls the test's body.
+//! 3. The guest powers off, and the host reads the result from the guest's console.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -8,18 +13,26 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use crate::host::system;
+use crate::host::run_program;
 
-/// The guest has this variable, and its value is the test to run.
-const INSIDE: &str = "SSDRIG_GUEST_TEST";
+/// The environment variable that names the test to run. It is set only inside the guest.
+const GUEST_TEST_VARIABLE: &str = "SSDRIG_GUEST_TEST";
 
-/// What the guest has besides busybox.
-const PROGRAMS: [&str; 7] =
+/// The programs that the guest has in `/bin`. It also has busybox's commands, in `/busybox`.
+const GUEST_PROGRAMS: [&str; 7] =
     ["dmsetup", "hdparm", "losetup", "mdadm", "mkfs.ext4", "nvme", "smartctl"];
 
+/// The capacity of each emulated drive.
 const IMAGE_BYTES: u64 = 64 << 20;
 
-const INIT: &str = r#"#!/busybox/busybox sh
+const GUEST_TIMEOUT_SECONDS: u32 = 600;
+
+/// The guest is fully emulated, so it needs no KVM. It has no network, and its console is qemu's
+/// standard output.
+const QEMU_FLAGS: &str = "-accel tcg -nic none -M q35 -cpu max -m 1024 -nodefaults -display none \
+    -serial stdio -no-reboot";
+
+const INIT_SCRIPT: &str = r#"#!/busybox/busybox sh
 /busybox/busybox --install -s /busybox
 export PATH=/bin:/busybox
 mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev; mount -t tmpfs -o size=400m tmp /tmp
@@ -29,34 +42,71 @@ for module in /modules/*; do insmod "$module"; done
 poweroff -f
 "#;
 
-/// Runs `test` in a guest with these qemu `devices`. Each `drive=NAME` in them gets a blank image.
-/// The one named `bad` cannot read or write its sector 4096, and `slow` does 20 I/Os a second.
+/// Packs the working directory, and the kernel modules in the folder `$1`, into `$1/initramfs`.
+const PACK_SCRIPT: &str = "chmod +x init && ln -s /busybox/busybox bin/sh && \
+    cp -r \"$1/modules\" . && find . | cpio --quiet -o -H newc > \"$1/initramfs\"";
+
+/// Runs `test` in a guest, and fails if it fails there. `binary` is the path of ssdrig.
+///
+/// Each of the `devices` is the value of one qemu `-device` option, such as
+/// `"nvme,serial=one,drive=a"`. Each `drive=NAME` in them gets a blank image of 64 MiB. Two names
+/// are special:
+///
+/// - `bad` fails every read and write of sector 4096, which is at byte 2,097,152.
+/// - `slow` does only 20 I/Os a second.
+///
+/// The calling test must be marked `#[ignore]`, and must call this on its own thread.
 pub fn run(binary: &str, devices: &[&str], test: impl FnOnce()) {
-    if std::env::var_os(INSIDE).is_some() {
-        return test();
+    if std::env::var_os(GUEST_TEST_VARIABLE).is_some() {
+        test();
+        return;
     }
-    let guest = PathBuf::from(
-        std::env::var_os("SSDRIG_GUEST").expect("tests/system/run prepares the guest"),
-    );
-    let name = std::thread::current().name().unwrap().to_owned();
-    let folder = tempfile::tempdir().unwrap();
+
+    let kernel_folder =
+        std::env::var_os("SSDRIG_GUEST").expect("tests/system/run prepares the guest");
+    let images_folder = tempfile::tempdir().unwrap();
+    let mut qemu = qemu_command(binary, Path::new(&kernel_folder));
+    qemu.current_dir(&images_folder);
+    add_devices(&mut qemu, devices, images_folder.path());
+
+    let output = qemu.output().unwrap();
+    let console = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    println!("{console}");
+    assert!(console.contains("test result: ok. 1 passed"), "the test failed in the guest");
+}
+
+/// Prepares a command that boots a guest, with no drives yet, to run the current test.
+fn qemu_command(binary: &str, kernel_folder: &Path) -> Command {
+    // Rust's test runner names each test's thread after the test.
+    let test_name = std::thread::current().name().unwrap().to_owned();
+    // The kernel passes any parameter that it does not know to init, as an environment variable.
+    let kernel_parameters =
+        format!("console=ttyS0 loglevel=1 panic=-1 {GUEST_TEST_VARIABLE}={test_name}");
+
     let mut qemu = Command::new("timeout");
-    qemu.args("600 qemu-system-x86_64 -accel tcg -nic none -M q35 -cpu max -m 1024 -nodefaults -display none -serial stdio -no-reboot".split(' '));
-    qemu.arg("-kernel").arg(guest.join("vmlinuz")).arg("-initrd").arg(initramfs(binary, &guest));
-    qemu.arg("-append")
-        .arg(format!("console=ttyS0 loglevel=1 panic=-1 {INSIDE}={name}"))
-        .current_dir(&folder);
-    let rule = |event| {
+    qemu.arg(GUEST_TIMEOUT_SECONDS.to_string());
+    qemu.arg("qemu-system-x86_64").args(QEMU_FLAGS.split(' '));
+    qemu.arg("-kernel").arg(kernel_folder.join("vmlinuz"));
+    qemu.arg("-initrd").arg(shared_initramfs(binary, kernel_folder));
+    qemu.arg("-append").arg(kernel_parameters);
+    qemu
+}
+
+/// Adds `devices` to the `qemu` command, and creates their drives' images in `images_folder`.
+fn add_devices(qemu: &mut Command, devices: &[&str], images_folder: &Path) {
+    // These rules make qemu's blkdebug driver return EIO for one sector.
+    let error_rule = |event| {
         format!("[inject-error]\nevent = \"{event}_aio\"\nerrno = \"5\"\nsector = \"4096\"\n")
     };
-    fs::write(folder.path().join("bad.conf"), rule("read") + &rule("write")).unwrap();
+    fs::write(images_folder.join("bad.conf"), error_rule("read") + &error_rule("write")).unwrap();
+
     for device in devices {
         if let Some(id) = device.split(',').find_map(|option| option.strip_prefix("drive=")) {
-            File::create(folder.path().join(id)).unwrap().set_len(IMAGE_BYTES).unwrap();
+            File::create(images_folder.join(id)).unwrap().set_len(IMAGE_BYTES).unwrap();
             let file = match id {
                 "bad" => "blkdebug:bad.conf:bad",
                 "slow" => "slow,throttling.iops-total=20",
-                plain => plain,
+                _ => id,
             };
             qemu.arg("-drive").arg(format!(
                 "id={id},file={file},if=none,format=raw,discard=unmap,werror=report,cache=unsafe"
@@ -64,35 +114,60 @@ pub fn run(binary: &str, devices: &[&str], test: impl FnOnce()) {
         }
         qemu.args(["-device", device]);
     }
-    let output = qemu.output().unwrap();
-    let console = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    println!("{console}");
-    assert!(console.contains("test result: ok. 1 passed"), "the test failed in the guest");
 }
 
-fn initramfs(binary: &str, guest: &Path) -> &'static Path {
-    static PATH: OnceLock<PathBuf> = OnceLock::new();
-    PATH.get_or_init(|| {
-        let root = tempfile::tempdir().unwrap();
-        let place = |at: &str| {
-            let path = root.path().join(at.trim_start_matches('/'));
-            fs::create_dir_all(path.parent().unwrap()).map(|()| path).unwrap()
-        };
-        let tests = std::env::current_exe().unwrap().display().to_string();
-        let found = |name: &str| system(&format!("which {name}"));
-        let mut programs = vec![(binary.to_owned(), binary.to_owned()), (tests, "bin/tests".to_owned()), (found("busybox"), "busybox/busybox".to_owned())];
-        programs.extend(PROGRAMS.map(|name| (found(name), format!("bin/{name}"))));
-        let mut libraries = BTreeSet::new();
-        for (from, to) in programs {
-            system(&format!("strip -o {} {from}", place(&to).display()));
-            let needs = String::from_utf8(Command::new("ldd").arg(from).output().unwrap().stdout).unwrap();
-            libraries.extend(needs.split_whitespace().filter(|word| word.starts_with('/')).map(str::to_owned));
-        }
-        libraries.iter().for_each(|library| _ = fs::copy(library, place(library)).unwrap());
-        ["proc", "sys", "dev", "tmp", "run"].iter().for_each(|it| fs::create_dir_all(place(it)).unwrap());
-        fs::write(place("init"), INIT).unwrap();
-        let pack = r#"chmod +x init && ln -s /busybox/busybox bin/sh && cp -r "$1/modules" . && find . | cpio --quiet -o -H newc > "$1/initramfs""#;
-        assert!(Command::new("sh").args(["-c", pack, "sh"]).arg(guest).current_dir(&root).status().unwrap().success());
-        guest.join("initramfs")
-    })
+/// Returns the path of the initramfs. The first test to ask builds it for all the others.
+fn shared_initramfs(binary: &str, kernel_folder: &Path) -> &'static Path {
+    static INITRAMFS: OnceLock<PathBuf> = OnceLock::new();
+    INITRAMFS.get_or_init(|| build_initramfs(binary, kernel_folder))
+}
+
+/// Builds the guest's root file system as a file in `kernel_folder`, and returns the file's path.
+fn build_initramfs(binary: &str, kernel_folder: &Path) -> PathBuf {
+    let root_folder = tempfile::tempdir().unwrap();
+    let root = root_folder.path();
+
+    // The test binary has ssdrig's path compiled in, so ssdrig has the same path in the guest.
+    let mut libraries = install_program(root, binary, binary);
+    let test_binary = std::env::current_exe().unwrap().display().to_string();
+    libraries.extend(install_program(root, &test_binary, "bin/tests"));
+    libraries.extend(install_program(root, &which("busybox"), "busybox/busybox"));
+    for name in GUEST_PROGRAMS {
+        libraries.extend(install_program(root, &which(name), &format!("bin/{name}")));
+    }
+
+    for library in &libraries {
+        fs::copy(library, prepare_path(root, library)).unwrap();
+    }
+    for mount_point in ["proc", "sys", "dev", "tmp", "run"] {
+        fs::create_dir_all(root.join(mount_point)).unwrap();
+    }
+    fs::write(root.join("init"), INIT_SCRIPT).unwrap();
+
+    let mut pack = Command::new("sh");
+    pack.args(["-c", PACK_SCRIPT, "sh"]).arg(kernel_folder).current_dir(root);
+    assert!(pack.status().unwrap().success());
+    kernel_folder.join("initramfs")
+}
+
+/// Copies a program to `guest_path` under `root`, without its symbols. Returns the paths of the
+/// shared libraries that it needs.
+fn install_program(root: &Path, host_path: &str, guest_path: &str) -> BTreeSet<String> {
+    run_program(&format!("strip -o {} {host_path}", prepare_path(root, guest_path).display()));
+
+    // `ldd` fails on a static program such as busybox, so its exit status is ignored.
+    let ldd = Command::new("ldd").arg(host_path).output().unwrap();
+    let listing = String::from_utf8(ldd.stdout).unwrap();
+    listing.split_whitespace().filter(|word| word.starts_with('/')).map(str::to_owned).collect()
+}
+
+/// Returns where `guest_path` lies under `root`, after creating its parent folders.
+fn prepare_path(root: &Path, guest_path: &str) -> PathBuf {
+    let path = root.join(guest_path.trim_start_matches('/'));
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    path
+}
+
+fn which(program: &str) -> String {
+    run_program(&format!("which {program}"))
 }

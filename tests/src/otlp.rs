@@ -1,4 +1,5 @@
-//! A receiver of OTLP over gRPC, which keeps all that it gets.
+//! An OpenTelemetry collector for tests. It receives OTLP over gRPC, and keeps every span and
+//! metric for the test to look at.
 
 use std::sync::{Arc, Mutex};
 
@@ -16,7 +17,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::{
 };
 use opentelemetry_proto::tonic::metrics::v1::Metric;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
-use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value as Point;
+use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value as PointValue;
 use opentelemetry_proto::tonic::trace::v1::Span;
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::transport::Server;
@@ -25,11 +26,89 @@ use tonic::{Request, Response, Status};
 
 use crate::{Home, Process, eventually};
 
+/// An OTLP server on a thread of the test's process. Its clones share what it has received.
 #[derive(Debug, Clone, Default)]
+// RENAME: OtlpReceiver
 pub struct Receiver {
+    /// The address that the server listens on, as `HOST:PORT`.
     pub address: String,
     spans: Arc<Mutex<Vec<Span>>>,
+    /// Every export of every metric, oldest first.
     metrics: Arc<Mutex<Vec<Metric>>>,
+}
+
+impl Receiver {
+    /// Starts a server on a free port. It runs until the test's process ends.
+    pub fn start() -> Self {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let incoming =
+            runtime.block_on(async { TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap() });
+        let receiver =
+            Self { address: incoming.local_addr().unwrap().to_string(), ..Self::default() };
+
+        let server = Server::builder()
+            .add_service(TraceServiceServer::new(receiver.clone()).accept_compressed(Gzip))
+            .add_service(MetricsServiceServer::new(receiver.clone()).accept_compressed(Gzip));
+        std::thread::spawn(move || runtime.block_on(server.serve_with_incoming(incoming)));
+        receiver
+    }
+
+    /// Waits for a trace whose root span is named `names[0]`, and has a child named `names[1]`, and
+    /// so on. Returns the trace's id in hexadecimal.
+    #[track_caller]
+    // RENAME: await_nested_spans
+    pub fn chain(&self, names: &[&str]) -> String {
+        eventually(&names.join(" > "), || self.find_trace(names).is_some());
+        self.find_trace(names).unwrap()
+    }
+
+    /// Waits until the data points in the latest export of the metric `name` add up to `expected`.
+    /// The metric must be a counter or a gauge of integers.
+    #[track_caller]
+    pub fn await_sum(&self, name: &str, expected: i64) {
+        eventually(name, || self.latest_sum(name) == Some(expected));
+    }
+
+    fn find_trace(&self, names: &[&str]) -> Option<String> {
+        let spans = self.spans.lock().unwrap();
+        let mut roots =
+            spans.iter().filter(|span| span.name == names[0] && span.parent_span_id.is_empty());
+        let root = roots.find(|root| has_descendants(&spans, root, &names[1..]))?;
+        Some(root.trace_id.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
+    fn latest_sum(&self, name: &str) -> Option<i64> {
+        let metrics = self.metrics.lock().unwrap();
+        let latest = metrics.iter().rfind(|metric| metric.name == name)?;
+        let points = match latest.data.as_ref()? {
+            Data::Sum(sum) => &sum.data_points,
+            Data::Gauge(gauge) => &gauge.data_points,
+            _ => return None,
+        };
+
+        let mut sum = 0;
+        for point in points {
+            let Some(PointValue::AsInt(value)) = point.value else { return None };
+            sum += value;
+        }
+        Some(sum)
+    }
+}
+
+/// Returns whether `root` has a child named `names[0]`, that has a child named `names[1]`, and so
+/// on. Only the first child with each name is followed.
+fn has_descendants(spans: &[Span], root: &Span, names: &[&str]) -> bool {
+    let mut parent = root;
+    for name in names {
+        let child = spans.iter().find(|span| {
+            span.name == *name
+                && span.trace_id == parent.trace_id
+                && span.parent_span_id == parent.span_id
+        });
+        let Some(child) = child else { return false };
+        parent = child;
+    }
+    true
 }
 
 #[tonic::async_trait]
@@ -38,8 +117,12 @@ impl TraceService for Receiver {
         &self,
         request: Request<ExportTraceServiceRequest>,
     ) -> Result<Response<ExportTraceServiceResponse>, Status> {
-        let scopes = request.into_inner().resource_spans.into_iter().flat_map(|it| it.scope_spans);
-        self.spans.lock().unwrap().extend(scopes.flat_map(|it| it.spans));
+        let mut spans = self.spans.lock().unwrap();
+        for resource in request.into_inner().resource_spans {
+            for scope in resource.scope_spans {
+                spans.extend(scope.spans);
+            }
+        }
         Ok(Response::new(Default::default()))
     }
 }
@@ -50,75 +133,26 @@ impl MetricsService for Receiver {
         &self,
         request: Request<ExportMetricsServiceRequest>,
     ) -> Result<Response<ExportMetricsServiceResponse>, Status> {
-        let scopes =
-            request.into_inner().resource_metrics.into_iter().flat_map(|it| it.scope_metrics);
-        self.metrics.lock().unwrap().extend(scopes.flat_map(|it| it.metrics));
+        let mut metrics = self.metrics.lock().unwrap();
+        for resource in request.into_inner().resource_metrics {
+            for scope in resource.scope_metrics {
+                metrics.extend(scope.metrics);
+            }
+        }
         Ok(Response::new(Default::default()))
     }
 }
 
-impl Receiver {
-    pub fn start() -> Self {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let incoming =
-            runtime.block_on(async { TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap() });
-        let receiver =
-            Self { address: incoming.local_addr().unwrap().to_string(), ..Self::default() };
-        let server = Server::builder()
-            .add_service(TraceServiceServer::new(receiver.clone()).accept_compressed(Gzip))
-            .add_service(MetricsServiceServer::new(receiver.clone()).accept_compressed(Gzip));
-        std::thread::spawn(move || runtime.block_on(server.serve_with_incoming(incoming)));
-        receiver
-    }
-
-    /// Waits for spans with these `names`, each a child of the one before, and returns their trace's id.
-    #[track_caller]
-    pub fn chain(&self, names: &[&str]) -> String {
-        let find = || {
-            let spans = self.spans.lock().unwrap();
-            let child = |parent: &Span, name: &&str| {
-                spans.iter().find(|it| {
-                    it.name == *name
-                        && (&it.trace_id, &it.parent_span_id) == (&parent.trace_id, &parent.span_id)
-                })
-            };
-            let mut roots =
-                spans.iter().filter(|it| it.name == names[0] && it.parent_span_id.is_empty());
-            let last = roots.find_map(|root| names[1..].iter().try_fold(root, child))?;
-            Some(last.trace_id.iter().map(|byte| format!("{byte:02x}")).collect())
-        };
-        eventually(&names.join(" > "), || find().is_some());
-        find().unwrap()
-    }
-
-    /// Waits until the latest points of a metric add up to `value`.
-    #[track_caller]
-    pub fn await_sum(&self, name: &str, value: i64) {
-        let latest = || {
-            let metrics = self.metrics.lock().unwrap();
-            let points = match metrics.iter().rfind(|it| it.name == name)?.data.as_ref()? {
-                Data::Sum(sum) => &sum.data_points,
-                Data::Gauge(gauge) => &gauge.data_points,
-                _ => return None,
-            };
-            points
-                .iter()
-                .map(|it| if let Point::AsInt(value) = it.value? { Some(value) } else { None })
-                .sum::<Option<i64>>()
-        };
-        eventually(name, || latest() == Some(value));
-    }
-}
-
-/// Starts the binary, which exports promptly to `address`, and logs as JSON.
+/// Starts the binary with `arguments`. It exports its spans and metrics to the collector at
+/// `address` every 100 ms, and logs as JSON. `protocol` is `"grpc"` or `"http/protobuf"`.
+// RENAME: spawn_exporting
 pub fn exporting(home: &Home, arguments: &str, address: &str, protocol: &str) -> Process {
     let mut command = home.command(arguments);
     command
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{address}"))
-        .env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
-    home.start(command.envs([
-        ("OTEL_BSP_SCHEDULE_DELAY", "100"),
-        ("OTEL_METRIC_EXPORT_INTERVAL", "100"),
-        ("SSDRIG_LOG_FORMAT", "json"),
-    ]))
+        .env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+        .env("OTEL_BSP_SCHEDULE_DELAY", "100")
+        .env("OTEL_METRIC_EXPORT_INTERVAL", "100")
+        .env("SSDRIG_LOG_FORMAT", "json");
+    home.start(&mut command)
 }

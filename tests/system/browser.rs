@@ -1,118 +1,160 @@
-//! The dashboard and a report, in Chromium.
+//! Tests of the dashboard and of an HTML report, in Chromium.
+
+use std::fs;
+use std::path::PathBuf;
 
 use ssdrig_tests::browser::Browser;
-use ssdrig_tests::{HOSTILE, Home, eventually, home, web};
+use ssdrig_tests::{HOSTILE, Home, Process, eventually, home, web};
 
-/// Its step writes for this long. Its names and labels are hostile.
-fn plan(home: &Home, duration: &str) {
+/// Writes a `plan.toml` whose one step writes for `duration`, and whose gate can never pass. The
+/// plan and its step both have [`HOSTILE`] as their name.
+fn write_hostile_plan(home: &Home, duration: &str) {
+    // A JSON string is also a TOML string.
     let name = serde_json::to_string(HOSTILE).unwrap();
-    home.write("plan.toml", format!("name = {name}\nstep = [{{ name = {name}, do = 'random-write', duration = '{duration}' }}]\nreport = [{{ kind = 'table' }}]\ngate = [{{ step = {name}, at_least = 1e9 }}]"));
+    let plan = format!(
+        "name = {name}\n\
+         step = [{{ name = {name}, do = 'random-write', duration = '{duration}' }}]\n\
+         report = [{{ kind = 'table' }}]\n\
+         gate = [{{ step = {name}, at_least = 1e9 }}]"
+    );
+    home.write("plan.toml", plan);
 }
 
+/// Waits until the page shows `text`, and then checks what must be true of every page.
 #[track_caller]
-fn check(browser: &Browser, words: &str) {
-    browser.shows(words);
+fn check_page(browser: &Browser, text: &str) {
+    browser.await_text(text);
+    // No page has an image of its own, so any image would be the unescaped `<img>` of `HOSTILE`.
     assert_eq!(browser.evaluate("document.images.length"), 0);
-    assert!(browser.fits_a_phone(), "{words}");
-    assert_eq!(browser.complaints(), [""; 0]);
+    assert!(browser.fits_a_phone(), "{text}");
+    assert_eq!(browser.take_console_warnings(), [""; 0]);
+}
+
+/// Clicks each link in turn, and checks the page that it leads to for the text that goes with it.
+#[track_caller]
+fn click_through(browser: &Browser, links_and_texts: &[(&str, &str)]) {
+    for (link, text) in links_and_texts {
+        browser.click(link);
+        check_page(browser, text);
+    }
+}
+
+/// Starts a coordinator whose dashboard has a fixed port, so that an open page can find it again
+/// after a restart.
+fn start_coordinator_on(home: &Home, http_port: u16) -> Process {
+    let coordinator =
+        home.spawn(&format!("coordinator --listen 127.0.0.1:0 --http 127.0.0.1:{http_port}"));
+    coordinator.says("listening");
+    coordinator
+}
+
+/// Gives every page of the dashboard something to show, and returns the lab's agent. The lab gets a
+/// drive with a hostile label, two nights that fail their gate (runs 1 and 2), and run 3, which
+/// goes on until it is cancelled.
+fn populate_lab(home: &Home) -> Process {
+    let mut enroll = home.command("enroll disk.img --name disk --create 1MiB --yes --label");
+    home.start(enroll.arg(format!("a={HOSTILE}"))).ends_with(0);
+    let agent = home.agent("--name rig --sim textbook --sim-speed 5");
+
+    write_hostile_plan(home, "12s");
+    home.write(
+        "n.toml",
+        "name = 'nightly'\nschedule = '0 0 1 1 *'\ntime_zone = 'UTC'\nselect.host = '*'\n\
+         simulated = true\nplan = [{ name = 'plan.toml' }]",
+    );
+    home.run("campaign apply n.toml", 0);
+    for _ in 0..2 {
+        home.run("campaign run nightly --wait", 1);
+    }
+
+    write_hostile_plan(home, "1d");
+    home.json("submit plan.toml --on drive=textbook");
+    agent
 }
 
 #[test]
 #[ignore = "needs Chromium"]
-fn the_dashboard_can_be_clicked_through_follows_a_run_and_rides_out_its_coordinator() {
-    let (home, http) = (home!(), web::free_port());
-    let start = || {
-        let coordinator =
-            home.spawn(&format!("coordinator --listen 127.0.0.1:0 --http 127.0.0.1:{http}"));
-        coordinator.says("listening");
-        coordinator
-    };
-    let (coordinator, browser) = (start(), Browser::new(&home));
+fn the_dashboard_can_be_clicked_through_follows_a_run_and_survives_a_coordinator_restart() {
+    let home = home!();
+    let http_port = web::free_port();
+    let coordinator = start_coordinator_on(&home, http_port);
+    let browser = Browser::new(&home);
     browser.open(&home.link());
-    for (tab, words) in [
+    let empty_tabs = [
         ("Queue", "Nothing is waiting"),
         ("Hosts", "No machine"),
         ("Runs", "no such run"),
         ("Campaigns", "no campaign"),
         ("Now", "No machine"),
-    ] {
-        browser.click(tab);
-        check(&browser, words);
-    }
+    ];
+    click_through(&browser, &empty_tabs);
 
-    home.start(
-        home.command("enroll disk.img --name disk --create 1MiB --yes --label")
-            .arg(format!("a={HOSTILE}")),
-    )
-    .ends_with(0);
-    let _agent = home.agent("--name rig --sim textbook --sim-speed 5");
-    plan(&home, "12s");
-    home.write("n.toml", "name = 'nightly'\nschedule = '0 0 1 1 *'\ntime_zone = 'UTC'\nselect.host = '*'\nsimulated = true\nplan = [{ name = 'plan.toml' }]");
-    home.run("campaign apply n.toml", 0);
-    (0..2).for_each(|_| drop(home.run("campaign run nightly --wait", 1)));
-    plan(&home, "1d");
-    home.json("submit plan.toml --on drive=textbook");
-    check(&browser, " MB/s");
-    let line = || browser.evaluate("document.querySelector('.sparkline path')?.getAttribute('d')");
-    let first = line();
-    eventually("the chart to move", || line() != first);
+    // The open page shows the new run and redraws its chart, without being reloaded.
+    let _agent = populate_lab(&home);
+    check_page(&browser, " MB/s");
+    let sparkline =
+        || browser.evaluate("document.querySelector('.sparkline path')?.getAttribute('d')");
+    let first_sparkline = sparkline();
+    eventually("the chart to move", || sparkline() != first_sparkline);
 
-    let walk = [
+    let pages = [
         ("Campaigns", "nightly"),
-        ("nightly", "it is under"),
+        ("nightly", "below the gate's minimum"),
         ("rig/textbook", "Save image"),
         ("1", HOSTILE),
         ("Hosts", HOSTILE),
         ("disk", HOSTILE),
         ("Runs", HOSTILE),
     ];
-    for (link, words) in walk {
-        browser.click(link);
-        check(&browser, words);
-    }
+    click_through(&browser, &pages);
+
+    // All three runs match the plan's name, but only run 3 is still running.
     browser.type_in("plan", "<img");
     browser.click("running");
     browser.click("Filter");
     eventually("one run", || browser.evaluate("document.querySelectorAll('tbody tr').length") == 1);
     browser.click("3");
-    check(&browser, "The report so far");
+    check_page(&browser, "The report so far");
 
+    // The page says when its coordinator has gone, and carries on when a new one starts.
     drop(coordinator);
-    browser.shows("cannot be reached");
-    let _coordinator = start();
-    eventually("it to recover", || {
+    browser.await_text("cannot be reached");
+    let _coordinator = start_coordinator_on(&home, http_port);
+    eventually("the page to recover", || {
         browser.evaluate("document.getElementById('trouble').hidden") == true
     });
-    assert!(browser.complaints().iter().all(|it| it.contains("net::ERR_")));
+    for warning in browser.take_console_warnings() {
+        assert!(warning.contains("net::ERR_"), "{warning}");
+    }
     home.run("cancel 3", 0);
-    check(&browser, "To repeat it");
+    check_page(&browser, "To repeat it");
+}
+
+/// Returns the path of the PNG file that the browser has saved, once there is one.
+fn find_saved_image(home: &Home) -> Option<PathBuf> {
+    let mut paths = fs::read_dir(home.path("")).unwrap().map(|entry| entry.unwrap().path());
+    paths.find(|path| path.extension().is_some_and(|extension| extension == "png"))
 }
 
 #[test]
 #[ignore = "needs Chromium"]
 fn a_report_needs_nothing_else_and_its_charts_can_be_saved() {
     let home = home!();
-    plan(&home, "30s");
+    write_hostile_plan(&home, "30s");
     home.run("run plan.toml --sim textbook --sim hdd-7200", 1);
     home.run("report 1 --out run.html", 0);
+
     let browser = Browser::new(&home);
     browser.open(&format!("file://{}", home.path("run.html").display()));
-    check(&browser, HOSTILE);
+    check_page(&browser, HOSTILE);
     assert_eq!(browser.evaluate("performance.getEntriesByType('resource').length"), 0);
+
     browser.click("Save image");
-    let saved = || {
-        home.path("")
-            .read_dir()
-            .unwrap()
-            .map(|it| it.unwrap().path())
-            .find(|it| it.extension().is_some_and(|it| it == "png"))
-    };
-    eventually("the image", || saved().is_some());
-    let image = std::fs::read(saved().unwrap()).unwrap();
-    assert!(
-        image.starts_with(b"\x89PNG")
-            && image[16..20] == 1800u32.to_be_bytes()
-            && image.len() > 20_000
-    );
-    assert_eq!(browser.complaints(), [""; 0]);
+    eventually("the image", || find_saved_image(&home).is_some());
+    let image = fs::read(find_saved_image(&home).unwrap()).unwrap();
+    assert!(image.starts_with(b"\x89PNG"));
+    // A PNG file has its width in pixels at byte 16.
+    assert_eq!(image[16..20], 1800u32.to_be_bytes());
+    assert!(image.len() > 20_000, "the image is too small to have a chart in it");
+    assert_eq!(browser.take_console_warnings(), [""; 0]);
 }

@@ -1,11 +1,15 @@
-//! Tests that need root or other programs. `tests/system/run` installs those, and runs these. Those
-//! of loop devices go one at a time, so that a device that one detaches is not given to another meanwhile.
+//! The system tests, which need root or other programs. `tests/system/run` installs those programs
+//! and then runs these tests.
+//!
+//! That script runs the tests that make loop devices one at a time. Otherwise, a device that one
+//! test has detached could be given to another while the first still uses its name.
 
 mod browser;
 mod clocks;
 mod fio;
 mod guest;
 mod guest_blame;
+mod guest_drives;
 mod kubernetes;
 mod lab;
 mod loop_device;
@@ -16,21 +20,32 @@ mod power;
 mod released;
 mod signatures;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// A program that `tests/system/install` has put in the target folder.
-fn peer(path: &str) -> PathBuf {
-    Path::new(&std::env::var("SSDRIG_PEERS").expect("run tests/system/run")).join(path)
+use ssdrig_tests::{Home, files_in};
+
+/// Returns the path of a program or a folder that `tests/system/install` has put in the target
+/// folder. `path` is relative to `$SSDRIG_PEERS`.
+fn installed_tool(path: &str) -> PathBuf {
+    let folder = std::env::var("SSDRIG_PEERS").expect("run tests/system/run");
+    Path::new(&folder).join(path)
 }
 
+/// Returns the absolute form of a `path` that is relative to the root of the repository.
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
-/// A script that stops at its first failure.
+/// Prepares a command that runs `script` in bash, and stops at its first failure.
 fn bash(script: &str) -> Command {
     let mut command = Command::new("bash");
     command.args(["-euo", "pipefail", "-c", script]);
     command
+}
+
+/// Reads every file of the store in `home`, so that a test can show that none has changed.
+fn read_store_files(home: &Home) -> Vec<Vec<u8>> {
+    files_in(&home.path("state/store")).iter().map(|file| fs::read(file).unwrap()).collect()
 }

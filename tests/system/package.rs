@@ -1,24 +1,29 @@
-//! The Debian package, installed under a root of the test's own.
+//! A test of the Debian package. The package is installed under the folder `root` in the test's
+//! home, and not on the machine.
 
 use std::fs;
+use std::process::Command;
 
-use ssdrig_tests::host::{Namespace, system};
+use ssdrig_tests::host::{Namespace, run_program};
 use ssdrig_tests::{Home, Signal, home, list};
 
 use crate::{bash, in_repository};
 
+/// Runs dpkg on the test's own root folder.
 fn dpkg(home: &Home, arguments: &str) {
     let root = home.path("root");
     fs::create_dir_all(root.join("var/lib/dpkg")).unwrap();
     fs::create_dir_all(root.join("etc")).unwrap();
-    system(&format!(
-        "dpkg --root {0} --log {0}/log --force-depends --force-script-chrootless {arguments}",
-        root.display()
+
+    let root = root.display();
+    run_program(&format!(
+        "dpkg --root {root} --log {root}/log --force-depends --force-script-chrootless {arguments}"
     ));
 }
 
-fn install(home: &Home, revision: u32) {
-    let package = system(&format!(
+/// Builds a package of the binary under test with this Debian `revision`, and installs it.
+fn build_and_install(home: &Home, revision: u32) {
+    let package = run_program(&format!(
         "{} {} {} {revision}",
         in_repository("deploy/debian/build").display(),
         env!("CARGO_BIN_EXE_ssdrig"),
@@ -27,21 +32,27 @@ fn install(home: &Home, revision: u32) {
     dpkg(home, &format!("--install {package}"));
 }
 
-/// A script that sees the package's `/usr`, `/var/lib` and users as the machine's. `as USER …` is its sudo.
-fn installed(script: &str) -> std::process::Command {
+/// Prepares a `script` that sees the package's `/usr`, `/var/lib` and users as the machine's own.
+/// In the script, `as USER COMMAND` takes the place of sudo.
+///
+/// The command mounts over system folders, so it must be started with [`Namespace::start`], which
+/// keeps those mounts private.
+fn script_with_package(script: &str) -> Command {
     bash(&format!(
         "mount -t overlay overlay -o lowerdir=root/usr:/usr /usr
         mount --bind root/var/lib /var/lib
         echo root:x:0:0::/var/lib/root:/bin/sh | cat - root/etc/passwd /etc/passwd >passwd
         mount --bind passwd /etc/passwd
-        as() {{ HOME=$(getent passwd $1 | cut -d: -f6) exec setpriv --reuid $1 --regid $(id -g $1) --clear-groups \"${{@:2}}\"; }}
+        as() {{ HOME=$(getent passwd $1 | cut -d: -f6) \
+            exec setpriv --reuid $1 --regid $(id -g $1) --clear-groups \"${{@:2}}\"; }}
         {script}"
     ))
 }
 
-/// What systemd would start for a unit, without its sandbox.
-fn service(name: &str) -> std::process::Command {
-    installed(&format!(
+/// Prepares the command that systemd would start for the unit `ssdrig-NAME.service`. It has the
+/// unit's user and environment, but not its sandbox.
+fn service_command(name: &str) -> Command {
+    script_with_package(&format!(
         r#"setting() {{ sed -n "s/^$1=-\?//p" root/lib/systemd/system/ssdrig-{name}.service; }}
         set -a
         SSDRIG_COORDINATOR=127.0.0.1:7447
@@ -51,44 +62,62 @@ fn service(name: &str) -> std::process::Command {
     ))
 }
 
-#[test]
-#[ignore = "needs root, dpkg-dev, man and systemd"]
-fn the_package_works_away_from_the_checkout_and_keeps_its_data_through_upgrade_and_purge() {
-    let (home, network) = (home!(), Namespace::new("package"));
-    let run = |script: &str| network.start(&home, &installed(script)).ends_with(0);
-    let as_its_user = |arguments: &str| run(&format!("as ssdrig /usr/bin/ssdrig {arguments}"));
-    install(&home, 1);
-    as_its_user("runs");
+/// Checks the installed package's systemd units, man pages and bash completion.
+fn check_units_and_documentation(home: &Home, network: &Namespace) {
+    let run = |script: &str| network.start(home, &script_with_package(script)).ends_with(0);
 
     let verified = run("systemd-analyze verify root/lib/systemd/system/*.service");
-    assert_eq!(verified.stdout + &verified.stderr, "");
-    run(
-        "systemd-analyze security --offline=true --threshold=20 root/lib/systemd/system/ssdrig-coordinator.service",
-    );
+    assert_eq!(verified.stdout, "");
+    assert_eq!(verified.stderr, "");
+    // This fails if systemd rates the unit's exposure above 20 out of 100.
+    run("systemd-analyze security --offline=true --threshold=20 \
+        root/lib/systemd/system/ssdrig-coordinator.service");
+
     assert!(run("man ssdrig-campaign-apply").stdout.contains("ssdrig campaign apply nightly.toml"));
+
     let completed = run("set +u; . /usr/share/bash-completion/completions/ssdrig
         COMP_WORDS=(ssdrig camp) COMP_CWORD=1; _ssdrig ssdrig camp ssdrig; echo $COMPREPLY");
     assert_eq!(completed.stdout, "campaign\n");
+}
 
-    let coordinator = network.start(&home, &service("coordinator"));
+#[test]
+#[ignore = "needs root, dpkg-dev, man and systemd"]
+fn the_package_works_away_from_the_checkout_and_keeps_its_data_through_upgrade_and_purge() {
+    let home = home!();
+    let network = Namespace::new("package");
+    let run_as_ssdrig = |arguments: &str| {
+        let script = script_with_package(&format!("as ssdrig /usr/bin/ssdrig {arguments}"));
+        network.start(&home, &script).ends_with(0)
+    };
+    build_and_install(&home, 1);
+    run_as_ssdrig("runs");
+    check_units_and_documentation(&home, &network);
+
+    // The two services make a lab, and the built-in plans and models work without the checkout.
+    let coordinator = network.start(&home, &service_command("coordinator"));
     coordinator.says("listening");
-    let token = as_its_user("token join --json").json()["token"].take();
-    let agent = network.start(&home, service("agent").env("SSDRIG_TOKEN", token.as_str().unwrap()));
+    let token = run_as_ssdrig("token join --json").json()["token"].take();
+    let mut agent_command = service_command("agent");
+    agent_command.env("SSDRIG_TOKEN", token.as_str().unwrap());
+    let agent = network.start(&home, &agent_command);
     agent.says(" connected coordinator");
-    let report = as_its_user("run torture --sim vertex3-120 --shorten 20").stdout;
-    assert!(report.contains("It slowed down"), "{report}");
+    let report = run_as_ssdrig("run torture --sim vertex3-120 --shorten 20").stdout;
+    assert!(report.contains("slowed down from"), "{report}");
     for daemon in [agent, coordinator] {
         daemon.signal(Signal::TERM);
         daemon.ends_with(0);
     }
+    let stored_report = run_as_ssdrig("report 1 --samples --json").json();
 
-    let stored = as_its_user("report 1 --samples --json").json();
+    // An upgrade keeps the administrator's settings.
     home.write("root/etc/default/ssdrig-agent", "OPTIONS=--name=mine\n");
-    install(&home, 2);
+    build_and_install(&home, 2);
     assert_eq!(home.read("root/etc/default/ssdrig-agent"), b"OPTIONS=--name=mine\n");
+
+    // Purging the package removes the program, but keeps the results.
     dpkg(&home, "--purge ssdrig");
     assert!(!home.path("root/usr/bin/ssdrig").exists());
-    install(&home, 1);
-    assert_eq!(as_its_user("report 1 --samples --json").json(), stored);
-    assert_eq!(list(&as_its_user("runs --json").json()["runs"]).len(), 1);
+    build_and_install(&home, 1);
+    assert_eq!(run_as_ssdrig("report 1 --samples --json").json(), stored_report);
+    assert_eq!(list(&run_as_ssdrig("runs --json").json()["runs"]).len(), 1);
 }

@@ -1,10 +1,11 @@
-//! The first release's agent, command line and home, with today's coordinator.
+//! Tests of the current coordinator with the first release's agent, command line and home.
+//!
+//! In each test, `home` runs the current binary, and `old` runs the first release's.
 
-use std::fs;
+use ssdrig_proto::contact::{Contact, ContactFile};
+use ssdrig_tests::{Home, Process, Signal, column, flip_bit, home, includes, list, row};
 
-use serde_json::Value;
-use ssdrig_proto::contact::ContactFile;
-use ssdrig_tests::{Home, Signal, column, files_in, flip_bit, home, includes, list, row};
+use crate::{installed_tool, read_store_files};
 
 const PLAN: &str = "
     step = [
@@ -12,94 +13,108 @@ const PLAN: &str = "
         { do = 'replay', trace = 'my.log' },
     ]";
 
-fn released() -> Home {
-    let home = Home::new(crate::peer("ssdrig-released").to_str().unwrap());
+/// Makes a home for the first release's binary, with `plan.toml` and the trace that it replays.
+fn first_release_home() -> Home {
+    let home = Home::new(installed_tool("ssdrig-released").to_str().unwrap());
     home.write("my.log", "fio version 3 iolog\n0 f write 0 4096\n");
     home.write("plan.toml", PLAN);
     home
 }
 
+/// Starts a coordinator at the address of an earlier one, so that its clients can find it.
+fn restart_coordinator(home: &Home, contact: &Contact) -> Process {
+    let coordinator = home.spawn(&format!("coordinator --listen {}", contact.address));
+    coordinator.says("listening");
+    coordinator
+}
+
 #[test]
 #[ignore = "needs a build of the first release"]
 fn a_released_agent_and_command_line_work_with_todays_coordinator() {
-    let (home, old) = (home!(), released());
+    let home = home!();
+    let old = first_release_home();
     let coordinator = home.coordinator();
     let contact = ContactFile::in_home(&home.path("state")).last().unwrap();
-    let start = |arguments: &str| old.remote(arguments, &contact.address, &contact.token);
-    let json = |arguments: &str| start(&format!("{arguments} --json")).ends_with(0).json();
-    let agent = start("agent --name rig --sim textbook --sim textbook --sim-speed 20");
+    let start_old = |arguments: &str| old.remote(arguments, &contact.address, &contact.token);
+    let old_json = |arguments: &str| start_old(&format!("{arguments} --json")).ends_with(0).json();
+    let agent = start_old("agent --name rig --sim textbook --sim textbook --sim-speed 20");
     agent.says(" connected coordinator");
 
-    json("submit plan.toml --on host=rig --count all --seed 7");
+    // The old agent loses no sample when the coordinator is killed in the middle of run 1.
+    old_json("submit plan.toml --on host=rig --count all --seed 7");
     home.await_samples(1, "w", 5);
     drop(coordinator);
-    let coordinator = home.spawn(&format!("coordinator --listen {}", contact.address));
-    coordinator.says("listening");
-    json("watch 1");
-    let report = json("report 1 --samples");
-    assert_eq!(list(&row(&report, "w")["samples"]).len(), 60);
-    assert!(includes(&home.json("report 1 --samples"), &report));
-    assert!(start("report 1 --format html").ends_with(0).stdout.contains("Rate over time"));
+    let coordinator = restart_coordinator(&home, &contact);
+    old_json("watch 1");
+    let old_report = old_json("report 1 --samples");
+    assert_eq!(list(&row(&old_report, "w")["samples"]).len(), 60);
+    assert!(includes(&home.json("report 1 --samples"), &old_report));
+    assert!(start_old("report 1 --format html").ends_with(0).stdout.contains("Rate over time"));
 
-    json("baseline pin golden 1");
+    // A gate finds its baseline, both in a submitted run and in a local run in the current home.
+    old_json("baseline pin golden 1");
     old.write("plan.toml", format!("{PLAN}\ngate = [{{ step = 'w', baseline = 'golden' }}]"));
-    let gated = json("submit plan.toml --on host=rig --wait");
-    assert_eq!(column(&gated["gates"], "verdict"), ["pass"]);
-    let mut local = old.command("run plan.toml --sim textbook --json");
-    let local = old.start(local.env("SSDRIG_HOME", home.path("state"))).ends_with(0).json();
+    let submitted = old_json("submit plan.toml --on host=rig --wait");
+    assert_eq!(column(&submitted["gates"], "verdict"), ["pass"]);
+    let mut local_run = old.command("run plan.toml --sim textbook --json");
+    local_run.env("SSDRIG_HOME", home.path("state"));
+    let local = old.start(&mut local_run).ends_with(0).json();
     assert_eq!(column(&local["gates"], "verdict"), ["pass"]);
+
+    // The campaign's night is run 4, and the rerun is run 5.
     old.campaign("host = 'rig'");
     for command in
         ["campaign apply nightly.toml", "campaign run nightly --wait", "rerun 1", "watch 5"]
     {
-        json(command);
+        old_json(command);
     }
+
+    // The current JSON has everything that the first release's has.
     for command in
         ["runs", "drives", "agents", "audit", "token list", "baseline list", "compare 1 2"]
     {
-        assert!(includes(&home.json(command), &json(command)), "{command}");
+        assert!(includes(&home.json(command), &old_json(command)), "{command}");
     }
-    json("backup lab.backup");
-    assert_eq!(
-        home.json(&format!("restore {} --check", old.path("lab.backup").display()))["runs"],
-        5
-    );
 
-    // It cannot show damage beside a run, so it is given an error in place of fewer samples.
+    old_json("backup lab.backup");
+    let checked = home.json(&format!("restore {} --check", old.path("lab.backup").display()));
+    assert_eq!(checked["runs"], 5);
+
+    // The old command line cannot say that a run is damaged. So the coordinator gives it an error,
+    // and not a report that silently lacks samples.
     coordinator.signal(Signal::TERM);
     coordinator.ends_with(0);
     flip_bit(&home.path("state/store/bays/0/1-0.samples"), 50);
-    let coordinator = home.spawn(&format!("coordinator --listen {}", contact.address));
-    coordinator.says("listening");
-    start("report 1 --samples --json").ends_with(3).said("has lost");
-    start("backup lab.backup").ends_with(3);
+    let _coordinator = restart_coordinator(&home, &contact);
+    start_old("report 1 --samples --json").ends_with(3).said("has lost");
+    start_old("backup lab.backup").ends_with(3);
 }
 
 #[test]
 #[ignore = "needs a build of the first release"]
 fn a_lab_that_is_upgraded_in_the_middle_of_a_run_loses_nothing() {
-    let (home, old) = (home!(), released());
-    let coordinator = old.coordinator();
+    let home = home!();
+    let old = first_release_home();
+    let old_coordinator = old.coordinator();
     let _agent = old.agent("--name rig --sim textbook --sim-speed 10");
-    let local = old.json("run plan.toml --sim textbook --seed 7");
+    // Run 1 is the reference for run 2, which has the same seed.
+    let old_report = old.json("run plan.toml --sim textbook --seed 7");
     old.json("submit plan.toml --on host=rig --seed 7");
     old.await_samples(2, "w", 5);
-    drop(coordinator);
 
+    // The current coordinator takes over the old one's state, while the old agent keeps running.
+    drop(old_coordinator);
     std::os::unix::fs::symlink(old.path("state"), home.path("state")).unwrap();
     let coordinator = home.coordinator();
     home.run("watch 2", 0);
-    assert!(includes(&home.json("report 1"), &local));
-    let samples = |run| -> Value {
-        row(&home.json(&format!("report {run} --samples")), "w")["samples"].clone()
-    };
+
+    assert!(includes(&home.json("report 1"), &old_report));
+    let samples = |run| row(&home.json(&format!("report {run} --samples")), "w")["samples"].clone();
     assert_eq!(samples(1), samples(2));
 
+    // The first release refuses the upgraded store, and leaves it as it is.
     drop(coordinator);
-    let store = || {
-        Vec::from_iter(files_in(&old.path("state/store")).iter().map(|it| fs::read(it).unwrap()))
-    };
-    let before = store();
+    let files_before = read_store_files(&old);
     old.run("runs", 3).said("format 2");
-    assert!(store() == before);
+    assert!(read_store_files(&old) == files_before, "the store's files have changed");
 }

@@ -1,59 +1,45 @@
-//! The coordinator at scale, as its own process, over real gRPC and sled. Name `fleet`, `store`, `long`
-//! or `wide` to run just that. `AGENTS` and `RUNS` set their sizes.
+//! Benchmarks of the coordinator at scale. It runs as its own process, with real gRPC and sled.
+//!
+//! Name `fleet`, `store`, `long` or `wide` on the command line to run only that benchmark. The
+//! environment variable `AGENTS` sets the size of `fleet`, and `RUNS` sets the size of `store`.
 
+mod agent;
 mod fleet;
+mod meters;
 mod reads;
 mod store;
 
-use std::time::Instant;
+const DEFAULT_AGENT_COUNT: u64 = 5000;
+const DEFAULT_RUN_COUNT: u64 = 100_000;
 
-use ssdrig_proto::contact::ContactFile;
-use ssdrig_tests::{Home, web};
-
-fn size(name: &str, usual: u64) -> u64 {
-    std::env::var(name).map_or(usual, |it| it.parse().unwrap())
-}
-
-/// The median time that each of the dashboard's pages takes.
-fn pages(home: &Home, paths: &[&str]) -> String {
-    let origin = home.link().replace("127.0.0.1", "localhost");
-    let contact = ContactFile::in_home(&home.path("state")).last().unwrap();
-    let client = web::client(std::fs::read(home.path("state/certificate.pem")).ok().as_deref());
-    let time = |path: &str| {
-        let began = Instant::now();
-        let request = client.get(format!("{}{path}", origin.split("/sign-in").next().unwrap()));
-        let reply =
-            request.header("authorization", format!("Bearer {}", contact.token)).call().unwrap();
-        assert_eq!(reply.status(), 200);
-        reply.into_body().into_with_config().read_to_vec().unwrap();
-        began.elapsed().as_millis()
-    };
-    let median = |path: &&str| {
-        let mut all = [(); 7].map(|()| time(path));
-        all.sort_unstable();
-        format!("`{path}` {} ms", all[3])
-    };
-    Vec::from_iter(paths.iter().map(median)).join(", ")
+fn count_from_env(variable: &str, default: u64) -> u64 {
+    match std::env::var(variable) {
+        Ok(count) => count.parse().unwrap(),
+        Err(_) => default,
+    }
 }
 
 fn main() {
-    let words: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
-    let wanted = |name: &str| words.is_empty() || words.iter().any(|it| it == name);
-    if wanted("fleet") {
-        tokio::runtime::Builder::new_multi_thread()
+    // `cargo bench` adds flags of its own, such as `--bench`.
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let is_selected = |name: &str| words.is_empty() || words.iter().any(|word| word == name);
+
+    if is_selected("fleet") {
+        // All the agents share the one worker thread, and the operator has this thread.
+        let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
             .build()
-            .unwrap()
-            .block_on(fleet::measure(size("AGENTS", 5000)));
+            .unwrap();
+        runtime.block_on(fleet::measure(count_from_env("AGENTS", DEFAULT_AGENT_COUNT)));
     }
-    if wanted("long") {
-        reads::measure_long();
+    if is_selected("long") {
+        reads::measure_long_run();
     }
-    if wanted("wide") {
-        reads::measure_wide();
+    if is_selected("wide") {
+        reads::measure_wide_run();
     }
-    if wanted("store") {
-        store::measure(size("RUNS", 100_000));
+    if is_selected("store") {
+        store::measure(count_from_env("RUNS", DEFAULT_RUN_COUNT));
     }
 }

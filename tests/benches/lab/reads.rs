@@ -1,175 +1,241 @@
-//! Reading very large runs: one drive for a month, and 20 drives by 10,000 steps.
+//! The `long` and `wide` benchmarks, which report on very large runs. The long run has one drive
+//! for a month, and the wide run has 20 drives and 10,000 steps.
 //!
-//! Each is a short simulated run, repeated. The month has a health check each minute, as a real drive's has.
+//! Each run is made by repeating the events of a short simulated run. The long run also has a
+//! health reading each minute, as a run on a real drive does.
 
-use std::io::Read;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Resource, Rlimit};
-use ssdrig_model::event::{Cell, Entry, Event};
+use ssdrig_model::event::{Cell, Entry, Event, Outcome};
 use ssdrig_model::fixtures::{drive, ended};
 use ssdrig_model::ids::{RunId, RunKey};
+use ssdrig_model::measurement::Sample;
 use ssdrig_model::run::Header;
 use ssdrig_plan_compiler::fixtures::{finished_run, header};
 use ssdrig_proto::contact::ContactFile;
-use ssdrig_tests::{Home, home, web};
+use ssdrig_tests::{Home, Signal, home, web};
 
-use crate::fleet::peak_mib;
-use crate::store::{first_run, import, open};
+use crate::meters::peak_mib;
+use crate::store::{open_store, read_first_run};
 
 const WORKLOAD: &str = "do = 'random-mixed', reads = '50%', queue_depth = 32";
-const MEMORY_CAP_BYTES: u64 = 4 << 30;
+const MAX_ADDRESS_SPACE_BYTES: u64 = 4 << 30;
+const TABLE_HEADER: &str = "| read | seconds | peak MiB |\n|---|---:|---:|";
 
-/// The samples and the result of 100 simulated seconds of the workload.
-fn real_events(home: &Home) -> (Vec<Event>, Event) {
-    home.plan(&[&format!("{WORKLOAD}, duration = '100s'")]);
-    home.run("run plan.toml --sim textbook", 0);
-    let events = Vec::from_iter(first_run(&open(home)).1.into_iter().map(|entry| entry.event));
-    let result = events.iter().find(|it| matches!(it, Event::StepEnded(..))).unwrap().clone();
-    (events.into_iter().filter(|it| matches!(it, Event::Sampled(..))).collect(), result)
+/// The events from which each step of a large run is made.
+struct StepTemplate {
+    samples: Vec<Sample>,
+    /// The event that ends a step, with its result.
+    step_end: Event,
+    /// An event that has a health reading.
+    health_reading: Event,
 }
 
-/// Stores a run of `bays` drives by `steps` steps of `seconds` each.
-fn add_run(
-    home: &Home,
-    (samples, result): &(Vec<Event>, Event),
+/// The dimensions of a large run.
+struct RunSize {
     bays: u32,
     steps: u32,
-    seconds: u64,
-) -> RunId {
-    let step = format!("{{ {WORKLOAD}, duration = '{seconds}s' }},");
-    let (repeat, each) = (steps.min(100), steps.div_ceil(100) as usize);
-    let plan = format!("repeat = {repeat}\nstep = [{}]", step.repeat(each));
-    let key = RunKey(u128::from(u64::from(steps) + seconds).to_le_bytes());
-    let checkup =
-        finished_run().1.into_iter().find(|it| matches!(it.event, Event::Examined(_))).unwrap();
-    let step_events = |cell: Cell| {
-        let checkup = checkup.event.clone();
-        let second = move |number: u64| {
-            let Event::Sampled(_, mut sample) = samples[number as usize % samples.len()] else {
-                panic!()
-            };
-            let Event::Examined(mut checkup) = checkup.clone() else { panic!() };
-            sample.end = Duration::from_secs(number + 1);
-            (checkup.bay, checkup.elapsed) = (cell.bay, sample.end);
-            [Event::Sampled(cell, sample)]
-                .into_iter()
-                .chain((number % 60 == 59).then_some(Event::Examined(checkup)))
-        };
-        let Event::StepEnded(_, mut result) = result.clone() else { panic!() };
-        result.measurement.as_mut().unwrap().elapsed = Duration::from_secs(seconds);
-        [Event::StepStarted(cell)]
-            .into_iter()
-            .chain((0..seconds).flat_map(second))
-            .chain([Event::StepEnded(cell, result)])
-    };
-    let part_entries = |bay| {
-        let steps = (0..steps).flat_map(move |step| step_events(Cell { bay, step, attempt: 1 }));
-        let events = [Event::Placed(vec![drive(&format!("bay{bay}"))])].into_iter().chain(steps);
-        events
-            .chain([ended(ssdrig_model::event::Outcome::Passed)])
-            .map(move |event| Entry { part: bay, event })
-    };
-    import(&open(home), Header { key, ..header(&plan, bays) }, (0..bays).flat_map(part_entries))
+    seconds_per_step: u64,
 }
 
-/// Fetches a path of the dashboard. Returns the seconds that it took, and its length.
-fn fetch(home: &Home, origin: &str, path: &str) -> (f64, u64) {
+impl StepTemplate {
+    /// Simulates 100 seconds of the workload as run 1 of `home`, and keeps its events.
+    fn simulate(home: &Home) -> Self {
+        home.plan(&[&format!("{WORKLOAD}, duration = '100s'")]);
+        home.run("run plan.toml --sim textbook", 0);
+
+        let (_, entries) = read_first_run(&open_store(home));
+        let mut samples = Vec::new();
+        let mut step_end = None;
+        for entry in entries {
+            match entry.event {
+                Event::Sampled(_, sample) => samples.push(sample),
+                Event::StepEnded(..) => step_end = Some(entry.event),
+                _ => {}
+            }
+        }
+
+        let (_, fixture_entries) = finished_run();
+        let health_reading = fixture_entries
+            .into_iter()
+            .map(|entry| entry.event)
+            .find(|event| matches!(event, Event::Examined(_)));
+        Self { samples, step_end: step_end.unwrap(), health_reading: health_reading.unwrap() }
+    }
+
+    /// Passes to `add_event` all the events of one step that lasts for `seconds`.
+    fn generate_step(&self, cell: Cell, seconds: u64, mut add_event: impl FnMut(Event)) {
+        add_event(Event::StepStarted(cell));
+
+        for second in 0..seconds {
+            let end = Duration::from_secs(second + 1);
+            let sample = self.samples[second as usize % self.samples.len()];
+            add_event(Event::Sampled(cell, Sample { end, ..sample }));
+
+            if second % 60 == 59 {
+                let Event::Examined(mut reading) = self.health_reading.clone() else {
+                    unreachable!()
+                };
+                reading.bay = cell.bay;
+                reading.elapsed = end;
+                add_event(Event::Examined(reading));
+            }
+        }
+
+        let Event::StepEnded(_, mut result) = self.step_end.clone() else { unreachable!() };
+        result.measurement.as_mut().unwrap().elapsed = Duration::from_secs(seconds);
+        add_event(Event::StepEnded(cell, result));
+    }
+}
+
+/// Stores a run of the given size in `home`, without running it.
+fn store_large_run(home: &Home, template: &StepTemplate, size: RunSize) -> RunId {
+    let RunSize { bays, steps, seconds_per_step } = size;
+    let step = format!("{{ {WORKLOAD}, duration = '{seconds_per_step}s' }},");
+    let repeats = steps.min(100);
+    let steps_per_repeat = steps.div_ceil(100) as usize;
+    let plan = format!("repeat = {repeats}\nstep = [{}]", step.repeat(steps_per_repeat));
+    // The key only has to differ between the runs of one home.
+    let key = RunKey(u128::from(u64::from(steps) + seconds_per_step).to_le_bytes());
+
+    let store = open_store(home);
+    let mut import = store.begin_import(Header { key, ..header(&plan, bays) }).unwrap();
+    for bay in 0..bays {
+        let mut add_event = |event| import.add(&Entry { part: bay, event }).unwrap();
+        add_event(Event::Placed(vec![drive(&format!("bay{bay}"))]));
+        for step in 0..steps {
+            let cell = Cell { bay, step, attempt: 1 };
+            template.generate_step(cell, seconds_per_step, &mut add_event);
+        }
+        add_event(ended(Outcome::Passed));
+    }
+    import.finish(None).unwrap()
+}
+
+/// How long one request to the dashboard took, and how long its response was.
+struct Download {
+    seconds: f64,
+    bytes: u64,
+}
+
+/// Fetches `path` from the dashboard at `origin`, and discards the body.
+fn download(home: &Home, origin: &str, path: &str) -> Download {
     let token = ContactFile::in_home(&home.path("state")).last().unwrap().token;
+
     let began = Instant::now();
     let request =
         web::client(None).get(format!("{origin}{path}")).config().timeout_global(None).build();
     let reply = request.header("authorization", format!("Bearer {token}")).call().unwrap();
     assert_eq!(reply.status(), 200);
-    let bytes =
-        std::io::copy(&mut reply.into_body().into_reader().by_ref(), &mut std::io::sink()).unwrap();
-    (began.elapsed().as_secs_f64(), bytes)
+    let bytes = std::io::copy(&mut reply.into_body().into_reader(), &mut std::io::sink()).unwrap();
+    Download { seconds: began.elapsed().as_secs_f64(), bytes }
 }
 
-/// The peak that `wait4` gives starts from that of this process, which has stored the run. So this asks /proc.
-fn print_command(home: &Home, what: &str, arguments: &str) {
-    let (began, mut mib) = (Instant::now(), 0);
+/// Prints a row with the time and the peak memory of a command.
+fn measure_command(home: &Home, title: &str, arguments: &str) {
+    let began = Instant::now();
     let mut command = home.spawn(&format!("{arguments} --out /dev/null"));
+
+    // The peak that `wait4` reports starts from the peak of this process, which has just stored the
+    // large run. So the peak is polled from /proc instead.
+    let mut mib = 0;
     while !command.has_ended() {
-        mib = peak_mib(&command).max(mib);
+        mib = mib.max(peak_mib(&command));
         std::thread::sleep(Duration::from_millis(1));
     }
-    println!("| {what} | {:.2} | {mib} |", began.elapsed().as_secs_f64());
+
+    println!("| {title} | {:.2} | {mib} |", began.elapsed().as_secs_f64());
     command.ends_with(0);
 }
 
-fn print_page(home: &Home, what: &str, path: &str) {
+/// Prints a row with the time of one page of the dashboard, and a new coordinator's peak memory.
+fn measure_page(home: &Home, title: &str, path: &str) {
     let (coordinator, origin) = home.coordinator_with_dashboard();
-    let (seconds, _) = fetch(home, &origin, path);
-    println!("| {what} | {seconds:.2} | {} |", peak_mib(&coordinator));
-    coordinator.signal(ssdrig_tests::Signal::TERM);
+    let seconds = download(home, &origin, path).seconds;
+    println!("| {title} | {seconds:.2} | {} |", peak_mib(&coordinator));
+
+    coordinator.signal(Signal::TERM);
     coordinator.ends_with(0);
-    // The first command after a coordinator reads all of sled, and is not the one to time.
+    // The first command after a coordinator reads all of sled, so it must not be a timed one.
     home.run("runs", 0);
 }
 
-/// Reads `path` eight times at once, under a cap on the coordinator's address space.
-fn print_eight_at_once(home: &Home, what: &str, path: &str) {
+/// Prints a row for eight simultaneous requests for `path`, with the coordinator's address space
+/// limited. Meanwhile it polls the list of runs, to see whether other pages are held up.
+fn measure_eight_at_once(home: &Home, title: &str, path: &str) {
     let (coordinator, origin) = home.coordinator_with_dashboard();
-    let cap = Rlimit { current: Some(MEMORY_CAP_BYTES), maximum: Some(MEMORY_CAP_BYTES) };
-    rustix::process::prlimit(Pid::from_raw(coordinator.id() as i32), Resource::As, cap).unwrap();
-    let (began, is_done) = (Instant::now(), AtomicBool::new(false));
-    let slowest = std::thread::scope(|scope| {
-        let asker = scope.spawn(|| {
-            let mut slowest = 0f64;
-            while !is_done.load(Relaxed) {
-                slowest = slowest.max(fetch(home, &origin, "/runs").0);
-                std::thread::sleep(Duration::from_millis(100));
-            }
-            slowest
-        });
-        let readers = [(); 8].map(|()| scope.spawn(|| fetch(home, &origin, path).1));
-        let lengths = readers.map(|reader| reader.join());
+    let limit =
+        Rlimit { current: Some(MAX_ADDRESS_SPACE_BYTES), maximum: Some(MAX_ADDRESS_SPACE_BYTES) };
+    rustix::process::prlimit(Pid::from_raw(coordinator.id() as i32), Resource::As, limit).unwrap();
+
+    let began = Instant::now();
+    let is_done = AtomicBool::new(false);
+    let slowest_s = std::thread::scope(|scope| {
+        let poller = scope.spawn(|| slowest_run_list_seconds(home, &origin, &is_done));
+        let readers = [(); 8].map(|()| scope.spawn(|| download(home, &origin, path).bytes));
+
+        // The poller is stopped before a reader's panic is passed on, or the scope would never end.
+        let results = readers.map(|reader| reader.join());
         is_done.store(true, Relaxed);
-        let lengths = lengths.map(Result::unwrap);
+        let lengths = results.map(Result::unwrap);
         assert_eq!(lengths, [lengths[0]; 8]);
-        asker.join().unwrap()
+
+        poller.join().unwrap()
     });
-    let (seconds, mib) = (began.elapsed().as_secs_f64(), peak_mib(&coordinator));
+
+    let seconds = began.elapsed().as_secs_f64();
+    let mib = peak_mib(&coordinator);
     println!(
-        "| {what}, eight at once (the slowest other page took {slowest:.2} s) | {seconds:.2} | {mib} |"
+        "| {title}, eight at once (the slowest other page took {slowest_s:.2} s) | {seconds:.2} \
+         | {mib} |"
     );
 }
 
-pub fn measure_long() {
-    let home = home!();
-    let events = real_events(&home);
-    println!("| read | seconds | peak MiB |\n|---|---:|---:|");
-    for days in [3, 30] {
-        let id = add_run(&home, &events, 1, 1, days * 86_400);
-        print_command(
-            &home,
-            &format!("{days} days: the table"),
-            &format!("report {id} --format table"),
-        );
-        print_command(
-            &home,
-            &format!("{days} days: the HTML"),
-            &format!("report {id} --format html"),
-        );
-        print_page(&home, &format!("{days} days: the page"), &format!("/runs/{id}"));
-        print_command(
-            &home,
-            &format!("{days} days: every sample as CSV"),
-            &format!("report {id} --samples --format csv"),
-        );
+/// Fetches the list of runs about ten times a second until `is_done`. Returns the longest time.
+fn slowest_run_list_seconds(home: &Home, origin: &str, is_done: &AtomicBool) -> f64 {
+    let mut slowest_s: f64 = 0.0;
+    while !is_done.load(Relaxed) {
+        slowest_s = slowest_s.max(download(home, origin, "/runs").seconds);
+        std::thread::sleep(Duration::from_millis(100));
     }
-    print_eight_at_once(&home, "30 days: the page", "/runs/3");
+    slowest_s
 }
 
-pub fn measure_wide() {
+/// Prints the cost of reporting on runs of 3 days and of 30 days.
+pub fn measure_long_run() {
     let home = home!();
-    let id = add_run(&home, &real_events(&home), 20, 10_000, 1);
-    println!("| read | seconds | peak MiB |\n|---|---:|---:|");
-    print_command(&home, "20 by 10,000: the JSON", &format!("report {id} --format json"));
-    print_page(&home, "20 by 10,000: the dashboard's JSON", &format!("/runs/{id}/json"));
-    print_eight_at_once(&home, "20 by 10,000: the dashboard's JSON", &format!("/runs/{id}/json"));
-    print_eight_at_once(&home, "20 by 10,000: the page", &format!("/runs/{id}"));
+    let template = StepTemplate::simulate(&home);
+    println!("{TABLE_HEADER}");
+
+    for days in [3, 30] {
+        let size = RunSize { bays: 1, steps: 1, seconds_per_step: days * 86_400 };
+        let id = store_large_run(&home, &template, size);
+        let title = |output: &str| format!("{days} days: {output}");
+
+        measure_command(&home, &title("the table"), &format!("report {id} --format table"));
+        measure_command(&home, &title("the HTML"), &format!("report {id} --format html"));
+        measure_page(&home, &title("the page"), &format!("/runs/{id}"));
+        let csv_arguments = format!("report {id} --samples --format csv");
+        measure_command(&home, &title("every sample as CSV"), &csv_arguments);
+    }
+
+    // Run 1 is the template, and run 2 is the shorter run.
+    measure_eight_at_once(&home, "30 days: the page", "/runs/3");
+}
+
+/// Prints the cost of reporting on a run of 20 drives and 10,000 steps.
+pub fn measure_wide_run() {
+    let home = home!();
+    let size = RunSize { bays: 20, steps: 10_000, seconds_per_step: 1 };
+    let id = store_large_run(&home, &StepTemplate::simulate(&home), size);
+    let json_path = format!("/runs/{id}/json");
+
+    println!("{TABLE_HEADER}");
+    measure_command(&home, "20 by 10,000: the JSON", &format!("report {id} --format json"));
+    measure_page(&home, "20 by 10,000: the dashboard's JSON", &json_path);
+    measure_eight_at_once(&home, "20 by 10,000: the dashboard's JSON", &json_path);
+    measure_eight_at_once(&home, "20 by 10,000: the page", &format!("/runs/{id}"));
 }
