@@ -1,3 +1,5 @@
+//! Tests of the whole compiler, from a plan's text to its steps or its list of mistakes.
+
 use std::time::Duration;
 
 use proptest::prelude::*;
@@ -9,19 +11,23 @@ use ssdrig_model::plan::*;
 use crate::fixtures::plan;
 use crate::{PlanError, builtin, compile, compile_for};
 
+/// Returns a line for each step of `plan`, with the step's label and its summary.
 fn summaries(plan: &Plan) -> Vec<String> {
     plan.outline().steps.iter().map(|step| format!("{}: {}", step.label(), step.summary)).collect()
 }
 
-fn with_sets(mut source: PlanSource, sets: &[&str]) -> Result<Plan, PlanError> {
+/// Compiles `source` as if each of `sets` had been given with `--set`.
+fn compile_with_sets(mut source: PlanSource, sets: &[&str]) -> Result<Plan, PlanError> {
     source.sets = sets.iter().map(|set| set.to_string()).collect();
     compile(&source)
 }
 
-fn torture() -> PlanSource {
+fn torture_plan() -> PlanSource {
     builtin::find("torture").unwrap()
 }
 
+/// Compiles a plan that must have exactly one mistake, and returns the cause of that mistake. This
+/// also checks that the mistake comes with a suggestion.
 fn only_cause(text: &str) -> String {
     let error = compile(&source(text)).unwrap_err();
     assert_eq!(error.problems.len(), 1, "{error}");
@@ -34,12 +40,13 @@ fn every_built_in_plan_compiles_under_its_own_name_and_selects_nothing() {
     for name in builtin::names() {
         let plan = compile(&builtin::find(name).unwrap()).unwrap();
         assert_eq!(plan.name, name);
-        assert!(plan.description.is_some() && plan.target.select.is_empty());
+        assert!(plan.description.is_some(), "{name}");
+        assert!(plan.target.select.is_empty(), "{name}");
     }
 }
 
 #[test]
-fn a_steps_own_key_beats_the_matrix_which_beats_its_workload_which_beats_the_defaults() {
+fn a_key_comes_from_the_step_then_the_matrix_then_the_workload_then_the_defaults() {
     let plan = plan(
         r#"
         matrix = { queue_depth = [8] }
@@ -91,62 +98,78 @@ fn the_plans_matrix_repeats_all_steps_and_a_steps_matrix_repeats_that_step() {
 #[test]
 fn a_default_name_never_collides_with_a_chosen_one() {
     let plan = plan("step = [{ do = 'flush' }, { do = 'fill', name = 'flush' }]");
-    assert_eq!([&plan.steps[0].name, &plan.steps[1].name], ["flush-1", "flush"]);
+    assert_eq!(plan.steps[0].name, "flush-1");
+    assert_eq!(plan.steps[1].name, "flush");
 }
 
 #[test]
 fn the_target_defaults_to_one_drive_with_its_link_to_itself() {
     let target = plan("step = [{ do = 'flush' }]").target;
-    assert_eq!((target.count, target.isolate), (Count::Exactly(1), Isolation::Link));
-    let bays = plan("target.together = true\nstep = [{ do = 'flush', matrix.bays = [1, 3] }]");
-    assert_eq!(bays.target.count, Count::Exactly(3));
+    assert_eq!(target.count, Count::Exactly(1));
+    assert_eq!(target.isolate, Isolation::Link);
 }
 
 #[test]
-fn each_counts_the_bays_up_to_however_many_drives_run() {
+fn a_matrix_of_bays_asks_for_as_many_drives_as_its_largest_value() {
+    let plan = plan("target.together = true\nstep = [{ do = 'flush', matrix.bays = [1, 3] }]");
+    assert_eq!(plan.target.count, Count::Exactly(3));
+}
+
+#[test]
+fn bays_each_repeats_a_step_for_every_count_up_to_the_number_of_drives() {
     let text = "target.stripe = '64k'\nstep = [{ do = 'flush', matrix.bays = 'each' }]";
     let plan = compile_for(&source(text), 3).unwrap();
     assert_eq!(
         summaries(&plan),
         ["flush bays=1: flush", "flush bays=2: flush", "flush bays=3: flush"]
     );
-    let Target { count, together, stripe_bytes, .. } = plan.target;
-    assert_eq!((count, together, stripe_bytes), (Count::All, true, Some(65_536)));
+    assert_eq!(plan.target.count, Count::All);
+    assert!(plan.target.together);
+    assert_eq!(plan.target.stripe_bytes, Some(65_536));
 }
 
 #[test]
-fn set_reaches_steps_workloads_and_the_target() {
+fn set_changes_steps_workloads_and_the_target() {
     let sets =
         ["torture.duration=10s", "probe.bytes=64MiB", "clean.queue_depth=4", "target.count=all"];
-    let plan = with_sets(torture(), &sets).unwrap();
+    let plan = compile_with_sets(torture_plan(), &sets).unwrap();
     let lines = summaries(&plan);
     assert!(lines[1].ends_with("depth 4, incompressible data, for 64MiB"), "{lines:?}");
-    assert!(lines[3].ends_with("for 10s") && lines[6].contains("depth 1,"), "{lines:?}");
+    assert!(lines[3].ends_with("for 10s"), "{lines:?}");
+    assert!(lines[6].contains("depth 1,"), "{lines:?}");
     assert_eq!(plan.target.count, Count::All);
 }
 
 #[test]
-fn set_pins_a_swept_key_and_sweeps_a_pinned_one() {
-    let swept = with_sets(torture(), &["torture.matrix={queue_depth=[1,2]}"]).unwrap();
-    assert_eq!(swept.steps.len(), 8);
+fn set_can_add_a_matrix_to_a_step() {
+    let plan = compile_with_sets(torture_plan(), &["torture.matrix={queue_depth=[1,2]}"]).unwrap();
+    assert_eq!(plan.steps.len(), 8);
+}
+
+#[test]
+fn set_replaces_a_matrixs_list_with_one_value() {
     let text = "step = [{ do = 'fill', matrix.queue_depth = [1, 2] }]";
-    let pinned = with_sets(source(text), &["fill.queue_depth=7"]).unwrap();
-    assert_eq!(summaries(&pinned), ["fill: fill, 128KiB at depth 7, incompressible data"]);
+    let plan = compile_with_sets(source(text), &["fill.queue_depth=7"]).unwrap();
+    assert_eq!(summaries(&plan), ["fill: fill, 128KiB at depth 7, incompressible data"]);
 }
 
 #[test]
 fn shorten_divides_durations_and_leaves_bytes() {
-    let plan = compile(&PlanSource { shorten: 600, ..torture() }).unwrap();
-    let Action::Transfer(transfer) = &plan.steps[3].action else { panic!() };
+    let plan = compile(&PlanSource { shorten: 600, ..torture_plan() }).unwrap();
+    let Action::Transfer(transfer) = &plan.steps[3].action else {
+        panic!("step 3 of `torture` should read or write")
+    };
     assert_eq!(transfer.duration, Some(Duration::from_secs(6)));
-    assert_eq!((plan.steps[3].shortened_by, plan.steps[1].shortened_by), (Some(600), None));
+    assert_eq!(plan.steps[3].shortened_by, Some(600));
+
+    assert_eq!(plan.steps[1].shortened_by, None);
     assert!(plan.steps[1].to_string().ends_with("for 1GB"));
 }
 
 #[test]
 fn letter_case_changes_nothing_but_names() {
-    let shouted = plan("[[STEP]]\nDo = 'Random-Write'\nBYTES = '1 gb'\nData = 'ZEROS'");
-    assert_eq!(shouted, plan("[[step]]\ndo = 'random-write'\nbytes = '1GB'\ndata = 'zeros'"));
+    let mixed_case = plan("[[STEP]]\nDo = 'Random-Write'\nBYTES = '1 gb'\nData = 'ZEROS'");
+    assert_eq!(mixed_case, plan("[[step]]\ndo = 'random-write'\nbytes = '1GB'\ndata = 'zeros'"));
 }
 
 #[test]
@@ -183,7 +206,7 @@ do = "idle"
 kind = "recovery"
 steps = ["flush", "clean"]
 "#;
-    let error = with_sets(source(text), &["idel.duration=1s", "nonsense"]).unwrap_err();
+    let error = compile_with_sets(source(text), &["idel.duration=1s", "nonsense"]).unwrap_err();
     assert!(error.problems.iter().all(|problem| problem.complaint.help.is_some()));
     insta::assert_snapshot!(error.to_string());
 }
@@ -228,41 +251,52 @@ fn each_kind_of_mistake_is_reported_once() {
         ("target.select = {}\nstep = [{ do = 'fill' }]", "selector is empty"),
         ("defaults.span = '0%'\nstep = [{ do = 'fill' }, { do = 'trim' }]", "`span` is zero"),
     ];
-    for (text, cause) in cases {
-        assert!(only_cause(text).contains(cause), "{text}: {}", only_cause(text));
+    for (text, expected) in cases {
+        let cause = only_cause(text);
+        assert!(cause.contains(expected), "{text}: {cause}");
     }
 }
 
 #[test]
-fn oversized_plans_are_refused_before_they_are_expanded() {
-    let values =
-        |unit: &str| (1..=1000).map(|n| format!("'{n}{unit}'")).collect::<Vec<_>>().join(",");
-    let matrix =
-        format!("{{ span = [{0}], offset = [{0}], duration = [{1}] }}", values("GB"), values("s"));
+fn a_plan_with_too_many_steps_is_refused_before_it_is_expanded() {
+    let thousand_values = |unit: &str| {
+        let values: Vec<_> = (1..=1000).map(|number| format!("'{number}{unit}'")).collect();
+        values.join(",")
+    };
+    let sizes = thousand_values("GB");
+    let durations = thousand_values("s");
+    // This matrix has a billion points, so the test would not finish if it were expanded.
+    let matrix = format!("{{ span = [{sizes}], offset = [{sizes}], duration = [{durations}] }}");
     let text = format!("step = [{{ do = 'random-read', matrix = {matrix} }}]");
     assert!(only_cause(&text).contains("over 10000 steps"));
+}
+
+#[test]
+fn a_plan_with_too_much_text_is_refused() {
     assert!(only_cause(&"# padding\n".repeat(30_000)).contains("at most 256 KiB"));
+}
+
+#[test]
+fn very_deep_nesting_is_refused_without_overflowing_the_stack() {
     assert!(compile(&source(&format!("a = {}", "[".repeat(100_000)))).is_err());
 }
 
 #[test]
-fn a_nested_step_takes_the_keys_around_it_and_set_reaches_it() {
-    let text = "step = [{ do = 'rounds', rounds = 2, duration = '1s', step = [{ name = 'pair', do = 'random-read', stream = [{ name = 'a' }, { name = 'b' }] }] }]";
-    let found = summaries(&with_sets(source(text), &["b.queue_depth=4", "plan.repeat=2"]).unwrap());
-    assert_eq!(
-        [found.len().to_string().as_str(), &found[0], &found[8], &found[9]],
-        [
-            "10",
-            "pair/a round=1 repeat=1: random-read, 4KiB at depth 1, for 1s",
-            "pair/b round=2 repeat=2: random-read, 4KiB at depth 4, for 1s",
-            "rounds repeat=2: rounds, 2 of them"
-        ]
-    );
+fn a_nested_step_inherits_the_keys_around_it_and_set_can_change_it() {
+    let text = "step = [{ do = 'rounds', rounds = 2, duration = '1s', step = [\
+                { name = 'pair', do = 'random-read', stream = [{ name = 'a' }, { name = 'b' }] }\
+                ] }]";
+    let plan = compile_with_sets(source(text), &["b.queue_depth=4", "plan.repeat=2"]).unwrap();
+    let lines = summaries(&plan);
+    assert_eq!(lines.len(), 10);
+    assert_eq!(lines[0], "pair/a round=1 repeat=1: random-read, 4KiB at depth 1, for 1s");
+    assert_eq!(lines[8], "pair/b round=2 repeat=2: random-read, 4KiB at depth 4, for 1s");
+    assert_eq!(lines[9], "rounds repeat=2: rounds, 2 of them");
 }
 
 #[test]
-fn mistakes_in_nesting_are_named() {
-    for (step, cause) in [
+fn each_kind_of_mistake_in_nesting_is_reported_once() {
+    let cases = [
         ("do = 'rounds'", "have no steps"),
         ("do = 'flush', step = [{ do = 'flush' }]", "only a `rounds` step"),
         (
@@ -279,30 +313,36 @@ fn mistakes_in_nesting_are_named() {
         ),
         ("do = 'fill', block_size = { 4k = 1, 8k = 1 }", "one size"),
         ("do = 'replay'", "what to replay"),
-    ] {
-        let found = only_cause(&format!("step = [{{ {step} }}]"));
-        assert!(found.contains(cause), "{step}: {found}");
+    ];
+    for (step, expected) in cases {
+        let cause = only_cause(&format!("step = [{{ {step} }}]"));
+        assert!(cause.contains(expected), "{step}: {cause}");
     }
 }
+
+const PLANS_TO_EDIT: &[&str] = &["torture", "spare-area", "pts-latency", "storage-bench-2010"];
 
 proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_damaged_plan_compiles_or_points_into_its_file(
-        name in prop::sample::select(&["torture", "spare-area", "pts-latency", "storage-bench-2010"][..]),
-        at in 0usize..900,
-        cut in 0usize..40,
-        patch in "[\\[\\]{}=\"'.,#\n a-z0-9µ“]{0,12}",
+    fn a_randomly_edited_plan_compiles_or_each_of_its_mistakes_has_a_line_in_the_file(
+        name in prop::sample::select(PLANS_TO_EDIT),
+        offset_bytes in 0usize..900,
+        removed_bytes in 0usize..40,
+        inserted in "[\\[\\]{}=\"'.,#\n a-z0-9µ“]{0,12}",
     ) {
         let mut source = builtin::find(name).unwrap();
-        let end = source.text.len();
-        source.text.replace_range(at.min(end)..(at + cut).min(end), &patch);
+        let start = offset_bytes.min(source.text.len());
+        let end = (offset_bytes + removed_bytes).min(source.text.len());
+        source.text.replace_range(start..end, &inserted);
         match compile(&source) {
             Ok(plan) => prop_assert!(!plan.steps.is_empty()),
             Err(error) => {
-                let last = source.text.matches('\n').count() + 1;
-                prop_assert!(error.problems.iter().all(|it| it.line.is_some_and(|line| line <= last)));
+                let last_line = source.text.matches('\n').count() + 1;
+                for problem in &error.problems {
+                    prop_assert!(problem.line.is_some_and(|line| line <= last_line));
+                }
             }
         }
     }
