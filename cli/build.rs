@@ -1,22 +1,31 @@
-//! Finds the commit for `--version`. `SSDRIG_COMMIT` gives it to a build that has no repository.
+//! Finds the commit that `ssdrig --version` shows.
+//!
+//! A build that has no git repository can give the commit in `SSDRIG_COMMIT`.
 
 use std::process::Command;
 
 fn main() {
     println!("cargo::rerun-if-env-changed=SSDRIG_COMMIT");
-    let given = std::env::var("SSDRIG_COMMIT").ok().filter(|it| !it.is_empty());
-    let commit = given.or_else(checked_out).unwrap_or_else(|| "unknown commit".into());
+    let commit = match std::env::var("SSDRIG_COMMIT") {
+        Ok(commit) if !commit.is_empty() => commit,
+        _ => checked_out_commit().unwrap_or_else(|| "unknown commit".into()),
+    };
     println!("cargo::rustc-env=SSDRIG_BUILT_FROM={commit}");
 }
 
-fn checked_out() -> Option<String> {
-    // Every commit, checkout and reset adds to this log.
-    println!("cargo::rerun-if-changed={}", git(&["rev-parse", "--git-path", "logs/HEAD"])?);
+fn checked_out_commit() -> Option<String> {
+    // Every commit, checkout and reset adds to this log, so it changes whenever HEAD does.
+    let head_log = git(&["rev-parse", "--git-path", "logs/HEAD"])?;
+    println!("cargo::rerun-if-changed={head_log}");
     git(&["rev-parse", "--short=10", "HEAD"])
 }
 
-/// The folder is named, so that git does not find some other repository further up.
+/// Returns what git prints, or `None` if it fails.
 fn git(arguments: &[&str]) -> Option<String> {
+    // Without `--git-dir`, git might find some other repository further up.
     let output = Command::new("git").arg("--git-dir=../.git").args(arguments).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    if !output.status.success() {
+        return None;
+    }
+    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }

@@ -1,4 +1,6 @@
-//! Exit statuses, and the failures that lead to them.
+//! Defines the exit statuses, and decides which one each kind of error leads to.
+
+use std::process::ExitCode;
 
 use ssdrig_coordinator::ServeError;
 use ssdrig_coordinator::store::StoreError;
@@ -9,16 +11,28 @@ use ssdrig_plan_compiler::{PlanError, Problem};
 use ssdrig_proto::Malformed;
 use tonic::{Code, Status};
 
+/// The process's exit status. Scripts depend on these numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
+    /// The run passed, or the command succeeded.
     Passed = 0,
+    /// A drive or a gate failed.
     DriveFailed = 1,
+    /// The command line, or a file that it names, has a mistake.
     BadUsage = 2,
+    /// The run was inconclusive, or something other than the drive failed.
     RigFailed = 3,
+    /// ssdrig refused for safety, or because the drive lacks a command that the plan needs.
     Refused = 4,
     Cancelled = 5,
-    /// Ctrl-C ended the command, and not the run. This is how a shell reports that signal.
+    /// Ctrl-C ended the command, but the run goes on. A shell reports SIGINT with the same number.
     Detached = 130,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
 }
 
 impl From<Outcome> for Exit {
@@ -35,37 +49,50 @@ impl From<Outcome> for Exit {
 }
 
 impl Exit {
-    pub fn of(run: &Run) -> Self {
-        match (run.outcome(), run.state()) {
-            (Some(Outcome::GateFailed | Outcome::DriveFailed), _) => Self::DriveFailed,
-            (_, State::Cancelled) => Self::Cancelled,
-            (outcome, _) => outcome.map_or(Self::RigFailed, Self::from),
+    /// Returns the status for a run that has ended.
+    pub fn for_run(run: &Run) -> Self {
+        match run.outcome() {
+            // Cancelling a run must not hide a failure that it had already found.
+            Some(Outcome::GateFailed | Outcome::DriveFailed) => Self::DriveFailed,
+            _ if matches!(run.state(), State::Cancelled) => Self::Cancelled,
+            Some(outcome) => outcome.into(),
+            None => Self::RigFailed,
         }
     }
 }
 
+/// The reason that a command could not do its job.
 #[derive(Debug)]
 pub struct Failure {
     pub exit: Exit,
-    /// Fit for a terminal.
+    /// The text for the user. Its control characters are escaped, so it is safe on a terminal.
     pub message: String,
+    /// The mistakes in a plan, if those are the reason. `--json` lists them one by one.
     pub problems: Vec<Problem>,
-    /// The coordinator could not be reached, or went away, so trying again may help.
+    /// Whether trying again may help, because the coordinator was unreachable or went away.
     pub is_transient: bool,
 }
 
 impl Failure {
     pub fn new(exit: Exit, message: impl ToString) -> Self {
+        // Each line is escaped separately, so that the line breaks survive.
         let message = message.to_string().lines().map(printable).collect::<Vec<_>>().join("\n");
         Self { exit, message, problems: Vec::new(), is_transient: false }
     }
 
+    /// Makes a failure for a mistake in what the user gave.
     pub fn usage(message: impl ToString) -> Self {
         Self::new(Exit::BadUsage, message)
     }
 
+    /// Makes a failure for which neither the user nor the drive is to blame.
     pub fn rig(message: impl ToString) -> Self {
         Self::new(Exit::RigFailed, message)
+    }
+
+    /// Makes a failure to reach the coordinator, after which a command may try again.
+    pub fn transient(message: impl ToString) -> Self {
+        Self { is_transient: true, ..Self::rig(message) }
     }
 }
 
@@ -89,22 +116,21 @@ impl From<PlanError> for Failure {
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
-        // Only a status that the transport made has a source.
-        let broke = std::error::Error::source(&status).is_some();
+        // A status has a source only if the transport made it, and not the coordinator.
+        if std::error::Error::source(&status).is_some() {
+            return Self::transient(
+                "the connection to the coordinator broke; if that happens straight away, check \
+                 that the whole token was copied",
+            );
+        }
         match status.code() {
-            _ if broke => Self {
-                is_transient: true,
-                ..Self::rig(
-                    "the connection to the coordinator broke; if it does so at once, check that the token is whole",
-                )
-            },
-            Code::Unavailable => Self { is_transient: true, ..Self::rig(status.message()) },
+            Code::Unavailable => Self::transient(status.message()),
             Code::InvalidArgument
             | Code::NotFound
             | Code::Unauthenticated
             | Code::PermissionDenied => Self::usage(status.message()),
             Code::Unimplemented => {
-                Self::rig("the coordinator is too old for this; upgrade it first")
+                Self::rig("the coordinator is too old for this command; upgrade it first")
             }
             _ => Self::rig(status.message()),
         }
@@ -113,10 +139,9 @@ impl From<Status> for Failure {
 
 impl From<ServeError> for Failure {
     fn from(error: ServeError) -> Self {
-        if matches!(error, ServeError::Running(_) | ServeError::Config(_)) {
-            Self::usage(error)
-        } else {
-            Self::rig(error)
+        match error {
+            ServeError::Running(_) | ServeError::Config(_) => Self::usage(error),
+            _ => Self::rig(error),
         }
     }
 }

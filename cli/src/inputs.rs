@@ -1,4 +1,5 @@
-//! What the user names: the home, plans, models, drives and the coordinator.
+//! Finds and checks what the user names, in arguments or in the environment: the home, the
+//! coordinator, plans, models and drives.
 
 use std::fs::{DirBuilder, File};
 use std::io::Read;
@@ -14,109 +15,151 @@ use ssdrig_plan_compiler::builtin;
 use ssdrig_proto::contact::{Contact, ContactFile, Whereabouts};
 use ssdrig_sim_core::Model;
 
-use crate::args::{Bay, Lab, PlanArgs};
+use crate::args::{DriveChoice, LabArgs, PlanArgs};
 use crate::exit::Failure;
-use crate::output::say;
-use crate::traces;
+use crate::{stderr, traces};
 
 const MAX_SMARTCTL_BYTES: usize = 4 << 20;
 
-fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+/// Returns the path in an environment variable. An empty variable counts as one that is not set.
+fn path_from_env(variable: &str) -> Option<PathBuf> {
+    let value = std::env::var_os(variable)?;
+    if value.is_empty() { None } else { Some(value.into()) }
 }
 
-/// The folder that holds all state. It is made private, because it holds tokens.
+/// Returns the folder that holds all of ssdrig's state, and creates it if necessary.
 pub fn home() -> Result<PathBuf, Failure> {
-    let state =
-        || variable("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    let home = variable("SSDRIG_HOME").or_else(|| Some(state()?.join("ssdrig")));
-    let home = home.ok_or_else(|| Failure::usage("there is no home folder; set SSDRIG_HOME"))?;
-    let made = DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&home)
-        .and_then(|()| home.canonicalize());
-    made.map_err(|error| {
-        Failure::rig(format!("cannot use {}: {error}; set SSDRIG_HOME", home.display()))
-    })
+    let home = if let Some(home) = path_from_env("SSDRIG_HOME") {
+        home
+    } else if let Some(state_folder) = path_from_env("XDG_STATE_HOME") {
+        state_folder.join("ssdrig")
+    } else if let Some(user_folder) = std::env::home_dir() {
+        user_folder.join(".local/state/ssdrig")
+    } else {
+        return Err(Failure::usage("this user has no home folder; set SSDRIG_HOME"));
+    };
+
+    let cannot_use =
+        |error| Failure::rig(format!("cannot use {}: {error}; set SSDRIG_HOME", home.display()));
+    // The folder is private, because it holds tokens.
+    DirBuilder::new().recursive(true).mode(0o700).create(&home).map_err(cannot_use)?;
+    home.canonicalize().map_err(cannot_use)
 }
 
-/// The machine's name, if it can be a host's.
+/// Returns the machine's name, or `localhost` if that name is not valid for a host in a lab.
 pub fn host_name() -> String {
     let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    check_name(&name).map_or("localhost".to_owned(), |()| name)
+    if check_name(&name).is_ok() { name } else { "localhost".to_owned() }
 }
 
-/// `saved_token` is one to use if none is given.
-pub fn coordinator(
+/// Returns the endpoint of the coordinator that runs in `home`, whether or not one is running.
+pub fn home_coordinator(home: &Path) -> Whereabouts {
+    Whereabouts::Home(ContactFile::in_home(home))
+}
+
+/// Works out which coordinator a command uses, and with which token.
+pub fn coordinator(home: &Path, lab: &LabArgs) -> Result<Whereabouts, Failure> {
+    coordinator_with_saved_token(home, lab, None)
+}
+
+/// Does the same as [`coordinator`], for an agent. `saved_token` is the token that the agent got
+/// when it joined. It is used only if there is no other.
+pub fn coordinator_with_saved_token(
     home: &Path,
-    lab: &Lab,
+    lab: &LabArgs,
     saved_token: Option<String>,
 ) -> Result<Whereabouts, Failure> {
-    let file = ContactFile::in_home(home);
-    let given = std::env::var("SSDRIG_TOKEN").ok().filter(|it| !it.trim().is_empty());
-    let Some(address) = lab.coordinator.clone() else {
-        let own = file.live().ok().flatten();
-        if given.is_some() && own.is_none() {
-            say(format_args!(
-                "SSDRIG_TOKEN is set, but SSDRIG_COORDINATOR is not, so this uses {}.",
-                home.display()
-            ));
-        }
-        return Ok(match given.zip(own) {
-            Some((token, own)) => Whereabouts::Given(Contact {
-                token: Contact::new(String::new(), &token).token,
-                ..own
-            }),
-            None => Whereabouts::Home(file),
-        });
+    let env_token = match std::env::var("SSDRIG_TOKEN") {
+        Ok(token) if !token.trim().is_empty() => Some(token),
+        _ => None,
     };
-    let own = || file.last().filter(|last| last.address == address).map(|last| last.whole_token());
-    let token = given.or_else(own).or(saved_token);
-    let token = token.ok_or_else(|| Failure::usage(
-        "set SSDRIG_TOKEN to a token from `ssdrig token create`, or for an agent `ssdrig token join`. \
-         An agent that has joined needs only the --name that it had then"))?;
-    Ok(Whereabouts::Given(Contact {
-        authority: variable("SSDRIG_CA"),
-        ..Contact::new(address, &token)
-    }))
+    let Some(address) = lab.coordinator.clone() else {
+        return Ok(home_coordinator_with_token(home, env_token));
+    };
+
+    let token = if let Some(token) = env_token {
+        token
+    } else if let Some(own) = ContactFile::in_home(home).last()
+        && own.address == address
+    {
+        // The address is that of this home's own coordinator, so the home has a token for it.
+        own.whole_token()
+    } else if let Some(token) = saved_token {
+        token
+    } else {
+        return Err(Failure::usage(format!(
+            "there is no token for the coordinator at {address}; set SSDRIG_TOKEN to a token from \
+             `ssdrig token create`, or for an agent, from `ssdrig token join`. An agent that has \
+             already joined needs no token, but must use the same --name as when it joined"
+        )));
+    };
+    let ca_file = path_from_env("SSDRIG_CA");
+    Ok(Whereabouts::Given(Contact { authority: ca_file, ..Contact::new(address, &token) }))
 }
 
-/// Its traces are read too, into the home.
-pub fn plan(mut args: PlanArgs) -> Result<(PlanSource, Plan), Failure> {
-    let source = match builtin::find(&args.plan) {
-        Some(source) => source,
-        None => PlanSource::new(&args.plan, &read("plan", &args.plan, builtin::names())?),
+/// Returns the endpoint of the home's own coordinator. If that is running, `env_token` takes the
+/// place of the home's token.
+fn home_coordinator_with_token(home: &Path, env_token: Option<String>) -> Whereabouts {
+    let Some(env_token) = env_token else { return home_coordinator(home) };
+    let Ok(Some(running)) = ContactFile::in_home(home).live() else {
+        stderr::line(format_args!(
+            "SSDRIG_TOKEN is set, but SSDRIG_COORDINATOR is not, so this command uses {}.",
+            home.display()
+        ));
+        return home_coordinator(home);
     };
-    args.sets.extend(args.repeat.map(|times| format!("plan.repeat={times}")));
-    let mut source = PlanSource { sets: args.sets, shorten: args.shorten, ..source };
+    // A token may have a certificate's pin attached, and this takes it off. The home already knows
+    // its own coordinator's certificate.
+    let token = Contact::new(String::new(), &env_token).token;
+    Whereabouts::Given(Contact { token, ..running })
+}
+
+/// Reads and compiles a plan. The trace files that it replays are copied into the home.
+pub fn plan(args: PlanArgs) -> Result<(PlanSource, Plan), Failure> {
+    let mut source = match builtin::find(&args.plan) {
+        Some(source) => source,
+        None => PlanSource::new(&args.plan, &read_custom("plan", &args.plan, builtin::names())?),
+    };
+    source.shorten = args.shorten;
+    source.sets = args.sets;
+    if let Some(repeats) = args.repeat {
+        source.sets.push(format!("plan.repeat={repeats}"));
+    }
+
     let plan = ssdrig_plan_compiler::compile(&source)?;
-    traces::pack(&mut source, &plan, || Ok(Library::in_home(&home()?)))?;
+    traces::pack_all(&mut source, &plan, || Ok(Library::in_home(&home()?)))?;
     Ok((source, plan))
 }
 
-pub fn model(name: &str) -> Result<Model, Failure> {
-    if let Some(model) = Model::builtin(name) {
+/// Returns the simulator's built-in model of this name, or else the model in this file.
+pub fn model(name_or_path: &str) -> Result<Model, Failure> {
+    if let Some(model) = Model::builtin(name_or_path) {
         return Ok(model);
     }
-    let text = read("model", name, Model::builtin_names())?;
-    Model::parse(&text).map_err(|error| Failure::usage(format!("{name}: {error}")))
+    let text = read_custom("model", name_or_path, Model::builtin_names())?;
+    Model::parse(&text).map_err(|error| Failure::usage(format!("{name_or_path}: {error}")))
 }
 
-/// The drives that `bays` name, in that order, and the inventory that has them.
-pub fn drives(home: &Path, bays: &[Bay]) -> Result<(Inventory, Vec<Drive>), Failure> {
-    let sims = bays
-        .iter()
-        .filter_map(|bay| if let Bay::Sim(name) = bay { Some(model(name)) } else { None });
-    let inventory =
-        Inventory::new(host_name(), sims.collect::<Result<_, _>>()?, None).with_home(home);
-    let (mut drives, mut models) = (Vec::<Drive>::new(), 0..);
-    for bay in bays {
-        match bay {
-            Bay::Sim(_) => {
-                drives.extend(inventory.bays_of(models.next().unwrap_or_default()).cloned())
+/// Returns the drives that `choices` name, in the same order, and the inventory that has them.
+pub fn drives(home: &Path, choices: &[DriveChoice]) -> Result<(Inventory, Vec<Drive>), Failure> {
+    let mut models = Vec::new();
+    for choice in choices {
+        if let DriveChoice::Simulated(name_or_path) = choice {
+            models.push(model(name_or_path)?);
+        }
+    }
+    let inventory = Inventory::new(host_name(), models, None).with_home(home);
+
+    let mut drives: Vec<Drive> = Vec::new();
+    let mut model_index = 0;
+    for choice in choices {
+        match choice {
+            DriveChoice::Simulated(_) => {
+                // The model of a rig has several drives.
+                drives.extend(inventory.bays_of(model_index).cloned());
+                model_index += 1;
             }
-            Bay::Drive(name) => {
+            DriveChoice::Enrolled(name) => {
                 let drive = inventory.enrolled(name)?;
                 if drives.contains(&drive) {
                     return Err(Failure::usage(format!("--drive {name} is given twice")));
@@ -128,39 +171,41 @@ pub fn drives(home: &Path, bays: &[Bay]) -> Result<(Inventory, Vec<Drive>), Fail
     Ok((inventory, drives))
 }
 
-/// The text of the file at `path`, which is not one of the `builtin` names for a `what`.
-fn read<'a>(
-    what: &str,
+/// Reads the file of a plan or a model that is not built in. `noun` says which, for messages.
+fn read_custom<'a>(
+    noun: &str,
     path: &str,
-    builtin: impl Iterator<Item = &'a str>,
+    builtin_names: impl Iterator<Item = &'a str>,
 ) -> Result<String, Failure> {
+    // A bare word that names no file is more likely to be a misspelt built-in name.
     if !path.contains(['/', '.']) && !Path::new(path).exists() {
-        return Err(Complaint::unknown(what, path, builtin).into());
+        return Err(Complaint::unknown(noun, path, builtin_names).into());
     }
-    read_text(what, path.as_ref(), MAX_PLAN_BYTES)
+    read_small_file(noun, path.as_ref())
 }
 
-/// The text of a `what` that is no larger than a plan may be.
-pub fn small_file(what: &str, path: &Path) -> Result<String, Failure> {
-    read_text(what, path, MAX_PLAN_BYTES)
+/// Reads a text file that may be as large as a plan. `noun` says what the file is, for messages.
+pub fn read_small_file(noun: &str, path: &Path) -> Result<String, Failure> {
+    read_text(noun, path, MAX_PLAN_BYTES)
 }
 
-pub fn smartctl_report(path: &Path) -> Result<String, Failure> {
+pub fn read_smartctl_report(path: &Path) -> Result<String, Failure> {
     read_text("smartctl report", path, MAX_SMARTCTL_BYTES)
 }
 
-fn read_text(what: &str, path: &Path, most_bytes: usize) -> Result<String, Failure> {
-    // UTF-16 takes twice as much.
-    let shown = path.display();
-    let limit = 2 * most_bytes;
+fn read_text(noun: &str, path: &Path, max_text_bytes: usize) -> Result<String, Failure> {
+    let name = path.display();
+    let cannot_read = |error| Failure::usage(format!("cannot read the {noun} {name}: {error}"));
+
+    // The file may be in UTF-16, which takes twice as many bytes for the same text.
+    let max_file_bytes = 2 * max_text_bytes;
+    let file = File::open(path).map_err(cannot_read)?;
     let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes)) {
-        Err(error) => Err(Failure::usage(format!("cannot read the {what} {shown}: {error}"))),
-        Ok(length) if length > limit => Err(Failure::usage(format!(
-            "{shown} is too large: a {what} is at most {} KiB",
-            most_bytes >> 10
-        ))),
-        Ok(_) => text::decode(&bytes)
-            .map_err(|complaint| Failure::usage(format!("{shown}: {complaint}"))),
+    file.take(max_file_bytes as u64 + 1).read_to_end(&mut bytes).map_err(cannot_read)?;
+    if bytes.len() > max_file_bytes {
+        let max_kib = max_text_bytes >> 10;
+        let message = format!("{name} is too large: a {noun} is at most {max_kib} KiB");
+        return Err(Failure::usage(message));
     }
+    text::decode(&bytes).map_err(|complaint| Failure::usage(format!("{name}: {complaint}")))
 }

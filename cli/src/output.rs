@@ -1,4 +1,6 @@
-//! Answers go to standard output, and everything else to standard error.
+//! Prints a command's result, as text or as JSON, to standard output or to a file.
+//!
+//! The functions that print return [`Exit::Passed`], so that a command can end with a call to one.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -15,155 +17,196 @@ use ssdrig_report::lists::Listing;
 use ssdrig_report::run::Samples;
 use ssdrig_report::{Format, Subject};
 
-use crate::args::Rendering;
+use crate::args::DestinationArgs;
 use crate::exit::{Exit, Failure};
-use crate::inputs;
+use crate::{inputs, stderr};
 
-/// Writes a line to standard error. Unlike `eprintln`, it lets a run outlive its terminal.
-pub fn say(line: impl std::fmt::Display) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+const WRITE_BUFFER_BYTES: usize = 64 << 10;
+
+/// Standard output, in the form that the user asked for.
+#[derive(Debug, Clone, Copy)]
+pub struct Output {
+    /// Whether `--json` was given.
+    pub json: bool,
 }
 
-/// The terminal's width, if standard output is one.
-fn columns() -> Option<usize> {
-    rustix::termios::tcgetwinsize(io::stdout())
-        .ok()
-        .map(|size| size.ws_col.into())
-        .filter(|it| *it > 0)
+impl Output {
+    /// Returns the format of a report for which the user chose none.
+    pub fn default_format(self) -> Format {
+        if self.json { Format::Json } else { Format::Table }
+    }
+
+    /// Works out where a report goes, and its format, from `--format`, `--out` and `--json`.
+    pub fn destination(self, args: DestinationArgs) -> Result<Destination, Failure> {
+        let format = match (args.format, &args.out) {
+            (Some(format), _) if self.json && format != Format::Json => {
+                return Err(Failure::usage("give --json or --format, not both"));
+            }
+            (Some(format), _) => format,
+            (None, Some(path)) if !self.json => format_for_file(path),
+            (None, _) => self.default_format(),
+        };
+        Ok(Destination { format, file: args.out })
+    }
+
+    /// Prints `text`, or with `--json`, prints `json`.
+    pub fn print(self, text: impl Into<String>, json: Value) -> Result<Exit, Failure> {
+        self.print_listing(Listing { text: text.into(), json })
+    }
+
+    pub fn print_listing(self, listing: Listing) -> Result<Exit, Failure> {
+        if self.json { print_json(&listing.json) } else { print_text(&listing.text) }
+    }
+
+    pub fn print_report(self, subject: &dyn Subject) -> Result<Exit, Failure> {
+        Destination { format: self.default_format(), file: None }.write_report(subject)
+    }
+
+    /// Prints the report of a run that has ended, and returns the run's own exit status.
+    pub fn print_ended_run(self, run: &Run) -> Result<Exit, Failure> {
+        self.print_report(&Results::of(run))?;
+        warn_of_damage(run);
+        Ok(Exit::for_run(run))
+    }
+
+    /// Prints `failure` to standard error, and with `--json`, to standard output too. Returns the
+    /// failure's exit status.
+    pub fn print_failure(self, failure: &Failure) -> Exit {
+        stderr::warn(&failure.message);
+        if self.json {
+            let problems: Value = failure.problems.iter().map(problem_json).collect();
+            // The failure is already on standard error, so an error in printing it adds nothing.
+            let _ = print_json(&json!({"error": failure.message, "problems": problems}));
+        }
+        failure.exit
+    }
 }
 
-/// Every command that replaces a file which the user names must ask this first.
+/// Returns the format that the extension of `path` implies. If it implies none, this tells the user
+/// and chooses a table.
+fn format_for_file(path: &Path) -> Format {
+    if let Some(extension) = path.extension()
+        && let Some(extension) = extension.to_str()
+        && let Some(format) = Format::of_extension(extension)
+    {
+        return format;
+    }
+    stderr::line(format_args!(
+        "{} will be a text table. For another format, add --format.",
+        path.display()
+    ));
+    Format::Table
+}
+
+fn problem_json(problem: &Problem) -> Value {
+    json!({
+        "place": problem.place,
+        "line": problem.line,
+        "cause": problem.complaint.cause,
+        "suggestion": problem.complaint.help,
+    })
+}
+
+/// The place where a report goes, and its format.
+#[derive(Debug)]
+pub struct Destination {
+    pub format: Format,
+    /// The file to write. `None` means standard output.
+    file: Option<PathBuf>,
+}
+
+impl Destination {
+    pub fn write_report(&self, subject: &dyn Subject) -> Result<Exit, Failure> {
+        let width_columns = if self.file.is_none() { terminal_columns() } else { None };
+        self.write_with(subject, |out| self.format.write(subject, width_columns, out))
+    }
+
+    /// Writes a run's samples. The format must be JSON or CSV.
+    pub fn write_samples(&self, results: &Results, samples: Samples) -> Result<Exit, Failure> {
+        self.write_with(results, |out| match self.format {
+            Format::Json => samples.write_json(results, out),
+            _ => samples.write_csv(results, out),
+        })
+    }
+
+    /// Opens the destination, and lets `render` write `subject` to it.
+    fn write_with(
+        &self,
+        subject: &dyn Subject,
+        render: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<Exit, Failure> {
+        let render_buffered = |out: &mut dyn Write| {
+            let mut buffered = BufWriter::with_capacity(WRITE_BUFFER_BYTES, out);
+            render(&mut buffered)?;
+            buffered.flush()
+        };
+        let Some(path) = &self.file else {
+            return exit_after_printing(render_buffered(&mut io::stdout().lock()));
+        };
+
+        refuse_to_overwrite_drive(path)?;
+        // A file that cannot be created is probably a wrong path, but a failed write is not.
+        let describe = |error| format!("cannot write {}: {error}", path.display());
+        let mut file = File::create(path).map_err(|error| Failure::usage(describe(error)))?;
+        render_buffered(&mut file).map_err(|error| Failure::rig(describe(error)))?;
+        stderr::line(format_args!("Wrote {}: {}", path.display(), printable(&subject.title())));
+        Ok(Exit::Passed)
+    }
+}
+
+/// Returns the terminal's width, or `None` if standard output is not a terminal.
+fn terminal_columns() -> Option<usize> {
+    match rustix::termios::tcgetwinsize(io::stdout()) {
+        Ok(size) if size.ws_col > 0 => Some(size.ws_col.into()),
+        _ => None,
+    }
+}
+
+/// Fails if `path` is a block device or an enrolled file. A command must call this before it
+/// replaces any file that the user named.
 pub fn refuse_to_overwrite_drive(path: &Path) -> Result<(), Failure> {
     let Ok(metadata) = path.metadata() else { return Ok(()) };
-    let what = if metadata.file_type().is_block_device() {
+    let drive = if metadata.file_type().is_block_device() {
         "a drive".to_owned()
     } else if let Some(name) = Enrolments::in_home(&inputs::home()?).name_of_file(&metadata) {
         format!("the drive {name}")
     } else {
         return Ok(());
     };
-    Err(Failure::new(Exit::Refused, format!("cannot write {}: it is {what}", path.display())))
+    Err(Failure::new(Exit::Refused, format!("cannot write {}: it is {drive}", path.display())))
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct Output {
-    pub json: bool,
-}
-
-/// Where a report goes, and in which format.
-#[derive(Debug)]
-pub struct Destination {
-    pub format: Format,
-    file: Option<PathBuf>,
-}
-
-impl Destination {
-    pub fn deliver(&self, subject: &dyn Subject) -> Result<Exit, Failure> {
-        let columns = columns().filter(|_| self.file.is_none());
-        self.write(subject, |out| self.format.write(subject, columns, out))
-    }
-
-    /// The format must be JSON or CSV.
-    pub fn deliver_samples(&self, results: &Results, samples: Samples) -> Result<Exit, Failure> {
-        self.write(results, |out| match self.format {
-            Format::Json => samples.write_json(results, out),
-            _ => samples.write_csv(results, out),
-        })
-    }
-
-    fn write(
-        &self,
-        subject: &dyn Subject,
-        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> Result<Exit, Failure> {
-        let write_to = |out: &mut dyn Write| {
-            let mut out = BufWriter::with_capacity(64 << 10, out);
-            write(&mut out).and_then(|()| out.flush())
-        };
-        let Some(path) = &self.file else { return printed(write_to(&mut io::stdout().lock())) };
-        refuse_to_overwrite_drive(path)?;
-        let cannot = |error| format!("cannot write {}: {error}", path.display());
-        let mut file = File::create(path).map_err(cannot).map_err(Failure::usage)?;
-        write_to(&mut file).map_err(cannot).map_err(Failure::rig)?;
-        say(format_args!("{} has: {}", path.display(), printable(&subject.title())));
-        Ok(Exit::Passed)
-    }
-}
-
-/// Says what the store could not give of `run`. The exit status says so too, until a repair has dealt with it.
+/// Warns of each part of `run` that is damaged in the store. Returns [`Exit::RigFailed`] if any of
+/// the damage has not been through `ssdrig store repair` yet.
 pub fn warn_of_damage(run: &Run) -> Exit {
+    let mut exit = Exit::Passed;
     for damage in &run.damage {
-        let advice = if damage.is_repaired { "" } else { "; see `ssdrig store check`" };
-        say(format_args!("ssdrig: {}{advice}", printable(&damage.to_string())));
+        let description = damage.to_string();
+        if damage.is_repaired {
+            stderr::warn(printable(&description));
+        } else {
+            stderr::warn(format_args!("{}; see `ssdrig store check`", printable(&description)));
+            exit = Exit::RigFailed;
+        }
     }
-    if run.damage.iter().all(|damage| damage.is_repaired) { Exit::Passed } else { Exit::RigFailed }
+    exit
 }
 
-impl Output {
-    pub fn format(self) -> Format {
-        if self.json { Format::Json } else { Format::Table }
-    }
-
-    pub fn destination(self, Rendering { format, out }: Rendering) -> Result<Destination, Failure> {
-        if self.json && format.is_some_and(|it| it != Format::Json) {
-            return Err(Failure::usage("give --json or --format, not both"));
-        }
-        let implied = out
-            .as_ref()
-            .and_then(|path| Format::of_extension(path.extension()?.to_str()?))
-            .filter(|_| !self.json);
-        if let Some(path) = out.as_ref().filter(|_| !self.json && format.or(implied).is_none()) {
-            say(format_args!("{} gets a table. For another format, add --format.", path.display()));
-        }
-        Ok(Destination { format: format.or(implied).unwrap_or(self.format()), file: out })
-    }
-
-    pub fn show(self, subject: &dyn Subject) -> Result<Exit, Failure> {
-        Destination { format: self.format(), file: None }.deliver(subject)
-    }
-
-    /// Prints a run that has ended, and exits as it did.
-    pub fn conclude(self, run: &Run) -> Result<Exit, Failure> {
-        self.show(&Results::of(run))?;
-        warn_of_damage(run);
-        Ok(Exit::of(run))
-    }
-
-    pub fn answer(self, text: impl Into<String>, json: Value) -> Result<Exit, Failure> {
-        self.list(Listing { text: text.into(), json })
-    }
-
-    pub fn list(self, listing: Listing) -> Result<Exit, Failure> {
-        print(&if self.json { format!("{:#}\n", listing.json) } else { listing.text })
-    }
-
-    pub fn failure(self, failure: &Failure) -> Exit {
-        say(format_args!("ssdrig: {}", failure.message));
-        if self.json {
-            let problem = |Problem { place, line, complaint, .. }: &Problem| {
-                json!({
-                    "place": place,
-                    "line": line,
-                    "cause": complaint.cause,
-                    "suggestion": complaint.help,
-                })
-            };
-            let problems: Value = failure.problems.iter().map(problem).collect();
-            let _ = self.answer("", json!({"error": failure.message, "problems": problems}));
-        }
-        failure.exit
-    }
+/// Prints `json`, whether or not `--json` was given.
+pub fn print_json(json: &Value) -> Result<Exit, Failure> {
+    print_text(&format!("{json:#}\n"))
 }
 
-pub fn print(text: &str) -> Result<Exit, Failure> {
-    printed(io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()))
+fn print_text(text: &str) -> Result<Exit, Failure> {
+    let mut stdout = io::stdout();
+    exit_after_printing(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
 }
 
-fn printed(result: io::Result<()>) -> Result<Exit, Failure> {
-    match result {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::rig(format!("cannot write to standard output: {error}")))
-        }
-        _ => Ok(Exit::Passed),
+fn exit_after_printing(written: io::Result<()>) -> Result<Exit, Failure> {
+    match written {
+        Ok(()) => Ok(Exit::Passed),
+        // A reader such as `head` has closed the pipe, because it has all that it wants.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Exit::Passed),
+        Err(error) => Err(Failure::rig(format!("cannot write to standard output: {error}"))),
     }
 }

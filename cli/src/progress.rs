@@ -1,4 +1,5 @@
-//! A run's progress on standard error: a bar for each bay on a terminal, and plain lines off one.
+//! Shows a run's progress on standard error. A terminal gets a bar for each running step, and
+//! anything else gets plain lines.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::IsTerminal;
@@ -12,60 +13,70 @@ use ssdrig_model::text::printable;
 use ssdrig_model::units::{self, rough_duration};
 use ssdrig_report::display;
 
-use crate::output::say;
+use crate::stderr;
 
-/// Off a terminal, a step that goes on gets a line this often.
+/// Without a terminal, a running step gets a line this often.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
-/// How many of its latest seconds a bay's line draws.
-const SPARKS: usize = 12;
+/// The number of recent samples in the sparkline beside a bar.
+const SPARKLINE_SAMPLES: usize = 12;
 
-const BAR: &str = "{bar:12} {percent:>3}% {prefix} {wide_msg}";
+/// The progress of a step that is complete.
+const COMPLETE_PERMILLE: u32 = 1000;
 
-pub struct Progress {
+const BAR_TEMPLATE: &str = "{bar:12} {percent:>3}% {prefix} {wide_msg}";
+
+/// The display of one run's progress.
+///
+/// Call [`Self::show_entry`] for each entry of the run, before applying that entry to the run.
+/// After a reconnection the entries may start again from the first, and those that were already
+/// shown are then ignored. Drop the display before printing anything else, to clear its bars.
+pub struct ProgressDisplay {
+    /// The bars, or `None` if standard error cannot show any.
     bars: Option<MultiProgress>,
-    open: BTreeMap<Cell, Step>,
-    /// The attempt and the step that each bay last began. Events may be heard again, and then show nothing.
-    latest: BTreeMap<u32, (u32, u32)>,
-    notice: Option<String>,
-    /// The failures that have had their line.
-    announced: HashSet<String>,
+    running_steps: BTreeMap<Cell, RunningStep>,
+    /// The step that each bay started most recently.
+    last_started_by_bay: BTreeMap<u32, StepStart>,
+    /// The reason for waiting that was shown last.
+    wait_reason: Option<String>,
+    /// The reasons for failure that have been shown.
+    shown_failures: HashSet<String>,
 }
 
-struct Step {
-    title: String,
-    bar: Option<ProgressBar>,
-    sampled: Duration,
-    /// In MB/s.
-    recent: Vec<f64>,
-    /// When its progress was first seen, and how far it was then.
-    first_seen: Option<(Instant, u32)>,
-    last_line: Instant,
+/// The start of a step in one bay. A later start compares as greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct StepStart {
+    attempt: u32,
+    step: u32,
 }
 
-impl Progress {
+impl ProgressDisplay {
     pub fn new() -> Self {
-        let bars = Some(MultiProgress::new())
-            .filter(|it| std::io::stderr().is_terminal() && !it.is_hidden());
+        let bars = MultiProgress::new();
+        let can_draw_bars = std::io::stderr().is_terminal() && !bars.is_hidden();
         Self {
-            bars,
-            open: BTreeMap::new(),
-            latest: BTreeMap::new(),
-            notice: None,
-            announced: HashSet::new(),
+            bars: if can_draw_bars { Some(bars) } else { None },
+            running_steps: BTreeMap::new(),
+            last_started_by_bay: BTreeMap::new(),
+            wait_reason: None,
+            shown_failures: HashSet::new(),
         }
     }
 
-    /// Shows an entry that `run` is about to take in.
-    pub fn show(&mut self, run: &Run, entry: &Entry) {
+    /// Shows an entry that is about to be applied to `run`.
+    pub fn show_entry(&mut self, run: &Run, entry: &Entry) {
+        if !run.admits(entry) {
+            return;
+        }
         match &entry.event {
-            _ if !run.admits(entry) => {}
-            Event::StepStarted(cell) => self.begin(run, *cell),
-            Event::Sampled(cell, sample) => {
-                self.open.get_mut(cell).into_iter().for_each(|step| step.sampled(sample));
+            Event::StepStarted(row_id) => self.start_step(run, *row_id),
+            Event::Sampled(row_id, sample) => {
+                if let Some(step) = self.running_steps.get_mut(row_id) {
+                    step.show_sample(sample);
+                }
             }
-            Event::StepEnded(cell, result) => self.end(*cell, result),
-            Event::Retried(step) => self.retry(run, entry.part, *step),
+            Event::StepEnded(row_id, result) => self.end_step(*row_id, result),
+            Event::Retried(first_step) => self.show_retry(run, entry.part, *first_step),
             Event::Placed(_)
             | Event::Started(_)
             | Event::Examined(_)
@@ -76,141 +87,215 @@ impl Progress {
         }
     }
 
-    /// Gives each failure of an open run a line, once. The report has them too, but the run's other
-    /// drives may keep that waiting for days.
-    pub fn failures(&mut self, run: &Run) {
+    /// Shows each failure of a run that has not ended, once. The report has the failures too, but
+    /// the run's other drives may delay the report by days.
+    pub fn show_failures(&mut self, run: &Run) {
         if run.failure().is_none() || run.outcome().is_some() {
             return;
         }
+        let id = run.header.id;
         for (outcome, reason) in run.reasons_with_outcomes() {
-            if outcome.is_failure() && self.announced.insert(reason.to_owned()) {
-                self.line(&format!("run {} will not pass: {}", run.header.id, printable(reason)));
+            if outcome.is_failure() && self.shown_failures.insert(reason.to_owned()) {
+                self.print_line(&format!("run {id} will not pass: {}", printable(reason)));
             }
         }
     }
 
-    /// Says what the run is waiting for, whenever that changes.
-    pub fn waiting(&mut self, reason: Option<&str>) {
-        if self.notice.as_deref() != reason {
-            self.notice = reason.map(str::to_owned);
-            reason.inspect(|reason| self.line(&format!("waiting: {}", printable(reason))));
-        }
-    }
-
-    fn retry(&mut self, run: &Run, index: u32, step: u32) {
-        let (part, bays) = (&run.parts[index as usize], run.header.bays_of(index));
-        let broken = self
-            .open
-            .extract_if(.., |cell, _| bays.contains(&cell.bay) && cell.attempt <= part.attempt());
-        broken.flat_map(|(_, step)| step.bar).for_each(|bar| bar.finish_and_clear());
-        let next = (part.attempt() + 1, 0);
-        if let Some(reason) = part
-            .ending
-            .as_ref()
-            .and_then(|it| it.reason.as_ref())
-            .filter(|_| self.latest.get(&bays.start) < Some(&next))
-        {
-            self.line(&printable(&format!(
-                "{reason}; attempt {} goes on from `{}`",
-                next.0,
-                run.header.outline.steps[step as usize].label()
-            )));
-        }
-    }
-
-    fn begin(&mut self, run: &Run, cell: Cell) {
-        if self.latest.get(&cell.bay) >= Some(&(cell.attempt, cell.step)) {
+    /// Shows what the run is waiting for, if that has changed. `None` means that it is not waiting.
+    pub fn show_wait_reason(&mut self, reason: Option<&str>) {
+        if self.wait_reason.as_deref() == reason {
             return;
         }
-        self.latest.insert(cell.bay, (cell.attempt, cell.step));
-        let (steps, drive) = (&run.header.outline.steps, display::drive_label(run.drive(cell)));
-        let step = &steps[cell.step as usize];
-        let title = format!("{drive} [{}/{}] {}", cell.step + 1, steps.len(), step.label());
-        let title = printable(&title).into_owned();
-        let bar = self.bars.as_ref().map(|bars| {
-            let style = ProgressStyle::with_template(BAR).expect("the template is sound");
-            bars.add(ProgressBar::new(1000).with_style(style).with_prefix(title.clone()))
-        });
-        match &bar {
-            Some(bar) => bar.tick(),
-            None if step.summary == step.name => say(&title),
-            None => say(format_args!("{title}: {}", printable(&step.summary))),
+        self.wait_reason = reason.map(str::to_owned);
+        if let Some(reason) = reason {
+            self.print_line(&format!("waiting: {}", printable(reason)));
         }
-        let (sampled, last_line) = (Duration::ZERO, Instant::now());
-        self.open.insert(
-            cell,
-            Step { title, bar, sampled, recent: Vec::new(), first_seen: None, last_line },
-        );
     }
 
-    fn end(&mut self, cell: Cell, result: &StepResult) {
-        let Some(step) = self.open.remove(&cell) else { return };
-        step.bar.inspect(|bar| bar.finish_and_clear());
+    /// Clears the steps of a part's interrupted attempt, and says where the next attempt starts.
+    fn show_retry(&mut self, run: &Run, part_index: u32, first_step: u32) {
+        let part = &run.parts[part_index as usize];
+        let bays = run.header.bays_of(part_index);
+        // The retry is not applied to `run` yet, so this is the attempt that was interrupted.
+        let attempt = part.attempt();
+
+        let interrupted_steps = self
+            .running_steps
+            .extract_if(.., |row_id, _| bays.contains(&row_id.bay) && row_id.attempt <= attempt);
+        for (_, step) in interrupted_steps {
+            step.clear_bar();
+        }
+
+        let Some(ending) = &part.ending else { return };
+        let Some(reason) = &ending.reason else { return };
+        let label_of = |step: u32| run.header.outline.steps[step as usize].label();
+        let during = match self.last_started_by_bay.get(&bays.start) {
+            // A later attempt has been shown, so this entry is a repeat after a reconnection.
+            Some(last) if last.attempt > attempt => return,
+            Some(last) if last.attempt == attempt => format!(" during `{}`", label_of(last.step)),
+            _ => String::new(),
+        };
+        self.print_line(&printable(&format!(
+            "Attempt {attempt} was interrupted{during}: {reason}. \
+             Attempt {} starts again from `{}`.",
+            attempt + 1,
+            label_of(first_step)
+        )));
+    }
+
+    fn start_step(&mut self, run: &Run, row_id: Cell) {
+        let start = StepStart { attempt: row_id.attempt, step: row_id.step };
+        if self.last_started_by_bay.get(&row_id.bay).is_some_and(|last| *last >= start) {
+            return;
+        }
+        self.last_started_by_bay.insert(row_id.bay, start);
+
+        let steps = &run.header.outline.steps;
+        let step = &steps[row_id.step as usize];
+        let drive = display::drive_label(run.drive(row_id));
+        let title = format!("{drive} [{}/{}] {}", row_id.step + 1, steps.len(), step.label());
+        let title = printable(&title).into_owned();
+
+        let bar = self.add_bar(&title);
+        match &bar {
+            Some(bar) => bar.tick(),
+            None if step.summary == step.name => stderr::line(&title),
+            None => stderr::line(format_args!("{title}: {}", printable(&step.summary))),
+        }
+        self.running_steps.insert(row_id, RunningStep::new(title, bar));
+    }
+
+    fn add_bar(&self, title: &str) -> Option<ProgressBar> {
+        let bars = self.bars.as_ref()?;
+        let style = ProgressStyle::with_template(BAR_TEMPLATE).expect("the template is valid");
+        let bar = ProgressBar::new(COMPLETE_PERMILLE.into());
+        Some(bars.add(bar.with_style(style).with_prefix(title.to_owned())))
+    }
+
+    fn end_step(&mut self, row_id: Cell, result: &StepResult) {
+        let Some(step) = self.running_steps.remove(&row_id) else { return };
+        step.clear_bar();
+
         let mut line = format!("{}: {}", step.title, result.status.name());
         if let Some(measurement) = &result.measurement {
             line += &format!(" after {}", rough_duration(measurement.elapsed));
-            let trusted =
-                result.status == Status::Done && result.notes.iter().all(|it| !it.invalidates);
-            let rate = rate(&measurement.tallies, measurement.elapsed).filter(|_| trusted);
-            line.extend(rate.map(|rate| format!(", {rate}")));
+            // This line has no room for notes, so it leaves out a rate that they would disqualify.
+            let is_valid =
+                result.status == Status::Done && !result.notes.iter().any(|note| note.invalidates);
+            if is_valid && let Some(rate) = format_rate(&measurement.tallies, measurement.elapsed) {
+                line += &format!(", {rate}");
+            }
         }
-        self.line(&line);
+        self.print_line(&line);
     }
 
-    fn line(&self, line: &str) {
+    /// Prints a line above the bars.
+    fn print_line(&self, line: &str) {
         match &self.bars {
-            Some(bars) => bars.suspend(|| say(line)),
-            None => say(line),
+            Some(bars) => bars.suspend(|| stderr::line(line)),
+            None => stderr::line(line),
         }
     }
 }
 
-impl Step {
-    fn sampled(&mut self, sample: &Sample) {
-        if sample.end <= self.sampled {
-            return;
-        }
-        self.sampled = sample.end;
-        self.recent.extend(sample.tallies.transfers().mb_per_s(sample.length));
-        self.recent.drain(..self.recent.len().saturating_sub(SPARKS));
-        let (since, from) = *self.first_seen.get_or_insert((Instant::now(), sample.progress));
-        if self.bar.is_none() && self.last_line.elapsed() < LINE_INTERVAL {
-            return;
-        }
-        // By the wall clock, which a simulated drive's own time says nothing about.
-        let gained = sample.progress.saturating_sub(from);
-        let left = (gained > 0)
-            .then(|| since.elapsed() * 1000u32.saturating_sub(sample.progress) / gained);
-        let left = left.map(|left| {
-            format!("{} left", units::duration(Duration::from_secs(left.as_secs() + 1)))
-        });
-        let facts =
-            [rate(&sample.tallies, sample.length), left].into_iter().flatten().collect::<Vec<_>>();
-        if let Some(bar) = &self.bar {
-            bar.set_position(sample.progress.into());
-            bar.set_message(display::joined([
-                &facts.join(", "),
-                &display::sparkline(&self.recent),
-            ]));
-        } else {
-            self.last_line = Instant::now();
-            let facts: String = facts.iter().map(|fact| format!(", {fact}")).collect();
-            say(format_args!("{}: {}%{facts}", self.title, sample.progress / 10));
-        }
-    }
-}
-
-impl Drop for Progress {
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
-        self.open.values().flat_map(|step| &step.bar).for_each(ProgressBar::finish_and_clear);
+        for step in self.running_steps.values() {
+            step.clear_bar();
+        }
         // A blank line sets the progress apart from whatever follows.
-        if !self.latest.is_empty() {
-            say("");
+        if !self.last_started_by_bay.is_empty() {
+            stderr::line("");
         }
     }
 }
 
-fn rate(tallies: &ByDirection<Tally>, elapsed: Duration) -> Option<String> {
-    let both = Some(tallies.transfers()).filter(|tally| tally.ios > 0)?;
-    Some(format!("{} MB/s", display::figure(both.mb_per_s(elapsed)?)))
+/// The display of one step on one drive.
+struct RunningStep {
+    title: String,
+    bar: Option<ProgressBar>,
+    /// The end of the latest sample, measured from the start of the step.
+    sampled_until: Duration,
+    recent_mb_per_s: Vec<f64>,
+    /// The time at which the first sample arrived, and the progress in permille that it reported.
+    first_sample: Option<(Instant, u32)>,
+    last_line_at: Instant,
+}
+
+impl RunningStep {
+    fn new(title: String, bar: Option<ProgressBar>) -> Self {
+        Self {
+            title,
+            bar,
+            sampled_until: Duration::ZERO,
+            recent_mb_per_s: Vec::new(),
+            first_sample: None,
+            last_line_at: Instant::now(),
+        }
+    }
+
+    fn show_sample(&mut self, sample: &Sample) {
+        if sample.end <= self.sampled_until {
+            return;
+        }
+        self.sampled_until = sample.end;
+        if let Some(mb_per_s) = sample.tallies.transfers().mb_per_s(sample.length) {
+            self.recent_mb_per_s.push(mb_per_s);
+        }
+        if self.recent_mb_per_s.len() > SPARKLINE_SAMPLES {
+            self.recent_mb_per_s.remove(0);
+        }
+        if self.first_sample.is_none() {
+            self.first_sample = Some((Instant::now(), sample.progress));
+        }
+        if self.bar.is_none() && self.last_line_at.elapsed() < LINE_INTERVAL {
+            return;
+        }
+
+        let mut details = Vec::new();
+        if let Some(rate) = format_rate(&sample.tallies, sample.length) {
+            details.push(rate);
+        }
+        if let Some(time_left) = self.time_left(sample.progress) {
+            details.push(format!("{} left", units::duration(time_left)));
+        }
+
+        if let Some(bar) = &self.bar {
+            let sparkline = display::sparkline(&self.recent_mb_per_s);
+            bar.set_position(sample.progress.into());
+            bar.set_message(display::joined([&details.join(", "), &sparkline]));
+        } else {
+            self.last_line_at = Instant::now();
+            details.insert(0, format!("{}%", sample.progress / 10));
+            stderr::line(format_args!("{}: {}", self.title, details.join(", ")));
+        }
+    }
+
+    /// Estimates the time until the step ends, rounded up to a second. This uses the wall clock,
+    /// because the samples of a simulated drive are in virtual time.
+    fn time_left(&self, progress_permille: u32) -> Option<Duration> {
+        let (first_sample_at, first_permille) = self.first_sample?;
+        let gained_permille = progress_permille.saturating_sub(first_permille);
+        if gained_permille == 0 {
+            return None;
+        }
+        let remaining_permille = COMPLETE_PERMILLE.saturating_sub(progress_permille);
+        let estimate = first_sample_at.elapsed() * remaining_permille / gained_permille;
+        Some(Duration::from_secs(estimate.as_secs() + 1))
+    }
+
+    fn clear_bar(&self) {
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
+    }
+}
+
+/// Formats the throughput of reads and writes together. Returns `None` if there were none.
+fn format_rate(tallies: &ByDirection<Tally>, elapsed: Duration) -> Option<String> {
+    let transfers = tallies.transfers();
+    if transfers.ios == 0 {
+        return None;
+    }
+    Some(format!("{} MB/s", display::figure(transfers.mb_per_s(elapsed)?)))
 }

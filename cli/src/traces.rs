@@ -1,8 +1,9 @@
-//! The trace files that a plan names: reading them into the home, and sending them to the lab.
+//! Reads the trace files that a plan replays, packs them into the home, and uploads them to the
+//! coordinator.
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ssdrig_import::trace::{Library, Reader};
 use ssdrig_model::ids::TraceHash;
@@ -12,13 +13,13 @@ use ssdrig_proto::transport::{Connection, PAGE_BYTES};
 use ssdrig_proto::v1;
 
 use crate::exit::Failure;
-use crate::output::say;
+use crate::stderr;
 
-/// The file at `path`, which the user called `name`.
+/// Opens the trace file at `path`. `name` is what the user wrote for it.
 pub fn open(name: &str, path: &Path) -> Result<Reader, Failure> {
     match File::open(path) {
-        Ok(file) => Reader::new(file)
-            .map_err(|complaint| Failure::usage(format!("{}: {complaint}", path.display()))),
+        Ok(file) => Reader::new(file).map_err(|complaint| bad_trace(path, complaint)),
+        // A bare word that names no file is more likely to be a misspelt built-in trace.
         Err(error) if error.kind() == io::ErrorKind::NotFound && !name.contains(['/', '.']) => {
             Err(Complaint::unknown("trace", name, SYNTHETIC_TRACES).into())
         }
@@ -28,64 +29,90 @@ pub fn open(name: &str, path: &Path) -> Result<Reader, Failure> {
     }
 }
 
-/// Packs each of the `plan`'s files, and gives its `source` their hashes. A path counts from the
-/// plan's folder, unless it was typed in a `--set` and is found from here.
-pub fn pack(
+fn bad_trace(path: &Path, complaint: Complaint) -> Failure {
+    Failure::usage(format!("{}: {complaint}", path.display()))
+}
+
+/// Packs each trace file of `plan` into the library, and records its hash in `source`.
+///
+/// `open_library` is not called for a plan without trace files, so such a plan needs no home.
+pub fn pack_all(
     source: &mut PlanSource,
     plan: &Plan,
-    library: impl Fn() -> Result<Library, Failure>,
+    open_library: impl Fn() -> Result<Library, Failure>,
 ) -> Result<(), Failure> {
-    for name in plan.traces().into_iter().filter(|it| !it.is_synthetic()).map(|it| &it.name) {
-        let is_typed = source.sets.iter().any(|set| set.contains(name)) && Path::new(name).exists();
-        let path = Path::new(&source.file)
-            .parent()
-            .filter(|_| !is_typed)
-            .unwrap_or("".as_ref())
-            .join(name);
-        let mut reader = open(name, &path)?;
-        let packed = library()?.pack(&mut reader).map_err(|error| {
-            Failure::rig(format!("cannot keep a copy of the trace in the home: {error}"))
-        })?;
-        source.traces.insert(
-            name.clone(),
-            packed
-                .map_err(|complaint| Failure::usage(format!("{}: {complaint}", path.display())))?,
-        );
-        reader.remarks().iter().for_each(|remark| say(format_args!("ssdrig: {path:?}: {remark}")));
+    for trace in plan.traces() {
+        if trace.is_synthetic() {
+            continue;
+        }
+        let path = resolve_path(source, &trace.name);
+        let mut reader = open(&trace.name, &path)?;
+        let hash = match open_library()?.pack(&mut reader) {
+            Ok(Ok(hash)) => hash,
+            Ok(Err(complaint)) => return Err(bad_trace(&path, complaint)),
+            Err(error) => {
+                return Err(Failure::rig(format!(
+                    "cannot keep a copy of the trace {} in the home: {error}",
+                    path.display()
+                )));
+            }
+        };
+        source.traces.insert(trace.name.clone(), hash);
+        for remark in reader.remarks() {
+            stderr::warn(format_args!("{path:?}: {remark}"));
+        }
     }
     Ok(())
 }
 
-/// Sends a packed trace, unless the coordinator has it.
-pub async fn send(
+/// Returns the path of the trace file `name`. It is relative to the plan's folder, unless it was
+/// typed in a `--set` and exists relative to the current folder.
+fn resolve_path(source: &PlanSource, name: &str) -> PathBuf {
+    let is_in_set = source.sets.iter().any(|set| set.contains(name));
+    if is_in_set && Path::new(name).exists() {
+        return name.into();
+    }
+    match Path::new(&source.file).parent() {
+        Some(plan_folder) => plan_folder.join(name),
+        None => name.into(),
+    }
+}
+
+/// Uploads each packed trace of `source` that the coordinator does not have yet.
+pub async fn upload_all(
+    source: &PlanSource,
     library: &Library,
-    hash: TraceHash,
     connection: &Connection,
 ) -> Result<(), Failure> {
-    if connection
-        .runs()
-        .has_trace(v1::HasTraceRequest { hash: hash.0.into() })
-        .await?
-        .into_inner()
-        .has
-    {
-        return Ok(());
+    for hash in source.traces.values() {
+        let request = v1::HasTraceRequest { hash: hash.0.into() };
+        let response = connection.runs().has_trace(request).await?.into_inner();
+        if !response.has {
+            upload(*hash, library, connection).await?;
+        }
     }
+    Ok(())
+}
+
+async fn upload(
+    hash: TraceHash,
+    library: &Library,
+    connection: &Connection,
+) -> Result<(), Failure> {
     let file = File::open(library.path(hash)).map_err(Failure::rig)?;
-    let read = move || {
+    let chunks = std::iter::from_fn(move || {
         let mut chunk = Vec::new();
-        (&file)
-            .take(PAGE_BYTES as u64)
-            .read_to_end(&mut chunk)
-            .is_ok_and(|length| length > 0)
-            .then_some(v1::PutTraceRequest { chunk })
-    };
-    let stored = connection
-        .runs()
-        .put_trace(tokio_stream::iter(std::iter::from_fn(read)))
-        .await?
-        .into_inner();
-    (stored.hash == hash.0).then_some(()).ok_or_else(|| {
-        Failure::rig("a trace could not be read back from the home; submit the plan again")
-    })
+        match (&file).take(PAGE_BYTES as u64).read_to_end(&mut chunk) {
+            // A read error ends the stream early, and the check of the hash below then fails.
+            Ok(0) | Err(_) => None,
+            Ok(_) => Some(v1::PutTraceRequest { chunk }),
+        }
+    });
+    let stored = connection.runs().put_trace(tokio_stream::iter(chunks)).await?.into_inner();
+    if stored.hash != hash.0 {
+        return Err(Failure::rig(
+            "a trace could not be read back from the home; submit the plan again",
+        ));
+    }
+    Ok(())
 }

@@ -195,7 +195,7 @@ fn a_killed_agent_begins_its_chain_again_and_the_two_halves_are_never_spliced() 
 
     drop(agent);
     let _agent = home.agent("--name rig --sim textbook");
-    let report = watcher.ends_with(0).said("attempt 2 goes on from `purge-2`").json();
+    let report = watcher.ends_with(0).said("Attempt 2 starts again from `purge-2`").json();
 
     // Each row is described by its attempt, its status, and whether it is superseded.
     let attempts = |step| {

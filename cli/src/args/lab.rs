@@ -1,4 +1,5 @@
-//! The arguments of the commands that run a lab.
+//! The arguments of the commands that operate a lab: its daemons, hosts, campaigns, tokens and
+//! store.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -6,284 +7,237 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum, value_parser};
 use ssdrig_model::ids::RunId;
-use ssdrig_model::units::{parse_age, parse_duration};
-use ssdrig_proto::transport::parse_address;
+use ssdrig_model::units::parse_age;
 
-use super::{PlanArgs, Rendering, name};
+use super::options::{DestinationArgs, LabArgs};
+use super::values::{parse_listen_address, parse_name, parse_sim_speed};
 
 #[derive(Debug, Args)]
-pub struct Coordinator {
-    /// Off loopback, it uses TLS. Port 0 takes any free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7447", value_parser = listening_address)]
+pub struct CoordinatorArgs {
+    /// Listen for agents and commands here. Any address but loopback uses TLS, and port 0 takes any
+    /// free port.
+    #[arg(long, value_name = "ADDR", value_parser = parse_listen_address)]
+    #[arg(default_value = "127.0.0.1:7447")]
     pub listen: SocketAddr,
-    /// Also serve the dashboard and /metrics, here
-    #[arg(long, value_name = "ADDR", value_parser = listening_address)]
+    /// Also serve the dashboard and /metrics, at this address.
+    #[arg(long, value_name = "ADDR", value_parser = parse_listen_address)]
     pub http: Option<SocketAddr>,
-    /// Use TLS on loopback too
+    /// Use TLS on loopback too.
     #[arg(long)]
     pub tls: bool,
 }
 
 #[derive(Debug, Args)]
-pub struct Demo {
-    /// Where its dashboard is [default: a free port of this machine]
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", hide_default_value = true, value_parser = listening_address)]
+pub struct DemoArgs {
+    /// Serve the dashboard at this address [default: a free port on loopback]
+    #[arg(long, value_name = "ADDR", value_parser = parse_listen_address)]
+    #[arg(default_value = "127.0.0.1:0", hide_default_value = true)]
     pub http: SocketAddr,
 }
 
 #[derive(Debug, Args)]
-pub struct Agent {
-    /// This host's name in the lab [default: the machine's]
-    #[arg(long, value_parser = name)]
+pub struct AgentArgs {
+    /// Give this host a name in the lab [default: the machine's host name]
+    #[arg(long, value_parser = parse_name)]
     pub name: Option<String>,
-    /// Also offer a simulated drive or rig: a built-in model's name, or a TOML file
+    /// Also offer a simulated drive or rig. MODEL is a built-in model's name, or a TOML file.
     #[arg(long, value_name = "MODEL")]
     pub sim: Vec<String>,
-    /// Pace simulated drives at X times real time [default: flat out]
-    #[arg(long, value_name = "X", value_parser = speed)]
+    /// Run the simulated drives at X times real time [default: as fast as possible]
+    #[arg(long, value_name = "X", value_parser = parse_sim_speed)]
     pub sim_speed: Option<f64>,
     #[command(flatten)]
-    pub lab: Lab,
+    pub lab: LabArgs,
 }
 
-/// Where the coordinator is, if it does not share this home.
-#[derive(Debug, Args, Default)]
-pub struct Lab {
-    /// A coordinator of another home. Its token is read from SSDRIG_TOKEN
-    #[arg(long, value_name = "ADDR", env = "SSDRIG_COORDINATOR", value_parser = parse_address, global = true, display_order = 99)]
-    pub coordinator: Option<String>,
-}
-
+/// The arguments of a command that has subcommands, all of which take `--coordinator`.
 #[derive(Debug, Args)]
-pub struct Submit {
-    #[command(flatten)]
-    pub plan: PlanArgs,
-    /// Select drives by host, drive, model, serial, firmware or a label. * is a wildcard
-    #[arg(long, value_name = "KEY=VALUE,...")]
-    pub on: Vec<String>,
-    /// How many of the selected drives run: a number, or `all` [default: the plan's, or 1]
-    #[arg(long, value_name = "N")]
-    pub count: Option<String>,
-    /// Higher goes first, from -100 to 100
-    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
-    pub priority: i32,
-    /// Any text. Submitting with it again makes no second run
-    #[arg(long)]
-    pub key: Option<String>,
-    /// Stop whatever has not ended after this long, such as 8h
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    pub finish_within: Option<Duration>,
-    /// Follow the run to its end, and exit as it did
-    #[arg(long)]
-    pub wait: bool,
-    #[command(flatten)]
-    pub lab: Lab,
-}
-
-#[derive(Debug, Args)]
-pub struct OneRun {
-    /// The run's number
-    pub run: RunId,
-    #[command(flatten)]
-    pub lab: Lab,
-}
-
-/// A command for the lab's coordinator, wherever that is.
-#[derive(Debug, Args)]
-pub struct Remote<C: Subcommand> {
+pub struct LabCommandArgs<C: Subcommand> {
     #[command(subcommand)]
     pub command: C,
     #[command(flatten)]
-    pub lab: Lab,
+    pub lab: LabArgs,
 }
 
 #[derive(Debug, Args)]
-pub struct Drain {
+pub struct DrainArgs {
+    /// The host's name, as `ssdrig agents` lists it.
     pub host: String,
-    /// Let it work again
+    /// Let new runs start on the host again.
     #[arg(long)]
     pub undo: bool,
     #[command(flatten)]
-    pub lab: Lab,
+    pub lab: LabArgs,
 }
 
 #[derive(Debug, Args)]
-pub struct Abandon {
+pub struct AbandonArgs {
+    /// The host's name, as `ssdrig agents` lists it.
     pub host: String,
     #[command(flatten)]
-    pub lab: Lab,
-}
-
-#[derive(Debug, Args)]
-pub struct Reserve {
-    #[arg(value_name = "HOST/DRIVE", value_parser = address)]
-    pub drive: (String, String),
-    /// Give it back
-    #[arg(long)]
-    pub undo: bool,
-    #[command(flatten)]
-    pub lab: Lab,
-}
-
-#[derive(Debug, Args)]
-pub struct Rerun {
-    #[command(flatten)]
-    pub which: OneRun,
-    /// Follow the new run to its end, and exit as it did
-    #[arg(long)]
-    pub wait: bool,
+    pub lab: LabArgs,
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Campaign {
-    /// Add the campaign in a file, or replace the one of its name
+pub enum CampaignCommand {
+    /// Add a campaign from a file, or replace the campaign of the same name.
     #[command(after_help = "Example: ssdrig campaign apply nightly.toml")]
-    Apply { file: PathBuf },
-    /// List the campaigns, with their next times and their last verdicts
+    Apply {
+        /// The campaign's TOML file.
+        file: PathBuf,
+    },
+    /// List the campaigns, with when each is next due and its last verdict.
     #[command(after_help = "Example: ssdrig campaign list")]
     List,
-    /// Show a campaign's nights, newest first, and why any did not pass
+    /// Show a campaign's nights, newest first, and why any did not pass.
     #[command(
         visible_alias = "report",
         after_help = "Example: ssdrig campaign show nightly --limit 1 --out nightly.xml"
     )]
     Show {
+        /// The campaign's name.
         name: String,
-        /// How many nights
-        #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
+        /// Show at most N nights.
+        #[arg(long, value_name = "N", default_value_t = 10)]
+        #[arg(value_parser = value_parser!(u32).range(1..))]
         limit: u32,
         #[command(flatten)]
-        output: Rendering,
+        destination: DestinationArgs,
     },
-    /// Let its times pass, until it is resumed
+    /// Skip a campaign's scheduled nights, until it is resumed.
     #[command(after_help = "Example: ssdrig campaign pause nightly")]
-    Pause { name: String },
-    /// Follow its schedule again
+    Pause {
+        /// The campaign's name.
+        name: String,
+    },
+    /// Put a paused campaign back on its schedule.
     #[command(after_help = "Example: ssdrig campaign resume nightly")]
-    Resume { name: String },
-    /// Begin a night now
+    Resume {
+        /// The campaign's name.
+        name: String,
+    },
+    /// Start one night of a campaign now, outside its schedule.
     #[command(after_help = "Example: ssdrig campaign run nightly --wait")]
     Run {
+        /// The campaign's name.
         name: String,
-        /// Wait for the night's verdict, and exit with it
+        /// Wait for the night's verdict, and exit with its status.
         #[arg(long)]
         wait: bool,
     },
-    /// Remove it. Its results stay
+    /// Remove a campaign, and keep its results.
     #[command(after_help = "Example: ssdrig campaign remove nightly")]
-    Remove { name: String },
+    Remove {
+        /// The campaign's name.
+        name: String,
+    },
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Baseline {
-    /// Give a run a name that gates can use, and keep it for good
+pub enum BaselineCommand {
+    /// Give a run a name that gates can use, and protect the run from pruning.
     #[command(after_help = "Example: ssdrig baseline pin firmware-1.2 12")]
-    Pin { name: String, run: RunId },
-    /// Take the name away, so that the run can be pruned
+    Pin {
+        /// The baseline's name.
+        name: String,
+        /// The run's number.
+        run: RunId,
+    },
+    /// Remove a baseline's name, so that its run can be pruned.
     #[command(after_help = "Example: ssdrig baseline unpin firmware-1.2")]
-    Unpin { name: String },
-    /// List the baselines
+    Unpin {
+        /// The baseline's name.
+        name: String,
+    },
+    /// List the baselines.
     #[command(after_help = "Example: ssdrig baseline list")]
     List,
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Token {
-    /// Print a new token. It cannot be shown again
+pub enum TokenCommand {
+    /// Create a token and print it. It cannot be shown again.
     #[command(after_help = "Example: ssdrig token create dana --role submitter")]
     Create {
-        /// Whose it is; for an agent, its host
-        #[arg(value_parser = name)]
+        /// The name of the token's holder. For an agent, this is the name of its host.
+        #[arg(value_parser = parse_name)]
         name: String,
+        /// Choose what the holder may do.
         #[arg(long, value_enum)]
-        role: Role,
+        role: TokenRole,
     },
-    /// Print the command with which a new machine joins. It works for a day
+    /// Print the command with which a new machine joins the lab. It is valid for a day.
     #[command(after_help = "Example: ssdrig token join --machines 20")]
     Join {
-        /// How many machines may use it
-        #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+        /// Let N machines join with the command.
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        #[arg(value_parser = value_parser!(u32).range(1..))]
         machines: u32,
     },
-    /// List the tokens' names and roles
+    /// List the tokens' names and roles.
     #[command(after_help = "Example: ssdrig token list")]
     List,
-    /// Revoke a token, and end the calls that it has open
+    /// Revoke a token, and end any calls that are using it.
     #[command(after_help = "Example: ssdrig token revoke agent:rig7")]
-    Revoke { name: String },
+    Revoke {
+        /// The token's name, as `ssdrig token list` shows it.
+        name: String,
+    },
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
-pub enum Role {
-    /// Reads results, and the state of the lab
+pub enum TokenRole {
+    /// A viewer can read results and the state of the lab.
     Viewer,
-    /// Also submits runs, and cancels its own
+    /// A submitter can also submit runs, and cancel its own.
     Submitter,
-    /// Does everything but speak for a host
+    /// An operator can do everything except act as a host's agent.
     Operator,
-    /// Speaks for one host
+    /// An agent can act only as the agent of its own host.
     Agent,
 }
 
 #[derive(Debug, Args)]
-pub struct Audit {
-    /// List at most N, newest first
+pub struct AuditArgs {
+    /// List at most N entries, newest first.
     #[arg(long, value_name = "N", default_value_t = 50)]
     pub limit: usize,
     #[command(flatten)]
-    pub lab: Lab,
+    pub lab: LabArgs,
 }
 
 #[derive(Debug, Args)]
-pub struct Backup {
-    /// A new file, or an earlier backup to replace. It holds the lab's TLS key
+pub struct BackupArgs {
+    /// A new file, or an earlier backup to replace. Keep it private: it holds the lab's TLS key.
     pub file: PathBuf,
     #[command(flatten)]
-    pub lab: Lab,
+    pub lab: LabArgs,
 }
 
 #[derive(Debug, Args)]
-pub struct Restore {
+pub struct RestoreArgs {
+    /// A file that `ssdrig backup` wrote.
     pub file: PathBuf,
-    /// Only try it, and keep nothing
+    /// Only check that the backup can be restored, and leave this home's store as it is.
     #[arg(long)]
     pub check: bool,
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Store {
-    /// Read everything, and name each damaged run. The exit status is 3 if anything is damaged
+pub enum StoreCommand {
+    /// Read the whole store, and name each damaged run. The exit status is 3 if there is damage.
     #[command(after_help = "Example: ssdrig store check")]
     Check,
-    /// Save all that is sound, and keep the damaged files aside
+    /// Save everything that is intact, and move the damaged files aside.
     #[command(after_help = "Example: ssdrig store repair")]
     Repair,
 }
 
 #[derive(Debug, Args)]
-pub struct Prune {
-    /// Such as 90d
+pub struct PruneArgs {
+    /// Delete the runs that ended longer ago than this, such as 90d.
     #[arg(long, value_name = "AGE", value_parser = parse_age)]
     pub older_than: Duration,
     #[command(flatten)]
-    pub lab: Lab,
-}
-
-fn address(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('/')
-        .map(|(host, drive)| (host.to_owned(), drive.to_owned()))
-        .ok_or("write it like rig1/bay1")
-}
-
-fn listening_address(text: &str) -> Result<SocketAddr, &'static str> {
-    text.replacen("localhost:", "127.0.0.1:", 1)
-        .parse()
-        .map_err(|_| "write it like 127.0.0.1:7447, or 0.0.0.0:7447 for other machines")
-}
-
-fn speed(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|speed| (1e-3..=1e9).contains(speed))
-        .ok_or("use a number from 0.001 to 1e9")
+    pub lab: LabArgs,
 }

@@ -1,212 +1,174 @@
-//! Reaching the lab's operations: at its coordinator if one is up, and otherwise in this process, which
-//! then holds the home's store for as long as the client lives. Local runs that are under way are in their spools.
+//! Reaches the lab's gRPC services.
+//!
+//! If a coordinator is running, a [`Client`] connects to it. Otherwise the client opens the home's
+//! store and serves the same services in this process, which locks other processes out of the store
+//! until the client is dropped. A local run that has not ended is not in the store yet, so the
+//! client reads that from the run's spool.
 
+mod assembly;
+mod lists;
 mod reading;
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use reading::{News, tail};
 use ssdrig_agent::local::{Finished, spool_folder};
 use ssdrig_agent::spool::{self, Reader};
 use ssdrig_coordinator::store::{Purpose, Store};
 use ssdrig_model::ids::RunId;
-use ssdrig_model::night::Night;
-use ssdrig_model::plan::Outline;
-use ssdrig_model::run::{Header, Summary};
-use ssdrig_model::verdict::Reference;
 use ssdrig_proto::contact::Whereabouts;
 use ssdrig_proto::transport::Connection;
-use ssdrig_proto::{convert_all, pages, v1};
+use ssdrig_proto::{pages, v1};
 
-use crate::args::Lab;
+pub use self::assembly::{RunUpdate, SpooledRun};
+use crate::args::LabArgs;
 use crate::exit::Failure;
-use crate::inputs;
-use crate::output::say;
+use crate::{inputs, stderr};
 
-/// How long to wait for another command that has the store, or a coordinator that is starting.
-const STORE_PATIENCE: Duration = Duration::from_secs(60);
+/// How long to wait for another command to close the store, or for a coordinator to finish
+/// starting.
+const STORE_TIMEOUT: Duration = Duration::from_secs(60);
 
-#[derive(Debug)]
-pub struct Client {
-    pub connection: Connection,
-    pub has_coordinator: bool,
-    /// The spools of this home's local runs that are under way.
-    live: Vec<PathBuf>,
+const STORE_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Connects to `coordinator`. Returns `None` if that is the home's own, and it is not running.
+pub async fn try_connect(coordinator: &Whereabouts) -> Result<Option<Connection>, Failure> {
+    match coordinator.find() {
+        Ok(Some(contact)) => Ok(Some(Connection::open(&contact).await?)),
+        Ok(None) => Ok(None),
+        Err(error) => Err(Failure::rig(format!("cannot find the coordinator: {error}"))),
+    }
 }
 
-/// `None` if the home's coordinator is not up.
-pub async fn connect(coordinator: &Whereabouts) -> Result<Option<Connection>, Failure> {
-    let contact = coordinator
-        .find()
-        .map_err(|it| Failure::rig(format!("cannot find the coordinator: {it}")))?;
-    let Some(contact) = contact else { return Ok(None) };
-    Ok(Some(Connection::open(&contact).await?))
+/// Connects to the coordinator, for a command that cannot work without one.
+pub async fn connect(lab: &LabArgs) -> Result<Connection, Failure> {
+    let coordinator = inputs::coordinator(&inputs::home()?, lab)?;
+    try_connect(&coordinator).await?.ok_or_else(no_coordinator)
 }
 
 pub fn no_coordinator() -> Failure {
     Failure::rig(ssdrig_coordinator::Error::NoCoordinator)
 }
 
-/// For a command that only a coordinator can do.
-pub async fn connection(lab: &Lab) -> Result<Connection, Failure> {
-    connect(&inputs::coordinator(&inputs::home()?, lab, None)?).await?.ok_or_else(no_coordinator)
+/// Access to the lab's results, with or without a coordinator.
+#[derive(Debug)]
+pub struct Client {
+    pub connection: Connection,
+    /// Whether `connection` leads to a coordinator, and not to services in this process.
+    pub has_coordinator: bool,
+    /// The spools of this home's local runs that had not ended when the client was opened.
+    active_spools: Vec<PathBuf>,
 }
 
 impl Client {
-    pub async fn of(lab: &Lab) -> Result<Self, Failure> {
+    /// Opens a client for the lab that the command line names.
+    pub async fn for_lab(lab: &LabArgs) -> Result<Self, Failure> {
         let home = inputs::home()?;
-        Self::open(&home, &inputs::coordinator(&home, lab, None)?, Purpose::Command).await
+        Self::open(&home, &inputs::coordinator(&home, lab)?, Purpose::Command).await
     }
 
-    /// Also stores the home's local runs that were killed, or could not be stored when they ended.
+    /// Opens a client for the store of `home`, whichever coordinator the environment names.
+    pub async fn for_home(home: &Path) -> Result<Self, Failure> {
+        Self::open(home, &inputs::home_coordinator(home), Purpose::Command).await
+    }
+
+    /// Opens a client. If it is for the home's own store, this also stores any local runs that were
+    /// killed, or that could not be stored when they ended.
     pub async fn open(
         home: &Path,
         coordinator: &Whereabouts,
-        purpose: Purpose,
+        opened_for: Purpose,
     ) -> Result<Self, Failure> {
-        let mut client = Self::reach(home, coordinator, purpose).await?;
-        if let Whereabouts::Given(_) = coordinator {
-            return Ok(client);
-        }
-        let folder = spool_folder(home);
-        let unreadable = |error| Failure::rig(format!("{}: {error}", folder.display()));
-        for path in spool::list(&folder).map_err(unreadable)? {
-            let stored = match Finished::recover(&path) {
-                Ok(Some(finished)) => {
-                    client.store(finished).await.map(drop).map_err(|it| it.message)
-                }
-                Ok(None) => {
-                    client.live.push(path);
-                    continue;
-                }
-                Err(error) => Err(error.to_string()),
-            };
-            if let Err(why) = stored {
-                say(format_args!("ssdrig: {} is left alone: {why}", path.display()));
-            }
-        }
-        for damage in spool::missing(&folder).map_err(unreadable)? {
-            say(format_args!("ssdrig: {damage}; `ssdrig store repair` gives it up"));
+        let mut client = Self::connect_or_open_store(home, coordinator, opened_for).await?;
+        if let Whereabouts::Home(_) = coordinator {
+            client.recover_spools(home).await?;
         }
         Ok(client)
     }
 
-    async fn reach(
+    async fn connect_or_open_store(
         home: &Path,
         coordinator: &Whereabouts,
-        purpose: Purpose,
+        opened_for: Purpose,
     ) -> Result<Self, Failure> {
-        let deadline = Instant::now() + STORE_PATIENCE;
+        // Whatever has the store locked may be a coordinator that is starting, so each pass tries
+        // both ways again.
+        let deadline = Instant::now() + STORE_TIMEOUT;
         while Instant::now() < deadline {
-            if let Some(connection) = connect(coordinator).await? {
-                return Ok(Self { connection, has_coordinator: true, live: Vec::new() });
+            if let Some(connection) = try_connect(coordinator).await? {
+                return Ok(Self { connection, has_coordinator: true, active_spools: Vec::new() });
             }
-            if let Some(store) = Store::try_open(home, purpose)? {
+            if let Some(store) = Store::try_open(home, opened_for)? {
                 let connection = ssdrig_coordinator::serve_in_process(store);
-                return Ok(Self { connection, has_coordinator: false, live: Vec::new() });
+                return Ok(Self { connection, has_coordinator: false, active_spools: Vec::new() });
             }
-            tokio::time::sleep(Duration::from_millis(20)).await;
+            tokio::time::sleep(STORE_POLL_INTERVAL).await;
         }
         Err(Failure::rig(format!(
-            "another process keeps the store in {}; stop it and try again",
-            home.display()
+            "another process has kept the store in {} locked for {} seconds; stop it and try again",
+            home.display(),
+            STORE_TIMEOUT.as_secs()
         )))
     }
 
+    /// Stores the local runs whose processes have gone, and remembers those that are still running.
+    async fn recover_spools(&mut self, home: &Path) -> Result<(), Failure> {
+        let folder = spool_folder(home);
+        let unreadable = |error| Failure::rig(format!("{}: {error}", folder.display()));
+        let warn_not_stored = |path: &Path, cause: &str| {
+            stderr::warn(format_args!("{} is left alone, and not stored: {cause}", path.display()));
+        };
+
+        for path in spool::list(&folder).map_err(unreadable)? {
+            match Finished::recover(&path) {
+                Ok(Some(finished)) => {
+                    if let Err(failure) = self.store_local_run(finished).await {
+                        warn_not_stored(&path, &failure.message);
+                    }
+                }
+                Ok(None) => self.active_spools.push(path),
+                Err(error) => warn_not_stored(&path, &error.to_string()),
+            }
+        }
+        for damage in spool::missing(&folder).map_err(unreadable)? {
+            stderr::warn(format_args!("{damage}; to accept the loss, run `ssdrig store repair`"));
+        }
+        Ok(())
+    }
+
     /// Stores a local run and deletes its spool. Returns the number under which it is stored.
-    pub async fn store(&self, Finished { spool, header }: Finished) -> Result<RunId, Failure> {
-        let first = v1::ImportRunRequest { header: Some((&header).into()), entries: Vec::new() };
-        // If the spool cannot be read to its end, the run has no ending, and is refused.
-        let entries =
-            spool.entries().map_err(Failure::rig)?.map_while(|entry| Some((&entry.ok()?).into()));
-        let rest = pages(entries).map(|entries| v1::ImportRunRequest { header: None, entries });
-        let messages = tokio_stream::iter([first].into_iter().chain(rest));
-        let id = self.connection.runs().import_run(messages).await?.into_inner().run;
-        // If it stays, it is handed over again, and that stores nothing more.
+    pub async fn store_local_run(&self, finished: Finished) -> Result<RunId, Failure> {
+        let Finished { spool, header } = finished;
+        let header_message =
+            v1::ImportRunRequest { header: Some((&header).into()), entries: Vec::new() };
+        // A read error ends the entries early. The run then has no ending, so the store refuses it.
+        let entries = spool.entries().map_err(Failure::rig)?.map_while(Result::ok);
+        let entry_messages = pages(entries.map(|entry| (&entry).into()))
+            .map(|entries| v1::ImportRunRequest { header: None, entries });
+
+        let messages = tokio_stream::iter(std::iter::once(header_message).chain(entry_messages));
+        let response = self.connection.runs().import_run(messages).await?.into_inner();
+        // A spool that cannot be deleted is imported again later, which does not duplicate the run.
         let _ = spool.remove();
-        Ok(RunId(id))
+        Ok(RunId(response.run))
     }
 
-    /// The figures that the gates of `plan` need, from those of their baselines that are pinned.
-    pub async fn references(&self, plan: &Outline) -> Result<Vec<Reference>, Failure> {
-        let request = v1::ListReferencesRequest { outline: Some(plan.into()) };
-        Ok(convert_all(
-            self.connection.runs().list_references(request).await?.into_inner().references,
-        )?)
-    }
-
-    /// A spool that has just been handed over is gone, and its run is then in the store.
-    fn live(&self) -> impl Iterator<Item = (Reader, Header)> {
-        self.live.iter().filter_map(|path| match Reader::open(path) {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
-                say(format_args!("ssdrig: {} is left out: {error}", path.display()));
+    /// Opens the spool of each local run that has not ended.
+    fn spooled_runs(&self) -> impl Iterator<Item = SpooledRun> {
+        self.active_spools.iter().filter_map(|path| match Reader::open(path) {
+            Ok((reader, header)) => Some(SpooledRun { reader, header }),
+            // The run has just ended, and is now in the store.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => {
+                stderr::warn(format_args!("{} is left out: {error}", path.display()));
                 None
             }
-            opened => opened.ok(),
         })
     }
 
-    /// That of a local run that is under way.
-    pub fn spool_of(&self, id: RunId) -> Option<(Reader, Header)> {
-        self.live().find(|(_, header)| header.id == id)
-    }
-
-    pub async fn baselines(&self) -> Result<Vec<v1::Baseline>, Failure> {
-        Ok(self
-            .connection
-            .runs()
-            .list_baselines(v1::ListBaselinesRequest {})
-            .await?
-            .into_inner()
-            .baselines)
-    }
-
-    /// The newest `limit` of a campaign's nights.
-    pub async fn nights(&self, name: &str, limit: usize) -> Result<Vec<Night>, Failure> {
-        let mut nights = Vec::<Night>::new();
-        while nights.len() < limit && nights.last().is_none_or(|it| it.number > 1) {
-            let before = nights.last().map(|night| night.number);
-            let limit = (limit - nights.len()) as u32;
-            let request = v1::ListNightsRequest { name: name.to_owned(), before, limit };
-            let page = self.connection.campaigns().list_nights(request).await?.into_inner().nights;
-            if page.is_empty() {
-                break;
-            }
-            nights.extend(convert_all(page)?);
-        }
-        Ok(nights)
-    }
-
-    /// The newest `limit` runs.
-    pub async fn summaries(&self, limit: usize) -> Result<Vec<Summary>, Failure> {
-        let mut runs: Vec<Summary> = Vec::new();
-        while runs.len() < limit {
-            let before = runs.last().map(|run| run.id.0);
-            let limit = (limit - runs.len()).try_into().unwrap_or(0);
-            let request = v1::ListRunsRequest { before, limit, count: false };
-            let page = self.connection.runs().list_runs(request).await?.into_inner().runs;
-            if page.is_empty() {
-                break;
-            }
-            runs.extend(convert_all(page)?);
-        }
-        for (reader, header) in self.live() {
-            runs.push(reading::replay(reader, header)?.summary());
-        }
-        runs.sort_by_key(|run| std::cmp::Reverse(run.id));
-        runs.dedup_by_key(|run| run.id);
-        runs.truncate(limit);
-        Ok(runs)
-    }
-
-    /// How many runs have numbers below `before`. `None` if there are some, but the coordinator is
-    /// of a version that cannot count them.
-    pub async fn count_runs(&self, before: RunId) -> Result<Option<u64>, Failure> {
-        let request = v1::ListRunsRequest { before: Some(before.0), limit: 1, count: true };
-        let answer = self.connection.runs().list_runs(request).await?.into_inner();
-        let stored = answer.total.or(answer.runs.is_empty().then_some(0));
-        let under_way = self.live().filter(|(_, header)| header.id < before).count();
-        Ok(stored.map(|stored| stored + under_way as u64))
+    /// Opens the spool of run `id`, if that is a local run that has not ended.
+    pub fn spooled_run(&self, id: RunId) -> Option<SpooledRun> {
+        self.spooled_runs().find(|spooled| spooled.header.id == id)
     }
 }

@@ -1,14 +1,11 @@
-//! Reading one run: from the lab, or from its spool if it is a local one that is under way.
+//! Reads one run: from the lab, or from its spool if it is a local run that has not ended.
 
 use std::io;
-use std::time::{Duration, Instant};
 
-use ssdrig_agent::spool::Reader;
-use ssdrig_coordinator::Shelf;
 use ssdrig_model::event::{Cell, Entry, Event};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::Sample;
-use ssdrig_model::run::{Header, Run};
+use ssdrig_model::run::Run;
 use ssdrig_proto::{Malformed, v1};
 use ssdrig_report::Format;
 use ssdrig_report::run::Samples;
@@ -16,185 +13,153 @@ use tokio::runtime::Handle;
 use tonic::Streaming;
 
 use super::Client;
+use super::assembly::{RunAssembler, RunUpdate};
 use crate::exit::Failure;
 
-const LONGEST_SILENCE: Duration = Duration::from_secs(5);
-
-/// What a reader of a run hears.
-#[derive(Debug)]
-pub enum News<'a> {
-    Entry(&'a Run, &'a Entry),
-    /// The run has taken in all the entries that have come so far.
-    Updated(&'a Run),
-    Waiting(Option<&'a str>),
+/// What to do with the timelines in the lab's responses.
+#[derive(Clone, Copy, PartialEq)]
+enum Timelines {
+    Keep,
+    Discard,
 }
 
 impl Client {
-    /// A run as it is now, without its timelines.
-    pub async fn run(&self, id: RunId) -> Result<Run, Failure> {
-        self.fetch(request(id), false, &mut |_| {}).await
+    /// Reads a run as it is now, without its timelines.
+    pub async fn read_run(&self, id: RunId) -> Result<Run, Failure> {
+        self.read_to_end(basic_request(id), Timelines::Discard, &mut |_| {}).await
     }
 
-    /// A run for a report in `format`. Its timelines are read even if that draws none, to find any
-    /// damage to its samples.
-    pub async fn read(
+    /// Reads a run as it is now, with all that a report in `format` needs.
+    pub async fn read_run_for_report(
         &self,
         id: RunId,
         format: Format,
-        hear: &mut impl FnMut(News),
+        on_update: &mut impl FnMut(RunUpdate),
     ) -> Result<Run, Failure> {
-        self.fetch(
-            v1::ReadRunRequest { timelines: true, ..request(id) },
-            format.draws_timelines(),
-            hear,
-        )
-        .await
+        // The timelines are requested even for a format that draws none, because reading them finds
+        // any damage to the run's samples.
+        let request = v1::ReadRunRequest { timelines: true, ..basic_request(id) };
+        let timelines = if format.draws_timelines() { Timelines::Keep } else { Timelines::Discard };
+        self.read_to_end(request, timelines, on_update).await
     }
 
-    async fn fetch(
+    async fn read_to_end(
         &self,
         request: v1::ReadRunRequest,
-        keeps_timelines: bool,
-        hear: &mut impl FnMut(News),
+        timelines: Timelines,
+        on_update: &mut impl FnMut(RunUpdate),
     ) -> Result<Run, Failure> {
-        if let Some((reader, header)) = self.spool_of(RunId(request.run)) {
-            return replay(reader, header);
+        if let Some(spooled) = self.spooled_run(RunId(request.run)) {
+            return spooled.read();
         }
-        let (mut fold, mut messages) = self.begin(request, hear).await?;
+        let (mut assembler, mut messages) = self.start_reading(request, on_update).await?;
         while let Some(mut message) = messages.message().await? {
-            if !keeps_timelines {
+            if timelines == Timelines::Discard {
                 message.timelines.clear();
             }
-            fold.take_in(message, hear)?;
+            assembler.apply_message(message, on_update)?;
         }
-        Ok(fold.run)
+        Ok(assembler.run)
     }
 
-    /// Tells `hear` of a run until it ends. With no coordinator, nothing more can happen in it.
-    pub async fn follow(&self, id: RunId, hear: &mut impl FnMut(News)) -> Result<Run, Failure> {
-        let (mut fold, mut messages) =
-            self.begin(v1::ReadRunRequest { follow: true, ..request(id) }, hear).await?;
+    /// Calls `on_update` as a run goes on, and returns the run when it ends. Without a coordinator
+    /// the stored run cannot change, so this returns it as it is.
+    pub async fn follow_run(
+        &self,
+        id: RunId,
+        on_update: &mut impl FnMut(RunUpdate),
+    ) -> Result<Run, Failure> {
+        let request = v1::ReadRunRequest { follow: true, ..basic_request(id) };
+        let (mut assembler, mut messages) = self.start_reading(request, on_update).await?;
         while let Some(message) = messages.message().await? {
-            fold.take_in(message, hear)?;
+            assembler.apply_message(message, on_update)?;
         }
-        Ok(fold.run)
+        Ok(assembler.run)
     }
 
-    /// A run, with its samples still to come. They block, and do not keep the home's store from others.
-    pub async fn read_with_samples(
+    /// Reads a run, and returns it with an iterator that fetches its samples on demand.
+    ///
+    /// The iterator blocks, so use it in `block_in_place`. It does not keep the store locked.
+    pub async fn read_run_with_samples(
         self,
         id: RunId,
-        hear: &mut impl FnMut(News),
+        on_update: &mut impl FnMut(RunUpdate),
     ) -> Result<(Run, Samples<'static>), Failure> {
-        if let (Some((reader, header)), Some((samples, _))) = (self.spool_of(id), self.spool_of(id))
-        {
-            return Ok((
-                replay(reader, header)?,
-                Samples::new(samples.into_samples().map_err(Failure::rig)?),
-            ));
+        // The spool is read twice, so that the samples need not be held in memory.
+        if let (Some(for_run), Some(for_samples)) = (self.spooled_run(id), self.spooled_run(id)) {
+            let run = for_run.read()?;
+            let samples = for_samples.reader.into_samples().map_err(Failure::rig)?;
+            return Ok((run, Samples::new(samples)));
         }
-        let (mut fold, mut messages) =
-            self.begin(v1::ReadRunRequest { samples: true, ..request(id) }, hear).await?;
-        let is_sample =
-            |entry: &v1::Entry| matches!(entry.event, Some(v1::entry::Event::Sampled(_)));
+
+        let request = v1::ReadRunRequest { samples: true, ..basic_request(id) };
+        let (mut assembler, mut messages) = self.start_reading(request, on_update).await?;
+        // The lab sends the samples last, so the run is complete when the first of them arrives.
         let mut first_samples = Vec::new();
         while first_samples.is_empty()
             && let Some(mut message) = messages.message().await?
         {
             first_samples = message.entries.extract_if(.., |entry| is_sample(entry)).collect();
-            fold.take_in(message, hear)?;
+            assembler.apply_message(message, on_update)?;
         }
-        let (mut entries, runtime) = (first_samples.into_iter(), Handle::current());
-        let mut next = move || -> Result<Option<(Cell, Sample)>, Failure> {
-            loop {
-                match entries.next().map(Entry::try_from).transpose()? {
-                    Some(Entry { event: Event::Sampled(cell, sample), .. }) => {
-                        return Ok(Some((cell, sample)));
-                    }
-                    Some(_) => {}
-                    None => match runtime.block_on(messages.message())? {
-                        Some(message) => entries = message.entries.into_iter(),
-                        None => return Ok(None),
-                    },
-                }
-            }
+
+        let mut fetcher = SampleFetcher {
+            received: first_samples.into_iter(),
+            messages,
+            runtime: Handle::current(),
         };
-        let samples = std::iter::from_fn(move || {
-            next().map_err(|it| io::Error::other(it.message)).transpose()
+        let samples = std::iter::from_fn(move || match fetcher.next_sample() {
+            Ok(sample) => sample.map(Ok),
+            Err(failure) => Some(Err(io::Error::other(failure.message))),
         });
-        Ok((fold.run, Samples::new(samples)))
+        Ok((assembler.run, Samples::new(samples)))
     }
 
-    async fn begin(
+    /// Sends `request`, and applies the first response, which has the run's header. Returns the run
+    /// so far, and the responses that are still to come.
+    async fn start_reading(
         &self,
         request: v1::ReadRunRequest,
-        hear: &mut impl FnMut(News),
-    ) -> Result<(Fold, Streaming<v1::ReadRunResponse>), Failure> {
+        on_update: &mut impl FnMut(RunUpdate),
+    ) -> Result<(RunAssembler, Streaming<v1::ReadRunResponse>), Failure> {
         let mut messages = self.connection.runs().read_run(request).await?.into_inner();
         let mut first = messages.message().await?.unwrap_or_default();
-        let run = Run::new(first.header.take().ok_or(Malformed("header"))?.try_into()?);
-        let mut fold = Fold { run, shelf: Shelf::default() };
-        fold.take_in(first, hear)?;
-        Ok((fold, messages))
+        let header = first.header.take().ok_or(Malformed("header"))?;
+        let mut assembler = RunAssembler::new(header.try_into()?);
+        assembler.apply_message(first, on_update)?;
+        Ok((assembler, messages))
     }
 }
 
-fn request(id: RunId) -> v1::ReadRunRequest {
+/// Makes a request for the results of a run, or for as much of them as is intact.
+fn basic_request(id: RunId) -> v1::ReadRunRequest {
     v1::ReadRunRequest { run: id.0, accepts_damage: true, ..Default::default() }
 }
 
-/// A run as far as its messages have come.
-struct Fold {
-    run: Run,
-    shelf: Shelf,
+fn is_sample(entry: &v1::Entry) -> bool {
+    matches!(entry.event, Some(v1::entry::Event::Sampled(_)))
 }
 
-impl Fold {
-    fn take_in(
-        &mut self,
-        message: v1::ReadRunResponse,
-        hear: &mut impl FnMut(News),
-    ) -> Result<(), Malformed> {
-        let run = &mut self.run;
-        for entry in message.entries {
-            let entry = entry.try_into()?;
-            hear(News::Entry(run, &entry));
-            run.apply(self.shelf.lighten(entry));
-        }
-        for timeline in message.timelines {
-            run.timelines.insert(timeline.bay, timeline.try_into()?);
-        }
-        run.damage.extend(message.damage.into_iter().map(Into::into));
-        hear(News::Updated(run));
-        hear(News::Waiting(message.waiting.as_deref()));
-        Ok(())
-    }
+/// A blocking reader of the samples at the end of a `ReadRun` call.
+struct SampleFetcher {
+    /// The entries of the latest message that have not been returned yet.
+    received: std::vec::IntoIter<v1::Entry>,
+    messages: Streaming<v1::ReadRunResponse>,
+    runtime: Handle,
 }
 
-/// A local run as far as its spool has it.
-pub(super) fn replay(mut reader: Reader, header: Header) -> Result<Run, Failure> {
-    let (mut run, mut shelf) = (Run::new(header), Shelf::default());
-    while let Some(entry) = reader.next_entry().map_err(Failure::rig)? {
-        run.apply(shelf.lighten(entry));
-    }
-    Ok(run)
-}
-
-/// Tells `hear` of a local run until it ends, or is silent for so long that it may have been killed. It
-/// leaves the store alone, because this machine is measuring.
-pub async fn tail(
-    (mut reader, header): (Reader, Header),
-    hear: &mut impl FnMut(News),
-) -> Result<(), Failure> {
-    let (mut run, mut last_heard) = (Run::new(header), Instant::now());
-    while run.outcome().is_none() && last_heard.elapsed() < LONGEST_SILENCE {
-        while let Some(entry) = reader.next_entry().map_err(Failure::rig)? {
-            hear(News::Entry(&run, &entry));
-            run.apply(entry);
-            last_heard = Instant::now();
+impl SampleFetcher {
+    fn next_sample(&mut self) -> Result<Option<(Cell, Sample)>, Failure> {
+        loop {
+            for entry in &mut self.received {
+                if let Event::Sampled(row_id, sample) = Entry::try_from(entry)?.event {
+                    return Ok(Some((row_id, sample)));
+                }
+            }
+            let Some(message) = self.runtime.block_on(self.messages.message())? else {
+                return Ok(None);
+            };
+            self.received = message.entries.into_iter();
         }
-        hear(News::Updated(&run));
-        tokio::time::sleep(LONGEST_SILENCE / 20).await;
     }
-    Ok(())
 }

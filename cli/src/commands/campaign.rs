@@ -1,172 +1,159 @@
-//! `campaign`: plans that run on a schedule.
+//! `campaign` manages the plans that a lab runs on a schedule.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use ssdrig_coordinator::campaign::CampaignFile;
 use ssdrig_import::trace::Library;
-use ssdrig_model::{night, verdict};
+use ssdrig_model::night::Night;
+use ssdrig_model::plan::{Outline, PlanSource};
+use ssdrig_model::verdict;
 use ssdrig_plan_compiler::builtin;
-use ssdrig_proto::transport::Connection;
-use ssdrig_proto::v1::{self, CampaignStatus, Night};
-use ssdrig_report::Column;
+use ssdrig_proto::v1;
 use ssdrig_report::lists::Listing;
-use ssdrig_report::{campaign, display};
+use ssdrig_report::{Column, campaign, display};
 
-use crate::args::{Campaign, Lab, PlanArgs, Remote};
-use crate::client::{Client, connection};
+use crate::args::{CampaignCommand, LabArgs, LabCommandArgs, PlanArgs};
+use crate::client::{Client, connect};
 use crate::exit::{Exit, Failure};
-use crate::output::{Output, say};
-use crate::{inputs, traces};
+use crate::output::Output;
+use crate::{inputs, stderr, traces};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const VERDICT_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-pub async fn perform(
-    Remote { command, lab }: Remote<Campaign>,
+pub async fn campaign(
+    args: LabCommandArgs<CampaignCommand>,
     output: Output,
 ) -> Result<Exit, Failure> {
-    let client = async || connection(&lab).await.map(|it| it.campaigns());
-    let done = |name: &str, what: &str| {
-        output.answer(format!("The campaign {name} is {what}.\n"), json!({"campaign": name}))
+    let lab = &args.lab;
+    let print_new_state = |name: &str, state: &str| {
+        output.print(format!("The campaign {name} is {state}.\n"), json!({"campaign": name}))
     };
-    match command {
-        Campaign::Apply { file } => apply(&file, &lab, output).await,
-        Campaign::List => {
-            let all = client()
-                .await?
-                .list_campaigns(v1::ListCampaignsRequest {})
-                .await?
-                .into_inner()
-                .campaigns;
-            let columns = [
-                Column::text("campaign"),
-                Column::text("schedule"),
-                Column::text("time zone"),
-                Column::text("next"),
-                Column::text("then"),
-                Column::text("last night"),
-            ];
-            let if_empty = "No campaigns yet. Add one with: ssdrig campaign apply FILE";
-            output.list(Listing::new("campaigns", &columns, all.iter().map(status), if_empty))
+    match args.command {
+        CampaignCommand::Apply { file } => apply(&file, lab, output).await,
+        CampaignCommand::List => list(lab, output).await,
+        CampaignCommand::Show { name, limit, destination } => {
+            let destination = output.destination(destination)?;
+            let nights = Client::for_lab(lab).await?.newest_nights(&name, limit as usize).await?;
+            destination.write_report(&campaign::Campaign { name: &name, nights: &nights })
         }
-        Campaign::Show { name, limit, output: rendering } => {
-            let destination = output.destination(rendering)?;
-            let nights = Client::of(&lab).await?.nights(&name, limit as usize).await?;
-            destination.deliver(&campaign::Campaign { name: &name, nights: &nights })
+        CampaignCommand::Pause { name } => {
+            let request = v1::PauseCampaignRequest { name: name.clone(), undo: false };
+            connect(lab).await?.campaigns().pause_campaign(request).await?;
+            print_new_state(&name, "paused")
         }
-        Campaign::Pause { name } => client()
-            .await?
-            .pause_campaign(v1::PauseCampaignRequest { name: name.clone(), undo: false })
-            .await
-            .map(|_| done(&name, "paused"))?,
-        Campaign::Resume { name } => client()
-            .await?
-            .pause_campaign(v1::PauseCampaignRequest { name: name.clone(), undo: true })
-            .await
-            .map(|_| done(&name, "on its schedule again"))?,
-        Campaign::Remove { name } => client()
-            .await?
-            .remove_campaign(v1::RemoveCampaignRequest { name: name.clone() })
-            .await
-            .map(|_| done(&name, "removed, and its tally of wear with it"))?,
-        Campaign::Run { name, wait } => {
-            let started = client()
-                .await?
-                .start_campaign(v1::StartCampaignRequest { name: name.clone() })
-                .await?;
-            let mut night = started.into_inner().night.unwrap_or_default();
+        CampaignCommand::Resume { name } => {
+            let request = v1::PauseCampaignRequest { name: name.clone(), undo: true };
+            connect(lab).await?.campaigns().pause_campaign(request).await?;
+            print_new_state(&name, "on its schedule again")
+        }
+        CampaignCommand::Remove { name } => {
+            let request = v1::RemoveCampaignRequest { name: name.clone() };
+            connect(lab).await?.campaigns().remove_campaign(request).await?;
+            print_new_state(&name, "removed, along with its record of the drives' wear")
+        }
+        CampaignCommand::Run { name, wait } => {
+            let request = v1::StartCampaignRequest { name: name.clone() };
+            let response = connect(lab).await?.campaigns().start_campaign(request).await?;
+            let mut night = response.into_inner().night.unwrap_or_default();
             if wait && night.outcome.is_none() {
-                say(format_args!(
-                    "Night {} has begun. Its runs: {}.",
-                    night.number,
-                    Vec::from_iter(night.runs.iter().map(u64::to_string)).join(", ")
-                ));
-                night = await_verdict(night, &lab).await?;
+                night = wait_for_verdict(night, lab).await?;
             }
-            let nights = [night::Night::try_from(night)?];
-            match output.json {
-                true => output.answer("", campaign::summary(&nights[0])),
-                false => output.show(&campaign::Campaign { name: &name, nights: &nights }),
-            }?;
-            Ok(nights[0].outcome.map_or(Exit::Passed, Exit::from))
+            print_night(&name, night.try_into()?, output)
         }
     }
 }
 
-async fn apply(path: &Path, lab: &Lab, output: Output) -> Result<Exit, Failure> {
-    let text = inputs::small_file("campaign", path)?;
+async fn apply(path: &Path, lab: &LabArgs, output: Output) -> Result<Exit, Failure> {
+    let text = inputs::read_small_file("campaign", path)?;
+    let file = CampaignFile::parse(&text, SystemTime::now())
+        .map_err(|cause| Failure::usage(format!("{}: {cause}", path.display())))?;
+    let (sources, outlines) = compile_plans(&file, path)?;
+
+    let connection = connect(lab).await?;
+    let library = Library::in_home(&inputs::home()?);
+    for source in &sources {
+        traces::upload_all(source, &library, &connection).await?;
+    }
+    let plans = sources.iter().map(Into::into).collect();
+    let request = v1::ApplyCampaignRequest { text, plans };
+    let response = connection.campaigns().apply_campaign(request).await?.into_inner();
+    let status = response.campaign.unwrap_or_default();
+    let drive_count = response.drives;
+
+    // These are only warnings, because the user can still fix them before the first night.
+    let client = Client::for_lab(lab).await?;
+    for plan in &outlines {
+        for problem in verdict::obstacles(plan, &client.baseline_figures(plan).await?) {
+            stderr::line(format_args!("No night can pass yet: {problem}."));
+        }
+    }
+    if let Some(min_drives) = file.min_drives()
+        && drive_count < min_drives
+    {
+        stderr::line(format_args!(
+            "No night can pass until the campaign selects {min_drives} drives."
+        ));
+    }
+
+    let schedule = match status.next.first() {
+        _ if status.paused => "It is paused.".to_owned(),
+        Some(time) => format!("It is next due at {time}."),
+        None => "It will never be due.".to_owned(),
+    };
+    let text = format!(
+        "The campaign {} is applied. {schedule} Drives that it selects now: {drive_count}.\n",
+        status.name
+    );
+    let mut json = status_json(&status);
+    json["drives"] = json!(drive_count);
+    output.print(text, json)
+}
+
+/// Reads and compiles the plans of the campaign `file`, which was read from `path`.
+fn compile_plans(
+    file: &CampaignFile,
+    path: &Path,
+) -> Result<(Vec<PlanSource>, Vec<Outline>), Failure> {
     let mut sources = Vec::new();
     let mut outlines = Vec::new();
-    let file = CampaignFile::parse(&text, std::time::SystemTime::now())
-        .map_err(|why| Failure::usage(format!("{}: {why}", path.display())))?;
     for entry in &file.plans {
+        // The path of a plan's file is relative to the campaign's file.
         let is_path = builtin::find(&entry.name).is_none() && entry.name.contains(['/', '.']);
-        let plan = path
-            .parent()
-            .filter(|_| is_path)
-            .map_or(entry.name.clone(), |folder| folder.join(&entry.name).display().to_string());
+        let name_or_path = match path.parent() {
+            Some(folder) if is_path => folder.join(&entry.name).display().to_string(),
+            _ => entry.name.clone(),
+        };
         let (source, plan) = inputs::plan(PlanArgs {
-            plan,
+            plan: name_or_path,
             sets: entry.sets(),
             shorten: entry.shorten.unwrap_or(1).max(1),
             repeat: None,
             seed: None,
         })?;
-        outlines.push(plan.outline());
         sources.push(source);
+        outlines.push(plan.outline());
     }
-    let connection: Connection = connection(lab).await?;
-    let library = Library::in_home(&inputs::home()?);
-    for hash in sources.iter().flat_map(|it| it.traces.values()) {
-        traces::send(&library, *hash, &connection).await?;
-    }
-    let applied = connection
-        .campaigns()
-        .apply_campaign(v1::ApplyCampaignRequest {
-            text,
-            plans: sources.iter().map(Into::into).collect(),
-        })
-        .await?
-        .into_inner();
-    let (campaign, drives) = (applied.campaign.unwrap_or_default(), applied.drives);
-    let client = Client::of(lab).await?;
-    for plan in &outlines {
-        for why in verdict::obstacles(plan, &client.references(plan).await?) {
-            say(format_args!("No night can pass yet: {why}."));
-        }
-    }
-    if let Some(least) = file.min_drives().filter(|least| *least > drives) {
-        say(format_args!("No night can pass until it selects {least} drives."));
-    }
-    let when = if campaign.paused {
-        "It is paused.".to_owned()
-    } else {
-        format!("Its next time is {}.", campaign.next.first().map_or("never", String::as_str))
-    };
-    let mut value = status(&campaign).1;
-    value["drives"] = json!(drives);
-    output.answer(
-        format!(
-            "The campaign {} is applied. {when} Drives that it selects now: {drives}.\n",
-            campaign.name
-        ),
-        value,
-    )
+    Ok((sources, outlines))
 }
 
-/// It rides out a coordinator that is away.
-async fn await_verdict(mut night: Night, lab: &Lab) -> Result<Night, Failure> {
+/// Polls until `night` has a verdict, even if the coordinator restarts meanwhile.
+async fn wait_for_verdict(mut night: v1::Night, lab: &LabArgs) -> Result<v1::Night, Failure> {
+    let runs: Vec<String> = night.runs.iter().map(u64::to_string).collect();
+    stderr::line(format_args!("Night {} has begun. Its runs: {}.", night.number, runs.join(", ")));
+
     while night.outcome.is_none() {
-        tokio::time::sleep(POLL_INTERVAL).await;
+        tokio::time::sleep(VERDICT_POLL_INTERVAL).await;
+        let Ok(connection) = connect(lab).await else { continue };
+        // The newest night before the next one is this night.
         let request = v1::ListNightsRequest {
             name: night.campaign.clone(),
             before: Some(night.number + 1),
             limit: 1,
         };
-        let Ok(connection) = connection(lab).await else { continue };
         match connection.campaigns().list_nights(request).await.map_err(Failure::from) {
-            Ok(found) => night = found.into_inner().nights.pop().unwrap_or(night),
+            Ok(response) => night = response.into_inner().nights.pop().unwrap_or(night),
             Err(failure) if failure.is_transient => {}
             Err(failure) => return Err(failure),
         }
@@ -174,39 +161,79 @@ async fn await_verdict(mut night: Night, lab: &Lab) -> Result<Night, Failure> {
     Ok(night)
 }
 
-fn status(campaign: &CampaignStatus) -> (Vec<String>, Value) {
-    let CampaignStatus { name, schedule, time_zone, paused, next, last, problem } = campaign;
-    let next = if *paused { &[] } else { &next[..] };
-    let last = last.clone().and_then(|it| night::Night::try_from(it).ok());
-    let row = vec![
-        name.clone(),
-        schedule.clone(),
-        time_zone.clone(),
-        next.first()
-            .or(problem.as_ref())
-            .map_or(if *paused { "paused" } else { "never" }, String::as_str)
-            .to_owned(),
-        next.get(1).cloned().unwrap_or_default(),
-        last.as_ref()
-            .map(|it| {
-                display::joined([
-                    campaign::verdict(it),
-                    if it.simulated { "(simulated)" } else { "" },
-                    if it.notes.is_empty() { "" } else { "(with notes)" },
-                ])
-            })
-            .unwrap_or_default(),
+/// Prints one night of the campaign `name`. Returns the exit status of its verdict, if it has one.
+fn print_night(name: &str, night: Night, output: Output) -> Result<Exit, Failure> {
+    let exit = night.outcome.map_or(Exit::Passed, Exit::from);
+    if output.json {
+        output.print("", campaign::summary(&night))?;
+    } else {
+        output.print_report(&campaign::Campaign { name, nights: &[night] })?;
+    }
+    Ok(exit)
+}
+
+async fn list(lab: &LabArgs, output: Output) -> Result<Exit, Failure> {
+    let request = v1::ListCampaignsRequest {};
+    let response = connect(lab).await?.campaigns().list_campaigns(request).await?.into_inner();
+    let columns = [
+        Column::text("campaign"),
+        Column::text("schedule"),
+        Column::text("time zone"),
+        Column::text("next due"),
+        Column::text("due after that"),
+        Column::text("last verdict"),
     ];
-    (
-        row,
-        json!({
-            "campaign": name,
-            "schedule": schedule,
-            "time_zone": time_zone,
-            "paused": paused,
-            "next": next,
-            "problem": problem,
-            "last": last.as_ref().map(campaign::summary),
-        }),
-    )
+    let items = response.campaigns.iter().map(|status| (status_row(status), status_json(status)));
+    let if_empty = "No campaigns yet. Add one with: ssdrig campaign apply FILE";
+    output.print_listing(Listing::new("campaigns", &columns, items, if_empty))
+}
+
+fn status_row(status: &v1::CampaignStatus) -> Vec<String> {
+    let due_times = due_times(status);
+    let next_due = if let Some(time) = due_times.first() {
+        time.as_str()
+    } else if let Some(problem) = &status.problem {
+        problem.as_str()
+    } else if status.paused {
+        "paused"
+    } else {
+        "never"
+    };
+    let last_verdict = match last_night(status) {
+        Some(night) => display::joined([
+            campaign::verdict(&night),
+            if night.simulated { "(simulated)" } else { "" },
+            if night.notes.is_empty() { "" } else { "(with notes)" },
+        ]),
+        None => String::new(),
+    };
+    vec![
+        status.name.clone(),
+        status.schedule.clone(),
+        status.time_zone.clone(),
+        next_due.to_owned(),
+        due_times.get(1).cloned().unwrap_or_default(),
+        last_verdict,
+    ]
+}
+
+fn status_json(status: &v1::CampaignStatus) -> Value {
+    json!({
+        "campaign": status.name,
+        "schedule": status.schedule,
+        "time_zone": status.time_zone,
+        "paused": status.paused,
+        "next": due_times(status),
+        "problem": status.problem,
+        "last": last_night(status).as_ref().map(campaign::summary),
+    })
+}
+
+/// Returns the next few times at which the campaign will run. A paused campaign has none.
+fn due_times(status: &v1::CampaignStatus) -> &[String] {
+    if status.paused { &[] } else { &status.next }
+}
+
+fn last_night(status: &v1::CampaignStatus) -> Option<Night> {
+    Night::try_from(status.last.clone()?).ok()
 }

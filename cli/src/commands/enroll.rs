@@ -1,4 +1,5 @@
-//! `enroll`, `unenroll` and `release`: giving, withdrawing and restoring the permission to write.
+//! `enroll`, `unenroll` and `release` give, withdraw and restore the permission to write to a
+//! drive.
 
 use std::io::Write;
 use std::path::Path;
@@ -8,108 +9,133 @@ use ssdrig_agent::guard::{Candidate, Enrolments};
 use ssdrig_model::text::printable;
 use ssdrig_model::units::rough_size;
 
-use crate::args::Enroll;
+use crate::args::EnrollArgs;
 use crate::exit::{Exit, Failure};
-use crate::inputs;
-use crate::output::{Output, say};
+use crate::output::Output;
+use crate::{inputs, stderr};
 
-pub fn enroll(args: Enroll, output: Output) -> Result<Exit, Failure> {
+pub fn enroll(args: EnrollArgs, output: Output) -> Result<Exit, Failure> {
     let enrolments = Enrolments::in_home(&inputs::home()?);
     let host = inputs::host_name();
-    let consider = || enrolments.consider(&args.path, &args.name);
-    let mut candidate = if let Some(size_bytes) = args.create {
-        enrolments.check_name(&args.name, &args.path)?;
-        confirm(
-            &args,
-            &format!("{} will be a new file of {}.", shown(&args.path), rough_size(size_bytes)),
-        )?;
-        Enrolments::create_file(&args.path, size_bytes)?;
-        let free_bytes =
-            rustix::fs::statvfs(&args.path).map(|it| it.f_bavail.saturating_mul(it.f_frsize));
-        if let Some(free_bytes) = free_bytes.ok().filter(|free_bytes| *free_bytes < size_bytes) {
-            say(format_args!(
-                "Only {} is free there, so a run that fills it will fail.",
-                rough_size(free_bytes)
-            ));
-        }
-        consider()?
-    } else {
-        let candidate = consider()?;
-        let description = describe(&candidate, &host);
-        if candidate.contents.holds_data && !args.overwrite {
-            return Err(Failure::new(
-                Exit::Refused,
-                format!("{description} To give that up, add --overwrite."),
-            ));
-        }
-        confirm(&args, &description)?;
-        candidate
+    let mut candidate = match args.create {
+        Some(size_bytes) => confirm_new_file(&enrolments, &args, size_bytes)?,
+        None => confirm_existing_drive(&enrolments, &args, &host)?,
     };
     candidate.enrolment.labels = args.labels.into_iter().collect();
     candidate.enrolment.link = args.link;
     let is_writable = candidate.write_obstacle.is_none();
     let enrolment = enrolments.add(candidate)?;
-    if let Some(outage) = enrolment.drive(&host).outage {
-        say(format_args!("It is still {}: {}.", outage.kind.name(), printable(&outage.reason)));
+
+    let drive = enrolment.drive(&host);
+    if let Some(outage) = &drive.outage {
+        let state = outage.kind.name();
+        stderr::line(format_args!("The drive is still {state}: {}.", printable(&outage.reason)));
     }
-    let (name, path) = (&enrolment.name, shown(&enrolment.path));
+    let name = &enrolment.name;
+    let path = printable_path(&enrolment.path);
     let text = if is_writable {
         format!("Enrolled {path} as {name}. Try: ssdrig run torture --drive {name} --shorten 360\n")
     } else {
         format!("Enrolled {path} as {name}, for plans that only read.\n")
     };
-    output.answer(text, ssdrig_report::json::drive(&enrolment.drive(&host)))
+    output.print(text, ssdrig_report::json::drive(&drive))
 }
 
-pub fn unenroll(name: &str, output: Output) -> Result<Exit, Failure> {
-    let quarantine = Enrolments::in_home(&inputs::home()?).remove(name)?;
-    let past = quarantine
-        .map(|why| format!(" It was quarantined: {}.", printable(&why)))
-        .unwrap_or_default();
-    output.answer(
-        format!("ssdrig may no longer write to {name}, and any run on it stops.{past}\n"),
-        json!({"drive": name}),
-    )
+/// Asks the user about a file that does not exist yet, and then creates it.
+fn confirm_new_file(
+    enrolments: &Enrolments,
+    args: &EnrollArgs,
+    size_bytes: u64,
+) -> Result<Candidate, Failure> {
+    // The name is checked first, so that a refusal leaves no file behind.
+    enrolments.check_name(&args.name, &args.path)?;
+    let size = rough_size(size_bytes);
+    confirm(args, &format!("{} will be a new file of {size}.", printable_path(&args.path)))?;
+    Enrolments::create_file(&args.path, size_bytes)?;
+
+    // The file is sparse, so creating it succeeds even if there is no room to fill it.
+    if let Ok(file_system) = rustix::fs::statvfs(&args.path) {
+        let free_bytes = file_system.f_bavail.saturating_mul(file_system.f_frsize);
+        if free_bytes < size_bytes {
+            stderr::line(format_args!(
+                "Only {} is free on that file system, so a run that fills the file will fail.",
+                rough_size(free_bytes)
+            ));
+        }
+    }
+    Ok(enrolments.consider(&args.path, &args.name)?)
 }
 
-pub fn release(name: &str, output: Output) -> Result<Exit, Failure> {
-    let quarantine = Enrolments::in_home(&inputs::home()?).release(name)?;
-    let text = match &quarantine {
-        Some(why) => format!("Released {name}. It was quarantined: {}.\n", printable(why)),
-        None => format!("{name} is not quarantined.\n"),
-    };
-    output.answer(text, json!({"drive": name, "was_quarantined": quarantine}))
-}
-
-fn shown(path: &Path) -> String {
-    printable(&path.to_string_lossy()).into_owned()
-}
-
-fn describe(
-    Candidate { enrolment, contents, write_obstacle, .. }: &Candidate,
+/// Examines an existing drive or file, and asks the user about it.
+fn confirm_existing_drive(
+    enrolments: &Enrolments,
+    args: &EnrollArgs,
     host: &str,
-) -> String {
-    let drive = enrolment.drive(host);
-    let serial = drive.serial.map(|serial| format!(", serial {serial}")).unwrap_or_default();
-    let what = format!("{}{serial}, {}", drive.model, rough_size(drive.capacity_bytes));
-    let warning = write_obstacle.map(|why| format!(" No plan that writes can run on it: {why}."));
-    let (path, warning) = (shown(&enrolment.path), warning.unwrap_or_default());
-    format!("{path} ({}) holds {contents}.{warning}", printable(&what))
+) -> Result<Candidate, Failure> {
+    let candidate = enrolments.consider(&args.path, &args.name)?;
+    let description = describe(&candidate, host);
+    if candidate.contents.holds_data && !args.overwrite {
+        let message = format!("{description} To let ssdrig destroy that data, add --overwrite.");
+        return Err(Failure::new(Exit::Refused, message));
+    }
+    confirm(args, &description)?;
+    Ok(candidate)
 }
 
-fn confirm(args: &Enroll, description: &str) -> Result<(), Failure> {
-    say(description);
+/// Says which drive `candidate` is and what it holds, so that the user can spot a wrong path.
+fn describe(candidate: &Candidate, host: &str) -> String {
+    let drive = candidate.enrolment.drive(host);
+    let mut identity = drive.model;
+    if let Some(serial) = drive.serial {
+        identity += &format!(", serial {serial}");
+    }
+    identity += &format!(", {}", rough_size(drive.capacity_bytes));
+
+    let path = printable_path(&candidate.enrolment.path);
+    let mut text = format!("{path} ({}) holds {}.", printable(&identity), candidate.contents);
+    if let Some(obstacle) = candidate.write_obstacle {
+        text += &format!(" No plan that writes can run on it: {obstacle}.");
+    }
+    text
+}
+
+/// Shows `description`, and fails unless the user answers yes or gave `--yes`.
+fn confirm(args: &EnrollArgs, description: &str) -> Result<(), Failure> {
+    stderr::line(description);
     if args.yes {
         return Ok(());
     }
-    let _ =
-        write!(std::io::stderr(), "Any run may then destroy all that is on it. Enroll it? [y/N] ");
+    let question = "Any run may then destroy all the data on it. Enroll it? [y/N] ";
+    let _ = std::io::stderr().write_all(question.as_bytes());
     let mut answer = String::new();
     if std::io::stdin().read_line(&mut answer).unwrap_or(0) == 0 {
-        say("");
+        // Nobody pressed Enter, so the question's line is still open.
+        stderr::line("");
     }
     match answer.trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),
         _ => Err(Failure::new(Exit::Refused, "nothing was enrolled; answer yes, or add --yes")),
     }
+}
+
+fn printable_path(path: &Path) -> String {
+    printable(&path.to_string_lossy()).into_owned()
+}
+
+pub fn unenroll(name: &str, output: Output) -> Result<Exit, Failure> {
+    let quarantine_reason = Enrolments::in_home(&inputs::home()?).remove(name)?;
+    let mut text = format!("ssdrig may no longer write to {name}, and any run on it stops.");
+    if let Some(reason) = quarantine_reason {
+        text += &format!(" It was quarantined: {}.", printable(&reason));
+    }
+    output.print(text + "\n", json!({"drive": name}))
+}
+
+pub fn release(name: &str, output: Output) -> Result<Exit, Failure> {
+    let quarantine_reason = Enrolments::in_home(&inputs::home()?).release(name)?;
+    let text = match &quarantine_reason {
+        Some(reason) => format!("Released {name}. It was quarantined: {}.\n", printable(reason)),
+        None => format!("{name} is not quarantined.\n"),
+    };
+    output.print(text, json!({"drive": name, "was_quarantined": quarantine_reason}))
 }

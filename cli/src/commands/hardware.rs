@@ -1,48 +1,18 @@
-//! `scan` and `health`: looking at this machine's drives.
+//! `scan` and `health` describe this machine's drives, and write nothing to them.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use ssdrig_agent::guard::{Enrolments, Sighting};
 use ssdrig_model::units::rough_size;
 use ssdrig_report::Column;
 use ssdrig_report::lists::Listing;
 
+use crate::args::HealthArgs;
 use crate::exit::{Exit, Failure};
+use crate::inputs;
 use crate::output::Output;
-use crate::{args, inputs};
 
 pub fn scan(output: Output) -> Result<Exit, Failure> {
-    let sightings = Enrolments::in_home(&inputs::home()?).scan(&inputs::host_name());
-    let item = |Sighting { path, drive, is_enrolled, users, doubt, write_obstacle }: &Sighting| {
-        let methods: Vec<_> = drive.erasing.methods.iter().map(|it| it.name()).collect();
-        let state = match &drive.outage {
-            Some(outage) => outage.kind.name(),
-            None if !users.is_empty() => "in use",
-            None if doubt.is_some() => "ambiguous",
-            None if write_obstacle.is_some() => "unwritable",
-            None => "free",
-        };
-        let name = is_enrolled.then(|| drive.name.clone());
-        let row = vec![
-            path.display().to_string(),
-            name.clone().unwrap_or_default(),
-            drive.bus.clone().unwrap_or_default(),
-            drive.model.clone(),
-            drive.serial.clone().unwrap_or_default(),
-            drive.firmware.clone().unwrap_or_default(),
-            rough_size(drive.capacity_bytes),
-            drive.sector_bytes.to_string(),
-            if drive.can_trim { "yes" } else { "no" }.to_owned(),
-            if methods.is_empty() { "no".to_owned() } else { methods.join(",") },
-            drive.link.clone(),
-            state.to_owned(),
-        ];
-        let mut value = ssdrig_report::json::drive(drive);
-        (value["drive"], value["path"], value["state"]) =
-            (json!(name), json!(path.to_string_lossy()), json!(state));
-        (value["users"], value["doubt"]) = (json!(users), json!(doubt));
-        value["write_obstacle"] = json!(write_obstacle);
-        (row, value)
-    };
+    let scanned_drives = Enrolments::in_home(&inputs::home()?).scan(&inputs::host_name());
     let columns = [
         Column::text("device"),
         Column::text("enrolled as"),
@@ -57,30 +27,93 @@ pub fn scan(output: Output) -> Result<Exit, Failure> {
         Column::text("link"),
         Column::text("state"),
     ];
-    let mut listing =
-        Listing::new("drives", &columns, sightings.iter().map(item), "This machine has no drives.");
-    for Sighting { path, drive, users, doubt, write_obstacle, .. } in &sightings {
-        let obstacle = drive
-            .erasing
-            .obstacle
-            .as_ref()
-            .map(|why| format!("no erase, because {why}"))
-            .filter(|_| drive.erasing.methods.is_empty());
-        let mut remarks: Vec<_> =
-            users.iter().chain(doubt).chain(&obstacle).map(String::as_str).collect();
-        remarks.extend(*write_obstacle);
+    let items = scanned_drives.iter().map(|scanned| (table_row(scanned), to_json(scanned)));
+    let mut listing = Listing::new("drives", &columns, items, "This machine has no drives.");
+    for scanned in &scanned_drives {
+        let remarks = remarks(scanned);
         if !remarks.is_empty() {
-            listing.add_remark(&format!("{}: {}.", path.display(), remarks.join("; ")));
+            listing.add_remark(&format!("{}: {}.", scanned.path.display(), remarks.join("; ")));
         }
     }
-    output.list(listing)
+    output.print_listing(listing)
 }
 
-pub fn health(args: args::Health, output: Output) -> Result<Exit, Failure> {
-    let health = match args.from {
-        Some(path) => ssdrig_agent::health_from_smartctl(&inputs::smartctl_report(&path)?)
-            .map_err(|why| Failure::usage(format!("{}: {why}", path.display())))?,
-        None => Enrolments::in_home(&inputs::home()?).health(&args.name.unwrap_or_default())?,
+fn table_row(scanned: &Sighting) -> Vec<String> {
+    let drive = &scanned.drive;
+    let erase_methods: Vec<_> = drive.erasing.methods.iter().map(|method| method.name()).collect();
+    vec![
+        scanned.path.display().to_string(),
+        enrolled_name(scanned).unwrap_or_default().to_owned(),
+        drive.bus.clone().unwrap_or_default(),
+        drive.model.clone(),
+        drive.serial.clone().unwrap_or_default(),
+        drive.firmware.clone().unwrap_or_default(),
+        rough_size(drive.capacity_bytes),
+        drive.sector_bytes.to_string(),
+        if drive.can_trim { "yes" } else { "no" }.to_owned(),
+        if erase_methods.is_empty() { "no".to_owned() } else { erase_methods.join(",") },
+        drive.link.clone(),
+        state_name(scanned).to_owned(),
+    ]
+}
+
+fn to_json(scanned: &Sighting) -> Value {
+    let mut value = ssdrig_report::json::drive(&scanned.drive);
+    value["drive"] = json!(enrolled_name(scanned));
+    value["path"] = json!(scanned.path.to_string_lossy());
+    value["state"] = json!(state_name(scanned));
+    value["users"] = json!(scanned.users);
+    value["doubt"] = json!(scanned.doubt);
+    value["write_obstacle"] = json!(scanned.write_obstacle);
+    value
+}
+
+fn enrolled_name(scanned: &Sighting) -> Option<&str> {
+    if scanned.is_enrolled { Some(&scanned.drive.name) } else { None }
+}
+
+/// Returns the drive's state. The JSON has the same word, so scripts depend on it.
+fn state_name(scanned: &Sighting) -> &'static str {
+    if let Some(outage) = &scanned.drive.outage {
+        outage.kind.name()
+    } else if !scanned.users.is_empty() {
+        "in use"
+    } else if scanned.doubt.is_some() {
+        "ambiguous"
+    } else if scanned.write_obstacle.is_some() {
+        "unwritable"
+    } else {
+        "free"
+    }
+}
+
+/// Returns a clause for each thing that stops the drive from being enrolled, erased or written.
+fn remarks(scanned: &Sighting) -> Vec<String> {
+    let mut remarks = scanned.users.clone();
+    if let Some(identity_problem) = &scanned.doubt {
+        remarks.push(identity_problem.clone());
+    }
+    let erase_support = &scanned.drive.erasing;
+    if erase_support.methods.is_empty()
+        && let Some(obstacle) = &erase_support.obstacle
+    {
+        remarks.push(format!("it cannot be erased, because {obstacle}"));
+    }
+    if let Some(obstacle) = scanned.write_obstacle {
+        remarks.push(obstacle.to_owned());
+    }
+    remarks
+}
+
+pub fn health(args: HealthArgs, output: Output) -> Result<Exit, Failure> {
+    let health = if let Some(path) = args.from {
+        let report = inputs::read_smartctl_report(&path)?;
+        ssdrig_agent::health_from_smartctl(&report)
+            .map_err(|cause| Failure::usage(format!("{}: {cause}", path.display())))?
+    } else {
+        // clap requires a name if there is no `--from`.
+        let name = args.name.unwrap_or_default();
+        Enrolments::in_home(&inputs::home()?).health(&name)?
     };
-    output.list(ssdrig_report::health::listing(&health))
+    output.print_listing(ssdrig_report::health::listing(&health))
 }

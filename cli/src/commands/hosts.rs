@@ -1,71 +1,53 @@
-//! `drain`, `abandon` and `reserve`: an operator's say over the lab's machines.
+//! `drain`, `abandon` and `reserve` control which of the lab's hosts and drives get runs.
 
 use serde_json::json;
 use ssdrig_proto::v1;
 
-use crate::args::{Abandon, Drain, Reserve};
-use crate::client::connection;
+use crate::args::{AbandonArgs, DrainArgs, DriveAddress, ReserveArgs};
+use crate::client::connect;
 use crate::exit::{Exit, Failure};
 use crate::output::Output;
 
-pub async fn drain(Drain { host, undo, lab }: Drain, output: Output) -> Result<Exit, Failure> {
-    let runs = names(
-        connection(&lab)
-            .await?
-            .lab()
-            .drain_host(v1::DrainHostRequest { host: host.clone(), undo })
-            .await?
-            .into_inner()
-            .runs,
-    );
-    let text = match () {
-        _ if undo => format!("{host} takes work again.\n"),
-        _ if runs.is_empty() => format!("{host} is drained, and idle.\n"),
-        _ => format!(
-            "Nothing new will start on {host}. Still working there: run {}.\n",
-            runs.join(", ")
-        ),
-    };
-    output.answer(text, json!({"host": host, "drained": !undo, "runs": runs}))
-}
+pub async fn drain(args: DrainArgs, output: Output) -> Result<Exit, Failure> {
+    let DrainArgs { host, undo, lab } = args;
+    let request = v1::DrainHostRequest { host: host.clone(), undo };
+    let response = connect(&lab).await?.lab().drain_host(request).await?.into_inner();
 
-pub async fn abandon(Abandon { host, lab }: Abandon, output: Output) -> Result<Exit, Failure> {
-    let runs = names(
-        connection(&lab)
-            .await?
-            .lab()
-            .abandon_host(v1::AbandonHostRequest { host: host.clone() })
-            .await?
-            .into_inner()
-            .runs,
-    );
-    let ended = if runs.is_empty() {
-        String::new()
+    let runs: Vec<String> = response.runs.iter().map(u64::to_string).collect();
+    let text = if undo {
+        format!("New runs can start on {host} again.\n")
+    } else if runs.is_empty() {
+        format!("{host} is drained, and idle.\n")
     } else {
-        format!(" Its part of run {} has ended.", runs.join(", "))
+        let runs = runs.join(", ");
+        format!("No new run will start on {host}. It is still working on run {runs}.\n")
     };
-    let text = format!(
-        "{host} is forgotten.{ended} To keep it from coming back: ssdrig token revoke agent:{host}\n"
-    );
-    output.answer(text, json!({"host": host, "runs": runs}))
+    output.print(text, json!({"host": host, "drained": !undo, "runs": runs}))
 }
 
-pub async fn reserve(
-    Reserve { drive: (host, drive), undo, lab }: Reserve,
-    output: Output,
-) -> Result<Exit, Failure> {
-    connection(&lab)
-        .await?
-        .lab()
-        .reserve_drive(v1::ReserveDriveRequest { host: host.clone(), drive: drive.clone(), undo })
-        .await?;
-    let whose = if undo { "is anyone's again" } else { "starts only your runs from now on" };
-    output.answer(
-        format!("{host}/{drive} {whose}.\n"),
-        json!({"host": host, "drive": drive, "reserved": !undo}),
-    )
+pub async fn abandon(args: AbandonArgs, output: Output) -> Result<Exit, Failure> {
+    let AbandonArgs { host, lab } = args;
+    let request = v1::AbandonHostRequest { host: host.clone() };
+    let response = connect(&lab).await?.lab().abandon_host(request).await?.into_inner();
+
+    let runs: Vec<String> = response.runs.iter().map(u64::to_string).collect();
+    let mut text = format!("{host} is removed from the lab.");
+    if !runs.is_empty() {
+        text += &format!(" Its part of run {} has ended.", runs.join(", "));
+    }
+    text += &format!(" To keep it from coming back: ssdrig token revoke agent:{host}\n");
+    output.print(text, json!({"host": host, "runs": runs}))
 }
 
-fn names(runs: Vec<u64>) -> Vec<String> {
-    runs.iter().map(ToString::to_string).collect()
+pub async fn reserve(args: ReserveArgs, output: Output) -> Result<Exit, Failure> {
+    let ReserveArgs { drive: DriveAddress { host, drive }, undo, lab } = args;
+    let request = v1::ReserveDriveRequest { host: host.clone(), drive: drive.clone(), undo };
+    connect(&lab).await?.lab().reserve_drive(request).await?;
+
+    let text = if undo {
+        format!("{host}/{drive} is no longer reserved.\n")
+    } else {
+        format!("{host}/{drive} is reserved. From now on, only your runs can start on it.\n")
+    };
+    output.print(text, json!({"host": host, "drive": drive, "reserved": !undo}))
 }

@@ -1,4 +1,4 @@
-//! `import`, `trace` and `schema`: what helps to write a plan.
+//! `import`, `trace` and `schema` help the user to write a plan.
 
 use std::path::Path;
 
@@ -7,23 +7,27 @@ use ssdrig_import::trace::{Stats, synthetic};
 use ssdrig_report::trace::TraceOrigin;
 
 use crate::exit::{Exit, Failure};
-use crate::output::{Output, print, say};
-use crate::{inputs, traces};
+use crate::output::{Output, print_json};
+use crate::{inputs, stderr, traces};
 
 pub fn fio(path: &Path, output: Output) -> Result<Exit, Failure> {
-    let name = path.file_stem().unwrap_or_default().to_string_lossy();
-    let import = ssdrig_import::fio::import(&name, &inputs::small_file("job file", path)?)
-        .map_err(|problems| {
-            Failure::usage(format!("{} cannot be imported:\n{problems}", path.display()))
-        })?;
-    import.warnings.iter().for_each(|warning| say(format_args!("ssdrig: {warning}")));
-    output.answer(&import.plan, json!({"text": import.plan, "warnings": import.warnings}))
+    let plan_name = path.file_stem().unwrap_or_default().to_string_lossy();
+    let job_file = inputs::read_small_file("job file", path)?;
+    let import = ssdrig_import::fio::import(&plan_name, &job_file).map_err(|problems| {
+        Failure::usage(format!("{} cannot be imported:\n{problems}", path.display()))
+    })?;
+    for warning in &import.warnings {
+        stderr::warn(warning);
+    }
+    output.print(&import.plan, json!({"text": import.plan, "warnings": import.warnings}))
 }
 
+/// Prints the statistics of a trace. `name` is a built-in trace's name, or a file's path.
 pub fn trace_stats(name: &str, output: Output) -> Result<Exit, Failure> {
     if let Some(requests) = synthetic::generate(&name.to_lowercase()) {
         let stats = Stats::of(requests.map(Ok::<_, Failure>))?;
-        return output.list(ssdrig_report::trace::stats(name, TraceOrigin::Synthetic, &stats));
+        let listing = ssdrig_report::trace::stats(name, TraceOrigin::Synthetic, &stats);
+        return output.print_listing(listing);
     }
     let mut reader = traces::open(name, name.as_ref())?;
     let stats = Stats::of(&mut reader)
@@ -33,9 +37,9 @@ pub fn trace_stats(name: &str, output: Output) -> Result<Exit, Failure> {
         other_lines: reader.other_lines,
         remarks: &reader.remarks(),
     };
-    output.list(ssdrig_report::trace::stats(name, origin, &stats))
+    output.print_listing(ssdrig_report::trace::stats(name, origin, &stats))
 }
 
 pub fn schema() -> Result<Exit, Failure> {
-    print(&format!("{:#}\n", ssdrig_report::schema::plan()))
+    print_json(&ssdrig_report::schema::plan())
 }

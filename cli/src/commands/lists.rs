@@ -1,4 +1,4 @@
-//! The lists: `runs`, `drives`, `agents`, `plans` and `models`.
+//! `runs`, `drives`, `agents`, `plans` and `models` list what the lab has, and what is built in.
 
 use serde_json::json;
 use ssdrig_agent::guard::Enrolments;
@@ -11,26 +11,30 @@ use ssdrig_report::Column;
 use ssdrig_report::lists::{self, Listing};
 use ssdrig_sim_core::Model;
 
-use crate::args::{Lab, Runs};
-use crate::client::{Client, connect, no_coordinator};
+use crate::args::{LabArgs, ListRunsArgs};
+use crate::client::{Client, no_coordinator, try_connect};
 use crate::exit::{Exit, Failure};
-use crate::inputs;
-use crate::output::{Output, say};
+use crate::output::Output;
+use crate::{inputs, stderr};
 
-/// How many runs a table lists, unless it is told.
-const RECENT_RUNS: usize = 50;
+/// The number of runs in a table, if there is no `--limit`.
+const DEFAULT_TABLE_RUNS: usize = 50;
 
-pub async fn runs(args: Runs, output: Output) -> Result<Exit, Failure> {
-    let usual = if output.json { usize::MAX } else { RECENT_RUNS };
-    let limit = args.limit.map_or(usual, |it| it as usize);
-    let client = Client::of(&args.lab).await?;
-    let runs = client.summaries(limit).await?;
+pub async fn runs(args: ListRunsArgs, output: Output) -> Result<Exit, Failure> {
+    let limit = match args.limit {
+        Some(limit) => limit as usize,
+        None if output.json => usize::MAX,
+        None => DEFAULT_TABLE_RUNS,
+    };
+    let client = Client::for_lab(&args.lab).await?;
+    let runs = client.newest_runs(limit).await?;
     let left_out = match runs.last() {
-        Some(oldest) if runs.len() == limit => client.count_runs(oldest.id).await?,
+        Some(oldest) if runs.len() == limit => client.count_runs_before(oldest.id).await?,
         _ => Some(0),
     };
-    // A slow reader of the output must not keep the store from other commands.
+    // A slow reader of the output must not keep the store locked.
     drop(client);
+
     let mut listing = lists::runs(&runs);
     match left_out {
         Some(count) => {
@@ -39,15 +43,13 @@ pub async fn runs(args: Runs, output: Output) -> Result<Exit, Failure> {
         }
         None => listing.add_remark("Older runs are left out. A higher --limit lists them."),
     }
-    output.list(listing)
+    output.print_listing(listing)
 }
 
-/// `None` if the home's coordinator is not up.
-async fn hosts(lab: &Lab) -> Result<Option<Vec<HostStatus>>, Failure> {
-    let Some(connection) = connect(&inputs::coordinator(&inputs::home()?, lab, None)?).await?
-    else {
-        return Ok(None);
-    };
+/// Fetches the lab's hosts. Returns `None` if the home's coordinator is not running.
+async fn fetch_hosts(lab: &LabArgs) -> Result<Option<Vec<HostStatus>>, Failure> {
+    let coordinator = inputs::coordinator(&inputs::home()?, lab)?;
+    let Some(connection) = try_connect(&coordinator).await? else { return Ok(None) };
     let mut messages = connection.lab().list_hosts(v1::ListHostsRequest {}).await?.into_inner();
     let mut hosts = Vec::new();
     while let Some(host) = messages.message().await? {
@@ -56,69 +58,86 @@ async fn hosts(lab: &Lab) -> Result<Option<Vec<HostStatus>>, Failure> {
     Ok(Some(hosts))
 }
 
-pub async fn drives(lab: Lab, output: Output) -> Result<Exit, Failure> {
-    let hosts = hosts(&lab).await?.unwrap_or_default();
-    let mut unoffered = Vec::new();
+pub async fn drives(lab: LabArgs, output: Output) -> Result<Exit, Failure> {
+    let hosts = fetch_hosts(&lab).await?.unwrap_or_default();
+
+    // The list also has the drives that are enrolled here, but that no agent offers to the lab.
+    let mut local_drives = Vec::new();
     for enrolment in Enrolments::in_home(&inputs::home()?).list() {
-        match enrolment {
-            Ok(it)
-                if hosts.iter().any(|host| {
-                    host.drives.iter().any(|offered| offered.is(&it.drive(&host.name)))
-                }) => {}
-            Ok(it) => unoffered.push(it.drive(&inputs::host_name())),
-            Err(problem) => say(format_args!("ssdrig: {problem}")),
+        let enrolment = match enrolment {
+            Ok(enrolment) => enrolment,
+            Err(problem) => {
+                stderr::warn(problem);
+                continue;
+            }
+        };
+        let offers_drive = |host: &HostStatus| {
+            host.drives.iter().any(|offered| offered.is(&enrolment.drive(&host.name)))
+        };
+        if !hosts.iter().any(offers_drive) {
+            local_drives.push(enrolment.drive(&inputs::host_name()));
         }
     }
-    output.list(lists::drives(&hosts, &unoffered))
+    output.print_listing(lists::drives(&hosts, &local_drives))
 }
 
-pub async fn agents(lab: Lab, output: Output) -> Result<Exit, Failure> {
-    output.list(lists::agents(&hosts(&lab).await?.ok_or_else(no_coordinator)?))
+pub async fn agents(lab: LabArgs, output: Output) -> Result<Exit, Failure> {
+    let hosts = fetch_hosts(&lab).await?.ok_or_else(no_coordinator)?;
+    output.print_listing(lists::agents(&hosts))
 }
 
-pub fn plans(name: Option<String>, output: Output) -> Result<Exit, Failure> {
-    if let Some(name) = name {
-        let source = builtin::find(&name)
-            .ok_or_else(|| Complaint::unknown("plan", &name, builtin::names()))?;
-        return output.answer(&source.text, json!({"name": source.file, "text": source.text}));
+pub fn plans(output: Output) -> Result<Exit, Failure> {
+    let mut items = Vec::new();
+    for name in builtin::names() {
+        if let Some(source) = builtin::find(name)
+            && let Ok(plan) = ssdrig_plan_compiler::compile(&source)
+        {
+            let json = json!({"name": plan.name, "description": plan.description});
+            items.push((vec![plan.name, plan.description.unwrap_or_default()], json));
+        }
     }
-    let items = builtin::names()
-        .filter_map(|name| ssdrig_plan_compiler::compile(&builtin::find(name)?).ok())
-        .map(|plan| {
-            let value = json!({"name": plan.name, "description": plan.description});
-            (vec![plan.name, plan.description.unwrap_or_default()], value)
-        });
-    output.list(Listing::new(
-        "plans",
-        &[Column::text("plan"), Column::text("what it asks")],
-        items,
-        "",
-    ))
+    let columns = [Column::text("plan"), Column::text("description")];
+    output.print_listing(Listing::new("plans", &columns, items, ""))
 }
 
-pub fn models(name: Option<String>, output: Output) -> Result<Exit, Failure> {
-    if let Some(name) = name {
-        let unknown = || Complaint::unknown("model", &name, Model::builtin_names());
-        let text = Model::builtin_text(&name).ok_or_else(unknown)?;
-        return output.answer(text, json!({"name": name.to_lowercase(), "text": text}));
-    }
-    let items = Model::builtin_names().filter_map(Model::builtin).map(|model| {
-        let name = model.name();
-        let description = model.description();
-        let bays = model.bays().len();
+pub fn print_plan(name: &str, output: Output) -> Result<Exit, Failure> {
+    let Some(source) = builtin::find(name) else {
+        return Err(Complaint::unknown("plan", name, builtin::names()).into());
+    };
+    output.print(&source.text, json!({"name": source.file, "text": source.text}))
+}
+
+pub fn models(output: Output) -> Result<Exit, Failure> {
+    let mut items = Vec::new();
+    for model in Model::builtin_names().filter_map(Model::builtin) {
+        let bay_count = model.bays().len();
         let capacity_bytes = model.bays().iter().map(|bay| bay.capacity_bytes()).sum();
-        let row = vec![name.to_owned(), bays.to_string(), rough_size(capacity_bytes), description.to_owned()];
-        (row, json!({"name": name, "description": description, "bays": bays, "capacity_bytes": capacity_bytes}))
-    });
-    output.list(Listing::new(
-        "models",
-        &[
-            Column::text("model"),
-            Column::figures("bays"),
-            Column::figures("size"),
-            Column::text("what it is"),
-        ],
-        items,
-        "",
-    ))
+        let row = vec![
+            model.name().to_owned(),
+            bay_count.to_string(),
+            rough_size(capacity_bytes),
+            model.description().to_owned(),
+        ];
+        let json = json!({
+            "name": model.name(),
+            "description": model.description(),
+            "bays": bay_count,
+            "capacity_bytes": capacity_bytes,
+        });
+        items.push((row, json));
+    }
+    let columns = [
+        Column::text("model"),
+        Column::figures("drives"),
+        Column::figures("size"),
+        Column::text("description"),
+    ];
+    output.print_listing(Listing::new("models", &columns, items, ""))
+}
+
+pub fn print_model(name: &str, output: Output) -> Result<Exit, Failure> {
+    let Some(text) = Model::builtin_text(name) else {
+        return Err(Complaint::unknown("model", name, Model::builtin_names()).into());
+    };
+    output.print(text, json!({"name": name.to_lowercase(), "text": text}))
 }

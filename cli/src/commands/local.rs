@@ -1,5 +1,6 @@
-//! `run` and `check`: a plan on this machine's drives, with no daemon.
+//! `run` and `check` apply a plan to this machine's drives, without an agent or a coordinator.
 
+use std::io;
 use std::path::Path;
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
@@ -7,129 +8,161 @@ use std::time::SystemTime;
 
 use ssdrig_agent::Stop;
 use ssdrig_agent::local::{Finished, LocalRun};
-use ssdrig_coordinator::store::Purpose;
-use ssdrig_coordinator::{RunIds, Vitals};
+use ssdrig_coordinator::store::{Purpose, Store};
+use ssdrig_coordinator::{RunIds, Shelf, Vitals};
 use ssdrig_import::trace::Library;
 use ssdrig_model::event::{Entry, Halt};
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::plan::Plan;
 use ssdrig_model::run::{Header, Run};
 use ssdrig_model::verdict::Reference;
-use ssdrig_proto::contact::{ContactFile, Whereabouts};
 use ssdrig_report::preview;
 
+use crate::args::{CheckArgs, RunArgs};
 use crate::client::Client;
 use crate::exit::{Exit, Failure};
-use crate::output::{Output, say};
-use crate::progress::Progress;
+use crate::output::Output;
+use crate::progress::ProgressDisplay;
 use crate::signals::Interrupts;
-use crate::{args, inputs};
+use crate::{inputs, stderr};
 
-pub fn check(args: args::Check, output: Output) -> Result<Exit, Failure> {
+pub fn check(args: CheckArgs, output: Output) -> Result<Exit, Failure> {
     let (source, plan) = inputs::plan(args.plan)?;
-    if args.bays.in_order.is_empty() {
-        return output.list(preview::plan(&plan.outline(), &[]));
+    if args.drives.in_order.is_empty() {
+        return output.print_listing(preview::plan(&plan.outline(), &[]));
     }
     let home = inputs::home()?;
-    let (inventory, drives) = inputs::drives(&home, &args.bays.in_order)?;
-    let library = Library::in_home(&home);
-    let plan = ssdrig_plan_compiler::compile_for(&source, drives.len() as u32)?;
-    output.list(preview::plan(
-        &plan.outline(),
-        &LocalRun::prepare(&inventory, &library, &plan, &drives)?.tasks(),
-    ))
-}
-
-pub async fn run(args: args::Run, output: Output) -> Result<Exit, Failure> {
-    let seed = args.plan.seed;
-    let (source, _) = inputs::plan(args.plan)?;
-    let home = inputs::home()?;
-    let (inventory, drives) = inputs::drives(&home, &args.bays.in_order)?;
+    let (inventory, drives) = inputs::drives(&home, &args.drives.in_order)?;
+    // A plan's steps can depend on the number of drives, so it is compiled again for that number.
     let plan = ssdrig_plan_compiler::compile_for(&source, drives.len() as u32)?;
     let library = Library::in_home(&home);
     let prepared = LocalRun::prepare(&inventory, &library, &plan, &drives)?;
-
-    let references = references(&home, &plan).await?;
-    let cannot_keep =
-        |error| Failure::rig(format!("cannot keep results in {}: {error}", home.display()));
-    let ids = RunIds::in_home(&home);
-    if ids.last().map_err(cannot_keep)? == RunId(0) && home.join("store").exists() {
-        // The file of numbers may have been lost, and opening the store puts it right.
-        let _ = ssdrig_coordinator::store::Store::try_open(&home, Purpose::Command);
-    }
-    let id = ids.next(RunId(0)).map_err(cannot_keep)?;
-    let mut key = RunKey([0; 16]);
-    getrandom::fill(&mut key.0).map_err(Failure::rig)?;
-    let span = tracing::info_span!("run", run = id.0, plan = plan.name);
-    let header = Header::new(id, key, SystemTime::now(), source, &plan, drives.len() as u32);
-    let trace_parent = ssdrig_telemetry::trace_parent(&span);
-    let header = Header { seed: seed.unwrap_or(header.seed), trace_parent, references, ..header };
-
-    if prepared.takes_turns(plan.target.isolate) {
-        say("Some of these drives are isolated from each other by the plan, and will take turns.");
-    }
-    let (entries, shown) = show_progress(header.clone());
-    let stop = stop_on_interrupt();
-    let finished = prepared.execute(header, &home, &stop, move |entry| drop(entries.send(entry)));
-    let mut finished = finished.map_err(cannot_keep)?;
-    let spooled = finished.spool.sync().is_ok();
-    let path = finished.spool.path().to_owned();
-    let stored = hand_over(&home, finished).await;
-
-    let mut run = shown.join().expect("showing progress does not panic");
-    run.header.id = *stored.as_ref().unwrap_or(&id);
-    let exit = output.conclude(&run)?;
-    match stored {
-        Ok(_) => {}
-        Err(failure) if spooled => say(format_args!(
-            "ssdrig: {}. The run is safe in {}, and a later command will store it",
-            failure.message,
-            path.display()
-        )),
-        Err(failure) => {
-            say(format_args!(
-                "ssdrig: {}. The run could not be kept whole: save this report",
-                failure.message
-            ));
-            return Ok(if exit == Exit::Passed { Exit::RigFailed } else { exit });
-        }
-    }
-    Ok(exit)
+    output.print_listing(preview::plan(&plan.outline(), &prepared.tasks()))
 }
 
-/// The figures that the gates of `plan` need from the home's baselines.
-async fn references(home: &Path, plan: &Plan) -> Result<Vec<Reference>, Failure> {
+pub async fn run(args: RunArgs, output: Output) -> Result<Exit, Failure> {
+    let seed = args.plan.seed;
+    let (source, _) = inputs::plan(args.plan)?;
+    let home = inputs::home()?;
+    let (inventory, drives) = inputs::drives(&home, &args.drives.in_order)?;
+    let drive_count = drives.len() as u32;
+    // A plan's steps can depend on the number of drives, so it is compiled again for that number.
+    let plan = ssdrig_plan_compiler::compile_for(&source, drive_count)?;
+    let library = Library::in_home(&home);
+    let prepared = LocalRun::prepare(&inventory, &library, &plan, &drives)?;
+
+    let baseline_figures = baseline_figures(&home, &plan).await?;
+    let cannot_keep_results =
+        |error| Failure::rig(format!("cannot keep results in {}: {error}", home.display()));
+    let id = allocate_run_id(&home).map_err(cannot_keep_results)?;
+    let key = random_run_key()?;
+    let span = tracing::info_span!("run", run = id.0, plan = plan.name);
+    let mut header = Header::new(id, key, SystemTime::now(), source, &plan, drive_count);
+    header.trace_parent = ssdrig_telemetry::trace_parent(&span);
+    header.references = baseline_figures;
+    if let Some(seed) = seed {
+        header.seed = seed;
+    }
+
+    if prepared.takes_turns(plan.target.isolate) {
+        stderr::line(
+            "The plan isolates some of these drives from each other, so they will take turns.",
+        );
+    }
+    let (to_display, display_thread) = spawn_progress_display(header.clone());
+    let stop = stop_on_interrupt();
+    let show_entry = move |entry| drop(to_display.send(entry));
+    let finished =
+        prepared.execute(header, &home, &stop, show_entry).map_err(cannot_keep_results)?;
+    store_and_print(&home, finished, display_thread, output).await
+}
+
+/// Stores a run that has ended, and prints its report even if it could not be stored.
+async fn store_and_print(
+    home: &Path,
+    mut finished: Finished,
+    display_thread: JoinHandle<Run>,
+    output: Output,
+) -> Result<Exit, Failure> {
+    let is_spool_durable = finished.spool.sync().is_ok();
+    let spool_path = finished.spool.path().to_owned();
+    // `finished` still owns its spool, so opening the client does not try to recover that spool.
+    let stored = async move { Client::for_home(home).await?.store_local_run(finished).await }.await;
+
+    let mut run = display_thread.join().expect("showing progress does not panic");
+    if let Ok(stored_id) = stored {
+        // The store gives the run another number if its own is already taken.
+        run.header.id = stored_id;
+    }
+    let exit = output.print_ended_run(&run)?;
+
+    let Err(failure) = stored else { return Ok(exit) };
+    if is_spool_durable {
+        stderr::warn(format_args!(
+            "{}. The run is safe in {}, and a later command will store it",
+            failure.message,
+            spool_path.display()
+        ));
+        return Ok(exit);
+    }
+    stderr::warn(format_args!(
+        "{}. Not all of the run's results could be written to disk, so save this report",
+        failure.message
+    ));
+    Ok(if exit == Exit::Passed { Exit::RigFailed } else { exit })
+}
+
+/// Returns the figures that the gates of `plan` need from the home's baselines.
+async fn baseline_figures(home: &Path, plan: &Plan) -> Result<Vec<Reference>, Failure> {
+    // Most plans need none, and those can start without waiting for the store.
     if plan.gates.iter().all(|gate| gate.baseline.is_none()) {
         return Ok(Vec::new());
     }
-    let client =
-        Client::open(home, &Whereabouts::Home(ContactFile::in_home(home)), Purpose::Command)
-            .await?;
-    client.references(&plan.outline()).await
+    let client = Client::for_home(home).await?;
+    client.baseline_figures(&plan.outline()).await
 }
 
-/// Shows the entries that it is sent, and then gives their run. It has its own thread, so that a
-/// terminal that has stalled holds up no result.
-fn show_progress(header: Header) -> (Sender<Entry>, JoinHandle<Run>) {
+fn allocate_run_id(home: &Path) -> io::Result<RunId> {
+    let counter = RunIds::in_home(home);
+    if counter.last()? == RunId(0) && home.join("store").exists() {
+        // The counter's file may have been lost. Opening the store sets it from the stored runs.
+        let _ = Store::try_open(home, Purpose::Command);
+    }
+    counter.next(RunId(0))
+}
+
+fn random_run_key() -> Result<RunKey, Failure> {
+    let mut key = RunKey([0; 16]);
+    getrandom::fill(&mut key.0).map_err(Failure::rig)?;
+    Ok(key)
+}
+
+/// Starts a thread that shows each entry that it is sent. When the sender is dropped, the thread
+/// returns the whole run. The display has its own thread so that a stalled terminal delays no I/O.
+fn spawn_progress_display(header: Header) -> (Sender<Entry>, JoinHandle<Run>) {
     let (sender, entries) = mpsc::channel();
-    let show = move || {
-        let (mut run, mut shelf) = (Run::new(header), ssdrig_coordinator::Shelf::default());
-        let mut progress = Progress::new();
-        let vitals = Vitals::default();
-        vitals.export();
+    let thread = std::thread::spawn(move || {
+        let mut run = Run::new(header);
+        let mut histogram_spill = Shelf::default();
+        let mut display = ProgressDisplay::new();
+        // A local run has no coordinator to export its drives' metrics, so this thread does that.
+        let live_stats = Vitals::default();
+        live_stats.export();
         for entry in entries {
-            progress.show(&run, &entry);
-            vitals.take_in(&run, [&entry]);
-            run.apply(shelf.lighten(entry));
+            display.show_entry(&run, &entry);
+            live_stats.take_in(&run, [&entry]);
+            run.apply(histogram_spill.lighten(entry));
         }
         run
-    };
-    (sender, std::thread::spawn(show))
+    });
+    (sender, thread)
 }
 
-/// The first Ctrl-C stops the I/O. A second leaves at once, and the spool has the rest.
+/// Makes the first Ctrl-C stop the I/O. A second Ctrl-C exits at once, and a later command then
+/// stores the run from its spool.
 fn stop_on_interrupt() -> Stop {
-    let (stop, mut interrupts) = (Stop::default(), Interrupts::catch());
+    let mut interrupts = Interrupts::catch();
+    let stop = Stop::default();
     let requester = stop.clone();
     tokio::spawn(async move {
         interrupts.next().await;
@@ -138,9 +171,4 @@ fn stop_on_interrupt() -> Stop {
         std::process::exit(Exit::Cancelled as i32);
     });
     stop
-}
-
-async fn hand_over(home: &Path, finished: Finished) -> Result<RunId, Failure> {
-    let coordinator = Whereabouts::Home(ContactFile::in_home(home));
-    Client::open(home, &coordinator, Purpose::Command).await?.store(finished).await
 }

@@ -1,4 +1,4 @@
-//! `man` and `completions`: the command line, described for other programs.
+//! `man` and `completions` generate descriptions of the command line, for `man` and for shells.
 
 use std::path::Path;
 
@@ -6,29 +6,31 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use serde_json::json;
 
-use crate::args::Arguments;
+use crate::args::CommandLine;
 use crate::exit::{Exit, Failure};
 use crate::output::{Output, refuse_to_overwrite_drive};
 
 pub fn man(folder: &Path, output: Output) -> Result<Exit, Failure> {
-    // The name of every page begins with the program's.
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if name.starts_with("ssdrig") && name.ends_with(".1") {
-            refuse_to_overwrite_drive(&entry.path())?;
+    // clap_mangen chooses the pages' names, so this checks every file that it might replace.
+    if let Ok(entries) = folder.read_dir() {
+        for entry in entries.flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.starts_with("ssdrig") && name.ends_with(".1") {
+                refuse_to_overwrite_drive(&entry.path())?;
+            }
         }
     }
-    std::fs::create_dir_all(folder)
-        .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder))
-        .map_err(|error| {
-            Failure::usage(format!("cannot write to {}: {error}", folder.display()))
-        })?;
-    output.answer("", json!({"folder": folder.to_string_lossy()}))
+
+    let cannot_write =
+        |error| Failure::usage(format!("cannot write to {}: {error}", folder.display()));
+    std::fs::create_dir_all(folder).map_err(cannot_write)?;
+    clap_mangen::generate_to(CommandLine::command(), folder).map_err(cannot_write)?;
+    output.print("", json!({"folder": folder.to_string_lossy()}))
 }
 
 pub fn completions(shell: Shell, output: Output) -> Result<Exit, Failure> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), "ssdrig", &mut script);
+    clap_complete::generate(shell, &mut CommandLine::command(), "ssdrig", &mut script);
     let script = String::from_utf8_lossy(&script);
-    output.answer(&*script, json!({"text": script}))
+    output.print(&*script, json!({"text": script}))
 }

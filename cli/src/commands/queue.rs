@@ -1,243 +1,180 @@
-//! `submit`, `rerun`, `watch` and `cancel`: runs in the lab's queue.
+//! `submit`, `rerun` and `cancel` add runs to the lab's queue, and stop them.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use ssdrig_coordinator::store::Purpose;
 use ssdrig_import::trace::Library;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::PlanSource;
-use ssdrig_model::run::Run;
 use ssdrig_model::selector::Selector;
 use ssdrig_proto::contact::Whereabouts;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::{ns, v1};
-use ssdrig_report::Format;
 
-use crate::args::{Lab, OneRun, Rerun, Submit};
-use crate::client::{Client, News, connect, connection, no_coordinator, tail};
+use super::watch::follow_and_print;
+use crate::args::{LabArgs, RerunArgs, RunIdArgs, SubmitArgs};
+use crate::client::{Client, connect, no_coordinator, try_connect};
 use crate::exit::{Exit, Failure};
-use crate::output::{Output, say};
-use crate::progress::Progress;
+use crate::output::Output;
 use crate::signals::Interrupts;
-use crate::{inputs, traces};
+use crate::{inputs, stderr, traces};
 
-/// How often a watcher looks again for a coordinator.
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// How long `submit` keeps trying after it first loses the coordinator.
+const RESUBMIT_TIMEOUT: Duration = Duration::from_secs(30);
 
-const RESUBMIT_PATIENCE: Duration = Duration::from_secs(30);
+const RESUBMIT_INTERVAL: Duration = Duration::from_millis(500);
 
-pub async fn submit(mut args: Submit, output: Output) -> Result<Exit, Failure> {
-    args.plan.sets.extend(args.count.iter().map(|count| format!("target.count={count}")));
+pub async fn submit(mut args: SubmitArgs, output: Output) -> Result<Exit, Failure> {
+    if let Some(count) = &args.count {
+        args.plan.sets.push(format!("target.count={count}"));
+    }
     let seed = args.plan.seed;
     let (source, plan) = inputs::plan(args.plan)?;
     let home = inputs::home()?;
-    let select =
+    let selector =
         if args.on.is_empty() { Selector::default() } else { Selector::parse(&args.on.join(","))? };
-    let coordinator = inputs::coordinator(&home, &args.lab, None)?;
-    let connection = connect(&coordinator).await?.ok_or_else(no_coordinator)?;
+    let coordinator = inputs::coordinator(&home, &args.lab)?;
+    let connection = try_connect(&coordinator).await?.ok_or_else(no_coordinator)?;
 
     let span = tracing::info_span!("run", plan = plan.name);
-    let (plan, select) = (Some((&source).into()), v1::SelectorTerm::list(&select));
-    let key = args
-        .key
-        .map_or_else(|| getrandom::u64().map(|it| format!("{it:016x}")), Ok)
-        .map_err(Failure::rig)?;
-    let message = v1::SubmitRunRequest {
-        plan,
-        select,
-        seed,
-        priority: args.priority,
-        key: Some(key),
-        finish_within_ns: args.finish_within.map(ns),
+    let key = match args.key {
+        Some(key) => key,
+        None => format!("{:016x}", getrandom::u64().map_err(Failure::rig)?),
     };
-    let mut request = tonic::Request::new(message);
-    if let Some(Ok(parent)) = ssdrig_telemetry::trace_parent(&span).map(|parent| parent.parse()) {
-        request.metadata_mut().insert("traceparent", parent);
-    }
+    let submission = Submission {
+        message: v1::SubmitRunRequest {
+            plan: Some((&source).into()),
+            select: v1::SelectorTerm::list(&selector),
+            seed,
+            priority: args.priority,
+            key: Some(key),
+            finish_within_ns: args.finish_within.map(ns),
+        },
+        trace_parent: ssdrig_telemetry::trace_parent(&span),
+        source,
+        library: Library::in_home(&home),
+    };
     let v1::SubmitRunResponse { run, bays, matched, repeated } =
-        submit_once(request, &Library::in_home(&home), &source, connection, &coordinator).await?;
+        submission.send_with_retries(connection, &coordinator).await?;
+
     if matched > bays && args.count.is_none() {
-        say(format_args!(
-            "{matched} drives match, and {bays} will run. For every one, add --count all."
+        stderr::line(format_args!(
+            "{matched} drives match, and {bays} will run. To run on all of them, add --count all."
         ));
     }
-    let news = if repeated {
+    let confirmation = if repeated {
         format!("Run {run} was already submitted with that key.")
     } else {
         format!("Run {run} is queued.")
     };
-    conclude(news, RunId(run), args.wait, &args.lab, output).await
+    if args.wait {
+        follow_queued_run(RunId(run), &confirmation, &args.lab, output).await
+    } else {
+        print_queued_run(RunId(run), &confirmation, output)
+    }
 }
 
-/// Sends the plan's traces, and then the `request`. If the connection breaks, nothing says whether the run
-/// was queued. Its key makes it safe to ask again.
-async fn submit_once(
-    request: tonic::Request<v1::SubmitRunRequest>,
-    library: &Library,
-    source: &PlanSource,
-    first: Connection,
-    coordinator: &Whereabouts,
-) -> Result<v1::SubmitRunResponse, Failure> {
-    let (mut first_failure, mut connection) = (None, Some(first));
-    loop {
-        let again = tonic::Request::from_parts(
-            request.metadata().clone(),
-            Default::default(),
-            request.get_ref().clone(),
-        );
-        let send = async |connection: Connection| {
-            for hash in source.traces.values() {
-                traces::send(library, *hash, &connection).await?;
-            }
-            Ok(connection.runs().submit_run(again).await?)
-        };
-        let answer = match connection {
-            Some(connection) => send(connection).await,
-            None => Err(Failure {
-                is_transient: true,
-                ..Failure::rig(
-                    "the coordinator went away; `ssdrig runs` will show whether it had queued the run",
-                )
-            }),
-        };
-        match answer {
-            Err(failure)
-                if failure.is_transient
-                    && first_failure.get_or_insert_with(Instant::now).elapsed()
-                        < RESUBMIT_PATIENCE =>
-            {
-                tokio::time::sleep(POLL_INTERVAL).await
-            }
-            answer => return answer.map(tonic::Response::into_inner),
+/// Everything that `submit` sends to the coordinator.
+struct Submission {
+    message: v1::SubmitRunRequest,
+    /// The OpenTelemetry span under which the coordinator and the agents record the run.
+    trace_parent: Option<String>,
+    /// The plan, which names the I/O traces to upload from `library`.
+    source: PlanSource,
+    library: Library,
+}
+
+impl Submission {
+    /// Sends the submission, and reconnects to `coordinator` if the connection breaks.
+    ///
+    /// After a break, there is no telling whether the run was queued. Sending it again is safe,
+    /// because the coordinator creates only one run for the message's key.
+    async fn send_with_retries(
+        &self,
+        connection: Connection,
+        coordinator: &Whereabouts,
+    ) -> Result<v1::SubmitRunResponse, Failure> {
+        let mut result = self.send(connection).await;
+        let deadline = Instant::now() + RESUBMIT_TIMEOUT;
+        while let Err(failure) = &result
+            && failure.is_transient
+            && Instant::now() < deadline
+        {
+            tokio::time::sleep(RESUBMIT_INTERVAL).await;
+            result = match try_connect(coordinator).await {
+                Ok(Some(connection)) => self.send(connection).await,
+                Ok(None) | Err(_) => Err(Failure::transient(
+                    "the coordinator went away; `ssdrig runs` will show whether it had queued the \
+                     run",
+                )),
+            };
         }
-        connection = connect(coordinator).await.ok().flatten();
+        result
     }
-}
 
-pub async fn rerun(
-    Rerun { which: OneRun { run: old, lab }, wait }: Rerun,
-    output: Output,
-) -> Result<Exit, Failure> {
-    let run = connection(&lab)
-        .await?
-        .runs()
-        .rerun_run(v1::RerunRunRequest { run: old.0 })
-        .await?
-        .into_inner()
-        .run;
-    conclude(format!("Run {run} is queued, to repeat run {old}."), RunId(run), wait, &lab, output)
-        .await
-}
-
-/// Gives the `news` of a run that is in the queue, and follows it if it `waits`.
-async fn conclude(
-    news: String,
-    id: RunId,
-    waits: bool,
-    lab: &Lab,
-    output: Output,
-) -> Result<Exit, Failure> {
-    if !waits {
-        return output.answer(
-            format!("{news} Follow it with: ssdrig watch {id}\n"),
-            json!({"run": id.to_string()}),
-        );
-    }
-    let (interrupts, home) = (Interrupts::catch(), inputs::home()?);
-    say(news);
-    wait(&home, &inputs::coordinator(&home, lab, None)?, id, interrupts, output).await
-}
-
-pub async fn watch(args: OneRun, output: Output) -> Result<Exit, Failure> {
-    let (interrupts, home) = (Interrupts::catch(), inputs::home()?);
-    let coordinator = inputs::coordinator(&home, &args.lab, None)?;
-    // A wrong address or certificate would otherwise pass for a coordinator that is away.
-    if let Whereabouts::Given(_) = coordinator {
-        connect(&coordinator).await?;
-    }
-    wait(&home, &coordinator, args.run, interrupts, output).await
-}
-
-async fn wait(
-    home: &Path,
-    coordinator: &Whereabouts,
-    id: RunId,
-    mut interrupts: Interrupts,
-    output: Output,
-) -> Result<Exit, Failure> {
-    tokio::select! {
-        run = follow(home, coordinator, id, output.format()) => output.conclude(&run?),
-        () = interrupts.next() => Err(Failure::new(
-            Exit::Detached,
-            format!("run {id} goes on. Follow it with `ssdrig watch {id}`, or stop it with `ssdrig cancel {id}`"),
-        )),
-    }
-}
-
-/// Shows a run's progress until it ends, riding out a coordinator that is away.
-async fn follow(
-    home: &Path,
-    coordinator: &Whereabouts,
-    id: RunId,
-    format: Format,
-) -> Result<Run, Failure> {
-    let mut progress = Progress::new();
-    loop {
-        let mut hear = |news: News| match news {
-            News::Entry(run, entry) => progress.show(run, entry),
-            News::Updated(run) => progress.failures(run),
-            News::Waiting(reason) => progress.waiting(reason),
-        };
-        let read = async {
-            let client = Client::open(home, coordinator, Purpose::Command).await?;
-            if let Some(spool) = client.spool_of(id) {
-                drop(client);
-                return tail(spool, &mut hear).await.map(|()| (true, None));
-            }
-            let run = client.follow(id, &mut hear).await?;
-            match run.outcome() {
-                Some(_) if format.draws_timelines() => {
-                    Ok((false, Some(client.read(id, format, &mut |_| {}).await?)))
-                }
-                Some(_) => Ok((false, Some(run))),
-                None => Ok((false, None)),
-            }
-        };
-        let is_local = match read.await {
-            Ok((_, Some(run))) => return Ok(run),
-            Ok((is_local, None)) => is_local,
-            Err(failure) if failure.is_transient => false,
-            Err(failure) => return Err(failure),
-        };
-        progress
-            .waiting((!is_local).then_some("the coordinator is away; the run goes on without it"));
-        tokio::time::sleep(POLL_INTERVAL).await;
-        // The store cannot change without a coordinator, so there is no use in opening it again.
-        while !is_local && matches!(coordinator.find(), Ok(None)) {
-            tokio::time::sleep(POLL_INTERVAL).await;
+    async fn send(&self, connection: Connection) -> Result<v1::SubmitRunResponse, Failure> {
+        traces::upload_all(&self.source, &self.library, &connection).await?;
+        let mut request = tonic::Request::new(self.message.clone());
+        if let Some(trace_parent) = &self.trace_parent
+            && let Ok(value) = trace_parent.parse()
+        {
+            request.metadata_mut().insert("traceparent", value);
         }
+        Ok(connection.runs().submit_run(request).await?.into_inner())
     }
 }
 
-pub async fn cancel(OneRun { run: id, lab }: OneRun, output: Output) -> Result<Exit, Failure> {
-    let client = Client::of(&lab).await?;
-    if client.spool_of(id).is_some() {
+pub async fn rerun(args: RerunArgs, output: Output) -> Result<Exit, Failure> {
+    let RunIdArgs { run: original_id, lab } = args.original;
+    let request = v1::RerunRunRequest { run: original_id.0 };
+    let response = connect(&lab).await?.runs().rerun_run(request).await?.into_inner();
+
+    let id = RunId(response.run);
+    let confirmation = format!("Run {id} is queued, to repeat run {original_id}.");
+    if args.wait {
+        follow_queued_run(id, &confirmation, &lab, output).await
+    } else {
+        print_queued_run(id, &confirmation, output)
+    }
+}
+
+fn print_queued_run(id: RunId, confirmation: &str, output: Output) -> Result<Exit, Failure> {
+    let text = format!("{confirmation} Follow it with: ssdrig watch {id}\n");
+    output.print(text, json!({"run": id.to_string()}))
+}
+
+async fn follow_queued_run(
+    id: RunId,
+    confirmation: &str,
+    lab: &LabArgs,
+    output: Output,
+) -> Result<Exit, Failure> {
+    // The user may press Ctrl-C as soon as the confirmation shows, so signals are caught first.
+    let interrupts = Interrupts::catch();
+    let home = inputs::home()?;
+    stderr::line(confirmation);
+    let coordinator = inputs::coordinator(&home, lab)?;
+    follow_and_print(&home, &coordinator, id, interrupts, output).await
+}
+
+pub async fn cancel(args: RunIdArgs, output: Output) -> Result<Exit, Failure> {
+    let id = args.run;
+    let client = Client::for_lab(&args.lab).await?;
+    if client.spooled_run(id).is_some() {
         return Err(Failure::usage(format!(
-            "run {id} belongs to an `ssdrig run`; press Ctrl-C there"
+            "run {id} is a local run; to stop it, press Ctrl-C where its `ssdrig run` is running"
         )));
     }
     let request = v1::CancelRunRequest { run: id.0 };
-    let already_ended =
-        client.connection.runs().cancel_run(request).await?.into_inner().already_ended;
-    let text = match already_ended {
-        true => format!("Run {id} had already ended.\n"),
-        false => {
-            format!(
-                "Run {id} was told to stop. It ends as cancelled once each of its agents has answered.\n"
-            )
-        }
+    let response = client.connection.runs().cancel_run(request).await?.into_inner();
+
+    let text = if response.already_ended {
+        format!("Run {id} had already ended.\n")
+    } else {
+        format!(
+            "Run {id} was told to stop. It ends as cancelled once each of its agents has \
+             answered.\n"
+        )
     };
-    output.answer(text, json!({"run": id.to_string(), "already_ended": already_ended}))
+    output.print(text, json!({"run": id.to_string(), "already_ended": response.already_ended}))
 }

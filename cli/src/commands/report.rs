@@ -1,91 +1,126 @@
-//! `report` and `compare`.
+//! `report` and `compare` print the results of runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
 use ssdrig_model::text::{Complaint, printable};
 use ssdrig_report::Format;
 use ssdrig_report::compare::{Comparison, ComparisonSide};
 use tokio::task::block_in_place;
 
-use crate::args::{Compare, Report};
-use crate::client::{Client, News};
+use crate::args::{CompareArgs, ReportArgs, SideSelector};
+use crate::client::{Client, RunUpdate};
 use crate::exit::{Exit, Failure};
-use crate::output::{Output, say, warn_of_damage};
+use crate::output::{Output, warn_of_damage};
+use crate::stderr;
 
-pub async fn report(args: Report, output: Output) -> Result<Exit, Failure> {
-    let destination = output.destination(args.output)?;
-    let id = args.which.run;
-    let mut waiting = None;
+pub async fn report(args: ReportArgs, output: Output) -> Result<Exit, Failure> {
+    let destination = output.destination(args.destination)?;
     if args.samples && !matches!(destination.format, Format::Json | Format::Csv) {
         return Err(Failure::usage(
-            "samples are only in JSON and CSV; add --json, or --format csv",
+            "samples are available only in JSON and CSV; add --json, or --format csv",
         ));
     }
-    let mut hear = |news: News| {
-        if let News::Waiting(reason) = news {
-            waiting = reason.map(|it| format!("waiting: {}", printable(it)));
+
+    let mut wait_reason = None;
+    let mut on_update = |update: RunUpdate| {
+        if let RunUpdate::Waiting(reason) = update {
+            wait_reason = reason.map(str::to_owned);
         }
     };
-    let client = Client::of(&args.which.lab).await?;
+    let client = Client::for_lab(&args.id.lab).await?;
     let (run, samples) = if args.samples {
-        client.read_with_samples(id, &mut hear).await.map(|(run, samples)| (run, Some(samples)))?
+        let (run, samples) = client.read_run_with_samples(args.id.run, &mut on_update).await?;
+        (run, Some(samples))
     } else {
-        let run = client.read(id, destination.format, &mut hear).await?;
-        // A slow reader of the output must not keep the store from other commands.
+        let run =
+            client.read_run_for_report(args.id.run, destination.format, &mut on_update).await?;
+        // A slow reader of the output must not keep the store locked.
         drop(client);
         (run, None)
     };
-    waiting.into_iter().for_each(say);
+
+    if let Some(reason) = wait_reason {
+        stderr::line(format_args!("waiting: {}", printable(&reason)));
+    }
     let results = Results::of(&run);
     match samples {
-        Some(samples) => block_in_place(|| destination.deliver_samples(&results, samples))?,
-        None => destination.deliver(&results)?,
+        Some(samples) => block_in_place(|| destination.write_samples(&results, samples))?,
+        None => destination.write_report(&results)?,
     };
     Ok(warn_of_damage(&run))
 }
 
-pub async fn compare(args: Compare, output: Output) -> Result<Exit, Failure> {
-    let destination = output.destination(args.output)?;
-    let (client, mut runs) = (Client::of(&args.lab).await?, BTreeMap::new());
-    for id in BTreeSet::from_iter(args.sides.iter().map(|(id, _)| *id)) {
-        runs.insert(id, client.run(id).await?);
+pub async fn compare(args: CompareArgs, output: Output) -> Result<Exit, Failure> {
+    let destination = output.destination(args.destination)?;
+
+    let client = Client::for_lab(&args.lab).await?;
+    let ids: BTreeSet<RunId> = args.sides.iter().map(|selector| selector.run).collect();
+    let mut runs = BTreeMap::new();
+    for id in ids {
+        runs.insert(id, client.read_run(id).await?);
     }
+    // A slow reader of the output must not keep the store locked.
     drop(client);
-    let results: BTreeMap<_, _> = runs.iter().map(|(id, run)| (id, Results::of(run))).collect();
-    let mut sides: Vec<ComparisonSide> = Vec::new();
-    for (id, wanted) in &args.sides {
-        let is_wanted = |side: &ComparisonSide| {
-            wanted.as_ref().is_none_or(|it| [&side.drive.name, &side.drive.address()].contains(&it))
-        };
-        let (found, others): (Vec<_>, Vec<_>) =
-            ComparisonSide::all_in(&results[id]).into_iter().partition(is_wanted);
-        match wanted {
-            _ if !found.is_empty() => sides.extend(found),
-            Some(name) => {
-                return Err(Complaint::unknown(
-                    &format!("drive of run {id}:"),
-                    name,
-                    others.iter().map(|it| it.drive.name.as_str()),
-                )
-                .into());
-            }
-            None => return Err(Failure::usage(format!("run {id} has not been given a drive"))),
+
+    let results: BTreeMap<_, _> = runs.iter().map(|(id, run)| (*id, Results::of(run))).collect();
+    let mut sides = Vec::new();
+    for selector in &args.sides {
+        sides.extend(select_sides(selector, &results[&selector.run])?);
+    }
+    check_sides(&sides)?;
+    destination.write_report(&Comparison::new(&sides, args.metric))?;
+
+    let mut exit = Exit::Passed;
+    for run in runs.values() {
+        if warn_of_damage(run) != Exit::Passed {
+            exit = Exit::RigFailed;
         }
     }
-    if (1..sides.len())
-        .any(|index| sides[..index].iter().any(|it| std::ptr::eq(it.drive, sides[index].drive)))
-    {
-        return Err(Failure::usage(
-            "a drive of a run is named twice, and cannot be compared with itself",
-        ));
+    Ok(exit)
+}
+
+/// Returns the drives in `results` that `selector` names. There is at least one.
+fn select_sides<'a>(
+    selector: &SideSelector,
+    results: &'a Results,
+) -> Result<Vec<ComparisonSide<'a>>, Failure> {
+    let id = selector.run;
+    let all_sides = ComparisonSide::all_in(results);
+    let Some(wanted) = &selector.drive else {
+        if all_sides.is_empty() {
+            return Err(Failure::usage(format!("run {id} has not been given a drive")));
+        }
+        return Ok(all_sides);
+    };
+
+    let (selected, others): (Vec<_>, Vec<_>) = all_sides
+        .into_iter()
+        .partition(|side| side.drive.name == *wanted || side.drive.address() == *wanted);
+    if selected.is_empty() {
+        let names = others.iter().map(|side| side.drive.name.as_str());
+        return Err(Complaint::unknown(&format!("drive of run {id}:"), wanted, names).into());
+    }
+    Ok(selected)
+}
+
+/// Fails unless there are at least two sides, and all are different.
+fn check_sides(sides: &[ComparisonSide]) -> Result<(), Failure> {
+    for (index, side) in sides.iter().enumerate() {
+        // This compares addresses, because the same drive in two runs makes two different sides.
+        if sides[..index].iter().any(|earlier| std::ptr::eq(earlier.drive, side.drive)) {
+            return Err(Failure::usage(format!(
+                "the drive {} of one run is named twice, and cannot be compared with itself",
+                side.drive.address()
+            )));
+        }
     }
     if sides.len() < 2 {
         return Err(Failure::usage(
-            "that is one drive in one run; name another run to compare it with",
+            "a comparison needs two sides, but that is one drive in one run; name another run to \
+             compare it with",
         ));
     }
-    destination.deliver(&Comparison::new(&sides, args.metric))?;
-    let exits = Vec::from_iter(runs.values().map(warn_of_damage));
-    Ok(exits.into_iter().find(|exit| *exit != Exit::Passed).unwrap_or(Exit::Passed))
+    Ok(())
 }

@@ -1,0 +1,56 @@
+//! The arguments of the commands that work on one drive.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use ssdrig_model::units::parse_size;
+
+use super::options::LabArgs;
+use super::values::{DriveAddress, parse_drive_address, parse_label, parse_line, parse_name};
+
+#[derive(Debug, Args)]
+pub struct EnrollArgs {
+    /// A whole block device, or a file.
+    pub path: PathBuf,
+    /// Give the drive this name, which plans and commands then use.
+    #[arg(long, value_parser = parse_name)]
+    pub name: String,
+    /// Create PATH as a new sparse file of this size.
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub create: Option<u64>,
+    /// Give the drive a label that selectors can match, such as pool=review.
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
+    pub labels: Vec<(String, String)>,
+    /// Name the drive's link. Give the same name to all the drives that share its bandwidth
+    /// [default: the link that sysfs shows]
+    #[arg(long, value_name = "NAME", value_parser = parse_line)]
+    pub link: Option<String>,
+    /// Do not ask for confirmation.
+    #[arg(long)]
+    pub yes: bool,
+    /// Enroll the drive even if it holds data, which a run can then destroy.
+    #[arg(long)]
+    pub overwrite: bool,
+}
+
+#[derive(Debug, Args)]
+#[group(required = true, multiple = false)]
+pub struct HealthArgs {
+    /// The name of a drive that is enrolled on this machine.
+    pub name: Option<String>,
+    /// Read the saved output of `smartctl --json`, and not a drive.
+    #[arg(long, value_name = "FILE")]
+    pub from: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct ReserveArgs {
+    /// The drive's host and name, as `ssdrig drives` lists them.
+    #[arg(value_name = "HOST/DRIVE", value_parser = parse_drive_address)]
+    pub drive: DriveAddress,
+    /// End the reservation.
+    #[arg(long)]
+    pub undo: bool,
+    #[command(flatten)]
+    pub lab: LabArgs,
+}

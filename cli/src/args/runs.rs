@@ -1,0 +1,107 @@
+//! The arguments of the commands that start runs and read their results.
+
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, value_parser};
+use ssdrig_model::ids::RunId;
+use ssdrig_model::plan::Metric;
+use ssdrig_model::units::parse_duration;
+
+use super::options::{DestinationArgs, LabArgs, LocalDrivesArgs, PlanArgs};
+use super::values::{SideSelector, metric_parser, parse_side};
+
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("where").args(["sim", "drive"]).required(true).multiple(true))]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    #[command(flatten)]
+    pub drives: LocalDrivesArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct CheckArgs {
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    #[command(flatten)]
+    pub drives: LocalDrivesArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct SubmitArgs {
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    /// Select drives by host, drive, model, serial, firmware or a label. Use * as a wildcard.
+    #[arg(long, value_name = "KEY=VALUE,...")]
+    pub on: Vec<String>,
+    /// Run on N of the selected drives, or on `all` [default: the plan's count, or else 1]
+    #[arg(long, value_name = "N")]
+    pub count: Option<String>,
+    /// Set the run's priority, from -100 to 100. A run with a higher priority starts first.
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    pub priority: i32,
+    /// Make the submission safe to retry: the same KEY, which is any text, creates only one run.
+    #[arg(long)]
+    pub key: Option<String>,
+    /// Stop any part of the run that has not ended after this long, such as 8h.
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub finish_within: Option<Duration>,
+    /// Follow the run until it ends, and exit with its status.
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub lab: LabArgs,
+}
+
+/// The arguments that identify one run.
+#[derive(Debug, Args)]
+pub struct RunIdArgs {
+    /// The run's number.
+    pub run: RunId,
+    #[command(flatten)]
+    pub lab: LabArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct RerunArgs {
+    #[command(flatten)]
+    pub original: RunIdArgs,
+    /// Follow the new run until it ends, and exit with its status.
+    #[arg(long)]
+    pub wait: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct ReportArgs {
+    #[command(flatten)]
+    pub id: RunIdArgs,
+    #[command(flatten)]
+    pub destination: DestinationArgs,
+    /// Include each second's sample. JSON has the samples and the results; CSV has only samples.
+    #[arg(long)]
+    pub samples: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct CompareArgs {
+    /// A run's number for all of its drives, or RUN:DRIVE for one. Each drive is compared with the
+    /// first.
+    #[arg(required = true, value_name = "RUN[:DRIVE]", value_parser = parse_side)]
+    pub sides: Vec<SideSelector>,
+    /// Compare this kind of figure.
+    #[arg(long, default_value = "mb_per_s", value_parser = metric_parser())]
+    pub metric: Metric,
+    #[command(flatten)]
+    pub destination: DestinationArgs,
+    #[command(flatten)]
+    pub lab: LabArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct ListRunsArgs {
+    /// List at most N runs [default: 50 in a table, and all of them in JSON]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub limit: Option<u32>,
+    #[command(flatten)]
+    pub lab: LabArgs,
+}

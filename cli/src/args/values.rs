@@ -1,0 +1,99 @@
+//! Parses the values of single arguments. clap shows an error from here after the argument's name.
+
+use std::net::SocketAddr;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ssdrig_model::ids::RunId;
+use ssdrig_model::plan::Metric;
+use ssdrig_model::selector::PROPERTIES;
+use ssdrig_model::text::{Complaint, check_line, check_name};
+use ssdrig_report::Format;
+
+/// A drive in the lab, which is typed as `HOST/DRIVE`.
+#[derive(Debug, Clone)]
+pub struct DriveAddress {
+    pub host: String,
+    pub drive: String,
+}
+
+/// One argument of `ssdrig compare`, which is typed as `RUN` or `RUN:DRIVE`.
+#[derive(Debug, Clone)]
+pub struct SideSelector {
+    pub run: RunId,
+    /// The name or the address of one drive. `None` selects every drive of the run.
+    pub drive: Option<String>,
+}
+
+pub fn parse_name(text: &str) -> Result<String, Complaint> {
+    check_name(text)?;
+    Ok(text.to_owned())
+}
+
+pub fn parse_line(text: &str) -> Result<String, Complaint> {
+    check_line(text)?;
+    Ok(text.trim().to_owned())
+}
+
+/// Parses `KEY=VALUE`, and puts the key in lower case.
+pub fn parse_label(text: &str) -> Result<(String, String), Complaint> {
+    // A selector separates its terms with commas, so it could not match a label that has one.
+    let (key, value) = match text.split_once('=') {
+        Some(pair) if !text.contains(',') => pair,
+        _ => {
+            return Err(Complaint::new("a label is KEY=VALUE, with no comma")
+                .help("write it like pool=review"));
+        }
+    };
+    let key = parse_name(&key.trim().to_lowercase())?;
+    if PROPERTIES.contains(&key.as_str()) {
+        let cause = format!("`{key}` cannot be a label, because it is a property of every drive");
+        return Err(Complaint::new(cause).help("choose another key"));
+    }
+    let value = value.trim();
+    check_line(value)?;
+    Ok((key, value.to_owned()))
+}
+
+pub fn parse_side(text: &str) -> Result<SideSelector, String> {
+    let (run, drive) = match text.split_once(':') {
+        Some((run, drive)) => (run, Some(drive.to_owned())),
+        None => (text, None),
+    };
+    let run = run.parse::<RunId>().map_err(|error| error.to_string())?;
+    Ok(SideSelector { run, drive })
+}
+
+pub fn parse_drive_address(text: &str) -> Result<DriveAddress, &'static str> {
+    let (host, drive) = text.split_once('/').ok_or("write it like rig1/bay1")?;
+    Ok(DriveAddress { host: host.to_owned(), drive: drive.to_owned() })
+}
+
+pub fn parse_listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let numeric = text.replacen("localhost:", "127.0.0.1:", 1);
+    numeric
+        .parse()
+        .map_err(|_| "write it like 127.0.0.1:7447, or like 0.0.0.0:7447 to serve other machines")
+}
+
+/// Parses a multiple of real time.
+pub fn parse_sim_speed(text: &str) -> Result<f64, &'static str> {
+    match text.parse() {
+        Ok(speed) if (1e-3..=1e9).contains(&speed) => Ok(speed),
+        _ => Err("use a number from 0.001 to 1e9"),
+    }
+}
+
+/// Makes a parser that also gives clap the metrics' names, for the help and the completions.
+pub fn metric_parser() -> impl TypedValueParser<Value = Metric> {
+    PossibleValuesParser::new(Metric::NAMES.map(|(name, _)| name)).map(|given| {
+        let found = Metric::NAMES.into_iter().find(|(name, _)| *name == given);
+        let (_, metric) = found.expect("clap has checked the name");
+        metric
+    })
+}
+
+/// Makes a parser that also gives clap the formats' names, for the help and the completions.
+pub fn format_parser() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(Format::ALL.map(|(_, name, _)| name))
+        .map(|given| Format::named(&given).expect("clap has checked the name"))
+}
