@@ -7,6 +7,7 @@ use ssdrig_model::text::Complaint;
 use ssdrig_plan_compiler::PlanError;
 use ssdrig_proto::Malformed;
 
+use crate::campaign::CampaignError;
 use crate::fleet::HostError;
 use crate::store::StoreError;
 
@@ -71,6 +72,18 @@ impl From<HostError> for Error {
         match error {
             HostError::NotFound(complaint) => Self::NotFound(complaint.to_string()),
             HostError::Refused(complaint) => complaint.into(),
+        }
+    }
+}
+
+impl From<CampaignError> for Error {
+    fn from(error: CampaignError) -> Self {
+        let message = error.to_string();
+        match error {
+            CampaignError::NotFound(_) => Self::NotFound(message),
+            CampaignError::BadSelection(_) => Self::Invalid(message),
+            CampaignError::TooMany => Self::Exhausted(message),
+            CampaignError::Unreadable { .. } => Self::Internal(message),
         }
     }
 }

@@ -10,12 +10,12 @@
 //! | `metrics`, `tls` | report the lab's metrics, and load the TLS certificate |
 //! | `service` | has every operation on the lab, each behind the check of a role |
 //! | [`owner`] | runs the one thread that changes the fleet and the campaigns |
-//! | [`store`], [`campaign`] | keep runs and the lab's records on disk, and schedule nights |
+//! | `error` | defines [`Error`], which every operation returns |
+//! | [`store`] | keeps runs and the lab's records on disk |
+//! | `config` | reads `lab.toml` |
+//! | [`campaign`] | schedules nights, and gives each its verdict |
 //! | [`fleet`], `vitals` | decide which run gets which drives, and track what each drive is doing |
 //! | `run_ids`, `shelf`, `random` | number runs, spill histograms to a file, and make secrets |
-//!
-//! `config` reads `lab.toml`, and `error` defines [`Error`]. Both belong to the row of `store` and
-//! `campaign`, and those four modules use each other's types.
 //!
 //! A command that finds no coordinator running uses the same operations on its home's store,
 //! through [`serve_in_process`].

@@ -27,6 +27,7 @@
 //! | file | what it has |
 //! |---|---|
 //! | `file.rs` | reading and checking a campaign's TOML file |
+//! | `record.rs` | a campaign as it is stored |
 //! | `calendar.rs` | when nights are due, and their deadlines |
 //! | `pending_night.rs` | which nights are due, and which drives they get |
 //! | `start_night.rs` | starting or skipping a night, and what that does to earlier nights |
@@ -39,6 +40,7 @@ mod end_night;
 mod file;
 mod night_results;
 mod pending_night;
+mod record;
 mod start_night;
 pub(crate) mod webhook;
 
@@ -55,15 +57,30 @@ pub(crate) use self::calendar::Calendar;
 pub use self::file::{CampaignFile, PlanEntry};
 pub use self::night_results::Tally;
 pub use self::pending_night::Proposal;
-use crate::Error;
+pub use self::record::Campaign;
 use crate::fleet::Fleet;
-use crate::store::layout::Campaign;
 
 /// A night keeps at most this many reasons about the drives that ran, and as many again about the
 /// drives that were too worn to run. It counts the rest.
 const MAX_REASONS: usize = 50;
 
 const MAX_CAMPAIGNS: usize = 200;
+
+/// Why a call on [`Campaigns`] was refused.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CampaignError {
+    /// No campaign has the name.
+    #[error("{0}")]
+    NotFound(Complaint),
+    /// The campaign's selectors do not give it the drives that it needs.
+    #[error("{0}")]
+    BadSelection(String),
+    #[error("a lab can have at most {MAX_CAMPAIGNS} campaigns; remove one first")]
+    TooMany,
+    /// This version of ssdrig cannot read the campaign's stored file.
+    #[error("the campaign {name} cannot be read: {problem}")]
+    Unreadable { name: String, problem: String },
+}
 
 /// The state of a lab's campaigns. The [module's documentation](self) says how to call it.
 #[derive(Debug)]
@@ -173,14 +190,13 @@ impl Campaigns {
         definition: Application,
         fleet: &Fleet,
         now: SystemTime,
-    ) -> Result<u32, Error> {
+    ) -> Result<u32, CampaignError> {
         let Application { file, text, plans } = definition;
         let name = file.name.clone();
-        let drive_count = file.select_drives(fleet).map_err(Error::Invalid)?.len() as u32;
+        let drive_count =
+            file.select_drives(fleet).map_err(CampaignError::BadSelection)?.len() as u32;
         if !self.by_name.contains_key(&name) && self.by_name.len() >= MAX_CAMPAIGNS {
-            return Err(Error::Exhausted(format!(
-                "a lab can have at most {MAX_CAMPAIGNS} campaigns; remove one first"
-            )));
+            return Err(CampaignError::TooMany);
         }
 
         // A campaign that is replaced keeps its drives' wear, and stays paused if it was.
@@ -206,7 +222,7 @@ impl Campaigns {
         name: &str,
         paused: bool,
         now: SystemTime,
-    ) -> Result<(), Error> {
+    ) -> Result<(), CampaignError> {
         self.find(name)?;
         self.update_record(name, |record| {
             // The scheduled times that passed during a pause do not count as missed.
@@ -222,7 +238,7 @@ impl Campaigns {
     }
 
     /// Removes a campaign. A night of it that is under way still runs to its end.
-    pub(crate) fn remove(&mut self, who: &str, name: &str) -> Result<(), Error> {
+    pub(crate) fn remove(&mut self, who: &str, name: &str) -> Result<(), CampaignError> {
         self.find(name)?;
         self.by_name.remove(name);
         self.effects.writes.push(CampaignWrite::Removed(name.to_owned()));
@@ -230,7 +246,7 @@ impl Campaigns {
         Ok(())
     }
 
-    fn find(&self, name: &str) -> Result<&LoadedCampaign, Error> {
+    fn find(&self, name: &str) -> Result<&LoadedCampaign, CampaignError> {
         self.by_name.get(name).ok_or_else(|| unknown_campaign(name, self.by_name.keys()))
     }
 
@@ -260,6 +276,9 @@ impl Campaigns {
 }
 
 /// Makes the error for a `name` that is not among the `known` campaigns.
-pub(crate) fn unknown_campaign<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Error {
-    Error::NotFound(Complaint::unknown("campaign", name, known.map(String::as_str)).to_string())
+pub(crate) fn unknown_campaign<'a>(
+    name: &str,
+    known: impl Iterator<Item = &'a String>,
+) -> CampaignError {
+    CampaignError::NotFound(Complaint::unknown("campaign", name, known.map(String::as_str)))
 }

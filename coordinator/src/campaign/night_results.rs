@@ -123,7 +123,10 @@ fn reasons_for_not_passing(
 /// Says which gate a drive did not pass, what was measured, and what notes the figure has.
 fn describe_gate(gate: &Answer) -> String {
     let mut text = format!("the gate on {} of `{}`", gate.metric.name(), gate.title);
-    if let Some(value) = gate.value {
+    // The reason for a failure has the figure already.
+    if gate.outcome != Outcome::GateFailed
+        && let Some(value) = gate.value
+    {
         text += &format!(" measured {:.3}", value.0);
     }
     text += &format!(": {}", gate.reason);

@@ -11,10 +11,8 @@ use ssdrig_model::units::rough_count;
 use ssdrig_proto::{time, v1};
 
 use super::calendar::DueTime;
-use super::{CampaignFile, Campaigns, LoadedCampaign, MAX_REASONS};
-use crate::Error;
+use super::{Campaign, CampaignError, CampaignFile, Campaigns, LoadedCampaign, MAX_REASONS};
 use crate::fleet::Fleet;
-use crate::store::layout::Campaign;
 
 /// A night that should start once its plans have been compiled for its drives. It has no number
 /// yet, and nothing about it is stored.
@@ -86,10 +84,11 @@ impl Campaigns {
         name: &str,
         fleet: &Fleet,
         now: SystemTime,
-    ) -> Result<Proposal, Error> {
+    ) -> Result<Proposal, CampaignError> {
         let LoadedCampaign { record, file } = self.find(name)?;
-        let file = file.as_ref().map_err(|problem| {
-            Error::Internal(format!("the campaign {name} cannot be read: {problem}"))
+        let file = file.as_ref().map_err(|problem| CampaignError::Unreadable {
+            name: name.to_owned(),
+            problem: problem.clone(),
         })?;
         let pending = self.pending_night(record, file, DueTime::on_request(now), fleet);
         Ok(Proposal { requested_by: Some(who), ..pending })

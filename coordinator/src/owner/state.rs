@@ -138,15 +138,15 @@ impl Core {
         match command {
             CampaignCommand::Apply { who, application: definition, reply } => {
                 let drive_count = self.campaigns.apply(&who, *definition, &self.fleet, now);
-                self.reply_after_commit(reply, drive_count);
+                self.reply_after_commit(reply, drive_count.map_err(Error::from));
             }
             CampaignCommand::Pause { who, name, paused, reply } => {
                 let result = self.campaigns.set_paused(&who, &name, paused, now);
-                self.reply_after_commit(reply, result);
+                self.reply_after_commit(reply, result.map_err(Error::from));
             }
             CampaignCommand::Remove { who, name, reply } => {
                 let result = self.campaigns.remove(&who, &name);
-                self.reply_after_commit(reply, result);
+                self.reply_after_commit(reply, result.map_err(Error::from));
             }
 
             CampaignCommand::ProposeDue(reply) => {
@@ -155,7 +155,7 @@ impl Core {
             }
             CampaignCommand::Propose { who, name, reply } => {
                 let night = self.campaigns.requested_night(who, &name, &self.fleet, now);
-                self.reply_after_commit(reply, night);
+                self.reply_after_commit(reply, night.map_err(Error::from));
             }
             CampaignCommand::BeginNight { proposal: pending, runs, reply } => {
                 let night = self.start_night(*pending, runs, now);

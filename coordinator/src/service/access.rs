@@ -4,10 +4,8 @@
 //! has the token's name and role.
 
 use std::ops::Deref;
-use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
-use ssdrig_proto::unix_ns;
 use ssdrig_proto::v1::Role;
 use tokio::sync::watch;
 
@@ -30,14 +28,6 @@ pub fn role_name(role: Role) -> String {
 /// Returns the name that the tokens of the agent on `host` have.
 pub(super) fn agent_token_name(host: &str) -> String {
     format!("{AGENT_TOKEN_PREFIX}{host}")
-}
-
-impl Grant {
-    /// Whether the token has yet to expire. Only join tokens ever do.
-    // RENAME: is_unexpired
-    pub fn is_live(&self) -> bool {
-        self.info.expires_unix_ns.is_none_or(|expiry_ns| unix_ns(SystemTime::now()) < expiry_ns)
-    }
 }
 
 /// A person or a program that has been authenticated. To call an operation, first convert the

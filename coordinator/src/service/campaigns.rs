@@ -14,10 +14,11 @@ use ssdrig_report::campaign::summary;
 
 use super::access::{Operator, Viewer};
 use super::lab::Lab;
-use crate::campaign::{Application, CampaignFile, Proposal, Tally, unknown_campaign, webhook};
+use crate::campaign::{
+    Application, Campaign, CampaignFile, Proposal, Tally, unknown_campaign, webhook,
+};
 use crate::error::Error;
 use crate::owner::{CampaignCommand, Command, Reply};
-use crate::store::layout::Campaign;
 
 /// How many of a campaign's next due times its status lists.
 const DUE_TIMES_LISTED: usize = 3;
@@ -155,7 +156,8 @@ impl Viewer {
         // A campaign that has been removed still has its nights.
         if self.lab.last_night(name)?.is_none() && store.find::<Campaign>(name)?.is_none() {
             let known = store.all::<Campaign>()?;
-            return Err(unknown_campaign(name, known.iter().map(|campaign| &campaign.name)));
+            let known_names = known.iter().map(|campaign| &campaign.name);
+            return Err(unknown_campaign(name, known_names).into());
         }
 
         let mut nights = Vec::new();

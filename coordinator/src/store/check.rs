@@ -18,9 +18,10 @@ use ssdrig_proto::{time, trace_hash, v1};
 use super::batch::LostRuns;
 use super::folder::{file_name, files_in, remove_if_exists};
 use super::keys::{Table, bay_key, trailing_number, trailing_run_id};
-use super::layout::{BayFileRecord, Campaign};
+use super::layout::BayFileRecord;
 use super::records::SledLocation;
 use super::{Batch, BayReader, Result, Store, StoreError};
+use crate::campaign::Campaign;
 
 /// What a check or a repair found.
 #[derive(Debug, Default)]

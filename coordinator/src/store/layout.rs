@@ -1,13 +1,16 @@
 //! The values of the store's records, as protobuf messages. This is a stored format, so a field's
 //! tag and type never change. [`keys`](super::keys) says under which key each value is stored.
+//! A campaign's record is defined with the campaigns, in `campaign/record.rs`.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::SystemTime;
 
 use prost::Message;
-use ssdrig_proto::v1;
+use ssdrig_proto::{unix_ns, v1};
 
 use super::keys::{Table, name_and_number};
+use crate::campaign::Campaign;
 
 /// A message that has a table to itself, and from whose fields its key can be made.
 pub(crate) trait Record: Message + Default {
@@ -117,42 +120,12 @@ pub(crate) struct Grant {
     pub barred: Vec<String>,
 }
 
-/// A campaign's definition, and the state that it carries from one night to the next.
-#[derive(Clone, Message)]
-// RENAME: StoredCampaign
-pub struct Campaign {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    /// The text of the campaign's file.
-    #[prost(string, tag = "2")]
-    pub text: String,
-    #[prost(message, repeated, tag = "3")]
-    pub plans: Vec<v1::PlanSource>,
-    #[prost(bool, tag = "4")]
-    pub paused: bool,
-    /// Every scheduled time up to and including this one has been dealt with.
-    #[prost(uint64, tag = "5")]
-    // RENAME: handled_until_unix_ns
-    pub seen_unix_ns: u64,
-    /// The wear that the campaign has caused to each drive, by the drive's identity.
-    #[prost(btree_map = "string, message", tag = "6")]
-    pub wear: BTreeMap<String, DriveWear>,
-    /// The largest number of drives that the campaign has selected since it was applied.
-    #[prost(uint32, tag = "7")]
-    // RENAME: max_drives
-    pub most_drives: u32,
-}
-
-/// How much a campaign has written to one drive, in drive writes.
-#[derive(Clone, Copy, PartialEq, Message)]
-pub struct DriveWear {
-    /// The drive writes of all the campaign's nights together.
-    #[prost(double, tag = "1")]
-    pub total: f64,
-    /// The drive writes of the campaign's heaviest night.
-    #[prost(double, tag = "2")]
-    // RENAME: max_per_night
-    pub most: f64,
+impl Grant {
+    /// Whether the token has yet to expire. Only join tokens ever do.
+    // RENAME: is_unexpired
+    pub fn is_live(&self) -> bool {
+        self.info.expires_unix_ns.is_none_or(|expiry_ns| unix_ns(SystemTime::now()) < expiry_ns)
+    }
 }
 
 /// Marks a night that is still running, or whose summary has yet to be sent to the webhook.

@@ -20,8 +20,9 @@ use super::backup_reader::{BackupReader, FirstLineCondition};
 use super::folder::{StoreFolder, file_name, parent_folder, remove_if_exists, sync_path, try_lock};
 use super::frame::FrameReader;
 use super::keys::Table;
-use super::layout::{Campaign, Grant, RestoreRecord};
+use super::layout::{Grant, RestoreRecord};
 use super::{Batch, FORMAT, Purpose, Result, Store, StoreError, format_1};
+use crate::campaign::Campaign;
 use crate::run_ids::RunIds;
 
 /// A restore skips at least this many run numbers. People still know the runs that came after the

@@ -171,7 +171,7 @@ impl Subject for Comparison<'_> {
 
     fn charts(&self) -> Vec<Chart> {
         let charted_steps: Vec<&StepKey> =
-            self.steps.iter().filter(|step| step.0.kind != Kind::Purge.name()).collect();
+            self.steps.iter().filter(|step| !step.0.is(Kind::Purge)).collect();
         let mut figures = Vec::new();
         for &step in &charted_steps {
             for (side_index, side) in self.sides.iter().enumerate() {

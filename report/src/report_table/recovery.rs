@@ -163,7 +163,7 @@ impl Recovery<'_> {
     fn idle_time_phrase(&self, probe: &Probe) -> String {
         let idle_time: Duration = self
             .rows_between(&self.worn, probe)
-            .filter(|row| row.step.kind == Kind::Idle.name())
+            .filter(|row| row.step.is(Kind::Idle))
             .filter_map(|row| Some(row.measurement?.elapsed))
             .sum();
         if idle_time.is_zero() {

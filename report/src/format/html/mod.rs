@@ -86,34 +86,18 @@ impl<T: AsRef<str>> Render for Text<T> {
 }
 
 impl Render for Badge {
+    /// Renders the badge. Its colour and its sign only repeat what its text says.
     fn render(&self) -> Markup {
-        render_badge(self.text, self.tone)
+        let Self { text, tone } = *self;
+        let tone_class = match tone {
+            Tone::Good => "good",
+            Tone::Bad => "bad",
+            Tone::Unsure => "unsure",
+            Tone::Active => "active",
+            Tone::Neutral => "quiet",
+        };
+        html! { span.badge.(tone_class) { (Text(text)) } }
     }
-}
-
-/// Renders a badge for the name of one of the dashboard's states. A caller that has the state's own
-/// type should render a [`Badge`] instead.
-pub fn badge(state_name: &str) -> Markup {
-    let tone = match state_name.split(' ').next().unwrap_or_default() {
-        "pass" | "passed" | "good" => Tone::Good,
-        "fail" | "failed" | "failing" | "quarantined" | "missing" | "offline" => Tone::Bad,
-        "inconclusive" | "refused" | "doubtful" | "unready" | "stuck" => Tone::Unsure,
-        "running" | "busy" | "held" | "under" => Tone::Active,
-        _ => Tone::Neutral,
-    };
-    render_badge(state_name, tone)
-}
-
-/// Renders a badge. Its colour and its sign only repeat what its text says.
-fn render_badge(text: &str, tone: Tone) -> Markup {
-    let tone_class = match tone {
-        Tone::Good => "good",
-        Tone::Bad => "bad",
-        Tone::Unsure => "unsure",
-        Tone::Active => "active",
-        Tone::Neutral => "quiet",
-    };
-    html! { span.badge.(tone_class) { (Text(text)) } }
 }
 
 /// Renders a sentence, with the names that it has between backticks as code.
