@@ -9,8 +9,8 @@ use std::time::SystemTime;
 use ssdrig_import::trace::Library;
 use ssdrig_model::drive::{Drive, Isolation, Lease};
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
+use ssdrig_model::header::Header;
 use ssdrig_model::plan::Plan;
-use ssdrig_model::run::Header;
 use ssdrig_model::task::Task;
 
 use crate::inventory::Inventory;

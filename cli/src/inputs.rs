@@ -12,7 +12,7 @@ use ssdrig_model::drive::Drive;
 use ssdrig_model::plan::{MAX_PLAN_BYTES, Plan, PlanSource};
 use ssdrig_model::text::{self, Complaint, check_name};
 use ssdrig_plan_compiler::builtin;
-use ssdrig_proto::contact::{Contact, ContactFile, Whereabouts};
+use ssdrig_proto::discovery::{Contact, ContactFile, Whereabouts};
 use ssdrig_sim_core::Model;
 
 use crate::args::{DriveChoice, LabArgs, PlanArgs};

@@ -6,7 +6,7 @@
 //! | modules | what they do |
 //! |---|---|
 //! | `server` | starts and stops the coordinator, and puts everything else together |
-//! | `rpc`, `dashboard`, `chores` | serve gRPC, serve web pages, and run the background tasks |
+//! | `rpc`, `dashboard`, `background` | serve gRPC, serve web pages, and run the background tasks |
 //! | `metrics`, `tls` | report the lab's metrics, and load the TLS certificate |
 //! | `service` | has every operation on the lab, each behind the check of a role |
 //! | [`owner`] | runs the one thread that changes the fleet and the campaigns |
@@ -14,20 +14,22 @@
 //! | [`store`] | keeps runs and the lab's records on disk |
 //! | `config` | reads `lab.toml` |
 //! | [`campaign`] | schedules nights, and gives each its verdict |
-//! | [`fleet`], `vitals` | decide which run gets which drives, and track what each drive is doing |
-//! | `run_ids`, `shelf`, `random` | number runs, spill histograms to a file, and make secrets |
+//! | [`fleet`], `live_stats` | decide which run gets which drives, and track what each drive is doing |
+//! | `run_ids`, `histogram_spill`, `random` | number runs, spill histograms to a file, and make secrets |
 //!
 //! A command that finds no coordinator running uses the same operations on its home's store,
 //! through [`serve_in_process`].
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 
+mod background;
 pub mod campaign;
-mod chores;
 mod config;
 mod dashboard;
 mod error;
 pub mod fleet;
+mod histogram_spill;
+mod live_stats;
 mod metrics;
 pub mod owner;
 mod random;
@@ -35,16 +37,14 @@ mod rpc;
 mod run_ids;
 mod server;
 mod service;
-mod shelf;
 pub mod store;
 mod tls;
-mod vitals;
 
 pub use config::ConfigError;
 pub use error::Error;
+pub use histogram_spill::Shelf;
+pub use live_stats::Vitals;
 pub use rpc::serve_in_process;
 pub use run_ids::RunIds;
 pub use server::{Coordinator, Listen, ServeError};
 pub use service::role_name;
-pub use shelf::Shelf;
-pub use vitals::Vitals;

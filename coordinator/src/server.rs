@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use ssdrig_proto::contact::{Contact, ContactFile, Published};
+use ssdrig_proto::discovery::{Contact, ContactFile, Published};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::oneshot;
 use tonic::transport::ServerTlsConfig;
@@ -20,12 +20,12 @@ use crate::config::{Config, ConfigError};
 use crate::dashboard::Dashboard;
 use crate::error::Error;
 use crate::fleet::Fleet;
+use crate::live_stats::Vitals;
 use crate::owner::{Core, Owner};
 use crate::service::{CoordinatorState, DashboardAddress, Lab};
 use crate::store::{Purpose, Store, StoreError};
 use crate::tls::{Tls, load_or_create_identity};
-use crate::vitals::Vitals;
-use crate::{chores, rpc};
+use crate::{background, rpc};
 
 /// How many connections may wait to be accepted. A whole lab's agents may reconnect at once.
 const LISTEN_BACKLOG: u32 = 4096;
@@ -182,7 +182,7 @@ impl Coordinator {
             contact_lock,
             ..
         } = self;
-        chores::start(&lab, config).map_err(StoreError::from)?;
+        background::start(&lab, config).map_err(StoreError::from)?;
 
         let serve_dashboard = async {
             match dashboard {

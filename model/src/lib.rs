@@ -51,5 +51,3 @@ pub mod verification;
 
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;
-
-pub use measurement::profile;

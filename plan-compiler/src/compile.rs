@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use ssdrig_model::header::Header;
 use ssdrig_model::plan::{Count, MAX_PLAN_BYTES, Plan, PlanSource, Step};
-use ssdrig_model::run::Header;
 use ssdrig_model::text::{Complaint, printable};
 
 use crate::document::{self, Node, Table};

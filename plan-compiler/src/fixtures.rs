@@ -5,13 +5,13 @@ use std::time::{Duration, SystemTime};
 use ssdrig_model::drive::{Drive, EraseMethod, PcieLink, PcieMode, Setup};
 use ssdrig_model::event::{Cell, Entry, Event, Outcome, Status, StepResult};
 use ssdrig_model::fixtures::{drive, ended, source, wrote};
+use ssdrig_model::header::Header;
 use ssdrig_model::health::{Checkup, Health, Moment};
 use ssdrig_model::ids::{RunId, RunKey};
+use ssdrig_model::measurement::profile::{Milestone, Profile};
 use ssdrig_model::measurement::{Lag, Measurement, Percentiles, RoundsRun, Sample, Score};
 use ssdrig_model::note::Note;
 use ssdrig_model::plan::Plan;
-use ssdrig_model::profile::{Milestone, Profile};
-use ssdrig_model::run::Header;
 use ssdrig_model::verification::{Flaw, Verification};
 
 use crate::compile::compile;

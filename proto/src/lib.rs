@@ -4,8 +4,8 @@
 //! The `.proto` files are public and stay compatible. This crate is internal to ssdrig, and its
 //! interface may change in any release.
 
-pub mod contact;
 mod convert;
+pub mod discovery;
 pub mod frames;
 mod pin;
 pub mod transport;

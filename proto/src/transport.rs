@@ -17,7 +17,7 @@ use tonic::service::{Interceptor, Routes};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Server};
 use tonic::{Request, Status};
 
-use crate::contact::Contact;
+use crate::discovery::Contact;
 use crate::pin::PinVerifier;
 use crate::v1::agent_service_client::AgentServiceClient;
 use crate::v1::campaign_service_client::CampaignServiceClient;

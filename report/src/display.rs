@@ -5,11 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use ssdrig_model::doubt::Doubts;
 use ssdrig_model::drive::{Drive, Setup};
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::plan::Metric;
-use ssdrig_model::results::{Doubts, Series};
+use ssdrig_model::results::Series;
 use ssdrig_model::run::State;
 use ssdrig_model::text::printable;
 use ssdrig_model::units::rough_duration;

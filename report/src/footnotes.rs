@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
-use ssdrig_model::results::{Doubt, Doubts, Row, Source};
+use ssdrig_model::doubt::{Doubt, Doubts, Source};
+use ssdrig_model::results::Row;
 use ssdrig_model::text::counted;
 
 use crate::document::Footnote;

@@ -2,9 +2,9 @@
 //! added but never changed.
 
 use serde_json::{Map, Value, json};
+use ssdrig_model::doubt::{Doubt, Doubts};
 use ssdrig_model::drive::{Drive, Medium, Setup};
 use ssdrig_model::plan::Point;
-use ssdrig_model::results::{Doubt, Doubts};
 
 /// The value of the `schema` key in every JSON document.
 pub(crate) const SCHEMA_VERSION: u32 = 1;

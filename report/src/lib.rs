@@ -27,6 +27,5 @@ mod table;
 mod tests;
 pub mod trace;
 
-pub use display as words;
 pub use format::{Format, Subject, html};
 pub use table::Column;

@@ -1,7 +1,7 @@
 //! The gRPC API, as another program sees it. Every call checks its caller's role and its input, and
 //! no client can hold up the others.
 
-use ssdrig_proto::contact::Contact;
+use ssdrig_proto::discovery::Contact;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1;
 use ssdrig_proto::v1::open_session_request::Message as AgentMessage;

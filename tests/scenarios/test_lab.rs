@@ -1,7 +1,7 @@
 //! A ready-made lab for the scenarios that read the dashboard, and the way to reach any home's
 //! coordinator.
 
-use ssdrig_proto::contact::{Contact, ContactFile};
+use ssdrig_proto::discovery::{Contact, ContactFile};
 use ssdrig_tests::web::get;
 use ssdrig_tests::{Home, Process, eventually, home, list};
 

@@ -5,7 +5,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 
-use ssdrig_proto::contact::ContactFile;
+use ssdrig_proto::discovery::ContactFile;
 use ssdrig_tests::host::{Mount, Namespace, run_program};
 use ssdrig_tests::{Home, copy_folder, eventually, home, list, row};
 

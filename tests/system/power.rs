@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 use ssdrig_agent::spool::{self, Reader};
 use ssdrig_model::event::{Cell, Event};
-use ssdrig_proto::contact::ContactFile;
+use ssdrig_proto::discovery::ContactFile;
 use ssdrig_tests::host::PowerCutDisk;
 use ssdrig_tests::{Home, Process, column, eventually, home, list, row};
 

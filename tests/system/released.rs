@@ -2,7 +2,7 @@
 //!
 //! In each test, `home` runs the current binary, and `old` runs the first release's.
 
-use ssdrig_proto::contact::{Contact, ContactFile};
+use ssdrig_proto::discovery::{Contact, ContactFile};
 use ssdrig_tests::{Home, Process, Signal, column, flip_bit, home, includes, list, row};
 
 use crate::{installed_tool, read_store_files};

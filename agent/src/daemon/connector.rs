@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ssdrig_proto::contact::{Contact, Whereabouts};
+use ssdrig_proto::discovery::{Contact, Whereabouts};
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1;
 use tonic::{Code, Status};
@@ -42,7 +42,7 @@ impl Connector {
         Ok(Contact { token, ..configured })
     }
 
-    /// Makes the next [`contact`](Self::contact) ask for a new token. The saved one is kept until
+    /// Makes the next [`discovery`](Self::contact) ask for a new token. The saved one is kept until
     /// the new one has arrived.
     pub fn mark_token_refused(&self) {
         self.token_was_refused.store(true, Relaxed);

@@ -26,7 +26,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ssdrig_import::trace::Library;
-use ssdrig_proto::contact::Whereabouts;
+use ssdrig_proto::discovery::Whereabouts;
 
 pub(crate) use self::parts::recover_spool;
 use crate::files;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::Sample;
-use ssdrig_model::profile::Profile;
+use ssdrig_model::measurement::profile::Profile;
 use ssdrig_model::task::Task;
 
 use crate::engine::{End, JobResult, WorkerSample};

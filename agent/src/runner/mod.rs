@@ -42,8 +42,8 @@ pub(crate) use preflight::check_memory;
 use ssdrig_import::trace::Library;
 use ssdrig_model::drive::{Drive, StripeSet};
 use ssdrig_model::event::{Ending, Event, Halt, Outcome};
+use ssdrig_model::header::Header;
 use ssdrig_model::plan::Plan;
-use ssdrig_model::run::Header;
 use ssdrig_model::task::{Task, fit, fit_stripe_set};
 
 use self::part::OpenPart;

@@ -20,7 +20,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use ssdrig_model::event::Entry;
-use ssdrig_model::run::Header;
+use ssdrig_model::header::Header;
 use ssdrig_model::units::rough_size;
 use ssdrig_proto::{frames, v1};
 

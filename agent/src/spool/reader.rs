@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 use ssdrig_model::event::{Cell, Entry, Event};
+use ssdrig_model::header::Header;
 use ssdrig_model::measurement::Sample;
-use ssdrig_model::run::Header;
 use ssdrig_proto::{Malformed, frames, v1};
 
 use super::{FORMAT_VERSION, MAGIC, receipt};

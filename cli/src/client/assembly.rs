@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use ssdrig_agent::spool::Reader;
 use ssdrig_coordinator::Shelf;
 use ssdrig_model::event::Entry;
-use ssdrig_model::run::{Header, Run};
+use ssdrig_model::header::Header;
+use ssdrig_model::run::Run;
 use ssdrig_proto::{Malformed, v1};
 
 use crate::exit::Failure;

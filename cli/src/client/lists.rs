@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
+use ssdrig_model::baseline::Reference;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::night::Night;
 use ssdrig_model::plan::Outline;
 use ssdrig_model::run::Summary;
-use ssdrig_model::verdict::Reference;
 use ssdrig_proto::{convert_all, v1};
 
 use super::Client;

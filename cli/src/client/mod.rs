@@ -17,7 +17,7 @@ use ssdrig_agent::local::{Finished, spool_folder};
 use ssdrig_agent::spool::{self, Reader};
 use ssdrig_coordinator::store::{Purpose, Store};
 use ssdrig_model::ids::RunId;
-use ssdrig_proto::contact::Whereabouts;
+use ssdrig_proto::discovery::Whereabouts;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::{pages, v1};
 

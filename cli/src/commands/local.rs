@@ -11,11 +11,12 @@ use ssdrig_agent::local::{Finished, LocalRun};
 use ssdrig_coordinator::store::{Purpose, Store};
 use ssdrig_coordinator::{RunIds, Shelf, Vitals};
 use ssdrig_import::trace::Library;
+use ssdrig_model::baseline::Reference;
 use ssdrig_model::event::{Entry, Halt};
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::plan::Plan;
-use ssdrig_model::run::{Header, Run};
-use ssdrig_model::verdict::Reference;
+use ssdrig_model::run::Run;
 use ssdrig_report::preview;
 
 use crate::args::{CheckArgs, RunArgs};

@@ -7,7 +7,7 @@ use ssdrig_import::trace::Library;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::PlanSource;
 use ssdrig_model::selector::Selector;
-use ssdrig_proto::contact::Whereabouts;
+use ssdrig_proto::discovery::Whereabouts;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::{ns, v1};
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use ssdrig_coordinator::store::Purpose;
 use ssdrig_model::damage::Damage;
 use ssdrig_model::text::{counted, printable};
-use ssdrig_proto::contact::Whereabouts;
+use ssdrig_proto::discovery::Whereabouts;
 use ssdrig_proto::{ns, v1};
 use ssdrig_report::display::local_time;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ssdrig_coordinator::store::Purpose;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
-use ssdrig_proto::contact::Whereabouts;
+use ssdrig_proto::discovery::Whereabouts;
 use ssdrig_report::Format;
 
 use crate::args::RunIdArgs;

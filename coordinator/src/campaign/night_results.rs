@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ssdrig_model::event::Outcome;
+use ssdrig_model::gate_result::Answer;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
-use ssdrig_model::verdict::{self, Answer};
+use ssdrig_model::verdict::{self};
 
 /// The results of all of a night's runs, by drive.
 #[derive(Debug, Default)]

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ssdrig_model::drive::Drive;
+use ssdrig_model::header::Terms;
 use ssdrig_model::plan::{Count, Target};
-use ssdrig_model::run::Terms;
 use ssdrig_model::text::counted;
 use ssdrig_model::units::rough_count;
 use ssdrig_proto::{time, v1};

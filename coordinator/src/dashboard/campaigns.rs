@@ -11,9 +11,9 @@ use ssdrig_model::night::Night;
 use ssdrig_proto::convert_all;
 use ssdrig_proto::v1::CampaignStatus;
 use ssdrig_report::campaign;
+use ssdrig_report::display::{local_date, local_time};
 use ssdrig_report::html::{Text, prose};
 use ssdrig_report::status::Badge;
-use ssdrig_report::words::{local_date, local_time};
 
 use super::badges::{PAUSED, colour_class};
 use super::handler::{HttpResult, SignedIn, render_page};

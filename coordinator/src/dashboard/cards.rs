@@ -6,12 +6,12 @@ use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Ending, Outcome};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
+use ssdrig_report::display;
 use ssdrig_report::html::{Text, prose, sparkline};
 use ssdrig_report::status::Badge;
-use ssdrig_report::words;
 
 use super::widgets::{drive_address_link, simulated_tag};
-use crate::vitals::{DriveActivity, RECENT_SECONDS, Vitals};
+use crate::live_stats::{DriveActivity, RECENT_SECONDS, Vitals};
 
 /// What a card shows about one bay, copied out of the fleet's snapshot.
 pub(super) struct BayCard {
@@ -116,12 +116,12 @@ fn render_verdict(outcome: Outcome, reason: &str) -> Markup {
 
 /// Renders a drive's current throughput, a chart of its recent seconds, and its step's progress.
 fn render_activity(activity: DriveActivity) -> Markup {
-    let current_rate = activity.rate().map_or("–".to_owned(), words::figure);
+    let current_rate = activity.rate().map_or("–".to_owned(), display::figure);
     let top_rate = activity.rates.iter().copied().fold(0.0, f64::max);
     html! {
         .rate {
             span { b { (current_rate) } " MB/s" }
-            @if top_rate > 0.0 { span.faint { "top " (words::figure(top_rate)) } }
+            @if top_rate > 0.0 { span.faint { "top " (display::figure(top_rate)) } }
         }
         (sparkline(&Vec::from(activity.rates), RECENT_SECONDS))
         progress max="1000" value=(activity.progress) {}

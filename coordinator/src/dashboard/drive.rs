@@ -11,9 +11,9 @@ use ssdrig_model::session::HostStatus;
 use ssdrig_model::units::rough_size;
 use ssdrig_proto::{Numbered, time};
 use ssdrig_report::chart::left_out;
+use ssdrig_report::display;
 use ssdrig_report::html::{Text, figure, prose};
 use ssdrig_report::status::Badge;
-use ssdrig_report::words;
 
 use super::badges::{UNKNOWN_VERDICT, drive_health};
 use super::handler::{HttpResult, SignedIn, render_page};
@@ -96,7 +96,7 @@ fn describe(drive: &Drive) -> String {
         facts.push(format!("firmware {firmware}"));
     }
     if !drive.labels.is_empty() {
-        facts.push(words::labels(drive));
+        facts.push(display::labels(drive));
     }
     facts.join(" · ")
 }

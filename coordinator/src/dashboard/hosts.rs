@@ -13,8 +13,8 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::counted;
 use ssdrig_model::units::rough_size;
+use ssdrig_report::display;
 use ssdrig_report::html::{Text, prose};
-use ssdrig_report::words;
 
 use super::badges::{self, DRAINED, DRIVE_FAILED, OFFLINE, ONLINE, WRONG_CLOCK, drive_health};
 use super::handler::{HttpResult, SignedIn, render_page};
@@ -23,7 +23,7 @@ use super::widgets::{
     NO_HOSTS_NOTICE, drive_link, empty_notice, run_link, simulated_tag, table, url_with_query,
 };
 use crate::fleet::Fleet;
-use crate::vitals::Vitals;
+use crate::live_stats::Vitals;
 
 const HOSTS_PER_PAGE: usize = 25;
 
@@ -141,12 +141,12 @@ fn apply_search(hosts: &mut Vec<HostStatus>, search: &str) {
 
 /// Returns everything about a drive that a search looks at.
 fn searchable_text(host: &HostStatus, drive: &Drive) -> String {
-    words::joined([
+    display::joined([
         &drive.address(),
         &drive.model,
         drive.serial.as_deref().unwrap_or_default(),
         drive.firmware.as_deref().unwrap_or_default(),
-        &words::labels(drive),
+        &display::labels(drive),
         host.state_of(drive),
     ])
 }
@@ -197,7 +197,7 @@ fn render_host_row(host: &HostStatus) -> Markup {
                 @if host.online { (ONLINE) } @else { (OFFLINE) }
                 @if host.drained { " " (DRAINED) }
                 @if let Some(skew_s) = host.clock_skew_s {
-                    " " (WRONG_CLOCK) " " (words::clock_skew(skew_s))
+                    " " (WRONG_CLOCK) " " (display::clock_skew(skew_s))
                 }
                 span.faint {
                     " ssdrig " (Text(&host.version))
@@ -227,7 +227,7 @@ fn render_drive_row(
             td { (drive_health(live_stats.health_of(drive).as_ref())) }
             td { (Text(&drive.model)) }
             td { (rough_size(drive.capacity_bytes)) }
-            td { (Text(words::labels(drive))) }
+            td { (Text(display::labels(drive))) }
         }
     }
 }

@@ -7,8 +7,8 @@ use axum::Extension;
 use maud::{Markup, html};
 use ssdrig_model::run::{State, Summary};
 use ssdrig_model::session::HostStatus;
+use ssdrig_report::display;
 use ssdrig_report::status::{RunStatus, Tone};
-use ssdrig_report::words;
 
 use super::badges::{colour_class, run_status};
 use super::campaigns::campaigns_table;
@@ -199,7 +199,7 @@ fn render_tiles(overview: &FleetOverview, recent: &RecentRuns) -> Markup {
 /// Renders one large number with its label, as a link. A zero is faint, whatever its `tone`.
 fn tile(count: usize, label: &str, url: &str, tone: Tone) -> Markup {
     // The formatter that marks thousands would give a count below 100 decimal places.
-    let number = if count < 100 { count.to_string() } else { words::count(count as f64) };
+    let number = if count < 100 { count.to_string() } else { display::count(count as f64) };
     let class = if count > 0 { colour_class(tone) } else { "faint" };
     html! { a.tile href=(url) { b.(class) { (number) } (label) } }
 }

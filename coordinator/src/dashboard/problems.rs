@@ -5,16 +5,16 @@ use maud::{Markup, html};
 use ssdrig_model::run::Summary;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::counted;
+use ssdrig_report::display;
 use ssdrig_report::html::{Text, prose};
-use ssdrig_report::words;
 
 use super::badges::{OFFLINE, STUCK, drive_health, drive_outage, run_status};
 use super::hosts::is_unhealthy;
 use super::queue::WaitingRuns;
 use super::runs_table::worst_reason;
 use super::widgets::{drive_address_link, run_link, simulated_tag, url_with_query};
+use crate::live_stats::Vitals;
 use crate::service::StoreHealth;
-use crate::vitals::Vitals;
 
 /// The list shows at most this many problems of each kind, so that no kind crowds out another.
 const MAX_LINES_PER_KIND: usize = 4;
@@ -97,7 +97,7 @@ impl ProblemList {
                 offline.push(html! { (host_link(host)) " " (OFFLINE) });
             }
             if let Some(skew_s) = host.clock_skew_s {
-                wrong_clocks.push(html! { (host_link(host)) ": " (words::clock_skew(skew_s)) });
+                wrong_clocks.push(html! { (host_link(host)) ": " (display::clock_skew(skew_s)) });
             }
         }
         self.add_kind(offline.len(), offline, "offline host", "/hosts");

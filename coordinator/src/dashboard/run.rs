@@ -19,8 +19,8 @@ use super::report_threads::ReportThread;
 use super::widgets::{more_link, time_ago};
 use crate::error::Error;
 use crate::fleet::Fleet;
+use crate::live_stats::{RECENT_SECONDS, Vitals};
 use crate::service::{Timelines, Viewer, run_blocking};
-use crate::vitals::{RECENT_SECONDS, Vitals};
 
 const MAX_CARDS: usize = 96;
 const MAX_REASONS: usize = 8;

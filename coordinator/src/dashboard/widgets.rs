@@ -7,8 +7,8 @@ use maud::{Markup, html};
 use serde::Serialize;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::text::counted;
+use ssdrig_report::display;
 use ssdrig_report::html::{Text, prose};
-use ssdrig_report::words;
 
 /// What a page says in place of its hosts while the lab has none.
 pub(super) const NO_HOSTS_NOTICE: &str =
@@ -73,9 +73,9 @@ pub(super) fn time_ago(time: SystemTime) -> Markup {
     } else if hours < MAX_AGE_IN_HOURS {
         format!("{hours} h ago")
     } else {
-        words::local_time(time)
+        display::local_time(time)
     };
-    html! { time title=(words::local_time(time)) { (text) } }
+    html! { time title=(display::local_time(time)) { (text) } }
 }
 
 /// Renders a link such as ", and 2 more reasons" to follow a reason, or nothing if `count` is 0.

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use ssdrig_model::event::Entry;
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::{PartId, RunId};
-use ssdrig_model::run::{Header, Run, Summary};
+use ssdrig_model::run::{Run, Summary};
 use ssdrig_model::session::ToAgent;
 
 use super::{Host, SessionId};

@@ -60,8 +60,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
-use ssdrig_model::run::{Header, Run};
+use ssdrig_model::run::Run;
 
 pub use self::effects::{FleetEffects, SessionAction, Write};
 pub use self::hosts::{Host, HostError};

@@ -3,8 +3,9 @@
 use std::time::SystemTime;
 
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::PartId;
-use ssdrig_model::run::{Header, Part, Run};
+use ssdrig_model::run::{Part, Run};
 use ssdrig_model::session::{Assignment, ToAgent};
 
 /// A run that has not ended.

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ssdrig_model::event::{Entry, Event, Halt, Outcome, Status};
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::RunId;
-use ssdrig_model::run::{Header, Run};
+use ssdrig_model::run::Run;
 use ssdrig_model::session::ToAgent;
 
 use super::open_run::{host_name, leased_parts, queued_parts};

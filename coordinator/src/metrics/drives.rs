@@ -11,7 +11,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::Meter;
 use ssdrig_model::measurement::Tally;
 
-use crate::vitals::{DriveStats, Vitals};
+use crate::live_stats::{DriveStats, Vitals};
 
 const NANOSECONDS_PER_SECOND: f64 = 1e9;
 

@@ -5,9 +5,10 @@ use std::io;
 use std::time::SystemTime;
 
 use ssdrig_model::drive::Drive;
+use ssdrig_model::header::{Header, Terms};
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::plan::{Plan, PlanSource, Target};
-use ssdrig_model::run::{Header, MAX_ROWS, Terms};
+use ssdrig_model::run::MAX_ROWS;
 use ssdrig_proto::v1::{self, Night};
 
 use crate::Error;

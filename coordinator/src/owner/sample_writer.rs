@@ -25,10 +25,10 @@ use tokio::sync::mpsc::WeakSender;
 
 use super::{AgentSender, Command, Downstream, QueuePermits};
 use crate::fleet::SessionId;
+use crate::live_stats::{Vitals, stats_key};
 use crate::store::block::{Block, unpack};
 use crate::store::layout::StreamPlace;
 use crate::store::{Batch, Room, Store, StoreError};
-use crate::vitals::{Vitals, stats_key};
 
 /// Each delegated part adds this much to the time between commits. An agent that has to wait sends
 /// more samples in each message, so a large lab makes fewer and larger commits.

@@ -15,8 +15,8 @@ use super::{AgentSender, CampaignCommand, Command, CommitGroup, Intake, Reply, S
 use crate::Error;
 use crate::campaign::{Campaigns, Proposal};
 use crate::fleet::{Fleet, SessionId, Submission};
+use crate::live_stats::Vitals;
 use crate::store::Store;
-use crate::vitals::Vitals;
 
 const MAX_OPEN_RUNS: usize = 20_000;
 

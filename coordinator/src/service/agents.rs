@@ -5,10 +5,10 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::{PartId, RunId, TraceHash};
-use ssdrig_model::run::Header;
 use ssdrig_model::session::{FromAgent, Hello};
-use ssdrig_report::words;
+use ssdrig_report::display;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use super::access::{AGENT_TOKEN_PREFIX, AgentCaller, agent_token_name};
@@ -192,7 +192,7 @@ impl AgentSession {
         if is_newly_skewed {
             tracing::warn!(
                 host = &*self.host,
-                skew = words::clock_skew(ahead_s),
+                skew = display::clock_skew(ahead_s),
                 "a host's clock differs from the coordinator's"
             );
         }

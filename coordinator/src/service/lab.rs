@@ -9,9 +9,9 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::error::Error;
 use crate::fleet::Fleet;
+use crate::live_stats::Vitals;
 use crate::owner::{Command, Intake, Owner};
 use crate::store::Store;
-use crate::vitals::Vitals;
 
 /// How many clients may be reading or watching runs at once.
 pub(super) const MAX_READERS: usize = 1000;

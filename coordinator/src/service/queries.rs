@@ -4,21 +4,21 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use ssdrig_model::baseline::Reference;
 use ssdrig_model::damage::Damage;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::Outline;
 use ssdrig_model::run::{Run, Summary};
 use ssdrig_model::session::HostStatus;
-use ssdrig_model::verdict::Reference;
 use ssdrig_proto::v1;
 
 use super::access::Viewer;
 use super::lab::MaintenanceStatus;
 use crate::error::Error;
 use crate::fleet::Fleet;
+use crate::live_stats::Vitals;
 use crate::store::layout::Visit;
-use crate::vitals::Vitals;
 
 /// The problems with the store that may need an operator.
 #[derive(Debug)]

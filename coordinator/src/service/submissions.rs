@@ -7,9 +7,10 @@ use std::time::{Duration, SystemTime};
 use sha2::{Digest, Sha256};
 use ssdrig_import::trace::Incoming;
 use ssdrig_model::drive::Drive;
+use ssdrig_model::header::{Header, Terms};
 use ssdrig_model::ids::{RunId, RunKey, TraceHash};
 use ssdrig_model::plan::{PlanSource, Target};
-use ssdrig_model::run::{Header, Run, Terms};
+use ssdrig_model::run::Run;
 use ssdrig_model::selector::Selector;
 use ssdrig_proto::v1::{Role, SubmitRunResponse};
 

@@ -6,9 +6,10 @@ use std::time::SystemTime;
 use prost::Message;
 use ssdrig_model::damage::Damage;
 use ssdrig_model::event::{Cell, Entry, Event};
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::Sample;
-use ssdrig_model::run::{Header, Summary};
+use ssdrig_model::run::Summary;
 use ssdrig_proto::{pages, unix_ns, v1};
 
 use super::block::{Block, push_varint};

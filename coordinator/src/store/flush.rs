@@ -19,9 +19,9 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use ssdrig_model::event::Cell;
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::measurement::Sample;
-use ssdrig_model::run::Header;
 use ssdrig_model::timeline::Detail;
 use ssdrig_proto::v1;
 

@@ -18,9 +18,9 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 use ssdrig_model::damage::Damage;
 use ssdrig_model::event::{Cell, Entry, Event, Status};
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::{ByDirection, Tally};
-use ssdrig_model::run::Header;
 use ssdrig_model::text::Complaint;
 use ssdrig_proto::{frames, v1};
 

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sha2::{Digest, Sha256};
 use ssdrig_model::drive::Drive;
+use ssdrig_model::header::Header;
 use ssdrig_model::health::Health;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::Metric;
 use ssdrig_model::results::{Results, Series};
-use ssdrig_model::run::{Header, Run};
+use ssdrig_model::run::Run;
 use ssdrig_proto::{Numbered, unix_ns};
 
 use super::keys::{Table, count_keys, name_and_number, name_prefix, trailing_run_id};

@@ -5,8 +5,9 @@ use std::time::SystemTime;
 
 use prost::Message;
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::{PartId, RunId};
-use ssdrig_model::run::{Header, Run};
+use ssdrig_model::run::Run;
 use ssdrig_model::text::Complaint;
 use ssdrig_proto::transport::PAGE_BYTES;
 use ssdrig_proto::{unix_ns, v1};
@@ -16,7 +17,7 @@ use super::flush::{DraftBayFiles, sync_bay_files};
 use super::keys::{Table, bay_key, event_page_key, progress_key};
 use super::layout::{EventPage, PartProgress, RestoreRecord};
 use super::{Batch, Result, Store, StoreError};
-use crate::shelf::Shelf;
+use crate::histogram_spill::Shelf;
 
 /// The limit on the size of a run's events other than samples, which an import holds in memory.
 const MAX_EVENT_BYTES: usize = 1 << 30;

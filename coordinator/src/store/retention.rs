@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::time::SystemTime;
 
+use ssdrig_model::baseline::Reference;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::Outline;
 use ssdrig_model::results::Results;
 use ssdrig_model::text::{Complaint, check_name};
-use ssdrig_model::verdict::{self, Reference};
+use ssdrig_model::verdict::{self};
 use ssdrig_proto::{unix_ns, v1};
 
 use super::folder::remove_if_exists;

@@ -8,9 +8,10 @@ use std::time::SystemTime;
 
 use ssdrig_model::damage::Damage;
 use ssdrig_model::event::{Cell, Entry};
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_model::measurement::Sample;
-use ssdrig_model::run::{Header, Run, Summary};
+use ssdrig_model::run::{Run, Summary};
 use ssdrig_model::text::{Complaint, counted};
 use ssdrig_model::timeline::{Detail, Timeline};
 use ssdrig_proto::{convert_all, time, unix_ns, v1};
@@ -24,7 +25,7 @@ use super::layout::{EventPage, OpenNightRecord, PartProgress, Record, StoredHost
 use super::{BayReader, Result, Store, StoreError};
 use crate::campaign::Campaigns;
 use crate::fleet::{Host, OpenRun};
-use crate::shelf::Shelf;
+use crate::histogram_spill::Shelf;
 
 type SampleResult = Result<(Cell, Sample)>;
 

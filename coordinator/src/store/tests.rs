@@ -8,9 +8,10 @@ use std::time::{Duration, SystemTime};
 
 use ssdrig_model::event::{Cell, Entry, Event, Outcome};
 use ssdrig_model::fixtures::{drive, ended};
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_model::measurement::Sample;
-use ssdrig_model::run::{Header, Run};
+use ssdrig_model::run::Run;
 use ssdrig_model::timeline::Detail;
 use ssdrig_plan_compiler::fixtures::{finished_run, header};
 

@@ -13,7 +13,7 @@ pub use series::Series;
 pub use streams::StreamTotal;
 pub use total::{Rates, Total};
 
-pub use crate::doubt::{Doubt, Doubts, Source};
+use crate::doubt::{Doubt, Doubts};
 use crate::drive::Drive;
 use crate::event::{Cell, Outcome, Status};
 use crate::measurement::Measurement;

@@ -16,7 +16,7 @@ use crate::damage::Damage;
 use crate::drive::Drive;
 use crate::event::{Cell, Ending, StepResult};
 use crate::gate_result::Answer;
-pub use crate::header::{Header, Terms};
+use crate::header::Header;
 use crate::health::Checkup;
 use crate::ids::PartId;
 use crate::timeline::Timeline;

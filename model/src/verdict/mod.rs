@@ -10,11 +10,11 @@ pub use baselines::{obstacles, references};
 
 use self::baselines::figures_to_compare_with;
 use self::limits::{LimitCheck, check_limits};
-pub use crate::baseline::Reference;
+use crate::baseline::Reference;
 use crate::doubt::Doubts;
 use crate::estimate::Estimate;
 use crate::event::{Outcome, Status};
-pub use crate::gate_result::Answer;
+use crate::gate_result::Answer;
 use crate::plan::{Figure, Gate};
 use crate::results::{Results, Row, Series};
 

@@ -1,8 +1,8 @@
 //! Converts a plan's gates, and the figures of baselines that they are compared with.
 
+use ssdrig_model::baseline::Reference;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::{Figure, Fingerprint, Gate, Metric};
-use ssdrig_model::verdict::Reference;
 
 use super::plan::{point_from_wire, point_to_wire};
 use super::{Malformed, Numbered};

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::histogram::Histogram;
+use ssdrig_model::measurement::profile::{Milestone, Profile};
 use ssdrig_model::measurement::{
     ByDirection, Lag, Limit, Measurement, Percentiles, RoundsRun, Score, Stretch, Tally,
 };
-use ssdrig_model::profile::{Milestone, Profile};
 
 use super::{Malformed, Numbered, impl_wire_enum, ns};
 use crate::v1;

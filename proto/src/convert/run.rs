@@ -6,9 +6,10 @@ use std::time::Duration;
 use ssdrig_model::damage::Damage;
 use ssdrig_model::drive::Isolation;
 use ssdrig_model::event::Outcome;
+use ssdrig_model::header::{Header, Terms};
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::plan::{Count, MAX_BAYS, Target};
-use ssdrig_model::run::{Header, State, Summary, Terms};
+use ssdrig_model::run::{State, Summary};
 use ssdrig_model::selector::Selector;
 
 use super::{

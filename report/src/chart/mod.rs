@@ -4,8 +4,9 @@ mod axis;
 mod figures;
 mod thinning;
 
+use ssdrig_model::doubt::Doubts;
 use ssdrig_model::drive::Drive;
-use ssdrig_model::results::{Doubts, Row};
+use ssdrig_model::results::Row;
 
 pub use self::axis::Axis;
 pub(crate) use self::figures::{ChartedFigure, chart_figures};

@@ -12,10 +12,11 @@ use std::fmt;
 use std::io::{self, Write};
 
 use indexmap::{IndexMap, IndexSet};
+use ssdrig_model::doubt::Doubts;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::plan::{Kind, Metric};
-use ssdrig_model::results::{Doubts, Results, Row, Series};
+use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::run::Run;
 use ssdrig_model::text::counted;
 

@@ -9,9 +9,10 @@ mod steady_state;
 mod summary;
 
 use serde_json::{Value, json};
+use ssdrig_model::doubt::Doubts;
 use ssdrig_model::drive::Medium;
 use ssdrig_model::plan::{Report, ReportKind};
-use ssdrig_model::results::{Doubts, Results, Row};
+use ssdrig_model::results::{Results, Row};
 
 use crate::chart::{Chart, caption_all, left_out};
 use crate::document::{Finding, Section};

@@ -3,9 +3,10 @@
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
+use ssdrig_model::doubt::Doubts;
 use ssdrig_model::note::Validity;
 use ssdrig_model::plan::{BAYS_KEY, Metric, Report, StepOutline};
-use ssdrig_model::results::{Doubts, Rates, Results, Row, Total};
+use ssdrig_model::results::{Rates, Results, Row, Total};
 use ssdrig_model::text::counted;
 
 use super::{ReportLine, ReportTable, limit_charts};

@@ -4,11 +4,12 @@
 //! The *window* is the last few rounds, over which the steady-state rule is applied.
 
 use serde_json::{Value, json};
+use ssdrig_model::doubt::{Doubts, Source};
 use ssdrig_model::event::Status;
 use ssdrig_model::measurement::RoundsRun;
 use ssdrig_model::note::Note;
 use ssdrig_model::plan::{Metric, Report, StepOutline};
-use ssdrig_model::results::{Doubts, Results, Row, Series, Source};
+use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::steady::{MAX_DRIFT, MAX_RANGE, WINDOW, Window};
 
 use super::{ReportLine, ReportTable, limit_charts, line_json};

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
+use ssdrig_model::doubt::Doubts;
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::plan::{Coordinate, Metric, Point, Report, ReportKind};
-use ssdrig_model::results::{Doubts, Results, Row, Series};
+use ssdrig_model::results::{Results, Row, Series};
 
 use super::{ReportLine, ReportTable, line_json, recovery, spare_area};
 use crate::chart::{Chart, ChartedFigure, chart_figures};

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::Cell;
+use ssdrig_model::gate_result::Answer;
 use ssdrig_model::run::Run;
-use ssdrig_model::verdict::Answer;
 
 use crate::display::{self, NOT_AVAILABLE};
 use crate::document::Section;

@@ -2,11 +2,11 @@
 //! case for each of its rows and each of its gates.
 
 use ssdrig_model::event::Status;
+use ssdrig_model::gate_result::Answer;
 use ssdrig_model::note::Validity;
 use ssdrig_model::plan::Metric;
 use ssdrig_model::results::{Results, Row};
 use ssdrig_model::run::Run;
-use ssdrig_model::verdict::Answer;
 
 use super::{gates, rows_by_drive};
 use crate::display;

@@ -5,8 +5,9 @@ use std::mem;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use ssdrig_model::doubt::Doubts;
 use ssdrig_model::measurement::{Measurement, Tally};
-use ssdrig_model::results::{Doubts, Row};
+use ssdrig_model::results::Row;
 use ssdrig_model::units::rough_duration;
 
 use crate::chart::left_out;

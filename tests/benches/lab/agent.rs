@@ -16,7 +16,7 @@ use ssdrig_model::fixtures::drive;
 use ssdrig_model::ids::PartId;
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
-use ssdrig_proto::contact::Contact;
+use ssdrig_proto::discovery::Contact;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1;
 use tokio::sync::mpsc;

@@ -11,7 +11,7 @@ use ssdrig_model::fixtures::source;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::selector::Selector;
-use ssdrig_proto::contact::{Contact, ContactFile};
+use ssdrig_proto::discovery::{Contact, ContactFile};
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1;
 use ssdrig_tests::host::disk_bytes;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Instant;
 
-use ssdrig_proto::contact::ContactFile;
+use ssdrig_proto::discovery::ContactFile;
 use ssdrig_tests::{Home, Process, web};
 
 /// The unit of the times in `/proc/PID/stat`.

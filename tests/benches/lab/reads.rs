@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Resource, Rlimit};
 use ssdrig_model::event::{Cell, Entry, Event, Outcome};
 use ssdrig_model::fixtures::{drive, ended};
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::measurement::Sample;
-use ssdrig_model::run::Header;
 use ssdrig_plan_compiler::fixtures::{finished_run, header};
-use ssdrig_proto::contact::ContactFile;
+use ssdrig_proto::discovery::ContactFile;
 use ssdrig_tests::{Home, Signal, home, web};
 
 use crate::meters::peak_mib;

@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use ssdrig_coordinator::store::{Purpose, Store};
 use ssdrig_model::event::{Entry, Event};
+use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
-use ssdrig_model::run::{Header, Run};
+use ssdrig_model::run::Run;
 use ssdrig_tests::host::disk_bytes;
 use ssdrig_tests::{Home, Process, home};
 

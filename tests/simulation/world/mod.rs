@@ -13,8 +13,8 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use ssdrig_coordinator::fleet::Submission;
 use ssdrig_coordinator::owner::Command;
+use ssdrig_model::header::{Header, Terms};
 use ssdrig_model::ids::{PartId, RunId, RunKey};
-use ssdrig_model::run::{Header, Terms};
 use ssdrig_plan_compiler::fixtures::header;
 
 use self::network::{Connection, Delivery};

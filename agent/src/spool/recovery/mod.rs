@@ -10,9 +10,9 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use ssdrig_model::event::{Cell, Entry, Event, Halt, Status, StepResult};
+use ssdrig_model::header::Header;
 use ssdrig_model::measurement::Measurement;
 use ssdrig_model::note::Note;
-use ssdrig_model::run::Header;
 use ssdrig_proto::v1;
 
 use super::{Reader, Spool, receipt};

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use ssdrig_model::event::{Ending, Entry, Event, Halt, Outcome};
-use ssdrig_model::run::Header;
+use ssdrig_model::header::Header;
 use ssdrig_proto::{frames, v1};
 
 use super::UnfinishedWork;

@@ -10,8 +10,8 @@ use std::time::{Duration, SystemTime};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Entry, Event, Outcome};
 use ssdrig_model::fixtures::{drive, ended};
+use ssdrig_model::header::{Header, Terms};
 use ssdrig_model::ids::{PartId, RunId, RunKey};
-use ssdrig_model::run::{Header, Terms};
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
 use ssdrig_plan_compiler::fixtures::header;
 

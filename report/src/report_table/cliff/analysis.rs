@@ -7,9 +7,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use ssdrig_model::measurement::profile::{Change, Edge, LONG_STALL, Milestone, Profile, RateOf};
 use ssdrig_model::measurement::{Measurement, Sample, Tally};
 use ssdrig_model::plan::Metric;
-use ssdrig_model::profile::{Change, Edge, LONG_STALL, Milestone, Profile, RateOf};
 use ssdrig_model::results::Row;
 
 /// How many stretches a step needs before a change in its rate can be seen.

@@ -4,8 +4,8 @@ mod analysis;
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
+use ssdrig_model::measurement::profile::{Change, Edge, Milestone};
 use ssdrig_model::plan::{Metric, Place, Report};
-use ssdrig_model::profile::{Change, Edge, Milestone};
 use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::units::{rough_count, rough_duration, rough_size};
 
