@@ -23,8 +23,7 @@ const PLACEHOLDER_PREFIXES: [&str; 5] = ["{device}", "{drive}", "{host}", "{seri
 /// The settings in a home's `agent.toml`.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-// RENAME: AgentConfig
-pub struct Config {
+pub struct AgentConfig {
     /// How long a read or a write may go unanswered before the drive counts as hung.
     #[serde(deserialize_with = "nonzero_duration")]
     pub(crate) io_timeout: Duration,
@@ -91,7 +90,7 @@ pub(crate) struct Meter {
 #[serde(try_from = "Vec<String>")]
 pub(crate) struct CommandTemplate(Vec<String>);
 
-impl Default for Config {
+impl Default for AgentConfig {
     fn default() -> Self {
         Self {
             // Linux resets a drive after 30 s, and may take as long again to do so.
@@ -104,7 +103,7 @@ impl Default for Config {
     }
 }
 
-impl Config {
+impl AgentConfig {
     /// Reads the `agent.toml` in `home`. A home without that file has the default settings.
     pub fn in_home(home: &Path) -> Result<Self, Halt> {
         let path = home.join("agent.toml");
@@ -249,10 +248,10 @@ mod tests {
 
     use super::*;
 
-    fn read_config(text: &str) -> Result<Config, Halt> {
+    fn read_config(text: &str) -> Result<AgentConfig, Halt> {
         let home = tempfile::tempdir().unwrap();
         std::fs::write(home.path().join("agent.toml"), text).unwrap();
-        Config::in_home(home.path())
+        AgentConfig::in_home(home.path())
     }
 
     #[test]

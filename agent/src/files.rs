@@ -12,8 +12,7 @@ const CHECKSUM_PREFIX: &str = "# checksum ";
 
 /// Replaces the file at `path` with `contents`, atomically and durably. Only the owner can read the
 /// new file. It is returned locked, and was locked before any other process could see it.
-// RENAME: write_atomically
-pub(crate) fn write_whole(path: &Path, contents: &[u8]) -> io::Result<File> {
+pub(crate) fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<File> {
     let folder = parent_folder(path);
     fs::create_dir_all(folder)?;
 

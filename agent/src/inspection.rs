@@ -10,7 +10,7 @@ use ssdrig_model::damage::Damage;
 use crate::daemon::{LOCK_FILE, SPOOL_FOLDER, recover_spool};
 use crate::guard::Enrolments;
 use crate::local::spool_folder;
-use crate::spool::Reader;
+use crate::spool::SpoolReader;
 use crate::{files, spool};
 
 /// Returns the damage in the spools and enrolments of `home`.
@@ -53,10 +53,10 @@ fn agent_folders(home: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// Returns the damage in one folder of spools, which includes spools that have gone missing.
 fn inspect_spools(folder: &Path, repair_folder: Option<&Path>) -> io::Result<Vec<Damage>> {
-    let mut found = spool::missing(folder)?;
+    let mut found = spool::find_missing(folder)?;
 
     let mut paths = spool::list(folder)?;
-    paths.extend(files::list(folder, spool::DAMAGED)?);
+    paths.extend(files::list(folder, spool::DAMAGED_EXTENSION)?);
     for path in paths {
         if let Some(damage) = inspect_spool(&path, repair_folder)? {
             found.push(damage);
@@ -72,17 +72,20 @@ fn inspect_spools(folder: &Path, repair_folder: Option<&Path>) -> io::Result<Vec
 /// Returns the damage in the spool at `path`, or `None` if the spool is intact.
 fn inspect_spool(path: &Path, repair_folder: Option<&Path>) -> io::Result<Option<Damage>> {
     // Recovering a damaged spool leaves a copy of the damaged file under this extension.
-    let is_damaged_copy = path.extension().is_some_and(|extension| extension == spool::DAMAGED);
+    let is_damaged_copy =
+        path.extension().is_some_and(|extension| extension == spool::DAMAGED_EXTENSION);
 
-    let (run, is_beyond_recovery) = match Reader::open(path) {
+    let (run, is_beyond_recovery) = match SpoolReader::open(path) {
         Ok((mut reader, header)) => {
-            if reader.is_sound() && !is_damaged_copy {
+            if reader.is_intact() && !is_damaged_copy {
                 return Ok(None);
             }
             (Some(header.id), is_damaged_copy)
         }
         // The spool's header is damaged.
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => (spool::run_of(path), true),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            (spool::run_in_receipt(path), true)
+        }
         // The spool has been delivered and deleted since the folder was listed.
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         // The spool may be from a newer release, so not even a repair touches it.

@@ -3,11 +3,11 @@
 
 use std::path::{Path, PathBuf};
 
-use ssdrig_model::drive::{Cache, Drive, EraseMethod, Erasing, Medium};
+use ssdrig_model::drive::{Drive, EraseMethod, EraseSupport, Medium, WriteCacheSupport};
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_sim_core::Model;
 
-use crate::config::Config;
+use crate::config::AgentConfig;
 use crate::guard::{Claim, Enrolments};
 
 /// The drives of one host.
@@ -50,7 +50,7 @@ pub(crate) struct TakenDrives {
     /// The handle on each drive, in the same order.
     pub handles: Vec<TakenDrive>,
     /// The settings that the part runs with. A part with no real drive has the defaults.
-    pub config: Config,
+    pub config: AgentConfig,
 }
 
 impl Inventory {
@@ -66,8 +66,7 @@ impl Inventory {
     }
 
     /// Returns the simulated drives of the model at `index`, in the order of their bays.
-    // RENAME: drives_of_model
-    pub fn bays_of(&self, index: usize) -> impl Iterator<Item = &Drive> {
+    pub fn drives_of_model(&self, index: usize) -> impl Iterator<Item = &Drive> {
         self.simulated.iter().filter(move |(_, place)| place.model == index).map(|(drive, _)| drive)
     }
 
@@ -132,19 +131,19 @@ impl Inventory {
 
     fn take_real(&self, offered: &Drive) -> Result<(Drive, TakenDrive), Halt> {
         let claim = self.enrolments()?.claim(&offered.name)?;
-        let setup = claim.block().map(|block| block.setup());
+        let setup = claim.block_device().map(|block| block.setup());
         let drive = Drive { setup, ..claim.enrolment().drive(&self.host) };
-        if !drive.is(offered) {
+        if !drive.is_same_drive(offered) {
             return Err(refuse_changed_drive(offered));
         }
         Ok((drive, TakenDrive::Real(claim)))
     }
 
     /// Reads `agent.toml`. That is done for each run, so that a change needs no restart.
-    fn read_config(&self) -> Result<Config, Halt> {
+    fn read_config(&self) -> Result<AgentConfig, Halt> {
         match &self.home {
-            Some(home) => Config::in_home(home),
-            None => Ok(Config::default()),
+            Some(home) => AgentConfig::in_home(home),
+            None => Ok(AgentConfig::default()),
         }
     }
 
@@ -247,8 +246,8 @@ fn describe_simulated_drive(host: &str, model: &Model, place: &ModelBay) -> Driv
         capacity_bytes: bay.capacity_bytes(),
         sector_bytes: bay.sector_bytes(),
         can_trim: bay.can_trim(),
-        erasing: Erasing { methods: erase_methods, obstacle: None },
-        cache: Cache::Unknown,
+        erase_support: EraseSupport { methods: erase_methods, obstacle: None },
+        cache: WriteCacheSupport::Unknown,
         outage: None,
         setup: None,
     }

@@ -25,7 +25,7 @@ mod spool_writer;
 mod stop;
 mod timeout;
 
-pub use device::write_to_nowhere;
+pub use device::run_on_null_device;
 pub use hardware::smartctl::parse as health_from_smartctl;
 pub use inspection::inspect_home;
 pub use stop::Stop;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
-use ssdrig_import::trace::Library;
+use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::drive::{Drive, Isolation, Lease};
 use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use ssdrig_model::header::Header;
@@ -35,8 +35,7 @@ pub struct LocalRun<'a> {
 
 /// A local run that has ended, and is not in the store yet.
 #[derive(Debug)]
-// RENAME: FinishedRun
-pub struct Finished {
+pub struct FinishedRun {
     pub spool: Spool,
     pub header: Header,
 }
@@ -45,7 +44,7 @@ impl<'a> LocalRun<'a> {
     /// Takes all of `drives`, and checks that each can run `plan`.
     pub fn prepare(
         inventory: &'a Inventory,
-        library: &'a Library,
+        library: &'a TraceLibrary,
         plan: &Plan,
         drives: &[Drive],
     ) -> Result<Self, Halt> {
@@ -69,8 +68,7 @@ impl<'a> LocalRun<'a> {
     }
 
     /// Returns whether any part will have to wait for another under `isolation`.
-    // RENAME: has_waiting_parts
-    pub fn takes_turns(&self, isolation: Isolation) -> bool {
+    pub fn has_waiting_parts(&self, isolation: Isolation) -> bool {
         self.parts_to_wait_for(isolation).iter().any(|earlier_parts| !earlier_parts.is_empty())
     }
 
@@ -95,7 +93,7 @@ impl<'a> LocalRun<'a> {
         home: &Path,
         stop: &Stop,
         mut on_entry: impl FnMut(Entry),
-    ) -> io::Result<Finished> {
+    ) -> io::Result<FinishedRun> {
         let mut spool = Spool::create(&spool_folder(home), &header.key.to_string(), &header)?;
         let on_batch = |batch: Vec<Entry>, _durable_count| {
             for entry in batch {
@@ -105,7 +103,7 @@ impl<'a> LocalRun<'a> {
         spool_writer::spool_events(&mut spool, stop, on_batch, |emit| {
             self.run_parts(&header, stop, emit)
         });
-        Ok(Finished { spool, header })
+        Ok(FinishedRun { spool, header })
     }
 
     /// Runs each part on a thread of its own, and returns when all have ended.
@@ -131,7 +129,7 @@ impl<'a> LocalRun<'a> {
     }
 }
 
-impl Finished {
+impl FinishedRun {
     /// Takes over the spool at `path`, and ends any part that it left open as interrupted. Returns
     /// `None` if the process that owns the spool is still running.
     pub fn recover(path: &Path) -> io::Result<Option<Self>> {

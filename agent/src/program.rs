@@ -28,8 +28,7 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The exit status and the output of a program that has ended.
 #[derive(Debug)]
-// RENAME: ProgramOutput
-pub(crate) struct Output {
+pub(crate) struct ProgramOutput {
     pub status: ExitStatus,
     pub stdout: String,
     stderr: String,
@@ -48,7 +47,7 @@ pub(crate) fn run(
     mut command: Command,
     time_limit: Duration,
     mut should_continue: impl FnMut() -> bool,
-) -> Result<Output, String> {
+) -> Result<ProgramOutput, String> {
     let name = printable(&command.get_program().to_string_lossy()).into_owned();
     let cannot_run = |error: io::Error| format!("cannot be run as {name}: {error}");
     let RunningProgram { mut child, stdout, stderr } = spawn(&mut command).map_err(cannot_run)?;
@@ -57,14 +56,17 @@ pub(crate) fn run(
     let mut poll_interval = MIN_POLL_INTERVAL;
     let why_stopped = loop {
         if let Some(status) = child.try_wait().map_err(cannot_run)? {
-            return Ok(Output {
+            return Ok(ProgramOutput {
                 status,
                 stdout: read_tail(stdout).map_err(cannot_run)?,
                 stderr: read_tail(stderr).map_err(cannot_run)?,
             });
         }
         if started.elapsed() >= time_limit {
-            break format!("was stopped at its time limit of {}", units::duration(time_limit));
+            break format!(
+                "was stopped at its time limit of {}",
+                units::format_duration(time_limit)
+            );
         }
         if !should_continue() {
             break "was stopped".to_owned();
@@ -84,8 +86,7 @@ pub(crate) fn run(
 ///
 /// Such a program must be started with a real `fork`. The page faults that follow a fork would show
 /// in the latencies of any step that is under way, so this is not done for every program.
-// RENAME: kill_when_this_thread_dies
-pub(crate) fn tie_to_this_thread(command: &mut Command) {
+pub(crate) fn kill_when_this_thread_dies(command: &mut Command) {
     #[allow(unsafe_code)]
     // SAFETY: between fork and exec, this makes one system call, and neither allocates nor locks.
     unsafe {
@@ -122,10 +123,9 @@ fn last_line(text: &str) -> String {
     printable(&shortened).into_owned()
 }
 
-impl Output {
+impl ProgramOutput {
     /// Fails unless the program exited with status 0. The error quotes the last line of its stderr.
-    // RENAME: require_success
-    pub fn succeeded(self) -> Result<Self, String> {
+    pub fn require_success(self) -> Result<Self, String> {
         if self.status.success() {
             return Ok(self);
         }
@@ -139,8 +139,7 @@ impl Output {
 
     /// Parses the last line of stdout as a finite number. Returns the number, and the line as the
     /// program printed it.
-    // RENAME: last_line_as_number
-    pub fn number(&self) -> Result<(f64, String), String> {
+    pub fn last_line_as_number(&self) -> Result<(f64, String), String> {
         let line = last_line(&self.stdout);
         match line.parse::<f64>() {
             Ok(number) if number.is_finite() => Ok((number, line)),

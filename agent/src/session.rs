@@ -9,7 +9,7 @@ use ssdrig_model::event::Halt;
 use ssdrig_model::ids::PartId;
 use ssdrig_model::session::{Assignment, ToAgent};
 
-pub use crate::runner::Release;
+pub use crate::runner::BarrierRelease;
 
 /// The maximum number of events in one message.
 const MAX_EVENTS_PER_MESSAGE: u64 = 500;
@@ -63,8 +63,7 @@ struct PartProgress {
 
 /// Something that has happened, which the [`Session`] must be told.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME: SessionInput
-pub enum Input {
+pub enum SessionInput {
     /// A connection is open, and a hello that lists [`Session::parts`] has been sent on it.
     Connected,
     Disconnected,
@@ -87,14 +86,13 @@ pub enum Input {
 
 /// Something that the [`Session`] needs its owner to do.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME: SessionAction
-pub enum Action {
+pub enum SessionAction {
     /// Start the part. It comes with a halt if it was told to stop while it was waiting to start.
     Start(Box<Assignment>, Option<Halt>),
     /// Ask the part to stop.
     Stop(PartId, Halt),
     /// Let the part pass the barrier at which it waits for the other hosts of its group.
-    Release(PartId, Release),
+    Release(PartId, BarrierRelease),
     /// Read the events with these numbers from the part's spool, and send them as one message.
     Send { part: PartId, numbers: Range<u64> },
     /// Delete the part's spool, because the coordinator has all of it.
@@ -120,30 +118,30 @@ impl Session {
     }
 
     /// Takes in one input, and returns what must be done as a result.
-    pub fn handle(&mut self, input: Input) -> Vec<Action> {
+    pub fn handle(&mut self, input: SessionInput) -> Vec<SessionAction> {
         let mut actions = Vec::new();
         match input {
-            Input::Connected | Input::Disconnected => {
-                self.is_connected = input == Input::Connected;
+            SessionInput::Connected | SessionInput::Disconnected => {
+                self.is_connected = input == SessionInput::Connected;
                 // A message on an earlier connection will never be acknowledged.
                 for progress in self.parts.values_mut() {
                     progress.sent_until = None;
                 }
             }
-            Input::Received(message) => self.receive(message, &mut actions),
-            Input::Spooled { part, count, ended } => {
+            SessionInput::Received(message) => self.receive(message, &mut actions),
+            SessionInput::Spooled { part, count, ended } => {
                 // A part that was recovered from an earlier agent's spool is first seen here.
                 let progress = self.parts.entry(part).or_default();
                 progress.spooled_events = count;
                 progress.has_ended = ended;
             }
-            Input::Salvaged { part, count } => {
+            SessionInput::Salvaged { part, count } => {
                 // The spool is a new one, so it is sent from its first event.
                 let progress =
                     PartProgress { spooled_events: count, has_ended: true, ..Default::default() };
                 self.parts.insert(part, progress);
             }
-            Input::Abandoned(part) => {
+            SessionInput::Abandoned(part) => {
                 self.parts.remove(&part);
             }
         }
@@ -153,7 +151,7 @@ impl Session {
         actions
     }
 
-    fn receive(&mut self, message: ToAgent, actions: &mut Vec<Action>) {
+    fn receive(&mut self, message: ToAgent, actions: &mut Vec<SessionAction>) {
         match message {
             ToAgent::Assign(assignment) => {
                 let drive_names =
@@ -165,10 +163,14 @@ impl Session {
                 });
             }
             ToAgent::Release(part, step) => {
-                actions.push(Action::Release(part, Release { step, ends_rounds: false }));
+                actions.push(SessionAction::Release(
+                    part,
+                    BarrierRelease { step, ends_rounds: false },
+                ));
             }
             ToAgent::EndRounds(part, step) => {
-                actions.push(Action::Release(part, Release { step, ends_rounds: true }));
+                actions
+                    .push(SessionAction::Release(part, BarrierRelease { step, ends_rounds: true }));
             }
             ToAgent::Acknowledge { part, count } => {
                 if let Some(progress) = self.parts.get_mut(&part)
@@ -180,14 +182,14 @@ impl Session {
             ToAgent::Stop(part, halt) => {
                 if let Some(progress) = self.parts.get_mut(&part) {
                     progress.halt = Some(halt.clone());
-                    actions.push(Action::Stop(part, halt));
+                    actions.push(SessionAction::Stop(part, halt));
                 }
             }
             ToAgent::Disown(part) => {
                 if let Some(progress) = self.parts.get_mut(&part) {
                     progress.is_disowned = true;
                     progress.halt = Some(Halt::cancelled());
-                    actions.push(Action::Stop(part, Halt::cancelled()));
+                    actions.push(SessionAction::Stop(part, Halt::cancelled()));
                 }
             }
         }
@@ -195,7 +197,7 @@ impl Session {
 
     /// Starts each waiting part whose drives are free. If another part is still running on them,
     /// that part has lost its lease and has been told to stop.
-    fn start_waiting_parts(&mut self, actions: &mut Vec<Action>) {
+    fn start_waiting_parts(&mut self, actions: &mut Vec<SessionAction>) {
         let mut waiting_parts = Vec::new();
         for (part, progress) in &self.parts {
             if progress.waiting_assignment.is_some() {
@@ -211,30 +213,30 @@ impl Session {
             if let Some(progress) = self.parts.get_mut(&part)
                 && let Some(assignment) = progress.waiting_assignment.take()
             {
-                actions.push(Action::Start(assignment, progress.halt.clone()));
+                actions.push(SessionAction::Start(assignment, progress.halt.clone()));
             }
         }
     }
 
     /// Sends each part's next events if it can, and forgets the parts that have no more to send.
-    fn deliver_spools(&mut self, actions: &mut Vec<Action>) {
+    fn deliver_spools(&mut self, actions: &mut Vec<SessionAction>) {
         let mut finished_parts = Vec::new();
         for (&part, progress) in &mut self.parts {
             if progress.is_disowned {
                 if progress.has_ended {
-                    actions.push(Action::SetAside(part));
+                    actions.push(SessionAction::SetAside(part));
                     finished_parts.push(part);
                 }
             } else if progress.acknowledged_events == progress.spooled_events {
                 if progress.has_ended {
-                    actions.push(Action::Discard(part));
+                    actions.push(SessionAction::Discard(part));
                     finished_parts.push(part);
                 }
             } else if self.is_connected && progress.sent_until.is_none() {
                 let first = progress.acknowledged_events;
                 let end = progress.spooled_events.min(first + MAX_EVENTS_PER_MESSAGE);
                 progress.sent_until = Some(end);
-                actions.push(Action::Send { part, numbers: first..end });
+                actions.push(SessionAction::Send { part, numbers: first..end });
             }
         }
 
@@ -266,11 +268,11 @@ mod tests {
     use super::*;
 
     /// Returns a part, and the input that assigns it.
-    fn assigned_part() -> (PartId, Input) {
+    fn assigned_part() -> (PartId, SessionInput) {
         let (header, _) = finished_run();
         let part = PartId { run: header.key, index: 0, attempt: 1 };
         let assignment = Assignment { header, part, first_step: 0, drives: vec![] };
-        (part, Input::Received(ToAgent::Assign(Box::new(assignment))))
+        (part, SessionInput::Received(ToAgent::Assign(Box::new(assignment))))
     }
 
     #[test]
@@ -278,7 +280,7 @@ mod tests {
         let mut session = Session::default();
         let (_, assign) = assigned_part();
 
-        assert!(matches!(session.handle(assign.clone())[..], [Action::Start(..)]));
+        assert!(matches!(session.handle(assign.clone())[..], [SessionAction::Start(..)]));
         assert_eq!(session.handle(assign), []);
     }
 
@@ -289,12 +291,12 @@ mod tests {
         session.handle(assign);
 
         assert_eq!(
-            session.handle(Input::Received(ToAgent::Disown(part))),
-            [Action::Stop(part, Halt::cancelled())]
+            session.handle(SessionInput::Received(ToAgent::Disown(part))),
+            [SessionAction::Stop(part, Halt::cancelled())]
         );
         assert_eq!(
-            session.handle(Input::Spooled { part, count: 3, ended: true }),
-            [Action::SetAside(part)]
+            session.handle(SessionInput::Spooled { part, count: 3, ended: true }),
+            [SessionAction::SetAside(part)]
         );
     }
 
@@ -311,15 +313,17 @@ mod tests {
     }
 
     impl SessionWithCoordinator {
-        fn handle(&mut self, input: Input) {
+        fn handle(&mut self, input: SessionInput) {
             for action in self.session.handle(input) {
                 match action {
-                    Action::Send { numbers, .. } => {
+                    SessionAction::Send { numbers, .. } => {
                         assert!(numbers.start <= self.stored_events, "events were skipped");
                         self.stored_events = self.stored_events.max(numbers.end);
                         self.acknowledgements.push_back(self.stored_events);
                     }
-                    Action::Discard(_) => self.stored_when_discarded = Some(self.stored_events),
+                    SessionAction::Discard(_) => {
+                        self.stored_when_discarded = Some(self.stored_events)
+                    }
                     _ => {}
                 }
             }
@@ -327,12 +331,12 @@ mod tests {
 
         fn deliver_acknowledgement(&mut self, part: PartId) {
             if let Some(count) = self.acknowledgements.pop_front() {
-                self.handle(Input::Received(ToAgent::Acknowledge { part, count }));
+                self.handle(SessionInput::Received(ToAgent::Acknowledge { part, count }));
             }
         }
 
         /// Connects or disconnects, which loses the acknowledgements that are on their way.
-        fn change_connection(&mut self, input: Input) {
+        fn change_connection(&mut self, input: SessionInput) {
             self.acknowledgements.clear();
             self.handle(input);
         }
@@ -372,17 +376,17 @@ mod tests {
                 match occurrence {
                     Occurrence::EventsSpooled(events) => {
                         count += events;
-                        lab.handle(Input::Spooled { part, count, ended: false });
+                        lab.handle(SessionInput::Spooled { part, count, ended: false });
                     }
                     Occurrence::AcknowledgementArrives => lab.deliver_acknowledgement(part),
-                    Occurrence::Connects => lab.change_connection(Input::Connected),
-                    Occurrence::Disconnects => lab.change_connection(Input::Disconnected),
+                    Occurrence::Connects => lab.change_connection(SessionInput::Connected),
+                    Occurrence::Disconnects => lab.change_connection(SessionInput::Disconnected),
                 }
             }
             prop_assert_eq!(lab.stored_when_discarded, None);
 
-            lab.change_connection(Input::Connected);
-            lab.handle(Input::Spooled { part, count: count + 1, ended: true });
+            lab.change_connection(SessionInput::Connected);
+            lab.handle(SessionInput::Spooled { part, count: count + 1, ended: true });
             while !lab.acknowledgements.is_empty() {
                 lab.deliver_acknowledgement(part);
             }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use ssdrig_coordinator::ServeError;
 use ssdrig_coordinator::store::StoreError;
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::run::{Run, State};
+use ssdrig_model::run::{Run, RunState};
 use ssdrig_model::text::{Complaint, printable};
 use ssdrig_plan_compiler::{PlanError, Problem};
 use ssdrig_proto::Malformed;
@@ -54,7 +54,7 @@ impl Exit {
         match run.outcome() {
             // Cancelling a run must not hide a failure that it had already found.
             Some(Outcome::GateFailed | Outcome::DriveFailed) => Self::DriveFailed,
-            _ if matches!(run.state(), State::Cancelled) => Self::Cancelled,
+            _ if matches!(run.state(), RunState::Cancelled) => Self::Cancelled,
             Some(outcome) => outcome.into(),
             None => Self::RigFailed,
         }
@@ -140,7 +140,7 @@ impl From<Status> for Failure {
 impl From<ServeError> for Failure {
     fn from(error: ServeError) -> Self {
         match error {
-            ServeError::Running(_) | ServeError::Config(_) => Self::usage(error),
+            ServeError::AlreadyRunning(_) | ServeError::Config(_) => Self::usage(error),
             _ => Self::rig(error),
         }
     }

@@ -7,12 +7,12 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use ssdrig_agent::inventory::Inventory;
-use ssdrig_import::trace::Library;
+use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::plan::{MAX_PLAN_BYTES, Plan, PlanSource};
 use ssdrig_model::text::{self, Complaint, check_name};
 use ssdrig_plan_compiler::builtin;
-use ssdrig_proto::discovery::{Contact, ContactFile, Whereabouts};
+use ssdrig_proto::discovery::{ConnectionFile, ConnectionInfo, CoordinatorEndpoint};
 use ssdrig_sim_core::Model;
 
 use crate::args::{DriveChoice, LabArgs, PlanArgs};
@@ -53,12 +53,12 @@ pub fn host_name() -> String {
 }
 
 /// Returns the endpoint of the coordinator that runs in `home`, whether or not one is running.
-pub fn home_coordinator(home: &Path) -> Whereabouts {
-    Whereabouts::Home(ContactFile::in_home(home))
+pub fn home_coordinator(home: &Path) -> CoordinatorEndpoint {
+    CoordinatorEndpoint::Home(ConnectionFile::in_home(home))
 }
 
 /// Works out which coordinator a command uses, and with which token.
-pub fn coordinator(home: &Path, lab: &LabArgs) -> Result<Whereabouts, Failure> {
+pub fn coordinator(home: &Path, lab: &LabArgs) -> Result<CoordinatorEndpoint, Failure> {
     coordinator_with_saved_token(home, lab, None)
 }
 
@@ -68,7 +68,7 @@ pub fn coordinator_with_saved_token(
     home: &Path,
     lab: &LabArgs,
     saved_token: Option<String>,
-) -> Result<Whereabouts, Failure> {
+) -> Result<CoordinatorEndpoint, Failure> {
     let env_token = match std::env::var("SSDRIG_TOKEN") {
         Ok(token) if !token.trim().is_empty() => Some(token),
         _ => None,
@@ -79,11 +79,11 @@ pub fn coordinator_with_saved_token(
 
     let token = if let Some(token) = env_token {
         token
-    } else if let Some(own) = ContactFile::in_home(home).last()
+    } else if let Some(own) = ConnectionFile::in_home(home).read_even_if_stale()
         && own.address == address
     {
         // The address is that of this home's own coordinator, so the home has a token for it.
-        own.whole_token()
+        own.token_with_pin()
     } else if let Some(token) = saved_token {
         token
     } else {
@@ -94,14 +94,17 @@ pub fn coordinator_with_saved_token(
         )));
     };
     let ca_file = path_from_env("SSDRIG_CA");
-    Ok(Whereabouts::Given(Contact { authority: ca_file, ..Contact::new(address, &token) }))
+    Ok(CoordinatorEndpoint::Given(ConnectionInfo {
+        ca_file,
+        ..ConnectionInfo::new(address, &token)
+    }))
 }
 
 /// Returns the endpoint of the home's own coordinator. If that is running, `env_token` takes the
 /// place of the home's token.
-fn home_coordinator_with_token(home: &Path, env_token: Option<String>) -> Whereabouts {
+fn home_coordinator_with_token(home: &Path, env_token: Option<String>) -> CoordinatorEndpoint {
     let Some(env_token) = env_token else { return home_coordinator(home) };
-    let Ok(Some(running)) = ContactFile::in_home(home).live() else {
+    let Ok(Some(running)) = ConnectionFile::in_home(home).read_if_running() else {
         stderr::line(format_args!(
             "SSDRIG_TOKEN is set, but SSDRIG_COORDINATOR is not, so this command uses {}.",
             home.display()
@@ -110,8 +113,8 @@ fn home_coordinator_with_token(home: &Path, env_token: Option<String>) -> Wherea
     };
     // A token may have a certificate's pin attached, and this takes it off. The home already knows
     // its own coordinator's certificate.
-    let token = Contact::new(String::new(), &env_token).token;
-    Whereabouts::Given(Contact { token, ..running })
+    let token = ConnectionInfo::new(String::new(), &env_token).token;
+    CoordinatorEndpoint::Given(ConnectionInfo { token, ..running })
 }
 
 /// Reads and compiles a plan. The trace files that it replays are copied into the home.
@@ -127,7 +130,7 @@ pub fn plan(args: PlanArgs) -> Result<(PlanSource, Plan), Failure> {
     }
 
     let plan = ssdrig_plan_compiler::compile(&source)?;
-    traces::pack_all(&mut source, &plan, || Ok(Library::in_home(&home()?)))?;
+    traces::pack_all(&mut source, &plan, || Ok(TraceLibrary::in_home(&home()?)))?;
     Ok((source, plan))
 }
 
@@ -156,7 +159,7 @@ pub fn drives(home: &Path, choices: &[DriveChoice]) -> Result<(Inventory, Vec<Dr
         match choice {
             DriveChoice::Simulated(_) => {
                 // The model of a rig has several drives.
-                drives.extend(inventory.bays_of(model_index).cloned());
+                drives.extend(inventory.drives_of_model(model_index).cloned());
                 model_index += 1;
             }
             DriveChoice::Enrolled(name) => {

@@ -14,8 +14,8 @@ use ssdrig_model::run::Run;
 use ssdrig_model::text::printable;
 use ssdrig_plan_compiler::Problem;
 use ssdrig_report::lists::Listing;
-use ssdrig_report::run::Samples;
-use ssdrig_report::{Format, Subject};
+use ssdrig_report::run::SampleStream;
+use ssdrig_report::{Format, Reportable};
 
 use crate::args::DestinationArgs;
 use crate::exit::{Exit, Failure};
@@ -58,13 +58,13 @@ impl Output {
         if self.json { print_json(&listing.json) } else { print_text(&listing.text) }
     }
 
-    pub fn print_report(self, subject: &dyn Subject) -> Result<Exit, Failure> {
+    pub fn print_report(self, subject: &dyn Reportable) -> Result<Exit, Failure> {
         Destination { format: self.default_format(), file: None }.write_report(subject)
     }
 
     /// Prints the report of a run that has ended, and returns the run's own exit status.
     pub fn print_ended_run(self, run: &Run) -> Result<Exit, Failure> {
-        self.print_report(&Results::of(run))?;
+        self.print_report(&Results::from_run(run))?;
         warn_of_damage(run);
         Ok(Exit::for_run(run))
     }
@@ -87,7 +87,7 @@ impl Output {
 fn format_for_file(path: &Path) -> Format {
     if let Some(extension) = path.extension()
         && let Some(extension) = extension.to_str()
-        && let Some(format) = Format::of_extension(extension)
+        && let Some(format) = Format::from_extension(extension)
     {
         return format;
     }
@@ -116,13 +116,13 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn write_report(&self, subject: &dyn Subject) -> Result<Exit, Failure> {
+    pub fn write_report(&self, subject: &dyn Reportable) -> Result<Exit, Failure> {
         let width_columns = if self.file.is_none() { terminal_columns() } else { None };
         self.write_with(subject, |out| self.format.write(subject, width_columns, out))
     }
 
     /// Writes a run's samples. The format must be JSON or CSV.
-    pub fn write_samples(&self, results: &Results, samples: Samples) -> Result<Exit, Failure> {
+    pub fn write_samples(&self, results: &Results, samples: SampleStream) -> Result<Exit, Failure> {
         self.write_with(results, |out| match self.format {
             Format::Json => samples.write_json(results, out),
             _ => samples.write_csv(results, out),
@@ -132,7 +132,7 @@ impl Destination {
     /// Opens the destination, and lets `render` write `subject` to it.
     fn write_with(
         &self,
-        subject: &dyn Subject,
+        subject: &dyn Reportable,
         render: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<Exit, Failure> {
         let render_buffered = |out: &mut dyn Write| {

@@ -6,7 +6,7 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use ssdrig_model::event::{Cell, Entry, Event, Status, StepResult};
+use ssdrig_model::event::{Entry, Event, RowId, StepResult, StepStatus};
 use ssdrig_model::measurement::{ByDirection, Sample, Tally};
 use ssdrig_model::run::Run;
 use ssdrig_model::text::printable;
@@ -34,7 +34,7 @@ const BAR_TEMPLATE: &str = "{bar:12} {percent:>3}% {prefix} {wide_msg}";
 pub struct ProgressDisplay {
     /// The bars, or `None` if standard error cannot show any.
     bars: Option<MultiProgress>,
-    running_steps: BTreeMap<Cell, RunningStep>,
+    running_steps: BTreeMap<RowId, RunningStep>,
     /// The step that each bay started most recently.
     last_started_by_bay: BTreeMap<u32, StepStart>,
     /// The reason for waiting that was shown last.
@@ -65,7 +65,7 @@ impl ProgressDisplay {
 
     /// Shows an entry that is about to be applied to `run`.
     pub fn show_entry(&mut self, run: &Run, entry: &Entry) {
-        if !run.admits(entry) {
+        if !run.can_apply(entry) {
             return;
         }
         match &entry.event {
@@ -79,10 +79,10 @@ impl ProgressDisplay {
             Event::Retried(first_step) => self.show_retry(run, entry.part, *first_step),
             Event::Placed(_)
             | Event::Started(_)
-            | Event::Examined(_)
-            | Event::Arrived(_)
-            | Event::ArrivedSteady(_)
-            | Event::Released(..)
+            | Event::HealthRead(_)
+            | Event::ReachedBarrier(_)
+            | Event::ReachedBarrierSteady(_)
+            | Event::PassedBarrier(..)
             | Event::Ended(_) => {}
         }
     }
@@ -143,7 +143,7 @@ impl ProgressDisplay {
         )));
     }
 
-    fn start_step(&mut self, run: &Run, row_id: Cell) {
+    fn start_step(&mut self, run: &Run, row_id: RowId) {
         let start = StepStart { attempt: row_id.attempt, step: row_id.step };
         if self.last_started_by_bay.get(&row_id.bay).is_some_and(|last| *last >= start) {
             return;
@@ -152,7 +152,7 @@ impl ProgressDisplay {
 
         let steps = &run.header.outline.steps;
         let step = &steps[row_id.step as usize];
-        let drive = display::drive_label(run.drive(row_id));
+        let drive = display::drive_label(run.drive_of_row(row_id));
         let title = format!("{drive} [{}/{}] {}", row_id.step + 1, steps.len(), step.label());
         let title = printable(&title).into_owned();
 
@@ -172,7 +172,7 @@ impl ProgressDisplay {
         Some(bars.add(bar.with_style(style).with_prefix(title.to_owned())))
     }
 
-    fn end_step(&mut self, row_id: Cell, result: &StepResult) {
+    fn end_step(&mut self, row_id: RowId, result: &StepResult) {
         let Some(step) = self.running_steps.remove(&row_id) else { return };
         step.clear_bar();
 
@@ -180,8 +180,8 @@ impl ProgressDisplay {
         if let Some(measurement) = &result.measurement {
             line += &format!(" after {}", rough_duration(measurement.elapsed));
             // This line has no room for notes, so it leaves out a rate that they would disqualify.
-            let is_valid =
-                result.status == Status::Done && !result.notes.iter().any(|note| note.invalidates);
+            let is_valid = result.status == StepStatus::Done
+                && !result.notes.iter().any(|note| note.invalidates);
             if is_valid && let Some(rate) = format_rate(&measurement.tallies, measurement.elapsed) {
                 line += &format!(", {rate}");
             }
@@ -246,7 +246,7 @@ impl RunningStep {
             self.recent_mb_per_s.remove(0);
         }
         if self.first_sample.is_none() {
-            self.first_sample = Some((Instant::now(), sample.progress));
+            self.first_sample = Some((Instant::now(), sample.progress_permille));
         }
         if self.bar.is_none() && self.last_line_at.elapsed() < LINE_INTERVAL {
             return;
@@ -256,17 +256,17 @@ impl RunningStep {
         if let Some(rate) = format_rate(&sample.tallies, sample.length) {
             details.push(rate);
         }
-        if let Some(time_left) = self.time_left(sample.progress) {
-            details.push(format!("{} left", units::duration(time_left)));
+        if let Some(time_left) = self.time_left(sample.progress_permille) {
+            details.push(format!("{} left", units::format_duration(time_left)));
         }
 
         if let Some(bar) = &self.bar {
             let sparkline = display::sparkline(&self.recent_mb_per_s);
-            bar.set_position(sample.progress.into());
-            bar.set_message(display::joined([&details.join(", "), &sparkline]));
+            bar.set_position(sample.progress_permille.into());
+            bar.set_message(display::join_non_empty([&details.join(", "), &sparkline]));
         } else {
             self.last_line_at = Instant::now();
-            details.insert(0, format!("{}%", sample.progress / 10));
+            details.insert(0, format!("{}%", sample.progress_permille / 10));
             stderr::line(format_args!("{}: {}", self.title, details.join(", ")));
         }
     }

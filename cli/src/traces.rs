@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use ssdrig_import::trace::{Library, Reader};
+use ssdrig_import::trace::{TraceLibrary, TraceReader};
 use ssdrig_model::ids::TraceHash;
 use ssdrig_model::plan::{Plan, PlanSource, SYNTHETIC_TRACES};
 use ssdrig_model::text::Complaint;
@@ -16,9 +16,9 @@ use crate::exit::Failure;
 use crate::stderr;
 
 /// Opens the trace file at `path`. `name` is what the user wrote for it.
-pub fn open(name: &str, path: &Path) -> Result<Reader, Failure> {
+pub fn open(name: &str, path: &Path) -> Result<TraceReader, Failure> {
     match File::open(path) {
-        Ok(file) => Reader::new(file).map_err(|complaint| bad_trace(path, complaint)),
+        Ok(file) => TraceReader::new(file).map_err(|complaint| bad_trace(path, complaint)),
         // A bare word that names no file is more likely to be a misspelt built-in trace.
         Err(error) if error.kind() == io::ErrorKind::NotFound && !name.contains(['/', '.']) => {
             Err(Complaint::unknown("trace", name, SYNTHETIC_TRACES).into())
@@ -39,7 +39,7 @@ fn bad_trace(path: &Path, complaint: Complaint) -> Failure {
 pub fn pack_all(
     source: &mut PlanSource,
     plan: &Plan,
-    open_library: impl Fn() -> Result<Library, Failure>,
+    open_library: impl Fn() -> Result<TraceLibrary, Failure>,
 ) -> Result<(), Failure> {
     for trace in plan.traces() {
         if trace.is_synthetic() {
@@ -81,7 +81,7 @@ fn resolve_path(source: &PlanSource, name: &str) -> PathBuf {
 /// Uploads each packed trace of `source` that the coordinator does not have yet.
 pub async fn upload_all(
     source: &PlanSource,
-    library: &Library,
+    library: &TraceLibrary,
     connection: &Connection,
 ) -> Result<(), Failure> {
     for hash in source.traces.values() {
@@ -96,7 +96,7 @@ pub async fn upload_all(
 
 async fn upload(
     hash: TraceHash,
-    library: &Library,
+    library: &TraceLibrary,
     connection: &Connection,
 ) -> Result<(), Failure> {
     let file = File::open(library.path(hash)).map_err(Failure::rig)?;

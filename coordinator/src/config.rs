@@ -41,8 +41,7 @@ pub struct ConfigError(pub(crate) String);
 /// The contents of `lab.toml`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-// RENAME: LabConfig
-pub(crate) struct Config {
+pub(crate) struct LabConfig {
     /// The URL to which each night's summary is posted. The URL may hold a secret, so no message
     /// or log line shows it.
     pub webhook: Option<String>,
@@ -83,7 +82,7 @@ impl TryFrom<BackupKeys> for BackupSettings {
         let schedule = keys.schedule.as_deref().unwrap_or(DEFAULT_BACKUP_SCHEDULE);
         let time_zone = keys.time_zone.as_deref().unwrap_or(DEFAULT_BACKUP_TIME_ZONE);
         let calendar = Calendar::new(schedule, time_zone, None)?;
-        if calendar.after(SystemTime::now()).next().is_none() {
+        if calendar.times_after(SystemTime::now()).next().is_none() {
             return Err(format!("the schedule `{schedule}` never comes due; check its date"));
         }
 
@@ -103,7 +102,7 @@ impl TryFrom<BackupKeys> for BackupSettings {
     }
 }
 
-impl Config {
+impl LabConfig {
     /// Reads the `lab.toml` of `home`. A home without the file gets the defaults.
     pub fn in_home(home: &Path) -> Result<Self, ConfigError> {
         let path = home.join(FILE_NAME);
@@ -137,7 +136,7 @@ impl Config {
 }
 
 /// Shows no field, because the webhook's URL may hold a secret.
-impl fmt::Debug for Config {
+impl fmt::Debug for LabConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Config").finish_non_exhaustive()
     }
@@ -159,7 +158,7 @@ fn deserialize_age<'de, D: Deserializer<'de>>(
 /// Lists the configuration files that a backup includes, as paths relative to `home`. They are
 /// `lab.toml`, and the certificate and key that it names if those are inside the home.
 pub(crate) fn files_to_back_up(home: &Path) -> Vec<String> {
-    let config = Config::in_home(home).unwrap_or_default();
+    let config = LabConfig::in_home(home).unwrap_or_default();
     let mut paths = vec![PathBuf::from(FILE_NAME)];
     if let Some(certificate) = config.tls_certificate {
         paths.push(certificate);

@@ -28,15 +28,13 @@ pub enum Error {
     Forbidden(String),
     /// Another host already has the name that the request asks for.
     #[error("{0}")]
-    // RENAME: NameTaken
-    Taken(String),
+    NameTaken(String),
     /// The request is valid, but the lab is not in the state that the request needs.
     #[error("{0}")]
     FailedPrecondition(String),
     /// A limit has been reached, or the disk is full.
     #[error("{0}")]
-    // RENAME: LimitReached
-    Exhausted(String),
+    LimitReached(String),
     /// Stored data that the request needs is corrupt or lost.
     #[error("{0}")]
     Damaged(String),
@@ -56,7 +54,7 @@ impl From<StoreError> for Error {
         match error {
             StoreError::Refused(_) | StoreError::Protected(_) => Self::Invalid(message),
             StoreError::NotFound(_) => Self::NotFound(message),
-            StoreError::Full(_) => Self::Exhausted(message),
+            StoreError::Full(_) => Self::LimitReached(message),
             StoreError::Damaged(_) | StoreError::Lost(_) => Self::Damaged(message),
             StoreError::Closed => Self::Stopping,
             StoreError::Io(_)
@@ -82,7 +80,7 @@ impl From<CampaignError> for Error {
         match error {
             CampaignError::NotFound(_) => Self::NotFound(message),
             CampaignError::BadSelection(_) => Self::Invalid(message),
-            CampaignError::TooMany => Self::Exhausted(message),
+            CampaignError::TooMany => Self::LimitReached(message),
             CampaignError::Unreadable { .. } => Self::Internal(message),
         }
     }

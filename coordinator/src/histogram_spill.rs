@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use ssdrig_model::event::{Entry, Event};
-use ssdrig_model::histogram::Shelved;
+use ssdrig_model::histogram::OffloadedHistogram;
 use ssdrig_model::measurement::ByDirection;
 
 /// Histograms stay in memory until they take this much, so an ordinary run needs no file.
@@ -26,8 +26,7 @@ const MIN_FREE_BYTES: u64 = 1 << 30;
 /// Pass each of the run's entries through `spill_histograms` before applying it. The file has no
 /// name, and lasts until this and every histogram in the file have been dropped.
 #[derive(Debug, Default)]
-// RENAME: HistogramSpill
-pub struct Shelf {
+pub struct HistogramSpill {
     in_memory_bytes: usize,
     /// The temporary file, which is created when the first histogram is spilled.
     file: Option<Arc<File>>,
@@ -41,7 +40,7 @@ struct SpilledHistogram {
     length_bytes: usize,
 }
 
-impl Shelved for SpilledHistogram {
+impl OffloadedHistogram for SpilledHistogram {
     fn fetch(&self) -> Vec<u8> {
         let mut bytes = vec![0; self.length_bytes];
         self.file
@@ -51,17 +50,16 @@ impl Shelved for SpilledHistogram {
     }
 }
 
-impl Shelf {
+impl HistogramSpill {
     /// Returns `entry`, with its histograms moved to the file if memory is over the limit and the
     /// disk has room.
-    // RENAME: spill_histograms
-    pub fn lighten(&mut self, mut entry: Entry) -> Entry {
+    pub fn spill_histograms(&mut self, mut entry: Entry) -> Entry {
         if let Event::StepEnded(_, result) = &mut entry.event
             && let Some(measurement) = &mut result.measurement
         {
             let ByDirection { read, write, trim, flush } = &mut measurement.histograms;
             for histogram in [read, write, trim, flush] {
-                histogram.shelve(|bytes| self.try_spill(bytes));
+                histogram.offload(|bytes| self.try_spill(bytes));
             }
         }
         entry
@@ -69,7 +67,7 @@ impl Shelf {
 
     /// Appends a histogram's `bytes` to the file. Returns `None` if the histogram should stay in
     /// memory, which it also does after any I/O error.
-    fn try_spill(&mut self, bytes: &[u8]) -> Option<Arc<dyn Shelved>> {
+    fn try_spill(&mut self, bytes: &[u8]) -> Option<Arc<dyn OffloadedHistogram>> {
         if self.in_memory_bytes < MAX_IN_MEMORY_BYTES || bytes.len() < MIN_SPILLED_BYTES {
             self.in_memory_bytes += bytes.len();
             return None;
@@ -93,7 +91,7 @@ impl Shelf {
 
 #[cfg(test)]
 mod tests {
-    use ssdrig_model::event::{Cell, Status, StepResult};
+    use ssdrig_model::event::{RowId, StepResult, StepStatus};
     use ssdrig_model::measurement::Measurement;
 
     use super::*;
@@ -104,15 +102,22 @@ mod tests {
         let mut measurement = Measurement::default();
         measurement.histograms.read.extend((1..100).map(|n| (1000 * n, n + shift)));
         measurement.histograms.write.extend((1..50).map(|n| (7 * n + shift, 1)));
-        let result =
-            StepResult { status: Status::Done, notes: Vec::new(), measurement: Some(measurement) };
-        Entry { part: 0, event: Event::StepEnded(Cell { bay: 0, step, attempt: 1 }, result.into()) }
+        let result = StepResult {
+            status: StepStatus::Done,
+            notes: Vec::new(),
+            measurement: Some(measurement),
+        };
+        Entry {
+            part: 0,
+            event: Event::StepEnded(RowId { bay: 0, step, attempt: 1 }, result.into()),
+        }
     }
 
     #[test]
     fn spilled_histograms_come_back_unchanged() {
-        let mut spill = Shelf { in_memory_bytes: MAX_IN_MEMORY_BYTES, ..Shelf::default() };
-        let spilled: Vec<_> = (0..3).map(|step| spill.lighten(step_ended(step))).collect();
+        let mut spill =
+            HistogramSpill { in_memory_bytes: MAX_IN_MEMORY_BYTES, ..HistogramSpill::default() };
+        let spilled: Vec<_> = (0..3).map(|step| spill.spill_histograms(step_ended(step))).collect();
         assert!(spill.file_bytes > 1000);
 
         drop(spill);

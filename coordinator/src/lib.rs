@@ -42,9 +42,9 @@ mod tls;
 
 pub use config::ConfigError;
 pub use error::Error;
-pub use histogram_spill::Shelf;
-pub use live_stats::Vitals;
+pub use histogram_spill::HistogramSpill;
+pub use live_stats::LiveStats;
 pub use rpc::serve_in_process;
-pub use run_ids::RunIds;
-pub use server::{Coordinator, Listen, ServeError};
+pub use run_ids::RunIdCounter;
+pub use server::{Coordinator, ListenOptions, ServeError};
 pub use service::role_name;

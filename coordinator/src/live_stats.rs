@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use ssdrig_model::drive::Drive;
-use ssdrig_model::event::{Cell, Entry, Event, Status};
+use ssdrig_model::event::{Entry, Event, RowId, StepStatus};
 use ssdrig_model::health::Health;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::{ByDirection, Sample, Tally};
 use ssdrig_model::run::Run;
-use ssdrig_model::timeline::SLIVER;
+use ssdrig_model::timeline::MIN_SAMPLE_LENGTH;
 
 /// How many seconds of each drive's recent throughput are kept.
 pub(crate) const RECENT_SECONDS: usize = 120;
@@ -25,8 +25,7 @@ const MAX_LATENCY_SAMPLES: usize = 60;
 /// They are behind a lock, rather than kept by the owner, because a metrics exporter reads them
 /// from a thread of its own.
 #[derive(Debug, Clone, Default)]
-// RENAME: LiveStats
-pub struct Vitals(Arc<Mutex<HashMap<String, HostStats>>>);
+pub struct LiveStats(Arc<Mutex<HashMap<String, HostStats>>>);
 
 /// The live statistics of one host.
 #[derive(Debug, Default)]
@@ -64,18 +63,16 @@ pub(crate) struct DriveActivity {
     /// The step's name and position, as in "fill (step 2 of 5)".
     pub label: String,
     /// How much of the step is done, in thousandths.
-    // RENAME: progress_permille
-    pub progress: u32,
+    pub progress_permille: u32,
     /// The latest throughput of each of the step's streams, by the stream's step index.
     stream_mb_per_s: BTreeMap<u32, f64>,
     /// The total throughput of the streams in each recent second, oldest first.
-    // RENAME: recent_mb_per_s
-    pub rates: VecDeque<f64>,
+    pub recent_mb_per_s: VecDeque<f64>,
     /// The latency of the slowest I/O in each recent sample.
     recent_max_latencies_ns: VecDeque<u64>,
 }
 
-impl Vitals {
+impl LiveStats {
     /// Locks the statistics. No samples can be stored until the guard is dropped.
     pub(crate) fn lock(&self) -> MutexGuard<'_, HashMap<String, HostStats>> {
         self.0.lock().expect("no thread panics while it holds the live statistics")
@@ -130,8 +127,7 @@ impl Vitals {
 
     /// Returns what a drive is doing. If `is_volume` is set, returns what the striped volume whose
     /// first member is `drive` is doing.
-    // RENAME: activity_of
-    pub(crate) fn work_of(&self, drive: &Drive, is_volume: bool) -> Option<DriveActivity> {
+    pub(crate) fn activity_of(&self, drive: &Drive, is_volume: bool) -> Option<DriveActivity> {
         let key = if is_volume { volume_key(drive) } else { drive.name.clone() };
         self.lock().get(&drive.host)?.drives.get(&key)?.activity.clone()
     }
@@ -143,7 +139,7 @@ impl Vitals {
         host: &str,
         run: RunId,
         key_of_bay: impl Fn(u32) -> &'a str,
-        samples: &[(Cell, Sample)],
+        samples: &[(RowId, Sample)],
     ) {
         let mut hosts = self.lock();
         let Some(host_stats) = hosts.get_mut(host) else { return };
@@ -156,11 +152,10 @@ impl Vitals {
 
     /// Records new entries of `run`. Each entry must be recorded exactly once, either here or, if
     /// it is a sample, by `record_samples`.
-    // RENAME: record_entries
-    pub fn take_in<'a>(&self, run: &Run, entries: impl IntoIterator<Item = &'a Entry>) {
+    pub fn record_entries<'a>(&self, run: &Run, entries: impl IntoIterator<Item = &'a Entry>) {
         let mut hosts = self.lock();
         for entry in entries {
-            if run.admits(entry) {
+            if run.can_apply(entry) {
                 record_entry(&mut hosts, run, entry);
             }
         }
@@ -181,14 +176,14 @@ fn record_entry(hosts: &mut HashMap<String, HostStats>, run: &Run, entry: &Entry
         }
         Event::StepEnded(cell, result) => {
             let Some(stats) = stats_of_bay(hosts, run, cell.bay) else { return };
-            if result.status == Status::Failed {
+            if result.status == StepStatus::Failed {
                 stats.failed_steps += 1;
             }
             if let Some(activity) = &mut stats.activity {
                 activity.stream_mb_per_s.remove(&cell.step);
             }
         }
-        Event::Examined(checkup) => {
+        Event::HealthRead(checkup) => {
             // Health belongs to the drive itself, even if the drive is a member of a volume.
             let Some(drive) = run.drive_in(checkup.bay) else { return };
             stats_entry(hosts, drive, drive.name.clone()).health = Some(checkup.health.clone());
@@ -253,12 +248,14 @@ impl DriveStats {
     }
 
     /// Makes the step of `cell` the drive's current step, unless it is that already.
-    fn enter_step(&mut self, run: &Run, cell: Cell) {
+    fn enter_step(&mut self, run: &Run, cell: RowId) {
         let id = run.header.id;
         let steps = &run.header.outline.steps;
         // Each stream but the first joins the one before it, and they all show as one step.
-        let first_stream =
-            steps[..=cell.step as usize].iter().rposition(|step| !step.place.joins).unwrap_or(0);
+        let first_stream = steps[..=cell.step as usize]
+            .iter()
+            .rposition(|step| !step.position.runs_with_previous)
+            .unwrap_or(0);
 
         let mut recent_mb_per_s = VecDeque::new();
         let mut recent_max_latencies_ns = VecDeque::new();
@@ -269,7 +266,7 @@ impl DriveStats {
                 return;
             }
             // The recent history carries on from one step of a run to the next.
-            recent_mb_per_s = std::mem::take(&mut current.rates);
+            recent_mb_per_s = std::mem::take(&mut current.recent_mb_per_s);
             recent_max_latencies_ns = std::mem::take(&mut current.recent_max_latencies_ns);
         }
 
@@ -278,14 +275,14 @@ impl DriveStats {
             run: id,
             step: first_stream as u32,
             label: format!("{name} (step {} of {})", first_stream + 1, steps.len()),
-            progress: 0,
+            progress_permille: 0,
             stream_mb_per_s: BTreeMap::new(),
-            rates: recent_mb_per_s,
+            recent_mb_per_s,
             recent_max_latencies_ns,
         });
     }
 
-    fn record_sample(&mut self, run: RunId, cell: Cell, sample: &Sample) {
+    fn record_sample(&mut self, run: RunId, cell: RowId, sample: &Sample) {
         self.totals.add(&sample.tallies);
         if let Some(activity) = &mut self.activity
             && activity.run == run
@@ -299,7 +296,7 @@ impl DriveActivity {
     /// Records a sample of the stream whose step index is `stream`.
     fn record_sample(&mut self, stream: u32, sample: &Sample) {
         let transfers = sample.tallies.transfers();
-        self.progress = sample.progress;
+        self.progress_permille = sample.progress_permille;
         push_bounded(
             &mut self.recent_max_latencies_ns,
             transfers.latency_max_ns,
@@ -309,7 +306,7 @@ impl DriveActivity {
         // A very short sample has too few I/Os for a rate, so it counts only if the step has no
         // earlier sample.
         let is_first_sample = sample.length == sample.end;
-        if sample.length < SLIVER && !is_first_sample {
+        if sample.length < MIN_SAMPLE_LENGTH && !is_first_sample {
             return;
         }
         if let Some(mb_per_s) = transfers.mb_per_s(sample.length) {
@@ -318,13 +315,16 @@ impl DriveActivity {
 
         // Every stream has a sample each second, so only the last stream's adds to the history.
         if self.stream_mb_per_s.keys().next_back() == Some(&stream) {
-            push_bounded(&mut self.rates, self.stream_mb_per_s.values().sum(), RECENT_SECONDS);
+            push_bounded(
+                &mut self.recent_mb_per_s,
+                self.stream_mb_per_s.values().sum(),
+                RECENT_SECONDS,
+            );
         }
     }
 
     /// Returns the total throughput of the step's streams, or `None` if none has a rate yet.
-    // RENAME: mb_per_s
-    pub fn rate(&self) -> Option<f64> {
+    pub fn mb_per_s(&self) -> Option<f64> {
         if self.stream_mb_per_s.is_empty() {
             return None;
         }
@@ -356,34 +356,34 @@ mod tests {
     use super::*;
 
     /// Returns the statistics after drive `a` has written 36 MB in a step that has two streams.
-    fn stats_after_two_streams() -> Vitals {
+    fn stats_after_two_streams() -> LiveStats {
         let plan = "step = [{ do = 'random-write', duration = '1h', \
                     stream = [{ name = 'a' }, { name = 'b' }] }]";
         let placed = Entry { part: 0, event: Event::Placed(vec![drive("a")]) };
-        let run = Run::replay(header(plan, 1), [placed]);
+        let run = Run::from_entries(header(plan, 1), [placed]);
 
-        let stats = Vitals::default();
+        let stats = LiveStats::default();
         for (stream, second, mb) in [(0, 1, 10), (1, 1, 1), (0, 2, 20), (1, 2, 2), (1, 3, 3)] {
-            let cell = Cell { bay: 0, step: stream, attempt: 1 };
+            let cell = RowId { bay: 0, step: stream, attempt: 1 };
             let sample = Sample {
                 end: Duration::from_secs(second),
                 length: Duration::from_secs(1),
                 tallies: wrote(mb).tallies,
                 ..Sample::default()
             };
-            stats.take_in(&run, [&Entry { part: 0, event: Event::Sampled(cell, sample) }]);
+            stats.record_entries(&run, [&Entry { part: 0, event: Event::Sampled(cell, sample) }]);
         }
         stats
     }
 
-    fn drive_a(stats: &Vitals) -> DriveStats {
+    fn drive_a(stats: &LiveStats) -> DriveStats {
         stats.lock()["rig1"].drives["a"].clone()
     }
 
     #[test]
     fn the_streams_of_a_step_add_up() {
         let stats = stats_after_two_streams();
-        assert_eq!(drive_a(&stats).activity.unwrap().rates, [10.0, 11.0, 22.0, 23.0]);
+        assert_eq!(drive_a(&stats).activity.unwrap().recent_mb_per_s, [10.0, 11.0, 22.0, 23.0]);
         assert_eq!(drive_a(&stats).totals.write.bytes, 36_000_000);
     }
 

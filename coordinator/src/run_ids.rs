@@ -12,8 +12,7 @@ use ssdrig_model::ids::RunId;
 
 /// A home's counter of run numbers. Any number of threads and processes may use it at once.
 #[derive(Debug, Clone)]
-// RENAME: RunIdCounter
-pub struct RunIds {
+pub struct RunIdCounter {
     path: PathBuf,
 }
 
@@ -24,7 +23,7 @@ struct LockedCounter {
     last: u64,
 }
 
-impl RunIds {
+impl RunIdCounter {
     pub fn in_home(home: &Path) -> Self {
         Self { path: home.join("last-run") }
     }
@@ -81,7 +80,7 @@ mod tests {
     #[test]
     fn concurrent_threads_never_get_the_same_number() {
         let home = tempfile::tempdir().unwrap();
-        let counter = RunIds::in_home(home.path());
+        let counter = RunIdCounter::in_home(home.path());
         let take_ten = || (0..10).map(|_| counter.next(RunId(5)).unwrap().0).collect::<Vec<_>>();
 
         let mut numbers = Vec::new();

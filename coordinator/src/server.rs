@@ -11,19 +11,19 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use ssdrig_proto::discovery::{Contact, ContactFile, Published};
+use ssdrig_proto::discovery::{ConnectionFile, ConnectionFileLock, ConnectionInfo};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::oneshot;
 use tonic::transport::ServerTlsConfig;
 
-use crate::config::{Config, ConfigError};
+use crate::config::{ConfigError, LabConfig};
 use crate::dashboard::Dashboard;
 use crate::error::Error;
 use crate::fleet::Fleet;
-use crate::live_stats::Vitals;
-use crate::owner::{Core, Owner};
+use crate::live_stats::LiveStats;
+use crate::owner::{Owner, OwnerState};
 use crate::service::{CoordinatorState, DashboardAddress, Lab};
-use crate::store::{Purpose, Store, StoreError};
+use crate::store::{OpenedFor, Store, StoreError};
 use crate::tls::{Tls, load_or_create_identity};
 use crate::{background, rpc};
 
@@ -38,8 +38,7 @@ const STORE_RETRY_INTERVAL: Duration = Duration::from_millis(20);
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
     #[error("this home's coordinator is running already, at {0}")]
-    // RENAME: AlreadyRunning
-    Running(String),
+    AlreadyRunning(String),
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error("another process has this home's store open; stop it and try again")]
@@ -68,8 +67,7 @@ pub enum ServeError {
 
 /// Where a coordinator listens, and whether it must use TLS.
 #[derive(Debug, Clone, Copy)]
-// RENAME: ListenOptions
-pub struct Listen {
+pub struct ListenOptions {
     /// The address of the gRPC services.
     pub address: SocketAddr,
     /// The address of the dashboard and `/metrics`. Without it, neither is served.
@@ -79,8 +77,8 @@ pub struct Listen {
     pub tls: bool,
 }
 
-impl Listen {
-    fn needs_tls(&self, config: &Config) -> bool {
+impl ListenOptions {
+    fn needs_tls(&self, config: &LabConfig) -> bool {
         let is_grpc_exposed = !self.address.ip().is_loopback();
         let is_dashboard_exposed = self.http.is_some_and(|http| !http.ip().is_loopback());
         self.tls || is_grpc_exposed || is_dashboard_exposed || config.tls_certificate.is_some()
@@ -96,19 +94,19 @@ pub struct Coordinator {
     grpc_tls: Option<ServerTlsConfig>,
     dashboard: Option<Dashboard>,
     lab: Lab,
-    config: Config,
+    config: LabConfig,
     /// Receives the error that stops the owner thread.
     owner_failure: oneshot::Receiver<StoreError>,
     /// The lock on `coordinator.toml`, by which commands know that this coordinator is up.
-    contact_lock: Published,
+    contact_lock: ConnectionFileLock,
 }
 
 impl Coordinator {
     /// Opens the store of `home`, binds the ports, and writes the address and the operator's token
     /// to `coordinator.toml`, where this home's commands and agents find them.
-    pub async fn bind(home: &Path, listen: Listen) -> Result<Self, ServeError> {
-        let config = Config::in_home(home)?;
-        let contact_file = ContactFile::in_home(home);
+    pub async fn bind(home: &Path, listen: ListenOptions) -> Result<Self, ServeError> {
+        let config = LabConfig::in_home(home)?;
+        let contact_file = ConnectionFile::in_home(home);
         let store = open_store(home, &contact_file).await?;
         let identity = load_or_create_identity(&store)?;
         let tls = if listen.needs_tls(&config) {
@@ -136,12 +134,12 @@ impl Coordinator {
         let dashboard_address = dashboard.as_ref().map(|dashboard| dashboard.address);
         let (lab, owner_failure) = start_lab(store, identity.salt, token_pin, dashboard_address)?;
 
-        let previous_token = contact_file.last().map(|previous| previous.token);
+        let previous_token = contact_file.read_even_if_stale().map(|previous| previous.token);
         let token = lab.home_operator_token(previous_token)?;
-        let contact = Contact {
+        let contact = ConnectionInfo {
             pin: tls.as_ref().map(|tls| tls.pin.clone()),
             is_public: address.ip().is_unspecified(),
-            ..Contact::new(local_address(address).to_string(), &token)
+            ..ConnectionInfo::new(local_address(address).to_string(), &token)
         };
         let contact_lock = contact_file.publish(&contact).map_err(ServeError::ContactFile)?;
 
@@ -162,8 +160,7 @@ impl Coordinator {
     }
 
     /// Returns the dashboard's URL for a browser on this machine, if there is a dashboard.
-    // RENAME: dashboard_url
-    pub fn dashboard(&self) -> Option<String> {
+    pub fn dashboard_url(&self) -> Option<String> {
         self.dashboard.as_ref().map(|dashboard| dashboard.address.origin("localhost"))
     }
 
@@ -212,14 +209,14 @@ impl Coordinator {
 
 /// Opens the store of `home`. Only one process can have a store open, so this waits for a command
 /// that has it, but fails at once if another coordinator has it.
-async fn open_store(home: &Path, contact_file: &ContactFile) -> Result<Store, ServeError> {
+async fn open_store(home: &Path, contact_file: &ConnectionFile) -> Result<Store, ServeError> {
     let deadline = Instant::now() + STORE_OPEN_TIMEOUT;
     while Instant::now() < deadline {
-        if let Some(store) = Store::try_open(home, Purpose::Coordinator)? {
+        if let Some(store) = Store::try_open(home, OpenedFor::Coordinator)? {
             return Ok(store);
         }
-        if let Some(contact) = contact_file.live().map_err(ServeError::ContactFile)? {
-            return Err(ServeError::Running(contact.address));
+        if let Some(contact) = contact_file.read_if_running().map_err(ServeError::ContactFile)? {
+            return Err(ServeError::AlreadyRunning(contact.address));
         }
         tokio::time::sleep(STORE_RETRY_INTERVAL).await;
     }
@@ -234,13 +231,13 @@ fn start_lab(
     token_pin: Option<String>,
     dashboard: Option<DashboardAddress>,
 ) -> Result<(Lab, oneshot::Receiver<StoreError>), StoreError> {
-    let vitals = Vitals::default();
-    vitals.export();
+    let vitals = LiveStats::default();
+    vitals.register_metrics();
 
     let fleet = Fleet::restore(store.hosts()?, store.open_runs()?);
     let campaigns = store.campaigns(SystemTime::now())?;
-    let core = Core::new(store.clone(), fleet, campaigns, vitals.clone());
-    let intake = core.intake();
+    let core = OwnerState::new(store.clone(), fleet, campaigns, vitals.clone());
+    let intake = core.sample_writer();
     let (owner, owner_failure) = Owner::spawn(core)?;
 
     let state = CoordinatorState::new(owner, intake, vitals, salt, token_pin, dashboard);

@@ -4,13 +4,13 @@
 use std::path::Path;
 use std::{fs, io};
 
-use ssdrig_proto::pin_of;
+use ssdrig_proto::certificate_pin;
 use ssdrig_proto::transport::HANDSHAKE_TIMEOUT;
 use tonic::transport::{Server, ServerTlsConfig};
 
-use crate::config::{Config, ConfigError};
+use crate::config::{ConfigError, LabConfig};
 use crate::random::random_bytes;
-use crate::store::layout::Identity;
+use crate::store::layout::LabIdentity;
 use crate::store::{Batch, Store, StoreError};
 
 const SALT_BYTES: usize = 16;
@@ -30,7 +30,11 @@ pub(crate) struct Tls {
 impl Tls {
     /// Loads the certificate and key that `config` names, or else those of the lab's `identity`,
     /// and checks that they belong together.
-    pub fn load(home: &Path, config: &Config, identity: &Identity) -> Result<Self, ConfigError> {
+    pub fn load(
+        home: &Path,
+        config: &LabConfig,
+        identity: &LabIdentity,
+    ) -> Result<Self, ConfigError> {
         let certificate_pem = match &config.tls_certificate {
             Some(path) => read_pem(&home.join(path))?,
             None => identity.certificate.clone(),
@@ -39,7 +43,7 @@ impl Tls {
             Some(path) => read_pem(&home.join(path))?,
             None => identity.key.clone(),
         };
-        let Some(pin) = pin_of(&certificate_pem) else {
+        let Some(pin) = certificate_pin(&certificate_pem) else {
             return Err(ConfigError(
                 "the file that `tls_certificate` names has no certificate in PEM format".into(),
             ));
@@ -69,14 +73,14 @@ fn read_pem(path: &Path) -> Result<String, ConfigError> {
 
 /// Returns the lab's identity, which is its self-signed certificate and its secret salt. The first
 /// call for a store makes the identity and commits it.
-pub(crate) fn load_or_create_identity(store: &Store) -> Result<Identity, StoreError> {
+pub(crate) fn load_or_create_identity(store: &Store) -> Result<LabIdentity, StoreError> {
     if let Some(identity) = store.find([])? {
         return Ok(identity);
     }
 
     let host_names = ["ssdrig".to_owned(), "localhost".to_owned()];
     let generated = rcgen::generate_simple_self_signed(host_names).map_err(io::Error::other)?;
-    let identity = Identity {
+    let identity = LabIdentity {
         salt: random_bytes::<SALT_BYTES>()?.into(),
         certificate: generated.cert.pem(),
         key: generated.signing_key.serialize_pem(),

@@ -12,19 +12,18 @@
 use std::collections::BTreeMap;
 
 use crate::drive::StripeSet;
-use crate::event::{Cell, Entry, Event, Outcome, Status, StepResult};
-use crate::gate_result::Answer;
+use crate::event::{Entry, Event, Outcome, RowId, StepResult, StepStatus};
+use crate::gate_result::GateResult;
 use crate::header::Header;
-use crate::health::Moment;
+use crate::health::HealthPhase;
 use crate::results::Results;
 use crate::run::Run;
-use crate::timeline::Detail;
+use crate::timeline::TimelineDetail;
 use crate::verdict;
 
 impl Run {
     /// Builds a run by [applying](Self::apply) each of `entries`.
-    // RENAME: from_entries
-    pub fn replay(header: Header, entries: impl IntoIterator<Item = Entry>) -> Self {
+    pub fn from_entries(header: Header, entries: impl IntoIterator<Item = Entry>) -> Self {
         let mut run = Self::new(header);
         for entry in entries {
             run.apply(entry);
@@ -33,9 +32,8 @@ impl Run {
     }
 
     /// Whether this run has the part, bay and step that `entry` refers to.
-    // RENAME: can_apply
-    pub fn admits(&self, entry: &Entry) -> bool {
-        if entry.part >= self.header.parts() {
+    pub fn can_apply(&self, entry: &Entry) -> bool {
+        if entry.part >= self.header.part_count() {
             return false;
         }
         let bays = self.header.bays_of(entry.part);
@@ -44,11 +42,11 @@ impl Run {
         match &entry.event {
             Event::Placed(drives) => drives.len() == bays.len(),
             Event::Started(_) | Event::Ended(_) => true,
-            Event::Arrived(step)
-            | Event::ArrivedSteady(step)
-            | Event::Released(step, _)
+            Event::ReachedBarrier(step)
+            | Event::ReachedBarrierSteady(step)
+            | Event::PassedBarrier(step, _)
             | Event::Retried(step) => has_step(*step),
-            Event::Examined(reading) => bays.contains(&reading.bay),
+            Event::HealthRead(reading) => bays.contains(&reading.bay),
             Event::StepStarted(row_id)
             | Event::Sampled(row_id, _)
             | Event::StepEnded(row_id, _) => {
@@ -60,7 +58,7 @@ impl Run {
     /// Updates the run with one entry. An entry that refers to a part, bay or step which the run
     /// does not have is ignored.
     pub fn apply(&mut self, entry: Entry) {
-        if !self.admits(&entry) {
+        if !self.can_apply(&entry) {
             return;
         }
         let part = &mut self.parts[entry.part as usize];
@@ -74,13 +72,13 @@ impl Run {
                 part.drives = drives;
             }
             Event::Started(at) => part.started = Some(at),
-            Event::Arrived(step) => {
-                part.arrived = Some(step);
-                part.needs = Some(step);
+            Event::ReachedBarrier(step) => {
+                part.last_barrier_step = Some(step);
+                part.last_needed_step = Some(step);
             }
-            Event::ArrivedSteady(step) => part.arrived = Some(step),
-            Event::Released(step, at) => {
-                part.releases.insert((part.attempt(), step), at);
+            Event::ReachedBarrierSteady(step) => part.last_barrier_step = Some(step),
+            Event::PassedBarrier(step, at) => {
+                part.barrier_times.insert((part.attempt(), step), at);
             }
             Event::Ended(ending) => {
                 let a_drive_failed = ending.outcome == Outcome::DriveFailed;
@@ -94,37 +92,36 @@ impl Run {
                 part.retry_from(step);
                 self.forget_gate_results(entry.part);
             }
-            Event::Examined(reading) => self.checkups.push(*reading),
+            Event::HealthRead(reading) => self.health_readings.push(*reading),
             Event::StepStarted(row_id) => {
-                part.reached = part.reached.max(row_id.step);
-                self.cells.entry(row_id).or_default();
+                part.last_started_step = part.last_started_step.max(row_id.step);
+                self.step_results.entry(row_id).or_default();
             }
             Event::Sampled(row_id, sample) => {
-                let detail = Detail::for_all_bays(&self.header);
+                let detail = TimelineDetail::for_all_bays(&self.header);
                 self.timelines.entry(row_id.bay).or_default().push(row_id, &sample, detail);
             }
             Event::StepEnded(row_id, result) => {
-                if result.status == Status::Failed {
+                if result.status == StepStatus::Failed {
                     self.record_step_failure(row_id.bay, &result);
                 }
-                self.cells.insert(row_id, Some(result));
+                self.step_results.insert(row_id, Some(result));
             }
         }
     }
 
     /// Applies only as much of `entry` as can affect the run's leases and its outcome. Samples and
     /// health readings are dropped. So is a step's result, unless it failed or the plan has gates.
-    // RENAME: apply_for_outcome
-    pub fn track(&mut self, entry: &Entry) {
+    pub fn apply_for_outcome(&mut self, entry: &Entry) {
         match &entry.event {
-            Event::Sampled(..) | Event::Examined(_) => {}
+            Event::Sampled(..) | Event::HealthRead(_) => {}
             Event::StepStarted(row_id) => {
                 if let Some(part) = self.parts.get_mut(entry.part as usize) {
-                    part.reached = part.reached.max(row_id.step);
+                    part.last_started_step = part.last_started_step.max(row_id.step);
                 }
             }
             Event::StepEnded(_, result) => {
-                if result.status == Status::Failed || !self.header.outline.gates.is_empty() {
+                if result.status == StepStatus::Failed || !self.header.outline.gates.is_empty() {
                     self.apply(entry.clone());
                 }
             }
@@ -158,11 +155,11 @@ impl Run {
 
         let mut health_before = BTreeMap::new();
         let mut failures = BTreeMap::new();
-        for reading in self.checkups.iter().filter(|reading| bays.contains(&reading.bay)) {
-            if reading.moment == Moment::Before {
+        for reading in self.health_readings.iter().filter(|reading| bays.contains(&reading.bay)) {
+            if reading.phase == HealthPhase::Before {
                 health_before.insert(reading.bay, &reading.health);
             } else if let Some(before) = health_before.get(&reading.bay)
-                && let Some(degradation) = reading.health.harm_since(before)
+                && let Some(degradation) = reading.health.degradation_since(before)
                 && let Some(drive) = self.drive_in(reading.bay)
             {
                 let reason = format!("drive {} failed: {degradation}", drive.address());
@@ -181,7 +178,7 @@ impl Run {
             return;
         }
         if self.ended().is_some() {
-            self.answers = verdict::answers(&Results::of(self));
+            self.gate_results = verdict::check_gates(&Results::from_run(self));
         } else if !self.header.target.together {
             // Drives that run apart have a part each, so the part's index is also its bay.
             self.check_gates_of_bay(part);
@@ -192,28 +189,28 @@ impl Run {
     /// time that one of its drives ends would take time in the square of their number.
     fn check_gates_of_bay(&mut self, bay: u32) {
         // A baseline may have figures for thousands of drives, so they are moved there and back.
-        let baseline_figures = std::mem::take(&mut self.header.references);
-        let header = Header { bays: 1, references: baseline_figures, ..self.header.clone() };
+        let baseline_figures = std::mem::take(&mut self.header.baseline_figures);
+        let header = Header { bays: 1, baseline_figures, ..self.header.clone() };
 
         let mut one_bay_run = Run::new(header);
         one_bay_run.parts[0] = self.part_of(bay).clone();
-        let start_of = |bay| Cell { bay, step: 0, attempt: 0 };
-        for (row_id, result) in self.cells.range(start_of(bay)..start_of(bay + 1)) {
-            one_bay_run.cells.insert(Cell { bay: 0, ..*row_id }, result.clone());
+        let start_of = |bay| RowId { bay, step: 0, attempt: 0 };
+        for (row_id, result) in self.step_results.range(start_of(bay)..start_of(bay + 1)) {
+            one_bay_run.step_results.insert(RowId { bay: 0, ..*row_id }, result.clone());
         }
 
-        for gate_result in verdict::answers(&Results::of(&one_bay_run)) {
-            self.answers.push(Answer { bay, ..gate_result });
+        for gate_result in verdict::check_gates(&Results::from_run(&one_bay_run)) {
+            self.gate_results.push(GateResult { bay, ..gate_result });
         }
-        self.header.references = one_bay_run.header.references;
+        self.header.baseline_figures = one_bay_run.header.baseline_figures;
     }
 
     /// Drops the gates' results that a retry of `part` may change.
     fn forget_gate_results(&mut self, part: u32) {
         if self.header.target.together {
-            self.answers.clear();
+            self.gate_results.clear();
         } else {
-            self.answers.retain(|gate_result| gate_result.bay != part);
+            self.gate_results.retain(|gate_result| gate_result.bay != part);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The figures that a run copies from a baseline, so that its gates can compare with them.
 
-use crate::doubt::{Doubt, Source};
+use crate::doubt::{Doubt, DoubtSource};
 use crate::ids::RunId;
 use crate::plan::{Figure, Fingerprint, Metric};
 
@@ -9,8 +9,7 @@ use crate::plan::{Figure, Fingerprint, Metric};
 /// A run's header stores the figures that its gates need. Pinning another run under the baseline's
 /// name therefore changes no earlier verdict.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME: BaselineFigure
-pub struct Reference {
+pub struct BaselineFigure {
     /// The name under which the baseline is pinned.
     pub baseline: String,
     /// The run that was pinned under that name.
@@ -27,26 +26,24 @@ pub struct Reference {
     pub fingerprint: Option<Fingerprint>,
     /// Whether the steps between the last purge and this step differ between the baseline and the
     /// plan that is compared with it.
-    // RENAME: is_prepared_differently
-    pub prepared_otherwise: bool,
+    pub is_prepared_differently: bool,
     pub metric: Metric,
     pub value: Figure,
     /// The codes of the notes that the figure has or inherits.
-    // RENAME: note_codes
-    pub notes: Vec<String>,
+    pub note_codes: Vec<String>,
 }
 
-impl Reference {
+impl BaselineFigure {
     /// The doubts that a gate's result inherits from this figure.
     pub(crate) fn doubts(&self) -> impl Iterator<Item = Doubt> {
-        self.notes.iter().map(|code| Doubt {
+        self.note_codes.iter().map(|code| Doubt {
             code: code.clone(),
             text: format!(
                 "The figure of the baseline `{}` has this note. The report of run {} explains it.",
                 self.baseline, self.run
             ),
             step: self.title.clone(),
-            source: Source::Baseline,
+            source: DoubtSource::Baseline,
         })
     }
 }

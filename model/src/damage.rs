@@ -11,8 +11,7 @@ pub struct Damage {
     /// The run that has lost data, if the damage belongs to a run.
     pub run: Option<RunId>,
     /// A clause that says what is wrong, and what has been lost as a result.
-    // RENAME: description
-    pub what: String,
+    pub description: String,
     /// Whether a repair has dealt with the damage. What was lost is still lost, but nobody needs to
     /// act.
     pub is_repaired: bool,
@@ -20,15 +19,15 @@ pub struct Damage {
 
 impl Damage {
     pub fn new(run: Option<RunId>, what: impl Into<String>) -> Self {
-        Self { run, what: what.into(), is_repaired: false }
+        Self { run, description: what.into(), is_repaired: false }
     }
 }
 
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.run {
-            Some(id) => write!(f, "run {id} is damaged: {}", self.what),
-            None => f.write_str(&self.what),
+            Some(id) => write!(f, "run {id} is damaged: {}", self.description),
+            None => f.write_str(&self.description),
         }
     }
 }

@@ -12,13 +12,12 @@ pub struct Doubt {
     pub text: String,
     /// The label of the step that has the note.
     pub step: String,
-    pub source: Source,
+    pub source: DoubtSource,
 }
 
 /// How a note reaches a figure. A more direct source compares as greater.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-// RENAME: DoubtSource
-pub enum Source {
+pub enum DoubtSource {
     /// The note is on the baseline's figure, with which a gate compares this figure.
     Baseline,
     /// The note is on a step that prepared the drive, or on a stream that ran at the same time.
@@ -27,7 +26,7 @@ pub enum Source {
     Own,
 }
 
-impl Source {
+impl DoubtSource {
     pub fn name(self) -> &'static str {
         match self {
             Self::Baseline => "baseline",
@@ -41,9 +40,9 @@ impl Source {
 impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.source {
-            Source::Own => f.write_str(&self.code),
-            Source::Preparation => write!(f, "{} (at {})", self.code, self.step),
-            Source::Baseline => write!(f, "{} (in the baseline)", self.code),
+            DoubtSource::Own => f.write_str(&self.code),
+            DoubtSource::Preparation => write!(f, "{} (at {})", self.code, self.step),
+            DoubtSource::Baseline => write!(f, "{} (in the baseline)", self.code),
         }
     }
 }

@@ -6,8 +6,7 @@ const STUDENTS_T: [f64; 10] =
     [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228];
 
 /// A difference or a margin of error is not worth reporting if it is below this share of a figure.
-// RENAME: NEGLIGIBLE_SHARE
-pub const NEGLIGIBLE: f64 = 0.05;
+pub const NEGLIGIBLE_SHARE: f64 = 0.05;
 
 /// The mean of a figure's repeats, and how uncertain that mean is.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -41,8 +40,7 @@ impl StandardError {
 
 impl Estimate {
     /// Estimates a figure from the value of each repeat. Returns `None` if there are no values.
-    // RENAME: from_values
-    pub fn of(values: &[f64]) -> Option<Self> {
+    pub fn from_values(values: &[f64]) -> Option<Self> {
         if values.is_empty() {
             return None;
         }
@@ -122,7 +120,7 @@ mod tests {
     use super::*;
 
     fn estimate(values: &[f64]) -> Estimate {
-        Estimate::of(values).unwrap()
+        Estimate::from_values(values).unwrap()
     }
 
     fn assert_near(found: f64, expected: f64) {

@@ -4,7 +4,7 @@
 use std::time::SystemTime;
 
 use crate::drive::Drive;
-use crate::health::Checkup;
+use crate::health::HealthReading;
 use crate::measurement::{Measurement, Sample};
 use crate::note::Note;
 
@@ -23,23 +23,19 @@ pub enum Event {
     Placed(Vec<Drive>),
     /// The part got its lease at this time, and its agent was asked to begin.
     Started(SystemTime),
-    StepStarted(Cell),
-    Sampled(Cell, Sample),
-    StepEnded(Cell, Box<StepResult>),
+    StepStarted(RowId),
+    Sampled(RowId, Sample),
+    StepEnded(RowId, Box<StepResult>),
     /// A drive's health was read.
-    // RENAME: HealthRead
-    Examined(Box<Checkup>),
+    HealthRead(Box<HealthReading>),
     /// The part is ready for this step, and waits at the barrier for the other hosts of its group.
     /// Only a group that spans hosts has this event.
-    // RENAME: ReachedBarrier
-    Arrived(u32),
+    ReachedBarrier(u32),
     /// The part waits at the barrier before this step of a round, but its own drives are already
     /// steady. It needs the step only if another host does.
-    // RENAME: ReachedBarrierSteady
-    ArrivedSteady(u32),
+    ReachedBarrierSteady(u32),
     /// The part passed the barrier before this step, at this time on its own host's clock.
-    // RENAME: PassedBarrier
-    Released(u32, SystemTime),
+    PassedBarrier(u32, SystemTime),
     /// The part's attempt is over, and its drives are free again. This is the attempt's last event.
     Ended(Ending),
     /// The part, which has just ended, is queued again. Its next attempt starts from this step.
@@ -48,8 +44,7 @@ pub enum Event {
 
 /// Identifies one row of a run's results, which is one bay's attempt at one step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-// RENAME: RowId
-pub struct Cell {
+pub struct RowId {
     /// The bay, counted from 0 across the whole run.
     pub bay: u32,
     /// The step's index in the expanded plan, from 0.
@@ -58,7 +53,7 @@ pub struct Cell {
     pub attempt: u32,
 }
 
-impl Cell {
+impl RowId {
     /// The key by which a report's rows are sorted.
     pub fn row_order(self) -> (u32, u32, u32) {
         (self.bay, self.attempt, self.step)
@@ -68,15 +63,14 @@ impl Cell {
 /// How one step ended on one drive, and what it measured.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StepResult {
-    pub status: Status,
+    pub status: StepStatus,
     pub notes: Vec<Note>,
     pub measurement: Option<Measurement>,
 }
 
 /// How far one step has got on one drive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: StepStatus
-pub enum Status {
+pub enum StepStatus {
     Pending,
     Running,
     Done,
@@ -89,7 +83,7 @@ pub enum Status {
     Cancelled,
 }
 
-impl Status {
+impl StepStatus {
     pub fn name(self) -> &'static str {
         match self {
             Self::Pending => "pending",
@@ -173,8 +167,7 @@ impl Halt {
     }
 
     /// Converts to the ending of a part that stopped at this time.
-    // RENAME: into_ending
-    pub fn ending(self, at: SystemTime) -> Ending {
+    pub fn into_ending(self, at: SystemTime) -> Ending {
         Ending { at, outcome: self.outcome, reason: Some(self.reason) }
     }
 }

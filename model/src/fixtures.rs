@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::drive::{Cache, Drive, EraseMethod, Erasing, Medium};
+use crate::drive::{Drive, EraseMethod, EraseSupport, Medium, WriteCacheSupport};
 use crate::event::{Ending, Event, Outcome};
-use crate::measurement::{Limit, Measurement, Stretch, Tally};
+use crate::measurement::{Measurement, StepLimit, Tally, TransferPeriod};
 use crate::plan::PlanSource;
 
 /// A configuration with which a property test tries the same cases every time.
@@ -31,8 +31,8 @@ pub fn drive(name: &str) -> Drive {
         capacity_bytes: 1 << 30,
         sector_bytes: 512,
         can_trim: true,
-        erasing: Erasing { methods: vec![EraseMethod::Format], obstacle: None },
-        cache: Cache::Switchable,
+        erase_support: EraseSupport { methods: vec![EraseMethod::Format], obstacle: None },
+        cache: WriteCacheSupport::Switchable,
         outage: None,
         setup: None,
     }
@@ -51,11 +51,11 @@ pub fn wrote(mb: u64) -> Measurement {
         elapsed: second,
         busy: Some(second),
         gap: Some(Duration::ZERO),
-        longest_silence: Some(Duration::from_micros(100)),
+        longest_completion_wait: Some(Duration::from_micros(100)),
         flash_bytes: Some(2 * bytes),
         microjoules: Some(3_000_000),
-        overlap: Some(Stretch { length: second, read_bytes: 0, write_bytes: bytes }),
-        ended_by: Some(Limit::Bytes),
+        overlap: Some(TransferPeriod { length: second, read_bytes: 0, write_bytes: bytes }),
+        ended_by: Some(StepLimit::Bytes),
         engine: Some("io_uring".into()),
         ..Measurement::default()
     };

@@ -6,8 +6,7 @@ use crate::plan::{Figure, Metric};
 
 /// The result of one gate, for one drive at one point of the gate's step.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME: GateResult
-pub struct Answer {
+pub struct GateResult {
     pub bay: u32,
     /// The [title](crate::plan::StepOutline::title) of the step that was checked.
     pub title: String,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::SystemTime;
 
-use crate::baseline::Reference;
+use crate::baseline::BaselineFigure;
 use crate::ids::{RunId, RunKey};
 use crate::plan::{Outline, Plan, PlanSource, Target};
 
@@ -23,13 +23,10 @@ pub struct Header {
     pub bays: u32,
     /// For drives that run together on several hosts, the first bay of each host after the first.
     /// This is empty for any other run.
-    // RENAME: host_boundaries
-    pub split: Vec<u32>,
-    // RENAME: queue_options
-    pub terms: Terms,
+    pub host_boundaries: Vec<u32>,
+    pub queue_options: QueueOptions,
     /// The baselines' figures that the plan's gates compare with.
-    // RENAME: baseline_figures
-    pub references: Vec<Reference>,
+    pub baseline_figures: Vec<BaselineFigure>,
     /// The version of ssdrig that expanded the plan.
     pub version: String,
     /// The W3C `traceparent` under which the run's OpenTelemetry spans belong.
@@ -61,9 +58,9 @@ impl Header {
             bays,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             trace_parent: None,
-            split: Vec::new(),
-            terms: Terms::default(),
-            references: Vec::new(),
+            host_boundaries: Vec::new(),
+            queue_options: QueueOptions::default(),
+            baseline_figures: Vec::new(),
         }
     }
 
@@ -73,14 +70,13 @@ impl Header {
     }
 
     /// The number of parts: one for each host if the drives run together, or else for each drive.
-    // RENAME: part_count
-    pub fn parts(&self) -> u32 {
-        if self.target.together { self.split.len() as u32 + 1 } else { self.bays }
+    pub fn part_count(&self) -> u32 {
+        if self.target.together { self.host_boundaries.len() as u32 + 1 } else { self.bays }
     }
 
     /// Whether the run's drives run together on more than one host.
     pub fn spans_hosts(&self) -> bool {
-        !self.split.is_empty()
+        !self.host_boundaries.is_empty()
     }
 
     /// Whether the run's drives are the members of one RAID-0 volume.
@@ -108,13 +104,13 @@ impl Header {
         if host_index == 0 {
             return 0;
         }
-        self.split.get(host_index as usize - 1).copied().unwrap_or(self.bays)
+        self.host_boundaries.get(host_index as usize - 1).copied().unwrap_or(self.bays)
     }
 
     /// The index of the part that `bay` belongs to.
     pub fn part_of(&self, bay: u32) -> u32 {
         if self.target.together {
-            self.split.partition_point(|first_bay| *first_bay <= bay) as u32
+            self.host_boundaries.partition_point(|first_bay| *first_bay <= bay) as u32
         } else {
             bay
         }
@@ -123,8 +119,7 @@ impl Header {
 
 /// Who put a run in a lab's queue, and how the queue is to treat the run.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-// RENAME: QueueOptions
-pub struct Terms {
+pub struct QueueOptions {
     /// The name of the token or the campaign that submitted the run.
     pub submitter: Option<String>,
     /// A run with a higher priority starts first.

@@ -40,8 +40,7 @@ pub struct Health {
 
 /// A drive's health in one word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: HealthStatus
-pub enum Standing {
+pub enum HealthStatus {
     Unknown,
     Good,
     /// The drive does not report that it is failing, but has media errors or bad sectors, or is
@@ -53,12 +52,10 @@ pub enum Standing {
 
 /// One reading of a drive's health during a run.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME: HealthReading
-pub struct Checkup {
+pub struct HealthReading {
     /// The drive's bay. Each member of a striped volume has a bay of its own.
     pub bay: u32,
-    // RENAME: phase
-    pub moment: Moment,
+    pub phase: HealthPhase,
     /// The time since the drive's part began.
     pub elapsed: Duration,
     pub health: Health,
@@ -66,8 +63,7 @@ pub struct Checkup {
 
 /// When a health reading was taken: before the drive's steps, during them, or after them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: HealthPhase
-pub enum Moment {
+pub enum HealthPhase {
     Before,
     During,
     After,
@@ -92,24 +88,22 @@ impl Health {
         Some(flash_writes as f64 / host_writes as f64)
     }
 
-    // RENAME: status
-    pub fn standing(&self) -> Standing {
+    pub fn status(&self) -> HealthStatus {
         let defect_counts = [self.media_errors, self.reallocated_sectors, self.pending_sectors];
         let has_defects = defect_counts.iter().any(|count| count.unwrap_or(0) > 0);
         let is_worn_out = self.wear_ppm.is_some_and(|ppm| ppm >= WORN_OUT_PPM);
 
         match self.passed {
-            Some(false) => Standing::Failing,
-            _ if has_defects || is_worn_out => Standing::Doubtful,
-            Some(true) => Standing::Good,
-            None => Standing::Unknown,
+            Some(false) => HealthStatus::Failing,
+            _ if has_defects || is_worn_out => HealthStatus::Doubtful,
+            Some(true) => HealthStatus::Good,
+            None => HealthStatus::Unknown,
         }
     }
 
     /// Says how the drive's health has got worse since an `earlier` reading, as a clause. Returns
     /// `None` unless it has new media errors, or has begun to fail its own assessment.
-    // RENAME: degradation_since
-    pub fn harm_since(&self, earlier: &Self) -> Option<String> {
+    pub fn degradation_since(&self, earlier: &Self) -> Option<String> {
         if let (Some(before), Some(now)) = (earlier.media_errors, self.media_errors)
             && now > before
         {
@@ -122,7 +116,7 @@ impl Health {
     }
 }
 
-impl Standing {
+impl HealthStatus {
     pub fn name(self) -> &'static str {
         match self {
             Self::Unknown => "unknown",
@@ -145,16 +139,16 @@ mod tests {
     fn only_a_drive_that_passes_with_no_media_errors_is_good() {
         let silent = Health { passed: None, ..passed_with(0) };
         let failed = Health { passed: Some(false), ..passed_with(0) };
-        assert_eq!(passed_with(0).standing(), Standing::Good);
-        assert_eq!(passed_with(7).standing(), Standing::Doubtful);
-        assert_eq!(silent.standing(), Standing::Unknown);
-        assert_eq!(failed.standing(), Standing::Failing);
+        assert_eq!(passed_with(0).status(), HealthStatus::Good);
+        assert_eq!(passed_with(7).status(), HealthStatus::Doubtful);
+        assert_eq!(silent.status(), HealthStatus::Unknown);
+        assert_eq!(failed.status(), HealthStatus::Failing);
     }
 
     #[test]
     fn only_new_media_errors_count_as_degradation() {
-        assert_eq!(passed_with(7).harm_since(&passed_with(7)), None);
-        assert_eq!(passed_with(7).harm_since(&Health::unknown("")), None);
-        assert!(passed_with(8).harm_since(&passed_with(7)).unwrap().contains("from 7 to 8"));
+        assert_eq!(passed_with(7).degradation_since(&passed_with(7)), None);
+        assert_eq!(passed_with(7).degradation_since(&Health::unknown("")), None);
+        assert!(passed_with(8).degradation_since(&passed_with(7)).unwrap().contains("from 7 to 8"));
     }
 }

@@ -24,13 +24,12 @@ pub struct Histogram(Packed);
 #[derive(Clone)]
 enum Packed {
     InMemory(Box<[u8]>),
-    Offloaded(Arc<dyn Shelved>),
+    Offloaded(Arc<dyn OffloadedHistogram>),
 }
 
 /// A handle to a histogram's packed bytes, which the reader of a very large run has moved out of
 /// memory.
-// RENAME: OffloadedHistogram
-pub trait Shelved: Send + Sync {
+pub trait OffloadedHistogram: Send + Sync {
     /// Reads the bytes back.
     fn fetch(&self) -> Vec<u8>;
 }
@@ -49,8 +48,7 @@ impl Histogram {
 
     /// Offers the packed bytes to `store`. If that returns a handle, the histogram frees the bytes,
     /// and fetches them through the handle whenever it needs them.
-    // RENAME: offload
-    pub fn shelve(&mut self, store: impl FnOnce(&[u8]) -> Option<Arc<dyn Shelved>>) {
+    pub fn offload(&mut self, store: impl FnOnce(&[u8]) -> Option<Arc<dyn OffloadedHistogram>>) {
         if let Packed::InMemory(bytes) = &self.0
             && !bytes.is_empty()
             && let Some(offloaded) = store(bytes)

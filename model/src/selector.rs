@@ -93,8 +93,7 @@ impl CompiledPattern {
 
 impl Matcher<'_> {
     /// Returns the indices of the `drives` that match. All of the drives must belong to `host`.
-    // RENAME: matching_indices
-    pub fn among(&self, host: &str, drives: &[Drive]) -> Vec<usize> {
+    pub fn matching_indices(&self, host: &str, drives: &[Drive]) -> Vec<usize> {
         if self.0.is_empty() || !self.matches_host(host) {
             return Vec::new();
         }
@@ -148,7 +147,7 @@ mod tests {
     fn matches(selector: &str) -> bool {
         let mut electra = Drive { model: "OWC Mercury Electra MAX".into(), ..drive("bay1") };
         electra.labels.insert("pool".into(), "review".into());
-        Selector::parse(selector).unwrap().matcher().among("rig1", &[electra]) == [0]
+        Selector::parse(selector).unwrap().matcher().matching_indices("rig1", &[electra]) == [0]
     }
 
     #[test]
@@ -170,7 +169,9 @@ mod tests {
 
     #[test]
     fn an_empty_selector_never_means_all() {
-        assert!(Selector::default().matcher().among("rig1", &[drive("bay1")]).is_empty());
+        assert!(
+            Selector::default().matcher().matching_indices("rig1", &[drive("bay1")]).is_empty()
+        );
         assert!(Selector::parse("").is_err());
         assert!(Selector::parse("host=").is_err());
     }

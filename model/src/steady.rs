@@ -6,14 +6,13 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::measurement::{Measurement, RoundsRun};
+use crate::measurement::{Measurement, RoundsSummary};
 use crate::note::Note;
-use crate::plan::{Access, Action, Metric, Plan, Rounds};
+use crate::plan::{Access, Metric, Plan, Rounds, StepAction};
 use crate::units::Share;
 
 /// The number of rounds that the steady-state rule looks back over.
-// RENAME: WINDOW_ROUNDS
-pub const WINDOW: usize = 5;
+pub const WINDOW_ROUNDS: usize = 5;
 
 /// The maximum range of a steady figure over the window, as a share of its mean.
 pub const MAX_RANGE: f64 = 0.2;
@@ -30,8 +29,7 @@ const ROUNDING_ALLOWANCE: f64 = 1e-9;
 
 /// The statistics of one figure over its last five rounds.
 #[derive(Debug, Clone, Copy, PartialEq)]
-// RENAME: SteadyStateWindow
-pub struct Window {
+pub struct SteadyStateWindow {
     pub mean: f64,
     /// The highest value minus the lowest, as a share of the mean.
     pub range: f64,
@@ -40,13 +38,12 @@ pub struct Window {
     pub drift: f64,
 }
 
-impl Window {
+impl SteadyStateWindow {
     /// Computes the statistics of the last five `values`. Returns `None` if there are fewer than
     /// five, or if their mean is zero because the drive did nothing.
-    // RENAME: from_last_rounds
-    pub fn of(values: &[f64]) -> Option<Self> {
-        let window: &[f64; WINDOW] = values.last_chunk()?;
-        let mean = window.iter().sum::<f64>() / WINDOW as f64;
+    pub fn from_last_rounds(values: &[f64]) -> Option<Self> {
+        let window: &[f64; WINDOW_ROUNDS] = values.last_chunk()?;
+        let mean = window.iter().sum::<f64>() / WINDOW_ROUNDS as f64;
         if mean.is_nan() || mean <= 0.0 {
             return None;
         }
@@ -54,7 +51,7 @@ impl Window {
         let min = window.iter().copied().fold(f64::MAX, f64::min);
         let max = window.iter().copied().fold(f64::MIN, f64::max);
 
-        let first_to_last = (WINDOW - 1) as f64;
+        let first_to_last = (WINDOW_ROUNDS - 1) as f64;
         let mut covariance = 0.0;
         let mut variance = 0.0;
         for (round, value) in window.iter().enumerate() {
@@ -83,8 +80,7 @@ impl Window {
 ///
 /// A round that has begun is always needed to its end.
 #[derive(Debug)]
-// RENAME: SteadyStateTracker
-pub struct Referee {
+pub struct SteadyStateTracker {
     /// The `rounds` steps that have not ended yet, in the order of the plan.
     remaining: Vec<RoundsProgress>,
 }
@@ -115,11 +111,11 @@ struct FigureHistory {
     values: Vec<f64>,
 }
 
-impl Referee {
+impl SteadyStateTracker {
     pub fn new(plan: &Plan) -> Self {
         let mut remaining = Vec::new();
         for (index, step) in (0..).zip(&plan.steps) {
-            if let Action::Rounds { rounds, min_drive_writes } = &step.action {
+            if let StepAction::Rounds { rounds, min_drive_writes } = &step.action {
                 let min_drive_writes = min_drive_writes.unwrap_or(0.0);
                 remaining.push(RoundsProgress::new(plan, index, rounds, min_drive_writes));
             }
@@ -129,8 +125,7 @@ impl Referee {
 
     /// Whether this drive needs to run `step`, which must be the next one. It does, unless the step
     /// is in a further round and the drive is already steady.
-    // RENAME: needs_step
-    pub fn wants(&self, step: u32) -> bool {
+    pub fn needs_step(&self, step: u32) -> bool {
         let progress = self.remaining.iter().find(|progress| progress.nested_steps.contains(&step));
         let Some(progress) = progress else { return true };
 
@@ -140,8 +135,7 @@ impl Referee {
     }
 
     /// Records that `step` begins, whether or not this drive needed it.
-    // RENAME: begin_step
-    pub fn begin(&mut self, step: u32) {
+    pub fn begin_step(&mut self, step: u32) {
         self.remaining.retain(|progress| progress.nested_steps.end >= step);
         if let Some(progress) = self.progress_containing(step) {
             progress.rounds_begun = progress.round_of(step);
@@ -165,7 +159,7 @@ impl Referee {
         let step_in_round = (step - progress.nested_steps.start) % progress.steps_per_round;
         for figure in &mut progress.tracked {
             if figure.step_in_round == step_in_round {
-                let value = figure.metric.of(measurement).unwrap_or(0.0);
+                let value = figure.metric.value_from(measurement).unwrap_or(0.0);
                 figure.values[progress.rounds_begun as usize - 1] = value;
             }
         }
@@ -173,8 +167,7 @@ impl Referee {
 
     /// Returns the measurement and the notes of the `rounds` step that has just begun.
     /// `random_drive_writes` is how much has been written at random since the drive was emptied.
-    // RENAME: rounds_summary
-    pub fn verdict(&self, random_drive_writes: f64) -> (Measurement, Vec<Note>) {
+    pub fn rounds_summary(&self, random_drive_writes: f64) -> (Measurement, Vec<Note>) {
         let progress = self.remaining.first().expect("a `rounds` step has just begun");
         let steady = if progress.tracked.is_empty() { None } else { Some(progress.is_steady()) };
 
@@ -195,7 +188,7 @@ impl Referee {
         let period_ns = progress.period_ns.clone().unwrap_or_default();
         let measurement = Measurement {
             elapsed: Duration::from_nanos(period_ns.end - period_ns.start),
-            rounds: Some(RoundsRun { count: progress.rounds_begun, steady }),
+            rounds: Some(RoundsSummary { count: progress.rounds_begun, steady }),
             ..Measurement::default()
         };
         (measurement, notes)
@@ -210,16 +203,16 @@ impl Referee {
 impl RoundsProgress {
     /// Starts the progress of the `rounds` step that has the index `rounds_step` in `plan`.
     fn new(plan: &Plan, rounds_step: u32, rounds: &Rounds, min_drive_writes: f64) -> Self {
-        let nested_steps = rounds.steps_before(rounds_step);
+        let nested_steps = rounds.nested_steps(rounds_step);
 
         let mut tracked = Vec::new();
         let mut tracks_random_writes = false;
         for &(step_in_round, metric) in &rounds.tracked {
-            let values = vec![0.0; rounds.most as usize];
+            let values = vec![0.0; rounds.max_rounds as usize];
             tracked.push(FigureHistory { step_in_round, metric, values });
 
             let step = &plan.steps[(nested_steps.start + step_in_round) as usize];
-            if let Action::Transfer(transfer) = &step.action
+            if let StepAction::Transfer(transfer) = &step.action
                 && transfer.access == Access::Random
                 && transfer.reads != Share::ALL
             {
@@ -248,7 +241,8 @@ impl RoundsProgress {
     /// of them run.
     fn is_steady(&self) -> bool {
         let is_figure_steady = |figure: &FigureHistory| {
-            Window::of(&figure.values[..self.rounds_begun as usize]).is_some_and(Window::is_steady)
+            SteadyStateWindow::from_last_rounds(&figure.values[..self.rounds_begun as usize])
+                .is_some_and(SteadyStateWindow::is_steady)
         };
         !self.tracked.is_empty()
             && self.drive_writes >= self.min_drive_writes

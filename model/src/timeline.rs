@@ -11,26 +11,24 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::event::Cell;
+use crate::event::RowId;
 use crate::header::Header;
 use crate::measurement::{Percentiles, Sample, Tally};
 
 /// A step's last sample has too few I/Os for a rate if it is shorter than this. It is then added to
 /// the sample before it.
-// RENAME: MIN_SAMPLE_LENGTH
-pub const SLIVER: Duration = Duration::from_millis(250);
+pub const MIN_SAMPLE_LENGTH: Duration = Duration::from_millis(250);
 
 /// The limits on how many roll-ups a timeline keeps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: TimelineDetail
-pub struct Detail {
+pub struct TimelineDetail {
     /// Every step may have this many roll-ups, so that a short step in a long run keeps its shape.
     per_step: usize,
     /// The steps that have more than `per_step` roll-ups may have this many between them.
     for_long_steps: usize,
 }
 
-impl Detail {
+impl TimelineDetail {
     /// The detail that is enough for a chart of any one bay of the run.
     pub fn for_one_bay(header: &Header) -> Self {
         const PER_STEP_BUDGET: usize = 65_536;
@@ -60,7 +58,7 @@ impl Detail {
 pub struct Timeline {
     /// The level to which the long steps are rolled up.
     level: u32,
-    steps: BTreeMap<Cell, StepTimeline>,
+    steps: BTreeMap<RowId, StepTimeline>,
     /// How many roll-ups the long steps have between them, or `None` until that has been counted.
     long_step_rollups: Option<usize>,
 }
@@ -81,27 +79,25 @@ pub struct Rollup {
     /// The time from the start of the step to the end of the last sample.
     pub end: Duration,
     pub length: Duration,
-    pub read: Flow,
-    pub write: Flow,
+    pub read: DirectionRollup,
+    pub write: DirectionRollup,
 }
 
 /// The reads, or the writes, of a roll-up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-// RENAME: DirectionRollup
-pub struct Flow {
+pub struct DirectionRollup {
     pub bytes: u64,
     /// The throughput of the slowest sample.
     pub lowest_bytes_per_s: u64,
     /// The throughput of the fastest sample.
     pub highest_bytes_per_s: u64,
     /// The highest value that each latency percentile had in any sample.
-    // RENAME: worst_latencies
-    pub worst: Option<Percentiles>,
+    pub worst_latencies: Option<Percentiles>,
 }
 
 impl Timeline {
     /// Rebuilds a stored timeline from what [`level`](Self::level) and [`steps`](Self::steps) gave.
-    pub fn from_steps(level: u32, steps: BTreeMap<Cell, StepTimeline>) -> Self {
+    pub fn from_steps(level: u32, steps: BTreeMap<RowId, StepTimeline>) -> Self {
         Self { level, steps, long_step_rollups: None }
     }
 
@@ -110,12 +106,12 @@ impl Timeline {
         self.level
     }
 
-    pub fn steps(&self) -> &BTreeMap<Cell, StepTimeline> {
+    pub fn steps(&self) -> &BTreeMap<RowId, StepTimeline> {
         &self.steps
     }
 
     /// Adds the next sample of a row. Every call must give the same `detail`.
-    pub fn push(&mut self, row_id: Cell, sample: &Sample, detail: Detail) {
+    pub fn push(&mut self, row_id: RowId, sample: &Sample, detail: TimelineDetail) {
         // Only one step changes, so the count is adjusted and not made afresh for every sample.
         let mut count =
             self.long_step_rollups.unwrap_or_else(|| self.count_long_step_rollups(detail));
@@ -132,7 +128,7 @@ impl Timeline {
     }
 
     /// Merges roll-ups until the timeline has no more of them than `detail` allows.
-    pub fn reduce(&mut self, detail: Detail) {
+    pub fn reduce(&mut self, detail: TimelineDetail) {
         loop {
             for step in self.steps.values_mut() {
                 step.coarsen(self.level, detail);
@@ -146,25 +142,25 @@ impl Timeline {
         }
     }
 
-    fn count_long_step_rollups(&self, detail: Detail) -> usize {
+    fn count_long_step_rollups(&self, detail: TimelineDetail) -> usize {
         self.steps.values().map(|step| step.rollups_if_long(detail)).sum()
     }
 }
 
 impl StepTimeline {
-    fn is_long(&self, detail: Detail) -> bool {
+    fn is_long(&self, detail: TimelineDetail) -> bool {
         self.rollups.len() > detail.per_step
     }
 
     /// How many roll-ups this step uses of those that the long steps share.
-    fn rollups_if_long(&self, detail: Detail) -> usize {
+    fn rollups_if_long(&self, detail: TimelineDetail) -> usize {
         if self.is_long(detail) { self.rollups.len() } else { 0 }
     }
 
     fn push(&mut self, sample: &Sample) {
         let next = Rollup::from_sample(sample);
         match self.rollups.last_mut() {
-            Some(last) if sample.length < SLIVER => {
+            Some(last) if sample.length < MIN_SAMPLE_LENGTH => {
                 // So short a sample adds its bytes, but its rate must not become an extreme.
                 let before = *last;
                 last.append(&next);
@@ -183,7 +179,7 @@ impl StepTimeline {
     }
 
     /// Merges roll-ups until the step has reached `level`, or is no longer a long step.
-    fn coarsen(&mut self, level: u32, detail: Detail) {
+    fn coarsen(&mut self, level: u32, detail: TimelineDetail) {
         while self.level < level && self.is_long(detail) {
             self.merge_pairs();
         }
@@ -239,10 +235,10 @@ impl StepTimeline {
 
 impl Rollup {
     fn from_sample(sample: &Sample) -> Self {
-        let direction = |tally: &Tally, latencies| Flow {
+        let direction = |tally: &Tally, latencies| DirectionRollup {
             bytes: tally.bytes,
-            worst: latencies,
-            ..Flow::default()
+            worst_latencies: latencies,
+            ..DirectionRollup::default()
         };
         let mut rollup = Self {
             end: sample.end,
@@ -281,14 +277,14 @@ impl Rollup {
     }
 
     /// Adds up the roll-up's reads and writes.
-    pub fn transfers(&self) -> Flow {
+    pub fn transfers(&self) -> DirectionRollup {
         let mut both = self.read;
         both.add_concurrent(&self.write);
         both
     }
 }
 
-impl Flow {
+impl DirectionRollup {
     /// Adds I/O that came after this.
     fn append(&mut self, next: &Self) {
         self.add_bytes_and_latencies(next);
@@ -306,7 +302,7 @@ impl Flow {
 
     fn add_bytes_and_latencies(&mut self, other: &Self) {
         self.bytes = self.bytes.saturating_add(other.bytes);
-        self.worst = match (self.worst, other.worst) {
+        self.worst_latencies = match (self.worst_latencies, other.worst_latencies) {
             (Some(ours), Some(theirs)) => Some(Percentiles {
                 p50_ns: ours.p50_ns.max(theirs.p50_ns),
                 p99_ns: ours.p99_ns.max(theirs.p99_ns),
@@ -329,10 +325,10 @@ mod tests {
     use super::*;
     use crate::fixtures::seeded;
 
-    const DETAIL: Detail = Detail { per_step: 8, for_long_steps: 64 };
+    const DETAIL: TimelineDetail = TimelineDetail { per_step: 8, for_long_steps: 64 };
 
-    fn row_id(step: u32) -> Cell {
-        Cell { bay: 0, step, attempt: 1 }
+    fn row_id(step: u32) -> RowId {
+        RowId { bay: 0, step, attempt: 1 }
     }
 
     fn second(number: usize, bytes: u64) -> Sample {
@@ -386,7 +382,7 @@ mod tests {
                     prop_assert_eq!(write.bytes, group.iter().sum::<u64>());
                     prop_assert_eq!(write.lowest_bytes_per_s, *group.iter().min().unwrap());
                     prop_assert_eq!(write.highest_bytes_per_s, *group.iter().max().unwrap());
-                    prop_assert_eq!(write.worst.unwrap().p99_ns, write.highest_bytes_per_s);
+                    prop_assert_eq!(write.worst_latencies.unwrap().p99_ns, write.highest_bytes_per_s);
                 }
             }
         }

@@ -118,8 +118,7 @@ impl Extent {
     }
 
     /// Converts to bytes, for a drive of this capacity.
-    // RENAME: to_bytes
-    pub fn of(self, capacity_bytes: u64) -> u64 {
+    pub fn to_bytes(self, capacity_bytes: u64) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes,
             Self::Share(share) => share.of(capacity_bytes),
@@ -134,7 +133,7 @@ impl Extent {
 impl fmt::Display for Extent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Bytes(bytes) => f.write_str(&size(*bytes)),
+            Self::Bytes(bytes) => f.write_str(&format_size(*bytes)),
             Self::Share(share) => share.fmt(f),
         }
     }
@@ -158,8 +157,7 @@ impl Amount {
     }
 
     /// Converts to bytes, for a span of this size. The result saturates.
-    // RENAME: to_bytes
-    pub fn of(self, span_bytes: u64) -> u64 {
+    pub fn to_bytes(self, span_bytes: u64) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes,
             Self::Spans(times) => times.times(span_bytes).unwrap_or(u64::MAX),
@@ -177,7 +175,7 @@ impl Amount {
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Bytes(bytes) => f.write_str(&size(*bytes)),
+            Self::Bytes(bytes) => f.write_str(&format_size(*bytes)),
             Self::Spans(times) => write!(f, "{times}x"),
         }
     }
@@ -224,7 +222,7 @@ impl Rate {
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Bytes(bytes) => write!(f, "{}/s", size(*bytes)),
+            Self::Bytes(bytes) => write!(f, "{}/s", format_size(*bytes)),
             Self::Ios(ios) => write!(f, "{ios} IOPS"),
         }
     }
@@ -352,8 +350,7 @@ fn compact(text: &str) -> String {
 }
 
 /// Formats a size in its shortest exact form, which [`parse_size`] reads back.
-// RENAME: format_size
-pub fn size(bytes: u64) -> String {
+pub fn format_size(bytes: u64) -> String {
     let mut count = bytes;
     let mut unit = "B".to_owned();
     for (power, prefix) in (1..).zip(PREFIXES) {
@@ -390,8 +387,7 @@ pub fn rough_size(bytes: u64) -> String {
 }
 
 /// Formats a duration exactly, to the millisecond, in a form that [`parse_duration`] reads back.
-// RENAME: format_duration
-pub fn duration(duration: Duration) -> String {
+pub fn format_duration(duration: Duration) -> String {
     let ms = duration.as_millis();
     let hours = ms / 3_600_000;
     let minutes = ms / 60_000 % 60;
@@ -493,9 +489,9 @@ mod tests {
 
         #[test]
         fn exact_forms_read_back(count in 0u64..100_000, shift in 0u32..40, ms in 0u64..1 << 34) {
-            prop_assert_eq!(parse_size(&size(count << shift)), Ok(count << shift));
+            prop_assert_eq!(parse_size(&format_size(count << shift)), Ok(count << shift));
             let time = Duration::from_millis(ms);
-            prop_assert_eq!(parse_duration(&duration(time)), Ok(time));
+            prop_assert_eq!(parse_duration(&format_duration(time)), Ok(time));
         }
 
         #[test]

@@ -8,8 +8,8 @@ use std::time::Duration;
 use crate::drive::Drive;
 use crate::measurement::Measurement;
 use crate::note::Note;
-use crate::plan::{Access, Spread};
-use crate::task::{Load, Task, Work};
+use crate::plan::{Access, RandomDistribution};
+use crate::task::{Load, Task, TaskAction};
 use crate::units::{Rate, Share};
 
 /// A wait this long counts as a stall within a step, or as an idle gap before one.
@@ -42,8 +42,7 @@ const SPANS_TO_COVER_AT_RANDOM: u64 = 5;
 /// step that was completed. It calls `reset` whenever it learns by other means which addresses are
 /// empty.
 #[derive(Debug, Default)]
-// RENAME: ValidityChecker
-pub struct Judge {
+pub struct ValidityChecker {
     capacity_bytes: u64,
     /// The addresses that are known to hold no data. On a real drive, none are until it is purged.
     empty_ranges: Vec<Range<u64>>,
@@ -54,7 +53,7 @@ pub struct Judge {
     random_bytes_by_span: HashMap<Range<u64>, u64>,
 }
 
-impl Judge {
+impl ValidityChecker {
     pub fn new(drive: &Drive) -> Self {
         let mut checker = Self { capacity_bytes: drive.capacity_bytes, ..Self::default() };
         if drive.starts_empty() {
@@ -64,19 +63,17 @@ impl Judge {
     }
 
     /// Forgets all earlier steps, and records that exactly these addresses are known to be empty.
-    // RENAME: reset
-    pub fn know_empty(&mut self, empty_ranges: Vec<Range<u64>>) {
+    pub fn reset(&mut self, empty_ranges: Vec<Range<u64>>) {
         *self = Self { capacity_bytes: self.capacity_bytes, empty_ranges, ..Self::default() };
     }
 
     fn reset_to_all_empty(&mut self) {
         let whole_drive = 0..self.capacity_bytes;
-        self.know_empty(vec![whole_drive]);
+        self.reset(vec![whole_drive]);
     }
 
     /// Records that a new step begins, with all of its streams.
-    // RENAME: begin_step
-    pub fn begin(&mut self) {
+    pub fn begin_step(&mut self) {
         for range in std::mem::take(&mut self.written_in_this_step) {
             self.remove_from_empty(&range);
         }
@@ -84,37 +81,38 @@ impl Judge {
 
     /// How much has been written at random since any of the drive was last emptied, in multiples of
     /// its capacity.
-    // RENAME: random_drive_writes
-    pub fn drive_writes_at_random(&self) -> f64 {
+    pub fn random_drive_writes(&self) -> f64 {
         self.random_bytes_by_span.values().sum::<u64>() as f64 / self.capacity_bytes as f64
     }
 
     /// Records what `task` did to the drive, and returns the notes that its `measurement` deserves.
     /// These are in addition to the notes that the task had before it ran.
-    // RENAME: check
-    pub fn judge(&mut self, task: &Task, measurement: &Measurement) -> Vec<Note> {
+    pub fn check(&mut self, task: &Task, measurement: &Measurement) -> Vec<Note> {
         // A striped volume with another number of members maps every address differently.
         if task.capacity_bytes != self.capacity_bytes {
             *self = Self { capacity_bytes: task.capacity_bytes, ..Self::default() };
         }
-        if task.purges {
+        if task.is_purge {
             self.reset_to_all_empty();
             return Vec::new();
         }
 
-        match &task.work {
-            Work::Transfer(load) => {
+        match &task.action {
+            TaskAction::Transfer(load) => {
                 self.record_writes(load, measurement);
                 return self.notes_on_load(task, load, measurement);
             }
-            Work::Trim(range) => {
+            TaskAction::Trim(range) => {
                 // The empty ranges must not overlap, because their lengths are added up.
                 self.remove_from_empty(range);
                 self.empty_ranges.push(range.clone());
                 self.random_bytes_by_span.clear();
             }
-            Work::Erase { .. } | Work::Flush | Work::Hook(_) | Work::Idle(_) => {}
-            Work::Rounds | Work::Skip | Work::SitOut => {}
+            TaskAction::Erase { .. }
+            | TaskAction::Flush
+            | TaskAction::Hook(_)
+            | TaskAction::Idle(_) => {}
+            TaskAction::Rounds | TaskAction::Skip | TaskAction::NotForThisBay => {}
         }
         Vec::new()
     }
@@ -166,7 +164,7 @@ impl Judge {
         {
             notes.push(Note::idle_gap(gap));
         }
-        if let Some(wait) = measurement.longest_silence
+        if let Some(wait) = measurement.longest_completion_wait
             && wait >= LONG_WAIT
         {
             notes.push(Note::stall(wait));
@@ -217,7 +215,7 @@ fn notes_on_queue(task: &Task, load: &Load, measurement: &Measurement) -> Vec<No
         && !load.is_verify_pass()
     {
         // In a step whose writes will be verified, an I/O waits for any other that it overlaps.
-        if task.remembered && load.writes() {
+        if task.needs_ledger && load.writes() {
             notes.push(Note::verified_depth_not_reached(mean_depth, wanted_depth));
         } else {
             notes.push(Note::depth_not_reached(mean_depth, wanted_depth));
@@ -276,7 +274,7 @@ fn touched_range(load: &Load, measurement: &Measurement) -> Range<u64> {
         load.span_bytes()
     } else {
         // One sequential worker starts at the beginning of the span, and gets only this far.
-        measurement.moved_bytes()
+        measurement.bytes_with_warmup()
     };
     load.range.start..load.range.start + reach_bytes.min(load.span_bytes())
 }
@@ -299,10 +297,10 @@ fn has_written_all_it_touched(load: &Load, step_bytes: u64, cumulative_bytes: u6
     }
 
     let writes_each_block_once = load.reads == Share::NONE && load.stride_bytes() == block_bytes;
-    match load.options.spread {
-        Spread::Zones(_) => false,
-        Spread::Permutation if writes_each_block_once => step_bytes >= span_bytes,
-        Spread::Uniform | Spread::Permutation => {
+    match load.options.distribution {
+        RandomDistribution::Zones(_) => false,
+        RandomDistribution::Permutation if writes_each_block_once => step_bytes >= span_bytes,
+        RandomDistribution::Uniform | RandomDistribution::Permutation => {
             cumulative_bytes / span_bytes >= SPANS_TO_COVER_AT_RANDOM
         }
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ssdrig_model::header::Header;
-use ssdrig_model::plan::{Count, MAX_PLAN_BYTES, Plan, PlanSource, Step};
+use ssdrig_model::plan::{DriveCount, MAX_PLAN_BYTES, Plan, PlanSource, Step};
 use ssdrig_model::text::{Complaint, printable};
 
 use crate::document::{self, Node, Table};
@@ -55,7 +55,7 @@ pub fn add_fingerprints(header: &mut Header) {
         return;
     }
     if let Ok(plan) = compile_for(&header.source, header.bays)
-        && plan.outline().agrees_with(&header.outline)
+        && plan.outline().has_same_steps(&header.outline)
     {
         for (outline, step) in header.outline.steps.iter_mut().zip(&plan.steps) {
             outline.fingerprint = Some(step.fingerprint());
@@ -105,9 +105,9 @@ fn name_from_file(file: &str) -> String {
 }
 
 /// A plan with no `count` takes as many drives as its matrices sweep `bays` up to.
-fn default_drive_count(tables: &Tables, steps: &[Step]) -> Count {
+fn default_drive_count(tables: &Tables, steps: &[Step]) -> DriveCount {
     if tables.bays_axes().any(|axis| axis.is_each_bay_count) {
-        return Count::All;
+        return DriveCount::All;
     }
-    Count::Exactly(steps.iter().filter_map(|step| step.point.bays()).max().unwrap_or(1))
+    DriveCount::Exactly(steps.iter().filter_map(|step| step.point.bays()).max().unwrap_or(1))
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::plan::{
-    Access, Action, Data, Fallback, Fit, IoOptions, Kind, Region, Replay, Rounds, Spread, Timing,
-    Trace, TraceFacts, Transfer,
+    Access, IoOptions, PurgeFallback, RandomDistribution, Region, Replay, ReplayTiming, Rounds,
+    StepAction, StepKind, TraceFacts, TraceFit, TraceRef, Transfer, WriteData,
 };
 use ssdrig_model::text::Complaint;
 use ssdrig_model::units::{self, Amount, Extent, GIB, KIB, Share};
@@ -34,19 +34,19 @@ pub(crate) struct Draft {
     pub queue_depth: Option<u32>,
     pub span: Option<Extent>,
     pub offset: Option<Extent>,
-    pub data: Option<Data>,
+    pub data: Option<WriteData>,
     pub reads: Option<Share>,
     pub min_drive_writes: Option<f64>,
     pub options: IoOptions,
     pub permutation: bool,
     pub method: Option<EraseMethod>,
     pub timeout: Option<Duration>,
-    pub fallback: Vec<Fallback>,
+    pub fallback: Vec<PurgeFallback>,
     pub hook: Option<String>,
     pub rounds: Option<u32>,
-    pub trace: Option<Trace>,
-    pub timing: Timing,
-    pub fit: Fit,
+    pub trace: Option<TraceRef>,
+    pub timing: ReplayTiming,
+    pub fit: TraceFit,
     pub write_cache: Option<bool>,
     pub meter: Option<String>,
     pub optional: bool,
@@ -67,40 +67,43 @@ impl Draft {
     }
 
     /// Makes the action for a step of this `kind`, or says which key is missing or in conflict.
-    pub fn into_action(self, kind: Kind) -> Result<Action, Complaint> {
+    pub fn into_action(self, kind: StepKind) -> Result<StepAction, Complaint> {
         match kind {
-            Kind::SequentialRead
-            | Kind::SequentialWrite
-            | Kind::SequentialMixed
-            | Kind::RandomRead
-            | Kind::RandomWrite
-            | Kind::RandomMixed
-            | Kind::Fill
-            | Kind::Verify
-            | Kind::Replay => Ok(Action::Transfer(self.into_transfer(kind)?)),
-            Kind::Trim => Ok(Action::Trim(self.region())),
-            Kind::Purge => Ok(Action::Purge {
+            StepKind::SequentialRead
+            | StepKind::SequentialWrite
+            | StepKind::SequentialMixed
+            | StepKind::RandomRead
+            | StepKind::RandomWrite
+            | StepKind::RandomMixed
+            | StepKind::Fill
+            | StepKind::Verify
+            | StepKind::Replay => Ok(StepAction::Transfer(self.into_transfer(kind)?)),
+            StepKind::Trim => Ok(StepAction::Trim(self.region())),
+            StepKind::Purge => Ok(StepAction::Purge {
                 method: self.method,
                 timeout: self.timeout,
                 fallback: self.fallback,
             }),
-            Kind::Idle => match self.duration {
-                Some(duration) => Ok(Action::Idle(duration)),
+            StepKind::Idle => match self.duration {
+                Some(duration) => Ok(StepAction::Idle(duration)),
                 None => {
                     Err(Complaint::new("this idle step never ends").help("add duration = \"60s\""))
                 }
             },
-            Kind::Hook => match self.hook {
-                Some(name) => Ok(Action::Hook(name)),
+            StepKind::Hook => match self.hook {
+                Some(name) => Ok(StepAction::Hook(name)),
                 None => Err(Complaint::new("this step does not say which hook to run")
                     .help("add hook = \"NAME\", with a name from the agent's agent.toml")),
             },
             // `expand` fills in the rest of `Rounds`, once it has built the nested steps.
-            Kind::Rounds => Ok(Action::Rounds {
-                rounds: Rounds { most: self.rounds.unwrap_or(DEFAULT_ROUNDS), ..Rounds::default() },
+            StepKind::Rounds => Ok(StepAction::Rounds {
+                rounds: Rounds {
+                    max_rounds: self.rounds.unwrap_or(DEFAULT_ROUNDS),
+                    ..Rounds::default()
+                },
                 min_drive_writes: self.min_drive_writes,
             }),
-            Kind::Flush => Ok(Action::Flush),
+            StepKind::Flush => Ok(StepAction::Flush),
         }
     }
 
@@ -108,12 +111,12 @@ impl Draft {
         Region { offset: self.offset.unwrap_or(Extent::Bytes(0)), span: self.span }
     }
 
-    fn into_transfer(mut self, kind: Kind) -> Result<Transfer, Complaint> {
+    fn into_transfer(mut self, kind: StepKind) -> Result<Transfer, Complaint> {
         let access = kind.access().expect("only a kind that reads or writes has a transfer");
         if access == Access::Trace {
             self.options.replay = Some(Box::new(self.take_replay()?));
         }
-        if !self.options.mix.is_empty() && (self.permutation || !kind.is_workload()) {
+        if !self.options.block_size_mix.is_empty() && (self.permutation || !kind.is_workload()) {
             return Err(Complaint::new(
                 "this step goes over each block once, so its blocks have one size",
             )
@@ -124,7 +127,7 @@ impl Draft {
         let block_bytes = match access {
             Access::Trace => REPLAY_BLOCK_BYTES,
             Access::Random => self.block_bytes.unwrap_or(DEFAULT_RANDOM_BLOCK_BYTES),
-            Access::Sequential | Access::Sweep => {
+            Access::Sequential | Access::SinglePass => {
                 self.block_bytes.unwrap_or(DEFAULT_SEQUENTIAL_BLOCK_BYTES)
             }
         };
@@ -132,26 +135,26 @@ impl Draft {
         self.check_sizes(access, block_bytes, queue_depth)?;
 
         if self.permutation {
-            if self.options.spread != Spread::Uniform {
+            if self.options.distribution != RandomDistribution::Uniform {
                 return Err(Complaint::new(
                     "a permutation visits every block alike, so it has no hot zones",
                 )
                 .help("remove one of the two"));
             }
-            self.options.spread = Spread::Permutation;
+            self.options.distribution = RandomDistribution::Permutation;
         }
-        if kind == Kind::Verify {
+        if kind == StepKind::Verify {
             self.options.verifies = true;
         }
         Ok(Transfer {
             access,
-            reads: kind.reads().or(self.reads).unwrap_or(DEFAULT_MIXED_READS),
+            reads: kind.fixed_read_share().or(self.reads).unwrap_or(DEFAULT_MIXED_READS),
             region: self.region(),
             block_bytes,
             queue_depth,
             duration: self.duration,
             bytes: self.bytes,
-            data: self.data.unwrap_or(Data::INCOMPRESSIBLE),
+            data: self.data.unwrap_or(WriteData::INCOMPRESSIBLE),
             min_drive_writes: self.min_drive_writes,
             options: self.options,
         })
@@ -166,7 +169,7 @@ impl Draft {
     }
 
     /// Checks that the step ends, but not at once.
-    fn check_limits(&self, kind: Kind) -> Result<(), Complaint> {
+    fn check_limits(&self, kind: StepKind) -> Result<(), Complaint> {
         if kind.is_workload() && self.duration.is_none() && self.bytes.is_none() {
             return Err(Complaint::new(format!("this {} step never ends", kind.name()))
                 .help("add duration = \"60s\", or bytes = \"1GB\", or both"));
@@ -190,19 +193,19 @@ impl Draft {
         if buffer_bytes > MAX_BUFFER_BYTES {
             return Err(Complaint::new(format!(
                 "this step would queue {} at once, which is more than 1GiB",
-                units::size(buffer_bytes)
+                units::format_size(buffer_bytes)
             ))
             .help("lower its block_size, its queue_depth or its workers"));
         }
         // A fill or a verify may end with a short block, so any span will do for it.
         if let Some(Extent::Bytes(span_bytes)) = self.span
-            && access != Access::Sweep
+            && access != Access::SinglePass
             && span_bytes < block_bytes
         {
             return Err(Complaint::new(format!(
                 "this step's span of {} is smaller than one block of {}",
-                units::size(span_bytes),
-                units::size(block_bytes)
+                units::format_size(span_bytes),
+                units::format_size(block_bytes)
             ))
             .help("widen its span, or lower its block_size"));
         }

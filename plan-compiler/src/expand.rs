@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use ssdrig_model::plan::{Action, Kind, MAX_STEPS, Place, PlanSource, Point, Step};
+use ssdrig_model::plan::{MAX_STEPS, PlanSource, Point, Step, StepAction, StepKind, StepPosition};
 use ssdrig_model::text::Complaint;
 
 use crate::draft::Draft;
@@ -57,7 +57,7 @@ pub(crate) fn expand(
     let mut steps = Vec::new();
     for repeat in 1..=repeats {
         for mut step in one_repeat.iter().cloned() {
-            step.place.repeat = Some(repeat);
+            step.position.repeat = Some(repeat);
             steps.push(step);
         }
     }
@@ -149,7 +149,11 @@ impl<'a> Expander<'a, '_> {
         }
         for (number, step) in steps.iter_mut().enumerate() {
             let stream_name = std::mem::replace(&mut step.name, table.name.clone());
-            step.place = Place { stream: Some(stream_name), joins: number > 0, ..Place::default() };
+            step.position = StepPosition {
+                stream: Some(stream_name),
+                runs_with_previous: number > 0,
+                ..StepPosition::default()
+            };
         }
         if steps.iter().any(|step| step.write_cache != steps[0].write_cache) {
             let complaint =
@@ -170,7 +174,7 @@ impl<'a> Expander<'a, '_> {
         point: &[&'a AxisValue],
         steps: &mut Vec<Step>,
     ) -> Result<(), TooManySteps> {
-        let Action::Rounds { rounds, .. } = &mut step.action else { return Ok(()) };
+        let StepAction::Rounds { rounds, .. } = &mut step.action else { return Ok(()) };
         let mut one_round = Vec::new();
         for index in round_steps {
             self.expand_step(*index, point, &mut one_round)?;
@@ -180,16 +184,21 @@ impl<'a> Expander<'a, '_> {
             && !self.has_missing_steps
         {
             let overridden_keys = &self.tables.overridden_keys;
-            rounds.tracked =
-                rounds::read_track(track, rounds.most, &one_round, overridden_keys, self.problems);
+            rounds.tracked = rounds::read_track(
+                track,
+                rounds.max_rounds,
+                &one_round,
+                overridden_keys,
+                self.problems,
+            );
         }
 
-        if steps.len() + one_round.len() * rounds.most as usize > self.max_steps {
+        if steps.len() + one_round.len() * rounds.max_rounds as usize > self.max_steps {
             return Err(TooManySteps);
         }
-        for round in 1..=rounds.most {
+        for round in 1..=rounds.max_rounds {
             for mut step in one_round.iter().cloned() {
-                step.place.round = Some(round);
+                step.position.round = Some(round);
                 steps.push(step);
             }
         }
@@ -210,7 +219,7 @@ impl<'a> Expander<'a, '_> {
         let point = Point(coordinates.map(|value| value.coordinate.clone()).collect());
         let mut pinned = Vec::new();
         for value in values.outer {
-            if kind != Kind::Rounds && table.keys.has(&value.field.key) {
+            if kind != StepKind::Rounds && table.keys.has(&value.field.key) {
                 pinned.push(value.field.key.clone());
             }
         }
@@ -218,20 +227,24 @@ impl<'a> Expander<'a, '_> {
             name: table.name.clone(),
             kind,
             point,
-            place: Place::default(),
-            pinned,
+            position: StepPosition::default(),
+            overridden_keys: pinned,
             write_cache: draft.write_cache,
             meter: draft.meter.take(),
-            optional: draft.optional,
+            skip_if_unsupported: draft.optional,
             shortened_by,
             action: self.problems.check(table.origin, draft.into_action(kind))?,
         })
     }
 
-    fn read_kind(&mut self, table: &StepTable, settings: &BTreeMap<&str, Setting>) -> Option<Kind> {
+    fn read_kind(
+        &mut self,
+        table: &StepTable,
+        settings: &BTreeMap<&str, Setting>,
+    ) -> Option<StepKind> {
         if let Some(setting) = settings.get("do") {
             // `Tables::check` has reported an unknown kind already.
-            return setting.field.node.choice("step", &Kind::NAMES).ok();
+            return setting.field.node.choice("step", &StepKind::NAMES).ok();
         }
         // An unknown key or an unparsed line may be the `do`, and has been reported already.
         let has_unknown_key = settings.keys().any(|name| Key::find_in_matrix(name, &[]).is_err());
@@ -245,7 +258,7 @@ impl<'a> Expander<'a, '_> {
 
     /// Reads each setting that applies to a step of this `kind`. Returns `None` if a mistake that
     /// has been reported already would only lead to more messages about the same thing.
-    fn fill_draft(&mut self, kind: Kind, settings: &BTreeMap<&str, Setting>) -> Option<Draft> {
+    fn fill_draft(&mut self, kind: StepKind, settings: &BTreeMap<&str, Setting>) -> Option<Draft> {
         let mut draft = Draft::default();
         let mut has_mistake = self.problems.has_syntax_errors();
         for (name, setting) in settings {
@@ -256,7 +269,7 @@ impl<'a> Expander<'a, '_> {
             };
             if (key.applies_to)(kind) {
                 has_mistake |= (key.read)(&mut draft, &setting.field.node).is_err();
-                if setting.layer == Layer::OuterMatrix || kind == Kind::Rounds {
+                if setting.layer == Layer::OuterMatrix || kind == StepKind::Rounds {
                     self.used_matrix_keys.insert(key.name);
                 }
                 continue;
@@ -266,7 +279,7 @@ impl<'a> Expander<'a, '_> {
             // step passes its keys on. Any other key that does not apply is a mistake.
             let is_meant_for_this_step = setting.layer == Layer::Own
                 || (setting.layer == Layer::Workload && settings["do"].layer == Layer::Workload);
-            if is_meant_for_this_step && kind != Kind::Rounds {
+            if is_meant_for_this_step && kind != StepKind::Rounds {
                 self.problems.add(setting.field.origin, key.does_not_apply(kind));
             }
         }
@@ -312,7 +325,7 @@ impl<'a> Expander<'a, '_> {
 /// `kind` is `None` for a step that has streams or could not be built.
 fn check_nesting(
     table: &StepTable,
-    kind: Option<Kind>,
+    kind: Option<StepKind>,
     round_steps: &[usize],
     streams: &[usize],
 ) -> Result<(), Complaint> {
@@ -324,11 +337,11 @@ fn check_nesting(
     if table.is_stream() && !table.matrix.axes.is_empty() {
         return Err(Complaint::new("a stream has no matrix").help("put it on the stream's step"));
     }
-    if kind == Some(Kind::Rounds) && round_steps.is_empty() {
+    if kind == Some(StepKind::Rounds) && round_steps.is_empty() {
         return Err(Complaint::new("these rounds have no steps").help("add a [[step.step]] below"));
     }
     let has_keys_of_rounds = !round_steps.is_empty() || table.track.is_some();
-    let is_other_step = !streams.is_empty() || kind.is_some_and(|kind| kind != Kind::Rounds);
+    let is_other_step = !streams.is_empty() || kind.is_some_and(|kind| kind != StepKind::Rounds);
     if has_keys_of_rounds && is_other_step {
         return Err(Complaint::new("only a `rounds` step has nested steps and `track`")
             .help("give it do = \"rounds\", and no streams"));

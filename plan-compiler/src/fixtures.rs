@@ -2,14 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use ssdrig_model::drive::{Drive, EraseMethod, PcieLink, PcieMode, Setup};
-use ssdrig_model::event::{Cell, Entry, Event, Outcome, Status, StepResult};
+use ssdrig_model::drive::{Drive, EraseMethod, HostSetup, PcieLink, PcieMode};
+use ssdrig_model::event::{Entry, Event, Outcome, RowId, StepResult, StepStatus};
 use ssdrig_model::fixtures::{drive, ended, source, wrote};
 use ssdrig_model::header::Header;
-use ssdrig_model::health::{Checkup, Health, Moment};
+use ssdrig_model::health::{Health, HealthPhase, HealthReading};
 use ssdrig_model::ids::{RunId, RunKey};
-use ssdrig_model::measurement::profile::{Milestone, Profile};
-use ssdrig_model::measurement::{Lag, Measurement, Percentiles, RoundsRun, Sample, Score};
+use ssdrig_model::measurement::profile::{Profile, ProfilePoint};
+use ssdrig_model::measurement::{Lag, Measurement, Percentiles, RoundsSummary, Sample, Score};
 use ssdrig_model::note::Note;
 use ssdrig_model::plan::Plan;
 use ssdrig_model::verification::{Flaw, Verification};
@@ -45,24 +45,24 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
         ]
         report = [{ kind = "table", metric = "iops", steps = ["fill"] }]
     "#;
-    let (cell, measurement) = (Cell { bay: 0, step: 0, attempt: 1 }, wrote(100));
+    let (cell, measurement) = (RowId { bay: 0, step: 0, attempt: 1 }, wrote(100));
     let (end, mut tallies) = (measurement.elapsed, measurement.tallies);
     tallies.read.unsent = 8;
     let percentiles = tallies
         .zip(&measurement.histograms)
-        .map(|(tally, histogram)| Percentiles::of(tally, histogram));
+        .map(|(tally, histogram)| Percentiles::from_histogram(tally, histogram));
     let mut verification =
         Verification { intact_bytes: 1, unflushed_bytes: 2, ..Verification::default() };
     verification.misplaced.add(Flaw { range: 512..1024, belongs_at: Some(0) });
     let measurement = Measurement {
         warmup: measurement.overlap,
         lag: Some(Lag { sum_ns: 3, max_ns: 2 }),
-        lead: Some(Duration::from_micros(4)),
+        head_start: Some(Duration::from_micros(4)),
         paused: Some(Duration::from_micros(5)),
         latency_in_warmup_ns: 6,
         busy_reading_and_writing: Some((Duration::ZERO, end)),
-        rounds: Some(RoundsRun { count: 5, steady: Some(true) }),
-        profile: Some(Profile(vec![Milestone { at: end, ios: 6, bytes: 7 }])),
+        rounds: Some(RoundsSummary { count: 5, steady: Some(true) }),
+        profile: Some(Profile(vec![ProfilePoint { elapsed: end, ios: 6, bytes: 7 }])),
         write_cache: Some(false),
         erased_by: Some(EraseMethod::Sanitize),
         verification: Some(verification),
@@ -70,7 +70,7 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
         ..measurement
     };
     let notes = vec![Note::file_backed()];
-    let result = StepResult { status: Status::Done, notes, measurement: Some(measurement) };
+    let result = StepResult { status: StepStatus::Done, notes, measurement: Some(measurement) };
     let health = Health {
         passed: Some(true),
         temperature_c: Some(-5),
@@ -82,19 +82,27 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
         ..Health::default()
     };
     let mode = |lanes| PcieMode { mt_per_s: 8000, lanes };
-    let setup = Setup {
+    let setup = HostSetup {
         scheduler: Some("none".into()),
         nomerges: Some(0),
         max_sectors_kb: Some(128),
-        pcie: Some(PcieLink { current: mode(2), most: mode(4) }),
+        pcie: Some(PcieLink { current: mode(2), max: mode(4) }),
     };
     let events = [
         Event::Placed(vec![Drive { setup: Some(setup), ..drive("a") }]),
         Event::Started(SystemTime::UNIX_EPOCH),
         Event::StepStarted(cell),
-        Event::Sampled(cell, Sample { end, length: end, tallies, percentiles, progress: 1000 }),
+        Event::Sampled(
+            cell,
+            Sample { end, length: end, tallies, percentiles, progress_permille: 1000 },
+        ),
         Event::StepEnded(cell, Box::new(result)),
-        Event::Examined(Box::new(Checkup { bay: 0, moment: Moment::After, elapsed: end, health })),
+        Event::HealthRead(Box::new(HealthReading {
+            bay: 0,
+            phase: HealthPhase::After,
+            elapsed: end,
+            health,
+        })),
         ended(Outcome::Passed),
     ];
     (header(text, 1), events.into_iter().map(|event| Entry { part: 0, event }).collect())

@@ -4,7 +4,8 @@
 
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::plan::{
-    Access, BAYS_KEY, Fallback, Fit, Kind, MAX_BAYS, SYNTHETIC_TRACES, Timing, Trace,
+    Access, BAYS_KEY, MAX_BAYS, PurgeFallback, ReplayTiming, SYNTHETIC_TRACES, StepKind, TraceFit,
+    TraceRef,
 };
 use ssdrig_model::text::{Complaint, name_of, nearest};
 use ssdrig_model::units::{self, Amount, Extent, Rate, Share};
@@ -46,7 +47,7 @@ pub struct Key {
     pub about: &'static str,
     pub value_type: ValueType,
     /// Says whether a step of this kind takes the key.
-    pub(crate) applies_to: fn(Kind) -> bool,
+    pub(crate) applies_to: fn(StepKind) -> bool,
     /// Checks the key's value, stores it in the draft, and returns its normal form.
     pub(crate) read: fn(&mut Draft, &Node) -> Result<NormalValue, Complaint>,
 }
@@ -59,7 +60,7 @@ pub enum ValueType {
     Integer,
     Boolean,
     OneOf(&'static [&'static str]),
-    /// One of [`Kind::NAMES`].
+    /// One of [`StepKind::NAMES`].
     StepKind,
     /// A single value, a list or a table.
     Any,
@@ -81,24 +82,24 @@ pub static STEP_KEYS: &[Key] = &[
         about: "What the step does",
         value_type: ValueType::StepKind,
         applies_to: |_| true,
-        read: |_, node| Ok(NormalValue::text(node.choice("step", &Kind::NAMES)?.name())),
+        read: |_, node| Ok(NormalValue::text(node.choice("step", &StepKind::NAMES)?.name())),
     },
     Key {
         name: "duration",
         about: "How long the step runs, such as \"60s\"",
         value_type: ValueType::Text,
-        applies_to: |kind| kind.is_workload() || matches!(kind, Kind::Idle | Kind::Replay),
+        applies_to: |kind| kind.is_workload() || matches!(kind, StepKind::Idle | StepKind::Replay),
         read: |draft, node| {
             let duration = units::parse_duration(node.text()?)?;
             draft.duration = Some(duration);
-            Ok(NormalValue::text(units::duration(duration)))
+            Ok(NormalValue::text(units::format_duration(duration)))
         },
     },
     Key {
         name: "bytes",
         about: "How much the step transfers: a size, or a multiple of the span such as \"2x\"",
         value_type: ValueType::Text,
-        applies_to: Kind::is_workload,
+        applies_to: StepKind::is_workload,
         read: |draft, node| {
             let bytes = Amount::parse(node.text()?)?;
             if bytes.is_zero() {
@@ -158,7 +159,7 @@ pub static STEP_KEYS: &[Key] = &[
         name: "data",
         about: "\"incompressible\", \"compressible\", \"zeros\", or the percentage left after compression",
         value_type: ValueType::Text,
-        applies_to: |kind| reads_or_writes(kind) && kind != Kind::Verify,
+        applies_to: |kind| reads_or_writes(kind) && kind != StepKind::Verify,
         read: |draft, node| {
             let data = values::data(node)?;
             draft.data = Some(data);
@@ -169,7 +170,7 @@ pub static STEP_KEYS: &[Key] = &[
         name: "pattern",
         about: "For writes that nothing verifies: \"full\" makes every byte new, and \"stamped\" only a stamp in each sector",
         value_type: ValueType::OneOf(&["stamped", "full"]),
-        applies_to: |kind| reads_or_writes(kind) && kind != Kind::Verify,
+        applies_to: |kind| reads_or_writes(kind) && kind != StepKind::Verify,
         read: |draft, node| {
             draft.options.full_pattern =
                 node.choice("pattern", &[("stamped", false), ("full", true)])?;
@@ -180,7 +181,7 @@ pub static STEP_KEYS: &[Key] = &[
         name: "reads",
         about: "The percentage of a mixed step's I/Os that are reads, such as \"65%\"",
         value_type: ValueType::Text,
-        applies_to: |kind| kind.reads().is_none(),
+        applies_to: |kind| kind.fixed_read_share().is_none(),
         read: |draft, node| {
             let reads = Share::parse(node.text()?)?;
             draft.reads = Some(reads);
@@ -191,7 +192,7 @@ pub static STEP_KEYS: &[Key] = &[
         name: "min_drive_writes",
         about: "How many times the drive's capacity the step should write",
         value_type: ValueType::Text,
-        applies_to: |kind| writes(kind) || kind == Kind::Rounds,
+        applies_to: |kind| writes(kind) || kind == StepKind::Rounds,
         read: |draft, node| {
             let drive_writes = values::drive_writes(node)?;
             draft.min_drive_writes = Some(drive_writes);
@@ -213,11 +214,11 @@ pub static STEP_KEYS: &[Key] = &[
         name: "warmup",
         about: "How long the step runs before it is measured",
         value_type: ValueType::Text,
-        applies_to: Kind::is_workload,
+        applies_to: StepKind::is_workload,
         read: |draft, node| {
             let warmup = units::parse_duration(node.text()?)?;
             draft.options.warmup = if warmup.is_zero() { None } else { Some(warmup) };
-            Ok(NormalValue::text(units::duration(warmup)))
+            Ok(NormalValue::text(units::format_duration(warmup)))
         },
     },
     Key {
@@ -247,8 +248,8 @@ pub static STEP_KEYS: &[Key] = &[
         value_type: ValueType::Any,
         applies_to: is_random,
         read: |draft, node| {
-            draft.options.spread = values::hot_zones(node)?;
-            Ok(NormalValue::text(&draft.options.spread))
+            draft.options.distribution = values::hot_zones(node)?;
+            Ok(NormalValue::text(&draft.options.distribution))
         },
     },
     Key {
@@ -276,7 +277,7 @@ pub static STEP_KEYS: &[Key] = &[
         name: "verify",
         about: "Check the data that the step reads",
         value_type: ValueType::Boolean,
-        applies_to: |kind| kind.is_workload() && kind.reads() != Some(Share::NONE),
+        applies_to: |kind| kind.is_workload() && kind.fixed_read_share() != Some(Share::NONE),
         read: |draft, node| {
             draft.options.verifies = node.boolean()?;
             Ok(NormalValue::text(draft.options.verifies))
@@ -298,7 +299,7 @@ pub static STEP_KEYS: &[Key] = &[
         name: "meter",
         about: "The name of a power meter in the agent's agent.toml",
         value_type: ValueType::Text,
-        applies_to: |kind| reads_or_writes(kind) || kind == Kind::Idle,
+        applies_to: |kind| reads_or_writes(kind) || kind == StepKind::Idle,
         read: |draft, node| {
             let name = values::program_name(node)?;
             draft.meter = Some(name.clone());
@@ -309,7 +310,7 @@ pub static STEP_KEYS: &[Key] = &[
         name: "hook",
         about: "The name of a hook in the agent's agent.toml",
         value_type: ValueType::Text,
-        applies_to: |kind| kind == Kind::Hook,
+        applies_to: |kind| kind == StepKind::Hook,
         read: |draft, node| {
             let name = values::program_name(node)?;
             draft.hook = Some(name.clone());
@@ -320,7 +321,7 @@ pub static STEP_KEYS: &[Key] = &[
         name: "method",
         about: "Which erase command a purge uses",
         value_type: ValueType::OneOf(&["format", "sanitize", "secure-erase"]),
-        applies_to: |kind| kind == Kind::Purge,
+        applies_to: |kind| kind == StepKind::Purge,
         read: |draft, node| {
             let method = node.choice("method", &EraseMethod::NAMES)?;
             draft.method = Some(method);
@@ -331,7 +332,7 @@ pub static STEP_KEYS: &[Key] = &[
         name: "timeout",
         about: "How long an erase may take",
         value_type: ValueType::Text,
-        applies_to: |kind| kind == Kind::Purge,
+        applies_to: |kind| kind == StepKind::Purge,
         read: |draft, node| {
             let timeout = units::parse_duration(node.text()?)?;
             if timeout.is_zero() {
@@ -339,14 +340,14 @@ pub static STEP_KEYS: &[Key] = &[
                     .help("leave it out to go by the drive's own estimate"));
             }
             draft.timeout = Some(timeout);
-            Ok(NormalValue::text(units::duration(timeout)))
+            Ok(NormalValue::text(units::format_duration(timeout)))
         },
     },
     Key {
         name: "rounds",
         about: "The maximum number of rounds",
         value_type: ValueType::Integer,
-        applies_to: |kind| kind == Kind::Rounds,
+        applies_to: |kind| kind == StepKind::Rounds,
         read: |draft, node| {
             let rounds = node.integer(1..=MAX_ROUNDS)?;
             draft.rounds = Some(rounds);
@@ -357,16 +358,16 @@ pub static STEP_KEYS: &[Key] = &[
         name: "trace",
         about: "A built-in trace, or a path from the plan's folder",
         value_type: ValueType::Text,
-        applies_to: |kind| kind == Kind::Replay,
+        applies_to: |kind| kind == StepKind::Replay,
         read: read_trace,
     },
     Key {
         name: "timing",
         about: "When a trace's requests are sent",
         value_type: ValueType::OneOf(&["recorded", "no-idle"]),
-        applies_to: |kind| kind == Kind::Replay,
+        applies_to: |kind| kind == StepKind::Replay,
         read: |draft, node| {
-            let words = [("recorded", Timing::Recorded), ("no-idle", Timing::NoIdle)];
+            let words = [("recorded", ReplayTiming::Recorded), ("no-idle", ReplayTiming::NoIdle)];
             draft.timing = node.choice("timing", &words)?;
             Ok(NormalValue::text(node.text()?.to_lowercase()))
         },
@@ -375,9 +376,10 @@ pub static STEP_KEYS: &[Key] = &[
         name: "fit",
         about: "What to do with a trace's addresses that lie beyond the span",
         value_type: ValueType::OneOf(&["wrap", "scale", "error"]),
-        applies_to: |kind| kind == Kind::Replay,
+        applies_to: |kind| kind == StepKind::Replay,
         read: |draft, node| {
-            let words = [("wrap", Fit::Wrap), ("scale", Fit::Scale), ("error", Fit::Error)];
+            let words =
+                [("wrap", TraceFit::Wrap), ("scale", TraceFit::Scale), ("error", TraceFit::Error)];
             draft.fit = node.choice("fit", &words)?;
             Ok(NormalValue::text(node.text()?.to_lowercase()))
         },
@@ -386,7 +388,7 @@ pub static STEP_KEYS: &[Key] = &[
         name: "fallback",
         about: "Weaker purges to allow if the drive cannot be erased: \"discard\" and \"overwrite\"",
         value_type: ValueType::Any,
-        applies_to: |kind| kind == Kind::Purge,
+        applies_to: |kind| kind == StepKind::Purge,
         read: read_fallback,
     },
     Key {
@@ -436,7 +438,7 @@ impl Key {
     }
 
     /// Makes the complaint for giving this key to a step of a `kind` that does not take it.
-    pub(crate) fn does_not_apply(&self, kind: Kind) -> Complaint {
+    pub(crate) fn does_not_apply(&self, kind: StepKind) -> Complaint {
         let mut taken = Vec::new();
         for key in STEP_KEYS {
             if key.name != "do" && (key.applies_to)(kind) {
@@ -460,24 +462,24 @@ fn translate_fio_word(word: &str) -> Option<&'static str> {
     FIO_WORDS.iter().find(|(fio_word, _)| *fio_word == word).map(|(_, key)| *key)
 }
 
-fn reads_or_writes(kind: Kind) -> bool {
+fn reads_or_writes(kind: StepKind) -> bool {
     kind.access().is_some()
 }
 
 /// A replay reads and writes too, but takes its I/Os from a trace.
-fn generates_ios(kind: Kind) -> bool {
-    reads_or_writes(kind) && kind != Kind::Replay
+fn generates_ios(kind: StepKind) -> bool {
+    reads_or_writes(kind) && kind != StepKind::Replay
 }
 
-fn has_addresses(kind: Kind) -> bool {
-    reads_or_writes(kind) || kind == Kind::Trim
+fn has_addresses(kind: StepKind) -> bool {
+    reads_or_writes(kind) || kind == StepKind::Trim
 }
 
-fn writes(kind: Kind) -> bool {
-    reads_or_writes(kind) && kind.reads() != Some(Share::ALL)
+fn writes(kind: StepKind) -> bool {
+    reads_or_writes(kind) && kind.fixed_read_share() != Some(Share::ALL)
 }
 
-fn is_random(kind: Kind) -> bool {
+fn is_random(kind: StepKind) -> bool {
     kind.access() == Some(Access::Random)
 }
 
@@ -490,12 +492,12 @@ fn read_block_size(draft: &mut Draft, node: &Node) -> Result<NormalValue, Compla
     let mix = values::block_size_mix(table)?;
     let mut terms = Vec::new();
     for (bytes, weight) in &mix {
-        terms.push(format!("{}:{weight}", units::size((*bytes).into())));
+        terms.push(format!("{}:{weight}", units::format_size((*bytes).into())));
     }
     // The step's buffers must hold the largest size, which is the last.
     draft.block_bytes = mix.last().map(|(bytes, _)| *bytes);
     if mix.len() > 1 {
-        draft.options.mix = mix;
+        draft.options.block_size_mix = mix;
     }
     Ok(NormalValue::Text(terms.join("+")))
 }
@@ -504,12 +506,12 @@ fn read_trace(draft: &mut Draft, node: &Node) -> Result<NormalValue, Complaint> 
     let given = node.text()?;
     let built_in = SYNTHETIC_TRACES.into_iter().find(|name| name.eq_ignore_ascii_case(given));
     let name = built_in.unwrap_or(given);
-    draft.trace = Some(Trace { name: name.to_owned(), hash: None });
+    draft.trace = Some(TraceRef { name: name.to_owned(), hash: None });
     Ok(NormalValue::text(name))
 }
 
 fn read_fallback(draft: &mut Draft, node: &Node) -> Result<NormalValue, Complaint> {
-    let words = [("discard", Fallback::Discard), ("overwrite", Fallback::Overwrite)];
+    let words = [("discard", PurgeFallback::Discard), ("overwrite", PurgeFallback::Overwrite)];
     let mut names = Vec::new();
     for item in node.items() {
         let fallback = item.choice("fallback", &words)?;

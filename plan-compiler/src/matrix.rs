@@ -137,7 +137,7 @@ fn coordinate(key: &str, node: &Node) -> Result<Coordinate, Complaint> {
     let (text, number) = match Key::find_in_matrix(key, &[])?.normalize(node)? {
         NormalValue::Text(text) => (text, None),
         NormalValue::Number(number) => (number.to_string(), Some(number)),
-        NormalValue::Bytes(bytes) => (units::size(bytes.into()), Some(bytes)),
+        NormalValue::Bytes(bytes) => (units::format_size(bytes.into()), Some(bytes)),
     };
     Ok(Coordinate { key: key.to_owned(), text, number })
 }

@@ -1,6 +1,6 @@
 //! Reads a plan's `[[report]]` tables, which ask for summaries beyond the row for each step.
 
-use ssdrig_model::plan::{Kind, Metric, Report, ReportKind, Target};
+use ssdrig_model::plan::{Metric, Report, ReportKind, StepKind, Target};
 use ssdrig_model::text::Complaint;
 
 use crate::document::Node;
@@ -15,7 +15,7 @@ struct NamedStep<'a> {
     name: &'a str,
     /// The kind is unknown if a matrix sweeps the step's `do`, or if that has a mistake. Any report
     /// may then list the step.
-    kind: Option<Kind>,
+    kind: Option<StepKind>,
 }
 
 pub(crate) fn read_all(
@@ -112,9 +112,9 @@ fn default_steps(steps: &[NamedStep], report: Option<ReportKind>, metric: Metric
     for step in steps {
         let is_covered = match step.kind {
             None => true,
-            Some(kind) if report == Some(ReportKind::SteadyState) => kind == Kind::Rounds,
-            Some(kind) if metric == Metric::Score => kind == Kind::Hook,
-            Some(kind) => kind.is_workload() || kind == Kind::Replay,
+            Some(kind) if report == Some(ReportKind::SteadyState) => kind == StepKind::Rounds,
+            Some(kind) if metric == Metric::Score => kind == StepKind::Hook,
+            Some(kind) => kind.is_workload() || kind == StepKind::Replay,
         };
         if is_covered {
             names.push(step.name.to_owned());
@@ -139,12 +139,12 @@ fn find_step(
     let Some(kind) = step.kind else { return Ok(name) };
 
     if report == Some(ReportKind::SteadyState) {
-        if kind != Kind::Rounds {
+        if kind != StepKind::Rounds {
             return Err(Complaint::new(format!("step `{name}` has no rounds"))
                 .help("name a step with do = \"rounds\""));
         }
     } else if metric == Metric::Score {
-        if kind != Kind::Hook {
+        if kind != StepKind::Hook {
             return Err(Complaint::new(format!("step `{name}` is not a hook, so it has no score"))
                 .help("name a hook step"));
         }

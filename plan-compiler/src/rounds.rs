@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use ssdrig_model::plan::{Coordinate, Metric, Step};
-use ssdrig_model::steady::WINDOW;
+use ssdrig_model::steady::WINDOW_ROUNDS;
 use ssdrig_model::text::Complaint;
 
 use crate::document::Node;
@@ -25,9 +25,9 @@ pub(crate) fn read_track(
     problems: &mut Problems,
 ) -> Vec<(u32, Metric)> {
     let items = track.items();
-    if max_rounds < WINDOW as u32 || items.is_empty() || items.len() > MAX_TRACKED_FIGURES {
+    if max_rounds < WINDOW_ROUNDS as u32 || items.is_empty() || items.len() > MAX_TRACKED_FIGURES {
         let complaint = Complaint::new(format!(
-            "tracking takes 1 to {MAX_TRACKED_FIGURES} figures, and at least {WINDOW} rounds"
+            "tracking takes 1 to {MAX_TRACKED_FIGURES} figures, and at least {WINDOW_ROUNDS} rounds"
         ))
         .help("for a fixed number of rounds, leave `track` out");
         problems.add(track.origin, complaint);
@@ -51,7 +51,7 @@ fn read_figure(
 
     let mut matches = Vec::new();
     for (index, step) in (0..).zip(one_round) {
-        let step_name = step.place.stream.as_ref().unwrap_or(&step.name);
+        let step_name = step.position.stream.as_ref().unwrap_or(&step.name);
         let has_the_name = name.as_ref().is_none_or(|name| step_name.eq_ignore_ascii_case(name));
         let is_at_the_point = at.iter().all(|wanted| is_at(step, wanted, overridden_keys));
         if has_the_name && is_at_the_point && step.kind.access().is_some() {

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use ssdrig_model::plan::{BAYS_KEY, Kind, Target};
+use ssdrig_model::plan::{BAYS_KEY, StepKind, Target};
 use ssdrig_model::text::Complaint;
 
 use crate::document::{Field, Node, Table, Value};
@@ -178,7 +178,7 @@ impl Tables {
         let mut count_by_kind: HashMap<&str, u32> = HashMap::new();
         for (index, step) in self.steps.iter().enumerate() {
             if step.name.is_empty() {
-                let kind = self.kind(step).map_or("step", Kind::name);
+                let kind = self.kind(step).map_or("step", StepKind::name);
                 unnamed.push((index, kind));
                 *count_by_kind.entry(kind).or_default() += 1;
             } else if !taken_names.insert(step.name.to_lowercase()) {
@@ -288,7 +288,7 @@ impl Tables {
 
     /// Returns the kind that the step's `do` names. A step has no one kind if its `do` is swept by
     /// a matrix, missing or misspelt.
-    pub fn kind(&self, step: &StepTable) -> Option<Kind> {
+    pub fn kind(&self, step: &StepTable) -> Option<StepKind> {
         let field = if let Some(own) = step.keys.get("do") {
             own
         } else if step.matrix.axis("do").is_some() || self.matrix.axis("do").is_some() {
@@ -297,7 +297,7 @@ impl Tables {
             let workload = self.workload(step).ok()?;
             workload.and_then(|workload| workload.get("do")).or(self.defaults.get("do"))?
         };
-        field.node.choice("step", &Kind::NAMES).ok()
+        field.node.choice("step", &StepKind::NAMES).ok()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ssdrig_model::drive::Isolation;
-use ssdrig_model::plan::{Count, MAX_BAYS, Target};
+use ssdrig_model::plan::{DriveCount, MAX_BAYS, Target};
 use ssdrig_model::selector::Selector;
 use ssdrig_model::text::Complaint;
 use ssdrig_model::units::{GIB, parse_block_size, parse_duration};
@@ -21,7 +21,7 @@ const MAX_RETRIES: u32 = 10;
 const DEFAULT_BARRIER_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Reads `table`. A plan with no `count` takes `default_count` drives.
-pub(crate) fn read(mut table: Table, default_count: Count, problems: &mut Problems) -> Target {
+pub(crate) fn read(mut table: Table, default_count: DriveCount, problems: &mut Problems) -> Target {
     let is_striped = table.has("stripe");
     let stripe_bytes = table.read("stripe", problems, read_stripe_bytes);
     let retries = table.read("retries", problems, |node| node.integer(0..=MAX_RETRIES));
@@ -60,12 +60,12 @@ fn read_stripe_bytes(node: &Node) -> Result<u64, Complaint> {
     }
 }
 
-fn read_count(node: &Node) -> Result<Count, Complaint> {
+fn read_count(node: &Node) -> Result<DriveCount, Complaint> {
     if node.text()?.eq_ignore_ascii_case("all") {
-        return Ok(Count::All);
+        return Ok(DriveCount::All);
     }
     let help = format!("use a whole number from 1 to {MAX_BAYS}, or \"all\"");
-    node.integer(1..=MAX_BAYS).map(Count::Exactly).map_err(|complaint| complaint.help(help))
+    node.integer(1..=MAX_BAYS).map(DriveCount::Exactly).map_err(|complaint| complaint.help(help))
 }
 
 fn read_selector(node: Node, problems: &mut Problems) -> Selector {

@@ -105,14 +105,14 @@ fn a_default_name_never_collides_with_a_chosen_one() {
 #[test]
 fn the_target_defaults_to_one_drive_with_its_link_to_itself() {
     let target = plan("step = [{ do = 'flush' }]").target;
-    assert_eq!(target.count, Count::Exactly(1));
+    assert_eq!(target.count, DriveCount::Exactly(1));
     assert_eq!(target.isolate, Isolation::Link);
 }
 
 #[test]
 fn a_matrix_of_bays_asks_for_as_many_drives_as_its_largest_value() {
     let plan = plan("target.together = true\nstep = [{ do = 'flush', matrix.bays = [1, 3] }]");
-    assert_eq!(plan.target.count, Count::Exactly(3));
+    assert_eq!(plan.target.count, DriveCount::Exactly(3));
 }
 
 #[test]
@@ -123,7 +123,7 @@ fn bays_each_repeats_a_step_for_every_count_up_to_the_number_of_drives() {
         summaries(&plan),
         ["flush bays=1: flush", "flush bays=2: flush", "flush bays=3: flush"]
     );
-    assert_eq!(plan.target.count, Count::All);
+    assert_eq!(plan.target.count, DriveCount::All);
     assert!(plan.target.together);
     assert_eq!(plan.target.stripe_bytes, Some(65_536));
 }
@@ -137,7 +137,7 @@ fn set_changes_steps_workloads_and_the_target() {
     assert!(lines[1].ends_with("depth 4, incompressible data, for 64MiB"), "{lines:?}");
     assert!(lines[3].ends_with("for 10s"), "{lines:?}");
     assert!(lines[6].contains("depth 1,"), "{lines:?}");
-    assert_eq!(plan.target.count, Count::All);
+    assert_eq!(plan.target.count, DriveCount::All);
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn set_replaces_a_matrixs_list_with_one_value() {
 #[test]
 fn shorten_divides_durations_and_leaves_bytes() {
     let plan = compile(&PlanSource { shorten: 600, ..torture_plan() }).unwrap();
-    let Action::Transfer(transfer) = &plan.steps[3].action else {
+    let StepAction::Transfer(transfer) = &plan.steps[3].action else {
         panic!("step 3 of `torture` should read or write")
     };
     assert_eq!(transfer.duration, Some(Duration::from_secs(6)));

@@ -1,6 +1,6 @@
 //! Readers for the values of step keys that take more than a line or two to check.
 
-use ssdrig_model::plan::{Data, Spread, Zone};
+use ssdrig_model::plan::{HotZone, RandomDistribution, WriteData};
 use ssdrig_model::text::{Complaint, check_name};
 use ssdrig_model::units::{self, MIB, Share};
 
@@ -65,19 +65,19 @@ pub(crate) fn program_name(node: &Node) -> Result<String, Complaint> {
 }
 
 /// Reads what written blocks hold: a word, or the share that is left after compression.
-pub(crate) fn data(node: &Node) -> Result<Data, Complaint> {
+pub(crate) fn data(node: &Node) -> Result<WriteData, Complaint> {
     if node.text()?.ends_with('%') {
         let share = Share::parse(node.text()?)?;
         if share < MIN_COMPRESSED_SHARE {
             return Err(Complaint::new(format!("distinct blocks cannot compress to {share}"))
                 .help(format!("use {MIN_COMPRESSED_SHARE} or more, or \"zeros\"")));
         }
-        return Ok(Data::Distinct(share));
+        return Ok(WriteData::Distinct(share));
     }
     let words = [
-        ("incompressible", Data::INCOMPRESSIBLE),
-        ("compressible", Data::COMPRESSIBLE),
-        ("zeros", Data::Zeros),
+        ("incompressible", WriteData::INCOMPRESSIBLE),
+        ("compressible", WriteData::COMPRESSIBLE),
+        ("zeros", WriteData::Zeros),
     ];
     node.choice("data", &words)
 }
@@ -93,7 +93,7 @@ pub(crate) fn drive_writes(node: &Node) -> Result<f64, Complaint> {
 }
 
 /// Reads a list of hot zones, like fio's `random_distribution=zoned`.
-pub(crate) fn hot_zones(node: &Node) -> Result<Spread, Complaint> {
+pub(crate) fn hot_zones(node: &Node) -> Result<RandomDistribution, Complaint> {
     let mistake = |cause: String| Err(Complaint::new(cause).help(ZONES_HELP));
     let zones = node.items().iter().map(zone).collect::<Result<Vec<_>, _>>()?;
     if zones.is_empty() || zones.len() > MAX_ZONES {
@@ -118,16 +118,16 @@ pub(crate) fn hot_zones(node: &Node) -> Result<Spread, Complaint> {
             "the zones take all of the span, but only {total_ios} of the I/Os"
         ));
     }
-    Ok(Spread::Zones(zones))
+    Ok(RandomDistribution::Zones(zones))
 }
 
-fn zone(node: &Node) -> Result<Zone, Complaint> {
+fn zone(node: &Node) -> Result<HotZone, Complaint> {
     if let Value::Table(table) = &node.value
         && table.fields.len() == 2
         && let Some(ios) = table.get("ios")
         && let Some(span) = table.get("span")
     {
-        return Ok(Zone {
+        return Ok(HotZone {
             ios: Share::parse(ios.node.text()?)?,
             span: Share::parse(span.node.text()?)?,
         });

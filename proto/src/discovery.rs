@@ -15,8 +15,7 @@ use serde::{Deserialize, Serialize};
 
 /// The address of a coordinator, the token to send to it, and the way to check its certificate.
 #[derive(Clone, Serialize, Deserialize)]
-// RENAME: ConnectionInfo
-pub struct Contact {
+pub struct ConnectionInfo {
     /// The coordinator's address, as `HOST:PORT`.
     pub address: String,
     /// The secret that authenticates the client, without any pin.
@@ -29,11 +28,10 @@ pub struct Contact {
     /// A PEM file of the certificate authorities to trust in place of the system's. The file is
     /// used only if there is no pin.
     #[serde(skip)]
-    // RENAME: ca_file
-    pub authority: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
 }
 
-impl Contact {
+impl ConnectionInfo {
     /// Combines an address with a token in the form that users have: `TOKEN` or `TOKEN.PIN`.
     pub fn new(address: String, token: &str) -> Self {
         let token = token.trim();
@@ -41,12 +39,11 @@ impl Contact {
             Some((token, pin)) => (token, Some(pin.to_owned())),
             None => (token, None),
         };
-        Self { address, token: token.to_owned(), pin, is_public: false, authority: None }
+        Self { address, token: token.to_owned(), pin, is_public: false, ca_file: None }
     }
 
     /// Returns the token in the form that users have: `TOKEN.PIN` if there is a pin.
-    // RENAME: token_with_pin
-    pub fn whole_token(&self) -> String {
+    pub fn token_with_pin(&self) -> String {
         match &self.pin {
             Some(pin) => format!("{}.{pin}", self.token),
             None => self.token.clone(),
@@ -56,7 +53,7 @@ impl Contact {
     /// Returns whether the connection uses TLS. Only a loopback connection may go without, so that
     /// a token never crosses a network unencrypted.
     pub fn uses_tls(&self) -> bool {
-        self.pin.is_some() || self.authority.is_some() || !self.is_loopback()
+        self.pin.is_some() || self.ca_file.is_some() || !self.is_loopback()
     }
 
     fn is_loopback(&self) -> bool {
@@ -66,7 +63,7 @@ impl Contact {
 }
 
 /// Shows only the address, to keep the token out of logs.
-impl fmt::Debug for Contact {
+impl fmt::Debug for ConnectionInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ConnectionInfo").field("address", &self.address).finish_non_exhaustive()
     }
@@ -74,22 +71,20 @@ impl fmt::Debug for Contact {
 
 /// A home's `coordinator.toml`, in which its coordinator publishes a [`ConnectionInfo`].
 #[derive(Debug, Clone)]
-// RENAME: ConnectionFile
-pub struct ContactFile(PathBuf);
+pub struct ConnectionFile(PathBuf);
 
 /// The lock on a [`ConnectionFile`]. Clients take the coordinator to be running until this value is
 /// dropped.
 #[derive(Debug)]
-// RENAME: ConnectionFileLock
-pub struct Published(#[expect(dead_code, reason = "the open file holds the lock")] File);
+pub struct ConnectionFileLock(#[expect(dead_code, reason = "the open file holds the lock")] File);
 
-impl ContactFile {
+impl ConnectionFile {
     pub fn in_home(home: &Path) -> Self {
         Self(home.join("coordinator.toml"))
     }
 
     /// Replaces the file atomically, and returns the lock that marks its contents as current.
-    pub fn publish(&self, info: &Contact) -> io::Result<Published> {
+    pub fn publish(&self, info: &ConnectionInfo) -> io::Result<ConnectionFileLock> {
         let home = self.0.parent().expect("the file is in a home");
         // A temporary file can be read only by its owner, and keeps that mode when it is renamed.
         let mut file = tempfile::NamedTempFile::new_in(home)?;
@@ -98,12 +93,11 @@ impl ContactFile {
 
         // The lock is taken before the rename, so that no client finds the new file unlocked.
         file.as_file().lock()?;
-        Ok(Published(file.persist(&self.0)?))
+        Ok(ConnectionFileLock(file.persist(&self.0)?))
     }
 
     /// Reads the file if the home's coordinator is running, and otherwise returns `None`.
-    // RENAME: read_if_running
-    pub fn live(&self) -> io::Result<Option<Contact>> {
+    pub fn read_if_running(&self) -> io::Result<Option<ConnectionInfo>> {
         let file = match File::open(&self.0) {
             Ok(file) => file,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -119,13 +113,12 @@ impl ContactFile {
 
     /// Reads the file whether or not its coordinator is still running. Returns `None` if the file
     /// is missing or cannot be read.
-    // RENAME: read_even_if_stale
-    pub fn last(&self) -> Option<Contact> {
+    pub fn read_even_if_stale(&self) -> Option<ConnectionInfo> {
         File::open(&self.0).and_then(parse_file).ok()
     }
 }
 
-fn parse_file(file: File) -> io::Result<Contact> {
+fn parse_file(file: File) -> io::Result<ConnectionInfo> {
     // The TOML parser's own error is dropped, because it would quote the token.
     toml::from_str(&io::read_to_string(file)?)
         .map_err(|_| io::Error::other("coordinator.toml is damaged; restart the coordinator"))
@@ -133,20 +126,18 @@ fn parse_file(file: File) -> io::Result<Contact> {
 
 /// Says which coordinator a client or an agent connects to.
 #[derive(Debug, Clone)]
-// RENAME: CoordinatorEndpoint
-pub enum Whereabouts {
+pub enum CoordinatorEndpoint {
     /// The coordinator of a home on this machine. Its file is read again for each connection.
-    Home(ContactFile),
+    Home(ConnectionFile),
     /// A coordinator for which the user gave the address or the token.
-    Given(Contact),
+    Given(ConnectionInfo),
 }
 
-impl Whereabouts {
+impl CoordinatorEndpoint {
     /// Returns what is needed to connect, or `None` if the home's coordinator is not running.
-    // RENAME: resolve
-    pub fn find(&self) -> io::Result<Option<Contact>> {
+    pub fn resolve(&self) -> io::Result<Option<ConnectionInfo>> {
         match self {
-            Self::Home(file) => file.live(),
+            Self::Home(file) => file.read_if_running(),
             Self::Given(info) => Ok(Some(info.clone())),
         }
     }
@@ -159,7 +150,7 @@ mod tests {
     use super::*;
 
     fn uses_tls(address: &str, token: &str) -> bool {
-        Contact::new(address.into(), token).uses_tls()
+        ConnectionInfo::new(address.into(), token).uses_tls()
     }
 
     #[test]
@@ -174,17 +165,17 @@ mod tests {
     #[test]
     fn the_file_is_private_and_is_current_only_while_it_is_locked() {
         let home = tempfile::tempdir().unwrap();
-        let file = ContactFile::in_home(home.path());
-        assert!(file.live().unwrap().is_none());
+        let file = ConnectionFile::in_home(home.path());
+        assert!(file.read_if_running().unwrap().is_none());
 
-        let info = Contact::new("127.0.0.1:1".into(), "secret");
+        let info = ConnectionInfo::new("127.0.0.1:1".into(), "secret");
         let lock = file.publish(&info).unwrap();
-        assert_eq!(file.live().unwrap().unwrap().token, "secret");
+        assert_eq!(file.read_if_running().unwrap().unwrap().token, "secret");
         assert_eq!(file.0.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         assert!(!format!("{info:?}").contains("secret"));
 
         drop(lock);
-        assert!(file.live().unwrap().is_none());
-        assert_eq!(file.last().unwrap().token, "secret");
+        assert!(file.read_if_running().unwrap().is_none());
+        assert_eq!(file.read_even_if_stale().unwrap().token, "secret");
     }
 }

@@ -10,8 +10,11 @@ pub mod frames;
 mod pin;
 pub mod transport;
 
-pub use convert::{Malformed, Numbered, convert_all, ns, pages, time, trace_hash, unix_ns};
-pub use pin::pin_of;
+pub use convert::{
+    Malformed, WireEnum, convert_all, duration_to_ns, parse_trace_hash, split_into_pages,
+    time_from_unix_ns, unix_ns,
+};
+pub use pin::certificate_pin;
 
 /// The messages, clients and servers that are generated from `ssdrig/v1/*.proto`.
 #[expect(

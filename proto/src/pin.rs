@@ -11,8 +11,7 @@ use rustls::{DigitallySignedStruct, Error, SignatureScheme};
 use sha2::{Digest, Sha256};
 
 /// Returns the pin of the first certificate in `pem`, or `None` if the text has no certificate.
-// RENAME: certificate_pin
-pub fn pin_of(pem: &str) -> Option<String> {
+pub fn certificate_pin(pem: &str) -> Option<String> {
     let certificate = CertificateDer::from_pem_slice(pem.as_bytes()).ok()?;
     Some(sha256_hex(&certificate))
 }

@@ -17,7 +17,7 @@ use tonic::service::{Interceptor, Routes};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Server};
 use tonic::{Request, Status};
 
-use crate::discovery::Contact;
+use crate::discovery::ConnectionInfo;
 use crate::pin::PinVerifier;
 use crate::v1::agent_service_client::AgentServiceClient;
 use crate::v1::campaign_service_client::CampaignServiceClient;
@@ -64,7 +64,7 @@ pub fn parse_address(text: &str) -> Result<String, &'static str> {
 }
 
 /// Builds tonic's description of how to connect to a coordinator, with its timeouts and TLS.
-fn build_endpoint(info: &Contact) -> Result<Endpoint, Box<dyn Error>> {
+fn build_endpoint(info: &ConnectionInfo) -> Result<Endpoint, Box<dyn Error>> {
     let scheme = if info.uses_tls() { "https" } else { "http" };
     let endpoint = Endpoint::from_shared(format!("{scheme}://{}", info.address))?
         .connect_timeout(CONNECT_TIMEOUT)
@@ -79,7 +79,7 @@ fn build_endpoint(info: &Contact) -> Result<Endpoint, Box<dyn Error>> {
         let verifier = Arc::new(PinVerifier { pin: pin.clone() });
         return Ok(endpoint.tls_config_with_verifier(tls.domain_name("ssdrig"), verifier)?);
     }
-    if let Some(path) = &info.authority {
+    if let Some(path) = &info.ca_file {
         let pem = std::fs::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
         return Ok(endpoint.tls_config(tls.ca_certificate(Certificate::from_pem(pem)))?);
     }
@@ -159,7 +159,7 @@ impl Connection {
 
     /// Connects to a coordinator over the network. The coordinator does not check the token until
     /// the first call.
-    pub async fn open(info: &Contact) -> Result<Self, Status> {
+    pub async fn open(info: &ConnectionInfo) -> Result<Self, Status> {
         let mut header: MetadataValue<Ascii> = format!("Bearer {}", info.token)
             .parse()
             .map_err(|_| Status::unauthenticated("the token is not one line of plain text"))?;

@@ -6,12 +6,12 @@ use std::time::{Duration, SystemTime};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ssdrig_model::doubt::Doubts;
-use ssdrig_model::drive::{Drive, Setup};
+use ssdrig_model::drive::{Drive, HostSetup};
 use ssdrig_model::estimate::Estimate;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::plan::Metric;
 use ssdrig_model::results::Series;
-use ssdrig_model::run::State;
+use ssdrig_model::run::RunState;
 use ssdrig_model::text::printable;
 use ssdrig_model::units::rough_duration;
 
@@ -53,15 +53,14 @@ pub(crate) fn mark_simulated(name: &str) -> String {
 }
 
 /// Returns a drive's labels, such as `pool=review,rack=2`.
-// RENAME: label_list
-pub fn labels(drive: &Drive) -> String {
+pub fn label_list(drive: &Drive) -> String {
     let pairs: Vec<String> =
         drive.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     pairs.join(",")
 }
 
 /// Describes how the kernel and the PCIe link were set up for a drive.
-pub(crate) fn setup(setup: &Setup) -> String {
+pub(crate) fn setup(setup: &HostSetup) -> String {
     fn or_unknown(value: Option<impl ToString>) -> String {
         match value {
             Some(value) => value.to_string(),
@@ -70,7 +69,7 @@ pub(crate) fn setup(setup: &Setup) -> String {
     }
 
     let link = match setup.pcie {
-        Some(link) => format!("PCIe link {} of {}", link.current, link.most),
+        Some(link) => format!("PCIe link {} of {}", link.current, link.max),
         None => "no PCIe link".to_owned(),
     };
     format!(
@@ -82,8 +81,7 @@ pub(crate) fn setup(setup: &Setup) -> String {
 }
 
 /// Returns the name of the [`RunStatus`] that a run's `state` and `outcome` amount to.
-// RENAME: run_status_name
-pub fn standing(state: State, outcome: Option<Outcome>) -> &'static str {
+pub fn run_status_name(state: RunState, outcome: Option<Outcome>) -> &'static str {
     RunStatus::new(state, outcome).name()
 }
 
@@ -208,8 +206,7 @@ pub(crate) fn notes_sentence(doubts: &Doubts) -> Option<String> {
 }
 
 /// Joins the `parts` that are not empty, with spaces between them.
-// RENAME: join_non_empty
-pub fn joined<const N: usize>(parts: [&str; N]) -> String {
+pub fn join_non_empty<const N: usize>(parts: [&str; N]) -> String {
     let parts: Vec<&str> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     parts.join(" ")
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
-use ssdrig_model::doubt::{Doubt, Doubts, Source};
+use ssdrig_model::doubt::{Doubt, DoubtSource, Doubts};
 use ssdrig_model::results::Row;
 use ssdrig_model::text::counted;
 
@@ -56,7 +56,7 @@ impl Footnotes {
         let mut numbers = Vec::new();
         for row in rows {
             for note in &row.notes {
-                let doubt = Doubt::new(note, row, Source::Own);
+                let doubt = Doubt::new(note, row, DoubtSource::Own);
                 let number = self.register(&doubt);
                 let location = match row.drive {
                     Some(drive) => format!("{} on {}", doubt.step, drive.name),
@@ -80,7 +80,7 @@ impl Footnotes {
         let entry = self.0.entry(key);
         let number = entry.index() + 1;
         let uses = entry.or_default();
-        if doubt.source == Source::Preparation && uses.inherited_from.is_none() {
+        if doubt.source == DoubtSource::Preparation && uses.inherited_from.is_none() {
             uses.inherited_from = Some(doubt.step.clone());
         }
         uses.texts.insert(doubt.text.clone());

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use ssdrig_model::drive::{Drive, Medium};
-use ssdrig_model::health::{Checkup, Health, Moment};
+use ssdrig_model::health::{Health, HealthPhase, HealthReading};
 use ssdrig_model::text::printable;
 use ssdrig_model::units::rough_size;
 
@@ -53,7 +53,7 @@ fn whole_count(count: u64) -> String {
 /// Returns a drive's health status, with the reason if the status is unknown, and with any warning
 /// about its temperature.
 fn describe_status(health: &Health) -> String {
-    let mut status = health.standing().name().to_owned();
+    let mut status = health.status().name().to_owned();
     if let Some(reason) = &health.unknown_because {
         status += &format!(": {reason}");
     }
@@ -65,7 +65,7 @@ fn describe_status(health: &Health) -> String {
 
 fn health_json(health: &Health) -> Value {
     json!({
-        "status": health.standing().name(),
+        "status": health.status().name(),
         "unknown_because": health.unknown_because,
         "passed": health.passed,
         "media_errors": health.media_errors,
@@ -84,20 +84,20 @@ fn health_json(health: &Health) -> Value {
 }
 
 /// Returns a drive's health readings before, during and after a run.
-pub(crate) fn history_json(drive: &Drive, checkups: &[&Checkup]) -> Value {
-    let readings_at = |moment: Moment| {
-        let at_moment = checkups.iter().filter(move |checkup| checkup.moment == moment);
+pub(crate) fn history_json(drive: &Drive, checkups: &[&HealthReading]) -> Value {
+    let readings_at = |moment: HealthPhase| {
+        let at_moment = checkups.iter().filter(move |checkup| checkup.phase == moment);
         at_moment.map(|checkup| checkup_json(checkup))
     };
     let readings = json!({
-        "before": readings_at(Moment::Before).next(),
-        "during": readings_at(Moment::During).collect::<Value>(),
-        "after": readings_at(Moment::After).next(),
+        "before": readings_at(HealthPhase::Before).next(),
+        "during": readings_at(HealthPhase::During).collect::<Value>(),
+        "after": readings_at(HealthPhase::After).next(),
     });
     with_drive_identity(Some(drive), readings)
 }
 
-fn checkup_json(checkup: &Checkup) -> Value {
+fn checkup_json(checkup: &HealthReading) -> Value {
     let mut value = health_json(&checkup.health);
     value["seconds"] = json!(checkup.elapsed.as_secs_f64());
     value
@@ -132,7 +132,7 @@ const FOLLOWED_ATTRIBUTES: [Attribute; 5] = [
 
 /// Summarises a physical drive's latest health status, and how its attributes changed over a run.
 /// Returns `None` for a file or a simulated drive, whose health is not worth a line.
-pub(crate) fn history_summary(drive: &Drive, checkups: &[&Checkup]) -> Option<String> {
+pub(crate) fn history_summary(drive: &Drive, checkups: &[&HealthReading]) -> Option<String> {
     if drive.medium != Medium::Device {
         return None;
     }
@@ -149,7 +149,7 @@ pub(crate) fn history_summary(drive: &Drive, checkups: &[&Checkup]) -> Option<St
 impl Attribute {
     /// Returns a phrase such as "temperature 35 to 41 °C (peak 58)", or `None` if the drive never
     /// reported this attribute.
-    fn describe_change(&self, checkups: &[&Checkup]) -> Option<String> {
+    fn describe_change(&self, checkups: &[&HealthReading]) -> Option<String> {
         let Self { name, unit, read } = self;
         let values: Vec<f64> =
             checkups.iter().filter_map(|checkup| read(&checkup.health)).collect();

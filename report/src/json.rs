@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value, json};
 use ssdrig_model::doubt::{Doubt, Doubts};
-use ssdrig_model::drive::{Drive, Medium, Setup};
+use ssdrig_model::drive::{Drive, HostSetup, Medium};
 use ssdrig_model::plan::Point;
 
 /// The value of the `schema` key in every JSON document.
@@ -35,7 +35,7 @@ pub fn drive(drive: &Drive) -> Value {
     let erase_methods: Vec<&str> = if drive.is_simulated() {
         Vec::new()
     } else {
-        drive.erasing.methods.iter().map(|method| method.name()).collect()
+        drive.erase_support.methods.iter().map(|method| method.name()).collect()
     };
     let fields = json!({
         "file_backed": drive.medium == Medium::File,
@@ -49,22 +49,22 @@ pub fn drive(drive: &Drive) -> Value {
         "capacity_bytes": drive.capacity_bytes,
         "sector_bytes": drive.sector_bytes,
         "can_trim": drive.can_trim,
-        "can_erase": !drive.erasing.methods.is_empty(),
+        "can_erase": !drive.erase_support.methods.is_empty(),
         "erase_methods": erase_methods,
-        "erase_obstacle": drive.erasing.obstacle,
+        "erase_obstacle": drive.erase_support.obstacle,
         "write_cache": drive.cache.name(),
         "setup": drive.setup.as_ref().map(setup),
     });
     with_drive_identity(Some(drive), fields)
 }
 
-fn setup(setup: &Setup) -> Value {
+fn setup(setup: &HostSetup) -> Value {
     let pcie = setup.pcie.map(|link| {
         json!({
             "gt_per_s": link.current.gt_per_s(),
             "lanes": link.current.lanes,
-            "max_gt_per_s": link.most.gt_per_s(),
-            "max_lanes": link.most.lanes,
+            "max_gt_per_s": link.max.gt_per_s(),
+            "max_lanes": link.max.lanes,
         })
     });
     json!({

@@ -27,5 +27,5 @@ mod table;
 mod tests;
 pub mod trace;
 
-pub use format::{Format, Subject, html};
+pub use format::{Format, Reportable, html};
 pub use table::Column;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::Outcome;
-use ssdrig_model::run::Summary;
+use ssdrig_model::run::RunSummary;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::counted;
 use ssdrig_model::units::rough_size;
@@ -62,7 +62,7 @@ impl Listing {
 }
 
 /// Returns the listing for `ssdrig runs`.
-pub fn runs(runs: &[Summary]) -> Listing {
+pub fn runs(runs: &[RunSummary]) -> Listing {
     let columns = [
         Column::figures("run"),
         Column::text("plan"),
@@ -95,7 +95,7 @@ pub fn runs(runs: &[Summary]) -> Listing {
     listing
 }
 
-fn run_row(run: &Summary, real_or_simulated: &str) -> Vec<String> {
+fn run_row(run: &RunSummary, real_or_simulated: &str) -> Vec<String> {
     let mut drives = run.drives.join(", ");
     if unnamed_drives(run) > 0 {
         drives += &format!(" and {} more", unnamed_drives(run));
@@ -118,7 +118,7 @@ fn run_row(run: &Summary, real_or_simulated: &str) -> Vec<String> {
     ]
 }
 
-fn run_json(run: &Summary) -> Value {
+fn run_json(run: &RunSummary) -> Value {
     json!({
         "run": run.id.to_string(),
         "plan": run.plan,
@@ -140,7 +140,7 @@ fn run_json(run: &Summary) -> Value {
 
 /// Returns how many of a run's drives its summary had no room to name. That is 0 for a run that has
 /// not been given its drives yet.
-pub fn unnamed_drives(run: &Summary) -> usize {
+pub fn unnamed_drives(run: &RunSummary) -> usize {
     if run.drives.is_empty() { 0 } else { (run.bays as usize).saturating_sub(run.drives.len()) }
 }
 
@@ -199,7 +199,7 @@ fn drive_item(drive: &Drive, host: Option<&HostStatus>) -> (Vec<String>, Value) 
             None => state.to_owned(),
         },
         reserved_by.cloned().unwrap_or_default(),
-        display::labels(drive),
+        display::label_list(drive),
     ];
     let state_fields = json!({
         "state": state,

@@ -6,9 +6,9 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::plan::{Outline, StepOutline};
-use ssdrig_model::task::{Cost, Guess, Pace, Task};
+use ssdrig_model::task::{CostEstimate, PlanCost, Task, TypicalSpeed};
 use ssdrig_model::text::printable;
-use ssdrig_model::units::{duration, rough_count, rough_duration, rough_size};
+use ssdrig_model::units::{format_duration, rough_count, rough_duration, rough_size};
 
 use crate::format::terminal;
 use crate::lists::Listing;
@@ -19,13 +19,12 @@ use crate::{display, json};
 ///
 /// Only the first round and the first repeat are listed, because the others are the same.
 pub fn plan(outline: &Outline, fitted: &[(Drive, Vec<Task>)]) -> Listing {
-    let first_pass = outline
-        .steps
-        .iter()
-        .filter(|step| step.place.round.unwrap_or(1) == 1 && step.place.repeat.unwrap_or(1) == 1);
+    let first_pass = outline.steps.iter().filter(|step| {
+        step.position.round.unwrap_or(1) == 1 && step.position.repeat.unwrap_or(1) == 1
+    });
     let columns = [Column::text("step"), Column::text("what it does")];
     let steps = Listing::new("steps", &columns, first_pass.map(step_item), "");
-    let repeats = outline.steps.last().and_then(|step| step.place.repeat);
+    let repeats = outline.steps.last().and_then(|step| step.position.repeat);
 
     let mut text = format!("The plan {} is valid.", printable(&outline.name));
     if let Some(repeats) = repeats {
@@ -50,14 +49,14 @@ pub fn plan(outline: &Outline, fitted: &[(Drive, Vec<Task>)]) -> Listing {
 }
 
 fn step_item(step: &StepOutline) -> (Vec<String>, Value) {
-    let is_in_rounds = step.place.round.is_some();
+    let is_in_rounds = step.position.round.is_some();
     // A `rounds` step is listed after the steps that it repeats, and this sign ties them to it.
     let title = if is_in_rounds { format!("┌ {}", step.title()) } else { step.title() };
     let value = json!({
         "step": step.name,
-        "do": step.kind,
+        "do": step.kind_name,
         "point": json::point(&step.point),
-        "stream": step.place.stream,
+        "stream": step.position.stream,
         "in_rounds": is_in_rounds,
     });
     (vec![title, step.summary.clone()], value)
@@ -67,47 +66,47 @@ fn step_item(step: &StepOutline) -> (Vec<String>, Value) {
 struct DriveForecast<'a> {
     drive: &'a Drive,
     /// The speed that the estimates assume.
-    pace: Pace,
-    cost: Cost,
+    pace: TypicalSpeed,
+    cost: PlanCost,
     /// The notes that the results are already known to get.
     note_codes: Vec<&'a str>,
 }
 
 impl<'a> DriveForecast<'a> {
     fn new(outline: &Outline, drive: &'a Drive, tasks: &'a [Task]) -> Self {
-        let pace = Pace::of(drive);
+        let pace = TypicalSpeed::for_drive(drive);
         let notes = tasks.iter().flat_map(|task| &task.notes);
         let distinct_codes: IndexSet<&str> = notes.map(|note| note.code.as_str()).collect();
         Self {
             drive,
             pace,
-            cost: Cost::of(outline, tasks, pace),
+            cost: PlanCost::estimate(outline, tasks, pace),
             note_codes: distinct_codes.into_iter().collect(),
         }
     }
 
-    fn drive_writes(&self, guess: Guess) -> f64 {
-        guess.bytes / self.drive.capacity_bytes as f64
+    fn drive_writes(&self, guess: CostEstimate) -> f64 {
+        guess.write_bytes / self.drive.capacity_bytes as f64
     }
 
     fn json(&self) -> Value {
-        let guess_json = |guess: Guess| {
+        let guess_json = |guess: CostEstimate| {
             json!({
-                "bytes": guess.bytes as u64,
+                "bytes": guess.write_bytes as u64,
                 "drive_writes": self.drive_writes(guess),
                 "seconds": guess.seconds,
             })
         };
         let cost_fields = json!({
-            "destroys": self.cost.destroys,
-            "sized_bytes": self.cost.sized_bytes,
-            "timed_seconds": self.cost.timed.as_secs_f64(),
+            "destroys": self.cost.destroys_data,
+            "sized_bytes": self.cost.fixed_write_bytes,
+            "timed_seconds": self.cost.fixed_duration.as_secs_f64(),
             "notes": self.note_codes,
             "estimate": {
                 "assumed_mb_per_s": self.pace.mb_per_s,
                 "assumed_iops": self.pace.iops,
-                "least": guess_json(self.cost.least),
-                "most": guess_json(self.cost.most),
+                "least": guess_json(self.cost.min),
+                "most": guess_json(self.cost.max),
             },
         });
         json::merge(json::drive(self.drive), cost_fields)
@@ -116,18 +115,21 @@ impl<'a> DriveForecast<'a> {
     fn sentences(&self) -> Vec<String> {
         let cost = self.cost;
         let mut sentences = Vec::new();
-        if cost.destroys {
+        if cost.destroys_data {
             let capacity = rough_size(self.drive.capacity_bytes);
             sentences.push(format!("The data on this {capacity} drive will be erased."));
         } else {
             sentences.push("Nothing on this drive will change.".to_owned());
         }
-        if cost.sized_bytes > 0 {
-            let bytes = rough_size(cost.sized_bytes);
+        if cost.fixed_write_bytes > 0 {
+            let bytes = rough_size(cost.fixed_write_bytes);
             sentences.push(format!("Steps of a fixed size will write {bytes}."));
         }
-        if !cost.timed.is_zero() {
-            sentences.push(format!("Timed steps will take up to {}.", duration(cost.timed)));
+        if !cost.fixed_duration.is_zero() {
+            sentences.push(format!(
+                "Timed steps will take up to {}.",
+                format_duration(cost.fixed_duration)
+            ));
         }
         sentences.push(self.estimate_sentence());
         if !self.note_codes.is_empty() {
@@ -140,8 +142,8 @@ impl<'a> DriveForecast<'a> {
     /// Says how much the plan would write and how long it would take, at the assumed speed.
     fn estimate_sentence(&self) -> String {
         let mut sentence = String::from("The run will ");
-        if self.cost.most.bytes > 0.0 {
-            let bytes = self.format_range(|guess| rough_size(guess.bytes as u64));
+        if self.cost.max.write_bytes > 0.0 {
+            let bytes = self.format_range(|guess| rough_size(guess.write_bytes as u64));
             let drive_writes = self.format_range(|guess| rough_count(self.drive_writes(guess)));
             sentence += &format!("write about {bytes} ({drive_writes} drive writes) and ");
         }
@@ -163,9 +165,9 @@ impl<'a> DriveForecast<'a> {
     }
 
     /// Formats the low and the high estimate as a range, or as one value if they round alike.
-    fn format_range(&self, format: impl Fn(Guess) -> String) -> String {
-        let low = format(self.cost.least);
-        let high = format(self.cost.most);
+    fn format_range(&self, format: impl Fn(CostEstimate) -> String) -> String {
+        let low = format(self.cost.min);
+        let high = format(self.cost.max);
         if low == high { low } else { format!("{low} to {high}") }
     }
 }

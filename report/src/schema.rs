@@ -2,7 +2,7 @@
 //! `ssdrig check` knows the rules about which keys go together.
 
 use serde_json::{Map, Value, json};
-use ssdrig_model::plan::{Kind, Metric, ReportKind};
+use ssdrig_model::plan::{Metric, ReportKind, StepKind};
 use ssdrig_plan_compiler::{STEP_KEYS, ValueType};
 
 /// Returns the whole schema.
@@ -55,7 +55,7 @@ fn value_schema(value_type: ValueType) -> Value {
         ValueType::Integer => json!({"type": "integer", "minimum": 1}),
         ValueType::Boolean => json!({"type": "boolean"}),
         ValueType::OneOf(words) => json!({"enum": words}),
-        ValueType::StepKind => json!({"enum": Kind::NAMES.map(|(name, _)| name)}),
+        ValueType::StepKind => json!({"enum": StepKind::NAMES.map(|(name, _)| name)}),
         ValueType::Any => json!({"type": ["string", "integer", "array", "object"]}),
     }
 }

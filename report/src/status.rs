@@ -1,7 +1,7 @@
 //! The states of runs and the verdicts of gates, as the badges that reports show for them.
 
 use ssdrig_model::event::Outcome;
-use ssdrig_model::run::State;
+use ssdrig_model::run::RunState;
 
 /// A state or a verdict in a word or a few. HTML gives a badge a colour and a sign for its tone,
 /// and the other formats show only its text.
@@ -52,15 +52,15 @@ pub enum RunStatus {
 impl RunStatus {
     /// Combines a run's `state` and `outcome`. For a run that has not ended, `outcome` is its
     /// failure, if it has one already. A failure outranks everything else, even a cancel.
-    pub fn new(state: State, outcome: Option<Outcome>) -> Self {
+    pub fn new(state: RunState, outcome: Option<Outcome>) -> Self {
         let has_failed = outcome.is_some_and(Outcome::is_failure);
         match state {
-            State::Queued | State::Running if has_failed => Self::FailedAndRunning,
-            State::Finished | State::Cancelled if has_failed => Self::Failed,
-            State::Queued => Self::Queued,
-            State::Running => Self::Running,
-            State::Cancelled => Self::Cancelled,
-            State::Finished => match outcome {
+            RunState::Queued | RunState::Running if has_failed => Self::FailedAndRunning,
+            RunState::Finished | RunState::Cancelled if has_failed => Self::Failed,
+            RunState::Queued => Self::Queued,
+            RunState::Running => Self::Running,
+            RunState::Cancelled => Self::Cancelled,
+            RunState::Finished => match outcome {
                 Some(Outcome::Passed) => Self::Passed,
                 Some(Outcome::Refused) => Self::Refused,
                 _ => Self::Inconclusive,

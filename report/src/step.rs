@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use ssdrig_model::plan::{Coordinate, Kind, Place, Point, StepOutline};
+use ssdrig_model::plan::{Coordinate, Point, StepKind, StepOutline, StepPosition};
 use ssdrig_model::text::counted;
 use ssdrig_model::units::Share;
 
@@ -14,7 +14,7 @@ pub(crate) struct StepKey<'a>(pub &'a StepOutline);
 impl<'a> StepKey<'a> {
     fn identity(self) -> (&'a str, Option<&'a str>, PointKey) {
         let step = self.0;
-        (&step.name, step.place.stream.as_deref(), PointKey::new(&step.point))
+        (&step.name, step.position.stream.as_deref(), PointKey::new(&step.point))
     }
 }
 
@@ -48,7 +48,7 @@ impl PointKey {
 /// Only the settings that a matrix sweeps are named. If the plan gave the step a name of its own,
 /// that name comes first, because two steps can have the same kind and point.
 pub(crate) fn describe(step: &StepOutline) -> String {
-    let has_own_name = step.name != step.kind;
+    let has_own_name = step.name != step.kind_name;
     let mut description = if !has_own_name {
         describe_workload(step)
     } else if step.point.is_empty() {
@@ -57,14 +57,14 @@ pub(crate) fn describe(step: &StepOutline) -> String {
         format!("{}: {}", step.name, describe_workload(step))
     };
 
-    if let Some(stream) = &step.place.stream {
+    if let Some(stream) = &step.position.stream {
         description += &format!(", stream {stream}");
     }
     description
 }
 
 /// Returns a suffix such as ", round 3, repeat 2". It is empty for a step that runs only once.
-pub(crate) fn describe_round_and_repeat(place: &Place) -> String {
+pub(crate) fn describe_round_and_repeat(place: &StepPosition) -> String {
     let mut suffix = String::new();
     if let Some(round) = place.round {
         suffix += &format!(", round {round}");
@@ -79,7 +79,7 @@ pub(crate) fn describe_round_and_repeat(place: &Place) -> String {
 fn describe_workload(step: &StepOutline) -> String {
     let settings = step.point.without("do");
     let Some(workload) = workload_in_words(step) else {
-        return with_settings(step.kind.clone(), &settings);
+        return with_settings(step.kind_name.clone(), &settings);
     };
 
     // A mix of block sizes has no number, and is too long to go before the workload.
@@ -94,14 +94,14 @@ fn describe_workload(step: &StepOutline) -> String {
 
 /// Returns the words for the kind of a read, write or mixed step, or `None` for any other step.
 fn workload_in_words(step: &StepOutline) -> Option<&'static str> {
-    let (_, kind) = Kind::NAMES.into_iter().find(|(name, _)| *name == step.kind)?;
+    let (_, kind) = StepKind::NAMES.into_iter().find(|(name, _)| *name == step.kind_name)?;
     match kind {
-        Kind::SequentialRead => Some("sequential read"),
-        Kind::SequentialWrite => Some("sequential write"),
-        Kind::SequentialMixed => Some("sequential read/write"),
-        Kind::RandomRead => Some("random read"),
-        Kind::RandomWrite => Some("random write"),
-        Kind::RandomMixed => Some("random read/write"),
+        StepKind::SequentialRead => Some("sequential read"),
+        StepKind::SequentialWrite => Some("sequential write"),
+        StepKind::SequentialMixed => Some("sequential read/write"),
+        StepKind::RandomRead => Some("random read"),
+        StepKind::RandomWrite => Some("random write"),
+        StepKind::RandomMixed => Some("random read/write"),
         _ => None,
     }
 }

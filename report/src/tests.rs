@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use ssdrig_model::drive::{Drive, Medium};
-use ssdrig_model::event::{Cell, Entry, Event, Outcome, Status, StepResult};
+use ssdrig_model::event::{Entry, Event, Outcome, RowId, StepResult, StepStatus};
 use ssdrig_model::fixtures::{drive, ended, wrote};
 use ssdrig_model::note::Note;
 use ssdrig_model::results::Results;
@@ -23,7 +23,7 @@ const RECOVERY_PLAN: &str = r#"
 
 /// Returns the result of a step that wrote at `mb_per_s` for one second.
 fn step_at(mb_per_s: u64) -> StepResult {
-    StepResult { status: Status::Done, notes: Vec::new(), measurement: Some(wrote(mb_per_s)) }
+    StepResult { status: StepStatus::Done, notes: Vec::new(), measurement: Some(wrote(mb_per_s)) }
 }
 
 fn noted_step_at(mb_per_s: u64, note: Note) -> StepResult {
@@ -34,15 +34,15 @@ fn noted_step_at(mb_per_s: u64, note: Note) -> StepResult {
 fn passed_run(plan: &str, drive: Drive, steps: impl IntoIterator<Item = StepResult>) -> Run {
     let mut events = vec![Event::Placed(vec![drive])];
     for (step, result) in (0..).zip(steps) {
-        events.push(Event::StepEnded(Cell { bay: 0, step, attempt: 1 }, Box::new(result)));
+        events.push(Event::StepEnded(RowId { bay: 0, step, attempt: 1 }, Box::new(result)));
     }
     events.push(ended(Outcome::Passed));
-    Run::replay(header(plan, 1), events.into_iter().map(|event| Entry { part: 0, event }))
+    Run::from_entries(header(plan, 1), events.into_iter().map(|event| Entry { part: 0, event }))
 }
 
 fn render(run: &Run, format: Format, terminal_width: Option<usize>) -> String {
     let mut out = Vec::new();
-    format.write(&Results::of(run), terminal_width, &mut out).unwrap();
+    format.write(&Results::from_run(run), terminal_width, &mut out).unwrap();
     String::from_utf8(out).unwrap()
 }
 
@@ -196,7 +196,7 @@ fn a_note_that_keeps_coming_with_other_figures_is_printed_three_times() {
     for rounds in [1, 2, 3, 4, 5, 1] {
         let step = noted_step_at(1, Note::not_steady(rounds));
         let run = passed_run("step = [{ do = 'fill' }]", drive("a"), [step]);
-        marks.push(footnotes.mark_rows(&Results::of(&run).rows));
+        marks.push(footnotes.mark_rows(&Results::from_run(&run).rows));
     }
     assert_eq!(marks, ["[1]", "[2]", "[3]", "[4]", "[4]", "[1]"]);
 }

@@ -1,9 +1,9 @@
 //! The statistics of an I/O trace, as text and as JSON.
 
 use serde_json::{Value, json};
-use ssdrig_import::trace::Stats;
+use ssdrig_import::trace::TraceStats;
 use ssdrig_model::text::printable;
-use ssdrig_model::units::{rough_duration, rough_size, size};
+use ssdrig_model::units::{format_size, rough_duration, rough_size};
 
 use crate::display::NOT_AVAILABLE;
 use crate::json::SCHEMA_VERSION;
@@ -26,7 +26,7 @@ pub enum TraceOrigin<'a> {
 }
 
 /// Returns the listing of the statistics of the trace called `name`.
-pub fn stats(name: &str, origin: TraceOrigin, stats: &Stats) -> Listing {
+pub fn stats(name: &str, origin: TraceOrigin, stats: &TraceStats) -> Listing {
     let (format, other_lines, remarks) = match origin {
         TraceOrigin::Synthetic => ("synthetic", 0, &[][..]),
         TraceOrigin::File { format, other_lines, remarks } => (format, other_lines, remarks),
@@ -66,7 +66,7 @@ pub fn stats(name: &str, origin: TraceOrigin, stats: &Stats) -> Listing {
 }
 
 /// Returns the label and the value of each line of the text.
-fn text_lines(format: &str, stats: &Stats, other_lines: u64) -> Vec<(&'static str, String)> {
+fn text_lines(format: &str, stats: &TraceStats, other_lines: u64) -> Vec<(&'static str, String)> {
     let facts = stats.facts;
     let mut lines = vec![
         ("format", format.to_owned()),
@@ -105,8 +105,8 @@ fn text_lines(format: &str, stats: &Stats, other_lines: u64) -> Vec<(&'static st
 }
 
 /// Returns each request size that is counted, with the percentage of the requests that have it.
-fn percent_by_size(stats: &Stats) -> impl Iterator<Item = (String, Option<f64>)> {
-    Stats::SIZES.into_iter().map(size).zip(stats.size_percents())
+fn percent_by_size(stats: &TraceStats) -> impl Iterator<Item = (String, Option<f64>)> {
+    TraceStats::SIZES.into_iter().map(format_size).zip(stats.size_percents())
 }
 
 fn format_percent(percent: Option<f64>) -> String {

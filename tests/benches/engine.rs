@@ -170,7 +170,7 @@ impl Testbed {
         shell.args(["-c", r#"echo $$ > "$0" && exec "$@""#]).arg(procs_file);
         shell.arg(command.get_program()).args(command.get_args());
         shell.env("SSDRIG_HOME", self.home.path("state")).current_dir(self.home.path(""));
-        let usage = self.home.usage(&mut shell);
+        let usage = self.home.measure_usage(&mut shell);
 
         // fio may print notes before its JSON.
         let json_start = usage.stdout.find('{').unwrap();
@@ -179,7 +179,7 @@ impl Testbed {
 
     /// Runs a plan with these `steps` at queue depth 32.
     fn run_ssdrig(&self, steps: &[&str]) -> RunTotals {
-        self.home.plan(steps);
+        self.home.write_plan(steps);
         let command =
             self.home.command("run plan.toml --drive disk --set defaults.queue_depth=32 --json");
         let (cpu_seconds, report) = self.run_command(&command);
@@ -285,7 +285,7 @@ fn run_engine_without_device(step: &str) -> RunTotals {
     let tasks = fit(&plan, &drive("none"), 0, 1).unwrap();
 
     let cpu_seconds_before = thread_cpu_seconds();
-    let measurement = ssdrig_agent::write_to_nowhere(&tasks[0]).unwrap();
+    let measurement = ssdrig_agent::run_on_null_device(&tasks[0]).unwrap();
     RunTotals {
         cpu_seconds: thread_cpu_seconds() - cpu_seconds_before,
         ios: measurement.tallies.write.ios as f64,
@@ -382,7 +382,7 @@ struct Depth1Figures {
 /// tool does between two I/Os.
 fn compare_at_depth_1(testbed: &Testbed) {
     let bytes = 4 * DEVICE_BYTES;
-    testbed.home.plan(&[&format!("name = 'w', do = 'sequential-write', bytes = '{bytes}B'")]);
+    testbed.home.write_plan(&[&format!("name = 'w', do = 'sequential-write', bytes = '{bytes}B'")]);
     let fio_flags = format!("--rw=write --bs=128k --io_size={bytes} --iodepth=1");
     let idle_percent = |busy_seconds: f64, seconds: f64| 100.0 * (1.0 - busy_seconds / seconds);
 

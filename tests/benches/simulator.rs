@@ -19,7 +19,7 @@ struct RunCost {
 }
 
 fn measure_once(home: &Home, arguments: &str) -> RunCost {
-    let usage = home.usage(&mut home.command(&format!("{arguments} --seed 1 --json")));
+    let usage = home.measure_usage(&mut home.command(&format!("{arguments} --seed 1 --json")));
     let report: Value = serde_json::from_str(&usage.stdout).unwrap();
     let rows = list(&report["results"]);
     RunCost {
@@ -59,7 +59,7 @@ fn main() {
 
     write_trace(&home, "short.trace", 5_000_000);
     write_trace(&home, "long.trace", 50_000_000);
-    home.plan(&["do = 'replay', trace = 'short.trace', timing = 'no-idle'"]);
+    home.write_plan(&["do = 'replay', trace = 'short.trace', timing = 'no-idle'"]);
     let replay = |trace| format!("run plan.toml --sim textbook --set replay.trace={trace}");
 
     let cases = [

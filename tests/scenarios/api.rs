@@ -1,7 +1,7 @@
 //! The gRPC API, as another program sees it. Every call checks its caller's role and its input, and
 //! no client can hold up the others.
 
-use ssdrig_proto::discovery::Contact;
+use ssdrig_proto::discovery::ConnectionInfo;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1;
 use ssdrig_proto::v1::open_session_request::Message as AgentMessage;
@@ -19,7 +19,7 @@ use crate::assertions::assert_lacks;
 use crate::inputs::ENDLESS_PLAN;
 use crate::test_lab::contact;
 
-async fn channel(contact: &Contact) -> Channel {
+async fn channel(contact: &ConnectionInfo) -> Channel {
     Channel::from_shared(format!("http://{}", contact.address)).unwrap().connect().await.unwrap()
 }
 
@@ -37,7 +37,7 @@ fn method_paths() -> Vec<String> {
 }
 
 /// Calls every method with an empty request, and returns each one's path and status code.
-async fn call_every_method(contact: &Contact, token: Option<&str>) -> Vec<(String, Code)> {
+async fn call_every_method(contact: &ConnectionInfo, token: Option<&str>) -> Vec<(String, Code)> {
     let mut client = tonic::client::Grpc::new(channel(contact).await);
     let mut codes = Vec::new();
     for path in method_paths() {
@@ -62,8 +62,8 @@ async fn call_every_method(contact: &Contact, token: Option<&str>) -> Vec<(Strin
 #[tokio::test]
 async fn every_call_but_health_needs_a_token_of_the_right_role() {
     let home = home!();
-    let coordinator = home.coordinator();
-    let agent = home.agent("--name rig");
+    let coordinator = home.start_coordinator();
+    let agent = home.start_agent("--name rig");
     let contact = contact(&home);
 
     let health =
@@ -84,9 +84,9 @@ async fn every_call_but_health_needs_a_token_of_the_right_role() {
         format!("{viewer_methods} SubmitRun RerunRun CancelRun ImportRun HasTrace PutTrace");
     let agents_token = String::from_utf8(home.read("state/agents/rig/token")).unwrap();
     for (token, allowed) in [
-        (home.token("create v --role viewer"), Some(viewer_methods)),
-        (home.token("create s --role submitter"), Some(&submitter_methods)),
-        (home.token("join"), Some("CreateAgentToken")),
+        (home.create_token("create v --role viewer"), Some(viewer_methods)),
+        (home.create_token("create s --role submitter"), Some(&submitter_methods)),
+        (home.create_token("join"), Some("CreateAgentToken")),
         (agents_token.clone(), Some("OpenSession GetTrace DeliverPart")),
         (contact.token.clone(), None),
     ] {
@@ -101,15 +101,17 @@ async fn every_call_but_health_needs_a_token_of_the_right_role() {
 
         // The token itself must be in no log and no backup.
         let stored = home.run("backup all", 0).stdout + &String::from_utf8_lossy(&home.read("all"));
-        assert_lacks(&coordinator.log(), &token);
-        assert_lacks(&agent.log(), &token);
+        assert_lacks(&coordinator.stderr(), &token);
+        assert_lacks(&agent.stderr(), &token);
         assert_lacks(&stored, &token);
     }
 
     // An agent's token is good only for its own host's name.
     let hello = AgentMessage::Hello(v1::Hello { host: "other".into(), ..Default::default() });
-    let mut agents =
-        Connection::open(&Contact { token: agents_token, ..contact }).await.unwrap().agents();
+    let mut agents = Connection::open(&ConnectionInfo { token: agents_token, ..contact })
+        .await
+        .unwrap()
+        .agents();
     let session = agents
         .open_session(tokio_stream::once(v1::OpenSessionRequest {
             message: Some(hello),
@@ -122,7 +124,7 @@ async fn every_call_but_health_needs_a_token_of_the_right_role() {
 #[tokio::test]
 async fn reflection_lists_the_services() {
     let home = home!();
-    let _coordinator = home.coordinator();
+    let _coordinator = home.start_coordinator();
     let contact = contact(&home);
     let message_request = Some(MessageRequest::ListServices(String::new()));
     let mut request = Request::new(tokio_stream::once(ServerReflectionRequest {
@@ -150,7 +152,7 @@ async fn reflection_lists_the_services() {
 #[tokio::test]
 async fn the_coordinator_checks_a_plan_for_itself() {
     let home = home!();
-    let _coordinator = home.coordinator();
+    let _coordinator = home.start_coordinator();
     let plan = Some(v1::PlanSource {
         file: "mine".into(),
         text: "[[step]]\ndo = 'fil'".into(),
@@ -168,8 +170,8 @@ async fn the_coordinator_checks_a_plan_for_itself() {
 #[tokio::test]
 async fn a_host_a_drive_or_a_token_that_the_lab_does_not_have_is_not_found() {
     let home = home!();
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig");
     let mut lab = Connection::open(&contact(&home)).await.unwrap().lab();
     let drain = v1::DrainHostRequest { host: "other".into(), undo: false };
     let reserve = v1::ReserveDriveRequest { host: "rig".into(), drive: "a".into(), undo: false };
@@ -181,15 +183,15 @@ async fn a_host_a_drive_or_a_token_that_the_lab_does_not_have_is_not_found() {
     ];
 
     assert_eq!(statuses.map(|status| status.code()), [Code::NotFound; 3]);
-    home.run("drain other", 2).said("unknown host `other`");
+    home.run("drain other", 2).assert_stderr_has("unknown host `other`");
 }
 
 #[tokio::test]
 async fn watchers_that_never_read_hold_nobody_up_and_their_number_is_limited() {
     let home = home!();
     home.write("plan.toml", ENDLESS_PLAN);
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook --sim textbook --sim-speed 2");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook --sim textbook --sim-speed 2");
     home.json("submit plan.toml --on drive=textbook-1");
 
     // A coordinator allows 1,000 readers at once, and these watchers take every place.
@@ -200,7 +202,7 @@ async fn watchers_that_never_read_hold_nobody_up_and_their_number_is_limited() {
         let calls = (0..100).map(|_| async { connection.runs().read_run(request).await.unwrap() });
         stalled.extend(futures_util::future::join_all(calls).await);
     }
-    home.run("report 1", 3).said("try again later");
+    home.run("report 1", 3).assert_stderr_has("try again later");
 
     // The other 999 watchers still read nothing while a new run goes from start to end.
     drop(stalled.pop());
@@ -213,10 +215,11 @@ async fn watchers_that_never_read_hold_nobody_up_and_their_number_is_limited() {
 #[tokio::test]
 async fn an_agent_that_floods_and_never_listens_holds_nobody_else_up() {
     let home = home!();
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook");
-    let token = home.token("create noisy --role agent");
-    let mut agents = Connection::open(&Contact { token, ..contact(&home) }).await.unwrap().agents();
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook");
+    let token = home.create_token("create noisy --role agent");
+    let mut agents =
+        Connection::open(&ConnectionInfo { token, ..contact(&home) }).await.unwrap().agents();
 
     // The noisy agent says hello, and then sends its inventory without end.
     let hello = AgentMessage::Hello(v1::Hello {

@@ -19,35 +19,35 @@ fn a_backup_of_a_working_lab_restores_elsewhere_with_its_runs_and_its_tokens() {
     let home = home!();
     let other = home!();
     home.write("plan.toml", ENDLESS_PLAN);
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook --sim-speed 20");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook --sim-speed 20");
     home.run("submit plan.toml --on host=rig --set endless.duration=3s --wait", 0);
-    let token = home.token("create dana --role viewer");
+    let token = home.create_token("create dana --role viewer");
     home.json("submit plan.toml --on host=rig");
     home.await_samples(2, "endless", 5);
 
     // Run 1 has ended, and run 2 is still going when the backup is taken.
-    home.run("backup plan.toml", 4).said("is not a backup");
+    home.run("backup plan.toml", 4).assert_stderr_has("is not a backup");
     home.run("backup lab.backup", 0);
-    home.run("restore lab.backup", 2).said("in use");
+    home.run("restore lab.backup", 2).assert_stderr_has("in use");
     assert_eq!(home.json("restore lab.backup --check")["open_runs"], 1);
 
     let mut backup = home.read("lab.backup");
     other.write("lab.backup", &backup);
     backup[2000] ^= 1;
     other.write("flipped.backup", &backup);
-    other.run("restore flipped.backup", 2).said("damaged");
+    other.run("restore flipped.backup", 2).assert_stderr_has("damaged");
 
     other.run("restore lab.backup", 0);
-    other.plan(&["do = 'flush'"]);
+    other.write_plan(&["do = 'flush'"]);
 
     // Run numbers jump ahead after a restore, so that a lost run's number is not used again.
     assert_eq!(other.json("run plan.toml --sim textbook")["run"], "2001");
 
-    let _restored = other.coordinator();
+    let _restored = other.start_coordinator();
     let report = other
-        .remote("report 1 --samples --json", &contact(&other).address, &token)
-        .ends_with(0)
+        .spawn_remote("report 1 --samples --json", &contact(&other).address, &token)
+        .assert_exit(0)
         .json();
     assert_eq!(report, home.json("report 1 --samples"));
     let tokens = other.json("token list");
@@ -65,9 +65,9 @@ fn a_backup_from_the_wrong_home_does_not_replace_the_labs() {
     lab.run("backup lab.backup", 0);
 
     let backup = format!("backup {}", lab.path("lab.backup").display());
-    other.run(&backup, 2).said("nothing to back up");
-    let _coordinator = other.coordinator();
-    other.run(&backup, 4).said("is kept");
+    other.run(&backup, 2).assert_stderr_has("nothing to back up");
+    let _coordinator = other.start_coordinator();
+    other.run(&backup, 4).assert_stderr_has("is kept");
 
     assert_eq!(lab.json("restore lab.backup --check")["runs"], 1);
 }
@@ -76,20 +76,20 @@ fn a_backup_from_the_wrong_home_does_not_replace_the_labs() {
 fn agents_deliver_what_they_still_hold_to_a_restored_coordinator() {
     let home = home!();
     home.write("plan.toml", ENDLESS_PLAN);
-    let coordinator = home.coordinator();
-    let agent = home.agent("--name rig --sim textbook --sim-speed 20");
+    let coordinator = home.start_coordinator();
+    let agent = home.start_agent("--name rig --sim textbook --sim-speed 20");
     home.run("backup lab.backup", 0);
     home.run("submit plan.toml --on host=rig --set endless.duration=60s", 0);
     home.await_samples(1, "endless", 5);
 
     // The run ends in the agent's spool, and the store goes back to a time before it was submitted.
     drop(coordinator);
-    agent.says("the part ended");
+    agent.await_stderr("the part ended");
     fs::remove_dir_all(home.path("state/store")).unwrap();
     home.run("restore lab.backup", 0);
 
-    let _coordinator = home.coordinator();
-    agent.says("has taken a part that it did not know");
+    let _coordinator = home.start_coordinator();
+    agent.await_stderr("has taken a part that it did not know");
     let report = home.json("report 1 --samples");
     assert_eq!(report["verdict"], "pass");
     assert_eq!(list(&row(&report, "endless")["samples"]).len(), 60);
@@ -102,13 +102,13 @@ fn one_backup_restores_the_whole_lab_and_lists_what_may_be_stale() {
     let other = home!();
     fs::create_dir(home.path("state")).unwrap();
     home.write("state/lab.toml", "keep_runs = '90d'");
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook");
     home.write("my.log", "fio version 3 iolog\n0 f write 0 4096\n");
-    home.plan(&["do = 'replay', trace = 'my.log'"]);
-    home.campaign("host = '*'");
+    home.write_plan(&["do = 'replay', trace = 'my.log'"]);
+    home.write_campaign("host = '*'");
     home.run("campaign apply nightly.toml", 0);
-    home.token("create dana --role viewer");
+    home.create_token("create dana --role viewer");
     home.run("backup lab.backup", 0);
 
     let restore = format!("restore {}", home.path("lab.backup").display());
@@ -119,8 +119,8 @@ fn one_backup_restores_the_whole_lab_and_lists_what_may_be_stale() {
     assert_eq!(other.read("state/lab.toml"), home.read("state/lab.toml"));
 
     // The campaign and its trace have come back too, so a night passes on a new host.
-    let _coordinator = other.coordinator();
-    let _agent = other.agent("--name new --sim textbook");
+    let _coordinator = other.start_coordinator();
+    let _agent = other.start_agent("--name new --sim textbook");
     other.run("abandon rig", 0);
     other.run("campaign run nightly --wait", 0);
 }
@@ -166,7 +166,7 @@ fn intact_backups(home: &Home) -> Vec<PathBuf> {
 #[test]
 fn scheduled_backups_rotate_until_the_store_is_damaged() {
     let home = home!();
-    home.plan(&["do = 'random-write', rate = '20 IOPS', duration = '100s'"]);
+    home.write_plan(&["do = 'random-write', rate = '20 IOPS', duration = '100s'"]);
     home.run("run plan.toml --sim textbook", 0);
     home.write(
         "state/lab.toml",
@@ -174,12 +174,12 @@ fn scheduled_backups_rotate_until_the_store_is_damaged() {
     );
     fs::create_dir(home.path("state/backups")).unwrap();
     home.write("state/backups/ssdrig-another-lab.backup", "not ours");
-    let (coordinator, site) = home.coordinator_with_dashboard();
+    let (coordinator, site) = home.start_coordinator_with_dashboard();
     let page = |path: &str| get(&format!("{site}{path}"), &contact(&home).token);
-    eventually("four backups", || coordinator.log().matches("a backup was taken").count() >= 4);
+    eventually("four backups", || coordinator.stderr().matches("a backup was taken").count() >= 4);
 
     flip_bit(&home.path("state/store/bays/0/1-0.samples"), 100);
-    coordinator.says("the scheduled backup");
+    coordinator.await_stderr("the scheduled backup");
     let intact = intact_backups(&home);
     eventually("the metric", || {
         let metrics = page("/metrics");
@@ -192,7 +192,7 @@ fn scheduled_backups_rotate_until_the_store_is_damaged() {
 
     // A damaged backup must not have an intact one's name even for a moment, or a crash could leave
     // it there. So the folder is polled without a pause.
-    let failures = || coordinator.log().matches("the scheduled backup").count();
+    let failures = || coordinator.stderr().matches("the scheduled backup").count();
     let failures_before = failures();
     eventually("three more failures", || {
         let began = Instant::now();
@@ -212,8 +212,8 @@ fn scheduled_backups_rotate_until_the_store_is_damaged() {
     drop(coordinator);
     std::thread::sleep(Duration::from_secs(1));
     home.run("store repair", 0);
-    let coordinator = home.coordinator();
-    eventually("three more", || coordinator.log().matches("a backup was taken").count() >= 3);
+    let coordinator = home.start_coordinator();
+    eventually("three more", || coordinator.stderr().matches("a backup was taken").count() >= 3);
     assert!(intact[1].exists());
     assert!(!intact[0].exists());
     assert_eq!(home.read("state/backups/ssdrig-another-lab.backup"), b"not ours");
@@ -230,6 +230,8 @@ fn mistakes_in_the_backups_settings_are_named() {
         ("keep = 3", "folder"),
     ] {
         home.write("state/lab.toml", format!("[backup]\n{keys}"));
-        home.run("coordinator --listen 127.0.0.1:0", 2).said("lab.toml").said(words);
+        home.run("coordinator --listen 127.0.0.1:0", 2)
+            .assert_stderr_has("lab.toml")
+            .assert_stderr_has(words);
     }
 }

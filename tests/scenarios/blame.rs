@@ -4,7 +4,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use ssdrig_tests::{Signal, codes, column, home, row};
+use ssdrig_tests::{Signal, column, home, note_codes, row};
 
 use crate::outputs::parse_csv;
 use crate::test_lab::TestLab;
@@ -13,8 +13,8 @@ use crate::test_lab::TestLab;
 fn a_paused_host_spoils_its_step_and_is_the_rigs_fault() {
     let home = home!();
     home.enroll_file("disk", "8MiB");
-    home.configure("io_timeout = '2s'");
-    home.plan(&[
+    home.write_agent_config("io_timeout = '2s'");
+    home.write_plan(&[
         "name = 'paused', do = 'random-write', queue_depth = 8, duration = '4s'",
         "name = 'later', do = 'random-write', bytes = '1MiB'",
     ]);
@@ -26,9 +26,9 @@ fn a_paused_host_spoils_its_step_and_is_the_rigs_fault() {
     std::thread::sleep(Duration::from_secs(3));
     run.signal(Signal::CONT);
 
-    let report = run.ends_with(3).json();
-    assert!(codes(&report, "paused").contains(&"host-paused"));
-    assert!(!codes(&report, "paused").contains(&"stall"));
+    let report = run.assert_exit(3).json();
+    assert!(note_codes(&report, "paused").contains(&"host-paused"));
+    assert!(!note_codes(&report, "paused").contains(&"stall"));
     assert_eq!(row(&report, "paused")["validity"], "invalid");
     assert!(column(&row(&report, "later")["inherited_notes"], "code").contains(&"host-paused"));
 
@@ -39,7 +39,7 @@ fn a_paused_host_spoils_its_step_and_is_the_rigs_fault() {
 #[test]
 fn a_night_does_not_fail_the_drive_that_ran_beside_a_failed_one() {
     let lab = TestLab::start();
-    let _agent = lab.home.agent("--name rig --sim faulty.toml --sim textbook");
+    let _agent = lab.home.start_agent("--name rig --sim faulty.toml --sim textbook");
     lab.home.write("plan.toml", "target.together = true\nstep = [{ do = 'fill', span = '1MiB' }]");
     lab.apply_campaign("1h", "");
 
@@ -55,7 +55,7 @@ fn a_night_does_not_fail_the_drive_that_ran_beside_a_failed_one() {
 fn a_limit_on_the_size_of_files_is_named_before_the_first_write() {
     let home = home!();
     home.enroll_file("disk", "1GiB");
-    home.plan(&["do = 'fill', offset = '100MiB', span = '1MiB'"]);
+    home.write_plan(&["do = 'fill', offset = '100MiB', span = '1MiB'"]);
 
     // The limit is 100 MiB and 4 KiB, so only the step's first 4 KiB could be written.
     let run = home.command("run plan.toml --drive disk");
@@ -63,6 +63,6 @@ fn a_limit_on_the_size_of_files_is_named_before_the_first_write() {
     limited.arg("--fsize=104861696").arg(run.get_program()).args(run.get_args());
     limited.envs(run.get_envs().filter_map(|(name, value)| Some((name, value?))));
 
-    home.start(limited.current_dir(home.path(""))).ends_with(4).said("ulimit -f");
+    home.start(limited.current_dir(home.path(""))).assert_exit(4).assert_stderr_has("ulimit -f");
     assert_eq!(home.json("drives")["drives"][0]["state"], "local");
 }

@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
-use ssdrig_tests::{Ended, Home, column, eventually, home, list};
+use ssdrig_tests::{Home, ProcessOutput, column, eventually, home, list};
 
 use crate::assertions::{assert_contains, assert_lacks};
 
@@ -17,8 +17,13 @@ const EVERY_SECOND: &str = "* * * * * *";
 
 /// Applies the campaign `nightly`, whose plan writes a tenth of each drive. `campaign_keys` go at
 /// the top level of its file, and `plan_keys` in its `[[plan]]` table.
-fn apply_campaign(home: &Home, schedule: &str, campaign_keys: &str, plan_keys: &str) -> Ended {
-    home.plan(&["name = 'w', do = 'sequential-write', bytes = '0.1x'"]);
+fn apply_campaign(
+    home: &Home,
+    schedule: &str,
+    campaign_keys: &str,
+    plan_keys: &str,
+) -> ProcessOutput {
+    home.write_plan(&["name = 'w', do = 'sequential-write', bytes = '0.1x'"]);
     let campaign = format!(
         "name = 'nightly'\n\
          schedule = '{schedule}'\n\
@@ -78,12 +83,12 @@ fn serve_webhook(listener: TcpListener, statuses: [u16; 2]) -> mpsc::Receiver<Va
 #[test]
 fn a_night_is_inconclusive_with_no_baseline_or_half_the_pool_and_fails_on_a_slower_drive() {
     let home = home!();
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig1 --sim textbook");
-    let second_agent = home.agent("--name rig2 --sim textbook");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig1 --sim textbook");
+    let second_agent = home.start_agent("--name rig2 --sim textbook");
     let gate = "[[plan.gate]]\nstep = 'w'\nbaseline = 'golden'";
 
-    apply_campaign(&home, NEW_YEAR, "", gate).said("is not pinned");
+    apply_campaign(&home, NEW_YEAR, "", gate).assert_stderr_has("is not pinned");
     assert_contains(&run_night(&home, 3)["reasons"].to_string(), "is not pinned");
     home.run("baseline pin golden 1", 0);
     assert_eq!(run_night(&home, 0)["passed"], 2);
@@ -100,7 +105,7 @@ fn a_night_is_inconclusive_with_no_baseline_or_half_the_pool_and_fails_on_a_slow
     // A drive that fails its gate fails the night, although `min_drives` others pass.
     let model = home.run("models textbook", 0).stdout;
     home.write("slow.toml", model.replace("write_mb_per_s = 550", "write_mb_per_s = 200"));
-    let _slower = home.agent("--name rig2 --sim slow.toml");
+    let _slower = home.start_agent("--name rig2 --sim slow.toml");
     apply_campaign(&home, NEW_YEAR, "min_drives = 1", gate);
     assert_contains(&run_night(&home, 1)["reasons"].to_string(), "worse than the baseline");
     assert_eq!(column(&home.run("watch 5 --json", 1).json()["gates"], "verdict"), ["pass", "fail"]);
@@ -112,8 +117,8 @@ fn a_schedule_fires_and_a_time_that_the_coordinator_missed_is_run_or_skipped_as_
         [("skip", "the coordinator was down at its time", 0), ("run", "earlier time", 1)]
     {
         let home = home!();
-        let coordinator = home.coordinator();
-        let _agent = home.agent("--name rig --sim textbook");
+        let coordinator = home.start_coordinator();
+        let _agent = home.start_agent("--name rig --sim textbook");
         apply_campaign(
             &home,
             "*/2 * * * * *",
@@ -129,7 +134,7 @@ fn a_schedule_fires_and_a_time_that_the_coordinator_missed_is_run_or_skipped_as_
         eventually("two times to pass", || {
             unix_time_ms() > killed_at_ms + 4000 && unix_time_ms() % 2000 < 300
         });
-        let _coordinator = home.coordinator();
+        let _coordinator = home.start_coordinator();
 
         assert_eq!(list(&await_night(&home, words)["runs"]).len(), expected_runs);
         let campaign = home.json("campaign show nightly --limit 1000");
@@ -143,10 +148,10 @@ fn a_schedule_fires_and_a_time_that_the_coordinator_missed_is_run_or_skipped_as_
 #[test]
 fn an_overlapping_time_is_skipped_or_replaces_the_last_and_a_paused_campaign_has_no_next() {
     let home = home!();
-    let _coordinator = home.coordinator();
+    let _coordinator = home.start_coordinator();
 
     // The drive is so slow that each run is still going when the next night is due.
-    let _agent = home.agent("--name rig --sim textbook --sim-speed 0.01");
+    let _agent = home.start_agent("--name rig --sim textbook --sim-speed 0.01");
 
     apply_campaign(&home, EVERY_SECOND, "", "");
     await_night(&home, "run 1, of an earlier night, was still going");
@@ -160,14 +165,14 @@ fn an_overlapping_time_is_skipped_or_replaces_the_last_and_a_paused_campaign_has
     assert!(list(&home.json("campaign list")["campaigns"][0]["next"]).is_empty());
 
     home.run("campaign remove nightly", 0);
-    home.run("campaign run nightly", 2).said("unknown campaign");
+    home.run("campaign run nightly", 2).assert_stderr_has("unknown campaign");
 }
 
 #[test]
 fn a_drive_is_left_out_before_it_would_pass_its_budget_of_wear() {
     let home = home!();
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook");
     apply_campaign(&home, NEW_YEAR, "wear_budget = 0.25", "");
 
     // Each night costs 0.1 drive writes, so the budget allows two.
@@ -187,7 +192,7 @@ fn a_drive_is_left_out_before_it_would_pass_its_budget_of_wear() {
         ("0.25", "'10TB'", "in drive writes"),
     ] {
         home.write("wrong.toml", text.replace(right, wrong));
-        home.run("campaign apply wrong.toml", 2).said(complaint);
+        home.run("campaign apply wrong.toml", 2).assert_stderr_has(complaint);
     }
 }
 
@@ -195,7 +200,7 @@ fn a_drive_is_left_out_before_it_would_pass_its_budget_of_wear() {
 fn the_webhook_gets_the_summary_after_a_refusal_and_its_address_reaches_no_log() {
     let home = home!();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    home.configure("");
+    home.write_agent_config("");
     home.write(
         "state/lab.toml",
         format!("webhook = 'http://{}/hush'", listener.local_addr().unwrap()),
@@ -203,16 +208,16 @@ fn the_webhook_gets_the_summary_after_a_refusal_and_its_address_reaches_no_log()
     let bodies = serve_webhook(listener, [503, 200]);
     let coordinator =
         home.start(home.command("coordinator --listen 127.0.0.1:0").env("SSDRIG_LOG", "trace"));
-    coordinator.says("listening");
-    let _agent = home.agent("--name rig --sim textbook");
+    coordinator.await_stderr("listening");
+    let _agent = home.start_agent("--name rig --sim textbook");
     apply_campaign(&home, NEW_YEAR, "", "");
 
     let summary = run_night(&home, 0);
 
     assert_eq!(await_night(&home, r#""delivered":true"#)["webhook"]["attempts"], 2);
     assert_eq!(Vec::from_iter(bodies), [summary.clone(), summary]);
-    assert_contains(&coordinator.log(), "503");
-    assert_lacks(&coordinator.log(), "hush");
+    assert_contains(&coordinator.stderr(), "503");
+    assert_lacks(&coordinator.stderr(), "hush");
 }
 
 #[test]
@@ -242,9 +247,9 @@ fn a_local_run_has_gates_too_and_a_simulated_baseline_passes_no_real_drive() {
 #[test]
 fn a_drive_that_is_away_costs_the_others_no_night_and_one_that_has_left_is_missed() {
     let home = home!();
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig1 --sim textbook");
-    drop(home.agent("--name rig2 --sim textbook"));
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig1 --sim textbook");
+    drop(home.start_agent("--name rig2 --sim textbook"));
     eventually("rig2 to be offline", || home.json("agents")["agents"][1]["online"] == false);
 
     apply_campaign(&home, EVERY_SECOND, "min_drives = 1", "");
@@ -261,8 +266,8 @@ fn a_drive_that_is_away_costs_the_others_no_night_and_one_that_has_left_is_misse
 #[test]
 fn a_baseline_must_have_prepared_the_drive_alike_since_the_last_purge() {
     let home = home!();
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook");
     home.write(
         "aged.toml",
         "defaults = { do = 'sequential-write', bytes = '0.1x' }
@@ -280,6 +285,6 @@ fn a_baseline_must_have_prepared_the_drive_alike_since_the_last_purge() {
     let ended = home.run("run aged.toml --sim textbook --set age.bytes=0.2x", 3);
     assert_contains(&ended.stdout, unlike);
     apply_campaign(&home, NEW_YEAR, "", "[[plan.gate]]\nstep = 'w'\nbaseline = 'golden'")
-        .said(unlike);
+        .assert_stderr_has(unlike);
     assert_contains(&run_night(&home, 3)["reasons"].to_string(), unlike);
 }

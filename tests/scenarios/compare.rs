@@ -2,7 +2,7 @@
 //! alike.
 
 use serde_json::Value;
-use ssdrig_tests::{codes, home, list, number};
+use ssdrig_tests::{home, list, note_codes, number};
 
 use crate::assertions::assert_contains;
 
@@ -28,7 +28,7 @@ fn assert_warns(comparison: &Value, words: &str) {
 #[test]
 fn repeats_tell_chance_from_change_and_a_changed_plan_is_named() {
     let home = home!();
-    home.plan(&FULL_DRIVE_STEPS);
+    home.write_plan(&FULL_DRIVE_STEPS);
     for flags in [
         "--repeat 3 --seed 1",
         "--repeat 3 --seed 2",
@@ -36,7 +36,7 @@ fn repeats_tell_chance_from_change_and_a_changed_plan_is_named() {
         "--seed 3",
     ] {
         let report = home.json(&format!("run plan.toml --sim textbook {flags}"));
-        assert!(codes(&report, "w").is_empty());
+        assert!(note_codes(&report, "w").is_empty());
     }
     let first = home.json("report 1");
     let repeats: Vec<_> =
@@ -63,21 +63,21 @@ fn repeats_that_disagree_are_noisy() {
     let home = home!();
 
     // The plan has no purge, so only the second repeat runs into garbage collection.
-    home.plan(&["name = 'w', do = 'random-write', queue_depth = 32, bytes = '0.7x'"]);
-    assert_eq!(codes(&home.json("run plan.toml --sim textbook --repeat 2"), "w"), ["noisy"]);
+    home.write_plan(&["name = 'w', do = 'random-write', queue_depth = 32, bytes = '0.7x'"]);
+    assert_eq!(note_codes(&home.json("run plan.toml --sim textbook --repeat 2"), "w"), ["noisy"]);
 }
 
 #[test]
 fn a_simulated_drive_is_no_baseline_for_a_real_one() {
     let home = home!();
     home.enroll_file("disk", "1MiB");
-    home.plan(&["do = 'sequential-write', bytes = '1MiB'"]);
+    home.write_plan(&["do = 'sequential-write', bytes = '1MiB'"]);
     home.run("run plan.toml --sim textbook --drive disk --sim vertex2-50", 0);
 
     let comparison = home.json("compare 1");
     assert!(difference(&comparison).is_null());
     assert_warns(&comparison, "neither is a baseline");
     assert!(difference(&home.json("compare 1:textbook 1:vertex2-50")).is_object());
-    home.run("compare 1:disk", 2).said("name another run");
-    home.run("compare 1:disc 1", 2).said("did you mean `disk`?");
+    home.run("compare 1:disk", 2).assert_stderr_has("name another run");
+    home.run("compare 1:disc 1", 2).assert_stderr_has("did you mean `disk`?");
 }

@@ -16,7 +16,7 @@ const SAMPLES_OF_RUN_2: &str = "state/store/bays/0/2-0.samples";
 
 /// Makes three runs of 1,000 samples, and returns their reports.
 fn make_three_runs(home: &Home) -> Vec<Value> {
-    home.plan(&["name = 'w', do = 'random-write', rate = '20 IOPS', duration = '1000s'"]);
+    home.write_plan(&["name = 'w', do = 'random-write', rate = '20 IOPS', duration = '1000s'"]);
     for _ in 0..3 {
         home.run("run plan.toml --sim textbook", 0);
     }
@@ -36,19 +36,19 @@ fn samples(report: &Value) -> &[Value] {
 fn a_run_that_is_lost_without_a_trace_is_not_said_to_have_never_been() {
     let home = home!();
     make_three_runs(&home);
-    home.run("report 4", 2).said("`ssdrig runs` lists them");
+    home.run("report 4", 2).assert_stderr_has("`ssdrig runs` lists them");
 
     for folder in ["sled", "log", "bays"] {
         fs::remove_dir_all(home.path("state/store").join(folder)).unwrap();
     }
     home.run("store repair", 0);
     home.run("store check", 0);
-    home.run("report 3", 2).said("may have lost it");
+    home.run("report 3", 2).assert_stderr_has("may have lost it");
 
     home.run("backup after.backup", 0);
     let restored = home!();
     restored.run(&format!("restore {}", home.path("after.backup").display()), 0);
-    restored.run("report 3", 2).said("may have lost it");
+    restored.run("report 3", 2).assert_stderr_has("may have lost it");
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_flipped_bit_in_sled_loses_no_run_and_is_reported() {
     let before = make_three_runs(&home);
     flip_bit(&home.path("state/store/sled/db"), 200);
 
-    home.run("runs", 0).said("sled's files were damaged");
+    home.run("runs", 0).assert_stderr_has("sled's files were damaged");
     assert_eq!(reports(&home), before);
     assert_contains(&home.run("store check", 3).stdout, "nothing is lost");
 
@@ -69,14 +69,14 @@ fn a_flipped_bit_in_sled_loses_no_run_and_is_reported() {
 #[test]
 fn a_flipped_length_in_the_log_after_a_crash_loses_no_commit_and_the_log_is_kept() {
     let home = home!();
-    let coordinator = home.coordinator();
+    let coordinator = home.start_coordinator();
     let before = make_three_runs(&home);
     drop(coordinator);
     let log = files_in(&home.path("state/store/log")).remove(0);
     flip_bit(&log, 1);
     let damaged = fs::read(log).unwrap();
 
-    home.run("runs", 0).said("of the store's log is damaged");
+    home.run("runs", 0).assert_stderr_has("of the store's log is damaged");
     assert_eq!(reports(&home), before);
     let kept = files_in(&home.path("state/store/damaged"));
     assert!(kept.iter().any(|file| fs::read(file).unwrap() == damaged), "{kept:?}");
@@ -94,7 +94,7 @@ fn damaged_samples_are_named_and_the_rest_of_their_run_is_still_shown() {
     assert_eq!(samples(&report), &samples(&before[1])[256..]);
     assert_eq!(row(&report, "w")["write"], row(&before[1], "w")["write"]);
     for format in ["table", "markdown", "html", "json", "csv", "junit"] {
-        home.run(&format!("report 2 --format {format}"), 3).said("lost 256");
+        home.run(&format!("report 2 --format {format}"), 3).assert_stderr_has("lost 256");
     }
     assert_eq!(home.run("store check --json", 3).json()["damaged_runs"], json!(["2"]));
 
@@ -138,7 +138,7 @@ fn a_damaged_backup_gives_every_sound_run_and_names_the_other() {
     // The middle of a backup of three equal runs lies in run 2.
     flip_bit(&other.path("lab.backup"), home.read("lab.backup").len() / 2);
 
-    other.run("restore lab.backup --check", 2).said("damaged");
+    other.run("restore lab.backup --check", 2).assert_stderr_has("damaged");
     let restored = other.run("restore lab.backup --json", 2).json();
     assert!(column(&restored["damage"], "run").contains(&"2"));
     assert_eq!(other.json("report 1 --samples"), before[0]);
@@ -161,7 +161,7 @@ fn the_scrub_finds_damage_that_nobody_has_read_and_shows_it_until_it_is_repaired
     let home = home!();
     make_three_runs(&home);
     flip_bit(&home.path(SAMPLES_OF_RUN_2), 100);
-    let (coordinator, site) = home.coordinator_with_dashboard();
+    let (coordinator, site) = home.start_coordinator_with_dashboard();
     let page = |path: &str| get(&format!("{site}{path}"), &contact(&home).token);
     let await_damage_metric = |count: u32| {
         eventually("the metric", || {
@@ -171,7 +171,7 @@ fn the_scrub_finds_damage_that_nobody_has_read_and_shows_it_until_it_is_repaired
         });
     };
 
-    coordinator.says("the store is damaged");
+    coordinator.await_stderr("the store is damaged");
     await_damage_metric(1);
     assert_contains(&page("/"), "Damage was found");
     assert_contains(&page("/runs/2"), "lost 256");
@@ -184,18 +184,18 @@ fn the_scrub_finds_damage_that_nobody_has_read_and_shows_it_until_it_is_repaired
 #[test]
 fn a_sync_that_fails_ends_the_coordinator_and_the_next_one_has_every_sample() {
     let home = home!();
-    home.plan(&["name = 'w', do = 'random-write', rate = '1 IOPS', duration = '6000s'"]);
-    let coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook");
+    home.write_plan(&["name = 'w', do = 'random-write', rate = '1 IOPS', duration = '6000s'"]);
+    let coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook");
     // This file takes every write, keeps none, and fails its sync, as one on a failing disk may.
     let file = home.path("state/store/bays/0/1-0.samples");
     fs::create_dir_all(file.parent().unwrap()).unwrap();
     std::os::unix::fs::symlink("/dev/null", &file).unwrap();
     home.json("submit plan.toml --on host=rig");
-    coordinator.ends_with(3).said("the store cannot be used");
+    coordinator.assert_exit(3).assert_stderr_has("the store cannot be used");
 
     fs::remove_file(file).unwrap();
-    let _coordinator = home.coordinator();
+    let _coordinator = home.start_coordinator();
     home.run("watch 1", 0);
     assert_eq!(samples(&home.json("report 1 --samples")).len(), 6000);
     home.run("store check", 0);
@@ -204,7 +204,7 @@ fn a_sync_that_fails_ends_the_coordinator_and_the_next_one_has_every_sample() {
 #[test]
 fn a_running_coordinator_finds_damage_behind_sleds_cache_and_mends_its_log_before_a_crash() {
     let home = home!();
-    let coordinator = home.coordinator();
+    let coordinator = home.start_coordinator();
     let before = make_three_runs(&home);
     home.run("store check", 0);
 
@@ -262,9 +262,9 @@ fn damage_to_a_live_agents_spool_does_not_hide_the_failure_that_follows_it() {
     let home = home!();
     let fault = "[[fault]]\nkind = 'media-error'\nat_s = 150";
     home.write("failing.toml", home.run("models textbook", 0).stdout + fault);
-    home.plan(&["name = 'w', do = 'random-write', rate = '20 IOPS', duration = '200s'"]);
-    let coordinator = home.coordinator();
-    let agent = home.agent("--name rig --sim failing.toml --sim-speed 30");
+    home.write_plan(&["name = 'w', do = 'random-write', rate = '20 IOPS', duration = '200s'"]);
+    let coordinator = home.start_coordinator();
+    let agent = home.start_agent("--name rig --sim failing.toml --sim-speed 30");
     home.json("submit plan.toml --on host=rig");
     home.await_samples(1, "w", 10);
 
@@ -272,10 +272,10 @@ fn damage_to_a_live_agents_spool_does_not_hide_the_failure_that_follows_it() {
     drop(coordinator);
     let spool = files_in(&home.path("state/agents/rig/spool")).remove(0);
     let delivered_bytes = spool.metadata().unwrap().len() as usize;
-    agent.says("the part ended");
+    agent.await_stderr("the part ended");
     flip_bit(&spool, delivered_bytes + 200);
 
-    let _coordinator = home.coordinator();
+    let _coordinator = home.start_coordinator();
     let report = home.run("watch 1 --json", 1).json();
     assert!(report["reasons"].to_string().contains("its spool was damaged"), "{report}");
     // The drive fails after 150 s, and the damage may have cost one sample.
@@ -288,11 +288,11 @@ fn damage_to_a_live_agents_spool_does_not_hide_the_failure_that_follows_it() {
 #[test]
 fn a_trace_that_a_campaign_needs_is_missed_if_it_is_deleted() {
     let home = home!();
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook");
     home.write("my.log", "fio version 3 iolog\n0 f write 0 4096\n");
-    home.plan(&["do = 'replay', trace = 'my.log'"]);
-    home.campaign("host = 'rig'");
+    home.write_plan(&["do = 'replay', trace = 'my.log'"]);
+    home.write_campaign("host = 'rig'");
     home.run("campaign apply nightly.toml", 0);
 
     fs::remove_dir_all(home.path("state/traces")).unwrap();

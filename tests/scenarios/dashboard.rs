@@ -48,9 +48,9 @@ fn route_statuses(origin: &str, header: Option<(&str, &str)>) -> Vec<u16> {
 #[test]
 fn every_route_needs_a_readers_token_or_a_ticket_that_dies_with_it() {
     let home = home!();
-    let (coordinator, origin) = home.coordinator_with_dashboard();
-    let _agent = home.agent("--name rig --sim textbook");
-    home.plan(&["do = 'flush'"]);
+    let (coordinator, origin) = home.start_coordinator_with_dashboard();
+    let _agent = home.start_agent("--name rig --sim textbook");
+    home.write_plan(&["do = 'flush'"]);
     home.write(
         "n.toml",
         "name = 'n'\nschedule = '0 0 1 1 *'\ntime_zone = 'UTC'\nselect.host = '*'\n\
@@ -58,18 +58,18 @@ fn every_route_needs_a_readers_token_or_a_ticket_that_dies_with_it() {
     );
     home.run("campaign apply n.toml", 0);
     home.run("campaign run n --wait", 0);
-    let viewer = home.token("create dana --role viewer");
+    let viewer = home.create_token("create dana --role viewer");
     let address = contact(&home).address;
 
     // The link has a ticket in place of the viewer's token, and sets a cookie.
-    let link = home.remote("dashboard", &address, &viewer).ends_with(0).stdout;
+    let link = home.spawn_remote("dashboard", &address, &viewer).assert_exit(0).stdout;
     let signed_in = try_get(link.trim(), None).unwrap();
     let cookie = signed_in.headers["set-cookie"].to_str().unwrap();
     let ticket = link.trim().split_once('=').unwrap().1;
     assert_eq!(signed_in.status, 303);
     assert_contains(cookie, "HttpOnly");
     assert_lacks(&link, &viewer);
-    assert_lacks(&coordinator.log(), ticket);
+    assert_lacks(&coordinator.stderr(), ticket);
 
     let with_token =
         |token: &str| route_statuses(&origin, Some(("authorization", &format!("Bearer {token}"))));
@@ -77,8 +77,8 @@ fn every_route_needs_a_readers_token_or_a_ticket_that_dies_with_it() {
     assert_eq!(route_statuses(&origin, None), [401]);
     assert_eq!(with_token("ssdrig_guess"), [401]);
     assert_eq!(with_token(ticket), [401]);
-    assert_eq!(with_token(&home.token("join")), [403]);
-    assert_eq!(with_token(&home.token("create other --role agent")), [403]);
+    assert_eq!(with_token(&home.create_token("join")), [403]);
+    assert_eq!(with_token(&home.create_token("create other --role agent")), [403]);
     assert_eq!(with_token(&viewer), [SUCCESS]);
     assert_eq!(route_statuses(&origin, cookie_header), [SUCCESS]);
 
@@ -96,8 +96,8 @@ fn every_route_needs_a_readers_token_or_a_ticket_that_dies_with_it() {
 fn with_tls_it_has_the_coordinators_certificate() {
     let home = home!();
     let coordinator = home.spawn("coordinator --listen 127.0.0.1:0 --http 127.0.0.1:0 --tls");
-    coordinator.says("listening");
-    let link = home.link().replace("127.0.0.1", "localhost");
+    coordinator.await_stderr("listening");
+    let link = home.sign_in_link().replace("127.0.0.1", "localhost");
 
     let reply = web::client(Some(&home.read("state/certificate.pem"))).get(&link).call().unwrap();
     assert!(reply.headers()["set-cookie"].to_str().unwrap().ends_with("; Secure"));
@@ -105,17 +105,17 @@ fn with_tls_it_has_the_coordinators_certificate() {
 
     // A coordinator that was started without a dashboard has no link to give.
     drop(coordinator);
-    let _coordinator = home.coordinator();
-    home.run("dashboard", 2).said("--http");
+    let _coordinator = home.start_coordinator();
+    home.run("dashboard", 2).assert_stderr_has("--http");
 }
 
 #[test]
 fn it_shows_what_is_stuck_and_a_drives_trend_and_health_outlive_a_restart() {
     let home = home!();
     home.write("plan.toml", ENDLESS_PLAN);
-    let (coordinator, origin) = home.coordinator_with_dashboard();
-    let agent = home.agent("--name rig --sim textbook --sim-speed 5");
-    let token = home.token("create dana --role viewer");
+    let (coordinator, origin) = home.start_coordinator_with_dashboard();
+    let agent = home.start_agent("--name rig --sim textbook --sim-speed 5");
+    let token = home.create_token("create dana --role viewer");
     for seconds in [1, 1, 2] {
         home.json(&format!(
             "submit plan.toml --on host=rig --set endless.duration={seconds}s --wait"
@@ -139,7 +139,7 @@ fn it_shows_what_is_stuck_and_a_drives_trend_and_health_outlive_a_restart() {
     // Once its host is offline, run 5 is waiting for more than another run, and so it is stuck.
     drop(agent);
     drop(coordinator);
-    let (_coordinator, origin) = home.coordinator_with_dashboard();
+    let (_coordinator, origin) = home.start_coordinator_with_dashboard();
     await_page(&origin, "/queue", ">stuck<");
     await_page(&origin, "/hosts?find=OFFLINE", "% worn");
     // Run 3 had another duration, so it is no part of the others' trend. That leaves a point for
@@ -153,9 +153,9 @@ fn the_demo_has_work_under_way_and_leaves_nothing_behind() {
     let home = home!();
     std::fs::create_dir(home.path("tmp")).unwrap();
     let demo = home.start(home.command("demo").env("TMPDIR", home.path("tmp")));
-    eventually("the link", || demo.output().ends_with('\n'));
+    eventually("the link", || demo.stdout().ends_with('\n'));
 
-    let link = demo.output();
+    let link = demo.stdout();
     let signed_in = try_get(link.trim(), None).unwrap();
     let origin = link.split("sign-in").next().unwrap();
     let cookie = signed_in.headers["set-cookie"].to_str().unwrap();
@@ -166,7 +166,7 @@ fn the_demo_has_work_under_way_and_leaves_nothing_behind() {
     }
 
     demo.signal(Signal::INT);
-    demo.ends_with(0);
+    demo.assert_exit(0);
     assert_eq!(home.path("tmp").read_dir().unwrap().count(), 0);
     assert!(!home.path("state").exists());
 }

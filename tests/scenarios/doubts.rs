@@ -128,7 +128,7 @@ fn every_line_of_csv_and_every_junit_case_names_it() {
 #[test]
 fn a_comparison_has_it_in_every_format() {
     let home = home!();
-    home.plan(&[
+    home.write_plan(&[
         "name = 'prepare', do = 'random-write', bytes = '1MiB', min_drive_writes = 1",
         "name = 'probe', do = 'sequential-write', bytes = '1MiB'",
     ]);
@@ -164,10 +164,10 @@ fn a_gate_has_the_notes_of_its_baseline() {
 #[test]
 fn a_trend_has_the_notes_of_a_step_that_it_does_not_draw_and_counts_such_steps() {
     let lab = TestLab::start();
-    let _agent = lab.home.agent("--name rig --sim textbook");
+    let _agent = lab.home.start_agent("--name rig --sim textbook");
     let mut steps = ["do = 'sequential-write', bytes = '1MiB'"; 10];
     steps[1] = "do = 'random-write', bytes = '1MiB', min_drive_writes = 1";
-    lab.home.plan(&steps);
+    lab.home.write_plan(&steps);
     for _ in 0..2 {
         lab.home.run("submit plan.toml --on host=rig --wait", 0);
     }
@@ -181,7 +181,7 @@ fn a_trend_has_the_notes_of_a_step_that_it_does_not_draw_and_counts_such_steps()
 #[test]
 fn a_purge_ends_the_doubts_about_what_came_before_it() {
     let home = home!();
-    home.plan(&[
+    home.write_plan(&[
         "do = 'random-write', bytes = '1MiB', min_drive_writes = 1",
         "do = 'sequential-write', bytes = '1MiB'",
         "do = 'purge'",
@@ -199,7 +199,9 @@ fn a_stall_in_a_round_that_has_no_line_is_in_every_format() {
 
     // The stall comes in the second of the eight rounds.
     write_stalling_model(&home, 6.0, 3.0);
-    home.plan(&["do = 'rounds', rounds = 8, step = [{ do = 'sequential-read', duration = '5s' }]"]);
+    home.write_plan(&[
+        "do = 'rounds', rounds = 8, step = [{ do = 'sequential-read', duration = '5s' }]",
+    ]);
     home.run("run plan.toml --sim stalls.toml", 0);
 
     for format in ["table", "markdown", "html", "json", "junit"] {
@@ -212,7 +214,7 @@ fn a_stall_in_a_round_that_has_no_line_is_in_every_format() {
 fn a_night_has_the_notes_of_its_gates_in_every_format_whether_it_passes_or_fails() {
     for (limit, status) in [("at_least = 1", 0), ("at_most = 1", 1)] {
         let lab = TestLab::start();
-        let _agent = lab.home.agent("--name rig --sim textbook");
+        let _agent = lab.home.start_agent("--name rig --sim textbook");
         let steps = "step = [{ do = 'random-write', bytes = '1MiB', min_drive_writes = 1 }, \
                      { do = 'fill', span = '1MiB' }]";
         lab.home.write("plan.toml", format!("{steps}\ngate = [{{ step = 'fill', {limit} }}]"));

@@ -24,7 +24,8 @@ impl TestLab {
     /// Starts run 1, in which one drive is lost while the other goes on in the same part. Returns
     /// the agent.
     fn lose_a_drive_of_two(&self) -> Process {
-        let agent = self.home.agent("--name rig --sim faulty.toml --sim textbook --sim-speed 1");
+        let agent =
+            self.home.start_agent("--name rig --sim faulty.toml --sim textbook --sim-speed 1");
         self.home
             .run("submit endless.toml --on host=rig --count all --set target.together=true", 0);
         self.await_failed_step();
@@ -33,7 +34,8 @@ impl TestLab {
 
     /// Ends run 1 by a cancel, after one of its two drives has failed.
     fn cancel_after_a_failure(&self) {
-        let _agent = self.home.agent("--name rig --sim faulty.toml --sim textbook --sim-speed 1");
+        let _agent =
+            self.home.start_agent("--name rig --sim faulty.toml --sim textbook --sim-speed 1");
         self.home.run("submit endless.toml --on host=rig --count all", 0);
         self.await_failed_step();
         self.home.run("cancel 1", 0);
@@ -45,7 +47,7 @@ impl TestLab {
 fn the_history_blames_the_failed_drive_before_an_offline_host() {
     let lab = TestLab::start();
     lab.add_offline_host("away", 1);
-    let _agent = lab.home.agent("--name rig --sim faulty.toml");
+    let _agent = lab.home.start_agent("--name rig --sim faulty.toml");
 
     lab.home.run("submit plan.toml --on host=* --count all", 0);
     lab.await_failed_step();
@@ -110,7 +112,7 @@ fn the_list_of_runs_has_the_failure_of_an_open_run() {
 fn watch_tells_of_a_failure_before_the_run_ends() {
     let lab = TestLab::start();
     let _agent = lab.lose_a_drive_of_two();
-    lab.home.spawn("watch 1").says(&format!("run 1 will not pass: {DRIVE_LOST_REASON}"));
+    lab.home.spawn("watch 1").await_stderr(&format!("run 1 will not pass: {DRIVE_LOST_REASON}"));
 }
 
 #[test]
@@ -139,7 +141,7 @@ fn a_run_whose_host_is_abandoned_after_a_failure_has_failed() {
 fn a_gate_that_has_failed_shows_while_another_drive_waits() {
     let lab = TestLab::start();
     lab.add_offline_host("away", 1);
-    let _agent = lab.home.agent("--name rig --sim textbook");
+    let _agent = lab.home.start_agent("--name rig --sim textbook");
     lab.home
         .run("submit plan.toml --on host=* --count all --set plan.gate={step='w',at_least=1e6}", 0);
 
@@ -150,7 +152,7 @@ fn a_gate_that_has_failed_shows_while_another_drive_waits() {
 #[test]
 fn a_night_names_both_of_a_drives_failed_gates() {
     let lab = TestLab::start();
-    let _agent = lab.home.agent("--name rig --sim textbook");
+    let _agent = lab.home.start_agent("--name rig --sim textbook");
     lab.apply_campaign(
         "1h",
         "gate = [{ step = 'w', at_least = 1e6 }, { step = 'w', metric = 'iops', at_least = 1e9 }]",
@@ -170,7 +172,7 @@ fn a_night_names_both_of_a_drives_failed_gates() {
 fn a_night_gives_a_failure_before_what_it_noted_when_it_began() {
     let lab = TestLab::start();
     lab.add_offline_host("away", 1);
-    let _agent = lab.home.agent("--name rig --sim faulty.toml");
+    let _agent = lab.home.start_agent("--name rig --sim faulty.toml");
     lab.apply_campaign("1h", "");
     lab.home.run("abandon away", 0);
 
@@ -183,7 +185,7 @@ fn a_night_gives_a_failure_before_what_it_noted_when_it_began() {
 fn a_night_that_is_under_way_shows_its_failure() {
     let lab = TestLab::start();
     lab.add_offline_host("away", 1);
-    let _agent = lab.home.agent("--name rig --sim faulty.toml");
+    let _agent = lab.home.start_agent("--name rig --sim faulty.toml");
     lab.apply_campaign("1h", "");
 
     lab.home.run("campaign run nightly", 0);
@@ -199,16 +201,16 @@ fn a_night_that_is_under_way_shows_its_failure() {
 #[test]
 fn a_night_keeps_a_failure_although_another_of_its_runs_was_pruned() {
     let lab = TestLab::start();
-    let _agent = lab.home.agent("--name rig --sim faulty.toml --sim textbook --sim-speed 1");
+    let _agent = lab.home.start_agent("--name rig --sim faulty.toml --sim textbook --sim-speed 1");
     lab.apply_campaign("1h", "[[plan]]\nname = 'endless.toml'");
 
     // The night has two runs. Run 1 fails and is pruned while run 2, the endless one, goes on.
     let night = lab.home.spawn("campaign run nightly --wait");
-    night.says("has begun");
+    night.await_stderr("has begun");
     lab.home.run("watch 1", 1);
     eventually("run 1 to be pruned", || lab.home.json("prune --older-than 1s")["runs"] == 1);
     eventually("run 2 to fail", || lab.home.json("report 2")["reasons"][0] == DRIVE_LOST_REASON);
     lab.home.run("cancel 2", 0);
 
-    night.ends_with(1);
+    night.assert_exit(1);
 }

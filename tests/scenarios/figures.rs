@@ -2,7 +2,7 @@
 //! cliffs and rounds.
 
 use serde_json::Value;
-use ssdrig_tests::{codes, finding, home, list, number, row};
+use ssdrig_tests::{finding, home, list, note_codes, number, row};
 
 use crate::assertions::{assert_contains, assert_near};
 use crate::inputs::write_stalling_model;
@@ -11,7 +11,7 @@ use crate::outputs::{parse_csv, round_counts};
 #[test]
 fn a_rate_is_the_same_with_any_number_of_workers() {
     let home = home!();
-    home.plan(&[
+    home.write_plan(&[
         "do = 'sequential-write', bytes = '512MiB', block_size = '4MiB', rate = '80MB/s', \
          matrix.workers = [1, 7, 64]",
     ]);
@@ -38,7 +38,7 @@ fn a_stall_fails_a_latency_gate_wherever_in_the_step_it_comes() {
         // A hundredth of the 20,000 I/Os fell due in the stall's first 0.4 s.
         assert_near(&report["gates"][0]["value"], 7.6e6, 0.01);
         assert_eq!(row(&report, "w")["unsent_ios"], unsent_ios);
-        assert_eq!(codes(&report, "w").contains(&"never-sent"), unsent_ios > 0);
+        assert_eq!(note_codes(&report, "w").contains(&"never-sent"), unsent_ios > 0);
     }
 }
 
@@ -99,7 +99,7 @@ fn one_stall_neither_hides_nor_moves_a_cliff() {
 #[test]
 fn streams_whose_warm_ups_differ_say_why_they_have_no_total() {
     let home = home!();
-    home.plan(&["do = 'sequential-write', duration = '2s', rate = '10MB/s', \
+    home.write_plan(&["do = 'sequential-write', duration = '2s', rate = '10MB/s', \
                  stream = [{}, { warmup = '1s' }]"]);
     assert!(list(&home.json("run plan.toml --sim textbook")["stream_totals"]).is_empty());
     assert_contains(&home.run("report 1", 0).stdout, "warm-ups differ");
@@ -162,7 +162,7 @@ fn streams_have_a_total_over_the_steps_own_time() {
     let home = home!();
     let streams =
         "stream = [{ rate = '100MB/s', bytes = '100MB' }, { rate = '25MB/s', bytes = '100MB' }]";
-    home.plan(&[&format!(
+    home.write_plan(&[&format!(
         "name = 'w', do = 'sequential-write', block_size = '512000B', {streams}"
     )]);
 
@@ -231,7 +231,10 @@ fn a_group_does_rounds_until_all_of_its_drives_are_steady_wherever_they_are() {
     let on_one_host = round_counts(&home.json("run plan.toml --sim textbook --sim vertex2-50"));
     assert!(on_one_host[0] > 5.0, "the small drive would be steady after five");
 
-    let _coordinator = home.coordinator();
-    let _agents = [home.agent("--name a --sim textbook"), home.agent("--name b --sim vertex2-50")];
+    let _coordinator = home.start_coordinator();
+    let _agents = [
+        home.start_agent("--name a --sim textbook"),
+        home.start_agent("--name b --sim vertex2-50"),
+    ];
     assert_eq!(round_counts(&home.json("submit plan.toml --on host=* --wait")), on_one_host);
 }

@@ -127,7 +127,7 @@ fn a_file_that_is_deleted_or_truncated_fails_its_step_and_keeps_its_samples() {
             File::create(home.path("disk.img")).unwrap();
         }
 
-        let report = run.ends_with(1).json();
+        let report = run.assert_exit(1).json();
         assert_eq!(column(&report["results"], "status"), ["done", "failed", "skipped"]);
         assert_eq!(report["verdict"], "fail");
         assert_eq!(row(&report, "endless")["notes"][0]["code"], "drive-lost");

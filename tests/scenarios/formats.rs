@@ -64,8 +64,8 @@ fn hostile_text_stays_text_in_every_format() {
         "name = 'n'\nschedule = '0 0 1 1 *'\ntime_zone = 'UTC'\nselect.host = '*'\n\
          simulated = true\nplan = [{ name = 'plan.toml' }]",
     );
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook --sim textbook");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook --sim textbook");
     home.run("campaign apply nightly.toml", 0);
     home.run("campaign run n --wait", 1);
 
@@ -110,7 +110,7 @@ fn hostile_text_stays_text_in_every_format() {
 fn no_format_shows_an_invalid_figure_as_a_right_one_and_the_rest_are_the_jsons() {
     let home = home!();
     let probe = |name| format!("name = '{name}', do = 'sequential-write', duration = '20s'");
-    home.plan(&[&probe("before"), "do = 'trim', if_unsupported = 'skip'", &probe("after")]);
+    home.write_plan(&[&probe("before"), "do = 'trim', if_unsupported = 'skip'", &probe("after")]);
     // This drive has no TRIM, so the step `after` is invalid.
     let report = home.json("run plan.toml --sim revodrive");
 
@@ -143,7 +143,7 @@ fn no_format_shows_an_invalid_figure_as_a_right_one_and_the_rest_are_the_jsons()
     assert!(sparklines.iter().any(|line| line.contains("before")), "{table}");
     assert!(!sparklines.iter().any(|line| line.contains("n/a")), "{table}");
 
-    home.run("report 1 --format html --samples", 2).said("only in JSON and CSV");
+    home.run("report 1 --format html --samples", 2).assert_stderr_has("only in JSON and CSV");
 }
 
 #[test]
@@ -184,7 +184,7 @@ fn a_day_long_run_is_a_small_page_that_keeps_its_dip_and_says_how_to_repeat_it()
         home.run("models textbook", 0).stdout
             + "[[fault]]\nkind = 'stall'\nat_s = 43200\nduration_s = 2",
     );
-    home.plan(&["name = 'a day', do = 'random-write', rate = '20 IOPS', duration = '24h'"]);
+    home.write_plan(&["name = 'a day', do = 'random-write', rate = '20 IOPS', duration = '24h'"]);
     home.json("run plan.toml --sim stalls.toml");
 
     let html = output_as(&home, "report 1", "html");
@@ -210,7 +210,7 @@ fn a_day_long_run_is_a_small_page_that_keeps_its_dip_and_says_how_to_repeat_it()
 #[test]
 fn a_comparison_fails_in_junit_only_where_it_is_detectably_worse() {
     let home = home!();
-    home.plan(&["name = 'w', do = 'sequential-write', bytes = '100MB'"]);
+    home.write_plan(&["name = 'w', do = 'sequential-write', bytes = '100MB'"]);
     for arguments in ["textbook --repeat 3", "hdd-7200 --repeat 3", "hdd-7200"] {
         home.json(&format!("run plan.toml --sim {arguments}"));
     }
@@ -226,7 +226,7 @@ fn a_comparison_fails_in_junit_only_where_it_is_detectably_worse() {
 #[test]
 fn a_chart_adds_streams_at_their_own_times_and_a_small_span_is_not_the_capacity() {
     let home = home!();
-    home.plan(&[
+    home.write_plan(&[
         "do = 'sequential-write', duration = '20s', rate = '100MB/s', \
          stream = [{ name = 'a' }, { name = 'b', warmup = '20s' }]",
         "do = 'sequential-write', span = '10%', bytes = '8GiB', rate = '90MB/s'",

@@ -31,8 +31,8 @@ fn a_smartctl_report_reads_the_same_however_it_was_saved_and_other_text_is_refus
     assert!(health["write_amplification"].is_null());
 
     home.write("text.json", "smartctl 7.3 2022-02-28");
-    home.run("health --from text.json", 2).said("not the output of `smartctl --json`");
-    home.run("health --from /dev/zero", 2).said("too large");
+    home.run("health --from text.json", 2).assert_stderr_has("not the output of `smartctl --json`");
+    home.run("health --from /dev/zero", 2).assert_stderr_has("too large");
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn a_files_health_is_unknown_and_a_simulated_drives_follows_its_run() {
     home.enroll_file("disk", "1MiB");
     assert_eq!(home.json("health disk")["status"], "unknown");
 
-    home.plan(&["do = 'fill', span = '1MiB'"]);
+    home.write_plan(&["do = 'fill', span = '1MiB'"]);
     let health = &home.json("run plan.toml --sim textbook")["health"][0];
     assert_eq!(health["before"]["host_bytes_written"], 0);
     assert_eq!(health["after"]["host_bytes_written"], 1 << 20);

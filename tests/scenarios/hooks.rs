@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::json;
-use ssdrig_tests::{Home, Signal, codes, column, eventually, home, number, row};
+use ssdrig_tests::{Home, Signal, column, eventually, home, note_codes, number, row};
 
 use crate::assertions::assert_contains;
 
@@ -17,7 +17,7 @@ fn home_with_config(config: &str) -> Home {
         "enroll disk.img --name disk --create 1MiB --yes --label outlet=$(touch${IFS}injected);*",
         0,
     );
-    home.configure(config);
+    home.write_agent_config(config);
     home
 }
 
@@ -58,8 +58,8 @@ fn a_name_that_the_agent_has_not_declared_is_refused_before_the_first_write() {
         ("do = 'fill', meter = 'power'", "no [meter.power]"),
         ("do = 'hook', hook = '/bin/true'", "cannot be a name"),
     ] {
-        home.plan(&["do = 'fill'", step]);
-        home.run("run plan.toml --drive disk", 2).said(complaint);
+        home.write_plan(&["do = 'fill'", step]);
+        home.run("run plan.toml --drive disk", 2).assert_stderr_has(complaint);
     }
     assert_eq!(home.read("disk.img"), vec![0; 1 << 20]);
 }
@@ -80,7 +80,7 @@ fn a_hook_that_fails_or_overruns_is_the_rigs_failure_and_leaves_nothing_running(
         ("absent", "cannot be run"),
         ("hangs", "time limit of 1s"),
     ] {
-        home.plan(&[&format!("do = 'hook', hook = '{name}'"), "do = 'fill'"]);
+        home.write_plan(&[&format!("do = 'hook', hook = '{name}'"), "do = 'fill'"]);
         let report = home.run("run plan.toml --drive disk --json", 3).json();
         assert_eq!(column(&report["results"], "status"), ["interrupted", "skipped"]);
         assert!(report["reasons"][0].as_str().unwrap().contains(reason), "{}", report["reasons"]);
@@ -93,11 +93,11 @@ fn a_lent_drive_stays_the_runs_and_its_hook_dies_with_the_run() {
     let home = home_with_config(
         r#"hook.app = { command = ["sh", "-c", "echo $$ > pid; exec sleep 600"], effect = "uses" }"#,
     );
-    home.plan(&["do = 'hook', hook = 'app'"]);
+    home.write_plan(&["do = 'hook', hook = 'app'"]);
     let run = home.spawn("run plan.toml --drive disk");
     home.await_samples(1, "hook", 1);
 
-    home.run("run torture --drive disk", 4).said(&format!("process {} (", run.id()));
+    home.run("run torture --drive disk", 4).assert_stderr_has(&format!("process {} (", run.id()));
 
     run.signal(Signal::KILL);
     eventually("the hook to die", || !is_alive(&home, "pid"));
@@ -110,11 +110,11 @@ fn a_stranger_that_comes_back_from_a_power_cycle_is_untouched() {
         "io_timeout = '1s'\n\
          hook.cut = {{ command = ['sh', '-c', '{swap}'], effect = 'power-cycle' }}"
     ));
-    home.plan(&["do = 'hook', hook = 'cut'", "do = 'fill'"]);
+    home.write_plan(&["do = 'hook', hook = 'cut'", "do = 'fill'"]);
 
     let report = home.run("run plan.toml --drive disk --json", 1).json();
 
-    assert_eq!(codes(&report, "hook")[0], "drive-lost");
+    assert_eq!(note_codes(&report, "hook")[0], "drive-lost");
     assert_eq!(home.read("disk.img"), vec![0; 1 << 20]);
 }
 
@@ -123,11 +123,11 @@ fn identity_is_checked_again_at_each_step() {
     let home = home_with_config(
         "hook.swap.command = ['sh', '-c', 'mv disk.img moved.img; truncate -s 1M disk.img']",
     );
-    home.plan(&["do = 'hook', hook = 'swap'", "do = 'fill'"]);
+    home.write_plan(&["do = 'hook', hook = 'swap'", "do = 'fill'"]);
 
     let report = home.run("run plan.toml --drive disk --json", 1).json();
 
-    assert_eq!(codes(&report, "fill")[0], "drive-lost");
+    assert_eq!(note_codes(&report, "fill")[0], "drive-lost");
     assert_eq!(home.read("disk.img"), vec![0; 1 << 20]);
     assert_eq!(home.read("moved.img"), vec![0; 1 << 20]);
 }
@@ -138,7 +138,7 @@ fn a_meter_gives_a_step_its_watts_and_a_broken_one_gives_a_note() {
         "meter.good = { command = ['echo', '4.25'], interval = '50ms' }\n\
          meter.broken.command = ['echo', '-3']",
     );
-    home.plan(&[
+    home.write_plan(&[
         "name = 'good', do = 'random-write', duration = '1s', meter = 'good'",
         "name = 'broken', do = 'idle', duration = '1s', meter = 'broken'",
     ]);
@@ -146,7 +146,7 @@ fn a_meter_gives_a_step_its_watts_and_a_broken_one_gives_a_note() {
     let report = home.json("run plan.toml --drive disk");
     assert!((number(&row(&report, "good")["watts"]) - 4.25).abs() < 1e-4);
     assert!(row(&report, "broken")["watts"].is_null());
-    assert!(codes(&report, "broken").contains(&"meter-failed"));
+    assert!(note_codes(&report, "broken").contains(&"meter-failed"));
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn a_drive_that_comes_back_from_a_power_cycle_with_a_file_system_is_refused() {
     let home = home_with_config(&format!(
         "hook.cut = {{ command = ['sh', '-c', '{write_signature}'], effect = 'power-cycle' }}"
     ));
-    home.plan(&["do = 'hook', hook = 'cut'", "do = 'fill'"]);
+    home.write_plan(&["do = 'hook', hook = 'cut'", "do = 'fill'"]);
 
     assert_contains(&home.run("run plan.toml --drive disk", 4).stdout, "XFS");
     assert!(home.read("disk.img").starts_with(b"XFSB"));
@@ -174,7 +174,7 @@ fn a_file_system_that_an_earlier_step_overwrote_is_new_after_a_power_cycle() {
         home.write(name, &image);
     }
     home.run("enroll disk.img --name disk --yes --overwrite", 0);
-    home.plan(&["do = 'fill'", "do = 'hook', hook = 'cut'", "name = 'again', do = 'fill'"]);
+    home.write_plan(&["do = 'fill'", "do = 'hook', hook = 'cut'", "name = 'again', do = 'fill'"]);
 
     home.run("run plan.toml --drive disk", 4);
     assert_eq!(home.read("disk.img"), image);

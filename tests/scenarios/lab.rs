@@ -16,9 +16,11 @@ fn plans_run_on_two_agents_and_their_reports_survive_a_restart() {
         home.enroll_file(name, "16MiB");
     }
     home.write("together.toml", TOGETHER_PLAN);
-    let coordinator = home.coordinator();
-    let _agents =
-        [home.agent("--name rig1"), home.agent("--name rig2 --sim textbook --sim textbook")];
+    let coordinator = home.start_coordinator();
+    let _agents = [
+        home.start_agent("--name rig1"),
+        home.start_agent("--name rig2 --sim textbook --sim textbook"),
+    ];
     assert_eq!(column(&home.json("drives")["drives"], "host"), ["rig1", "rig1", "rig2", "rig2"]);
 
     let real =
@@ -38,7 +40,7 @@ fn plans_run_on_two_agents_and_their_reports_survive_a_restart() {
     let expected = [real, on_rig1, on_rig2];
     drop(coordinator);
     assert_eq!(reports(), expected);
-    let _coordinator = home.coordinator();
+    let _coordinator = home.start_coordinator();
     assert_eq!(reports(), expected);
     let again = home.json("submit together.toml --on host=rig2 --wait");
     assert_eq!(again["run"], "4");
@@ -48,8 +50,8 @@ fn plans_run_on_two_agents_and_their_reports_survive_a_restart() {
 #[test]
 fn a_seeded_plan_gives_the_same_numbers_locally_and_through_the_lab() {
     let home = home!();
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook");
     home.run("submit torture --on host=rig --shorten 200 --seed 7 --wait", 0);
     home.run("run torture --sim textbook --shorten 200 --seed 7", 0);
 
@@ -71,14 +73,14 @@ fn a_seeded_plan_gives_the_same_numbers_locally_and_through_the_lab() {
 fn a_run_waits_for_its_drive_and_cancelling_frees_it() {
     let home = home!();
     home.write("plan.toml", ENDLESS_PLAN);
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook --sim-speed 20");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook --sim-speed 20");
 
     let submit = "submit plan.toml --on drive=textbook";
     assert_eq!(home.json(submit), json!({"run": "1"}));
     home.json(submit);
     let third = home.spawn(&format!("{submit} --set endless.duration=1s --wait"));
-    third.says("waiting: run 1 has rig/textbook");
+    third.await_stderr("waiting: run 1 has rig/textbook");
     assert_eq!(home.json("drives")["drives"][0]["run"], "1");
     let queued = home.json("report 2");
     assert_eq!(queued["state"], "queued");
@@ -88,7 +90,7 @@ fn a_run_waits_for_its_drive_and_cancelling_frees_it() {
     home.await_samples(1, "endless", 2);
     home.run("cancel 2", 0);
     home.run("cancel 1", 0);
-    third.ends_with(0);
+    third.assert_exit(0);
 
     let first = home.run("watch 1 --json", 5).json();
     assert_eq!(column(&first["results"], "status"), ["done", "cancelled", "cancelled"]);
@@ -100,14 +102,14 @@ fn a_run_waits_for_its_drive_and_cancelling_frees_it() {
 fn ctrl_c_only_detaches_a_watcher() {
     let home = home!();
     home.write("plan.toml", ENDLESS_PLAN);
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook --sim-speed 1");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook --sim-speed 1");
 
     for command in ["submit plan.toml --on host=rig --wait", "watch 1"] {
         let watcher = home.spawn(command);
-        watcher.says("endless");
+        watcher.await_stderr("endless");
         watcher.signal(Signal::INT);
-        watcher.ends_with(130).said("ssdrig cancel 1");
+        watcher.assert_exit(130).assert_stderr_has("ssdrig cancel 1");
         assert_eq!(home.json("report 1")["state"], "running");
     }
 }
@@ -116,8 +118,8 @@ fn ctrl_c_only_detaches_a_watcher() {
 fn a_paced_simulation_never_runs_ahead_of_its_speed() {
     let home = home!();
     home.write("plan.toml", "step = [{ do = 'idle', duration = '10s' }]");
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook --sim-speed 10");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook --sim-speed 10");
 
     let began = Instant::now();
     assert_eq!(row(&home.json("submit plan.toml --on host=rig --wait"), "idle")["seconds"], 10.0);
@@ -128,12 +130,12 @@ fn a_paced_simulation_never_runs_ahead_of_its_speed() {
 #[test]
 fn a_selector_never_means_all_and_a_drive_enrolled_later_is_offered() {
     let home = home!();
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook");
 
-    home.run("submit torture", 2).said("--on");
-    home.run("submit torture --on=", 2).said("KEY=VALUE");
-    home.run("submit torture --on pool=review", 2).said("the lab has rig/textbook");
+    home.run("submit torture", 2).assert_stderr_has("--on");
+    home.run("submit torture --on=", 2).assert_stderr_has("KEY=VALUE");
+    home.run("submit torture --on pool=review", 2).assert_stderr_has("the lab has rig/textbook");
 
     home.run("enroll disk.img --name disk --create 1MiB --label pool=review --yes", 0);
     eventually("the offer", || column(&home.json("drives")["drives"], "state") == ["free"; 2]);
@@ -150,8 +152,8 @@ fn real_and_simulated_bays_can_start_together_but_are_never_added_up() {
     let home = home!();
     home.enroll_file("disk", "1MiB");
     home.write("plan.toml", TOGETHER_PLAN);
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook");
 
     let report = home.json("submit plan.toml --on host=rig --set write.matrix={bays=[2]} --wait");
 

@@ -15,20 +15,20 @@ fn a_run_goes_on_without_its_coordinator_and_every_sample_arrives_once() {
     let home = home!();
     home.write("plan.toml", ENDLESS_PLAN);
     let plan = "plan.toml --set endless.duration=120s --seed 7";
-    let mut coordinator = home.coordinator();
-    let agent = home.agent("--name rig --sim textbook --sim-speed 30");
+    let mut coordinator = home.start_coordinator();
+    let agent = home.start_agent("--name rig --sim textbook --sim-speed 30");
     let watcher = home.spawn(&format!("submit {plan} --on host=rig --wait"));
 
     // The coordinator is killed three times, and the last time it stays away until the run is over.
     for samples in [5, 40] {
         home.await_samples(1, "endless", samples);
         drop(coordinator);
-        coordinator = home.coordinator();
+        coordinator = home.start_coordinator();
     }
     drop(coordinator);
-    agent.says("the part ended");
-    let _coordinator = home.coordinator();
-    watcher.ends_with(0);
+    agent.await_stderr("the part ended");
+    let _coordinator = home.start_coordinator();
+    watcher.assert_exit(0);
 
     // A local run with the same seed gives the samples to expect.
     home.run(&format!("run {plan} --sim textbook"), 0);
@@ -46,19 +46,19 @@ fn a_killed_agent_keeps_its_lease_until_it_comes_back_and_says_what_happened() {
     let home = home!();
     home.enroll_file("disk", "8MiB");
     home.write("plan.toml", ENDLESS_PLAN);
-    let _coordinator = home.coordinator();
-    let agent = home.agent("--name rig");
+    let _coordinator = home.start_coordinator();
+    let agent = home.start_agent("--name rig");
     let watcher =
         home.spawn("submit plan.toml --on drive=disk --set target.retries=0 --wait --json");
     home.await_samples(1, "endless", 1);
 
     drop(agent);
-    watcher.says("rig is offline");
+    watcher.await_stderr("rig is offline");
     let data_at_the_kill = home.read("disk.img");
     assert_eq!(home.json("drives")["drives"][0]["run"], "1");
 
-    let _agent = home.agent("--name rig");
-    let report = watcher.ends_with(3).json();
+    let _agent = home.start_agent("--name rig");
+    let report = watcher.assert_exit(3).json();
     assert_eq!(column(&report["results"], "status"), ["done", "interrupted", "skipped"]);
     assert_eq!(report["verdict"], "inconclusive");
     assert!(home.read("disk.img") == data_at_the_kill, "the new agent wrote to the drive");
@@ -71,19 +71,19 @@ fn a_killed_agent_keeps_its_lease_until_it_comes_back_and_says_what_happened() {
 fn an_agent_that_is_told_to_stop_reports_its_runs_and_leaves_the_queue_to_the_next() {
     let home = home!();
     home.write("plan.toml", ENDLESS_PLAN);
-    let coordinator = home.coordinator();
-    let agent = home.agent("--name rig --sim textbook --sim-speed 5");
+    let coordinator = home.start_coordinator();
+    let agent = home.start_agent("--name rig --sim textbook --sim-speed 5");
     home.json("submit plan.toml --on host=rig --set target.retries=0");
     home.json("submit plan.toml --on host=rig --set endless.duration=1s");
     home.await_samples(1, "endless", 1);
 
     agent.signal(Signal::TERM);
-    agent.ends_with(0);
-    let _agent = home.agent("--name rig --sim textbook");
+    agent.assert_exit(0);
+    let _agent = home.start_agent("--name rig --sim textbook");
     home.run("watch 2", 0);
 
     coordinator.signal(Signal::TERM);
-    coordinator.ends_with(0);
+    coordinator.assert_exit(0);
     let report = home.run("watch 1 --json", 3).json();
     assert_eq!(report["reasons"][0], "the agent was stopped");
     assert!(row(&report, "endless")["write"]["latency_us"]["p99"].is_number());
@@ -93,8 +93,8 @@ fn an_agent_that_is_told_to_stop_reports_its_runs_and_leaves_the_queue_to_the_ne
 fn a_refusal_that_only_the_agent_can_see_reaches_the_user() {
     let home = home!();
     home.enroll_file("disk", "1MiB");
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig");
 
     // Only the agent fits a plan to its drive, and finds that the offset is past the end.
     home.run("submit torture --on drive=disk --set fill.offset=1GB --wait", 2);
@@ -109,10 +109,10 @@ fn a_refusal_that_only_the_agent_can_see_reaches_the_user() {
 fn a_name_has_one_agent_and_a_home_one_coordinator() {
     let home = home!();
     let elsewhere = home!();
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig");
-    home.run("coordinator --listen 127.0.0.1:0", 2).said("running already");
-    home.run("agent --name rig", 2).said("running here already");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig");
+    home.run("coordinator --listen 127.0.0.1:0", 2).assert_stderr_has("running already");
+    home.run("agent --name rig", 2).assert_stderr_has("running here already");
 
     let contact = contact(&home);
     let start_agent = |name| {
@@ -122,8 +122,8 @@ fn a_name_has_one_agent_and_a_home_one_coordinator() {
     };
     let impostor = start_agent("rig");
     let newcomer = start_agent("other");
-    impostor.says("another agent is connected as rig");
-    newcomer.says(" connected coordinator");
+    impostor.await_stderr("another agent is connected as rig");
+    newcomer.await_stderr(" connected coordinator");
     assert_eq!(column(&home.json("agents")["agents"], "host"), ["other", "rig"]);
 }
 
@@ -132,8 +132,8 @@ fn a_copy_of_an_agents_home_is_refused_and_does_not_disturb_its_run() {
     let home = home!();
     let copy = home!();
     home.write("plan.toml", ENDLESS_PLAN);
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook --sim-speed 20");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook --sim-speed 20");
     let watcher =
         home.spawn("submit plan.toml --on host=rig --set endless.duration=120s --wait --json");
     home.await_samples(1, "endless", 1);
@@ -141,9 +141,9 @@ fn a_copy_of_an_agents_home_is_refused_and_does_not_disturb_its_run() {
 
     let contact = contact(&home);
     let copied_agent =
-        copy.remote("agent --name rig --sim textbook", &contact.address, &contact.token);
-    copied_agent.says("with a copy of this one's home");
-    assert_eq!(row(&watcher.ends_with(0).json(), "endless")["attempt"], 1);
+        copy.spawn_remote("agent --name rig --sim textbook", &contact.address, &contact.token);
+    copied_agent.await_stderr("with a copy of this one's home");
+    assert_eq!(row(&watcher.assert_exit(0).json(), "endless")["attempt"], 1);
 }
 
 #[test]
@@ -151,25 +151,25 @@ fn results_survive_a_visit_to_the_wrong_coordinator() {
     let home = home!();
     let wrong = home!();
     home.write("plan.toml", ENDLESS_PLAN);
-    let coordinator = home.coordinator();
-    let agent = home.agent("--name rig --sim textbook --sim-speed 10");
+    let coordinator = home.start_coordinator();
+    let agent = home.start_agent("--name rig --sim textbook --sim-speed 10");
     home.json("submit plan.toml --on host=rig --set endless.duration=30s");
     home.await_samples(1, "endless", 1);
     drop(coordinator);
-    agent.says("the part ended");
+    agent.await_stderr("the part ended");
     agent.signal(Signal::TERM);
-    agent.ends_with(0);
+    agent.assert_exit(0);
 
-    let _wrong_coordinator = wrong.coordinator();
+    let _wrong_coordinator = wrong.start_coordinator();
     let contact = contact(&wrong);
     let mut misdirected_agent =
         home.command(&format!("agent --name rig --coordinator {}", contact.address));
     home.start(misdirected_agent.env("SSDRIG_TOKEN", &contact.token))
-        .says("does not know this part");
+        .await_stderr("does not know this part");
 
     // The agent has kept its spool, and delivers it to the right coordinator.
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig");
     home.run("watch 1", 0);
 }
 
@@ -188,14 +188,15 @@ fn a_killed_agent_begins_its_chain_again_and_the_two_halves_are_never_spliced() 
         ]
         report = [{ kind = 'table' }]",
     );
-    let _coordinator = home.coordinator();
-    let agent = home.agent("--name rig --sim textbook --sim-speed 5");
+    let _coordinator = home.start_coordinator();
+    let agent = home.start_agent("--name rig --sim textbook --sim-speed 5");
     let watcher = home.spawn("submit plan.toml --on host=rig --wait --json");
     home.await_samples(1, "long", 2);
 
     drop(agent);
-    let _agent = home.agent("--name rig --sim textbook");
-    let report = watcher.ends_with(0).said("Attempt 2 starts again from `purge-2`").json();
+    let _agent = home.start_agent("--name rig --sim textbook");
+    let report =
+        watcher.assert_exit(0).assert_stderr_has("Attempt 2 starts again from `purge-2`").json();
 
     // Each row is described by its attempt, its status, and whether it is superseded.
     let attempts = |step| {
@@ -221,13 +222,13 @@ fn a_killed_agent_begins_its_chain_again_and_the_two_halves_are_never_spliced() 
 fn a_coordinator_that_is_killed_again_and_again_under_load_changes_no_number() {
     let home = home!();
     let kills = std::env::var("KILLS").map_or(8, |text| text.parse::<u64>().unwrap());
-    home.plan(&[&format!(
+    home.write_plan(&[&format!(
         "name = 'w', do = 'random-write', rate = '500 IOPS', duration = '{}s'",
         kills * 150
     )]);
-    let mut coordinator = home.coordinator();
+    let mut coordinator = home.start_coordinator();
     let _agents = ["rig1", "rig2"].map(|name| {
-        home.agent(&format!("--name {name} --sim textbook --sim textbook --sim-speed 200"))
+        home.start_agent(&format!("--name {name} --sim textbook --sim textbook --sim-speed 200"))
     });
 
     // Every submission has the key 0 or 1, so there must be just two runs, however many of the
@@ -239,7 +240,7 @@ fn a_coordinator_that_is_killed_again_and_again_under_load_changes_no_number() {
         // The delays are scattered between 0 and 0.9 s.
         std::thread::sleep(Duration::from_millis(kill * 389 % 900));
         drop(coordinator);
-        coordinator = home.coordinator();
+        coordinator = home.start_coordinator();
         submission.wait();
     }
     home.json(&submit(1));

@@ -47,7 +47,7 @@ fn runs_counts_those_past_its_limit() {
 #[test]
 fn runs_counts_them_without_a_coordinator_too() {
     let home = home!();
-    home.plan(&["do = 'flush'"]);
+    home.write_plan(&["do = 'flush'"]);
     for _ in 0..2 {
         home.run("run plan.toml --sim textbook", 0);
     }
@@ -86,7 +86,7 @@ fn needs_a_look_has_room_for_a_stuck_run_among_many_offline_hosts() {
 #[test]
 fn the_first_page_counts_the_failed_runs_that_it_leaves_out() {
     let lab = TestLab::start();
-    let _agent = lab.home.agent("--name rig --sim faulty.toml");
+    let _agent = lab.home.start_agent("--name rig --sim faulty.toml");
     for _ in 0..9 {
         lab.home.run("submit plan.toml --on host=rig --wait", 1);
     }
@@ -98,8 +98,9 @@ fn the_first_page_counts_the_failed_runs_that_it_leaves_out() {
 #[test]
 fn the_first_page_counts_the_busy_drives_that_have_no_card() {
     let lab = TestLab::start();
-    let _agent =
-        lab.home.agent(&format!("--name rig --sim-speed 0.01 {}", "--sim textbook ".repeat(13)));
+    let _agent = lab
+        .home
+        .start_agent(&format!("--name rig --sim-speed 0.01 {}", "--sim textbook ".repeat(13)));
     lab.home.run("submit endless.toml --on host=rig --count all", 0);
     eventually("every drive to be busy", || lab.home.json("agents")["agents"][0]["busy"] == 13);
 
@@ -131,7 +132,7 @@ fn a_selector_that_matches_nothing_counts_the_drives_that_it_does_not_name() {
     lab.add_offline_host("away", 15);
     lab.home
         .run("submit plan.toml --on host=other", 2)
-        .said("and 3 more that `ssdrig drives` lists");
+        .assert_stderr_has("and 3 more that `ssdrig drives` lists");
 }
 
 #[test]
@@ -175,7 +176,7 @@ fn a_night_counts_the_reasons_that_each_view_of_it_leaves_out() {
 #[test]
 fn a_night_counts_the_worn_drives_that_it_does_not_name() {
     let lab = TestLab::start();
-    let _agent = lab.home.agent(&format!("--name rig {}", "--sim textbook ".repeat(52)));
+    let _agent = lab.home.start_agent(&format!("--name rig {}", "--sim textbook ".repeat(52)));
     lab.apply_campaign("1h", "");
     lab.home.write(
         "nightly.toml",
@@ -195,7 +196,7 @@ fn a_night_counts_the_worn_drives_that_it_does_not_name() {
 fn a_page_of_hosts_says_how_many_of_them_it_has() {
     let lab = TestLab::start();
     for number in 0..26 {
-        drop(lab.home.agent(&format!("--name rig{number}")));
+        drop(lab.home.start_agent(&format!("--name rig{number}")));
     }
     lab.assert_shows("/hosts", "25 of 26 hosts");
 }
@@ -223,7 +224,7 @@ fn a_drives_table_counts_the_rounds_that_it_leaves_out() {
 #[test]
 fn a_drives_page_counts_the_trends_that_it_leaves_out() {
     let lab = TestLab::start();
-    let _agent = lab.home.agent("--name rig --sim textbook");
+    let _agent = lab.home.start_agent("--name rig --sim textbook");
 
     // Each size of write is run twice, which makes five trends. The page has room for four.
     for run in 0..10 {

@@ -10,7 +10,7 @@ use crate::inputs::{ENDLESS_PLAN, TOGETHER_PLAN};
 fn torture_slows_the_textbook_drive_by_garbage_collection_and_trim_brings_it_back() {
     let home = home!();
     let ended = home.run("run torture --sim textbook", 0);
-    ended.said("[4/7] torture: done after 60.0 min");
+    ended.assert_stderr_has("[4/7] torture: done after 60.0 min");
     let table: Vec<_> =
         ended.stdout.lines().skip_while(|line| *line != "Recovery (MB/s)").collect();
     assert_eq!(
@@ -66,7 +66,7 @@ fn a_drive_with_no_trim_or_erase_is_overwritten_and_gets_no_figure_after_trim() 
     assert!(report["reports"][0]["lines"][0]["values"][2].is_null());
 
     home.run("run torture --sim plain.toml --set purge.fallback=discard", 4)
-        .said("cannot be erased");
+        .assert_stderr_has("cannot be erased");
     assert_eq!(list(&home.json("runs")["runs"]).len(), 1);
 }
 
@@ -100,15 +100,15 @@ fn ctrl_c_stops_a_run_and_keeps_what_was_measured_while_other_commands_go_on() {
     let watcher = home.spawn("watch 1");
     assert_eq!(home.json("run plan.toml --sim textbook --set endless.duration=1s")["run"], "2");
     assert_eq!(column(&home.json("runs")["runs"], "state"), ["finished", "running"]);
-    home.run("cancel 1", 2).said("Ctrl-C");
+    home.run("cancel 1", 2).assert_stderr_has("Ctrl-C");
 
     endless.signal(Signal::INT);
-    let report = endless.ends_with(5).json();
+    let report = endless.assert_exit(5).json();
     assert_eq!(column(&report["results"], "status"), ["done", "cancelled", "cancelled"]);
     assert!(number(&row(&report, "endless")["write"]["ios"]) > 0.0);
     assert_eq!(report["state"], "cancelled");
     assert_eq!(home.json("report 1"), report);
-    watcher.ends_with(5);
+    watcher.assert_exit(5);
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn a_run_that_the_store_cannot_take_waits_in_its_spool() {
     // A store whose format is newer than this version's is refused.
     home.write("state/store/format", "99");
     home.run("run plan.toml --sim textbook --set endless.duration=1s", 0)
-        .said("The run is safe in");
+        .assert_stderr_has("The run is safe in");
 
     home.write("state/store/format", "1");
     assert_eq!(home.json("report 1")["verdict"], "pass");

@@ -1,7 +1,7 @@
 //! Every built-in plan runs, and its report finds what the simulated drive was built to show: a
 //! steady state, a cliff, or the effect of spare area.
 
-use ssdrig_tests::{Home, codes, column, finding, home, list, number, row, rows};
+use ssdrig_tests::{Home, column, finding, home, list, note_codes, number, row, rows};
 
 use crate::assertions::{assert_contains, assert_near};
 use crate::outputs::round_counts;
@@ -78,7 +78,7 @@ fn rounds_stop_once_steady_and_the_report_is_their_mean_over_the_window() {
     assert!((9..25).contains(&iops.len()), "{iops:?}");
     assert!(window[0] < iops[0] / 3.0, "{iops:?}");
     assert_eq!(rounds[8]["round"], 9);
-    assert!(codes(&report, "rounds").is_empty());
+    assert!(note_codes(&report, "rounds").is_empty());
 
     let steady_state = &report["reports"][0]["lines"][0];
     assert_eq!(steady_state["steady"], true);
@@ -91,11 +91,11 @@ fn rounds_stop_once_steady_and_the_report_is_their_mean_over_the_window() {
     // Five short rounds end before the cliff, so they look steady on the fresh drive's plateau.
     let early = home
         .json("run plan.toml --sim small.toml --set rounds.min_drive_writes=0 --set w.bytes=0.1x");
-    assert_eq!(codes(&early, "w"), ["early-plateau"]);
+    assert_eq!(note_codes(&early, "w"), ["early-plateau"]);
     assert_contains(finding(&early, 0, 0), "may yet fall");
 
     let cut_short = home.json("run plan.toml --sim small.toml --set rounds.rounds=7");
-    assert_eq!(codes(&cut_short, "rounds"), ["not-steady", "too-few-writes"]);
+    assert_eq!(note_codes(&cut_short, "rounds"), ["not-steady", "too-few-writes"]);
     assert_eq!(rows(&cut_short, "w")[6]["validity"], "caveat");
     assert_contains(finding(&cut_short, 0, 0), "not steady after 7 rounds");
 }
@@ -161,7 +161,7 @@ fn the_electras_torture_proves_little_and_the_revodrive_has_no_figure_after_trim
 
     // The first drive is too large for the shortened torture to write all of it.
     assert_eq!(row(&report, "torture")["drive"], "electra-max-960");
-    assert!(codes(&report, "torture").contains(&"too-few-writes"));
+    assert!(note_codes(&report, "torture").contains(&"too-few-writes"));
     assert_contains(finding(&report, 0, 0), "proves little");
 
     // The second drive has no TRIM.

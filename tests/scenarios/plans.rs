@@ -19,7 +19,11 @@ fn a_bad_plan_gets_all_its_errors_and_no_io() {
 
     let ended = home.run("run bad.toml --drive disk --json", 2);
 
-    ended.said("bad.toml:6:1").said("did you mean `duration`?").said("bad.toml:10:8").said("8GiB");
+    ended
+        .assert_stderr_has("bad.toml:6:1")
+        .assert_stderr_has("did you mean `duration`?")
+        .assert_stderr_has("bad.toml:10:8")
+        .assert_stderr_has("8GiB");
     assert_eq!(list(&ended.json()["problems"]).len(), 2);
     assert!(is_all_zeros(&home.read("disk.img")));
     assert!(list(&home.json("runs")["runs"]).is_empty());
@@ -67,7 +71,7 @@ fn a_mistaken_command_says_what_to_do() {
     ];
     for (arguments, status, advice) in cases {
         let ended = home.run(&format!("{arguments} --json"), status);
-        ended.said(advice);
+        ended.assert_stderr_has(advice);
         assert!(ended.json()["error"].is_string());
     }
 }

@@ -21,24 +21,24 @@ fn a_lost_drive_is_passed_over_until_it_is_released_and_its_agent_goes_on() {
     for name in ["a", "b"] {
         home.enroll_file(name, "8MiB");
     }
-    let _coordinator = home.coordinator();
-    let agent = home.agent("--name rig");
+    let _coordinator = home.start_coordinator();
+    let agent = home.start_agent("--name rig");
     home.write("endless.toml", ENDLESS_PLAN);
     let run = home.spawn("submit endless.toml --on drive=a --set endless.span=1MiB --wait");
     home.await_samples(1, "endless", 1);
 
     // Truncating the file loses the drive. The file then gets its size back.
     let file = File::create(home.path("a.img")).unwrap();
-    assert_contains(&run.ends_with(1).stdout, "quarantined");
+    assert_contains(&run.assert_exit(1).stdout, "quarantined");
     file.set_len(8 << 20).unwrap();
     drop(file);
 
     // The quarantine outlasts both a restart of the agent and a new enrolment.
     drop(agent);
-    let _agent = home.agent("--name rig");
-    home.run("enroll a.img --name a --yes --overwrite", 0).said("still quarantined");
+    let _agent = home.start_agent("--name rig");
+    home.run("enroll a.img --name a --yes --overwrite", 0).assert_stderr_has("still quarantined");
     await_states(&home, &["quarantined", "free"]);
-    home.plan(&["do = 'fill'"]);
+    home.write_plan(&["do = 'fill'"]);
     assert_eq!(home.json("submit plan.toml --on host=rig --wait")["results"][0]["drive"], "b");
     let both = home.run("submit plan.toml --on host=rig --count all --wait --json", 4).json();
     assert_eq!(column(&both["results"], "status"), ["skipped", "done"]);
@@ -47,7 +47,7 @@ fn a_lost_drive_is_passed_over_until_it_is_released_and_its_agent_goes_on() {
     // Deleting the record of a quarantine does not end it.
     let record = home.read("state/drives/a.quarantine");
     fs::remove_file(home.path("state/drives/a.quarantine")).unwrap();
-    home.run("run plan.toml --drive a", 4).said("the record of why is damaged");
+    home.run("run plan.toml --drive a", 4).assert_stderr_has("the record of why is damaged");
     home.write("state/drives/a.quarantine", record);
 
     assert_contains(&home.run("release a", 0).stdout, "drive-lost");
@@ -59,8 +59,8 @@ fn a_lost_drive_is_passed_over_until_it_is_released_and_its_agent_goes_on() {
 fn the_lab_sees_a_drive_go_and_come_back_and_waits_for_a_local_run() {
     let home = home!();
     home.enroll_file("disk", "8MiB");
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig");
 
     fs::rename(home.path("disk.img"), home.path("away.img")).unwrap();
     await_states(&home, &["missing"]);
@@ -70,11 +70,11 @@ fn the_lab_sees_a_drive_go_and_come_back_and_waits_for_a_local_run() {
     home.write("endless.toml", ENDLESS_PLAN);
     let local = home.spawn("run endless.toml --drive disk");
     await_states(&home, &["held"]);
-    home.plan(&["do = 'fill'"]);
+    home.write_plan(&["do = 'fill'"]);
     let queued = home.spawn("submit plan.toml --on drive=disk --wait");
-    queued.says(&format!("is in a local run: process {}", local.id()));
+    queued.await_stderr(&format!("is in a local run: process {}", local.id()));
     local.signal(Signal::INT);
-    queued.ends_with(0);
+    queued.assert_exit(0);
 }
 
 #[test]
@@ -85,11 +85,11 @@ fn unenrolling_stops_a_run_and_a_report_is_never_written_over_a_drive() {
     let run = home.spawn("run plan.toml --drive disk --json");
     home.await_samples(1, "endless", 1);
 
-    home.run("report 1 --out disk.img", 4).said("it is the drive disk");
+    home.run("report 1 --out disk.img", 4).assert_stderr_has("it is the drive disk");
 
     home.run("unenroll disk", 0);
     assert_eq!(
-        column(&run.ends_with(4).json()["results"], "status"),
+        column(&run.assert_exit(4).json()["results"], "status"),
         ["done", "interrupted", "skipped"]
     );
 }

@@ -7,7 +7,7 @@ use ssdrig_tests::{column, eventually, home, list};
 #[test]
 fn pruning_frees_the_disk_and_spares_baselines() {
     let home = home!();
-    home.plan(&["do = 'random-write', rate = '1 IOPS', duration = '10h'"]);
+    home.write_plan(&["do = 'random-write', rate = '1 IOPS', duration = '10h'"]);
     for _ in 0..4 {
         home.run("run plan.toml --sim textbook", 0);
     }
@@ -19,10 +19,10 @@ fn pruning_frees_the_disk_and_spares_baselines() {
 
     assert_eq!(home.json("prune --older-than 1h")["runs"], 0);
     assert_eq!(home.json("prune --older-than 3650d")["runs"], 0);
-    home.run("prune --older-than 3m", 2).said("such as 90d");
+    home.run("prune --older-than 3m", 2).assert_stderr_has("such as 90d");
 
     home.write("state/lab.toml", "keep_runs = '1ms'");
-    let coordinator = home.coordinator();
+    let coordinator = home.start_coordinator();
     eventually("retention", || column(&home.json("runs")["runs"], "run") == ["2"]);
     drop(coordinator);
 
@@ -33,14 +33,14 @@ fn pruning_frees_the_disk_and_spares_baselines() {
 #[test]
 fn retention_asks_before_it_deletes_nearly_everything() {
     let home = home!();
-    home.plan(&["do = 'flush'"]);
+    home.write_plan(&["do = 'flush'"]);
     for _ in 0..3 {
         home.run("run plan.toml --sim textbook", 0);
     }
     home.write("state/lab.toml", "keep_runs = '1ms'");
 
-    let coordinator = home.coordinator();
-    coordinator.says("would delete 3 of the lab's 3 runs, and has stopped");
+    let coordinator = home.start_coordinator();
+    coordinator.await_stderr("would delete 3 of the lab's 3 runs, and has stopped");
     assert_eq!(list(&home.json("runs")["runs"]).len(), 3);
     assert_eq!(home.json("prune --older-than 1ms")["runs"], 3);
 }

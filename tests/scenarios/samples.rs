@@ -10,7 +10,7 @@ fn each_sample_has_the_percentiles_of_its_own_second_in_each_direction() {
     let home = home!();
     let stall = "[[fault]]\nkind = 'stall'\nat_s = 10.2\nduration_s = 0.3";
     home.write("stalls.toml", home.run("models textbook", 0).stdout + stall);
-    home.plan(&["name = 'w', do = 'random-write', rate = '1000 IOPS', duration = '20s'"]);
+    home.write_plan(&["name = 'w', do = 'random-write', rate = '1000 IOPS', duration = '20s'"]);
     let without_samples = home.json("run plan.toml --sim stalls.toml");
     let report = home.json("report 1 --samples");
     let samples = list(&row(&report, "w")["samples"]);
@@ -34,7 +34,7 @@ fn each_sample_has_the_percentiles_of_its_own_second_in_each_direction() {
 #[test]
 fn every_drive_of_a_large_run_is_charted() {
     let home = home!();
-    home.plan(&["do = 'random-write', rate = '20 IOPS', duration = '20s'"]);
+    home.write_plan(&["do = 'random-write', rate = '20 IOPS', duration = '20s'"]);
     home.run(&format!("run plan.toml {}", "--sim textbook ".repeat(30)), 0);
 
     let page = home.run("report 1 --format html", 0).stdout;
@@ -47,14 +47,16 @@ fn every_drive_of_a_large_run_is_charted() {
 fn memory_does_not_grow_with_the_length_of_a_run() {
     let home = home!();
     for duration in ["10h", "100h"] {
-        home.plan(&[&format!("do = 'random-write', rate = '1 IOPS', duration = '{duration}'")]);
+        home.write_plan(&[&format!(
+            "do = 'random-write', rate = '1 IOPS', duration = '{duration}'"
+        )]);
         home.run("run plan.toml --sim textbook", 0);
     }
 
     for format in ["table", "html", "csv --samples"] {
         let peak_bytes = |run: u32| {
             let command = format!("report {run} --out report --format {format}");
-            home.usage(&mut home.command(&command)).peak_bytes
+            home.measure_usage(&mut home.command(&command)).peak_bytes
         };
         let short = peak_bytes(1);
         let long = peak_bytes(2);

@@ -10,15 +10,16 @@ use crate::test_lab::contact;
 #[test]
 fn a_queued_run_says_why_it_waits_through_a_drain_a_reservation_and_a_restart() {
     let home = home!();
-    home.plan(&["do = 'flush'"]);
-    let coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook");
-    let token = home.token("create dana --role submitter");
+    home.write_plan(&["do = 'flush'"]);
+    let coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook");
+    let token = home.create_token("create dana --role submitter");
     home.run("drain rig", 0);
     home.run("reserve rig/textbook", 0);
-    home.remote("submit plan.toml --on host=rig", &contact(&home).address, &token).ends_with(0);
+    home.spawn_remote("submit plan.toml --on host=rig", &contact(&home).address, &token)
+        .assert_exit(0);
     drop(coordinator);
-    let _coordinator = home.coordinator();
+    let _coordinator = home.start_coordinator();
 
     let await_reason = |reason: &str| {
         eventually(reason, || {
@@ -36,7 +37,7 @@ fn a_queued_run_says_why_it_waits_through_a_drain_a_reservation_and_a_restart() 
     home.run("reserve rig/textbook --undo", 0);
     assert_eq!(home.json("watch 1")["submitter"], "dana");
 
-    home.run("drain rug", 2).said("did you mean `rig`?");
+    home.run("drain rug", 2).assert_stderr_has("did you mean `rig`?");
     assert_eq!(
         column(&home.json("audit --limit 5")["audit"], "who"),
         ["operator", "operator", "operator", "dana", "operator"]
@@ -46,9 +47,9 @@ fn a_queued_run_says_why_it_waits_through_a_drain_a_reservation_and_a_restart() 
 #[test]
 fn a_key_makes_one_run_and_a_rerun_repeats_it_exactly() {
     let home = home!();
-    home.plan(&["name = 'w', do = 'random-mixed', duration = '1s'"]);
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim vertex2-50 --sim textbook");
+    home.write_plan(&["name = 'w', do = 'random-mixed', duration = '1s'"]);
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim vertex2-50 --sim textbook");
     let submit = "submit plan.toml --on drive=textbook --key tuesday --wait";
 
     let first = home.json(submit);
@@ -58,19 +59,20 @@ fn a_key_makes_one_run_and_a_rerun_repeats_it_exactly() {
     assert_eq!(again, first);
     assert_eq!(rerun["run"], "2");
     assert_eq!(rerun["results"], first["results"]);
-    home.run(&format!("{submit} --set w.duration=2s"), 2).said("asked for something else");
+    home.run(&format!("{submit} --set w.duration=2s"), 2)
+        .assert_stderr_has("asked for something else");
 }
 
 #[test]
 fn a_machine_that_is_down_has_its_row_with_the_reason_at_the_deadline_or_when_it_is_given_up() {
     let home = home!();
     home.write("plan.toml", ENDLESS_PLAN);
-    let _coordinator = home.coordinator();
-    let _up = home.agent("--name up --sim textbook");
-    let down = home.agent("--name down --sim textbook --sim-speed 1");
+    let _coordinator = home.start_coordinator();
+    let _up = home.start_agent("--name up --sim textbook");
+    let down = home.start_agent("--name down --sim textbook --sim-speed 1");
     home.json("submit plan.toml --on host=down");
     home.await_samples(1, "first", 1);
-    home.run("abandon down", 2).said("is online");
+    home.run("abandon down", 2).assert_stderr_has("is online");
     drop(down);
 
     let submit = "submit plan.toml --on host=* --count all --set endless.duration=1s \
@@ -90,8 +92,9 @@ fn a_machine_that_is_down_has_its_row_with_the_reason_at_the_deadline_or_when_it
 fn a_group_spans_hosts_and_reports_its_skew_or_gives_up_on_a_host_that_stalls() {
     let home = home!();
     home.write("plan.toml", TOGETHER_PLAN);
-    let _coordinator = home.coordinator();
-    let agents = ["rig1", "rig2"].map(|name| home.agent(&format!("--name {name} --sim textbook")));
+    let _coordinator = home.start_coordinator();
+    let agents =
+        ["rig1", "rig2"].map(|name| home.start_agent(&format!("--name {name} --sim textbook")));
 
     let report = home.json("submit plan.toml --on host=* --wait");
     let both = &report["totals"][1];
@@ -103,17 +106,17 @@ fn a_group_spans_hosts_and_reports_its_skew_or_gives_up_on_a_host_that_stalls() 
     agents[1].signal(Signal::STOP);
     let watcher =
         home.spawn("submit plan.toml --on host=* --set target.barrier_timeout=0.5s --wait");
-    agents[0].says("within the barrier_timeout");
+    agents[0].await_stderr("within the barrier_timeout");
     agents[1].signal(Signal::CONT);
-    assert_contains(&watcher.ends_with(3).stdout, "the other hosts were not ready");
+    assert_contains(&watcher.assert_exit(3).stdout, "the other hosts were not ready");
 }
 
 #[test]
 fn a_host_that_cannot_keep_results_does_not_swallow_the_queue() {
     let home = home!();
-    home.plan(&["do = 'flush'"]);
-    let _coordinator = home.coordinator();
-    let _agents = ["a", "b"].map(|name| home.agent(&format!("--name {name} --sim textbook")));
+    home.write_plan(&["do = 'flush'"]);
+    let _coordinator = home.start_coordinator();
+    let _agents = ["a", "b"].map(|name| home.start_agent(&format!("--name {name} --sim textbook")));
 
     // Host `a` cannot create a spool once a file has taken the place of its folder.
     let spool = home.path("state/agents/a/spool");

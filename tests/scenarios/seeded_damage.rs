@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 
 use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
-use ssdrig_agent::local::Finished;
+use ssdrig_agent::local::FinishedRun;
 use ssdrig_agent::spool;
-use ssdrig_tests::{Ended, Home, Process, Signal, copy_folder, eventually, files_in, home};
+use ssdrig_tests::{Home, Process, ProcessOutput, Signal, copy_folder, eventually, files_in, home};
 
 const SECTOR_BYTES: usize = 512;
 
@@ -54,9 +54,9 @@ impl ReferenceLab {
 
         // The commands run in a copy, so that the home itself stays as the signal left it.
         let intact = lab.copy();
-        let _coordinator = intact.coordinator();
+        let _coordinator = intact.start_coordinator();
         for command in [&REPORTS[..], &[LONG_REPORT], &LISTS, &LISTS_OF_A_COORDINATOR].concat() {
-            let Ended { status, stdout, stderr } = intact.spawn(command).wait();
+            let ProcessOutput { status, stdout, stderr } = intact.spawn(command).wait();
             assert_eq!(status, Some(0), "{command}: {stderr}");
             assert_eq!(stderr, "", "{command}");
             lab.expected_stdout.insert(command, stdout);
@@ -77,34 +77,34 @@ impl ReferenceLab {
     fn build_home(stop_signal: Signal) -> Home {
         let home = home!();
         home.enroll_file("disk", "2MiB");
-        home.plan(&["do = 'fill'"]);
+        home.write_plan(&["do = 'fill'"]);
         home.run("run plan.toml --drive disk", 0);
-        home.plan(&["do = 'random-write', rate = '1 IOPS', duration = '17000s'"]);
+        home.write_plan(&["do = 'random-write', rate = '1 IOPS', duration = '17000s'"]);
         home.run("run plan.toml --sim textbook", 0);
 
-        let coordinator = home.coordinator();
-        let agent = home.agent("--name rig --sim textbook --sim textbook");
+        let coordinator = home.start_coordinator();
+        let agent = home.start_agent("--name rig --sim textbook --sim textbook");
         let writes =
             (0..300).map(|index| format!("{} f write {} 4096\n", index * 50_000, index * 4096));
         home.write("my.log", format!("fio version 3 iolog\n{}", String::from_iter(writes)));
-        home.plan(&["do = 'replay', trace = 'my.log'"]);
+        home.write_plan(&["do = 'replay', trace = 'my.log'"]);
         home.run("submit plan.toml --on model=textbook --count all --wait", 0);
         home.run("baseline pin golden 3", 0);
-        home.token("create dana --role viewer");
-        home.campaign("model = 'textbook'");
+        home.create_token("create dana --role viewer");
+        home.write_campaign("model = 'textbook'");
         home.run("campaign apply nightly.toml", 0);
         home.run("campaign run nightly --wait", 0);
         agent.signal(Signal::TERM);
-        agent.ends_with(0);
+        agent.assert_exit(0);
 
-        home.plan(&["name = 'w', do = 'random-write', rate = '10 IOPS', duration = '1h'"]);
+        home.write_plan(&["name = 'w', do = 'random-write', rate = '10 IOPS', duration = '1h'"]);
         let local = home.spawn("run plan.toml --drive disk");
         home.await_samples(5, "w", 2);
         coordinator.signal(stop_signal);
         coordinator.wait();
         drop(local);
         // Recovering the spool ends run 5 now, so that it has the same ending in every copy.
-        Finished::recover(&spool::list(&home.path("state/spool")).unwrap()[0]).unwrap().unwrap();
+        FinishedRun::recover(&spool::list(&home.path("state/spool")).unwrap()[0]).unwrap().unwrap();
 
         home
     }
@@ -280,7 +280,7 @@ impl ReferenceLab {
 fn start_coordinator(home: &Home) -> RuleResult<Option<Process>> {
     let mut coordinator = home.spawn("coordinator --listen 127.0.0.1:0");
     eventually("the coordinator", || {
-        coordinator.log().contains("listening") || coordinator.has_ended()
+        coordinator.stderr().contains("listening") || coordinator.has_ended()
     });
     if !coordinator.has_ended() {
         return Ok(Some(coordinator));
@@ -291,7 +291,7 @@ fn start_coordinator(home: &Home) -> RuleResult<Option<Process>> {
 
 /// Returns whether a command said that something is damaged or lost. A warning that damage has cost
 /// nothing does not count, because it would not explain a wrong output.
-fn names_damage(ended: &Ended) -> bool {
+fn names_damage(ended: &ProcessOutput) -> bool {
     let lines = ended.stderr.lines().chain(ended.stdout.lines());
     let mut relevant_lines = lines.filter(|line| !line.contains("nothing is lost"));
     let words = ["damaged", "has lost", "is lost", "was lost", "is missing"];

@@ -19,8 +19,8 @@ fn write_faulty_model(home: &Home, fault: &str) {
 #[test]
 fn bay_scaling_counts_up_to_the_rigs_bays_and_finds_where_the_host_is_the_limit() {
     let home = home!();
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name mac --sim mac-pro-2009");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name mac --sim mac-pro-2009");
     let plan = "bay-scaling --set write.span=1GB --set read.span=1GB --seed 1";
 
     let report = home.json(&format!("submit {plan} --on host=mac --wait"));
@@ -123,7 +123,7 @@ fn a_stripe_of_files_puts_each_stripe_on_its_own_member() {
     assert_eq!(row(&report, "read")["read"]["bytes"], 4 << 20);
     let both = [home.read("a.img"), home.read("b.img")].concat();
     assert_eq!(distinct_sectors(&both), 8192);
-    home.run("run stripe --drive a --sim textbook", 2).said("cannot be striped");
+    home.run("run stripe --drive a --sim textbook", 2).assert_stderr_has("cannot be striped");
 }
 
 #[test]
@@ -166,7 +166,8 @@ fn an_impossible_model_is_refused_with_its_file_and_key() {
     let home = home!();
     let model = home.run("models electra-max-960", 0).stdout;
     home.write("huge.toml", model.replace("blocks_per_die = 4096", "blocks_per_die = 1_000_000"));
-    home.run("run torture --sim huge.toml", 2).said("huge.toml: `flash.blocks_per_die`");
+    home.run("run torture --sim huge.toml", 2)
+        .assert_stderr_has("huge.toml: `flash.blocks_per_die`");
 }
 
 #[test]
@@ -179,5 +180,5 @@ fn a_slow_drive_is_not_blamed_on_the_host_and_a_plan_with_nothing_to_run_does_no
     assert!(write["limited_from_bays"].is_null(), "{write}");
     assert!(write["finding"].as_str().unwrap().contains("the added drive may be slow"), "{write}");
 
-    home.run("run stripe --sim textbook", 2).said("needs 2 bays");
+    home.run("run stripe --sim textbook", 2).assert_stderr_has("needs 2 bays");
 }

@@ -4,7 +4,7 @@
 use std::net::TcpListener;
 
 use serde_json::Value;
-use ssdrig_tests::otlp::{Receiver, exporting};
+use ssdrig_tests::otlp::{OtlpReceiver, spawn_exporting};
 use ssdrig_tests::{Signal, home};
 
 const PLAN: &str = "step = [{ name = 'write', do = 'sequential-write', bytes = '64MiB' }]";
@@ -12,27 +12,27 @@ const PLAN: &str = "step = [{ name = 'write', do = 'sequential-write', bytes = '
 #[test]
 fn a_run_in_the_lab_is_one_trace_whose_id_is_in_the_logs_and_its_bytes_are_counted() {
     let home = home!();
-    let receiver = Receiver::start();
+    let receiver = OtlpReceiver::start();
     home.write("plan.toml", PLAN);
-    let start = |arguments| exporting(&home, arguments, &receiver.address, "grpc");
+    let start = |arguments| spawn_exporting(&home, arguments, &receiver.address, "grpc");
     let coordinator = start("coordinator --listen 127.0.0.1:0");
     let agent = start("agent --name rig --sim textbook");
-    agent.says("\"connected\"");
+    agent.await_stderr("\"connected\"");
 
-    let report = start("submit plan.toml --on host=rig --wait --json").ends_with(0).json();
-    let trace_id = receiver.chain(&["run", "submit", "part", "step"]);
+    let report = start("submit plan.toml --on host=rig --wait --json").assert_exit(0).json();
+    let trace_id = receiver.await_nested_spans(&["run", "submit", "part", "step"]);
     assert_eq!(report["trace_id"], trace_id);
     receiver.await_sum("ssdrig.drive.io", 64 << 20);
     receiver.await_sum("ssdrig.agents", 1);
     receiver.await_sum("ssdrig.spool.backlog", 0);
     assert_eq!(
         home.json("rerun 1 --wait")["trace_id"],
-        receiver.chain(&["submit", "part", "step"])
+        receiver.await_nested_spans(&["submit", "part", "step"])
     );
 
     for (daemon, message) in [(agent, "the part ended"), (coordinator, "the run ended")] {
         daemon.signal(Signal::TERM);
-        let log = daemon.ends_with(0).stderr;
+        let log = daemon.assert_exit(0).stderr;
         let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
         let mut with_message = lines.filter(|line| line["message"] == message);
         let has_trace_id =
@@ -44,17 +44,17 @@ fn a_run_in_the_lab_is_one_trace_whose_id_is_in_the_logs_and_its_bytes_are_count
 #[test]
 fn a_local_run_is_one_trace_and_its_bytes_are_counted() {
     let home = home!();
-    let receiver = Receiver::start();
-    home.plan(&[
+    let receiver = OtlpReceiver::start();
+    home.write_plan(&[
         "do = 'sequential-write', bytes = '4MiB', rate = '2MB/s'",
         "do = 'idle', duration = '3s'",
     ]);
     home.enroll_file("disk", "4MiB");
 
-    let run = exporting(&home, "run plan.toml --drive disk", &receiver.address, "grpc");
+    let run = spawn_exporting(&home, "run plan.toml --drive disk", &receiver.address, "grpc");
     receiver.await_sum("ssdrig.drive.io", 4 << 20);
-    run.ends_with(0);
-    receiver.chain(&["run", "part", "step"]);
+    run.assert_exit(0);
+    receiver.await_nested_spans(&["run", "part", "step"]);
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_receiver_that_never_answers_does_not_fail_a_run() {
             ("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000"),
         ]);
 
-        assert_eq!(home.start(&mut run).ends_with(0).json()["verdict"], "pass");
+        assert_eq!(home.start(&mut run).assert_exit(0).json()["verdict"], "pass");
         silent.set_nonblocking(true).unwrap();
         assert!(silent.accept().is_ok(), "nothing was sent over {protocol}");
     }

@@ -1,15 +1,15 @@
 //! A ready-made lab for the scenarios that read the dashboard, and the way to reach any home's
 //! coordinator.
 
-use ssdrig_proto::discovery::{Contact, ContactFile};
+use ssdrig_proto::discovery::{ConnectionFile, ConnectionInfo};
 use ssdrig_tests::web::get;
 use ssdrig_tests::{Home, Process, eventually, home, list};
 
 use crate::inputs::ENDLESS_PLAN;
 
 /// Returns the address and the operator's token of the coordinator that is running in `home`.
-pub fn contact(home: &Home) -> Contact {
-    ContactFile::in_home(&home.path("state")).live().unwrap().unwrap()
+pub fn contact(home: &Home) -> ConnectionInfo {
+    ConnectionFile::in_home(&home.path("state")).read_if_running().unwrap().unwrap()
 }
 
 /// A running coordinator with a dashboard, and no agent yet. Its home has these files:
@@ -33,10 +33,10 @@ impl TestLab {
         let model = home.run("models textbook", 0).stdout.replace("\"textbook\"", "\"faulty\"");
         home.write("faulty.toml", format!("fault = [{{ kind = 'lost', at_s = 0 }}]\n{model}"));
         home.write("endless.toml", ENDLESS_PLAN);
-        home.plan(&["name = 'w', do = 'sequential-write', bytes = '4MiB'"]);
+        home.write_plan(&["name = 'w', do = 'sequential-write', bytes = '4MiB'"]);
 
-        let (coordinator, origin) = home.coordinator_with_dashboard();
-        let viewer_token = home.token("create dana --role viewer");
+        let (coordinator, origin) = home.start_coordinator_with_dashboard();
+        let viewer_token = home.create_token("create dana --role viewer");
         Self { home, origin, viewer_token, coordinator }
     }
 
@@ -55,7 +55,7 @@ impl TestLab {
 
     /// Adds a host that has this many `drives`, and has gone offline.
     pub fn add_offline_host(&self, name: &str, drives: usize) {
-        drop(self.home.agent(&format!("--name {name} {}", "--sim textbook ".repeat(drives))));
+        drop(self.home.start_agent(&format!("--name {name} {}", "--sim textbook ".repeat(drives))));
         eventually("the host to be offline", || {
             let agents = self.home.json("agents");
             let host = list(&agents["agents"]).iter().find(|agent| agent["host"] == name);
@@ -78,7 +78,7 @@ impl TestLab {
     /// Kills the coordinator, and starts another in the same home.
     pub fn restart_coordinator(self) -> Self {
         drop(self.coordinator);
-        let (coordinator, origin) = self.home.coordinator_with_dashboard();
+        let (coordinator, origin) = self.home.start_coordinator_with_dashboard();
         Self { coordinator, origin, ..self }
     }
 }

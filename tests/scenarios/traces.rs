@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 
 use ssdrig_tests::host::disk_bytes;
-use ssdrig_tests::{Home, codes, home, number, row};
+use ssdrig_tests::{Home, home, note_codes, number, row};
 
 use crate::assertions::assert_contains;
 use crate::outputs::is_all_zeros;
@@ -52,7 +52,7 @@ fn a_trace_writes_just_its_own_addresses_on_the_leased_drive_whatever_device_it_
         blocks.filter(|(_, block)| !is_all_zeros(block)).map(|(index, _)| index).collect();
     assert_eq!(written, [16, 18, 19, 20, 21, 22, 23]);
     assert_eq!(home.read("other.img"), vec![7; 65_536]);
-    assert!(codes(&report, "replay").contains(&"trace-fitted"));
+    assert!(note_codes(&report, "replay").contains(&"trace-fitted"));
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn recorded_times_are_absolute_and_no_idle_leaves_them_out() {
     let home = home!();
     home.write("slow.log", iolog("f", 10_000, 1000));
     home.write("fast.log", iolog("f", 50_000, 1));
-    home.plan(&[
+    home.write_plan(&[
         "name = 'recorded', do = 'replay', trace = 'slow.log'",
         "name = 'no-idle', do = 'replay', trace = 'slow.log', timing = 'no-idle'",
         "name = 'late', do = 'replay', trace = 'fast.log'",
@@ -74,7 +74,7 @@ fn recorded_times_are_absolute_and_no_idle_leaves_them_out() {
     assert!(number(&recorded["replay"]["write"]["busy_seconds"]) < 1.0);
     assert!(recorded["replay"]["read"].is_null());
     assert_eq!(recorded["replay"]["write"], recorded["replay"]["both"]);
-    assert!(codes(&report, "recorded").is_empty());
+    assert!(note_codes(&report, "recorded").is_empty());
 
     let no_idle = row(&report, "no-idle");
     assert!(number(&no_idle["seconds"]) < 1.0);
@@ -84,7 +84,7 @@ fn recorded_times_are_absolute_and_no_idle_leaves_them_out() {
     // The fast trace asks for a million IOPS, which the drive cannot keep up with.
     let late = row(&report, "late");
     assert!(number(&late["lag_us"]["max"]) > 1e5);
-    assert_eq!(codes(&report, "late"), ["replay-lagged"]);
+    assert_eq!(note_codes(&report, "late"), ["replay-lagged"]);
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn a_real_drive_is_never_sent_a_request_before_its_time() {
     let home = home!();
     home.enroll_file("disk", "4MiB");
     home.write("t.log", iolog("f", 501, 1000));
-    home.plan(&["do = 'replay', trace = 't.log'"]);
+    home.write_plan(&["do = 'replay', trace = 't.log'"]);
     let report = home.json("run plan.toml --drive disk");
 
     // The last request is due after 500 gaps of 1 ms.
@@ -108,7 +108,7 @@ fn a_trace_that_cannot_be_replayed_stops_the_plan_before_any_io() {
     home.write("prose.txt", "Dear diary,\n");
     home.write("long.log", iolog("f", 1000, 1));
     home.write("late.log", iolog("f", 5000, 1) + "oops\n");
-    home.plan(&["do = 'fill'", "do = 'replay', trace = 'long.log'"]);
+    home.write_plan(&["do = 'fill'", "do = 'replay', trace = 'long.log'"]);
 
     for (trace, complaint) in [
         ("prose.txt", "is in no format"),
@@ -118,7 +118,7 @@ fn a_trace_that_cannot_be_replayed_stops_the_plan_before_any_io() {
         ("synthetic-2010-lite", "did you mean `synthetic-2010-light`?"),
     ] {
         home.run(&format!("run plan.toml --drive disk --set replay.trace={trace}"), 2)
-            .said(complaint);
+            .assert_stderr_has(complaint);
     }
     assert!(is_all_zeros(&home.read("disk.img")));
 
@@ -133,7 +133,7 @@ fn a_trace_that_cannot_be_replayed_stops_the_plan_before_any_io() {
 fn a_synthetic_trace_says_so_and_is_replayed_whole_at_its_own_depth() {
     let home = home!();
     let stats = home.json("trace stats synthetic-2010-light");
-    home.plan(&[
+    home.write_plan(&[
         "do = 'fill'",
         "name = 'desktop', do = 'replay', trace = 'synthetic-2010-light', timing = 'no-idle', \
          fit = 'wrap'",
@@ -142,7 +142,7 @@ fn a_synthetic_trace_says_so_and_is_replayed_whole_at_its_own_depth() {
 
     let desktop = row(&report, "desktop");
     assert_eq!(stats["synthetic"], true);
-    assert!(codes(&report, "desktop").contains(&"synthetic-trace"));
+    assert!(note_codes(&report, "desktop").contains(&"synthetic-trace"));
     assert_eq!(desktop["read"]["ios"], stats["reads"]);
     assert_eq!(desktop["write"]["bytes"], stats["write_bytes"]);
     assert!(number(&desktop["mean_queue_depth"]) < 8.0, "{desktop}");
@@ -160,21 +160,21 @@ fn a_trace_travels_once_to_another_home_and_gives_the_same_numbers_there() {
     let home = home!();
     let server = home!();
     let rig = home!();
-    let _coordinator = server.coordinator();
+    let _coordinator = server.start_coordinator();
     let contact: toml::Table = toml::from_slice(&server.read("state/coordinator.toml")).unwrap();
     let address = contact["address"].as_str().unwrap();
     let token = contact["token"].as_str().unwrap();
-    let agent = rig.remote("agent --name rig1 --sim textbook --sim textbook", address, token);
-    agent.says(" connected coordinator");
+    let agent = rig.spawn_remote("agent --name rig1 --sim textbook --sim textbook", address, token);
+    agent.await_stderr(" connected coordinator");
 
     let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     packed.write_all(iolog("f", 150_000, 100).as_bytes()).unwrap();
     home.write("t.gz", packed.finish().unwrap());
-    home.plan(&["do = 'replay', trace = 't.gz'"]);
+    home.write_plan(&["do = 'replay', trace = 't.gz'"]);
     let local = home.json("run plan.toml --sim textbook --seed 1");
     let submit = || {
         let arguments = "submit plan.toml --on host=rig1 --count all --seed 1 --wait --json";
-        home.remote(arguments, address, token).ends_with(0).json()
+        home.spawn_remote(arguments, address, token).assert_exit(0).json()
     };
     let stored_trace = |home: &Home| {
         fs::read_dir(home.path("state/traces")).unwrap().next().unwrap().unwrap().path()
@@ -186,7 +186,7 @@ fn a_trace_travels_once_to_another_home_and_gives_the_same_numbers_there() {
 
     // A second run neither uploads the trace again nor fetches it again.
     assert_eq!(submit()["verdict"], "pass");
-    assert_eq!(agent.log().matches("fetched a trace").count(), 1);
+    assert_eq!(agent.stderr().matches("fetched a trace").count(), 1);
     let after_second_run = stored_trace(&server).metadata().unwrap();
     assert_eq!(after_second_run.modified().unwrap(), first_upload.modified().unwrap());
 
@@ -239,14 +239,14 @@ fn relay_with_one_cut(address: String, cut_after_bytes: u64) -> String {
 fn an_upload_that_is_cut_is_sent_again() {
     let home = home!();
     let desk = home!();
-    let _coordinator = home.coordinator();
-    let _agent = home.agent("--name rig --sim textbook");
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook");
     desk.write("my.log", iolog("f", 100_000, 100));
-    desk.plan(&["do = 'replay', trace = 'my.log'"]);
+    desk.write_plan(&["do = 'replay', trace = 'my.log'"]);
     let contact = contact(&home);
     let relay = relay_with_one_cut(contact.address, 50_000);
 
-    desk.remote("submit plan.toml --on host=rig", &relay, &contact.token).ends_with(0);
+    desk.spawn_remote("submit plan.toml --on host=rig", &relay, &contact.token).assert_exit(0);
 
     // The stored trace is larger than the relay's limit, so its first upload must have been cut.
     assert!(disk_bytes(&home.path("state/traces")) > 100_000);

@@ -23,7 +23,7 @@ fn home_in_format(format: u32) -> Home {
 /// `expected.json` maps commands to the JSON that they must print, and `sections` says which
 /// sections to check.
 fn assert_matches_fixture(home: &Home, format: u32, sections: &[&str]) {
-    let _coordinator = home.coordinator();
+    let _coordinator = home.start_coordinator();
     let expected = fs::read(fixture(format).join("expected.json")).unwrap();
     let expected: Value = serde_json::from_slice(&expected).unwrap();
     for section in sections {
@@ -108,7 +108,7 @@ fn an_upgrade_may_be_killed_at_any_instant() {
     let kills = std::env::var("KILLS").map_or(24, |text| text.parse().unwrap());
     let undisturbed = home_in_format(1);
     let began = Instant::now();
-    undisturbed.run("runs", 0).said("upgraded to format 2");
+    undisturbed.run("runs", 0).assert_stderr_has("upgraded to format 2");
     let upgrade_time = began.elapsed();
 
     for kill in 0..kills {

@@ -2,7 +2,7 @@
 //! Hooks that change the enrolled file stand in for a drive that damages its data.
 
 use serde_json::json;
-use ssdrig_tests::{Home, codes, column, home, number, row};
+use ssdrig_tests::{Home, column, home, note_codes, number, row};
 
 use crate::assertions::assert_contains;
 
@@ -14,7 +14,7 @@ use crate::assertions::assert_contains;
 fn home_with_hooks(size: &str, damage_script: &str) -> Home {
     let home = home!();
     home.enroll_file("disk", size);
-    home.configure(&format!(
+    home.write_agent_config(&format!(
         r#"hook.save.command = ["cp", "{{device}}", "saved.img"]
         hook.cut = {{ command = ["dd", "if=saved.img", "of=disk.img", "conv=notrunc"], effect = "power-cycle" }}
         hook.damage.command = ["sh", "-ec", '''{damage_script}''']"#
@@ -36,7 +36,7 @@ fn corrupt_stale_and_misplaced_blocks_are_told_apart_with_their_addresses() {
          printf damage | {write_block} seek=30"
     );
     let home = home_with_hooks("4MiB", &script);
-    home.plan(&[
+    home.write_plan(&[
         "do = 'fill'",
         SAVE_STEP,
         "do = 'random-write', permutation = true, bytes = '1x', data = '40%'",
@@ -53,17 +53,19 @@ fn corrupt_stale_and_misplaced_blocks_are_told_apart_with_their_addresses() {
     assert_eq!(found["checked_bytes"], 4 << 20);
     assert_eq!(report["verdict"], "fail");
     assert_contains(&home.run("report 1", 0).stdout, "512B at byte 122880");
-    home.run("run plan.toml --drive disk", 4).said("quarantined").said("data-corrupt");
+    home.run("run plan.toml --drive disk", 4)
+        .assert_stderr_has("quarantined")
+        .assert_stderr_has("data-corrupt");
 }
 
 #[test]
 fn an_earlier_runs_data_does_not_hide_a_dropped_write() {
     let home = home_with_hooks("1MiB", "dd if=saved.img of=disk.img conv=notrunc");
-    home.plan(&["do = 'fill'", SAVE_STEP]);
+    home.write_plan(&["do = 'fill'", SAVE_STEP]);
     home.run("run plan.toml --drive disk --seed 1", 0);
 
     // The second run has the same seed, and the hook puts the first run's data back.
-    home.plan(&["do = 'fill'", DAMAGE_STEP, "do = 'verify'"]);
+    home.write_plan(&["do = 'fill'", DAMAGE_STEP, "do = 'verify'"]);
     let report = home.run("run plan.toml --drive disk --seed 1 --json", 1).json();
     assert_eq!(row(&report, "verify")["verify"]["stale_bytes"], 1 << 20);
 }
@@ -76,7 +78,7 @@ fn mixed_io_at_depth_32_on_16_blocks_raises_no_false_alarm_and_a_flipped_bit_is_
     let home = home_with_hooks("1MiB", flip);
     let mixed =
         "do = 'random-mixed', span = '64KiB', queue_depth = 32, bytes = '1000x', verify = true";
-    home.plan(&[
+    home.write_plan(&[
         mixed,
         "name = 'before', do = 'verify'",
         DAMAGE_STEP,
@@ -101,7 +103,7 @@ fn after_a_power_cycle_unflushed_writes_may_be_missing_and_flushed_ones_may_not(
     ] {
         let home = home_with_hooks("1MiB", "true");
         let write = "do = 'sequential-write', bytes = '256KiB'";
-        home.plan(&[
+        home.write_plan(&[
             "do = 'fill'",
             "do = 'flush'",
             SAVE_STEP,
@@ -116,7 +118,7 @@ fn after_a_power_cycle_unflushed_writes_may_be_missing_and_flushed_ones_may_not(
         let found = &row(&report, "verify")["verify"];
         assert_eq!(found[lost_bytes_key], 256 << 10);
         assert_eq!(found["intact_bytes"], 768 << 10);
-        assert_eq!(codes(&report, "verify")[0], code);
+        assert_eq!(note_codes(&report, "verify")[0], code);
     }
 }
 
@@ -124,7 +126,11 @@ fn after_a_power_cycle_unflushed_writes_may_be_missing_and_flushed_ones_may_not(
 fn a_volumes_flaw_has_the_volumes_address_and_only_its_member_is_quarantined() {
     let home = home_with_hooks("1MiB", "printf damage | dd of=disk.img bs=4k seek=17 conv=notrunc");
     home.enroll_file("first", "1MiB");
-    home.plan(&["do = 'fill', block_size = '1MiB', workers = 2", DAMAGE_STEP, "do = 'verify'"]);
+    home.write_plan(&[
+        "do = 'fill', block_size = '1MiB', workers = 2",
+        DAMAGE_STEP,
+        "do = 'verify'",
+    ]);
     let report = home
         .run("run plan.toml --drive first --drive disk --set target.stripe=64KiB --json", 1)
         .json();
@@ -140,7 +146,7 @@ fn a_simulated_drive_is_verified_through_its_cleaning_and_its_faults_are_found()
     let home = home!();
     let write = "do = 'random-mixed', reads = '10%', queue_depth = 16, workers = 2, \
                  bytes = '2GB', verify = true";
-    home.plan(&["do = 'fill'", write, "do = 'verify'"]);
+    home.write_plan(&["do = 'fill'", write, "do = 'verify'"]);
     let healthy = home.json("run plan.toml --sim textbook");
     assert!(number(&row(&healthy, "random-mixed")["write_amplification"]) > 2.0);
     assert_eq!(row(&healthy, "verify")["verify"]["intact_bytes"], 8u64 << 30);
@@ -148,7 +154,7 @@ fn a_simulated_drive_is_verified_through_its_cleaning_and_its_faults_are_found()
     let faults = "fault = [{ kind = 'dropped-write', at_s = 0, offset_bytes = 0 }, \
                   { kind = 'flipped-bit', at_s = 0, offset_bytes = 999999 }]";
     home.write("faulty.toml", format!("{faults}\n{}", home.run("models textbook", 0).stdout));
-    home.plan(&["do = 'fill', span = '16MiB'", "do = 'verify'"]);
+    home.write_plan(&["do = 'fill', span = '16MiB'", "do = 'verify'"]);
     let faulty = home.run("run plan.toml --sim faulty.toml --json", 1).json();
     let found = &row(&faulty, "verify")["verify"];
     // The dropped write is one 128 KiB block of the fill, and the flipped bit is in the sector that
@@ -160,9 +166,13 @@ fn a_simulated_drive_is_verified_through_its_cleaning_and_its_faults_are_found()
 #[test]
 fn what_cannot_be_verified_is_refused_before_the_first_write() {
     let home = home_with_hooks("1MiB", "true");
-    home.plan(&["do = 'verify'"]);
-    home.run("run plan.toml --drive disk", 2).said("add a fill");
-    home.plan(&["do = 'fill'", "do = 'random-write', align = 512, bytes = '1x'", "do = 'verify'"]);
-    home.run("run plan.toml --sim textbook", 2).said("`align`");
+    home.write_plan(&["do = 'verify'"]);
+    home.run("run plan.toml --drive disk", 2).assert_stderr_has("add a fill");
+    home.write_plan(&[
+        "do = 'fill'",
+        "do = 'random-write', align = 512, bytes = '1x'",
+        "do = 'verify'",
+    ]);
+    home.run("run plan.toml --sim textbook", 2).assert_stderr_has("`align`");
     assert_eq!(home.read("disk.img"), vec![0; 1 << 20]);
 }

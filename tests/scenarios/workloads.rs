@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use ssdrig_tests::{codes, column, home, list, number, row};
+use ssdrig_tests::{column, home, list, note_codes, number, row};
 
 use crate::assertions::assert_near;
 use crate::outputs::distinct_sectors;
@@ -14,7 +14,7 @@ fn workers_share_a_step_and_have_one_row() {
     home.enroll_file("disk", "4MiB");
     let write = "do = 'random-write', permutation = true, bytes = '1x', workers = 3, \
                  queue_depth = 2, flush_every = 100";
-    home.plan(&[write, "do = 'verify', workers = 5"]);
+    home.write_plan(&[write, "do = 'verify', workers = 5"]);
     home.run("run plan.toml --drive disk", 0);
 
     let report = home.json("report 1 --samples");
@@ -33,7 +33,7 @@ fn workers_share_a_step_and_have_one_row() {
 #[test]
 fn a_rate_is_kept_or_its_miss_is_noted_and_a_warm_up_is_left_out() {
     let home = home!();
-    home.plan(&[
+    home.write_plan(&[
         "name = 'kept', do = 'random-write', rate = '4 MB/s', workers = 2, warmup = '60s', \
          duration = '45s'",
         "name = 'missed', do = 'sequential-write', rate = '1GB/s', duration = '2s'",
@@ -42,7 +42,7 @@ fn a_rate_is_kept_or_its_miss_is_noted_and_a_warm_up_is_left_out() {
 
     let kept = row(&report, "kept");
     assert!((number(&kept["write"]["mb_per_s"]) - 4.0).abs() < 0.001);
-    assert!(codes(&report, "kept").is_empty());
+    assert!(note_codes(&report, "kept").is_empty());
     assert_eq!(kept["seconds"], 45.0);
     assert_eq!(kept["warmup"]["seconds"], 60.0);
     assert_eq!(kept["lag_us"]["max"], 0.0);
@@ -50,14 +50,14 @@ fn a_rate_is_kept_or_its_miss_is_noted_and_a_warm_up_is_left_out() {
     // Latency counts from when an I/O was due, so it grows as the drive falls behind the rate.
     let missed = row(&report, "missed");
     assert!(number(&missed["write"]["latency_us"]["max"]) > 1e6);
-    assert_eq!(codes(&report, "missed"), ["rate-not-reached", "never-sent"]);
+    assert_eq!(note_codes(&report, "missed"), ["rate-not-reached", "never-sent"]);
 }
 
 #[test]
 fn a_real_drive_is_never_sent_an_io_before_it_is_due() {
     let home = home!();
     home.enroll_file("disk", "1MiB");
-    home.plan(&["do = 'random-write', rate = '200 IOPS', queue_depth = 8, bytes = '404KiB'"]);
+    home.write_plan(&["do = 'random-write', rate = '200 IOPS', queue_depth = 8, bytes = '404KiB'"]);
     let report = home.json("run plan.toml --drive disk");
 
     // At 200 IOPS, the last of 101 writes is due after 0.5 s.
@@ -72,7 +72,7 @@ fn the_same_step_twice_goes_to_other_addresses_and_four_drives_share_no_block() 
     for name in ["a", "b", "c", "d"] {
         home.enroll_file(name, "16MiB");
     }
-    home.plan(&["do = 'random-write', bytes = '64KiB'"; 2]);
+    home.write_plan(&["do = 'random-write', bytes = '64KiB'"; 2]);
     home.run(
         "run plan.toml --drive a --drive b --drive c --drive d --set target.together=true --seed 1",
         0,
@@ -92,7 +92,7 @@ fn the_same_step_twice_goes_to_other_addresses_and_four_drives_share_no_block() 
 #[test]
 fn a_mix_has_each_size_as_often_as_its_weight_says() {
     let home = home!();
-    home.plan(&[
+    home.write_plan(&[
         "do = 'random-write', block_size = { 4KiB = 3, 64KiB = 1 }, bytes = '1GiB', workers = 2",
     ]);
     let write = &home.json("run plan.toml --sim textbook --seed 1")["results"][0]["write"];
@@ -111,14 +111,19 @@ fn streams_run_at_once_and_each_has_its_row() {
     home.enroll_file("disk", "2MiB");
     let streams = "stream = [{ name = 'log', do = 'sequential-write', span = '1MiB' }, \
                    { name = 'scan', do = 'sequential-read', offset = '1MiB', span = '1MiB' }]";
-    home.plan(&["do = 'fill', span = '2MiB'", &format!("name = 'both', bytes = '4x', {streams}")]);
+    home.write_plan(&[
+        "do = 'fill', span = '2MiB'",
+        &format!("name = 'both', bytes = '4x', {streams}"),
+    ]);
     let real = home.json("run plan.toml --drive disk --set log.bytes=2x");
     assert_eq!(column(&real["results"], "stream"), ["null", "log", "scan"]);
     // One pass over a stream's span is 8 I/Os of 128 KiB.
     assert_eq!(real["results"][1]["write"]["ios"], 16);
     assert_eq!(real["results"][2]["read"]["ios"], 32);
 
-    home.plan(&["do = 'sequential-read', queue_depth = 32, duration = '1s', stream = [{}, {}]"]);
+    home.write_plan(&[
+        "do = 'sequential-read', queue_depth = 32, duration = '1s', stream = [{}, {}]",
+    ]);
     let shared = home.json("run plan.toml --sim textbook");
     // Each stream gets half of the drive's link, which carries 550 MB/s.
     assert_eq!(list(&shared["results"]).len(), 2);
@@ -130,7 +135,7 @@ fn streams_run_at_once_and_each_has_its_row() {
 #[test]
 fn a_step_wraps_round_a_small_span_and_says_which_limit_ended_it() {
     let home = home!();
-    home.plan(&[
+    home.write_plan(&[
         "do = 'sequential-write', span = '1MiB', duration = '1s', bytes = '1TB'",
         "do = 'sequential-write', span = '1MiB', duration = '1h', bytes = '3x'",
     ]);

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
-use ssdrig_agent::session::{Action, Input, Session};
+use ssdrig_agent::session::{Session, SessionAction, SessionInput};
 use ssdrig_model::drive::Drive;
-use ssdrig_model::event::{Cell, Entry, Event, Halt, Outcome};
+use ssdrig_model::event::{Entry, Event, Halt, Outcome, RowId};
 use ssdrig_model::fixtures::{drive, ended};
 use ssdrig_model::ids::PartId;
 use ssdrig_model::measurement::Sample;
@@ -71,7 +71,7 @@ impl MemorySpool {
     fn push_sample(&mut self, number: u64) {
         let part = self.assignment.part;
         let bay = self.assignment.header.bays_of(part.index).start;
-        let cell = Cell { bay, step: self.current_step, attempt: part.attempt };
+        let cell = RowId { bay, step: self.current_step, attempt: part.attempt };
 
         if self.samples_in_step == 0 {
             self.events.push(Event::StepStarted(cell));
@@ -107,28 +107,28 @@ impl SimulatedAgent {
     }
 
     /// Passes `input` to the session, and carries out the actions that it returns.
-    pub fn handle(&mut self, input: Input) {
+    pub fn handle(&mut self, input: SessionInput) {
         for action in self.session.handle(input) {
             self.carry_out(action);
         }
     }
 
-    fn carry_out(&mut self, action: Action) {
+    fn carry_out(&mut self, action: SessionAction) {
         match action {
-            Action::Start(assignment, halt) => {
+            SessionAction::Start(assignment, halt) => {
                 self.spools.insert(assignment.part, MemorySpool::new(*assignment, halt));
             }
-            Action::Stop(part, halt) => {
+            SessionAction::Stop(part, halt) => {
                 if let Some(spool) = self.spools.get_mut(&part) {
                     spool.halt.get_or_insert(halt);
                 }
             }
-            Action::Release(part, release) => {
+            SessionAction::Release(part, release) => {
                 if let Some(spool) = self.spools.get_mut(&part) {
                     spool.released_step = spool.released_step.max(Some(release.step));
                 }
             }
-            Action::Send { part, numbers } => {
+            SessionAction::Send { part, numbers } => {
                 let spool = &self.spools[&part];
                 let entries = spool.events[numbers.start as usize..numbers.end as usize]
                     .iter()
@@ -136,7 +136,7 @@ impl SimulatedAgent {
                     .collect();
                 self.outbox.push(FromAgent::Events { part, first: numbers.start, entries });
             }
-            Action::Discard(part) | Action::SetAside(part) => {
+            SessionAction::Discard(part) | SessionAction::SetAside(part) => {
                 self.spools.remove(&part);
             }
         }
@@ -150,12 +150,12 @@ impl SimulatedAgent {
         let step = spool.current_step;
 
         if let Some(halt) = &spool.halt {
-            spool.events.push(Event::Ended(halt.clone().ending(SystemTime::UNIX_EPOCH)));
+            spool.events.push(Event::Ended(halt.clone().into_ending(SystemTime::UNIX_EPOCH)));
         } else if step as usize == header.outline.steps.len() {
             spool.events.push(ended(Outcome::Passed));
         } else if header.spans_hosts() && spool.released_step < Some(step) {
             // The part reports its arrival once, however long it waits at the barrier.
-            let arrival = Event::Arrived(step);
+            let arrival = Event::ReachedBarrier(step);
             if spool.events.last() != Some(&arrival) {
                 spool.events.push(arrival);
             }
@@ -167,7 +167,7 @@ impl SimulatedAgent {
 
         let count = spool.events.len() as u64;
         let has_ended = !spool.is_running();
-        self.handle(Input::Spooled { part, count, ended: has_ended });
+        self.handle(SessionInput::Spooled { part, count, ended: has_ended });
     }
 
     /// Imitates a crash and a restart. Only the spools survive, and each part that was running ends
@@ -185,7 +185,7 @@ impl SimulatedAgent {
                 spool.events.push(ended(Outcome::Interrupted));
             }
             let count = spool.events.len() as u64;
-            self.handle(Input::Spooled { part, count, ended: true });
+            self.handle(SessionInput::Spooled { part, count, ended: true });
         }
     }
 }

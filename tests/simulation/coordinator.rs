@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ssdrig_coordinator::fleet::{Fleet, SessionId};
-use ssdrig_coordinator::owner::{Command, Core, Intake, Reply, SampleMessage};
-use ssdrig_coordinator::store::{Purpose, Store};
-use ssdrig_coordinator::{Error, Vitals};
+use ssdrig_coordinator::owner::{Command, OwnerState, Reply, SampleMessage, SampleWriter};
+use ssdrig_coordinator::store::{OpenedFor, Store};
+use ssdrig_coordinator::{Error, LiveStats};
 use ssdrig_model::session::FromAgent;
 use ssdrig_tests::copy_folder;
 use tempfile::TempDir;
@@ -26,8 +26,8 @@ pub type PendingReply<T> = oneshot::Receiver<Result<T, Error>>;
 /// [`Self::commit_samples`] at any time. After a commit that crashes, it must call
 /// [`Self::restart`].
 pub struct SimulatedCoordinator {
-    core: Core,
-    sample_writer: Arc<Intake>,
+    core: OwnerState,
+    sample_writer: Arc<SampleWriter>,
     /// The messages that wait for the sample writer's next commit.
     queued_samples: Vec<SampleMessage>,
     /// The messages that the sample writer could not store, and has passed on to the owner. The
@@ -65,7 +65,7 @@ fn new_home() -> TempDir {
 }
 
 fn open_store(home: &Path) -> Store {
-    Store::try_open(home, Purpose::Coordinator).unwrap().unwrap()
+    Store::try_open(home, OpenedFor::Coordinator).unwrap().unwrap()
 }
 
 impl SimulatedCoordinator {
@@ -78,15 +78,15 @@ impl SimulatedCoordinator {
         let mut runs = store.open_runs().unwrap();
         if bug == Some(PlantedBug::ForgetsStoredEventCounts) {
             for run in &mut runs {
-                run.stored.fill(0);
+                run.stored_events.fill(0);
             }
         }
 
         let fleet = Fleet::restore(store.hosts().unwrap(), runs);
         let snapshot = Arc::new(fleet.snapshot());
         let campaigns = store.campaigns(now).unwrap();
-        let core = Core::new(store.clone(), fleet, campaigns, Vitals::default());
-        let sample_writer = core.intake();
+        let core = OwnerState::new(store.clone(), fleet, campaigns, LiveStats::default());
+        let sample_writer = core.sample_writer();
         Self {
             core,
             sample_writer,
@@ -130,24 +130,25 @@ impl SimulatedCoordinator {
     /// Takes a message from an agent. A message that has only samples is queued for the sample
     /// writer, and any other goes to the owner.
     pub fn receive(&mut self, host: &str, session: SessionId, message: FromAgent, now: SystemTime) {
-        if let Some(samples) = SampleMessage::of(&host.into(), session, &message) {
+        if let Some(samples) = SampleMessage::pack(&host.into(), session, &message) {
             self.queued_samples.push(samples);
         } else {
-            let command = Command::Hear { host: host.into(), session, message, turn: Vec::new() };
+            let command =
+                Command::Receive { host: host.into(), session, message, queue_permits: Vec::new() };
             self.core.handle(command, now);
         }
     }
 
     /// Tells the owner that an agent's session has ended.
     pub fn disconnect(&mut self, host: &str, session: SessionId, now: SystemTime) {
-        self.core.handle(Command::HangUp { host: host.into(), session }, now);
+        self.core.handle(Command::Disconnect { host: host.into(), session }, now);
     }
 
     /// Has the sample writer commit its queue. Returns how many of the messages it stored itself.
     pub fn commit_samples(&mut self) -> usize {
         let messages = std::mem::take(&mut self.queued_samples);
         let message_count = messages.len();
-        let forwarded: Vec<Command> = self.sample_writer.take(messages).unwrap().collect();
+        let forwarded: Vec<Command> = self.sample_writer.store_samples(messages).unwrap().collect();
         let stored_count = message_count - forwarded.len();
         self.forwarded_to_owner.extend(forwarded);
         stored_count
@@ -159,13 +160,13 @@ impl SimulatedCoordinator {
         let persists = matches!(crash, None | Some(Crash::BeforeDispatching));
         let dispatches = matches!(crash, None | Some(Crash::AfterDispatchingUnpersisted));
 
-        let mut snapshot = self.send(now, Command::Look);
-        let mut group = self.core.decide(now).unwrap();
+        let mut snapshot = self.send(now, Command::Snapshot);
+        let mut group = self.core.collect_effects(now).unwrap();
         if persists {
             self.core.persist(&mut group).unwrap();
         }
         if dispatches {
-            self.core.act(group).unwrap();
+            self.core.dispatch(group).unwrap();
             self.fleet = snapshot.try_recv().unwrap().unwrap();
         }
 

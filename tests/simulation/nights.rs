@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::SystemTime;
 
-use ssdrig_coordinator::campaign::{Application, CampaignFile, Proposal, Tally};
+use ssdrig_coordinator::campaign::{CampaignDefinition, CampaignFile, NightResults, PendingNight};
 use ssdrig_coordinator::owner::{CampaignCommand, Command, Reply};
 use ssdrig_coordinator::store::Store;
 use ssdrig_model::fixtures::source;
@@ -22,7 +22,7 @@ const CAMPAIGN_NAME: &str = "nightly";
 /// the previous call asked for, so that anything can happen between the two.
 #[derive(Default)]
 pub struct NightTasks {
-    due_nights: Option<PendingReply<Vec<Proposal>>>,
+    due_nights: Option<PendingReply<Vec<PendingNight>>>,
     finished_nights: Option<PendingReply<Vec<Night>>>,
     nights_to_post: Option<PendingReply<Vec<Night>>>,
     /// How many run keys have been given out. Counted keys replace random ones, so that a seed
@@ -48,27 +48,27 @@ impl NightTasks {
                     run.header.key = RunKey(u128::from(self.run_keys_used).to_be_bytes());
                 }
             }
-            send(coordinator, now, |reply| CampaignCommand::BeginNight {
-                proposal: due.into(),
+            send(coordinator, now, |reply| CampaignCommand::StartNight {
+                pending: due.into(),
                 runs,
                 reply,
             });
         }
-        self.due_nights = Some(send(coordinator, now, CampaignCommand::ProposeDue));
+        self.due_nights = Some(send(coordinator, now, CampaignCommand::ListDueNights));
     }
 
     /// Ends the nights that had finished at the previous call, and asks which have finished now.
     pub fn end_nights(&mut self, coordinator: &mut SimulatedCoordinator, now: SystemTime) {
         for night in take_list(&mut self.finished_nights) {
-            let results = Tally::of(&coordinator.store, &night).unwrap();
+            let results = NightResults::read(&coordinator.store, &night).unwrap();
             send(coordinator, now, |reply| CampaignCommand::EndNight {
                 campaign: night.campaign,
                 number: night.number,
-                tally: results,
+                results,
                 reply,
             });
         }
-        self.finished_nights = Some(send(coordinator, now, CampaignCommand::ListFinished));
+        self.finished_nights = Some(send(coordinator, now, CampaignCommand::ListFinishedNights));
     }
 
     /// Records an attempt to post each summary that was waiting at the previous call, and asks
@@ -80,14 +80,14 @@ impl NightTasks {
         now: SystemTime,
     ) {
         for night in take_list(&mut self.nights_to_post) {
-            send(coordinator, now, |reply| CampaignCommand::Announced {
+            send(coordinator, now, |reply| CampaignCommand::RecordPost {
                 campaign: night.campaign,
                 number: night.number,
                 was_delivered: Some(webhook_accepts),
                 reply,
             });
         }
-        self.nights_to_post = Some(send(coordinator, now, CampaignCommand::ListUnannounced));
+        self.nights_to_post = Some(send(coordinator, now, CampaignCommand::ListNightsToPost));
     }
 }
 
@@ -100,11 +100,11 @@ pub fn apply_campaign(coordinator: &mut SimulatedCoordinator, overlap: &str, now
     );
     let file = CampaignFile::parse(&text, now).unwrap();
     let plans = vec![(&source(PLAN_STEPS)).into()];
-    let definition = Box::new(Application { file, text, plans });
+    let definition = Box::new(CampaignDefinition { file, text, plans });
 
     send(coordinator, now, |reply| CampaignCommand::Apply {
         who: OPERATOR.into(),
-        application: definition,
+        definition,
         reply,
     });
 }

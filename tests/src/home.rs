@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Ended, Process, ResourceUsage, eventually, list, row};
+use crate::{Process, ProcessOutput, ResourceUsage, eventually, list, row};
 
 /// A temporary folder that stands for one machine. It is deleted when it is dropped.
 ///
@@ -51,8 +51,7 @@ impl Home {
 
     /// Writes `plan.toml`. Each of the `steps` has one step's keys, as in a TOML inline table:
     /// `"do = 'fill', span = '1MiB'"`.
-    // RENAME: write_plan
-    pub fn plan(&self, steps: &[&str]) {
+    pub fn write_plan(&self, steps: &[&str]) {
         self.write("plan.toml", format!("step = [\n{{ {} }},\n]", steps.join(" },\n{ ")));
     }
 
@@ -60,8 +59,7 @@ impl Home {
     /// selector, such as `"host = 'rig'"`.
     ///
     /// The campaign comes due only on leap days, so a test starts each night with `campaign run`.
-    // RENAME: write_campaign
-    pub fn campaign(&self, select: &str) {
+    pub fn write_campaign(&self, select: &str) {
         let when = "name = 'nightly'\nschedule = '0 0 29 2 *'\ntime_zone = 'UTC'";
         let what =
             format!("simulated = true\nselect = {{ {select} }}\nplan = [{{ name = 'plan.toml' }}]");
@@ -69,8 +67,7 @@ impl Home {
     }
 
     /// Writes `state/agent.toml`, which has this machine's hooks, meters and timeouts.
-    // RENAME: write_agent_config
-    pub fn configure(&self, text: &str) {
+    pub fn write_agent_config(&self, text: &str) {
         fs::create_dir_all(self.path("state")).unwrap();
         self.write("state/agent.toml", text);
     }
@@ -108,8 +105,8 @@ impl Home {
     /// | 4 | refused, for safety or because the drive lacks a command |
     /// | 5 | the run was cancelled |
     #[track_caller]
-    pub fn run(&self, arguments: &str, status: i32) -> Ended {
-        self.spawn(arguments).ends_with(status)
+    pub fn run(&self, arguments: &str, status: i32) -> ProcessOutput {
+        self.spawn(arguments).assert_exit(status)
     }
 
     /// Runs the binary with `arguments` and `--json`, asserts that it succeeds, and returns what it
@@ -121,8 +118,7 @@ impl Home {
 
     /// Runs `command`, asserts that it succeeds, and returns the CPU time and memory that it used.
     /// Unlike the other methods, this waits with no timeout.
-    // RENAME: measure_usage
-    pub fn usage(&self, command: &mut Command) -> ResourceUsage {
+    pub fn measure_usage(&self, command: &mut Command) -> ResourceUsage {
         self.start(command).wait_for_usage()
     }
 
@@ -133,42 +129,37 @@ impl Home {
     }
 
     /// Starts a coordinator on a free port, and waits until it is listening.
-    // RENAME: start_coordinator
-    pub fn coordinator(&self) -> Process {
+    pub fn start_coordinator(&self) -> Process {
         let coordinator = self.spawn("coordinator --listen 127.0.0.1:0");
-        coordinator.says("listening");
+        coordinator.await_stderr("listening");
         coordinator
     }
 
     /// Starts a coordinator that also serves its dashboard, and waits until it is listening.
     /// Returns the process, and the dashboard's origin as `http://HOST:PORT`.
-    // RENAME: start_coordinator_with_dashboard
-    pub fn coordinator_with_dashboard(&self) -> (Process, String) {
+    pub fn start_coordinator_with_dashboard(&self) -> (Process, String) {
         let coordinator = self.spawn("coordinator --listen 127.0.0.1:0 --http 127.0.0.1:0");
-        coordinator.says("listening");
+        coordinator.await_stderr("listening");
 
-        let link = self.link();
+        let link = self.sign_in_link();
         let origin = link.split("/sign-in").next().unwrap();
         (coordinator, origin.to_owned())
     }
 
     /// Returns a URL that signs a browser in to the dashboard of this home's coordinator.
-    // RENAME: sign_in_link
-    pub fn link(&self) -> String {
+    pub fn sign_in_link(&self) -> String {
         self.json("dashboard")["link"].as_str().unwrap().to_owned()
     }
 
     /// Runs `ssdrig token` with `arguments`, such as `"join"` or `"create dana --role viewer"`, and
     /// returns the new token.
-    // RENAME: create_token
-    pub fn token(&self, arguments: &str) -> String {
+    pub fn create_token(&self, arguments: &str) -> String {
         self.json(&format!("token {arguments}"))["token"].as_str().unwrap().to_owned()
     }
 
     /// Starts the binary with `arguments`, as a client or an agent of the coordinator at `address`.
     /// The process authenticates with `token`.
-    // RENAME: spawn_remote
-    pub fn remote(&self, arguments: &str, address: &str, token: &str) -> Process {
+    pub fn spawn_remote(&self, arguments: &str, address: &str, token: &str) -> Process {
         let mut command = self.command(&format!("{arguments} --coordinator {address}"));
         command.env("SSDRIG_TOKEN", token);
         self.start(&mut command)
@@ -176,10 +167,9 @@ impl Home {
 
     /// Starts `ssdrig agent` with `arguments`, and waits until it has connected to this home's
     /// coordinator.
-    // RENAME: start_agent
-    pub fn agent(&self, arguments: &str) -> Process {
+    pub fn start_agent(&self, arguments: &str) -> Process {
         let agent = self.spawn(&format!("agent {arguments}"));
-        agent.says(" connected coordinator");
+        agent.await_stderr(" connected coordinator");
         agent
     }
 

@@ -47,8 +47,7 @@ pub fn column<'a>(items: &'a Value, key: &str) -> Vec<&'a str> {
 
 /// Returns the codes of the notes, such as `host-bound`, on the first row for `step`.
 #[track_caller]
-// RENAME: note_codes
-pub fn codes<'a>(report: &'a Value, step: &str) -> Vec<&'a str> {
+pub fn note_codes<'a>(report: &'a Value, step: &str) -> Vec<&'a str> {
     column(&row(report, step)["notes"], "code")
 }
 

@@ -51,8 +51,8 @@ pub use rustix::process::Signal;
 
 pub use crate::files::{copy_folder, files_in, flip_bit};
 pub use crate::home::Home;
-pub use crate::json::{codes, column, finding, includes, list, number, row, rows};
-pub use crate::process::{Ended, Process, ResourceUsage};
+pub use crate::json::{column, finding, includes, list, note_codes, number, row, rows};
+pub use crate::process::{Process, ProcessOutput, ResourceUsage};
 
 /// How long [`eventually`] waits before it fails the test. The limit is only there to catch a hang,
 /// because no test measures speed.

@@ -28,8 +28,7 @@ use crate::{Home, Process, eventually};
 
 /// An OTLP server on a thread of the test's process. Its clones share what it has received.
 #[derive(Debug, Clone, Default)]
-// RENAME: OtlpReceiver
-pub struct Receiver {
+pub struct OtlpReceiver {
     /// The address that the server listens on, as `HOST:PORT`.
     pub address: String,
     spans: Arc<Mutex<Vec<Span>>>,
@@ -37,7 +36,7 @@ pub struct Receiver {
     metrics: Arc<Mutex<Vec<Metric>>>,
 }
 
-impl Receiver {
+impl OtlpReceiver {
     /// Starts a server on a free port. It runs until the test's process ends.
     pub fn start() -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -56,8 +55,7 @@ impl Receiver {
     /// Waits for a trace whose root span is named `names[0]`, and has a child named `names[1]`, and
     /// so on. Returns the trace's id in hexadecimal.
     #[track_caller]
-    // RENAME: await_nested_spans
-    pub fn chain(&self, names: &[&str]) -> String {
+    pub fn await_nested_spans(&self, names: &[&str]) -> String {
         eventually(&names.join(" > "), || self.find_trace(names).is_some());
         self.find_trace(names).unwrap()
     }
@@ -112,7 +110,7 @@ fn has_descendants(spans: &[Span], root: &Span, names: &[&str]) -> bool {
 }
 
 #[tonic::async_trait]
-impl TraceService for Receiver {
+impl TraceService for OtlpReceiver {
     async fn export(
         &self,
         request: Request<ExportTraceServiceRequest>,
@@ -128,7 +126,7 @@ impl TraceService for Receiver {
 }
 
 #[tonic::async_trait]
-impl MetricsService for Receiver {
+impl MetricsService for OtlpReceiver {
     async fn export(
         &self,
         request: Request<ExportMetricsServiceRequest>,
@@ -145,8 +143,7 @@ impl MetricsService for Receiver {
 
 /// Starts the binary with `arguments`. It exports its spans and metrics to the collector at
 /// `address` every 100 ms, and logs as JSON. `protocol` is `"grpc"` or `"http/protobuf"`.
-// RENAME: spawn_exporting
-pub fn exporting(home: &Home, arguments: &str, address: &str, protocol: &str) -> Process {
+pub fn spawn_exporting(home: &Home, arguments: &str, address: &str, protocol: &str) -> Process {
     let mut command = home.command(arguments);
     command
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{address}"))

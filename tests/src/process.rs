@@ -27,8 +27,7 @@ pub struct Process {
 
 /// The exit status and the output of a process that has ended.
 #[derive(Debug)]
-// RENAME: ProcessOutput
-pub struct Ended {
+pub struct ProcessOutput {
     /// The exit status. It is `None` if a signal killed the process.
     pub status: Option<i32>,
     pub stdout: String,
@@ -63,23 +62,20 @@ impl Process {
     }
 
     /// Returns what the process has written to its standard output so far.
-    // RENAME: stdout
-    pub fn output(&self) -> String {
+    pub fn stdout(&self) -> String {
         read_text(&self.stdout_path)
     }
 
     /// Returns what the process has written to its standard error so far. A daemon logs there.
-    // RENAME: stderr
-    pub fn log(&self) -> String {
+    pub fn stderr(&self) -> String {
         read_text(&self.stderr_path)
     }
 
     /// Waits until the process's standard error contains `text`. Text that was written before this
     /// call counts too.
     #[track_caller]
-    // RENAME: await_stderr
-    pub fn says(&self, text: &str) {
-        eventually(&format!("\"{text}\""), || self.log().contains(text));
+    pub fn await_stderr(&self, text: &str) {
+        eventually(&format!("\"{text}\""), || self.stderr().contains(text));
     }
 
     /// Returns whether the process has exited, without waiting.
@@ -88,16 +84,15 @@ impl Process {
     }
 
     /// Waits until the process exits, with any status.
-    pub fn wait(mut self) -> Ended {
+    pub fn wait(mut self) -> ProcessOutput {
         eventually("the process to end", || self.has_ended());
         let status = self.child.wait().unwrap().code();
-        Ended { status, stdout: self.output(), stderr: self.log() }
+        ProcessOutput { status, stdout: self.stdout(), stderr: self.stderr() }
     }
 
     /// Waits until the process exits, and asserts that its exit status is `status`.
     #[track_caller]
-    // RENAME: assert_exit
-    pub fn ends_with(self, status: i32) -> Ended {
+    pub fn assert_exit(self, status: i32) -> ProcessOutput {
         let output = self.wait();
         assert_eq!(output.status, Some(status), "\n{}{}", output.stderr, output.stdout);
         output
@@ -106,13 +101,13 @@ impl Process {
     /// Waits with no timeout until the process exits, and asserts that it succeeded.
     pub(crate) fn wait_for_usage(mut self) -> ResourceUsage {
         let exit = self.child.wait4().unwrap();
-        assert!(exit.status.success(), "{}", self.log());
+        assert!(exit.status.success(), "{}", self.stderr());
         self.is_reaped = true;
 
         ResourceUsage {
             cpu_seconds: (exit.rusage.utime + exit.rusage.stime).as_secs_f64(),
             peak_bytes: exit.rusage.maxrss,
-            stdout: self.output(),
+            stdout: self.stdout(),
         }
     }
 }
@@ -124,12 +119,12 @@ impl Drop for Process {
             let _ = self.child.wait();
         }
         if std::thread::panicking() {
-            eprintln!("--- process {}\n{}", self.id(), self.log());
+            eprintln!("--- process {}\n{}", self.id(), self.stderr());
         }
     }
 }
 
-impl Ended {
+impl ProcessOutput {
     /// Parses the standard output as JSON.
     #[track_caller]
     pub fn json(&self) -> Value {
@@ -138,8 +133,7 @@ impl Ended {
 
     /// Asserts that the standard error contains `text`. Calls can be chained.
     #[track_caller]
-    // RENAME: assert_stderr_has
-    pub fn said(&self, text: &str) -> &Self {
+    pub fn assert_stderr_has(&self, text: &str) -> &Self {
         assert!(self.stderr.contains(text), "no \"{text}\" in: {}", self.stderr);
         self
     }

@@ -44,7 +44,7 @@ fn click_through(browser: &Browser, links_and_texts: &[(&str, &str)]) {
 fn start_coordinator_on(home: &Home, http_port: u16) -> Process {
     let coordinator =
         home.spawn(&format!("coordinator --listen 127.0.0.1:0 --http 127.0.0.1:{http_port}"));
-    coordinator.says("listening");
+    coordinator.await_stderr("listening");
     coordinator
 }
 
@@ -53,8 +53,8 @@ fn start_coordinator_on(home: &Home, http_port: u16) -> Process {
 /// goes on until it is cancelled.
 fn populate_lab(home: &Home) -> Process {
     let mut enroll = home.command("enroll disk.img --name disk --create 1MiB --yes --label");
-    home.start(enroll.arg(format!("a={HOSTILE}"))).ends_with(0);
-    let agent = home.agent("--name rig --sim textbook --sim-speed 5");
+    home.start(enroll.arg(format!("a={HOSTILE}"))).assert_exit(0);
+    let agent = home.start_agent("--name rig --sim textbook --sim-speed 5");
 
     write_hostile_plan(home, "12s");
     home.write(
@@ -79,7 +79,7 @@ fn the_dashboard_can_be_clicked_through_follows_a_run_and_survives_a_coordinator
     let http_port = web::free_port();
     let coordinator = start_coordinator_on(&home, http_port);
     let browser = Browser::new(&home);
-    browser.open(&home.link());
+    browser.open(&home.sign_in_link());
     let empty_tabs = [
         ("Queue", "Nothing is waiting"),
         ("Hosts", "No machine"),

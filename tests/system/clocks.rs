@@ -22,7 +22,7 @@ fn command_with_wrong_clock(home: &Home, offset: &str, arguments: &str) -> Comma
 #[ignore = "needs faketime"]
 fn an_agent_that_is_a_year_slow_is_reported_and_its_new_run_is_not_pruned() {
     let home = home!();
-    let coordinator = home.coordinator();
+    let coordinator = home.start_coordinator();
     let mut command = command_with_wrong_clock(&home, "-365d", "agent --name rig --sim textbook");
     let _agent = home.start(&mut command);
     eventually("the agent", || column(&home.json("agents")["agents"], "host") == ["rig"]);
@@ -32,7 +32,7 @@ fn an_agent_that_is_a_year_slow_is_reported_and_its_new_run_is_not_pruned() {
     assert_eq!(home.json("prune --older-than 90d")["runs"], 0);
     let skew_s = number(&home.json("agents")["agents"][0]["clock_skew_seconds"]);
     assert!((skew_s + SECONDS_PER_YEAR).abs() < 60.0, "{skew_s}");
-    coordinator.says("clock");
+    coordinator.await_stderr("clock");
 }
 
 #[test]
@@ -47,9 +47,9 @@ fn a_coordinator_whose_clock_jumps_ahead_prunes_nothing_unasked() {
     // By this coordinator's clock, all three runs are past their 90 days.
     let mut command = command_with_wrong_clock(&home, "+365d", "coordinator --listen 127.0.0.1:0");
     let coordinator = home.start(&mut command);
-    coordinator.says("If this machine's clock is right");
+    coordinator.await_stderr("If this machine's clock is right");
     coordinator.signal(Signal::TERM);
-    coordinator.ends_with(0);
+    coordinator.assert_exit(0);
 
     assert_eq!(column(&home.json("runs")["runs"], "run"), ["3", "2", "1"]);
 }

@@ -4,7 +4,7 @@
 use std::process::Command;
 
 use ssdrig_tests::host::{KernelCounts, LoopDevice};
-use ssdrig_tests::{Home, codes, home};
+use ssdrig_tests::{Home, home, note_codes};
 
 use crate::loop_device::enroll_disk;
 
@@ -34,7 +34,7 @@ fn fio_command(home: &Home, device: &LoopDevice, job: &str) -> Command {
 /// Runs `job` with fio, and returns what the kernel counts for it.
 fn count_fio_job(home: &Home, device: &LoopDevice, job: &str) -> KernelCounts {
     count_io(device, || {
-        home.start(&mut fio_command(home, device, job)).ends_with(0);
+        home.start(&mut fio_command(home, device, job)).assert_exit(0);
     })
 }
 
@@ -100,7 +100,7 @@ fn the_replay_of_fios_own_log_sends_what_fio_did() {
     let device = enroll_disk(&home, "");
     let job = "[a] rw=randrw bsrange=4k-64k size=32m write_iolog=job.log";
     let fio_counts = read_and_write_counts(count_fio_job(&home, &device, job));
-    home.plan(&["do = 'replay', trace = 'job.log'"]);
+    home.write_plan(&["do = 'replay', trace = 'job.log'"]);
 
     let replay_counts = read_and_write_counts(count_plan(&home, &device));
 
@@ -113,10 +113,10 @@ fn the_replay_of_fios_own_log_sends_what_fio_did() {
 fn another_process_that_reads_the_drive_is_a_noisy_neighbour() {
     let home = home!();
     let device = enroll_disk(&home, "");
-    home.plan(&["name = 'w', do = 'random-write', rate = '100 IOPS', duration = '2s'"]);
+    home.write_plan(&["name = 'w', do = 'random-write', rate = '100 IOPS', duration = '2s'"]);
     let new_run_has_note = |code: &str| {
         let report = home.json("run plan.toml --drive disk");
-        codes(&report, "w").contains(&code)
+        note_codes(&report, "w").contains(&code)
     };
     assert!(!new_run_has_note("noisy-neighbour"));
     assert!(!new_run_has_note("host-bound"));

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 
 use serde_json::json;
 use ssdrig_tests::host::{LoopDevice, Mount, run_program};
-use ssdrig_tests::{Home, Signal, codes, column, eventually, list, number, row};
+use ssdrig_tests::{Home, Signal, column, eventually, list, note_codes, number, row};
 
 use crate::guest_drives::{
     ROOT_PORT_1, ROOT_PORT_2, await_drives, device_path, enroll, in_guest, is_first_mib_blank,
@@ -43,8 +43,9 @@ fn scan_describes_every_kind_of_drive_and_an_ambiguous_one_is_refused() {
         let twin = scan_drive(&home, "twin");
         assert_eq!(twin["state"], "ambiguous");
         let twin_path = twin["path"].as_str().unwrap();
-        home.run(&format!("enroll {twin_path} --name twin --yes"), 4).said("same identity");
-        home.run("enroll /dev/vda --name blank --yes", 4).said("no serial number");
+        home.run(&format!("enroll {twin_path} --name twin --yes"), 4)
+            .assert_stderr_has("same identity");
+        home.run("enroll /dev/vda --name blank --yes", 4).assert_stderr_has("no serial number");
 
         let sata = enroll(&home, "sata");
         let same_wwn = enroll(&home, "samewwn");
@@ -53,7 +54,7 @@ fn scan_describes_every_kind_of_drive_and_an_ambiguous_one_is_refused() {
         assert_eq!(scan_drive(&home, "sata")["link"], "backplane");
 
         // Of the two drives that share a WWN, only the one that the run names is written.
-        home.plan(&["do = 'fill', span = '1MiB'"]);
+        home.write_plan(&["do = 'fill', span = '1MiB'"]);
         home.run("run plan.toml --drive samewwn --drive shared", 0);
         assert!(is_first_mib_blank(&sata));
         assert!(!is_first_mib_blank(&same_wwn));
@@ -101,7 +102,7 @@ fn assert_usb_drive_runs_until_it_is_plugged_in_again(home: &Home) {
         fs::write(format!("/sys/bus/pci/drivers/xhci_hcd/{action}"), "0000:00:03.0").unwrap();
     }
     await_drives(home, 8);
-    home.run("run plan.toml --drive usb", 4).said("enroll it again");
+    home.run("run plan.toml --drive usb", 4).assert_stderr_has("enroll it again");
 }
 
 #[test]
@@ -122,10 +123,10 @@ fn a_format_takes_only_its_own_namespace_and_an_erase_that_a_drive_lacks_is_refu
         let sector_bytes = scan_drive(&home, "nvme")["sector_bytes"].clone();
 
         // The fill comes before the purge, so a refusal that came late would leave its data.
-        home.plan(&["do = 'fill', span = '1MiB'", "do = 'purge', method = 'sanitize'"]);
-        home.run("run plan.toml --drive nvme", 4).said("cannot be erased by sanitize");
+        home.write_plan(&["do = 'fill', span = '1MiB'", "do = 'purge', method = 'sanitize'"]);
+        home.run("run plan.toml --drive nvme", 4).assert_stderr_has("cannot be erased by sanitize");
         home.run("run plan.toml --drive sata --set purge.method=secure-erase", 4)
-            .said("cannot be erased");
+            .assert_stderr_has("cannot be erased");
         assert!(is_first_mib_blank(&nvme));
         assert!(is_first_mib_blank(&sata));
 
@@ -143,7 +144,7 @@ fn a_format_takes_only_its_own_namespace_and_an_erase_that_a_drive_lacks_is_refu
                 "run torture --drive {name} --set torture.duration=1s --set probe.bytes=1MiB"
             ));
             assert_eq!(column(&report["results"], "status"), ["done"; 7]);
-            assert_eq!(codes(&report, "purge"), purge_notes);
+            assert_eq!(note_codes(&report, "purge"), purge_notes);
             assert_eq!(row(&report, "torture")["engine"], "io_uring");
         }
     });
@@ -163,8 +164,8 @@ fn health_agrees_with_smartctl_and_a_rise_in_media_errors_fails_the_run() {
     in_guest(&["nvme,serial=nvme,drive=a", "ide-hd,drive=b,serial=sata"], 2, |home| {
         let nvme = enroll(&home, "nvme");
         enroll(&home, "sata");
-        home.configure("health_interval = '0.3s'");
-        home.plan(&["do = 'fill'", "do = 'idle', duration = '3s'"]);
+        home.write_agent_config("health_interval = '0.3s'");
+        home.write_plan(&["do = 'fill'", "do = 'idle', duration = '3s'"]);
 
         // ssdrig reads an NVMe drive's health itself, and asks smartctl for a SATA drive's.
         let report = home.json("run plan.toml --drive nvme --drive sata");
@@ -187,10 +188,10 @@ fn health_agrees_with_smartctl_and_a_rise_in_media_errors_fails_the_run() {
         fs::set_permissions(home.path("smartctl"), PermissionsExt::from_mode(0o755)).unwrap();
         let mut command = home.command("run plan.toml --drive sata --shorten 100");
         command.env("PATH", format!("{}:/busybox", home.path("").display()));
-        let stdout = home.start(&mut command).ends_with(1).stdout;
+        let stdout = home.start(&mut command).assert_exit(1).stdout;
         assert!(stdout.contains("its media errors rose from 1 to"), "{stdout}");
         assert!(stdout.contains("doubtful"), "{stdout}");
-        home.run("run plan.toml --drive sata", 4).said("quarantined");
+        home.run("run plan.toml --drive sata", 4).assert_stderr_has("quarantined");
     });
 }
 
@@ -204,7 +205,7 @@ fn the_write_cache_is_set_recorded_and_restored_even_after_a_kill() {
         {
             let path = enroll(&home, name);
             let is_cache_on = || run_program(&format!("{query} {path}")).contains(output_if_on);
-            home.plan(&[
+            home.write_plan(&[
                 "do = 'fill', span = '1MiB', matrix.write_cache = ['on', 'off']",
                 "do = 'verify'",
                 "do = 'random-write', bytes = '4KiB', write_cache = 'off'",
@@ -219,13 +220,13 @@ fn the_write_cache_is_set_recorded_and_restored_even_after_a_kill() {
                 "run plan.toml --drive {name} --set random-write.bytes=1TB \
                  --set random-write.rate=10iops"
             ));
-            run.says("[4/4]");
+            run.await_stderr("[4/4]");
             eventually("the cache to be off", || !is_cache_on());
             run.signal(Signal::KILL);
             drop(run);
 
             // The next run on the drive restores the setting.
-            home.plan(&["do = 'flush'"]);
+            home.write_plan(&["do = 'flush'"]);
             home.run(&format!("run plan.toml --drive {name}"), 0);
             assert!(is_cache_on());
         }
@@ -243,8 +244,8 @@ fn a_drive_is_followed_through_a_pull_a_new_name_and_a_power_cycle() {
     ];
     in_guest(&devices, 2, |home| {
         let original_path = enroll(&home, "ours");
-        let _daemons = (home.coordinator(), home.agent("--name rig"));
-        home.plan(&["do = 'random-write', duration = '1h', queue_depth = 4"]);
+        let _daemons = (home.start_coordinator(), home.start_agent("--name rig"));
+        home.write_plan(&["do = 'random-write', duration = '1h', queue_depth = 4"]);
         let run = home.spawn("submit plan.toml --on drive=ours --wait --json");
         // The slow drive must be the limit, so the test's polling yields the guest's one CPU to the
         // agent.
@@ -253,9 +254,9 @@ fn a_drive_is_followed_through_a_pull_a_new_name_and_a_power_cycle() {
 
         // Pulling the drive fails the run, which keeps what it had measured.
         unplug(1);
-        let report = run.ends_with(1).json();
+        let report = run.assert_exit(1).json();
         let cut_short = row(&report, "random-write");
-        assert_eq!(codes(&report, "random-write"), ["drive-lost"], "{cut_short}");
+        assert_eq!(note_codes(&report, "random-write"), ["drive-lost"], "{cut_short}");
         assert!(number(&cut_short["write"]["ios"]) > 0.0, "{cut_short}");
         home.run("release ours", 0);
         eventually("the drive to be listed as missing", || {
@@ -270,10 +271,10 @@ fn a_drive_is_followed_through_a_pull_a_new_name_and_a_power_cycle() {
 
         // A hook then removes the enrolled drive and brings it back, in the middle of a run.
         let power_cycle = format!("echo 1 > {}; echo 1 > /sys/bus/pci/rescan", unplug_file(1));
-        home.configure(&format!(
+        home.write_agent_config(&format!(
             "hook.cut = {{ command = ['sh', '-c', '{power_cycle}'], effect = 'power-cycle' }}"
         ));
-        home.plan(&[
+        home.write_plan(&[
             "do = 'fill', span = '4MiB'",
             "do = 'flush'",
             "do = 'hook', hook = 'cut'",
@@ -291,9 +292,9 @@ fn a_bad_sector_is_reported_with_its_address_and_a_dropped_write_is_found() {
     in_guest(&["nvme,serial=nvme,drive=bad", "nvme,serial=under,drive=b"], 2, |home| {
         // The image called `bad` fails at sector 4096, which is byte 2,097,152.
         let path = device_path(&home, "nvme");
-        home.run(&format!("enroll {path} --name nvme --yes"), 4).said("--overwrite");
+        home.run(&format!("enroll {path} --name nvme --yes"), 4).assert_stderr_has("--overwrite");
         home.run(&format!("enroll {path} --name nvme --yes --overwrite"), 0);
-        home.plan(&["do = 'fill', queue_depth = 1"]);
+        home.write_plan(&["do = 'fill', queue_depth = 1"]);
 
         let report = home.run("run plan.toml --drive nvme --json", 1).json();
         let note = report["results"][0]["notes"][0]["text"].as_str().unwrap();
@@ -313,11 +314,16 @@ fn a_bad_sector_is_reported_with_its_address_and_a_dropped_write_is_found() {
         // A loop device gives the volume an identity, so that it can be enrolled.
         let device = run_program("losetup --find --show --direct-io=on /dev/dm-0");
         home.run(&format!("enroll {device} --name flaky --yes"), 0);
-        home.configure(
+        home.write_agent_config(
             "hook.break.command = ['sh', '-c', \
              '/bin/dmsetup reload volume flaky && /bin/dmsetup --noudevsync resume volume']",
         );
-        home.plan(&["do = 'fill'", "do = 'hook', hook = 'break'", "do = 'fill'", "do = 'verify'"]);
+        home.write_plan(&[
+            "do = 'fill'",
+            "do = 'hook', hook = 'break'",
+            "do = 'fill'",
+            "do = 'verify'",
+        ]);
 
         let report = home.run("run plan.toml --drive flaky --json", 1).json();
         assert_eq!(
@@ -333,8 +339,9 @@ fn a_drive_under_a_volume_an_array_swap_or_a_mount_is_refused_and_a_hook_may_mou
     in_guest(&["nvme,serial=nvme,drive=a"], 1, |home| {
         let path = enroll(&home, "nvme");
         let assert_refused = |reason: &str| {
-            home.run("run torture --drive nvme", 4).said(reason);
-            home.run(&format!("enroll {path} --name nvme --yes --overwrite"), 4).said(reason);
+            home.run("run torture --drive nvme", 4).assert_stderr_has(reason);
+            home.run(&format!("enroll {path} --name nvme --yes --overwrite"), 4)
+                .assert_stderr_has(reason);
             assert!(scan_drive(&home, "nvme")["users"].to_string().contains(reason));
         };
 
@@ -358,11 +365,11 @@ fn a_drive_under_a_volume_an_array_swap_or_a_mount_is_refused_and_a_hook_may_mou
             "export PATH=/bin:/busybox; \
              mkfs.ext4 -qF $1 && mkdir -p app && mount $1 app && umount app && echo 42",
         );
-        home.configure(
+        home.write_agent_config(
             "hook.app = { command = ['sh', 'bench.sh', '{device}'], effect = 'uses', \
              score = 'points' }",
         );
-        home.plan(&["do = 'hook', hook = 'app'", "do = 'sequential-read', bytes = '1MiB'"]);
+        home.write_plan(&["do = 'hook', hook = 'app'", "do = 'sequential-read', bytes = '1MiB'"]);
         // The file system that the hook leaves behind must not stop the second run.
         for _ in 0..2 {
             let report = home.json("run plan.toml --drive nvme");
@@ -401,7 +408,7 @@ fn a_trim_of_terabytes_is_split_and_covers_its_span_exactly() {
         }
         drop(file);
         home.run(&format!("enroll {} --name disk --yes --overwrite", device.path), 0);
-        home.plan(&[&format!("do = 'trim', offset = '4KiB', span = '{SPAN_BYTES}B'")]);
+        home.write_plan(&[&format!("do = 'trim', offset = '4KiB', span = '{SPAN_BYTES}B'")]);
 
         let report = home.json("run plan.toml --drive disk");
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 
 use ssdrig_tests::host::run_program;
-use ssdrig_tests::{codes, column, row};
+use ssdrig_tests::{column, note_codes, row};
 
 use crate::guest_drives::{
     ROOT_PORT_1, ROOT_PORT_2, device_path, enroll, in_guest, is_first_mib_blank, plug_in_order,
@@ -17,7 +17,7 @@ use crate::guest_drives::{
 #[ignore = "needs qemu and mdadm"]
 fn a_member_of_an_array_whose_superblock_is_at_the_end_is_refused() {
     in_guest(&["nvme,serial=v0.90,drive=a", "nvme,serial=v1.0,drive=b"], 2, |home| {
-        home.plan(&["do = 'fill'"]);
+        home.write_plan(&["do = 'fill'"]);
         // These two versions of md's metadata leave the start of a member blank.
         for version in ["0.90", "1.0"] {
             let name = format!("v{version}");
@@ -27,7 +27,8 @@ fn a_member_of_an_array_whose_superblock_is_at_the_end_is_refused() {
             ));
             run_program("mdadm --stop /dev/md0");
 
-            home.run(&format!("run plan.toml --drive {name}"), 4).said("a member of an md array");
+            home.run(&format!("run plan.toml --drive {name}"), 4)
+                .assert_stderr_has("a member of an md array");
             assert!(is_first_mib_blank(&path));
         }
     });
@@ -46,18 +47,18 @@ fn an_erase_that_is_refused_gives_way_to_the_fallback_and_quarantines_nothing() 
         // Any state that the scans have left belongs to root.
         run_program(&format!("rm -rf {}", home.path("state").display()));
         let run_as_user = |arguments: &str, status| {
-            home.start(home.command(arguments).uid(USER_ID)).ends_with(status)
+            home.start(home.command(arguments).uid(USER_ID)).assert_exit(status)
         };
         run_as_user(&format!("enroll {path} --name nvme --yes"), 0);
 
-        home.plan(&["do = 'purge'", "do = 'fill', span = '1MiB'"]);
+        home.write_plan(&["do = 'purge'", "do = 'fill', span = '1MiB'"]);
         assert!(run_as_user("run plan.toml --drive nvme", 4).stdout.contains("Format NVM"));
 
         // This run would be refused too if the first had quarantined the drive.
-        home.plan(&["do = 'purge', fallback = ['discard']", "do = 'fill', span = '1MiB'"]);
+        home.write_plan(&["do = 'purge', fallback = ['discard']", "do = 'fill', span = '1MiB'"]);
         let report = run_as_user("run plan.toml --drive nvme --json", 0).json();
-        assert_eq!(codes(&report, "purge"), ["purged-by-discard", "erase-refused"]);
-        assert!(codes(&report, "fill").contains(&"purged-by-discard"));
+        assert_eq!(note_codes(&report, "purge"), ["purged-by-discard", "erase-refused"]);
+        assert!(note_codes(&report, "fill").contains(&"purged-by-discard"));
     });
 }
 
@@ -70,13 +71,13 @@ fn a_hot_moment_is_a_caveat_on_its_steps_and_the_link_is_recorded() {
         let set_threshold = |kelvin| {
             format!("['/bin/nvme', 'set-feature', '/dev/nvme0', '-f', '4', '--value', '{kelvin}']")
         };
-        home.configure(&format!(
+        home.write_agent_config(&format!(
             "hook.heat.command = {}\nhook.cool.command = {}",
             set_threshold(300),
             set_threshold(350)
         ));
         let write_step = |name| format!("name = '{name}', do = 'sequential-write', bytes = '1MiB'");
-        home.plan(&[
+        home.write_plan(&[
             &write_step("cold"),
             "do = 'hook', hook = 'heat'",
             &write_step("hot"),
@@ -88,9 +89,9 @@ fn a_hot_moment_is_a_caveat_on_its_steps_and_the_link_is_recorded() {
 
         let report = home.json("run plan.toml --drive nvme");
 
-        assert!(!codes(&report, "cold").contains(&"ran-hot"));
-        assert!(codes(&report, "hot").contains(&"ran-hot"));
-        assert!(!codes(&report, "cooled").contains(&"ran-hot"));
+        assert!(!note_codes(&report, "cold").contains(&"ran-hot"));
+        assert!(note_codes(&report, "hot").contains(&"ran-hot"));
+        assert!(!note_codes(&report, "cooled").contains(&"ran-hot"));
         // The drive is still warning when the run ends, and yet it is not quarantined.
         assert_eq!(report["health"][0]["after"]["temperature_warning"], true);
         assert_eq!(home.json("drives")["drives"][0]["state"], "local");
@@ -134,7 +135,7 @@ fn drives_that_share_an_eui_are_found_again_when_the_kernel_meets_them_in_anothe
         reattach_in_order([2, 1]);
         assert_ne!(wwid_of_drive_one(), enrolled_wwid);
 
-        home.plan(&["do = 'fill', span = '1MiB'"]);
+        home.write_plan(&["do = 'fill', span = '1MiB'"]);
         home.run("run plan.toml --drive one", 0);
         assert!(!is_first_mib_blank(&device_path(&home, "one")));
         assert!(is_first_mib_blank(&device_path(&home, "two")));
@@ -150,11 +151,11 @@ fn a_zoned_drive_is_listed_and_is_refused_before_the_first_write() {
         enroll(&home, "zoned");
 
         // A plan that writes is refused, and the drive is not quarantined.
-        home.plan(&["do = 'random-write', bytes = '1MiB'"]);
-        home.run("run plan.toml --drive zoned", 4).said("it is a zoned drive");
+        home.write_plan(&["do = 'random-write', bytes = '1MiB'"]);
+        home.run("run plan.toml --drive zoned", 4).assert_stderr_has("it is a zoned drive");
         assert_eq!(column(&home.json("drives")["drives"], "state"), ["local"]);
 
-        home.plan(&["do = 'random-read', bytes = '1MiB'"]);
+        home.write_plan(&["do = 'random-read', bytes = '1MiB'"]);
         let report = home.json("run plan.toml --drive zoned");
         assert_eq!(row(&report, "random-read")["status"], "done");
     });

@@ -54,7 +54,8 @@ impl Cluster {
 
     /// Returns the specification of the pods of a `resource`, such as `daemonset/ssdrig-agent`.
     fn pod_spec(&self, resource: &str) -> Value {
-        let mut object = self.kubectl(&format!("get {resource} --output json")).ends_with(0).json();
+        let mut object =
+            self.kubectl(&format!("get {resource} --output json")).assert_exit(0).json();
         object["spec"]["template"]["spec"].take()
     }
 
@@ -71,7 +72,7 @@ impl Cluster {
         {
             let arguments =
                 format!("get secret {name} --output 'jsonpath={{.data.{key}}}' | base64 --decode");
-            return self.kubectl(&arguments).ends_with(0).stdout;
+            return self.kubectl(&arguments).assert_exit(0).stdout;
         }
 
         variable["value"].as_str().unwrap().into()
@@ -137,40 +138,40 @@ fn the_api_server_takes_the_manifests_and_their_commands_make_a_lab() {
 
     let manifests = in_repository("deploy/kubernetes");
     let apply = format!("apply --validate=strict --kustomize {}", manifests.display());
-    cluster.kubectl(&apply).ends_with(0);
+    cluster.kubectl(&apply).assert_exit(0);
     let coordinator_pod = cluster.pod_spec("statefulset/ssdrig-coordinator");
     let agent_pod = cluster.pod_spec("daemonset/ssdrig-agent");
 
     // There is no cluster DNS, so the pods get a hosts file that has the service's name.
     let service =
-        cluster.kubectl("get service --output jsonpath={..metadata.name}").ends_with(0).stdout;
+        cluster.kubectl("get service --output jsonpath={..metadata.name}").assert_exit(0).stdout;
     cluster.home.write("hosts", format!("127.0.0.1 {service}\n"));
 
     assert_eq!(cluster.run_probes(&coordinator_pod), [false; 3]);
     let coordinator = cluster.start_container(&coordinator_pod);
-    coordinator.says("listening");
+    coordinator.await_stderr("listening");
     assert_eq!(cluster.run_probes(&coordinator_pod), [true; 3]);
 
     let ask_coordinator =
-        |arguments: Value| cluster.start_in_pod(&coordinator_pod, &arguments).ends_with(0).json();
+        |arguments: Value| cluster.start_in_pod(&coordinator_pod, &arguments).assert_exit(0).json();
     let join_token = ask_coordinator(json!(["token", "join", "--json"]))["token"].take();
     let create_secret =
         format!("create secret generic ssdrig-join --from-literal token={join_token}");
-    cluster.kubectl(&create_secret).ends_with(0);
+    cluster.kubectl(&create_secret).assert_exit(0);
 
     // When the agent's pod starts again, the join token has been used. The agent must then find its
     // own token in its volume.
     for _ in 0..2 {
         let agent = cluster.start_container(&agent_pod);
-        agent.says("\"connected\"");
+        agent.await_stderr("\"connected\"");
         let agents = ask_coordinator(json!(["agents", "--json"]));
         assert_eq!(agents["agents"][0]["host"], NODE_NAME);
         assert_eq!(agents["agents"][0]["online"], true);
         agent.signal(Signal::TERM);
-        agent.ends_with(0);
+        agent.assert_exit(0);
     }
 
     coordinator.signal(Signal::TERM);
-    coordinator.ends_with(0);
+    coordinator.assert_exit(0);
     assert_eq!(cluster.run_probes(&coordinator_pod), [false; 3]);
 }

@@ -5,7 +5,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 
-use ssdrig_proto::discovery::ContactFile;
+use ssdrig_proto::discovery::ConnectionFile;
 use ssdrig_tests::host::{Mount, Namespace, run_program};
 use ssdrig_tests::{Home, copy_folder, eventually, home, list, row};
 
@@ -33,24 +33,24 @@ fn a_run_goes_on_through_a_partition_and_its_numbers_are_those_of_an_undisturbed
     let rig_network = Namespace::new("rig");
     connect_with_cable(&coordinator_network, &rig_network);
     let start = |arguments: &str| coordinator_network.start(&home, &home.command(arguments));
-    let json = |arguments: &str| start(&format!("{arguments} --json")).ends_with(0).json();
+    let json = |arguments: &str| start(&format!("{arguments} --json")).assert_exit(0).json();
 
     let coordinator = start("coordinator --listen 192.0.2.1:7447");
-    coordinator.says("tls=true");
+    coordinator.await_stderr("tls=true");
     let mut agent_command =
         rig.command("agent --name rig --sim textbook --sim-speed 10 --coordinator 192.0.2.1:7447");
     agent_command.env("SSDRIG_TOKEN", json("token join")["token"].as_str().unwrap());
     let agent = rig_network.start(&rig, &agent_command);
-    agent.says(" connected coordinator");
+    agent.await_stderr(" connected coordinator");
 
     // At ten times real speed, the step takes 45 s.
-    home.plan(&["name = 'w', do = 'random-write', rate = '1000 IOPS', duration = '450s'"]);
+    home.write_plan(&["name = 'w', do = 'random-write', rate = '1000 IOPS', duration = '450s'"]);
     json("submit plan.toml --on host=rig --seed 7");
     eventually("samples", || list(&row(&json("report 1 --samples"), "w")["samples"]).len() > 5);
 
     // The run keeps its lease on the drive while the agent cannot be reached.
     run_program(&format!("ip -n {} link set cable down", rig_network.name));
-    coordinator.says("an agent left");
+    coordinator.await_stderr("an agent left");
     assert_eq!(json("drives")["drives"][0]["run"], "1");
     run_program(&format!("ip -n {} link set cable up", rig_network.name));
     json("watch 1");
@@ -87,12 +87,12 @@ fn a_full_disk_on_either_side_stops_new_work_and_loses_nothing() {
     let home = home!();
     let rig = home!();
     let _disks = [mount_small_disk(&home), mount_small_disk(&rig)];
-    let _coordinator = home.coordinator();
-    let contact = ContactFile::in_home(&home.path("state")).last().unwrap();
+    let _coordinator = home.start_coordinator();
+    let contact = ConnectionFile::in_home(&home.path("state")).read_even_if_stale().unwrap();
     let agent_arguments = "agent --name rig --sim textbook --sim-speed 10";
-    let agent = rig.remote(agent_arguments, &contact.address, &contact.token);
-    agent.says(" connected coordinator");
-    home.plan(&["name = 'w', do = 'random-write', rate = '100 IOPS', duration = '40s'"]);
+    let agent = rig.spawn_remote(agent_arguments, &contact.address, &contact.token);
+    agent.await_stderr(" connected coordinator");
+    home.write_plan(&["name = 'w', do = 'random-write', rate = '100 IOPS', duration = '40s'"]);
     let stored_samples =
         |run| list(&row(&home.json(&format!("report {run} --samples")), "w")["samples"]).len();
 
@@ -101,8 +101,8 @@ fn a_full_disk_on_either_side_stops_new_work_and_loses_nothing() {
     home.json("submit plan.toml --on host=rig");
     home.await_samples(1, "w", 2);
     fill_disk(&home, 2 << 20);
-    home.run("submit plan.toml --on host=rig", 3).said("disk has under");
-    agent.says("the part ended");
+    home.run("submit plan.toml --on host=rig", 3).assert_stderr_has("disk has under");
+    agent.await_stderr("the part ended");
     assert!(stored_samples(1) < 40);
     free_disk(&home);
     home.run("watch 1", 0);
@@ -112,7 +112,7 @@ fn a_full_disk_on_either_side_stops_new_work_and_loses_nothing() {
     home.json("submit plan.toml --on host=rig --set w.duration=1h");
     home.await_samples(2, "w", 2);
     fill_disk(&rig, 0);
-    eventually("the run to be stopped", || agent.log().contains("results cannot be written"));
+    eventually("the run to be stopped", || agent.stderr().contains("results cannot be written"));
     free_disk(&rig);
     let stopped = home.run("watch 2 --json", 3).json();
     let seconds_run = row(&stopped, "w")["seconds"].as_f64().unwrap();
@@ -131,8 +131,8 @@ fn reading_and_pruning_work_on_a_full_disk_with_no_coordinator() {
     for was_killed in [false, true] {
         let home = home!();
         let _disk = mount_small_disk(&home);
-        let coordinator = if was_killed { Some(home.coordinator()) } else { None };
-        home.plan(&["name = 'w', do = 'random-write', rate = '1 IOPS', duration = '1h'"]);
+        let coordinator = if was_killed { Some(home.start_coordinator()) } else { None };
+        home.write_plan(&["name = 'w', do = 'random-write', rate = '1 IOPS', duration = '1h'"]);
         for _ in 0..3 {
             home.run("run plan.toml --sim textbook", 0);
         }
@@ -165,7 +165,7 @@ fn an_upgrade_that_has_no_room_says_so_and_changes_nothing() {
     let files_before = read_store_files(&home);
 
     fill_disk(&home, 1 << 20);
-    home.run("runs", 3).said("upgrading the store needs");
+    home.run("runs", 3).assert_stderr_has("upgrading the store needs");
     assert!(read_store_files(&home) == files_before, "the store's files have changed");
 
     free_disk(&home);

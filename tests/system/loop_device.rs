@@ -8,7 +8,7 @@ use std::process::Command;
 
 use serde_json::Value;
 use ssdrig_tests::host::{LoopDevice, Mount, run_program};
-use ssdrig_tests::{Home, codes, column, home, list, number, row};
+use ssdrig_tests::{Home, column, home, list, note_codes, number, row};
 
 /// Attaches a loop device of 64 MiB to a new file, `backing.img`.
 fn attach_disk(home: &Home, losetup_flags: &str) -> LoopDevice {
@@ -85,18 +85,20 @@ fn a_file_system_is_shown_and_a_mounted_one_is_always_refused() {
     // A file system that is not mounted can be given up with `--overwrite`.
     run_program(&format!("mkfs.ext4 -q {path}"));
     home.run("run torture --drive disk", 4)
-        .said("ext4 file system, made or used since it was enrolled");
-    home.run(&format!("enroll {path} --name disk --yes"), 4).said("ext4").said("--overwrite");
+        .assert_stderr_has("ext4 file system, made or used since it was enrolled");
+    home.run(&format!("enroll {path} --name disk --yes"), 4)
+        .assert_stderr_has("ext4")
+        .assert_stderr_has("--overwrite");
     home.run(&format!("enroll {path} --name disk --yes --overwrite"), 0);
 
     // A mounted one cannot, even through a symbolic link or through the device's backing file.
     let _mount = Mount::new(path, home.path("mounted"));
     std::os::unix::fs::symlink(path, home.path("link")).unwrap();
     home.write("mounted/precious", "data");
-    home.run("run torture --drive disk", 4).said("is mounted on");
-    home.run("enroll link --name other --yes --overwrite", 4).said("is mounted on");
+    home.run("run torture --drive disk", 4).assert_stderr_has("is mounted on");
+    home.run("enroll link --name other --yes --overwrite", 4).assert_stderr_has("is mounted on");
     home.run("enroll backing.img --name other --yes --overwrite", 4)
-        .said(&format!("{path} is attached"));
+        .assert_stderr_has(&format!("{path} is attached"));
     assert_eq!(home.read("mounted/precious"), b"data");
 }
 
@@ -114,13 +116,15 @@ fn a_disk_with_a_mounted_partition_is_refused() {
     let sfdisk = Command::new("sfdisk").args(["--quiet", path]).stdin(table).status().unwrap();
     assert!(sfdisk.success());
     run_program(&format!("partx --update {path}"));
-    home.run(&format!("enroll {path} --name disk --yes"), 4).said("a GPT partition table");
-    home.run(&format!("enroll {partition} --name disk --yes"), 4).said("is a partition");
+    home.run(&format!("enroll {path} --name disk --yes"), 4)
+        .assert_stderr_has("a GPT partition table");
+    home.run(&format!("enroll {partition} --name disk --yes"), 4)
+        .assert_stderr_has("is a partition");
 
     run_program(&format!("mkfs.ext4 -q {partition}"));
     let _mount = Mount::new(&partition, home.path("mounted"));
     home.run(&format!("enroll {path} --name disk --yes --overwrite"), 4)
-        .said(&format!("{partition} is mounted"));
+        .assert_stderr_has(&format!("{partition} is mounted"));
 }
 
 #[test]
@@ -133,7 +137,7 @@ fn another_drive_that_takes_the_devices_name_is_untouched() {
     run_program(&format!("losetup --detach {}", device.path));
     run_program(&format!("losetup {} {}", device.path, home.path("stranger.img").display()));
 
-    home.run("run torture --drive disk", 4).said("was detached");
+    home.run("run torture --drive disk", 4).assert_stderr_has("was detached");
 
     assert!(home.read("stranger.img").iter().all(|byte| *byte == 7));
 }
@@ -155,7 +159,7 @@ fn a_running_drive_cannot_be_formatted_and_one_that_is_pulled_fails_its_run() {
     File::create(&device.backing_file).unwrap();
     run_program(&format!("losetup --set-capacity {}", device.path));
 
-    let report = run.ends_with(1).json();
+    let report = run.assert_exit(1).json();
     assert_eq!(row(&report, "torture")["notes"][0]["code"], "drive-lost");
     assert!(number(&row(&report, "torture")["write"]["ios"]) > 0.0);
 }
@@ -165,7 +169,7 @@ fn a_running_drive_cannot_be_formatted_and_one_that_is_pulled_fails_its_run() {
 fn workers_warm_ups_and_verifying_are_counted_as_the_kernel_counts_them() {
     let home = home!();
     let device = enroll_disk(&home, "");
-    home.plan(&[
+    home.write_plan(&[
         "do = 'fill'",
         "do = 'random-mixed', workers = 3, queue_depth = 8, warmup = '0.2s', duration = '0.5s', \
          verify = true",
@@ -204,9 +208,9 @@ fn a_hung_drive_is_quarantined_and_the_other_bay_and_the_agent_go_on() {
     home.run(&format!("enroll {} --name hangs --yes", device.path), 0);
     home.enroll_file("works", "8MiB");
 
-    home.configure("io_timeout = '5s'");
-    let _daemons = (home.coordinator(), home.agent("--name rig"));
-    home.plan(&[
+    home.write_agent_config("io_timeout = '5s'");
+    let _daemons = (home.start_coordinator(), home.start_agent("--name rig"));
+    home.write_plan(&[
         "do = 'random-write', queue_depth = 4, rate = '500 IOPS', duration = '10s'",
         "do = 'flush'",
     ]);
@@ -216,11 +220,11 @@ fn a_hung_drive_is_quarantined_and_the_other_bay_and_the_agent_go_on() {
     home.await_samples(1, "random-write", 1);
 
     let _frozen = mount.freeze();
-    let report = run.ends_with(1).json();
+    let report = run.assert_exit(1).json();
 
     // The first two rows are the hung drive's, and the last two are the other drive's.
     assert_eq!(column(&report["results"], "status"), ["failed", "skipped", "done", "done"]);
-    assert_eq!(codes(&report, "random-write")[0], "drive-hung");
+    assert_eq!(note_codes(&report, "random-write")[0], "drive-hung");
     assert!(number(&row(&report, "random-write")["write"]["ios"]) > 0.0);
 
     // The agent takes more work while the hung drive's I/O is still outstanding.
@@ -235,7 +239,7 @@ fn a_full_file_system_is_the_rigs_failure_and_not_the_drives() {
     let home = home!();
     let _mount = Mount::new("-t tmpfs -o size=4m tmpfs", home.path("small"));
     home.run("enroll small/disk.img --name disk --create 8MiB --yes", 0);
-    home.plan(&["do = 'fill'"]);
+    home.write_plan(&["do = 'fill'"]);
 
     assert!(home.run("run plan.toml --drive disk", 3).stdout.contains("is full"));
 
@@ -249,7 +253,7 @@ fn a_drive_of_122_tb_takes_no_more_memory_and_one_whose_ledger_cannot_fit_is_ref
     let home = home!();
     let _mount = Mount::new("-t tmpfs tmpfs", home.path("memory"));
     let random_write = "do = 'random-write', queue_depth = 32, bytes = '64MiB'";
-    home.plan(&[
+    home.write_plan(&[
         "do = 'sequential-write', bytes = '8MiB'",
         "do = 'verify'",
         random_write,
@@ -257,7 +261,7 @@ fn a_drive_of_122_tb_takes_no_more_memory_and_one_whose_ledger_cannot_fit_is_ref
     ]);
     let peak_bytes_on_new_drive = |name: &str, size: &str| {
         home.run(&format!("enroll memory/{name} --name {name} --create {size} --yes"), 0);
-        home.usage(&mut home.command(&format!("run plan.toml --drive {name}"))).peak_bytes
+        home.measure_usage(&mut home.command(&format!("run plan.toml --drive {name}"))).peak_bytes
     };
 
     let small_peak = peak_bytes_on_new_drive("small", "64MiB");
@@ -265,11 +269,11 @@ fn a_drive_of_122_tb_takes_no_more_memory_and_one_whose_ledger_cannot_fit_is_ref
     assert!(huge_peak < small_peak + (8 << 20), "{huge_peak} against {small_peak}");
 
     // Verifying these random writes would need a ledger with an entry for each block of the drive.
-    home.plan(&[
+    home.write_plan(&[
         &format!("{random_write}, matrix.data = ['10%', '20%', '30%', '40%', '50%']"),
         "do = 'verify'",
     ]);
-    home.run("run plan.toml --drive huge", 4).said("4 bytes for each block");
+    home.run("run plan.toml --drive huge", 4).assert_stderr_has("4 bytes for each block");
 }
 
 #[test]
@@ -277,14 +281,16 @@ fn a_drive_of_122_tb_takes_no_more_memory_and_one_whose_ledger_cannot_fit_is_ref
 fn a_read_only_device_is_named_before_the_first_write_and_can_still_be_read() {
     let home = home!();
     let device = attach_disk(&home, "--read-only");
-    home.run(&format!("enroll {} --name disk --yes", device.path), 0).said("it is read-only");
+    home.run(&format!("enroll {} --name disk --yes", device.path), 0)
+        .assert_stderr_has("it is read-only");
 
-    home.plan(&["do = 'sequential-read', bytes = '1MiB'", "do = 'fill'"]);
+    home.write_plan(&["do = 'sequential-read', bytes = '1MiB'", "do = 'fill'"]);
     for command in ["check", "run"] {
-        home.run(&format!("{command} plan.toml --drive disk"), 4).said("it is read-only");
+        home.run(&format!("{command} plan.toml --drive disk"), 4)
+            .assert_stderr_has("it is read-only");
     }
 
-    home.plan(&["do = 'sequential-read', bytes = '1MiB'"]);
+    home.write_plan(&["do = 'sequential-read', bytes = '1MiB'"]);
     home.run("run plan.toml --drive disk", 0);
 }
 
@@ -293,8 +299,8 @@ fn a_read_only_device_is_named_before_the_first_write_and_can_still_be_read() {
 fn a_device_that_is_made_read_only_in_a_run_is_the_rigs_failure() {
     let home = home!();
     let device = enroll_disk(&home, "");
-    home.configure("hook.protect.command = ['/usr/sbin/blockdev', '--setro', '{device}']");
-    home.plan(&["do = 'hook', hook = 'protect'", "do = 'fill'"]);
+    home.write_agent_config("hook.protect.command = ['/usr/sbin/blockdev', '--setro', '{device}']");
+    home.write_plan(&["do = 'hook', hook = 'protect'", "do = 'fill'"]);
 
     let output = home.spawn("run plan.toml --drive disk").wait();
     // The read-only flag outlives the device, and would pass to the next one that gets its name. So
@@ -340,7 +346,7 @@ fn resize_note<'a>(report: &'a Value, step: &str) -> Option<&'a str> {
 fn a_run_records_the_kernels_settings_and_notes_the_sizes_that_the_drive_got() {
     let home = home!();
     let device = enroll_disk(&home, "");
-    home.plan(&[
+    home.write_plan(&[
         "name = 'small', do = 'sequential-write', block_size = '4KiB', queue_depth = 32, \
          bytes = '32MiB'",
         "name = 'large', do = 'sequential-write', block_size = '1MiB', bytes = '32MiB'",

@@ -212,7 +212,7 @@ fn the_manuals_commands_run_and_its_plans_are_sound() {
             .env("TMPDIR", home.path(""));
 
         println!("{}", page.display());
-        network.start(&home, &shell).ends_with(0);
+        network.start(&home, &shell).assert_exit(0);
     }
 }
 

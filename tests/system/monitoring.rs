@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use serde_json::Value;
-use ssdrig_tests::otlp::{Receiver, exporting};
+use ssdrig_tests::otlp::{OtlpReceiver, spawn_exporting};
 use ssdrig_tests::{Home, Process, eventually, home, list, number, web};
 
 use crate::{in_repository, installed_tool};
@@ -66,7 +66,7 @@ fn assert_promtool_accepts_metrics(home: &Home, port: u16, token: &str) {
 
     let mut promtool = Command::new("promtool");
     promtool.args(["check", "metrics"]).stdin(File::open(home.path("metrics")).unwrap());
-    home.start(&mut promtool).ends_with(0);
+    home.start(&mut promtool).assert_exit(0);
 }
 
 #[test]
@@ -79,9 +79,9 @@ fn prometheus_scrapes_a_run_over_tls_and_its_bytes_are_the_reports() {
     let port = web::free_port();
     let coordinator =
         home.spawn(&format!("coordinator --listen 127.0.0.1:0 --http 127.0.0.1:{port} --tls"));
-    coordinator.says("listening");
-    let _agent = home.agent("--name rig --sim textbook --sim-speed 50");
-    let token = home.token("create prometheus --role viewer");
+    coordinator.await_stderr("listening");
+    let _agent = home.start_agent("--name rig --sim textbook --sim-speed 50");
+    let token = home.create_token("create prometheus --role viewer");
     let tls_keys =
         "scheme: https, tls_config: { ca_file: state/certificate.pem, server_name: ssdrig }";
     let prometheus = Prometheus::start(&home, &format!("127.0.0.1:{port}"), &token, tls_keys);
@@ -144,16 +144,16 @@ fn every_query_of_grafana_and_the_alerts_finds_data_in_the_demo() {
     // When each alert fires is tested by `promtool`, with the cases in `alerts.test.yml`.
     let mut promtool = Command::new("promtool");
     promtool.args(["test", "rules", "alerts.test.yml"]);
-    home.start(promtool.current_dir(in_repository("deploy/monitoring"))).ends_with(0);
+    home.start(promtool.current_dir(in_repository("deploy/monitoring"))).assert_exit(0);
 
     let mut demo_command = home.command(&format!("demo --http {address} --json"));
     let demo = home.start(demo_command.env("TMPDIR", home.path("")));
-    eventually("the demo", || demo.output().ends_with("}\n"));
+    eventually("the demo", || demo.stdout().ends_with("}\n"));
 
     // The demo makes a home of its own. With this link, the test's commands use that home too.
-    let demo_json: Value = serde_json::from_str(&demo.output()).unwrap();
+    let demo_json: Value = serde_json::from_str(&demo.stdout()).unwrap();
     std::os::unix::fs::symlink(demo_json["home"].as_str().unwrap(), home.path("state")).unwrap();
-    let token = home.token("create prometheus --role viewer");
+    let token = home.create_token("create prometheus --role viewer");
     let prometheus = Prometheus::start(&home, &address, &token, "");
 
     let queries = [grafana_queries(), alert_queries()].concat();
@@ -170,7 +170,7 @@ fn every_query_of_grafana_and_the_alerts_finds_data_in_the_demo() {
 fn a_collector_gets_one_connected_trace_and_the_metrics_over_each_protocol() {
     for protocol in ["grpc", "http/protobuf"] {
         let home = home!();
-        let receiver = Receiver::start();
+        let receiver = OtlpReceiver::start();
         let grpc_address = free_address();
         let http_address = free_address();
 
@@ -182,15 +182,18 @@ fn a_collector_gets_one_connected_trace_and_the_metrics_over_each_protocol() {
         let address = if protocol == "grpc" { grpc_address } else { http_address };
         eventually("rotel", || TcpStream::connect(&address).is_ok());
 
-        home.plan(&["do = 'sequential-write', bytes = '64MiB'"]);
-        let start = |arguments| exporting(&home, arguments, &address, protocol);
+        home.write_plan(&["do = 'sequential-write', bytes = '64MiB'"]);
+        let start = |arguments| spawn_exporting(&home, arguments, &address, protocol);
         let _coordinator = start("coordinator --listen 127.0.0.1:0");
         let agent = start("agent --name rig --sim textbook");
-        agent.says("\"connected\"");
+        agent.await_stderr("\"connected\"");
 
-        let report = start("submit plan.toml --on host=rig --wait --json").ends_with(0).json();
+        let report = start("submit plan.toml --on host=rig --wait --json").assert_exit(0).json();
 
-        assert_eq!(report["trace_id"], receiver.chain(&["run", "submit", "part", "step"]));
+        assert_eq!(
+            report["trace_id"],
+            receiver.await_nested_spans(&["run", "submit", "part", "step"])
+        );
         receiver.await_sum("ssdrig.drive.io", 64 << 20);
     }
 }

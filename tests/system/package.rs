@@ -64,7 +64,7 @@ fn service_command(name: &str) -> Command {
 
 /// Checks the installed package's systemd units, man pages and bash completion.
 fn check_units_and_documentation(home: &Home, network: &Namespace) {
-    let run = |script: &str| network.start(home, &script_with_package(script)).ends_with(0);
+    let run = |script: &str| network.start(home, &script_with_package(script)).assert_exit(0);
 
     let verified = run("systemd-analyze verify root/lib/systemd/system/*.service");
     assert_eq!(verified.stdout, "");
@@ -87,7 +87,7 @@ fn the_package_works_away_from_the_checkout_and_keeps_its_data_through_upgrade_a
     let network = Namespace::new("package");
     let run_as_ssdrig = |arguments: &str| {
         let script = script_with_package(&format!("as ssdrig /usr/bin/ssdrig {arguments}"));
-        network.start(&home, &script).ends_with(0)
+        network.start(&home, &script).assert_exit(0)
     };
     build_and_install(&home, 1);
     run_as_ssdrig("runs");
@@ -95,17 +95,17 @@ fn the_package_works_away_from_the_checkout_and_keeps_its_data_through_upgrade_a
 
     // The two services make a lab, and the built-in plans and models work without the checkout.
     let coordinator = network.start(&home, &service_command("coordinator"));
-    coordinator.says("listening");
+    coordinator.await_stderr("listening");
     let token = run_as_ssdrig("token join --json").json()["token"].take();
     let mut agent_command = service_command("agent");
     agent_command.env("SSDRIG_TOKEN", token.as_str().unwrap());
     let agent = network.start(&home, &agent_command);
-    agent.says(" connected coordinator");
+    agent.await_stderr(" connected coordinator");
     let report = run_as_ssdrig("run torture --sim vertex3-120 --shorten 20").stdout;
     assert!(report.contains("slowed down from"), "{report}");
     for daemon in [agent, coordinator] {
         daemon.signal(Signal::TERM);
-        daemon.ends_with(0);
+        daemon.assert_exit(0);
     }
     let stored_report = run_as_ssdrig("report 1 --samples --json").json();
 

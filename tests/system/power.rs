@@ -5,9 +5,9 @@
 use std::path::Path;
 
 use serde_json::Value;
-use ssdrig_agent::spool::{self, Reader};
-use ssdrig_model::event::{Cell, Event};
-use ssdrig_proto::discovery::ContactFile;
+use ssdrig_agent::spool::{self, SpoolReader};
+use ssdrig_model::event::{Event, RowId};
+use ssdrig_proto::discovery::ConnectionFile;
 use ssdrig_tests::host::PowerCutDisk;
 use ssdrig_tests::{Home, Process, column, eventually, home, list, row};
 
@@ -18,21 +18,21 @@ fn report_with_samples(home: &Home, run: u32) -> Value {
 }
 
 fn coordinator_address(home: &Home) -> String {
-    ContactFile::in_home(&home.path("state")).last().unwrap().address
+    ConnectionFile::in_home(&home.path("state")).read_even_if_stale().unwrap().address
 }
 
 /// Starts a coordinator at the `address` of an earlier one, so that its agent can find it.
 fn restart_coordinator(home: &Home, address: &str) -> Process {
     let coordinator = home.spawn(&format!("coordinator --listen {address}"));
-    coordinator.says("listening");
+    coordinator.await_stderr("listening");
     coordinator
 }
 
 /// Starts an agent in `rig` for the coordinator of `home`, and waits until it is connected.
 fn start_remote_agent(rig: &Home, arguments: &str, home: &Home, token: &str) -> Process {
     let address = coordinator_address(home);
-    let agent = rig.remote(&format!("agent --name rig {arguments}"), &address, token);
-    agent.says(" connected coordinator");
+    let agent = rig.spawn_remote(&format!("agent --name rig {arguments}"), &address, token);
+    agent.await_stderr(" connected coordinator");
     agent
 }
 
@@ -45,7 +45,7 @@ fn what_a_command_has_said_is_done_outlives_a_power_cut() {
     // The power is cut as soon as each command has exited.
     home.enroll_file("disk", "1MiB");
     disk.cut_power();
-    home.plan(&["do = 'fill'"]);
+    home.write_plan(&["do = 'fill'"]);
     let mut reports = Vec::new();
     for drive in ["--drive disk", "--sim textbook", "--drive disk", "--sim textbook"] {
         reports.push(home.json(&format!("run plan.toml {drive}")));
@@ -75,11 +75,11 @@ fn a_coordinator_whose_power_is_cut_again_and_again_loses_nothing_that_it_acknow
         Ok(count) => count.parse().unwrap(),
         Err(_) => DEFAULT_CUT_COUNT,
     };
-    let mut coordinator = home.coordinator();
-    let token = home.token("join");
+    let mut coordinator = home.start_coordinator();
+    let token = home.create_token("join");
     let _agent = start_remote_agent(&rig, "--sim textbook --sim-speed 100", &home, &token);
     let address = coordinator_address(&home);
-    home.plan(&["name = 'w', do = 'random-write', rate = '500 IOPS', duration = '120s'"]);
+    home.write_plan(&["name = 'w', do = 'random-write', rate = '500 IOPS', duration = '120s'"]);
 
     for run in 1..=cut_count {
         home.json("submit plan.toml --on host=rig --seed 7");
@@ -107,10 +107,10 @@ fn a_coordinator_whose_power_is_cut_again_and_again_loses_nothing_that_it_acknow
 
 /// Returns how many samples of the plan's second step are in the spool at `path`.
 fn spooled_samples_of_second_step(path: &Path) -> usize {
-    let entries = Reader::open(path).unwrap().0.read(0..u64::MAX).unwrap();
+    let entries = SpoolReader::open(path).unwrap().0.read(0..u64::MAX).unwrap();
     entries
         .iter()
-        .filter(|entry| matches!(entry.event, Event::Sampled(Cell { step: 1, .. }, _)))
+        .filter(|entry| matches!(entry.event, Event::Sampled(RowId { step: 1, .. }, _)))
         .count()
 }
 
@@ -121,11 +121,11 @@ fn an_agent_whose_power_is_cut_comes_back_as_itself_with_what_it_had_measured() 
     let rig = home!();
     let rig_disk = PowerCutDisk::new(rig.path("state"));
     rig.enroll_file("disk", "8MiB");
-    let coordinator = home.coordinator();
-    let token = home.token("join");
+    let coordinator = home.start_coordinator();
+    let token = home.create_token("join");
     let address = coordinator_address(&home);
     let agent = start_remote_agent(&rig, "", &home, &token);
-    home.plan(&[
+    home.write_plan(&[
         "name = 'first', do = 'random-write', rate = '100 IOPS', duration = '4s'",
         "name = 'second', do = 'random-write', rate = '100 IOPS', duration = '1h'",
     ]);

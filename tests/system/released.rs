@@ -2,7 +2,7 @@
 //!
 //! In each test, `home` runs the current binary, and `old` runs the first release's.
 
-use ssdrig_proto::discovery::{Contact, ContactFile};
+use ssdrig_proto::discovery::{ConnectionFile, ConnectionInfo};
 use ssdrig_tests::{Home, Process, Signal, column, flip_bit, home, includes, list, row};
 
 use crate::{installed_tool, read_store_files};
@@ -22,9 +22,9 @@ fn first_release_home() -> Home {
 }
 
 /// Starts a coordinator at the address of an earlier one, so that its clients can find it.
-fn restart_coordinator(home: &Home, contact: &Contact) -> Process {
+fn restart_coordinator(home: &Home, contact: &ConnectionInfo) -> Process {
     let coordinator = home.spawn(&format!("coordinator --listen {}", contact.address));
-    coordinator.says("listening");
+    coordinator.await_stderr("listening");
     coordinator
 }
 
@@ -33,12 +33,13 @@ fn restart_coordinator(home: &Home, contact: &Contact) -> Process {
 fn a_released_agent_and_command_line_work_with_todays_coordinator() {
     let home = home!();
     let old = first_release_home();
-    let coordinator = home.coordinator();
-    let contact = ContactFile::in_home(&home.path("state")).last().unwrap();
-    let start_old = |arguments: &str| old.remote(arguments, &contact.address, &contact.token);
-    let old_json = |arguments: &str| start_old(&format!("{arguments} --json")).ends_with(0).json();
+    let coordinator = home.start_coordinator();
+    let contact = ConnectionFile::in_home(&home.path("state")).read_even_if_stale().unwrap();
+    let start_old = |arguments: &str| old.spawn_remote(arguments, &contact.address, &contact.token);
+    let old_json =
+        |arguments: &str| start_old(&format!("{arguments} --json")).assert_exit(0).json();
     let agent = start_old("agent --name rig --sim textbook --sim textbook --sim-speed 20");
-    agent.says(" connected coordinator");
+    agent.await_stderr(" connected coordinator");
 
     // The old agent loses no sample when the coordinator is killed in the middle of run 1.
     old_json("submit plan.toml --on host=rig --count all --seed 7");
@@ -49,7 +50,7 @@ fn a_released_agent_and_command_line_work_with_todays_coordinator() {
     let old_report = old_json("report 1 --samples");
     assert_eq!(list(&row(&old_report, "w")["samples"]).len(), 60);
     assert!(includes(&home.json("report 1 --samples"), &old_report));
-    assert!(start_old("report 1 --format html").ends_with(0).stdout.contains("Rate over time"));
+    assert!(start_old("report 1 --format html").assert_exit(0).stdout.contains("Rate over time"));
 
     // A gate finds its baseline, both in a submitted run and in a local run in the current home.
     old_json("baseline pin golden 1");
@@ -58,11 +59,11 @@ fn a_released_agent_and_command_line_work_with_todays_coordinator() {
     assert_eq!(column(&submitted["gates"], "verdict"), ["pass"]);
     let mut local_run = old.command("run plan.toml --sim textbook --json");
     local_run.env("SSDRIG_HOME", home.path("state"));
-    let local = old.start(&mut local_run).ends_with(0).json();
+    let local = old.start(&mut local_run).assert_exit(0).json();
     assert_eq!(column(&local["gates"], "verdict"), ["pass"]);
 
     // The campaign's night is run 4, and the rerun is run 5.
-    old.campaign("host = 'rig'");
+    old.write_campaign("host = 'rig'");
     for command in
         ["campaign apply nightly.toml", "campaign run nightly --wait", "rerun 1", "watch 5"]
     {
@@ -83,11 +84,11 @@ fn a_released_agent_and_command_line_work_with_todays_coordinator() {
     // The old command line cannot say that a run is damaged. So the coordinator gives it an error,
     // and not a report that silently lacks samples.
     coordinator.signal(Signal::TERM);
-    coordinator.ends_with(0);
+    coordinator.assert_exit(0);
     flip_bit(&home.path("state/store/bays/0/1-0.samples"), 50);
     let _coordinator = restart_coordinator(&home, &contact);
-    start_old("report 1 --samples --json").ends_with(3).said("has lost");
-    start_old("backup lab.backup").ends_with(3);
+    start_old("report 1 --samples --json").assert_exit(3).assert_stderr_has("has lost");
+    start_old("backup lab.backup").assert_exit(3);
 }
 
 #[test]
@@ -95,8 +96,8 @@ fn a_released_agent_and_command_line_work_with_todays_coordinator() {
 fn a_lab_that_is_upgraded_in_the_middle_of_a_run_loses_nothing() {
     let home = home!();
     let old = first_release_home();
-    let old_coordinator = old.coordinator();
-    let _agent = old.agent("--name rig --sim textbook --sim-speed 10");
+    let old_coordinator = old.start_coordinator();
+    let _agent = old.start_agent("--name rig --sim textbook --sim-speed 10");
     // Run 1 is the reference for run 2, which has the same seed.
     let old_report = old.json("run plan.toml --sim textbook --seed 7");
     old.json("submit plan.toml --on host=rig --seed 7");
@@ -105,7 +106,7 @@ fn a_lab_that_is_upgraded_in_the_middle_of_a_run_loses_nothing() {
     // The current coordinator takes over the old one's state, while the old agent keeps running.
     drop(old_coordinator);
     std::os::unix::fs::symlink(old.path("state"), home.path("state")).unwrap();
-    let coordinator = home.coordinator();
+    let coordinator = home.start_coordinator();
     home.run("watch 2", 0);
 
     assert!(includes(&home.json("report 1"), &old_report));
@@ -115,6 +116,6 @@ fn a_lab_that_is_upgraded_in_the_middle_of_a_run_loses_nothing() {
     // The first release refuses the upgraded store, and leaves it as it is.
     drop(coordinator);
     let files_before = read_store_files(&old);
-    old.run("runs", 3).said("format 2");
+    old.run("runs", 3).assert_stderr_has("format 2");
     assert!(read_store_files(&old) == files_before, "the store's files have changed");
 }

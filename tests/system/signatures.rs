@@ -32,14 +32,14 @@ const MAKE_LUKS_VOLUME: &str = r#"echo key |
 fn set_up_disk(home: &Home, bytes: u64) -> LoopDevice {
     let device = LoopDevice::new(home.path("backing.img"), bytes, "");
     home.run(&format!("enroll {} --name disk --yes --label bay=3", device.path), 0);
-    home.plan(&["do = 'fill', span = '2MiB'"]);
+    home.write_plan(&["do = 'fill', span = '2MiB'"]);
     device
 }
 
 /// Runs a shell script that must succeed, with the path of `device` in `$DEVICE`.
 fn run_script(home: &Home, device: &LoopDevice, script: &str) {
     let mut command = bash(script);
-    home.start(command.env("DEVICE", &device.path).current_dir(home.path(""))).ends_with(0);
+    home.start(command.env("DEVICE", &device.path).current_dir(home.path(""))).assert_exit(0);
 }
 
 /// Runs `script` on an enrolled drive, to make a volume that `blkid` calls `blkid_type`. Asserts
@@ -52,7 +52,8 @@ fn assert_refused_after(script: &str, blkid_type: &str, description: &str) {
     assert!(run_program(&format!("blkid -p {}", device.path)).contains(blkid_type));
 
     let bytes_written_before = device.counts().bytes_written;
-    let refusal = home.run("run plan.toml --drive disk", 4).said(description).stderr.clone();
+    let refusal =
+        home.run("run plan.toml --drive disk", 4).assert_stderr_has(description).stderr.clone();
     assert_eq!(device.counts().bytes_written, bytes_written_before);
 
     // The suggested command must keep the drive's label. Its shell quotes are removed, because the
@@ -118,7 +119,7 @@ fn a_volume_that_is_new_in_any_partition_of_an_old_table_is_refused() {
     drop(drive);
 
     home.run("run plan.toml --drive disk", 4)
-        .said("a bcache device in its partition at byte 9437184");
+        .assert_stderr_has("a bcache device in its partition at byte 9437184");
 }
 
 #[test]
@@ -144,7 +145,7 @@ fn raw_data_from_fio_locks_nothing_out() {
 #[ignore = "needs fdisk and make-bcache"]
 fn a_volume_that_is_new_in_an_image_of_a_drive_with_large_sectors_is_refused() {
     let home = home!();
-    let run_in_home = |script| home.start(bash(script).current_dir(home.path(""))).ends_with(0);
+    let run_in_home = |script| home.start(bash(script).current_dir(home.path(""))).assert_exit(0);
     // The table counts in sectors of 4,096 bytes, so its one partition starts at 16 MiB.
     run_in_home(
         r"truncate --size 64M disk.img; printf 'g\nn\n1\n4096\n\nw\n' | fdisk -b 4096 disk.img",
@@ -157,7 +158,7 @@ fn a_volume_that_is_new_in_an_image_of_a_drive_with_large_sectors_is_refused() {
     );
 
     home.run("run torture --drive disk", 4)
-        .said("a bcache device in its partition at byte 16777216");
+        .assert_stderr_has("a bcache device in its partition at byte 16777216");
 }
 
 #[test]
@@ -170,8 +171,8 @@ fn a_loop_devices_file_is_known_after_it_has_lost_its_first_name() {
     fs::remove_file(home.path("backing.img")).unwrap();
     home.run("run plan.toml --sim textbook", 0);
 
-    home.run("report 1 --out other.html", 4).said("it is the drive disk");
-    home.run("enroll other.html --name file --yes", 4).said("is attached to");
+    home.run("report 1 --out other.html", 4).assert_stderr_has("it is the drive disk");
+    home.run("enroll other.html --name file --yes", 4).assert_stderr_has("is attached to");
 }
 
 #[test]
@@ -189,7 +190,7 @@ fn an_enrolment_without_spare_copies_survives_our_own_writes_exposing_one() {
     home.write("state/drives/disk.toml", enrolment.split("\nuuid").next().unwrap());
 
     // The first run overwrites only the primary header, so the second run finds the spare one.
-    home.plan(&["do = 'fill', block_size = '4KiB', span = '4KiB'"]);
+    home.write_plan(&["do = 'fill', block_size = '4KiB', span = '4KiB'"]);
     for _ in 0..2 {
         home.run("run plan.toml --drive disk", 0);
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ssdrig_proto::discovery::{Contact, Whereabouts};
+use ssdrig_proto::discovery::{ConnectionInfo, CoordinatorEndpoint};
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1;
 use tonic::{Code, Status};
@@ -20,7 +20,7 @@ use crate::files;
 /// that to get a token for this host alone, which it saves and uses from then on.
 #[derive(Debug, Clone)]
 pub(super) struct Connector {
-    coordinator: Whereabouts,
+    coordinator: CoordinatorEndpoint,
     pub host: String,
     /// The file in which the agent's own token is saved.
     token_path: PathBuf,
@@ -29,17 +29,17 @@ pub(super) struct Connector {
 }
 
 impl Connector {
-    pub fn new(coordinator: Whereabouts, host: String, token_path: PathBuf) -> Self {
+    pub fn new(coordinator: CoordinatorEndpoint, host: String, token_path: PathBuf) -> Self {
         Self { coordinator, host, token_path, token_was_refused: Arc::default() }
     }
 
     /// Returns the coordinator's address, with the agent's own token.
-    pub async fn contact(&self) -> Result<Contact, Status> {
-        let Some(configured) = self.coordinator.find()? else {
+    pub async fn contact(&self) -> Result<ConnectionInfo, Status> {
+        let Some(configured) = self.coordinator.resolve()? else {
             return Err(Status::unavailable("this home's coordinator is not running"));
         };
         let token = self.own_token(&configured).await?;
-        Ok(Contact { token, ..configured })
+        Ok(ConnectionInfo { token, ..configured })
     }
 
     /// Makes the next [`discovery`](Self::contact) ask for a new token. The saved one is kept until
@@ -49,11 +49,11 @@ impl Connector {
     }
 
     /// Returns a token for this host alone: the saved one, or else a new one.
-    async fn own_token(&self, configured: &Contact) -> Result<String, Status> {
+    async fn own_token(&self, configured: &ConnectionInfo) -> Result<String, Status> {
         let was_refused = self.token_was_refused.swap(false, Relaxed);
         if !was_refused && let Ok(saved) = fs::read_to_string(&self.token_path) {
-            // The file has the certificate pin as well, and `Contact::new` splits that off.
-            return Ok(Contact::new(configured.address.clone(), &saved).token);
+            // The file has the certificate pin as well, and `ConnectionInfo::new` splits that off.
+            return Ok(ConnectionInfo::new(configured.address.clone(), &saved).token);
         }
 
         let mut client = Connection::open(configured).await?.lab();
@@ -67,8 +67,8 @@ impl Connector {
             Err(status) => return Err(status),
         };
 
-        let own = Contact { token, ..configured.clone() };
-        files::write_whole(&self.token_path, own.whole_token().as_bytes())?;
+        let own = ConnectionInfo { token, ..configured.clone() };
+        files::write_atomically(&self.token_path, own.token_with_pin().as_bytes())?;
         Ok(own.token)
     }
 }

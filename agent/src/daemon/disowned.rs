@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use ssdrig_model::ids::PartId;
 use ssdrig_proto::transport::Connection;
-use ssdrig_proto::{pages, v1};
+use ssdrig_proto::{split_into_pages, v1};
 use tonic::Status;
 
 use super::connector::{Connector, is_retryable};
-use crate::spool::{self, Reader};
+use crate::spool::{self, SpoolReader};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -42,7 +42,7 @@ pub(super) async fn deliver(connector: Connector, part: PartId, path: PathBuf) {
 /// Sends the whole spool in one call, and returns the number under which its run is stored.
 async fn upload(connector: &Connector, part: PartId, path: &Path) -> Result<u64, Status> {
     let (mut reader, header) =
-        Reader::open(path).map_err(|error| Status::data_loss(error.to_string()))?;
+        SpoolReader::open(path).map_err(|error| Status::data_loss(error.to_string()))?;
     let first_message = v1::DeliverPartRequest {
         header: Some((&header).into()),
         part: Some((&part).into()),
@@ -55,8 +55,8 @@ async fn upload(connector: &Connector, part: PartId, path: &Path) -> Result<u64,
         Ok(Some(entry)) => Some(v1::Entry::from(&entry)),
         Ok(None) | Err(_) => None,
     });
-    let later_messages =
-        pages(entries).map(|entries| v1::DeliverPartRequest { entries, ..Default::default() });
+    let later_messages = split_into_pages(entries)
+        .map(|entries| v1::DeliverPartRequest { entries, ..Default::default() });
     let messages = tokio_stream::iter(std::iter::once(first_message).chain(later_messages));
 
     let contact = connector.contact().await?;

@@ -21,7 +21,7 @@ use super::parts::PartSupervisor;
 use super::trace_fetcher::TraceFetcher;
 use super::uplink::{StreamSender, Uplink, UplinkEvent};
 use super::{Agent, SPOOL_FOLDER, TOKEN_FILE, disowned};
-use crate::session::{Action, Input, Session};
+use crate::session::{Session, SessionAction, SessionInput};
 use crate::spool;
 
 /// How often the agent looks for drives that were enrolled, withdrawn, plugged in or pulled out.
@@ -140,14 +140,14 @@ impl<'a> SessionDriver<'a> {
                 self.refresh_inventory();
                 self.stream = Some(stream);
                 self.send_hello();
-                self.handle(Input::Connected);
+                self.handle(SessionInput::Connected);
             }
             // The coordinator will give the assignment to the next agent that has this name.
             UplinkEvent::Received(ToAgent::Assign(_)) if self.is_shutting_down => {}
-            UplinkEvent::Received(message) => self.handle(Input::Received(message)),
+            UplinkEvent::Received(message) => self.handle(SessionInput::Received(message)),
             UplinkEvent::Closed => {
                 self.stream = None;
-                self.handle(Input::Disconnected);
+                self.handle(SessionInput::Disconnected);
             }
         }
     }
@@ -202,23 +202,23 @@ impl<'a> SessionDriver<'a> {
     }
 
     /// Handles a report from a part's thread, or from the thread that salvages a part's spool.
-    fn handle_part_input(&mut self, mut input: Input) {
-        if let Input::Salvaged { part, .. } = input
+    fn handle_part_input(&mut self, mut input: SessionInput) {
+        if let SessionInput::Salvaged { part, .. } = input
             && self.parts.reopen_salvaged(part).is_err()
         {
-            input = Input::Abandoned(part);
+            input = SessionInput::Abandoned(part);
         }
 
         // Reconnecting drops any acknowledgement of the old spool that is still on its way. And if
         // the new hello leaves the part out, the coordinator ends the part.
-        if matches!(input, Input::Salvaged { .. } | Input::Abandoned(_)) {
+        if matches!(input, SessionInput::Salvaged { .. } | SessionInput::Abandoned(_)) {
             self.stream = None;
         }
         self.handle(input);
     }
 
     /// Passes `input` to the session, and carries out the actions that result.
-    fn handle(&mut self, input: Input) {
+    fn handle(&mut self, input: SessionInput) {
         for action in self.session.handle(input) {
             if let Err(error) = self.perform(action) {
                 tracing::error!(%error, "a finished part's spool cannot be deleted or renamed");
@@ -226,14 +226,14 @@ impl<'a> SessionDriver<'a> {
         }
     }
 
-    fn perform(&mut self, action: Action) -> io::Result<()> {
+    fn perform(&mut self, action: SessionAction) -> io::Result<()> {
         match action {
-            Action::Start(assignment, halt) => self.start_part(*assignment, halt),
-            Action::Stop(part, halt) => self.parts.stop(part, halt),
-            Action::Release(part, release) => self.parts.release(part, release),
-            Action::Send { part, numbers } => self.send_events(part, numbers),
-            Action::Discard(part) => self.parts.discard(part)?,
-            Action::SetAside(part) => {
+            SessionAction::Start(assignment, halt) => self.start_part(*assignment, halt),
+            SessionAction::Stop(part, halt) => self.parts.stop(part, halt),
+            SessionAction::Release(part, release) => self.parts.release(part, release),
+            SessionAction::Send { part, numbers } => self.send_events(part, numbers),
+            SessionAction::Discard(part) => self.parts.discard(part)?,
+            SessionAction::SetAside(part) => {
                 let path = self.parts.mark_disowned(part)?;
                 tokio::spawn(disowned::deliver(self.connector.clone(), part, path));
             }
@@ -250,10 +250,10 @@ impl<'a> SessionDriver<'a> {
         if let Err(error) = self.parts.start(assignment, halt) {
             // The part has no spool to put its ending in, so the ending is sent directly.
             let reason = format!("{} cannot keep results: {error}", self.agent.inventory.host);
-            let ending = Halt::new(Outcome::RigFailed, reason).ending(SystemTime::now());
+            let ending = Halt::new(Outcome::RigFailed, reason).into_ending(SystemTime::now());
             let entries = vec![Entry { part: part.index, event: Event::Ended(ending) }];
             self.send(&FromAgent::Events { part, first: 0, entries });
-            self.handle(Input::Abandoned(part));
+            self.handle(SessionInput::Abandoned(part));
         }
     }
 

@@ -25,8 +25,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ssdrig_import::trace::Library;
-use ssdrig_proto::discovery::Whereabouts;
+use ssdrig_import::trace::TraceLibrary;
+use ssdrig_proto::discovery::CoordinatorEndpoint;
 
 pub(crate) use self::parts::recover_spool;
 use crate::files;
@@ -52,8 +52,8 @@ pub struct Agent {
     /// A random id, by which the coordinator tells this agent from another with the same name.
     id: String,
     inventory: Arc<Inventory>,
-    library: Library,
-    coordinator: Whereabouts,
+    library: TraceLibrary,
+    coordinator: CoordinatorEndpoint,
     /// The lock on the home's enrolled drives, unless another agent of the home has it.
     _drives_lock: Option<File>,
     /// The lock on the agent's name, which is held for as long as the agent exists.
@@ -66,7 +66,7 @@ impl Agent {
     pub fn new(
         home: &Path,
         mut inventory: Inventory,
-        coordinator: Whereabouts,
+        coordinator: CoordinatorEndpoint,
     ) -> io::Result<Self> {
         let folder = agent_folder(home, &inventory.host);
         let Some(name_lock) = files::try_lock(&folder.join(LOCK_FILE))? else {
@@ -87,7 +87,7 @@ impl Agent {
             folder,
             id,
             inventory: Arc::new(inventory),
-            library: Library::in_home(home),
+            library: TraceLibrary::in_home(home),
             coordinator,
             _drives_lock: drives_lock,
             _name_lock: name_lock,
@@ -113,7 +113,7 @@ fn agent_folder(home: &Path, host: &str) -> PathBuf {
 fn read_or_create_id(path: &Path) -> io::Result<String> {
     if !path.exists() {
         let id = getrandom::u64().map_err(io::Error::other)?;
-        files::write_whole(path, format!("{id:016x}").as_bytes())?;
+        files::write_atomically(path, format!("{id:016x}").as_bytes())?;
     }
     String::from_utf8(fs::read(path)?)
         .map_err(|_| io::Error::other(format!("{} is damaged; delete it", path.display())))

@@ -13,7 +13,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::trace_fetcher::TraceFetcher;
 use crate::inventory::Inventory;
 use crate::runner::{Attempt, Runner};
-use crate::session::Input;
+use crate::session::SessionInput;
 use crate::spool::Spool;
 use crate::spool_writer;
 use crate::stop::{Stop, halt_on_panic};
@@ -28,7 +28,7 @@ pub(super) struct PartThread {
     pub stop: Stop,
     pub inventory: Arc<Inventory>,
     pub trace_fetcher: Arc<TraceFetcher>,
-    pub to_session: UnboundedSender<Input>,
+    pub to_session: UnboundedSender<SessionInput>,
 }
 
 impl PartThread {
@@ -43,7 +43,7 @@ impl PartThread {
         let on_batch = |batch: Vec<Entry>, durable_count: Option<u64>| {
             has_ended |= batch.iter().any(|entry| matches!(entry.event, Event::Ended(_)));
             if !has_ended && let Some(count) = durable_count {
-                let _ = self.to_session.send(Input::Spooled { part, count, ended: false });
+                let _ = self.to_session.send(SessionInput::Spooled { part, count, ended: false });
             }
         };
         spool_writer::spool_events(&mut spool, &self.stop, on_batch, |emit| {
@@ -56,7 +56,7 @@ impl PartThread {
                 Err(_) => thread::sleep(SYNC_RETRY_INTERVAL),
             }
         };
-        let _ = self.to_session.send(Input::Spooled { part, count, ended: true });
+        let _ = self.to_session.send(SessionInput::Spooled { part, count, ended: true });
     }
 
     /// Runs the part, or else emits an ending that says why it cannot begin.
@@ -81,7 +81,7 @@ impl PartThread {
                     reason = halt.reason,
                     "the part cannot begin"
                 );
-                emit(Event::Ended(halt.ending(SystemTime::now())));
+                emit(Event::Ended(halt.into_ending(SystemTime::now())));
             }
         }
     }
@@ -103,7 +103,7 @@ impl PartThread {
 
         let plan = ssdrig_plan_compiler::compile_for(&header.source, header.bays)
             .map_err(|error| version_mismatch(&error.problems[0].complaint))?;
-        if !plan.outline().agrees_with(&header.outline) {
+        if !plan.outline().has_same_steps(&header.outline) {
             return Err(version_mismatch(&"the plan expands to other steps"));
         }
         Ok(plan)

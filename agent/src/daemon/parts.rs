@@ -17,9 +17,9 @@ use super::part_thread::PartThread;
 use super::trace_fetcher::TraceFetcher;
 use crate::files;
 use crate::inventory::Inventory;
-use crate::runner::{Attempt, Release, Rendezvous};
-use crate::session::Input;
-use crate::spool::{self, DISOWNED_EXTENSION, Reader, Spool};
+use crate::runner::{Attempt, BarrierRelease, HostBarrier};
+use crate::session::SessionInput;
+use crate::spool::{self, DISOWNED_EXTENSION, Spool, SpoolReader};
 use crate::stop::Stop;
 
 /// How often a salvage looks whether the part's thread has let go of the spool.
@@ -43,16 +43,16 @@ pub(super) struct PartSupervisor {
     inventory: Arc<Inventory>,
     trace_fetcher: Arc<TraceFetcher>,
     /// A running part sends at most ten inputs a second, so this channel needs no bound.
-    to_session: UnboundedSender<Input>,
+    to_session: UnboundedSender<SessionInput>,
     parts: HashMap<PartId, PartHandle>,
 }
 
 /// The means to read one part's events, and to signal its thread.
 struct PartHandle {
     spool_path: PathBuf,
-    reader: Reader,
+    reader: SpoolReader,
     stop: Stop,
-    rendezvous: Rendezvous,
+    rendezvous: HostBarrier,
     is_being_salvaged: bool,
 }
 
@@ -62,13 +62,13 @@ impl PartSupervisor {
         spool_folder: PathBuf,
         inventory: Arc<Inventory>,
         trace_fetcher: TraceFetcher,
-        to_session: UnboundedSender<Input>,
+        to_session: UnboundedSender<SessionInput>,
     ) -> io::Result<Self> {
         // A disowned spool is offered again, because the coordinator may have been the wrong one.
         for path in files::list(&spool_folder, DISOWNED_EXTENSION)? {
             fs::rename(&path, path.with_extension(spool::EXTENSION))?;
         }
-        for damage in spool::missing(&spool_folder)? {
+        for damage in spool::find_missing(&spool_folder)? {
             tracing::error!(%damage, "a spool is missing");
         }
         spool::forget_missing(&spool_folder)?;
@@ -94,17 +94,17 @@ impl PartSupervisor {
         let (part, mut spool) = recover_spool(spool_path)?;
         self.add_handle(part, spool_path)?;
         let count = spool.sync()?;
-        let _ = self.to_session.send(Input::Spooled { part, count, ended: true });
+        let _ = self.to_session.send(SessionInput::Spooled { part, count, ended: true });
         Ok(())
     }
 
     fn add_handle(&mut self, part: PartId, spool_path: &Path) -> io::Result<&PartHandle> {
-        let (reader, _) = Reader::open(spool_path)?;
+        let (reader, _) = SpoolReader::open(spool_path)?;
         let handle = PartHandle {
             spool_path: spool_path.to_owned(),
             reader,
             stop: Stop::default(),
-            rendezvous: Rendezvous::default(),
+            rendezvous: HostBarrier::default(),
             is_being_salvaged: false,
         };
         Ok(self.parts.entry(part).insert_entry(handle).into_mut())
@@ -128,7 +128,7 @@ impl PartSupervisor {
         let attempt = Attempt {
             number: part.attempt,
             first_step: assignment.first_step,
-            rendezvous: handle.rendezvous.clone(),
+            host_barrier: handle.rendezvous.clone(),
         };
         if let Some(halt) = halt {
             stop.request(halt);
@@ -160,7 +160,7 @@ impl PartSupervisor {
     }
 
     /// Lets a part pass the barrier at which it waits for the other hosts of its group.
-    pub fn release(&self, part: PartId, release: Release) {
+    pub fn release(&self, part: PartId, release: BarrierRelease) {
         if let Some(handle) = self.parts.get(&part) {
             handle.rendezvous.release(release);
         }
@@ -192,14 +192,14 @@ impl PartSupervisor {
         let to_session = self.to_session.clone();
         thread::spawn(move || {
             let input = match recover_once_unlocked(&spool_path, part, &halt) {
-                Ok(count) => Input::Salvaged { part, count },
+                Ok(count) => SessionInput::Salvaged { part, count },
                 Err(error) => {
                     tracing::error!(
                         %part,
                         %error,
                         "a spool cannot be salvaged, so its part is abandoned"
                     );
-                    Input::Abandoned(part)
+                    SessionInput::Abandoned(part)
                 }
             };
             let _ = to_session.send(input);
@@ -247,7 +247,7 @@ fn recover_once_unlocked(spool_path: &Path, part: PartId, halt: &Halt) -> io::Re
 
 /// Takes over a spool that an earlier agent left, and ends its part if that is still open.
 pub(crate) fn recover_spool(path: &Path) -> io::Result<(PartId, Spool)> {
-    let (_, header) = Reader::open(path)?;
+    let (_, header) = SpoolReader::open(path)?;
 
     // The header says which run the spool belongs to. Only the file's name, which is
     // RUN-INDEX-ATTEMPT, says which part.
@@ -255,7 +255,9 @@ pub(crate) fn recover_spool(path: &Path) -> io::Result<(PartId, Spool)> {
     let numbers: Vec<u32> =
         name.split('-').skip(1).filter_map(|field| field.parse().ok()).collect();
     let part = match numbers[..] {
-        [index, attempt] if index < header.parts() => PartId { run: header.key, index, attempt },
+        [index, attempt] if index < header.part_count() => {
+            PartId { run: header.key, index, attempt }
+        }
         _ => return Err(io::ErrorKind::InvalidFilename.into()),
     };
 

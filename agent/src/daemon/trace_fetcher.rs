@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use ssdrig_import::trace::Library;
+use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::ids::TraceHash;
 use ssdrig_model::plan::Plan;
@@ -24,7 +24,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// thread, because it blocks.
 #[derive(Debug)]
 pub(super) struct TraceFetcher {
-    pub library: Library,
+    pub library: TraceLibrary,
     connector: Connector,
     runtime: Handle,
     /// Only one part downloads at a time, so a trace is fetched once however many parts need it.
@@ -32,7 +32,7 @@ pub(super) struct TraceFetcher {
 }
 
 impl TraceFetcher {
-    pub fn new(library: Library, connector: Connector) -> Self {
+    pub fn new(library: TraceLibrary, connector: Connector) -> Self {
         Self { library, connector, runtime: Handle::current(), download_lock: Mutex::new(()) }
     }
 
@@ -91,7 +91,7 @@ impl TraceFetcher {
         let mut chunks = client.get_trace(request).await?.into_inner();
 
         let cannot_save = |error| Status::internal(format!("the agent cannot save it: {error}"));
-        let mut incoming = self.library.receive().map_err(cannot_save)?;
+        let mut incoming = self.library.create_writer().map_err(cannot_save)?;
         while let Some(message) = chunks.message().await? {
             if stop.requested().is_some() {
                 return Ok(());

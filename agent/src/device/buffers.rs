@@ -93,7 +93,7 @@ impl FillMode {
             Some(load) if !load.writes() => Self::NoWrites,
             // Reads overwrite the buffers, so a step that mixes them in has little to reuse.
             Some(load) if load.reads != Share::NONE => Self::Full,
-            Some(load) if load.options.full_pattern || task.remembered => Self::Full,
+            Some(load) if load.options.full_pattern || task.needs_ledger => Self::Full,
             Some(_) => Self::Stamped,
         }
     }

@@ -15,15 +15,15 @@ use std::ops::Range;
 use std::time::Instant;
 
 pub(crate) use buffers::{BufferLayout, FillMode};
-pub use null::write_to_nowhere;
+pub use null::run_on_null_device;
 pub(crate) use simulated::{STAMP_UNIT_BYTES, SimulatedDevice, SimulatedLane};
 pub(crate) use striped::{StripeMap, StripedDevice};
 pub(crate) use thread_pool::ThreadPoolDevice;
 pub(crate) use uring::UringDevice;
 
 use crate::engine::Io;
-use crate::guard::Watch;
-use crate::pattern::{Found, Pattern};
+use crate::guard::DriveWatch;
+use crate::pattern::{FoundData, Pattern};
 
 /// The way in which a step's I/O was sent. The engines for real drives are ordered from the first
 /// choice to the last resort.
@@ -60,7 +60,7 @@ pub(crate) struct ClaimedDrives<'a> {
 #[derive(Debug)]
 pub(crate) struct ClaimedLane<'a> {
     /// The guard's watch on the drive, which is also the only source of its descriptor.
-    pub watch: Watch<'a>,
+    pub watch: DriveWatch<'a>,
     /// The generator of the data that this run writes to the drive.
     pub pattern: Pattern,
 }
@@ -88,7 +88,7 @@ impl ClaimedDrives<'_> {
         lane: usize,
         io: Io,
         buffer: &[u8],
-        on_found: &mut dyn FnMut(Range<u64>, Found),
+        on_found: &mut dyn FnMut(Range<u64>, FoundData),
     ) {
         self.lanes[lane].pattern.recognise(&buffer[..io.bytes as usize], io.offset, on_found);
     }

@@ -12,10 +12,10 @@ use ssdrig_model::task::Task;
 use super::buffers::BufferPool;
 use super::{BufferLayout, FillMode};
 use crate::engine::{
-    self, Completion, Device, Io, Job, JobResult, Observer, Seeding, WorkerSample, Workload,
+    self, Completion, Device, Io, Job, JobResult, Observer, WorkerSample, WorkerSeed, Workload,
 };
 use crate::ledger::Ledger;
-use crate::pattern::{Found, Pattern};
+use crate::pattern::{FoundData, Pattern};
 
 /// A job needs a timeout, although no I/O to this device can reach one.
 const IO_TIMEOUT: Duration = Duration::from_secs(60);
@@ -33,10 +33,9 @@ struct FinalMeasurement(Measurement);
 
 /// Does all of `task` except the I/O itself: it generates each write's data, and records each
 /// latency.
-// RENAME: run_on_null_device
-pub fn write_to_nowhere(task: &Task) -> Result<Measurement, getrandom::Error> {
-    let seeding = Seeding { seed: 0, bay: 0, step: 0, worker: 0 };
-    let workload = Workload::new(&task.work, seeding, &Ledger::default());
+pub fn run_on_null_device(task: &Task) -> Result<Measurement, getrandom::Error> {
+    let seeding = WorkerSeed { seed: 0, bay: 0, step: 0, worker: 0 };
+    let workload = Workload::new(&task.action, seeding, &Ledger::default());
     let layout = BufferLayout {
         depth: workload.depth,
         max_io_bytes: workload.buffer_bytes(),
@@ -48,7 +47,7 @@ pub fn write_to_nowhere(task: &Task) -> Result<Measurement, getrandom::Error> {
     let mut device = NullDevice { buffers, completed: Vec::new(), epoch: Instant::now() };
     let job = Job::new(0, workload, None, None, IO_TIMEOUT);
     let mut observer = FinalMeasurement::default();
-    engine::drive(&mut device, vec![Some(job)], &mut observer);
+    engine::run(&mut device, vec![Some(job)], &mut observer);
     Ok(observer.0)
 }
 
@@ -75,9 +74,9 @@ impl Device for NullDevice {
         _lane: usize,
         _slot: usize,
         io: Io,
-        on_found: &mut dyn FnMut(Range<u64>, Found),
+        on_found: &mut dyn FnMut(Range<u64>, FoundData),
     ) {
-        on_found(io.range(), Found::Zeros);
+        on_found(io.range(), FoundData::Zeros);
     }
 }
 

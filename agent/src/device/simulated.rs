@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use ssdrig_sim_core::{Command, Simulation};
 
-use crate::engine::{Completion, Device, Io, Meters, Op};
-use crate::pattern::{Found, SECTOR_BYTES};
+use crate::engine::{Completion, Device, DriveCounters, Io, Op};
+use crate::pattern::{FoundData, SECTOR_BYTES};
 use crate::stop::Stop;
 
 /// A simulation with a speed limit runs at most this far ahead of the wall clock. It also sleeps
@@ -151,16 +151,16 @@ impl Device for SimulatedDevice<'_> {
         lane: usize,
         _slot: usize,
         io: Io,
-        on_found: &mut dyn FnMut(Range<u64>, Found),
+        on_found: &mut dyn FnMut(Range<u64>, FoundData),
     ) {
         let mut start = io.offset;
         while start < io.range().end {
             let end_of_unit = (start + 1).next_multiple_of(STAMP_UNIT_BYTES);
             let end = io.range().end.min(end_of_unit);
             let found = match self.simulation.stamp_at(self.lanes[lane].bay, start) {
-                None => Found::Zeros,
-                Some(stamp) if stamp & CORRUPT_STAMP_BIT != 0 => Found::Garbage,
-                Some(serial) => Found::Written(serial),
+                None => FoundData::Zeros,
+                Some(stamp) if stamp & CORRUPT_STAMP_BIT != 0 => FoundData::Garbage,
+                Some(serial) => FoundData::Written(serial),
             };
             on_found(start..end, found);
             start = end;
@@ -174,10 +174,10 @@ impl Device for SimulatedDevice<'_> {
         Ok(())
     }
 
-    fn counters(&mut self, lane: usize) -> Meters {
+    fn counters(&mut self, lane: usize) -> DriveCounters {
         let SimulatedLane { bay, has_flash } = self.lanes[lane];
         let counters = self.simulation.counters(bay);
         let flash_bytes = if has_flash { Some(counters.flash_bytes_written) } else { None };
-        Meters { flash_bytes, microjoules: counters.microjoules }
+        DriveCounters { flash_bytes, microjoules: counters.microjoules }
     }
 }

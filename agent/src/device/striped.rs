@@ -7,8 +7,8 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::engine::{Completion, Device, Io, Meters, Op, is_transient};
-use crate::pattern::Found;
+use crate::engine::{Completion, Device, DriveCounters, Io, Op, is_transient};
+use crate::pattern::FoundData;
 
 /// How a volume's addresses map to its members. A *row* is one stripe from each member.
 #[derive(Debug, Clone)]
@@ -94,16 +94,16 @@ impl StripeMap {
         &self,
         member: usize,
         range: Range<u64>,
-        found: Found,
-        on_found: &mut dyn FnMut(Range<u64>, Found),
+        found: FoundData,
+        on_found: &mut dyn FnMut(Range<u64>, FoundData),
     ) {
         let mut start = range.start;
         while start < range.end {
             let end = range.end.min((start + 1).next_multiple_of(self.stripe_bytes));
             let found = match found {
-                Found::Misplaced(belongs_at) => {
-                    Found::Misplaced(self.volume_offset(member, belongs_at + start - range.start))
-                }
+                FoundData::Misplaced(belongs_at) => FoundData::Misplaced(
+                    self.volume_offset(member, belongs_at + start - range.start),
+                ),
                 other => other,
             };
             let volume_start = self.volume_offset(member, start);
@@ -198,7 +198,7 @@ impl<D: Device> Device for StripedDevice<D> {
         lane: usize,
         slot: usize,
         io: Io,
-        on_found: &mut dyn FnMut(Range<u64>, Found),
+        on_found: &mut dyn FnMut(Range<u64>, FoundData),
     ) {
         for (member, inner_lane) in self.members(lane) {
             let member_io = self.map.member_io(io, member);
@@ -231,10 +231,10 @@ impl<D: Device> Device for StripedDevice<D> {
     }
 
     /// Adds up the members' counters. The volume has a counter only if every member has it.
-    fn counters(&mut self, lane: usize) -> Meters {
-        let of_members: Vec<Meters> =
+    fn counters(&mut self, lane: usize) -> DriveCounters {
+        let of_members: Vec<DriveCounters> =
             self.members(lane).map(|(_, inner_lane)| self.inner.counters(inner_lane)).collect();
-        Meters {
+        DriveCounters {
             flash_bytes: of_members.iter().map(|member| member.flash_bytes).sum(),
             microjoules: of_members.iter().map(|member| member.microjoules).sum(),
         }

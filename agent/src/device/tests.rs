@@ -9,7 +9,7 @@ use ssdrig_model::fixtures::seeded;
 use super::*;
 use crate::engine::{Device, Op};
 use crate::guard::FreedBlocks;
-use crate::guard::tests::Bench;
+use crate::guard::tests::TestHome;
 
 const BLOCK_BYTES: u32 = 4096;
 const FILE_BLOCKS: usize = 256;
@@ -44,7 +44,7 @@ fn perform(device: &mut dyn Device, ios: &[Io]) -> Vec<u32> {
 /// Claims the enrolled file of `home`, and calls `test` with a device on that file.
 fn with_device(
     kind: DeviceKind,
-    home: &Bench,
+    home: &TestHome,
     pattern: Pattern,
     test: impl FnOnce(&mut dyn Device),
 ) {
@@ -67,7 +67,7 @@ fn with_device(
 #[test]
 fn a_read_that_passes_the_end_is_short() {
     for kind in [DeviceKind::Uring, DeviceKind::ThreadPool] {
-        let home = Bench::enrolled();
+        let home = TestHome::enrolled();
         with_device(kind, &home, Pattern::random().unwrap(), |device| {
             let inside = io(Op::Read, 0, 2);
             let across_the_end = io(Op::Read, FILE_BLOCKS - 1, 2);
@@ -80,7 +80,7 @@ fn a_read_that_passes_the_end_is_short() {
 
 #[test]
 fn a_trim_makes_a_hole_just_where_it_was_asked() {
-    let home = Bench::enrolled();
+    let home = TestHome::enrolled();
     let allocated_sectors = || home.path.metadata().unwrap().blocks();
     with_device(DeviceKind::ThreadPool, &home, Pattern::random().unwrap(), |device| {
         perform(device, &[io(Op::Write { live_bytes: 512, serial: 1 }, 0, 4), io(Op::Flush, 0, 0)]);
@@ -122,7 +122,7 @@ proptest! {
         kind in prop::sample::select(&[DeviceKind::Uring, DeviceKind::ThreadPool][..]),
         batches in prop::collection::vec(prop::collection::vec(slot_write(), 1..=DEPTH), 1..6),
     ) {
-        let home = Bench::enrolled();
+        let home = TestHome::enrolled();
         let pattern = Pattern::random().unwrap();
         let mut expected = vec![0; FILE_BLOCKS * BLOCK_BYTES as usize];
 

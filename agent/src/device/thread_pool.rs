@@ -19,7 +19,7 @@ use super::discard::discard;
 use super::{BufferLayout, ClaimedDrives};
 use crate::engine::{Completion, Device, Io, Op};
 use crate::hardware::cpu;
-use crate::pattern::{Found, Pattern};
+use crate::pattern::{FoundData, Pattern};
 
 const STACK_BYTES: usize = 128 << 10;
 
@@ -60,7 +60,7 @@ impl<'a> ThreadPoolDevice<'a> {
         let depth = layout.depth.max(1);
         let (completion_sender, completions) = mpsc::sync_channel(depth * drives.lanes.len());
 
-        let thread_name = cpu::helper_name();
+        let thread_name = cpu::io_thread_name();
         let mut threads = Vec::new();
         for (lane, drive) in drives.lanes.iter().enumerate() {
             for slot in 0..depth {
@@ -182,7 +182,7 @@ impl Device for ThreadPoolDevice<'_> {
         lane: usize,
         slot: usize,
         io: Io,
-        on_found: &mut dyn FnMut(Range<u64>, Found),
+        on_found: &mut dyn FnMut(Range<u64>, FoundData),
     ) {
         // A member of a volume has no part in some reads, and so may have no buffer.
         if let Some(buffer) = &self.threads[lane * self.depth + slot].buffer {

@@ -16,7 +16,7 @@ use memmap2::{Advice, MmapMut, MmapRaw};
 use super::buffers::{Buffer, BufferPool};
 use super::{BufferLayout, ClaimedDrives, EngineKind};
 use crate::engine::{Completion, Device, Io, Op};
-use crate::pattern::Found;
+use crate::pattern::FoundData;
 
 /// The `user_data` of the timer. The `user_data` of an I/O has its lane in the high 32 bits, and
 /// its slot in the low 32.
@@ -281,7 +281,7 @@ impl Device for UringDevice<'_> {
         lane: usize,
         slot: usize,
         io: Io,
-        on_found: &mut dyn FnMut(Range<u64>, Found),
+        on_found: &mut dyn FnMut(Range<u64>, FoundData),
     ) {
         let state = &self.slots[lane * self.depth + slot];
         // A member of a volume has no part in some reads, and so may have no buffer.

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use rand_xoshiro::Xoshiro256PlusPlus;
-use ssdrig_model::plan::Spread;
+use ssdrig_model::plan::RandomDistribution;
 use ssdrig_model::task::Load;
 
 use super::permutation::Permutation;
@@ -74,11 +74,13 @@ impl Addresses {
     }
 
     pub fn random(load: &Load, worker: u32) -> Self {
-        let blocks = Blocks::for_worker(load, worker, 0..load.blocks());
-        match load.options.spread {
-            Spread::Uniform => Self::Uniform(blocks),
-            Spread::Permutation => Self::Permuted(blocks, Permutation::new(blocks.count)),
-            Spread::Zones(_) => {
+        let blocks = Blocks::for_worker(load, worker, 0..load.block_count());
+        match load.options.distribution {
+            RandomDistribution::Uniform => Self::Uniform(blocks),
+            RandomDistribution::Permutation => {
+                Self::Permuted(blocks, Permutation::new(blocks.count))
+            }
+            RandomDistribution::Zones(_) => {
                 let mut zones = Vec::new();
                 for (cumulative_share, numbers) in load.zones() {
                     zones.push(WeightedZone {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::note::Note;
 
-use super::End;
+use super::JobEnd;
 use crate::operation::{Io, Op};
 
 /// Returns whether the kernel refused an I/O only for now, so that it should be sent again. Linux
@@ -22,13 +22,13 @@ pub(super) fn classify_failure(
     io: Io,
     result: &io::Result<u32>,
     write_obstacle: Option<String>,
-) -> End {
+) -> JobEnd {
     let what_happened = match result {
         Ok(moved_bytes) => format!("{} moved only {moved_bytes} bytes", describe(io)),
         Err(error) => format!("{} failed: {error}", describe(io)),
     };
     let stopped = |outcome: Outcome, cause: &str| {
-        End::Stopped(Halt::new(outcome, format!("{cause} ({what_happened})")))
+        JobEnd::Stopped(Halt::new(outcome, format!("{cause} ({what_happened})")))
     };
 
     if let Some(obstacle) = write_obstacle
@@ -45,12 +45,12 @@ pub(super) fn classify_failure(
             return stopped(Outcome::RigFailed, cause);
         }
     }
-    End::Failed(Note::io_error(&capitalise(what_happened)))
+    JobEnd::Failed(Note::io_error(&capitalise(what_happened)))
 }
 
 /// Returns how a step ends after `io` has been outstanding for longer than its timeout.
-pub(super) fn classify_timeout(io: Io, waited: Duration) -> End {
-    End::Failed(Note::drive_hung(&capitalise(describe(io)), waited))
+pub(super) fn classify_timeout(io: Io, waited: Duration) -> JobEnd {
+    JobEnd::Failed(Note::drive_hung(&capitalise(describe(io)), waited))
 }
 
 /// Explains an error that the host raises by itself, and returns `None` for any other.

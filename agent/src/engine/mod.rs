@@ -35,14 +35,14 @@ use ssdrig_model::event::Halt;
 
 pub(crate) use self::io_errors::is_transient;
 pub(crate) use self::job::Job;
-pub(crate) use self::overlap::Window;
-pub(crate) use self::random::Seeding;
+pub(crate) use self::overlap::OverlapWindow;
+pub(crate) use self::random::WorkerSeed;
 pub(crate) use self::recorder::WorkerSample;
-pub(crate) use self::replay::Script;
-pub(crate) use self::result::{End, JobResult};
+pub(crate) use self::replay::TraceReplayer;
+pub(crate) use self::result::{JobEnd, JobResult};
 pub(crate) use self::workload::Workload;
 pub(crate) use crate::operation::{Io, Op};
-use crate::pattern::Found;
+use crate::pattern::FoundData;
 
 /// How often, on the device's clock, the engine checks for a stop request, a pause of the host, and
 /// a drive that is lost or hung.
@@ -67,8 +67,7 @@ pub(crate) struct Completion {
 
 /// A drive's running totals. A total is `None` if the drive does not report it.
 #[derive(Debug, Clone, Copy, Default)]
-// RENAME: DriveCounters
-pub(crate) struct Meters {
+pub(crate) struct DriveCounters {
     /// The bytes that the drive has written to its flash.
     pub flash_bytes: Option<u64>,
     /// The energy that the drive has used.
@@ -103,7 +102,7 @@ pub(crate) trait Device {
         lane: usize,
         slot: usize,
         io: Io,
-        report: &mut dyn FnMut(Range<u64>, Found),
+        report: &mut dyn FnMut(Range<u64>, FoundData),
     );
 
     /// Checks that the drive is still attached and unchanged. The error says what has happened.
@@ -122,8 +121,8 @@ pub(crate) trait Device {
     }
 
     /// Reads the drive's running totals.
-    fn counters(&mut self, _lane: usize) -> Meters {
-        Meters::default()
+    fn counters(&mut self, _lane: usize) -> DriveCounters {
+        DriveCounters::default()
     }
 
     /// Returns which members caused the failure, if the lane is a striped volume that has failed.
@@ -147,8 +146,7 @@ pub(crate) trait Observer {
 /// Runs the job in each lane to its end, refilling the job's queue after every completion.
 ///
 /// `jobs` is indexed by lane. The function returns once `observer` has every job's result.
-// RENAME: run
-pub(crate) fn drive<D: Device>(
+pub(crate) fn run<D: Device>(
     device: &mut D,
     mut jobs: Vec<Option<Job>>,
     observer: &mut dyn Observer,

@@ -14,15 +14,14 @@ const NOT_YET: u64 = u64::MAX;
 /// [`worker_ended`](Self::worker_ended) once. The workers must share a clock, and may be on
 /// different threads.
 #[derive(Debug)]
-// RENAME: OverlapWindow
-pub(crate) struct Window {
+pub(crate) struct OverlapWindow {
     workers_yet_to_start: AtomicUsize,
     latest_start_ns: AtomicU64,
     opened_ns: AtomicU64,
     closed_ns: AtomicU64,
 }
 
-impl Window {
+impl OverlapWindow {
     pub fn new(workers: usize) -> Self {
         Self {
             workers_yet_to_start: AtomicUsize::new(workers),

@@ -45,10 +45,10 @@ impl Quota {
         let worker = u64::from(worker);
         let workers = u64::from(load.options.workers);
 
-        let passes = if load.access == Access::Sweep {
+        let passes = if load.access == Access::SinglePass {
             1
-        } else if total.ios % load.blocks() == 0 && !matches!(addresses, Addresses::Zones(_)) {
-            total.ios / load.blocks()
+        } else if total.ios % load.block_count() == 0 && !matches!(addresses, Addresses::Zones(_)) {
+            total.ios / load.block_count()
         } else {
             // The step does not make whole passes, so its I/Os are simply shared out in rotation.
             let own_ios = total.ios.saturating_sub(worker).div_ceil(workers);
@@ -106,7 +106,7 @@ fn total_amount(load: &Load, extents: &[Range<u64>]) -> Option<IoAmount> {
     let block_bytes = u64::from(load.block_bytes);
 
     // A fill or a verify covers its extents exactly once, and the last block of each may be short.
-    if load.access == Access::Sweep {
+    if load.access == Access::SinglePass {
         let mut total = IoAmount::default();
         for extent in extents {
             let bytes = extent.end - extent.start;

@@ -12,15 +12,14 @@ pub(super) const ALWAYS: u64 = 1 << 32;
 
 /// The run's seed, and the numbers that give one worker a random sequence of its own.
 #[derive(Debug, Clone, Copy)]
-// RENAME: WorkerSeed
-pub(crate) struct Seeding {
+pub(crate) struct WorkerSeed {
     pub seed: u64,
     pub bay: u32,
     pub step: u32,
     pub worker: u32,
 }
 
-impl Seeding {
+impl WorkerSeed {
     /// Returns the worker's own generator.
     pub(super) fn rng(self) -> Xoshiro256PlusPlus {
         let Self { seed, bay, step, worker } = self;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ssdrig_model::histogram::{Histogram, HistogramRecorder};
 use ssdrig_model::measurement::{
-    ByDirection, Lag, Measurement, Percentiles, Sample, Stretch, Tally,
+    ByDirection, Lag, Measurement, Percentiles, Sample, Tally, TransferPeriod,
 };
 
 use crate::operation::{Io, Op};
@@ -30,14 +30,15 @@ impl WorkerSample {
         sum.end = sum.end.max(other.sample.end);
         sum.length = sum.length.max(other.sample.length);
         // A step ends only when its slowest worker does.
-        sum.progress = sum.progress.min(other.sample.progress);
+        sum.progress_permille = sum.progress_permille.min(other.sample.progress_permille);
         self.histograms.merge(&other.histograms);
     }
 
     /// Returns the finished sample, with percentiles in place of the histograms.
     pub fn with_percentiles(self) -> Sample {
         let directions = self.sample.tallies.zip(&self.histograms);
-        let percentiles = directions.map(|(tally, histogram)| Percentiles::of(tally, histogram));
+        let percentiles =
+            directions.map(|(tally, histogram)| Percentiles::from_histogram(tally, histogram));
         Sample { percentiles, ..self.sample }
     }
 }
@@ -57,9 +58,9 @@ pub(super) struct Recorder {
     /// When the last sample ended, and the current one began.
     pub sampled_until_ns: u64,
     /// The bytes transferred while all the bays of the group were working. The job sets the length.
-    pub overlap: Stretch,
+    pub overlap: TransferPeriod,
     /// The bytes transferred in the warm-up. The job sets the length.
-    pub warmup: Stretch,
+    pub warmup: TransferPeriod,
     /// How much of the measured I/Os' total latency passed before the warm-up ended.
     pub latency_in_warmup_ns: u64,
     pub lag: Lag,
@@ -154,7 +155,7 @@ impl Recorder {
             length: Duration::from_nanos(length_ns),
             tallies,
             percentiles: ByDirection::default(),
-            progress: progress_per_mille,
+            progress_permille: progress_per_mille,
         };
         WorkerSample { sample, histograms }
     }

@@ -3,22 +3,21 @@
 
 use std::{fmt, io};
 
-use ssdrig_import::trace::{self, Library, Request, Requests};
-use ssdrig_model::plan::{Replay, Timing};
-use ssdrig_model::task::{Load, Placer};
+use ssdrig_import::trace::{self, TraceLibrary, TraceRequest, TraceRequests};
+use ssdrig_model::plan::{Replay, ReplayTiming};
+use ssdrig_model::task::{Load, TraceAddressMapper};
 
 use crate::operation::{Io, Op};
 
 /// Reads a trace one request ahead, and turns each request into an I/O.
-// RENAME: TraceReplayer
-pub(crate) struct Script {
-    requests: Requests,
-    placer: Placer,
-    timing: Timing,
+pub(crate) struct TraceReplayer {
+    requests: TraceRequests,
+    placer: TraceAddressMapper,
+    timing: ReplayTiming,
     /// Whether the trace's TRIMs are sent. If not, they are skipped.
     sends_trims: bool,
     /// The next request to send, or `None` once the trace has ended.
-    next_request: Option<Request>,
+    next_request: Option<TraceRequest>,
     /// The time in the trace of `next_request`. Once the trace has ended, this is the time of its
     /// last request.
     trace_time_ns: u64,
@@ -28,17 +27,17 @@ pub(crate) struct Script {
     pub(super) error: Option<io::Error>,
 }
 
-impl Script {
+impl TraceReplayer {
     /// Opens the trace of `replay`. If that fails, the replayer has no requests and keeps the
     /// error, so the step reports it just as it would an error in the middle of the trace.
-    pub fn open(library: &Library, load: &Load, replay: &Replay, sector_bytes: u32) -> Self {
-        let requests: Requests = match library.open(&replay.trace) {
+    pub fn open(library: &TraceLibrary, load: &Load, replay: &Replay, sector_bytes: u32) -> Self {
+        let requests: TraceRequests = match library.open(&replay.trace) {
             Ok(requests) => requests,
             Err(error) => Box::new(std::iter::once(Err(error))),
         };
         let mut replayer = Self {
             requests,
-            placer: Placer::new(load, sector_bytes),
+            placer: TraceAddressMapper::new(load, sector_bytes),
             timing: replay.timing,
             sends_trims: load.trims(),
             next_request: None,
@@ -54,7 +53,7 @@ impl Script {
         self.next_request = None;
         for request in &mut self.requests {
             match request {
-                Ok(Request { op: trace::Op::Trim, .. }) if !self.sends_trims => {}
+                Ok(TraceRequest { op: trace::TraceOp::Trim, .. }) if !self.sends_trims => {}
                 Ok(request) => {
                     self.trace_time_ns = request.at_ns;
                     self.next_request = Some(request);
@@ -75,7 +74,7 @@ impl Script {
 
     /// Returns when the next request is due, if the replay keeps to the trace's recorded times.
     pub(super) fn due_ns(&self) -> Option<u64> {
-        if self.timing == Timing::Recorded {
+        if self.timing == ReplayTiming::Recorded {
             Some(self.started_ns + self.trace_time_ns)
         } else {
             None
@@ -87,7 +86,7 @@ impl Script {
     pub(super) fn take(&mut self, outstanding: usize, write_op: Op) -> Option<Io> {
         let request = self.next_request?;
         // A replay that ignores the recorded times keeps to the recorded queue depths instead.
-        if self.timing != Timing::Recorded
+        if self.timing != ReplayTiming::Recorded
             && let Some(recorded_depth) = request.depth
             && outstanding >= usize::from(recorded_depth)
         {
@@ -96,17 +95,17 @@ impl Script {
         self.read_next_request();
 
         let op = match request.op {
-            trace::Op::Read => Op::Read,
-            trace::Op::Write => write_op,
-            trace::Op::Trim => Op::Trim,
-            trace::Op::Flush => return Some(Io::FLUSH),
+            trace::TraceOp::Read => Op::Read,
+            trace::TraceOp::Write => write_op,
+            trace::TraceOp::Trim => Op::Trim,
+            trace::TraceOp::Flush => return Some(Io::FLUSH),
         };
-        let range = self.placer.place(request.offset, request.bytes.into());
+        let range = self.placer.map_request(request.offset, request.bytes.into());
         Some(Io { op, offset: range.start, bytes: (range.end - range.start) as u32 })
     }
 }
 
-impl fmt::Debug for Script {
+impl fmt::Debug for TraceReplayer {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter
             .debug_struct("TraceReplayer")

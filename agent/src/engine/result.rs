@@ -8,8 +8,7 @@ use ssdrig_model::note::Note;
 
 /// Why a job ended. The variants go from best to worst.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME: JobEnd
-pub(crate) enum End {
+pub(crate) enum JobEnd {
     /// The job did all its work, or ran for its whole duration.
     Done,
     /// The job ended early for a reason that is not a failure of the drive.
@@ -18,7 +17,7 @@ pub(crate) enum End {
     Failed(Note),
 }
 
-impl End {
+impl JobEnd {
     /// Returns whether this reason should replace an `earlier` one. Of two that are equally bad,
     /// the earlier is kept, because the later one follows from it.
     pub(super) fn is_worse_than(&self, earlier: &Self) -> bool {
@@ -33,15 +32,14 @@ impl End {
 /// The result of one job, or the merged results of all the workers of a step on one drive.
 #[derive(Debug)]
 pub(crate) struct JobResult {
-    pub end: End,
+    pub end: JobEnd,
     pub measurement: Measurement,
     /// When the job began, before any warm-up, on the device's clock.
     pub began_ns: u64,
     /// When the job ended, on the device's clock.
     pub ended_ns: u64,
     /// The members that made a striped volume fail.
-    // RENAME: failed_members
-    pub culprits: Vec<usize>,
+    pub failed_members: Vec<usize>,
 }
 
 impl JobResult {
@@ -56,7 +54,7 @@ impl JobResult {
 
         self.began_ns = began_ns;
         self.ended_ns = self.ended_ns.max(other.ended_ns);
-        self.culprits.extend(other.culprits);
+        self.failed_members.extend(other.failed_members);
         if other.end.is_worse_than(&self.end) {
             self.end = other.end;
         }

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use rand_xoshiro::Xoshiro256PlusPlus;
 use ssdrig_model::plan::Access;
-use ssdrig_model::task::{Load, Work};
+use ssdrig_model::task::{Load, TaskAction};
 use ssdrig_model::units::GIB;
 
 use super::addresses::Addresses;
 use super::quota::Quota;
-use super::random::{ALWAYS, Seeding, draw_32_bits};
+use super::random::{ALWAYS, WorkerSeed, draw_32_bits};
 use super::schedule::{MixPosition, RateSchedule};
 use super::size_mix::SizeMix;
-use super::{Phase, Script};
+use super::{Phase, TraceReplayer};
 use crate::ledger::Ledger;
 use crate::operation::{Io, Op, first_serial};
 use crate::pattern::SECTOR_BYTES;
@@ -52,7 +52,7 @@ pub(crate) struct Workload {
     block_bytes: u32,
     size_mix: Option<SizeMix>,
     /// The source of all the I/Os, if the step is a replay.
-    replayer: Option<Box<Script>>,
+    replayer: Option<Box<TraceReplayer>>,
     /// How much there is to send, or `None` if only time ends the step. The unit is bytes if there
     /// is a `size_mix`, and otherwise I/Os. The flushes of `flush_every` do not count.
     limit: Option<u64>,
@@ -73,30 +73,35 @@ pub(crate) struct Workload {
 
 impl Workload {
     /// Makes one worker's workload. `ledger` says which addresses a verify step has to read.
-    pub fn new(work: &Work, seed: Seeding, ledger: &Ledger) -> Self {
+    pub fn new(work: &TaskAction, seed: WorkerSeed, ledger: &Ledger) -> Self {
         match work {
-            Work::Transfer(load) => Self::transfer(load, seed, ledger),
-            Work::Trim(range) => Self {
+            TaskAction::Transfer(load) => Self::transfer(load, seed, ledger),
+            TaskAction::Trim(range) => Self {
                 non_read_op: Op::Trim,
                 block_bytes: TRIM_COMMAND_BYTES,
                 limit: Some((range.end - range.start).div_ceil(TRIM_COMMAND_BYTES.into())),
                 addresses: Addresses::sequential(vec![range.clone()]),
                 ..Self::empty(seed)
             },
-            Work::Erase { .. } => {
+            TaskAction::Erase { .. } => {
                 Self { non_read_op: Op::Erase, limit: Some(1), ..Self::empty(seed) }
             }
-            Work::Flush => Self { non_read_op: Op::Flush, limit: Some(1), ..Self::empty(seed) },
+            TaskAction::Flush => {
+                Self { non_read_op: Op::Flush, limit: Some(1), ..Self::empty(seed) }
+            }
             // A queue with no slots sends nothing, so the job just waits for its duration.
-            Work::Idle(duration) => {
+            TaskAction::Idle(duration) => {
                 Self { depth: 0, duration: Some(*duration), limit: None, ..Self::empty(seed) }
             }
-            Work::Hook(_) | Work::Rounds | Work::Skip | Work::SitOut => Self::empty(seed),
+            TaskAction::Hook(_)
+            | TaskAction::Rounds
+            | TaskAction::Skip
+            | TaskAction::NotForThisBay => Self::empty(seed),
         }
     }
 
     /// Makes a workload that sends nothing and ends at once. The others are variations of it.
-    fn empty(seed: Seeding) -> Self {
+    fn empty(seed: WorkerSeed) -> Self {
         Self {
             depth: 1,
             warmup: None,
@@ -120,11 +125,11 @@ impl Workload {
     }
 
     /// Makes the workload of a step that reads or writes.
-    fn transfer(load: &Load, seed: Seeding, ledger: &Ledger) -> Self {
+    fn transfer(load: &Load, seed: WorkerSeed, ledger: &Ledger) -> Self {
         let options = &load.options;
         let worker = seed.worker;
 
-        let is_verify_step = options.verifies && load.access == Access::Sweep;
+        let is_verify_step = options.verifies && load.access == Access::SinglePass;
         let extents: Vec<Range<u64>> = if is_verify_step {
             ledger.written_extents(&load.range)
         } else {
@@ -133,12 +138,12 @@ impl Workload {
         let addresses = if load.access == Access::Random {
             Addresses::random(load, worker)
         } else {
-            let own_extents = extents.iter().map(|extent| load.share_of(extent, worker));
+            let own_extents = extents.iter().map(|extent| load.slice_for_worker(extent, worker));
             Addresses::sequential(own_extents.collect())
         };
 
         let quota = Quota::for_worker(load, &extents, &addresses, worker);
-        let size_mix = SizeMix::new(&options.mix);
+        let size_mix = SizeMix::new(&options.block_size_mix);
         let schedule = options.rate.map(|rate| match size_mix.clone() {
             Some(mix) => RateSchedule::with_mixed_sizes(rate, load, worker, mix, seed.shared_rng()),
             None => RateSchedule::even(rate, load, worker, quota),
@@ -166,8 +171,7 @@ impl Workload {
     }
 
     /// Makes the workload take its I/Os from a trace.
-    // RENAME: with_replayer
-    pub fn replaying(self, replayer: Script) -> Self {
+    pub fn with_replayer(self, replayer: TraceReplayer) -> Self {
         Self { replayer: Some(Box::new(replayer)), ..self }
     }
 
@@ -385,7 +389,7 @@ fn worker_limit(load: &Load, quota: Option<Quota>) -> Option<u64> {
     let options = &load.options;
     if let Some(replay) = &options.replay {
         Some(replay.facts.requests)
-    } else if options.mix.is_empty() || load.access == Access::Sweep {
+    } else if options.block_size_mix.is_empty() || load.access == Access::SinglePass {
         quota.map(|quota| quota.own_ios)
     } else if options.rate.is_some() {
         // The workers follow one schedule, so each counts down the bytes of the whole step.

@@ -35,11 +35,11 @@ use super::exclusive::ExclusiveDrive;
 use super::identity::AttachedDevice;
 use super::records::{DriveRecords, Quarantine};
 use super::signatures::{self, Signature};
-use super::watch::{FreedBlocks, Watch};
+use super::watch::{DriveWatch, FreedBlocks};
 use super::{Enrolment, path_error, refused, rig_failed, users};
 use crate::config::HookEffect;
-use crate::hardware::Controls;
-use crate::hardware::sysfs::Block;
+use crate::hardware::DriveControls;
+use crate::hardware::sysfs::BlockDevice;
 use crate::timeout;
 
 /// [`Claim::holes`] lists at most this many holes of a sparse file.
@@ -157,7 +157,7 @@ impl Claim {
 
     /// Returns the handle for erase, health and write-cache commands, or `None` if the drive was
     /// closed for a hook and has not come back.
-    pub fn controls(&self) -> Option<&Controls> {
+    pub fn controls(&self) -> Option<&DriveControls> {
         self.drive.as_ref().map(|drive| &drive.controls)
     }
 
@@ -167,13 +167,12 @@ impl Claim {
     }
 
     /// Looks the drive up in sysfs. Returns `None` for a file, or a drive that did not come back.
-    // RENAME: block_device
-    pub fn block(&self) -> Option<Block> {
+    pub fn block_device(&self) -> Option<BlockDevice> {
         let metadata = self.controls()?.file.metadata().ok()?;
         if metadata.is_file() {
             return None;
         }
-        Block::from_device_number(metadata.rdev())
+        BlockDevice::from_device_number(metadata.rdev())
     }
 
     /// Returns whether the drive is open with `O_DIRECT`, so that its I/O bypasses the page cache.
@@ -186,8 +185,7 @@ impl Claim {
     }
 
     /// Returns whether the drive's name is no longer enrolled, or now belongs to another drive.
-    // RENAME: is_unenrolled
-    pub fn is_withdrawn(&self) -> bool {
+    pub fn is_unenrolled(&self) -> bool {
         let path = self.records.path(ENROLMENT_EXTENSION);
         match Enrolment::read(&path) {
             Ok(stored) => stored.identity != self.enrolment.identity,
@@ -198,9 +196,8 @@ impl Claim {
 
     /// Proves again that the descriptor is the enrolled drive, and that the drive's path still
     /// leads to it. The path matters too, because hooks and meters are given the path.
-    // RENAME: confirm_identity
-    pub fn confirm(&self) -> Result<(), String> {
-        Watch::ignoring_allocation(self).check()?;
+    pub fn confirm_identity(&self) -> Result<(), String> {
+        DriveWatch::ignoring_allocation(self).check()?;
 
         let through_descriptor = self.file().metadata();
         let through_path = self.path().metadata();
@@ -213,16 +210,14 @@ impl Claim {
 
     /// Closes the drive so that a hook can open it. The claim keeps its lock file, so no other run
     /// can take the drive meanwhile.
-    // RENAME: close_for_hook
-    pub fn lend(&mut self) {
+    pub fn close_for_hook(&mut self) {
         self.drive = None;
     }
 
     /// Opens the drive again after a hook, under whatever name it now has in `/dev`, and checks its
     /// identity and size. After a hook whose `effect` is [`HookEffect::Uses`], whatever is on the
     /// drive is ssdrig's own to destroy, so the drive's signatures become those of the enrolment.
-    // RENAME: reopen_after_hook
-    pub fn take_back(&mut self, effect: HookEffect) -> Result<(), Halt> {
+    pub fn reopen_after_hook(&mut self, effect: HookEffect) -> Result<(), Halt> {
         let drive = open_enrolled_drive(&self.enrolment)?;
         if effect == HookEffect::Uses {
             let found = find_signatures(&drive, Copies::All)?;
@@ -281,10 +276,10 @@ impl Claim {
     }
 
     /// Starts watching, for one step, for the loss of the drive.
-    pub fn watch(&self, freed_blocks: FreedBlocks) -> Watch<'_> {
+    pub fn watch(&self, freed_blocks: FreedBlocks) -> DriveWatch<'_> {
         match freed_blocks {
-            FreedBlocks::Expected => Watch::ignoring_allocation(self),
-            FreedBlocks::Unexpected => Watch::new(self),
+            FreedBlocks::Expected => DriveWatch::ignoring_allocation(self),
+            FreedBlocks::Unexpected => DriveWatch::new(self),
         }
     }
 }

@@ -24,15 +24,14 @@ const DIRECT_IO_ALIGNMENT_BYTES: u64 = 4096;
 
 /// What a drive holds before it is enrolled. Its `Display` text completes "the drive holds ...".
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME: DriveContents
-pub struct Contents {
+pub struct DriveContents {
     /// The partition tables, file systems and volumes on the drive.
     pub(super) signatures: Vec<Signature>,
     /// Whether the drive has a signature, a byte that is not zero, or a part that cannot be read.
     pub holds_data: bool,
 }
 
-impl Contents {
+impl DriveContents {
     pub(super) fn read(file: &File, size_bytes: u64) -> io::Result<Self> {
         let signatures = signatures::find(file, size_bytes, Copies::All)?;
         let holds_data = !signatures.is_empty() || may_hold_data(file, size_bytes)?;
@@ -40,7 +39,7 @@ impl Contents {
     }
 }
 
-impl fmt::Display for Contents {
+impl fmt::Display for DriveContents {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A format that keeps several copies of its signature is named once.
         let mut names = Vec::new();

@@ -17,8 +17,8 @@ use super::identity::{AttachedDevice, Identity};
 use super::records::DriveRecords;
 use super::signatures::Signature;
 use super::{path_error, refused, users};
-use crate::hardware::Controls;
-use crate::hardware::sysfs::Block;
+use crate::hardware::DriveControls;
+use crate::hardware::sysfs::BlockDevice;
 use crate::{files, timeout};
 
 /// The version of the enrolment file's format. It also covers the [records](super::records).
@@ -58,7 +58,7 @@ pub(super) struct LocatedDrive {
     pub path: PathBuf,
     pub metadata: Metadata,
     /// The drive's entry in sysfs. A file has none.
-    pub block: Option<Block>,
+    pub block: Option<BlockDevice>,
 }
 
 impl Enrolment {
@@ -121,9 +121,9 @@ impl Enrolment {
         let path = records.path(ENROLMENT_EXTENSION);
         let failed = |error| path_error(&path, error);
         let text = toml::to_string(self).map_err(|error| error.to_string())?;
-        let _locked_file =
-            files::write_whole(&path, files::with_checksum(&text).as_bytes()).map_err(failed)?;
-        files::write_whole(&records.path(ENROLMENT_MARKER_EXTENSION), &[]).map_err(failed)?;
+        let _locked_file = files::write_atomically(&path, files::with_checksum(&text).as_bytes())
+            .map_err(failed)?;
+        files::write_atomically(&records.path(ENROLMENT_MARKER_EXTENSION), &[]).map_err(failed)?;
         Ok(())
     }
 
@@ -136,7 +136,7 @@ impl Enrolment {
                 Some(block) => link_of_block_device(block),
                 None => link_of_file(metadata),
             };
-            self.facts.firmware = block.as_ref().and_then(Block::firmware);
+            self.facts.firmware = block.as_ref().and_then(BlockDevice::firmware);
         }
         self.outage = current_outage(records, located.err());
     }
@@ -156,7 +156,7 @@ impl Enrolment {
         &self,
         path: &Path,
         metadata: &Metadata,
-    ) -> Result<Option<Block>, String> {
+    ) -> Result<Option<BlockDevice>, String> {
         let (identity, block) = Identity::from_metadata(path, metadata)?;
         if identity != self.identity {
             return Err(format!("{} is not the one that was enrolled", path.display()));
@@ -200,7 +200,7 @@ impl Enrolment {
         let failed = |error| path_error(&path, error);
         let file = File::open(&path).map_err(failed)?;
         let block = self.confirm_identity(&path, &file.metadata().map_err(failed)?)?;
-        let health = Controls { file: file.into(), block }.health()?;
+        let health = DriveControls { file: file.into(), block }.health()?;
 
         // smartctl opens the drive by its path, so the path must still have been this drive's.
         self.confirm_identity(&path, &path.metadata().map_err(failed)?)?;

@@ -11,15 +11,15 @@ use ssdrig_model::health::Health;
 use ssdrig_model::text::{Complaint, check_name};
 use ssdrig_model::units::MIB;
 
-use super::contents::Contents;
+use super::contents::DriveContents;
 use super::enrolment::{ENROLMENT_EXTENSION, ENROLMENT_MARKER_EXTENSION, Enrolment};
 use super::exclusive::ExclusiveDrive;
 use super::identity::AttachedDevice;
 use super::records::DriveRecords;
 use super::{Claim, path_error, refused, rig_failed, usage_error, users};
 use crate::files;
-use crate::hardware::sysfs::Block;
-use crate::hardware::{Controls, FileId};
+use crate::hardware::sysfs::BlockDevice;
+use crate::hardware::{DriveControls, FileId};
 
 /// The size of the smallest drive that can be enrolled.
 const MIN_DRIVE_BYTES: u64 = MIB;
@@ -38,11 +38,11 @@ pub struct Enrolments {
 pub struct Candidate {
     /// The enrolment that [`Enrolments::add`] will save. The caller may set its labels and link.
     pub enrolment: Enrolment,
-    pub contents: Contents,
+    pub contents: DriveContents,
     /// Why the kernel would refuse writes to the drive, or `None` if it would accept them.
     pub write_obstacle: Option<&'static str>,
     /// The drive stays open exclusively, so that nothing mounts it while the user decides.
-    _held_open: Controls,
+    _held_open: DriveControls,
 }
 
 impl Enrolments {
@@ -188,8 +188,7 @@ impl Enrolments {
 
     /// Checks that the drive at `path` can be enrolled as `name`, and finds out what it holds.
     /// Nothing is changed or saved.
-    // RENAME: examine
-    pub fn consider(&self, path: &Path, name: &str) -> Result<Candidate, Halt> {
+    pub fn examine(&self, path: &Path, name: &str) -> Result<Candidate, Halt> {
         self.check_name(name, path)?;
         let drive = ExclusiveDrive::open(path)?;
         let shown = drive.path.display();
@@ -206,14 +205,14 @@ impl Enrolments {
 
         // A read-only or zoned drive can be enrolled for plans that only read. A drive to which
         // Linux gives a size of 0 cannot even be read.
-        let write_obstacle = drive.controls.block.as_ref().and_then(Block::write_obstacle);
+        let write_obstacle = drive.controls.block.as_ref().and_then(BlockDevice::write_obstacle);
         if drive.size_bytes == 0
             && let Some(obstacle) = write_obstacle
         {
             return Err(refused(format!("{shown} cannot be tested: {obstacle}")));
         }
 
-        let contents = Contents::read(&drive.controls.file, drive.size_bytes)
+        let contents = DriveContents::read(&drive.controls.file, drive.size_bytes)
             .map_err(|error| refused(format!("{shown} cannot be read: {error}")))?;
         if drive.size_bytes < MIN_DRIVE_BYTES {
             let outcome = if contents.holds_data { Outcome::Refused } else { Outcome::BadPlan };

@@ -15,8 +15,8 @@ use super::facts::DriveFacts;
 use super::identity::Identity;
 use super::users::other_users;
 use super::{refused, usage_error};
-use crate::hardware::Controls;
-use crate::hardware::sysfs::Block;
+use crate::hardware::DriveControls;
+use crate::hardware::sysfs::BlockDevice;
 
 /// How long to keep trying for a busy drive or lock file. udev, a run that has just ended, and a
 /// process that has just forked can each hold one for a moment.
@@ -31,7 +31,7 @@ const USERS_RECHECK_DELAY: Duration = Duration::from_millis(250);
 /// A block device or file that is open for writing, and that nothing else is using.
 #[derive(Debug)]
 pub(super) struct ExclusiveDrive {
-    pub controls: Controls,
+    pub controls: DriveControls,
     /// The canonical path at which the drive was opened.
     pub path: PathBuf,
     pub identity: Identity,
@@ -70,7 +70,7 @@ impl ExclusiveDrive {
         };
         let metadata = metadata.map_err(cannot_open)?;
         let block = if metadata.file_type().is_block_device() {
-            let block = Block::from_device_number(metadata.rdev());
+            let block = BlockDevice::from_device_number(metadata.rdev());
             Some(block.ok_or_else(|| refused(format!("{shown} is not in /sys")))?)
         } else {
             None
@@ -85,7 +85,7 @@ impl ExclusiveDrive {
 
         // `O_DIRECT` is set after the open, so that a file system without it is still usable.
         let is_direct = fs::fcntl_setfl(&file, OFlags::DIRECT).is_ok();
-        let controls = Controls { file: Arc::new(file), block };
+        let controls = DriveControls { file: Arc::new(file), block };
         Ok(Self { controls, path, identity, size_bytes, is_direct, metadata })
     }
 
@@ -129,7 +129,7 @@ fn open_and_lock(path: &Path, file_type: FileType) -> io::Result<Option<File>> {
 fn refuse_if_in_use(
     file: Option<File>,
     metadata: &Metadata,
-    block: Option<&Block>,
+    block: Option<&BlockDevice>,
 ) -> Result<File, String> {
     let mut users = other_users(metadata, block);
     if file.is_some() && !users.is_empty() {

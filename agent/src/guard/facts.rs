@@ -5,11 +5,11 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::{self, AtFlags, FallocateFlags, StatxFlags};
 use serde::{Deserialize, Serialize};
-use ssdrig_model::drive::{Cache, Drive, EraseMethod, Erasing, Medium};
+use ssdrig_model::drive::{Drive, EraseMethod, EraseSupport, Medium, WriteCacheSupport};
 
 use super::identity::Identity;
-use crate::hardware::Controls;
-use crate::hardware::sysfs::{Block, KERNEL_SECTOR_BYTES};
+use crate::hardware::DriveControls;
+use crate::hardware::sysfs::{BlockDevice, KERNEL_SECTOR_BYTES};
 use crate::timeout;
 
 /// The sector size that is assumed where Linux reports none. Every file system accepts direct I/O
@@ -39,7 +39,7 @@ pub(super) struct DriveFacts {
 
 impl DriveFacts {
     /// Returns the facts that sysfs has. The drive is not opened.
-    pub fn from_sysfs(block: &Block) -> Self {
+    pub fn from_sysfs(block: &BlockDevice) -> Self {
         let model = if block.backing_file().is_some() {
             "loop device".to_owned()
         } else {
@@ -59,7 +59,7 @@ impl DriveFacts {
     }
 
     /// Returns all the facts of a device or file that is open for writing.
-    pub fn from_open_drive(controls: &Controls, metadata: &Metadata, size_bytes: u64) -> Self {
+    pub fn from_open_drive(controls: &DriveControls, metadata: &Metadata, size_bytes: u64) -> Self {
         match &controls.block {
             Some(block) => {
                 Self { size_bytes, ..Self::from_sysfs(block) }.with_capabilities(controls)
@@ -93,11 +93,11 @@ impl DriveFacts {
 
     /// Adds the drive's erase methods and write-cache support. These take commands to the drive,
     /// which are sent under a timeout.
-    pub fn with_capabilities(self, controls: &Controls) -> Self {
+    pub fn with_capabilities(self, controls: &DriveControls) -> Self {
         let controls = controls.clone();
         let query = move || Ok((controls.erase_support(), controls.write_cache_support()));
         match timeout::run_drive_command(query) {
-            Ok((Erasing { methods, obstacle }, cache)) => Self {
+            Ok((EraseSupport { methods, obstacle }, cache)) => Self {
                 erase_methods: methods.iter().map(|method| method.name().to_owned()).collect(),
                 erase_obstacle: obstacle,
                 cache: Some(cache.name().to_owned()),
@@ -125,7 +125,8 @@ impl DriveFacts {
             .iter()
             .filter_map(|method| find_by_name(&EraseMethod::NAMES, method))
             .collect();
-        let cache = self.cache.as_ref().and_then(|cache| find_by_name(&Cache::NAMES, cache));
+        let cache =
+            self.cache.as_ref().and_then(|cache| find_by_name(&WriteCacheSupport::NAMES, cache));
         let partial_sector_bytes = self.size_bytes % u64::from(self.sector_bytes);
 
         Drive {
@@ -142,7 +143,7 @@ impl DriveFacts {
             capacity_bytes: self.size_bytes - partial_sector_bytes,
             sector_bytes: self.sector_bytes,
             can_trim: self.can_trim,
-            erasing: Erasing { methods, obstacle: self.erase_obstacle.clone() },
+            erase_support: EraseSupport { methods, obstacle: self.erase_obstacle.clone() },
             cache: cache.unwrap_or_default(),
             machine: Some(crate::hardware::machine_description().to_owned()),
             outage: None,
@@ -162,7 +163,7 @@ pub(super) fn link_of_file(metadata: &Metadata) -> String {
 
 /// Names a device's link. A loop device has its backing file's link, and a drive has the PCI
 /// function above it. Any other device is a link by itself.
-pub(super) fn link_of_block_device(block: &Block) -> String {
+pub(super) fn link_of_block_device(block: &BlockDevice) -> String {
     if let Some(backing_file) = block.backing_file()
         && let Ok(metadata) = backing_file.metadata()
     {

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::sysfs::{Block, Bus};
+use crate::hardware::sysfs::{BlockDevice, Bus};
 
 /// What identifies a drive. Two identities are equal if they belong to the same drive, which does
 /// not always need every field to match. The variant and field names are in the enrolment file.
@@ -37,17 +37,17 @@ pub(super) enum Identity {
 #[derive(Debug)]
 pub(super) struct AttachedDevice {
     pub identity: Identity,
-    pub block: Block,
+    pub block: BlockDevice,
 }
 
 impl AttachedDevice {
     /// Returns every block device on this machine that has an identity.
     pub fn all() -> Vec<Self> {
-        Self::identify(&Block::all())
+        Self::identify(&BlockDevice::all())
     }
 
     /// Reads the identity of each of `blocks`, and leaves out the devices that have none.
-    pub fn identify(blocks: &[Block]) -> Vec<Self> {
+    pub fn identify(blocks: &[BlockDevice]) -> Vec<Self> {
         let mut attached = Vec::new();
         for block in blocks {
             if let Ok(identity) = Identity::from_sysfs(block) {
@@ -91,11 +91,12 @@ impl Identity {
     pub fn from_metadata(
         path: &Path,
         metadata: &Metadata,
-    ) -> Result<(Self, Option<Block>), &'static str> {
+    ) -> Result<(Self, Option<BlockDevice>), &'static str> {
         if !metadata.file_type().is_block_device() {
             return Ok((Self::from_file(path, metadata), None));
         }
-        let block = Block::from_device_number(metadata.rdev()).ok_or("it is no longer attached")?;
+        let block =
+            BlockDevice::from_device_number(metadata.rdev()).ok_or("it is no longer attached")?;
         Ok((Self::from_sysfs(&block)?, Some(block)))
     }
 
@@ -108,7 +109,7 @@ impl Identity {
     }
 
     /// Returns the identity of a whole block device, or the reason why it has none.
-    pub fn from_sysfs(block: &Block) -> Result<Self, &'static str> {
+    pub fn from_sysfs(block: &BlockDevice) -> Result<Self, &'static str> {
         if block.is_partition() {
             return Err("it is a partition; enroll the whole drive, and use `span` and `offset`");
         }
@@ -128,7 +129,7 @@ impl Identity {
 
     /// Behind USB, only the serial number in the ATA IDENTIFY DEVICE data is surely the drive's
     /// own.
-    fn from_usb_drive(block: &Block) -> Result<Self, &'static str> {
+    fn from_usb_drive(block: &BlockDevice) -> Result<Self, &'static str> {
         let Some(serial) = block.ata_serial() else {
             let (boot_id, diskseq) = boot_id_and_diskseq(block)?;
             return Ok(Self::Usb { boot_id, diskseq });
@@ -136,7 +137,7 @@ impl Identity {
         Ok(Self::Disk { model: block.model(), serial: Some(serial), wwn: None, namespace: None })
     }
 
-    fn from_serial_and_wwn(block: &Block) -> Result<Self, &'static str> {
+    fn from_serial_and_wwn(block: &BlockDevice) -> Result<Self, &'static str> {
         let serial = block.serial();
         let wwn = block.read_text("wwid").or_else(|| block.read_text("device/wwid"));
         if serial.is_none() && wwn.is_none() {
@@ -226,7 +227,7 @@ fn birth_time_unix_ns(metadata: &Metadata) -> Option<u64> {
 
 /// Returns the id of this boot and the device's disk sequence number, which together identify one
 /// attachment of a device.
-fn boot_id_and_diskseq(block: &Block) -> Result<(String, u64), &'static str> {
+fn boot_id_and_diskseq(block: &BlockDevice) -> Result<(String, u64), &'static str> {
     let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id");
     match (boot_id, block.read_number("diskseq")) {
         (Ok(boot_id), Some(diskseq)) => Ok((boot_id.trim().to_owned(), diskseq)),
@@ -237,16 +238,16 @@ fn boot_id_and_diskseq(block: &Block) -> Result<(String, u64), &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::hardware::sysfs::tests::block;
+    use crate::hardware::sysfs::tests::fake_block_device;
 
-    fn fake_nvme(root: &Path, name: &str, serial: &str, namespace: &str) -> Block {
+    fn fake_nvme(root: &Path, name: &str, serial: &str, namespace: &str) -> BlockDevice {
         let attributes =
             [("device/model", "Fast  \n"), ("device/serial", serial), ("nsid", namespace)];
-        block(root, name, &attributes)
+        fake_block_device(root, name, &attributes)
     }
 
     /// Makes namespace 1 of the drive with serial number `A`, under this `name` and `wwid`.
-    fn fake_nvme_with_wwid(root: &Path, name: &str, wwid: &str) -> Block {
+    fn fake_nvme_with_wwid(root: &Path, name: &str, wwid: &str) -> BlockDevice {
         let drive = fake_nvme(root, name, "A", "1");
         fs::write(drive.folder.join("wwid"), wwid).unwrap();
         drive
@@ -258,7 +259,8 @@ mod tests {
         let after = tempfile::tempdir().unwrap();
         let enrolled = fake_nvme(before.path(), "nvme0n1", "A", "1");
         let enrolled = Identity::from_sysfs(&enrolled).unwrap();
-        let locate = |blocks: &[Block]| enrolled.locate_among(&AttachedDevice::identify(blocks));
+        let locate =
+            |blocks: &[BlockDevice]| enrolled.locate_among(&AttachedDevice::identify(blocks));
 
         let other_drive = fake_nvme(after.path(), "nvme0n1", "B", "1");
         let other_namespace = fake_nvme(after.path(), "nvme1n1", "A", "2");
@@ -298,7 +300,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let volume = |name, wwid| {
             let attributes = [("device/serial", "controller"), ("device/wwid", wwid)];
-            Identity::from_sysfs(&block(root.path(), name, &attributes)).unwrap()
+            Identity::from_sysfs(&fake_block_device(root.path(), name, &attributes)).unwrap()
         };
         assert_ne!(volume("sda", "naa.1"), volume("sdb", "naa.2"));
     }
@@ -306,15 +308,16 @@ mod tests {
     #[test]
     fn a_scsi_serial_is_read_from_its_vpd_page_without_the_header_or_padding() {
         let root = tempfile::tempdir().unwrap();
-        let sata = block(root.path(), "sda", &[("device/vpd_pg80", "\0\x7f\0\x08  S3Z9  ")]);
+        let sata =
+            fake_block_device(root.path(), "sda", &[("device/vpd_pg80", "\0\x7f\0\x08  S3Z9  ")]);
         assert_eq!(sata.serial().as_deref(), Some("S3Z9"));
     }
 
     #[test]
     fn a_drive_with_a_blank_serial_and_a_partition_have_no_identity() {
         let root = tempfile::tempdir().unwrap();
-        let blank_serial = block(root.path(), "sdb", &[("device/serial", " \n")]);
-        let partition = block(root.path(), "sda1", &[("partition", "1")]);
+        let blank_serial = fake_block_device(root.path(), "sdb", &[("device/serial", " \n")]);
+        let partition = fake_block_device(root.path(), "sda1", &[("partition", "1")]);
         assert!(Identity::from_sysfs(&blank_serial).is_err());
         assert!(Identity::from_sysfs(&partition).is_err());
     }

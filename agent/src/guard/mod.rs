@@ -32,13 +32,13 @@ use std::io;
 use std::path::Path;
 
 pub(crate) use claim::Claim;
-pub use contents::Contents;
+pub use contents::DriveContents;
 pub use enrolment::Enrolment;
 pub use enrolments::{Candidate, Enrolments};
 pub(crate) use records::Quarantine;
-pub use scan::Sighting;
+pub use scan::ScannedDrive;
 use ssdrig_model::event::{Halt, Outcome};
-pub(crate) use watch::{FreedBlocks, Watch};
+pub(crate) use watch::{DriveWatch, FreedBlocks};
 
 /// Returns the error for a drive that the guard does not allow ssdrig to use.
 fn refused(reason: impl Display) -> Halt {

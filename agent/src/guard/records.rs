@@ -71,7 +71,7 @@ impl DriveRecords {
     fn write(&self, extension: &str, record: &impl Serialize) -> Result<(), String> {
         let path = self.path(extension);
         let text = toml::to_string(record).expect("a record is a table");
-        files::write_whole(&path, files::with_checksum(&text).as_bytes())
+        files::write_atomically(&path, files::with_checksum(&text).as_bytes())
             .map_err(|error| path_error(&path, error))?;
         Ok(())
     }
@@ -125,8 +125,7 @@ impl DriveRecords {
 
     /// Returns whether the write cache was on before a run changed it, or `None` if there is no
     /// change to undo.
-    // RENAME: original_write_cache
-    pub fn write_cache_as_found(&self) -> Result<Option<bool>, String> {
+    pub fn original_write_cache(&self) -> Result<Option<bool>, String> {
         match self.read::<WriteCacheRecord>(WRITE_CACHE_EXTENSION) {
             Ok(record) => Ok(record.map(|record| record.was_on)),
             Err(why) => Err(format!(
@@ -139,8 +138,7 @@ impl DriveRecords {
 
     /// Records durably whether the write cache was on, before a run changes it. `None` removes the
     /// record, once the setting has been restored.
-    // RENAME: set_original_write_cache
-    pub fn set_write_cache_as_found(&self, was_on: Option<bool>) -> Result<(), String> {
+    pub fn set_original_write_cache(&self, was_on: Option<bool>) -> Result<(), String> {
         match was_on {
             Some(was_on) => self.write(WRITE_CACHE_EXTENSION, &WriteCacheRecord { was_on }),
             None => self.remove(WRITE_CACHE_EXTENSION),
@@ -193,6 +191,6 @@ impl DriveRecords {
     /// Removes the quarantine and write-cache records of the drive that had this name.
     pub(super) fn clear(&self) -> Result<(), String> {
         self.set_quarantine(None)?;
-        self.set_write_cache_as_found(None)
+        self.set_original_write_cache(None)
     }
 }

@@ -10,13 +10,12 @@ use super::facts::DriveFacts;
 use super::identity::{AttachedDevice, Identity};
 use super::users::other_users;
 use super::{Enrolment, Enrolments};
-use crate::hardware::Controls;
-use crate::hardware::sysfs::{Block, Bus};
+use crate::hardware::DriveControls;
+use crate::hardware::sysfs::{BlockDevice, Bus};
 
 /// One drive that a scan found.
 #[derive(Debug)]
-// RENAME: ScannedDrive
-pub struct Sighting {
+pub struct ScannedDrive {
     /// The drive's node in `/dev`.
     pub path: PathBuf,
     /// The drive's description, under its enrolled name if it has one, and otherwise the kernel's.
@@ -25,16 +24,16 @@ pub struct Sighting {
     /// A clause for each mount, volume or process that is using the drive.
     pub users: Vec<String>,
     /// Why the drive cannot be told from another one, and so cannot be enrolled.
-    // RENAME: identity_problem
-    pub doubt: Option<String>,
+    pub identity_problem: Option<String>,
     /// Why the kernel would refuse writes to the drive, or `None` if it would accept them.
     pub write_obstacle: Option<&'static str>,
 }
 
 impl Enrolments {
     /// Returns every drive and attached loop device on this machine, as drives of `host`.
-    pub fn scan(&self, host: &str) -> Vec<Sighting> {
-        let mut blocks: Vec<_> = Block::all().into_iter().filter(Block::is_drive).collect();
+    pub fn scan(&self, host: &str) -> Vec<ScannedDrive> {
+        let mut blocks: Vec<_> =
+            BlockDevice::all().into_iter().filter(BlockDevice::is_drive).collect();
         // Shorter names come first, so that `sdz` is before `sdaa`, and `loop2` before `loop10`.
         blocks.sort_by_key(|block| {
             let name = block.name();
@@ -49,11 +48,11 @@ impl Enrolments {
 }
 
 fn scan_drive(
-    block: &Block,
+    block: &BlockDevice,
     host: &str,
     attached: &[AttachedDevice],
     enrolments: &[Enrolment],
-) -> Sighting {
+) -> ScannedDrive {
     let path = block.dev_path();
     let identity = Identity::from_sysfs(block);
     let mut drive = read_facts(block).to_drive(host, &block.name(), identity.as_ref().ok());
@@ -74,18 +73,18 @@ fn scan_drive(
         Ok(identity) => identity.locate_among(attached).err(),
         Err(why) => Some(why.to_owned()),
     };
-    Sighting {
+    ScannedDrive {
         path,
         drive,
         is_enrolled: enrolment.is_some(),
         users,
-        doubt: identity_problem,
+        identity_problem,
         write_obstacle,
     }
 }
 
 /// Reads a drive's facts from sysfs, and asks the drive for its capabilities where that is safe.
-fn read_facts(block: &Block) -> DriveFacts {
+fn read_facts(block: &BlockDevice) -> DriveFacts {
     let facts = DriveFacts::from_sysfs(block);
     // These devices take no NVMe, ATA or SCSI commands.
     if matches!(block.bus(), None | Some(Bus::Loop | Bus::Virtio)) {
@@ -102,5 +101,5 @@ fn read_facts(block: &Block) -> DriveFacts {
     if file.try_lock_shared().is_err() {
         return facts.with_unknown_capabilities("it is in a run, and was not queried".to_owned());
     }
-    facts.with_capabilities(&Controls { file: Arc::new(file), block: Some(block.clone()) })
+    facts.with_capabilities(&DriveControls { file: Arc::new(file), block: Some(block.clone()) })
 }

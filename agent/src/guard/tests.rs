@@ -9,15 +9,14 @@ use tempfile::TempDir;
 use super::*;
 
 /// A temporary home with a 1 MiB file in it, which stands in for a drive.
-// RENAME: TestHome
-pub struct Bench {
+pub struct TestHome {
     pub folder: TempDir,
     /// The path of the 1 MiB file.
     pub path: PathBuf,
     pub enrolments: Enrolments,
 }
 
-impl Bench {
+impl TestHome {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("disk.img");
@@ -33,7 +32,7 @@ impl Bench {
     }
 
     fn examine(&self, name: &str) -> Result<Candidate, Halt> {
-        self.enrolments.consider(&self.path, name)
+        self.enrolments.examine(&self.path, name)
     }
 
     fn enroll(&self) {
@@ -55,7 +54,7 @@ impl Bench {
 
 #[test]
 fn a_drive_has_one_holder_at_a_time() {
-    let home = Bench::enrolled();
+    let home = TestHome::enrolled();
     let claim = home.enrolments.claim("disk").unwrap();
     assert!(home.refusal().contains("in use"));
     drop(claim);
@@ -64,7 +63,7 @@ fn a_drive_has_one_holder_at_a_time() {
 
 #[test]
 fn only_an_enrolled_name_can_be_claimed() {
-    let home = Bench::enrolled();
+    let home = TestHome::enrolled();
     for name in ["other", "../drives/disk", home.path.to_str().unwrap()] {
         assert_eq!(home.enrolments.claim(name).unwrap_err().outcome, Outcome::Refused);
     }
@@ -74,7 +73,7 @@ fn only_an_enrolled_name_can_be_claimed() {
 
 #[test]
 fn a_file_that_was_deleted_replaced_or_resized_is_refused() {
-    let home = Bench::enrolled();
+    let home = TestHome::enrolled();
     home.open_directly().set_len(2 << 20).unwrap();
     assert!(home.refusal().contains("had 1048576 when it was enrolled"));
 
@@ -92,7 +91,7 @@ fn a_file_that_was_deleted_replaced_or_resized_is_refused() {
 
 #[test]
 fn a_file_system_that_came_after_the_enrolment_is_refused_until_it_is_enrolled_again() {
-    let home = Bench::enrolled();
+    let home = TestHome::enrolled();
     home.open_directly().write_all_at(b"XFSB first", 0).unwrap();
     assert!(home.refusal().contains("an XFS file system"));
     home.enroll();
@@ -103,7 +102,7 @@ fn a_file_system_that_came_after_the_enrolment_is_refused_until_it_is_enrolled_a
 
 #[test]
 fn a_file_system_that_came_later_inside_an_old_partition_table_is_refused() {
-    let home = Bench::new();
+    let home = TestHome::new();
     home.open_directly().set_len(2 << 20).unwrap();
     home.open_directly().write_all_at(b"EFI PART", 512).unwrap();
     home.enroll();
@@ -113,7 +112,7 @@ fn a_file_system_that_came_later_inside_an_old_partition_table_is_refused() {
 
 #[test]
 fn test_data_that_contains_a_short_magic_number_is_not_a_signature() {
-    let home = Bench::enrolled();
+    let home = TestHome::enrolled();
     let mut data = vec![0; 8192];
     crate::pattern::Pattern::with_nonce(7).fill(&mut data, 0, 1, 512);
     // These are the magic numbers of an MBR and of an ext superblock.
@@ -125,7 +124,7 @@ fn test_data_that_contains_a_short_magic_number_is_not_a_signature() {
 
 #[test]
 fn a_short_pattern_that_repeats_a_weak_magic_number_is_not_a_signature() {
-    let home = Bench::enrolled();
+    let home = TestHome::enrolled();
     for pattern in [&b"JM"[..], b"HM\x01\x00", b"+UD\x00", b"\x7f\x13\x00\x00"] {
         home.open_directly().write_all_at(&pattern.repeat((1 << 20) / pattern.len()), 0).unwrap();
         home.enrolments.claim("disk").unwrap();
@@ -134,7 +133,7 @@ fn a_short_pattern_that_repeats_a_weak_magic_number_is_not_a_signature() {
 
 #[test]
 fn one_byte_far_into_a_sparse_file_counts_as_data() {
-    let home = Bench::new();
+    let home = TestHome::new();
     home.open_directly().set_len(1 << 36).unwrap();
     assert!(!home.examine("disk").unwrap().contents.holds_data);
     home.open_directly().write_all_at(&[0; 4096], 12_340_000_000).unwrap();
@@ -144,7 +143,7 @@ fn one_byte_far_into_a_sparse_file_counts_as_data() {
 
 #[test]
 fn a_drive_has_one_name_and_a_name_has_one_drive() {
-    let home = Bench::enrolled();
+    let home = TestHome::enrolled();
     assert!(home.examine("twin").unwrap_err().reason.contains("enrolled already, as disk"));
     let taken = home.enrolments.check_name("DISK", &home.folder.path().join("other.img"));
     assert!(taken.unwrap_err().reason.contains("is taken"));
@@ -152,30 +151,30 @@ fn a_drive_has_one_name_and_a_name_has_one_drive() {
 
 #[test]
 fn a_name_does_not_pass_to_another_drive_during_a_run() {
-    let home = Bench::enrolled();
+    let home = TestHome::enrolled();
     let claim = home.enrolments.claim("disk").unwrap();
     let other = home.path.with_file_name("other.img");
     Enrolments::create_file(&other, 1 << 20).unwrap();
-    let mut candidate = home.enrolments.consider(&other, "spare").unwrap();
+    let mut candidate = home.enrolments.examine(&other, "spare").unwrap();
     home.enrolments.remove("disk").unwrap();
-    assert!(home.enrolments.consider(&other, "disk").unwrap_err().reason.contains("is in use"));
+    assert!(home.enrolments.examine(&other, "disk").unwrap_err().reason.contains("is in use"));
 
     // If the name is made to point at the other drive anyway, the run notices.
     candidate.enrolment.name = "disk".into();
     candidate.enrolment.save(&claim.records).unwrap();
-    assert!(claim.is_withdrawn());
+    assert!(claim.is_unenrolled());
 }
 
 #[test]
 fn creating_a_file_never_replaces_an_existing_one() {
-    let home = Bench::new();
+    let home = TestHome::new();
     assert_eq!(Enrolments::create_file(&home.path, 4 << 20).unwrap_err().outcome, Outcome::Refused);
     assert_eq!(home.path.metadata().unwrap().len(), 1 << 20);
 }
 
 #[test]
 fn an_enrolment_of_a_newer_format_is_refused() {
-    let home = Bench::enrolled();
+    let home = TestHome::enrolled();
     let path = home.folder.path().join("drives/disk.toml");
     fs::write(&path, fs::read_to_string(&path).unwrap().replace("format = 1", "format = 2"))
         .unwrap();
@@ -184,7 +183,7 @@ fn an_enrolment_of_a_newer_format_is_refused() {
 
 #[test]
 fn a_watch_notices_a_file_that_was_truncated_and_grew_back_or_was_deleted() {
-    let home = Bench::enrolled();
+    let home = TestHome::enrolled();
     let claim = home.enrolments.claim("disk").unwrap();
     home.open_directly().write_all_at(&[1; 1 << 20], 0).unwrap();
     let mut watch = claim.watch(FreedBlocks::Unexpected);

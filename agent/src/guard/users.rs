@@ -12,14 +12,14 @@ use rustix::fs::Dev;
 use ssdrig_model::text::printable;
 
 use crate::hardware::FileId;
-use crate::hardware::sysfs::{Block, list_folder, parse_device_number};
+use crate::hardware::sysfs::{BlockDevice, list_folder, parse_device_number};
 
 /// A message quotes at most this many characters of a process's command line.
 const MAX_COMMAND_CHARS: usize = 100;
 
 /// Describes each user of a drive other than this process, with a clause such as "/dev/sda1 is
 /// mounted on /mnt". `block` is the drive's entry in sysfs, or `None` for a file.
-pub(super) fn other_users(metadata: &Metadata, block: Option<&Block>) -> Vec<String> {
+pub(super) fn other_users(metadata: &Metadata, block: Option<&BlockDevice>) -> Vec<String> {
     let aliases = DriveAliases::find(metadata, block);
     let mut users = aliases.mounts();
     users.extend(aliases.volumes());
@@ -33,14 +33,14 @@ pub(super) fn other_users(metadata: &Metadata, block: Option<&Block>) -> Vec<Str
 struct DriveAliases {
     /// The device and its partitions. For a loop device on top of another device, that device and
     /// its partitions are here too.
-    devices: Vec<Block>,
+    devices: Vec<BlockDevice>,
     /// The file or device node itself, a loop device's backing file, and the node of each of
     /// `devices`.
     files: Vec<FileId>,
 }
 
 impl DriveAliases {
-    fn find(metadata: &Metadata, block: Option<&Block>) -> Self {
+    fn find(metadata: &Metadata, block: Option<&BlockDevice>) -> Self {
         let mut devices = Vec::new();
         let mut files = vec![FileId::from(metadata)];
         if let Some(block) = block {
@@ -111,9 +111,9 @@ impl DriveAliases {
     }
 
     /// Describes each loop device that is backed by the drive, other than the drive's `own` device.
-    fn loop_devices(&self, own: Option<&Block>) -> Vec<String> {
+    fn loop_devices(&self, own: Option<&BlockDevice>) -> Vec<String> {
         let mut users = Vec::new();
-        for device in Block::all() {
+        for device in BlockDevice::all() {
             if Some(&device) == own {
                 continue;
             }
@@ -192,7 +192,7 @@ impl Mount {
         Some(Self { device_number, source_device_number, mount_point })
     }
 
-    fn is_from(&self, device: &Block) -> bool {
+    fn is_from(&self, device: &BlockDevice) -> bool {
         let Some(number) = device.device_number() else { return false };
         // Btrfs gives a mount a device number of its own, so only the source names the real device.
         number == self.device_number || Some(number) == self.source_device_number
@@ -200,12 +200,12 @@ impl Mount {
 }
 
 /// Returns the block device behind a loop device, if it is backed by a device and not by a file.
-fn backing_device(block: &Block) -> Option<Block> {
+fn backing_device(block: &BlockDevice) -> Option<BlockDevice> {
     let metadata = block.backing_file()?.metadata().ok()?;
     if !metadata.file_type().is_block_device() {
         return None;
     }
-    Block::from_device_number(metadata.rdev())
+    BlockDevice::from_device_number(metadata.rdev())
 }
 
 /// Undoes the octal escape with which `/proc` writes a space in a path.

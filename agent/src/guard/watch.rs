@@ -32,15 +32,14 @@ pub(crate) enum FreedBlocks {
 /// The engine's access to a claimed drive for one step: the descriptor to do I/O on, and a
 /// [`check`](Self::check) to poll for the loss of the drive.
 #[derive(Debug)]
-// RENAME: DriveWatch
-pub(crate) struct Watch<'a> {
+pub(crate) struct DriveWatch<'a> {
     claim: &'a Claim,
     /// The highest number of 512-byte blocks that the file has had allocated. It is `None` where
     /// ssdrig's own I/O can make that number fall.
     peak_allocated_blocks: Option<u64>,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> DriveWatch<'a> {
     /// Returns a watch that also takes a fall in a file's allocated blocks for a truncation.
     pub(super) fn new(claim: &'a Claim) -> Self {
         // ZFS counts a file's blocks after compression, so there ssdrig's own writes can free some.
@@ -72,7 +71,7 @@ impl<'a> Watch<'a> {
 
         // A loop device turns most errors of its backing file into a plain EIO, so the state of the
         // file system is checked directly.
-        let path = match self.claim.block() {
+        let path = match self.claim.block_device() {
             Some(block) => block.backing_file()?,
             None => self.claim.path().to_owned(),
         };

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use ssdrig_model::drive::{EraseMethod, Erasing};
+use ssdrig_model::drive::{EraseMethod, EraseSupport};
 
 use super::EraseError;
 use super::passthrough::{Passthrough, ScsiData};
@@ -104,10 +104,10 @@ impl<'a> AtaDrive<'a> {
 
     /// Returns whether the drive offers a secure erase. Fails with the reason if the drive supports
     /// one but cannot do it now.
-    pub fn erase_support(&self) -> Result<Erasing, String> {
+    pub fn erase_support(&self) -> Result<EraseSupport, String> {
         let status = self.identify_word(SECURITY_STATUS_WORD)?;
         if status & SECURITY_SUPPORTED == 0 {
-            return Ok(Erasing::default());
+            return Ok(EraseSupport::default());
         }
         if status & SECURITY_FROZEN != 0 {
             let advice = "plug it in again, or suspend and wake the machine";
@@ -122,7 +122,7 @@ impl<'a> AtaDrive<'a> {
                  --security-disable {PASSWORD} DEVICE` clears that)"
             ));
         }
-        Ok(Erasing { methods: vec![EraseMethod::SecureErase], obstacle: None })
+        Ok(EraseSupport { methods: vec![EraseMethod::SecureErase], obstacle: None })
     }
 
     /// Returns the drive's estimate of the time for a secure erase, if it gives one.

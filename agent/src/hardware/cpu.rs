@@ -30,8 +30,7 @@ pub(crate) struct CpuMeter {
 }
 
 /// Returns the name that a thread must have for its CPU time to count as the calling worker's.
-// RENAME: io_thread_name
-pub(crate) fn helper_name() -> String {
+pub(crate) fn io_thread_name() -> String {
     // The link's target is `PID/task/TID`.
     let target = fs::read_link(THIS_THREAD).unwrap_or_default();
     let thread_id = target.file_name().unwrap_or_default();
@@ -67,7 +66,7 @@ impl CpuMeter {
 /// Returns the CPU demand of each I/O thread that serves the calling thread.
 fn io_thread_demands() -> Vec<Duration> {
     let threads_folder = Path::new("/proc/self/task");
-    let own_io_thread_name = helper_name();
+    let own_io_thread_name = io_thread_name();
 
     let mut demands = Vec::new();
     for thread_folder in list_folder(threads_folder) {
@@ -146,7 +145,10 @@ mod tests {
                 }
             };
             std::thread::scope(|scope| {
-                std::thread::Builder::new().name(helper_name()).spawn_scoped(scope, spin).unwrap();
+                std::thread::Builder::new()
+                    .name(io_thread_name())
+                    .spawn_scoped(scope, spin)
+                    .unwrap();
                 let other_worker = scope.spawn(share_while_sleeping);
                 let with_io_thread = share_while_sleeping();
                 let alone = other_worker.join().unwrap();

@@ -27,11 +27,11 @@ use memmap2::MmapMut;
 use rustix::fs::{SeekFrom, seek};
 use ssdrig_model::drive::EraseMethod;
 
-use super::Controls;
+use super::DriveControls;
 use super::ata::{AtaDrive, UNLOCK_ADVICE};
 use super::nvme::NvmeDrive;
 use super::passthrough::Passthrough;
-use crate::pattern::{Found, Pattern, SECTOR_BYTES};
+use crate::pattern::{FoundData, Pattern, SECTOR_BYTES};
 
 /// This many marks are spread evenly from the start of the drive to its end.
 const MARK_COUNT: u64 = 64;
@@ -51,8 +51,7 @@ const UNESTIMATED_SECURE_ERASE_DEADLINE: Duration = Duration::from_secs(24 * 360
 
 /// An erase that the drive offers, ready to be performed. The [module](self) has the contract.
 #[derive(Debug, Clone, Copy)]
-// RENAME: PreparedErase
-pub(crate) struct Erase {
+pub(crate) struct PreparedErase {
     method: EraseMethod,
     /// The drive's own estimate of how long the erase takes, if it gives one.
     estimate: Option<Duration>,
@@ -103,12 +102,11 @@ impl From<EraseError> for String {
 /// How much of an erase the drive reports as done. The erasing thread sets it, and another reads
 /// it.
 #[derive(Debug, Default)]
-// RENAME: EraseProgress
-pub(crate) struct Progress {
+pub(crate) struct EraseProgress {
     thousandths: AtomicU32,
 }
 
-impl Progress {
+impl EraseProgress {
     /// Sets the share that is done, from 0 to 1.
     pub(super) fn set(&self, share: f64) {
         self.thousandths.store((share * 1000.0) as u32, Ordering::Relaxed);
@@ -120,7 +118,7 @@ impl Progress {
     }
 }
 
-impl Erase {
+impl PreparedErase {
     pub(super) fn new(method: EraseMethod, estimate: Option<Duration>) -> Self {
         let deadline = match estimate {
             Some(estimate) => MIN_DEADLINE.max(2 * estimate),
@@ -131,7 +129,7 @@ impl Erase {
     }
 
     /// Returns the share of the erase that is done, from 0 to 1.
-    pub fn share_done(self, progress: &Progress, elapsed: Duration) -> f64 {
+    pub fn share_done(self, progress: &EraseProgress, elapsed: Duration) -> f64 {
         // An ATA drive reports no progress, so its share is derived from its estimate.
         if self.method == EraseMethod::SecureErase
             && let Some(estimate) = self.estimate
@@ -142,8 +140,7 @@ impl Erase {
     }
 
     /// Returns what an operator must know about the drive if ssdrig does not see this erase end.
-    // RENAME: interruption_warning
-    pub fn caution(self) -> String {
+    pub fn interruption_warning(self) -> String {
         let advice = match self.method {
             EraseMethod::Format => "It may still be formatting, or need another format",
             EraseMethod::Sanitize => {
@@ -156,7 +153,11 @@ impl Erase {
 
     /// Writes the marks, erases the drive, and checks that the marks are gone. This blocks for the
     /// whole erase.
-    pub fn perform(self, controls: &Controls, progress: &Progress) -> Result<(), EraseError> {
+    pub fn perform(
+        self,
+        controls: &DriveControls,
+        progress: &EraseProgress,
+    ) -> Result<(), EraseError> {
         self.perform_through(&*controls.file, &controls.file, progress)
     }
 
@@ -166,7 +167,7 @@ impl Erase {
         self,
         passthrough: &dyn Passthrough,
         file: &File,
-        progress: &Progress,
+        progress: &EraseProgress,
     ) -> Result<(), EraseError> {
         use EraseError::{Failed, Refused};
 
@@ -239,7 +240,7 @@ impl EraseMarks {
             file.read_exact_at(&mut self.buffer, offset)?;
             let mut survives = false;
             self.pattern.recognise(&self.buffer, offset, &mut |_, found| {
-                survives |= found == Found::Written(MARK_WRITE_NUMBER)
+                survives |= found == FoundData::Written(MARK_WRITE_NUMBER)
             });
             if survives {
                 surviving.push(offset);

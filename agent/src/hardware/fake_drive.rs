@@ -11,7 +11,7 @@ use std::time::Duration;
 use ssdrig_model::drive::EraseMethod;
 
 use super::passthrough::{NvmeCommand, NvmeCompletion, Passthrough, ScsiData};
-use super::{Erase, EraseError, Progress};
+use super::{EraseError, EraseProgress, PreparedErase};
 
 const CAPACITY_BYTES: u64 = 8 << 20;
 
@@ -88,7 +88,11 @@ impl FakeDrive {
 
     /// Runs ssdrig's whole erase sequence against this drive.
     pub fn erase(&self, method: EraseMethod) -> Result<(), EraseError> {
-        Erase::new(method, None).perform_through(self, &self.file, &Progress::default())
+        PreparedErase::new(method, None).perform_through(
+            self,
+            &self.file,
+            &EraseProgress::default(),
+        )
     }
 
     /// Returns the namespace id and Dword 10 of each NVMe command received with this `opcode`.

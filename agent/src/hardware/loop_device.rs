@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::ioctl::{Getter, Opcode, ioctl};
 
-use super::sysfs::Block;
+use super::sysfs::BlockDevice;
 
 const LOOP_GET_STATUS64: Opcode = 0x4c05;
 
@@ -33,7 +33,7 @@ impl From<&Metadata> for FileId {
     }
 }
 
-impl Block {
+impl BlockDevice {
     /// Identifies the backing file, if this is an attached loop device.
     ///
     /// The device itself is asked, because sysfs has only the path by which the file was attached.

@@ -25,26 +25,25 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
-pub(crate) use erase::{Erase, EraseError, Progress};
+pub(crate) use erase::{EraseError, EraseProgress, PreparedErase};
 pub(crate) use loop_device::FileId;
-use ssdrig_model::drive::{Cache, EraseMethod, Erasing};
+use ssdrig_model::drive::{EraseMethod, EraseSupport, WriteCacheSupport};
 use ssdrig_model::health::Health;
 
 use self::ata::AtaDrive;
 use self::nvme::NvmeDrive;
-use self::sysfs::{Block, Bus};
+use self::sysfs::{BlockDevice, Bus};
 
 /// A handle for sending commands to an open drive. Commands go through the descriptor and not the
 /// drive's name, so they cannot reach another drive. Only smartctl, which just reads, gets a name.
 #[derive(Debug, Clone)]
-// RENAME: DriveControls
-pub(crate) struct Controls {
+pub(crate) struct DriveControls {
     pub file: Arc<File>,
     /// The drive's entry in sysfs, or `None` if the drive is a regular file.
-    pub block: Option<Block>,
+    pub block: Option<BlockDevice>,
 }
 
-impl Controls {
+impl DriveControls {
     fn bus(&self) -> Option<Bus> {
         self.block.as_ref()?.bus()
     }
@@ -58,24 +57,24 @@ impl Controls {
     }
 
     /// Returns the erase methods that can be used on the drive now, and why any other cannot.
-    pub fn erase_support(&self) -> Erasing {
+    pub fn erase_support(&self) -> EraseSupport {
         let support = match self.bus() {
             Some(Bus::Nvme) => self.nvme().and_then(|nvme| nvme.erase_support()),
             Some(Bus::Sata) => self.ata().erase_support(),
             Some(Bus::Usb) => {
                 Err("a USB bridge may break off an erase, and leave the drive locked".to_owned())
             }
-            _ => Ok(Erasing::default()),
+            _ => Ok(EraseSupport::default()),
         };
-        support.unwrap_or_else(|why| Erasing { methods: Vec::new(), obstacle: Some(why) })
+        support.unwrap_or_else(|why| EraseSupport { methods: Vec::new(), obstacle: Some(why) })
     }
 
     /// Checks that the drive can be erased by `method` now, and works out a deadline. Nothing on
     /// the drive is changed. The [`erase`] module says what the caller must do next.
-    pub fn prepare_erase(&self, method: EraseMethod) -> Result<Erase, String> {
+    pub fn prepare_erase(&self, method: EraseMethod) -> Result<PreparedErase, String> {
         // The drive is asked again, because it may have been frozen or given another namespace
         // since the run began.
-        let Erasing { methods, obstacle } = self.erase_support();
+        let EraseSupport { methods, obstacle } = self.erase_support();
         if !methods.contains(&method) {
             return Err(obstacle.unwrap_or_else(|| format!("it has no {}", method.name())));
         }
@@ -84,27 +83,30 @@ impl Controls {
             EraseMethod::Sanitize => self.nvme()?.sanitize_estimate()?,
             EraseMethod::SecureErase => self.ata().erase_estimate()?,
         };
-        Ok(Erase::new(method, estimate))
+        Ok(PreparedErase::new(method, estimate))
     }
 
     /// Returns whether the drive has a volatile write cache that ssdrig can switch.
-    pub fn write_cache_support(&self) -> Cache {
+    pub fn write_cache_support(&self) -> WriteCacheSupport {
         if self.bus() == Some(Bus::Nvme) {
             if self.nvme().is_ok_and(|nvme| !nvme.has_write_cache()) {
-                return Cache::Absent;
+                return WriteCacheSupport::Absent;
             }
             // The setting belongs to the controller, so it would change for other namespaces too.
             let is_only_namespace = self.nvme().and_then(|nvme| nvme.other_namespace()) == Ok(None);
             if !is_only_namespace {
-                return Cache::Unknown;
+                return WriteCacheSupport::Unknown;
             }
         }
-        if self.write_cache().is_some() { Cache::Switchable } else { Cache::Unknown }
+        if self.is_write_cache_on().is_some() {
+            WriteCacheSupport::Switchable
+        } else {
+            WriteCacheSupport::Unknown
+        }
     }
 
     /// Returns whether the volatile write cache is on, or `None` if that cannot be known.
-    // RENAME: is_write_cache_on
-    pub fn write_cache(&self) -> Option<bool> {
+    pub fn is_write_cache_on(&self) -> Option<bool> {
         match self.bus()? {
             Bus::Nvme => self.nvme().ok()?.is_write_cache_on().ok(),
             Bus::Sata | Bus::Sas | Bus::Scsi => {
@@ -120,7 +122,7 @@ impl Controls {
     /// Turns the volatile write cache on or off, and checks that the drive obeyed. The drive is not
     /// asked to save the setting, so a power cycle undoes it.
     pub fn set_write_cache(&self, on: bool) -> Result<(), String> {
-        if self.write_cache() == Some(on) {
+        if self.is_write_cache_on() == Some(on) {
             return Ok(());
         }
         match &self.block {
@@ -129,7 +131,7 @@ impl Controls {
             }
             _ => self.nvme()?.set_write_cache(on)?,
         }
-        if self.write_cache() != Some(on) {
+        if self.is_write_cache_on() != Some(on) {
             return Err("it ignored the command".to_owned());
         }
         Ok(())
@@ -137,7 +139,7 @@ impl Controls {
 
     /// Sets the write cache of a drive that Linux treats as a SCSI disk, as it does SATA drives.
     /// The kernel must then read the setting again, to know whether to send flushes.
-    fn set_scsi_write_cache(&self, block: &Block, on: bool) -> Result<(), String> {
+    fn set_scsi_write_cache(&self, block: &BlockDevice, on: bool) -> Result<(), String> {
         let cannot_rescan = |error| format!("the kernel cannot be told of the change: {error}");
 
         // `rescan` is opened first. A user who may not write to it then fails before the drive has

@@ -10,7 +10,7 @@ use ssdrig_model::health::Health;
 use super::ata::AtaDrive;
 use super::fake_drive::{FakeDrive, ScsiCommand};
 use super::nvme::NvmeDrive;
-use super::{Erase, EraseError, Progress, scsi};
+use super::{EraseError, EraseProgress, PreparedErase, scsi};
 
 const FORMAT_NVM: u8 = 0x80;
 const SANITIZE: u8 = 0x84;
@@ -70,8 +70,11 @@ fn a_controller_that_cannot_list_the_namespaces_of_other_controllers_is_not_sani
 #[test]
 fn a_sanitize_is_polled_for_its_progress_until_it_completes() {
     let drive = FakeDrive::new();
-    let progress = Progress::default();
-    assert_eq!(Erase::new(Sanitize, None).perform_through(&drive, &drive.file, &progress), Ok(()));
+    let progress = EraseProgress::default();
+    assert_eq!(
+        PreparedErase::new(Sanitize, None).perform_through(&drive, &drive.file, &progress),
+        Ok(())
+    );
     assert_eq!(drive.nvme_commands_with(SANITIZE), [(0, 0x0a)]);
     assert_eq!(progress.get(), 0.25);
 }
@@ -86,7 +89,7 @@ fn a_sanitize_fails_if_its_log_says_so() {
 fn a_sanitize_that_never_ends_fails_at_its_deadline() {
     let drive = FakeDrive { sanitize_statuses: vec![].into(), ..FakeDrive::new() };
     let nvme = NvmeDrive::new(&drive).unwrap();
-    let error = nvme.sanitize(Duration::from_millis(20), &Progress::default()).unwrap_err();
+    let error = nvme.sanitize(Duration::from_millis(20), &EraseProgress::default()).unwrap_err();
     assert!(error.to_string().contains("deadline"));
 }
 
@@ -146,7 +149,10 @@ fn a_deadline_follows_the_drives_own_estimate() {
     for (erase_time, deadline_minutes) in cases {
         let drive = FakeDrive { erase_time, ..FakeDrive::new() };
         let estimate = AtaDrive::new(&drive).erase_estimate().unwrap();
-        assert_eq!(Erase::new(SecureErase, estimate).deadline.as_secs(), deadline_minutes * 60);
+        assert_eq!(
+            PreparedErase::new(SecureErase, estimate).deadline.as_secs(),
+            deadline_minutes * 60
+        );
     }
 }
 

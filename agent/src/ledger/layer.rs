@@ -10,12 +10,12 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use ssdrig_model::plan::Data;
+use ssdrig_model::plan::WriteData;
 use ssdrig_model::task::Load;
 
 use super::Durability;
 use crate::operation::first_serial;
-use crate::pattern::Found;
+use crate::pattern::FoundData;
 
 const NOT_POISONED: &str = "no worker panics while it holds a layer's lock";
 
@@ -95,7 +95,7 @@ pub(super) enum Comparison {
 impl Layer {
     /// Returns the most memory that the versions of a layer for `load` can take.
     pub fn memory_bytes(load: &Load) -> u64 {
-        if load.writes_in_order() { 0 } else { load.blocks() * size_of::<AtomicU32>() as u64 }
+        if load.writes_in_order() { 0 } else { load.block_count() * size_of::<AtomicU32>() as u64 }
     }
 
     pub fn for_trim(step: u32, range: Range<u64>) -> Self {
@@ -107,7 +107,7 @@ impl Layer {
         let versions = if load.writes_in_order() {
             Versions::Sequential(worker_shares(load))
         } else {
-            Versions::PerBlock(bytemuck::zeroed_slice_box(load.blocks() as usize))
+            Versions::PerBlock(bytemuck::zeroed_slice_box(load.block_count() as usize))
         };
         let writes_are_durable = durability == Durability::OnCompletion;
         let unflushed = WriteSet { has_all: !writes_are_durable, recent_by_block: BTreeMap::new() };
@@ -118,7 +118,7 @@ impl Layer {
             first_serial: first_serial(step),
             block_bytes: load.block_bytes.into(),
             stride_bytes: load.stride_bytes(),
-            writes_zeros: load.data == Data::Zeros,
+            writes_zeros: load.data == WriteData::Zeros,
             writes_are_durable,
             versions,
             unflushed: Mutex::new(unflushed),
@@ -229,7 +229,7 @@ impl Layer {
 
     /// Compares what a read `found` at `offset` with what the step did there.
     #[inline]
-    pub fn compare(&self, offset: u64, found: Found) -> Comparison {
+    pub fn compare(&self, offset: u64, found: FoundData) -> Comparison {
         if !self.range.contains(&offset) {
             return Comparison::NotWritten;
         }
@@ -244,8 +244,8 @@ impl Layer {
         // Another step's serial number gives a version far outside this block's. No write has
         // version 0, so that stands for any other data.
         let found_version = match found {
-            Found::Written(serial) => serial.wrapping_sub(self.first_serial),
-            Found::Zeros if self.writes_zeros => latest_version,
+            FoundData::Written(serial) => serial.wrapping_sub(self.first_serial),
+            FoundData::Zeros if self.writes_zeros => latest_version,
             _ => 0,
         };
         if found_version == latest_version {
@@ -350,7 +350,7 @@ fn worker_shares(load: &Load) -> Vec<WorkerShare> {
     let mut shares = Vec::new();
     let mut covered_until = load.range.start;
     for worker in 0..load.options.workers {
-        let range = load.share_of(&load.range, worker);
+        let range = load.slice_for_worker(&load.range, worker);
         assert_eq!(range.start, covered_until, "a share begins where the one before it ends");
         covered_until = range.end;
         shares.push(WorkerShare { range, writes: AtomicU64::new(0) });

@@ -11,12 +11,12 @@ mod tracker;
 
 use std::ops::Range;
 
-use ssdrig_model::task::{Load, Task, Work};
+use ssdrig_model::task::{Load, Task, TaskAction};
 use ssdrig_model::verification::{Flaw, Verification};
 
 use self::layer::{Comparison, Layer};
 pub(crate) use self::tracker::IoTracker;
-use crate::pattern::Found;
+use crate::pattern::FoundData;
 
 /// What each address of one drive, or of one striped volume, must hold.
 ///
@@ -77,10 +77,10 @@ impl Ledger {
     pub fn peak_bytes(&self, tasks: &[Task]) -> u64 {
         let mut loads_with_layers: Vec<&Load> = Vec::new();
         let mut peak_bytes = 0;
-        for task in tasks.iter().filter(|task| task.work.runs()) {
+        for task in tasks.iter().filter(|task| task.action.runs()) {
             loads_with_layers.retain(|load| self.keeps_layer(&load.range, task));
             if let Some(load) = task.load()
-                && task.remembered
+                && task.needs_ledger
                 && load.writes()
             {
                 loads_with_layers.push(load);
@@ -94,7 +94,7 @@ impl Ledger {
 
     /// Returns whether an earlier layer over `range` is still needed once `task` has begun.
     fn keeps_layer(&self, range: &Range<u64>, task: &Task) -> bool {
-        if !task.remembered || task.purges {
+        if !task.needs_ledger || task.is_purge {
             return false;
         }
         let is_overwritten = task.load().is_some_and(|load| {
@@ -105,8 +105,13 @@ impl Ledger {
 
     /// Records that `task` is about to run as `step`, on a volume of `stripe_members` drives, which
     /// is 1 for a plain drive.
-    // RENAME: begin_step
-    pub fn begin(&mut self, step: u32, task: &Task, stripe_members: usize, durability: Durability) {
+    pub fn begin_step(
+        &mut self,
+        step: u32,
+        task: &Task,
+        stripe_members: usize,
+        durability: Durability,
+    ) {
         self.apply_last_steps_flush();
 
         // With another number of members, each address lies somewhere else on the drives.
@@ -118,21 +123,24 @@ impl Ledger {
         layers.retain(|layer| self.keeps_layer(&layer.range, task));
         self.layers = layers;
 
-        if !task.remembered {
+        if !task.needs_ledger {
             return;
         }
-        match &task.work {
-            Work::Transfer(load) if load.writes() => {
+        match &task.action {
+            TaskAction::Transfer(load) if load.writes() => {
                 self.add_layer(Layer::for_writes(step, load, durability));
             }
-            Work::Trim(range) => self.add_layer(Layer::for_trim(step, range.clone())),
-            Work::Flush => {
+            TaskAction::Trim(range) => self.add_layer(Layer::for_trim(step, range.clone())),
+            TaskAction::Flush => {
                 for layer in &mut self.layers {
                     layer.flush();
                 }
             }
-            Work::Transfer(_) | Work::Erase { .. } | Work::Hook(_) | Work::Idle(_) => {}
-            Work::Rounds | Work::Skip | Work::SitOut => {}
+            TaskAction::Transfer(_)
+            | TaskAction::Erase { .. }
+            | TaskAction::Hook(_)
+            | TaskAction::Idle(_) => {}
+            TaskAction::Rounds | TaskAction::Skip | TaskAction::NotForThisBay => {}
         }
     }
 
@@ -147,7 +155,7 @@ impl Ledger {
     /// Returns `None` if neither the task's writes nor its reads are verified.
     pub fn tracker(&self, task: &Task) -> Option<IoTracker<'_>> {
         let load = task.load()?;
-        if !task.remembered {
+        if !task.needs_ledger {
             return None;
         }
 
@@ -210,7 +218,7 @@ impl Ledger {
     }
 
     /// Checks what a read `found` in `range`, and adds the outcome to `verification`.
-    fn check_read(&self, range: Range<u64>, found: Found, verification: &mut Verification) {
+    fn check_read(&self, range: Range<u64>, found: FoundData, verification: &mut Verification) {
         // The range may cross the blocks of several layers, so it is checked a piece at a time.
         let mut start = range.start;
         while start < range.end {
@@ -220,11 +228,11 @@ impl Ledger {
             let flaw = |belongs_at| Flaw { range: start..end, belongs_at };
 
             // A lost write never explains data that belongs at another address.
-            if let Found::Misplaced(written_at) = found
+            if let FoundData::Misplaced(written_at) = found
                 && (is_wrong || may_have_lost_writes)
             {
                 verification.misplaced.add(flaw(Some(written_at + start - range.start)));
-            } else if is_wrong && found == Found::Garbage {
+            } else if is_wrong && found == FoundData::Garbage {
                 verification.corrupt.add(flaw(None));
             } else if is_wrong {
                 verification.stale.add(flaw(None));
@@ -240,7 +248,7 @@ impl Ledger {
     /// Compares `found` with the layers at the start of `range`, newest first, until one of them
     /// decides.
     #[inline]
-    fn check_piece(&self, range: Range<u64>, found: Found) -> PieceCheck {
+    fn check_piece(&self, range: Range<u64>, found: FoundData) -> PieceCheck {
         let mut check = PieceCheck {
             end: range.end,
             comparison: Comparison::NotWritten,

@@ -9,7 +9,7 @@ use ssdrig_model::verification::Verification;
 use super::Ledger;
 use super::layer::Layer;
 use crate::operation::{Io, Op};
-use crate::pattern::Found;
+use crate::pattern::FoundData;
 
 /// One worker's connection to the ledger, for one step.
 ///
@@ -109,7 +109,7 @@ impl<'a> IoTracker<'a> {
     }
 
     /// Checks what a read `found` in `range` against the ledger.
-    pub fn check_read(&mut self, range: Range<u64>, found: Found) {
+    pub fn check_read(&mut self, range: Range<u64>, found: FoundData) {
         if let Some(verification) = &mut self.verification {
             self.ledger.check_read(range, found, verification);
         }

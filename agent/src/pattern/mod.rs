@@ -95,8 +95,7 @@ struct WriteParameters {
 
 /// What a range of addresses turned out to hold when it was read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: FoundData
-pub(crate) enum Found {
+pub(crate) enum FoundData {
     /// The range holds what the write with this serial number put there.
     Written(u64),
     /// The range holds data that was written to another range, which starts at this address.
@@ -167,7 +166,7 @@ impl Pattern {
         &self,
         buffer: &[u8],
         mut offset: u64,
-        report: &mut dyn FnMut(Range<u64>, Found),
+        report: &mut dyn FnMut(Range<u64>, FoundData),
     ) {
         let (mut sectors, _) = buffer.as_chunks::<SECTOR_BYTES>();
         while !sectors.is_empty() {
@@ -181,11 +180,11 @@ impl Pattern {
 
     /// Returns how many of the leading `sectors` hold one kind of data, and what that is. The count
     /// is at least 1.
-    fn recognise_leading(&self, sectors: &[Sector], offset: u64) -> (usize, Found) {
+    fn recognise_leading(&self, sectors: &[Sector], offset: u64) -> (usize, FoundData) {
         let zero_sectors =
             sectors.iter().take_while(|sector| **sector == [0; SECTOR_BYTES]).count();
         if zero_sectors > 0 {
-            return (zero_sectors, Found::Zeros);
+            return (zero_sectors, FoundData::Zeros);
         }
 
         let (blocks, _) = sectors[0].as_chunks::<AES_BLOCK_BYTES>();
@@ -199,10 +198,10 @@ impl Pattern {
         // as stale and not as corrupt. It can never pass a check, because a write that will be
         // checked is never stamped.
         if address_and_stamp_bit == STAMP_BIT | (offset / AES_BLOCK_BYTES as u64) {
-            return (1, Found::Written(serial));
+            return (1, FoundData::Written(serial));
         }
         if address_and_stamp_bit >= STAMP_BIT {
-            return (1, Found::Garbage);
+            return (1, FoundData::Garbage);
         }
 
         // Any 16 bytes decode to some counter, and that counter generates the same 16 bytes again.
@@ -211,16 +210,16 @@ impl Pattern {
         let is_plausible = (AES_BLOCK_BYTES + 1..=SECTOR_BYTES).contains(&live_bytes)
             && written_at.is_multiple_of(SECTOR_BYTES as u64);
         if !is_plausible {
-            return (1, Found::Garbage);
+            return (1, FoundData::Garbage);
         }
 
         let count = self.count_matching(sectors, written_at, serial, live_bytes);
         if count == 0 {
-            (1, Found::Garbage)
+            (1, FoundData::Garbage)
         } else if written_at == offset {
-            (count, Found::Written(serial))
+            (count, FoundData::Written(serial))
         } else {
-            (count, Found::Misplaced(written_at))
+            (count, FoundData::Misplaced(written_at))
         }
     }
 

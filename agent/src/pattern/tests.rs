@@ -16,7 +16,7 @@ fn write(pattern: Pattern, offset: u64, serial: u64, bytes: usize, live_bytes: u
 }
 
 /// Returns what each range of `data` holds, if it was read from `offset`.
-fn recognise(pattern: Pattern, data: &[u8], offset: u64) -> Vec<(Range<u64>, Found)> {
+fn recognise(pattern: Pattern, data: &[u8], offset: u64) -> Vec<(Range<u64>, FoundData)> {
     let mut ranges = Vec::new();
     pattern.recognise(data, offset, &mut |range, found| ranges.push((range, found)));
     ranges
@@ -64,9 +64,15 @@ fn each_range_of_a_read_is_recognised() {
     assert_eq!(ranges, [0..9216, 9216..9728, 9728..10752, 10752..11776, 11776..12288]);
     assert_eq!(
         found,
-        [Found::Written(7), Found::Written(3), Found::Misplaced(512), Found::Zeros, Found::Garbage]
+        [
+            FoundData::Written(7),
+            FoundData::Written(3),
+            FoundData::Misplaced(512),
+            FoundData::Zeros,
+            FoundData::Garbage
+        ]
     );
-    assert_ne!(recognise(Pattern::random().unwrap(), &data[0], 0)[0].1, Found::Written(7));
+    assert_ne!(recognise(Pattern::random().unwrap(), &data[0], 0)[0].1, FoundData::Written(7));
 }
 
 #[test]
@@ -74,8 +80,8 @@ fn a_stamped_sector_is_recognised_only_at_its_own_address() {
     let pattern = Pattern::random().unwrap();
     let mut data = write(pattern, 0, 1, 512, 512);
     pattern.stamp(&mut data, 4096, 2, 512);
-    assert_eq!(recognise(pattern, &data, 4096), [(4096..4608, Found::Written(2))]);
-    assert_eq!(recognise(pattern, &data, 0), [(0..512, Found::Garbage)]);
+    assert_eq!(recognise(pattern, &data, 4096), [(4096..4608, FoundData::Written(2))]);
+    assert_eq!(recognise(pattern, &data, 0), [(0..512, FoundData::Garbage)]);
 }
 
 proptest! {
@@ -124,8 +130,8 @@ proptest! {
         let mut data = write(pattern, 4096, 9, 8192, live_bytes);
         data[bit / 8] ^= 1 << (bit % 8);
         let mut found = recognise(pattern, &data, 4096);
-        found.retain(|(_, found)| *found != Found::Written(9));
+        found.retain(|(_, found)| *found != FoundData::Written(9));
         let start = 4096 + bit as u64 / 4096 * 512;
-        prop_assert_eq!(found, [(start..start + 512, Found::Garbage)]);
+        prop_assert_eq!(found, [(start..start + 512, FoundData::Garbage)]);
     }
 }

@@ -7,7 +7,7 @@ use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::measurement::Measurement;
 use ssdrig_model::note::Note;
-use ssdrig_model::task::Work;
+use ssdrig_model::task::TaskAction;
 
 use super::barrier::BarrierTicket;
 use super::control::DriveControl;
@@ -18,7 +18,7 @@ use super::timer::StepTimer;
 use super::volume::{BayDrives, MemberError, OpenDrive};
 use super::{Emit, PartContext};
 use crate::device::EngineKind;
-use crate::engine::{End, JobResult, Window};
+use crate::engine::{JobEnd, JobResult, OverlapWindow};
 use crate::guard::Quarantine;
 use crate::ledger::{Durability, Ledger};
 use crate::stop::Stop;
@@ -36,7 +36,7 @@ pub(super) struct GroupSync<'a> {
     /// The bay's place at the barrier from which all the bays start the step.
     pub ticket: BarrierTicket,
     /// The period of the step in which all the bays are working, if they run together.
-    pub window: Option<&'a Window>,
+    pub window: Option<&'a OverlapWindow>,
 }
 
 /// One bay with its drives open. It does everything in a step except the I/O.
@@ -107,7 +107,7 @@ impl<D: DriveControl> BayRunner<D> {
         context: StepContext,
     ) -> Option<(IoStep, GroupSync<'a>)> {
         let (step, task) = self.progress.current().next()?;
-        let work = task.work.clone();
+        let work = task.action.clone();
         self.drives.set_working_count(context.part.header.working_bays(step));
 
         let timer = StepTimer::start(step, self.drives.now());
@@ -121,21 +121,22 @@ impl<D: DriveControl> BayRunner<D> {
         }
 
         match work {
-            Work::Erase { method, timeout } => {
+            TaskAction::Erase { method, timeout } => {
                 // An erase does not wait for the other bays, and they do not wait for it.
                 drop(sync);
                 self.purge(method, timeout, io_step, ledger, context)
             }
-            Work::Hook(name) => {
+            TaskAction::Hook(name) => {
                 sync.ticket.wait();
                 let outcome = self.run_hook(&name, ledger, &mut io_step.timer, context);
                 self.finish_without_engine(io_step.timer, outcome, context);
                 None
             }
-            Work::Transfer(_) | Work::Trim(_) | Work::Flush | Work::Idle(_) => {
-                Some((io_step, sync))
-            }
-            Work::Rounds | Work::Skip | Work::SitOut => {
+            TaskAction::Transfer(_)
+            | TaskAction::Trim(_)
+            | TaskAction::Flush
+            | TaskAction::Idle(_) => Some((io_step, sync)),
+            TaskAction::Rounds | TaskAction::Skip | TaskAction::NotForThisBay => {
                 unreachable!("`begin_step` ends a step that takes no work")
             }
         }
@@ -150,7 +151,7 @@ impl<D: DriveControl> BayRunner<D> {
         context: StepContext,
     ) {
         let mut heat_note = None;
-        if streams.iter().all(|stream| stream.result.end == End::Done) {
+        if streams.iter().all(|stream| stream.result.end == JobEnd::Done) {
             heat_note = self.drives.heat_note(context.health);
         }
 
@@ -224,7 +225,7 @@ impl<D: DriveControl> BayRunner<D> {
             Some(true) | None => Durability::AfterFlush,
         };
         for (step, task) in self.progress.current() {
-            ledger.begin(step, task, self.drives.working().len(), durability);
+            ledger.begin_step(step, task, self.drives.working().len(), durability);
         }
         Ok(write_cache)
     }

@@ -13,7 +13,7 @@ use ssdrig_model::note::Note;
 
 use super::control::{DriveControl, EraseCommand, EraseRoute};
 use super::host_failure;
-use crate::engine::End;
+use crate::engine::JobEnd;
 use crate::guard::Quarantine;
 use crate::hardware::EraseError;
 use crate::pause::Stopwatch;
@@ -47,13 +47,13 @@ pub(super) fn erase_drive(
     method: EraseMethod,
     timeout: Option<Duration>,
     on_progress: impl FnMut(f64) -> Option<Halt>,
-) -> Result<EraseOutcome, End> {
+) -> Result<EraseOutcome, JobEnd> {
     let command = match drive.prepare_erase(method, timeout) {
         Ok(EraseRoute::Command(command)) => command,
         Ok(EraseRoute::ByEngine) => return Ok(EraseOutcome::LeftToEngine),
         Err(refusal) => return Ok(EraseOutcome::Refused(refusal)),
     };
-    let cannot_record = |why| End::Stopped(host_failure("keep a record of the erase", why));
+    let cannot_record = |why| JobEnd::Stopped(host_failure("keep a record of the erase", why));
 
     let quarantine = Quarantine { reason: command.advice_if_unfinished.clone(), erasing: true };
     drive.set_quarantine(Some(quarantine)).map_err(cannot_record)?;
@@ -68,7 +68,7 @@ fn run_command(
     command: EraseCommand,
     drive_name: &str,
     mut on_progress: impl FnMut(f64) -> Option<Halt>,
-) -> Result<EraseOutcome, End> {
+) -> Result<EraseOutcome, JobEnd> {
     let EraseCommand { deadline, advice_if_unfinished, perform, share_done } = command;
     let stopwatch = Stopwatch::start();
     let result = timeout::spawn_detached(perform);
@@ -78,11 +78,13 @@ fn run_command(
         match result.recv_timeout(POLL_INTERVAL) {
             Ok(Ok(())) => return Ok(EraseOutcome::Erased),
             Ok(Err(EraseError::Refused(why))) => return Ok(EraseOutcome::Refused(why)),
-            Ok(Err(EraseError::Failed(why))) => return Err(End::Failed(Note::erase_failed(&why))),
+            Ok(Err(EraseError::Failed(why))) => {
+                return Err(JobEnd::Failed(Note::erase_failed(&why)));
+            }
             Err(RecvTimeoutError::Timeout) if stopwatch.elapsed() < deadline + DEADLINE_GRACE => {}
             Err(_) => {
                 let why = format!("it passed its deadline, so {advice_if_unfinished}");
-                return Err(End::Failed(Note::erase_failed(&why)));
+                return Err(JobEnd::Failed(Note::erase_failed(&why)));
             }
         }
 
@@ -92,7 +94,7 @@ fn run_command(
         if stop_requested_at.get_or_insert_with(Instant::now).elapsed() >= STOP_TIMEOUT {
             let reason =
                 format!("{reason}, and drive {drive_name} is quarantined: {advice_if_unfinished}");
-            return Err(End::Stopped(Halt { outcome, reason }));
+            return Err(JobEnd::Stopped(Halt { outcome, reason }));
         }
     }
 }

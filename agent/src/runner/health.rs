@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 use std::time::{Duration, Instant};
 
 use ssdrig_model::event::Event;
-use ssdrig_model::health::{Checkup, Health, Moment};
+use ssdrig_model::health::{Health, HealthPhase, HealthReading};
 use ssdrig_model::note::Note;
 
 use super::Emit;
@@ -64,7 +64,7 @@ impl HealthMonitor {
     /// Starts to follow `drive`, which has this `number` in the run, and emits its first reading.
     pub fn add(&mut self, number: u32, drive: &impl DriveControl, emit: Emit) {
         let before = drive.health();
-        emit_reading(number, Moment::Before, drive.now(), before.clone(), emit);
+        emit_reading(number, HealthPhase::Before, drive.now(), before.clone(), emit);
 
         let mut history = HealthHistory::default();
         history.heat.observe(&before);
@@ -96,7 +96,7 @@ impl HealthMonitor {
                 // The reading is skipped while any bay has paused the polling.
                 if let Ok(_exclusive) = self.polling.try_write() {
                     let health = poller();
-                    drive.record(Moment::During, self.epoch.elapsed(), health, emit);
+                    drive.record(HealthPhase::During, self.epoch.elapsed(), health, emit);
                 }
                 // A drive that has stopped answering is dropped, or each poll would leak a thread.
                 stopwatch.elapsed() < COMMAND_TIMEOUT
@@ -121,7 +121,7 @@ impl HealthMonitor {
     pub fn finish(&self, number: u32, drive: &impl DriveControl, emit: Emit) -> Option<String> {
         let monitored = self.find(number);
         let health = drive.health();
-        monitored.record(Moment::After, drive.now(), health, emit);
+        monitored.record(HealthPhase::After, drive.now(), health, emit);
         monitored.history().worsening.take()
     }
 
@@ -132,12 +132,12 @@ impl HealthMonitor {
 
 impl MonitoredDrive {
     /// Emits a reading, and compares it with the reading from before the first step.
-    fn record(&self, moment: Moment, elapsed: Duration, health: Health, emit: Emit) {
+    fn record(&self, moment: HealthPhase, elapsed: Duration, health: Health, emit: Emit) {
         emit_reading(self.number, moment, elapsed, health.clone(), emit);
 
         let mut history = self.history();
         history.heat.observe(&health);
-        if let Some(worsening) = health.harm_since(&self.before) {
+        if let Some(worsening) = health.degradation_since(&self.before) {
             history.worsening = Some(worsening);
         }
     }
@@ -147,8 +147,13 @@ impl MonitoredDrive {
     }
 }
 
-fn emit_reading(number: u32, moment: Moment, elapsed: Duration, health: Health, emit: Emit) {
-    emit(Event::Examined(Box::new(Checkup { bay: number, moment, elapsed, health })));
+fn emit_reading(number: u32, moment: HealthPhase, elapsed: Duration, health: Health, emit: Emit) {
+    emit(Event::HealthRead(Box::new(HealthReading {
+        bay: number,
+        phase: moment,
+        elapsed,
+        health,
+    })));
 }
 
 impl HeatTracker {

@@ -13,10 +13,10 @@ use super::control::DriveControl;
 use super::timer::StepTimer;
 use super::volume::MemberError;
 use crate::config::{Hook, HookEffect};
-use crate::engine::End;
+use crate::engine::JobEnd;
 use crate::ledger::Ledger;
 use crate::pause::Stopwatch;
-use crate::program::{self, Output};
+use crate::program::{self, ProgramOutput};
 
 /// How long the runner waits between two tries at opening the drive again.
 const REOPEN_INTERVAL: Duration = Duration::from_millis(200);
@@ -73,17 +73,17 @@ impl<D: DriveControl> BayRunner<D> {
 
 impl<D: DriveControl> HookCall<'_, D> {
     /// Runs the hook's program and gets the drive back. Returns the hook's score, if it has one.
-    fn run(mut self) -> Result<Option<Score>, End> {
+    fn run(mut self) -> Result<Option<Score>, JobEnd> {
         let hook = self.hook;
         let mut command = self.drive().command(&hook.command).map_err(|why| self.failed(&why))?;
         command.env("SSDRIG_RUN", self.part.header.id.to_string());
-        program::tie_to_this_thread(&mut command);
+        program::kill_when_this_thread_dies(&mut command);
 
         if hook.effect != HookEffect::None {
             self.drive_mut().close();
         }
         let output = program::run(command, hook.timeout, || self.keep_waiting());
-        let output = output.and_then(Output::succeeded);
+        let output = output.and_then(ProgramOutput::require_success);
 
         // After a power cycle that worked, the drive has as long to come back as it has for an I/O.
         let reopen_timeout = if hook.effect == HookEffect::Uses || output.is_err() {
@@ -97,18 +97,18 @@ impl<D: DriveControl> HookCall<'_, D> {
         if let Some(halt) = self.bay.stop_reason(self.part.stop)
             && (output.is_err() || reopened.is_err())
         {
-            return Err(End::Stopped(halt));
+            return Err(JobEnd::Stopped(halt));
         }
         let output = output.map_err(|why| self.failed(&why))?;
         reopened.map_err(|why| self.blame_for_not_reopening(&why))?;
 
         // While the drive was away, anything could have been put on it.
         if hook.effect == HookEffect::PowerCycle {
-            self.drive().refuse_new_signatures().map_err(End::Stopped)?;
+            self.drive().refuse_new_signatures().map_err(JobEnd::Stopped)?;
         }
 
         let Some(unit) = &hook.score else { return Ok(None) };
-        let (_, printed) = output.number().map_err(|why| self.failed(&why))?;
+        let (_, printed) = output.last_line_as_number().map_err(|why| self.failed(&why))?;
         Ok(Some(Score { printed, unit: unit.clone() }))
     }
 
@@ -130,7 +130,7 @@ impl<D: DriveControl> HookCall<'_, D> {
     }
 
     /// Decides whether the hook or the drive is at fault when the drive cannot be opened again.
-    fn blame_for_not_reopening(&self, why: &Halt) -> End {
+    fn blame_for_not_reopening(&self, why: &Halt) -> JobEnd {
         if self.hook.effect == HookEffect::Uses {
             return self.failed(&format!("did not give the drive back: {why}"));
         }
@@ -139,7 +139,7 @@ impl<D: DriveControl> HookCall<'_, D> {
             return self.failed(&format!("left the drive in use: {why}"));
         }
         let cause = format!("it did not come back after hook `{}`: {why}", self.name);
-        End::Failed(Note::drive_lost(&cause))
+        JobEnd::Failed(Note::drive_lost(&cause))
     }
 
     /// Emits any samples that are due, and returns whether the run may go on.
@@ -149,8 +149,8 @@ impl<D: DriveControl> HookCall<'_, D> {
     }
 
     /// Returns the end of a step whose hook failed. That is the rig's fault, and not the drive's.
-    fn failed(&self, why: &str) -> End {
-        End::Stopped(Halt::new(Outcome::RigFailed, format!("hook `{}` {why}", self.name)))
+    fn failed(&self, why: &str) -> JobEnd {
+        JobEnd::Stopped(Halt::new(Outcome::RigFailed, format!("hook `{}` {why}", self.name)))
     }
 
     fn drive(&self) -> &D {

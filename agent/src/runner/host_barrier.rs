@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use ssdrig_model::event::{Event, Halt, Outcome};
-use ssdrig_model::units::duration;
+use ssdrig_model::units::format_duration;
 
 use super::PartContext;
 
@@ -18,19 +18,17 @@ const STOP_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// [`release`](Self::release) on a clone whenever the coordinator sends a release. Releases may
 /// be repeated or come out of order, because only the one for the latest step is kept.
 #[derive(Debug, Clone, Default)]
-// RENAME: HostBarrier
-pub(crate) struct Rendezvous(Arc<LatestRelease>);
+pub(crate) struct HostBarrier(Arc<LatestRelease>);
 
 #[derive(Debug, Default)]
 struct LatestRelease {
-    release: Mutex<Option<Release>>,
+    release: Mutex<Option<BarrierRelease>>,
     changed: Condvar,
 }
 
 /// The coordinator's message that every host of the group has reached `step`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: BarrierRelease
-pub struct Release {
+pub struct BarrierRelease {
     pub step: u32,
     /// Whether every host is steady, so that the step and the rounds after it are left out.
     pub ends_rounds: bool,
@@ -53,9 +51,9 @@ pub(super) enum AfterBarrier {
     SkipRounds,
 }
 
-impl Rendezvous {
+impl HostBarrier {
     /// Lets the part pass the barrier before `release.step`, and any earlier barrier.
-    pub fn release(&self, release: Release) {
+    pub fn release(&self, release: BarrierRelease) {
         let mut latest = self.latest();
         if latest.is_none_or(|latest| latest.step < release.step) {
             *latest = Some(release);
@@ -69,8 +67,8 @@ impl Rendezvous {
         let began = Instant::now();
         let timeout = part.header.target.barrier_timeout;
         (part.emit)(match need {
-            StepNeed::Here => Event::Arrived(step),
-            StepNeed::OnlyElsewhere => Event::ArrivedSteady(step),
+            StepNeed::Here => Event::ReachedBarrier(step),
+            StepNeed::OnlyElsewhere => Event::ReachedBarrierSteady(step),
         });
 
         let mut latest = self.latest();
@@ -79,7 +77,7 @@ impl Rendezvous {
                 let name = part.header.outline.steps[step as usize].label();
                 let reason = format!(
                     "the other hosts were not ready for `{name}` within the barrier_timeout of {}",
-                    duration(timeout)
+                    format_duration(timeout)
                 );
                 part.stop.request(Halt::new(Outcome::RigFailed, reason));
             }
@@ -90,17 +88,17 @@ impl Rendezvous {
             let woken = self.0.changed.wait_timeout(latest, STOP_POLL_INTERVAL);
             latest = woken.expect("nothing panics while it holds the release").0;
         }
-        let are_rounds_over = *latest == Some(Release { step, ends_rounds: true });
+        let are_rounds_over = *latest == Some(BarrierRelease { step, ends_rounds: true });
         drop(latest);
 
         if need == StepNeed::OnlyElsewhere && are_rounds_over {
             return AfterBarrier::SkipRounds;
         }
-        (part.emit)(Event::Released(step, SystemTime::now()));
+        (part.emit)(Event::PassedBarrier(step, SystemTime::now()));
         AfterBarrier::BeginStep
     }
 
-    fn latest(&self) -> MutexGuard<'_, Option<Release>> {
+    fn latest(&self) -> MutexGuard<'_, Option<BarrierRelease>> {
         self.0.release.lock().expect("nothing panics while it holds the release")
     }
 }

@@ -8,7 +8,7 @@ use ssdrig_model::measurement::Sample;
 use ssdrig_model::measurement::profile::Profile;
 use ssdrig_model::task::Task;
 
-use crate::engine::{End, JobResult, WorkerSample};
+use crate::engine::{JobEnd, JobResult, WorkerSample};
 
 /// Identifies one worker of a bay.
 #[derive(Debug, Clone, Copy)]
@@ -81,9 +81,9 @@ impl WorkerMerger {
     ) -> Option<JobResult> {
         if self.halt.is_none() {
             self.halt = match &result.end {
-                End::Done => None,
-                End::Stopped(halt) => Some(halt.clone()),
-                End::Failed(note) => Some(Halt::new(Outcome::DriveFailed, &note.text)),
+                JobEnd::Done => None,
+                JobEnd::Stopped(halt) => Some(halt.clone()),
+                JobEnd::Failed(note) => Some(Halt::new(Outcome::DriveFailed, &note.text)),
             };
         }
 
@@ -115,7 +115,7 @@ impl StreamMerger {
             sample_counts: vec![Some(0); task.workers()],
             incomplete: VecDeque::new(),
             complete_count: 0,
-            profile: if task.profiled { Some(Profile::default()) } else { None },
+            profile: if task.needs_profile { Some(Profile::default()) } else { None },
             result: None,
         }
     }
@@ -186,7 +186,7 @@ mod tests {
             measurement: wrote(1),
             began_ns,
             ended_ns: 0,
-            culprits: vec![],
+            failed_members: vec![],
         };
         let written_mb = |sample: Sample| sample.tallies.write.bytes / 1_000_000;
         let mut merger = merger_of_two_workers();
@@ -199,13 +199,13 @@ mod tests {
         assert_eq!(merged_mb, [11]);
         assert_eq!(merger.halt, None);
 
-        let failed = End::Failed(Note::io_error("x"));
+        let failed = JobEnd::Failed(Note::io_error("x"));
         let on_sample = |sample| merged_mb.push(written_mb(sample));
         let early = merger.add_result(worker(1), result_of(failed.clone(), 500), on_sample);
         assert!(early.is_none());
         assert_eq!(merged_mb, [11, 2, 4]);
 
-        let stopped = End::Stopped(merger.halt.clone().unwrap());
+        let stopped = JobEnd::Stopped(merger.halt.clone().unwrap());
         let merged = merger.add_result(worker(0), result_of(stopped, 0), |_| {}).unwrap();
         assert_eq!(merged.end, failed);
         assert_eq!(merged.measurement.tallies.write.ios, 20_000);

@@ -36,10 +36,10 @@ mod write_cache;
 
 use std::time::SystemTime;
 
-pub use host_barrier::Release;
-pub(crate) use host_barrier::Rendezvous;
+pub use host_barrier::BarrierRelease;
+pub(crate) use host_barrier::HostBarrier;
 pub(crate) use preflight::check_memory;
-use ssdrig_import::trace::Library;
+use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::drive::{Drive, StripeSet};
 use ssdrig_model::event::{Ending, Event, Halt, Outcome};
 use ssdrig_model::header::Header;
@@ -50,7 +50,7 @@ use self::part::OpenPart;
 use self::preflight::Preflight;
 use self::progress::BayProgress;
 use self::volume::{BayDrives, StripedVolume};
-use crate::config::Config;
+use crate::config::AgentConfig;
 use crate::inventory::{Inventory, TakenDrive, TakenDrives};
 use crate::ledger::Ledger;
 use crate::stop::{Stop, halt_on_panic};
@@ -65,8 +65,8 @@ pub(crate) type Emit<'a> = &'a (dyn Fn(Event) + Sync);
 #[derive(Debug)]
 pub(crate) struct Runner<'a> {
     inventory: &'a Inventory,
-    library: &'a Library,
-    config: Config,
+    library: &'a TraceLibrary,
+    config: AgentConfig,
     /// The part's drives, as they were when the runner took them.
     drives: Vec<Drive>,
     bays: Vec<PreparedBay<TakenDrive>>,
@@ -83,8 +83,8 @@ struct PreparedBay<M> {
 /// What a part is given to run with. It is the same for every bay and every step.
 struct PartContext<'a> {
     header: &'a Header,
-    config: &'a Config,
-    library: &'a Library,
+    config: &'a AgentConfig,
+    library: &'a TraceLibrary,
     stop: &'a Stop,
     emit: Emit<'a>,
 }
@@ -97,14 +97,13 @@ pub(crate) struct Attempt {
     /// The step to start from. A retry leaves out the chains that are already done.
     pub first_step: u32,
     /// The barrier at which the part waits for the other hosts, if its group spans hosts.
-    // RENAME: host_barrier
-    pub rendezvous: Rendezvous,
+    pub host_barrier: HostBarrier,
 }
 
 impl Attempt {
     /// Returns attempt 1, which starts from the plan's first step.
     pub fn first() -> Self {
-        Self { number: 1, first_step: 0, rendezvous: Rendezvous::default() }
+        Self { number: 1, first_step: 0, host_barrier: HostBarrier::default() }
     }
 }
 
@@ -113,7 +112,7 @@ impl<'a> Runner<'a> {
     /// the run's bays from number `first_bay` on, and the whole run has `bay_count` bays.
     pub fn prepare(
         inventory: &'a Inventory,
-        library: &'a Library,
+        library: &'a TraceLibrary,
         plan: &Plan,
         wanted: &[Drive],
         first_bay: u32,
@@ -178,7 +177,7 @@ impl<'a> Runner<'a> {
         let at = SystemTime::now();
         let ending = match result {
             Ok(()) => Ending { at, outcome: Outcome::Passed, reason: None },
-            Err(halt) => halt.ending(at),
+            Err(halt) => halt.into_ending(at),
         };
         tracing::info!(
             verdict = ending.outcome.verdict(),

@@ -16,7 +16,7 @@ use super::progress::BayProgress;
 use super::real::RealBays;
 use super::simulated::{SimulatedBays, SimulatedDrive};
 use super::{Attempt, PartContext, PreparedBay};
-use crate::engine::Window;
+use crate::engine::OverlapWindow;
 use crate::inventory::{Inventory, TakenDrive};
 
 /// The bays of a part, with their drives open. A part may have both real and simulated bays.
@@ -105,13 +105,13 @@ impl<S: DriveControl> OpenPart<S> {
         // This is set once the coordinator has said that no host needs any more of these rounds.
         let mut are_rounds_over = false;
 
-        for streams in header.outline.turns() {
+        for streams in header.outline.stream_groups() {
             let step = streams.start;
             if step < attempt.first_step {
                 continue;
             }
             let outline = &header.outline.steps[step as usize];
-            let is_in_round = outline.place.round.is_some();
+            let is_in_round = outline.position.round.is_some();
             if !is_in_round {
                 are_rounds_over = false;
             }
@@ -127,7 +127,7 @@ impl<S: DriveControl> OpenPart<S> {
 
             if header.spans_hosts() && (is_needed_here || may_be_needed_elsewhere) {
                 let need = if is_needed_here { StepNeed::Here } else { StepNeed::OnlyElsewhere };
-                let next = attempt.rendezvous.wait(step, need, context.part);
+                let next = attempt.host_barrier.wait(step, need, context.part);
                 are_rounds_over = next == AfterBarrier::SkipRounds;
                 if are_rounds_over {
                     continue;
@@ -154,10 +154,10 @@ impl<S: DriveControl> OpenPart<S> {
         let mut simulated_window = None;
         if part.header.target.together {
             let real = self.real.runners().map(|runner| runner.progress.io_worker_count());
-            real_window = Some(Window::new(real.sum()));
+            real_window = Some(OverlapWindow::new(real.sum()));
             let simulated =
                 self.simulated.runners().map(|runner| runner.progress.io_worker_count());
-            simulated_window = Some(Window::new(simulated.sum()));
+            simulated_window = Some(OverlapWindow::new(simulated.sum()));
         }
 
         std::thread::scope(|scope| {

@@ -12,8 +12,8 @@ use ssdrig_model::note::Note;
 use super::barrier::BarrierTicket;
 use super::bay::{BayRunner, StreamResult};
 use super::control::DriveControl;
-use crate::config::{Config, Meter};
-use crate::program::{self, Output};
+use crate::config::{AgentConfig, Meter};
+use crate::program::{self, ProgramOutput};
 
 /// A reading above this is taken for a mistake of the meter's program.
 const MAX_WATTS: f64 = 1e6;
@@ -41,7 +41,7 @@ impl<'scope> MeterThreads<'scope> {
         scope: &'scope Scope<'scope, '_>,
         bay: &'scope BayRunner<D>,
         ticket: &BarrierTicket,
-        config: &'scope Config,
+        config: &'scope AgentConfig,
     ) -> Option<Self> {
         let task = bay.progress.current_task();
         let meter_name = task.meter.as_deref()?;
@@ -117,7 +117,8 @@ fn mean_watts(
         if !is_step_running() {
             break;
         }
-        let (watts, printed) = output.and_then(Output::succeeded)?.number()?;
+        let (watts, printed) =
+            output.and_then(ProgramOutput::require_success)?.last_line_as_number()?;
         if !(0.0..=MAX_WATTS).contains(&watts) {
             return Err(format!("printed {printed}, which cannot be watts"));
         }

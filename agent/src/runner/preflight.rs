@@ -5,17 +5,17 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
-use ssdrig_import::trace::Library;
+use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::plan::{Plan, Step, TraceFacts};
-use ssdrig_model::task::{Load, Task, Work};
+use ssdrig_model::task::{Load, Task, TaskAction};
 use ssdrig_model::units::rough_size;
 
 use super::PreparedBay;
 use super::progress::BayProgress;
 use super::volume::BayDrives;
-use crate::config::{Config, HookEffect};
+use crate::config::{AgentConfig, HookEffect};
 use crate::device::STAMP_UNIT_BYTES;
 use crate::inventory::TakenDrive;
 use crate::ledger::{Ledger, PowerCuts};
@@ -23,17 +23,21 @@ use crate::ledger::{Ledger, PowerCuts};
 /// Checks one plan against each bay of a part.
 pub(super) struct Preflight<'a> {
     plan: &'a Plan,
-    config: &'a Config,
+    config: &'a AgentConfig,
     /// What each of the plan's traces holds, by the trace's name.
     traces: HashMap<&'a str, TraceFacts>,
 }
 
 impl<'a> Preflight<'a> {
     /// Reads each of the plan's traces to its end, so that a bad trace is found now.
-    pub fn new(plan: &'a Plan, config: &'a Config, library: &Library) -> Result<Self, Halt> {
+    pub fn new(
+        plan: &'a Plan,
+        config: &'a AgentConfig,
+        library: &TraceLibrary,
+    ) -> Result<Self, Halt> {
         let mut traces = HashMap::new();
         for trace in plan.traces() {
-            let facts = library.survey(trace).map_err(|error| {
+            let facts = library.read_facts(trace).map_err(|error| {
                 let reason = format!("the trace {} cannot be read: {error}", trace.name);
                 Halt::new(Outcome::RigFailed, reason)
             })?;
@@ -70,8 +74,8 @@ impl<'a> Preflight<'a> {
                 continue;
             };
             let facts = self.traces[replay.trace.name.as_str()];
-            task.learn_trace(facts, &bay.drive, step.optional)
-                .map_err(|halt| step.blame(&bay.drive.name, halt))?;
+            task.fit_trace(facts, &bay.drive, step.skip_if_unsupported)
+                .map_err(|halt| step.cannot_run_on(&bay.drive.name, halt))?;
         }
         Ok(())
     }
@@ -84,7 +88,9 @@ impl<'a> Preflight<'a> {
                 && let Some(obstacle) = claim.write_obstacle()
             {
                 let refusal = Halt::new(Outcome::Refused, obstacle);
-                return Err(self.plan.steps[first_change].blame(&claim.enrolment().name, refusal));
+                return Err(
+                    self.plan.steps[first_change].cannot_run_on(&claim.enrolment().name, refusal)
+                );
             }
         }
         Ok(())
@@ -101,7 +107,7 @@ impl<'a> Preflight<'a> {
         let mut holds_own_data = false;
         for (step, task) in self.plan.steps.iter().zip(&bay.tasks) {
             let bad_plan =
-                |why: &str| step.blame(&bay.drive.name, Halt::new(Outcome::BadPlan, why));
+                |why: &str| step.cannot_run_on(&bay.drive.name, Halt::new(Outcome::BadPlan, why));
             self.check_programs(task, members).map_err(|why| bad_plan(&why))?;
             check_verifiable(step, task, first_drive).map_err(bad_plan)?;
 
@@ -123,7 +129,7 @@ impl<'a> Preflight<'a> {
     /// Checks that the task's hook and meter are configured, and can be run for each of `members`.
     fn check_programs(&self, task: &Task, members: &[Drive]) -> Result<(), String> {
         let mut templates = Vec::new();
-        if let Work::Hook(name) = &task.work {
+        if let TaskAction::Hook(name) = &task.action {
             let hook = self.config.hook(name)?;
             if members.len() > 1 && hook.score.is_some() {
                 let why =
@@ -152,7 +158,7 @@ impl<'a> Preflight<'a> {
 
     /// Returns what the task's hook does to the drive. A task without a hook has no such effect.
     fn hook_effect(&self, task: &Task) -> HookEffect {
-        if let Work::Hook(name) = &task.work
+        if let TaskAction::Hook(name) = &task.action
             && let Ok(hook) = self.config.hook(name)
         {
             return hook.effect;
@@ -168,11 +174,13 @@ fn is_anonymous_usb_drive(drive: &Drive) -> bool {
 /// Checks that the ledger can record the task's writes, if the plan verifies them.
 fn check_verifiable(step: &Step, task: &Task, drive: &TakenDrive) -> Result<(), &'static str> {
     let Some(load) = task.load() else { return Ok(()) };
-    if !task.remembered || !load.writes() {
+    if !task.needs_ledger || !load.writes() {
         return Ok(());
     }
 
-    if step.place.stream.is_some() || load.options.replay.is_some() || !load.options.mix.is_empty()
+    if step.position.stream.is_some()
+        || load.options.replay.is_some()
+        || !load.options.block_size_mix.is_empty()
     {
         return Err("the writes of a stream, a trace or a mix of block sizes cannot be verified; \
                     put a purge between this step and the check");

@@ -5,17 +5,17 @@ use std::ops::Range;
 use std::time::Duration;
 
 use ssdrig_model::drive::Drive;
-use ssdrig_model::event::{Cell, Event, Halt, Outcome, Status, StepResult};
+use ssdrig_model::event::{Event, Halt, Outcome, RowId, StepResult, StepStatus};
 use ssdrig_model::measurement::{Measurement, Sample};
 use ssdrig_model::note::Note;
 use ssdrig_model::plan::Plan;
-use ssdrig_model::steady::Referee;
-use ssdrig_model::task::{Task, Work, replace_refused_erase};
-use ssdrig_model::validity::Judge;
+use ssdrig_model::steady::SteadyStateTracker;
+use ssdrig_model::task::{Task, TaskAction, replace_refused_erase};
+use ssdrig_model::validity::ValidityChecker;
 
 use super::merge::WorkerId;
 use super::{Emit, PartContext};
-use crate::engine::{End, Job, JobResult, Script, Seeding, Window, Workload};
+use crate::engine::{Job, JobEnd, JobResult, OverlapWindow, TraceReplayer, WorkerSeed, Workload};
 use crate::ledger::Ledger;
 use crate::stop::Stop;
 
@@ -38,8 +38,8 @@ pub(super) struct BayProgress {
     pub halt: Option<Halt>,
     /// Why the run cannot pass although the bay goes on: a pause of the host invalidated a step.
     invalidated: Option<Halt>,
-    validity: Judge,
-    steady_state: Referee,
+    validity: ValidityChecker,
+    steady_state: SteadyStateTracker,
     /// The number of the step that the bay is working on, or one number for each of its streams.
     current_steps: Vec<u32>,
     /// When the work before the current step ended, on the drive's clock.
@@ -53,8 +53,8 @@ impl BayProgress {
         Self {
             number,
             attempt: 1,
-            validity: Judge::new(&drive),
-            steady_state: Referee::new(plan),
+            validity: ValidityChecker::new(&drive),
+            steady_state: SteadyStateTracker::new(plan),
             drive,
             tasks,
             halt: None,
@@ -67,7 +67,7 @@ impl BayProgress {
 
     /// Records that these address ranges hold no data, and that nothing else is known.
     pub fn set_empty_ranges(&mut self, ranges: Vec<Range<u64>>) {
-        self.validity.know_empty(ranges);
+        self.validity.reset(ranges);
     }
 
     /// Forgets what the drive holds, because another program has written to it.
@@ -86,13 +86,13 @@ impl BayProgress {
 
     /// Returns whether the bay has anything to do in `step`.
     pub fn takes_part_in(&self, step: u32) -> bool {
-        self.halt.is_none() && self.tasks[step as usize].work != Work::SitOut
+        self.halt.is_none() && self.tasks[step as usize].action != TaskAction::NotForThisBay
     }
 
     /// Returns whether the bay needs the round that `step` is in. Bays that run together all do
     /// rounds until none of them needs another.
     pub fn needs_round_of(&self, step: u32) -> bool {
-        self.halt.is_none() && self.steady_state.wants(step)
+        self.halt.is_none() && self.steady_state.needs_step(step)
     }
 
     /// Returns why the bay has not passed, if it has not. Call this after the last step.
@@ -104,7 +104,7 @@ impl BayProgress {
     /// for each of its streams. A step that takes no work gets its result at once.
     pub fn begin_step(&mut self, streams: Range<u32>, stop: &Stop, emit: Emit) {
         self.current_steps.clear();
-        self.validity.begin();
+        self.validity.begin_step();
         self.idle_since_ns = self.last_ended_ns;
         if self.halt.is_none() {
             self.halt = stop.requested().cloned();
@@ -114,21 +114,22 @@ impl BayProgress {
         }
 
         for step in streams {
-            self.steady_state.begin(step);
+            self.steady_state.begin_step(step);
             let task = &self.tasks[step as usize];
-            match task.work {
+            match task.action {
                 // The plan asks for this idle time, so it must not count as a gap.
-                Work::SitOut => self.last_ended_ns = None,
-                Work::Skip => {
+                TaskAction::NotForThisBay => self.last_ended_ns = None,
+                TaskAction::Skip => {
                     let notes = task.notes.clone();
-                    let result = StepResult { status: Status::Skipped, notes, measurement: None };
+                    let result =
+                        StepResult { status: StepStatus::Skipped, notes, measurement: None };
                     self.emit_result(step, result, emit);
                 }
-                Work::Rounds => {
-                    let drive_writes = self.validity.drive_writes_at_random();
-                    let (measurement, notes) = self.steady_state.verdict(drive_writes);
+                TaskAction::Rounds => {
+                    let drive_writes = self.validity.random_drive_writes();
+                    let (measurement, notes) = self.steady_state.rounds_summary(drive_writes);
                     let measurement = Some(measurement);
-                    let result = StepResult { status: Status::Done, notes, measurement };
+                    let result = StepResult { status: StepStatus::Done, notes, measurement };
                     self.emit_result(step, result, emit);
                 }
                 _ => {
@@ -171,7 +172,7 @@ impl BayProgress {
     pub fn jobs<'a>(
         &self,
         ledger: &'a Ledger,
-        window: Option<&'a Window>,
+        window: Option<&'a OverlapWindow>,
         part: &PartContext,
         lane_of: impl Fn(usize) -> usize,
     ) -> Vec<(WorkerId, Job<'a>)> {
@@ -193,19 +194,19 @@ impl BayProgress {
 
     fn workload(&self, worker: WorkerId, ledger: &Ledger, part: &PartContext) -> Workload {
         let task = &self.tasks[worker.step as usize];
-        let seeding = Seeding {
+        let seeding = WorkerSeed {
             seed: part.header.seed,
             bay: self.number,
             step: worker.step,
             worker: worker.index as u32,
         };
-        let workload = Workload::new(&task.work, seeding, ledger);
+        let workload = Workload::new(&task.action, seeding, ledger);
 
         if let Some(load) = task.load()
             && let Some(replay) = &load.options.replay
         {
-            let script = Script::open(part.library, load, replay, self.drive.sector_bytes);
-            return workload.replaying(script);
+            let script = TraceReplayer::open(part.library, load, replay, self.drive.sector_bytes);
+            return workload.with_replayer(script);
         }
         workload
     }
@@ -238,7 +239,7 @@ impl BayProgress {
 
         let (status, mut notes) = self.status_and_notes(step, end, &measurement);
         let mut failure = None;
-        if status == Status::Failed {
+        if status == StepStatus::Failed {
             let cause = &notes[0];
             let reason = format!("drive {} failed ({})", self.drive.address(), cause.code);
             self.halt = Some(Halt::new(Outcome::DriveFailed, reason));
@@ -248,7 +249,7 @@ impl BayProgress {
         notes.extend(host_notes);
         notes.extend_from_slice(&self.tasks[step as usize].notes);
         if let Some(pause) = measurement.paused {
-            let invalidates = measurement.is_spoilt_by_pause();
+            let invalidates = measurement.is_invalidated_by_pause();
             notes.push(Note::host_paused(pause, invalidates));
             if invalidates {
                 let address = self.drive.address();
@@ -266,22 +267,23 @@ impl BayProgress {
     fn status_and_notes(
         &mut self,
         step: u32,
-        end: End,
+        end: JobEnd,
         measurement: &Measurement,
-    ) -> (Status, Vec<Note>) {
+    ) -> (StepStatus, Vec<Note>) {
         let mut bad_data = measurement.verification.as_ref().map(Note::flaws).unwrap_or_default();
         match end {
-            End::Failed(cause) => {
+            JobEnd::Failed(cause) => {
                 bad_data.insert(0, cause);
-                (Status::Failed, bad_data)
+                (StepStatus::Failed, bad_data)
             }
-            _ if !bad_data.is_empty() => (Status::Failed, bad_data),
-            End::Done => {
-                (Status::Done, self.validity.judge(&self.tasks[step as usize], measurement))
+            _ if !bad_data.is_empty() => (StepStatus::Failed, bad_data),
+            JobEnd::Done => {
+                (StepStatus::Done, self.validity.check(&self.tasks[step as usize], measurement))
             }
-            End::Stopped(halt) => {
+            JobEnd::Stopped(halt) => {
                 let is_cancelled = halt.outcome == Outcome::Cancelled;
-                let status = if is_cancelled { Status::Cancelled } else { Status::Interrupted };
+                let status =
+                    if is_cancelled { StepStatus::Cancelled } else { StepStatus::Interrupted };
                 let note = Note::not_completed(&halt.reason);
                 // Of two halts that are equally bad, the earlier is kept, because it is the cause.
                 if self.halt.as_ref().is_none_or(|earlier| earlier.outcome < halt.outcome) {
@@ -296,7 +298,7 @@ impl BayProgress {
         emit(Event::StepEnded(self.cell(step), Box::new(result)));
     }
 
-    fn cell(&self, step: u32) -> Cell {
-        Cell { bay: self.number, step, attempt: self.attempt }
+    fn cell(&self, step: u32) -> RowId {
+        RowId { bay: self.number, step, attempt: self.attempt }
     }
 }

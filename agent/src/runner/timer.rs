@@ -7,7 +7,7 @@ use ssdrig_model::measurement::{Measurement, Sample};
 use super::Emit;
 use super::progress::BayProgress;
 use super::volume::MemberError;
-use crate::engine::{End, JobResult};
+use crate::engine::{JobEnd, JobResult};
 
 const SAMPLE_LENGTH: Duration = Duration::from_secs(1);
 
@@ -51,7 +51,7 @@ impl StepTimer {
         self.sample_until(elapsed, share_done, bay, emit);
 
         let (end, measurement, blamed_members) = match outcome {
-            Ok(measurement) => (End::Done, measurement, Vec::new()),
+            Ok(measurement) => (JobEnd::Done, measurement, Vec::new()),
             Err(MemberError { end, member }) => (end, Measurement::default(), vec![member]),
         };
         JobResult {
@@ -59,7 +59,7 @@ impl StepTimer {
             measurement: Measurement { elapsed, ..measurement },
             began_ns: self.began.as_nanos() as u64,
             ended_ns: now.as_nanos() as u64,
-            culprits: blamed_members,
+            failed_members: blamed_members,
         }
     }
 
@@ -67,7 +67,8 @@ impl StepTimer {
         let length = end - self.sampled;
         self.sampled = end;
         let thousandths_done = (share_done * 1000.0) as u32;
-        let sample = Sample { end, length, progress: thousandths_done, ..Sample::default() };
+        let sample =
+            Sample { end, length, progress_permille: thousandths_done, ..Sample::default() };
         bay.emit_sample(self.step, sample, emit);
     }
 }

@@ -15,7 +15,7 @@ use super::erase::{EraseOutcome, erase_drive};
 use super::health::HealthMonitor;
 use super::write_cache::WriteCacheState;
 use crate::device::StripeMap;
-use crate::engine::{End, JobResult};
+use crate::engine::{JobEnd, JobResult};
 
 /// The drives of one bay. `M` is a handle on one drive. A single drive counts as member 0.
 #[derive(Debug)]
@@ -44,7 +44,7 @@ pub(super) struct OpenDrive<D: DriveControl> {
 
 /// Why a step ended early outside the engine, and on which member.
 pub(super) struct MemberError {
-    pub end: End,
+    pub end: JobEnd,
     pub member: usize,
 }
 
@@ -52,7 +52,7 @@ impl MemberError {
     /// Returns the error for a stop that no member caused. A stop quarantines no drive, so the
     /// member that it names does not matter.
     pub fn stopped(halt: Halt) -> Self {
-        Self { end: End::Stopped(halt), member: 0 }
+        Self { end: JobEnd::Stopped(halt), member: 0 }
     }
 }
 
@@ -197,7 +197,7 @@ impl<D: DriveControl> BayDrives<OpenDrive<D>> {
     /// Returns the members to quarantine if `result` is a failure. Those are the members whose
     /// I/O failed or who hold bad data, or every working member if nothing points to any.
     pub fn members_to_blame(&self, result: &JobResult) -> Vec<usize> {
-        let mut suspects = result.culprits.clone();
+        let mut suspects = result.failed_members.clone();
         if let Some(verification) = &result.measurement.verification
             && let Some(map) = self.stripe_map()
         {
@@ -227,10 +227,10 @@ fn members_with_bad_data(map: &StripeMap, verification: &Verification) -> Vec<us
 impl<D: DriveControl> OpenDrive<D> {
     /// Proves the drive's identity again, and sets its write cache for `task`. Returns whether the
     /// cache is on, if the task moves data and the drive says.
-    fn prepare_for(&mut self, task: &Task) -> Result<Option<bool>, End> {
-        let rig_failed = |reason: String| End::Stopped(Halt::new(Outcome::RigFailed, reason));
+    fn prepare_for(&mut self, task: &Task) -> Result<Option<bool>, JobEnd> {
+        let rig_failed = |reason: String| JobEnd::Stopped(Halt::new(Outcome::RigFailed, reason));
 
-        self.control.confirm_identity().map_err(|why| End::Failed(Note::drive_lost(&why)))?;
+        self.control.confirm_identity().map_err(|why| JobEnd::Failed(Note::drive_lost(&why)))?;
         if task.changes_drive() {
             self.control.confirm_writable().map_err(rig_failed)?;
         }

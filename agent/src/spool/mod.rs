@@ -24,10 +24,10 @@ use ssdrig_model::header::Header;
 use ssdrig_model::units::rough_size;
 use ssdrig_proto::{frames, v1};
 
-pub use self::reader::Reader;
+pub use self::reader::SpoolReader;
 use self::receipt::Receipt;
-pub use self::receipt::missing;
-pub(crate) use self::receipt::{forget_missing, run_of};
+pub use self::receipt::find_missing;
+pub(crate) use self::receipt::{forget_missing, run_in_receipt};
 use crate::files;
 
 const MAGIC: &[u8; 12] = b"ssdrig spool";
@@ -40,8 +40,7 @@ pub(crate) const EXTENSION: &str = "spool";
 pub(crate) const DISOWNED_EXTENSION: &str = "disowned";
 
 /// The extension of the copy that is kept of a damaged spool.
-// RENAME: DAMAGED_EXTENSION
-pub(crate) const DAMAGED: &str = "damaged";
+pub(crate) const DAMAGED_EXTENSION: &str = "damaged";
 
 /// A run does not begin unless its spool's file system has this much free space. A small file
 /// system needs only [`MIN_FREE_PERCENT`].
@@ -133,7 +132,7 @@ impl Spool {
         }
 
         let bytes = encode_empty_spool(header);
-        let file = files::write_whole(&path, &bytes)?;
+        let file = files::write_atomically(&path, &bytes)?;
         Self::from_locked_file(&path, file, header, bytes.len() as u64, 0)
     }
 
@@ -185,7 +184,7 @@ impl Spool {
     /// Returns all the spool's events, including any that could not be made durable. The iterator
     /// gives an error if the file has lost an event.
     pub fn entries(&self) -> io::Result<impl Iterator<Item = io::Result<Entry>> + Send + use<>> {
-        let (reader, _) = Reader::open(&self.path)?;
+        let (reader, _) = SpoolReader::open(&self.path)?;
         let durable_frames = reader.file.take(self.durable_bytes - reader.next.offset);
         let mut all_frames = durable_frames.chain(io::Cursor::new(self.unsynced_frames.clone()));
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use prost::Message;
-use ssdrig_model::event::{Cell, Entry, Event};
+use ssdrig_model::event::{Entry, Event, RowId};
 use ssdrig_model::header::Header;
 use ssdrig_model::measurement::Sample;
 use ssdrig_proto::{Malformed, frames, v1};
@@ -17,8 +17,7 @@ use super::{FORMAT_VERSION, MAGIC, receipt};
 /// A reader of one spool. It takes no lock, and after it has reached the end it can be called again
 /// for the events that have been added since.
 #[derive(Debug)]
-// RENAME: SpoolReader
-pub struct Reader {
+pub struct SpoolReader {
     path: PathBuf,
     pub(super) file: BufReader<File>,
     /// The position of the spool's first event.
@@ -39,7 +38,7 @@ pub(super) struct EventPosition {
     pub offset: u64,
 }
 
-impl Reader {
+impl SpoolReader {
     /// Opens the spool at `path`, and reads its header. The error's kind is `InvalidData` if the
     /// start of the file is damaged.
     pub fn open(path: &Path) -> io::Result<(Self, Header)> {
@@ -100,8 +99,7 @@ impl Reader {
     }
 
     /// Reads to the end, and returns whether the spool still has every event that was durable.
-    // RENAME: is_intact
-    pub(crate) fn is_sound(&mut self) -> bool {
+    pub(crate) fn is_intact(&mut self) -> bool {
         loop {
             match self.next_entry() {
                 Ok(Some(_)) => {}
@@ -115,7 +113,7 @@ impl Reader {
     ///
     /// The samples of different rows are interleaved in the file. The iterator goes back through
     /// the file for each row, so that it keeps no samples in memory.
-    pub fn into_samples(mut self) -> io::Result<impl Iterator<Item = io::Result<(Cell, Sample)>>> {
+    pub fn into_samples(mut self) -> io::Result<impl Iterator<Item = io::Result<(RowId, Sample)>>> {
         let mut rows = BTreeMap::new();
         let mut offset = self.next.offset;
         while let Some(entry) = self.next_entry()? {
@@ -148,7 +146,7 @@ impl Reader {
 
 /// Where the samples of one row are in a spool.
 struct RowSamples {
-    cell: Cell,
+    cell: RowId,
     first_offset: u64,
     /// How many of the row's samples have not been returned yet.
     remaining: u64,
@@ -156,13 +154,13 @@ struct RowSamples {
 
 /// The state of the iterator that `into_samples` returns.
 struct SamplesByRow {
-    reader: Reader,
+    reader: SpoolReader,
     current_row: Option<RowSamples>,
     later_rows: std::vec::IntoIter<RowSamples>,
 }
 
 impl SamplesByRow {
-    fn next_sample(&mut self) -> io::Result<Option<(Cell, Sample)>> {
+    fn next_sample(&mut self) -> io::Result<Option<(RowId, Sample)>> {
         let reader = &mut self.reader;
         let row = match &mut self.current_row {
             Some(row) if row.remaining > 0 => row,

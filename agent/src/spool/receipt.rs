@@ -85,8 +85,7 @@ pub(super) fn durable_events(spool: &Path) -> u64 {
 }
 
 /// Returns the run that the receipt of `spool` names. Use it if the spool's own header is damaged.
-// RENAME: run_in_receipt
-pub(crate) fn run_of(spool: &Path) -> Option<RunId> {
+pub(crate) fn run_in_receipt(spool: &Path) -> Option<RunId> {
     read(&receipt_path(spool)).map(|receipt| RunId(receipt.run))
 }
 
@@ -102,8 +101,7 @@ struct MissingSpool {
 }
 
 /// Reports each spool that `folder` should have according to the receipts, but does not.
-// RENAME: find_missing
-pub fn missing(folder: &Path) -> io::Result<Vec<Damage>> {
+pub fn find_missing(folder: &Path) -> io::Result<Vec<Damage>> {
     let mut damage = Vec::new();
     for spool in missing_spools(folder)? {
         let description = format!("its spool {} is missing", spool.path.display());

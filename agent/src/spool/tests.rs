@@ -1,6 +1,6 @@
 //! Tests of reading a spool, and of recovering one after a crash or damage.
 
-use ssdrig_model::event::{Cell, Event, Halt, Outcome, Status};
+use ssdrig_model::event::{Event, Halt, Outcome, RowId, StepStatus};
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
@@ -34,7 +34,7 @@ fn recovered_entries(path: &Path) -> Vec<Entry> {
 
 fn replay(entries: Vec<Entry>) -> Run {
     let (header, _) = finished_run();
-    Run::replay(header, entries)
+    Run::from_entries(header, entries)
 }
 
 #[test]
@@ -82,10 +82,10 @@ fn a_flipped_bit_costs_one_event_and_the_run_says_so() {
 #[test]
 fn the_events_after_a_gap_keep_their_numbers() {
     let home = tempfile::tempdir().unwrap();
-    let cell = Cell { bay: 0, step: 0, attempt: 1 };
+    let cell = RowId { bay: 0, step: 0, attempt: 1 };
     let mut entries = Vec::new();
     for progress in 0..100 {
-        let sample = Sample { progress, ..Sample::default() };
+        let sample = Sample { progress_permille: progress, ..Sample::default() };
         entries.push(Entry { part: 0, event: Event::Sampled(cell, sample) });
     }
     let path = write_spool(home.path(), &entries).path;
@@ -109,7 +109,7 @@ fn a_spool_that_was_cut_between_two_events_is_damaged() {
     let spool = write_spool(home.path(), &entries);
     spool.file.set_len(three_events_bytes).unwrap();
 
-    let (mut reader, _) = Reader::open(spool.path()).unwrap();
+    let (mut reader, _) = SpoolReader::open(spool.path()).unwrap();
     assert!(reader.read(0..100).is_err());
 
     let path = spool.path.clone();
@@ -120,7 +120,7 @@ fn a_spool_that_was_cut_between_two_events_is_damaged() {
 #[test]
 fn a_spool_is_missing_if_it_was_deleted_and_not_if_it_was_handed_over() {
     let home = tempfile::tempdir().unwrap();
-    let missing_count = || missing(&home.path().join("spool")).unwrap().len();
+    let missing_count = || find_missing(&home.path().join("spool")).unwrap().len();
 
     fs::remove_file(write_spool(home.path(), &[]).path()).unwrap();
     assert_eq!(missing_count(), 1);
@@ -134,7 +134,7 @@ fn a_reader_follows_a_growing_spool_and_can_go_back() {
     let home = tempfile::tempdir().unwrap();
     let (_, entries) = finished_run();
     let mut spool = write_spool(home.path(), &entries[..2]);
-    let (mut reader, _) = Reader::open(spool.path()).unwrap();
+    let (mut reader, _) = SpoolReader::open(spool.path()).unwrap();
     assert_eq!(reader.read(0..100).unwrap(), entries[..2]);
 
     for entry in &entries[2..] {
@@ -167,8 +167,8 @@ fn an_interrupted_step_keeps_what_its_samples_measured() {
     let path = write_spool(home.path(), &entries[..4]).path;
 
     let run = replay(recovered_entries(&path));
-    let row = Results::of(&run).rows.remove(0);
-    assert_eq!(row.status, Status::Interrupted);
+    let row = Results::from_run(&run).rows.remove(0);
+    assert_eq!(row.status, StepStatus::Interrupted);
     assert_eq!(run.outcome(), Some(Outcome::RigFailed));
     assert_eq!(row.measurement.unwrap().tallies.write.bytes, 100_000_000);
 }

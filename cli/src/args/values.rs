@@ -95,5 +95,5 @@ pub fn metric_parser() -> impl TypedValueParser<Value = Metric> {
 /// Makes a parser that also gives clap the formats' names, for the help and the completions.
 pub fn format_parser() -> impl TypedValueParser<Value = Format> {
     PossibleValuesParser::new(Format::ALL.map(|(_, name, _)| name))
-        .map(|given| Format::named(&given).expect("clap has checked the name"))
+        .map(|given| Format::from_name(&given).expect("clap has checked the name"))
 }

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use ssdrig_agent::spool::Reader;
-use ssdrig_coordinator::Shelf;
+use ssdrig_agent::spool::SpoolReader;
+use ssdrig_coordinator::HistogramSpill;
 use ssdrig_model::event::Entry;
 use ssdrig_model::header::Header;
 use ssdrig_model::run::Run;
@@ -31,12 +31,12 @@ pub enum RunUpdate<'a> {
 pub(super) struct RunAssembler {
     pub run: Run,
     /// This keeps the histograms out of memory, because a long run has very many.
-    histogram_spill: Shelf,
+    histogram_spill: HistogramSpill,
 }
 
 impl RunAssembler {
     pub fn new(header: Header) -> Self {
-        Self { run: Run::new(header), histogram_spill: Shelf::default() }
+        Self { run: Run::new(header), histogram_spill: HistogramSpill::default() }
     }
 
     pub fn apply_message(
@@ -59,13 +59,13 @@ impl RunAssembler {
     }
 
     fn apply_entry(&mut self, entry: Entry) {
-        self.run.apply(self.histogram_spill.lighten(entry));
+        self.run.apply(self.histogram_spill.spill_histograms(entry));
     }
 }
 
 /// The open spool of a local run that has not been stored yet.
 pub struct SpooledRun {
-    pub(super) reader: Reader,
+    pub(super) reader: SpoolReader,
     pub(super) header: Header,
 }
 

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use ssdrig_model::baseline::Reference;
+use ssdrig_model::baseline::BaselineFigure;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::night::Night;
 use ssdrig_model::plan::Outline;
-use ssdrig_model::run::Summary;
+use ssdrig_model::run::RunSummary;
 use ssdrig_proto::{convert_all, v1};
 
 use super::Client;
@@ -20,7 +20,7 @@ impl Client {
 
     /// Returns the baseline figures that the gates of `plan` need. A baseline that is not pinned
     /// gives none.
-    pub async fn baseline_figures(&self, plan: &Outline) -> Result<Vec<Reference>, Failure> {
+    pub async fn baseline_figures(&self, plan: &Outline) -> Result<Vec<BaselineFigure>, Failure> {
         let request = v1::ListReferencesRequest { outline: Some(plan.into()) };
         let response = self.connection.runs().list_references(request).await?.into_inner();
         Ok(convert_all(response.references)?)
@@ -48,8 +48,8 @@ impl Client {
     }
 
     /// Returns up to `limit` runs, newest first. They include local runs that have not ended.
-    pub async fn newest_runs(&self, limit: usize) -> Result<Vec<Summary>, Failure> {
-        let mut runs: Vec<Summary> = Vec::new();
+    pub async fn newest_runs(&self, limit: usize) -> Result<Vec<RunSummary>, Failure> {
+        let mut runs: Vec<RunSummary> = Vec::new();
         while runs.len() < limit {
             let request = v1::ListRunsRequest {
                 before: runs.last().map(|run| run.id.0),

@@ -13,13 +13,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use ssdrig_agent::local::{Finished, spool_folder};
-use ssdrig_agent::spool::{self, Reader};
-use ssdrig_coordinator::store::{Purpose, Store};
+use ssdrig_agent::local::{FinishedRun, spool_folder};
+use ssdrig_agent::spool::{self, SpoolReader};
+use ssdrig_coordinator::store::{OpenedFor, Store};
 use ssdrig_model::ids::RunId;
-use ssdrig_proto::discovery::Whereabouts;
+use ssdrig_proto::discovery::CoordinatorEndpoint;
 use ssdrig_proto::transport::Connection;
-use ssdrig_proto::{pages, v1};
+use ssdrig_proto::{split_into_pages, v1};
 
 pub use self::assembly::{RunUpdate, SpooledRun};
 use crate::args::LabArgs;
@@ -33,8 +33,8 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(60);
 const STORE_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Connects to `coordinator`. Returns `None` if that is the home's own, and it is not running.
-pub async fn try_connect(coordinator: &Whereabouts) -> Result<Option<Connection>, Failure> {
-    match coordinator.find() {
+pub async fn try_connect(coordinator: &CoordinatorEndpoint) -> Result<Option<Connection>, Failure> {
+    match coordinator.resolve() {
         Ok(Some(contact)) => Ok(Some(Connection::open(&contact).await?)),
         Ok(None) => Ok(None),
         Err(error) => Err(Failure::rig(format!("cannot find the coordinator: {error}"))),
@@ -65,23 +65,23 @@ impl Client {
     /// Opens a client for the lab that the command line names.
     pub async fn for_lab(lab: &LabArgs) -> Result<Self, Failure> {
         let home = inputs::home()?;
-        Self::open(&home, &inputs::coordinator(&home, lab)?, Purpose::Command).await
+        Self::open(&home, &inputs::coordinator(&home, lab)?, OpenedFor::Command).await
     }
 
     /// Opens a client for the store of `home`, whichever coordinator the environment names.
     pub async fn for_home(home: &Path) -> Result<Self, Failure> {
-        Self::open(home, &inputs::home_coordinator(home), Purpose::Command).await
+        Self::open(home, &inputs::home_coordinator(home), OpenedFor::Command).await
     }
 
     /// Opens a client. If it is for the home's own store, this also stores any local runs that were
     /// killed, or that could not be stored when they ended.
     pub async fn open(
         home: &Path,
-        coordinator: &Whereabouts,
-        opened_for: Purpose,
+        coordinator: &CoordinatorEndpoint,
+        opened_for: OpenedFor,
     ) -> Result<Self, Failure> {
         let mut client = Self::connect_or_open_store(home, coordinator, opened_for).await?;
-        if let Whereabouts::Home(_) = coordinator {
+        if let CoordinatorEndpoint::Home(_) = coordinator {
             client.recover_spools(home).await?;
         }
         Ok(client)
@@ -89,8 +89,8 @@ impl Client {
 
     async fn connect_or_open_store(
         home: &Path,
-        coordinator: &Whereabouts,
-        opened_for: Purpose,
+        coordinator: &CoordinatorEndpoint,
+        opened_for: OpenedFor,
     ) -> Result<Self, Failure> {
         // Whatever has the store locked may be a coordinator that is starting, so each pass tries
         // both ways again.
@@ -121,7 +121,7 @@ impl Client {
         };
 
         for path in spool::list(&folder).map_err(unreadable)? {
-            match Finished::recover(&path) {
+            match FinishedRun::recover(&path) {
                 Ok(Some(finished)) => {
                     if let Err(failure) = self.store_local_run(finished).await {
                         warn_not_stored(&path, &failure.message);
@@ -131,20 +131,20 @@ impl Client {
                 Err(error) => warn_not_stored(&path, &error.to_string()),
             }
         }
-        for damage in spool::missing(&folder).map_err(unreadable)? {
+        for damage in spool::find_missing(&folder).map_err(unreadable)? {
             stderr::warn(format_args!("{damage}; to accept the loss, run `ssdrig store repair`"));
         }
         Ok(())
     }
 
     /// Stores a local run and deletes its spool. Returns the number under which it is stored.
-    pub async fn store_local_run(&self, finished: Finished) -> Result<RunId, Failure> {
-        let Finished { spool, header } = finished;
+    pub async fn store_local_run(&self, finished: FinishedRun) -> Result<RunId, Failure> {
+        let FinishedRun { spool, header } = finished;
         let header_message =
             v1::ImportRunRequest { header: Some((&header).into()), entries: Vec::new() };
         // A read error ends the entries early. The run then has no ending, so the store refuses it.
         let entries = spool.entries().map_err(Failure::rig)?.map_while(Result::ok);
-        let entry_messages = pages(entries.map(|entry| (&entry).into()))
+        let entry_messages = split_into_pages(entries.map(|entry| (&entry).into()))
             .map(|entries| v1::ImportRunRequest { header: None, entries });
 
         let messages = tokio_stream::iter(std::iter::once(header_message).chain(entry_messages));
@@ -156,7 +156,7 @@ impl Client {
 
     /// Opens the spool of each local run that has not ended.
     fn spooled_runs(&self) -> impl Iterator<Item = SpooledRun> {
-        self.active_spools.iter().filter_map(|path| match Reader::open(path) {
+        self.active_spools.iter().filter_map(|path| match SpoolReader::open(path) {
             Ok((reader, header)) => Some(SpooledRun { reader, header }),
             // The run has just ended, and is now in the store.
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,

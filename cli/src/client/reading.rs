@@ -2,13 +2,13 @@
 
 use std::io;
 
-use ssdrig_model::event::{Cell, Entry, Event};
+use ssdrig_model::event::{Entry, Event, RowId};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::run::Run;
 use ssdrig_proto::{Malformed, v1};
 use ssdrig_report::Format;
-use ssdrig_report::run::Samples;
+use ssdrig_report::run::SampleStream;
 use tokio::runtime::Handle;
 use tonic::Streaming;
 
@@ -84,12 +84,12 @@ impl Client {
         self,
         id: RunId,
         on_update: &mut impl FnMut(RunUpdate),
-    ) -> Result<(Run, Samples<'static>), Failure> {
+    ) -> Result<(Run, SampleStream<'static>), Failure> {
         // The spool is read twice, so that the samples need not be held in memory.
         if let (Some(for_run), Some(for_samples)) = (self.spooled_run(id), self.spooled_run(id)) {
             let run = for_run.read()?;
             let samples = for_samples.reader.into_samples().map_err(Failure::rig)?;
-            return Ok((run, Samples::new(samples)));
+            return Ok((run, SampleStream::new(samples)));
         }
 
         let request = v1::ReadRunRequest { samples: true, ..basic_request(id) };
@@ -112,7 +112,7 @@ impl Client {
             Ok(sample) => sample.map(Ok),
             Err(failure) => Some(Err(io::Error::other(failure.message))),
         });
-        Ok((assembler.run, Samples::new(samples)))
+        Ok((assembler.run, SampleStream::new(samples)))
     }
 
     /// Sends `request`, and applies the first response, which has the run's header. Returns the run
@@ -149,7 +149,7 @@ struct SampleFetcher {
 }
 
 impl SampleFetcher {
-    fn next_sample(&mut self) -> Result<Option<(Cell, Sample)>, Failure> {
+    fn next_sample(&mut self) -> Result<Option<(RowId, Sample)>, Failure> {
         loop {
             for entry in &mut self.received {
                 if let Event::Sampled(row_id, sample) = Entry::try_from(entry)?.event {

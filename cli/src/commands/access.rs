@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use serde_json::{Value, json};
 use ssdrig_coordinator::role_name;
 use ssdrig_proto::transport::Connection;
-use ssdrig_proto::{time, v1};
+use ssdrig_proto::{time_from_unix_ns, v1};
 use ssdrig_report::Column;
 use ssdrig_report::display::{local_time, timestamp};
 use ssdrig_report::lists::Listing;
@@ -80,8 +80,8 @@ async fn list_tokens(connection: &Connection, output: Output) -> Result<Exit, Fa
 
 fn token_row_and_json(token: v1::TokenInfo) -> (Vec<String>, Value) {
     let role = role_name(token.role());
-    let created = time(token.created_unix_ns);
-    let expires = token.expires_unix_ns.map(time);
+    let created = time_from_unix_ns(token.created_unix_ns);
+    let expires = token.expires_unix_ns.map(time_from_unix_ns);
     let json = json!({
         "name": token.name,
         "role": role,
@@ -126,7 +126,7 @@ pub async fn dashboard(lab: LabArgs, output: Output) -> Result<Exit, Failure> {
 /// the coordinator serves them.
 fn address_for_other_machines(lab: &LabArgs) -> Result<String, Failure> {
     let coordinator = inputs::coordinator(&inputs::home()?, lab)?;
-    let contact = coordinator.find().map_err(Failure::rig)?.ok_or_else(no_coordinator)?;
+    let contact = coordinator.resolve().map_err(Failure::rig)?.ok_or_else(no_coordinator)?;
     // A command on the coordinator's machine uses loopback, even if other machines can connect too.
     if contact.is_public
         && let Ok(address) = contact.address.parse::<SocketAddr>()
@@ -148,7 +148,7 @@ pub async fn audit(args: AuditArgs, output: Output) -> Result<Exit, Failure> {
 
     let mut items = Vec::new();
     for v1::AuditEntry { unix_ns, who, what, .. } in entries {
-        let when = time(unix_ns);
+        let when = time_from_unix_ns(unix_ns);
         let json = json!({"time": timestamp(when).to_string(), "who": who, "what": what});
         items.push((vec![local_time(when), who, what], json));
     }

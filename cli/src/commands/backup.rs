@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::Path;
 
 use serde_json::json;
-use ssdrig_coordinator::store::{self, BackupFile, Restored, SavedBackup};
+use ssdrig_coordinator::store::{self, BackupFile, RestoreReport, SavedBackup};
 use ssdrig_model::text::{counted, printable};
 use ssdrig_model::units::rough_size;
 use ssdrig_proto::v1;
@@ -105,7 +105,7 @@ pub fn restore(args: RestoreArgs, output: Output) -> Result<Exit, Failure> {
     Ok(Exit::BadUsage)
 }
 
-fn describe_outcome(restored: &Restored, args: &RestoreArgs) -> String {
+fn describe_outcome(restored: &RestoreReport, args: &RestoreArgs) -> String {
     let runs = counted(restored.runs as usize, "run");
     let is_intact = restored.damage.is_empty();
     let conclusion = if is_intact && args.check {
@@ -136,7 +136,7 @@ fn describe_files(files: &[String]) -> String {
 
 /// Lists what a restore makes active again, although it may have been revoked, paused or cancelled
 /// since the backup was taken.
-fn describe_stale_state(restored: &Restored, open_runs: &[String]) -> String {
+fn describe_stale_state(restored: &RestoreReport, open_runs: &[String]) -> String {
     let mut lines = String::new();
     if !restored.tokens.is_empty() {
         lines += &format!(

@@ -40,7 +40,7 @@ async fn set(
         Some(id) => {
             let run = client.read_run(id).await?;
             let plan = printable(&run.header.outline.name);
-            let status = display::standing(run.state(), run.outcome());
+            let status = display::run_status_name(run.state(), run.outcome());
             format!("Run {id} ({plan}, {status}) is the baseline {name}.\n")
         }
         None => format!("The baseline {name} is unpinned.\n"),

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use ssdrig_coordinator::campaign::CampaignFile;
-use ssdrig_import::trace::Library;
+use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::night::Night;
 use ssdrig_model::plan::{Outline, PlanSource};
 use ssdrig_model::verdict;
@@ -36,7 +36,7 @@ pub async fn campaign(
         CampaignCommand::Show { name, limit, destination } => {
             let destination = output.destination(destination)?;
             let nights = Client::for_lab(lab).await?.newest_nights(&name, limit as usize).await?;
-            destination.write_report(&campaign::Campaign { name: &name, nights: &nights })
+            destination.write_report(&campaign::CampaignReport { name: &name, nights: &nights })
         }
         CampaignCommand::Pause { name } => {
             let request = v1::PauseCampaignRequest { name: name.clone(), undo: false };
@@ -72,7 +72,7 @@ async fn apply(path: &Path, lab: &LabArgs, output: Output) -> Result<Exit, Failu
     let (sources, outlines) = compile_plans(&file, path)?;
 
     let connection = connect(lab).await?;
-    let library = Library::in_home(&inputs::home()?);
+    let library = TraceLibrary::in_home(&inputs::home()?);
     for source in &sources {
         traces::upload_all(source, &library, &connection).await?;
     }
@@ -85,7 +85,7 @@ async fn apply(path: &Path, lab: &LabArgs, output: Output) -> Result<Exit, Failu
     // These are only warnings, because the user can still fix them before the first night.
     let client = Client::for_lab(lab).await?;
     for plan in &outlines {
-        for problem in verdict::obstacles(plan, &client.baseline_figures(plan).await?) {
+        for problem in verdict::baseline_problems(plan, &client.baseline_figures(plan).await?) {
             stderr::line(format_args!("No night can pass yet: {problem}."));
         }
     }
@@ -127,7 +127,7 @@ fn compile_plans(
         };
         let (source, plan) = inputs::plan(PlanArgs {
             plan: name_or_path,
-            sets: entry.sets(),
+            sets: entry.set_arguments(),
             shorten: entry.shorten.unwrap_or(1).max(1),
             repeat: None,
             seed: None,
@@ -165,9 +165,9 @@ async fn wait_for_verdict(mut night: v1::Night, lab: &LabArgs) -> Result<v1::Nig
 fn print_night(name: &str, night: Night, output: Output) -> Result<Exit, Failure> {
     let exit = night.outcome.map_or(Exit::Passed, Exit::from);
     if output.json {
-        output.print("", campaign::summary(&night))?;
+        output.print("", campaign::night_json(&night))?;
     } else {
-        output.print_report(&campaign::Campaign { name, nights: &[night] })?;
+        output.print_report(&campaign::CampaignReport { name, nights: &[night] })?;
     }
     Ok(exit)
 }
@@ -200,8 +200,8 @@ fn status_row(status: &v1::CampaignStatus) -> Vec<String> {
         "never"
     };
     let last_verdict = match last_night(status) {
-        Some(night) => display::joined([
-            campaign::verdict(&night),
+        Some(night) => display::join_non_empty([
+            campaign::verdict_name(&night),
             if night.simulated { "(simulated)" } else { "" },
             if night.notes.is_empty() { "" } else { "(with notes)" },
         ]),
@@ -225,7 +225,7 @@ fn status_json(status: &v1::CampaignStatus) -> Value {
         "paused": status.paused,
         "next": due_times(status),
         "problem": status.problem,
-        "last": last_night(status).as_ref().map(campaign::summary),
+        "last": last_night(status).as_ref().map(campaign::night_json),
     })
 }
 

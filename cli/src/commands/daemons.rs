@@ -2,10 +2,10 @@
 
 use std::io;
 
-use ssdrig_agent::config::Config;
+use ssdrig_agent::config::AgentConfig;
 use ssdrig_agent::daemon::{Agent, saved_token};
 use ssdrig_agent::inventory::Inventory;
-use ssdrig_coordinator::{Coordinator, Listen};
+use ssdrig_coordinator::{Coordinator, ListenOptions};
 
 use crate::args::{AgentArgs, CoordinatorArgs};
 use crate::exit::{Exit, Failure};
@@ -14,12 +14,12 @@ use crate::signals::Interrupts;
 
 pub async fn coordinator(args: CoordinatorArgs) -> Result<Exit, Failure> {
     let home = inputs::home()?;
-    let listen = Listen { address: args.listen, http: args.http, tls: args.tls };
+    let listen = ListenOptions { address: args.listen, http: args.http, tls: args.tls };
     let coordinator = Coordinator::bind(&home, listen).await?;
 
     // A script may send a signal as soon as it sees "listening", so signals are caught first.
     let mut interrupts = Interrupts::catch();
-    if let Some(url) = coordinator.dashboard() {
+    if let Some(url) = coordinator.dashboard_url() {
         tracing::info!(at = %url, "`ssdrig dashboard` prints a link to the dashboard");
     }
     tracing::info!(
@@ -35,7 +35,7 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<Exit, Failure> {
 pub async fn agent(args: AgentArgs) -> Result<Exit, Failure> {
     let home = inputs::home()?;
     // Reading the configuration now reports a mistake in it at once, and not at the first run.
-    Config::in_home(&home)?;
+    AgentConfig::in_home(&home)?;
     let models = args.sim.iter().map(|name| inputs::model(name)).collect::<Result<_, _>>()?;
     let host = args.name.unwrap_or_else(inputs::host_name);
     let coordinator =

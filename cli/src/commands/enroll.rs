@@ -63,7 +63,7 @@ fn confirm_new_file(
             ));
         }
     }
-    Ok(enrolments.consider(&args.path, &args.name)?)
+    Ok(enrolments.examine(&args.path, &args.name)?)
 }
 
 /// Examines an existing drive or file, and asks the user about it.
@@ -72,7 +72,7 @@ fn confirm_existing_drive(
     args: &EnrollArgs,
     host: &str,
 ) -> Result<Candidate, Failure> {
-    let candidate = enrolments.consider(&args.path, &args.name)?;
+    let candidate = enrolments.examine(&args.path, &args.name)?;
     let description = describe(&candidate, host);
     if candidate.contents.holds_data && !args.overwrite {
         let message = format!("{description} To let ssdrig destroy that data, add --overwrite.");

@@ -1,7 +1,7 @@
 //! `scan` and `health` describe this machine's drives, and write nothing to them.
 
 use serde_json::{Value, json};
-use ssdrig_agent::guard::{Enrolments, Sighting};
+use ssdrig_agent::guard::{Enrolments, ScannedDrive};
 use ssdrig_model::units::rough_size;
 use ssdrig_report::Column;
 use ssdrig_report::lists::Listing;
@@ -38,9 +38,10 @@ pub fn scan(output: Output) -> Result<Exit, Failure> {
     output.print_listing(listing)
 }
 
-fn table_row(scanned: &Sighting) -> Vec<String> {
+fn table_row(scanned: &ScannedDrive) -> Vec<String> {
     let drive = &scanned.drive;
-    let erase_methods: Vec<_> = drive.erasing.methods.iter().map(|method| method.name()).collect();
+    let erase_methods: Vec<_> =
+        drive.erase_support.methods.iter().map(|method| method.name()).collect();
     vec![
         scanned.path.display().to_string(),
         enrolled_name(scanned).unwrap_or_default().to_owned(),
@@ -57,28 +58,28 @@ fn table_row(scanned: &Sighting) -> Vec<String> {
     ]
 }
 
-fn to_json(scanned: &Sighting) -> Value {
+fn to_json(scanned: &ScannedDrive) -> Value {
     let mut value = ssdrig_report::json::drive(&scanned.drive);
     value["drive"] = json!(enrolled_name(scanned));
     value["path"] = json!(scanned.path.to_string_lossy());
     value["state"] = json!(state_name(scanned));
     value["users"] = json!(scanned.users);
-    value["doubt"] = json!(scanned.doubt);
+    value["doubt"] = json!(scanned.identity_problem);
     value["write_obstacle"] = json!(scanned.write_obstacle);
     value
 }
 
-fn enrolled_name(scanned: &Sighting) -> Option<&str> {
+fn enrolled_name(scanned: &ScannedDrive) -> Option<&str> {
     if scanned.is_enrolled { Some(&scanned.drive.name) } else { None }
 }
 
 /// Returns the drive's state. The JSON has the same word, so scripts depend on it.
-fn state_name(scanned: &Sighting) -> &'static str {
+fn state_name(scanned: &ScannedDrive) -> &'static str {
     if let Some(outage) = &scanned.drive.outage {
         outage.kind.name()
     } else if !scanned.users.is_empty() {
         "in use"
-    } else if scanned.doubt.is_some() {
+    } else if scanned.identity_problem.is_some() {
         "ambiguous"
     } else if scanned.write_obstacle.is_some() {
         "unwritable"
@@ -88,12 +89,12 @@ fn state_name(scanned: &Sighting) -> &'static str {
 }
 
 /// Returns a clause for each thing that stops the drive from being enrolled, erased or written.
-fn remarks(scanned: &Sighting) -> Vec<String> {
+fn remarks(scanned: &ScannedDrive) -> Vec<String> {
     let mut remarks = scanned.users.clone();
-    if let Some(identity_problem) = &scanned.doubt {
+    if let Some(identity_problem) = &scanned.identity_problem {
         remarks.push(identity_problem.clone());
     }
-    let erase_support = &scanned.drive.erasing;
+    let erase_support = &scanned.drive.erase_support;
     if erase_support.methods.is_empty()
         && let Some(obstacle) = &erase_support.obstacle
     {

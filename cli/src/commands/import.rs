@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::json;
-use ssdrig_import::trace::{Stats, synthetic};
+use ssdrig_import::trace::{TraceStats, synthetic};
 use ssdrig_report::trace::TraceOrigin;
 
 use crate::exit::{Exit, Failure};
@@ -25,12 +25,12 @@ pub fn fio(path: &Path, output: Output) -> Result<Exit, Failure> {
 /// Prints the statistics of a trace. `name` is a built-in trace's name, or a file's path.
 pub fn trace_stats(name: &str, output: Output) -> Result<Exit, Failure> {
     if let Some(requests) = synthetic::generate(&name.to_lowercase()) {
-        let stats = Stats::of(requests.map(Ok::<_, Failure>))?;
+        let stats = TraceStats::from_requests(requests.map(Ok::<_, Failure>))?;
         let listing = ssdrig_report::trace::stats(name, TraceOrigin::Synthetic, &stats);
         return output.print_listing(listing);
     }
     let mut reader = traces::open(name, name.as_ref())?;
-    let stats = Stats::of(&mut reader)
+    let stats = TraceStats::from_requests(&mut reader)
         .map_err(|complaint| Failure::usage(format!("{name}: {complaint}")))?;
     let origin = TraceOrigin::File {
         format: reader.format.name(),

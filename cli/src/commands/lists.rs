@@ -72,7 +72,7 @@ pub async fn drives(lab: LabArgs, output: Output) -> Result<Exit, Failure> {
             }
         };
         let offers_drive = |host: &HostStatus| {
-            host.drives.iter().any(|offered| offered.is(&enrolment.drive(&host.name)))
+            host.drives.iter().any(|offered| offered.is_same_drive(&enrolment.drive(&host.name)))
         };
         if !hosts.iter().any(offers_drive) {
             local_drives.push(enrolment.drive(&inputs::host_name()));

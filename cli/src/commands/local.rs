@@ -7,11 +7,11 @@ use std::thread::JoinHandle;
 use std::time::SystemTime;
 
 use ssdrig_agent::Stop;
-use ssdrig_agent::local::{Finished, LocalRun};
-use ssdrig_coordinator::store::{Purpose, Store};
-use ssdrig_coordinator::{RunIds, Shelf, Vitals};
-use ssdrig_import::trace::Library;
-use ssdrig_model::baseline::Reference;
+use ssdrig_agent::local::{FinishedRun, LocalRun};
+use ssdrig_coordinator::store::{OpenedFor, Store};
+use ssdrig_coordinator::{HistogramSpill, LiveStats, RunIdCounter};
+use ssdrig_import::trace::TraceLibrary;
+use ssdrig_model::baseline::BaselineFigure;
 use ssdrig_model::event::{Entry, Halt};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
@@ -36,7 +36,7 @@ pub fn check(args: CheckArgs, output: Output) -> Result<Exit, Failure> {
     let (inventory, drives) = inputs::drives(&home, &args.drives.in_order)?;
     // A plan's steps can depend on the number of drives, so it is compiled again for that number.
     let plan = ssdrig_plan_compiler::compile_for(&source, drives.len() as u32)?;
-    let library = Library::in_home(&home);
+    let library = TraceLibrary::in_home(&home);
     let prepared = LocalRun::prepare(&inventory, &library, &plan, &drives)?;
     output.print_listing(preview::plan(&plan.outline(), &prepared.tasks()))
 }
@@ -49,7 +49,7 @@ pub async fn run(args: RunArgs, output: Output) -> Result<Exit, Failure> {
     let drive_count = drives.len() as u32;
     // A plan's steps can depend on the number of drives, so it is compiled again for that number.
     let plan = ssdrig_plan_compiler::compile_for(&source, drive_count)?;
-    let library = Library::in_home(&home);
+    let library = TraceLibrary::in_home(&home);
     let prepared = LocalRun::prepare(&inventory, &library, &plan, &drives)?;
 
     let baseline_figures = baseline_figures(&home, &plan).await?;
@@ -60,12 +60,12 @@ pub async fn run(args: RunArgs, output: Output) -> Result<Exit, Failure> {
     let span = tracing::info_span!("run", run = id.0, plan = plan.name);
     let mut header = Header::new(id, key, SystemTime::now(), source, &plan, drive_count);
     header.trace_parent = ssdrig_telemetry::trace_parent(&span);
-    header.references = baseline_figures;
+    header.baseline_figures = baseline_figures;
     if let Some(seed) = seed {
         header.seed = seed;
     }
 
-    if prepared.takes_turns(plan.target.isolate) {
+    if prepared.has_waiting_parts(plan.target.isolate) {
         stderr::line(
             "The plan isolates some of these drives from each other, so they will take turns.",
         );
@@ -81,7 +81,7 @@ pub async fn run(args: RunArgs, output: Output) -> Result<Exit, Failure> {
 /// Stores a run that has ended, and prints its report even if it could not be stored.
 async fn store_and_print(
     home: &Path,
-    mut finished: Finished,
+    mut finished: FinishedRun,
     display_thread: JoinHandle<Run>,
     output: Output,
 ) -> Result<Exit, Failure> {
@@ -114,7 +114,7 @@ async fn store_and_print(
 }
 
 /// Returns the figures that the gates of `plan` need from the home's baselines.
-async fn baseline_figures(home: &Path, plan: &Plan) -> Result<Vec<Reference>, Failure> {
+async fn baseline_figures(home: &Path, plan: &Plan) -> Result<Vec<BaselineFigure>, Failure> {
     // Most plans need none, and those can start without waiting for the store.
     if plan.gates.iter().all(|gate| gate.baseline.is_none()) {
         return Ok(Vec::new());
@@ -124,10 +124,10 @@ async fn baseline_figures(home: &Path, plan: &Plan) -> Result<Vec<Reference>, Fa
 }
 
 fn allocate_run_id(home: &Path) -> io::Result<RunId> {
-    let counter = RunIds::in_home(home);
+    let counter = RunIdCounter::in_home(home);
     if counter.last()? == RunId(0) && home.join("store").exists() {
         // The counter's file may have been lost. Opening the store sets it from the stored runs.
-        let _ = Store::try_open(home, Purpose::Command);
+        let _ = Store::try_open(home, OpenedFor::Command);
     }
     counter.next(RunId(0))
 }
@@ -144,15 +144,15 @@ fn spawn_progress_display(header: Header) -> (Sender<Entry>, JoinHandle<Run>) {
     let (sender, entries) = mpsc::channel();
     let thread = std::thread::spawn(move || {
         let mut run = Run::new(header);
-        let mut histogram_spill = Shelf::default();
+        let mut histogram_spill = HistogramSpill::default();
         let mut display = ProgressDisplay::new();
         // A local run has no coordinator to export its drives' metrics, so this thread does that.
-        let live_stats = Vitals::default();
-        live_stats.export();
+        let live_stats = LiveStats::default();
+        live_stats.register_metrics();
         for entry in entries {
             display.show_entry(&run, &entry);
-            live_stats.take_in(&run, [&entry]);
-            run.apply(histogram_spill.lighten(entry));
+            live_stats.record_entries(&run, [&entry]);
+            run.apply(histogram_spill.spill_histograms(entry));
         }
         run
     });

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use ssdrig_import::trace::Library;
+use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::PlanSource;
 use ssdrig_model::selector::Selector;
-use ssdrig_proto::discovery::Whereabouts;
+use ssdrig_proto::discovery::CoordinatorEndpoint;
 use ssdrig_proto::transport::Connection;
-use ssdrig_proto::{ns, v1};
+use ssdrig_proto::{duration_to_ns, v1};
 
 use super::watch::follow_and_print;
 use crate::args::{LabArgs, RerunArgs, RunIdArgs, SubmitArgs};
@@ -44,15 +44,15 @@ pub async fn submit(mut args: SubmitArgs, output: Output) -> Result<Exit, Failur
     let submission = Submission {
         message: v1::SubmitRunRequest {
             plan: Some((&source).into()),
-            select: v1::SelectorTerm::list(&selector),
+            select: v1::SelectorTerm::from_selector(&selector),
             seed,
             priority: args.priority,
             key: Some(key),
-            finish_within_ns: args.finish_within.map(ns),
+            finish_within_ns: args.finish_within.map(duration_to_ns),
         },
         trace_parent: ssdrig_telemetry::trace_parent(&span),
         source,
-        library: Library::in_home(&home),
+        library: TraceLibrary::in_home(&home),
     };
     let v1::SubmitRunResponse { run, bays, matched, repeated } =
         submission.send_with_retries(connection, &coordinator).await?;
@@ -81,7 +81,7 @@ struct Submission {
     trace_parent: Option<String>,
     /// The plan, which names the I/O traces to upload from `library`.
     source: PlanSource,
-    library: Library,
+    library: TraceLibrary,
 }
 
 impl Submission {
@@ -92,7 +92,7 @@ impl Submission {
     async fn send_with_retries(
         &self,
         connection: Connection,
-        coordinator: &Whereabouts,
+        coordinator: &CoordinatorEndpoint,
     ) -> Result<v1::SubmitRunResponse, Failure> {
         let mut result = self.send(connection).await;
         let deadline = Instant::now() + RESUBMIT_TIMEOUT;

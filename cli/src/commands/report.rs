@@ -44,7 +44,7 @@ pub async fn report(args: ReportArgs, output: Output) -> Result<Exit, Failure> {
     if let Some(reason) = wait_reason {
         stderr::line(format_args!("waiting: {}", printable(&reason)));
     }
-    let results = Results::of(&run);
+    let results = Results::from_run(&run);
     match samples {
         Some(samples) => block_in_place(|| destination.write_samples(&results, samples))?,
         None => destination.write_report(&results)?,
@@ -64,7 +64,8 @@ pub async fn compare(args: CompareArgs, output: Output) -> Result<Exit, Failure>
     // A slow reader of the output must not keep the store locked.
     drop(client);
 
-    let results: BTreeMap<_, _> = runs.iter().map(|(id, run)| (*id, Results::of(run))).collect();
+    let results: BTreeMap<_, _> =
+        runs.iter().map(|(id, run)| (*id, Results::from_run(run))).collect();
     let mut sides = Vec::new();
     for selector in &args.sides {
         sides.extend(select_sides(selector, &results[&selector.run])?);

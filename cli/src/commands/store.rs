@@ -6,11 +6,11 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
-use ssdrig_coordinator::store::Purpose;
+use ssdrig_coordinator::store::OpenedFor;
 use ssdrig_model::damage::Damage;
 use ssdrig_model::text::{counted, printable};
-use ssdrig_proto::discovery::Whereabouts;
-use ssdrig_proto::{ns, v1};
+use ssdrig_proto::discovery::CoordinatorEndpoint;
+use ssdrig_proto::{duration_to_ns, v1};
 use ssdrig_report::display::local_time;
 
 use crate::args::{LabCommandArgs, PruneArgs, StoreCommand};
@@ -21,7 +21,7 @@ use crate::output::Output;
 
 pub async fn prune(args: PruneArgs, output: Output) -> Result<Exit, Failure> {
     let client = Client::for_lab(&args.lab).await?;
-    let request = v1::PruneRunsRequest { older_than_ns: ns(args.older_than) };
+    let request = v1::PruneRunsRequest { older_than_ns: duration_to_ns(args.older_than) };
     let response = client.connection.lab().prune_runs(request).await?.into_inner();
     drop(client);
 
@@ -59,8 +59,11 @@ pub async fn check_or_repair(
     }
 }
 
-async fn check_store(home: &Path, coordinator: &Whereabouts) -> Result<Inspection, Failure> {
-    let client = Client::open(home, coordinator, Purpose::Command).await?;
+async fn check_store(
+    home: &Path,
+    coordinator: &CoordinatorEndpoint,
+) -> Result<Inspection, Failure> {
+    let client = Client::open(home, coordinator, OpenedFor::Command).await?;
     let request = v1::CheckStoreRequest {};
     let response = client.connection.lab().check_store(request).await?.into_inner();
     Ok(Inspection {
@@ -70,8 +73,11 @@ async fn check_store(home: &Path, coordinator: &Whereabouts) -> Result<Inspectio
     })
 }
 
-async fn repair_store(home: &Path, coordinator: &Whereabouts) -> Result<Inspection, Failure> {
-    let client = Client::open(home, coordinator, Purpose::Repair).await?;
+async fn repair_store(
+    home: &Path,
+    coordinator: &CoordinatorEndpoint,
+) -> Result<Inspection, Failure> {
+    let client = Client::open(home, coordinator, OpenedFor::Repair).await?;
     // The store is told of the damaged spools before they are moved, so that it can record what
     // their runs have lost.
     let spool_damage = inspect_home(home, coordinator, None)?;
@@ -88,15 +94,15 @@ async fn repair_store(home: &Path, coordinator: &Whereabouts) -> Result<Inspecti
 /// `repair_folder`, the damaged files are moved there.
 fn inspect_home(
     home: &Path,
-    coordinator: &Whereabouts,
+    coordinator: &CoordinatorEndpoint,
     repair_folder: Option<&Path>,
 ) -> Result<Vec<Damage>, Failure> {
     match coordinator {
-        Whereabouts::Home(_) => {
+        CoordinatorEndpoint::Home(_) => {
             ssdrig_agent::inspect_home(home, repair_folder).map_err(Failure::rig)
         }
         // The store may be another home's, and this home's files then have nothing to do with it.
-        Whereabouts::Given(_) => Ok(Vec::new()),
+        CoordinatorEndpoint::Given(_) => Ok(Vec::new()),
     }
 }
 
@@ -133,6 +139,6 @@ pub fn damage_lines(damage: &[Damage]) -> String {
 
 pub fn damage_json(damage: &[Damage]) -> Value {
     let item_json =
-        |item: &Damage| json!({"run": item.run.map(|id| id.to_string()), "what": item.what});
+        |item: &Damage| json!({"run": item.run.map(|id| id.to_string()), "what": item.description});
     damage.iter().map(item_json).collect()
 }

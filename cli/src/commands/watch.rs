@@ -4,10 +4,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use ssdrig_coordinator::store::Purpose;
+use ssdrig_coordinator::store::OpenedFor;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
-use ssdrig_proto::discovery::Whereabouts;
+use ssdrig_proto::discovery::CoordinatorEndpoint;
 use ssdrig_report::Format;
 
 use crate::args::RunIdArgs;
@@ -26,7 +26,7 @@ pub async fn watch(args: RunIdArgs, output: Output) -> Result<Exit, Failure> {
     let coordinator = inputs::coordinator(&home, &args.lab)?;
     // The first connection must succeed. Otherwise a wrong address or certificate would look like a
     // coordinator that is restarting, and the command would wait for ever.
-    if let Whereabouts::Given(_) = coordinator {
+    if let CoordinatorEndpoint::Given(_) = coordinator {
         try_connect(&coordinator).await?;
     }
     follow_and_print(&home, &coordinator, args.run, interrupts, output).await
@@ -35,7 +35,7 @@ pub async fn watch(args: RunIdArgs, output: Output) -> Result<Exit, Failure> {
 /// Shows a run's progress, and then its report. A signal ends the command, but not the run.
 pub async fn follow_and_print(
     home: &Path,
-    coordinator: &Whereabouts,
+    coordinator: &CoordinatorEndpoint,
     id: RunId,
     mut interrupts: Interrupts,
     output: Output,
@@ -66,7 +66,7 @@ enum FollowEnd {
 /// Shows a run's progress until it ends. Returns the run, with all that a report in `format` needs.
 async fn follow_to_end(
     home: &Path,
-    coordinator: &Whereabouts,
+    coordinator: &CoordinatorEndpoint,
     id: RunId,
     format: Format,
 ) -> Result<Run, Failure> {
@@ -89,7 +89,7 @@ async fn follow_to_end(
                 tokio::time::sleep(RECONNECT_INTERVAL).await;
                 // The stored run cannot change without a coordinator, so there is no use in opening
                 // the store again before one starts.
-                while matches!(coordinator.find(), Ok(None)) {
+                while matches!(coordinator.resolve(), Ok(None)) {
                     tokio::time::sleep(RECONNECT_INTERVAL).await;
                 }
             }
@@ -100,7 +100,7 @@ async fn follow_to_end(
 /// Opens one client, and shows the run's progress for as long as that client can follow it.
 async fn follow_once(
     home: &Path,
-    coordinator: &Whereabouts,
+    coordinator: &CoordinatorEndpoint,
     id: RunId,
     format: Format,
     display: &mut ProgressDisplay,
@@ -110,7 +110,7 @@ async fn follow_once(
         RunUpdate::Applied(run) => display.show_failures(run),
         RunUpdate::Waiting(reason) => display.show_wait_reason(reason),
     };
-    let client = Client::open(home, coordinator, Purpose::Command).await?;
+    let client = Client::open(home, coordinator, OpenedFor::Command).await?;
     if let Some(spooled) = client.spooled_run(id) {
         // The local run will need the store when it ends, so the store must not stay locked.
         drop(client);

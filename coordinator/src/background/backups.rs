@@ -36,17 +36,17 @@ impl BackupScheduler {
 
     /// Takes a backup if one is due, and records the outcome for the dashboard and the metrics.
     pub fn back_up_if_due(&mut self, lab: &Lab) -> Result<(), Error> {
-        let live = lab.live()?;
+        let live = lab.coordinator()?;
         let now = SystemTime::now();
         let settings = &self.settings;
         let folder = BackupFolder::new(&settings.folder, &live.salt);
         let scheduled_after =
-            |time| settings.calendar.after(time).next().unwrap_or(now + RETRY_INTERVAL);
+            |time| settings.calendar.times_after(time).next().unwrap_or(now + RETRY_INTERVAL);
 
         // At start-up, a backup is due at once if there is none yet or a scheduled time was missed.
         let due = *self.next_due.get_or_insert_with(|| {
             let last_backup = folder.last_backup_time(now);
-            live.upkeep().last_backup = last_backup;
+            live.maintenance().last_backup = last_backup;
             last_backup.map_or(now, scheduled_after)
         });
         if now < due {
@@ -54,7 +54,7 @@ impl BackupScheduler {
         }
 
         let result = back_up_and_rotate(lab, &folder, settings.keep, now);
-        let mut status = live.upkeep();
+        let mut status = live.maintenance();
         let next_scheduled = scheduled_after(SystemTime::now());
         match &result {
             Ok(()) => {

@@ -12,7 +12,7 @@ use ssdrig_model::units;
 
 use self::backups::BackupScheduler;
 use crate::Error;
-use crate::config::Config;
+use crate::config::LabConfig;
 use crate::metrics::Gauges;
 use crate::owner::Command;
 use crate::service::Lab;
@@ -42,11 +42,11 @@ const MAX_SCRUB_WAIT: Duration = Duration::from_secs(24 * 3600);
 const MAX_PRUNED_SHARE: f64 = 0.8;
 
 /// Starts every background task. They run until the coordinator stops.
-pub(crate) fn start(lab: &Lab, config: Config) -> io::Result<()> {
-    let Config { webhook, keep_runs, backup, .. } = config;
+pub(crate) fn start(lab: &Lab, config: LabConfig) -> io::Result<()> {
+    let LabConfig { webhook, keep_runs, backup, .. } = config;
 
     // The fleet checks its deadlines and the disk at every command, so an idle one needs a tick.
-    spawn_task(lab, "the fleet", POLL_INTERVAL, |lab| lab.owner()?.ask(Command::Tick))?;
+    spawn_task(lab, "the fleet", POLL_INTERVAL, |lab| lab.owner()?.request(Command::Tick))?;
     let gauges = Gauges::new();
     spawn_task(lab, "the metrics", METRICS_INTERVAL, move |lab| gauges.observe(lab))?;
     spawn_task(lab, "the drives' histories", POLL_INTERVAL, |lab| {
@@ -56,7 +56,7 @@ pub(crate) fn start(lab: &Lab, config: Config) -> io::Result<()> {
     spawn_task(lab, "campaigns", POLL_INTERVAL, Lab::begin_due_nights)?;
     spawn_task(lab, "nights", POLL_INTERVAL, Lab::end_finished_nights)?;
     spawn_task(lab, "the webhook", POLL_INTERVAL, move |lab| {
-        lab.announce_nights(webhook.as_deref())
+        lab.post_night_summaries(webhook.as_deref())
     })?;
 
     let mut last_full_flush = Instant::now();
@@ -110,7 +110,7 @@ fn flush_if_due(lab: &Lab, last_full_flush: &mut Instant) -> Result<(), Error> {
     let store = &lab.store;
     // On a nearly full disk the samples are safer left in the log, because a failed flush would
     // stop the coordinator.
-    if !store.room()?.takes_results() {
+    if !store.disk_space()?.has_room_for_results() {
         return Ok(());
     }
 
@@ -118,10 +118,10 @@ fn flush_if_due(lab: &Lab, last_full_flush: &mut Instant) -> Result<(), Error> {
         || store.buffered_sample_bytes()? >= MAX_BUFFERED_BYTES;
     if is_full_flush_due {
         *last_full_flush = Instant::now();
-        store.file_samples(0)?;
+        store.flush_samples(0)?;
         store.trim_log()?;
     } else {
-        store.file_samples(MAX_BUFFERED_SAMPLES_PER_BAY)?;
+        store.flush_samples(MAX_BUFFERED_SAMPLES_PER_BAY)?;
     }
     Ok(())
 }
@@ -156,13 +156,13 @@ fn scrub(lab: &Lab) -> Result<(), Error> {
 /// has jumped ahead makes every run look old.
 fn prune_old_runs(lab: &Lab, max_age: Duration) -> Result<(), Error> {
     let store = &lab.store;
-    let live = lab.live()?;
+    let live = lab.coordinator()?;
     let cutoff = SystemTime::now().checked_sub(max_age).unwrap_or(SystemTime::UNIX_EPOCH);
     let old_runs = store.count_prunable(cutoff)?;
     let all_runs = store.count_runs(RunId(u64::MAX), usize::MAX)?;
 
     if old_runs as f64 <= all_runs as f64 * MAX_PRUNED_SHARE {
-        live.upkeep().retention_question = None;
+        live.maintenance().retention_warning = None;
         store.prune("keep_runs", cutoff)?;
         return Ok(());
     }
@@ -171,9 +171,9 @@ fn prune_old_runs(lab: &Lab, max_age: Duration) -> Result<(), Error> {
         "`keep_runs` would delete {old_runs} of the lab's {}, and has stopped. If this machine's \
          clock is right, confirm that with `ssdrig prune --older-than {}`",
         counted(all_runs, "run"),
-        units::duration(max_age)
+        units::format_duration(max_age)
     );
     tracing::error!("{question}");
-    live.upkeep().retention_question = Some(question);
+    live.maintenance().retention_warning = Some(question);
     Ok(())
 }

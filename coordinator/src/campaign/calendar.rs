@@ -93,14 +93,12 @@ impl Calendar {
     }
 
     /// Formats a time in the calendar's zone, as in `2027-03-27T02:30:00+01:00`.
-    // RENAME: format_time
-    pub fn show(&self, time: SystemTime) -> String {
+    pub fn format_time(&self, time: SystemTime) -> String {
         self.to_local(time).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()
     }
 
     /// Returns the scheduled times that are later than `time`, in order.
-    // RENAME: times_after
-    pub fn after(&self, time: SystemTime) -> impl Iterator<Item = SystemTime> {
+    pub fn times_after(&self, time: SystemTime) -> impl Iterator<Item = SystemTime> {
         let seconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
         let whole_second = self.to_local(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds));
         self.cron
@@ -116,7 +114,7 @@ impl Calendar {
         coordinator_started: SystemTime,
         now: SystemTime,
     ) -> Option<DueTime> {
-        let passed = self.after(handled_until).take_while(|time| *time <= now);
+        let passed = self.times_after(handled_until).take_while(|time| *time <= now);
         let (earlier_times_missed, time) = passed.take(MAX_TIMES_SCANNED).enumerate().last()?;
         let was_missed = time < coordinator_started || time + MAX_LATENESS < now;
         Some(DueTime { time, was_missed, earlier_times_missed })
@@ -171,7 +169,7 @@ mod tests {
                 assert!(!due.was_missed);
                 assert_eq!(due.earlier_times_missed, 0);
                 handled_until = due.time;
-                nights.push(calendar.show(due.time));
+                nights.push(calendar.format_time(due.time));
             }
         }
         nights
@@ -202,6 +200,6 @@ mod tests {
             due,
             DueTime { time: at("2027-03-27T21:00Z"), was_missed: true, earlier_times_missed: 2 }
         );
-        assert_eq!(calendar.show(calendar.deadline(due.time)), "2027-03-28T07:00:00+02:00");
+        assert_eq!(calendar.format_time(calendar.deadline(due.time)), "2027-03-28T07:00:00+02:00");
     }
 }

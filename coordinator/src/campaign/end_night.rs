@@ -7,9 +7,9 @@ use ssdrig_model::event::Outcome;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::text::counted;
 use ssdrig_proto::v1::Night;
-use ssdrig_proto::{Numbered, time};
+use ssdrig_proto::{WireEnum, time_from_unix_ns};
 
-use super::{Campaigns, LoadedCampaign, MAX_REASONS, OpenNight, Tally};
+use super::{Campaigns, LoadedCampaign, MAX_REASONS, NightResults, OpenNight};
 use crate::fleet::Fleet;
 
 /// How long an overdue night waits for offline agents to reconnect.
@@ -27,7 +27,8 @@ impl Campaigns {
 
     fn is_waiting_for_runs(&self, night: &Night, fleet: &Fleet, now: SystemTime) -> bool {
         // Agents cannot connect while the coordinator is down, so that time does not count.
-        let overdue_since = time(night.finish_by_unix_ns).max(self.coordinator_started);
+        let overdue_since =
+            time_from_unix_ns(night.finish_by_unix_ns).max(self.coordinator_started);
         let overdue_by = now.duration_since(overdue_since).unwrap_or_default();
 
         night.runs.iter().copied().map(RunId).any(|id| {
@@ -42,7 +43,7 @@ impl Campaigns {
         &mut self,
         campaign: String,
         number: u64,
-        mut results: Tally,
+        mut results: NightResults,
         fleet: &Fleet,
     ) {
         let Some(open) = self.open_nights.get(&(campaign, number)) else { return };
@@ -84,15 +85,15 @@ impl Campaigns {
             for (drive, writes) in drive_writes {
                 let wear = campaign.wear.entry(drive).or_default();
                 wear.total += writes;
-                wear.most = wear.most.max(writes);
+                wear.max_per_night = wear.max_per_night.max(writes);
             }
-            campaign.most_drives = campaign.most_drives.max(selected_now);
+            campaign.max_drives = campaign.max_drives.max(selected_now);
         });
     }
 }
 
 /// Fills in a night's outcome, reasons and notes, and its drives' outcomes. Returns its outcome.
-fn set_verdict(night: &mut Night, mut results: Tally) -> Outcome {
+fn set_verdict(night: &mut Night, mut results: NightResults) -> Outcome {
     // With a run missing, no drive is known to have passed every plan. Failures in the other runs
     // still count.
     if results.lacks_a_run {

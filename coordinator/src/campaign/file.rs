@@ -118,16 +118,15 @@ struct CampaignToml {
 impl CampaignFile {
     /// Parses a campaign that is to be applied `now`, and checks that it will come due.
     pub fn parse(text: &str, now: SystemTime) -> Result<Self, String> {
-        let file = Self::read(text)?;
-        if file.calendar.after(now).next().is_none() {
+        let file = Self::parse_stored(text)?;
+        if file.calendar.times_after(now).next().is_none() {
             return Err(format!("the schedule `{}` never comes due", file.calendar.pattern()));
         }
         Ok(file)
     }
 
     /// Parses a campaign whose schedule need not have any time left, such as one from the store.
-    // RENAME: parse_stored
-    pub(crate) fn read(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse_stored(text: &str) -> Result<Self, String> {
         if text.len() > MAX_PLAN_BYTES {
             return Err(format!("a campaign's file can be at most {} KiB", MAX_PLAN_BYTES >> 10));
         }
@@ -225,8 +224,7 @@ impl NightRules {
 
 impl PlanEntry {
     /// Returns the entry's changes and its gates, each as the argument of a `--set`.
-    // RENAME: set_arguments
-    pub fn sets(&self) -> Vec<String> {
+    pub fn set_arguments(&self) -> Vec<String> {
         let mut arguments = self.set.clone();
         if !self.gate.is_empty() {
             arguments.push(format!("plan.gate={}", toml::Value::Array(self.gate.clone())));

@@ -55,9 +55,9 @@ use ssdrig_proto::v1::{self, Night};
 
 pub(crate) use self::calendar::Calendar;
 pub use self::file::{CampaignFile, PlanEntry};
-pub use self::night_results::Tally;
-pub use self::pending_night::Proposal;
-pub use self::record::Campaign;
+pub use self::night_results::NightResults;
+pub use self::pending_night::PendingNight;
+pub use self::record::StoredCampaign;
 use crate::fleet::Fleet;
 
 /// A night keeps at most this many reasons about the drives that ran, and as many again about the
@@ -99,7 +99,7 @@ pub struct Campaigns {
 /// A campaign's stored record, with its file parsed.
 #[derive(Debug)]
 struct LoadedCampaign {
-    record: Campaign,
+    record: StoredCampaign,
     /// The parsed file, or why this version of ssdrig cannot read it.
     file: Result<Arc<CampaignFile>, String>,
 }
@@ -114,8 +114,7 @@ struct OpenNight {
 
 /// A campaign as an operator applies it.
 #[derive(Debug)]
-// RENAME: CampaignDefinition
-pub struct Application {
+pub struct CampaignDefinition {
     pub file: CampaignFile,
     /// The text that `file` was parsed from, which is what the store keeps.
     pub text: String,
@@ -136,7 +135,7 @@ pub(crate) struct CampaignEffects {
 #[derive(Debug)]
 pub(crate) enum CampaignWrite {
     /// Adds a campaign's record, or replaces it.
-    Campaign(Campaign),
+    Campaign(StoredCampaign),
     /// Deletes the record of the campaign that has this name. Its nights stay.
     Removed(String),
     /// Adds a night's record, or replaces it.
@@ -144,8 +143,7 @@ pub(crate) enum CampaignWrite {
         night: Night,
         /// The earliest time at which to post the night's summary. It is `None` once nothing more
         /// is to be done for the night.
-        // RENAME: post_after
-        announce_from: Option<SystemTime>,
+        post_after: Option<SystemTime>,
     },
     /// Adds an entry to the audit log.
     Audit { who: String, what: String },
@@ -155,7 +153,7 @@ impl Campaigns {
     /// Makes the state from what the store holds, for a coordinator that starts `now`. Each of the
     /// `open_nights` comes with the earliest time at which to post its summary.
     pub(crate) fn restore(
-        records: Vec<Campaign>,
+        records: Vec<StoredCampaign>,
         last_night_numbers: BTreeMap<String, u64>,
         open_nights: Vec<(Night, SystemTime)>,
         now: SystemTime,
@@ -168,7 +166,7 @@ impl Campaigns {
             effects: CampaignEffects::default(),
         };
         for record in records {
-            let file = CampaignFile::read(&record.text).map(Arc::new);
+            let file = CampaignFile::parse_stored(&record.text).map(Arc::new);
             campaigns.by_name.insert(record.name.clone(), LoadedCampaign { record, file });
         }
         for (night, post_after) in open_nights {
@@ -187,11 +185,11 @@ impl Campaigns {
     pub(crate) fn apply(
         &mut self,
         who: &str,
-        definition: Application,
+        definition: CampaignDefinition,
         fleet: &Fleet,
         now: SystemTime,
     ) -> Result<u32, CampaignError> {
-        let Application { file, text, plans } = definition;
+        let CampaignDefinition { file, text, plans } = definition;
         let name = file.name.clone();
         let drive_count =
             file.select_drives(fleet).map_err(CampaignError::BadSelection)?.len() as u32;
@@ -201,12 +199,12 @@ impl Campaigns {
 
         // A campaign that is replaced keeps its drives' wear, and stays paused if it was.
         let earlier = self.by_name.remove(&name).map(|earlier| earlier.record).unwrap_or_default();
-        let record = Campaign {
+        let record = StoredCampaign {
             name: name.clone(),
             text,
             plans,
-            seen_unix_ns: unix_ns(now),
-            most_drives: drive_count,
+            handled_until_unix_ns: unix_ns(now),
+            max_drives: drive_count,
             ..earlier
         };
         self.effects.writes.push(CampaignWrite::Campaign(record.clone()));
@@ -227,7 +225,7 @@ impl Campaigns {
         self.update_record(name, |record| {
             // The scheduled times that passed during a pause do not count as missed.
             if record.paused {
-                record.seen_unix_ns = unix_ns(now);
+                record.handled_until_unix_ns = unix_ns(now);
             }
             record.paused = paused;
         });
@@ -251,7 +249,7 @@ impl Campaigns {
     }
 
     /// Changes a campaign's record, and has it stored. Does nothing if the campaign was removed.
-    fn update_record(&mut self, name: &str, change: impl FnOnce(&mut Campaign)) {
+    fn update_record(&mut self, name: &str, change: impl FnOnce(&mut StoredCampaign)) {
         if let Some(LoadedCampaign { record, .. }) = self.by_name.get_mut(name) {
             change(record);
             self.effects.writes.push(CampaignWrite::Campaign(record.clone()));
@@ -266,7 +264,7 @@ impl Campaigns {
     fn save_open_night(&mut self, night: Night, post_after: SystemTime) {
         let key = (night.campaign.clone(), night.number);
         self.open_nights.insert(key, OpenNight { night: night.clone(), post_after });
-        self.effects.writes.push(CampaignWrite::Night { night, announce_from: Some(post_after) });
+        self.effects.writes.push(CampaignWrite::Night { night, post_after: Some(post_after) });
     }
 
     /// Returns the nights that have started and not ended.

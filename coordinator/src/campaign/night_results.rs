@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ssdrig_model::event::Outcome;
-use ssdrig_model::gate_result::Answer;
+use ssdrig_model::gate_result::GateResult;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
@@ -12,8 +12,7 @@ use ssdrig_model::verdict::{self};
 
 /// The results of all of a night's runs, by drive.
 #[derive(Debug, Default)]
-// RENAME: NightResults
-pub struct Tally {
+pub struct NightResults {
     /// Each drive's worst outcome over all of its parts and gates, by the drive's address.
     pub(super) outcomes: BTreeMap<String, Outcome>,
     /// The reasons why drives did not pass, sorted with the worst outcome first.
@@ -27,7 +26,7 @@ pub struct Tally {
     pub(super) lacks_a_run: bool,
 }
 
-impl Tally {
+impl NightResults {
     /// Records that the store no longer has one of the night's runs.
     pub fn add_pruned_run(&mut self, id: RunId) {
         self.lacks_a_run = true;
@@ -37,10 +36,10 @@ impl Tally {
 
     /// Adds the results of one of the night's runs, whether or not the run has ended.
     pub fn add_run(&mut self, run: &Run) {
-        let results = Results::of(run);
+        let results = Results::from_run(run);
         let drive_writes_by_bay = drive_writes_by_bay(&results);
-        let mut gates_by_bay = BTreeMap::<u32, Vec<Answer>>::new();
-        for gate in verdict::answers(&results) {
+        let mut gates_by_bay = BTreeMap::<u32, Vec<GateResult>>::new();
+        for gate in verdict::check_gates(&results) {
             gates_by_bay.entry(gate.bay).or_default().push(gate);
         }
 
@@ -76,7 +75,7 @@ fn drive_writes_by_bay(results: &Results) -> BTreeMap<u32, f64> {
 
         let warmup_bytes = measurement.warmup.map_or(0, |warmup| warmup.write_bytes);
         let bytes = measurement.tallies.write.bytes + warmup_bytes;
-        *drive_writes.entry(row.cell.bay).or_default() +=
+        *drive_writes.entry(row.id.bay).or_default() +=
             bytes as f64 / drive.capacity_bytes.max(1) as f64;
     }
     drive_writes
@@ -88,7 +87,7 @@ fn reasons_for_not_passing(
     run: &Run,
     bay: u32,
     host: &str,
-    gates: &[Answer],
+    gates: &[GateResult],
 ) -> Vec<(Outcome, String)> {
     let mut reasons = Vec::new();
     if let Some(reason) = run.drive_failure(bay) {
@@ -97,7 +96,7 @@ fn reasons_for_not_passing(
 
     match &run.part_of(bay).ending {
         Some(ending) if ending.outcome == Outcome::Passed => {}
-        Some(_) if run.is_bystander(bay) => {
+        Some(_) if run.only_neighbour_failed(bay) => {
             let reason = "another drive that ran together with this one failed";
             reasons.push((Outcome::Unproven, reason.to_owned()));
         }
@@ -122,7 +121,7 @@ fn reasons_for_not_passing(
 }
 
 /// Says which gate a drive did not pass, what was measured, and what notes the figure has.
-fn describe_gate(gate: &Answer) -> String {
+fn describe_gate(gate: &GateResult) -> String {
     let mut text = format!("the gate on {} of `{}`", gate.metric.name(), gate.title);
     // The reason for a failure has the figure already.
     if gate.outcome != Outcome::GateFailed

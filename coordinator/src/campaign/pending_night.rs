@@ -4,21 +4,20 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ssdrig_model::drive::Drive;
-use ssdrig_model::header::Terms;
-use ssdrig_model::plan::{Count, Target};
+use ssdrig_model::header::QueueOptions;
+use ssdrig_model::plan::{DriveCount, Target};
 use ssdrig_model::text::counted;
 use ssdrig_model::units::rough_count;
-use ssdrig_proto::{time, v1};
+use ssdrig_proto::{time_from_unix_ns, v1};
 
 use super::calendar::DueTime;
-use super::{Campaign, CampaignError, CampaignFile, Campaigns, LoadedCampaign, MAX_REASONS};
+use super::{CampaignError, CampaignFile, Campaigns, LoadedCampaign, MAX_REASONS, StoredCampaign};
 use crate::fleet::Fleet;
 
 /// A night that should start once its plans have been compiled for its drives. It has no number
 /// yet, and nothing about it is stored.
 #[derive(Debug)]
-// RENAME: PendingNight
-pub struct Proposal {
+pub struct PendingNight {
     pub(super) file: Arc<CampaignFile>,
     pub(super) due: DueTime,
     /// Who asked for the night, if it is not one of the campaign's scheduled nights.
@@ -34,7 +33,7 @@ pub struct Proposal {
     pub(super) reasons: Vec<String>,
 }
 
-impl Proposal {
+impl PendingNight {
     /// Returns the name under which the campaign submits its runs.
     pub(super) fn submitter(&self) -> String {
         format!("campaign:{}", self.file.name)
@@ -46,12 +45,12 @@ impl Proposal {
 
     /// Returns a plan's `target`, changed to take every drive that the campaign selects.
     pub(crate) fn override_target(&self, target: Target) -> Target {
-        Target { select: self.file.select.clone(), count: Count::All, ..target }
+        Target { select: self.file.select.clone(), count: DriveCount::All, ..target }
     }
 
     /// Returns the submitter, priority and deadline of each of the night's runs.
-    pub(crate) fn terms(&self) -> Terms {
-        Terms {
+    pub(crate) fn terms(&self) -> QueueOptions {
+        QueueOptions {
             submitter: Some(self.submitter()),
             priority: self.file.rules.priority,
             deadline: Some(self.deadline()),
@@ -61,7 +60,7 @@ impl Proposal {
 
 impl Campaigns {
     /// Returns a night for each campaign whose scheduled time has come.
-    pub(crate) fn due_nights(&self, fleet: &Fleet, now: SystemTime) -> Vec<Proposal> {
+    pub(crate) fn due_nights(&self, fleet: &Fleet, now: SystemTime) -> Vec<PendingNight> {
         let mut nights = Vec::new();
         for LoadedCampaign { record, file } in self.by_name.values() {
             let Ok(file) = file else { continue };
@@ -69,7 +68,7 @@ impl Campaigns {
                 continue;
             }
 
-            let handled_until = time(record.seen_unix_ns);
+            let handled_until = time_from_unix_ns(record.handled_until_unix_ns);
             if let Some(due) = file.calendar.due(handled_until, self.coordinator_started, now) {
                 nights.push(self.pending_night(record, file, due, fleet));
             }
@@ -84,37 +83,38 @@ impl Campaigns {
         name: &str,
         fleet: &Fleet,
         now: SystemTime,
-    ) -> Result<Proposal, CampaignError> {
+    ) -> Result<PendingNight, CampaignError> {
         let LoadedCampaign { record, file } = self.find(name)?;
         let file = file.as_ref().map_err(|problem| CampaignError::Unreadable {
             name: name.to_owned(),
             problem: problem.clone(),
         })?;
         let pending = self.pending_night(record, file, DueTime::on_request(now), fleet);
-        Ok(Proposal { requested_by: Some(who), ..pending })
+        Ok(PendingNight { requested_by: Some(who), ..pending })
     }
 
     /// Returns whether a pending night should still start. It should not if its campaign has been
     /// applied again or removed. A scheduled night also should not if its campaign has been paused,
     /// or if its time has been handled.
-    pub(crate) fn is_still_wanted(&self, pending: &Proposal) -> bool {
+    pub(crate) fn is_still_wanted(&self, pending: &PendingNight) -> bool {
         let Some(LoadedCampaign { record, file: Ok(file) }) = self.by_name.get(&pending.file.name)
         else {
             return false;
         };
         let is_same_file = Arc::ptr_eq(file, &pending.file);
-        let is_due = !record.paused && time(record.seen_unix_ns) < pending.due.time;
+        let is_due =
+            !record.paused && time_from_unix_ns(record.handled_until_unix_ns) < pending.due.time;
         is_same_file && (is_due || pending.requested_by.is_some())
     }
 
     fn pending_night(
         &self,
-        campaign: &Campaign,
+        campaign: &StoredCampaign,
         file: &Arc<CampaignFile>,
         due: DueTime,
         fleet: &Fleet,
-    ) -> Proposal {
-        let mut pending = Proposal {
+    ) -> PendingNight {
+        let mut pending = PendingNight {
             file: Arc::clone(file),
             due,
             requested_by: None,
@@ -129,12 +129,12 @@ impl Campaigns {
         // By default, a drive that has left the lab still counts among those that must pass.
         let selected = drives.len() as u32;
         pending.selected_drives = selected;
-        pending.min_drives = file.rules.min_drives.unwrap_or(selected.max(campaign.most_drives));
-        if selected < campaign.most_drives {
+        pending.min_drives = file.rules.min_drives.unwrap_or(selected.max(campaign.max_drives));
+        if selected < campaign.max_drives {
             pending.reasons.push(format!(
                 "the campaign had {} drives, and has {selected} now; if that is intended, run \
                  `ssdrig campaign apply` again",
-                campaign.most_drives
+                campaign.max_drives
             ));
         }
 
@@ -151,7 +151,7 @@ impl Campaigns {
     /// heaviest night so far once more. Returns the reasons to show for them.
     fn remove_worn_drives(
         &self,
-        campaign: &Campaign,
+        campaign: &StoredCampaign,
         budget: f64,
         drives: &mut Vec<Drive>,
     ) -> Vec<String> {
@@ -162,7 +162,7 @@ impl Campaigns {
         let mut reasons = Vec::new();
         drives.retain(|drive| {
             let wear = campaign.wear.get(&drive.history_key()).copied().unwrap_or_default();
-            let is_worn = wear.total + wear.most * uncounted_nights as f64 > budget;
+            let is_worn = wear.total + wear.max_per_night * uncounted_nights as f64 > budget;
             if is_worn {
                 reasons.push(format!(
                     "{} was left out: it has had {} drive writes, and another night would exceed \

@@ -8,8 +8,7 @@ use ssdrig_proto::v1;
 
 /// A campaign's definition, and the state that it carries from one night to the next.
 #[derive(Clone, Message)]
-// RENAME: StoredCampaign
-pub struct Campaign {
+pub struct StoredCampaign {
     #[prost(string, tag = "1")]
     pub name: String,
     /// The text of the campaign's file.
@@ -21,15 +20,13 @@ pub struct Campaign {
     pub paused: bool,
     /// Every scheduled time up to and including this one has been dealt with.
     #[prost(uint64, tag = "5")]
-    // RENAME: handled_until_unix_ns
-    pub seen_unix_ns: u64,
+    pub handled_until_unix_ns: u64,
     /// The wear that the campaign has caused to each drive, by the drive's identity.
     #[prost(btree_map = "string, message", tag = "6")]
     pub wear: BTreeMap<String, DriveWear>,
     /// The largest number of drives that the campaign has selected since it was applied.
     #[prost(uint32, tag = "7")]
-    // RENAME: max_drives
-    pub most_drives: u32,
+    pub max_drives: u32,
 }
 
 /// How much a campaign has written to one drive, in drive writes.
@@ -40,6 +37,5 @@ pub struct DriveWear {
     pub total: f64,
     /// The drive writes of the campaign's heaviest night.
     #[prost(double, tag = "2")]
-    // RENAME: max_per_night
-    pub most: f64,
+    pub max_per_night: f64,
 }

@@ -6,13 +6,13 @@ use ssdrig_model::event::Outcome;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::text::counted;
 use ssdrig_proto::v1::Night;
-use ssdrig_proto::{Numbered, unix_ns};
+use ssdrig_proto::{WireEnum, unix_ns};
 
 use super::file::{MissedPolicy, OverlapPolicy};
-use super::{Campaigns, Proposal};
+use super::{Campaigns, PendingNight};
 use crate::fleet::{Fleet, Submission};
 
-impl Proposal {
+impl PendingNight {
     /// Applies the campaign's `missed` and `overlap` settings, and fails with the reason if the
     /// night must be skipped. Unless the night is skipped for being missed, this also ends the
     /// queued parts of earlier nights' runs that are wholly stuck.
@@ -45,7 +45,7 @@ impl Proposal {
         let submitter = Some(self.submitter());
         let mut ids = Vec::new();
         for run in fleet.open_runs() {
-            let terms = &run.header.terms;
+            let terms = &run.header.queue_options;
             if terms.submitter == submitter && terms.deadline.is_some_and(|end| end > now) {
                 ids.push(run.header.id);
             }
@@ -56,7 +56,7 @@ impl Proposal {
 
 impl Campaigns {
     /// Records a night that is skipped for this `reason`. The night has no drives, and has ended.
-    pub(crate) fn skip_night(&mut self, pending: Proposal, reason: &str) -> Night {
+    pub(crate) fn skip_night(&mut self, pending: PendingNight, reason: &str) -> Night {
         let mut night = self.number_night(&pending);
         self.end_without_running(&mut night, reason);
         self.save_new_night(night)
@@ -66,7 +66,7 @@ impl Campaigns {
     /// night ends at once with that as its reason.
     pub(crate) fn start_night(
         &mut self,
-        pending: Proposal,
+        pending: PendingNight,
         runs: Result<Vec<Submission>, String>,
         fleet: &mut Fleet,
         now: SystemTime,
@@ -94,7 +94,7 @@ impl Campaigns {
     /// Cancels the earlier nights' runs that can still make progress, and notes each in `night`.
     fn cancel_earlier_runs(
         &mut self,
-        pending: &Proposal,
+        pending: &PendingNight,
         night: &mut Night,
         fleet: &mut Fleet,
         now: SystemTime,
@@ -113,12 +113,12 @@ impl Campaigns {
 
     /// Makes a night's record with the campaign's next number. If the night was scheduled, this
     /// also marks its time as handled.
-    fn number_night(&mut self, pending: &Proposal) -> Night {
+    fn number_night(&mut self, pending: &PendingNight) -> Night {
         let name = &pending.file.name;
         let due_unix_ns = unix_ns(pending.due.time);
         match &pending.requested_by {
             Some(who) => self.audit(who, format!("ran the campaign {name} outside its schedule")),
-            None => self.update_record(name, |record| record.seen_unix_ns = due_unix_ns),
+            None => self.update_record(name, |record| record.handled_until_unix_ns = due_unix_ns),
         }
 
         let last_number = self.last_night_numbers.entry(name.clone()).or_default();

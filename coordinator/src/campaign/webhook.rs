@@ -49,7 +49,7 @@ impl Campaigns {
                 return;
             }
         }
-        self.effects.writes.push(CampaignWrite::Night { night, announce_from: None });
+        self.effects.writes.push(CampaignWrite::Night { night, post_after: None });
     }
 }
 

@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 use ssdrig_model::drive::{Drive, OutageKind};
-use ssdrig_model::health::{Health, Standing};
-use ssdrig_model::run::Summary;
+use ssdrig_model::health::{Health, HealthStatus};
+use ssdrig_model::run::RunSummary;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::counted;
 use ssdrig_report::status::{Badge, RunStatus, Tone};
@@ -18,7 +18,7 @@ pub(super) const PAUSED: Badge = Badge { text: "paused", tone: Tone::Neutral };
 pub(super) const UNKNOWN_VERDICT: Badge = Badge { text: "unknown", tone: Tone::Neutral };
 
 /// Returns a run's status, which shows a failure even before the run has ended.
-pub(super) fn run_status(run: &Summary) -> RunStatus {
+pub(super) fn run_status(run: &RunSummary) -> RunStatus {
     RunStatus::new(run.state, run.outcome.or(run.failure))
 }
 
@@ -50,12 +50,12 @@ pub(super) fn drive_outage(kind: OutageKind) -> Badge {
 pub(super) fn drive_health(health: Option<&Health>) -> Markup {
     let unknown = html! { span.faint { "unknown" } };
     let Some(health) = health else { return unknown };
-    let status = health.standing();
+    let status = health.status();
     let tone = match status {
-        Standing::Unknown => return unknown,
-        Standing::Good => Tone::Good,
-        Standing::Doubtful => Tone::Unsure,
-        Standing::Failing => Tone::Bad,
+        HealthStatus::Unknown => return unknown,
+        HealthStatus::Good => Tone::Good,
+        HealthStatus::Doubtful => Tone::Unsure,
+        HealthStatus::Failing => Tone::Bad,
     };
     let badge = Badge { text: status.name(), tone };
 

@@ -74,7 +74,7 @@ fn render_campaign_row(status: &CampaignStatus) -> Result<Markup, Error> {
 
 /// Renders a night's verdict, and how many of its drives passed.
 fn render_verdict(night: &Night) -> Markup {
-    html! { (campaign::verdict_badge(night)) " " (campaign::passed(night)) }
+    html! { (campaign::verdict_badge(night)) " " (campaign::passed_phrase(night)) }
 }
 
 /// Renders the most serious reason why `night` did not pass, with a link to its other reasons.
@@ -148,7 +148,7 @@ fn render_campaign(viewer: &Viewer, name: &str) -> Result<Markup, Error> {
 
 /// Renders a grid with a column for each of `nights` and a row for each drive, and its legend.
 fn render_grid(nights: &[Night]) -> Markup {
-    let drive_rows = campaign::grid(nights);
+    let drive_rows = campaign::outcome_grid(nights);
     let drives_left_out = drive_rows.len().saturating_sub(MAX_DRIVES_IN_GRID);
     html! {
         .scrolls {
@@ -234,7 +234,7 @@ fn render_nights_table(nights: &[Night]) -> Markup {
                 td { @for run in &night.runs { (run_link(run)) " " } }
                 td.long {
                     @for reason in &night.reasons { div { (prose(reason)) } }
-                    @if let Some(notes) = campaign::notes(night) { div { (prose(&notes)) } }
+                    @if let Some(notes) = campaign::notes_sentence(night) { div { (prose(&notes)) } }
                 }
             }
         }

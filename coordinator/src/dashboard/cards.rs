@@ -11,7 +11,7 @@ use ssdrig_report::html::{Text, prose, sparkline};
 use ssdrig_report::status::Badge;
 
 use super::widgets::{drive_address_link, simulated_tag};
-use crate::live_stats::{DriveActivity, RECENT_SECONDS, Vitals};
+use crate::live_stats::{DriveActivity, LiveStats, RECENT_SECONDS};
 
 /// What a card shows about one bay, copied out of the fleet's snapshot.
 pub(super) struct BayCard {
@@ -41,7 +41,7 @@ fn is_striped(run: &Run) -> bool {
     run.header.target.stripe_bytes.is_some()
 }
 
-pub(super) fn render_cards(cards: &[BayCard], live_stats: &Vitals) -> Markup {
+pub(super) fn render_cards(cards: &[BayCard], live_stats: &LiveStats) -> Markup {
     html! { .cards { @for card in cards { (card.render(live_stats)) } } }
 }
 
@@ -61,7 +61,7 @@ impl BayCard {
         })
     }
 
-    fn render(&self, live_stats: &Vitals) -> Markup {
+    fn render(&self, live_stats: &LiveStats) -> Markup {
         html! {
             .card {
                 b {
@@ -81,13 +81,13 @@ impl BayCard {
     }
 
     /// Renders the most important thing that is known about the bay.
-    fn render_state(&self, live_stats: &Vitals) -> Markup {
+    fn render_state(&self, live_stats: &LiveStats) -> Markup {
         if let Some(failure) = &self.drive_failure {
             return render_verdict(Outcome::DriveFailed, failure);
         }
         // The live statistics are kept for each drive, so they may be those of another run.
         if self.is_leased
-            && let Some(activity) = live_stats.work_of(&self.drive, self.is_volume)
+            && let Some(activity) = live_stats.activity_of(&self.drive, self.is_volume)
             && activity.run == self.run
         {
             return render_activity(activity);
@@ -116,15 +116,15 @@ fn render_verdict(outcome: Outcome, reason: &str) -> Markup {
 
 /// Renders a drive's current throughput, a chart of its recent seconds, and its step's progress.
 fn render_activity(activity: DriveActivity) -> Markup {
-    let current_rate = activity.rate().map_or("–".to_owned(), display::figure);
-    let top_rate = activity.rates.iter().copied().fold(0.0, f64::max);
+    let current_rate = activity.mb_per_s().map_or("–".to_owned(), display::figure);
+    let top_rate = activity.recent_mb_per_s.iter().copied().fold(0.0, f64::max);
     html! {
         .rate {
             span { b { (current_rate) } " MB/s" }
             @if top_rate > 0.0 { span.faint { "top " (display::figure(top_rate)) } }
         }
-        (sparkline(&Vec::from(activity.rates), RECENT_SECONDS))
-        progress max="1000" value=(activity.progress) {}
+        (sparkline(&Vec::from(activity.recent_mb_per_s), RECENT_SECONDS))
+        progress max="1000" value=(activity.progress_permille) {}
         .faint { (Text(&activity.label)) }
     }
 }

@@ -36,7 +36,7 @@ pub(super) async fn report(
     Path((id, format_name)): Path<(String, String)>,
 ) -> HttpResult {
     let id = parse_run_id(&id)?;
-    let Some(format) = Format::named(&format_name) else {
+    let Some(format) = Format::from_name(&format_name) else {
         return Err(Error::NotFound("There is no such format.".into()).into());
     };
     let timelines = if format.draws_timelines() { Timelines::Keep } else { Timelines::Discard };
@@ -73,7 +73,7 @@ fn content_type(format: Format) -> &'static str {
 fn write_report(run: &Run, format: Format, body: BodyWriter) -> io::Result<()> {
     let mut buffered = BufWriter::with_capacity(CHUNK_BYTES, body);
     let result =
-        format.write(&Results::of(run), None, &mut buffered).and_then(|()| buffered.flush());
+        format.write(&Results::from_run(run), None, &mut buffered).and_then(|()| buffered.flush());
     // After a failure, dropping a `BufWriter` would try to send its buffer again, and wait for the
     // timeout a second time. Taking it apart discards the buffer instead.
     drop(buffered.into_parts());

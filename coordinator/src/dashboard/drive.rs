@@ -9,10 +9,10 @@ use ssdrig_model::event::Outcome;
 use ssdrig_model::health::Health;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::units::rough_size;
-use ssdrig_proto::{Numbered, time};
-use ssdrig_report::chart::left_out;
+use ssdrig_proto::{WireEnum, time_from_unix_ns};
+use ssdrig_report::chart::left_out_sentence;
 use ssdrig_report::display;
-use ssdrig_report::html::{Text, figure, prose};
+use ssdrig_report::html::{Text, chart_figure, prose};
 use ssdrig_report::status::Badge;
 
 use super::badges::{UNKNOWN_VERDICT, drive_health};
@@ -23,7 +23,7 @@ use super::trend::{group_comparable_runs, trend_chart};
 use super::widgets::{empty_notice, run_link, simulated_tag, table, time_ago};
 use crate::error::Error;
 use crate::service::{DriveHistory, Viewer};
-use crate::store::layout::Visit;
+use crate::store::layout::HistoryEntry;
 
 const MAX_RUNS: usize = 200;
 const MAX_TRENDS: usize = 4;
@@ -66,8 +66,8 @@ fn find_drive<'a>(hosts: &'a [HostStatus], address: &str) -> Option<(&'a HostSta
 fn render_content(viewer: &Viewer, host: &HostStatus, drive: &Drive) -> Result<Markup, Error> {
     let DriveHistory { latest: records, total_runs } = viewer.drive_history(drive, MAX_RUNS)?;
     let advice = "`ssdrig runs` lists the older ones.";
-    let runs_left_out = left_out(records.len(), total_runs, "runs of this drive", advice);
-    let health = viewer.vitals()?.health_of(drive);
+    let runs_left_out = left_out_sentence(records.len(), total_runs, "runs of this drive", advice);
+    let health = viewer.live_stats()?.health_of(drive);
     Ok(html! {
         h1 { (Text(drive.address())) (simulated_tag(drive.is_simulated())) }
         p.lead { (Text(describe(drive))) }
@@ -96,14 +96,14 @@ fn describe(drive: &Drive) -> String {
         facts.push(format!("firmware {firmware}"));
     }
     if !drive.labels.is_empty() {
-        facts.push(display::labels(drive));
+        facts.push(display::label_list(drive));
     }
     facts.join(" · ")
 }
 
 /// Renders the first few trends in `records`. If the drive has older runs than those, each chart's
 /// caption gets the sentence `runs_left_out`.
-fn render_trends(drive: &Drive, records: &[Visit], runs_left_out: Option<String>) -> Markup {
+fn render_trends(drive: &Drive, records: &[HistoryEntry], runs_left_out: Option<String>) -> Markup {
     let groups = group_comparable_runs(records);
     if groups.is_empty() {
         return empty_notice("A trend needs two runs of one plan that both gave figures.");
@@ -112,15 +112,15 @@ fn render_trends(drive: &Drive, records: &[Visit], runs_left_out: Option<String>
     let advice = "`ssdrig compare RUN RUN` shows how any of the runs below differ.";
     html! {
         @for group in groups.iter().take(MAX_TRENDS) {
-            (figure(&trend_chart(drive, group).saying(runs_left_out.clone())))
+            (chart_figure(&trend_chart(drive, group).with_caption(runs_left_out.clone())))
         }
-        @if let Some(sentence) = left_out(MAX_TRENDS, groups.len(), "trends", advice) {
+        @if let Some(sentence) = left_out_sentence(MAX_TRENDS, groups.len(), "trends", advice) {
             p.faint { (prose(&sentence)) }
         }
     }
 }
 
-fn render_run_row(record: &Visit) -> Markup {
+fn render_run_row(record: &HistoryEntry) -> Markup {
     let verdict = match Outcome::from_number(record.outcome) {
         Ok(outcome) => Badge::verdict(outcome),
         Err(_) => UNKNOWN_VERDICT,
@@ -131,7 +131,7 @@ fn render_run_row(record: &Visit) -> Markup {
             td { (run_link(record.run)) }
             td { (verdict) }
             td { (Text(&record.plan)) }
-            td { (time_ago(time(record.submitted_unix_ns))) }
+            td { (time_ago(time_from_unix_ns(record.submitted_unix_ns))) }
             td { (Text(record.firmware.as_deref().unwrap_or_default())) }
             td { (drive_health(health.as_ref())) }
         }

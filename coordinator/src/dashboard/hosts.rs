@@ -8,7 +8,7 @@ use axum::extract::Query;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 use ssdrig_model::drive::Drive;
-use ssdrig_model::health::Standing;
+use ssdrig_model::health::HealthStatus;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::counted;
@@ -23,7 +23,7 @@ use super::widgets::{
     NO_HOSTS_NOTICE, drive_link, empty_notice, run_link, simulated_tag, table, url_with_query,
 };
 use crate::fleet::Fleet;
-use crate::live_stats::Vitals;
+use crate::live_stats::LiveStats;
 
 const HOSTS_PER_PAGE: usize = 25;
 
@@ -58,7 +58,7 @@ pub(super) async fn page(
         let fleet = viewer.fleet()?;
         let hosts = viewer.hosts(&fleet)?;
         let failures = find_drive_failures(&fleet);
-        let content = render_content(hosts, &failures, &query, viewer.vitals()?);
+        let content = render_content(hosts, &failures, &query, viewer.live_stats()?);
         Ok(HtmlPage::refreshed(Tab::Hosts, "Hosts", content))
     })
     .await
@@ -80,16 +80,16 @@ fn find_drive_failures(fleet: &Fleet) -> DriveFailures {
 }
 
 /// Whether a drive's last health check found it doubtful or failing.
-pub(super) fn is_unhealthy(drive: &Drive, live_stats: &Vitals) -> bool {
+pub(super) fn is_unhealthy(drive: &Drive, live_stats: &LiveStats) -> bool {
     let Some(health) = live_stats.health_of(drive) else { return false };
-    matches!(health.standing(), Standing::Doubtful | Standing::Failing)
+    matches!(health.status(), HealthStatus::Doubtful | HealthStatus::Failing)
 }
 
 fn render_content(
     mut hosts: Vec<HostStatus>,
     failures: &DriveFailures,
     query: &HostsQuery,
-    live_stats: &Vitals,
+    live_stats: &LiveStats,
 ) -> Markup {
     let notice_if_empty = if hosts.is_empty() { NO_HOSTS_NOTICE } else { "Nothing matches." };
     apply_search(&mut hosts, &query.find);
@@ -141,23 +141,23 @@ fn apply_search(hosts: &mut Vec<HostStatus>, search: &str) {
 
 /// Returns everything about a drive that a search looks at.
 fn searchable_text(host: &HostStatus, drive: &Drive) -> String {
-    display::joined([
+    display::join_non_empty([
         &drive.address(),
         &drive.model,
         drive.serial.as_deref().unwrap_or_default(),
         drive.firmware.as_deref().unwrap_or_default(),
-        &display::labels(drive),
+        &display::label_list(drive),
         host.state_of(drive),
     ])
 }
 
 /// Moves the hosts that have problems to the front, with the most serious problems first. The Now
 /// page links here for the problems that it has no room for.
-fn sort_problems_first(hosts: &mut [HostStatus], failures: &DriveFailures, live_stats: &Vitals) {
+fn sort_problems_first(hosts: &mut [HostStatus], failures: &DriveFailures, live_stats: &LiveStats) {
     hosts.sort_by_cached_key(|host| {
         let drives = &host.drives;
         let has_failed_drive = drives.iter().any(|drive| failures.contains_key(&drive.address()));
-        let has_unusable_drive = drives.iter().any(Drive::is_out);
+        let has_unusable_drive = drives.iter().any(Drive::is_out_of_service);
         let is_offline = !host.online;
         let has_wrong_clock = host.clock_skew_s.is_some();
         let has_unhealthy_drive = drives.iter().any(|drive| is_unhealthy(drive, live_stats));
@@ -212,7 +212,7 @@ fn render_drive_row(
     host: &HostStatus,
     drive: &Drive,
     failure: Option<&DriveFailure>,
-    live_stats: &Vitals,
+    live_stats: &LiveStats,
 ) -> Markup {
     let has_reason = drive.outage.is_some() || failure.is_some();
     html! {
@@ -227,7 +227,7 @@ fn render_drive_row(
             td { (drive_health(live_stats.health_of(drive).as_ref())) }
             td { (Text(&drive.model)) }
             td { (rough_size(drive.capacity_bytes)) }
-            td { (Text(display::labels(drive))) }
+            td { (Text(display::label_list(drive))) }
         }
     }
 }

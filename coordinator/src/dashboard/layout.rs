@@ -6,12 +6,12 @@ use std::sync::LazyLock;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use maud::{Markup, html};
-use ssdrig_report::html::{Shell, prose};
+use ssdrig_report::html::{PageTemplate, prose};
 
 use crate::error::Error;
 
-static TEMPLATE: LazyLock<Shell> =
-    LazyLock::new(|| Shell::with(include_str!("dashboard.css"), include_str!("live.js")));
+static TEMPLATE: LazyLock<PageTemplate> =
+    LazyLock::new(|| PageTemplate::new(include_str!("dashboard.css"), include_str!("live.js")));
 
 /// A link in the navigation bar. Each page belongs to one tab.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -107,7 +107,7 @@ impl IntoResponse for ErrorPage {
             Error::Forbidden(_) => (StatusCode::FORBIDDEN, "Not allowed"),
             Error::NotFound(_) => (StatusCode::NOT_FOUND, "Not found"),
             Error::Damaged(_) => (StatusCode::INTERNAL_SERVER_ERROR, "Damaged"),
-            Error::Exhausted(_) => (StatusCode::SERVICE_UNAVAILABLE, "Too large"),
+            Error::LimitReached(_) => (StatusCode::SERVICE_UNAVAILABLE, "Too large"),
             _ => (StatusCode::INTERNAL_SERVER_ERROR, "Something went wrong"),
         };
         let body = html! {

@@ -110,7 +110,7 @@ async fn no_such_page() -> ErrorPage {
 
 async fn metrics(Extension(viewer): SignedIn) -> HttpResult {
     render_metrics(move || {
-        let text = viewer.vitals()?.scrape() + &ssdrig_telemetry::scrape();
+        let text = viewer.live_stats()?.prometheus_text() + &ssdrig_telemetry::scrape();
         Ok(([(header::CONTENT_TYPE, PROMETHEUS_CONTENT_TYPE)], text))
     })
     .await

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use axum::Extension;
 use maud::{Markup, html};
-use ssdrig_model::run::{State, Summary};
+use ssdrig_model::run::{RunState, RunSummary};
 use ssdrig_model::session::HostStatus;
 use ssdrig_report::display;
 use ssdrig_report::status::{RunStatus, Tone};
@@ -50,7 +50,7 @@ struct FleetOverview {
     waiting: WaitingRuns,
     running_count: usize,
     /// The newest of the runs that have failed and are still running.
-    failing_runs: Vec<Summary>,
+    failing_runs: Vec<RunSummary>,
     /// How many runs have failed and are still running, including any that are not listed.
     failing_count: usize,
     /// The first of the bays that are at work, with those of the newest run first.
@@ -67,7 +67,7 @@ impl FleetOverview {
 
     fn new(fleet: &Fleet, hosts: Vec<HostStatus>) -> Self {
         let running: Vec<_> =
-            fleet.open_runs().filter(|run| run.state() == State::Running).collect();
+            fleet.open_runs().filter(|run| run.state() == RunState::Running).collect();
         let mut busy_bays = Vec::new();
         let mut failing = Vec::new();
         for &run in running.iter().rev() {
@@ -84,7 +84,7 @@ impl FleetOverview {
         let failing_runs = failing
             .iter()
             .take(MAX_RUNS_PER_TABLE)
-            .map(|run| Summary { waiting: fleet.waiting(run.header.id), ..run.summary() })
+            .map(|run| RunSummary { waiting: fleet.wait_reason(run.header.id), ..run.summary() })
             .collect();
         let cards = busy_bays
             .iter()
@@ -107,16 +107,16 @@ impl FleetOverview {
 #[derive(Default)]
 struct RecentRuns {
     passed_count: usize,
-    failed: Vec<Summary>,
+    failed: Vec<RunSummary>,
     /// The runs that were inconclusive, including those that were refused.
-    inconclusive: Vec<Summary>,
+    inconclusive: Vec<RunSummary>,
     /// How many runs ended in that time beyond the [`MAX_RECENT_RUNS`] that were looked at.
     uncounted: usize,
 }
 
 impl RecentRuns {
     /// Reads the runs from the store. `failing_runs` are the open runs that the page lists already.
-    fn read(viewer: &Viewer, failing_runs: &[Summary]) -> Result<Self, Error> {
+    fn read(viewer: &Viewer, failing_runs: &[RunSummary]) -> Result<Self, Error> {
         let ended = viewer.runs_ended_since(SystemTime::now() - DAY, MAX_RECENT_RUNS)?;
         let mut recent = Self { uncounted: ended.left_out, ..Self::default() };
         for run in ended.latest {
@@ -143,7 +143,7 @@ fn render_content(
     overview: &FleetOverview,
     recent: &RecentRuns,
 ) -> Result<Markup, Error> {
-    let live_stats = viewer.vitals()?;
+    let live_stats = viewer.live_stats()?;
     let mut problems = ProblemList::default();
     problems.add_failing_runs(&overview.failing_runs, overview.failing_count);
     problems.add_drives(&overview.hosts, live_stats);
@@ -227,7 +227,7 @@ fn render_totals(hosts: &[HostStatus], recent: &RecentRuns) -> Markup {
 /// Renders a table of the failed runs followed by the inconclusive ones, if there are any.
 fn render_runs_that_did_not_pass(overview: &FleetOverview, recent: &RecentRuns) -> Markup {
     let failed = overview.failing_runs.iter().chain(&recent.failed);
-    let listed: Vec<&Summary> =
+    let listed: Vec<&RunSummary> =
         failed.chain(&recent.inconclusive).take(MAX_RUNS_PER_TABLE).collect();
     if listed.is_empty() {
         return html! {};

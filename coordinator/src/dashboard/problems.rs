@@ -2,7 +2,7 @@
 //! the list that is headed "Needs a look".
 
 use maud::{Markup, html};
-use ssdrig_model::run::Summary;
+use ssdrig_model::run::RunSummary;
 use ssdrig_model::session::HostStatus;
 use ssdrig_model::text::counted;
 use ssdrig_report::display;
@@ -13,7 +13,7 @@ use super::hosts::is_unhealthy;
 use super::queue::WaitingRuns;
 use super::runs_table::worst_reason;
 use super::widgets::{drive_address_link, run_link, simulated_tag, url_with_query};
-use crate::live_stats::Vitals;
+use crate::live_stats::LiveStats;
 use crate::service::StoreHealth;
 
 /// The list shows at most this many problems of each kind, so that no kind crowds out another.
@@ -36,10 +36,10 @@ pub(super) fn render_store_warnings(health: &StoreHealth) -> Markup {
                 ". " (prose(DAMAGE_ADVICE))
             }
         }
-        @if let Some(cause) = &health.upkeep.backup_failure {
+        @if let Some(cause) = &health.maintenance.backup_failure {
             p.doubt { b { "The last backup failed: " } (prose(cause)) }
         }
-        @if let Some(warning) = &health.upkeep.retention_question {
+        @if let Some(warning) = &health.maintenance.retention_warning {
             p.doubt { b { "Retention: " } (prose(warning)) }
         }
     }
@@ -54,7 +54,7 @@ pub(super) struct ProblemList {
 
 impl ProblemList {
     /// Adds the runs that have failed and are still running. `runs` are the first of `total_count`.
-    pub fn add_failing_runs(&mut self, runs: &[Summary], total_count: usize) {
+    pub fn add_failing_runs(&mut self, runs: &[RunSummary], total_count: usize) {
         let mut lines = Vec::new();
         for run in runs {
             let badge = run_status(run).badge();
@@ -64,11 +64,11 @@ impl ProblemList {
     }
 
     /// Adds the drives that cannot be used, and then the other drives that are in poor health.
-    pub fn add_drives(&mut self, hosts: &[HostStatus], live_stats: &Vitals) {
+    pub fn add_drives(&mut self, hosts: &[HostStatus], live_stats: &LiveStats) {
         let mut unusable = Vec::new();
         let mut unhealthy = Vec::new();
         for drive in hosts.iter().flat_map(|host| &host.drives) {
-            if drive.is_out()
+            if drive.is_out_of_service()
                 && let Some(outage) = &drive.outage
             {
                 unusable.push(html! {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use axum::Extension;
 use maud::{Markup, html};
-use ssdrig_model::run::Summary;
+use ssdrig_model::run::RunSummary;
 use ssdrig_report::status::Badge;
 
 use super::badges::{STUCK, run_status};
@@ -46,7 +46,7 @@ pub(super) struct WaitingRuns {
 
 /// One row of the list of waiting runs.
 pub(super) struct WaitingRun {
-    pub summary: Summary,
+    pub summary: RunSummary,
     /// Whether the run waits for something other than another run, such as an offline host.
     pub is_stuck: bool,
 }
@@ -56,18 +56,20 @@ impl WaitingRuns {
     pub fn new(fleet: &Fleet, limit: usize) -> Self {
         let mut waiting = Vec::new();
         for run in fleet.open_runs() {
-            if let Some(waiting_for) = fleet.waiting(run.header.id) {
+            if let Some(waiting_for) = fleet.wait_reason(run.header.id) {
                 waiting.push((run, waiting_for, fleet.is_stuck(run.header.id)));
             }
         }
         // The sort is stable, so runs of equal priority stay in the order of their submission.
-        waiting.sort_by_key(|(run, _, is_stuck)| Reverse((*is_stuck, run.header.terms.priority)));
+        waiting.sort_by_key(|(run, _, is_stuck)| {
+            Reverse((*is_stuck, run.header.queue_options.priority))
+        });
         let total_count = waiting.len();
         let stuck_count = waiting.iter().filter(|(_, _, is_stuck)| *is_stuck).count();
 
         let mut listed = Vec::new();
         for (run, waiting_for, is_stuck) in waiting.into_iter().take(limit) {
-            let summary = Summary { waiting: Some(waiting_for), ..run.summary() };
+            let summary = RunSummary { waiting: Some(waiting_for), ..run.summary() };
             listed.push(WaitingRun { summary, is_stuck });
         }
         Self { listed, total_count, stuck_count }

@@ -73,7 +73,7 @@ impl ReportThread {
         let rows = run_blocking(move || viewer.count_rows(id)).await?;
         let is_streamed = matches!(format, Format::Json | Format::Csv);
         if rows > MAX_ROWS_TO_LAY_OUT && !is_streamed {
-            return Err(Error::Exhausted(format!(
+            return Err(Error::LimitReached(format!(
                 "Run {id} has {rows} rows, and the dashboard shows a report of at most \
                  {MAX_ROWS_TO_LAY_OUT}. Use `ssdrig report {id}`, or fetch /runs/{id}/json or \
                  /runs/{id}/csv."

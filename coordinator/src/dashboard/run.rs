@@ -7,9 +7,9 @@ use axum::response::IntoResponse;
 use maud::{Markup, html};
 use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
-use ssdrig_model::run::{Run, Summary};
+use ssdrig_model::run::{Run, RunSummary};
 use ssdrig_report::html::{Text, article, prose};
-use ssdrig_report::{Format, Subject};
+use ssdrig_report::{Format, Reportable};
 
 use super::badges::run_status;
 use super::cards::{BayCard, placed_bays, render_cards};
@@ -19,7 +19,7 @@ use super::report_threads::ReportThread;
 use super::widgets::{more_link, time_ago};
 use crate::error::Error;
 use crate::fleet::Fleet;
-use crate::live_stats::{RECENT_SECONDS, Vitals};
+use crate::live_stats::{LiveStats, RECENT_SECONDS};
 use crate::service::{Timelines, Viewer, run_blocking};
 
 const MAX_CARDS: usize = 96;
@@ -36,7 +36,7 @@ pub(super) async fn page(Extension(viewer): SignedIn, Path(id): Path<String>) ->
 
     if let Some(progress) = progress {
         return render_page(move || {
-            let content = progress.render(viewer.vitals()?);
+            let content = progress.render(viewer.live_stats()?);
             Ok(HtmlPage::refreshed(Tab::Runs, title, content))
         })
         .await;
@@ -67,7 +67,7 @@ pub(super) fn load_run(viewer: &Viewer, id: RunId, timelines: Timelines) -> Resu
 
 /// What the page shows of an open run, copied out of the fleet's snapshot.
 struct RunProgress {
-    summary: Summary,
+    summary: RunSummary,
     /// The first of the reasons why the run will not pass.
     reasons: Vec<String>,
     cards: Vec<BayCard>,
@@ -83,14 +83,14 @@ impl RunProgress {
         bays.sort_by_key(|&bay| run.drive_failure(bay).is_none());
 
         Some(Self {
-            summary: Summary { waiting: fleet.waiting(id), ..run.summary() },
+            summary: RunSummary { waiting: fleet.wait_reason(id), ..run.summary() },
             reasons: run.reasons().into_iter().take(MAX_REASONS).map(str::to_owned).collect(),
             cards: bays.iter().take(MAX_CARDS).filter_map(|&bay| BayCard::new(run, bay)).collect(),
             bays_without_card: bays.len().saturating_sub(MAX_CARDS),
         })
     }
 
-    fn render(&self, live_stats: &Vitals) -> Markup {
+    fn render(&self, live_stats: &LiveStats) -> Markup {
         let run = &self.summary;
         let report_url = format!("/runs/{}/html", run.id);
         // The summary counts the reasons after the first.
@@ -127,7 +127,7 @@ impl RunProgress {
 /// Renders the report of a run that has ended, with a link to download it in each format.
 fn render_report(viewer: &Viewer, id: RunId) -> Result<Markup, Error> {
     let run = load_run(viewer, id, Timelines::Keep)?;
-    let results = Results::of(&run);
+    let results = Results::from_run(&run);
     Ok(html! {
         p.formats {
             "Save as"

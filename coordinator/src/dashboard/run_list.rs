@@ -5,7 +5,7 @@ use axum::extract::Query;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 use ssdrig_model::ids::RunId;
-use ssdrig_model::run::{State, Summary};
+use ssdrig_model::run::{RunState, RunSummary};
 use ssdrig_model::text::counted;
 use ssdrig_report::status::RunStatus;
 
@@ -47,7 +47,7 @@ pub(super) struct RunFilter {
 
 /// One page of the runs that match a filter.
 struct SearchResult {
-    matches: Vec<Summary>,
+    matches: Vec<RunSummary>,
     /// The `before` of the next page, if the search stopped before it reached the oldest run.
     next_before: Option<u64>,
 }
@@ -100,7 +100,7 @@ impl RunFilter {
         Ok(SearchResult { matches, next_before: Some(before.0) })
     }
 
-    fn matches(&self, run: &Summary) -> bool {
+    fn matches(&self, run: &RunSummary) -> bool {
         self.matches_state(run)
             && self.matches_drives(run)
             && contains_ignoring_case(&run.plan, &self.plan)
@@ -109,13 +109,13 @@ impl RunFilter {
 
     /// Whether `run` is in the chosen state. A run that has failed may also be running or
     /// cancelled, and then both filters find it.
-    fn matches_state(&self, run: &Summary) -> bool {
+    fn matches_state(&self, run: &RunSummary) -> bool {
         let status = run_status(run);
         match self.state.as_str() {
             "" => true,
-            "queued" => run.state == State::Queued,
-            "running" => run.state == State::Running,
-            "cancelled" => run.state == State::Cancelled,
+            "queued" => run.state == RunState::Queued,
+            "running" => run.state == RunState::Running,
+            "cancelled" => run.state == RunState::Cancelled,
             "passed" => status == RunStatus::Passed,
             "failed" => run.failure.is_some(),
             "inconclusive" => matches!(status, RunStatus::Inconclusive | RunStatus::Refused),
@@ -126,7 +126,7 @@ impl RunFilter {
         }
     }
 
-    fn matches_drives(&self, run: &Summary) -> bool {
+    fn matches_drives(&self, run: &RunSummary) -> bool {
         match self.drives.as_str() {
             "" => true,
             "real" => !run.simulated,

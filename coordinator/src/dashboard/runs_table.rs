@@ -1,7 +1,7 @@
 //! The table of runs that the Now, Queue and Runs pages all show.
 
 use maud::{Markup, html};
-use ssdrig_model::run::Summary;
+use ssdrig_model::run::RunSummary;
 use ssdrig_model::text::counted;
 use ssdrig_report::html::{Text, prose};
 use ssdrig_report::lists;
@@ -13,19 +13,19 @@ use super::widgets::{more_reasons_link, run_link, simulated_tag, table, time_ago
 const COLUMN_TITLES: [&str; 7] = ["run", "state", "plan", "on", "by", "submitted", "why"];
 
 /// Renders `runs` as a table, with each run's status in the `state` column.
-pub(super) fn runs_table<'a>(runs: impl IntoIterator<Item = &'a Summary>) -> Markup {
+pub(super) fn runs_table<'a>(runs: impl IntoIterator<Item = &'a RunSummary>) -> Markup {
     runs_table_with_badges(runs.into_iter().map(|run| (run, run_status(run).badge())))
 }
 
 /// Renders runs as a table. Each run comes with the badge for its `state` column.
 pub(super) fn runs_table_with_badges<'a>(
-    runs: impl IntoIterator<Item = (&'a Summary, Badge)>,
+    runs: impl IntoIterator<Item = (&'a RunSummary, Badge)>,
 ) -> Markup {
     let rows = html! { @for (run, state) in runs { (render_row(run, state)) } };
     table(&COLUMN_TITLES, rows)
 }
 
-fn render_row(run: &Summary, state: Badge) -> Markup {
+fn render_row(run: &RunSummary, state: Badge) -> Markup {
     html! {
         tr {
             td { (run_link(run.id)) }
@@ -47,7 +47,7 @@ fn render_row(run: &Summary, state: Badge) -> Markup {
 
 /// Renders the address of a run's only drive. Any other run gets a count of its drives, with their
 /// addresses in a tooltip.
-fn render_drives(run: &Summary) -> Markup {
+fn render_drives(run: &RunSummary) -> Markup {
     if run.bays == 1
         && let [only_drive] = run.drives.as_slice()
     {
@@ -63,12 +63,12 @@ fn render_drives(run: &Summary) -> Markup {
 }
 
 /// Returns what the `by` column shows for `run`.
-pub(super) fn submitter_label(run: &Summary) -> &str {
+pub(super) fn submitter_label(run: &RunSummary) -> &str {
     run.submitter.as_deref().unwrap_or("a local run")
 }
 
 /// Renders the most serious reason why `run` does not pass, with a link to its other reasons.
-pub(super) fn worst_reason(run: &Summary) -> Markup {
+pub(super) fn worst_reason(run: &RunSummary) -> Markup {
     html! {
         (prose(run.reason.as_deref().unwrap_or_default()))
         (more_reasons_link(run.more_reasons as usize, &format!("/runs/{}", run.id)))

@@ -47,7 +47,7 @@ pub(super) async fn exchange_link_for_cookie(
     let max_age_s = TicketKind::Cookie.lifetime().as_secs();
     let mut cookie =
         format!("{name}={ticket}; Path=/; Max-Age={max_age_s}; HttpOnly; SameSite=Lax");
-    if lab.live()?.dashboard.is_some_and(|dashboard| dashboard.has_tls) {
+    if lab.coordinator()?.dashboard.is_some_and(|dashboard| dashboard.has_tls) {
         cookie.push_str("; Secure");
     }
     Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response())
@@ -78,7 +78,7 @@ fn check_viewer(caller: Option<Caller>) -> Result<Viewer, Error> {
 /// Returns the name of this lab's cookie. The name includes the port, because a browser sends the
 /// same cookies to all the ports of a machine, and so to all the labs on it.
 fn cookie_name(lab: &Lab) -> Result<String, Error> {
-    let port = lab.live()?.dashboard.map_or(0, |dashboard| dashboard.socket.port());
+    let port = lab.coordinator()?.dashboard.map_or(0, |dashboard| dashboard.socket.port());
     Ok(format!("ssdrig-{port}"))
 }
 

@@ -9,21 +9,21 @@ use std::collections::BTreeSet;
 use indexmap::{IndexMap, IndexSet};
 use ssdrig_model::drive::Drive;
 use ssdrig_report::chart::{
-    self, Axis, Band, Chart, Curve, Lines, Look, MAX_SERIES, Plot, left_out,
+    self, Axis, Band, Chart, Curve, CurveStyle, LinePlot, MAX_SERIES, Plot, left_out_sentence,
 };
 
 use crate::store::history::MAX_RATES;
-use crate::store::layout::Visit;
+use crate::store::layout::HistoryEntry;
 
 /// Groups the runs that had the same plan and the same settings, and keeps the groups in which at
 /// least two runs gave figures.
 ///
 /// `records` has the newest run first. The group with the newest run comes first, and within a
 /// group the oldest run comes first.
-pub(super) fn group_comparable_runs(records: &[Visit]) -> Vec<Vec<&Visit>> {
-    let mut by_settings = IndexMap::<_, Vec<&Visit>>::new();
+pub(super) fn group_comparable_runs(records: &[HistoryEntry]) -> Vec<Vec<&HistoryEntry>> {
+    let mut by_settings = IndexMap::<_, Vec<&HistoryEntry>>::new();
     for record in records {
-        by_settings.entry((&record.plan, record.method)).or_default().push(record);
+        by_settings.entry((&record.plan, record.method_hash)).or_default().push(record);
     }
 
     let mut groups = Vec::new();
@@ -36,14 +36,15 @@ pub(super) fn group_comparable_runs(records: &[Visit]) -> Vec<Vec<&Visit>> {
     groups
 }
 
-fn has_figures(record: &Visit) -> bool {
+fn has_figures(record: &HistoryEntry) -> bool {
     !record.rates.is_empty()
 }
 
 /// Draws the trend of one `group` from [`group_comparable_runs`]. The chart has a point on the x
 /// axis for each run that gave figures, and a curve for each step.
-pub(super) fn trend_chart(drive: &Drive, group: &[&Visit]) -> Chart {
-    let plotted: Vec<&Visit> = group.iter().copied().filter(|record| has_figures(record)).collect();
+pub(super) fn trend_chart(drive: &Drive, group: &[&HistoryEntry]) -> Chart {
+    let plotted: Vec<&HistoryEntry> =
+        group.iter().copied().filter(|record| has_figures(record)).collect();
 
     // The newest run's steps come first, so they are the ones that stay if there are too many.
     let mut step_titles = IndexSet::new();
@@ -54,30 +55,30 @@ pub(super) fn trend_chart(drive: &Drive, group: &[&Visit]) -> Chart {
     }
     step_titles.truncate(MAX_SERIES);
 
-    let x_axis = Axis::of_names("run", plotted.iter().map(|record| record.run.to_string()));
+    let x_axis = Axis::categorical("run", plotted.iter().map(|record| record.run.to_string()));
     let curves = step_titles.iter().map(|title| step_curve(title, &plotted)).collect();
-    let mut lines = Lines::new(x_axis, "MB/s", curves);
+    let mut lines = LinePlot::new(x_axis, "MB/s", curves);
     lines.bands = firmware_bands(&plotted);
 
     Chart {
         title: format!("{}, on {}", plotted[0].plan, drive.address()),
-        simulated: chart::label([drive]),
+        simulated_label: chart::simulated_label([drive]),
         caption: caption(&plotted, group.len(), step_titles.len()),
         plot: Plot::Lines(lines),
     }
 }
 
 /// Returns the curve of one step, with a gap at each run that has no figure for that step.
-fn step_curve(step_title: &str, plotted: &[&Visit]) -> Curve {
+fn step_curve(step_title: &str, plotted: &[&HistoryEntry]) -> Curve {
     let points = plotted.iter().enumerate().map(|(index, record)| {
         let rate = record.rates.iter().find(|rate| rate.title == step_title);
         (index as f64, rate.map(|rate| rate.mb_per_s))
     });
-    Curve::with_gaps(step_title, Look::Marked, points)
+    Curve::with_gaps(step_title, CurveStyle::LineWithDots, points)
 }
 
 /// Returns a band behind each series of consecutive runs that had the same firmware.
-fn firmware_bands(plotted: &[&Visit]) -> Vec<Band> {
+fn firmware_bands(plotted: &[&HistoryEntry]) -> Vec<Band> {
     let mut bands = Vec::new();
     // The runs are at x = 0, 1, 2 and so on, and the edges of the bands lie halfway between them.
     let mut from = -0.5;
@@ -93,7 +94,7 @@ fn firmware_bands(plotted: &[&Visit]) -> Vec<Band> {
 
 /// Returns the sentences below a chart. They give the notes on its figures, and say which steps and
 /// runs it leaves out.
-fn caption(plotted: &[&Visit], runs_in_group: usize, steps_shown: usize) -> Vec<String> {
+fn caption(plotted: &[&HistoryEntry], runs_in_group: usize, steps_shown: usize) -> Vec<String> {
     let mut sentences = Vec::new();
 
     let note_codes: BTreeSet<&str> =
@@ -105,7 +106,8 @@ fn caption(plotted: &[&Visit], runs_in_group: usize, steps_shown: usize) -> Vec<
 
     let advice = "Each run's report has them all.";
     if let Some(all_steps) = plotted.iter().filter_map(|record| record.steps).max() {
-        if let Some(sentence) = left_out(steps_shown, all_steps as usize, "steps", advice) {
+        if let Some(sentence) = left_out_sentence(steps_shown, all_steps as usize, "steps", advice)
+        {
             sentences.push(sentence);
         }
     } else {
@@ -114,7 +116,9 @@ fn caption(plotted: &[&Visit], runs_in_group: usize, steps_shown: usize) -> Vec<
     }
 
     let cause = "They gave no figure that can be trusted, and their reports say why.";
-    if let Some(sentence) = left_out(plotted.len(), runs_in_group, "runs of this plan", cause) {
+    if let Some(sentence) =
+        left_out_sentence(plotted.len(), runs_in_group, "runs of this plan", cause)
+    {
         sentences.push(sentence);
     }
     sentences
@@ -127,12 +131,12 @@ mod tests {
     use super::*;
     use crate::store::layout::StepRate;
 
-    fn record(run: u64, firmware: &str) -> Visit {
-        Visit {
+    fn record(run: u64, firmware: &str) -> HistoryEntry {
+        HistoryEntry {
             run,
             firmware: Some(firmware.into()),
             rates: vec![StepRate { title: "w".into(), mb_per_s: 1.0 }],
-            ..Visit::default()
+            ..HistoryEntry::default()
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ssdrig_model::event::Entry;
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::{PartId, RunId};
-use ssdrig_model::run::{Run, Summary};
+use ssdrig_model::run::{Run, RunSummary};
 use ssdrig_model::session::ToAgent;
 
 use super::{Host, SessionId};
@@ -14,7 +14,7 @@ use super::{Host, SessionId};
 #[derive(Debug, Default)]
 pub struct FleetEffects {
     /// The changes to store. They must be made durable, all or none, before any action is taken.
-    pub writes: Vec<Write>,
+    pub writes: Vec<FleetWrite>,
     /// What to do on agents' sessions, in order, once the writes are durable.
     pub actions: Vec<(SessionId, SessionAction)>,
     /// The runs that have just ended. The fleet no longer has them.
@@ -23,31 +23,26 @@ pub struct FleetEffects {
 
 /// One change that the fleet needs the store to make.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME: FleetWrite
-pub enum Write {
+pub enum FleetWrite {
     /// Adds a host's record, or replaces it.
     Host(Host),
     /// Deletes the record of the host that has this name.
-    // RENAME: HostRemoved
-    HostGone(String),
+    HostRemoved(String),
     /// Adds a run that has just been submitted.
-    // RENAME: RunOpened
-    Opened(Box<Header>),
+    RunOpened(Box<Header>),
     /// Appends entries to a run.
     Entries(RunId, Vec<Entry>),
     /// Records how many of the events that an agent has sent for a part are stored.
-    // RENAME: PartProgress
-    Stored {
+    PartProgress {
         part: PartId,
         count: u64,
         /// Whether the agent's own ending of the part is among those events.
         complete: bool,
     },
     /// Records that a run was cancelled. The run stays open until all of its parts have ended.
-    // RENAME: RunCancelled
-    Cancelled(RunId),
+    RunCancelled(RunId),
     /// Replaces a run's summary. A summary that has an outcome also closes the run.
-    Summary(Summary),
+    Summary(RunSummary),
 }
 
 /// Something to do on one agent's session.

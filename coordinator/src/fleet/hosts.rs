@@ -12,7 +12,7 @@ use ssdrig_model::text::Complaint;
 
 use super::open_run::leased_parts;
 use super::runs::ending_entry;
-use super::{Fleet, Write};
+use super::{Fleet, FleetWrite};
 
 /// An error's help lists the known hosts only if the help is shorter than this.
 const MAX_HELP_BYTES: usize = 200;
@@ -49,8 +49,7 @@ impl Fleet {
 
     /// Returns the status of every host, in the order of their names. The fleet knows nothing of
     /// hosts' clocks, so `clock_skew_s` is always `None`.
-    // RENAME: host_statuses
-    pub fn hosts(&self) -> Vec<HostStatus> {
+    pub fn host_statuses(&self) -> Vec<HostStatus> {
         let mut statuses = BTreeMap::new();
         for (name, host) in &self.hosts {
             let status = HostStatus {
@@ -149,7 +148,7 @@ impl Fleet {
 
         self.hosts.remove(name);
         self.matches.update_host(name, &[]);
-        self.effects.writes.push(Write::HostGone(name.to_owned()));
+        self.effects.writes.push(FleetWrite::HostRemoved(name.to_owned()));
         self.needs_scheduling = true;
         Ok(leased_runs)
     }
@@ -182,7 +181,7 @@ impl Fleet {
         if self.hosts.get(&host.name).map(Arc::as_ref) != Some(&host) {
             self.matches.update_host(&host.name, &host.drives);
             self.leases.mark_changed(&host.name);
-            self.effects.writes.push(Write::Host(host.clone()));
+            self.effects.writes.push(FleetWrite::Host(host.clone()));
             self.hosts.insert(host.name.clone(), Arc::new(host));
         }
         // Even if the record is the same, the host may have just come online.

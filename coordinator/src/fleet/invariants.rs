@@ -27,7 +27,7 @@ impl Fleet {
             if run.ended().is_some() {
                 return Err(format!("run {id} has ended, but is still open"));
             }
-            if open.stored.len() != run.parts.len() {
+            if open.stored_events.len() != run.parts.len() {
                 return Err(format!("run {id} does not have one count of events for each part"));
             }
 
@@ -57,7 +57,8 @@ impl Fleet {
         }
 
         for (id, deadline) in &self.deadlines {
-            if self.run(*id).is_none_or(|run| run.header.terms.deadline != Some(*deadline)) {
+            if self.run(*id).is_none_or(|run| run.header.queue_options.deadline != Some(*deadline))
+            {
                 return Err(format!("run {id} is not open with the deadline that the index has"));
             }
         }

@@ -64,7 +64,7 @@ use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::run::Run;
 
-pub use self::effects::{FleetEffects, SessionAction, Write};
+pub use self::effects::{FleetEffects, FleetWrite, SessionAction};
 pub use self::hosts::{Host, HostError};
 use self::leases::LeaseIndex;
 pub use self::open_run::OpenRun;
@@ -150,7 +150,7 @@ impl Fleet {
         for open in runs {
             // An earlier version may have stored this run's summary without the failure.
             if open.run.failure().is_some() {
-                fleet.effects.writes.push(Write::Summary(open.run.summary()));
+                fleet.effects.writes.push(FleetWrite::Summary(open.run.summary()));
             }
             fleet.add_run(open);
         }
@@ -189,7 +189,7 @@ impl Fleet {
         for id in std::mem::take(&mut self.stale_summaries) {
             let run = self.run(id).or(self.effects.ended_runs.get(&id));
             let run = run.expect("a run that has changed is open, or has just ended");
-            self.effects.writes.push(Write::Summary(run.summary()));
+            self.effects.writes.push(FleetWrite::Summary(run.summary()));
         }
 
         std::mem::take(&mut self.effects)

@@ -81,7 +81,8 @@ impl Fleet {
     /// Returns the worst obstacle between a queued part and the drives that it has been given. Runs
     /// that are only ahead of it in the queue do not count.
     pub(super) fn obstacle_to_part(&self, run: &Run, index: u32) -> Option<Obstacle<'_>> {
-        let drives = run.parts[index as usize].drives.iter().filter_map(|drive| self.find(drive));
+        let drives =
+            run.parts[index as usize].drives.iter().filter_map(|drive| self.find_drive(drive));
         worst_obstacle(
             drives.filter_map(|drive| self.availability(&drive.host).obstacle(run, drive)),
         )
@@ -96,7 +97,7 @@ impl<'a> HostAvailability<'a> {
         }
 
         if let Some(owner) = self.host.reservations.get(&drive.name)
-            && run.header.terms.submitter.as_ref() != Some(owner)
+            && run.header.queue_options.submitter.as_ref() != Some(owner)
         {
             return Some(Obstacle::Reserved { drive, owner });
         }
@@ -164,13 +165,13 @@ impl DriveUse<'_> {
     /// Says how this use keeps another run from the `wanted` drive.
     fn explain_wait_for(self, wanted: &Drive) -> String {
         let id = self.run.header.id;
-        let submitter = match &self.run.header.terms.submitter {
+        let submitter = match &self.run.header.queue_options.submitter {
             Some(name) => format!(" (submitted by {name})"),
             None => String::new(),
         };
 
         match self.kind {
-            UseKind::Leased if self.drive.is(wanted) => {
+            UseKind::Leased if self.drive.is_same_drive(wanted) => {
                 format!("run {id} is using {}{submitter}", wanted.address())
             }
             UseKind::Leased => format!(

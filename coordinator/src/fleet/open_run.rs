@@ -16,8 +16,7 @@ pub struct OpenRun {
     /// Whether the run has been cancelled. It stays open until its agents have stopped.
     pub cancelled: bool,
     /// For each part, how many of its agent's events are stored for the current attempt.
-    // RENAME: stored_events
-    pub stored: Vec<u64>,
+    pub stored_events: Vec<u64>,
 }
 
 impl OpenRun {
@@ -41,7 +40,7 @@ impl OpenRun {
     }
 
     fn is_overdue(&self, now: SystemTime) -> bool {
-        self.run.header.terms.deadline.is_some_and(|deadline| deadline <= now)
+        self.run.header.queue_options.deadline.is_some_and(|deadline| deadline <= now)
     }
 
     fn has_an_interrupted_part(&self) -> bool {
@@ -54,7 +53,7 @@ impl OpenRun {
     pub(super) fn track_and_retry(&mut self, entries: &mut Vec<Entry>, now: SystemTime) {
         let mut ended_parts = Vec::new();
         for entry in entries.iter() {
-            self.run.track(entry);
+            self.run.apply_for_outcome(entry);
             if matches!(entry.event, Event::Ended(_)) {
                 ended_parts.push(entry.part);
             }
@@ -72,7 +71,7 @@ impl OpenRun {
     /// starts at the beginning of the chain that the slowest part was in.
     fn retry_if_interrupted(&mut self, index: u32, now: SystemTime) -> Vec<Entry> {
         let header = &self.run.header;
-        let group = if header.spans_hosts() { 0..header.parts() } else { index..index + 1 };
+        let group = if header.spans_hosts() { 0..header.part_count() } else { index..index + 1 };
         let parts = &self.run.parts[group.start as usize..group.end as usize];
 
         let should_retry = worst_outcome(parts) == Some(Outcome::Interrupted)
@@ -83,14 +82,14 @@ impl OpenRun {
             return Vec::new();
         }
 
-        let slowest_step = parts.iter().map(|part| part.reached).min().unwrap_or(0);
+        let slowest_step = parts.iter().map(|part| part.last_started_step).min().unwrap_or(0);
         let first_step = header.outline.chain_start(slowest_step);
         let mut entries = Vec::new();
         for part in group {
             let entry = Entry { part, event: Event::Retried(first_step) };
-            self.run.track(&entry);
+            self.run.apply_for_outcome(&entry);
             // Each attempt numbers its events from 0.
-            self.stored[part as usize] = 0;
+            self.stored_events[part as usize] = 0;
             entries.push(entry);
         }
         entries
@@ -104,7 +103,7 @@ impl OpenRun {
         }
         // `None` sorts first, so the result is `None` until every part has come to a barrier.
         let unended = self.run.parts.iter().filter(|part| part.ending.is_none());
-        unended.map(|part| part.arrived).min().flatten()
+        unended.map(|part| part.last_barrier_step).min().flatten()
     }
 
     /// Returns the [`barrier_release`](Self::barrier_release) of each leased part that has one,
@@ -122,7 +121,7 @@ impl OpenRun {
     /// Returns the message that lets a part continue, if it waits at a barrier that all the other
     /// parts have reached.
     pub(super) fn barrier_release(&self, index: u32) -> Option<ToAgent> {
-        let step = self.run.parts[index as usize].arrived?;
+        let step = self.run.parts[index as usize].last_barrier_step?;
         if self.barrier_reached() != Some(step) {
             return None;
         }
@@ -130,7 +129,8 @@ impl OpenRun {
         // Rounds continue while any host needs them. A host that reconnects late may find that the
         // others have done the step already, and then it must do the step too.
         let is_needed = self.run.parts.iter().any(|part| {
-            part.needs == Some(step) || part.releases.contains_key(&(part.attempt(), step))
+            part.last_needed_step == Some(step)
+                || part.barrier_times.contains_key(&(part.attempt(), step))
         });
         let id = self.run.part_id(index);
         Some(if is_needed { ToAgent::Release(id, step) } else { ToAgent::EndRounds(id, step) })
@@ -139,7 +139,7 @@ impl OpenRun {
     /// Returns the message that tells an agent to run the current attempt at a part.
     pub(super) fn assignment(&self, index: u32) -> ToAgent {
         // An agent checks no gates, so it does not need the baselines' figures.
-        let header = Header { references: Vec::new(), ..self.run.header.clone() };
+        let header = Header { baseline_figures: Vec::new(), ..self.run.header.clone() };
         let part = &self.run.parts[index as usize];
         ToAgent::Assign(Box::new(Assignment {
             header,

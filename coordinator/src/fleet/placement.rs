@@ -34,7 +34,7 @@ impl Fleet {
 
         // The sort is stable, so runs of equal priority stay in the order of their ids.
         let mut queue: Vec<_> = self.maybe_queued.iter().map(|id| &self.runs[id].run).collect();
-        queue.sort_by_key(|run| Reverse(run.header.terms.priority));
+        queue.sort_by_key(|run| Reverse(run.header.queue_options.priority));
 
         let unplaced = queue.iter().filter(|run| !run.parts.iter().all(is_placed));
         self.matches.set_selectors(unplaced.map(|run| &run.header.target.select), &self.hosts);
@@ -138,7 +138,7 @@ impl DriveRank {
 
     fn new(drive: &Drive, obstacle: Option<Obstacle>) -> Self {
         Self {
-            is_out: drive.is_out(),
+            is_out: drive.is_out_of_service(),
             needs_a_person: obstacle.is_some_and(Obstacle::needs_a_person),
             has_obstacle: obstacle.is_some(),
         }
@@ -216,7 +216,7 @@ impl<'a> SchedulingPass<'a> {
         for &index in parts {
             let mut drives = Vec::new();
             for drive in &run.parts[index as usize].drives {
-                drives.push(self.fleet.find(drive)?);
+                drives.push(self.fleet.find_drive(drive)?);
             }
             candidates.push(Candidate { index, drives });
         }
@@ -231,7 +231,7 @@ impl<'a> SchedulingPass<'a> {
             selector: &header.target.select,
             isolation: header.target.isolate,
             drive_count: header.bays_of(*parts.first()?).len(),
-            submitter: header.terms.submitter.as_deref(),
+            submitter: header.queue_options.submitter.as_deref(),
         };
         if let Some(reason) = self.unmet_demands.get(&demand) {
             return Some(reason.clone());

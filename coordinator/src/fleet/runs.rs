@@ -5,24 +5,24 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use ssdrig_model::event::{Entry, Event, Halt, Outcome, Status};
+use ssdrig_model::event::{Entry, Event, Halt, Outcome, StepStatus};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
 use ssdrig_model::session::ToAgent;
 
 use super::open_run::{host_name, leased_parts, queued_parts};
-use super::{Fleet, OpenRun, Selection, Write};
+use super::{Fleet, FleetWrite, OpenRun, Selection};
 
 impl Fleet {
     /// Queues a run on the drives that its target selected. No open run may have the same key.
     pub fn submit(&mut self, header: Header, selection: Selection, now: SystemTime) {
         assert!(!self.ids_by_key.contains_key(&header.key), "an open run has this key already");
-        let run = Run::new(Header { split: selection.split, ..header });
+        let run = Run::new(Header { host_boundaries: selection.split, ..header });
         let id = run.header.id;
 
         let mut placements = Vec::new();
-        for part in 0..run.header.parts() {
+        for part in 0..run.header.part_count() {
             let bays = run.header.bays_of(part);
             // If no drives are pinned, the scheduler chooses them when it starts each part.
             let Some(drives) = selection.pinned.get(bays.start as usize..bays.end as usize) else {
@@ -31,22 +31,26 @@ impl Fleet {
             placements.push(Entry { part, event: Event::Placed(drives.to_vec()) });
         }
 
-        self.effects.writes.push(Write::Opened(Box::new(run.header.clone())));
+        self.effects.writes.push(FleetWrite::RunOpened(Box::new(run.header.clone())));
         self.stale_summaries.insert(id);
-        self.add_run(OpenRun { stored: vec![0; run.parts.len()], run, cancelled: false });
+        self.add_run(OpenRun { stored_events: vec![0; run.parts.len()], run, cancelled: false });
         self.record(id, placements, now);
     }
 
     /// Adds a new or restored run to the fleet and to its indexes.
     pub(super) fn add_run(&mut self, open: OpenRun) {
-        assert_eq!(open.stored.len(), open.run.parts.len(), "each part has a count of its events");
+        assert_eq!(
+            open.stored_events.len(),
+            open.run.parts.len(),
+            "each part has a count of its events"
+        );
         let header = &open.run.header;
 
         self.ids_by_key.insert(header.key, header.id);
-        if let Some(deadline) = header.terms.deadline {
+        if let Some(deadline) = header.queue_options.deadline {
             self.deadlines.insert(header.id, deadline);
         }
-        self.leases.update(&open.run, 0..header.parts());
+        self.leases.update(&open.run, 0..header.part_count());
         self.maybe_queued.insert(header.id);
         self.runs.insert(header.id, Arc::new(open));
         self.needs_scheduling = true;
@@ -57,7 +61,7 @@ impl Fleet {
     pub fn cancel(&mut self, id: RunId, now: SystemTime) -> bool {
         let Some(open) = self.runs.get_mut(&id) else { return false };
         Arc::make_mut(open).cancelled = true;
-        self.effects.writes.push(Write::Cancelled(id));
+        self.effects.writes.push(FleetWrite::RunCancelled(id));
         self.stop_if_halted(id, now);
         true
     }
@@ -72,7 +76,7 @@ impl Fleet {
         for index in queued_parts(run) {
             let cause = match self.obstacle_to_part(run, index) {
                 Some(obstacle) => Some(obstacle.to_string()),
-                None => self.waiting(id),
+                None => self.wait_reason(id),
             };
             let mut reason = format!("{subject} had not started by {cutoff}");
             if let Some(cause) = cause {
@@ -145,7 +149,7 @@ impl Fleet {
             }
         }
 
-        self.effects.writes.push(Write::Entries(id, entries));
+        self.effects.writes.push(FleetWrite::Entries(id, entries));
         for (host, release) in releases {
             self.send(&host, release);
         }
@@ -158,7 +162,7 @@ impl Fleet {
     fn remove_ended_run(&mut self, id: RunId) {
         let open = self.runs.remove(&id).expect("the run was open until now");
         let run = Arc::unwrap_or_clone(open).run;
-        for index in 0..run.header.parts() {
+        for index in 0..run.header.part_count() {
             assert!(!self.leases.contains(&run, index), "run {id} has ended, but keeps a lease");
         }
 
@@ -170,7 +174,7 @@ impl Fleet {
 
 /// Makes the entry with which the coordinator itself ends a part.
 pub(super) fn ending_entry(part: u32, halt: Halt, now: SystemTime) -> Entry {
-    Entry { part, event: Event::Ended(halt.ending(now)) }
+    Entry { part, event: Event::Ended(halt.into_ending(now)) }
 }
 
 /// Returns whether the entry ends its part's attempt.
@@ -183,5 +187,5 @@ fn places_starts_or_ends_a_part(entry: &Entry) -> bool {
 }
 
 fn is_failed_step(entry: &Entry) -> bool {
-    matches!(&entry.event, Event::StepEnded(_, result) if result.status == Status::Failed)
+    matches!(&entry.event, Event::StepEnded(_, result) if result.status == StepStatus::Failed)
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use ssdrig_model::drive::Drive;
-use ssdrig_model::plan::{Count, MAX_BAYS, Target};
+use ssdrig_model::plan::{DriveCount, MAX_BAYS, Target};
 use ssdrig_model::selector::{PROPERTIES, Selector};
 use ssdrig_model::text::Complaint;
 
@@ -31,8 +31,7 @@ pub struct Selection {
 impl Selection {
     /// Selects exactly these drives, each of which gets rows in the report even if it never runs.
     /// The drives of one host must be next to each other in `pinned`.
-    // RENAME: pinned_to
-    pub fn of(pinned: Vec<Drive>, target: &Target) -> Result<Self, String> {
+    pub fn pinned_to(pinned: Vec<Drive>, target: &Target) -> Result<Self, String> {
         let selector = &target.select;
         let bays = pinned.len() as u32;
         if bays > MAX_BAYS {
@@ -64,8 +63,8 @@ impl Fleet {
         let mut drives = self.matching_drives(&target.select)?;
         let matched = drives.len() as u32;
         let bays = match target.count {
-            Count::Exactly(count) => count,
-            Count::All => matched,
+            DriveCount::Exactly(count) => count,
+            DriveCount::All => matched,
         };
         if bays > matched {
             return Err(format!(
@@ -79,7 +78,7 @@ impl Fleet {
         let mut drives_by_host = drives.chunk_by(|drive, next| drive.host == next.host);
         let spans_hosts =
             target.together && drives_by_host.all(|on_host| on_host.len() < bays as usize);
-        if target.count != Count::All && !spans_hosts {
+        if target.count != DriveCount::All && !spans_hosts {
             return Ok(Selection { matched, bays, pinned: Vec::new(), split: Vec::new() });
         }
 
@@ -88,17 +87,17 @@ impl Fleet {
             drives.truncate(bays as usize);
         }
         drives.sort_by_key(|drive| {
-            let position = self.hosts[&drive.host].drives.iter().position(|other| other.is(drive));
+            let position =
+                self.hosts[&drive.host].drives.iter().position(|other| other.is_same_drive(drive));
             (&drive.host, position)
         });
         let pinned = drives.into_iter().cloned().collect();
-        Ok(Selection { matched, ..Selection::of(pinned, target)? })
+        Ok(Selection { matched, ..Selection::pinned_to(pinned, target)? })
     }
 
     /// Returns the drive as its host describes it now, unless it has been removed or replaced.
-    // RENAME: find_drive
-    pub fn find(&self, drive: &Drive) -> Option<&Drive> {
-        self.hosts.get(&drive.host)?.drives.iter().find(|current| current.is(drive))
+    pub fn find_drive(&self, drive: &Drive) -> Option<&Drive> {
+        self.hosts.get(&drive.host)?.drives.iter().find(|current| current.is_same_drive(drive))
     }
 
     /// Returns the drives that match `selector`, host by host. It is an error if there are none.
@@ -112,7 +111,7 @@ impl Fleet {
         let matcher = selector.matcher();
         let mut drives = Vec::new();
         for (name, host) in &self.hosts {
-            for position in matcher.among(name, &host.drives) {
+            for position in matcher.matching_indices(name, &host.drives) {
                 drives.push(&host.drives[position]);
             }
         }
@@ -160,7 +159,7 @@ impl Fleet {
                 || host.drained
                 || host.reservations.contains_key(&drive.name);
             let is_busy = drive.outage.is_some() || leased.contains(&(&drive.host, &drive.name));
-            (drive.is_out(), needs_a_person, is_busy)
+            (drive.is_out_of_service(), needs_a_person, is_busy)
         });
     }
 }
@@ -198,7 +197,7 @@ impl MatchIndex {
     /// Matches one host's `drives` again, after they have changed.
     pub fn update_host(&mut self, host: &str, drives: &[Drive]) {
         for (selector, matches) in &mut self.0 {
-            let positions = selector.matcher().among(host, drives);
+            let positions = selector.matcher().matching_indices(host, drives);
             if positions.is_empty() {
                 matches.remove(host);
             } else {
@@ -217,7 +216,7 @@ fn match_hosts(selector: &Selector, hosts: &BTreeMap<String, Arc<Host>>) -> Matc
     let matcher = selector.matcher();
     let mut matches = MatchesByHost::new();
     for host in hosts.values() {
-        let positions = matcher.among(&host.name, &host.drives);
+        let positions = matcher.matching_indices(&host.name, &host.drives);
         if !positions.is_empty() {
             matches.insert(host.name.clone(), positions);
         }

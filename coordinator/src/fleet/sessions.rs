@@ -9,7 +9,7 @@ use ssdrig_model::run::Run;
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
 
 use super::runs::{ending_entry, is_ending};
-use super::{Fleet, Host, OpenRun, SessionAction, SessionId, Write};
+use super::{Fleet, FleetWrite, Host, OpenRun, SessionAction, SessionId};
 
 /// The longest that a hello can be delayed on its way. After this long, a hello with a lower serial
 /// than the last one means only that the agent's clock was set back.
@@ -113,7 +113,7 @@ impl Fleet {
                 } else if let Some(release) = open.barrier_release(index) {
                     messages.push(release);
                 }
-            } else if halt.is_none() && open.stored[index as usize] == 0 {
+            } else if halt.is_none() && open.stored_events[index as usize] == 0 {
                 // The agent has sent nothing for the part, so the assignment was probably lost.
                 messages.push(open.assignment(index));
             } else {
@@ -187,7 +187,7 @@ impl Fleet {
         if !self.is_current_session(host, session) || open.lease_holder(part) != Some(host) {
             return None;
         }
-        let count = open.stored[part.index as usize];
+        let count = open.stored_events[part.index as usize];
         if count > 0 { Some((&open.run, count)) } else { None }
     }
 
@@ -197,7 +197,7 @@ impl Fleet {
         if let Some(open) = self.run_of_part_mut(part)
             && open.lease_holder(part).is_some()
         {
-            let stored = &mut Arc::make_mut(open).stored[part.index as usize];
+            let stored = &mut Arc::make_mut(open).stored_events[part.index as usize];
             *stored = count.max(*stored);
         }
     }
@@ -222,7 +222,7 @@ impl Fleet {
             _ => return SessionAction::AcknowledgeOrDisown { part, count: end },
         };
         let run_id = open.run.header.id;
-        let stored = open.stored[part.index as usize];
+        let stored = open.stored_events[part.index as usize];
 
         // Events are stored without gaps, so the agent is told only how many are stored so far.
         if first > stored {
@@ -246,10 +246,10 @@ impl Fleet {
         }
 
         let count = end.max(stored);
-        open.stored[part.index as usize] = count;
+        open.stored_events[part.index as usize] = count;
         if !new_entries.is_empty() {
             let complete = new_entries.iter().any(is_ending);
-            self.effects.writes.push(Write::Stored { part, count, complete });
+            self.effects.writes.push(FleetWrite::PartProgress { part, count, complete });
             self.record(run_id, new_entries, now);
         }
         SessionAction::Send(ToAgent::Acknowledge { part, count })
@@ -272,24 +272,24 @@ fn agent_may_send_all(run: &Run, part: PartId, entries: &[Entry]) -> bool {
 }
 
 fn agent_may_send(run: &Run, part: PartId, entry: &Entry) -> bool {
-    if entry.part != part.index || !run.admits(entry) {
+    if entry.part != part.index || !run.can_apply(entry) {
         return false;
     }
     match &entry.event {
         // An agent may describe the drives of its lease, but may not change which drives they are.
         Event::Placed(described) => {
             let leased = &run.parts[entry.part as usize].drives;
-            described.iter().zip(leased).all(|(described, leased)| described.is(leased))
+            described.iter().zip(leased).all(|(described, leased)| described.is_same_drive(leased))
         }
         Event::StepStarted(cell) | Event::Sampled(cell, _) | Event::StepEnded(cell, _) => {
             cell.attempt == part.attempt
         }
         // Only the coordinator starts a part, or retries it.
         Event::Started(_) | Event::Retried(_) => false,
-        Event::Arrived(_)
-        | Event::ArrivedSteady(_)
-        | Event::Released(..)
-        | Event::Examined(_)
+        Event::ReachedBarrier(_)
+        | Event::ReachedBarrierSteady(_)
+        | Event::PassedBarrier(..)
+        | Event::HealthRead(_)
         | Event::Ended(_) => true,
     }
 }

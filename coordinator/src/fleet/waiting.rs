@@ -26,8 +26,7 @@ impl From<Obstacle<'_>> for WaitReason {
 impl Fleet {
     /// Returns what a run is waiting for, as of the last [`poll`](Self::poll). Returns `None` if
     /// the run is not waiting, or is not open.
-    // RENAME: wait_reason
-    pub fn waiting(&self, id: RunId) -> Option<String> {
+    pub fn wait_reason(&self, id: RunId) -> Option<String> {
         let open = self.runs.get(&id)?;
         if let Some(reason) = self.wait_reasons.get(&id) {
             return Some(reason.text.clone());

@@ -11,7 +11,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::Meter;
 use ssdrig_model::measurement::Tally;
 
-use crate::live_stats::{DriveStats, Vitals};
+use crate::live_stats::{DriveStats, LiveStats};
 
 const NANOSECONDS_PER_SECOND: f64 = 1e9;
 
@@ -184,7 +184,7 @@ fn escape_label_value(text: &str) -> String {
     text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
 }
 
-impl Vitals {
+impl LiveStats {
     /// Copies out the values of every drive, so that an export holds the lock only briefly and does
     /// not delay the storing of samples.
     fn drive_values(&self) -> Vec<DriveValues> {
@@ -203,8 +203,7 @@ impl Vitals {
     }
 
     /// Returns the drives' metrics in Prometheus's text format.
-    // RENAME: prometheus_text
-    pub(crate) fn scrape(&self) -> String {
+    pub(crate) fn prometheus_text(&self) -> String {
         let drives = self.drive_values();
         let labels: Vec<_> = drives.iter().map(DriveValues::prometheus_labels).collect();
 
@@ -235,8 +234,7 @@ impl Vitals {
 
     /// Registers these statistics with OpenTelemetry. The drives' metrics are then exported by
     /// OTLP, and the hosts' backlogs both by OTLP and in a scrape.
-    // RENAME: register_metrics
-    pub fn export(&self) {
+    pub fn register_metrics(&self) {
         if let Some(otlp_meter) = ssdrig_telemetry::unscraped_meter() {
             for index in 0..METRICS.len() {
                 self.register_drive_metric(otlp_meter, index);

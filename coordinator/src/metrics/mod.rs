@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Gauge;
-use ssdrig_model::run::State;
+use ssdrig_model::run::RunState;
 use ssdrig_model::session::HostStatus;
 
 use crate::Error;
@@ -92,11 +92,11 @@ impl Gauges {
     pub fn observe(&self, lab: &Lab) -> Result<(), Error> {
         let viewer = lab.local_user().viewer()?;
 
-        let StoreHealth { damage, upkeep, .. } = viewer.store_health()?;
-        self.store_free_bytes.record(lab.store.room()?.free_bytes, &[]);
+        let StoreHealth { damage, maintenance: upkeep, .. } = viewer.store_health()?;
+        self.store_free_bytes.record(lab.store.disk_space()?.free_bytes, &[]);
         self.store_damage.record(damage.len() as u64, &[]);
         self.backup_failing.record(u64::from(upkeep.backup_failure.is_some()), &[]);
-        self.retention_stopped.record(u64::from(upkeep.retention_question.is_some()), &[]);
+        self.retention_stopped.record(u64::from(upkeep.retention_warning.is_some()), &[]);
         if let Some(taken) = upkeep.last_backup {
             self.backup_age_s.record(seconds_since(taken), &[]);
         }
@@ -137,12 +137,12 @@ impl Gauges {
 
     fn observe_runs(&self, fleet: &Fleet) {
         let runs_in = |state| fleet.open_runs().filter(move |run| run.state() == state);
-        for state in [State::Queued, State::Running] {
+        for state in [RunState::Queued, RunState::Running] {
             let count = runs_in(state).count() as u64;
             self.open_runs.record(count, &[KeyValue::new("ssdrig.run.state", state.name())]);
         }
 
-        let oldest_submission = runs_in(State::Queued).map(|run| run.header.submitted).min();
+        let oldest_submission = runs_in(RunState::Queued).map(|run| run.header.submitted).min();
         self.longest_wait_s.record(oldest_submission.map_or(0, seconds_since), &[]);
 
         let stuck = fleet.open_runs().filter(|run| fleet.is_stuck(run.header.id)).count();

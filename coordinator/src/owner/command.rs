@@ -10,7 +10,7 @@ use ssdrig_proto::v1::Night;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 
 use crate::Error;
-use crate::campaign::{Application, Proposal, Tally};
+use crate::campaign::{CampaignDefinition, NightResults, PendingNight};
 use crate::fleet::{Fleet, SessionId, Submission};
 
 /// The channel on which the owner sends a command's result, once the command's effects are durable.
@@ -18,15 +18,14 @@ pub type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
 /// What the owner sends on an agent's session.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME: SessionOutput
-pub enum Downstream {
+pub enum SessionOutput {
     Message(ToAgent),
     /// Closes the session, because a newer session of the same host has replaced it.
     Fence,
 }
 
 /// The channel to one agent. The agent's session ends when this sender is dropped.
-pub type AgentSender = mpsc::Sender<Downstream>;
+pub type AgentSender = mpsc::Sender<SessionOutput>;
 
 /// The semaphore permits that an agent's message holds while it is queued. They limit how much
 /// agents can queue, and are released when the message has been handled.
@@ -40,33 +39,18 @@ pub enum Command {
     Tick(Reply<()>),
     /// Asks for a [snapshot](Fleet::snapshot) of the fleet, for the caller to read on its own
     /// thread.
-    // RENAME: Snapshot
-    Look(Reply<Arc<Fleet>>),
+    Snapshot(Reply<Arc<Fleet>>),
     /// Asks for a channel that holds what a run is waiting for. The channel also signals each
     /// commit of the run's events, and closes when the run ends. The reply is `None` if the run is
     /// not open.
     Watch { id: RunId, reply: Reply<Option<watch::Receiver<Option<String>>>> },
 
     /// Starts an agent's session.
-    // RENAME: Connect
-    Greet {
-        hello: Hello,
-        // RENAME: to_agent
-        outbox: AgentSender,
-        reply: Reply<SessionId>,
-    },
+    Connect { hello: Hello, to_agent: AgentSender, reply: Reply<SessionId> },
     /// Passes on a message from an agent.
-    // RENAME: Receive
-    Hear {
-        host: Arc<str>,
-        session: SessionId,
-        message: FromAgent,
-        // RENAME: queue_permits
-        turn: QueuePermits,
-    },
+    Receive { host: Arc<str>, session: SessionId, message: FromAgent, queue_permits: QueuePermits },
     /// Ends an agent's session.
-    // RENAME: Disconnect
-    HangUp { host: Arc<str>, session: SessionId },
+    Disconnect { host: Arc<str>, session: SessionId },
 
     /// Queues a run.
     Submit { submission: Box<Submission>, reply: Reply<Submitted> },
@@ -87,52 +71,34 @@ pub enum Command {
 #[derive(Debug)]
 pub enum CampaignCommand {
     /// Adds a campaign, or replaces it. The reply says how many drives the campaign selects.
-    Apply {
-        who: String,
-        // RENAME: definition
-        application: Box<Application>,
-        reply: Reply<u32>,
-    },
+    Apply { who: String, definition: Box<CampaignDefinition>, reply: Reply<u32> },
     /// Pauses a campaign, or resumes it.
     Pause { who: String, name: String, paused: bool, reply: Reply<()> },
     /// Removes a campaign.
     Remove { who: String, name: String, reply: Reply<()> },
 
     /// Asks for the nights whose scheduled times have come.
-    // RENAME: ListDueNights
-    ProposeDue(Reply<Vec<Proposal>>),
+    ListDueNights(Reply<Vec<PendingNight>>),
     /// Asks for a night of one campaign now, outside its schedule.
-    // RENAME: RequestNight
-    Propose { who: String, name: String, reply: Reply<Proposal> },
+    RequestNight { who: String, name: String, reply: Reply<PendingNight> },
     /// Starts a pending night. The reply is `None` if the night is no longer wanted, as when its
     /// campaign has been applied again.
-    // RENAME: StartNight
-    BeginNight {
-        // RENAME: pending
-        proposal: Box<Proposal>,
+    StartNight {
+        pending: Box<PendingNight>,
         /// The runs that were prepared for the night, or why it can have none.
         runs: Result<Vec<Submission>, String>,
         reply: Reply<Option<Night>>,
     },
 
     /// Asks for the nights that have nothing more to wait for.
-    // RENAME: ListFinishedNights
-    ListFinished(Reply<Vec<Night>>),
+    ListFinishedNights(Reply<Vec<Night>>),
     /// Gives a night its verdict.
-    EndNight {
-        campaign: String,
-        number: u64,
-        // RENAME: results
-        tally: Tally,
-        reply: Reply<()>,
-    },
+    EndNight { campaign: String, number: u64, results: NightResults, reply: Reply<()> },
 
     /// Asks for the nights whose summaries are due to be posted to the webhook.
-    // RENAME: ListNightsToPost
-    ListUnannounced(Reply<Vec<Night>>),
+    ListNightsToPost(Reply<Vec<Night>>),
     /// Records an attempt to post a night's summary.
-    // RENAME: RecordPost
-    Announced {
+    RecordPost {
         campaign: String,
         number: u64,
         /// Whether the webhook accepted the summary. It is `None` if the lab has no webhook.

@@ -5,14 +5,14 @@ use std::io;
 use std::time::SystemTime;
 
 use ssdrig_model::drive::Drive;
-use ssdrig_model::header::{Header, Terms};
+use ssdrig_model::header::{Header, QueueOptions};
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::plan::{Plan, PlanSource, Target};
 use ssdrig_model::run::MAX_ROWS;
 use ssdrig_proto::v1::{self, Night};
 
 use crate::Error;
-use crate::campaign::{Proposal, Tally};
+use crate::campaign::{NightResults, PendingNight};
 use crate::fleet::{Selection, Submission};
 use crate::store::Store;
 
@@ -24,7 +24,7 @@ impl Submission {
         source: PlanSource,
         target: Target,
         selection: Selection,
-        terms: Terms,
+        terms: QueueOptions,
     ) -> Result<Self, Error> {
         let key = random_run_key()?;
         let bays = selection.bays;
@@ -39,7 +39,10 @@ impl Submission {
 
         let header = Header::new(RunId(0), key, SystemTime::UNIX_EPOCH, source, &plan, bays);
         let references = store.references(&header.outline)?;
-        Ok(Self { header: Header { terms, references, ..header }, selection })
+        Ok(Self {
+            header: Header { queue_options: terms, baseline_figures: references, ..header },
+            selection,
+        })
     }
 }
 
@@ -49,7 +52,7 @@ fn random_run_key() -> io::Result<RunKey> {
     Ok(key)
 }
 
-impl Proposal {
+impl PendingNight {
     /// Prepares a run for each of the night's plans, or says why the night can have no runs.
     pub fn prepare_runs(&self, store: &Store) -> Result<Vec<Submission>, String> {
         let drives = self.drives.clone()?;
@@ -68,15 +71,14 @@ impl Proposal {
     ) -> Result<Submission, Error> {
         let source = PlanSource::try_from(plan.clone())?;
         let target = self.override_target(ssdrig_plan_compiler::compile(&source)?.target);
-        let selection = Selection::of(drives.to_vec(), &target).map_err(Error::Invalid)?;
+        let selection = Selection::pinned_to(drives.to_vec(), &target).map_err(Error::Invalid)?;
         Submission::prepare(store, source, target, selection, self.terms())
     }
 }
 
-impl Tally {
+impl NightResults {
     /// Reads a night's runs from the store, and adds up their results.
-    // RENAME: read
-    pub fn of(store: &Store, night: &Night) -> Result<Self, Error> {
+    pub fn read(store: &Store, night: &Night) -> Result<Self, Error> {
         let mut results = Self::default();
         for id in night.runs.iter().copied().map(RunId) {
             match store.run(id)? {

@@ -8,11 +8,11 @@ use std::time::{Instant, SystemTime};
 
 use ssdrig_model::event::{Entry, Event, Outcome};
 use ssdrig_model::ids::{PartId, RunId};
-use ssdrig_model::run::{Run, State};
+use ssdrig_model::run::{Run, RunState};
 use ssdrig_model::session::ToAgent;
 
-use super::{Core, Downstream, Reply};
-use crate::fleet::{Fleet, FleetEffects, SessionAction, SessionId, Write};
+use super::{OwnerState, Reply, SessionOutput};
+use crate::fleet::{Fleet, FleetEffects, FleetWrite, SessionAction, SessionId};
 use crate::store::{Batch, StoreError};
 
 /// A function that sends a command's result to the command's sender.
@@ -34,11 +34,10 @@ pub struct CommitGroup {
     night_outcomes: Vec<Outcome>,
 }
 
-impl Core {
+impl OwnerState {
     /// Polls the fleet, and returns the effects of all the commands since the last call.
-    // RENAME: collect_effects
-    pub fn decide(&mut self, now: SystemTime) -> Result<CommitGroup, StoreError> {
-        let room = self.store.room()?;
+    pub fn collect_effects(&mut self, now: SystemTime) -> Result<CommitGroup, StoreError> {
+        let room = self.store.disk_space()?;
         self.fleet.set_scheduling_pause(room.shortage());
         self.sample_writer.set_room(room);
 
@@ -46,12 +45,12 @@ impl Core {
         let mut group = CommitGroup { actions, ended_runs, ..std::mem::take(&mut self.next_group) };
         for write in writes {
             self.observe_write(&write, &mut group, now);
-            group.batch.write(&self.store, write, now)?;
+            group.batch.add_fleet_write(&self.store, write, now)?;
         }
 
         let campaign_effects = self.campaigns.take_effects();
         for write in campaign_effects.writes {
-            group.batch.write_campaign(write, now);
+            group.batch.add_campaign_write(write, now);
         }
         group.night_outcomes = campaign_effects.night_outcomes;
         Ok(group)
@@ -62,30 +61,32 @@ impl Core {
     ///
     /// The statistics can safely change before the commit: if that fails, the process exits, and
     /// they are lost with it.
-    fn observe_write(&self, write: &Write, group: &mut CommitGroup, now: SystemTime) {
+    fn observe_write(&self, write: &FleetWrite, group: &mut CommitGroup, now: SystemTime) {
         match write {
-            Write::Opened(header) => {
+            FleetWrite::RunOpened(header) => {
                 let id = header.id;
                 tracing::info!(run = id.0, trace_id = header.trace_id(), "a run was queued");
 
-                let who = header.terms.submitter.as_deref().unwrap_or_default();
+                let who = header.queue_options.submitter.as_deref().unwrap_or_default();
                 let plan = &header.outline.name;
                 let what = format!("submitted run {id}: {plan} on {}", header.target.select);
                 group.batch.audit(who, what, now);
             }
-            Write::Entries(id, entries) => {
+            FleetWrite::Entries(id, entries) => {
                 let run = self.fleet.run(*id).or(group.ended_runs.get(id));
                 let run = run.expect("a run with new entries is open, or has just ended");
                 group.runs_with_new_entries.insert(*id);
-                self.live_stats.take_in(run, entries);
+                self.live_stats.record_entries(run, entries);
                 self.revoke_ended_parts(run, entries);
             }
-            Write::Host(host) => {
+            FleetWrite::Host(host) => {
                 let last_health = |drive: &_| self.store.last_health(drive).ok()?;
                 self.live_stats.set_drives(&host.name, &host.drives, last_health);
             }
-            Write::HostGone(name) => self.live_stats.remove_host(name),
-            Write::Stored { .. } | Write::Cancelled(_) | Write::Summary(_) => {}
+            FleetWrite::HostRemoved(name) => self.live_stats.remove_host(name),
+            FleetWrite::PartProgress { .. }
+            | FleetWrite::RunCancelled(_)
+            | FleetWrite::Summary(_) => {}
         }
     }
 
@@ -114,8 +115,7 @@ impl Core {
     }
 
     /// Sends the messages and replies of a group that has been [persisted](Self::persist).
-    // RENAME: dispatch
-    pub fn act(&mut self, group: CommitGroup) -> Result<(), StoreError> {
+    pub fn dispatch(&mut self, group: CommitGroup) -> Result<(), StoreError> {
         for run in group.ended_runs.values() {
             self.log_and_count_ended_run(run);
         }
@@ -159,7 +159,7 @@ impl Core {
         // A cancelled run says nothing about its drives, so it counts only if it had failed
         // already.
         if let Some(outcome) = run.outcome()
-            && (outcome.is_failure() || run.state() != State::Cancelled)
+            && (outcome.is_failure() || run.state() != RunState::Cancelled)
         {
             self.counters.count_ended_run(outcome);
         }
@@ -169,7 +169,7 @@ impl Core {
     /// the channel of each run that has ended, or that nobody watches any more.
     fn notify_watchers(&mut self, runs_with_new_entries: &HashSet<RunId>) {
         self.watchers.retain(|id, channel| {
-            let wait_reason = self.fleet.waiting(*id);
+            let wait_reason = self.fleet.wait_reason(*id);
             if runs_with_new_entries.contains(id) || *channel.borrow() != wait_reason {
                 channel.send_replace(wait_reason);
             }
@@ -180,23 +180,23 @@ impl Core {
     /// Performs one of the fleet's actions on an agent's session.
     fn perform(&mut self, session: SessionId, action: SessionAction) -> Result<(), StoreError> {
         let output = match action {
-            SessionAction::Send(message) => Downstream::Message(message),
+            SessionAction::Send(message) => SessionOutput::Message(message),
             SessionAction::AcknowledgeOrDisown { part, count } => {
-                if self.store.is_complete(part)? {
-                    Downstream::Message(ToAgent::Acknowledge { part, count })
+                if self.store.is_part_complete(part)? {
+                    SessionOutput::Message(ToAgent::Acknowledge { part, count })
                 } else {
                     tracing::warn!(
                         %part,
                         "an agent sent results that no open run expects; they stay in its spool"
                     );
-                    Downstream::Message(ToAgent::Disown(part))
+                    SessionOutput::Message(ToAgent::Disown(part))
                 }
             }
-            SessionAction::Fence => Downstream::Fence,
+            SessionAction::Fence => SessionOutput::Fence,
         };
 
         let Some(to_agent) = self.agents.get(&session) else { return Ok(()) };
-        let is_fence = output == Downstream::Fence;
+        let is_fence = output == SessionOutput::Fence;
         let was_sent = to_agent.try_send(output).is_ok();
         // The owner never waits for an agent. If the channel is full, dropping it disconnects the
         // agent, which catches up when it reconnects.

@@ -37,11 +37,11 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::command::{
-    AgentSender, CampaignCommand, Command, Downstream, QueuePermits, Reply, Submitted,
+    AgentSender, CampaignCommand, Command, QueuePermits, Reply, SessionOutput, Submitted,
 };
 pub use self::commit::CommitGroup;
-pub use self::sample_writer::{Intake, SampleMessage};
-pub use self::state::Core;
+pub use self::sample_writer::{SampleMessage, SampleWriter};
+pub use self::state::OwnerState;
 use crate::Error;
 use crate::store::StoreError;
 
@@ -67,11 +67,11 @@ pub(crate) struct Owner {
 impl Owner {
     /// Starts both threads. The receiver gets the store's error if that stops the owner. After a
     /// failed commit, the fleet in memory is ahead of the store, so the coordinator must exit.
-    pub fn spawn(state: Core) -> std::io::Result<(Self, oneshot::Receiver<StoreError>)> {
+    pub fn spawn(state: OwnerState) -> std::io::Result<(Self, oneshot::Receiver<StoreError>)> {
         let (commands, command_receiver) = mpsc::channel(MAX_QUEUED_COMMANDS);
         let (samples, sample_receiver) = mpsc::unbounded_channel();
         let (failure_sender, failure) = oneshot::channel();
-        let sample_writer = state.intake();
+        let sample_writer = state.sample_writer();
         let to_owner = commands.clone();
 
         std::thread::Builder::new().name("fleet".into()).spawn(move || {
@@ -88,28 +88,28 @@ impl Owner {
 
     /// Sends the command that `make_command` returns, and blocks until the owner replies. The
     /// command's effects are durable by then.
-    // RENAME: request
-    pub fn ask<T>(&self, make_command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Error> {
+    pub fn request<T>(&self, make_command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Error> {
         let (reply, response) = oneshot::channel();
         self.commands.blocking_send(make_command(reply)).map_err(|_| Error::Stopping)?;
         response.blocking_recv().map_err(|_| Error::Stopping)?
     }
 
     /// Queues a command, without waiting for the owner to handle it.
-    // RENAME: send
-    pub async fn tell(&self, command: Command) -> Result<(), Error> {
+    pub async fn send(&self, command: Command) -> Result<(), Error> {
         self.commands.send(command).await.map_err(|_| Error::Stopping)
     }
 
     /// Queues a message of samples for the sample writer.
-    // RENAME: send_samples
-    pub fn tell_samples(&self, message: SampleMessage) -> Result<(), Error> {
+    pub fn send_samples(&self, message: SampleMessage) -> Result<(), Error> {
         self.samples.send(message).map_err(|_| Error::Stopping)
     }
 }
 
 /// Handles commands until a commit fails, or until every sender has gone.
-fn run_owner(mut state: Core, mut receiver: mpsc::Receiver<Command>) -> Result<(), StoreError> {
+fn run_owner(
+    mut state: OwnerState,
+    mut receiver: mpsc::Receiver<Command>,
+) -> Result<(), StoreError> {
     // The first pass has no commands. It commits whatever follows from the restored state.
     let mut commands = Vec::new();
     loop {
@@ -117,9 +117,9 @@ fn run_owner(mut state: Core, mut receiver: mpsc::Receiver<Command>) -> Result<(
         for command in commands.drain(..) {
             state.handle(command, SystemTime::now());
         }
-        let mut group = state.decide(SystemTime::now())?;
+        let mut group = state.collect_effects(SystemTime::now())?;
         state.persist(&mut group)?;
-        state.act(group)?;
+        state.dispatch(group)?;
 
         // Let more commands gather, unless there are enough for a large commit already.
         if receiver.len() < MAX_QUEUED_COMMANDS / 2 {
@@ -133,7 +133,7 @@ fn run_owner(mut state: Core, mut receiver: mpsc::Receiver<Command>) -> Result<(
 
 /// Stores messages of samples, and passes those that `writer` may not store on to the `owner`.
 fn run_sample_writer(
-    writer: &Intake,
+    writer: &SampleWriter,
     mut receiver: mpsc::UnboundedReceiver<SampleMessage>,
     owner: &mpsc::Sender<Command>,
 ) {
@@ -149,7 +149,7 @@ fn run_sample_writer(
         }
 
         // After an error the store has failed, so the owner's next commit stops the coordinator.
-        let Ok(for_owner) = writer.take(messages) else { return };
+        let Ok(for_owner) = writer.store_samples(messages) else { return };
         for command in for_owner {
             if owner.blocking_send(command).is_err() {
                 return;

@@ -16,19 +16,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ssdrig_model::event::{Cell, Entry, Event};
+use ssdrig_model::event::{Entry, Event, RowId};
 use ssdrig_model::ids::{PartId, RunId};
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::run::Run;
 use ssdrig_model::session::{FromAgent, ToAgent};
 use tokio::sync::mpsc::WeakSender;
 
-use super::{AgentSender, Command, Downstream, QueuePermits};
+use super::{AgentSender, Command, QueuePermits, SessionOutput};
 use crate::fleet::SessionId;
-use crate::live_stats::{Vitals, stats_key};
-use crate::store::block::{Block, unpack};
-use crate::store::layout::StreamPlace;
-use crate::store::{Batch, Room, Store, StoreError};
+use crate::live_stats::{LiveStats, stats_key};
+use crate::store::block::{SampleBlock, unpack};
+use crate::store::layout::EventPosition;
+use crate::store::{Batch, DiskSpace, Store, StoreError};
 
 /// Each delegated part adds this much to the time between commits. An agent that has to wait sends
 /// more samples in each message, so a large lab makes fewer and larger commits.
@@ -38,10 +38,9 @@ const MAX_COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Stores the samples of the parts that the owner has delegated to it.
 #[derive(Debug)]
-// RENAME: SampleWriter
-pub struct Intake {
+pub struct SampleWriter {
     store: Store,
-    live_stats: Vitals,
+    live_stats: LiveStats,
     /// The delegated parts. The lock is held throughout each commit, so the count of events that
     /// [`Self::revoke`] returns is durable and final.
     delegations: Mutex<HashMap<PartId, Delegation>>,
@@ -54,7 +53,7 @@ struct Delegation {
     session: SessionId,
     /// The channel to the agent. It is weak, so that the owner can end the session by dropping its
     /// own sender.
-    to_agent: WeakSender<Downstream>,
+    to_agent: WeakSender<SessionOutput>,
     run: RunId,
     bays: Range<u32>,
     step_count: u32,
@@ -76,24 +75,22 @@ pub struct SampleMessage {
     /// The samples, packed to save memory: after an outage, thousands of messages may be queued.
     packed_samples: Vec<u8>,
     /// The permits that the message holds until it has been handled.
-    // RENAME: queue_permits
-    pub turn: QueuePermits,
+    pub queue_permits: QueuePermits,
 }
 
 /// A message whose samples are in the commit that is being made, with what to acknowledge after it.
 struct PendingAcknowledgement {
     message: SampleMessage,
-    to_agent: WeakSender<Downstream>,
+    to_agent: WeakSender<SessionOutput>,
     stored_events: u64,
 }
 
 impl SampleMessage {
     /// Packs an agent's message. Returns `None` if it has anything other than samples of its part.
-    // RENAME: pack
-    pub fn of(host: &Arc<str>, session: SessionId, message: &FromAgent) -> Option<Self> {
+    pub fn pack(host: &Arc<str>, session: SessionId, message: &FromAgent) -> Option<Self> {
         let FromAgent::Events { part, first, entries } = message else { return None };
 
-        let mut block = Block::default();
+        let mut block = SampleBlock::default();
         for entry in entries {
             let Event::Sampled(cell, sample) = &entry.event else { return None };
             if entry.part != part.index {
@@ -109,7 +106,7 @@ impl SampleMessage {
             first_event: *first,
             sample_count: block.samples(),
             packed_samples: block.into_bytes(),
-            turn: QueuePermits::new(),
+            queue_permits: QueuePermits::new(),
         })
     }
 
@@ -123,19 +120,19 @@ impl SampleMessage {
         let entries = unpack(&self.packed_samples)
             .map(|(cell, sample)| Entry { part: part.index, event: Event::Sampled(cell, sample) })
             .collect();
-        Command::Hear {
+        Command::Receive {
             host: self.host,
             session: self.session,
             message: FromAgent::Events { part, first: self.first_event, entries },
-            turn: self.turn,
+            queue_permits: self.queue_permits,
         }
     }
 }
 
 impl Delegation {
     /// Returns whether the sample writer may store `message`, whose unpacked samples are `samples`.
-    fn covers(&self, message: &SampleMessage, samples: &[(Cell, Sample)]) -> bool {
-        let belongs_to_part = |cell: &Cell| {
+    fn covers(&self, message: &SampleMessage, samples: &[(RowId, Sample)]) -> bool {
+        let belongs_to_part = |cell: &RowId| {
             self.bays.contains(&cell.bay)
                 && cell.step < self.step_count
                 && cell.attempt == message.part.attempt
@@ -150,8 +147,8 @@ impl Delegation {
     }
 }
 
-impl Intake {
-    pub(super) fn new(store: Store, live_stats: Vitals) -> Self {
+impl SampleWriter {
+    pub(super) fn new(store: Store, live_stats: LiveStats) -> Self {
         Self { store, live_stats, delegations: Mutex::default(), has_room: AtomicBool::new(true) }
     }
 
@@ -164,8 +161,8 @@ impl Intake {
         self.has_room.load(Relaxed)
     }
 
-    pub(super) fn set_room(&self, room: Room) {
-        self.has_room.store(room.takes_results(), Relaxed);
+    pub(super) fn set_room(&self, room: DiskSpace) {
+        self.has_room.store(room.has_room_for_results(), Relaxed);
     }
 
     /// Returns how long to leave between the starts of two commits.
@@ -205,8 +202,7 @@ impl Intake {
 
     /// Stores the `messages` that a delegation covers in one commit, and then acknowledges them.
     /// Returns the other messages, as commands that the caller must send to the owner.
-    // RENAME: store_samples
-    pub fn take(
+    pub fn store_samples(
         &self,
         messages: Vec<SampleMessage>,
     ) -> Result<impl Iterator<Item = Command> + use<>, StoreError> {
@@ -235,7 +231,7 @@ impl Intake {
             let acknowledgement = ToAgent::Acknowledge { part: message.part, count: stored_events };
             // Only the owner can disconnect an agent whose channel is full. It will see the message
             // as a repeat, and try to acknowledge it again.
-            if to_agent.try_send(Downstream::Message(acknowledgement)).is_err() {
+            if to_agent.try_send(SessionOutput::Message(acknowledgement)).is_err() {
                 for_owner.push(message);
             }
         }
@@ -248,14 +244,14 @@ impl Intake {
         batch: &mut Batch,
         delegation: &mut Delegation,
         message: SampleMessage,
-        samples: &[(Cell, Sample)],
+        samples: &[(RowId, Sample)],
     ) -> PendingAcknowledgement {
         delegation.stored_events += message.sample_count;
         let stored_events = delegation.stored_events;
         batch.add_samples(
             delegation.run,
             samples.iter().map(|(cell, sample)| (*cell, sample)),
-            StreamPlace { attempt: message.part.attempt, events: stored_events },
+            EventPosition { attempt: message.part.attempt, events: stored_events },
         );
 
         // The statistics can safely change before the commit: if that fails, the process exits.

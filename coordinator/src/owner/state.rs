@@ -11,11 +11,11 @@ use ssdrig_proto::v1::Night;
 use tokio::sync::watch;
 
 use super::counters::OwnerCounters;
-use super::{AgentSender, CampaignCommand, Command, CommitGroup, Intake, Reply, Submitted};
+use super::{AgentSender, CampaignCommand, Command, CommitGroup, Reply, SampleWriter, Submitted};
 use crate::Error;
-use crate::campaign::{Campaigns, Proposal};
+use crate::campaign::{Campaigns, PendingNight};
 use crate::fleet::{Fleet, SessionId, Submission};
-use crate::live_stats::Vitals;
+use crate::live_stats::LiveStats;
 use crate::store::Store;
 
 const MAX_OPEN_RUNS: usize = 20_000;
@@ -34,13 +34,12 @@ const MAX_OPEN_RUNS: usize = 20_000;
 /// 4. Call [`dispatch`](Self::dispatch), which sends the group's replies and messages to agents.
 ///
 /// After an error from any step, the state may be ahead of the store, and must be dropped.
-// RENAME: OwnerState
-pub struct Core {
+pub struct OwnerState {
     pub(super) fleet: Fleet,
     pub(super) campaigns: Campaigns,
     pub(super) store: Store,
-    pub(super) sample_writer: Arc<Intake>,
-    pub(super) live_stats: Vitals,
+    pub(super) sample_writer: Arc<SampleWriter>,
+    pub(super) live_stats: LiveStats,
     pub(super) counters: OwnerCounters,
     /// The channel to the agent of each session that is open.
     pub(super) agents: HashMap<SessionId, AgentSender>,
@@ -51,15 +50,15 @@ pub struct Core {
     pub(super) next_group: CommitGroup,
 }
 
-impl Core {
+impl OwnerState {
     /// Makes the state from a `fleet` and `campaigns` that have been restored from `store`.
-    pub fn new(store: Store, fleet: Fleet, campaigns: Campaigns, live_stats: Vitals) -> Self {
-        for host in fleet.hosts() {
+    pub fn new(store: Store, fleet: Fleet, campaigns: Campaigns, live_stats: LiveStats) -> Self {
+        for host in fleet.host_statuses() {
             live_stats
                 .set_drives(&host.name, &host.drives, |drive| store.last_health(drive).ok()?);
         }
         Self {
-            sample_writer: Arc::new(Intake::new(store.clone(), live_stats.clone())),
+            sample_writer: Arc::new(SampleWriter::new(store.clone(), live_stats.clone())),
             fleet,
             campaigns,
             store,
@@ -73,8 +72,7 @@ impl Core {
     }
 
     /// Returns the sample writer that works with this owner, for another thread to call.
-    // RENAME: sample_writer
-    pub fn intake(&self) -> Arc<Intake> {
+    pub fn sample_writer(&self) -> Arc<SampleWriter> {
         Arc::clone(&self.sample_writer)
     }
 
@@ -88,20 +86,20 @@ impl Core {
     pub fn handle(&mut self, command: Command, now: SystemTime) {
         match command {
             Command::Tick(reply) => self.reply_after_commit(reply, Ok(())),
-            Command::Look(reply) => self.next_group.snapshot_requests.push(reply),
+            Command::Snapshot(reply) => self.next_group.snapshot_requests.push(reply),
             Command::Watch { id, reply } => {
                 let receiver = self.watch(id);
                 self.reply_after_commit(reply, Ok(receiver));
             }
 
-            Command::Greet { hello, outbox: to_agent, reply } => {
+            Command::Connect { hello, to_agent, reply } => {
                 let session = self.connect(hello, to_agent, now);
                 self.reply_after_commit(reply, session);
             }
-            Command::Hear { host, session, message, .. } => {
+            Command::Receive { host, session, message, .. } => {
                 self.receive(host, session, message, now);
             }
-            Command::HangUp { host, session } => self.disconnect(&host, session),
+            Command::Disconnect { host, session } => self.disconnect(&host, session),
 
             Command::Submit { submission, reply } => {
                 let submitted = self.submit(*submission, now);
@@ -136,7 +134,7 @@ impl Core {
 
     fn handle_campaign_command(&mut self, command: CampaignCommand, now: SystemTime) {
         match command {
-            CampaignCommand::Apply { who, application: definition, reply } => {
+            CampaignCommand::Apply { who, definition, reply } => {
                 let drive_count = self.campaigns.apply(&who, *definition, &self.fleet, now);
                 self.reply_after_commit(reply, drive_count.map_err(Error::from));
             }
@@ -149,33 +147,33 @@ impl Core {
                 self.reply_after_commit(reply, result.map_err(Error::from));
             }
 
-            CampaignCommand::ProposeDue(reply) => {
+            CampaignCommand::ListDueNights(reply) => {
                 let nights = self.campaigns.due_nights(&self.fleet, now);
                 self.reply_after_commit(reply, Ok(nights));
             }
-            CampaignCommand::Propose { who, name, reply } => {
+            CampaignCommand::RequestNight { who, name, reply } => {
                 let night = self.campaigns.requested_night(who, &name, &self.fleet, now);
                 self.reply_after_commit(reply, night.map_err(Error::from));
             }
-            CampaignCommand::BeginNight { proposal: pending, runs, reply } => {
+            CampaignCommand::StartNight { pending, runs, reply } => {
                 let night = self.start_night(*pending, runs, now);
                 self.reply_after_commit(reply, Ok(night));
             }
 
-            CampaignCommand::ListFinished(reply) => {
+            CampaignCommand::ListFinishedNights(reply) => {
                 let nights = self.campaigns.finished_nights(&self.fleet, now);
                 self.reply_after_commit(reply, Ok(nights));
             }
-            CampaignCommand::EndNight { campaign, number, tally: results, reply } => {
+            CampaignCommand::EndNight { campaign, number, results, reply } => {
                 self.campaigns.end_night(campaign, number, results, &self.fleet);
                 self.reply_after_commit(reply, Ok(()));
             }
 
-            CampaignCommand::ListUnannounced(reply) => {
+            CampaignCommand::ListNightsToPost(reply) => {
                 let nights = self.campaigns.nights_to_post(now);
                 self.reply_after_commit(reply, Ok(nights));
             }
-            CampaignCommand::Announced { campaign, number, was_delivered, reply } => {
+            CampaignCommand::RecordPost { campaign, number, was_delivered, reply } => {
                 self.campaigns.record_post(campaign, number, was_delivered, now);
                 self.reply_after_commit(reply, Ok(()));
             }
@@ -220,7 +218,7 @@ impl Core {
     ) -> Result<SessionId, Error> {
         self.sessions_started += 1;
         let session = SessionId(self.sessions_started);
-        self.fleet.connect(session, hello, now).map_err(Error::Taken)?;
+        self.fleet.connect(session, hello, now).map_err(Error::NameTaken)?;
         self.agents.insert(session, to_agent);
         Ok(session)
     }
@@ -250,7 +248,7 @@ impl Core {
         // The store does not have a run that was submitted since the last commit, and the fleet
         // does not have one that has ended.
         let key = submission.header.key;
-        let stored_id = self.store.id_of(key)?;
+        let stored_id = self.store.find_run_id(key)?;
         if let Some(id) = self.fleet.id_for_key(key).or(stored_id) {
             return Ok(Submitted::Repeated(id));
         }
@@ -263,22 +261,22 @@ impl Core {
 
     /// Gives a submission its run id, its time and its trace, if the disk and the queue have room.
     fn admit(&self, mut submission: Submission, now: SystemTime) -> Result<Submission, Error> {
-        self.store.check_room()?;
+        self.store.check_free_space()?;
         if self.fleet.open_runs().len() >= MAX_OPEN_RUNS {
-            return Err(Error::Exhausted(format!(
+            return Err(Error::LimitReached(format!(
                 "the queue is full, with {MAX_OPEN_RUNS} runs; wait, or cancel some"
             )));
         }
 
         let header = &mut submission.header;
-        header.id = self.store.next_id()?;
+        header.id = self.store.allocate_run_id()?;
         header.submitted = now;
 
         let span = tracing::info_span!(
             "submit",
             run = header.id.0,
             plan = header.outline.name,
-            submitter = header.terms.submitter
+            submitter = header.queue_options.submitter
         );
         let parent = header.trace_parent.as_deref();
         header.trace_parent = Some(ssdrig_telemetry::continue_trace(&span, parent, header.key.0));
@@ -300,7 +298,7 @@ impl Core {
     /// night nor repeat it.
     fn start_night(
         &mut self,
-        pending: Proposal,
+        pending: PendingNight,
         runs: Result<Vec<Submission>, String>,
         now: SystemTime,
     ) -> Option<Night> {
@@ -316,7 +314,7 @@ impl Core {
     }
 }
 
-impl fmt::Debug for Core {
+impl fmt::Debug for OwnerState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("OwnerState").finish_non_exhaustive()
     }

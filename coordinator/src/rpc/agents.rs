@@ -15,7 +15,7 @@ use ssdrig_proto::v1::{
     DeliverPartRequest, DeliverPartResponse, GetTraceRequest, GetTraceResponse, OpenSessionRequest,
     OpenSessionResponse,
 };
-use ssdrig_proto::{Malformed, time, trace_hash};
+use ssdrig_proto::{Malformed, parse_trace_hash, time_from_unix_ns};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Status, Streaming};
@@ -24,9 +24,9 @@ use super::call::{
     ResponseStream, RpcResult, Services, add_to_import, authorize, respond, respond_with_stream,
 };
 use crate::error::Error;
-use crate::owner::Downstream;
+use crate::owner::SessionOutput;
 use crate::service::{AgentCaller, AgentSession, Caller, run_blocking};
-use crate::store::Import;
+use crate::store::RunImport;
 
 /// How long an agent that has opened a session may take to send its hello.
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -41,7 +41,7 @@ impl AgentService for Services {
         request: Request<GetTraceRequest>,
     ) -> RpcResult<Self::GetTraceStream> {
         let (agent, GetTraceRequest { hash }) = authorize(request, Caller::agent)?;
-        let file = agent.open_trace(trace_hash(&hash)?)?;
+        let file = agent.open_trace(parse_trace_hash(&hash)?)?;
         respond_with_stream(&agent, futures_util::stream::try_unfold(file, read_trace_chunk))
     }
 
@@ -58,8 +58,8 @@ impl AgentService for Services {
         let to_agent = opened.await.map_err(|_| Error::Stopping)??;
 
         let responses = ReceiverStream::new(to_agent).map(|downstream| match downstream {
-            Downstream::Message(message) => Ok((&message).into()),
-            Downstream::Fence => Err(Status::aborted("a newer session has replaced this one")),
+            SessionOutput::Message(message) => Ok((&message).into()),
+            SessionOutput::Fence => Err(Status::aborted("a newer session has replaced this one")),
         });
         respond_with_stream(&agent, responses)
     }
@@ -123,7 +123,7 @@ async fn run_session(
     agent: AgentCaller,
     first: ReceivedHello,
     from_agent: Streaming<OpenSessionRequest>,
-    opened: oneshot::Sender<Result<mpsc::Receiver<Downstream>, Error>>,
+    opened: oneshot::Sender<Result<mpsc::Receiver<SessionOutput>, Error>>,
 ) {
     let (session, to_agent) = match agent.open_session(first.hello).await {
         Ok(accepted) => accepted,
@@ -133,7 +133,7 @@ async fn run_session(
         }
     };
     if let Some(sent_unix_ns) = first.sent_unix_ns {
-        session.record_clock_skew(time(sent_unix_ns));
+        session.record_clock_skew(time_from_unix_ns(sent_unix_ns));
     }
     let _ = opened.send(Ok(to_agent));
     tracing::info!(host = session.host(), "an agent connected");
@@ -150,7 +150,7 @@ async fn forward_messages(
 ) -> Result<(), Status> {
     while let Some(message) = from_agent.message().await? {
         if let Some(sent_unix_ns) = message.sent_unix_ns {
-            session.record_clock_skew(time(sent_unix_ns));
+            session.record_clock_skew(time_from_unix_ns(sent_unix_ns));
         }
         let encoded_bytes = message.encoded_len();
         session.forward(message.try_into()?, encoded_bytes).await?;
@@ -162,7 +162,7 @@ async fn forward_messages(
 async fn receive_part(
     agent: AgentCaller,
     mut messages: Streaming<DeliverPartRequest>,
-) -> Result<(Import, PartId), Status> {
+) -> Result<(RunImport, PartId), Status> {
     let first = messages.message().await?.unwrap_or_default();
     let header = first.header.ok_or(Malformed("header"))?.try_into()?;
     let part = PartId::try_from(first.part.ok_or(Malformed("part"))?)?;

@@ -11,7 +11,7 @@ use tonic::{Code, Request, Response, Status};
 
 use crate::error::Error;
 use crate::service::{Caller, run_blocking};
-use crate::store::Import;
+use crate::store::RunImport;
 
 /// The maximum number of runs, nights or audit entries in one response.
 const MAX_LIST_LENGTH: u32 = 1000;
@@ -63,9 +63,9 @@ pub(super) fn respond_with_stream<T: Send + 'static>(
 
 /// Adds one message's `entries` to `import`, on a thread that may block, and hands `import` back.
 pub(super) async fn add_to_import(
-    mut import: Import,
+    mut import: RunImport,
     entries: Vec<v1::Entry>,
-) -> Result<Import, Error> {
+) -> Result<RunImport, Error> {
     run_blocking(move || {
         for entry in entries {
             import.add(&Entry::try_from(entry)?)?;
@@ -99,9 +99,9 @@ impl From<Error> for Status {
             Error::NotFound(_) => Code::NotFound,
             Error::Unauthenticated(_) => Code::Unauthenticated,
             Error::Forbidden(_) => Code::PermissionDenied,
-            Error::Taken(_) => Code::AlreadyExists,
+            Error::NameTaken(_) => Code::AlreadyExists,
             Error::FailedPrecondition(_) | Error::NoCoordinator => Code::FailedPrecondition,
-            Error::Exhausted(_) => Code::ResourceExhausted,
+            Error::LimitReached(_) => Code::ResourceExhausted,
             Error::Damaged(_) => Code::DataLoss,
             Error::Stopping => Code::Unavailable,
             Error::Internal(_) => Code::Internal,

@@ -13,7 +13,7 @@ use ssdrig_proto::v1::{
     PinBaselineResponse, PutTraceRequest, PutTraceResponse, ReadRunRequest, ReadRunResponse,
     RerunRunRequest, RerunRunResponse, SelectorTerm, SubmitRunRequest, SubmitRunResponse,
 };
-use ssdrig_proto::{Malformed, trace_hash};
+use ssdrig_proto::{Malformed, parse_trace_hash};
 use tonic::{Request, Status, Streaming};
 
 use super::call::{
@@ -23,7 +23,7 @@ use super::call::{
 use crate::service::{
     Caller, ReadOptions, RunReader, RunRequest, Submitter, TraceUpload, run_blocking,
 };
-use crate::store::Import;
+use crate::store::RunImport;
 
 #[tonic::async_trait]
 impl RunService for Services {
@@ -34,7 +34,7 @@ impl RunService for Services {
         let (submitter, request) = authorize(request, Caller::submitter)?;
         let run_request = RunRequest {
             source: request.plan.ok_or(Malformed("plan"))?.try_into()?,
-            select: SelectorTerm::selector(&request.select)?,
+            select: SelectorTerm::parse_selector(&request.select)?,
             seed: request.seed,
             priority: request.priority,
             idempotency_key: request.key,
@@ -130,7 +130,7 @@ impl RunService for Services {
     async fn has_trace(&self, request: Request<HasTraceRequest>) -> RpcResult<HasTraceResponse> {
         let (submitter, request) = authorize(request, Caller::submitter)?;
         respond(move || {
-            let hash = trace_hash(&request.hash)?;
+            let hash = parse_trace_hash(&request.hash)?;
             Ok(HasTraceResponse { has: submitter.has_trace(hash)? })
         })
         .await
@@ -189,7 +189,7 @@ async fn receive_trace(
 async fn receive_run(
     submitter: Submitter,
     mut messages: Streaming<ImportRunRequest>,
-) -> Result<Import, Status> {
+) -> Result<RunImport, Status> {
     let first = messages.message().await?.unwrap_or_default();
     let header = first.header.ok_or(Malformed("header"))?.try_into()?;
     let mut import = run_blocking(move || submitter.begin_import(header)).await?;

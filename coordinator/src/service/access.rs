@@ -1,6 +1,6 @@
 //! Finds out who is calling, and checks that the caller has the role that an operation needs.
 //!
-//! A token is a random secret. The store keeps only its SHA-256 digest, in a [`Grant`] that also
+//! A token is a random secret. The store keeps only its SHA-256 digest, in a [`StoredToken`] that also
 //! has the token's name and role.
 
 use std::ops::Deref;
@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::lab::Lab;
 use crate::error::Error;
 use crate::store::Store;
-use crate::store::layout::Grant;
+use crate::store::layout::StoredToken;
 
 /// The name in the audit log of a user who has opened the store directly, and so has no token.
 const LOCAL_USER: &str = "local";
@@ -99,8 +99,8 @@ impl Lab {
     /// Returns the caller whose token has this `digest`, or `None` if there is no such token or it
     /// has expired.
     pub(super) fn caller_with_digest(&self, digest: &[u8]) -> Result<Option<Caller>, Error> {
-        let Some(grant) = self.store.find::<Grant>(digest)? else { return Ok(None) };
-        if !grant.is_live() {
+        let Some(grant) = self.store.find::<StoredToken>(digest)? else { return Ok(None) };
+        if !grant.is_unexpired() {
             return Ok(None);
         }
         Ok(Some(Caller {
@@ -208,7 +208,7 @@ impl TokenWatch {
         // The look in the store comes before the first wait, because the token may have been
         // revoked before this watch subscribed.
         loop {
-            match self.store.find::<Grant>(&self.token_digest) {
+            match self.store.find::<StoredToken>(&self.token_digest) {
                 Ok(Some(_grant)) => {}
                 Ok(None) => return Error::Unauthenticated("the token was revoked".into()),
                 Err(error) => return error.into(),

@@ -11,13 +11,13 @@ use ssdrig_proto::v1::AuditEntry;
 use super::access::Operator;
 use crate::error::Error;
 use crate::owner::Command;
-use crate::store::{Batch, Checked};
+use crate::store::{Batch, CheckReport};
 
 /// The result of a repair of the store.
 #[derive(Debug)]
 pub(crate) struct StoreRepair {
     /// How many runs the repair read, and the damage that it found and dealt with.
-    pub checked: Checked,
+    pub checked: CheckReport,
     /// The folder in which the repair has kept the damaged files.
     pub damaged_files_folder: PathBuf,
 }
@@ -27,13 +27,13 @@ impl Operator {
     /// still working on the host.
     pub fn set_host_drained(&self, host: String, drained: bool) -> Result<Vec<RunId>, Error> {
         let who = self.name.clone();
-        self.lab.owner()?.ask(|reply| Command::Drain { who, host, drained, reply })
+        self.lab.owner()?.request(|reply| Command::Drain { who, host, drained, reply })
     }
 
     /// Gives up on an offline `host`. Returns the runs that held its drives.
     pub fn abandon_host(&self, host: String) -> Result<Vec<RunId>, Error> {
         let who = self.name.clone();
-        self.lab.owner()?.ask(|reply| Command::Abandon { who, host, reply })
+        self.lab.owner()?.request(|reply| Command::Abandon { who, host, reply })
     }
 
     /// Reserves a drive for this caller's own runs, or ends its reservation.
@@ -44,7 +44,7 @@ impl Operator {
         reserved: bool,
     ) -> Result<(), Error> {
         let who = self.name.clone();
-        self.lab.owner()?.ask(|reply| Command::Reserve { who, host, drive, reserved, reply })
+        self.lab.owner()?.request(|reply| Command::Reserve { who, host, drive, reserved, reply })
     }
 
     pub fn pin_baseline(&self, name: &str, run: RunId) -> Result<(), Error> {
@@ -75,7 +75,7 @@ impl Operator {
         if deleted > 0
             && let Some(coordinator) = &self.lab.coordinator
         {
-            coordinator.upkeep().retention_question = None;
+            coordinator.maintenance().retention_warning = None;
         }
         Ok(deleted)
     }
@@ -100,7 +100,7 @@ impl Operator {
     }
 
     /// Reads the whole store at full speed, and returns the damage that it finds.
-    pub fn check_store(&self) -> Result<Checked, Error> {
+    pub fn check_store(&self) -> Result<CheckReport, Error> {
         let never_pause = || {};
         Ok(self.lab.store.check(never_pause)?)
     }

@@ -15,8 +15,8 @@ use super::access::{AGENT_TOKEN_PREFIX, AgentCaller, agent_token_name};
 use super::lab::CoordinatorState;
 use crate::error::Error;
 use crate::fleet::SessionId;
-use crate::owner::{Command, Downstream, SampleMessage};
-use crate::store::Import;
+use crate::owner::{Command, SampleMessage, SessionOutput};
+use crate::store::RunImport;
 
 /// How many messages may wait to be sent to one agent.
 const OUTBOX_CAPACITY: usize = 4096;
@@ -48,7 +48,7 @@ pub(crate) struct AgentSession {
     permits: Arc<Semaphore>,
     /// The queue of messages for the agent. This handle is weak, because the owner thread ends the
     /// session by dropping its own.
-    outbox: mpsc::WeakSender<Downstream>,
+    outbox: mpsc::WeakSender<SessionOutput>,
 }
 
 impl AgentCaller {
@@ -57,21 +57,21 @@ impl AgentCaller {
     pub async fn open_session(
         &self,
         hello: Hello,
-    ) -> Result<(AgentSession, mpsc::Receiver<Downstream>), Error> {
+    ) -> Result<(AgentSession, mpsc::Receiver<SessionOutput>), Error> {
         let coordinator = self.lab.coordinator.clone().ok_or(Error::NoCoordinator)?;
         let host: Arc<str> = hello.host.as_str().into();
         if self.name != agent_token_name(&host) {
             return Err(Error::Forbidden("the token is for another host".into()));
         }
 
-        let (outbox, to_agent) = mpsc::channel(OUTBOX_CAPACITY);
-        let weak_outbox = outbox.downgrade();
+        let (to_agent, outgoing) = mpsc::channel(OUTBOX_CAPACITY);
+        let weak_outbox = to_agent.downgrade();
         let (reply, session_id) = oneshot::channel();
-        coordinator.owner.tell(Command::Greet { hello, outbox, reply }).await?;
+        coordinator.owner.send(Command::Connect { hello, to_agent, reply }).await?;
         let id = session_id.await.map_err(|_| Error::Stopping)??;
 
         let permits = Arc::new(Semaphore::new(PERMITS_PER_SESSION));
-        Ok((AgentSession { coordinator, host, id, permits, outbox: weak_outbox }, to_agent))
+        Ok((AgentSession { coordinator, host, id, permits, outbox: weak_outbox }, outgoing))
     }
 
     /// Opens the file of a packed trace that a submitter has uploaded.
@@ -85,8 +85,8 @@ impl AgentCaller {
 
     /// Begins to import a part of a run that the coordinator does not know. The part is accepted
     /// only if the store was restored from a backup that is older than the run.
-    pub fn begin_delivery(&self, header: Header, part: PartId) -> Result<Import, Error> {
-        if part.run != header.key || part.index >= header.parts() {
+    pub fn begin_delivery(&self, header: Header, part: PartId) -> Result<RunImport, Error> {
+        if part.run != header.key || part.index >= header.part_count() {
             return Err(Error::Invalid(
                 "the delivered part does not belong to the run whose header came with it".into(),
             ));
@@ -101,7 +101,7 @@ impl AgentCaller {
     }
 
     /// Commits a delivered part, and returns the number that its run has in the store.
-    pub fn finish_delivery(&self, import: Import, part: PartId) -> Result<RunId, Error> {
+    pub fn finish_delivery(&self, import: RunImport, part: PartId) -> Result<RunId, Error> {
         let host = self.name.strip_prefix(AGENT_TOKEN_PREFIX).unwrap_or_default();
         let id = import.finish_part(part, host, &self.name)?;
         tracing::info!(run = id.0, host, "an agent has delivered results that a restore had lost");
@@ -123,23 +123,23 @@ impl AgentSession {
         }
 
         // A message that has nothing but samples bypasses the owner thread.
-        if let Some(mut samples) = SampleMessage::of(&self.host, self.id, &message) {
+        if let Some(mut samples) = SampleMessage::pack(&self.host, self.id, &message) {
             // The packed samples replace the message, which need not take memory during the wait.
             drop(message);
-            samples.turn.push(self.wait_for_room(encoded_bytes).await?);
-            return self.coordinator.owner.tell_samples(samples);
+            samples.queue_permits.push(self.wait_for_room(encoded_bytes).await?);
+            return self.coordinator.owner.send_samples(samples);
         }
 
         let session_permits = self.wait_for_room(encoded_bytes).await?;
         let lab_permits = Arc::clone(&self.coordinator.agent_message_permits);
         let lab_permit = lab_permits.acquire_owned().await.map_err(|_| Error::Stopping)?;
-        let command = Command::Hear {
+        let command = Command::Receive {
             host: Arc::clone(&self.host),
             session: self.id,
             message,
-            turn: vec![session_permits, lab_permit],
+            queue_permits: vec![session_permits, lab_permit],
         };
-        self.coordinator.owner.tell(command).await
+        self.coordinator.owner.send(command).await
     }
 
     /// Waits until both the store's disk and this session's queue have room for a message. Returns
@@ -201,8 +201,8 @@ impl AgentSession {
 
     /// Tells the owner thread that the session has ended.
     pub async fn close(self) {
-        let command = Command::HangUp { host: self.host, session: self.id };
+        let command = Command::Disconnect { host: self.host, session: self.id };
         // This fails only if the coordinator is stopping, which ends the session anyway.
-        let _ = self.coordinator.owner.tell(command).await;
+        let _ = self.coordinator.owner.send(command).await;
     }
 }

@@ -10,12 +10,13 @@ use std::time::SystemTime;
 use prost::Message;
 use ssdrig_proto::transport::MAX_MESSAGE_BYTES;
 use ssdrig_proto::v1::{self, CampaignStatus, Night};
-use ssdrig_report::campaign::summary;
+use ssdrig_report::campaign::night_json;
 
 use super::access::{Operator, Viewer};
 use super::lab::Lab;
 use crate::campaign::{
-    Application, Campaign, CampaignFile, Proposal, Tally, unknown_campaign, webhook,
+    CampaignDefinition, CampaignFile, NightResults, PendingNight, StoredCampaign, unknown_campaign,
+    webhook,
 };
 use crate::error::Error;
 use crate::owner::{CampaignCommand, Command, Reply};
@@ -38,28 +39,28 @@ pub(crate) struct AppliedCampaign {
 impl Lab {
     /// Begins a night of each campaign that is due.
     pub fn begin_due_nights(&self) -> Result<(), Error> {
-        for proposal in self.ask_campaigns(CampaignCommand::ProposeDue)? {
-            self.begin_night(proposal)?;
+        for pending in self.ask_campaigns(CampaignCommand::ListDueNights)? {
+            self.begin_night(pending)?;
         }
         Ok(())
     }
 
     /// Prepares the runs of a proposed night, and begins the night. Returns `None` if the campaign
     /// has changed since the night was proposed.
-    fn begin_night(&self, proposal: Proposal) -> Result<Option<Night>, Error> {
-        let runs = proposal.prepare_runs(&self.store);
-        let proposal = Box::new(proposal);
-        self.ask_campaigns(|reply| CampaignCommand::BeginNight { proposal, runs, reply })
+    fn begin_night(&self, pending: PendingNight) -> Result<Option<Night>, Error> {
+        let runs = pending.prepare_runs(&self.store);
+        let pending = Box::new(pending);
+        self.ask_campaigns(|reply| CampaignCommand::StartNight { pending, runs, reply })
     }
 
     /// Gives a verdict to each night that has nothing more to wait for.
     pub fn end_finished_nights(&self) -> Result<(), Error> {
-        for night in self.ask_campaigns(CampaignCommand::ListFinished)? {
-            let tally = Tally::of(&self.store, &night)?;
+        for night in self.ask_campaigns(CampaignCommand::ListFinishedNights)? {
+            let results = NightResults::read(&self.store, &night)?;
             self.ask_campaigns(|reply| CampaignCommand::EndNight {
                 campaign: night.campaign,
                 number: night.number,
-                tally,
+                results,
                 reply,
             })?;
         }
@@ -68,15 +69,14 @@ impl Lab {
 
     /// Posts the summary of each night that has ended to `webhook_url`. If the lab has no webhook,
     /// those nights are only marked as dealt with.
-    // RENAME: post_night_summaries
-    pub fn announce_nights(&self, webhook_url: Option<&str>) -> Result<(), Error> {
-        for night in self.ask_campaigns(CampaignCommand::ListUnannounced)? {
-            let body = summary(&night.clone().try_into()?).to_string();
+    pub fn post_night_summaries(&self, webhook_url: Option<&str>) -> Result<(), Error> {
+        for night in self.ask_campaigns(CampaignCommand::ListNightsToPost)? {
+            let body = night_json(&night.clone().try_into()?).to_string();
             let mut was_delivered = None;
             if let Some(url) = webhook_url {
                 was_delivered = Some(post_summary(url, &night, body));
             }
-            self.ask_campaigns(|reply| CampaignCommand::Announced {
+            self.ask_campaigns(|reply| CampaignCommand::RecordPost {
                 campaign: night.campaign,
                 number: night.number,
                 was_delivered,
@@ -91,17 +91,17 @@ impl Lab {
         &self,
         make_command: impl FnOnce(Reply<T>) -> CampaignCommand,
     ) -> Result<T, Error> {
-        self.owner()?.ask(|reply| Command::Campaign(make_command(reply)))
+        self.owner()?.request(|reply| Command::Campaign(make_command(reply)))
     }
 
     fn find_campaign_status(&self, name: &str) -> Result<Option<CampaignStatus>, Error> {
-        let Some(campaign) = self.store.find::<Campaign>(name)? else { return Ok(None) };
+        let Some(campaign) = self.store.find::<StoredCampaign>(name)? else { return Ok(None) };
         Ok(Some(self.campaign_status(campaign)?))
     }
 
     /// Describes a stored campaign, with its last night and its next due times.
-    fn campaign_status(&self, campaign: Campaign) -> Result<CampaignStatus, Error> {
-        let Campaign { name, text, paused, .. } = campaign;
+    fn campaign_status(&self, campaign: StoredCampaign) -> Result<CampaignStatus, Error> {
+        let StoredCampaign { name, text, paused, .. } = campaign;
         let mut last = self.last_night(&name)?;
         // A status has only the totals of the last night, and not the outcome of each drive.
         if let Some(night) = &mut last {
@@ -109,10 +109,10 @@ impl Lab {
         }
 
         let mut status = CampaignStatus { name, paused, last, ..Default::default() };
-        match CampaignFile::read(&text) {
+        match CampaignFile::parse_stored(&text) {
             Ok(CampaignFile { calendar, .. }) => {
-                let due_times = calendar.after(SystemTime::now()).take(DUE_TIMES_LISTED);
-                status.next = due_times.map(|time| calendar.show(time)).collect();
+                let due_times = calendar.times_after(SystemTime::now()).take(DUE_TIMES_LISTED);
+                status.next = due_times.map(|time| calendar.format_time(time)).collect();
                 status.schedule = calendar.pattern();
                 status.time_zone = calendar.zone_name().to_owned();
             }
@@ -141,7 +141,7 @@ fn post_summary(url: &str, night: &Night, body: String) -> bool {
 
 impl Viewer {
     pub fn campaigns(&self) -> Result<Vec<CampaignStatus>, Error> {
-        let campaigns = self.lab.store.all::<Campaign>()?;
+        let campaigns = self.lab.store.all::<StoredCampaign>()?;
         campaigns.into_iter().map(|campaign| self.lab.campaign_status(campaign)).collect()
     }
 
@@ -154,8 +154,8 @@ impl Viewer {
     pub fn nights(&self, name: &str, before: u64, limit: usize) -> Result<Vec<Night>, Error> {
         let store = &self.lab.store;
         // A campaign that has been removed still has its nights.
-        if self.lab.last_night(name)?.is_none() && store.find::<Campaign>(name)?.is_none() {
-            let known = store.all::<Campaign>()?;
+        if self.lab.last_night(name)?.is_none() && store.find::<StoredCampaign>(name)?.is_none() {
+            let known = store.all::<StoredCampaign>()?;
             let known_names = known.iter().map(|campaign| &campaign.name);
             return Err(unknown_campaign(name, known_names).into());
         }
@@ -195,9 +195,9 @@ impl Operator {
 
         let who = self.name.clone();
         let name = file.name.clone();
-        let application = Box::new(Application { file, text, plans });
+        let definition = Box::new(CampaignDefinition { file, text, plans });
         let selected_drives =
-            self.lab.ask_campaigns(|reply| CampaignCommand::Apply { who, application, reply })?;
+            self.lab.ask_campaigns(|reply| CampaignCommand::Apply { who, definition, reply })?;
         Ok(AppliedCampaign { status: self.lab.find_campaign_status(&name)?, selected_drives })
     }
 
@@ -213,15 +213,15 @@ impl Operator {
 
     /// Begins a night of a campaign now, whatever its schedule says.
     pub fn start_campaign(&self, name: &str) -> Result<Night, Error> {
-        // If someone applies the campaign again while its runs are being prepared, the proposal is
+        // If someone applies the campaign again while its runs are being prepared, the pending is
         // out of date, and the loop asks for a new one.
         loop {
-            let proposal = self.lab.ask_campaigns(|reply| CampaignCommand::Propose {
+            let pending = self.lab.ask_campaigns(|reply| CampaignCommand::RequestNight {
                 who: self.name.clone(),
                 name: name.to_owned(),
                 reply,
             })?;
-            if let Some(night) = self.lab.begin_night(proposal)? {
+            if let Some(night) = self.lab.begin_night(pending)? {
                 return Ok(night);
             }
         }

@@ -9,8 +9,8 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::error::Error;
 use crate::fleet::Fleet;
-use crate::live_stats::Vitals;
-use crate::owner::{Command, Intake, Owner};
+use crate::live_stats::LiveStats;
+use crate::owner::{Command, Owner, SampleWriter};
 use crate::store::Store;
 
 /// How many clients may be reading or watching runs at once.
@@ -33,8 +33,8 @@ pub(crate) struct Lab {
 #[derive(Debug)]
 pub(crate) struct CoordinatorState {
     pub owner: Owner,
-    pub(super) intake: Arc<Intake>,
-    pub vitals: Vitals,
+    pub(super) intake: Arc<SampleWriter>,
+    pub vitals: LiveStats,
     /// A secret of this lab's. It signs the dashboard's tickets. It is also hashed into the keys of
     /// runs, so that one idempotency key gives different run keys in two labs.
     pub salt: Vec<u8>,
@@ -59,8 +59,7 @@ pub(crate) struct MaintenanceStatus {
     /// Why the last scheduled backup failed, if it did.
     pub backup_failure: Option<String>,
     /// The message for the operator, if retention has stopped until an operator confirms a prune.
-    // RENAME: retention_warning
-    pub retention_question: Option<String>,
+    pub retention_warning: Option<String>,
 }
 
 /// Where the dashboard listens.
@@ -86,8 +85,8 @@ impl DashboardAddress {
 impl CoordinatorState {
     pub fn new(
         owner: Owner,
-        intake: Arc<Intake>,
-        vitals: Vitals,
+        intake: Arc<SampleWriter>,
+        vitals: LiveStats,
         salt: Vec<u8>,
         token_pin: Option<String>,
         dashboard: Option<DashboardAddress>,
@@ -107,8 +106,7 @@ impl CoordinatorState {
     }
 
     /// Locks and returns the status of the scheduled backups and of retention.
-    // RENAME: maintenance
-    pub fn upkeep(&self) -> MutexGuard<'_, MaintenanceStatus> {
+    pub fn maintenance(&self) -> MutexGuard<'_, MaintenanceStatus> {
         self.maintenance.lock().expect("no thread panics while it holds this lock")
     }
 }
@@ -129,19 +127,18 @@ impl Lab {
     }
 
     /// Returns the running coordinator's state, or else [`Error::NoCoordinator`].
-    // RENAME: coordinator
-    pub fn live(&self) -> Result<&CoordinatorState, Error> {
+    pub fn coordinator(&self) -> Result<&CoordinatorState, Error> {
         self.coordinator.as_deref().ok_or(Error::NoCoordinator)
     }
 
     /// Returns the handle on the thread that owns the fleet and the campaigns.
     pub fn owner(&self) -> Result<&Owner, Error> {
-        Ok(&self.live()?.owner)
+        Ok(&self.coordinator()?.owner)
     }
 
     /// Returns a snapshot of the fleet as it was last committed.
     pub fn fleet(&self) -> Result<Arc<Fleet>, Error> {
-        self.owner()?.ask(Command::Look)
+        self.owner()?.request(Command::Snapshot)
     }
 }
 

@@ -4,12 +4,12 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use ssdrig_model::baseline::Reference;
+use ssdrig_model::baseline::BaselineFigure;
 use ssdrig_model::damage::Damage;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::Outline;
-use ssdrig_model::run::{Run, Summary};
+use ssdrig_model::run::{Run, RunSummary};
 use ssdrig_model::session::HostStatus;
 use ssdrig_proto::v1;
 
@@ -17,8 +17,8 @@ use super::access::Viewer;
 use super::lab::MaintenanceStatus;
 use crate::error::Error;
 use crate::fleet::Fleet;
-use crate::live_stats::Vitals;
-use crate::store::layout::Visit;
+use crate::live_stats::LiveStats;
+use crate::store::layout::HistoryEntry;
 
 /// The problems with the store that may need an operator.
 #[derive(Debug)]
@@ -26,15 +26,14 @@ pub(crate) struct StoreHealth {
     /// A sentence about the disk's free space, if there is too little for new runs to start.
     pub shortage: Option<String>,
     pub damage: Vec<Damage>,
-    // RENAME: maintenance
-    pub upkeep: MaintenanceStatus,
+    pub maintenance: MaintenanceStatus,
 }
 
 /// The runs that have ended since some time.
 #[derive(Debug)]
 pub(crate) struct EndedRuns {
     /// The runs that ended last, with the latest first.
-    pub latest: Vec<Summary>,
+    pub latest: Vec<RunSummary>,
     /// How many more runs have ended since that time.
     pub left_out: usize,
 }
@@ -43,7 +42,7 @@ pub(crate) struct EndedRuns {
 #[derive(Debug)]
 pub(crate) struct DriveHistory {
     /// One record for each of the drive's latest runs, newest first.
-    pub latest: Vec<Visit>,
+    pub latest: Vec<HistoryEntry>,
     /// How many runs the drive has had in all.
     pub total_runs: usize,
 }
@@ -62,15 +61,14 @@ impl Viewer {
     }
 
     /// Returns the live statistics of each host and drive.
-    // RENAME: live_stats
-    pub fn vitals(&self) -> Result<&Vitals, Error> {
-        Ok(&self.lab.live()?.vitals)
+    pub fn live_stats(&self) -> Result<&LiveStats, Error> {
+        Ok(&self.lab.coordinator()?.vitals)
     }
 
     /// Returns the hosts of `fleet`, each with its clock skew, which the fleet does not know.
     pub fn hosts(&self, fleet: &Fleet) -> Result<Vec<HostStatus>, Error> {
-        let mut hosts = fleet.hosts();
-        let stats_by_host = self.vitals()?.lock();
+        let mut hosts = fleet.host_statuses();
+        let stats_by_host = self.live_stats()?.lock();
         for host in &mut hosts {
             host.clock_skew_s = stats_by_host.get(&host.name).and_then(|stats| stats.clock_skew_s);
         }
@@ -78,7 +76,7 @@ impl Viewer {
     }
 
     /// Returns up to `limit` runs with numbers below `before`, newest first.
-    pub fn runs(&self, before: RunId, limit: usize) -> Result<Vec<Summary>, Error> {
+    pub fn runs(&self, before: RunId, limit: usize) -> Result<Vec<RunSummary>, Error> {
         let mut runs = self.lab.store.summaries(before, limit)?;
 
         // What an open run is waiting for is never stored, so it has to come from the fleet.
@@ -86,7 +84,7 @@ impl Viewer {
         if has_open_run && self.lab.has_coordinator() {
             let fleet = self.fleet()?;
             for run in &mut runs {
-                run.waiting = fleet.waiting(run.id);
+                run.waiting = fleet.wait_reason(run.id);
             }
         }
         Ok(runs)
@@ -110,7 +108,7 @@ impl Viewer {
     /// Reads a whole run into memory, as it is now.
     pub fn load_run(&self, id: RunId, timelines: Timelines) -> Result<Run, Error> {
         let store = &self.lab.store;
-        let mut run = store.run(id)?.ok_or_else(|| store.no_run(id))?;
+        let mut run = store.run(id)?.ok_or_else(|| store.missing_run_error(id))?;
         for bay in store.bays(id)? {
             // Even a timeline that is discarded is read, in order to find damage to its samples.
             let (timeline, damage) = store.timeline(&run.header, &bay)?;
@@ -134,10 +132,10 @@ impl Viewer {
 
     /// Returns what the last `limit` runs of `drive` found.
     pub fn drive_history(&self, drive: &Drive, limit: usize) -> Result<DriveHistory, Error> {
-        let latest = self.lab.store.visits(drive, limit)?;
+        let latest = self.lab.store.drive_history(drive, limit)?;
         let may_have_more = latest.len() == limit;
         let total_runs =
-            if may_have_more { self.lab.store.count_visits(drive)? } else { latest.len() };
+            if may_have_more { self.lab.store.count_history_entries(drive)? } else { latest.len() };
         Ok(DriveHistory { latest, total_runs })
     }
 
@@ -147,15 +145,15 @@ impl Viewer {
 
     /// Returns the baseline figures that the gates of `plan` compare with. A gate whose baseline is
     /// not pinned gets none.
-    pub fn baseline_figures(&self, plan: &Outline) -> Result<Vec<Reference>, Error> {
+    pub fn baseline_figures(&self, plan: &Outline) -> Result<Vec<BaselineFigure>, Error> {
         Ok(self.lab.store.references(plan)?)
     }
 
     pub fn store_health(&self) -> Result<StoreHealth, Error> {
         Ok(StoreHealth {
-            shortage: self.lab.store.room()?.shortage(),
+            shortage: self.lab.store.disk_space()?.shortage(),
             damage: self.lab.store.known_damage(),
-            upkeep: self.lab.live()?.upkeep().clone(),
+            maintenance: self.lab.coordinator()?.maintenance().clone(),
         })
     }
 }

@@ -10,7 +10,7 @@ use std::{fmt, iter};
 
 use prost::Message;
 use ssdrig_model::damage::Damage;
-use ssdrig_model::event::{Cell, Entry, Event};
+use ssdrig_model::event::{Entry, Event, RowId};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::Sample;
@@ -22,7 +22,7 @@ use super::access::Viewer;
 use super::lab::{CoordinatorState, MAX_READERS, run_blocking};
 use crate::error::Error;
 use crate::owner::Command;
-use crate::store::{BayReader, Bookmark, Store, StoreError};
+use crate::store::{BayReader, SampleCursor, Store, StoreError};
 
 /// A reader that has caught up with an open run waits at least this long before it reads again.
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -77,7 +77,7 @@ struct FollowCursor {
     /// The number of the last page of events that has been read.
     last_page: u64,
     /// Where each bay's unread samples begin, by the bay's number.
-    bookmarks: HashMap<u32, Bookmark>,
+    bookmarks: HashMap<u32, SampleCursor>,
     /// Whether the last read filled its message, so that more samples may be waiting.
     is_behind: bool,
 }
@@ -88,15 +88,15 @@ impl Viewer {
         let mut run_watch = None;
         if let Some(coordinator) = &self.lab.coordinator {
             permit = Some(take_reader_permit(coordinator)?);
-            run_watch = coordinator.owner.ask(|reply| Command::Watch { id, reply })?;
+            run_watch = coordinator.owner.request(|reply| Command::Watch { id, reply })?;
         }
 
         // The events are counted before the bays are opened, so that every step whose end is sent
         // also has all its samples.
         let store = &self.lab.store;
-        let last_page = store.last_page(id)?;
+        let last_page = store.last_event_page(id)?;
         let bays = store.bays(id)?;
-        let wire_header = store.header(id)?.ok_or_else(|| store.no_run(id))?;
+        let wire_header = store.header(id)?.ok_or_else(|| store.missing_run_error(id))?;
         let header = Header::try_from(wire_header.clone())?;
 
         let mut cursor = None;
@@ -104,7 +104,7 @@ impl Viewer {
             cursor = Some(FollowCursor::new(store, &header, last_page, &bays));
         }
 
-        let mut damage = store.damage_of(id)?;
+        let mut damage = store.recorded_damage(id)?;
         let bay_messages = timelines_and_samples(store, header, bays, options, &mut damage)?;
         let header_message = ReadRunResponse {
             header: Some(wire_header),
@@ -125,7 +125,7 @@ impl Viewer {
 
 fn take_reader_permit(coordinator: &CoordinatorState) -> Result<OwnedSemaphorePermit, Error> {
     coordinator.reader_permits.clone().try_acquire_owned().map_err(|_| {
-        Error::Exhausted(format!(
+        Error::LimitReached(format!(
             "{MAX_READERS} runs are being read or watched already; try again later"
         ))
     })
@@ -215,7 +215,7 @@ impl FollowCursor {
             store: store.clone(),
             header: header.clone(),
             last_page,
-            bookmarks: bays.iter().map(|bay| (bay.bay, bay.bookmark())).collect(),
+            bookmarks: bays.iter().map(|bay| (bay.bay, bay.cursor_at_end())).collect(),
             is_behind: false,
         }
     }
@@ -225,17 +225,17 @@ impl FollowCursor {
         let store = &self.store;
         let id = self.header.id;
         let first_page = self.last_page + 1;
-        self.last_page = self.last_page.max(store.last_page(id)?);
+        self.last_page = self.last_page.max(store.last_event_page(id)?);
 
         let mut sample_message = ReadRunResponse::default();
         for bay in store.bays(id)? {
             let max_samples = SAMPLES_PER_MESSAGE.saturating_sub(sample_message.entries.len());
             let bookmark = self.bookmarks.entry(bay.bay).or_default();
-            let (samples, lost_samples) = bay.read_on(bookmark, max_samples)?;
+            let (samples, lost_samples) = bay.read_after(bookmark, max_samples)?;
             for (cell, sample) in samples {
                 sample_message.entries.push(sample_entry(&self.header, cell, sample));
             }
-            if let Some(damage) = store.found_lost(&bay, lost_samples)? {
+            if let Some(damage) = store.report_lost_samples(&bay, lost_samples)? {
                 sample_message.damage.push((&damage).into());
             }
         }
@@ -249,7 +249,7 @@ impl FollowCursor {
 /// Returns the events on some `pages` of a run. A run that was stored an event at a time has many
 /// small pages, so each message gathers pages until it is full.
 fn event_messages(store: &Store, id: RunId, pages: RangeInclusive<u64>) -> Messages {
-    let mut pages = store.pages(id, pages);
+    let mut pages = store.event_pages(id, pages);
     messages_from_batches(move || {
         let mut entries = Vec::new();
         let mut bytes = 0;
@@ -296,7 +296,7 @@ fn timeline_messages(store: &Store, header: Header, bays: Vec<BayReader>) -> Mes
     Box::new(bays.into_iter().map(move |bay| {
         let (timeline, damage) = store.timeline(&header, &bay)?;
         let mut message = ReadRunResponse::default();
-        message.timelines.push(v1::Timeline::of(bay.bay, &timeline));
+        message.timelines.push(v1::Timeline::for_bay(bay.bay, &timeline));
         if let Some(damage) = damage {
             message.damage.push((&damage).into());
         }
@@ -306,7 +306,7 @@ fn timeline_messages(store: &Store, header: Header, bays: Vec<BayReader>) -> Mes
 
 fn sample_messages(
     header: Header,
-    mut samples: impl Iterator<Item = Result<(Cell, Sample), StoreError>> + Send + 'static,
+    mut samples: impl Iterator<Item = Result<(RowId, Sample), StoreError>> + Send + 'static,
 ) -> Messages {
     messages_from_batches(move || {
         let mut entries = Vec::new();
@@ -318,7 +318,7 @@ fn sample_messages(
     })
 }
 
-fn sample_entry(header: &Header, cell: Cell, sample: Sample) -> v1::Entry {
+fn sample_entry(header: &Header, cell: RowId, sample: Sample) -> v1::Entry {
     let entry = Entry { part: header.part_of(cell.bay), event: Event::Sampled(cell, sample) };
     (&entry).into()
 }

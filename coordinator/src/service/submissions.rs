@@ -5,9 +5,9 @@ use std::io;
 use std::time::{Duration, SystemTime};
 
 use sha2::{Digest, Sha256};
-use ssdrig_import::trace::Incoming;
+use ssdrig_import::trace::PackedTraceWriter;
 use ssdrig_model::drive::Drive;
-use ssdrig_model::header::{Header, Terms};
+use ssdrig_model::header::{Header, QueueOptions};
 use ssdrig_model::ids::{RunId, RunKey, TraceHash};
 use ssdrig_model::plan::{PlanSource, Target};
 use ssdrig_model::run::Run;
@@ -19,7 +19,7 @@ use super::lab::Lab;
 use crate::error::Error;
 use crate::fleet::{Fleet, MAX_PRIORITY, Selection, Submission};
 use crate::owner::{Command, Submitted};
-use crate::store::{Import, Store};
+use crate::store::{RunImport, Store};
 
 /// The largest upload of a packed trace. It has room for a trace with the maximum number of
 /// requests.
@@ -68,7 +68,7 @@ impl Lab {
 
     fn enqueue(&self, submission: Submission) -> Result<Submitted, Error> {
         let submission = Box::new(submission);
-        self.owner()?.ask(|reply| Command::Submit { submission, reply })
+        self.owner()?.request(|reply| Command::Submit { submission, reply })
     }
 }
 
@@ -87,7 +87,7 @@ impl Submitter {
         let mut run_key = None;
         if let Some(idempotency_key) = &request.idempotency_key {
             let key = self.derive_run_key(idempotency_key)?;
-            if let Some(id) = self.lab.store.id_of(key)? {
+            if let Some(id) = self.lab.store.find_run_id(key)? {
                 return self.respond_to_repeat(id, &request, &target);
             }
             run_key = Some(key);
@@ -95,7 +95,7 @@ impl Submitter {
 
         let selection = self.lab.fleet()?.select(&target).map_err(Error::Invalid)?;
         let Selection { bays, matched, .. } = selection;
-        let terms = Terms {
+        let terms = QueueOptions {
             submitter: Some(self.name.clone()),
             priority: request.priority,
             deadline: request.finish_within.map(|limit| SystemTime::now() + limit),
@@ -123,7 +123,7 @@ impl Submitter {
     /// Turns an idempotency key into a run's key, which is specific to this lab and this submitter.
     fn derive_run_key(&self, idempotency_key: &str) -> Result<RunKey, Error> {
         let digest = Sha256::new()
-            .chain_update(&self.lab.live()?.salt)
+            .chain_update(&self.lab.coordinator()?.salt)
             .chain_update(&self.name)
             .chain_update([0])
             .chain_update(idempotency_key)
@@ -140,7 +140,8 @@ impl Submitter {
         target: &Target,
     ) -> Result<SubmitRunResponse, Error> {
         let store = &self.lab.store;
-        let earlier = Header::try_from(store.header(id)?.ok_or_else(|| store.no_run(id))?)?;
+        let earlier =
+            Header::try_from(store.header(id)?.ok_or_else(|| store.missing_run_error(id))?)?;
         let is_same_request = earlier.source == request.source
             && earlier.target == *target
             && request.seed.is_none_or(|seed| seed == earlier.seed);
@@ -162,12 +163,12 @@ impl Submitter {
     /// run's number.
     pub fn rerun(&self, id: RunId) -> Result<RunId, Error> {
         let store = &self.lab.store;
-        let run = store.run(id)?.ok_or_else(|| store.no_run(id))?;
+        let run = store.run(id)?.ok_or_else(|| store.missing_run_error(id))?;
         self.lab.check_plan(&run.header.source)?;
         let selection = select_for_rerun(&*self.lab.fleet()?, &run)?;
 
-        let Header { source, target, seed, terms, .. } = run.header;
-        let terms = Terms { submitter: Some(self.name.clone()), deadline: None, ..terms };
+        let Header { source, target, seed, queue_options: terms, .. } = run.header;
+        let terms = QueueOptions { submitter: Some(self.name.clone()), deadline: None, ..terms };
         let mut submission = Submission::prepare(store, source, target, selection, terms)?;
         submission.header.seed = seed;
         match self.lab.enqueue(submission)? {
@@ -179,7 +180,7 @@ impl Submitter {
     /// that someone else submitted.
     pub fn cancel(&self, id: RunId) -> Result<bool, Error> {
         let store = &self.lab.store;
-        let header = store.header(id)?.ok_or_else(|| store.no_run(id))?;
+        let header = store.header(id)?.ok_or_else(|| store.missing_run_error(id))?;
         let is_own_run = header.submitter.as_ref() == Some(&self.name);
         if !is_own_run && self.role != Role::Operator {
             return Err(Error::Forbidden(format!(
@@ -191,18 +192,18 @@ impl Submitter {
         }
 
         let who = self.name.clone();
-        self.lab.owner()?.ask(|reply| Command::Cancel { who, id, reply })
+        self.lab.owner()?.request(|reply| Command::Cancel { who, id, reply })
     }
 
-    /// Begins to store a local run. The caller adds the run's events to the [`Import`], and then
+    /// Begins to store a local run. The caller adds the run's events to the [`RunImport`], and then
     /// passes it to [`Self::finish_import`].
-    pub fn begin_import(&self, header: Header) -> Result<Import, Error> {
+    pub fn begin_import(&self, header: Header) -> Result<RunImport, Error> {
         Ok(self.lab.store.begin_import(header)?)
     }
 
     /// Commits an imported run, and returns its number. The audit log records the import only if it
     /// came through a coordinator.
-    pub fn finish_import(&self, import: Import) -> Result<RunId, Error> {
+    pub fn finish_import(&self, import: RunImport) -> Result<RunId, Error> {
         let audited_name = if self.lab.has_coordinator() { Some(self.name.as_str()) } else { None };
         Ok(import.finish(audited_name)?)
     }
@@ -214,7 +215,7 @@ impl Submitter {
 
     pub fn begin_trace_upload(&self) -> Result<TraceUpload, Error> {
         let store = self.lab.store.clone();
-        let file = store.library().receive().map_err(cannot_store_trace)?;
+        let file = store.library().create_writer().map_err(cannot_store_trace)?;
         Ok(TraceUpload { store, file, received_bytes: 0 })
     }
 }
@@ -231,7 +232,7 @@ fn check_priority(priority: i32) -> Result<(), Error> {
 fn select_for_rerun(fleet: &Fleet, run: &Run) -> Result<Selection, Error> {
     let mut drives: Vec<Drive> = Vec::new();
     for old_drive in run.drives() {
-        let Some(drive) = fleet.find(old_drive) else {
+        let Some(drive) = fleet.find_drive(old_drive) else {
             return Err(Error::Invalid(format!(
                 "the lab does not have the drive that run {} had as {}",
                 run.header.id,
@@ -242,7 +243,7 @@ fn select_for_rerun(fleet: &Fleet, run: &Run) -> Result<Selection, Error> {
     }
 
     let selection = if drives.len() == run.header.bays as usize {
-        Selection::of(drives, &run.header.target)
+        Selection::pinned_to(drives, &run.header.target)
     } else {
         fleet.select(&run.header.target)
     };
@@ -254,13 +255,13 @@ fn select_for_rerun(fleet: &Fleet, run: &Run) -> Result<Selection, Error> {
 #[derive(Debug)]
 pub(crate) struct TraceUpload {
     store: Store,
-    file: Incoming,
+    file: PackedTraceWriter,
     received_bytes: u64,
 }
 
 impl TraceUpload {
     pub fn add(&mut self, chunk: &[u8]) -> Result<(), Error> {
-        self.store.check_room()?;
+        self.store.check_free_space()?;
         self.received_bytes += chunk.len() as u64;
         if self.received_bytes > MAX_PACKED_TRACE_BYTES {
             return Err(Error::Invalid(format!(

@@ -71,7 +71,7 @@ impl Lab {
         kind: TicketKind,
         ticket: &str,
     ) -> Result<Option<Caller>, Error> {
-        match kind.verify(&self.live()?.salt, ticket, SystemTime::now()) {
+        match kind.verify(&self.coordinator()?.salt, ticket, SystemTime::now()) {
             Some(token_digest) => self.caller_with_digest(&token_digest),
             None => Ok(None),
         }
@@ -81,13 +81,13 @@ impl Lab {
 impl Viewer {
     /// Makes a ticket that stands for this caller's token.
     pub fn issue_ticket(&self, kind: TicketKind) -> Result<String, Error> {
-        Ok(kind.issue(&self.lab.live()?.salt, self.token_digest(), SystemTime::now()))
+        Ok(kind.issue(&self.lab.coordinator()?.salt, self.token_digest(), SystemTime::now()))
     }
 
     /// Returns a link that signs a browser in as this caller. `host_name` is the name by which the
     /// browser reaches the coordinator's machine.
     pub fn dashboard_link(&self, host_name: &str) -> Result<String, Error> {
-        let Some(dashboard) = self.lab.live()?.dashboard else {
+        let Some(dashboard) = self.lab.coordinator()?.dashboard else {
             return Err(Error::NotFound(
                 "the coordinator serves no dashboard; start it with --http 127.0.0.1:7448".into(),
             ));

@@ -14,7 +14,7 @@ use super::access::{Caller, Joiner, Operator, agent_token_name, role_name};
 use super::lab::Lab;
 use crate::error::Error;
 use crate::random::random_bytes;
-use crate::store::layout::Grant;
+use crate::store::layout::StoredToken;
 use crate::store::{Batch, Store};
 
 const TOKEN_SECRET_BYTES: usize = 24;
@@ -45,12 +45,12 @@ fn issue_token(
         info.uses_left = Some(join_uses.max(1));
     }
 
-    batch.put(&Grant { digest: Sha256::digest(&token).to_vec(), info, barred: Vec::new() });
+    batch.put(&StoredToken { digest: Sha256::digest(&token).to_vec(), info, barred: Vec::new() });
     Ok(token)
 }
 
-fn grants_named(store: &Store, name: &str) -> Result<Vec<Grant>, Error> {
-    let mut grants = store.all::<Grant>()?;
+fn grants_named(store: &Store, name: &str) -> Result<Vec<StoredToken>, Error> {
+    let mut grants = store.all::<StoredToken>()?;
     grants.retain(|grant| grant.info.name == name);
     Ok(grants)
 }
@@ -120,7 +120,7 @@ impl Joiner {
     fn spend_join_token(&self, batch: &mut Batch, host: &str) -> Result<(), Error> {
         let store = &self.lab.store;
         // Another machine may have spent the last use since this call was authenticated.
-        let Some(mut join_grant) = store.find::<Grant>(self.token_digest())? else {
+        let Some(mut join_grant) = store.find::<StoredToken>(self.token_digest())? else {
             return Err(Error::Unauthenticated("the token is used up".into()));
         };
 
@@ -131,7 +131,7 @@ impl Joiner {
             )));
         }
         if !grants_named(store, &token_name)?.is_empty() {
-            return Err(Error::Taken(format!(
+            return Err(Error::NameTaken(format!(
                 "a host has joined as {host} already; use --name, or \
                  `ssdrig token revoke {token_name}`"
             )));
@@ -152,7 +152,7 @@ impl Operator {
     /// Makes a token, which ends with the certificate's pin if the certificate is self-signed. For
     /// an agent's token, `name` is the host. A join token admits `join_uses` machines.
     pub fn create_token(&self, name: String, role: Role, join_uses: u32) -> Result<String, Error> {
-        let coordinator = self.lab.live()?;
+        let coordinator = self.lab.coordinator()?;
         let token =
             self.lab.store.change_tokens(|batch| self.add_token(batch, name, role, join_uses))?;
         match &coordinator.token_pin {
@@ -163,16 +163,16 @@ impl Operator {
 
     /// Lists the tokens that have not expired, sorted by role and then by name.
     pub fn tokens(&self) -> Result<Vec<TokenInfo>, Error> {
-        let grants = self.lab.store.all::<Grant>()?;
+        let grants = self.lab.store.all::<StoredToken>()?;
         let mut tokens: Vec<TokenInfo> =
-            grants.into_iter().filter(Grant::is_live).map(|grant| grant.info).collect();
+            grants.into_iter().filter(StoredToken::is_unexpired).map(|grant| grant.info).collect();
         tokens.sort_by_key(|token| (token.role, token.name.clone(), token.created_unix_ns));
         Ok(tokens)
     }
 
     /// Revokes every token that has this `name`, and ends the calls that those tokens have open.
     pub fn revoke_token(&self, name: &str) -> Result<(), Error> {
-        let coordinator = self.lab.live()?;
+        let coordinator = self.lab.coordinator()?;
         let store = &self.lab.store;
         store.change_tokens(|batch| {
             let revoked_grants = grants_named(store, name)?;
@@ -184,8 +184,8 @@ impl Operator {
 
             // A revoked host may still have the join token that it first came with, so no existing
             // join token may admit this name again.
-            for mut grant in store.all::<Grant>()? {
-                if grant.info.role() == Role::Join && grant.is_live() {
+            for mut grant in store.all::<StoredToken>()? {
+                if grant.info.role() == Role::Join && grant.is_unexpired() {
                     grant.barred.push(name.to_owned());
                     batch.put(&grant);
                 }

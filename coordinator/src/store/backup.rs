@@ -17,7 +17,7 @@ use ssdrig_proto::{unix_ns, v1};
 
 use super::backup_format::{BACKUP_SEED, BackupIndex, BackupSegment, BackupTrailer, FirstLine};
 use super::bays::BayPosition;
-use super::block::Block;
+use super::block::SampleBlock;
 use super::commit::RecordChange;
 use super::keys::{Table, bay_key, event_page_key, last_number, trailing_run_id};
 use super::layout::BayFileRecord;
@@ -103,7 +103,7 @@ impl Store {
         let mut files = config::files_to_back_up(self.home());
         damage.extend(self.missing_traces()?);
         for hash in self.library().hashes()? {
-            if self.library().is_sound(hash).unwrap_or(false) {
+            if self.library().file_matches_hash(hash).unwrap_or(false) {
                 files.push(format!("traces/{hash}"));
             } else {
                 let path = self.library().path(hash);
@@ -199,7 +199,7 @@ impl Store {
             };
             records.push(RecordChange::new(bay_key(id, bay.bay), Some(record.encode_to_vec())));
         }
-        Ok(RunSnapshot { records, last_page: self.last_page(id)?, bays })
+        Ok(RunSnapshot { records, last_page: self.last_event_page(id)?, bays })
     }
 
     /// Writes one copy of the index, the lab's own records and the audit log.
@@ -308,7 +308,7 @@ impl<F: FnMut(&[u8]) -> io::Result<()>> BackupWriter<F> {
     fn write_samples(&mut self, bay: &BayReader) -> Result<u64> {
         let frames = bay.open_samples()?;
         let mut position = BayPosition::default();
-        let mut block = Block::default();
+        let mut block = SampleBlock::default();
         let mut first_in_block = 0;
 
         while let Some(samples) = bay.next_block(&frames, &mut position) {
@@ -327,7 +327,7 @@ impl<F: FnMut(&[u8]) -> io::Result<()>> BackupWriter<F> {
         Ok(position.lost_samples)
     }
 
-    fn write_block(&mut self, id: RunId, first_sample: u64, block: Block) -> io::Result<()> {
+    fn write_block(&mut self, id: RunId, first_sample: u64, block: SampleBlock) -> io::Result<()> {
         self.write(&BackupSegment {
             run: Some(id.0),
             first_sample: Some(first_sample),

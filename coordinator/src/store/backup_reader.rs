@@ -11,7 +11,7 @@ use prost::Message;
 use ssdrig_model::damage::Damage;
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::text::Complaint;
-use ssdrig_proto::time;
+use ssdrig_proto::time_from_unix_ns;
 
 use super::backup_format::{BACKUP_SEED, BackupIndex, BackupSegment, first_frame_offset};
 use super::batch::LostRuns;
@@ -22,7 +22,7 @@ use super::folder::{files_in, parent_folder};
 use super::frame::{FrameReader, frame_bytes};
 use super::keys::{Table, bay_key, trailing_bay};
 use super::layout::BayFileRecord;
-use super::{Batch, Restored, Result, Store};
+use super::{Batch, RestoreReport, Result, Store};
 use crate::config;
 
 /// A file without a backup's first line counts as a damaged backup only if an intact frame begins
@@ -82,7 +82,7 @@ impl<'a> BackupReader<'a> {
     }
 
     /// Restores the file at `backup`. The report has only the backup's time, files and damage.
-    pub fn read(mut self, backup: &Path, first_line: FirstLineCondition) -> Result<Restored> {
+    pub fn read(mut self, backup: &Path, first_line: FirstLineCondition) -> Result<RestoreReport> {
         let frames = FrameReader::open(backup, BACKUP_SEED)?;
         let mut is_damaged = first_line == FirstLineCondition::Damaged;
         if is_damaged && frames.next_intact(0, FIRST_FRAME_SEARCH_BYTES).is_none() {
@@ -235,7 +235,7 @@ impl<'a> BackupReader<'a> {
     }
 
     /// Names everything that the backup should have had but did not, and commits the last batch.
-    fn finish(mut self) -> Result<Restored> {
+    fn finish(mut self) -> Result<RestoreReport> {
         let has_all_lab_records = self.lab_segment_count == Some(self.lab_segments.len() as u64);
         if !has_all_lab_records {
             let what = "the backup has lost some of the lab's tokens, hosts, campaigns, baselines \
@@ -246,7 +246,7 @@ impl<'a> BackupReader<'a> {
             self.batch.note_loss(lost_runs);
         }
 
-        let taken = self.index.as_ref().map(|index| time(index.taken_unix_ns));
+        let taken = self.index.as_ref().map(|index| time_from_unix_ns(index.taken_unix_ns));
         let index = self.index.unwrap_or_default();
         for id in index.runs {
             if !self.complete_runs.contains(&id) {
@@ -270,6 +270,6 @@ impl<'a> BackupReader<'a> {
 
         self.store.commit(self.batch)?;
         let files = self.complete_files;
-        Ok(Restored { taken, files, damage: self.damage, ..Restored::default() })
+        Ok(RestoreReport { taken, files, damage: self.damage, ..RestoreReport::default() })
     }
 }

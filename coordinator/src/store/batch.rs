@@ -5,20 +5,20 @@ use std::time::SystemTime;
 
 use prost::Message;
 use ssdrig_model::damage::Damage;
-use ssdrig_model::event::{Cell, Entry, Event};
+use ssdrig_model::event::{Entry, Event, RowId};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::Sample;
-use ssdrig_model::run::Summary;
-use ssdrig_proto::{pages, unix_ns, v1};
+use ssdrig_model::run::RunSummary;
+use ssdrig_proto::{split_into_pages, unix_ns, v1};
 
-use super::block::{Block, push_varint};
+use super::block::{SampleBlock, push_varint};
 use super::commit::{BufferedSamples, Commit, RecordChange};
 use super::keys::{Table, ended_key, event_page_key, id_key, progress_key};
-use super::layout::{EventPage, OpenNightRecord, PartProgress, Record, StoredHost, StreamPlace};
+use super::layout::{EventPage, EventPosition, OpenNightRecord, PartProgress, Record, StoredHost};
 use super::{Result, Store};
 use crate::campaign::CampaignWrite;
-use crate::fleet::{Host, Write};
+use crate::fleet::{FleetWrite, Host};
 
 /// Bulk work is split into commits of about this size, so that none delays other threads for long.
 const BULK_COMMIT_BYTES: usize = 4 << 20;
@@ -130,40 +130,43 @@ impl Batch {
     ///
     /// Only one thread may do this, because a run's new event pages are numbered from the last one
     /// that `store` has.
-    // RENAME: add_fleet_write
-    pub fn write(&mut self, store: &Store, write: Write, now: SystemTime) -> Result<()> {
+    pub fn add_fleet_write(
+        &mut self,
+        store: &Store,
+        write: FleetWrite,
+        now: SystemTime,
+    ) -> Result<()> {
         match write {
-            Write::Host(host) => self.add_host(host),
-            Write::HostGone(name) => self.remove_key(Table::Hosts.key(name.as_bytes())),
-            Write::Opened(header) => {
+            FleetWrite::Host(host) => self.add_host(host),
+            FleetWrite::HostRemoved(name) => self.remove_key(Table::Hosts.key(name.as_bytes())),
+            FleetWrite::RunOpened(header) => {
                 self.add_header(&header);
                 let is_cancelled = false;
                 self.set(Table::Open.run_key(header.id), &is_cancelled);
             }
-            Write::Entries(id, entries) => self.add_entries(store, id, &entries)?,
-            Write::Stored { part, count, complete } => {
+            FleetWrite::Entries(id, entries) => self.add_entries(store, id, &entries)?,
+            FleetWrite::PartProgress { part, count, complete } => {
                 self.set(progress_key(part), &PartProgress { count, complete });
             }
-            Write::Cancelled(id) => {
+            FleetWrite::RunCancelled(id) => {
                 let is_cancelled = true;
                 self.set(Table::Open.run_key(id), &is_cancelled);
             }
-            Write::Summary(summary) if summary.ended.is_some() => {
+            FleetWrite::Summary(summary) if summary.ended.is_some() => {
                 self.end_run(&summary, now);
                 self.set(Table::HistoryBacklog.run_key(summary.id), &());
             }
-            Write::Summary(summary) => self.put(&v1::RunSummary::from(&summary)),
+            FleetWrite::Summary(summary) => self.put(&v1::RunSummary::from(&summary)),
         }
         Ok(())
     }
 
     /// Adds a write that the campaigns have asked for.
-    // RENAME: add_campaign_write
-    pub fn write_campaign(&mut self, write: CampaignWrite, now: SystemTime) {
+    pub fn add_campaign_write(&mut self, write: CampaignWrite, now: SystemTime) {
         match write {
             CampaignWrite::Campaign(campaign) => self.put(&campaign),
             CampaignWrite::Removed(name) => self.remove_key(Table::Campaigns.key(name.as_bytes())),
-            CampaignWrite::Night { night, announce_from } => {
+            CampaignWrite::Night { night, post_after: announce_from } => {
                 self.put(&night);
                 let record = OpenNightRecord {
                     campaign: night.campaign.clone(),
@@ -200,7 +203,7 @@ impl Batch {
 
     /// Stores a run's final summary, and marks the run as ended. Retention counts the run's age
     /// from `now`, because its agent's clock may be far out.
-    pub(super) fn end_run(&mut self, summary: &Summary, now: SystemTime) {
+    pub(super) fn end_run(&mut self, summary: &RunSummary, now: SystemTime) {
         self.put(&v1::RunSummary::from(summary));
         self.set(ended_key(unix_ns(now), summary.id), &());
         self.remove_key(Table::Open.run_key(summary.id));
@@ -213,13 +216,13 @@ impl Batch {
             _ => None,
         });
         // The samples need no position, because the fleet writes the part's progress separately.
-        self.add_samples(id, samples, StreamPlace::default());
+        self.add_samples(id, samples, EventPosition::default());
 
         let others = entries.iter().filter(|entry| !matches!(entry.event, Event::Sampled(..)));
-        for entries in pages(others.map(v1::Entry::from)) {
+        for entries in split_into_pages(others.map(v1::Entry::from)) {
             let last_page = match self.last_pages.get(&id) {
                 Some(last_page) => *last_page,
-                None => store.last_page(id)?,
+                None => store.last_event_page(id)?,
             };
             let page_number = last_page + 1;
             self.last_pages.insert(id, page_number);
@@ -233,10 +236,10 @@ impl Batch {
     pub fn add_samples<'a>(
         &mut self,
         id: RunId,
-        samples: impl Iterator<Item = (Cell, &'a Sample)>,
-        event_position: StreamPlace,
+        samples: impl Iterator<Item = (RowId, &'a Sample)>,
+        event_position: EventPosition,
     ) {
-        let mut blocks_by_bay = BTreeMap::<u32, Block>::new();
+        let mut blocks_by_bay = BTreeMap::<u32, SampleBlock>::new();
         for (cell, sample) in samples {
             blocks_by_bay.entry(cell.bay).or_default().push(cell, sample);
         }

@@ -14,11 +14,11 @@ use std::path::PathBuf;
 
 use prost::Message;
 use ssdrig_model::damage::Damage;
-use ssdrig_model::event::Cell;
+use ssdrig_model::event::RowId;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::text::counted;
-use ssdrig_model::timeline::{Detail, Timeline};
+use ssdrig_model::timeline::{Timeline, TimelineDetail};
 use ssdrig_proto::v1;
 
 use super::block::{take_varint, unpack};
@@ -26,7 +26,7 @@ use super::commit::BufferedSamples;
 use super::folder::StoreFolder;
 use super::frame::{self, FrameReader, frame_bytes};
 use super::keys::{bay_key, trailing_bay};
-use super::layout::{BayFileRecord, StreamPlace};
+use super::layout::{BayFileRecord, EventPosition};
 use super::records::LoggedRecords;
 use super::{Result, StoreError};
 
@@ -72,7 +72,7 @@ impl BayPosition {
     }
 
     /// Unpacks `block`, and counts its samples as read.
-    fn read_block(&mut self, block: &[u8]) -> Vec<(Cell, Sample)> {
+    fn read_block(&mut self, block: &[u8]) -> Vec<(RowId, Sample)> {
         let samples: Vec<_> = unpack(block).collect();
         self.samples += samples.len() as u64;
         samples
@@ -106,8 +106,7 @@ struct StepExtent {
 
 /// Remembers how many samples of a bay have been sent to someone who is watching its run.
 #[derive(Debug, Clone, Copy, Default)]
-// RENAME: SampleCursor
-pub(crate) struct Bookmark {
+pub(crate) struct SampleCursor {
     /// The position in the file from which to resume. It is never in the buffer, because a flush
     /// repacks the buffered samples, and so changes their offsets.
     file_position: BayPosition,
@@ -178,7 +177,7 @@ impl BayReader {
     }
 
     /// Returns how far the part's events had got when the bay's last sample was committed.
-    pub(super) fn event_position(&self) -> StreamPlace {
+    pub(super) fn event_position(&self) -> EventPosition {
         self.file.event_position.max(self.buffer.event_position)
     }
 
@@ -208,7 +207,7 @@ impl BayReader {
         &self,
         frames: &FrameReader,
         position: &mut BayPosition,
-    ) -> Option<Vec<(Cell, Sample)>> {
+    ) -> Option<Vec<(RowId, Sample)>> {
         while position.offset < self.file.bytes {
             let Some(payload) = frames.read(position.offset) else {
                 let next_frame = frames.next_intact(position.offset, self.file.bytes);
@@ -227,7 +226,7 @@ impl BayReader {
         self.next_buffered_block(position)
     }
 
-    fn next_buffered_block(&self, position: &mut BayPosition) -> Option<Vec<(Cell, Sample)>> {
+    fn next_buffered_block(&self, position: &mut BayPosition) -> Option<Vec<(RowId, Sample)>> {
         let offset_in_buffer = (position.offset - self.file.bytes) as usize;
         let prefixed_block = self.buffer.blocks.get(offset_in_buffer..)?;
         let mut rest = prefixed_block;
@@ -275,19 +274,17 @@ impl BayReader {
     }
 
     /// Returns a cursor that is past all of this reader's samples.
-    // RENAME: cursor_at_end
-    pub fn bookmark(&self) -> Bookmark {
-        Bookmark { file_position: self.end_of_file(), next_sample: self.total_samples() }
+    pub fn cursor_at_end(&self) -> SampleCursor {
+        SampleCursor { file_position: self.end_of_file(), next_sample: self.total_samples() }
     }
 
     /// Reads the samples after `cursor`, and moves it past them. Reading stops at the end of the
     /// block that reaches `max_samples`. Also returns the number of samples that could not be read.
-    // RENAME: read_after
-    pub fn read_on(
+    pub fn read_after(
         &self,
-        cursor: &mut Bookmark,
+        cursor: &mut SampleCursor,
         max_samples: usize,
-    ) -> Result<(Vec<(Cell, Sample)>, u64)> {
+    ) -> Result<(Vec<(RowId, Sample)>, u64)> {
         if cursor.next_sample == self.total_samples() {
             return Ok((Vec::new(), 0));
         }
@@ -310,14 +307,14 @@ impl BayReader {
     }
 
     /// Returns the bay's timeline, and the number of its samples that are known to be lost.
-    pub(super) fn timeline(&self, detail: Detail) -> Result<(Timeline, u64)> {
+    pub(super) fn timeline(&self, detail: TimelineDetail) -> Result<(Timeline, u64)> {
         let (timeline, end) = self.roll_up(detail)?;
         // The saved timeline may be older than a loss that a repair has accepted since.
         Ok((timeline, end.lost_samples.max(self.file.lost_samples)))
     }
 
     /// Builds the timeline from the saved one and the samples after it. Also returns where it ends.
-    fn roll_up(&self, detail: Detail) -> Result<(Timeline, BayPosition)> {
+    fn roll_up(&self, detail: TimelineDetail) -> Result<(Timeline, BayPosition)> {
         let (mut timeline, mut position) = self.load_saved_timeline()?.unwrap_or_default();
         let frames = self.open_samples()?;
         while let Some(block) = self.next_block(&frames, &mut position) {
@@ -343,11 +340,11 @@ impl BayReader {
     }
 
     /// Saves the timeline of the samples in the bay's file.
-    pub(super) fn save_timeline(mut self, detail: Detail) -> Result<()> {
+    pub(super) fn save_timeline(mut self, detail: TimelineDetail) -> Result<()> {
         // The saved position must be in the file, because a flush changes offsets in the buffer.
         self.buffer = BufferedSamples::default();
         let (timeline, up_to) = self.roll_up(detail)?;
-        let saved = SavedTimeline { timeline: v1::Timeline::of(self.bay, &timeline), up_to };
+        let saved = SavedTimeline { timeline: v1::Timeline::for_bay(self.bay, &timeline), up_to };
 
         // The file is synced before the rename, or a crash could leave a torn timeline that would
         // be reported as damage. The rename needs no sync: an old or missing timeline is harmless.
@@ -370,7 +367,7 @@ pub(super) struct SamplesByStep {
     step: RowOrder,
     samples_left_in_step: u64,
     /// The block that was read last, which may have samples of other steps too.
-    block: Vec<(Cell, Sample)>,
+    block: Vec<(RowId, Sample)>,
     block_offset: Option<u64>,
     index_in_block: usize,
     next_block_position: BayPosition,
@@ -388,7 +385,7 @@ impl SamplesByStep {
         }
     }
 
-    fn next_sample_of_step(&mut self) -> Result<(Cell, Sample)> {
+    fn next_sample_of_step(&mut self) -> Result<(RowId, Sample)> {
         loop {
             while let Some((cell, sample)) = self.block.get(self.index_in_block) {
                 self.index_in_block += 1;
@@ -420,7 +417,7 @@ impl SamplesByStep {
 }
 
 impl Iterator for SamplesByStep {
-    type Item = Result<(Cell, Sample)>;
+    type Item = Result<(RowId, Sample)>;
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.samples_left_in_step == 0 {

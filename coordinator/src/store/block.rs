@@ -8,9 +8,9 @@
 
 use std::time::Duration;
 
-use ssdrig_model::event::Cell;
+use ssdrig_model::event::RowId;
 use ssdrig_model::measurement::{ByDirection, Percentiles, Sample, Tally};
-use ssdrig_proto::ns;
+use ssdrig_proto::duration_to_ns;
 
 /// Each direction (read, write, trim and flush) has this many fields. The first is its number of
 /// I/Os, and the second is its number of bytes.
@@ -39,14 +39,14 @@ const REMEMBERED_STEPS: usize = 8;
 /// A sample and its cell, flattened into numbers.
 type SampleFields = [u64; FIELD_COUNT];
 
-fn flatten(cell: Cell, sample: &Sample) -> SampleFields {
+fn flatten(cell: RowId, sample: &Sample) -> SampleFields {
     let mut fields = [0; FIELD_COUNT];
     fields[BAY] = cell.bay.into();
     fields[STEP] = cell.step.into();
     fields[ATTEMPT] = cell.attempt.into();
-    fields[PROGRESS] = sample.progress.into();
-    fields[LENGTH] = ns(sample.length);
-    fields[END] = ns(sample.end);
+    fields[PROGRESS] = sample.progress_permille.into();
+    fields[LENGTH] = duration_to_ns(sample.length);
+    fields[END] = duration_to_ns(sample.end);
 
     let ByDirection { read, write, trim, flush } = sample.tallies.zip(&sample.percentiles);
     let directions = [(READ, read), (WRITE, write), (TRIM, trim), (FLUSH, flush)];
@@ -69,7 +69,7 @@ fn flatten(cell: Cell, sample: &Sample) -> SampleFields {
 }
 
 /// Reverses [`flatten`].
-fn unflatten(fields: &SampleFields) -> (Cell, Sample) {
+fn unflatten(fields: &SampleFields) -> (RowId, Sample) {
     let starts = ByDirection { read: READ, write: WRITE, trim: TRIM, flush: FLUSH };
     let directions = starts.map(|start| unflatten_direction(&fields[*start..]));
     let sample = Sample {
@@ -77,9 +77,9 @@ fn unflatten(fields: &SampleFields) -> (Cell, Sample) {
         length: Duration::from_nanos(fields[LENGTH]),
         tallies: directions.map(|(tally, _)| *tally),
         percentiles: directions.map(|(_, percentiles)| *percentiles),
-        progress: fields[PROGRESS] as u32,
+        progress_permille: fields[PROGRESS] as u32,
     };
-    let cell = Cell {
+    let cell = RowId {
         bay: fields[BAY] as u32,
         step: fields[STEP] as u32,
         attempt: fields[ATTEMPT] as u32,
@@ -143,15 +143,14 @@ fn predict(index: usize, fields: &SampleFields, reference: &SampleFields) -> u64
 
 /// A block that is being packed. [`unpack`] reads its bytes back.
 #[derive(Debug, Default)]
-// RENAME: SampleBlock
-pub(crate) struct Block {
+pub(crate) struct SampleBlock {
     bytes: Vec<u8>,
     samples: u64,
     recent: RecentSamples,
 }
 
-impl Block {
-    pub fn push(&mut self, cell: Cell, sample: &Sample) {
+impl SampleBlock {
+    pub fn push(&mut self, cell: RowId, sample: &Sample) {
         let fields = flatten(cell, sample);
         let reference = self.recent.reference_for(fields[STEP]);
         let mut differences = [0; FIELD_COUNT];
@@ -188,7 +187,7 @@ impl Block {
 
 /// Returns the samples in a block. A block cannot show that it is damaged, so `bytes` must have
 /// passed a checksum, or have been packed by this process.
-pub(crate) fn unpack(mut bytes: &[u8]) -> impl Iterator<Item = (Cell, Sample)> {
+pub(crate) fn unpack(mut bytes: &[u8]) -> impl Iterator<Item = (RowId, Sample)> {
     let mut recent = RecentSamples::default();
     std::iter::from_fn(move || {
         let fields = take_fields(&mut bytes, &recent)?;
@@ -233,7 +232,7 @@ mod tests {
 
     use super::*;
 
-    fn any_sample() -> impl Strategy<Value = (Cell, Sample)> {
+    fn any_sample() -> impl Strategy<Value = (RowId, Sample)> {
         let field = prop_oneof![Just(0), 0u64..12, any::<u64>()];
         prop::collection::vec(field, FIELD_COUNT)
             .prop_map(|fields| unflatten(&fields.try_into().unwrap()))
@@ -244,7 +243,7 @@ mod tests {
 
         #[test]
         fn unpacking_reverses_packing(samples in prop::collection::vec(any_sample(), 0..30)) {
-            let mut block = Block::default();
+            let mut block = SampleBlock::default();
             for (cell, sample) in &samples {
                 block.push(*cell, sample);
             }

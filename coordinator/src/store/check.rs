@@ -12,8 +12,8 @@ use std::time::SystemTime;
 use ssdrig_model::damage::Damage;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
-use ssdrig_model::timeline::Detail;
-use ssdrig_proto::{time, trace_hash, v1};
+use ssdrig_model::timeline::TimelineDetail;
+use ssdrig_proto::{parse_trace_hash, time_from_unix_ns, v1};
 
 use super::batch::LostRuns;
 use super::folder::{file_name, files_in, remove_if_exists};
@@ -21,12 +21,11 @@ use super::keys::{Table, bay_key, trailing_number, trailing_run_id};
 use super::layout::BayFileRecord;
 use super::records::SledLocation;
 use super::{Batch, BayReader, Result, Store, StoreError};
-use crate::campaign::Campaign;
+use crate::campaign::StoredCampaign;
 
 /// What a check or a repair found.
 #[derive(Debug, Default)]
-// RENAME: CheckReport
-pub struct Checked {
+pub struct CheckReport {
     /// The number of runs that were read.
     pub runs: u64,
     /// The damage that no earlier repair had dealt with.
@@ -59,12 +58,15 @@ impl Store {
 
     /// Describes the loss of `lost_samples` that a reader of `bay` could not read, and adds it to
     /// the known damage. Returns `None` if the count is 0.
-    // RENAME: report_lost_samples
-    pub(crate) fn found_lost(&self, bay: &BayReader, lost_samples: u64) -> Result<Option<Damage>> {
+    pub(crate) fn report_lost_samples(
+        &self,
+        bay: &BayReader,
+        lost_samples: u64,
+    ) -> Result<Option<Damage>> {
         let Some(damage) = bay.describe_loss(lost_samples) else { return Ok(None) };
         // If the run was pruned while it was being read, its missing file is not damage.
         if self.header(bay.run)?.is_none() {
-            return Err(self.no_run(bay.run));
+            return Err(self.missing_run_error(bay.run));
         }
 
         let mut found_damage = self.lock_found_damage();
@@ -77,13 +79,13 @@ impl Store {
 
     /// Reads the whole store from the disk, and reports any damage. It calls `pause` after each run
     /// and each trace, so that the caller can limit the load.
-    pub fn check(&self, pause: impl FnMut()) -> Result<Checked> {
+    pub fn check(&self, pause: impl FnMut()) -> Result<CheckReport> {
         self.inspect(OnDamage::Report, pause)
     }
 
     /// Checks the store, keeps each damaged file in the `damaged` folder, and rebuilds whatever can
     /// be rebuilt. Returns what it found. The reports of a run that has lost data go on saying so.
-    pub fn repair(&self, who: &str) -> Result<Checked> {
+    pub fn repair(&self, who: &str) -> Result<CheckReport> {
         let report = self.inspect(OnDamage::Repair, || {})?;
 
         let mut batch = Batch::default();
@@ -112,7 +114,7 @@ impl Store {
 
     /// Returns the times at which a repair or a restore accepted that data was lost.
     pub(crate) fn loss_times(&self) -> Result<Vec<SystemTime>> {
-        self.keys(Table::Losses).map(|key| Ok(time(trailing_number(&key?)))).collect()
+        self.keys(Table::Losses).map(|key| Ok(time_from_unix_ns(trailing_number(&key?)))).collect()
     }
 
     /// Records as lost each run in `spool_damage` that never reached the store, so that a request
@@ -124,16 +126,16 @@ impl Store {
             if let Some(id) = damage.run
                 && self.header(id)?.is_none()
             {
-                let what = format!("it is lost, because {}", damage.what);
-                batch.note_damage(&Damage { what, is_repaired: true, ..damage });
+                let what = format!("it is lost, because {}", damage.description);
+                batch.note_damage(&Damage { description: what, is_repaired: true, ..damage });
             }
         }
         self.commit(batch)
     }
 
     /// Makes the pass that a check and a repair share.
-    fn inspect(&self, on_damage: OnDamage, mut pause: impl FnMut()) -> Result<Checked> {
-        let mut report = Checked::default();
+    fn inspect(&self, on_damage: OnDamage, mut pause: impl FnMut()) -> Result<CheckReport> {
+        let mut report = CheckReport::default();
         if let Some(cause) = self.find_sled_damage()? {
             let what = format!(
                 "sled's files are damaged ({cause}); nothing is lost, because the log has it all"
@@ -163,9 +165,9 @@ impl Store {
 
     /// Checks the log, and rewrites it if it is damaged. This does not wait for a repair, because a
     /// crash in the meantime would lose any commit that both copies lack.
-    fn inspect_log(&self, report: &mut Checked) -> Result<()> {
+    fn inspect_log(&self, report: &mut CheckReport) -> Result<()> {
         let Some(damage) = self.records().check_log()? else { return Ok(()) };
-        if self.room()?.is_full() {
+        if self.disk_space()?.is_full() {
             report.damage.push(Damage::new(None, format!("{damage}; nothing is lost")));
             return Ok(());
         }
@@ -178,7 +180,7 @@ impl Store {
         &self,
         on_damage: OnDamage,
         mut pause: impl FnMut(),
-        report: &mut Checked,
+        report: &mut CheckReport,
     ) -> Result<()> {
         let mut before = self.last_run_id()?.0 + 1;
         while let Some(summary) = self.newest::<v1::RunSummary>(&[], before, 1)?.pop() {
@@ -199,13 +201,13 @@ impl Store {
 
     fn inspect_run(&self, id: RunId, on_damage: OnDamage) -> Result<Vec<Damage>> {
         // The events are decoded to prove that they can be, and are then dropped.
-        let run = self.replay_run(id, |_, _| {})?.ok_or_else(|| self.no_run(id))?;
+        let run = self.replay_run(id, |_, _| {})?.ok_or_else(|| self.missing_run_error(id))?;
 
         let mut new_damage = Vec::new();
         for bay in self.bays(id)? {
             bay.open_samples()?.evict_from_page_cache();
             let lost_samples = bay.index_steps()?.lost_samples;
-            if let Some(damage) = self.found_lost(&bay, lost_samples)?
+            if let Some(damage) = self.report_lost_samples(&bay, lost_samples)?
                 && !damage.is_repaired
             {
                 new_damage.push(damage);
@@ -260,11 +262,11 @@ impl Store {
         let path = bay.timeline_path();
         let is_missing = !path.exists();
         let should_rebuild = is_missing || on_damage == OnDamage::Repair;
-        if should_rebuild && !self.room()?.is_full() {
+        if should_rebuild && !self.disk_space()?.is_full() {
             let _maintenance_guard = self.inner.lock_maintenance()?;
             self.folder().move_to_damaged(&path)?;
             if bay.samples_path().exists() {
-                bay.save_timeline(Detail::for_one_bay(&run.header))?;
+                bay.save_timeline(TimelineDetail::for_one_bay(&run.header))?;
             }
         }
 
@@ -280,10 +282,10 @@ impl Store {
         &self,
         on_damage: OnDamage,
         mut pause: impl FnMut(),
-        report: &mut Checked,
+        report: &mut CheckReport,
     ) -> Result<()> {
         for hash in self.library().hashes()? {
-            if !self.library().is_sound(hash).unwrap_or(false) {
+            if !self.library().file_matches_hash(hash).unwrap_or(false) {
                 let path = self.library().path(hash);
                 let what =
                     format!("the trace {} is damaged; submit its plan again", path.display());
@@ -302,7 +304,7 @@ impl Store {
     /// delete any other trace.
     pub(super) fn missing_traces(&self) -> Result<Vec<Damage>> {
         let mut plans = Vec::new();
-        for campaign in self.all::<Campaign>()? {
+        for campaign in self.all::<StoredCampaign>()? {
             for plan in campaign.plans {
                 plans.push((format!("the campaign {}", campaign.name), plan));
             }
@@ -319,7 +321,7 @@ impl Store {
         let mut messages = BTreeSet::new();
         for (needed_by, plan) in plans {
             for (name, hash) in plan.traces {
-                if !self.library().has(trace_hash(&hash)?) {
+                if !self.library().has(parse_trace_hash(&hash)?) {
                     messages.insert(format!(
                         "the trace {name}, which {needed_by} needs, is missing; \
                          submit its plan again"

@@ -7,7 +7,7 @@ use ssdrig_model::ids::RunId;
 
 use super::Result;
 use super::database::Database;
-use super::layout::StreamPlace;
+use super::layout::EventPosition;
 
 /// One atomic change to the store. Each frame of the log holds one commit.
 #[derive(Message)]
@@ -48,7 +48,7 @@ pub(super) struct BufferedSamples {
     #[prost(uint64, tag = "4")]
     pub samples: u64,
     #[prost(message, required, tag = "5")]
-    pub event_position: StreamPlace,
+    pub event_position: EventPosition,
 }
 
 /// Drops samples from the front of a bay's buffer, because they have been flushed to the bay's

@@ -20,7 +20,7 @@ use prost::Message;
 use super::folder::{StoreFolder, files_in, sync_path, try_lock};
 use super::frame::{self, FrameReader};
 use super::log::Log;
-use super::{Purpose, Result, StoreError};
+use super::{OpenedFor, Result, StoreError};
 
 /// A chunk holds at most this much of a record.
 const CHUNK_BYTES: usize = 4000;
@@ -186,7 +186,12 @@ impl Database {
     }
 
     /// Closes the database, and writes a seal which says that it reflects all of `log`.
-    pub fn close_and_seal(self, store: &StoreFolder, log: &Log, opened_for: Purpose) -> Result<()> {
+    pub fn close_and_seal(
+        self,
+        store: &StoreFolder,
+        log: &Log,
+        opened_for: OpenedFor,
+    ) -> Result<()> {
         let Self { sled, digest } = self;
         sled.flush()?;
         drop(sled);
@@ -207,7 +212,7 @@ impl Database {
             log_bytes: log.bytes,
             digest,
             files_checksum: files_checksum(&store.sled())?,
-            was_open_for_long: opened_for == Purpose::Coordinator,
+            was_open_for_long: opened_for == OpenedFor::Coordinator,
         };
         // The seal needs no sync. If it is lost or torn, the next opening replays the log.
         Ok(fs::write(store.seal(), frame::encode(SEAL_SEED, 0, &seal.encode_to_vec()))?)

@@ -18,15 +18,15 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use ssdrig_model::event::Cell;
+use ssdrig_model::event::RowId;
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::measurement::Sample;
-use ssdrig_model::timeline::Detail;
+use ssdrig_model::timeline::TimelineDetail;
 use ssdrig_proto::v1;
 
 use super::bays::{BayReader, TIMELINE_INTERVAL_SAMPLES};
-use super::block::{Block, push_varint};
+use super::block::{SampleBlock, push_varint};
 use super::folder::{StoreFolder, parent_folder, remove_if_exists, sync_path};
 use super::frame::{self, FrameReader};
 use super::keys::{Table, bay_key};
@@ -56,16 +56,16 @@ pub(super) struct BayWriter {
     /// The record of the frames that have been written so far.
     record: BayFileRecord,
     /// The samples of the next frame.
-    block: Block,
+    block: SampleBlock,
 }
 
 impl BayWriter {
     /// Returns a writer that continues from the end that `record` gives.
     fn new(path: PathBuf, record: BayFileRecord) -> Self {
-        Self { path, record, block: Block::default() }
+        Self { path, record, block: SampleBlock::default() }
     }
 
-    pub fn push(&mut self, cell: Cell, sample: &Sample) -> io::Result<()> {
+    pub fn push(&mut self, cell: RowId, sample: &Sample) -> io::Result<()> {
         self.block.push(cell, sample);
         if self.block.samples() == MAX_SAMPLES_PER_FRAME {
             self.write_frame()?;
@@ -189,8 +189,7 @@ impl Store {
     /// If that fails, so does every later commit. Linux may have dropped the pages that it could
     /// not write, so a second sync that succeeded would prove nothing. The log still has the
     /// samples, and the next process to open the store writes them again.
-    // RENAME: flush_samples
-    pub fn file_samples(&self, min_samples: u64) -> Result<()> {
+    pub fn flush_samples(&self, min_samples: u64) -> Result<()> {
         self.inner.flush_bays(min_samples)
     }
 
@@ -258,7 +257,7 @@ impl StoreInner {
             return Ok(());
         };
 
-        let detail = Detail::for_one_bay(&Header::try_from(header)?);
+        let detail = TimelineDetail::for_one_bay(&Header::try_from(header)?);
         for reader in readers {
             reader.save_timeline(detail)?;
         }

@@ -54,14 +54,13 @@ pub(super) struct FormatVersions {
 
 /// The free space on the store's disk, and what it still allows.
 #[derive(Debug, Clone, Copy)]
-// RENAME: DiskSpace
-pub(crate) struct Room {
+pub(crate) struct DiskSpace {
     pub free_bytes: u64,
     /// The free space below which new runs are refused.
     min_free_bytes: u64,
 }
 
-impl Room {
+impl DiskSpace {
     /// Returns a message for the user if the disk is too full to accept new runs.
     pub fn shortage(self) -> Option<String> {
         if self.free_bytes >= self.min_free_bytes {
@@ -75,8 +74,7 @@ impl Room {
     }
 
     /// Returns whether there is room for the results of the runs that have already started.
-    // RENAME: has_room_for_results
-    pub fn takes_results(self) -> bool {
+    pub fn has_room_for_results(self) -> bool {
         self.free_bytes >= self.min_free_bytes / 2
     }
 
@@ -208,10 +206,10 @@ impl StoreFolder {
         sync_path(&self.0)
     }
 
-    pub fn disk_space(&self) -> io::Result<Room> {
+    pub fn disk_space(&self) -> io::Result<DiskSpace> {
         let space = rustix::fs::statvfs(&self.0)?;
         let total_bytes = space.f_blocks * space.f_frsize;
-        Ok(Room {
+        Ok(DiskSpace {
             free_bytes: space.f_bavail * space.f_frsize,
             min_free_bytes: MIN_FREE_BYTES.min(total_bytes / 10),
         })

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 use sha2::{Digest, Sha256};
 use ssdrig_model::damage::Damage;
-use ssdrig_model::event::{Cell, Entry, Event, Status};
+use ssdrig_model::event::{Entry, Event, RowId, StepStatus};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::{ByDirection, Tally};
@@ -30,7 +30,7 @@ use super::flush::DraftBayFiles;
 use super::folder::{copy_files, file_name, files_in, parent_folder, remove_if_exists};
 use super::history::method_hash;
 use super::keys::{Table, bay_key, ended_key, trailing_run_id};
-use super::layout::Visit;
+use super::layout::HistoryEntry;
 use super::{Batch, Result, Store, StoreError};
 
 /// No real sample is nearly this long, so a larger length must be damaged.
@@ -125,7 +125,7 @@ pub(super) struct Converter<'a> {
 /// What was read from a run's old file of samples.
 struct ConvertedSamples {
     /// The I/Os and bytes that were read and written in each step, according to its samples.
-    totals: BTreeMap<Cell, Tally>,
+    totals: BTreeMap<RowId, Tally>,
     /// Whether the file could be decoded all the way to its end.
     is_complete: bool,
 }
@@ -271,8 +271,8 @@ impl<'a> Converter<'a> {
         ssdrig_plan_compiler::add_fingerprints(&mut header);
         self.batch.add_header(&header);
         for key in store.history_entry_keys(id)? {
-            if let Some(entry) = store.records().get::<Visit>(&key)? {
-                self.batch.put(&Visit { method: method_hash(&header), ..entry });
+            if let Some(entry) = store.records().get::<HistoryEntry>(&key)? {
+                self.batch.put(&HistoryEntry { method_hash: method_hash(&header), ..entry });
             }
         }
 
@@ -295,7 +295,7 @@ impl<'a> Converter<'a> {
         header: &Header,
         files: &mut DraftBayFiles,
     ) -> Result<ConvertedSamples> {
-        let mut totals = BTreeMap::<Cell, Tally>::new();
+        let mut totals = BTreeMap::<RowId, Tally>::new();
         let path = self.old_samples_path(header.id);
         if !path.exists() {
             return Ok(ConvertedSamples { totals, is_complete: true });
@@ -320,11 +320,11 @@ impl<'a> Converter<'a> {
 
     /// Returns whether the samples of each completed step add up to the reads and writes in its
     /// result. Format 1 had no checksums on samples, so this is how their damage is found.
-    fn totals_match_results(&self, id: RunId, totals: &BTreeMap<Cell, Tally>) -> Result<bool> {
+    fn totals_match_results(&self, id: RunId, totals: &BTreeMap<RowId, Tally>) -> Result<bool> {
         let mut all_match = true;
         self.store.replay_run(id, |_, entry| {
             if let Event::StepEnded(cell, result) = entry.event
-                && result.status == Status::Done
+                && result.status == StepStatus::Done
                 && let Some(measurement) = &result.measurement
             {
                 let expected = measurement.tallies.transfers();

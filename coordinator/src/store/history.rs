@@ -11,10 +11,10 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::Metric;
 use ssdrig_model::results::{Results, Series};
 use ssdrig_model::run::Run;
-use ssdrig_proto::{Numbered, unix_ns};
+use ssdrig_proto::{WireEnum, unix_ns};
 
 use super::keys::{Table, count_keys, name_and_number, name_prefix, trailing_run_id};
-use super::layout::{StepRate, Visit};
+use super::layout::{HistoryEntry, StepRate};
 use super::{Batch, Result, Store};
 
 /// A history entry has the throughput of at most this many steps, spread evenly over the plan.
@@ -57,13 +57,11 @@ impl Store {
     }
 
     /// Returns up to `limit` entries of a drive's history, newest first.
-    // RENAME: drive_history
-    pub(crate) fn visits(&self, drive: &Drive, limit: usize) -> Result<Vec<Visit>> {
+    pub(crate) fn drive_history(&self, drive: &Drive, limit: usize) -> Result<Vec<HistoryEntry>> {
         self.newest(&name_prefix(&drive.history_key()), u64::MAX, limit)
     }
 
-    // RENAME: count_history_entries
-    pub(crate) fn count_visits(&self, drive: &Drive) -> Result<usize> {
+    pub(crate) fn count_history_entries(&self, drive: &Drive) -> Result<usize> {
         let drive_key = drive.history_key();
         let start = history_entry_key(&drive_key, RunId(0));
         let end = history_entry_key(&drive_key, RunId(u64::MAX));
@@ -72,7 +70,7 @@ impl Store {
 
     /// Returns a drive's health as of the latest of its recent runs that recorded any.
     pub(crate) fn last_health(&self, drive: &Drive) -> Result<Option<Health>> {
-        let recent_entries = self.visits(drive, RUNS_SEARCHED_FOR_HEALTH)?;
+        let recent_entries = self.drive_history(drive, RUNS_SEARCHED_FOR_HEALTH)?;
         Ok(recent_entries.into_iter().find_map(|entry| entry.health).map(Into::into))
     }
 }
@@ -96,18 +94,18 @@ impl Batch {
 }
 
 /// Returns a history entry for each bay of `run` that has a drive and an outcome.
-fn history_entries(run: &Run) -> Vec<Visit> {
+fn history_entries(run: &Run) -> Vec<HistoryEntry> {
     let header = &run.header;
-    let results = Results::of(run);
+    let results = Results::from_run(run);
     let hash = method_hash(header);
     let health_by_bay: BTreeMap<_, _> =
-        run.checkups.iter().map(|checkup| (checkup.bay, &checkup.health)).collect();
+        run.health_readings.iter().map(|checkup| (checkup.bay, &checkup.health)).collect();
 
     // A striped volume's figures are not those of its members, so their entries get no rates.
     let mut steps_by_bay = BTreeMap::<_, Vec<_>>::new();
     if header.target.stripe_bytes.is_none() {
         for series in results.series().into_iter().filter(moved_data) {
-            steps_by_bay.entry(series.last().cell.bay).or_default().push(series);
+            steps_by_bay.entry(series.last().id.bay).or_default().push(series);
         }
     }
 
@@ -122,12 +120,12 @@ fn history_entries(run: &Run) -> Vec<Visit> {
         let note_codes: BTreeSet<_> =
             chosen_steps.clone().flat_map(Series::doubts).map(|doubt| doubt.code).collect();
 
-        entries.push(Visit {
+        entries.push(HistoryEntry {
             drive: drive.history_key(),
             run: header.id.0,
             submitted_unix_ns: unix_ns(header.submitted),
             plan: header.outline.name.clone(),
-            method: hash,
+            method_hash: hash,
             outcome: outcome.number(),
             firmware: drive.firmware.clone(),
             health: health_by_bay.get(&bay).map(|&health| health.into()),

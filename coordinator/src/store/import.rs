@@ -17,7 +17,7 @@ use super::flush::{DraftBayFiles, sync_bay_files};
 use super::keys::{Table, bay_key, event_page_key, progress_key};
 use super::layout::{EventPage, PartProgress, RestoreRecord};
 use super::{Batch, Result, Store, StoreError};
-use crate::histogram_spill::Shelf;
+use crate::histogram_spill::HistogramSpill;
 
 /// The limit on the size of a run's events other than samples, which an import holds in memory.
 const MAX_EVENT_BYTES: usize = 1 << 30;
@@ -28,8 +28,7 @@ const MAX_EVENT_BYTES: usize = 1 << 30;
 /// either [`finish`](Self::finish) or `finish_part`. Readers see nothing of the run before that,
 /// and dropping an unfinished import leaves nothing behind.
 #[derive(Debug)]
-// RENAME: RunImport
-pub struct Import {
+pub struct RunImport {
     store: Store,
     /// The run without any events. It is used to check that each event fits the header.
     empty_run: Run,
@@ -53,14 +52,14 @@ enum ImportKind<'a> {
 }
 
 impl Store {
-    pub fn begin_import(&self, mut header: Header) -> Result<Import> {
+    pub fn begin_import(&self, mut header: Header) -> Result<RunImport> {
         // A full disk refuses only new runs, and not one that the store already has.
-        if self.id_of(header.key)?.is_none() {
-            self.check_room()?;
+        if self.find_run_id(header.key)?.is_none() {
+            self.check_free_space()?;
         }
         ssdrig_plan_compiler::add_fingerprints(&mut header);
         let files = DraftBayFiles::new(self.folder(), header.key)?;
-        Ok(Import { store: self.clone(), empty_run: Run::new(header), pages: Vec::new(), files })
+        Ok(RunImport { store: self.clone(), empty_run: Run::new(header), pages: Vec::new(), files })
     }
 
     /// Returns whether the run of `header` was submitted after a backup was taken, but before that
@@ -77,9 +76,9 @@ fn incomplete_run_error() -> StoreError {
     Complaint::new("only a whole run that has ended can be imported").into()
 }
 
-impl Import {
+impl RunImport {
     pub fn add(&mut self, entry: &Entry) -> Result<()> {
-        if !self.empty_run.admits(entry) {
+        if !self.empty_run.can_apply(entry) {
             return Err(incomplete_run_error());
         }
         if let Event::Sampled(cell, sample) = &entry.event {
@@ -109,7 +108,7 @@ impl Import {
     pub fn finish(self, who: Option<&str>) -> Result<RunId> {
         let store = self.store.clone();
         let _maintenance_guard = store.inner.lock_maintenance()?;
-        if let Some(id) = store.id_of(self.empty_run.header.key)? {
+        if let Some(id) = store.find_run_id(self.empty_run.header.key)? {
             return Ok(id);
         }
 
@@ -122,12 +121,12 @@ impl Import {
     pub(crate) fn finish_part(mut self, part: PartId, host: &str, who: &str) -> Result<RunId> {
         let store = self.store.clone();
         let _maintenance_guard = store.inner.lock_maintenance()?;
-        let stored_run = match store.id_of(part.run)? {
+        let stored_run = match store.find_run_id(part.run)? {
             Some(id) => store.run(id)?,
             None => None,
         };
         if let Some(run) = &stored_run {
-            if store.is_complete(part)? {
+            if store.is_part_complete(part)? {
                 return Ok(run.header.id);
             }
             self.check_part_is_awaited(run, part)?;
@@ -166,14 +165,14 @@ impl Import {
     fn placeholder_endings(&self) -> Vec<Entry> {
         let reason = "the store was restored from an earlier backup, \
                       and no agent has delivered this part since";
-        let part_indexes = 0..self.empty_run.header.parts();
+        let part_indexes = 0..self.empty_run.header.part_count();
         part_indexes.map(|index| self.ending_entry(index, Outcome::RigFailed, reason)).collect()
     }
 
     /// Returns events that stand in for the attempts before the `delivered` one, which are lost.
     /// They bring the part's attempt number up to that of the delivered events.
     fn placeholder_attempts(&self, part: PartId, delivered: &Run) -> Vec<Entry> {
-        let first_step = delivered.cells.keys().map(|cell| cell.step).min().unwrap_or(0);
+        let first_step = delivered.step_results.keys().map(|cell| cell.step).min().unwrap_or(0);
         let max_attempts = self.empty_run.header.target.retries + 1;
         let reason = "its results were lost in a restore";
 
@@ -186,16 +185,16 @@ impl Import {
     }
 
     fn ending_entry(&self, part_index: u32, outcome: Outcome, reason: &str) -> Entry {
-        let ending = Halt::new(outcome, reason).ending(self.empty_run.header.submitted);
+        let ending = Halt::new(outcome, reason).into_ending(self.empty_run.header.submitted);
         Entry { part: part_index, event: Event::Ended(ending) }
     }
 
     /// Returns `run` with all the imported events applied to it, except the samples.
     fn apply_events(&self, mut run: Run) -> Result<Run> {
-        let mut spill = Shelf::default();
+        let mut spill = HistogramSpill::default();
         for page in &self.pages {
             for entry in EventPage::decode(&page[..])?.entries {
-                run.apply(spill.lighten(entry.try_into()?));
+                run.apply(spill.spill_histograms(entry.try_into()?));
             }
         }
         Ok(run)
@@ -212,7 +211,7 @@ impl Import {
             return Err(incomplete_run_error());
         }
         if is_new && needs_another_id(&store, run.header.id)? {
-            run.header.id = store.next_id()?;
+            run.header.id = store.allocate_run_id()?;
         }
         let id = run.header.id;
         let now = SystemTime::now();
@@ -228,7 +227,7 @@ impl Import {
             write_pages_of_new_run(&store, &mut batch, id, pages)?;
         } else {
             // Readers can already see this run, so all of the part must appear in one commit.
-            for (page_number, page) in (store.last_page(id)? + 1..).zip(pages) {
+            for (page_number, page) in (store.last_event_page(id)? + 1..).zip(pages) {
                 batch.set_or_remove(event_page_key(id, page_number), Some(page));
             }
         }

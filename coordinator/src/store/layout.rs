@@ -10,7 +10,7 @@ use prost::Message;
 use ssdrig_proto::{unix_ns, v1};
 
 use super::keys::{Table, name_and_number};
-use crate::campaign::Campaign;
+use crate::campaign::StoredCampaign;
 
 /// A message that has a table to itself, and from whose fields its key can be made.
 pub(crate) trait Record: Message + Default {
@@ -55,7 +55,7 @@ pub(super) struct BayFileRecord {
     pub lost_samples: u64,
     /// How far the part's events had got when the file's last sample was committed.
     #[prost(message, required, tag = "5")]
-    pub event_position: StreamPlace,
+    pub event_position: EventPosition,
 }
 
 impl BayFileRecord {
@@ -71,8 +71,7 @@ impl BayFileRecord {
 /// A message that has only samples does not update the part's `PartProgress`, because that would
 /// cost a write to sled for each message. The count is kept with the bay's samples instead.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Message)]
-// RENAME: EventPosition
-pub(crate) struct StreamPlace {
+pub(crate) struct EventPosition {
     #[prost(uint32, tag = "1")]
     pub attempt: u32,
     #[prost(uint64, tag = "2")]
@@ -107,8 +106,7 @@ pub(super) struct StoredHost {
 
 /// A token's name, role and expiry. The secret itself is not stored.
 #[derive(Clone, Message)]
-// RENAME: StoredToken
-pub(crate) struct Grant {
+pub(crate) struct StoredToken {
     /// The SHA-256 of the token's secret.
     #[prost(bytes, tag = "1")]
     pub digest: Vec<u8>,
@@ -120,10 +118,9 @@ pub(crate) struct Grant {
     pub barred: Vec<String>,
 }
 
-impl Grant {
+impl StoredToken {
     /// Whether the token has yet to expire. Only join tokens ever do.
-    // RENAME: is_unexpired
-    pub fn is_live(&self) -> bool {
+    pub fn is_unexpired(&self) -> bool {
         self.info.expires_unix_ns.is_none_or(|expiry_ns| unix_ns(SystemTime::now()) < expiry_ns)
     }
 }
@@ -142,8 +139,7 @@ pub(super) struct OpenNightRecord {
 
 /// One run in a drive's history: the few figures that the drive's trend needs.
 #[derive(Clone, Message)]
-// RENAME: HistoryEntry
-pub(crate) struct Visit {
+pub(crate) struct HistoryEntry {
     /// The drive's history key.
     #[prost(string, tag = "1")]
     pub drive: String,
@@ -155,8 +151,7 @@ pub(crate) struct Visit {
     pub plan: String,
     /// A hash of the run's steps. Runs with the same hash measured the drive in the same way.
     #[prost(fixed64, tag = "5")]
-    // RENAME: method_hash
-    pub method: u64,
+    pub method_hash: u64,
     #[prost(enumeration = "v1::Outcome", tag = "6")]
     pub outcome: i32,
     #[prost(string, optional, tag = "7")]
@@ -185,8 +180,7 @@ pub(crate) struct StepRate {
 /// The secrets that identify a lab. They are in the store so that a restore brings them back.
 #[derive(Clone, Message)]
 #[prost(skip_debug)]
-// RENAME: LabIdentity
-pub(crate) struct Identity {
+pub(crate) struct LabIdentity {
     /// Random bytes that go into the dashboard's sign-in links, run keys and backups' names.
     #[prost(bytes, tag = "1")]
     pub salt: Vec<u8>,
@@ -199,7 +193,7 @@ pub(crate) struct Identity {
 }
 
 /// The fields are left out, because they are secret.
-impl fmt::Debug for Identity {
+impl fmt::Debug for LabIdentity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("LabIdentity").finish_non_exhaustive()
     }
@@ -213,7 +207,7 @@ impl Record for StoredHost {
     }
 }
 
-impl Record for Grant {
+impl Record for StoredToken {
     const TABLE: Table = Table::Tokens;
 
     fn key(&self) -> Vec<u8> {
@@ -245,7 +239,7 @@ impl Record for v1::RunSummary {
     }
 }
 
-impl Record for Campaign {
+impl Record for StoredCampaign {
     const TABLE: Table = Table::Campaigns;
 
     fn key(&self) -> Vec<u8> {
@@ -269,7 +263,7 @@ impl Record for OpenNightRecord {
     }
 }
 
-impl Record for Visit {
+impl Record for HistoryEntry {
     const TABLE: Table = Table::History;
 
     fn key(&self) -> Vec<u8> {
@@ -277,7 +271,7 @@ impl Record for Visit {
     }
 }
 
-impl Record for Identity {
+impl Record for LabIdentity {
     const TABLE: Table = Table::Identity;
 
     fn key(&self) -> Vec<u8> {

@@ -107,13 +107,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use backup_file::{BackupFile, SavedBackup};
 pub(crate) use batch::Batch;
-pub(crate) use bays::{BayReader, Bookmark};
-pub use check::Checked;
+pub(crate) use bays::{BayReader, SampleCursor};
+pub use check::CheckReport;
 pub use error::StoreError;
-pub(crate) use folder::Room;
-pub use import::Import;
-pub use restore::{Restored, restore};
-use ssdrig_import::trace::Library;
+pub(crate) use folder::DiskSpace;
+pub use import::RunImport;
+pub use restore::{RestoreReport, restore};
+use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::damage::Damage;
 use ssdrig_proto::v1;
 
@@ -121,7 +121,7 @@ use self::folder::{StoreFolder, StoreLock};
 use self::keys::{Table, last_number};
 use self::layout::Record;
 use self::records::LoggedRecords;
-use crate::run_ids::RunIds;
+use crate::run_ids::RunIdCounter;
 
 /// The version of the format in which this release writes stores and backups.
 const FORMAT: u32 = 2;
@@ -134,8 +134,7 @@ type Result<T> = std::result::Result<T, StoreError>;
 
 /// The reason for which a process opens the store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: OpenedFor
-pub enum Purpose {
+pub enum OpenedFor {
     /// A command, which closes the store again soon.
     Command,
     /// A coordinator, which keeps the store open for so long that sled's files may be damaged
@@ -158,9 +157,9 @@ pub struct Store {
 struct StoreInner {
     records: LoggedRecords,
     home: PathBuf,
-    run_ids: RunIds,
-    traces: Library,
-    opened_for: Purpose,
+    run_ids: RunIdCounter,
+    traces: TraceLibrary,
+    opened_for: OpenedFor,
     /// This lock is held while samples are flushed, and while a run is imported, pinned, pruned or
     /// repaired. Each of those relies on the run not being deleted meanwhile.
     maintenance_lock: Mutex<()>,
@@ -200,20 +199,18 @@ impl Store {
     }
 
     /// Returns the home's library of I/O traces.
-    pub(crate) fn library(&self) -> &Library {
+    pub(crate) fn library(&self) -> &TraceLibrary {
         &self.inner.traces
     }
 
     /// Measures the free space on the store's disk.
-    // RENAME: disk_space
-    pub(crate) fn room(&self) -> Result<Room> {
+    pub(crate) fn disk_space(&self) -> Result<DiskSpace> {
         Ok(self.folder().disk_space()?)
     }
 
     /// Fails if the store's disk is too full to accept new runs.
-    // RENAME: check_free_space
-    pub(crate) fn check_room(&self) -> Result<()> {
-        match self.room()?.shortage() {
+    pub(crate) fn check_free_space(&self) -> Result<()> {
+        match self.disk_space()?.shortage() {
             Some(shortage) => Err(StoreError::Full(shortage)),
             None => Ok(()),
         }

@@ -7,7 +7,7 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use ssdrig_import::trace::Library;
+use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::damage::Damage;
 
 use super::commit::AppliedState;
@@ -15,8 +15,8 @@ use super::folder::{FormatVersions, StoreFolder, StoreLock, remove_if_exists, sy
 use super::log::Log;
 use super::records::{LoggedRecords, SledLocation};
 use super::recovery::{LogCondition, Recovered, StoreAge, recover};
-use super::{Batch, FORMAT, Purpose, Result, Store, StoreError, StoreInner, restore, upgrade};
-use crate::run_ids::RunIds;
+use super::{Batch, FORMAT, OpenedFor, Result, Store, StoreError, StoreInner, restore, upgrade};
+use crate::run_ids::RunIdCounter;
 
 /// Closing rewrites the log if it is this much over twice the size of the live data.
 const LOG_SLACK_AT_CLOSING_BYTES: u64 = 64 << 10;
@@ -24,7 +24,7 @@ const LOG_SLACK_AT_CLOSING_BYTES: u64 = 64 << 10;
 impl Store {
     /// Opens the store of `home`, and creates, upgrades or recovers it if necessary. Returns `None`
     /// if another process has it open.
-    pub fn try_open(home: &Path, opened_for: Purpose) -> Result<Option<Self>> {
+    pub fn try_open(home: &Path, opened_for: OpenedFor) -> Result<Option<Self>> {
         let folder = StoreFolder::in_home(home);
         let Some(lock) = folder.try_lock()? else { return Ok(None) };
         let age = check_and_upgrade_format(&folder, opened_for)?;
@@ -50,7 +50,7 @@ impl Store {
         home: &Path,
         folder: StoreFolder,
         lock: StoreLock,
-        opened_for: Purpose,
+        opened_for: OpenedFor,
         age: StoreAge,
     ) -> Result<Self> {
         let is_disk_full = folder.disk_space()?.is_full();
@@ -119,12 +119,12 @@ impl Store {
 }
 
 impl StoreInner {
-    fn new(home: &Path, records: LoggedRecords, opened_for: Purpose, lock: StoreLock) -> Self {
+    fn new(home: &Path, records: LoggedRecords, opened_for: OpenedFor, lock: StoreLock) -> Self {
         Self {
             records,
             home: home.to_owned(),
-            run_ids: RunIds::in_home(home),
-            traces: Library::in_home(home),
+            run_ids: RunIdCounter::in_home(home),
+            traces: TraceLibrary::in_home(home),
             opened_for,
             maintenance_lock: Mutex::default(),
             audit_lock: Mutex::default(),
@@ -168,14 +168,14 @@ impl Drop for StoreInner {
 }
 
 /// Brings the store to this release's format, or refuses it if its format is newer.
-fn check_and_upgrade_format(folder: &StoreFolder, opened_for: Purpose) -> Result<StoreAge> {
+fn check_and_upgrade_format(folder: &StoreFolder, opened_for: OpenedFor) -> Result<StoreAge> {
     let FormatVersions { main, copy } = folder.read_format();
     match main.or(copy) {
         Some(format) if format > FORMAT => {
             // If the copy disagrees, the main file may just have a flipped bit. Only a repair may
             // assume so, and overwrite it.
             let may_be_damage = copy == Some(FORMAT);
-            if !may_be_damage || opened_for != Purpose::Repair {
+            if !may_be_damage || opened_for != OpenedFor::Repair {
                 return Err(StoreError::Format { format, may_be_damage });
             }
         }

@@ -19,7 +19,7 @@ use super::folder::{StoreFolder, remove_if_exists};
 use super::keys::{Table, trailing_run_id};
 use super::log::{Log, LogItem, LogReader, LogScan};
 use super::records::SledLocation;
-use super::{Purpose, Result, StoreError};
+use super::{OpenedFor, Result, StoreError};
 
 /// Whether a store existed before this opening, according to its format files and its seal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,7 +52,7 @@ pub(super) enum LogCondition {
 /// which an interrupted rewrite has left for the caller to retire.
 pub(super) fn recover(
     folder: &StoreFolder,
-    opened_for: Purpose,
+    opened_for: OpenedFor,
     age: StoreAge,
     sled_location: SledLocation,
 ) -> Result<(Recovered, Vec<u32>)> {
@@ -83,7 +83,7 @@ pub(super) fn recover(
 /// What was found in the store's folder, with a method for each way to open the store from that.
 struct Recovery<'a> {
     folder: &'a StoreFolder,
-    opened_for: Purpose,
+    opened_for: OpenedFor,
     sled_location: SledLocation,
     /// The newest generation of the log, which `reader` reads.
     generation: u32,
@@ -143,7 +143,7 @@ impl Recovery<'_> {
 
         let replayed = replay(&self.reader, self.sealed_log_bytes(), database)?;
         // Accepting a loss means rewriting the log, for which a full disk has no room.
-        if replayed.scan.has_gap && (is_in_memory || self.opened_for != Purpose::Repair) {
+        if replayed.scan.has_gap && (is_in_memory || self.opened_for != OpenedFor::Repair) {
             return Err(lost_commits_error());
         }
 
@@ -172,7 +172,7 @@ impl Recovery<'_> {
         // The log is checked first. If it has a gap, sled's files may be all that is left of the
         // lost commits, so only a repair may touch them, and it keeps them.
         let has_gap = self.reader.verify(self.sealed_log_bytes())?.has_gap;
-        if has_gap && self.opened_for != Purpose::Repair {
+        if has_gap && self.opened_for != OpenedFor::Repair {
             return Err(lost_commits_error());
         }
         if has_gap || self.seal.is_some() {

@@ -13,17 +13,17 @@ use std::time::SystemTime;
 use ssdrig_model::damage::Damage;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::text::Complaint;
-use ssdrig_proto::{time, unix_ns, v1};
+use ssdrig_proto::{time_from_unix_ns, unix_ns, v1};
 
 use super::backup_format::{BACKUP_SEED, FirstLine, first_frame_offset};
 use super::backup_reader::{BackupReader, FirstLineCondition};
 use super::folder::{StoreFolder, file_name, parent_folder, remove_if_exists, sync_path, try_lock};
 use super::frame::FrameReader;
 use super::keys::Table;
-use super::layout::{Grant, RestoreRecord};
-use super::{Batch, FORMAT, Purpose, Result, Store, StoreError, format_1};
-use crate::campaign::Campaign;
-use crate::run_ids::RunIds;
+use super::layout::{RestoreRecord, StoredToken};
+use super::{Batch, FORMAT, OpenedFor, Result, Store, StoreError, format_1};
+use crate::campaign::StoredCampaign;
+use crate::run_ids::RunIdCounter;
 
 /// A restore skips at least this many run numbers. People still know the runs that came after the
 /// backup by their numbers, so new runs must not reuse those.
@@ -40,8 +40,7 @@ const RESTORED_DAMAGED_BACKUP: &str = "restored a damaged backup";
 /// What a restore found in a backup. The open runs, campaigns and tokens are listed because they
 /// take effect again, although they may have been ended, paused or revoked since the backup.
 #[derive(Debug, Default)]
-// RENAME: RestoreReport
-pub struct Restored {
+pub struct RestoreReport {
     /// The number of runs that were restored.
     pub runs: u64,
     /// When the backup was taken. The first release did not record this.
@@ -82,7 +81,7 @@ fn is_unlocked(path: &Path) -> bool {
 ///
 /// If `keep` is set, that store becomes the store of `home`, which must not have any data of its
 /// own yet. Otherwise the backup is only checked, and the new store is deleted.
-pub fn restore(backup: &Path, home: &Path, keep: bool) -> Result<Restored> {
+pub fn restore(backup: &Path, home: &Path, keep: bool) -> Result<RestoreReport> {
     delete_abandoned_drafts(home)?;
     // The home's store stays open, and so locked, until the new one has replaced it.
     let old_store = if keep { Some(open_store_to_replace(home)?) } else { None };
@@ -108,13 +107,13 @@ pub fn restore(backup: &Path, home: &Path, keep: bool) -> Result<Restored> {
     for name in &mut report.files {
         *name = move_file_into_home(draft.path(), home, name)?;
     }
-    RunIds::in_home(home).raise_to(last_skipped_id)?;
+    RunIdCounter::in_home(home).raise_to(last_skipped_id)?;
     replace_store(&old_store, draft.path())?;
     Ok(report)
 }
 
 fn open_store(home: &Path) -> Result<Store> {
-    let Some(store) = Store::try_open(home, Purpose::Command)? else {
+    let Some(store) = Store::try_open(home, OpenedFor::Command)? else {
         let help = "stop its coordinator, or restore into another SSDRIG_HOME";
         return Err(Complaint::new("this home's store is in use").help(help).into());
     };
@@ -194,19 +193,22 @@ impl Store {
         if last_audit_entry.is_none_or(|entry| entry.what != RESTORED_DAMAGED_BACKUP) {
             return Ok(false);
         }
-        Ok(self.count_ended_since(time(last_restore.unix_ns))? == 0)
+        Ok(self.count_ended_since(time_from_unix_ns(last_restore.unix_ns))? == 0)
     }
 
     /// Restores `backup` into this empty store and its home, checks the result, and records the
     /// restore.
-    fn fill_from_backup(&self, backup: &Path) -> Result<Restored> {
+    fn fill_from_backup(&self, backup: &Path) -> Result<RestoreReport> {
         let mut report = self.read_backup(&self.make_seekable(backup)?)?;
 
         let check = self.check(|| {})?;
         // The draft's path would mean nothing to the user, so it is cut from the messages.
         let draft_path = format!("{}/", self.home().display());
         for damage in check.damage {
-            report.damage.push(Damage { what: damage.what.replace(&draft_path, ""), ..damage });
+            report.damage.push(Damage {
+                description: damage.description.replace(&draft_path, ""),
+                ..damage
+            });
         }
         report.runs = check.runs;
         report.open_runs = self.open_runs()?.iter().map(|open| open.run.header.id).collect();
@@ -235,7 +237,7 @@ impl Store {
     }
 
     /// Finds out which format `backup` has, and reads it into this store.
-    fn read_backup(&self, backup: &Path) -> Result<Restored> {
+    fn read_backup(&self, backup: &Path) -> Result<RestoreReport> {
         // A frame is intact only in its own format. So if the first frame reads as the current
         // format, a first line that names another one is merely damaged.
         let has_current_frames =
@@ -246,7 +248,7 @@ impl Store {
             Some(FORMAT) => BackupReader::new(self).read(backup, FirstLineCondition::Intact),
             Some(1) if !has_current_frames => {
                 format_1::restore(backup, self)?;
-                Ok(Restored::default())
+                Ok(RestoreReport::default())
             }
             Some(format) if format > FORMAT && !has_current_frames => {
                 let cause = format!(
@@ -260,13 +262,13 @@ impl Store {
     }
 
     fn active_campaign_names(&self) -> Result<Vec<String>> {
-        let active = self.all::<Campaign>()?.into_iter().filter(|campaign| !campaign.paused);
+        let active = self.all::<StoredCampaign>()?.into_iter().filter(|campaign| !campaign.paused);
         Ok(active.map(|campaign| campaign.name).collect())
     }
 
     /// Returns the names of the tokens that have not expired, sorted and without duplicates.
     fn live_token_names(&self) -> Result<Vec<String>> {
-        let live_tokens = self.all::<Grant>()?.into_iter().filter(Grant::is_live);
+        let live_tokens = self.all::<StoredToken>()?.into_iter().filter(StoredToken::is_unexpired);
         let names: BTreeSet<_> = live_tokens.map(|token| token.info.name).collect();
         Ok(names.into_iter().collect())
     }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::SystemTime;
 
-use ssdrig_model::baseline::Reference;
+use ssdrig_model::baseline::BaselineFigure;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::Outline;
 use ssdrig_model::results::Results;
@@ -41,11 +41,11 @@ impl Store {
         check_name(name)?;
         // The lock keeps the run from being pruned before the baseline is committed.
         let _maintenance_guard = self.inner.lock_maintenance()?;
-        let run = self.run(id)?.ok_or_else(|| self.no_run(id))?;
+        let run = self.run(id)?.ok_or_else(|| self.missing_run_error(id))?;
         if run.outcome().is_none() {
             return Err(Complaint::new(format!("run {id} has not ended")).into());
         }
-        if Results::of(&run).rows.iter().all(|row| row.trusted().is_none()) {
+        if Results::from_run(&run).rows.iter().all(|row| row.usable_measurement().is_none()) {
             let cause = format!("run {id} has no figure that can be trusted");
             return Err(Complaint::new(cause).into());
         }
@@ -77,13 +77,17 @@ impl Store {
 
     /// Returns the baseline figures that the gates of `plan` compare with. A baseline that is not
     /// pinned contributes none.
-    pub(crate) fn references(&self, plan: &Outline) -> Result<Vec<Reference>> {
+    pub(crate) fn references(&self, plan: &Outline) -> Result<Vec<BaselineFigure>> {
         let mut references = Vec::new();
         for baseline in self.baselines()? {
-            if plan.gates.iter().any(|gate| gate.uses(&baseline.name)) {
+            if plan.gates.iter().any(|gate| gate.uses_baseline(&baseline.name)) {
                 let id = RunId(baseline.run);
-                let run = self.run(id)?.ok_or_else(|| self.no_run(id))?;
-                references.extend(verdict::references(plan, &baseline.name, &Results::of(&run)));
+                let run = self.run(id)?.ok_or_else(|| self.missing_run_error(id))?;
+                references.extend(verdict::baseline_figures(
+                    plan,
+                    &baseline.name,
+                    &Results::from_run(&run),
+                ));
             }
         }
         Ok(references)

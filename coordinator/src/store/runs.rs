@@ -7,14 +7,14 @@ use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
 use ssdrig_model::damage::Damage;
-use ssdrig_model::event::{Cell, Entry};
+use ssdrig_model::event::{Entry, RowId};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_model::measurement::Sample;
-use ssdrig_model::run::{Run, Summary};
+use ssdrig_model::run::{Run, RunSummary};
 use ssdrig_model::text::{Complaint, counted};
-use ssdrig_model::timeline::{Detail, Timeline};
-use ssdrig_proto::{convert_all, time, unix_ns, v1};
+use ssdrig_model::timeline::{Timeline, TimelineDetail};
+use ssdrig_proto::{convert_all, time_from_unix_ns, unix_ns, v1};
 
 use super::bays::ALL_BAYS;
 use super::keys::{
@@ -25,9 +25,9 @@ use super::layout::{EventPage, OpenNightRecord, PartProgress, Record, StoredHost
 use super::{BayReader, Result, Store, StoreError};
 use crate::campaign::Campaigns;
 use crate::fleet::{Host, OpenRun};
-use crate::histogram_spill::Shelf;
+use crate::histogram_spill::HistogramSpill;
 
-type SampleResult = Result<(Cell, Sample)>;
+type SampleResult = Result<(RowId, Sample)>;
 
 impl Store {
     /// Returns the highest number of a stored run, or 0 if there is none.
@@ -42,14 +42,12 @@ impl Store {
     }
 
     /// Takes a number for a new run.
-    // RENAME: allocate_run_id
-    pub(crate) fn next_id(&self) -> Result<RunId> {
+    pub(crate) fn allocate_run_id(&self) -> Result<RunId> {
         Ok(self.inner.run_ids.next(self.last_run_id()?)?)
     }
 
     /// Returns the number of the run that has `key`, if the store has that run.
-    // RENAME: find_run_id
-    pub(crate) fn id_of(&self, key: RunKey) -> Result<Option<RunId>> {
+    pub(crate) fn find_run_id(&self, key: RunKey) -> Result<Option<RunId>> {
         Ok(self.records().get(&id_key(key))?.map(RunId))
     }
 
@@ -70,11 +68,11 @@ impl Store {
         for key in self.keys(Table::Open) {
             let key = key?;
             let id = trailing_run_id(&key);
-            let run = self.replay_run(id, |run, entry| run.track(&entry))?;
+            let run = self.replay_run(id, |run, entry| run.apply_for_outcome(&entry))?;
             let run = run.ok_or_else(missing_record)?;
             let stored = self.count_stored_events(id, &run)?;
             let cancelled = self.records().get(&key)?.ok_or_else(missing_record)?;
-            runs.push(OpenRun { run, cancelled, stored });
+            runs.push(OpenRun { run, cancelled, stored_events: stored });
         }
         Ok(runs)
     }
@@ -82,7 +80,7 @@ impl Store {
     /// Returns, for each part of `run`, how many events of its current attempt are stored.
     fn count_stored_events(&self, id: RunId, run: &Run) -> Result<Vec<u64>> {
         let mut counts = Vec::new();
-        for part_index in 0..run.header.parts() {
+        for part_index in 0..run.header.part_count() {
             counts.push(self.part_progress(run.part_id(part_index))?.count);
         }
 
@@ -110,15 +108,14 @@ impl Store {
         let mut open_nights = Vec::new();
         for record in self.all::<OpenNightRecord>()? {
             if let Some(night) = self.find::<v1::Night>(record.key())? {
-                open_nights.push((night, time(record.retry_unix_ns)));
+                open_nights.push((night, time_from_unix_ns(record.retry_unix_ns)));
             }
         }
         Ok(Campaigns::restore(self.all()?, last_nights, open_nights, now))
     }
 
     /// Returns whether the store has every event of `part`, up to its agent's own ending.
-    // RENAME: is_part_complete
-    pub(crate) fn is_complete(&self, part: PartId) -> Result<bool> {
+    pub(crate) fn is_part_complete(&self, part: PartId) -> Result<bool> {
         Ok(self.part_progress(part)?.complete)
     }
 
@@ -131,7 +128,7 @@ impl Store {
     }
 
     /// Returns the summaries of up to `limit` runs with numbers below `before`, newest first.
-    pub fn summaries(&self, before: RunId, limit: usize) -> Result<Vec<Summary>> {
+    pub fn summaries(&self, before: RunId, limit: usize) -> Result<Vec<RunSummary>> {
         Ok(convert_all(self.newest::<v1::RunSummary>(&[], before.0, limit)?)?)
     }
 
@@ -147,7 +144,7 @@ impl Store {
     }
 
     /// Returns the summaries of up to `limit` runs that ended at or after `since`, latest first.
-    pub(crate) fn ended_since(&self, since: SystemTime, limit: usize) -> Result<Vec<Summary>> {
+    pub(crate) fn ended_since(&self, since: SystemTime, limit: usize) -> Result<Vec<RunSummary>> {
         let mut summaries = Vec::new();
         for key in self.ended_keys_since(since).rev().take(limit) {
             if let Some(summary) = self.stored_summary(trailing_run_id(&key?))? {
@@ -181,7 +178,7 @@ impl Store {
         let mut failures = Vec::new();
         for &id in &night.runs {
             let Some(stored) = self.stored_summary(RunId(id))? else { continue };
-            let summary = Summary::try_from(stored)?;
+            let summary = RunSummary::try_from(stored)?;
             let Some(failure) = summary.failure else { continue };
 
             let mut reason = format!("run {id}: {}", summary.reason.unwrap_or_default());
@@ -209,9 +206,8 @@ impl Store {
 
     /// Returns the error for a run that the store does not have. It says whether the run is known
     /// to be lost, may have been lost, or simply does not exist.
-    // RENAME: missing_run_error
-    pub(crate) fn no_run(&self, id: RunId) -> StoreError {
-        let mut recorded_damage = match self.damage_of(id) {
+    pub(crate) fn missing_run_error(&self, id: RunId) -> StoreError {
+        let mut recorded_damage = match self.recorded_damage(id) {
             Ok(damage) => damage,
             Err(error) => return error,
         };
@@ -239,8 +235,7 @@ impl Store {
     }
 
     /// Returns the damage to a run that a repair, a restore or an upgrade has recorded.
-    // RENAME: recorded_damage
-    pub(crate) fn damage_of(&self, id: RunId) -> Result<Vec<Damage>> {
+    pub(crate) fn recorded_damage(&self, id: RunId) -> Result<Vec<Damage>> {
         let mut damage = Vec::new();
         for record in self.read_each::<v1::Damage>(self.keys_under(&Table::Damage.run_key(id))) {
             let record = record?;
@@ -254,8 +249,8 @@ impl Store {
 
     /// Reads a run with its results, but without its samples or timelines.
     pub fn run(&self, id: RunId) -> Result<Option<Run>> {
-        let mut spill = Shelf::default();
-        self.replay_run(id, |run, entry| run.apply(spill.lighten(entry)))
+        let mut spill = HistogramSpill::default();
+        self.replay_run(id, |run, entry| run.apply(spill.spill_histograms(entry)))
     }
 
     /// Starts a run from its header, and passes each of its events except the samples to `apply`.
@@ -267,12 +262,12 @@ impl Store {
     ) -> Result<Option<Run>> {
         let Some(header) = self.header(id)? else { return Ok(None) };
         let mut run = Run::new(header.try_into()?);
-        for page in self.pages(id, 1..=self.last_page(id)?) {
+        for page in self.event_pages(id, 1..=self.last_event_page(id)?) {
             for entry in page? {
                 apply(&mut run, entry.try_into()?);
             }
         }
-        run.damage = self.damage_of(id)?;
+        run.damage = self.recorded_damage(id)?;
 
         // If the run was pruned just after its header was read, it would seem to have no events.
         let was_pruned = !self.records().contains(&id_key(run.header.key))?;
@@ -283,14 +278,12 @@ impl Store {
     }
 
     /// Returns the number of a run's last page of events, or 0 if it has none. Pages count from 1.
-    // RENAME: last_event_page
-    pub(crate) fn last_page(&self, id: RunId) -> Result<u64> {
+    pub(crate) fn last_event_page(&self, id: RunId) -> Result<u64> {
         last_number(self.keys_under(&Table::Events.run_key(id)))
     }
 
     /// Reads pages of a run's events, one at a time. The iterator keeps the store open.
-    // RENAME: event_pages
-    pub(crate) fn pages(
+    pub(crate) fn event_pages(
         &self,
         id: RunId,
         page_numbers: RangeInclusive<u64>,
@@ -304,11 +297,11 @@ impl Store {
             return Ok(page.entries);
         }
         // A repair has recorded that the page is lost, and every report of the run says so.
-        if !self.damage_of(id)?.is_empty() {
+        if !self.recorded_damage(id)?.is_empty() {
             return Ok(Vec::new());
         }
         if self.header(id)?.is_none() {
-            return Err(self.no_run(id));
+            return Err(self.missing_run_error(id));
         }
         Err(StoreError::Damaged(format!("run {id} lacks some of its events")))
     }
@@ -325,9 +318,9 @@ impl Store {
         header: &Header,
         bay: &BayReader,
     ) -> Result<(Timeline, Option<Damage>)> {
-        let (mut timeline, lost_samples) = bay.timeline(Detail::for_one_bay(header))?;
-        timeline.reduce(Detail::for_all_bays(header));
-        Ok((timeline, self.found_lost(bay, lost_samples)?))
+        let (mut timeline, lost_samples) = bay.timeline(TimelineDetail::for_one_bay(header))?;
+        timeline.reduce(TimelineDetail::for_all_bays(header));
+        Ok((timeline, self.report_lost_samples(bay, lost_samples)?))
     }
 
     /// Returns all of a run's samples in the order of its rows, and the damage if any are lost.
@@ -348,7 +341,7 @@ impl Store {
         let mut all_damage = Vec::new();
         for bay in bays {
             let index = bay.index_steps()?;
-            if let Some(damage) = self.found_lost(&bay, index.lost_samples)? {
+            if let Some(damage) = self.report_lost_samples(&bay, index.lost_samples)? {
                 all_damage.push(damage);
             }
             indexed_bays.push((bay, index));

@@ -117,12 +117,12 @@ impl Store {
         let Some(header) = self.header(id)? else { return Ok(RunCondition::Lost) };
         let mut run = Run::new(header.try_into()?);
         let mut lacks_events = false;
-        for page in self.pages(id, 1..=self.last_page(id)?) {
+        for page in self.event_pages(id, 1..=self.last_event_page(id)?) {
             // A lost page reads as an error, or as empty if the run is known to be damaged.
             let entries = page.unwrap_or_default();
             lacks_events |= entries.is_empty();
             for entry in entries {
-                run.track(&entry.try_into()?);
+                run.apply_for_outcome(&entry.try_into()?);
             }
         }
 
@@ -136,7 +136,7 @@ impl Store {
         if lacks_events {
             batch.note_damage(&Damage::new(Some(id), "it has lost some of its results"));
         }
-        if self.id_of(run.header.key)?.is_none() {
+        if self.find_run_id(run.header.key)?.is_none() {
             batch.add_header(&run.header);
         }
         if has_outcome && (is_open || !ended_runs.contains(&id)) {

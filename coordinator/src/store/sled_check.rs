@@ -5,7 +5,7 @@ use super::folder::copy_files;
 use super::log::LogReader;
 use super::records::SledLocation;
 use super::recovery::replay;
-use super::{Purpose, Result, Store, StoreError};
+use super::{OpenedFor, Result, Store, StoreError};
 
 /// A database up to this size is also checked by opening a copy of its files. Commits wait during
 /// the copy, so a larger one is only read through sled, whose cache cannot hide most of it.
@@ -38,8 +38,11 @@ impl Store {
         // A command has only just opened the store, and checked the seal. In a coordinator, sled's
         // cache may be hiding damage that has happened since.
         let should_check_a_copy =
-            self.inner.opened_for == Purpose::Coordinator && digest.bytes <= MAX_COPIED_BYTES;
-        if should_check_a_copy && self.room()?.takes_results() && self.every_sled_copy_is_bad() {
+            self.inner.opened_for == OpenedFor::Coordinator && digest.bytes <= MAX_COPIED_BYTES;
+        if should_check_a_copy
+            && self.disk_space()?.has_room_for_results()
+            && self.every_sled_copy_is_bad()
+        {
             return Ok(Some("they lack some of the data that was written".to_owned()));
         }
         Ok(None)

@@ -6,22 +6,22 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use ssdrig_model::event::{Cell, Entry, Event, Outcome};
+use ssdrig_model::event::{Entry, Event, Outcome, RowId};
 use ssdrig_model::fixtures::{drive, ended};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::run::Run;
-use ssdrig_model::timeline::Detail;
+use ssdrig_model::timeline::TimelineDetail;
 use ssdrig_plan_compiler::fixtures::{finished_run, header};
 
 use super::folder::{copy_files, files_in};
-use super::layout::StreamPlace;
+use super::layout::EventPosition;
 use super::*;
-use crate::fleet::Write;
+use crate::fleet::FleetWrite;
 
 fn open(home: &Path) -> Store {
-    Store::try_open(home, Purpose::Command).unwrap().unwrap()
+    Store::try_open(home, OpenedFor::Command).unwrap().unwrap()
 }
 
 fn import_entries(store: &Store, header: Header, entries: &[Entry]) -> RunId {
@@ -38,12 +38,12 @@ fn import_run(store: &Store, key: u8) -> RunId {
     import_entries(store, Header { key: RunKey([key; 16]), ..header }, &entries)
 }
 
-fn read_samples(store: &Store, id: u64) -> Vec<(Cell, Sample)> {
+fn read_samples(store: &Store, id: u64) -> Vec<(RowId, Sample)> {
     let (samples, _) = store.samples(RunId(id)).unwrap();
     samples.map(Result::unwrap).collect()
 }
 
-type RunWithSamples = (Option<Run>, Vec<(Cell, Sample)>);
+type RunWithSamples = (Option<Run>, Vec<(RowId, Sample)>);
 
 fn first_three_runs(store: &Store) -> [RunWithSamples; 3] {
     std::array::from_fn(|index| {
@@ -66,15 +66,15 @@ fn flip_bit(path: &Path, offset: usize) {
 }
 
 /// Makes up the sample for the given `second` of a step in bay 0.
-fn sample_at(step: u32, second: u64) -> (Cell, Sample) {
+fn sample_at(step: u32, second: u64) -> (RowId, Sample) {
     let length = Duration::from_secs(1);
     let mut sample = Sample { end: length * (second as u32 + 1), length, ..Sample::default() };
     sample.tallies.write.ios = 1 + second * 7919 % 100;
     sample.tallies.write.bytes = sample.tallies.write.ios * 4096;
-    (Cell { bay: 0, step, attempt: 1 }, sample)
+    (RowId { bay: 0, step, attempt: 1 }, sample)
 }
 
-fn samples_during(step: u32, seconds: Range<u64>) -> Vec<(Cell, Sample)> {
+fn samples_during(step: u32, seconds: Range<u64>) -> Vec<(RowId, Sample)> {
     seconds.map(|second| sample_at(step, second)).collect()
 }
 
@@ -86,17 +86,19 @@ fn start_run(store: &Store) -> Header {
     let summary = Run::new(header.clone()).summary();
 
     let mut batch = Batch::default();
-    batch.write(store, Write::Opened(header.clone().into()), SystemTime::now()).unwrap();
-    batch.write(store, Write::Summary(summary), SystemTime::now()).unwrap();
+    batch
+        .add_fleet_write(store, FleetWrite::RunOpened(header.clone().into()), SystemTime::now())
+        .unwrap();
+    batch.add_fleet_write(store, FleetWrite::Summary(summary), SystemTime::now()).unwrap();
     store.commit(batch).unwrap();
     header
 }
 
 /// Commits samples of run 1, after which `events` of its part's events are stored.
-fn commit_samples(store: &Store, samples: &[(Cell, Sample)], events: u64) {
+fn commit_samples(store: &Store, samples: &[(RowId, Sample)], events: u64) {
     let mut batch = Batch::default();
     let samples = samples.iter().map(|(cell, sample)| (*cell, sample));
-    batch.add_samples(RunId(1), samples, StreamPlace { attempt: 1, events });
+    batch.add_samples(RunId(1), samples, EventPosition { attempt: 1, events });
     store.commit(batch).unwrap();
 }
 
@@ -109,7 +111,7 @@ fn a_large_run_comes_back_whole_and_never_spills_into_sleds_blobs() {
     import_entries(&open(home.path()), header.clone(), &entries);
 
     let store = open(home.path());
-    let expected = Run::replay(header.clone(), entries);
+    let expected = Run::from_entries(header.clone(), entries);
     let (timeline, _) = store.timeline(&header, &store.bays(RunId(1)).unwrap()[0]).unwrap();
     let mut run = store.run(RunId(1)).unwrap().unwrap();
     run.timelines.insert(0, timeline);
@@ -142,7 +144,7 @@ fn interleaved_streams_are_read_one_after_the_other_whether_flushed_or_not() {
     for second in 0..700 {
         commit_samples(&store, &[sample_at(0, second), sample_at(1, second)], 2 * second + 2);
         if second == 400 {
-            store.file_samples(0).unwrap();
+            store.flush_samples(0).unwrap();
         }
     }
 
@@ -150,7 +152,7 @@ fn interleaved_streams_are_read_one_after_the_other_whether_flushed_or_not() {
     assert!(read_samples(&store, 1) == expected);
     let killed = copy_as_if_killed(home.path());
     assert!(read_samples(&open(killed.path()), 1) == expected);
-    assert_eq!(open(killed.path()).open_runs().unwrap()[0].stored, [1400]);
+    assert_eq!(open(killed.path()).open_runs().unwrap()[0].stored_events, [1400]);
 }
 
 #[test]
@@ -160,17 +162,17 @@ fn a_cursor_gets_each_sample_once_although_samples_are_flushed_between_reads() {
     start_run(&store);
     let all_samples = samples_during(0, 0..3000);
 
-    let mut cursor = Bookmark::default();
+    let mut cursor = SampleCursor::default();
     let mut received = Vec::new();
     for (round, samples) in all_samples.chunks(100).enumerate() {
         commit_samples(&store, samples, 0);
         if round % 4 == 3 {
-            store.file_samples(0).unwrap();
+            store.flush_samples(0).unwrap();
         }
         if round % 3 == 2 {
             let bay = store.bays(RunId(1)).unwrap().remove(0);
             loop {
-                let (new_samples, _) = bay.read_on(&mut cursor, 150).unwrap();
+                let (new_samples, _) = bay.read_after(&mut cursor, 150).unwrap();
                 if new_samples.is_empty() {
                     break;
                 }
@@ -185,10 +187,10 @@ fn a_cursor_gets_each_sample_once_although_samples_are_flushed_between_reads() {
 fn a_chart_of_a_long_run_reads_its_saved_timeline_and_not_its_early_samples() {
     let home = tempfile::tempdir().unwrap();
     let store = open(home.path());
-    let detail = Detail::for_one_bay(&start_run(&store));
+    let detail = TimelineDetail::for_one_bay(&start_run(&store));
     for samples in samples_during(0, 0..40_000).chunks(10_000) {
         commit_samples(&store, samples, 0);
-        store.file_samples(0).unwrap();
+        store.flush_samples(0).unwrap();
     }
     commit_samples(&store, &[sample_at(0, 40_000)], 0);
     let bay = store.bays(RunId(1)).unwrap().remove(0);
@@ -216,7 +218,7 @@ fn a_log_that_is_rewritten_while_commits_go_on_has_them_all() {
             for (index, sample) in all_samples.iter().enumerate() {
                 commit_samples(&store, &[*sample], 0);
                 if index % 7 == 0 {
-                    store.file_samples(0).unwrap();
+                    store.flush_samples(0).unwrap();
                 }
             }
         });
@@ -233,14 +235,14 @@ fn a_log_that_is_rewritten_while_commits_go_on_has_them_all() {
 fn a_store_in_use_or_of_a_newer_format_is_left_alone() {
     let home = tempfile::tempdir().unwrap();
     let store = open(home.path());
-    assert!(Store::try_open(home.path(), Purpose::Command).unwrap().is_none());
+    assert!(Store::try_open(home.path(), OpenedFor::Command).unwrap().is_none());
     drop(store);
 
     fs::remove_dir_all(home.path().join("store/sled")).unwrap();
     for name in ["store/format", "store/format.copy"] {
         fs::write(home.path().join(name), "3\n").unwrap();
     }
-    let refusal = Store::try_open(home.path(), Purpose::Repair).unwrap_err();
+    let refusal = Store::try_open(home.path(), OpenedFor::Repair).unwrap_err();
     assert!(refusal.to_string().contains("has format 3"));
     assert!(!home.path().join("store/sled").exists());
 }
@@ -281,15 +283,15 @@ fn a_commit_that_both_copies_have_lost_needs_a_repair_which_saves_the_other_runs
         flip_bit(&copy, second_run_offset);
     }
 
-    let refusal = Store::try_open(killed.path(), Purpose::Command);
+    let refusal = Store::try_open(killed.path(), OpenedFor::Command);
     assert!(matches!(refusal, Err(StoreError::Damaged(_))));
 
-    let repaired = Store::try_open(killed.path(), Purpose::Repair).unwrap().unwrap();
+    let repaired = Store::try_open(killed.path(), OpenedFor::Repair).unwrap().unwrap();
     let report = repaired.repair("a").unwrap();
     let damaged_runs: Vec<_> = report.damage.iter().filter_map(|damage| damage.run).collect();
     assert_eq!(damaged_runs, [RunId(2)]);
     assert!(first_three_runs(&repaired) == [first_run, (None, Vec::new()), third_run]);
-    assert!(matches!(repaired.no_run(RunId(2)), StoreError::Lost(_)));
+    assert!(matches!(repaired.missing_run_error(RunId(2)), StoreError::Lost(_)));
     let kept_files = files_in(&repaired.damaged_folder()).unwrap();
     assert!(kept_files.iter().any(|path| path.ends_with("a")));
 }
@@ -361,7 +363,7 @@ fn the_parts_of_a_forgotten_run_make_one_run_in_any_order_and_only_from_their_ow
     let deliver = |index, attempt, host| {
         let mut import = store.begin_import(header.clone()).unwrap();
         let (_, sample) = sample_at(0, 0);
-        let sampled = Event::Sampled(Cell { bay: index, step: 0, attempt }, sample);
+        let sampled = Event::Sampled(RowId { bay: index, step: 0, attempt }, sample);
         for event in [Event::Placed(vec![drive("a")]), sampled, ended(Outcome::Passed)] {
             import.add(&Entry { part: index, event }).unwrap();
         }

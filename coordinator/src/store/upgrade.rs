@@ -16,7 +16,7 @@ use ssdrig_model::units::rough_size;
 
 use super::folder::{StoreFolder, files_in, remove_if_exists, sync_path};
 use super::format_1::Converter;
-use super::{Purpose, Result, Store, StoreError};
+use super::{OpenedFor, Result, Store, StoreError};
 
 /// Format 1's folder of the commits that were not yet synced in sled.
 const JOURNAL_FOLDER: &str = "journal";
@@ -63,7 +63,7 @@ pub(super) fn build_new_store(folder: &StoreFolder) -> Result<()> {
     fs::create_dir(&new_home)?;
     sync_path(folder.path())?;
 
-    let store = Store::try_open(&new_home, Purpose::Command)?.ok_or(StoreError::Closed)?;
+    let store = Store::try_open(&new_home, OpenedFor::Command)?.ok_or(StoreError::Closed)?;
     let mut converter = Converter::new(&store, folder.join(SAMPLES_FOLDER));
     converter.copy_records(&folder.sled(), &new_home.join("old-sled"))?;
     converter.apply_journal(&folder.join(JOURNAL_FOLDER))?;

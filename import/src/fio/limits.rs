@@ -24,11 +24,11 @@ pub(super) fn translate(
     let span = translate_span(options, keys);
 
     if let Some(ramp_time) = take_nonzero_time(options, "ramp_time") {
-        keys.push_string("warmup", &units::duration(ramp_time));
+        keys.push_string("warmup", &units::format_duration(ramp_time));
     }
     let runtime = take_nonzero_time(options, "runtime");
     if let Some(runtime) = runtime {
-        keys.push_string("duration", &units::duration(runtime));
+        keys.push_string("duration", &units::format_duration(runtime));
     }
 
     let loops = options.take_nonzero_count("loops").unwrap_or(1);
@@ -123,7 +123,7 @@ fn take_io_per_loop(
 /// Formats the value of the `bytes` key, in which a share of the span is a multiple such as `1.5x`.
 fn format_byte_limit(total_io: SizeOrPercent) -> String {
     match total_io {
-        SizeOrPercent::Bytes(bytes) => units::size(bytes),
+        SizeOrPercent::Bytes(bytes) => units::format_size(bytes),
         SizeOrPercent::Percent(percent) => format!("{}x", percent as f64 / 100.0),
     }
 }
@@ -149,7 +149,7 @@ fn translate_rate(
              and writes separately, and a step has one rate for both",
         ),
         (Some(bytes_per_s), None) => {
-            keys.push_string("rate", &format!("{}/s", units::size(bytes_per_s)));
+            keys.push_string("rate", &format!("{}/s", units::format_size(bytes_per_s)));
         }
         (None, Some(iops)) => keys.push_string("rate", &format!("{iops} IOPS")),
         (Some(_), Some(_)) => options.refuse_job("`rate` and `rate_iops` cannot both be given"),

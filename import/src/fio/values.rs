@@ -65,7 +65,7 @@ impl SizeOrPercent {
 impl fmt::Display for SizeOrPercent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Bytes(bytes) => f.write_str(&units::size(bytes)),
+            Self::Bytes(bytes) => f.write_str(&units::format_size(bytes)),
             Self::Percent(percent) => write!(f, "{percent}%"),
         }
     }

@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 
 use ssdrig_model::text::Complaint;
 
-use super::Op;
+use super::TraceOp;
 use super::fields::{
     TimeUnit, first_words, hash_device_name, parse_sectors_as_bytes, parse_time_ns,
 };
@@ -233,17 +233,17 @@ fn parse_event(line: &str) -> Result<BlockEvent<'_>, Complaint> {
 }
 
 /// Returns what the event's request does, or `None` if it neither moves data nor flushes.
-fn parse_op(event: &BlockEvent) -> Result<Option<Op>, Complaint> {
+fn parse_op(event: &BlockEvent) -> Result<Option<TraceOp>, Complaint> {
     if event.range.is_none() {
         let is_flush = event.rwbs.starts_with('f');
-        return Ok(if is_flush { Some(Op::Flush) } else { None });
+        return Ok(if is_flush { Some(TraceOp::Flush) } else { None });
     }
 
     // A leading `F` is a flush that is attached to the request. That flush is not replayed.
     match event.rwbs.trim_start_matches('f').chars().next() {
-        Some('r') => Ok(Some(Op::Read)),
-        Some('w') => Ok(Some(Op::Write)),
-        Some('d') => Ok(Some(Op::Trim)),
+        Some('r') => Ok(Some(TraceOp::Read)),
+        Some('w') => Ok(Some(TraceOp::Write)),
+        Some('d') => Ok(Some(TraceOp::Trim)),
         Some('n') => Ok(None),
         _ => Err(Complaint::new(format!(
             "`{}` is not a read, a write, a discard or a flush",

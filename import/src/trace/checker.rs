@@ -4,12 +4,12 @@
 use std::time::Duration;
 
 use ssdrig_model::text::Complaint;
-use ssdrig_model::units::{GIB, MIB, size};
+use ssdrig_model::units::{GIB, MIB, format_size};
 
 use super::fields::SECTOR_BYTES;
 use super::format::UncheckedRequest;
 use super::lines::TraceLine;
-use super::{Op, Request};
+use super::{TraceOp, TraceRequest};
 
 const MAX_REQUESTS: u64 = 4_000_000_000;
 const MAX_TRANSFER_BYTES: u64 = 64 * MIB;
@@ -54,17 +54,17 @@ impl RequestChecker {
         &mut self,
         mut request: UncheckedRequest,
         line: &TraceLine,
-    ) -> Result<Request, Complaint> {
+    ) -> Result<TraceRequest, Complaint> {
         let first_device_id = *self.first_device_id.get_or_insert(request.device_id);
         self.has_several_devices |= request.device_id != first_device_id;
 
         match request.op {
-            Op::Trim => self.split_long_trim(&mut request),
-            Op::Flush => {
+            TraceOp::Trim => self.split_long_trim(&mut request),
+            TraceOp::Flush => {
                 request.offset = 0;
                 request.bytes = 0;
             }
-            Op::Read | Op::Write => {}
+            TraceOp::Read | TraceOp::Write => {}
         }
 
         let first_ns = self.first_ns.unwrap_or(request.at_ns);
@@ -76,7 +76,7 @@ impl RequestChecker {
         self.out_of_order_count += u64::from(request.at_ns < self.latest_ns);
         self.first_ns = Some(first_ns);
         self.latest_ns = self.latest_ns.max(request.at_ns);
-        Ok(Request {
+        Ok(TraceRequest {
             at_ns: (self.latest_ns - first_ns) as u64,
             op: request.op,
             offset: request.offset,
@@ -117,11 +117,11 @@ impl RequestChecker {
     fn check_limits(&self, request: &UncheckedRequest, first_ns: u128) -> Result<(), Complaint> {
         let UncheckedRequest { at_ns, op, offset, bytes, .. } = *request;
 
-        let max_bytes = if op == Op::Trim { MAX_TRIM_BYTES } else { MAX_TRANSFER_BYTES };
-        if op != Op::Flush && !(1..=max_bytes).contains(&bytes) {
+        let max_bytes = if op == TraceOp::Trim { MAX_TRIM_BYTES } else { MAX_TRANSFER_BYTES };
+        if op != TraceOp::Flush && !(1..=max_bytes).contains(&bytes) {
             return Err(Complaint::new(format!(
                 "this request has {bytes} bytes, but its length must be from 1 byte to {}",
-                size(max_bytes)
+                format_size(max_bytes)
             )));
         }
         if offset > MAX_END_BYTES - bytes {

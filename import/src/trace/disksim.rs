@@ -6,7 +6,7 @@
 
 use ssdrig_model::text::Complaint;
 
-use super::Op;
+use super::TraceOp;
 use super::fields::{TimeUnit, first_words, parse_number, parse_sectors_as_bytes, parse_time_ns};
 use super::format::{DetectedFormat, LineParser, TraceFormat, UncheckedRequest};
 
@@ -74,7 +74,7 @@ impl LineParser for DiskSimParser {
         Ok(Some(UncheckedRequest {
             at_ns: parse_time_ns(time, self.unit)?,
             device_id: parse_number(device, "a device")?,
-            op: if flag_bits & READ_FLAG != 0 { Op::Read } else { Op::Write },
+            op: if flag_bits & READ_FLAG != 0 { TraceOp::Read } else { TraceOp::Write },
             offset: parse_sectors_as_bytes(sector, "a sector")?,
             bytes: parse_sectors_as_bytes(count, "a count")?,
             depth: None,

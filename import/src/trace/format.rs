@@ -5,7 +5,7 @@ use ssdrig_model::text::{Complaint, printable};
 
 use super::fields::TimeUnit;
 use super::lines::TraceLine;
-use super::{Op, blkparse, disksim, iolog, msr};
+use super::{TraceOp, blkparse, disksim, iolog, msr};
 
 /// The most characters of an unrecognised line that an error quotes.
 const MAX_QUOTED_CHARS: usize = 60;
@@ -48,7 +48,7 @@ pub(super) struct UncheckedRequest {
     pub at_ns: u128,
     /// A number that identifies the request's device or file, such as a hash of its name.
     pub device_id: u64,
-    pub op: Op,
+    pub op: TraceOp,
     /// The request's address in bytes.
     pub offset: u64,
     pub bytes: u64,

@@ -7,7 +7,7 @@
 
 use ssdrig_model::text::Complaint;
 
-use super::Op;
+use super::TraceOp;
 use super::fields::{first_words, hash_device_name, parse_number};
 use super::format::{DetectedFormat, LineParser, TraceFormat, UncheckedRequest};
 
@@ -75,10 +75,10 @@ impl LineParser for IologParser {
         };
 
         let op = match action {
-            "read" => Op::Read,
-            "write" => Op::Write,
-            "trim" => Op::Trim,
-            "sync" | "datasync" | "sync_file_range" => Op::Flush,
+            "read" => TraceOp::Read,
+            "write" => TraceOp::Write,
+            "trim" => TraceOp::Trim,
+            "sync" | "datasync" | "sync_file_range" => TraceOp::Flush,
             "wait" if !self.has_timestamps => {
                 // A wait has its microseconds in the place of an offset.
                 let wait_us = offset;

@@ -13,10 +13,10 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 use ssdrig_model::ids::TraceHash;
-use ssdrig_model::plan::{Trace, TraceFacts};
+use ssdrig_model::plan::{TraceFacts, TraceRef};
 use tempfile::NamedTempFile;
 
-use super::{Op, Request, Stats, synthetic};
+use super::{TraceOp, TraceRequest, TraceStats, synthetic};
 
 /// The first bytes of a packed trace. The number is the version of the format.
 const MAGIC: &[u8] = b"ssdrig trace 1\n";
@@ -27,7 +27,7 @@ const DRAFT_PREFIX: &str = ".tmp";
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// The operations, in the order of their numbers.
-const OPS: [Op; 4] = [Op::Read, Op::Write, Op::Trim, Op::Flush];
+const OPS: [TraceOp; 4] = [TraceOp::Read, TraceOp::Write, TraceOp::Trim, TraceOp::Flush];
 const OP_COUNT: u64 = OPS.len() as u64;
 
 /// No trace file can give an offset, or a time in nanoseconds, as large as this.
@@ -38,8 +38,7 @@ const MAX_REQUEST_BYTES: u64 = 1 << 31;
 
 /// The packed traces of one home. Several processes may use the same library at once.
 #[derive(Debug, Clone)]
-// RENAME: TraceLibrary
-pub struct Library {
+pub struct TraceLibrary {
     folder: PathBuf,
 }
 
@@ -48,18 +47,16 @@ pub struct Library {
 /// The caller passes the file's bytes to [`add`](Self::add) in order, and then calls
 /// [`finish`](Self::finish). A writer that is dropped before that leaves no file behind.
 #[derive(Debug)]
-// RENAME: PackedTraceWriter
-pub struct Incoming {
-    library: Library,
+pub struct PackedTraceWriter {
+    library: TraceLibrary,
     draft: BufWriter<NamedTempFile>,
     hasher: Sha256,
 }
 
 /// The requests of a packed or synthetic trace, in order.
-// RENAME: TraceRequests
-pub type Requests = Box<dyn Iterator<Item = io::Result<Request>> + Send>;
+pub type TraceRequests = Box<dyn Iterator<Item = io::Result<TraceRequest>> + Send>;
 
-impl Library {
+impl TraceLibrary {
     /// Returns the library of a home. Its folder is created when the first trace is written.
     pub fn in_home(home: &Path) -> Self {
         Self { folder: home.join("traces") }
@@ -76,8 +73,7 @@ impl Library {
     }
 
     /// Starts to write a new packed trace.
-    // RENAME: create_writer
-    pub fn receive(&self) -> io::Result<Incoming> {
+    pub fn create_writer(&self) -> io::Result<PackedTraceWriter> {
         fs::create_dir_all(&self.folder)?;
         // The lock on the folder stops another process from removing the new draft as abandoned, in
         // the moment before the draft has its own lock.
@@ -87,7 +83,11 @@ impl Library {
 
         let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(&self.folder)?;
         draft.as_file().lock()?;
-        Ok(Incoming { library: self.clone(), draft: BufWriter::new(draft), hasher: Sha256::new() })
+        Ok(PackedTraceWriter {
+            library: self.clone(),
+            draft: BufWriter::new(draft),
+            hasher: Sha256::new(),
+        })
     }
 
     /// Removes the drafts that killed processes left behind. A draft that is in use is locked.
@@ -109,9 +109,9 @@ impl Library {
     /// the `requests`, in which case nothing is stored.
     pub fn pack<E>(
         &self,
-        requests: impl Iterator<Item = Result<Request, E>>,
+        requests: impl Iterator<Item = Result<TraceRequest, E>>,
     ) -> io::Result<Result<TraceHash, E>> {
-        let mut writer = self.receive()?;
+        let mut writer = self.create_writer()?;
         let mut buffer = MAGIC.to_vec();
         let mut previous_ns = 0;
         for request in requests {
@@ -133,7 +133,7 @@ impl Library {
     }
 
     /// Starts to read a trace that a plan names. A synthetic trace is generated, and needs no file.
-    pub fn open(&self, trace: &Trace) -> io::Result<Requests> {
+    pub fn open(&self, trace: &TraceRef) -> io::Result<TraceRequests> {
         if let Some(requests) = synthetic::generate(&trace.name) {
             return Ok(Box::new(requests.map(Ok)));
         }
@@ -180,7 +180,7 @@ impl Library {
         if !self.has(hash) {
             return Ok(false);
         }
-        let is_intact = self.is_sound(hash)?;
+        let is_intact = self.file_matches_hash(hash)?;
         if !is_intact {
             fs::rename(self.path(hash), self.path(hash).with_extension("damaged"))?;
         }
@@ -189,8 +189,7 @@ impl Library {
 
     /// Reads the file for this hash, which must exist, and returns whether its contents still have
     /// that hash.
-    // RENAME: file_matches_hash
-    pub fn is_sound(&self, hash: TraceHash) -> io::Result<bool> {
+    pub fn file_matches_hash(&self, hash: TraceHash) -> io::Result<bool> {
         let mut file = self.open_file(hash)?;
         let mut hasher = Sha256::new();
         loop {
@@ -205,8 +204,7 @@ impl Library {
     }
 
     /// Checks a trace against its hash, and reads all of it to find the facts that a replay needs.
-    // RENAME: read_facts
-    pub fn survey(&self, trace: &Trace) -> io::Result<TraceFacts> {
+    pub fn read_facts(&self, trace: &TraceRef) -> io::Result<TraceFacts> {
         if let Some(hash) = trace.hash
             && !self.has_intact(hash)?
         {
@@ -214,11 +212,11 @@ impl Library {
                 "this machine's copy is missing or was damaged; run the plan again",
             ));
         }
-        Ok(Stats::of(self.open(trace)?)?.facts)
+        Ok(TraceStats::from_requests(self.open(trace)?)?.facts)
     }
 }
 
-impl Incoming {
+impl PackedTraceWriter {
     /// Appends the next bytes of the packed trace.
     pub fn add(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.hasher.update(bytes);
@@ -246,7 +244,7 @@ impl Incoming {
 }
 
 /// Appends a request to `buffer`. `previous_ns` is the time of the request before it.
-fn encode_request(request: &Request, previous_ns: u64, buffer: &mut Vec<u8>) {
+fn encode_request(request: &TraceRequest, previous_ns: u64, buffer: &mut Vec<u8>) {
     let depth = u64::from(request.depth.unwrap_or(0));
     push_leb128(request.at_ns - previous_ns, buffer);
     push_leb128(request.offset, buffer);
@@ -272,7 +270,7 @@ struct RequestDecoder {
 
 impl RequestDecoder {
     /// Returns the next request, or `None` at the end of the file.
-    fn read_request(&mut self) -> io::Result<Option<Request>> {
+    fn read_request(&mut self) -> io::Result<Option<TraceRequest>> {
         if self.file.fill_buf()?.is_empty() {
             return Ok(None);
         }
@@ -292,7 +290,7 @@ impl RequestDecoder {
         }
 
         let depth = (depth_and_op / OP_COUNT) as u16;
-        Ok(Some(Request {
+        Ok(Some(TraceRequest {
             at_ns: self.now_ns,
             op: OPS[(depth_and_op % OP_COUNT) as usize],
             offset,

@@ -20,17 +20,16 @@ pub mod synthetic;
 mod tests;
 
 pub use format::TraceFormat;
-pub use library::{Incoming, Library, Requests};
-pub use reader::Reader;
-pub use stats::Stats;
+pub use library::{PackedTraceWriter, TraceLibrary, TraceRequests};
+pub use reader::TraceReader;
+pub use stats::TraceStats;
 
 /// One I/O request of a trace.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: TraceRequest
-pub struct Request {
+pub struct TraceRequest {
     /// The time since the trace's first request. It never decreases from one request to the next.
     pub at_ns: u64,
-    pub op: Op,
+    pub op: TraceOp,
     /// The request's address in bytes. A flush has an offset and a length of 0.
     pub offset: u64,
     pub bytes: u32,
@@ -41,8 +40,7 @@ pub struct Request {
 
 /// What a request of a trace does. Packed traces store these numbers, so they must not change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: TraceOp
-pub enum Op {
+pub enum TraceOp {
     Read = 0,
     Write = 1,
     Trim = 2,

@@ -13,7 +13,7 @@ use std::collections::BinaryHeap;
 
 use ssdrig_model::text::Complaint;
 
-use super::Op;
+use super::TraceOp;
 use super::fields::{hash_device_name, parse_number};
 use super::format::{DetectedFormat, LineParser, TraceFormat, UncheckedRequest};
 
@@ -150,8 +150,8 @@ impl LineParser for MsrParser {
                 .help("use the file as it was published"));
         }
         let op = match request_type {
-            "read" => Op::Read,
-            "write" => Op::Write,
+            "read" => TraceOp::Read,
+            "write" => TraceOp::Write,
             _ => return Err(Complaint::unknown("type", request_type, ["read", "write"])),
         };
 

@@ -6,7 +6,7 @@ use std::{fmt, mem, vec};
 use ssdrig_model::text::{Complaint, printable};
 use ssdrig_model::units::rough_duration;
 
-use super::Request;
+use super::TraceRequest;
 use super::checker::RequestChecker;
 use super::format::{self, DetectedFormat, LineParser, TraceFormat};
 use super::lines::{LineReader, TraceLine};
@@ -19,8 +19,7 @@ const DETECTION_LINES: usize = 4096;
 /// [`new`](Self::new) reads the first lines to detect the format. The caller then iterates until
 /// the end or the first error. A file with no requests gives an error. After the last request,
 /// `other_lines` and [`remarks`](Self::remarks) describe the whole file.
-// RENAME: TraceReader
-pub struct Reader {
+pub struct TraceReader {
     pub format: TraceFormat,
     /// The number of lines so far that were not requests: headers, comments, and other events such
     /// as completions.
@@ -34,7 +33,7 @@ pub struct Reader {
     checker: RequestChecker,
 }
 
-impl Reader {
+impl TraceReader {
     /// Starts to read a trace file, and detects its format.
     pub fn new(source: impl Read + Send + 'static) -> Result<Self, Complaint> {
         let mut line_reader = LineReader::new(source)?;
@@ -85,7 +84,7 @@ impl Reader {
         remarks
     }
 
-    fn read_request(&mut self) -> Result<Option<Request>, Complaint> {
+    fn read_request(&mut self) -> Result<Option<TraceRequest>, Complaint> {
         if let Some(rest) = self.checker.take_rest_of_trim() {
             return self.checker.accept(rest, &self.current_line).map(Some);
         }
@@ -115,7 +114,7 @@ impl Reader {
     }
 
     /// Returns the request on the current line, or `None` if the line is not a request.
-    fn parse_current_line(&mut self) -> Result<Option<Request>, Complaint> {
+    fn parse_current_line(&mut self) -> Result<Option<TraceRequest>, Complaint> {
         let line = &self.current_line;
         if self.parser.is_comment(&line.text) {
             return Ok(None);
@@ -137,15 +136,15 @@ impl Reader {
     }
 }
 
-impl Iterator for Reader {
-    type Item = Result<Request, Complaint>;
+impl Iterator for TraceReader {
+    type Item = Result<TraceRequest, Complaint>;
 
     fn next(&mut self) -> Option<Self::Item> {
         self.read_request().transpose()
     }
 }
 
-impl fmt::Debug for Reader {
+impl fmt::Debug for TraceReader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TraceReader").field("format", &self.format).finish_non_exhaustive()
     }

@@ -5,13 +5,12 @@ use std::time::Duration;
 use ssdrig_model::plan::TraceFacts;
 use ssdrig_model::units::KIB;
 
-use super::{Op, Request};
+use super::{TraceOp, TraceRequest};
 
 /// The statistics of a trace. Those about sizes, sequential access and depth cover only its reads
 /// and writes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-// RENAME: TraceStats
-pub struct Stats {
+pub struct TraceStats {
     /// The figures that a `replay` step needs before it starts.
     pub facts: TraceFacts,
     pub reads: u64,
@@ -29,13 +28,14 @@ pub struct Stats {
     depth_1_count: u64,
 }
 
-impl Stats {
+impl TraceStats {
     /// The request sizes, in bytes, whose shares [`size_percents`](Self::size_percents) gives.
     pub const SIZES: [u64; 4] = [4 * KIB, 16 * KIB, 32 * KIB, 64 * KIB];
 
     /// Reads all the `requests`, and returns their statistics or the first error among them.
-    // RENAME: from_requests
-    pub fn of<E>(requests: impl Iterator<Item = Result<Request, E>>) -> Result<Self, E> {
+    pub fn from_requests<E>(
+        requests: impl Iterator<Item = Result<TraceRequest, E>>,
+    ) -> Result<Self, E> {
         let mut stats = Self::default();
         for request in requests {
             stats.add(request?);
@@ -43,7 +43,7 @@ impl Stats {
         Ok(stats)
     }
 
-    fn add(&mut self, request: Request) {
+    fn add(&mut self, request: TraceRequest) {
         let bytes = u64::from(request.bytes);
         self.facts.requests += 1;
         self.facts.duration = Duration::from_nanos(request.at_ns);
@@ -51,23 +51,23 @@ impl Stats {
         self.facts.address_bits |= request.offset | bytes;
 
         match request.op {
-            Op::Read => {
+            TraceOp::Read => {
                 self.reads += 1;
                 self.facts.read_bytes += bytes;
                 self.add_read_or_write(request);
             }
-            Op::Write => {
+            TraceOp::Write => {
                 self.writes += 1;
                 self.facts.write_bytes += bytes;
                 self.add_read_or_write(request);
             }
-            Op::Trim => self.facts.trims += 1,
-            Op::Flush => self.flushes += 1,
+            TraceOp::Trim => self.facts.trims += 1,
+            TraceOp::Flush => self.flushes += 1,
         }
     }
 
     /// Updates the statistics that leave out TRIMs and flushes.
-    fn add_read_or_write(&mut self, request: Request) {
+    fn add_read_or_write(&mut self, request: TraceRequest) {
         let bytes = u64::from(request.bytes);
         self.facts.largest_bytes = self.facts.largest_bytes.max(request.bytes);
         for (count, size) in self.count_by_size.iter_mut().zip(Self::SIZES) {

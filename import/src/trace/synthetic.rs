@@ -9,7 +9,7 @@ use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use ssdrig_model::plan::SYNTHETIC_TRACES;
 use ssdrig_model::units::KIB;
 
-use super::{Op, Request};
+use super::{TraceOp, TraceRequest};
 
 /// The sizes of the requests. AnandTech published the shares of the first four, and the last two
 /// make up the rest.
@@ -106,7 +106,7 @@ const TARGETS: [TargetStats; SYNTHETIC_TRACES.len()] = [
 ];
 
 /// Returns the requests of the built-in trace with this name, or `None` if there is no such trace.
-pub fn generate(name: &str) -> Option<impl Iterator<Item = Request> + Send + use<>> {
+pub fn generate(name: &str) -> Option<impl Iterator<Item = TraceRequest> + Send + use<>> {
     let trace_index = SYNTHETIC_TRACES.iter().position(|known_name| *known_name == name)?;
     let target = &TARGETS[trace_index];
     let mut generator = TraceGenerator::new(target, trace_index as u64);
@@ -186,7 +186,7 @@ impl TraceGenerator {
     }
 
     /// Generates the request that follows the first `sent_count`.
-    fn next_request(&mut self, sent_count: u64) -> Request {
+    fn next_request(&mut self, sent_count: u64) -> TraceRequest {
         if self.depth == self.burst_length {
             self.start_burst(sent_count);
         }
@@ -194,12 +194,12 @@ impl TraceGenerator {
         self.depth_sum += self.depth;
 
         let index = draw_without_replacement(&mut self.remaining_by_op_and_size, &mut self.rng);
-        let op = if index < SIZES_KIB.len() { Op::Read } else { Op::Write };
+        let op = if index < SIZES_KIB.len() { TraceOp::Read } else { TraceOp::Write };
         let bytes = SIZES_KIB[index % SIZES_KIB.len()] * KIB;
         let offset = self.choose_offset(bytes);
         self.previous_end = offset + bytes;
 
-        Request {
+        TraceRequest {
             at_ns: self.burst_start_ns + (self.depth - 1) * BURST_GAP_NS,
             op,
             offset,

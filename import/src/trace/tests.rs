@@ -5,7 +5,7 @@ use std::io::{Cursor, Write};
 
 use proptest::prelude::*;
 use ssdrig_model::fixtures::seeded;
-use ssdrig_model::plan::{SYNTHETIC_TRACES, Trace};
+use ssdrig_model::plan::{SYNTHETIC_TRACES, TraceRef};
 
 use super::*;
 
@@ -29,34 +29,40 @@ struct TestRequest {
 }
 
 /// Reads a whole trace file, and returns its format and requests, or the text of its first error.
-fn read_file(bytes: impl Into<Vec<u8>>) -> Result<(TraceFormat, Vec<Request>), String> {
-    let reader = Reader::new(Cursor::new(bytes.into())).map_err(|error| error.to_string())?;
+fn read_file(bytes: impl Into<Vec<u8>>) -> Result<(TraceFormat, Vec<TraceRequest>), String> {
+    let reader = TraceReader::new(Cursor::new(bytes.into())).map_err(|error| error.to_string())?;
     let format = reader.format;
     let requests = reader.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
     Ok((format, requests))
 }
 
-fn read_requests(text: &str) -> Vec<Request> {
+fn read_requests(text: &str) -> Vec<TraceRequest> {
     let (_, requests) = read_file(text).unwrap();
     requests
 }
 
 /// Reads a whole trace, and returns the time of its last request and the reader's remarks.
 fn last_time_ns_and_remarks(text: &'static str) -> (u64, Vec<String>) {
-    let mut reader = Reader::new(Cursor::new(text)).unwrap();
+    let mut reader = TraceReader::new(Cursor::new(text)).unwrap();
     let last_request = reader.by_ref().last().unwrap().unwrap();
     (last_request.at_ns, reader.remarks())
 }
 
 /// Reads blkparse events that are each given as `ACTION RWBS SECTOR + COUNT`.
-fn read_blkparse_events(events: &[&str]) -> Vec<Request> {
+fn read_blkparse_events(events: &[&str]) -> Vec<TraceRequest> {
     let text: String = events.iter().map(|event| format!("8,0 0 1 0.0 7 {event} [a]\n")).collect();
     read_requests(&text)
 }
 
 /// Makes an expected request from the units that blkparse's lines use.
-fn request(at_us: u64, op: Op, sector: u64, sector_count: u32, depth: Option<u16>) -> Request {
-    Request { at_ns: at_us * 1000, op, offset: sector * 512, bytes: sector_count * 512, depth }
+fn request(
+    at_us: u64,
+    op: TraceOp,
+    sector: u64,
+    sector_count: u32,
+    depth: Option<u16>,
+) -> TraceRequest {
+    TraceRequest { at_ns: at_us * 1000, op, offset: sector * 512, bytes: sector_count * 512, depth }
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -125,10 +131,10 @@ fn blkparse_gives_what_the_drive_was_sent_and_how_deep_its_queue_was() {
     assert_eq!(
         read_requests(text),
         [
-            request(0, Op::Write, 64, 16, Some(1)),
-            request(1, Op::Read, 8, 8, Some(2)),
-            request(4, Op::Flush, 0, 0, Some(1)),
-            request(6, Op::Trim, 800, 2048, Some(1))
+            request(0, TraceOp::Write, 64, 16, Some(1)),
+            request(1, TraceOp::Read, 8, 8, Some(2)),
+            request(4, TraceOp::Flush, 0, 0, Some(1)),
+            request(6, TraceOp::Trim, 800, 2048, Some(1))
         ]
     );
 }
@@ -136,7 +142,7 @@ fn blkparse_gives_what_the_drive_was_sent_and_how_deep_its_queue_was() {
 #[test]
 fn blkparse_with_no_dispatch_events_gives_the_queued_requests() {
     let requests = read_requests("253,0 0 1 0.5 7 Q WS 64 + 8 [a]");
-    assert_eq!(requests, [request(0, Op::Write, 64, 8, None)]);
+    assert_eq!(requests, [request(0, TraceOp::Write, 64, 8, None)]);
 }
 
 #[test]
@@ -157,8 +163,8 @@ fn a_long_trim_is_split() {
     assert_eq!(
         read_blkparse_events(&["D D 0 + 8388607"]),
         [
-            request(0, Op::Trim, 0, sectors_in_2_gib, None),
-            request(0, Op::Trim, sectors_in_2_gib.into(), sectors_in_2_gib - 1, None)
+            request(0, TraceOp::Trim, 0, sectors_in_2_gib, None),
+            request(0, TraceOp::Trim, sectors_in_2_gib.into(), sectors_in_2_gib - 1, None)
         ]
     );
 }
@@ -241,7 +247,7 @@ fn the_synthetic_traces_have_the_published_statistics() {
     for (name, row) in SYNTHETIC_TRACES.into_iter().zip(published) {
         let (reads, writes, size_percents, sequential_percent, mean_depth) = row;
         let requests = || synthetic::generate(name).unwrap();
-        let stats = Stats::of(requests().map(Ok::<_, ()>)).unwrap();
+        let stats = TraceStats::from_requests(requests().map(Ok::<_, ()>)).unwrap();
 
         assert_eq!(stats.reads, reads);
         assert_eq!(stats.writes, writes);
@@ -266,12 +272,12 @@ fn the_synthetic_traces_have_the_published_statistics() {
 #[test]
 fn a_damaged_copy_is_noticed_and_set_aside() {
     let home = tempfile::tempdir().unwrap();
-    let library = Library::in_home(home.path());
-    let hash = library.pack(Reader::new(Cursor::new("1 0 0 8 1")).unwrap()).unwrap().unwrap();
+    let library = TraceLibrary::in_home(home.path());
+    let hash = library.pack(TraceReader::new(Cursor::new("1 0 0 8 1")).unwrap()).unwrap().unwrap();
     let mut file = File::options().append(true).open(library.path(hash)).unwrap();
     file.write_all(&[0; 4]).unwrap();
 
-    assert!(library.survey(&Trace { name: "a".into(), hash: Some(hash) }).is_err());
+    assert!(library.read_facts(&TraceRef { name: "a".into(), hash: Some(hash) }).is_err());
     assert!(!library.has(hash));
 }
 
@@ -298,8 +304,8 @@ fn saved_in_several_ways(text: &str) -> [Vec<u8>; 5] {
     ]
 }
 
-fn without_depths(requests: Vec<Request>) -> Vec<Request> {
-    requests.into_iter().map(|request| Request { depth: None, ..request }).collect()
+fn without_depths(requests: Vec<TraceRequest>) -> Vec<TraceRequest> {
+    requests.into_iter().map(|request| TraceRequest { depth: None, ..request }).collect()
 }
 
 proptest! {
@@ -326,10 +332,10 @@ proptest! {
         // An MSR trace is used because its requests have depths.
         let original = read_requests(&write_trace(TraceFormat::Msr, &requests));
         let home = tempfile::tempdir().unwrap();
-        let library = Library::in_home(home.path());
+        let library = TraceLibrary::in_home(home.path());
         let hash = library.pack(original.iter().copied().map(Ok::<_, ()>)).unwrap().unwrap();
 
-        let trace = Trace { name: "a".into(), hash: Some(hash) };
+        let trace = TraceRef { name: "a".into(), hash: Some(hash) };
         let unpacked: Vec<_> = library.open(&trace).unwrap().map(Result::unwrap).collect();
         prop_assert_eq!(unpacked, original);
     }

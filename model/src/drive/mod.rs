@@ -35,14 +35,13 @@ pub struct Drive {
     pub capacity_bytes: u64,
     pub sector_bytes: u32,
     pub can_trim: bool,
-    // RENAME: erase_support
-    pub erasing: Erasing,
-    pub cache: Cache,
+    pub erase_support: EraseSupport,
+    pub cache: WriteCacheSupport,
     /// Why the drive cannot be used at the moment, or `None` if it can.
     pub outage: Option<Outage>,
     /// How the host was set up for the drive when a run took it. Only a block device in a run has
     /// this.
-    pub setup: Option<Setup>,
+    pub setup: Option<HostSetup>,
 }
 
 impl Drive {
@@ -52,8 +51,7 @@ impl Drive {
     }
 
     /// Whether both describe the same drive, under the same name on the same host.
-    // RENAME: is_same_drive
-    pub fn is(&self, other: &Self) -> bool {
+    pub fn is_same_drive(&self, other: &Self) -> bool {
         self.host == other.host && self.name == other.name && self.identity == other.identity
     }
 
@@ -65,8 +63,7 @@ impl Drive {
     }
 
     /// Whether the drive's agent would refuse to use it, even once no other run has it.
-    // RENAME: is_out_of_service
-    pub fn is_out(&self) -> bool {
+    pub fn is_out_of_service(&self) -> bool {
         self.outage.as_ref().is_some_and(|outage| outage.kind != OutageKind::Held)
     }
 
@@ -102,8 +99,7 @@ pub enum Medium {
 
 /// The settings of the kernel and the link that decide which commands a drive gets, and how fast.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-// RENAME: HostSetup
-pub struct Setup {
+pub struct HostSetup {
     /// The device's `queue/scheduler` in sysfs.
     pub scheduler: Option<String>,
     /// The device's `queue/nomerges` in sysfs.
@@ -119,14 +115,13 @@ pub struct Setup {
 pub struct PcieLink {
     pub current: PcieMode,
     /// The fastest mode that the device supports. Its slot may offer less.
-    // RENAME: max
-    pub most: PcieMode,
+    pub max: PcieMode,
 }
 
 impl PcieLink {
     /// Whether the link is slower or narrower than the device supports.
     pub fn is_degraded(&self) -> bool {
-        self.current.mt_per_s < self.most.mt_per_s || self.current.lanes < self.most.lanes
+        self.current.mt_per_s < self.max.mt_per_s || self.current.lanes < self.max.lanes
     }
 }
 
@@ -152,8 +147,7 @@ impl fmt::Display for PcieMode {
 
 /// The ways in which a drive can be erased.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-// RENAME: EraseSupport
-pub struct Erasing {
+pub struct EraseSupport {
     /// The methods that can be used, with the default first.
     pub methods: Vec<EraseMethod>,
     /// Why a method that the drive has cannot be used. This is a clause, such as "it is frozen".
@@ -185,15 +179,14 @@ impl EraseMethod {
 
 /// Whether a drive has a volatile write cache that ssdrig can turn on and off.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-// RENAME: WriteCacheSupport
-pub enum Cache {
+pub enum WriteCacheSupport {
     #[default]
     Unknown,
     Absent,
     Switchable,
 }
 
-impl Cache {
+impl WriteCacheSupport {
     pub const NAMES: [(&str, Self); 3] =
         [("unknown", Self::Unknown), ("absent", Self::Absent), ("switchable", Self::Switchable)];
 

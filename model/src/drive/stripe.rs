@@ -1,7 +1,7 @@
 //! Several drives that are tested as one RAID-0 volume.
 
-use super::{Cache, Drive, Erasing, Medium};
-use crate::units::size;
+use super::{Drive, EraseSupport, Medium, WriteCacheSupport};
+use crate::units::format_size;
 
 /// The members of a RAID-0 volume, and the size of its stripes.
 ///
@@ -23,7 +23,7 @@ pub enum StripeSetError {
     #[error(
         "the stripe of {} does not suit drive {drive}; use a multiple of its {sector_bytes}-byte \
          sector that is no larger than the drive",
-        size(*stripe_bytes)
+        format_size(*stripe_bytes)
     )]
     UnsuitableStripe { drive: String, sector_bytes: u32, stripe_bytes: u64 },
 }
@@ -68,8 +68,8 @@ impl StripeSet<'_> {
             capacity_bytes: self.capacity_bytes(),
             sector_bytes: members.iter().map(|member| member.sector_bytes).max().unwrap_or(0),
             can_trim: members.iter().all(|member| member.can_trim),
-            erasing: self.erase_support(),
-            cache: if caches_match { first.cache } else { Cache::Unknown },
+            erase_support: self.erase_support(),
+            cache: if caches_match { first.cache } else { WriteCacheSupport::Unknown },
             ..first.clone()
         }
     }
@@ -95,13 +95,14 @@ impl StripeSet<'_> {
         format!("RAID-0 of {} {model}", self.members.len())
     }
 
-    fn erase_support(self) -> Erasing {
+    fn erase_support(self) -> EraseSupport {
         let members = self.members;
-        let mut methods = members[0].erasing.methods.clone();
-        methods
-            .retain(|method| members.iter().all(|member| member.erasing.methods.contains(method)));
-        let obstacle = members.iter().find_map(|member| member.erasing.obstacle.clone());
-        Erasing { methods, obstacle }
+        let mut methods = members[0].erase_support.methods.clone();
+        methods.retain(|method| {
+            members.iter().all(|member| member.erase_support.methods.contains(method))
+        });
+        let obstacle = members.iter().find_map(|member| member.erase_support.obstacle.clone());
+        EraseSupport { methods, obstacle }
     }
 
     /// Joins one field of every member with `+`.

@@ -29,8 +29,7 @@ pub struct Measurement {
     /// How long the drive sat idle between the previous step and this one.
     pub gap: Option<Duration>,
     /// The longest time in which no I/O completed.
-    // RENAME: longest_completion_wait
-    pub longest_silence: Option<Duration>,
+    pub longest_completion_wait: Option<Duration>,
     /// How long the host did not run ssdrig during the step, if that happened.
     pub paused: Option<Duration>,
     pub tallies: ByDirection<Tally>,
@@ -40,19 +39,18 @@ pub struct Measurement {
     /// The energy that the drive used, if that was measured.
     pub microjoules: Option<u64>,
     /// The period of the step in which all the drives that run together were working.
-    pub overlap: Option<Stretch>,
+    pub overlap: Option<TransferPeriod>,
     /// How long this drive had been working when the last drive of its group began.
-    // RENAME: head_start
-    pub lead: Option<Duration>,
+    pub head_start: Option<Duration>,
     /// The warm-up, which came before `elapsed` and counts in none of the other figures.
-    pub warmup: Option<Stretch>,
+    pub warmup: Option<TransferPeriod>,
     /// An I/O may be sent in the warm-up and complete after it. This is the share of the summed
     /// latencies that such I/Os spent in the warm-up.
     pub latency_in_warmup_ns: u64,
     /// How late the I/Os were sent, if a rate or a trace made them due at set times. Their
     /// latencies include this lag.
     pub lag: Option<Lag>,
-    pub ended_by: Option<Limit>,
+    pub ended_by: Option<StepLimit>,
     /// The name of the engine that sent the I/O: `io_uring`, `threads` or `simulator`.
     pub engine: Option<String>,
     /// Whether the drive's volatile write cache was on, if the drive reports that.
@@ -63,15 +61,14 @@ pub struct Measurement {
     /// The busy time for reads, and the busy time for writes. Only a trace replay reports these.
     pub busy_reading_and_writing: Option<(Duration, Duration)>,
     /// How the rounds went. Only a `rounds` step reports this.
-    pub rounds: Option<RoundsRun>,
+    pub rounds: Option<RoundsSummary>,
     /// The step's rate over time. This is recorded only if a cliff report covers the step.
     pub profile: Option<Profile>,
 }
 
 /// How a `rounds` step went.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: RoundsSummary
-pub struct RoundsRun {
+pub struct RoundsSummary {
     /// The number of rounds that ran.
     pub count: u32,
     /// Whether the drive reached a steady state, or `None` if the step tracks no figure.
@@ -112,14 +109,13 @@ impl Score {
 
 /// A period within a step, such as its warm-up, with the bytes that were transferred in it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-// RENAME: TransferPeriod
-pub struct Stretch {
+pub struct TransferPeriod {
     pub length: Duration,
     pub read_bytes: u64,
     pub write_bytes: u64,
 }
 
-impl Stretch {
+impl TransferPeriod {
     /// Adds what another worker transferred in the same period.
     fn plus_concurrent(self, other: Self) -> Self {
         Self {
@@ -132,8 +128,7 @@ impl Stretch {
 
 /// Which of a step's limits ended it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-// RENAME: StepLimit
-pub enum Limit {
+pub enum StepLimit {
     Duration,
     Bytes,
 }
@@ -150,7 +145,8 @@ impl Measurement {
         self.elapsed = self.elapsed.max(other.elapsed);
         // This is exact if the workers were never busy at once, or if one of them always was.
         self.busy = combine(self.busy, other.busy, |a, b| (a + b).min(self.elapsed));
-        self.longest_silence = combine(self.longest_silence, other.longest_silence, Ord::max);
+        self.longest_completion_wait =
+            combine(self.longest_completion_wait, other.longest_completion_wait, Ord::max);
         self.paused = self.paused.max(other.paused);
 
         self.latency_in_warmup_ns += other.latency_in_warmup_ns;
@@ -161,9 +157,9 @@ impl Measurement {
         self.flash_bytes = combine(self.flash_bytes, other.flash_bytes, Ord::max);
         self.microjoules = combine(self.microjoules, other.microjoules, Ord::max);
 
-        self.overlap = combine(self.overlap, other.overlap, Stretch::plus_concurrent);
-        self.lead = combine(self.lead, other.lead, Ord::max);
-        self.warmup = combine(self.warmup, other.warmup, Stretch::plus_concurrent);
+        self.overlap = combine(self.overlap, other.overlap, TransferPeriod::plus_concurrent);
+        self.head_start = combine(self.head_start, other.head_start, Ord::max);
+        self.warmup = combine(self.warmup, other.warmup, TransferPeriod::plus_concurrent);
         self.lag = combine(self.lag, other.lag, Lag::plus);
         self.ended_by = combine(self.ended_by, other.ended_by, Ord::min);
         self.verification =
@@ -174,8 +170,7 @@ impl Measurement {
     }
 
     /// The bytes that were read and written, including those of the warm-up.
-    // RENAME: bytes_with_warmup
-    pub fn moved_bytes(&self) -> u64 {
+    pub fn bytes_with_warmup(&self) -> u64 {
         let warmup = self.warmup.unwrap_or_default();
         self.tallies.transfers().bytes + warmup.read_bytes + warmup.write_bytes
     }
@@ -229,8 +224,7 @@ impl Measurement {
     }
 
     /// Whether the host's pauses took enough of the step to change its rates.
-    // RENAME: is_invalidated_by_pause
-    pub fn is_spoilt_by_pause(&self) -> bool {
+    pub fn is_invalidated_by_pause(&self) -> bool {
         let Some(pause) = self.paused else { return false };
         let has_rates = self.tallies.transfers().timed_ios() > 0;
         has_rates && pause >= self.elapsed.mul_f64(INVALIDATING_PAUSE_SHARE)

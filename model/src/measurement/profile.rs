@@ -27,37 +27,33 @@ const SAME_RATE_TOLERANCE: f64 = 0.01;
 
 /// The running totals of a step's reads and writes, at up to 256 times in the step.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Profile(pub Vec<Milestone>);
+pub struct Profile(pub Vec<ProfilePoint>);
 
 /// What a step had read and written by some time.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-// RENAME: ProfilePoint
-pub struct Milestone {
+pub struct ProfilePoint {
     /// The time since the start of the step.
-    // RENAME: elapsed
-    pub at: Duration,
+    pub elapsed: Duration,
     pub ios: u64,
     pub bytes: u64,
 }
 
 /// Where a step's rate changed, and what the rate was before and after.
 #[derive(Debug, Clone, Copy, PartialEq)]
-// RENAME: RateChange
-pub struct Change {
-    pub at: Milestone,
+pub struct RateChange {
+    pub at: ProfilePoint,
     /// The rate before the change, in the unit of the [`RateFn`] that was used.
     pub before: f64,
     /// The rate after the change, in the same unit.
     pub after: f64,
     /// Whether a jump between two levels fits the rates better than a straight slope does.
     pub is_sudden: bool,
-    pub edge: Edge,
+    pub edge: EdgePosition,
 }
 
 /// Whether the rate was seen on both sides of a change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: EdgePosition
-pub enum Edge {
+pub enum EdgePosition {
     /// There is at least one whole segment on each side of the change.
     Resolved,
     /// The change came within the first segment. `before` is only that segment's mean, and `at` is
@@ -68,8 +64,7 @@ pub enum Edge {
 }
 
 /// A function that computes a rate, such as [`Tally::mb_per_s`] or [`Tally::iops`].
-// RENAME: RateFn
-pub type RateOf = fn(&Tally, Duration) -> Option<f64>;
+pub type RateFn = fn(&Tally, Duration) -> Option<f64>;
 
 /// A way to divide a profile into two level rates.
 struct TwoLevelFit {
@@ -79,11 +74,11 @@ struct TwoLevelFit {
     explained: f64,
 }
 
-impl Milestone {
+impl ProfilePoint {
     /// Returns the point that is as far after `to` as this one is after `from`.
     fn shifted(self, from: Self, to: Self) -> Self {
         Self {
-            at: self.at + to.at - from.at,
+            elapsed: self.elapsed + to.elapsed - from.elapsed,
             ios: self.ios + to.ios - from.ios,
             bytes: self.bytes + to.bytes - from.bytes,
         }
@@ -96,8 +91,8 @@ impl Profile {
     pub fn add(&mut self, sample: &Sample) {
         let last = self.0.last().copied().unwrap_or_default();
         let transfers = sample.tallies.transfers();
-        self.0.push(Milestone {
-            at: sample.end,
+        self.0.push(ProfilePoint {
+            elapsed: sample.end,
             ios: last.ios + transfers.ios,
             bytes: last.bytes + transfers.bytes,
         });
@@ -125,16 +120,16 @@ impl Profile {
         error + length_penalty
     }
 
-    fn point(&self, index: usize) -> Milestone {
-        if index == 0 { Milestone::default() } else { self.0[index - 1] }
+    fn point(&self, index: usize) -> ProfilePoint {
+        if index == 0 { ProfilePoint::default() } else { self.0[index - 1] }
     }
 
     fn seconds_at(&self, point: usize) -> f64 {
-        self.point(point).at.as_secs_f64()
+        self.point(point).elapsed.as_secs_f64()
     }
 
     /// The mean rate between two points. Point 0 is the start of the step.
-    pub fn rate(&self, from: usize, to: usize, rate_fn: RateOf) -> Option<f64> {
+    pub fn rate(&self, from: usize, to: usize, rate_fn: RateFn) -> Option<f64> {
         let start = self.point(from);
         let end = self.point(to);
         let transfers = Tally {
@@ -142,17 +137,16 @@ impl Profile {
             bytes: end.bytes.checked_sub(start.bytes)?,
             ..Tally::default()
         };
-        rate_fn(&transfers, end.at.checked_sub(start.at)?)
+        rate_fn(&transfers, end.elapsed.checked_sub(start.elapsed)?)
     }
 
-    fn segment_rate(&self, segment: usize, rate_fn: RateOf) -> Option<f64> {
+    fn segment_rate(&self, segment: usize, rate_fn: RateFn) -> Option<f64> {
         self.rate(segment, segment + 1, rate_fn)
     }
 
     /// Finds the two level rates that fit the profile best by least squares. Returns `None` if they
     /// do not differ enough to count as a change.
-    // RENAME: find_change
-    pub fn change(&self, rate_fn: RateOf) -> Option<Change> {
+    pub fn find_change(&self, rate_fn: RateFn) -> Option<RateChange> {
         let last_point = self.0.len();
         let TwoLevelFit { split, explained } = self.best_two_level_fit(rate_fn)?;
 
@@ -178,19 +172,19 @@ impl Profile {
         let noise_share = later_rates.map(share_of_before).fold(MIN_MIXED_SHARE, f64::max);
         let edge = if split == 1 && edge_share <= noise_share {
             edge_share = 0.0;
-            Edge::TooEarly
+            EdgePosition::TooEarly
         } else if to == split && edge_share >= 1.0 - MIN_MIXED_SHARE {
-            Edge::TooLate
+            EdgePosition::TooLate
         } else {
-            Edge::Resolved
+            EdgePosition::Resolved
         };
 
         let at = self.point_of_edge(from, to, edge_share);
         let is_sudden = explained > self.explained_by_slope(rate_fn);
-        Some(Change { at, before, after, is_sudden, edge })
+        Some(RateChange { at, before, after, is_sudden, edge })
     }
 
-    fn best_two_level_fit(&self, rate_fn: RateOf) -> Option<TwoLevelFit> {
+    fn best_two_level_fit(&self, rate_fn: RateFn) -> Option<TwoLevelFit> {
         let last_point = self.0.len();
         let weigh_split = |split: usize| {
             let before = self.rate(0, split, rate_fn)?;
@@ -207,22 +201,22 @@ impl Profile {
     /// The time from `point` to the end of the step. Returns `None` if that is less than half a
     /// sample, which is too short to give a rate.
     fn time_after(&self, point: usize) -> Option<Duration> {
-        let min_length = self.0.first()?.at.min(Duration::from_secs(1)) / 2;
-        let remaining = self.0.last()?.at.checked_sub(self.point(point).at)?;
+        let min_length = self.0.first()?.elapsed.min(Duration::from_secs(1)) / 2;
+        let remaining = self.0.last()?.elapsed.checked_sub(self.point(point).elapsed)?;
         if remaining >= min_length { Some(remaining) } else { None }
     }
 
     /// The totals at an edge that lies `edge_share` of the way from point `from` to point `to`.
-    fn point_of_edge(&self, from: usize, to: usize, edge_share: f64) -> Milestone {
+    fn point_of_edge(&self, from: usize, to: usize, edge_share: f64) -> ProfilePoint {
         let start = self.point(from);
         let end = self.point(to);
-        let at = start.at + (end.at - start.at).mul_f64(edge_share);
+        let at = start.elapsed + (end.elapsed - start.elapsed).mul_f64(edge_share);
 
         // Up to the edge, the totals go on growing at the rate that they had until `from`.
-        let growth = at.div_duration_f64(start.at);
+        let growth = at.div_duration_f64(start.elapsed);
         let extrapolate = |total: u64| (total as f64 * growth).round() as u64;
-        Milestone {
-            at,
+        ProfilePoint {
+            elapsed: at,
             ios: extrapolate(start.ios).min(end.ios),
             bytes: extrapolate(start.bytes).min(end.bytes),
         }
@@ -231,8 +225,7 @@ impl Profile {
     /// Returns the segments that a stall touches, if the step has exactly one stall that can be
     /// located. Stalls that recur are how some drives slow down, so those count as part of the
     /// rate.
-    // RENAME: find_single_stall
-    pub fn only_stall(&self, longest_wait: Duration) -> Option<Range<usize>> {
+    pub fn find_single_stall(&self, longest_wait: Duration) -> Option<Range<usize>> {
         let segment_count = self.0.len();
         let has_no_io = |segment: &usize| self.point(*segment).ios == self.point(segment + 1).ios;
         let empty_segments: Vec<_> = (0..segment_count).filter(has_no_io).collect();
@@ -241,7 +234,7 @@ impl Profile {
             // The last sample goes on until the queue has drained, so it can hold a stall of any
             // length and still have completions.
             let last_segment = segment_count.checked_sub(1)?;
-            let last_length = self.point(segment_count).at - self.point(last_segment).at;
+            let last_length = self.point(segment_count).elapsed - self.point(last_segment).elapsed;
             if (LONG_STALL..=last_length).contains(&longest_wait) {
                 return Some(last_segment..segment_count);
             }
@@ -271,28 +264,32 @@ impl Profile {
 
     /// Takes a `point` of the profile [without](Self::without) these `segments`, and returns where
     /// it lies in this profile.
-    // RENAME: point_before_cutting
-    pub fn put_back(&self, segments: &Range<usize>, point: Milestone) -> Milestone {
+    pub fn point_before_cutting(
+        &self,
+        segments: &Range<usize>,
+        point: ProfilePoint,
+    ) -> ProfilePoint {
         let cut_start = self.point(segments.start);
         let cut_end = self.point(segments.end);
-        if point.at <= cut_start.at { point } else { point.shifted(cut_start, cut_end) }
+        if point.elapsed <= cut_start.elapsed { point } else { point.shifted(cut_start, cut_end) }
     }
 
     /// Whether the profile's change is only one short `stall` near an end of the step. The mean on
     /// that side of the change is then a rate that the drive never ran at.
-    pub fn is_change_explained_by(&self, stall: Duration, rate_fn: RateOf) -> bool {
-        let Some(Change { at: edge, before, after, .. }) = self.change(rate_fn) else {
+    pub fn is_change_explained_by(&self, stall: Duration, rate_fn: RateFn) -> bool {
+        let Some(RateChange { at: edge, before, after, .. }) = self.find_change(rate_fn) else {
             return false;
         };
         let segment_count = self.0.len();
-        let step_end = self.point(segment_count).at;
-        let slow_side = if after < before { edge.at..step_end } else { Duration::ZERO..edge.at };
+        let step_end = self.point(segment_count).elapsed;
+        let slow_side =
+            if after < before { edge.elapsed..step_end } else { Duration::ZERO..edge.elapsed };
 
         // The stall is taken to be in the slowest segment.
         let rate = |segment: &usize| self.segment_rate(*segment, rate_fn).unwrap_or(f64::MAX);
         let slowest = (0..segment_count).min_by(|a, b| rate(a).total_cmp(&rate(b))).unwrap_or(0);
-        let is_stall_on_slow_side =
-            self.point(slowest).at < slow_side.end && self.point(slowest + 1).at > slow_side.start;
+        let is_stall_on_slow_side = self.point(slowest).elapsed < slow_side.end
+            && self.point(slowest + 1).elapsed > slow_side.start;
 
         let slow_length = slow_side.end - slow_side.start;
         let transferred = before.min(after) * slow_length.as_secs_f64();
@@ -302,8 +299,7 @@ impl Profile {
 
     /// Whether a sudden change falls within `segment`. The segment's mean is then a rate that the
     /// drive never ran at.
-    // RENAME: segment_contains_edge
-    pub fn holds_edge(&self, segment: usize, rate_fn: RateOf) -> bool {
+    pub fn segment_contains_edge(&self, segment: usize, rate_fn: RateFn) -> bool {
         // Several such segments in a row are a slope, and each of those rates did happen.
         self.is_between_levels(segment, rate_fn)
             && !self.is_between_levels(segment - 1, rate_fn)
@@ -312,7 +308,7 @@ impl Profile {
 
     /// Whether the rates of a segment's two neighbours differ enough to count as a change, and the
     /// segment's own rate lies between them.
-    fn is_between_levels(&self, segment: usize, rate_fn: RateOf) -> bool {
+    fn is_between_levels(&self, segment: usize, rate_fn: RateFn) -> bool {
         if segment == 0 || segment + 2 > self.0.len() {
             return false;
         }
@@ -328,7 +324,7 @@ impl Profile {
     }
 
     /// The time-weighted sum of squares that a least-squares line through the rates explains.
-    fn explained_by_slope(&self, rate_fn: RateOf) -> f64 {
+    fn explained_by_slope(&self, rate_fn: RateFn) -> f64 {
         let step_s = self.seconds_at(self.0.len());
         let mut covariance = 0.0;
         let mut variance = 0.0;
@@ -360,14 +356,14 @@ mod tests {
                 end,
                 length,
                 tallies: wrote(megabytes(second)).tallies,
-                progress: 0,
+                progress_permille: 0,
             });
         }
         profile
     }
 
-    fn change_in(profile: &Profile) -> Option<Change> {
-        profile.change(Tally::mb_per_s)
+    fn change_in(profile: &Profile) -> Option<RateChange> {
+        profile.find_change(Tally::mb_per_s)
     }
 
     #[test]
@@ -386,7 +382,7 @@ mod tests {
     fn a_cliff_in_a_day_long_step_is_found_to_the_second() {
         let day = profile(86_400, |second| if second < 20_000 { 400 } else { 100 });
         assert!((128..=MAX_POINTS).contains(&day.0.len()));
-        assert!(change_in(&day).unwrap().at.at.as_secs().abs_diff(20_000) <= 1);
+        assert!(change_in(&day).unwrap().at.elapsed.as_secs().abs_diff(20_000) <= 1);
     }
 
     #[test]
@@ -407,11 +403,14 @@ mod tests {
         for (seconds, edge_ms) in [(10, 1400), (10, 1600), (10, 4500), (3000, 2500), (3000, 70_300)]
         {
             let profile = with_edge(seconds, edge_ms);
-            let change = profile.change(Tally::mb_per_s).unwrap();
-            assert_eq!((change.before, change.after, change.edge), (2000.0, 500.0, Edge::Resolved));
-            assert!(change.at.at.abs_diff(Duration::from_millis(edge_ms)).as_micros() < 10);
+            let change = profile.find_change(Tally::mb_per_s).unwrap();
+            assert_eq!(
+                (change.before, change.after, change.edge),
+                (2000.0, 500.0, EdgePosition::Resolved)
+            );
+            assert!(change.at.elapsed.abs_diff(Duration::from_millis(edge_ms)).as_micros() < 10);
             for segment in 0..profile.0.len() {
-                if profile.holds_edge(segment, Tally::mb_per_s) {
+                if profile.segment_contains_edge(segment, Tally::mb_per_s) {
                     continue;
                 }
                 let level = profile.segment_rate(segment, Tally::mb_per_s).unwrap();
@@ -436,7 +435,7 @@ mod tests {
             ..96 => 1000,
             _ => 100,
         });
-        assert_eq!(late_cliff.change(Tally::mb_per_s).unwrap().after, 100.0);
+        assert_eq!(late_cliff.find_change(Tally::mb_per_s).unwrap().after, 100.0);
         assert!(!late_cliff.is_change_explained_by(stall, Tally::mb_per_s));
         assert!(
             !with_edge(10, 4500).is_change_explained_by(Duration::from_millis(50), Tally::mb_per_s)
@@ -445,12 +444,12 @@ mod tests {
 
     #[test]
     fn an_edge_in_the_first_or_the_last_sample_is_not_resolved() {
-        let edge = |edge_ms| with_edge(10, edge_ms).change(Tally::mb_per_s).unwrap().edge;
+        let edge = |edge_ms| with_edge(10, edge_ms).find_change(Tally::mb_per_s).unwrap().edge;
         for edge_ms in [400, 900, 1000] {
-            assert_eq!(edge(edge_ms), Edge::TooEarly, "at {edge_ms} ms");
+            assert_eq!(edge(edge_ms), EdgePosition::TooEarly, "at {edge_ms} ms");
         }
         for edge_ms in [9000, 9300] {
-            assert_eq!(edge(edge_ms), Edge::TooLate, "at {edge_ms} ms");
+            assert_eq!(edge(edge_ms), EdgePosition::TooLate, "at {edge_ms} ms");
         }
     }
 }

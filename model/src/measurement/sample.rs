@@ -17,8 +17,7 @@ pub struct Sample {
     /// have none.
     pub percentiles: ByDirection<Option<Percentiles>>,
     /// How much of the step was done at the end of this sample, in thousandths.
-    // RENAME: progress_permille
-    pub progress: u32,
+    pub progress_permille: u32,
 }
 
 /// The latencies that 50%, 99% and 99.9% of some I/Os did not exceed.
@@ -32,8 +31,7 @@ pub struct Percentiles {
 impl Percentiles {
     /// Reads the percentiles from `histogram`, and caps each at the exact maximum in `tally`.
     /// Returns `None` if there were no I/Os.
-    // RENAME: from_histogram
-    pub fn of(tally: &Tally, histogram: &Histogram) -> Option<Self> {
+    pub fn from_histogram(tally: &Tally, histogram: &Histogram) -> Option<Self> {
         let [p50_ns, p99_ns, p99_9_ns] = histogram.quantiles_ns([0.5, 0.99, 0.999])?;
         let max_ns = tally.latency_max_ns;
         Some(Self {

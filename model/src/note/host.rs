@@ -48,7 +48,7 @@ impl Note {
         let text = format!(
             "The drive's PCIe link runs at {}, and the drive can do {}, so this may be the link's \
              limit. Try another slot or cable.",
-            link.current, link.most
+            link.current, link.max
         );
         Self::caveat("link-degraded", text)
     }

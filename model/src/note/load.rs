@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Note;
-use crate::units::{KIB, rough_duration, size};
+use crate::units::{KIB, format_size, rough_duration};
 
 impl Note {
     pub fn depth_not_reached(mean_depth: f64, wanted_depth: u32) -> Self {
@@ -139,5 +139,5 @@ impl Note {
 /// Formats a mean I/O size to the nearest KiB, or to the nearest 512 bytes if it is below 4 KiB.
 fn format_mean_io_size(bytes: u64) -> String {
     let unit_bytes = if bytes < 4 * KIB { 512 } else { KIB };
-    size((bytes + unit_bytes / 2) / unit_bytes * unit_bytes)
+    format_size((bytes + unit_bytes / 2) / unit_bytes * unit_bytes)
 }

@@ -1,7 +1,7 @@
 //! The notes about what a step found when it read data back and checked it.
 
 use super::Note;
-use crate::units::{rough_size, size};
+use crate::units::{format_size, rough_size};
 use crate::verification::{Flaw, Flaws, Verification};
 
 /// The number of address ranges that one note spells out.
@@ -64,7 +64,7 @@ fn describe_flaws(flaws: &Flaws) -> String {
 }
 
 fn describe_flaw(Flaw { range, belongs_at }: &Flaw) -> String {
-    let found = format!("{} at byte {}", size(range.end - range.start), range.start);
+    let found = format!("{} at byte {}", format_size(range.end - range.start), range.start);
     match belongs_at {
         Some(origin) => format!("{found}, written to byte {origin}"),
         None => found,

@@ -8,7 +8,10 @@
 
 use sha2::{Digest, Sha256};
 
-use super::{Action, Data, Fit, IoOptions, Kind, Region, Replay, Spread, Step, Timing, Transfer};
+use super::{
+    IoOptions, RandomDistribution, Region, Replay, ReplayTiming, Step, StepAction, StepKind,
+    TraceFit, Transfer, WriteData,
+};
 use crate::units::{Amount, Extent, Rate, Share};
 
 /// The first 64 bits of the SHA-256 of a step's settings.
@@ -21,17 +24,21 @@ impl Step {
         let mut settings = SettingsHasher(Sha256::new());
         settings.name("do", self.kind.name());
         match &self.action {
-            Action::Transfer(transfer) => {
+            StepAction::Transfer(transfer) => {
                 settings.transfer(self.kind, transfer);
                 settings.optional("write_cache", self.write_cache.map(u64::from));
             }
-            Action::Trim(region) => settings.region(region),
-            Action::Purge { method: Some(method), .. } => settings.name("method", method.name()),
-            Action::Purge { method: None, .. } | Action::Flush => {}
-            Action::Idle(duration) => settings.number("duration_ns", duration.as_nanos() as u64),
-            Action::Hook(name) => settings.name("hook", name),
-            Action::Rounds { rounds, .. } => {
-                settings.number("rounds", rounds.most.into());
+            StepAction::Trim(region) => settings.region(region),
+            StepAction::Purge { method: Some(method), .. } => {
+                settings.name("method", method.name())
+            }
+            StepAction::Purge { method: None, .. } | StepAction::Flush => {}
+            StepAction::Idle(duration) => {
+                settings.number("duration_ns", duration.as_nanos() as u64)
+            }
+            StepAction::Hook(name) => settings.name("hook", name),
+            StepAction::Rounds { rounds, .. } => {
+                settings.number("rounds", rounds.max_rounds.into());
                 settings.flag("until_steady", !rounds.tracked.is_empty());
             }
         }
@@ -88,7 +95,7 @@ impl SettingsHasher {
         }
     }
 
-    fn transfer(&mut self, kind: Kind, transfer: &Transfer) {
+    fn transfer(&mut self, kind: StepKind, transfer: &Transfer) {
         // The kind gives the access, and `min_drive_writes` only decides a note.
         let Transfer {
             access: _,
@@ -108,17 +115,19 @@ impl SettingsHasher {
         }
         self.number("queue_depth", (*queue_depth).into());
         self.share("reads", *reads);
-        if *reads != Share::ALL || kind == Kind::Replay {
+        if *reads != Share::ALL || kind == StepKind::Replay {
             match *data {
-                Data::Zeros => self.flag("zeros", true),
-                Data::Distinct(entropy) => self.share("entropy", entropy),
+                WriteData::Zeros => self.flag("zeros", true),
+                WriteData::Distinct(entropy) => self.share("entropy", entropy),
             }
         }
         self.optional("duration_ns", duration.map(|duration| duration.as_nanos() as u64));
         match *bytes {
             None => {}
             Some(Amount::Bytes(bytes)) => self.number("bytes", bytes),
-            Some(spans @ Amount::Spans(_)) => self.number("nanospans", spans.of(1_000_000_000)),
+            Some(spans @ Amount::Spans(_)) => {
+                self.number("nanospans", spans.to_bytes(1_000_000_000))
+            }
         }
         self.options(options);
     }
@@ -128,12 +137,12 @@ impl SettingsHasher {
             rate,
             warmup,
             align_bytes,
-            spread,
+            distribution: spread,
             flush_every,
             workers,
             verifies,
             full_pattern,
-            mix,
+            block_size_mix: mix,
             replay,
         } = options;
         match *rate {
@@ -144,9 +153,9 @@ impl SettingsHasher {
         self.optional("warmup_ns", warmup.map(|duration| duration.as_nanos() as u64));
         self.optional("align_bytes", align_bytes.map(u64::from));
         match spread {
-            Spread::Uniform => {}
-            Spread::Permutation => self.flag("permutation", true),
-            Spread::Zones(zones) => {
+            RandomDistribution::Uniform => {}
+            RandomDistribution::Permutation => self.flag("permutation", true),
+            RandomDistribution::Zones(zones) => {
                 for zone in zones {
                     self.share("zone_ios", zone.ios);
                     self.share("zone_span", zone.span);
@@ -172,8 +181,8 @@ impl SettingsHasher {
             Some(hash) => self.name("trace_hash", &hash.to_string()),
             None => self.name("trace", &trace.name),
         }
-        self.flag("no_idle", *timing == Timing::NoIdle);
-        self.flag("wrap", *fit == Fit::Wrap);
-        self.flag("scale", *fit == Fit::Scale);
+        self.flag("no_idle", *timing == ReplayTiming::NoIdle);
+        self.flag("wrap", *fit == TraceFit::Wrap);
+        self.flag("scale", *fit == TraceFit::Scale);
     }
 }

@@ -31,8 +31,7 @@ impl Gate {
     }
 
     /// Whether the gate compares with the baseline of this name.
-    // RENAME: uses_baseline
-    pub fn uses(&self, baseline: &str) -> bool {
+    pub fn uses_baseline(&self, baseline: &str) -> bool {
         self.baseline.as_ref().is_some_and(|(name, _)| name == baseline)
     }
 }

@@ -15,8 +15,7 @@ pub struct IoOptions {
     pub warmup: Option<Duration>,
     /// Addresses are multiples of this, like fio's `blockalign`. The default is the block size.
     pub align_bytes: Option<u32>,
-    // RENAME: distribution
-    pub spread: Spread,
+    pub distribution: RandomDistribution,
     /// Each worker flushes after this many of its writes.
     pub flush_every: Option<u32>,
     /// The number of workers. Each has a queue of the step's full depth.
@@ -29,29 +28,26 @@ pub struct IoOptions {
     /// For a step with several block sizes, each size in bytes with its weight, like fio's
     /// `bssplit`. The smallest comes first, and the step's block size is the largest. This is empty
     /// otherwise.
-    // RENAME: block_size_mix
-    pub mix: Vec<(u32, u32)>,
+    pub block_size_mix: Vec<(u32, u32)>,
     /// The trace to replay, if this is a `replay` step.
     pub replay: Option<Box<Replay>>,
 }
 
 /// How a step draws its random addresses.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME: RandomDistribution
-pub enum Spread {
+pub enum RandomDistribution {
     /// Every block is equally likely, and each draw is independent of the others.
     Uniform,
     /// Every block is used once in each pass over the span, in a new order each time.
     Permutation,
     /// These hot zones lie one after another from the start of the span. The rest of the span gets
     /// the rest of the I/Os.
-    Zones(Vec<Zone>),
+    Zones(Vec<HotZone>),
 }
 
 /// A part of a span that gets a set share of the I/Os.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: HotZone
-pub struct Zone {
+pub struct HotZone {
     /// The share of the step's I/Os that go to the zone.
     pub ios: Share,
     /// The zone's size, as a share of the step's span.
@@ -64,19 +60,19 @@ impl Default for IoOptions {
             rate: None,
             warmup: None,
             align_bytes: None,
-            spread: Spread::Uniform,
+            distribution: RandomDistribution::Uniform,
             flush_every: None,
             workers: 1,
             verifies: false,
             full_pattern: false,
-            mix: Vec::new(),
+            block_size_mix: Vec::new(),
             replay: None,
         }
     }
 }
 
 /// Writes part of a step's stored summary, so the text must not change.
-impl fmt::Display for Spread {
+impl fmt::Display for RandomDistribution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Uniform => f.write_str("uniform"),
@@ -97,7 +93,7 @@ impl fmt::Display for Spread {
 impl fmt::Display for IoOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(warmup) = self.warmup {
-            write!(f, ", after {} of warm-up", units::duration(warmup))?;
+            write!(f, ", after {} of warm-up", units::format_duration(warmup))?;
         }
         if self.workers > 1 {
             write!(f, ", {} workers", self.workers)?;
@@ -106,10 +102,10 @@ impl fmt::Display for IoOptions {
             write!(f, ", at {rate}")?;
         }
         if let Some(align_bytes) = self.align_bytes {
-            write!(f, ", aligned to {}", units::size(align_bytes.into()))?;
+            write!(f, ", aligned to {}", units::format_size(align_bytes.into()))?;
         }
-        if self.spread != Spread::Uniform {
-            write!(f, ", {}", self.spread)?;
+        if self.distribution != RandomDistribution::Uniform {
+            write!(f, ", {}", self.distribution)?;
         }
         if let Some(writes) = self.flush_every {
             write!(f, ", flushing every {writes}")?;

@@ -18,15 +18,15 @@ use std::collections::BTreeMap;
 
 pub use fingerprint::Fingerprint;
 pub use gate::{Figure, Gate};
-pub use io_options::{IoOptions, Spread, Zone};
+pub use io_options::{HotZone, IoOptions, RandomDistribution};
 pub use outline::{Outline, StepOutline};
 pub use point::{BAYS_KEY, Coordinate, Point};
-pub use position::Place;
-pub use replay::{Fit, Replay, SYNTHETIC_TRACES, Timing, Trace, TraceFacts};
+pub use position::StepPosition;
+pub use replay::{Replay, ReplayTiming, SYNTHETIC_TRACES, TraceFacts, TraceFit, TraceRef};
 pub use report::{Metric, Report, ReportKind};
 pub use rounds::Rounds;
-pub use step::{Access, Action, Data, Fallback, Kind, Region, Step, Transfer};
-pub use target::{Count, Target};
+pub use step::{Access, PurgeFallback, Region, Step, StepAction, StepKind, Transfer, WriteData};
+pub use target::{DriveCount, Target};
 
 use crate::ids::TraceHash;
 
@@ -82,10 +82,10 @@ pub struct Plan {
 
 impl Plan {
     /// Returns each trace that the plan replays, once, in the order of their names.
-    pub fn traces(&self) -> Vec<&Trace> {
+    pub fn traces(&self) -> Vec<&TraceRef> {
         let mut by_name = BTreeMap::new();
         for step in &self.steps {
-            if let Action::Transfer(transfer) = &step.action
+            if let StepAction::Transfer(transfer) = &step.action
                 && let Some(replay) = &transfer.options.replay
             {
                 by_name.insert(&replay.trace.name, &replay.trace);

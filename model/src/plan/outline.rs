@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use super::{Fingerprint, Gate, Kind, Place, Plan, Point, Report, Rounds};
+use super::{Fingerprint, Gate, Plan, Point, Report, Rounds, StepKind, StepPosition};
 
 /// A [`Plan`] without the settings of its steps.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,11 +22,9 @@ pub struct StepOutline {
     pub name: String,
     /// The step's `do`. This is a string so that an older version can open a run that has a newer
     /// kind of step. Decisions use [`kind`](Self::kind()) or [`is`](Self::is).
-    // RENAME: kind_name
-    pub kind: String,
+    pub kind_name: String,
     pub point: Point,
-    // RENAME: position
-    pub place: Place,
+    pub position: StepPosition,
     /// The shape of the rounds, if this is a `rounds` step.
     pub rounds: Option<Rounds>,
     /// What the step does, in a few words.
@@ -35,21 +33,20 @@ pub struct StepOutline {
     /// `add_fingerprints` works them out for its runs.
     pub fingerprint: Option<Fingerprint>,
     /// Whether the step reads or writes in order, over a span that is the whole drive.
-    // RENAME: is_sequential_over_drive
-    pub goes_through_drive: bool,
+    pub is_sequential_over_drive: bool,
 }
 
 impl Plan {
     pub fn outline(&self) -> Outline {
         let steps = self.steps.iter().map(|step| StepOutline {
             name: step.name.clone(),
-            kind: step.kind.name().to_owned(),
+            kind_name: step.kind.name().to_owned(),
             point: step.point.clone(),
-            place: step.place.clone(),
+            position: step.position.clone(),
             rounds: step.rounds().cloned(),
             summary: step.to_string(),
             fingerprint: Some(step.fingerprint()),
-            goes_through_drive: step.is_sequential_over_drive(),
+            is_sequential_over_drive: step.is_sequential_over_drive(),
         });
         Outline {
             name: self.name.clone(),
@@ -66,7 +63,7 @@ impl Outline {
     /// rounds and which every bay runs, or else the start of the plan.
     pub fn chain_start(&self, step: u32) -> u32 {
         let begins_chain = |step: &StepOutline| {
-            step.is(Kind::Purge) && step.place.round.is_none() && step.point.bays().is_none()
+            step.is(StepKind::Purge) && step.position.round.is_none() && step.point.bays().is_none()
         };
         self.steps[..=step as usize].iter().rposition(begins_chain).unwrap_or(0) as u32
     }
@@ -79,7 +76,9 @@ impl Outline {
         let mut titles = HashSet::new();
         for (title, ours) in self.preparations() {
             let Some(theirs) = other_preparations.get(&title) else { continue };
-            if ours.len() == theirs.len() && ours.iter().zip(*theirs).all(|(a, b)| a.does_as(b)) {
+            if ours.len() == theirs.len()
+                && ours.iter().zip(*theirs).all(|(a, b)| a.has_same_settings(b))
+            {
                 titles.insert(title);
             }
         }
@@ -98,10 +97,9 @@ impl Outline {
 
     /// Splits the steps into the ranges that run at the same time. Each range is a single step, or
     /// all the streams of one.
-    // RENAME: stream_groups
-    pub fn turns(&self) -> impl Iterator<Item = Range<u32>> {
+    pub fn stream_groups(&self) -> impl Iterator<Item = Range<u32>> {
         let mut end = 0;
-        self.steps.chunk_by(|_, step| step.place.joins).map(move |streams| {
+        self.steps.chunk_by(|_, step| step.position.runs_with_previous).map(move |streams| {
             let start = end;
             end += streams.len() as u32;
             start..end
@@ -110,10 +108,12 @@ impl Outline {
 
     /// Whether both outlines have the same steps in the same order, however their summaries are
     /// worded.
-    // RENAME: has_same_steps
-    pub fn agrees_with(&self, other: &Self) -> bool {
+    pub fn has_same_steps(&self, other: &Self) -> bool {
         let is_same_step = |(a, b): (&StepOutline, &StepOutline)| {
-            a.name == b.name && a.kind == b.kind && a.point == b.point && a.place == b.place
+            a.name == b.name
+                && a.kind_name == b.kind_name
+                && a.point == b.point
+                && a.position == b.position
         };
         self.steps.len() == other.steps.len()
             && self.steps.iter().zip(&other.steps).all(is_same_step)
@@ -122,18 +122,17 @@ impl Outline {
 
 impl StepOutline {
     /// The kind of the step, or `None` for a kind that only a newer version knows.
-    pub fn kind(&self) -> Option<Kind> {
-        Kind::from_name(&self.kind)
+    pub fn kind(&self) -> Option<StepKind> {
+        StepKind::from_name(&self.kind_name)
     }
 
     /// Whether the step is of this kind.
-    pub fn is(&self, kind: Kind) -> bool {
+    pub fn is(&self, kind: StepKind) -> bool {
         self.kind() == Some(kind)
     }
 
     /// Whether both steps do the same to a drive, whatever their names.
-    // RENAME: has_same_settings
-    pub fn does_as(&self, other: &Self) -> bool {
+    pub fn has_same_settings(&self, other: &Self) -> bool {
         self.is_identified_by(other.fingerprint, &other.summary)
     }
 
@@ -155,7 +154,7 @@ impl StepOutline {
     /// `mixed/reader queue_depth=32`. All the rounds and repeats of a step share a title.
     pub fn title(&self) -> String {
         let mut name = self.name.clone();
-        if let Some(stream) = &self.place.stream {
+        if let Some(stream) = &self.position.stream {
             name += &format!("/{stream}");
         }
         format!("{name} {}", self.point).trim_end().to_owned()
@@ -163,6 +162,6 @@ impl StepOutline {
 
     /// The step's [title](Self::title), followed by its round and its repeat.
     pub fn label(&self) -> String {
-        format!("{}{}", self.title(), self.place)
+        format!("{}{}", self.title(), self.position)
     }
 }

@@ -4,8 +4,7 @@ use std::fmt;
 
 /// Where an expanded step stands among the copies of the same step, apart from its matrix point.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-// RENAME: StepPosition
-pub struct Place {
+pub struct StepPosition {
     /// The number of the repeat, from 1. This is `None` unless the plan is repeated.
     pub repeat: Option<u32>,
     /// The number of the round, from 1. This is `None` outside a `rounds` step.
@@ -13,12 +12,11 @@ pub struct Place {
     /// The name of the stream, if this is one of the streams of a step.
     pub stream: Option<String>,
     /// Whether this is a stream that runs at the same time as the expanded step before it.
-    // RENAME: runs_with_previous
-    pub joins: bool,
+    pub runs_with_previous: bool,
 }
 
 /// Writes the round and the repeat, each after a space.
-impl fmt::Display for Place {
+impl fmt::Display for StepPosition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(round) = self.round {
             write!(f, " round={round}")?;

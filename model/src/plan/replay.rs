@@ -17,9 +17,9 @@ pub const SYNTHETIC_TRACES: [&str; 5] = [
 /// Which trace a step replays, and how.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Replay {
-    pub trace: Trace,
-    pub timing: Timing,
-    pub fit: Fit,
+    pub trace: TraceRef,
+    pub timing: ReplayTiming,
+    pub fit: TraceFit,
     /// The trace's totals. They are all zero until the machine that runs the step has read the
     /// trace.
     pub facts: TraceFacts,
@@ -27,8 +27,7 @@ pub struct Replay {
 
 /// The name and the hash by which a plan refers to a trace.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME: TraceRef
-pub struct Trace {
+pub struct TraceRef {
     /// The name of a built-in trace, or the path as the plan gives it. Only the command line ever
     /// opens that path.
     pub name: String,
@@ -38,8 +37,7 @@ pub struct Trace {
 
 /// When a replay sends each request.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-// RENAME: ReplayTiming
-pub enum Timing {
+pub enum ReplayTiming {
     /// Each request is due at its recorded time.
     #[default]
     Recorded,
@@ -49,8 +47,7 @@ pub enum Timing {
 
 /// What a replay does if its trace has addresses beyond the step's span.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-// RENAME: TraceFit
-pub enum Fit {
+pub enum TraceFit {
     /// Addresses wrap round to the start of the span.
     Wrap,
     /// All addresses are scaled down in proportion.
@@ -77,7 +74,7 @@ pub struct TraceFacts {
     pub duration: Duration,
 }
 
-impl Trace {
+impl TraceRef {
     pub fn is_synthetic(&self) -> bool {
         SYNTHETIC_TRACES.contains(&self.name.as_str())
     }
@@ -92,13 +89,13 @@ impl fmt::Display for Replay {
             write!(f, " ({:.12})", hash.to_string())?;
         }
         f.write_str(match self.timing {
-            Timing::Recorded => " as recorded",
-            Timing::NoIdle => " with no idle time",
+            ReplayTiming::Recorded => " as recorded",
+            ReplayTiming::NoIdle => " with no idle time",
         })?;
         f.write_str(match self.fit {
-            Fit::Wrap => ", wrapped to fit",
-            Fit::Scale => ", scaled to fit",
-            Fit::Error => "",
+            TraceFit::Wrap => ", wrapped to fit",
+            TraceFit::Scale => ", scaled to fit",
+            TraceFit::Error => "",
         })
     }
 }

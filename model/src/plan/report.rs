@@ -81,8 +81,7 @@ impl Metric {
         name_of(&Self::NAMES, self)
     }
 
-    // RENAME: is_lower_better
-    pub fn is_better_low(self) -> bool {
+    pub fn is_lower_better(self) -> bool {
         matches!(
             self,
             Self::MeanLatency
@@ -95,8 +94,7 @@ impl Metric {
 
     /// Computes this metric from a step's measurement. Returns `None` if the step did not measure
     /// it.
-    // RENAME: value_from
-    pub fn of(self, measurement: &Measurement) -> Option<f64> {
+    pub fn value_from(self, measurement: &Measurement) -> Option<f64> {
         let transfers = measurement.tallies.transfers();
         match self {
             Self::Watts => measurement.watts(),

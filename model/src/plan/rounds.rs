@@ -10,8 +10,7 @@ use super::Metric;
 /// The number and size of the rounds of a `rounds` step, and when they may stop.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Rounds {
-    // RENAME: max_rounds
-    pub most: u32,
+    pub max_rounds: u32,
     pub steps_per_round: u32,
     /// The figures that must become steady. Each is the index of a step within a round, and a
     /// metric of that step. If there are none, every round runs.
@@ -20,9 +19,8 @@ pub struct Rounds {
 
 impl Rounds {
     /// The indices of the steps of all the rounds, given the index of the `rounds` step itself.
-    // RENAME: nested_steps
-    pub fn steps_before(&self, rounds_step: u32) -> Range<u32> {
-        let step_count = self.most.saturating_mul(self.steps_per_round);
+    pub fn nested_steps(&self, rounds_step: u32) -> Range<u32> {
+        let step_count = self.max_rounds.saturating_mul(self.steps_per_round);
         rounds_step.saturating_sub(step_count)..rounds_step
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{IoOptions, Place, Point, Rounds};
+use super::{IoOptions, Point, Rounds, StepPosition};
 use crate::drive::EraseMethod;
 use crate::event::Halt;
 use crate::text::name_of;
@@ -13,30 +13,26 @@ use crate::units::{Amount, Extent, Share};
 #[derive(Debug, Clone, PartialEq)]
 pub struct Step {
     pub name: String,
-    pub kind: Kind,
+    pub kind: StepKind,
     pub point: Point,
-    // RENAME: position
-    pub place: Place,
+    pub position: StepPosition,
     /// The keys of the step's point for which it sets its own value, and so ignores the matrix's.
-    // RENAME: overridden_keys
-    pub pinned: Vec<String>,
-    pub action: Action,
+    pub overridden_keys: Vec<String>,
+    pub action: StepAction,
     /// Whether the step needs the drive's write cache on or off. `None` leaves it as it is.
     pub write_cache: Option<bool>,
     /// The name of the power meter to read during the step.
     pub meter: Option<String>,
     /// Whether the run goes on if the drive lacks a TRIM or a write cache setting that the step
     /// needs.
-    // RENAME: skip_if_unsupported
-    pub optional: bool,
+    pub skip_if_unsupported: bool,
     /// The number by which `--shorten` divided the step's duration, if it did.
     pub shortened_by: Option<u32>,
 }
 
 impl Step {
     /// Adds to the reason of `halt` that this step cannot run on the drive of this name.
-    // RENAME: cannot_run_on
-    pub fn blame(&self, drive: &str, halt: Halt) -> Halt {
+    pub fn cannot_run_on(&self, drive: &str, halt: Halt) -> Halt {
         Halt {
             reason: format!("step `{}` cannot run on {drive}: {}", self.name, halt.reason),
             ..halt
@@ -45,22 +41,23 @@ impl Step {
 
     /// Whether the step reads or writes in order, over a span that is the whole drive.
     pub(super) fn is_sequential_over_drive(&self) -> bool {
-        let Action::Transfer(Transfer { access, region, .. }) = &self.action else { return false };
-        matches!(access, Access::Sequential | Access::Sweep)
+        let StepAction::Transfer(Transfer { access, region, .. }) = &self.action else {
+            return false;
+        };
+        matches!(access, Access::Sequential | Access::SinglePass)
             && region.offset.is_zero()
             && region.span.is_none_or(|span| span == Extent::Share(Share::ALL))
     }
 
     /// The shape of the rounds, if this is a `rounds` step.
     pub fn rounds(&self) -> Option<&Rounds> {
-        if let Action::Rounds { rounds, .. } = &self.action { Some(rounds) } else { None }
+        if let StepAction::Rounds { rounds, .. } = &self.action { Some(rounds) } else { None }
     }
 }
 
 /// The kinds of step, which are the values of a plan's `do` key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: StepKind
-pub enum Kind {
+pub enum StepKind {
     SequentialRead,
     SequentialWrite,
     SequentialMixed,
@@ -78,7 +75,7 @@ pub enum Kind {
     Rounds,
 }
 
-impl Kind {
+impl StepKind {
     pub const NAMES: [(&str, Self); 15] = [
         ("sequential-read", Self::SequentialRead),
         ("sequential-write", Self::SequentialWrite),
@@ -117,15 +114,14 @@ impl Kind {
                 Some(Access::Sequential)
             }
             Self::RandomRead | Self::RandomWrite | Self::RandomMixed => Some(Access::Random),
-            Self::Fill | Self::Verify => Some(Access::Sweep),
+            Self::Fill | Self::Verify => Some(Access::SinglePass),
             Self::Trim | Self::Purge | Self::Flush | Self::Idle | Self::Hook | Self::Rounds => None,
             Self::Replay => Some(Access::Trace),
         }
     }
 
     /// The share of this kind of step's I/Os that are reads, or `None` if the plan chooses that.
-    // RENAME: fixed_read_share
-    pub fn reads(self) -> Option<Share> {
+    pub fn fixed_read_share(self) -> Option<Share> {
         match self {
             Self::SequentialMixed | Self::RandomMixed => None,
             Self::SequentialRead | Self::RandomRead | Self::Verify | Self::Replay => {
@@ -141,8 +137,7 @@ impl Kind {
 
 /// What a step does, with the settings that its kind needs.
 #[derive(Debug, Clone, PartialEq)]
-// RENAME: StepAction
-pub enum Action {
+pub enum StepAction {
     /// The step reads, writes or does both.
     Transfer(Transfer),
     Trim(Region),
@@ -151,7 +146,7 @@ pub enum Action {
         method: Option<EraseMethod>,
         timeout: Option<Duration>,
         /// The weaker purges that are allowed, with the preferred one first.
-        fallback: Vec<Fallback>,
+        fallback: Vec<PurgeFallback>,
     },
     Flush,
     Idle(Duration),
@@ -179,7 +174,7 @@ pub struct Transfer {
     pub duration: Option<Duration>,
     /// How much the step reads and writes, unless `duration` ends it first.
     pub bytes: Option<Amount>,
-    pub data: Data,
+    pub data: WriteData,
     /// The step gets a note if it writes less than this many times the drive's capacity.
     pub min_drive_writes: Option<f64>,
     pub options: IoOptions,
@@ -194,8 +189,7 @@ pub enum Access {
     Random,
     /// The step goes through its span in order exactly once, as a `fill` and a `verify` do. The
     /// last block may be short.
-    // RENAME: SinglePass
-    Sweep,
+    SinglePass,
     /// The step takes its addresses from the trace that its [`IoOptions`] name.
     Trace,
 }
@@ -210,14 +204,13 @@ pub struct Region {
 
 /// The data that a step writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: WriteData
-pub enum Data {
+pub enum WriteData {
     Zeros,
     /// Every block is different, and compresses to this share of its size.
     Distinct(Share),
 }
 
-impl Data {
+impl WriteData {
     pub const INCOMPRESSIBLE: Self = Self::Distinct(Share::ALL);
     pub const COMPRESSIBLE: Self = Self::Distinct(Share::percent(10));
 
@@ -232,8 +225,7 @@ impl Data {
 
 /// A weaker purge, for a drive that cannot be erased.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: PurgeFallback
-pub enum Fallback {
+pub enum PurgeFallback {
     /// The whole drive is trimmed.
     Discard,
     /// The whole drive is overwritten with zeros.

@@ -5,23 +5,25 @@
 
 use std::fmt;
 
-use super::{Action, Data, Kind, Region, Step, Transfer};
+use super::{Region, Step, StepAction, StepKind, Transfer, WriteData};
 use crate::units::{self, Share};
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.kind.name())?;
         match &self.action {
-            Action::Transfer(transfer) => write_transfer(f, self, transfer),
-            Action::Trim(region) => region.fmt(f),
-            Action::Rounds { rounds, .. } if rounds.tracked.is_empty() => {
-                write!(f, ", {} of them", rounds.most)
+            StepAction::Transfer(transfer) => write_transfer(f, self, transfer),
+            StepAction::Trim(region) => region.fmt(f),
+            StepAction::Rounds { rounds, .. } if rounds.tracked.is_empty() => {
+                write!(f, ", {} of them", rounds.max_rounds)
             }
-            Action::Rounds { rounds, .. } => write!(f, " until steady, at most {}", rounds.most),
-            Action::Hook(name) => write!(f, " {name}"),
-            Action::Purge { method: Some(method), .. } => write!(f, " by {}", method.name()),
-            Action::Idle(duration) => write!(f, " for {}", units::duration(*duration)),
-            Action::Purge { .. } | Action::Flush => Ok(()),
+            StepAction::Rounds { rounds, .. } => {
+                write!(f, " until steady, at most {}", rounds.max_rounds)
+            }
+            StepAction::Hook(name) => write!(f, " {name}"),
+            StepAction::Purge { method: Some(method), .. } => write!(f, " by {}", method.name()),
+            StepAction::Idle(duration) => write!(f, " for {}", units::format_duration(*duration)),
+            StepAction::Purge { .. } | StepAction::Flush => Ok(()),
         }
     }
 }
@@ -29,15 +31,15 @@ impl fmt::Display for Step {
 fn write_transfer(f: &mut fmt::Formatter<'_>, step: &Step, transfer: &Transfer) -> fmt::Result {
     let blocks = describe_blocks(transfer);
     write!(f, "{}, {blocks} at depth {}", transfer.region, transfer.queue_depth)?;
-    if step.kind.reads().is_none() {
+    if step.kind.fixed_read_share().is_none() {
         write!(f, ", {} reads", transfer.reads)?;
     }
     // Whether a replay writes is not known until its trace has been read.
-    if transfer.reads != Share::ALL || step.kind == Kind::Replay {
+    if transfer.reads != Share::ALL || step.kind == StepKind::Replay {
         write!(f, ", {} data", transfer.data)?;
     }
 
-    match (transfer.duration.map(units::duration), transfer.bytes) {
+    match (transfer.duration.map(units::format_duration), transfer.bytes) {
         (Some(duration), Some(bytes)) => write!(f, ", for {duration} or {bytes}")?,
         (Some(duration), None) => write!(f, ", for {duration}")?,
         (None, Some(bytes)) => write!(f, ", for {bytes}")?,
@@ -45,7 +47,7 @@ fn write_transfer(f: &mut fmt::Formatter<'_>, step: &Step, transfer: &Transfer) 
     }
 
     write!(f, "{}", transfer.options)?;
-    if transfer.options.verifies && step.kind != Kind::Verify {
+    if transfer.options.verifies && step.kind != StepKind::Verify {
         f.write_str(", verifying")?;
     }
     match step.write_cache {
@@ -60,18 +62,18 @@ fn describe_blocks(transfer: &Transfer) -> String {
     if let Some(replay) = &transfer.options.replay {
         return replay.to_string();
     }
-    if transfer.options.mix.is_empty() {
-        return units::size(transfer.block_bytes.into());
+    if transfer.options.block_size_mix.is_empty() {
+        return units::format_size(transfer.block_bytes.into());
     }
 
     let mut sizes = Vec::new();
-    for &(bytes, weight) in &transfer.options.mix {
-        sizes.push(format!("{}:{weight}", units::size(bytes.into())));
+    for &(bytes, weight) in &transfer.options.block_size_mix {
+        sizes.push(format!("{}:{weight}", units::format_size(bytes.into())));
     }
     sizes.join(" ")
 }
 
-impl fmt::Display for Data {
+impl fmt::Display for WriteData {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Zeros => f.write_str("zeros"),

@@ -10,7 +10,7 @@ use crate::selector::Selector;
 pub struct Target {
     /// The drives that may run the plan. This is empty if the plan leaves the choice to the user.
     pub select: Selector,
-    pub count: Count,
+    pub count: DriveCount,
     pub isolate: Isolation,
     /// Whether the drives are all leased at once, and start each step at the same moment.
     pub together: bool,
@@ -24,8 +24,7 @@ pub struct Target {
 
 /// How many of the selected drives run the plan.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: DriveCount
-pub enum Count {
+pub enum DriveCount {
     Exactly(u32),
     All,
 }

@@ -8,26 +8,25 @@
 use std::sync::Arc;
 
 use super::Row;
-use crate::doubt::{Doubt, Doubts, Source};
-use crate::event::Status;
+use crate::doubt::{Doubt, DoubtSource, Doubts};
+use crate::event::StepStatus;
 use crate::note::Note;
-use crate::plan::Kind;
+use crate::plan::StepKind;
 
 impl Doubt {
     /// Makes the doubt that a `note` on `row` casts on a figure.
-    pub fn new(note: &Note, row: &Row, source: Source) -> Self {
+    pub fn new(note: &Note, row: &Row, source: DoubtSource) -> Self {
         Self { code: note.code.clone(), text: note.text.clone(), step: row.step.label(), source }
     }
 }
 
 impl Doubts {
     /// Collects the doubts about any figure that is computed from `rows`.
-    // RENAME: from_rows
-    pub fn of<'a, 'b: 'a>(rows: impl IntoIterator<Item = &'a Row<'b>>) -> Self {
+    pub fn from_rows<'a, 'b: 'a>(rows: impl IntoIterator<Item = &'a Row<'b>>) -> Self {
         let mut doubts = Self::default();
         for row in rows {
             doubts.extend(row.inherited.iter().cloned());
-            doubts.extend(row.notes.iter().map(|note| Doubt::new(note, row, Source::Own)));
+            doubts.extend(row.notes.iter().map(|note| Doubt::new(note, row, DoubtSource::Own)));
         }
         doubts
     }
@@ -47,8 +46,8 @@ pub(super) fn inherit_notes(rows: &mut [Row]) {
     for attempt in rows.chunk_by_mut(Row::is_in_same_attempt) {
         let mut from_earlier_steps = Arc::<[Doubt]>::default();
 
-        for streams in attempt.chunk_by_mut(|_, row| row.step.place.joins) {
-            if streams[0].step.is(Kind::Purge) && streams[0].status == Status::Done {
+        for streams in attempt.chunk_by_mut(|_, row| row.step.position.runs_with_previous) {
+            if streams[0].step.is(StepKind::Purge) && streams[0].status == StepStatus::Done {
                 from_earlier_steps = Arc::default();
             }
 
@@ -77,7 +76,7 @@ fn with_notes_of<'a, 'b: 'a>(
     for row in rows {
         for note in row.notes.iter().filter(|note| note.is_inherited()) {
             if !inherited.iter().any(|known| known.code == note.code && known.text == note.text) {
-                added.push(Doubt::new(note, row, Source::Preparation));
+                added.push(Doubt::new(note, row, DoubtSource::Preparation));
             }
         }
     }
@@ -93,5 +92,8 @@ fn with_notes_of<'a, 'b: 'a>(
 /// Whether the row's step may affect the state that later steps find the drive in. A kind of step
 /// that this version does not know is assumed to.
 fn may_change_drive(row: &Row) -> bool {
-    !matches!(row.step.kind(), Some(Kind::SequentialRead | Kind::RandomRead | Kind::Verify))
+    !matches!(
+        row.step.kind(),
+        Some(StepKind::SequentialRead | StepKind::RandomRead | StepKind::Verify)
+    )
 }

@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 pub use series::Series;
 pub use streams::StreamTotal;
-pub use total::{Rates, Total};
+pub use total::{DirectionTotal, GroupTotal};
 
 use crate::doubt::{Doubt, Doubts};
 use crate::drive::Drive;
-use crate::event::{Cell, Outcome, Status};
+use crate::event::{Outcome, RowId, StepStatus};
 use crate::measurement::Measurement;
 use crate::note::{Note, Validity};
 use crate::plan::StepOutline;
@@ -30,18 +30,17 @@ pub struct Results<'a> {
     /// step, however many members it has.
     pub rows: Vec<Row<'a>>,
     /// The totals of each step. This is empty unless the run's drives run together.
-    pub totals: Vec<Total<'a>>,
+    pub totals: Vec<GroupTotal<'a>>,
 }
 
 /// What one drive measured in one attempt at one step, like the statistics of one job in fio.
 #[derive(Debug)]
 pub struct Row<'a> {
-    // RENAME: id
-    pub cell: Cell,
+    pub id: RowId,
     /// The drive, or `None` while a queued run has not been given one.
     pub drive: Option<&'a Drive>,
     pub step: &'a StepOutline,
-    pub status: Status,
+    pub status: StepStatus,
     /// The row's own notes.
     pub notes: Vec<Note>,
     /// The notes of the steps that prepared the drive. [`Doubts`] combines them with `notes`.
@@ -50,22 +49,18 @@ pub struct Row<'a> {
     pub timeline: Option<&'a StepTimeline>,
     /// Whether no later attempt has replaced this row. A superseded row counts in no finding, total
     /// or gate.
-    // RENAME: is_current
-    pub stands: bool,
+    pub is_current: bool,
     /// Whether the row counts towards its step's figure. A superseded row does not, and nor does a
     /// round that came before the steady-state window.
-    // RENAME: is_counted
-    pub counts: bool,
+    pub is_counted: bool,
     /// Whether the row is in the last round that has run. This is true for a row outside any
     /// rounds.
-    // RENAME: is_latest_round
-    pub is_latest: bool,
+    pub is_latest_round: bool,
 }
 
 impl<'a> Results<'a> {
     /// Derives the rows and totals of `run`, which need not have ended.
-    // RENAME: from_run
-    pub fn of(run: &'a Run) -> Self {
+    pub fn from_run(run: &'a Run) -> Self {
         let mut rows = Vec::new();
         let bays_with_rows = if run.header.is_striped() { 1 } else { run.header.bays };
         for bay in 0..bays_with_rows {
@@ -82,9 +77,9 @@ impl<'a> Results<'a> {
         // Each of the calls above may add notes, so inheritance has to come after them.
         doubts::inherit_notes(&mut rows);
         for total in &mut totals {
-            total.doubts = Doubts::of(total.rows.iter().map(|index| &rows[*index]));
+            total.doubts = Doubts::from_rows(total.row_indices.iter().map(|index| &rows[*index]));
             if run.header.is_striped() {
-                let member_count = run.header.working_bays(total.cell.step);
+                let member_count = run.header.working_bays(total.first_row_id.step);
                 total.drives = run.drives().take(member_count).collect();
             }
         }
@@ -101,20 +96,20 @@ fn add_rows_of_bay<'a>(run: &'a Run, bay: u32, rows: &mut Vec<Row<'a>>) {
         if !outline.runs_in_bay(bay) {
             continue;
         }
-        let current = Cell { bay, step, attempt: part.attempt_at(step) };
-        for (earlier, _) in run.cells.range(Cell { attempt: 1, ..current }..current) {
+        let current = RowId { bay, step, attempt: part.attempt_at(step) };
+        for (earlier, _) in run.step_results.range(RowId { attempt: 1, ..current }..current) {
             rows.push(Row::new(run, *earlier).superseded());
         }
         rows.push(Row::new(run, current));
     }
 
     // The sort is stable, so each attempt's rows stay in the order of their steps.
-    rows[first_row..].sort_by_key(|row| row.cell.attempt);
+    rows[first_row..].sort_by_key(|row| row.id.attempt);
 }
 
 impl<'a> Row<'a> {
-    fn new(run: &'a Run, id: Cell) -> Self {
-        let record = run.cells.get(&id);
+    fn new(run: &'a Run, id: RowId) -> Self {
+        let record = run.step_results.get(&id);
         let has_begun = record.is_some();
         let result = record.and_then(Option::as_deref);
         let attempt_ending = run.part_of(id.bay).ending_of(id.attempt);
@@ -128,53 +123,54 @@ impl<'a> Row<'a> {
                 notes.push(Note::not_completed(reason));
             }
             match ending.outcome {
-                Outcome::Cancelled => Status::Cancelled,
-                _ if has_begun => Status::Interrupted,
-                _ => Status::Skipped,
+                Outcome::Cancelled => StepStatus::Cancelled,
+                _ if has_begun => StepStatus::Interrupted,
+                _ => StepStatus::Skipped,
             }
         } else if has_begun {
-            Status::Running
+            StepStatus::Running
         } else {
-            Status::Pending
+            StepStatus::Pending
         };
 
         Self {
-            cell: id,
-            drive: run.drive(id),
+            id,
+            drive: run.drive_of_row(id),
             step: &run.header.outline.steps[id.step as usize],
             status,
             notes,
             inherited: Arc::default(),
             measurement: result.and_then(|result| result.measurement.as_ref()),
             timeline: run.timelines.get(&id.bay).and_then(|timeline| timeline.steps().get(&id)),
-            stands: true,
-            counts: true,
-            is_latest: true,
+            is_current: true,
+            is_counted: true,
+            is_latest_round: true,
         }
     }
 
     /// Marks the row as replaced by a row of a later attempt.
     fn superseded(mut self) -> Self {
         self.notes.push(Note::superseded());
-        Self { stands: false, counts: false, ..self }
+        Self { is_current: false, is_counted: false, ..self }
     }
 
     /// Whether both rows come from the same attempt on the same drive.
     fn is_in_same_attempt(&self, other: &Self) -> bool {
-        self.cell.bay == other.cell.bay && self.cell.attempt == other.cell.attempt
+        self.id.bay == other.id.bay && self.id.attempt == other.id.attempt
     }
 
     /// The worst validity among the row's own notes. A step that was not completed is invalid.
     pub fn validity(&self) -> Validity {
         match self.status {
-            Status::Done => self.notes.iter().map(Note::validity).max().unwrap_or(Validity::Valid),
+            StepStatus::Done => {
+                self.notes.iter().map(Note::validity).max().unwrap_or(Validity::Valid)
+            }
             _ => Validity::Invalid,
         }
     }
 
     /// The row's measurement, unless the row is [invalid](Validity::Invalid).
-    // RENAME: usable_measurement
-    pub fn trusted(&self) -> Option<&'a Measurement> {
+    pub fn usable_measurement(&self) -> Option<&'a Measurement> {
         if self.validity() == Validity::Invalid { None } else { self.measurement }
     }
 }

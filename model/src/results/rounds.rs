@@ -4,8 +4,8 @@
 //! after all of them, and says how many did run.
 
 use super::Row;
-use crate::event::Status;
-use crate::steady::WINDOW;
+use crate::event::StepStatus;
+use crate::steady::WINDOW_ROUNDS;
 
 /// Drops the rows of rounds that were not needed, and marks the rows that a steady-state figure is
 /// taken from. Those rows also get the notes of their `rounds` step, such as `not-steady`.
@@ -16,10 +16,9 @@ pub(super) fn apply_round_results(rows: &mut Vec<Row>) {
         let (earlier_rows, [rounds_row, ..]) = rows.split_at_mut(index) else { continue };
         let Some(rounds) = &rounds_row.step.rounds else { continue };
 
-        let nested_steps = rounds.steps_before(rounds_row.cell.step);
-        let is_nested = |row: &&Row| {
-            row.is_in_same_attempt(rounds_row) && nested_steps.contains(&row.cell.step)
-        };
+        let nested_steps = rounds.nested_steps(rounds_row.id.step);
+        let is_nested =
+            |row: &&Row| row.is_in_same_attempt(rounds_row) && nested_steps.contains(&row.id.step);
         let first_nested = index - earlier_rows.iter().rev().take_while(is_nested).count();
         let nested_rows = &mut earlier_rows[first_nested..];
 
@@ -30,16 +29,16 @@ pub(super) fn apply_round_results(rows: &mut Vec<Row>) {
         };
 
         for (row, is_needed) in nested_rows.iter_mut().zip(&mut is_needed[first_nested..]) {
-            let round = row.step.place.round.unwrap_or(1);
+            let round = row.step.position.round.unwrap_or(1);
             // Until the `rounds` step has its result, any later round may still be needed.
             *is_needed = result.is_none() || round <= last_round;
-            row.is_latest = round == last_round;
+            row.is_latest_round = round == last_round;
 
-            let is_before_window = round + WINDOW as u32 <= last_round;
+            let is_before_window = round + WINDOW_ROUNDS as u32 <= last_round;
             if is_before_window && !rounds.tracked.is_empty() {
-                row.counts = false;
+                row.is_counted = false;
             }
-            if row.counts && rounds_row.status == Status::Done {
+            if row.is_counted && rounds_row.status == StepStatus::Done {
                 row.notes.extend(rounds_row.notes.iter().cloned());
             }
         }
@@ -52,6 +51,6 @@ pub(super) fn apply_round_results(rows: &mut Vec<Row>) {
 
 /// The number of the last round in which a step has begun, or 1 if none has.
 fn last_round_begun(nested_rows: &[Row]) -> u32 {
-    let has_begun = |row: &&Row| row.measurement.is_some() || row.status == Status::Running;
-    nested_rows.iter().rfind(has_begun).and_then(|row| row.step.place.round).unwrap_or(1)
+    let has_begun = |row: &&Row| row.measurement.is_some() || row.status == StepStatus::Running;
+    nested_rows.iter().rfind(has_begun).and_then(|row| row.step.position.round).unwrap_or(1)
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use super::{Results, Row};
 use crate::doubt::Doubts;
-use crate::estimate::{Estimate, NEGLIGIBLE};
-use crate::event::Status;
+use crate::estimate::{Estimate, NEGLIGIBLE_SHARE};
+use crate::event::StepStatus;
 use crate::measurement::{Latencies, Measurement};
 use crate::note::Note;
 use crate::plan::{Metric, Point};
@@ -40,14 +40,14 @@ impl<'a> Series<'a> {
 
     /// The last row whose step was completed, or the first row if none was.
     pub fn last(&self) -> &'a Row<'a> {
-        self.0.iter().rfind(|row| row.status == Status::Done).unwrap_or(&self.0[0])
+        self.0.iter().rfind(|row| row.status == StepStatus::Done).unwrap_or(&self.0[0])
     }
 
     /// Returns the rows of each repeat. A repeat that the run did not get through is left out.
     pub fn repeats(&self) -> impl Iterator<Item = &[&'a Row<'a>]> {
-        let has_ended = |row: &&Row| matches!(row.status, Status::Done | Status::Failed);
+        let has_ended = |row: &&Row| matches!(row.status, StepStatus::Done | StepStatus::Failed);
         self.0
-            .chunk_by(|a, b| a.step.place.repeat == b.step.place.repeat)
+            .chunk_by(|a, b| a.step.position.repeat == b.step.position.repeat)
             .filter(move |rounds| rounds.iter().all(has_ended))
     }
 
@@ -65,11 +65,11 @@ impl<'a> Series<'a> {
         for rounds in self.repeats() {
             let mut sum = 0.0;
             for row in rounds {
-                sum += metric.of(row.trusted()?)?;
+                sum += metric.value_from(row.usable_measurement()?)?;
             }
             repeat_means.push(sum / rounds.len() as f64);
         }
-        Estimate::of(&repeat_means)
+        Estimate::from_values(&repeat_means)
     }
 
     /// The latency figure for the series' flushes, if it has any. A write is not safe until its
@@ -90,17 +90,17 @@ impl<'a> Series<'a> {
         for rounds in self.repeats() {
             let mut repeat = Latencies::default();
             for row in rounds {
-                let round = latencies_of(row.trusted()?);
+                let round = latencies_of(row.usable_measurement()?);
                 repeat.add(&round.tally, &round.histogram);
             }
             repeat_figures.push(metric.latency_us_from(&repeat)?);
             all.add(&repeat.tally, &repeat.histogram);
         }
-        Some(Estimate::of(&repeat_figures)?.centred_on(metric.latency_us_from(&all)?))
+        Some(Estimate::from_values(&repeat_figures)?.centred_on(metric.latency_us_from(&all)?))
     }
 
     pub fn doubts(&self) -> Doubts {
-        Doubts::of(self.0.iter().copied())
+        Doubts::from_rows(self.0.iter().copied())
     }
 }
 
@@ -109,13 +109,13 @@ impl<'a> Series<'a> {
 fn group_into_series(rows: &[Row]) -> Vec<Vec<usize>> {
     let mut by_key: BTreeMap<SeriesKey, Vec<usize>> = BTreeMap::new();
     for (index, row) in rows.iter().enumerate() {
-        if !row.counts {
+        if !row.is_counted {
             continue;
         }
         let key = SeriesKey {
-            bay: row.cell.bay,
+            bay: row.id.bay,
             step_name: &row.step.name,
-            stream: row.step.place.stream.as_deref(),
+            stream: row.step.position.stream.as_deref(),
             point: &row.step.point,
         };
         by_key.entry(key).or_default().push(index);
@@ -129,7 +129,7 @@ fn group_into_series(rows: &[Row]) -> Vec<Vec<usize>> {
 /// Adds the note `noisy` to the completed rows of each series whose MB/s varies too much between
 /// repeats.
 pub(super) fn note_noisy_repeats(rows: &mut [Row]) {
-    if rows.iter().all(|row| row.step.place.repeat.is_none()) {
+    if rows.iter().all(|row| row.step.position.repeat.is_none()) {
         return;
     }
 
@@ -139,9 +139,9 @@ pub(super) fn note_noisy_repeats(rows: &mut [Row]) {
         let Some(margin) = estimate.margin() else { continue };
 
         let margin_share = margin / estimate.mean;
-        if margin_share > NEGLIGIBLE {
+        if margin_share > NEGLIGIBLE_SHARE {
             for index in indices {
-                if rows[index].status == Status::Done {
+                if rows[index].status == StepStatus::Done {
                     rows[index].notes.push(Note::noisy(margin_share));
                 }
             }

@@ -24,14 +24,16 @@ pub struct StreamTotal<'a> {
 impl Results<'_> {
     /// Returns a total for each step that has several streams which can be added up.
     pub fn stream_totals(&self) -> impl Iterator<Item = StreamTotal<'_>> {
-        Row::by_step(&self.rows).filter_map(StreamTotal::of)
+        Row::by_step(&self.rows).filter_map(StreamTotal::from_rows)
     }
 }
 
 impl<'a> Row<'a> {
     /// Splits `rows` into a slice for each step, which has one row or a row for each stream.
     pub fn by_step(rows: &'a [Self]) -> impl Iterator<Item = &'a [Self]> {
-        rows.chunk_by(|previous, row| row.step.place.joins && row.is_in_same_attempt(previous))
+        rows.chunk_by(|previous, row| {
+            row.step.position.runs_with_previous && row.is_in_same_attempt(previous)
+        })
     }
 }
 
@@ -40,7 +42,7 @@ impl<'a> StreamTotal<'a> {
     /// shared the drive with another's measured time. Those I/Os are in no figure, so a total would
     /// be too low.
     pub fn has_uneven_warmups(rows: &[Row]) -> bool {
-        let streams = rows.iter().filter_map(Row::trusted);
+        let streams = rows.iter().filter_map(Row::usable_measurement);
         let warmups: Vec<_> =
             streams.map(|stream| stream.warmup.unwrap_or_default().length).collect();
         warmups.iter().any(|warmup| *warmup != warmups[0])
@@ -48,8 +50,7 @@ impl<'a> StreamTotal<'a> {
 
     /// Adds up the `rows` of one step. Returns `None` if there is only one stream, if any stream is
     /// invalid, or if their warm-ups differ in length.
-    // RENAME: from_rows
-    pub fn of(rows: &'a [Row<'a>]) -> Option<Self> {
+    pub fn from_rows(rows: &'a [Row<'a>]) -> Option<Self> {
         if rows.len() < 2 || Self::has_uneven_warmups(rows) {
             return None;
         }
@@ -62,7 +63,7 @@ impl<'a> StreamTotal<'a> {
             flush: Latencies::default(),
         };
         for row in rows {
-            let Measurement { elapsed, tallies, histograms, .. } = row.trusted()?;
+            let Measurement { elapsed, tallies, histograms, .. } = row.usable_measurement()?;
             total.elapsed = total.elapsed.max(*elapsed);
             total.read.add(&tallies.read, &histograms.read);
             total.write.add(&tallies.write, &histograms.write);
@@ -77,6 +78,6 @@ impl<'a> StreamTotal<'a> {
     }
 
     pub fn doubts(&self) -> Doubts {
-        Doubts::of(self.rows)
+        Doubts::from_rows(self.rows)
     }
 }

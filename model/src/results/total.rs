@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::Row;
 use crate::doubt::Doubts;
 use crate::drive::Drive;
-use crate::event::{Cell, Status};
+use crate::event::{RowId, StepStatus};
 use crate::histogram::Histogram;
-use crate::measurement::{Latencies, Measurement, Stretch, Tally, mb_per_s};
+use crate::measurement::{Latencies, Measurement, Tally, TransferPeriod, mb_per_s};
 use crate::note::{Note, Validity};
 use crate::plan::StepOutline;
 use crate::run::Run;
@@ -22,35 +22,30 @@ const MIN_OVERLAP_BETWEEN_HOSTS: f64 = 0.9;
 /// The total of the drives that ran one step together. Simulated and real drives are never added
 /// up, so a step that has both has two totals.
 #[derive(Debug)]
-// RENAME: GroupTotal
-pub struct Total<'a> {
-    // RENAME: first_row_id
-    pub cell: Cell,
+pub struct GroupTotal<'a> {
+    pub first_row_id: RowId,
     pub step: &'a StepOutline,
     pub drives: Vec<&'a Drive>,
     /// The indices of the total's rows in [`Results::rows`](super::Results::rows).
-    // RENAME: row_indices
-    pub rows: Vec<usize>,
+    pub row_indices: Vec<usize>,
     /// The worst validity among the total's rows.
     pub validity: Validity,
     pub doubts: Doubts,
     /// Whether the step is in the last round that has run. This is true outside any rounds.
-    // RENAME: is_latest_round
-    pub is_latest: bool,
+    pub is_latest_round: bool,
     /// The share of the step in which all of the drives were working.
     pub overlap: f64,
     /// The time from the first drive's start of the step to the last drive's start.
     pub skew: Option<Duration>,
-    pub read: Option<Rates>,
-    pub write: Option<Rates>,
+    pub read: Option<DirectionTotal>,
+    pub write: Option<DirectionTotal>,
     /// The latencies of the flushes. A flush transfers no data, so it has no rate.
     pub flush: Latencies,
 }
 
 /// The reads, or the writes, of all the drives that ran a step together.
 #[derive(Debug, Default)]
-// RENAME: DirectionTotal
-pub struct Rates {
+pub struct DirectionTotal {
     /// The throughput in the time in which all of the drives were working, if there was such a
     /// time.
     pub mb_per_s: Option<f64>,
@@ -61,7 +56,7 @@ pub struct Rates {
     pub histogram: Histogram,
 }
 
-impl Total<'_> {
+impl GroupTotal<'_> {
     pub fn is_simulated(&self) -> bool {
         self.drives.iter().any(|drive| drive.is_simulated())
     }
@@ -72,7 +67,7 @@ struct DriveShare<'a> {
     drive: &'a Drive,
     measurement: &'a Measurement,
     /// The period in which all the drives of this drive's host were working.
-    overlap: Stretch,
+    overlap: TransferPeriod,
 }
 
 impl<'a> DriveShare<'a> {
@@ -101,10 +96,9 @@ enum DataDirection {
 
 /// Returns the totals of every step. Where the drives of a step hardly overlapped, or one of them
 /// did not finish it, this also adds the note `poor-overlap` to the step's rows.
-pub(super) fn add_up_steps<'a>(run: &Run, rows: &mut [Row<'a>]) -> Vec<Total<'a>> {
-    let group_key =
-        |row: &Row| (row.cell.step, row.cell.attempt, row.drive.map(Drive::is_simulated));
-    let mut current: Vec<usize> = (0..rows.len()).filter(|index| rows[*index].stands).collect();
+pub(super) fn add_up_steps<'a>(run: &Run, rows: &mut [Row<'a>]) -> Vec<GroupTotal<'a>> {
+    let group_key = |row: &Row| (row.id.step, row.id.attempt, row.drive.map(Drive::is_simulated));
+    let mut current: Vec<usize> = (0..rows.len()).filter(|index| rows[*index].is_current).collect();
     current.sort_by_key(|index| group_key(&rows[*index]));
     let groups: Vec<_> =
         current.chunk_by(|a, b| group_key(&rows[*a]) == group_key(&rows[*b])).collect();
@@ -124,9 +118,9 @@ fn add_up_step<'a>(
     run: &Run,
     all_rows: &mut [Row<'a>],
     row_indices: &[usize],
-) -> Option<Total<'a>> {
+) -> Option<GroupTotal<'a>> {
     let rows: Vec<&Row<'a>> = row_indices.iter().map(|index| &all_rows[*index]).collect();
-    if rows.iter().any(|row| matches!(row.status, Status::Pending | Status::Running)) {
+    if rows.iter().any(|row| matches!(row.status, StepStatus::Pending | StepStatus::Running)) {
         return None;
     }
     let shares: Vec<_> = rows.iter().filter_map(|row| DriveShare::from_row(row)).collect();
@@ -134,7 +128,7 @@ fn add_up_step<'a>(
 
     if let Some(note) = overlap_note(run, &rows, timing.overlap) {
         for index in row_indices {
-            if all_rows[*index].status == Status::Done {
+            if all_rows[*index].status == StepStatus::Done {
                 all_rows[*index].notes.push(note.clone());
             }
         }
@@ -146,15 +140,15 @@ fn add_up_step<'a>(
     }
 
     let first_row = &all_rows[row_indices[0]];
-    Some(Total {
-        cell: first_row.cell,
+    Some(GroupTotal {
+        first_row_id: first_row.id,
         step: first_row.step,
         drives: shares.iter().map(|share| share.drive).collect(),
-        rows: row_indices.to_vec(),
+        row_indices: row_indices.to_vec(),
         validity: row_indices.iter().map(|index| all_rows[*index].validity()).max()?,
         // The caller fills these in once the rows have inherited their notes.
         doubts: Doubts::default(),
-        is_latest: first_row.is_latest,
+        is_latest_round: first_row.is_latest_round,
         overlap: timing.overlap,
         skew: timing.skew,
         read: add_up_direction(&shares, DataDirection::Read, &timing),
@@ -179,7 +173,7 @@ fn group_timing(run: &Run, rows: &[&Row], shares: &[DriveShare]) -> Option<Group
     }
 
     let step_s = step_length.max(Duration::from_nanos(1)).as_secs_f64();
-    let skew_within_hosts = shares.iter().filter_map(|share| share.measurement.lead).max();
+    let skew_within_hosts = shares.iter().filter_map(|share| share.measurement.head_start).max();
     Some(GroupTiming {
         overlap: (common_time.as_secs_f64() / step_s).min(1.0),
         can_add_rates: !run.header.spans_hosts()
@@ -190,7 +184,7 @@ fn group_timing(run: &Run, rows: &[&Row], shares: &[DriveShare]) -> Option<Group
 
 /// Returns a note if the drives of `rows` did not really run their step together.
 fn overlap_note(run: &Run, rows: &[&Row], overlap: f64) -> Option<Note> {
-    if rows.iter().any(|row| row.status != Status::Done) || is_a_row_missing(run, rows) {
+    if rows.iter().any(|row| row.status != StepStatus::Done) || is_a_row_missing(run, rows) {
         Some(Note::bay_missing())
     } else if overlap < MIN_OVERLAP {
         Some(Note::poor_overlap(overlap))
@@ -204,8 +198,8 @@ fn add_up_direction(
     shares: &[DriveShare],
     direction: DataDirection,
     timing: &GroupTiming,
-) -> Option<Rates> {
-    let mut total = Rates::default();
+) -> Option<DirectionTotal> {
+    let mut total = DirectionTotal::default();
     let mut rates_in_overlap = Vec::new();
     for DriveShare { measurement, overlap, .. } in shares {
         let Measurement { elapsed, tallies, histograms, .. } = measurement;
@@ -236,7 +230,7 @@ fn is_a_row_missing(run: &Run, rows: &[&Row]) -> bool {
         return false;
     }
     let is_simulated = rows[0].drive.is_some_and(Drive::is_simulated);
-    let working = run.drives().take(run.header.working_bays(rows[0].cell.step));
+    let working = run.drives().take(run.header.working_bays(rows[0].id.step));
     rows.len() < working.filter(|drive| drive.is_simulated() == is_simulated).count()
 }
 
@@ -248,11 +242,14 @@ fn skew_between_hosts(run: &Run, rows: &[&Row]) -> Option<Duration> {
     }
 
     // The streams of a step share one barrier, which is recorded under the first of them.
-    let step = rows[0].cell.step;
-    let barrier_step = run.header.outline.turns().find(|streams| streams.contains(&step))?.start;
+    let step = rows[0].id.step;
+    let barrier_step =
+        run.header.outline.stream_groups().find(|streams| streams.contains(&step))?.start;
     let barrier_times: Vec<_> = rows
         .iter()
-        .filter_map(|row| run.part_of(row.cell.bay).releases.get(&(row.cell.attempt, barrier_step)))
+        .filter_map(|row| {
+            run.part_of(row.id.bay).barrier_times.get(&(row.id.attempt, barrier_step))
+        })
         .copied()
         .collect();
 

@@ -10,14 +10,14 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 pub use part::{Part, PartRetry};
-pub use summary::{State, Summary};
+pub use summary::{RunState, RunSummary};
 
 use crate::damage::Damage;
 use crate::drive::Drive;
-use crate::event::{Cell, Ending, StepResult};
-use crate::gate_result::Answer;
+use crate::event::{Ending, RowId, StepResult};
+use crate::gate_result::GateResult;
 use crate::header::Header;
-use crate::health::Checkup;
+use crate::health::HealthReading;
 use crate::ids::PartId;
 use crate::timeline::Timeline;
 
@@ -30,19 +30,16 @@ pub struct Run {
     pub header: Header,
     pub parts: Vec<Part>,
     /// Each step that has begun on a drive, with its result if it has ended.
-    // RENAME: step_results
-    pub cells: BTreeMap<Cell, Option<Box<StepResult>>>,
+    pub step_results: BTreeMap<RowId, Option<Box<StepResult>>>,
     /// Each bay's timeline. This is empty unless the reader asked the store for the timelines, or
     /// applied the run's samples.
     pub timelines: BTreeMap<u32, Timeline>,
     /// What the store has lost of the data that the reader asked for.
     pub damage: Vec<Damage>,
-    // RENAME: health_readings
-    pub checkups: Vec<Checkup>,
+    pub health_readings: Vec<HealthReading>,
     /// The results of the gates so far. The gates of drives that run apart are checked as each
     /// drive ends, and those of drives that run together once all of them have ended.
-    // RENAME: gate_results
-    pub answers: Vec<Answer>,
+    pub gate_results: Vec<GateResult>,
     /// Why each failed drive failed, by its bay. A part's ending cannot be used for this: it may
     /// come days later, names only one drive, and does not mention the failure if the agent died.
     pub(crate) failed_bays: BTreeMap<u32, String>,
@@ -53,15 +50,15 @@ pub struct Run {
 impl Run {
     /// Makes a run in which nothing has happened yet.
     pub fn new(header: Header) -> Self {
-        let parts = vec![Part::default(); header.parts() as usize];
+        let parts = vec![Part::default(); header.part_count() as usize];
         Self {
             header,
             parts,
-            cells: BTreeMap::new(),
+            step_results: BTreeMap::new(),
             timelines: BTreeMap::new(),
             damage: Vec::new(),
-            checkups: Vec::new(),
-            answers: Vec::new(),
+            health_readings: Vec::new(),
+            gate_results: Vec::new(),
             failed_bays: BTreeMap::new(),
             volumes: Vec::new(),
         }
@@ -79,8 +76,7 @@ impl Run {
 
     /// The drive that a row is about, or `None` until drives have been assigned. In a striped run,
     /// this is the volume that runs the row's step.
-    // RENAME: drive_of_row
-    pub fn drive(&self, row_id: Cell) -> Option<&Drive> {
+    pub fn drive_of_row(&self, row_id: RowId) -> Option<&Drive> {
         if self.header.is_striped() {
             return self.volumes.get(self.header.working_bays(row_id.step) - 1);
         }
@@ -105,10 +101,9 @@ impl Run {
     }
 
     /// Returns each drive whose health was read, with its readings in the order that they came.
-    // RENAME: health_histories
-    pub fn histories(&self) -> impl Iterator<Item = (&Drive, Vec<&Checkup>)> {
+    pub fn health_histories(&self) -> impl Iterator<Item = (&Drive, Vec<&HealthReading>)> {
         let mut by_bay: BTreeMap<u32, Vec<_>> = BTreeMap::new();
-        for reading in &self.checkups {
+        for reading in &self.health_readings {
             by_bay.entry(reading.bay).or_default().push(reading);
         }
         by_bay.into_iter().filter_map(|(bay, readings)| Some((self.drive_in(bay)?, readings)))

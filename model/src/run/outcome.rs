@@ -26,7 +26,7 @@ impl Run {
             return Outcome::DriveFailed;
         }
         let part_outcomes = self.endings().map(|ending| ending.outcome);
-        let gate_outcomes = self.answers.iter().map(|gate| gate.outcome);
+        let gate_outcomes = self.gate_results.iter().map(|gate| gate.outcome);
         part_outcomes.chain(gate_outcomes).max().unwrap_or(Outcome::Passed)
     }
 
@@ -37,11 +37,11 @@ impl Run {
         if self.drive_failure(bay).is_some() {
             return Some(Outcome::DriveFailed);
         }
-        if self.is_bystander(bay) {
+        if self.only_neighbour_failed(bay) {
             worst = Outcome::Unproven;
         }
 
-        for gate in &self.answers {
+        for gate in &self.gate_results {
             if gate.bay == self.bay_with_rows(bay) {
                 worst = worst.max(gate.outcome);
             }
@@ -51,8 +51,7 @@ impl Run {
 
     /// Whether the part of `bay` ended as failed only because another of its drives failed. A part
     /// has one ending, so nothing says whether this bay's drive would have passed.
-    // RENAME: only_neighbour_failed
-    pub fn is_bystander(&self, bay: u32) -> bool {
+    pub fn only_neighbour_failed(&self, bay: u32) -> bool {
         let bays_of_part = self.header.bays_of(self.header.part_of(bay));
         self.failed_ending(bay).is_some()
             && self.drive_failure(bay).is_none()
@@ -103,7 +102,7 @@ impl Run {
             }
         }
 
-        let any_gate_has = |outcome| self.answers.iter().any(|gate| gate.outcome == outcome);
+        let any_gate_has = |outcome| self.gate_results.iter().any(|gate| gate.outcome == outcome);
         if any_gate_has(Outcome::GateFailed) {
             reasons.push((Outcome::GateFailed, "a gate failed"));
         }

@@ -15,21 +15,16 @@ pub struct Part {
     pub started: Option<SystemTime>,
     pub ending: Option<Ending>,
     /// Each retry so far, with the earliest first.
-    // RENAME: retries
-    pub setbacks: Vec<PartRetry>,
+    pub retries: Vec<PartRetry>,
     /// The last step that the attempt has begun.
-    // RENAME: last_started_step
-    pub reached: u32,
+    pub last_started_step: u32,
     /// The last step for which the attempt has reached the barrier between hosts.
-    // RENAME: last_barrier_step
-    pub arrived: Option<u32>,
+    pub last_barrier_step: Option<u32>,
     /// The last step that the attempt has asked its group to run. This falls behind
     /// `last_barrier_step` while the part's own drives are steady, and need no more rounds.
-    // RENAME: last_needed_step
-    pub needs: Option<u32>,
+    pub last_needed_step: Option<u32>,
     /// When the part passed the barrier between hosts, by attempt and step.
-    // RENAME: barrier_times
-    pub releases: BTreeMap<(u32, u32), SystemTime>,
+    pub barrier_times: BTreeMap<(u32, u32), SystemTime>,
 }
 
 /// The change from one attempt at a part to the next.
@@ -44,17 +39,17 @@ pub struct PartRetry {
 impl Part {
     /// The number of the latest attempt, from 1.
     pub fn attempt(&self) -> u32 {
-        self.setbacks.len() as u32 + 1
+        self.retries.len() as u32 + 1
     }
 
     /// The step from which the latest attempt starts.
     pub fn first_step(&self) -> u32 {
-        self.setbacks.last().map_or(0, |retry| retry.first_step)
+        self.retries.last().map_or(0, |retry| retry.first_step)
     }
 
     /// The attempt whose result counts for `step`, which is the latest one that includes the step.
     pub fn attempt_at(&self, step: u32) -> u32 {
-        match self.setbacks.iter().rposition(|retry| retry.first_step <= step) {
+        match self.retries.iter().rposition(|retry| retry.first_step <= step) {
             // The retry at index 0 starts attempt 2.
             Some(index) => index as u32 + 2,
             None => 1,
@@ -63,7 +58,7 @@ impl Part {
 
     /// How the attempt with this number ended, or `None` if it has not ended.
     pub fn ending_of(&self, attempt: u32) -> Option<&Ending> {
-        match self.setbacks.get(attempt as usize - 1) {
+        match self.retries.get(attempt as usize - 1) {
             Some(retry) => retry.earlier_ending.as_ref(),
             None => self.ending.as_ref(),
         }
@@ -79,10 +74,10 @@ impl Part {
 
     /// Queues the part again, for an attempt that starts from `first_step`.
     pub(crate) fn retry_from(&mut self, first_step: u32) {
-        self.setbacks.push(PartRetry { earlier_ending: self.ending.take(), first_step });
+        self.retries.push(PartRetry { earlier_ending: self.ending.take(), first_step });
         self.started = None;
-        self.reached = first_step;
-        self.arrived = None;
-        self.needs = None;
+        self.last_started_step = first_step;
+        self.last_barrier_step = None;
+        self.last_needed_step = None;
     }
 }

@@ -9,8 +9,7 @@ use crate::ids::RunId;
 
 /// How far a run has got.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: RunState
-pub enum State {
+pub enum RunState {
     /// No part has started yet.
     Queued,
     /// A part has started, and not all of them have ended.
@@ -21,7 +20,7 @@ pub enum State {
     Cancelled,
 }
 
-impl State {
+impl RunState {
     pub fn name(self) -> &'static str {
         match self {
             Self::Queued => "queued",
@@ -34,13 +33,12 @@ impl State {
 
 /// One run's line in a list of runs.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME: RunSummary
-pub struct Summary {
+pub struct RunSummary {
     pub id: RunId,
     /// The name of the run's plan.
     pub plan: String,
     pub submitted: SystemTime,
-    pub state: State,
+    pub state: RunState,
     pub outcome: Option<Outcome>,
     /// The run's [failure](Run::failure), which is known before its outcome is.
     pub failure: Option<Outcome>,
@@ -60,25 +58,29 @@ pub struct Summary {
     pub waiting: Option<String>,
 }
 
-impl Summary {
+impl RunSummary {
     pub const MAX_DRIVES: usize = 8;
 }
 
 impl Run {
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> RunState {
         if self.ended().is_none() {
             // A part that waits for a retry has no start time, but the run has begun.
             let has_begun = |part: &Part| part.started.is_some() || part.attempt() > 1;
-            return if self.parts.iter().any(has_begun) { State::Running } else { State::Queued };
+            return if self.parts.iter().any(has_begun) {
+                RunState::Running
+            } else {
+                RunState::Queued
+            };
         }
 
         let was_cancelled = self.endings().any(|ending| ending.outcome == Outcome::Cancelled);
-        if was_cancelled { State::Cancelled } else { State::Finished }
+        if was_cancelled { RunState::Cancelled } else { RunState::Finished }
     }
 
-    pub fn summary(&self) -> Summary {
+    pub fn summary(&self) -> RunSummary {
         let reasons = self.reasons();
-        Summary {
+        RunSummary {
             id: self.header.id,
             plan: self.header.outline.name.clone(),
             submitted: self.header.submitted,
@@ -88,10 +90,10 @@ impl Run {
             ended: self.ended(),
             reason: reasons.first().map(ToString::to_string),
             more_reasons: reasons.len().saturating_sub(1) as u32,
-            drives: self.drives().take(Summary::MAX_DRIVES).map(Drive::address).collect(),
+            drives: self.drives().take(RunSummary::MAX_DRIVES).map(Drive::address).collect(),
             bays: self.header.bays,
-            submitter: self.header.terms.submitter.clone(),
-            priority: self.header.terms.priority,
+            submitter: self.header.queue_options.submitter.clone(),
+            priority: self.header.queue_options.priority,
             waiting: None,
             simulated: self.drives().any(Drive::is_simulated),
         }

@@ -1,9 +1,9 @@
 //! Copies the notes of a weak purge, a skipped TRIM or a shortened step to the later steps of their
 //! chain. A chain is the steps from one purge to the next.
 
-use super::{Task, Work};
+use super::{Task, TaskAction};
 use crate::note::Note;
-use crate::plan::{Kind, Step};
+use crate::plan::{Step, StepKind};
 
 /// The notes that every further task of the current chain gets.
 ///
@@ -27,7 +27,7 @@ impl ChainNotes {
 
     /// Gives `task` the notes of its chain, and records any note that it adds to the chain.
     pub fn apply_to(&mut self, step: &Step, task: &mut Task) {
-        if task.purges {
+        if task.is_purge {
             *self = Self::default();
             // A purge has notes only if it is weaker than an erase, and the first one says so.
             if let Some(caveat) = task.notes.first() {
@@ -35,18 +35,18 @@ impl ChainNotes {
             }
             return;
         }
-        if task.work == Work::Skip && task.notes.iter().any(is_skipped_trim) {
+        if task.action == TaskAction::Skip && task.notes.iter().any(is_skipped_trim) {
             self.add(Note::trim_skipped());
             self.has_unmeasured_trim = true;
             return;
         }
-        if !task.work.runs() {
+        if !task.action.runs() {
             return;
         }
 
         // The first measurement after a TRIM is there to show the effect of that TRIM. Without the
         // TRIM, that step is invalid at all of its points. Later steps only get a caveat.
-        if step.kind.is_workload() || step.kind == Kind::Replay {
+        if step.kind.is_workload() || step.kind == StepKind::Replay {
             if self.has_unmeasured_trim {
                 self.has_unmeasured_trim = false;
                 self.step_measuring_trim = Some(step.name.clone());

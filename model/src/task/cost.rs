@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
-use super::{Load, Task, Work};
+use super::{Load, Task, TaskAction};
 use crate::drive::{Drive, Medium};
-use crate::plan::{Access, Outline, Replay, Timing};
-use crate::steady::WINDOW;
+use crate::plan::{Access, Outline, Replay, ReplayTiming};
+use crate::steady::WINDOW_ROUNDS;
 
 /// The queue depth from which a drive is assumed to reach its full IOPS.
 const SATURATING_DEPTH: f64 = 4.0;
@@ -16,61 +16,51 @@ const SEQUENTIAL_SPEEDUP: f64 = 2.0;
 
 /// What a plan will cost one drive.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-// RENAME: PlanCost
-pub struct Cost {
+pub struct PlanCost {
     /// Whether any of the drive's data may be overwritten or discarded.
-    // RENAME: destroys_data
-    pub destroys: bool,
+    pub destroys_data: bool,
     /// The bytes that will be written by the steps which have no duration.
-    // RENAME: fixed_write_bytes
-    pub sized_bytes: u64,
+    pub fixed_write_bytes: u64,
     /// The sum of the steps' durations and warm-ups.
-    // RENAME: fixed_duration
-    pub timed: Duration,
+    pub fixed_duration: Duration,
     /// The estimate for the whole plan, if every `rounds` step is steady as early as it can be.
-    // RENAME: min
-    pub least: Guess,
+    pub min: CostEstimate,
     /// The estimate for the whole plan, if no `rounds` step ever becomes steady.
-    // RENAME: max
-    pub most: Guess,
+    pub max: CostEstimate,
 }
 
 /// An estimate of how much some steps will write, and how long they will take.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-// RENAME: CostEstimate
-pub struct Guess {
-    // RENAME: write_bytes
-    pub bytes: f64,
+pub struct CostEstimate {
+    pub write_bytes: f64,
     pub seconds: f64,
 }
 
-impl Guess {
+impl CostEstimate {
     /// Adds a step that runs after these.
     fn add(&mut self, other: Self) {
-        self.bytes += other.bytes;
+        self.write_bytes += other.write_bytes;
         self.seconds += other.seconds;
     }
 
     /// Adds a stream that runs at the same time as these.
     fn add_concurrent(&mut self, other: Self) {
-        self.bytes += other.bytes;
+        self.write_bytes += other.write_bytes;
         self.seconds = self.seconds.max(other.seconds);
     }
 }
 
 /// The speed that a drive of some kind typically sustains.
 #[derive(Debug, Clone, Copy, PartialEq)]
-// RENAME: TypicalSpeed
-pub struct Pace {
+pub struct TypicalSpeed {
     pub mb_per_s: f64,
     /// The IOPS of random I/O with a deep queue. A queue depth of 1 is taken to give a quarter of
     /// it.
     pub iops: f64,
 }
 
-impl Pace {
-    // RENAME: for_drive
-    pub fn of(drive: &Drive) -> Self {
+impl TypicalSpeed {
+    pub fn for_drive(drive: &Drive) -> Self {
         match (drive.medium, drive.bus.as_deref()) {
             (Medium::Device, Some("nvme")) => Self { mb_per_s: 1500.0, iops: 100_000.0 },
             (Medium::Device, Some("usb")) => Self { mb_per_s: 200.0, iops: 10_000.0 },
@@ -79,22 +69,24 @@ impl Pace {
         }
     }
 
-    fn estimate_task(self, task: &Task) -> Guess {
-        match &task.work {
-            Work::Transfer(load) => match &load.options.replay {
+    fn estimate_task(self, task: &Task) -> CostEstimate {
+        match &task.action {
+            TaskAction::Transfer(load) => match &load.options.replay {
                 Some(replay) => self.estimate_replay(replay, load.duration),
                 None => self.estimate_load(load),
             },
-            Work::Idle(duration) => Guess { bytes: 0.0, seconds: duration.as_secs_f64() },
-            _ => Guess::default(),
+            TaskAction::Idle(duration) => {
+                CostEstimate { write_bytes: 0.0, seconds: duration.as_secs_f64() }
+            }
+            _ => CostEstimate::default(),
         }
     }
 
-    fn estimate_replay(self, replay: &Replay, time_limit: Option<Duration>) -> Guess {
+    fn estimate_replay(self, replay: &Replay, time_limit: Option<Duration>) -> CostEstimate {
         let facts = replay.facts;
         let transfer_s = (facts.read_bytes + facts.write_bytes) as f64 / 1e6 / self.mb_per_s;
         let mut whole_trace_s = transfer_s + facts.requests as f64 / self.iops;
-        if replay.timing == Timing::Recorded {
+        if replay.timing == ReplayTiming::Recorded {
             whole_trace_s = whole_trace_s.max(facts.duration.as_secs_f64());
         }
 
@@ -102,10 +94,10 @@ impl Pace {
         if let Some(time_limit) = time_limit {
             seconds = seconds.min(time_limit.as_secs_f64());
         }
-        Guess { bytes: facts.write_bytes as f64 * seconds / whole_trace_s, seconds }
+        CostEstimate { write_bytes: facts.write_bytes as f64 * seconds / whole_trace_s, seconds }
     }
 
-    fn estimate_load(self, load: &Load) -> Guess {
+    fn estimate_load(self, load: &Load) -> CostEstimate {
         let block_bytes = load.mean_block_bytes();
         let depth = f64::from(load.queue_depth * load.options.workers);
         let mut iops = self.iops * (depth / SATURATING_DEPTH).min(1.0);
@@ -125,19 +117,18 @@ impl Pace {
         seconds += load.options.warmup.unwrap_or_default().as_secs_f64();
 
         let write_share = 1.0 - load.reads.of(1_000_000) as f64 / 1e6;
-        Guess { bytes: seconds * bytes_per_s * write_share, seconds }
+        CostEstimate { write_bytes: seconds * bytes_per_s * write_share, seconds }
     }
 }
 
-impl Cost {
+impl PlanCost {
     /// Works out the cost of `tasks`, which are the steps of `outline` fitted to one drive.
-    // RENAME: estimate
-    pub fn of(outline: &Outline, tasks: &[Task], speed: Pace) -> Self {
+    pub fn estimate(outline: &Outline, tasks: &[Task], speed: TypicalSpeed) -> Self {
         let mut cost = Self::default();
         let mut rounds_may_end_early = false;
 
         // A `rounds` step comes after its rounds, so going backwards meets it before them.
-        let stream_groups: Vec<_> = outline.turns().collect();
+        let stream_groups: Vec<_> = outline.stream_groups().collect();
         for steps in stream_groups.into_iter().rev() {
             let step = &outline.steps[steps.start as usize];
             let streams = &tasks[steps.start as usize..steps.end as usize];
@@ -145,20 +136,22 @@ impl Cost {
                 rounds_may_end_early = !rounds.tracked.is_empty();
             }
 
-            let mut estimate = Guess::default();
+            let mut estimate = CostEstimate::default();
             for task in streams {
-                cost.destroys |= may_destroy_data(task);
-                cost.sized_bytes = cost.sized_bytes.saturating_add(fixed_write_bytes(task));
+                cost.destroys_data |= may_destroy_data(task);
+                cost.fixed_write_bytes =
+                    cost.fixed_write_bytes.saturating_add(fixed_write_bytes(task));
                 estimate.add_concurrent(speed.estimate_task(task));
             }
-            cost.timed += streams.iter().map(fixed_duration).max().unwrap_or_default();
+            cost.fixed_duration += streams.iter().map(fixed_duration).max().unwrap_or_default();
 
-            cost.most.add(estimate);
+            cost.max.add(estimate);
             // A drive cannot be steady until it has run enough rounds to fill the window.
-            let is_after_window = step.place.round.is_some_and(|round| round > WINDOW as u32);
+            let is_after_window =
+                step.position.round.is_some_and(|round| round > WINDOW_ROUNDS as u32);
             let may_be_skipped = rounds_may_end_early && is_after_window;
             if !may_be_skipped {
-                cost.least.add(estimate);
+                cost.min.add(estimate);
             }
         }
         cost
@@ -167,7 +160,7 @@ impl Cost {
 
 /// Whether `task` may change the drive's data. A hook may do anything to the drive.
 fn may_destroy_data(task: &Task) -> bool {
-    task.changes_drive() || matches!(task.work, Work::Hook(_))
+    task.changes_drive() || matches!(task.action, TaskAction::Hook(_))
 }
 
 /// The bytes that `task` will write if they do not depend on the drive's speed, or else 0.
@@ -185,11 +178,11 @@ fn fixed_write_bytes(task: &Task) -> u64 {
 
 /// The part of the time of `task` that its plan sets.
 fn fixed_duration(task: &Task) -> Duration {
-    match &task.work {
-        Work::Transfer(load) => {
+    match &task.action {
+        TaskAction::Transfer(load) => {
             load.options.warmup.unwrap_or_default() + load.duration.unwrap_or_default()
         }
-        Work::Idle(duration) => *duration,
+        TaskAction::Idle(duration) => *duration,
         _ => Duration::ZERO,
     }
 }

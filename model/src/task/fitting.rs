@@ -4,11 +4,11 @@
 use super::chain::ChainNotes;
 use super::load::{MAPPING_UNIT_BYTES, locate};
 use super::purge::fit_purge;
-use super::{Load, Task, Work};
+use super::{Load, Task, TaskAction};
 use crate::drive::{Drive, Medium, StripeSet};
 use crate::event::{Halt, Outcome};
 use crate::note::Note;
-use crate::plan::{Action, Kind, Metric, Plan, ReportKind, Rounds, Step, Transfer};
+use crate::plan::{Metric, Plan, ReportKind, Rounds, Step, StepAction, StepKind, Transfer};
 
 /// Fits `plan` to the `drive` in `bay`, in a run that has `bay_count` bays. Returns a task for each
 /// step.
@@ -36,19 +36,19 @@ fn fit_steps<'a>(
     bay_count: u32,
     drive_for: impl Fn(&Step) -> &'a Drive,
 ) -> Result<Vec<Task>, Halt> {
-    let at_step = |step: &Step, halt: Halt| step.blame(&drive_for(step).name, halt);
+    let at_step = |step: &Step, halt: Halt| step.cannot_run_on(&drive_for(step).name, halt);
 
     let mut chain_notes = ChainNotes::default();
     let mut tasks = Vec::new();
     for step in &plan.steps {
         let drive = drive_for(step);
         let mut task = match step.point.bays() {
-            Some(wanted) if bay >= wanted => Task::new(Work::SitOut),
+            Some(wanted) if bay >= wanted => Task::new(TaskAction::NotForThisBay),
             Some(wanted) if wanted > bay_count => Task::skip(Note::too_few_bays(wanted, bay_count)),
             _ => fit_action(step, drive).map_err(|halt| at_step(step, halt))?,
         };
         task.capacity_bytes = drive.capacity_bytes;
-        task.profiled = is_in_cliff_report(plan, step);
+        task.needs_profile = is_in_cliff_report(plan, step);
         if !drive.has_built_in_meter() {
             task.meter.clone_from(&step.meter);
         }
@@ -63,9 +63,9 @@ fn fit_steps<'a>(
 
     for (index, step) in plan.steps.iter().enumerate() {
         if let Some(rounds) = step.rounds()
-            && tasks[index].work == Work::Rounds
+            && tasks[index].action == TaskAction::Rounds
         {
-            let first_nested = rounds.steps_before(index as u32).start as usize;
+            let first_nested = rounds.nested_steps(index as u32).start as usize;
             check_tracked_figures(rounds, &tasks[first_nested..], drive_for(step))
                 .map_err(|halt| at_step(step, halt))?;
         }
@@ -87,34 +87,36 @@ fn add_notes(step: &Step, drive: &Drive, chain_notes: &mut ChainNotes, task: &mu
     }
     chain_notes.apply_to(step, task);
 
-    for key in &step.pinned {
+    for key in &step.overridden_keys {
         task.notes.push(Note::point_overridden(key));
     }
-    if drive.medium == Medium::File && task.work.runs() {
+    if drive.medium == Medium::File && task.action.runs() {
         task.notes.push(Note::file_backed());
     }
 }
 
 fn fit_action(step: &Step, drive: &Drive) -> Result<Task, Halt> {
     match &step.action {
-        Action::Transfer(transfer) => fit_transfer(step, transfer, drive),
-        Action::Trim(region) if drive.can_trim => {
+        StepAction::Transfer(transfer) => fit_transfer(step, transfer, drive),
+        StepAction::Trim(region) if drive.can_trim => {
             let (range, notes) = locate(region, drive, MAPPING_UNIT_BYTES)?;
-            Ok(Task { notes, ..Task::new(Work::Trim(range)) })
+            Ok(Task { notes, ..Task::new(TaskAction::Trim(range)) })
         }
-        Action::Trim(_) if step.optional => Ok(Task::skip(Note::trim_skipped())),
-        Action::Trim(_) => Err(Halt::new(
+        StepAction::Trim(_) if step.skip_if_unsupported => Ok(Task::skip(Note::trim_skipped())),
+        StepAction::Trim(_) => Err(Halt::new(
             Outcome::Refused,
             "the drive has no TRIM; to go on without it, add if_unsupported = \"skip\"",
         )),
-        Action::Purge { method, timeout, fallback } => {
+        StepAction::Purge { method, timeout, fallback } => {
             fit_purge(*method, *timeout, fallback, drive)
         }
-        Action::Hook(name) if drive.runs_hooks() => Ok(Task::new(Work::Hook(name.clone()))),
-        Action::Hook(_) => Ok(Task::skip(Note::hook_skipped())),
-        Action::Rounds { .. } => Ok(Task::new(Work::Rounds)),
-        Action::Flush => Ok(Task::new(Work::Flush)),
-        Action::Idle(duration) => Ok(Task::new(Work::Idle(*duration))),
+        StepAction::Hook(name) if drive.runs_hooks() => {
+            Ok(Task::new(TaskAction::Hook(name.clone())))
+        }
+        StepAction::Hook(_) => Ok(Task::skip(Note::hook_skipped())),
+        StepAction::Rounds { .. } => Ok(Task::new(TaskAction::Rounds)),
+        StepAction::Flush => Ok(Task::new(TaskAction::Flush)),
+        StepAction::Idle(duration) => Ok(Task::new(TaskAction::Idle(*duration))),
     }
 }
 
@@ -133,12 +135,12 @@ fn fit_transfer(step: &Step, transfer: &Transfer, drive: &Drive) -> Result<Task,
     }
 
     let (load, notes) = Load::fit(transfer, drive)?;
-    let mut task = Task { notes, ..Task::new(Work::Transfer(load)) };
+    let mut task = Task { notes, ..Task::new(TaskAction::Transfer(load)) };
 
     match step.write_cache {
         None => {}
         Some(on) if drive.cache.can_be_set_to(on) => task.write_cache = Some(on),
-        Some(_) if step.optional => task.notes.push(Note::write_cache_unset()),
+        Some(_) if step.skip_if_unsupported => task.notes.push(Note::write_cache_unset()),
         Some(on) => {
             let setting = if on { "on" } else { "off" };
             let reason = format!(
@@ -154,7 +156,8 @@ fn fit_transfer(step: &Step, transfer: &Transfer, drive: &Drive) -> Result<Task,
 /// Lists the sizes of `transfer` that must be whole sectors, each with the plan key that sets it.
 fn sizes_by_key(transfer: &Transfer) -> Vec<(&'static str, u32)> {
     let options = &transfer.options;
-    let mut sizes: Vec<_> = options.mix.iter().map(|(bytes, _)| ("block_size", *bytes)).collect();
+    let mut sizes: Vec<_> =
+        options.block_size_mix.iter().map(|(bytes, _)| ("block_size", *bytes)).collect();
     // A replay takes its block sizes from the trace.
     if options.replay.is_none() {
         sizes.push(("block_size", transfer.block_bytes));
@@ -175,7 +178,7 @@ struct NothingToVerify {
 fn mark_tasks_for_ledger(tasks: &mut [Task]) -> Result<(), NothingToVerify> {
     let mut chain_start = 0;
     for index in 0..tasks.len() {
-        if tasks[index].purges {
+        if tasks[index].is_purge {
             chain_start = index;
         }
         let verified = match tasks[index].load() {
@@ -191,7 +194,7 @@ fn mark_tasks_for_ledger(tasks: &mut [Task]) -> Result<(), NothingToVerify> {
             return Err(NothingToVerify { step_index: index });
         }
         for task in chain {
-            task.remembered = true;
+            task.needs_ledger = true;
         }
     }
     Ok(())
@@ -199,8 +202,8 @@ fn mark_tasks_for_ledger(tasks: &mut [Task]) -> Result<(), NothingToVerify> {
 
 /// Says why the step that follows `earlier_steps` has nothing to verify.
 fn explain_nothing_to_verify(earlier_steps: &[Step]) -> Halt {
-    let mut chain = earlier_steps.iter().rev().take_while(|step| step.kind != Kind::Purge);
-    let reason = if chain.any(|step| step.kind == Kind::Replay) {
+    let mut chain = earlier_steps.iter().rev().take_while(|step| step.kind != StepKind::Purge);
+    let reason = if chain.any(|step| step.kind == StepKind::Replay) {
         "the writes of a trace cannot be verified; put a purge and a fill between the replay and \
          this step"
     } else {
@@ -221,7 +224,7 @@ fn check_tracked_figures(
         let task = &nested_tasks[*step_in_round as usize];
         let measures_power = task.meter.is_some() || drive.has_built_in_meter();
 
-        let reason = if task.work == Work::Skip {
+        let reason = if task.action == TaskAction::Skip {
             "it tracks a point that this drive must skip"
         } else if matches!(metric, Metric::Watts | Metric::JoulesPerGb) && !measures_power {
             "it tracks power, so its steps need a `meter`"
@@ -238,7 +241,8 @@ fn check_tracked_figures(
 /// Refuses a plan all of whose steps are skipped as invalid, because a run that measured nothing
 /// must not pass.
 fn check_that_something_runs(tasks: &[Task]) -> Result<(), Halt> {
-    let nothing_runs = tasks.iter().all(|task| matches!(task.work, Work::Skip | Work::Rounds));
+    let nothing_runs =
+        tasks.iter().all(|task| matches!(task.action, TaskAction::Skip | TaskAction::Rounds));
     if nothing_runs
         && let Some(note) = tasks[0].notes.first()
         && note.invalidates

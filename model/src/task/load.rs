@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::drive::Drive;
 use crate::event::{Halt, Outcome};
 use crate::note::Note;
-use crate::plan::{Access, Data, IoOptions, Region, Spread, Transfer, Zone};
+use crate::plan::{Access, HotZone, IoOptions, RandomDistribution, Region, Transfer, WriteData};
 use crate::units::{KIB, Share, rough_size};
 
 /// Drives map addresses in units of this size, so a span that starts inside one would measure
@@ -32,7 +32,7 @@ pub struct Load {
     /// The plan's limit on the bytes that the step reads and writes. See
     /// [`byte_limit`](Self::byte_limit).
     pub bytes: Option<u64>,
-    pub data: Data,
+    pub data: WriteData,
     /// The step gets a note if it writes less than this many times the drive's capacity.
     pub min_drive_writes: Option<f64>,
     pub options: IoOptions,
@@ -72,7 +72,7 @@ impl Load {
             block_bytes: transfer.block_bytes,
             queue_depth: transfer.queue_depth,
             duration: transfer.duration,
-            bytes: transfer.bytes.map(|amount| amount.of(range.end - range.start).max(1)),
+            bytes: transfer.bytes.map(|amount| amount.to_bytes(range.end - range.start).max(1)),
             range,
             data: transfer.data,
             min_drive_writes: transfer.min_drive_writes,
@@ -88,8 +88,10 @@ impl Load {
         if self.zones().iter().all(|(_, blocks)| blocks.end - blocks.start >= workers) {
             return Ok(());
         }
-        let reason = match self.options.spread {
-            Spread::Zones(_) => "one of its zones holds fewer blocks than it has workers",
+        let reason = match self.options.distribution {
+            RandomDistribution::Zones(_) => {
+                "one of its zones holds fewer blocks than it has workers"
+            }
             _ => "its span holds fewer blocks than it has workers",
         };
         Err(Halt::new(Outcome::BadPlan, reason))
@@ -98,14 +100,14 @@ impl Load {
     /// The load that overwrites `range` with zeros, for a purge that falls back to that.
     pub(super) fn zeros(range: Range<u64>) -> Self {
         Self {
-            access: Access::Sweep,
+            access: Access::SinglePass,
             reads: Share::NONE,
             range,
             block_bytes: 128 * KIB as u32,
             queue_depth: 32,
             duration: None,
             bytes: None,
-            data: Data::Zeros,
+            data: WriteData::Zeros,
             min_drive_writes: None,
             options: IoOptions::default(),
         }
@@ -123,27 +125,27 @@ impl Load {
 
     /// Whether the load writes all of its range exactly once.
     pub fn is_fill(&self) -> bool {
-        self.access == Access::Sweep && self.writes()
+        self.access == Access::SinglePass && self.writes()
     }
 
     /// Whether the load is that of a `verify` step, which reads through its range once.
     pub(crate) fn is_verify_pass(&self) -> bool {
-        self.access == Access::Sweep && !self.writes()
+        self.access == Access::SinglePass && !self.writes()
     }
 
     /// Whether the load does nothing but write one block after another.
     pub fn writes_in_order(&self) -> bool {
-        matches!(self.access, Access::Sequential | Access::Sweep) && self.reads == Share::NONE
+        matches!(self.access, Access::Sequential | Access::SinglePass) && self.reads == Share::NONE
     }
 
     /// The block size, or the weighted mean if there is a mix of sizes.
     pub fn mean_block_bytes(&self) -> f64 {
-        if self.options.mix.is_empty() {
+        if self.options.block_size_mix.is_empty() {
             return self.block_bytes.into();
         }
         let mut weighted_bytes = 0.0;
         let mut total_weight = 0.0;
-        for &(bytes, weight) in &self.options.mix {
+        for &(bytes, weight) in &self.options.block_size_mix {
             weighted_bytes += f64::from(bytes) * f64::from(weight);
             total_weight += f64::from(weight);
         }
@@ -160,8 +162,7 @@ impl Load {
     }
 
     /// The number of addresses in the span at which an I/O can start.
-    // RENAME: block_count
-    pub fn blocks(&self) -> u64 {
+    pub fn block_count(&self) -> u64 {
         self.span_bytes().saturating_sub(self.block_bytes.into()).div_ceil(self.stride_bytes()) + 1
     }
 
@@ -170,12 +171,12 @@ impl Load {
     ///
     /// A load without hot zones has one zone, which is its whole span.
     pub fn zones(&self) -> Vec<(Share, Range<u64>)> {
-        let hot_zones = match &self.options.spread {
-            Spread::Zones(zones) => zones.as_slice(),
+        let hot_zones = match &self.options.distribution {
+            RandomDistribution::Zones(zones) => zones.as_slice(),
             _ => &[],
         };
         // The sums below stop at 100%, so this last zone gets whatever the hot zones have left.
-        let rest = Zone { ios: Share::ALL, span: Share::ALL };
+        let rest = HotZone { ios: Share::ALL, span: Share::ALL };
 
         let mut zones = Vec::new();
         let mut ios_before = Share::NONE;
@@ -184,7 +185,7 @@ impl Load {
             let ios_after = ios_before.plus(zone.ios).unwrap_or(Share::ALL);
             let span_after = span_before.plus(zone.span).unwrap_or(Share::ALL);
             if ios_after > ios_before {
-                let blocks = span_before.of(self.blocks())..span_after.of(self.blocks());
+                let blocks = span_before.of(self.block_count())..span_after.of(self.block_count());
                 zones.push((ios_after, blocks));
             }
             ios_before = ios_after;
@@ -195,8 +196,7 @@ impl Load {
 
     /// The part of `range` that one worker covers when the workers read or write in order. Each
     /// worker gets an equal number of whole blocks, as nearly as possible.
-    // RENAME: slice_for_worker
-    pub fn share_of(&self, range: &Range<u64>, worker: u32) -> Range<u64> {
+    pub fn slice_for_worker(&self, range: &Range<u64>, worker: u32) -> Range<u64> {
         let block_bytes = u64::from(self.block_bytes);
         let block_count = (range.end - range.start).div_ceil(block_bytes);
         let start_of = |worker: u32| {
@@ -208,13 +208,14 @@ impl Load {
 
     /// The number of bytes after which the load ends, unless its duration ends it first.
     pub fn byte_limit(&self) -> Option<u64> {
-        if self.access == Access::Sweep { Some(self.span_bytes()) } else { self.bytes }
+        if self.access == Access::SinglePass { Some(self.span_bytes()) } else { self.bytes }
     }
 }
 
 /// I/Os start at multiples of the plan's alignment, or else of the smallest block size.
 fn stride_bytes(options: &IoOptions, block_bytes: u32) -> u64 {
-    let smallest_block_bytes = options.mix.first().map_or(block_bytes, |(bytes, _)| *bytes);
+    let smallest_block_bytes =
+        options.block_size_mix.first().map_or(block_bytes, |(bytes, _)| *bytes);
     options.align_bytes.unwrap_or(smallest_block_bytes).into()
 }
 
@@ -228,7 +229,7 @@ pub(super) fn locate(
     let capacity_bytes = drive.capacity_bytes;
     let sector_bytes = u64::from(drive.sector_bytes);
 
-    let offset_bytes = region.offset.of(capacity_bytes);
+    let offset_bytes = region.offset.to_bytes(capacity_bytes);
     if offset_bytes >= capacity_bytes {
         let reason = format!(
             "its offset is past the end of the drive, which holds {}",
@@ -238,7 +239,7 @@ pub(super) fn locate(
     }
 
     let available_bytes = capacity_bytes - offset_bytes;
-    let asked_bytes = region.span.map_or(available_bytes, |span| span.of(capacity_bytes));
+    let asked_bytes = region.span.map_or(available_bytes, |span| span.to_bytes(capacity_bytes));
     let unrounded_end = offset_bytes + asked_bytes.min(available_bytes);
     let start = offset_bytes.next_multiple_of(alignment_bytes.max(sector_bytes));
     let end = unrounded_end - unrounded_end % sector_bytes;

@@ -13,11 +13,11 @@ mod replay;
 use std::ops::Range;
 use std::time::Duration;
 
-pub use cost::{Cost, Guess, Pace};
+pub use cost::{CostEstimate, PlanCost, TypicalSpeed};
 pub use fitting::{fit, fit_stripe_set};
 pub use load::Load;
 pub use purge::{Purge, replace_refused_erase};
-pub use replay::Placer;
+pub use replay::TraceAddressMapper;
 
 use crate::drive::EraseMethod;
 use crate::note::Note;
@@ -25,12 +25,10 @@ use crate::note::Note;
 /// One step, as one drive will run it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Task {
-    // RENAME: action
-    pub work: Work,
+    pub action: TaskAction,
     /// Whether the step is a purge, which begins a new chain. Its action may be an erase, a TRIM or
     /// an overwrite.
-    // RENAME: is_purge
-    pub purges: bool,
+    pub is_purge: bool,
     /// The capacity of the drive that runs the task. For a striped volume, this depends on how many
     /// bays the step's point has.
     pub capacity_bytes: u64,
@@ -40,11 +38,9 @@ pub struct Task {
     pub meter: Option<String>,
     /// Whether this task or a later one verifies the data, so that the ledger must record what this
     /// task changes.
-    // RENAME: needs_ledger
-    pub remembered: bool,
+    pub needs_ledger: bool,
     /// Whether a cliff report needs the task's rate over time.
-    // RENAME: needs_profile
-    pub profiled: bool,
+    pub needs_profile: bool,
     /// The notes that are known before the task runs.
     pub notes: Vec<Note>,
     /// For an erase, the other purges to try in order if the drive refuses it.
@@ -53,8 +49,7 @@ pub struct Task {
 
 /// What a task does to its drive.
 #[derive(Debug, Clone, PartialEq)]
-// RENAME: TaskAction
-pub enum Work {
+pub enum TaskAction {
     /// The task reads, writes or does both.
     Transfer(Load),
     /// The task discards these byte addresses.
@@ -73,44 +68,43 @@ pub enum Work {
     Skip,
     /// The step's point has fewer bays than the run, and this bay is not one of them. The bay has
     /// no row for the step.
-    // RENAME: NotForThisBay
-    SitOut,
+    NotForThisBay,
 }
 
-impl Work {
+impl TaskAction {
     /// Whether there is anything to carry out.
     pub fn runs(&self) -> bool {
-        !matches!(self, Self::Skip | Self::SitOut | Self::Rounds)
+        !matches!(self, Self::Skip | Self::NotForThisBay | Self::Rounds)
     }
 }
 
 impl Task {
-    fn new(action: Work) -> Self {
+    fn new(action: TaskAction) -> Self {
         Self {
-            work: action,
-            purges: false,
+            action,
+            is_purge: false,
             capacity_bytes: 0,
             write_cache: None,
             meter: None,
-            remembered: false,
-            profiled: false,
+            needs_ledger: false,
+            needs_profile: false,
             notes: Vec::new(),
             fallback_purges: Vec::new(),
         }
     }
 
     fn skip(reason: Note) -> Self {
-        Self { notes: vec![reason], ..Self::new(Work::Skip) }
+        Self { notes: vec![reason], ..Self::new(TaskAction::Skip) }
     }
 
     /// The task's reads and writes, if it has any.
     pub fn load(&self) -> Option<&Load> {
-        if let Work::Transfer(load) = &self.work { Some(load) } else { None }
+        if let TaskAction::Transfer(load) = &self.action { Some(load) } else { None }
     }
 
     /// Whether the task sends the drive a write, a TRIM or an erase.
     pub fn changes_drive(&self) -> bool {
-        matches!(self.work, Work::Trim(_) | Work::Erase { .. })
+        matches!(self.action, TaskAction::Trim(_) | TaskAction::Erase { .. })
             || self.load().is_some_and(Load::writes)
     }
 

@@ -3,29 +3,30 @@
 
 use std::time::Duration;
 
-use super::{Load, Task, Work};
+use super::{Load, Task, TaskAction};
 use crate::drive::{Drive, EraseMethod};
 use crate::event::{Halt, Outcome};
 use crate::note::Note;
-use crate::plan::Fallback;
+use crate::plan::PurgeFallback;
 
 /// One way to purge a drive.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Purge {
-    action: Work,
+    action: TaskAction,
     /// The note that every step of the chain gets, if this purge is weaker than an erase.
     caveat: Option<Note>,
 }
 
 impl Purge {
-    fn from_fallback(fallback: Fallback, drive: &Drive) -> Self {
+    fn from_fallback(fallback: PurgeFallback, drive: &Drive) -> Self {
         let whole_drive = 0..drive.capacity_bytes;
         match fallback {
-            Fallback::Discard => {
-                Self { action: Work::Trim(whole_drive), caveat: Some(Note::purged_by_discard()) }
-            }
-            Fallback::Overwrite => Self {
-                action: Work::Transfer(Load::zeros(whole_drive)),
+            PurgeFallback::Discard => Self {
+                action: TaskAction::Trim(whole_drive),
+                caveat: Some(Note::purged_by_discard()),
+            },
+            PurgeFallback::Overwrite => Self {
+                action: TaskAction::Transfer(Load::zeros(whole_drive)),
                 caveat: Some(Note::purged_by_overwrite()),
             },
         }
@@ -51,21 +52,22 @@ impl Purge {
 pub(super) fn fit_purge(
     wanted_method: Option<EraseMethod>,
     timeout: Option<Duration>,
-    fallbacks: &[Fallback],
+    fallbacks: &[PurgeFallback],
     drive: &Drive,
 ) -> Result<Task, Halt> {
     let mut purges = Vec::new();
-    for &method in &drive.erasing.methods {
+    for &method in &drive.erase_support.methods {
         if wanted_method.is_none_or(|wanted| wanted == method) {
-            purges.push(Purge { action: Work::Erase { method, timeout }, caveat: None });
+            purges.push(Purge { action: TaskAction::Erase { method, timeout }, caveat: None });
         }
     }
-    let is_supported = |fallback: &&Fallback| **fallback == Fallback::Overwrite || drive.can_trim;
+    let is_supported =
+        |fallback: &&PurgeFallback| **fallback == PurgeFallback::Overwrite || drive.can_trim;
     if let Some(fallback) = fallbacks.iter().find(is_supported) {
         purges.push(Purge::from_fallback(*fallback, drive));
     }
 
-    let obstacle = drive.erasing.obstacle.as_deref();
+    let obstacle = drive.erase_support.obstacle.as_deref();
     if purges.is_empty() {
         return Err(Purge::refusal(wanted_method, obstacle));
     }
@@ -79,7 +81,7 @@ pub(super) fn fit_purge(
             notes.push(Note::erase_refused(obstacle));
         }
     }
-    Ok(Task { purges: true, notes, fallback_purges: purges, ..Task::new(action) })
+    Ok(Task { is_purge: true, notes, fallback_purges: purges, ..Task::new(action) })
 }
 
 /// Replaces an erase that the drive has refused with the next purge that the plan allows.
@@ -93,13 +95,13 @@ pub fn replace_refused_erase(tasks: &mut [Task], refusal: &str) -> Result<(), Ha
     }
 
     let Purge { action, caveat } = purge.fallback_purges.remove(0);
-    purge.work = action;
+    purge.action = action;
     purge.notes.push(Note::erase_refused(refusal));
 
     if let Some(caveat) = caveat {
         purge.notes.insert(0, caveat.clone());
-        for task in later_tasks.iter_mut().take_while(|task| !task.purges) {
-            if task.work.runs() {
+        for task in later_tasks.iter_mut().take_while(|task| !task.is_purge) {
+            if task.action.runs() {
                 task.notes.insert(0, caveat.clone());
             }
         }

@@ -4,11 +4,11 @@
 use std::ops::Range;
 
 use super::load::MAPPING_UNIT_BYTES;
-use super::{Load, Task, Work};
+use super::{Load, Task, TaskAction};
 use crate::drive::Drive;
 use crate::event::{Halt, Outcome};
 use crate::note::Note;
-use crate::plan::{Fit, TraceFacts};
+use crate::plan::{TraceFacts, TraceFit};
 use crate::units::{GIB, Share, rough_size};
 
 /// The limit on a replay's largest request times its queue depth.
@@ -20,14 +20,13 @@ impl Task {
     ///
     /// If the trace has TRIMs and the drive has none, `may_skip_trims` decides between leaving them
     /// out and refusing the step.
-    // RENAME: fit_trace
-    pub fn learn_trace(
+    pub fn fit_trace(
         &mut self,
         facts: TraceFacts,
         drive: &Drive,
         may_skip_trims: bool,
     ) -> Result<(), Halt> {
-        let Work::Transfer(load) = &mut self.work else { return Ok(()) };
+        let TaskAction::Transfer(load) = &mut self.action else { return Ok(()) };
         let span_bytes = load.span_bytes();
         let sector_bytes = drive.sector_bytes;
         let Some(replay) = &mut load.options.replay else { return Ok(()) };
@@ -80,7 +79,7 @@ impl Task {
 /// Says, as a clause, what `fit` does to a trace that reaches past the span. Returns an error if
 /// the plan allows nothing to be done.
 fn adjustment_for_small_span(
-    fit: Fit,
+    fit: TraceFit,
     trace_end_bytes: u64,
     span_bytes: u64,
 ) -> Result<String, Halt> {
@@ -90,9 +89,9 @@ fn adjustment_for_small_span(
         rough_size(span_bytes)
     );
     match fit {
-        Fit::Wrap => Ok(format!("addresses were wrapped round: {sizes}")),
-        Fit::Scale => Ok(format!("addresses were scaled down: {sizes}")),
-        Fit::Error => {
+        TraceFit::Wrap => Ok(format!("addresses were wrapped round: {sizes}")),
+        TraceFit::Scale => Ok(format!("addresses were scaled down: {sizes}")),
+        TraceFit::Error => {
             Err(Halt::new(Outcome::BadPlan, format!("{sizes}; add fit = \"wrap\" or \"scale\"")))
         }
     }
@@ -101,8 +100,7 @@ fn adjustment_for_small_span(
 /// Maps each request of a trace to addresses within a step's span. The requests must be passed in
 /// the order of the trace.
 #[derive(Debug)]
-// RENAME: TraceAddressMapper
-pub struct Placer {
+pub struct TraceAddressMapper {
     span: Range<u64>,
     sector_bytes: u64,
     /// The end of the trace's highest request, if addresses are scaled down from that. Otherwise
@@ -114,11 +112,11 @@ pub struct Placer {
     previous_end_in_span: u64,
 }
 
-impl Placer {
+impl TraceAddressMapper {
     pub fn new(load: &Load, sector_bytes: u32) -> Self {
         let mut mapper = Self::wrapping(load.range.clone(), sector_bytes);
         if let Some(replay) = &load.options.replay
-            && replay.fit == Fit::Scale
+            && replay.fit == TraceFit::Scale
             && replay.facts.end_bytes > load.span_bytes()
         {
             mapper.scaled_from_bytes = Some(replay.facts.end_bytes);
@@ -138,8 +136,7 @@ impl Placer {
 
     /// Returns the drive's addresses for the trace's next request. They are whole sectors within
     /// the span, and cover the request's length unless the span is shorter than that.
-    // RENAME: map_request
-    pub fn place(&mut self, offset: u64, bytes: u64) -> Range<u64> {
+    pub fn map_request(&mut self, offset: u64, bytes: u64) -> Range<u64> {
         let span_bytes = self.span.end - self.span.start;
         let trace_start = offset - offset % self.sector_bytes;
         let trace_end = (offset + bytes).next_multiple_of(self.sector_bytes);
@@ -180,10 +177,13 @@ mod tests {
 
     #[test]
     fn scaling_keeps_a_sequential_run_sequential() {
-        let mut mapper = Placer { scaled_from_bytes: Some(GIB), ..Placer::wrapping(0..MIB, 512) };
+        let mut mapper = TraceAddressMapper {
+            scaled_from_bytes: Some(GIB),
+            ..TraceAddressMapper::wrapping(0..MIB, 512)
+        };
         let middle = MIB / 2;
-        assert_eq!(mapper.place(GIB / 2, 8192), middle..middle + 8192);
-        assert_eq!(mapper.place(GIB / 2 + 8192, 8192), middle + 8192..middle + 16384);
+        assert_eq!(mapper.map_request(GIB / 2, 8192), middle..middle + 8192);
+        assert_eq!(mapper.map_request(GIB / 2 + 8192, 8192), middle + 8192..middle + 16384);
     }
 
     /// Generates the offsets and lengths of requests, some near the span and some far beyond it.
@@ -202,13 +202,13 @@ mod tests {
             requests in requests(),
         ) {
             let span = 8192..8192 + sectors * 4096;
-            let mut mapper = Placer::wrapping(span.clone(), 4096);
+            let mut mapper = TraceAddressMapper::wrapping(span.clone(), 4096);
             if scales {
                 mapper.scaled_from_bytes = Some(1 << 51);
             }
 
             for (offset, bytes) in requests {
-                let mapped = mapper.place(offset, bytes);
+                let mapped = mapper.map_request(offset, bytes);
                 prop_assert!(span.start <= mapped.start);
                 prop_assert!(mapped.start < mapped.end);
                 prop_assert!(mapped.end <= span.end);

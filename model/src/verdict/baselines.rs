@@ -1,7 +1,7 @@
 //! Takes figures from a baseline's run, and decides which of them a gate may compare with.
 
 use super::{complete_estimate, covered_series};
-use crate::baseline::Reference;
+use crate::baseline::BaselineFigure;
 use crate::drive::Drive;
 use crate::plan::{Figure, Gate, Outline, StepOutline};
 use crate::results::Results;
@@ -26,18 +26,17 @@ pub(super) enum BaselineMismatch {
 
 /// Collects the figures that the gates of `plan` need from the baseline of this name. `results` are
 /// those of the run that is pinned under that name. Invalid and incomplete figures are left out.
-// RENAME: baseline_figures
-pub fn references(plan: &Outline, baseline: &str, results: &Results) -> Vec<Reference> {
+pub fn baseline_figures(plan: &Outline, baseline: &str, results: &Results) -> Vec<BaselineFigure> {
     let all_series = results.series();
     let prepared_alike = plan.titles_prepared_alike(&results.run.header.outline);
 
     let mut figures = Vec::new();
-    for gate in plan.gates.iter().filter(|gate| gate.uses(baseline)) {
+    for gate in plan.gates.iter().filter(|gate| gate.uses_baseline(baseline)) {
         for series in covered_series(gate, &all_series) {
             let step = series.last().step;
             let Some(drive) = series.last().drive else { continue };
             let Some(estimate) = complete_estimate(gate, series) else { continue };
-            figures.push(Reference {
+            figures.push(BaselineFigure {
                 baseline: baseline.to_owned(),
                 run: results.run.header.id,
                 identity: drive.identity.clone(),
@@ -46,10 +45,10 @@ pub fn references(plan: &Outline, baseline: &str, results: &Results) -> Vec<Refe
                 title: step.title(),
                 summary: step.summary.clone(),
                 fingerprint: step.fingerprint,
-                prepared_otherwise: !prepared_alike.contains(&step.title()),
+                is_prepared_differently: !prepared_alike.contains(&step.title()),
                 metric: gate.metric,
                 value: Figure(estimate.mean),
-                notes: series.doubts().codes().map(str::to_owned).collect(),
+                note_codes: series.doubts().codes().map(str::to_owned).collect(),
             });
         }
     }
@@ -58,8 +57,7 @@ pub fn references(plan: &Outline, baseline: &str, results: &Results) -> Vec<Refe
 
 /// Finds the gates of `plan` that no drive could pass with these baseline `figures`, and returns a
 /// clause for each that says why.
-// RENAME: baseline_problems
-pub fn obstacles(plan: &Outline, figures: &[Reference]) -> Vec<String> {
+pub fn baseline_problems(plan: &Outline, figures: &[BaselineFigure]) -> Vec<String> {
     let mut problems = Vec::new();
     for gate in &plan.gates {
         let Some((name, _)) = &gate.baseline else { continue };
@@ -79,8 +77,8 @@ pub(super) fn figures_to_compare_with<'a>(
     gate: &Gate,
     step: &StepOutline,
     drive: &Drive,
-    figures: &'a [Reference],
-) -> Result<Vec<&'a Reference>, BaselineMismatch> {
+    figures: &'a [BaselineFigure],
+) -> Result<Vec<&'a BaselineFigure>, BaselineMismatch> {
     let mut matching = figures_of_same_step(gate, step, figures)?;
 
     matching.retain(|figure| figure.simulated == drive.is_simulated());
@@ -107,12 +105,14 @@ pub(super) fn figures_to_compare_with<'a>(
 fn figures_of_same_step<'a>(
     gate: &Gate,
     step: &StepOutline,
-    figures: &'a [Reference],
-) -> Result<Vec<&'a Reference>, BaselineMismatch> {
+    figures: &'a [BaselineFigure],
+) -> Result<Vec<&'a BaselineFigure>, BaselineMismatch> {
     // A stored figure has no other name for its step, stream and point than the title.
     let title = step.title();
-    let is_match = |figure: &&Reference| {
-        gate.uses(&figure.baseline) && figure.title == title && figure.metric == gate.metric
+    let is_match = |figure: &&BaselineFigure| {
+        gate.uses_baseline(&figure.baseline)
+            && figure.title == title
+            && figure.metric == gate.metric
     };
     let matching: Vec<_> = figures.iter().filter(is_match).collect();
 
@@ -121,7 +121,7 @@ fn figures_of_same_step<'a>(
     if !step.is_identified_by(first.fingerprint, &first.summary) {
         return Err(BaselineMismatch::DifferentStep);
     }
-    if first.prepared_otherwise {
+    if first.is_prepared_differently {
         return Err(BaselineMismatch::DifferentPreparation);
     }
     Ok(matching)

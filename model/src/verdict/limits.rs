@@ -103,7 +103,7 @@ fn check_against_baseline(
     baseline_value: f64,
     tolerance: f64,
 ) -> LimitCheck {
-    let outcome = if metric.is_better_low() {
+    let outcome = if metric.is_lower_better() {
         compare(estimate, LimitKind::AtMost, baseline_value * (1.0 + tolerance))
     } else {
         compare(estimate, LimitKind::AtLeast, baseline_value * (1.0 - tolerance))
@@ -114,7 +114,7 @@ fn check_against_baseline(
         format!("the {} of the baseline `{baseline_name}`", format_figure(baseline_value));
     let allowed_percent = rounded(tolerance * 100.0, 2);
     let difference = describe_difference(estimate.mean, baseline_value, allowed_percent);
-    let is_worse = if metric.is_better_low() {
+    let is_worse = if metric.is_lower_better() {
         estimate.mean > baseline_value
     } else {
         estimate.mean < baseline_value
@@ -195,7 +195,7 @@ mod tests {
     use super::*;
 
     fn estimate(repeats: &[f64]) -> Estimate {
-        Estimate::of(repeats).unwrap()
+        Estimate::from_values(repeats).unwrap()
     }
 
     fn reason_against_baseline(metric: Metric, repeats: &[f64], baseline_value: f64) -> String {

@@ -6,21 +6,20 @@
 mod baselines;
 mod limits;
 
-pub use baselines::{obstacles, references};
+pub use baselines::{baseline_figures, baseline_problems};
 
 use self::baselines::figures_to_compare_with;
 use self::limits::{LimitCheck, check_limits};
-use crate::baseline::Reference;
+use crate::baseline::BaselineFigure;
 use crate::doubt::Doubts;
 use crate::estimate::Estimate;
-use crate::event::{Outcome, Status};
-use crate::gate_result::Answer;
+use crate::event::{Outcome, StepStatus};
+use crate::gate_result::GateResult;
 use crate::plan::{Figure, Gate};
 use crate::results::{Results, Row, Series};
 
 /// Checks every gate of a run. A gate has a result for each drive at each point that it covers.
-// RENAME: check_gates
-pub fn answers(results: &Results) -> Vec<Answer> {
+pub fn check_gates(results: &Results) -> Vec<GateResult> {
     let header = &results.run.header;
     let all_series = results.series();
 
@@ -31,14 +30,14 @@ pub fn answers(results: &Results) -> Vec<Answer> {
             gate_results.push(result_without_a_row(gate));
         }
         for series in covered {
-            gate_results.push(check_series(gate, series, &header.references));
+            gate_results.push(check_series(gate, series, &header.baseline_figures));
         }
     }
     gate_results
 }
 
 /// Checks `gate` for one drive at one point.
-fn check_series(gate: &Gate, series: &Series, baseline_figures: &[Reference]) -> Answer {
+fn check_series(gate: &Gate, series: &Series, baseline_figures: &[BaselineFigure]) -> GateResult {
     let row = series.last();
     let estimate = complete_estimate(gate, series);
     let mut doubts = series.doubts();
@@ -67,8 +66,8 @@ fn check_series(gate: &Gate, series: &Series, baseline_figures: &[Reference]) ->
         reason += " (the gate does not check the latency of flushes)";
     }
 
-    Answer {
-        bay: row.cell.bay,
+    GateResult {
+        bay: row.id.bay,
         title: row.step.title(),
         metric: gate.metric,
         value: estimate.map(|estimate| Figure(estimate.mean)),
@@ -80,8 +79,8 @@ fn check_series(gate: &Gate, series: &Series, baseline_figures: &[Reference]) ->
 }
 
 /// The result of a gate whose step has no row on any drive.
-fn result_without_a_row(gate: &Gate) -> Answer {
-    Answer {
+fn result_without_a_row(gate: &Gate) -> GateResult {
+    GateResult {
         bay: 0,
         title: gate.step.clone(),
         metric: gate.metric,
@@ -103,7 +102,7 @@ fn was_paused_with_ios_due(row: &Row) -> bool {
 /// The figure that `gate` checks, provided that every row of `series` was completed. A report shows
 /// whichever repeats were completed, but a gate needs all of them.
 fn complete_estimate(gate: &Gate, series: &Series) -> Option<Estimate> {
-    if series.0.iter().any(|row| row.status != Status::Done) {
+    if series.0.iter().any(|row| row.status != StepStatus::Done) {
         return None;
     }
     series.estimate(gate.metric)
@@ -118,6 +117,6 @@ fn covered_series<'a, 'b>(gate: &Gate, all_series: &'a [Series<'b>]) -> Vec<&'a 
     all_series.iter().filter(is_covered).collect()
 }
 
-fn mean(figures: &[&Reference]) -> f64 {
+fn mean(figures: &[&BaselineFigure]) -> f64 {
     figures.iter().map(|figure| figure.value.0).sum::<f64>() / figures.len() as f64
 }

@@ -2,9 +2,9 @@
 
 use std::time::SystemTime;
 
-use ssdrig_model::event::{Cell, Entry, Event, Halt, Outcome, Status, StepResult};
+use ssdrig_model::event::{Entry, Event, Halt, Outcome, RowId, StepResult, StepStatus};
 use ssdrig_model::fixtures::{drive, ended, wrote};
-use ssdrig_model::health::{Checkup, Health, Moment};
+use ssdrig_model::health::{Health, HealthPhase, HealthReading};
 use ssdrig_model::note::Note;
 use ssdrig_model::run::Run;
 use ssdrig_plan_compiler::fixtures::header;
@@ -17,33 +17,33 @@ const GATED: &str = "step = [{ do = 'fill' }]\ngate = [{ step = 'fill', at_least
 /// index of its part.
 fn run(plan: &str, events: impl IntoIterator<Item = (u32, Event)>) -> Run {
     let mut run = Run::new(header(plan, 2));
-    for part in 0..run.header.parts() {
+    for part in 0..run.header.part_count() {
         let drives = run.header.bays_of(part).map(|bay| drive(["a", "b"][bay as usize]));
-        run.track(&Entry { part, event: Event::Placed(drives.collect()) });
+        run.apply_for_outcome(&Entry { part, event: Event::Placed(drives.collect()) });
     }
     for (part, event) in events {
-        run.track(&Entry { part, event });
+        run.apply_for_outcome(&Entry { part, event });
     }
     run
 }
 
 /// The event that ends a part with this outcome and reason.
 fn halted(outcome: Outcome, reason: &str) -> Event {
-    Event::Ended(Halt::new(outcome, reason).ending(SystemTime::UNIX_EPOCH))
+    Event::Ended(Halt::new(outcome, reason).into_ending(SystemTime::UNIX_EPOCH))
 }
 
 /// The event that ends the first step of `bay` because its drive was lost.
 fn lost(bay: u32) -> Event {
     let notes = vec![Note::drive_lost("it is gone")];
-    let result = StepResult { status: Status::Failed, notes, measurement: None };
-    Event::StepEnded(Cell { bay, step: 0, attempt: 1 }, result.into())
+    let result = StepResult { status: StepStatus::Failed, notes, measurement: None };
+    Event::StepEnded(RowId { bay, step: 0, attempt: 1 }, result.into())
 }
 
 /// The event that ends the first step of `bay`, after it wrote at this rate.
 fn filled(bay: u32, mb_per_s: u64) -> Event {
     let measurement = Some(wrote(mb_per_s));
-    let result = StepResult { status: Status::Done, notes: Vec::new(), measurement };
-    Event::StepEnded(Cell { bay, step: 0, attempt: 1 }, result.into())
+    let result = StepResult { status: StepStatus::Done, notes: Vec::new(), measurement };
+    Event::StepEnded(RowId { bay, step: 0, attempt: 1 }, result.into())
 }
 
 #[test]
@@ -58,7 +58,10 @@ fn a_failed_gate_comes_before_a_refusal_and_an_inconclusive_gate_is_kept() {
 fn ten_thousand_drives_can_each_have_a_reason_of_their_own() {
     let mut run = Run::new(header(APART, 10_000));
     for part in 0..10_000 {
-        run.track(&Entry { part, event: halted(Outcome::Refused, &format!("reason {part}")) });
+        run.apply_for_outcome(&Entry {
+            part,
+            event: halted(Outcome::Refused, &format!("reason {part}")),
+        });
     }
     assert_eq!(run.summary().more_reasons, 9999);
 }
@@ -117,14 +120,14 @@ fn a_drive_is_inconclusive_if_only_its_neighbour_failed_a_step() {
 fn of_two_drives_together_only_the_one_whose_health_fell_has_failed() {
     let mut run = run(TOGETHER, []);
     for (bay, moment, media_errors) in [
-        (0, Moment::Before, 4),
-        (1, Moment::Before, 0),
-        (0, Moment::After, 4),
-        (1, Moment::After, 2),
+        (0, HealthPhase::Before, 4),
+        (1, HealthPhase::Before, 0),
+        (0, HealthPhase::After, 4),
+        (1, HealthPhase::After, 2),
     ] {
         let health = Health { media_errors: Some(media_errors), ..Health::default() };
-        let checkup = Checkup { bay, moment, elapsed: Default::default(), health };
-        run.apply(Entry { part: 0, event: Event::Examined(checkup.into()) });
+        let checkup = HealthReading { bay, phase: moment, elapsed: Default::default(), health };
+        run.apply(Entry { part: 0, event: Event::HealthRead(checkup.into()) });
     }
     run.apply(Entry { part: 0, event: ended(Outcome::DriveFailed) });
     assert_eq!(run.outcome_of(0).unwrap().verdict(), "inconclusive");

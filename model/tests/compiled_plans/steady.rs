@@ -1,7 +1,7 @@
 //! Tests of the steady-state rule, and of when it ends a plan's rounds.
 
 use ssdrig_model::fixtures::wrote;
-use ssdrig_model::steady::{Referee, Window};
+use ssdrig_model::steady::{SteadyStateTracker, SteadyStateWindow};
 use ssdrig_plan_compiler::fixtures::plan;
 
 #[test]
@@ -16,7 +16,8 @@ fn the_rule_passes_on_its_limits_and_never_for_a_dead_drive() {
     ] {
         for scale in [1.0, 0.1, 3e7] {
             assert_eq!(
-                Window::of(&series.map(|value| value * scale)).is_some_and(Window::is_steady),
+                SteadyStateWindow::from_last_rounds(&series.map(|value| value * scale))
+                    .is_some_and(SteadyStateWindow::is_steady),
                 is_steady,
                 "{series:?}"
             );
@@ -46,19 +47,19 @@ fn run_rounds(keys: &str, megabytes: impl Fn(u32) -> u64) -> RoundsEnd {
          {keys}"
     ));
 
-    let mut tracker = Referee::new(&plan);
+    let mut tracker = SteadyStateTracker::new(&plan);
     let mut steps_run = 0;
     for step in 0..plan.steps.len() as u32 {
-        if tracker.wants(step) {
+        if tracker.needs_step(step) {
             steps_run += 1;
             let is_write = step % 2 == 1;
             let written_mb = if is_write { megabytes(step / 2) } else { 0 };
-            tracker.begin(step);
+            tracker.begin_step(step);
             tracker.record(step, &wrote(written_mb), 0..1, 1_000_000_000);
         }
     }
 
-    let (measurement, notes) = tracker.verdict(1.0);
+    let (measurement, notes) = tracker.rounds_summary(1.0);
     let result = measurement.rounds.unwrap();
     // Each round has two steps, and the `rounds` step itself is one more.
     assert_eq!(steps_run, 2 * result.count + 1);

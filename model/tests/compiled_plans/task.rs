@@ -1,11 +1,11 @@
 //! Tests of fitting a plan to a drive, and of what the plan will then cost.
 
-use ssdrig_model::drive::{Cache, Drive, EraseMethod, Erasing, Medium, StripeSet};
+use ssdrig_model::drive::{Drive, EraseMethod, EraseSupport, Medium, StripeSet, WriteCacheSupport};
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::fixtures::drive;
 use ssdrig_model::plan::Plan;
 use ssdrig_model::task::{
-    Cost, Load, Pace, Task, Work, fit, fit_stripe_set, replace_refused_erase,
+    Load, PlanCost, Task, TaskAction, TypicalSpeed, fit, fit_stripe_set, replace_refused_erase,
 };
 use ssdrig_model::units::{GIB, MIB};
 use ssdrig_plan_compiler::fixtures::plan;
@@ -26,8 +26,8 @@ fn step_on(drive: &Drive, keys: &str) -> Result<Vec<Task>, Halt> {
 
 /// The load of the step that has these TOML keys, on a 1 GiB drive.
 fn load(keys: &str) -> Load {
-    match step_on(&drive("a"), keys).unwrap().remove(0).work {
-        Work::Transfer(load) => load,
+    match step_on(&drive("a"), keys).unwrap().remove(0).action {
+        TaskAction::Transfer(load) => load,
         other => panic!("{other:?}"),
     }
 }
@@ -39,34 +39,34 @@ fn codes(task: &Task) -> Vec<&str> {
 #[test]
 fn a_capable_drive_is_erased_and_gets_no_notes() {
     let tasks = torture_on(&drive("a"));
-    assert_eq!(tasks[0].work, Work::Erase { method: EraseMethod::Format, timeout: None });
+    assert_eq!(tasks[0].action, TaskAction::Erase { method: EraseMethod::Format, timeout: None });
     assert!(tasks.iter().all(|task| task.notes.is_empty()));
 }
 
 /// The cost of `plan` on a 1 GiB drive that does 100 MB/s and 1000 IOPS.
-fn cost(plan: &Plan) -> Cost {
+fn cost(plan: &Plan) -> PlanCost {
     let tasks = fit(plan, &drive("a"), 0, 1).unwrap();
-    Cost::of(&plan.outline(), &tasks, Pace { mb_per_s: 100.0, iops: 1000.0 })
+    PlanCost::estimate(&plan.outline(), &tasks, TypicalSpeed { mb_per_s: 100.0, iops: 1000.0 })
 }
 
 #[test]
 fn the_cost_adds_up_sized_writes_and_timed_steps() {
     let cost = cost(&torture_plan());
-    assert!(cost.destroys);
+    assert!(cost.destroys_data);
     // The plan has three probes of 1 GB, a fill, and an hour of 4 KiB random writes.
-    assert_eq!(cost.sized_bytes, 3_000_000_000 + GIB);
-    assert_eq!(cost.timed.as_secs(), 3600);
-    assert_eq!(cost.most.bytes.round() as u64 - cost.sized_bytes, 3600 * 4_096_000);
-    assert_eq!(cost.least, cost.most);
+    assert_eq!(cost.fixed_write_bytes, 3_000_000_000 + GIB);
+    assert_eq!(cost.fixed_duration.as_secs(), 3600);
+    assert_eq!(cost.max.write_bytes.round() as u64 - cost.fixed_write_bytes, 3600 * 4_096_000);
+    assert_eq!(cost.min, cost.max);
 }
 
 #[test]
 fn rounds_cost_at_least_their_window_and_at_most_all_of_them() {
     let nested = "step = [{ do = 'random-read', duration = '2s' }]";
     let cost = cost(&plan(&format!("step = [{{ do = 'rounds', track = [{{}}], {nested} }}]")));
-    assert!(!cost.destroys);
-    assert_eq!(cost.least.seconds, 10.0);
-    assert_eq!(cost.most.seconds, 50.0);
+    assert!(!cost.destroys_data);
+    assert_eq!(cost.min.seconds, 10.0);
+    assert_eq!(cost.max.seconds, 50.0);
 }
 
 #[test]
@@ -74,8 +74,8 @@ fn streams_take_as_long_as_the_longest_of_them() {
     let cost = cost(&plan(
         "step = [{ do = 'random-read', stream = [{ duration = '1s' }, { duration = '9s' }] }]",
     ));
-    assert_eq!(cost.timed.as_secs(), 9);
-    assert_eq!(cost.most.seconds, 9.0);
+    assert_eq!(cost.fixed_duration.as_secs(), 9);
+    assert_eq!(cost.max.seconds, 9.0);
 }
 
 #[test]
@@ -101,23 +101,23 @@ fn rounds_that_track_a_figure_which_the_drive_cannot_give_are_refused() {
 
 #[test]
 fn a_weaker_purge_is_noted_on_its_whole_chain() {
-    let tasks = torture_on(&Drive { erasing: Erasing::default(), ..drive("a") });
-    assert_eq!(tasks[0].work, Work::Trim(0..GIB));
+    let tasks = torture_on(&Drive { erase_support: EraseSupport::default(), ..drive("a") });
+    assert_eq!(tasks[0].action, TaskAction::Trim(0..GIB));
     assert!(tasks.iter().all(|task| codes(task) == ["purged-by-discard"]));
 }
 
 #[test]
 fn a_refused_erase_gives_way_to_the_next_method_and_then_to_the_plans_fallback() {
     let erasing =
-        Erasing { methods: vec![EraseMethod::Format, EraseMethod::Sanitize], obstacle: None };
-    let mut tasks = torture_on(&Drive { erasing, ..drive("a") });
+        EraseSupport { methods: vec![EraseMethod::Format, EraseMethod::Sanitize], obstacle: None };
+    let mut tasks = torture_on(&Drive { erase_support: erasing, ..drive("a") });
     replace_refused_erase(&mut tasks, "it refused Format NVM").unwrap();
-    assert_eq!(tasks[0].work, Work::Erase { method: EraseMethod::Sanitize, timeout: None });
+    assert_eq!(tasks[0].action, TaskAction::Erase { method: EraseMethod::Sanitize, timeout: None });
     assert_eq!(codes(&tasks[0]), ["erase-refused"]);
     assert!(tasks[1].notes.is_empty());
 
     replace_refused_erase(&mut tasks, "it refused Sanitize").unwrap();
-    assert_eq!(tasks[0].work, Work::Trim(0..GIB));
+    assert_eq!(tasks[0].action, TaskAction::Trim(0..GIB));
     assert!(tasks.iter().all(|task| codes(task)[0] == "purged-by-discard"));
 }
 
@@ -131,16 +131,20 @@ fn a_refused_erase_with_no_fallback_is_a_refusal_that_says_why() {
 
 #[test]
 fn the_probe_after_a_skipped_trim_is_invalid() {
-    let tasks = torture_on(&Drive { erasing: Erasing::default(), can_trim: false, ..drive("a") });
+    let tasks = torture_on(&Drive {
+        erase_support: EraseSupport::default(),
+        can_trim: false,
+        ..drive("a")
+    });
     assert_eq!(codes(&tasks[4]), ["purged-by-overwrite"]);
-    assert_eq!(tasks[5].work, Work::Skip);
+    assert_eq!(tasks[5].action, TaskAction::Skip);
     assert_eq!(codes(&tasks[6]), ["purged-by-overwrite", "trim-skipped"]);
     assert!(tasks[6].notes[1].invalidates);
 }
 
 #[test]
 fn what_the_drive_lacks_is_refused_unless_the_plan_allows_for_it() {
-    let weak = Drive { erasing: Erasing::default(), can_trim: false, ..drive("a") };
+    let weak = Drive { erase_support: EraseSupport::default(), can_trim: false, ..drive("a") };
     for keys in ["do = 'purge'", "do = 'purge', fallback = ['discard']", "do = 'trim'"] {
         assert_eq!(step_on(&weak, keys).unwrap_err().outcome, Outcome::Refused, "{keys}");
     }
@@ -173,7 +177,7 @@ fn blocks_smaller_than_a_sector_are_skipped_in_a_matrix_and_refused_alone() {
     let read = "do = 'random-read', duration = '1s'";
     let swept = step_on(&drive, &format!("{read}, matrix.block_size = [512, 4096]")).unwrap();
     assert_eq!(codes(&swept[0]), ["block-size-skipped"]);
-    assert!(swept[1].work.runs());
+    assert!(swept[1].action.runs());
     assert!(step_on(&drive, &format!("{read}, block_size = 512")).is_err());
 }
 
@@ -194,8 +198,8 @@ fn a_volume_has_the_first_bays_and_as_many_whole_stripes_of_each_as_its_smallest
     let tasks =
         fit_stripe_set(&plan, StripeSet { members: &[drive("a"), small], stripe_bytes: MIB })
             .unwrap();
-    let work: Vec<_> = tasks.into_iter().map(|task| task.work).collect();
-    assert_eq!(work, [Work::Trim(0..GIB), Work::Trim(0..10 * MIB), Work::Skip]);
+    let work: Vec<_> = tasks.into_iter().map(|task| task.action).collect();
+    assert_eq!(work, [TaskAction::Trim(0..GIB), TaskAction::Trim(0..10 * MIB), TaskAction::Skip]);
     let simulated = Drive { medium: Medium::Simulated, ..drive("b") };
     let mixed = StripeSet { members: &[drive("a"), simulated], stripe_bytes: MIB };
     assert!(fit_stripe_set(&plan, mixed).is_err());
@@ -205,14 +209,14 @@ fn a_volume_has_the_first_bays_and_as_many_whole_stripes_of_each_as_its_smallest
 fn only_the_first_bays_work_and_a_point_with_too_many_is_skipped() {
     let plan = plan("target.together = true\nstep = [{ do = 'flush', matrix.bays = [1, 2, 3] }]");
     let work: Vec<_> =
-        fit(&plan, &drive("b"), 1, 2).unwrap().into_iter().map(|task| task.work).collect();
-    assert_eq!(work, [Work::SitOut, Work::Flush, Work::Skip]);
+        fit(&plan, &drive("b"), 1, 2).unwrap().into_iter().map(|task| task.action).collect();
+    assert_eq!(work, [TaskAction::NotForThisBay, TaskAction::Flush, TaskAction::Skip]);
 }
 
 #[test]
 fn a_frozen_drive_is_refused_with_the_reason_or_its_weaker_purge_records_that() {
-    let erasing = Erasing { methods: vec![], obstacle: Some("it is frozen".into()) };
-    let frozen = Drive { erasing, ..drive("a") };
+    let erasing = EraseSupport { methods: vec![], obstacle: Some("it is frozen".into()) };
+    let frozen = Drive { erase_support: erasing, ..drive("a") };
     assert!(step_on(&frozen, "do = 'purge'").unwrap_err().reason.contains("because it is frozen"));
     assert_eq!(codes(&torture_on(&frozen)[0]), ["purged-by-discard", "erase-refused"]);
     let other_method = step_on(&drive("a"), "do = 'purge', method = 'sanitize'").unwrap_err();
@@ -223,9 +227,16 @@ fn a_frozen_drive_is_refused_with_the_reason_or_its_weaker_purge_records_that() 
 fn a_write_cache_that_cannot_be_set_is_refused_unless_the_plan_allows_for_it() {
     let with =
         |cache, keys| step_on(&Drive { cache, ..drive("a") }, &format!("do = 'fill', {keys}"));
-    assert_eq!(with(Cache::Absent, "write_cache = 'off'").unwrap()[0].write_cache, Some(false));
-    assert_eq!(with(Cache::Absent, "write_cache = 'on'").unwrap_err().outcome, Outcome::Refused);
-    let allowed = with(Cache::Unknown, "write_cache = 'off', if_unsupported = 'skip'").unwrap();
+    assert_eq!(
+        with(WriteCacheSupport::Absent, "write_cache = 'off'").unwrap()[0].write_cache,
+        Some(false)
+    );
+    assert_eq!(
+        with(WriteCacheSupport::Absent, "write_cache = 'on'").unwrap_err().outcome,
+        Outcome::Refused
+    );
+    let allowed =
+        with(WriteCacheSupport::Unknown, "write_cache = 'off', if_unsupported = 'skip'").unwrap();
     assert_eq!(allowed[0].write_cache, None);
     assert_eq!(codes(&allowed[0]), ["write-cache-unset"]);
 }
@@ -235,7 +246,7 @@ fn the_ledger_records_writes_from_the_last_purge_to_the_last_check_of_them() {
     let steps =
         "do = 'fill' }, { do = 'purge' }, { do = 'fill' }, { do = 'verify' }, { do = 'fill'";
     let needs_ledger: Vec<_> =
-        step_on(&drive("a"), steps).unwrap().iter().map(|task| task.remembered).collect();
+        step_on(&drive("a"), steps).unwrap().iter().map(|task| task.needs_ledger).collect();
     assert_eq!(needs_ledger, [false, true, true, true, false]);
     for steps in ["do = 'verify'", "do = 'fill', span = '1MiB' }, { do = 'verify', offset = '1MiB'"]
     {
@@ -248,5 +259,5 @@ fn an_alignment_sets_where_blocks_may_start() {
     let load = load(
         "do = 'random-read', block_size = 512, align = '8k', offset = '4KiB', span = '1MiB', bytes = '1x'",
     );
-    assert_eq!((load.range.clone(), load.blocks()), (8192..MIB + 512, 128));
+    assert_eq!((load.range.clone(), load.block_count()), (8192..MIB + 512, 128));
 }

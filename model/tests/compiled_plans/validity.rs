@@ -4,28 +4,28 @@ use std::time::Duration;
 
 use ssdrig_model::fixtures::drive;
 use ssdrig_model::measurement::{Measurement, Tally};
-use ssdrig_model::task::{Work, fit};
+use ssdrig_model::task::{TaskAction, fit};
 use ssdrig_model::units::Share;
-use ssdrig_model::validity::Judge;
+use ssdrig_model::validity::ValidityChecker;
 use ssdrig_plan_compiler::fixtures::plan;
 
 /// Returns the codes of the notes that the last of `steps` gets, if each step transfers exactly the
 /// bytes that it asks for. `adjust` may change each measurement before it is checked.
 fn codes(steps: &[&str], adjust: impl Fn(&mut Measurement)) -> Vec<String> {
     let text = format!("step = [{{ {} }}]", steps.join(" }, { "));
-    let mut checker = Judge::new(&drive("a"));
+    let mut checker = ValidityChecker::new(&drive("a"));
     let mut notes = Vec::new();
     for task in fit(&plan(&text), &drive("a"), 0, 1).unwrap() {
         let mut measurement = Measurement::default();
-        if let Work::Transfer(load) = &task.work {
+        if let TaskAction::Transfer(load) = &task.action {
             let tallies = &mut measurement.tallies;
             let tally =
                 if load.reads == Share::ALL { &mut tallies.read } else { &mut tallies.write };
             *tally = Tally { ios: 1, bytes: load.byte_limit().unwrap(), ..Tally::default() };
         }
         adjust(&mut measurement);
-        checker.begin();
-        notes = checker.judge(&task, &measurement);
+        checker.begin_step();
+        notes = checker.check(&task, &measurement);
     }
     notes.into_iter().map(|note| note.code).collect()
 }
@@ -68,7 +68,7 @@ fn one_second_pauses_and_a_half_empty_queue_are_noted() {
     let codes_with = |pause_ms, depth: u64| {
         codes(&fill, |measurement| {
             measurement.gap = Some(Duration::from_millis(pause_ms));
-            measurement.longest_silence = measurement.gap;
+            measurement.longest_completion_wait = measurement.gap;
             measurement.busy = Some(Duration::from_secs(1));
             measurement.tallies.write.latency_sum_ns = depth * 1_000_000_000;
         })

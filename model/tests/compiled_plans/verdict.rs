@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ssdrig_model::drive::{Drive, Medium};
-use ssdrig_model::event::{Cell, Entry, Event, Outcome, Status, StepResult};
+use ssdrig_model::event::{Entry, Event, Outcome, RowId, StepResult, StepStatus};
 use ssdrig_model::fixtures::{drive, ended, wrote};
 use ssdrig_model::header::Header;
 use ssdrig_model::measurement::{Lag, Measurement};
@@ -23,7 +23,8 @@ fn run(gate: &str, drive: Drive, rates: &[u64], notes: &[Note], baseline: Option
     );
     let mut header = header(&plan, 1);
     if let Some(baseline) = baseline {
-        header.references = verdict::references(&header.outline, "b", &Results::of(baseline));
+        header.baseline_figures =
+            verdict::baseline_figures(&header.outline, "b", &Results::from_run(baseline));
     }
 
     let measurements = rates.iter().map(|mb| wrote(*mb)).collect();
@@ -40,11 +41,11 @@ fn finished_run(
     let mut events = vec![Event::Placed(vec![drive])];
     for (step, measurement) in (0..).zip(measurements) {
         let measurement = Some(measurement);
-        let result = StepResult { status: Status::Done, notes: notes.into(), measurement };
-        events.push(Event::StepEnded(Cell { bay: 0, step, attempt: 1 }, result.into()));
+        let result = StepResult { status: StepStatus::Done, notes: notes.into(), measurement };
+        events.push(Event::StepEnded(RowId { bay: 0, step, attempt: 1 }, result.into()));
     }
     events.push(ended(Outcome::Passed));
-    Run::replay(header, events.into_iter().map(|event| Entry { part: 0, event }))
+    Run::from_entries(header, events.into_iter().map(|event| Entry { part: 0, event }))
 }
 
 #[test]
@@ -113,7 +114,7 @@ fn a_short_pause_of_the_host_makes_a_latency_gate_inconclusive_only_under_a_rate
 #[test]
 fn a_gate_needs_every_repeat() {
     let mut run = run("at_least = 1", drive("a"), &[100, 100, 100], &[], None);
-    assert_eq!(run.answers[0].outcome, Outcome::Passed);
-    run.cells.pop_last();
-    assert_eq!(verdict::answers(&Results::of(&run))[0].outcome, Outcome::Unproven);
+    assert_eq!(run.gate_results[0].outcome, Outcome::Passed);
+    run.step_results.pop_last();
+    assert_eq!(verdict::check_gates(&Results::from_run(&run))[0].outcome, Outcome::Unproven);
 }

@@ -1,17 +1,18 @@
 //! Converts the descriptions of drives and hosts.
 
 use ssdrig_model::drive::{
-    Cache, Drive, EraseMethod, Erasing, Medium, Outage, OutageKind, PcieLink, PcieMode, Setup,
+    Drive, EraseMethod, EraseSupport, HostSetup, Medium, Outage, OutageKind, PcieLink, PcieMode,
+    WriteCacheSupport,
 };
 use ssdrig_model::ids::RunId;
 use ssdrig_model::session::HostStatus;
 
-use super::{Malformed, Numbered, convert_all, impl_wire_enum};
+use super::{Malformed, WireEnum, convert_all, impl_wire_enum};
 use crate::v1;
 
 impl_wire_enum!(Medium as v1::Medium: Device, File, Simulated);
 impl_wire_enum!(EraseMethod as v1::EraseMethod: Format, Sanitize, SecureErase);
-impl_wire_enum!(Cache as v1::Cache: Unknown, Absent, Switchable);
+impl_wire_enum!(WriteCacheSupport as v1::Cache: Unknown, Absent, Switchable);
 impl_wire_enum!(OutageKind as v1::OutageKind: Held, Missing, Quarantined, Unready);
 
 impl From<&Drive> for v1::Drive {
@@ -29,8 +30,13 @@ impl From<&Drive> for v1::Drive {
             capacity_bytes: drive.capacity_bytes,
             sector_bytes: drive.sector_bytes,
             can_trim: drive.can_trim,
-            erase_methods: drive.erasing.methods.iter().map(|method| method.number()).collect(),
-            erase_obstacle: drive.erasing.obstacle.clone(),
+            erase_methods: drive
+                .erase_support
+                .methods
+                .iter()
+                .map(|method| method.number())
+                .collect(),
+            erase_obstacle: drive.erase_support.obstacle.clone(),
             bus: drive.bus.clone(),
             machine: drive.machine.clone(),
             cache: drive.cache.number(),
@@ -67,10 +73,10 @@ impl TryFrom<v1::Drive> for Drive {
             capacity_bytes: drive.capacity_bytes,
             sector_bytes: drive.sector_bytes,
             can_trim: drive.can_trim,
-            erasing: Erasing { methods: erase_methods, obstacle: drive.erase_obstacle },
+            erase_support: EraseSupport { methods: erase_methods, obstacle: drive.erase_obstacle },
             bus: drive.bus,
             machine: drive.machine,
-            cache: Cache::from_number(drive.cache)?,
+            cache: WriteCacheSupport::from_number(drive.cache)?,
             outage: drive.outage.map(Outage::try_from).transpose()?,
             setup: drive.setup.map(Into::into),
         })
@@ -91,23 +97,23 @@ impl TryFrom<v1::Outage> for Outage {
     }
 }
 
-impl From<Setup> for v1::Setup {
-    fn from(setup: Setup) -> Self {
+impl From<HostSetup> for v1::Setup {
+    fn from(setup: HostSetup) -> Self {
         Self {
             scheduler: setup.scheduler,
             nomerges: setup.nomerges,
             max_sectors_kb: setup.max_sectors_kb,
             pcie: setup.pcie.map(|link| link.current.into()),
-            best_pcie: setup.pcie.map(|link| link.most.into()),
+            best_pcie: setup.pcie.map(|link| link.max.into()),
         }
     }
 }
 
-impl From<v1::Setup> for Setup {
+impl From<v1::Setup> for HostSetup {
     fn from(setup: v1::Setup) -> Self {
         let pcie = match (setup.pcie, setup.best_pcie) {
             (Some(current), Some(best)) => {
-                Some(PcieLink { current: current.into(), most: best.into() })
+                Some(PcieLink { current: current.into(), max: best.into() })
             }
             _ => None,
         };

@@ -2,19 +2,20 @@
 
 use std::time::Duration;
 
-use ssdrig_model::event::{Cell, Ending, Entry, Event, Outcome, Status, StepResult};
+use ssdrig_model::event::{Ending, Entry, Event, Outcome, RowId, StepResult, StepStatus};
 use ssdrig_model::measurement::{ByDirection, Percentiles, Sample, Tally};
 use ssdrig_model::note::Note;
 
 use super::measurement::{tallies_from_wire, tally_to_wire};
 use super::{
-    Malformed, Numbered, convert_all, convert_required, impl_wire_enum, ns, time, unix_ns,
+    Malformed, WireEnum, convert_all, convert_required, duration_to_ns, impl_wire_enum,
+    time_from_unix_ns, unix_ns,
 };
 use crate::v1;
 use crate::v1::entry::Event as WireEvent;
 
 impl_wire_enum!(
-    Status as v1::StepStatus:
+    StepStatus as v1::StepStatus:
     Pending, Running, Done, Failed, Skipped, Interrupted, Cancelled
 );
 
@@ -25,8 +26,10 @@ impl From<&Entry> for v1::Entry {
                 WireEvent::Placed(v1::Drives { drives: drives.iter().map(Into::into).collect() })
             }
             Event::Started(at) => WireEvent::StartedUnixNs(unix_ns(*at)),
-            Event::Arrived(step) | Event::ArrivedSteady(step) => WireEvent::Arrived(*step),
-            Event::Released(step, at) => {
+            Event::ReachedBarrier(step) | Event::ReachedBarrierSteady(step) => {
+                WireEvent::Arrived(*step)
+            }
+            Event::PassedBarrier(step, at) => {
                 WireEvent::Released(v1::Released { step: *step, unix_ns: unix_ns(*at) })
             }
             Event::Retried(step) => WireEvent::Retried(*step),
@@ -35,7 +38,7 @@ impl From<&Entry> for v1::Entry {
             Event::StepEnded(cell, result) => {
                 WireEvent::StepEnded(Box::new(step_result_to_wire(*cell, result)))
             }
-            Event::Examined(checkup) => WireEvent::Examined(Box::new(checkup.as_ref().into())),
+            Event::HealthRead(checkup) => WireEvent::Examined(Box::new(checkup.as_ref().into())),
             Event::Ended(ending) => WireEvent::Ended(v1::Ending {
                 unix_ns: unix_ns(ending.at),
                 outcome: ending.outcome.number(),
@@ -45,7 +48,7 @@ impl From<&Entry> for v1::Entry {
 
         // A steady arrival is sent as an arrival with a flag, so that a reader that does not know
         // the flag still sees an ordinary arrival.
-        let steady = matches!(entry.event, Event::ArrivedSteady(_));
+        let steady = matches!(entry.event, Event::ReachedBarrierSteady(_));
         Self { part: entry.part, event: Some(event), steady }
     }
 }
@@ -56,10 +59,12 @@ impl TryFrom<v1::Entry> for Entry {
     fn try_from(entry: v1::Entry) -> Result<Self, Malformed> {
         let event = match entry.event.ok_or(Malformed("event"))? {
             WireEvent::Placed(placed) => Event::Placed(convert_all(placed.drives)?),
-            WireEvent::StartedUnixNs(unix_ns) => Event::Started(time(unix_ns)),
-            WireEvent::Arrived(step) if entry.steady => Event::ArrivedSteady(step),
-            WireEvent::Arrived(step) => Event::Arrived(step),
-            WireEvent::Released(released) => Event::Released(released.step, time(released.unix_ns)),
+            WireEvent::StartedUnixNs(unix_ns) => Event::Started(time_from_unix_ns(unix_ns)),
+            WireEvent::Arrived(step) if entry.steady => Event::ReachedBarrierSteady(step),
+            WireEvent::Arrived(step) => Event::ReachedBarrier(step),
+            WireEvent::Released(released) => {
+                Event::PassedBarrier(released.step, time_from_unix_ns(released.unix_ns))
+            }
             WireEvent::Retried(step) => Event::Retried(step),
             WireEvent::StepStarted(cell) => Event::StepStarted(cell.into()),
             WireEvent::Sampled(sample) => {
@@ -69,9 +74,9 @@ impl TryFrom<v1::Entry> for Entry {
                 let cell = convert_required(result.cell, "cell")?;
                 Event::StepEnded(cell, Box::new(step_result_from_wire(*result)?))
             }
-            WireEvent::Examined(checkup) => Event::Examined(Box::new((*checkup).try_into()?)),
+            WireEvent::Examined(checkup) => Event::HealthRead(Box::new((*checkup).try_into()?)),
             WireEvent::Ended(ending) => Event::Ended(Ending {
-                at: time(ending.unix_ns),
+                at: time_from_unix_ns(ending.unix_ns),
                 outcome: Outcome::from_number(ending.outcome)?,
                 reason: ending.reason,
             }),
@@ -80,17 +85,17 @@ impl TryFrom<v1::Entry> for Entry {
     }
 }
 
-fn sample_to_wire(cell: Cell, sample: &Sample) -> v1::Sample {
+fn sample_to_wire(cell: RowId, sample: &Sample) -> v1::Sample {
     let Sample { tallies, percentiles, .. } = sample;
     v1::Sample {
         cell: Some(cell.into()),
-        end_ns: ns(sample.end),
-        length_ns: ns(sample.length),
+        end_ns: duration_to_ns(sample.end),
+        length_ns: duration_to_ns(sample.length),
         read: sample_tally_to_wire(&tallies.read, percentiles.read),
         write: sample_tally_to_wire(&tallies.write, percentiles.write),
         trim: sample_tally_to_wire(&tallies.trim, percentiles.trim),
         flush: sample_tally_to_wire(&tallies.flush, percentiles.flush),
-        progress: sample.progress,
+        progress: sample.progress_permille,
     }
 }
 
@@ -113,11 +118,11 @@ fn sample_from_wire(sample: &v1::Sample) -> Sample {
         length: Duration::from_nanos(sample.length_ns),
         tallies: tallies_from_wire(&wire_tallies),
         percentiles: wire_tallies.map(|tally| tally.as_ref()?.percentiles.map(Into::into)),
-        progress: sample.progress,
+        progress_permille: sample.progress,
     }
 }
 
-fn step_result_to_wire(cell: Cell, result: &StepResult) -> v1::StepResult {
+fn step_result_to_wire(cell: RowId, result: &StepResult) -> v1::StepResult {
     v1::StepResult {
         cell: Some(cell.into()),
         status: result.status.number(),
@@ -128,7 +133,7 @@ fn step_result_to_wire(cell: Cell, result: &StepResult) -> v1::StepResult {
 
 fn step_result_from_wire(result: v1::StepResult) -> Result<StepResult, Malformed> {
     Ok(StepResult {
-        status: Status::from_number(result.status)?,
+        status: StepStatus::from_number(result.status)?,
         notes: result.notes.into_iter().map(Into::into).collect(),
         measurement: result.measurement.map(TryInto::try_into).transpose()?,
     })
@@ -146,13 +151,13 @@ impl From<v1::Note> for Note {
     }
 }
 
-impl From<Cell> for v1::Cell {
-    fn from(Cell { bay, step, attempt }: Cell) -> Self {
+impl From<RowId> for v1::Cell {
+    fn from(RowId { bay, step, attempt }: RowId) -> Self {
         Self { bay, step, attempt }
     }
 }
 
-impl From<v1::Cell> for Cell {
+impl From<v1::Cell> for RowId {
     fn from(v1::Cell { bay, step, attempt }: v1::Cell) -> Self {
         Self { bay, step, attempt }
     }

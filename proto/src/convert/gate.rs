@@ -1,11 +1,11 @@
 //! Converts a plan's gates, and the figures of baselines that they are compared with.
 
-use ssdrig_model::baseline::Reference;
+use ssdrig_model::baseline::BaselineFigure;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::{Figure, Fingerprint, Gate, Metric};
 
 use super::plan::{point_from_wire, point_to_wire};
-use super::{Malformed, Numbered};
+use super::{Malformed, WireEnum};
 use crate::v1;
 
 /// Converts a number to a figure, which must be finite.
@@ -51,8 +51,8 @@ impl TryFrom<v1::Gate> for Gate {
     }
 }
 
-impl From<&Reference> for v1::Reference {
-    fn from(reference: &Reference) -> Self {
+impl From<&BaselineFigure> for v1::Reference {
+    fn from(reference: &BaselineFigure) -> Self {
         let reference = reference.clone();
         Self {
             baseline: reference.baseline,
@@ -63,15 +63,15 @@ impl From<&Reference> for v1::Reference {
             title: reference.title,
             summary: reference.summary,
             fingerprint: reference.fingerprint.map(|fingerprint| fingerprint.0),
-            prepared_otherwise: reference.prepared_otherwise,
+            prepared_otherwise: reference.is_prepared_differently,
             metric: reference.metric.number(),
             value: reference.value.0,
-            notes: reference.notes,
+            notes: reference.note_codes,
         }
     }
 }
 
-impl TryFrom<v1::Reference> for Reference {
+impl TryFrom<v1::Reference> for BaselineFigure {
     type Error = Malformed;
 
     fn try_from(reference: v1::Reference) -> Result<Self, Malformed> {
@@ -84,10 +84,10 @@ impl TryFrom<v1::Reference> for Reference {
             title: reference.title,
             summary: reference.summary,
             fingerprint: reference.fingerprint.map(Fingerprint),
-            prepared_otherwise: reference.prepared_otherwise,
+            is_prepared_differently: reference.prepared_otherwise,
             metric: Metric::from_number(reference.metric)?,
             value: figure_from_wire(reference.value)?,
-            notes: reference.notes,
+            note_codes: reference.notes,
         })
     }
 }

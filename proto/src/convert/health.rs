@@ -2,31 +2,31 @@
 
 use std::time::Duration;
 
-use ssdrig_model::health::{Checkup, Health, Moment};
+use ssdrig_model::health::{Health, HealthPhase, HealthReading};
 
-use super::{Malformed, Numbered, impl_wire_enum, ns};
+use super::{Malformed, WireEnum, duration_to_ns, impl_wire_enum};
 use crate::v1;
 
-impl_wire_enum!(Moment as v1::Moment: Before, During, After);
+impl_wire_enum!(HealthPhase as v1::Moment: Before, During, After);
 
-impl From<&Checkup> for v1::Checkup {
-    fn from(checkup: &Checkup) -> Self {
+impl From<&HealthReading> for v1::Checkup {
+    fn from(checkup: &HealthReading) -> Self {
         Self {
             bay: checkup.bay,
-            moment: checkup.moment.number(),
-            elapsed_ns: ns(checkup.elapsed),
+            moment: checkup.phase.number(),
+            elapsed_ns: duration_to_ns(checkup.elapsed),
             health: Some((&checkup.health).into()),
         }
     }
 }
 
-impl TryFrom<v1::Checkup> for Checkup {
+impl TryFrom<v1::Checkup> for HealthReading {
     type Error = Malformed;
 
     fn try_from(checkup: v1::Checkup) -> Result<Self, Malformed> {
         Ok(Self {
             bay: checkup.bay,
-            moment: Moment::from_number(checkup.moment)?,
+            phase: HealthPhase::from_number(checkup.moment)?,
             elapsed: Duration::from_nanos(checkup.elapsed_ns),
             health: checkup.health.unwrap_or_default().into(),
         })

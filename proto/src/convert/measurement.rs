@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::histogram::Histogram;
-use ssdrig_model::measurement::profile::{Milestone, Profile};
+use ssdrig_model::measurement::profile::{Profile, ProfilePoint};
 use ssdrig_model::measurement::{
-    ByDirection, Lag, Limit, Measurement, Percentiles, RoundsRun, Score, Stretch, Tally,
+    ByDirection, Lag, Measurement, Percentiles, RoundsSummary, Score, StepLimit, Tally,
+    TransferPeriod,
 };
 
-use super::{Malformed, Numbered, impl_wire_enum, ns};
+use super::{Malformed, WireEnum, duration_to_ns, impl_wire_enum};
 use crate::v1;
 
-impl_wire_enum!(Limit as v1::Limit: Duration, Bytes);
+impl_wire_enum!(StepLimit as v1::Limit: Duration, Bytes);
 
 impl From<&Measurement> for v1::Measurement {
     fn from(measurement: &Measurement) -> Self {
@@ -20,10 +21,10 @@ impl From<&Measurement> for v1::Measurement {
         let histograms = measurement.histograms.map(histogram_to_wire);
         let (busy_reading, busy_writing) = measurement.busy_reading_and_writing.unzip();
         Self {
-            elapsed_ns: ns(measurement.elapsed),
-            busy_ns: measurement.busy.map(ns),
-            gap_ns: measurement.gap.map(ns),
-            longest_silence_ns: measurement.longest_silence.map(ns),
+            elapsed_ns: duration_to_ns(measurement.elapsed),
+            busy_ns: measurement.busy.map(duration_to_ns),
+            gap_ns: measurement.gap.map(duration_to_ns),
+            longest_silence_ns: measurement.longest_completion_wait.map(duration_to_ns),
             read,
             write,
             trim,
@@ -41,15 +42,15 @@ impl From<&Measurement> for v1::Measurement {
             erased_by: measurement.erased_by.map(EraseMethod::number),
             verification: measurement.verification.as_ref().map(Into::into),
             score: measurement.score.clone().map(Into::into),
-            lead_ns: measurement.lead.map(ns),
-            paused_ns: measurement.paused.map(ns),
+            lead_ns: measurement.head_start.map(duration_to_ns),
+            paused_ns: measurement.paused.map(duration_to_ns),
             latency_in_warmup_ns: measurement.latency_in_warmup_ns,
-            busy_reading_ns: busy_reading.map(ns),
-            busy_writing_ns: busy_writing.map(ns),
+            busy_reading_ns: busy_reading.map(duration_to_ns),
+            busy_writing_ns: busy_writing.map(duration_to_ns),
             rounds: measurement.rounds.map(|rounds| rounds.count),
             steady: measurement.rounds.and_then(|rounds| rounds.steady),
             profile: measurement.profile.as_ref().map(profile_to_wire).unwrap_or_default(),
-            ended_by: measurement.ended_by.map(Limit::number),
+            ended_by: measurement.ended_by.map(StepLimit::number),
             engine: measurement.engine.clone(),
         }
     }
@@ -65,7 +66,7 @@ impl TryFrom<v1::Measurement> for Measurement {
             elapsed: Duration::from_nanos(measurement.elapsed_ns),
             busy: measurement.busy_ns.map(Duration::from_nanos),
             gap: measurement.gap_ns.map(Duration::from_nanos),
-            longest_silence: measurement.longest_silence_ns.map(Duration::from_nanos),
+            longest_completion_wait: measurement.longest_silence_ns.map(Duration::from_nanos),
             tallies: tallies_from_wire(&ByDirection {
                 read: measurement.read,
                 write: measurement.write,
@@ -87,11 +88,13 @@ impl TryFrom<v1::Measurement> for Measurement {
             erased_by: measurement.erased_by.map(EraseMethod::from_number).transpose()?,
             verification: measurement.verification.map(Into::into),
             score: measurement.score.map(Into::into),
-            ended_by: measurement.ended_by.map(Limit::from_number).transpose()?,
+            ended_by: measurement.ended_by.map(StepLimit::from_number).transpose()?,
             engine: measurement.engine,
             busy_reading_and_writing: busy_reading.zip(busy_writing),
-            rounds: measurement.rounds.map(|count| RoundsRun { count, steady: measurement.steady }),
-            lead: measurement.lead_ns.map(Duration::from_nanos),
+            rounds: measurement
+                .rounds
+                .map(|count| RoundsSummary { count, steady: measurement.steady }),
+            head_start: measurement.lead_ns.map(Duration::from_nanos),
             paused: measurement.paused_ns.map(Duration::from_nanos),
             latency_in_warmup_ns: measurement.latency_in_warmup_ns,
             profile: profile_from_wire(measurement.profile),
@@ -170,25 +173,29 @@ fn profile_from_wire(milestones: Vec<v1::Milestone>) -> Option<Profile> {
     Some(Profile(milestones.into_iter().map(Into::into).collect()))
 }
 
-impl From<&Milestone> for v1::Milestone {
-    fn from(milestone: &Milestone) -> Self {
-        Self { at_ns: ns(milestone.at), ios: milestone.ios, bytes: milestone.bytes }
+impl From<&ProfilePoint> for v1::Milestone {
+    fn from(milestone: &ProfilePoint) -> Self {
+        Self {
+            at_ns: duration_to_ns(milestone.elapsed),
+            ios: milestone.ios,
+            bytes: milestone.bytes,
+        }
     }
 }
 
-impl From<v1::Milestone> for Milestone {
+impl From<v1::Milestone> for ProfilePoint {
     fn from(v1::Milestone { at_ns, ios, bytes }: v1::Milestone) -> Self {
-        Self { at: Duration::from_nanos(at_ns), ios, bytes }
+        Self { elapsed: Duration::from_nanos(at_ns), ios, bytes }
     }
 }
 
-impl From<Stretch> for v1::Stretch {
-    fn from(Stretch { length, read_bytes, write_bytes }: Stretch) -> Self {
-        Self { length_ns: ns(length), read_bytes, write_bytes }
+impl From<TransferPeriod> for v1::Stretch {
+    fn from(TransferPeriod { length, read_bytes, write_bytes }: TransferPeriod) -> Self {
+        Self { length_ns: duration_to_ns(length), read_bytes, write_bytes }
     }
 }
 
-impl From<v1::Stretch> for Stretch {
+impl From<v1::Stretch> for TransferPeriod {
     fn from(v1::Stretch { length_ns, read_bytes, write_bytes }: v1::Stretch) -> Self {
         Self { length: Duration::from_nanos(length_ns), read_bytes, write_bytes }
     }

@@ -62,8 +62,9 @@ where
 }
 
 /// Splits `entries` into pages of about [`PAGE_BYTES`], each of which fits well within a message.
-// RENAME: split_into_pages
-pub fn pages(entries: impl Iterator<Item = v1::Entry>) -> impl Iterator<Item = Vec<v1::Entry>> {
+pub fn split_into_pages(
+    entries: impl Iterator<Item = v1::Entry>,
+) -> impl Iterator<Item = Vec<v1::Entry>> {
     let mut entries = entries.fuse();
     std::iter::from_fn(move || {
         let mut page = Vec::new();
@@ -79,31 +80,27 @@ pub fn pages(entries: impl Iterator<Item = v1::Entry>) -> impl Iterator<Item = V
 }
 
 /// Converts the bytes of a message's field to a trace's hash. There must be exactly 32 of them.
-// RENAME: parse_trace_hash
-pub fn trace_hash(bytes: &[u8]) -> Result<TraceHash, Malformed> {
+pub fn parse_trace_hash(bytes: &[u8]) -> Result<TraceHash, Malformed> {
     bytes.try_into().map(TraceHash).map_err(|_| Malformed("trace hash"))
 }
 
 /// Returns a duration in nanoseconds, or `u64::MAX` if it is too long for that.
-// RENAME: duration_to_ns
-pub fn ns(duration: Duration) -> u64 {
+pub fn duration_to_ns(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 /// Returns a time in nanoseconds since the Unix epoch, or 0 if it is before the epoch.
 pub fn unix_ns(time: SystemTime) -> u64 {
-    ns(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+    duration_to_ns(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }
 
 /// Returns the time that is this many nanoseconds after the Unix epoch.
-// RENAME: time_from_unix_ns
-pub fn time(unix_ns: u64) -> SystemTime {
+pub fn time_from_unix_ns(unix_ns: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_nanos(unix_ns)
 }
 
 /// An enum of the model that is sent as a protobuf enum.
-// RENAME: WireEnum
-pub trait Numbered: Sized {
+pub trait WireEnum: Sized {
     /// Returns the number of the matching value of the protobuf enum.
     fn number(self) -> i32;
 
@@ -115,7 +112,7 @@ pub trait Numbered: Sized {
 /// the same names. The list of variants must be complete, or the code does not compile.
 macro_rules! impl_wire_enum {
     ($model:ident as v1::$wire:ident: $($variant:ident),+) => {
-        impl super::Numbered for $model {
+        impl super::WireEnum for $model {
             fn number(self) -> i32 {
                 match self {
                     $(Self::$variant => v1::$wire::$variant.into(),)+

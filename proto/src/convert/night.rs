@@ -6,7 +6,7 @@ use ssdrig_model::event::Outcome;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::night::Night;
 
-use super::{Malformed, Numbered, time};
+use super::{Malformed, WireEnum, time_from_unix_ns};
 use crate::v1;
 
 impl TryFrom<v1::Night> for Night {
@@ -28,8 +28,8 @@ impl TryFrom<v1::Night> for Night {
         Ok(Self {
             campaign: night.campaign,
             number: night.number,
-            due: time(night.due_unix_ns),
-            finish_by: time(night.finish_by_unix_ns),
+            due: time_from_unix_ns(night.due_unix_ns),
+            finish_by: time_from_unix_ns(night.finish_by_unix_ns),
             runs: night.runs.into_iter().map(RunId).collect(),
             outcome,
             has_failed,

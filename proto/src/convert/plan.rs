@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use ssdrig_model::plan::{
-    Coordinate, Fingerprint, Metric, Outline, Place, PlanSource, Point, Report, ReportKind, Rounds,
-    StepOutline,
+    Coordinate, Fingerprint, Metric, Outline, PlanSource, Point, Report, ReportKind, Rounds,
+    StepOutline, StepPosition,
 };
 
-use super::{Malformed, Numbered, convert_all, impl_wire_enum, trace_hash};
+use super::{Malformed, WireEnum, convert_all, impl_wire_enum, parse_trace_hash};
 use crate::v1;
 
 impl_wire_enum!(ReportKind as v1::ReportKind: Table, Recovery, Scaling, Cliff, SteadyState);
@@ -36,7 +36,7 @@ impl TryFrom<v1::PlanSource> for PlanSource {
     fn try_from(source: v1::PlanSource) -> Result<Self, Malformed> {
         let mut traces = BTreeMap::new();
         for (path, hash) in source.traces {
-            traces.insert(path, trace_hash(&hash)?);
+            traces.insert(path, parse_trace_hash(&hash)?);
         }
         Ok(Self {
             file: source.file,
@@ -104,16 +104,16 @@ impl From<StepOutline> for v1::StepOutline {
     fn from(step: StepOutline) -> Self {
         Self {
             name: step.name,
-            kind: step.kind,
+            kind: step.kind_name,
             point: point_to_wire(step.point),
             summary: step.summary,
             fingerprint: step.fingerprint.map(|fingerprint| fingerprint.0),
-            repeat: step.place.repeat,
-            round: step.place.round,
-            stream: step.place.stream,
-            joins: step.place.joins,
+            repeat: step.position.repeat,
+            round: step.position.round,
+            stream: step.position.stream,
+            joins: step.position.runs_with_previous,
             rounds: step.rounds.map(Into::into),
-            goes_through_drive: step.goes_through_drive,
+            goes_through_drive: step.is_sequential_over_drive,
         }
     }
 }
@@ -124,18 +124,18 @@ impl TryFrom<v1::StepOutline> for StepOutline {
     fn try_from(step: v1::StepOutline) -> Result<Self, Malformed> {
         Ok(Self {
             name: step.name,
-            kind: step.kind,
+            kind_name: step.kind,
             point: point_from_wire(step.point),
-            place: Place {
+            position: StepPosition {
                 repeat: step.repeat,
                 round: step.round,
                 stream: step.stream,
-                joins: step.joins,
+                runs_with_previous: step.joins,
             },
             rounds: step.rounds.map(Rounds::try_from).transpose()?,
             summary: step.summary,
             fingerprint: step.fingerprint.map(Fingerprint),
-            goes_through_drive: step.goes_through_drive,
+            is_sequential_over_drive: step.goes_through_drive,
         })
     }
 }
@@ -146,7 +146,7 @@ impl From<Rounds> for v1::Rounds {
         for (step, metric) in rounds.tracked {
             tracked.push(v1::Tracked { step, metric: metric.number() });
         }
-        Self { most: rounds.most, steps_per_round: rounds.steps_per_round, tracked }
+        Self { most: rounds.max_rounds, steps_per_round: rounds.steps_per_round, tracked }
     }
 }
 
@@ -158,7 +158,7 @@ impl TryFrom<v1::Rounds> for Rounds {
         for figure in rounds.tracked {
             tracked.push((figure.step, Metric::from_number(figure.metric)?));
         }
-        Ok(Self { most: rounds.most, steps_per_round: rounds.steps_per_round, tracked })
+        Ok(Self { max_rounds: rounds.most, steps_per_round: rounds.steps_per_round, tracked })
     }
 }
 

@@ -6,19 +6,20 @@ use std::time::Duration;
 use ssdrig_model::damage::Damage;
 use ssdrig_model::drive::Isolation;
 use ssdrig_model::event::Outcome;
-use ssdrig_model::header::{Header, Terms};
+use ssdrig_model::header::{Header, QueueOptions};
 use ssdrig_model::ids::{RunId, RunKey};
-use ssdrig_model::plan::{Count, MAX_BAYS, Target};
-use ssdrig_model::run::{State, Summary};
+use ssdrig_model::plan::{DriveCount, MAX_BAYS, Target};
+use ssdrig_model::run::{RunState, RunSummary};
 use ssdrig_model::selector::Selector;
 
 use super::{
-    Malformed, Numbered, convert_all, convert_required, impl_wire_enum, ns, time, unix_ns,
+    Malformed, WireEnum, convert_all, convert_required, duration_to_ns, impl_wire_enum,
+    time_from_unix_ns, unix_ns,
 };
 use crate::v1;
 
 impl_wire_enum!(Isolation as v1::Isolation: Drive, Link, Host);
-impl_wire_enum!(State as v1::RunState: Queued, Running, Finished, Cancelled);
+impl_wire_enum!(RunState as v1::RunState: Queued, Running, Finished, Cancelled);
 impl_wire_enum!(
     Outcome as v1::Outcome:
     Passed, Cancelled, RigFailed, BadPlan, Refused, DriveFailed, Interrupted, GateFailed,
@@ -43,11 +44,11 @@ impl From<&Header> for v1::RunHeader {
             bays: header.bays,
             version: header.version.clone(),
             trace_parent: header.trace_parent.clone(),
-            split: header.split.clone(),
-            submitter: header.terms.submitter.clone(),
-            priority: header.terms.priority,
-            deadline_unix_ns: header.terms.deadline.map(unix_ns),
-            references: header.references.iter().map(Into::into).collect(),
+            split: header.host_boundaries.clone(),
+            submitter: header.queue_options.submitter.clone(),
+            priority: header.queue_options.priority,
+            deadline_unix_ns: header.queue_options.deadline.map(unix_ns),
+            references: header.baseline_figures.iter().map(Into::into).collect(),
         }
     }
 }
@@ -66,7 +67,7 @@ impl TryFrom<v1::RunHeader> for Header {
         Ok(Self {
             id: RunId(header.id),
             key: parse_run_key(header.key)?,
-            submitted: time(header.submitted_unix_ns),
+            submitted: time_from_unix_ns(header.submitted_unix_ns),
             seed: header.seed,
             source: convert_required(header.source, "plan")?,
             outline: convert_required(header.outline, "outline")?,
@@ -74,13 +75,13 @@ impl TryFrom<v1::RunHeader> for Header {
             bays: header.bays,
             version: header.version,
             trace_parent: header.trace_parent,
-            split: header.split,
-            terms: Terms {
+            host_boundaries: header.split,
+            queue_options: QueueOptions {
                 submitter: header.submitter,
                 priority: header.priority,
-                deadline: header.deadline_unix_ns.map(time),
+                deadline: header.deadline_unix_ns.map(time_from_unix_ns),
             },
-            references: convert_all(header.references)?,
+            baseline_figures: convert_all(header.references)?,
         })
     }
 }
@@ -89,7 +90,7 @@ impl From<&Damage> for v1::Damage {
     fn from(damage: &Damage) -> Self {
         Self {
             run: damage.run.map(|id| id.0),
-            what: damage.what.clone(),
+            what: damage.description.clone(),
             repaired: damage.is_repaired,
         }
     }
@@ -97,14 +98,13 @@ impl From<&Damage> for v1::Damage {
 
 impl From<v1::Damage> for Damage {
     fn from(v1::Damage { run, what, repaired }: v1::Damage) -> Self {
-        Self { run: run.map(RunId), what, is_repaired: repaired }
+        Self { run: run.map(RunId), description: what, is_repaired: repaired }
     }
 }
 
 impl v1::SelectorTerm {
     /// Lists a selector's terms, with one term for each pattern of each key.
-    // RENAME: from_selector
-    pub fn list(selector: &Selector) -> Vec<Self> {
+    pub fn from_selector(selector: &Selector) -> Vec<Self> {
         selector
             .terms()
             .map(|(key, pattern)| Self { key: key.into(), pattern: pattern.into() })
@@ -112,8 +112,7 @@ impl v1::SelectorTerm {
     }
 
     /// Builds the selector that has these terms.
-    // RENAME: parse_selector
-    pub fn selector(terms: &[Self]) -> Result<Selector, Malformed> {
+    pub fn parse_selector(terms: &[Self]) -> Result<Selector, Malformed> {
         let mut selector = Selector::default();
         for term in terms {
             selector.add(&term.key, &term.pattern).map_err(|_| Malformed("selector term"))?;
@@ -125,15 +124,15 @@ impl v1::SelectorTerm {
 impl From<&Target> for v1::Target {
     fn from(target: &Target) -> Self {
         Self {
-            select: v1::SelectorTerm::list(&target.select),
+            select: v1::SelectorTerm::from_selector(&target.select),
             count: match target.count {
-                Count::Exactly(count) => Some(count),
-                Count::All => None,
+                DriveCount::Exactly(count) => Some(count),
+                DriveCount::All => None,
             },
             isolate: target.isolate.number(),
             stripe_bytes: target.stripe_bytes,
             retries: target.retries,
-            barrier_timeout_ns: ns(target.barrier_timeout),
+            barrier_timeout_ns: duration_to_ns(target.barrier_timeout),
             together: target.together,
         }
     }
@@ -144,8 +143,8 @@ impl TryFrom<v1::Target> for Target {
 
     fn try_from(target: v1::Target) -> Result<Self, Malformed> {
         Ok(Self {
-            select: v1::SelectorTerm::selector(&target.select)?,
-            count: target.count.map_or(Count::All, Count::Exactly),
+            select: v1::SelectorTerm::parse_selector(&target.select)?,
+            count: target.count.map_or(DriveCount::All, DriveCount::Exactly),
             isolate: Isolation::from_number(target.isolate)?,
             stripe_bytes: target.stripe_bytes.filter(|bytes| *bytes > 0),
             retries: target.retries,
@@ -155,8 +154,8 @@ impl TryFrom<v1::Target> for Target {
     }
 }
 
-impl From<&Summary> for v1::RunSummary {
-    fn from(summary: &Summary) -> Self {
+impl From<&RunSummary> for v1::RunSummary {
+    fn from(summary: &RunSummary) -> Self {
         Self {
             id: summary.id.0,
             plan: summary.plan.clone(),
@@ -177,7 +176,7 @@ impl From<&Summary> for v1::RunSummary {
     }
 }
 
-impl TryFrom<v1::RunSummary> for Summary {
+impl TryFrom<v1::RunSummary> for RunSummary {
     type Error = Malformed;
 
     fn try_from(mut summary: v1::RunSummary) -> Result<Self, Malformed> {
@@ -188,11 +187,11 @@ impl TryFrom<v1::RunSummary> for Summary {
         Ok(Self {
             id: RunId(summary.id),
             plan: summary.plan,
-            submitted: time(summary.submitted_unix_ns),
-            state: State::from_number(summary.state)?,
+            submitted: time_from_unix_ns(summary.submitted_unix_ns),
+            state: RunState::from_number(summary.state)?,
             outcome: summary.outcome.map(Outcome::from_number).transpose()?,
             drives: summary.drives,
-            ended: summary.ended_unix_ns.map(time),
+            ended: summary.ended_unix_ns.map(time_from_unix_ns),
             reason: summary.reason,
             more_reasons: summary.more_reasons.unwrap_or(0),
             failure: summary.failure.map(Outcome::from_number).transpose()?,
@@ -233,9 +232,9 @@ mod tests {
     use super::*;
 
     /// Reads a summary that has only the fields of the first release.
-    fn read_old_summary(outcome: Outcome, reason: &str) -> Summary {
+    fn read_old_summary(outcome: Outcome, reason: &str) -> RunSummary {
         let stored = v1::RunSummary {
-            state: State::Cancelled.number(),
+            state: RunState::Cancelled.number(),
             outcome: Some(outcome.number()),
             reason: Some(reason.to_owned()),
             ..Default::default()

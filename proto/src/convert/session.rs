@@ -5,7 +5,7 @@ use ssdrig_model::ids::PartId;
 use ssdrig_model::session::{Assignment, FromAgent, Hello, ToAgent};
 
 use super::run::parse_run_key;
-use super::{Malformed, Numbered, convert_all, convert_required};
+use super::{Malformed, WireEnum, convert_all, convert_required};
 use crate::v1;
 use crate::v1::open_session_request::Message as WireFromAgent;
 use crate::v1::open_session_response::Message as WireToAgent;

@@ -3,7 +3,7 @@
 use ssdrig_model::event::Entry;
 use ssdrig_model::fixtures::drive;
 use ssdrig_model::ids::PartId;
-use ssdrig_model::run::{Run, Summary};
+use ssdrig_model::run::{Run, RunSummary};
 use ssdrig_model::session::{Assignment, FromAgent, ToAgent};
 use ssdrig_plan_compiler::fixtures::finished_run;
 
@@ -17,8 +17,8 @@ fn over_the_wire<M: Message + Default, T: TryFrom<M, Error = Malformed>>(message
 #[test]
 fn a_whole_run_crosses_the_wire_unchanged() {
     let (header, entries) = finished_run();
-    let summary = Run::replay(header.clone(), entries.clone()).summary();
-    assert_eq!(over_the_wire::<v1::RunSummary, Summary>((&summary).into()), summary);
+    let summary = Run::from_entries(header.clone(), entries.clone()).summary();
+    assert_eq!(over_the_wire::<v1::RunSummary, RunSummary>((&summary).into()), summary);
 
     let part = PartId { run: header.key, index: 0, attempt: 2 };
     let events = FromAgent::Events { part, first: 3, entries };
@@ -43,7 +43,7 @@ fn an_outcome_from_a_newer_version_is_not_mistaken_for_a_pass() {
 #[test]
 fn pages_keep_every_entry_and_stay_near_their_size() {
     let entry = v1::Entry::from(&finished_run().1[0]);
-    let pages: Vec<_> = pages(std::iter::repeat_n(entry.clone(), 100_000)).collect();
+    let pages: Vec<_> = split_into_pages(std::iter::repeat_n(entry.clone(), 100_000)).collect();
     assert_eq!(pages.iter().map(Vec::len).sum::<usize>(), 100_000);
     assert!(pages.len() > 1);
     for page in &pages {

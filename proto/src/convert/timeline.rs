@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ssdrig_model::timeline::{Flow, Rollup, StepTimeline, Timeline};
+use ssdrig_model::timeline::{DirectionRollup, Rollup, StepTimeline, Timeline};
 
-use super::{Malformed, convert_required, ns};
+use super::{Malformed, convert_required, duration_to_ns};
 use crate::v1;
 
 impl v1::Timeline {
     /// Converts the timeline of the bay that has this number.
-    // RENAME: for_bay
-    pub fn of(bay: u32, timeline: &Timeline) -> Self {
+    pub fn for_bay(bay: u32, timeline: &Timeline) -> Self {
         let steps = timeline.steps().iter().map(|(cell, step)| v1::StepTimeline {
             cell: Some((*cell).into()),
             level: step.level,
@@ -42,8 +41,8 @@ impl TryFrom<v1::Timeline> for Timeline {
 impl From<&Rollup> for v1::Rollup {
     fn from(rollup: &Rollup) -> Self {
         Self {
-            end_ns: ns(rollup.end),
-            length_ns: ns(rollup.length),
+            end_ns: duration_to_ns(rollup.end),
+            length_ns: duration_to_ns(rollup.length),
             read: flow_to_wire(rollup.read),
             write: flow_to_wire(rollup.write),
         }
@@ -62,17 +61,23 @@ impl From<v1::Rollup> for Rollup {
 }
 
 /// Converts one direction of a roll-up, or returns `None` if nothing moved in that direction.
-fn flow_to_wire(flow: Flow) -> Option<v1::Flow> {
-    if flow == Flow::default() {
+fn flow_to_wire(flow: DirectionRollup) -> Option<v1::Flow> {
+    if flow == DirectionRollup::default() {
         return None;
     }
-    let Flow { bytes, lowest_bytes_per_s, highest_bytes_per_s, worst } = flow;
+    let DirectionRollup { bytes, lowest_bytes_per_s, highest_bytes_per_s, worst_latencies: worst } =
+        flow;
     Some(v1::Flow { bytes, lowest_bytes_per_s, highest_bytes_per_s, worst: worst.map(Into::into) })
 }
 
 /// Converts one direction of a roll-up. An absent direction becomes an empty one.
-fn flow_from_wire(wire: Option<v1::Flow>) -> Flow {
+fn flow_from_wire(wire: Option<v1::Flow>) -> DirectionRollup {
     let v1::Flow { bytes, lowest_bytes_per_s, highest_bytes_per_s, worst } =
         wire.unwrap_or_default();
-    Flow { bytes, lowest_bytes_per_s, highest_bytes_per_s, worst: worst.map(Into::into) }
+    DirectionRollup {
+        bytes,
+        lowest_bytes_per_s,
+        highest_bytes_per_s,
+        worst_latencies: worst.map(Into::into),
+    }
 }

@@ -5,10 +5,10 @@ use ssdrig_model::night::Night;
 use ssdrig_model::text::counted;
 
 use super::{
-    grid, left_out_of_grid, nights_left_out, passed, reasons_and_notes, run_numbers, verdict,
-    verdict_badge,
+    left_out_of_grid, nights_left_out, outcome_grid, passed_phrase, reasons_and_notes, run_numbers,
+    verdict_badge, verdict_name,
 };
-use crate::chart::{Axis, Chart, Curve, Lines, Look, Plot, SIMULATED_LABEL};
+use crate::chart::{Axis, Chart, Curve, CurveStyle, LinePlot, Plot, SIMULATED_LABEL};
 use crate::display;
 use crate::document::{Document, Finding, Section};
 use crate::status::Badge;
@@ -20,7 +20,7 @@ const MAX_GRID_NIGHTS: usize = 14;
 /// Builds the report of `nights`, which are newest first.
 pub(super) fn build(title: String, nights: &[Night]) -> Document {
     let grid_nights = &nights[..nights.len().min(MAX_GRID_NIGHTS)];
-    let grid_rows = grid(grid_nights);
+    let grid_rows = outcome_grid(grid_nights);
 
     let mut introduction = Vec::new();
     if nights.is_empty() {
@@ -35,7 +35,7 @@ pub(super) fn build(title: String, nights: &[Night]) -> Document {
 
     Document {
         title,
-        title_detail: nights.first().map(|newest| format!("last night: {}", verdict(newest))),
+        title_detail: nights.first().map(|newest| format!("last night: {}", verdict_name(newest))),
         introduction,
         sections: vec![nights_section(nights), grid_section(grid_nights, &grid_rows)],
         ..Document::default()
@@ -68,7 +68,7 @@ fn nights_section(nights: &[Night]) -> Section {
             night.number.to_string().into(),
             display::local_time(night.due).into(),
             TableCell::Badge(verdict_badge(night)),
-            passed(night).into(),
+            passed_phrase(night).into(),
             real_or_simulated.into(),
             run_numbers(night).into(),
             describe_webhook(night).into(),
@@ -125,12 +125,12 @@ pub(super) fn passed_drives_chart(nights: &[Night]) -> Option<Chart> {
     let required_counts =
         ended.iter().map(|night| (night.number as f64, Some(night.min_drives.into())));
     let max_drives = ended.iter().map(|night| night.drives.max(night.min_drives)).max()?;
-    let plot = Lines {
+    let plot = LinePlot {
         x_axis: Axis::whole_numbers("night", oldest.number as f64, newest.number as f64),
         y_axis: Axis::whole_numbers("drives", 0.0, max_drives.into()),
         curves: vec![
-            Curve::with_gaps("passed", Look::Marked, passed_counts),
-            Curve::with_gaps("must pass", Look::Reference, required_counts),
+            Curve::with_gaps("passed", CurveStyle::LineWithDots, passed_counts),
+            Curve::with_gaps("must pass", CurveStyle::Reference, required_counts),
         ],
         bands: Vec::new(),
     };
@@ -138,7 +138,7 @@ pub(super) fn passed_drives_chart(nights: &[Night]) -> Option<Chart> {
     let has_simulated_night = ended.iter().any(|night| night.simulated);
     Some(Chart {
         title: "Drives that passed".to_owned(),
-        simulated: if has_simulated_night { Some(SIMULATED_LABEL) } else { None },
+        simulated_label: if has_simulated_night { Some(SIMULATED_LABEL) } else { None },
         caption: Vec::new(),
         plot: Plot::Lines(plot),
     })

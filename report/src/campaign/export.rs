@@ -7,7 +7,7 @@ use ssdrig_model::event::Outcome;
 use ssdrig_model::night::Night;
 use ssdrig_model::text::counted;
 
-use super::{count_earlier_nights, notes, reasons_and_notes, runs_phrase, verdict};
+use super::{count_earlier_nights, notes_sentence, reasons_and_notes, runs_phrase, verdict_name};
 use crate::display;
 use crate::format::{CsvWriter, TestCase, TestResult, TestSuite};
 use crate::json::SCHEMA_VERSION;
@@ -19,8 +19,7 @@ const MAX_REASONS_IN_CHAT: usize = 3;
 const NIGHT_COLUMNS: [&str; 5] = ["campaign", "night", "due", "verdict", "simulated"];
 
 /// Returns the JSON of one night, which is also what a webhook posts.
-// RENAME: night_json
-pub fn summary(night: &Night) -> Value {
+pub fn night_json(night: &Night) -> Value {
     json!({
         "schema": SCHEMA_VERSION,
         "campaign": night.campaign,
@@ -48,7 +47,7 @@ fn chat_message(night: &Night) -> String {
     let mut message = format!(
         "{campaign}, night {}: {}. {} of {} passed.",
         night.number,
-        verdict(night),
+        verdict_name(night),
         night.passed,
         counted(night.drives as usize, noun)
     );
@@ -61,7 +60,7 @@ fn chat_message(night: &Night) -> String {
         let more = counted(further_reasons, "more reason");
         message += &format!("\n- and {more}: see `ssdrig campaign show {campaign}`");
     }
-    if let Some(sentence) = notes(night) {
+    if let Some(sentence) = notes_sentence(night) {
         message += &format!("\n{sentence}");
     }
     message
@@ -70,7 +69,7 @@ fn chat_message(night: &Night) -> String {
 pub(super) fn to_json(campaign_name: &str, nights: &[Night]) -> Value {
     let mut nights_json = Vec::new();
     for night in nights {
-        let mut value = summary(night);
+        let mut value = night_json(night);
         value["webhook"] =
             json!({"attempts": night.webhook_attempts, "delivered": night.webhook_delivered});
         value["verdicts"] = night
@@ -94,7 +93,7 @@ pub(super) fn write_csv(nights: &[Night], csv: &mut CsvWriter) -> io::Result<()>
     csv.write_line(NIGHT_COLUMNS.into_iter().chain(other_columns))?;
 
     for night in nights {
-        let night_fields = summary(night);
+        let night_fields = night_json(night);
         let note_codes: Vec<&str> = night.notes.keys().map(String::as_str).collect();
         let mut write_drive_line = |host: &str, drive: &str, drive_verdict: &str| {
             let mut cells = Vec::from(NIGHT_COLUMNS.map(|key| night_fields[key].clone()));

@@ -12,22 +12,21 @@ use ssdrig_model::event::Outcome;
 use ssdrig_model::night::Night;
 use ssdrig_model::text::counted;
 
-pub use self::export::summary;
+pub use self::export::night_json;
 use crate::chart::Chart;
 use crate::document::Document;
-use crate::format::{self, CsvWriter, Subject, TestSuite};
+use crate::format::{self, CsvWriter, Reportable, TestSuite};
 use crate::status::{Badge, Tone};
 
 /// The nights of a campaign that a report is about.
 #[derive(Debug)]
-// RENAME: CampaignReport
-pub struct Campaign<'a> {
+pub struct CampaignReport<'a> {
     pub name: &'a str,
     /// The nights, with the newest first.
     pub nights: &'a [Night],
 }
 
-impl Subject for Campaign<'_> {
+impl Reportable for CampaignReport<'_> {
     fn title(&self) -> String {
         format!("Campaign {}", self.name)
     }
@@ -66,15 +65,13 @@ pub fn verdict_badge(night: &Night) -> Badge {
 }
 
 /// Returns the text of a night's [`verdict_badge`].
-// RENAME: verdict_name
-pub fn verdict(night: &Night) -> &'static str {
+pub fn verdict_name(night: &Night) -> &'static str {
     verdict_badge(night).text
 }
 
 /// Returns a phrase such as "3 of 4 passed". It is empty if the night has not ended, or had no
 /// drives.
-// RENAME: passed_phrase
-pub fn passed(night: &Night) -> String {
+pub fn passed_phrase(night: &Night) -> String {
     if night.outcome.is_none() || night.drives == 0 {
         return String::new();
     }
@@ -84,8 +81,7 @@ pub fn passed(night: &Night) -> String {
 
 /// Returns a sentence about the notes on the figures that the night's gates checked, if those
 /// figures have any.
-// RENAME: notes_sentence
-pub fn notes(night: &Night) -> Option<String> {
+pub fn notes_sentence(night: &Night) -> Option<String> {
     if night.notes.is_empty() {
         return None;
     }
@@ -103,7 +99,7 @@ pub fn notes(night: &Night) -> Option<String> {
 /// Returns a night's reasons for not passing, followed by the sentence about its notes.
 fn reasons_and_notes(night: &Night) -> Vec<String> {
     let mut sentences = night.reasons.clone();
-    if let Some(sentence) = notes(night) {
+    if let Some(sentence) = notes_sentence(night) {
         sentences.push(sentence);
     }
     sentences
@@ -159,8 +155,7 @@ pub fn left_out_of_grid(nights: &[Night], plural_noun: &str, count: usize) -> Op
 /// night that has none for that drive.
 ///
 /// The drives that did worst in the newest night come first, and earlier nights break ties.
-// RENAME: outcome_grid
-pub fn grid(nights: &[Night]) -> Vec<(&str, Vec<Option<Outcome>>)> {
+pub fn outcome_grid(nights: &[Night]) -> Vec<(&str, Vec<Option<Outcome>>)> {
     let addresses: BTreeSet<&String> =
         nights.iter().flat_map(|night| night.outcomes.keys()).collect();
     let mut rows = Vec::new();

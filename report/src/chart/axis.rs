@@ -80,8 +80,7 @@ impl Axis {
     }
 
     /// Makes an axis with a tick for each of `names`, at the values 0, 1, 2 and so on.
-    // RENAME: categorical
-    pub fn of_names(label: &str, names: impl IntoIterator<Item = String>) -> Self {
+    pub fn categorical(label: &str, names: impl IntoIterator<Item = String>) -> Self {
         let mut ticks = Vec::new();
         for (index, name) in names.into_iter().enumerate() {
             ticks.push(Tick { value: index as f64, label: name });

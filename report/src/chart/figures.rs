@@ -9,8 +9,8 @@ use ssdrig_model::plan::{Coordinate, Metric, Point, StepOutline};
 use ssdrig_model::results::{Row, Series};
 
 use super::{
-    Axis, Bar, BarGroup, BarPlot, Chart, Curve, Lines, Look, MAX_SERIES, Plot, caption_all,
-    left_out,
+    Axis, Bar, BarGroup, BarPlot, Chart, Curve, CurveStyle, LinePlot, MAX_SERIES, Plot,
+    caption_all, left_out_sentence,
 };
 use crate::display;
 use crate::step::{self, PointKey, StepKey};
@@ -125,7 +125,10 @@ pub(crate) fn chart_figures(title: &str, metric: Metric, figures: &[ChartedFigur
 
     let shown = counted_charts.iter().map(|counted| counted.figure_count).sum();
     let mut charts: Vec<Chart> = counted_charts.into_iter().map(|counted| counted.chart).collect();
-    caption_all(&mut charts, left_out(shown, figures.len(), "figures", "The table has them all."));
+    caption_all(
+        &mut charts,
+        left_out_sentence(shown, figures.len(), "figures", "The table has them all."),
+    );
     charts
 }
 
@@ -167,7 +170,7 @@ fn line_charts<'a>(
     for figure in figures {
         let step = figure.step();
         let other_settings = step.point.without(swept_key);
-        let key = (&figure.source, &step.place.stream, PointKey::new(&other_settings));
+        let key = (&figure.source, &step.position.stream, PointKey::new(&other_settings));
         let curve = curves.entry(key).or_insert_with(|| {
             let settings = describe_curve(step, &other_settings);
             let name = if settings.is_empty() {
@@ -188,7 +191,7 @@ fn line_charts<'a>(
 
 /// Describes what sets a curve apart from the others of its step: its stream and its settings.
 fn describe_curve(step: &StepOutline, settings: &Point) -> String {
-    let stream = step.place.stream.as_ref().map(|stream| format!("stream {stream}"));
+    let stream = step.position.stream.as_ref().map(|stream| format!("stream {stream}"));
     step::with_settings(stream.unwrap_or_default(), settings)
 }
 
@@ -200,9 +203,9 @@ fn line_chart(
     sweep: &[&Coordinate],
 ) -> Option<CountedChart> {
     let value_names = sweep.iter().map(|value| value.text.clone());
-    let x_axis = Axis::of_names(&step::key_in_words(&sweep[0].key), value_names);
+    let x_axis = Axis::categorical(&step::key_in_words(&sweep[0].key), value_names);
     let drawn_curves = curves.iter().map(|curve| curve.draw(sweep)).collect();
-    let mut plot = Lines::new(x_axis, display::unit(metric), drawn_curves);
+    let mut plot = LinePlot::new(x_axis, display::unit(metric), drawn_curves);
     if plot.min_y() > 0.0 && plot.max_y() > plot.min_y() * MAX_LINEAR_RATIO {
         plot.use_logarithmic_y_axis();
     }
@@ -228,7 +231,7 @@ impl SweepCurve<'_> {
             margins.push(figure.map_or(0.0, |figure| figure.margin()));
         }
 
-        let mut curve = Curve::with_gaps(&self.name, Look::Marked, means);
+        let mut curve = Curve::with_gaps(&self.name, CurveStyle::LineWithDots, means);
         for point in &mut curve.points {
             point.margin = margins[point.x as usize];
         }
@@ -292,7 +295,7 @@ fn bar_chart(
         sources.iter().map(|source| source.mark_if_flush(source.drive_label())).collect();
     let title = format!("{title} ({})", display::unit(metric));
     let mut chart = Chart::from_rows(title, &rows, Plot::Bars(BarPlot { series_names, groups }));
-    if metric.is_better_low() {
+    if metric.is_lower_better() {
         chart.prepend_caption("Shorter is better.");
     }
     Some(CountedChart { chart, figure_count })

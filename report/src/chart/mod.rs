@@ -23,8 +23,7 @@ pub(crate) const SIMULATED_LABEL: &str = "Simulated";
 pub struct Chart {
     pub title: String,
     /// The label beside the title, if any of the results are simulated.
-    // RENAME: simulated_label
-    pub simulated: Option<&'static str>,
+    pub simulated_label: Option<&'static str>,
     /// The sentences below the plot. They name the notes on its figures, because a chart may be
     /// saved and published without its report.
     pub caption: Vec<String>,
@@ -34,14 +33,13 @@ pub struct Chart {
 /// The drawing in a [`Chart`].
 #[derive(Debug)]
 pub enum Plot {
-    Lines(Lines),
+    Lines(LinePlot),
     Bars(BarPlot),
 }
 
 /// A plot of curves against two axes.
 #[derive(Debug)]
-// RENAME: LinePlot
-pub struct Lines {
+pub struct LinePlot {
     pub(crate) x_axis: Axis,
     pub(crate) y_axis: Axis,
     pub(crate) curves: Vec<Curve>,
@@ -53,18 +51,16 @@ pub struct Lines {
 pub struct Curve {
     /// The curve's name in the legend.
     pub(crate) name: String,
-    pub(crate) style: Look,
+    pub(crate) style: CurveStyle,
     pub(crate) points: Vec<DataPoint>,
 }
 
 /// How a [`Curve`] is drawn.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-// RENAME: CurveStyle
-pub enum Look {
+pub enum CurveStyle {
     Line,
     /// The line has a dot on each of its points.
-    // RENAME: LineWithDots
-    Marked,
+    LineWithDots,
     /// The line is grey and dotted. It was not measured, and is there to compare with.
     Reference,
 }
@@ -121,8 +117,9 @@ impl Chart {
     /// simulated, and which notes its caption names.
     pub(crate) fn from_rows(title: String, rows: &[&Row], plot: Plot) -> Self {
         let drives = rows.iter().filter_map(|row| row.drive);
-        let notes = display::notes_sentence(&Doubts::of(rows.iter().copied()));
-        Self { title, simulated: label(drives), caption: Vec::new(), plot }.saying(notes)
+        let notes = display::notes_sentence(&Doubts::from_rows(rows.iter().copied()));
+        Self { title, simulated_label: simulated_label(drives), caption: Vec::new(), plot }
+            .with_caption(notes)
     }
 
     /// Puts `sentence` at the start of the caption.
@@ -131,8 +128,7 @@ impl Chart {
     }
 
     /// Returns the chart with `sentence`, if there is one, at the start of its caption.
-    // RENAME: with_caption
-    pub fn saying(mut self, sentence: Option<String>) -> Self {
+    pub fn with_caption(mut self, sentence: Option<String>) -> Self {
         if let Some(sentence) = sentence {
             self.prepend_caption(sentence);
         }
@@ -154,8 +150,7 @@ pub(crate) fn caption_all(charts: &mut [Chart], sentence: Option<String>) {
 ///
 /// `plural_noun` says what the items are. `explanation` is a further sentence, which says why they
 /// are left out or where to find them.
-// RENAME: left_out_sentence
-pub fn left_out(
+pub fn left_out_sentence(
     shown: usize,
     total: usize,
     plural_noun: &str,
@@ -170,8 +165,7 @@ pub fn left_out(
 }
 
 /// Returns the label that a chart of these drives must have, if any of them is simulated.
-// RENAME: simulated_label
-pub fn label<'a>(drives: impl IntoIterator<Item = &'a Drive>) -> Option<&'static str> {
+pub fn simulated_label<'a>(drives: impl IntoIterator<Item = &'a Drive>) -> Option<&'static str> {
     let mut has_simulated = false;
     let mut has_real = false;
     for drive in drives {
@@ -191,7 +185,7 @@ pub fn label<'a>(drives: impl IntoIterator<Item = &'a Drive>) -> Option<&'static
     }
 }
 
-impl Lines {
+impl LinePlot {
     /// Makes a plot whose vertical axis includes zero. Empty curves are dropped, and the others
     /// keep no more points than can be seen.
     pub fn new(x_axis: Axis, y_label: &str, mut curves: Vec<Curve>) -> Self {
@@ -231,7 +225,7 @@ impl Curve {
     /// Makes a curve from `(x, y)` pairs. The line is broken wherever `y` is missing or not finite.
     pub fn with_gaps(
         name: impl Into<String>,
-        style: Look,
+        style: CurveStyle,
         values: impl IntoIterator<Item = (f64, Option<f64>)>,
     ) -> Self {
         let mut points = Vec::new();

@@ -92,7 +92,7 @@ fn differing_steps<'a>(first: &ComparisonSide<'a>, side: &ComparisonSide<'a>) ->
     let all_steps: IndexSet<StepKey> =
         first.series.keys().chain(side.series.keys()).copied().collect();
     let is_alike = |step| match (own_step(first, step), own_step(side, step)) {
-        (Some(on_first), Some(on_side)) => on_first.does_as(on_side),
+        (Some(on_first), Some(on_side)) => on_first.has_same_settings(on_side),
         _ => false,
     };
     all_steps.into_iter().filter(|step| !is_alike(*step)).collect()

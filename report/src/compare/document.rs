@@ -4,7 +4,7 @@ use super::{Comparison, ComparisonSide, finding, side_letter};
 use crate::display;
 use crate::document::{Document, Finding, Section, Warning};
 use crate::footnotes::Footnotes;
-use crate::format::Subject;
+use crate::format::Reportable;
 use crate::run::appendix;
 use crate::table::{Column, Table};
 
@@ -66,7 +66,7 @@ fn figures_section(comparison: &Comparison, footnotes: &mut Footnotes) -> Sectio
         for (&step, row) in steps.iter().zip(&mut rows) {
             let figure = side.series.get(&step).map(|series| {
                 let mark = footnotes.mark(&series.doubts());
-                display::joined([&display::series_figure(*metric, series), &mark])
+                display::join_non_empty([&display::series_figure(*metric, series), &mark])
             });
             let difference = comparison.difference(side_index, step);
             row.push(figure.unwrap_or_default());
@@ -77,7 +77,7 @@ fn figures_section(comparison: &Comparison, footnotes: &mut Footnotes) -> Sectio
             let mark = footnotes.mark(&comparison.difference_doubts(side_index, steps));
             findings.push(Finding {
                 subject: format!("{} against {}", side_name(side_index), side_name(0)),
-                text: display::joined([&sentence, &mark]),
+                text: display::join_non_empty([&sentence, &mark]),
             });
         }
     }

@@ -46,7 +46,7 @@ pub(super) fn to_json(comparison: &Comparison) -> Value {
         lines.push(json!({
             "step": step.name,
             "point": json::point(&step.point),
-            "stream": step.place.stream,
+            "stream": step.position.stream,
             "values": values,
         }));
     }
@@ -113,7 +113,7 @@ pub(super) fn write_csv(comparison: &Comparison, csv: &mut CsvWriter) -> io::Res
             let identity = json!({
                 "step": step.name,
                 "point": step.point.to_string(),
-                "stream": step.place.stream,
+                "stream": step.position.stream,
                 "side": side_letter(side_index),
                 "run": side.run.header.id.0,
                 "model": side.drive.model,
@@ -162,7 +162,7 @@ fn step_case<'a>(comparison: &Comparison<'a>, side_index: usize, step: StepKey<'
     };
 
     let is_higher = difference.percent > 0.0;
-    let is_worse = if comparison.metric.is_better_low() { is_higher } else { !is_higher };
+    let is_worse = if comparison.metric.is_lower_better() { is_higher } else { !is_higher };
     let result = match difference.is_detectable {
         None => TestResult::Skipped,
         Some(true) if is_worse => TestResult::Failed,

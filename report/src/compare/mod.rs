@@ -15,15 +15,15 @@ use indexmap::{IndexMap, IndexSet};
 use ssdrig_model::doubt::Doubts;
 use ssdrig_model::drive::Drive;
 use ssdrig_model::estimate::Estimate;
-use ssdrig_model::plan::{Kind, Metric};
+use ssdrig_model::plan::{Metric, StepKind};
 use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::run::Run;
 use ssdrig_model::text::counted;
 
-use crate::chart::{Chart, ChartedFigure, caption_all, chart_figures, left_out};
+use crate::chart::{Chart, ChartedFigure, caption_all, chart_figures, left_out_sentence};
 use crate::display;
 use crate::document::Document;
-use crate::format::{self, CsvWriter, Subject, TestSuite};
+use crate::format::{self, CsvWriter, Reportable, TestSuite};
 use crate::step::StepKey;
 
 /// The smallest difference that counts as a change, however well the repeats agree. Percentiles are
@@ -71,7 +71,7 @@ impl<'a> ComparisonSide<'a> {
         for series in results.series() {
             let row = series.last();
             let Some(drive) = row.drive else { continue };
-            let side = sides_by_bay.entry(row.cell.bay).or_insert_with(|| Self {
+            let side = sides_by_bay.entry(row.id.bay).or_insert_with(|| Self {
                 run: results.run,
                 drive,
                 series: IndexMap::new(),
@@ -88,7 +88,7 @@ impl<'a> ComparisonSide<'a> {
     /// Whether this side measured `metric` in `step`, even if the figure cannot be trusted.
     fn has_measured(&self, step: StepKey<'a>, metric: Metric) -> bool {
         let measurement = self.series.get(&step).and_then(|series| series.last().measurement);
-        measurement.is_some_and(|measurement| metric.of(measurement).is_some())
+        measurement.is_some_and(|measurement| metric.value_from(measurement).is_some())
     }
 
     /// Whether this side and `other` are both real or both simulated.
@@ -149,7 +149,7 @@ impl<'a> Comparison<'a> {
                 }
             }
         }
-        Doubts::of(rows)
+        Doubts::from_rows(rows)
     }
 
     /// Returns the letter and the model of a side, such as "B: vertex2-60".
@@ -158,7 +158,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-impl Subject for Comparison<'_> {
+impl Reportable for Comparison<'_> {
     fn title(&self) -> String {
         let runs: IndexSet<String> =
             self.sides.iter().map(|side| side.run.header.id.to_string()).collect();
@@ -172,7 +172,7 @@ impl Subject for Comparison<'_> {
 
     fn charts(&self) -> Vec<Chart> {
         let charted_steps: Vec<&StepKey> =
-            self.steps.iter().filter(|step| !step.0.is(Kind::Purge)).collect();
+            self.steps.iter().filter(|step| !step.0.is(StepKind::Purge)).collect();
         let mut figures = Vec::new();
         for &step in &charted_steps {
             for (side_index, side) in self.sides.iter().enumerate() {
@@ -185,7 +185,8 @@ impl Subject for Comparison<'_> {
 
         let mut charts = chart_figures("Comparison", self.metric, &figures);
         let explanation = "A purge does not test the drive, so it is only in the table.";
-        let purges_left_out = left_out(charted_steps.len(), self.steps.len(), "steps", explanation);
+        let purges_left_out =
+            left_out_sentence(charted_steps.len(), self.steps.len(), "steps", explanation);
         caption_all(&mut charts, purges_left_out);
         if !self.warnings.is_empty() {
             let warnings = counted(self.warnings.len(), "warning");

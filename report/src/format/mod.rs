@@ -18,8 +18,7 @@ use crate::document::Document;
 /// Something that a report can be about: a run, a comparison or a campaign.
 ///
 /// JSON and CSV are written as they are made, because they may be far larger than the memory.
-// RENAME: Reportable
-pub trait Subject {
+pub trait Reportable {
     fn title(&self) -> String;
 
     /// Returns the tables and sentences for a terminal, Markdown or HTML.
@@ -65,16 +64,14 @@ impl Format {
     ];
 
     /// Returns the format with this name, in any case.
-    // RENAME: from_name
-    pub fn named(wanted: &str) -> Option<Self> {
+    pub fn from_name(wanted: &str) -> Option<Self> {
         let (format, _, _) =
             Self::ALL.into_iter().find(|(_, name, _)| name.eq_ignore_ascii_case(wanted))?;
         Some(format)
     }
 
     /// Returns the format whose files have this extension, in any case.
-    // RENAME: from_extension
-    pub fn of_extension(wanted: &str) -> Option<Self> {
+    pub fn from_extension(wanted: &str) -> Option<Self> {
         if wanted.eq_ignore_ascii_case("htm") {
             return Some(Self::Html);
         }
@@ -96,7 +93,7 @@ impl Format {
     /// not a terminal.
     pub fn write(
         self,
-        report: &dyn Subject,
+        report: &dyn Reportable,
         terminal_width: Option<usize>,
         out: &mut dyn Write,
     ) -> io::Result<()> {

@@ -14,7 +14,7 @@ use ssdrig_model::drive::Medium;
 use ssdrig_model::plan::{Report, ReportKind};
 use ssdrig_model::results::{Results, Row};
 
-use crate::chart::{Chart, caption_all, left_out};
+use crate::chart::{Chart, caption_all, left_out_sentence};
 use crate::document::{Finding, Section};
 use crate::footnotes::Footnotes;
 use crate::table::Table;
@@ -68,7 +68,7 @@ impl ReportTable {
         self.json_lines.push(json);
 
         if let Some(finding) = finding {
-            let text = display::joined([&finding, &footnotes.mark(&doubts)]);
+            let text = display::join_non_empty([&finding, &footnotes.mark(&doubts)]);
             self.findings.push(Finding { subject, text });
         }
     }
@@ -119,7 +119,7 @@ fn limit_charts(charts: impl Iterator<Item = Chart>) -> Vec<Chart> {
     }
 
     let explanation = "The report's table has a line for each, and its JSON has their data.";
-    let sentence = left_out(kept.len(), total, "charts of this kind", explanation);
+    let sentence = left_out_sentence(kept.len(), total, "charts of this kind", explanation);
     caption_all(&mut kept, sentence);
     kept
 }
@@ -138,7 +138,7 @@ fn title(report: &Report) -> &str {
 
 /// Returns the JSON of a line: the drive, point and stream of its `row`, and then its own `fields`.
 fn line_json(row: &Row, fields: Value) -> Value {
-    let step = json!({"point": json::point(&row.step.point), "stream": row.step.place.stream});
+    let step = json!({"point": json::point(&row.step.point), "stream": row.step.position.stream});
     json::merge(json::with_drive_identity(row.drive, step), fields)
 }
 

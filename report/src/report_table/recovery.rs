@@ -6,9 +6,9 @@
 
 use std::time::Duration;
 
-use ssdrig_model::event::Cell;
+use ssdrig_model::event::RowId;
 use ssdrig_model::note::Note;
-use ssdrig_model::plan::{Kind, Report};
+use ssdrig_model::plan::{Report, StepKind};
 use ssdrig_model::results::{Results, Row};
 use ssdrig_model::units::rough_duration;
 
@@ -32,7 +32,7 @@ struct Probe {
     /// Whether the repeats disagree by more than this figure differs from the fresh one.
     may_be_chance: bool,
     /// The step's position in the run.
-    cell: Cell,
+    cell: RowId,
 }
 
 /// One drive's probes, from which the finding is drawn.
@@ -72,9 +72,9 @@ impl Probe {
         let quantity = display::quantity(report.metric, estimate.mean);
         Some(Self {
             description: format!("{quantity} at `{}`", report.steps[step_index]),
-            relative_speed: if report.metric.is_better_low() { share.recip() } else { share },
+            relative_speed: if report.metric.is_lower_better() { share.recip() } else { share },
             may_be_chance: estimate.minus(line.estimates[FRESH_STEP]?).may_be_zero(),
-            cell: line.series[step_index].as_ref()?.last().cell,
+            cell: line.series[step_index].as_ref()?.last().id,
         })
     }
 
@@ -163,7 +163,7 @@ impl Recovery<'_> {
     fn idle_time_phrase(&self, probe: &Probe) -> String {
         let idle_time: Duration = self
             .rows_between(&self.worn, probe)
-            .filter(|row| row.step.is(Kind::Idle))
+            .filter(|row| row.step.is(StepKind::Idle))
             .filter_map(|row| Some(row.measurement?.elapsed))
             .sum();
         if idle_time.is_zero() {
@@ -175,6 +175,6 @@ impl Recovery<'_> {
     /// Returns the drive's rows from the `first` probe to the `last`, without superseded ones.
     fn rows_between(&self, first: &Probe, last: &Probe) -> impl Iterator<Item = &Row<'_>> {
         let cells = first.cell..=last.cell;
-        self.results.rows.iter().filter(move |row| row.stands && cells.contains(&row.cell))
+        self.results.rows.iter().filter(move |row| row.is_current && cells.contains(&row.id))
     }
 }

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use ssdrig_model::doubt::Doubts;
 use ssdrig_model::note::Validity;
 use ssdrig_model::plan::{BAYS_KEY, Metric, Report, StepOutline};
-use ssdrig_model::results::{Rates, Results, Row, Total};
+use ssdrig_model::results::{DirectionTotal, GroupTotal, Results, Row};
 use ssdrig_model::text::counted;
 
 use super::{ReportLine, ReportTable, limit_charts};
-use crate::chart::{Axis, Chart, Curve, Lines, Look, MAX_SERIES, Plot, left_out};
+use crate::chart::{Axis, Chart, Curve, CurveStyle, LinePlot, MAX_SERIES, Plot, left_out_sentence};
 use crate::display;
 use crate::footnotes::Footnotes;
 use crate::json;
@@ -84,7 +84,7 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
         let line = ReportLine {
             subject: sweep.label(),
             finding: sweep.finding(),
-            doubts: Doubts::of(sweep.rows.iter().copied()),
+            doubts: Doubts::from_rows(sweep.rows.iter().copied()),
             json: sweep.json(),
         };
         report_table.add_line(line, footnotes);
@@ -103,7 +103,7 @@ fn sweeps<'a>(report: &Report, results: &'a Results) -> Vec<BaySweep<'a>> {
         let step = total.step;
         let point = step.point.without(BAYS_KEY);
         let is_simulated = total.is_simulated();
-        let place = (step.place.round, step.place.repeat, &step.place.stream);
+        let place = (step.position.round, step.position.repeat, &step.position.stream);
         let key = (&step.name, PointKey::new(&point), place, is_simulated);
         let sweep = sweeps.entry(key).or_insert_with(|| BaySweep {
             step: StepOutline { point, ..step.clone() },
@@ -114,7 +114,7 @@ fn sweeps<'a>(report: &Report, results: &'a Results) -> Vec<BaySweep<'a>> {
         });
 
         sweep.levels_tried += 1;
-        sweep.rows.extend(total.rows.iter().map(|index| &results.rows[*index]));
+        sweep.rows.extend(total.row_indices.iter().map(|index| &results.rows[*index]));
         if let Some(level) = Level::new(total, results) {
             sweep.levels.push(level);
         }
@@ -129,8 +129,9 @@ fn sweeps<'a>(report: &Report, results: &'a Results) -> Vec<BaySweep<'a>> {
 impl<'a> Level<'a> {
     /// Returns the level for `total`, or `None` if the total cannot be trusted. The efficiency is
     /// set later, once the sweep's first level is known.
-    fn new(total: &Total, results: &'a Results) -> Option<Self> {
-        let directions: Vec<&Rates> = [&total.read, &total.write].into_iter().flatten().collect();
+    fn new(total: &GroupTotal, results: &'a Results) -> Option<Self> {
+        let directions: Vec<&DirectionTotal> =
+            [&total.read, &total.write].into_iter().flatten().collect();
         let total_mb_per_s: f64 =
             directions.iter().map(|rates| rates.mb_per_s).sum::<Option<_>>()?;
         let can_be_trusted = total_mb_per_s > 0.0 && total.validity != Validity::Invalid;
@@ -138,12 +139,12 @@ impl<'a> Level<'a> {
             return None;
         }
 
-        let rows: Vec<&Row> = total.rows.iter().map(|index| &results.rows[*index]).collect();
+        let rows: Vec<&Row> = total.row_indices.iter().map(|index| &results.rows[*index]).collect();
         let is_volume = results.run.header.target.stripe_bytes.is_some();
         let each_mb_per_s = if is_volume {
             Vec::new()
         } else {
-            rows.iter().filter_map(|row| Metric::MbPerS.of(row.measurement?)).collect()
+            rows.iter().filter_map(|row| Metric::MbPerS.value_from(row.measurement?)).collect()
         };
         Some(Self {
             bays: total.drives.len(),
@@ -167,7 +168,7 @@ impl<'a> Level<'a> {
         let each: Vec<String> =
             self.each_mb_per_s.iter().map(|rate| format!("{rate:.0}")).collect();
         // The efficiency depends on the first level too, so the row gets that level's notes.
-        let doubts = Doubts::of(first_level.rows.iter().chain(&self.rows).copied());
+        let doubts = Doubts::from_rows(first_level.rows.iter().chain(&self.rows).copied());
         [
             label,
             self.bays.to_string(),
@@ -188,7 +189,7 @@ impl<'a> Level<'a> {
             "each_mb_per_s": self.each_mb_per_s,
             "efficiency": self.efficiency,
             "fairness": self.fairness(),
-            "notes": json::doubts(&Doubts::of(self.rows.iter().copied())),
+            "notes": json::doubts(&Doubts::from_rows(self.rows.iter().copied())),
         })
     }
 
@@ -225,9 +226,10 @@ impl BaySweep<'_> {
 
     /// Returns the name of the sweep in the table and in its finding.
     fn label(&self) -> String {
-        let StepOutline { name, place, point, .. } = &self.step;
+        let StepOutline { name, position: place, point, .. } = &self.step;
         let stream = place.stream.as_deref().unwrap_or_default();
-        let label = format!("{}{place}", display::joined([name, stream, &point.to_string()]));
+        let label =
+            format!("{}{place}", display::join_non_empty([name, stream, &point.to_string()]));
         if self.is_simulated { display::mark_simulated(&label) } else { label }
     }
 
@@ -235,7 +237,7 @@ impl BaySweep<'_> {
     fn levels_left_out(&self) -> Option<String> {
         let explanation =
             "Their totals cannot be trusted, and the notes on the drives' own rows say why.";
-        left_out(self.levels.len(), self.levels_tried, "bay counts", explanation)
+        left_out_sentence(self.levels.len(), self.levels_tried, "bay counts", explanation)
     }
 
     fn shortfall(&self) -> Option<Shortfall<'_>> {
@@ -276,9 +278,9 @@ impl BaySweep<'_> {
         json!({
             "step": self.step.name,
             "point": json::point(&self.step.point),
-            "repeat": self.step.place.repeat.unwrap_or(1),
-            "round": self.step.place.round,
-            "stream": self.step.place.stream,
+            "repeat": self.step.position.repeat.unwrap_or(1),
+            "round": self.step.position.round,
+            "stream": self.step.position.stream,
             "simulated": self.is_simulated,
             "levels": self.levels.iter().map(Level::json).collect::<Value>(),
             "limited_from_bays": host_limit.map(|shortfall| shortfall.level.bays),
@@ -291,31 +293,35 @@ impl BaySweep<'_> {
         let [first, .., last] = &self.levels[..] else { return None };
 
         let mut curves =
-            vec![self.curve("total", Look::Marked, |level| Some(level.total_mb_per_s))];
+            vec![self.curve("total", CurveStyle::LineWithDots, |level| Some(level.total_mb_per_s))];
         // The total takes one of the colours.
         let charted_bays = last.each_mb_per_s.len().min(MAX_SERIES - 1);
         for bay in 0..charted_bays {
             let rate = |level: &Level| level.each_mb_per_s.get(bay).copied();
-            curves.push(self.curve(&format!("bay {}", bay + 1), Look::Marked, rate));
+            curves.push(self.curve(&format!("bay {}", bay + 1), CurveStyle::LineWithDots, rate));
         }
         let ideal_rate = |level: &Level| Some(level.total_mb_per_s / level.efficiency);
-        curves.push(self.curve("ideal", Look::Reference, ideal_rate));
+        curves.push(self.curve("ideal", CurveStyle::Reference, ideal_rate));
 
         let x_axis = Axis::whole_numbers("bays at work", first.bays as f64, last.bays as f64);
-        let plot = Plot::Lines(Lines::new(x_axis, "MB/s", curves));
+        let plot = Plot::Lines(LinePlot::new(x_axis, "MB/s", curves));
         let title = format!(
             "{}: {}{}",
             super::title(report),
             step::describe(&self.step),
-            step::describe_round_and_repeat(&self.step.place)
+            step::describe_round_and_repeat(&self.step.position)
         );
 
         let explanation = "The table has each bay's average.";
-        let bays_left_out =
-            left_out(charted_bays, last.each_mb_per_s.len(), "lines for single bays", explanation);
+        let bays_left_out = left_out_sentence(
+            charted_bays,
+            last.each_mb_per_s.len(),
+            "lines for single bays",
+            explanation,
+        );
         let mut chart = Chart::from_rows(title, &self.rows, plot)
-            .saying(bays_left_out)
-            .saying(self.levels_left_out());
+            .with_caption(bays_left_out)
+            .with_caption(self.levels_left_out());
         chart.prepend_caption(
             "The total covers the time in which all the bays were working. Each bay's line is its \
              own average.",
@@ -323,7 +329,7 @@ impl BaySweep<'_> {
         Some(chart)
     }
 
-    fn curve(&self, name: &str, style: Look, rate: impl Fn(&Level) -> Option<f64>) -> Curve {
+    fn curve(&self, name: &str, style: CurveStyle, rate: impl Fn(&Level) -> Option<f64>) -> Curve {
         Curve::with_gaps(
             name,
             style,

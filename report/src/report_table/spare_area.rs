@@ -1,7 +1,7 @@
 //! The finding of a `table` report whose matrix sweeps `span`. It says how much the drive gains
 //! when part of it is left unwritten, as spare area.
 
-use ssdrig_model::estimate::{Estimate, NEGLIGIBLE};
+use ssdrig_model::estimate::{Estimate, NEGLIGIBLE_SHARE};
 use ssdrig_model::plan::{Metric, Report};
 use ssdrig_model::units::Share;
 
@@ -27,9 +27,9 @@ pub(super) fn whole_drive_line<'a, 'b>(
     let step = line.row.step;
     let other_settings = step.point.without(SPAN_KEY);
     all_lines.iter().find(|other| {
-        other.row.cell.bay == line.row.cell.bay
+        other.row.id.bay == line.row.id.bay
             && span_share(other) == Some(Share::ALL)
-            && other.row.step.place.stream == step.place.stream
+            && other.row.step.position.stream == step.position.stream
             && other.row.step.point.without(SPAN_KEY) == other_settings
     })
 }
@@ -78,7 +78,7 @@ fn describe_gain(metric: Metric, with_spare: Estimate, without_spare: Estimate) 
 
     if with_spare.minus(without_spare).may_be_zero() {
         format!("does not detectably change, from {before} to {after}")
-    } else if (ratio - 1.0).abs() < NEGLIGIBLE {
+    } else if (ratio - 1.0).abs() < NEGLIGIBLE_SHARE {
         format!("hardly changes, from {before} to {after}")
     } else {
         format!("goes from {before} to {after}, which is {ratio:.2} times as high")

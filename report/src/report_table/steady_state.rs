@@ -4,16 +4,16 @@
 //! The *window* is the last few rounds, over which the steady-state rule is applied.
 
 use serde_json::{Value, json};
-use ssdrig_model::doubt::{Doubts, Source};
-use ssdrig_model::event::Status;
-use ssdrig_model::measurement::RoundsRun;
+use ssdrig_model::doubt::{DoubtSource, Doubts};
+use ssdrig_model::event::StepStatus;
+use ssdrig_model::measurement::RoundsSummary;
 use ssdrig_model::note::Note;
 use ssdrig_model::plan::{Metric, Report, StepOutline};
 use ssdrig_model::results::{Results, Row, Series};
-use ssdrig_model::steady::{MAX_DRIFT, MAX_RANGE, WINDOW, Window};
+use ssdrig_model::steady::{MAX_DRIFT, MAX_RANGE, SteadyStateWindow, WINDOW_ROUNDS};
 
 use super::{ReportLine, ReportTable, limit_charts, line_json};
-use crate::chart::{Axis, Band, Chart, Curve, Lines, Look, Plot};
+use crate::chart::{Axis, Band, Chart, Curve, CurveStyle, LinePlot, Plot};
 use crate::display::{self, percent};
 use crate::footnotes::Footnotes;
 use crate::table::{Column, Table};
@@ -33,7 +33,7 @@ struct TrackedFigure<'a> {
     /// The figure in each round that was completed, or `None` where it cannot be trusted.
     values: Vec<Option<f64>>,
     /// The statistics of the window, or `None` if too few of the last rounds gave a figure.
-    window: Option<Window>,
+    window: Option<SteadyStateWindow>,
     /// The nested step's rows in the window.
     window_series: Series<'a>,
     /// The nested step's rows in every round, and then the row of the `rounds` step.
@@ -74,7 +74,7 @@ fn rounds_results<'a>(
     results: &'a Results,
 ) -> impl Iterator<Item = RoundsResult<'a>> {
     let rows = results.rows.iter().enumerate();
-    rows.filter(|(_, row)| row.stands && report.steps.contains(&row.step.name))
+    rows.filter(|(_, row)| row.is_current && report.steps.contains(&row.step.name))
         .map(|(index, row)| RoundsResult::new(row, &results.rows[..index]))
 }
 
@@ -84,10 +84,10 @@ impl<'a> RoundsResult<'a> {
         let Some(rounds) = &row.step.rounds else {
             return Self { row, tracked: Vec::new() };
         };
-        let first_step = rounds.steps_before(row.cell.step).start;
-        let first_position = (row.cell.bay, row.cell.attempt, first_step);
+        let first_step = rounds.nested_steps(row.id.step).start;
+        let first_position = (row.id.bay, row.id.attempt, first_step);
         let first_index = earlier_rows.partition_point(|earlier| {
-            (earlier.cell.bay, earlier.cell.attempt, earlier.cell.step) < first_position
+            (earlier.id.bay, earlier.id.attempt, earlier.id.step) < first_position
         });
 
         let mut tracked = Vec::new();
@@ -95,7 +95,7 @@ impl<'a> RoundsResult<'a> {
             let step_rows: Vec<&Row> = earlier_rows[first_index..]
                 .iter()
                 .filter(|nested| {
-                    (nested.cell.step - first_step) % rounds.steps_per_round == index_in_round
+                    (nested.id.step - first_step) % rounds.steps_per_round == index_in_round
                 })
                 .collect();
             if !step_rows.is_empty() {
@@ -109,10 +109,10 @@ impl<'a> RoundsResult<'a> {
         let row = self.row;
         let rounds_run = row.measurement.and_then(|measurement| measurement.rounds);
         let tracked_rows = self.tracked.iter().flat_map(|figure| &figure.all_rows).copied();
-        let doubts = Doubts::of(tracked_rows.chain([row]));
+        let doubts = Doubts::from_rows(tracked_rows.chain([row]));
         let fields = json!({
             "step": row.step.name,
-            "repeat": row.step.place.repeat.unwrap_or(1),
+            "repeat": row.step.position.repeat.unwrap_or(1),
             "rounds": rounds_run.map(|run| run.count),
             "steady": rounds_run.and_then(|run| run.steady),
             "tracked": self.tracked.iter().map(TrackedFigure::json).collect::<Value>(),
@@ -125,7 +125,7 @@ impl<'a> RoundsResult<'a> {
         }
     }
 
-    fn finding(&self, run: RoundsRun, doubts: &Doubts) -> String {
+    fn finding(&self, run: RoundsSummary, doubts: &Doubts) -> String {
         match run.steady {
             None => format!("The step tracked no figure, so all {} of its rounds ran.", run.count),
             Some(true) => self.steady_finding(run.count, doubts),
@@ -138,7 +138,7 @@ impl<'a> RoundsResult<'a> {
     }
 
     fn steady_finding(&self, last_round: u32, doubts: &Doubts) -> String {
-        let first_round = (last_round + 1).saturating_sub(WINDOW as u32);
+        let first_round = (last_round + 1).saturating_sub(WINDOW_ROUNDS as u32);
         let mut finding = format!("The drive was steady in rounds {first_round} to {last_round}");
 
         let mut levels = Vec::new();
@@ -155,7 +155,7 @@ impl<'a> RoundsResult<'a> {
 
         let may_be_plateau = doubts
             .iter()
-            .any(|doubt| doubt.code == Note::EARLY_PLATEAU && doubt.source == Source::Own);
+            .any(|doubt| doubt.code == Note::EARLY_PLATEAU && doubt.source == DoubtSource::Own);
         if may_be_plateau {
             finding += " So little had been written that the drive's speed may yet fall.";
         }
@@ -164,7 +164,8 @@ impl<'a> RoundsResult<'a> {
 
     /// Returns a clause about the first tracked figure that broke the steady-state rule.
     fn reason_for_not_steady(&self) -> String {
-        let is_unsteady = |figure: &&TrackedFigure| !figure.window.is_some_and(Window::is_steady);
+        let is_unsteady =
+            |figure: &&TrackedFigure| !figure.window.is_some_and(SteadyStateWindow::is_steady);
         let Some(figure) = self.tracked.iter().find(is_unsteady) else {
             return "its figures were level, but too little had been written for that to count"
                 .to_owned();
@@ -190,10 +191,11 @@ impl<'a> TrackedFigure<'a> {
     fn new(metric: Metric, step_rows: Vec<&'a Row<'a>>, rounds_row: &'a Row<'a>) -> Self {
         let values: Vec<Option<f64>> = step_rows
             .iter()
-            .filter(|row| row.status == Status::Done)
-            .map(|row| metric.of(row.trusted()?))
+            .filter(|row| row.status == StepStatus::Done)
+            .map(|row| metric.value_from(row.usable_measurement()?))
             .collect();
-        let window_series = Series(step_rows.iter().copied().filter(|row| row.counts).collect());
+        let window_series =
+            Series(step_rows.iter().copied().filter(|row| row.is_counted).collect());
         let step = step_rows[0].step;
 
         let mut all_rows = step_rows;
@@ -225,13 +227,13 @@ impl<'a> TrackedFigure<'a> {
             self.window.map(|window| format!("{:+}%", (window.drift * 100.0).round() as i64));
         [
             display::drive_label(rounds_row.drive),
-            format!("{}{}", self.step.title(), rounds_row.step.place),
+            format!("{}{}", self.step.title(), rounds_row.step.position),
             self.values.len().to_string(),
             display::with_flush(mean, flush_mean),
             display::unit(self.metric).to_owned(),
             range.unwrap_or_default(),
             drift.unwrap_or_default(),
-            footnotes.mark(&Doubts::of(self.all_rows.iter().copied())),
+            footnotes.mark(&Doubts::from_rows(self.all_rows.iter().copied())),
         ]
     }
 
@@ -255,24 +257,25 @@ impl<'a> TrackedFigure<'a> {
         let last_round = self.values.len() as f64;
         let by_round = (1..).map(f64::from).zip(self.values.iter().copied());
 
-        let mut curves = vec![Curve::with_gaps(step::describe(self.step), Look::Marked, by_round)];
+        let mut curves =
+            vec![Curve::with_gaps(step::describe(self.step), CurveStyle::LineWithDots, by_round)];
         let mut bands = Vec::new();
         if let Some(window) = self.window {
-            let first_round = last_round + 1.0 - WINDOW as f64;
+            let first_round = last_round + 1.0 - WINDOW_ROUNDS as f64;
             curves.push(allowed_range_curve(window, first_round, last_round));
             let name = if rounds_run.steady == Some(true) { "steady" } else { "not steady" };
             bands.push(Band { name: name.to_owned(), from: first_round, to: last_round });
         }
 
         let x_axis = Axis::whole_numbers("round", 1.0, last_round);
-        let plot = Lines { bands, ..Lines::new(x_axis, display::unit(self.metric), curves) };
+        let plot = LinePlot { bands, ..LinePlot::new(x_axis, display::unit(self.metric), curves) };
         if plot.curves.is_empty() {
             return None;
         }
         let title = format!(
             "{}{}, on {}",
             super::title(report),
-            step::describe_round_and_repeat(&rounds_row.step.place),
+            step::describe_round_and_repeat(&rounds_row.step.position),
             display::drive_address(rounds_row.drive)
         );
         Some(Chart::from_rows(title, &self.all_rows, Plot::Lines(plot)))
@@ -280,21 +283,21 @@ impl<'a> TrackedFigure<'a> {
 }
 
 /// Returns the statistics of the last [`WINDOW`] of `values`, if all of those are there.
-fn last_window(values: &[Option<f64>]) -> Option<Window> {
-    let last_values = values.last_chunk::<WINDOW>()?;
+fn last_window(values: &[Option<f64>]) -> Option<SteadyStateWindow> {
+    let last_values = values.last_chunk::<WINDOW_ROUNDS>()?;
     let last_values: Vec<f64> = last_values.iter().copied().collect::<Option<_>>()?;
-    Window::of(&last_values)
+    SteadyStateWindow::from_last_rounds(&last_values)
 }
 
 /// Returns two level lines across the window, which are as far apart as the allowed range.
-fn allowed_range_curve(window: Window, first_round: f64, last_round: f64) -> Curve {
+fn allowed_range_curve(window: SteadyStateWindow, first_round: f64, last_round: f64) -> Curve {
     let half_range = MAX_RANGE / 2.0;
     let low = Some(window.mean * (1.0 - half_range));
     let high = Some(window.mean * (1.0 + half_range));
     let gap = (last_round, None);
     Curve::with_gaps(
         format!("the window's mean ± {}", percent(half_range)),
-        Look::Reference,
+        CurveStyle::Reference,
         [(first_round, low), (last_round, low), gap, (first_round, high), (last_round, high)],
     )
 }

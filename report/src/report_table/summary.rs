@@ -67,7 +67,7 @@ fn summary_lines<'a>(report: &Report, results: &'a Results) -> Vec<SummaryLine<'
             if *step_name != row.step.name {
                 continue;
             }
-            let key = (row.cell.bay, PointKey::new(&row.step.point), &row.step.place.stream);
+            let key = (row.id.bay, PointKey::new(&row.step.point), &row.step.position.stream);
             let line = lines.entry(key).or_insert_with(|| SummaryLine {
                 row,
                 series: vec![None; report.steps.len()],
@@ -118,7 +118,7 @@ fn report_line(
     ReportLine {
         subject: line.label(&line.row.step.point),
         finding,
-        doubts: Doubts::of(source_rows),
+        doubts: Doubts::from_rows(source_rows),
         json: line_json(line.row, fields),
     }
 }
@@ -160,10 +160,10 @@ impl<'a> Grid<'a> {
         };
 
         let key = GridRowKey {
-            bay: line.row.cell.bay,
+            bay: line.row.id.bay,
             drive_name: line.row.drive.map(|drive| drive.name.as_str()),
             point: PointKey::new(&row_point),
-            stream: step.place.stream.as_deref(),
+            stream: step.position.stream.as_deref(),
         };
         let row = self.rows.entry(key).or_insert_with(|| GridRow {
             label: line.label(&row_point),
@@ -196,10 +196,10 @@ impl<'a> Grid<'a> {
 impl<'a> SummaryLine<'a> {
     /// Returns the line's drive, followed by `point` and by the line's stream.
     fn label(&self, point: &Point) -> String {
-        display::joined([
+        display::join_non_empty([
             &display::drive_label(self.row.drive),
             &point.to_string(),
-            self.row.step.place.stream.as_deref().unwrap_or_default(),
+            self.row.step.position.stream.as_deref().unwrap_or_default(),
         ])
     }
 
@@ -229,11 +229,11 @@ impl<'a> SummaryLine<'a> {
             && let Some(first_series) = &self.series[0]
         {
             // The percentage depends on the first step too, so the cell gets that step's notes.
-            let doubts = Doubts::of(first_series.0.iter().chain(&series.0).copied());
+            let doubts = Doubts::from_rows(first_series.0.iter().chain(&series.0).copied());
             let percent = format!("({})", display::percent(share));
-            return display::joined([&figure, &percent, &footnotes.mark(&doubts)]);
+            return display::join_non_empty([&figure, &percent, &footnotes.mark(&doubts)]);
         }
-        display::joined([&figure, &footnotes.mark(&series.doubts())])
+        display::join_non_empty([&figure, &footnotes.mark(&series.doubts())])
     }
 
     /// Whether `metric` needs a power meter, and one of the line's steps ran without one.

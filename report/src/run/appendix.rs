@@ -45,7 +45,7 @@ pub(crate) fn drives_section<'a>(drives: impl Iterator<Item = &'a Drive>) -> Sec
             drive.firmware.clone().unwrap_or_default(),
             drive.bus.clone().unwrap_or_default(),
             machine.unwrap_or_default(),
-            display::labels(drive),
+            display::label_list(drive),
             drive.setup.as_ref().map(display::setup).unwrap_or_default(),
         ]);
     }
@@ -66,7 +66,7 @@ fn run_section(run: &Run) -> Section {
     table.add_row([
         utc_time(header.submitted),
         run.ended().map(utc_time).unwrap_or_default(),
-        header.terms.submitter.clone().unwrap_or_default(),
+        header.queue_options.submitter.clone().unwrap_or_default(),
         header.seed.to_string(),
         header.version.clone(),
         if shorten > 1 { shorten.to_string() } else { String::new() },
@@ -105,7 +105,7 @@ pub(super) fn model_files_sentence(run: &Run) -> Option<String> {
 pub(super) fn code_blocks(run: &Run) -> Vec<CodeBlock> {
     let header = &run.header;
     let mut commands = local_run_command(run);
-    let was_submitted_to_lab = header.terms.submitter.is_some();
+    let was_submitted_to_lab = header.queue_options.submitter.is_some();
     if was_submitted_to_lab {
         commands += &format!("\nssdrig rerun {}    # in its lab", header.id);
     }

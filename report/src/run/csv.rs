@@ -8,7 +8,7 @@ use std::io;
 use serde_json::{Value, json};
 use ssdrig_model::results::{Results, Row, StreamTotal};
 
-use super::Samples;
+use super::SampleStream;
 use super::json::{row_json, sample_json};
 use crate::format::{CsvWriter, JsonPath};
 
@@ -41,10 +41,11 @@ pub(super) fn write_rows(results: &Results, csv: &mut CsvWriter) -> io::Result<(
     csv.write_line(column_names(&figure_paths))?;
 
     for streams in Row::by_step(&results.rows) {
-        let total_mb_per_s = StreamTotal::of(streams).and_then(|total| total.mb_per_s());
+        let total_mb_per_s = StreamTotal::from_rows(streams).and_then(|total| total.mb_per_s());
         for row in streams {
             // An invalid row gets no figures, because a spreadsheet would plot them regardless.
-            let mut figures = if row.trusted().is_some() { row_json(row) } else { json!({}) };
+            let mut figures =
+                if row.usable_measurement().is_some() { row_json(row) } else { json!({}) };
             figures["streams_total_mb_per_s"] = json!(total_mb_per_s);
 
             let mut cells = identity_cells(results, row);
@@ -73,7 +74,7 @@ fn row_figure_paths() -> Vec<JsonPath> {
 /// Writes a line for each sample.
 pub(super) fn write_samples(
     results: &Results,
-    mut samples: Samples,
+    mut samples: SampleStream,
     csv: &mut CsvWriter,
 ) -> io::Result<()> {
     let figure_paths = sample_figure_paths();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
-use ssdrig_model::event::Status;
+use ssdrig_model::event::StepStatus;
 use ssdrig_model::histogram::Histogram;
 use ssdrig_model::measurement::{Latencies, Measurement, Tally};
 use ssdrig_model::note::Validity;
@@ -12,7 +12,7 @@ use ssdrig_model::results::{Row, StreamTotal};
 use ssdrig_model::units::{rough_duration, rough_size};
 
 use super::charts::rate_sparkline;
-use crate::chart::left_out;
+use crate::chart::left_out_sentence;
 use crate::display::{self, NOT_AVAILABLE};
 use crate::document::Section;
 use crate::footnotes::Footnotes;
@@ -52,7 +52,7 @@ pub(super) fn section<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> Sec
     let mut has_uneven_warmups = false;
 
     for streams in Row::by_step(rows) {
-        if !streams[0].is_latest {
+        if !streams[0].is_latest_round {
             hidden_rounds.extend(streams);
             continue;
         }
@@ -64,7 +64,7 @@ pub(super) fn section<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> Sec
             noted_rows.push(row);
             add_row_lines(&mut table, row, footnotes.mark_rows(noted_rows));
         }
-        if let Some(total) = StreamTotal::of(streams) {
+        if let Some(total) = StreamTotal::from_rows(streams) {
             add_stream_total_lines(&mut table, &total, footnotes);
             has_stream_total = true;
         }
@@ -108,10 +108,10 @@ fn setup_and_round_remarks(rows: &[Row]) -> Vec<String> {
         remarks.push(format!("Set-up: {}.", display::setup(setup)));
     }
 
-    let shown = rows.iter().filter(|row| row.is_latest).count();
+    let shown = rows.iter().filter(|row| row.is_latest_round).count();
     let explanation = "Only the latest round is shown, and the line of the `rounds` step has the \
                        notes of the others. The CSV and the JSON have every round.";
-    if let Some(sentence) = left_out(shown, rows.len(), "rows", explanation) {
+    if let Some(sentence) = left_out_sentence(shown, rows.len(), "rows", explanation) {
         remarks.push(sentence);
     }
     remarks
@@ -166,15 +166,15 @@ fn add_row_lines(table: &mut Table, row: &Row, notes: String) {
         notes,
         ..Default::default()
     };
-    if !row.stands || row.cell.attempt != 1 {
-        step.label += &format!(" attempt={}", row.cell.attempt);
+    if !row.is_current || row.id.attempt != 1 {
+        step.label += &format!(" attempt={}", row.id.attempt);
     }
-    if row.status != Status::Done {
+    if row.status != StepStatus::Done {
         step.status = row.status.name().to_owned();
     }
     // A simulated drive's watts are a model's, and are shown only in a report that asks for them.
     if row.drive.is_some_and(|drive| !drive.is_simulated())
-        && let Some(watts) = row.trusted().and_then(Measurement::watts)
+        && let Some(watts) = row.usable_measurement().and_then(Measurement::watts)
     {
         step.watts = display::figure(watts);
     }
@@ -219,9 +219,9 @@ fn measured_directions(row: &Row, measurement: &Measurement) -> Vec<DirectionCel
 /// Adds a line for each direction in which a step's streams, taken together, did I/O.
 fn add_stream_total_lines(table: &mut Table, total: &StreamTotal, footnotes: &mut Footnotes) {
     let step = total.rows[0].step;
-    let name = display::joined([&step.name, &step.point.to_string(), "total"]);
+    let name = display::join_non_empty([&step.name, &step.point.to_string(), "total"]);
     let step_cells = StepCells {
-        label: format!("{name}{}", step.place),
+        label: format!("{name}{}", step.position),
         time: rough_duration(total.elapsed),
         notes: footnotes.mark(&total.doubts()),
         ..StepCells::default()
@@ -300,7 +300,7 @@ impl DirectionCells {
             &mut self.write_amplification,
         ];
         for figure in figures.into_iter().flatten() {
-            if row.status != Status::Done {
+            if row.status != StepStatus::Done {
                 *figure = format!("({figure})");
             } else if row.validity() == Validity::Invalid {
                 *figure = NOT_AVAILABLE.to_owned();

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 use ssdrig_model::drive::Drive;
-use ssdrig_model::event::Cell;
-use ssdrig_model::gate_result::Answer;
+use ssdrig_model::event::RowId;
+use ssdrig_model::gate_result::GateResult;
 use ssdrig_model::run::Run;
 
 use crate::display::{self, NOT_AVAILABLE};
@@ -23,7 +23,7 @@ pub(super) fn section(run: &Run, footnotes: &mut Footnotes) -> Section {
         Column::text("reason"),
         Column::text("notes"),
     ]);
-    for gate in &run.answers {
+    for gate in &run.gate_results {
         table.add_row([
             display::drive_label(checked_drive(run, gate)).into(),
             gate.title.as_str().into(),
@@ -39,7 +39,7 @@ pub(super) fn section(run: &Run, footnotes: &mut Footnotes) -> Section {
 
 pub(super) fn to_json(run: &Run) -> Value {
     let mut gates = Vec::new();
-    for gate in &run.answers {
+    for gate in &run.gate_results {
         let fields = json!({
             "step": gate.title,
             "metric": gate.metric.name(),
@@ -55,13 +55,13 @@ pub(super) fn to_json(run: &Run) -> Value {
 }
 
 /// Formats the figure that a gate checked, or returns `None` if the step gave no figure.
-pub(super) fn checked_figure(gate: &Answer) -> Option<String> {
+pub(super) fn checked_figure(gate: &GateResult) -> Option<String> {
     let figure = display::metric_value(gate.metric, gate.value?.0);
     let flush_figure = gate.flush_value.map(|flush| display::metric_value(gate.metric, flush.0));
     Some(display::with_flush(figure, flush_figure))
 }
 
 /// Returns the drive that the gate's bay had in the run's first step.
-fn checked_drive<'a>(run: &'a Run, gate: &Answer) -> Option<&'a Drive> {
-    run.drive(Cell { bay: gate.bay, step: 0, attempt: 1 })
+fn checked_drive<'a>(run: &'a Run, gate: &GateResult) -> Option<&'a Drive> {
+    run.drive_of_row(RowId { bay: gate.bay, step: 0, attempt: 1 })
 }

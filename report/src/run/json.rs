@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use ssdrig_model::drive::EraseMethod;
 use ssdrig_model::event::Outcome;
 use ssdrig_model::histogram::Histogram;
-use ssdrig_model::measurement::{Latencies, Limit, Measurement, Percentiles, Sample, Tally};
-use ssdrig_model::results::{Rates, Results, Row, StreamTotal, Total};
+use ssdrig_model::measurement::{Latencies, Measurement, Percentiles, Sample, StepLimit, Tally};
+use ssdrig_model::results::{DirectionTotal, GroupTotal, Results, Row, StreamTotal};
 use ssdrig_model::run::Run;
 use ssdrig_model::verification::{Flaw, Verification};
 
-use super::{Samples, gates, replay};
+use super::{SampleStream, gates, replay};
 use crate::json::{self, SCHEMA_VERSION};
 use crate::{display, health, report_table};
 
@@ -25,7 +25,7 @@ use crate::{display, health, report_table};
 /// never in memory.
 pub(super) fn write(
     results: &Results,
-    samples: Option<Samples>,
+    samples: Option<SampleStream>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let run = results.run;
@@ -38,7 +38,7 @@ pub(super) fn write(
         })
     });
     let health = LazyList(|| {
-        run.histories().map(|(drive, checkups)| health::history_json(drive, &checkups))
+        run.health_histories().map(|(drive, checkups)| health::history_json(drive, &checkups))
     });
     let totals = LazyList(|| results.totals.iter().map(total_json));
     let stream_totals = LazyList(|| results.stream_totals().map(|total| stream_total_json(&total)));
@@ -82,7 +82,7 @@ struct RowWithSamples<'a, 'b> {
 /// A JSON array of one row's samples, which are taken from the stream as they are written.
 struct RowSamples<'a, 'b> {
     row: &'a Row<'a>,
-    stream: &'a RefCell<Samples<'b>>,
+    stream: &'a RefCell<SampleStream<'b>>,
 }
 
 impl Serialize for RowSamples<'_, '_> {
@@ -107,10 +107,10 @@ fn header_json(run: &Run) -> Value {
         "state": run.state().name(),
         "verdict": run.outcome().map(Outcome::verdict),
         "reasons": run.reasons(),
-        "damage": run.damage.iter().map(|damage| damage.what.as_str()).collect::<Value>(),
+        "damage": run.damage.iter().map(|damage| damage.description.as_str()).collect::<Value>(),
         "submitted": display::timestamp(header.submitted).to_string(),
         "ended": run.ended().map(|time| display::timestamp(time).to_string()),
-        "submitter": header.terms.submitter,
+        "submitter": header.queue_options.submitter,
         "version": header.version,
         "trace_id": header.trace_id(),
         "sets": header.source.sets,
@@ -124,13 +124,13 @@ pub(super) fn row_json(row: &Row) -> Value {
     let notes = row.notes.iter().map(|note| json!({"code": note.code, "text": note.text}));
     let step_fields = json!({
         "step": row.step.name,
-        "do": row.step.kind,
+        "do": row.step.kind_name,
         "point": json::point(&row.step.point),
-        "repeat": row.step.place.repeat.unwrap_or(1),
-        "round": row.step.place.round,
-        "stream": row.step.place.stream,
-        "attempt": row.cell.attempt,
-        "superseded": !row.stands,
+        "repeat": row.step.position.repeat.unwrap_or(1),
+        "round": row.step.position.round,
+        "stream": row.step.position.stream,
+        "attempt": row.id.attempt,
+        "superseded": !row.is_current,
         "status": row.status.name(),
         "validity": row.validity().name(),
         "notes": notes.collect::<Value>(),
@@ -189,10 +189,10 @@ fn microseconds(ns: u64) -> f64 {
     ns as f64 / 1e3
 }
 
-fn limit_name(limit: Limit) -> &'static str {
+fn limit_name(limit: StepLimit) -> &'static str {
     match limit {
-        Limit::Duration => "duration",
-        Limit::Bytes => "bytes",
+        StepLimit::Duration => "duration",
+        StepLimit::Bytes => "bytes",
     }
 }
 
@@ -250,7 +250,7 @@ fn flaw_json(flaw: &Flaw) -> Value {
 
 /// Returns the counts, rates and latencies of one direction of I/O, or null if it had no I/O.
 fn direction_json(tally: &Tally, histogram: &Histogram, elapsed: Duration) -> Value {
-    rates_json(tally, Percentiles::of(tally, histogram), elapsed)
+    rates_json(tally, Percentiles::from_histogram(tally, histogram), elapsed)
 }
 
 /// Returns the same as [`direction_json`], from percentiles that are already known.
@@ -291,15 +291,15 @@ pub(super) fn sample_json(sample: &Sample) -> Value {
 }
 
 /// Returns the total of the drives that ran one step together.
-fn total_json(total: &Total) -> Value {
+fn total_json(total: &GroupTotal) -> Value {
     let Latencies { tally, histogram } = &total.flush;
-    let flush_latency = latency_json(tally, Percentiles::of(tally, histogram));
+    let flush_latency = latency_json(tally, Percentiles::from_histogram(tally, histogram));
     json!({
         "step": total.step.name,
         "point": json::point(&total.step.point),
-        "repeat": total.step.place.repeat.unwrap_or(1),
-        "round": total.step.place.round,
-        "stream": total.step.place.stream,
+        "repeat": total.step.position.repeat.unwrap_or(1),
+        "round": total.step.position.round,
+        "stream": total.step.position.stream,
         "simulated": total.is_simulated(),
         "validity": total.validity.name(),
         "overlap": total.overlap,
@@ -312,11 +312,11 @@ fn total_json(total: &Total) -> Value {
     })
 }
 
-fn total_rates_json(rates: &Rates) -> Value {
+fn total_rates_json(rates: &DirectionTotal) -> Value {
     json!({
         "mb_per_s": rates.mb_per_s,
         "sum_mb_per_s": rates.sum_mb_per_s,
-        "latency_us": latency_json(&rates.tally, Percentiles::of(&rates.tally, &rates.histogram)),
+        "latency_us": latency_json(&rates.tally, Percentiles::from_histogram(&rates.tally, &rates.histogram)),
     })
 }
 
@@ -330,10 +330,10 @@ fn stream_total_json(total: &StreamTotal) -> Value {
     let fields = json!({
         "step": step.name,
         "point": json::point(&step.point),
-        "repeat": step.place.repeat.unwrap_or(1),
-        "round": step.place.round,
-        "attempt": first_row.cell.attempt,
-        "streams": total.rows.iter().map(|row| row.step.place.stream.clone()).collect::<Value>(),
+        "repeat": step.position.repeat.unwrap_or(1),
+        "round": step.position.round,
+        "attempt": first_row.id.attempt,
+        "streams": total.rows.iter().map(|row| row.step.position.stream.clone()).collect::<Value>(),
         "seconds": total.elapsed.as_secs_f64(),
         "mb_per_s": total.mb_per_s(),
         "read": direction(&total.read),

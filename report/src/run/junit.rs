@@ -1,8 +1,8 @@
 //! A run as JUnit test cases. One suite has the run's verdict. Each drive then has a suite, with a
 //! case for each of its rows and each of its gates.
 
-use ssdrig_model::event::Status;
-use ssdrig_model::gate_result::Answer;
+use ssdrig_model::event::StepStatus;
+use ssdrig_model::gate_result::GateResult;
 use ssdrig_model::note::Validity;
 use ssdrig_model::plan::Metric;
 use ssdrig_model::results::{Results, Row};
@@ -18,10 +18,11 @@ pub(super) fn suites(results: &Results) -> Vec<TestSuite> {
     let mut suites = vec![TestSuite { name, cases: vec![verdict_case(run)] }];
 
     // A stripe's bay can have several volumes, and its gates go only in the first one's suite.
-    let mut remaining_gates: Vec<&Answer> = run.answers.iter().collect();
+    let mut remaining_gates: Vec<&GateResult> = run.gate_results.iter().collect();
     for rows in rows_by_drive(results) {
-        let bay = rows[0].cell.bay;
-        let mut cases: Vec<TestCase> = rows.iter().filter(|row| row.stands).map(row_case).collect();
+        let bay = rows[0].id.bay;
+        let mut cases: Vec<TestCase> =
+            rows.iter().filter(|row| row.is_current).map(row_case).collect();
         cases.extend(remaining_gates.extract_if(.., |gate| gate.bay == bay).map(gate_case));
         suites.push(TestSuite { name: display::drive_label(rows[0].drive), cases });
     }
@@ -39,18 +40,18 @@ fn verdict_case(run: &Run) -> TestCase {
 
 fn row_case(row: &Row) -> TestCase {
     let result = match row.status {
-        Status::Done if row.validity() != Validity::Invalid => TestResult::Passed,
-        Status::Failed => TestResult::Failed,
-        Status::Interrupted => TestResult::Inconclusive,
+        StepStatus::Done if row.validity() != Validity::Invalid => TestResult::Passed,
+        StepStatus::Failed => TestResult::Failed,
+        StepStatus::Interrupted => TestResult::Inconclusive,
         _ => TestResult::Skipped,
     };
 
     let mut sentences = Vec::new();
-    if row.status != Status::Done {
+    if row.status != StepStatus::Done {
         sentences.push(format!("{}.", row.status.name()));
     }
-    if let Some(measurement) = row.trusted()
-        && let Some(mb_per_s) = Metric::MbPerS.of(measurement)
+    if let Some(measurement) = row.usable_measurement()
+        && let Some(mb_per_s) = Metric::MbPerS.value_from(measurement)
     {
         sentences.push(format!("{} MB/s.", display::figure(mb_per_s)));
     }
@@ -69,7 +70,7 @@ fn row_case(row: &Row) -> TestCase {
     }
 }
 
-fn gate_case(gate: &Answer) -> TestCase {
+fn gate_case(gate: &GateResult) -> TestCase {
     let mut message = match gates::checked_figure(gate) {
         Some(figure) => format!("{figure}: {}", gate.reason),
         None => gate.reason.clone(),

@@ -16,15 +16,15 @@ use std::io::{self, Write};
 use ssdrig_model::results::{Results, Row};
 use ssdrig_model::run::Run;
 
-pub use self::samples::Samples;
+pub use self::samples::SampleStream;
 use crate::chart::Chart;
 use crate::document::{Document, Finding, Section, Warning};
 use crate::footnotes::Footnotes;
-use crate::format::{CsvWriter, Subject, TestSuite};
+use crate::format::{CsvWriter, Reportable, TestSuite};
 use crate::status::{Badge, RunStatus};
 use crate::{display, health, report_table};
 
-impl Subject for Results<'_> {
+impl Reportable for Results<'_> {
     fn title(&self) -> String {
         format!("Run {}: {}", self.run.header.id, self.run.header.outline.name)
     }
@@ -65,7 +65,7 @@ impl Subject for Results<'_> {
 
 fn status_badge(run: &Run) -> Badge {
     let status = RunStatus::new(run.state(), run.outcome());
-    let has_run_steps = !run.cells.is_empty();
+    let has_run_steps = !run.step_results.is_empty();
     if status == RunStatus::Refused && has_run_steps {
         return Badge { text: "refused on some drives", ..status.badge() };
     }
@@ -95,7 +95,7 @@ fn introduction(run: &Run) -> Vec<String> {
 fn warnings(run: &Run) -> Vec<Warning> {
     let mut warnings = Vec::new();
     for damage in &run.damage {
-        warnings.push(Warning { label: "Damaged", text: damage.what.clone() });
+        warnings.push(Warning { label: "Damaged", text: damage.description.clone() });
     }
     for reason in run.reasons() {
         warnings.push(Warning { label: "Why", text: reason.to_owned() });
@@ -123,7 +123,7 @@ fn sections(results: &Results, footnotes: &mut Footnotes) -> Vec<Section> {
 /// Returns a section without a table, which has a finding about each physical drive's health.
 fn health_section(run: &Run) -> Section {
     let mut findings = Vec::new();
-    for (drive, checkups) in run.histories() {
+    for (drive, checkups) in run.health_histories() {
         if let Some(text) = health::history_summary(drive, &checkups) {
             let subject = format!("Health of {}", display::drive_label(Some(drive)));
             findings.push(Finding { subject, text });
@@ -134,5 +134,5 @@ fn health_section(run: &Run) -> Section {
 
 /// Splits a run's rows into those of each drive, or of each striped volume.
 fn rows_by_drive<'a>(results: &'a Results) -> impl Iterator<Item = &'a [Row<'a>]> {
-    results.rows.chunk_by(|a, b| a.cell.bay == b.cell.bay && a.drive == b.drive)
+    results.rows.chunk_by(|a, b| a.id.bay == b.id.bay && a.drive == b.drive)
 }

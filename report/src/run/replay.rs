@@ -10,7 +10,7 @@ use ssdrig_model::measurement::{Measurement, Tally};
 use ssdrig_model::results::Row;
 use ssdrig_model::units::rough_duration;
 
-use crate::chart::left_out;
+use crate::chart::left_out_sentence;
 use crate::display;
 use crate::document::Section;
 use crate::footnotes::Footnotes;
@@ -70,9 +70,9 @@ pub(super) fn section(rows: &[Row], footnotes: &mut Footnotes) -> Section {
     for row in rows {
         let Some(directions) = row.measurement.and_then(busy_directions) else { continue };
         replays += 1;
-        if row.stands
-            && row.is_latest
-            && let Some(measurement) = row.trusted()
+        if row.is_current
+            && row.is_latest_round
+            && let Some(measurement) = row.usable_measurement()
         {
             shown += 1;
             add_lines(&mut table, ReplayCells::new(row, measurement, footnotes), directions);
@@ -81,7 +81,7 @@ pub(super) fn section(rows: &[Row], footnotes: &mut Footnotes) -> Section {
 
     let mut section = Section::new("Replays, with idle time left out", table);
     let explanation = "The JSON has the earlier rounds and attempts, and the invalid replays.";
-    if let Some(sentence) = left_out(shown, replays, "replays", explanation) {
+    if let Some(sentence) = left_out_sentence(shown, replays, "replays", explanation) {
         section.remarks.push(sentence);
     }
     section
@@ -102,7 +102,7 @@ impl ReplayCells {
         let mut cells = Self {
             drive: display::drive_label(row.drive),
             label: row.step.label(),
-            notes: footnotes.mark(&Doubts::of([row])),
+            notes: footnotes.mark(&Doubts::from_rows([row])),
             ..Self::default()
         };
         if let Some(mean_lag) = measurement.mean_lag()

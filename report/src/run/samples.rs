@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, Write};
 use std::iter::Peekable;
 
-use ssdrig_model::event::Cell;
+use ssdrig_model::event::RowId;
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::results::{Results, Row};
 
@@ -12,13 +12,12 @@ use super::{csv, json};
 use crate::format::CsvWriter;
 
 /// A stream of a run's samples. They are written as they are read, and never held in memory.
-// RENAME: SampleStream
-pub struct Samples<'a>(Peekable<Box<dyn Iterator<Item = SampleResult> + 'a>>);
+pub struct SampleStream<'a>(Peekable<Box<dyn Iterator<Item = SampleResult> + 'a>>);
 
 /// A sample with the cell of its row, or the error that reading it gave.
-type SampleResult = io::Result<(Cell, Sample)>;
+type SampleResult = io::Result<(RowId, Sample)>;
 
-impl<'a> Samples<'a> {
+impl<'a> SampleStream<'a> {
     /// Wraps `samples`, which must come in the order of the run's rows.
     pub fn new(samples: impl Iterator<Item = SampleResult> + 'a) -> Self {
         let boxed: Box<dyn Iterator<Item = _>> = Box::new(samples);
@@ -41,14 +40,14 @@ impl<'a> Samples<'a> {
     /// caller must go through the rows in order, because earlier rows' samples are skipped.
     pub(super) fn next_in_row(&mut self, row: &Row) -> io::Result<Option<Sample>> {
         let is_in_later_row = |next: &SampleResult| match next {
-            Ok((cell, _)) => cell.row_order() > row.cell.row_order(),
+            Ok((cell, _)) => cell.row_order() > row.id.row_order(),
             Err(_) => false,
         };
         while let Some(next) = self.0.next_if(|next| !is_in_later_row(next)) {
             let (cell, sample) = next?;
             // A run that has not ended may have samples of an attempt that began after its rows
             // were read. They belong to no row.
-            if cell == row.cell {
+            if cell == row.id {
                 return Ok(Some(sample));
             }
         }
@@ -56,7 +55,7 @@ impl<'a> Samples<'a> {
     }
 }
 
-impl fmt::Debug for Samples<'_> {
+impl fmt::Debug for SampleStream<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SampleStream").finish_non_exhaustive()
     }

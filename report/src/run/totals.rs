@@ -2,10 +2,10 @@
 
 use ssdrig_model::note::Validity;
 use ssdrig_model::plan::{Report, ReportKind};
-use ssdrig_model::results::{Rates, Results, Total};
+use ssdrig_model::results::{DirectionTotal, GroupTotal, Results};
 use ssdrig_model::units::rough_duration;
 
-use crate::chart::left_out;
+use crate::chart::left_out_sentence;
 use crate::display::{self, NOT_AVAILABLE};
 use crate::document::Section;
 use crate::footnotes::Footnotes;
@@ -14,7 +14,7 @@ use crate::table::{Column, Table};
 /// Returns the table of totals. A step that a `scaling` report shows is not repeated here.
 pub(super) fn section(results: &Results, footnotes: &mut Footnotes) -> Section {
     let reports = &results.run.header.outline.reports;
-    let totals: Vec<&Total> =
+    let totals: Vec<&GroupTotal> =
         results.totals.iter().filter(|total| !is_in_scaling_report(total, reports)).collect();
 
     let mut table = Table::new([
@@ -28,7 +28,7 @@ pub(super) fn section(results: &Results, footnotes: &mut Footnotes) -> Section {
         Column::text("notes"),
     ]);
     let mut shown = 0;
-    for total in totals.iter().filter(|total| total.is_latest) {
+    for total in totals.iter().filter(|total| total.is_latest_round) {
         shown += 1;
         if let Some(rates) = &total.read {
             table.add_row(cells(total, "read", rates, footnotes));
@@ -40,20 +40,25 @@ pub(super) fn section(results: &Results, footnotes: &mut Footnotes) -> Section {
 
     let mut section = Section::new("Together (MB/s)", table);
     let explanation = "Only the latest round is shown. The JSON has every round.";
-    if let Some(sentence) = left_out(shown, totals.len(), "totals", explanation) {
+    if let Some(sentence) = left_out_sentence(shown, totals.len(), "totals", explanation) {
         section.remarks.push(sentence);
     }
     section
 }
 
-fn is_in_scaling_report(total: &Total, reports: &[Report]) -> bool {
+fn is_in_scaling_report(total: &GroupTotal, reports: &[Report]) -> bool {
     reports
         .iter()
         .any(|report| report.kind == ReportKind::Scaling && report.steps.contains(&total.step.name))
 }
 
 /// Returns the row for the `rates` of one `direction` of `total`.
-fn cells(total: &Total, direction: &str, rates: &Rates, footnotes: &mut Footnotes) -> [String; 8] {
+fn cells(
+    total: &GroupTotal,
+    direction: &str,
+    rates: &DirectionTotal,
+    footnotes: &mut Footnotes,
+) -> [String; 8] {
     let format_rate = |mb_per_s: Option<f64>| match mb_per_s {
         Some(mb_per_s) if total.validity != Validity::Invalid => display::figure(mb_per_s),
         _ => NOT_AVAILABLE.to_owned(),

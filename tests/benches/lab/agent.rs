@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use ssdrig_agent::session::{Action, Input, Session};
-use ssdrig_model::event::{Cell, Entry, Event};
+use ssdrig_agent::session::{Session, SessionAction, SessionInput};
+use ssdrig_model::event::{Entry, Event, RowId};
 use ssdrig_model::fixtures::drive;
 use ssdrig_model::ids::PartId;
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
-use ssdrig_proto::discovery::Contact;
+use ssdrig_proto::discovery::ConnectionInfo;
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1;
 use tokio::sync::mpsc;
@@ -51,7 +51,7 @@ struct SampleCounts {
 /// One host's agent. Its parts never end.
 pub struct LoadAgent {
     host: String,
-    contact: Contact,
+    contact: ConnectionInfo,
     session: Session,
     parts: HashMap<PartId, SampleCounts>,
     progress: Arc<FleetProgress>,
@@ -63,7 +63,7 @@ pub struct LoadAgent {
 impl LoadAgent {
     pub fn new(
         host: String,
-        contact: Contact,
+        contact: ConnectionInfo,
         progress: Arc<FleetProgress>,
         samples: Arc<[Sample]>,
     ) -> Self {
@@ -89,7 +89,7 @@ impl LoadAgent {
 
         for hello_serial in 0.. {
             let _ = self.run_session(hello_serial, &mut sample_timer).await;
-            self.session.handle(Input::Disconnected);
+            self.session.handle(SessionInput::Disconnected);
             sleep(self.reconnect_delay.mul_f64(jitter)).await;
             self.reconnect_delay = (self.reconnect_delay * 2).min(MAX_RECONNECT_DELAY);
         }
@@ -114,16 +114,18 @@ impl LoadAgent {
         self.progress.sessions_opened.fetch_add(1, Relaxed);
         self.reconnect_delay = MIN_RECONNECT_DELAY;
 
-        let mut inputs = vec![Input::Connected];
+        let mut inputs = vec![SessionInput::Connected];
         loop {
-            let actions: Vec<Action> =
+            let actions: Vec<SessionAction> =
                 inputs.into_iter().flat_map(|input| self.session.handle(input)).collect();
             for action in actions {
                 match action {
-                    Action::Start(assignment, _) => {
+                    SessionAction::Start(assignment, _) => {
                         self.parts.insert(assignment.part, SampleCounts::default());
                     }
-                    Action::Send { part, numbers } => send(self.samples_message(part, numbers)),
+                    SessionAction::Send { part, numbers } => {
+                        send(self.samples_message(part, numbers))
+                    }
                     other => panic!("the benchmark does not expect {other:?}"),
                 }
             }
@@ -150,7 +152,7 @@ impl LoadAgent {
     }
 
     /// Counts one more sample for each part, and returns the inputs that tell the session so.
-    fn make_samples(&mut self) -> Vec<Input> {
+    fn make_samples(&mut self) -> Vec<SessionInput> {
         let mut inputs = Vec::new();
         if !self.progress.is_sampling.load(Relaxed) {
             return inputs;
@@ -159,7 +161,7 @@ impl LoadAgent {
         for (part, counts) in &mut self.parts {
             counts.made += 1;
             self.progress.samples_made.fetch_add(1, Relaxed);
-            inputs.push(Input::Spooled { part: *part, count: counts.made, ended: false });
+            inputs.push(SessionInput::Spooled { part: *part, count: counts.made, ended: false });
         }
         inputs
     }
@@ -167,7 +169,7 @@ impl LoadAgent {
     /// Builds the message that has a part's events with these `numbers`. Every event is a sample,
     /// so an event's number is also the second that it covers.
     fn samples_message(&self, part: PartId, numbers: Range<u64>) -> FromAgent {
-        let cell = Cell { bay: part.index, step: 0, attempt: 1 };
+        let cell = RowId { bay: part.index, step: 0, attempt: 1 };
         let entry = |second: u64| {
             let template = self.samples[second as usize % self.samples.len()];
             let sample = Sample { end: Duration::from_secs(second + 1), ..template };
@@ -177,12 +179,12 @@ impl LoadAgent {
     }
 
     /// Counts the samples that `message` acknowledges, and returns it as an input for the session.
-    fn receive(&mut self, message: ToAgent) -> Input {
+    fn receive(&mut self, message: ToAgent) -> SessionInput {
         if let ToAgent::Acknowledge { part, count } = message {
             let counts = self.parts.get_mut(&part).unwrap();
             self.progress.samples_stored.fetch_add(count - counts.stored, Relaxed);
             counts.stored = count;
         }
-        Input::Received(message)
+        SessionInput::Received(message)
     }
 }

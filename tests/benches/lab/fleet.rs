@@ -11,7 +11,7 @@ use ssdrig_model::fixtures::source;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::selector::Selector;
-use ssdrig_proto::discovery::{Contact, ContactFile};
+use ssdrig_proto::discovery::{ConnectionFile, ConnectionInfo};
 use ssdrig_proto::transport::Connection;
 use ssdrig_proto::v1;
 use ssdrig_tests::host::disk_bytes;
@@ -46,13 +46,13 @@ pub async fn measure(agent_count: u64) {
     let progress = Arc::new(FleetProgress::default());
     let samples = simulated_samples();
     let coordinator = start_tls_coordinator(&home, "127.0.0.1:0");
-    let contact = ContactFile::in_home(&home.path("state")).last().unwrap();
+    let contact = ConnectionFile::in_home(&home.path("state")).read_even_if_stale().unwrap();
     let operator = Connection::open(&contact).await.unwrap();
 
     for number in 0..agent_count {
         let host = format!("rig{number}");
         let token = create_agent_token(&operator, &host).await;
-        let contact = Contact { token, ..contact.clone() };
+        let contact = ConnectionInfo { token, ..contact.clone() };
         let agent = LoadAgent::new(host, contact, Arc::clone(&progress), Arc::clone(&samples));
         // Multiplying by a prime spreads the agents evenly over the second.
         tokio::spawn(agent.run(Duration::from_millis(number * 7919 % 1000)));
@@ -176,7 +176,7 @@ impl LoadFigures {
 /// Returns 100 samples from a simulated drive, so that the agents send realistic numbers.
 fn simulated_samples() -> Arc<[Sample]> {
     let home = home!();
-    home.plan(&["do = 'random-write', queue_depth = 32, duration = '100s'"]);
+    home.write_plan(&["do = 'random-write', queue_depth = 32, duration = '100s'"]);
     home.run("run plan.toml --sim textbook", 0);
 
     let store = open_store(&home);
@@ -187,7 +187,7 @@ fn simulated_samples() -> Arc<[Sample]> {
 fn start_tls_coordinator(home: &Home, address: &str) -> Process {
     let coordinator =
         home.spawn(&format!("coordinator --tls --listen {address} --http 127.0.0.1:0"));
-    coordinator.says("listening");
+    coordinator.await_stderr("listening");
     coordinator
 }
 
@@ -211,7 +211,7 @@ async fn time_submission(operator: &Connection, select: &str, count: &str) -> Du
     ));
     let request = v1::SubmitRunRequest {
         plan: Some((&plan).into()),
-        select: v1::SelectorTerm::list(&Selector::parse(select).unwrap()),
+        select: v1::SelectorTerm::from_selector(&Selector::parse(select).unwrap()),
         ..Default::default()
     };
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Instant;
 
-use ssdrig_proto::discovery::ContactFile;
+use ssdrig_proto::discovery::ConnectionFile;
 use ssdrig_tests::{Home, Process, web};
 
 /// The unit of the times in `/proc/PID/stat`.
@@ -31,9 +31,9 @@ pub fn peak_mib(process: &Process) -> u64 {
 /// text, such as "`/` 104 ms, `/hosts` 80 ms".
 pub fn time_dashboard_pages(home: &Home, paths: &[&str]) -> String {
     // The coordinator's certificate, if it uses TLS, is valid for the name `localhost`.
-    let link = home.link().replace("127.0.0.1", "localhost");
+    let link = home.sign_in_link().replace("127.0.0.1", "localhost");
     let origin = link.split("/sign-in").next().unwrap();
-    let token = ContactFile::in_home(&home.path("state")).last().unwrap().token;
+    let token = ConnectionFile::in_home(&home.path("state")).read_even_if_stale().unwrap().token;
     let certificate = fs::read(home.path("state/certificate.pem")).ok();
     let client = web::client(certificate.as_deref());
 

@@ -9,13 +9,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Resource, Rlimit};
-use ssdrig_model::event::{Cell, Entry, Event, Outcome};
+use ssdrig_model::event::{Entry, Event, Outcome, RowId};
 use ssdrig_model::fixtures::{drive, ended};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::measurement::Sample;
 use ssdrig_plan_compiler::fixtures::{finished_run, header};
-use ssdrig_proto::discovery::ContactFile;
+use ssdrig_proto::discovery::ConnectionFile;
 use ssdrig_tests::{Home, Signal, home, web};
 
 use crate::meters::peak_mib;
@@ -44,7 +44,7 @@ struct RunSize {
 impl StepTemplate {
     /// Simulates 100 seconds of the workload as run 1 of `home`, and keeps its events.
     fn simulate(home: &Home) -> Self {
-        home.plan(&[&format!("{WORKLOAD}, duration = '100s'")]);
+        home.write_plan(&[&format!("{WORKLOAD}, duration = '100s'")]);
         home.run("run plan.toml --sim textbook", 0);
 
         let (_, entries) = read_first_run(&open_store(home));
@@ -62,12 +62,12 @@ impl StepTemplate {
         let health_reading = fixture_entries
             .into_iter()
             .map(|entry| entry.event)
-            .find(|event| matches!(event, Event::Examined(_)));
+            .find(|event| matches!(event, Event::HealthRead(_)));
         Self { samples, step_end: step_end.unwrap(), health_reading: health_reading.unwrap() }
     }
 
     /// Passes to `add_event` all the events of one step that lasts for `seconds`.
-    fn generate_step(&self, cell: Cell, seconds: u64, mut add_event: impl FnMut(Event)) {
+    fn generate_step(&self, cell: RowId, seconds: u64, mut add_event: impl FnMut(Event)) {
         add_event(Event::StepStarted(cell));
 
         for second in 0..seconds {
@@ -76,12 +76,12 @@ impl StepTemplate {
             add_event(Event::Sampled(cell, Sample { end, ..sample }));
 
             if second % 60 == 59 {
-                let Event::Examined(mut reading) = self.health_reading.clone() else {
+                let Event::HealthRead(mut reading) = self.health_reading.clone() else {
                     unreachable!()
                 };
                 reading.bay = cell.bay;
                 reading.elapsed = end;
-                add_event(Event::Examined(reading));
+                add_event(Event::HealthRead(reading));
             }
         }
 
@@ -107,7 +107,7 @@ fn store_large_run(home: &Home, template: &StepTemplate, size: RunSize) -> RunId
         let mut add_event = |event| import.add(&Entry { part: bay, event }).unwrap();
         add_event(Event::Placed(vec![drive(&format!("bay{bay}"))]));
         for step in 0..steps {
-            let cell = Cell { bay, step, attempt: 1 };
+            let cell = RowId { bay, step, attempt: 1 };
             template.generate_step(cell, seconds_per_step, &mut add_event);
         }
         add_event(ended(Outcome::Passed));
@@ -123,7 +123,7 @@ struct Download {
 
 /// Fetches `path` from the dashboard at `origin`, and discards the body.
 fn download(home: &Home, origin: &str, path: &str) -> Download {
-    let token = ContactFile::in_home(&home.path("state")).last().unwrap().token;
+    let token = ConnectionFile::in_home(&home.path("state")).read_even_if_stale().unwrap().token;
 
     let began = Instant::now();
     let request =
@@ -148,17 +148,17 @@ fn measure_command(home: &Home, title: &str, arguments: &str) {
     }
 
     println!("| {title} | {:.2} | {mib} |", began.elapsed().as_secs_f64());
-    command.ends_with(0);
+    command.assert_exit(0);
 }
 
 /// Prints a row with the time of one page of the dashboard, and a new coordinator's peak memory.
 fn measure_page(home: &Home, title: &str, path: &str) {
-    let (coordinator, origin) = home.coordinator_with_dashboard();
+    let (coordinator, origin) = home.start_coordinator_with_dashboard();
     let seconds = download(home, &origin, path).seconds;
     println!("| {title} | {seconds:.2} | {} |", peak_mib(&coordinator));
 
     coordinator.signal(Signal::TERM);
-    coordinator.ends_with(0);
+    coordinator.assert_exit(0);
     // The first command after a coordinator reads all of sled, so it must not be a timed one.
     home.run("runs", 0);
 }
@@ -166,7 +166,7 @@ fn measure_page(home: &Home, title: &str, path: &str) {
 /// Prints a row for eight simultaneous requests for `path`, with the coordinator's address space
 /// limited. Meanwhile it polls the list of runs, to see whether other pages are held up.
 fn measure_eight_at_once(home: &Home, title: &str, path: &str) {
-    let (coordinator, origin) = home.coordinator_with_dashboard();
+    let (coordinator, origin) = home.start_coordinator_with_dashboard();
     let limit =
         Rlimit { current: Some(MAX_ADDRESS_SPACE_BYTES), maximum: Some(MAX_ADDRESS_SPACE_BYTES) };
     rustix::process::prlimit(Pid::from_raw(coordinator.id() as i32), Resource::As, limit).unwrap();

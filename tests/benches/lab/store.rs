@@ -4,7 +4,7 @@
 
 use std::time::Instant;
 
-use ssdrig_coordinator::store::{Purpose, Store};
+use ssdrig_coordinator::store::{OpenedFor, Store};
 use ssdrig_model::event::{Entry, Event};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
@@ -19,16 +19,17 @@ const TIMINGS_PER_COMMAND: u64 = 21;
 
 /// Opens the store of `home` in this process. No other process can use the store meanwhile.
 pub fn open_store(home: &Home) -> Store {
-    Store::try_open(&home.path("state"), Purpose::Command).unwrap().unwrap()
+    Store::try_open(&home.path("state"), OpenedFor::Command).unwrap().unwrap()
 }
 
 /// Returns the header of run 1, and rebuilds the events that its agent sent. The run must have one
 /// drive.
 pub fn read_first_run(store: &Store) -> (Header, Vec<Entry>) {
-    let Run { header, parts, cells, checkups, .. } = store.run(RunId(1)).unwrap().unwrap();
+    let Run { header, parts, step_results: cells, health_readings: checkups, .. } =
+        store.run(RunId(1)).unwrap().unwrap();
     let mut events = vec![Event::Placed(parts[0].drives.clone())];
     for checkup in checkups {
-        events.push(Event::Examined(checkup.into()));
+        events.push(Event::HealthRead(checkup.into()));
     }
 
     let mut samples = store.samples(RunId(1)).unwrap().0.map(Result::unwrap).peekable();
@@ -74,14 +75,16 @@ fn median_command_ms(home: &Home, arguments: impl Fn(u64) -> String) -> f64 {
 /// Starts a coordinator. Returns it, and the seconds that it took to be ready.
 fn time_coordinator_start(home: &Home) -> (Process, f64) {
     let began = Instant::now();
-    let (coordinator, _) = home.coordinator_with_dashboard();
+    let (coordinator, _) = home.start_coordinator_with_dashboard();
     (coordinator, began.elapsed().as_secs_f64())
 }
 
 /// Prints one row for a store that has a tenth of `max_runs`, and one for a store that has all.
 pub fn measure(max_runs: u64) {
     let home = home!();
-    home.plan(&["do = 'random-write', queue_depth = 32, duration = '100s', bytes = '1TB'"; 7]);
+    home.write_plan(
+        &["do = 'random-write', queue_depth = 32, duration = '100s', bytes = '1TB'"; 7],
+    );
     home.run("run plan.toml --sim textbook", 0);
     let (header, entries) = read_first_run(&open_store(&home));
     let samples_per_run =

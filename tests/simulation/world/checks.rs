@@ -66,7 +66,7 @@ impl World {
 
             self.coverage.runs += 1;
             for part in &run.parts {
-                self.coverage.retries += part.setbacks.len();
+                self.coverage.retries += part.retries.len();
             }
         }
 

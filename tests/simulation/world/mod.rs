@@ -13,7 +13,7 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use ssdrig_coordinator::fleet::Submission;
 use ssdrig_coordinator::owner::Command;
-use ssdrig_model::header::{Header, Terms};
+use ssdrig_model::header::{Header, QueueOptions};
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_plan_compiler::fixtures::header;
 
@@ -184,7 +184,7 @@ impl World {
             }
             5 | 75..100 => self.deliver_to_agent(host, delivery),
             100..112 => self.commit_samples(),
-            112 => self.coordinator.store.file_samples(0).unwrap(),
+            112 => self.coordinator.store.flush_samples(0).unwrap(),
 
             // The campaign makes progress. Here, `host` serves only as a draw from 0 to 2.
             113 => {
@@ -211,7 +211,7 @@ impl World {
         self.commit_samples();
 
         // A run that is queued for a drained host would never start.
-        for host in self.coordinator.fleet.hosts() {
+        for host in self.coordinator.fleet.host_statuses() {
             if host.drained {
                 let index = HOST_NAMES.iter().position(|name| *name == host.name).unwrap();
                 let is_drained = false;
@@ -287,9 +287,9 @@ impl World {
         let key = RunKey([self.submitted_runs as u8; 16]);
         let priority = self.draw_below(3) as i32;
         let deadline = if self.one_in(6) { Some(self.now + Duration::from_secs(8)) } else { None };
-        let terms = Terms { submitter: None, priority, deadline };
+        let terms = QueueOptions { submitter: None, priority, deadline };
 
-        let header = Header { key, terms, bays: selection.bays, ..template };
+        let header = Header { key, queue_options: terms, bays: selection.bays, ..template };
         let submission = Box::new(Submission { header, selection });
         self.coordinator.send(self.now, |reply| Command::Submit { submission, reply });
     }
@@ -316,7 +316,7 @@ impl World {
         }
 
         for run in fleet.open_runs() {
-            for index in 0..run.header.parts() {
+            for index in 0..run.header.part_count() {
                 let drives = &run.parts[index as usize].drives;
                 if drives.iter().any(|drive| drive.host == name) {
                     self.abandoned_parts.insert(run.part_id(index));

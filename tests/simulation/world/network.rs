@@ -6,9 +6,9 @@
 
 use std::collections::VecDeque;
 
-use ssdrig_agent::session::Input;
+use ssdrig_agent::session::SessionInput;
 use ssdrig_coordinator::fleet::SessionId;
-use ssdrig_coordinator::owner::{Command, Downstream};
+use ssdrig_coordinator::owner::{Command, SessionOutput};
 use ssdrig_model::session::FromAgent;
 use tokio::sync::mpsc::{self, error::TryRecvError};
 
@@ -25,7 +25,7 @@ pub(super) struct Connection {
     /// The messages in flight to the coordinator. The first that an agent sends is its hello.
     to_coordinator: VecDeque<FromAgent>,
     /// The messages in flight to the agent. The channel exists once the hello has been delivered.
-    to_agent: Option<mpsc::Receiver<Downstream>>,
+    to_agent: Option<mpsc::Receiver<SessionOutput>>,
     /// The owner's reply to the hello, from the hello's delivery until the next commit.
     pending_session: Option<PendingReply<SessionId>>,
     /// The session that the owner has started for this connection, until the session ends.
@@ -63,13 +63,13 @@ impl World {
         if self.planted_bug == Some(PlantedBug::NeverResends) && !agent.spools.is_empty() {
             return;
         }
-        agent.handle(Input::Connected);
+        agent.handle(SessionInput::Connected);
     }
 
     /// Has the agent of `host` find its connection broken.
     pub(super) fn disconnect_agent(&mut self, host: usize) {
         self.close_agent_end(host);
-        self.hosts[host].agent.handle(Input::Disconnected);
+        self.hosts[host].agent.handle(SessionInput::Disconnected);
     }
 
     /// Has the agent of `host` crash and restart.
@@ -113,7 +113,7 @@ impl World {
         match connection.to_coordinator.pop_front() {
             Some(FromAgent::Hello(hello)) => {
                 let (sender, receiver) = mpsc::channel(AGENT_CHANNEL_CAPACITY);
-                let connect = |reply| Command::Greet { hello, outbox: sender, reply };
+                let connect = |reply| Command::Connect { hello, to_agent: sender, reply };
                 connection.pending_session = Some(self.coordinator.send(self.now, connect));
                 connection.to_agent = Some(receiver);
             }
@@ -145,15 +145,15 @@ impl World {
         };
 
         match received {
-            Ok(Downstream::Message(message)) => {
+            Ok(SessionOutput::Message(message)) => {
                 let agent = &mut self.hosts[host].agent;
                 if delivery == Delivery::Repeated {
-                    agent.handle(Input::Received(message.clone()));
+                    agent.handle(SessionInput::Received(message.clone()));
                 }
-                agent.handle(Input::Received(message));
+                agent.handle(SessionInput::Received(message));
             }
             Err(TryRecvError::Empty) if !connection.is_closed_by_coordinator => {}
-            Ok(Downstream::Fence) | Err(_) => self.disconnect_agent(host),
+            Ok(SessionOutput::Fence) | Err(_) => self.disconnect_agent(host),
         }
     }
 

@@ -5,12 +5,12 @@ use std::io;
 use std::time::Duration;
 
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::measurement::{Limit, Measurement, Stretch};
+use ssdrig_model::measurement::{Measurement, StepLimit, TransferPeriod};
 use ssdrig_model::note::Note;
 
 use super::Job;
 use crate::engine::queue::BusyByDirection;
-use crate::engine::{Device, End, JobResult, Observer, Phase, io_errors};
+use crate::engine::{Device, JobEnd, JobResult, Observer, Phase, io_errors};
 use crate::ledger::IoTracker;
 use crate::operation::{Io, Op};
 
@@ -39,14 +39,14 @@ impl Job<'_> {
         {
             self.stop(halt);
         }
-        if is_stuck && matches!(self.end, Some(End::Stopped(_) | End::Failed(_))) {
+        if is_stuck && matches!(self.end, Some(JobEnd::Stopped(_) | JobEnd::Failed(_))) {
             self.is_abandoned = true;
         }
     }
 
     fn end_if_drive_is_lost(&mut self, device: &mut impl Device) {
         if let Err(cause) = device.check_present(self.lane) {
-            self.end_early(End::Failed(Note::drive_lost(&cause)));
+            self.end_early(JobEnd::Failed(Note::drive_lost(&cause)));
         }
     }
 
@@ -83,20 +83,20 @@ impl Job<'_> {
     }
 
     /// Starts to end the job normally, unless it is already ending.
-    pub(super) fn end_at_limit(&mut self, limit: Limit) {
+    pub(super) fn end_at_limit(&mut self, limit: StepLimit) {
         if self.end.is_none() {
-            self.end = Some(End::Done);
+            self.end = Some(JobEnd::Done);
             self.ended_by = Some(limit);
         }
     }
 
     /// Starts to end the job for a reason that is not a failure of the drive.
     pub(super) fn stop(&mut self, halt: Halt) {
-        self.end_early(End::Stopped(halt));
+        self.end_early(JobEnd::Stopped(halt));
     }
 
     /// Makes `end` the job's reason for ending, unless the job already has one that is as bad.
-    fn end_early(&mut self, end: End) {
+    fn end_early(&mut self, end: JobEnd) {
         if self.end.as_ref().is_none_or(|earlier| end.is_worse_than(earlier)) {
             self.end = Some(end);
         }
@@ -119,7 +119,7 @@ impl Job<'_> {
 
         // I/Os that were due but never sent count in the latencies. Otherwise a stall at the end of
         // a timed step would hide all the waiting that it caused.
-        if self.end == Some(End::Done) && self.ended_by == Some(Limit::Duration) {
+        if self.end == Some(JobEnd::Done) && self.ended_by == Some(StepLimit::Duration) {
             self.workload.report_unsent(self.deadline_ns, self.now_ns, |op, wait_ns, count| {
                 self.recorder.record_unsent(op, wait_ns, count)
             });
@@ -134,7 +134,7 @@ impl Job<'_> {
             measurement,
             began_ns: self.began_ns,
             ended_ns: self.now_ns,
-            culprits: device.failed_members(self.lane),
+            failed_members: device.failed_members(self.lane),
         };
         observer.finished(self.lane, result);
     }
@@ -152,7 +152,8 @@ impl Job<'_> {
         measurement.busy = Some(Duration::from_nanos(busy_ns));
         measurement.busy_reading_and_writing =
             self.busy_by_direction.as_ref().map(BusyByDirection::reading_and_writing);
-        measurement.longest_silence = Some(Duration::from_nanos(self.queue.longest_silence_ns));
+        measurement.longest_completion_wait =
+            Some(Duration::from_nanos(self.queue.longest_silence_ns));
 
         // A job that ended in its warm-up has no measured phase for the counters to describe.
         let before = self.counters_before;
@@ -163,10 +164,10 @@ impl Job<'_> {
         }
 
         if let Some(window) = self.overlap_window {
-            measurement.lead = window.opened_after(self.measured_from_ns);
+            measurement.head_start = window.opened_after(self.measured_from_ns);
         }
         if let Some(length) = overlap_length {
-            measurement.overlap = Some(Stretch { length, ..self.recorder.overlap });
+            measurement.overlap = Some(TransferPeriod { length, ..self.recorder.overlap });
         }
 
         let paused = device.host_paused() - self.paused_at_start;
@@ -176,12 +177,12 @@ impl Job<'_> {
         if self.workload.warmup.is_some() {
             let warmup_end_ns = self.now_ns.min(self.measured_from_ns);
             let length = Duration::from_nanos(warmup_end_ns - self.began_ns);
-            measurement.warmup = Some(Stretch { length, ..self.recorder.warmup });
+            measurement.warmup = Some(TransferPeriod { length, ..self.recorder.warmup });
         }
         if self.workload.due_ns().is_some() {
             measurement.lag = Some(self.recorder.lag);
         }
-        if self.end == Some(End::Done) && self.workload.transfers_data {
+        if self.end == Some(JobEnd::Done) && self.workload.transfers_data {
             measurement.ended_by = self.ended_by;
         }
         measurement.verification = self.tracker.take().and_then(IoTracker::finish);

@@ -7,11 +7,14 @@ use std::io;
 use std::time::Duration;
 
 use ssdrig_model::event::{Halt, Outcome};
-use ssdrig_model::measurement::Limit;
+use ssdrig_model::measurement::StepLimit;
 
 use super::queue::{BusyByDirection, Queue, Slot};
 use super::recorder::{Recorder, SAMPLE_NS};
-use super::{Completion, Device, End, Meters, Observer, Phase, Window, Workload, is_transient};
+use super::{
+    Completion, Device, DriveCounters, JobEnd, Observer, OverlapWindow, Phase, Workload,
+    is_transient,
+};
 use crate::ledger::IoTracker;
 use crate::operation::Op;
 
@@ -44,7 +47,7 @@ pub(crate) struct Job<'a> {
     lane: usize,
     workload: Workload,
     /// The time in which all the bays of the group are working, if the drive runs with others.
-    overlap_window: Option<&'a Window>,
+    overlap_window: Option<&'a OverlapWindow>,
     /// The job's connection to the ledger, if its writes or its reads are verified.
     tracker: Option<IoTracker<'a>>,
     /// How long a read or a write may take before the drive counts as hung.
@@ -57,13 +60,13 @@ pub(crate) struct Job<'a> {
     recorder: Recorder,
     phase: Phase,
     /// Why the job is ending. Once this is set, the job only waits for its outstanding I/Os.
-    end: Option<End>,
+    end: Option<JobEnd>,
     /// The limit that the job reached, if it reached one.
-    ended_by: Option<Limit>,
+    ended_by: Option<StepLimit>,
     /// Whether the job has stopped waiting for its outstanding I/Os.
     is_abandoned: bool,
     /// The drive's running totals at the start of the current phase.
-    counters_before: Meters,
+    counters_before: DriveCounters,
     /// When the job began, which is before any warm-up.
     began_ns: u64,
     /// When the warm-up ends and measuring starts. With no warm-up, this equals `began_ns`.
@@ -87,7 +90,7 @@ impl<'a> Job<'a> {
     pub fn new(
         lane: usize,
         workload: Workload,
-        overlap_window: Option<&'a Window>,
+        overlap_window: Option<&'a OverlapWindow>,
         tracker: Option<IoTracker<'a>>,
         io_timeout: Duration,
     ) -> Self {
@@ -109,7 +112,7 @@ impl<'a> Job<'a> {
             end: None,
             ended_by: None,
             is_abandoned: false,
-            counters_before: Meters::default(),
+            counters_before: DriveCounters::default(),
             began_ns: 0,
             measured_from_ns: 0,
             deadline_ns: u64::MAX,
@@ -123,8 +126,7 @@ impl<'a> Job<'a> {
 
     /// Makes the job [announce](Device::announce_write) each write to its device while the I/O
     /// before it is still in flight.
-    // RENAME: enable_look_ahead
-    pub fn look_ahead(&mut self) {
+    pub fn enable_look_ahead(&mut self) {
         self.looks_ahead = true;
     }
 
@@ -212,7 +214,7 @@ impl<'a> Job<'a> {
                     let reason = format!("the step's trace could not be read: {error}");
                     self.stop(Halt::new(Outcome::RigFailed, reason));
                 }
-                None => self.end_at_limit(Limit::Bytes),
+                None => self.end_at_limit(StepLimit::Bytes),
             }
         }
     }
@@ -288,7 +290,7 @@ impl<'a> Job<'a> {
         }
 
         if self.now_ns >= self.deadline_ns {
-            self.end_at_limit(Limit::Duration);
+            self.end_at_limit(StepLimit::Duration);
         }
         let next_sample_ns = self.measured_from_ns + self.recorder.sampled_until_ns + SAMPLE_NS;
         self.next_timer_ns = self.deadline_ns.min(next_sample_ns);

@@ -4,17 +4,17 @@ use std::collections::{BTreeSet, HashSet};
 
 use proptest::prelude::*;
 use ssdrig_model::fixtures::seeded;
-use ssdrig_model::measurement::Limit;
+use ssdrig_model::measurement::StepLimit;
 
 use super::mock::{CAPACITY_BYTES, NORMAL, SEED, job, run_healthy_step, run_jobs};
-use crate::engine::{Io, Op, Seeding};
+use crate::engine::{Io, Op, WorkerSeed};
 
 /// Returns the I/Os that one worker sends in the step that has these plan `keys`.
-fn sent_ios(keys: &str, capacity_bytes: u64, seed: Seeding) -> Vec<Io> {
+fn sent_ios(keys: &str, capacity_bytes: u64, seed: WorkerSeed) -> Vec<Io> {
     run_jobs(vec![job(0, keys, capacity_bytes, seed, None)], None, |_, _| NORMAL).sent
 }
 
-fn sent_offsets(keys: &str, capacity_bytes: u64, seed: Seeding) -> Vec<u64> {
+fn sent_offsets(keys: &str, capacity_bytes: u64, seed: WorkerSeed) -> Vec<u64> {
     sent_ios(keys, capacity_bytes, seed).iter().map(|io| io.offset).collect()
 }
 
@@ -27,7 +27,7 @@ fn a_step_limited_by_bytes_wraps_round_its_span_and_rounds_up_to_whole_blocks() 
 
     let offsets_kib: Vec<_> = observed.sent.iter().map(|io| io.offset >> 10).collect();
     assert_eq!(offsets_kib, [1024, 1152, 1024, 1152, 1024]);
-    assert_eq!(observed.measurement().ended_by, Some(Limit::Bytes));
+    assert_eq!(observed.measurement().ended_by, Some(StepLimit::Bytes));
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn random_addresses_are_uniform_and_a_mix_has_its_share_of_reads() {
 fn each_bay_and_step_has_its_own_addresses_and_a_seed_repeats_them() {
     let hundred_offsets = |bay, step| {
         let keys = "do = 'random-write', bytes = '400KiB'";
-        sent_offsets(keys, 122_000_000_000_000, Seeding { bay, step, ..SEED })
+        sent_offsets(keys, 122_000_000_000_000, WorkerSeed { bay, step, ..SEED })
     };
 
     let mut distinct_offsets = HashSet::new();
@@ -121,7 +121,7 @@ proptest! {
         let mut first_pass = Vec::new();
         let mut second_pass = Vec::new();
         for worker in 0..workers {
-            let worker_seed = Seeding { seed, worker, ..SEED };
+            let worker_seed = WorkerSeed { seed, worker, ..SEED };
             let offsets = sent_offsets(&keys, blocks as u64 * 4096, worker_seed);
             let (first_half, second_half) = offsets.split_at(offsets.len() / 2);
             first_pass.extend_from_slice(first_half);

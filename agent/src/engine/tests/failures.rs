@@ -7,12 +7,12 @@ use ssdrig_model::event::{Halt, Outcome};
 use super::mock::{
     CAPACITY_BYTES, MS, MockResponse, NORMAL, Observed, SEED, job, run_jobs, run_step,
 };
-use crate::engine::End;
+use crate::engine::JobEnd;
 
 /// Returns the code and the text of the note with which the drive failed.
 fn drive_failure(observed: &Observed) -> String {
     match &observed.results[0].end {
-        End::Failed(note) => format!("{}: {}", note.code, note.text),
+        JobEnd::Failed(note) => format!("{}: {}", note.code, note.text),
         other => panic!("the drive did not fail: {other:?}"),
     }
 }
@@ -48,7 +48,7 @@ fn an_io_that_the_kernel_refuses_for_now_is_sent_again_and_counted_once() {
         _ => NORMAL,
     });
 
-    assert_eq!(observed.results[0].end, End::Done);
+    assert_eq!(observed.results[0].end, JobEnd::Done);
     assert_eq!(observed.sent[1..4], [observed.sent[1]; 3]);
     let writes = observed.measurement().tallies.write;
     assert_eq!(writes.ios, 3);
@@ -70,7 +70,7 @@ fn an_error_that_the_host_raised_stops_the_step_and_does_not_fail_the_drive() {
         let observed = run_step("do = 'fill', queue_depth = 1", |_| MockResponse::Error(errno));
 
         let end = &observed.results[0].end;
-        let End::Stopped(halt) = end else { panic!("the step was not stopped: {end:?}") };
+        let JobEnd::Stopped(halt) = end else { panic!("the step was not stopped: {end:?}") };
         assert_eq!(halt.outcome, outcome, "{errno}");
         assert!(halt.reason.contains(phrase), "{}", halt.reason);
     }
@@ -91,9 +91,9 @@ fn a_pause_of_the_host_is_measured_and_is_neither_a_hang_nor_a_stall() {
         _ => NORMAL,
     });
 
-    assert_eq!(observed.results[0].end, End::Done);
+    assert_eq!(observed.results[0].end, JobEnd::Done);
     assert_eq!(observed.measurement().paused, Some(Duration::from_secs(600)));
-    assert_eq!(observed.measurement().longest_silence, Some(Duration::from_millis(1)));
+    assert_eq!(observed.measurement().longest_completion_wait, Some(Duration::from_millis(1)));
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn a_stop_ends_the_step_even_if_the_drive_never_answers() {
         let job = job(0, keys, CAPACITY_BYTES, SEED, None);
         let observed = run_jobs(vec![job], Some(halt.clone()), |_, _| response);
 
-        assert_eq!(observed.results[0].end, End::Stopped(halt.clone()));
+        assert_eq!(observed.results[0].end, JobEnd::Stopped(halt.clone()));
         assert_eq!(observed.measurement().elapsed.as_secs(), elapsed_seconds);
     }
 }

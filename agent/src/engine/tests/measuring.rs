@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use ssdrig_model::fixtures::seeded;
-use ssdrig_model::measurement::{ByDirection, Limit};
+use ssdrig_model::measurement::{ByDirection, StepLimit};
 
 use super::mock::{
     CAPACITY_BYTES, MS, MockResponse, NORMAL, SEED, job, run_healthy_step, run_jobs, run_step,
 };
-use crate::engine::{JobResult, Window};
+use crate::engine::{JobResult, OverlapWindow};
 
 #[test]
 fn a_timed_step_keeps_its_queue_full_and_gives_a_sample_per_second() {
     let observed = run_healthy_step("do = 'random-write', queue_depth = 8, duration = '3s'");
 
     let writes: Vec<_> = observed.samples.iter().map(|sample| sample.tallies.write.ios).collect();
-    let progress: Vec<_> = observed.samples.iter().map(|sample| sample.progress).collect();
+    let progress: Vec<_> = observed.samples.iter().map(|sample| sample.progress_permille).collect();
     assert_eq!(writes, [8000; 3]);
     assert_eq!(progress, [333, 666, 1000]);
 
@@ -25,7 +25,7 @@ fn a_timed_step_keeps_its_queue_full_and_gives_a_sample_per_second() {
     assert_eq!(measurement.elapsed, Duration::from_secs(3));
     assert_eq!(measurement.mean_queue_depth(), Some(8.0));
     assert_eq!(measurement.tallies.write.mean_latency_ns(), Some(1e6));
-    assert_eq!(measurement.ended_by, Some(Limit::Duration));
+    assert_eq!(measurement.ended_by, Some(StepLimit::Duration));
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn a_second_without_a_completion_has_a_sample_but_no_latency() {
     });
 
     assert_eq!(observed.samples[1].tallies.read.mean_latency_ns(), None);
-    assert_eq!(observed.measurement().longest_silence, Some(Duration::from_secs(2)));
+    assert_eq!(observed.measurement().longest_completion_wait, Some(Duration::from_secs(2)));
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn under_a_rate_limit_the_time_between_ios_is_neither_latency_nor_busy_time() {
     assert_eq!(measurement.tallies.read.latency_max_ns, MS);
     assert_eq!(measurement.elapsed.as_millis(), 10_000);
     assert_eq!(measurement.busy, Some(Duration::from_secs(1)));
-    assert_eq!(measurement.longest_silence, Some(Duration::from_millis(1)));
+    assert_eq!(measurement.longest_completion_wait, Some(Duration::from_millis(1)));
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn under_a_rate_limit_a_stall_shows_in_every_io_that_it_delayed() {
 
 #[test]
 fn the_overlap_of_two_bays_ends_with_the_faster() {
-    let window = Window::new(2);
+    let window = OverlapWindow::new(2);
     let keys = "do = 'random-read', bytes = '400KiB'";
     let jobs = vec![
         job(0, keys, CAPACITY_BYTES, SEED, Some(&window)),
@@ -141,7 +141,7 @@ fn the_overlap_of_two_bays_ends_with_the_faster() {
 
 #[test]
 fn a_bay_that_starts_late_halves_the_overlap_and_the_other_reports_its_lead() {
-    let window = Window::new(2);
+    let window = OverlapWindow::new(2);
     let keys = "do = 'random-read', duration = '10s'";
     let jobs = vec![
         job(0, keys, CAPACITY_BYTES, SEED, Some(&window)),
@@ -154,8 +154,8 @@ fn a_bay_that_starts_late_halves_the_overlap_and_the_other_reports_its_lead() {
     let late = &observed.results[1].measurement;
     assert_eq!(early.overlap.unwrap().length.as_secs(), 5);
     assert_eq!(late.overlap.unwrap().length.as_secs(), 5);
-    assert_eq!(early.lead.unwrap().as_secs(), 5);
-    assert_eq!(late.lead.unwrap().as_secs(), 0);
+    assert_eq!(early.head_start.unwrap().as_secs(), 5);
+    assert_eq!(late.head_start.unwrap().as_secs(), 0);
 }
 
 proptest! {

@@ -13,10 +13,11 @@ use ssdrig_model::task::fit;
 use ssdrig_plan_compiler::fixtures::plan;
 
 use crate::engine::{
-    self, Completion, Device, Io, Job, JobResult, Observer, Seeding, Window, WorkerSample, Workload,
+    self, Completion, Device, Io, Job, JobResult, Observer, OverlapWindow, WorkerSample,
+    WorkerSeed, Workload,
 };
 use crate::ledger::Ledger;
-use crate::pattern::Found;
+use crate::pattern::FoundData;
 
 /// One millisecond, in nanoseconds.
 pub const MS: u64 = 1_000_000;
@@ -24,7 +25,7 @@ pub const MS: u64 = 1_000_000;
 /// The drive's capacity, unless a test needs another.
 pub const CAPACITY_BYTES: u64 = 1 << 30;
 
-pub const SEED: Seeding = Seeding { seed: 7, bay: 0, step: 0, worker: 0 };
+pub const SEED: WorkerSeed = WorkerSeed { seed: 7, bay: 0, step: 0, worker: 0 };
 
 const IO_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -114,7 +115,14 @@ impl<F: FnMut(usize, usize) -> MockResponse> Device for MockDrive<F> {
         Duration::from_nanos(self.total_paused_ns)
     }
 
-    fn recognise_read(&mut self, _: usize, _: usize, _: Io, _: &mut dyn FnMut(Range<u64>, Found)) {}
+    fn recognise_read(
+        &mut self,
+        _: usize,
+        _: usize,
+        _: Io,
+        _: &mut dyn FnMut(Range<u64>, FoundData),
+    ) {
+    }
 }
 
 /// All that the jobs reported, and all that the drive saw.
@@ -155,12 +163,12 @@ pub fn job<'a>(
     lane: usize,
     keys: &str,
     capacity_bytes: u64,
-    seed: Seeding,
-    window: Option<&'a Window>,
+    seed: WorkerSeed,
+    window: Option<&'a OverlapWindow>,
 ) -> Job<'a> {
     let drive = Drive { capacity_bytes, ..fixtures::drive("a") };
     let tasks = fit(&plan(&format!("step = [{{ {keys} }}]")), &drive, 0, 1).unwrap();
-    let workload = Workload::new(&tasks[0].work, seed, &Ledger::default());
+    let workload = Workload::new(&tasks[0].action, seed, &Ledger::default());
     Job::new(lane, workload, window, None, IO_TIMEOUT)
 }
 
@@ -180,7 +188,7 @@ pub fn run_jobs(
         next_pause_ns: 0,
     };
     let mut observed = Observed { requested_halt, ..Observed::default() };
-    engine::drive(&mut device, jobs.into_iter().map(Some).collect(), &mut observed);
+    engine::run(&mut device, jobs.into_iter().map(Some).collect(), &mut observed);
     Observed { sent: device.sent, max_pending: device.max_pending, ..observed }
 }
 

@@ -11,14 +11,14 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::fixtures::{self, seeded};
-use ssdrig_model::task::{Task, Work, fit};
+use ssdrig_model::task::{Task, TaskAction, fit};
 use ssdrig_model::verification::{Flaw, Verification};
 use ssdrig_plan_compiler::fixtures::plan;
 
 use super::mock::Observed;
-use crate::engine::{self, Completion, Device, Io, Job, Op, Seeding, Workload};
+use crate::engine::{self, Completion, Device, Io, Job, Op, WorkerSeed, Workload};
 use crate::ledger::{Durability, Ledger, PowerCuts};
-use crate::pattern::Found;
+use crate::pattern::FoundData;
 
 /// The drive's capacity, in 512-byte sectors.
 const SECTORS: usize = 128;
@@ -41,7 +41,7 @@ struct ReorderingDrive {
 #[derive(Clone, Copy)]
 struct SectorVersion {
     written_ns: u64,
-    data: Found,
+    data: FoundData,
 }
 
 struct SubmittedIo {
@@ -55,21 +55,24 @@ fn sector_numbers(io: Io) -> Range<usize> {
     io.offset as usize / 512..io.range().end as usize / 512
 }
 
-fn current_data(history: &[SectorVersion]) -> Found {
+fn current_data(history: &[SectorVersion]) -> FoundData {
     history.last().unwrap().data
 }
 
 impl ReorderingDrive {
     fn new(seed: u64) -> Self {
         Self {
-            histories: vec![vec![SectorVersion { written_ns: 0, data: Found::Garbage }]; SECTORS],
+            histories: vec![
+                vec![SectorVersion { written_ns: 0, data: FoundData::Garbage }];
+                SECTORS
+            ],
             pending: Vec::new(),
             now_ns: 0,
             rng: Xoshiro256PlusPlus::seed_from_u64(seed),
         }
     }
 
-    fn store(&mut self, io: Io, data: Found) {
+    fn store(&mut self, io: Io, data: FoundData) {
         for history in &mut self.histories[sector_numbers(io)] {
             history.push(SectorVersion { written_ns: self.now_ns, data });
         }
@@ -93,7 +96,7 @@ impl ReorderingDrive {
     }
 
     /// Replaces the contents of a sector, as a faulty drive might.
-    fn tamper(&mut self, sector: usize, data: Found) {
+    fn tamper(&mut self, sector: usize, data: FoundData) {
         self.histories[sector] = vec![SectorVersion { written_ns: 0, data }];
     }
 }
@@ -113,9 +116,9 @@ impl Device for ReorderingDrive {
         let chosen = self.rng.next_u64() as usize % self.pending.len();
         let SubmittedIo { slot, io, sent_ns } = self.pending.swap_remove(chosen);
         match io.op {
-            Op::Write { live_bytes: 0, .. } => self.store(io, Found::Zeros),
-            Op::Write { serial, .. } => self.store(io, Found::Written(serial)),
-            Op::Trim => self.store(io, Found::Garbage),
+            Op::Write { live_bytes: 0, .. } => self.store(io, FoundData::Zeros),
+            Op::Write { serial, .. } => self.store(io, FoundData::Written(serial)),
+            Op::Trim => self.store(io, FoundData::Garbage),
             Op::Flush => self.flush(sent_ns),
             Op::Read | Op::Erase => {}
         }
@@ -132,7 +135,7 @@ impl Device for ReorderingDrive {
         _: usize,
         _: usize,
         io: Io,
-        report: &mut dyn FnMut(Range<u64>, Found),
+        report: &mut dyn FnMut(Range<u64>, FoundData),
     ) {
         let histories = &self.histories[sector_numbers(io)];
         let mut start = io.offset;
@@ -159,7 +162,7 @@ impl PlanOnDrive {
         let drive = Drive { capacity_bytes: SECTORS as u64 * 512, ..fixtures::drive("a") };
         let tasks = fit(&plan, &drive, 0, 1).unwrap();
 
-        let has_hook = tasks.iter().any(|task| matches!(task.work, Work::Hook(_)));
+        let has_hook = tasks.iter().any(|task| matches!(task.action, TaskAction::Hook(_)));
         let power_cuts = if has_hook { PowerCuts::Planned } else { PowerCuts::Never };
         Self { drive: ReorderingDrive::new(seed), ledger: Ledger::new(power_cuts), tasks }
     }
@@ -170,20 +173,20 @@ impl PlanOnDrive {
         for index in indices {
             let task = &self.tasks[index];
             let step = index as u32;
-            self.ledger.begin(step, task, 1, Durability::AfterFlush);
-            if matches!(task.work, Work::Hook(_)) {
+            self.ledger.begin_step(step, task, 1, Durability::AfterFlush);
+            if matches!(task.action, TaskAction::Hook(_)) {
                 self.ledger.cut_power();
                 self.drive.cut_power();
             }
 
             for worker in 0..task.workers() as u32 {
-                let seed = Seeding { seed: 1, bay: 0, step, worker };
-                let workload = Workload::new(&task.work, seed, &self.ledger);
+                let seed = WorkerSeed { seed: 1, bay: 0, step, worker };
+                let workload = Workload::new(&task.action, seed, &self.ledger);
                 let tracker = self.ledger.tracker(task);
                 let job = Job::new(0, workload, None, tracker, Duration::from_secs(1));
 
                 let mut observed = Observed::default();
-                engine::drive(&mut self.drive, vec![Some(job)], &mut observed);
+                engine::run(&mut self.drive, vec![Some(job)], &mut observed);
                 let measurement = observed.results.remove(0).measurement;
                 verification.merge(measurement.verification.unwrap_or_default());
             }
@@ -199,10 +202,10 @@ fn corrupt_stale_and_misplaced_sectors_are_told_apart() {
 
     let history = &test.drive.histories[10];
     let previous_write = history[history.len() - 2].data;
-    test.drive.tamper(3, Found::Garbage);
+    test.drive.tamper(3, FoundData::Garbage);
     test.drive.tamper(10, previous_write);
-    test.drive.tamper(11, Found::Zeros);
-    test.drive.tamper(50, Found::Misplaced(512));
+    test.drive.tamper(11, FoundData::Zeros);
+    test.drive.tamper(50, FoundData::Misplaced(512));
 
     let found = test.run_steps(2..3);
     assert_eq!(found.corrupt.listed, [Flaw { range: 1536..2048, belongs_at: None }]);
@@ -224,7 +227,7 @@ fn after_a_power_cut_only_the_writes_since_the_last_flush_may_be_missing() {
     for sector in 56..80 {
         test.drive.tamper(sector, data_of_fill);
     }
-    test.drive.tamper(100, Found::Zeros);
+    test.drive.tamper(100, FoundData::Zeros);
 
     let found = test.run_steps(3..4);
     let stale_ranges: Vec<_> = found.stale.listed.into_iter().map(|flaw| flaw.range).collect();
@@ -236,7 +239,7 @@ fn after_a_power_cut_only_the_writes_since_the_last_flush_may_be_missing() {
 fn a_power_cut_does_not_excuse_misplaced_data() {
     let mut test = PlanOnDrive::new(&[FILL, POWER_CUT, VERIFY], 1);
     test.run_steps(0..2);
-    test.drive.tamper(5, Found::Misplaced(0));
+    test.drive.tamper(5, FoundData::Misplaced(0));
 
     assert_eq!(test.run_steps(2..3).misplaced.bytes, 512);
 }
@@ -316,7 +319,7 @@ proptest! {
             prop_assert_eq!(found.unflushed_bytes, 0);
         }
 
-        test.drive.tamper(sector, Found::Garbage);
+        test.drive.tamper(sector, FoundData::Garbage);
         let found = test.run_steps(last_step..steps.len());
         let start = sector as u64 * 512;
         let flaw = Flaw { range: start..start + 512, belongs_at: None };

@@ -6,14 +6,14 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use ssdrig_model::drive::{EraseMethod, Erasing};
+use ssdrig_model::drive::{EraseMethod, EraseSupport};
 
 use super::{
     ADMIN_TIMEOUT, CNS_NAMESPACE, FORMAT_NVM, NSID_NONE, NvmeDrive, OACS, OACS_FORMAT_NVM,
     SANITIZE, read_le,
 };
 use crate::hardware::passthrough::NvmeCommand;
-use crate::hardware::{EraseError, Progress};
+use crate::hardware::{EraseError, EraseProgress};
 use crate::pause::Stopwatch;
 
 /// The offset of Sanitize Capabilities in Identify Controller.
@@ -68,8 +68,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(if cfg!(test) { 1 } else {
 
 impl NvmeDrive<'_> {
     /// Returns the erase commands that the drive supports and that would erase only this namespace.
-    pub fn erase_support(&self) -> Result<Erasing, String> {
-        let mut support = Erasing::default();
+    pub fn erase_support(&self) -> Result<EraseSupport, String> {
+        let mut support = EraseSupport::default();
         if self.controller[OACS] & OACS_FORMAT_NVM != 0 {
             let all_namespaces = FNA_FORMATS_ALL_NAMESPACES | FNA_ERASES_ALL_NAMESPACES;
             if self.controller[FNA] & all_namespaces == 0 {
@@ -90,7 +90,7 @@ impl NvmeDrive<'_> {
     fn offer_if_only_namespace(
         &self,
         method: EraseMethod,
-        support: &mut Erasing,
+        support: &mut EraseSupport,
     ) -> Result<(), String> {
         let Some(other) = self.other_namespace()? else {
             support.methods.push(method);
@@ -104,7 +104,7 @@ impl NvmeDrive<'_> {
 
     /// Sends Format NVM with a user data erase, and waits for it. The namespace keeps its LBA
     /// format and its protection settings.
-    pub fn format(&self, timeout: Duration, progress: &Progress) -> Result<(), EraseError> {
+    pub fn format(&self, timeout: Duration, progress: &EraseProgress) -> Result<(), EraseError> {
         // No erase has been sent yet, so any error here is only a refusal.
         let namespace = self
             .identify(CNS_NAMESPACE, self.namespace_id, ADMIN_TIMEOUT)
@@ -141,7 +141,7 @@ impl NvmeDrive<'_> {
     ///
     /// A drive may hold the Identify command until its format is done. The command therefore gets
     /// the whole `format_timeout`, because Linux would reset the controller if it timed out.
-    fn poll_format_progress(&self, format_timeout: Duration, progress: &Progress) {
+    fn poll_format_progress(&self, format_timeout: Duration, progress: &EraseProgress) {
         let Ok(namespace) = self.identify(CNS_NAMESPACE, self.namespace_id, format_timeout) else {
             return;
         };
@@ -162,7 +162,7 @@ impl NvmeDrive<'_> {
 
     /// Sends Sanitize with a block erase, and waits for it. The command only starts the operation,
     /// so this polls the Sanitize Status log for its end.
-    pub fn sanitize(&self, timeout: Duration, progress: &Progress) -> Result<(), EraseError> {
+    pub fn sanitize(&self, timeout: Duration, progress: &EraseProgress) -> Result<(), EraseError> {
         let failed = |why: &str| Err(EraseError::Failed(why.to_owned()));
         let command = NvmeCommand {
             opcode: SANITIZE,

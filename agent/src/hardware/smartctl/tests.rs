@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use serde_json::json;
 use ssdrig_model::fixtures::seeded;
-use ssdrig_model::health::Standing;
+use ssdrig_model::health::HealthStatus;
 use ssdrig_model::units::{GIB, MIB};
 
 use super::*;
@@ -119,7 +119,7 @@ fn an_nvme_drive_that_passes_with_media_errors_is_doubtful() {
             "percentage_used": 1,
         },
     }));
-    assert_eq!(health.standing(), Standing::Doubtful);
+    assert_eq!(health.status(), HealthStatus::Doubtful);
     assert_eq!(health.media_errors, Some(3));
     assert_eq!(health.host_bytes_written, Some(1_024_000));
 }
@@ -133,7 +133,7 @@ fn a_scsi_drive_that_passes_with_media_errors_is_doubtful() {
             "write": {"total_uncorrected_errors": 2, "gigabytes_processed": "1.250"},
         },
     }));
-    assert_eq!(health.standing(), Standing::Doubtful);
+    assert_eq!(health.status(), HealthStatus::Doubtful);
     assert_eq!(health.media_errors, Some(3));
     assert_eq!(health.host_bytes_written, Some(1_250_000_000));
 }
@@ -182,9 +182,9 @@ fn reallocated_or_pending_sectors_make_a_drive_doubtful() {
     };
     assert_eq!(health(70, 9).reallocated_sectors, Some(70));
     assert_eq!(health(70, 9).pending_sectors, Some(9));
-    assert_eq!(health(1, 0).standing(), Standing::Doubtful);
-    assert_eq!(health(0, 1).standing(), Standing::Doubtful);
-    assert_eq!(health(0, 0).standing(), Standing::Good);
+    assert_eq!(health(1, 0).status(), HealthStatus::Doubtful);
+    assert_eq!(health(0, 1).status(), HealthStatus::Doubtful);
+    assert_eq!(health(0, 0).status(), HealthStatus::Good);
 }
 
 #[test]
@@ -195,7 +195,7 @@ fn grown_defects_make_a_scsi_drive_doubtful() {
         "scsi_grown_defect_list": 41,
     }));
     assert_eq!(health.reallocated_sectors, Some(41));
-    assert_eq!(health.standing(), Standing::Doubtful);
+    assert_eq!(health.status(), HealthStatus::Doubtful);
 }
 
 #[test]

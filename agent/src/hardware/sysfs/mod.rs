@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Dev, major, makedev, minor};
-use ssdrig_model::drive::{PcieLink, PcieMode, Setup};
+use ssdrig_model::drive::{HostSetup, PcieLink, PcieMode};
 
 /// sysfs counts sizes and transfers in this unit, whatever the drive's own sector size.
 pub(crate) const KERNEL_SECTOR_BYTES: u64 = 512;
@@ -26,13 +26,12 @@ const ATA_MODEL_WORDS: Range<usize> = 27..47;
 
 /// A block device or a partition, as sysfs shows it. Each method reads sysfs afresh.
 #[derive(Debug, Clone, PartialEq, Eq)]
-// RENAME: BlockDevice
-pub(crate) struct Block {
+pub(crate) struct BlockDevice {
     /// The device's folder in sysfs, such as `/sys/devices/pci0000:00/.../nvme0n1`.
     pub folder: PathBuf,
 }
 
-impl Block {
+impl BlockDevice {
     /// Returns the device with this major and minor number, if it is attached.
     pub fn from_device_number(number: Dev) -> Option<Self> {
         let link = format!("/sys/dev/block/{}:{}", major(number), minor(number));
@@ -74,8 +73,7 @@ impl Block {
     }
 
     /// Returns the kernel's running counts of the device's reads and writes.
-    // RENAME: io_counters
-    pub fn traffic(&self) -> Option<Traffic> {
+    pub fn io_counters(&self) -> Option<IoCounters> {
         // These are the positions of the fields in `stat`.
         const READ_IOS: usize = 0;
         const READ_MERGES: usize = 1;
@@ -86,7 +84,7 @@ impl Block {
 
         let stat = self.read_text("stat")?;
         let field = |index| stat.split_whitespace().nth(index)?.parse::<u64>().ok();
-        Some(Traffic {
+        Some(IoCounters {
             commands: field(READ_IOS)? + field(WRITE_IOS)?,
             merges: field(READ_MERGES)? + field(WRITE_MERGES)?,
             bytes: (field(READ_SECTORS)? + field(WRITE_SECTORS)?) * KERNEL_SECTOR_BYTES,
@@ -112,8 +110,8 @@ impl Block {
     }
 
     /// Returns the block layer's settings and the PCIe link, which a run records with its results.
-    pub fn setup(&self) -> Setup {
-        Setup {
+    pub fn setup(&self) -> HostSetup {
+        HostSetup {
             scheduler: self.active_scheduler(),
             nomerges: self.read_number("queue/nomerges"),
             max_sectors_kb: self.read_number("queue/max_sectors_kb"),
@@ -137,7 +135,7 @@ impl Block {
         let pcie_device = ancestors.find(|folder| folder.join("current_link_speed").exists())?;
         Some(PcieLink {
             current: read_pcie_mode(pcie_device, "current_link_speed", "current_link_width")?,
-            most: read_pcie_mode(pcie_device, "max_link_speed", "max_link_width")?,
+            max: read_pcie_mode(pcie_device, "max_link_speed", "max_link_width")?,
         })
     }
 
@@ -281,8 +279,7 @@ impl Block {
 
 /// The kernel's counts for one block device. Each is the sum for reads and writes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-// RENAME: IoCounters
-pub(crate) struct Traffic {
+pub(crate) struct IoCounters {
     /// The number of commands that the drive was sent. The kernel counts each flush as a write.
     pub commands: u64,
     /// The number of I/Os that the kernel merged into another before sending it.

@@ -3,30 +3,32 @@
 use super::*;
 
 /// Makes a fake sysfs folder at `path` under `root`, with a file for each of the `attributes`.
-// RENAME: fake_block_device
-pub fn block(root: &Path, path: &str, attributes: &[(&str, &str)]) -> Block {
+pub fn fake_block_device(root: &Path, path: &str, attributes: &[(&str, &str)]) -> BlockDevice {
     let folder = root.join(path);
     fs::create_dir_all(folder.join("device")).unwrap();
     fs::create_dir_all(folder.join("queue")).unwrap();
     for (name, value) in attributes {
         fs::write(folder.join(name), value).unwrap();
     }
-    Block { folder }
+    BlockDevice { folder }
 }
 
 #[test]
 fn a_drive_with_520_byte_sectors_is_a_drive_and_an_empty_card_reader_is_not() {
     let root = tempfile::tempdir().unwrap();
-    let sas = block(root.path(), "sda", &[("size", "0"), ("removable", "0")]);
+    let sas = fake_block_device(root.path(), "sda", &[("size", "0"), ("removable", "0")]);
     assert!(sas.is_drive());
     assert!(sas.write_obstacle().unwrap().contains("520"));
-    assert!(!block(root.path(), "sdb", &[("size", "0"), ("removable", "1")]).is_drive());
+    assert!(
+        !fake_block_device(root.path(), "sdb", &[("size", "0"), ("removable", "1")]).is_drive()
+    );
 }
 
 #[test]
 fn only_a_host_managed_zoned_drive_refuses_random_writes() {
     let root = tempfile::tempdir().unwrap();
-    let obstacle = |zoned| block(root.path(), zoned, &[("queue/zoned", zoned)]).write_obstacle();
+    let obstacle =
+        |zoned| fake_block_device(root.path(), zoned, &[("queue/zoned", zoned)]).write_obstacle();
     assert!(obstacle("host-managed").unwrap().contains("zoned"));
     assert_eq!(obstacle("host-aware"), None);
     assert_eq!(obstacle("none"), None);
@@ -38,7 +40,7 @@ fn the_setup_has_the_active_scheduler_and_the_pcie_link_nearest_the_drive() {
     let make_pcie_device = |path, speed, width| {
         let max = [("max_link_speed", "16.0 GT/s PCIe"), ("max_link_width", "4")];
         let current = [("current_link_speed", speed), ("current_link_width", width)];
-        block(root.path(), path, &[max, current].concat())
+        fake_block_device(root.path(), path, &[max, current].concat())
     };
     make_pcie_device("port", "16.0 GT/s PCIe", "4");
     make_pcie_device("port/drive", "2.5 GT/s PCIe", "2");
@@ -49,11 +51,11 @@ fn the_setup_has_the_active_scheduler_and_the_pcie_link_nearest_the_drive() {
     ];
     let pcie = PcieLink {
         current: PcieMode { mt_per_s: 2500, lanes: 2 },
-        most: PcieMode { mt_per_s: 16_000, lanes: 4 },
+        max: PcieMode { mt_per_s: 16_000, lanes: 4 },
     };
     assert_eq!(
-        block(root.path(), "port/drive/nvme/nvme0/nvme0n1", &queue).setup(),
-        Setup {
+        fake_block_device(root.path(), "port/drive/nvme/nvme0/nvme0n1", &queue).setup(),
+        HostSetup {
             scheduler: Some("mq-deadline".into()),
             nomerges: Some(2),
             max_sectors_kb: Some(128),
@@ -97,7 +99,7 @@ fn drives_share_the_root_port_above_their_adapter_or_switch() {
             "0000:00:14.0",
         ),
     ] {
-        let device = block(root.path(), path, &[attribute]);
+        let device = fake_block_device(root.path(), path, &[attribute]);
         assert_eq!(device.bus(), Some(bus), "{path}");
         assert_eq!(device.pci_root().as_deref(), Some(link), "{path}");
     }

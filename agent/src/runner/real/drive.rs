@@ -10,8 +10,8 @@ use ssdrig_model::health::Health;
 
 use crate::config::{CommandTemplate, HookEffect};
 use crate::guard::{Claim, Quarantine};
-use crate::hardware::sysfs::Block;
-use crate::hardware::{Controls, Progress};
+use crate::hardware::sysfs::BlockDevice;
+use crate::hardware::{DriveControls, EraseProgress};
 use crate::pattern::Pattern;
 use crate::runner::control::{DriveControl, EraseCommand, EraseRoute, HealthPoller};
 use crate::runner::host_failure;
@@ -35,14 +35,14 @@ impl RealDrive {
     }
 
     /// Returns the drive's block device. A file has none, and nor has a drive that is closed.
-    pub(super) fn block(&self) -> Option<Block> {
-        self.claim.block()
+    pub(super) fn block(&self) -> Option<BlockDevice> {
+        self.claim.block_device()
     }
 
     /// Sends the drive a command from another thread, and gives up if the drive hangs.
     fn send_command<T: Send + 'static>(
         &self,
-        command: impl FnOnce(&Controls) -> Result<T, String> + Send + 'static,
+        command: impl FnOnce(&DriveControls) -> Result<T, String> + Send + 'static,
     ) -> Result<T, String> {
         let controls = self.claim.controls().ok_or("it is gone")?.clone();
         timeout::run_drive_command(move || command(&controls))
@@ -69,12 +69,12 @@ impl DriveControl for RealDrive {
             erase.deadline = timeout;
         }
 
-        let progress = Arc::new(Progress::default());
+        let progress = Arc::new(EraseProgress::default());
         let reported_progress = Arc::clone(&progress);
         let lock = Arc::clone(&self.claim.lock);
         Ok(EraseRoute::Command(EraseCommand {
             deadline: erase.deadline,
-            advice_if_unfinished: erase.caution(),
+            advice_if_unfinished: erase.interruption_warning(),
             perform: Box::new(move || {
                 // The drive stays locked until the erase ends, even if the run gives up on it.
                 let _lock = lock;
@@ -89,7 +89,7 @@ impl DriveControl for RealDrive {
     }
 
     fn health_after_step(&self) -> Option<Health> {
-        self.send_command(Controls::health).ok()
+        self.send_command(DriveControls::health).ok()
     }
 
     fn health_poller(&self) -> Option<HealthPoller> {
@@ -99,7 +99,7 @@ impl DriveControl for RealDrive {
     }
 
     fn write_cache(&self) -> Option<bool> {
-        self.send_command(|controls| Ok(controls.write_cache())).ok().flatten()
+        self.send_command(|controls| Ok(controls.is_write_cache_on())).ok().flatten()
     }
 
     fn set_write_cache(&self, on: bool) -> Result<(), String> {
@@ -111,11 +111,11 @@ impl DriveControl for RealDrive {
     }
 
     fn close(&mut self) {
-        self.claim.lend();
+        self.claim.close_for_hook();
     }
 
     fn reopen(&mut self, effect: HookEffect) -> Result<(), Halt> {
-        self.claim.take_back(effect)
+        self.claim.reopen_after_hook(effect)
     }
 
     fn is_used_by_another(&self) -> bool {
@@ -123,7 +123,7 @@ impl DriveControl for RealDrive {
     }
 
     fn confirm_identity(&self) -> Result<(), String> {
-        self.claim.confirm()
+        self.claim.confirm_identity()
     }
 
     fn confirm_writable(&self) -> Result<(), String> {
@@ -131,7 +131,7 @@ impl DriveControl for RealDrive {
     }
 
     fn is_unenrolled(&self) -> bool {
-        self.claim.is_withdrawn()
+        self.claim.is_unenrolled()
     }
 
     fn refuse_new_signatures(&self) -> Result<(), Halt> {
@@ -155,10 +155,10 @@ impl DriveControl for RealDrive {
     }
 
     fn original_write_cache(&self) -> Result<Option<bool>, String> {
-        self.claim.records.write_cache_as_found()
+        self.claim.records.original_write_cache()
     }
 
     fn record_original_write_cache(&self, was_on: Option<bool>) -> Result<(), String> {
-        self.claim.records.set_write_cache_as_found(was_on)
+        self.claim.records.set_original_write_cache(was_on)
     }
 }

@@ -7,7 +7,7 @@ use ssdrig_model::measurement::Measurement;
 use ssdrig_model::note::Note;
 use ssdrig_model::units::MIB;
 
-use crate::hardware::sysfs::{Block, Traffic};
+use crate::hardware::sysfs::{BlockDevice, IoCounters};
 
 /// The mean size of the drive's commands may differ from that of the plan's I/Os by this factor.
 const SIZE_TOLERANCE: f64 = 1.1;
@@ -34,8 +34,8 @@ pub(super) struct TrafficWatch {
 
 /// A block device, with its counters from when the step began.
 struct WatchedBlock {
-    block: Block,
-    before: Traffic,
+    block: BlockDevice,
+    before: IoCounters,
 }
 
 impl TrafficWatch {
@@ -43,11 +43,11 @@ impl TrafficWatch {
     /// that `list_blocks` returns. The drives in `part_blocks` are meant to be working too, so
     /// they are not neighbours.
     pub fn start(
-        own: Vec<Block>,
-        part_blocks: &[Block],
-        list_blocks: impl FnOnce() -> Vec<Block>,
+        own: Vec<BlockDevice>,
+        part_blocks: &[BlockDevice],
+        list_blocks: impl FnOnce() -> Vec<BlockDevice>,
     ) -> Self {
-        let links: Vec<_> = own.iter().filter_map(Block::pci_root).collect();
+        let links: Vec<_> = own.iter().filter_map(BlockDevice::pci_root).collect();
         let mut neighbours = if links.is_empty() { Vec::new() } else { list_blocks() };
         neighbours.retain(|block| {
             block.is_drive()
@@ -94,13 +94,13 @@ impl TrafficWatch {
                 return None;
             }
             // The kernel counts the warm-up too, whose I/Os were like the rest.
-            let warmup_factor = stream.moved_bytes() as f64 / measured.bytes as f64;
+            let warmup_factor = stream.bytes_with_warmup() as f64 / measured.bytes as f64;
             sent_ios += measured.ios as f64 * warmup_factor;
             sent_flushes += stream.tallies.flush.ios as f64 * warmup_factor;
-            sent_bytes += stream.moved_bytes() as f64;
+            sent_bytes += stream.bytes_with_warmup() as f64;
         }
 
-        let mut counted = Traffic::default();
+        let mut counted = IoCounters::default();
         for traffic in self.own.iter().map(WatchedBlock::traffic) {
             counted.commands += traffic.commands;
             counted.merges += traffic.merges;
@@ -126,15 +126,15 @@ impl TrafficWatch {
 
 impl WatchedBlock {
     /// Reads the counters of `block`. Returns `None` if the kernel has none for it.
-    fn start(block: Block) -> Option<Self> {
-        let before = block.traffic()?;
+    fn start(block: BlockDevice) -> Option<Self> {
+        let before = block.io_counters()?;
         Some(Self { block, before })
     }
 
     /// Returns the traffic on the device since the step began.
-    fn traffic(&self) -> Traffic {
-        let now = self.block.traffic().unwrap_or_default();
-        Traffic {
+    fn traffic(&self) -> IoCounters {
+        let now = self.block.io_counters().unwrap_or_default();
+        IoCounters {
             commands: now.commands.saturating_sub(self.before.commands),
             merges: now.merges.saturating_sub(self.before.merges),
             bytes: now.bytes.saturating_sub(self.before.bytes),
@@ -147,13 +147,13 @@ mod tests {
     use std::path::Path;
 
     use super::*;
-    use crate::hardware::sysfs::tests::block;
+    use crate::hardware::sysfs::tests::fake_block_device;
 
     /// Returns the note for a step that sent 1,000 writes of 4 KiB and this many `flushes`, if the
     /// kernel counted this many `commands`.
     fn resized_io_text(commands: u64, flushes: u64) -> Option<String> {
         let root = tempfile::tempdir().unwrap();
-        let write_counters = |stat: &str| block(root.path(), "own", &[("stat", stat)]);
+        let write_counters = |stat: &str| fake_block_device(root.path(), "own", &[("stat", stat)]);
         let watch = TrafficWatch::start(vec![write_counters("0 0 0 0 0 0 0 0")], &[], Vec::new);
         write_counters(&format!("0 0 0 0 {commands} 0 8000 0"));
 
@@ -182,14 +182,14 @@ mod tests {
 
     /// Writes a sysfs tree of four drives that have each read and written this many `sectors`. The
     /// first three share a link.
-    fn write_four_drives(root: &Path, sectors: u64) -> Vec<Block> {
+    fn write_four_drives(root: &Path, sectors: u64) -> Vec<BlockDevice> {
         let stat = format!("1 0 {sectors} 0 1 0 {sectors} 0");
         let mut drives = Vec::new();
         for (function, name) in
             [("17.0", "own"), ("17.0", "same-part"), ("17.0", "neighbour"), ("03.0", "other-link")]
         {
             let path = format!("pci0000:00/0000:00:{function}/block/{name}");
-            drives.push(block(root, &path, &[("size", "8"), ("stat", &stat)]));
+            drives.push(fake_block_device(root, &path, &[("size", "8"), ("stat", &stat)]));
         }
         drives
     }

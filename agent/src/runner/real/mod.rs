@@ -17,7 +17,7 @@ use super::PreparedBay;
 use super::bay::{BayRunner, GroupSync, StepContext};
 use super::progress::BayProgress;
 use crate::guard::Claim;
-use crate::hardware::sysfs::{Block, Bus};
+use crate::hardware::sysfs::{BlockDevice, Bus};
 use crate::ledger::Ledger;
 
 /// All the real bays of a part.
@@ -55,7 +55,8 @@ impl RealBays {
         context: StepContext<'scope>,
     ) {
         let drives = self.0.iter().flat_map(|bay| bay.runner.drives.all());
-        let part_blocks: Arc<[Block]> = drives.filter_map(|drive| drive.control.block()).collect();
+        let part_blocks: Arc<[BlockDevice]> =
+            drives.filter_map(|drive| drive.control.block()).collect();
 
         for bay in &mut self.0 {
             if bay.runner.progress.current().next().is_none() {
@@ -71,7 +72,7 @@ impl RealBays {
 
 impl RealBay {
     /// Runs the step that the bay has begun. `part_blocks` are the block devices of the whole part.
-    fn run_step(&mut self, sync: GroupSync, part_blocks: &[Block], context: StepContext) {
+    fn run_step(&mut self, sync: GroupSync, part_blocks: &[BlockDevice], context: StepContext) {
         let Self { runner, ledger } = self;
         let Some((io_step, sync)) = runner.start_step(ledger, sync, context) else { return };
         match workers::run_io(runner, ledger, sync, part_blocks, context.part) {
@@ -98,7 +99,7 @@ fn note_host_setup(bay: &mut BayProgress, claims: &[Claim]) {
 /// Returns the PCIe link of an NVMe drive. Any other drive has only its adapter's link, which is
 /// of no interest, because an adapter often has more lanes than its drives need.
 fn own_pcie_link(claim: &Claim) -> Option<PcieLink> {
-    let block = claim.block()?;
+    let block = claim.block_device()?;
     if block.bus() != Some(Bus::Nvme) {
         return None;
     }

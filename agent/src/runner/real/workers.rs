@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 use ssdrig_model::event::Halt;
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::note::Note;
-use ssdrig_model::task::{Load, Task, Work};
+use ssdrig_model::task::{Load, Task, TaskAction};
 
 use super::drive::RealDrive;
 use super::interference::TrafficWatch;
@@ -13,10 +13,10 @@ use crate::device::{
     BufferLayout, ClaimedDrives, ClaimedLane, EngineKind, FillMode, StripeMap, StripedDevice,
     ThreadPoolDevice, UringDevice,
 };
-use crate::engine::{self, Device, End, Job, JobResult, Observer, WorkerSample};
+use crate::engine::{self, Device, Job, JobEnd, JobResult, Observer, WorkerSample};
 use crate::guard::FreedBlocks;
 use crate::hardware::cpu::CpuMeter;
-use crate::hardware::sysfs::Block;
+use crate::hardware::sysfs::BlockDevice;
 use crate::ledger::Ledger;
 use crate::runner::barrier::BarrierTicket;
 use crate::runner::bay::{BayRunner, GroupSync, StreamResult};
@@ -65,7 +65,7 @@ pub(super) fn run_io(
     bay: &BayRunner<RealDrive>,
     ledger: &Ledger,
     sync: GroupSync,
-    part_blocks: &[Block],
+    part_blocks: &[BlockDevice],
     part: &PartContext,
 ) -> Result<Vec<StreamResult>, Halt> {
     let GroupSync { ticket, window } = sync;
@@ -74,7 +74,7 @@ pub(super) fn run_io(
     let merger = WorkerMerger::new(bay.progress.current());
     let output = Mutex::new(GroupOutput { merger, results: Vec::new(), start_failure: None });
     let group = WorkerGroup { bay, stripe_map: bay.drives.stripe_map(), part, output };
-    let traffic = TrafficWatch::start(watched_blocks(bay), part_blocks, Block::all);
+    let traffic = TrafficWatch::start(watched_blocks(bay), part_blocks, BlockDevice::all);
 
     let (summaries, power) = std::thread::scope(|scope| {
         let meters = MeterThreads::start(scope, bay, &ticket, part.config);
@@ -110,7 +110,7 @@ pub(super) fn run_io(
 }
 
 /// Returns the block devices whose traffic is to be watched in the bay's current step.
-fn watched_blocks(bay: &BayRunner<RealDrive>) -> Vec<Block> {
+fn watched_blocks(bay: &BayRunner<RealDrive>) -> Vec<BlockDevice> {
     if bay.progress.current_task().load().is_none() {
         return Vec::new();
     }
@@ -120,12 +120,12 @@ fn watched_blocks(bay: &BayRunner<RealDrive>) -> Vec<Block> {
 /// Returns the notes that the kernel's I/O counters give every stream of a step.
 fn traffic_notes(traffic: &TrafficWatch, results: &[(u32, JobResult)]) -> Vec<Note> {
     let measurements: Vec<_> = results.iter().map(|(_, result)| &result.measurement).collect();
-    let own_bytes = measurements.iter().map(|measurement| measurement.moved_bytes()).sum();
+    let own_bytes = measurements.iter().map(|measurement| measurement.bytes_with_warmup()).sum();
     let mut notes = traffic.foreign_traffic_notes(own_bytes);
 
     // The kernel counts I/Os that failed or were given up, and the engine does not. So the two
     // counts can be compared only if every stream completed.
-    if results.iter().all(|(_, result)| result.end == End::Done)
+    if results.iter().all(|(_, result)| result.end == JobEnd::Done)
         && let Some(note) = traffic.resized_io_note(&measurements)
     {
         notes.push(note);
@@ -150,7 +150,7 @@ fn stream_result(
 }
 
 fn sends_trims(task: &Task) -> bool {
-    matches!(task.work, Work::Trim(_)) || task.load().is_some_and(Load::trims)
+    matches!(task.action, TaskAction::Trim(_)) || task.load().is_some_and(Load::trims)
 }
 
 impl<'a> WorkerThread<'a> {
@@ -168,7 +168,7 @@ impl<'a> WorkerThread<'a> {
         let fill_mode = FillMode::for_task(task);
         let layout = BufferLayout { depth: job.depth(), max_io_bytes, fill_mode };
         if layout.prepares_ahead() {
-            job.look_ahead();
+            job.enable_look_ahead();
         }
 
         // A TRIM has only a blocking system call, and only reads and writes gain from a ring.
@@ -238,7 +238,7 @@ impl<'a> WorkerThread<'a> {
         let depth = job.depth();
         ticket.wait();
         let cpu = CpuMeter::start();
-        engine::drive(&mut device, vec![Some(job)], self);
+        engine::run(&mut device, vec![Some(job)], self);
 
         let cpu_share = cpu.busy_share(depth)?;
         if cpu_share >= HOST_BOUND_CPU_SHARE { Some(Note::host_bound(cpu_share)) } else { None }

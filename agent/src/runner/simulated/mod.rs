@@ -75,7 +75,8 @@ impl<D: DriveControl> SimulatedBays<D> {
         };
 
         // Stamps cost memory, and only a plan that verifies its data needs them.
-        let verifies = bays.iter().flat_map(|bay| &bay.progress.tasks).any(|task| task.remembered);
+        let verifies =
+            bays.iter().flat_map(|bay| &bay.progress.tasks).any(|task| task.needs_ledger);
         let simulation = if verifies {
             Simulation::with_stamps(&used_models)
         } else {
@@ -135,9 +136,9 @@ impl<D: DriveControl> SimulatedBays<D> {
         sync.ticket.wait();
         if let Some(stripe_map) = stripe_map {
             let mut volume = StripedDevice::new(device, stripe_map, jobs.len(), depth);
-            engine::drive(&mut volume, jobs, &mut router);
+            engine::run(&mut volume, jobs, &mut router);
         } else {
-            engine::drive(&mut device, jobs, &mut router);
+            engine::run(&mut device, jobs, &mut router);
         }
     }
 }

@@ -134,7 +134,7 @@ fn percentile_ns(sorted_ns: &[u64], per_mille: usize) -> f64 {
 
 /// Checks every figure of a stream's `row`. The stream must have moved this many `bytes`.
 fn check_row(row: &Row, expected: &ExpectedFigures, bytes: u64) {
-    let measurement = row.trusted().unwrap();
+    let measurement = row.usable_measurement().unwrap();
     let latencies = measurement.transfer_latencies();
     assert_eq!(latencies.tally.ios, expected.ios);
     assert_eq!(latencies.tally.unsent, expected.unsent);
@@ -149,7 +149,7 @@ fn check_row(row: &Row, expected: &ExpectedFigures, bytes: u64) {
         (Metric::MbPerS, bytes as f64 / seconds / 1e6),
         (Metric::MeanLatency, mean_us),
     ] {
-        assert_near(metric.name(), metric.of(measurement), figure, TOLERANCE);
+        assert_near(metric.name(), metric.value_from(measurement), figure, TOLERANCE);
     }
 
     let max_ns = latencies.tally.latency_max_ns as f64;
@@ -177,7 +177,7 @@ proptest! {
     ) {
         let streams: Vec<TimedStream> = cases.iter().map(timed).collect();
         let (run, seen) = run_step(&streams);
-        let results = Results::of(&run);
+        let results = Results::from_run(&run);
 
         let mut total_bytes = 0;
         let mut start_times_ns = BTreeSet::new();
@@ -247,9 +247,9 @@ proptest! {
         );
         let (run, _) = run_step(&[on_fast_device(keys)]);
 
-        let results = Results::of(&run);
-        let measurement = results.rows[0].trusted().unwrap();
-        assert_near("MB/s", Metric::MbPerS.of(measurement), mb_per_s.into(), TOLERANCE);
+        let results = Results::from_run(&run);
+        let measurement = results.rows[0].usable_measurement().unwrap();
+        assert_near("MB/s", Metric::MbPerS.value_from(measurement), mb_per_s.into(), TOLERANCE);
         let surplus_bytes = measurement.tallies.write.bytes.checked_sub(kibibytes << 10);
         prop_assert!(surplus_bytes.is_some_and(|bytes| bytes < 1 << 20), "{surplus_bytes:?}");
     }

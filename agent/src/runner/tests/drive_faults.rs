@@ -4,11 +4,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use ssdrig_import::trace::Library;
+use ssdrig_import::trace::TraceLibrary;
 use ssdrig_model::drive::EraseMethod::{Format, Sanitize};
-use ssdrig_model::drive::{Cache, Medium, StripeSet};
-use ssdrig_model::event::{Event, Halt, Outcome, Status, StepResult};
-use ssdrig_model::health::Moment;
+use ssdrig_model::drive::{Medium, StripeSet, WriteCacheSupport};
+use ssdrig_model::event::{Event, Halt, Outcome, StepResult, StepStatus};
+use ssdrig_model::health::HealthPhase;
 use ssdrig_model::task::{fit, fit_stripe_set};
 use ssdrig_plan_compiler::fixtures::{header, plan};
 use ssdrig_sim_core::Model;
@@ -17,7 +17,7 @@ use super::faulty_drive::DriveCall::{
     self, Close, Erase, LiftQuarantine, Quarantine, RecordWriteCache, Reopen, SetWriteCache,
 };
 use super::faulty_drive::{CallLog, FaultyDrive, InjectedFaults};
-use crate::config::Config;
+use crate::config::AgentConfig;
 use crate::hardware::EraseError;
 use crate::inventory::{Inventory, TakenDrive, TakenDrives};
 use crate::runner::part::OpenPart;
@@ -80,7 +80,7 @@ impl EndedPart {
         steps
     }
 
-    fn statuses(&self) -> Vec<Status> {
+    fn statuses(&self) -> Vec<StepStatus> {
         self.steps().iter().map(|step| step.status).collect()
     }
 
@@ -88,9 +88,9 @@ impl EndedPart {
         self.steps()[step].notes.iter().any(|note| note.code == code)
     }
 
-    fn has_health_reading(&self, moment: Moment) -> bool {
+    fn has_health_reading(&self, moment: HealthPhase) -> bool {
         let is_wanted =
-            |event: &Event| matches!(event, Event::Examined(reading) if reading.moment == moment);
+            |event: &Event| matches!(event, Event::HealthRead(reading) if reading.phase == moment);
         self.events.iter().any(is_wanted)
     }
 }
@@ -121,8 +121,8 @@ fn run_with_config(steps: &[&str], test_drives: Vec<TestDrive>, agent_toml: &str
 
     let home = tempfile::tempdir().unwrap();
     std::fs::write(home.path().join("agent.toml"), agent_toml).unwrap();
-    let config = Config::in_home(home.path()).unwrap();
-    let library = Library::in_home(home.path());
+    let config = AgentConfig::in_home(home.path()).unwrap();
+    let library = TraceLibrary::in_home(home.path());
 
     let textbook = Model::builtin_text("textbook").unwrap();
     let model_of = |drive: &TestDrive| Model::parse(&format!("{textbook}\n{}", drive.model_faults));
@@ -133,7 +133,7 @@ fn run_with_config(steps: &[&str], test_drives: Vec<TestDrive>, agent_toml: &str
     // The plan is fitted as it would be to real drives, so that it keeps its hooks and settings.
     for drive in &mut drives {
         drive.medium = Medium::Device;
-        drive.cache = Cache::Switchable;
+        drive.cache = WriteCacheSupport::Switchable;
     }
 
     let (description, tasks, bay_drives) = match plan.target.stripe_bytes {
@@ -214,7 +214,7 @@ fn a_refused_erase_falls_back_and_the_later_steps_say_so() {
     let purge = "{ do = 'purge', method = 'format', fallback = ['discard'] }";
     let part = run(&[purge, WRITE], erases(vec![refused()]));
 
-    assert_eq!(part.statuses(), [Status::Done, Status::Done]);
+    assert_eq!(part.statuses(), [StepStatus::Done, StepStatus::Done]);
     assert!(part.has_note(1, "purged-by-discard"));
     assert_eq!(part.calls[0].last(), Some(&LiftQuarantine));
 }
@@ -224,7 +224,7 @@ fn a_refused_erase_with_no_fallback_refuses_the_run_and_does_not_blame_the_drive
     let part = run(&["{ do = 'purge', method = 'format' }", WRITE], erases(vec![refused()]));
 
     assert_eq!(part.halt().outcome, Outcome::Refused);
-    assert_eq!(part.statuses(), [Status::Interrupted]);
+    assert_eq!(part.statuses(), [StepStatus::Interrupted]);
     assert_eq!(part.calls[0].last(), Some(&LiftQuarantine));
 }
 
@@ -233,7 +233,7 @@ fn a_failed_erase_fails_the_drive_and_does_not_fall_back() {
     let part = run(&["{ do = 'purge', fallback = ['discard'] }", WRITE], erases(vec![failed()]));
 
     assert_eq!(part.halt().outcome, Outcome::DriveFailed);
-    assert_eq!(part.statuses(), [Status::Failed]);
+    assert_eq!(part.statuses(), [StepStatus::Failed]);
     assert!(part.has_note(0, "erase-failed"));
 }
 
@@ -243,8 +243,8 @@ fn a_drive_that_may_still_be_erasing_gets_no_more_commands() {
 
     let calls = &part.calls[0];
     assert!(calls.ends_with(&[Erase(Format), Quarantine { erasing: true }]), "{calls:?}");
-    assert!(part.has_health_reading(Moment::Before));
-    assert!(!part.has_health_reading(Moment::After));
+    assert!(part.has_health_reading(HealthPhase::Before));
+    assert!(!part.has_health_reading(HealthPhase::After));
 }
 
 #[test]
@@ -270,7 +270,7 @@ fn only_the_member_whose_io_failed_is_quarantined() {
 fn new_media_errors_fail_a_drive_whose_steps_all_completed() {
     let part = run(&[WRITE], InjectedFaults { gains_media_errors: true, ..Default::default() });
 
-    assert_eq!(part.statuses(), [Status::Done]);
+    assert_eq!(part.statuses(), [StepStatus::Done]);
     assert_eq!(part.halt().outcome, Outcome::DriveFailed);
     assert!(part.halt().reason.contains("from 0 to 1"), "{}", part.halt());
     assert_eq!(part.calls[0], [Quarantine { erasing: false }]);
@@ -280,7 +280,7 @@ fn new_media_errors_fail_a_drive_whose_steps_all_completed() {
 fn a_drive_that_is_failing_in_the_middle_of_a_run_fails_even_if_it_recovers() {
     let part = run(&[WRITE], InjectedFaults { fails_when_polled: true, ..Default::default() });
 
-    assert!(part.has_health_reading(Moment::During));
+    assert!(part.has_health_reading(HealthPhase::During));
     assert_eq!(part.halt().outcome, Outcome::DriveFailed);
 }
 
@@ -299,7 +299,7 @@ fn the_write_cache_is_on_record_before_it_changes_and_is_restored_after_a_failed
     let faulty = TestDrive { model_faults: MEDIA_ERROR, ..TestDrive::default() };
     let part = run_on(&[UNCACHED_WRITE], vec![faulty]);
 
-    assert_eq!(part.statuses(), [Status::Failed]);
+    assert_eq!(part.statuses(), [StepStatus::Failed]);
     let (trial, rest) = part.calls[0].split_at(WRITE_CACHE_TRIAL.len());
     assert_eq!(trial, WRITE_CACHE_TRIAL);
     let expected = [
@@ -343,7 +343,7 @@ fn a_drive_that_was_swapped_between_steps_is_not_written_to() {
     let faults = InjectedFaults { swapped_after_steps: Some(1), ..Default::default() };
     let part = run(&[WRITE, UNCACHED_WRITE], faults);
 
-    assert_eq!(part.statuses(), [Status::Done, Status::Failed]);
+    assert_eq!(part.statuses(), [StepStatus::Done, StepStatus::Failed]);
     assert!(part.has_note(1, "drive-lost"));
     assert_eq!(part.steps()[1].measurement.as_ref().unwrap().tallies.write.bytes, 0);
 }
@@ -355,7 +355,7 @@ fn a_signature_that_appears_during_a_power_cycle_stops_the_run() {
 
     assert_eq!(part.calls[0], [Close, Reopen]);
     assert_eq!(part.halt().outcome, Outcome::Refused);
-    assert_eq!(part.statuses(), [Status::Interrupted]);
+    assert_eq!(part.statuses(), [StepStatus::Interrupted]);
 }
 
 #[test]

@@ -15,10 +15,10 @@ use ssdrig_model::task::fit;
 use ssdrig_plan_compiler::fixtures::{header, plan};
 
 use crate::engine::{
-    self, Completion, Device, Io, Job, JobResult, Observer, Op, Seeding, WorkerSample, Workload,
+    self, Completion, Device, Io, Job, JobResult, Observer, Op, WorkerSample, WorkerSeed, Workload,
 };
 use crate::ledger::Ledger;
-use crate::pattern::Found;
+use crate::pattern::FoundData;
 use crate::runner::Emit;
 use crate::runner::merge::{WorkerId, WorkerMerger};
 use crate::runner::progress::BayProgress;
@@ -93,7 +93,14 @@ impl Device for FixedLatencyDevice<'_> {
         self.now_ns
     }
 
-    fn recognise_read(&mut self, _: usize, _: usize, _: Io, _: &mut dyn FnMut(Range<u64>, Found)) {}
+    fn recognise_read(
+        &mut self,
+        _: usize,
+        _: usize,
+        _: Io,
+        _: &mut dyn FnMut(Range<u64>, FoundData),
+    ) {
+    }
 }
 
 /// Merges what the workers measure, and emits it as the events of one bay.
@@ -147,8 +154,8 @@ pub(super) fn run_step(streams: &[TimedStream]) -> (Run, Vec<Vec<SeenIo>>) {
     let mut workers = Vec::new();
     for (step, task) in bay.current() {
         for index in 0..task.workers() {
-            let seeding = Seeding { seed: 1, bay: 0, step, worker: index as u32 };
-            let workload = Workload::new(&task.work, seeding, &Ledger::default());
+            let seeding = WorkerSeed { seed: 1, bay: 0, step, worker: index as u32 };
+            let workload = Workload::new(&task.action, seeding, &Ledger::default());
             jobs.push(Some(Job::new(workers.len(), workload, None, None, IO_TIMEOUT)));
             workers.push(WorkerId { step, index });
         }
@@ -163,8 +170,8 @@ pub(super) fn run_step(streams: &[TimedStream]) -> (Run, Vec<Vec<SeenIo>>) {
     };
     let merger = WorkerMerger::new(bay.current());
     let mut observer = BayObserver { bay, merger, workers: &workers, emit: &emit };
-    engine::drive(&mut device, jobs, &mut observer);
+    engine::run(&mut device, jobs, &mut observer);
 
     let entries = events.into_inner().unwrap().into_iter().map(|event| Entry { part: 0, event });
-    (Run::replay(header(&text, 1), entries), device.seen)
+    (Run::from_entries(header(&text, 1), entries), device.seen)
 }

@@ -9,13 +9,13 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::SystemTime;
 
-use ssdrig_model::event::{Cell, Entry, Event, Halt, Status, StepResult};
+use ssdrig_model::event::{Entry, Event, Halt, RowId, StepResult, StepStatus};
 use ssdrig_model::header::Header;
 use ssdrig_model::measurement::Measurement;
 use ssdrig_model::note::Note;
 use ssdrig_proto::v1;
 
-use super::{Reader, Spool, receipt};
+use super::{Spool, SpoolReader, receipt};
 
 impl Spool {
     /// Takes over the spool at `path`, and ends whatever its writer left open with `halt`. Returns
@@ -32,10 +32,10 @@ impl Spool {
         halt: &Halt,
     ) -> io::Result<Option<(Self, Header)>> {
         let Some(file) = lock_if_unowned(path)? else { return Ok(None) };
-        let (mut reader, header) = Reader::open(path)?;
+        let (mut reader, header) = SpoolReader::open(path)?;
         let parts = match only_part {
             Some(part) => part..part + 1,
-            None => 0..header.parts(),
+            None => 0..header.part_count(),
         };
 
         let mut unfinished = UnfinishedWork::default();
@@ -99,7 +99,7 @@ fn is_damaged(path: &Path, intact_bytes: u64, tail: &[u8]) -> bool {
 #[derive(Default)]
 struct UnfinishedWork {
     /// The steps that have no result. Each has the sum of its samples, if it has any.
-    open_steps: BTreeMap<Cell, Option<Measurement>>,
+    open_steps: BTreeMap<RowId, Option<Measurement>>,
     ended_parts: BTreeSet<u32>,
 }
 
@@ -136,14 +136,15 @@ impl UnfinishedWork {
         for (cell, measurement) in &self.open_steps {
             if bays.contains(&cell.bay) {
                 let result = StepResult {
-                    status: Status::Interrupted,
+                    status: StepStatus::Interrupted,
                     notes: vec![Note::not_completed(&halt.reason)],
                     measurement: measurement.clone(),
                 };
                 entries.push(Entry { part, event: Event::StepEnded(*cell, Box::new(result)) });
             }
         }
-        entries.push(Entry { part, event: Event::Ended(halt.clone().ending(SystemTime::now())) });
+        entries
+            .push(Entry { part, event: Event::Ended(halt.clone().into_ending(SystemTime::now())) });
         entries
     }
 }

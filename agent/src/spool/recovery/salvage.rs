@@ -12,7 +12,7 @@ use ssdrig_proto::{frames, v1};
 use super::UnfinishedWork;
 use crate::files;
 use crate::spool::reader::decode;
-use crate::spool::{DAMAGED, Reader, Spool, encode_empty_spool, receipt};
+use crate::spool::{DAMAGED_EXTENSION, Spool, SpoolReader, encode_empty_spool, receipt};
 
 /// An event whose frame has passed its checksum.
 pub(super) struct IntactEntry {
@@ -36,11 +36,11 @@ struct Placeholders {
 /// events. Each of `parts` gets a new ending, which says that results were lost.
 pub(super) fn rebuild(path: &Path, header: &Header, parts: Range<u32>) -> io::Result<Spool> {
     let damaged_bytes = fs::read(path)?;
-    let copy_path = path.with_extension(DAMAGED);
-    files::write_whole(&copy_path, &damaged_bytes)?;
+    let copy_path = path.with_extension(DAMAGED_EXTENSION);
+    files::write_atomically(&copy_path, &damaged_bytes)?;
     tracing::warn!(run = header.id.0, kept = %copy_path.display(), "a spool is damaged");
 
-    let (reader, _) = Reader::open(path)?;
+    let (reader, _) = SpoolReader::open(path)?;
     let events_offset = reader.next.offset as usize;
     let intact: Vec<_> = intact_entries(&damaged_bytes[events_offset..]).collect();
     let durable_bytes = (receipt::durable_bytes(path) as usize).saturating_sub(events_offset);
@@ -77,7 +77,7 @@ pub(super) fn rebuild(path: &Path, header: &Header, parts: Range<u32>) -> io::Re
         }
     }
 
-    let file = files::write_whole(path, &new_bytes)?;
+    let file = files::write_atomically(path, &new_bytes)?;
     Spool::from_locked_file(path, file, header, new_bytes.len() as u64, event_count)
 }
 

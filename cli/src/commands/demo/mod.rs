@@ -11,7 +11,7 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 use ssdrig_agent::daemon::Agent;
 use ssdrig_agent::inventory::Inventory;
-use ssdrig_coordinator::{Coordinator, Listen};
+use ssdrig_coordinator::{Coordinator, ListenOptions};
 use ssdrig_model::plan::PlanSource;
 use ssdrig_model::selector::Selector;
 use ssdrig_plan_compiler::builtin;
@@ -70,7 +70,7 @@ pub async fn demo(args: DemoArgs, output: Output) -> Result<Exit, Failure> {
     let folder = tempfile::Builder::new().prefix("ssdrig-demo-").tempdir().map_err(Failure::rig)?;
     let home = folder.path();
     let any_local_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-    let listen = Listen { address: any_local_port, http: Some(args.http), tls: false };
+    let listen = ListenOptions { address: any_local_port, http: Some(args.http), tls: false };
     let coordinator = Coordinator::bind(home, listen).await?;
 
     let agents = HOSTS.map(|(host, model_names)| serve_agent(home, host, model_names));
@@ -179,7 +179,7 @@ async fn submit(connection: &Connection, run: &DemoRun) -> Result<(), Failure> {
     let selector = Selector::parse(&format!("drive={}", run.drive))?;
     let request = v1::SubmitRunRequest {
         plan: Some((&source).into()),
-        select: v1::SelectorTerm::list(&selector),
+        select: v1::SelectorTerm::from_selector(&selector),
         ..Default::default()
     };
     connection.runs().submit_run(request).await?;

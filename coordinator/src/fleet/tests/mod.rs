@@ -10,12 +10,12 @@ use std::time::{Duration, SystemTime};
 use ssdrig_model::drive::Drive;
 use ssdrig_model::event::{Entry, Event, Outcome};
 use ssdrig_model::fixtures::{drive, ended};
-use ssdrig_model::header::{Header, Terms};
+use ssdrig_model::header::{Header, QueueOptions};
 use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
 use ssdrig_plan_compiler::fixtures::header;
 
-use super::{Fleet, SessionAction, SessionId, Write};
+use super::{Fleet, FleetWrite, SessionAction, SessionId};
 
 const NOW: SystemTime = SystemTime::UNIX_EPOCH;
 
@@ -33,10 +33,10 @@ struct TestLab {
     runs_submitted: u64,
     sessions_started: u64,
     /// The terms of the runs that are submitted from now on.
-    terms: Terms,
+    terms: QueueOptions,
     /// How long after [`NOW`] the fleet is polled.
     elapsed: Duration,
-    writes: Vec<Write>,
+    writes: Vec<FleetWrite>,
     actions: Vec<(SessionId, SessionAction)>,
 }
 
@@ -105,7 +105,7 @@ impl TestLab {
         let header = Header {
             id,
             key: part(id.0, 0).run,
-            terms: self.terms.clone(),
+            queue_options: self.terms.clone(),
             ..header(&plan, selection.bays)
         };
         self.input(|fleet| fleet.submit(header, selection, NOW));
@@ -132,7 +132,7 @@ impl TestLab {
     /// Returns each lease, as `run:host/drive`.
     fn leases(&self) -> Vec<String> {
         let mut leases = Vec::new();
-        for host in self.fleet.hosts() {
+        for host in self.fleet.host_statuses() {
             for (drive, run) in &host.leases {
                 leases.push(format!("{run}:{}/{drive}", host.name));
             }
@@ -163,7 +163,7 @@ impl TestLab {
     /// Returns the outcome that has been stored for the run that has this number.
     fn outcome(&self, run: u64) -> Option<Outcome> {
         self.writes.iter().rev().find_map(|write| match write {
-            Write::Summary(summary) if summary.id.0 == run => summary.outcome,
+            FleetWrite::Summary(summary) if summary.id.0 == run => summary.outcome,
             _ => None,
         })
     }

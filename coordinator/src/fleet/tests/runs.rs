@@ -1,6 +1,6 @@
 //! Tests of a run's deadline, barriers and retries.
 
-use ssdrig_model::event::Cell;
+use ssdrig_model::event::RowId;
 
 use super::*;
 
@@ -27,12 +27,12 @@ fn a_deadline_ends_what_is_queued_with_its_reason_and_stops_what_is_running() {
 fn a_group_across_hosts_meets_at_each_step_and_is_retried_whole_from_its_slowest_chain() {
     let mut lab = TestLab::with_hosts(&["rig1", "rig2"]);
     lab.submit("select.drive = 'c', count = 2, together = true, retries = 1").unwrap();
-    let step_started = |bay, step| Event::StepStarted(Cell { bay, step, attempt: 1 });
+    let step_started = |bay, step| Event::StepStarted(RowId { bay, step, attempt: 1 });
 
     // The barrier opens only when both hosts have reached it.
-    lab.send("rig1", part(1, 0), 0, vec![step_started(0, 2), Event::Arrived(3)]);
+    lab.send("rig1", part(1, 0), 0, vec![step_started(0, 2), Event::ReachedBarrier(3)]);
     assert!(!lab.take_messages().iter().any(|message| matches!(message, ToAgent::Release(..))));
-    lab.send("rig2", part(1, 1), 0, vec![step_started(1, 2), Event::Arrived(3)]);
+    lab.send("rig2", part(1, 1), 0, vec![step_started(1, 2), Event::ReachedBarrier(3)]);
     assert_eq!(
         lab.take_messages()[..2],
         [ToAgent::Release(part(1, 0), 3), ToAgent::Release(part(1, 1), 3)]

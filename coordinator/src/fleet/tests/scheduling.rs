@@ -24,7 +24,7 @@ fn runs_take_free_links_and_then_wait_in_order() {
         lab.submit(ANY_DRIVE).unwrap();
     }
     assert_eq!(lab.leases(), ["1:rig1/a", "2:rig1/c"]);
-    assert_eq!(lab.fleet.waiting(RunId(3)).unwrap(), "run 1 is using rig1/a");
+    assert_eq!(lab.fleet.wait_reason(RunId(3)).unwrap(), "run 1 is using rig1/a");
 
     lab.finish("rig1", part(2, 0));
     assert_eq!(lab.leases(), ["1:rig1/a", "3:rig1/c"]);
@@ -38,7 +38,7 @@ fn a_group_gets_all_its_drives_or_none_and_small_runs_cannot_starve_it() {
     lab.submit("select.host = 'rig1', count = 'all', together = true").unwrap();
     let small = lab.submit("select.drive = 'c'").unwrap();
     assert_eq!(lab.leases(), ["1:rig1/a"]);
-    assert_eq!(lab.fleet.waiting(small).unwrap(), "run 2 is ahead in the queue for rig1/c");
+    assert_eq!(lab.fleet.wait_reason(small).unwrap(), "run 2 is ahead in the queue for rig1/c");
 
     lab.finish("rig1", part(1, 0));
     assert_eq!(lab.leases(), ["2:rig1/a", "2:rig1/b", "2:rig1/c"]);
@@ -91,12 +91,12 @@ fn a_reserved_drive_takes_only_its_owners_runs_and_a_drained_host_takes_none() {
     lab.terms.submitter = Some("dana".into());
     lab.submit("select.drive = 'c'").unwrap();
     assert_eq!(lab.leases(), ["2:rig1/c"]);
-    assert_eq!(lab.fleet.waiting(not_danas).unwrap(), "rig1/c is reserved by dana");
+    assert_eq!(lab.fleet.wait_reason(not_danas).unwrap(), "rig1/c is reserved by dana");
 
     assert_eq!(lab.input(|fleet| fleet.set_drained("rig1", true)), Ok(vec![RunId(2)]));
     lab.input(|fleet| fleet.reserve("rig1", "c", None)).unwrap();
     lab.finish("rig1", part(2, 0));
-    assert_eq!(lab.fleet.waiting(not_danas).unwrap(), "rig1 is drained");
+    assert_eq!(lab.fleet.wait_reason(not_danas).unwrap(), "rig1 is drained");
 
     lab.input(|fleet| fleet.set_drained("rig1", false)).unwrap();
     lab.poll();

@@ -66,7 +66,7 @@ fn a_new_session_fences_the_old_but_another_agent_cannot_take_a_name_in_use() {
 
     lab.input(|fleet| fleet.receive("rig1", old_session, FromAgent::Inventory(vec![]), NOW));
     lab.input(|fleet| fleet.disconnect("rig1", old_session));
-    let host = &lab.fleet.hosts()[0];
+    let host = &lab.fleet.host_statuses()[0];
     assert!(host.online);
     assert_eq!(host.drives.len(), 3);
 }
@@ -104,7 +104,7 @@ fn events_are_stored_once_and_in_order() {
 
     let mut stored = 0;
     for write in &lab.writes {
-        if let Write::Entries(_, entries) = write {
+        if let FleetWrite::Entries(_, entries) = write {
             stored += entries.len();
         }
     }

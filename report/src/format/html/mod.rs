@@ -13,7 +13,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 use sha2::{Digest, Sha256};
 use ssdrig_model::text::printable;
 
-pub use self::svg::{figure, sparkline};
+pub use self::svg::{chart_figure, sparkline};
 use crate::chart::Chart;
 use crate::display::printable_lines;
 use crate::document::{Document, Finding, Footnote, Fragment, Section, split_at_backticks};
@@ -30,17 +30,15 @@ const FAVICON_URL: &str = "data:image/svg+xml,\
 /// What surrounds the body of a page: its style sheet, its script, and a content security policy
 /// that lets no other script run.
 #[derive(Debug)]
-// RENAME: PageTemplate
-pub struct Shell {
+pub struct PageTemplate {
     style: String,
     script: String,
     security_policy: String,
 }
 
-impl Shell {
+impl PageTemplate {
     /// Makes a template that has a report's own style and script, followed by the extra ones.
-    // RENAME: new
-    pub fn with(extra_style: &str, extra_script: &str) -> Self {
+    pub fn new(extra_style: &str, extra_script: &str) -> Self {
         let style = [include_str!("page.css"), extra_style].concat();
         let script = [include_str!("save.js"), extra_script].concat();
         let script_hash = BASE64_STANDARD.encode(Sha256::digest(&script));
@@ -114,7 +112,7 @@ pub fn prose(sentence: &str) -> Markup {
 
 /// Renders a report as a whole page.
 pub(super) fn render(document: &Document, charts: &[Chart]) -> String {
-    static TEMPLATE: LazyLock<Shell> = LazyLock::new(|| Shell::with("", ""));
+    static TEMPLATE: LazyLock<PageTemplate> = LazyLock::new(|| PageTemplate::new("", ""));
     TEMPLATE.page(&document.title, html! { main { (article(document, charts)) } })
 }
 
@@ -137,7 +135,7 @@ pub fn article(document: &Document, charts: &[Chart]) -> Markup {
         @if !document.footnotes.is_empty() { (render_footnotes(&document.footnotes)) }
         @if !charts.is_empty() {
             h2 { "Charts" }
-            @for chart in charts { (figure(chart)) }
+            @for chart in charts { (chart_figure(chart)) }
         }
 
         @for section in document.sections_in_page_order() { (render_section(section)) }

@@ -9,7 +9,7 @@ use std::fmt::Write;
 use maud::{Markup, html};
 
 use super::Text;
-use crate::chart::{Axis, Band, Bar, BarPlot, Chart, Curve, DataPoint, Lines, Look, Plot};
+use crate::chart::{Axis, Band, Bar, BarPlot, Chart, Curve, CurveStyle, DataPoint, LinePlot, Plot};
 use crate::display;
 
 /// The side of the square in which a curve's path is drawn, in whole units. The square is then
@@ -31,13 +31,12 @@ const GROUP_LABEL_HEIGHT_PX: usize = 24;
 const LONGEST_BAR_SHARE: f64 = 0.72;
 
 /// Renders a chart as a `<figure>`, with its title, its legend and its caption.
-// RENAME: chart_figure
-pub fn figure(chart: &Chart) -> Markup {
+pub fn chart_figure(chart: &Chart) -> Markup {
     html! {
         figure {
             header {
                 h3 { (Text(&chart.title)) }
-                @if let Some(label) = chart.simulated { span.simulated { (label) } }
+                @if let Some(label) = chart.simulated_label { span.simulated { (label) } }
                 button.save type="button" { "Save image" }
             }
             @match &chart.plot {
@@ -66,7 +65,7 @@ pub fn sparkline(rates: &[f64], slots: usize) -> Markup {
     html! { span.sparkline.s0 { (curve_path(&points, &x_axis, &y_axis)) } }
 }
 
-fn line_legend(plot: &Lines) -> Markup {
+fn line_legend(plot: &LinePlot) -> Markup {
     html! {
         ul.legend {
             @for (index, curve) in plot.curves.iter().enumerate() {
@@ -98,8 +97,8 @@ fn legend_entry(name: &str, class: &str) -> Markup {
 /// Returns the CSS class of the curve at `index`. The classes `s0` to `s7` choose the colour.
 fn curve_class(index: usize, curve: &Curve) -> String {
     match curve.style {
-        Look::Reference => "guide".to_owned(),
-        Look::Line | Look::Marked => format!("s{index}"),
+        CurveStyle::Reference => "guide".to_owned(),
+        CurveStyle::Line | CurveStyle::LineWithDots => format!("s{index}"),
     }
 }
 
@@ -120,8 +119,8 @@ fn y_percent(axis: &Axis, value: f64) -> String {
     percent(1.0 - axis.position(value))
 }
 
-fn line_plot(plot: &Lines, title: &str) -> Markup {
-    let Lines { x_axis, y_axis, curves, bands } = plot;
+fn line_plot(plot: &LinePlot, title: &str) -> Markup {
+    let LinePlot { x_axis, y_axis, curves, bands } = plot;
     html! {
         .lines {
             svg role="img" aria-label=(Text(title)) {
@@ -135,7 +134,7 @@ fn line_plot(plot: &Lines, title: &str) -> Markup {
                 @for (index, curve) in curves.iter().enumerate() {
                     g.(curve_class(index, curve)) {
                         (curve_path(&curve.points, x_axis, y_axis))
-                        @if curve.style == Look::Marked {
+                        @if curve.style == CurveStyle::LineWithDots {
                             @for point in &curve.points { (point_marker(point, x_axis, y_axis)) }
                         }
                     }

@@ -7,7 +7,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use ssdrig_model::measurement::profile::{Change, Edge, LONG_STALL, Milestone, Profile, RateOf};
+use ssdrig_model::measurement::profile::{
+    EdgePosition, LONG_STALL, Profile, ProfilePoint, RateChange, RateFn,
+};
 use ssdrig_model::measurement::{Measurement, Sample, Tally};
 use ssdrig_model::plan::Metric;
 use ssdrig_model::results::Row;
@@ -24,7 +26,7 @@ pub(super) struct RateAnalysis {
     /// The step with `stall` cut out. The search uses this, because a stall would hide a cliff or
     /// move it.
     without_stall: Profile,
-    rate_of: RateOf,
+    rate_of: RateFn,
     capacity_bytes: u64,
     /// Whether the step did no reads, so that all of its bytes were written.
     pub is_write_only: bool,
@@ -36,7 +38,7 @@ pub(super) struct RateAnalysis {
 pub(super) enum Shape {
     /// The step has too few stretches to tell.
     TooShort,
-    Sudden(Change),
+    Sudden(RateChange),
     /// The rate changed, but a straight slope fits it better than a sudden change does.
     Gradual,
     Level,
@@ -47,15 +49,16 @@ impl RateAnalysis {
     /// is then one stretch. Returns `None` unless all the rows can be trusted.
     pub fn new(rows: &[&Row], metric: Metric) -> Option<Self> {
         let measurements: Vec<&Measurement> =
-            rows.iter().map(|row| row.trusted()).collect::<Option<_>>()?;
-        let silences = measurements.iter().filter_map(|measurement| measurement.longest_silence);
+            rows.iter().map(|row| row.usable_measurement()).collect::<Option<_>>()?;
+        let silences =
+            measurements.iter().filter_map(|measurement| measurement.longest_completion_wait);
         let longest_silence = silences.max().unwrap_or_default();
 
         let profile;
         let stall;
         if let [measurement] = measurements[..] {
             profile = measurement.profile.clone()?;
-            stall = profile.only_stall(longest_silence).unwrap_or_default();
+            stall = profile.find_single_stall(longest_silence).unwrap_or_default();
         } else {
             profile = profile_of_rounds(&measurements);
             stall = 0..0;
@@ -77,7 +80,8 @@ impl RateAnalysis {
             Shape::TooShort
         } else if let Some(change) = self.sudden_change() {
             Shape::Sudden(change)
-        } else if self.without_stall.change(self.rate_of).is_some() && !self.has_only_short_stall()
+        } else if self.without_stall.find_change(self.rate_of).is_some()
+            && !self.has_only_short_stall()
         {
             Shape::Gradual
         } else {
@@ -86,17 +90,17 @@ impl RateAnalysis {
     }
 
     /// Returns the sudden change in the rate, if there is one, at its position in the whole step.
-    pub fn sudden_change(&self) -> Option<Change> {
+    pub fn sudden_change(&self) -> Option<RateChange> {
         let change = self.sudden_change_without_stall()?;
-        Some(Change { at: self.profile.put_back(&self.stall, change.at), ..change })
+        Some(RateChange { at: self.profile.point_before_cutting(&self.stall, change.at), ..change })
     }
 
     /// Returns the sudden change in the rate, at its position in `without_stall`.
-    fn sudden_change_without_stall(&self) -> Option<Change> {
+    fn sudden_change_without_stall(&self) -> Option<RateChange> {
         if self.without_stall.0.len() < MIN_STRETCHES || self.has_only_short_stall() {
             return None;
         }
-        self.without_stall.change(self.rate_of).filter(|change| change.is_sudden)
+        self.without_stall.find_change(self.rate_of).filter(|change| change.is_sudden)
     }
 
     /// Whether the step had a stall that was not taken for a cliff.
@@ -130,19 +134,22 @@ impl RateAnalysis {
         let mut edges = self.edges_in(&self.without_stall);
         if let Some(change) = self.sudden_change_without_stall() {
             match change.edge {
-                Edge::TooEarly => edges.push(0),
-                Edge::TooLate => {
-                    let last_before = points.partition_point(|point| point.at < change.at.at);
+                EdgePosition::TooEarly => edges.push(0),
+                EdgePosition::TooLate => {
+                    let last_before =
+                        points.partition_point(|point| point.elapsed < change.at.elapsed);
                     edges.extend(last_before + 1..points.len());
                 }
-                Edge::Resolved => {}
+                EdgePosition::Resolved => {}
             }
         }
         edges
     }
 
     fn edges_in(&self, profile: &Profile) -> Vec<usize> {
-        (0..profile.0.len()).filter(|index| profile.holds_edge(*index, self.rate_of)).collect()
+        (0..profile.0.len())
+            .filter(|index| profile.segment_contains_edge(*index, self.rate_of))
+            .collect()
     }
 
     /// Returns the rate of one stretch of the whole step.
@@ -170,10 +177,10 @@ impl RateAnalysis {
     /// a stretch that holds an edge.
     pub fn end_rate(&self) -> Option<f64> {
         let points = &self.without_stall.0;
-        let duration = points.last()?.at;
+        let duration = points.last()?.elapsed;
         let tail_start = duration - duration / 100;
 
-        let mut first_index = points.partition_point(|point| point.at <= tail_start);
+        let mut first_index = points.partition_point(|point| point.elapsed <= tail_start);
         first_index = first_index.min(points.len().saturating_sub(2));
         if let Some(last_edge) = self.edges_without_stall().into_iter().max() {
             first_index = first_index.max(last_edge + 1);
@@ -183,7 +190,7 @@ impl RateAnalysis {
 
     /// Returns how many times the drive's capacity had been written by `point`, or `None` if the
     /// step also read.
-    pub fn drive_writes(&self, point: Milestone) -> Option<f64> {
+    pub fn drive_writes(&self, point: ProfilePoint) -> Option<f64> {
         if self.is_write_only {
             Some(point.bytes as f64 / self.capacity_bytes as f64)
         } else {

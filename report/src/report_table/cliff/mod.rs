@@ -4,14 +4,14 @@ mod analysis;
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
-use ssdrig_model::measurement::profile::{Change, Edge, Milestone};
-use ssdrig_model::plan::{Metric, Place, Report};
+use ssdrig_model::measurement::profile::{EdgePosition, ProfilePoint, RateChange};
+use ssdrig_model::plan::{Metric, Report, StepPosition};
 use ssdrig_model::results::{Results, Row, Series};
 use ssdrig_model::units::{rough_count, rough_duration, rough_size};
 
 use self::analysis::{MIN_STRETCHES, RateAnalysis, Shape};
 use super::{FILE_FINDING, ReportLine, ReportTable, limit_charts, line_json, ran_on_a_file};
-use crate::chart::{Axis, Band, Chart, Curve, Lines, Look, Plot, left_out};
+use crate::chart::{Axis, Band, Chart, Curve, CurveStyle, LinePlot, Plot, left_out_sentence};
 use crate::display;
 use crate::footnotes::Footnotes;
 use crate::step::{self, StepKey};
@@ -37,7 +37,7 @@ pub(super) fn table(report: &Report, results: &Results, footnotes: &mut Footnote
         let analysis = analysis.as_ref();
         let doubts = rounds.doubts();
         let drive_label = display::drive_label(row.drive);
-        let place_without_round = Place { round: None, ..row.step.place.clone() };
+        let place_without_round = StepPosition { round: None, ..row.step.position.clone() };
         let step_label = format!("{}{place_without_round}", row.step.title());
         let subject = format!("{drive_label} {step_label}");
 
@@ -68,8 +68,8 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
 fn rounds_of_each_step<'a>(report: &Report, results: &'a Results) -> Vec<Series<'a>> {
     let mut groups: IndexMap<_, Vec<&Row>> = IndexMap::new();
     for row in &results.rows {
-        if row.stands && report.steps.contains(&row.step.name) {
-            let key = (row.cell.bay, StepKey(row.step), row.step.place.repeat);
+        if row.is_current && report.steps.contains(&row.step.name) {
+            let key = (row.id.bay, StepKey(row.step), row.step.position.repeat);
             groups.entry(key).or_default().push(row);
         }
     }
@@ -77,13 +77,13 @@ fn rounds_of_each_step<'a>(report: &Report, results: &'a Results) -> Vec<Series<
 }
 
 /// Returns the rate before a change, unless the change came too early for that to be seen.
-fn rate_before(change: Change) -> Option<f64> {
-    if change.edge == Edge::TooEarly { None } else { Some(change.before) }
+fn rate_before(change: RateChange) -> Option<f64> {
+    if change.edge == EdgePosition::TooEarly { None } else { Some(change.before) }
 }
 
 /// Returns the rate after a change, unless the change came too late for that to be seen.
-fn rate_after(change: Change) -> Option<f64> {
-    if change.edge == Edge::TooLate { None } else { Some(change.after) }
+fn rate_after(change: RateChange) -> Option<f64> {
+    if change.edge == EdgePosition::TooLate { None } else { Some(change.after) }
 }
 
 /// Returns the cells for the rate at the start of the step, over all of it, and at its end.
@@ -101,7 +101,7 @@ fn change_cells(analysis: Option<&RateAnalysis>, metric: Metric) -> [String; 3] 
     let Some(change) = analysis.and_then(RateAnalysis::sudden_change) else {
         return Default::default();
     };
-    let bound = if change.edge == Edge::TooEarly { "at most " } else { "" };
+    let bound = if change.edge == EdgePosition::TooEarly { "at most " } else { "" };
     [
         format!("{bound}{}", rough_size(change.at.bytes)),
         display::optional_metric_value(metric, rate_before(change)),
@@ -112,7 +112,7 @@ fn change_cells(analysis: Option<&RateAnalysis>, metric: Metric) -> [String; 3] 
 fn step_json(row: &Row, analysis: Option<&RateAnalysis>) -> Value {
     let fields = json!({
         "step": row.step.name,
-        "repeat": row.step.place.repeat.unwrap_or(1),
+        "repeat": row.step.position.repeat.unwrap_or(1),
         "first": analysis.and_then(RateAnalysis::start_rate),
         "mean": analysis.and_then(RateAnalysis::mean_rate),
         "last": analysis.and_then(RateAnalysis::end_rate),
@@ -127,7 +127,7 @@ fn change_json(analysis: &RateAnalysis) -> Option<Value> {
     let mut value = position_json(analysis, change.at);
     value["before"] = json!(rate_before(change));
     value["after"] = json!(rate_after(change));
-    value["resolved"] = json!(change.edge == Edge::Resolved);
+    value["resolved"] = json!(change.edge == EdgePosition::Resolved);
     Some(value)
 }
 
@@ -144,9 +144,9 @@ fn stretches_json(analysis: &RateAnalysis) -> Value {
     Value::Array(stretches)
 }
 
-fn position_json(analysis: &RateAnalysis, point: Milestone) -> Value {
+fn position_json(analysis: &RateAnalysis, point: ProfilePoint) -> Value {
     json!({
-        "seconds": point.at.as_secs_f64(),
+        "seconds": point.elapsed.as_secs_f64(),
         "bytes": point.bytes,
         "drive_writes": analysis.drive_writes(point),
     })
@@ -178,37 +178,37 @@ fn finding(analysis: &RateAnalysis, metric: Metric) -> Option<String> {
     Some(finding)
 }
 
-fn describe_change(analysis: &RateAnalysis, change: Change, metric: Metric) -> String {
+fn describe_change(analysis: &RateAnalysis, change: RateChange, metric: Metric) -> String {
     let position = describe_position(analysis, change.at);
     let before = display::quantity(metric, change.before);
     let after = display::quantity(metric, change.after);
     let is_fall = change.after < change.before;
 
     match change.edge {
-        Edge::TooEarly => format!(
+        EdgePosition::TooEarly => format!(
             "The rate {} within the first {position}. That is too early to resolve, so the rate \
              before it is not known. The rate afterwards is {after}.",
             if is_fall { "falls off a cliff" } else { "rises" }
         ),
-        Edge::TooLate => format!(
+        EdgePosition::TooLate => format!(
             "The rate {} from {before} after {position}. That is too late in the step to resolve, \
              so the rate afterwards is not known. Run the step for longer.",
             if is_fall { "falls" } else { "rises" }
         ),
-        Edge::Resolved if is_fall => format!(
+        EdgePosition::Resolved if is_fall => format!(
             "The cliff is after {position}. The rate falls from {before} to {after}, which is {} \
              of what it was.",
             display::percent(change.after / change.before)
         ),
-        Edge::Resolved => {
+        EdgePosition::Resolved => {
             format!("The drive speeds up after {position}, from {before} to {after}.")
         }
     }
 }
 
 /// Describes how far into the step `point` is, such as "12.0 GB (40.0 s, 0.1 drive writes)".
-fn describe_position(analysis: &RateAnalysis, point: Milestone) -> String {
-    let mut details = rough_duration(point.at);
+fn describe_position(analysis: &RateAnalysis, point: ProfilePoint) -> String {
+    let mut details = rough_duration(point.elapsed);
     if let Some(drive_writes) = analysis.drive_writes(point) {
         details += &format!(", {} drive writes", rough_count(drive_writes));
     }
@@ -240,15 +240,15 @@ fn chart(report: &Report, rounds: &Series) -> Option<Chart> {
 
     let x_label = if analysis.is_write_only { "written (GB)" } else { "transferred (GB)" };
     let x_axis = Axis::linear(x_label, 0.0, gigabytes(*stretch_ends.last()?));
-    let curve = Curve::with_gaps(step::describe(row.step), Look::Line, points);
-    let mut plot = Lines::new(x_axis, display::unit(report.metric), vec![curve]);
+    let curve = Curve::with_gaps(step::describe(row.step), CurveStyle::Line, points);
+    let mut plot = LinePlot::new(x_axis, display::unit(report.metric), vec![curve]);
 
     let mut conclusion = None;
     if !ran_on_a_file(row) {
         conclusion = finding(&analysis, report.metric);
         if let Some(change) = analysis.sudden_change()
             && change.after < change.before
-            && change.edge != Edge::TooEarly
+            && change.edge != EdgePosition::TooEarly
         {
             let name = "before the cliff".to_owned();
             plot.bands.push(Band { name, from: 0.0, to: gigabytes(change.at) });
@@ -258,12 +258,12 @@ fn chart(report: &Report, rounds: &Series) -> Option<Chart> {
     let explanation = "A second that holds a cliff or a stall was partly fast and partly slow, so \
                        it is not drawn. The JSON has it.";
     let drawn = stretch_ends.len() - edges.len();
-    let edges_left_out = left_out(drawn, stretch_ends.len(), "data points", explanation);
+    let edges_left_out = left_out_sentence(drawn, stretch_ends.len(), "data points", explanation);
     let title = format!("{}, on {}", super::title(report), display::drive_address(row.drive));
     let chart = Chart::from_rows(title, &rounds.0, Plot::Lines(plot));
-    Some(chart.saying(edges_left_out).saying(conclusion))
+    Some(chart.with_caption(edges_left_out).with_caption(conclusion))
 }
 
-fn gigabytes(point: Milestone) -> f64 {
+fn gigabytes(point: ProfilePoint) -> f64 {
     point.bytes as f64 / 1e9
 }

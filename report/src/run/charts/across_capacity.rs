@@ -7,7 +7,7 @@ use ssdrig_model::timeline::Rollup;
 
 use super::rollups::{MIN_SAMPLES, drawable_timeline, push_rate_range};
 use super::title_with_drive;
-use crate::chart::{Axis, Chart, Curve, Lines, Look, MAX_SERIES, Plot, left_out};
+use crate::chart::{Axis, Chart, Curve, CurveStyle, LinePlot, MAX_SERIES, Plot, left_out_sentence};
 use crate::step;
 
 /// How many times the drive's capacity a step must transfer, to count as one pass over the drive.
@@ -34,24 +34,25 @@ pub(super) fn chart(bay_rows: &[&Row]) -> Option<Chart> {
     }
 
     let explanation = "The chart of the rate over time has them all.";
-    let passes_left_out = left_out(curves.len(), passes, "passes", explanation);
+    let passes_left_out = left_out_sentence(curves.len(), passes, "passes", explanation);
     let x_axis = Axis::linear("share of the capacity done (%)", 0.0, 100.0);
-    let plot = Plot::Lines(Lines::new(x_axis, "MB/s", curves));
+    let plot = Plot::Lines(LinePlot::new(x_axis, "MB/s", curves));
     let title = title_with_drive("Rate across the capacity", &rows);
-    Some(Chart::from_rows(title, &rows, plot).saying(passes_left_out))
+    Some(Chart::from_rows(title, &rows, plot).with_caption(passes_left_out))
 }
 
 /// Returns a row's rate against the share of the capacity that it had transferred. Returns `None`
 /// unless the row can be trusted, and measured one whole pass over the drive.
 fn pass_curve(row: &Row) -> Option<Curve> {
     let capacity_bytes = row.drive?.capacity_bytes as f64;
-    let measurement = row.trusted()?;
+    let measurement = row.usable_measurement()?;
     let timeline = drawable_timeline(row)?;
 
     let passes = measurement.tallies.transfers().bytes as f64 / capacity_bytes;
     // A warm-up has no samples, so a step with one does not show where on the drive it was.
-    let is_one_pass =
-        row.step.goes_through_drive && measurement.warmup.is_none() && ONE_PASS.contains(&passes);
+    let is_one_pass = row.step.is_sequential_over_drive
+        && measurement.warmup.is_none()
+        && ONE_PASS.contains(&passes);
     if !is_one_pass || timeline.samples < MIN_SAMPLES {
         return None;
     }
@@ -62,6 +63,6 @@ fn pass_curve(row: &Row) -> Option<Curve> {
         transferred_bytes += flow.bytes as f64;
         push_rate_range(&mut points, transferred_bytes / capacity_bytes * 100.0, flow);
     }
-    let name = step::describe(row.step) + &step::describe_round_and_repeat(&row.step.place);
-    Some(Curve::with_gaps(name, Look::Line, points))
+    let name = step::describe(row.step) + &step::describe_round_and_repeat(&row.step.position);
+    Some(Curve::with_gaps(name, CurveStyle::Line, points))
 }

@@ -11,7 +11,7 @@ use ssdrig_model::drive::Drive;
 use ssdrig_model::results::{Results, Row};
 
 pub(super) use self::rollups::rate_sparkline;
-use crate::chart::{Chart, caption_all, left_out};
+use crate::chart::{Chart, caption_all, left_out_sentence};
 use crate::{display, report_table};
 
 /// Returns all the charts of a run, in the order in which its page shows them.
@@ -21,24 +21,27 @@ pub(super) fn all(results: &Results) -> Vec<Chart> {
         charts.extend(report_table::charts(report, results));
     }
 
-    let current_rows: Vec<&Row> = results.rows.iter().filter(|row| row.stands).collect();
+    let current_rows: Vec<&Row> = results.rows.iter().filter(|row| row.is_current).collect();
     charts.extend(drive_charts(results, &current_rows));
 
     let explanation = "A later attempt superseded them. The tables show every attempt.";
-    caption_all(&mut charts, left_out(current_rows.len(), results.rows.len(), "rows", explanation));
+    caption_all(
+        &mut charts,
+        left_out_sentence(current_rows.len(), results.rows.len(), "rows", explanation),
+    );
     charts
 }
 
 /// Returns the charts that need no `[[report]]`. `rows` are those that are not superseded.
 fn drive_charts(results: &Results, rows: &[&Row]) -> Vec<Chart> {
-    let rows_by_bay: Vec<&[&Row]> = rows.chunk_by(|a, b| a.cell.bay == b.cell.bay).collect();
+    let rows_by_bay: Vec<&[&Row]> = rows.chunk_by(|a, b| a.id.bay == b.id.bay).collect();
     let mut series = results.series();
-    series.sort_by_key(|series| series.last().cell.bay);
+    series.sort_by_key(|series| series.last().id.bay);
 
     let mut charts = Vec::new();
     charts.extend(rows_by_bay.iter().filter_map(|rows| over_time::rate_chart(rows)));
     charts.extend(rows_by_bay.iter().filter_map(|rows| across_capacity::chart(rows)));
-    for bay_series in series.chunk_by(|a, b| a.last().cell.bay == b.last().cell.bay) {
+    for bay_series in series.chunk_by(|a, b| a.last().id.bay == b.last().id.bay) {
         charts.extend(percentiles::charts(bay_series, rows_by_bay.len()));
     }
     charts.extend(rows_by_bay.iter().filter_map(|rows| over_time::latency_chart(rows)));

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use ssdrig_model::results::Row;
-use ssdrig_model::timeline::{Flow, Rollup, StepTimeline};
+use ssdrig_model::timeline::{DirectionRollup, Rollup, StepTimeline};
 
 use super::rollups::{MIN_SAMPLES, drawable_timeline, push_rate_range};
 use super::step_times::{BandedPlot, TimedStep, shortest_warmup, timed_steps, warmup};
 use super::title_with_drive;
-use crate::chart::{Chart, Curve, Look, Plot, left_out};
+use crate::chart::{Chart, Curve, CurveStyle, Plot, left_out_sentence};
 use crate::display;
 
 /// A direction of I/O, which gets a curve of its own.
@@ -28,7 +28,7 @@ impl Direction {
         }
     }
 
-    fn flow(self, rollup: &Rollup) -> Flow {
+    fn flow(self, rollup: &Rollup) -> DirectionRollup {
         match self {
             Self::Write => rollup.write,
             Self::Read => rollup.read,
@@ -65,7 +65,7 @@ pub(super) fn rate_chart(bay_rows: &[&Row]) -> Option<Chart> {
                 push_rate_range(&mut points, time_s, direction.flow(rollup));
             }
         }
-        curves.push(Curve::with_gaps(direction.name(), Look::Line, points));
+        curves.push(Curve::with_gaps(direction.name(), CurveStyle::Line, points));
     }
 
     let plot = BandedPlot::new(&steps, "MB/s", curves)?;
@@ -94,16 +94,17 @@ pub(super) fn latency_chart(bay_rows: &[&Row]) -> Option<Chart> {
         for (step, timeline) in steps.iter().zip(&timelines) {
             points.push((step.start_s, None));
             for rollup in &timeline.rollups {
-                let p99_us = direction.flow(rollup).worst.map(|worst| worst.p99_ns as f64 / 1e3);
+                let p99_us =
+                    direction.flow(rollup).worst_latencies.map(|worst| worst.p99_ns as f64 / 1e3);
                 points.push((step.start_s + seconds_into_step(timeline, rollup), p99_us));
             }
         }
-        curves.push(Curve::with_gaps(direction.name(), Look::Line, points));
+        curves.push(Curve::with_gaps(direction.name(), CurveStyle::Line, points));
     }
 
     let plot = BandedPlot::new(&steps, "p99 (µs)", curves)?;
     let mut chart = captioned_chart("Latency over time", bay_rows, plot);
-    if chart.simulated.is_some() {
+    if chart.simulated_label.is_some() {
         chart.prepend_caption(display::SIMULATED_TAIL_WARNING);
     }
     chart.prepend_caption(
@@ -120,8 +121,8 @@ fn captioned_chart(subject: &str, bay_rows: &[&Row], banded: BandedPlot) -> Char
     let explanation = "Invalid steps are not drawn, and their notes say why.";
 
     Chart::from_rows(title_with_drive(subject, bay_rows), bay_rows, Plot::Lines(banded.plot))
-        .saying(left_out(drawn, sampled, "steps", explanation))
-        .saying(banded.unlabelled_steps)
+        .with_caption(left_out_sentence(drawn, sampled, "steps", explanation))
+        .with_caption(banded.unlabelled_steps)
 }
 
 /// Adds up the timelines of a step's streams.

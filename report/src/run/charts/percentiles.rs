@@ -5,7 +5,9 @@ use ssdrig_model::measurement::{Latencies, Measurement};
 use ssdrig_model::results::{Row, Series};
 
 use super::title_with_drive;
-use crate::chart::{Axis, Chart, Curve, Lines, Look, MAX_SERIES, Plot, caption_all, left_out};
+use crate::chart::{
+    Axis, Chart, Curve, CurveStyle, LinePlot, MAX_SERIES, Plot, caption_all, left_out_sentence,
+};
 use crate::{display, step};
 
 const PERCENTILES: [f64; 6] = [50.0, 90.0, 99.0, 99.9, 99.99, 99.999];
@@ -52,7 +54,7 @@ pub(super) fn charts<'a>(bay_series: &'a [Series<'a>], bay_count: usize) -> Vec<
 
     let explanation = "The CSV and the JSON have the percentiles of every step.";
     let sentence =
-        left_out(shown_count, measured_count, "latency curves of this drive", explanation);
+        left_out_sentence(shown_count, measured_count, "latency curves of this drive", explanation);
     caption_all(&mut charts, sentence);
     charts
 }
@@ -82,7 +84,7 @@ fn measured_latencies(series: &Series) -> Vec<(String, LatenciesOf)> {
 /// goes as far into the tail as the number of I/Os supports.
 fn percentile_curve(name: String, series: &Series, latencies_of: LatenciesOf) -> Curve {
     let mut merged = Latencies::default();
-    for measurement in series.0.iter().filter_map(|row| row.trusted()) {
+    for measurement in series.0.iter().filter_map(|row| row.usable_measurement()) {
         let latencies = latencies_of(measurement);
         merged.add(&latencies.tally, &latencies.histogram);
     }
@@ -97,7 +99,7 @@ fn percentile_curve(name: String, series: &Series, latencies_of: LatenciesOf) ->
         let latency_us = merged.quantile_ns(quantile).map(|ns| ns as f64 / 1e3);
         points.push((index as f64, latency_us));
     }
-    Curve::with_gaps(name, Look::Marked, points)
+    Curve::with_gaps(name, CurveStyle::LineWithDots, points)
 }
 
 /// Splits `curves` into the groups that share a chart.
@@ -129,15 +131,15 @@ fn chart(latency_curves: Vec<LatencyCurve>) -> Chart {
         curves.push(curve);
     }
 
-    let x_axis = Axis::of_names("percentile", PERCENTILES.iter().map(ToString::to_string));
-    let mut plot = Lines::new(x_axis, "latency", curves);
+    let x_axis = Axis::categorical("percentile", PERCENTILES.iter().map(ToString::to_string));
+    let mut plot = LinePlot::new(x_axis, "latency", curves);
     plot.use_logarithmic_y_axis();
     for tick in &mut plot.y_axis.ticks {
         tick.label = latency_tick_label(tick.value);
     }
 
     let mut chart = Chart::from_rows(title_with_drive("Latency", &rows), &rows, Plot::Lines(plot));
-    if chart.simulated.is_some() {
+    if chart.simulated_label.is_some() {
         chart.prepend_caption(display::SIMULATED_TAIL_WARNING);
     }
     chart

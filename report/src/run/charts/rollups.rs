@@ -1,10 +1,10 @@
 //! Turning a step's roll-ups into something to draw. A roll-up summarises a stretch of per-second
 //! samples, and keeps the slowest and the fastest of them.
 
-use ssdrig_model::event::Status;
+use ssdrig_model::event::StepStatus;
 use ssdrig_model::note::Validity;
 use ssdrig_model::results::Row;
-use ssdrig_model::timeline::{Flow, StepTimeline};
+use ssdrig_model::timeline::{DirectionRollup, StepTimeline};
 
 use crate::display;
 
@@ -17,7 +17,8 @@ pub(super) const MIN_SAMPLES: u64 = SPARKLINE_LENGTH as u64;
 /// Returns a row's timeline, unless its step finished but measured the wrong thing. A step that was
 /// cut short is drawn as far as it went.
 pub(super) fn drawable_timeline<'a>(row: &Row<'a>) -> Option<&'a StepTimeline> {
-    let measured_wrong_thing = row.status == Status::Done && row.validity() == Validity::Invalid;
+    let measured_wrong_thing =
+        row.status == StepStatus::Done && row.validity() == Validity::Invalid;
     if measured_wrong_thing { None } else { row.timeline }
 }
 
@@ -25,7 +26,7 @@ pub(super) fn drawable_timeline<'a>(row: &Row<'a>) -> Option<&'a StepTimeline> {
 /// slow second stays visible, however many seconds the roll-up covers.
 ///
 /// The rate that is nearer to the previous point comes first, so that a cliff is drawn as one edge.
-pub(super) fn push_rate_range(points: &mut Vec<(f64, Option<f64>)>, x: f64, flow: Flow) {
+pub(super) fn push_rate_range(points: &mut Vec<(f64, Option<f64>)>, x: f64, flow: DirectionRollup) {
     let lowest = flow.lowest_bytes_per_s as f64 / 1e6;
     let highest = flow.highest_bytes_per_s as f64 / 1e6;
     if lowest == highest {

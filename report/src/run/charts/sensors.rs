@@ -1,21 +1,21 @@
 //! The charts of the drives' temperature and power over a run.
 
 use ssdrig_model::drive::Drive;
-use ssdrig_model::health::Checkup;
+use ssdrig_model::health::HealthReading;
 use ssdrig_model::measurement::Measurement;
 use ssdrig_model::plan::Metric;
 use ssdrig_model::results::Row;
 use ssdrig_model::run::Run;
 
 use super::step_times::{BandedPlot, timed_steps};
-use crate::chart::{self, Axis, Chart, Curve, Lines, Look, MAX_SERIES, Plot};
+use crate::chart::{self, Axis, Chart, Curve, CurveStyle, LinePlot, MAX_SERIES, Plot};
 use crate::display;
 
 /// Returns charts of every drive whose temperature was read at least twice. The drives share as few
 /// charts as the number of colours allows.
 pub(super) fn temperature_charts(run: &Run) -> Vec<Chart> {
     let mut drive_curves = Vec::new();
-    for (drive, checkups) in run.histories() {
+    for (drive, checkups) in run.health_histories() {
         let curve = temperature_curve(drive, &checkups);
         if curve.points.len() > 1 {
             drive_curves.push((drive, curve));
@@ -30,23 +30,23 @@ pub(super) fn temperature_charts(run: &Run) -> Vec<Chart> {
             curves.iter().flat_map(|curve| &curve.points).map(|point| point.x).fold(0.0, f64::max);
         charts.push(Chart {
             title: "Temperature".to_owned(),
-            simulated: chart::label(drives),
+            simulated_label: chart::simulated_label(drives),
             caption: Vec::new(),
-            plot: Plot::Lines(Lines::new(Axis::time(end_s), "temperature (°C)", curves)),
+            plot: Plot::Lines(LinePlot::new(Axis::time(end_s), "temperature (°C)", curves)),
         });
     }
     charts
 }
 
 /// Returns a drive's temperature during its last attempt.
-fn temperature_curve(drive: &Drive, checkups: &[&Checkup]) -> Curve {
+fn temperature_curve(drive: &Drive, checkups: &[&HealthReading]) -> Curve {
     // Each attempt's clock starts again, so a new attempt begins wherever the time goes back.
     let attempts = checkups.chunk_by(|earlier, later| earlier.elapsed <= later.elapsed);
     let points = attempts.last().unwrap_or_default().iter().map(|checkup| {
         let celsius = checkup.health.temperature_c.map(|celsius| celsius as f64);
         (checkup.elapsed.as_secs_f64(), celsius)
     });
-    Curve::with_gaps(display::drive_label(Some(drive)), Look::Line, points)
+    Curve::with_gaps(display::drive_label(Some(drive)), CurveStyle::Line, points)
 }
 
 /// Returns a chart of the mean power of each of one bay's steps, or `None` if none was measured. A
@@ -64,14 +64,15 @@ pub(super) fn power_chart(run: &Run, bay_rows: &[&Row]) -> Option<Chart> {
     let steps = timed_steps(bay_rows);
     let mut points = Vec::new();
     for step in &steps {
-        let watts = step.rows[0].trusted().and_then(Measurement::watts);
+        let watts = step.rows[0].usable_measurement().and_then(Measurement::watts);
         points.extend([(step.start_s, None), (step.start_s, watts), (step.end_s(), watts)]);
     }
 
-    let curve = Curve::with_gaps("each step's mean", Look::Line, points);
+    let curve = Curve::with_gaps("each step's mean", CurveStyle::Line, points);
     let banded = BandedPlot::new(&steps, "power (W)", vec![curve])?;
     let title = format!("Power, on {}", drive.address());
     Some(
-        Chart::from_rows(title, bay_rows, Plot::Lines(banded.plot)).saying(banded.unlabelled_steps),
+        Chart::from_rows(title, bay_rows, Plot::Lines(banded.plot))
+            .with_caption(banded.unlabelled_steps),
     )
 }

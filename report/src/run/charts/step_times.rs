@@ -3,11 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use ssdrig_model::event::Status;
+use ssdrig_model::event::StepStatus;
 use ssdrig_model::results::Row;
 use ssdrig_model::units::rough_duration;
 
-use crate::chart::{Axis, Band, Curve, Lines};
+use crate::chart::{Axis, Band, Curve, LinePlot};
 
 /// How many characters fit across a chart.
 const CHART_WIDTH_CHARACTERS: f64 = 88.0;
@@ -34,7 +34,7 @@ enum BandLabel<'a> {
     /// The step failed, was interrupted or was cancelled.
     CutShort {
         step_name: &'a str,
-        status: Status,
+        status: StepStatus,
     },
     Round(u32),
     /// The step is part of a sweep of `bays`.
@@ -50,7 +50,7 @@ enum BandLabel<'a> {
 pub(super) fn timed_steps<'a>(bay_rows: &'a [&'a Row<'a>]) -> Vec<TimedStep<'a>> {
     let mut steps = Vec::new();
     let mut end_s = 0.0;
-    for rows in bay_rows.chunk_by(|_, row| row.step.place.joins) {
+    for rows in bay_rows.chunk_by(|_, row| row.step.position.runs_with_previous) {
         // A `rounds` step takes no time of its own, because its rounds have their own rows.
         let timed_rows = rows.iter().filter(|row| row.step.rounds.is_none());
         let Some(longest) = timed_rows.filter_map(|row| time_with_warmup(row)).max() else {
@@ -90,12 +90,12 @@ impl TimedStep<'_> {
         let step = self.rows[0].step;
         let mut statuses = self.rows.iter().map(|row| row.status);
         let cut_short = statuses.find(|status| {
-            matches!(status, Status::Failed | Status::Interrupted | Status::Cancelled)
+            matches!(status, StepStatus::Failed | StepStatus::Interrupted | StepStatus::Cancelled)
         });
 
         if let Some(status) = cut_short {
             BandLabel::CutShort { step_name: &step.name, status }
-        } else if let Some(round) = step.place.round {
+        } else if let Some(round) = step.position.round {
             BandLabel::Round(round)
         } else if let Some(bays) = step.point.bays() {
             BandLabel::Bays { step_name: &step.name, bays }
@@ -118,7 +118,7 @@ impl fmt::Display for BandLabel<'_> {
 
 /// A plot against time, with the steps marked as bands.
 pub(super) struct BandedPlot {
-    pub plot: Lines,
+    pub plot: LinePlot,
     /// A sentence for the caption, if the plot has no room for some of the steps' names.
     pub unlabelled_steps: Option<String>,
 }
@@ -127,7 +127,7 @@ impl BandedPlot {
     /// Plots `curves` over the time that `steps` took. Returns `None` if there is nothing to draw.
     pub fn new(steps: &[TimedStep], y_label: &str, curves: Vec<Curve>) -> Option<Self> {
         let end_s = steps.last()?.end_s();
-        let mut plot = Lines::new(Axis::time(end_s), y_label, curves);
+        let mut plot = LinePlot::new(Axis::time(end_s), y_label, curves);
         if plot.curves.is_empty() {
             return None;
         }
@@ -150,7 +150,7 @@ impl BandedPlot {
 
 /// Names the bands of `plot` that are too narrow for their labels. `dropped_bands` is the number of
 /// further bands that are not drawn at all.
-fn unlabelled_steps_sentence(plot: &Lines, dropped_bands: usize) -> Option<String> {
+fn unlabelled_steps_sentence(plot: &LinePlot, dropped_bands: usize) -> Option<String> {
     let is_too_narrow = |band: &&Band| !band.name_fits(&plot.x_axis, CHART_WIDTH_CHARACTERS);
     let narrow_bands: Vec<&Band> = plot.bands.iter().filter(is_too_narrow).collect();
 
