@@ -143,9 +143,9 @@ impl LiveStats {
     ) {
         let mut hosts = self.lock();
         let Some(host_stats) = hosts.get_mut(host) else { return };
-        for (cell, sample) in samples {
-            if let Some(stats) = host_stats.drives.get_mut(key_of_bay(cell.bay)) {
-                stats.record_sample(run, *cell, sample);
+        for (row_id, sample) in samples {
+            if let Some(stats) = host_stats.drives.get_mut(key_of_bay(row_id.bay)) {
+                stats.record_sample(run, *row_id, sample);
             }
         }
     }
@@ -164,29 +164,29 @@ impl LiveStats {
 
 fn record_entry(hosts: &mut HashMap<String, HostStats>, run: &Run, entry: &Entry) {
     match &entry.event {
-        Event::StepStarted(cell) => {
-            let Some(stats) = stats_of_bay(hosts, run, cell.bay) else { return };
-            stats.enter_step(run, *cell);
+        Event::StepStarted(row_id) => {
+            let Some(stats) = stats_of_bay(hosts, run, row_id.bay) else { return };
+            stats.enter_step(run, *row_id);
         }
-        Event::Sampled(cell, sample) => {
-            let Some(stats) = stats_of_bay(hosts, run, cell.bay) else { return };
+        Event::Sampled(row_id, sample) => {
+            let Some(stats) = stats_of_bay(hosts, run, row_id.bay) else { return };
             // The step may have started before this process did, or before the host reconnected.
-            stats.enter_step(run, *cell);
-            stats.record_sample(run.header.id, *cell, sample);
+            stats.enter_step(run, *row_id);
+            stats.record_sample(run.header.id, *row_id, sample);
         }
-        Event::StepEnded(cell, result) => {
-            let Some(stats) = stats_of_bay(hosts, run, cell.bay) else { return };
+        Event::StepEnded(row_id, result) => {
+            let Some(stats) = stats_of_bay(hosts, run, row_id.bay) else { return };
             if result.status == StepStatus::Failed {
                 stats.failed_steps += 1;
             }
             if let Some(activity) = &mut stats.activity {
-                activity.stream_mb_per_s.remove(&cell.step);
+                activity.stream_mb_per_s.remove(&row_id.step);
             }
         }
-        Event::HealthRead(checkup) => {
+        Event::HealthRead(reading) => {
             // Health belongs to the drive itself, even if the drive is a member of a volume.
-            let Some(drive) = run.drive_in(checkup.bay) else { return };
-            stats_entry(hosts, drive, drive.name.clone()).health = Some(checkup.health.clone());
+            let Some(drive) = run.drive_in(reading.bay) else { return };
+            stats_entry(hosts, drive, drive.name.clone()).health = Some(reading.health.clone());
         }
         Event::Ended(_) => {
             for bay in run.header.bays_of(entry.part) {
@@ -248,11 +248,11 @@ impl DriveStats {
     }
 
     /// Makes the step of `cell` the drive's current step, unless it is that already.
-    fn enter_step(&mut self, run: &Run, cell: RowId) {
+    fn enter_step(&mut self, run: &Run, row_id: RowId) {
         let id = run.header.id;
         let steps = &run.header.outline.steps;
         // Each stream but the first joins the one before it, and they all show as one step.
-        let first_stream = steps[..=cell.step as usize]
+        let first_stream = steps[..=row_id.step as usize]
             .iter()
             .rposition(|step| !step.position.runs_with_previous)
             .unwrap_or(0);
@@ -282,12 +282,12 @@ impl DriveStats {
         });
     }
 
-    fn record_sample(&mut self, run: RunId, cell: RowId, sample: &Sample) {
+    fn record_sample(&mut self, run: RunId, row_id: RowId, sample: &Sample) {
         self.totals.add(&sample.tallies);
         if let Some(activity) = &mut self.activity
             && activity.run == run
         {
-            activity.record_sample(cell.step, sample);
+            activity.record_sample(row_id.step, sample);
         }
     }
 }
@@ -364,14 +364,14 @@ mod tests {
 
         let stats = LiveStats::default();
         for (stream, second, mb) in [(0, 1, 10), (1, 1, 1), (0, 2, 20), (1, 2, 2), (1, 3, 3)] {
-            let cell = RowId { bay: 0, step: stream, attempt: 1 };
+            let row_id = RowId { bay: 0, step: stream, attempt: 1 };
             let sample = Sample {
                 end: Duration::from_secs(second),
                 length: Duration::from_secs(1),
                 tallies: wrote(mb).tallies,
                 ..Sample::default()
             };
-            stats.record_entries(&run, [&Entry { part: 0, event: Event::Sampled(cell, sample) }]);
+            stats.record_entries(&run, [&Entry { part: 0, event: Event::Sampled(row_id, sample) }]);
         }
         stats
     }

@@ -51,7 +51,7 @@ pub enum ServeError {
         cause: io::Error,
     },
     #[error("cannot use coordinator.toml in the home: {0}")]
-    ContactFile(io::Error),
+    ConnectionFile(io::Error),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
@@ -98,7 +98,7 @@ pub struct Coordinator {
     /// Receives the error that stops the owner thread.
     owner_failure: oneshot::Receiver<StoreError>,
     /// The lock on `coordinator.toml`, by which commands know that this coordinator is up.
-    contact_lock: ConnectionFileLock,
+    connection_lock: ConnectionFileLock,
 }
 
 impl Coordinator {
@@ -106,8 +106,8 @@ impl Coordinator {
     /// to `coordinator.toml`, where this home's commands and agents find them.
     pub async fn bind(home: &Path, listen: ListenOptions) -> Result<Self, ServeError> {
         let config = LabConfig::in_home(home)?;
-        let contact_file = ConnectionFile::in_home(home);
-        let store = open_store(home, &contact_file).await?;
+        let connection_file = ConnectionFile::in_home(home);
+        let store = open_store(home, &connection_file).await?;
         let identity = load_or_create_identity(&store)?;
         let tls = if listen.needs_tls(&config) {
             Some(Tls::load(home, &config, &identity)?)
@@ -134,14 +134,15 @@ impl Coordinator {
         let dashboard_address = dashboard.as_ref().map(|dashboard| dashboard.address);
         let (lab, owner_failure) = start_lab(store, identity.salt, token_pin, dashboard_address)?;
 
-        let previous_token = contact_file.read_even_if_stale().map(|previous| previous.token);
+        let previous_token = connection_file.read_even_if_stale().map(|previous| previous.token);
         let token = lab.home_operator_token(previous_token)?;
-        let contact = ConnectionInfo {
+        let connection_info = ConnectionInfo {
             pin: tls.as_ref().map(|tls| tls.pin.clone()),
             is_public: address.ip().is_unspecified(),
             ..ConnectionInfo::new(local_address(address).to_string(), &token)
         };
-        let contact_lock = contact_file.publish(&contact).map_err(ServeError::ContactFile)?;
+        let connection_lock =
+            connection_file.publish(&connection_info).map_err(ServeError::ConnectionFile)?;
 
         Ok(Self {
             grpc_listener,
@@ -151,7 +152,7 @@ impl Coordinator {
             lab,
             config,
             owner_failure,
-            contact_lock,
+            connection_lock,
         })
     }
 
@@ -176,7 +177,7 @@ impl Coordinator {
             lab,
             config,
             owner_failure,
-            contact_lock,
+            connection_lock,
             ..
         } = self;
         background::start(&lab, config).map_err(StoreError::from)?;
@@ -201,7 +202,7 @@ impl Coordinator {
 
         // The lock goes before the store closes, so that a command that starts meanwhile waits for
         // the store, and does not call a coordinator that no longer listens.
-        drop(contact_lock);
+        drop(connection_lock);
         tokio::task::block_in_place(|| lab.store.close());
         result
     }
@@ -209,14 +210,16 @@ impl Coordinator {
 
 /// Opens the store of `home`. Only one process can have a store open, so this waits for a command
 /// that has it, but fails at once if another coordinator has it.
-async fn open_store(home: &Path, contact_file: &ConnectionFile) -> Result<Store, ServeError> {
+async fn open_store(home: &Path, connection_file: &ConnectionFile) -> Result<Store, ServeError> {
     let deadline = Instant::now() + STORE_OPEN_TIMEOUT;
     while Instant::now() < deadline {
         if let Some(store) = Store::try_open(home, OpenedFor::Coordinator)? {
             return Ok(store);
         }
-        if let Some(contact) = contact_file.read_if_running().map_err(ServeError::ContactFile)? {
-            return Err(ServeError::AlreadyRunning(contact.address));
+        if let Some(connection_info) =
+            connection_file.read_if_running().map_err(ServeError::ConnectionFile)?
+        {
+            return Err(ServeError::AlreadyRunning(connection_info.address));
         }
         tokio::time::sleep(STORE_RETRY_INTERVAL).await;
     }
@@ -231,16 +234,16 @@ fn start_lab(
     token_pin: Option<String>,
     dashboard: Option<DashboardAddress>,
 ) -> Result<(Lab, oneshot::Receiver<StoreError>), StoreError> {
-    let vitals = LiveStats::default();
-    vitals.register_metrics();
+    let live_stats = LiveStats::default();
+    live_stats.register_metrics();
 
     let fleet = Fleet::restore(store.hosts()?, store.open_runs()?);
     let campaigns = store.campaigns(SystemTime::now())?;
-    let core = OwnerState::new(store.clone(), fleet, campaigns, vitals.clone());
-    let intake = core.sample_writer();
-    let (owner, owner_failure) = Owner::spawn(core)?;
+    let owner_state = OwnerState::new(store.clone(), fleet, campaigns, live_stats.clone());
+    let sample_writer = owner_state.sample_writer();
+    let (owner, owner_failure) = Owner::spawn(owner_state)?;
 
-    let state = CoordinatorState::new(owner, intake, vitals, salt, token_pin, dashboard);
+    let state = CoordinatorState::new(owner, sample_writer, live_stats, salt, token_pin, dashboard);
     Ok((Lab::with_coordinator(store, state), owner_failure))
 }
 

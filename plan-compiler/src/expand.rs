@@ -217,10 +217,10 @@ impl<'a> Expander<'a, '_> {
 
         let coordinates = values.outer.iter().chain(values.own);
         let point = Point(coordinates.map(|value| value.coordinate.clone()).collect());
-        let mut pinned = Vec::new();
+        let mut overridden_keys = Vec::new();
         for value in values.outer {
             if kind != StepKind::Rounds && table.keys.has(&value.field.key) {
-                pinned.push(value.field.key.clone());
+                overridden_keys.push(value.field.key.clone());
             }
         }
         Some(Step {
@@ -228,7 +228,7 @@ impl<'a> Expander<'a, '_> {
             kind,
             point,
             position: StepPosition::default(),
-            overridden_keys: pinned,
+            overridden_keys,
             write_cache: draft.write_cache,
             meter: draft.meter.take(),
             skip_if_unsupported: draft.optional,

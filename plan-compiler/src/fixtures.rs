@@ -45,7 +45,7 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
         ]
         report = [{ kind = "table", metric = "iops", steps = ["fill"] }]
     "#;
-    let (cell, measurement) = (RowId { bay: 0, step: 0, attempt: 1 }, wrote(100));
+    let (row_id, measurement) = (RowId { bay: 0, step: 0, attempt: 1 }, wrote(100));
     let (end, mut tallies) = (measurement.elapsed, measurement.tallies);
     tallies.read.unsent = 8;
     let percentiles = tallies
@@ -91,12 +91,12 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
     let events = [
         Event::Placed(vec![Drive { setup: Some(setup), ..drive("a") }]),
         Event::Started(SystemTime::UNIX_EPOCH),
-        Event::StepStarted(cell),
+        Event::StepStarted(row_id),
         Event::Sampled(
-            cell,
+            row_id,
             Sample { end, length: end, tallies, percentiles, progress_permille: 1000 },
         ),
-        Event::StepEnded(cell, Box::new(result)),
+        Event::StepEnded(row_id, Box::new(result)),
         Event::HealthRead(Box::new(HealthReading {
             bay: 0,
             phase: HealthPhase::After,

@@ -84,22 +84,22 @@ fn health_json(health: &Health) -> Value {
 }
 
 /// Returns a drive's health readings before, during and after a run.
-pub(crate) fn history_json(drive: &Drive, checkups: &[&HealthReading]) -> Value {
-    let readings_at = |moment: HealthPhase| {
-        let at_moment = checkups.iter().filter(move |checkup| checkup.phase == moment);
-        at_moment.map(|checkup| checkup_json(checkup))
+pub(crate) fn history_json(drive: &Drive, readings: &[&HealthReading]) -> Value {
+    let readings_at = |phase: HealthPhase| {
+        let in_phase = readings.iter().filter(move |reading| reading.phase == phase);
+        in_phase.map(|reading| reading_json(reading))
     };
-    let readings = json!({
+    let by_phase = json!({
         "before": readings_at(HealthPhase::Before).next(),
         "during": readings_at(HealthPhase::During).collect::<Value>(),
         "after": readings_at(HealthPhase::After).next(),
     });
-    with_drive_identity(Some(drive), readings)
+    with_drive_identity(Some(drive), by_phase)
 }
 
-fn checkup_json(checkup: &HealthReading) -> Value {
-    let mut value = health_json(&checkup.health);
-    value["seconds"] = json!(checkup.elapsed.as_secs_f64());
+fn reading_json(reading: &HealthReading) -> Value {
+    let mut value = health_json(&reading.health);
+    value["seconds"] = json!(reading.elapsed.as_secs_f64());
     value
 }
 
@@ -132,14 +132,14 @@ const FOLLOWED_ATTRIBUTES: [Attribute; 5] = [
 
 /// Summarises a physical drive's latest health status, and how its attributes changed over a run.
 /// Returns `None` for a file or a simulated drive, whose health is not worth a line.
-pub(crate) fn history_summary(drive: &Drive, checkups: &[&HealthReading]) -> Option<String> {
+pub(crate) fn history_summary(drive: &Drive, readings: &[&HealthReading]) -> Option<String> {
     if drive.medium != Medium::Device {
         return None;
     }
 
-    let mut parts = vec![describe_status(&checkups.last()?.health)];
+    let mut parts = vec![describe_status(&readings.last()?.health)];
     for attribute in &FOLLOWED_ATTRIBUTES {
-        if let Some(change) = attribute.describe_change(checkups) {
+        if let Some(change) = attribute.describe_change(readings) {
             parts.push(change);
         }
     }
@@ -149,10 +149,10 @@ pub(crate) fn history_summary(drive: &Drive, checkups: &[&HealthReading]) -> Opt
 impl Attribute {
     /// Returns a phrase such as "temperature 35 to 41 °C (peak 58)", or `None` if the drive never
     /// reported this attribute.
-    fn describe_change(&self, checkups: &[&HealthReading]) -> Option<String> {
+    fn describe_change(&self, readings: &[&HealthReading]) -> Option<String> {
         let Self { name, unit, read } = self;
         let values: Vec<f64> =
-            checkups.iter().filter_map(|checkup| read(&checkup.health)).collect();
+            readings.iter().filter_map(|reading| read(&reading.health)).collect();
         let first = *values.first()?;
         let last = *values.last()?;
         let peak = values.into_iter().reduce(f64::max)?;

@@ -66,7 +66,7 @@ fn step_item(step: &StepOutline) -> (Vec<String>, Value) {
 struct DriveForecast<'a> {
     drive: &'a Drive,
     /// The speed that the estimates assume.
-    pace: TypicalSpeed,
+    speed: TypicalSpeed,
     cost: PlanCost,
     /// The notes that the results are already known to get.
     note_codes: Vec<&'a str>,
@@ -74,27 +74,27 @@ struct DriveForecast<'a> {
 
 impl<'a> DriveForecast<'a> {
     fn new(outline: &Outline, drive: &'a Drive, tasks: &'a [Task]) -> Self {
-        let pace = TypicalSpeed::for_drive(drive);
+        let speed = TypicalSpeed::for_drive(drive);
         let notes = tasks.iter().flat_map(|task| &task.notes);
         let distinct_codes: IndexSet<&str> = notes.map(|note| note.code.as_str()).collect();
         Self {
             drive,
-            pace,
-            cost: PlanCost::estimate(outline, tasks, pace),
+            speed,
+            cost: PlanCost::estimate(outline, tasks, speed),
             note_codes: distinct_codes.into_iter().collect(),
         }
     }
 
-    fn drive_writes(&self, guess: CostEstimate) -> f64 {
-        guess.write_bytes / self.drive.capacity_bytes as f64
+    fn drive_writes(&self, estimate: CostEstimate) -> f64 {
+        estimate.write_bytes / self.drive.capacity_bytes as f64
     }
 
     fn json(&self) -> Value {
-        let guess_json = |guess: CostEstimate| {
+        let estimate_json = |estimate: CostEstimate| {
             json!({
-                "bytes": guess.write_bytes as u64,
-                "drive_writes": self.drive_writes(guess),
-                "seconds": guess.seconds,
+                "bytes": estimate.write_bytes as u64,
+                "drive_writes": self.drive_writes(estimate),
+                "seconds": estimate.seconds,
             })
         };
         let cost_fields = json!({
@@ -103,10 +103,10 @@ impl<'a> DriveForecast<'a> {
             "timed_seconds": self.cost.fixed_duration.as_secs_f64(),
             "notes": self.note_codes,
             "estimate": {
-                "assumed_mb_per_s": self.pace.mb_per_s,
-                "assumed_iops": self.pace.iops,
-                "least": guess_json(self.cost.min),
-                "most": guess_json(self.cost.max),
+                "assumed_mb_per_s": self.speed.mb_per_s,
+                "assumed_iops": self.speed.iops,
+                "least": estimate_json(self.cost.min),
+                "most": estimate_json(self.cost.max),
             },
         });
         json::merge(json::drive(self.drive), cost_fields)
@@ -143,13 +143,14 @@ impl<'a> DriveForecast<'a> {
     fn estimate_sentence(&self) -> String {
         let mut sentence = String::from("The run will ");
         if self.cost.max.write_bytes > 0.0 {
-            let bytes = self.format_range(|guess| rough_size(guess.write_bytes as u64));
-            let drive_writes = self.format_range(|guess| rough_count(self.drive_writes(guess)));
+            let bytes = self.format_range(|estimate| rough_size(estimate.write_bytes as u64));
+            let drive_writes =
+                self.format_range(|estimate| rough_count(self.drive_writes(estimate)));
             sentence += &format!("write about {bytes} ({drive_writes} drive writes) and ");
         }
 
-        let time = self.format_range(|guess| {
-            rough_duration(Duration::try_from_secs_f64(guess.seconds).unwrap_or(Duration::MAX))
+        let time = self.format_range(|estimate| {
+            rough_duration(Duration::try_from_secs_f64(estimate.seconds).unwrap_or(Duration::MAX))
         });
         sentence += &format!("take about {time}");
         if self.drive.is_simulated() {
@@ -159,8 +160,8 @@ impl<'a> DriveForecast<'a> {
         format!(
             "{sentence}, if the drive does {:.0} MB/s and {} random IOPS (a quarter of that at \
              depth 1).",
-            self.pace.mb_per_s,
-            display::count(self.pace.iops)
+            self.speed.mb_per_s,
+            display::count(self.speed.iops)
         )
     }
 

@@ -64,12 +64,12 @@ pub(crate) fn describe(step: &StepOutline) -> String {
 }
 
 /// Returns a suffix such as ", round 3, repeat 2". It is empty for a step that runs only once.
-pub(crate) fn describe_round_and_repeat(place: &StepPosition) -> String {
+pub(crate) fn describe_round_and_repeat(position: &StepPosition) -> String {
     let mut suffix = String::new();
-    if let Some(round) = place.round {
+    if let Some(round) = position.round {
         suffix += &format!(", round {round}");
     }
-    if let Some(repeat) = place.repeat {
+    if let Some(repeat) = position.repeat {
         suffix += &format!(", repeat {repeat}");
     }
     suffix

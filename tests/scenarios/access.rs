@@ -7,7 +7,7 @@ use ssdrig_tests::{Home, Process, column, eventually, home};
 
 use crate::assertions::assert_lacks;
 use crate::inputs::ENDLESS_PLAN;
-use crate::test_lab::contact;
+use crate::test_lab::read_connection_info;
 
 /// Starts a coordinator that serves TLS with a self-signed certificate.
 fn secure_coordinator(home: &Home) -> Process {
@@ -24,14 +24,14 @@ fn a_machine_joins_once_with_a_token_that_pins_the_certificate_and_can_be_shut_o
     let impostor = home!();
     let coordinator = secure_coordinator(&home);
     let _impostor = secure_coordinator(&impostor);
-    let address = contact(&home).address;
+    let address = read_connection_info(&home).address;
     let join_token = home.create_token("join");
 
     // A client refuses a coordinator whose certificate its token does not pin.
     stranger
-        .spawn_remote("agent --name a", &contact(&impostor).address, &join_token)
+        .spawn_remote("agent --name a", &read_connection_info(&impostor).address, &join_token)
         .await_stderr("not the one that the token pins");
-    stranger.spawn_remote("runs", &address, &contact(&home).token).assert_exit(3);
+    stranger.spawn_remote("runs", &address, &read_connection_info(&home).token).assert_exit(3);
 
     // A join token works once, and another machine cannot take a name that has joined.
     rig.spawn_remote("agent --name rig", &address, &join_token)
@@ -69,7 +69,7 @@ fn revoking_a_token_ends_its_watch_and_a_submitter_cancels_only_its_own_runs() {
     desk.write("plan.toml", ENDLESS_PLAN);
     let _coordinator = secure_coordinator(&home);
     let _agent = home.start_agent("--name rig --sim textbook --sim-speed 1");
-    let address = contact(&home).address;
+    let address = read_connection_info(&home).address;
     let dana = home.create_token("create dana --role submitter");
     let eli = home.create_token("create eli --role submitter");
     let watcher = desk.spawn_remote("submit plan.toml --on host=rig --wait", &address, &dana);
@@ -111,7 +111,7 @@ fn an_operators_own_certificate_is_trusted_by_its_authority_and_its_name() {
     home.write("state/lab.key", key.serialize_pem());
 
     let _coordinator = home.start_coordinator();
-    let address = contact(&home).address;
+    let address = read_connection_info(&home).address;
     let viewer = home.create_token("create v --role viewer");
     let list_runs = |address: &str| {
         desk.start(

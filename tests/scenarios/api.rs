@@ -17,10 +17,14 @@ use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 
 use crate::assertions::assert_lacks;
 use crate::inputs::ENDLESS_PLAN;
-use crate::test_lab::contact;
+use crate::test_lab::read_connection_info;
 
-async fn channel(contact: &ConnectionInfo) -> Channel {
-    Channel::from_shared(format!("http://{}", contact.address)).unwrap().connect().await.unwrap()
+async fn channel(connection_info: &ConnectionInfo) -> Channel {
+    Channel::from_shared(format!("http://{}", connection_info.address))
+        .unwrap()
+        .connect()
+        .await
+        .unwrap()
 }
 
 /// Returns the path of the reflection method, and of every method in ssdrig's `.proto` files.
@@ -37,8 +41,11 @@ fn method_paths() -> Vec<String> {
 }
 
 /// Calls every method with an empty request, and returns each one's path and status code.
-async fn call_every_method(contact: &ConnectionInfo, token: Option<&str>) -> Vec<(String, Code)> {
-    let mut client = tonic::client::Grpc::new(channel(contact).await);
+async fn call_every_method(
+    connection_info: &ConnectionInfo,
+    token: Option<&str>,
+) -> Vec<(String, Code)> {
+    let mut client = tonic::client::Grpc::new(channel(connection_info).await);
     let mut codes = Vec::new();
     for path in method_paths() {
         let mut request = Request::new(());
@@ -64,14 +71,15 @@ async fn every_call_but_health_needs_a_token_of_the_right_role() {
     let home = home!();
     let coordinator = home.start_coordinator();
     let agent = home.start_agent("--name rig");
-    let contact = contact(&home);
+    let connection_info = read_connection_info(&home);
 
-    let health =
-        HealthClient::new(channel(&contact).await).check(HealthCheckRequest::default()).await;
+    let health = HealthClient::new(channel(&connection_info).await)
+        .check(HealthCheckRequest::default())
+        .await;
     assert_eq!(health.unwrap().into_inner().status(), ServingStatus::Serving);
 
     for token in [None, Some("ssdrig_guess")] {
-        let codes = call_every_method(&contact, token).await;
+        let codes = call_every_method(&connection_info, token).await;
         assert!(codes.len() >= 30, "{codes:?}");
         for (path, code) in codes {
             assert_eq!(code, Code::Unauthenticated, "{path}");
@@ -88,9 +96,9 @@ async fn every_call_but_health_needs_a_token_of_the_right_role() {
         (home.create_token("create s --role submitter"), Some(&submitter_methods)),
         (home.create_token("join"), Some("CreateAgentToken")),
         (agents_token.clone(), Some("OpenSession GetTrace DeliverPart")),
-        (contact.token.clone(), None),
+        (connection_info.token.clone(), None),
     ] {
-        for (path, code) in call_every_method(&contact, Some(&token)).await {
+        for (path, code) in call_every_method(&connection_info, Some(&token)).await {
             let is_allowed = match allowed {
                 Some(methods) => methods.split(' ').any(|name| path.ends_with(&format!("/{name}"))),
                 // An operator may call everything but the agents' service.
@@ -108,7 +116,7 @@ async fn every_call_but_health_needs_a_token_of_the_right_role() {
 
     // An agent's token is good only for its own host's name.
     let hello = AgentMessage::Hello(v1::Hello { host: "other".into(), ..Default::default() });
-    let mut agents = Connection::open(&ConnectionInfo { token: agents_token, ..contact })
+    let mut agents = Connection::open(&ConnectionInfo { token: agents_token, ..connection_info })
         .await
         .unwrap()
         .agents();
@@ -125,7 +133,7 @@ async fn every_call_but_health_needs_a_token_of_the_right_role() {
 async fn reflection_lists_the_services() {
     let home = home!();
     let _coordinator = home.start_coordinator();
-    let contact = contact(&home);
+    let connection_info = read_connection_info(&home);
     let message_request = Some(MessageRequest::ListServices(String::new()));
     let mut request = Request::new(tokio_stream::once(ServerReflectionRequest {
         message_request,
@@ -133,10 +141,11 @@ async fn reflection_lists_the_services() {
     }));
     request
         .metadata_mut()
-        .insert("authorization", format!("Bearer {}", contact.token).parse().unwrap());
+        .insert("authorization", format!("Bearer {}", connection_info.token).parse().unwrap());
 
-    let replies =
-        ServerReflectionClient::new(channel(&contact).await).server_reflection_info(request).await;
+    let replies = ServerReflectionClient::new(channel(&connection_info).await)
+        .server_reflection_info(request)
+        .await;
     let listed = format!("{:?}", replies.unwrap().into_inner().message().await.unwrap());
 
     for service in [
@@ -158,7 +167,7 @@ async fn the_coordinator_checks_a_plan_for_itself() {
         text: "[[step]]\ndo = 'fil'".into(),
         ..Default::default()
     });
-    let mut runs = Connection::open(&contact(&home)).await.unwrap().runs();
+    let mut runs = Connection::open(&read_connection_info(&home)).await.unwrap().runs();
 
     let status =
         runs.submit_run(v1::SubmitRunRequest { plan, ..Default::default() }).await.unwrap_err();
@@ -172,7 +181,7 @@ async fn a_host_a_drive_or_a_token_that_the_lab_does_not_have_is_not_found() {
     let home = home!();
     let _coordinator = home.start_coordinator();
     let _agent = home.start_agent("--name rig");
-    let mut lab = Connection::open(&contact(&home)).await.unwrap().lab();
+    let mut lab = Connection::open(&read_connection_info(&home)).await.unwrap().lab();
     let drain = v1::DrainHostRequest { host: "other".into(), undo: false };
     let reserve = v1::ReserveDriveRequest { host: "rig".into(), drive: "a".into(), undo: false };
 
@@ -198,7 +207,7 @@ async fn watchers_that_never_read_hold_nobody_up_and_their_number_is_limited() {
     let mut stalled = Vec::new();
     let request = v1::ReadRunRequest { run: 1, follow: true, samples: true, ..Default::default() };
     for _ in 0..10 {
-        let connection = Connection::open(&contact(&home)).await.unwrap();
+        let connection = Connection::open(&read_connection_info(&home)).await.unwrap();
         let calls = (0..100).map(|_| async { connection.runs().read_run(request).await.unwrap() });
         stalled.extend(futures_util::future::join_all(calls).await);
     }
@@ -218,8 +227,10 @@ async fn an_agent_that_floods_and_never_listens_holds_nobody_else_up() {
     let _coordinator = home.start_coordinator();
     let _agent = home.start_agent("--name rig --sim textbook");
     let token = home.create_token("create noisy --role agent");
-    let mut agents =
-        Connection::open(&ConnectionInfo { token, ..contact(&home) }).await.unwrap().agents();
+    let mut agents = Connection::open(&ConnectionInfo { token, ..read_connection_info(&home) })
+        .await
+        .unwrap()
+        .agents();
 
     // The noisy agent says hello, and then sends its inventory without end.
     let hello = AgentMessage::Hello(v1::Hello {

@@ -12,7 +12,7 @@ use ssdrig_tests::{Home, column, eventually, files_in, flip_bit, home, list, row
 
 use crate::assertions::assert_contains;
 use crate::inputs::ENDLESS_PLAN;
-use crate::test_lab::contact;
+use crate::test_lab::read_connection_info;
 
 #[test]
 fn a_backup_of_a_working_lab_restores_elsewhere_with_its_runs_and_its_tokens() {
@@ -46,7 +46,7 @@ fn a_backup_of_a_working_lab_restores_elsewhere_with_its_runs_and_its_tokens() {
 
     let _restored = other.start_coordinator();
     let report = other
-        .spawn_remote("report 1 --samples --json", &contact(&other).address, &token)
+        .spawn_remote("report 1 --samples --json", &read_connection_info(&other).address, &token)
         .assert_exit(0)
         .json();
     assert_eq!(report, home.json("report 1 --samples"));
@@ -175,7 +175,7 @@ fn scheduled_backups_rotate_until_the_store_is_damaged() {
     fs::create_dir(home.path("state/backups")).unwrap();
     home.write("state/backups/ssdrig-another-lab.backup", "not ours");
     let (coordinator, site) = home.start_coordinator_with_dashboard();
-    let page = |path: &str| get(&format!("{site}{path}"), &contact(&home).token);
+    let page = |path: &str| get(&format!("{site}{path}"), &read_connection_info(&home).token);
     eventually("four backups", || coordinator.stderr().matches("a backup was taken").count() >= 4);
 
     flip_bit(&home.path("state/store/bays/0/1-0.samples"), 100);

@@ -10,7 +10,7 @@ use ssdrig_tests::{Home, column, eventually, files_in, flip_bit, home, list, row
 
 use crate::assertions::assert_contains;
 use crate::inputs::ENDLESS_PLAN;
-use crate::test_lab::contact;
+use crate::test_lab::read_connection_info;
 
 const SAMPLES_OF_RUN_2: &str = "state/store/bays/0/2-0.samples";
 
@@ -162,7 +162,7 @@ fn the_scrub_finds_damage_that_nobody_has_read_and_shows_it_until_it_is_repaired
     make_three_runs(&home);
     flip_bit(&home.path(SAMPLES_OF_RUN_2), 100);
     let (coordinator, site) = home.start_coordinator_with_dashboard();
-    let page = |path: &str| get(&format!("{site}{path}"), &contact(&home).token);
+    let page = |path: &str| get(&format!("{site}{path}"), &read_connection_info(&home).token);
     let await_damage_metric = |count: u32| {
         eventually("the metric", || {
             let metrics = page("/metrics");

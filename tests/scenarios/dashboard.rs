@@ -6,7 +6,7 @@ use ssdrig_tests::{Signal, eventually, home};
 
 use crate::assertions::{assert_contains, assert_lacks};
 use crate::inputs::ENDLESS_PLAN;
-use crate::test_lab::contact;
+use crate::test_lab::read_connection_info;
 
 /// Returns every route of the dashboard, with values for its parameters. The routes are read from
 /// the dashboard's source, so that a new one is tested without anyone adding it here.
@@ -59,7 +59,7 @@ fn every_route_needs_a_readers_token_or_a_ticket_that_dies_with_it() {
     home.run("campaign apply n.toml", 0);
     home.run("campaign run n --wait", 0);
     let viewer = home.create_token("create dana --role viewer");
-    let address = contact(&home).address;
+    let address = read_connection_info(&home).address;
 
     // The link has a ticket in place of the viewer's token, and sets a cookie.
     let link = home.spawn_remote("dashboard", &address, &viewer).assert_exit(0).stdout;

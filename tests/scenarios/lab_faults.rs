@@ -8,7 +8,7 @@ use ssdrig_tests::{Signal, column, copy_folder, eventually, home, list, row, row
 
 use crate::assertions::assert_contains;
 use crate::inputs::ENDLESS_PLAN;
-use crate::test_lab::contact;
+use crate::test_lab::read_connection_info;
 
 #[test]
 fn a_run_goes_on_without_its_coordinator_and_every_sample_arrives_once() {
@@ -114,11 +114,11 @@ fn a_name_has_one_agent_and_a_home_one_coordinator() {
     home.run("coordinator --listen 127.0.0.1:0", 2).assert_stderr_has("running already");
     home.run("agent --name rig", 2).assert_stderr_has("running here already");
 
-    let contact = contact(&home);
+    let connection_info = read_connection_info(&home);
     let start_agent = |name| {
-        let mut agent =
-            elsewhere.command(&format!("agent --name {name} --coordinator {}", contact.address));
-        elsewhere.start(agent.env("SSDRIG_TOKEN", &contact.token))
+        let mut agent = elsewhere
+            .command(&format!("agent --name {name} --coordinator {}", connection_info.address));
+        elsewhere.start(agent.env("SSDRIG_TOKEN", &connection_info.token))
     };
     let impostor = start_agent("rig");
     let newcomer = start_agent("other");
@@ -139,9 +139,12 @@ fn a_copy_of_an_agents_home_is_refused_and_does_not_disturb_its_run() {
     home.await_samples(1, "endless", 1);
     copy_folder(&home.path("state/agents"), &copy.path("state/agents"));
 
-    let contact = contact(&home);
-    let copied_agent =
-        copy.spawn_remote("agent --name rig --sim textbook", &contact.address, &contact.token);
+    let connection_info = read_connection_info(&home);
+    let copied_agent = copy.spawn_remote(
+        "agent --name rig --sim textbook",
+        &connection_info.address,
+        &connection_info.token,
+    );
     copied_agent.await_stderr("with a copy of this one's home");
     assert_eq!(row(&watcher.assert_exit(0).json(), "endless")["attempt"], 1);
 }
@@ -161,10 +164,10 @@ fn results_survive_a_visit_to_the_wrong_coordinator() {
     agent.assert_exit(0);
 
     let _wrong_coordinator = wrong.start_coordinator();
-    let contact = contact(&wrong);
+    let connection_info = read_connection_info(&wrong);
     let mut misdirected_agent =
-        home.command(&format!("agent --name rig --coordinator {}", contact.address));
-    home.start(misdirected_agent.env("SSDRIG_TOKEN", &contact.token))
+        home.command(&format!("agent --name rig --coordinator {}", connection_info.address));
+    home.start(misdirected_agent.env("SSDRIG_TOKEN", &connection_info.token))
         .await_stderr("does not know this part");
 
     // The agent has kept its spool, and delivers it to the right coordinator.

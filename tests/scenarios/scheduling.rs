@@ -5,7 +5,7 @@ use ssdrig_tests::{Signal, column, eventually, home, list, number, row};
 
 use crate::assertions::assert_contains;
 use crate::inputs::{ENDLESS_PLAN, TOGETHER_PLAN};
-use crate::test_lab::contact;
+use crate::test_lab::read_connection_info;
 
 #[test]
 fn a_queued_run_says_why_it_waits_through_a_drain_a_reservation_and_a_restart() {
@@ -16,8 +16,12 @@ fn a_queued_run_says_why_it_waits_through_a_drain_a_reservation_and_a_restart() 
     let token = home.create_token("create dana --role submitter");
     home.run("drain rig", 0);
     home.run("reserve rig/textbook", 0);
-    home.spawn_remote("submit plan.toml --on host=rig", &contact(&home).address, &token)
-        .assert_exit(0);
+    home.spawn_remote(
+        "submit plan.toml --on host=rig",
+        &read_connection_info(&home).address,
+        &token,
+    )
+    .assert_exit(0);
     drop(coordinator);
     let _coordinator = home.start_coordinator();
 

@@ -8,7 +8,7 @@ use ssdrig_tests::{Home, Process, eventually, home, list};
 use crate::inputs::ENDLESS_PLAN;
 
 /// Returns the address and the operator's token of the coordinator that is running in `home`.
-pub fn contact(home: &Home) -> ConnectionInfo {
+pub fn read_connection_info(home: &Home) -> ConnectionInfo {
     ConnectionFile::in_home(&home.path("state")).read_if_running().unwrap().unwrap()
 }
 

@@ -10,7 +10,7 @@ use ssdrig_tests::{Home, home, note_codes, number, row};
 
 use crate::assertions::assert_contains;
 use crate::outputs::is_all_zeros;
-use crate::test_lab::contact;
+use crate::test_lab::read_connection_info;
 
 /// Returns a fio iolog of `count` writes of 4 KiB, one after another, `gap_us` apart.
 fn iolog(device: &str, count: u64, gap_us: u64) -> String {
@@ -161,9 +161,10 @@ fn a_trace_travels_once_to_another_home_and_gives_the_same_numbers_there() {
     let server = home!();
     let rig = home!();
     let _coordinator = server.start_coordinator();
-    let contact: toml::Table = toml::from_slice(&server.read("state/coordinator.toml")).unwrap();
-    let address = contact["address"].as_str().unwrap();
-    let token = contact["token"].as_str().unwrap();
+    let connection_info: toml::Table =
+        toml::from_slice(&server.read("state/coordinator.toml")).unwrap();
+    let address = connection_info["address"].as_str().unwrap();
+    let token = connection_info["token"].as_str().unwrap();
     let agent = rig.spawn_remote("agent --name rig1 --sim textbook --sim textbook", address, token);
     agent.await_stderr(" connected coordinator");
 
@@ -243,10 +244,11 @@ fn an_upload_that_is_cut_is_sent_again() {
     let _agent = home.start_agent("--name rig --sim textbook");
     desk.write("my.log", iolog("f", 100_000, 100));
     desk.write_plan(&["do = 'replay', trace = 'my.log'"]);
-    let contact = contact(&home);
-    let relay = relay_with_one_cut(contact.address, 50_000);
+    let connection_info = read_connection_info(&home);
+    let relay = relay_with_one_cut(connection_info.address, 50_000);
 
-    desk.spawn_remote("submit plan.toml --on host=rig", &relay, &contact.token).assert_exit(0);
+    desk.spawn_remote("submit plan.toml --on host=rig", &relay, &connection_info.token)
+        .assert_exit(0);
 
     // The stored trace is larger than the relay's limit, so its first upload must have been cut.
     assert!(disk_bytes(&home.path("state/traces")) > 100_000);

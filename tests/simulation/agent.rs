@@ -71,13 +71,13 @@ impl MemorySpool {
     fn push_sample(&mut self, number: u64) {
         let part = self.assignment.part;
         let bay = self.assignment.header.bays_of(part.index).start;
-        let cell = RowId { bay, step: self.current_step, attempt: part.attempt };
+        let row_id = RowId { bay, step: self.current_step, attempt: part.attempt };
 
         if self.samples_in_step == 0 {
-            self.events.push(Event::StepStarted(cell));
+            self.events.push(Event::StepStarted(row_id));
         }
         let sample = Sample { end: Duration::from_secs(number), ..Sample::default() };
-        self.events.push(Event::Sampled(cell, sample));
+        self.events.push(Event::Sampled(row_id, sample));
 
         self.samples_in_step += 1;
         if self.samples_in_step == SAMPLES_PER_STEP {

@@ -26,7 +26,7 @@ pub type PendingReply<T> = oneshot::Receiver<Result<T, Error>>;
 /// [`Self::commit_samples`] at any time. After a commit that crashes, it must call
 /// [`Self::restart`].
 pub struct SimulatedCoordinator {
-    core: OwnerState,
+    state: OwnerState,
     sample_writer: Arc<SampleWriter>,
     /// The messages that wait for the sample writer's next commit.
     queued_samples: Vec<SampleMessage>,
@@ -85,10 +85,10 @@ impl SimulatedCoordinator {
         let fleet = Fleet::restore(store.hosts().unwrap(), runs);
         let snapshot = Arc::new(fleet.snapshot());
         let campaigns = store.campaigns(now).unwrap();
-        let core = OwnerState::new(store.clone(), fleet, campaigns, LiveStats::default());
-        let sample_writer = core.sample_writer();
+        let state = OwnerState::new(store.clone(), fleet, campaigns, LiveStats::default());
+        let sample_writer = state.sample_writer();
         Self {
-            core,
+            state,
             sample_writer,
             queued_samples: Vec::new(),
             forwarded_to_owner: Vec::new(),
@@ -123,7 +123,7 @@ impl SimulatedCoordinator {
         make_command: impl FnOnce(Reply<T>) -> Command,
     ) -> PendingReply<T> {
         let (reply, pending) = oneshot::channel();
-        self.core.handle(make_command(reply), now);
+        self.state.handle(make_command(reply), now);
         pending
     }
 
@@ -135,13 +135,13 @@ impl SimulatedCoordinator {
         } else {
             let command =
                 Command::Receive { host: host.into(), session, message, queue_permits: Vec::new() };
-            self.core.handle(command, now);
+            self.state.handle(command, now);
         }
     }
 
     /// Tells the owner that an agent's session has ended.
     pub fn disconnect(&mut self, host: &str, session: SessionId, now: SystemTime) {
-        self.core.handle(Command::Disconnect { host: host.into(), session }, now);
+        self.state.handle(Command::Disconnect { host: host.into(), session }, now);
     }
 
     /// Has the sample writer commit its queue. Returns how many of the messages it stored itself.
@@ -161,23 +161,23 @@ impl SimulatedCoordinator {
         let dispatches = matches!(crash, None | Some(Crash::AfterDispatchingUnpersisted));
 
         let mut snapshot = self.send(now, Command::Snapshot);
-        let mut group = self.core.collect_effects(now).unwrap();
+        let mut group = self.state.collect_effects(now).unwrap();
         if persists {
-            self.core.persist(&mut group).unwrap();
+            self.state.persist(&mut group).unwrap();
         }
         if dispatches {
-            self.core.dispatch(group).unwrap();
+            self.state.dispatch(group).unwrap();
             self.fleet = snapshot.try_recv().unwrap().unwrap();
         }
 
         for command in self.forwarded_to_owner.drain(..) {
-            self.core.handle(command, now);
+            self.state.handle(command, now);
         }
     }
 
     /// Runs the production check of the invariants on the owner's own fleet. The snapshot in
     /// [`Self::fleet`] cannot be checked, because it has no indexes.
     pub fn check_invariants(&self) -> Result<(), String> {
-        self.core.check_invariants()
+        self.state.check_invariants()
     }
 }

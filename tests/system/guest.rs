@@ -173,7 +173,7 @@ fn health_agrees_with_smartctl_and_a_rise_in_media_errors_fails_the_run() {
             list(&report["health"]).iter().find(|health| health["drive"] == name).unwrap()
         };
         let bytes_written =
-            |moment: &str| health("nvme")[moment]["host_bytes_written"].as_f64().unwrap_or(0.0);
+            |phase: &str| health("nvme")[phase]["host_bytes_written"].as_f64().unwrap_or(0.0);
         let counted_bytes = bytes_written("after") - bytes_written("before");
         // The fill writes 64 MiB, and NVMe counts in units of 512,000 bytes.
         assert!((counted_bytes - f64::from(64 << 20)).abs() <= 512_000.0);

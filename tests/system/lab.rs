@@ -88,9 +88,10 @@ fn a_full_disk_on_either_side_stops_new_work_and_loses_nothing() {
     let rig = home!();
     let _disks = [mount_small_disk(&home), mount_small_disk(&rig)];
     let _coordinator = home.start_coordinator();
-    let contact = ConnectionFile::in_home(&home.path("state")).read_even_if_stale().unwrap();
+    let connection_info =
+        ConnectionFile::in_home(&home.path("state")).read_even_if_stale().unwrap();
     let agent_arguments = "agent --name rig --sim textbook --sim-speed 10";
-    let agent = rig.spawn_remote(agent_arguments, &contact.address, &contact.token);
+    let agent = rig.spawn_remote(agent_arguments, &connection_info.address, &connection_info.token);
     agent.await_stderr(" connected coordinator");
     home.write_plan(&["name = 'w', do = 'random-write', rate = '100 IOPS', duration = '40s'"]);
     let stored_samples =

@@ -43,6 +43,8 @@ bay() { ssdrig enroll $1.img --name $1 --create 256MiB --yes; }
 /// is the page's file name without `.md`.
 fn setup_commands(page: &str) -> &'static str {
     match page {
+        // This stands for the README's `cargo run`, which makes the home's first run.
+        "README" => "ssdrig run torture --sim vertex3-120",
         "agent" => {
             r#"bay bay1
             printf '#!/bin/sh\nwhile echo 3; do sleep 0.1; done' >read-watts; chmod +x read-watts
@@ -80,6 +82,7 @@ fn setup_commands(page: &str) -> &'static str {
 /// does not use, and check what its commands have done. `page` is its file name without `.md`.
 fn final_commands(page: &str) -> &'static str {
     match page {
+        "README" => "grep -q scratch torture.html",
         "access" => {
             "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=lab -out state/lab.pem \
                 -keyout state/lab.key

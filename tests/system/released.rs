@@ -22,8 +22,8 @@ fn first_release_home() -> Home {
 }
 
 /// Starts a coordinator at the address of an earlier one, so that its clients can find it.
-fn restart_coordinator(home: &Home, contact: &ConnectionInfo) -> Process {
-    let coordinator = home.spawn(&format!("coordinator --listen {}", contact.address));
+fn restart_coordinator(home: &Home, connection_info: &ConnectionInfo) -> Process {
+    let coordinator = home.spawn(&format!("coordinator --listen {}", connection_info.address));
     coordinator.await_stderr("listening");
     coordinator
 }
@@ -34,8 +34,11 @@ fn a_released_agent_and_command_line_work_with_todays_coordinator() {
     let home = home!();
     let old = first_release_home();
     let coordinator = home.start_coordinator();
-    let contact = ConnectionFile::in_home(&home.path("state")).read_even_if_stale().unwrap();
-    let start_old = |arguments: &str| old.spawn_remote(arguments, &contact.address, &contact.token);
+    let connection_info =
+        ConnectionFile::in_home(&home.path("state")).read_even_if_stale().unwrap();
+    let start_old = |arguments: &str| {
+        old.spawn_remote(arguments, &connection_info.address, &connection_info.token)
+    };
     let old_json =
         |arguments: &str| start_old(&format!("{arguments} --json")).assert_exit(0).json();
     let agent = start_old("agent --name rig --sim textbook --sim textbook --sim-speed 20");
@@ -45,7 +48,7 @@ fn a_released_agent_and_command_line_work_with_todays_coordinator() {
     old_json("submit plan.toml --on host=rig --count all --seed 7");
     home.await_samples(1, "w", 5);
     drop(coordinator);
-    let coordinator = restart_coordinator(&home, &contact);
+    let coordinator = restart_coordinator(&home, &connection_info);
     old_json("watch 1");
     let old_report = old_json("report 1 --samples");
     assert_eq!(list(&row(&old_report, "w")["samples"]).len(), 60);
@@ -86,7 +89,7 @@ fn a_released_agent_and_command_line_work_with_todays_coordinator() {
     coordinator.signal(Signal::TERM);
     coordinator.assert_exit(0);
     flip_bit(&home.path("state/store/bays/0/1-0.samples"), 50);
-    let _coordinator = restart_coordinator(&home, &contact);
+    let _coordinator = restart_coordinator(&home, &connection_info);
     start_old("report 1 --samples --json").assert_exit(3).assert_stderr_has("has lost");
     start_old("backup lab.backup").assert_exit(3);
 }

@@ -34,7 +34,7 @@ impl Connector {
     }
 
     /// Returns the coordinator's address, with the agent's own token.
-    pub async fn contact(&self) -> Result<ConnectionInfo, Status> {
+    pub async fn connection_info(&self) -> Result<ConnectionInfo, Status> {
         let Some(configured) = self.coordinator.resolve()? else {
             return Err(Status::unavailable("this home's coordinator is not running"));
         };
@@ -42,7 +42,7 @@ impl Connector {
         Ok(ConnectionInfo { token, ..configured })
     }
 
-    /// Makes the next [`discovery`](Self::contact) ask for a new token. The saved one is kept until
+    /// Makes the next [`connection_info`](Self::connection_info) ask for a new token. The saved one is kept until
     /// the new one has arrived.
     pub fn mark_token_refused(&self) {
         self.token_was_refused.store(true, Relaxed);

@@ -59,7 +59,7 @@ async fn upload(connector: &Connector, part: PartId, path: &Path) -> Result<u64,
         .map(|entries| v1::DeliverPartRequest { entries, ..Default::default() });
     let messages = tokio_stream::iter(std::iter::once(first_message).chain(later_messages));
 
-    let contact = connector.contact().await?;
-    let mut client = Connection::open(&contact).await?.agents();
+    let connection_info = connector.connection_info().await?;
+    let mut client = Connection::open(&connection_info).await?.agents();
     Ok(client.deliver_part(messages).await?.into_inner().run)
 }

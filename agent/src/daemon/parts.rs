@@ -52,7 +52,7 @@ struct PartHandle {
     spool_path: PathBuf,
     reader: SpoolReader,
     stop: Stop,
-    rendezvous: HostBarrier,
+    host_barrier: HostBarrier,
     is_being_salvaged: bool,
 }
 
@@ -104,7 +104,7 @@ impl PartSupervisor {
             spool_path: spool_path.to_owned(),
             reader,
             stop: Stop::default(),
-            rendezvous: HostBarrier::default(),
+            host_barrier: HostBarrier::default(),
             is_being_salvaged: false,
         };
         Ok(self.parts.entry(part).insert_entry(handle).into_mut())
@@ -128,7 +128,7 @@ impl PartSupervisor {
         let attempt = Attempt {
             number: part.attempt,
             first_step: assignment.first_step,
-            host_barrier: handle.rendezvous.clone(),
+            host_barrier: handle.host_barrier.clone(),
         };
         if let Some(halt) = halt {
             stop.request(halt);
@@ -162,7 +162,7 @@ impl PartSupervisor {
     /// Lets a part pass the barrier at which it waits for the other hosts of its group.
     pub fn release(&self, part: PartId, release: BarrierRelease) {
         if let Some(handle) = self.parts.get(&part) {
-            handle.rendezvous.release(release);
+            handle.host_barrier.release(release);
         }
     }
 

@@ -85,26 +85,26 @@ impl TraceFetcher {
             return Ok(());
         }
 
-        let contact = self.connector.contact().await?;
-        let mut client = Connection::open(&contact).await?.agents();
+        let connection_info = self.connector.connection_info().await?;
+        let mut client = Connection::open(&connection_info).await?.agents();
         let request = GetTraceRequest { hash: hash.0.into() };
         let mut chunks = client.get_trace(request).await?.into_inner();
 
         let cannot_save = |error| Status::internal(format!("the agent cannot save it: {error}"));
-        let mut incoming = self.library.create_writer().map_err(cannot_save)?;
+        let mut writer = self.library.create_writer().map_err(cannot_save)?;
         while let Some(message) = chunks.message().await? {
             if stop.requested().is_some() {
                 return Ok(());
             }
-            incoming.add(&message.chunk).map_err(cannot_save)?;
+            writer.add(&message.chunk).map_err(cannot_save)?;
         }
-        if incoming.hash() != hash {
+        if writer.hash() != hash {
             let reason = "the coordinator's copy is damaged; submit the plan again";
             return Err(Status::data_loss(reason));
         }
 
         tracing::info!(%hash, "fetched a trace");
-        incoming.finish().map_err(cannot_save)?;
+        writer.finish().map_err(cannot_save)?;
         Ok(())
     }
 }

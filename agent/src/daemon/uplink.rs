@@ -69,8 +69,8 @@ impl Uplink {
 
     /// Opens a stream, and passes on the coordinator's messages until the stream fails.
     async fn connect_and_receive(&mut self) -> Result<Infallible, Status> {
-        let contact = self.connector.contact().await?;
-        let mut client = Connection::open(&contact).await?.agents();
+        let connection_info = self.connector.connection_info().await?;
+        let mut client = Connection::open(&connection_info).await?.agents();
         let (sender, outgoing) = mpsc::unbounded_channel();
         self.report(UplinkEvent::Opened(sender)).await?;
 
@@ -84,7 +84,7 @@ impl Uplink {
                 return Err(status);
             }
         };
-        tracing::info!(coordinator = %contact.address, host = self.connector.host, "connected");
+        tracing::info!(coordinator = %connection_info.address, host = self.connector.host, "connected");
         self.retry_delay = FIRST_RETRY_DELAY;
         self.last_logged_error.clear();
 

@@ -73,8 +73,8 @@ pub(crate) struct Workload {
 
 impl Workload {
     /// Makes one worker's workload. `ledger` says which addresses a verify step has to read.
-    pub fn new(work: &TaskAction, seed: WorkerSeed, ledger: &Ledger) -> Self {
-        match work {
+    pub fn new(action: &TaskAction, seed: WorkerSeed, ledger: &Ledger) -> Self {
+        match action {
             TaskAction::Transfer(load) => Self::transfer(load, seed, ledger),
             TaskAction::Trim(range) => Self {
                 non_read_op: Op::Trim,

@@ -107,7 +107,7 @@ impl<D: DriveControl> BayRunner<D> {
         context: StepContext,
     ) -> Option<(IoStep, GroupSync<'a>)> {
         let (step, task) = self.progress.current().next()?;
-        let work = task.action.clone();
+        let action = task.action.clone();
         self.drives.set_working_count(context.part.header.working_bays(step));
 
         let timer = StepTimer::start(step, self.drives.now());
@@ -120,7 +120,7 @@ impl<D: DriveControl> BayRunner<D> {
             }
         }
 
-        match work {
+        match action {
             TaskAction::Erase { method, timeout } => {
                 // An erase does not wait for the other bays, and they do not wait for it.
                 drop(sync);

@@ -132,8 +132,8 @@ impl HealthMonitor {
 
 impl MonitoredDrive {
     /// Emits a reading, and compares it with the reading from before the first step.
-    fn record(&self, moment: HealthPhase, elapsed: Duration, health: Health, emit: Emit) {
-        emit_reading(self.number, moment, elapsed, health.clone(), emit);
+    fn record(&self, phase: HealthPhase, elapsed: Duration, health: Health, emit: Emit) {
+        emit_reading(self.number, phase, elapsed, health.clone(), emit);
 
         let mut history = self.history();
         history.heat.observe(&health);
@@ -147,13 +147,8 @@ impl MonitoredDrive {
     }
 }
 
-fn emit_reading(number: u32, moment: HealthPhase, elapsed: Duration, health: Health, emit: Emit) {
-    emit(Event::HealthRead(Box::new(HealthReading {
-        bay: number,
-        phase: moment,
-        elapsed,
-        health,
-    })));
+fn emit_reading(number: u32, phase: HealthPhase, elapsed: Duration, health: Health, emit: Emit) {
+    emit(Event::HealthRead(Box::new(HealthReading { bay: number, phase, elapsed, health })));
 }
 
 impl HeatTracker {

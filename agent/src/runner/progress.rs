@@ -133,7 +133,7 @@ impl BayProgress {
                     self.emit_result(step, result, emit);
                 }
                 _ => {
-                    emit(Event::StepStarted(self.cell(step)));
+                    emit(Event::StepStarted(self.row_id(step)));
                     self.current_steps.push(step);
                 }
             }
@@ -205,14 +205,14 @@ impl BayProgress {
         if let Some(load) = task.load()
             && let Some(replay) = &load.options.replay
         {
-            let script = TraceReplayer::open(part.library, load, replay, self.drive.sector_bytes);
-            return workload.with_replayer(script);
+            let replayer = TraceReplayer::open(part.library, load, replay, self.drive.sector_bytes);
+            return workload.with_replayer(replayer);
         }
         workload
     }
 
     pub fn emit_sample(&self, step: u32, sample: Sample, emit: Emit) {
-        emit(Event::Sampled(self.cell(step), sample));
+        emit(Event::Sampled(self.row_id(step), sample));
     }
 
     /// Emits the result of a step, or of one stream, with `host_notes` among its notes. Halts the
@@ -295,10 +295,10 @@ impl BayProgress {
     }
 
     fn emit_result(&self, step: u32, result: StepResult, emit: Emit) {
-        emit(Event::StepEnded(self.cell(step), Box::new(result)));
+        emit(Event::StepEnded(self.row_id(step), Box::new(result)));
     }
 
-    fn cell(&self, step: u32) -> RowId {
+    fn row_id(&self, step: u32) -> RowId {
         RowId { bay: self.number, step, attempt: self.attempt }
     }
 }

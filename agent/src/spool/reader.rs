@@ -117,9 +117,9 @@ impl SpoolReader {
         let mut rows = BTreeMap::new();
         let mut offset = self.next.offset;
         while let Some(entry) = self.next_entry()? {
-            if let Event::Sampled(cell, _) = entry.event {
-                let new_row = RowSamples { cell, first_offset: offset, remaining: 0 };
-                rows.entry(cell.row_order()).or_insert(new_row).remaining += 1;
+            if let Event::Sampled(row_id, _) = entry.event {
+                let new_row = RowSamples { row_id, first_offset: offset, remaining: 0 };
+                rows.entry(row_id.row_order()).or_insert(new_row).remaining += 1;
             }
             offset = self.next.offset;
         }
@@ -146,7 +146,7 @@ impl SpoolReader {
 
 /// Where the samples of one row are in a spool.
 struct RowSamples {
-    cell: RowId,
+    row_id: RowId,
     first_offset: u64,
     /// How many of the row's samples have not been returned yet.
     remaining: u64,
@@ -172,11 +172,11 @@ impl SamplesByRow {
         };
 
         while let Some(entry) = reader.next_entry()? {
-            if let Event::Sampled(cell, sample) = entry.event
-                && cell.row_order() == row.cell.row_order()
+            if let Event::Sampled(row_id, sample) = entry.event
+                && row_id.row_order() == row.row_id.row_order()
             {
                 row.remaining -= 1;
-                return Ok(Some((cell, sample)));
+                return Ok(Some((row_id, sample)));
             }
         }
         Err(damage_error(&reader.path))

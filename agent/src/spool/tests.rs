@@ -82,11 +82,11 @@ fn a_flipped_bit_costs_one_event_and_the_run_says_so() {
 #[test]
 fn the_events_after_a_gap_keep_their_numbers() {
     let home = tempfile::tempdir().unwrap();
-    let cell = RowId { bay: 0, step: 0, attempt: 1 };
+    let row_id = RowId { bay: 0, step: 0, attempt: 1 };
     let mut entries = Vec::new();
     for progress in 0..100 {
         let sample = Sample { progress_permille: progress, ..Sample::default() };
-        entries.push(Entry { part: 0, event: Event::Sampled(cell, sample) });
+        entries.push(Entry { part: 0, event: Event::Sampled(row_id, sample) });
     }
     let path = write_spool(home.path(), &entries).path;
 

@@ -35,7 +35,7 @@ const STORE_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// Connects to `coordinator`. Returns `None` if that is the home's own, and it is not running.
 pub async fn try_connect(coordinator: &CoordinatorEndpoint) -> Result<Option<Connection>, Failure> {
     match coordinator.resolve() {
-        Ok(Some(contact)) => Ok(Some(Connection::open(&contact).await?)),
+        Ok(Some(connection_info)) => Ok(Some(Connection::open(&connection_info).await?)),
         Ok(None) => Ok(None),
         Err(error) => Err(Failure::rig(format!("cannot find the coordinator: {error}"))),
     }

@@ -126,15 +126,16 @@ pub async fn dashboard(lab: LabArgs, output: Output) -> Result<Exit, Failure> {
 /// the coordinator serves them.
 fn address_for_other_machines(lab: &LabArgs) -> Result<String, Failure> {
     let coordinator = inputs::coordinator(&inputs::home()?, lab)?;
-    let contact = coordinator.resolve().map_err(Failure::rig)?.ok_or_else(no_coordinator)?;
+    let connection_info =
+        coordinator.resolve().map_err(Failure::rig)?.ok_or_else(no_coordinator)?;
     // A command on the coordinator's machine uses loopback, even if other machines can connect too.
-    if contact.is_public
-        && let Ok(address) = contact.address.parse::<SocketAddr>()
+    if connection_info.is_public
+        && let Ok(address) = connection_info.address.parse::<SocketAddr>()
         && address.ip().is_loopback()
     {
         return Ok(format!("{}:{}", inputs::host_name(), address.port()));
     }
-    Ok(contact.address)
+    Ok(connection_info.address)
 }
 
 pub async fn audit(args: AuditArgs, output: Output) -> Result<Exit, Failure> {

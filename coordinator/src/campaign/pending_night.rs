@@ -49,7 +49,7 @@ impl PendingNight {
     }
 
     /// Returns the submitter, priority and deadline of each of the night's runs.
-    pub(crate) fn terms(&self) -> QueueOptions {
+    pub(crate) fn queue_options(&self) -> QueueOptions {
         QueueOptions {
             submitter: Some(self.submitter()),
             priority: self.file.rules.priority,

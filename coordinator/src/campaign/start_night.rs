@@ -45,8 +45,10 @@ impl PendingNight {
         let submitter = Some(self.submitter());
         let mut ids = Vec::new();
         for run in fleet.open_runs() {
-            let terms = &run.header.queue_options;
-            if terms.submitter == submitter && terms.deadline.is_some_and(|end| end > now) {
+            let queue_options = &run.header.queue_options;
+            if queue_options.submitter == submitter
+                && queue_options.deadline.is_some_and(|end| end > now)
+            {
                 ids.push(run.header.id);
             }
         }

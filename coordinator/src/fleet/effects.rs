@@ -16,7 +16,7 @@ pub struct FleetEffects {
     /// The changes to store. They must be made durable, all or none, before any action is taken.
     pub writes: Vec<FleetWrite>,
     /// What to do on agents' sessions, in order, once the writes are durable.
-    pub actions: Vec<(SessionId, SessionAction)>,
+    pub actions: Vec<(SessionId, SessionEffect)>,
     /// The runs that have just ended. The fleet no longer has them.
     pub ended_runs: BTreeMap<RunId, Run>,
 }
@@ -47,7 +47,7 @@ pub enum FleetWrite {
 
 /// Something to do on one agent's session.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum SessionAction {
+pub enum SessionEffect {
     /// Sends the agent a message.
     Send(ToAgent),
     /// Answers events for a part that the agent has no lease for, such as one that has ended. The

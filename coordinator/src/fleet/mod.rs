@@ -64,7 +64,7 @@ use ssdrig_model::header::Header;
 use ssdrig_model::ids::{RunId, RunKey};
 use ssdrig_model::run::Run;
 
-pub use self::effects::{FleetEffects, FleetWrite, SessionAction};
+pub use self::effects::{FleetEffects, FleetWrite, SessionEffect};
 pub use self::hosts::{Host, HostError};
 use self::leases::LeaseIndex;
 pub use self::open_run::OpenRun;

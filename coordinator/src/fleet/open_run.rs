@@ -11,7 +11,7 @@ use ssdrig_model::session::{Assignment, ToAgent};
 /// A run that has not ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct OpenRun {
-    /// The run's state, without its measurements. See [`Run::track`] for what is kept.
+    /// The run's state, without its measurements. See [`Run::apply_for_outcome`] for what is kept.
     pub run: Run,
     /// Whether the run has been cancelled. It stays open until its agents have stopped.
     pub cancelled: bool,

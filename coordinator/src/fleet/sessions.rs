@@ -9,7 +9,7 @@ use ssdrig_model::run::Run;
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
 
 use super::runs::{ending_entry, is_ending};
-use super::{Fleet, FleetWrite, Host, OpenRun, SessionAction, SessionId};
+use super::{Fleet, FleetWrite, Host, OpenRun, SessionEffect, SessionId};
 
 /// The longest that a hello can be delayed on its way. After this long, a hello with a lower serial
 /// than the last one means only that the agent's clock was set back.
@@ -54,7 +54,7 @@ impl Fleet {
         self.last_hellos.insert(name.clone(), LastHello { serial, received: now });
         if let Some(replaced) = self.sessions.insert(name.clone(), session) {
             assert_ne!(replaced, session, "a session's id was used twice");
-            self.effects.actions.push((replaced, SessionAction::Fence));
+            self.effects.actions.push((replaced, SessionEffect::Fence));
         }
         self.update_host(Host { name: name.clone(), agent_id, version, drives, ..known });
         self.reconcile(&name, parts, now);
@@ -153,7 +153,7 @@ impl Fleet {
     /// [`reconcile`](Self::reconcile) works out what to send when the agent reconnects.
     pub(super) fn send(&mut self, host: &str, message: ToAgent) {
         if let Some(session) = self.sessions.get(host) {
-            self.effects.actions.push((*session, SessionAction::Send(message)));
+            self.effects.actions.push((*session, SessionEffect::Send(message)));
         }
     }
 
@@ -215,18 +215,18 @@ impl Fleet {
         first: u64,
         entries: Vec<Entry>,
         now: SystemTime,
-    ) -> SessionAction {
+    ) -> SessionEffect {
         let end = first.saturating_add(entries.len() as u64);
         let open = match self.run_of_part_mut(part) {
             Some(open) if open.lease_holder(part) == Some(host) => Arc::make_mut(open),
-            _ => return SessionAction::AcknowledgeOrDisown { part, count: end },
+            _ => return SessionEffect::AcknowledgeOrDisown { part, count: end },
         };
         let run_id = open.run.header.id;
         let stored = open.stored_events[part.index as usize];
 
         // Events are stored without gaps, so the agent is told only how many are stored so far.
         if first > stored {
-            return SessionAction::Send(ToAgent::Acknowledge { part, count: stored });
+            return SessionEffect::Send(ToAgent::Acknowledge { part, count: stored });
         }
 
         let mut new_entries = without_repeats(entries, first, stored);
@@ -234,7 +234,7 @@ impl Fleet {
             let reason = format!("{host} sent results that are not valid for this run");
             let ending = ending_entry(part.index, Halt::new(Outcome::RigFailed, reason), now);
             self.record(run_id, vec![ending], now);
-            return SessionAction::Send(ToAgent::Disown(part));
+            return SessionEffect::Send(ToAgent::Disown(part));
         }
 
         // If the agent died before it heard of a cancel, the run has still stopped as was asked.
@@ -252,7 +252,7 @@ impl Fleet {
             self.effects.writes.push(FleetWrite::PartProgress { part, count, complete });
             self.record(run_id, new_entries, now);
         }
-        SessionAction::Send(ToAgent::Acknowledge { part, count })
+        SessionEffect::Send(ToAgent::Acknowledge { part, count })
     }
 }
 
@@ -281,8 +281,8 @@ fn agent_may_send(run: &Run, part: PartId, entry: &Entry) -> bool {
             let leased = &run.parts[entry.part as usize].drives;
             described.iter().zip(leased).all(|(described, leased)| described.is_same_drive(leased))
         }
-        Event::StepStarted(cell) | Event::Sampled(cell, _) | Event::StepEnded(cell, _) => {
-            cell.attempt == part.attempt
+        Event::StepStarted(row_id) | Event::Sampled(row_id, _) | Event::StepEnded(row_id, _) => {
+            row_id.attempt == part.attempt
         }
         // Only the coordinator starts a part, or retries it.
         Event::Started(_) | Event::Retried(_) => false,

@@ -92,12 +92,12 @@ impl Gauges {
     pub fn observe(&self, lab: &Lab) -> Result<(), Error> {
         let viewer = lab.local_user().viewer()?;
 
-        let StoreHealth { damage, maintenance: upkeep, .. } = viewer.store_health()?;
+        let StoreHealth { damage, maintenance, .. } = viewer.store_health()?;
         self.store_free_bytes.record(lab.store.disk_space()?.free_bytes, &[]);
         self.store_damage.record(damage.len() as u64, &[]);
-        self.backup_failing.record(u64::from(upkeep.backup_failure.is_some()), &[]);
-        self.retention_stopped.record(u64::from(upkeep.retention_warning.is_some()), &[]);
-        if let Some(taken) = upkeep.last_backup {
+        self.backup_failing.record(u64::from(maintenance.backup_failure.is_some()), &[]);
+        self.retention_stopped.record(u64::from(maintenance.retention_warning.is_some()), &[]);
+        if let Some(taken) = maintenance.last_backup {
             self.backup_age_s.record(seconds_since(taken), &[]);
         }
 

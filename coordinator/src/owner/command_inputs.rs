@@ -24,7 +24,7 @@ impl Submission {
         source: PlanSource,
         target: Target,
         selection: Selection,
-        terms: QueueOptions,
+        queue_options: QueueOptions,
     ) -> Result<Self, Error> {
         let key = random_run_key()?;
         let bays = selection.bays;
@@ -38,11 +38,8 @@ impl Submission {
         }
 
         let header = Header::new(RunId(0), key, SystemTime::UNIX_EPOCH, source, &plan, bays);
-        let references = store.references(&header.outline)?;
-        Ok(Self {
-            header: Header { queue_options: terms, baseline_figures: references, ..header },
-            selection,
-        })
+        let baseline_figures = store.references(&header.outline)?;
+        Ok(Self { header: Header { queue_options, baseline_figures, ..header }, selection })
     }
 }
 
@@ -72,7 +69,7 @@ impl PendingNight {
         let source = PlanSource::try_from(plan.clone())?;
         let target = self.override_target(ssdrig_plan_compiler::compile(&source)?.target);
         let selection = Selection::pinned_to(drives.to_vec(), &target).map_err(Error::Invalid)?;
-        Submission::prepare(store, source, target, selection, self.terms())
+        Submission::prepare(store, source, target, selection, self.queue_options())
     }
 }
 

@@ -12,7 +12,7 @@ use ssdrig_model::run::{Run, RunState};
 use ssdrig_model::session::ToAgent;
 
 use super::{OwnerState, Reply, SessionOutput};
-use crate::fleet::{Fleet, FleetEffects, FleetWrite, SessionAction, SessionId};
+use crate::fleet::{Fleet, FleetEffects, FleetWrite, SessionEffect, SessionId};
 use crate::store::{Batch, StoreError};
 
 /// A function that sends a command's result to the command's sender.
@@ -28,7 +28,7 @@ pub struct CommitGroup {
     /// The parts that agents have sent events for, each with the host and session that sent them.
     /// After the commit, the sample writer may store their next samples.
     pub(super) parts_to_delegate: HashMap<PartId, (Arc<str>, SessionId)>,
-    actions: Vec<(SessionId, SessionAction)>,
+    actions: Vec<(SessionId, SessionEffect)>,
     runs_with_new_entries: HashSet<RunId>,
     ended_runs: BTreeMap<RunId, Run>,
     night_outcomes: Vec<Outcome>,
@@ -37,9 +37,9 @@ pub struct CommitGroup {
 impl OwnerState {
     /// Polls the fleet, and returns the effects of all the commands since the last call.
     pub fn collect_effects(&mut self, now: SystemTime) -> Result<CommitGroup, StoreError> {
-        let room = self.store.disk_space()?;
-        self.fleet.set_scheduling_pause(room.shortage());
-        self.sample_writer.set_room(room);
+        let disk_space = self.store.disk_space()?;
+        self.fleet.set_scheduling_pause(disk_space.shortage());
+        self.sample_writer.set_disk_space(disk_space);
 
         let FleetEffects { writes, actions, ended_runs } = self.fleet.poll(now);
         let mut group = CommitGroup { actions, ended_runs, ..std::mem::take(&mut self.next_group) };
@@ -178,10 +178,10 @@ impl OwnerState {
     }
 
     /// Performs one of the fleet's actions on an agent's session.
-    fn perform(&mut self, session: SessionId, action: SessionAction) -> Result<(), StoreError> {
+    fn perform(&mut self, session: SessionId, action: SessionEffect) -> Result<(), StoreError> {
         let output = match action {
-            SessionAction::Send(message) => SessionOutput::Message(message),
-            SessionAction::AcknowledgeOrDisown { part, count } => {
+            SessionEffect::Send(message) => SessionOutput::Message(message),
+            SessionEffect::AcknowledgeOrDisown { part, count } => {
                 if self.store.is_part_complete(part)? {
                     SessionOutput::Message(ToAgent::Acknowledge { part, count })
                 } else {
@@ -192,7 +192,7 @@ impl OwnerState {
                     SessionOutput::Message(ToAgent::Disown(part))
                 }
             }
-            SessionAction::Fence => SessionOutput::Fence,
+            SessionEffect::Fence => SessionOutput::Fence,
         };
 
         let Some(to_agent) = self.agents.get(&session) else { return Ok(()) };

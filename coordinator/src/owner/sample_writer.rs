@@ -92,11 +92,11 @@ impl SampleMessage {
 
         let mut block = SampleBlock::default();
         for entry in entries {
-            let Event::Sampled(cell, sample) = &entry.event else { return None };
+            let Event::Sampled(row_id, sample) = &entry.event else { return None };
             if entry.part != part.index {
                 return None;
             }
-            block.push(*cell, sample);
+            block.push(*row_id, sample);
         }
 
         Some(Self {
@@ -118,7 +118,10 @@ impl SampleMessage {
     fn into_command(self) -> Command {
         let part = self.part;
         let entries = unpack(&self.packed_samples)
-            .map(|(cell, sample)| Entry { part: part.index, event: Event::Sampled(cell, sample) })
+            .map(|(row_id, sample)| Entry {
+                part: part.index,
+                event: Event::Sampled(row_id, sample),
+            })
             .collect();
         Command::Receive {
             host: self.host,
@@ -132,14 +135,14 @@ impl SampleMessage {
 impl Delegation {
     /// Returns whether the sample writer may store `message`, whose unpacked samples are `samples`.
     fn covers(&self, message: &SampleMessage, samples: &[(RowId, Sample)]) -> bool {
-        let belongs_to_part = |cell: &RowId| {
-            self.bays.contains(&cell.bay)
-                && cell.step < self.step_count
-                && cell.attempt == message.part.attempt
+        let belongs_to_part = |row_id: &RowId| {
+            self.bays.contains(&row_id.bay)
+                && row_id.step < self.step_count
+                && row_id.attempt == message.part.attempt
         };
         self.session == message.session
             && self.stored_events == message.first_event
-            && samples.iter().all(|(cell, _)| belongs_to_part(cell))
+            && samples.iter().all(|(row_id, _)| belongs_to_part(row_id))
     }
 
     fn stats_key(&self, bay: u32) -> &str {
@@ -161,8 +164,8 @@ impl SampleWriter {
         self.has_room.load(Relaxed)
     }
 
-    pub(super) fn set_room(&self, room: DiskSpace) {
-        self.has_room.store(room.has_room_for_results(), Relaxed);
+    pub(super) fn set_disk_space(&self, disk_space: DiskSpace) {
+        self.has_room.store(disk_space.has_room_for_results(), Relaxed);
     }
 
     /// Returns how long to leave between the starts of two commits.
@@ -250,7 +253,7 @@ impl SampleWriter {
         let stored_events = delegation.stored_events;
         batch.add_samples(
             delegation.run,
-            samples.iter().map(|(cell, sample)| (*cell, sample)),
+            samples.iter().map(|(row_id, sample)| (*row_id, sample)),
             EventPosition { attempt: message.part.attempt, events: stored_events },
         );
 

@@ -99,15 +99,15 @@ impl Lab {
     /// Returns the caller whose token has this `digest`, or `None` if there is no such token or it
     /// has expired.
     pub(super) fn caller_with_digest(&self, digest: &[u8]) -> Result<Option<Caller>, Error> {
-        let Some(grant) = self.store.find::<StoredToken>(digest)? else { return Ok(None) };
-        if !grant.is_unexpired() {
+        let Some(stored_token) = self.store.find::<StoredToken>(digest)? else { return Ok(None) };
+        if !stored_token.is_unexpired() {
             return Ok(None);
         }
         Ok(Some(Caller {
             lab: self.clone(),
-            role: grant.info.role(),
-            name: grant.info.name,
-            token_digest: Some(grant.digest),
+            role: stored_token.info.role(),
+            name: stored_token.info.name,
+            token_digest: Some(stored_token.digest),
         }))
     }
 }

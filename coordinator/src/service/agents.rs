@@ -147,7 +147,7 @@ impl AgentSession {
     async fn wait_for_room(&self, encoded_bytes: usize) -> Result<OwnedSemaphorePermit, Error> {
         // Waiting loses nothing, because the agent's spool keeps each event until it is
         // acknowledged.
-        while !self.coordinator.intake.has_room() {
+        while !self.coordinator.sample_writer.has_room() {
             tokio::time::sleep(DISK_POLL_INTERVAL).await;
             if self.has_ended() {
                 return Err(Error::Stopping);
@@ -165,7 +165,7 @@ impl AgentSession {
     }
 
     fn record_backlog(&self, events: u64) {
-        if let Some(host_stats) = self.coordinator.vitals.lock().get_mut(&*self.host) {
+        if let Some(host_stats) = self.coordinator.live_stats.lock().get_mut(&*self.host) {
             host_stats.backlog = Some(events);
         }
     }
@@ -178,11 +178,11 @@ impl AgentSession {
             Err(behind) => -(behind.duration().as_secs() as i64),
         };
         // While the disk is full, messages wait unread, so their times say nothing about the clock.
-        if !self.coordinator.intake.has_room() {
+        if !self.coordinator.sample_writer.has_room() {
             return;
         }
 
-        let mut hosts = self.coordinator.vitals.lock();
+        let mut hosts = self.coordinator.live_stats.lock();
         let Some(host_stats) = hosts.get_mut(&*self.host) else { return };
         if ahead_s.abs() < MIN_REPORTED_SKEW_S {
             host_stats.clock_skew_s = None;

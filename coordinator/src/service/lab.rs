@@ -33,8 +33,8 @@ pub(crate) struct Lab {
 #[derive(Debug)]
 pub(crate) struct CoordinatorState {
     pub owner: Owner,
-    pub(super) intake: Arc<SampleWriter>,
-    pub vitals: LiveStats,
+    pub(super) sample_writer: Arc<SampleWriter>,
+    pub live_stats: LiveStats,
     /// A secret of this lab's. It signs the dashboard's tickets. It is also hashed into the keys of
     /// runs, so that one idempotency key gives different run keys in two labs.
     pub salt: Vec<u8>,
@@ -85,16 +85,16 @@ impl DashboardAddress {
 impl CoordinatorState {
     pub fn new(
         owner: Owner,
-        intake: Arc<SampleWriter>,
-        vitals: LiveStats,
+        sample_writer: Arc<SampleWriter>,
+        live_stats: LiveStats,
         salt: Vec<u8>,
         token_pin: Option<String>,
         dashboard: Option<DashboardAddress>,
     ) -> Self {
         Self {
             owner,
-            intake,
-            vitals,
+            sample_writer,
+            live_stats,
             salt,
             token_pin,
             dashboard,

@@ -62,7 +62,7 @@ impl Viewer {
 
     /// Returns the live statistics of each host and drive.
     pub fn live_stats(&self) -> Result<&LiveStats, Error> {
-        Ok(&self.lab.coordinator()?.vitals)
+        Ok(&self.lab.coordinator()?.live_stats)
     }
 
     /// Returns the hosts of `fleet`, each with its clock skew, which the fleet does not know.

@@ -230,10 +230,10 @@ impl FollowCursor {
         let mut sample_message = ReadRunResponse::default();
         for bay in store.bays(id)? {
             let max_samples = SAMPLES_PER_MESSAGE.saturating_sub(sample_message.entries.len());
-            let bookmark = self.bookmarks.entry(bay.bay).or_default();
-            let (samples, lost_samples) = bay.read_after(bookmark, max_samples)?;
-            for (cell, sample) in samples {
-                sample_message.entries.push(sample_entry(&self.header, cell, sample));
+            let cursor = self.bookmarks.entry(bay.bay).or_default();
+            let (samples, lost_samples) = bay.read_after(cursor, max_samples)?;
+            for (row_id, sample) in samples {
+                sample_message.entries.push(sample_entry(&self.header, row_id, sample));
             }
             if let Some(damage) = store.report_lost_samples(&bay, lost_samples)? {
                 sample_message.damage.push((&damage).into());
@@ -311,15 +311,15 @@ fn sample_messages(
     messages_from_batches(move || {
         let mut entries = Vec::new();
         for read in samples.by_ref().take(SAMPLES_PER_MESSAGE) {
-            let (cell, sample) = read?;
-            entries.push(sample_entry(&header, cell, sample));
+            let (row_id, sample) = read?;
+            entries.push(sample_entry(&header, row_id, sample));
         }
         Ok(entries)
     })
 }
 
-fn sample_entry(header: &Header, cell: RowId, sample: Sample) -> v1::Entry {
-    let entry = Entry { part: header.part_of(cell.bay), event: Event::Sampled(cell, sample) };
+fn sample_entry(header: &Header, row_id: RowId, sample: Sample) -> v1::Entry {
+    let entry = Entry { part: header.part_of(row_id.bay), event: Event::Sampled(row_id, sample) };
     (&entry).into()
 }
 

@@ -95,14 +95,14 @@ impl Submitter {
 
         let selection = self.lab.fleet()?.select(&target).map_err(Error::Invalid)?;
         let Selection { bays, matched, .. } = selection;
-        let terms = QueueOptions {
+        let queue_options = QueueOptions {
             submitter: Some(self.name.clone()),
             priority: request.priority,
             deadline: request.finish_within.map(|limit| SystemTime::now() + limit),
         };
         let source = request.source.clone();
         let mut submission =
-            Submission::prepare(&self.lab.store, source, target.clone(), selection, terms)?;
+            Submission::prepare(&self.lab.store, source, target.clone(), selection, queue_options)?;
         if let Some(key) = run_key {
             submission.header.key = key;
         }
@@ -167,9 +167,10 @@ impl Submitter {
         self.lab.check_plan(&run.header.source)?;
         let selection = select_for_rerun(&*self.lab.fleet()?, &run)?;
 
-        let Header { source, target, seed, queue_options: terms, .. } = run.header;
-        let terms = QueueOptions { submitter: Some(self.name.clone()), deadline: None, ..terms };
-        let mut submission = Submission::prepare(store, source, target, selection, terms)?;
+        let Header { source, target, seed, queue_options, .. } = run.header;
+        let queue_options =
+            QueueOptions { submitter: Some(self.name.clone()), deadline: None, ..queue_options };
+        let mut submission = Submission::prepare(store, source, target, selection, queue_options)?;
         submission.header.seed = seed;
         match self.lab.enqueue(submission)? {
             Submitted::Queued(new_id) | Submitted::Repeated(new_id) => Ok(new_id),

@@ -23,7 +23,7 @@ const JOIN_TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// The name of the token that the coordinator writes to `coordinator.toml` in its home.
 const HOME_TOKEN_NAME: &str = "operator";
 
-/// Makes a new token, and adds its grant to `batch`. `join_uses` is how many machines a join token
+/// Makes a new token, and adds its record to `batch`. `join_uses` is how many machines a join token
 /// admits, and other roles ignore it.
 fn issue_token(
     batch: &mut Batch,
@@ -49,10 +49,10 @@ fn issue_token(
     Ok(token)
 }
 
-fn grants_named(store: &Store, name: &str) -> Result<Vec<StoredToken>, Error> {
-    let mut grants = store.all::<StoredToken>()?;
-    grants.retain(|grant| grant.info.name == name);
-    Ok(grants)
+fn tokens_named(store: &Store, name: &str) -> Result<Vec<StoredToken>, Error> {
+    let mut stored_tokens = store.all::<StoredToken>()?;
+    stored_tokens.retain(|stored_token| stored_token.info.name == name);
+    Ok(stored_tokens)
 }
 
 impl Lab {
@@ -67,8 +67,8 @@ impl Lab {
 
         self.store.change_tokens(|batch| {
             // Any other token of this name belongs to a home that was lost.
-            for old_grant in grants_named(&self.store, HOME_TOKEN_NAME)? {
-                batch.remove(&old_grant);
+            for old_token in tokens_named(&self.store, HOME_TOKEN_NAME)? {
+                batch.remove(&old_token);
             }
             issue_token(batch, HOME_TOKEN_NAME.into(), Role::Operator, 0)
         })
@@ -92,7 +92,7 @@ impl Caller {
 
         let name = if role == Role::Agent { agent_token_name(&name) } else { name };
         let may_share_name = matches!(role, Role::Agent | Role::Join);
-        if !may_share_name && !grants_named(&self.lab.store, &name)?.is_empty() {
+        if !may_share_name && !tokens_named(&self.lab.store, &name)?.is_empty() {
             return Err(Error::Invalid(format!(
                 "there is a token named {name} already; revoke it first"
             )));
@@ -120,29 +120,29 @@ impl Joiner {
     fn spend_join_token(&self, batch: &mut Batch, host: &str) -> Result<(), Error> {
         let store = &self.lab.store;
         // Another machine may have spent the last use since this call was authenticated.
-        let Some(mut join_grant) = store.find::<StoredToken>(self.token_digest())? else {
+        let Some(mut stored_join_token) = store.find::<StoredToken>(self.token_digest())? else {
             return Err(Error::Unauthenticated("the token is used up".into()));
         };
 
         let token_name = agent_token_name(host);
-        if join_grant.barred.contains(&token_name) {
+        if stored_join_token.barred.contains(&token_name) {
             return Err(Error::Unauthenticated(format!(
                 "the token of {host} was revoked; to let it in again, make a new join token"
             )));
         }
-        if !grants_named(store, &token_name)?.is_empty() {
+        if !tokens_named(store, &token_name)?.is_empty() {
             return Err(Error::NameTaken(format!(
                 "a host has joined as {host} already; use --name, or \
                  `ssdrig token revoke {token_name}`"
             )));
         }
 
-        let uses_left = join_grant.info.uses_left.unwrap_or(0).saturating_sub(1);
+        let uses_left = stored_join_token.info.uses_left.unwrap_or(0).saturating_sub(1);
         if uses_left > 0 {
-            join_grant.info.uses_left = Some(uses_left);
-            batch.put(&join_grant);
+            stored_join_token.info.uses_left = Some(uses_left);
+            batch.put(&stored_join_token);
         } else {
-            batch.remove(&join_grant);
+            batch.remove(&stored_join_token);
         }
         Ok(())
     }
@@ -163,9 +163,12 @@ impl Operator {
 
     /// Lists the tokens that have not expired, sorted by role and then by name.
     pub fn tokens(&self) -> Result<Vec<TokenInfo>, Error> {
-        let grants = self.lab.store.all::<StoredToken>()?;
-        let mut tokens: Vec<TokenInfo> =
-            grants.into_iter().filter(StoredToken::is_unexpired).map(|grant| grant.info).collect();
+        let stored_tokens = self.lab.store.all::<StoredToken>()?;
+        let mut tokens: Vec<TokenInfo> = stored_tokens
+            .into_iter()
+            .filter(StoredToken::is_unexpired)
+            .map(|stored_token| stored_token.info)
+            .collect();
         tokens.sort_by_key(|token| (token.role, token.name.clone(), token.created_unix_ns));
         Ok(tokens)
     }
@@ -175,8 +178,8 @@ impl Operator {
         let coordinator = self.lab.coordinator()?;
         let store = &self.lab.store;
         store.change_tokens(|batch| {
-            let revoked_grants = grants_named(store, name)?;
-            if revoked_grants.is_empty() {
+            let revoked_tokens = tokens_named(store, name)?;
+            if revoked_tokens.is_empty() {
                 let complaint = Complaint::new(format!("there is no token named {name}"))
                     .help("`ssdrig token list` lists them");
                 return Err(Error::NotFound(complaint.to_string()));
@@ -184,15 +187,15 @@ impl Operator {
 
             // A revoked host may still have the join token that it first came with, so no existing
             // join token may admit this name again.
-            for mut grant in store.all::<StoredToken>()? {
-                if grant.info.role() == Role::Join && grant.is_unexpired() {
-                    grant.barred.push(name.to_owned());
-                    batch.put(&grant);
+            for mut stored_token in store.all::<StoredToken>()? {
+                if stored_token.info.role() == Role::Join && stored_token.is_unexpired() {
+                    stored_token.barred.push(name.to_owned());
+                    batch.put(&stored_token);
                 }
             }
             // The removals come last, because the loop above also puts a revoked join token.
-            for grant in &revoked_grants {
-                batch.remove(grant);
+            for stored_token in &revoked_tokens {
+                batch.remove(stored_token);
             }
             batch.audit(&self.name, format!("revoked the token {name}"), SystemTime::now());
             Ok(())

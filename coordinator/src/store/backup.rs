@@ -319,8 +319,8 @@ impl<F: FnMut(&[u8]) -> io::Result<()>> BackupWriter<F> {
                 self.write_block(bay.run, first_in_block, std::mem::take(&mut block))?;
                 first_in_block = first_read;
             }
-            for (cell, sample) in &samples {
-                block.push(*cell, sample);
+            for (row_id, sample) in &samples {
+                block.push(*row_id, sample);
             }
         }
         self.write_block(bay.run, first_in_block, block)?;

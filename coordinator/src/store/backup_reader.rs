@@ -165,10 +165,10 @@ impl<'a> BackupReader<'a> {
         };
 
         if let Some(first_sample) = segment.first_sample {
-            for (sample_number, (cell, sample)) in (first_sample..).zip(unpack(&segment.bytes)) {
-                let writer = run.files.writer(cell.bay);
+            for (sample_number, (row_id, sample)) in (first_sample..).zip(unpack(&segment.bytes)) {
+                let writer = run.files.writer(row_id.bay);
                 writer.skip_to(sample_number)?;
-                writer.push(cell, &sample)?;
+                writer.push(row_id, &sample)?;
             }
         } else if segment.number == run.next_segment {
             // Once a segment of records is lost, no later one matches, so the run never completes.

@@ -212,7 +212,7 @@ impl Batch {
     /// Adds a run's samples to their bays' buffers, and its other events to new pages.
     fn add_entries(&mut self, store: &Store, id: RunId, entries: &[Entry]) -> Result<()> {
         let samples = entries.iter().filter_map(|entry| match &entry.event {
-            Event::Sampled(cell, sample) => Some((*cell, sample)),
+            Event::Sampled(row_id, sample) => Some((*row_id, sample)),
             _ => None,
         });
         // The samples need no position, because the fleet writes the part's progress separately.
@@ -240,8 +240,8 @@ impl Batch {
         event_position: EventPosition,
     ) {
         let mut blocks_by_bay = BTreeMap::<u32, SampleBlock>::new();
-        for (cell, sample) in samples {
-            blocks_by_bay.entry(cell.bay).or_default().push(cell, sample);
+        for (row_id, sample) in samples {
+            blocks_by_bay.entry(row_id.bay).or_default().push(row_id, sample);
         }
 
         for (bay, block) in blocks_by_bay {

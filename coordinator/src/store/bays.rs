@@ -249,9 +249,9 @@ impl BayReader {
         let mut position = BayPosition::default();
         let mut block_start = position;
         while let Some(block) = self.next_block(&frames, &mut position) {
-            for (cell, _) in block {
+            for (row_id, _) in block {
                 let new_extent = StepExtent { first_block: block_start, samples: 0 };
-                steps.entry(cell.row_order()).or_insert(new_extent).samples += 1;
+                steps.entry(row_id.row_order()).or_insert(new_extent).samples += 1;
             }
             block_start = position;
         }
@@ -318,8 +318,8 @@ impl BayReader {
         let (mut timeline, mut position) = self.load_saved_timeline()?.unwrap_or_default();
         let frames = self.open_samples()?;
         while let Some(block) = self.next_block(&frames, &mut position) {
-            for (cell, sample) in &block {
-                timeline.push(*cell, sample, detail);
+            for (row_id, sample) in &block {
+                timeline.push(*row_id, sample, detail);
             }
         }
         Ok((timeline, position))
@@ -387,11 +387,11 @@ impl SamplesByStep {
 
     fn next_sample_of_step(&mut self) -> Result<(RowId, Sample)> {
         loop {
-            while let Some((cell, sample)) = self.block.get(self.index_in_block) {
+            while let Some((row_id, sample)) = self.block.get(self.index_in_block) {
                 self.index_in_block += 1;
-                if cell.row_order() == self.step {
+                if row_id.row_order() == self.step {
                     self.samples_left_in_step -= 1;
-                    return Ok((*cell, *sample));
+                    return Ok((*row_id, *sample));
                 }
             }
             self.load_next_block()?;

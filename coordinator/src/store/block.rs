@@ -39,11 +39,11 @@ const REMEMBERED_STEPS: usize = 8;
 /// A sample and its cell, flattened into numbers.
 type SampleFields = [u64; FIELD_COUNT];
 
-fn flatten(cell: RowId, sample: &Sample) -> SampleFields {
+fn flatten(row_id: RowId, sample: &Sample) -> SampleFields {
     let mut fields = [0; FIELD_COUNT];
-    fields[BAY] = cell.bay.into();
-    fields[STEP] = cell.step.into();
-    fields[ATTEMPT] = cell.attempt.into();
+    fields[BAY] = row_id.bay.into();
+    fields[STEP] = row_id.step.into();
+    fields[ATTEMPT] = row_id.attempt.into();
     fields[PROGRESS] = sample.progress_permille.into();
     fields[LENGTH] = duration_to_ns(sample.length);
     fields[END] = duration_to_ns(sample.end);
@@ -79,12 +79,12 @@ fn unflatten(fields: &SampleFields) -> (RowId, Sample) {
         percentiles: directions.map(|(_, percentiles)| *percentiles),
         progress_permille: fields[PROGRESS] as u32,
     };
-    let cell = RowId {
+    let row_id = RowId {
         bay: fields[BAY] as u32,
         step: fields[STEP] as u32,
         attempt: fields[ATTEMPT] as u32,
     };
-    (cell, sample)
+    (row_id, sample)
 }
 
 /// Reads one direction from the start of `fields`.
@@ -150,8 +150,8 @@ pub(crate) struct SampleBlock {
 }
 
 impl SampleBlock {
-    pub fn push(&mut self, cell: RowId, sample: &Sample) {
-        let fields = flatten(cell, sample);
+    pub fn push(&mut self, row_id: RowId, sample: &Sample) {
+        let fields = flatten(row_id, sample);
         let reference = self.recent.reference_for(fields[STEP]);
         let mut differences = [0; FIELD_COUNT];
         differences[STEP] = fields[STEP].wrapping_sub(self.recent.last_step());
@@ -244,8 +244,8 @@ mod tests {
         #[test]
         fn unpacking_reverses_packing(samples in prop::collection::vec(any_sample(), 0..30)) {
             let mut block = SampleBlock::default();
-            for (cell, sample) in &samples {
-                block.push(*cell, sample);
+            for (row_id, sample) in &samples {
+                block.push(*row_id, sample);
             }
             prop_assert_eq!(Vec::from_iter(unpack(&block.into_bytes())), samples);
         }

@@ -65,8 +65,8 @@ impl BayWriter {
         Self { path, record, block: SampleBlock::default() }
     }
 
-    pub fn push(&mut self, cell: RowId, sample: &Sample) -> io::Result<()> {
-        self.block.push(cell, sample);
+    pub fn push(&mut self, row_id: RowId, sample: &Sample) -> io::Result<()> {
+        self.block.push(row_id, sample);
         if self.block.samples() == MAX_SAMPLES_PER_FRAME {
             self.write_frame()?;
         }
@@ -274,8 +274,8 @@ fn append_buffer_to_file(reader: &BayReader) -> Result<BayFileRecord> {
     // Reading starts at the end of the file, so the file need not be opened for it.
     let mut position = reader.end_of_file();
     while let Some(block) = reader.next_block(&FrameReader::EMPTY, &mut position) {
-        for (cell, sample) in &block {
-            writer.push(*cell, sample)?;
+        for (row_id, sample) in &block {
+            writer.push(*row_id, sample)?;
         }
     }
     Ok(writer.finish()?)

@@ -303,15 +303,17 @@ impl<'a> Converter<'a> {
 
         let mut old_file = BufReader::new(File::open(path)?);
         while !old_file.fill_buf()?.is_empty() {
-            let (cell, sample) = match read_entry(&mut old_file).map(|entry| entry.event) {
-                Some(Event::Sampled(cell, sample)) if cell.bay < header.bays => (cell, sample),
+            let (row_id, sample) = match read_entry(&mut old_file).map(|entry| entry.event) {
+                Some(Event::Sampled(row_id, sample)) if row_id.bay < header.bays => {
+                    (row_id, sample)
+                }
                 _ => return Ok(ConvertedSamples { totals, is_complete: false }),
             };
-            files.writer(cell.bay).push(cell, &sample)?;
+            files.writer(row_id.bay).push(row_id, &sample)?;
 
             // The sums wrap, because a damaged number can have any value.
             let ByDirection { read, write, .. } = sample.tallies;
-            let total = totals.entry(cell).or_default();
+            let total = totals.entry(row_id).or_default();
             total.ios = total.ios.wrapping_add(read.ios).wrapping_add(write.ios);
             total.bytes = total.bytes.wrapping_add(read.bytes).wrapping_add(write.bytes);
         }
@@ -323,12 +325,12 @@ impl<'a> Converter<'a> {
     fn totals_match_results(&self, id: RunId, totals: &BTreeMap<RowId, Tally>) -> Result<bool> {
         let mut all_match = true;
         self.store.replay_run(id, |_, entry| {
-            if let Event::StepEnded(cell, result) = entry.event
+            if let Event::StepEnded(row_id, result) = entry.event
                 && result.status == StepStatus::Done
                 && let Some(measurement) = &result.measurement
             {
                 let expected = measurement.tallies.transfers();
-                let sampled = totals.get(&cell).copied().unwrap_or_default();
+                let sampled = totals.get(&row_id).copied().unwrap_or_default();
                 all_match &= sampled.ios == expected.ios && sampled.bytes == expected.bytes;
             }
         })?;

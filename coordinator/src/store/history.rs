@@ -99,7 +99,7 @@ fn history_entries(run: &Run) -> Vec<HistoryEntry> {
     let results = Results::from_run(run);
     let hash = method_hash(header);
     let health_by_bay: BTreeMap<_, _> =
-        run.health_readings.iter().map(|checkup| (checkup.bay, &checkup.health)).collect();
+        run.health_readings.iter().map(|reading| (reading.bay, &reading.health)).collect();
 
     // A striped volume's figures are not those of its members, so their entries get no rates.
     let mut steps_by_bay = BTreeMap::<_, Vec<_>>::new();

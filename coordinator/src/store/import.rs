@@ -81,8 +81,8 @@ impl RunImport {
         if !self.empty_run.can_apply(entry) {
             return Err(incomplete_run_error());
         }
-        if let Event::Sampled(cell, sample) = &entry.event {
-            return Ok(self.files.writer(cell.bay).push(*cell, sample)?);
+        if let Event::Sampled(row_id, sample) = &entry.event {
+            return Ok(self.files.writer(row_id.bay).push(*row_id, sample)?);
         }
 
         let needs_new_page = self.pages.last().is_none_or(|page| page.len() >= PAGE_BYTES);
@@ -172,7 +172,7 @@ impl RunImport {
     /// Returns events that stand in for the attempts before the `delivered` one, which are lost.
     /// They bring the part's attempt number up to that of the delivered events.
     fn placeholder_attempts(&self, part: PartId, delivered: &Run) -> Vec<Entry> {
-        let first_step = delivered.step_results.keys().map(|cell| cell.step).min().unwrap_or(0);
+        let first_step = delivered.step_results.keys().map(|row_id| row_id.step).min().unwrap_or(0);
         let max_attempts = self.empty_run.header.target.retries + 1;
         let reason = "its results were lost in a restore";
 

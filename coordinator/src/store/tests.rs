@@ -97,7 +97,7 @@ fn start_run(store: &Store) -> Header {
 /// Commits samples of run 1, after which `events` of its part's events are stored.
 fn commit_samples(store: &Store, samples: &[(RowId, Sample)], events: u64) {
     let mut batch = Batch::default();
-    let samples = samples.iter().map(|(cell, sample)| (*cell, sample));
+    let samples = samples.iter().map(|(row_id, sample)| (*row_id, sample));
     batch.add_samples(RunId(1), samples, EventPosition { attempt: 1, events });
     store.commit(batch).unwrap();
 }

@@ -137,12 +137,12 @@ impl SettingsHasher {
             rate,
             warmup,
             align_bytes,
-            distribution: spread,
+            distribution,
             flush_every,
             workers,
             verifies,
             full_pattern,
-            block_size_mix: mix,
+            block_size_mix,
             replay,
         } = options;
         match *rate {
@@ -152,7 +152,7 @@ impl SettingsHasher {
         }
         self.optional("warmup_ns", warmup.map(|duration| duration.as_nanos() as u64));
         self.optional("align_bytes", align_bytes.map(u64::from));
-        match spread {
+        match distribution {
             RandomDistribution::Uniform => {}
             RandomDistribution::Permutation => self.flag("permutation", true),
             RandomDistribution::Zones(zones) => {
@@ -166,7 +166,7 @@ impl SettingsHasher {
         self.number("workers", (*workers).into());
         self.flag("verifies", *verifies);
         self.flag("full_pattern", *full_pattern);
-        for (bytes, weight) in mix {
+        for (bytes, weight) in block_size_mix {
             self.number("mix_bytes", (*bytes).into());
             self.number("mix_weight", (*weight).into());
         }

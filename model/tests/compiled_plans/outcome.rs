@@ -119,15 +119,15 @@ fn a_drive_is_inconclusive_if_only_its_neighbour_failed_a_step() {
 #[test]
 fn of_two_drives_together_only_the_one_whose_health_fell_has_failed() {
     let mut run = run(TOGETHER, []);
-    for (bay, moment, media_errors) in [
+    for (bay, phase, media_errors) in [
         (0, HealthPhase::Before, 4),
         (1, HealthPhase::Before, 0),
         (0, HealthPhase::After, 4),
         (1, HealthPhase::After, 2),
     ] {
         let health = Health { media_errors: Some(media_errors), ..Health::default() };
-        let checkup = HealthReading { bay, phase: moment, elapsed: Default::default(), health };
-        run.apply(Entry { part: 0, event: Event::HealthRead(checkup.into()) });
+        let reading = HealthReading { bay, phase, elapsed: Default::default(), health };
+        run.apply(Entry { part: 0, event: Event::HealthRead(reading.into()) });
     }
     run.apply(Entry { part: 0, event: ended(Outcome::DriveFailed) });
     assert_eq!(run.outcome_of(0).unwrap().verdict(), "inconclusive");

@@ -108,9 +108,9 @@ fn a_weaker_purge_is_noted_on_its_whole_chain() {
 
 #[test]
 fn a_refused_erase_gives_way_to_the_next_method_and_then_to_the_plans_fallback() {
-    let erasing =
+    let erase_support =
         EraseSupport { methods: vec![EraseMethod::Format, EraseMethod::Sanitize], obstacle: None };
-    let mut tasks = torture_on(&Drive { erase_support: erasing, ..drive("a") });
+    let mut tasks = torture_on(&Drive { erase_support, ..drive("a") });
     replace_refused_erase(&mut tasks, "it refused Format NVM").unwrap();
     assert_eq!(tasks[0].action, TaskAction::Erase { method: EraseMethod::Sanitize, timeout: None });
     assert_eq!(codes(&tasks[0]), ["erase-refused"]);
@@ -198,8 +198,8 @@ fn a_volume_has_the_first_bays_and_as_many_whole_stripes_of_each_as_its_smallest
     let tasks =
         fit_stripe_set(&plan, StripeSet { members: &[drive("a"), small], stripe_bytes: MIB })
             .unwrap();
-    let work: Vec<_> = tasks.into_iter().map(|task| task.action).collect();
-    assert_eq!(work, [TaskAction::Trim(0..GIB), TaskAction::Trim(0..10 * MIB), TaskAction::Skip]);
+    let action: Vec<_> = tasks.into_iter().map(|task| task.action).collect();
+    assert_eq!(action, [TaskAction::Trim(0..GIB), TaskAction::Trim(0..10 * MIB), TaskAction::Skip]);
     let simulated = Drive { medium: Medium::Simulated, ..drive("b") };
     let mixed = StripeSet { members: &[drive("a"), simulated], stripe_bytes: MIB };
     assert!(fit_stripe_set(&plan, mixed).is_err());
@@ -208,15 +208,15 @@ fn a_volume_has_the_first_bays_and_as_many_whole_stripes_of_each_as_its_smallest
 #[test]
 fn only_the_first_bays_work_and_a_point_with_too_many_is_skipped() {
     let plan = plan("target.together = true\nstep = [{ do = 'flush', matrix.bays = [1, 2, 3] }]");
-    let work: Vec<_> =
+    let action: Vec<_> =
         fit(&plan, &drive("b"), 1, 2).unwrap().into_iter().map(|task| task.action).collect();
-    assert_eq!(work, [TaskAction::NotForThisBay, TaskAction::Flush, TaskAction::Skip]);
+    assert_eq!(action, [TaskAction::NotForThisBay, TaskAction::Flush, TaskAction::Skip]);
 }
 
 #[test]
 fn a_frozen_drive_is_refused_with_the_reason_or_its_weaker_purge_records_that() {
-    let erasing = EraseSupport { methods: vec![], obstacle: Some("it is frozen".into()) };
-    let frozen = Drive { erase_support: erasing, ..drive("a") };
+    let erase_support = EraseSupport { methods: vec![], obstacle: Some("it is frozen".into()) };
+    let frozen = Drive { erase_support, ..drive("a") };
     assert!(step_on(&frozen, "do = 'purge'").unwrap_err().reason.contains("because it is frozen"));
     assert_eq!(codes(&torture_on(&frozen)[0]), ["purged-by-discard", "erase-refused"]);
     let other_method = step_on(&drive("a"), "do = 'purge', method = 'sanitize'").unwrap_err();

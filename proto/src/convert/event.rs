@@ -33,10 +33,10 @@ impl From<&Entry> for v1::Entry {
                 WireEvent::Released(v1::Released { step: *step, unix_ns: unix_ns(*at) })
             }
             Event::Retried(step) => WireEvent::Retried(*step),
-            Event::StepStarted(cell) => WireEvent::StepStarted((*cell).into()),
-            Event::Sampled(cell, sample) => WireEvent::Sampled(sample_to_wire(*cell, sample)),
-            Event::StepEnded(cell, result) => {
-                WireEvent::StepEnded(Box::new(step_result_to_wire(*cell, result)))
+            Event::StepStarted(row_id) => WireEvent::StepStarted((*row_id).into()),
+            Event::Sampled(row_id, sample) => WireEvent::Sampled(sample_to_wire(*row_id, sample)),
+            Event::StepEnded(row_id, result) => {
+                WireEvent::StepEnded(Box::new(step_result_to_wire(*row_id, result)))
             }
             Event::HealthRead(checkup) => WireEvent::Examined(Box::new(checkup.as_ref().into())),
             Event::Ended(ending) => WireEvent::Ended(v1::Ending {
@@ -66,13 +66,13 @@ impl TryFrom<v1::Entry> for Entry {
                 Event::PassedBarrier(released.step, time_from_unix_ns(released.unix_ns))
             }
             WireEvent::Retried(step) => Event::Retried(step),
-            WireEvent::StepStarted(cell) => Event::StepStarted(cell.into()),
+            WireEvent::StepStarted(row_id) => Event::StepStarted(row_id.into()),
             WireEvent::Sampled(sample) => {
                 Event::Sampled(convert_required(sample.cell, "cell")?, sample_from_wire(&sample))
             }
             WireEvent::StepEnded(result) => {
-                let cell = convert_required(result.cell, "cell")?;
-                Event::StepEnded(cell, Box::new(step_result_from_wire(*result)?))
+                let row_id = convert_required(result.cell, "cell")?;
+                Event::StepEnded(row_id, Box::new(step_result_from_wire(*result)?))
             }
             WireEvent::Examined(checkup) => Event::HealthRead(Box::new((*checkup).try_into()?)),
             WireEvent::Ended(ending) => Event::Ended(Ending {
@@ -85,10 +85,10 @@ impl TryFrom<v1::Entry> for Entry {
     }
 }
 
-fn sample_to_wire(cell: RowId, sample: &Sample) -> v1::Sample {
+fn sample_to_wire(row_id: RowId, sample: &Sample) -> v1::Sample {
     let Sample { tallies, percentiles, .. } = sample;
     v1::Sample {
-        cell: Some(cell.into()),
+        cell: Some(row_id.into()),
         end_ns: duration_to_ns(sample.end),
         length_ns: duration_to_ns(sample.length),
         read: sample_tally_to_wire(&tallies.read, percentiles.read),
@@ -122,9 +122,9 @@ fn sample_from_wire(sample: &v1::Sample) -> Sample {
     }
 }
 
-fn step_result_to_wire(cell: RowId, result: &StepResult) -> v1::StepResult {
+fn step_result_to_wire(row_id: RowId, result: &StepResult) -> v1::StepResult {
     v1::StepResult {
-        cell: Some(cell.into()),
+        cell: Some(row_id.into()),
         status: result.status.number(),
         notes: result.notes.iter().cloned().map(Into::into).collect(),
         measurement: result.measurement.as_ref().map(Into::into),

@@ -11,8 +11,8 @@ use crate::v1;
 impl v1::Timeline {
     /// Converts the timeline of the bay that has this number.
     pub fn for_bay(bay: u32, timeline: &Timeline) -> Self {
-        let steps = timeline.steps().iter().map(|(cell, step)| v1::StepTimeline {
-            cell: Some((*cell).into()),
+        let steps = timeline.steps().iter().map(|(row_id, step)| v1::StepTimeline {
+            cell: Some((*row_id).into()),
             level: step.level,
             samples: step.samples,
             rollups: step.rollups.iter().map(Into::into).collect(),
@@ -26,13 +26,16 @@ impl TryFrom<v1::Timeline> for Timeline {
 
     fn try_from(timeline: v1::Timeline) -> Result<Self, Malformed> {
         let mut steps = BTreeMap::new();
-        for v1::StepTimeline { cell, level, samples, rollups } in timeline.steps {
+        for v1::StepTimeline { cell: row_id, level, samples, rollups } in timeline.steps {
             // A roll-up covers 2 to the power of `level` samples, and that must fit in a `u64`.
             if level >= u64::BITS {
                 return Err(Malformed("level of a timeline"));
             }
             let rollups = rollups.into_iter().map(Into::into).collect();
-            steps.insert(convert_required(cell, "cell")?, StepTimeline { level, samples, rollups });
+            steps.insert(
+                convert_required(row_id, "cell")?,
+                StepTimeline { level, samples, rollups },
+            );
         }
         Ok(Self::from_steps(timeline.level, steps))
     }

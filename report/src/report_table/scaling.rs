@@ -103,8 +103,8 @@ fn sweeps<'a>(report: &Report, results: &'a Results) -> Vec<BaySweep<'a>> {
         let step = total.step;
         let point = step.point.without(BAYS_KEY);
         let is_simulated = total.is_simulated();
-        let place = (step.position.round, step.position.repeat, &step.position.stream);
-        let key = (&step.name, PointKey::new(&point), place, is_simulated);
+        let position = (step.position.round, step.position.repeat, &step.position.stream);
+        let key = (&step.name, PointKey::new(&point), position, is_simulated);
         let sweep = sweeps.entry(key).or_insert_with(|| BaySweep {
             step: StepOutline { point, ..step.clone() },
             is_simulated,
@@ -226,10 +226,10 @@ impl BaySweep<'_> {
 
     /// Returns the name of the sweep in the table and in its finding.
     fn label(&self) -> String {
-        let StepOutline { name, position: place, point, .. } = &self.step;
-        let stream = place.stream.as_deref().unwrap_or_default();
+        let StepOutline { name, position, point, .. } = &self.step;
+        let stream = position.stream.as_deref().unwrap_or_default();
         let label =
-            format!("{}{place}", display::join_non_empty([name, stream, &point.to_string()]));
+            format!("{}{position}", display::join_non_empty([name, stream, &point.to_string()]));
         if self.is_simulated { display::mark_simulated(&label) } else { label }
     }
 

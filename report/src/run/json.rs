@@ -38,7 +38,7 @@ pub(super) fn write(
         })
     });
     let health = LazyList(|| {
-        run.health_histories().map(|(drive, checkups)| health::history_json(drive, &checkups))
+        run.health_histories().map(|(drive, readings)| health::history_json(drive, &readings))
     });
     let totals = LazyList(|| results.totals.iter().map(total_json));
     let stream_totals = LazyList(|| results.stream_totals().map(|total| stream_total_json(&total)));

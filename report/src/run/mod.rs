@@ -123,8 +123,8 @@ fn sections(results: &Results, footnotes: &mut Footnotes) -> Vec<Section> {
 /// Returns a section without a table, which has a finding about each physical drive's health.
 fn health_section(run: &Run) -> Section {
     let mut findings = Vec::new();
-    for (drive, checkups) in run.health_histories() {
-        if let Some(text) = health::history_summary(drive, &checkups) {
+    for (drive, readings) in run.health_histories() {
+        if let Some(text) = health::history_summary(drive, &readings) {
             let subject = format!("Health of {}", display::drive_label(Some(drive)));
             findings.push(Finding { subject, text });
         }

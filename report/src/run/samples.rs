@@ -40,14 +40,14 @@ impl<'a> SampleStream<'a> {
     /// caller must go through the rows in order, because earlier rows' samples are skipped.
     pub(super) fn next_in_row(&mut self, row: &Row) -> io::Result<Option<Sample>> {
         let is_in_later_row = |next: &SampleResult| match next {
-            Ok((cell, _)) => cell.row_order() > row.id.row_order(),
+            Ok((row_id, _)) => row_id.row_order() > row.id.row_order(),
             Err(_) => false,
         };
         while let Some(next) = self.0.next_if(|next| !is_in_later_row(next)) {
-            let (cell, sample) = next?;
+            let (row_id, sample) = next?;
             // A run that has not ended may have samples of an attempt that began after its rows
             // were read. They belong to no row.
-            if cell == row.id {
+            if row_id == row.id {
                 return Ok(Some(sample));
             }
         }

@@ -51,7 +51,7 @@ struct SampleCounts {
 /// One host's agent. Its parts never end.
 pub struct LoadAgent {
     host: String,
-    contact: ConnectionInfo,
+    connection_info: ConnectionInfo,
     session: Session,
     parts: HashMap<PartId, SampleCounts>,
     progress: Arc<FleetProgress>,
@@ -63,13 +63,13 @@ pub struct LoadAgent {
 impl LoadAgent {
     pub fn new(
         host: String,
-        contact: ConnectionInfo,
+        connection_info: ConnectionInfo,
         progress: Arc<FleetProgress>,
         samples: Arc<[Sample]>,
     ) -> Self {
         Self {
             host,
-            contact,
+            connection_info,
             session: Session::default(),
             parts: HashMap::new(),
             progress,
@@ -101,7 +101,7 @@ impl LoadAgent {
         hello_serial: u64,
         sample_timer: &mut Interval,
     ) -> Result<(), Status> {
-        let mut client = Connection::open(&self.contact).await?.agents();
+        let mut client = Connection::open(&self.connection_info).await?.agents();
         let (outbox, outgoing) = mpsc::unbounded_channel();
         let send = |message| {
             // If the connection has failed, the next read from `inbox` says so.
@@ -169,11 +169,11 @@ impl LoadAgent {
     /// Builds the message that has a part's events with these `numbers`. Every event is a sample,
     /// so an event's number is also the second that it covers.
     fn samples_message(&self, part: PartId, numbers: Range<u64>) -> FromAgent {
-        let cell = RowId { bay: part.index, step: 0, attempt: 1 };
+        let row_id = RowId { bay: part.index, step: 0, attempt: 1 };
         let entry = |second: u64| {
             let template = self.samples[second as usize % self.samples.len()];
             let sample = Sample { end: Duration::from_secs(second + 1), ..template };
-            Entry { part: part.index, event: Event::Sampled(cell, sample) }
+            Entry { part: part.index, event: Event::Sampled(row_id, sample) }
         };
         FromAgent::Events { part, first: numbers.start, entries: numbers.map(entry).collect() }
     }

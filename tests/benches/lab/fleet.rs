@@ -46,14 +46,16 @@ pub async fn measure(agent_count: u64) {
     let progress = Arc::new(FleetProgress::default());
     let samples = simulated_samples();
     let coordinator = start_tls_coordinator(&home, "127.0.0.1:0");
-    let contact = ConnectionFile::in_home(&home.path("state")).read_even_if_stale().unwrap();
-    let operator = Connection::open(&contact).await.unwrap();
+    let connection_info =
+        ConnectionFile::in_home(&home.path("state")).read_even_if_stale().unwrap();
+    let operator = Connection::open(&connection_info).await.unwrap();
 
     for number in 0..agent_count {
         let host = format!("rig{number}");
         let token = create_agent_token(&operator, &host).await;
-        let contact = ConnectionInfo { token, ..contact.clone() };
-        let agent = LoadAgent::new(host, contact, Arc::clone(&progress), Arc::clone(&samples));
+        let connection_info = ConnectionInfo { token, ..connection_info.clone() };
+        let agent =
+            LoadAgent::new(host, connection_info, Arc::clone(&progress), Arc::clone(&samples));
         // Multiplying by a prime spreads the agents evenly over the second.
         tokio::spawn(agent.run(Duration::from_millis(number * 7919 % 1000)));
     }
@@ -74,7 +76,7 @@ pub async fn measure(agent_count: u64) {
     let sessions_before_kill = progress.sessions_opened.load(Relaxed);
     let killed_at = Instant::now();
     drop(coordinator);
-    let coordinator = start_tls_coordinator(&home, &contact.address);
+    let coordinator = start_tls_coordinator(&home, &connection_info.address);
     await_sessions(&progress, sessions_before_kill + agent_count).await;
     let reconnect_s = killed_at.elapsed().as_secs_f64();
 

@@ -67,19 +67,19 @@ impl StepTemplate {
     }
 
     /// Passes to `add_event` all the events of one step that lasts for `seconds`.
-    fn generate_step(&self, cell: RowId, seconds: u64, mut add_event: impl FnMut(Event)) {
-        add_event(Event::StepStarted(cell));
+    fn generate_step(&self, row_id: RowId, seconds: u64, mut add_event: impl FnMut(Event)) {
+        add_event(Event::StepStarted(row_id));
 
         for second in 0..seconds {
             let end = Duration::from_secs(second + 1);
             let sample = self.samples[second as usize % self.samples.len()];
-            add_event(Event::Sampled(cell, Sample { end, ..sample }));
+            add_event(Event::Sampled(row_id, Sample { end, ..sample }));
 
             if second % 60 == 59 {
                 let Event::HealthRead(mut reading) = self.health_reading.clone() else {
                     unreachable!()
                 };
-                reading.bay = cell.bay;
+                reading.bay = row_id.bay;
                 reading.elapsed = end;
                 add_event(Event::HealthRead(reading));
             }
@@ -87,7 +87,7 @@ impl StepTemplate {
 
         let Event::StepEnded(_, mut result) = self.step_end.clone() else { unreachable!() };
         result.measurement.as_mut().unwrap().elapsed = Duration::from_secs(seconds);
-        add_event(Event::StepEnded(cell, result));
+        add_event(Event::StepEnded(row_id, result));
     }
 }
 
@@ -107,8 +107,8 @@ fn store_large_run(home: &Home, template: &StepTemplate, size: RunSize) -> RunId
         let mut add_event = |event| import.add(&Entry { part: bay, event }).unwrap();
         add_event(Event::Placed(vec![drive(&format!("bay{bay}"))]));
         for step in 0..steps {
-            let cell = RowId { bay, step, attempt: 1 };
-            template.generate_step(cell, seconds_per_step, &mut add_event);
+            let row_id = RowId { bay, step, attempt: 1 };
+            template.generate_step(row_id, seconds_per_step, &mut add_event);
         }
         add_event(ended(Outcome::Passed));
     }

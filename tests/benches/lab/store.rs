@@ -25,21 +25,21 @@ pub fn open_store(home: &Home) -> Store {
 /// Returns the header of run 1, and rebuilds the events that its agent sent. The run must have one
 /// drive.
 pub fn read_first_run(store: &Store) -> (Header, Vec<Entry>) {
-    let Run { header, parts, step_results: cells, health_readings: checkups, .. } =
+    let Run { header, parts, step_results: cells, health_readings: readings, .. } =
         store.run(RunId(1)).unwrap().unwrap();
     let mut events = vec![Event::Placed(parts[0].drives.clone())];
-    for checkup in checkups {
-        events.push(Event::HealthRead(checkup.into()));
+    for reading in readings {
+        events.push(Event::HealthRead(reading.into()));
     }
 
     let mut samples = store.samples(RunId(1)).unwrap().0.map(Result::unwrap).peekable();
-    for (cell, result) in cells {
-        events.push(Event::StepStarted(cell));
-        while let Some((_, sample)) = samples.next_if(|(sample_cell, _)| *sample_cell == cell) {
-            events.push(Event::Sampled(cell, sample));
+    for (row_id, result) in cells {
+        events.push(Event::StepStarted(row_id));
+        while let Some((_, sample)) = samples.next_if(|(sample_cell, _)| *sample_cell == row_id) {
+            events.push(Event::Sampled(row_id, sample));
         }
         if let Some(result) = result {
-            events.push(Event::StepEnded(cell, result));
+            events.push(Event::StepEnded(row_id, result));
         }
     }
 

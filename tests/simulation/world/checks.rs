@@ -56,9 +56,9 @@ impl World {
             }
 
             let (samples, _) = store.samples(summary.id).unwrap();
-            for (cell, sample) in samples.map(Result::unwrap) {
-                let index = run.header.part_of(cell.bay);
-                let part = PartId { run: run.header.key, index, attempt: cell.attempt };
+            for (row_id, sample) in samples.map(Result::unwrap) {
+                let index = run.header.part_of(row_id.bay);
+                let part = PartId { run: run.header.key, index, attempt: row_id.attempt };
                 // A simulated agent puts each sample's number in its end time.
                 sample_numbers.entry(part).or_default().push(sample.end.as_secs());
                 self.coverage.samples += 1;

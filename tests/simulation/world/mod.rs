@@ -287,9 +287,9 @@ impl World {
         let key = RunKey([self.submitted_runs as u8; 16]);
         let priority = self.draw_below(3) as i32;
         let deadline = if self.one_in(6) { Some(self.now + Duration::from_secs(8)) } else { None };
-        let terms = QueueOptions { submitter: None, priority, deadline };
+        let queue_options = QueueOptions { submitter: None, priority, deadline };
 
-        let header = Header { key, queue_options: terms, bays: selection.bays, ..template };
+        let header = Header { key, queue_options, bays: selection.bays, ..template };
         let submission = Box::new(Submission { header, selection });
         self.coordinator.send(self.now, |reply| Command::Submit { submission, reply });
     }

@@ -88,9 +88,9 @@ impl EndedPart {
         self.steps()[step].notes.iter().any(|note| note.code == code)
     }
 
-    fn has_health_reading(&self, moment: HealthPhase) -> bool {
+    fn has_health_reading(&self, phase: HealthPhase) -> bool {
         let is_wanted =
-            |event: &Event| matches!(event, Event::HealthRead(reading) if reading.phase == moment);
+            |event: &Event| matches!(event, Event::HealthRead(reading) if reading.phase == phase);
         self.events.iter().any(is_wanted)
     }
 }

@@ -107,15 +107,15 @@ impl UnfinishedWork {
     /// Takes in the spool's next event.
     fn record(&mut self, entry: &Entry) {
         match &entry.event {
-            Event::StepStarted(cell) => {
-                self.open_steps.entry(*cell).or_default();
+            Event::StepStarted(row_id) => {
+                self.open_steps.entry(*row_id).or_default();
             }
-            Event::Sampled(cell, sample) => {
-                let measurement = self.open_steps.entry(*cell).or_default();
+            Event::Sampled(row_id, sample) => {
+                let measurement = self.open_steps.entry(*row_id).or_default();
                 measurement.get_or_insert_default().add_sample(sample);
             }
-            Event::StepEnded(cell, _) => {
-                self.open_steps.remove(cell);
+            Event::StepEnded(row_id, _) => {
+                self.open_steps.remove(row_id);
             }
             Event::Ended(_) => {
                 self.ended_parts.insert(entry.part);
@@ -133,14 +133,14 @@ impl UnfinishedWork {
 
         let bays = header.bays_of(part);
         let mut entries = Vec::new();
-        for (cell, measurement) in &self.open_steps {
-            if bays.contains(&cell.bay) {
+        for (row_id, measurement) in &self.open_steps {
+            if bays.contains(&row_id.bay) {
                 let result = StepResult {
                     status: StepStatus::Interrupted,
                     notes: vec![Note::not_completed(&halt.reason)],
                     measurement: measurement.clone(),
                 };
-                entries.push(Entry { part, event: Event::StepEnded(*cell, Box::new(result)) });
+                entries.push(Entry { part, event: Event::StepEnded(*row_id, Box::new(result)) });
             }
         }
         entries

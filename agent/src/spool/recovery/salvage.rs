@@ -132,13 +132,14 @@ fn placeholders(
 
     // The placeholders name the next step that the intact events mention.
     for IntactEntry { entry, .. } in &intact[before_index..] {
-        if let Event::StepStarted(cell) | Event::Sampled(cell, _) | Event::StepEnded(cell, _) =
-            entry.event
+        if let Event::StepStarted(row_id)
+        | Event::Sampled(row_id, _)
+        | Event::StepEnded(row_id, _) = entry.event
         {
             return Some(Placeholders {
                 before_index,
                 count: durable_events.saturating_sub(durable.len() as u64),
-                entry: Entry { part: entry.part, event: Event::StepStarted(cell) },
+                entry: Entry { part: entry.part, event: Event::StepStarted(row_id) },
             });
         }
     }

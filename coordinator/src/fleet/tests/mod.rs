@@ -15,7 +15,7 @@ use ssdrig_model::ids::{PartId, RunId, RunKey};
 use ssdrig_model::session::{FromAgent, Hello, ToAgent};
 use ssdrig_plan_compiler::fixtures::header;
 
-use super::{Fleet, FleetWrite, SessionAction, SessionId};
+use super::{Fleet, FleetWrite, SessionEffect, SessionId};
 
 const NOW: SystemTime = SystemTime::UNIX_EPOCH;
 
@@ -32,12 +32,12 @@ struct TestLab {
     fleet: Fleet,
     runs_submitted: u64,
     sessions_started: u64,
-    /// The terms of the runs that are submitted from now on.
-    terms: QueueOptions,
+    /// The queue options of the runs that are submitted from now on.
+    queue_options: QueueOptions,
     /// How long after [`NOW`] the fleet is polled.
     elapsed: Duration,
     writes: Vec<FleetWrite>,
-    actions: Vec<(SessionId, SessionAction)>,
+    actions: Vec<(SessionId, SessionEffect)>,
 }
 
 /// Makes the hello of a host whose agent has these `parts`. The host has three drives: `a` and `b`
@@ -105,7 +105,7 @@ impl TestLab {
         let header = Header {
             id,
             key: part(id.0, 0).run,
-            queue_options: self.terms.clone(),
+            queue_options: self.queue_options.clone(),
             ..header(&plan, selection.bays)
         };
         self.input(|fleet| fleet.submit(header, selection, NOW));
@@ -114,7 +114,7 @@ impl TestLab {
     }
 
     /// Has a host send `events`, numbered from `first`. Returns the first action that follows.
-    fn send(&mut self, host: &str, part: PartId, first: u64, events: Vec<Event>) -> SessionAction {
+    fn send(&mut self, host: &str, part: PartId, first: u64, events: Vec<Event>) -> SessionEffect {
         let entries = events.into_iter().map(|event| Entry { part: part.index, event }).collect();
         let message = FromAgent::Events { part, first, entries };
         let actions_before = self.actions.len();
@@ -142,10 +142,10 @@ impl TestLab {
 
     fn assignments_sent(&self) -> usize {
         let actions = self.actions.iter().map(|(_, action)| action);
-        actions.filter(|action| matches!(action, SessionAction::Send(ToAgent::Assign(_)))).count()
+        actions.filter(|action| matches!(action, SessionEffect::Send(ToAgent::Assign(_)))).count()
     }
 
-    fn last_action(&self) -> &SessionAction {
+    fn last_action(&self) -> &SessionEffect {
         &self.actions.last().unwrap().1
     }
 
@@ -153,7 +153,7 @@ impl TestLab {
     fn take_messages(&mut self) -> Vec<ToAgent> {
         let mut messages = Vec::new();
         for (_, action) in self.actions.drain(..) {
-            if let SessionAction::Send(message) = action {
+            if let SessionEffect::Send(message) = action {
                 messages.push(message);
             }
         }

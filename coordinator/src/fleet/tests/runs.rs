@@ -8,7 +8,7 @@ use super::*;
 fn a_deadline_ends_what_is_queued_with_its_reason_and_stops_what_is_running() {
     let mut lab = TestLab::with_hosts(&["rig1", "rig2"]);
     lab.disconnect("rig2");
-    lab.terms.deadline = Some(NOW + Duration::from_secs(5));
+    lab.queue_options.deadline = Some(NOW + Duration::from_secs(5));
     let id = lab.submit("select.drive = 'c', count = 'all'").unwrap();
 
     lab.elapsed = Duration::from_secs(5);
@@ -17,7 +17,7 @@ fn a_deadline_ends_what_is_queued_with_its_reason_and_stops_what_is_running() {
         lab.fleet.run(id).unwrap().reasons(),
         ["part of the run had not started by its deadline: rig2 is offline"]
     );
-    let SessionAction::Send(ToAgent::Stop(_, halt)) = lab.last_action() else {
+    let SessionEffect::Send(ToAgent::Stop(_, halt)) = lab.last_action() else {
         panic!("the running part was not stopped");
     };
     assert!(halt.reason.contains("deadline"));

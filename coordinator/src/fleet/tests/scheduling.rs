@@ -72,7 +72,7 @@ fn a_queued_run_does_not_take_a_different_drive_that_has_the_same_name() {
 fn a_higher_priority_goes_first_and_equal_priorities_keep_their_order() {
     let mut lab = TestLab::with_hosts(&["rig1"]);
     for priority in [0, -1, 0, 5, 5] {
-        lab.terms.priority = priority;
+        lab.queue_options.priority = priority;
         lab.submit("select.drive = 'c'").unwrap();
     }
     for run in [1, 4, 5, 3, 2] {
@@ -88,7 +88,7 @@ fn a_reserved_drive_takes_only_its_owners_runs_and_a_drained_host_takes_none() {
     assert!(lab.input(|fleet| fleet.reserve("rig1", "c", Some("eli"))).is_err());
 
     let not_danas = lab.submit("select.drive = 'c'").unwrap();
-    lab.terms.submitter = Some("dana".into());
+    lab.queue_options.submitter = Some("dana".into());
     lab.submit("select.drive = 'c'").unwrap();
     assert_eq!(lab.leases(), ["2:rig1/c"]);
     assert_eq!(lab.fleet.wait_reason(not_danas).unwrap(), "rig1/c is reserved by dana");

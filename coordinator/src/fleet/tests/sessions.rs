@@ -22,7 +22,7 @@ fn an_offline_host_keeps_a_cancelled_runs_lease_and_is_told_to_stop_when_it_reco
 
     lab.connect(hello("rig1", &[part(1, 0)])).unwrap();
     let stop = ToAgent::Stop(part(1, 0), Halt::cancelled());
-    assert_eq!(*lab.last_action(), SessionAction::Send(stop));
+    assert_eq!(*lab.last_action(), SessionEffect::Send(stop));
 
     lab.send("rig1", part(1, 0), 0, vec![ended(Outcome::RigFailed)]);
     assert_eq!(lab.outcome(1), Some(Outcome::Cancelled));
@@ -62,7 +62,7 @@ fn a_new_session_fences_the_old_but_another_agent_cannot_take_a_name_in_use() {
 
     let old_session = SessionId(1);
     lab.connect(hello("rig1", &[])).unwrap();
-    assert_eq!(lab.actions, [(old_session, SessionAction::Fence)]);
+    assert_eq!(lab.actions, [(old_session, SessionEffect::Fence)]);
 
     lab.input(|fleet| fleet.receive("rig1", old_session, FromAgent::Inventory(vec![]), NOW));
     lab.input(|fleet| fleet.disconnect("rig1", old_session));
@@ -90,7 +90,7 @@ fn events_are_stored_once_and_in_order() {
     lab.writes.clear();
     let id = part(1, 0);
     let sample = finished_run().1.remove(3).event;
-    let acknowledged = |count| SessionAction::Send(ToAgent::Acknowledge { part: id, count });
+    let acknowledged = |count| SessionEffect::Send(ToAgent::Acknowledge { part: id, count });
 
     assert_eq!(lab.send("rig1", id, 0, vec![sample.clone(); 2]), acknowledged(2));
     // The second message repeats an event, and the third leaves a gap.
@@ -99,7 +99,7 @@ fn events_are_stored_once_and_in_order() {
     // The fourth message comes from a host that does not have the lease.
     assert_eq!(
         lab.send("rig2", id, 3, vec![sample]),
-        SessionAction::AcknowledgeOrDisown { part: id, count: 4 }
+        SessionEffect::AcknowledgeOrDisown { part: id, count: 4 }
     );
 
     let mut stored = 0;
@@ -116,7 +116,7 @@ fn an_agent_cannot_swap_the_drive_that_it_was_leased() {
     let mut lab = TestLab::with_hosts(&["rig1"]);
     lab.submit(ANY_DRIVE).unwrap();
     let response = lab.send("rig1", part(1, 0), 0, vec![Event::Placed(vec![drive("c")])]);
-    assert_eq!(response, SessionAction::Send(ToAgent::Disown(part(1, 0))));
+    assert_eq!(response, SessionEffect::Send(ToAgent::Disown(part(1, 0))));
     assert_eq!(lab.outcome(1), Some(Outcome::RigFailed));
 }
 
@@ -131,5 +131,5 @@ fn only_an_offline_host_can_be_abandoned_and_its_old_part_is_stopped_if_it_retur
 
     lab.connect(hello("rig1", &[part(1, 0)])).unwrap();
     assert_eq!(lab.outcome(1), Some(Outcome::RigFailed));
-    assert!(matches!(lab.last_action(), SessionAction::Send(ToAgent::Stop(..))));
+    assert!(matches!(lab.last_action(), SessionEffect::Send(ToAgent::Stop(..))));
 }

@@ -15,8 +15,8 @@ use crate::display;
 /// charts as the number of colours allows.
 pub(super) fn temperature_charts(run: &Run) -> Vec<Chart> {
     let mut drive_curves = Vec::new();
-    for (drive, checkups) in run.health_histories() {
-        let curve = temperature_curve(drive, &checkups);
+    for (drive, readings) in run.health_histories() {
+        let curve = temperature_curve(drive, &readings);
         if curve.points.len() > 1 {
             drive_curves.push((drive, curve));
         }
@@ -39,12 +39,12 @@ pub(super) fn temperature_charts(run: &Run) -> Vec<Chart> {
 }
 
 /// Returns a drive's temperature during its last attempt.
-fn temperature_curve(drive: &Drive, checkups: &[&HealthReading]) -> Curve {
+fn temperature_curve(drive: &Drive, readings: &[&HealthReading]) -> Curve {
     // Each attempt's clock starts again, so a new attempt begins wherever the time goes back.
-    let attempts = checkups.chunk_by(|earlier, later| earlier.elapsed <= later.elapsed);
-    let points = attempts.last().unwrap_or_default().iter().map(|checkup| {
-        let celsius = checkup.health.temperature_c.map(|celsius| celsius as f64);
-        (checkup.elapsed.as_secs_f64(), celsius)
+    let attempts = readings.chunk_by(|earlier, later| earlier.elapsed <= later.elapsed);
+    let points = attempts.last().unwrap_or_default().iter().map(|reading| {
+        let celsius = reading.health.temperature_c.map(|celsius| celsius as f64);
+        (reading.elapsed.as_secs_f64(), celsius)
     });
     Curve::with_gaps(display::drive_label(Some(drive)), CurveStyle::Line, points)
 }
