@@ -26,8 +26,8 @@ const FOUR_CORNERS_PLAN: &str = r#"
     ]
 "#;
 
-/// This plan fills the drive, preconditions it with one drive write of random data, and then
-/// measures random writes.
+/// This plan fills the drive, preconditions it by writing its capacity once more at random
+/// addresses, and then measures random writes.
 const STEADY_STATE_PLAN: &str = r#"
     defaults.queue_depth = 32
     step = [
@@ -95,9 +95,14 @@ fn electra() -> ModelFigures {
     let [clean] = step_rates(&torture, "clean");
     let [during_torture] = step_rates(&torture, "torture");
     let [after_torture] = step_rates(&torture, "after-torture");
-    figures.add("the probe, clean", Fitted, near(187.5, 10.0), clean);
-    figures.add("an hour of torture", Follows, near(20.0, 15.0), during_torture);
-    let label = "the probe after torture, % of clean";
+    figures.add("probe of the erased drive", Fitted, near(187.5, 10.0), clean);
+    figures.add(
+        "random write, mean over an hour of torture",
+        Follows,
+        near(20.0, 15.0),
+        during_torture,
+    );
+    let label = "probe after an hour of torture, % of the erased drive's probe";
     figures.add(label, Predicted, near(98.7, 5.0), percent(after_torture, clean));
     figures
 }
@@ -117,13 +122,14 @@ fn revodrive() -> ModelFigures {
         figures.add(label, Fitted, near(published, 10.0), simulated);
     }
 
-    // The card is four SF-1200 drives in RAID-0, so the host's own stripe of four should match it.
+    // The RevoDrive x2 is a PCIe card with four SF-1200 drives in RAID-0. A Vertex 2 is one such
+    // drive, so a striped volume of four Vertex 2 drives should match the card.
     let stripe_plan = format!("target.stripe = '64KiB'\n{FOUR_CORNERS_PLAN}");
     let stripe = figures.run_plan_on(&["vertex2-60"; 4], &stripe_plan);
-    let stripe_label = "four `vertex2-60` striped by the host";
+    let stripe_label = "RAID-0 of four `vertex2-60`";
     let stripe_write = corner_rates(&stripe, "sequential-write");
     figures.add(
-        format!("{stripe_label}: incompressible write, % of the card"),
+        format!("{stripe_label}: incompressible write, % of `revodrive-x2`"),
         Predicted,
         near(100.0, 15.0),
         percent(stripe_write.incompressible_qd32, write.incompressible_qd32),
@@ -138,7 +144,7 @@ fn revodrive() -> ModelFigures {
         figures.add(format!("random {direction}, depth 32"), Fitted, Above(500.0), card_qd32);
         let label = format!("random {direction}, depth 3, % of depth 32");
         figures.add(label, Predicted, Below(50.0), percent(card_qd3, card_qd32));
-        let label = format!("{stripe_label}: random {direction}, % of the card");
+        let label = format!("{stripe_label}: random {direction}, % of `revodrive-x2`");
         figures.add(label, Predicted, near(100.0, 15.0), percent(stripe_qd32, card_qd32));
     }
     figures
@@ -159,8 +165,7 @@ fn vertex2() -> ModelFigures {
     );
     for trace in ["synthetic-light", "synthetic-heavy", "synthetic-gaming"] {
         let [rate_of_50_gb, rate_of_60_gb] = step_rates(&desktop, trace);
-        let label =
-            format!("the 2010 trace `{trace}` on a full drive, compressible, % of `vertex2-50`");
+        let label = format!("replay of `{trace}` on a full drive, compressible, % of `vertex2-50`");
         figures.add(label, Predicted, near(100.0, 5.0), percent(rate_of_60_gb, rate_of_50_gb));
     }
     figures
@@ -173,10 +178,10 @@ fn vertex3() -> ModelFigures {
     let [after_torture] = step_rates(&torture, "after-torture");
     let [after_trim] = step_rates(&torture, "after-trim");
 
-    figures.add("the probe, clean", Fitted, near(162.1, 5.0), clean);
-    let label = "the probe after 20 minutes of torture, % of clean (23.6 was measured)";
+    figures.add("probe of the erased drive", Fitted, near(162.1, 5.0), clean);
+    let label = "probe after 20 minutes of torture, % of the erased drive's probe";
     figures.add(label, Predicted, Below(45.0), percent(after_torture, clean));
-    figures.add("the probe after TRIM", Fitted, near(101.5, 5.0), after_trim);
+    figures.add("probe after torture and then TRIM", Fitted, near(101.5, 5.0), after_trim);
     figures
 }
 
@@ -222,15 +227,25 @@ fn slc_cache() -> ModelFigures {
     );
 
     let new = find_cache_cliff(row(&report, "first"));
-    figures.add("sequential write, in the cache", Fitted, near(4000.0, 15.0), new.mb_per_s_before);
-    figures.add("sequential write, past it", Fitted, near(450.0, 15.0), new.mb_per_s_after);
-    figures.add("the cache, GB", Fitted, near(341.0, 15.0), new.cache_gb);
+    figures.add(
+        "sequential write, before the SLC cache is full",
+        Fitted,
+        near(4000.0, 15.0),
+        new.mb_per_s_before,
+    );
+    figures.add(
+        "sequential write, after the SLC cache is full",
+        Fitted,
+        near(450.0, 15.0),
+        new.mb_per_s_after,
+    );
+    figures.add("size of the SLC cache, GB", Fitted, near(341.0, 15.0), new.cache_gb);
 
     let half_full = find_cache_cliff(row(&report, "second"));
-    let label = "half full and after idle time: the rate, % of new";
+    let label = "write rate into the SLC cache, half-full drive after idling, % of empty drive";
     let rate_percent = percent(half_full.mb_per_s_before, new.mb_per_s_before);
     figures.add(label, Predicted, Above(90.0), rate_percent);
-    let label = "half full and after idle time: the cache, % of new";
+    let label = "size of the SLC cache, half-full drive after idling, % of empty drive";
     figures.add(label, Predicted, Below(75.0), percent(half_full.cache_gb, new.cache_gb));
     figures
 }

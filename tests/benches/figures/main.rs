@@ -1,5 +1,5 @@
-//! Compares the simulator with every published figure that its models are based on. Each simulated
-//! figure is measured by running a plan through the binary.
+//! Compares the simulator with every published figure that its drive models are based on. Each
+//! simulated figure is measured by running a plan through the ssdrig binary.
 //!
 //! The benchmark prints the table of `docs/accuracy.md`. It fails if a figure that is not a
 //! prediction misses its tolerance. It also fails if any line differs from that page: the simulator
@@ -47,7 +47,8 @@ struct Figure {
     simulated: f64,
 }
 
-/// The figures that have been measured for one model, and the home in which its plans run.
+/// The figures that have been measured for one simulator model, and the temporary state folder
+/// (`SSDRIG_HOME`) in which its plans run.
 struct ModelFigures {
     home: Home,
     model: &'static str,
@@ -101,7 +102,7 @@ fn percent(value: f64, reference: f64) -> f64 {
 }
 
 impl Figure {
-    /// Returns by how many percent the simulated value exceeds `published`.
+    /// Returns the simulated value's signed error, as a percentage of `published`.
     fn error_percent(&self, published: f64) -> f64 {
         (self.simulated / published - 1.0) * 100.0
     }
@@ -119,13 +120,13 @@ impl Figure {
     /// Formats the figure as a line of the Markdown table.
     fn table_line(&self, model: &str) -> String {
         let Self { label, simulated, .. } = self;
-        let (published, error) = match self.expectation {
+        let (published, error, tolerance) = match self.expectation {
             Expectation::Near { published, tolerance_percent } => {
-                let error_percent = self.error_percent(published);
-                (published.to_string(), format!("{error_percent:+.1}% of {tolerance_percent}%"))
+                let error = format!("{:+.1}%", self.error_percent(published));
+                (published.to_string(), error, format!("±{tolerance_percent}%"))
             }
-            Expectation::Above(bound) => (format!("over {bound}"), String::new()),
-            Expectation::Below(bound) => (format!("under {bound}"), String::new()),
+            Expectation::Above(bound) => (format!("over {bound}"), String::new(), String::new()),
+            Expectation::Below(bound) => (format!("under {bound}"), String::new(), String::new()),
         };
         let role = match self.role {
             FigureRole::Fitted => "fitted",
@@ -134,8 +135,11 @@ impl Figure {
         };
         let decimals = if *simulated < 10.0 { 2 } else { 1 };
         let simulated = format!("{simulated:.decimals$}");
-        let holds = if self.meets_expectation() { "yes" } else { "**no**" };
-        format!("| `{model}` | {label} | {published} | {simulated} | {error} | {role} | {holds} |")
+        let matches = if self.meets_expectation() { "yes" } else { "**no**" };
+        format!(
+            "| `{model}` | {label} | {published} | {simulated} | {error} | {tolerance} | {role} | \
+             {matches} |"
+        )
     }
 }
 
@@ -151,8 +155,8 @@ fn measure_all_models() -> Vec<ModelFigures> {
 fn main() -> ExitCode {
     let models = measure_all_models();
 
-    println!("| model | figure | published | simulated | error, of allowed | use | holds |");
-    println!("|---|---|---:|---:|---:|---|---|");
+    println!("| model | figure | published | simulated | error | tolerance | role | matches |");
+    println!("|---|---|---:|---:|---:|---:|---|---|");
     let mut failures = Vec::new();
     for ModelFigures { model, figures, .. } in &models {
         for figure in figures {

@@ -1,5 +1,5 @@
-//! The published figures for rigs of several drives on shared links, and the plans that measure
-//! them on the simulator. Rates are in MB/s.
+//! The published figures for rigs (machines in which several drives share a bus), and the plans
+//! that measure them on the simulator. Rates are in MB/s.
 
 use serde_json::Value;
 use ssdrig_tests::{list, number};
@@ -16,9 +16,9 @@ struct PublishedScaling {
     step: &'static str,
     one_drive: f64,
     sum_of_four: f64,
-    /// The sum that four drives would reach if they shared no link.
+    /// The sum that four drives would reach if they shared no bus.
     sum_of_four_unshared: f64,
-    /// The rate of each bay while all four are busy.
+    /// The rate of the drive in each of the Mac Pro's bays, while all four drives are busy.
     by_bay: [f64; 4],
     by_bay_role: FigureRole,
     by_bay_tolerance_percent: f64,
@@ -62,26 +62,26 @@ fn mac_pro() -> ModelFigures {
         let sum_mb_per_s =
             |report, bays| number(&scaling_level(report, step, bays)["sum_mb_per_s"]);
 
-        let label = format!("{step}, one drive");
+        let label = format!("{step}, one drive alone");
         figures.add(label, Fitted, near(published.one_drive, 3.0), sum_mb_per_s(&shared, 1));
-        let label = format!("{step}, the sum of four");
+        let label = format!("{step}, sum of four drives at once");
         figures.add(label, Fitted, near(published.sum_of_four, 3.0), sum_mb_per_s(&shared, 4));
 
         for (bay, published_rate) in published.by_bay.into_iter().enumerate() {
-            let label = format!("{step}, bay {} of four", bay + 1);
+            let label = format!("{step}, drive {} of four at once", bay + 1);
             let expectation = near(published_rate, published.by_bay_tolerance_percent);
             let simulated = number(&scaling_level(&shared, step, 4)["each_mb_per_s"][bay]);
             figures.add(label, published.by_bay_role, expectation, simulated);
         }
 
-        let label = format!("{step}, four with no shared link");
+        let label = format!("{step}, sum of four drives that share no bus");
         let expectation = near(published.sum_of_four_unshared, 3.0);
         figures.add(label, Follows, expectation, sum_mb_per_s(&unshared, 4));
     }
     figures
 }
 
-/// This plan writes and reads the start of a stripe of two drives, and then of four.
+/// This plan writes and reads the start of a striped volume of two drives, and then of four.
 const STRIPES_PLAN: &str = r#"
     target.stripe = "128KiB"
     matrix.bays = [2, 4]
@@ -89,7 +89,8 @@ const STRIPES_PLAN: &str = r#"
     step = [{ do = "sequential-write" }, { do = "sequential-read" }]
 "#;
 
-/// Compares stripes on the Mac Pro's own ports, on one eSATA card, on two cards, and of hard disks.
+/// Compares striped volumes of SSDs on the Mac Pro's built-in ports, on one eSATA card and on two
+/// cards. It also compares SSDs with a striped volume of hard disks.
 fn esata_cards() -> ModelFigures {
     let mut figures = ModelFigures::new("mac-pro-esata");
     let ports = figures.run_plan_on(&["mac-pro-2009"], STRIPES_PLAN);
@@ -105,13 +106,33 @@ fn esata_cards() -> ModelFigures {
         let [_, four_disks] = step_rates(&disks, &step);
 
         let comparisons = [
-            ("two on a card, % of the ports", near(100.0, 3.0), two_on_card, two_on_ports),
-            ("four on a card, % of the ports", Above(105.0), four_on_card, four_on_ports),
-            ("four on two cards, % of one card", Above(105.0), four_on_two_cards, four_on_card),
-            ("two SSDs, % of four `hdd-7200`", near(100.0, 15.0), two_on_ports, four_disks),
+            (
+                "two SSDs on one eSATA card, % of built-in ports",
+                near(100.0, 3.0),
+                two_on_card,
+                two_on_ports,
+            ),
+            (
+                "four SSDs on one eSATA card, % of built-in ports",
+                Above(105.0),
+                four_on_card,
+                four_on_ports,
+            ),
+            (
+                "four SSDs on two eSATA cards, % of one card",
+                Above(105.0),
+                four_on_two_cards,
+                four_on_card,
+            ),
+            (
+                "two SSDs on built-in ports, % of four `hdd-7200`",
+                near(100.0, 15.0),
+                two_on_ports,
+                four_disks,
+            ),
         ];
         for (label, expectation, rate, reference_rate) in comparisons {
-            let label = format!("striped {direction}: {label}");
+            let label = format!("RAID-0 {direction}: {label}");
             figures.add(label, Follows, expectation, percent(rate, reference_rate));
         }
     }
