@@ -14,7 +14,8 @@ fn main() {
 }
 
 fn checked_out_commit() -> Option<String> {
-    // Every commit, checkout and reset adds to this log, so it changes whenever HEAD does.
+    // Every commit, checkout and reset adds to HEAD's reflog. Cargo is told to watch that file, so
+    // that it runs this script again whenever HEAD moves.
     let head_log = git(&["rev-parse", "--git-path", "logs/HEAD"])?;
     println!("cargo::rerun-if-changed={head_log}");
     git(&["rev-parse", "--short=10", "HEAD"])

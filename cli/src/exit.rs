@@ -16,7 +16,7 @@ use tonic::{Code, Status};
 pub enum Exit {
     /// The run passed, or the command succeeded.
     Passed = 0,
-    /// A drive or a gate failed.
+    /// A drive failed, or a figure broke one of the plan's gates (its pass-or-fail limits).
     DriveFailed = 1,
     /// The command line, or a file that it names, has a mistake.
     BadUsage = 2,
@@ -49,7 +49,7 @@ impl From<Outcome> for Exit {
 }
 
 impl Exit {
-    /// Returns the status for a run that has ended.
+    /// Returns the exit status for a run that has ended.
     pub fn for_run(run: &Run) -> Self {
         match run.outcome() {
             // Cancelling a run must not hide a failure that it had already found.
@@ -116,7 +116,11 @@ impl From<PlanError> for Failure {
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
-        // A status has a source only if the transport made it, and not the coordinator.
+        // A gRPC status has an `Error::source` only if tonic made it from a transport error. A
+        // status that the coordinator sent has no source.
+        //
+        // The message mentions the token because a token ends with the hash of the coordinator's
+        // certificate. If that hash is cut short or missing, TLS fails.
         if std::error::Error::source(&status).is_some() {
             return Self::transient(
                 "the connection to the coordinator broke; if that happens straight away, check \
@@ -149,6 +153,8 @@ impl From<ServeError> for Failure {
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         match error {
+            // The store refuses a request that has a mistake, or that its state does not allow.
+            // That is bad usage, whereas `Exit::Refused` is for safety.
             StoreError::Refused(_) | StoreError::NotFound(_) => Self::usage(error),
             StoreError::Protected(_) => Self::new(Exit::Refused, error),
             _ => Self::rig(error),

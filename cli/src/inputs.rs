@@ -1,5 +1,5 @@
-//! Finds and checks what the user names, in arguments or in the environment: the home, the
-//! coordinator, plans, models and drives.
+//! Finds and checks what the user names, in arguments or in the environment: the home (the folder
+//! with all of ssdrig's state), the coordinator, plans, simulator models and drives.
 
 use std::fs::{DirBuilder, File};
 use std::io::Read;
@@ -63,7 +63,7 @@ pub fn coordinator(home: &Path, lab: &LabArgs) -> Result<CoordinatorEndpoint, Fa
 }
 
 /// Does the same as [`coordinator`], for an agent. `saved_token` is the token that the agent got
-/// when it joined. It is used only if there is no other.
+/// when it joined. It is used only if there is no other token.
 pub fn coordinator_with_saved_token(
     home: &Path,
     lab: &LabArgs,
@@ -111,8 +111,8 @@ fn home_coordinator_with_token(home: &Path, env_token: Option<String>) -> Coordi
         ));
         return home_coordinator(home);
     };
-    // A token may have a certificate's pin attached, and this takes it off. The home already knows
-    // its own coordinator's certificate.
+    // A token may end with the pin (the hash) of a certificate. This takes the pin off, because the
+    // home already knows its own coordinator's certificate.
     let token = ConnectionInfo::new(String::new(), &env_token).token;
     CoordinatorEndpoint::Given(ConnectionInfo { token, ..running })
 }
@@ -158,7 +158,7 @@ pub fn drives(home: &Path, choices: &[DriveChoice]) -> Result<(Inventory, Vec<Dr
     for choice in choices {
         match choice {
             DriveChoice::Simulated(_) => {
-                // The model of a rig has several drives.
+                // One simulator model can describe several drives.
                 drives.extend(inventory.drives_of_model(model_index).cloned());
                 model_index += 1;
             }
@@ -174,7 +174,8 @@ pub fn drives(home: &Path, choices: &[DriveChoice]) -> Result<(Inventory, Vec<Dr
     Ok((inventory, drives))
 }
 
-/// Reads the file of a plan or a model that is not built in. `noun` says which, for messages.
+/// Reads the file of a plan or a model that is not built in. `noun` is "plan" or "model", for
+/// messages.
 fn read_custom<'a>(
     noun: &str,
     path: &str,
@@ -200,7 +201,8 @@ fn read_text(noun: &str, path: &Path, max_text_bytes: usize) -> Result<String, F
     let name = path.display();
     let cannot_read = |error| Failure::usage(format!("cannot read the {noun} {name}: {error}"));
 
-    // The file may be in UTF-16, which takes twice as many bytes for the same text.
+    // The file may be in UTF-16, which takes twice as many bytes for the same text, so the limit on
+    // the file is twice the limit on its text.
     let max_file_bytes = 2 * max_text_bytes;
     let file = File::open(path).map_err(cannot_read)?;
     let mut bytes = Vec::new();

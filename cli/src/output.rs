@@ -1,6 +1,7 @@
 //! Prints a command's result, as text or as JSON, to standard output or to a file.
 //!
-//! The functions that print return [`Exit::Passed`], so that a command can end with a call to one.
+//! The functions that print return [`Exit::Passed`], so that a command can end by calling one of
+//! them.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -31,7 +32,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// Returns the format of a report for which the user chose none.
+    /// Returns the format of a report when the user has not chosen a format.
     pub fn default_format(self) -> Format {
         if self.json { Format::Json } else { Format::Table }
     }
@@ -82,8 +83,8 @@ impl Output {
     }
 }
 
-/// Returns the format that the extension of `path` implies. If it implies none, this tells the user
-/// and chooses a table.
+/// Returns the format that the extension of `path` implies. If the extension implies no format,
+/// this tells the user and chooses a table.
 fn format_for_file(path: &Path) -> Format {
     if let Some(extension) = path.extension()
         && let Some(extension) = extension.to_str()
@@ -145,7 +146,8 @@ impl Destination {
         };
 
         refuse_to_overwrite_drive(path)?;
-        // A file that cannot be created is probably a wrong path, but a failed write is not.
+        // A file that cannot be created probably has a wrong path, which is the user's mistake. A
+        // failed write is a fault of the machine. The two get different exit statuses.
         let describe = |error| format!("cannot write {}: {error}", path.display());
         let mut file = File::create(path).map_err(|error| Failure::usage(describe(error)))?;
         render_buffered(&mut file).map_err(|error| Failure::rig(describe(error)))?;
@@ -176,8 +178,8 @@ pub fn refuse_to_overwrite_drive(path: &Path) -> Result<(), Failure> {
     Err(Failure::new(Exit::Refused, format!("cannot write {}: it is {drive}", path.display())))
 }
 
-/// Warns of each part of `run` that is damaged in the store. Returns [`Exit::RigFailed`] if any of
-/// the damage has not been through `ssdrig store repair` yet.
+/// Warns of each piece of damage to the stored results of `run`. Returns [`Exit::RigFailed`] if any
+/// of the damage has not been through `ssdrig store repair` yet.
 pub fn warn_of_damage(run: &Run) -> Exit {
     let mut exit = Exit::Passed;
     for damage in &run.damage {

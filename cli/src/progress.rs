@@ -1,5 +1,8 @@
 //! Shows a run's progress on standard error. A terminal gets a bar for each running step, and
 //! anything else gets plain lines.
+//!
+//! A *bay* is one drive or striped volume of the run. A *part* is one agent's share of the run,
+//! which is one or more bays. Each part is retried separately.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::IsTerminal;
@@ -87,8 +90,9 @@ impl ProgressDisplay {
         }
     }
 
-    /// Shows each failure of a run that has not ended, once. The report has the failures too, but
-    /// the run's other drives may delay the report by days.
+    /// Shows each failure once, as soon as it is known, while the run has not ended. The report has
+    /// the failures too, but it comes only when the run's other drives have finished, which may
+    /// take days.
     pub fn show_failures(&mut self, run: &Run) {
         if run.failure().is_none() || run.outcome().is_some() {
             return;
@@ -130,7 +134,8 @@ impl ProgressDisplay {
         let Some(reason) = &ending.reason else { return };
         let label_of = |step: u32| run.header.outline.steps[step as usize].label();
         let during = match self.last_started_by_bay.get(&bays.start) {
-            // A later attempt has been shown, so this entry is a repeat after a reconnection.
+            // A later attempt has been shown, so this entry is being sent again after a
+            // reconnection.
             Some(last) if last.attempt > attempt => return,
             Some(last) if last.attempt == attempt => format!(" during `{}`", label_of(last.step)),
             _ => String::new(),
@@ -179,7 +184,8 @@ impl ProgressDisplay {
         let mut line = format!("{}: {}", step.title, result.status.name());
         if let Some(measurement) = &result.measurement {
             line += &format!(" after {}", rough_duration(measurement.elapsed));
-            // This line has no room for notes, so it leaves out a rate that they would disqualify.
+            // This line has no room for the step's notes (the warnings about its figures). So if a
+            // note makes the figures invalid, the line leaves the rate out.
             let is_valid = result.status == StepStatus::Done
                 && !result.notes.iter().any(|note| note.invalidates);
             if is_valid && let Some(rate) = format_rate(&measurement.tallies, measurement.elapsed) {

@@ -8,7 +8,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 /// The bit for SIGHUP, which is signal 1, in the kernel's masks of signals.
 const SIGHUP_BIT: u64 = 1;
 
-/// The stream of stop signals. Once one of these is made, the signals no longer end the process.
+/// The stream of stop signals. Once an `Interrupts` has been made, the signals no longer end the
+/// process.
 #[derive(Debug)]
 pub struct Interrupts(Vec<Signal>);
 

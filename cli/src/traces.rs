@@ -1,5 +1,5 @@
-//! Reads the trace files that a plan replays, packs them into the home, and uploads them to the
-//! coordinator.
+//! Reads the trace files that a plan replays, converts ("packs") them to ssdrig's binary format,
+//! keeps them in the trace library in ssdrig's home folder, and uploads them to the coordinator.
 
 use std::fs::File;
 use std::io::{self, Read};

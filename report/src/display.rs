@@ -27,8 +27,8 @@ pub(crate) const SIMULATED_TAIL_WARNING: &str = "The simulator makes no claim ab
 pub(crate) const INTERVAL_EXPLANATION: &str = "A figure such as `412 ± 6` is the mean of the \
     repeats with its 95% confidence interval (Student's t).";
 
-/// Returns the label by which tables and findings name a drive: its address, followed by
-/// "(simulated)" if it is simulated. A queued run may not have its drive yet.
+/// Returns the label by which a report names a drive: its address, followed by "(simulated)" if it
+/// is simulated. A queued run may not have its drive yet.
 pub fn drive_label(drive: Option<&Drive>) -> String {
     mark_if_simulated(&drive_address(drive), drive)
 }
@@ -179,15 +179,16 @@ pub(crate) fn estimate(metric: Metric, estimate: Option<Estimate>) -> String {
     }
 }
 
-/// Formats the figure of a series. A latency is followed by the latency of the series' flushes, if
-/// it has any.
+/// Formats the figure of a series, which is one drive's results for one step through all its rounds
+/// and repeats. If the metric is a latency and the step flushed, the flushes' latency follows.
 pub(crate) fn series_figure(metric: Metric, series: &Series) -> String {
     let figure = estimate(metric, series.estimate(metric));
     let flush_figure = series.flush_estimate(metric).map(|flush| estimate(metric, Some(flush)));
     with_flush(figure, flush_figure)
 }
 
-/// Appends the latency of a step's flushes, if it has one, to the latency of its reads and writes.
+/// Appends the latency of a step's flushes, if there were any, to the latency of its reads and
+/// writes.
 pub(crate) fn with_flush(figure: String, flush_figure: Option<String>) -> String {
     match flush_figure {
         Some(flush_figure) => format!("{figure}, flush {flush_figure}"),
@@ -195,7 +196,8 @@ pub(crate) fn with_flush(figure: String, flush_figure: Option<String>) -> String
     }
 }
 
-/// Returns a sentence that names a figure's `doubts`, if it has any. Charts and JUnit use it,
+/// Returns a sentence that names a figure's `doubts`, if it has any. A doubt is a note (a warning
+/// on a figure) together with the step that it came from. Charts and JUnit use this sentence,
 /// because they have no footnotes.
 pub(crate) fn notes_sentence(doubts: &Doubts) -> Option<String> {
     if doubts.is_empty() {
@@ -234,8 +236,8 @@ pub(crate) fn printable_lines(text: &str) -> String {
     lines.join("\n")
 }
 
-/// Returns a clause about a host whose clock is `ahead_s` seconds ahead of the coordinator's, such
-/// as "its clock is 3 days behind".
+/// Describes a host whose clock is `ahead_s` seconds ahead of the coordinator's. The text is worded
+/// to fit inside a longer message, such as "its clock is 3 days behind".
 pub fn clock_skew(ahead_s: i64) -> String {
     const DAY_S: u64 = 86_400;
 

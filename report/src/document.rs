@@ -33,7 +33,7 @@ pub(crate) struct Warning {
 }
 
 /// A titled table, with the sentences that belong to it. If the table has no rows, only the
-/// findings are shown.
+/// findings (the conclusions) are shown.
 #[derive(Debug, Default)]
 pub(crate) struct Section {
     pub title: String,
@@ -53,13 +53,14 @@ pub(crate) struct Finding {
     pub text: String,
 }
 
-/// A note's explanation, which is printed once however many figures have the note.
+/// The explanation of a note, which is a warning on a figure. The explanation is printed once,
+/// however many figures have the note.
 #[derive(Debug)]
 pub(crate) struct Footnote {
     pub code: String,
     pub text: String,
     /// A sentence that names the steps with this note, or an empty string. Markdown and HTML show
-    /// it, because they put the footnotes far from the tables.
+    /// this sentence, because they put the footnotes far from the tables.
     pub locations: String,
 }
 

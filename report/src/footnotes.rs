@@ -1,4 +1,8 @@
 //! The numbering of a report's footnotes.
+//!
+//! Each footnote explains a *note*, which is a warning on a figure and has a code such as
+//! `host-bound`. A *doubt* is a note together with the step that it came from. A figure *inherits*
+//! the notes of the steps that prepared the drive for it.
 
 use std::collections::HashSet;
 
@@ -9,11 +13,12 @@ use ssdrig_model::text::counted;
 
 use crate::document::Footnote;
 
-/// How many footnotes one note code may have, before all its further texts share one more. A matrix
-/// can earn the same note at each of its points, with different figures each time.
+/// One note code gets at most this many footnotes with their own text. Any further texts with that
+/// code share one extra footnote. Without this limit, a step could get a footnote at every point of
+/// its matrix, because a note's text quotes figures.
 const MAX_FOOTNOTES_PER_CODE: usize = 3;
 
-/// How many of the steps that have a note its footnote names.
+/// A footnote names at most this many of the steps that have its note.
 const MAX_NAMED_LOCATIONS: usize = 3;
 
 /// The footnotes of one report, while its tables are being built.
@@ -35,7 +40,8 @@ struct FootnoteKey {
 /// What is known about the figures that refer to one footnote.
 #[derive(Debug, Default)]
 struct FootnoteUses {
-    /// The step that has the note, if the report also marks a figure that only inherits it.
+    /// The step that the note came from. This is set only if the report marks a figure that
+    /// inherits the note.
     inherited_from: Option<String>,
     /// The step and drive of each row that has the note itself.
     locations: Vec<String>,
@@ -51,7 +57,8 @@ impl Footnotes {
         format_mark(numbers)
     }
 
-    /// Returns the mark for the notes that `rows` have themselves, and records where they are.
+    /// Returns the mark for the rows' own notes, leaving out inherited ones. It also records each
+    /// note's step and drive.
     pub fn mark_rows<'a, 'b: 'a>(&mut self, rows: impl IntoIterator<Item = &'a Row<'b>>) -> String {
         let mut numbers = Vec::new();
         for row in rows {

@@ -137,13 +137,13 @@ pub(crate) fn history_summary(drive: &Drive, readings: &[&HealthReading]) -> Opt
         return None;
     }
 
-    let mut parts = vec![describe_status(&readings.last()?.health)];
+    let mut phrases = vec![describe_status(&readings.last()?.health)];
     for attribute in &FOLLOWED_ATTRIBUTES {
         if let Some(change) = attribute.describe_change(readings) {
-            parts.push(change);
+            phrases.push(change);
         }
     }
-    Some(format!("{}.", parts.join("; ")))
+    Some(format!("{}.", phrases.join("; ")))
 }
 
 impl Attribute {

@@ -10,8 +10,8 @@ use ssdrig_model::plan::Point;
 pub(crate) const SCHEMA_VERSION: u32 = 1;
 
 /// Returns an object that starts with the keys that identify a drive (`host`, `drive` and
-/// `simulated`), and goes on with the keys of `fields`. The three are null for a queued run that
-/// has no drive yet.
+/// `simulated`), and goes on with the keys of `fields`. Those three keys are null for a queued run
+/// that has no drive yet.
 pub(crate) fn with_drive_identity(drive: Option<&Drive>, fields: Value) -> Value {
     let identity = json!({
         "host": drive.map(|drive| &drive.host),
@@ -80,7 +80,8 @@ pub(crate) fn doubts(doubts: &Doubts) -> Value {
     doubts.iter().map(doubt).collect()
 }
 
-/// Returns one note, with the step that it came from.
+/// Returns one doubt, which is a note (a warning on a figure) together with the step that it came
+/// from.
 pub(crate) fn doubt(doubt: &Doubt) -> Value {
     json!({
         "code": doubt.code,

@@ -71,7 +71,7 @@ pub fn runs(runs: &[RunSummary]) -> Listing {
         Column::text("real or simulated").with_wrappable_title(),
         Column::text("by"),
         Column::text("drives"),
-        Column::text("reason"),
+        Column::text("did not pass because").with_wrappable_title(),
         Column::text("waits because"),
     ];
     let has_simulated_run = runs.iter().any(|run| run.simulated);
@@ -97,8 +97,9 @@ pub fn runs(runs: &[RunSummary]) -> Listing {
 
 fn run_row(run: &RunSummary, real_or_simulated: &str) -> Vec<String> {
     let mut drives = run.drives.join(", ");
-    if unnamed_drives(run) > 0 {
-        drives += &format!(" and {} more", unnamed_drives(run));
+    let drives_left_out = unnamed_drives(run);
+    if drives_left_out > 0 {
+        drives += &format!(" and {drives_left_out} more");
     }
     let mut reason = run.reason.clone().unwrap_or_default();
     if run.more_reasons > 0 {
@@ -108,6 +109,7 @@ fn run_row(run: &RunSummary, real_or_simulated: &str) -> Vec<String> {
     vec![
         run.id.to_string(),
         run.plan.clone(),
+        // A run has no `outcome` until it ends, but `failure` is set as soon as it has failed.
         RunStatus::new(run.state, run.outcome.or(run.failure)).name().to_owned(),
         display::local_time(run.submitted),
         real_or_simulated.to_owned(),
@@ -138,7 +140,8 @@ fn run_json(run: &RunSummary) -> Value {
     })
 }
 
-/// Returns how many of a run's drives its summary had no room to name. That is 0 for a run that has
+/// Counts the drives that are left off the list in a run's summary. `run.bays` is the number of
+/// drives in the run, and `run.drives` names only the first few. The count is 0 for a run that has
 /// not been given its drives yet.
 pub fn unnamed_drives(run: &RunSummary) -> usize {
     if run.drives.is_empty() { 0 } else { (run.bays as usize).saturating_sub(run.drives.len()) }
@@ -158,12 +161,12 @@ pub fn drives(hosts: &[HostStatus], local_drives: &[Drive]) -> Listing {
         Column::text("model"),
         Column::text("serial"),
         Column::figures("size"),
-        Column::text("link"),
+        Column::text("shared link"),
         Column::text("state"),
         Column::text("reserved by"),
         Column::text("labels"),
     ];
-    let if_empty = "No drives yet. `ssdrig scan` lists this machine's, and \
+    let if_empty = "No drives yet. `ssdrig scan` lists this machine's drives, and \
                     `ssdrig enroll PATH --name NAME` adds one.";
     let mut listing = Listing::new("drives", &columns, items, if_empty);
 
@@ -180,7 +183,8 @@ pub fn drives(hosts: &[HostStatus], local_drives: &[Drive]) -> Listing {
 fn drive_item(drive: &Drive, host: Option<&HostStatus>) -> (Vec<String>, Value) {
     let leasing_run = host.and_then(|host| host.leases.get(&drive.name));
     let reserved_by = host.and_then(|host| host.reservations.get(&drive.name));
-    // A leased drive's state is "busy", which an outage's reason would not explain.
+    // A drive that a run has leased is shown as "busy", even if it also has an outage. The JSON's
+    // `reason` is meant to explain the state, so such a drive's outage is left out of it.
     let outage = if leasing_run.is_some() { None } else { drive.outage.as_ref() };
     let state = match (host, outage) {
         (Some(host), _) => host.state_of(drive),

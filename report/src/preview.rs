@@ -15,7 +15,8 @@ use crate::lists::Listing;
 use crate::table::Column;
 use crate::{display, json};
 
-/// Returns the preview of a plan. `fitted` has each drive with the plan's steps as fitted to it.
+/// Returns the preview of a plan. `fitted` pairs each drive with its tasks, which are the plan's
+/// steps with their sizes worked out for that drive.
 ///
 /// Only the first round and the first repeat are listed, because the others are the same.
 pub fn plan(outline: &Outline, fitted: &[(Drive, Vec<Task>)]) -> Listing {
@@ -50,7 +51,8 @@ pub fn plan(outline: &Outline, fitted: &[(Drive, Vec<Task>)]) -> Listing {
 
 fn step_item(step: &StepOutline) -> (Vec<String>, Value) {
     let is_in_rounds = step.position.round.is_some();
-    // A `rounds` step is listed after the steps that it repeats, and this sign ties them to it.
+    // A `rounds` step is listed after the steps that it repeats, so each of those steps gets a `┌`
+    // that points down to the `rounds` step.
     let title = if is_in_rounds { format!("┌ {}", step.title()) } else { step.title() };
     let value = json!({
         "step": step.name,
@@ -68,7 +70,7 @@ struct DriveForecast<'a> {
     /// The speed that the estimates assume.
     speed: TypicalSpeed,
     cost: PlanCost,
-    /// The notes that the results are already known to get.
+    /// The codes of the notes (the warnings on figures) that the results are already known to get.
     note_codes: Vec<&'a str>,
 }
 

@@ -1,10 +1,11 @@
-//! The states of runs and the verdicts of gates, as the badges that reports show for them.
+//! The states of runs and the verdicts of gates (pass-or-fail limits), as the badges that reports
+//! show for them.
 
 use ssdrig_model::event::Outcome;
 use ssdrig_model::run::RunState;
 
-/// A state or a verdict in a word or a few. HTML gives a badge a colour and a sign for its tone,
-/// and the other formats show only its text.
+/// A state or a verdict in a few words. HTML gives a badge a colour and a sign for its tone, and
+/// the other formats show only its text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Badge {
     pub text: &'static str,
@@ -50,8 +51,9 @@ pub enum RunStatus {
 }
 
 impl RunStatus {
-    /// Combines a run's `state` and `outcome`. For a run that has not ended, `outcome` is its
-    /// failure, if it has one already. A failure outranks everything else, even a cancel.
+    /// Combines a run's `state` and `outcome`. A run that has not ended has no outcome yet, so pass
+    /// its failure as `outcome` if it has already failed. A run that has failed is shown as failed,
+    /// even if it was then cancelled.
     pub fn new(state: RunState, outcome: Option<Outcome>) -> Self {
         let has_failed = outcome.is_some_and(Outcome::is_failure);
         match state {

@@ -82,7 +82,8 @@ fn describe_workload(step: &StepOutline) -> String {
         return with_settings(step.kind_name.clone(), &settings);
     };
 
-    // A mix of block sizes has no number, and is too long to go before the workload.
+    // A single block size goes first, as in "128 KiB sequential write". A mix of block sizes has no
+    // `number`, and is too long to go first, so it stays among the other settings.
     if let Some(block_size) = settings.get("block_size")
         && let Some(block_bytes) = block_size.number
     {

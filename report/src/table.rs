@@ -14,7 +14,8 @@ pub(crate) struct Table {
 pub struct Column {
     pub(crate) title: String,
     pub(crate) content: Content,
-    /// When a terminal is too narrow, it drops the columns that have a rank, the lowest first.
+    /// If a terminal is too narrow, columns are dropped in order of this rank, the lowest first. A
+    /// column with no rank is never dropped.
     pub(crate) drop_rank: Option<u8>,
     /// Whether a terminal may wrap the title to the width of the cells, to make the table fit.
     pub(crate) can_wrap_title: bool,

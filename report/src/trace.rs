@@ -20,7 +20,8 @@ pub enum TraceOrigin<'a> {
         format: &'a str,
         /// How many of the file's lines were not requests.
         other_lines: u64,
-        /// Clauses about anything unusual that the reader met in the file.
+        /// Anything unusual that was found in the file. Each remark is worded to follow "Note
+        /// that".
         remarks: &'a [String],
     },
 }

@@ -75,7 +75,8 @@ impl Command {
     /// Waits until all earlier writes would survive a loss of power.
     ///
     /// An SSD pads and programs any partly filled page, and drains its write buffer, unless its
-    /// model sets `power_loss_protection`. A hard disk waits until its cache is on the platter.
+    /// [`Model`](crate::Model) sets `power_loss_protection`. A hard disk waits until its cache is
+    /// on the platter.
     pub fn flush() -> Self {
         Self::new(Op::Flush, 0, 0)
     }
@@ -114,7 +115,7 @@ impl Command {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Completion {
-    /// The bay that the command was submitted to.
+    /// The bay that the command was submitted to, which is the drive's index in the simulation.
     pub bay: usize,
     /// The tag that the command was submitted with.
     pub tag: u32,
@@ -157,8 +158,8 @@ pub struct Counters {
     pub flash_bytes_written: u64,
     /// The number of flash blocks erased.
     pub blocks_erased: u64,
-    /// The block erases so far, in millionths of those that the flash is rated for. A drive with
-    /// several controllers reports the most worn one.
+    /// The block erases so far, in millionths of the erases that the flash is rated for. A drive
+    /// with several controllers reports the controller whose flash is most worn.
     pub wear_ppm: u64,
     /// Bytes of flash that hold valid data now, after compression.
     pub flash_bytes_valid: u64,

@@ -15,8 +15,9 @@ const MICROSECONDS_PER_MINUTE: f64 = 60e6;
 ///
 /// # Calling contract
 ///
-/// Pass each fragment of a command to [`execute`](Self::execute), in order of arrival. The disk
-/// does not reorder commands, so it can tell at once when each will finish.
+/// A long command is split into *fragments*. Pass each fragment to [`execute`](Self::execute), in
+/// order of arrival. The disk does not reorder commands, so it can tell at once when each will
+/// finish.
 #[derive(Debug)]
 pub(crate) struct Disk {
     capacity_bytes: u64,
@@ -35,7 +36,8 @@ pub(crate) struct Disk {
     is_flushed: bool,
     /// The total time that the mechanism has worked, for the power model.
     pub busy_ns: u64,
-    /// The stamp of each 4 KiB unit that has been written, if stamps are kept.
+    /// The stamp of each 4 KiB unit that has been written, if stamps are kept. A stamp is a number
+    /// that stands in for a write's data.
     stamps: Option<HashMap<u64, u64>>,
 }
 
@@ -103,7 +105,8 @@ impl Disk {
             // The disk has been reading ahead into its cache since the last command.
             earliest_ns = at_ns.saturating_sub(cache_ns);
         } else if self.is_flushed && !self.last_transfer_was_read {
-            // The flush left nothing to write, so the next sector has passed under the head.
+            // The flush left nothing to write, so the next sector has already passed under the
+            // head, and the disk waits for it to come round again.
             positioning_ns = self.rest_of_revolution_ns(at_ns);
         }
         let duration_ns = positioning_ns + zone.rate.time_ns(bytes);
@@ -127,7 +130,8 @@ impl Disk {
 
     fn zone_at(&self, offset: u64) -> Zone {
         let index = self.zones.partition_point(|zone| zone.end_offset <= offset);
-        // Rounding can leave the last zone's end just short of the capacity.
+        // Rounding can leave the last zone's end just short of the capacity, so an offset past that
+        // end counts as in the last zone.
         self.zones[index.min(self.zones.len() - 1)]
     }
 

@@ -1,4 +1,5 @@
-//! Fault injection: the errors, stalls and corruption that a model's `[[fault]]` tables schedule.
+//! Fault injection: the errors, stalls and corruption that a simulator model's `[[fault]]` tables
+//! schedule.
 
 use crate::command::{Command, CommandError, Op};
 use crate::spec::{FaultKind, FaultSpec};
@@ -8,9 +9,8 @@ use crate::timing::ns_from_us;
 ///
 /// # Calling contract
 ///
-/// For each valid command, call [`inject`](Self::inject) once, at submission. Once the time at
-/// which any command finishes is known, pass it through
-/// [`delay_past_stalls`](Self::delay_past_stalls).
+/// For each valid command, call [`inject`](Self::inject) once, at submission. For every command,
+/// valid or not, pass its finishing time through [`delay_past_stalls`](Self::delay_past_stalls).
 #[derive(Debug)]
 pub(crate) struct Faults {
     /// The faults in the model's order. A fault that happens only once is removed when it fires.
@@ -67,7 +67,8 @@ impl Faults {
         let Some(index) = self.scheduled.iter().position(is_triggered) else { return Ok(None) };
 
         let fault = self.scheduled[index];
-        // A bad address stays bad. Any other fault that a command triggers fires only once.
+        // A media error at a given address fires every time, as a bad sector does. Any other fault
+        // that a command triggers fires only once.
         let is_bad_address = fault.kind == FaultKind::MediaError && fault.offset.is_some();
         if !is_bad_address {
             self.scheduled.remove(index);

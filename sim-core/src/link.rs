@@ -1,15 +1,17 @@
 //! Links between the host and a drive, such as SATA or PCIe: their transfer rates, their overhead
 //! for each command, and the arbitration among drives that share one.
 //!
-//! Links use cut-through forwarding: a frame's first byte (its head) goes on to the next link while
-//! its last byte (its tail) is still on this one.
+//! A *frame* is one piece of a command, with its data. Links use cut-through forwarding: a frame's
+//! first byte (its head) goes on to the next link while its last byte (its tail) is still on this
+//! one.
 
 use std::collections::VecDeque;
 
 use crate::spec::{BridgeSpec, BusSpec, LinkSpec};
 use crate::timing::{Overhead, Rate, Resource, ns_from_us};
 
-/// What a port of weight 1 is charged for each nanosecond on the wire.
+/// For arbitration, a port of weight 1 is charged this much for each nanosecond on the wire. A port
+/// of weight 2 is charged half as much, and so gets twice the time.
 const CHARGE_AT_WEIGHT_1: f64 = 1024.0;
 
 /// The direction in which data crosses a link. A command's overhead is charged in the direction of
@@ -28,7 +30,7 @@ pub(crate) struct ArrivalTimes {
 }
 
 impl ArrivalTimes {
-    /// Returns the times of a frame that is all there at `at_ns`.
+    /// Returns the times of a frame whose head and tail both arrive at `at_ns`.
     #[inline(always)]
     pub fn all_at(at_ns: u64) -> Self {
         Self { head_ns: at_ns, tail_ns: at_ns }
@@ -77,7 +79,8 @@ pub(crate) struct Link {
     /// What each port is charged for a nanosecond on the wire, indexed by port and then by
     /// [`Direction`]. The list is empty unless the link is shared.
     charges_per_ns: Vec<[u64; 2]>,
-    /// Whether frames for the host converge on this link from several members of a drive.
+    /// Whether frames for the host converge on this link from several members of a drive, which are
+    /// the SSDs or hard disks behind its RAID-0 bridge.
     pub has_fan_in: bool,
 }
 
@@ -88,7 +91,8 @@ struct Wire {
     ports: Vec<Port>,
     /// Whether a frame has been granted the wire and has not yet released it.
     is_granted: bool,
-    /// The [`Port::total_charge`] that the last port to be granted the wire had at that moment.
+    /// The [`Port::total_charge`] of the port that was last granted the wire, as it was at the time
+    /// of that grant.
     last_granted_charge: u128,
 }
 
@@ -135,7 +139,7 @@ impl Link {
         Self { has_fan_in: true, ..Self::new(&spec) }
     }
 
-    /// Builds a shared link, with one port for each bay on `bus`.
+    /// Builds a shared link, with one port for each drive on `bus`.
     pub fn for_bus(bus: &BusSpec) -> Self {
         let charge_per_ns = |weights: &Option<Vec<f64>>, port: usize| {
             let weight = weights.as_ref().map_or(1.0, |weights| weights[port]);
@@ -190,7 +194,8 @@ impl Link {
         let charge = self.charges_per_ns[port][direction as usize].saturating_mul(time.total_ns);
         let wire = self.wire(direction);
         let port = &mut wire.ports[port];
-        // A port earns no credit while it is idle, or it would shut the others out on its return.
+        // A port that has been idle has a low total, so on its return it would shut the other ports
+        // out. Its total is therefore raised to that of the port that was last granted the wire.
         port.total_charge = port.total_charge.max(wire.last_granted_charge);
         port.waiting.push_back(WaitingFrame { frame_id, charge });
     }

@@ -1,4 +1,5 @@
-//! Models, which describe a drive or a rig of several drives, and the built-in ones.
+//! Simulator models, including the built-in ones. A model describes one drive, or a *rig* of
+//! several drives that share links. Each drive sits in a numbered *bay*.
 
 use crate::spec::{BusSpec, DriveSpec, MediumSpec, RigSpec, TableChecker};
 

@@ -2,8 +2,8 @@
 //!
 //! A command is split into fragments, and each fragment travels as one [`Frame`]:
 //!
-//! - A write, TRIM, flush or erase crosses the links, waits in the inbox of a member of the drive,
-//!   and is then executed.
+//! - A write, TRIM, flush or erase crosses the links, waits in the inbox of a member of the drive
+//!   (one of the SSDs or hard disks inside it), and is then executed.
 //! - A read is executed at once, and its data then crosses the links to the host.
 //!
 //! Events are used only where the order of competing frames must be decided. Everywhere else, time
@@ -71,7 +71,7 @@ const FLIPPED_STAMP_BIT: u64 = 1 << 63;
 pub struct Simulation {
     now_ns: u64,
     links: Vec<Link>,
-    /// The drives, indexed by bay.
+    /// The drives. A drive's index here is its *bay*.
     drives: Vec<Drive>,
     /// The commands in flight. A command's key here is its `command_id`.
     commands: Slab<PendingCommand>,
@@ -86,7 +86,7 @@ struct PendingCommand {
     completion: Completion,
     /// The number of fragments whose end time is not known yet.
     fragments_left: usize,
-    /// The latest end time of the other fragments.
+    /// The latest end time among the fragments whose end time is known.
     done_ns: u64,
 }
 
@@ -349,8 +349,9 @@ impl Simulation {
         while let Some(hop) = frame.next_hop(&member.route) {
             let link = &mut self.links[hop.link];
 
-            // Where routes converge, a frame that is sent later may arrive sooner. Booking the link
-            // ahead of time would overtake that frame.
+            // Where routes converge, a frame that is sent later may arrive sooner. If this frame
+            // booked the link ahead of time, it would wrongly go first. So it is parked until it
+            // arrives.
             let is_contended =
                 link.is_shared() || (link.has_fan_in && direction == Direction::ToHost);
             if is_contended && frame.arrival.head_ns > self.now_ns {

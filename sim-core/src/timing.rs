@@ -25,7 +25,7 @@ impl Rate {
 }
 
 /// Whether a fragment of a command pays the fixed time that a link or a controller takes for each
-/// command. Only the first fragment to get there does.
+/// command. Only the first fragment to reach that link or controller pays it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Overhead {
     Waived,

@@ -18,11 +18,11 @@ pub struct EnrollArgs {
     /// Create PATH as a new sparse file of this size.
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub create: Option<u64>,
-    /// Give the drive a label that selectors can match, such as pool=review.
+    /// Give the drive a label, such as pool=review, by which plans and --on can select it.
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
     pub labels: Vec<(String, String)>,
-    /// Name the drive's link. Give the same name to all the drives that share its bandwidth
-    /// [default: the link that sysfs shows]
+    /// Name the connection whose bandwidth the drive shares, such as a PCIe port. Give the same
+    /// name to all the drives on it [default: the link that sysfs shows]
     #[arg(long, value_name = "NAME", value_parser = parse_line)]
     pub link: Option<String>,
     /// Do not ask for confirmation.

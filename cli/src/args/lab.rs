@@ -1,5 +1,5 @@
 //! The arguments of the commands that operate a lab: its daemons, hosts, campaigns, tokens and
-//! store.
+//! store (the database of results).
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -40,7 +40,8 @@ pub struct AgentArgs {
     /// Give this host a name in the lab [default: the machine's host name]
     #[arg(long, value_parser = parse_name)]
     pub name: Option<String>,
-    /// Also offer a simulated drive or rig. MODEL is a built-in model's name, or a TOML file.
+    /// Also offer simulated drives. MODEL describes one drive or several, and is a name from
+    /// `ssdrig models` or a TOML file.
     #[arg(long, value_name = "MODEL")]
     pub sim: Vec<String>,
     /// Run the simulated drives at X times real time [default: as fast as possible]
@@ -89,7 +90,8 @@ pub enum CampaignCommand {
     /// List the campaigns, with when each is next due and its last verdict.
     #[command(after_help = "Example: ssdrig campaign list")]
     List,
-    /// Show a campaign's nights, newest first, and why any did not pass.
+    /// Show a campaign's nights (each time that it was due), newest first, and why any did not
+    /// pass.
     #[command(
         visible_alias = "report",
         after_help = "Example: ssdrig campaign show nightly --limit 1 --out nightly.xml"
@@ -97,14 +99,14 @@ pub enum CampaignCommand {
     Show {
         /// The campaign's name.
         name: String,
-        /// Show at most N nights.
+        /// Show at most N nights. A night is one occasion on which the campaign was due.
         #[arg(long, value_name = "N", default_value_t = 10)]
         #[arg(value_parser = value_parser!(u32).range(1..))]
         limit: u32,
         #[command(flatten)]
         destination: DestinationArgs,
     },
-    /// Skip a campaign's scheduled nights, until it is resumed.
+    /// Stop a campaign from starting on its schedule, until it is resumed.
     #[command(after_help = "Example: ssdrig campaign pause nightly")]
     Pause {
         /// The campaign's name.
@@ -116,12 +118,12 @@ pub enum CampaignCommand {
         /// The campaign's name.
         name: String,
     },
-    /// Start one night of a campaign now, outside its schedule.
+    /// Run a campaign once now, outside its schedule.
     #[command(after_help = "Example: ssdrig campaign run nightly --wait")]
     Run {
         /// The campaign's name.
         name: String,
-        /// Wait for the night's verdict, and exit with its status.
+        /// Wait for the verdict, and exit with the status for that verdict.
         #[arg(long)]
         wait: bool,
     },
@@ -135,7 +137,8 @@ pub enum CampaignCommand {
 
 #[derive(Debug, Subcommand)]
 pub enum BaselineCommand {
-    /// Give a run a name that gates can use, and protect the run from pruning.
+    /// Give a run a name that a plan's gates (pass-or-fail limits) can use, and protect the run
+    /// from pruning.
     #[command(after_help = "Example: ssdrig baseline pin firmware-1.2 12")]
     Pin {
         /// The baseline's name.
@@ -218,14 +221,15 @@ pub struct BackupArgs {
 pub struct RestoreArgs {
     /// A file that `ssdrig backup` wrote.
     pub file: PathBuf,
-    /// Only check that the backup can be restored, and leave this home's store as it is.
+    /// Only check that the backup can be restored, and leave the stored results as they are.
     #[arg(long)]
     pub check: bool,
 }
 
 #[derive(Debug, Subcommand)]
 pub enum StoreCommand {
-    /// Read the whole store, and name each damaged run. The exit status is 3 if there is damage.
+    /// Read all the stored results, and name each damaged run. The exit status is 3 if there is
+    /// damage.
     #[command(after_help = "Example: ssdrig store check")]
     Check,
     /// Save everything that is intact, and move the damaged files aside.

@@ -63,7 +63,7 @@ pub enum Command {
     /// Allow ssdrig to destroy the data on a drive or in a file.
     #[command(after_help = "Example: ssdrig enroll scratch.img --name scratch --create 4GiB")]
     Enroll(EnrollArgs),
-    /// Remove a drive's enrolment, and stop any run on the drive.
+    /// Undo `ssdrig enroll` for a drive, and stop any run on it.
     #[command(after_help = "Example: ssdrig unenroll scratch")]
     Unenroll {
         /// The name of a drive that is enrolled on this machine.
@@ -84,7 +84,7 @@ pub enum Command {
     /// Offer this machine's enrolled or simulated drives to the lab.
     #[command(after_help = "Example: ssdrig agent --name rig1 --sim textbook --sim-speed 100")]
     Agent(AgentArgs),
-    /// Print a link that signs a browser in to the lab's dashboard.
+    /// Print a URL that signs a browser in to the lab's dashboard.
     #[command(after_help = "Example: xdg-open \"$(ssdrig dashboard)\"")]
     Dashboard(LabArgs),
     /// Start a temporary lab of simulated drives, with a dashboard.
@@ -120,7 +120,7 @@ pub enum Command {
     /// Run plans on a schedule.
     #[command(after_help = "Example: ssdrig campaign apply nightly.toml")]
     Campaign(LabCommandArgs<CampaignCommand>),
-    /// Name the runs that gates compare new results with.
+    /// Name the runs that plans compare new results with.
     #[command(after_help = "Example: ssdrig baseline pin firmware-1.2 12")]
     Baseline(LabCommandArgs<BaselineCommand>),
     /// Stop new runs from starting on a host.
@@ -141,13 +141,13 @@ pub enum Command {
     /// Back up the lab to a file, without stopping it.
     #[command(after_help = "Example: ssdrig backup lab.backup")]
     Backup(BackupArgs),
-    /// Check a backup, and restore this home's store from it.
+    /// Check a backup, and restore the lab's data from it.
     #[command(after_help = "Example: ssdrig restore lab.backup --check")]
     Restore(RestoreArgs),
     /// Delete old runs, except for baselines.
     #[command(after_help = "Example: ssdrig prune --older-than 90d")]
     Prune(PruneArgs),
-    /// Check the store for damage, or repair it.
+    /// Check the stored results for damage, or repair them.
     #[command(after_help = "Example: ssdrig store check")]
     Store(LabCommandArgs<StoreCommand>),
     /// List the built-in plans, or print one to copy and edit.

@@ -8,10 +8,12 @@ use ssdrig_report::Format;
 
 use super::values::format_parser;
 
-/// The option that says where the coordinator is, if it does not share this home.
+/// The option that says where the coordinator is, if it does not run in this command's home folder
+/// (`SSDRIG_HOME`).
 #[derive(Debug, Args, Default)]
 pub struct LabArgs {
-    /// Use the coordinator at this address, and not this home's. Give its token in SSDRIG_TOKEN.
+    /// Use the coordinator at this address, and not the one that runs in SSDRIG_HOME. Give its
+    /// token in SSDRIG_TOKEN.
     #[arg(long, value_name = "ADDR", env = "SSDRIG_COORDINATOR", value_parser = parse_address)]
     #[arg(global = true, display_order = 99)]
     pub coordinator: Option<String>,
@@ -37,17 +39,18 @@ pub struct PlanArgs {
     pub seed: Option<u64>,
 }
 
-/// The options that choose the drives of a local run.
+/// The options that choose the drives of a local run, which is one that `ssdrig run` starts.
 #[derive(Debug, Args)]
 pub struct LocalDrivesArgs {
-    /// Use a simulated drive or rig. MODEL is a built-in model's name, or a TOML file.
+    /// Use simulated drives. MODEL describes one drive or several, and is a name from `ssdrig
+    /// models` or a TOML file.
     #[arg(long, value_name = "MODEL")]
     sim: Vec<String>,
     /// Use an enrolled drive. Running a plan can destroy all the data on it.
     #[arg(long, value_name = "NAME")]
     drive: Vec<String>,
-    /// Every `--sim` and `--drive`, in the order in which they were typed. This is the order of the
-    /// run's bays.
+    /// Every `--sim` and `--drive`, in the order in which they were typed. The run numbers its
+    /// drives in this order.
     #[arg(skip)]
     pub in_order: Vec<DriveChoice>,
 }
@@ -55,7 +58,7 @@ pub struct LocalDrivesArgs {
 /// One `--sim` or `--drive`.
 #[derive(Debug, Clone)]
 pub enum DriveChoice {
-    /// A simulated drive or rig, by its model's name or file.
+    /// One or more simulated drives, by the name or the file of their simulator model.
     Simulated(String),
     /// An enrolled drive, by its name.
     Enrolled(String),
@@ -63,7 +66,7 @@ pub enum DriveChoice {
 
 impl LocalDrivesArgs {
     /// Fills `in_order`. clap collects each option into its own list, so only `matches` knows how
-    /// the two were interleaved.
+    /// the two options were interleaved.
     pub(super) fn merge_in_order(&mut self, matches: &ArgMatches) {
         let positions_of = |option| matches.indices_of(option).into_iter().flatten();
         let mut choices = Vec::new();

@@ -40,10 +40,12 @@ pub struct SubmitArgs {
     /// Set the run's priority, from -100 to 100. A run with a higher priority starts first.
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     pub priority: i32,
-    /// Make the submission safe to retry: the same KEY, which is any text, creates only one run.
+    /// Use this text as an idempotency key. Submitting again with the same KEY creates no second
+    /// run, so a script can safely retry.
     #[arg(long)]
     pub key: Option<String>,
-    /// Stop any part of the run that has not ended after this long, such as 8h.
+    /// Stop the run on any drive that has not finished this long after the submission, such as 8h.
+    /// Time in the queue counts.
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub finish_within: Option<Duration>,
     /// Follow the run until it ends, and exit with its status.
@@ -84,11 +86,11 @@ pub struct ReportArgs {
 
 #[derive(Debug, Args)]
 pub struct CompareArgs {
-    /// A run's number for all of its drives, or RUN:DRIVE for one. Each drive is compared with the
-    /// first.
+    /// The drives to compare. RUN is a run's number, and selects all of that run's drives.
+    /// RUN:DRIVE selects one of them. Each drive is compared with the first drive.
     #[arg(required = true, value_name = "RUN[:DRIVE]", value_parser = parse_side)]
     pub sides: Vec<SideSelector>,
-    /// Compare this kind of figure.
+    /// Compare the drives by this metric.
     #[arg(long, default_value = "mb_per_s", value_parser = metric_parser())]
     pub metric: Metric,
     #[command(flatten)]

@@ -36,7 +36,8 @@ pub fn parse_line(text: &str) -> Result<String, Complaint> {
 
 /// Parses `KEY=VALUE`, and puts the key in lower case.
 pub fn parse_label(text: &str) -> Result<(String, String), Complaint> {
-    // A selector separates its terms with commas, so it could not match a label that has one.
+    // `--on` separates its KEY=VALUE terms with commas, so it could not select a drive by a label
+    // that has a comma.
     let (key, value) = match text.split_once('=') {
         Some(pair) if !text.contains(',') => pair,
         _ => {

@@ -1,4 +1,7 @@
-//! Assembles a [`Run`] from its entries, which come from the lab's messages or from a spool.
+//! Assembles a [`Run`] from its entries, each of which records one event of the run.
+//!
+//! The entries come from the lab's gRPC messages, or from a spool. A spool is the file that holds a
+//! run's entries until they are in the store (the database of results).
 
 use std::time::{Duration, Instant};
 
@@ -30,7 +33,8 @@ pub enum RunUpdate<'a> {
 /// A run that is being assembled from the responses to a `ReadRun` call.
 pub(super) struct RunAssembler {
     pub run: Run,
-    /// This keeps the histograms out of memory, because a long run has very many.
+    /// This keeps the steps' latency histograms out of memory, because a long run has very many of
+    /// them.
     histogram_spill: HistogramSpill,
 }
 
@@ -80,7 +84,8 @@ impl SpooledRun {
     }
 
     /// Calls `on_update` as the spool grows, until the run ends or the spool has been idle for
-    /// [`SPOOL_IDLE_TIMEOUT`]. This does not touch the store, because this machine is measuring.
+    /// [`SPOOL_IDLE_TIMEOUT`]. This does not touch the store, because the run is measuring drives
+    /// on this machine, and the store's I/O could disturb it.
     pub async fn follow(mut self, on_update: &mut impl FnMut(RunUpdate)) -> Result<(), Failure> {
         let mut run = Run::new(self.header);
         let mut last_entry_at = Instant::now();

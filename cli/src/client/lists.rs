@@ -1,4 +1,5 @@
-//! Fetches lists from the lab: runs, nights, baselines and their figures.
+//! Fetches lists from the lab: runs, a campaign's nights (the occasions on which it was due),
+//! baselines and the baselines' figures.
 
 use std::cmp::Reverse;
 
@@ -18,8 +19,8 @@ impl Client {
         Ok(response.into_inner().baselines)
     }
 
-    /// Returns the baseline figures that the gates of `plan` need. A baseline that is not pinned
-    /// gives none.
+    /// Returns the baseline figures that the gates (pass-or-fail limits) of `plan` need. A baseline
+    /// that is not pinned gives no figures.
     pub async fn baseline_figures(&self, plan: &Outline) -> Result<Vec<BaselineFigure>, Failure> {
         let request = v1::ListReferencesRequest { outline: Some(plan.into()) };
         let response = self.connection.runs().list_references(request).await?.into_inner();
@@ -31,7 +32,7 @@ impl Client {
         let mut nights: Vec<Night> = Vec::new();
         while nights.len() < limit {
             let before = nights.last().map(|night| night.number);
-            // Nights are numbered from 1, so no page comes before that one.
+            // Nights are numbered from 1, so there is nothing older to fetch after night 1.
             if before.is_some_and(|number| number <= 1) {
                 break;
             }
@@ -68,13 +69,14 @@ impl Client {
         }
 
         runs.sort_by_key(|run| Reverse(run.id));
-        // A local run that is just ending can be both in the store and in its spool.
+        // A local run that is just ending can be both in the store and still in its spool (the file
+        // that it writes its results to), and must be listed only once.
         runs.dedup_by_key(|run| run.id);
         runs.truncate(limit);
         Ok(runs)
     }
 
-    /// Counts the runs whose numbers are below `id`. Returns `None` if there are some, but the
+    /// Counts the runs whose numbers are below `id`. Returns `None` if there are such runs, but the
     /// coordinator's version is too old to count them.
     pub async fn count_runs_before(&self, id: RunId) -> Result<Option<u64>, Failure> {
         let request = v1::ListRunsRequest { before: Some(id.0), limit: 1, count: true };

@@ -1,9 +1,11 @@
 //! Reaches the lab's gRPC services.
 //!
-//! If a coordinator is running, a [`Client`] connects to it. Otherwise the client opens the home's
-//! store and serves the same services in this process, which locks other processes out of the store
-//! until the client is dropped. A local run that has not ended is not in the store yet, so the
-//! client reads that from the run's spool.
+//! If a coordinator is running, a [`Client`] connects to it. Otherwise the client opens the store
+//! (the database of results) in the home (ssdrig's state folder), and serves the same services in
+//! this process, which locks other processes out of the store until the client is dropped.
+//!
+//! A local run, which is one that `ssdrig run` started, writes its results to a file called a
+//! spool. It is not in the store until it ends, so until then the client reads it from its spool.
 
 mod assembly;
 mod lists;
@@ -32,7 +34,8 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(60);
 
 const STORE_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Connects to `coordinator`. Returns `None` if that is the home's own, and it is not running.
+/// Connects to `coordinator`. Returns `None` if that is the home's own coordinator, and it is not
+/// running.
 pub async fn try_connect(coordinator: &CoordinatorEndpoint) -> Result<Option<Connection>, Failure> {
     match coordinator.resolve() {
         Ok(Some(connection_info)) => Ok(Some(Connection::open(&connection_info).await?)),
@@ -93,7 +96,7 @@ impl Client {
         opened_for: OpenedFor,
     ) -> Result<Self, Failure> {
         // Whatever has the store locked may be a coordinator that is starting, so each pass tries
-        // both ways again.
+        // again to connect, and then to open the store.
         let deadline = Instant::now() + STORE_TIMEOUT;
         while Instant::now() < deadline {
             if let Some(connection) = try_connect(coordinator).await? {
@@ -142,7 +145,8 @@ impl Client {
         let FinishedRun { spool, header } = finished;
         let header_message =
             v1::ImportRunRequest { header: Some((&header).into()), entries: Vec::new() };
-        // A read error ends the entries early. The run then has no ending, so the store refuses it.
+        // A read error ends the entries early. The entry that ends the run is then missing, so the
+        // store refuses the incomplete run.
         let entries = spool.entries().map_err(Failure::rig)?.map_while(Result::ok);
         let entry_messages = split_into_pages(entries.map(|entry| (&entry).into()))
             .map(|entries| v1::ImportRunRequest { header: None, entries });

@@ -1,4 +1,5 @@
-//! Reads one run: from the lab, or from its spool if it is a local run that has not ended.
+//! Reads one run from the lab. A local run that has not ended is read from its spool instead, which
+//! is the file that `ssdrig run` writes its results to.
 
 use std::io;
 
@@ -16,7 +17,8 @@ use super::Client;
 use super::assembly::{RunAssembler, RunUpdate};
 use crate::exit::Failure;
 
-/// What to do with the timelines in the lab's responses.
+/// What to do with the timelines in the lab's responses. A timeline is a condensed time series of
+/// one drive's samples, from which charts are drawn.
 #[derive(Clone, Copy, PartialEq)]
 enum Timelines {
     Keep,
@@ -85,7 +87,8 @@ impl Client {
         id: RunId,
         on_update: &mut impl FnMut(RunUpdate),
     ) -> Result<(Run, SampleStream<'static>), Failure> {
-        // The spool is read twice, so that the samples need not be held in memory.
+        // The spool is read once for the run and again for its samples, so that the samples need
+        // not be held in memory.
         if let (Some(for_run), Some(for_samples)) = (self.spooled_run(id), self.spooled_run(id)) {
             let run = for_run.read()?;
             let samples = for_samples.reader.into_samples().map_err(Failure::rig)?;

@@ -40,7 +40,7 @@ async fn create_token(
         TokenRole::Operator => v1::Role::Operator,
         TokenRole::Agent => v1::Role::Agent,
     };
-    // Only a join token has a limited number of uses.
+    // Only a join token has a limited number of uses, so `uses` is left at 0.
     let request = v1::CreateTokenRequest { name: name.to_owned(), role: role.into(), uses: 0 };
     let token = connection.lab().create_token(request).await?.into_inner().token;
     let json = json!({"name": name, "role": role_name(role), "token": token});
@@ -106,7 +106,8 @@ async fn revoke_token(
 ) -> Result<Exit, Failure> {
     connection.lab().revoke_token(v1::RevokeTokenRequest { name: name.to_owned() }).await?;
     let mut text = format!("The token {name} is revoked.");
-    // Commands in the coordinator's own home use the token of this name.
+    // Commands that share the coordinator's home folder use the token of this name, so they stop
+    // working until the coordinator makes a new token.
     if name == "operator" {
         text += " Restart the coordinator to give its home a new one.";
     }
@@ -129,6 +130,7 @@ fn address_for_other_machines(lab: &LabArgs) -> Result<String, Failure> {
     let connection_info =
         coordinator.resolve().map_err(Failure::rig)?.ok_or_else(no_coordinator)?;
     // A command on the coordinator's machine uses loopback, even if other machines can connect too.
+    // A loopback address is no use to those machines, so the host name takes its place.
     if connection_info.is_public
         && let Ok(address) = connection_info.address.parse::<SocketAddr>()
         && address.ip().is_loopback()

@@ -1,5 +1,5 @@
-//! `backup` copies the store to a file, with or without a coordinator. `restore` makes a store from
-//! such a file.
+//! `backup` copies the store (the database of results) to a file, with or without a coordinator.
+//! `restore` makes a store from such a file.
 
 use std::fs::File;
 use std::path::Path;
@@ -70,29 +70,30 @@ fn describe_backup(saved: &SavedBackup, requested_path: &Path) -> String {
 
 pub fn restore(args: RestoreArgs, output: Output) -> Result<Exit, Failure> {
     let file = &args.file;
-    // A missing or unreadable file is the user's mistake, and gets that exit status. Anything else,
-    // such as a pipe, is not opened here, because opening it could block or consume it.
+    // A missing or unreadable file is the user's mistake, so the file is opened here first, to fail
+    // with the exit status for bad usage. A path that is not a regular file, such as a pipe, is not
+    // opened here, because opening it could block or consume it.
     if !file.exists() || file.is_file() {
         File::open(file)
             .map_err(|error| Failure::usage(format!("cannot read {}: {error}", file.display())))?;
     }
-    let keeps_store = !args.check;
-    let restored = store::restore(file, &inputs::home()?, keeps_store)?;
+    let should_restore = !args.check;
+    let restored = store::restore(file, &inputs::home()?, should_restore)?;
 
-    let open_runs: Vec<String> = restored.open_runs.iter().map(ToString::to_string).collect();
+    let unfinished_runs: Vec<String> = restored.open_runs.iter().map(ToString::to_string).collect();
     let mut text = describe_outcome(&restored, &args);
     text += &describe_files(&restored.files);
-    text += &describe_stale_state(&restored, &open_runs);
+    text += &describe_stale_state(&restored, &unfinished_runs);
     let json = json!({
         "runs": restored.runs,
-        "open_runs": open_runs.len(),
-        "restored": keeps_store,
+        "open_runs": unfinished_runs.len(),
+        "restored": should_restore,
         "taken": restored.taken.map(|time| timestamp(time).to_string()),
         "files": restored.files,
         "may_be_stale": {
             "tokens": restored.tokens,
             "campaigns": restored.active_campaigns,
-            "runs": open_runs,
+            "runs": unfinished_runs,
         },
         "damage": damage_json(&restored.damage),
     });
@@ -136,7 +137,7 @@ fn describe_files(files: &[String]) -> String {
 
 /// Lists what a restore makes active again, although it may have been revoked, paused or cancelled
 /// since the backup was taken.
-fn describe_stale_state(restored: &RestoreReport, open_runs: &[String]) -> String {
+fn describe_stale_state(restored: &RestoreReport, unfinished_runs: &[String]) -> String {
     let mut lines = String::new();
     if !restored.tokens.is_empty() {
         lines += &format!(
@@ -150,10 +151,10 @@ fn describe_stale_state(restored: &RestoreReport, open_runs: &[String]) -> Strin
             list_names(&restored.active_campaigns)
         );
     }
-    if !open_runs.is_empty() {
+    if !unfinished_runs.is_empty() {
         lines += &format!(
             "  These runs had not ended, and go on: {}. To stop one: ssdrig cancel RUN\n",
-            list_names(open_runs)
+            list_names(unfinished_runs)
         );
     }
     if lines.is_empty() {

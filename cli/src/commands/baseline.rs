@@ -1,5 +1,5 @@
-//! `baseline` names the runs that gates compare new results with. It works with or without a
-//! coordinator.
+//! `baseline` names the runs that a plan's gates (its pass-or-fail limits) compare new results
+//! with. It works with or without a coordinator.
 
 use serde_json::json;
 use ssdrig_model::ids::RunId;

@@ -1,4 +1,7 @@
 //! `campaign` manages the plans that a lab runs on a schedule.
+//!
+//! A *night* is one occasion on which a campaign is due, at whatever time of day. Each night has
+//! its own runs and its own verdict.
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -82,7 +85,8 @@ async fn apply(path: &Path, lab: &LabArgs, output: Output) -> Result<Exit, Failu
     let status = response.campaign.unwrap_or_default();
     let drive_count = response.drives;
 
-    // These are only warnings, because the user can still fix them before the first night.
+    // A problem with a baseline, or too few drives, is only a warning, because the user can still
+    // fix it before the first night.
     let client = Client::for_lab(lab).await?;
     for plan in &outlines {
         for problem in verdict::baseline_problems(plan, &client.baseline_figures(plan).await?) {
@@ -146,7 +150,8 @@ async fn wait_for_verdict(mut night: v1::Night, lab: &LabArgs) -> Result<v1::Nig
     while night.outcome.is_none() {
         tokio::time::sleep(VERDICT_POLL_INTERVAL).await;
         let Ok(connection) = connect(lab).await else { continue };
-        // The newest night before the next one is this night.
+        // No call fetches one night by its number, so this asks for the newest night whose number
+        // is below the next night's.
         let request = v1::ListNightsRequest {
             name: night.campaign.clone(),
             before: Some(night.number + 1),
@@ -161,7 +166,8 @@ async fn wait_for_verdict(mut night: v1::Night, lab: &LabArgs) -> Result<v1::Nig
     Ok(night)
 }
 
-/// Prints one night of the campaign `name`. Returns the exit status of its verdict, if it has one.
+/// Prints one night of the campaign `name`. Returns the exit status for the night's verdict, or
+/// success if the night has no verdict yet.
 fn print_night(name: &str, night: Night, output: Output) -> Result<Exit, Failure> {
     let exit = night.outcome.map_or(Exit::Passed, Exit::from);
     if output.json {

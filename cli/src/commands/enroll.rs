@@ -1,5 +1,5 @@
 //! `enroll`, `unenroll` and `release` give, withdraw and restore the permission to write to a
-//! drive.
+//! drive. The record of that permission is the drive's *enrolment*.
 
 use std::io::Write;
 use std::path::Path;
@@ -109,7 +109,7 @@ fn confirm(args: &EnrollArgs, description: &str) -> Result<(), Failure> {
     let _ = std::io::stderr().write_all(question.as_bytes());
     let mut answer = String::new();
     if std::io::stdin().read_line(&mut answer).unwrap_or(0) == 0 {
-        // Nobody pressed Enter, so the question's line is still open.
+        // Nobody pressed Enter, so the cursor is still on the question's line. This ends that line.
         stderr::line("");
     }
     match answer.trim().to_lowercase().as_str() {

@@ -24,7 +24,7 @@ pub fn scan(output: Output) -> Result<Exit, Failure> {
         Column::figures("sector"),
         Column::text("TRIM"),
         Column::text("erase"),
-        Column::text("link"),
+        Column::text("shared link"),
         Column::text("state"),
     ];
     let items = scanned_drives.iter().map(|scanned| (table_row(scanned), to_json(scanned)));
@@ -88,7 +88,8 @@ fn state_name(scanned: &ScannedDrive) -> &'static str {
     }
 }
 
-/// Returns a clause for each thing that stops the drive from being enrolled, erased or written.
+/// Returns each reason that the drive cannot be enrolled, erased or written. The reasons are worded
+/// to be joined into one sentence.
 fn remarks(scanned: &ScannedDrive) -> Vec<String> {
     let mut remarks = scanned.users.clone();
     if let Some(identity_problem) = &scanned.identity_problem {

@@ -33,7 +33,7 @@ pub async fn abandon(args: AbandonArgs, output: Output) -> Result<Exit, Failure>
     let runs: Vec<String> = response.runs.iter().map(u64::to_string).collect();
     let mut text = format!("{host} is removed from the lab.");
     if !runs.is_empty() {
-        text += &format!(" Its part of run {} has ended.", runs.join(", "));
+        text += &format!(" Its work on run {} has ended.", runs.join(", "));
     }
     text += &format!(" To keep it from coming back: ssdrig token revoke agent:{host}\n");
     output.print(text, json!({"host": host, "runs": runs}))

@@ -1,4 +1,5 @@
-//! `runs`, `drives`, `agents`, `plans` and `models` list what the lab has, and what is built in.
+//! `runs`, `drives`, `agents`, `plans` and `models` list what the lab has, and the plans and
+//! simulator models that are built in.
 
 use serde_json::json;
 use ssdrig_agent::guard::Enrolments;
@@ -32,7 +33,8 @@ pub async fn runs(args: ListRunsArgs, output: Output) -> Result<Exit, Failure> {
         Some(oldest) if runs.len() == limit => client.count_runs_before(oldest.id).await?,
         _ => Some(0),
     };
-    // A slow reader of the output must not keep the store locked.
+    // The client may have the database locked. It is dropped before printing, so that a slow reader
+    // of the output does not block other commands.
     drop(client);
 
     let mut listing = lists::runs(&runs);
@@ -46,7 +48,8 @@ pub async fn runs(args: ListRunsArgs, output: Output) -> Result<Exit, Failure> {
     output.print_listing(listing)
 }
 
-/// Fetches the lab's hosts. Returns `None` if the home's coordinator is not running.
+/// Fetches the lab's hosts. Returns `None` if the command names no coordinator, and none is running
+/// in ssdrig's home folder.
 async fn fetch_hosts(lab: &LabArgs) -> Result<Option<Vec<HostStatus>>, Failure> {
     let coordinator = inputs::coordinator(&inputs::home()?, lab)?;
     let Some(connection) = try_connect(&coordinator).await? else { return Ok(None) };
@@ -110,18 +113,18 @@ pub fn print_plan(name: &str, output: Output) -> Result<Exit, Failure> {
 pub fn models(output: Output) -> Result<Exit, Failure> {
     let mut items = Vec::new();
     for model in Model::builtin_names().filter_map(Model::builtin) {
-        let bay_count = model.bays().len();
+        let drive_count = model.bays().len();
         let capacity_bytes = model.bays().iter().map(|bay| bay.capacity_bytes()).sum();
         let row = vec![
             model.name().to_owned(),
-            bay_count.to_string(),
+            drive_count.to_string(),
             rough_size(capacity_bytes),
             model.description().to_owned(),
         ];
         let json = json!({
             "name": model.name(),
             "description": model.description(),
-            "bays": bay_count,
+            "bays": drive_count,
             "capacity_bytes": capacity_bytes,
         });
         items.push((row, json));

@@ -1,4 +1,7 @@
 //! `run` and `check` apply a plan to this machine's drives, without an agent or a coordinator.
+//!
+//! Such a *local run* writes its results to a file, its *spool*, as it goes. When the run ends, the
+//! results move to the *store*, which is the database in ssdrig's home folder.
 
 use std::io;
 use std::path::Path;
@@ -87,7 +90,8 @@ async fn store_and_print(
 ) -> Result<Exit, Failure> {
     let is_spool_durable = finished.spool.sync().is_ok();
     let spool_path = finished.spool.path().to_owned();
-    // `finished` still owns its spool, so opening the client does not try to recover that spool.
+    // Opening the client stores any spool that no process owns. `finished` still owns this run's
+    // spool, so that spool is left for `store_local_run`.
     let stored = async move { Client::for_home(home).await?.store_local_run(finished).await }.await;
 
     let mut run = display_thread.join().expect("showing progress does not panic");
@@ -113,9 +117,10 @@ async fn store_and_print(
     Ok(if exit == Exit::Passed { Exit::RigFailed } else { exit })
 }
 
-/// Returns the figures that the gates of `plan` need from the home's baselines.
+/// Returns the figures that the gates (pass-or-fail limits) of `plan` need from the home's
+/// baselines.
 async fn baseline_figures(home: &Path, plan: &Plan) -> Result<Vec<BaselineFigure>, Failure> {
-    // Most plans need none, and those can start without waiting for the store.
+    // Most plans use no baseline, and those plans can start without waiting for the store.
     if plan.gates.iter().all(|gate| gate.baseline.is_none()) {
         return Ok(Vec::new());
     }
@@ -126,7 +131,8 @@ async fn baseline_figures(home: &Path, plan: &Plan) -> Result<Vec<BaselineFigure
 fn allocate_run_id(home: &Path) -> io::Result<RunId> {
     let counter = RunIdCounter::in_home(home);
     if counter.last()? == RunId(0) && home.join("store").exists() {
-        // The counter's file may have been lost. Opening the store sets it from the stored runs.
+        // The counter's file may have been lost. Opening the store sets the counter from the stored
+        // runs.
         let _ = Store::try_open(home, OpenedFor::Command);
     }
     counter.next(RunId(0))

@@ -11,7 +11,8 @@ use crate::exit::{Exit, Failure};
 use crate::output::{Output, refuse_to_overwrite_drive};
 
 pub fn man(folder: &Path, output: Output) -> Result<Exit, Failure> {
-    // clap_mangen chooses the pages' names, so this checks every file that it might replace.
+    // clap_mangen chooses the pages' names, so this looks at every file that a page might replace,
+    // and refuses if any of them is a drive.
     if let Ok(entries) = folder.read_dir() {
         for entry in entries.flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();

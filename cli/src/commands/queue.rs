@@ -88,7 +88,7 @@ impl Submission {
     /// Sends the submission, and reconnects to `coordinator` if the connection breaks.
     ///
     /// After a break, there is no telling whether the run was queued. Sending it again is safe,
-    /// because the coordinator creates only one run for the message's key.
+    /// because the coordinator creates only one run for the message's idempotency key.
     async fn send_with_retries(
         &self,
         connection: Connection,

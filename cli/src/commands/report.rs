@@ -1,4 +1,5 @@
-//! `report` and `compare` print the results of runs.
+//! `report` and `compare` print the results of runs. A *side* of a comparison is one drive in one
+//! run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -36,7 +37,8 @@ pub async fn report(args: ReportArgs, output: Output) -> Result<Exit, Failure> {
     } else {
         let run =
             client.read_run_for_report(args.id.run, destination.format, &mut on_update).await?;
-        // A slow reader of the output must not keep the store locked.
+        // The client may have the database locked. It is dropped before printing, so that a slow
+        // reader of the output does not block other commands.
         drop(client);
         (run, None)
     };
@@ -61,7 +63,7 @@ pub async fn compare(args: CompareArgs, output: Output) -> Result<Exit, Failure>
     for id in ids {
         runs.insert(id, client.read_run(id).await?);
     }
-    // A slow reader of the output must not keep the store locked.
+    // As in `report`, the client is dropped before printing, to unlock the database.
     drop(client);
 
     let results: BTreeMap<_, _> =
@@ -101,7 +103,8 @@ fn select_sides<'a>(
         .partition(|side| side.drive.name == *wanted || side.drive.address() == *wanted);
     if selected.is_empty() {
         let names = others.iter().map(|side| side.drive.name.as_str());
-        return Err(Complaint::unknown(&format!("drive of run {id}:"), wanted, names).into());
+        let help = Complaint::unknown("drive", wanted, names).help;
+        return Err(Complaint { cause: format!("run {id} has no drive `{wanted}`"), help }.into());
     }
     Ok(selected)
 }
@@ -109,7 +112,8 @@ fn select_sides<'a>(
 /// Fails unless there are at least two sides, and all are different.
 fn check_sides(sides: &[ComparisonSide]) -> Result<(), Failure> {
     for (index, side) in sides.iter().enumerate() {
-        // This compares addresses, because the same drive in two runs makes two different sides.
+        // This compares pointers and not values, because the same drive in two runs makes two
+        // different sides.
         if sides[..index].iter().any(|earlier| std::ptr::eq(earlier.drive, side.drive)) {
             return Err(Failure::usage(format!(
                 "the drive {} of one run is named twice, and cannot be compared with itself",
@@ -119,7 +123,7 @@ fn check_sides(sides: &[ComparisonSide]) -> Result<(), Failure> {
     }
     if sides.len() < 2 {
         return Err(Failure::usage(
-            "a comparison needs two sides, but that is one drive in one run; name another run to \
+            "there is only one drive in one run, so nothing can be compared; name another run to \
              compare it with",
         ));
     }

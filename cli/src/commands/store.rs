@@ -1,5 +1,8 @@
-//! `prune` and `store` delete old runs, and find and repair damage. They work with or without a
-//! coordinator.
+//! `prune` and `store` delete old runs, and find and repair damage to ssdrig's own files. They work
+//! with or without a coordinator.
+//!
+//! Those files are in ssdrig's home folder. They include the *store*, which is the database of
+//! results, and the *spools*, which hold results that are not in the store yet.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -35,7 +38,7 @@ pub async fn prune(args: PruneArgs, output: Output) -> Result<Exit, Failure> {
 struct Inspection {
     run_count: u64,
     damage: Vec<Damage>,
-    /// The folder to which a repair moves damaged files. A check has none.
+    /// The folder to which a repair moves damaged files. It is `None` for a check.
     repair_folder: Option<String>,
 }
 
@@ -101,7 +104,8 @@ fn inspect_home(
         CoordinatorEndpoint::Home(_) => {
             ssdrig_agent::inspect_home(home, repair_folder).map_err(Failure::rig)
         }
-        // The store may be another home's, and this home's files then have nothing to do with it.
+        // The coordinator may keep its store in another home, which this home's files have nothing
+        // to do with. So they are not inspected.
         CoordinatorEndpoint::Given(_) => Ok(Vec::new()),
     }
 }

@@ -56,8 +56,9 @@ pub async fn follow_and_print(
 /// The reason that [`follow_once`] returned.
 enum FollowEnd {
     RunEnded(Box<Run>),
-    /// The run is local, and its spool has ended or stopped growing. A new client will find the run
-    /// in the store, or else in its spool again.
+    /// `ssdrig run` started the run, and its spool (the file that it writes its results to) has
+    /// ended or stopped growing. A new client will find the run in the store (the database), or
+    /// else in its spool again.
     SpoolStopped,
     /// The run has not ended, and no coordinator is there to report on it.
     CoordinatorUnreachable,
@@ -112,7 +113,8 @@ async fn follow_once(
     };
     let client = Client::open(home, coordinator, OpenedFor::Command).await?;
     if let Some(spooled) = client.spooled_run(id) {
-        // The local run will need the store when it ends, so the store must not stay locked.
+        // The local run will need the store when it ends, so the client is dropped to unlock the
+        // store.
         drop(client);
         spooled.follow(&mut on_update).await?;
         return Ok(FollowEnd::SpoolStopped);
@@ -123,7 +125,8 @@ async fn follow_once(
         return Ok(FollowEnd::CoordinatorUnreachable);
     }
     if format.draws_timelines() {
-        // Following a run does not fetch its timelines.
+        // Following a run does not fetch the time series that the report draws, so the run is read
+        // again with them.
         run = client.read_run_for_report(id, format, &mut |_| {}).await?;
     }
     Ok(FollowEnd::RunEnded(Box::new(run)))

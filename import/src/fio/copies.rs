@@ -1,10 +1,11 @@
 //! Translates `numjobs`, `offset` and `offset_increment`: how many copies of a job run, and where
 //! each one starts.
 //!
-//! In fio, each copy does the whole job. Random copies that share their addresses become the
-//! workers of one stream. A stream's workers share its byte limit and its rate, so
-//! [`limits`](super::limits) multiplies those by the number of workers. Any other copy becomes a
-//! stream of its own.
+//! In fio, each copy does the whole job. In a plan, a *stream* is one workload of a step, and its
+//! *workers* are the threads that send its I/O. Copies that do random I/O on the same addresses
+//! become the workers of one stream. A stream's workers share its byte limit and its rate, so
+//! [`limits`](super::limits) multiplies the job's byte limit and rate by the number of workers. Any
+//! other copy becomes a stream of its own.
 
 use super::option_reader::OptionReader;
 use super::step_keys::StepKeys;

@@ -5,7 +5,8 @@ use ssdrig_model::text::Complaint;
 use super::JobFileProblem;
 use super::job::{FioJob, Verify};
 
-/// Checks that a group of jobs, which fio runs at the same time, can be the streams of one step.
+/// Checks that a group of jobs, which fio runs at the same time, can be the streams (the concurrent
+/// workloads) of one step.
 pub(super) fn check_group(group: &[FioJob]) -> Result<(), JobFileProblem> {
     let stream_count: usize = group.iter().map(|job| job.streams.len()).sum();
     if stream_count > 1
@@ -36,7 +37,7 @@ pub(super) fn check_group(group: &[FioJob]) -> Result<(), JobFileProblem> {
     Ok(())
 }
 
-/// Checks that no job verifies its reads before some job has written.
+/// Checks that each job which verifies its reads comes after a job that writes.
 pub(super) fn check_verify_follows_write(jobs: &[FioJob]) -> Result<(), JobFileProblem> {
     for job in jobs {
         if job.directions.has_writes() {

@@ -116,10 +116,12 @@ impl Sections {
                 .help("start the file with [global] or a job's [name]"));
         };
 
-        // Removing the earlier setting moves the option to the end of the map's order.
+        // The earlier setting is removed first, so that inserting the new one puts the option at
+        // the end of the map's order.
         let name = options::canonical_name(&written_name).to_owned();
         let value = match section_options.shift_remove(&name) {
-            // A comma in a file's name does not separate a read value from a write value.
+            // A comma in a file's name does not separate a read value from a write value, so
+            // `filename` is never merged with its earlier setting.
             Some(earlier) if name != "filename" => values::merge_directions(value, &earlier.value),
             _ => value.to_owned(),
         };

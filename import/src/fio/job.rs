@@ -1,4 +1,5 @@
-//! Translates one fio job into the streams of a step, and notes what must follow that step.
+//! Translates one fio job into the streams (the concurrent workloads) of a plan's step, and records
+//! whether a `flush` or `verify` step must follow that step.
 
 use super::copies::JobCopies;
 use super::ini::JobSection;
@@ -19,7 +20,7 @@ pub(super) struct FioJob {
     /// The number of copies of the job that fio would run.
     pub numjobs: u64,
     /// The keys of each stream that the job becomes. There are several streams only if the job's
-    /// copies cannot be the workers of one.
+    /// copies cannot be the workers (the threads) of one stream.
     pub streams: Vec<StepKeys>,
     /// Whether a `flush` step must follow the job.
     pub flushes_after: bool,
@@ -47,7 +48,8 @@ impl FioJob {
         let mut warnings = Vec::new();
 
         let name = options.take_text("name").unwrap_or(section.name);
-        // `filename` is not taken, so that it also becomes a comment in the plan.
+        // `filename` is read with `peek`, which leaves it in `options`. `finish` then lists it as
+        // ignored, so that it also becomes a comment in the plan.
         let filename = options.peek("filename").map(str::to_owned);
         let has_stonewall = options.take_flag("stonewall");
         limits::warn_about_ramp_time(&options, &mut warnings);

@@ -13,8 +13,9 @@ use super::workload::JobWorkload;
 
 /// Takes the options that limit the job, and adds their translations to `keys`.
 ///
-/// fio's limits apply to each copy of a job, but a stream's limits are shared by its `workers`. The
-/// byte limit and the rate are therefore multiplied by that number.
+/// fio's limits apply to each copy of a job, but in a plan, all the `workers` (threads) of a
+/// workload share its limits. The byte limit and the rate are therefore multiplied by the number of
+/// workers.
 pub(super) fn translate(
     options: &mut OptionReader,
     workload: &JobWorkload,
@@ -56,14 +57,15 @@ pub(super) fn warn_about_ramp_time(options: &OptionReader, warnings: &mut Vec<St
     }
 }
 
-/// Translates `size`, `filesize` and `fill_device`. Returns the step's span, or `None` if the step
-/// reaches to the end of the drive.
+/// Translates `size`, `filesize` and `fill_device`. Returns the step's span (the size of its range
+/// of addresses), or `None` if the step reaches to the end of the drive.
 fn translate_span(options: &mut OptionReader, keys: &mut StepKeys) -> Option<SizeOrPercent> {
     let size = options.take_size_or_percent("size");
     let filesize = options.take_size_or_percent("filesize");
     let span = size.or(filesize);
 
     // On a device, `fill_device` only says to go on to the end, as a step with no span does anyway.
+    // So it adds no key to the step.
     options.take("fill_device", |text| match span {
         None => values::parse_count(text),
         Some(_) => Err(Complaint::new("a job with a size cannot also fill its device")),

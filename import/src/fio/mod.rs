@@ -9,8 +9,8 @@
 //! 4. [`plan_writer`] prints the plan as TOML.
 //!
 //! No option is dropped silently. To translate another option, take it from the
-//! [`OptionReader`](option_reader::OptionReader) in the module for its family. An option that
-//! nothing takes is refused, unless [`options`] lists it as one that leaves the workload alone.
+//! [`OptionReader`](option_reader::OptionReader) in the module for its family. The import fails on
+//! an option that no module takes, unless [`options`] lists it as safe to ignore.
 
 mod copies;
 mod cross_checks;
@@ -89,7 +89,8 @@ pub fn import(name: &str, text: &str) -> Result<ImportedPlan, String> {
 /// Lists the problems in the order of their lines in the job file.
 fn describe_problems(mut problems: Vec<JobFileProblem>) -> String {
     problems.sort_by_key(|problem| problem.line);
-    // Every job that inherits a bad global option reports that option.
+    // Every job that inherits a bad global option reports that option, so the duplicates are
+    // removed.
     problems.dedup();
 
     let lines: Vec<String> = problems

@@ -30,7 +30,7 @@ impl Directions {
 /// option were not set, so that the user learns of all the problems at once.
 pub(super) struct OptionReader {
     remaining: OptionMap,
-    /// The line of the job's heading. Problems that belong to no one line are reported there.
+    /// The line of the job's heading. Problems with the job as a whole are reported there.
     heading_line: usize,
     kb_base: KbBase,
     problems: Vec<JobFileProblem>,
@@ -59,7 +59,8 @@ impl OptionReader {
         self.remaining.get(name).map(|option| option.value.as_str())
     }
 
-    /// Returns whether the option `name` is set, and `other` is either unset or set before it.
+    /// Returns whether the option `name` is set later than the option `other`. That includes the
+    /// case in which only `name` is set.
     pub fn is_set_after(&self, name: &str, other: &str) -> bool {
         self.remaining.get_index_of(name) > self.remaining.get_index_of(other)
     }

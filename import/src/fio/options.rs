@@ -1,4 +1,5 @@
-//! Lists of fio's option names: the aliases, and the options that need no key in a plan.
+//! Lists of fio's option names: the aliases, and the options that the importer can ignore without
+//! changing the workload.
 
 /// Each alias of an option, with the canonical name by which the importer knows the option.
 const ALIASES: [(&str, &str); 7] = [
@@ -11,7 +12,8 @@ const ALIASES: [(&str, &str); 7] = [
     ("fileoffset", "offset"),
 ];
 
-/// Options that choose or prepare fio's files. A plan runs on whichever drive it is given.
+/// Options that choose or prepare fio's files. They do not apply to a plan, which runs on whichever
+/// drive it is given.
 const TARGET_OPTIONS: &str = "\
     filename filename_format directory unique_filename lockfile allow_file_create \
     allow_mounted_write create_on_open create_serialize create_fsync unlink unlink_each_loop \
@@ -27,7 +29,8 @@ const OUTPUT_OPTIONS: &str = "\
     log_window_value log_offset log_prio log_compression log_store_compressed log_unix_epoch \
     log_entries error_dump";
 
-/// Options that say how fio submits the same I/O: its threads, memory and batching.
+/// Options that change how fio submits its I/O (its threads, memory and batching), but not which
+/// I/Os it submits.
 const SUBMISSION_OPTIONS: &str = "\
     thread threads cmd_type cpus_allowed cpus_allowed_policy cpumask numa_cpu_nodes \
     numa_mem_policy nice mem iomem iomem_align hugepage-size fixedbufs registerfiles nonvectored \
@@ -39,7 +42,8 @@ const DETAIL_OPTIONS: &str = "\
     randrepeat allrandrepeat randseed scramble_buffers buffer_compress_chunk exitall_on_error \
     softrandommap verify_fatal verify_dump verify_state_save verify_interval verify_async";
 
-/// Options that a plan cannot match, each with the one value at which the option needs no key.
+/// Options that have no equivalent in a plan, each with the one value that describes what a step
+/// always does. The importer accepts that value, and refuses any other.
 const NEUTRAL_VALUES: [(&str, &str); 14] = [
     ("direct", "1"),
     ("buffered", "0"),
@@ -65,7 +69,8 @@ pub(super) fn canonical_name(written_name: &str) -> &str {
     }
 }
 
-/// Returns whether the option can be ignored at any value. Such an option becomes a comment.
+/// Returns whether the option can be ignored at any value. Such an option becomes a comment in the
+/// plan.
 pub(super) fn never_changes_workload(name: &str) -> bool {
     [TARGET_OPTIONS, OUTPUT_OPTIONS, SUBMISSION_OPTIONS, DETAIL_OPTIONS]
         .iter()

@@ -1,4 +1,5 @@
-//! Prints translated jobs as the TOML text of a plan.
+//! Prints translated jobs as the TOML text of a plan. Jobs that run at the same time become the
+//! *streams* of one step.
 
 use std::collections::HashSet;
 

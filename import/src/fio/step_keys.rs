@@ -1,4 +1,5 @@
-//! The keys of one step or stream of the plan, as TOML text.
+//! The keys of one step of the plan, or of one of a step's streams (its concurrent workloads), as
+//! TOML text.
 
 use std::fmt;
 

@@ -186,7 +186,7 @@ pub(super) fn parse_choice<T: Copy>(word: &str, choices: &[(&str, T)]) -> Result
     Err(no_equivalent(word).help(format!("use one of: {}", names.join(", "))))
 }
 
-/// Returns the complaint about a value that a plan cannot match.
+/// Returns the complaint about a value that has no equivalent in a plan.
 pub(super) fn no_equivalent(value: &str) -> Complaint {
     Complaint::new(format!("`{value}` has no equivalent in a plan"))
 }
@@ -231,7 +231,7 @@ pub(super) fn parse_bsrange(text: &str, kb_base: KbBase) -> Result<u64, Complain
 }
 
 /// Parses `bssplit`, which is `SIZE/PERCENT:SIZE/PERCENT:...`, and returns the sizes from the
-/// smallest up. The entries that have no percentage share what the others leave.
+/// smallest up. The entries that have no percentage share equally whatever is left of 100%.
 pub(super) fn parse_bssplit(text: &str, kb_base: KbBase) -> Result<Vec<WeightedSize>, Complaint> {
     let mut entries = Vec::new();
     let mut total_percent = 0;

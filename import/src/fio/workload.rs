@@ -15,10 +15,11 @@ const MAX_IODEPTH: u64 = 1024;
 /// Direct I/O needs every block size to be a multiple of this.
 const SECTOR_BYTES: u64 = 512;
 
-/// The highest `buffer_compress_percentage` that a plan can match, other than 100 (all zeros).
+/// The highest `buffer_compress_percentage` that has an equivalent in a plan, other than 100 (all
+/// zeros).
 const MAX_COMPRESS_PERCENT: u64 = 96;
 
-/// Each value of `rw` that a plan can match.
+/// Each value of `rw` that has an equivalent in a plan.
 const RW_VALUES: [(&str, (AccessOrder, Directions)); 7] = [
     ("read", (AccessOrder::Sequential, Directions::Reads)),
     ("write", (AccessOrder::Sequential, Directions::Writes)),
@@ -29,7 +30,7 @@ const RW_VALUES: [(&str, (AccessOrder, Directions)); 7] = [
     ("randrw", (AccessOrder::Random, Directions::Mixed)),
 ];
 
-/// Each value of `ioengine` that a plan can match.
+/// Each value of `ioengine` that has an equivalent in a plan.
 const IO_ENGINES: [(&str, IoEngineKind); 12] = [
     ("psync", IoEngineKind::Synchronous),
     ("sync", IoEngineKind::Synchronous),
@@ -60,7 +61,7 @@ enum IoEngineKind {
     Asynchronous,
 }
 
-/// The facts about a job's I/O on which the meaning of its other options depends.
+/// The basic facts about a job's I/O. The meaning of the job's other options depends on them.
 pub(super) struct JobWorkload {
     pub order: AccessOrder,
     pub directions: Directions,
@@ -79,7 +80,7 @@ pub(super) fn translate(
         .unwrap_or((AccessOrder::Sequential, Directions::Reads));
     keys.push_string("do", step_kind(order, directions));
 
-    translate_read_share(options, directions, keys);
+    translate_read_write_mix(options, directions, keys);
     let single_block_bytes = translate_block_sizes(options, directions, keys);
     translate_queue_depth(options, keys, warnings);
 
@@ -102,7 +103,11 @@ fn step_kind(order: AccessOrder, directions: Directions) -> &'static str {
 }
 
 /// Translates `rwmixread` and `rwmixwrite`. If a job sets both, the later one applies.
-fn translate_read_share(options: &mut OptionReader, directions: Directions, keys: &mut StepKeys) {
+fn translate_read_write_mix(
+    options: &mut OptionReader,
+    directions: Directions,
+    keys: &mut StepKeys,
+) {
     let uses_rwmixwrite = options.is_set_after("rwmixwrite", "rwmixread");
     let rwmixread = options.take("rwmixread", values::parse_percent);
     let rwmixwrite = options.take("rwmixwrite", values::parse_percent);
@@ -117,8 +122,8 @@ fn translate_read_share(options: &mut OptionReader, directions: Directions, keys
     keys.push_string("reads", &format!("{read_percent}%"));
 }
 
-/// Translates `bssplit`, `bsrange` and `bs`, of which the first that is set applies. Returns the
-/// block size in bytes, if the job has only one.
+/// Translates `bssplit`, `bsrange` and `bs`. `bssplit` overrides `bsrange`, and `bsrange` overrides
+/// `bs`. Returns the block size in bytes, if the job has only one.
 fn translate_block_sizes(
     options: &mut OptionReader,
     directions: Directions,
@@ -203,7 +208,8 @@ fn translate_random_addresses(
         return;
     }
 
-    // A step aligns its addresses to its block size by default.
+    // A step aligns its addresses to its block size by default, so that alignment needs no `align`
+    // key.
     if align_bytes == workload.single_block_bytes {
         align_bytes = None;
     }
@@ -215,8 +221,8 @@ fn translate_random_addresses(
     }
 
     // fio visits each block once in a pass if it keeps a map of the blocks that it has used, or if
-    // its generator is an LFSR. A step can do that only with one block size, aligned to itself, and
-    // with no zones.
+    // its generator is an LFSR. A step does the same with `permutation`. That key needs a single
+    // block size, addresses that are aligned to that size, and no hot zones.
     let fio_visits_each_block_once = !norandommap || uses_lfsr;
     let can_permute =
         workload.single_block_bytes.is_some() && align_bytes.is_none() && hot_zones.is_none();

@@ -5,8 +5,8 @@
 //! ```
 //!
 //! A request has an event for each stage of the block layer. The `D` events are what the drive was
-//! sent, so those are replayed. A trace that has none, such as the trace of a logical volume, is
-//! replayed from its `Q` events.
+//! sent, so those are replayed. A trace that has no `D` events, such as the trace of a logical
+//! volume, is replayed from its `Q` events.
 
 use std::collections::VecDeque;
 
@@ -43,7 +43,8 @@ const STATISTICS_PREFIXES: [&str; 14] = [
 /// have lost its completion, and no longer counts towards the queue depth.
 const MAX_OUTSTANDING_NS: u128 = 5_000_000_000;
 
-/// The most outstanding requests, and the most requeued ones, that the parser remembers.
+/// The parser remembers at most this many outstanding requests, and at most this many requeued
+/// requests.
 const MAX_TRACKED_REQUESTS: usize = 1024;
 
 /// The `ACTION` of an event.

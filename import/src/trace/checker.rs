@@ -143,8 +143,9 @@ impl RequestChecker {
     }
 
     /// Refuses a last line that seems to have lost the end of its length, as when `4096` is cut to
-    /// `40`. Such a line still parses, so the only signs are that it has no line ending, and that
-    /// it is the first request of the file that is not whole sectors.
+    /// `40`. Such a line still parses, so it is recognised by two signs. The line has no line
+    /// ending, and its request is the first in the file whose length is not a whole number of
+    /// sectors.
     fn check_not_truncated(
         &self,
         request: &UncheckedRequest,

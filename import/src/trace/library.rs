@@ -1,11 +1,12 @@
-//! Stores packed traces in a home's `traces/` folder. Each file's name is its SHA-256.
+//! Stores packed traces, which are I/O traces in ssdrig's own binary format. They are kept in
+//! `traces/` under a home (the folder with all of ssdrig's state). Each file's name is its SHA-256.
 //!
 //! A file starts with [`MAGIC`]. After that, each request is four LEB128 numbers:
 //!
 //! 1. the nanoseconds since the previous request;
 //! 2. the offset in bytes;
 //! 3. the length in bytes;
-//! 4. the depth (0 if it is unknown) times four, plus the number of the operation.
+//! 4. the queue depth (0 if it is unknown) times four, plus the number of the operation.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -30,7 +31,8 @@ const BUFFER_BYTES: usize = 64 << 10;
 const OPS: [TraceOp; 4] = [TraceOp::Read, TraceOp::Write, TraceOp::Trim, TraceOp::Flush];
 const OP_COUNT: u64 = OPS.len() as u64;
 
-/// No trace file can give an offset, or a time in nanoseconds, as large as this.
+/// Every offset, and every time in nanoseconds, that a valid trace file can give is below this
+/// limit.
 const OFFSET_AND_TIME_LIMIT: u64 = 1 << 61;
 
 /// The longest request that a trace file can give, which is one piece of a long TRIM.
@@ -90,7 +92,8 @@ impl TraceLibrary {
         })
     }
 
-    /// Removes the drafts that killed processes left behind. A draft that is in use is locked.
+    /// Removes the drafts that killed processes left behind. A writer keeps its draft locked, so a
+    /// draft that can be locked has been abandoned.
     fn remove_abandoned_drafts(&self) -> io::Result<()> {
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
@@ -164,7 +167,8 @@ impl TraceLibrary {
 
         let mut hashes = Vec::new();
         for entry in entries {
-            // The name of a draft, or of a damaged file that was set aside, is not a hash.
+            // A draft, or a damaged file that was set aside, is skipped because its name is not a
+            // hash.
             let mut hash = TraceHash([0; 32]);
             if hex::decode_to_slice(entry?.file_name().as_encoded_bytes(), &mut hash.0).is_ok() {
                 hashes.push(hash);
@@ -236,7 +240,7 @@ impl PackedTraceWriter {
         if !self.library.has_intact(hash)? {
             draft.as_file().sync_all()?;
             draft.persist(self.library.path(hash))?;
-            // The new name is durable only once the folder has been synced.
+            // The new name is durable only after an fsync of the folder.
             File::open(&self.library.folder)?.sync_all()?;
         }
         Ok(hash)
@@ -280,8 +284,8 @@ impl RequestDecoder {
         let depth_and_op = self.read_leb128()?;
         self.now_ns = self.now_ns.saturating_add(gap_ns);
 
-        // A submitter can upload any bytes, so a matching hash does not prove that the numbers
-        // are in range.
+        // A submitter can upload any bytes, so a matching hash does not prove that the numbers are
+        // in range. They are therefore checked here.
         if offset >= OFFSET_AND_TIME_LIMIT
             || self.now_ns >= OFFSET_AND_TIME_LIMIT
             || bytes > MAX_REQUEST_BYTES

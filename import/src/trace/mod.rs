@@ -2,7 +2,8 @@
 //! always streamed, and is never held in memory.
 //!
 //! The machine that has a trace file reads it once with a [`TraceReader`], and packs its requests
-//! into a [`TraceLibrary`]. From then on, the trace is identified only by its hash.
+//! (saves them in a binary format) into a [`TraceLibrary`]. From then on, the trace is identified
+//! only by its hash.
 
 mod blkparse;
 mod checker;

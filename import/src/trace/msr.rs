@@ -32,7 +32,8 @@ const NS_PER_TICK: u128 = 100;
 /// The most lines of title that can come before the table.
 const MAX_TITLE_LINES: usize = 10;
 
-/// The most outstanding requests that the parser remembers. A request's depth has only 16 bits.
+/// The most outstanding requests that the parser remembers. A request's queue depth is stored in 16
+/// bits, so a higher count would be of no use.
 const MAX_TRACKED_REQUESTS: usize = u16::MAX as usize;
 
 struct MsrParser {
@@ -125,7 +126,8 @@ impl MsrParser {
     }
 
     /// Identifies a row's device by its `Hostname` and `DiskNumber`. Those columns are known only
-    /// in the published layout, so in any other layout all rows count as one device's.
+    /// in the published layout, so in any other layout all the rows count as requests for one
+    /// device.
     fn device_id(&self, row: &str) -> u64 {
         if self.columns != PUBLISHED_COLUMNS {
             return 0;

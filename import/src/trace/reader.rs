@@ -55,8 +55,8 @@ impl TraceReader {
         })
     }
 
-    /// Returns a clause for the user about each guess or adjustment that was made in reading the
-    /// trace. Call this after the last request has been read.
+    /// Describes each guess or adjustment that was made in reading the trace. Each remark is worded
+    /// to fit inside a longer message. Call this after the last request has been read.
     pub fn remarks(&self) -> Vec<String> {
         let mut remarks = Vec::new();
         if let Some(unit) = self.parser.assumed_unit() {

@@ -1,4 +1,5 @@
-//! Summarises a trace in a few figures, for `ssdrig trace stats` and for fitting it to a drive.
+//! Summarises a trace in a few figures, for `ssdrig trace stats` and for fitting the trace's
+//! addresses to a drive.
 
 use std::time::Duration;
 
@@ -7,8 +8,8 @@ use ssdrig_model::units::KIB;
 
 use super::{TraceOp, TraceRequest};
 
-/// The statistics of a trace. Those about sizes, sequential access and depth cover only its reads
-/// and writes.
+/// The statistics of a trace. The statistics of size, sequential access and queue depth cover only
+/// the trace's reads and writes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct TraceStats {
     /// The figures that a `replay` step needs before it starts.

@@ -1,5 +1,6 @@
 //! Generates the built-in traces, which match the statistics that AnandTech published for its
-//! Storage Bench. The real traces were never published, so these say nothing about their locality.
+//! Storage Bench. The real traces were never published, so the generated addresses say nothing
+//! about the locality of the real traces.
 //!
 //! Each trace comes from a fixed seed. Any change to the order or the number of random draws
 //! changes the trace, and makes its results incomparable with earlier ones.
@@ -11,8 +12,8 @@ use ssdrig_model::units::KIB;
 
 use super::{TraceOp, TraceRequest};
 
-/// The sizes of the requests. AnandTech published the shares of the first four, and the last two
-/// make up the rest.
+/// The sizes of the requests. AnandTech published the share of the requests that have each of the
+/// first four sizes. The last two sizes, the *fillers*, make up the rest.
 const SIZES_KIB: [u64; 6] = [4, 16, 32, 64, SMALL_FILLER_KIB, LARGE_FILLER_KIB];
 const SMALL_FILLER_KIB: u64 = 8;
 const LARGE_FILLER_KIB: u64 = 128;
@@ -144,7 +145,7 @@ impl TargetStats {
 /// Generates one trace. The caller calls [`next_request`](Self::next_request) exactly once for each
 /// of the target's requests.
 ///
-/// Requests come in bursts, within which the depth rises from 1 to the length of the burst.
+/// Requests come in bursts, within which the queue depth rises from 1 to the length of the burst.
 struct TraceGenerator {
     target: &'static TargetStats,
     rng: Xoshiro256PlusPlus,
@@ -208,7 +209,8 @@ impl TraceGenerator {
         }
     }
 
-    /// Starts a burst, whose length steers the depths so far towards the target's.
+    /// Starts a burst. Its length is chosen to bring the mean queue depth, and the share of
+    /// requests at a depth of 1, closer to their targets.
     fn start_burst(&mut self, sent_count: u64) {
         let target = self.target;
         let needs_more_at_depth_1 =

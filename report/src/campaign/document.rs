@@ -1,4 +1,5 @@
-//! A campaign for people: a table of its nights, a grid of each drive's verdicts, and a chart.
+//! A campaign's report for people: a table of its nights (the occasions on which it was due), a
+//! grid of each drive's verdicts, and a chart.
 
 use ssdrig_model::event::Outcome;
 use ssdrig_model::night::Night;
@@ -115,8 +116,8 @@ fn grid_section(nights: &[Night], rows: &[(&str, Vec<Option<Outcome>>)]) -> Sect
     Section::new(title, table)
 }
 
-/// Returns a chart of how many drives passed each night, against how many had to. Returns `None` if
-/// fewer than two of `nights` have ended.
+/// Returns a chart of how many drives passed each night, against how many had to pass. Returns
+/// `None` if fewer than two of `nights` have ended.
 pub(super) fn passed_drives_chart(nights: &[Night]) -> Option<Chart> {
     let ended: Vec<&Night> = nights.iter().rev().filter(|night| night.outcome.is_some()).collect();
     let [oldest, .., newest] = ended[..] else { return None };

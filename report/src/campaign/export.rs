@@ -1,4 +1,5 @@
-//! A campaign for programs: as JSON, as CSV and as JUnit test cases.
+//! A campaign's report for programs: as JSON, as CSV and as JUnit test cases. A *night* is one
+//! occasion on which the campaign was due.
 
 use std::io;
 
@@ -12,7 +13,7 @@ use crate::display;
 use crate::format::{CsvWriter, TestCase, TestResult, TestSuite};
 use crate::json::SCHEMA_VERSION;
 
-/// How many reasons are in the text that a webhook posts to a chat.
+/// A webhook's chat message gives at most this many of the reasons why a night did not pass.
 const MAX_REASONS_IN_CHAT: usize = 3;
 
 /// The keys of a night's JSON that are also the first columns of the CSV.
@@ -132,10 +133,12 @@ pub(super) fn junit_suite(campaign_name: &str, night: &Night) -> TestSuite {
 fn drive_case(night: &Night, address: &str, outcome: Outcome) -> TestCase {
     let has_passed = outcome == Outcome::Passed;
 
-    // A night stores its reasons only as text. One that is about a drive starts with its address.
+    // A night stores its reasons only as text. A reason that is about a drive starts with the
+    // drive's address.
     let is_about_drive = |reason: &&String| reason.split(' ').next() == Some(address);
     let mut reasons: Vec<String> = night.reasons.iter().filter(is_about_drive).cloned().collect();
-    // Some of this drive's reasons may be among those that the night did not keep.
+    // A night keeps only a limited number of reasons. Some of this drive's may have been dropped,
+    // so the message says where to find them all.
     if night.reasons_left_out > 0 && !has_passed {
         reasons.push(format!("`ssdrig report RUN` has every reason, for {}", runs_phrase(night)));
     }

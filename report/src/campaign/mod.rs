@@ -1,5 +1,6 @@
-//! The report of a campaign: its nights, and each drive's verdict in each of them. The dashboard
-//! and the webhook share its sentences.
+//! The report of a campaign: its nights, and each drive's verdict in each night. A *night* is one
+//! occasion on which the campaign was due. The dashboard and the webhook use this module's
+//! sentences too.
 
 mod document;
 mod export;
@@ -79,8 +80,8 @@ pub fn passed_phrase(night: &Night) -> String {
     format!("{} of {} passed{with_notes}", night.passed, night.drives)
 }
 
-/// Returns a sentence about the notes on the figures that the night's gates checked, if those
-/// figures have any.
+/// Returns a sentence that lists the notes (the warnings) on the figures that the night's gates
+/// (its pass-or-fail limits) checked. Returns `None` if those figures have no notes.
 pub fn notes_sentence(night: &Night) -> Option<String> {
     if night.notes.is_empty() {
         return None;
@@ -151,8 +152,8 @@ pub fn left_out_of_grid(nights: &[Night], plural_noun: &str, count: usize) -> Op
     ))
 }
 
-/// Returns each drive's address, with its outcome in each of `nights`. An outcome is `None` for a
-/// night that has none for that drive.
+/// Returns each drive's address, with its outcome in each of `nights`. The outcome is `None` if the
+/// night recorded no outcome for that drive.
 ///
 /// The drives that did worst in the newest night come first, and earlier nights break ties.
 pub fn outcome_grid(nights: &[Night]) -> Vec<(&str, Vec<Option<Outcome>>)> {
@@ -165,7 +166,7 @@ pub fn outcome_grid(nights: &[Night]) -> Vec<(&str, Vec<Option<Outcome>>)> {
         rows.push((address.as_str(), outcomes));
     }
 
-    // A pass ranks with a night in which the drive did not run.
+    // For sorting, a pass counts the same as a night in which the drive did not run.
     let severity =
         |outcome: &Option<Outcome>| outcome.filter(|outcome| *outcome != Outcome::Passed);
     rows.sort_by_cached_key(|(_, outcomes)| Reverse(Vec::from_iter(outcomes.iter().map(severity))));

@@ -1,7 +1,7 @@
 //! Charts that show one figure for each drive, step and matrix point.
 //!
-//! A step whose matrix sweeps a number, such as the queue depth, gets a chart of lines with that
-//! number on the horizontal axis. All the other steps share charts of bars.
+//! A step whose matrix sweeps a number, such as the queue depth, gets a line chart with that number
+//! on the horizontal axis. All the other steps share bar charts.
 
 use indexmap::{IndexMap, IndexSet};
 use ssdrig_model::estimate::Estimate;
@@ -15,23 +15,24 @@ use super::{
 use crate::display;
 use crate::step::{self, PointKey, StepKey};
 
-/// How many charts one table or comparison may have.
+/// One table or comparison has at most this many charts.
 const MAX_CHARTS: usize = 8;
 
-/// How many steps one chart of bars may have.
+/// One bar chart shows at most this many steps.
 const MAX_BAR_GROUPS: usize = 24;
 
-/// How many values a sweep needs to be drawn as a line.
+/// A sweep is drawn as a line only if it has at least this many values.
 const MIN_SWEEP_VALUES: usize = 3;
 
-/// The ratio of the highest figure to the lowest past which the vertical axis is logarithmic. On a
-/// linear axis, the low lines could not be told apart.
+/// The vertical axis is logarithmic if the highest figure is more than this many times the lowest.
+/// On a linear axis, the low lines could not be told apart.
 const MAX_LINEAR_RATIO: f64 = 100.0;
 
 /// One drive's figure for one step, stream and matrix point.
 #[derive(Debug)]
 pub(crate) struct ChartedFigure<'a> {
     source: FigureSource,
+    /// The results that the figure is computed from: one row for each round and repeat.
     series: &'a Series<'a>,
     /// The figure itself, or `None` if the series gave none that can be trusted.
     estimate: Option<Estimate>,
@@ -53,8 +54,9 @@ struct CountedChart {
 }
 
 impl<'a> ChartedFigure<'a> {
-    /// Returns the figure of a `series`, followed by the latency of its flushes if it has that.
-    /// `drive_name` need not say that the drive is simulated, because the legend adds that.
+    /// Returns the figure of a `series`. If the metric is a latency and the step flushed, the
+    /// latency of the flushes follows as a second figure. `drive_name` need not say that the drive
+    /// is simulated, because the legend adds that.
     pub fn from_series(drive_name: &str, series: &'a Series<'a>, metric: Metric) -> Vec<Self> {
         let source = FigureSource {
             drive_name: drive_name.to_owned(),
@@ -99,7 +101,7 @@ impl FigureSource {
     }
 }
 
-/// Returns the charts of `figures`: first those of bars, and then those of lines. If they cannot
+/// Returns the charts of `figures`: first the bar charts, and then the line charts. If they cannot
 /// show every figure, their captions say so.
 pub(crate) fn chart_figures(title: &str, metric: Metric, figures: &[ChartedFigure]) -> Vec<Chart> {
     let mut figures_by_step: IndexMap<&str, Vec<&ChartedFigure>> = IndexMap::new();

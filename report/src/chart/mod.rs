@@ -12,7 +12,8 @@ pub use self::axis::Axis;
 pub(crate) use self::figures::{ChartedFigure, chart_figures};
 use crate::display;
 
-/// How many curves or series of bars one chart may have. The style sheet has this many colours.
+/// One chart has at most this many curves or series of bars, because the style sheet has only this
+/// many colours.
 pub const MAX_SERIES: usize = 8;
 
 /// The label of a chart whose results are all simulated.
@@ -24,8 +25,8 @@ pub struct Chart {
     pub title: String,
     /// The label beside the title, if any of the results are simulated.
     pub simulated_label: Option<&'static str>,
-    /// The sentences below the plot. They name the notes on its figures, because a chart may be
-    /// saved and published without its report.
+    /// The sentences below the plot. They name the notes (the warnings) on the chart's figures,
+    /// because a chart may be saved and published without its report.
     pub caption: Vec<String>,
     pub plot: Plot,
 }
@@ -113,8 +114,8 @@ pub(crate) struct Bar {
 }
 
 impl Chart {
-    /// Makes a chart of what `rows` measured. The rows decide whether the chart is labelled as
-    /// simulated, and which notes its caption names.
+    /// Makes a chart of what `rows` measured. A row is one drive's result in one step. The rows
+    /// decide whether the chart is labelled as simulated, and which notes its caption names.
     pub(crate) fn from_rows(title: String, rows: &[&Row], plot: Plot) -> Self {
         let drives = rows.iter().filter_map(|row| row.drive);
         let notes = display::notes_sentence(&Doubts::from_rows(rows.iter().copied()));

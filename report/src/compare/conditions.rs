@@ -1,5 +1,7 @@
-//! The warnings of a comparison. A comparison is fair only if its sides differ in nothing but the
-//! drive, so each other difference gets a warning.
+//! The warnings of a comparison.
+//!
+//! A *side* of a comparison is one drive in one run. A comparison is fair only if its sides differ
+//! in nothing but the drive, so every other difference gets a warning.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +17,7 @@ use crate::run::appendix::model_file;
 use crate::status::RunStatus;
 use crate::step::StepKey;
 
-/// How many warnings the differences between two plans may take.
+/// The differences between two plans get at most this many warnings.
 const MAX_PLAN_WARNINGS: usize = 3;
 
 /// Something other than the drive that can affect a side's figures.
@@ -72,16 +74,16 @@ fn has_passed(side: &ComparisonSide) -> bool {
 }
 
 fn has_repeats(side: &ComparisonSide) -> bool {
-    side.series.values().any(|series| series.repeats().count() >= 2)
+    side.results_by_step.values().any(|series| series.repeats().count() >= 2)
 }
 
 fn has_same_step_order<'a>(first: &ComparisonSide<'a>, side: &ComparisonSide<'a>) -> bool {
-    first.series.keys().eq(side.series.keys())
+    first.results_by_step.keys().eq(side.results_by_step.keys())
 }
 
 /// Returns `step` as it is in this side's own plan, or `None` if that plan lacks it.
 fn own_step<'a>(side: &ComparisonSide<'a>, step: StepKey<'a>) -> Option<&'a StepOutline> {
-    Some(side.series.get(&step)?.last().step)
+    Some(side.results_by_step.get(&step)?.last().step)
 }
 
 /// Returns the steps that only one of the two sides has, or that the sides ran differently.
@@ -90,7 +92,7 @@ fn own_step<'a>(side: &ComparisonSide<'a>, step: StepKey<'a>) -> Option<&'a Step
 /// steps that it does.
 fn differing_steps<'a>(first: &ComparisonSide<'a>, side: &ComparisonSide<'a>) -> Vec<StepKey<'a>> {
     let all_steps: IndexSet<StepKey> =
-        first.series.keys().chain(side.series.keys()).copied().collect();
+        first.results_by_step.keys().chain(side.results_by_step.keys()).copied().collect();
     let is_alike = |step| match (own_step(first, step), own_step(side, step)) {
         (Some(on_first), Some(on_side)) => on_first.has_same_settings(on_side),
         _ => false,
@@ -167,14 +169,14 @@ fn conditions<'a>(side: &ComparisonSide<'a>, shown_steps: &[StepKey<'a>]) -> [Co
     let cache_settings =
         shown.iter().filter_map(|measurement| measurement.write_cache).map(display::on_or_off);
     let erase_methods = side
-        .series
+        .results_by_step
         .values()
         .filter_map(|series| Some(series.last().measurement?.erased_by?.name()));
 
     [
         Condition { name: "host", value: side.drive.host.clone() },
-        Condition { name: "source of the model", value: model_source.to_owned() },
-        Condition { name: "set-up", value: setup },
+        Condition { name: "source of the simulator model", value: model_source.to_owned() },
+        Condition { name: "host's set-up", value: setup },
         Condition { name: "version of ssdrig", value: header.version.clone() },
         Condition { name: "number of drives working at once", value: drives_at_once.to_string() },
         Condition { name: "engine", value: list_distinct(engines, "unknown") },
@@ -189,7 +191,8 @@ fn list_distinct<'a>(names: impl Iterator<Item = &'a str>, if_empty: &str) -> St
     if names.is_empty() { if_empty.to_owned() } else { Vec::from_iter(names).join(", ") }
 }
 
-/// Returns a warning for each note that only one of the two sides has.
+/// Returns a warning for each note that only one of the two sides has. A note is a reason to doubt
+/// a figure, and has a code such as `host-bound`.
 fn note_warnings<'a>(
     first: &ComparisonSide<'a>,
     side: &ComparisonSide<'a>,
@@ -209,13 +212,17 @@ fn note_warnings<'a>(
     warnings
 }
 
+/// Returns the codes of the notes on a side's figures in the table. A `Doubt` is a note together
+/// with the step that it came from.
 fn note_codes<'a>(side: &ComparisonSide<'a>, shown_steps: &[StepKey<'a>]) -> BTreeSet<String> {
     shown_series(side, shown_steps).flat_map(Series::doubts).map(|doubt| doubt.code).collect()
 }
 
+/// Returns a side's results for each step in the table. A [`Series`] is not a time series: it is
+/// one drive's results for one step, through all the rounds and repeats.
 fn shown_series<'a, 's>(
     side: &'s ComparisonSide<'a>,
     shown_steps: &[StepKey<'a>],
 ) -> impl Iterator<Item = &'s Series<'a>> {
-    shown_steps.iter().filter_map(|step| side.series.get(step))
+    shown_steps.iter().filter_map(|step| side.results_by_step.get(step))
 }

@@ -1,4 +1,7 @@
-//! A comparison for people: its table, its findings and its appendix.
+//! A comparison's report for people: its table, its findings (conclusions in words) and its
+//! appendix.
+//!
+//! A *side* is one drive in one run. The sides are lettered, and each is compared with side A.
 
 use super::{Comparison, ComparisonSide, finding, side_letter};
 use crate::display;
@@ -64,7 +67,7 @@ fn figures_section(comparison: &Comparison, footnotes: &mut Footnotes) -> Sectio
         columns.push(Column::figures(format!("{} against A", side_letter(side_index))));
 
         for (&step, row) in steps.iter().zip(&mut rows) {
-            let figure = side.series.get(&step).map(|series| {
+            let figure = side.results_by_step.get(&step).map(|series| {
                 let mark = footnotes.mark(&series.doubts());
                 display::join_non_empty([&display::series_figure(*metric, series), &mark])
             });
@@ -118,7 +121,7 @@ fn interval_remarks(comparison: &Comparison) -> Vec<String> {
 /// Lists the steps of side A. If another side ran them differently, a warning says so.
 fn steps_section(first_side: &ComparisonSide) -> Section {
     let mut table = Table::new([Column::text("step"), Column::text("what it does")]);
-    for step in first_side.series.keys() {
+    for step in first_side.results_by_step.keys() {
         table.add_row([step.0.title(), step.0.summary.clone()]);
     }
     Section::new("The steps, as A ran them", table)

@@ -1,4 +1,6 @@
-//! A comparison for programs: as JSON, as CSV and as JUnit test cases.
+//! A comparison's report for programs: as JSON, as CSV and as JUnit test cases.
+//!
+//! A *side* is one drive in one run. The sides are lettered, and each is compared with side A.
 
 use std::io;
 
@@ -67,7 +69,7 @@ fn figure_json<'a>(
     side_index: usize,
     step: StepKey<'a>,
 ) -> Option<Value> {
-    let series = comparison.sides[side_index].series.get(&step)?;
+    let series = comparison.sides[side_index].results_by_step.get(&step)?;
     let estimate = series.estimate(comparison.metric);
     let difference = comparison.difference(side_index, step).map(|difference| {
         json!({
@@ -88,7 +90,7 @@ fn figure_json<'a>(
     }))
 }
 
-/// Writes a line for each step on each side that has it.
+/// Writes a line for each step on each side whose plan has that step.
 pub(super) fn write_csv(comparison: &Comparison, csv: &mut CsvWriter) -> io::Result<()> {
     let figure_paths = [
         JsonPath::new(&["mean"]),
@@ -109,7 +111,7 @@ pub(super) fn write_csv(comparison: &Comparison, csv: &mut CsvWriter) -> io::Res
         let StepKey(step) = key;
         for (side_index, side) in comparison.sides.iter().enumerate() {
             let Some(figure) = figure_json(comparison, side_index, key) else { continue };
-            let doubts = side.series[&key].doubts();
+            let doubts = side.results_by_step[&key].doubts();
             let identity = json!({
                 "step": step.name,
                 "point": step.point.to_string(),

@@ -1,4 +1,5 @@
-//! The sentence that sums up how one side of a comparison differs from side A.
+//! The *finding* of a comparison: a sentence that sums up how one side (one drive in one run)
+//! differs from the first side, A.
 
 use ssdrig_model::plan::Metric;
 
@@ -10,9 +11,10 @@ struct StepDifference {
     difference: Difference,
 }
 
-/// How a finding speaks of a metric.
+/// The words that a finding uses for a metric.
 struct MetricWords {
-    /// The metric's name, or `None` for a throughput, where the side itself is slower or faster.
+    /// The metric's name, or `None` for a throughput. A finding about throughput needs no noun, as
+    /// in "B is 31% slower".
     noun: Option<&'static str>,
     lower: &'static str,
     higher: &'static str,
@@ -69,7 +71,8 @@ fn sentence(side_letter: &str, metric: Metric, differences: Vec<StepDifference>)
         clauses.push(describe_changes(higher, words.higher));
     }
     if !unchanged.is_empty() {
-        // Noisy repeats can hide a large difference, and such figures are not called the same.
+        // Noisy repeats can make a large difference undetectable. So the figures are called "the
+        // same" only if they are close, and otherwise "not detectably different".
         let are_all_close = unchanged.iter().all(|step| step.difference.is_negligible());
         let is_every_step = clauses.is_empty();
         let clause = match (are_all_close, is_every_step) {
@@ -116,8 +119,8 @@ impl StepDifference {
         self.difference.percent.abs()
     }
 
-    /// Formats the size of the difference. A small one keeps a decimal, and so does one that would
-    /// otherwise be rounded up to "100% slower".
+    /// Formats the size of the difference. A difference under 10% keeps a decimal, and so does a
+    /// difference that would otherwise be rounded up to "100% slower".
     fn format_size(&self) -> String {
         let percent = self.size_percent();
         let decimals = if percent < 10.0 || (99.0..100.0).contains(&percent) { 1 } else { 0 };

@@ -49,8 +49,9 @@ pub struct Comparison<'a> {
 pub struct ComparisonSide<'a> {
     run: &'a Run,
     pub drive: &'a Drive,
-    /// The drive's rows for every step, in the order of the plan.
-    series: IndexMap<StepKey<'a>, Series<'a>>,
+    /// The drive's results for every step, in the order of the plan. A [`Series`] holds one step's
+    /// rows from all its rounds and repeats.
+    results_by_step: IndexMap<StepKey<'a>, Series<'a>>,
 }
 
 /// How a side's figure for one step differs from that of side A.
@@ -60,12 +61,14 @@ struct Difference {
     percent: f64,
     /// The low and the high end of the 95% confidence interval of `percent`, if it has one.
     interval_percent: Option<[f64; 2]>,
-    /// Whether the difference is more than chance, or `None` unless both sides were repeated.
+    /// Whether the difference is too large to be chance. This is `None` unless both sides were
+    /// repeated.
     is_detectable: Option<bool>,
 }
 
 impl<'a> ComparisonSide<'a> {
-    /// Returns a side for each bay of a run that has been given its drive.
+    /// Returns a side for each bay (each drive or striped volume) of a run. A bay that is still
+    /// waiting to be given a drive is left out.
     pub fn all_in(results: &'a Results) -> Vec<Self> {
         let mut sides_by_bay = IndexMap::new();
         for series in results.series() {
@@ -74,20 +77,21 @@ impl<'a> ComparisonSide<'a> {
             let side = sides_by_bay.entry(row.id.bay).or_insert_with(|| Self {
                 run: results.run,
                 drive,
-                series: IndexMap::new(),
+                results_by_step: IndexMap::new(),
             });
-            side.series.insert(StepKey(row.step), series);
+            side.results_by_step.insert(StepKey(row.step), series);
         }
         sides_by_bay.into_values().collect()
     }
 
     fn estimate(&self, step: StepKey<'a>, metric: Metric) -> Option<Estimate> {
-        self.series.get(&step)?.estimate(metric)
+        self.results_by_step.get(&step)?.estimate(metric)
     }
 
     /// Whether this side measured `metric` in `step`, even if the figure cannot be trusted.
     fn has_measured(&self, step: StepKey<'a>, metric: Metric) -> bool {
-        let measurement = self.series.get(&step).and_then(|series| series.last().measurement);
+        let measurement =
+            self.results_by_step.get(&step).and_then(|series| series.last().measurement);
         measurement.is_some_and(|measurement| metric.value_from(measurement).is_some())
     }
 
@@ -113,7 +117,7 @@ impl<'a> Comparison<'a> {
     /// Compares `sides`, of which there must be at least two.
     pub fn new(sides: &'a [ComparisonSide<'a>], metric: Metric) -> Self {
         let all_steps: IndexSet<StepKey> =
-            sides.iter().flat_map(|side| side.series.keys().copied()).collect();
+            sides.iter().flat_map(|side| side.results_by_step.keys().copied()).collect();
         let steps: Vec<StepKey> = all_steps
             .into_iter()
             .filter(|step| sides.iter().any(|side| side.has_measured(*step, metric)))
@@ -138,13 +142,14 @@ impl<'a> Comparison<'a> {
         Some(Difference::new(side.estimate(step, self.metric)?, baseline))
     }
 
-    /// Returns the notes on the differences of the side at `side_index` in these `steps`. They are
-    /// the notes of that side and of side A.
+    /// Returns the doubts about how the side at `side_index` differs from A in these `steps`. A
+    /// doubt is a note (a warning on a figure) together with its step. A difference depends on both
+    /// sides, so it gets the doubts of both.
     fn difference_doubts(&self, side_index: usize, steps: &[StepKey<'a>]) -> Doubts {
         let mut rows: Vec<&Row> = Vec::new();
         for step in steps {
             for side in [&self.sides[0], &self.sides[side_index]] {
-                if let Some(series) = side.series.get(step) {
+                if let Some(series) = side.results_by_step.get(step) {
                     rows.extend(&series.0);
                 }
             }
@@ -152,7 +157,7 @@ impl<'a> Comparison<'a> {
         Doubts::from_rows(rows)
     }
 
-    /// Returns the letter and the model of a side, such as "B: vertex2-60".
+    /// Returns a side's letter and its drive's model name, such as "B: vertex2-60".
     fn letter_and_model(&self, side_index: usize) -> String {
         format!("{}: {}", side_letter(side_index), self.sides[side_index].drive.model)
     }
@@ -176,7 +181,7 @@ impl Reportable for Comparison<'_> {
         let mut figures = Vec::new();
         for &step in &charted_steps {
             for (side_index, side) in self.sides.iter().enumerate() {
-                if let Some(series) = side.series.get(step) {
+                if let Some(series) = side.results_by_step.get(step) {
                     let name = self.letter_and_model(side_index);
                     figures.extend(ChartedFigure::from_series(&name, series, self.metric));
                 }
@@ -231,7 +236,8 @@ impl Difference {
         self.percent.abs() < RESOLUTION_PERCENT
     }
 
-    /// Returns the confidence interval that is printed after the percentage, if one is.
+    /// Returns the confidence interval that is printed after the percentage, or `None` if no
+    /// interval is printed.
     fn printed_interval(self) -> Option<[f64; 2]> {
         if self.is_detectable == Some(false) {
             return None;

@@ -38,8 +38,9 @@ impl TestCase {
 }
 
 impl TestResult {
-    /// Converts the outcome of a run, a gate or a night. One that has not ended has no outcome, and
-    /// is inconclusive.
+    /// Converts the outcome of a run, a gate (a pass-or-fail limit) or a campaign's night (one
+    /// occasion on which it was due). A run or a night that has not ended has no outcome, and is
+    /// inconclusive.
     pub fn from_outcome(outcome: Option<Outcome>) -> Self {
         match outcome {
             Some(Outcome::Passed) => Self::Passed,

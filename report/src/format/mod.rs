@@ -81,7 +81,8 @@ impl Format {
         Some(format)
     }
 
-    /// Whether this format draws a run's timelines, as sparklines or as charts.
+    /// Whether this format draws a run's timelines (the time series of its drives), as sparklines
+    /// or as charts.
     pub fn draws_timelines(self) -> bool {
         match self {
             Self::Table | Self::Html => true,

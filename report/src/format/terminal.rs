@@ -12,7 +12,7 @@ pub(crate) const UNKNOWN_WIDTH: usize = usize::MAX;
 /// The width at which sentences are wrapped, however wide the terminal is.
 const MAX_PROSE_WIDTH: usize = 100;
 
-/// The width past which a list wraps its long column titles.
+/// A list wraps its long column titles if it would otherwise be wider than this.
 const LIST_WIDTH: usize = 80;
 
 /// How the titles of a table's columns are laid out.
@@ -117,7 +117,8 @@ fn render_table_to_fit(table: &Table, width: usize) -> String {
     format!("{text}\n{}", wrap(" ", &remark, width))
 }
 
-/// Returns the position in `columns` of the one with the lowest drop rank, if any has a rank.
+/// Returns the position in `columns` of the column with the lowest drop rank, or `None` if no
+/// column may be dropped.
 fn next_to_drop(columns: &[FilledColumn]) -> Option<usize> {
     let lowest_rank = columns.iter().filter_map(|filled| filled.column.drop_rank).min()?;
     columns.iter().position(|filled| filled.column.drop_rank == Some(lowest_rank))

@@ -1,5 +1,5 @@
-//! The tables, findings and charts that a plan asks for with `[[report]]`. Each kind of report has
-//! a module that fills in a [`ReportTable`].
+//! The tables, findings (conclusions in words) and charts that a plan asks for with `[[report]]`.
+//! Each kind of report has a module that fills in a [`ReportTable`].
 
 mod cliff;
 mod recovery;
@@ -20,7 +20,7 @@ use crate::footnotes::Footnotes;
 use crate::table::Table;
 use crate::{display, json};
 
-/// How many of a report's lines get a chart of their own.
+/// At most this many of a report's lines get a chart of their own.
 const MAX_CHARTED_LINES: usize = 16;
 
 /// The finding that takes the place of any conclusion about a target that is a file.
@@ -43,7 +43,8 @@ struct ReportLine {
     /// The drive or step that the line is about.
     subject: String,
     finding: Option<String>,
-    /// The notes on every row that the line's figures and finding depend on.
+    /// The notes (the warnings) on all the results that the line's figures and finding depend on,
+    /// each with the step that it came from.
     doubts: Doubts,
     /// The line's JSON object, without its finding and its notes.
     json: Value,
@@ -59,8 +60,8 @@ impl ReportTable {
         }
     }
 
-    /// Adds a line and its finding. Every kind of report does that here, so that none can show a
-    /// finding without its notes.
+    /// Adds a line and its finding. Every kind of report adds its lines through this method, so
+    /// that no report can show a finding without its notes.
     fn add_line(&mut self, line: ReportLine, footnotes: &mut Footnotes) {
         let ReportLine { subject, finding, doubts, mut json } = line;
         json["finding"] = json!(finding);

@@ -1,5 +1,5 @@
-//! The finding of a `recovery` report, which says whether a drive slowed down and whether it
-//! recovered.
+//! The finding (the conclusion in words) of a `recovery` report, which says whether a drive slowed
+//! down and whether it recovered.
 //!
 //! The report's first step measures the fresh drive, and its second measures the drive after heavy
 //! use. Any later steps measure whether the drive has recovered.
@@ -16,7 +16,8 @@ use super::summary::SummaryLine;
 use super::{FILE_FINDING, ran_on_a_file};
 use crate::display;
 
-/// The share of its fresh speed at or above which a drive has not slowed down, or has recovered.
+/// A drive is at full speed if it reaches at least this share of its fresh speed. It then has not
+/// slowed down, or has recovered.
 const FULL_SPEED_SHARE: f64 = 0.9;
 
 const FRESH_STEP: usize = 0;
@@ -29,10 +30,11 @@ struct Probe {
     /// The drive's speed as a share of its fresh speed. It is below 1 for a slower drive, even if
     /// the metric is a latency.
     relative_speed: f64,
-    /// Whether the repeats disagree by more than this figure differs from the fresh one.
+    /// Whether the difference from the fresh figure may be chance, because the confidence interval
+    /// of that difference includes zero.
     may_be_chance: bool,
-    /// The step's position in the run.
-    cell: RowId,
+    /// The id of the step's last row of results, which gives the step's position in the run.
+    row_id: RowId,
 }
 
 /// One drive's probes, from which the finding is drawn.
@@ -74,7 +76,7 @@ impl Probe {
             description: format!("{quantity} at `{}`", report.steps[step_index]),
             relative_speed: if report.metric.is_lower_better() { share.recip() } else { share },
             may_be_chance: estimate.minus(line.estimates[FRESH_STEP]?).may_be_zero(),
-            cell: line.series[step_index].as_ref()?.last().id,
+            row_id: line.series[step_index].as_ref()?.last().id,
         })
     }
 
@@ -172,9 +174,10 @@ impl Recovery<'_> {
         format!(" after {} of idle time", rough_duration(idle_time))
     }
 
-    /// Returns the drive's rows from the `first` probe to the `last`, without superseded ones.
+    /// Returns the drive's rows from the `first` probe to the `last`, without the rows that a retry
+    /// has superseded.
     fn rows_between(&self, first: &Probe, last: &Probe) -> impl Iterator<Item = &Row<'_>> {
-        let cells = first.cell..=last.cell;
-        self.results.rows.iter().filter(move |row| row.is_current && cells.contains(&row.id))
+        let row_ids = first.row_id..=last.row_id;
+        self.results.rows.iter().filter(move |row| row.is_current && row_ids.contains(&row.id))
     }
 }

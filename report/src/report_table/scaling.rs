@@ -1,5 +1,9 @@
 //! A `scaling` report, which shows how the total throughput grows with the number of bays, and
 //! where the host becomes the limit.
+//!
+//! A *bay* is one drive's position in a run, so the number of bays is the number of drives that
+//! work at once. A *level* is the result with one number of bays. A *volume* is several drives that
+//! are striped as RAID-0, and those drives are its *members*.
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
@@ -17,19 +21,19 @@ use crate::json;
 use crate::step::{self, PointKey};
 use crate::table::{Column, Table};
 
-/// The efficiency below which something is holding the drives back.
+/// If the efficiency is below this, something is holding the drives back.
 const MIN_EFFICIENCY: f64 = 0.9;
 
-/// The share of its rate that a bay must keep when more bays join, to count as not slowed by them.
+/// When more bays join, a bay counts as slowed down if it keeps less than this share of its rate.
 const UNDISTURBED_SHARE: f64 = 0.95;
 
 /// One step, run with more and more bays while its other settings stay the same.
 #[derive(Debug)]
 struct BaySweep<'a> {
-    /// The step, with `bays` removed from its point.
+    /// The step, with `bays` removed from its matrix point.
     step: StepOutline,
     is_simulated: bool,
-    /// The numbers of bays whose totals can be trusted, in ascending order.
+    /// The levels whose totals can be trusted, with the fewest bays first.
     levels: Vec<Level<'a>>,
     /// How many numbers of bays were tried, whether or not their totals can be trusted.
     levels_tried: usize,
@@ -42,12 +46,13 @@ struct BaySweep<'a> {
 struct Level<'a> {
     bays: usize,
     rows: Vec<&'a Row<'a>>,
-    is_one_model: bool,
+    is_one_drive_model: bool,
     /// The combined rate over the time in which all the bays were working.
     total_mb_per_s: f64,
     /// The sum of the bays' own averages.
     sum_mb_per_s: f64,
-    /// Each bay's own average. The list is empty for a volume, whose members have none.
+    /// Each bay's own average. The list is empty for a volume, whose members have no averages of
+    /// their own.
     each_mb_per_s: Vec<f64>,
     /// The total as a share of the ideal, which is `bays` times the rate per bay of the first
     /// level.
@@ -149,7 +154,10 @@ impl<'a> Level<'a> {
         Some(Self {
             bays: total.drives.len(),
             rows,
-            is_one_model: total.drives.iter().all(|drive| drive.model == total.drives[0].model),
+            is_one_drive_model: total
+                .drives
+                .iter()
+                .all(|drive| drive.model == total.drives[0].model),
             total_mb_per_s,
             sum_mb_per_s: directions.iter().map(|rates| rates.sum_mb_per_s).sum(),
             each_mb_per_s,
@@ -167,7 +175,8 @@ impl<'a> Level<'a> {
     fn cells(&self, label: String, first_level: &Self, footnotes: &mut Footnotes) -> [String; 8] {
         let each: Vec<String> =
             self.each_mb_per_s.iter().map(|rate| format!("{rate:.0}")).collect();
-        // The efficiency depends on the first level too, so the row gets that level's notes.
+        // The efficiency depends on the first level too, so the table's row also gets the first
+        // level's notes (the warnings on its figures).
         let doubts = Doubts::from_rows(first_level.rows.iter().chain(&self.rows).copied());
         [
             label,
@@ -266,7 +275,7 @@ impl BaySweep<'_> {
                 format!("Throughput falls short of ideal from {}. {cause}", level.describe(first))
             }
         };
-        if !last.is_one_model {
+        if !last.is_one_drive_model {
             finding +=
                 " The drives are of different models, so efficiency and fairness mean little.";
         }
@@ -294,7 +303,7 @@ impl BaySweep<'_> {
 
         let mut curves =
             vec![self.curve("total", CurveStyle::LineWithDots, |level| Some(level.total_mb_per_s))];
-        // The total takes one of the colours.
+        // The total's curve takes one of the chart's colours, which leaves one fewer for the bays.
         let charted_bays = last.each_mb_per_s.len().min(MAX_SERIES - 1);
         for bay in 0..charted_bays {
             let rate = |level: &Level| level.each_mb_per_s.get(bay).copied();

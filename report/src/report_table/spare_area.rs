@@ -1,5 +1,6 @@
-//! The finding of a `table` report whose matrix sweeps `span`. It says how much the drive gains
-//! when part of it is left unwritten, as spare area.
+//! The finding (the conclusion in words) of a `table` report whose matrix sweeps `span`, the range
+//! of addresses that a step uses. The finding says how much the drive gains when part of it is left
+//! unwritten, as spare area.
 
 use ssdrig_model::estimate::{Estimate, NEGLIGIBLE_SHARE};
 use ssdrig_model::plan::{Metric, Report};
@@ -17,7 +18,7 @@ fn span_share(line: &SummaryLine) -> Option<Share> {
     Share::parse(&line.row.step.point.get(SPAN_KEY)?.text).ok()
 }
 
-/// Finds the one of `all_lines` that differs from `line` only in that it used the whole drive.
+/// Finds the line in `all_lines` that differs from `line` only in that it used the whole drive.
 pub(super) fn whole_drive_line<'a, 'b>(
     line: &SummaryLine,
     all_lines: &'a [SummaryLine<'b>],
@@ -70,7 +71,8 @@ pub(super) fn finding(
     ))
 }
 
-/// Returns a clause such as "goes from 80.0 to 120.0 MB/s, which is 1.50 times as high".
+/// Returns the words that follow a step's name in the finding, such as "goes from 80.0 to 120.0
+/// MB/s, which is 1.50 times as high".
 fn describe_gain(metric: Metric, with_spare: Estimate, without_spare: Estimate) -> String {
     let before = display::metric_value(metric, without_spare.mean);
     let after = display::quantity(metric, with_spare.mean);

@@ -1,5 +1,5 @@
-//! A `steady-state` report, which says whether the figures that a `rounds` step tracked settled,
-//! and at what values.
+//! A `steady-state` report, which says whether a drive's figures settled, and at what values. A
+//! `rounds` step repeats its nested steps, and *tracks* the figures that must settle.
 //!
 //! The *window* is the last few rounds, over which the steady-state rule is applied.
 
@@ -21,7 +21,7 @@ use crate::{json, step};
 
 /// One `rounds` step on one drive, with the figures that it tracked.
 struct RoundsResult<'a> {
-    /// The row of the `rounds` step itself, which comes after the rows of its rounds.
+    /// The row of results for the `rounds` step itself, which comes after the rows of its rounds.
     row: &'a Row<'a>,
     tracked: Vec<TrackedFigure<'a>>,
 }
@@ -162,7 +162,8 @@ impl<'a> RoundsResult<'a> {
         finding
     }
 
-    /// Returns a clause about the first tracked figure that broke the steady-state rule.
+    /// Says why the drive was not steady, in words that follow a colon in the finding. The reason
+    /// is normally the first tracked figure that broke the steady-state rule.
     fn reason_for_not_steady(&self) -> String {
         let is_unsteady =
             |figure: &&TrackedFigure| !figure.window.is_some_and(SteadyStateWindow::is_steady);
@@ -282,7 +283,8 @@ impl<'a> TrackedFigure<'a> {
     }
 }
 
-/// Returns the statistics of the last [`WINDOW`] of `values`, if all of those are there.
+/// Returns the statistics of the last [`WINDOW_ROUNDS`] of `values`, or `None` if any of those
+/// values is missing.
 fn last_window(values: &[Option<f64>]) -> Option<SteadyStateWindow> {
     let last_values = values.last_chunk::<WINDOW_ROUNDS>()?;
     let last_values: Vec<f64> = last_values.iter().copied().collect::<Option<_>>()?;

@@ -23,7 +23,8 @@ use crate::table::{Column, Table};
 pub(super) struct SummaryLine<'a> {
     /// One of the line's rows, which gives its drive, its point and its stream.
     pub row: &'a Row<'a>,
-    /// The rows of each step, or `None` for a step that does not have this point.
+    /// The rows of results for each step, from all its rounds and repeats, or `None` for a step
+    /// that does not have this point.
     pub series: Vec<Option<Series<'a>>>,
     /// The figure of each step, or `None` if the step gave none that can be trusted.
     pub estimates: Vec<Option<Estimate>>,
@@ -58,7 +59,7 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
     chart_figures(super::title(report), report.metric, &figures)
 }
 
-/// Groups the series of the report's steps by drive, point and stream.
+/// Groups the results of the report's steps by drive, point and stream.
 fn summary_lines<'a>(report: &Report, results: &'a Results) -> Vec<SummaryLine<'a>> {
     let mut lines = IndexMap::new();
     for series in results.series() {
@@ -98,7 +99,8 @@ fn report_line(
     };
 
     let mut source_rows: Vec<&Row> = line.rows().collect();
-    // A finding about spare area also depends on the figures for the whole drive.
+    // A finding about spare area also depends on the figures for the whole drive, so the line also
+    // gets the notes (the warnings) on those figures.
     if let Some(whole_drive) = spare_area::whole_drive_line(line, all_lines) {
         source_rows.extend(whole_drive.rows());
     }
@@ -125,8 +127,9 @@ fn report_line(
 
 /// The cells of a summary, while its columns are still being found.
 ///
-/// There is normally a row for each line, and a column for each step. But if the report has only
-/// one step, and that sweeps several keys, there is a column for each value of its last key.
+/// There is normally a row for each line, and a column for each step. The exception is a report of
+/// a single step whose matrix sweeps several keys. That report has a column for each value of the
+/// last key.
 #[derive(Default)]
 struct Grid<'a> {
     column_titles: IndexSet<&'a str>,
@@ -136,7 +139,8 @@ struct Grid<'a> {
 #[derive(PartialEq, Eq, Hash)]
 struct GridRowKey<'a> {
     bay: u32,
-    /// The drive's name. One bay can have several, if it is a stripe whose `bays` are swept.
+    /// The drive's name. One bay (a position in the run) can have several names, because a striped
+    /// volume whose `bays` are swept has a different name for each number of drives.
     drive_name: Option<&'a str>,
     point: PointKey,
     stream: Option<&'a str>,

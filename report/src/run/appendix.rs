@@ -32,10 +32,11 @@ pub(crate) fn drives_section<'a>(drives: impl Iterator<Item = &'a Drive>) -> Sec
         Column::text("bus"),
         Column::text("machine"),
         Column::text("labels"),
-        Column::text("set-up"),
+        Column::text("host's set-up"),
     ]);
     for drive in drives {
-        // A simulated drive's machine is often just its model again.
+        // A simulated drive's `machine` names its simulator model, which is often the same as the
+        // drive's model name. The cell is then left empty.
         let machine = drive.machine.clone().filter(|machine| *machine != drive.model);
         table.add_row([
             display::drive_label(Some(drive)),
@@ -83,15 +84,15 @@ fn sim_argument(drive: &Drive) -> Option<&str> {
     if drive.is_simulated() { drive.machine.as_deref() } else { None }
 }
 
-/// Returns the name of the file that a simulated drive's model came from. Returns `None` for a
+/// Returns the name of the file that a drive's simulator model came from. Returns `None` for a
 /// built-in model, and for a real drive.
 pub(crate) fn model_file(drive: &Drive) -> Option<&str> {
     // The agent records a model from a file as `NAME.toml`, and a built-in one as `NAME`.
     sim_argument(drive).filter(|argument| argument.ends_with(".toml"))
 }
 
-/// Returns a sentence that names the model files of the run's drives, if it has any. The reader of
-/// a report does not have those models.
+/// Returns a sentence that names the model files of the run's drives, if it has any. The sentence
+/// is needed because the reader of a report has only the built-in models.
 pub(super) fn model_files_sentence(run: &Run) -> Option<String> {
     let files: BTreeSet<&str> = run.drives().filter_map(model_file).collect();
     if files.is_empty() {
@@ -123,7 +124,8 @@ fn local_run_command(run: &Run) -> String {
         command += &format!(" {flag} {}", shlex::try_quote(value).unwrap_or_default());
     };
 
-    // One `--sim` makes all the bays of a simulated rig.
+    // A simulated rig is one simulator model with several drives. One `--sim` makes all of them, so
+    // only the first drive of each rig is kept.
     let mut drives: Vec<&Drive> = run.drives().collect();
     drives.dedup_by(|drive, previous| is_in_same_simulated_rig(drive, previous));
     for drive in drives {
@@ -143,8 +145,8 @@ fn local_run_command(run: &Run) -> String {
     command
 }
 
-/// Whether both drives are bays of one simulated rig. The names of such a rig's links are the same
-/// up to their first dot.
+/// Whether both drives belong to one simulated rig. The links of such a rig's drives have names
+/// like `sim-1.1` and `sim-1.2`, which are the same up to the first dot.
 fn is_in_same_simulated_rig(drive: &Drive, other: &Drive) -> bool {
     drive.is_simulated()
         && drive.host == other.host

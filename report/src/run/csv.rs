@@ -1,5 +1,5 @@
-//! A run's rows or its samples as CSV. Each figure is taken from the JSON, and its column is named
-//! after its path there.
+//! A run's rows or its per-second samples as CSV. A *row* is one drive's result in one step. Each
+//! figure is taken from the JSON, and its column is named after its path there.
 //!
 //! Programs find the columns by their positions, so a new column goes at the end.
 
@@ -43,7 +43,8 @@ pub(super) fn write_rows(results: &Results, csv: &mut CsvWriter) -> io::Result<(
     for streams in Row::by_step(&results.rows) {
         let total_mb_per_s = StreamTotal::from_rows(streams).and_then(|total| total.mb_per_s());
         for row in streams {
-            // An invalid row gets no figures, because a spreadsheet would plot them regardless.
+            // An invalid row gets no figures, because a spreadsheet would ignore the `validity`
+            // column and plot them.
             let mut figures =
                 if row.usable_measurement().is_some() { row_json(row) } else { json!({}) };
             figures["streams_total_mb_per_s"] = json!(total_mb_per_s);
@@ -133,7 +134,9 @@ fn direction_paths(
     paths
 }
 
-/// Returns the names of the identity columns, of these figures, and of the inherited notes.
+/// Returns the names of the identity columns, of these figures, and of the column of inherited
+/// notes. Those are the warnings that a row takes over from other steps, such as those that
+/// prepared the drive.
 fn column_names(figure_paths: &[JsonPath]) -> Vec<String> {
     let mut names = Vec::from(IDENTITY_COLUMNS.map(str::to_owned));
     names.extend(figure_paths.iter().map(JsonPath::column_name));

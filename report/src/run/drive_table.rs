@@ -1,4 +1,8 @@
 //! The table of one drive's results, which has a line for each direction of I/O in each step.
+//!
+//! A *line* is a line of this table. A *row* is a [`Row`]: the drive's result in one step, or in
+//! one of a step's streams (its concurrent workloads). A row's *notes* are the warnings on its
+//! figures.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -46,7 +50,7 @@ struct DirectionCells {
 pub(super) fn section<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> Section {
     let mut table = empty_table();
     // Only the latest round has lines. The `rounds` step comes after its rounds, and its line takes
-    // the notes of the others.
+    // the notes of the earlier rounds.
     let mut hidden_rounds = Vec::new();
     let mut has_stream_total = false;
     let mut has_uneven_warmups = false;
@@ -105,7 +109,7 @@ fn setup_and_round_remarks(rows: &[Row]) -> Vec<String> {
     if let Some(drive) = rows[0].drive
         && let Some(setup) = &drive.setup
     {
-        remarks.push(format!("Set-up: {}.", display::setup(setup)));
+        remarks.push(format!("Host's set-up: {}.", display::setup(setup)));
     }
 
     let shown = rows.iter().filter(|row| row.is_latest_round).count();
@@ -172,7 +176,8 @@ fn add_row_lines(table: &mut Table, row: &Row, notes: String) {
     if row.status != StepStatus::Done {
         step.status = row.status.name().to_owned();
     }
-    // A simulated drive's watts are a model's, and are shown only in a report that asks for them.
+    // A simulated drive's watts are only the simulator's estimate, so they are shown only in a
+    // report that asks for them.
     if row.drive.is_some_and(|drive| !drive.is_simulated())
         && let Some(watts) = row.usable_measurement().and_then(Measurement::watts)
     {
@@ -289,8 +294,8 @@ impl DirectionCells {
         }
     }
 
-    /// Puts the figures in brackets if the step did not finish. If it finished but measured the
-    /// wrong thing, replaces them with "n/a".
+    /// Puts the figures in brackets if the step did not finish. If the step finished but its
+    /// figures are invalid, replaces them with "n/a".
     fn mark_untrusted_figures(&mut self, row: &Row) {
         let figures = [
             &mut self.mb_per_s,

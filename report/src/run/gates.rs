@@ -1,4 +1,5 @@
-//! The verdicts of a run's gates, as a table and as JSON.
+//! The verdicts of a run's gates, as a table and as JSON. A gate is a pass-or-fail limit on a
+//! step's figure.
 
 use serde_json::{Value, json};
 use ssdrig_model::drive::Drive;
@@ -61,7 +62,8 @@ pub(super) fn checked_figure(gate: &GateResult) -> Option<String> {
     Some(display::with_flush(figure, flush_figure))
 }
 
-/// Returns the drive that the gate's bay had in the run's first step.
+/// Returns the drive that the gate checked. A gate records only a bay (a position in the run), so
+/// this looks up the drive that was in that bay for the run's first step.
 fn checked_drive<'a>(run: &'a Run, gate: &GateResult) -> Option<&'a Drive> {
     run.drive_of_row(RowId { bay: gate.bay, step: 0, attempt: 1 })
 }

@@ -19,7 +19,8 @@ use super::{SampleStream, gates, replay};
 use crate::json::{self, SCHEMA_VERSION};
 use crate::{display, health, report_table};
 
-/// Writes the JSON of a run. If `samples` are given, each row gets its own under `samples`.
+/// Writes the JSON of a run. If `samples` are given, each row (one drive's result in one step) gets
+/// its own samples, under the key `samples`.
 ///
 /// The lists that grow with the run are made one item at a time, so that the whole document is
 /// never in memory.
@@ -29,7 +30,8 @@ pub(super) fn write(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let run = results.run;
-    // Serde serialises through shared references, but reading a sample advances the stream.
+    // Serde serialises through shared references, but reading a sample advances the stream, so the
+    // stream goes in a `RefCell`.
     let samples = samples.map(RefCell::new);
     let rows = LazyList(|| {
         results.rows.iter().map(|row| RowWithSamples {
@@ -61,7 +63,8 @@ pub(super) fn write(
     writeln!(out)
 }
 
-/// A JSON array whose items are made as they are written. The function returns their iterator.
+/// A JSON array whose items are made as they are written. The wrapped function returns an iterator
+/// over the items.
 struct LazyList<F>(F);
 
 impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for LazyList<F> {
@@ -196,8 +199,8 @@ fn limit_name(limit: StepLimit) -> &'static str {
     }
 }
 
-/// Returns how many I/Os were due but never sent. Only a step that measures lag has a schedule for
-/// its I/Os, so any other step gives `None`.
+/// Returns how many I/Os were due but never sent. Only a step that measures lag (how late each I/O
+/// is sent) has a schedule for its I/Os, so any other step gives `None`.
 fn unsent_ios(measurement: &Measurement) -> Option<u64> {
     if measurement.lag.is_some() { Some(measurement.tallies.transfers().unsent) } else { None }
 }

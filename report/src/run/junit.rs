@@ -1,5 +1,6 @@
 //! A run as JUnit test cases. One suite has the run's verdict. Each drive then has a suite, with a
-//! case for each of its rows and each of its gates.
+//! case for each of its rows (its result in one step) and each of its gates (the plan's
+//! pass-or-fail limits).
 
 use ssdrig_model::event::StepStatus;
 use ssdrig_model::gate_result::GateResult;
@@ -17,7 +18,9 @@ pub(super) fn suites(results: &Results) -> Vec<TestSuite> {
     let name = run.header.outline.name.clone();
     let mut suites = vec![TestSuite { name, cases: vec![verdict_case(run)] }];
 
-    // A stripe's bay can have several volumes, and its gates go only in the first one's suite.
+    // A gate's result belongs to a bay (a position in the run). One bay can hold several striped
+    // volumes in turn, each with its own suite. A gate is taken off this list when it is used, so
+    // that only the first volume's suite gets it.
     let mut remaining_gates: Vec<&GateResult> = run.gate_results.iter().collect();
     for rows in rows_by_drive(results) {
         let bay = rows[0].id.bay;

@@ -72,8 +72,8 @@ fn status_badge(run: &Run) -> Badge {
     status.badge()
 }
 
-/// Returns the plan's description, and says how this run departs from the plan or from the built-in
-/// models.
+/// Returns the plan's description, and says how this run departs from the plan or from the
+/// simulator's built-in models.
 fn introduction(run: &Run) -> Vec<String> {
     let header = &run.header;
     let mut paragraphs = Vec::new();
@@ -120,7 +120,7 @@ fn sections(results: &Results, footnotes: &mut Footnotes) -> Vec<Section> {
     sections
 }
 
-/// Returns a section without a table, which has a finding about each physical drive's health.
+/// Returns a section without a table, which has a sentence about each physical drive's health.
 fn health_section(run: &Run) -> Section {
     let mut findings = Vec::new();
     for (drive, readings) in run.health_histories() {

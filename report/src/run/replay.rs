@@ -52,7 +52,7 @@ pub(super) fn to_json(measurement: &Measurement) -> Option<Value> {
 }
 
 /// Returns the table of those `rows` that are replays. It shows only the latest round and attempt
-/// of each, and only if that can be trusted.
+/// of each, and only if its figures can be trusted.
 pub(super) fn section(rows: &[Row], footnotes: &mut Footnotes) -> Section {
     let mut table = Table::new([
         Column::text("drive"),

@@ -14,7 +14,8 @@ use crate::format::CsvWriter;
 /// A stream of a run's samples. They are written as they are read, and never held in memory.
 pub struct SampleStream<'a>(Peekable<Box<dyn Iterator<Item = SampleResult> + 'a>>);
 
-/// A sample with the cell of its row, or the error that reading it gave.
+/// A sample with the id of its row (one drive's result in one step), or the error that reading it
+/// gave.
 type SampleResult = io::Result<(RowId, Sample)>;
 
 impl<'a> SampleStream<'a> {
@@ -46,7 +47,7 @@ impl<'a> SampleStream<'a> {
         while let Some(next) = self.0.next_if(|next| !is_in_later_row(next)) {
             let (row_id, sample) = next?;
             // A run that has not ended may have samples of an attempt that began after its rows
-            // were read. They belong to no row.
+            // were read. Those samples belong to no row, so they are skipped.
             if row_id == row.id {
                 return Ok(Some(sample));
             }

@@ -1,4 +1,5 @@
-//! The table of the combined throughput of drives that ran together.
+//! The table of the combined throughput of drives that ran together, which means that they started
+//! each step at the same moment.
 
 use ssdrig_model::note::Validity;
 use ssdrig_model::plan::{Report, ReportKind};

@@ -1,4 +1,5 @@
-//! One SSD or hard disk inside a drive, with the inbox in which commands wait for it.
+//! A *member*, which is one SSD or hard disk inside a drive, and the inbox in which commands wait
+//! for it. A drive has several members only if it has a bridge (a RAID-0 chip).
 
 use std::collections::VecDeque;
 use std::io;
@@ -19,12 +20,13 @@ use crate::timing::Overhead;
 /// returns `None` at each of these times: at [`inbox_due_ns`](Self::inbox_due_ns), before a read,
 /// and before it reports the drive's counters.
 ///
-/// The inbox makes the simulator faster. Entries are executed as late as possible, which means in
-/// batches, and long after the CPU was asked to prefetch their part of the L2P map.
+/// The inbox makes the simulator faster. Entries are executed as late as possible, so they run in
+/// batches. By then, the CPU has had time to prefetch the entries of the logical-to-physical (L2P)
+/// map that they need.
 #[derive(Debug)]
 pub(crate) struct Member {
     pub(super) medium: Medium,
-    /// The indexes of the links from the host to this member. No other member uses the last one.
+    /// The indexes of the links from the host to this member. No other member uses the last link.
     pub route: Vec<usize>,
     /// The drive's port on the shared bus, if the route has one.
     pub bus_port: usize,

@@ -1,4 +1,4 @@
-//! The drive in one bay, as the host sees it.
+//! One drive, as the host sees it. Each drive sits in a numbered *bay* of the simulation.
 //!
 //! A drive consists of *members*. An ordinary drive has one member, which is an SSD or a hard disk.
 //! A drive with a RAID-0 bridge chip stripes its addresses across several.
@@ -94,7 +94,7 @@ impl Drive {
     }
 
     /// Decides whether a command that is submitted at `now_ns` will succeed, and counts its bytes
-    /// if so. Returns the corruption that a scheduled fault inflicts on a successful write, if any.
+    /// if so. If a scheduled fault silently corrupts a successful write, returns that corruption.
     #[inline]
     pub fn accept(
         &mut self,
@@ -129,7 +129,8 @@ impl Drive {
         }
     }
 
-    /// Returns the stamp of the write that `offset` holds, if it holds one and stamps are kept.
+    /// Returns the stamp of the write that `offset` holds, if it holds one and stamps are kept. A
+    /// stamp is a number that stands in for a write's data.
     pub fn stamp_at(&self, offset: u64) -> Option<u64> {
         let address = self.locate(offset);
         match &self.members[address.member].medium {

@@ -1,10 +1,11 @@
-//! RAID-0 address arithmetic, and the splitting of a command into fragments for a drive's members.
+//! RAID-0 address arithmetic, and the splitting of a command into fragments for a drive's members,
+//! which are the SSDs or hard disks behind its RAID-0 bridge chip.
 
 use super::Drive;
 use crate::command::{Command, Op};
 use crate::timing::Overhead;
 
-/// The most data that a fragment carries, and so the most that occupies a link at one time.
+/// A fragment carries at most this much data, which limits how long it occupies a link.
 const MAX_FRAGMENT_BYTES: u64 = 128 << 10;
 
 /// The part of a command that travels to one member as one frame.
@@ -13,10 +14,11 @@ pub(crate) struct Fragment {
     pub member: usize,
     /// The command that the member executes, in the member's own addresses.
     pub command: Command,
-    /// The overhead on the links that all members use. A command's first fragment pays it.
+    /// Whether this fragment pays the per-command overhead on the links that all members use. Only
+    /// a command's first fragment pays it.
     pub drive_overhead: Overhead,
-    /// The overhead on the member's own link and in its controller. A command's first fragment for
-    /// each member pays it.
+    /// Whether this fragment pays the per-command overhead on the member's own link and in its
+    /// controller. Only a command's first fragment for each member pays it.
     pub member_overhead: Overhead,
 }
 

@@ -1,5 +1,5 @@
-//! Validation of a model file. It rejects a drive that could not work, or that would take too much
-//! memory, before anything is built.
+//! Validation of a simulator model's TOML file. It rejects a drive that could not work, or that
+//! would take too much memory, before anything is built.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -45,7 +45,8 @@ impl TableChecker {
         Self { key_prefix: format!("{}{name}.", self.key_prefix) }
     }
 
-    /// Builds an error about `key`. The key is the subject of the sentence, and `reason` the rest.
+    /// Builds an error about `key`. The message is the key followed by `reason`, so `reason` starts
+    /// with a verb, as in "must be a power of two".
     pub fn error(&self, key: &str, reason: impl Display) -> ModelError {
         ModelError(format!("`{}{key}` {reason}", self.key_prefix))
     }
@@ -165,7 +166,8 @@ impl DriveSpec {
 }
 
 impl SsdSpec<'_> {
-    /// Checks an SSD's tables. `checker` is that of the drive which contains them.
+    /// Checks an SSD's tables. `checker` is the checker for the drive's table, which contains the
+    /// SSD's tables.
     fn check(self, capacity_bytes: u64, checker: &TableChecker) -> Result<(), ModelError> {
         self.flash.check(&checker.table("flash"))?;
         self.controller.check(self.flash, &checker.table("controller"))?;

@@ -1,5 +1,5 @@
-//! The tables of a model file, as serde reads them. `docs/simulator.md` documents their keys for
-//! users.
+//! The tables of a simulator model's TOML file, as serde reads them. `docs/simulator.md` documents
+//! their keys for users.
 
 mod check;
 
@@ -10,8 +10,8 @@ use serde::Deserialize;
 
 /// A drive: the top level of a drive's file, or a `[drive.NAME]` table in a rig's file.
 ///
-/// If the drive has a bridge, the tables for the controller, the flash, the disk and the power
-/// describe each of its members.
+/// A drive with a bridge (a RAID-0 chip) has several SSDs or hard disks, its *members*. The tables
+/// for the controller, the flash, the disk and the power then describe each member.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct DriveSpec {
@@ -74,9 +74,9 @@ pub(crate) struct BridgeSpec {
     pub stripe_bytes: u64,
     /// The time that the bridge itself takes for each command.
     pub command_us: f64,
-    /// The bridge's own limit on reads. Without it, only the links limit them.
+    /// The bridge's own limit on the read rate. Without this key, only the links limit reads.
     pub read_mb_per_s: Option<f64>,
-    /// The bridge's own limit on writes. Without it, only the links limit them.
+    /// The bridge's own limit on the write rate. Without this key, only the links limit writes.
     pub write_mb_per_s: Option<f64>,
     pub passes_trim: bool,
     pub passes_erase: bool,
@@ -138,7 +138,7 @@ pub(crate) enum VictimPolicy {
 pub(crate) struct IdleGcSpec {
     /// How long the drive must be idle before it starts to collect.
     pub after_ms: f64,
-    /// The largest fraction of a superblock that may be valid for idle GC to collect it.
+    /// Idle GC collects a superblock only if at most this fraction of it holds valid data.
     pub up_to_valid: f64,
 }
 
@@ -216,7 +216,8 @@ pub(crate) struct FaultSpec {
     pub kind: FaultKind,
     /// The virtual time from which the fault applies.
     pub at_s: f64,
-    /// The address that a command must touch to trigger the fault. Without it, any address does.
+    /// The address that a command must touch to trigger the fault. Without this key, a command at
+    /// any address triggers it.
     pub offset_bytes: Option<u64>,
     /// The length of a stall. No other kind of fault has a duration.
     pub duration_s: Option<f64>,
@@ -226,7 +227,8 @@ pub(crate) struct FaultSpec {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum FaultKind {
-    /// The next read or write fails. If the fault has an address, every one that touches it fails.
+    /// The next read or write fails. If the fault has an address, every read or write that touches
+    /// the address fails.
     MediaError,
     /// The drive completes nothing until the fault's duration has passed.
     Stall,
@@ -251,7 +253,7 @@ pub(crate) struct RigSpec {
     pub drive: BTreeMap<String, DriveSpec>,
 }
 
-/// A `[[bus]]` table: a link that several bays share.
+/// A `[[bus]]` table: a link that several bays share. A bay is the place of one drive.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct BusSpec {
@@ -294,7 +296,8 @@ impl DriveSpec {
         self.bridge.as_ref().map_or(1, |bridge| bridge.members.into())
     }
 
-    /// Returns the capacity that each member needs. Behind a bridge, that is whole stripes.
+    /// Returns the capacity that each member needs. Behind a bridge, the capacity is rounded up to
+    /// whole stripes.
     pub fn member_capacity_bytes(&self) -> u64 {
         let Some(bridge) = &self.bridge else { return self.capacity_bytes };
         let stripes = self.capacity_bytes.div_ceil(bridge.stripe_bytes * self.member_count());

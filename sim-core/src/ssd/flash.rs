@@ -1,8 +1,8 @@
 //! The timing of flash: its channels, its dies, and the write buffer in front of them.
 //!
 //! Consecutive pages lie on consecutive dies, whatever the size of a superblock. Each die and each
-//! channel serves operations in the order of booking, so there is no program or erase suspend, and
-//! reads have no priority.
+//! channel serves operations in the order in which they were *booked* (had their time reserved), so
+//! there is no program or erase suspend, and reads have no priority.
 
 use super::geometry::GRANULE_BYTES;
 use crate::spec::FlashSpec;
@@ -95,7 +95,8 @@ impl Flash {
         (&mut die.resource, &mut self.channels[die.channel])
     }
 
-    /// Reads `granules` from `page`, and returns the time at which they are in the controller.
+    /// Reads `granules` (256-byte pieces of flash) from `page`, and returns the time at which they
+    /// are in the controller.
     #[inline(always)]
     pub fn read(&mut self, at_ns: u64, page: u32, granules: u32, sensing: Sensing) -> u64 {
         let sense_ns = match sensing {

@@ -1,6 +1,9 @@
 //! The flash translation layer (FTL): page-level mapping, TRIM, flushes, and the allocation of
-//! superblocks. Garbage collection (GC) is in [`super::gc`], and [`super::geometry`] defines unit,
-//! granule and superblock.
+//! superblocks. Garbage collection (GC) is in [`super::gc`].
+//!
+//! A *unit* is 4 KiB of the host's addresses, and a *granule* is 256 bytes of flash. A *superblock*
+//! is a group of blocks that is filled and erased as one. [`super::geometry`] has the details. A
+//! *frontier* is the position in an open superblock at which the next data goes.
 
 use std::collections::VecDeque;
 use std::io;
@@ -16,8 +19,8 @@ use super::superblocks::SuperblockTable;
 use crate::command::StampMode;
 use crate::spec::{SsdSpec, VictimPolicy};
 
-/// The host may never open the last free superblock. GC needs that one to copy into, or it could
-/// never free another.
+/// The host may never open the last free superblock. GC needs that superblock to copy valid data
+/// into, or it could never free another superblock.
 const SUPERBLOCKS_KEPT_FOR_GC: usize = 1;
 
 /// A log-structured FTL, which maps each 4 KiB unit separately.
@@ -109,7 +112,8 @@ impl Ftl {
         self.host_granules + self.padding_granules + gc_granules
     }
 
-    /// Returns the stamp of the write that `unit` holds, if it is mapped and stamps are kept.
+    /// Returns the stamp (the stand-in for the data) of the write that `unit` holds, if it is
+    /// mapped and stamps are kept.
     pub fn stamp(&self, unit: u32) -> Option<u64> {
         let page = self.l2p.get(unit).page()?;
         let superblock = page >> self.page_bits;
@@ -163,7 +167,8 @@ impl Ftl {
             units.start = batch.end;
 
             if needs_gc {
-                // The factor is 0 if the host has not opened a superblock yet.
+                // The factor is 0 if the host has not opened a superblock yet, and 1 is used
+                // instead.
                 let space_factor = self.host_frontier.mode.space_factor.max(1);
                 self.run_foreground_gc(at_ns, granules_per_unit * space_factor);
             }
@@ -197,8 +202,9 @@ impl Ftl {
         let padding = granules_per_page - frontier.granules_in_page;
         assert!(padding <= frontier.free_granules, "a superblock is a whole number of pages");
 
-        // Padding uses up free flash as data does. If it did not drive its share of GC, the reserve
-        // would run out, and a later write would wait for a whole superblock to be collected.
+        // Padding uses up free flash as data does. So it triggers its share of GC too. Otherwise
+        // the reserve of free superblocks would run out, and a later write would wait for a whole
+        // superblock to be collected.
         if self.needs_gc() {
             self.run_foreground_gc(at_ns, padding * frontier.mode.space_factor);
         }

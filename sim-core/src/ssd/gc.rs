@@ -1,12 +1,16 @@
 //! Garbage collection (GC), which frees a victim superblock by moving its valid data elsewhere.
 //!
+//! A *superblock* is a group of blocks that is filled and erased as one. A *unit* is 4 KiB of the
+//! host's addresses, and an *extent* is a range of consecutive units. A *granule* is 256 bytes of
+//! flash. To *book* the flash's time is to reserve its dies and channels for an operation.
+//!
 //! Foreground GC is paced by the host's writes: each write makes GC copy a proportional share of
 //! the victim. Idle GC runs while the drive has no commands, if the model enables it.
 //!
-//! To make the simulator fast, GC updates the L2P map for a *chunk* of units at a time, while the
-//! CPU prefetches the entries of the next chunk. The flash's time for a chunk is then booked page
-//! by page, at the pace of the host's writes. The map is therefore up to one chunk ahead of the
-//! flash.
+//! To make the simulator fast, GC updates the logical-to-physical (L2P) map for a *chunk* of units
+//! at a time, while the CPU prefetches the entries of the next chunk. The flash's time for a chunk
+//! is then booked page by page, at the pace of the host's writes. The map is therefore up to one
+//! chunk ahead of the flash.
 
 use std::hint::select_unpredictable;
 
@@ -24,8 +28,9 @@ const MAX_CHUNK_UNITS: u32 = 256;
 /// as a CPU can fetch at once.
 const MAX_CHUNK_EXTENTS: usize = 16;
 
-/// The SandForce TRIM fault starts once valid data takes up this fraction of the drive's capacity,
-/// which only incompressible data can do.
+/// The SandForce TRIM fault is a firmware quirk that makes GC copy invalid data too, until the
+/// drive is erased. It starts once valid data takes up this fraction of the drive's capacity, which
+/// only incompressible data can do.
 const TRIM_FAULT_FULLNESS: f64 = 0.99;
 
 /// A page number that is in no superblock.
@@ -67,7 +72,7 @@ pub(super) struct Collection {
     granules_to_gain: i64,
     /// How far copying lags behind the host's writes. Each granule that the host writes adds
     /// `granules_to_copy`, and each granule that GC copies subtracts `granules_to_gain`. The victim
-    /// is therefore empty just when the host has used up the space that it gains.
+    /// is therefore empty just when the host has used up as much space as the collection gains.
     debt: i64,
     /// The units of invalid data that the SandForce TRIM fault still makes GC copy.
     stale_units_to_copy: u32,
@@ -86,7 +91,8 @@ pub(super) struct Collection {
 
 impl GcState {
     pub fn new(spec: SsdSpec, superblock_granules: u32) -> Self {
-        // A collection must gain more than the unit that a superblock may waste at its end.
+        // A superblock may waste up to one unit at its end. A collection must gain more than that,
+        // so it copies at most two units less than a whole superblock.
         let max_worth_copying = superblock_granules - 2 * GRANULES_PER_UNIT;
         let to_granules = |fraction: f64| {
             let granules = (fraction * f64::from(superblock_granules)) as u32;
@@ -140,7 +146,7 @@ impl Ftl {
     }
 
     /// Copies one page on every die, if any GC is worth doing in idle time. Returns whether there
-    /// was any.
+    /// was such work.
     pub fn idle_gc_step(&mut self, at_ns: u64) -> bool {
         if self.gc.is_trim_fault_active {
             return false;
@@ -397,7 +403,8 @@ impl UnitMover<'_> {
     /// whether it did.
     ///
     /// Which units are still valid is a matter of chance, so a branch on that would often be
-    /// mispredicted. An invalid unit therefore takes the same steps, with no effect.
+    /// mispredicted. An invalid unit therefore takes the same steps as a valid unit, but they have
+    /// no effect.
     #[inline(always)]
     fn move_if_valid(&mut self, unit: u32) -> bool {
         let entry = &mut self.l2p_entries[unit as usize];

@@ -1,6 +1,7 @@
 //! The division of one controller's addresses and flash, and the FTL's words for the pieces.
 //!
-//! - A *unit* is 4 KiB of the host's addresses. The L2P map has one entry for each unit.
+//! - A *unit* is 4 KiB of the host's addresses. The logical-to-physical (L2P) map has one entry for
+//!   each unit.
 //! - A *granule* is 256 bytes of flash. A unit takes 16 granules, or fewer if it is compressed.
 //! - A *page* is what a die programs at once. Units are packed into pages, and may straddle two.
 //! - A *superblock* is a group of blocks that is filled, garbage-collected and erased as one.
@@ -98,6 +99,7 @@ impl Geometry {
         let unavailable = u64::from(self.reserve_superblocks) + OPEN_SUPERBLOCKS;
         let usable_superblocks = self.superblocks.saturating_sub(unavailable);
         // A superblock may waste up to a unit at its end, and collecting it must still free space.
+        // So each superblock counts as one unit smaller than it is.
         let max_capacity_bytes = usable_superblocks * (self.superblock_bytes() - UNIT_BYTES);
         if self.units * UNIT_BYTES > max_capacity_bytes {
             let reason = format!(

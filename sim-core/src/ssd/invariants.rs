@@ -14,8 +14,9 @@ use crate::model::Model;
 use crate::spec::MediumSpec;
 use crate::timing::Overhead;
 
-/// The stages of a superblock's life. The FTL does not store these: each is implied by a different
-/// one of its fields, which is why they could disagree.
+/// The stages of a superblock's life. The FTL does not store a superblock's state. Each state is
+/// implied by a different field of the FTL, so a bug could put a superblock in two states or in
+/// none.
 #[derive(Debug, Clone, Copy)]
 enum SuperblockState {
     Free,

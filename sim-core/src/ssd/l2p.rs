@@ -7,7 +7,8 @@ use memmap2::MmapMut;
 
 use super::prefetch::prefetch;
 
-/// The flash page on which a unit starts, and the unit's size after compression.
+/// The flash page on which a unit starts, and the unit's size after compression, in granules of 256
+/// bytes.
 ///
 /// The high 28 bits hold `page + 1`, and the low 4 bits hold `granules - 1`. An unmapped unit is
 /// all zeros, so freshly allocated memory is an empty map.
@@ -51,8 +52,9 @@ impl L2pMap {
         let bytes = units * size_of::<L2pEntry>() as u64;
         let bytes = usize::try_from(bytes).map_err(|_| io::ErrorKind::OutOfMemory)?;
         let memory = MmapMut::map_anon(bytes)?;
-        // With small pages, every random write to a large map misses the TLB. If the kernel refuses
-        // huge pages, the simulator is only slower, so the error is ignored.
+        // With small pages, every random write to a large map misses the TLB, so this asks for huge
+        // pages. If the kernel refuses huge pages, the simulator is only slower, so the error is
+        // ignored.
         #[cfg(target_os = "linux")]
         let _ = memory.advise(memmap2::Advice::HugePage);
         Ok(Self(memory))

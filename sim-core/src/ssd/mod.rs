@@ -2,7 +2,8 @@
 //!
 //! This file is the controller, which turns a command into operations of the [`ftl`]. The FTL and
 //! its garbage collector ([`gc`]) decide where data goes, and [`flash`] works out how long that
-//! takes. [`geometry`] defines the words that they all use: unit, granule and superblock.
+//! takes. [`geometry`] defines the words that they all use, such as *unit* (4 KiB of the host's
+//! addresses) and *granule* (256 bytes of flash).
 
 mod flash;
 mod frontier;
@@ -117,8 +118,8 @@ impl Ssd {
         self.ftl.l2p.prefetch((command.offset / UNIT_BYTES) as u32);
     }
 
-    /// Returns the time before which no command but a read can finish, because the write buffer
-    /// accepts data in order.
+    /// Returns the earliest time at which any command other than a read can finish. The write
+    /// buffer accepts data in order, so such a command waits for the writes before it.
     #[inline]
     pub fn blocked_until_ns(&self) -> u64 {
         self.ftl.flash.buffer_accepted_ns()
@@ -178,7 +179,8 @@ impl Ssd {
 
         let stored_bytes = units.len() as u64 * u64::from(granules_per_unit) * GRANULE_BYTES;
         let encode_ns = self.encode_rate.time_ns(stored_bytes);
-        // The controller counts as busy for the longer of the overhead and the encoding.
+        // The controller counts as busy for the longer of the overhead and the encoding. The
+        // overhead has been counted already, so only the excess is added.
         self.busy_ns += encode_ns.saturating_sub(overhead_ns);
         let mut ready_ns = self.encoder.book(decoded_ns, encode_ns).max(received_ns);
 
@@ -208,7 +210,7 @@ impl Ssd {
     #[inline(never)]
     fn flush(&mut self, at_ns: u64) -> u64 {
         // The FTL has already placed each earlier write in a page, but the write's data may still
-        // be in the encoder or waiting for a read-modify-write.
+        // be in the encoder or waiting for a read-modify-write. The flush therefore waits for both.
         let ready_ns = at_ns.max(self.encoder.free_ns).max(self.read_modify_write_ready_ns);
         if self.power_loss_protection {
             return ready_ns.max(self.ftl.flash.buffer_accepted_ns());

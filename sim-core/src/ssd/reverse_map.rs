@@ -1,8 +1,10 @@
 //! The reverse (physical-to-logical) map, which lists the units that were written to a superblock.
+//! A *unit* is 4 KiB of the host's addresses, and a *superblock* is a group of flash blocks that is
+//! filled and erased as one.
 //!
-//! Garbage collection reads a victim's reverse map to learn which L2P entries may point into the
-//! victim. Overwriting or trimming a unit does not update the reverse map, so only the L2P map can
-//! tell whether a listed unit is still valid.
+//! Garbage collection reads the reverse map of its victim superblock, to learn which entries of the
+//! logical-to-physical (L2P) map may point into the victim. Overwriting or trimming a unit does not
+//! update the reverse map, so only the L2P map can tell whether a listed unit is still valid.
 
 use std::ops::Range;
 
@@ -28,8 +30,9 @@ const NO_UNIT: u32 = u32::MAX;
 pub(super) struct ReverseMap {
     /// The first unit of each extent, followed by its flagged length if that is more than 1.
     words: Vec<u32>,
-    /// The stamp of each extent, if stamps are kept. Stamps are stored here, where the data would
-    /// be, so that a mistake in garbage collection shows up as a wrong stamp.
+    /// The stamp of each extent, if stamps are kept. A stamp is a number that stands in for a
+    /// write's data. Stamps are stored here, where the data would be, so that a mistake in garbage
+    /// collection shows up as a wrong stamp.
     stamps: Vec<ExtentStamp>,
     /// The unit that would extend the last extent.
     next_unit: u32,
@@ -128,7 +131,8 @@ impl ReverseMap {
         mut keep: impl FnMut(u32) -> bool,
     ) {
         // To avoid an unpredictable branch, every unit is stored, and one that is not kept is then
-        // overwritten. The `% N` changes no index, and only spares the bounds check.
+        // overwritten. The `% N` changes no index, but lets the compiler leave out the bounds
+        // check.
         let mut kept = [0; N];
         let mut count = 0;
         for unit in units.into_iter().rev() {

@@ -1,4 +1,7 @@
 //! The count of valid data in each superblock, and the choice of a victim for garbage collection.
+//!
+//! A *superblock* is a group of flash blocks that is filled and erased as one. Data is counted in
+//! *granules* of 256 bytes.
 
 use std::collections::VecDeque;
 
@@ -9,7 +12,7 @@ use crate::spec::VictimPolicy;
 const NOT_CLOSED: u32 = 1 << 31;
 
 /// The table keeps the smallest entry of each group of this many superblocks. A greedy choice then
-/// scans few entries, and a write updates only two.
+/// scans few entries, and a write updates only the superblock's entry and its group's minimum.
 const SUPERBLOCKS_PER_GROUP: usize = 64;
 
 /// The number of valid granules in each superblock, and whether the superblock is closed. Only a

@@ -1,5 +1,6 @@
-//! `demo` runs a whole lab of simulated drives in one process, in a temporary home. It keeps
-//! submitting runs, so that the dashboard always has something to show.
+//! `demo` runs a whole lab of simulated drives in one process, and keeps the lab's state in a
+//! temporary home folder. It keeps submitting runs, so that the dashboard always has something to
+//! show.
 
 use std::convert::Infallible;
 use std::io;
@@ -27,7 +28,7 @@ use crate::output::Output;
 use crate::signals::Interrupts;
 use crate::{inputs, stderr};
 
-/// The name of each host, and the models of its drives.
+/// The name of each host, and the simulator models of its drives.
 const HOSTS: [(&str, &[&str]); 4] = [
     ("review-1", &["vertex3-120", "vertex2-60"]),
     ("review-2", &["vertex2-50", "mercury-pro"]),
@@ -81,7 +82,7 @@ pub async fn demo(args: DemoArgs, output: Output) -> Result<Exit, Failure> {
     }
 
     // The lab's threads are still running, and would create files in the home while it was being
-    // deleted. They cannot find it under another name.
+    // deleted. So the home is renamed first, which stops the threads from finding it.
     let renamed = home.with_extension("gone");
     std::fs::rename(home, &renamed).map_err(Failure::rig)?;
     std::fs::remove_dir_all(&renamed).map_err(Failure::rig)?;
@@ -129,8 +130,8 @@ async fn operate_lab(home: &Path, output: Output) -> Result<Infallible, Failure>
 
 async fn wait_for_hosts_and_drain_one(connection: &Connection) {
     for (host, _) in HOSTS {
-        // The call fails until the host's agent has connected. For all but the drained host, it
-        // changes nothing.
+        // The call fails until the host's agent has connected, so repeating it waits for the agent.
+        // For all but the drained host, the call changes nothing.
         let request = v1::DrainHostRequest { host: host.to_owned(), undo: host != DRAINED_HOST };
         while connection.lab().drain_host(request.clone()).await.is_err() {
             sleep(Duration::from_millis(50)).await;

@@ -1,5 +1,5 @@
 //! A report as one HTML page that needs no other file. The dashboard builds its own pages from the
-//! same parts.
+//! same components.
 //!
 //! Charts are drawn here as SVG. So they print sharply, follow the reader's theme, and need no
 //! script.
@@ -20,7 +20,7 @@ use crate::document::{Document, Finding, Footnote, Fragment, Section, split_at_b
 use crate::status::{Badge, Tone};
 use crate::table::{Content, TableCell};
 
-/// The length past which a cell's text may wrap.
+/// A cell's text may wrap if it is longer than this.
 const LONG_CELL_BYTES: usize = 40;
 
 const FAVICON_URL: &str = "data:image/svg+xml,\
@@ -116,7 +116,8 @@ pub(super) fn render(document: &Document, charts: &[Chart]) -> String {
     TEMPLATE.page(&document.title, html! { main { (article(document, charts)) } })
 }
 
-/// Renders a report without the page around it, so that the dashboard can put it in its own.
+/// Renders a report without the page around it, so that the dashboard can put the report in a page
+/// of its own.
 pub fn article(document: &Document, charts: &[Chart]) -> Markup {
     let findings = document.findings();
     html! {

@@ -1,4 +1,4 @@
-//! The search for a cliff in one step's rate over time.
+//! The search for a cliff, which is a sudden drop in throughput, in one step's time series.
 //!
 //! A [`Profile`] cuts a step into *stretches*, each with its own rate. Stretch N ends at the
 //! profile's point N. A stretch *holds an edge* if the rate changed suddenly within it. Such a
@@ -45,8 +45,8 @@ pub(super) enum Shape {
 }
 
 impl RateAnalysis {
-    /// Analyses a step from its row. A step that ran in rounds has a row for each, and each round
-    /// is then one stretch. Returns `None` unless all the rows can be trusted.
+    /// Analyses a step from its row of results. A step that ran in rounds has a row for each round,
+    /// and each round is then one stretch. Returns `None` unless all the rows can be trusted.
     pub fn new(rows: &[&Row], metric: Metric) -> Option<Self> {
         let measurements: Vec<&Measurement> =
             rows.iter().map(|row| row.usable_measurement()).collect::<Option<_>>()?;
@@ -119,7 +119,8 @@ impl RateAnalysis {
     pub fn edges(&self) -> Vec<usize> {
         let mut edges = self.edges_in(&self.profile);
         for edge in self.edges_without_stall() {
-            // The stretches after the stall moved up when it was cut out.
+            // Cutting out the stall lowered the indices of the later stretches, so the stall's
+            // length is added back.
             edges.push(if edge < self.stall.start { edge } else { edge + self.stall.len() });
         }
         edges.sort_unstable();
@@ -173,8 +174,8 @@ impl RateAnalysis {
     /// Returns the rate at the end of the step, or `None` if the last stretch holds an edge.
     ///
     /// The rate is taken over at least the last hundredth of the step. It is also taken over at
-    /// least two stretches, because the very last one may be a sliver. But it never reaches back to
-    /// a stretch that holds an edge.
+    /// least two stretches, because the very last one may be very short. But it never reaches back
+    /// to a stretch that holds an edge.
     pub fn end_rate(&self) -> Option<f64> {
         let points = &self.without_stall.0;
         let duration = points.last()?.elapsed;

@@ -1,4 +1,8 @@
-//! A `cliff` report, which says where in a step the rate changes suddenly, and to what.
+//! A `cliff` report, which says where in a step the rate changes suddenly, and what the new rate
+//! is.
+//!
+//! A step's time series is cut into *stretches*, each with its own rate. A stretch *holds an edge*
+//! if the rate changed suddenly within it.
 
 mod analysis;
 
@@ -63,8 +67,9 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
     limit_charts(steps.iter().filter_map(|rounds| chart(report, rounds)))
 }
 
-/// Groups the rows of the report's steps by drive, step and repeat. A group has one row, or one for
-/// each round. Superseded rows are left out.
+/// Groups the rows of the report's steps by drive, step and repeat. A row is one drive's result in
+/// one step, so a group has one row, or one row for each round. Rows that a retry has superseded
+/// are left out.
 fn rounds_of_each_step<'a>(report: &Report, results: &'a Results) -> Vec<Series<'a>> {
     let mut groups: IndexMap<_, Vec<&Row>> = IndexMap::new();
     for row in &results.rows {

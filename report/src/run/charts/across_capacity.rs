@@ -10,13 +10,14 @@ use super::title_with_drive;
 use crate::chart::{Axis, Chart, Curve, CurveStyle, LinePlot, MAX_SERIES, Plot, left_out_sentence};
 use crate::step;
 
-/// How many times the drive's capacity a step must transfer, to count as one pass over the drive.
+/// A step counts as one pass over the drive if its bytes, divided by the drive's capacity, are in
+/// this range.
 const ONE_PASS: RangeInclusive<f64> = 0.95..=1.05;
 
 const MAX_CHARTED_PASSES: usize = MAX_SERIES / 2;
 
-/// Returns a chart of one bay's sequential steps that passed over the whole drive once, or `None`
-/// if it has no such step.
+/// Returns a chart of the sequential steps that passed over the whole drive once, or `None` if
+/// there is no such step. `bay_rows` are the results of one bay (one drive or striped volume).
 pub(super) fn chart(bay_rows: &[&Row]) -> Option<Chart> {
     let mut rows = Vec::new();
     let mut curves = Vec::new();
@@ -49,7 +50,8 @@ fn pass_curve(row: &Row) -> Option<Curve> {
     let timeline = drawable_timeline(row)?;
 
     let passes = measurement.tallies.transfers().bytes as f64 / capacity_bytes;
-    // A warm-up has no samples, so a step with one does not show where on the drive it was.
+    // A warm-up has no samples, so the samples of a step with a warm-up start at an unknown
+    // address. Such a step is not charted.
     let is_one_pass = row.step.is_sequential_over_drive
         && measurement.warmup.is_none()
         && ONE_PASS.contains(&passes);

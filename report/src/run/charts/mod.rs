@@ -1,4 +1,6 @@
 //! The charts of a run: those of its plan's reports, and those that every drive gets.
+//!
+//! A *bay* is one drive or striped volume of the run, and a *row* is one bay's result in one step.
 
 mod across_capacity;
 mod over_time;
@@ -32,7 +34,8 @@ pub(super) fn all(results: &Results) -> Vec<Chart> {
     charts
 }
 
-/// Returns the charts that need no `[[report]]`. `rows` are those that are not superseded.
+/// Returns the charts that need no `[[report]]`. `rows` must leave out the rows that a retry has
+/// superseded.
 fn drive_charts(results: &Results, rows: &[&Row]) -> Vec<Chart> {
     let rows_by_bay: Vec<&[&Row]> = rows.chunk_by(|a, b| a.id.bay == b.id.bay).collect();
     let mut series = results.series();
@@ -59,7 +62,8 @@ fn drive_charts(results: &Results, rows: &[&Row]) -> Vec<Chart> {
 fn title_with_drive(subject: &str, rows: &[&Row]) -> String {
     let mut drives: Vec<&Drive> = rows.iter().filter_map(|row| row.drive).collect();
     drives.dedup();
-    // A stripe whose `bays` are swept has a different volume for each number of bays.
+    // If a plan stripes its drives and sweeps `bays`, each number of drives makes a different
+    // volume. The title then names only the host.
     if drives.len() > 1 {
         format!("{subject}, on the volumes of {}", drives[0].host)
     } else {

@@ -1,4 +1,7 @@
 //! The charts of one drive's rate and latency over the whole run, with its steps marked.
+//!
+//! A *bay* is one drive or striped volume of the run. A step's *timeline* is its time series, made
+//! of *roll-ups*. Each roll-up summarises one or more per-second samples.
 
 use std::time::Duration;
 
@@ -125,13 +128,14 @@ fn captioned_chart(subject: &str, bay_rows: &[&Row], banded: BandedPlot) -> Char
         .with_caption(banded.unlabelled_steps)
 }
 
-/// Adds up the timelines of a step's streams.
+/// Adds up the timelines of a step's streams, which are its concurrent workloads.
 fn sum_of_streams(step: &TimedStep) -> StepTimeline {
     let step_warmup = shortest_warmup(step.rows);
     let mut delayed_timelines = Vec::new();
     for row in step.rows {
         if let Some(timeline) = drawable_timeline(row) {
-            // Each stream's clock starts after its own warm-up.
+            // Each stream's clock starts after its own warm-up, so a stream with a longer warm-up
+            // is shifted later by the difference.
             delayed_timelines.push((warmup(row) - step_warmup, timeline));
         }
     }

@@ -1,4 +1,7 @@
 //! The charts of a drive's latency by percentile, which have a curve for each step.
+//!
+//! A *bay* is one drive or striped volume of the run. A *series* is one bay's results for one step,
+//! through all its rounds and repeats.
 
 use indexmap::IndexMap;
 use ssdrig_model::measurement::{Latencies, Measurement};
@@ -12,11 +15,11 @@ use crate::{display, step};
 
 const PERCENTILES: [f64; 6] = [50.0, 90.0, 99.0, 99.9, 99.99, 99.999];
 
-/// How many of these charts the bays of a run share. Each bay gets at least one.
+/// This number of charts is divided among the bays of a run. Each bay gets at least one chart.
 const MAX_CHARTS: usize = 6;
 
-/// How many I/Os must lie beyond a percentile for it to be drawn. This is 1, less an allowance for
-/// floating-point error.
+/// A percentile is drawn only if at least this many I/Os lie beyond it. The number is 1, less an
+/// allowance for floating-point error.
 const MIN_TAIL_IOS: f64 = 0.999;
 
 /// A latency curve, with the rows that it was made from.
@@ -28,7 +31,7 @@ struct LatencyCurve<'a> {
 /// Returns the charts of one bay, which is one of `bay_count` in its run.
 ///
 /// All the bay's steps share one chart if they fit in it. Otherwise each step with a matrix gets a
-/// chart of its own, and the remaining steps share the last.
+/// chart of its own, and the remaining steps share the last chart.
 pub(super) fn charts<'a>(bay_series: &'a [Series<'a>], bay_count: usize) -> Vec<Chart> {
     let mut curves = Vec::new();
     let mut measured_count = 0;
@@ -63,7 +66,8 @@ pub(super) fn charts<'a>(bay_series: &'a [Series<'a>], bay_count: usize) -> Vec<
 type LatenciesOf = fn(&Measurement) -> Latencies;
 
 /// Returns the kinds of latency that a series measured, each with its name in the legend: that of
-/// its reads and writes, and that of its flushes. A step that neither read nor wrote has none.
+/// its reads and writes, and that of its flushes. The list is empty for a step that neither read
+/// nor wrote.
 fn measured_latencies(series: &Series) -> Vec<(String, LatenciesOf)> {
     let tallies: Vec<_> =
         series.0.iter().filter_map(|row| Some(row.measurement?.tallies)).collect();

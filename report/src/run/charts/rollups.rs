@@ -11,11 +11,11 @@ use crate::display;
 /// How many characters a sparkline has.
 const SPARKLINE_LENGTH: usize = 10;
 
-/// How many samples a step needs before its shape over time is worth drawing.
+/// A step's time series is drawn only if it has at least this many samples.
 pub(super) const MIN_SAMPLES: u64 = SPARKLINE_LENGTH as u64;
 
-/// Returns a row's timeline, unless its step finished but measured the wrong thing. A step that was
-/// cut short is drawn as far as it went.
+/// Returns a row's timeline, which is the roll-ups of one step on one drive. Returns `None` if the
+/// step finished but its figures are invalid. A step that was cut short is drawn as far as it went.
 pub(super) fn drawable_timeline<'a>(row: &Row<'a>) -> Option<&'a StepTimeline> {
     let measured_wrong_thing =
         row.status == StepStatus::Done && row.validity() == Validity::Invalid;

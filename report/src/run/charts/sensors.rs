@@ -38,9 +38,11 @@ pub(super) fn temperature_charts(run: &Run) -> Vec<Chart> {
     charts
 }
 
-/// Returns a drive's temperature during its last attempt.
+/// Returns a drive's temperature over the run. If the run was retried, only the last attempt is
+/// drawn.
 fn temperature_curve(drive: &Drive, readings: &[&HealthReading]) -> Curve {
-    // Each attempt's clock starts again, so a new attempt begins wherever the time goes back.
+    // Each attempt's clock starts again, so a new attempt begins wherever a reading's time is
+    // earlier than the time of the reading before it.
     let attempts = readings.chunk_by(|earlier, later| earlier.elapsed <= later.elapsed);
     let points = attempts.last().unwrap_or_default().iter().map(|reading| {
         let celsius = reading.health.temperature_c.map(|celsius| celsius as f64);
@@ -49,8 +51,9 @@ fn temperature_curve(drive: &Drive, readings: &[&HealthReading]) -> Curve {
     Curve::with_gaps(display::drive_label(Some(drive)), CurveStyle::Line, points)
 }
 
-/// Returns a chart of the mean power of each of one bay's steps, or `None` if none was measured. A
-/// simulated drive gets this chart only if its plan reports on power.
+/// Returns a chart of the mean power of each step on one bay (one drive or striped volume), or
+/// `None` if no power was measured. A simulated drive gets this chart only if its plan reports on
+/// power.
 pub(super) fn power_chart(run: &Run, bay_rows: &[&Row]) -> Option<Chart> {
     let drive = bay_rows[0].drive?;
     let mut metrics = run.header.outline.reports.iter().map(|report| report.metric);

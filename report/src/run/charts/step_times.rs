@@ -12,16 +12,16 @@ use crate::chart::{Axis, Band, Curve, LinePlot};
 /// How many characters fit across a chart.
 const CHART_WIDTH_CHARACTERS: f64 = 88.0;
 
-/// How many of the steps whose names do not fit are listed in the caption.
+/// The caption lists at most this many of the steps whose names do not fit on the chart.
 const MAX_LISTED_STEPS: usize = 6;
 
-/// How many bands a chart may have. If there are more, a band is drawn only if it is wider than
-/// each would be with exactly this many.
+/// A chart has at most this many bands. If there would be more, a band is drawn only if it covers
+/// more than `1 / MAX_BANDS` of the time axis.
 const MAX_BANDS: usize = 125;
 
 /// One step on one drive's time axis.
 pub(super) struct TimedStep<'a> {
-    /// The step's row, or one row for each of its streams.
+    /// The step's row of results, or one row for each of its streams (its concurrent workloads).
     pub rows: &'a [&'a Row<'a>],
     /// When the step began to measure, which is after its warm-up.
     pub start_s: f64,
@@ -37,7 +37,7 @@ enum BandLabel<'a> {
         status: StepStatus,
     },
     Round(u32),
-    /// The step is part of a sweep of `bays`.
+    /// The step's matrix sweeps `bays`, the number of drives that work at once.
     Bays {
         step_name: &'a str,
         bays: u32,
@@ -45,8 +45,8 @@ enum BandLabel<'a> {
     Step(&'a str),
 }
 
-/// Lays out one bay's steps one after another, with their warm-ups and the gaps between them. A
-/// step that did not run is left out.
+/// Lays out the steps of one bay (one drive or striped volume) one after another, with their
+/// warm-ups and the gaps between them. A step that did not run is left out.
 pub(super) fn timed_steps<'a>(bay_rows: &'a [&'a Row<'a>]) -> Vec<TimedStep<'a>> {
     let mut steps = Vec::new();
     let mut end_s = 0.0;
