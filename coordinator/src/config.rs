@@ -1,5 +1,5 @@
-//! Reads `lab.toml`, the optional file in a home that configures its coordinator. This module also
-//! says which of the home's files a backup may carry.
+//! Reads `lab.toml`, the optional file in a home (ssdrig's state folder) that configures its
+//! coordinator. This module also says which of the home's files a backup may carry.
 
 use std::fmt;
 use std::io;
@@ -42,8 +42,8 @@ pub struct ConfigError(pub(crate) String);
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct LabConfig {
-    /// The URL to which each night's summary is posted. The URL may hold a secret, so no message
-    /// or log line shows it.
+    /// The URL to which the summary of each campaign execution is posted. The URL may hold a
+    /// secret, so no message or log line shows it.
     pub webhook: Option<String>,
     /// The age at which runs are pruned. Without it, runs are kept for ever.
     #[serde(deserialize_with = "deserialize_age")]
@@ -183,7 +183,8 @@ pub(crate) fn files_to_back_up(home: &Path) -> Vec<String> {
 }
 
 /// Whether a restore may write a file at the path `name`, relative to the home. Only `lab.toml`,
-/// PEM files and traces qualify, so that no backup can bring an enrolment or a hook with it.
+/// PEM files and traces qualify, so that restoring a backup can neither enroll a drive (permit its
+/// data to be destroyed) nor install a hook program.
 pub(crate) fn may_be_restored(name: &str) -> bool {
     let path = Path::new(name);
     let is_inside_home = path

@@ -38,7 +38,8 @@ pub enum Error {
     /// Stored data that the request needs is corrupt or lost.
     #[error("{0}")]
     Damaged(String),
-    /// The operation needs a coordinator, and the command has only opened the store.
+    /// The operation needs a coordinator, but none is running, and the command has opened the
+    /// database directly.
     #[error("no coordinator is running in this home; start one with `ssdrig coordinator`")]
     NoCoordinator,
     #[error("the coordinator is stopping")]

@@ -1,7 +1,7 @@
 //! Spilling a very large run's histograms to a temporary file while the run is read.
 //!
-//! A row's histograms can take ten times as much memory as its other figures, and a report needs
-//! each of them only briefly.
+//! A row is one drive's result in one step. Its histograms can take ten times as much memory as its
+//! other figures, and a report needs each of them only briefly.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -24,7 +24,7 @@ const MIN_FREE_BYTES: u64 = 1 << 30;
 /// Limits the memory that one run's histograms take, by moving them to a temporary file.
 ///
 /// Pass each of the run's entries through `spill_histograms` before applying it. The file has no
-/// name, and lasts until this and every histogram in the file have been dropped.
+/// name, and lasts until this struct and every histogram in the file have been dropped.
 #[derive(Debug, Default)]
 pub struct HistogramSpill {
     in_memory_bytes: usize,

@@ -1,7 +1,8 @@
 //! The coordinator, which is the server of a lab. It queues runs, leases drives to them, runs
 //! campaigns, and stores the results.
 //!
-//! The modules are in layers. A module imports from the rows below its own, and never from above.
+//! The modules are in layers. A module imports from the rows of this table that are below its own,
+//! and never from above.
 //!
 //! | modules | what they do |
 //! |---|---|
@@ -13,12 +14,12 @@
 //! | `error` | defines [`Error`], which every operation returns |
 //! | [`store`] | keeps runs and the lab's records on disk |
 //! | `config` | reads `lab.toml` |
-//! | [`campaign`] | schedules nights, and gives each its verdict |
+//! | [`campaign`] | runs sets of plans on a schedule, and gives each execution its verdict |
 //! | [`fleet`], `live_stats` | decide which run gets which drives, and track what each drive is doing |
 //! | `run_ids`, `histogram_spill`, `random` | number runs, spill histograms to a file, and make secrets |
 //!
-//! A command that finds no coordinator running uses the same operations on its home's store,
-//! through [`serve_in_process`].
+//! A command that finds no coordinator running uses the same operations directly on the database in
+//! ssdrig's state folder, through [`serve_in_process`].
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 

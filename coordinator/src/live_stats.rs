@@ -22,8 +22,8 @@ const MAX_LATENCY_SAMPLES: usize = 60;
 
 /// The live statistics of every host, by the host's name. Clones share the same statistics.
 ///
-/// They are behind a lock, rather than kept by the owner, because a metrics exporter reads them
-/// from a thread of its own.
+/// They are behind a lock, rather than kept by the thread that owns the lab's other state, because
+/// a metrics exporter reads them from a thread of its own.
 #[derive(Debug, Clone, Default)]
 pub struct LiveStats(Arc<Mutex<HashMap<String, HostStats>>>);
 
@@ -42,7 +42,7 @@ pub(crate) struct HostStats {
 /// The live statistics of one drive or striped volume.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct DriveStats {
-    /// The drive's identity, which tells it from a later drive that has the same name.
+    /// The drive's identity, which distinguishes it from a later drive that has the same name.
     identity: String,
     pub is_simulated: bool,
     /// The totals of all the drive's samples since this process started.
@@ -58,7 +58,8 @@ pub(crate) struct DriveStats {
 #[derive(Debug, Clone)]
 pub(crate) struct DriveActivity {
     pub run: RunId,
-    /// The index of the current step. Each stream has an index of its own, and this is the first's.
+    /// The index of the current step. A step may run several workloads (streams) at once. Each
+    /// stream has a step index of its own, and this is the first stream's.
     step: u32,
     /// The step's name and position, as in "fill (step 2 of 5)".
     pub label: String,
@@ -133,7 +134,7 @@ impl LiveStats {
     }
 
     /// Records samples of steps whose starts [`Self::record_entries`] has seen already.
-    /// `key_of_bay` gives the [`stats_key`] of the drive in each bay.
+    /// `key_of_bay` gives the [`stats_key`] of the drive in each bay (a drive's position in a run).
     pub(crate) fn record_samples<'a>(
         &self,
         host: &str,
@@ -190,7 +191,8 @@ fn record_entry(hosts: &mut HashMap<String, HostStats>, run: &Run, entry: &Entry
         }
         Event::Ended(_) => {
             for bay in run.header.bays_of(entry.part) {
-                // A striped volume does all of its steps as bay 0.
+                // A striped volume's activity is all recorded under bay 0, so the other bays have
+                // none to clear.
                 if is_striped(run) && bay != 0 {
                     continue;
                 }
@@ -247,11 +249,12 @@ impl DriveStats {
         }
     }
 
-    /// Makes the step of `cell` the drive's current step, unless it is that already.
+    /// Makes the step of `row_id` the drive's current step, unless it is that already.
     fn enter_step(&mut self, run: &Run, row_id: RowId) {
         let id = run.header.id;
         let steps = &run.header.outline.steps;
-        // Each stream but the first joins the one before it, and they all show as one step.
+        // The streams of a step are listed as consecutive steps, and all but the first have
+        // `runs_with_previous` set. They are shown as one step, so this finds the first.
         let first_stream = steps[..=row_id.step as usize]
             .iter()
             .rposition(|step| !step.position.runs_with_previous)
@@ -313,7 +316,8 @@ impl DriveActivity {
             self.stream_mb_per_s.insert(stream, mb_per_s);
         }
 
-        // Every stream has a sample each second, so only the last stream's adds to the history.
+        // Every stream has a sample each second, but the history needs one total for each second.
+        // So only the last stream's sample adds a total.
         if self.stream_mb_per_s.keys().next_back() == Some(&stream) {
             push_bounded(
                 &mut self.recent_mb_per_s,

@@ -1,7 +1,8 @@
 //! Allocating run numbers.
 //!
-//! The coordinator and every local run of a home share one counter, in the locked file `last-run`.
-//! So a local run has its number from the start, without opening the store.
+//! The coordinator and every local run that use the same home (ssdrig's state folder) share one
+//! counter, in the locked file `last-run`. So a local run has its number from the start, without
+//! opening the store.
 
 use std::fs::File;
 use std::io::{self, Read};

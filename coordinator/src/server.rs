@@ -1,9 +1,9 @@
 //! Starts and stops the coordinator. This module puts all the others together.
 //!
-//! The caller first calls [`Coordinator::bind`], which opens the home's store, binds the ports,
-//! starts the owner thread and publishes the address. Clients can connect from then on, but get no
-//! response until the caller calls [`Coordinator::serve`], which runs until shutdown and then
-//! closes the store.
+//! The caller first calls [`Coordinator::bind`], which opens the store (the database) in the home
+//! (ssdrig's state folder), binds the ports, starts the owner thread and publishes the address.
+//! Clients can connect from then on, but get no response until the caller calls
+//! [`Coordinator::serve`], which runs until shutdown and then closes the store.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
@@ -200,8 +200,9 @@ impl Coordinator {
             () = shutdown => Ok(()),
         };
 
-        // The lock goes before the store closes, so that a command that starts meanwhile waits for
-        // the store, and does not call a coordinator that no longer listens.
+        // The lock tells commands that a coordinator is up, so it is released before the store
+        // closes. A command that starts meanwhile then waits for the store, and does not call a
+        // coordinator that no longer listens.
         drop(connection_lock);
         tokio::task::block_in_place(|| lab.store.close());
         result

@@ -22,8 +22,9 @@ pub(crate) struct Tls {
     pub pin: String,
     pub certificate_pem: String,
     pub key_pem: String,
-    /// Whether the coordinator made the certificate itself. Tokens pin only such a certificate. An
-    /// operator's certificate gets renewed, so clients trust its authority instead.
+    /// Whether the coordinator made the certificate itself. Only then do new tokens include the
+    /// certificate's `pin`. An operator's certificate gets renewed, so clients trust its authority
+    /// instead.
     pub is_self_signed: bool,
 }
 

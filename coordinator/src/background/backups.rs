@@ -95,8 +95,9 @@ fn back_up_and_rotate(
     delete_old_backups(lab, folder, &path, keep)
 }
 
-/// Deletes all but the newest `keep` backups, of which `new_backup` is always one. The last backup
-/// from before each accepted loss of data is spared too, as the best copy of what was lost.
+/// Deletes all but the newest `keep` backups, of which `new_backup` is always one. If a repair or a
+/// restore has given up on some data as lost, the last backup from before that is spared too,
+/// because it is the best copy of the lost data.
 fn delete_old_backups(
     lab: &Lab,
     folder: &BackupFolder,
@@ -140,8 +141,9 @@ struct ListedBackup {
 }
 
 impl<'a> BackupFolder<'a> {
-    /// The names include a hash of `lab_salt`. A lab that has lost its home gets a new salt, and so
-    /// cannot rotate away the backups from which it should be restored.
+    /// The backups' names include a hash of `lab_salt`, the lab's random secret. A lab that has
+    /// lost its state folder gets a new salt, and its new backups get different names. Rotation
+    /// then ignores the old backups, which are the ones that the lab should be restored from.
     fn new(path: &'a Path, lab_salt: &[u8]) -> Self {
         let lab_id = hex::encode(&Sha256::digest(lab_salt)[..4]);
         Self { path, prefix: format!("ssdrig-{lab_id}-") }

@@ -22,7 +22,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const METRICS_INTERVAL: Duration = Duration::from_secs(2);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(3600);
 
-/// Every bay's buffered samples are flushed to its file at this interval.
+/// The buffered samples of every bay (a drive's position in a run) are flushed to the bay's file at
+/// this interval.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Every bay is flushed early if the buffered samples take this much memory in all.
@@ -31,8 +32,8 @@ const MAX_BUFFERED_BYTES: usize = 96 << 20;
 /// A single bay is flushed early if it has this many buffered samples.
 const MAX_BUFFERED_SAMPLES_PER_BAY: u64 = 4096;
 
-/// The wait after a scrub is this many times as long as the scrub took, within the two limits
-/// that follow.
+/// A scrub reads all the stored data to find damage. The wait after a scrub is this many times as
+/// long as the scrub took, within the two limits that follow.
 const SCRUB_WAIT_FACTOR: u32 = 50;
 const MIN_SCRUB_WAIT: Duration = Duration::from_secs(30);
 const MAX_SCRUB_WAIT: Duration = Duration::from_secs(24 * 3600);
@@ -45,7 +46,8 @@ const MAX_PRUNED_SHARE: f64 = 0.8;
 pub(crate) fn start(lab: &Lab, config: LabConfig) -> io::Result<()> {
     let LabConfig { webhook, keep_runs, backup, .. } = config;
 
-    // The fleet checks its deadlines and the disk at every command, so an idle one needs a tick.
+    // Runs' deadlines and the disk's free space are checked only after a command. An idle lab gets
+    // no commands, so this task sends one that does nothing else.
     spawn_task(lab, "the fleet", POLL_INTERVAL, |lab| lab.owner()?.request(Command::Tick))?;
     let gauges = Gauges::new();
     spawn_task(lab, "the metrics", METRICS_INTERVAL, move |lab| gauges.observe(lab))?;
@@ -105,11 +107,12 @@ fn spawn_task(
     Ok(())
 }
 
-/// Flushes the buffered samples that are due. After flushing all of them, it also trims the log.
+/// Flushes the buffered samples that are due. After flushing all of them, it also compacts the
+/// write-ahead log.
 fn flush_if_due(lab: &Lab, last_full_flush: &mut Instant) -> Result<(), Error> {
     let store = &lab.store;
-    // On a nearly full disk the samples are safer left in the log, because a failed flush would
-    // stop the coordinator.
+    // On a nearly full disk the samples are safer left in the write-ahead log, because a failed
+    // flush would stop the coordinator.
     if !store.disk_space()?.has_room_for_results() {
         return Ok(());
     }
@@ -146,14 +149,15 @@ fn scrub(lab: &Lab) -> Result<(), Error> {
         }
     }
 
-    // The task's own interval adds the minimum wait.
+    // `spawn_task` sleeps for `MIN_SCRUB_WAIT` after this function returns, so that much is
+    // subtracted here.
     let wait = (began.elapsed() * SCRUB_WAIT_FACTOR).min(MAX_SCRUB_WAIT);
     std::thread::sleep(wait.saturating_sub(MIN_SCRUB_WAIT));
     Ok(())
 }
 
-/// Deletes the runs that ended over `max_age` ago, unless that is nearly all of them. A clock that
-/// has jumped ahead makes every run look old.
+/// Deletes the runs that ended over `max_age` ago, unless that is nearly all of them. The exception
+/// exists because a clock that has jumped ahead makes every run look old.
 fn prune_old_runs(lab: &Lab, max_age: Duration) -> Result<(), Error> {
     let store = &lab.store;
     let live = lab.coordinator()?;

@@ -1,4 +1,5 @@
-//! A cron schedule in a time zone: when a campaign comes due, and when each night must end.
+//! A cron schedule in a time zone: when a campaign comes due, and when each night (one scheduled
+//! execution of a campaign) must end.
 
 use std::time::{Duration, SystemTime};
 

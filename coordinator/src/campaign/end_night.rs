@@ -1,4 +1,5 @@
-//! Ending a night: when to stop waiting for its runs, its verdict, and the wear that it has cost.
+//! Ending a night (one scheduled execution of a campaign): when to stop waiting for its runs, its
+//! verdict, and the wear that it has cost.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -26,7 +27,8 @@ impl Campaigns {
     }
 
     fn is_waiting_for_runs(&self, night: &Night, fleet: &Fleet, now: SystemTime) -> bool {
-        // Agents cannot connect while the coordinator is down, so that time does not count.
+        // Agents cannot connect while the coordinator is down, so the timeouts count from the
+        // coordinator's start if that is later than the deadline.
         let overdue_since =
             time_from_unix_ns(night.finish_by_unix_ns).max(self.coordinator_started);
         let overdue_by = now.duration_since(overdue_since).unwrap_or_default();
@@ -66,8 +68,8 @@ impl Campaigns {
         self.save_open_night(night, post_after);
     }
 
-    /// Adds a night's `drive_writes` to a campaign's record, and notes if the campaign now selects
-    /// more drives than ever before.
+    /// Adds a night's `drive_writes` to a campaign's record, and raises the record's `max_drives`
+    /// if the campaign now selects more drives than that.
     fn update_wear_and_drive_count(
         &mut self,
         name: &str,
@@ -92,7 +94,8 @@ impl Campaigns {
     }
 }
 
-/// Fills in a night's outcome, reasons and notes, and its drives' outcomes. Returns its outcome.
+/// Fills in a night's outcome, reasons and notes (warnings about its figures), and its drives'
+/// outcomes. Returns its outcome.
 fn set_verdict(night: &mut Night, mut results: NightResults) -> Outcome {
     // With a run missing, no drive is known to have passed every plan. Failures in the other runs
     // still count.
@@ -130,8 +133,8 @@ fn set_verdict(night: &mut Night, mut results: NightResults) -> Outcome {
     outcome
 }
 
-/// Adds the `reasons` of a night's drives. They go before the reasons that the night was given when
-/// it started, which matter less.
+/// Adds the `reasons` of a night's drives. They go first, because they matter more than the reasons
+/// that the night was given when it started.
 fn add_drives_reasons(night: &mut Night, mut reasons: Vec<String>) {
     let left_out = reasons.len().saturating_sub(MAX_REASONS);
     reasons.truncate(MAX_REASONS);

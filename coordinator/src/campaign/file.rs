@@ -1,4 +1,5 @@
-//! Reading and checking a campaign's TOML file.
+//! Reading and checking a campaign's TOML file. A campaign is a set of plans that a lab runs on a
+//! schedule. Each scheduled execution is called a night, whatever the hour.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -48,7 +49,7 @@ pub struct PlanEntry {
     /// The factor by which to shorten the plan, as `--shorten` takes it.
     #[serde(default)]
     pub shorten: Option<u32>,
-    /// Gates that replace the plan's own.
+    /// Gates (pass-or-fail limits on figures) that replace the plan's own.
     #[serde(default)]
     gate: Vec<toml::Value>,
 }
@@ -60,7 +61,8 @@ pub(crate) struct NightRules {
     pub overlap: OverlapPolicy,
     /// How many drives must pass. The default is the most drives that the campaign has had.
     pub min_drives: Option<u32>,
-    /// The most drive writes that the campaign may make to each drive, over all of its nights.
+    /// The limit on what the campaign may write to each drive over all of its nights, in multiples
+    /// of the drive's capacity.
     pub wear_budget: Option<f64>,
     pub priority: i32,
     /// Whether the campaign runs on simulated drives. It never mixes them with real ones.

@@ -5,9 +5,10 @@
 //!
 //! # Calling contract
 //!
-//! [`Campaigns`] is a state machine with no store or clock, like the fleet. One thread owns both,
-//! and passes in the time. After any number of calls, that thread calls `take_effects`, and stores
-//! the writes in the same commit as the fleet's. It replies to nobody before that commit.
+//! [`Campaigns`] is a state machine with no store or clock, like the fleet, which has the lab's
+//! hosts and its queue of runs. One thread owns both, and passes in the time. After any number of
+//! calls, that thread calls `take_effects`, and stores the writes in the same commit as the
+//! fleet's. It replies to nobody before that commit.
 //!
 //! Operators change campaigns with `apply`, `set_paused` and `remove`. A night has three stages.
 //! Each stage is two calls, and between them another thread does the slow work:
@@ -19,8 +20,9 @@
 //! | post | `nights_to_post` | post its summary to the webhook | `record_post` |
 //!
 //! The first call of a stage changes nothing, so after a crash the stage simply begins again. Any
-//! other call may come between the two. So check a pending night with `is_still_wanted` before
-//! starting it. `end_night` and `record_post` ignore a night that no longer needs them.
+//! other call may come between a stage's two calls, and may change the campaign. So check a pending
+//! night with `is_still_wanted` before starting it. `end_night` and `record_post` ignore a night
+//! that no longer needs them.
 //!
 //! # Files
 //!
@@ -60,8 +62,9 @@ pub use self::pending_night::PendingNight;
 pub use self::record::StoredCampaign;
 use crate::fleet::Fleet;
 
-/// A night keeps at most this many reasons about the drives that ran, and as many again about the
-/// drives that were too worn to run. It counts the rest.
+/// A night's record explains its verdict with a list of reasons. It keeps at most this many reasons
+/// about the drives that ran, and as many again about the drives that were too worn to run. It
+/// counts the rest.
 const MAX_REASONS: usize = 50;
 
 const MAX_CAMPAIGNS: usize = 200;

@@ -1,4 +1,5 @@
-//! Adding up the runs of a night: each drive's outcome, the reasons for it, and the drive's wear.
+//! Adding up the runs of a night (one scheduled execution of a campaign): each drive's outcome, the
+//! reasons for it, and the drive's wear.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,14 +14,16 @@ use ssdrig_model::verdict::{self};
 /// The results of all of a night's runs, by drive.
 #[derive(Debug, Default)]
 pub struct NightResults {
-    /// Each drive's worst outcome over all of its parts and gates, by the drive's address.
+    /// Each drive's worst outcome over all of the night's runs and their gates (pass-or-fail
+    /// limits), by the drive's address, such as `rig1/bay1`.
     pub(super) outcomes: BTreeMap<String, Outcome>,
     /// The reasons why drives did not pass, sorted with the worst outcome first.
     pub(super) reasons: BTreeSet<(Reverse<Outcome>, String)>,
-    /// For each note's code, the addresses of the drives on which a gate checked a figure that has
-    /// that note.
+    /// A note is a warning about a figure, with a code such as `host-bound`. This maps each code to
+    /// the addresses of the drives on which a gate checked a figure that has that note.
     pub(super) drives_by_note: BTreeMap<String, BTreeSet<String>>,
-    /// How many times each drive's capacity was written, by the drive's history key.
+    /// How many times each drive's capacity was written, by `Drive::history_key`, which follows a
+    /// real drive from slot to slot.
     pub(super) drive_writes: BTreeMap<String, f64>,
     /// Whether one of the night's runs was pruned before it could be read.
     pub(super) lacks_a_run: bool,
@@ -45,14 +48,16 @@ impl NightResults {
 
         for bay in 0..run.header.bays {
             let Some(drive) = run.drive_in(bay) else { continue };
-            // The members of a striped volume all share the volume's rows.
+            // A bay is a drive's position in the run. A striped volume's results are all recorded
+            // under one bay, so each member reads its results from there.
             let row_bay = run.bay_with_rows(bay);
             let gates = gates_by_bay.get(&row_bay).map(Vec::as_slice).unwrap_or_default();
 
             let worst = self.outcomes.entry(drive.address()).or_insert(Outcome::Passed);
             for (outcome, reason) in reasons_for_not_passing(run, bay, &drive.host, gates) {
                 *worst = outcome.max(*worst);
-                // Reports find a drive's reasons by the address with which they start.
+                // Each reason must start with the drive's address, because that is how reports find
+                // a drive's reasons.
                 let reason = format!("{} in run {}: {reason}", drive.address(), run.header.id);
                 self.reasons.insert((Reverse(outcome), reason));
             }
@@ -100,7 +105,9 @@ fn reasons_for_not_passing(
             let reason = "another drive that ran together with this one failed";
             reasons.push((Outcome::Unproven, reason.to_owned()));
         }
-        // The ending would only repeat this drive's failure, or name another drive of its part.
+        // This drive's own failure is listed already. `ending` covers all the drives that ran
+        // together on this host, so its reason would only repeat that failure, or name another
+        // drive.
         Some(ending) if ending.outcome == Outcome::DriveFailed && !reasons.is_empty() => {}
         Some(ending) => reasons.push((ending.outcome, ending.reason.clone().unwrap_or_default())),
         None => {
@@ -123,7 +130,7 @@ fn reasons_for_not_passing(
 /// Says which gate a drive did not pass, what was measured, and what notes the figure has.
 fn describe_gate(gate: &GateResult) -> String {
     let mut text = format!("the gate on {} of `{}`", gate.metric.name(), gate.title);
-    // The reason for a failure has the figure already.
+    // If the gate failed, `gate.reason` includes the figure already.
     if gate.outcome != Outcome::GateFailed
         && let Some(value) = gate.value
     {

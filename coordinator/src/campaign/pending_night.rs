@@ -1,4 +1,5 @@
-//! Finding the nights that should start, and choosing their drives. Nothing here changes any state.
+//! Finding the nights that should start, and choosing their drives. A night is one scheduled
+//! execution of a campaign. Nothing here changes any state.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -95,7 +96,7 @@ impl Campaigns {
 
     /// Returns whether a pending night should still start. It should not if its campaign has been
     /// applied again or removed. A scheduled night also should not if its campaign has been paused,
-    /// or if its time has been handled.
+    /// or if a night has already been started or skipped for its scheduled time.
     pub(crate) fn is_still_wanted(&self, pending: &PendingNight) -> bool {
         let Some(LoadedCampaign { record, file: Ok(file) }) = self.by_name.get(&pending.file.name)
         else {
@@ -147,15 +148,17 @@ impl Campaigns {
         pending
     }
 
-    /// Removes the `drives` that would exceed the `budget` of drive writes if they had their
-    /// heaviest night so far once more. Returns the reasons to show for them.
+    /// Removes the `drives` that another night could take over the `budget` of drive writes. A
+    /// night is assumed to write as much to a drive as that drive's heaviest night so far. Returns
+    /// the reasons to show for the removed drives.
     fn remove_worn_drives(
         &self,
         campaign: &StoredCampaign,
         budget: f64,
         drives: &mut Vec<Drive>,
     ) -> Vec<String> {
-        // A night's wear is added when it ends, so allow for those under way as well as this one.
+        // A night's wear is added when it ends, so the totals lack the nights that are under way.
+        // Those nights are counted here, along with the new one.
         let under_way = self.nights_under_way().filter(|night| night.campaign == campaign.name);
         let uncounted_nights = 1 + under_way.count();
 
@@ -175,11 +178,11 @@ impl Campaigns {
         });
 
         if reasons.len() > MAX_REASONS {
-            let unnamed = reasons.len() - MAX_REASONS;
+            let left_out = reasons.len() - MAX_REASONS;
             reasons.truncate(MAX_REASONS);
             reasons.push(format!(
                 "the wear_budget also left out {}: compare the night's drives with `ssdrig drives`",
-                counted(unnamed, "more drive")
+                counted(left_out, "more drive")
             ));
         }
         reasons

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use prost::Message;
 use ssdrig_proto::v1;
 
-/// A campaign's definition, and the state that it carries from one night to the next.
+/// A campaign's definition, and the state that it carries from one night (one scheduled execution
+/// of a campaign) to the next.
 #[derive(Clone, Message)]
 pub struct StoredCampaign {
     #[prost(string, tag = "1")]
@@ -29,7 +30,8 @@ pub struct StoredCampaign {
     pub max_drives: u32,
 }
 
-/// How much a campaign has written to one drive, in drive writes.
+/// How much a campaign has written to one drive, in drive writes (multiples of the drive's
+/// capacity).
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct DriveWear {
     /// The drive writes of all the campaign's nights together.

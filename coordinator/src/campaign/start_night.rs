@@ -1,4 +1,5 @@
-//! Starting a night or skipping it, and what that does to the runs of earlier nights.
+//! Starting a night (one scheduled execution of a campaign) or skipping it, and what that does to
+//! the runs of earlier nights.
 
 use std::time::SystemTime;
 
@@ -14,8 +15,9 @@ use crate::fleet::{Fleet, Submission};
 
 impl PendingNight {
     /// Applies the campaign's `missed` and `overlap` settings, and fails with the reason if the
-    /// night must be skipped. Unless the night is skipped for being missed, this also ends the
-    /// queued parts of earlier nights' runs that are wholly stuck.
+    /// night must be skipped. An earlier night's run may be unable to go on until a person acts.
+    /// This method also ends the queued work of such a run, unless the new night is skipped for
+    /// being missed.
     pub(crate) fn make_way(&self, fleet: &mut Fleet, now: SystemTime) -> Result<(), String> {
         let rules = self.file.rules;
         if self.due.was_missed && (rules.missed == MissedPolicy::Skip || self.deadline() <= now) {
@@ -40,7 +42,8 @@ impl PendingNight {
         Ok(())
     }
 
-    /// Returns the open runs of the campaign's earlier nights whose deadlines have not passed.
+    /// Returns the runs of the campaign's earlier nights that have not ended, and are not past
+    /// their deadlines.
     fn earlier_runs(&self, fleet: &Fleet, now: SystemTime) -> Vec<RunId> {
         let submitter = Some(self.submitter());
         let mut ids = Vec::new();
@@ -93,7 +96,8 @@ impl Campaigns {
         self.save_new_night(night)
     }
 
-    /// Cancels the earlier nights' runs that can still make progress, and notes each in `night`.
+    /// Cancels the earlier nights' runs that can still make progress, and lists each in the reasons
+    /// of `night`.
     fn cancel_earlier_runs(
         &mut self,
         pending: &PendingNight,

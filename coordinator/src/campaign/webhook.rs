@@ -1,4 +1,5 @@
-//! Posting each night's summary to the lab's webhook, with retries.
+//! Posting the summary of each night (one scheduled execution of a campaign) to the lab's webhook,
+//! with retries.
 //!
 //! After a crash, the webhook may get a summary twice, with the same campaign and night number.
 
@@ -27,8 +28,8 @@ impl Campaigns {
         self.open_nights.values().filter(is_due).map(|open| open.night.clone()).collect()
     }
 
-    /// Records an attempt to post a night's summary, and schedules a retry or closes the night.
-    /// `was_delivered` is `None` if the lab has no webhook.
+    /// Records an attempt to post a night's summary, and either schedules a retry or marks the
+    /// night as needing nothing more. `was_delivered` is `None` if the lab has no webhook.
     pub(crate) fn record_post(
         &mut self,
         campaign: String,

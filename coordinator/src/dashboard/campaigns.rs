@@ -1,5 +1,5 @@
 //! The Campaigns page, which lists the campaigns, and each campaign's own page, which has a grid of
-//! its drives' verdicts on each night.
+//! its drives' verdicts on each night (one scheduled execution of a campaign).
 
 use std::time::SystemTime;
 

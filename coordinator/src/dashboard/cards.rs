@@ -1,5 +1,6 @@
-//! The cards that show what each bay of an open run is doing, with a live chart of its throughput.
-//! They appear on the Now page and on the run's own page.
+//! The cards that show the progress of a run that has not ended. Each bay (one drive or striped
+//! volume of the run) has a card, with a live chart of its throughput. The cards appear on the Now
+//! page, which is the dashboard's first, and on the run's own page.
 
 use maud::{Markup, html};
 use ssdrig_model::drive::Drive;
@@ -13,20 +14,24 @@ use ssdrig_report::status::Badge;
 use super::widgets::{drive_address_link, simulated_tag};
 use crate::live_stats::{DriveActivity, LiveStats, RECENT_SECONDS};
 
-/// What a card shows about one bay, copied out of the fleet's snapshot.
+/// What a card shows about one bay, copied out of a snapshot of the lab's state.
 pub(super) struct BayCard {
     run: RunId,
     plan_name: String,
     /// The bay's drive. For a striped volume, this is its first member.
     drive: Drive,
     is_volume: bool,
-    /// Whether an agent holds a lease on the bay's part, and so should be working on it.
+    /// Whether the coordinator has leased the drive to this run, so that an agent should be working
+    /// on it.
     is_leased: bool,
-    /// Why the drive has failed, if it has. The bay's part may still be running.
+    /// Why the drive has failed, if it has. The drives that run together with it may still be
+    /// working.
     drive_failure: Option<String>,
-    /// How the bay's part ended, if it has.
+    /// How the agent's work on this drive ended, if it has. Drives that run together on one host
+    /// share one ending.
     part_ending: Option<Ending>,
-    /// The bay's outcome. Unlike the part's ending, it takes the gates into account.
+    /// The bay's final result. Unlike `part_ending`, it takes the plan's gates (pass-or-fail
+    /// limits) into account. So it can be a failure although the agent's work ended well.
     outcome: Option<Outcome>,
 }
 
@@ -65,7 +70,7 @@ impl BayCard {
         html! {
             .card {
                 b {
-                    @if self.is_volume { "a stripe from " }
+                    @if self.is_volume { "a striped volume that includes " }
                     (drive_address_link(&self.drive))
                 }
                 header {
@@ -85,7 +90,8 @@ impl BayCard {
         if let Some(failure) = &self.drive_failure {
             return render_verdict(Outcome::DriveFailed, failure);
         }
-        // The live statistics are kept for each drive, so they may be those of another run.
+        // The live statistics are kept for each drive, so they may belong to another run that is
+        // using the drive.
         if self.is_leased
             && let Some(activity) = live_stats.activity_of(&self.drive, self.is_volume)
             && activity.run == self.run

@@ -1,5 +1,5 @@
-//! Serves a run's report in any format, at `/runs/ID/FORMAT`. The report is sent as it is written,
-//! because it may be far larger than the run.
+//! Serves a run's report in any format, at `/runs/ID/FORMAT`. The report is streamed while it is
+//! being generated, because it may be far larger than the run.
 
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
@@ -75,7 +75,7 @@ fn write_report(run: &Run, format: Format, body: BodyWriter) -> io::Result<()> {
     let result =
         format.write(&Results::from_run(run), None, &mut buffered).and_then(|()| buffered.flush());
     // After a failure, dropping a `BufWriter` would try to send its buffer again, and wait for the
-    // timeout a second time. Taking it apart discards the buffer instead.
+    // timeout a second time. `into_parts` discards the buffer instead.
     drop(buffered.into_parts());
     result
 }

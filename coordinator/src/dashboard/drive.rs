@@ -1,4 +1,5 @@
-//! A drive's page, which shows the drive's state, its trends, and its latest runs.
+//! A drive's page, which shows the drive's state, its trends (charts of its throughput across
+//! runs), and its latest runs.
 
 use axum::Extension;
 use axum::extract::Query;

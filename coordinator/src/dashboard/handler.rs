@@ -11,8 +11,8 @@ use super::layout::ErrorPage;
 use crate::error::Error;
 use crate::service::{Viewer, run_blocking};
 
-/// Two pages are rendered at a time, and other requests wait. So no number of browsers can hold up
-/// the lab.
+/// Two pages are rendered at a time, and other requests wait. That limits the CPU time that
+/// browsers can take from the lab, however many there are.
 static PAGE_PERMITS: Semaphore = Semaphore::const_new(2);
 
 /// `/metrics` has a permit of its own, so that a scrape never waits behind pages.

@@ -40,8 +40,9 @@ pub(super) struct HostsQuery {
     skip: usize,
 }
 
-/// A drive's failure in a run that is still open. The drive's own state may not show the failure,
-/// because the drive stays busy for as long as its part is running.
+/// A drive's failure in a run that has not ended. The drive's own state may not show the failure,
+/// because the drive counts as busy until its agent has finished the run on all the drives that run
+/// together with it.
 struct DriveFailure {
     run: RunId,
     reason: String,

@@ -1,13 +1,14 @@
 //! The lab's web pages, and `/metrics` for Prometheus.
 //!
-//! The dashboard only reads, and every route needs a token or a ticket. Each page is rendered here
-//! as whole HTML. A small script, `live.js`, keeps a page fresh by fetching it again.
+//! The dashboard only reads, and every route needs a token, or a ticket (a signed stand-in for a
+//! token, which browsers use). Each page is rendered here as whole HTML. A small script, `live.js`,
+//! keeps a page fresh by fetching it again.
 //!
 //! | modules | what they have |
 //! |---|---|
 //! | [`overview`], [`queue`], [`hosts`], [`drive`], [`run_list`], [`run`], [`campaigns`] | pages |
 //! | [`download`], [`sign_in`] | the other routes |
-//! | [`problems`], [`trend`], [`cards`], [`runs_table`] | larger parts of pages |
+//! | [`problems`], [`trend`], [`cards`], [`runs_table`] | larger sections of pages |
 //! | [`layout`], [`widgets`], [`badges`] | the HTML that all pages share |
 //! | [`handler`], [`report_threads`] | the threads on which pages and reports are rendered |
 

@@ -44,7 +44,8 @@ pub(super) async fn page(Extension(viewer): SignedIn) -> HttpResult {
     .await
 }
 
-/// What the page shows of the fleet, copied out of one snapshot.
+/// What the page shows of the fleet (the lab's hosts and unfinished runs), copied out of one
+/// snapshot.
 struct FleetOverview {
     hosts: Vec<HostStatus>,
     waiting: WaitingRuns,
@@ -53,9 +54,10 @@ struct FleetOverview {
     failing_runs: Vec<RunSummary>,
     /// How many runs have failed and are still running, including any that are not listed.
     failing_count: usize,
-    /// The first of the bays that are at work, with those of the newest run first.
+    /// A card for each of the first few busy bays, starting with the newest run's. A bay is one
+    /// drive or striped volume of a run.
     cards: Vec<BayCard>,
-    /// How many bays are at work, including any that have no card.
+    /// How many bays are busy, including any that have no card.
     busy_bay_count: usize,
 }
 
@@ -115,7 +117,8 @@ struct RecentRuns {
 }
 
 impl RecentRuns {
-    /// Reads the runs from the store. `failing_runs` are the open runs that the page lists already.
+    /// Reads the runs from the store. `failing_runs` are the unfinished runs that the page lists
+    /// already.
     fn read(viewer: &Viewer, failing_runs: &[RunSummary]) -> Result<Self, Error> {
         let ended = viewer.runs_ended_since(SystemTime::now() - DAY, MAX_RECENT_RUNS)?;
         let mut recent = Self { uncounted: ended.left_out, ..Self::default() };
@@ -198,7 +201,8 @@ fn render_tiles(overview: &FleetOverview, recent: &RecentRuns) -> Markup {
 
 /// Renders one large number with its label, as a link. A zero is faint, whatever its `tone`.
 fn tile(count: usize, label: &str, url: &str, tone: Tone) -> Markup {
-    // The formatter that marks thousands would give a count below 100 decimal places.
+    // `display::count` adds thousands separators, but it would also add decimal places to a count
+    // below 100.
     let number = if count < 100 { count.to_string() } else { display::count(count as f64) };
     let class = if count > 0 { colour_class(tone) } else { "faint" };
     html! { a.tile href=(url) { b.(class) { (number) } (label) } }

@@ -1,5 +1,6 @@
-//! The parts of the Now page that ask for a person's attention: the warnings about the store, and
-//! the list that is headed "Needs a look".
+//! The sections of the Now page (the dashboard's first page) that ask for a person's attention: the
+//! warnings about the store (the coordinator's database), and the list that is headed "Needs a
+//! look".
 
 use maud::{Markup, html};
 use ssdrig_model::run::RunSummary;
@@ -116,7 +117,8 @@ impl ProblemList {
     }
 
     /// Adds the first few `lines` of one kind of problem, of which the lab has `total_count`. If
-    /// that leaves some out, a last line counts them and links to `url`. `noun` is singular.
+    /// that leaves some out, a last line counts them and links to `url`. `noun` names the kind of
+    /// problem in the singular, such as "stuck run".
     fn add_kind(&mut self, total_count: usize, lines: Vec<Markup>, noun: &str, url: &str) {
         self.lines.extend(lines.into_iter().take(MAX_LINES_PER_KIND));
         if total_count > MAX_LINES_PER_KIND {

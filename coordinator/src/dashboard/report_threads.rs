@@ -5,9 +5,10 @@
 //! report never holds up the small ones.
 //!
 //! A limit on the number of reports in progress would not be enough to bound the memory. The
-//! allocator keeps what a thread has freed for that same thread to use again. If reports ran on
-//! tokio's shared blocking threads, each of those threads could end up keeping a report's worth of
-//! memory. The threads here never exit, so each report reuses the memory of the one before.
+//! allocator does not give freed memory back, but keeps it for the thread that freed it. If reports
+//! ran on tokio's shared blocking threads, each of those threads could end up keeping a report's
+//! worth of memory. The threads here never exit, so each report reuses the memory of the one
+//! before.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -20,11 +21,12 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::error::Error;
 use crate::service::{Viewer, run_blocking};
 
-/// A run with more rows than this counts as large. A report takes up to 5 KiB for each row.
+/// A run with more rows than this counts as large. A row is one drive's result in one step. A
+/// report takes up to 5 KiB for each row.
 const MAX_ROWS_OF_SMALL_RUN: usize = 20_000;
 
-/// A run with more rows than this is served only as JSON or CSV. Those formats are sent as they are
-/// written, whereas the others first lay out the whole report in memory.
+/// A run with more rows than this is served only as JSON or CSV. Those formats are streamed while
+/// they are being generated, whereas the others first lay out the whole report in memory.
 const MAX_ROWS_TO_LAY_OUT: usize = 250_000;
 
 /// An idle time of 136 years, which keeps a pool's threads for as long as the process lives.

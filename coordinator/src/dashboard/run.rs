@@ -1,5 +1,5 @@
-//! A run's page. While the run is open, the page has a live card for each bay. Once the run has
-//! ended, the page has its report.
+//! A run's page. Until the run ends, the page has a live card for each bay (one drive or striped
+//! volume of the run). Once the run has ended, the page has its report.
 
 use axum::Extension;
 use axum::extract::Path;
@@ -65,7 +65,7 @@ pub(super) fn load_run(viewer: &Viewer, id: RunId, timelines: Timelines) -> Resu
     }
 }
 
-/// What the page shows of an open run, copied out of the fleet's snapshot.
+/// What the page shows of a run that has not ended, copied out of a snapshot of the lab's state.
 struct RunProgress {
     summary: RunSummary,
     /// The first of the reasons why the run will not pass.
@@ -75,7 +75,7 @@ struct RunProgress {
 }
 
 impl RunProgress {
-    /// Returns the progress of the run `id`, or `None` if `fleet` has no such open run.
+    /// Returns the progress of the run `id`, or `None` if the run has ended or does not exist.
     fn find(fleet: &Fleet, id: RunId) -> Option<Self> {
         let run = fleet.run(id)?;
         let mut bays: Vec<u32> = placed_bays(run).collect();
@@ -93,7 +93,7 @@ impl RunProgress {
     fn render(&self, live_stats: &LiveStats) -> Markup {
         let run = &self.summary;
         let report_url = format!("/runs/{}/html", run.id);
-        // The summary counts the reasons after the first.
+        // `more_reasons` does not count the first reason, so 1 is added to get the total.
         let reasons_left_out = (run.more_reasons as usize + 1).saturating_sub(MAX_REASONS);
         html! {
             h1 { "Run " (run.id) ": " (Text(&run.plan)) " " (run_status(run).badge()) }

@@ -33,9 +33,9 @@ const DRIVES_OPTIONS: [&str; 2] = ["real", "simulated"];
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct RunFilter {
-    /// A part of the plan's name.
+    /// A substring of the plan's name.
     plan: String,
-    /// A part of the submitter's name.
+    /// A substring of the submitter's name.
     by: String,
     /// One of the [`STATE_OPTIONS`].
     state: String,
@@ -86,8 +86,8 @@ impl RunFilter {
                 return Ok(SearchResult { matches, next_before: None });
             }
             for run in runs {
-                // A full page is noticed only at the next run, so that there is a link to older
-                // runs only if there are any.
+                // The check for a full page waits until another run has been read. That way, the
+                // page links to older runs only if there are any.
                 if matches.len() == RUNS_PER_PAGE {
                     return Ok(SearchResult { matches, next_before: Some(before.0) });
                 }
@@ -160,7 +160,7 @@ fn render_form(filter: &RunFilter) -> Markup {
 }
 
 /// Renders a drop-down list for the query key `name`. Its first option, which is labelled
-/// `any_label`, turns that part of the filter off.
+/// `any_label`, matches every run.
 fn render_select(name: &str, any_label: &str, options: &[&str], chosen: &str) -> Markup {
     html! {
         select name=(name) aria-label=(name) {

@@ -77,7 +77,7 @@ fn step_curve(step_title: &str, plotted: &[&HistoryEntry]) -> Curve {
     Curve::with_gaps(step_title, CurveStyle::LineWithDots, points)
 }
 
-/// Returns a band behind each series of consecutive runs that had the same firmware.
+/// Returns a band behind each stretch of consecutive runs that had the same firmware.
 fn firmware_bands(plotted: &[&HistoryEntry]) -> Vec<Band> {
     let mut bands = Vec::new();
     // The runs are at x = 0, 1, 2 and so on, and the edges of the bands lie halfway between them.
@@ -92,8 +92,8 @@ fn firmware_bands(plotted: &[&HistoryEntry]) -> Vec<Band> {
     bands
 }
 
-/// Returns the sentences below a chart. They give the notes on its figures, and say which steps and
-/// runs it leaves out.
+/// Returns the sentences below a chart. They give the notes (warnings) on its figures, and say
+/// which steps and runs it leaves out.
 fn caption(plotted: &[&HistoryEntry], runs_in_group: usize, steps_shown: usize) -> Vec<String> {
     let mut sentences = Vec::new();
 
@@ -111,7 +111,7 @@ fn caption(plotted: &[&HistoryEntry], runs_in_group: usize, steps_shown: usize) 
             sentences.push(sentence);
         }
     } else {
-        // The first release did not record how many steps a run had.
+        // The first release of ssdrig did not record how many steps a run had.
         sentences.push(format!("At most {MAX_RATES} steps are shown. {advice}"));
     }
 

@@ -49,7 +49,7 @@ pub(super) fn empty_notice(sentence: &str) -> Markup {
     html! { p.nothing { (prose(sentence)) } }
 }
 
-/// Renders a table as wide as the page. `rows` is a series of `tr` elements.
+/// Renders a table as wide as the page. `rows` is a sequence of `tr` elements.
 pub(super) fn table(column_titles: &[&str], rows: Markup) -> Markup {
     html! {
         .scrolls {

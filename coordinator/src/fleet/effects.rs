@@ -1,4 +1,5 @@
-//! What the fleet asks its caller to do: records to store, and then actions on agents' sessions.
+//! What the fleet (the state machine of hosts, queue and leases) asks its caller to do: records to
+//! store, and then actions on agents' sessions.
 
 use std::collections::BTreeMap;
 
@@ -32,16 +33,17 @@ pub enum FleetWrite {
     RunOpened(Box<Header>),
     /// Appends entries to a run.
     Entries(RunId, Vec<Entry>),
-    /// Records how many of the events that an agent has sent for a part are stored.
+    /// Records how many of the events that an agent has sent for a part (one agent's share of a
+    /// run) are stored.
     PartProgress {
         part: PartId,
         count: u64,
-        /// Whether the agent's own ending of the part is among those events.
+        /// Whether those events include the agent's report that the part has ended.
         complete: bool,
     },
     /// Records that a run was cancelled. The run stays open until all of its parts have ended.
     RunCancelled(RunId),
-    /// Replaces a run's summary. A summary that has an outcome also closes the run.
+    /// Replaces a run's summary. A summary that has an outcome also marks the run as ended.
     Summary(RunSummary),
 }
 
@@ -51,8 +53,8 @@ pub enum SessionEffect {
     /// Sends the agent a message.
     Send(ToAgent),
     /// Answers events for a part that the agent has no lease for, such as one that has ended. The
-    /// caller acknowledges `count` events if the store has the whole part, and otherwise disowns
-    /// it.
+    /// caller acknowledges `count` events if the store has the whole part. Otherwise it disowns the
+    /// part, which tells the agent that the coordinator will not take those events.
     AcknowledgeOrDisown { part: PartId, count: u64 },
     /// Closes the session, because a newer session of the same host has replaced it.
     Fence,

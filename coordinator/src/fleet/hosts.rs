@@ -21,7 +21,8 @@ const MAX_HELP_BYTES: usize = 200;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Host {
     pub name: String,
-    /// Tells the host's own agent from another agent that asks for the same name.
+    /// The agent's id, which distinguishes the host's own agent from another agent that asks for
+    /// the same name.
     pub agent_id: String,
     /// The version of ssdrig that the agent runs.
     pub version: String,
@@ -65,7 +66,8 @@ impl Fleet {
             statuses.insert(name, status);
         }
 
-        // A snapshot has no lease index, so the leases are read from the runs.
+        // This may be called on a snapshot of the fleet, which has no lease index. So the leases
+        // are read from the runs.
         for run in self.open_runs() {
             for drive in leased_parts(run).flat_map(|(_, part)| &part.drives) {
                 if let Some(status) = statuses.get_mut(&drive.host) {
@@ -118,8 +120,9 @@ impl Fleet {
         Ok(())
     }
 
-    /// Removes an offline host that the operator `who` has given up on, and ends every part that
-    /// is leased or placed there. Returns the runs that had leases on the host.
+    /// Removes an offline host that the operator `who` has given up on, and ends every part (one
+    /// agent's share of a run) that is running there or is queued for its drives. Returns the runs
+    /// that had leases on the host.
     pub fn abandon(
         &mut self,
         name: &str,

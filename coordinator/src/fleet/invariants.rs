@@ -1,4 +1,5 @@
-//! The full check of the invariants that [`Fleet`] lists, for unit tests and the simulation.
+//! The full check of the invariants that [`Fleet`] lists, for unit tests and the simulation. A part
+//! is one agent's share of a run. An open run is one that has not ended.
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::run::Run;
@@ -113,7 +114,8 @@ impl Fleet {
         }
 
         for name in self.leases.known_full_hosts() {
-            // The scheduler never asks about a host that has been abandoned.
+            // An abandoned host may still be marked as full. That is harmless, because the
+            // scheduler never asks about such a host.
             if self.hosts.contains_key(name) && !self.are_all_drives_leased(name) {
                 return Err(format!("{name} is marked as full, but has a drive with no lease"));
             }

@@ -1,4 +1,5 @@
-//! An index of the leased parts by host, so that work on one host need not search all the runs.
+//! An index of the leased parts by host, so that work on one host need not search all the runs. A
+//! part is one agent's share of a run. It is leased while it has the exclusive use of its drives.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -7,7 +8,8 @@ use ssdrig_model::run::Run;
 
 use super::{Fleet, OpenRun};
 
-/// Which parts have leases on each host. All of it is derived from the open runs and the hosts.
+/// Which parts have leases on each host. All of it is derived from the unfinished runs and the
+/// hosts.
 #[derive(Debug, Default)]
 pub(super) struct LeaseIndex {
     /// The leased parts on each host, each as its run and its index in that run.

@@ -1,5 +1,9 @@
 //! The fleet: the lab's hosts, its queue of runs, and the leases that runs have on drives.
 //!
+//! A run is *open* until it ends. It is divided into *parts*, each of which one agent carries out:
+//! a single drive, or all of one host's drives that run together. A *lease* gives a part the
+//! exclusive use of its drives. A *bay* is a drive's position in its run.
+//!
 //! # Calling contract
 //!
 //! [`Fleet`] is a state machine with no sockets, store or clock. One thread owns it, and passes
@@ -23,8 +27,9 @@
 //!
 //! If a commit fails, the fleet in memory is ahead of the store, and must be dropped.
 //!
-//! A host that goes offline keeps its leases, however long it is away. The coordinator cannot tell
-//! a dead agent from a cut cable, and behind a cut cable the agent is still writing to the drives.
+//! A host that goes offline keeps its leases, however long it is away. That is because the
+//! coordinator cannot tell a dead agent from a cut cable, and behind a cut cable the agent is still
+//! writing to the drives.
 //!
 //! # Files
 //!
@@ -95,18 +100,20 @@ pub struct SessionId(pub u64);
 /// These hold between any two calls:
 ///
 /// 1. A drive has at most one lease.
-/// 2. Two leases share no link if either run isolates links, and no host if either isolates hosts.
-///    An agent that reports another link for a drive that is leased already can break this one.
+/// 2. If either of two runs isolates links, their leases share no link (a PCIe root port or SATA
+///    controller). If either isolates hosts, their leases share no host. An agent can break this
+///    invariant by reporting a different link for a drive that is already leased.
 /// 3. A leased part has a drive for each of its bays, and those drives are on one host.
 /// 4. The lease index has exactly the leased parts. So a part that is queued or has ended keeps no
 ///    drive from another run.
 /// 5. Each open run has a part that has not ended, and a count of stored events for each part.
 /// 6. The indexes of keys, deadlines and queued runs agree with the open runs.
 /// 7. The indexes of full hosts and of matching drives agree with the hosts.
-/// 8. A host that is online has a record, and its last hello is known.
+/// 8. A host that is online has a record, and its last hello (the first message of a session) is
+///    known.
 ///
-/// The cheap ones are asserted where the state changes. [`Fleet::check_invariants`] checks them
-/// all, for tests.
+/// The cheap invariants are asserted where the state changes. [`Fleet::check_invariants`] checks
+/// them all, for tests.
 #[derive(Debug, Default)]
 pub struct Fleet {
     /// All the hosts, online or not, by name. Each is shared with any [snapshots](Self::snapshot),
@@ -118,7 +125,8 @@ pub struct Fleet {
     /// The runs that have not ended. They are shared with snapshots as the hosts are.
     runs: BTreeMap<RunId, Arc<OpenRun>>,
 
-    /// The id of each open run, by its key. Agents refer to a run by its key.
+    /// The id of each open run, by its key (the run's random identity). Agents refer to a run by
+    /// its key.
     ids_by_key: HashMap<RunKey, RunId>,
     /// Every run that has a queued part. The scheduler removes the runs that no longer have one.
     maybe_queued: BTreeSet<RunId>,
@@ -148,7 +156,8 @@ impl Fleet {
         }
 
         for open in runs {
-            // An earlier version may have stored this run's summary without the failure.
+            // An earlier version of ssdrig may have stored this run's summary without the failure,
+            // so the summary is written again.
             if open.run.failure().is_some() {
                 fleet.effects.writes.push(FleetWrite::Summary(open.run.summary()));
             }
@@ -180,12 +189,14 @@ impl Fleet {
             self.stop_if_halted(id, now);
         }
 
-        // The scheduler itself can end a part, which calls for another pass.
+        // The scheduler itself can end a part, which sets `needs_scheduling` again, so this is a
+        // loop.
         while std::mem::take(&mut self.needs_scheduling) {
             self.schedule(now);
         }
 
-        // A summary reads all of a run's parts, so it is made once, however many have changed.
+        // A summary reads all of a run's parts, so it is made once for each poll, however many
+        // parts have changed.
         for id in std::mem::take(&mut self.stale_summaries) {
             let run = self.run(id).or(self.effects.ended_runs.get(&id));
             let run = run.expect("a run that has changed is open, or has just ended");

@@ -10,12 +10,14 @@ use super::{Fleet, Host};
 /// A reason why a run cannot start on a drive now.
 #[derive(Clone, Copy)]
 pub(super) enum Obstacle<'a> {
-    /// Another part uses the `wanted` drive, or one that `wanted` must be isolated from.
+    /// The `wanted` drive is in use, or so is a drive that `isolate` forbids using at the same
+    /// time.
     InUse {
         wanted: &'a Drive,
         other: DriveUse<'a>,
     },
-    /// A local run has the drive. `holder` is the agent's description of that run.
+    /// A local run (`ssdrig run`, which bypasses the queue) has the drive. `holder` is the agent's
+    /// description of that run.
     InLocalRun {
         drive: &'a Drive,
         holder: &'a str,
@@ -78,8 +80,8 @@ impl Fleet {
         HostAvailability { host, whole_host, uses }
     }
 
-    /// Returns the worst obstacle between a queued part and the drives that it has been given. Runs
-    /// that are only ahead of it in the queue do not count.
+    /// Returns the worst obstacle between a queued part (one agent's share of a run) and the drives
+    /// that it has been given. Runs that are only ahead of it in the queue do not count.
     pub(super) fn obstacle_to_part(&self, run: &Run, index: u32) -> Option<Obstacle<'_>> {
         let drives =
             run.parts[index as usize].drives.iter().filter_map(|drive| self.find_drive(drive));

@@ -1,4 +1,7 @@
 //! What follows from one run's own state: whether it must stop, retry a part, or pass a barrier.
+//!
+//! A part is one agent's share of a run. A barrier is the wait before a step, which makes drives
+//! that run together start the step at the same moment.
 
 use std::time::SystemTime;
 
@@ -68,7 +71,8 @@ impl OpenRun {
     /// the entries that record the retry.
     ///
     /// A group that spans hosts is retried whole, once all of its parts have ended. The new attempt
-    /// starts at the beginning of the chain that the slowest part was in.
+    /// starts at the beginning of the chain (the steps from one purge to the next) that the slowest
+    /// part was in, because each step depends on the state that the earlier ones left.
     fn retry_if_interrupted(&mut self, index: u32, now: SystemTime) -> Vec<Entry> {
         let header = &self.run.header;
         let group = if header.spans_hosts() { 0..header.part_count() } else { index..index + 1 };
@@ -126,7 +130,8 @@ impl OpenRun {
             return None;
         }
 
-        // Rounds continue while any host needs them. A host that reconnects late may find that the
+        // A step may belong to rounds that repeat until a steady state. All hosts go on with the
+        // rounds while any host still needs them. A host that reconnects late may find that the
         // others have done the step already, and then it must do the step too.
         let is_needed = self.run.parts.iter().any(|part| {
             part.last_needed_step == Some(step)
@@ -138,7 +143,8 @@ impl OpenRun {
 
     /// Returns the message that tells an agent to run the current attempt at a part.
     pub(super) fn assignment(&self, index: u32) -> ToAgent {
-        // An agent checks no gates, so it does not need the baselines' figures.
+        // The baselines' figures are left out. Only gates (pass-or-fail limits) use them, and an
+        // agent checks no gates.
         let header = Header { baseline_figures: Vec::new(), ..self.run.header.clone() };
         let part = &self.run.parts[index as usize];
         ToAgent::Assign(Box::new(Assignment {

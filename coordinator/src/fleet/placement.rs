@@ -4,8 +4,9 @@
 //! other runs keeps later runs off the drives that it is waiting for. That is why a stream of small
 //! runs cannot starve a large group.
 //!
-//! A part is *placed* once it has been given particular drives. That happens at submission if the
-//! run's drives are pinned, and otherwise when the part first starts.
+//! A *part* is one agent's share of a run. It is *placed* once it has been given particular drives.
+//! That happens at submission if the run must use specific (*pinned*) drives, and otherwise when
+//! the part first starts.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -104,7 +105,7 @@ struct SchedulingPass<'a> {
     decisions: Vec<(RunId, Decision)>,
 }
 
-/// All that the search for an unplaced part's drives depends on.
+/// The inputs of the search for an unplaced part's drives. Equal demands get the same result.
 #[derive(PartialEq, Eq, Hash)]
 struct Demand<'a> {
     selector: &'a Selector,
@@ -255,7 +256,8 @@ impl<'a> SchedulingPass<'a> {
                 },
             };
 
-            // A search that left out some drives says nothing about what another run could get.
+            // The failure is remembered only if the search covered all the drives. Another run
+            // could still use the drives that this search left out.
             if searches_all_drives {
                 self.unmet_demands.insert(demand, reason.clone());
             }
@@ -267,7 +269,8 @@ impl<'a> SchedulingPass<'a> {
     /// Returns the `size` matching drives of one host that are nearest to being free, leaving out
     /// those in `used`. Returns `None` if no host has that many.
     fn best_group(&self, run: &Run, size: usize, used: &DriveNames) -> Option<Vec<&'a Drive>> {
-        // At best, a host whose drives are all leased has a group that waits only for other runs.
+        // A host whose drives are all leased cannot rank better than this. So once the search has
+        // found a group that is as good, it skips such hosts.
         let best_on_a_full_host =
             GroupRank { worst_drive: DriveRank::BUSY, drives_with_obstacles: size };
 

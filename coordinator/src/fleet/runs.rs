@@ -1,4 +1,5 @@
-//! A run's life in the fleet: it is submitted, gathers entries, may be stopped, and ends.
+//! A run's life in the fleet: it is submitted, gathers entries (the events of the run), may be
+//! stopped, and ends. A run is *open* until it ends. A *part* is one agent's share of a run.
 //!
 //! Every entry is added by [`Fleet::record`], which also keeps the fleet's indexes up to date.
 
@@ -66,8 +67,9 @@ impl Fleet {
         true
     }
 
-    /// Ends the parts of a run that have not started, each with what it was waiting for as its
-    /// reason. `cutoff` completes the words "had not started by", as "its deadline" does.
+    /// Ends the parts of a run that have not started, and records what each was waiting for.
+    /// `cutoff` goes into the message, as "its deadline" does in "the run had not started by its
+    /// deadline".
     pub fn expire_queued_parts(&mut self, id: RunId, cutoff: &str, now: SystemTime) {
         let Some(run) = self.run(id) else { return };
         let subject = if run.parts.len() == 1 { "the run" } else { "part of the run" };
@@ -103,7 +105,7 @@ impl Fleet {
             self.send(&host, stop);
         }
 
-        // Of the reasons to stop, only a missed deadline has this outcome.
+        // `halt` gives `RigFailed` only for a missed deadline.
         if halt.outcome == Outcome::RigFailed {
             self.expire_queued_parts(id, "its deadline", now);
         } else {
@@ -129,7 +131,8 @@ impl Fleet {
         if changes_a_part {
             self.leases.update(&open.run, entries.iter().map(|entry| entry.part));
         }
-        // Lists of runs read the stored summary, so a failure must not wait for its part to end.
+        // Lists of runs show the stored summary. It is rewritten as soon as a step fails, so that
+        // the lists show the failure before the part ends.
         if changes_a_part || entries.iter().any(is_failed_step) {
             self.stale_summaries.insert(id);
         }

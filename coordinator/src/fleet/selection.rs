@@ -1,4 +1,6 @@
 //! Which of the lab's drives match a plan's target, both at submission and while a run is queued.
+//! The target is the plan's `[target]` table. Its selector picks drives by patterns such as
+//! `host=rig1`.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -21,10 +23,11 @@ pub struct Selection {
     pub matched: u32,
     /// How many drives the run will use.
     pub bays: u32,
-    /// The drives that the run must use, in the order of their bays. If this is empty, the run
-    /// takes the first matching drives that are free.
+    /// The drives that the run must use, in the order of their bays (their positions in the run).
+    /// If this is empty, the run takes the first matching drives that are free.
     pub pinned: Vec<Drive>,
-    /// For a group that spans hosts, the first bay of each host but the first. Otherwise empty.
+    /// The bays at which the second host's drives begin, the third host's, and so on. This is empty
+    /// unless drives on several hosts run together.
     pub split: Vec<u32>,
 }
 
@@ -50,7 +53,8 @@ impl Selection {
         }
         if target.stripe_bytes.is_some() && !split.is_empty() {
             return Err(format!(
-                "a stripe must be on one host, but no host has {bays} drives that match {selector}"
+                "a striped volume must be on one host, but no host has {bays} drives that match \
+                 {selector}"
             ));
         }
         Ok(Self { matched: bays, bays, pinned, split })
@@ -73,8 +77,10 @@ impl Fleet {
             ));
         }
 
-        // The scheduler can choose drives later, but only on one host for each part, and only if
-        // there is a choice. In the other cases the drives are pinned now.
+        // The choice of drives is usually left to the scheduler. They are pinned now in two cases.
+        // If the plan takes all the matching drives, there is nothing to choose. If drives that run
+        // together do not fit on one host, the scheduler cannot choose them, because it searches
+        // one host at a time.
         let mut drives_by_host = drives.chunk_by(|drive, next| drive.host == next.host);
         let spans_hosts =
             target.together && drives_by_host.all(|on_host| on_host.len() < bays as usize);

@@ -1,4 +1,8 @@
 //! Agents' sessions: how an agent connects, what its messages do, and what happens when it leaves.
+//!
+//! A session begins with a *hello*, which lists the agent's drives and the parts that it has. A
+//! *part* is one agent's share of a run. Each hello has a *serial*, a number that rises with each
+//! hello.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -224,7 +228,8 @@ impl Fleet {
         let run_id = open.run.header.id;
         let stored = open.stored_events[part.index as usize];
 
-        // Events are stored without gaps, so the agent is told only how many are stored so far.
+        // Some events before these are missing, and events must be stored without gaps. So these
+        // are dropped, and the agent is told how many are stored so far.
         if first > stored {
             return SessionEffect::Send(ToAgent::Acknowledge { part, count: stored });
         }
@@ -237,7 +242,8 @@ impl Fleet {
             return SessionEffect::Send(ToAgent::Disown(part));
         }
 
-        // If the agent died before it heard of a cancel, the run has still stopped as was asked.
+        // If the agent died before it heard of a cancel, it reports an interruption or a failure of
+        // the machine. The run was meant to stop anyway, so it counts as cancelled.
         if open.cancelled
             && let Some(Entry { event: Event::Ended(ending), .. }) = new_entries.last_mut()
             && matches!(ending.outcome, Outcome::Interrupted | Outcome::RigFailed)
@@ -258,8 +264,9 @@ impl Fleet {
 
 /// Returns the `entries`, numbered from `first`, that are not among the `stored` ones already.
 fn without_repeats(entries: Vec<Entry>, first: u64, stored: u64) -> Vec<Entry> {
-    // An ending counts whatever its number, because a damaged spool gives it a number below those
-    // of the events that the spool has lost.
+    // The event that ends a part always counts as new. If the agent's spool (its file of events)
+    // was damaged and lost some events, the agent gives the ending a number that one of those had.
+    // That number may be stored already.
     let is_new = |(number, entry): &(u64, Entry)| *number >= stored || is_ending(entry);
     (first..).zip(entries).filter(is_new).map(|(_, entry)| entry).collect()
 }

@@ -1,4 +1,4 @@
-//! Questions about why an open run is not making progress, for users, metrics and campaigns.
+//! Questions about why an unfinished run is not making progress, for users, metrics and campaigns.
 
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
@@ -7,7 +7,7 @@ use super::Fleet;
 use super::obstacle::Obstacle;
 use super::open_run::{host_name, leased_parts, queued_parts};
 
-/// Why the scheduler could not start a run's queued parts.
+/// Why the scheduler could not start a run's queued parts. A part is one agent's share of a run.
 #[derive(Debug, Clone)]
 pub(super) struct WaitReason {
     /// The reason as users read it.

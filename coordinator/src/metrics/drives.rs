@@ -1,5 +1,5 @@
 //! The metrics of each drive. They are read from the live statistics at each export, so a drive's
-//! series disappear when the drive leaves the lab.
+//! time series disappear when the drive leaves the lab.
 //!
 //! A large lab has hundreds of thousands of these series, and OpenTelemetry's SDK takes seconds to
 //! gather that many. So they pass through the SDK only for OTLP. For a Prometheus scrape, this file

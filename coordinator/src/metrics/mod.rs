@@ -1,7 +1,7 @@
-//! The lab's gauges, and in `drives.rs` the metrics of each drive. The owner keeps its own counters
-//! of commits, runs and nights.
+//! The lab's gauges, and in `drives.rs` the metrics of each drive. The counters of commits, ended
+//! runs and campaign executions are in `owner/counters.rs`.
 //!
-//! No attribute names a run or a plan, so the number of series grows only with the number of
+//! No attribute names a run or a plan, so the number of time series grows only with the number of
 //! drives.
 
 mod drives;

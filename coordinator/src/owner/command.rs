@@ -1,4 +1,5 @@
-//! The commands that other threads send to the owner.
+//! The commands that other threads send to the owner, which is the one thread that changes the
+//! lab's hosts, queue and campaigns.
 //!
 //! In each command, `who` is the name of the caller, for the audit log.
 
@@ -27,8 +28,8 @@ pub enum SessionOutput {
 /// The channel to one agent. The agent's session ends when this sender is dropped.
 pub type AgentSender = mpsc::Sender<SessionOutput>;
 
-/// The semaphore permits that an agent's message holds while it is queued. They limit how much
-/// agents can queue, and are released when the message has been handled.
+/// The semaphore permits that an agent's message holds while it is queued. They provide
+/// back-pressure on agents, and are released when the message has been handled.
 pub type QueuePermits = Vec<OwnedSemaphorePermit>;
 
 /// A request to the owner.
@@ -41,8 +42,8 @@ pub enum Command {
     /// thread.
     Snapshot(Reply<Arc<Fleet>>),
     /// Asks for a channel that holds what a run is waiting for. The channel also signals each
-    /// commit of the run's events, and closes when the run ends. The reply is `None` if the run is
-    /// not open.
+    /// commit of the run's events, and closes when the run ends. The reply is `None` if the run has
+    /// ended or does not exist.
     Watch { id: RunId, reply: Reply<Option<watch::Receiver<Option<String>>>> },
 
     /// Starts an agent's session.
@@ -54,7 +55,7 @@ pub enum Command {
 
     /// Queues a run.
     Submit { submission: Box<Submission>, reply: Reply<Submitted> },
-    /// Cancels a run. The reply says whether the run was open.
+    /// Cancels a run. The reply says whether the run was still queued or running.
     Cancel { who: String, id: RunId, reply: Reply<bool> },
     /// Drains a host, or stops draining it. The reply has the runs that still have leases there.
     Drain { who: String, host: String, drained: bool, reply: Reply<Vec<RunId>> },
@@ -67,7 +68,8 @@ pub enum Command {
     Campaign(CampaignCommand),
 }
 
-/// A request to the owner about campaigns. [`crate::campaign`] describes the stages of a night.
+/// A request to the owner about campaigns. [`crate::campaign`] describes the stages of a night (one
+/// scheduled execution of a campaign).
 #[derive(Debug)]
 pub enum CampaignCommand {
     /// Adds a campaign, or replaces it. The reply says how many drives the campaign selects.
@@ -112,6 +114,6 @@ pub enum CampaignCommand {
 pub enum Submitted {
     /// The submission has made this new run.
     Queued(RunId),
-    /// An earlier submission with the same key has made this run already.
+    /// An earlier submission with the same idempotency key has made this run already.
     Repeated(RunId),
 }

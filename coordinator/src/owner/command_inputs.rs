@@ -1,5 +1,5 @@
-//! The slow work that a sender does on its own thread before it sends a command to the owner:
-//! compiling plans, and reading baselines and runs from the store.
+//! The slow work that a sender does on its own thread before it sends a command to the owner
+//! thread: compiling plans, and reading baselines and runs from the store.
 
 use std::io;
 use std::time::SystemTime;
@@ -17,8 +17,9 @@ use crate::fleet::{Selection, Submission};
 use crate::store::Store;
 
 impl Submission {
-    /// Compiles a plan for the selected drives, and reads the baselines that its gates need. The
-    /// run's id and submission time are placeholders, which the owner replaces.
+    /// Compiles a plan for the selected drives, and reads the baselines that its gates
+    /// (pass-or-fail limits) compare with. The run's id and submission time are placeholders, which
+    /// the owner replaces.
     pub fn prepare(
         store: &Store,
         source: PlanSource,
@@ -50,7 +51,8 @@ fn random_run_key() -> io::Result<RunKey> {
 }
 
 impl PendingNight {
-    /// Prepares a run for each of the night's plans, or says why the night can have no runs.
+    /// Prepares a run for each plan of this night (one scheduled execution of a campaign), or says
+    /// why the night can have no runs.
     pub fn prepare_runs(&self, store: &Store) -> Result<Vec<Submission>, String> {
         let drives = self.drives.clone()?;
         let mut runs = Vec::new();

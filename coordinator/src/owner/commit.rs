@@ -25,8 +25,9 @@ pub struct CommitGroup {
     pub(super) replies: Vec<DeferredReply>,
     /// The callers that want a snapshot of the fleet. They all share one.
     pub(super) snapshot_requests: Vec<Reply<Arc<Fleet>>>,
-    /// The parts that agents have sent events for, each with the host and session that sent them.
-    /// After the commit, the sample writer may store their next samples.
+    /// The parts that agents have sent events for, each with the host and session that sent them. A
+    /// part is one agent's share of a run. After the commit, the sample writer may store their next
+    /// samples.
     pub(super) parts_to_delegate: HashMap<PartId, (Arc<str>, SessionId)>,
     actions: Vec<(SessionId, SessionEffect)>,
     runs_with_new_entries: HashSet<RunId>,
@@ -59,8 +60,8 @@ impl OwnerState {
     /// Keeps the logs, the live statistics and the sample writer in step with one of the fleet's
     /// writes.
     ///
-    /// The statistics can safely change before the commit: if that fails, the process exits, and
-    /// they are lost with it.
+    /// The statistics can safely change before the commit: if the commit fails, the process exits,
+    /// and they are lost with it.
     fn observe_write(&self, write: &FleetWrite, group: &mut CommitGroup, now: SystemTime) {
         match write {
             FleetWrite::RunOpened(header) => {
@@ -94,8 +95,8 @@ impl OwnerState {
     fn revoke_ended_parts(&self, run: &Run, entries: &[Entry]) {
         for entry in entries {
             if matches!(entry.event, Event::Ended(_)) {
-                // If the part has been queued for a retry, the attempt that ended is the one
-                // before.
+                // If the part has been queued for a retry, `latest` is the new attempt, and the
+                // attempt that ended is the one before it. So both are revoked.
                 let latest = run.part_id(entry.part);
                 self.sample_writer.revoke(PartId { attempt: latest.attempt - 1, ..latest });
                 self.sample_writer.revoke(latest);
@@ -123,8 +124,8 @@ impl OwnerState {
             self.counters.count_ended_night(outcome);
         }
 
-        // Parts are delegated before the acknowledgements go out, so that the sample writer is
-        // ready for the agents' next messages.
+        // Parts are delegated to the sample writer before the acknowledgements go out, so that the
+        // sample writer is ready for the agents' next messages.
         for (part, (host, session)) in group.parts_to_delegate {
             if let Some((run, stored_events)) = self.fleet.stored_events(&host, session, part)
                 && let Some(to_agent) = self.agents.get(&session)

@@ -1,4 +1,5 @@
-//! The metrics that the owner records as things happen: commits, and runs and nights that end.
+//! The metrics that the owner thread records as things happen: commits, runs that end, and nights
+//! (scheduled executions of campaigns) that end.
 
 use std::time::Duration;
 
@@ -9,7 +10,8 @@ use ssdrig_model::event::Outcome;
 /// The upper bounds of the buckets in the histogram of commit times.
 const COMMIT_BUCKETS_S: [f64; 9] = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0];
 
-/// One outcome for each verdict: `pass`, `fail` and `inconclusive`.
+/// Several outcomes share one verdict. This list has one outcome for each of the verdicts `pass`,
+/// `fail` and `inconclusive`.
 const OUTCOME_OF_EACH_VERDICT: [Outcome; 3] =
     [Outcome::Passed, Outcome::DriveFailed, Outcome::Unproven];
 
@@ -51,7 +53,7 @@ impl OwnerCounters {
     }
 }
 
-/// Makes a counter that has one series for each verdict.
+/// Makes a counter that has one time series for each verdict.
 fn counter_by_verdict(
     name: &'static str,
     unit: &'static str,
@@ -59,7 +61,8 @@ fn counter_by_verdict(
 ) -> Counter<u64> {
     let meter = ssdrig_telemetry::meter();
     let counter = meter.u64_counter(name).with_unit(unit).with_description(description).build();
-    // A series that first appears with the value 1 shows no increase, so each one starts at 0.
+    // Prometheus sees no increase in a time series that first appears with the value 1, so each
+    // series is created at 0.
     for outcome in OUTCOME_OF_EACH_VERDICT {
         counter.add(0, &[verdict_attribute(outcome)]);
     }

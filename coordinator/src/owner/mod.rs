@@ -1,4 +1,5 @@
-//! The owner: the one thread that changes the fleet and the campaigns.
+//! The owner: the one thread that changes the fleet (the lab's hosts, queue and leases) and the
+//! campaigns.
 //!
 //! # Calling contract
 //!
@@ -17,7 +18,7 @@
 //!
 //! | file | what it has |
 //! |---|---|
-//! | `mod.rs` | the two threads, which are the only part that reads the time of day |
+//! | `mod.rs` | the two threads, which are the only code here that reads the time of day |
 //! | `command.rs` | the commands |
 //! | `command_inputs.rs` | the slow work that a sender does before it sends a command |
 //! | `state.rs` | [`OwnerState`], and how it handles each command |

@@ -1,4 +1,6 @@
-//! Storing samples without the owner. Samples are nearly all that agents send.
+//! Storing samples without going through the owner, the thread that makes all other changes to
+//! runs. Samples are nearly all that agents send. They are handled by *part*, which is one agent's
+//! share of a run.
 //!
 //! 1. Once the owner has stored some of a part's events, it *delegates* the part to the sample
 //!    writer, with the number of events that are stored.
@@ -57,7 +59,7 @@ struct Delegation {
     run: RunId,
     bays: Range<u32>,
     step_count: u32,
-    /// The key of each of the part's bays in the live statistics.
+    /// The key in the live statistics of each of the part's drives, in the order of `bays`.
     stats_keys: Box<[String]>,
     /// How many of the part's events are stored.
     stored_events: u64,
@@ -232,8 +234,9 @@ impl SampleWriter {
         for PendingAcknowledgement { message, to_agent, stored_events } in to_acknowledge {
             let Some(to_agent) = to_agent.upgrade() else { continue };
             let acknowledgement = ToAgent::Acknowledge { part: message.part, count: stored_events };
-            // Only the owner can disconnect an agent whose channel is full. It will see the message
-            // as a repeat, and try to acknowledge it again.
+            // An agent whose channel is full must be disconnected, and only the owner can do that.
+            // So the message goes to the owner, which sees it as a repeat and tries to acknowledge
+            // it. If the channel is still full, the owner disconnects the agent.
             if to_agent.try_send(SessionOutput::Message(acknowledgement)).is_err() {
                 for_owner.push(message);
             }
@@ -257,7 +260,8 @@ impl SampleWriter {
             EventPosition { attempt: message.part.attempt, events: stored_events },
         );
 
-        // The statistics can safely change before the commit: if that fails, the process exits.
+        // The statistics can safely change before the commit: if the commit fails, the process
+        // exits, and they are lost with it.
         let key_of_bay = |bay| delegation.stats_key(bay);
         self.live_stats.record_samples(&message.host, delegation.run, key_of_bay, samples);
 

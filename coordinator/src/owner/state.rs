@@ -1,4 +1,5 @@
-//! The state that the owner's thread keeps, and how each command changes it.
+//! The state that the owner's thread keeps, and how each command changes it. The owner is the one
+//! thread that changes the fleet (the lab's hosts, queue and leases) and the campaigns.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -202,7 +203,7 @@ impl OwnerState {
         self.reply_after_commit(reply, result);
     }
 
-    /// Subscribes to the changes of a run. Returns `None` if the run is not open.
+    /// Subscribes to the changes of a run. Returns `None` if the run has ended or does not exist.
     fn watch(&mut self, id: RunId) -> Option<watch::Receiver<Option<String>>> {
         if !self.fleet.is_open(id) {
             return None;
@@ -225,8 +226,9 @@ impl OwnerState {
 
     fn receive(&mut self, host: Arc<str>, session: SessionId, message: FromAgent, now: SystemTime) {
         if let FromAgent::Events { part, .. } = &message {
-            // Only one thread at a time may store a part's events. The owner takes the part back
-            // from the sample writer, and delegates it again once these events are durable.
+            // Only one thread at a time may store the events of a part (one agent's share of a
+            // run). The owner takes the part back from the sample writer, and delegates it again
+            // once these events are durable.
             if let Some(stored_events) = self.sample_writer.revoke(*part) {
                 self.fleet.advance_stored_events(*part, stored_events);
             }
@@ -245,8 +247,8 @@ impl OwnerState {
     }
 
     fn submit(&mut self, submission: Submission, now: SystemTime) -> Result<Submitted, Error> {
-        // The store does not have a run that was submitted since the last commit, and the fleet
-        // does not have one that has ended.
+        // A repeated key is looked for in both the fleet and the store. The store lacks the runs
+        // that were submitted since the last commit, and the fleet lacks the runs that have ended.
         let key = submission.header.key;
         let stored_id = self.store.find_run_id(key)?;
         if let Some(id) = self.fleet.id_for_key(key).or(stored_id) {
@@ -259,7 +261,8 @@ impl OwnerState {
         Ok(Submitted::Queued(id))
     }
 
-    /// Gives a submission its run id, its time and its trace, if the disk and the queue have room.
+    /// Gives a submission its run id, its submission time and its OpenTelemetry trace, if the disk
+    /// and the queue have room.
     fn admit(&self, mut submission: Submission, now: SystemTime) -> Result<Submission, Error> {
         self.store.check_free_space()?;
         if self.fleet.open_runs().len() >= MAX_OPEN_RUNS {
@@ -283,7 +286,8 @@ impl OwnerState {
         Ok(submission)
     }
 
-    /// Admits all of a night's runs, or says why the first that cannot be admitted was refused.
+    /// Admits all the runs of a night (one scheduled execution of a campaign), or says why the
+    /// first that cannot be admitted was refused.
     fn admit_all(&self, runs: Vec<Submission>, now: SystemTime) -> Result<Vec<Submission>, String> {
         let mut admitted = Vec::new();
         for submission in runs {

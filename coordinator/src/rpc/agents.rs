@@ -1,5 +1,6 @@
-//! Implements `AgentService`, which only agents call. An agent holds its session open here, fetches
-//! traces, and delivers the results of runs that a restore from a backup has lost.
+//! Implements `AgentService`, which only agents call. An agent holds its session open here, and
+//! fetches I/O traces. A coordinator that was restored from a backup has forgotten the runs that
+//! came after that backup, so agents also deliver the results of those runs here.
 
 use std::fs::File;
 use std::io::Read;
@@ -53,9 +54,9 @@ impl AgentService for Services {
         let hello = receive_hello(&mut from_agent).await?;
 
         // The session has a task of its own, so that it is closed even if this call is dropped.
-        let (opened_sender, opened) = oneshot::channel();
-        tokio::spawn(run_session(agent.clone(), hello, from_agent, opened_sender));
-        let to_agent = opened.await.map_err(|_| Error::Stopping)??;
+        let (report_opening, opening) = oneshot::channel();
+        tokio::spawn(run_session(agent.clone(), hello, from_agent, report_opening));
+        let to_agent = opening.await.map_err(|_| Error::Stopping)??;
 
         let responses = ReceiverStream::new(to_agent).map(|downstream| match downstream {
             SessionOutput::Message(message) => Ok((&message).into()),
@@ -80,8 +81,9 @@ impl AgentService for Services {
 
 /// Reads the next chunk of a packed trace, and hands `file` back. Returns `None` at the file's end.
 ///
-/// A stream takes a thread for each chunk, and does not keep one, because a whole lab may fetch a
-/// trace at the same time.
+/// A chunk fills one gRPC message, of up to [`PAGE_BYTES`]. Each read borrows a thread from tokio's
+/// blocking pool, and gives it back. A download does not keep a thread throughout, because a whole
+/// lab may fetch a trace at once, and could then use up the pool.
 async fn read_trace_chunk(file: File) -> Result<Option<(GetTraceResponse, File)>, Status> {
     let read = move || {
         let mut chunk = Vec::new();
@@ -118,24 +120,25 @@ async fn receive_hello(
 }
 
 /// Opens a session, passes on the agent's messages until it leaves or its token is revoked, and
-/// closes the session. `opened` gets either the messages for the agent, or why it was refused.
+/// closes the session. As soon as the session is accepted or refused, `report_opening` is sent
+/// either the channel of messages for the agent, or the reason for the refusal.
 async fn run_session(
     agent: AgentCaller,
     first: ReceivedHello,
     from_agent: Streaming<OpenSessionRequest>,
-    opened: oneshot::Sender<Result<mpsc::Receiver<SessionOutput>, Error>>,
+    report_opening: oneshot::Sender<Result<mpsc::Receiver<SessionOutput>, Error>>,
 ) {
     let (session, to_agent) = match agent.open_session(first.hello).await {
         Ok(accepted) => accepted,
         Err(refusal) => {
-            let _ = opened.send(Err(refusal));
+            let _ = report_opening.send(Err(refusal));
             return;
         }
     };
     if let Some(sent_unix_ns) = first.sent_unix_ns {
         session.record_clock_skew(time_from_unix_ns(sent_unix_ns));
     }
-    let _ = opened.send(Ok(to_agent));
+    let _ = report_opening.send(Ok(to_agent));
     tracing::info!(host = session.host(), "an agent connected");
 
     let result = agent.unless_revoked(forward_messages(&session, from_agent)).await;
@@ -158,7 +161,8 @@ async fn forward_messages(
     Ok(())
 }
 
-/// Collects all the events of a delivered part. The first message says which run and part it is.
+/// Collects the events that an agent delivers for its part (its own share) of a forgotten run. The
+/// first message identifies the run and the part.
 async fn receive_part(
     agent: AgentCaller,
     mut messages: Streaming<DeliverPartRequest>,
@@ -172,7 +176,7 @@ async fn receive_part(
     loop {
         if entries.iter().any(|entry| entry.part != part.index) {
             return Err(Status::invalid_argument(format!(
-                "the delivery of part {} has an event of another part",
+                "the delivery has an entry whose `part` field is not {}",
                 part.index
             )));
         }

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::service::{Caller, run_blocking};
 use crate::store::RunImport;
 
-/// The maximum number of runs, nights or audit entries in one response.
+/// The maximum number of runs, campaign executions (nights) or audit entries in one response.
 const MAX_LIST_LENGTH: u32 = 1000;
 
 pub(super) type RpcResult<T> = Result<Response<T>, Status>;
@@ -75,7 +75,7 @@ pub(super) async fn add_to_import(
     .await
 }
 
-/// The part of a list, newest first, that a request asks for.
+/// The slice of a list, newest first, that a request asks for.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct ListRange {
     /// Only items with a lower number than this are listed.

@@ -1,5 +1,5 @@
 //! Implements `CampaignService`. Operators apply, pause, start and remove campaigns, and viewers
-//! list campaigns and their nights.
+//! list campaigns and their nights. A night is one scheduled execution of a campaign.
 
 use ssdrig_proto::v1::campaign_service_server::CampaignService;
 use ssdrig_proto::v1::{

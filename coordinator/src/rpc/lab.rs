@@ -1,5 +1,5 @@
 //! Implements `LabService`, which manages hosts and tokens, and backs up, checks, repairs and
-//! prunes the store.
+//! prunes the store (the coordinator's database).
 
 use std::io;
 use std::time::Duration;
@@ -214,7 +214,8 @@ fn send_backup(
         to_client.blocking_send(Ok(message)).map_err(|_| io::ErrorKind::BrokenPipe.into())
     })?;
 
-    // A client that does not look in the backup for damage must learn of it from the call's status.
+    // The backup itself lists any damage. A client that does not set `accepts_damage` will not read
+    // that list, so the call ends with a gRPC error to tell it.
     if !request.accepts_damage
         && let Some(first) = damage.first()
     {

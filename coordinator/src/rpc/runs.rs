@@ -1,5 +1,5 @@
 //! Implements `RunService`, which submits, cancels, reads and imports runs, pins baselines, and
-//! receives traces.
+//! receives I/O traces.
 
 use std::time::Duration;
 

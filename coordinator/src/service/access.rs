@@ -91,7 +91,8 @@ impl Lab {
 
     /// Returns the caller who holds `token`, or `None` if the token is unknown or has expired.
     pub fn caller_with_token(&self, token: &str) -> Result<Option<Caller>, Error> {
-        // A token may end with a dot and the pin of a certificate. Only the client uses the pin.
+        // A token may end with a dot and the pin (SHA-256 hash) of the coordinator's certificate.
+        // Only the client uses the pin.
         let secret = token.split('.').next().unwrap_or_default();
         self.caller_with_digest(&Sha256::digest(secret))
     }
@@ -205,11 +206,11 @@ struct TokenWatch {
 
 impl TokenWatch {
     async fn wait_for_revocation(mut self) -> Error {
-        // The look in the store comes before the first wait, because the token may have been
-        // revoked before this watch subscribed.
+        // The token is looked up before the first wait, because the token may have been revoked
+        // before this watch subscribed.
         loop {
             match self.store.find::<StoredToken>(&self.token_digest) {
-                Ok(Some(_grant)) => {}
+                Ok(Some(_token)) => {}
                 Ok(None) => return Error::Unauthenticated("the token was revoked".into()),
                 Err(error) => return error.into(),
             }

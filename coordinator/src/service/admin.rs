@@ -1,4 +1,4 @@
-//! An operator's operations on the lab's hosts, its baselines and its store.
+//! An operator's operations on the lab's hosts, its baselines and its store (its database).
 
 use std::io;
 use std::path::PathBuf;
@@ -71,7 +71,8 @@ impl Operator {
         let cutoff = SystemTime::now().checked_sub(older_than).unwrap_or(SystemTime::UNIX_EPOCH);
         let deleted = self.lab.store.prune(&self.name, cutoff)?;
 
-        // If retention had stopped, this prune is the confirmation that it asked for.
+        // Automatic pruning stops and asks for confirmation if it would delete nearly all the runs.
+        // A manual prune is that confirmation, so it clears the warning.
         if deleted > 0
             && let Some(coordinator) = &self.lab.coordinator
         {
@@ -89,8 +90,9 @@ impl Operator {
             batch.audit(&self.name, "took a backup".to_owned(), SystemTime::now());
             store.commit(batch)?;
         } else if store.is_empty() {
-            // The command is most likely running in another user's home. An empty backup of that
-            // home would replace the lab's real backup.
+            // An empty store most likely means that the wrong user ran the command, and so opened
+            // another state folder. The backup is refused, because an empty one would replace the
+            // lab's real backup.
             return Err(Error::Invalid(format!(
                 "{} has nothing to back up; run this as the lab's user, or set SSDRIG_HOME",
                 store.home().display()
@@ -105,8 +107,9 @@ impl Operator {
         Ok(self.lab.store.check(never_pause)?)
     }
 
-    /// Repairs the store. `spool_damage` is the damage that the client found in the home's spools.
-    /// If the store does not have such a spool's run, it records that run as lost.
+    /// Repairs the store. `spool_damage` is the damage that the client found in this machine's
+    /// spools (files that hold a run's events until they are stored). If the store does not have
+    /// such a spool's run, it records that run as lost.
     pub fn repair_store(&self, spool_damage: Vec<Damage>) -> Result<StoreRepair, Error> {
         let store = &self.lab.store;
         store.note_lost_runs(spool_damage)?;

@@ -1,5 +1,6 @@
-//! An agent's operations: holding a session, fetching traces, and delivering the results of runs
-//! that a restore from a backup has lost.
+//! An agent's operations: holding a session, fetching I/O traces, and delivering the results of
+//! forgotten runs. A coordinator forgets runs when it is restored from a backup that is older than
+//! they are.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -22,7 +23,8 @@ use crate::store::RunImport;
 const OUTBOX_CAPACITY: usize = 4096;
 
 /// Each message from an agent holds some of its session's permits until the message has been dealt
-/// with. So an agent that floods the coordinator slows only itself.
+/// with. This is back-pressure for each session, so an agent that floods the coordinator slows only
+/// itself.
 const PERMITS_PER_SESSION: usize = 64;
 
 /// A message needs one of its session's permits for each this many bytes.
@@ -83,17 +85,17 @@ impl AgentCaller {
         })
     }
 
-    /// Begins to import a part of a run that the coordinator does not know. The part is accepted
-    /// only if the store was restored from a backup that is older than the run.
+    /// Begins to import one agent's share (a part) of a run that the coordinator does not know. The
+    /// part is accepted only if the store was restored from a backup that is older than the run.
     pub fn begin_delivery(&self, header: Header, part: PartId) -> Result<RunImport, Error> {
         if part.run != header.key || part.index >= header.part_count() {
             return Err(Error::Invalid(
-                "the delivered part does not belong to the run whose header came with it".into(),
+                "the delivered results do not belong to the run whose header came with them".into(),
             ));
         }
         if !self.lab.store.was_lost_in_restore(&header)? {
             return Err(Error::FailedPrecondition(
-                "this coordinator did not lose that run in a restore, so it does not take the part"
+                "this coordinator did not lose that run in a restore, so it refuses the results"
                     .into(),
             ));
         }
@@ -145,7 +147,7 @@ impl AgentSession {
     /// Waits until both the store's disk and this session's queue have room for a message. Returns
     /// the permits that the message holds while it is queued.
     async fn wait_for_room(&self, encoded_bytes: usize) -> Result<OwnedSemaphorePermit, Error> {
-        // Waiting loses nothing, because the agent's spool keeps each event until it is
+        // Waiting loses nothing, because the agent keeps each event on its own disk until it is
         // acknowledged.
         while !self.coordinator.sample_writer.has_room() {
             tokio::time::sleep(DISK_POLL_INTERVAL).await;

@@ -1,5 +1,6 @@
 //! The operations on campaigns: those of operators, those of viewers, and those that the
-//! coordinator's background tasks call to begin and end nights.
+//! coordinator's background tasks call to begin and end nights. A night is one scheduled execution
+//! of a campaign.
 //!
 //! The owner thread must not do slow work, such as compiling plans, reading runs or posting to a
 //! webhook. So each background task asks the owner what is due, does the slow work on its own
@@ -45,8 +46,8 @@ impl Lab {
         Ok(())
     }
 
-    /// Prepares the runs of a proposed night, and begins the night. Returns `None` if the campaign
-    /// has changed since the night was proposed.
+    /// Prepares the runs of a pending night, and begins the night. Returns `None` if the campaign
+    /// has changed since the owner thread returned `pending`.
     fn begin_night(&self, pending: PendingNight) -> Result<Option<Night>, Error> {
         let runs = pending.prepare_runs(&self.store);
         let pending = Box::new(pending);
@@ -213,8 +214,8 @@ impl Operator {
 
     /// Begins a night of a campaign now, whatever its schedule says.
     pub fn start_campaign(&self, name: &str) -> Result<Night, Error> {
-        // If someone applies the campaign again while its runs are being prepared, the pending is
-        // out of date, and the loop asks for a new one.
+        // If someone applies the campaign again while its runs are being prepared, the pending
+        // night is out of date, and the loop asks for a new one.
         loop {
             let pending = self.lab.ask_campaigns(|reply| CampaignCommand::RequestNight {
                 who: self.name.clone(),

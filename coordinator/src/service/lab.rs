@@ -1,5 +1,5 @@
-//! The state on which all the lab's operations work: the store, and the parts of a running
-//! coordinator.
+//! The state on which all the lab's operations work: the store (the database), and the components
+//! of a running coordinator.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -35,8 +35,9 @@ pub(crate) struct CoordinatorState {
     pub owner: Owner,
     pub(super) sample_writer: Arc<SampleWriter>,
     pub live_stats: LiveStats,
-    /// A secret of this lab's. It signs the dashboard's tickets. It is also hashed into the keys of
-    /// runs, so that one idempotency key gives different run keys in two labs.
+    /// A secret of this lab's. It signs the dashboard's sign-in links and cookies. It is also
+    /// hashed into the keys of runs, so that one idempotency key gives different run keys in two
+    /// labs.
     pub salt: Vec<u8>,
     /// The hash of the coordinator's self-signed certificate, if it serves one. New tokens end with
     /// this pin, so that another machine knows which certificate to trust.
@@ -58,7 +59,8 @@ pub(crate) struct MaintenanceStatus {
     pub last_backup: Option<SystemTime>,
     /// Why the last scheduled backup failed, if it did.
     pub backup_failure: Option<String>,
-    /// The message for the operator, if retention has stopped until an operator confirms a prune.
+    /// The message for the operator, if automatic pruning has stopped because it would delete
+    /// nearly all the runs.
     pub retention_warning: Option<String>,
 }
 

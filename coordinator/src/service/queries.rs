@@ -47,7 +47,8 @@ pub(crate) struct DriveHistory {
     pub total_runs: usize,
 }
 
-/// Whether [`Viewer::load_run`] keeps the run's timelines, which only charts need.
+/// Whether [`Viewer::load_run`] keeps the run's timelines (summaries of its samples over time),
+/// which only charts need.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Timelines {
     Keep,
@@ -79,7 +80,7 @@ impl Viewer {
     pub fn runs(&self, before: RunId, limit: usize) -> Result<Vec<RunSummary>, Error> {
         let mut runs = self.lab.store.summaries(before, limit)?;
 
-        // What an open run is waiting for is never stored, so it has to come from the fleet.
+        // What an unfinished run is waiting for is never stored, so it has to come from the fleet.
         let has_open_run = runs.iter().any(|run| run.outcome.is_none());
         if has_open_run && self.lab.has_coordinator() {
             let fleet = self.fleet()?;
@@ -122,8 +123,8 @@ impl Viewer {
         Ok(run)
     }
 
-    /// Returns how many rows a run has if none of its steps is retried. Only the run's header is
-    /// read. The count is 0 if there is no such run.
+    /// Returns how many rows (one for each drive in each step) a run has if none of its steps is
+    /// retried. Only the run's header is read. The count is 0 if there is no such run.
     pub fn count_rows(&self, id: RunId) -> Result<usize, Error> {
         let Some(header) = self.lab.store.header(id)? else { return Ok(0) };
         let steps = header.outline.map_or(0, |outline| outline.steps.len());
@@ -143,8 +144,8 @@ impl Viewer {
         Ok(self.lab.store.baselines()?)
     }
 
-    /// Returns the baseline figures that the gates of `plan` compare with. A gate whose baseline is
-    /// not pinned gets none.
+    /// Returns the baseline figures that the gates (pass-or-fail limits) of `plan` compare with. A
+    /// gate whose baseline is not pinned gets none.
     pub fn baseline_figures(&self, plan: &Outline) -> Result<Vec<BaselineFigure>, Error> {
         Ok(self.lab.store.references(plan)?)
     }

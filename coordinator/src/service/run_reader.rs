@@ -1,4 +1,5 @@
-//! Streams a run to a client, and follows the run while it is open.
+//! Streams a run to a client, and can go on sending new data for as long as the run is open (queued
+//! or running).
 //!
 //! Each reader pulls from the store at its client's pace, one message at a time. So a slow client
 //! holds nobody up, and a long run takes no more memory than a short one.
@@ -36,7 +37,8 @@ const SAMPLES_PER_MESSAGE: usize = 2000;
 /// What a client wants of a run, besides its header and its events.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ReadOptions {
-    /// Whether to send each bay's timeline.
+    /// Whether to send each bay's timeline. A bay is a drive's position in the run, and a timeline
+    /// is a summary of its samples for charts.
     pub timelines: bool,
     /// Whether to send the samples that are stored already.
     pub samples: bool,
@@ -74,10 +76,10 @@ pub(crate) struct RunReader {
 struct FollowCursor {
     store: Store,
     header: Header,
-    /// The number of the last page of events that has been read.
+    /// The store keeps a run's events in numbered pages. This is the last page that has been read.
     last_page: u64,
     /// Where each bay's unread samples begin, by the bay's number.
-    bookmarks: HashMap<u32, SampleCursor>,
+    sample_cursors: HashMap<u32, SampleCursor>,
     /// Whether the last read filled its message, so that more samples may be waiting.
     is_behind: bool,
 }
@@ -91,8 +93,9 @@ impl Viewer {
             run_watch = coordinator.owner.request(|reply| Command::Watch { id, reply })?;
         }
 
-        // The events are counted before the bays are opened, so that every step whose end is sent
-        // also has all its samples.
+        // The last page of events is found before the bays' samples are opened. A step's samples
+        // are stored no later than its end, so every step whose end is sent also has all its
+        // samples.
         let store = &self.lab.store;
         let last_page = store.last_event_page(id)?;
         let bays = store.bays(id)?;
@@ -157,7 +160,7 @@ impl RunReader {
         }
     }
 
-    /// Adds what the run is waiting for to `message`, and notes any damage that `message` has.
+    /// Adds what the run is waiting for to `message`, and remembers any damage that `message` has.
     fn before_sending(&mut self, message: &mut ReadRunResponse) {
         if let Some(run_watch) = &mut self.run_watch {
             message.waiting = run_watch.borrow_and_update().clone();
@@ -215,7 +218,7 @@ impl FollowCursor {
             store: store.clone(),
             header: header.clone(),
             last_page,
-            bookmarks: bays.iter().map(|bay| (bay.bay, bay.cursor_at_end())).collect(),
+            sample_cursors: bays.iter().map(|bay| (bay.bay, bay.cursor_at_end())).collect(),
             is_behind: false,
         }
     }
@@ -230,7 +233,7 @@ impl FollowCursor {
         let mut sample_message = ReadRunResponse::default();
         for bay in store.bays(id)? {
             let max_samples = SAMPLES_PER_MESSAGE.saturating_sub(sample_message.entries.len());
-            let cursor = self.bookmarks.entry(bay.bay).or_default();
+            let cursor = self.sample_cursors.entry(bay.bay).or_default();
             let (samples, lost_samples) = bay.read_after(cursor, max_samples)?;
             for (row_id, sample) in samples {
                 sample_message.entries.push(sample_entry(&self.header, row_id, sample));

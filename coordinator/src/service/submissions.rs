@@ -1,4 +1,4 @@
-//! A submitter's operations: queueing and cancelling runs, uploading traces, and storing the
+//! A submitter's operations: queueing and cancelling runs, uploading I/O traces, and storing the
 //! results of local runs.
 
 use std::io;
@@ -29,7 +29,8 @@ const MAX_PACKED_TRACE_BYTES: u64 = 64 << 30;
 #[derive(Debug)]
 pub(crate) struct RunRequest {
     pub source: PlanSource,
-    /// A selector that replaces the plan's own, unless it is empty.
+    /// Patterns that pick drives, such as `host=rig1`. They replace the plan's own, unless there
+    /// are none.
     pub select: Selector,
     /// The run's seed. Without one, the run gets a random seed.
     pub seed: Option<u64>,
@@ -37,7 +38,8 @@ pub(crate) struct RunRequest {
     /// A key that makes the request safe to repeat. All of one submitter's requests with the same
     /// key make a single run.
     pub idempotency_key: Option<String>,
-    /// The time after submission at which the run is stopped if it has not ended.
+    /// The run is stopped if it has not ended this long after its submission. Time in the queue
+    /// counts.
     pub finish_within: Option<Duration>,
     /// The client's OpenTelemetry span, as a W3C `traceparent` header.
     pub trace_parent: Option<String>,

@@ -20,7 +20,8 @@ use crate::store::{Batch, Store};
 const TOKEN_SECRET_BYTES: usize = 24;
 const JOIN_TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
-/// The name of the token that the coordinator writes to `coordinator.toml` in its home.
+/// The name of the token that the coordinator writes to `coordinator.toml` in its home (ssdrig's
+/// state folder).
 const HOME_TOKEN_NAME: &str = "operator";
 
 /// Makes a new token, and adds its record to `batch`. `join_uses` is how many machines a join token
@@ -66,7 +67,8 @@ impl Lab {
         }
 
         self.store.change_tokens(|batch| {
-            // Any other token of this name belongs to a home that was lost.
+            // A stored token of this name was written to a `coordinator.toml` that has since been
+            // lost, so it is revoked.
             for old_token in tokens_named(&self.store, HOME_TOKEN_NAME)? {
                 batch.remove(&old_token);
             }
@@ -149,8 +151,9 @@ impl Joiner {
 }
 
 impl Operator {
-    /// Makes a token, which ends with the certificate's pin if the certificate is self-signed. For
-    /// an agent's token, `name` is the host. A join token admits `join_uses` machines.
+    /// Makes a token, which ends with the certificate's pin (its SHA-256 hash) if the certificate
+    /// is self-signed. For an agent's token, `name` is the host. A join token admits `join_uses`
+    /// machines.
     pub fn create_token(&self, name: String, role: Role, join_uses: u32) -> Result<String, Error> {
         let coordinator = self.lab.coordinator()?;
         let token =
@@ -193,7 +196,8 @@ impl Operator {
                     batch.put(&stored_token);
                 }
             }
-            // The removals come last, because the loop above also puts a revoked join token.
+            // The removals come last, because a batch is applied in order. If the revoked token is
+            // a join token, the loop above has just written it again.
             for stored_token in &revoked_tokens {
                 batch.remove(stored_token);
             }

@@ -24,7 +24,8 @@ use super::layout::BayFileRecord;
 use super::{BayReader, Result, Store, frame};
 use crate::config;
 
-/// A segment has about this many samples, so a flipped bit cannot cost many more than that.
+/// A segment is the unit that has a checksum in a backup. It has about this many samples, so a
+/// flipped bit cannot destroy many more than that.
 const SAMPLES_PER_SEGMENT: u64 = 1024;
 
 /// The tables that belong to the lab as a whole. The audit log does too, but is read separately.
@@ -97,8 +98,8 @@ impl Store {
         Ok(damage)
     }
 
-    /// Returns the paths, relative to the home, of the configuration files and the intact traces.
-    /// Traces that are missing or damaged are added to `damage`.
+    /// Returns the paths, relative to the home (ssdrig's state folder), of the configuration files
+    /// and the intact traces. Traces that are missing or damaged are added to `damage`.
     fn list_files_to_back_up(&self, damage: &mut Vec<Damage>) -> Result<Vec<String>> {
         let mut files = config::files_to_back_up(self.home());
         damage.extend(self.missing_traces()?);
@@ -114,7 +115,8 @@ impl Store {
     }
 
     fn snapshot_lab(&self) -> Result<LabSnapshot> {
-        // The leases, the queue and the nights must agree, so no commit may come in between.
+        // The leases, the queue and the campaigns' records must agree, so no commit may come in
+        // between.
         let _writer_guard = self.records().lock_writer()?;
 
         let mut open_runs = BTreeMap::new();
@@ -190,7 +192,9 @@ impl Store {
             }
         }
 
-        // A restore puts all of a bay's samples in its file, so the buffered ones count too.
+        // Each bay (a drive's position in a run) has a file of samples, and more samples buffered
+        // in memory. A restore puts them all in the file, so the record must count the buffered
+        // samples too.
         for bay in &bays {
             let record = BayFileRecord {
                 samples: bay.total_samples(),
@@ -250,8 +254,8 @@ impl Store {
     }
 }
 
-/// Puts segments in frames, and passes the bytes to `send`, at most [`PAGE_BYTES`] at a time. Call
-/// [`flush`](Self::flush) after the last segment.
+/// Puts segments in checksummed frames, and passes the bytes to `send`, at most [`PAGE_BYTES`] at a
+/// time. Call [`flush`](Self::flush) after the last segment.
 struct BackupWriter<F> {
     send: F,
     /// The offset in the backup of the next frame.
@@ -282,7 +286,8 @@ impl<F: FnMut(&[u8]) -> io::Result<()>> BackupWriter<F> {
         Ok(())
     }
 
-    /// Writes `records` in a numbered series of segments. `first_segment` says whose they are.
+    /// Writes `records` in a numbered sequence of segments. `first_segment` says whether they
+    /// belong to a run or to the lab.
     fn write_records(
         &mut self,
         first_segment: BackupSegment,

@@ -13,14 +13,16 @@ use super::folder::{parent_folder, sync_path, try_lock};
 use super::frame::{FrameReader, frame_bytes};
 use super::{FORMAT, Result, StoreError, format_1};
 
-/// The draft's name is fixed, so that the next backup reuses a draft that a crash has left.
+/// A backup is first written to a draft, which is a temporary file. The draft's name is fixed, so
+/// that the next backup reuses a draft that a crash has left.
 const DRAFT_NAME: &str = ".ssdrig-backup.draft";
 
-/// A backup is not replaced if it has over this many times the size or the runs of the new one.
+/// An existing backup is not replaced if its size, or its number of runs, is over this many times
+/// that of the new backup.
 const MAX_SHRINK_FACTOR: u64 = 2;
 
-/// The limit on size is higher for a backup of format 1, which takes several times the space for
-/// the same samples.
+/// The limit on size is higher for a backup of format 1, which the first release wrote, and which
+/// takes several times the space for the same samples.
 const MAX_SHRINK_FACTOR_FROM_FORMAT_1: u64 = 16;
 
 /// A backup file that is being written.
@@ -72,7 +74,7 @@ impl BackupFile {
     /// Verifies the backup, and durably gives it its name.
     pub fn finish(self) -> Result<SavedBackup> {
         let write_error = |error| cannot_write(&self.path, error);
-        // The sync comes first so that the read-back tests the disk, and so that a power cut after
+        // The fsync comes first so that the read-back tests the disk, and so that a power cut after
         // the rename cannot leave a partial file in place of the old backup.
         self.draft.sync_all().map_err(write_error)?;
         let bytes = self.draft.metadata()?.len();
@@ -103,8 +105,9 @@ impl BackupFile {
         Ok(path)
     }
 
-    /// Fails if the existing backup is much larger than the new one. This protects the last good
-    /// backup of a lab that has lost its home, but whose nightly backup job goes on.
+    /// Fails if the existing backup is much larger than the new one. A lab may lose its data while
+    /// its scheduled backup job goes on. Without this check, the job would replace the last good
+    /// backup with a nearly empty one.
     fn refuse_to_replace_much_larger(&self, new_bytes: u64) -> Result<()> {
         let Ok(Some(old)) = FirstLine::read(&self.path) else { return Ok(()) };
         let max_factor =
@@ -155,7 +158,8 @@ impl BackupFile {
 
 impl Drop for BackupFile {
     fn drop(&mut self) {
-        // After `finish` has renamed the draft, a file of that name is another backup's draft.
+        // After `finish` has renamed the draft, a file of that name is another backup's draft, and
+        // must not be deleted.
         if is_same_file(&self.draft, &self.draft_path) {
             let _ = fs::remove_file(&self.draft_path);
         }

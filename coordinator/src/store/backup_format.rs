@@ -5,7 +5,7 @@
 //!
 //! 1. The lab's own records (tokens, hosts, campaigns and so on), with an index of all the rest.
 //! 2. For each run, its samples and then its records.
-//! 3. Each of the home's files, such as `lab.toml` and the traces.
+//! 3. Each of the files in the home (ssdrig's state folder), such as `lab.toml` and the traces.
 //! 4. A second copy of the lab's own records and the index.
 //! 5. A trailer.
 //!
@@ -44,7 +44,7 @@ pub(super) struct BackupSegment {
     /// or one file. Segments of samples are not numbered.
     #[prost(uint64, tag = "3")]
     pub number: u64,
-    /// Whether this segment is the last of that numbered series.
+    /// Whether this segment is the last of that numbered sequence.
     #[prost(bool, tag = "4")]
     pub is_last: bool,
     /// Records of the lab or of the run. A run that was pruned during the backup has none.
@@ -53,7 +53,8 @@ pub(super) struct BackupSegment {
     /// Part of the file, or a [block](super::block) of the run's samples.
     #[prost(bytes, tag = "6")]
     pub bytes: Vec<u8>,
-    /// If `bytes` has samples, the number of the first one within its bay.
+    /// If `bytes` has samples, the number of the first one among all the samples of its drive in
+    /// the run.
     #[prost(uint64, optional, tag = "7")]
     pub first_sample: Option<u64>,
     /// The index, which is in the first segment of each copy of the lab's records.

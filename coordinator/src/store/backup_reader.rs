@@ -1,5 +1,5 @@
 //! Reading a backup of the current [format](super::backup_format) into an empty store. Everything
-//! that is intact is saved, and everything else is named as damage.
+//! that is intact is saved, and everything else is reported as damage.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -38,8 +38,9 @@ pub(super) enum FirstLineCondition {
 
 /// Restores a backup's segments, one at a time.
 ///
-/// Call [`new`](Self::new) with an empty store, and then [`read`](Self::read). The home's files are
-/// written to that store's home. Only the records are synced, so the caller syncs the rest.
+/// Call [`new`](Self::new) with an empty store, and then [`read`](Self::read). Files such as
+/// `lab.toml` are written to that store's home (ssdrig's state folder). Only the records are
+/// fsynced, so the caller must sync the files.
 pub(super) struct BackupReader<'a> {
     store: &'a Store,
     batch: Batch,
@@ -49,14 +50,14 @@ pub(super) struct BackupReader<'a> {
     /// How many such segments there should be. This is known once the last one has been read.
     lab_segment_count: Option<u64>,
     current_run: Option<PartialRun>,
-    /// The number of the segment that each file needs next.
+    /// The number of the segment that is expected next, for each file.
     next_file_segments: BTreeMap<String, u64>,
     complete_runs: BTreeSet<u64>,
     complete_files: Vec<String>,
     damage: Vec<Damage>,
 }
 
-/// A run whose last segment has not been read yet. If that never comes, the run is dropped.
+/// A run whose last segment has not been read yet. If that segment never comes, the run is dropped.
 struct PartialRun {
     id: RunId,
     files: DraftBayFiles,
@@ -135,7 +136,8 @@ impl<'a> BackupReader<'a> {
     }
 
     fn restore_lab_segment(&mut self, segment: BackupSegment) {
-        // The second copy only supplies the segments that the first has lost.
+        // A backup has two copies of the lab's own records. The second copy only supplies the
+        // segments that the first has lost.
         let is_new = self.lab_segments.insert(segment.number);
         if !is_new {
             return;
@@ -156,8 +158,9 @@ impl<'a> BackupReader<'a> {
         let mut run = match self.current_run.take() {
             Some(run) if run.id == id => run,
             _ => {
-                // The run's real key comes after its samples. The files need a key only to make
-                // their checksum seeds unique, and the run's number does that too.
+                // The run's real key is not known yet, because it comes after the samples in the
+                // backup. The sample files need a key only to make their checksum seeds unique, so
+                // the run's number can stand in for it.
                 let stand_in_key = RunKey(u128::from(id.0).to_be_bytes());
                 let files = DraftBayFiles::new(self.store.folder(), stand_in_key)?;
                 PartialRun { id, files, records: Vec::new(), next_segment: 0 }
@@ -197,7 +200,8 @@ impl<'a> BackupReader<'a> {
             if key.starts_with(&bays_prefix) {
                 let bay = trailing_bay(&key);
                 let original = BayFileRecord::decode(&value.unwrap_or_default()[..])?;
-                // This makes any samples that are missing from the bay's end count as lost.
+                // `original` says how many samples the bay (a drive's position in a run) had.
+                // Skipping to that number makes any that are missing from the end count as lost.
                 files.writer(bay).skip_to(original.samples)?;
                 original_bay_records.insert(bay, original);
             } else {

@@ -33,7 +33,8 @@ pub(crate) struct Batch {
     commit: Commit,
     /// Audit entries wait here without numbers, which [`Store::commit`] gives them.
     audit_entries: Vec<v1::AuditEntry>,
-    /// The number of the last event page of each run to which this batch adds any.
+    /// A run's events are stored in numbered pages. This has the last page number of each run to
+    /// which the batch adds pages.
     last_pages: HashMap<RunId, u64>,
     /// The total size of the keys and values in `commit`.
     record_bytes: usize,
@@ -81,7 +82,8 @@ impl Batch {
         self.commit.changes.push(RecordChange { key: prefix, value: None, is_prefix: true });
     }
 
-    /// Drops `samples` from the front of their bay's buffer, once they are flushed or pruned.
+    /// Drops `samples` from the front of the buffer of their bay (a drive's position in a run),
+    /// once they are flushed or pruned.
     pub(super) fn release_samples(&mut self, samples: &BufferedSamples) {
         self.commit.released_samples.push(samples.release_all());
     }
@@ -119,7 +121,8 @@ impl Batch {
         self.put(&v1::Damage::from(damage));
     }
 
-    /// Records that a loss of data was accepted just now. A repair never clears this record.
+    /// Records that a repair or a restore has just given up on some data as lost. A repair never
+    /// clears this record.
     pub(super) fn note_loss(&mut self, lost_runs: LostRuns) {
         let key = Table::Losses.key(&unix_ns(SystemTime::now()).to_be_bytes());
         let may_include_unnamed_runs = lost_runs == LostRuns::MayBeUnnamed;
@@ -166,14 +169,14 @@ impl Batch {
         match write {
             CampaignWrite::Campaign(campaign) => self.put(&campaign),
             CampaignWrite::Removed(name) => self.remove_key(Table::Campaigns.key(name.as_bytes())),
-            CampaignWrite::Night { night, post_after: announce_from } => {
+            CampaignWrite::Night { night, post_after } => {
                 self.put(&night);
                 let record = OpenNightRecord {
                     campaign: night.campaign.clone(),
                     night: night.number,
-                    retry_unix_ns: announce_from.map_or(0, unix_ns),
+                    retry_unix_ns: post_after.map_or(0, unix_ns),
                 };
-                if announce_from.is_some() {
+                if post_after.is_some() {
                     self.put(&record);
                 } else {
                     self.remove(&record);
@@ -215,7 +218,8 @@ impl Batch {
             Event::Sampled(row_id, sample) => Some((*row_id, sample)),
             _ => None,
         });
-        // The samples need no position, because the fleet writes the part's progress separately.
+        // These samples need no count of stored events, because the fleet records that count
+        // separately, with `FleetWrite::PartProgress`.
         self.add_samples(id, samples, EventPosition::default());
 
         let others = entries.iter().filter(|entry| !matches!(entry.event, Event::Sampled(..)));
@@ -231,8 +235,8 @@ impl Batch {
         Ok(())
     }
 
-    /// Adds samples of run `id`. `event_position` says how many of their part's events are stored
-    /// once these are.
+    /// Adds samples of run `id`. `event_position` says how many events of their part (one agent's
+    /// share of a run) are stored once these samples are.
     pub fn add_samples<'a>(
         &mut self,
         id: RunId,

@@ -1,10 +1,12 @@
-//! Reading a bay's samples: first those in its file, and then those that are buffered in memory.
+//! Reading the samples of a bay (a drive's position in a run): first those in the bay's file, and
+//! then those that are buffered in memory.
 //!
-//! Samples are nearly all of a lab's data. In sled they would take several times the space, and
-//! deleting them would give little of it back. So each bay of a run has a file of
-//! [frames](super::frame). Each frame holds the number of its first sample, in LEB128, and then a
-//! [block](super::block). A [`BayFileRecord`] says how long the file is and how many samples it
-//! has, so a reader can skip damaged frames and count exactly how many samples are lost.
+//! Samples are nearly all of a lab's data. In sled, the database that has the other records, they
+//! would take several times the space, and deleting them would give little of it back. So each bay
+//! of a run has a file of [frames](super::frame). Each frame holds the number of its first sample,
+//! in LEB128, and then a [block](super::block). A [`BayFileRecord`] says how long the file is and
+//! how many samples it has, so a reader can skip damaged frames and count exactly how many samples
+//! are lost.
 
 use std::collections::{BTreeMap, btree_map};
 use std::fs::{self, File};
@@ -30,14 +32,15 @@ use super::layout::{BayFileRecord, EventPosition};
 use super::records::LoggedRecords;
 use super::{Result, StoreError};
 
-/// A bay's timeline is saved each time that its file has grown by this many samples. A chart reads
-/// the saved timeline, and then at most this many samples from the file.
+/// A timeline is a summary of a bay's samples, for charts. It is saved each time that the bay's
+/// file has grown by this many samples. A chart reads the saved timeline, and then at most this
+/// many samples from the file.
 pub(super) const TIMELINE_INTERVAL_SAMPLES: u64 = 16_384;
 
 /// The range of bay numbers that covers a whole run.
 pub(super) const ALL_BAYS: Range<u32> = 0..u32::MAX;
 
-/// A step's bay, attempt and step number, as [`Cell::row_order`] gives them.
+/// A step's bay, attempt and step number, as [`RowId::row_order`] gives them.
 type RowOrder = (u32, u32, u32);
 
 /// Reads a bay's samples as they were when the reader was made. The store need not stay open.
@@ -89,7 +92,8 @@ struct SavedTimeline {
     up_to: BayPosition,
 }
 
-/// Says where each step's samples are in a bay, in which the samples of streams are interleaved.
+/// Says where each step's samples are in a bay. Steps that run at the same time (streams) have
+/// their samples interleaved.
 #[derive(Debug)]
 pub(super) struct StepIndex {
     steps: BTreeMap<RowOrder, StepExtent>,
@@ -176,7 +180,8 @@ impl BayReader {
         self.file.samples + self.buffer.samples
     }
 
-    /// Returns how far the part's events had got when the bay's last sample was committed.
+    /// Returns how many of the agent's events for this run were stored when the bay's last sample
+    /// was committed.
     pub(super) fn event_position(&self) -> EventPosition {
         self.file.event_position.max(self.buffer.event_position)
     }
@@ -309,7 +314,8 @@ impl BayReader {
     /// Returns the bay's timeline, and the number of its samples that are known to be lost.
     pub(super) fn timeline(&self, detail: TimelineDetail) -> Result<(Timeline, u64)> {
         let (timeline, end) = self.roll_up(detail)?;
-        // The saved timeline may be older than a loss that a repair has accepted since.
+        // A repair may have recorded lost samples after the timeline was saved, so the larger of
+        // the two counts is returned.
         Ok((timeline, end.lost_samples.max(self.file.lost_samples)))
     }
 

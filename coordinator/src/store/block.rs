@@ -32,11 +32,11 @@ const FIELD_COUNT: usize = TRIM + FIELDS_PER_DIRECTION;
 
 const _: () = assert!(FIELD_COUNT <= u64::BITS as usize, "the mask has a bit for each field");
 
-/// The samples of streams are interleaved, so a sample is predicted from the last one of its own
-/// step. The last samples of this many steps are remembered.
+/// Steps that run at the same time (streams) have their samples interleaved, so a sample is
+/// predicted from the last one of its own step. The last samples of this many steps are remembered.
 const REMEMBERED_STEPS: usize = 8;
 
-/// A sample and its cell, flattened into numbers.
+/// A sample and its [`RowId`] (its drive, step and attempt), flattened into numbers.
 type SampleFields = [u64; FIELD_COUNT];
 
 fn flatten(row_id: RowId, sample: &Sample) -> SampleFields {
@@ -132,7 +132,8 @@ fn predict(index: usize, fields: &SampleFields, reference: &SampleFields) -> u64
         return reference[END].wrapping_add(fields[LENGTH]);
     }
 
-    // A direction's bytes follow its number of I/Os, and the block size rarely changes.
+    // A direction's byte count is the field after its number of I/Os. The I/O size rarely changes,
+    // so the byte count is predicted as this sample's I/Os times the reference's bytes per I/O.
     let previous = index - 1;
     let is_byte_count = [READ, WRITE, TRIM].contains(&previous);
     if is_byte_count && let Some(bytes_per_io) = reference[index].checked_div(reference[previous]) {

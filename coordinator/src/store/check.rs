@@ -1,7 +1,8 @@
 //! Checking the store for damage by reading all of it, and repairing what is found.
 //!
-//! A check and a repair make the same pass, over sled, the log, each run and each trace. A repair
-//! also rebuilds what can be rebuilt, and accepts the loss of the rest.
+//! A check and a repair make the same pass, over sled (the embedded database), the write-ahead log,
+//! each run and each I/O trace. A repair also rebuilds what can be rebuilt, and records the rest as
+//! lost.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -56,8 +57,8 @@ impl Store {
         unrepaired.chain(self.lock_found_damage().clone()).collect()
     }
 
-    /// Describes the loss of `lost_samples` that a reader of `bay` could not read, and adds it to
-    /// the known damage. Returns `None` if the count is 0.
+    /// Describes the loss of `lost_samples` samples from a bay (a drive's position in a run), and
+    /// adds that loss to the known damage. Returns `None` if the count is 0.
     pub(crate) fn report_lost_samples(
         &self,
         bay: &BayReader,
@@ -118,7 +119,8 @@ impl Store {
     }
 
     /// Records as lost each run in `spool_damage` that never reached the store, so that a request
-    /// for the run gets the reason.
+    /// for the run gets the reason. A spool is the file that holds a run's events until they are
+    /// stored.
     pub(crate) fn note_lost_runs(&self, spool_damage: Vec<Damage>) -> Result<()> {
         let _maintenance_guard = self.inner.lock_maintenance()?;
         let mut batch = Batch::default();
@@ -156,7 +158,8 @@ impl Store {
         self.inspect_traces(on_damage, &mut pause, &mut report)?;
         self.remove_orphaned_bay_files()?;
 
-        // What this pass found replaces what was found before. The report adds the stored damage.
+        // What this pass found replaces what was found before. `known_damage` then adds the damage
+        // that is recorded in the store.
         self.lock_found_damage().clone_from(&report.damage);
         report.damage = self.known_damage();
         report.damage.sort_by_key(|damage| damage.run);
@@ -164,7 +167,8 @@ impl Store {
     }
 
     /// Checks the log, and rewrites it if it is damaged. This does not wait for a repair, because a
-    /// crash in the meantime would lose any commit that both copies lack.
+    /// commit that both copies of the log lack exists only in sled, and a crash in the meantime
+    /// would lose it.
     fn inspect_log(&self, report: &mut CheckReport) -> Result<()> {
         let Some(damage) = self.records().check_log()? else { return Ok(()) };
         if self.disk_space()?.is_full() {
@@ -245,8 +249,9 @@ impl Store {
         self.commit(batch)
     }
 
-    /// Checks a bay's saved timeline. A missing one is not damage, because a crash may have come
-    /// before it was saved, and even a plain check rebuilds it.
+    /// Checks a bay's saved timeline, which summarises its samples for charts. A missing timeline
+    /// is not damage, because a crash may have come before it was saved. Even a plain check
+    /// rebuilds a missing timeline.
     fn inspect_timeline(
         &self,
         run: &Run,

@@ -1,4 +1,5 @@
-//! The format of a [`Commit`] in the log, and the [`AppliedState`] that a series of commits builds.
+//! The format of a [`Commit`] in the write-ahead log, and the [`AppliedState`] that a sequence of
+//! commits builds.
 
 use std::collections::BTreeMap;
 
@@ -33,15 +34,15 @@ pub(super) struct RecordChange {
     pub is_prefix: bool,
 }
 
-/// Samples of one bay that are in the log and in memory, but not yet in the bay's file. They come
-/// after all the samples in that file.
+/// Samples of one bay (a drive's position in a run) that are in the log and in memory, but not yet
+/// in the bay's file. They come after all the samples in that file.
 #[derive(Clone, Message)]
 pub(super) struct BufferedSamples {
     #[prost(uint64, tag = "1")]
     pub run: u64,
     #[prost(uint32, tag = "2")]
     pub bay: u32,
-    /// A series of [blocks](super::block), each preceded by its length in LEB128.
+    /// A sequence of [blocks](super::block), each preceded by its length in LEB128.
     #[prost(bytes, tag = "3")]
     pub blocks: Vec<u8>,
     /// The number of samples in `blocks`.
@@ -122,7 +123,8 @@ impl AppliedState {
         for released in &commit.released_samples {
             self.release(released);
         }
-        // Adding up every buffer is too slow for each commit, so it is done only after a release.
+        // Adding up every buffer is too slow for each commit, so the total is checked only after
+        // samples have been dropped.
         if !commit.released_samples.is_empty() {
             debug_assert_eq!(
                 self.buffered_bytes,

@@ -1,8 +1,8 @@
-//! The wrapper around sled, which works around two of its weaknesses.
+//! The wrapper around sled, the embedded database. It works around two of sled's weaknesses.
 //!
 //! **sled hides damage.** It takes a bad checksum for the end of its data, and reports nothing. So
-//! closing the store writes a [`Seal`] with the checksum of sled's files, and they are used again
-//! only if they still match it. Otherwise sled is rebuilt from the log.
+//! closing the store writes a [`Seal`] with the checksum of sled's files, and the files are used
+//! again only if they still match it. Otherwise sled is rebuilt from the write-ahead log.
 //!
 //! **sled handles large values badly.** It keeps one in a file of its own, and rewrites the
 //! neighbouring values with it. So each record is split into *chunks*. A chunk's key is the
@@ -82,7 +82,8 @@ fn chunk_checksum(key: &[u8], chunk: &[u8]) -> u64 {
 /// The contents of the file `sled.seal`, which describe sled as it was when it was closed.
 #[derive(Message)]
 pub(super) struct Seal {
-    /// The generation of the log that sled reflects.
+    /// The generation of the log that sled reflects. Each rewrite of the log starts a new
+    /// generation.
     #[prost(uint32, tag = "1")]
     pub generation: u32,
     /// The length of that log. sled has applied every commit up to there.
@@ -200,8 +201,9 @@ impl Database {
         let sled_file = File::open(store.sled().join("db"))?;
         wait_for_lock(&sled_file)?;
 
-        // sled's own flush does not survive a power cut. If the seal did, the lost writes would be
-        // reported as damage.
+        // sled's own flush does not survive a power cut, so its files are fsynced here. Otherwise a
+        // power cut could keep the seal and lose some of sled's writes, which would be reported as
+        // damage.
         for path in files_in(&store.sled())? {
             sync_path(&path)?;
         }

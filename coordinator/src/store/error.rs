@@ -1,4 +1,4 @@
-//! The errors that the store returns.
+//! The errors that the store (the database of runs and results) returns.
 
 use std::io;
 
@@ -29,7 +29,8 @@ pub enum StoreError {
     /// Stored data is missing, or cannot be read. The text says which.
     #[error("the store is damaged: {0}; run `ssdrig store repair` to save all intact data")]
     Damaged(String),
-    /// The requested run is gone, and a repair or a restore has recorded why.
+    /// The requested run is gone, and `ssdrig store repair` or a restore from a backup has recorded
+    /// why.
     #[error("{0}")]
     Lost(Damage),
     /// The request has a mistake, or the store's state does not allow it.

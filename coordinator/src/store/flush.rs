@@ -1,8 +1,9 @@
-//! Writing samples to their bays' files.
+//! Writing samples to their bays' files. A bay is a drive's position in a run, and each bay has one
+//! file of samples.
 //!
-//! A lab gets one sample a second from each of thousands of bays, and syncing that many files every
-//! second would be far too slow. So samples are committed to the log and buffered in memory, and a
-//! *flush* moves them later:
+//! A lab gets one sample a second from each of thousands of bays, and fsyncing that many files
+//! every second would be far too slow. So samples are committed to the write-ahead log and buffered
+//! in memory, and a *flush* moves them later:
 //!
 //! 1. It appends each bay's buffered samples to the bay's file.
 //! 2. It syncs those files.
@@ -33,7 +34,8 @@ use super::keys::{Table, bay_key};
 use super::layout::BayFileRecord;
 use super::{Batch, Result, Store, StoreInner};
 
-/// A frame has at most this many samples, so a flipped bit cannot cost more than that.
+/// A frame is the unit that has a checksum. It has at most this many samples, so a flipped bit
+/// cannot destroy more than that.
 const MAX_SAMPLES_PER_FRAME: u64 = 256;
 
 /// A flush handles at most this many bays in one commit.
@@ -120,7 +122,7 @@ impl BayWriter {
 }
 
 /// The sample files of a run that is being imported, restored or upgraded. They stay in a draft
-/// folder until the run is complete and has its number. Dropping this deletes them.
+/// folder until the run is complete and has its number. Dropping this struct deletes them.
 #[derive(Debug)]
 pub(super) struct DraftBayFiles {
     draft_folder: tempfile::TempDir,
@@ -156,7 +158,8 @@ impl DraftBayFiles {
             if record.bytes > 0 {
                 let path = folder.samples(id, bay);
                 fs::create_dir_all(parent_folder(&path))?;
-                // A timeline that is already there belongs to the file that is being replaced.
+                // A saved timeline that is already there summarises the file that is being
+                // replaced, so it is deleted.
                 remove_if_exists(&folder.timeline(id, bay))?;
                 fs::rename(&writer.path, path)?;
             }
@@ -186,9 +189,10 @@ pub(super) fn sync_bay_files(folder: &StoreFolder, paths: &[PathBuf]) -> io::Res
 impl Store {
     /// Moves the buffered samples to their files, for each bay that has at least `min_samples`.
     ///
-    /// If that fails, so does every later commit. Linux may have dropped the pages that it could
-    /// not write, so a second sync that succeeded would prove nothing. The log still has the
-    /// samples, and the next process to open the store writes them again.
+    /// If the flush fails, so does every later commit. The flush is not retried, because Linux may
+    /// have dropped the pages that it could not write, so a second fsync that succeeded would prove
+    /// nothing. The log still has the samples, and the next process to open the store writes them
+    /// again.
     pub fn flush_samples(&self, min_samples: u64) -> Result<()> {
         self.inner.flush_bays(min_samples)
     }

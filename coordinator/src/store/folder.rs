@@ -12,14 +12,16 @@ use tempfile::TempDir;
 
 use super::FORMAT;
 
-/// Each subfolder of `bays` has the files of this many consecutive runs.
+/// Each subfolder of `bays` has the sample files of this many consecutive runs.
 const RUNS_PER_FOLDER: u64 = 1000;
 
-/// New runs are refused if the disk has less than this free, or less than a tenth of its size if
-/// that is smaller. Results are refused below half of that limit.
+/// New runs are refused if the disk's free space is below a limit. The limit is this much, or a
+/// tenth of the disk's size if that is smaller. The results of running runs are refused below half
+/// of the limit.
 const MIN_FREE_BYTES: u64 = 512 << 20;
 
-/// With less than this free, the disk counts as full, because sled may fail to open.
+/// With less than this free, the disk counts as full, because sled, the embedded database, may fail
+/// to open.
 const FULL_DISK_FREE_BYTES: u64 = 2 << 20;
 
 /// The size of the file `reserve`, which is deleted on a full disk to make room for the commit
@@ -30,10 +32,12 @@ const RESERVE_BYTES: usize = 64 << 10;
 /// opening sled writes to it, and a store of a newer format must be left untouched.
 const FORMAT_FILE: &str = "format";
 
-/// This file repeats [`FORMAT_FILE`], so that damage to that is not taken for another version.
+/// This file repeats [`FORMAT_FILE`], so that damage to that file is not mistaken for another
+/// version.
 const FORMAT_COPY_FILE: &str = "format.copy";
 
-/// The folder `store` in a home. Its methods give the paths of the files in it.
+/// The folder `store` in a home (ssdrig's state folder). Its methods give the paths of the files in
+/// it.
 #[derive(Debug, Clone)]
 pub(super) struct StoreFolder(PathBuf);
 
@@ -41,7 +45,8 @@ pub(super) struct StoreFolder(PathBuf);
 #[derive(Debug)]
 pub(super) struct StoreLock {
     _folder: File,
-    /// The file `format` is locked too, because the first release locks only that.
+    /// The file `format` is locked too, because the first release of ssdrig locks only that file,
+    /// and not the folder.
     _format_file: File,
 }
 
@@ -105,7 +110,7 @@ impl StoreFolder {
         self.join("sled.seal")
     }
 
-    /// Returns the folder that has a subfolder for each generation of the log.
+    /// Returns the folder that has a subfolder for each generation of the write-ahead log.
     pub fn logs(&self) -> PathBuf {
         self.join("log")
     }
@@ -196,7 +201,8 @@ impl StoreFolder {
         let text = format!("{FORMAT}\n");
         // The main file is written last, because changing it is what completes an upgrade.
         for name in [FORMAT_COPY_FILE, FORMAT_FILE] {
-            // The files are overwritten in place, because a rename would detach the lock.
+            // The files are overwritten in place, because the lock is on the open file `format`. A
+            // new file that was renamed over it would not be locked.
             let file =
                 File::options().write(true).create(true).truncate(false).open(self.join(name))?;
             file.write_all_at(text.as_bytes(), 0)?;
@@ -242,7 +248,8 @@ pub(super) fn try_lock(file: &File) -> io::Result<bool> {
     }
 }
 
-/// Syncs a file or a folder. Syncing a folder makes creations, renames and deletions in it durable.
+/// Calls fsync on a file or a folder. Syncing a folder makes creations, renames and deletions in it
+/// durable.
 pub(super) fn sync_path(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
@@ -256,7 +263,7 @@ pub(super) fn remove_if_exists(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Returns the folder that contains `file`, whose path must have been made by joining onto one.
+/// Returns the folder that contains `file`. Panics if the path has no parent.
 pub(super) fn parent_folder(file: &Path) -> &Path {
     file.parent().expect("the file is in a folder")
 }

@@ -1,4 +1,4 @@
-//! Converting a store or a backup from format 1, which the first release wrote.
+//! Converting a store or a backup from format 1, which the first release of ssdrig wrote.
 //!
 //! A store of format 1 has three folders:
 //!
@@ -6,7 +6,7 @@
 //! - `journal/` has the commits that were not yet synced in sled, in numbered files.
 //! - `samples/` has a file for each run, of length-delimited `Entry` messages with no checksums.
 //!
-//! A backup of format 1 is a first line, a series of commits, and the SHA-256 of all that.
+//! A backup of format 1 is a first line, a sequence of commits, and the SHA-256 of all that.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -186,8 +186,8 @@ impl<'a> Converter<'a> {
 
     /// Applies a commit's records to the new store, and its samples to the old files.
     ///
-    /// That does not harm an old store, because the first release itself applies its journal to
-    /// those files again after every crash.
+    /// Writing to the old files does not harm the old store, because the first release itself
+    /// applies its journal to those files again after every crash.
     fn apply(&mut self, commit: Format1Commit) -> Result<()> {
         for Format1Change { key, samples_of_run, offset, bytes } in commit.changes {
             let Some(id) = samples_of_run else {
@@ -211,7 +211,8 @@ impl<'a> Converter<'a> {
     pub fn finish(mut self) -> Result<()> {
         let store = self.store;
         store.commit(std::mem::take(&mut self.batch))?;
-        // The old sled may have lost records without any sign of it.
+        // The old sled may have lost records without any sign of it, so every run is checked, and
+        // its missing records are rebuilt if possible.
         store.commit(store.salvage_runs()?)?;
 
         let ended_keys = store.keys(Table::Ended).collect::<Result<Vec<_>>>()?;
@@ -237,8 +238,9 @@ impl<'a> Converter<'a> {
         Ok(())
     }
 
-    /// Moves a run's `key` in [`Table::Ended`] up to the time of its submission, if it is earlier.
-    /// Format 1 took the time from the agent's clock, and a wrong one would get the run pruned.
+    /// If a run's `key` in [`Table::Ended`] says that it ended before it was submitted, changes the
+    /// key to the time of submission. Format 1 took the end time from the agent's clock. If that
+    /// clock was far behind, the run would look old, and be pruned.
     fn correct_end_time(&mut self, key: Vec<u8>) -> Result<()> {
         let Some(summary) = self.store.stored_summary(trailing_run_id(&key))? else {
             return Ok(());
@@ -267,7 +269,8 @@ impl<'a> Converter<'a> {
         let store = self.store;
         let id = header.id;
 
-        // The run's steps gain fingerprints, which changes the hash in its history entries.
+        // The run's steps gain fingerprints (hashes of their settings). Each history entry of the
+        // run has a hash that covers those, so the entries are rewritten too.
         ssdrig_plan_compiler::add_fingerprints(&mut header);
         self.batch.add_header(&header);
         for key in store.history_entry_keys(id)? {

@@ -1,4 +1,5 @@
-//! Checksummed frames, of which the log, the seal, the bays' files and backups are all made.
+//! Checksummed frames. The write-ahead log, the file `sled.seal`, the sample files and backups all
+//! consist of these frames.
 //!
 //! ```text
 //! bytes 0..4    the payload's length, which is never 0
@@ -32,7 +33,8 @@ pub(super) fn frame_bytes(payload: &[u8]) -> u64 {
     HEADER_BYTES + payload.len() as u64
 }
 
-/// Returns the frame for `payload`. It is valid only at `offset` in a file that has this `seed`.
+/// Returns the frame for `payload`. It is valid only at `offset` in a file whose checksums start
+/// from this `seed`.
 pub(super) fn encode(seed: u32, offset: u64, payload: &[u8]) -> Vec<u8> {
     assert!(!payload.is_empty(), "a reader would take an empty frame for damage");
     let length = u32::try_from(payload.len()).expect("no payload comes near 4 GiB");
@@ -74,7 +76,8 @@ impl FrameReader {
         }
     }
 
-    /// Asks Linux to drop the file from the page cache, which would hide a bad sector from a check.
+    /// Asks Linux to drop the file from the page cache. Otherwise a check could read the cached
+    /// copy, and miss a bad sector.
     pub fn evict_from_page_cache(&self) {
         if let Some(file) = &self.file {
             let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);

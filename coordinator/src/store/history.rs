@@ -23,12 +23,12 @@ pub(crate) const MAX_RATES: usize = 8;
 /// At most this many runs are added to the histories in one commit.
 const MAX_RUNS_PER_COMMIT: usize = 100;
 
-/// A drive's last known health is looked for in this many of its latest runs.
+/// The search for a drive's last known health covers this many of its latest runs.
 const RUNS_SEARCHED_FOR_HEALTH: usize = 3;
 
 impl Store {
-    /// Adds the runs that the fleet has ended to their drives' histories. This is a separate task
-    /// because it reads each run whole, which is too slow for the thread that owns the fleet.
+    /// Adds the lab's newly ended runs to their drives' histories. This is a separate task because
+    /// it reads each run whole, which is too slow for the thread that schedules runs.
     pub(crate) fn update_drive_histories(&self) -> Result<()> {
         loop {
             let backlog = self.keys(Table::HistoryBacklog).take(MAX_RUNS_PER_COMMIT);
@@ -93,7 +93,7 @@ impl Batch {
     }
 }
 
-/// Returns a history entry for each bay of `run` that has a drive and an outcome.
+/// Returns a history entry for each bay (drive position) of `run` that has a drive and an outcome.
 fn history_entries(run: &Run) -> Vec<HistoryEntry> {
     let header = &run.header;
     let results = Results::from_run(run);

@@ -1,5 +1,8 @@
 //! Storing a run that did not come through the queue. That is either a local run, or a run that the
 //! store has forgotten because it was restored from an earlier backup.
+//!
+//! A forgotten run arrives in *parts*. Each part is one agent's share of the run, and is imported
+//! separately.
 
 use std::time::SystemTime;
 
@@ -53,7 +56,7 @@ enum ImportKind<'a> {
 
 impl Store {
     pub fn begin_import(&self, mut header: Header) -> Result<RunImport> {
-        // A full disk refuses only new runs, and not one that the store already has.
+        // The free space is checked only for a run that the store does not have yet.
         if self.find_run_id(header.key)?.is_none() {
             self.check_free_space()?;
         }
@@ -117,7 +120,8 @@ impl RunImport {
     }
 
     /// Stores one part of a run that [a restore has lost](Store::was_lost_in_restore), as delivered
-    /// by the agent on `host`. Each other part counts as a failure of the rig until it arrives too.
+    /// by the agent on `host`. Until the other parts arrive too, each has the outcome `RigFailed`,
+    /// which blames the test equipment and not the drive.
     pub(crate) fn finish_part(mut self, part: PartId, host: &str, who: &str) -> Result<RunId> {
         let store = self.store.clone();
         let _maintenance_guard = store.inner.lock_maintenance()?;
@@ -155,16 +159,16 @@ impl RunImport {
         if stored_run.header != own_header
             || !stored_run.parts[part.index as usize].drives.is_empty()
         {
-            return Err(Complaint::new("the coordinator has other results for this part").into());
+            return Err(Complaint::new("the coordinator has other results for these drives").into());
         }
         Ok(())
     }
 
-    /// Returns an ending for every part of a forgotten run, so that the run has an outcome although
-    /// some parts may never arrive. A part's own ending replaces its placeholder.
+    /// Returns an `Ended` event for every part of a forgotten run, so that the run has an outcome
+    /// although some parts may never arrive. A part's real `Ended` event replaces its placeholder.
     fn placeholder_endings(&self) -> Vec<Entry> {
         let reason = "the store was restored from an earlier backup, \
-                      and no agent has delivered this part since";
+                      and no agent has delivered these results since";
         let part_indexes = 0..self.empty_run.header.part_count();
         part_indexes.map(|index| self.ending_entry(index, Outcome::RigFailed, reason)).collect()
     }
@@ -260,14 +264,15 @@ impl ImportKind<'_> {
                 batch.audit(who, format!("stored the local run {id}"), now);
             }
             Self::ForgottenPart { who, .. } => {
-                batch.audit(who, format!("delivered a part of the forgotten run {id}"), now);
+                batch.audit(who, format!("delivered results of the forgotten run {id}"), now);
             }
         }
     }
 }
 
-/// Returns whether an imported run cannot keep the number `id`. Either another run has it, or this
-/// home has not reached it yet, and accepting it would use up all the numbers in between.
+/// Returns whether an imported run cannot keep the number `id`. It cannot if another run has that
+/// number. Nor can it if the number is ahead of this store's counter, because accepting it would
+/// use up all the numbers in between.
 fn needs_another_id(store: &Store, id: RunId) -> Result<bool> {
     Ok(store.header(id)?.is_some() || id > store.inner.run_ids.last()?)
 }
@@ -279,8 +284,8 @@ fn write_pages_of_new_run(
     id: RunId,
     pages: Vec<Vec<u8>>,
 ) -> Result<()> {
-    // An earlier import that was killed may have left pages. And if the run was recorded as lost,
-    // it no longer is.
+    // This removes any pages that an earlier, killed import has left. It also removes any record
+    // that the run is lost, which is no longer true.
     batch.remove_prefix(Table::Events.run_key(id));
     batch.remove_prefix(Table::Damage.run_key(id));
     for (page_number, page) in (1..).zip(pages) {

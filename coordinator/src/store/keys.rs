@@ -24,9 +24,9 @@ pub(crate) enum Table {
     Open = b'o' as isize,
     /// Maps a run and a page number, from 1, to an `EventPage`.
     Events = b'e' as isize,
-    /// Maps a run's key to its number.
+    /// Maps a run's key (its random identity) to its number.
     Ids = b'k' as isize,
-    /// Maps an attempt at a part to its `PartProgress`.
+    /// Maps an attempt at a part (one agent's share of a run) to its `PartProgress`.
     Progress = b'p' as isize,
     /// Maps a host's name to its `StoredHost`.
     Hosts = b'h' as isize,
@@ -38,12 +38,13 @@ pub(crate) enum Table {
     Baselines = b'b' as isize,
     /// Maps a campaign's name to its `StoredCampaign`.
     Campaigns = b'c' as isize,
-    /// Maps a campaign's name and a night's number to a `Night`.
+    /// Maps a campaign's name and a night's number to a `Night`. A night is one scheduled execution
+    /// of a campaign.
     Nights = b'n' as isize,
     /// Maps a campaign's name and a night's number to an `OpenNightRecord`, for as long as the
     /// night's summary has yet to be sent.
     OpenNights = b'u' as isize,
-    /// Maps a drive's history key and a run to a `HistoryEntry`.
+    /// Maps the key that identifies a drive (`Drive::history_key`) and a run to a `HistoryEntry`.
     History = b'v' as isize,
     /// Lists the runs that have ended, but are not yet in their drives' histories.
     HistoryBacklog = b'w' as isize,
@@ -52,18 +53,18 @@ pub(crate) enum Table {
     HistoryKeys = b'x' as isize,
     /// Holds one record: the `LabIdentity`.
     Identity = b'i' as isize,
-    /// Maps a run and a bay to a `BayFileRecord`.
+    /// Maps a run and a bay (a drive's position in a run) to a `BayFileRecord`.
     Bays = b's' as isize,
     /// Holds each `Damage` that a later check could not find again. The key is the run, or 0 if
     /// there is none, and then a checksum of the text.
     Damage = b'z' as isize,
     /// Maps the time of a restore to its `RestoreRecord`.
     Restores = b'g' as isize,
-    /// Holds one record: the highest run number that was pruned, or that a restore skipped. New
-    /// runs are numbered above it.
+    /// Holds one record: the highest run number that was pruned, or that was skipped after a
+    /// restore from a backup. New runs are numbered above it.
     LastUsedId = b'f' as isize,
-    /// Maps the time at which a loss of data was accepted to whether runs may have vanished
-    /// without any record that names them.
+    /// Lists the times at which a repair or a restore gave up on some data as lost. The value says
+    /// whether runs may have vanished without any record that names them.
     Losses = b'q' as isize,
 }
 

@@ -27,18 +27,20 @@ pub(super) struct EventPage {
     pub entries: Vec<v1::Entry>,
 }
 
-/// How much the store has received from the agent of one attempt at a part.
+/// How much the store has received from the agent of one attempt at a part (one agent's share of a
+/// run).
 #[derive(Message)]
 pub(super) struct PartProgress {
     /// The number of events that are stored. An `EventPosition` may have a later count.
     #[prost(uint64, tag = "1")]
     pub count: u64,
-    /// Whether the agent's own ending of the part is among those events.
+    /// Whether those events include the agent's report that the part has ended.
     #[prost(bool, tag = "2")]
     pub complete: bool,
 }
 
-/// What a bay's file of samples should hold. Comparing the file with this shows what it has lost.
+/// What the sample file of a bay (a drive's position in a run) should hold. Comparing the file with
+/// this shows what it has lost.
 #[derive(Clone, Copy, Message)]
 pub(super) struct BayFileRecord {
     /// The checksum seed of the file's frames.
@@ -50,10 +52,10 @@ pub(super) struct BayFileRecord {
     /// The number of samples that were written to the file, including any that are now lost.
     #[prost(uint64, tag = "3")]
     pub samples: u64,
-    /// The number of samples whose loss a repair has accepted.
+    /// The number of samples that a repair has recorded as lost.
     #[prost(uint64, tag = "4")]
     pub lost_samples: u64,
-    /// How far the part's events had got when the file's last sample was committed.
+    /// How many of the part's events were stored when the file's last sample was committed.
     #[prost(message, required, tag = "5")]
     pub event_position: EventPosition,
 }
@@ -66,7 +68,8 @@ impl BayFileRecord {
     }
 }
 
-/// How many events of an attempt at a part are stored, counting the samples that this comes with.
+/// How many events of an attempt at a part are stored, including the samples that this position is
+/// stored with.
 ///
 /// A message that has only samples does not update the part's `PartProgress`, because that would
 /// cost a write to sled for each message. The count is kept with the bay's samples instead.
@@ -125,7 +128,8 @@ impl StoredToken {
     }
 }
 
-/// Marks a night that is still running, or whose summary has yet to be sent to the webhook.
+/// Marks a night (one scheduled execution of a campaign) that is still running, or whose summary
+/// has yet to be sent to the webhook.
 #[derive(Clone, Message)]
 pub(super) struct OpenNightRecord {
     #[prost(string, tag = "1")]
@@ -140,7 +144,7 @@ pub(super) struct OpenNightRecord {
 /// One run in a drive's history: the few figures that the drive's trend needs.
 #[derive(Clone, Message)]
 pub(crate) struct HistoryEntry {
-    /// The drive's history key.
+    /// The key that identifies the drive across runs, from `Drive::history_key`.
     #[prost(string, tag = "1")]
     pub drive: String,
     #[prost(uint64, tag = "2")]
@@ -160,7 +164,7 @@ pub(crate) struct HistoryEntry {
     pub health: Option<v1::Health>,
     #[prost(message, repeated, tag = "9")]
     pub rates: Vec<StepRate>,
-    /// The codes of the notes that cast doubt on `rates`.
+    /// The codes of the notes (warnings) on `rates`, such as `host-bound`.
     #[prost(string, repeated, tag = "10")]
     pub notes: Vec<String>,
     /// The number of the run's steps that moved data. The first release did not record this.

@@ -1,7 +1,8 @@
-//! The write-ahead log, which makes commits durable and from which sled is rebuilt.
+//! The write-ahead log, which makes commits durable and from which sled, the embedded database, is
+//! rebuilt.
 //!
 //! The log is two files that are the same byte for byte, with one [frame](super::frame) for each
-//! commit. A commit is synced in the first copy before it is written to the second. So a crash
+//! commit. A commit is fsynced in the first copy before it is written to the second. So a crash
 //! leaves at most one copy with a torn end, and the other copy then ends exactly at a commit. Any
 //! other difference is damage, and the other copy supplies what is missing.
 //!
@@ -155,7 +156,8 @@ impl Log {
         fs::rename(&self.folder, store.log(self.generation))?;
         self.folder = store.log(self.generation);
 
-        // The rename must be durable before new commits come here, or the old generation goes.
+        // The rename must be durable before any new commit is written to this generation, and
+        // before the old generation is deleted.
         sync_path(&store.logs())
     }
 
@@ -173,7 +175,8 @@ impl Log {
     }
 }
 
-/// Which copies of a log are damaged. It displays as a clause for use in a longer message.
+/// Which copies of a log are damaged. Its text is worded to fit inside a longer message, as in "the
+/// copy FILE of the store's log is damaged, so the log was rewritten".
 #[derive(Debug)]
 pub(super) enum LogDamage {
     OneCopy { file: PathBuf },
@@ -307,7 +310,8 @@ impl LogReader {
                     && offset > 0
                     && self.either_copy_ends_at(offset);
                 if is_torn_end {
-                    // The second copy is written last, so a crash cannot make it the longer one.
+                    // The second copy is written last, so a crash cannot make it the longer one. If
+                    // it is longer, it is damaged.
                     scan.is_damaged[1] |= self.second.file_bytes > offset;
                     break;
                 }

@@ -1,4 +1,5 @@
-//! Rewriting the log, which both compacts it and repairs a damaged copy. Commits go on meanwhile.
+//! Rewriting the write-ahead log, which both compacts it and repairs a damaged copy. Each rewrite
+//! makes a new *generation* of the log. Commits go on meanwhile.
 //!
 //! 1. A draft of the next generation gets the buffered samples, and a copy of every record.
 //! 2. The commits that were made during step 1 are copied from the current log to the draft.
@@ -71,8 +72,9 @@ impl LoggedRecords {
 
     /// Writes all that the store holds to `draft`, and returns with further commits blocked.
     fn fill_draft(&self, draft: &mut Log) -> Result<MutexGuard<'_, LogWriter>> {
-        // Unlike a record's change, samples must not be applied twice. So the buffers are copied
-        // under the lock, at exactly the offset from which the commits will be copied.
+        // Applying a record's change twice is harmless, but applying samples twice would duplicate
+        // them. So the buffers are copied under the lock, at exactly the offset from which the
+        // commits will be copied.
         let writer = self.lock_writer()?;
         let buffers = self.read(|state| Ok(state.buffers.values().cloned().collect()))?;
         let mut copied =

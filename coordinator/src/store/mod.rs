@@ -1,10 +1,11 @@
-//! The store holds a home's runs, hosts, tokens and campaigns, and keeps them through crashes and
-//! disk damage.
+//! The store is the database in a home (ssdrig's state folder). It holds the runs, hosts, tokens
+//! and campaigns, and keeps them through crashes and disk damage.
 //!
 //! *Records* are key-value pairs in sled, an embedded database. sled alone is not safe enough: it
 //! takes a bad checksum for the end of its data, and its flush does not survive a power cut. So
 //! every commit first goes to a mirrored write-ahead *log*, from which sled can be rebuilt.
-//! *Samples* go to the log too. They are buffered in memory, and later flushed to a file per bay.
+//! *Samples* go to the log too. They are buffered in memory, and later flushed to a file for each
+//! *bay*, which is a drive's position in a run.
 //!
 //! # Files on disk
 //!
@@ -41,15 +42,17 @@
 //! 2. Any thread may read and commit, through its own clone of the [`Store`]. Every call blocks.
 //! 3. To write, collect changes in a `Batch` and pass it to `Store::commit`. Once that returns
 //!    `Ok`, the whole batch survives a power cut, and only then may it be acknowledged. A crash
-//!    keeps all of a batch or none of it. Only one thread may write the fleet's runs.
+//!    keeps all of a batch or none of it. Only one thread may write the runs that come through the
+//!    lab's queue.
 //! 4. A read returns exactly what was committed, or says what is damaged. A read of one record
 //!    never sees half of a commit, but commits can come between the reads of several records.
 //! 5. If a write or a sync fails, so does every later commit. The process should then exit, and
 //!    the next opening finds out what the disk really holds.
 //! 6. A process that keeps the store open calls `flush_samples` and `trim_log` regularly, to bound
 //!    its memory and the log's size.
-//! 7. [`Store::close`], or dropping the last clone, seals sled. If neither happens, nothing is
-//!    lost, but the next opening has to replay the log.
+//! 7. [`Store::close`], or dropping the last clone, seals sled, which means recording the checksum
+//!    of its files. If neither happens, nothing is lost, but the next opening has to replay the
+//!    log.
 //!
 //! # Invariants
 //!
@@ -62,8 +65,8 @@
 //! - Every value in sled fits in one chunk (asserted).
 //! - A flush only adds to the recorded length of a bay's file (asserted), and the file is synced
 //!   before that length is committed.
-//! - A frame of a bay's file has a bounded number of samples, which bounds the cost of a flipped
-//!   bit (asserted).
+//! - A frame of a bay's file has a bounded number of samples, which limits how many a flipped bit
+//!   can destroy (asserted).
 //! - The count of buffered bytes is the total of the bays' buffers (asserted in debug builds).
 //! - Every audit entry is numbered before it is committed (asserted). Those numbers only grow, as
 //!   do the numbers of a run's event pages.
@@ -126,8 +129,8 @@ use crate::run_ids::RunIdCounter;
 /// The version of the format in which this release writes stores and backups.
 const FORMAT: u32 = 2;
 
-/// A running coordinator rewrites the log once it is this much over twice the size of the live
-/// data.
+/// A running coordinator rewrites the log once its size exceeds twice the size of the live data
+/// plus this much.
 const LOG_SLACK_BYTES: u64 = 256 << 20;
 
 type Result<T> = std::result::Result<T, StoreError>;
@@ -137,8 +140,8 @@ type Result<T> = std::result::Result<T, StoreError>;
 pub enum OpenedFor {
     /// A command, which closes the store again soon.
     Command,
-    /// A coordinator, which keeps the store open for so long that sled's files may be damaged
-    /// while they are in use. They are therefore checked more thoroughly.
+    /// A coordinator, which keeps the store open for so long that sled's files may be damaged while
+    /// they are in use. Those files are therefore checked more thoroughly.
     Coordinator,
     /// `ssdrig store repair`, which accepts the loss of whatever cannot be recovered.
     Repair,

@@ -1,7 +1,9 @@
 //! Opening and closing the store.
 //!
 //! Opening locks the folder, checks its format, [recovers](super::recovery) the records, and then
-//! repairs the log if it is damaged. Closing seals sled, so that the next opening is quick.
+//! repairs the write-ahead log if it is damaged. Closing *seals* sled, the embedded database, by
+//! recording the checksum of its files. The next opening can then trust those files, and need not
+//! replay the log.
 
 use std::io;
 use std::path::Path;
@@ -18,7 +20,7 @@ use super::recovery::{LogCondition, Recovered, StoreAge, recover};
 use super::{Batch, FORMAT, OpenedFor, Result, Store, StoreError, StoreInner, restore, upgrade};
 use crate::run_ids::RunIdCounter;
 
-/// Closing rewrites the log if it is this much over twice the size of the live data.
+/// Closing rewrites the log if its size exceeds twice the size of the live data plus this much.
 const LOG_SLACK_AT_CLOSING_BYTES: u64 = 64 << 10;
 
 impl Store {
@@ -40,7 +42,8 @@ impl Store {
         }
 
         // A local run takes its number from the counter's file alone, and that file may have been
-        // lost. If it cannot be written, a run with a number in use gets another at its import.
+        // lost. So the counter is raised past every number in the store. A failure is ignored,
+        // because a run whose number is in use gets another when it is imported.
         let highest_id = store.last_run_id()?.max(store.last_used_run_id()?);
         let _ = store.inner.run_ids.raise_to(highest_id);
         Ok(Some(store))
@@ -152,7 +155,7 @@ impl StoreInner {
         let state = records.lock_state()?.take();
         let AppliedState { database, buffers, .. } = state.ok_or(StoreError::Closed)?;
         // Samples that were committed after the flush are only in the log. A seal would make the
-        // next opening skip the log, and lose them.
+        // next opening skip the log and lose them, so no seal is written.
         if !buffers.is_empty() {
             return Ok(());
         }
@@ -172,8 +175,8 @@ fn check_and_upgrade_format(folder: &StoreFolder, opened_for: OpenedFor) -> Resu
     let FormatVersions { main, copy } = folder.read_format();
     match main.or(copy) {
         Some(format) if format > FORMAT => {
-            // If the copy disagrees, the main file may just have a flipped bit. Only a repair may
-            // assume so, and overwrite it.
+            // If `format.copy` has the current version, the file `format` may just have a flipped
+            // bit. Only a repair may assume so, and overwrite it.
             let may_be_damage = copy == Some(FORMAT);
             if !may_be_damage || opened_for != OpenedFor::Repair {
                 return Err(StoreError::Format { format, may_be_damage });

@@ -1,5 +1,5 @@
-//! The commit path. Each commit is synced in the log first, and is then applied to sled and to the
-//! buffers of samples, where readers see it.
+//! The commit path. Each commit is fsynced in the write-ahead log first, and is then applied to
+//! sled (the embedded database) and to the buffers of samples, where readers see it.
 
 use std::sync::{Mutex, MutexGuard, RwLock, RwLockWriteGuard};
 
@@ -27,7 +27,7 @@ pub(super) struct LoggedRecords {
     state: RwLock<Option<AppliedState>>,
 }
 
-/// The current log. Whoever holds the lock on this keeps all other threads from committing.
+/// The current log. Whoever holds the lock on this struct keeps all other threads from committing.
 #[derive(Debug)]
 pub(super) struct LogWriter {
     pub log: Log,
@@ -137,7 +137,8 @@ impl LoggedRecords {
         if commit.is_empty() {
             return Ok(());
         }
-        // The log of a closed store must keep the length that its seal records.
+        // A closed store takes no commits, because closing has recorded the log's length in the
+        // seal (the file `sled.seal`).
         self.check_is_open()?;
 
         let result = self.log_and_apply(&mut writer, &payload, commit);
@@ -150,8 +151,9 @@ impl LoggedRecords {
     /// Syncs `payload`, which is `commit` encoded, in the log, and then applies `commit`.
     fn log_and_apply(&self, writer: &mut LogWriter, payload: &[u8], commit: Commit) -> Result<()> {
         if writer.sled_location == SledLocation::InMemory {
-            // This commit makes sled's files out of date, and the full disk needs their space. The
-            // seal goes first, or a crash in between would make the missing files look like damage.
+            // This commit makes sled's files out of date, and the full disk needs their space, so
+            // they are deleted. The seal is deleted before them, or a crash in between would make
+            // the missing files look like damage.
             self.folder.delete_reserve()?;
             remove_if_exists(&self.folder.seal())?;
             remove_if_exists(&self.folder.sled())?;

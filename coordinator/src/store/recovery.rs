@@ -1,5 +1,9 @@
 //! Getting the records back when the store is opened, whatever has happened since it was last used.
 //!
+//! The records are in sled, an embedded database, and every commit is also in both copies of the
+//! write-ahead log. A clean close writes a *seal*, which has the checksum of sled's files. A *gap*
+//! is a range that both copies of the log have lost.
+//!
 //! | what is found | what is done |
 //! |---|---|
 //! | sled's files match their seal | They are used, and the log is not read |
@@ -62,7 +66,8 @@ pub(super) fn recover(
     let generation = generations.pop().or(sealed_generation).unwrap_or(0);
     let reader = LogReader::open(folder, generation)?;
 
-    // A power cut can bring back a deleted seal, which later commits have made out of date.
+    // A power cut can bring back a deleted seal, which later commits have made out of date. Such a
+    // seal is ignored.
     let is_outdated =
         |seal: &Seal| seal.generation != generation || reader.max_length() > seal.log_bytes;
     if seal.as_ref().is_some_and(is_outdated) {
@@ -133,7 +138,8 @@ impl Recovery<'_> {
         let database = if is_in_memory {
             Database::in_memory()?
         } else {
-            // After a crash there is no seal. With a seal, only damage leads here.
+            // A crash leaves no seal. So if there is a seal and sled must still be rebuilt, sled's
+            // files were damaged.
             if self.seal.is_some() {
                 harmless_damage
                     .push("sled's files were damaged, and were rebuilt from the log".to_owned());
@@ -142,7 +148,8 @@ impl Recovery<'_> {
         };
 
         let replayed = replay(&self.reader, self.sealed_log_bytes(), database)?;
-        // Accepting a loss means rewriting the log, for which a full disk has no room.
+        // Only a repair may give up on lost commits. Even a repair cannot on a full disk, because
+        // it would have to rewrite the log.
         if replayed.scan.has_gap && (is_in_memory || self.opened_for != OpenedFor::Repair) {
             return Err(lost_commits_error());
         }
@@ -151,7 +158,8 @@ impl Recovery<'_> {
         let has_crashed = self.seal.is_none();
         if has_crashed && replayed.scan.is_intact() {
             if is_in_memory && !self.reader.both_copies_end_at(log.bytes) {
-                // The second copy may need space for the last commit.
+                // `repair_end` may have to add the last commit to the log's second copy, so space
+                // is freed for that on the full disk.
                 self.folder.delete_reserve()?;
             }
             log.repair_end(&replayed.last_commit)?;

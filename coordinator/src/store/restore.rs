@@ -1,4 +1,4 @@
-//! Restoring a home from a backup.
+//! Restoring a home (ssdrig's state folder) from a backup.
 //!
 //! The backup is first restored into a *draft*, which is a temporary home inside the real one, and
 //! is checked there. Only then are its files and its store moved into place. So a restore that
@@ -37,8 +37,8 @@ const DRAFT_RANDOM_CHARS: usize = 6;
 /// because it is how a later restore recognises a store that it may replace.
 const RESTORED_DAMAGED_BACKUP: &str = "restored a damaged backup";
 
-/// What a restore found in a backup. The open runs, campaigns and tokens are listed because they
-/// take effect again, although they may have been ended, paused or revoked since the backup.
+/// What a restore found in a backup. The unfinished runs, campaigns and tokens are listed because
+/// they take effect again, although they may have been ended, paused or revoked since the backup.
 #[derive(Debug, Default)]
 pub struct RestoreReport {
     /// The number of runs that were restored.
@@ -273,7 +273,8 @@ impl Store {
         Ok(names.into_iter().collect())
     }
 
-    /// Marks the run numbers up to a round one as used, and returns that number.
+    /// Skips at least [`MIN_SKIPPED_RUN_IDS`] run numbers, up to a multiple of that constant.
+    /// Returns the last number that was skipped.
     fn skip_run_ids(&self) -> Result<RunId> {
         let highest = self.last_run_id()?.max(self.last_used_run_id()?);
         let last_skipped = (highest.0 + MIN_SKIPPED_RUN_IDS).next_multiple_of(MIN_SKIPPED_RUN_IDS);

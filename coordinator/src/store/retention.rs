@@ -1,4 +1,5 @@
-//! Pruning old runs, and pinning the baselines that pruning spares.
+//! Pruning old runs, and pinning the baselines that pruning spares. A baseline is a run that has
+//! been given a name, so that later runs can be compared with it.
 
 use std::collections::HashSet;
 use std::time::SystemTime;
@@ -75,8 +76,8 @@ impl Store {
         self.commit(batch)
     }
 
-    /// Returns the baseline figures that the gates of `plan` compare with. A baseline that is not
-    /// pinned contributes none.
+    /// Returns the baseline figures that the gates (pass-or-fail limits) of `plan` compare with. A
+    /// baseline that is not pinned contributes none.
     pub(crate) fn references(&self, plan: &Outline) -> Result<Vec<BaselineFigure>> {
         let mut references = Vec::new();
         for baseline in self.baselines()? {
@@ -146,8 +147,8 @@ impl Store {
         batch.set(Table::LastUsedId.start(), &last_used.0);
         self.commit(batch)?;
 
-        // The files go after the records, or a crash in between would leave runs that look damaged.
-        // This way it leaves only unused files, which the next check removes.
+        // The files are deleted after the records, or a crash in between would leave runs that look
+        // damaged. This way it leaves only unused files, which the next check removes.
         for bay in &bays {
             remove_if_exists(&bay.samples_path())?;
             remove_if_exists(&bay.timeline_path())?;
@@ -168,7 +169,8 @@ impl Store {
     }
 
     /// Makes `batch` remove a run's records and buffered samples. The caller removes the run's key
-    /// in [`Table::Ended`], and the files of the bays that are returned.
+    /// in [`Table::Ended`], and the sample files of the returned bays. A bay is a drive's position
+    /// in the run.
     pub(super) fn remove_run(&self, batch: &mut Batch, id: RunId) -> Result<Vec<BayReader>> {
         for prefix in self.run_key_prefixes(id)? {
             batch.remove_prefix(prefix);

@@ -1,5 +1,8 @@
 //! Reading runs back from the store, and also the hosts and campaigns with which a coordinator
 //! starts.
+//!
+//! A *part* is one agent's share of a run, and a *bay* is a drive's position in a run. A *night* is
+//! one scheduled execution of a campaign.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -35,7 +38,8 @@ impl Store {
         last_number(self.keys(Table::Summaries)).map(RunId)
     }
 
-    /// Returns the highest run number that was pruned or that a restore skipped, or else 0.
+    /// Returns the highest run number that was pruned or that was skipped after a restore from a
+    /// backup, or else 0.
     pub(super) fn last_used_run_id(&self) -> Result<RunId> {
         let number = self.records().get(&Table::LastUsedId.start())?;
         Ok(RunId(number.unwrap_or(0)))
@@ -84,7 +88,8 @@ impl Store {
             counts.push(self.part_progress(run.part_id(part_index))?.count);
         }
 
-        // Messages that have only samples keep their count with the bay, and that may be later.
+        // A message that has only samples does not update the part's count, but stores its count
+        // with the bay's samples. That count may be higher, so the larger is used.
         for reader in self.bays(id)? {
             let part_index = run.header.part_of(reader.bay);
             let position = reader.event_position();
@@ -114,7 +119,8 @@ impl Store {
         Ok(Campaigns::restore(self.all()?, last_nights, open_nights, now))
     }
 
-    /// Returns whether the store has every event of `part`, up to its agent's own ending.
+    /// Returns whether the store has every event of `part`, up to its agent's report that the part
+    /// has ended.
     pub(crate) fn is_part_complete(&self, part: PartId) -> Result<bool> {
         Ok(self.part_progress(part)?.complete)
     }
@@ -172,7 +178,7 @@ impl Store {
         Ok(nights)
     }
 
-    /// Adds the failures in its runs' summaries to a night that has not ended, worst first. The
+    /// Adds to an unfinished night the failures that its runs have had so far, worst first. The
     /// night's own record gets its drives' reasons only when it ends.
     fn add_failures_so_far(&self, night: &mut v1::Night) -> Result<()> {
         let mut failures = Vec::new();
@@ -269,7 +275,8 @@ impl Store {
         }
         run.damage = self.recorded_damage(id)?;
 
-        // If the run was pruned just after its header was read, it would seem to have no events.
+        // If the run was pruned just after its header was read, it would seem to have no events. So
+        // this checks that the run still exists.
         let was_pruned = !self.records().contains(&id_key(run.header.key))?;
         if was_pruned {
             return Ok(None);
@@ -296,7 +303,8 @@ impl Store {
         if let Some(page) = self.records().get::<EventPage>(&event_page_key(id, page_number))? {
             return Ok(page.entries);
         }
-        // A repair has recorded that the page is lost, and every report of the run says so.
+        // If damage to the run is on record, a missing page reads as empty. That hides nothing,
+        // because every report of the run mentions the damage.
         if !self.recorded_damage(id)?.is_empty() {
             return Ok(Vec::new());
         }

@@ -1,7 +1,8 @@
 //! Salvage makes the store consistent again after some of its records have been lost for good.
 //!
 //! A run's summary and indexes can be derived from its header and events, so they are rebuilt. A
-//! run that has lost its header or its ending is removed. Every loss is recorded as damage.
+//! run that has lost its header, or the events that ended it, is removed. Every loss is recorded as
+//! damage.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -17,7 +18,8 @@ use super::folder::files_in;
 use super::keys::{Table, leading_run_id, trailing_run_id};
 use super::{Batch, Result, Store};
 
-/// A file of samples, or a saved timeline, that was found on the disk.
+/// A file that was found on the disk for one bay (a drive's position in a run). It has the bay's
+/// samples, or their summary for charts.
 struct FoundBayFile {
     run: RunId,
     bay: u32,
@@ -40,21 +42,21 @@ enum RunCondition {
 }
 
 impl Store {
-    /// Accepts that the log has lost commits, and writes a new log of what is left.
+    /// Accepts that the write-ahead log has lost commits, and writes a new log of what is left.
     /// `affected_runs` had not ended at the time of a lost commit.
     pub(super) fn salvage(&self, affected_runs: BTreeSet<RunId>) -> Result<()> {
-        let mut notes = Batch::default();
+        let mut loss_records = Batch::default();
         let what = "both copies of the store's log had lost the same commits: \
                     check the tokens, the campaigns, the baselines and the list of runs";
-        notes.note_damage(&Damage::new(None, what));
-        notes.note_loss(LostRuns::MayBeUnnamed);
+        loss_records.note_damage(&Damage::new(None, what));
+        loss_records.note_loss(LostRuns::MayBeUnnamed);
         for id in affected_runs {
-            notes.note_damage(&Damage::new(Some(id), "it may have lost results or samples"));
+            loss_records.note_damage(&Damage::new(Some(id), "it may have lost results or samples"));
         }
 
-        // The new log will have no gap to show that anything was lost. So the notes are applied
-        // first, and become durable in the same rewrite that removes the gap.
-        self.records().apply(notes.into_commit())?;
+        // The new log will have no gap to show that anything was lost. So the records of the loss
+        // are applied first, and become durable in the same rewrite that removes the gap.
+        self.records().apply(loss_records.into_commit())?;
         self.records().apply(self.salvage_runs()?.into_commit())?;
         self.records().rewrite_log()?;
         Ok(())
@@ -129,7 +131,8 @@ impl Store {
         let is_open = !self.has_ended(id)?;
         let has_outcome = run.outcome().is_some();
         if !has_outcome && !is_open {
-            // The run's ending is lost, and the fleet will not give it another.
+            // The events that ended the run are lost. The run is no longer queued or running
+            // either, so it can never get an outcome.
             return Ok(RunCondition::Lost);
         }
 

@@ -1,4 +1,5 @@
-//! Checking sled's files for damage, and rebuilding them, while the store is open.
+//! Checking the files of sled (the embedded database) for damage, and rebuilding them, while the
+//! store is open.
 
 use super::database::{Database, Seal};
 use super::folder::copy_files;
@@ -8,7 +9,8 @@ use super::recovery::replay;
 use super::{OpenedFor, Result, Store, StoreError};
 
 /// A database up to this size is also checked by opening a copy of its files. Commits wait during
-/// the copy, so a larger one is only read through sled, whose cache cannot hide most of it.
+/// the copy, so a larger database is only read through sled. Most of such a database does not fit
+/// in sled's cache, so those reads do reach the files.
 const MAX_COPIED_BYTES: u64 = 16 << 20;
 
 /// sled reorganises its files at any time, which can spoil a copy of intact files. They count as
@@ -16,10 +18,12 @@ const MAX_COPIED_BYTES: u64 = 16 << 20;
 const COPY_ATTEMPTS: usize = 3;
 
 impl Store {
-    /// Checks sled's files. If they are damaged, returns a clause that says how.
+    /// Checks sled's files. If they are damaged, returns the cause, worded to fit inside a longer
+    /// message, such as "they have changed since the store was closed".
     pub(super) fn find_sled_damage(&self) -> Result<Option<String>> {
         if self.records().sled_location()? == SledLocation::InMemory {
-            // The files on the disk are not open, so their seal should still describe them.
+            // The files on the disk are not open, so their seal (the checksum from when they were
+            // closed) should still describe them.
             if let Some(seal) = Seal::read(self.folder())?
                 && !seal.matches_files(self.folder())
             {
@@ -28,7 +32,8 @@ impl Store {
             return Ok(None);
         }
 
-        // Commits change the digest during this scan, so only a failure to read counts.
+        // Commits can change the data during this scan, so its checksum cannot be compared with
+        // `digest`. Only a failure to read counts as damage.
         let (digest, scanner) =
             self.records().read(|state| Ok((state.database.digest, state.database.scanner())))?;
         if let Err(error) = scanner.compute_digest() {

@@ -1,12 +1,12 @@
-//! Upgrading a store of [format 1](super::format_1) in place. The upgrade may be killed at any
-//! moment, and has three stages:
+//! Upgrading a store of [format 1](super::format_1), which the first release wrote, in place. The
+//! upgrade may be killed at any moment, and has three stages:
 //!
 //! 1. [`build_new_store`] converts the old store into a new one under `upgrade/`, and moves the new
 //!    log and sample files into the store's folder. Format 1 uses neither of those names, so the
 //!    old store is still whole. If this stage is killed, it starts again.
 //! 2. The file `format` is changed. From then on, the new store is the real one.
-//! 3. [`clear_away_old_store`] swaps in the new sled, and removes the old files. If this stage is
-//!    killed, the next opening carries on with it.
+//! 3. [`clear_away_old_store`] swaps in the new sled (the embedded database), and removes the old
+//!    files. If this stage is killed, the next opening carries on with it.
 
 use std::fs::{self, File};
 use std::io;
@@ -24,7 +24,8 @@ const JOURNAL_FOLDER: &str = "journal";
 /// Format 1's folder of sample files.
 const SAMPLES_FOLDER: &str = "samples";
 
-/// The temporary home in which the new store is built. It exists until the upgrade is finished.
+/// The temporary home (ssdrig's state folder) in which the new store is built. It exists until the
+/// upgrade is finished.
 const UPGRADE_FOLDER: &str = "upgrade";
 
 /// The old sled and journal are kept in this folder. Damage can make sled lose its last records
@@ -52,7 +53,8 @@ pub(super) fn is_needed(folder: &StoreFolder, format: Option<u32>) -> bool {
 /// Converts the old store in `folder`, and switches the folder to the current format.
 pub(super) fn build_new_store(folder: &StoreFolder) -> Result<()> {
     let new_home = folder.join(UPGRADE_FOLDER);
-    // The upgrade's folder goes last, because it shows that the other two are a killed upgrade's.
+    // These three folders may be left from a killed upgrade. `upgrade/` is deleted last, because it
+    // is what shows that `log/` and `bays/` are such leftovers, and not a finished store.
     remove_if_exists(&folder.logs())?;
     remove_if_exists(&folder.bays())?;
     remove_if_exists(&new_home)?;
@@ -110,7 +112,8 @@ pub(super) fn clear_away_old_store(folder: &StoreFolder) -> io::Result<()> {
     if new_folder.seal().exists() {
         fs::rename(new_folder.seal(), folder.seal())?;
     }
-    // The upgrade's folder goes last, because it is what makes the next opening resume this stage.
+    // The upgrade's folder is deleted last, because it is what makes the next opening resume this
+    // stage.
     remove_if_exists(&new_home)?;
     sync_path(folder.path())
 }
