@@ -20,7 +20,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// How each placeholder in a command begins. `{label.` is followed by a label's key, and a brace.
 const PLACEHOLDER_PREFIXES: [&str; 5] = ["{device}", "{drive}", "{host}", "{serial}", "{label."];
 
-/// The settings in a home's `agent.toml`.
+/// The settings in `agent.toml`, which is in the home (ssdrig's state folder).
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentConfig {
@@ -51,7 +51,8 @@ pub(crate) struct Hook {
     pub timeout: Duration,
     #[serde(default)]
     pub effect: HookEffect,
-    /// The unit of the number that the program prints, if the hook has a score.
+    /// The unit of the number that the program prints, if the hook measures something. That number
+    /// is the hook's score.
     #[serde(default, deserialize_with = "one_line")]
     pub score: Option<String>,
 }
@@ -104,7 +105,7 @@ impl Default for AgentConfig {
 }
 
 impl AgentConfig {
-    /// Reads the `agent.toml` in `home`. A home without that file has the default settings.
+    /// Reads the `agent.toml` in `home`. If there is no such file, the default settings apply.
     pub fn in_home(home: &Path) -> Result<Self, Halt> {
         let path = home.join("agent.toml");
         let bad_file =
@@ -228,7 +229,8 @@ fn one_line<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>
     Ok(Some(text))
 }
 
-/// Reads tables such as `[hook.NAME]`, and puts their names in lower case, as a plan's names are.
+/// Reads tables such as `[hook.NAME]`, and puts their names in lower case, because the names in a
+/// plan are lower case too.
 fn tables_by_name<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<BTreeMap<String, T>, D::Error> {

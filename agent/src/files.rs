@@ -1,5 +1,5 @@
-//! Operations on the small files in a home: writing and removing them so that a crash leaves no
-//! partial file, checksumming them, listing them and locking them.
+//! Operations on the small files in a home (ssdrig's state folder): writing and removing them so
+//! that a crash leaves no partial file, checksumming them, listing them and locking them.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -11,19 +11,20 @@ use tempfile::NamedTempFile;
 const CHECKSUM_PREFIX: &str = "# checksum ";
 
 /// Replaces the file at `path` with `contents`, atomically and durably. Only the owner can read the
-/// new file. It is returned locked, and was locked before any other process could see it.
+/// new file. The file is returned with an `flock` on it, which is taken before any other process
+/// can see the file.
 pub(crate) fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<File> {
     let folder = parent_folder(path);
     fs::create_dir_all(folder)?;
 
-    // The data is synced before the rename, so that the name never leads to a partial file.
+    // The data is fsynced before the rename, so that the name never leads to a partial file.
     let mut temporary = NamedTempFile::new_in(folder)?;
     temporary.write_all(contents)?;
     temporary.as_file().sync_all()?;
     temporary.as_file().lock()?;
     let file = temporary.persist(path)?;
 
-    // The rename is durable only once the folder is synced.
+    // The rename is durable only once the folder is fsynced.
     File::open(folder)?.sync_all()?;
     Ok(file)
 }

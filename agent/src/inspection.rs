@@ -1,5 +1,9 @@
-//! Looks for damage in a home's spools and enrolments, for `ssdrig store check` and `ssdrig store
-//! repair`. The coordinator checks the store itself.
+//! Looks for damage in the spools and enrolments of a home (ssdrig's state folder), for
+//! `ssdrig store check` and `ssdrig store repair`. The coordinator's code checks the store (the
+//! database of results).
+//!
+//! A *spool* is a file that holds a run's events until the store has them. An *enrolment* is a file
+//! that permits ssdrig to overwrite one drive.
 
 use std::fs;
 use std::io;

@@ -1,5 +1,6 @@
-//! Lists the drives that this machine can give to a run, both enrolled and simulated, and hands
-//! them to the runner.
+//! Lists the drives that this machine can give to a run, and hands them to the runner. A drive is
+//! either simulated, or real and *enrolled*, which means that the user has permitted ssdrig to
+//! overwrite it.
 
 use std::path::{Path, PathBuf};
 
@@ -14,9 +15,10 @@ use crate::guard::{Claim, Enrolments};
 #[derive(Debug, Clone)]
 pub struct Inventory {
     pub host: String,
-    /// The home in which real drives are enrolled. Without a home, there are only simulated drives.
+    /// The home (ssdrig's state folder) in which real drives are enrolled. Without a home, there
+    /// are only simulated drives.
     home: Option<PathBuf>,
-    /// The models of the simulated drives and rigs.
+    /// The simulator models. Each describes one drive, or a rig of several drives that share buses.
     pub(crate) models: Vec<Model>,
     /// The description of each simulated drive, with its place among the models.
     simulated: Vec<(Drive, ModelBay)>,
@@ -24,7 +26,8 @@ pub struct Inventory {
     pub(crate) sim_speed: Option<f64>,
 }
 
-/// One simulated drive, as a bay of one of an inventory's models.
+/// One simulated drive, given by its simulator model and its bay (its position among that model's
+/// drives).
 #[derive(Debug, Clone)]
 pub(crate) struct ModelBay {
     /// The drive's name on its host.
@@ -42,7 +45,7 @@ pub(crate) enum TakenDrive {
     Simulated(ModelBay),
 }
 
-/// The drives that one part has taken.
+/// The drives that one part (one agent's share of a run) has taken.
 #[derive(Debug)]
 pub(crate) struct TakenDrives {
     /// The description of each drive, as it is now.
@@ -70,7 +73,8 @@ impl Inventory {
         self.simulated.iter().filter(move |(_, place)| place.model == index).map(|(drive, _)| drive)
     }
 
-    /// Returns the drives that a run can be given now, and why each other enrolment cannot be used.
+    /// Returns the drives that a run can be given now, and the reason for each enrolled drive that
+    /// had to be left out.
     pub fn drives(&self) -> (Vec<Drive>, Vec<Halt>) {
         let mut drives = Vec::new();
         let mut problems = Vec::new();
@@ -167,7 +171,7 @@ impl Inventory {
 }
 
 impl TakenDrive {
-    /// Returns the claim on a drive that the caller knows to be real.
+    /// Returns the exclusive handle on a drive that the caller knows to be real.
     pub fn expect_real(self) -> Claim {
         match self {
             Self::Real(claim) => claim,

@@ -1,5 +1,6 @@
-//! This crate holds everything that runs on a test machine: the guard, the I/O engine, the runner,
-//! the spool, and the agent that connects them to a coordinator.
+//! This crate holds everything that runs on a test machine: the guard (the safety checks before a
+//! drive is written), the I/O engine, the runner of a plan's steps, the spool (a file that holds
+//! results until they are stored), and the agent that connects them to a coordinator.
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 

@@ -1,5 +1,9 @@
 //! Runs a plan in this process, as `ssdrig run` does, with no agent or coordinator. A local run
-//! writes its results only to its spool, which the caller then hands to the store.
+//! writes its results only to its spool (a file of events), which the caller then imports into the
+//! store (the database of results).
+//!
+//! A run is divided into *parts*, each with its own runner. If the drives run together, they are
+//! all one part. Otherwise each drive is a part.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -19,7 +23,7 @@ use crate::spool::Spool;
 use crate::spool_writer;
 use crate::stop::Stop;
 
-/// Returns the folder in which the local runs of `home` keep their spools.
+/// Returns the folder in which local runs keep their spools, under ssdrig's state folder `home`.
 pub fn spool_folder(home: &Path) -> PathBuf {
     home.join("spool")
 }
@@ -57,7 +61,8 @@ impl<'a> LocalRun<'a> {
             parts.push(Runner::prepare(inventory, library, plan, wanted, first_bay, bay_count)?);
         }
 
-        // Each part has checked its own ledgers, but the parts may run at the same time.
+        // Each part has checked that its own ledgers (its records of what was written) fit in
+        // memory. The parts may run at the same time, so the total must fit too.
         check_memory(parts.iter().map(Runner::ledger_bytes).sum())?;
         Ok(Self { parts })
     }
@@ -72,7 +77,8 @@ impl<'a> LocalRun<'a> {
         self.parts_to_wait_for(isolation).iter().any(|earlier_parts| !earlier_parts.is_empty())
     }
 
-    /// Returns, for each part, the indexes of the earlier parts whose leases conflict with its own.
+    /// Returns, for each part, the indexes of the earlier parts that it must not run beside,
+    /// because `isolation` keeps a drive, a shared link or the host for one part at a time.
     fn parts_to_wait_for(&self, isolation: Isolation) -> Vec<Vec<usize>> {
         let leases: Vec<Lease> =
             self.parts.iter().map(|part| Lease { drives: part.drives(), isolation }).collect();
@@ -130,8 +136,8 @@ impl<'a> LocalRun<'a> {
 }
 
 impl FinishedRun {
-    /// Takes over the spool at `path`, and ends any part that it left open as interrupted. Returns
-    /// `None` if the process that owns the spool is still running.
+    /// Takes over the spool at `path`, and ends any part that it left unfinished as interrupted.
+    /// Returns `None` if the process that owns the spool is still running.
     pub fn recover(path: &Path) -> io::Result<Option<Self>> {
         let halt = Halt::new(Outcome::Interrupted, "ssdrig was killed, or its machine went down");
         let recovered = Spool::recover(path, None, &halt)?;

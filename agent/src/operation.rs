@@ -1,5 +1,5 @@
-//! Describes one I/O for the engine, the ledger and the devices: what it does, where, and how large
-//! it is.
+//! Describes one I/O for the engine, the devices and data verification: what it does, where, and
+//! how large it is.
 
 use std::ops::Range;
 

@@ -1,6 +1,9 @@
-//! The agent's side of its session with the coordinator, as a state machine with no sockets, files
+//! The agent's half of its session with the coordinator, as a state machine with no sockets, files
 //! or clock. It tracks which parts the agent has, and how many events of each the coordinator has
 //! acknowledged.
+//!
+//! A *part* is one agent's share of a run. Its *spool* is the local file that holds its events
+//! until the coordinator has stored them. A *hello* is the agent's first message on a connection.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -49,8 +52,8 @@ struct PartProgress {
     waiting_assignment: Option<Box<Assignment>>,
     /// Why the coordinator has told the part to stop, if it has.
     halt: Option<Halt>,
-    /// How many events are durable in the spool. Only those are sent, because after a power cut the
-    /// number of an event that was not durable could be given to another.
+    /// How many events are durable in the spool. Only those are sent, because a power cut could
+    /// lose any other event, and its number would then be reused for a different event.
     spooled_events: u64,
     acknowledged_events: u64,
     /// If a message is waiting to be acknowledged, the number of the first event after it.
@@ -87,7 +90,8 @@ pub enum SessionInput {
 /// Something that the [`Session`] needs its owner to do.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SessionAction {
-    /// Start the part. It comes with a halt if it was told to stop while it was waiting to start.
+    /// Start the part. The action has a reason to stop if the part was told to stop while it was
+    /// waiting to start.
     Start(Box<Assignment>, Option<Halt>),
     /// Ask the part to stop.
     Stop(PartId, Halt),
@@ -97,7 +101,8 @@ pub enum SessionAction {
     Send { part: PartId, numbers: Range<u64> },
     /// Delete the part's spool, because the coordinator has all of it.
     Discard(PartId),
-    /// Keep the part's spool as a disowned one, because the coordinator has no open run for it.
+    /// Keep the part's spool as a disowned one, because the coordinator has no run in progress that
+    /// the part belongs to.
     SetAside(PartId),
 }
 
@@ -196,7 +201,8 @@ impl Session {
     }
 
     /// Starts each waiting part whose drives are free. If another part is still running on them,
-    /// that part has lost its lease and has been told to stop.
+    /// the coordinator has taken the drives from that part and told it to stop, so the wait will
+    /// end.
     fn start_waiting_parts(&mut self, actions: &mut Vec<SessionAction>) {
         let mut waiting_parts = Vec::new();
         for (part, progress) in &self.parts {

@@ -1,5 +1,5 @@
-//! Writes a runner's events to its spool from a separate thread, so that no I/O ever waits for the
-//! spool.
+//! Writes a runner's events to its spool (the file that holds them until they are stored) from a
+//! separate thread, so that no I/O ever waits for the spool.
 
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -9,15 +9,17 @@ use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use crate::spool::Spool;
 use crate::stop::Stop;
 
-/// How many events may wait for the spool before the runner has to wait too. A real drive takes
-/// hours to emit this many.
+/// How many events may wait for the spool before back-pressure blocks the runner. A real drive
+/// takes hours to emit this many.
 const MAX_QUEUED_EVENTS: usize = 16_384;
 
-/// Events are gathered for this long, so that a fast simulation does not sync for each one.
+/// Events are gathered for this long, so that a fast simulation does not cause an fsync for each
+/// event.
 const BATCH_TIME: Duration = Duration::from_millis(100);
 
 /// Runs `work` on a new thread, and writes each event that it emits to `spool` on this thread.
-/// `work` emits an event by calling its argument with the number of the event's part.
+/// `work` emits an event by calling its argument with the event, and the index of the part (the
+/// share of the run) that it came from.
 ///
 /// `on_batch` gets each batch of events after its sync. If the sync worked, it also gets the
 /// number of events that are now durable. If the sync failed, the work is asked to `stop`, and its

@@ -25,7 +25,8 @@ pub(crate) fn spawn_detached<T: Send + 'static>(
 }
 
 /// Runs `command`, which waits for a drive, and returns its result. Gives up after
-/// [`COMMAND_TIMEOUT`], not counting any time for which the host was paused.
+/// [`COMMAND_TIMEOUT`], not counting any time for which the host was paused, as by a suspend or
+/// Ctrl-Z.
 pub(crate) fn run_drive_command<T: Send + 'static>(
     command: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {

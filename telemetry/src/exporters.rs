@@ -30,8 +30,8 @@ fn uses_grpc(signal: Signal) -> bool {
     protocol.is_some_and(|protocol| protocol.eq_ignore_ascii_case("grpc"))
 }
 
-/// The HTTP client of an exporter. It uses ureq, which ssdrig needs for its webhook anyway. A
-/// request blocks, and that is safe because each exporter has a thread of its own.
+/// The HTTP client of an exporter. It uses ureq, because ssdrig already depends on that to call
+/// webhooks. A request blocks, and that is safe because each exporter has a thread of its own.
 #[derive(Debug)]
 struct UreqClient(ureq::Agent);
 
@@ -39,7 +39,7 @@ impl UreqClient {
     fn new(signal: Signal) -> Self {
         let timeout_ms = signal.exporter_setting("TIMEOUT").and_then(|text| text.parse().ok());
         let timeout = timeout_ms.map_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Duration::from_millis);
-        // The exporter looks at the status itself, to decide whether to send again.
+        // The exporter looks at the HTTP status itself, to decide whether to send again.
         let config =
             ureq::Agent::config_builder().timeout_global(Some(timeout)).http_status_as_error(false);
         Self(config.build().new_agent())

@@ -93,8 +93,8 @@ fn install_subscriber(default_level: Level, providers: &Providers) {
         .init();
 }
 
-/// Returns the meter from which ssdrig makes its instruments. The meter records nothing unless
-/// metrics are exported or scraped.
+/// Returns the OpenTelemetry meter from which ssdrig makes its instruments. The meter records
+/// nothing unless metrics are exported or scraped.
 pub fn meter() -> opentelemetry::metrics::Meter {
     opentelemetry::global::meter(SCOPE_NAME)
 }

@@ -21,10 +21,10 @@ use crate::{SCOPE_NAME, exporters};
 /// The longest that the last export may delay the program's exit.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// The prefixes of the metrics whose number of series grows with the size of the lab.
+/// The prefixes of the metrics whose number of time series grows with the size of the lab.
 const LARGE_METRIC_PREFIXES: [&str; 2] = ["ssdrig.drive.", "ssdrig.spool."];
 
-/// The most series that one such metric can have before the SDK merges the rest. The limit leaves
+/// One such metric can have this many time series before the SDK merges the rest. The limit leaves
 /// room for 50,000 drives.
 const MAX_SERIES: usize = 200_000;
 
@@ -155,7 +155,8 @@ fn describe_process(service: &'static str) -> Resource {
         KeyValue::new("service.instance.id", format!("{host}:{}", std::process::id())),
         KeyValue::new("host.name", host),
     ]);
-    // The SDK reads `OTEL_SERVICE_NAME` itself, and the user's name must not be overridden.
+    // The SDK reads `OTEL_SERVICE_NAME` itself, and the service name that the user set must not be
+    // overridden.
     if read_variable("OTEL_SERVICE_NAME").is_none() {
         builder = builder.with_service_name(service);
     }

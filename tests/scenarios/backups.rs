@@ -84,12 +84,12 @@ fn agents_deliver_what_they_still_hold_to_a_restored_coordinator() {
 
     // The run ends in the agent's spool, and the store goes back to a time before it was submitted.
     drop(coordinator);
-    agent.await_stderr("the part ended");
+    agent.await_stderr("work on the assigned drives ended");
     fs::remove_dir_all(home.path("state/store")).unwrap();
     home.run("restore lab.backup", 0);
 
     let _coordinator = home.start_coordinator();
-    agent.await_stderr("has taken a part that it did not know");
+    agent.await_stderr("has accepted results that it was not expecting");
     let report = home.json("report 1 --samples");
     assert_eq!(report["verdict"], "pass");
     assert_eq!(list(&row(&report, "endless")["samples"]).len(), 60);

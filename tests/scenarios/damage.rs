@@ -272,7 +272,7 @@ fn damage_to_a_live_agents_spool_does_not_hide_the_failure_that_follows_it() {
     drop(coordinator);
     let spool = files_in(&home.path("state/agents/rig/spool")).remove(0);
     let delivered_bytes = spool.metadata().unwrap().len() as usize;
-    agent.await_stderr("the part ended");
+    agent.await_stderr("work on the assigned drives ended");
     flip_bit(&spool, delivered_bytes + 200);
 
     let _coordinator = home.start_coordinator();

@@ -26,7 +26,7 @@ fn a_run_goes_on_without_its_coordinator_and_every_sample_arrives_once() {
         coordinator = home.start_coordinator();
     }
     drop(coordinator);
-    agent.await_stderr("the part ended");
+    agent.await_stderr("work on the assigned drives ended");
     let _coordinator = home.start_coordinator();
     watcher.assert_exit(0);
 
@@ -159,7 +159,7 @@ fn results_survive_a_visit_to_the_wrong_coordinator() {
     home.json("submit plan.toml --on host=rig --set endless.duration=30s");
     home.await_samples(1, "endless", 1);
     drop(coordinator);
-    agent.await_stderr("the part ended");
+    agent.await_stderr("work on the assigned drives ended");
     agent.signal(Signal::TERM);
     agent.assert_exit(0);
 
@@ -168,7 +168,7 @@ fn results_survive_a_visit_to_the_wrong_coordinator() {
     let mut misdirected_agent =
         home.command(&format!("agent --name rig --coordinator {}", connection_info.address));
     home.start(misdirected_agent.env("SSDRIG_TOKEN", &connection_info.token))
-        .await_stderr("does not know this part");
+        .await_stderr("is not expecting these results");
 
     // The agent has kept its spool, and delivers it to the right coordinator.
     let _coordinator = home.start_coordinator();

@@ -30,7 +30,9 @@ fn a_run_in_the_lab_is_one_trace_whose_id_is_in_the_logs_and_its_bytes_are_count
         receiver.await_nested_spans(&["submit", "part", "step"])
     );
 
-    for (daemon, message) in [(agent, "the part ended"), (coordinator, "the run ended")] {
+    for (daemon, message) in
+        [(agent, "work on the assigned drives ended"), (coordinator, "the run ended")]
+    {
         daemon.signal(Signal::TERM);
         let log = daemon.assert_exit(0).stderr;
         let lines = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());

@@ -103,7 +103,7 @@ fn a_full_disk_on_either_side_stops_new_work_and_loses_nothing() {
     home.await_samples(1, "w", 2);
     fill_disk(&home, 2 << 20);
     home.run("submit plan.toml --on host=rig", 3).assert_stderr_has("disk has under");
-    agent.await_stderr("the part ended");
+    agent.await_stderr("work on the assigned drives ended");
     assert!(stored_samples(1) < 40);
     free_disk(&home);
     home.run("watch 1", 0);

@@ -16,8 +16,9 @@ use crate::files;
 
 /// Provides the address and the token for each connection that the agent makes.
 ///
-/// The agent is configured with a token such as a join token. On first contact, the connector uses
-/// that to get a token for this host alone, which it saves and uses from then on.
+/// The agent is configured with a token such as a join token (a short-lived token for adding
+/// machines to a lab). On first contact, the connector uses that to get a token for this host
+/// alone, which it saves and uses from then on.
 #[derive(Debug, Clone)]
 pub(super) struct Connector {
     coordinator: CoordinatorEndpoint,
@@ -42,8 +43,8 @@ impl Connector {
         Ok(ConnectionInfo { token, ..configured })
     }
 
-    /// Makes the next [`connection_info`](Self::connection_info) ask for a new token. The saved one is kept until
-    /// the new one has arrived.
+    /// Makes the next [`connection_info`](Self::connection_info) ask for a new token. The saved
+    /// token is kept until the new one has arrived.
     pub fn mark_token_refused(&self) {
         self.token_was_refused.store(true, Relaxed);
     }
@@ -60,7 +61,8 @@ impl Connector {
         let request = v1::CreateAgentTokenRequest { host: self.host.clone() };
         let token = match client.create_agent_token(request).await {
             Ok(response) => response.into_inner().token,
-            // A token that is not allowed to ask for another is taken to be this host's own.
+            // The configured token may not create agent tokens. It is therefore assumed to be this
+            // host's own token already, and is used as it is.
             Err(status) if status.code() == Code::PermissionDenied => {
                 return Ok(configured.token.clone());
             }
@@ -76,6 +78,7 @@ impl Connector {
 /// Returns whether a call failed because the coordinator could not be reached, so that it is worth
 /// trying again.
 pub(super) fn is_retryable(status: &Status) -> bool {
-    // A status has a source only if the transport made it. The coordinator's own have none.
+    // tonic sets `Error::source` on a gRPC status only if it made the status from a transport
+    // error. A status that the coordinator sent has no source.
     status.code() == Code::Unavailable || status.source().is_some()
 }

@@ -1,6 +1,9 @@
-//! Offers the spool of a disowned part to the coordinator, outside the session. A coordinator that
-//! was restored from a backup has never heard of the runs since then, and gets their results in
-//! this way.
+//! Uploads the results of a run that the coordinator does not know, in a call of its own outside
+//! the agent's usual gRPC stream. A coordinator that was restored from a backup has no record of
+//! the runs since that backup, and gets their results in this way.
+//!
+//! The results are in a spool, which is the file of events of one part (one agent's share of a
+//! run). A part is *disowned* once the coordinator has said that it does not know the part.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -21,8 +24,12 @@ pub(super) async fn deliver(connector: Connector, part: PartId, path: PathBuf) {
     loop {
         match upload(&connector, part, &path).await {
             Ok(run) => {
-                tracing::info!(run, "the coordinator has taken a part that it did not know");
-                // A spool that cannot be deleted is offered again later, which stores nothing more.
+                tracing::info!(
+                    run,
+                    "the coordinator has accepted results that it was not expecting"
+                );
+                // A spool that cannot be deleted is offered again later, and the coordinator then
+                // stores nothing twice.
                 let _ = spool::remove(&path);
                 return;
             }
@@ -31,7 +38,8 @@ pub(super) async fn deliver(connector: Connector, part: PartId, path: PathBuf) {
                 tracing::warn!(
                     reason = status.message(),
                     kept = %path.display(),
-                    "a disowned part could not be delivered, so its spool is kept"
+                    "results that the coordinator was not expecting could not be delivered, so \
+                     their spool is kept"
                 );
                 return;
             }
@@ -49,8 +57,8 @@ async fn upload(connector: &Connector, part: PartId, path: &Path) -> Result<u64,
         entries: Vec::new(),
     };
 
-    // An error just ends the events early. The part then has no ending, so the coordinator refuses
-    // it.
+    // A read error just ends the upload early. The upload then lacks the part's `Ended` event, so
+    // the coordinator refuses it.
     let entries = std::iter::from_fn(move || match reader.next_entry() {
         Ok(Some(entry)) => Some(v1::Entry::from(&entry)),
         Ok(None) | Err(_) => None,

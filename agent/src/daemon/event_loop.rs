@@ -1,5 +1,9 @@
-//! The agent's main loop. It passes what happens on the uplink and in the parts to the [`Session`],
-//! and carries out the actions that the session returns.
+//! The agent's main loop. It passes what happens on the uplink (the gRPC stream to the coordinator)
+//! and in the parts to the [`Session`], and carries out the actions that the session returns.
+//!
+//! A *part* is one agent's share of a run. Its *spool* is the file that holds its events until the
+//! coordinator has stored them. A *hello* is the first message on each stream, and lists the
+//! agent's drives and parts.
 
 use std::io;
 use std::ops::Range;
@@ -57,11 +61,12 @@ pub(super) async fn run(agent: &Agent, shutdown: impl Future<Output = ()>) -> io
     let mut exit_deadline = None;
     tokio::pin!(shutdown);
     while !driver.is_shutting_down || driver.has_work_to_finish() {
-        // `select!` evaluates even a disabled branch, so the last one always needs some time.
+        // `select!` evaluates even a disabled branch, so the last branch needs a deadline even
+        // before a shutdown has begun.
         let exit_timer = sleep_until(exit_deadline.unwrap_or_else(Instant::now));
         tokio::select! {
             // The branches are tried in order. The parts come first, so that the first hello lists
-            // all those that were recovered.
+            // all the parts that were recovered.
             biased;
             Some(input) = from_parts.recv() => driver.handle_part_input(input),
             Some(event) = from_uplink.recv() => driver.handle_uplink_event(event),
@@ -164,8 +169,8 @@ impl<'a> SessionDriver<'a> {
         }));
     }
 
-    /// Reports the backlog to the coordinator. It is also recorded as the agent's own metric, so
-    /// that it can be seen while the coordinator is unreachable.
+    /// Tells the coordinator how many events are not yet acknowledged. That count is also recorded
+    /// as the agent's own metric, so that it can be seen while the coordinator is unreachable.
     fn report_backlog(&self) {
         let backlog = self.session.backlog();
         let host = KeyValue::new("ssdrig.host", self.agent.inventory.host.clone());
@@ -178,7 +183,7 @@ impl<'a> SessionDriver<'a> {
         let (mut drives, problems) = self.agent.inventory.drives();
 
         // An agent with a full disk refuses each run at once. If its drives stayed on offer, they
-        // would always be the first to be free for the next run.
+        // would always be free first, and so would attract and fail one queued run after another.
         if let Err(error) = spool::check_free_space(&self.agent.folder.join(SPOOL_FOLDER)) {
             let reason = format!("its agent cannot keep results: {error}");
             let outage = Outage { kind: OutageKind::Unready, reason };
@@ -209,8 +214,9 @@ impl<'a> SessionDriver<'a> {
             input = SessionInput::Abandoned(part);
         }
 
-        // Reconnecting drops any acknowledgement of the old spool that is still on its way. And if
-        // the new hello leaves the part out, the coordinator ends the part.
+        // Closing the stream forces a reconnection, which has two uses. It drops any
+        // acknowledgement of the old spool's events that is still on its way. And the new hello
+        // leaves an abandoned part out, which makes the coordinator end that part.
         if matches!(input, SessionInput::Salvaged { .. } | SessionInput::Abandoned(_)) {
             self.stream = None;
         }
@@ -221,7 +227,7 @@ impl<'a> SessionDriver<'a> {
     fn handle(&mut self, input: SessionInput) {
         for action in self.session.handle(input) {
             if let Err(error) = self.perform(action) {
-                tracing::error!(%error, "a finished part's spool cannot be deleted or renamed");
+                tracing::error!(%error, "the spool of finished work cannot be deleted or renamed");
             }
         }
     }
@@ -248,7 +254,7 @@ impl<'a> SessionDriver<'a> {
 
         let part = assignment.part;
         if let Err(error) = self.parts.start(assignment, halt) {
-            // The part has no spool to put its ending in, so the ending is sent directly.
+            // The part has no spool to put its `Ended` event in, so that event is sent directly.
             let reason = format!("{} cannot keep results: {error}", self.agent.inventory.host);
             let ending = Halt::new(Outcome::RigFailed, reason).into_ending(SystemTime::now());
             let entries = vec![Entry { part: part.index, event: Event::Ended(ending) }];
@@ -262,7 +268,7 @@ impl<'a> SessionDriver<'a> {
         match self.parts.read_events(part, numbers) {
             Ok(entries) => self.send(&FromAgent::Events { part, first, entries }),
             Err(error) => {
-                tracing::error!(%part, %error, "a spool cannot be read, so its part is stopped");
+                tracing::error!(%part, %error, "a spool cannot be read, so its drives are stopped");
                 self.parts.salvage(part);
             }
         }

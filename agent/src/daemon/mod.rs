@@ -1,6 +1,6 @@
 //! The agent daemon. It offers this machine's drives to a coordinator, and runs the parts that it
-//! is given. If the coordinator is unreachable, the parts carry on, and their results wait in
-//! spools.
+//! is given. A *part* is one agent's share of a run. If the coordinator is unreachable, the parts
+//! carry on, and their results wait in local files called *spools*.
 //!
 //! | module | its job |
 //! |---|---|
@@ -32,7 +32,7 @@ pub(crate) use self::parts::recover_spool;
 use crate::files;
 use crate::inventory::Inventory;
 
-/// The folder, within an agent's own, that has its spools.
+/// The subfolder of an agent's folder that has its spools.
 pub(crate) const SPOOL_FOLDER: &str = "spool";
 
 /// The file, in an agent's folder, that the agent keeps locked while it runs.
@@ -41,10 +41,11 @@ pub(crate) const LOCK_FILE: &str = "lock";
 const TOKEN_FILE: &str = "token";
 const ID_FILE: &str = "id";
 
-/// The file, in a home, that is locked by the one agent which offers the home's enrolled drives.
+/// A lock file in the home (ssdrig's state folder). Several agents can share a home, and only the
+/// agent that holds this lock offers the drives that are enrolled there.
 const DRIVES_LOCK_FILE: &str = "drives.lock";
 
-/// An agent that has claimed its name in a home, and is ready to [`serve`](Self::serve).
+/// An agent that has locked its name in a home, and is ready to [`serve`](Self::serve).
 #[derive(Debug)]
 pub struct Agent {
     /// The agent's own folder, which is `agents/NAME` in the home.
@@ -61,7 +62,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Claims the name of `inventory`'s host in `home`. The agent also offers that home's enrolled
+    /// Locks the name of `inventory`'s host in `home`. The agent also offers that home's enrolled
     /// drives, unless another agent already does.
     pub fn new(
         home: &Path,

@@ -1,4 +1,5 @@
-//! The thread of one part. It compiles the part's plan, runs it, and spools its events.
+//! The thread of one part (one agent's share of a run). It compiles the plan, runs it, and writes
+//! the events to the part's spool, a local file that holds them until the coordinator has them.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -59,11 +60,12 @@ impl PartThread {
         let _ = self.to_session.send(SessionInput::Spooled { part, count, ended: true });
     }
 
-    /// Runs the part, or else emits an ending that says why it cannot begin.
+    /// Runs the part, or else emits an `Ended` event that says why it cannot begin.
     fn prepare_and_run(&self, emit: &(dyn Fn(Event) + Sync)) {
         let Assignment { header, part, drives, .. } = &self.assignment;
 
-        // A part must end even if preparing it panics, or it would keep its lease for ever.
+        // A part must end even if preparing it panics, or the coordinator would keep its drives
+        // leased to it for ever.
         let prepared = halt_on_panic(|| {
             let plan = self.compile_plan()?;
             self.trace_fetcher.fetch_missing(&plan, &self.stop)?;
@@ -79,7 +81,7 @@ impl PartThread {
                     run = header.id.0,
                     trace_id = header.trace_id(),
                     reason = halt.reason,
-                    "the part cannot begin"
+                    "work on the assigned drives cannot begin"
                 );
                 emit(Event::Ended(halt.into_ending(SystemTime::now())));
             }

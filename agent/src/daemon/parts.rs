@@ -1,5 +1,6 @@
-//! The parts that an agent has. Each has a spool until the coordinator has stored it, and a thread
-//! while it runs.
+//! Keeps track of an agent's parts. A *part* is one agent's share of a run. Each part has a thread
+//! while it runs, and a *spool* (a local file of its events) until the coordinator has stored those
+//! events.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -22,7 +23,8 @@ use crate::session::SessionInput;
 use crate::spool::{self, DISOWNED_EXTENSION, Spool, SpoolReader};
 use crate::stop::Stop;
 
-/// How often a salvage looks whether the part's thread has let go of the spool.
+/// How often the thread that salvages a damaged spool checks whether the part's thread has unlocked
+/// that spool.
 const SALVAGE_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Owns the agent's parts, and carries out the session's actions on them.
@@ -57,14 +59,16 @@ struct PartHandle {
 }
 
 impl PartSupervisor {
-    /// Takes over the spools that an earlier agent left, and ends the parts that it left open.
+    /// Takes over the spools that an earlier agent left, and ends the parts that it left
+    /// unfinished.
     pub fn recover(
         spool_folder: PathBuf,
         inventory: Arc<Inventory>,
         trace_fetcher: TraceFetcher,
         to_session: UnboundedSender<SessionInput>,
     ) -> io::Result<Self> {
-        // A disowned spool is offered again, because the coordinator may have been the wrong one.
+        // A disowned spool is one whose run the coordinator did not know. It is offered again,
+        // because the agent may have been connected to the wrong coordinator then.
         for path in files::list(&spool_folder, DISOWNED_EXTENSION)? {
             fs::rename(&path, path.with_extension(spool::EXTENSION))?;
         }
@@ -110,8 +114,8 @@ impl PartSupervisor {
         Ok(self.parts.entry(part).insert_entry(handle).into_mut())
     }
 
-    /// Creates a part's spool, and starts its thread. If there is a `halt`, the part ends with
-    /// that, and writes nothing to its drives.
+    /// Creates a part's spool, and starts its thread. If there is a `halt`, the part ends for that
+    /// reason, and writes nothing to its drives.
     pub fn start(&mut self, assignment: Assignment, halt: Option<Halt>) -> io::Result<()> {
         let header = &assignment.header;
         let part = assignment.part;
@@ -178,7 +182,7 @@ impl PartSupervisor {
     }
 
     /// Stops a part whose spool cannot be read, and then saves the spool's intact events on another
-    /// thread. That tells the session of the new spool, or that there will be none.
+    /// thread. That thread tells the session that there is a new spool, or that there will be none.
     pub fn salvage(&mut self, part: PartId) {
         let Some(handle) = self.parts.get_mut(&part) else { return };
         if handle.is_being_salvaged {
@@ -197,7 +201,7 @@ impl PartSupervisor {
                     tracing::error!(
                         %part,
                         %error,
-                        "a spool cannot be salvaged, so its part is abandoned"
+                        "a spool cannot be salvaged, so its work is abandoned"
                     );
                     SessionInput::Abandoned(part)
                 }
@@ -226,7 +230,7 @@ impl PartSupervisor {
         let old_path = self.parts.remove(&part).ok_or(io::ErrorKind::NotFound)?.spool_path;
         let new_path = old_path.with_extension(DISOWNED_EXTENSION);
         let kept = new_path.display();
-        tracing::warn!(%kept, "the coordinator does not know this part of a run");
+        tracing::warn!(%kept, "the coordinator is not expecting these results");
         fs::rename(old_path, &new_path)?;
         Ok(new_path)
     }
@@ -245,7 +249,7 @@ fn recover_once_unlocked(spool_path: &Path, part: PartId, halt: &Halt) -> io::Re
     }
 }
 
-/// Takes over a spool that an earlier agent left, and ends its part if that is still open.
+/// Takes over a spool that an earlier agent left, and ends its part if the part is unfinished.
 pub(crate) fn recover_spool(path: &Path) -> io::Result<(PartId, Spool)> {
     let (_, header) = SpoolReader::open(path)?;
 

@@ -1,4 +1,5 @@
-//! Downloads from the coordinator the traces that a part replays and this home does not have.
+//! Downloads from the coordinator the I/O traces that a part (one agent's share of a run) replays,
+//! unless this machine already has them.
 
 use std::sync::Mutex;
 use std::thread;
@@ -18,10 +19,10 @@ use crate::stop::Stop;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Fills the home's library of traces. All the parts of an agent share one fetcher.
+/// Fills the local library of traces. All the parts of an agent share one fetcher.
 ///
-/// Make it on the tokio runtime. Call [`fetch_missing`](Self::fetch_missing) only from a part's own
-/// thread, because it blocks.
+/// Create the fetcher on the tokio runtime. Call [`fetch_missing`](Self::fetch_missing) only from a
+/// part's own thread, because it blocks.
 #[derive(Debug)]
 pub(super) struct TraceFetcher {
     pub library: TraceLibrary,

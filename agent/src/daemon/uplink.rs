@@ -15,12 +15,14 @@ use super::connector::Connector;
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 
-/// How many events may wait for the event loop. Beyond that, the uplink stops reading the stream.
+/// How many events may wait for the event loop. Beyond that, the uplink applies back-pressure: it
+/// stops reading the stream.
 const MAX_WAITING_EVENTS: usize = 16;
 
 /// The sending half of a stream to the coordinator. Dropping it closes the stream.
 ///
-/// The channel needs no bound, because each part has at most one unacknowledged message.
+/// The channel needs no bound, because the agent has at most one unacknowledged message for each
+/// part (its share of a run).
 pub(super) type StreamSender = mpsc::UnboundedSender<v1::OpenSessionRequest>;
 
 /// What the uplink reports to the event loop.
@@ -28,7 +30,8 @@ pub(super) type StreamSender = mpsc::UnboundedSender<v1::OpenSessionRequest>;
 /// Each stream gives one `Opened`, any number of `Received`, and one `Closed`. A try that fails
 /// before it has a stream gives only `Closed`.
 pub(super) enum UplinkEvent {
-    /// A new stream is ready. The first message that is sent on it must be a hello.
+    /// A new stream is ready. The first message that is sent on it must be a `Hello`, which
+    /// introduces the agent.
     Opened(StreamSender),
     Received(ToAgent),
     Closed,

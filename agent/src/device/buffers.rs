@@ -46,15 +46,17 @@ pub(crate) enum FillMode {
     NoWrites,
     /// Every byte of every write is generated afresh, as with fio's `refill_buffers`.
     Full,
-    /// A buffer's data is reused, and only the stamp at the start of each sector is rewritten.
+    /// A buffer's data is reused, and only the first 16 bytes of each sector (its *stamp*) are
+    /// rewritten.
     Stamped,
 }
 
 /// The buffers of one worker on one drive. `M` is the memory of one buffer.
 ///
 /// A device calls [`take`](Self::take) for each I/O, and [`give_back`](Self::give_back) when it
-/// next uses the I/O's slot. If the layout [prepares ahead](BufferLayout::prepares_ahead), the
-/// device may also call [`prepare`](Self::prepare) while the drive is busy. No method allocates.
+/// next uses that I/O's slot in the queue. If the layout [prepares
+/// ahead](BufferLayout::prepares_ahead), the device may also call [`prepare`](Self::prepare) while
+/// the drive is busy. No method allocates.
 #[derive(Debug)]
 pub(super) struct BufferPool<M> {
     pattern: Pattern,
@@ -91,7 +93,7 @@ impl FillMode {
         match task.load() {
             None => Self::NoWrites,
             Some(load) if !load.writes() => Self::NoWrites,
-            // Reads overwrite the buffers, so a step that mixes them in has little to reuse.
+            // Reads overwrite the buffers, so a step with a read/write mix has little to reuse.
             Some(load) if load.reads != Share::NONE => Self::Full,
             Some(load) if load.options.full_pattern || task.needs_ledger => Self::Full,
             Some(_) => Self::Stamped,
@@ -100,7 +102,7 @@ impl FillMode {
 }
 
 impl BufferLayout {
-    /// Returns whether it pays to generate each write's data while the write before is in flight.
+    /// Returns whether it pays to generate each write's data while the previous write is in flight.
     pub fn prepares_ahead(self) -> bool {
         self.fill_mode != FillMode::NoWrites
             && self.max_io_bytes >= MIN_PREPARE_AHEAD_BYTES

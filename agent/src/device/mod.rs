@@ -48,18 +48,21 @@ impl EngineKind {
     }
 }
 
-/// The real drives that a device sends I/O to during one step, each in a lane of its own.
+/// The real drives that a device sends I/O to during one step, each in a lane of its own. A *lane*
+/// is the index by which the engine addresses a drive. The drives are *claimed*: they have passed
+/// the safety checks, and are open for this run's exclusive use.
 #[derive(Debug)]
 pub(crate) struct ClaimedDrives<'a> {
     pub lanes: Vec<ClaimedLane<'a>>,
-    /// The instant from which the times of all the part's drives are counted.
+    /// When the run started on these drives. All their times count from this instant.
     pub epoch: Instant,
 }
 
 /// One real drive, as a device sees it.
 #[derive(Debug)]
 pub(crate) struct ClaimedLane<'a> {
-    /// The guard's watch on the drive, which is also the only source of its descriptor.
+    /// The check for the loss of the drive, which is also the only source of the drive's
+    /// descriptor.
     pub watch: DriveWatch<'a>,
     /// The generator of the data that this run writes to the drive.
     pub pattern: Pattern,

@@ -17,7 +17,7 @@ use crate::engine::{
 use crate::ledger::Ledger;
 use crate::pattern::{FoundData, Pattern};
 
-/// A job needs a timeout, although no I/O to this device can reach one.
+/// A job needs a timeout, although no I/O to this device can time out.
 const IO_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct NullDevice {
@@ -34,8 +34,8 @@ struct FinalMeasurement(Measurement);
 /// Does all of `task` except the I/O itself: it generates each write's data, and records each
 /// latency.
 pub fn run_on_null_device(task: &Task) -> Result<Measurement, getrandom::Error> {
-    let seeding = WorkerSeed { seed: 0, bay: 0, step: 0, worker: 0 };
-    let workload = Workload::new(&task.action, seeding, &Ledger::default());
+    let worker_seed = WorkerSeed { seed: 0, bay: 0, step: 0, worker: 0 };
+    let workload = Workload::new(&task.action, worker_seed, &Ledger::default());
     let layout = BufferLayout {
         depth: workload.depth,
         max_io_bytes: workload.buffer_bytes(),

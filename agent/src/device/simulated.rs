@@ -21,7 +21,8 @@ pub(crate) const STAMP_UNIT_BYTES: u64 = 4096;
 /// The simulator shows a flipped bit in a unit by setting this bit of the unit's stamp.
 const CORRUPT_STAMP_BIT: u64 = 1 << 63;
 
-/// The drives of a simulation, for one step. Several lanes may lead to the same drive.
+/// The drives of a simulation, for one step. The engine addresses a drive by an index called a
+/// *lane*. Each worker has its own lanes, so several lanes may lead to the same drive.
 #[derive(Debug)]
 pub(crate) struct SimulatedDevice<'a> {
     simulation: &'a mut Simulation,
@@ -34,7 +35,7 @@ pub(crate) struct SimulatedDevice<'a> {
 /// The simulated drive that one lane leads to.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct SimulatedLane {
-    /// The drive's number in the simulation, which need not be its bay's number in the run.
+    /// The drive's number in the simulation, which need not be its number in the run.
     pub bay: usize,
     /// Whether the drive is an SSD. A hard disk has no wear or flash writes to report.
     pub has_flash: bool,

@@ -1,7 +1,9 @@
-//! RAID-0: a device that presents several lanes of another device as one drive.
+//! RAID-0: a device that presents several drives of another device as one striped volume. Those
+//! drives are the volume's *members*. A *lane* is the index by which a device addresses a drive,
+//! and a *stripe* is the chunk of consecutive bytes that lies on one member.
 //!
 //! The stripes of one I/O that fall on one member lie side by side on that member. So each member
-//! gets at most one I/O for it, as it would from a kernel that merges requests.
+//! gets at most one I/O for each I/O to the volume, as it would from a kernel that merges requests.
 
 use std::io;
 use std::ops::Range;
@@ -37,7 +39,7 @@ pub(crate) struct StripedDevice<D> {
 /// One I/O to the volume, which has been split among the members.
 #[derive(Debug)]
 struct SplitIo {
-    /// How many members have yet to complete their part.
+    /// How many members have yet to complete their piece of the I/O.
     pending_count: usize,
     /// The bytes that the members have moved so far, or the first error of any member.
     result: io::Result<u32>,
@@ -66,7 +68,8 @@ impl StripeMap {
     }
 
     /// Converts an `offset` on one member to an address of the volume. The arithmetic wraps,
-    /// because the offset that misplaced data claims for itself may be far outside the drive.
+    /// because the offset may have been decoded from misplaced data, and so may be far outside the
+    /// drive.
     fn volume_offset(&self, member: usize, offset: u64) -> u64 {
         let row_start = (offset / self.stripe_bytes).wrapping_mul(self.row_bytes());
         row_start.wrapping_add(member as u64 * self.stripe_bytes + offset % self.stripe_bytes)
@@ -80,7 +83,7 @@ impl StripeMap {
         in_whole_rows + in_last_row.min(self.stripe_bytes)
     }
 
-    /// Returns the part of `io` that falls on `member`, at that member's own address. The part
+    /// Returns the piece of `io` that falls on `member`, at that member's own address. The piece
     /// has no bytes if the I/O misses the member.
     fn member_io(&self, io: Io, member: usize) -> Io {
         let start = self.member_bytes_below(member, io.offset);

@@ -1,4 +1,5 @@
-//! A device that makes blocking system calls, on one thread for each slot of the queue.
+//! A device that makes blocking system calls, on one thread for each slot of the queue. Each drive
+//! has its own queue, and is addressed by an index called its *lane*.
 //!
 //! It takes io_uring's place where that is forbidden, and it sends TRIMs, which have only a
 //! blocking form. A call that hangs blocks only its own thread.
@@ -56,7 +57,8 @@ struct SlotThread {
 impl<'a> ThreadPoolDevice<'a> {
     /// Starts the threads, and allocates the buffers.
     pub fn new(drives: ClaimedDrives<'a>, layout: BufferLayout) -> io::Result<Self> {
-        // Even an idle step needs one thread. With no sender left, a wait would return at once.
+        // Even an idle step needs one thread. With no thread, the completion channel would have no
+        // sender, and a wait on it would return at once.
         let depth = layout.depth.max(1);
         let (completion_sender, completions) = mpsc::sync_channel(depth * drives.lanes.len());
 
@@ -184,7 +186,7 @@ impl Device for ThreadPoolDevice<'_> {
         io: Io,
         on_found: &mut dyn FnMut(Range<u64>, FoundData),
     ) {
-        // A member of a volume has no part in some reads, and so may have no buffer.
+        // A read of a striped volume may miss this member, which may then have no buffer.
         if let Some(buffer) = &self.threads[lane * self.depth + slot].buffer {
             self.drives.recognise_read(lane, io, &buffer.memory, on_found);
         }
@@ -205,7 +207,7 @@ impl Device for ThreadPoolDevice<'_> {
 
 impl Drop for ThreadPoolDevice<'_> {
     /// Waits for the idle threads to end, so that they do not keep the drive open. A thread whose
-    /// I/O has hung is left behind, and keeps the drive claimed until that I/O returns.
+    /// I/O has hung is left behind, and keeps the drive open exclusively until that I/O returns.
     fn drop(&mut self) {
         for SlotThread { requests, handle, is_busy, .. } in self.threads.drain(..) {
             drop(requests);

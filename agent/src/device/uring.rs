@@ -1,5 +1,6 @@
-//! A device that sends reads, writes and flushes through io_uring, with registered files and,
-//! where the host allows it, registered buffers.
+//! A device that sends reads, writes and flushes through io_uring, with registered files and, where
+//! the host allows it, registered buffers. A *lane* is the index of one of the device's drives, and
+//! a *slot* is a place in that drive's queue.
 
 #![allow(unsafe_code)]
 
@@ -53,7 +54,7 @@ struct RingSlot {
     is_in_flight: bool,
 }
 
-/// One buffer's part of the mapping. No two chunks overlap, and no chunk leaves the
+/// One buffer's piece of the mapping. No two chunks overlap, and no chunk leaves the
 /// [`UringDevice`] that owns the mapping.
 struct MappedChunk {
     start: *mut u8,
@@ -92,7 +93,8 @@ impl<'a> UringDevice<'a> {
             Err(error) => return Err((drives, error)),
         };
 
-        // Registering fails where the limit on locked memory is too low. The ring works without.
+        // Registering fails where the limit on locked memory is too low. The ring also works with
+        // unregistered buffers.
         let whole = libc::iovec { iov_base: memory.as_mut_ptr().cast(), iov_len: memory.len() };
         // SAFETY: the memory stays mapped until it is unregistered, or else for ever.
         let has_registered_buffers = unsafe { ring.submitter().register_buffers(&[whole]) }.is_ok();
@@ -174,7 +176,8 @@ fn set_up_ring_and_memory(
         MmapMut::map_anon(layout.buffer_bytes() * layout.buffer_count() * files.len())?;
     // Huge pages let the kernel describe a buffer in one piece.
     let _ = memory.advise(Advice::HugePage);
-    // Without this advice, the fork for each hook of another run would copy the buffers.
+    // Without this advice, the buffers would be copied whenever another run in this process forks
+    // to start an external program.
     let _ = memory.advise(Advice::DontFork);
     // Touching every page now keeps page faults out of the measurement.
     memory.fill(0);
@@ -284,7 +287,7 @@ impl Device for UringDevice<'_> {
         on_found: &mut dyn FnMut(Range<u64>, FoundData),
     ) {
         let state = &self.slots[lane * self.depth + slot];
-        // A member of a volume has no part in some reads, and so may have no buffer.
+        // A read of a striped volume may miss this member, which may then have no buffer.
         if let Some(buffer) = &state.buffer {
             assert!(!state.is_in_flight, "only a read that has completed is verified");
             self.drives.recognise_read(lane, io, &buffer.memory, on_found);

@@ -1,8 +1,8 @@
 //! Chooses the addresses of one worker's I/Os, in constant memory.
 //!
 //! No two workers of a step ever start an I/O at the same address. In a sequential step, each
-//! worker has its own contiguous share of the span. In a random step, the blocks are interleaved:
-//! of three workers, the first has blocks 0, 3, 6 and so on.
+//! worker has its own contiguous share of the span (the step's address range). In a random step,
+//! the blocks are interleaved: of three workers, the first has blocks 0, 3, 6 and so on.
 
 use std::ops::Range;
 
@@ -44,13 +44,14 @@ pub(super) struct Blocks {
 /// One worker's blocks in a hot zone, or in the rest of the span.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct WeightedZone {
-    /// A 32-bit draw below this chooses this zone or an earlier one.
+    /// A random 32-bit number below this chooses this zone or an earlier one.
     threshold: u64,
     blocks: Blocks,
 }
 
 impl Blocks {
-    /// Returns the blocks that belong to `worker`, among those of `load` with these `numbers`.
+    /// Returns the blocks that belong to `worker`, out of the blocks of `load` that have these
+    /// `numbers`.
     fn for_worker(load: &Load, worker: u32, numbers: Range<u64>) -> Self {
         let worker = u64::from(worker);
         let workers = u64::from(load.options.workers);

@@ -56,7 +56,7 @@ pub(super) fn classify_timeout(io: Io, waited: Duration) -> JobEnd {
 /// Explains an error that the host raises by itself, and returns `None` for any other.
 ///
 /// A drive's own errors arrive as EIO, ENODATA, ETIMEDOUT, EILSEQ or EREMOTEIO. An error that is
-/// not listed here is treated like those.
+/// not listed here is blamed on the drive too.
 fn host_cause(kind: ErrorKind) -> Option<&'static str> {
     let cause = match kind {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
@@ -92,8 +92,8 @@ fn describe(io: Io) -> String {
     }
 }
 
-/// Turns a clause that begins with an ASCII letter into the start of a sentence.
-fn capitalise(mut clause: String) -> String {
-    clause[..1].make_ascii_uppercase();
-    clause
+/// Capitalises `text`, which must begin with an ASCII letter, so that it can start a sentence.
+fn capitalise(mut text: String) -> String {
+    text[..1].make_ascii_uppercase();
+    text
 }

@@ -74,8 +74,8 @@ pub(crate) struct DriveCounters {
     pub microjoules: Option<u64>,
 }
 
-/// One or more drives that share a clock, each in a lane: a real drive, a stripe's members, or all
-/// the drives of a simulation.
+/// One or more drives that share a clock, each in a lane: a real drive, the members of a striped
+/// volume, or all the drives of a simulation.
 ///
 /// The engine calls [`submit`](Self::submit) for each free slot, and then [`reap`](Self::reap),
 /// over and over. A slot is reused only after `reap` has reported its I/O.
@@ -110,12 +110,14 @@ pub(crate) trait Device {
         Ok(())
     }
 
-    /// Returns what on the host now prevents writes to the drive, if anything does, as a clause.
+    /// Returns what on the host now prevents writes to the drive, if anything does. The text is
+    /// worded to fit inside a longer message, such as "the file system under the drive is full".
     fn write_obstacle(&self, _lane: usize) -> Option<String> {
         None
     }
 
-    /// Returns the running total of the time in which the host did not run ssdrig.
+    /// Returns the running total of the time in which the host did not run ssdrig, for example
+    /// because of a suspend or Ctrl-Z.
     fn host_paused(&self) -> Duration {
         Duration::ZERO
     }

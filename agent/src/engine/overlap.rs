@@ -1,11 +1,11 @@
-//! The time within a step in which all the bays of a group are working. Their throughputs can be
-//! added up only over that time.
+//! The time within a step in which all the drives that run together (a *group*) are working. Their
+//! throughputs can be added up only over that time.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-/// The time of an opening or a closing that has not happened yet.
+/// The value of `opened_ns` or `closed_ns` until the window has opened or closed.
 const NOT_YET: u64 = u64::MAX;
 
 /// The time from when the last of a group's workers starts to measure until the first one ends.

@@ -1,4 +1,5 @@
-//! The I/Os that a job has outstanding, and the time that the job has spent waiting for them.
+//! The I/Os that a job (one worker in one step) has outstanding, and the time that the job has
+//! spent waiting for them.
 
 use std::time::Duration;
 
@@ -41,13 +42,14 @@ pub(super) struct Slot {
     pub sent_ns: u64,
     /// When the I/O should have been sent, if a rate limit or a trace gave it a time.
     pub due_ns: Option<u64>,
-    pub sent_in: Phase,
+    /// Whether the I/O was sent in the warm-up, or in the measured phase.
+    pub phase_when_sent: Phase,
 }
 
 impl Queue {
     pub fn new(depth: usize) -> Self {
         let free_slot =
-            Slot { io: Io::FLUSH, sent_ns: FREE, due_ns: None, sent_in: Phase::Measured };
+            Slot { io: Io::FLUSH, sent_ns: FREE, due_ns: None, phase_when_sent: Phase::Measured };
         Self {
             slots: vec![free_slot; depth],
             free: (0..depth).collect(),
@@ -65,13 +67,13 @@ impl Queue {
 
     /// Returns whether no I/O is in flight. Staged I/Os do not count.
     #[inline]
-    pub fn is_empty(&self) -> bool {
+    pub fn has_none_in_flight(&self) -> bool {
         self.free.len() == self.slots.len()
     }
 
     /// Returns how many I/Os are in flight or staged.
     #[inline]
-    pub fn len(&self) -> usize {
+    pub fn occupied_slots(&self) -> usize {
         self.slots.len() - self.free.len() + self.staged
     }
 
@@ -85,8 +87,8 @@ impl Queue {
 
     /// Puts `io` in `slot`, as part of the batch that is about to be sent.
     #[inline]
-    pub fn stage(&mut self, slot: usize, io: Io, due_ns: Option<u64>, sent_in: Phase) {
-        self.slots[slot] = Slot { io, sent_ns: 0, due_ns, sent_in };
+    pub fn stage(&mut self, slot: usize, io: Io, due_ns: Option<u64>, phase_when_sent: Phase) {
+        self.slots[slot] = Slot { io, sent_ns: 0, due_ns, phase_when_sent };
         self.staged += 1;
     }
 
@@ -98,7 +100,7 @@ impl Queue {
         }
 
         let now_ns = read_clock();
-        if self.is_empty() {
+        if self.has_none_in_flight() {
             self.busy_since_ns = now_ns;
             self.silent_since_ns = now_ns;
         }
@@ -120,7 +122,7 @@ impl Queue {
 
         self.longest_silence_ns = self.longest_silence_ns.max(now_ns - self.silent_since_ns);
         self.silent_since_ns = now_ns;
-        if self.is_empty() {
+        if self.has_none_in_flight() {
             self.earlier_busy_ns += now_ns.saturating_sub(self.busy_since_ns);
         }
         completed
@@ -130,7 +132,9 @@ impl Queue {
         self.slots[slot]
     }
 
-    /// Makes the current silence count from `now_ns`, because the host was paused until then.
+    /// Makes the current silence count from `now_ns`, because ssdrig was not running until then:
+    /// the machine was suspended, or the process was stopped or frozen. That time is not the
+    /// drive's fault.
     pub fn restart_silence(&mut self, now_ns: u64) {
         self.silent_since_ns = now_ns;
     }
@@ -150,19 +154,20 @@ impl Queue {
 
     /// Returns how long I/Os have now been outstanding without any completion.
     pub fn silence_ns(&self, now_ns: u64) -> u64 {
-        if self.is_empty() { 0 } else { now_ns.saturating_sub(self.silent_since_ns) }
+        if self.has_none_in_flight() { 0 } else { now_ns.saturating_sub(self.silent_since_ns) }
     }
 
     /// Returns the total time in which at least one I/O was outstanding.
     pub fn busy_ns(&self, now_ns: u64) -> u64 {
-        if self.is_empty() {
+        if self.has_none_in_flight() {
             self.earlier_busy_ns
         } else {
             self.earlier_busy_ns + now_ns.saturating_sub(self.busy_since_ns)
         }
     }
 
-    /// Forgets the busy time before `from_ns`, and the silences that have ended.
+    /// Resets the statistics when a warm-up ends: forgets the busy time before `from_ns`, and the
+    /// longest silence so far.
     pub fn reset_statistics(&mut self, from_ns: u64) {
         self.earlier_busy_ns = 0;
         self.longest_silence_ns = 0;

@@ -1,8 +1,9 @@
 //! Divides a step's fixed number of I/Os among its workers, if the step has one block size.
 //!
 //! The workers take the step's I/Os in rotation. One I/O from each worker makes a *cycle*. One
-//! visit to each block of the span makes a *pass*. If the blocks do not divide evenly among the
-//! workers, each pass ends with a partial cycle, in which only some workers have an I/O.
+//! visit to each block of the step's address range (its span) makes a *pass*. If the blocks do not
+//! divide evenly among the workers, each pass ends with a partial cycle, in which only some workers
+//! have an I/O.
 
 use std::ops::Range;
 
@@ -33,8 +34,8 @@ pub(super) struct Quota {
 }
 
 impl Quota {
-    /// Returns the share of `worker`, whose own `addresses` are given, or `None` if only time ends
-    /// the step. `extents` are the ranges that all the workers cover together.
+    /// Returns the share of `worker`, or `None` if only time ends the step. `addresses` are that
+    /// worker's own. `extents` are the ranges that all the workers cover together.
     pub fn for_worker(
         load: &Load,
         extents: &[Range<u64>],

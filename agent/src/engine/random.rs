@@ -29,7 +29,8 @@ impl WorkerSeed {
         Xoshiro256PlusPlus::seed_from_u64(scrambled_seed ^ identity)
     }
 
-    /// Returns a generator that gives the same sequence to all the workers of the step on this bay.
+    /// Returns a generator that gives the same sequence to all the workers of the step on this bay
+    /// (one drive or striped volume of the run).
     pub(super) fn shared_rng(self) -> Xoshiro256PlusPlus {
         // No real worker has this number.
         Self { worker: u8::MAX.into(), ..self }.rng()

@@ -57,9 +57,10 @@ pub(super) struct Recorder {
     sample_histograms: ByDirection<HistogramRecorder>,
     /// When the last sample ended, and the current one began.
     pub sampled_until_ns: u64,
-    /// The bytes transferred while all the bays of the group were working. The job sets the length.
+    /// The bytes transferred while all the drives that run together were working. The job fills in
+    /// the period's length.
     pub overlap: TransferPeriod,
-    /// The bytes transferred in the warm-up. The job sets the length.
+    /// The bytes transferred in the warm-up. The job fills in the period's length.
     pub warmup: TransferPeriod,
     /// How much of the measured I/Os' total latency passed before the warm-up ended.
     pub latency_in_warmup_ns: u64,
@@ -120,7 +121,8 @@ impl Recorder {
         self.lag = self.lag.plus(Lag { sum_ns: lag_ns, max_ns: lag_ns });
     }
 
-    /// Counts the bytes of an I/O that completed while all the bays of the group were working.
+    /// Counts the bytes of an I/O that completed while all the drives that run together were
+    /// working.
     #[inline]
     pub fn record_overlap(&mut self, io: Io) {
         match io.op {

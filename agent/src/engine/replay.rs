@@ -12,7 +12,7 @@ use crate::operation::{Io, Op};
 /// Reads a trace one request ahead, and turns each request into an I/O.
 pub(crate) struct TraceReplayer {
     requests: TraceRequests,
-    placer: TraceAddressMapper,
+    address_mapper: TraceAddressMapper,
     timing: ReplayTiming,
     /// Whether the trace's TRIMs are sent. If not, they are skipped.
     sends_trims: bool,
@@ -37,7 +37,7 @@ impl TraceReplayer {
         };
         let mut replayer = Self {
             requests,
-            placer: TraceAddressMapper::new(load, sector_bytes),
+            address_mapper: TraceAddressMapper::new(load, sector_bytes),
             timing: replay.timing,
             sends_trims: load.trims(),
             next_request: None,
@@ -100,7 +100,7 @@ impl TraceReplayer {
             trace::TraceOp::Trim => Op::Trim,
             trace::TraceOp::Flush => return Some(Io::FLUSH),
         };
-        let range = self.placer.map_request(request.offset, request.bytes.into());
+        let range = self.address_mapper.map_request(request.offset, request.bytes.into());
         Some(Io { op, offset: range.start, bytes: (range.end - range.start) as u32 })
     }
 }

@@ -13,13 +13,13 @@ pub(crate) enum JobEnd {
     Done,
     /// The job ended early for a reason that is not a failure of the drive.
     Stopped(Halt),
-    /// The drive failed, as the note says.
+    /// The drive failed, and the note (a coded warning for the step's results) says how.
     Failed(Note),
 }
 
 impl JobEnd {
-    /// Returns whether this reason should replace an `earlier` one. Of two that are equally bad,
-    /// the earlier is kept, because the later one follows from it.
+    /// Returns whether this reason should replace an `earlier` one. If two reasons are equally bad,
+    /// the earlier is kept, because the later is a consequence of it.
     pub(super) fn is_worse_than(&self, earlier: &Self) -> bool {
         match self {
             Self::Done => false,

@@ -14,9 +14,9 @@
 //!
 //! # Several workers
 //!
-//! The step has one schedule, and its workers take the I/Os of that in rotation. Each works out its
-//! own due times, without talking to the others. They all reach the end of the schedule together,
-//! so the step has the same rate with any number of workers.
+//! The step has one schedule, and its workers take the schedule's I/Os in rotation. Each worker
+//! works out its own due times, without talking to the others. They all reach the end of the
+//! schedule together, so the step has the same rate with any number of workers.
 
 use rand_xoshiro::Xoshiro256PlusPlus;
 use ssdrig_model::task::Load;
@@ -55,7 +55,8 @@ enum Spacing {
         /// How many I/Os the worker has sent in this phase.
         sent_ios: u64,
     },
-    /// The step has a mix of sizes, so an I/O's due time can depend on the sizes of all before it.
+    /// The step has a mix of sizes, so an I/O's due time can depend on the sizes of all the I/Os
+    /// before it.
     MixedSizes(Box<SizeSequence>),
 }
 

@@ -4,7 +4,7 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 
 use super::random::{ALWAYS, draw_32_bits};
 
-/// Several block sizes, of which each I/O draws one at random.
+/// Several block sizes. Each I/O draws one of them at random.
 #[derive(Debug, Clone)]
 pub(super) struct SizeMix {
     sizes: Vec<WeightedSize>,
@@ -13,7 +13,7 @@ pub(super) struct SizeMix {
 /// One block size of a mix.
 #[derive(Debug, Clone, Copy)]
 struct WeightedSize {
-    /// A 32-bit draw below this chooses this size or an earlier one.
+    /// A random 32-bit number below this chooses this size or an earlier one.
     threshold: u64,
     bytes: u32,
 }

@@ -23,7 +23,8 @@ use crate::pattern::SECTOR_BYTES;
 /// The kernel splits the commands further for a drive that needs smaller ones.
 const TRIM_COMMAND_BYTES: u32 = GIB as u32;
 
-/// Within a step's serial numbers, each worker counts its writes below this many bits.
+/// Each write has a serial number, which goes into its data. The worker's index starts at this bit
+/// of the number, and the lower bits count that worker's writes.
 const SERIAL_WORKER_SHIFT: u32 = 42;
 
 /// The source of one worker's I/Os in one step.
@@ -43,9 +44,10 @@ pub(crate) struct Workload {
     pub(super) duration: Option<Duration>,
     /// Whether the step reads or writes. If not, it sends other commands, or just waits.
     pub(super) transfers_data: bool,
-    /// The operation of every I/O that is not a read. A write has the last serial number used.
+    /// The operation of every I/O that is not a read. If it is a write, it holds the serial number
+    /// that was used last.
     non_read_op: Op,
-    /// An I/O is a read if a 32-bit draw is below this.
+    /// An I/O is a read if a random 32-bit number is below this. It sets the read/write mix.
     read_threshold: u64,
     addresses: Addresses,
     /// The size of each I/O, or the largest size if there are several.
@@ -72,7 +74,8 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
-    /// Makes one worker's workload. `ledger` says which addresses a verify step has to read.
+    /// Makes one worker's workload. `ledger` is the record of what has been written, and says which
+    /// addresses a verify step has to read.
     pub fn new(action: &TaskAction, seed: WorkerSeed, ledger: &Ledger) -> Self {
         match action {
             TaskAction::Transfer(load) => Self::transfer(load, seed, ledger),
@@ -100,7 +103,8 @@ impl Workload {
         }
     }
 
-    /// Makes a workload that sends nothing and ends at once. The others are variations of it.
+    /// Makes a workload that sends nothing and ends at once. The other constructors start from this
+    /// one.
     fn empty(seed: WorkerSeed) -> Self {
         Self {
             depth: 1,
@@ -343,8 +347,8 @@ impl Workload {
         }
 
         let Some(schedule) = &self.schedule else { return };
-        // These I/Os are never drawn, so they are split into reads and writes in the step's ratio.
-        // Splitting the running total keeps the rounding errors from adding up.
+        // These I/Os are never drawn, so they are split into reads and writes by the step's
+        // read/write mix. Splitting the running total keeps the rounding errors from adding up.
         let reads_among = |ios: u64| {
             (u128::from(ios) * u128::from(self.read_threshold) / u128::from(ALWAYS)) as u64
         };

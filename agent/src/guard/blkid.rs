@@ -1,5 +1,6 @@
-//! A safe wrapper round libblkid, the library behind `blkid -p` and `wipefs`. Through it, the guard
-//! knows every signature that this machine's own tools know.
+//! A safe wrapper round libblkid, the library behind `blkid -p` and `wipefs`. Through it, ssdrig's
+//! safety checks recognise every signature (the on-disk mark of a file system, volume or partition
+//! table) that this machine's own tools recognise.
 
 #![allow(unsafe_code)]
 
@@ -62,7 +63,7 @@ pub(super) struct BlkidSignature {
 }
 
 /// Which copies of a signature to find. Some formats keep backup copies, which libblkid reports
-/// only once the first has been overwritten.
+/// only once the first copy has been overwritten.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Copies {
     First,

@@ -1,5 +1,10 @@
-//! A [`Claim`] is an enrolled drive that has passed the guard's checks and is open for one run. It
-//! is the only source of a descriptor that the engine writes through.
+//! A [`Claim`] is a drive that has passed the safety checks and is open for one run's exclusive
+//! use. It is the only source of a descriptor that the engine writes through.
+//!
+//! Only an *enrolled* drive can be claimed: one whose *enrolment* records the user's permission to
+//! overwrite it. A *signature* is the on-disk mark of a partition table, file system or volume. A
+//! *hook* is an external program that a plan runs as a step. The drive's *lock* is a lock file that
+//! the claim holds, and that keeps other runs away even while the drive is closed.
 //!
 //! # Calling contract
 //!
@@ -50,7 +55,7 @@ const MAX_HOLES: usize = 10_000;
 pub(crate) struct Claim {
     /// The open drive. It is `None` while a hook has the drive, or if the drive did not come back.
     drive: Option<Box<ExclusiveDrive>>,
-    /// The drive's enrolment, with the facts as they were when the claim was taken.
+    /// The drive's enrolment, with the drive's properties as they were when the claim was taken.
     enrolment: Box<Enrolment>,
     /// The drive's quarantine and write-cache records.
     pub records: DriveRecords,
@@ -62,8 +67,9 @@ pub(crate) struct Claim {
 impl Claim {
     /// Makes every check that must come before the first write, and opens the drive.
     pub(super) fn take(mut enrolment: Enrolment, records: DriveRecords) -> Result<Self, Halt> {
-        // The lock comes first. A run that holds it may yet quarantine the drive, and a run that is
-        // erasing has a temporary quarantine on record, so the record is final only under the lock.
+        // The lock is taken before the quarantine record is read, because another run that holds
+        // the lock can still change that record. It may yet quarantine the drive, or remove the
+        // temporary quarantine of its erase.
         let lock = records.lock().map_err(refused)?;
 
         // A quarantined drive is not even opened: it may be hung, or still erasing.
@@ -107,7 +113,8 @@ impl Claim {
     }
 
     /// Removes from the enrolment the signatures that are no longer on the drive. Otherwise a
-    /// volume that was restored from a backup would pass for the one that the user agreed to lose.
+    /// volume that was restored from a backup would pass for the volume that the user agreed to
+    /// lose.
     pub fn forget_lost_signatures(&mut self) {
         let Some(drive) = &self.drive else { return };
         if self.enrolment.signatures.is_empty() {
@@ -216,14 +223,16 @@ impl Claim {
 
     /// Opens the drive again after a hook, under whatever name it now has in `/dev`, and checks its
     /// identity and size. After a hook whose `effect` is [`HookEffect::Uses`], whatever is on the
-    /// drive is ssdrig's own to destroy, so the drive's signatures become those of the enrolment.
+    /// drive is ssdrig's own to destroy, so the signatures now on the drive are saved in the
+    /// enrolment.
     pub fn reopen_after_hook(&mut self, effect: HookEffect) -> Result<(), Halt> {
         let drive = open_enrolled_drive(&self.enrolment)?;
         if effect == HookEffect::Uses {
             let found = find_signatures(&drive, Copies::All)?;
             self.save_signatures(found).map_err(rig_failed)?;
         } else {
-            // Only the reading matters here: a drive that cannot be read yet is not back yet.
+            // The signatures are not used here. The read only tests the drive, which does not count
+            // as back until it can be read.
             find_signatures(&drive, Copies::First)?;
         }
         self.drive = Some(Box::new(drive));

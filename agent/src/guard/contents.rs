@@ -27,7 +27,7 @@ const DIRECT_IO_ALIGNMENT_BYTES: u64 = 4096;
 pub struct DriveContents {
     /// The partition tables, file systems and volumes on the drive.
     pub(super) signatures: Vec<Signature>,
-    /// Whether the drive has a signature, a byte that is not zero, or a part that cannot be read.
+    /// Whether the drive has a signature, a byte that is not zero, or a region that cannot be read.
     pub holds_data: bool,
 }
 
@@ -59,7 +59,8 @@ impl fmt::Display for DriveContents {
     }
 }
 
-/// Searches the drive for a byte that is not zero. Every doubt counts as data.
+/// Searches the drive for a byte that is not zero. If the search cannot tell, it assumes that there
+/// is data.
 fn may_hold_data(file: &File, size_bytes: u64) -> io::Result<bool> {
     // An anonymous mapping is page-aligned, as direct I/O requires.
     let mut buffer = MmapMut::map_anon(CHUNK_BYTES as usize)?;

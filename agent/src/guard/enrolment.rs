@@ -1,5 +1,5 @@
 //! An [`Enrolment`] is the user's permission for ssdrig to overwrite one drive. It is stored as
-//! `drives/NAME.toml` in the home.
+//! `drives/NAME.toml` in the home (ssdrig's state folder).
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
@@ -40,7 +40,8 @@ pub struct Enrolment {
     /// The drive's path when it was enrolled. A device is never looked for at this path, because
     /// the path may since have passed to another device.
     pub path: PathBuf,
-    /// The link that the user gave with `--link`, which overrides the one derived from sysfs.
+    /// The name of the link (a connection that several drives share, such as a PCIe root port) that
+    /// the user gave with `--link`. It overrides the name derived from sysfs.
     pub link: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub(super) identity: Identity,
@@ -106,8 +107,8 @@ impl Enrolment {
         let enrolment: Self = toml::from_str(&text).map_err(|error| damaged(error.message()))?;
 
         // The checksum does not cover the file's name, and a file that was edited by hand has no
-        // checksum. The drive's lock and records go by its name, and sizes are divided by its
-        // sector size, so those two are checked.
+        // checksum. So two fields are checked here: the name, because the drive's lock file and
+        // records are named after it, and the sector size, because it is used as a divisor.
         let name_matches_file = path.file_stem() == Some(enrolment.name.as_ref());
         if !name_matches_file || !enrolment.facts.sector_bytes.is_power_of_two() {
             return Err(damaged("it was renamed or edited"));
@@ -127,8 +128,8 @@ impl Enrolment {
         Ok(())
     }
 
-    /// Updates the drive's outage, and also its link and firmware if it is attached. The stored
-    /// link may be stale, because a reboot can renumber links.
+    /// Updates the drive's outage (why it is unavailable, if it is), and also its link and firmware
+    /// if it is attached. The stored link may be stale, because a reboot can renumber links.
     pub(super) fn refresh(&mut self, attached: &[AttachedDevice], records: &DriveRecords) {
         let located = self.find_among(attached);
         if let Ok(LocatedDrive { metadata, block, .. }) = &located {
@@ -188,8 +189,8 @@ impl Enrolment {
         Drive { labels: self.labels.clone(), link, outage: self.outage.clone(), ..drive }
     }
 
-    /// Reads the drive's health under a timeout. This needs no claim, because the drive is opened
-    /// read-only.
+    /// Reads the drive's health under a timeout. This does not need exclusive use of the drive,
+    /// because the drive is opened read-only.
     pub(crate) fn health(&self) -> Health {
         let enrolment = self.clone();
         timeout::run_drive_command(move || enrolment.read_health()).unwrap_or_else(Health::unknown)
@@ -213,8 +214,8 @@ impl Enrolment {
 fn current_outage(records: &DriveRecords, why_missing: Option<String>) -> Option<Outage> {
     let holder_pid = records.holder_pid();
     if let Some(quarantine) = records.quarantine() {
-        // Every erase has a quarantine on record while it runs. That one counts only if the process
-        // that began the erase is gone.
+        // Every erase has a quarantine on record while it runs. Such a quarantine is reported only
+        // if the process that began the erase is gone.
         let is_being_erased = quarantine.erasing && holder_pid.is_some();
         if !is_being_erased {
             return Some(Outage { kind: OutageKind::Quarantined, reason: quarantine.reason });

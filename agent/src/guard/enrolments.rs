@@ -1,5 +1,6 @@
-//! [`Enrolments`] is the set of drives that ssdrig may overwrite on this machine. It is the folder
-//! `drives` in the home, which has a TOML file for each drive.
+//! [`Enrolments`] is the set of drives that ssdrig may overwrite on this machine. An *enrolment* is
+//! the user's permission to overwrite one drive. Each is a TOML file in the folder `drives` of the
+//! home (ssdrig's state folder).
 
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -36,7 +37,8 @@ pub struct Enrolments {
 /// A drive that has passed the checks for enrolment, and awaits the user's decision.
 #[derive(Debug)]
 pub struct Candidate {
-    /// The enrolment that [`Enrolments::add`] will save. The caller may set its labels and link.
+    /// The enrolment that [`Enrolments::add`] will save. The caller may set its labels, and the
+    /// name of the shared link (such as a PCIe root port) that the drive is on.
     pub enrolment: Enrolment,
     pub contents: DriveContents,
     /// Why the kernel would refuse writes to the drive, or `None` if it would accept them.
@@ -50,8 +52,8 @@ impl Enrolments {
         Self { folder: home.join("drives") }
     }
 
-    /// Returns each enrolment with its current outage, and an error for each one that is damaged or
-    /// lost.
+    /// Returns each enrolment with its current outage (why the drive is unavailable, if it is), and
+    /// an error for each one that is damaged or lost.
     pub fn list(&self) -> Vec<Result<Enrolment, Halt>> {
         let paths = match files::list(&self.folder, ENROLMENT_EXTENSION) {
             Ok(paths) => paths,
@@ -82,8 +84,9 @@ impl Enrolments {
     fn find_lost_enrolments(&self) -> Vec<Halt> {
         let mut lost = Vec::new();
         for marker in files::list(&self.folder, ENROLMENT_MARKER_EXTENSION).unwrap_or_default() {
-            // `remove` deletes the marker before the enrolment. Testing them in the opposite order
-            // means that a removal in progress never looks like a loss.
+            // Each enrolment has an empty marker file beside it, which `remove` deletes before the
+            // enrolment. Testing them in the opposite order means that a removal in progress never
+            // looks like a loss.
             let path = marker.with_extension(ENROLMENT_EXTENSION);
             if !path.exists() && marker.exists() {
                 let advice = "enroll the drive again, or unenroll it";
@@ -117,7 +120,7 @@ impl Enrolments {
     /// Reads the health of the drive of this `name`, even if a run holds the drive.
     pub fn health(&self, name: &str) -> Result<Health, Halt> {
         let enrolment = self.get(name).map_err(usage_error)?;
-        // A command could interrupt the erase.
+        // The health is not read during an erase, because the command could interrupt the erase.
         if self.records(name).is_being_erased() {
             return Ok(Health::unknown("it is being erased"));
         }
@@ -196,7 +199,8 @@ impl Enrolments {
         // Runs find the drive by its identity, which fails if another drive has the same one.
         drive.identity.locate().map_err(refused)?;
 
-        // The lock and the quarantine go by name, so a second name would get round both.
+        // A drive's lock file and quarantine record are named after the drive, so a second name
+        // would get round both.
         for other in self.list_readable() {
             if other.identity == drive.identity && other.name != name {
                 return Err(usage_error(format!("{shown} is enrolled already, as {}", other.name)));
@@ -230,8 +234,9 @@ impl Enrolments {
         let mut enrolment = candidate.enrolment;
         let records = self.records(&enrolment.name);
         match Enrolment::read(&self.enrolment_path(&enrolment.name)) {
-            // Equal identities can differ in their WWN, and so in their fingerprint. The drive's
-            // history is stored under the first fingerprint, so the old identity is kept.
+            // Equal identities can differ in their WWN, and so in their fingerprint (the identity
+            // as one line of text). The drive's history is stored under the first fingerprint, so
+            // the old identity is kept.
             Ok(old) if old.identity == enrolment.identity => enrolment.identity = old.identity,
             // The name passes to another drive, which must not inherit the old one's records.
             _ => records.clear().map_err(rig_failed)?,

@@ -1,5 +1,6 @@
 //! Opens a block device or a file exclusively, and reads its identity and size from the open
-//! descriptor. Both enrolling a drive and claiming it begin with this.
+//! descriptor. This is the first step both in enrolling a drive (permitting ssdrig to overwrite it)
+//! and in taking the drive for a run.
 
 use std::fs::{File, FileType, Metadata, TryLockError};
 use std::io;
@@ -43,7 +44,7 @@ pub(super) struct ExclusiveDrive {
 
 impl ExclusiveDrive {
     /// Opens the device or file at `given_path`, and never creates one. The caller must still check
-    /// that the identity is the one that it wants.
+    /// that the identity is that of the drive it wants.
     pub fn open(given_path: &Path) -> Result<Self, Halt> {
         let shown = given_path.display();
         let cannot_open = |error: io::Error| match error.kind() {

@@ -1,4 +1,5 @@
-//! The properties of a drive other than its identity: its model, size, link and capabilities.
+//! The properties of a drive other than its identity: its model, size, capabilities and link (the
+//! connection that it shares with other drives).
 
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
@@ -16,8 +17,9 @@ use crate::timeout;
 /// that is aligned to it.
 const DEFAULT_SECTOR_BYTES: u32 = 4096;
 
-/// The properties of a drive that its enrolment stores, so that the drive can be described without
-/// opening it. The field names are keys of the enrolment file.
+/// The properties of a drive that its enrolment (the user's saved permission to overwrite it)
+/// stores, so that the drive can be described without opening it. The field names are keys of the
+/// enrolment file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct DriveFacts {
@@ -91,8 +93,8 @@ impl DriveFacts {
         }
     }
 
-    /// Adds the drive's erase methods and write-cache support. These take commands to the drive,
-    /// which are sent under a timeout.
+    /// Adds the drive's erase methods and write-cache support. Finding them out takes commands to
+    /// the drive, which are sent under a timeout.
     pub fn with_capabilities(self, controls: &DriveControls) -> Self {
         let controls = controls.clone();
         let query = move || Ok((controls.erase_support(), controls.write_cache_support()));
@@ -112,8 +114,8 @@ impl DriveFacts {
         Self { erase_obstacle: Some(why), ..self }
     }
 
-    /// Describes the drive for inventories and reports, without labels or an outage. `identity` is
-    /// `None` for a scanned drive that has none.
+    /// Describes the drive for inventories and reports, without labels, and without checking
+    /// whether it is available. `identity` is `None` for a scanned drive that has none.
     pub fn to_drive(&self, host: &str, name: &str, identity: Option<&Identity>) -> Drive {
         let (medium, serial) = match identity {
             Some(Identity::Disk { serial, .. }) => (Medium::Device, serial.clone()),
@@ -156,7 +158,8 @@ fn find_by_name<T: Copy>(table: &[(&str, T)], wanted: &str) -> Option<T> {
     table.iter().find(|(name, _)| *name == wanted).map(|(_, value)| *value)
 }
 
-/// Names a file's link after its file system, because the files on one share the drives under it.
+/// Names a file's link after its file system, because all the files on a file system share the
+/// drives under it.
 pub(super) fn link_of_file(metadata: &Metadata) -> String {
     format!("fs-{}:{}", fs::major(metadata.dev()), fs::minor(metadata.dev()))
 }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::hardware::sysfs::{BlockDevice, Bus};
 
 /// What identifies a drive. Two identities are equal if they belong to the same drive, which does
-/// not always need every field to match. The variant and field names are in the enrolment file.
+/// not always need every field to match. The variant and field names are keys of the file that
+/// enrolls the drive (permits ssdrig to overwrite it).
 #[derive(Debug, Clone, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
 pub(super) enum Identity {
@@ -62,7 +63,7 @@ impl PartialEq for Identity {
     fn eq(&self, other: &Self) -> bool {
         use Identity::{Disk, File, Loop, Usb};
         match (self, other) {
-            // A file's fingerprint leaves out its path.
+            // A file's fingerprint leaves out its path, so the paths are compared as well.
             (File { path, .. }, File { path: other_path, .. }) => {
                 path == other_path && self.fingerprint() == other.fingerprint()
             }
@@ -190,8 +191,8 @@ impl Identity {
         self.locate_among(&AttachedDevice::all())
     }
 
-    /// Returns the path of the one `attached` device with this identity. If two have it, either
-    /// could be the wrong one, so that is an error. A file's path is returned unchecked.
+    /// Returns the path of the one `attached` device with this identity. If two devices have it,
+    /// either could be the wrong one, so that is an error. A file's path is returned unchecked.
     pub fn locate_among(&self, attached: &[AttachedDevice]) -> Result<PathBuf, String> {
         if let Self::File { path, .. } = self {
             return Ok(path.clone());

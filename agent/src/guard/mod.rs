@@ -5,11 +5,12 @@
 //! - [`Enrolments`] is the entry point. It enrolls drives, lists them, and claims one for a run.
 //! - An [`Enrolment`] is the user's permission to overwrite one drive. It records the drive's
 //!   [`identity`], and the [`signatures`] of the data that the user agreed to lose.
-//! - A [`Claim`] is an enrolled drive that has passed every check and is open for a run.
+//! - A [`Claim`] is an enrolled drive that has passed every check and is open for one run's
+//!   exclusive use.
 //!
-//! Here a "drive" is a block device or a regular file. Most errors are lower-case clauses, such as
-//! "it is in use", that the caller puts after the drive's name. `docs/safety.md` describes the
-//! checks for users.
+//! Here a "drive" is a block device or a regular file. Most errors are worded to fit inside a
+//! longer message: the caller puts the drive's name before a text such as "it is in use".
+//! `docs/safety.md` describes the checks for users.
 
 mod blkid;
 mod claim;

@@ -1,5 +1,5 @@
 //! The state of an enrolled drive that must outlive a process. Each record is a small file beside
-//! the drive's enrolment:
+//! the drive's enrolment (the file that permits ssdrig to overwrite the drive):
 //!
 //! | file | meaning |
 //! |---|---|
@@ -36,7 +36,8 @@ pub(crate) struct DriveRecords {
 /// The record that keeps every run off a drive until `ssdrig release`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Quarantine {
-    /// Why the drive is quarantined, as a clause such as "it failed run 7".
+    /// Why the drive is quarantined, worded to fit inside a longer message, such as "it failed run
+    /// 7".
     pub reason: String,
     /// Whether the drive may still be erasing. Such a quarantine is written before each erase and
     /// removed after it, so that a crash in the middle of an erase leaves the drive quarantined.
@@ -111,8 +112,8 @@ impl DriveRecords {
     /// Quarantines the drive, or ends its quarantine if given `None`. The record is on disk when
     /// this returns.
     pub fn set_quarantine(&self, quarantine: Option<Quarantine>) -> Result<(), String> {
-        // A marker without its record means that the record was lost. So the marker is removed
-        // first and created last.
+        // A marker without its record means that the record was lost. The marker is removed first
+        // and created last, so that a crash in between never looks like such a loss.
         let Some(quarantine) = quarantine else {
             self.remove(QUARANTINE_MARKER_EXTENSION)?;
             return self.remove(QUARANTINE_EXTENSION);
@@ -146,7 +147,8 @@ impl DriveRecords {
     }
 
     /// Locks the drive for this process until the returned file is closed, or says who has it.
-    /// Unlike the lock on the device itself, this one lasts while the device is closed for a hook.
+    /// Unlike the lock on the device itself, this lock lasts while the device is closed for a hook
+    /// (an external program that a plan runs).
     pub(super) fn lock(&self) -> Result<File, String> {
         let path = self.path(LOCK_EXTENSION);
         let failed = |error| path_error(&path, error);

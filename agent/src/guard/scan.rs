@@ -18,10 +18,12 @@ use crate::hardware::sysfs::{BlockDevice, Bus};
 pub struct ScannedDrive {
     /// The drive's node in `/dev`.
     pub path: PathBuf,
-    /// The drive's description, under its enrolled name if it has one, and otherwise the kernel's.
+    /// The drive's description, under the name that `ssdrig enroll` gave it, or else under the
+    /// kernel's name for it.
     pub drive: Drive,
     pub is_enrolled: bool,
-    /// A clause for each mount, volume or process that is using the drive.
+    /// A description of each mount, volume or process that is using the drive, such as "/dev/sda1
+    /// is mounted on /mnt".
     pub users: Vec<String>,
     /// Why the drive cannot be told from another one, and so cannot be enrolled.
     pub identity_problem: Option<String>,
@@ -97,7 +99,7 @@ fn read_facts(block: &BlockDevice) -> DriveFacts {
             return facts.with_unknown_capabilities(format!("it could not be queried: {error}"));
         }
     };
-    // A drive that a run has locked gets no commands, because one could interrupt its erase.
+    // A drive that a run has locked gets no commands, because a command could interrupt an erase.
     if file.try_lock_shared().is_err() {
         return facts.with_unknown_capabilities("it is in a run, and was not queried".to_owned());
     }

@@ -4,8 +4,9 @@
 //! libblkid finds them, on the whole drive and in each partition. A short built-in table adds what
 //! libblkid ignores: qcow images, and the common formats when they are too damaged to mount.
 //!
-//! A signature that is not in the enrolment stops a run. So a false match matters too: if ssdrig's
-//! or fio's test data passed for a signature, it would lock the user out of a test drive.
+//! A drive's enrolment (the user's permission to overwrite it) lists the signatures that the user
+//! agreed to lose. Any other signature stops a run. So a false match matters too: if ssdrig's or
+//! fio's test data passed for a signature, it would lock the user out of a test drive.
 
 use std::fs::File;
 use std::io;
@@ -79,14 +80,14 @@ pub(super) struct Signature {
     /// The checksum of the sector that holds the magic number. It tells this signature from a later
     /// one of the same format.
     crc32: u32,
-    /// The volume's UUID, for the formats that keep it outside the sector of their magic number.
-    /// An enrolment from the first release has no UUIDs.
+    /// The volume's UUID, for the formats that keep it outside the sector of their magic number. An
+    /// enrolment that ssdrig's first release wrote has no UUIDs.
     uuid: Option<String>,
 }
 
 impl Signature {
-    /// Returns whether `known` has this signature. UUIDs are compared only where both sides have
-    /// one. Names are not compared, because two releases may describe one format differently.
+    /// Returns whether `known` has this signature. UUIDs are compared only where both signatures
+    /// have one. Names are not compared, because two releases may describe one format differently.
     pub fn is_among(&self, known: &[Self]) -> bool {
         known.iter().any(|other| {
             let uuids_conflict =
@@ -98,7 +99,7 @@ impl Signature {
 
 /// Returns the signatures in `found` that are also `enrolled`, with their backup copies, which
 /// share their UUIDs. An enrolment from the first release has neither copies nor UUIDs, and gains
-/// both from this.
+/// both from this function's result.
 pub(super) fn still_enrolled(enrolled: &[Signature], mut found: Vec<Signature>) -> Vec<Signature> {
     let enrolled_uuids: Vec<_> = found
         .iter()
@@ -113,7 +114,7 @@ pub(super) fn still_enrolled(enrolled: &[Signature], mut found: Vec<Signature>) 
 }
 
 /// Returns the signatures on `drive`. An enrolment must record [`Copies::All`], so that a backup
-/// copy is not taken for new data once ssdrig has overwritten the first.
+/// copy is not taken for new data once ssdrig has overwritten the first copy.
 pub(super) fn find(drive: &File, size_bytes: u64, copies: Copies) -> io::Result<Vec<Signature>> {
     // libblkid cannot read through an `O_DIRECT` descriptor. Reopening through `/proc` gives a
     // buffered one for the very same drive, which reopening its path would not guarantee.

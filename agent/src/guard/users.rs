@@ -17,7 +17,7 @@ use crate::hardware::sysfs::{BlockDevice, list_folder, parse_device_number};
 /// A message quotes at most this many characters of a process's command line.
 const MAX_COMMAND_CHARS: usize = 100;
 
-/// Describes each user of a drive other than this process, with a clause such as "/dev/sda1 is
+/// Describes each user of a drive other than this process, with a text such as "/dev/sda1 is
 /// mounted on /mnt". `block` is the drive's entry in sysfs, or `None` for a file.
 pub(super) fn other_users(metadata: &Metadata, block: Option<&BlockDevice>) -> Vec<String> {
     let aliases = DriveAliases::find(metadata, block);
@@ -60,7 +60,7 @@ impl DriveAliases {
         Self { devices, files }
     }
 
-    /// Returns whether `path` leads to the drive, or to a part of it.
+    /// Returns whether `path` leads to the drive, or to one of its partitions.
     fn includes(&self, path: &Path) -> bool {
         let Ok(metadata) = path.metadata() else { return false };
         if metadata.file_type().is_block_device() {

@@ -1,4 +1,5 @@
-//! Notices during a step that the drive is gone, and finds the host's part in a failed write.
+//! Notices during a step that the drive is gone, and finds out whether the host caused a failed
+//! write.
 //!
 //! I/O errors alone do not reveal every loss: writes to a deleted file succeed, and writes to a
 //! truncated one soon grow it back.
@@ -29,8 +30,8 @@ pub(crate) enum FreedBlocks {
     Unexpected,
 }
 
-/// The engine's access to a claimed drive for one step: the descriptor to do I/O on, and a
-/// [`check`](Self::check) to poll for the loss of the drive.
+/// The engine's access for one step to a drive that the run has exclusive use of: the descriptor to
+/// do I/O on, and a [`check`](Self::check) to poll for the loss of the drive.
 #[derive(Debug)]
 pub(crate) struct DriveWatch<'a> {
     claim: &'a Claim,
@@ -40,7 +41,7 @@ pub(crate) struct DriveWatch<'a> {
 }
 
 impl<'a> DriveWatch<'a> {
-    /// Returns a watch that also takes a fall in a file's allocated blocks for a truncation.
+    /// Returns a watch that also treats a fall in a file's allocated blocks as a truncation.
     pub(super) fn new(claim: &'a Claim) -> Self {
         // ZFS counts a file's blocks after compression, so there ssdrig's own writes can free some.
         let is_on_zfs = fstatfs(claim.file())
@@ -57,7 +58,7 @@ impl<'a> DriveWatch<'a> {
         Self { claim, peak_allocated_blocks: None }
     }
 
-    /// Returns the descriptor on which the guard proved the drive's identity.
+    /// Returns the descriptor on which the safety checks proved the drive's identity.
     pub fn file(&self) -> &Arc<File> {
         self.claim.file()
     }

@@ -142,8 +142,9 @@ impl<'a> AtaDrive<'a> {
     pub fn secure_erase(&self, timeout: Duration) -> Result<(), EraseError> {
         let Err(error) = self.set_password_and_erase(timeout) else { return Ok(()) };
 
-        // Either command fails if there is nothing for it to undo, so their results are ignored and
-        // the drive is asked for its state. A locked drive takes the second only after the first.
+        // UNLOCK and DISABLE PASSWORD each fail if there is nothing to undo, so their results are
+        // ignored and the drive is asked for its state. UNLOCK comes first, because a locked drive
+        // refuses DISABLE PASSWORD.
         let _ = self.send_with_password(UNLOCK, COMMAND_TIMEOUT);
         let _ = self.send_with_password(DISABLE_PASSWORD, COMMAND_TIMEOUT);
 

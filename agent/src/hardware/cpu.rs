@@ -42,9 +42,10 @@ impl CpuMeter {
         Self { started: Instant::now(), demand_at_start: cpu_demand(Path::new(THIS_THREAD)) }
     }
 
-    /// Returns the share of the elapsed time in which the worker wanted a CPU. That is the larger
-    /// of two shares: its busiest thread's, and all its threads' over the CPUs that they could use
-    /// at once. Returns `None` if the time was too short, or the kernel keeps no statistics.
+    /// Returns the share of the elapsed time in which the worker wanted a CPU. The demand used is
+    /// the larger of two: that of the worker's busiest thread, and the total of all its threads
+    /// divided by the number of CPUs that they could use at once. Returns `None` if the time was
+    /// too short, or the kernel keeps no statistics.
     pub fn busy_share(&self, queue_depth: usize) -> Option<f64> {
         let elapsed = self.started.elapsed();
         if elapsed < MIN_MEASURED_TIME {

@@ -2,13 +2,16 @@
 //!
 //! # Calling contract
 //!
-//! 1. The caller holds a claim on the drive, and calls [`DriveControls::prepare_erase`]. That
-//!    changes nothing, and returns a [`PreparedErase`] whose `deadline` the caller may replace.
-//! 2. The caller quarantines the drive on disk, with [`PreparedErase::interruption_warning`] as the
-//!    reason. An erase cannot be stopped, so the drive must stay quarantined if ssdrig dies now.
-//! 3. The caller runs [`PreparedErase::perform`] on a thread that it can abandon, and that keeps
-//!    the drive's lock. Until that returns, nothing else may send the drive a command or an I/O.
-//!    Meanwhile any thread may call [`PreparedErase::share_done`].
+//! 1. The caller has the drive open for its exclusive use, and calls
+//!    [`DriveControls::prepare_erase`]. That changes nothing, and returns a [`PreparedErase`] whose
+//!    `deadline` the caller may replace.
+//! 2. The caller saves a quarantine record on the host, which keeps other runs off the drive, with
+//!    [`PreparedErase::interruption_warning`] as the reason. An erase cannot be stopped, so the
+//!    drive must stay quarantined if ssdrig dies now.
+//! 3. The caller runs [`PreparedErase::perform`] on a thread that it can abandon. That thread keeps
+//!    the drive's lock file locked, so that no other run can take the drive even if this run gives
+//!    up. Until `perform` returns, nothing else may send the drive a command or an I/O. Meanwhile
+//!    any thread may call [`PreparedErase::share_done`].
 //! 4. On `Ok`, the erase is done and checked. On [`EraseError::Refused`], the drive erased nothing,
 //!    and another method may be tried. Either way the caller removes the quarantine. On
 //!    [`EraseError::Failed`], or if `perform` overruns the deadline, the quarantine stays.
@@ -39,8 +42,9 @@ const MARK_COUNT: u64 = 64;
 /// The size of one mark, which is a whole number of sectors on any drive.
 const MARK_BYTES: u64 = 64 << 10;
 
-/// The write number that the marks' test data carries.
-const MARK_WRITE_NUMBER: u64 = 0;
+/// All test data encodes the serial number of the write that it came from. The marks use this
+/// serial number.
+const MARK_SERIAL: u64 = 0;
 
 /// The default deadline is twice the drive's own estimate, but no less than this.
 const MIN_DEADLINE: Duration = Duration::from_secs(30 * 60);
@@ -59,7 +63,8 @@ pub(crate) struct PreparedErase {
     pub deadline: Duration,
 }
 
-/// Why an erase, or a command that it needs, did not succeed. Each variant holds a clause.
+/// Why an erase, or a command that it needs, did not succeed. Each variant holds the reason, worded
+/// to fit inside a longer message, such as "it refused SECURITY ERASE UNIT".
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum EraseError {
     /// The drive or the kernel declined the command without acting on it. Many healthy consumer
@@ -92,15 +97,17 @@ impl EraseError {
     }
 }
 
-/// Outside an erase, a refusal and a failure are handled alike, so only the reason is kept.
+/// Other commands, such as Identify, are sent by the same functions as an erase, and so also fail
+/// with an `EraseError`. Their callers handle a refusal and a failure alike, so only the reason is
+/// kept.
 impl From<EraseError> for String {
     fn from(error: EraseError) -> Self {
         error.to_string()
     }
 }
 
-/// How much of an erase the drive reports as done. The erasing thread sets it, and another reads
-/// it.
+/// How much of an erase the drive reports as done. The erasing thread sets it, and another thread
+/// reads it.
 #[derive(Debug, Default)]
 pub(crate) struct EraseProgress {
     thousandths: AtomicU32,
@@ -225,7 +232,7 @@ impl EraseMarks {
         let pattern = Pattern::random().map_err(io::Error::other)?;
         let mut buffer = MmapMut::map_anon(MARK_BYTES as usize)?;
         for &offset in &offsets {
-            pattern.fill(&mut buffer, offset, MARK_WRITE_NUMBER, SECTOR_BYTES);
+            pattern.fill(&mut buffer, offset, MARK_SERIAL, SECTOR_BYTES);
             file.write_all_at(&buffer, offset)?;
         }
         // The marks must be on the medium, and not in a cache, when the erase begins.
@@ -240,7 +247,7 @@ impl EraseMarks {
             file.read_exact_at(&mut self.buffer, offset)?;
             let mut survives = false;
             self.pattern.recognise(&self.buffer, offset, &mut |_, found| {
-                survives |= found == FoundData::Written(MARK_WRITE_NUMBER)
+                survives |= found == FoundData::Written(MARK_SERIAL)
             });
             if survives {
                 surviving.push(offset);

@@ -18,7 +18,7 @@ const CAPACITY_BYTES: u64 = 8 << 20;
 /// The bit of ATA's security status that says that a password is set.
 const SECURITY_ENABLED: u16 = 0b10;
 
-/// The bytes of a data structure that are not zero, each after its offset.
+/// The non-zero bytes of a data structure, as pairs of an offset and a byte.
 pub type SparseBytes = Vec<(usize, u8)>;
 
 /// A SCSI command that the fake drive received.

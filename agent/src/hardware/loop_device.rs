@@ -11,8 +11,7 @@ use super::sysfs::BlockDevice;
 
 const LOOP_GET_STATUS64: Opcode = 0x4c05;
 
-/// This mirrors `struct loop_info64` in `linux/loop.h`, of which only the first two fields are
-/// used.
+/// This mirrors `struct loop_info64` in `linux/loop.h`. Only its first two fields are used.
 #[repr(C)]
 struct LoopInfo64 {
     lo_device: u64,

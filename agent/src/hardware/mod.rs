@@ -5,7 +5,8 @@
 //! [`scsi`] modules by the drive's bus, and those send their commands through [`passthrough`].
 //!
 //! Any command may hang with the drive, so callers send it from a thread that they can abandon
-//! after a timeout. Errors are lower-case clauses in which "it" is the drive.
+//! after a timeout. Errors are worded to fit inside a longer message that names the drive, such as
+//! "it ignored the command".
 
 mod ata;
 pub(crate) mod cpu;
@@ -35,7 +36,8 @@ use self::nvme::NvmeDrive;
 use self::sysfs::{BlockDevice, Bus};
 
 /// A handle for sending commands to an open drive. Commands go through the descriptor and not the
-/// drive's name, so they cannot reach another drive. Only smartctl, which just reads, gets a name.
+/// drive's name, so they cannot reach another drive. Only smartctl, which just reads, is given the
+/// drive's path.
 #[derive(Debug, Clone)]
 pub(crate) struct DriveControls {
     pub file: Arc<File>,
@@ -56,7 +58,8 @@ impl DriveControls {
         AtaDrive::new(&*self.file)
     }
 
-    /// Returns the erase methods that can be used on the drive now, and why any other cannot.
+    /// Returns the erase methods that can be used on the drive now, and why any other method cannot
+    /// be used.
     pub fn erase_support(&self) -> EraseSupport {
         let support = match self.bus() {
             Some(Bus::Nvme) => self.nvme().and_then(|nvme| nvme.erase_support()),

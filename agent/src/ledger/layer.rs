@@ -1,4 +1,5 @@
-//! A layer is the ledger's record of what one step did to a drive.
+//! A layer records what one step did to a drive. The ledger stacks the layers to know what data
+//! each address must hold.
 //!
 //! A block's *version* is the number of times that the step has written it. The serial number in
 //! the block's data is the step's first serial number plus that version. So a layer only has to
@@ -21,12 +22,12 @@ const NOT_POISONED: &str = "no worker panics while it holds a layer's lock";
 
 /// The writes, or the TRIM, of one step.
 ///
-/// The step's workers share the layer. No two of them write the same block, so its atomics need no
-/// ordering. The [`Ledger`](super::Ledger) lists the invariants.
+/// The step's workers share the layer. No two of them write the same block, so the layer's atomics
+/// need no memory ordering. The [`Ledger`](super::Ledger) lists the invariants.
 #[derive(Debug, Default)]
 pub(super) struct Layer {
     pub step: u32,
-    /// The step's span.
+    /// The step's span: the range of addresses that it works on.
     pub range: Range<u64>,
     first_serial: u64,
     block_bytes: u64,
@@ -58,7 +59,7 @@ enum Versions {
     PerBlock(Box<[AtomicU32]>),
 }
 
-/// One worker's part of a sequential layer.
+/// One worker's share of a sequential layer.
 #[derive(Debug)]
 struct WorkerShare {
     range: Range<u64>,

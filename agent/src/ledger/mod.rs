@@ -1,10 +1,10 @@
-//! The ledger records which write each address of a drive must hold, so that what is read back can
-//! be checked.
+//! The ledger records the write that each address of a drive must hold. Data that is read back is
+//! checked against it.
 //!
 //! The ledger needs no checksums, because each sector's [data](crate::pattern) says which write it
 //! came from. Each step that changes the drive adds a [`Layer`]. An address must hold the latest
-//! write of the newest layer that wrote to it. After a power cut, it may instead hold any write
-//! back to its last durable one.
+//! write of the newest layer that wrote to it. After a power cut, it may instead hold its last
+//! durable write, or any later write.
 
 mod layer;
 mod tracker;
@@ -25,7 +25,8 @@ use crate::pattern::FoundData;
 /// Before each step, the runner calls [`begin_step`](Self::begin_step). It then gets a
 /// [`tracker`](Self::tracker) for each worker, which records that worker's writes and checks its
 /// reads. Between steps, it calls [`cut_power`](Self::cut_power) or [`forget`](Self::forget) if a
-/// hook has that effect. Once a step has failed, the ledger must not be used again.
+/// hook (an external program that the plan runs) has cut the drive's power or written to the drive.
+/// Once a step has failed, the ledger must not be used again.
 ///
 /// # Invariants
 ///

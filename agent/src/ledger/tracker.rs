@@ -1,4 +1,5 @@
 //! Records one worker's writes and flushes in the ledger, and checks its reads against the ledger.
+//! The *ledger* is the record of what data each address must hold.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -25,7 +26,7 @@ use crate::pattern::FoundData;
 #[derive(Debug)]
 pub(crate) struct IoTracker<'a> {
     ledger: &'a Ledger,
-    /// The step's own layer, if the step writes.
+    /// The ledger's record of this step's writes, if the step writes.
     layer: Option<&'a Layer>,
     /// Which writes have been flushed, if the step has `flush_every`.
     flushes: Option<FlushCoverage>,
@@ -33,8 +34,8 @@ pub(crate) struct IoTracker<'a> {
     verification: Option<Verification>,
 }
 
-/// Which of one worker's writes its flushes have made durable. A flush covers the writes that had
-/// completed when the flush was sent.
+/// Tracks the writes of one worker that its flushes have made durable. A flush covers the writes
+/// that had completed when the flush was sent.
 #[derive(Debug, Default)]
 struct FlushCoverage {
     /// How many writes are covered by a flush that has completed. They are the first to complete.

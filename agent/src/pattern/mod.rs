@@ -15,7 +15,7 @@
 //! The counter is XORed with a key, and then put through three rounds of AES. Real AES has ten or
 //! more rounds, but this needs no secrecy. Three are enough for every bit of the result to depend
 //! on every bit of the counter, so no compressor finds anything in it. And a CPU with AES
-//! instructions does a round in a single one.
+//! instructions does a round in a single instruction.
 //!
 //! Each round can be undone. So different counters always give different bytes, and the first 16
 //! bytes of a sector that is read back can be decoded into their counter. That gives the address
@@ -27,9 +27,9 @@
 //!
 //! # Stamps
 //!
-//! All that is the *full* pattern. A write that nothing will verify may instead reuse a buffer
-//! which already holds the full pattern, and replace just the first 16 bytes of each sector. Those
-//! bytes are a [*stamp*](Pattern::stamp), and they make each sector different again.
+//! The data described above is the *full* pattern. A write that nothing will verify may instead
+//! reuse a buffer which already holds the full pattern, and replace just the first 16 bytes of each
+//! sector. Those bytes are a [*stamp*](Pattern::stamp), and they make each sector different again.
 
 mod portable;
 #[cfg(test)]
@@ -65,7 +65,7 @@ const STAMP_BIT: u64 = 1 << (LIVE_BYTES_SHIFT - 1);
 /// How many sectors are generated at a time to compare with a read.
 const SECTORS_PER_COMPARISON: usize = 8;
 
-/// The source of the data for one drive in one attempt.
+/// The source of the data for one drive in one attempt at a run.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Pattern {
     /// A random number that is added to each serial number, so that the data of another drive or
@@ -205,7 +205,7 @@ impl Pattern {
         }
 
         // Any 16 bytes decode to some counter, and that counter generates the same 16 bytes again.
-        // So only a sector with more live bytes than that can be confirmed.
+        // So a sector can be confirmed only if it has more than 16 live bytes.
         let written_at = address_and_stamp_bit * AES_BLOCK_BYTES as u64;
         let is_plausible = (AES_BLOCK_BYTES + 1..=SECTOR_BYTES).contains(&live_bytes)
             && written_at.is_multiple_of(SECTOR_BYTES as u64);

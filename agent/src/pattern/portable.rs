@@ -10,7 +10,8 @@ use super::{AES_BLOCK_BYTES, AES_BLOCKS_PER_SECTOR, AesBlock, AesKeys, Sector, W
 const BLOCKS_PER_GROUP: usize = 8;
 const GROUP_BYTES: usize = BLOCKS_PER_GROUP * AES_BLOCK_BYTES;
 
-/// Generates the live bytes of each sector, rounded up to whole groups.
+/// Generates the live (incompressible) bytes at the start of each sector, rounded up to whole
+/// groups.
 pub(super) fn generate(keys: &AesKeys, write: WriteParameters, sectors: &mut [Sector]) {
     let whitened = whitened_high_half(keys, write);
     let round_keys = [1, 2, 3].map(|round| Block8::from_fn(|_| keys[round].into()));

@@ -30,7 +30,7 @@ impl AesInstructions {
         available
     }
 
-    /// Generates at least the live bytes of each sector.
+    /// Generates at least the live (incompressible) bytes at the start of each sector.
     #[inline]
     pub fn generate(self, keys: &AesKeys, write: WriteParameters, sectors: &mut [Sector]) {
         if self.uses_vaes {

@@ -1,5 +1,9 @@
-//! Runs the steps of one bay, and decides what a failure means for the bay's drives. This logic
-//! is the same for real and simulated drives.
+//! Runs the steps of one bay (one drive or striped volume of a run), and decides what a failure
+//! means for the bay's drives. This logic is the same for real and simulated drives.
+//!
+//! A *part* is the share of a run that one runner carries out, on one or more bays. A step's
+//! *streams* are workloads that it runs at the same time. A *note* is a warning that is attached to
+//! a step's result, and a *halt* is the reason why a bay stops early.
 
 use std::time::Duration;
 
@@ -85,14 +89,14 @@ impl<D: DriveControl> BayRunner<D> {
     /// Checks that each drive accepts the write cache settings that the bay's tasks ask for. No
     /// data is written.
     pub fn new(progress: BayProgress, drives: BayDrives<D>) -> Result<Self, Halt> {
-        let drives = drives.open(progress.number, &progress.tasks)?;
+        let drives = drives.open(progress.bay_number, &progress.tasks)?;
         Ok(Self { progress, drives })
     }
 
     /// Adds the bay's drives to `health`, which takes their first readings.
     pub fn check_health_before(&self, health: &mut HealthMonitor, emit: Emit) {
         for drive in self.drives.all() {
-            health.add(drive.number, &drive.control, emit);
+            health.add(drive.drive_number, &drive.control, emit);
         }
     }
 
@@ -190,13 +194,14 @@ impl<D: DriveControl> BayRunner<D> {
             self.progress.halt.as_ref().is_some_and(|halt| halt.outcome == Outcome::DriveFailed);
 
         for member in 0..self.drives.all().len() {
-            let OpenDrive { number, control, .. } = &self.drives.all()[member];
-            // A command could break into an erase that was left running.
+            let OpenDrive { drive_number, control, .. } = &self.drives.all()[member];
+            // The reading is skipped, because a health command could interrupt an erase that was
+            // left running.
             if control.has_unfinished_erase() {
                 continue;
             }
 
-            let worsening = context.health.finish(*number, control, context.part.emit);
+            let worsening = context.health.finish(*drive_number, control, context.part.emit);
             if let Some(worsening) = worsening
                 && !has_already_failed
             {
@@ -208,8 +213,9 @@ impl<D: DriveControl> BayRunner<D> {
         }
     }
 
-    /// Makes the checks that come before every step, sets the write cache, and tells the ledger
-    /// of the step. Returns whether the write cache is on, if that is known.
+    /// Makes the checks that come before every step, sets the write cache, and records the step in
+    /// the ledger (the record of what each address should hold). Returns whether the write cache is
+    /// on, if that is known.
     fn prepare_drives(
         &mut self,
         ledger: &mut Ledger,
@@ -230,8 +236,9 @@ impl<D: DriveControl> BayRunner<D> {
         Ok(write_cache)
     }
 
-    /// Erases the drives. If one refuses, starts the step again with the next purge that the plan
-    /// allows. Returns as [`start_step`](Self::start_step) does.
+    /// Erases the drives. If one refuses, starts the step again with the next way of purging that
+    /// the plan allows, such as another erase method or a TRIM. Returns as
+    /// [`start_step`](Self::start_step) does.
     fn purge<'a>(
         &mut self,
         method: EraseMethod,
@@ -251,7 +258,8 @@ impl<D: DriveControl> BayRunner<D> {
             }
             Ok(EraseOutcome::LeftToEngine) => return Some((io_step, GroupSync::alone())),
             Ok(EraseOutcome::Refused(refusal)) => match self.progress.use_next_purge(&refusal) {
-                // The other bays have begun without this one, so it joins no barrier or window.
+                // The other bays have begun without this one, so it neither waits for them nor
+                // counts in their overlap window.
                 Ok(()) => return self.start_step(ledger, GroupSync::alone(), context),
                 Err(halt) => Err(MemberError::stopped(halt)),
             },

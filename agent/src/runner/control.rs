@@ -1,5 +1,5 @@
 //! Defines [`DriveControl`], the one trait behind which real and simulated drives offer all that a
-//! step needs besides I/O: erase, health, the write cache, power, and the guard's checks.
+//! step needs besides I/O: erase, health, the write cache, power, and the safety checks.
 
 use std::process::Command;
 use std::time::Duration;
@@ -15,16 +15,17 @@ use crate::hardware::EraseError;
 /// The commands, checks and records of one drive, real or simulated. I/O is not among them: it
 /// goes through an engine [`Device`](crate::engine::Device).
 ///
-/// An implementation only carries out what it is asked. When to ask, and what an answer means for
-/// the run, is decided once for all drives by the modules that call this trait.
+/// An implementation only carries out what it is asked. The modules that call this trait decide
+/// when to ask and what an answer means for the run, in the same way for all drives.
 ///
-/// No method waits on a hung drive for ever. An error of type `String` is a clause, which the
-/// caller puts into a sentence that names the drive.
+/// No method waits on a hung drive for ever. An error of type `String` is worded to fit inside a
+/// longer message that names the drive, such as "it is gone".
 pub(super) trait DriveControl {
     /// Returns the drive's name on its host.
     fn name(&self) -> &str;
 
-    /// Returns the time since the part began, on the clock that also times the drive's I/O.
+    /// Returns the time since the run started on this drive, on the clock that also times the
+    /// drive's I/O.
     fn now(&self) -> Duration;
 
     // Erasing.
@@ -43,7 +44,7 @@ pub(super) trait DriveControl {
     fn health(&self) -> Health;
 
     /// Reads the drive's health between two steps, or returns `None` if that fails. The runner
-    /// calls this only for a drive that counts its throttling.
+    /// calls this only for a drive that has thermal throttling counters.
     fn health_after_step(&self) -> Option<Health>;
 
     /// Returns a function with which another thread can read the drive's health during a step, or
@@ -63,8 +64,8 @@ pub(super) trait DriveControl {
     /// Builds the command line that runs one of the operator's programs for this drive.
     fn command(&self, template: &CommandTemplate) -> Result<Command, String>;
 
-    /// Closes the drive, so that a hook can use it or cut its power. No other run can take the
-    /// drive meanwhile.
+    /// Closes the drive, so that a hook (an external program that a plan runs) can use it or cut
+    /// its power. No other run can take the drive meanwhile.
     fn close(&mut self);
 
     /// Tries once to open the drive again, after a hook that had this `effect`.
@@ -75,7 +76,8 @@ pub(super) trait DriveControl {
 
     // The guard's checks.
 
-    /// Proves again that the open drive is the one that was enrolled.
+    /// Proves again that the open drive is the one that the user enrolled (permitted ssdrig to
+    /// overwrite).
     fn confirm_identity(&self) -> Result<(), String>;
 
     /// Checks that the host still allows writes to the drive. The error names the drive.
@@ -84,7 +86,8 @@ pub(super) trait DriveControl {
     /// Returns whether the drive has been unenrolled since the run took it.
     fn is_unenrolled(&self) -> bool;
 
-    /// Refuses the drive if it holds a signature that the user has not agreed to lose.
+    /// Refuses the drive if it holds a signature (the mark of a partition table, file system or
+    /// volume) that the user has not agreed to lose.
     fn refuse_new_signatures(&self) -> Result<(), Halt>;
 
     /// Removes from the drive's enrolment the signatures that a step has overwritten.
@@ -92,7 +95,8 @@ pub(super) trait DriveControl {
 
     // Records that outlive a crash. A record is durable by the time its setter returns.
 
-    /// Returns whether the drive outlives the run. A quarantine only affects later runs.
+    /// Returns whether a quarantine would have any effect. It only keeps later runs off the drive,
+    /// so it has none on a simulated drive, which ends with its run.
     fn can_be_quarantined(&self) -> bool;
 
     /// Quarantines the drive, or with `None` lifts its quarantine.
@@ -116,7 +120,7 @@ pub(super) enum EraseRoute {
     /// The drive has a command of its own, which the runner starts and waits for.
     Command(EraseCommand),
     /// The engine is to send the erase as it would an I/O. A simulated erase must go this way,
-    /// because it shares its virtual time with whatever the other bays are doing.
+    /// because it shares its virtual time with whatever the other simulated drives are doing.
     ByEngine,
 }
 
@@ -124,7 +128,8 @@ pub(super) enum EraseRoute {
 pub(super) struct EraseCommand {
     /// How long the erase may take.
     pub deadline: Duration,
-    /// What the operator must know if the erase is not seen to end, as a clause.
+    /// What the operator must know if the erase is not seen to end, worded to fit inside a longer
+    /// message.
     pub advice_if_unfinished: String,
     /// Sends the command, waits for it, and checks that the data is gone. This function may never
     /// return, so the runner calls it on a thread that can be left behind.

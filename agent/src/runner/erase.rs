@@ -1,8 +1,9 @@
-//! Erases one drive with the drive's own command, and decides whether a bad outcome is its fault.
+//! Erases one drive with the drive's own command, and decides whether a bad outcome is the drive's
+//! fault.
 //!
-//! An erase cannot be stopped. So the drive is quarantined before the command is sent, and is
-//! released only when the erase is seen to succeed or to be refused. A crash in between leaves the
-//! quarantine in place.
+//! An erase cannot be stopped. So the drive is quarantined (marked as unusable for other runs)
+//! before the command is sent, and is released only when the erase is seen to succeed or to be
+//! refused. A crash in between leaves the quarantine in place.
 
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
@@ -32,7 +33,8 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 /// How an attempt to erase came out, if nothing failed.
 pub(super) enum EraseOutcome {
     Erased,
-    /// The drive declined, for the reason in this clause, and its data is as it was.
+    /// The drive declined, and erased nothing. The text is the reason, worded to fit inside a
+    /// longer message.
     Refused(String),
     /// Nothing has been erased yet, because the engine is to send the erase.
     LeftToEngine,

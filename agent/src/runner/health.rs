@@ -1,5 +1,6 @@
-//! Reads the health of a part's drives before the first step, at intervals, and after the last
-//! step. The readings show whether a drive got worse during the run, and in which steps it was hot.
+//! Reads the health of the drives under test before the first step, at intervals, and after the
+//! last step. The readings show whether a drive got worse during the run, and in which steps it was
+//! hot.
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
@@ -14,23 +15,25 @@ use super::control::{DriveControl, HealthPoller};
 use crate::pause::Stopwatch;
 use crate::timeout::COMMAND_TIMEOUT;
 
-/// Follows the health of all the drives of one part.
+/// Follows the health of all the drives of one runner.
 ///
 /// Call [`add`](Self::add) for each drive before the first step. While the steps run, one thread
-/// stays in [`poll`](Self::poll), and each bay calls [`take_heat_note`](Self::take_heat_note) as
-/// its step ends. When the polling has ended, call [`finish`](Self::finish) for each drive.
+/// stays in [`poll`](Self::poll), and [`take_heat_note`](Self::take_heat_note) is called for each
+/// drive as its step ends. When the polling has ended, call [`finish`](Self::finish) for each
+/// drive.
 pub(super) struct HealthMonitor {
     drives: Vec<MonitoredDrive>,
     /// The instant from which the times of polled readings are counted.
     epoch: Instant,
-    /// The polling thread holds this for writing while it reads a drive. A bay that must not be
-    /// disturbed holds it for reading, so that several bays can do so at once.
+    /// The polling thread holds this for writing while it reads a drive. A thread that erases a
+    /// drive or cycles its power holds it for reading. That keeps the polls away, and lets several
+    /// such threads work at once.
     polling: RwLock<()>,
 }
 
 struct MonitoredDrive {
     /// The drive's number in the run.
-    number: u32,
+    drive_number: u32,
     poller: Option<HealthPoller>,
     /// The reading from before the first step, with which later readings are compared.
     before: Health,
@@ -40,7 +43,8 @@ struct MonitoredDrive {
 /// What a drive's readings have shown so far.
 #[derive(Debug, Default)]
 struct HealthHistory {
-    /// How the drive has got worse, as a clause. A later good reading does not clear this.
+    /// How the drive has got worse, worded to fit inside a longer message. A later good reading
+    /// does not clear this.
     worsening: Option<String>,
     heat: HeatTracker,
 }
@@ -50,7 +54,8 @@ struct HealthHistory {
 struct HeatTracker {
     /// Whether the latest reading had a temperature warning.
     is_hot: bool,
-    /// The highest count of throttling that any reading has had.
+    /// The highest `throttle_count` of any reading. That is the sum of NVMe's thermal counters,
+    /// which count both events and time, so only a rise in it means anything.
     throttle_count: Option<u64>,
     was_hot_in_step: bool,
     throttled_in_step: bool,
@@ -61,20 +66,26 @@ impl HealthMonitor {
         Self { drives: Vec::new(), epoch, polling: RwLock::new(()) }
     }
 
-    /// Starts to follow `drive`, which has this `number` in the run, and emits its first reading.
-    pub fn add(&mut self, number: u32, drive: &impl DriveControl, emit: Emit) {
+    /// Starts to follow `drive`, which has this `drive_number` in the run, and emits its first
+    /// reading.
+    pub fn add(&mut self, drive_number: u32, drive: &impl DriveControl, emit: Emit) {
         let before = drive.health();
-        emit_reading(number, HealthPhase::Before, drive.now(), before.clone(), emit);
+        emit_reading(drive_number, HealthPhase::Before, drive.now(), before.clone(), emit);
 
         let mut history = HealthHistory::default();
         history.heat.observe(&before);
         // A drive that reports no health now is not worth polling.
         let poller = if before.unknown_because.is_none() { drive.health_poller() } else { None };
-        self.drives.push(MonitoredDrive { number, poller, before, history: Mutex::new(history) });
+        self.drives.push(MonitoredDrive {
+            drive_number,
+            poller,
+            before,
+            history: Mutex::new(history),
+        });
     }
 
     /// Keeps every drive from being polled until the returned guard is dropped. A health command
-    /// could break into an erase or a power cycle.
+    /// could interrupt an erase or a power cycle.
     pub fn pause_polling(&self) -> RwLockReadGuard<'_, ()> {
         self.polling.read().expect("the polling thread does not panic")
     }
@@ -93,22 +104,26 @@ impl HealthMonitor {
         {
             polled.retain(|(drive, poller)| {
                 let stopwatch = Stopwatch::start();
-                // The reading is skipped while any bay has paused the polling.
+                // The reading is skipped while any thread has paused the polling.
                 if let Ok(_exclusive) = self.polling.try_write() {
                     let health = poller();
                     drive.record(HealthPhase::During, self.epoch.elapsed(), health, emit);
                 }
-                // A drive that has stopped answering is dropped, or each poll would leak a thread.
+                // A drive whose poll timed out is not polled again, because each poll of a hung
+                // drive leaves a blocked thread behind.
                 stopwatch.elapsed() < COMMAND_TIMEOUT
             });
         }
     }
 
-    /// Returns the note `ran-hot` if the drive was hot or throttled since the last call.
-    pub fn take_heat_note(&self, number: u32, drive: &impl DriveControl) -> Option<Note> {
-        let monitored = self.find(number);
-        // Only an NVMe drive counts its throttling. It also answers so quickly that this command
-        // gives it no idle time between steps. Other drives have only their polled readings.
+    /// Returns `ran-hot`, a warning for the step's result, if the drive was hot or throttled since
+    /// the last call.
+    pub fn take_heat_note(&self, drive_number: u32, drive: &impl DriveControl) -> Option<Note> {
+        let monitored = self.find(drive_number);
+        // Only an NVMe drive has throttling counters, so only it is read again here. A slow command
+        // between steps would give a drive idle time in which to recover, and so change the next
+        // step's figures, but an NVMe drive answers quickly. Other drives have only their polled
+        // readings.
         if monitored.before.throttle_count.is_some()
             && let Some(health) = drive.health_after_step()
         {
@@ -118,22 +133,30 @@ impl HealthMonitor {
     }
 
     /// Emits the drive's last reading. Returns how the drive got worse in the run, if it did.
-    pub fn finish(&self, number: u32, drive: &impl DriveControl, emit: Emit) -> Option<String> {
-        let monitored = self.find(number);
+    pub fn finish(
+        &self,
+        drive_number: u32,
+        drive: &impl DriveControl,
+        emit: Emit,
+    ) -> Option<String> {
+        let monitored = self.find(drive_number);
         let health = drive.health();
         monitored.record(HealthPhase::After, drive.now(), health, emit);
         monitored.history().worsening.take()
     }
 
-    fn find(&self, number: u32) -> &MonitoredDrive {
-        self.drives.iter().find(|drive| drive.number == number).expect("the drive was added")
+    fn find(&self, drive_number: u32) -> &MonitoredDrive {
+        self.drives
+            .iter()
+            .find(|drive| drive.drive_number == drive_number)
+            .expect("the drive was added")
     }
 }
 
 impl MonitoredDrive {
     /// Emits a reading, and compares it with the reading from before the first step.
     fn record(&self, phase: HealthPhase, elapsed: Duration, health: Health, emit: Emit) {
-        emit_reading(self.number, phase, elapsed, health.clone(), emit);
+        emit_reading(self.drive_number, phase, elapsed, health.clone(), emit);
 
         let mut history = self.history();
         history.heat.observe(&health);
@@ -147,8 +170,14 @@ impl MonitoredDrive {
     }
 }
 
-fn emit_reading(number: u32, phase: HealthPhase, elapsed: Duration, health: Health, emit: Emit) {
-    emit(Event::HealthRead(Box::new(HealthReading { bay: number, phase, elapsed, health })));
+fn emit_reading(
+    drive_number: u32,
+    phase: HealthPhase,
+    elapsed: Duration,
+    health: Health,
+    emit: Emit,
+) {
+    emit(Event::HealthRead(Box::new(HealthReading { bay: drive_number, phase, elapsed, health })));
 }
 
 impl HeatTracker {

@@ -1,5 +1,6 @@
-//! Runs one of the operator's hooks for a drive. If the hook uses the drive or cycles its power,
-//! the drive is closed first and opened again afterwards.
+//! Runs a hook for a drive. A *hook* is an external program that the operator has declared, and
+//! that a plan runs as a step. If the hook uses the drive or cycles its power, the drive is closed
+//! first and opened again afterwards.
 
 use std::time::Duration;
 
@@ -24,7 +25,7 @@ const REOPEN_INTERVAL: Duration = Duration::from_millis(200);
 /// How long the drive may stay busy after its hook has ended, as it does during an unmount.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// One run of a hook, for one of a bay's drives.
+/// One run of a hook, for one drive of a bay. A bay is one drive or striped volume of a run.
 struct HookCall<'a, D: DriveControl> {
     name: &'a str,
     hook: &'a Hook,
@@ -47,7 +48,8 @@ impl<D: DriveControl> BayRunner<D> {
         let part = context.part;
         let hook = part.config.hook(name).expect("the preflight checks found the hook");
 
-        // The variable is declared here, so that a pause lasts until every drive is back.
+        // The variable is declared here, so that health polling stays paused until every drive is
+        // back.
         let _polling_paused;
         match hook.effect {
             HookEffect::None => {}
@@ -61,7 +63,8 @@ impl<D: DriveControl> BayRunner<D> {
             }
         }
 
-        // The preflight checks allow a score only where there is one drive.
+        // The preflight checks allow a score (a number that the hook prints) only if the bay has
+        // one drive, so the loop never overwrites a score.
         let mut score = None;
         for member in 0..self.drives.working().len() {
             let call = HookCall { name, hook, bay: self, member, timer, part };
@@ -102,7 +105,8 @@ impl<D: DriveControl> HookCall<'_, D> {
         let output = output.map_err(|why| self.failed(&why))?;
         reopened.map_err(|why| self.blame_for_not_reopening(&why))?;
 
-        // While the drive was away, anything could have been put on it.
+        // While the drive was away, anything could have been put on it, so it is checked for a new
+        // file system, volume or partition table.
         if hook.effect == HookEffect::PowerCycle {
             self.drive().refuse_new_signatures().map_err(JobEnd::Stopped)?;
         }
@@ -148,7 +152,8 @@ impl<D: DriveControl> HookCall<'_, D> {
         self.bay.stop_reason(self.part.stop).is_none()
     }
 
-    /// Returns the end of a step whose hook failed. That is the rig's fault, and not the drive's.
+    /// Returns the end of a step whose hook failed. The test equipment is at fault, and not the
+    /// drive.
     fn failed(&self, why: &str) -> JobEnd {
         JobEnd::Stopped(Halt::new(Outcome::RigFailed, format!("hook `{}` {why}", self.name)))
     }

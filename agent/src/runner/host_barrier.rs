@@ -1,5 +1,6 @@
-//! One host's side of the barrier before each step of a group that spans hosts. The coordinator
-//! counts the arrivals, and sends each host a release.
+//! Makes drives on several hosts (a *group*) start each step together. Each host waits at a barrier
+//! before the step. The coordinator counts the arrivals, and then sends each host a release. This
+//! file has the host's half of that, for one *part* (one agent's share of a run).
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
@@ -15,8 +16,8 @@ const STOP_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The barrier at which a part waits for the other hosts of its group.
 ///
 /// The part's thread calls [`wait`](Self::wait) before each step. The agent's thread calls
-/// [`release`](Self::release) on a clone whenever the coordinator sends a release. Releases may
-/// be repeated or come out of order, because only the one for the latest step is kept.
+/// [`release`](Self::release) on a clone whenever the coordinator sends a release. Releases may be
+/// repeated or come out of order, because only the release for the latest step is kept.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct HostBarrier(Arc<LatestRelease>);
 
@@ -30,14 +31,15 @@ struct LatestRelease {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct BarrierRelease {
     pub step: u32,
-    /// Whether every host is steady, so that the step and the rounds after it are left out.
+    /// Whether the drives of every host have reached a steady state, so that the step and the
+    /// rounds after it are left out.
     pub ends_rounds: bool,
 }
 
 /// Why a host comes to the barrier before a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum StepNeed {
-    /// One of the host's own bays needs the step.
+    /// One of the host's own drives needs the step.
     Here,
     /// The host's own drives are steady, so it does the round only if another host needs it.
     OnlyElsewhere,
@@ -81,7 +83,8 @@ impl HostBarrier {
                 );
                 part.stop.request(Halt::new(Outcome::RigFailed, reason));
             }
-            // The bays learn of a stop when they begin a step.
+            // After a stop the step is still begun, because that is where each drive's runner
+            // notices the stop.
             if part.stop.requested().is_some() {
                 return AfterBarrier::BeginStep;
             }

@@ -1,5 +1,6 @@
-//! Merges the samples and results of a bay's workers, so that each stream of a step has one series
-//! of samples and one result.
+//! Merges the samples and results of the workers on one bay (one drive or striped volume of a run).
+//! Each stream (one of the workloads that a step runs at once) then has one time series of samples
+//! and one result.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -22,8 +23,9 @@ pub(super) struct WorkerId {
 /// Merges what all the workers of one bay measure in one step.
 ///
 /// For each worker, call [`add_sample`](Self::add_sample) with its samples in order, and then
-/// [`add_result`](Self::add_result) once. The workers may be any distance apart. A merged sample
-/// is passed on as soon as every worker of its stream has either added to it or finished.
+/// [`add_result`](Self::add_result) once. One worker may be any number of samples ahead of another.
+/// A merged sample is passed on as soon as every worker of its stream has either added to it or
+/// finished.
 #[derive(Debug)]
 pub(super) struct WorkerMerger {
     /// The merger of each stream, by its step number.

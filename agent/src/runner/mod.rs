@@ -1,11 +1,15 @@
-//! The runner takes one part of a run through its steps, on all of the part's bays at once. A
-//! local run and an agent use the same runner.
+//! The runner takes one part of a run through its steps, on all of the part's bays at once. A local
+//! run and an agent use the same runner.
+//!
+//! A *part* is one agent's share of a run: a single drive, or all of the host's drives that run
+//! together. A *bay* is one drive or striped volume of the run.
 //!
 //! The layers, from the top:
 //!
 //! - [`Runner`] takes the drives, and checks the plan against them ([`preflight`]).
 //! - [`part`] decides which step comes next, and starts it on every bay.
-//! - [`bay`] does one bay's step, and [`progress`] turns the outcome into a result with notes.
+//! - [`bay`] does one bay's step, and [`progress`] turns the outcome into a result with notes
+//!   (warnings about its figures).
 //! - [`volume`] applies a step to the bay's one drive, or to each member of its striped volume.
 //! - [`erase`], [`health`], [`write_cache`], [`hook`] and [`power_meter`] hold the logic of what a
 //!   step does to a drive besides I/O. They reach the drive through [`control::DriveControl`].
@@ -94,9 +98,11 @@ struct PartContext<'a> {
 pub(crate) struct Attempt {
     /// The attempt's number, from 1.
     pub number: u32,
-    /// The step to start from. A retry leaves out the chains that are already done.
+    /// The step to start from. A retry leaves out the chains (the steps from one purge to the next)
+    /// that are already done.
     pub first_step: u32,
-    /// The barrier at which the part waits for the other hosts, if its group spans hosts.
+    /// The barrier at which the part waits for the other hosts, if it runs together with drives on
+    /// other hosts.
     pub host_barrier: HostBarrier,
 }
 
@@ -129,9 +135,9 @@ impl<'a> Runner<'a> {
             let volume = BayDrives::Striped(StripedVolume::new(handles, stripe_bytes));
             bays.push(preflight.check_bay(progress, volume, &drives)?);
         } else {
-            for (number, (drive, handle)) in (first_bay..).zip(drives.iter().zip(handles)) {
-                let tasks = fit(plan, drive, number, bay_count)?;
-                let progress = BayProgress::new(number, drive.clone(), plan, tasks);
+            for (bay_number, (drive, handle)) in (first_bay..).zip(drives.iter().zip(handles)) {
+                let tasks = fit(plan, drive, bay_number, bay_count)?;
+                let progress = BayProgress::new(bay_number, drive.clone(), plan, tasks);
                 let single = BayDrives::Single(handle);
                 bays.push(preflight.check_bay(progress, single, std::slice::from_ref(drive))?);
             }
@@ -152,7 +158,7 @@ impl<'a> Runner<'a> {
         self.bays.iter().map(|bay| (bay.progress.drive.clone(), bay.progress.tasks.clone()))
     }
 
-    /// Returns the peak memory that the part's ledgers may need to remember what was written.
+    /// Returns the peak memory that the part's ledgers (its records of what was written) may need.
     pub fn ledger_bytes(&self) -> u64 {
         self.bays.iter().map(|bay| bay.ledger.peak_bytes(&bay.progress.tasks)).sum()
     }
@@ -182,7 +188,7 @@ impl<'a> Runner<'a> {
         tracing::info!(
             verdict = ending.outcome.verdict(),
             reason = ending.reason,
-            "the part ended"
+            "work on the assigned drives ended"
         );
         emit(Event::Ended(ending));
     }

@@ -1,5 +1,6 @@
 //! Takes the bays of one part through the plan in lockstep: each step ends on every bay before the
-//! next step begins on any.
+//! next step begins on any. A *part* is one agent's share of a run, and a *bay* is one drive or
+//! striped volume of that run.
 
 use std::ops::Range;
 use std::sync::mpsc;
@@ -56,8 +57,8 @@ impl OpenPart<SimulatedDrive> {
 }
 
 impl<S: DriveControl> OpenPart<S> {
-    /// Runs the steps of `attempt`, and reads each drive's health before, during and after them.
-    /// Returns the worst reason for which any bay did not pass.
+    /// Runs the steps of `attempt`, and reads each drive's health before, during and after them. If
+    /// any bay did not pass, the error is the worst of their reasons.
     pub fn run(mut self, attempt: &Attempt, part: &PartContext) -> Result<(), Halt> {
         for bay in self.bays() {
             bay.attempt = attempt.number;
@@ -121,7 +122,8 @@ impl<S: DriveControl> OpenPart<S> {
             } else {
                 self.bays().any(|bay| bay.takes_part_in(step))
             };
-            // A host whose own drives are steady still does the rounds that another host needs.
+            // A host whose own drives have reached a steady state still does the rounds that
+            // another host needs.
             let may_be_needed_elsewhere =
                 is_in_round && !are_rounds_over && self.bays().any(|bay| bay.halt.is_none());
 
@@ -142,14 +144,15 @@ impl<S: DriveControl> OpenPart<S> {
     }
 
     /// Runs one step on every bay, and returns when all have ended it. `streams` has the step's
-    /// number, or one number for each of its streams.
+    /// number, or one number for each of its streams (workloads that run at the same time).
     fn run_step(&mut self, streams: Range<u32>, context: StepContext) {
         let part = context.part;
         for bay in self.bays() {
             bay.begin_step(streams.clone(), part.stop, part.emit);
         }
 
-        // Real and simulated drives have different clocks, so each kind has its own window.
+        // Real and simulated drives have different clocks, so each kind has its own overlap window
+        // (the time in which all its drives are working).
         let mut real_window = None;
         let mut simulated_window = None;
         if part.header.target.together {

@@ -20,7 +20,8 @@ const MAX_WATTS: f64 = 1e6;
 
 const MICROJOULES_PER_JOULE: f64 = 1e6;
 
-/// The threads that read a meter during one step, one for each working drive of a bay.
+/// The threads that read a meter during one step, one for each working drive of a bay (one drive or
+/// striped volume of a run).
 ///
 /// Call [`start`](Self::start) before the step's workers start, and [`finish`](Self::finish) once
 /// they have all ended.
@@ -45,7 +46,8 @@ impl<'scope> MeterThreads<'scope> {
     ) -> Option<Self> {
         let task = bay.progress.current_task();
         let meter_name = task.meter.as_deref()?;
-        // A meter cannot tell one stream from another.
+        // A step with several streams (concurrent workloads) is not metered, because a meter cannot
+        // tell one stream's power from another's.
         if bay.progress.current().count() > 1 {
             return None;
         }
@@ -80,7 +82,8 @@ impl<'scope> MeterThreads<'scope> {
 }
 
 impl MeteredPower {
-    /// Gives `stream` its energy, or a note that says why it has none.
+    /// Gives `stream` its energy, or else a note (a warning on its result) that says why it has
+    /// none.
     pub fn add_to(&self, stream: &mut StreamResult) {
         match &self.0 {
             Ok(watts) => {

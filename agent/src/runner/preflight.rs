@@ -20,7 +20,7 @@ use crate::device::STAMP_UNIT_BYTES;
 use crate::inventory::TakenDrive;
 use crate::ledger::{Ledger, PowerCuts};
 
-/// Checks one plan against each bay of a part.
+/// Checks one plan against each bay (one drive or striped volume) that a runner has taken.
 pub(super) struct Preflight<'a> {
     plan: &'a Plan,
     config: &'a AgentConfig,
@@ -46,8 +46,8 @@ impl<'a> Preflight<'a> {
         Ok(Self { plan, config, traces })
     }
 
-    /// Checks that a bay's `drives` can do its tasks, and gives the bay an empty ledger. `members`
-    /// describes those drives, in the same order.
+    /// Checks that a bay's `drives` can do its tasks, and gives the bay an empty ledger (the record
+    /// of what each address should hold). `members` describes those drives, in the same order.
     pub fn check_bay(
         &self,
         mut progress: BayProgress,
@@ -96,7 +96,8 @@ impl<'a> Preflight<'a> {
         Ok(())
     }
 
-    /// Checks each step's hook and meter, and that whatever the plan verifies can be verified.
+    /// Checks each step's hook and power meter (external programs from `agent.toml`), and that
+    /// whatever the plan verifies can be verified.
     fn check_steps(
         &self,
         bay: &BayProgress,
@@ -194,8 +195,8 @@ fn check_verifiable(step: &Step, task: &Task, drive: &TakenDrive) -> Result<(), 
     Ok(())
 }
 
-/// Returns whether every write of `load` covers whole units of the simulator's stamps. The last
-/// unit of the drive may be a partial one.
+/// Returns whether every write of `load` covers whole units of [`STAMP_UNIT_BYTES`]. The simulator
+/// remembers only one write for each unit. The last unit of the drive may be a partial one.
 fn writes_whole_stamp_units(task: &Task, load: &Load) -> bool {
     let is_whole = |bytes: u64| bytes.is_multiple_of(STAMP_UNIT_BYTES);
     is_whole(load.block_bytes.into())

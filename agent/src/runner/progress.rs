@@ -1,5 +1,9 @@
 //! Tracks one bay's progress through a plan: which step the bay is in, whether it goes on, and what
 //! status and notes each step's result gets. Nothing in this file touches a drive.
+//!
+//! A *bay* is one drive or striped volume of a run. A *note* is a warning that is attached to a
+//! step's result. A *task* is a step as fitted to this bay's drive, and a step's *streams* are
+//! workloads that it runs at the same time.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -28,7 +32,7 @@ use crate::stop::Stop;
 #[derive(Debug)]
 pub(super) struct BayProgress {
     /// The bay's number in the run.
-    pub number: u32,
+    pub bay_number: u32,
     pub attempt: u32,
     /// The description of the bay's drive, or of its whole volume.
     pub drive: Drive,
@@ -36,7 +40,8 @@ pub(super) struct BayProgress {
     pub tasks: Vec<Task>,
     /// Why the bay has halted, if it has. A halted bay does no more steps.
     pub halt: Option<Halt>,
-    /// Why the run cannot pass although the bay goes on: a pause of the host invalidated a step.
+    /// Why the run cannot pass although the bay goes on: a pause of the host, such as a suspend or
+    /// Ctrl-Z, made a step's figures invalid.
     invalidated: Option<Halt>,
     validity: ValidityChecker,
     steady_state: SteadyStateTracker,
@@ -49,9 +54,9 @@ pub(super) struct BayProgress {
 }
 
 impl BayProgress {
-    pub fn new(number: u32, drive: Drive, plan: &Plan, tasks: Vec<Task>) -> Self {
+    pub fn new(bay_number: u32, drive: Drive, plan: &Plan, tasks: Vec<Task>) -> Self {
         Self {
-            number,
+            bay_number,
             attempt: 1,
             validity: ValidityChecker::new(&drive),
             steady_state: SteadyStateTracker::new(plan),
@@ -65,7 +70,8 @@ impl BayProgress {
         }
     }
 
-    /// Records that these address ranges hold no data, and that nothing else is known.
+    /// Records that these address ranges hold no data, and forgets all else about the drive's
+    /// contents.
     pub fn set_empty_ranges(&mut self, ranges: Vec<Range<u64>>) {
         self.validity.reset(ranges);
     }
@@ -117,7 +123,8 @@ impl BayProgress {
             self.steady_state.begin_step(step);
             let task = &self.tasks[step as usize];
             match task.action {
-                // The plan asks for this idle time, so it must not count as a gap.
+                // The plan asks for this idle time, so it must not count as an idle gap before the
+                // next step.
                 TaskAction::NotForThisBay => self.last_ended_ns = None,
                 TaskAction::Skip => {
                     let notes = task.notes.clone();
@@ -159,8 +166,8 @@ impl BayProgress {
             .sum()
     }
 
-    /// Replaces the current task, an erase that the drive has refused, with the next purge that
-    /// the plan allows. Fails if the plan allows no other.
+    /// Replaces the current task, an erase that the drive has refused, with the next way of purging
+    /// that the plan allows. Fails if the plan allows no other.
     pub fn use_next_purge(&mut self, refusal: &str) -> Result<(), Halt> {
         let step = self.current_steps[0] as usize;
         replace_refused_erase(&mut self.tasks[step..], refusal)
@@ -178,7 +185,8 @@ impl BayProgress {
     ) -> Vec<(WorkerId, Job<'a>)> {
         let mut jobs = Vec::new();
         for (step, task) in self.current() {
-            // The window is opened and closed only by workers that read or write.
+            // The overlap window (the time in which all the drives are working) is opened and
+            // closed only by workers that read or write.
             let window = if task.load().is_some() { window } else { None };
             for index in 0..task.workers() {
                 let worker = WorkerId { step, index };
@@ -194,13 +202,13 @@ impl BayProgress {
 
     fn workload(&self, worker: WorkerId, ledger: &Ledger, part: &PartContext) -> Workload {
         let task = &self.tasks[worker.step as usize];
-        let seeding = WorkerSeed {
+        let worker_seed = WorkerSeed {
             seed: part.header.seed,
-            bay: self.number,
+            bay: self.bay_number,
             step: worker.step,
             worker: worker.index as u32,
         };
-        let workload = Workload::new(&task.action, seeding, ledger);
+        let workload = Workload::new(&task.action, worker_seed, ledger);
 
         if let Some(load) = task.load()
             && let Some(replay) = &load.options.replay
@@ -229,7 +237,8 @@ impl BayProgress {
         // The gap is the time for which the drive was idle before this step.
         let gap_ns = began_ns.saturating_sub(self.idle_since_ns.unwrap_or(began_ns));
         measurement.gap = Some(Duration::from_nanos(gap_ns));
-        // The drive's counters cannot tell one stream from another.
+        // The drive's counters cannot tell one stream from another, so a step with several streams
+        // reports neither counter.
         if self.current_steps.len() > 1 {
             measurement.flash_bytes = None;
             measurement.microjoules = None;
@@ -285,7 +294,7 @@ impl BayProgress {
                 let status =
                     if is_cancelled { StepStatus::Cancelled } else { StepStatus::Interrupted };
                 let note = Note::not_completed(&halt.reason);
-                // Of two halts that are equally bad, the earlier is kept, because it is the cause.
+                // If two halts are equally bad, the earlier is kept, because it is the cause.
                 if self.halt.as_ref().is_none_or(|earlier| earlier.outcome < halt.outcome) {
                     self.halt = Some(halt);
                 }
@@ -299,6 +308,6 @@ impl BayProgress {
     }
 
     fn row_id(&self, step: u32) -> RowId {
-        RowId { bay: self.number, step, attempt: self.attempt }
+        RowId { bay: self.bay_number, step, attempt: self.attempt }
     }
 }

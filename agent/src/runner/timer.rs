@@ -1,4 +1,4 @@
-//! Times a step that the engine does not run, such as an erase or a hook.
+//! Times a step that the engine does not run, such as an erase or a hook (an external program).
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ const SAMPLE_LENGTH: Duration = Duration::from_secs(1);
 /// Gives a step one sample for each second, and then a result, as the engine would.
 ///
 /// Call [`tick`](Self::tick) while the step runs, and [`finish`](Self::finish) when it ends. Each
-/// `now` is the time since the part began, on the drive's clock.
+/// `now` is the time since the run started on this drive, on the drive's clock.
 pub(super) struct StepTimer {
     step: u32,
     began: Duration,

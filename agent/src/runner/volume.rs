@@ -1,5 +1,6 @@
-//! The drives of one bay: a single drive, or a striped volume. This file says how a check, an
-//! erase, a write cache setting and a failure apply to the members of a volume.
+//! The drives of one bay. A *bay* is what a run tests as one target: a single drive, or a striped
+//! volume. This file says how a check, an erase, a write cache setting and a failure apply to the
+//! members of a volume.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -29,15 +30,15 @@ pub(super) enum BayDrives<M> {
 pub(super) struct StripedVolume<M> {
     members: Vec<M>,
     stripe_bytes: u64,
-    /// How many members, from the first, make up the volume in the current step. A matrix over
-    /// `bays` changes this number from one point to the next.
+    /// How many members, from the first, make up the volume in the current step. A plan can vary
+    /// this number from step to step, with a matrix over `bays`.
     working_count: usize,
 }
 
-/// One drive while its part runs. Dropping it restores the drive's write cache.
+/// One drive while the run is using it. Dropping it restores the drive's write cache.
 pub(super) struct OpenDrive<D: DriveControl> {
     /// The drive's number in the run. Each member of a volume has its own.
-    pub number: u32,
+    pub drive_number: u32,
     pub control: D,
     write_cache: WriteCacheState,
 }
@@ -121,16 +122,16 @@ impl<D: DriveControl> BayDrives<D> {
     pub fn open(self, first_number: u32, tasks: &[Task]) -> Result<BayDrives<OpenDrive<D>>, Halt> {
         let mut next_number = first_number;
         self.try_map(|control| {
-            let number = next_number;
+            let drive_number = next_number;
             next_number += 1;
             let write_cache = WriteCacheState::try_settings(&control, tasks)?;
-            Ok(OpenDrive { number, control, write_cache })
+            Ok(OpenDrive { drive_number, control, write_cache })
         })
     }
 }
 
 impl<D: DriveControl> BayDrives<OpenDrive<D>> {
-    /// Returns the time since the part began. The members of a volume share one clock.
+    /// Returns the time since the run started on this bay. The members of a volume share one clock.
     pub fn now(&self) -> Duration {
         self.all()[0].control.now()
     }
@@ -182,20 +183,21 @@ impl<D: DriveControl> BayDrives<OpenDrive<D>> {
         Ok(outcome)
     }
 
-    /// Returns the note for a step in which any working drive was hot or throttled.
+    /// Returns the warning for a step in which any working drive was hot or throttled.
     pub fn heat_note(&self, health: &HealthMonitor) -> Option<Note> {
         let mut last_note = None;
         // The loop visits every member, because the call also resets a member for the next step.
         for drive in self.working() {
-            if let Some(note) = health.take_heat_note(drive.number, &drive.control) {
+            if let Some(note) = health.take_heat_note(drive.drive_number, &drive.control) {
                 last_note = Some(note);
             }
         }
         last_note
     }
 
-    /// Returns the members to quarantine if `result` is a failure. Those are the members whose
-    /// I/O failed or who hold bad data, or every working member if nothing points to any.
+    /// Returns the members to quarantine if `result` is a failure. Those are the members that
+    /// failed an I/O or hold bad data. If nothing points to any member, every working member is
+    /// blamed.
     pub fn members_to_blame(&self, result: &JobResult) -> Vec<usize> {
         let mut suspects = result.failed_members.clone();
         if let Some(verification) = &result.measurement.verification

@@ -1,7 +1,7 @@
 //! Changes a drive's write cache for a step, and restores the original setting afterwards.
 //!
-//! The original setting is on disk for as long as the cache is changed. So if this run is killed,
-//! the next run on the drive restores it.
+//! The original setting is saved in a file on the host for as long as the cache is changed. So if
+//! this run is killed, the next run on the drive restores it.
 
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::task::Task;
@@ -17,7 +17,7 @@ use super::control::DriveControl;
 pub(super) struct WriteCacheState {
     /// Whether the cache was on before any run changed it, or `None` if the drive does not say.
     original: Option<bool>,
-    /// Whether `original` is on disk, which means that the cache may have been changed.
+    /// Whether `original` is saved in that file, which means that the cache may have been changed.
     is_recorded: bool,
 }
 
@@ -63,7 +63,7 @@ impl WriteCacheState {
             (None, None) => return Ok(None),
         };
 
-        // The record comes first, so that a crash cannot leave the cache changed without one.
+        // The record comes first, so that a crash cannot leave the cache changed with no record.
         if !self.is_recorded && Some(on) != self.original {
             drive.record_original_write_cache(self.original)?;
             self.is_recorded = true;
@@ -88,7 +88,8 @@ impl WriteCacheState {
     }
 
     fn try_restore(&mut self, drive: &impl DriveControl) -> Result<(), String> {
-        // A command could break into an erase that was left running.
+        // The cache is left alone, because a command could interrupt an erase that was left
+        // running.
         if drive.has_unfinished_erase() {
             return Err("the drive may still be erasing".to_owned());
         }

@@ -1,5 +1,5 @@
-//! A spool is an append-only file that holds a run's header and its events until the store has
-//! them. An event's number is its position in the file, counting from 0.
+//! A spool is an append-only file that holds a run's header and its events until the store (the
+//! database of results) has them. An event's number is its position in the file, counting from 0.
 //!
 //! The file begins with [`MAGIC`] and the format's version, as 32 bits, little-endian. The rest is
 //! [`frames`], of which the first is a `RunHeader` and the others are `Entry`s. The process that
@@ -43,7 +43,7 @@ pub(crate) const DISOWNED_EXTENSION: &str = "disowned";
 pub(crate) const DAMAGED_EXTENSION: &str = "damaged";
 
 /// A run does not begin unless its spool's file system has this much free space. A small file
-/// system needs only [`MIN_FREE_PERCENT`].
+/// system needs only [`MIN_FREE_PERCENT`] of its size to be free.
 const MIN_FREE_BYTES: u64 = 64 << 20;
 const MIN_FREE_PERCENT: u64 = 5;
 
@@ -76,7 +76,8 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
 
 /// Moves a damaged spool into `folder`, and adds a number to its name so that it replaces no file.
 pub(crate) fn set_aside(path: &Path, folder: &Path) -> io::Result<()> {
-    // The receipt for a `.damaged` copy's name belongs to the spool that was salvaged from it.
+    // A `.damaged` copy has the same stem as the spool that was salvaged from it. The receipt with
+    // that stem belongs to the salvaged spool, so it must stay.
     if path.extension().is_some_and(|extension| extension == EXTENSION) {
         receipt::remove(path)?;
     }
@@ -113,7 +114,7 @@ pub struct Spool {
     path: PathBuf,
     file: File,
     receipt: Receipt,
-    /// How much of the file has been synced.
+    /// How much of the file has been fsynced.
     durable_bytes: u64,
     /// How many events the spool has, including those that are not durable yet.
     event_count: u64,

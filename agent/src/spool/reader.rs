@@ -1,4 +1,5 @@
-//! Reads the events of a spool, which another thread or process may still be writing.
+//! Reads the events of a spool (the append-only file of a run's results), which another thread or
+//! process may still be writing.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -24,9 +25,9 @@ pub struct SpoolReader {
     first: EventPosition,
     /// The position of the event that will be read next.
     pub(super) next: EventPosition,
-    /// The position at which the last call of [`read`](Self::read) began. Those events are asked
-    /// for again if a message is lost. The events before them then need not be read, or even be
-    /// intact.
+    /// The position at which the last call of [`read`](Self::read) began. That call's events are
+    /// asked for again if the message that carried them is lost. The reader then goes back only to
+    /// here, so the earlier events need not be read again, or even be intact.
     last_read: EventPosition,
 }
 
@@ -80,8 +81,8 @@ impl SpoolReader {
         Ok(entries)
     }
 
-    /// Returns the next event, or `None` at the end of what has been written. Fails if the receipt
-    /// says that more was durable than the file now has.
+    /// Returns the next event, or `None` at the end of what has been written. Fails if the spool's
+    /// receipt (a small file beside it) says that more was durable than the file now has.
     pub fn next_entry(&mut self) -> io::Result<Option<Entry>> {
         let mut entry = self.read_frame::<v1::Entry, _>()?;
         if entry.is_none() && receipt::durable_bytes(&self.path) > self.next.offset {
@@ -109,7 +110,8 @@ impl SpoolReader {
         }
     }
 
-    /// Returns the samples that the spool has so far, in the order of a report's rows.
+    /// Returns the samples that the spool has so far, in the order of a report's rows. A row is
+    /// what one drive measured in one step.
     ///
     /// The samples of different rows are interleaved in the file. The iterator goes back through
     /// the file for each row, so that it keeps no samples in memory.

@@ -1,9 +1,10 @@
-//! A receipt is a small file that says which run a spool belongs to, and how much of the spool is
-//! durable. Without it, a spool that was cut short or deleted would look like a run that had simply
-//! got no further.
+//! A receipt is a small file that says which run a spool (the append-only file of a run's events)
+//! belongs to, and how much of the spool is durable. Without it, a spool that was cut short or
+//! deleted would look like a run that had simply got no further.
 //!
-//! A receipt is written after each sync of its spool, and is never synced itself. So it may claim
-//! too little or be unreadable, which only weakens the check. It never claims too much.
+//! A receipt is written after each fsync of its spool, and is never fsynced itself. So it may
+//! understate what is durable, or be unreadable, which only weakens the check. It never overstates
+//! it.
 
 use std::fs::{self, File};
 use std::io;
@@ -51,7 +52,8 @@ impl Receipt {
     pub fn update(&self, durable_bytes: u64, durable_events: u64) {
         let mut frame = Vec::new();
         frames::push(&mut frame, &ReceiptRecord { run: self.run.0, durable_bytes, durable_events });
-        // A receipt is allowed to claim too little, so a failure here does not fail the run.
+        // A receipt is allowed to understate what is durable, so a failure here does not fail the
+        // run.
         let _ = self.file.write_all_at(&frame, 0);
     }
 }
@@ -125,8 +127,9 @@ fn missing_spools(folder: &Path) -> io::Result<Vec<MissingSpool>> {
         let name = receipt_path.file_name().expect("a receipt has a file name");
         let path = folder.join(name).with_extension(EXTENSION);
 
-        // When the store has a spool, the receipt is deleted first and then the spool. Looking at
-        // them in the opposite order means that such a spool can never seem to be missing.
+        // Once a spool's events are in the database, the receipt is deleted first and then the
+        // spool. Looking at them in the opposite order means that such a spool can never seem to be
+        // missing.
         if !path.exists()
             && !path.with_extension(DISOWNED_EXTENSION).exists()
             && let Some(receipt) = read(&receipt_path)

@@ -70,7 +70,8 @@ impl Job<'_> {
         result: &io::Result<u32>,
         device: &mut impl Device,
     ) {
-        // The first failure is the one that is reported, and a lost drive explains a failed I/O.
+        // Only the first failure is reported. A lost drive is the better explanation of a failed
+        // I/O, so that is checked first.
         self.end_if_drive_is_lost(device);
         self.end_early(io_errors::classify_failure(io, result, device.write_obstacle(self.lane)));
     }
@@ -95,7 +96,8 @@ impl Job<'_> {
         self.end_early(JobEnd::Stopped(halt));
     }
 
-    /// Makes `end` the job's reason for ending, unless the job already has one that is as bad.
+    /// Makes `end` the job's reason for ending, unless the job already has a reason that is at
+    /// least as bad.
     fn end_early(&mut self, end: JobEnd) {
         if self.end.as_ref().is_none_or(|earlier| end.is_worse_than(earlier)) {
             self.end = Some(end);
@@ -105,7 +107,7 @@ impl Job<'_> {
     /// Returns whether the job has a reason to end, and no I/O left to wait for.
     #[inline]
     pub(in crate::engine) fn is_over(&self) -> bool {
-        self.end.is_some() && (self.queue.is_empty() || self.is_abandoned)
+        self.end.is_some() && (self.queue.has_none_in_flight() || self.is_abandoned)
     }
 
     /// Gives `observer` the last sample and the result. The job must be [over](Self::is_over).
@@ -117,8 +119,8 @@ impl Job<'_> {
         let overlap_length = self.overlap_window.map(|window| window.worker_ended(self.now_ns));
         self.end_if_drive_is_lost(device);
 
-        // I/Os that were due but never sent count in the latencies. Otherwise a stall at the end of
-        // a timed step would hide all the waiting that it caused.
+        // I/Os that were due but never sent still count in the latencies. Otherwise a stall at the
+        // end of a timed step would hide all the waiting that it caused.
         if self.end == Some(JobEnd::Done) && self.ended_by == Some(StepLimit::Duration) {
             self.workload.report_unsent(self.deadline_ns, self.now_ns, |op, wait_ns, count| {
                 self.recorder.record_unsent(op, wait_ns, count)

@@ -29,7 +29,7 @@ use crate::operation::Op;
 ///    [`abandon`](Self::abandon).
 /// 2. Call [`notice_pause`](Self::notice_pause), if the periodic check is due.
 /// 3. Call [`advance`](Self::advance) with the time. The later calls all use that time.
-/// 4. Call [`complete`](Self::complete) for each of the lane's completions.
+/// 4. Call [`complete`](Self::complete) for each of this job's completions.
 /// 5. Call [`periodic_check`](Self::periodic_check), if it is due.
 /// 6. Call [`refill`](Self::refill).
 ///
@@ -46,9 +46,11 @@ use crate::operation::Op;
 pub(crate) struct Job<'a> {
     lane: usize,
     workload: Workload,
-    /// The time in which all the bays of the group are working, if the drive runs with others.
+    /// The time in which all the drives that run together are working, if this drive is one of
+    /// them.
     overlap_window: Option<&'a OverlapWindow>,
-    /// The job's connection to the ledger, if its writes or its reads are verified.
+    /// The job's connection to the ledger (the record of what each address should hold), if its
+    /// writes or its reads are verified.
     tracker: Option<IoTracker<'a>>,
     /// How long a read or a write may take before the drive counts as hung.
     io_timeout: Duration,
@@ -76,7 +78,8 @@ pub(crate) struct Job<'a> {
     /// The next time at which a sample is due or a phase ends. Before then, `advance` has nothing
     /// to do.
     next_timer_ns: u64,
-    /// The host's total paused time when the job began.
+    /// The total time for which the host had been paused (suspended, or ssdrig stopped by a signal)
+    /// when the job began.
     paused_at_start: Duration,
     /// The host's total paused time at the last periodic check.
     paused_at_last_check: Duration,
@@ -150,8 +153,8 @@ impl<'a> Job<'a> {
         self.workload.begin_phase(self.phase, self.now_ns);
         self.refill(device);
 
-        // The step begins when its first data is ready, unless its I/Os have due times. Those were
-        // fixed above, so the step must count from the same moment.
+        // The step begins when its first data is ready, unless its I/Os have due times. The due
+        // times were fixed above, so the step must count from the same moment.
         if let Some(first) = self.queue.oldest()
             && first.due_ns.is_none()
         {
@@ -177,7 +180,8 @@ impl<'a> Job<'a> {
         }
 
         while let Some(slot) = self.queue.next_free_slot()
-            && let Some((mut io, due_ns)) = self.workload.propose(self.now_ns, self.queue.len())
+            && let Some((mut io, due_ns)) =
+                self.workload.propose(self.now_ns, self.queue.occupied_slots())
         {
             if let Some(tracker) = &mut self.tracker {
                 if tracker.needs_ordering() && self.queue.has_conflict_with(io) {
@@ -191,7 +195,7 @@ impl<'a> Job<'a> {
             device.submit(self.lane, slot, io);
         }
         // The clock is read only now, after `submit` has generated the writes' data, so that
-        // generating it is no part of their latency.
+        // generating the data does not count in their latency.
         self.queue.mark_staged_as_sent(|| device.now_ns());
 
         if self.looks_ahead
@@ -230,8 +234,8 @@ impl<'a> Job<'a> {
             Phase::WarmUp => self.measured_from_ns,
             Phase::Measured => self.deadline_ns,
         };
-        // An I/O that needs a free slot, or that is deferred, can go only after a completion, and
-        // that wakes the job anyway.
+        // An I/O that needs a free slot, or that is deferred, can go only after a completion, and a
+        // completion wakes the job anyway.
         if let Some(due_ns) = self.workload.due_ns()
             && self.queue.next_free_slot().is_some()
             && !self.workload.is_deferred()
@@ -316,7 +320,7 @@ impl<'a> Job<'a> {
         }
 
         let completed = self.queue.complete(completion.slot, self.now_ns);
-        let Slot { io, sent_ns, due_ns, sent_in } = completed;
+        let Slot { io, sent_ns, due_ns, phase_when_sent } = completed;
         if let Some(busy) = &mut self.busy_by_direction {
             busy.record(completed, &self.queue, self.now_ns);
         }
@@ -336,7 +340,7 @@ impl<'a> Job<'a> {
             }
         }
 
-        if sent_in == Phase::WarmUp {
+        if phase_when_sent == Phase::WarmUp {
             // With no rate limit, an I/O belongs to the phase in which it completes. Otherwise the
             // step would be charged for the time in which the warm-up's queue drains. Under a rate
             // limit, an I/O belongs to the phase in which it was due.

@@ -1,7 +1,7 @@
 //! NVMe's two erase commands, Format NVM and Sanitize.
 //!
-//! The user enrolls one namespace, but either command can erase all the namespaces of a drive. So a
-//! command is offered only if it cannot reach another namespace.
+//! The user permits ssdrig to overwrite one namespace, but either command can erase all the
+//! namespaces of a drive. So a command is offered only if it cannot reach another namespace.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -85,8 +85,8 @@ impl NvmeDrive<'_> {
         Ok(support)
     }
 
-    /// Adds to `support` a `method` that erases every namespace, or else the reason why it is
-    /// unsafe.
+    /// Handles a `method` that erases every namespace. Adds the method to `support` if the drive
+    /// has no other namespace, and otherwise adds the reason why the method is unsafe.
     fn offer_if_only_namespace(
         &self,
         method: EraseMethod,

@@ -140,8 +140,8 @@ impl<'a> NvmeDrive<'a> {
         Ok(data)
     }
 
-    /// Describes another namespace that a controller-wide command would, or might, also affect.
-    /// Returns `None` only if this namespace is certainly the only one.
+    /// Names, for a message, another namespace that a controller-wide command would or might also
+    /// affect. Returns `None` only if this namespace is certainly the only one.
     pub fn other_namespace(&self) -> Result<Option<String>, String> {
         let has_namespace_management = self.controller[OACS] & OACS_NAMESPACE_MANAGEMENT != 0;
         let may_have_other_controllers = self.controller[CMIC] & CMIC_MULTIPLE_CONTROLLERS != 0;

@@ -247,7 +247,8 @@ impl<'a> AtaReport<'a> {
         if is_hard_disk || family.contains("Samsung") || family.contains("Micron") {
             return true;
         }
-        // A drive counts reads and writes in the same unit, so one large count settles both.
+        // A drive counts reads and writes in the same unit, so if either count is large enough to
+        // be in sectors, both are.
         ["Total_LBAs_Written", "Total_LBAs_Read"]
             .iter()
             .filter_map(|name| self.raw_value(name))
@@ -279,7 +280,8 @@ impl<'a> AtaReport<'a> {
         let host_bytes = host_bytes_written?;
         let flash_bytes = self.first_bytes(FLASH_WRITES).or_else(|| self.tlc_and_slc_bytes())?;
 
-        // Unless the drive compresses, a count that is below the host's has left out an SLC cache.
+        // Unless the drive compresses, flash writes cannot be less than host writes. A lower count
+        // has left out the writes to an SLC cache, so it is not used.
         let compresses = self.attribute(COMPRESSED_FLASH_WRITES).is_some();
         if flash_bytes < host_bytes && !compresses {
             return None;
@@ -294,8 +296,8 @@ impl<'a> AtaReport<'a> {
         self.count_to_bytes(tlc_gib.checked_add(slc_gib)?, Bytes(GIB))
     }
 
-    /// Returns all the pages that a Micron drive has programmed, and the host's part of them. Such
-    /// a drive counts the host's pages and its FTL's separately.
+    /// Returns all the pages that a Micron drive has programmed, and how many of them held the
+    /// host's writes. Such a drive counts the host's pages and its FTL's pages separately.
     fn flash_and_host_pages(self) -> Option<(u64, u64)> {
         let host_pages = self.raw_value("Host_Program_Page_Count")?;
         let ftl_pages =

@@ -32,8 +32,8 @@ pub(super) fn read_health(dev_path: &Path) -> Result<Health, String> {
     command
         .args(["--json", "--info", "--health", "--attributes", "--log=devstat", "--log=error"])
         .arg(dev_path);
-    // The exit status is ignored. It is a bit mask of findings, and does not mean that smartctl
-    // failed.
+    // The exit status is ignored. It is a bit mask of the drive's problems, and does not mean that
+    // smartctl failed.
     let output =
         program::run(command, TIME_LIMIT, || true).map_err(|why| format!("smartctl {why}"))?;
     parse(&output.stdout)
@@ -49,7 +49,7 @@ fn find_smartctl() -> Option<PathBuf> {
 }
 
 /// Parses the output of `smartctl --json`. Fails only if `json` is not such output. If smartctl
-/// could read nothing from the drive, the health is unknown and has the reason.
+/// could read nothing from the drive, the result is an unknown `Health` that gives the reason.
 pub fn parse(json: &str) -> Result<Health, String> {
     let not_smartctl = |why: &str| format!("this is not the output of `smartctl --json`: {why}");
     let report: Value =

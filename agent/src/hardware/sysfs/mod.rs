@@ -240,8 +240,8 @@ impl BlockDevice {
         }
     }
 
-    /// Returns the model name. An ATA drive's comes from IDENTIFY DEVICE, because SCSI cuts it to
-    /// 16 characters.
+    /// Returns the model name. An ATA drive's name comes from IDENTIFY DEVICE, because SCSI cuts it
+    /// to 16 characters.
     pub fn model(&self) -> Option<String> {
         self.ata_identify_text(ATA_MODEL_WORDS).or_else(|| self.read_text("device/model"))
     }
@@ -301,7 +301,7 @@ pub(crate) enum Bus {
 }
 
 impl Bus {
-    /// Returns the name that enrolments and reports have for the bus.
+    /// Returns the name that ssdrig's files and reports use for the bus.
     pub fn name(self) -> &'static str {
         match self {
             Self::Nvme => "nvme",

@@ -1,4 +1,6 @@
-//! Implements [`DriveControl`] for a real drive, or an enrolled file, that the guard has claimed.
+//! Implements [`DriveControl`] for a real drive, or an enrolled file, that has passed the safety
+//! checks and is open for one run's exclusive use. The [`Claim`] is the handle that stands for
+//! that.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -17,13 +19,14 @@ use crate::runner::control::{DriveControl, EraseCommand, EraseRoute, HealthPolle
 use crate::runner::host_failure;
 use crate::timeout;
 
-/// A claimed drive, for as long as its part runs.
+/// A claimed drive, for as long as the run is using it.
 #[derive(Debug)]
 pub(in crate::runner) struct RealDrive {
     pub(super) claim: Claim,
     /// The generator of the data that this run writes to the drive.
     pub(super) pattern: Pattern,
-    /// The instant from which the times of all the part's drives are counted.
+    /// When the run started on this drive. The drives that run with it on this host count their
+    /// times from the same instant.
     pub(super) epoch: Instant,
     host: String,
 }
@@ -93,7 +96,7 @@ impl DriveControl for RealDrive {
     }
 
     fn health_poller(&self) -> Option<HealthPoller> {
-        // The enrolment opens the drive for itself, so the poller does not borrow the claim.
+        // `Enrolment::health` opens the drive for itself, so the poller does not borrow the claim.
         let enrolment = self.claim.enrolment().clone();
         Some(Box::new(move || enrolment.health()))
     }

@@ -1,5 +1,7 @@
 //! Compares the kernel's I/O counters with what a step sent. That shows other programs' traffic on
-//! the step's drive or link, and I/Os that the kernel merged or split on their way to the drive.
+//! the step's drive or on its link (a connection that drives share, such as a PCIe root port). It
+//! also shows I/Os that the kernel merged or split on their way to the drive. Each becomes a
+//! *note*, which is a warning on the step's result.
 
 use std::ops::RangeInclusive;
 
@@ -26,9 +28,10 @@ const MIN_FOREIGN_PERCENT: u64 = 1;
 /// Watches the kernel's counters during one step. Start it before the step's first I/O, and ask
 /// for its notes after the last.
 pub(super) struct TrafficWatch {
-    /// The bay's own drives.
+    /// The drive under test, or the members of the striped volume under test.
     own: Vec<WatchedBlock>,
-    /// The drives outside the part that share a link with one of the bay's drives.
+    /// The drives that share a link with one of `own`, except those that the same runner is
+    /// testing.
     neighbours: Vec<WatchedBlock>,
 }
 
@@ -39,9 +42,9 @@ struct WatchedBlock {
 }
 
 impl TrafficWatch {
-    /// Reads the counters of the bay's `own` drives, and of their neighbours among the devices
-    /// that `list_blocks` returns. The drives in `part_blocks` are meant to be working too, so
-    /// they are not neighbours.
+    /// Reads the counters of the step's `own` drives, and of their neighbours among the devices
+    /// that `list_blocks` returns. `part_blocks` has all the drives that this runner is testing.
+    /// They are meant to be working too, so they are not neighbours.
     pub fn start(
         own: Vec<BlockDevice>,
         part_blocks: &[BlockDevice],

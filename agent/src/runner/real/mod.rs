@@ -1,4 +1,5 @@
-//! Runs the steps of a part's real bays, each bay on a thread of its own, in wall-clock time.
+//! Runs the steps of a part's real bays, each bay on a thread of its own, in wall-clock time. A
+//! *part* is one agent's share of a run, and a *bay* is one drive or striped volume of that run.
 
 mod drive;
 mod interference;
@@ -30,8 +31,8 @@ struct RealBay {
 }
 
 impl RealBays {
-    /// Readies the claimed drives for their first step, without writing to them. Their times are
-    /// counted from `epoch`.
+    /// Readies the drives, which the run has exclusive use of, for their first step, without
+    /// writing to them. Their times are counted from `epoch`.
     pub fn open(bays: Vec<PreparedBay<Claim>>, epoch: Instant) -> Result<Self, Halt> {
         let mut opened = Vec::new();
         for PreparedBay { mut progress, ledger, drives } in bays {

@@ -1,4 +1,8 @@
 //! Runs the I/O of one real bay's step, with a thread and an engine device for each worker.
+//!
+//! A *bay* is one drive or striped volume of a run, and a *part* is one agent's share of that run.
+//! A step's *streams* are workloads that it runs at the same time. A *note* is a warning on a
+//! stream's result.
 
 use std::sync::{Mutex, MutexGuard};
 
@@ -69,7 +73,8 @@ pub(super) fn run_io(
     part: &PartContext,
 ) -> Result<Vec<StreamResult>, Halt> {
     let GroupSync { ticket, window } = sync;
-    // Each worker has a device to itself, and so uses lane 0.
+    // Each worker has a device to itself, and so uses that device's lane 0 (its first drive or
+    // volume).
     let jobs = bay.progress.jobs(ledger, window, part, |_| 0);
     let merger = WorkerMerger::new(bay.progress.current());
     let output = Mutex::new(GroupOutput { merger, results: Vec::new(), start_failure: None });
@@ -144,7 +149,7 @@ fn stream_result(
     if let Some(note) = workers.iter().find_map(|worker| worker.host_bound.clone()) {
         notes.push(note);
     }
-    // If any worker had to fall back, the stream reports that worker's engine.
+    // If any worker had to fall back from plain io_uring, the stream reports that worker's engine.
     let engine = workers.iter().map(|worker| worker.engine).max().expect("a stream has a worker");
     StreamResult { step, result, engine, notes }
 }
@@ -171,7 +176,8 @@ impl<'a> WorkerThread<'a> {
             job.enable_look_ahead();
         }
 
-        // A TRIM has only a blocking system call, and only reads and writes gain from a ring.
+        // io_uring is used only for a step that reads or writes, and sends no TRIM. A TRIM has only
+        // a blocking system call, and other steps gain nothing from a ring.
         if max_io_bytes > 0 && !sends_trims(task) {
             match UringDevice::new(drives, layout) {
                 Ok(ring) => {

@@ -1,6 +1,6 @@
 //! Implements [`DriveControl`] for a simulated drive.
 //!
-//! Each run gets a new simulated drive, and nothing else can reach it. So the guard's checks all
+//! Each run gets a new simulated drive, and nothing else can reach it. So the safety checks all
 //! pass, and there is nothing to record for a later run.
 
 use std::cell::RefCell;
@@ -18,7 +18,7 @@ use crate::device::SimulatedLane;
 use crate::guard::Quarantine;
 use crate::runner::control::{DriveControl, EraseRoute, HealthPoller};
 
-/// One drive of a part's simulation.
+/// One drive of a runner's simulation.
 #[derive(Debug)]
 pub(in crate::runner) struct SimulatedDrive {
     name: String,
@@ -79,7 +79,8 @@ impl DriveControl for SimulatedDrive {
         None
     }
 
-    /// Polls come at wall-clock intervals, so they would make a simulated run unrepeatable.
+    /// Polls come at wall-clock intervals, so they would make a simulated run unrepeatable. The
+    /// drive is therefore not polled.
     fn health_poller(&self) -> Option<HealthPoller> {
         None
     }
@@ -108,7 +109,7 @@ impl DriveControl for SimulatedDrive {
         false
     }
 
-    /// If the model has the drive vanish, the engine finds that out during the step.
+    /// If the simulator model makes the drive vanish, the engine finds that out during the step.
     fn confirm_identity(&self) -> Result<(), String> {
         Ok(())
     }

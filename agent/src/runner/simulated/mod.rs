@@ -1,5 +1,8 @@
 //! Runs the steps of all of a part's simulated bays on one thread, in virtual time. The bays share
-//! one simulation, because drives that share a link must share a clock.
+//! one simulation, because drives that share a bus must share a clock.
+//!
+//! A *part* is one agent's share of a run, and a *bay* is one drive or striped volume of that run.
+//! A *lane* is the index by which the engine addresses one worker's drive.
 
 mod drive;
 
@@ -51,8 +54,8 @@ struct WorkingBay<'a, D: DriveControl> {
 }
 
 impl<D: DriveControl> SimulatedBays<D> {
-    /// Starts a new simulation of just those models of `inventory` that `bays` use. Each simulated
-    /// drive is passed through `wrap`, with which a test can add faults to it.
+    /// Starts a new simulation of just those simulator models of `inventory` that `bays` use. Each
+    /// simulated drive is passed through `wrap`, with which a test can add faults to it.
     pub fn open(
         inventory: &Inventory,
         bays: Vec<PreparedBay<ModelBay>>,
@@ -74,7 +77,8 @@ impl<D: DriveControl> SimulatedBays<D> {
             has_flash: inventory.models[place.model].bays()[place.bay].has_flash(),
         };
 
-        // Stamps cost memory, and only a plan that verifies its data needs them.
+        // Stamps (the simulator's record of which write filled each block) cost memory, and only a
+        // plan that verifies its data needs them.
         let verifies =
             bays.iter().flat_map(|bay| &bay.progress.tasks).any(|task| task.needs_ledger);
         let simulation = if verifies {
@@ -107,7 +111,8 @@ impl<D: DriveControl> SimulatedBays<D> {
         let mut jobs = Vec::new();
         let mut device_lanes = Vec::new();
         for SimulatedBay { runner, ledger, lanes } in &mut self.bays {
-            // Bays on one thread cannot wait for each other. The thread waits for them all below.
+            // Bays on one thread cannot wait for each other. So each gets a barrier of its own, and
+            // the thread waits once below, on behalf of them all.
             let bay_sync = GroupSync { ticket: BarrierTicket::new(), window: sync.window };
             let Some((io_step, bay_sync)) = runner.start_step(ledger, bay_sync, context) else {
                 continue;

@@ -1,5 +1,6 @@
-//! Takes over a spool whose writer has died, and ends the steps and parts that the writer left
-//! open.
+//! Takes over a spool (the append-only file of a run's events) whose writer has died, and ends the
+//! steps and parts that the writer left unfinished. A *part* is the share of a run that one runner
+//! carries out.
 
 mod salvage;
 
@@ -18,8 +19,8 @@ use ssdrig_proto::v1;
 use super::{Spool, SpoolReader, receipt};
 
 impl Spool {
-    /// Takes over the spool at `path`, and ends whatever its writer left open with `halt`. Returns
-    /// `None` if the spool still has a writer, or has just been removed.
+    /// Takes over the spool at `path`, and ends whatever its writer left unfinished, for the reason
+    /// in `halt`. Returns `None` if the spool still has a writer, or has just been removed.
     ///
     /// An agent's spool holds just one part, whose index is `only_part`. A local run's spool holds
     /// all the parts of its run.
@@ -84,12 +85,13 @@ fn lock_if_unowned(path: &Path) -> io::Result<Option<File>> {
 /// Returns whether a spool has lost events that were durable. The spool can be read as far as
 /// `intact_bytes`, and `tail` is the rest of the file.
 ///
-/// A tail alone is no sign of damage. After a crash, it is part of a write that was never synced,
-/// and it may have both gaps and whole events.
+/// A tail alone is no sign of damage. After a crash, it is the remains of a write that was never
+/// synced, and it may have both gaps and whole events.
 fn is_damaged(path: &Path, intact_bytes: u64, tail: &[u8]) -> bool {
     match receipt::durable_bytes(path) {
-        // The first release wrote no receipts. Without one, a whole event in the tail is taken for
-        // a sign of damage.
+        // A receipt is the file that says how much of a spool is durable, and ssdrig's first
+        // release wrote none. Without a receipt, a whole event in the tail is taken for a sign of
+        // damage.
         0 => salvage::intact_entries(tail).next().is_some(),
         durable_bytes => intact_bytes < durable_bytes,
     }
@@ -124,8 +126,8 @@ impl UnfinishedWork {
         }
     }
 
-    /// Returns the events that end `part` and its open steps with `halt`, or none if the part has
-    /// ended. An interrupted step keeps what its samples measured.
+    /// Returns the events that end `part` and its unfinished steps with `halt`, or none if the part
+    /// has ended. An interrupted step keeps what its samples measured.
     fn closing_entries(&self, header: &Header, part: u32, halt: &Halt) -> Vec<Entry> {
         if self.ended_parts.contains(&part) {
             return Vec::new();

@@ -1,4 +1,5 @@
-//! Rebuilds a damaged spool from those of its events that are still intact.
+//! Rebuilds a damaged spool (the append-only file of a run's events) from the events that are still
+//! intact.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -33,7 +34,8 @@ struct Placeholders {
 }
 
 /// Keeps a copy of the damaged spool at `path`, and replaces the spool with one that has its intact
-/// events. Each of `parts` gets a new ending, which says that results were lost.
+/// events. Each of `parts` (the shares of the run that the spool holds) gets a new `Ended` event,
+/// which says that results were lost.
 pub(super) fn rebuild(path: &Path, header: &Header, parts: Range<u32>) -> io::Result<Spool> {
     let damaged_bytes = fs::read(path)?;
     let copy_path = path.with_extension(DAMAGED_EXTENSION);
@@ -81,10 +83,12 @@ pub(super) fn rebuild(path: &Path, header: &Header, parts: Range<u32>) -> io::Re
     Spool::from_locked_file(path, file, header, new_bytes.len() as u64, event_count)
 }
 
-/// Returns how a part with a damaged spool ends, given the ending that it had, if that survived.
+/// Returns how a part with a damaged spool ends. `original` is the part's own `Ended` event, if
+/// that survived.
 ///
 /// The events that are left can still prove a failure, but they cannot prove a pass. The part is
-/// not marked as interrupted either, because a retry could hide a failure that was lost.
+/// not marked as interrupted either, because an interrupted part can be retried, and a retry that
+/// passes could hide a failure whose events were lost.
 fn halt_after_damage(original: Option<&Ending>) -> Halt {
     let damage = "its spool was damaged, and some of its results are lost";
     match original {
@@ -107,8 +111,8 @@ pub(super) fn intact_entries(bytes: &[u8]) -> impl Iterator<Item = IntactEntry> 
 /// Works out the placeholders for a spool that had `durable_events` events in the first
 /// `durable_bytes` after its header. Returns `None` if none are needed, or if that is not possible.
 ///
-/// They all go in the last gap. No event then gets a higher number than it had, which could make
-/// the coordinator store it twice.
+/// The placeholders all go in the last gap, so that no event gets a higher number than it had. A
+/// higher number could make the coordinator store the event twice.
 fn placeholders(
     intact: &[IntactEntry],
     durable_bytes: usize,
