@@ -1,13 +1,16 @@
-//! Updates a [`Run`] with its events.
+//! Updates a [`Run`] with its events. A *part* is one agent's share of a run, and a *bay* is a
+//! drive's position in the run. An *entry* is an event, with the index of its part.
 //!
 //! A caller starts with [`Run::new`], and passes each part's entries in the order in which they
-//! happened. Entries of different parts may be interleaved. It uses one of two methods:
+//! happened. Entries of different parts may be interleaved. The caller uses one of two methods:
 //!
 //! - [`Run::apply`] keeps everything, which is what a report needs.
-//! - `Run::apply_for_outcome` keeps only what decides the run's leases and its outcome.
+//! - `Run::apply_for_outcome` keeps only what decides the run's outcome, and which drives the run
+//!   holds a lease on.
 //!
 //! An entry that names a part, bay or step which the run does not have never causes a panic. When a
-//! part ends, its gates are checked, so the run's outcome is up to date after every call.
+//! part ends, the plan's gates (pass-or-fail limits) are checked for its drives, so the run's
+//! outcome is up to date after every call.
 
 use std::collections::BTreeMap;
 
@@ -129,11 +132,11 @@ impl Run {
         }
     }
 
-    /// Records that the drive in `bay` failed a step with this `result`. A retry does not undo
-    /// that.
+    /// Records that the drive in `bay` failed a step with this `result`. A retry does not undo the
+    /// failure.
     fn record_step_failure(&mut self, bay: u32, result: &StepResult) {
-        // The agent begins the part's ending with these same words, which lets `drive_failure` give
-        // the two as one reason.
+        // When the part ends, the agent's reason begins with these same words. `drive_failure`
+        // relies on that to report the failure once, and not twice.
         let mut reason = match self.volumes.last().or(self.drive_in(bay)) {
             Some(drive) => format!("drive {} failed", drive.address()),
             None => "a drive failed".to_owned(),
@@ -145,10 +148,11 @@ impl Run {
     }
 
     /// Records which drives of `part` failed because their health got worse. A health check is not
-    /// a step, so no step's result says so.
+    /// a step, so such a failure appears in no step's result.
     fn record_health_failures(&mut self, part: u32) {
         let bays = self.header.bays_of(part);
-        // There is no need to tell drives apart if there is only one, or if they form one volume.
+        // There is no need to tell drives apart if the part has only one, or if they form one
+        // volume.
         if bays.len() == 1 || self.header.is_striped() {
             return;
         }
@@ -180,15 +184,17 @@ impl Run {
         if self.ended().is_some() {
             self.gate_results = verdict::check_gates(&Results::from_run(self));
         } else if !self.header.target.together {
-            // Drives that run apart have a part each, so the part's index is also its bay.
+            // If the drives do not run together, each drive has a part of its own, so the part's
+            // index is also its bay.
             self.check_gates_of_bay(part);
         }
     }
 
     /// Checks the gates of `bay`, by copying it into a run of its own. Checking the whole run each
-    /// time that one of its drives ends would take time in the square of their number.
+    /// time that one of its drives ends would take time that is quadratic in the number of drives.
     fn check_gates_of_bay(&mut self, bay: u32) {
-        // A baseline may have figures for thousands of drives, so they are moved there and back.
+        // A baseline may have figures for thousands of drives, so the figures are moved into the
+        // one-bay run and back again, and not cloned.
         let baseline_figures = std::mem::take(&mut self.header.baseline_figures);
         let header = Header { bays: 1, baseline_figures, ..self.header.clone() };
 

@@ -1,4 +1,7 @@
 //! The figures that a run copies from a baseline, so that its gates can compare with them.
+//!
+//! A *baseline* is an earlier run that a user has pinned under a name. A *gate* is a pass-or-fail
+//! limit on a step's figure.
 
 use crate::doubt::{Doubt, DoubtSource};
 use crate::ids::RunId;
@@ -21,20 +24,22 @@ pub struct BaselineFigure {
     pub simulated: bool,
     /// The [title](crate::plan::StepOutline::title) of the step that was measured.
     pub title: String,
-    /// The step's settings in words. They identify the step only if it has no fingerprint.
+    /// The step's settings in words. This text identifies the step only if it has no fingerprint.
     pub summary: String,
     pub fingerprint: Option<Fingerprint>,
-    /// Whether the steps between the last purge and this step differ between the baseline and the
-    /// plan that is compared with it.
+    /// Whether the baseline and the new plan prepare the drive differently: that is, whether their
+    /// steps between the last purge and this step differ.
     pub is_prepared_differently: bool,
     pub metric: Metric,
     pub value: Figure,
-    /// The codes of the notes that the figure has or inherits.
+    /// The codes of the notes (warnings) on the figure's own step, and on the steps that prepared
+    /// the drive for it.
     pub note_codes: Vec<String>,
 }
 
 impl BaselineFigure {
-    /// The doubts that a gate's result inherits from this figure.
+    /// Returns this figure's notes as [`Doubt`]s, which are added to the result of any gate that
+    /// compares with the figure.
     pub(crate) fn doubts(&self) -> impl Iterator<Item = Doubt> {
         self.note_codes.iter().map(|code| Doubt {
             code: code.clone(),

@@ -10,7 +10,8 @@ use crate::ids::RunId;
 pub struct Damage {
     /// The run that has lost data, if the damage belongs to a run.
     pub run: Option<RunId>,
-    /// A clause that says what is wrong, and what has been lost as a result.
+    /// What is wrong, and what has been lost as a result. The text is worded to follow "run 7 is
+    /// damaged: ".
     pub description: String,
     /// Whether a repair has dealt with the damage. What was lost is still lost, but nobody needs to
     /// act.
@@ -18,8 +19,8 @@ pub struct Damage {
 }
 
 impl Damage {
-    pub fn new(run: Option<RunId>, what: impl Into<String>) -> Self {
-        Self { run, description: what.into(), is_repaired: false }
+    pub fn new(run: Option<RunId>, description: impl Into<String>) -> Self {
+        Self { run, description: description.into(), is_repaired: false }
     }
 }
 

@@ -1,4 +1,5 @@
-//! A doubt is a note on a figure, together with the step that the note came from.
+//! A *note* is a warning about a measured figure. A *doubt* is a note together with the step that
+//! the note came from.
 //!
 //! This module has only the data. The `results` module decides which doubts a figure has.
 
@@ -18,7 +19,8 @@ pub struct Doubt {
 /// How a note reaches a figure. A more direct source compares as greater.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DoubtSource {
-    /// The note is on the baseline's figure, with which a gate compares this figure.
+    /// The note is on the baseline's figure, with which a gate (a pass-or-fail limit) compares this
+    /// figure.
     Baseline,
     /// The note is on a step that prepared the drive, or on a stream that ran at the same time.
     Preparation,
@@ -47,8 +49,8 @@ impl fmt::Display for Doubt {
     }
 }
 
-/// The doubts about one figure. For each code, this keeps the latest note from the most direct
-/// source.
+/// The doubts about one figure. Only one doubt is kept for each note code: the doubt with the most
+/// direct source, or the latest of those if there is a tie.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Doubts(BTreeMap<String, Doubt>);
 

@@ -12,7 +12,7 @@ pub const NEGLIGIBLE_SHARE: f64 = 0.05;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Estimate {
     pub mean: f64,
-    /// The uncertainty of the mean. A figure that was measured only once has none.
+    /// The uncertainty of the mean. This is `None` if the figure was measured only once.
     error: Option<StandardError>,
 }
 
@@ -106,11 +106,13 @@ impl Estimate {
 
 /// Student's t at 97.5%. A fraction of a degree of freedom is dropped, which widens the interval.
 fn students_t(degrees_of_freedom: f64) -> f64 {
-    // The 1e-9 keeps a whole number that was computed slightly too low from losing a degree.
+    // Floating-point error can leave a whole number slightly too low. Adding 1e-9 keeps `floor`
+    // from then dropping a whole degree of freedom.
     let degrees = (degrees_of_freedom + 1e-9).floor().max(1.0);
     match STUDENTS_T.get(degrees as usize - 1) {
         Some(t) => *t,
-        // Past the table, the first terms of t's series in 1/degrees are within 0.001.
+        // Past the table, the first terms of the expansion of t in powers of 1/degrees give t to
+        // within 0.001.
         None => 1.96 + 2.372 / degrees + 3.07 / (degrees * degrees),
     }
 }

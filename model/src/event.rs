@@ -1,5 +1,9 @@
-//! Everything that happens in a run is an event. A spool holds events, the store holds events, and
-//! every result is derived from them.
+//! Everything that happens in a run is an event. An agent writes events to a file (its spool) until
+//! they are safely in ssdrig's database (the store). Every result is derived from the events.
+//!
+//! A *part* is one agent's share of a run, and a *bay* is a drive's position in the run. A *group*
+//! is the drives that start each step at the same moment. If they are on several hosts, each host
+//! waits for the others at a *barrier* before each step.
 
 use std::time::SystemTime;
 
@@ -21,7 +25,7 @@ pub struct Entry {
 pub enum Event {
     /// These drives were assigned to the part. They are in the order of their bays.
     Placed(Vec<Drive>),
-    /// The part got its lease at this time, and its agent was asked to begin.
+    /// The part got exclusive use of its drives at this time, and its agent was asked to begin.
     Started(SystemTime),
     StepStarted(RowId),
     Sampled(RowId, Sample),
@@ -31,8 +35,8 @@ pub enum Event {
     /// The part is ready for this step, and waits at the barrier for the other hosts of its group.
     /// Only a group that spans hosts has this event.
     ReachedBarrier(u32),
-    /// The part waits at the barrier before this step of a round, but its own drives are already
-    /// steady. It needs the step only if another host does.
+    /// The part waits at the barrier before this step of a round, but its own drives have already
+    /// reached a steady state. The part will run the step only if another host still needs it.
     ReachedBarrierSteady(u32),
     /// The part passed the barrier before this step, at this time on its own host's clock.
     PassedBarrier(u32, SystemTime),
@@ -42,7 +46,7 @@ pub enum Event {
     Retried(u32),
 }
 
-/// Identifies one row of a run's results, which is one bay's attempt at one step.
+/// Identifies one row of a run's results, which is one drive's attempt at one step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RowId {
     /// The bay, counted from 0 across the whole run.
@@ -102,12 +106,12 @@ impl StepStatus {
 pub struct Ending {
     pub at: SystemTime,
     pub outcome: Outcome,
-    /// Why the part did not pass, as a clause that can go inside a longer sentence.
+    /// Why the part did not pass, worded to fit inside a longer message.
     pub reason: Option<String>,
 }
 
-/// How a part, a gate or a whole run came out. A worse outcome compares as greater, and a run's
-/// outcome is the worst among its parts and gates.
+/// How a part, a gate (a pass-or-fail limit) or a whole run came out. A worse outcome compares as
+/// greater, and a run's outcome is the worst among its parts and gates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     Passed,
@@ -127,12 +131,14 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Whether a drive or a gate failed, as opposed to the rig, the plan or nothing at all.
+    /// Whether a drive or a gate failed, as opposed to a pass, a cancellation, or a problem with
+    /// the test machine or the plan.
     pub fn is_failure(self) -> bool {
         matches!(self, Self::GateFailed | Self::DriveFailed)
     }
 
-    /// The word that users see for this outcome: `pass`, `fail` or `inconclusive`.
+    /// The verdict, which is the coarser word that users see for this outcome: `pass`, `fail` or
+    /// `inconclusive`.
     pub fn verdict(self) -> &'static str {
         match self {
             Self::Passed => "pass",
@@ -153,7 +159,7 @@ impl Outcome {
 #[error("{reason}")]
 pub struct Halt {
     pub outcome: Outcome,
-    /// The cause in words, as a clause that can go inside a longer sentence.
+    /// The cause, worded to fit inside a longer message, as in "the run was cancelled".
     pub reason: String,
 }
 

@@ -1,25 +1,29 @@
-//! The result of checking a gate. The `verdict` module works these out, and a run keeps them.
+//! The result of checking a gate, which is a pass-or-fail limit on a step's figure. The `verdict`
+//! module works out these results, and a run keeps them.
 
 use crate::doubt::Doubts;
 use crate::event::Outcome;
 use crate::plan::{Figure, Metric};
 
-/// The result of one gate, for one drive at one point of the gate's step.
+/// The result of one gate, for one drive at one matrix point of the gate's step.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct GateResult {
+    /// The drive's position in the run, counted from 0.
     pub bay: u32,
     /// The [title](crate::plan::StepOutline::title) of the step that was checked.
     pub title: String,
     pub metric: Metric,
     /// The figure that was checked, or `None` if the step has no usable figure.
     pub value: Option<Figure>,
-    /// The same latency figure for the step's flushes, if it has any. The gate does not check this.
+    /// If the metric is a latency and the step sent flushes, the same metric for the flushes. The
+    /// gate does not check this figure.
     pub flush_value: Option<Figure>,
-    /// The doubts about the figure, and about the baseline's figure.
+    /// The warnings on the figure and on the baseline's figure, each with the step that it came
+    /// from.
     pub doubts: Doubts,
     /// The gate's outcome, which is `Passed`, `GateFailed` or `Unproven`.
     pub outcome: Outcome,
-    /// Why the gate has that outcome. This is a clause with no full stop, because reports and a
-    /// night's reasons put it inside sentences of their own.
+    /// Why the gate has that outcome. Reports and campaign summaries put this text inside sentences
+    /// of their own, so it has no full stop. An example is "it is at least 100".
     pub reason: String,
 }

@@ -1,4 +1,8 @@
 //! A run's header: everything that was decided when the run was submitted.
+//!
+//! A *bay* is a drive's position in the run, counted from 0. A *part* is one agent's share of a
+//! run. It is a single drive, or all the drives of one host if the drives run *together* (start
+//! each step at the same moment).
 
 use std::ops::Range;
 use std::time::SystemTime;
@@ -21,11 +25,13 @@ pub struct Header {
     pub target: Target,
     /// The number of drives in the run.
     pub bays: u32,
-    /// For drives that run together on several hosts, the first bay of each host after the first.
-    /// This is empty for any other run.
+    /// If the drives run together on several hosts, this lists the bay at which each host's drives
+    /// begin, leaving out the first host. For example, two hosts with four drives each give `[4]`.
+    /// The list is empty for any other run.
     pub host_boundaries: Vec<u32>,
     pub queue_options: QueueOptions,
-    /// The baselines' figures that the plan's gates compare with.
+    /// The figures from earlier runs (baselines) that the plan's pass-or-fail limits (gates)
+    /// compare with.
     pub baseline_figures: Vec<BaselineFigure>,
     /// The version of ssdrig that expanded the plan.
     pub version: String,
@@ -69,7 +75,8 @@ impl Header {
         self.trace_parent.as_ref()?.split('-').nth(1)
     }
 
-    /// The number of parts: one for each host if the drives run together, or else for each drive.
+    /// The number of parts: one for each host if the drives run together, or else one for each
+    /// drive.
     pub fn part_count(&self) -> u32 {
         if self.target.together { self.host_boundaries.len() as u32 + 1 } else { self.bays }
     }
@@ -84,7 +91,8 @@ impl Header {
         self.target.stripe_bytes.is_some()
     }
 
-    /// The number of bays that run `step`. That is all of them, unless the step's point has fewer.
+    /// The number of bays that run `step`. That is all of them, unless a matrix sweeps `bays` and
+    /// gives the step a smaller number.
     pub fn working_bays(&self, step: u32) -> usize {
         let wanted = self.outline.steps[step as usize].point.bays().unwrap_or(self.bays);
         wanted.clamp(1, self.bays) as usize
@@ -124,6 +132,6 @@ pub struct QueueOptions {
     pub submitter: Option<String>,
     /// A run with a higher priority starts first.
     pub priority: i32,
-    /// The time at which any part of the run that has not ended is stopped.
+    /// The time at which the coordinator stops whatever is still queued or running.
     pub deadline: Option<SystemTime>,
 }

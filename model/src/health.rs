@@ -26,15 +26,17 @@ pub struct Health {
     pub temperature_c: Option<i64>,
     /// Whether the drive reports that its temperature is past one of its thresholds right now.
     pub temperature_warning: Option<bool>,
-    /// A count that grows whenever the drive throttles or spends time too hot. Only its growth
-    /// means anything.
+    /// The sum of an NVMe drive's thermal counters, which grows whenever the drive throttles or
+    /// spends time too hot. The counters mix events and times, so only the sum's growth means
+    /// anything.
     pub throttle_count: Option<u64>,
     pub power_on_hours: Option<u64>,
     pub unsafe_shutdowns: Option<u64>,
     /// The drive's lifetime writes to flash, and the host's lifetime writes to the drive. Both are
     /// in the same unit, which depends on the drive.
     pub flash_and_host_writes: Option<(u64, u64)>,
-    /// Why the health could not be read, as a clause that can go inside a longer sentence.
+    /// Why the health could not be read, worded to fit inside a longer message, as in "it is being
+    /// erased".
     pub unknown_because: Option<String>,
 }
 
@@ -53,10 +55,11 @@ pub enum HealthStatus {
 /// One reading of a drive's health during a run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HealthReading {
-    /// The drive's bay. Each member of a striped volume has a bay of its own.
+    /// The drive's position in the run, counted from 0. Each member of a striped volume has a
+    /// position of its own.
     pub bay: u32,
     pub phase: HealthPhase,
-    /// The time since the drive's part began.
+    /// The time since the run, or its latest retry, started on this drive.
     pub elapsed: Duration,
     pub health: Health,
 }
@@ -70,7 +73,8 @@ pub enum HealthPhase {
 }
 
 impl Health {
-    /// The health of a drive that could not be read. `because` is a clause.
+    /// Makes the value for a drive whose health could not be read. `because` is the reason, such as
+    /// "it is being erased".
     pub fn unknown(because: impl ToString) -> Self {
         Self { unknown_because: Some(because.to_string()), ..Self::default() }
     }
@@ -101,8 +105,9 @@ impl Health {
         }
     }
 
-    /// Says how the drive's health has got worse since an `earlier` reading, as a clause. Returns
-    /// `None` unless it has new media errors, or has begun to fail its own assessment.
+    /// Says how the drive's health has got worse since an `earlier` reading, in words such as "its
+    /// media errors rose from 7 to 8". Returns `None` unless the drive has new media errors, or has
+    /// begun to fail its own assessment.
     pub fn degradation_since(&self, earlier: &Self) -> Option<String> {
         if let (Some(before), Some(now)) = (earlier.media_errors, self.media_errors)
             && now > before
@@ -146,7 +151,7 @@ mod tests {
     }
 
     #[test]
-    fn only_new_media_errors_count_as_degradation() {
+    fn new_media_errors_count_as_degradation_and_old_ones_do_not() {
         assert_eq!(passed_with(7).degradation_since(&passed_with(7)), None);
         assert_eq!(passed_with(7).degradation_since(&Health::unknown("")), None);
         assert!(passed_with(8).degradation_since(&passed_with(7)).unwrap().contains("from 7 to 8"));

@@ -1,4 +1,5 @@
-//! Latency histograms. They merge without loss, so percentiles are never averaged.
+//! Latency histograms. They merge without loss, so a percentile of several steps or drives is read
+//! from their merged histogram, and is never an average of percentiles.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -15,8 +16,9 @@ const MAX_LATENCY_NS: u64 = 1 << 47;
 /// The number of I/Os in each latency bucket. A bucket is known by the latency in its middle, in
 /// nanoseconds.
 ///
-/// A run may hold a million histograms, so each is packed. Every bucket that is in use is two
-/// LEB128 numbers: the increase in latency from the previous bucket, and the count.
+/// A run may hold a million histograms, so each is packed into bytes. Every bucket that is in use
+/// is stored as two LEB128 numbers: the increase in latency from the previous bucket, and the
+/// count.
 #[derive(Clone)]
 pub struct Histogram(Packed);
 
@@ -46,8 +48,8 @@ impl Histogram {
         matches!(&self.0, Packed::InMemory(bytes) if bytes.is_empty())
     }
 
-    /// Offers the packed bytes to `store`. If that returns a handle, the histogram frees the bytes,
-    /// and fetches them through the handle whenever it needs them.
+    /// Offers the packed bytes to `store`. If `store` returns a handle, the histogram frees the
+    /// bytes, and fetches them through the handle whenever it needs them.
     pub fn offload(&mut self, store: impl FnOnce(&[u8]) -> Option<Arc<dyn OffloadedHistogram>>) {
         if let Packed::InMemory(bytes) = &self.0
             && !bytes.is_empty()
@@ -152,8 +154,8 @@ impl fmt::Debug for Histogram {
 #[derive(Debug)]
 pub struct HistogramRecorder {
     counts: hdrhistogram::Histogram<u64>,
-    /// One latency from each bucket that is in use. Searching all of the buckets for those would
-    /// take longer than simulating a second of I/O does.
+    /// One latency from each bucket that is in use. `take` uses this list to find those buckets,
+    /// because searching all of the buckets would take longer than simulating a second of I/O does.
     used_ns: Vec<u64>,
 }
 

@@ -1,11 +1,11 @@
-//! The identifiers of runs, of their parts, and of traces.
+//! The identifiers of runs, of each agent's share of a run (a *part*), and of I/O traces.
 
 use std::fmt;
 use std::str::FromStr;
 
 use crate::text::Complaint;
 
-/// The number by which users know a run. A number is unique within one home.
+/// The number by which users know a run. A number is unique within one `SSDRIG_HOME` folder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId(pub u64);
 
@@ -26,8 +26,8 @@ impl FromStr for RunId {
     }
 }
 
-/// A run's random identity. Machines use it among themselves, so that an agent's old results can
-/// never be filed under another lab's run of the same number.
+/// A run's random identity. Agents and coordinators use it in place of the run's number, so that an
+/// agent's old results can never be filed under another lab's run of the same number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunKey(pub [u8; 16]);
 
@@ -39,8 +39,8 @@ impl fmt::Display for RunKey {
 
 /// Identifies one attempt at one part of a run.
 ///
-/// A part is the share of a run that one agent carries out under one lease: all the bays that run
-/// together on one host, or else a single drive.
+/// A part is the share of a run that one agent carries out under one lease of drives. If the run's
+/// drives run together, a part is all of them that are on one host. Otherwise it is a single drive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartId {
     pub run: RunKey,
@@ -56,7 +56,7 @@ impl fmt::Display for PartId {
     }
 }
 
-/// The SHA-256 of a packed trace.
+/// The SHA-256 of an I/O trace in ssdrig's own packed format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TraceHash(pub [u8; 32]);
 

@@ -19,6 +19,10 @@
 //! Reading a plan's TOML is the job of the `ssdrig-plan-compiler` crate.
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
+//!
+//! A *part* is one agent's share of a run, and a *bay* is a drive's position in the run. A *note*
+//! is a warning on a row of results. A *gate* is a pass-or-fail limit on a step's figure.
+//! `docs/glossary.md` defines the other terms.
 
 mod apply;
 pub mod baseline;

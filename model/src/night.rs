@@ -1,4 +1,5 @@
-//! The record of a night, which is one occasion on which a campaign was due to run.
+//! The record of a night, which is one occasion on which a campaign was due to run, at whatever
+//! time of day. A campaign is a set of plans that a lab runs on a schedule.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -17,14 +18,16 @@ pub struct Night {
     pub runs: Vec<RunId>,
     /// The night's outcome, or `None` until the night has ended.
     pub outcome: Option<Outcome>,
-    /// Whether a drive or a gate has failed. This is known before the night ends.
+    /// Whether a drive or a gate (a pass-or-fail limit) has failed. This is known before the night
+    /// ends.
     pub has_failed: bool,
     /// Why the night did not pass, with the worst reason first.
     pub reasons: Vec<String>,
     /// How many reasons were dropped to keep `reasons` short. If any were, the last line of
     /// `reasons` says so.
     pub reasons_left_out: u32,
-    /// For each code of a note on a figure that a gate checked, the number of drives that have it.
+    /// Counts the notes (warnings) on the figures that gates checked. Each key is a note's code,
+    /// and its value is the number of drives that have that note.
     pub notes: BTreeMap<String, u32>,
     /// The number of drives that the campaign selected.
     pub drives: u32,

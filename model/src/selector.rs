@@ -1,4 +1,5 @@
-//! Selectors, which pick a lab's drives by host, name, model, serial number, firmware or label.
+//! Selectors, which pick a lab's drives by host, name, product name (`model`), serial number,
+//! firmware or label.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,11 +9,12 @@ use wildmatch::WildMatch;
 use crate::drive::Drive;
 use crate::text::{Complaint, check_name};
 
-/// The keys that name a drive's own properties. Any other key is a label.
+/// The keys that name a drive's own properties. Any other key names a label, which is a `KEY=VALUE`
+/// tag that a user gave the drive.
 pub const PROPERTIES: [&str; 5] = ["host", "drive", "model", "serial", "firmware"];
 
-/// Wildcard patterns for each of some keys. For every key, a drive must match at least one of that
-/// key's patterns. An empty selector matches no drive.
+/// A set of keys, each with its wildcard patterns. For every key, a drive must match at least one
+/// of that key's patterns. An empty selector matches no drive.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Selector(BTreeMap<String, Vec<String>>);
 
@@ -107,7 +109,7 @@ impl Matcher<'_> {
         host_key.patterns.iter().any(|pattern| pattern.wildcard.matches(host))
     }
 
-    /// Whether `drive` matches every key except `host`, which is checked once for all of its
+    /// Whether `drive` matches every key except `host`, which is checked once for all of a host's
     /// drives.
     fn matches_drive(&self, drive: &Drive) -> bool {
         let matches = |key: &str, pattern: &CompiledPattern| match key {

@@ -1,4 +1,8 @@
 //! The messages between an agent and its coordinator, and what the coordinator knows of a host.
+//!
+//! A *part* is one agent's share of a run. A *group* is the drives that start each step at the same
+//! moment. If they are on several hosts, each host waits for the others at a *barrier* before each
+//! step.
 
 use std::collections::BTreeMap;
 
@@ -31,11 +35,11 @@ pub struct Hello {
     /// name.
     pub agent_id: String,
     pub version: String,
-    /// A number that rises with each hello, so that the coordinator can recognise one that arrives
-    /// late.
+    /// A number that rises with each hello, so that the coordinator can recognise a hello that
+    /// arrives late.
     pub serial: u64,
     pub drives: Vec<Drive>,
-    /// Every part for which the agent has a spool.
+    /// Every part for which the agent has a spool, which is its file of the part's events.
     pub parts: Vec<PartId>,
 }
 
@@ -44,14 +48,14 @@ pub struct Hello {
 pub enum ToAgent {
     /// The agent is to run this part.
     Assign(Box<Assignment>),
-    /// The first `count` events of the part are durable in the coordinator's store.
+    /// The first `count` events of the part are durable in the coordinator's database.
     Acknowledge { part: PartId, count: u64 },
     /// The agent is to stop the part, for this reason.
     Stop(PartId, Halt),
     /// Every host of the part's group is ready for this step, so the part may pass the barrier.
     Release(PartId, u32),
-    /// Every host of the part's group is steady, so this step and the rounds after it are not
-    /// needed.
+    /// The drives of every host in the part's group have reached a steady state, so this step and
+    /// the rounds after it are not needed.
     EndRounds(PartId, u32),
     /// The coordinator never gave this part to this host, and will not store its events.
     Disown(PartId),
@@ -78,7 +82,7 @@ pub struct HostStatus {
     /// The user for whom each reserved drive is kept, by the drive's name.
     pub reservations: BTreeMap<String, String>,
     pub drives: Vec<Drive>,
-    /// The run that holds each leased drive, by the drive's name.
+    /// The run that has exclusive use of each busy drive, by the drive's name.
     pub leases: BTreeMap<String, RunId>,
     /// How far the host's clock is ahead of the coordinator's, if the two differ by a minute or
     /// more.

@@ -1,4 +1,5 @@
-//! The steady-state rule, and the tracker that applies it to one drive's rounds.
+//! The steady-state rule, and the tracker that applies it to one drive's rounds. A *round* is one
+//! pass through the steps that are nested in a `rounds` step.
 //!
 //! A figure is steady if, over the last five rounds, its range is within 20% of its mean and its
 //! least-squares line rises or falls by no more than 10% of its mean.
@@ -20,8 +21,9 @@ pub const MAX_RANGE: f64 = 0.2;
 /// The maximum rise or fall of a steady figure's least-squares line, as a share of its mean.
 pub const MAX_DRIFT: f64 = 0.1;
 
-/// Random writes have usually passed their cliff after this many drive writes. A steady state that
-/// comes earlier may be only the plateau before the cliff.
+/// Random writes have usually had their sudden drop in speed (the cliff) once they have written
+/// this many times the drive's capacity. A steady state that comes earlier may be only the fresh
+/// drive's speed before the cliff.
 const DRIVE_WRITES_PAST_CLIFF: f64 = 1.0;
 
 /// This is added to each limit, so that a figure exactly on the limit passes despite rounding.
@@ -74,7 +76,7 @@ impl SteadyStateWindow {
 ///
 /// The runner goes through the expanded plan in order. For each step, it:
 ///
-/// 1. asks `needs_step`, and skips the step if no drive of the group needs it;
+/// 1. asks `needs_step`, and skips the step if none of the drives that run together needs it;
 /// 2. calls `begin_step` if the step runs, whether or not this drive needed it;
 /// 3. calls `record` with what the step measured, or `rounds_summary` if it is a `rounds` step.
 ///
@@ -91,7 +93,8 @@ struct RoundsProgress {
     /// The steps of all the rounds. The `rounds` step itself is the one at the end of this range.
     nested_steps: Range<u32>,
     steps_per_round: u32,
-    /// The drive does not count as steady until the rounds have written this many capacities.
+    /// The drive does not count as steady until the rounds have written this many times its
+    /// capacity.
     min_drive_writes: f64,
     drive_writes: f64,
     tracked: Vec<FigureHistory>,
@@ -165,8 +168,9 @@ impl SteadyStateTracker {
         }
     }
 
-    /// Returns the measurement and the notes of the `rounds` step that has just begun.
-    /// `random_drive_writes` is how much has been written at random since the drive was emptied.
+    /// Returns the measurement and the notes (warnings) of the `rounds` step that has just begun.
+    /// `random_drive_writes` is how much has been written at random since the drive was last erased
+    /// or trimmed, in multiples of its capacity.
     pub fn rounds_summary(&self, random_drive_writes: f64) -> (Measurement, Vec<Note>) {
         let progress = self.remaining.first().expect("a `rounds` step has just begun");
         let steady = if progress.tracked.is_empty() { None } else { Some(progress.is_steady()) };

@@ -81,8 +81,9 @@ pub fn name_of<T: PartialEq>(names: &[(&'static str, T)], value: T) -> &'static 
     name
 }
 
-/// Checks the name of a host, a drive or a label. Such names become file names and parts of
-/// selectors, so only a few kinds of character are allowed.
+/// Checks the name of a host, a drive or a label. Such names are used in file names, and in
+/// patterns that pick drives such as `host=rig1,drive=bay1`, so only a few kinds of character are
+/// allowed.
 pub fn check_name(name: &str) -> Result<(), Complaint> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
     let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
@@ -131,7 +132,8 @@ fn needs_escaping(character: char) -> bool {
 /// Wraps `source` in a reader that turns UTF-16 into UTF-8, and drops a byte order mark. Any other
 /// bytes pass through unchanged. Every text file that a user brings is read through this.
 pub fn utf8_reader<R: BufRead>(mut source: R) -> io::Result<impl Read + use<R>> {
-    // The first release read UTF-16 that has no byte order mark, so such files must keep working.
+    // The first release of ssdrig read UTF-16 that has no byte order mark, so such files must keep
+    // working.
     let unmarked_utf16 = match source.fill_buf()? {
         [1..=0x7f, 0, 1..=0xff, 0, ..] => Some(UTF_16LE),
         [0, 1..=0x7f, 0, 1..=0xff, ..] => Some(UTF_16BE),
@@ -155,7 +157,9 @@ pub fn decode(bytes: &[u8]) -> Result<String, Complaint> {
         Complaint::new(format!("line {} is not UTF-8 text", newlines + 1))
             .help("save the file as UTF-8")
     })?;
-    // The reader replaces what it cannot decode. Only UTF-16 text has zero bytes in it.
+    // The reader turns invalid UTF-16 into the replacement character, but a UTF-8 file may contain
+    // that character legitimately. Only UTF-16 text has zero bytes in it, so the character and a
+    // zero byte together mean that the file is damaged UTF-16.
     if text.contains(char::REPLACEMENT_CHARACTER) && bytes.contains(&0) {
         return Err(Complaint::new("the file starts as UTF-16 text, but is damaged or cut short")
             .help("save it again, as UTF-8"));
@@ -165,7 +169,8 @@ pub fn decode(bytes: &[u8]) -> Result<String, Complaint> {
 
 /// Parses a TOML file. An error gives the number of the bad line, but never quotes the line.
 ///
-/// `examples` are correct lines. If one has the same key as the bad line, the error suggests it.
+/// `examples` are correct lines. If an example has the same key as the bad line, the error suggests
+/// that example.
 pub fn from_toml<T: DeserializeOwned>(text: &str, examples: &[&str]) -> Result<T, String> {
     toml::from_str(text).map_err(|error| {
         let error_offset = error.span().map_or(0, |span| span.start);

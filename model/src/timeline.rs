@@ -1,12 +1,13 @@
-//! A bay's samples, rolled up to as many points as a chart can show.
+//! A time series of one drive's one-second samples, downsampled to as many points as a chart can
+//! show. A *bay* is a drive's position in its run.
 //!
 //! A roll-up summarises consecutive samples, and keeps their slowest and their fastest second, so
 //! one slow second in a month still shows. As a run goes on, neighbouring roll-ups are merged in
 //! pairs. A timeline therefore has a bounded size, and depends only on its samples and their order.
 //!
 //! The *level* says how many times that merging has been done: at level `n`, a roll-up summarises
-//! 2^`n` samples. Only *long* steps are merged, which are those that have more roll-ups than every
-//! step is allowed.
+//! 2^`n` samples. Every step is allowed a small number of roll-ups. A step that has more is a
+//! *long* step, and only long steps are merged.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -66,7 +67,7 @@ pub struct Timeline {
 /// The roll-ups of one step on one drive.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct StepTimeline {
-    /// Every roll-up except the last summarises two to this power of samples.
+    /// Every roll-up except the last summarises 2^`level` samples.
     pub level: u32,
     /// The number of samples in all of the roll-ups.
     pub samples: u64,
@@ -112,7 +113,8 @@ impl Timeline {
 
     /// Adds the next sample of a row. Every call must give the same `detail`.
     pub fn push(&mut self, row_id: RowId, sample: &Sample, detail: TimelineDetail) {
-        // Only one step changes, so the count is adjusted and not made afresh for every sample.
+        // A sample changes only one step, so the count is adjusted for that step, and not
+        // recomputed over all the steps.
         let mut count =
             self.long_step_rollups.unwrap_or_else(|| self.count_long_step_rollups(detail));
         let step = self.steps.entry(row_id).or_default();
@@ -152,7 +154,7 @@ impl StepTimeline {
         self.rollups.len() > detail.per_step
     }
 
-    /// How many roll-ups this step uses of those that the long steps share.
+    /// The number of this step's roll-ups if it is a long step, and otherwise 0.
     fn rollups_if_long(&self, detail: TimelineDetail) -> usize {
         if self.is_long(detail) { self.rollups.len() } else { 0 }
     }
@@ -161,7 +163,8 @@ impl StepTimeline {
         let next = Rollup::from_sample(sample);
         match self.rollups.last_mut() {
             Some(last) if sample.length < MIN_SAMPLE_LENGTH => {
-                // So short a sample adds its bytes, but its rate must not become an extreme.
+                // The bytes of such a short sample count, but its rate is unreliable, and must not
+                // become the lowest or the highest rate.
                 let before = *last;
                 last.append(&next);
                 last.read.copy_extremes_from(&before.read);
@@ -197,8 +200,8 @@ impl StepTimeline {
         self.level += 1;
     }
 
-    /// Adds up the timelines of streams that ran at the same time. Each comes with how long after
-    /// the first stream it began.
+    /// Adds up the timelines of streams that ran at the same time. Each timeline is paired with its
+    /// delay, which is how long after the first stream it began.
     ///
     /// If rolled-up streams both read or both write, their total rate is only known to lie between
     /// the sum of their lowest rates and the sum of their highest.

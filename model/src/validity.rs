@@ -1,5 +1,5 @@
-//! Finds the notes that only a step's measurement can show, such as a queue that was not kept full
-//! or reads of addresses that hold no data.
+//! Finds the notes (warnings on a row of results) that only a step's measurement can show, such as
+//! a queue that was not kept full or reads of addresses that hold no data.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -36,20 +36,21 @@ const MAX_UNSENT_SHARE: f64 = 0.001;
 const SPANS_TO_COVER_AT_RANDOM: u64 = 5;
 
 /// Follows one drive through its steps, and finds the notes that each measurement deserves. To do
-/// so, it keeps track of which addresses hold no data.
+/// so, the checker keeps track of which addresses hold no data.
 ///
 /// The runner calls `begin_step` once before each step, and then `check` for each stream of the
-/// step that was completed. It calls `reset` whenever it learns by other means which addresses are
-/// empty.
+/// step that was completed. The runner calls `reset` whenever it learns by other means which
+/// addresses are empty.
 #[derive(Debug, Default)]
 pub struct ValidityChecker {
     capacity_bytes: u64,
-    /// The addresses that are known to hold no data. On a real drive, none are until it is purged.
+    /// The addresses that are known to hold no data. On a real drive, no address is known to be
+    /// empty until a purge or a TRIM.
     empty_ranges: Vec<Range<u64>>,
     /// What the streams of the current step have written. These ranges count as empty until the
     /// next step, because another stream may have read them before they were written.
     written_in_this_step: Vec<Range<u64>>,
-    /// The bytes that were written at random to each span, since any of the drive was last emptied.
+    /// The bytes that were written at random to each span since the last purge or TRIM.
     random_bytes_by_span: HashMap<Range<u64>, u64>,
 }
 
@@ -79,8 +80,8 @@ impl ValidityChecker {
         }
     }
 
-    /// How much has been written at random since any of the drive was last emptied, in multiples of
-    /// its capacity.
+    /// How much has been written at random since the last purge or TRIM, in multiples of the
+    /// drive's capacity.
     pub fn random_drive_writes(&self) -> f64 {
         self.random_bytes_by_span.values().sum::<u64>() as f64 / self.capacity_bytes as f64
     }
@@ -88,7 +89,8 @@ impl ValidityChecker {
     /// Records what `task` did to the drive, and returns the notes that its `measurement` deserves.
     /// These are in addition to the notes that the task had before it ran.
     pub fn check(&mut self, task: &Task, measurement: &Measurement) -> Vec<Note> {
-        // A striped volume with another number of members maps every address differently.
+        // The capacity changes when a striped volume gets another number of members. The volume
+        // then maps every address differently, so what is known about its addresses is forgotten.
         if task.capacity_bytes != self.capacity_bytes {
             *self = Self { capacity_bytes: task.capacity_bytes, ..Self::default() };
         }
@@ -172,8 +174,9 @@ impl ValidityChecker {
         notes
     }
 
-    /// Whether more than 1% of the addresses that `load` read are known to hold no data. Less than
-    /// that can be left over when steps with different block sizes round one span differently.
+    /// Whether more than 1% of the addresses that `load` read are known to hold no data. The 1%
+    /// allows for steps with different block sizes, which round the same span differently and so
+    /// can leave a little of it unwritten.
     fn has_read_empty_addresses(&self, load: &Load, measurement: &Measurement) -> bool {
         if measurement.tallies.read.ios == 0 || load.is_verify_pass() {
             return false;
@@ -236,7 +239,8 @@ fn notes_on_schedule(load: &Load, measurement: &Measurement) -> Vec<Note> {
     let mut notes = Vec::new();
 
     if let Some(rate) = load.options.rate {
-        // The step is credited with one more I/O than it sent, since it cannot send part of one.
+        // The step is credited with one more I/O than it sent, since it cannot send a fraction of
+        // an I/O.
         let seconds = measurement.elapsed.as_secs_f64();
         let share_of_rate = match rate {
             Rate::Ios(iops) => (transfers.ios + 1) as f64 / seconds / iops as f64,

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-/// How many address ranges are listed for each kind of wrong data. The lowest addresses are kept,
-/// and the bytes of the rest are still counted.
+/// The maximum number of address ranges that are listed for each kind of wrong data. The lowest
+/// addresses are kept, and the bytes of the rest are still counted.
 pub const MAX_LISTED: usize = 100;
 
 /// The bytes that a step checked, sorted by what they held.

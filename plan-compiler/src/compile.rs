@@ -30,8 +30,8 @@ pub fn compile(source: &PlanSource) -> Result<Plan, PlanError> {
     compile_for(source, 1)
 }
 
-/// Compiles a plan for a run on this many `bays`. The number matters only to a matrix with
-/// `bays = "each"`, which counts from 1 up to it.
+/// Compiles a plan for a run on `bays` drives. The number matters only to a matrix with `bays =
+/// "each"`, which runs its steps on 1 drive, then on 2, and so on up to `bays`.
 pub fn compile_for(source: &PlanSource, bays: u32) -> Result<Plan, PlanError> {
     let mut problems = Problems::default();
     let top_level = if source.text.len() > MAX_PLAN_BYTES {
@@ -47,9 +47,9 @@ pub fn compile_for(source: &PlanSource, bays: u32) -> Result<Plan, PlanError> {
     Ok(plan)
 }
 
-/// Adds step fingerprints to the header of a run that the first release made without them, by
-/// compiling the run's plan again. If the plan no longer gives the same steps, the header is left
-/// as it is.
+/// Adds step fingerprints (hashes of the steps' settings) to a run's header, by compiling the run's
+/// plan again. The first release of ssdrig stored its runs without fingerprints. If the plan no
+/// longer gives the same steps, the header is left as it is.
 pub fn add_fingerprints(header: &mut Header) {
     if header.outline.steps.iter().all(|step| step.fingerprint.is_some()) {
         return;
@@ -104,7 +104,8 @@ fn name_from_file(file: &str) -> String {
     printable(&stem.to_string_lossy()).into_owned()
 }
 
-/// A plan with no `count` takes as many drives as its matrices sweep `bays` up to.
+/// Returns the number of drives for a plan with no `count`. That is the largest value that a matrix
+/// gives to `bays`, or all the drives for `bays = "each"`, or else one drive.
 fn default_drive_count(tables: &Tables, steps: &[Step]) -> DriveCount {
     if tables.bays_axes().any(|axis| axis.is_each_bay_count) {
         return DriveCount::All;

@@ -73,7 +73,8 @@ impl Node {
     fn convert(value: &Spanned<DeValue>, locate: Locate, problems: &mut Problems) -> Self {
         let converted = match value.get_ref() {
             DeValue::String(text) => Value::Scalar(text.trim().to_owned()),
-            // TOML allows hexadecimal, octal and binary, and the readers of values expect decimal.
+            // TOML allows hexadecimal, octal and binary, but the code that reads values expects
+            // decimal, so every integer is rewritten in decimal.
             DeValue::Integer(integer) => {
                 match i128::from_str_radix(integer.as_str(), integer.radix()) {
                     Ok(number) => Value::Scalar(number.to_string()),

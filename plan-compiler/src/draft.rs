@@ -49,7 +49,7 @@ pub(crate) struct Draft {
     pub fit: TraceFit,
     pub write_cache: Option<bool>,
     pub meter: Option<String>,
-    pub optional: bool,
+    pub skip_if_unsupported: bool,
 }
 
 impl Draft {
@@ -168,7 +168,7 @@ impl Draft {
         Ok(Replay { trace, timing: self.timing, fit: self.fit, facts: TraceFacts::default() })
     }
 
-    /// Checks that the step ends, but not at once.
+    /// Checks that the step has a limit that ends it, and that its duration is not zero.
     fn check_limits(&self, kind: StepKind) -> Result<(), Complaint> {
         if kind.is_workload() && self.duration.is_none() && self.bytes.is_none() {
             return Err(Complaint::new(format!("this {} step never ends", kind.name()))

@@ -1,5 +1,9 @@
 //! Expands a plan's matrices, streams, rounds and repeats into one flat list of steps, in the order
 //! in which they run.
+//!
+//! A *point* is one combination of the values that a plan's matrices sweep. A *stream* is one of
+//! the workloads that a step runs at the same time. A *round* is one pass through the steps nested
+//! in a `rounds` step, and a *repeat* is one pass through the whole plan.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -23,14 +27,15 @@ struct Expander<'a, 'p> {
     problems: &'p mut Problems,
     /// One repeat of the plan may have this many steps.
     max_steps: usize,
-    /// The keys whose value some step has taken from a matrix around it.
+    /// The keys of outer matrices (the plan's, or an enclosing step's) that at least one step has
+    /// used.
     used_matrix_keys: HashSet<&'static str>,
     /// Whether a mistake has kept some step from being built. Checks that look at several steps
     /// are then skipped, because they would report mistakes that are not there.
     has_missing_steps: bool,
 }
 
-/// Returns the plan's steps, with the whole list `repeats` times over.
+/// Returns the plan's steps, with the whole list repeated `repeats` times.
 pub(crate) fn expand(
     tables: &Tables,
     source: &PlanSource,
@@ -67,7 +72,8 @@ pub(crate) fn expand(
 impl<'a> Expander<'a, '_> {
     /// Expands one repeat of the plan.
     fn expand_plan(&mut self) -> Result<Vec<Step>, TooManySteps> {
-        // A few lines of matrices can ask for billions of steps, so they are counted first.
+        // A few lines of matrices can ask for billions of steps, so the steps are counted before
+        // any is built.
         let top_level = self.tables.top_level_steps();
         let per_point = self.min_step_count(&top_level).max(1);
         if per_point.saturating_mul(self.tables.matrix.point_count()) > self.max_steps {
@@ -135,8 +141,8 @@ impl<'a> Expander<'a, '_> {
         Ok(())
     }
 
-    /// Returns one step for each of the `streams` of `table`. They all take the table's name, and
-    /// each keeps its own name as its stream's.
+    /// Returns one step for each of the `streams` of `table`. Each of these steps is named after
+    /// `table`, and the stream's own name goes in `position.stream`.
     fn expand_streams(
         &mut self,
         table: &StepTable,
@@ -231,7 +237,7 @@ impl<'a> Expander<'a, '_> {
             overridden_keys,
             write_cache: draft.write_cache,
             meter: draft.meter.take(),
-            skip_if_unsupported: draft.optional,
+            skip_if_unsupported: draft.skip_if_unsupported,
             shortened_by,
             action: self.problems.check(table.origin, draft.into_action(kind))?,
         })
@@ -246,7 +252,8 @@ impl<'a> Expander<'a, '_> {
             // `Tables::check` has reported an unknown kind already.
             return setting.field.node.choice("step", &StepKind::NAMES).ok();
         }
-        // An unknown key or an unparsed line may be the `do`, and has been reported already.
+        // An unknown key or an unparsed line may be a mistyped `do`. That mistake has been reported
+        // already, so the missing `do` is not.
         let has_unknown_key = settings.keys().any(|name| Key::find_in_matrix(name, &[]).is_err());
         if !has_unknown_key && !self.problems.has_syntax_errors() {
             let complaint = Complaint::new("this step does not say what to do")
@@ -256,14 +263,16 @@ impl<'a> Expander<'a, '_> {
         None
     }
 
-    /// Reads each setting that applies to a step of this `kind`. Returns `None` if a mistake that
-    /// has been reported already would only lead to more messages about the same thing.
+    /// Reads each setting that applies to a step of this `kind`. Returns `None` if the step has a
+    /// mistake that was reported already, because building the step would only report that mistake
+    /// again in other words.
     fn fill_draft(&mut self, kind: StepKind, settings: &BTreeMap<&str, Setting>) -> Option<Draft> {
         let mut draft = Draft::default();
         let mut has_mistake = self.problems.has_syntax_errors();
         for (name, setting) in settings {
             let Ok(key) = Key::find_in_matrix(name, &[]) else {
-                // With a misspelt limit, the step would also be reported as never ending.
+                // If the unknown key is a misspelt `duration` or `bytes`, the step is not built.
+                // Otherwise it would also be reported as never ending.
                 has_mistake |= keys::is_misspelt_limit(name);
                 continue;
             };
@@ -275,8 +284,10 @@ impl<'a> Expander<'a, '_> {
                 continue;
             }
 
-            // A key that many steps share is meant only for those that can use it, and a `rounds`
-            // step passes its keys on. Any other key that does not apply is a mistake.
+            // This key does not apply to this kind of step. That is allowed for a key that many
+            // steps share, which is meant only for the steps that can use it. It is also allowed on
+            // a `rounds` step, which passes its keys on to its nested steps. Otherwise it is a
+            // mistake.
             let is_meant_for_this_step = setting.layer == Layer::Own
                 || (setting.layer == Layer::Workload && settings["do"].layer == Layer::Workload);
             if is_meant_for_this_step && kind != StepKind::Rounds {
@@ -286,7 +297,8 @@ impl<'a> Expander<'a, '_> {
         if has_mistake { None } else { Some(draft) }
     }
 
-    /// Points at the largest matrix, which is the likeliest cause.
+    /// Reports that the plan has too many steps. The message points at the largest matrix, which is
+    /// the likeliest cause.
     fn report_too_many_steps(&mut self) {
         let largest = self.tables.matrices().max_by_key(|matrix| matrix.point_count());
         let origin = match largest.and_then(|matrix| matrix.axes.first()) {
@@ -298,8 +310,8 @@ impl<'a> Expander<'a, '_> {
         self.problems.add(origin, complaint);
     }
 
-    /// Reports each axis of an outer matrix that no step uses. Such an axis would repeat the same
-    /// steps, and label their results with values that had no effect.
+    /// Reports each axis (a swept key) of an outer matrix that no step uses. Such an axis would
+    /// repeat the same steps, and label their results with values that had no effect.
     fn report_unused_axes(&mut self) {
         if self.has_missing_steps {
             return;

@@ -11,7 +11,8 @@ use crate::problem::Problems;
 const KEYS: [&str; 7] = ["step", "metric", "at", "at_least", "at_most", "baseline", "tolerance"];
 const MAX_GATES: usize = 100;
 
-/// Unless the gate says otherwise, a figure may be 5% worse than its baseline's.
+/// Unless the gate says otherwise, a figure may be 5% worse than the same figure in the baseline,
+/// which is a pinned earlier run.
 const DEFAULT_TOLERANCE: f64 = 0.05;
 
 pub(crate) fn read_all(nodes: Vec<Node>, steps: &[Step], problems: &mut Problems) -> Vec<Gate> {
@@ -21,7 +22,8 @@ pub(crate) fn read_all(nodes: Vec<Node>, steps: &[Step], problems: &mut Problems
         problems.add(first_extra.origin, complaint);
     }
 
-    // A mistake elsewhere may have left out the very step that a gate names.
+    // A mistake elsewhere may have left out the very step that a gate names. Gates' steps are
+    // therefore looked up only if there has been no mistake.
     let has_all_steps = problems.is_empty() && !steps.is_empty();
     let mut gates = Vec::new();
     for node in nodes.into_iter().take(MAX_GATES) {

@@ -66,10 +66,11 @@ pub enum ValueType {
     Any,
 }
 
-/// `bays` is the one key that a matrix may have and a step may not.
+/// `bays` is the one key that a matrix may have and a step may not. It is the number of the run's
+/// drives that run the step.
 static BAYS: Key = Key {
     name: BAYS_KEY,
-    about: "How many of the drives work",
+    about: "How many of the run's drives run the step",
     value_type: ValueType::Integer,
     applies_to: |_| true,
     read: |_, node| node.integer(1..=MAX_BAYS).map(NormalValue::Number),
@@ -356,7 +357,7 @@ pub static STEP_KEYS: &[Key] = &[
     },
     Key {
         name: "trace",
-        about: "A built-in trace, or a path from the plan's folder",
+        about: "The name of a built-in trace, or a path relative to the plan's folder",
         value_type: ValueType::Text,
         applies_to: |kind| kind == StepKind::Replay,
         read: read_trace,
@@ -397,7 +398,8 @@ pub static STEP_KEYS: &[Key] = &[
         value_type: ValueType::OneOf(&["skip", "refuse"]),
         applies_to: has_addresses,
         read: |draft, node| {
-            draft.optional = node.choice("choice", &[("skip", true), ("refuse", false)])?;
+            draft.skip_if_unsupported =
+                node.choice("choice", &[("skip", true), ("refuse", false)])?;
             Ok(NormalValue::text(node.text()?.to_lowercase()))
         },
     },
@@ -451,7 +453,8 @@ impl Key {
     }
 }
 
-/// Says whether the unknown key `name` was probably meant to be one of the two that end a step.
+/// Says whether the unknown key `name` was probably meant to be `duration` or `bytes`, which are
+/// the two keys that end a step.
 pub(crate) fn is_misspelt_limit(name: &str) -> bool {
     let known: Vec<_> = STEP_KEYS.iter().map(|key| key.name).collect();
     let intended = translate_fio_word(name).or_else(|| nearest(name, &known));
@@ -466,7 +469,7 @@ fn reads_or_writes(kind: StepKind) -> bool {
     kind.access().is_some()
 }
 
-/// A replay reads and writes too, but takes its I/Os from a trace.
+/// Whether the step makes up its own I/Os. A replay does not, because it takes them from a trace.
 fn generates_ios(kind: StepKind) -> bool {
     reads_or_writes(kind) && kind != StepKind::Replay
 }

@@ -3,8 +3,8 @@
 //! The first of these that has the key wins:
 //!
 //! 1. the step's own keys and its own matrix;
-//! 2. the matrices around the step;
-//! 3. the workload that the step uses;
+//! 2. the matrices of the plan and of any enclosing step;
+//! 3. the `[workload.NAME]` table that the step uses;
 //! 4. the step that it is nested in, and then that step's workload;
 //! 5. the plan's `[defaults]`.
 
@@ -20,10 +20,10 @@ use crate::tables::{Nesting, StepTable, Tables};
 pub(crate) enum Layer {
     /// The step's own keys, or its own matrix.
     Own,
-    /// The plan's matrix, or that of a step around this one.
+    /// The plan's matrix, or the matrix of an enclosing step.
     OuterMatrix,
     Workload,
-    /// The plan's defaults, or the keys of a step around this one.
+    /// The plan's defaults, or the keys of an enclosing step.
     Inherited,
 }
 
@@ -49,7 +49,8 @@ pub(crate) fn resolve<'a>(
     values: MatrixValues<'a, '_>,
     problems: &mut Problems,
 ) -> Option<BTreeMap<&'a str, Setting<'a>>> {
-    // The layers are applied from the weakest to the strongest, and each overwrites those before.
+    // The layers are applied from the weakest to the strongest, and each overwrites the values of
+    // the layers before it.
     let mut settings = BTreeMap::new();
     let mut apply = |layer, field: &'a Field| {
         settings.insert(field.key.as_str(), Setting { layer, field });
@@ -65,7 +66,8 @@ pub(crate) fn resolve<'a>(
         let outer_step = &tables.steps[ancestor.index];
         let workload = workload_fields(tables, outer_step, problems)?;
         for field in workload.iter().chain(&outer_step.keys.fields) {
-            // These two keys of a `rounds` step are about the rounds, and not the steps in them.
+            // These two keys of a `rounds` step are about the rounds, and not the steps in them, so
+            // those steps do not inherit them.
             let is_about_rounds = ancestor.nesting == Nesting::Round
                 && matches!(field.key.as_str(), "do" | "min_drive_writes");
             if !is_about_rounds {

@@ -1,4 +1,5 @@
-//! A matrix lists values to sweep for some keys. A step runs once at each combination of them.
+//! A matrix lists values to sweep for some keys. A step runs once at each combination of the
+//! values. Such a combination is called a *point*.
 
 use std::collections::HashSet;
 
@@ -23,7 +24,8 @@ pub(crate) struct Axis {
     pub key: &'static Key,
     /// An axis always has at least one value.
     pub values: Vec<AxisValue>,
-    /// Whether the axis was written as `bays = "each"`, which means 1, 2, and so on up to all bays.
+    /// Whether the axis was written as `bays = "each"`, which means 1, 2, and so on up to all of
+    /// the run's drives.
     pub is_each_bay_count: bool,
 }
 
@@ -121,8 +123,9 @@ impl Axis {
     }
 }
 
-/// Takes the `at` key out of the table of a gate or of a tracked figure. `at` picks points of a
-/// matrix, as in `at = { block_size = "4KiB" }`. Returns `None` if it has a mistake.
+/// Takes the `at` key out of a `[[gate]]` table, or out of an item of a `rounds` step's `track`.
+/// `at` picks points of a matrix, as in `at = { block_size = "4KiB" }`. Returns `None` if it has a
+/// mistake.
 pub(crate) fn take_at(table: &mut Table, problems: &mut Problems) -> Option<Vec<Coordinate>> {
     let at = table.take_table("at", "at = { block_size = \"4KiB\" }", problems);
     let mut coordinates = Vec::new();

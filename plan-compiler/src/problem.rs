@@ -34,8 +34,8 @@ impl From<Range<usize>> for Origin {
 /// The mistakes that the compiler has found so far.
 #[derive(Debug, Default)]
 pub(crate) struct Problems {
-    /// The help for each origin and cause. A bad default is found again by every step that inherits
-    /// it, and this map keeps it once.
+    /// Maps each mistake's origin and cause to its help. Every step that inherits a bad default
+    /// finds the same mistake again, and the map keeps only one copy.
     found: BTreeMap<(Origin, String), Option<String>>,
     /// The byte ranges of the lines that are not valid TOML.
     unparsed_lines: Vec<Range<usize>>,
@@ -63,7 +63,8 @@ impl Problems {
         self.unparsed_lines.push(line_start..end_of_line(text, at) + 1);
     }
 
-    /// Returns the value of `result`. If `result` is a mistake, adds that and returns `None`.
+    /// Returns the value of `result`. If `result` is a mistake, adds the mistake and returns
+    /// `None`.
     pub fn check<T>(&mut self, origin: Origin, result: Result<T, Complaint>) -> Option<T> {
         match result {
             Ok(value) => Some(value),

@@ -13,8 +13,8 @@ const MAX_REPORTS: usize = 20;
 /// A step that a report may list.
 struct NamedStep<'a> {
     name: &'a str,
-    /// The kind is unknown if a matrix sweeps the step's `do`, or if that has a mistake. Any report
-    /// may then list the step.
+    /// The kind is unknown if a matrix sweeps the step's `do`, or if the `do` has a mistake. Any
+    /// report may then list the step.
     kind: Option<StepKind>,
 }
 
@@ -106,7 +106,7 @@ fn check_kind(kind: ReportKind, metric: Metric, target: &Target) -> Result<(), C
     }
 }
 
-/// A report that lists no steps covers all those that measure its metric.
+/// A report that lists no steps covers all the steps that measure its metric.
 fn default_steps(steps: &[NamedStep], report: Option<ReportKind>, metric: Metric) -> Vec<String> {
     let mut names = Vec::new();
     for step in steps {

@@ -60,7 +60,7 @@ fn read_figure(
     }
     if matches.len() != 1 {
         let complaint = Complaint::new(format!(
-            "this names {} of the round's measurements, and must name one",
+            "this tracked figure matches {} of the round's steps, and must match exactly one",
             matches.len()
         ))
         .help(format!("write {EXAMPLE}"));
@@ -70,8 +70,9 @@ fn read_figure(
 }
 
 fn is_at(step: &Step, wanted: &Coordinate, overridden_keys: &HashSet<String>) -> bool {
-    // A `--set` that ends a sweep leaves one value for its key. The plan should still track that
-    // step, though its `at` names a value of the sweep.
+    // A `--set` of a swept key replaces the sweep with one value, so the key is no longer in the
+    // step's matrix point. The plan's `at` still names a value of the old sweep, and the step must
+    // still be tracked, so that coordinate counts as a match.
     let sweep_was_ended = !step.point.has(&wanted.key) && overridden_keys.contains(&wanted.key);
     step.point.0.contains(wanted) || sweep_was_ended
 }

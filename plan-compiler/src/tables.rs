@@ -13,7 +13,8 @@ use crate::matrix::{Axis, Matrix};
 use crate::overrides::Override;
 use crate::problem::{Origin, Problems};
 
-/// These keys give a step its place in the plan. They are read here, and the others in `keys`.
+/// These keys give a step its place in the plan. This module reads them, and the `keys` module
+/// reads all other keys.
 const STRUCTURE_KEYS: [&str; 6] = ["name", "use", "matrix", "step", "stream", "track"];
 const MAX_STREAMS: usize = 64;
 
@@ -41,14 +42,15 @@ pub(crate) struct StepTable {
     /// The value of `use`, which names a `[workload.NAME]`.
     pub workload: Option<Node>,
     pub matrix: Matrix,
-    /// The value of `track`, which lists the figures that a `rounds` step waits to be steady.
+    /// The value of `track`, which lists the figures that must become steady before a `rounds` step
+    /// stops.
     pub track: Option<Node>,
     /// All the other keys of the step.
     pub keys: Table,
     pub parent: Option<Parent>,
 }
 
-/// The step in which another is nested.
+/// The step in which another step is nested.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Parent {
     /// The index of the outer step in [`Tables::steps`].
@@ -170,8 +172,8 @@ impl Tables {
         children
     }
 
-    /// Names each unnamed step after its `do`. Several of one kind become `fill-1`, `fill-2` and
-    /// so on, skipping any name that the user has taken.
+    /// Names each unnamed step after its `do`. Several unnamed steps of one kind become `fill-1`,
+    /// `fill-2` and so on, skipping any name that the user has taken.
     fn name_steps(&mut self, problems: &mut Problems) {
         let mut taken_names = HashSet::new();
         let mut unnamed = Vec::new();
@@ -255,12 +257,13 @@ impl Tables {
         self.steps.iter().map(|step| &step.matrix).chain([&self.matrix])
     }
 
-    /// Returns each axis that sweeps the number of working bays.
+    /// Returns each matrix axis that sweeps `bays`, which is the number of drives that run a step.
     pub fn bays_axes(&self) -> impl Iterator<Item = &Axis> {
         self.matrices().filter_map(|matrix| matrix.axis(BAYS_KEY))
     }
 
-    /// Checks that `bays` is swept only if the drives run together.
+    /// Checks that `bays` is swept only if the drives run together, which means that they start
+    /// each step at the same moment.
     pub fn check_bays(&self, target: &Target, problems: &mut Problems) {
         if target.together {
             return;
@@ -286,8 +289,8 @@ impl Tables {
         Err(Complaint::unknown("workload", name, self.workloads.keys().map(String::as_str)))
     }
 
-    /// Returns the kind that the step's `do` names. A step has no one kind if its `do` is swept by
-    /// a matrix, missing or misspelt.
+    /// Returns the kind that the step's `do` names. Returns `None` if the `do` is swept by a
+    /// matrix, missing or misspelt.
     pub fn kind(&self, step: &StepTable) -> Option<StepKind> {
         let field = if let Some(own) = step.keys.get("do") {
             own
@@ -316,8 +319,9 @@ impl StepTable {
         self.parent.is_some_and(|parent| parent.nesting == Nesting::Stream)
     }
 
-    /// Applies a `--set` to this step. A value for a swept key ends that sweep, and a new matrix
-    /// replaces the step's own values for its keys.
+    /// Applies a `--set` to this step. Setting a key that the step's matrix sweeps removes that key
+    /// from the matrix. Setting a new `matrix` removes the step's own values for the keys that the
+    /// new matrix sweeps.
     fn set(&mut self, field: Field, bays: u32, problems: &mut Problems) {
         match field.key.as_str() {
             "track" => self.track = Some(field.node),

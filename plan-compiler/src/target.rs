@@ -33,7 +33,7 @@ pub(crate) fn read(mut table: Table, default_count: DriveCount, problems: &mut P
     let together = table.read("together", problems, |node| {
         let together = node.boolean()?;
         if is_striped && !together {
-            return Err(Complaint::new("the drives of a stripe always run together")
+            return Err(Complaint::new("the drives of a striped volume always run together")
                 .help("remove this key"));
         }
         Ok(together)
@@ -55,7 +55,7 @@ fn read_stripe_bytes(node: &Node) -> Result<u64, Complaint> {
     let text = node.text()?;
     match parse_block_size(text)? {
         bytes @ 4096..=GIB if bytes.is_multiple_of(4096) => Ok(bytes),
-        _ => Err(Complaint::new(format!("`{text}` cannot be a stripe"))
+        _ => Err(Complaint::new(format!("`{text}` cannot be a stripe size"))
             .help("use a multiple of 4KiB, up to 1GiB, such as \"128KiB\"")),
     }
 }

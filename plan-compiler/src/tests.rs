@@ -305,7 +305,7 @@ fn each_kind_of_mistake_in_nesting_is_reported_once() {
         ),
         ("stream = [{ do = 'flush' }]", "must read or write"),
         ("stream = [{ do = 'fill', write_cache = 'on' }, { do = 'fill' }]", "one `write_cache`"),
-        ("do = 'rounds', track = [{}], step = [{ do = 'fill' }, { do = 'fill' }]", "names 2 of"),
+        ("do = 'rounds', track = [{}], step = [{ do = 'fill' }, { do = 'fill' }]", "matches 2 of"),
         ("do = 'rounds', rounds = 4, track = [{}], step = [{ do = 'fill' }]", "at least 5 rounds"),
         (
             "do = 'rounds', rounds = 5000, step = [{ do = 'fill', matrix.queue_depth = [1, 2, 3] }]",

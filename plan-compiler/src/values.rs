@@ -12,8 +12,8 @@ const MAX_WEIGHT: u32 = 1_000_000;
 const MAX_ZONES: usize = 64;
 const ZONES_HELP: &str = "write it like [{ ios = \"80%\", span = \"20%\" }]";
 
-/// Data cannot compress further than this. Every 512-byte sector keeps 16 bytes that set it apart
-/// from all others, and those are over 3% of it.
+/// Data cannot compress further than this. Every 512-byte sector has 16 bytes that make it unique,
+/// and those bytes alone are over 3% of the sector.
 const MIN_COMPRESSED_SHARE: Share = Share::percent(4);
 
 /// A value in its normal form, which is the same however the plan spelt it. Matrix points are
@@ -57,14 +57,16 @@ pub(crate) fn block_size_mix(table: &Table) -> Result<Vec<(u32, u32)>, Complaint
     Ok(mix)
 }
 
-/// Reads the name of a hook or a meter.
+/// Reads the name of a hook or a power meter. Both are external programs that an agent's
+/// configuration defines.
 pub(crate) fn program_name(node: &Node) -> Result<String, Complaint> {
     let name = node.text()?.to_lowercase();
     check_name(&name)?;
     Ok(name)
 }
 
-/// Reads what written blocks hold: a word, or the share that is left after compression.
+/// Reads the `data` key, which says what a step writes: a word such as "zeros", or the share that
+/// is left after compression.
 pub(crate) fn data(node: &Node) -> Result<WriteData, Complaint> {
     if node.text()?.ends_with('%') {
         let share = Share::parse(node.text()?)?;
@@ -112,7 +114,8 @@ pub(crate) fn hot_zones(node: &Node) -> Result<RandomDistribution, Complaint> {
         total_ios = ios;
         total_span = span;
     }
-    // The I/Os that no zone takes go to the rest of the span, so there must be a rest for them.
+    // The I/Os that no zone takes go to the rest of the span, so the zones must leave some of the
+    // span for those I/Os.
     if total_span == Share::ALL && total_ios != Share::ALL {
         return mistake(format!(
             "the zones take all of the span, but only {total_ios} of the I/Os"

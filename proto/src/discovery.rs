@@ -1,9 +1,10 @@
 //! How a client finds its coordinator, and what it needs to connect.
 //!
-//! A coordinator writes its address and an operator's token to `coordinator.toml` in its home. Only
-//! its own user can read that file, and the coordinator holds a lock on it for as long as it runs.
-//! A file that a crash left behind has no lock, so a client knows that the file is stale, and never
-//! sends the token to whichever program has that port next.
+//! A coordinator writes its address and an operator's token to `coordinator.toml` in its *home*,
+//! which is the `SSDRIG_HOME` folder. Only the coordinator's own user can read that file, and the
+//! coordinator holds a lock on it for as long as it runs. A file that a crash left behind has no
+//! lock, so a client knows that the file is stale, and never sends the token to whichever program
+//! has that port next.
 
 use std::fmt;
 use std::fs::{File, TryLockError};
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub struct ConnectionInfo {
     /// The coordinator's address, as `HOST:PORT`.
     pub address: String,
-    /// The secret that authenticates the client, without any pin.
+    /// The secret that authenticates the client, without the certificate's [`pin`](Self::pin).
     pub token: String,
     /// The SHA-256 of the only certificate to trust, in hexadecimal.
     pub pin: Option<String>,
@@ -50,8 +51,8 @@ impl ConnectionInfo {
         }
     }
 
-    /// Returns whether the connection uses TLS. Only a loopback connection may go without, so that
-    /// a token never crosses a network unencrypted.
+    /// Returns whether the connection uses TLS. Only a loopback connection may go without TLS, so
+    /// that a token never crosses a network unencrypted.
     pub fn uses_tls(&self) -> bool {
         self.pin.is_some() || self.ca_file.is_some() || !self.is_loopback()
     }
@@ -73,7 +74,7 @@ impl fmt::Debug for ConnectionInfo {
 #[derive(Debug, Clone)]
 pub struct ConnectionFile(PathBuf);
 
-/// The lock on a [`ConnectionFile`]. Clients take the coordinator to be running until this value is
+/// The lock on a [`ConnectionFile`]. Clients treat the coordinator as running until this value is
 /// dropped.
 #[derive(Debug)]
 pub struct ConnectionFileLock(#[expect(dead_code, reason = "the open file holds the lock")] File);
@@ -127,7 +128,8 @@ fn parse_file(file: File) -> io::Result<ConnectionInfo> {
 /// Says which coordinator a client or an agent connects to.
 #[derive(Debug, Clone)]
 pub enum CoordinatorEndpoint {
-    /// The coordinator of a home on this machine. Its file is read again for each connection.
+    /// The coordinator of a home on this machine. The home's `coordinator.toml` is read again for
+    /// each connection.
     Home(ConnectionFile),
     /// A coordinator for which the user gave the address or the token.
     Given(ConnectionInfo),

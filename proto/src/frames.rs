@@ -32,7 +32,8 @@ pub fn read(source: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
     let length = u32::from_le_bytes(length);
     let crc32 = u32::from_le_bytes(crc32);
 
-    // A crash can leave zeros in a file, and those would pass for a valid empty frame.
+    // A crash can leave zeros in a file, and those would pass for a valid empty frame. A length of
+    // zero therefore counts as damage.
     if length == 0 {
         return Ok(None);
     }

@@ -1,5 +1,5 @@
 //! The Rust side of the gRPC API: its generated code, the conversions between its messages and the
-//! model's types, and the way that a client finds and connects to a coordinator.
+//! types of `ssdrig-model`, and the way that a client finds and connects to a coordinator.
 //!
 //! The `.proto` files are public and stay compatible. This crate is internal to ssdrig, and its
 //! interface may change in any release.

@@ -1,13 +1,15 @@
-//! Leases on drives, and when two users of drives would disturb each other's measurements.
+//! Leases, which give a run exclusive use of drives, and the rule for when two runs would disturb
+//! each other's measurements.
 
 use super::Drive;
 
-/// How much a run keeps for itself while it has a drive. A stricter level compares as greater.
+/// What a run has exclusive use of while it tests a drive. A stricter level compares as greater.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Isolation {
     /// No other run may use the drive.
     Drive,
-    /// No other run may use any drive that shares the drive's link.
+    /// No other run may use any drive that shares the drive's link to the host, such as a PCIe root
+    /// port or a SATA controller.
     Link,
     /// No other run may use any drive of the drive's host.
     Host,
@@ -27,7 +29,7 @@ impl Isolation {
     }
 }
 
-/// A run's right to use some drives undisturbed.
+/// A run's exclusive use of some drives.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lease {
     pub drives: Vec<Drive>,

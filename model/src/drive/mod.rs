@@ -12,7 +12,7 @@ pub use stripe::{StripeSet, StripeSetError};
 use crate::text::name_of;
 
 /// A description of something that a plan can run on: a block device, a file, a simulated drive or
-/// a striped volume. Holding one gives no access to the drive.
+/// a striped volume. Holding a `Drive` gives no access to the drive.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Drive {
     pub host: String,
@@ -23,14 +23,16 @@ pub struct Drive {
     pub medium: Medium,
     /// How the drive is attached: `nvme`, `sata`, `sas`, `usb`, `loop` and so on.
     pub bus: Option<String>,
-    /// The host's kernel and processor, or for a simulated drive the model that `--sim` named.
+    /// The host's kernel and processor, or for a simulated drive the simulator model that `--sim`
+    /// named.
     pub machine: Option<String>,
     /// The drive's product name.
     pub model: String,
     pub serial: Option<String>,
     pub firmware: Option<String>,
     pub labels: BTreeMap<String, String>,
-    /// The name of the drive's link. Drives of one host with the same link share its bandwidth.
+    /// The name of the connection to the host that the drive may share, such as a PCIe root port or
+    /// a SATA controller. Drives of one host with the same link share its bandwidth.
     pub link: String,
     pub capacity_bytes: u64,
     pub sector_bytes: u32,
@@ -39,8 +41,8 @@ pub struct Drive {
     pub cache: WriteCacheSupport,
     /// Why the drive cannot be used at the moment, or `None` if it can.
     pub outage: Option<Outage>,
-    /// How the host was set up for the drive when a run took it. Only a block device in a run has
-    /// this.
+    /// The host's kernel and PCIe settings for the drive when a run took the drive. This is set
+    /// only for a block device in a run.
     pub setup: Option<HostSetup>,
 }
 
@@ -55,14 +57,15 @@ impl Drive {
         self.host == other.host && self.name == other.name && self.identity == other.identity
     }
 
-    /// The key under which the drive's history is kept. A real drive keeps its history when it
-    /// moves to another bay. Simulated drives of one model share an identity, so they go by
-    /// address.
+    /// The key under which the drive's history is kept. A real drive's key is its identity, so the
+    /// drive keeps its history when it moves to another slot or host. Simulated drives of one
+    /// simulator model all have the same identity, so their key is their address.
     pub fn history_key(&self) -> String {
         if self.is_simulated() { self.address() } else { self.identity.clone() }
     }
 
-    /// Whether the drive's agent would refuse to use it, even once no other run has it.
+    /// Whether the drive's agent would refuse to use it, even after any other run has finished with
+    /// it.
     pub fn is_out_of_service(&self) -> bool {
         self.outage.as_ref().is_some_and(|outage| outage.kind != OutageKind::Held)
     }
@@ -71,7 +74,8 @@ impl Drive {
         self.medium == Medium::Simulated
     }
 
-    /// Whether a plan's hooks are run for this drive. A hook acts on real equipment.
+    /// Whether a plan's hooks are run for this drive. A hook is an external program that acts on
+    /// real equipment, so it is not run for a simulated drive.
     pub fn runs_hooks(&self) -> bool {
         !self.is_simulated()
     }
@@ -97,7 +101,8 @@ pub enum Medium {
     Simulated,
 }
 
-/// The settings of the kernel and the link that decide which commands a drive gets, and how fast.
+/// The settings of the kernel and the PCIe link that decide which commands a drive gets, and how
+/// fast.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct HostSetup {
     /// The device's `queue/scheduler` in sysfs.
@@ -106,7 +111,7 @@ pub struct HostSetup {
     pub nomerges: Option<u64>,
     /// The device's `queue/max_sectors_kb` in sysfs.
     pub max_sectors_kb: Option<u64>,
-    /// The link of an NVMe drive, or of the adapter that another kind of drive is attached to.
+    /// The PCIe link of an NVMe drive, or of the adapter that another kind of drive is attached to.
     pub pcie: Option<PcieLink>,
 }
 
@@ -150,7 +155,8 @@ impl fmt::Display for PcieMode {
 pub struct EraseSupport {
     /// The methods that can be used, with the default first.
     pub methods: Vec<EraseMethod>,
-    /// Why a method that the drive has cannot be used. This is a clause, such as "it is frozen".
+    /// Why an erase method that the drive supports cannot be used. The text is worded to follow
+    /// "because", as in "it is frozen".
     pub obstacle: Option<String>,
 }
 
@@ -208,20 +214,22 @@ impl WriteCacheSupport {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Outage {
     pub kind: OutageKind,
-    /// The cause in words, as a clause that can go inside a longer sentence.
+    /// The cause, worded to fit inside a longer message.
     pub reason: String,
 }
 
 /// The causes of an [`Outage`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OutageKind {
-    /// A process other than the agent, such as a local run, is running a plan on the drive.
+    /// A process other than the agent, such as `ssdrig run`, is running a plan on the drive.
     Held,
-    /// The drive is enrolled, but is not attached to its machine.
+    /// A user has enrolled the drive for testing, but it is not attached to its machine.
     Missing,
-    /// The drive has failed, or its erase was not seen to finish, and nobody has released it.
+    /// The drive has failed, or its erase was not seen to finish, and nobody has run `ssdrig
+    /// release` for it.
     Quarantined,
-    /// The drive's agent has nowhere to keep results.
+    /// The drive's agent has nowhere to keep results, for example because the agent's own disk is
+    /// nearly full.
     Unready,
 }
 

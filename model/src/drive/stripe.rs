@@ -5,11 +5,12 @@ use crate::units::format_size;
 
 /// The members of a RAID-0 volume, and the size of its stripes.
 ///
-/// Steps know nothing of volumes. They are fitted to the [`Drive`] that
+/// Steps know nothing of volumes. A step treats the volume as the single [`Drive`] that
 /// [`to_drive`](Self::to_drive) returns.
 #[derive(Debug, Clone, Copy)]
 pub struct StripeSet<'a> {
-    /// The drives in the order of their bays. There is at least one, and all are on one host.
+    /// The drives, in the order of their positions in the run. There is at least one, and all are
+    /// on one host.
     pub members: &'a [Drive],
     /// How many consecutive bytes of the volume go to one member.
     pub stripe_bytes: u64,
@@ -21,8 +22,8 @@ pub enum StripeSetError {
     #[error("real and simulated drives have no common clock, and cannot be striped")]
     RealAndSimulated,
     #[error(
-        "the stripe of {} does not suit drive {drive}; use a multiple of its {sector_bytes}-byte \
-         sector that is no larger than the drive",
+        "a stripe size of {} does not suit drive {drive}; use a multiple of its \
+         {sector_bytes}-byte sector that is no larger than the drive",
         format_size(*stripe_bytes)
     )]
     UnsuitableStripe { drive: String, sector_bytes: u32, stripe_bytes: u64 },
@@ -53,7 +54,8 @@ impl StripeSet<'_> {
     pub fn to_drive(self) -> Drive {
         let members = self.members;
         let first = &members[0];
-        // One member that is a file is enough to put a file system into the volume's figures.
+        // If even one member is a file, the volume's figures include a file system, so the whole
+        // volume counts as a file.
         let not_a_device = members.iter().find(|member| member.medium != Medium::Device);
         let caches_match = members.iter().all(|member| member.cache == first.cache);
 
@@ -74,8 +76,9 @@ impl StripeSet<'_> {
         }
     }
 
-    /// Returns the volume of the first member, that of the first two, and so on. A plan that sweeps
-    /// `bays` runs each point on one of these.
+    /// Returns a volume made of the first member, a volume made of the first two members, and so
+    /// on. A plan whose matrix sweeps `bays` (the number of drives in use) runs on each of these in
+    /// turn.
     pub fn volumes_by_member_count(self) -> Vec<Drive> {
         let counts = 1..=self.members.len();
         counts.map(|count| Self { members: &self.members[..count], ..self }.to_drive()).collect()

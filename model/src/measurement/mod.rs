@@ -16,7 +16,8 @@ use crate::drive::EraseMethod;
 use crate::histogram::Histogram;
 use crate::verification::Verification;
 
-/// A step's figures are invalid if the host was paused for at least this share of the step.
+/// A step's figures are invalid if ssdrig was [paused](Measurement::paused) for at least this share
+/// of the step.
 const INVALIDATING_PAUSE_SHARE: f64 = 0.01;
 
 /// Everything that one step, or one of its streams, measured on one drive.
@@ -30,7 +31,8 @@ pub struct Measurement {
     pub gap: Option<Duration>,
     /// The longest time in which no I/O completed.
     pub longest_completion_wait: Option<Duration>,
-    /// How long the host did not run ssdrig during the step, if that happened.
+    /// How long ssdrig was paused during the step, if it was: the process was stopped, or its
+    /// machine was suspended or starved of CPU.
     pub paused: Option<Duration>,
     pub tallies: ByDirection<Tally>,
     pub histograms: ByDirection<Histogram>,
@@ -40,12 +42,13 @@ pub struct Measurement {
     pub microjoules: Option<u64>,
     /// The period of the step in which all the drives that run together were working.
     pub overlap: Option<TransferPeriod>,
-    /// How long this drive had been working when the last drive of its group began.
+    /// How long this drive had been working when the last of the drives that run together with it
+    /// began.
     pub head_start: Option<Duration>,
     /// The warm-up, which came before `elapsed` and counts in none of the other figures.
     pub warmup: Option<TransferPeriod>,
-    /// An I/O may be sent in the warm-up and complete after it. This is the share of the summed
-    /// latencies that such I/Os spent in the warm-up.
+    /// An I/O may be sent in the warm-up and complete after it. This is the total time that such
+    /// I/Os spent in the warm-up, which their latencies include.
     pub latency_in_warmup_ns: u64,
     /// How late the I/Os were sent, if a rate or a trace made them due at set times. Their
     /// latencies include this lag.
@@ -60,9 +63,10 @@ pub struct Measurement {
     pub score: Option<Score>,
     /// The busy time for reads, and the busy time for writes. Only a trace replay reports these.
     pub busy_reading_and_writing: Option<(Duration, Duration)>,
-    /// How the rounds went. Only a `rounds` step reports this.
+    /// How the rounds went. Only a `rounds` step, which repeats its nested steps, reports this.
     pub rounds: Option<RoundsSummary>,
-    /// The step's rate over time. This is recorded only if a cliff report covers the step.
+    /// A time series of the step's rate. This is recorded only if a cliff report, which looks for a
+    /// sudden change in rate, covers the step.
     pub profile: Option<Profile>,
 }
 
@@ -93,7 +97,8 @@ impl Lag {
     }
 }
 
-/// A number that a hook measured and printed, such as the time that a compile took.
+/// A number that a hook (an external program that runs as a step) measured and printed, such as the
+/// time that a compile took.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Score {
     /// The number exactly as the hook printed it.
@@ -134,7 +139,8 @@ pub enum StepLimit {
 }
 
 impl Measurement {
-    /// Adds the next sample. This rebuilds what can be known of a step that left only its samples.
+    /// Adds the next sample. If a step was cut short and left only its samples, this rebuilds its
+    /// elapsed time and its tallies.
     pub fn add_sample(&mut self, sample: &Sample) {
         self.elapsed = sample.end;
         self.tallies.add(&sample.tallies);
@@ -143,7 +149,8 @@ impl Measurement {
     /// Adds what another worker measured on the same drive at the same time.
     pub fn merge(&mut self, other: Self) {
         self.elapsed = self.elapsed.max(other.elapsed);
-        // This is exact if the workers were never busy at once, or if one of them always was.
+        // The sum, capped at the elapsed time, is exact if the workers were never busy at the same
+        // time, or if one of them was always busy.
         self.busy = combine(self.busy, other.busy, |a, b| (a + b).min(self.elapsed));
         self.longest_completion_wait =
             combine(self.longest_completion_wait, other.longest_completion_wait, Ord::max);
@@ -183,7 +190,7 @@ impl Measurement {
         let latency_sum_ns = all.mean_latency_ns()? * all.timed_ios() as f64;
 
         // A latency includes time in which the I/O had not been sent yet, or the step was not being
-        // measured yet. Neither is part of the busy time.
+        // measured yet. The busy time includes neither, so both are subtracted.
         let lag_ns = self.lag.unwrap_or_default().sum_ns;
         let outstanding_ns = latency_sum_ns - (lag_ns as f64 + self.latency_in_warmup_ns as f64);
 
@@ -202,16 +209,16 @@ impl Measurement {
         Some(1.0 - self.busy?.div_duration_f64(self.elapsed))
     }
 
-    /// The mean time from when an I/O was due until it was sent. There is none if the I/Os were not
-    /// due at set times, or if the sum overflowed.
+    /// The mean time from when an I/O was due until it was sent. Returns `None` if the I/Os were
+    /// not due at set times, or if the sum overflowed.
     pub fn mean_lag(&self) -> Option<Duration> {
         let sum_ns = self.lag?.sum_ns;
         if sum_ns == u64::MAX {
             return None;
         }
 
-        // A trace's TRIMs and flushes are due at set times too. The flushes of a step with a rate
-        // are not.
+        // A trace's TRIMs and flushes are due at set times too. Under a rate limit, only the reads
+        // and writes are.
         let mut scheduled_ios = self.tallies.transfers().timed_ios();
         if self.is_trace_replay() {
             scheduled_ios += self.tallies.trim.timed_ios() + self.tallies.flush.timed_ios();
@@ -223,7 +230,7 @@ impl Measurement {
         self.busy_reading_and_writing.is_some()
     }
 
-    /// Whether the host's pauses took enough of the step to change its rates.
+    /// Whether ssdrig's [pauses](Self::paused) took enough of the step to change its rates.
     pub fn is_invalidated_by_pause(&self) -> bool {
         let Some(pause) = self.paused else { return false };
         let has_rates = self.tallies.transfers().timed_ios() > 0;

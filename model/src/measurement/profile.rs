@@ -1,8 +1,11 @@
-//! A step's rate over time in at most a few hundred points, and the search for a cliff in it.
+//! A time series of a step's rate in at most a few hundred points, and the search for a cliff (a
+//! sudden change of rate) in it.
 //!
 //! A profile is a list of *points*, each of which holds running totals. Point 0 is the start of the
 //! step, and is not stored. *Segment* `n` is the time from point `n` to point `n + 1`. Wherever the
-//! rate changes, a segment is one sample. Where the rate is level, many samples share a segment.
+//! rate changes, a segment is one sample. Where the rate is level, many samples share a segment. A
+//! *level* is a rate that holds for a while, and the *edge* is the moment at which one level gives
+//! way to the next.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -15,11 +18,11 @@ const MAX_POINTS: usize = 256;
 /// Two rates count as a change only if the lower is below this share of the higher.
 const CHANGE_RATIO: f64 = 0.75;
 
-/// A segment clearly holds some of each of two rates if its own rate is at least this far from
-/// both, as a share of the distance between them.
+/// A segment's rate counts as a mix of two levels if it differs from each level by at least this
+/// share of the gap between the levels.
 const MIN_MIXED_SHARE: f64 = 0.1;
 
-/// A stall this long covers a whole sample, wherever it begins.
+/// A stall this long covers a whole one-second sample, wherever it begins.
 pub const LONG_STALL: Duration = Duration::from_secs(2);
 
 /// Rates that differ by less than about this share count as the same rate.
@@ -166,8 +169,9 @@ impl Profile {
         let mixed_rate = self.rate(from, to, rate_fn);
         let mut edge_share = mixed_rate.map_or(0.0, share_of_before).clamp(0.0, 1.0);
 
-        // The first segment is known to be free of the edge only if the edge is clearly in the
-        // second, by more than the later segments vary. The last segment has a similar test.
+        // If the split is at point 1, the edge may really be inside the first segment. That is
+        // ruled out only if the second segment clearly holds some of the earlier level: a larger
+        // share than noise gives any later segment. A similar test is made for the last segment.
         let later_rates = (to..last_point).filter_map(|index| self.segment_rate(index, rate_fn));
         let noise_share = later_rates.map(share_of_before).fold(MIN_MIXED_SHARE, f64::max);
         let edge = if split == 1 && edge_share <= noise_share {
@@ -223,8 +227,8 @@ impl Profile {
     }
 
     /// Returns the segments that a stall touches, if the step has exactly one stall that can be
-    /// located. Stalls that recur are how some drives slow down, so those count as part of the
-    /// rate.
+    /// located. Stalls that recur are how some drives slow down, so they are left in, and count
+    /// towards the rate.
     pub fn find_single_stall(&self, longest_wait: Duration) -> Option<Range<usize>> {
         let segment_count = self.0.len();
         let has_no_io = |segment: &usize| self.point(*segment).ios == self.point(segment + 1).ios;
@@ -274,8 +278,9 @@ impl Profile {
         if point.elapsed <= cut_start.elapsed { point } else { point.shifted(cut_start, cut_end) }
     }
 
-    /// Whether the profile's change is only one short `stall` near an end of the step. The mean on
-    /// that side of the change is then a rate that the drive never ran at.
+    /// Whether the change that `find_change` finds is caused only by one short `stall` near the
+    /// start or the end of the step. The mean on that side of the change is then a rate that the
+    /// drive never ran at.
     pub fn is_change_explained_by(&self, stall: Duration, rate_fn: RateFn) -> bool {
         let Some(RateChange { at: edge, before, after, .. }) = self.find_change(rate_fn) else {
             return false;

@@ -13,8 +13,8 @@ pub struct Sample {
     pub end: Duration,
     pub length: Duration,
     pub tallies: ByDirection<Tally>,
-    /// The latency percentiles of each direction that had any I/O. The samples of the first release
-    /// have none.
+    /// The latency percentiles of each direction that had any I/O. Samples that the first release
+    /// of ssdrig recorded have no percentiles.
     pub percentiles: ByDirection<Option<Percentiles>>,
     /// How much of the step was done at the end of this sample, in thousandths.
     pub progress_permille: u32,

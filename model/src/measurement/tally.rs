@@ -70,8 +70,8 @@ impl Tally {
         self.ios + self.unsent
     }
 
-    /// The mean latency. There is none if there were no I/Os, or if the sum overflowed, as it can
-    /// in a step that runs far behind its rate for an hour.
+    /// The mean latency. Returns `None` if there were no I/Os, or if the sum overflowed, which can
+    /// happen if a step runs far behind its rate limit for an hour.
     pub fn mean_latency_ns(&self) -> Option<f64> {
         if self.timed_ios() == 0 || self.latency_sum_ns == u64::MAX {
             return None;
@@ -80,7 +80,8 @@ impl Tally {
     }
 
     /// Reads a percentile from the `histogram` of the same I/Os. The histogram gives the middle of
-    /// a bucket, so the result is capped at the exact maximum.
+    /// a bucket, which may be above the longest real latency, so the result is capped at the exact
+    /// maximum.
     pub fn quantile_ns(&self, histogram: &Histogram, share: f64) -> Option<u64> {
         histogram.quantile_ns(share).map(|latency_ns| latency_ns.min(self.latency_max_ns))
     }

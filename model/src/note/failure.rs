@@ -1,4 +1,5 @@
-//! The notes which say how a drive failed a command. Each makes its row invalid.
+//! The notes (warnings on a row of results) which say how a drive failed a command. Each of these
+//! notes makes its row invalid.
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ impl Note {
         Self::invalid("io-error", text)
     }
 
-    /// The drive is no longer there. `cause` is a clause.
+    /// The drive is no longer there. `cause` is worded to follow "The drive was lost: ".
     pub fn drive_lost(cause: &str) -> Self {
         let text = format!(
             "The drive was lost: {cause}. Reconnect it, and then end its quarantine with `ssdrig \
@@ -31,7 +32,7 @@ impl Note {
         Self::invalid("drive-hung", text)
     }
 
-    /// An erase began, but did not succeed. `cause` is a clause.
+    /// An erase began, but did not succeed. `cause` is worded to follow "The erase failed: ".
     pub fn erase_failed(cause: &str) -> Self {
         Self::invalid("erase-failed", format!("The erase failed: {cause}."))
     }

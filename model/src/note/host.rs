@@ -1,4 +1,5 @@
-//! The notes which say that the test machine or its equipment may have shaped a figure.
+//! The notes (warnings on a row of results) which say that the test machine or its equipment may
+//! have shaped a figure.
 
 use std::time::Duration;
 
@@ -17,8 +18,9 @@ impl Note {
         Self::caveat("host-bound", text)
     }
 
-    /// The host did not run ssdrig for a time. A pause that `invalidates` the step was long enough
-    /// to change its rates. A shorter one shows only in the tail of its latencies.
+    /// ssdrig was stopped for a time, or its machine was suspended or starved of CPU. A pause that
+    /// `invalidates` the step was long enough to change the step's rates. A shorter pause shows
+    /// only in the tail latencies.
     pub fn host_paused(pause: Duration, invalidates: bool) -> Self {
         let effect = if invalidates {
             "The step's figures therefore do not describe the drive. Run the plan again."
@@ -34,7 +36,7 @@ impl Note {
     }
 
     /// Something other than this step transferred `bytes` on `device`, which is this drive or
-    /// another on its link.
+    /// another that shares its connection to the host.
     pub fn noisy_neighbour(device: &str, bytes: u64) -> Self {
         let text = format!(
             "Something else read or wrote {} on {device} during the step. Stop it, and run the \
@@ -86,7 +88,7 @@ impl Note {
         )
     }
 
-    /// The power meter failed. `cause` is a clause.
+    /// The power meter failed. `cause` is worded to follow "because".
     pub fn meter_failed(cause: &str) -> Self {
         Self::caveat("meter-failed", format!("The step's power was not measured, because {cause}."))
     }

@@ -1,4 +1,5 @@
-//! The notes which say that a drive did not get the load that its step asked for.
+//! The notes (warnings on a row of results) which say that a drive did not get the load that its
+//! step asked for.
 
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ impl Note {
         note
     }
 
-    /// The step reached only this `share` of its `rate`.
+    /// The step reached only this `share` of its rate limit.
     pub fn rate_not_reached(share: f64) -> Self {
         let text = format!(
             "The step reached {:.0}% of its rate, so its latencies include the time that I/Os \
@@ -98,7 +99,8 @@ impl Note {
         Self::caveat("synthetic-trace", text)
     }
 
-    /// The replay differs from its trace. `adjustment` is a clause that says how.
+    /// The replay differs from its trace. `adjustment` says how, and is worded to follow "To fit
+    /// the drive, ".
     pub fn trace_fitted(adjustment: &str) -> Self {
         let text = format!(
             "To fit the drive, {adjustment}. Compare this replay only with others that were fitted \

@@ -30,7 +30,7 @@ impl Validity {
     }
 }
 
-/// A reason to doubt a row's figures. A note is stored with its text, so an old result reads as it
+/// A warning about a row's figures. A note is stored with its text, so an old result reads as it
 /// did when it was measured.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Note {
@@ -39,7 +39,8 @@ pub struct Note {
     pub code: String,
     /// The explanation for people. Its wording may change, so no decision depends on it.
     pub text: String,
-    /// Whether the note makes its row invalid. Any other note is a caveat.
+    /// Whether the note makes its row invalid. Any other note gives its row the validity
+    /// [`Caveat`](Validity::Caveat).
     pub invalidates: bool,
 }
 
@@ -74,9 +75,9 @@ impl Note {
         if self.invalidates { Validity::Invalid } else { Validity::Caveat }
     }
 
-    /// Whether later steps inherit the note, because it may say something about the state in which
-    /// its step left the drive. Only notes about a row's place in its plan, or about its
-    /// statistics, are not inherited.
+    /// Whether later steps inherit the note. Most notes are inherited, because they may say
+    /// something about the state in which their step left the drive. The exceptions are the notes
+    /// about a row's place in its plan, or about its statistics.
     pub(crate) fn is_inherited(&self) -> bool {
         !matches!(
             self.code.as_str(),

@@ -1,4 +1,7 @@
-//! The notes about a row's place in its plan and its run.
+//! The notes (warnings on a row of results) about a row's place in its plan and its run.
+//!
+//! A *point* is one combination of the values that a plan's matrices sweep. The matrix key `bays`
+//! is the number of drives that run a step.
 
 use super::Note;
 
@@ -46,7 +49,8 @@ impl Note {
         )
     }
 
-    /// The step was cut short, or never began. `reason` is a clause, and is no fault of the step.
+    /// The step was cut short or never began, through no fault of its own. `reason` is worded to
+    /// follow "The step was not completed: ".
     pub fn not_completed(reason: &str) -> Self {
         Self::invalid("not-completed", format!("The step was not completed: {reason}."))
     }

@@ -1,4 +1,8 @@
-//! The notes which say that a drive was not put in the state that its plan asked for.
+//! The notes (warnings on a row of results) which say that a drive was not put in the state that
+//! its plan asked for.
+//!
+//! A *purge* is a step that erases the drive. If the drive cannot be erased, a purge may TRIM
+//! (discard) or overwrite all of it instead.
 
 use super::Note;
 use crate::units::{rough_count, rough_size};
@@ -35,8 +39,8 @@ impl Note {
         )
     }
 
-    /// The drive has an erase command, but was purged some other way. `obstacle` is a clause that
-    /// says why.
+    /// The drive has an erase command, but was purged some other way. `obstacle` says why, and is
+    /// worded to follow "because".
     pub fn erase_refused(obstacle: &str) -> Self {
         let text = format!("The drive was purged another way, because {obstacle}.");
         Self::caveat("erase-refused", text)

@@ -1,4 +1,5 @@
-//! The notes about what a step found when it read data back and checked it.
+//! The notes (warnings on a row of results) about what a step found when it read data back and
+//! checked it.
 
 use super::Note;
 use crate::units::{format_size, rough_size};

@@ -1,5 +1,5 @@
-//! A step's fingerprint, by which gates, comparisons and trends tell whether two steps did the
-//! same.
+//! A step's fingerprint, which tells whether two steps did the same I/O. ssdrig checks it before it
+//! compares figures from different runs.
 //!
 //! A fingerprint is a hash of the step's settings, each as a fixed name and a number, so it does
 //! not depend on any wording. Runs store their fingerprints, so neither the names nor the order in
@@ -50,7 +50,7 @@ impl Step {
 /// Feeds a step's settings to a hash. Each method adds the setting or settings that it is named
 /// for.
 ///
-/// Structs are taken apart without `..`, so that a new field cannot be left out by accident.
+/// Structs are destructured without `..`, so that a new field cannot be left out by accident.
 struct SettingsHasher(Sha256);
 
 impl SettingsHasher {
@@ -96,7 +96,9 @@ impl SettingsHasher {
     }
 
     fn transfer(&mut self, kind: StepKind, transfer: &Transfer) {
-        // The kind gives the access, and `min_drive_writes` only decides a note.
+        // Two fields are not hashed. `access` follows from the step's kind, which is hashed
+        // already. `min_drive_writes` changes no I/O, and only decides whether the result gets a
+        // warning.
         let Transfer {
             access: _,
             min_drive_writes: _,

@@ -13,13 +13,14 @@ impl Eq for Figure {}
 pub struct Gate {
     /// The name of the step to check.
     pub step: String,
-    /// The gate applies at each of the step's points that has all of these coordinates.
+    /// Picks the step's matrix points to check. A point is checked if it has all of these keys and
+    /// values.
     pub at: Point,
     pub metric: Metric,
     pub at_least: Option<Figure>,
     pub at_most: Option<Figure>,
-    /// The name of a baseline to compare with, and the tolerance. A tolerance of 0.05 lets the
-    /// figure be 5% worse than the baseline's.
+    /// The name of a baseline (a pinned earlier run) to compare with, and the tolerance. A
+    /// tolerance of 0.05 lets the figure be 5% worse than the baseline's.
     pub baseline: Option<(String, Figure)>,
 }
 

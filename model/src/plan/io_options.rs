@@ -45,7 +45,7 @@ pub enum RandomDistribution {
     Zones(Vec<HotZone>),
 }
 
-/// A part of a span that gets a set share of the I/Os.
+/// An address range within a step's span that gets a set share of the I/Os.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct HotZone {
     /// The share of the step's I/Os that go to the zone.
@@ -71,7 +71,8 @@ impl Default for IoOptions {
     }
 }
 
-/// Writes part of a step's stored summary, so the text must not change.
+/// This text goes into a step's summary. Runs store their summaries and may be compared by them, so
+/// the text must not change.
 impl fmt::Display for RandomDistribution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -88,8 +89,8 @@ impl fmt::Display for RandomDistribution {
     }
 }
 
-/// Writes each option that is not at its default, after a comma. This is part of a step's stored
-/// summary, so the text must not change.
+/// Writes each option that is not at its default, after a comma. This text goes into a step's
+/// stored summary, so it must not change either.
 impl fmt::Display for IoOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(warmup) = self.warmup {

@@ -1,5 +1,5 @@
 //! A plan as the compiler leaves it: a checked list of steps, with the drives to run them on and
-//! the reports and gates to apply to their results.
+//! the reports and gates (pass-or-fail limits) to apply to their results.
 
 mod fingerprint;
 mod gate;
@@ -39,8 +39,9 @@ pub const MAX_STEPS: usize = 10_000;
 /// The maximum number of drives in one run.
 pub const MAX_BAYS: u32 = 10_000;
 
-/// A plan as the user gave it. This is the form that is sent between machines. Each compiles it for
-/// itself, so an older agent refuses a key that it does not know, and never silently ignores it.
+/// A plan as the user gave it. This is the form that is sent between machines. Each machine
+/// compiles the plan for itself, so an older agent refuses a key that it does not know, and never
+/// silently ignores it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlanSource {
     /// The plan's path or built-in name, which is used only in messages.
@@ -68,7 +69,7 @@ impl PlanSource {
     }
 }
 
-/// A compiled plan, which is ready to be fitted to drives.
+/// A compiled plan, which does not yet depend on any drive's size or features.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Plan {
     pub name: String,

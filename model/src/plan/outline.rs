@@ -1,5 +1,8 @@
 //! A plan's outline, which is as much of the plan as is needed to lay out its results. A run stores
 //! its outline, so that its results can be read without compiling its plan.
+//!
+//! A *point* is one combination of the values that a plan's matrices sweep. A *chain* is the steps
+//! from one purge (a step that erases the drive) to the next.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -25,12 +28,12 @@ pub struct StepOutline {
     pub kind_name: String,
     pub point: Point,
     pub position: StepPosition,
-    /// The shape of the rounds, if this is a `rounds` step.
+    /// The number and size of the rounds, if this is a `rounds` step.
     pub rounds: Option<Rounds>,
     /// What the step does, in a few words.
     pub summary: String,
-    /// The hash of the step's settings. The first release stored none, and the plan compiler's
-    /// `add_fingerprints` works them out for its runs.
+    /// The hash of the step's settings. The first release of ssdrig stored no fingerprints. The
+    /// plan compiler's `add_fingerprints` works them out for runs from that release.
     pub fingerprint: Option<Fingerprint>,
     /// Whether the step reads or writes in order, over a span that is the whole drive.
     pub is_sequential_over_drive: bool,
@@ -59,8 +62,9 @@ impl Plan {
 }
 
 impl Outline {
-    /// The index at which the chain of `step` begins. That is the last purge which is outside any
-    /// rounds and which every bay runs, or else the start of the plan.
+    /// The index at which the chain of `step` begins. That is the last purge at or before `step`,
+    /// or else the start of the plan. A purge does not count if it is inside a `rounds` step, or if
+    /// a matrix sets how many drives run it.
     pub fn chain_start(&self, step: u32) -> u32 {
         let begins_chain = |step: &StepOutline| {
             step.is(StepKind::Purge) && step.position.round.is_none() && step.point.bays().is_none()
@@ -68,8 +72,8 @@ impl Outline {
         self.steps[..=step as usize].iter().rposition(begins_chain).unwrap_or(0) as u32
     }
 
-    /// Returns the titles of the steps before which both plans prepare the drive in the same way,
-    /// counting from the start of the step's chain.
+    /// Returns the titles of the steps that both plans prepare for in the same way. A step's
+    /// preparation is the earlier steps of its chain.
     pub fn titles_prepared_alike(&self, other: &Self) -> HashSet<String> {
         let other_preparations = other.preparations();
 
@@ -85,7 +89,8 @@ impl Outline {
         titles
     }
 
-    /// For each title, the steps of its chain that come before its first round and repeat.
+    /// Maps each title to its preparation: the steps from the start of the chain up to the first
+    /// step that has the title.
     fn preparations(&self) -> HashMap<String, &[StepOutline]> {
         let mut by_title = HashMap::new();
         for (index, step) in self.steps.iter().enumerate() {
@@ -96,7 +101,7 @@ impl Outline {
     }
 
     /// Splits the steps into the ranges that run at the same time. Each range is a single step, or
-    /// all the streams of one.
+    /// all the streams of one step.
     pub fn stream_groups(&self) -> impl Iterator<Item = Range<u32>> {
         let mut end = 0;
         self.steps.chunk_by(|_, step| step.position.runs_with_previous).map(move |streams| {
@@ -131,13 +136,14 @@ impl StepOutline {
         self.kind() == Some(kind)
     }
 
-    /// Whether both steps do the same to a drive, whatever their names.
+    /// Whether both steps do the same thing to a drive, whatever their names.
     pub fn has_same_settings(&self, other: &Self) -> bool {
         self.is_identified_by(other.fingerprint, &other.summary)
     }
 
     /// Whether a step with this `fingerprint` and `summary` has the same settings as this one. The
-    /// summaries are compared only if a fingerprint is missing, as the first release compared them.
+    /// summaries are compared only if a fingerprint is missing. That is how the first release
+    /// compared steps.
     pub fn is_identified_by(&self, fingerprint: Option<Fingerprint>, summary: &str) -> bool {
         match (self.fingerprint, fingerprint) {
             (Some(ours), Some(theirs)) => ours == theirs,
@@ -145,7 +151,8 @@ impl StepOutline {
         }
     }
 
-    /// Whether the drive in `bay` runs this step. A point with `bays` uses only the first drives.
+    /// Whether the drive at position `bay` in the run runs this step. If the step's point has `bays
+    /// = N`, only the first N drives do.
     pub fn runs_in_bay(&self, bay: u32) -> bool {
         self.point.bays().is_none_or(|bay_count| bay < bay_count)
     }

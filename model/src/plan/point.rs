@@ -5,7 +5,7 @@ use std::fmt;
 /// The matrix key that sweeps how many of a run's drives run a step.
 pub const BAYS_KEY: &str = "bays";
 
-/// The values that matrices gave one step, with that of the outermost matrix first.
+/// The values that matrices gave one step, with the outermost matrix's values first.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Point(pub Vec<Coordinate>);
 
@@ -15,7 +15,8 @@ pub struct Coordinate {
     pub key: String,
     /// The value in its standard form, however the plan spelt it.
     pub text: String,
-    /// The value as a number, if it is a plain count such as of bays, I/Os or a block's bytes.
+    /// The value as a number, if it is a plain count such as a number of drives, a queue depth or a
+    /// block size in bytes.
     pub number: Option<u32>,
 }
 
@@ -37,14 +38,14 @@ impl Point {
         Self(self.0.iter().filter(|coordinate| coordinate.key != key).cloned().collect())
     }
 
-    /// The number of bays that run the step, or `None` if all of them do.
+    /// The number of drives that run the step, or `None` if all of them do.
     pub fn bays(&self) -> Option<u32> {
         self.get(BAYS_KEY)?.number
     }
 }
 
-/// Writes `key=value` for each coordinate. This is part of a step's stored title, so the text must
-/// not change.
+/// Writes `key=value` for each coordinate. This text goes into a step's title. Baseline figures are
+/// stored and looked up by title, so the text must not change.
 impl fmt::Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let terms: Vec<_> =

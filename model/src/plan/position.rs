@@ -1,8 +1,11 @@
-//! Which repeat, round and stream an expanded step belongs to.
+//! Which repeat, round and stream an expanded step belongs to. A *repeat* is one pass through the
+//! whole plan, a *round* is one pass through the steps nested in a `rounds` step, and a *stream* is
+//! one of the workloads that a step runs at the same time.
 
 use std::fmt;
 
-/// Where an expanded step stands among the copies of the same step, apart from its matrix point.
+/// Says which copy of a plan's step an expanded step is. The step's matrix point is kept
+/// separately.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct StepPosition {
     /// The number of the repeat, from 1. This is `None` unless the plan is repeated.

@@ -80,8 +80,9 @@ impl TraceRef {
     }
 }
 
-/// Writes part of a step's stored summary, so the text must not change. Two traces may have the
-/// same name, so this includes the start of the trace's hash.
+/// This text goes into a step's summary. Runs store their summaries and may be compared by them, so
+/// the text must not change. Two traces may have the same name, so the text includes the start of
+/// the trace's hash.
 impl fmt::Display for Replay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.trace.name)?;

@@ -1,5 +1,5 @@
-//! A plan's `[[report]]` tables, which ask for summaries and findings, and the metrics that reports
-//! and gates can use.
+//! A plan's `[[report]]` tables, which ask for summary tables and conclusions in plain words, and
+//! the metrics that reports and gates (pass-or-fail limits) can use.
 
 use crate::measurement::{Latencies, Measurement};
 use crate::text::name_of;
@@ -22,7 +22,7 @@ pub enum ReportKind {
     /// The report shows whether a drive regains its speed. Its steps measure the drive when fresh,
     /// then after heavy use, and then after anything that should restore it.
     Recovery,
-    /// The report shows how the total grows with the number of bays.
+    /// The report shows how the total throughput grows with the number of drives.
     Scaling,
     /// The report shows where the rate within a step changes, and to what.
     Cliff,
@@ -45,7 +45,7 @@ pub enum Metric {
     BusyIops,
     /// The time in which I/O was outstanding.
     BusySeconds,
-    /// The number that a hook printed.
+    /// The number that a hook (an external program that runs as a step) printed.
     Score,
 }
 

@@ -1,4 +1,5 @@
-//! A `rounds` step, which runs its nested steps again and again, usually until they are steady.
+//! A `rounds` step, which runs its nested steps again and again, usually until their figures reach
+//! a steady state.
 //!
 //! The compiler expands every round that might run. The `rounds` step itself comes after them in
 //! the plan, and its result says how many did run.
@@ -13,7 +14,7 @@ pub struct Rounds {
     pub max_rounds: u32,
     pub steps_per_round: u32,
     /// The figures that must become steady. Each is the index of a step within a round, and a
-    /// metric of that step. If there are none, every round runs.
+    /// metric of that step. If no figure is tracked, every round runs.
     pub tracked: Vec<(u32, Metric)>,
 }
 

@@ -1,4 +1,7 @@
-//! One step of a compiled plan, before it is fitted to a drive.
+//! One step of a compiled plan, before its settings are resolved for a particular drive.
+//!
+//! A *point* is one combination of the values that a plan's matrices sweep. A *stream* is one of
+//! the workloads that a step runs at the same time. A *purge* is a step that erases the drive.
 
 use std::time::Duration;
 
@@ -16,7 +19,8 @@ pub struct Step {
     pub kind: StepKind,
     pub point: Point,
     pub position: StepPosition,
-    /// The keys of the step's point for which it sets its own value, and so ignores the matrix's.
+    /// The keys that a matrix sweeps, but that the step also sets itself. The step's own value
+    /// wins.
     pub overridden_keys: Vec<String>,
     pub action: StepAction,
     /// Whether the step needs the drive's write cache on or off. `None` leaves it as it is.
@@ -31,7 +35,7 @@ pub struct Step {
 }
 
 impl Step {
-    /// Adds to the reason of `halt` that this step cannot run on the drive of this name.
+    /// Puts "step NAME cannot run on DRIVE" in front of the reason of `halt`.
     pub fn cannot_run_on(&self, drive: &str, halt: Halt) -> Halt {
         Halt {
             reason: format!("step `{}` cannot run on {drive}: {}", self.name, halt.reason),
@@ -49,7 +53,7 @@ impl Step {
             && region.span.is_none_or(|span| span == Extent::Share(Share::ALL))
     }
 
-    /// The shape of the rounds, if this is a `rounds` step.
+    /// The number and size of the rounds, if this is a `rounds` step.
     pub fn rounds(&self) -> Option<&Rounds> {
         if let StepAction::Rounds { rounds, .. } = &self.action { Some(rounds) } else { None }
     }
@@ -150,7 +154,8 @@ pub enum StepAction {
     },
     Flush,
     Idle(Duration),
-    /// The step runs the hook that has this name in the agent's configuration.
+    /// The step runs the hook (an external program) that has this name in the agent's
+    /// configuration.
     Hook(String),
     Rounds {
         rounds: Rounds,
@@ -175,7 +180,7 @@ pub struct Transfer {
     /// How much the step reads and writes, unless `duration` ends it first.
     pub bytes: Option<Amount>,
     pub data: WriteData,
-    /// The step gets a note if it writes less than this many times the drive's capacity.
+    /// The step gets a warning if it writes less than this many times the drive's capacity.
     pub min_drive_writes: Option<f64>,
     pub options: IoOptions,
 }

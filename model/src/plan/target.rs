@@ -1,4 +1,4 @@
-//! A plan's `[target]`: which of a lab's drives run it, and how they share the rig.
+//! A plan's `[target]`: which of a lab's drives run it, and how they share their test machines.
 
 use std::time::Duration;
 
@@ -12,13 +12,15 @@ pub struct Target {
     pub select: Selector,
     pub count: DriveCount,
     pub isolate: Isolation,
-    /// Whether the drives are all leased at once, and start each step at the same moment.
+    /// Whether the drives are all assigned to the run at once, and start each step at the same
+    /// moment.
     pub together: bool,
     /// The stripe size, if the drives form one RAID-0 volume. Striped drives always run together.
     pub stripe_bytes: Option<u64>,
-    /// How many more attempts a part gets in a lab, if its agent dies.
+    /// How many times a lab retries an agent's share of the run, if that agent dies.
     pub retries: u32,
-    /// How long a host waits for the others of its group, at each step.
+    /// If the drives run together on several hosts, how long a host waits for the other hosts
+    /// before each step.
     pub barrier_timeout: Duration,
 }
 

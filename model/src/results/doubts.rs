@@ -1,9 +1,10 @@
-//! Passes the notes of rows on to every figure that depends on them.
+//! Passes each row's notes (warnings) on to every figure that depends on the row. A *doubt* is a
+//! note together with the step that it came from.
 //!
 //! A figure has the notes of the rows that it is computed from, and those of the steps that
-//! prepared the drive for these rows. Tables, findings, totals, charts, gates, comparisons and
-//! trends all get theirs from `Doubts::from_rows`, so none of them can show a figure without its
-//! doubts.
+//! prepared the drive for these rows. Everything that shows or checks a figure gets the figure's
+//! doubts from `Doubts::from_rows`, so no table, finding, total, chart, gate, comparison or trend
+//! can leave them out.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use crate::note::Note;
 use crate::plan::StepKind;
 
 impl Doubt {
-    /// Makes the doubt that a `note` on `row` casts on a figure.
+    /// Makes a doubt from a `note` and the `row` that has the note.
     pub fn new(note: &Note, row: &Row, source: DoubtSource) -> Self {
         Self { code: note.code.clone(), text: note.text.clone(), step: row.step.label(), source }
     }
@@ -90,7 +91,7 @@ fn with_notes_of<'a, 'b: 'a>(
 }
 
 /// Whether the row's step may affect the state that later steps find the drive in. A kind of step
-/// that this version does not know is assumed to.
+/// that this version does not know is assumed to affect it.
 fn may_change_drive(row: &Row) -> bool {
     !matches!(
         row.step.kind(),

@@ -1,5 +1,8 @@
 //! A run as its readers see it: a row for every drive and step that the plan expected, and totals
 //! for drives that ran together. All of this is derived from a [`Run`], and none of it is stored.
+//!
+//! A *part* is one agent's share of a run, and a *bay* is a drive's position in the run. A *note*
+//! is a warning on a row of results. A *doubt* is a note together with the step that it came from.
 
 mod doubts;
 mod rounds;
@@ -37,21 +40,22 @@ pub struct Results<'a> {
 #[derive(Debug)]
 pub struct Row<'a> {
     pub id: RowId,
-    /// The drive, or `None` while a queued run has not been given one.
+    /// The drive, or `None` while a queued run has not been given a drive.
     pub drive: Option<&'a Drive>,
     pub step: &'a StepOutline,
     pub status: StepStatus,
     /// The row's own notes.
     pub notes: Vec<Note>,
-    /// The notes of the steps that prepared the drive. [`Doubts`] combines them with `notes`.
+    /// The notes of the steps that prepared the drive. [`Doubts`] combines these with the row's own
+    /// `notes`.
     inherited: Arc<[Doubt]>,
     pub measurement: Option<&'a Measurement>,
     pub timeline: Option<&'a StepTimeline>,
-    /// Whether no later attempt has replaced this row. A superseded row counts in no finding, total
-    /// or gate.
+    /// Whether no later attempt has replaced this row. A superseded row is left out of reports'
+    /// conclusions, of totals, and of pass-or-fail checks.
     pub is_current: bool,
     /// Whether the row counts towards its step's figure. A superseded row does not, and nor does a
-    /// round that came before the steady-state window.
+    /// round that came before the steady-state window, which is the last five rounds.
     pub is_counted: bool,
     /// Whether the row is in the last round that has run. This is true for a row outside any
     /// rounds.

@@ -8,7 +8,8 @@ use crate::event::StepStatus;
 use crate::steady::WINDOW_ROUNDS;
 
 /// Drops the rows of rounds that were not needed, and marks the rows that a steady-state figure is
-/// taken from. Those rows also get the notes of their `rounds` step, such as `not-steady`.
+/// taken from. Those rows also get the notes (warnings) of their `rounds` step, such as
+/// `not-steady`.
 pub(super) fn apply_round_results(rows: &mut Vec<Row>) {
     let mut is_needed = vec![true; rows.len()];
 

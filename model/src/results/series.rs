@@ -1,5 +1,5 @@
 //! Groups the rows that measure the same thing, which are a step's rounds and repeats, and computes
-//! one figure from each group.
+//! one figure from each group. Such a group is called a *series*. It is not a time series.
 
 use std::collections::BTreeMap;
 
@@ -11,8 +11,9 @@ use crate::measurement::{Latencies, Measurement};
 use crate::note::Note;
 use crate::plan::{Metric, Point};
 
-/// One bay's rows for one step, stream and point, through all of its rounds and repeats. Superseded
-/// rows, and rounds before the steady-state window, are left out. A series is never empty.
+/// One drive's rows for one step, stream and matrix point, through all of its rounds and repeats.
+/// Rows that a retry has replaced are left out, and so are rounds before the steady-state window
+/// (the last five rounds). A series is never empty.
 #[derive(Debug, Clone)]
 pub struct Series<'a>(pub Vec<&'a Row<'a>>);
 
@@ -73,7 +74,7 @@ impl<'a> Series<'a> {
     }
 
     /// The latency figure for the series' flushes, if it has any. A write is not safe until its
-    /// flush is done, so this is shown wherever the latency of the writes is.
+    /// flush is done, so this figure is shown next to the latency of the writes.
     pub fn flush_estimate(&self, metric: Metric) -> Option<Estimate> {
         self.latency_estimate(metric, Measurement::flush_latencies)
     }
@@ -126,8 +127,8 @@ fn group_into_series(rows: &[Row]) -> Vec<Vec<usize>> {
     groups
 }
 
-/// Adds the note `noisy` to the completed rows of each series whose MB/s varies too much between
-/// repeats.
+/// Adds the note (a warning) `noisy` to the completed rows of each series whose MB/s varies too
+/// much between repeats.
 pub(super) fn note_noisy_repeats(rows: &mut [Row]) {
     if rows.iter().all(|row| row.step.position.repeat.is_none()) {
         return;

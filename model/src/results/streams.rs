@@ -1,4 +1,4 @@
-//! Adds up the streams that one drive ran at the same time.
+//! Adds up a step's streams, which are the workloads that one drive ran at the same time.
 
 use std::time::Duration;
 
@@ -39,8 +39,8 @@ impl<'a> Row<'a> {
 
 impl<'a> StreamTotal<'a> {
     /// Whether the streams in `rows` began to measure at different times. One stream's warm-up then
-    /// shared the drive with another's measured time. Those I/Os are in no figure, so a total would
-    /// be too low.
+    /// shared the drive with another's measured time. The warm-up's I/Os are counted in no figure,
+    /// so a total would be too low.
     pub fn has_uneven_warmups(rows: &[Row]) -> bool {
         let streams = rows.iter().filter_map(Row::usable_measurement);
         let warmups: Vec<_> =

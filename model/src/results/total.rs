@@ -1,4 +1,6 @@
-//! Adds up the drives that ran a step together.
+//! Adds up the drives that ran a step *together*, which means that they all started it at the same
+//! moment. Such drives form a *group*. If they are on several hosts, each host waits for the others
+//! at a *barrier* before each step.
 
 use std::time::Duration;
 
@@ -95,7 +97,7 @@ enum DataDirection {
 }
 
 /// Returns the totals of every step. Where the drives of a step hardly overlapped, or one of them
-/// did not finish it, this also adds the note `poor-overlap` to the step's rows.
+/// did not finish it, this also adds the note (a warning) `poor-overlap` to the step's rows.
 pub(super) fn add_up_steps<'a>(run: &Run, rows: &mut [Row<'a>]) -> Vec<GroupTotal<'a>> {
     let group_key = |row: &Row| (row.id.step, row.id.attempt, row.drive.map(Drive::is_simulated));
     let mut current: Vec<usize> = (0..rows.len()).filter(|index| rows[*index].is_current).collect();
@@ -146,7 +148,7 @@ fn add_up_step<'a>(
         drives: shares.iter().map(|share| share.drive).collect(),
         row_indices: row_indices.to_vec(),
         validity: row_indices.iter().map(|index| all_rows[*index].validity()).max()?,
-        // The caller fills these in once the rows have inherited their notes.
+        // `Results::from_run` fills in the doubts once the rows have inherited their notes.
         doubts: Doubts::default(),
         is_latest_round: first_row.is_latest_round,
         overlap: timing.overlap,
@@ -165,7 +167,8 @@ fn group_timing(run: &Run, rows: &[&Row], shares: &[DriveShare]) -> Option<Group
 
     let host_skew = skew_between_hosts(run, rows);
     let mut common_time = shortest_overlap;
-    // A simulated drive's clock stands still at a barrier, so a late host costs it no overlap.
+    // A simulated drive's clock stands still while the drive waits at a barrier. A host that starts
+    // late therefore reduces the overlap only of real drives.
     if let Some(host_skew) = host_skew
         && !shares[0].drive.is_simulated()
     {
@@ -223,8 +226,9 @@ fn add_up_direction(
     Some(total)
 }
 
-/// Whether some bay has no row at all for the step. That happens with an agent of the first
-/// release, which leaves its group's rounds as soon as its own drives are steady.
+/// Whether some drive has no row at all for the step. That happens with an agent from the first
+/// release of ssdrig. Such an agent stops running rounds as soon as its own drives are steady, even
+/// if other hosts go on.
 fn is_a_row_missing(run: &Run, rows: &[&Row]) -> bool {
     if !run.header.spans_hosts() {
         return false;
@@ -235,7 +239,7 @@ fn is_a_row_missing(run: &Run, rows: &[&Row]) -> bool {
 }
 
 /// The time from when the first host passed the barrier before the step until the last host did, by
-/// the hosts' own clocks. Only a group that spans hosts has this.
+/// the hosts' own clocks. Returns `None` unless the group spans hosts.
 fn skew_between_hosts(run: &Run, rows: &[&Row]) -> Option<Duration> {
     if !run.header.spans_hosts() {
         return None;

@@ -1,6 +1,9 @@
 //! The data of a run: its header, and what its events have said so far.
 //!
 //! This module only reads that data. [`Run::apply`], in the `apply` module, is what changes it.
+//!
+//! A *part* is one agent's share of a run, and a *bay* is a drive's position in the run. A *gate*
+//! is a pass-or-fail limit on a step's figure.
 
 mod outcome;
 mod part;
@@ -31,19 +34,21 @@ pub struct Run {
     pub parts: Vec<Part>,
     /// Each step that has begun on a drive, with its result if it has ended.
     pub step_results: BTreeMap<RowId, Option<Box<StepResult>>>,
-    /// Each bay's timeline. This is empty unless the reader asked the store for the timelines, or
-    /// applied the run's samples.
+    /// Each bay's timeline. This is empty unless the code that loaded the run asked ssdrig's
+    /// database for the timelines, or applied the run's samples.
     pub timelines: BTreeMap<u32, Timeline>,
-    /// What the store has lost of the data that the reader asked for.
+    /// The requested data that turned out to be corrupt or missing when the run was loaded.
     pub damage: Vec<Damage>,
     pub health_readings: Vec<HealthReading>,
-    /// The results of the gates so far. The gates of drives that run apart are checked as each
-    /// drive ends, and those of drives that run together once all of them have ended.
+    /// The results of the gates so far. If the drives run together, the gates are checked once all
+    /// the drives have ended. Otherwise each drive's gates are checked when that drive ends.
     pub gate_results: Vec<GateResult>,
-    /// Why each failed drive failed, by its bay. A part's ending cannot be used for this: it may
-    /// come days later, names only one drive, and does not mention the failure if the agent died.
+    /// Why each failed drive failed, by its bay. The reason in the part's [`Ending`] cannot replace
+    /// this map: the ending may come days later, names only one drive, and does not mention the
+    /// failure if the agent died.
     pub(crate) failed_bays: BTreeMap<u32, String>,
-    /// For a striped run, the volume of the first drive, that of the first two, and so on.
+    /// For a striped run, a volume made of the first drive, a volume made of the first two drives,
+    /// and so on.
     pub(crate) volumes: Vec<Drive>,
 }
 
@@ -109,7 +114,7 @@ impl Run {
         by_bay.into_iter().filter_map(|(bay, readings)| Some((self.drive_in(bay)?, readings)))
     }
 
-    /// When the last part ended, or `None` while any part has not.
+    /// When the last part ended, or `None` until every part has ended.
     pub fn ended(&self) -> Option<SystemTime> {
         let mut latest = SystemTime::UNIX_EPOCH;
         for part in &self.parts {

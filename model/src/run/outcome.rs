@@ -1,4 +1,8 @@
 //! How a run came out, and why. Every list, page and report takes the outcome from here.
+//!
+//! A *part* is one agent's share of a run, and a *bay* is a drive's position in the run. A part's
+//! *ending* records when the part ended, its [`Outcome`] and the reason. A *gate* is a pass-or-fail
+//! limit on a step's figure.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -49,8 +53,9 @@ impl Run {
         Some(worst)
     }
 
-    /// Whether the part of `bay` ended as failed only because another of its drives failed. A part
-    /// has one ending, so nothing says whether this bay's drive would have passed.
+    /// Whether the part of `bay` ended with `DriveFailed` only because another of the part's drives
+    /// failed. All the drives of a part share one ending, so nothing says whether this bay's drive
+    /// would have passed.
     pub fn only_neighbour_failed(&self, bay: u32) -> bool {
         let bays_of_part = self.header.bays_of(self.header.part_of(bay));
         self.failed_ending(bay).is_some()
@@ -64,14 +69,15 @@ impl Run {
         let part_reason = self.failed_ending(bay).and_then(|ending| ending.reason.as_deref());
 
         let Some(own_reason) = self.failed_bays.get(&self.bay_with_rows(bay)) else {
-            // The ending is certainly about this drive only if the part has no other.
+            // The ending is certainly about this drive only if the part has no other drive.
             let is_only_drive = self.header.bays_of(self.header.part_of(bay)).len() == 1;
             return if is_only_drive { part_reason } else { None };
         };
 
-        // The ending may say the same and more, such as that the drive is now quarantined. A stored
-        // ending names its drive only in its sentence, so the two have to be compared as text. This
-        // chooses only the wording: the drive has failed either way.
+        // The ending's reason is preferred if it repeats the drive's own reason and adds to it, for
+        // example that the drive is now quarantined. A stored ending names its drive only in its
+        // sentence, so the two reasons have to be compared as text. This chooses only the wording:
+        // the drive has failed either way.
         match part_reason {
             Some(part_reason) if part_reason.starts_with(own_reason) => Some(part_reason),
             _ => Some(own_reason),
@@ -110,8 +116,8 @@ impl Run {
             reasons.push((Outcome::Unproven, "a gate is inconclusive"));
         }
 
-        // The sort is stable, so reasons with the same outcome stay in the order of their bays. It
-        // has only as many different keys as there are outcomes, which makes it linear.
+        // The sort is stable, so reasons with the same outcome stay in the order of their bays.
+        // There are only a few different outcomes to sort by, so the sort takes linear time.
         reasons.sort_by_key(|(outcome, _)| Reverse(*outcome));
         let mut seen = HashSet::new();
         reasons.retain(|(_, reason)| seen.insert(*reason));

@@ -1,4 +1,7 @@
-//! The progress of one part of a run, through all of its attempts.
+//! The progress of one *part*, which is one agent's share of a run, through all of its attempts.
+//!
+//! If drives on several hosts start each step at the same moment, they form a *group*, and each
+//! host waits for the others at a *barrier* before each step.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -6,11 +9,12 @@ use std::time::SystemTime;
 use crate::drive::Drive;
 use crate::event::Ending;
 
-/// The share of a run that one agent carries out under one lease. Except for `retries` and
-/// `barrier_times`, the fields describe the latest attempt.
+/// The share of a run that one agent carries out under one lease of drives. Except for `retries`
+/// and `barrier_times`, the fields describe the latest attempt.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Part {
-    /// The part's drives in the order of their bays. This is empty until they have been assigned.
+    /// The part's drives in the order of their positions in the run. This is empty until they have
+    /// been assigned.
     pub drives: Vec<Drive>,
     pub started: Option<SystemTime>,
     pub ending: Option<Ending>,

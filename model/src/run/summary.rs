@@ -1,4 +1,6 @@
 //! A run's state, and the few facts about it that a list of runs shows.
+//!
+//! A *part* is one agent's share of a run.
 
 use std::time::SystemTime;
 
@@ -40,7 +42,8 @@ pub struct RunSummary {
     pub submitted: SystemTime,
     pub state: RunState,
     pub outcome: Option<Outcome>,
-    /// The run's [failure](Run::failure), which is known before its outcome is.
+    /// The run's [failure](Run::failure), which is set as soon as a drive or a gate (a pass-or-fail
+    /// limit) fails. `outcome` is not set until the run ends.
     pub failure: Option<Outcome>,
     pub ended: Option<SystemTime>,
     /// The worst reason why the run did not pass.
@@ -49,6 +52,7 @@ pub struct RunSummary {
     pub more_reasons: u32,
     /// The addresses of the first [`MAX_DRIVES`](Self::MAX_DRIVES) drives.
     pub drives: Vec<String>,
+    /// The number of drives in the run.
     pub bays: u32,
     /// Whether any of the run's drives is simulated.
     pub simulated: bool,

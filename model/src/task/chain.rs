@@ -1,5 +1,8 @@
-//! Copies the notes of a weak purge, a skipped TRIM or a shortened step to the later steps of their
-//! chain. A chain is the steps from one purge to the next.
+//! Copies some notes (warnings) from a step to the later steps of its chain. A *chain* is the steps
+//! from one purge (a step that erases the drive) to the next.
+//!
+//! A note is copied if a purge fell back to a TRIM or an overwrite, if a TRIM was skipped, or if
+//! `--shorten` cut a step.
 
 use super::{Task, TaskAction};
 use crate::note::Note;
@@ -13,7 +16,8 @@ pub(super) struct ChainNotes {
     notes: Vec<Note>,
     /// Whether a TRIM was skipped, and no step has measured anything since.
     has_unmeasured_trim: bool,
-    /// The name of the first step that measures after a skipped TRIM, while its points go by.
+    /// The name of the first step that measures after a skipped TRIM. A matrix may expand that step
+    /// several times, so the name is kept until a different step measures.
     step_measuring_trim: Option<String>,
 }
 
@@ -29,7 +33,8 @@ impl ChainNotes {
     pub fn apply_to(&mut self, step: &Step, task: &mut Task) {
         if task.is_purge {
             *self = Self::default();
-            // A purge has notes only if it is weaker than an erase, and the first one says so.
+            // A purge has notes only if it is weaker than an erase, and its first note says which
+            // fallback it uses.
             if let Some(caveat) = task.notes.first() {
                 self.add(caveat.clone());
             }
@@ -45,7 +50,8 @@ impl ChainNotes {
         }
 
         // The first measurement after a TRIM is there to show the effect of that TRIM. Without the
-        // TRIM, that step is invalid at all of its points. Later steps only get a caveat.
+        // TRIM, that step is invalid at all of its matrix points. Later steps get the note too, but
+        // are not made invalid.
         if step.kind.is_workload() || step.kind == StepKind::Replay {
             if self.has_unmeasured_trim {
                 self.has_unmeasured_trim = false;

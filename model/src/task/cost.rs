@@ -55,7 +55,7 @@ impl CostEstimate {
 pub struct TypicalSpeed {
     pub mb_per_s: f64,
     /// The IOPS of random I/O with a deep queue. A queue depth of 1 is taken to give a quarter of
-    /// it.
+    /// this figure.
     pub iops: f64,
 }
 
@@ -122,7 +122,7 @@ impl TypicalSpeed {
 }
 
 impl PlanCost {
-    /// Works out the cost of `tasks`, which are the steps of `outline` fitted to one drive.
+    /// Works out the cost of `tasks`, which are the steps of `outline` as one drive will run them.
     pub fn estimate(outline: &Outline, tasks: &[Task], speed: TypicalSpeed) -> Self {
         let mut cost = Self::default();
         let mut rounds_may_end_early = false;
@@ -146,7 +146,8 @@ impl PlanCost {
             cost.fixed_duration += streams.iter().map(fixed_duration).max().unwrap_or_default();
 
             cost.max.add(estimate);
-            // A drive cannot be steady until it has run enough rounds to fill the window.
+            // A drive cannot be steady until it has run enough rounds to fill the steady-state
+            // window.
             let is_after_window =
                 step.position.round.is_some_and(|round| round > WINDOW_ROUNDS as u32);
             let may_be_skipped = rounds_may_end_early && is_after_window;
@@ -158,7 +159,8 @@ impl PlanCost {
     }
 }
 
-/// Whether `task` may change the drive's data. A hook may do anything to the drive.
+/// Whether `task` may change the drive's data. A hook is an external program, and may do anything
+/// to the drive.
 fn may_destroy_data(task: &Task) -> bool {
     task.changes_drive() || matches!(task.action, TaskAction::Hook(_))
 }
@@ -176,7 +178,7 @@ fn fixed_write_bytes(task: &Task) -> u64 {
     bytes - load.reads.of(bytes)
 }
 
-/// The part of the time of `task` that its plan sets.
+/// The time that the plan fixes for `task`: its duration and its warm-up, where it has those.
 fn fixed_duration(task: &Task) -> Duration {
     match &task.action {
         TaskAction::Transfer(load) => {

@@ -1,5 +1,10 @@
 //! Turns each step of a plan into a task for one drive, and refuses a plan that the drive cannot
 //! run to its end.
+//!
+//! To *fit* a step is to resolve its settings for one drive, and the result is a *task*. A *bay* is
+//! a drive's position in a run, counted from 0. A *point* is one combination of the values that a
+//! plan's matrices sweep. A *chain* is the steps from one purge (a step that erases the drive) to
+//! the next. A *note* is a warning on a row of results.
 
 use super::chain::ChainNotes;
 use super::load::{MAPPING_UNIT_BYTES, locate};
@@ -16,8 +21,8 @@ pub fn fit(plan: &Plan, drive: &Drive, bay: u32, bay_count: u32) -> Result<Vec<T
     fit_steps(plan, bay, bay_count, |_| drive)
 }
 
-/// Fits `plan` to a striped volume. A step whose point has `bays` is fitted to the volume of only
-/// that many of the members.
+/// Fits `plan` to a striped volume. If a step's point has `bays = N`, the step is fitted to a
+/// volume of only the first N members.
 pub fn fit_stripe_set(plan: &Plan, stripe_set: StripeSet) -> Result<Vec<Task>, Halt> {
     stripe_set.check().map_err(|error| Halt::new(Outcome::BadPlan, error))?;
 
@@ -173,8 +178,9 @@ struct NothingToVerify {
     step_index: usize,
 }
 
-/// Marks the tasks that the ledger must record, which are those from the start of a chain to the
-/// last one in it that verifies.
+/// Marks the tasks that the ledger must record. The ledger remembers the last write to each
+/// address, so that reads can be verified. It needs every task from the start of a chain to the
+/// chain's last task that verifies.
 fn mark_tasks_for_ledger(tasks: &mut [Task]) -> Result<(), NothingToVerify> {
     let mut chain_start = 0;
     for index in 0..tasks.len() {
@@ -238,8 +244,8 @@ fn check_tracked_figures(
     Ok(())
 }
 
-/// Refuses a plan all of whose steps are skipped as invalid, because a run that measured nothing
-/// must not pass.
+/// Refuses the plan if every step is skipped as invalid, because a run that measured nothing must
+/// not pass.
 fn check_that_something_runs(tasks: &[Task]) -> Result<(), Halt> {
     let nothing_runs =
         tasks.iter().all(|task| matches!(task.action, TaskAction::Skip | TaskAction::Rounds));

@@ -9,8 +9,8 @@ use crate::note::Note;
 use crate::plan::{Access, HotZone, IoOptions, RandomDistribution, Region, Transfer, WriteData};
 use crate::units::{KIB, Share, rough_size};
 
-/// Drives map addresses in units of this size, so a span that starts inside one would measure
-/// read-modify-write by accident.
+/// Drives map addresses in units of this size, so a span that starts in the middle of a unit would
+/// measure read-modify-write by accident.
 pub(super) const MAPPING_UNIT_BYTES: u64 = 4 * KIB;
 
 /// The reads and writes of one step on one drive. This is a [`Transfer`] whose percentages and
@@ -33,14 +33,15 @@ pub struct Load {
     /// [`byte_limit`](Self::byte_limit).
     pub bytes: Option<u64>,
     pub data: WriteData,
-    /// The step gets a note if it writes less than this many times the drive's capacity.
+    /// The step gets a warning if it writes less than this many times the drive's capacity.
     pub min_drive_writes: Option<f64>,
     pub options: IoOptions,
 }
 
 impl Load {
-    /// Resolves the addresses of `transfer` for `drive`, and returns any notes about that. The
-    /// caller has checked that the block sizes and the alignment are whole sectors of the drive.
+    /// Resolves the addresses of `transfer` for `drive`, and returns any notes (warnings) about how
+    /// they were resolved. The caller has checked that the block sizes and the alignment are whole
+    /// sectors of the drive.
     pub(super) fn fit(transfer: &Transfer, drive: &Drive) -> Result<(Self, Vec<Note>), Halt> {
         let options = &transfer.options;
         let stride_bytes = stride_bytes(options, transfer.block_bytes);
@@ -97,7 +98,7 @@ impl Load {
         Err(Halt::new(Outcome::BadPlan, reason))
     }
 
-    /// The load that overwrites `range` with zeros, for a purge that falls back to that.
+    /// The load that overwrites `range` with zeros, for a purge step whose drive cannot be erased.
     pub(super) fn zeros(range: Range<u64>) -> Self {
         Self {
             access: Access::SinglePass,
@@ -166,8 +167,8 @@ impl Load {
         self.span_bytes().saturating_sub(self.block_bytes.into()).div_ceil(self.stride_bytes()) + 1
     }
 
-    /// Returns each zone that gets any I/Os, as a pair. The first half is the share of the I/Os
-    /// that go to this zone or an earlier one, and the second is the zone's block numbers.
+    /// Returns each zone that gets any I/Os, as a pair. The pair's first value is the share of the
+    /// I/Os that go to this zone or an earlier one. Its second value is the zone's block numbers.
     ///
     /// A load without hot zones has one zone, which is its whole span.
     pub fn zones(&self) -> Vec<(Share, Range<u64>)> {
@@ -194,7 +195,7 @@ impl Load {
         zones
     }
 
-    /// The part of `range` that one worker covers when the workers read or write in order. Each
+    /// The slice of `range` that one worker covers when the workers read or write in order. Each
     /// worker gets an equal number of whole blocks, as nearly as possible.
     pub fn slice_for_worker(&self, range: &Range<u64>, worker: u32) -> Range<u64> {
         let block_bytes = u64::from(self.block_bytes);

@@ -1,7 +1,7 @@
 //! Fits a plan to one drive. A *task* is a step as that drive will run it.
 //!
-//! Percentages become addresses, a purge gets its method, and anything that the drive cannot do is
-//! found before the first write.
+//! Percentages become addresses, a purge (a step that erases the drive) gets its erase method, and
+//! anything that the drive cannot do is found before the first write.
 
 mod chain;
 mod cost;
@@ -26,22 +26,22 @@ use crate::note::Note;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Task {
     pub action: TaskAction,
-    /// Whether the step is a purge, which begins a new chain. Its action may be an erase, a TRIM or
-    /// an overwrite.
+    /// Whether the step is a purge, which resets the drive for the steps after it. Its action may
+    /// be an erase, a TRIM or an overwrite.
     pub is_purge: bool,
     /// The capacity of the drive that runs the task. For a striped volume, this depends on how many
-    /// bays the step's point has.
+    /// members the step uses.
     pub capacity_bytes: u64,
     /// Whether to turn the drive's write cache on or off for the task. `None` leaves it as it is.
     pub write_cache: Option<bool>,
     /// The name of the external power meter to read during the task.
     pub meter: Option<String>,
-    /// Whether this task or a later one verifies the data, so that the ledger must record what this
-    /// task changes.
+    /// Whether the ledger must record what this task changes, because this task or a later one
+    /// verifies the data. The ledger remembers the last write to each address.
     pub needs_ledger: bool,
-    /// Whether a cliff report needs the task's rate over time.
+    /// Whether to record a time series of the task's rate, because a cliff report covers the step.
     pub needs_profile: bool,
-    /// The notes that are known before the task runs.
+    /// The notes (warnings) that are known before the task runs.
     pub notes: Vec<Note>,
     /// For an erase, the other purges to try in order if the drive refuses it.
     pub fallback_purges: Vec<Purge>,
@@ -52,7 +52,7 @@ pub struct Task {
 pub enum TaskAction {
     /// The task reads, writes or does both.
     Transfer(Load),
-    /// The task discards these byte addresses.
+    /// The task sends a TRIM for these byte addresses.
     Trim(Range<u64>),
     Erase {
         method: EraseMethod,
@@ -60,14 +60,14 @@ pub enum TaskAction {
     },
     Flush,
     Idle(Duration),
-    /// The task runs the hook of this name.
+    /// The task runs the hook (an external program) of this name.
     Hook(String),
     /// The task is a `rounds` step, which only reports how the rounds before it went.
     Rounds,
     /// The step is left out, for the reason in the task's notes.
     Skip,
-    /// The step's point has fewer bays than the run, and this bay is not one of them. The bay has
-    /// no row for the step.
+    /// A matrix runs the step on only the first few of the run's drives, and this drive is not
+    /// among them. The drive has no row for the step.
     NotForThisBay,
 }
 

@@ -1,5 +1,8 @@
 //! Chooses how to purge a drive: with one of its erase commands, or else with a weaker fallback
 //! that the plan allows.
+//!
+//! A fallback is a TRIM (discard) of the whole drive, or an overwrite with zeros. A purge's *chain*
+//! is the steps from it to the next purge.
 
 use std::time::Duration;
 
@@ -13,7 +16,8 @@ use crate::plan::PurgeFallback;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Purge {
     action: TaskAction,
-    /// The note that every step of the chain gets, if this purge is weaker than an erase.
+    /// The note (a warning) that every step of the chain gets, if this purge is weaker than an
+    /// erase.
     caveat: Option<Note>,
 }
 
@@ -32,8 +36,9 @@ impl Purge {
         }
     }
 
-    /// The refusal for a plan that allows no purge which the drive can do. `method` is the one that
-    /// the plan asked for, and `obstacle` is a clause that says what prevents the erase.
+    /// The refusal for a plan that allows no purge which the drive can do. `method` is the erase
+    /// method that the plan asked for. `obstacle` says what prevents the erase, and is worded to
+    /// follow "because".
     pub fn refusal(method: Option<EraseMethod>, obstacle: Option<&str>) -> Halt {
         let mut reason = "the drive cannot be erased".to_owned();
         if let Some(method) = method {
@@ -86,8 +91,8 @@ pub(super) fn fit_purge(
 
 /// Replaces an erase that the drive has refused with the next purge that the plan allows.
 ///
-/// The first of `tasks` is that erase, and the rest are the steps after it. `refusal` is a clause
-/// that says what the drive did.
+/// The first of `tasks` is that erase, and the rest are the steps after it. `refusal` says what the
+/// drive did, and is worded to follow "because".
 pub fn replace_refused_erase(tasks: &mut [Task], refusal: &str) -> Result<(), Halt> {
     let (purge, later_tasks) = tasks.split_first_mut().expect("the erase is among the tasks");
     if purge.fallback_purges.is_empty() {

@@ -56,13 +56,13 @@ impl Task {
             replay.facts = TraceFacts { requests: facts.requests - facts.trims, trims: 0, ..facts };
         }
 
-        // The trace decides which requests are reads. The share here only has to make `writes`
-        // right.
+        // The trace decides which requests are reads. `load.reads` is set only so that
+        // `Load::writes` gives the right answer, and any share below 100% makes that true.
         let changes_drive = facts.write_bytes > 0 || replay.facts.trims > 0;
         load.reads = if changes_drive { Share::percent(50) } else { Share::ALL };
 
         load.block_bytes = facts.largest_bytes.max(sector_bytes).next_multiple_of(sector_bytes);
-        // A request that starts inside a sector can reach into one more.
+        // A request that starts inside a sector can reach into one more sector.
         if is_unaligned {
             load.block_bytes += sector_bytes;
         }
@@ -76,8 +76,8 @@ impl Task {
     }
 }
 
-/// Says, as a clause, what `fit` does to a trace that reaches past the span. Returns an error if
-/// the plan allows nothing to be done.
+/// Says what `fit` does to a trace that reaches past the span, in words that follow "To fit the
+/// drive, ". Returns an error if the plan allows neither wrapping nor scaling.
 fn adjustment_for_small_span(
     fit: TraceFit,
     trace_end_bytes: u64,
@@ -103,8 +103,8 @@ fn adjustment_for_small_span(
 pub struct TraceAddressMapper {
     span: Range<u64>,
     sector_bytes: u64,
-    /// The end of the trace's highest request, if addresses are scaled down from that. Otherwise
-    /// they wrap round the span.
+    /// The end of the trace's highest request, if addresses are scaled down to fit the span. With
+    /// `None`, addresses wrap round the span.
     scaled_from_bytes: Option<u64>,
     /// The trace's address at which the previous request ended.
     previous_end_in_trace: u64,
@@ -150,7 +150,8 @@ impl TraceAddressMapper {
             Some(scaled_from_bytes) => {
                 let scaled = (u128::from(trace_start) * u128::from(span_bytes)
                     / u128::from(scaled_from_bytes)) as u64;
-                // The request keeps its offset within a mapping unit, and so its alignment.
+                // The request keeps its offset within the drive's 4 KiB mapping unit (or sector, if
+                // that is larger), so its alignment does not change.
                 let unit_bytes = self.sector_bytes.max(MAPPING_UNIT_BYTES);
                 scaled - scaled % unit_bytes + trace_start % unit_bytes
             }

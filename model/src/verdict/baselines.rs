@@ -1,4 +1,7 @@
 //! Takes figures from a baseline's run, and decides which of them a gate may compare with.
+//!
+//! A *baseline* is an earlier run that a user has pinned under a name. A *gate* is a pass-or-fail
+//! limit on a step's figure. A drive's *model* is its product name.
 
 use super::{complete_estimate, covered_series};
 use crate::baseline::BaselineFigure;
@@ -55,8 +58,8 @@ pub fn baseline_figures(plan: &Outline, baseline: &str, results: &Results) -> Ve
     figures
 }
 
-/// Finds the gates of `plan` that no drive could pass with these baseline `figures`, and returns a
-/// clause for each that says why.
+/// Finds the gates of `plan` that no drive could pass with these baseline `figures`. Returns the
+/// reason for each, worded to fit inside a longer message.
 pub fn baseline_problems(plan: &Outline, figures: &[BaselineFigure]) -> Vec<String> {
     let mut problems = Vec::new();
     for gate in &plan.gates {
@@ -72,7 +75,8 @@ pub fn baseline_problems(plan: &Outline, figures: &[BaselineFigure]) -> Vec<Stri
 }
 
 /// Selects the baseline `figures` that `gate` compares with, for this `step` on this `drive`. That
-/// is the drive's own figure if the baseline has one, or else those of the drives of its model.
+/// is the drive's own figure if the baseline has one, or else the figures of the baseline's drives
+/// of the same model.
 pub(super) fn figures_to_compare_with<'a>(
     gate: &Gate,
     step: &StepOutline,
@@ -107,7 +111,7 @@ fn figures_of_same_step<'a>(
     step: &StepOutline,
     figures: &'a [BaselineFigure],
 ) -> Result<Vec<&'a BaselineFigure>, BaselineMismatch> {
-    // A stored figure has no other name for its step, stream and point than the title.
+    // A stored figure identifies its step, stream and matrix point only by their title.
     let title = step.title();
     let is_match = |figure: &&BaselineFigure| {
         gate.uses_baseline(&figure.baseline)

@@ -1,4 +1,7 @@
 //! Compares one figure with a gate's limits, and words the reason for the outcome.
+//!
+//! A *gate* is a pass-or-fail limit on a step's figure. A *baseline* is an earlier run that a gate
+//! may compare with.
 
 use super::baselines::BaselineMismatch;
 use crate::estimate::Estimate;
@@ -11,7 +14,7 @@ const MAX_DECIMALS: usize = 6;
 /// The outcome of comparing a figure with a limit.
 pub(super) struct LimitCheck {
     pub outcome: Outcome,
-    /// Why the figure has that outcome, as a clause.
+    /// Why the figure has that outcome, worded to fit inside a longer message.
     pub reason: String,
 }
 
@@ -54,8 +57,8 @@ pub(super) fn check_limits(
     worst.unwrap_or_else(|| LimitCheck::inconclusive("the gate has no limit".to_owned()))
 }
 
-/// Decides whether `estimate` meets a limit. That is inconclusive if the limit lies within the
-/// confidence interval of the repeats.
+/// Decides whether `estimate` meets a limit. The outcome is `Unproven` (inconclusive) if the limit
+/// lies within the confidence interval of the repeats.
 fn compare(estimate: Estimate, kind: LimitKind, limit: f64) -> Outcome {
     let headroom = match kind {
         LimitKind::AtLeast => estimate.mean - limit,
@@ -144,7 +147,7 @@ fn describe_difference(value: f64, baseline_value: f64, allowed_percent: f64) ->
     format!("{}% {side}", format_beside_limit(percent, allowed_percent, decimals))
 }
 
-/// The clause for a figure whose confidence interval includes the limit.
+/// Words the end of the reason for a figure whose confidence interval includes the limit.
 fn too_close_to_decide(metric: Metric, estimate: Estimate) -> String {
     let margin = estimate.margin().unwrap_or(0.0);
     let interval = format!("{} ± {}", format_figure(estimate.mean), format_figure(margin));

@@ -1,7 +1,11 @@
-//! Checks a run's results against the gates of its plan.
+//! Checks a run's results against the gates of its plan. A *gate* is a pass-or-fail limit on a
+//! step's figure.
 //!
 //! Gates are checked from a run's header and events alone, so every reader of a run comes to the
 //! same verdict. A gate that cannot be decided is inconclusive, and never passes.
+//!
+//! A *point* is one combination of the values that a plan's matrices sweep. A *series* is one
+//! drive's rows for one step and point, through all of its rounds and repeats.
 
 mod baselines;
 mod limits;
@@ -92,8 +96,9 @@ fn result_without_a_row(gate: &Gate) -> GateResult {
     }
 }
 
-/// Whether the host was paused during a step whose I/Os were due at set times. Even a short pause
-/// then delays enough I/Os to miss a latency limit.
+/// Whether ssdrig was stopped, suspended or starved of CPU during a step whose I/Os were due at set
+/// times. Every I/O that fell due in the pause was sent late, so even a short pause can make the
+/// step miss a latency limit.
 fn was_paused_with_ios_due(row: &Row) -> bool {
     let Some(measurement) = row.measurement else { return false };
     measurement.paused.is_some() && measurement.lag.is_some()

@@ -1,4 +1,5 @@
-//! Converts the events of a run, which are what a spool and the store hold.
+//! Converts the events of a run, which are the records in an agent's spool file and in ssdrig's
+//! database. The API calls a [`RowId`] a `Cell`, and a health reading a `Checkup`.
 
 use std::time::Duration;
 
@@ -38,7 +39,7 @@ impl From<&Entry> for v1::Entry {
             Event::StepEnded(row_id, result) => {
                 WireEvent::StepEnded(Box::new(step_result_to_wire(*row_id, result)))
             }
-            Event::HealthRead(checkup) => WireEvent::Examined(Box::new(checkup.as_ref().into())),
+            Event::HealthRead(reading) => WireEvent::Examined(Box::new(reading.as_ref().into())),
             Event::Ended(ending) => WireEvent::Ended(v1::Ending {
                 unix_ns: unix_ns(ending.at),
                 outcome: ending.outcome.number(),
@@ -46,8 +47,8 @@ impl From<&Entry> for v1::Entry {
             }),
         };
 
-        // A steady arrival is sent as an arrival with a flag, so that a reader that does not know
-        // the flag still sees an ordinary arrival.
+        // `ReachedBarrierSteady` is sent as `arrived` with the `steady` flag set, so that a reader
+        // that does not know the flag still sees an ordinary `arrived`.
         let steady = matches!(entry.event, Event::ReachedBarrierSteady(_));
         Self { part: entry.part, event: Some(event), steady }
     }
@@ -74,7 +75,7 @@ impl TryFrom<v1::Entry> for Entry {
                 let row_id = convert_required(result.cell, "cell")?;
                 Event::StepEnded(row_id, Box::new(step_result_from_wire(*result)?))
             }
-            WireEvent::Examined(checkup) => Event::HealthRead(Box::new((*checkup).try_into()?)),
+            WireEvent::Examined(reading) => Event::HealthRead(Box::new((*reading).try_into()?)),
             WireEvent::Ended(ending) => Event::Ended(Ending {
                 at: time_from_unix_ns(ending.unix_ns),
                 outcome: Outcome::from_number(ending.outcome)?,

@@ -1,4 +1,5 @@
-//! Converts a plan's gates, and the figures of baselines that they are compared with.
+//! Converts a plan's gates (pass-or-fail limits), and the figures from earlier runs (baselines)
+//! that the gates compare with. The API calls a [`BaselineFigure`] a `Reference`.
 
 use ssdrig_model::baseline::BaselineFigure;
 use ssdrig_model::ids::RunId;

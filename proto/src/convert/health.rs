@@ -1,4 +1,5 @@
-//! Converts the readings of a drive's health that are taken during a run.
+//! Converts the readings of a drive's health that are taken during a run. The API calls a
+//! [`HealthReading`] a `Checkup`.
 
 use std::time::Duration;
 

@@ -165,7 +165,8 @@ fn profile_to_wire(profile: &Profile) -> Vec<v1::Milestone> {
     profile.0.iter().map(Into::into).collect()
 }
 
-/// Converts a profile, or returns `None` if the step recorded no milestones.
+/// Converts a profile, which is a time series of a step's totals. The API calls each point a
+/// `Milestone`. Returns `None` if the step recorded no points.
 fn profile_from_wire(milestones: Vec<v1::Milestone>) -> Option<Profile> {
     if milestones.is_empty() {
         return None;

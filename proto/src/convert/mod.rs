@@ -1,4 +1,4 @@
-//! Converts between the API's messages and the model's types.
+//! Converts between the API's messages and the types of the `ssdrig-model` crate.
 //!
 //! A message is checked once, as it is converted, so no other code needs to handle a missing field
 //! or an unknown enum value. A conversion from a message is a `TryFrom` if it can fail, and a
@@ -99,7 +99,7 @@ pub fn time_from_unix_ns(unix_ns: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_nanos(unix_ns)
 }
 
-/// An enum of the model that is sent as a protobuf enum.
+/// An enum of `ssdrig-model` that is sent as a protobuf enum.
 pub trait WireEnum: Sized {
     /// Returns the number of the matching value of the protobuf enum.
     fn number(self) -> i32;
@@ -108,8 +108,8 @@ pub trait WireEnum: Sized {
     fn from_number(number: i32) -> Result<Self, Malformed>;
 }
 
-/// Implements [`WireEnum`] for an enum of the model, given the protobuf enum whose variants have
-/// the same names. The list of variants must be complete, or the code does not compile.
+/// Implements [`WireEnum`] for an enum of `ssdrig-model`, given the protobuf enum whose variants
+/// have the same names. The list of variants must be complete, or the code does not compile.
 macro_rules! impl_wire_enum {
     ($model:ident as v1::$wire:ident: $($variant:ident),+) => {
         impl super::WireEnum for $model {

@@ -1,4 +1,5 @@
-//! Converts the record of one night of a campaign.
+//! Converts the record of one *night*, which is one occasion on which a scheduled set of plans (a
+//! campaign) was due to run.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,8 @@ impl TryFrom<v1::Night> for Night {
 
     fn try_from(night: v1::Night) -> Result<Self, Malformed> {
         let outcome = night.outcome.map(Outcome::from_number).transpose()?;
-        // The message sets `failing` only until the night has ended.
+        // The message sets `failing` only until the night has ended. After that, the outcome says
+        // whether anything failed.
         let has_failed = match outcome {
             Some(outcome) => outcome.is_failure(),
             None => night.failing,

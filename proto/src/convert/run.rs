@@ -57,10 +57,11 @@ impl TryFrom<v1::RunHeader> for Header {
     type Error = Malformed;
 
     fn try_from(header: v1::RunHeader) -> Result<Self, Malformed> {
-        // The parts divide the bays at these boundaries, and no part may be empty.
+        // `bays` is the number of drives, and `split` says where each host's drives begin. Every
+        // host must have at least one drive, so the boundaries must rise strictly.
         let boundaries = [&[0], &header.split[..], &[header.bays]].concat();
-        let every_part_has_bays = boundaries.is_sorted_by(|start, end| start < end);
-        if header.bays > MAX_BAYS || !every_part_has_bays {
+        let every_host_has_drives = boundaries.is_sorted_by(|start, end| start < end);
+        if header.bays > MAX_BAYS || !every_host_has_drives {
             return Err(Malformed("number of bays"));
         }
 
@@ -103,7 +104,8 @@ impl From<v1::Damage> for Damage {
 }
 
 impl v1::SelectorTerm {
-    /// Lists a selector's terms, with one term for each pattern of each key.
+    /// Lists the terms of a selector (the patterns that pick drives), with one term for each
+    /// pattern of each key.
     pub fn from_selector(selector: &Selector) -> Vec<Self> {
         selector
             .terms()
@@ -205,8 +207,8 @@ impl TryFrom<v1::RunSummary> for RunSummary {
 }
 
 /// Corrects a summary from a version that did not count reasons, so that its reason is the worst
-/// one. That version gave the reason of the run's first part, which may have been an offline host
-/// although the outcome says that a drive failed.
+/// one. That version gave the reason from the first agent's share of the run. That reason may be an
+/// offline host, although the outcome says that a drive failed.
 fn upgrade_old_summary(summary: &mut v1::RunSummary) {
     // Only the wording tells which kind of reason the old version kept. Depending on the wording is
     // safe here, because that version can no longer change.

@@ -1,4 +1,6 @@
 //! Converts the messages that an agent and its coordinator exchange on `OpenSession`'s stream.
+//!
+//! A *part* is one agent's share of a run.
 
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::ids::PartId;

@@ -1,4 +1,5 @@
-//! Converts a bay's timeline, which is the roll-ups of its samples.
+//! Converts a drive's timeline, which is a downsampled time series of its samples. Each point of
+//! the timeline is a *roll-up* of consecutive samples.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use super::{Malformed, convert_required, duration_to_ns};
 use crate::v1;
 
 impl v1::Timeline {
-    /// Converts the timeline of the bay that has this number.
+    /// Converts the timeline of the drive whose position in the run is `bay`.
     pub fn for_bay(bay: u32, timeline: &Timeline) -> Self {
         let steps = timeline.steps().iter().map(|(row_id, step)| v1::StepTimeline {
             cell: Some((*row_id).into()),
@@ -63,7 +64,7 @@ impl From<v1::Rollup> for Rollup {
     }
 }
 
-/// Converts one direction of a roll-up, or returns `None` if nothing moved in that direction.
+/// Converts one direction of a roll-up, or returns `None` if there was no I/O in that direction.
 fn flow_to_wire(flow: DirectionRollup) -> Option<v1::Flow> {
     if flow == DirectionRollup::default() {
         return None;
