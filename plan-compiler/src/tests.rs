@@ -304,7 +304,7 @@ fn each_kind_of_mistake_in_nesting_is_reported_once() {
             "nested too deeply",
         ),
         ("stream = [{ do = 'flush' }]", "must read or write"),
-        ("stream = [{ do = 'fill', write_cache = 'on' }, { do = 'fill' }]", "one `write_cache`"),
+        ("stream = [{ do = 'fill', write_cache = 'on' }, { do = 'fill' }]", "same `write_cache`"),
         ("do = 'rounds', track = [{}], step = [{ do = 'fill' }, { do = 'fill' }]", "matches 2 of"),
         ("do = 'rounds', rounds = 4, track = [{}], step = [{ do = 'fill' }]", "at least 5 rounds"),
         (
