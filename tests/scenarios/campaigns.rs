@@ -221,6 +221,27 @@ fn the_webhook_gets_the_summary_after_a_refusal_and_its_address_reaches_no_log()
 }
 
 #[test]
+fn an_https_webhook_is_greeted_with_a_tls_handshake() {
+    const TLS_HANDSHAKE_RECORD: u8 = 22;
+    let home = home!();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    home.write("state/lab.toml", format!("webhook = 'https://{}'", listener.local_addr().unwrap()));
+    let first_byte = std::thread::spawn(move || {
+        let mut byte = [0];
+        listener.accept().unwrap().0.read_exact(&mut byte).unwrap();
+        byte[0]
+    });
+    let _coordinator = home.start_coordinator();
+    let _agent = home.start_agent("--name rig --sim textbook");
+    apply_campaign(&home, NEW_YEAR, "", "");
+
+    run_night(&home, 0);
+
+    eventually("the webhook is called", || first_byte.is_finished());
+    assert_eq!(first_byte.join().unwrap(), TLS_HANDSHAKE_RECORD);
+}
+
+#[test]
 fn a_local_run_has_gates_too_and_a_simulated_baseline_passes_no_real_drive() {
     let home = home!();
     home.enroll_file("disk", "1MiB");
