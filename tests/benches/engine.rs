@@ -348,7 +348,8 @@ impl CpuCase {
 /// Prints the CPU time per I/O of both tools, for each case whose name `is_selected`.
 fn compare_cpu_cost(testbed: &Testbed, is_selected: impl Fn(&str) -> bool) {
     println!(
-        "| workload | fio, µs of CPU per I/O | ssdrig | fio's over ours | our IOPS over fio's |"
+        "| workload | fio: CPU per I/O, µs | ssdrig: CPU per I/O, µs | CPU: fio ÷ ssdrig \
+         | IOPS: ssdrig ÷ fio |"
     );
     println!("|---|---:|---:|---:|---:|");
 
@@ -407,8 +408,8 @@ fn compare_at_depth_1(testbed: &Testbed) {
     }
 
     println!(
-        "\n| at depth 1 | MB/s: fio | ours | ours over fio's | idle, by our clock \
-         | by the kernel's | by the kernel's, under fio |"
+        "\n| at queue depth 1 | fio: MB/s | ssdrig: MB/s | ssdrig ÷ fio | ssdrig: idle, by its clock \
+         | ssdrig: idle, by the kernel's | fio: idle, by the kernel's |"
     );
     println!("|---|{}", "---:|".repeat(6));
     println!(
@@ -436,8 +437,8 @@ fn measure_feed_rate() {
 /// Prints what each tool reports for the same throttled device, and the largest difference.
 fn compare_on_throttled_device(testbed: &mut Testbed) {
     println!(
-        "\n| throttled workload | MB/s: fio | ours | IOPS: fio | ours | median µs: fio | ours \
-         | largest difference |"
+        "\n| throttled workload | fio: MB/s | ssdrig: MB/s | fio: IOPS | ssdrig: IOPS \
+         | fio: median latency, µs | ssdrig: median latency, µs | largest difference |"
     );
     println!("|---|{}", "---:|".repeat(7));
     testbed.throttle();

@@ -64,11 +64,11 @@ fn main() {
 
     let cases = [
         ("`textbook`: a fill, and 10 min of 4 KiB random writes", wear("10min")),
-        ("the same for 100 min", wear("100min")),
+        ("`textbook`: a fill, and 100 min of 4 KiB random writes", wear("100min")),
         ("`torture` on `electra-max-960`", "run torture --sim electra-max-960".to_owned()),
         ("`torture` on `vertex3-120`", "run torture --sim vertex3-120".to_owned()),
         ("`textbook`: a text trace of 4 KiB writes, read and replayed", replay("short.trace")),
-        ("the same, ten times as long", replay("long.trace")),
+        ("`textbook`: a trace ten times as long, read and replayed", replay("long.trace")),
     ];
     println!(
         "| run | million requests | CPU seconds | million requests per CPU second | peak MiB |"

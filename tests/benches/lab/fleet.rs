@@ -158,7 +158,7 @@ impl LoadFigures {
 
     fn print_table(&self, agent_count: u64, reconnect_s: f64, bytes_per_sample: f64) {
         println!(
-            "| agents | samples stored a second | most behind, s | cores | peak MiB \
+            "| agents | samples stored a second | largest backlog, s | cores | peak MiB \
              | submission, median ms | p99 | all back after a kill, s | bytes a sample |"
         );
         println!("|{}", "---:|".repeat(9));
