@@ -89,7 +89,7 @@ pub fn runs(runs: &[RunSummary]) -> Listing {
 
     let if_empty = "No runs yet. Try: ssdrig run torture --sim textbook";
     let mut listing = Listing::new("runs", &columns, items, if_empty);
-    if runs.iter().any(|run| run.more_reasons > 0 || unnamed_drives(run) > 0) {
+    if runs.iter().any(|run| run.more_reasons > 0 || count_drives_left_out(run) > 0) {
         listing.add_remark("`ssdrig report RUN` has all of a run's drives and reasons.");
     }
     listing
@@ -97,7 +97,7 @@ pub fn runs(runs: &[RunSummary]) -> Listing {
 
 fn run_row(run: &RunSummary, real_or_simulated: &str) -> Vec<String> {
     let mut drives = run.drives.join(", ");
-    let drives_left_out = unnamed_drives(run);
+    let drives_left_out = count_drives_left_out(run);
     if drives_left_out > 0 {
         drives += &format!(" and {drives_left_out} more");
     }
@@ -143,7 +143,7 @@ fn run_json(run: &RunSummary) -> Value {
 /// Counts the drives that are left off the list in a run's summary. `run.bays` is the number of
 /// drives in the run, and `run.drives` names only the first few. The count is 0 for a run that has
 /// not been given its drives yet.
-pub fn unnamed_drives(run: &RunSummary) -> usize {
+pub fn count_drives_left_out(run: &RunSummary) -> usize {
     if run.drives.is_empty() { 0 } else { (run.bays as usize).saturating_sub(run.drives.len()) }
 }
 

@@ -107,14 +107,17 @@ fn a_night_is_inconclusive_with_no_baseline_or_half_the_pool_and_fails_on_a_slow
     home.write("slow.toml", model.replace("write_mb_per_s = 550", "write_mb_per_s = 200"));
     let _slower = home.start_agent("--name rig2 --sim slow.toml");
     apply_campaign(&home, NEW_YEAR, "min_drives = 1", gate);
-    assert_contains(&run_night(&home, 1)["reasons"].to_string(), "worse than the baseline");
+    assert_contains(
+        &run_night(&home, 1)["reasons"].to_string(),
+        "of the baseline `golden`, and the gate allows",
+    );
     assert_eq!(column(&home.run("watch 5 --json", 1).json()["gates"], "verdict"), ["pass", "fail"]);
 }
 
 #[test]
 fn a_schedule_fires_and_a_time_that_the_coordinator_missed_is_run_or_skipped_as_it_says() {
     for (missed, words, expected_runs) in
-        [("skip", "the coordinator was down at its time", 0), ("run", "earlier time", 1)]
+        [("skip", "the coordinator was down when the night was due", 0), ("run", "earlier time", 1)]
     {
         let home = home!();
         let coordinator = home.start_coordinator();
@@ -154,7 +157,7 @@ fn an_overlapping_time_is_skipped_or_replaces_the_last_and_a_paused_campaign_has
     let _agent = home.start_agent("--name rig --sim textbook --sim-speed 0.01");
 
     apply_campaign(&home, EVERY_SECOND, "", "");
-    await_night(&home, "run 1, of an earlier night, was still going");
+    await_night(&home, "run 1, from an earlier night, had not finished");
 
     apply_campaign(&home, EVERY_SECOND, "overlap = 'replace'", "");
     home.run("watch 1", 5);
@@ -279,7 +282,10 @@ fn a_drive_that_is_away_costs_the_others_no_night_and_one_that_has_left_is_misse
     // A drive that has left the lab is missed until the campaign is applied again.
     apply_campaign(&home, NEW_YEAR, "overlap = 'queue'", "");
     home.run("abandon rig2", 0);
-    assert_contains(&run_night(&home, 3)["reasons"].to_string(), "it had 2 drives, and has 1 now");
+    assert_contains(
+        &run_night(&home, 3)["reasons"].to_string(),
+        "the campaign had 2 drives, and has 1 now",
+    );
     apply_campaign(&home, NEW_YEAR, "overlap = 'queue'", "");
     run_night(&home, 0);
 }

@@ -130,7 +130,7 @@ fn it_shows_what_is_stuck_and_a_drives_trend_and_health_outlive_a_restart() {
     };
 
     await_page(&origin, "/", "endless (step 2 of 3)");
-    await_page(&origin, "/queue", "run 4 has rig/textbook");
+    await_page(&origin, "/queue", "run 4 is using rig/textbook");
     assert!(!get(&format!("{origin}/queue"), &token).contains(">stuck<"));
     let passed_runs = get(&format!("{origin}/runs?state=passed&plan=PLA"), &token);
     assert_eq!(passed_runs.matches("href=\"/runs/").count(), 3);

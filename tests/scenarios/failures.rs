@@ -178,7 +178,10 @@ fn a_night_gives_a_failure_before_what_it_noted_when_it_began() {
 
     let night = lab.home.run("campaign run nightly --wait --json", 1).json();
     assert_eq!(night["reasons"][0], format!("rig/faulty in run 1: {DRIVE_LOST_REASON}"));
-    assert!(night["reasons"][1].as_str().unwrap().starts_with("it had 2 drives"), "{night}");
+    assert!(
+        night["reasons"][1].as_str().unwrap().starts_with("the campaign had 2 drives"),
+        "{night}"
+    );
 }
 
 #[test]

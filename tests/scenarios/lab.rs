@@ -80,7 +80,7 @@ fn a_run_waits_for_its_drive_and_cancelling_frees_it() {
     assert_eq!(home.json(submit), json!({"run": "1"}));
     home.json(submit);
     let third = home.spawn(&format!("{submit} --set endless.duration=1s --wait"));
-    third.await_stderr("waiting: run 1 has rig/textbook");
+    third.await_stderr("waiting: run 1 is using rig/textbook");
     assert_eq!(home.json("drives")["drives"][0]["run"], "1");
     let queued = home.json("report 2");
     assert_eq!(queued["state"], "queued");

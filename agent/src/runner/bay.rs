@@ -54,8 +54,11 @@ pub(super) struct GroupSync<'a> {
 ///    calls [`abort_io`](Self::abort_io) if the host could not run them.
 /// 3. [`check_health_after`](Self::check_health_after), once.
 ///
-/// Every step that was begun then has exactly one result. A drive that failed is quarantined, and
-/// its bay does no more steps. Dropping the runner restores each drive's write cache.
+/// Every step that was begun then has one result. The exception is a step with streams that is
+/// stopped before its I/O starts, in which only the first stream gets a result.
+///
+/// A drive that failed is quarantined, and its bay does no more steps. Dropping the runner restores
+/// each drive's write cache.
 pub(super) struct BayRunner<D: DriveControl> {
     pub progress: BayProgress,
     pub drives: BayDrives<OpenDrive<D>>,

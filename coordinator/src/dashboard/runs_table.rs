@@ -55,7 +55,7 @@ fn render_drives(run: &RunSummary) -> Markup {
     }
 
     let mut tooltip = run.drives.join(", ");
-    let left_out = lists::unnamed_drives(run);
+    let left_out = lists::count_drives_left_out(run);
     if left_out > 0 {
         tooltip = format!("{tooltip}, and {left_out} more on the run's page");
     }
