@@ -126,8 +126,10 @@ impl ProgressDisplay {
         let interrupted_steps = self
             .running_steps
             .extract_if(.., |row_id, _| bays.contains(&row_id.bay) && row_id.attempt <= attempt);
+        let mut was_in_a_step = false;
         for (_, step) in interrupted_steps {
             step.clear_bar();
+            was_in_a_step = true;
         }
 
         let Some(ending) = &part.ending else { return };
@@ -137,7 +139,7 @@ impl ProgressDisplay {
             // A later attempt has been shown, so this entry is being sent again after a
             // reconnection.
             Some(last) if last.attempt > attempt => return,
-            Some(last) if last.attempt == attempt => format!(" during `{}`", label_of(last.step)),
+            Some(last) if was_in_a_step => format!(" during `{}`", label_of(last.step)),
             _ => String::new(),
         };
         self.print_line(&printable(&format!(

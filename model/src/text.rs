@@ -135,8 +135,8 @@ pub fn utf8_reader<R: BufRead>(mut source: R) -> io::Result<impl Read + use<R>> 
     // The first release of ssdrig read UTF-16 that has no byte order mark, so such files must keep
     // working.
     let unmarked_utf16 = match source.fill_buf()? {
-        [1..=0x7f, 0, 1..=0xff, 0, ..] => Some(UTF_16LE),
-        [0, 1..=0x7f, 0, 1..=0xff, ..] => Some(UTF_16BE),
+        [1..=0x7f, 0, ..] => Some(UTF_16LE),
+        [0, 1..=0x7f, ..] => Some(UTF_16BE),
         _ => None,
     };
     Ok(DecodeReaderBytesBuilder::new()

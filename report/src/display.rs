@@ -25,7 +25,8 @@ pub(crate) const SIMULATED_TAIL_WARNING: &str = "The simulator makes no claim ab
 
 /// The sentence that goes below a table in which [`estimate`] has written an interval.
 pub(crate) const INTERVAL_EXPLANATION: &str = "A figure such as `412 ± 6` is the mean of the \
-    repeats with its 95% confidence interval (Student's t).";
+    repeats (or, for a latency, the figure of all their I/Os) with its 95% confidence interval \
+    (Student's t).";
 
 /// Returns the label by which a report names a drive: its address, followed by "(simulated)" if it
 /// is simulated. A queued run may not have its drive yet.

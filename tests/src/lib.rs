@@ -20,7 +20,7 @@
 //! | run a command, and check its exit status | [`Home::run`] |
 //! | run a command, and read its JSON | [`Home::json`], then [`row`], [`column()`] and [`list`] |
 //! | leave a command running | [`Home::spawn`], which returns a [`Process`] |
-//! | start a lab | [`Home::coordinator`], then [`Home::agent`] |
+//! | start a lab | [`Home::start_coordinator`], then [`Home::start_agent`] |
 //! | imitate a crash | `drop` the [`Process`], which kills it |
 //! | wait for something | [`eventually`] or [`Home::await_samples`], and not a fixed sleep |
 //! | fetch or click through the dashboard | [`web`] or [`browser`] |

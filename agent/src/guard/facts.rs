@@ -26,7 +26,7 @@ pub(super) struct DriveFacts {
     bus: Option<String>,
     model: String,
     pub firmware: Option<String>,
-    /// The name of whatever the drive shares its bandwidth on, such as a PCIe root port.
+    /// The name of the connection that the drive shares with others, such as a PCIe root port.
     pub link: String,
     pub size_bytes: u64,
     pub sector_bytes: u32,
@@ -35,7 +35,7 @@ pub(super) struct DriveFacts {
     erase_methods: Vec<String>,
     /// Why an erase method cannot be used, or why the drive could not be asked for its methods.
     erase_obstacle: Option<String>,
-    /// The name of the drive's [`Cache`] value, which says whether its write cache can be set.
+    /// Whether the write cache can be switched, as the name of a [`WriteCacheSupport`] variant.
     cache: Option<String>,
 }
 
@@ -114,8 +114,8 @@ impl DriveFacts {
         Self { erase_obstacle: Some(why), ..self }
     }
 
-    /// Describes the drive for inventories and reports, without labels, and without checking
-    /// whether it is available. `identity` is `None` for a scanned drive that has none.
+    /// Describes the drive for inventories and reports. Its `labels`, `outage` and `setup` are
+    /// left empty. `identity` is `None` if `ssdrig scan` found the drive and could not identify it.
     pub fn to_drive(&self, host: &str, name: &str, identity: Option<&Identity>) -> Drive {
         let (medium, serial) = match identity {
             Some(Identity::Disk { serial, .. }) => (Medium::Device, serial.clone()),
@@ -164,8 +164,9 @@ pub(super) fn link_of_file(metadata: &Metadata) -> String {
     format!("fs-{}:{}", fs::major(metadata.dev()), fs::minor(metadata.dev()))
 }
 
-/// Names a device's link. A loop device has its backing file's link, and a drive has the PCI
-/// function above it. Any other device is a link by itself.
+/// Names a device's link. A loop device has its backing file's link, and a device on PCI has its
+/// topmost PCI function, such as a root port. Any other device shares nothing, so its link is its
+/// own name.
 pub(super) fn link_of_block_device(block: &BlockDevice) -> String {
     if let Some(backing_file) = block.backing_file()
         && let Ok(metadata) = backing_file.metadata()

@@ -58,7 +58,7 @@ pub(crate) struct Operator(Caller);
 #[derive(Debug, Clone)]
 pub(crate) struct AgentCaller(Caller);
 
-/// A caller who may get an agent's token for a host.
+/// A caller who may add a host to the lab, and be issued the token for that host's agent.
 #[derive(Debug, Clone)]
 pub(crate) struct Joiner(Caller);
 
@@ -159,8 +159,8 @@ impl Caller {
     /// Returns a future that completes when the caller's token is revoked, with the error that
     /// should end the call.
     ///
-    /// For a caller without a token, the future never completes. It then holds no handle on the
-    /// store either, so it cannot keep a command's store open.
+    /// For a caller without a token, the future never completes. That future holds no `Store`, so a
+    /// command that opened the store directly can still close it.
     pub fn wait_for_revocation(&self) -> impl Future<Output = Error> + Send + use<> {
         let token_watch = self.watch_token();
         async move {
@@ -172,6 +172,7 @@ impl Caller {
     }
 
     fn watch_token(&self) -> Option<TokenWatch> {
+        // There is no coordinator if a command has opened the store directly.
         let coordinator = self.lab.coordinator.as_ref()?;
         let token_digest = self.token_digest.clone()?;
         Some(TokenWatch {

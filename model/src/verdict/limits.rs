@@ -82,7 +82,6 @@ fn check_fixed_limit(
     let outcome = compare(estimate, kind, limit);
     let value = format_beside_limit(estimate.mean, limit, decimals_for(estimate.mean));
     let figure = with_unit(&value, metric);
-    let limit = rounded(limit, 3);
 
     let reason = match (outcome, kind) {
         (Outcome::Passed, LimitKind::AtLeast) => format!("it is at least {limit}"),
@@ -242,6 +241,14 @@ mod tests {
         assert_eq!(
             reason_against_minimum(&[90.0, 130.0], 100.0),
             "the gate's limit is 100, but the repeats vary too much to decide (110 ± 254.1 MB/s)"
+        );
+    }
+
+    #[test]
+    fn a_small_limit_is_not_rounded_away() {
+        assert_eq!(
+            reason_against_minimum(&[0.0002], 0.0004),
+            "0.0002 MB/s is below the gate's minimum of 0.0004"
         );
     }
 }

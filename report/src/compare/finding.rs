@@ -72,10 +72,10 @@ fn sentence(side_letter: &str, metric: Metric, differences: Vec<StepDifference>)
     }
     if !unchanged.is_empty() {
         // Noisy repeats can make a large difference undetectable. So the figures are called "the
-        // same" only if they are close, and otherwise "not detectably different".
-        let are_all_close = unchanged.iter().all(|step| step.difference.is_negligible());
+        // same" only if they are known to be close, and otherwise "not detectably different".
+        let are_all_same = unchanged.iter().all(|step| step.difference.is_same());
         let is_every_step = clauses.is_empty();
-        let clause = match (are_all_close, is_every_step) {
+        let clause = match (are_all_same, is_every_step) {
             (true, true) => "the same at every step",
             (true, false) => "the same elsewhere",
             (false, true) => "not detectably different at any step",
@@ -172,6 +172,17 @@ mod tests {
             "B's mean latency is 12% lower at `c`, and higher at 2 steps (from 2.5% at `b` to 40% \
              at `a`)."
         );
+    }
+
+    #[test]
+    fn close_means_are_the_same_only_if_their_repeats_agree() {
+        let finding = |interval_percent| {
+            let mut close = step("w", 0.1, Some(false));
+            close.difference.interval_percent = Some(interval_percent);
+            sentence("B", Metric::Iops, vec![close])
+        };
+        assert_eq!(finding([-0.2, 0.4]), "B is the same at every step.");
+        assert_eq!(finding([-45.0, 80.0]), "B is not detectably different at any step.");
     }
 
     #[test]

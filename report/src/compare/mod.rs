@@ -26,8 +26,8 @@ use crate::document::Document;
 use crate::format::{self, CsvWriter, Reportable, TestSuite};
 use crate::step::StepKey;
 
-/// The smallest difference that counts as a change, however well the repeats agree. Percentiles are
-/// not measured more finely than this.
+/// The smallest difference that counts as a change, however well the repeats agree. Latency
+/// percentiles are no more accurate than this, and the other metrics use the same threshold.
 const RESOLUTION_PERCENT: f64 = 0.5;
 
 /// The narrowest confidence interval that is printed, in percentage points.
@@ -234,6 +234,17 @@ impl Difference {
     /// Whether the figures are too close to tell apart, even without repeats.
     fn is_negligible(self) -> bool {
         self.percent.abs() < RESOLUTION_PERCENT
+    }
+
+    /// Whether the figures can be called the same. With repeats, close means are not enough: the
+    /// whole confidence interval must be close too.
+    fn is_same(self) -> bool {
+        let has_repeats = self.is_detectable.is_some();
+        if !has_repeats {
+            return self.is_negligible();
+        }
+        self.interval_percent
+            .is_some_and(|[low, high]| low > -RESOLUTION_PERCENT && high < RESOLUTION_PERCENT)
     }
 
     /// Returns the confidence interval that is printed after the percentage, or `None` if no

@@ -1,6 +1,8 @@
-//! The charts of a run: those of its plan's reports, and those that every drive gets.
+//! The charts of a run: those that its plan's `[[report]]` tables ask for, and the standard charts
+//! of each drive.
 //!
 //! A *bay* is one drive or striped volume of the run, and a *row* is one bay's result in one step.
+//! A *series* is one bay's rows for one step, over all rounds and repeats.
 
 mod across_capacity;
 mod over_time;
@@ -62,8 +64,8 @@ fn drive_charts(results: &Results, rows: &[&Row]) -> Vec<Chart> {
 fn title_with_drive(subject: &str, rows: &[&Row]) -> String {
     let mut drives: Vec<&Drive> = rows.iter().filter_map(|row| row.drive).collect();
     drives.dedup();
-    // If a plan stripes its drives and sweeps `bays`, each number of drives makes a different
-    // volume. The title then names only the host.
+    // If a striped plan sweeps the number of drives in its volume, these rows come from several
+    // volumes. The title then names only the host.
     if drives.len() > 1 {
         format!("{subject}, on the volumes of {}", drives[0].host)
     } else {
