@@ -20,7 +20,7 @@ pub enum Exit {
     DriveFailed = 1,
     /// The command line, or a file that it names, has a mistake.
     BadUsage = 2,
-    /// The run was inconclusive, or something other than the drive failed.
+    /// The run was inconclusive, or the rig (everything in the test except the drive) failed.
     RigFailed = 3,
     /// ssdrig refused for safety, or because the drive lacks a command that the plan needs.
     Refused = 4,
@@ -119,8 +119,8 @@ impl From<Status> for Failure {
         // A gRPC status has an `Error::source` only if tonic made it from a transport error. A
         // status that the coordinator sent has no source.
         //
-        // The message mentions the token because a token ends with the hash of the coordinator's
-        // certificate. If that hash is cut short or missing, TLS fails.
+        // The message for a transport error mentions the token, because a token ends with the hash
+        // of the coordinator's certificate. If that hash is cut short or missing, TLS fails.
         if std::error::Error::source(&status).is_some() {
             return Self::transient(
                 "the connection to the coordinator broke; if that happens straight away, check \
@@ -154,7 +154,7 @@ impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         match error {
             // The store refuses a request that has a mistake, or that its state does not allow.
-            // That is bad usage, whereas `Exit::Refused` is for safety.
+            // Despite the name `Refused`, that is bad usage. `Exit::Refused` is for safety.
             StoreError::Refused(_) | StoreError::NotFound(_) => Self::usage(error),
             StoreError::Protected(_) => Self::new(Exit::Refused, error),
             _ => Self::rig(error),

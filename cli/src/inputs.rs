@@ -100,8 +100,8 @@ pub fn coordinator_with_saved_token(
     }))
 }
 
-/// Returns the endpoint of the home's own coordinator. If that is running, `env_token` takes the
-/// place of the home's token.
+/// Returns the endpoint of the home's own coordinator. If that coordinator is running, `env_token`
+/// takes the place of the home's token.
 fn home_coordinator_with_token(home: &Path, env_token: Option<String>) -> CoordinatorEndpoint {
     let Some(env_token) = env_token else { return home_coordinator(home) };
     let Ok(Some(running)) = ConnectionFile::in_home(home).read_if_running() else {
@@ -111,8 +111,8 @@ fn home_coordinator_with_token(home: &Path, env_token: Option<String>) -> Coordi
         ));
         return home_coordinator(home);
     };
-    // A token may end with the pin (the hash) of a certificate. This takes the pin off, because the
-    // home already knows its own coordinator's certificate.
+    // A token may end with the pin (the hash) of a certificate. Only the part before the pin is
+    // kept, because the home already knows its own coordinator's certificate.
     let token = ConnectionInfo::new(String::new(), &env_token).token;
     CoordinatorEndpoint::Given(ConnectionInfo { token, ..running })
 }
@@ -188,7 +188,7 @@ fn read_custom<'a>(
     read_small_file(noun, path.as_ref())
 }
 
-/// Reads a text file that may be as large as a plan. `noun` says what the file is, for messages.
+/// Reads a text file of at most [`MAX_PLAN_BYTES`]. `noun` says what the file is, for messages.
 pub fn read_small_file(noun: &str, path: &Path) -> Result<String, Failure> {
     read_text(noun, path, MAX_PLAN_BYTES)
 }

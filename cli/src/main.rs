@@ -69,6 +69,7 @@ fn start_telemetry(command: &Command) -> Telemetry {
         Command::Demo(_) => ("ssdrig-demo", Level::ERROR),
         _ => ("ssdrig", Level::WARN),
     };
+    // Only a process with an HTTP address has a `/metrics` page for Prometheus to scrape.
     let is_scraped = match command {
         Command::Coordinator(args) => args.http.is_some(),
         Command::Demo(_) => true,

@@ -84,7 +84,7 @@ impl Output {
 }
 
 /// Returns the format that the extension of `path` implies. If the extension implies no format,
-/// this tells the user and chooses a table.
+/// tells the user and returns [`Format::Table`].
 fn format_for_file(path: &Path) -> Format {
     if let Some(extension) = path.extension()
         && let Some(extension) = extension.to_str()

@@ -1,5 +1,5 @@
-//! Shows a run's progress on standard error. A terminal gets a bar for each running step, and
-//! anything else gets plain lines.
+//! Shows a run's progress on standard error. A terminal gets a bar for each running step, and a
+//! pipe or a file gets plain lines.
 //!
 //! A *bay* is one drive or striped volume of the run. A *part* is one agent's share of the run,
 //! which is one or more bays. Each part is retried separately.
@@ -24,16 +24,17 @@ const LINE_INTERVAL: Duration = Duration::from_secs(10);
 /// The number of recent samples in the sparkline beside a bar.
 const SPARKLINE_SAMPLES: usize = 12;
 
-/// The progress of a step that is complete.
+/// The progress of a step that is complete, in thousandths.
 const COMPLETE_PERMILLE: u32 = 1000;
 
 const BAR_TEMPLATE: &str = "{bar:12} {percent:>3}% {prefix} {wide_msg}";
 
 /// The display of one run's progress.
 ///
-/// Call [`Self::show_entry`] for each entry of the run, before applying that entry to the run.
-/// After a reconnection the entries may start again from the first, and those that were already
-/// shown are then ignored. Drop the display before printing anything else, to clear its bars.
+/// An *entry* records one event of the run. Call [`Self::show_entry`] for each entry, before
+/// applying that entry to the run. After a reconnection the entries may start again from the first,
+/// so the display ignores any entry that it has already shown. Drop the display before printing
+/// anything else, to clear its bars.
 pub struct ProgressDisplay {
     /// The bars, or `None` if standard error cannot show any.
     bars: Option<MultiProgress>,
@@ -243,6 +244,7 @@ impl RunningStep {
     }
 
     fn show_sample(&mut self, sample: &Sample) {
+        // After a reconnection, samples that were already shown can arrive again.
         if sample.end <= self.sampled_until {
             return;
         }

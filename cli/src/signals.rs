@@ -38,7 +38,7 @@ impl Interrupts {
     }
 }
 
-/// Returns whether the process ignores SIGHUP. If `/proc` does not say, this assumes that it does.
+/// Returns whether the process ignores SIGHUP. Also returns `true` if `/proc` cannot tell.
 fn is_sighup_ignored() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let Some(hex_mask) = status.lines().find_map(|line| line.strip_prefix("SigIgn:")) else {

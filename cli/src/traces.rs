@@ -65,8 +65,8 @@ pub fn pack_all(
     Ok(())
 }
 
-/// Returns the path of the trace file `name`. It is relative to the plan's folder, unless it was
-/// typed in a `--set` and exists relative to the current folder.
+/// Returns the path of the trace file `name`. A name is normally relative to the plan's folder. A
+/// name that was typed in a `--set` is tried in the current folder first.
 fn resolve_path(source: &PlanSource, name: &str) -> PathBuf {
     let is_in_set = source.sets.iter().any(|set| set.contains(name));
     if is_in_set && Path::new(name).exists() {

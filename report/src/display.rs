@@ -86,8 +86,8 @@ pub fn run_status_name(state: RunState, outcome: Option<Outcome>) -> &'static st
     RunStatus::new(state, outcome).name()
 }
 
-/// Formats a rate or a latency with one decimal. A value under 10 gets more, so that it keeps its
-/// significant figures.
+/// Formats a rate or a latency with one decimal. A value under 10 gets two decimals, and a value
+/// under 1 gets three.
 pub fn figure(value: f64) -> String {
     let decimals = match value {
         ..1.0 => 3,
@@ -112,7 +112,7 @@ pub fn count(value: f64) -> String {
     digits
 }
 
-/// Formats a share of 1 as a whole percentage.
+/// Formats a share as a whole percentage, so 0.25 gives `25%`.
 pub(crate) fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }

@@ -103,8 +103,8 @@ pub(crate) enum Fragment<'a> {
 
 /// Splits a sentence into its text and the names that it has between backticks.
 ///
-/// A user's own text can hold backticks too. So unless the backticks pair up around names of
-/// ordinary characters, the whole sentence is returned as text.
+/// A user's own text can hold backticks too. So the whole sentence is returned as text if a
+/// backtick is unpaired, or if a pair encloses nothing or an unusual character.
 pub(crate) fn split_at_backticks(sentence: &str) -> Vec<Fragment<'_>> {
     let has_unpaired_backtick = sentence.matches('`').count() % 2 == 1;
     if has_unpaired_backtick || sentence.contains("``") {

@@ -14,8 +14,8 @@ use ssdrig_model::text::counted;
 use crate::document::Footnote;
 
 /// One note code gets at most this many footnotes with their own text. Any further texts with that
-/// code share one extra footnote. Without this limit, a step could get a footnote at every point of
-/// its matrix, because a note's text quotes figures.
+/// code share one extra footnote. A note's text quotes figures, so without this limit a step that
+/// sweeps a setting could get a different footnote for every value.
 const MAX_FOOTNOTES_PER_CODE: usize = 3;
 
 /// A footnote names at most this many of the steps that have its note.
@@ -24,8 +24,8 @@ const MAX_NAMED_LOCATIONS: usize = 3;
 /// The footnotes of one report, while its tables are being built.
 ///
 /// Call [`mark`](Self::mark) or [`mark_rows`](Self::mark_rows) for each figure, in the order in
-/// which the figures are read. A note gets the next number when it is first marked, and keeps it.
-/// Then call [`finish`](Self::finish) for the texts that those numbers refer to.
+/// which the report shows the figures. A note gets the next number when it is first marked, and
+/// keeps it. Then call [`finish`](Self::finish) for the texts that those numbers refer to.
 #[derive(Debug, Default)]
 pub(crate) struct Footnotes(IndexMap<FootnoteKey, FootnoteUses>);
 

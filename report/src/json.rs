@@ -91,8 +91,8 @@ pub(crate) fn doubt(doubt: &Doubt) -> Value {
     })
 }
 
-/// Returns a matrix point as an object. A count or a block size is a number, and any other value
-/// is a string.
+/// Returns a matrix point (one combination of the settings that a step sweeps) as an object. A
+/// count or a block size is a number, and any other value is a string.
 pub(crate) fn point(point: &Point) -> Value {
     let mut object = Map::new();
     for coordinate in &point.0 {

@@ -183,8 +183,9 @@ pub fn drives(hosts: &[HostStatus], local_drives: &[Drive]) -> Listing {
 fn drive_item(drive: &Drive, host: Option<&HostStatus>) -> (Vec<String>, Value) {
     let leasing_run = host.and_then(|host| host.leases.get(&drive.name));
     let reserved_by = host.and_then(|host| host.reservations.get(&drive.name));
-    // A drive that a run has leased is shown as "busy", even if it also has an outage. The JSON's
-    // `reason` is meant to explain the state, so such a drive's outage is left out of it.
+    // A drive that a run has leased (been given) is shown as "busy", even if it also has an outage,
+    // such as being missing or quarantined. The JSON's `reason` is meant to explain the state, so
+    // such a drive's outage is left out of it.
     let outage = if leasing_run.is_some() { None } else { drive.outage.as_ref() };
     let state = match (host, outage) {
         (Some(host), _) => host.state_of(drive),

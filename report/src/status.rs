@@ -51,9 +51,9 @@ pub enum RunStatus {
 }
 
 impl RunStatus {
-    /// Combines a run's `state` and `outcome`. A run that has not ended has no outcome yet, so pass
-    /// its failure as `outcome` if it has already failed. A run that has failed is shown as failed,
-    /// even if it was then cancelled.
+    /// Combines a run's `state` and `outcome`. A run that has not ended has no outcome yet, but may
+    /// already have failed. For such a run, give the failure as `outcome`. A run that has failed is
+    /// shown as failed, even if it was then cancelled.
     pub fn new(state: RunState, outcome: Option<Outcome>) -> Self {
         let has_failed = outcome.is_some_and(Outcome::is_failure);
         match state {

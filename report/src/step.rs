@@ -7,7 +7,7 @@ use ssdrig_model::text::counted;
 use ssdrig_model::units::Share;
 
 /// A step as a key of a map. Two keys are equal if their steps have the same name, stream and
-/// matrix point, whatever their rounds, repeats and runs.
+/// matrix point (combination of swept settings), even in different rounds, repeats or runs.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct StepKey<'a>(pub &'a StepOutline);
 
@@ -32,7 +32,7 @@ impl Hash for StepKey<'_> {
     }
 }
 
-/// A matrix point as a key of a map: the key and the normalised value of each coordinate.
+/// A matrix point as a key of a map: the name and the normalised value of each of its settings.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct PointKey(Vec<(String, String)>);
 

@@ -21,8 +21,8 @@ pub struct EnrollArgs {
     /// Give the drive a label, such as pool=review, by which plans and --on can select it.
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
     pub labels: Vec<(String, String)>,
-    /// Name the connection whose bandwidth the drive shares, such as a PCIe port. Give the same
-    /// name to all the drives on it [default: the link that sysfs shows]
+    /// Name the connection, such as a PCIe port, that the drive shares with other drives. Give all
+    /// of those drives the same NAME [default: the link that sysfs shows]
     #[arg(long, value_name = "NAME", value_parser = parse_line)]
     pub link: Option<String>,
     /// Do not ask for confirmation.
@@ -38,7 +38,7 @@ pub struct EnrollArgs {
 pub struct HealthArgs {
     /// The name of a drive that is enrolled on this machine.
     pub name: Option<String>,
-    /// Read the saved output of `smartctl --json`, and not a drive.
+    /// Instead of asking a drive, read the saved output of `smartctl --json`.
     #[arg(long, value_name = "FILE")]
     pub from: Option<PathBuf>,
 }

@@ -61,8 +61,8 @@ Examples:
 /// Makes the help of `root` list its subcommands in [`GROUPS`].
 pub fn with_grouped_commands(root: clap::Command) -> clap::Command {
     let heading_style = *root.get_styles().get_header();
-    // The groups go in clap's `before_help` slot, because clap wraps that to the terminal's width,
-    // and the man page, which has its own list of commands, leaves it out.
+    // The groups go in clap's `before_help` text, for two reasons. clap wraps that text to the
+    // terminal's width. The man page, which has its own list of commands, leaves that text out.
     let template = format!(
         "{{about-with-newline}}\n\
          {{usage-heading}} {{usage}}\n\n\

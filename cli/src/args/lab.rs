@@ -14,8 +14,8 @@ use super::values::{parse_listen_address, parse_name, parse_sim_speed};
 
 #[derive(Debug, Args)]
 pub struct CoordinatorArgs {
-    /// Listen for agents and commands here. Any address but loopback uses TLS, and port 0 takes any
-    /// free port.
+    /// Listen for agents and commands at this address. Any address but loopback uses TLS, and port
+    /// 0 takes any free port.
     #[arg(long, value_name = "ADDR", value_parser = parse_listen_address)]
     #[arg(default_value = "127.0.0.1:7447")]
     pub listen: SocketAddr,
@@ -90,8 +90,7 @@ pub enum CampaignCommand {
     /// List the campaigns, with when each is next due and its last verdict.
     #[command(after_help = "Example: ssdrig campaign list")]
     List,
-    /// Show a campaign's nights (each time that it was due), newest first, and why any did not
-    /// pass.
+    /// Show a campaign's past verdicts, newest first, with their reasons.
     #[command(
         visible_alias = "report",
         after_help = "Example: ssdrig campaign show nightly --limit 1 --out nightly.xml"
@@ -137,11 +136,10 @@ pub enum CampaignCommand {
 
 #[derive(Debug, Subcommand)]
 pub enum BaselineCommand {
-    /// Give a run a name that a plan's gates (pass-or-fail limits) can use, and protect the run
-    /// from pruning.
+    /// Make a run a named baseline, which `ssdrig prune` never deletes.
     #[command(after_help = "Example: ssdrig baseline pin firmware-1.2 12")]
     Pin {
-        /// The baseline's name.
+        /// The baseline's name, by which a plan's gates (pass-or-fail limits) refer to the run.
         name: String,
         /// The run's number.
         run: RunId,
@@ -169,7 +167,7 @@ pub enum TokenCommand {
         #[arg(long, value_enum)]
         role: TokenRole,
     },
-    /// Print the command with which a new machine joins the lab. It is valid for a day.
+    /// Print a command, valid for a day, that adds a machine to the lab.
     #[command(after_help = "Example: ssdrig token join --machines 20")]
     Join {
         /// Let N machines join with the command.
@@ -211,7 +209,8 @@ pub struct AuditArgs {
 
 #[derive(Debug, Args)]
 pub struct BackupArgs {
-    /// A new file, or an earlier backup to replace. Keep it private: it holds the lab's TLS key.
+    /// A new file, or an earlier backup to replace. Keep the backup private: it holds the lab's TLS
+    /// key.
     pub file: PathBuf,
     #[command(flatten)]
     pub lab: LabArgs,
@@ -228,8 +227,7 @@ pub struct RestoreArgs {
 
 #[derive(Debug, Subcommand)]
 pub enum StoreCommand {
-    /// Read all the stored results, and name each damaged run. The exit status is 3 if there is
-    /// damage.
+    /// List any damage to the stored results, and exit with 3 if there is any.
     #[command(after_help = "Example: ssdrig store check")]
     Check,
     /// Save everything that is intact, and move the damaged files aside.

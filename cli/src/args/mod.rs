@@ -69,7 +69,7 @@ pub enum Command {
         /// The name of a drive that is enrolled on this machine.
         name: String,
     },
-    /// End the quarantine of a drive on this machine.
+    /// End a drive's quarantine, so that plans can run on it again.
     #[command(after_help = "Example: ssdrig release bay1")]
     Release {
         /// The name of a drive that is enrolled on this machine.
@@ -120,7 +120,7 @@ pub enum Command {
     /// Run plans on a schedule.
     #[command(after_help = "Example: ssdrig campaign apply nightly.toml")]
     Campaign(LabCommandArgs<CampaignCommand>),
-    /// Name the runs that plans compare new results with.
+    /// Mark earlier runs as baselines to compare new results with.
     #[command(after_help = "Example: ssdrig baseline pin firmware-1.2 12")]
     Baseline(LabCommandArgs<BaselineCommand>),
     /// Stop new runs from starting on a host.
@@ -129,7 +129,7 @@ pub enum Command {
     /// Give up on an offline host, and end its work as inconclusive.
     #[command(after_help = "Example: ssdrig abandon rig1")]
     Abandon(AbandonArgs),
-    /// Keep a drive in the lab for your own runs.
+    /// Reserve one of the lab's drives for your own runs.
     #[command(after_help = "Example: ssdrig reserve rig1/bay1")]
     Reserve(ReserveArgs),
     /// Give people and machines access to the lab, or revoke it.

@@ -24,7 +24,8 @@ pub struct LabArgs {
 pub struct PlanArgs {
     /// A built-in plan's name, or a TOML file.
     pub plan: String,
-    /// Set one key of a step, a stream, a workload, `defaults` or `target`.
+    /// Change one key of the plan, as in torture.duration=10s. STEP names a step, a stream or a
+    /// workload, or is `defaults` or `target`.
     #[arg(long = "set", value_name = "STEP.KEY=VALUE")]
     pub sets: Vec<String>,
     /// Divide every duration by N, for a quick trial.

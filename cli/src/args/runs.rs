@@ -44,8 +44,8 @@ pub struct SubmitArgs {
     /// run, so a script can safely retry.
     #[arg(long)]
     pub key: Option<String>,
-    /// Stop the run on any drive that has not finished this long after the submission, such as 8h.
-    /// Time in the queue counts.
+    /// Set a deadline, such as 8h from now. The run stops on any drive that has not finished by
+    /// then. Time in the queue counts.
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub finish_within: Option<Duration>,
     /// Follow the run until it ends, and exit with its status.

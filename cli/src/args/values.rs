@@ -1,4 +1,4 @@
-//! Parses the values of single arguments. clap shows an error from here after the argument's name.
+//! Parses the values of single arguments. clap prints a parser's error after the argument's name.
 
 use std::net::SocketAddr;
 

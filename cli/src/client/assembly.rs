@@ -33,8 +33,7 @@ pub enum RunUpdate<'a> {
 /// A run that is being assembled from the responses to a `ReadRun` call.
 pub(super) struct RunAssembler {
     pub run: Run,
-    /// This keeps the steps' latency histograms out of memory, because a long run has very many of
-    /// them.
+    /// Keeps the steps' latency histograms out of memory, because a long run has very many of them.
     histogram_spill: HistogramSpill,
 }
 

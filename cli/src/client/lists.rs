@@ -54,7 +54,8 @@ impl Client {
         while runs.len() < limit {
             let request = v1::ListRunsRequest {
                 before: runs.last().map(|run| run.id.0),
-                // A limit of 0 leaves the size of the page to the coordinator.
+                // A limit that is too large for the field becomes 0, which lets the coordinator
+                // choose how many runs to send in each response.
                 limit: (limit - runs.len()).try_into().unwrap_or(0),
                 count: false,
             };

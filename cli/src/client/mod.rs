@@ -2,10 +2,10 @@
 //!
 //! If a coordinator is running, a [`Client`] connects to it. Otherwise the client opens the store
 //! (the database of results) in the home (ssdrig's state folder), and serves the same services in
-//! this process, which locks other processes out of the store until the client is dropped.
+//! this process. Other processes are then locked out of the store until the client is dropped.
 //!
 //! A local run, which is one that `ssdrig run` started, writes its results to a file called a
-//! spool. It is not in the store until it ends, so until then the client reads it from its spool.
+//! spool. The run enters the store only when it ends, so until then the client reads the spool.
 
 mod assembly;
 mod lists;
@@ -71,7 +71,8 @@ impl Client {
         Self::open(&home, &inputs::coordinator(&home, lab)?, OpenedFor::Command).await
     }
 
-    /// Opens a client for the store of `home`, whichever coordinator the environment names.
+    /// Opens a client for the store of `home`, even if `SSDRIG_COORDINATOR` names another
+    /// coordinator.
     pub async fn for_home(home: &Path) -> Result<Self, Failure> {
         Self::open(home, &inputs::home_coordinator(home), OpenedFor::Command).await
     }

@@ -65,7 +65,7 @@ impl Client {
     }
 
     /// Calls `on_update` as a run goes on, and returns the run when it ends. Without a coordinator
-    /// the stored run cannot change, so this returns it as it is.
+    /// the stored run cannot change, so the run is returned at once, even if it has not ended.
     pub async fn follow_run(
         &self,
         id: RunId,
@@ -97,7 +97,8 @@ impl Client {
 
         let request = v1::ReadRunRequest { samples: true, ..basic_request(id) };
         let (mut assembler, mut messages) = self.start_reading(request, on_update).await?;
-        // The lab sends the samples last, so the run is complete when the first of them arrives.
+        // The lab sends the samples last, so the rest of the run has been read when the first
+        // sample arrives.
         let mut first_samples = Vec::new();
         while first_samples.is_empty()
             && let Some(mut message) = messages.message().await?

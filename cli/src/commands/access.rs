@@ -171,7 +171,8 @@ async fn newest_audit_entries(
     while entries.len() < limit {
         let request = v1::ListAuditRequest {
             before: entries.last().map(|entry| entry.number),
-            // A limit of 0 leaves the size of the page to the coordinator.
+            // A limit that is too large for the field becomes 0, which lets the coordinator choose
+            // how many entries to send in each response.
             limit: (limit - entries.len()).try_into().unwrap_or(0),
         };
         let page = connection.lab().list_audit(request).await?.into_inner().entries;

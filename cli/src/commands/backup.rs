@@ -70,9 +70,9 @@ fn describe_backup(saved: &SavedBackup, requested_path: &Path) -> String {
 
 pub fn restore(args: RestoreArgs, output: Output) -> Result<Exit, Failure> {
     let file = &args.file;
-    // A missing or unreadable file is the user's mistake, so the file is opened here first, to fail
-    // with the exit status for bad usage. A path that is not a regular file, such as a pipe, is not
-    // opened here, because opening it could block or consume it.
+    // This trial open gives a missing or unreadable file the exit status for bad usage. It is
+    // skipped for a path that is not a regular file, because opening a pipe could block, or consume
+    // its data.
     if !file.exists() || file.is_file() {
         File::open(file)
             .map_err(|error| Failure::usage(format!("cannot read {}: {error}", file.display())))?;

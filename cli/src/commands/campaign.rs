@@ -150,8 +150,8 @@ async fn wait_for_verdict(mut night: v1::Night, lab: &LabArgs) -> Result<v1::Nig
     while night.outcome.is_none() {
         tokio::time::sleep(VERDICT_POLL_INTERVAL).await;
         let Ok(connection) = connect(lab).await else { continue };
-        // No call fetches one night by its number, so this asks for the newest night whose number
-        // is below the next night's.
+        // No call fetches one night by its number, so this asks for the one night just before
+        // `number + 1`.
         let request = v1::ListNightsRequest {
             name: night.campaign.clone(),
             before: Some(night.number + 1),

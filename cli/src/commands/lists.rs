@@ -64,7 +64,8 @@ async fn fetch_hosts(lab: &LabArgs) -> Result<Option<Vec<HostStatus>>, Failure> 
 pub async fn drives(lab: LabArgs, output: Output) -> Result<Exit, Failure> {
     let hosts = fetch_hosts(&lab).await?.unwrap_or_default();
 
-    // The list also has the drives that are enrolled here, but that no agent offers to the lab.
+    // The list also has the drives that are enrolled on this machine, but that no agent offers to
+    // the lab.
     let mut local_drives = Vec::new();
     for enrolment in Enrolments::in_home(&inputs::home()?).list() {
         let enrolment = match enrolment {

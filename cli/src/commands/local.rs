@@ -90,8 +90,8 @@ async fn store_and_print(
 ) -> Result<Exit, Failure> {
     let is_spool_durable = finished.spool.sync().is_ok();
     let spool_path = finished.spool.path().to_owned();
-    // Opening the client stores any spool that no process owns. `finished` still owns this run's
-    // spool, so that spool is left for `store_local_run`.
+    // A client, as it opens, imports every spool that no process owns. `finished` still owns this
+    // run's spool, so that spool is left for `store_local_run`.
     let stored = async move { Client::for_home(home).await?.store_local_run(finished).await }.await;
 
     let mut run = display_thread.join().expect("showing progress does not panic");
@@ -135,6 +135,7 @@ fn allocate_run_id(home: &Path) -> io::Result<RunId> {
         // runs.
         let _ = Store::try_open(home, OpenedFor::Command);
     }
+    // The argument is a floor for the new number, and 0 means that there is none.
     counter.next(RunId(0))
 }
 

@@ -112,8 +112,8 @@ fn select_sides<'a>(
 /// Fails unless there are at least two sides, and all are different.
 fn check_sides(sides: &[ComparisonSide]) -> Result<(), Failure> {
     for (index, side) in sides.iter().enumerate() {
-        // This compares pointers and not values, because the same drive in two runs makes two
-        // different sides.
+        // Pointers are compared, and not values. The same drive in two runs has equal values, but
+        // makes two different sides.
         if sides[..index].iter().any(|earlier| std::ptr::eq(earlier.drive, side.drive)) {
             return Err(Failure::usage(format!(
                 "the drive {} of one run is named twice, and cannot be compared with itself",

@@ -105,7 +105,7 @@ fn inspect_home(
             ssdrig_agent::inspect_home(home, repair_folder).map_err(Failure::rig)
         }
         // The coordinator may keep its store in another home, which this home's files have nothing
-        // to do with. So they are not inspected.
+        // to do with. So this home's files are not inspected.
         CoordinatorEndpoint::Given(_) => Ok(Vec::new()),
     }
 }

@@ -56,9 +56,9 @@ pub async fn follow_and_print(
 /// The reason that [`follow_once`] returned.
 enum FollowEnd {
     RunEnded(Box<Run>),
-    /// `ssdrig run` started the run, and its spool (the file that it writes its results to) has
-    /// ended or stopped growing. A new client will find the run in the store (the database), or
-    /// else in its spool again.
+    /// The run is a local one, from `ssdrig run`, and its spool (its file of results) has ended or
+    /// stopped growing. A new client will find the run in the store (the database) if it has ended
+    /// or was killed, and in its spool if it is still running.
     SpoolStopped,
     /// The run has not ended, and no coordinator is there to report on it.
     CoordinatorUnreachable,

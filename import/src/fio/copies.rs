@@ -2,10 +2,11 @@
 //! each one starts.
 //!
 //! In fio, each copy does the whole job. In a plan, a *stream* is one workload of a step, and its
-//! *workers* are the threads that send its I/O. Copies that do random I/O on the same addresses
-//! become the workers of one stream. A stream's workers share its byte limit and its rate, so
-//! [`limits`](super::limits) multiplies the job's byte limit and rate by the number of workers. Any
-//! other copy becomes a stream of its own.
+//! *workers* are the threads that send its I/O. Copies that do random I/O on the same range of
+//! addresses become the workers of one stream. A stream's workers share its byte limit and its
+//! rate, so [`limits`](super::limits) multiplies the job's byte limit and rate by the number of
+//! workers. If the job is sequential or has an `offset_increment`, each copy becomes a stream of
+//! its own instead.
 
 use super::option_reader::OptionReader;
 use super::step_keys::StepKeys;

@@ -64,8 +64,8 @@ fn translate_span(options: &mut OptionReader, keys: &mut StepKeys) -> Option<Siz
     let filesize = options.take_size_or_percent("filesize");
     let span = size.or(filesize);
 
-    // On a device, `fill_device` only says to go on to the end, as a step with no span does anyway.
-    // So it adds no key to the step.
+    // `fill_device` is checked, but adds no key to the step. It only says to go on to the end of
+    // the device, as a step with no span does anyway.
     options.take("fill_device", |text| match span {
         None => values::parse_count(text),
         Some(_) => Err(Complaint::new("a job with a size cannot also fill its device")),
@@ -96,8 +96,8 @@ fn take_io_per_loop(
         return io_size.unwrap_or(WHOLE_SPAN);
     };
 
-    // The job ends at `number_ios` or at its size, whichever comes first. Both must be known in
-    // bytes to tell which that is.
+    // The job ends at `number_ios` or at its size, whichever comes first. Both limits must be known
+    // in bytes to tell which comes first.
     let has_percent_size = matches!(io_size.or(span), Some(SizeOrPercent::Percent(_)));
     let block_bytes = match workload.single_block_bytes {
         Some(block_bytes) if !has_percent_size => block_bytes,

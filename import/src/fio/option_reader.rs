@@ -62,6 +62,7 @@ impl OptionReader {
     /// Returns whether the option `name` is set later than the option `other`. That includes the
     /// case in which only `name` is set.
     pub fn is_set_after(&self, name: &str, other: &str) -> bool {
+        // An option that is not set has the index `None`, which is less than any `Some`.
         self.remaining.get_index_of(name) > self.remaining.get_index_of(other)
     }
 

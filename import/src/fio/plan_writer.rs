@@ -61,7 +61,8 @@ impl PlanWriter {
         }
     }
 
-    /// Writes a `[[table]]` for each of the job's streams, and a comment for each ignored option.
+    /// Writes a TOML table for each of the job's streams, and a comment for each ignored option.
+    /// `table` is `step` or `step.stream`.
     fn write_job(&mut self, table: &str, job: &FioJob) {
         for (stream_number, keys) in (1..).zip(&job.streams) {
             if job.streams.len() > 1 {

@@ -10,7 +10,8 @@ use ssdrig_model::units;
 /// The value of fio's `kb_base` option, which says what the units of a size mean.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) enum KbBase {
-    /// With `kb_base=1024`, `k` and `kb` are 1024 bytes, and `kib` is 1000.
+    /// With `kb_base=1024`, `k` and `kb` are 1024 bytes, and `kib` is 1000. That is the reverse of
+    /// the standard meanings, but it is what fio does.
     #[default]
     Binary,
     /// With `kb_base=1000`, `k` and `kb` are 1000 bytes, and `kib` is 1024.
@@ -249,6 +250,7 @@ pub(super) fn parse_bssplit(text: &str, kb_base: KbBase) -> Result<Vec<WeightedS
         }
     }
 
+    // A lone size gets all the I/Os, so its percentage need not be 100.
     let falls_short = total_percent < 100 && blank_count == 0 && entries.len() > 1;
     if total_percent > 100 || falls_short {
         return Err(Complaint::new(format!("the percentages add up to {total_percent}, not 100")));

@@ -246,8 +246,8 @@ fn parse_random_distribution(text: &str) -> Result<Option<String>, Complaint> {
     Err(values::no_equivalent(text).help("use `random`, or `zoned` with one list of zones"))
 }
 
-/// Parses a list of zones such as `60/10:40/90`, and returns the TOML value of `hot_zones`. Each
-/// zone is a percentage of the I/Os, and the percentage of the span that receives them.
+/// Parses a list of zones such as `60/10:40/90`, and returns the TOML value of `hot_zones`. The
+/// zone `60/10` sends 60% of the I/Os to 10% of the span (the job's range of addresses).
 fn parse_zones(zone_list: &str) -> Result<String, Complaint> {
     // The last of several zones may have no size, which means the rest of the span. The plan leaves
     // that zone out, because a step sends the rest of its I/Os to the rest of its span anyway.

@@ -195,7 +195,8 @@ fn parse_action(line: &str) -> Option<BlockAction> {
         return None;
     }
 
-    // The action comes after the CPU, the sequence number, the time and the PID.
+    // The action comes after the CPU, the sequence number, the time and the PID. blkparse prints it
+    // as a capital, but the reader has put the line in lower case.
     Some(match words.nth(4)? {
         "q" => BlockAction::Queued,
         "d" => BlockAction::Dispatched,
@@ -213,6 +214,7 @@ fn is_preamble_or_statistics(line: &str) -> bool {
         || STATISTICS_PREFIXES.iter().any(|prefix| line.starts_with(prefix))
 }
 
+/// Parses an event's line, which is already in lower case.
 fn parse_event(line: &str) -> Result<BlockEvent<'_>, Complaint> {
     let [_device, _cpu, _sequence, Some(seconds), _pid, _action, Some(rwbs), sector, plus, count] =
         first_words(line.split_whitespace())

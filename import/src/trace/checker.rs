@@ -15,7 +15,8 @@ const MAX_REQUESTS: u64 = 4_000_000_000;
 const MAX_TRANSFER_BYTES: u64 = 64 * MIB;
 const MAX_TRIM_BYTES: u64 = 1024 * GIB;
 
-/// A longer TRIM is split into pieces of this size, so that each length fits in 32 bits.
+/// A TRIM that is longer than this is split into pieces of this size, so that each length fits in
+/// 32 bits.
 const TRIM_PIECE_BYTES: u64 = 2 * GIB;
 
 /// No request may end beyond this address.
@@ -34,8 +35,8 @@ const NS_PER_DAY: u128 = 86_400_000_000_000;
 #[derive(Debug, Default)]
 pub(super) struct RequestChecker {
     pub accepted_count: u64,
-    /// The number of requests that had an earlier time than a request above them. Each was given
-    /// the latest time so far.
+    /// The number of requests that had an earlier time than a request above them in the file. Each
+    /// was moved to the latest time so far.
     pub out_of_order_count: u64,
     pub has_several_devices: bool,
     first_device_id: Option<u64>,
@@ -142,7 +143,7 @@ impl RequestChecker {
         Ok(())
     }
 
-    /// Refuses a last line that seems to have lost the end of its length, as when `4096` is cut to
+    /// Refuses a last line that seems to have been cut short, as when a length of `4096` becomes
     /// `40`. Such a line still parses, so it is recognised by two signs. The line has no line
     /// ending, and its request is the first in the file whose length is not a whole number of
     /// sectors.

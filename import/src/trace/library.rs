@@ -284,8 +284,8 @@ impl RequestDecoder {
         let depth_and_op = self.read_leb128()?;
         self.now_ns = self.now_ns.saturating_add(gap_ns);
 
-        // A submitter can upload any bytes, so a matching hash does not prove that the numbers are
-        // in range. They are therefore checked here.
+        // The numbers are checked even though the file matched its hash, because whoever submits a
+        // run can upload any bytes as a trace.
         if offset >= OFFSET_AND_TIME_LIMIT
             || self.now_ns >= OFFSET_AND_TIME_LIMIT
             || bytes > MAX_REQUEST_BYTES

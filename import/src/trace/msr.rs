@@ -90,8 +90,8 @@ impl MsrParser {
             None => return None,
         };
 
-        // An earlier line that looks like a row is a damaged row, and must not be skipped as if it
-        // were a title.
+        // A line above the table that looks like a row is a damaged row, and not a title. Parsing
+        // starts at that line, so that the damage is reported.
         let damaged_row_index = head[..line_index].iter().position(|line| {
             line.starts_with(|first: char| first.is_ascii_digit()) && line.contains(separator)
         });

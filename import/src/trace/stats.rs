@@ -23,7 +23,7 @@ pub struct TraceStats {
     sequential_count: u64,
     /// The address at which the latest read or write ended.
     previous_end: Option<u64>,
-    /// The number of reads and writes whose depth is known.
+    /// The number of reads and writes whose queue depth is known.
     known_depth_count: u64,
     depth_sum: u64,
     depth_1_count: u64,
@@ -49,6 +49,7 @@ impl TraceStats {
         self.facts.requests += 1;
         self.facts.duration = Duration::from_nanos(request.at_ns);
         self.facts.end_bytes = self.facts.end_bytes.max(request.offset + bytes);
+        // The lowest bit that is set gives the alignment that all the requests share.
         self.facts.address_bits |= request.offset | bytes;
 
         match request.op {

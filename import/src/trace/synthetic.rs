@@ -21,7 +21,7 @@ const LARGE_FILLER_KIB: u64 = 128;
 /// The range of addresses that a trace covers.
 const SPAN_BYTES: u64 = 32_000_000_000;
 
-/// Four in five of the random requests are confined to this first part of the span.
+/// Four in five of the random requests start within this many bytes of address 0.
 const HOT_ZONE_BYTES: u64 = SPAN_BYTES / 5;
 
 const ALIGN_BYTES: u64 = 4096;
@@ -120,7 +120,8 @@ impl TargetStats {
     }
 
     /// Divides `count` requests among the [`SIZES_KIB`]. If `total_bytes` is given, the two filler
-    /// sizes are mixed to reach that total. Otherwise they get half of the remaining requests each.
+    /// sizes are mixed to reach that total. Without it, each filler gets half of the requests that
+    /// the first four sizes leave.
     fn count_by_size(&self, count: u64, total_bytes: Option<u64>) -> Vec<u64> {
         let mut counts: Vec<u64> =
             self.size_percents.iter().map(|percent| count * percent / 100).collect();

@@ -143,6 +143,8 @@ fn drive_case(night: &Night, address: &str, outcome: Outcome) -> TestCase {
         reasons.push(format!("`ssdrig report RUN` has every reason, for {}", runs_phrase(night)));
     }
 
+    // A night can pass although one of its drives did not. That drive's case is skipped, so that a
+    // CI server agrees with the night's verdict.
     let night_passed_without_drive = night.outcome == Some(Outcome::Passed) && !has_passed;
     let result = if night_passed_without_drive {
         TestResult::Skipped

@@ -62,7 +62,7 @@ pub enum CurveStyle {
     Line,
     /// The line has a dot on each of its points.
     LineWithDots,
-    /// The line is grey and dotted. It was not measured, and is there to compare with.
+    /// The line is grey and dotted. It shows a limit or an ideal, and not a measurement.
     Reference,
 }
 

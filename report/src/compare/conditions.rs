@@ -88,8 +88,8 @@ fn own_step<'a>(side: &ComparisonSide<'a>, step: StepKey<'a>) -> Option<&'a Step
 
 /// Returns the steps that only one of the two sides has, or that the sides ran differently.
 ///
-/// Every step is checked, because the steps that the table does not show prepare the drive for the
-/// steps that it does.
+/// Even the steps that the table does not show are checked, because they prepare the drive for the
+/// others.
 fn differing_steps<'a>(first: &ComparisonSide<'a>, side: &ComparisonSide<'a>) -> Vec<StepKey<'a>> {
     let all_steps: IndexSet<StepKey> =
         first.results_by_step.keys().chain(side.results_by_step.keys()).copied().collect();

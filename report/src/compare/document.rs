@@ -118,7 +118,8 @@ fn interval_remarks(comparison: &Comparison) -> Vec<String> {
     remarks
 }
 
-/// Lists the steps of side A. If another side ran them differently, a warning says so.
+/// Lists the steps of side A. If another side ran them differently, the comparison has a warning
+/// about that.
 fn steps_section(first_side: &ComparisonSide) -> Section {
     let mut table = Table::new([Column::text("step"), Column::text("what it does")]);
     for step in first_side.results_by_step.keys() {

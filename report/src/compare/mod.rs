@@ -1,7 +1,8 @@
 //! A comparison of drives, from one run or from several.
 //!
 //! Each drive of each run is a *side*. The sides are lettered A, B and so on, and every side is
-//! compared with A. Steps are matched by their name, stream and matrix point.
+//! compared with A. Steps are matched by their name, their stream (one of a step's concurrent
+//! workloads) and their matrix point (one combination of the settings that a step sweeps).
 
 mod conditions;
 mod document;
@@ -30,7 +31,7 @@ use crate::step::StepKey;
 /// percentiles are no more accurate than this, and the other metrics use the same threshold.
 const RESOLUTION_PERCENT: f64 = 0.5;
 
-/// The narrowest confidence interval that is printed, in percentage points.
+/// A confidence interval that is narrower than this many percentage points is not printed.
 const MIN_PRINTED_INTERVAL_PERCENT: f64 = 0.1;
 
 /// One metric of several sides, step by step.
@@ -130,8 +131,9 @@ impl<'a> Comparison<'a> {
         Self { sides, metric, steps, warnings }
     }
 
-    /// Returns how the side at `side_index` differs from side A in `step`. Returns `None` for A
-    /// itself, if either has no figure, or if only one of the two is simulated.
+    /// Returns how the side at `side_index` differs from side A in `step`. Returns `None` if that
+    /// side is A itself, if either side has no figure, if A's figure is not above zero, or if only
+    /// one of the two is simulated.
     fn difference(&self, side_index: usize, step: StepKey<'a>) -> Option<Difference> {
         let first = &self.sides[0];
         let side = &self.sides[side_index];

@@ -12,7 +12,8 @@ pub(crate) const UNKNOWN_WIDTH: usize = usize::MAX;
 /// The width at which sentences are wrapped, however wide the terminal is.
 const MAX_PROSE_WIDTH: usize = 100;
 
-/// A list wraps its long column titles if it would otherwise be wider than this.
+/// The table of a listing, such as `ssdrig runs`, wraps its long column titles if it would
+/// otherwise be wider than this.
 const LIST_WIDTH: usize = 80;
 
 /// How the titles of a table's columns are laid out.

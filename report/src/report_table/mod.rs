@@ -23,7 +23,7 @@ use crate::{display, json};
 /// At most this many of a report's lines get a chart of their own.
 const MAX_CHARTED_LINES: usize = 16;
 
-/// The finding that takes the place of any conclusion about a target that is a file.
+/// The finding that takes the place of any conclusion when the run tested a file and not a drive.
 const FILE_FINDING: &str = "The target is a file, so nothing follows about a drive's wear or TRIM.";
 
 /// One `[[report]]` of a plan, computed from a run's results.

@@ -1,8 +1,9 @@
 //! The finding (the conclusion in words) of a `recovery` report, which says whether a drive slowed
 //! down and whether it recovered.
 //!
-//! The report's first step measures the fresh drive, and its second measures the drive after heavy
-//! use. Any later steps measure whether the drive has recovered.
+//! The report's first step measures the fresh drive, and its second measures the *worn* drive,
+//! which means the drive after heavy writing, not one near the end of its life. Any later steps
+//! measure whether the drive has recovered.
 
 use std::time::Duration;
 
@@ -16,10 +17,11 @@ use super::summary::SummaryLine;
 use super::{FILE_FINDING, ran_on_a_file};
 use crate::display;
 
-/// A drive is at full speed if it reaches at least this share of its fresh speed. It then has not
-/// slowed down, or has recovered.
+/// A drive is at full speed if it reaches at least this share of its fresh speed. In the worn step
+/// that means no slowdown, and in a later step it means recovery.
 const FULL_SPEED_SHARE: f64 = 0.9;
 
+/// The indices of the fresh step and the worn step in the report's `steps`.
 const FRESH_STEP: usize = 0;
 const WORN_STEP: usize = 1;
 

@@ -35,9 +35,9 @@ struct BaySweep<'a> {
     is_simulated: bool,
     /// The levels whose totals can be trusted, with the fewest bays first.
     levels: Vec<Level<'a>>,
-    /// How many numbers of bays were tried, whether or not their totals can be trusted.
+    /// The number of levels that were tried, including those whose totals cannot be trusted.
     levels_tried: usize,
-    /// The rows of every number of bays that was tried.
+    /// The rows of results of every level that was tried.
     rows: Vec<&'a Row<'a>>,
 }
 
@@ -46,6 +46,7 @@ struct BaySweep<'a> {
 struct Level<'a> {
     bays: usize,
     rows: Vec<&'a Row<'a>>,
+    /// Whether all the level's drives are the same product.
     is_one_drive_model: bool,
     /// The combined rate over the time in which all the bays were working.
     total_mb_per_s: f64,
@@ -101,7 +102,8 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
     limit_charts(sweeps(report, results).iter().filter_map(|sweep| sweep.chart(report)))
 }
 
-/// Groups the totals of the report's steps by everything but their number of bays.
+/// Groups the totals of the report's steps into sweeps. The totals of one sweep differ only in
+/// their number of bays.
 fn sweeps<'a>(report: &Report, results: &'a Results) -> Vec<BaySweep<'a>> {
     let mut sweeps = IndexMap::new();
     for total in results.totals.iter().filter(|total| report.steps.contains(&total.step.name)) {
@@ -242,7 +244,7 @@ impl BaySweep<'_> {
         if self.is_simulated { display::mark_simulated(&label) } else { label }
     }
 
-    /// Returns a sentence about the numbers of bays that have no level, if there are any.
+    /// Returns a sentence about the levels whose totals cannot be trusted, if there are any.
     fn levels_left_out(&self) -> Option<String> {
         let explanation =
             "Their totals cannot be trusted, and the notes on the drives' own rows say why.";

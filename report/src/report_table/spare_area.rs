@@ -62,6 +62,7 @@ pub(super) fn finding(
         return None;
     }
 
+    // Taking the `Share` of a million turns it into a number, in parts per million.
     const MILLION: u64 = 1_000_000;
     let spare_share = (MILLION - span.of(MILLION)) as f64 / MILLION as f64;
     Some(format!(

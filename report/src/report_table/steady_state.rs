@@ -1,7 +1,8 @@
 //! A `steady-state` report, which says whether a drive's figures settled, and at what values. A
 //! `rounds` step repeats its nested steps, and *tracks* the figures that must settle.
 //!
-//! The *window* is the last few rounds, over which the steady-state rule is applied.
+//! The *window* is the last few rounds, over which the steady-state rule is applied. That rule
+//! limits each figure's range and its drift, both as shares of its mean.
 
 use serde_json::{Value, json};
 use ssdrig_model::doubt::{DoubtSource, Doubts};
@@ -68,7 +69,8 @@ pub(super) fn charts(report: &Report, results: &Results) -> Vec<Chart> {
     limit_charts(charts)
 }
 
-/// Returns each of the report's `rounds` steps on each drive, without superseded attempts.
+/// Returns each of the report's `rounds` steps on each drive, without the attempts that a retry has
+/// replaced.
 fn rounds_results<'a>(
     report: &Report,
     results: &'a Results,
@@ -79,7 +81,8 @@ fn rounds_results<'a>(
 }
 
 impl<'a> RoundsResult<'a> {
-    /// Gathers what the `rounds` step of `row` tracked. Its rounds are the last of `earlier_rows`.
+    /// Gathers what the `rounds` step of `row` tracked. The rows of its rounds are at the end of
+    /// `earlier_rows`.
     fn new(row: &'a Row<'a>, earlier_rows: &'a [Row<'a>]) -> Self {
         let Some(rounds) = &row.step.rounds else {
             return Self { row, tracked: Vec::new() };

@@ -1,5 +1,6 @@
-//! The table of a `table` or a `recovery` report, which has a figure for each drive, matrix point
-//! and step.
+//! The table of a `table` or a `recovery` report, which has a figure for each drive, step and
+//! matrix point. A *point* is one combination of the settings that a step sweeps, and a *stream* is
+//! one of a step's concurrent workloads.
 
 use std::collections::BTreeMap;
 
@@ -139,8 +140,8 @@ struct Grid<'a> {
 #[derive(PartialEq, Eq, Hash)]
 struct GridRowKey<'a> {
     bay: u32,
-    /// The drive's name. One bay (a position in the run) can have several names, because a striped
-    /// volume whose `bays` are swept has a different name for each number of drives.
+    /// The drive's name. One bay (a position in the run) can have several names, because a plan can
+    /// vary the number of drives in a striped volume, and each such volume has its own name.
     drive_name: Option<&'a str>,
     point: PointKey,
     stream: Option<&'a str>,

@@ -145,8 +145,9 @@ fn local_run_command(run: &Run) -> String {
     command
 }
 
-/// Whether both drives belong to one simulated rig. The links of such a rig's drives have names
-/// like `sim-1.1` and `sim-1.2`, which are the same up to the first dot.
+/// Whether both drives belong to one simulated rig. Each drive's `link` names the bus that it
+/// shares. A rig's links have names like `sim-1.1` and `sim-1.2`, which are the same up to the
+/// first dot.
 fn is_in_same_simulated_rig(drive: &Drive, other: &Drive) -> bool {
     drive.is_simulated()
         && drive.host == other.host

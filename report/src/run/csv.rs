@@ -135,8 +135,8 @@ fn direction_paths(
 }
 
 /// Returns the names of the identity columns, of these figures, and of the column of inherited
-/// notes. Those are the warnings that a row takes over from other steps, such as those that
-/// prepared the drive.
+/// notes. Inherited notes are the warnings that a row takes over from other steps, such as those
+/// that prepared the drive.
 fn column_names(figure_paths: &[JsonPath]) -> Vec<String> {
     let mut names = Vec::from(IDENTITY_COLUMNS.map(str::to_owned));
     names.extend(figure_paths.iter().map(JsonPath::column_name));

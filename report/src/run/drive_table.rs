@@ -49,8 +49,8 @@ struct DirectionCells {
 /// Returns the table for `rows`, which are all of one drive's rows.
 pub(super) fn section<'a>(rows: &'a [Row<'a>], footnotes: &mut Footnotes) -> Section {
     let mut table = empty_table();
-    // Only the latest round has lines. The `rounds` step comes after its rounds, and its line takes
-    // the notes of the earlier rounds.
+    // Only the latest round has lines. The `rounds` step comes after its rounds, and its line also
+    // shows the notes of the earlier, hidden rounds.
     let mut hidden_rounds = Vec::new();
     let mut has_stream_total = false;
     let mut has_uneven_warmups = false;
@@ -248,8 +248,9 @@ fn add_stream_total_lines(table: &mut Table, total: &StreamTotal, footnotes: &mu
     add_lines(table, step_cells, directions);
 }
 
-/// Describes what a step produced besides its rates: a hook's score, the method of a purge, the
-/// outcome of verifying, or the number of rounds. The text is empty for any other step.
+/// Describes what a step produced besides its rates: the score that a hook (an external program)
+/// printed, the method of a purge, the outcome of verifying, or the number of rounds. The text is
+/// empty for any other step.
 fn describe_result(measurement: &Measurement) -> String {
     if let Some(score) = &measurement.score {
         return format!("{} {}", score.printed, score.unit);

@@ -12,7 +12,9 @@ use crate::document::Section;
 use crate::footnotes::Footnotes;
 use crate::table::{Column, Table};
 
-/// Returns the table of totals. A step that a `scaling` report shows is not repeated here.
+/// Returns the table of totals. Its *overlap* is the share of a step in which all the drives were
+/// working, and its *skew* is the time from the first drive's start to the last drive's. A step
+/// that a `scaling` report shows is not repeated here.
 pub(super) fn section(results: &Results, footnotes: &mut Footnotes) -> Section {
     let reports = &results.run.header.outline.reports;
     let totals: Vec<&GroupTotal> =

@@ -36,10 +36,11 @@ const HOSTS: [(&str, &[&str]); 4] = [
     (DRAINED_HOST, &["textbook"]),
 ];
 
-/// This host is drained, so that the dashboard shows a run that is stuck in the queue.
+/// This host is drained (no new run may start on it), so that the dashboard shows a run that is
+/// stuck in the queue.
 const DRAINED_HOST: &str = "spare";
 
-/// This model gets a media error, so that the dashboard shows a failure.
+/// A drive of this simulator model gets a media error, so that the dashboard shows a failure.
 const FLAKY_MODEL: &str = "flaky";
 
 /// The simulated drives run at this multiple of real time.

@@ -1,8 +1,8 @@
 //! A report as one HTML page that needs no other file. The dashboard builds its own pages from the
 //! same components.
 //!
-//! Charts are drawn here as SVG. So they print sharply, follow the reader's theme, and need no
-//! script.
+//! Charts are drawn as SVG when the page is made, so they print sharply, follow the reader's theme,
+//! and need no script.
 
 mod svg;
 

@@ -2,7 +2,7 @@
 //!
 //! Positions are percentages of the plot, and text keeps its own size. So one drawing suits every
 //! width of screen. Labels that would overlap on a phone get the class `wide`, which the style
-//! sheet hides there.
+//! sheet shows only on a wide screen.
 
 use std::fmt::Write;
 
@@ -51,7 +51,7 @@ pub fn chart_figure(chart: &Chart) -> Markup {
 }
 
 /// Renders `rates`, which are oldest first, as a small line on a scale from zero to the highest.
-/// The width has room for `slots` rates, and the newest is at the right edge.
+/// `slots` is the number of rates that would fill the width. The newest rate is at the right edge.
 pub fn sparkline(rates: &[f64], slots: usize) -> Markup {
     let highest_rate = rates.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
     let x_axis = Axis::linear("", 1.0 - slots as f64, 0.0);

@@ -1,8 +1,9 @@
 //! The search for a cliff, which is a sudden drop in throughput, in one step's time series.
 //!
 //! A [`Profile`] cuts a step into *stretches*, each with its own rate. Stretch N ends at the
-//! profile's point N. A stretch *holds an edge* if the rate changed suddenly within it. Such a
-//! stretch was partly fast and partly slow, so its own rate is one that the drive never had.
+//! profile's point N, and `Profile` calls it a segment. A stretch *holds an edge* if the rate
+//! changed suddenly within it. Such a stretch was partly fast and partly slow, so its own rate is
+//! one that the drive never had.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -21,7 +22,8 @@ pub(super) const MIN_STRETCHES: usize = 3;
 pub(super) struct RateAnalysis {
     /// The whole step.
     pub profile: Profile,
-    /// The stretches of the step's stall, if it had exactly one. The range is otherwise empty.
+    /// The stretches of the step's stall (a time in which no I/O completed). The range is empty
+    /// unless the step had exactly one stall.
     stall: Range<usize>,
     /// The step with `stall` cut out. The search uses this, because a stall would hide a cliff or
     /// move it.
@@ -129,7 +131,8 @@ impl RateAnalysis {
     }
 
     /// Returns the indices of the stretches of `without_stall` that hold an edge. They include the
-    /// stretches of a change that came too early or too late to be resolved.
+    /// stretches of a change that came so early or so late that the rate on one side of it is
+    /// unknown.
     fn edges_without_stall(&self) -> Vec<usize> {
         let points = &self.without_stall.0;
         let mut edges = self.edges_in(&self.without_stall);
@@ -163,7 +166,7 @@ impl RateAnalysis {
         self.profile.rate(0, self.profile.0.len(), self.rate_of)
     }
 
-    /// Returns the rate of the first stretch, or `None` if that holds an edge.
+    /// Returns the rate of the first stretch, or `None` if that stretch holds an edge.
     pub fn start_rate(&self) -> Option<f64> {
         if self.without_stall.0.is_empty() || self.edges_without_stall().contains(&0) {
             return None;

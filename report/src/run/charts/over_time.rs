@@ -31,6 +31,7 @@ impl Direction {
         }
     }
 
+    /// Returns the part of `rollup` that is about this direction.
     fn flow(self, rollup: &Rollup) -> DirectionRollup {
         match self {
             Self::Write => rollup.write,
@@ -60,7 +61,8 @@ pub(super) fn rate_chart(bay_rows: &[&Row]) -> Option<Chart> {
                 has_summed_ranges = true;
             }
 
-            // The line breaks before each step, and starts again at the step's very beginning.
+            // A point with no rate breaks the line before each step. The line starts again at the
+            // step's very beginning.
             points.push((step.start_s, None));
             push_rate_range(&mut points, step.start_s, direction.flow(&timeline.rollups[0]));
             for rollup in &timeline.rollups {

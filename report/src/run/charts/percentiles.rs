@@ -15,7 +15,8 @@ use crate::{display, step};
 
 const PERCENTILES: [f64; 6] = [50.0, 90.0, 99.0, 99.9, 99.99, 99.999];
 
-/// This number of charts is divided among the bays of a run. Each bay gets at least one chart.
+/// The bays of a run share this many charts equally. Each bay's share is rounded up, so the total
+/// can be higher.
 const MAX_CHARTS: usize = 6;
 
 /// A percentile is drawn only if at least this many I/Os lie beyond it. The number is 1, less an
@@ -65,9 +66,9 @@ pub(super) fn charts<'a>(bay_series: &'a [Series<'a>], bay_count: usize) -> Vec<
 /// A function that picks one kind of latency out of a step's measurement.
 type LatenciesOf = fn(&Measurement) -> Latencies;
 
-/// Returns the kinds of latency that a series measured, each with its name in the legend: that of
-/// its reads and writes, and that of its flushes. The list is empty for a step that neither read
-/// nor wrote.
+/// Returns the kinds of latency that a series measured, each with its name in the legend. One kind
+/// is for reads and writes together, and the other is for flushes. The list is empty for a step
+/// that neither read nor wrote.
 fn measured_latencies(series: &Series) -> Vec<(String, LatenciesOf)> {
     let tallies: Vec<_> =
         series.0.iter().filter_map(|row| Some(row.measurement?.tallies)).collect();

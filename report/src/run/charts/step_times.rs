@@ -1,4 +1,5 @@
-//! The time axis of a drive's charts: when each step ran, and the bands that name the steps.
+//! The time axis of a drive's charts: when each step ran, and the bands (shaded stretches of the
+//! axis) that name the steps.
 
 use std::fmt;
 use std::time::Duration;
