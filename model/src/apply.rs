@@ -135,8 +135,9 @@ impl Run {
     /// Records that the drive in `bay` failed a step with this `result`. A retry does not undo the
     /// failure.
     fn record_step_failure(&mut self, bay: u32, result: &StepResult) {
-        // When the part ends, the agent's reason begins with these same words. `drive_failure`
-        // relies on that to report the failure once, and not twice.
+        // When the part ends, the reason that its agent gives begins with the words built below.
+        // `drive_failure` relies on that to report the failure once, and not twice. In a striped
+        // run, the drive to name is the last of `volumes`, which is the volume of all the members.
         let mut reason = match self.volumes.last().or(self.drive_in(bay)) {
             Some(drive) => format!("drive {} failed", drive.address()),
             None => "a drive failed".to_owned(),
@@ -151,8 +152,8 @@ impl Run {
     /// a step, so such a failure appears in no step's result.
     fn record_health_failures(&mut self, part: u32) {
         let bays = self.header.bays_of(part);
-        // There is no need to tell drives apart if the part has only one, or if they form one
-        // volume.
+        // If the part has only one drive, or one striped volume, its ending already says which
+        // drive failed.
         if bays.len() == 1 || self.header.is_striped() {
             return;
         }

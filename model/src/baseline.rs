@@ -1,7 +1,7 @@
 //! The figures that a run copies from a baseline, so that its gates can compare with them.
 //!
-//! A *baseline* is an earlier run that a user has pinned under a name. A *gate* is a pass-or-fail
-//! limit on a step's figure.
+//! A *baseline* is an earlier run that a user has saved under a name, with `ssdrig baseline pin`. A
+//! *gate* is a pass-or-fail limit on a step's figure.
 
 use crate::doubt::{Doubt, DoubtSource};
 use crate::ids::RunId;
@@ -24,11 +24,12 @@ pub struct BaselineFigure {
     pub simulated: bool,
     /// The [title](crate::plan::StepOutline::title) of the step that was measured.
     pub title: String,
-    /// The step's settings in words. This text identifies the step only if it has no fingerprint.
+    /// The step's settings in words. Steps are compared by this text only if one of them has no
+    /// fingerprint (a hash of the settings).
     pub summary: String,
     pub fingerprint: Option<Fingerprint>,
     /// Whether the baseline and the new plan prepare the drive differently: that is, whether their
-    /// steps between the last purge and this step differ.
+    /// steps between the last purge (an erase of the drive) and this step differ.
     pub is_prepared_differently: bool,
     pub metric: Metric,
     pub value: Figure,

@@ -38,7 +38,7 @@ impl DoubtSource {
     }
 }
 
-/// Writes the note's code, and where it came from unless that is the figure's own step.
+/// Writes the note's code. A note that is not the figure's own is followed by where it came from.
 impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.source {

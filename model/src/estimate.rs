@@ -1,7 +1,7 @@
 //! The statistics of a figure that was measured several times: its mean, and a 95% confidence
 //! interval.
 
-/// Student's t at 97.5%, for 1 to 10 degrees of freedom.
+/// Student's t at 97.5%, which gives a two-sided 95% interval, for 1 to 10 degrees of freedom.
 const STUDENTS_T: [f64; 10] =
     [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228];
 
@@ -56,8 +56,8 @@ impl Estimate {
         Some(Self { mean, error: Some(StandardError { squared, degrees_of_freedom }) })
     }
 
-    /// Puts the same interval around another `value`, such as a percentile of all the repeats'
-    /// I/Os.
+    /// Moves the estimate to `value`, and keeps the width of its interval. This suits a figure that
+    /// is not the mean of the repeats, such as a percentile of all their I/Os.
     pub fn centred_on(self, value: f64) -> Self {
         Self { mean: value, ..self }
     }

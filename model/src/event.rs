@@ -36,7 +36,8 @@ pub enum Event {
     /// Only a group that spans hosts has this event.
     ReachedBarrier(u32),
     /// The part waits at the barrier before this step of a round, but its own drives have already
-    /// reached a steady state. The part will run the step only if another host still needs it.
+    /// reached a steady state. (A round is one pass through steps that are repeated until the
+    /// drives are steady.) The part will run the step only if another host still needs it.
     ReachedBarrierSteady(u32),
     /// The part passed the barrier before this step, at this time on its own host's clock.
     PassedBarrier(u32, SystemTime),
@@ -82,7 +83,8 @@ pub enum StepStatus {
     Failed,
     /// The step was left out, or its part ended before the step began.
     Skipped,
-    /// The step was cut short by something other than the drive or a cancellation.
+    /// The step was cut short, for example because its agent died. The drive did not fail, and
+    /// nobody cancelled the run.
     Interrupted,
     Cancelled,
 }
@@ -116,6 +118,7 @@ pub struct Ending {
 pub enum Outcome {
     Passed,
     /// Nothing shows whether the drive passes, for example because a gate had no usable figure.
+    /// Users see this as "inconclusive".
     Unproven,
     Cancelled,
     /// The part's agent died or was stopped, so another attempt may do better.
@@ -124,7 +127,8 @@ pub enum Outcome {
     RigFailed,
     /// The plan cannot be run on this drive as it is written.
     BadPlan,
-    /// Nothing was written, because it was not safe or the drive lacks a command.
+    /// Nothing was written, because writing was not safe, or because the drive lacks a command that
+    /// the plan needs.
     Refused,
     GateFailed,
     DriveFailed,

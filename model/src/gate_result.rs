@@ -5,7 +5,8 @@ use crate::doubt::Doubts;
 use crate::event::Outcome;
 use crate::plan::{Figure, Metric};
 
-/// The result of one gate, for one drive at one matrix point of the gate's step.
+/// The result of one gate, for one drive at one matrix point (one combination of swept values) of
+/// the gate's step.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct GateResult {
     /// The drive's position in the run, counted from 0.

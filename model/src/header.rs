@@ -1,8 +1,8 @@
 //! A run's header: everything that was decided when the run was submitted.
 //!
 //! A *bay* is a drive's position in the run, counted from 0. A *part* is one agent's share of a
-//! run. It is a single drive, or all the drives of one host if the drives run *together* (start
-//! each step at the same moment).
+//! run. If the drives run *together* (start each step at the same moment), a part is all of them
+//! that are on one host. Otherwise each drive is a part.
 
 use std::ops::Range;
 use std::time::SystemTime;
@@ -17,6 +17,7 @@ pub struct Header {
     pub id: RunId,
     pub key: RunKey,
     pub submitted: SystemTime,
+    /// The seed of the run's random addresses, like fio's `randseed`.
     pub seed: u64,
     pub source: PlanSource,
     /// The plan's steps as they were expanded at submission, so that reading a run never means
@@ -91,8 +92,8 @@ impl Header {
         self.target.stripe_bytes.is_some()
     }
 
-    /// The number of bays that run `step`. That is all of them, unless a matrix sweeps `bays` and
-    /// gives the step a smaller number.
+    /// The number of bays that run `step`. That is all of them, unless the plan's matrix sweeps the
+    /// key `bays` (the number of drives in use), and gives the step a smaller number.
     pub fn working_bays(&self, step: u32) -> usize {
         let wanted = self.outline.steps[step as usize].point.bays().unwrap_or(self.bays);
         wanted.clamp(1, self.bays) as usize
@@ -128,7 +129,8 @@ impl Header {
 /// Who put a run in a lab's queue, and how the queue is to treat the run.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct QueueOptions {
-    /// The name of the token or the campaign that submitted the run.
+    /// The name of the access token, or of the campaign (a scheduled set of plans), that submitted
+    /// the run.
     pub submitter: Option<String>,
     /// A run with a higher priority starts first.
     pub priority: i32,

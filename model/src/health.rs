@@ -106,8 +106,8 @@ impl Health {
     }
 
     /// Says how the drive's health has got worse since an `earlier` reading, in words such as "its
-    /// media errors rose from 7 to 8". Returns `None` unless the drive has new media errors, or has
-    /// begun to fail its own assessment.
+    /// media errors rose from 7 to 8". Only two changes count: new media errors, and beginning to
+    /// fail the drive's own assessment. Returns `None` if neither has happened.
     pub fn degradation_since(&self, earlier: &Self) -> Option<String> {
         if let (Some(before), Some(now)) = (earlier.media_errors, self.media_errors)
             && now > before

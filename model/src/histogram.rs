@@ -29,8 +29,8 @@ enum Packed {
     Offloaded(Arc<dyn OffloadedHistogram>),
 }
 
-/// A handle to a histogram's packed bytes, which the reader of a very large run has moved out of
-/// memory.
+/// A handle to a histogram's packed bytes, which the code that loads a very large run has moved out
+/// of memory.
 pub trait OffloadedHistogram: Send + Sync {
     /// Reads the bytes back.
     fn fetch(&self) -> Vec<u8>;
@@ -83,7 +83,8 @@ impl Histogram {
         let mut latency_ns = 0;
         let mut quantiles_ns = [0; N];
         for (quantile_ns, share) in quantiles_ns.iter_mut().zip(shares) {
-            // Subtracting 1e-6 keeps 0.99 × 100 from rounding up to rank 100.
+            // Floating-point error can leave the product just above a whole number. Subtracting
+            // 1e-6 keeps `ceil` from moving such a product to the next rank.
             let rank = ((share * total_ios as f64 - 1e-6).ceil() as u64).max(1);
             while ios_so_far < rank {
                 let (bucket_ns, count) = remaining_buckets.next()?;

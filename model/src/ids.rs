@@ -39,8 +39,9 @@ impl fmt::Display for RunKey {
 
 /// Identifies one attempt at one part of a run.
 ///
-/// A part is the share of a run that one agent carries out under one lease of drives. If the run's
-/// drives run together, a part is all of them that are on one host. Otherwise it is a single drive.
+/// A part is the share of a run that one agent carries out under one lease (an exclusive grant) of
+/// drives. If the run's drives start each step at the same moment, a part is all of them that are
+/// on one host. Otherwise it is a single drive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartId {
     pub run: RunKey,

@@ -24,7 +24,7 @@ pub struct Night {
     /// Why the night did not pass, with the worst reason first.
     pub reasons: Vec<String>,
     /// How many reasons were dropped to keep `reasons` short. If any were, the last line of
-    /// `reasons` says so.
+    /// `reasons` says how many.
     pub reasons_left_out: u32,
     /// Counts the notes (warnings) on the figures that gates checked. Each key is a note's code,
     /// and its value is the number of drives that have that note.
@@ -38,6 +38,7 @@ pub struct Night {
     /// Each drive's worst outcome, by the drive's address.
     pub outcomes: BTreeMap<String, Outcome>,
     pub simulated: bool,
+    /// How many times the coordinator has tried to send the night's result to the webhook.
     pub webhook_attempts: u32,
     pub webhook_delivered: bool,
 }
@@ -45,7 +46,7 @@ pub struct Night {
 impl Night {
     /// Counts the reasons after the first `shown`, including those that were left out.
     pub fn reasons_after(&self, shown: usize) -> usize {
-        // The last line may only say how many reasons were left out, and is then no reason itself.
+        // If reasons were left out, the last line only says how many, so it is not counted.
         let kept = self.reasons.len().saturating_sub(usize::from(self.reasons_left_out > 0));
         (kept + self.reasons_left_out as usize).saturating_sub(shown)
     }

@@ -36,7 +36,7 @@ pub struct Hello {
     pub agent_id: String,
     pub version: String,
     /// A number that rises with each hello, so that the coordinator can recognise a hello that
-    /// arrives late.
+    /// arrives after a newer one. This is not a serial number of any hardware.
     pub serial: u64,
     pub drives: Vec<Drive>,
     /// Every part for which the agent has a spool, which is its file of the part's events.

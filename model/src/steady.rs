@@ -74,7 +74,7 @@ impl SteadyStateWindow {
 
 /// Decides, for one drive, when each `rounds` step of a plan has run enough rounds.
 ///
-/// The runner goes through the expanded plan in order. For each step, it:
+/// The code that runs the plan goes through the expanded steps in order. For each step, it:
 ///
 /// 1. asks `needs_step`, and skips the step if none of the drives that run together needs it;
 /// 2. calls `begin_step` if the step runs, whether or not this drive needed it;
@@ -90,12 +90,14 @@ pub struct SteadyStateTracker {
 /// What one drive has done so far in the rounds of one `rounds` step.
 #[derive(Debug)]
 struct RoundsProgress {
-    /// The steps of all the rounds. The `rounds` step itself is the one at the end of this range.
+    /// The steps of all the rounds. The `rounds` step itself comes just after them, at the index
+    /// `nested_steps.end`.
     nested_steps: Range<u32>,
     steps_per_round: u32,
     /// The drive does not count as steady until the rounds have written this many times its
     /// capacity.
     min_drive_writes: f64,
+    /// How much the rounds have written so far, in multiples of the drive's capacity.
     drive_writes: f64,
     tracked: Vec<FigureHistory>,
     tracks_random_writes: bool,
@@ -126,8 +128,8 @@ impl SteadyStateTracker {
         Self { remaining }
     }
 
-    /// Whether this drive needs to run `step`, which must be the next one. It does, unless the step
-    /// is in a further round and the drive is already steady.
+    /// Whether this drive needs to run `step`, which must be the next one. The only steps that it
+    /// does not need are those of a new round, once the drive is steady.
     pub fn needs_step(&self, step: u32) -> bool {
         let progress = self.remaining.iter().find(|progress| progress.nested_steps.contains(&step));
         let Some(progress) = progress else { return true };

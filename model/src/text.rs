@@ -158,8 +158,8 @@ pub fn decode(bytes: &[u8]) -> Result<String, Complaint> {
             .help("save the file as UTF-8")
     })?;
     // The reader turns invalid UTF-16 into the replacement character, but a UTF-8 file may contain
-    // that character legitimately. Only UTF-16 text has zero bytes in it, so the character and a
-    // zero byte together mean that the file is damaged UTF-16.
+    // that character legitimately. Only UTF-16 text has zero bytes in it, so a replacement
+    // character and a zero byte together mean that the file is damaged UTF-16.
     if text.contains(char::REPLACEMENT_CHARACTER) && bytes.contains(&0) {
         return Err(Complaint::new("the file starts as UTF-16 text, but is damaged or cut short")
             .help("save it again, as UTF-8"));

@@ -1,13 +1,14 @@
 //! A time series of one drive's one-second samples, downsampled to as many points as a chart can
 //! show. A *bay* is a drive's position in its run.
 //!
-//! A roll-up summarises consecutive samples, and keeps their slowest and their fastest second, so
-//! one slow second in a month still shows. As a run goes on, neighbouring roll-ups are merged in
-//! pairs. A timeline therefore has a bounded size, and depends only on its samples and their order.
+//! Each point is a *roll-up*. It summarises consecutive samples, and keeps their slowest and their
+//! fastest second, so one slow second in a month still shows. As a run goes on, neighbouring
+//! roll-ups are merged in pairs. A timeline therefore has a bounded size, and depends only on its
+//! samples and their order.
 //!
 //! The *level* says how many times that merging has been done: at level `n`, a roll-up summarises
 //! 2^`n` samples. Every step is allowed a small number of roll-ups. A step that has more is a
-//! *long* step, and only long steps are merged.
+//! *long* step, and only the roll-ups of long steps are merged.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -169,6 +170,8 @@ impl StepTimeline {
                 last.append(&next);
                 last.read.copy_extremes_from(&before.read);
                 last.write.copy_extremes_from(&before.write);
+                // At level 0 the roll-up is one sample, now slightly longer, so its rate is simply
+                // its new mean.
                 if self.level == 0 {
                     last.set_extremes_to_mean();
                 }
@@ -200,11 +203,12 @@ impl StepTimeline {
         self.level += 1;
     }
 
-    /// Adds up the timelines of streams that ran at the same time. Each timeline is paired with its
-    /// delay, which is how long after the first stream it began.
+    /// Adds up the timelines of a step's streams, which are workloads that ran at the same time.
+    /// Each timeline is paired with its delay, which is how long after the first stream it began.
     ///
-    /// If rolled-up streams both read or both write, their total rate is only known to lie between
-    /// the sum of their lowest rates and the sum of their highest.
+    /// A roll-up does not say which of its seconds was the slowest or the fastest. So if several
+    /// streams read, or several write, the sums of their lowest and their highest rates are only
+    /// bounds on the total rate.
     pub fn sum(streams: &[(Duration, &Self)]) -> Self {
         let level = streams.iter().map(|(_, stream)| stream.level).max().unwrap_or(0);
         let rollup_length_s = (1u64 << level) as f64;

@@ -228,7 +228,7 @@ impl fmt::Display for Rate {
     }
 }
 
-/// How to read a prefix of a size that has no `i`, such as that of `4k` or `4KB`.
+/// How to read a size whose unit has no `i`, such as `4k` or `4KB`.
 #[derive(Clone, Copy, PartialEq)]
 enum SizePrefixes {
     /// `KB` is 1000 bytes, and a bare `K` is refused as ambiguous.
@@ -281,7 +281,7 @@ fn split_prefix(unit: &str) -> Option<(u32, &str)> {
 
 /// Reads the age past which something is deleted, such as `90d`.
 pub fn parse_age(text: &str) -> Result<Duration, Complaint> {
-    // As an age, `3m` is more likely to mean months than minutes.
+    // As an age, `3m` is more likely to mean months than minutes, so it is refused.
     let may_mean_months = text.trim().ends_with(['m', 'M']);
     match parse_duration_up_to(MAX_AGE, text) {
         Ok(age) if !age.is_zero() && !may_mean_months => Ok(age),

@@ -28,8 +28,8 @@ const MIN_RATE_SHARE: f64 = 0.98;
 /// its time.
 const MAX_IDLE_SHARE: f64 = 0.05;
 
-/// Unsent I/Os get a note once they are this share of all I/Os, because they then decide the 99.9th
-/// percentile.
+/// Unsent I/Os get a note once they are this share of all I/Os, because that many are enough to
+/// decide the 99.9th percentile.
 const MAX_UNSENT_SHARE: f64 = 0.001;
 
 /// Uniform random writes of five times a span's size leave under 1% of it unwritten (e^−5).
@@ -38,14 +38,14 @@ const SPANS_TO_COVER_AT_RANDOM: u64 = 5;
 /// Follows one drive through its steps, and finds the notes that each measurement deserves. To do
 /// so, the checker keeps track of which addresses hold no data.
 ///
-/// The runner calls `begin_step` once before each step, and then `check` for each stream of the
-/// step that was completed. The runner calls `reset` whenever it learns by other means which
-/// addresses are empty.
+/// The code that runs the plan calls `begin_step` once before each step. It then calls `check` for
+/// each of the step's streams (concurrent workloads) that was completed. It calls `reset` whenever
+/// it learns by other means which addresses are empty.
 #[derive(Debug, Default)]
 pub struct ValidityChecker {
     capacity_bytes: u64,
     /// The addresses that are known to hold no data. On a real drive, no address is known to be
-    /// empty until a purge or a TRIM.
+    /// empty until a purge (a step that erases the drive) or a TRIM.
     empty_ranges: Vec<Range<u64>>,
     /// What the streams of the current step have written. These ranges count as empty until the
     /// next step, because another stream may have read them before they were written.
@@ -239,8 +239,8 @@ fn notes_on_schedule(load: &Load, measurement: &Measurement) -> Vec<Note> {
     let mut notes = Vec::new();
 
     if let Some(rate) = load.options.rate {
-        // The step is credited with one more I/O than it sent, since it cannot send a fraction of
-        // an I/O.
+        // A step cannot send a fraction of an I/O, so it may fall up to one I/O short of its rate
+        // through no fault of the drive. It is therefore credited with one more than it sent.
         let seconds = measurement.elapsed.as_secs_f64();
         let share_of_rate = match rate {
             Rate::Ios(iops) => (transfers.ios + 1) as f64 / seconds / iops as f64,

@@ -18,7 +18,7 @@ pub struct Verification {
     pub corrupt: Flaws,
     /// The data that lacks the last write to its address.
     pub stale: Flaws,
-    /// The data that was written to another address.
+    /// The data that was found at one address, although the host wrote it to another.
     pub misplaced: Flaws,
 }
 
@@ -35,7 +35,7 @@ pub struct Flaws {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Flaw {
     pub range: Range<u64>,
-    /// The address to which the data was written. Only misplaced data has this.
+    /// The address to which the host wrote the data. Only misplaced data has this.
     pub belongs_at: Option<u64>,
 }
 
@@ -77,8 +77,8 @@ impl Flaws {
 }
 
 impl Flaw {
-    /// Extends this flaw over `next` if that continues it, and returns whether it did. `next` must
-    /// not start before this flaw.
+    /// If `next` continues this flaw, extends this flaw over it and returns true. `next` must not
+    /// start before this flaw.
     fn absorb(&mut self, next: &Self) -> bool {
         let touches = next.range.start <= self.range.end;
         // Misplaced data is one flaw only if it also came from one range of addresses.

@@ -25,7 +25,8 @@ const DEFAULT_MIXED_READS: Share = Share::percent(50);
 /// A trace's requests have their own sizes, so the block size of a replay is only a placeholder.
 const REPLAY_BLOCK_BYTES: u32 = 4 * KIB as u32;
 
-/// The values that one step's keys have given. Each entry of `keys::STEP_KEYS` sets its own field.
+/// The values of one step's keys, before the defaults are filled in. Each entry of
+/// `keys::STEP_KEYS` sets its own field.
 #[derive(Debug, Default)]
 pub(crate) struct Draft {
     pub duration: Option<Duration>,
@@ -168,7 +169,8 @@ impl Draft {
         Ok(Replay { trace, timing: self.timing, fit: self.fit, facts: TraceFacts::default() })
     }
 
-    /// Checks that the step has a limit that ends it, and that its duration is not zero.
+    /// Checks that the step has a `duration` or `bytes` to end it, and that its duration is not
+    /// zero.
     fn check_limits(&self, kind: StepKind) -> Result<(), Complaint> {
         if kind.is_workload() && self.duration.is_none() && self.bytes.is_none() {
             return Err(Complaint::new(format!("this {} step never ends", kind.name()))

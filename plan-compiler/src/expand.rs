@@ -25,7 +25,7 @@ struct Expander<'a, 'p> {
     tables: &'a Tables,
     source: &'a PlanSource,
     problems: &'p mut Problems,
-    /// One repeat of the plan may have this many steps.
+    /// The maximum number of steps in one repeat of the plan.
     max_steps: usize,
     /// The keys of outer matrices (the plan's, or an enclosing step's) that at least one step has
     /// used.
@@ -170,8 +170,8 @@ impl<'a> Expander<'a, '_> {
         Ok(steps)
     }
 
-    /// If `step` is a `rounds` step, appends to `steps` every round that might run. The runner
-    /// skips the rounds that turn out not to be needed.
+    /// If `step` is a `rounds` step, appends to `steps` every round that might run. The rounds that
+    /// turn out not to be needed are skipped when the plan runs.
     fn expand_rounds(
         &mut self,
         step: &mut Step,
@@ -253,7 +253,7 @@ impl<'a> Expander<'a, '_> {
             return setting.field.node.choice("step", &StepKind::NAMES).ok();
         }
         // An unknown key or an unparsed line may be a mistyped `do`. That mistake has been reported
-        // already, so the missing `do` is not.
+        // already, so the missing `do` gets no message of its own.
         let has_unknown_key = settings.keys().any(|name| Key::find_in_matrix(name, &[]).is_err());
         if !has_unknown_key && !self.problems.has_syntax_errors() {
             let complaint = Complaint::new("this step does not say what to do")
@@ -271,8 +271,8 @@ impl<'a> Expander<'a, '_> {
         let mut has_mistake = self.problems.has_syntax_errors();
         for (name, setting) in settings {
             let Ok(key) = Key::find_in_matrix(name, &[]) else {
-                // If the unknown key is a misspelt `duration` or `bytes`, the step is not built.
-                // Otherwise it would also be reported as never ending.
+                // If the unknown key is a misspelt `duration` or `bytes`, the step is not built,
+                // because building it would also report that it never ends.
                 has_mistake |= keys::is_misspelt_limit(name);
                 continue;
             };
@@ -284,10 +284,11 @@ impl<'a> Expander<'a, '_> {
                 continue;
             }
 
-            // This key does not apply to this kind of step. That is allowed for a key that many
-            // steps share, which is meant only for the steps that can use it. It is also allowed on
-            // a `rounds` step, which passes its keys on to its nested steps. Otherwise it is a
-            // mistake.
+            // This key does not apply to this kind of step. That is a mistake only if the key was
+            // meant for this step: either it is the step's own, or both it and the step's `do` come
+            // from the step's workload. Any other key is shared by many steps, and is meant for
+            // those that can use it. A `rounds` step may have any key, because it passes its keys
+            // on to its nested steps.
             let is_meant_for_this_step = setting.layer == Layer::Own
                 || (setting.layer == Layer::Workload && settings["do"].layer == Layer::Workload);
             if is_meant_for_this_step && kind != StepKind::Rounds {

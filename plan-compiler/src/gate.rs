@@ -1,4 +1,5 @@
-//! Reads a plan's `[[gate]]` tables. A gate is a limit that a step's figure must meet on each drive.
+//! Reads a plan's `[[gate]]` tables. A gate is a limit that a step's figure must meet on each
+//! drive.
 
 use ssdrig_model::plan::{Figure, Gate, Metric, Point, Step};
 use ssdrig_model::text::{Complaint, check_name};
@@ -11,8 +12,8 @@ use crate::problem::Problems;
 const KEYS: [&str; 7] = ["step", "metric", "at", "at_least", "at_most", "baseline", "tolerance"];
 const MAX_GATES: usize = 100;
 
-/// Unless the gate says otherwise, a figure may be 5% worse than the same figure in the baseline,
-/// which is a pinned earlier run.
+/// Unless the gate sets a `tolerance`, a figure may be 5% worse than the same figure in the
+/// baseline, which is a pinned earlier run.
 const DEFAULT_TOLERANCE: f64 = 0.05;
 
 pub(crate) fn read_all(nodes: Vec<Node>, steps: &[Step], problems: &mut Problems) -> Vec<Gate> {

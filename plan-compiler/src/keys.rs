@@ -48,7 +48,8 @@ pub struct Key {
     pub value_type: ValueType,
     /// Says whether a step of this kind takes the key.
     pub(crate) applies_to: fn(StepKind) -> bool,
-    /// Checks the key's value, stores it in the draft, and returns its normal form.
+    /// Checks the key's value, stores it in the draft, and returns its normal form, which is the
+    /// same however the plan spelt the value.
     pub(crate) read: fn(&mut Draft, &Node) -> Result<NormalValue, Complaint>,
 }
 
@@ -76,7 +77,7 @@ static BAYS: Key = Key {
     read: |_, node| node.integer(1..=MAX_BAYS).map(NormalValue::Number),
 };
 
-/// Every key that a step, a workload or `[defaults]` may have.
+/// Every key that a step, a `[workload.NAME]` table or `[defaults]` may have.
 pub static STEP_KEYS: &[Key] = &[
     Key {
         name: "do",

@@ -22,6 +22,7 @@ pub(crate) enum Layer {
     Own,
     /// The plan's matrix, or the matrix of an enclosing step.
     OuterMatrix,
+    /// The `[workload.NAME]` table that the step names with `use`.
     Workload,
     /// The plan's defaults, or the keys of an enclosing step.
     Inherited,
@@ -66,8 +67,8 @@ pub(crate) fn resolve<'a>(
         let outer_step = &tables.steps[ancestor.index];
         let workload = workload_fields(tables, outer_step, problems)?;
         for field in workload.iter().chain(&outer_step.keys.fields) {
-            // These two keys of a `rounds` step are about the rounds, and not the steps in them, so
-            // those steps do not inherit them.
+            // On a `rounds` step, `do` and `min_drive_writes` describe the rounds as a whole, so
+            // the nested steps do not inherit those keys.
             let is_about_rounds = ancestor.nesting == Nesting::Round
                 && matches!(field.key.as_str(), "do" | "min_drive_writes");
             if !is_about_rounds {

@@ -21,7 +21,7 @@ pub(crate) enum Origin {
 }
 
 impl Origin {
-    /// A mistake in the plan as a whole is shown here.
+    /// The origin of a mistake in the plan as a whole.
     pub const FILE_START: Self = Self::File { start: 0, end: 0 };
 }
 
@@ -50,7 +50,8 @@ impl Problems {
         }
     }
 
-    /// Adds the first syntax error of a line of `text`, and silences all later mistakes on that line.
+    /// Adds the first syntax error of a line of `text`, and silences all later mistakes on that
+    /// line.
     pub fn add_syntax_error(&mut self, text: &str, span: Range<usize>, complaint: Complaint) {
         let origin = Origin::from(span.clone());
         if self.unparsed_lines.len() > MAX_SHOWN || self.is_on_unparsed_line(origin) {

@@ -14,7 +14,7 @@ const MAX_REPORTS: usize = 20;
 struct NamedStep<'a> {
     name: &'a str,
     /// The kind is unknown if a matrix sweeps the step's `do`, or if the `do` has a mistake. Any
-    /// report may then list the step.
+    /// report may list a step of unknown kind.
     kind: Option<StepKind>,
 }
 

@@ -71,8 +71,8 @@ fn read_figure(
 
 fn is_at(step: &Step, wanted: &Coordinate, overridden_keys: &HashSet<String>) -> bool {
     // A `--set` of a swept key replaces the sweep with one value, so the key is no longer in the
-    // step's matrix point. The plan's `at` still names a value of the old sweep, and the step must
-    // still be tracked, so that coordinate counts as a match.
+    // step's matrix point. The tracked figure's `at` still names a value of the old sweep. The step
+    // must still be tracked, so any value of that key counts as a match.
     let sweep_was_ended = !step.point.has(&wanted.key) && overridden_keys.contains(&wanted.key);
     step.point.0.contains(wanted) || sweep_was_ended
 }

@@ -13,8 +13,8 @@ use crate::matrix::{Axis, Matrix};
 use crate::overrides::Override;
 use crate::problem::{Origin, Problems};
 
-/// These keys give a step its place in the plan. This module reads them, and the `keys` module
-/// reads all other keys.
+/// These keys name a step, and tie it to the plan's other tables and steps. This module reads them,
+/// and the `keys` module reads all other keys.
 const STRUCTURE_KEYS: [&str; 6] = ["name", "use", "matrix", "step", "stream", "track"];
 const MAX_STREAMS: usize = 64;
 
@@ -35,7 +35,8 @@ pub(crate) struct Tables {
     bays: u32,
 }
 
-/// One `[[step]]`, `[[step.step]]` or `[[step.stream]]`.
+/// One `[[step]]`, or one of the tables nested in it. A `[[step.step]]` runs in each round of a
+/// `rounds` step, and a `[[step.stream]]` is one of the workloads that a step runs at once.
 pub(crate) struct StepTable {
     pub origin: Origin,
     pub name: String,

@@ -12,8 +12,8 @@ const MAX_WEIGHT: u32 = 1_000_000;
 const MAX_ZONES: usize = 64;
 const ZONES_HELP: &str = "write it like [{ ios = \"80%\", span = \"20%\" }]";
 
-/// Data cannot compress further than this. Every 512-byte sector has 16 bytes that make it unique,
-/// and those bytes alone are over 3% of the sector.
+/// Data cannot compress further than this. ssdrig stamps every 512-byte sector with 16 bytes that
+/// make it unique, and those bytes alone are over 3% of the sector.
 const MIN_COMPRESSED_SHARE: Share = Share::percent(4);
 
 /// A value in its normal form, which is the same however the plan spelt it. Matrix points are

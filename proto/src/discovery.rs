@@ -1,10 +1,10 @@
 //! How a client finds its coordinator, and what it needs to connect.
 //!
-//! A coordinator writes its address and an operator's token to `coordinator.toml` in its *home*,
-//! which is the `SSDRIG_HOME` folder. Only the coordinator's own user can read that file, and the
-//! coordinator holds a lock on it for as long as it runs. A file that a crash left behind has no
-//! lock, so a client knows that the file is stale, and never sends the token to whichever program
-//! has that port next.
+//! A coordinator writes its address and an access token with the operator role to
+//! `coordinator.toml` in its *home*, which is the `SSDRIG_HOME` folder. Only the coordinator's own
+//! user can read that file, and the coordinator holds a lock on it for as long as it runs. A file
+//! that a crash left behind has no lock, so a client knows that the file is stale, and never sends
+//! the token to whichever program has that port next.
 
 use std::fmt;
 use std::fs::{File, TryLockError};
@@ -33,7 +33,7 @@ pub struct ConnectionInfo {
 }
 
 impl ConnectionInfo {
-    /// Combines an address with a token in the form that users have: `TOKEN` or `TOKEN.PIN`.
+    /// Combines an address with a token in the form that users are given: `TOKEN` or `TOKEN.PIN`.
     pub fn new(address: String, token: &str) -> Self {
         let token = token.trim();
         let (token, pin) = match token.split_once('.') {
@@ -43,7 +43,7 @@ impl ConnectionInfo {
         Self { address, token: token.to_owned(), pin, is_public: false, ca_file: None }
     }
 
-    /// Returns the token in the form that users have: `TOKEN.PIN` if there is a pin.
+    /// Returns the token in the form that users are given: `TOKEN.PIN` if there is a pin.
     pub fn token_with_pin(&self) -> String {
         match &self.pin {
             Some(pin) => format!("{}.{pin}", self.token),
@@ -105,7 +105,8 @@ impl ConnectionFile {
             Err(error) => return Err(io::Error::other(format!("{}: {error}", self.0.display()))),
         };
         match file.try_lock_shared() {
-            // No coordinator holds the lock, so the file is stale.
+            // No coordinator holds the lock, or this attempt would have failed, so the file is
+            // stale.
             Ok(()) => Ok(None),
             Err(TryLockError::WouldBlock) => parse_file(file).map(Some),
             Err(TryLockError::Error(error)) => Err(error),

@@ -76,6 +76,8 @@ fn build_endpoint(info: &ConnectionInfo) -> Result<Endpoint, Box<dyn Error>> {
 
     let tls = ClientTlsConfig::new().timeout(HANDSHAKE_TIMEOUT);
     if let Some(pin) = &info.pin {
+        // A pin is the hash of the one certificate to trust. Its verifier ignores the server's
+        // name, so any valid domain name will do.
         let verifier = Arc::new(PinVerifier { pin: pin.clone() });
         return Ok(endpoint.tls_config_with_verifier(tls.domain_name("ssdrig"), verifier)?);
     }

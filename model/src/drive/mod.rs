@@ -23,13 +23,14 @@ pub struct Drive {
     pub medium: Medium,
     /// How the drive is attached: `nvme`, `sata`, `sas`, `usb`, `loop` and so on.
     pub bus: Option<String>,
-    /// The host's kernel and processor, or for a simulated drive the simulator model that `--sim`
-    /// named.
+    /// For a real drive, the host's kernel and processor. For a simulated drive, the name of the
+    /// simulator model (the drive's description) that `--sim` was given.
     pub machine: Option<String>,
     /// The drive's product name.
     pub model: String,
     pub serial: Option<String>,
     pub firmware: Option<String>,
+    /// The `KEY=VALUE` tags that a user gave the drive, by which a plan can select it.
     pub labels: BTreeMap<String, String>,
     /// The name of the connection to the host that the drive may share, such as a PCIe root port or
     /// a SATA controller. Drives of one host with the same link share its bandwidth.
@@ -41,8 +42,8 @@ pub struct Drive {
     pub cache: WriteCacheSupport,
     /// Why the drive cannot be used at the moment, or `None` if it can.
     pub outage: Option<Outage>,
-    /// The host's kernel and PCIe settings for the drive when a run took the drive. This is set
-    /// only for a block device in a run.
+    /// The host's kernel and PCIe settings for the drive, as they were when a run began to use it.
+    /// This is set only for a block device in a run.
     pub setup: Option<HostSetup>,
 }
 
@@ -225,8 +226,8 @@ pub enum OutageKind {
     Held,
     /// A user has enrolled the drive for testing, but it is not attached to its machine.
     Missing,
-    /// The drive has failed, or its erase was not seen to finish, and nobody has run `ssdrig
-    /// release` for it.
+    /// The drive has failed, or its erase was not seen to finish. It stays unusable until someone
+    /// runs `ssdrig release` for it.
     Quarantined,
     /// The drive's agent has nowhere to keep results, for example because the agent's own disk is
     /// nearly full.

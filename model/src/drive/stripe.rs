@@ -3,7 +3,7 @@
 use super::{Drive, EraseSupport, Medium, WriteCacheSupport};
 use crate::units::format_size;
 
-/// The members of a RAID-0 volume, and the size of its stripes.
+/// The members of a RAID-0 volume, and its stripe size, which `mdadm` calls the chunk size.
 ///
 /// Steps know nothing of volumes. A step treats the volume as the single [`Drive`] that
 /// [`to_drive`](Self::to_drive) returns.

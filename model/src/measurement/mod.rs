@@ -20,7 +20,8 @@ use crate::verification::Verification;
 /// of the step.
 const INVALIDATING_PAUSE_SHARE: f64 = 0.01;
 
-/// Everything that one step, or one of its streams, measured on one drive.
+/// Everything that one step measured on one drive. If the step runs several workloads at once (its
+/// *streams*), each has a measurement of its own.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Measurement {
     /// The time from the first submission to the last completion.
@@ -40,7 +41,8 @@ pub struct Measurement {
     pub flash_bytes: Option<u64>,
     /// The energy that the drive used, if that was measured.
     pub microjoules: Option<u64>,
-    /// The period of the step in which all the drives that run together were working.
+    /// If several drives start each step at the same moment (run *together*), the period of the
+    /// step in which all of them on this host were working.
     pub overlap: Option<TransferPeriod>,
     /// How long this drive had been working when the last of the drives that run together with it
     /// began.
@@ -48,7 +50,7 @@ pub struct Measurement {
     /// The warm-up, which came before `elapsed` and counts in none of the other figures.
     pub warmup: Option<TransferPeriod>,
     /// An I/O may be sent in the warm-up and complete after it. This is the total time that such
-    /// I/Os spent in the warm-up, which their latencies include.
+    /// I/Os spent in the warm-up. Their latencies include that time.
     pub latency_in_warmup_ns: u64,
     /// How late the I/Os were sent, if a rate or a trace made them due at set times. Their
     /// latencies include this lag.
@@ -139,8 +141,8 @@ pub enum StepLimit {
 }
 
 impl Measurement {
-    /// Adds the next sample. If a step was cut short and left only its samples, this rebuilds its
-    /// elapsed time and its tallies.
+    /// Adds the next sample. This rebuilds the elapsed time and the tallies of a step that was cut
+    /// short, and left only its samples.
     pub fn add_sample(&mut self, sample: &Sample) {
         self.elapsed = sample.end;
         self.tallies.add(&sample.tallies);
@@ -149,8 +151,9 @@ impl Measurement {
     /// Adds what another worker measured on the same drive at the same time.
     pub fn merge(&mut self, other: Self) {
         self.elapsed = self.elapsed.max(other.elapsed);
-        // The sum, capped at the elapsed time, is exact if the workers were never busy at the same
-        // time, or if one of them was always busy.
+        // The drive's busy time is estimated as the sum of the workers', capped at the elapsed
+        // time. That is exact if the workers were never busy at the same time, or if one of them
+        // was always busy.
         self.busy = combine(self.busy, other.busy, |a, b| (a + b).min(self.elapsed));
         self.longest_completion_wait =
             combine(self.longest_completion_wait, other.longest_completion_wait, Ord::max);
@@ -160,7 +163,8 @@ impl Measurement {
         self.tallies.add(&other.tallies);
         self.histograms.merge(&other.histograms);
 
-        // Each worker read the counters of the whole drive, so a sum would count everything twice.
+        // Each worker read the counters of the whole drive, so a sum would count the flash writes
+        // and the energy twice.
         self.flash_bytes = combine(self.flash_bytes, other.flash_bytes, Ord::max);
         self.microjoules = combine(self.microjoules, other.microjoules, Ord::max);
 

@@ -22,7 +22,8 @@ const CHANGE_RATIO: f64 = 0.75;
 /// share of the gap between the levels.
 const MIN_MIXED_SHARE: f64 = 0.1;
 
-/// A stall this long covers a whole one-second sample, wherever it begins.
+/// A stall (a time in which no I/O completes) this long covers a whole one-second sample, wherever
+/// it begins.
 pub const LONG_STALL: Duration = Duration::from_secs(2);
 
 /// Rates that differ by less than about this share count as the same rate.
@@ -154,7 +155,8 @@ impl Profile {
         let TwoLevelFit { split, explained } = self.best_two_level_fit(rate_fn)?;
 
         // The segment on either side of the split may hold the edge, so neither counts towards a
-        // level. The first and the last segment are exceptions, because each level needs one.
+        // level. The step's first and last segments always count, because each level needs at least
+        // one segment.
         let from = (split - 1).max(1);
         let to = if self.time_after(split + 1).is_some() { split + 1 } else { split };
         let before = self.rate(0, from, rate_fn)?;
@@ -227,8 +229,8 @@ impl Profile {
     }
 
     /// Returns the segments that a stall touches, if the step has exactly one stall that can be
-    /// located. Stalls that recur are how some drives slow down, so they are left in, and count
-    /// towards the rate.
+    /// located. `longest_wait` is the step's longest time without a completion. Stalls that recur
+    /// are how some drives slow down, so they give `None`, and go on counting towards the rate.
     pub fn find_single_stall(&self, longest_wait: Duration) -> Option<Range<usize>> {
         let segment_count = self.0.len();
         let has_no_io = |segment: &usize| self.point(*segment).ios == self.point(segment + 1).ios;
@@ -279,8 +281,8 @@ impl Profile {
     }
 
     /// Whether the change that `find_change` finds is caused only by one short `stall` near the
-    /// start or the end of the step. The mean on that side of the change is then a rate that the
-    /// drive never ran at.
+    /// start or the end of the step. If so, the mean on the slow side of the change is a rate that
+    /// the drive never ran at.
     pub fn is_change_explained_by(&self, stall: Duration, rate_fn: RateFn) -> bool {
         let Some(RateChange { at: edge, before, after, .. }) = self.find_change(rate_fn) else {
             return false;
@@ -305,7 +307,8 @@ impl Profile {
     /// Whether a sudden change falls within `segment`. The segment's mean is then a rate that the
     /// drive never ran at.
     pub fn segment_contains_edge(&self, segment: usize, rate_fn: RateFn) -> bool {
-        // Several such segments in a row are a slope, and each of those rates did happen.
+        // If a neighbour lies between levels too, the rate is on a slope, and the drive did run at
+        // each of those rates.
         self.is_between_levels(segment, rate_fn)
             && !self.is_between_levels(segment - 1, rate_fn)
             && !self.is_between_levels(segment + 1, rate_fn)

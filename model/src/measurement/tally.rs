@@ -50,8 +50,8 @@ pub struct Tally {
     pub latency_sum_ns: u64,
     pub latency_max_ns: u64,
     /// The number of I/Os that were due, but not yet sent, when a timed step ended. The time that
-    /// each had waited by then counts as its latency. Otherwise a stall at the end of the step
-    /// would not show.
+    /// each had waited by then counts as its latency. If these I/Os were left out, a stall at the
+    /// end of the step would not show.
     pub unsent: u64,
 }
 

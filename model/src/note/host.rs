@@ -18,8 +18,8 @@ impl Note {
         Self::caveat("host-bound", text)
     }
 
-    /// ssdrig was stopped for a time, or its machine was suspended or starved of CPU. A pause that
-    /// `invalidates` the step was long enough to change the step's rates. A shorter pause shows
+    /// ssdrig was stopped for a time, or its machine was suspended or starved of CPU. `invalidates`
+    /// says whether the pause was long enough to change the step's rates. A shorter pause shows
     /// only in the tail latencies.
     pub fn host_paused(pause: Duration, invalidates: bool) -> Self {
         let effect = if invalidates {

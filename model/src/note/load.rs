@@ -71,7 +71,7 @@ impl Note {
     }
 
     /// The kernel merged or split the I/Os. `asked_bytes` is the mean size of the plan's I/Os, and
-    /// `got_bytes` is that of the commands that reached the drive.
+    /// `got_bytes` is the mean size of the commands that reached the drive.
     pub fn io_resized(asked_bytes: u64, got_bytes: u64) -> Self {
         let asked = format_mean_io_size(asked_bytes);
         let got = format_mean_io_size(got_bytes);
@@ -118,7 +118,8 @@ impl Note {
         Self::caveat("replay-lagged", text)
     }
 
-    /// The drives that ran together were all working for only this share of the step.
+    /// Several drives started the step together, but were all working at once for only this share
+    /// of it.
     pub fn poor_overlap(overlap: f64) -> Self {
         let text = format!(
             "The drives were all working at once for only {:.0}% of this step. Give the step a \

@@ -76,8 +76,9 @@ impl Note {
     }
 
     /// Whether later steps inherit the note. Most notes are inherited, because they may say
-    /// something about the state in which their step left the drive. The exceptions are the notes
-    /// about a row's place in its plan, or about its statistics.
+    /// something about the state in which their step left the drive. The exceptions say nothing
+    /// about the drive: they are about a row's place in its plan, or about the spread of its
+    /// repeats.
     pub(crate) fn is_inherited(&self) -> bool {
         !matches!(
             self.code.as_str(),

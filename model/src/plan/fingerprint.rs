@@ -3,8 +3,9 @@
 //!
 //! A fingerprint is a hash of the step's settings, each as a fixed name and a number, so it does
 //! not depend on any wording. Runs store their fingerprints, so neither the names nor the order in
-//! this file may ever change. A setting is hashed only if it differs from what ssdrig did before
-//! the setting existed. A new plan key then leaves the fingerprint of every older step as it was.
+//! this file may ever change. A new plan key must leave the fingerprint of every older step as it
+//! was. A new setting is therefore hashed only if its value differs from what ssdrig did before the
+//! setting existed.
 
 use sha2::{Digest, Sha256};
 
@@ -127,6 +128,7 @@ impl SettingsHasher {
         match *bytes {
             None => {}
             Some(Amount::Bytes(bytes)) => self.number("bytes", bytes),
+            // A multiple of the span, such as `2x`, is hashed in billionths of a span.
             Some(spans @ Amount::Spans(_)) => {
                 self.number("nanospans", spans.to_bytes(1_000_000_000))
             }

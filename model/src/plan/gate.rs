@@ -13,8 +13,8 @@ impl Eq for Figure {}
 pub struct Gate {
     /// The name of the step to check.
     pub step: String,
-    /// Picks the step's matrix points to check. A point is checked if it has all of these keys and
-    /// values.
+    /// Picks the step's matrix points (combinations of swept values) to check. A point is checked
+    /// if it has all of these keys and values.
     pub at: Point,
     pub metric: Metric,
     pub at_least: Option<Figure>,

@@ -18,7 +18,8 @@ pub struct IoOptions {
     pub distribution: RandomDistribution,
     /// Each worker flushes after this many of its writes.
     pub flush_every: Option<u32>,
-    /// The number of workers. Each has a queue of the step's full depth.
+    /// The number of threads that send I/O, like fio's `numjobs`. Each has a queue of the step's
+    /// full depth.
     pub workers: u32,
     /// Whether the data that the step reads is checked.
     pub verifies: bool,
@@ -26,8 +27,8 @@ pub struct IoOptions {
     /// is like fio's `refill_buffers`.
     pub full_pattern: bool,
     /// For a step with several block sizes, each size in bytes with its weight, like fio's
-    /// `bssplit`. The smallest comes first, and the step's block size is the largest. This is empty
-    /// otherwise.
+    /// `bssplit`. The smallest comes first, and the step's `block_bytes` is the largest. This is
+    /// empty for a step with one block size.
     pub block_size_mix: Vec<(u32, u32)>,
     /// The trace to replay, if this is a `replay` step.
     pub replay: Option<Box<Replay>>,
@@ -40,6 +41,7 @@ pub enum RandomDistribution {
     Uniform,
     /// Every block is used once in each pass over the span, in a new order each time.
     Permutation,
+    /// Some address ranges get set shares of the I/Os, like fio's `random_distribution=zoned`.
     /// These hot zones lie one after another from the start of the span. The rest of the span gets
     /// the rest of the I/Os.
     Zones(Vec<HotZone>),

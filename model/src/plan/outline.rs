@@ -23,8 +23,9 @@ pub struct Outline {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StepOutline {
     pub name: String,
-    /// The step's `do`. This is a string so that an older version can open a run that has a newer
-    /// kind of step. Decisions use [`kind`](Self::kind()) or [`is`](Self::is).
+    /// The step's `do` key, such as `random-write`. This is a string so that an older version can
+    /// open a run that has a newer kind of step. Code that depends on the kind uses
+    /// [`kind`](Self::kind()) or [`is`](Self::is).
     pub kind_name: String,
     pub point: Point,
     pub position: StepPosition,
@@ -63,8 +64,8 @@ impl Plan {
 
 impl Outline {
     /// The index at which the chain of `step` begins. That is the last purge at or before `step`,
-    /// or else the start of the plan. A purge does not count if it is inside a `rounds` step, or if
-    /// a matrix sets how many drives run it.
+    /// or else the start of the plan. Two kinds of purge begin no chain: one inside a `rounds`
+    /// step, and one for which a matrix sets the number of drives.
     pub fn chain_start(&self, step: u32) -> u32 {
         let begins_chain = |step: &StepOutline| {
             step.is(StepKind::Purge) && step.position.round.is_none() && step.point.bays().is_none()

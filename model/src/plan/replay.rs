@@ -28,8 +28,8 @@ pub struct Replay {
 /// The name and the hash by which a plan refers to a trace.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TraceRef {
-    /// The name of a built-in trace, or the path as the plan gives it. Only the command line ever
-    /// opens that path.
+    /// The name of a built-in trace, or the path as the plan gives it. Only the `ssdrig` command
+    /// opens that path. A lab's agents and coordinator know the file by its hash.
     pub name: String,
     /// The hash of the trace's contents, if it came from a file.
     pub hash: Option<TraceHash>,
@@ -41,7 +41,8 @@ pub enum ReplayTiming {
     /// Each request is due at its recorded time.
     #[default]
     Recorded,
-    /// Each request is sent as soon as the queue is no deeper than it was in the trace.
+    /// Recorded times are ignored. Each request is sent as soon as the queue is no deeper than it
+    /// was when the trace recorded that request.
     NoIdle,
 }
 

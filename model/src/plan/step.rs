@@ -27,8 +27,8 @@ pub struct Step {
     pub write_cache: Option<bool>,
     /// The name of the power meter to read during the step.
     pub meter: Option<String>,
-    /// Whether the run goes on if the drive lacks a TRIM or a write cache setting that the step
-    /// needs.
+    /// Whether the run goes on if the drive does not support the TRIM or the write cache setting
+    /// that the step needs.
     pub skip_if_unsupported: bool,
     /// The number by which `--shorten` divided the step's duration, if it did.
     pub shortened_by: Option<u32>,
@@ -124,7 +124,8 @@ impl StepKind {
         }
     }
 
-    /// The share of this kind of step's I/Os that are reads, or `None` if the plan chooses that.
+    /// The share of this kind of step's I/Os that are reads, or `None` if the plan chooses that. A
+    /// replay gives 100% as a placeholder, because only its trace says what it does.
     pub fn fixed_read_share(self) -> Option<Share> {
         match self {
             Self::SequentialMixed | Self::RandomMixed => None,
@@ -219,7 +220,7 @@ impl WriteData {
     pub const INCOMPRESSIBLE: Self = Self::Distinct(Share::ALL);
     pub const COMPRESSIBLE: Self = Self::Distinct(Share::percent(10));
 
-    /// The share of the data's size that is left after compression.
+    /// The share of the data's size that is left after compression. Incompressible data has 100%.
     pub fn entropy(self) -> Share {
         match self {
             Self::Zeros => Share::NONE,

@@ -1,7 +1,8 @@
 //! Writes a step's summary, which says what the step does in a few words.
 //!
-//! Runs store their steps' summaries, and a step that has no fingerprint is compared by its
-//! summary. The text must therefore never change, here or in any `Display` that it calls.
+//! Runs store their steps' summaries, and a step that has no fingerprint (a hash of its settings)
+//! is compared by its summary. The text must therefore never change, here or in any `Display` that
+//! it calls.
 
 use std::fmt;
 

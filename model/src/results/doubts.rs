@@ -40,9 +40,9 @@ impl Row<'_> {
     }
 }
 
-/// Gives each row the notes of the steps that changed its drive since the last purge, and those of
-/// the streams that ran at the same time. The rows of each attempt must be in the order of their
-/// steps.
+/// Gives each row the notes of the steps that changed its drive since the last purge (an erase). If
+/// the row is one of a step's streams (concurrent workloads), it also gets the notes of those
+/// streams. The rows of each attempt must be in the order of their steps.
 pub(super) fn inherit_notes(rows: &mut [Row]) {
     for attempt in rows.chunk_by_mut(Row::is_in_same_attempt) {
         let mut from_earlier_steps = Arc::<[Doubt]>::default();

@@ -51,8 +51,8 @@ pub struct Row<'a> {
     inherited: Arc<[Doubt]>,
     pub measurement: Option<&'a Measurement>,
     pub timeline: Option<&'a StepTimeline>,
-    /// Whether no later attempt has replaced this row. A superseded row is left out of reports'
-    /// conclusions, of totals, and of pass-or-fail checks.
+    /// Whether this row is from the latest attempt at its step. Any other row is *superseded*, and
+    /// is left out of reports' conclusions, of totals, and of pass-or-fail checks.
     pub is_current: bool,
     /// Whether the row counts towards its step's figure. A superseded row does not, and nor does a
     /// round that came before the steady-state window, which is the last five rounds.
@@ -78,7 +78,8 @@ impl<'a> Results<'a> {
             totals = total::add_up_steps(run, &mut rows);
         }
 
-        // Each of the calls above may add notes, so inheritance has to come after them.
+        // Each of the calls above may add notes, so the notes are passed on to later steps only
+        // now.
         doubts::inherit_notes(&mut rows);
         for total in &mut totals {
             total.doubts = Doubts::from_rows(total.row_indices.iter().map(|index| &rows[*index]));

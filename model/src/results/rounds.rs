@@ -1,4 +1,5 @@
-//! Decides which rounds of a `rounds` step have rows, and which of those count in a figure.
+//! Decides which rounds of a `rounds` step have rows, and which of those rows count in a figure. A
+//! *round* is one pass through the steps that are nested in the `rounds` step.
 //!
 //! A plan is expanded with every round that might run. The row of the `rounds` step itself comes
 //! after all of them, and says how many did run.
@@ -35,6 +36,8 @@ pub(super) fn apply_round_results(rows: &mut Vec<Row>) {
             *is_needed = result.is_none() || round <= last_round;
             row.is_latest_round = round == last_round;
 
+            // A steady-state figure is taken from only the last `WINDOW_ROUNDS` rounds. If the step
+            // tracks no figure, every round counts.
             let is_before_window = round + WINDOW_ROUNDS as u32 <= last_round;
             if is_before_window && !rounds.tracked.is_empty() {
                 row.is_counted = false;

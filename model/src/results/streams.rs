@@ -38,9 +38,9 @@ impl<'a> Row<'a> {
 }
 
 impl<'a> StreamTotal<'a> {
-    /// Whether the streams in `rows` began to measure at different times. One stream's warm-up then
-    /// shared the drive with another's measured time. The warm-up's I/Os are counted in no figure,
-    /// so a total would be too low.
+    /// Whether the streams in `rows` began to measure at different times. If they did, one stream's
+    /// warm-up shared the drive with another's measured time. The warm-up's I/Os are counted in no
+    /// figure, so a total would be too low.
     pub fn has_uneven_warmups(rows: &[Row]) -> bool {
         let streams = rows.iter().filter_map(Row::usable_measurement);
         let warmups: Vec<_> =

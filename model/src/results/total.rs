@@ -65,14 +65,14 @@ impl GroupTotal<'_> {
 }
 
 /// What one drive contributes to a total.
-struct DriveShare<'a> {
+struct Contribution<'a> {
     drive: &'a Drive,
     measurement: &'a Measurement,
     /// The period in which all the drives of this drive's host were working.
     overlap: TransferPeriod,
 }
 
-impl<'a> DriveShare<'a> {
+impl<'a> Contribution<'a> {
     /// Returns `None` if the row measured no overlap, and so has nothing to add up.
     fn from_row(row: &Row<'a>) -> Option<Self> {
         let measurement = row.measurement?;
@@ -125,8 +125,8 @@ fn add_up_step<'a>(
     if rows.iter().any(|row| matches!(row.status, StepStatus::Pending | StepStatus::Running)) {
         return None;
     }
-    let shares: Vec<_> = rows.iter().filter_map(|row| DriveShare::from_row(row)).collect();
-    let timing = group_timing(run, &rows, &shares)?;
+    let contributions: Vec<_> = rows.iter().filter_map(|row| Contribution::from_row(row)).collect();
+    let timing = group_timing(run, &rows, &contributions)?;
 
     if let Some(note) = overlap_note(run, &rows, timing.overlap) {
         for index in row_indices {
@@ -137,7 +137,7 @@ fn add_up_step<'a>(
     }
 
     let mut flush = Latencies::default();
-    for DriveShare { measurement, .. } in &shares {
+    for Contribution { measurement, .. } in &contributions {
         flush.add(&measurement.tallies.flush, &measurement.histograms.flush);
     }
 
@@ -145,7 +145,7 @@ fn add_up_step<'a>(
     Some(GroupTotal {
         first_row_id: first_row.id,
         step: first_row.step,
-        drives: shares.iter().map(|share| share.drive).collect(),
+        drives: contributions.iter().map(|contribution| contribution.drive).collect(),
         row_indices: row_indices.to_vec(),
         validity: row_indices.iter().map(|index| all_rows[*index].validity()).max()?,
         // `Results::from_run` fills in the doubts once the rows have inherited their notes.
@@ -153,30 +153,34 @@ fn add_up_step<'a>(
         is_latest_round: first_row.is_latest_round,
         overlap: timing.overlap,
         skew: timing.skew,
-        read: add_up_direction(&shares, DataDirection::Read, &timing),
-        write: add_up_direction(&shares, DataDirection::Write, &timing),
+        read: add_up_direction(&contributions, DataDirection::Read, &timing),
+        write: add_up_direction(&contributions, DataDirection::Write, &timing),
         flush,
     })
 }
 
-/// Works out how far the drives overlapped. Returns `None` if there are no `shares`.
-fn group_timing(run: &Run, rows: &[&Row], shares: &[DriveShare]) -> Option<GroupTiming> {
-    let step_length = shares.iter().map(|share| share.measurement.elapsed).max()?;
-    let shortest_overlap = shares.iter().map(|share| share.overlap.length).min()?;
-    let longest_overlap = shares.iter().map(|share| share.overlap.length).max()?;
+/// Works out how far the drives overlapped. Returns `None` if there are no `contributions`.
+fn group_timing(run: &Run, rows: &[&Row], contributions: &[Contribution]) -> Option<GroupTiming> {
+    let step_length =
+        contributions.iter().map(|contribution| contribution.measurement.elapsed).max()?;
+    let shortest_overlap =
+        contributions.iter().map(|contribution| contribution.overlap.length).min()?;
+    let longest_overlap =
+        contributions.iter().map(|contribution| contribution.overlap.length).max()?;
 
     let host_skew = skew_between_hosts(run, rows);
     let mut common_time = shortest_overlap;
     // A simulated drive's clock stands still while the drive waits at a barrier. A host that starts
     // late therefore reduces the overlap only of real drives.
     if let Some(host_skew) = host_skew
-        && !shares[0].drive.is_simulated()
+        && !contributions[0].drive.is_simulated()
     {
         common_time = common_time.saturating_sub(host_skew);
     }
 
     let step_s = step_length.max(Duration::from_nanos(1)).as_secs_f64();
-    let skew_within_hosts = shares.iter().filter_map(|share| share.measurement.head_start).max();
+    let skew_within_hosts =
+        contributions.iter().filter_map(|contribution| contribution.measurement.head_start).max();
     Some(GroupTiming {
         overlap: (common_time.as_secs_f64() / step_s).min(1.0),
         can_add_rates: !run.header.spans_hosts()
@@ -198,13 +202,13 @@ fn overlap_note(run: &Run, rows: &[&Row], overlap: f64) -> Option<Note> {
 
 /// Adds up the reads or the writes of the drives. Returns `None` if there were none.
 fn add_up_direction(
-    shares: &[DriveShare],
+    contributions: &[Contribution],
     direction: DataDirection,
     timing: &GroupTiming,
 ) -> Option<DirectionTotal> {
     let mut total = DirectionTotal::default();
     let mut rates_in_overlap = Vec::new();
-    for DriveShare { measurement, overlap, .. } in shares {
+    for Contribution { measurement, overlap, .. } in contributions {
         let Measurement { elapsed, tallies, histograms, .. } = measurement;
         let (tally, histogram, overlap_bytes) = match direction {
             DataDirection::Read => (&tallies.read, &histograms.read, overlap.read_bytes),
@@ -226,9 +230,9 @@ fn add_up_direction(
     Some(total)
 }
 
-/// Whether some drive has no row at all for the step. That happens with an agent from the first
-/// release of ssdrig. Such an agent stops running rounds as soon as its own drives are steady, even
-/// if other hosts go on.
+/// Whether some drive has no row at all for the step. Only an agent from the first release of
+/// ssdrig leaves such a gap, because it stops running rounds as soon as its own drives are steady,
+/// even if other hosts go on.
 fn is_a_row_missing(run: &Run, rows: &[&Row]) -> bool {
     if !run.header.spans_hosts() {
         return false;

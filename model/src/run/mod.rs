@@ -34,10 +34,12 @@ pub struct Run {
     pub parts: Vec<Part>,
     /// Each step that has begun on a drive, with its result if it has ended.
     pub step_results: BTreeMap<RowId, Option<Box<StepResult>>>,
-    /// Each bay's timeline. This is empty unless the code that loaded the run asked ssdrig's
-    /// database for the timelines, or applied the run's samples.
+    /// Each bay's timeline, which is a downsampled time series of its samples. This is empty unless
+    /// the code that loaded the run asked ssdrig's database for the timelines, or applied the run's
+    /// samples.
     pub timelines: BTreeMap<u32, Timeline>,
-    /// The requested data that turned out to be corrupt or missing when the run was loaded.
+    /// Whatever stored data of this run was found to be corrupt or missing while it was being
+    /// loaded. Data that was not asked for is not checked.
     pub damage: Vec<Damage>,
     pub health_readings: Vec<HealthReading>,
     /// The results of the gates so far. If the drives run together, the gates are checked once all

@@ -69,7 +69,8 @@ impl Run {
         let part_reason = self.failed_ending(bay).and_then(|ending| ending.reason.as_deref());
 
         let Some(own_reason) = self.failed_bays.get(&self.bay_with_rows(bay)) else {
-            // The ending is certainly about this drive only if the part has no other drive.
+            // No failure is recorded for this bay, so the ending is blamed on this drive only if
+            // the part has no other drive.
             let is_only_drive = self.header.bays_of(self.header.part_of(bay)).len() == 1;
             return if is_only_drive { part_reason } else { None };
         };
@@ -84,7 +85,7 @@ impl Run {
         }
     }
 
-    /// The ending of the part of `bay`, if that says that a drive failed.
+    /// The ending of the part of `bay`, if its outcome is `DriveFailed`.
     fn failed_ending(&self, bay: u32) -> Option<&Ending> {
         let ending = self.part_of(bay).ending.as_ref()?;
         if ending.outcome == Outcome::DriveFailed { Some(ending) } else { None }

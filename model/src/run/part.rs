@@ -24,8 +24,9 @@ pub struct Part {
     pub last_started_step: u32,
     /// The last step for which the attempt has reached the barrier between hosts.
     pub last_barrier_step: Option<u32>,
-    /// The last step that the attempt has asked its group to run. This falls behind
-    /// `last_barrier_step` while the part's own drives are steady, and need no more rounds.
+    /// The last step that the part's own drives needed to run. This falls behind
+    /// `last_barrier_step` once those drives have reached a steady state, and the part repeats
+    /// steps only for the sake of other hosts.
     pub last_needed_step: Option<u32>,
     /// When the part passed the barrier between hosts, by attempt and step.
     pub barrier_times: BTreeMap<(u32, u32), SystemTime>,

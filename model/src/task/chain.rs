@@ -1,8 +1,9 @@
 //! Copies some notes (warnings) from a step to the later steps of its chain. A *chain* is the steps
 //! from one purge (a step that erases the drive) to the next.
 //!
-//! A note is copied if a purge fell back to a TRIM or an overwrite, if a TRIM was skipped, or if
-//! `--shorten` cut a step.
+//! Three notes are copied: that a purge fell back to a TRIM or an overwrite, that a TRIM was
+//! skipped, and that `--shorten` cut a step's duration. A *task* is a step as one drive will run
+//! it.
 
 use super::{Task, TaskAction};
 use crate::note::Note;
@@ -29,7 +30,7 @@ impl ChainNotes {
         }
     }
 
-    /// Gives `task` the notes of its chain, and records any note that it adds to the chain.
+    /// Gives `task` the notes of its chain, and records any note that `task` adds to the chain.
     pub fn apply_to(&mut self, step: &Step, task: &mut Task) {
         if task.is_purge {
             *self = Self::default();

@@ -19,7 +19,8 @@ const SEQUENTIAL_SPEEDUP: f64 = 2.0;
 pub struct PlanCost {
     /// Whether any of the drive's data may be overwritten or discarded.
     pub destroys_data: bool,
-    /// The bytes that will be written by the steps which have no duration.
+    /// The bytes that will be written by the steps which have no duration. That amount does not
+    /// depend on the drive's speed.
     pub fixed_write_bytes: u64,
     /// The sum of the steps' durations and warm-ups.
     pub fixed_duration: Duration,
@@ -165,7 +166,8 @@ fn may_destroy_data(task: &Task) -> bool {
     task.changes_drive() || matches!(task.action, TaskAction::Hook(_))
 }
 
-/// The bytes that `task` will write if they do not depend on the drive's speed, or else 0.
+/// The bytes that `task` will write. This is 0 for a task with a duration, because its bytes depend
+/// on the drive's speed.
 fn fixed_write_bytes(task: &Task) -> u64 {
     let Some(load) = task.load() else { return 0 };
     if load.duration.is_some() {

@@ -179,8 +179,8 @@ struct NothingToVerify {
 }
 
 /// Marks the tasks that the ledger must record. The ledger remembers the last write to each
-/// address, so that reads can be verified. It needs every task from the start of a chain to the
-/// chain's last task that verifies.
+/// address, so that reads can be verified. The ledger needs every task from the start of a chain to
+/// the chain's last task that verifies.
 fn mark_tasks_for_ledger(tasks: &mut [Task]) -> Result<(), NothingToVerify> {
     let mut chain_start = 0;
     for index in 0..tasks.len() {
@@ -244,8 +244,8 @@ fn check_tracked_figures(
     Ok(())
 }
 
-/// Refuses the plan if every step is skipped as invalid, because a run that measured nothing must
-/// not pass.
+/// Refuses the plan if every step is skipped, and the first step's reason for that makes it
+/// invalid. A run that measured nothing must not pass.
 fn check_that_something_runs(tasks: &[Task]) -> Result<(), Halt> {
     let nothing_runs =
         tasks.iter().all(|task| matches!(task.action, TaskAction::Skip | TaskAction::Rounds));

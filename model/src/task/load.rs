@@ -18,8 +18,8 @@ pub(super) const MAPPING_UNIT_BYTES: u64 = 4 * KIB;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Load {
     pub access: Access,
-    /// The share of the I/Os that are reads. For a replay, this says only whether the trace changes
-    /// the drive.
+    /// The share of the I/Os that are reads. For a replay, this is not a real share: it is 100%
+    /// unless the trace changes the drive.
     pub reads: Share,
     /// The byte addresses of the step's span. For sequential and random access, the span ends with
     /// a whole block.
@@ -47,7 +47,8 @@ impl Load {
         let stride_bytes = stride_bytes(options, transfer.block_bytes);
         let alignment_bytes = match options.align_bytes {
             Some(align_bytes) => align_bytes.into(),
-            // This is the largest power of two that divides the stride, up to the mapping unit.
+            // By default, the span's start is aligned to the largest power of two that divides the
+            // stride, up to the mapping unit.
             None => MAPPING_UNIT_BYTES.min(1 << stride_bytes.trailing_zeros()),
         };
         let (mut range, notes) = locate(&transfer.region, drive, alignment_bytes)?;
@@ -83,7 +84,8 @@ impl Load {
         Ok((load, notes))
     }
 
-    /// Workers never use the same blocks, so every zone needs at least one block for each of them.
+    /// Workers never use the same blocks, so each of the load's [zones](Self::zones) needs at least
+    /// one block for each of them.
     fn check_that_each_worker_has_a_block(&self) -> Result<(), Halt> {
         let workers = u64::from(self.options.workers);
         if self.zones().iter().all(|(_, blocks)| blocks.end - blocks.start >= workers) {
@@ -170,7 +172,8 @@ impl Load {
     /// Returns each zone that gets any I/Os, as a pair. The pair's first value is the share of the
     /// I/Os that go to this zone or an earlier one. Its second value is the zone's block numbers.
     ///
-    /// A load without hot zones has one zone, which is its whole span.
+    /// A zone is an address range that gets a set share of the I/Os, and has nothing to do with
+    /// ZNS. A load without hot zones has one zone, which is its whole span.
     pub fn zones(&self) -> Vec<(Share, Range<u64>)> {
         let hot_zones = match &self.options.distribution {
             RandomDistribution::Zones(zones) => zones.as_slice(),

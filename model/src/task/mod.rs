@@ -39,7 +39,8 @@ pub struct Task {
     /// Whether the ledger must record what this task changes, because this task or a later one
     /// verifies the data. The ledger remembers the last write to each address.
     pub needs_ledger: bool,
-    /// Whether to record a time series of the task's rate, because a cliff report covers the step.
+    /// Whether to record a time series of the task's rate, because the step is covered by a cliff
+    /// report, which looks for a sudden change in rate.
     pub needs_profile: bool,
     /// The notes (warnings) that are known before the task runs.
     pub notes: Vec<Note>,

@@ -53,7 +53,8 @@ impl Purge {
 }
 
 /// Makes the task for a `purge` step. The task does the best purge that the plan allows and the
-/// drive supports, and keeps the others in case the drive refuses that one.
+/// drive supports, and keeps the others in case the drive refuses that one. Of the plan's
+/// `fallbacks`, only the first that the drive supports is used.
 pub(super) fn fit_purge(
     wanted_method: Option<EraseMethod>,
     timeout: Option<Duration>,

@@ -74,9 +74,9 @@ pub fn baseline_problems(plan: &Outline, figures: &[BaselineFigure]) -> Vec<Stri
     problems
 }
 
-/// Selects the baseline `figures` that `gate` compares with, for this `step` on this `drive`. That
-/// is the drive's own figure if the baseline has one, or else the figures of the baseline's drives
-/// of the same model.
+/// Selects the baseline `figures` that `gate` compares with, for this `step` on this `drive`. If
+/// the baseline measured this same drive, that is the drive's own figure. If it did not, they are
+/// the figures of the baseline's drives of the same model.
 pub(super) fn figures_to_compare_with<'a>(
     gate: &Gate,
     step: &StepOutline,

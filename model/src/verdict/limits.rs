@@ -176,8 +176,8 @@ fn decimals_for(value: f64) -> usize {
     (3.0 - value.abs().log10().floor()).clamp(0.0, MAX_DECIMALS as f64) as usize
 }
 
-/// Formats `value` with at least `min_decimals`, and with more if it would otherwise round to
-/// `limit` or past it. A failed gate must not read "100 is below the minimum of 100".
+/// Formats `value` with at least `min_decimals`, and with more if fewer would round it to `limit`
+/// or past it. A failed gate must not read "100 is below the minimum of 100".
 fn format_beside_limit(value: f64, limit: f64, min_decimals: usize) -> String {
     let side_of_limit = value.partial_cmp(&limit);
     let mut decimals = min_decimals;

@@ -1,5 +1,5 @@
-//! Converts the events of a run, which are the records in an agent's spool file and in ssdrig's
-//! database. The API calls a [`RowId`] a `Cell`, and a health reading a `Checkup`.
+//! Converts the events of a run, which are the records in an agent's spool (its file of events) and
+//! in ssdrig's database. The API calls a [`RowId`] a `Cell`, and a health reading a `Checkup`.
 
 use std::time::Duration;
 
@@ -47,6 +47,7 @@ impl From<&Entry> for v1::Entry {
             }),
         };
 
+        // The API calls reaching a barrier `arrived`, and passing it `released`.
         // `ReachedBarrierSteady` is sent as `arrived` with the `steady` flag set, so that a reader
         // that does not know the flag still sees an ordinary `arrived`.
         let steady = matches!(entry.event, Event::ReachedBarrierSteady(_));

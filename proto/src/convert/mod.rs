@@ -61,7 +61,8 @@ where
     Ok(message.try_into()?)
 }
 
-/// Splits `entries` into pages of about [`PAGE_BYTES`], each of which fits well within a message.
+/// Splits a run's events into batches (the API's *pages*) of about [`PAGE_BYTES`], each of which
+/// fits well within a message.
 pub fn split_into_pages(
     entries: impl Iterator<Item = v1::Entry>,
 ) -> impl Iterator<Item = Vec<v1::Entry>> {

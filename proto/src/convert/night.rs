@@ -15,8 +15,8 @@ impl TryFrom<v1::Night> for Night {
 
     fn try_from(night: v1::Night) -> Result<Self, Malformed> {
         let outcome = night.outcome.map(Outcome::from_number).transpose()?;
-        // The message sets `failing` only until the night has ended. After that, the outcome says
-        // whether anything failed.
+        // The message's `failing` is used only while the night is going on. Once the night has
+        // ended, the outcome says whether anything failed.
         let has_failed = match outcome {
             Some(outcome) => outcome.is_failure(),
             None => night.failing,

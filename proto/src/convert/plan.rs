@@ -1,7 +1,8 @@
 //! Converts a plan's source text, and its outline, which is the list of its expanded steps.
 //!
-//! The API's field names cannot change, so some differ from the model's. A plan's `sets` are its
-//! `--set` overrides, and `shorten` is the number by which `--shorten` divides its durations.
+//! The API's field names cannot change, so some differ from the names in `ssdrig-model`. A plan's
+//! `sets` are its `--set` overrides, and `shorten` is the number by which `--shorten` divides its
+//! durations.
 
 use std::collections::BTreeMap;
 

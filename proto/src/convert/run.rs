@@ -207,8 +207,8 @@ impl TryFrom<v1::RunSummary> for RunSummary {
 }
 
 /// Corrects a summary from a version that did not count reasons, so that its reason is the worst
-/// one. That version gave the reason from the first agent's share of the run. That reason may be an
-/// offline host, although the outcome says that a drive failed.
+/// one. The old version gave the reason from the first agent's share of the run, so it might say
+/// that a host was offline when the outcome was that a drive failed.
 fn upgrade_old_summary(summary: &mut v1::RunSummary) {
     // Only the wording tells which kind of reason the old version kept. Depending on the wording is
     // safe here, because that version can no longer change.

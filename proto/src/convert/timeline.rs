@@ -64,7 +64,8 @@ impl From<v1::Rollup> for Rollup {
     }
 }
 
-/// Converts one direction of a roll-up, or returns `None` if there was no I/O in that direction.
+/// Converts one direction of a roll-up, which the API calls a `Flow`. Returns `None` if there was
+/// no I/O in that direction.
 fn flow_to_wire(flow: DirectionRollup) -> Option<v1::Flow> {
     if flow == DirectionRollup::default() {
         return None;
