@@ -8,8 +8,8 @@ pub(crate) enum Signal {
 }
 
 impl Signal {
-    /// Returns whether the environment asks for this signal to be exported by OTLP. If none of the
-    /// variables is set, nothing is exported.
+    /// Returns whether the environment asks for this signal to be exported by OTLP. If no variable
+    /// names an endpoint or an exporter, nothing is exported.
     pub fn is_exported(self) -> bool {
         self.is_exported_with(read_variable)
     }

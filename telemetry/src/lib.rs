@@ -63,11 +63,13 @@ impl Drop for Telemetry {
 fn install_subscriber(default_level: Level, providers: &Providers) {
     let env_filter = EnvFilter::try_from_env("SSDRIG_LOG")
         .unwrap_or_else(|_| EnvFilter::new(format!("error,ssdrig={default_level}")));
-    // Without one level limit above all the layers, each of the HTTP/2 library's spans would be
-    // created and then ignored. The limit must admit the INFO spans that are exported.
+    // `max_level` is one limit for the whole subscriber, on top of each layer's own filter. Without
+    // it, each of the HTTP/2 library's spans would be created and then ignored. The limit must
+    // admit the INFO spans that are exported.
     let max_level =
         env_filter.max_level_hint().unwrap_or(LevelFilter::TRACE).max(LevelFilter::INFO);
-    // The webhook's HTTP client would log the webhook's address, which may be a secret.
+    // ureq, the HTTP client that calls the webhook, would log the webhook's URL, which may be a
+    // secret.
     let log_filter = env_filter.and(filter_fn(|metadata| !metadata.target().starts_with("ureq")));
 
     let log_layer = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);

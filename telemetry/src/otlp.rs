@@ -21,17 +21,19 @@ use crate::{SCOPE_NAME, exporters};
 /// The longest that the last export may delay the program's exit.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// The prefixes of the metrics whose number of time series grows with the size of the lab.
+/// The prefixes of the metrics whose number of time series grows with the size of the lab: those of
+/// each drive, and those of each agent's spool (its backlog of events for the coordinator).
 const LARGE_METRIC_PREFIXES: [&str; 2] = ["ssdrig.drive.", "ssdrig.spool."];
 
-/// One such metric can have this many time series before the SDK merges the rest. The limit leaves
-/// room for 50,000 drives.
+/// A metric with one of those prefixes can have this many time series before the SDK merges the
+/// rest. The limit leaves room for 50,000 drives.
 const MAX_SERIES: usize = 200_000;
 
 static UNSCRAPED_METER: OnceLock<Meter> = OnceLock::new();
 
 /// Returns the meter for instruments that are exported by OTLP, but left out of Prometheus's
-/// scrapes. Returns `None` unless metrics are exported by OTLP.
+/// scrapes, such as those with a series for each drive. Returns `None` unless metrics are exported
+/// by OTLP.
 pub fn unscraped_meter() -> Option<&'static Meter> {
     UNSCRAPED_METER.get()
 }

@@ -30,8 +30,9 @@ pub fn adopt_parent(span: &Span, trace_parent: Option<&str>) {
 
 /// Makes `span` a child of `parent`, and returns the `traceparent` to pass on to other processes.
 ///
-/// If this process exports no spans, the result is `parent` itself, or else a new trace with the
-/// ID `fallback_trace_id`. The processes that do export spans then still share one trace.
+/// If this process exports no spans, the result is `parent` itself. If there is no valid `parent`
+/// either, it is a new trace with the ID `fallback_trace_id`. The processes that do export spans
+/// then still share one trace.
 pub fn continue_trace(span: &Span, parent: Option<&str>, fallback_trace_id: [u8; 16]) -> String {
     adopt_parent(span, parent);
     if let Some(own_trace_parent) = trace_parent(span) {

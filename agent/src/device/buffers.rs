@@ -9,9 +9,9 @@ use ssdrig_model::units::{MIB, Share};
 use crate::engine::{Io, Op};
 use crate::pattern::Pattern;
 
-/// Writes cycle through this much memory beyond what is in flight. The data in a reused buffer then
-/// recurs only at long distances. By the time that a buffer is reused, it has also left the cache
-/// of whichever core last read it, which makes it quicker to fill.
+/// Writes cycle through this much memory beyond what is in flight. So when a buffer's data is
+/// written again, many other writes lie in between. By the time that a buffer is reused, it has
+/// also left the cache of whichever core last read it, which makes it quicker to fill.
 const SPARE_BYTES: usize = 2 * MIB as usize;
 
 /// A buffer whose data would recur within this many written bytes is filled afresh. Drives and
@@ -54,9 +54,9 @@ pub(crate) enum FillMode {
 /// The buffers of one worker on one drive. `M` is the memory of one buffer.
 ///
 /// A device calls [`take`](Self::take) for each I/O, and [`give_back`](Self::give_back) when it
-/// next uses that I/O's slot in the queue. If the layout [prepares
-/// ahead](BufferLayout::prepares_ahead), the device may also call [`prepare`](Self::prepare) while
-/// the drive is busy. No method allocates.
+/// next uses that I/O's slot in the queue. Until then, a read's data stays there to be verified. If
+/// the layout [prepares ahead](BufferLayout::prepares_ahead), the device may also call
+/// [`prepare`](Self::prepare) while the drive is busy. No method allocates.
 #[derive(Debug)]
 pub(super) struct BufferPool<M> {
     pattern: Pattern,
@@ -95,6 +95,8 @@ impl FillMode {
             Some(load) if !load.writes() => Self::NoWrites,
             // Reads overwrite the buffers, so a step with a read/write mix has little to reuse.
             Some(load) if load.reads != Share::NONE => Self::Full,
+            // A stamped write cannot be verified, so a write that the ledger records is generated
+            // in full.
             Some(load) if load.options.full_pattern || task.needs_ledger => Self::Full,
             Some(_) => Self::Stamped,
         }
@@ -193,7 +195,7 @@ impl<M: DerefMut<Target = [u8]>> BufferPool<M> {
             && last_fill.live_bytes == live_bytes
             && last_fill.bytes >= io.bytes
         {
-            // Zeros are the same in every write.
+            // With no incompressible bytes the data is all zeros, which the buffer already holds.
             if live_bytes == 0 {
                 return;
             }

@@ -61,7 +61,7 @@ pub(crate) struct ClaimedDrives<'a> {
 /// One real drive, as a device sees it.
 #[derive(Debug)]
 pub(crate) struct ClaimedLane<'a> {
-    /// The check for the loss of the drive, which is also the only source of the drive's
+    /// The check for the loss of the drive, which is also the only way to get the drive's file
     /// descriptor.
     pub watch: DriveWatch<'a>,
     /// The generator of the data that this run writes to the drive.

@@ -15,19 +15,21 @@ use crate::stop::Stop;
 const SPEED_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The simulator stores no data. For each unit of this size it stores a stamp, which is the serial
-/// number of the write that filled the unit.
+/// number of the write that filled the unit. This is not the 16-byte stamp in a real write's data.
 pub(crate) const STAMP_UNIT_BYTES: u64 = 4096;
 
 /// The simulator shows a flipped bit in a unit by setting this bit of the unit's stamp.
 const CORRUPT_STAMP_BIT: u64 = 1 << 63;
 
 /// The drives of a simulation, for one step. The engine addresses a drive by an index called a
-/// *lane*. Each worker has its own lanes, so several lanes may lead to the same drive.
+/// *lane*. Each worker has its own lanes, so several lanes may lead to the same drive. A *slot* is
+/// a place in a lane's queue, and holds one I/O at a time.
 #[derive(Debug)]
 pub(crate) struct SimulatedDevice<'a> {
     simulation: &'a mut Simulation,
     lanes: &'a [SimulatedLane],
-    /// The latest I/O that was sent with each tag.
+    /// The latest I/O that was sent with each *tag*. A tag is the number that the simulator takes
+    /// with a command and returns with its completion. Each slot of each lane has its own.
     sent: Vec<SentIo>,
     speed_limit: Option<SpeedLimit<'a>>,
 }
@@ -64,7 +66,8 @@ struct SpeedLimit<'a> {
 
 impl<'a> SimulatedDevice<'a> {
     /// Makes a device whose lanes each hold up to `depth` I/Os. With a `max_speed`, virtual time
-    /// passes at most that many times as fast as real time, until `stop` is requested.
+    /// passes at most that many times as fast as real time, until `stop` is requested. From then on
+    /// there is no limit.
     pub fn new(
         simulation: &'a mut Simulation,
         lanes: &'a [SimulatedLane],
@@ -108,6 +111,7 @@ impl Device for SimulatedDevice<'_> {
         let bytes = u64::from(io.bytes);
         let command = match io.op {
             Op::Read => Command::read(io.offset, bytes),
+            // `live_bytes` is how many bytes of each sector are incompressible.
             Op::Write { live_bytes, serial } => Command::write(io.offset, bytes)
                 .stamped(serial)
                 .compressing_to(live_bytes as f32 / SECTOR_BYTES as f32),

@@ -1,6 +1,7 @@
 //! RAID-0: a device that presents several drives of another device as one striped volume. Those
 //! drives are the volume's *members*. A *lane* is the index by which a device addresses a drive,
-//! and a *stripe* is the chunk of consecutive bytes that lies on one member.
+//! and a *stripe* is the chunk of consecutive bytes that lies on one member (what md calls a
+//! chunk).
 //!
 //! The stripes of one I/O that fall on one member lie side by side on that member. So each member
 //! gets at most one I/O for each I/O to the volume, as it would from a kernel that merges requests.
@@ -91,8 +92,8 @@ impl StripeMap {
         Io { offset: start, bytes: (end - start) as u32, ..io }
     }
 
-    /// Calls `on_found` with the volume's addresses for a `range` of one member. The range may
-    /// cover several stripes, which are not adjacent in the volume.
+    /// Passes on what a read `found` in a `range` of one member, converted to the volume's
+    /// addresses. The range may cover several stripes, which are not adjacent in the volume.
     fn report_found(
         &self,
         member: usize,
@@ -131,7 +132,8 @@ impl<D: Device> StripedDevice<D> {
         }
     }
 
-    /// Returns the index of each member, with the inner lane that it has in `lane`.
+    /// Returns each member's index, with the inner device's lane that leads to that member from the
+    /// volume's `lane`.
     fn members(&self, lane: usize) -> impl Iterator<Item = (usize, usize)> + use<D> {
         let count = self.map.member_count();
         (0..count).zip(lane * count..)

@@ -1,8 +1,9 @@
-//! A device that makes blocking system calls, on one thread for each slot of the queue. Each drive
-//! has its own queue, and is addressed by an index called its *lane*.
+//! A device that makes blocking system calls, on one thread for each *slot* (a place for one
+//! outstanding I/O in a queue). Each drive has its own queue, and is addressed by an index called
+//! its *lane*.
 //!
-//! It takes io_uring's place where that is forbidden, and it sends TRIMs, which have only a
-//! blocking form. A call that hangs blocks only its own thread.
+//! The pool takes the place of io_uring on a host that forbids io_uring. It also sends TRIMs, which
+//! have only a blocking form. A call that hangs blocks only its own thread.
 
 use std::fs::File;
 use std::io;
@@ -109,7 +110,7 @@ impl SlotThread {
                     None => &mut [],
                 };
                 let result = perform(&file, io, memory);
-                // The receiver is gone if the I/O timed out, and the step has ended.
+                // The receiver is gone if the step has ended without this I/O, after a timeout.
                 let _ = completions.send((Completion { lane, slot, result }, buffer));
             }
         };
@@ -127,7 +128,7 @@ fn perform(file: &File, io: Io, buffer: &mut [u8]) -> io::Result<u32> {
         Op::Write { .. } => file.write_at(&buffer[..length], io.offset).map(|moved| moved as u32),
         Op::Trim => discard(file, io.offset, io.bytes.into()).map(|()| io.bytes),
         Op::Flush => file.sync_data().map(|()| 0),
-        // The runner erases a real drive itself, with the drive's own command.
+        // A real drive is erased outside the engine, by `runner::erase`.
         Op::Erase => Err(io::ErrorKind::Unsupported.into()),
     }
 }

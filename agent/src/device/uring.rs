@@ -19,8 +19,8 @@ use super::{BufferLayout, ClaimedDrives, EngineKind};
 use crate::engine::{Completion, Device, Io, Op};
 use crate::pattern::FoundData;
 
-/// The `user_data` of the timer. The `user_data` of an I/O has its lane in the high 32 bits, and
-/// its slot in the low 32.
+/// The `user_data` of the timer, which is the timeout request that ends a wait. The `user_data` of
+/// an I/O has its lane in the high 32 bits, and its slot in the low 32.
 const TIMER_USER_DATA: u64 = u64::MAX;
 
 /// Sends one worker's I/O to real drives through a ring of its own. Only the thread that created
@@ -82,7 +82,7 @@ impl DerefMut for MappedChunk {
 }
 
 impl<'a> UringDevice<'a> {
-    /// Sets up a ring for the calling thread. If io_uring cannot be used here, the error gives
+    /// Sets up a ring for the calling thread. If the host cannot provide one, the error gives
     /// `drives` back, so that the caller can use them with another device.
     pub fn new(
         drives: ClaimedDrives<'a>,
@@ -96,7 +96,8 @@ impl<'a> UringDevice<'a> {
         // Registering fails where the limit on locked memory is too low. The ring also works with
         // unregistered buffers.
         let whole = libc::iovec { iov_base: memory.as_mut_ptr().cast(), iov_len: memory.len() };
-        // SAFETY: the memory stays mapped until it is unregistered, or else for ever.
+        // SAFETY: the memory stays mapped until `drop` has unregistered it. If an I/O has hung, it
+        // stays mapped for ever.
         let has_registered_buffers = unsafe { ring.submitter().register_buffers(&[whole]) }.is_ok();
 
         let bytes = layout.buffer_bytes();

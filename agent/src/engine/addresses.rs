@@ -41,7 +41,8 @@ pub(super) struct Blocks {
     count: u64,
 }
 
-/// One worker's blocks in a hot zone, or in the rest of the span.
+/// One worker's blocks in a hot zone (a part of the span that gets a set share of the I/Os, as with
+/// fio's `random_distribution=zoned`), or in the rest of the span.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct WeightedZone {
     /// A random 32-bit number below this chooses this zone or an earlier one.
@@ -50,8 +51,8 @@ pub(super) struct WeightedZone {
 }
 
 impl Blocks {
-    /// Returns the blocks that belong to `worker`, out of the blocks of `load` that have these
-    /// `numbers`.
+    /// Returns the blocks that belong to `worker` among `numbers`, which count the blocks of `load`
+    /// from the start of its span.
     fn for_worker(load: &Load, worker: u32, numbers: Range<u64>) -> Self {
         let worker = u64::from(worker);
         let workers = u64::from(load.options.workers);

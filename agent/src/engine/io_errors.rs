@@ -1,5 +1,9 @@
 //! Decides whether an I/O that went wrong is a failure of the drive or of the host. A drive fails a
 //! run only for what the drive itself did.
+//!
+//! The answer is how the job (one worker in one step) ends. [`JobEnd::Failed`] blames the drive,
+//! and [`JobEnd::Stopped`] does not. A stop with [`Outcome::RigFailed`] blames the *rig*, which is
+//! the host and its equipment.
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
@@ -11,13 +15,14 @@ use super::JobEnd;
 use crate::operation::{Io, Op};
 
 /// Returns whether the kernel refused an I/O only for now, so that it should be sent again. Linux
-/// 5.11 to 6.1 do that to large direct I/Os.
+/// 5.11 to 6.1 refuse large direct I/Os in this way.
 pub(crate) fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
 }
 
-/// Returns how a step ends after `io` has failed or transferred too few bytes, on a drive that is
-/// still attached. `write_obstacle` is whatever on the host now prevents writes to the drive.
+/// Returns how a job ends after `io` has failed or transferred too few bytes, on a drive that is
+/// still attached. `write_obstacle` is whatever on the host now prevents writes to the drive, such
+/// as a file system that has become read-only.
 pub(super) fn classify_failure(
     io: Io,
     result: &io::Result<u32>,
@@ -48,15 +53,16 @@ pub(super) fn classify_failure(
     JobEnd::Failed(Note::io_error(&capitalise(what_happened)))
 }
 
-/// Returns how a step ends after `io` has been outstanding for longer than its timeout.
+/// Returns how a job ends after `io` has been outstanding for longer than its timeout.
 pub(super) fn classify_timeout(io: Io, waited: Duration) -> JobEnd {
     JobEnd::Failed(Note::drive_hung(&capitalise(describe(io)), waited))
 }
 
 /// Explains an error that the host raises by itself, and returns `None` for any other.
 ///
-/// A drive's own errors arrive as EIO, ENODATA, ETIMEDOUT, EILSEQ or EREMOTEIO. An error that is
-/// not listed here is blamed on the drive too.
+/// A drive's own errors arrive as EIO, ENODATA, ETIMEDOUT, EILSEQ or EREMOTEIO. They get `None`,
+/// and so does any other error that this function does not know. The caller blames all of those on
+/// the drive.
 fn host_cause(kind: ErrorKind) -> Option<&'static str> {
     let cause = match kind {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {

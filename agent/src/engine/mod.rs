@@ -1,11 +1,10 @@
 //! The I/O engine, which sends a step's I/Os to a drive and measures them.
 //!
-//! - A [`Workload`] decides which I/O comes next, and when it is due.
-//! - A [`Job`] is one worker doing one step. It keeps a queue full from its workload, and records
-//!   each completion. A job is a state machine with no clock and no thread of its own.
-//! - A [`Device`] carries the I/Os out, on a real drive or a simulated one, and supplies the time.
-//! - [`run`] is the event loop. It steps the jobs against a device, and passes what they measure to
-//!   an [`Observer`].
+//! - A [`Workload`] decides which I/O comes next, and when it is due. - A [`Job`] is one worker
+//! doing one step. It keeps a queue full from its workload, and records   each completion. A job is
+//! a state machine with no clock and no thread of its own. - A [`Device`] carries the I/Os out, on
+//! a real drive or a simulated one, and supplies the time. - [`run`] is the event loop. It drives
+//! the jobs on a device, and passes what they measure to   an [`Observer`].
 //!
 //! A job and its drive are known by their *lane*, which is the job's index in the list given to
 //! [`run`]. An outstanding I/O is known by its lane and its *slot*, its place in the job's queue.
@@ -127,7 +126,8 @@ pub(crate) trait Device {
         DriveCounters::default()
     }
 
-    /// Returns which members caused the failure, if the lane is a striped volume that has failed.
+    /// If the lane is a striped volume that has failed, returns the indices of the member drives
+    /// that caused the failure.
     fn failed_members(&mut self, _lane: usize) -> Vec<usize> {
         Vec::new()
     }

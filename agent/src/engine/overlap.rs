@@ -8,7 +8,7 @@ use std::time::Duration;
 /// The value of `opened_ns` or `closed_ns` until the window has opened or closed.
 const NOT_YET: u64 = u64::MAX;
 
-/// The time from when the last of a group's workers starts to measure until the first one ends.
+/// The time from when the last of a group's workers starts to measure until any of them ends.
 ///
 /// Each worker calls [`worker_started`](Self::worker_started) once, and later
 /// [`worker_ended`](Self::worker_ended) once. The workers must share a clock, and may be on

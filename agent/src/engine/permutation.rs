@@ -1,6 +1,6 @@
-//! A random order of the numbers below a count, in constant memory. A step with
-//! `permutation = true` uses it to visit each block exactly once in each pass. fio keeps a bitmap
-//! of the visited blocks for that, and this needs only a counter and four keys.
+//! A random order of the numbers below a count, in constant memory. A step with `permutation =
+//! true` uses it to visit each block exactly once in each pass. fio keeps a bitmap of the visited
+//! blocks for that, whereas a [`Permutation`] needs only a counter and four keys.
 //!
 //! # How it works
 //!

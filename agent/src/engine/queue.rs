@@ -48,6 +48,7 @@ pub(super) struct Slot {
 
 impl Queue {
     pub fn new(depth: usize) -> Self {
+        // The flush is only a placeholder. `FREE` is what marks the slot as empty.
         let free_slot =
             Slot { io: Io::FLUSH, sent_ns: FREE, due_ns: None, phase_when_sent: Phase::Measured };
         Self {
@@ -132,7 +133,7 @@ impl Queue {
         self.slots[slot]
     }
 
-    /// Makes the current silence count from `now_ns`, because ssdrig was not running until then:
+    /// Makes the current silence count from `now_ns`. Call this when ssdrig has not been running:
     /// the machine was suspended, or the process was stopped or frozen. That time is not the
     /// drive's fault.
     pub fn restart_silence(&mut self, now_ns: u64) {
@@ -183,7 +184,7 @@ pub(super) struct BusyByDirection {
     writing: BusyTime,
 }
 
-/// The busy time of one direction.
+/// The busy time of one direction, which is either reading or writing.
 #[derive(Debug, Default)]
 struct BusyTime {
     total_ns: u64,

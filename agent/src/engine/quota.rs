@@ -26,8 +26,8 @@ pub(super) struct Quota {
     pub own_ios: u64,
     /// What all the workers send together.
     pub total: IoAmount,
-    /// How many passes the step makes over its span, or 1 if that is not a whole number. The
-    /// workers divide each pass in the same way.
+    /// How many passes the step makes over its span, each of which the workers divide in the same
+    /// way. A step that does not make whole passes, or that has hot zones, counts as one pass.
     pub passes: u64,
     /// How many workers come before this one in the partial cycle that ends a pass.
     pub place_in_partial_cycle: u64,
@@ -58,7 +58,7 @@ impl Quota {
 
         // Whole passes are divided just as the blocks are, so that every block is visited equally
         // often. In a random step, the blocks that are left over belong to the first workers. In a
-        // sequential step, they are spread evenly among all the workers.
+        // sequential step, the workers that get one are evenly spaced among all the workers.
         let place_in_partial_cycle = if matches!(addresses, Addresses::Sequential { .. }) {
             let leftover_blocks = total.ios / passes % workers;
             leftover_blocks * worker / workers

@@ -6,14 +6,16 @@ use rand_xoshiro::rand_core::{Rng, SeedableRng};
 
 /// The number of values that [`draw_32_bits`] can return.
 ///
-/// The engine keeps a probability as a *threshold*, which is that share of this number. The event
-/// happens if a draw is below its threshold. So a threshold of 0 is never, and this one is always.
+/// The engine keeps a probability as a *threshold*, which is the probability times `ALWAYS`. An
+/// event happens if a draw is below its threshold. So a threshold of 0 means never, and one of
+/// `ALWAYS` means always.
 pub(super) const ALWAYS: u64 = 1 << 32;
 
 /// The run's seed, and the numbers that give one worker a random sequence of its own.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct WorkerSeed {
     pub seed: u64,
+    /// The number of the worker's *bay*, which is one drive or striped volume of the run.
     pub bay: u32,
     pub step: u32,
     pub worker: u32,
@@ -29,8 +31,7 @@ impl WorkerSeed {
         Xoshiro256PlusPlus::seed_from_u64(scrambled_seed ^ identity)
     }
 
-    /// Returns a generator that gives the same sequence to all the workers of the step on this bay
-    /// (one drive or striped volume of the run).
+    /// Returns a generator that gives the same sequence to all the workers of the step on this bay.
     pub(super) fn shared_rng(self) -> Xoshiro256PlusPlus {
         // No real worker has this number.
         Self { worker: u8::MAX.into(), ..self }.rng()

@@ -46,7 +46,8 @@ impl WorkerSample {
 /// The counts and latency histograms of one job. Its times count from the end of the warm-up.
 ///
 /// An I/O is recorded only in the current sample. [`take_sample`](Self::take_sample) adds that
-/// sample to the step's totals, so the last sample must be taken before the measurement is.
+/// sample to the step's totals, so call it a last time before
+/// [`take_measurement`](Self::take_measurement).
 #[derive(Debug, Default)]
 pub(super) struct Recorder {
     /// The totals of all the samples that have been taken.
@@ -64,6 +65,7 @@ pub(super) struct Recorder {
     pub warmup: TransferPeriod,
     /// How much of the measured I/Os' total latency passed before the warm-up ended.
     pub latency_in_warmup_ns: u64,
+    /// How late the I/Os were sent, if they had due times.
     pub lag: Lag,
 }
 

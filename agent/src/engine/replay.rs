@@ -81,8 +81,9 @@ impl TraceReplayer {
         }
     }
 
-    /// Returns the next I/O, with `write_op` as its operation if it is a write. Returns `None` if
-    /// the trace has ended, or if the I/O must wait for one of the `outstanding` I/Os to complete.
+    /// Returns the next I/O. A write gets `write_op` as its operation, because a trace does not say
+    /// what data to write. Returns `None` if the trace has ended, or if the I/O must wait for one
+    /// of the `outstanding` I/Os to complete.
     pub(super) fn take(&mut self, outstanding: usize, write_op: Op) -> Option<Io> {
         let request = self.next_request?;
         // A replay that ignores the recorded times keeps to the recorded queue depths instead.

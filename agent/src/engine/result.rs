@@ -38,7 +38,7 @@ pub(crate) struct JobResult {
     pub began_ns: u64,
     /// When the job ended, on the device's clock.
     pub ended_ns: u64,
-    /// The members that made a striped volume fail.
+    /// The indices of the member drives that made a striped volume fail.
     pub failed_members: Vec<usize>,
 }
 

@@ -63,7 +63,7 @@ enum Spacing {
 /// The sizes of all the I/Os of a step, in the order in which they are due.
 ///
 /// Every worker draws this same sequence from a generator with the same seed, and skips the I/Os of
-/// the other workers. That is how it knows how many bytes are due before its own next I/O.
+/// the other workers. That is how a worker knows how many bytes are due before its own next I/O.
 #[derive(Debug)]
 struct SizeSequence {
     mix: SizeMix,
@@ -199,7 +199,8 @@ impl RateSchedule {
         let remaining_ios = match &self.spacing {
             Spacing::Even { quota: Some(quota), sent_ios, .. } => quota.own_ios - sent_ios,
             Spacing::Even { quota: None, .. } => u64::MAX,
-            // There may be billions, which is too many to draw, so the mean size is used.
+            // Billions of I/Os may remain, which is too many to draw a size for each, so their
+            // number is estimated from the mean size.
             Spacing::MixedSizes(sequence) => {
                 let cycle_bytes = self.mean_block_bytes * f64::from(self.workers);
                 (sequence.remaining_bytes() as f64 / cycle_bytes).ceil() as u64

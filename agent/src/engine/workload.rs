@@ -56,7 +56,8 @@ pub(crate) struct Workload {
     /// The source of all the I/Os, if the step is a replay.
     replayer: Option<Box<TraceReplayer>>,
     /// How much there is to send, or `None` if only time ends the step. The unit is bytes if there
-    /// is a `size_mix`, and otherwise I/Os. The flushes of `flush_every` do not count.
+    /// is a `size_mix`, and otherwise I/Os. The flushes that the step's `flush_every` key adds do
+    /// not count.
     limit: Option<u64>,
     /// How much of `limit` is left. With no limit, this counts down from `u64::MAX`.
     remaining: u64,
@@ -74,8 +75,8 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
-    /// Makes one worker's workload. `ledger` is the record of what has been written, and says which
-    /// addresses a verify step has to read.
+    /// Makes one worker's workload. `ledger` is the record of what has been written, which gives
+    /// the addresses that a verify step has to read.
     pub fn new(action: &TaskAction, seed: WorkerSeed, ledger: &Ledger) -> Self {
         match action {
             TaskAction::Transfer(load) => Self::transfer(load, seed, ledger),
@@ -128,7 +129,8 @@ impl Workload {
         }
     }
 
-    /// Makes the workload of a step that reads or writes.
+    /// Makes the workload of a step that reads or writes. `load` describes the I/O of the whole
+    /// step, for all its workers.
     fn transfer(load: &Load, seed: WorkerSeed, ledger: &Ledger) -> Self {
         let options = &load.options;
         let worker = seed.worker;
@@ -153,6 +155,7 @@ impl Workload {
             None => RateSchedule::even(rate, load, worker, quota),
         });
 
+        // This is how many bytes of each sector are incompressible.
         let live_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as usize;
         let serial = first_serial(seed.step) + (u64::from(worker) << SERIAL_WORKER_SHIFT);
         let writes_per_flush = options.flush_every.map_or(u64::MAX, u64::from);
@@ -212,8 +215,8 @@ impl Workload {
             self.remaining = position.remaining_bytes;
         }
 
-        // A scheduled mix of sizes and a permutation have both just started again. An I/O that was
-        // drawn before that has no place in the new sequence.
+        // If the step has a permutation, or a mix of sizes under a rate limit, that sequence has
+        // just started again. An I/O that was drawn from the old one is dropped.
         if mix_position.is_some() || self.addresses.is_permutation() {
             self.next_io = None;
             self.is_deferred = false;
@@ -314,8 +317,7 @@ impl Workload {
         }
     }
 
-    /// Counts an I/O that was sent in the warm-up, and completed after it, towards the step's
-    /// limit.
+    /// Charges the step's limit for an I/O that was sent in the warm-up, and completed after it.
     pub(super) fn count_carried_over(&mut self, io: Io) {
         // A permutation must still make its whole pass, or it would miss some blocks.
         if io.op != Op::Flush && !self.addresses.is_permutation() {
@@ -362,7 +364,7 @@ impl Workload {
     }
 
     /// Generates the next I/O. It draws the size, then the address, and then whether to read. In
-    /// any other order, a seed would give other I/Os.
+    /// any other order, an earlier run's seed would no longer repeat that run's I/Os.
     #[inline(always)]
     fn draw(&mut self) -> Io {
         if matches!(self.non_read_op, Op::Flush | Op::Erase) {

@@ -1,9 +1,9 @@
 //! A layer records what one step did to a drive. The ledger stacks the layers to know what data
 //! each address must hold.
 //!
-//! A block's *version* is the number of times that the step has written it. The serial number in
-//! the block's data is the step's first serial number plus that version. So a layer only has to
-//! count writes to know what each block must hold.
+//! A block's *version* is the number of times that the step has written it. Each write puts a
+//! *serial number* into its data, which is the step's first serial number plus the version that the
+//! write makes. So a layer only has to count writes to know what each block must hold.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -53,7 +53,8 @@ enum Versions {
     /// The step trimmed its range, and a drive may then return anything for it.
     #[default]
     Trimmed,
-    /// Each worker writes its share in order and wraps round, so one count gives all its versions.
+    /// Each worker writes its share of the span in order and wraps round, so its count of writes
+    /// gives the version of every block in that share.
     Sequential(Vec<WorkerShare>),
     /// Each block has its own count. The kernel provides the memory only as it is used.
     PerBlock(Box<[AtomicU32]>),
@@ -243,7 +244,7 @@ impl Layer {
         }
 
         // Another step's serial number gives a version far outside this block's. No write has
-        // version 0, so that stands for any other data.
+        // version 0, so 0 stands for data with no serial number to compare, such as garbage.
         let found_version = match found {
             FoundData::Written(serial) => serial.wrapping_sub(self.first_serial),
             FoundData::Zeros if self.writes_zeros => latest_version,
@@ -277,8 +278,8 @@ impl Layer {
     }
 
     /// Records the addresses of one worker's writes that none of its flushes covered. Each worker
-    /// of a step with `flush_every` calls this as it ends. In any other step, every write is
-    /// unflushed.
+    /// of a step with `flush_every` calls this as it ends. Any other step never calls this, so all
+    /// its writes count as unflushed, unless they are durable on completion.
     pub fn record_unflushed_writes(&self, offsets: impl Iterator<Item = u64>) {
         if self.writes_are_durable {
             return;

@@ -22,11 +22,11 @@ use crate::pattern::FoundData;
 ///
 /// # Calling contract
 ///
-/// Before each step, the runner calls [`begin_step`](Self::begin_step). It then gets a
-/// [`tracker`](Self::tracker) for each worker, which records that worker's writes and checks its
-/// reads. Between steps, it calls [`cut_power`](Self::cut_power) or [`forget`](Self::forget) if a
-/// hook (an external program that the plan runs) has cut the drive's power or written to the drive.
-/// Once a step has failed, the ledger must not be used again.
+/// Before each step, call [`begin_step`](Self::begin_step). Then get a [`tracker`](Self::tracker)
+/// for each worker, which records that worker's writes and checks its reads. Call
+/// [`cut_power`](Self::cut_power) for a hook (an external program that the plan runs) that cuts the
+/// drive's power, and [`forget`](Self::forget) for one that writes to the drive. Once a step has
+/// failed, the ledger must not be used again.
 ///
 /// # Invariants
 ///
@@ -74,7 +74,8 @@ impl Ledger {
         Self { power_cuts, ..Self::default() }
     }
 
-    /// Returns the most memory that the ledger will need at any one time during `tasks`.
+    /// Returns the most memory that the ledger will need at any one time during `tasks`. A *task*
+    /// is a step as fitted to one drive.
     pub fn peak_bytes(&self, tasks: &[Task]) -> u64 {
         let mut loads_with_layers: Vec<&Load> = Vec::new();
         let mut peak_bytes = 0;
@@ -95,6 +96,8 @@ impl Ledger {
 
     /// Returns whether an earlier layer over `range` is still needed once `task` has begun.
     fn keeps_layer(&self, range: &Range<u64>, task: &Task) -> bool {
+        // No layer is needed if nothing will verify the present data, or if the task is a purge,
+        // which resets the drive.
         if !task.needs_ledger || task.is_purge {
             return false;
         }
@@ -184,8 +187,8 @@ impl Ledger {
         self.layers.clear();
     }
 
-    /// Marks the earlier layers as flushed if the newest layer's step sent a flush. The step could
-    /// not do that itself, because its workers have only shared access to the ledger.
+    /// Marks the earlier layers as flushed if the newest layer's step sent a flush. That step could
+    /// not mark them itself, because its workers have only shared access to the ledger.
     fn apply_last_steps_flush(&mut self) {
         if let Some((newest, earlier)) = self.layers.split_last_mut()
             && newest.has_flushed()
@@ -236,6 +239,8 @@ impl Ledger {
             } else if is_wrong && found == FoundData::Garbage {
                 verification.corrupt.add(flaw(None));
             } else if is_wrong {
+                // Wrong data that is neither misplaced nor garbage is zeros or another write's
+                // data.
                 verification.stale.add(flaw(None));
             } else if may_have_lost_writes || comparison == Comparison::AllowedEarlierWrite {
                 verification.unflushed_bytes += end - start;

@@ -38,11 +38,13 @@ pub(crate) struct IoTracker<'a> {
 /// that had completed when the flush was sent.
 #[derive(Debug, Default)]
 struct FlushCoverage {
-    /// How many writes are covered by a flush that has completed. They are the first to complete.
+    /// How many writes are covered by a flush that has completed. These are always the writes that
+    /// completed earliest.
     covered_writes: usize,
     /// The addresses of the other completed writes, in the order in which they completed.
     uncovered_offsets: VecDeque<u64>,
-    /// For each slot that holds a flush, how many writes had completed when the flush was sent.
+    /// For each slot (place in the worker's queue) that holds a flush, how many writes had
+    /// completed when the flush was sent.
     writes_before_flush: Vec<usize>,
     has_completed_flush: bool,
 }
@@ -88,8 +90,8 @@ impl<'a> IoTracker<'a> {
         }
     }
 
-    /// Gives a write the serial number that [`record_send`](Self::record_send) will give it if it
-    /// is the next to be sent. Nothing is recorded.
+    /// Sets a write's serial number to the one that [`record_send`](Self::record_send) will choose
+    /// if this write is sent next, so that its data can be generated early. Nothing is recorded.
     pub fn predict_serial(&self, io: &mut Io) {
         if let Op::Write { serial, .. } = &mut io.op
             && let Some(layer) = self.layer

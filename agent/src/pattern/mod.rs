@@ -3,11 +3,13 @@
 //!
 //! # How the data is made
 //!
-//! Each 16 bytes of a sector start as a 128-bit *counter*, which describes them:
+//! Each write has a serial number, and a figure called `live_bytes`, which is how many bytes of
+//! each sector are incompressible. Each 16 bytes of a sector are made from a 128-bit *counter*,
+//! which describes them:
 //!
 //! | bits | contents |
 //! |---|---|
-//! | 0 to 52 | their own address, in units of 16 bytes |
+//! | 0 to 52 | the address of these 16 bytes, in units of 16 bytes |
 //! | 53 | set in a stamp (see below) |
 //! | 54 to 63 | the write's `live_bytes` |
 //! | 64 to 127 | the write's serial number, plus the [`Pattern`]'s nonce |
@@ -89,7 +91,8 @@ struct WriteParameters {
     counter_low: u64,
     /// The high half of the counter, which is the same throughout the write.
     counter_high: u64,
-    /// How many bytes to generate at the start of each sector. A generator may make more.
+    /// How many bytes to generate at the start of each sector. A generator may make more, which
+    /// `fill` then zeroes.
     live_bytes: usize,
 }
 
@@ -195,8 +198,8 @@ impl Pattern {
         let address_and_stamp_bit = counter_low % (1 << LIVE_BYTES_SHIFT);
 
         // A stamp says nothing about the rest of its sector, but it is enough to report the sector
-        // as stale and not as corrupt. It can never pass a check, because a write that will be
-        // checked is never stamped.
+        // as stale and not as corrupt. A stamped sector can never pass verification, because a
+        // write that will be verified is never stamped.
         if address_and_stamp_bit == STAMP_BIT | (offset / AES_BLOCK_BYTES as u64) {
             return (1, FoundData::Written(serial));
         }

@@ -1,6 +1,6 @@
-//! The barrier from which a runner's threads start a step at the same moment. Unlike
-//! [`std::sync::Barrier`], it cannot be left waiting: a thread that fails before it gets there
-//! counts as having arrived.
+//! The barrier from which the threads on one host start a step at the same moment. Unlike
+//! [`std::sync::Barrier`], it never waits for a thread that has failed: such a thread drops its
+//! ticket, and so counts as having arrived.
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};

@@ -3,7 +3,9 @@
 //!
 //! A *part* is the share of a run that one runner carries out, on one or more bays. A step's
 //! *streams* are workloads that it runs at the same time. A *note* is a warning that is attached to
-//! a step's result, and a *halt* is the reason why a bay stops early.
+//! a step's result, and a *halt* is the reason why a bay stops early. A *task* is a step as fitted
+//! to the bay's drive. The *working* drives are those that the current step uses, which may be only
+//! some members of a volume.
 
 use std::time::Duration;
 
@@ -57,8 +59,8 @@ pub(super) struct GroupSync<'a> {
 /// Every step that was begun then has one result. The exception is a step with streams that is
 /// stopped before its I/O starts, in which only the first stream gets a result.
 ///
-/// A drive that failed is quarantined, and its bay does no more steps. Dropping the runner restores
-/// each drive's write cache.
+/// A drive that failed is quarantined (kept from later runs until it is released), and its bay does
+/// no more steps. Dropping the `BayRunner` restores each drive's write cache.
 pub(super) struct BayRunner<D: DriveControl> {
     pub progress: BayProgress,
     pub drives: BayDrives<OpenDrive<D>>,
@@ -239,9 +241,9 @@ impl<D: DriveControl> BayRunner<D> {
         Ok(write_cache)
     }
 
-    /// Erases the drives. If one refuses, starts the step again with the next way of purging that
-    /// the plan allows, such as another erase method or a TRIM. Returns as
-    /// [`start_step`](Self::start_step) does.
+    /// Erases the drives. If one refuses, starts the step again with the next way of purging
+    /// (resetting the drive) that the plan allows, such as another erase method or a TRIM. Returns
+    /// as [`start_step`](Self::start_step) does.
     fn purge<'a>(
         &mut self,
         method: EraseMethod,
@@ -301,14 +303,16 @@ impl<D: DriveControl> BayRunner<D> {
                 self.quarantine(member, &failure, context);
             }
         } else if changed_drive {
-            // This reads the drive, so it is not done after a failure, when the drive might hang.
+            // Looking for signatures (the marks of file systems and the like) reads the drive, so
+            // that is not done after a failure, when the drive might hang.
             for drive in self.drives.working_mut() {
                 drive.control.forget_overwritten_signatures();
             }
         }
     }
 
-    /// Quarantines one of the bay's drives for a `failure`, and says so in the bay's halt.
+    /// Quarantines one of the bay's drives for a `failure`, and adds the quarantine to the reason
+    /// in the bay's halt.
     fn quarantine(&mut self, member: usize, failure: &str, context: StepContext) {
         let drive = &self.drives.all()[member].control;
         if !drive.can_be_quarantined() {
@@ -317,7 +321,8 @@ impl<D: DriveControl> BayRunner<D> {
 
         let name = drive.name();
         let reason = format!("it failed run {} ({failure})", context.part.header.id);
-        // An erase that has failed may still be running, so the new record must keep that fact.
+        // An erase that has failed may still be running, so the quarantine that replaces the
+        // erase's own must still be marked `erasing`.
         let erasing = drive.has_unfinished_erase();
         tracing::info!(drive = name, reason, "quarantined");
         let addition = match drive.set_quarantine(Some(Quarantine { reason, erasing })) {

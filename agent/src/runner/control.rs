@@ -74,7 +74,7 @@ pub(super) trait DriveControl {
     /// Returns whether the drive is attached, but something else on the host has taken it.
     fn is_used_by_another(&self) -> bool;
 
-    // The guard's checks.
+    // The safety checks.
 
     /// Proves again that the open drive is the one that the user enrolled (permitted ssdrig to
     /// overwrite).
@@ -95,8 +95,8 @@ pub(super) trait DriveControl {
 
     // Records that outlive a crash. A record is durable by the time its setter returns.
 
-    /// Returns whether a quarantine would have any effect. It only keeps later runs off the drive,
-    /// so it has none on a simulated drive, which ends with its run.
+    /// Returns whether a quarantine would have any effect. A quarantine only keeps later runs off
+    /// the drive, and a simulated drive has no later runs.
     fn can_be_quarantined(&self) -> bool;
 
     /// Quarantines the drive, or with `None` lifts its quarantine.
@@ -117,7 +117,8 @@ pub(super) type HealthPoller = Box<dyn Fn() -> Health + Send + Sync>;
 
 /// How an erase will reach a drive that has not refused it.
 pub(super) enum EraseRoute {
-    /// The drive has a command of its own, which the runner starts and waits for.
+    /// The drive has an erase command, such as NVMe Sanitize, which the runner starts and waits
+    /// for.
     Command(EraseCommand),
     /// The engine is to send the erase as it would an I/O. A simulated erase must go this way,
     /// because it shares its virtual time with whatever the other simulated drives are doing.

@@ -24,7 +24,7 @@ use crate::timeout;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How long the runner waits past an erase's deadline, so that Linux can reset the drive and the
-/// drive's password can be removed.
+/// password that an ATA secure erase sets can be removed.
 const DEADLINE_GRACE: Duration = Duration::from_secs(120);
 
 /// How long a run that was asked to stop still waits for its erase to end.
@@ -42,8 +42,8 @@ pub(super) enum EraseOutcome {
 
 /// Erases `drive` by `method`, and waits for the erase to end.
 ///
-/// `on_progress` is called while the erase runs, with the share that is done. It returns why the
-/// run must stop, if it must.
+/// `on_progress` is called while the erase runs, with the share that is done. That callback returns
+/// why the run must stop, if it must.
 pub(super) fn erase_drive(
     drive: &impl DriveControl,
     method: EraseMethod,

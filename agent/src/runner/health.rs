@@ -25,9 +25,9 @@ pub(super) struct HealthMonitor {
     drives: Vec<MonitoredDrive>,
     /// The instant from which the times of polled readings are counted.
     epoch: Instant,
-    /// The polling thread holds this for writing while it reads a drive. A thread that erases a
-    /// drive or cycles its power holds it for reading. That keeps the polls away, and lets several
-    /// such threads work at once.
+    /// The lock that keeps polls away from erases and power cycles. The polling thread holds it
+    /// exclusively while it polls a drive. A thread that erases a drive or cycles its power holds
+    /// it shared, so that several such threads can work at once.
     polling: RwLock<()>,
 }
 
@@ -54,8 +54,8 @@ struct HealthHistory {
 struct HeatTracker {
     /// Whether the latest reading had a temperature warning.
     is_hot: bool,
-    /// The highest `throttle_count` of any reading. That is the sum of NVMe's thermal counters,
-    /// which count both events and time, so only a rise in it means anything.
+    /// The highest `throttle_count` of any reading. The count is the sum of NVMe's thermal
+    /// counters, which count both events and time, so only a rise in it means anything.
     throttle_count: Option<u64>,
     was_hot_in_step: bool,
     throttled_in_step: bool,
@@ -120,10 +120,10 @@ impl HealthMonitor {
     /// the last call.
     pub fn take_heat_note(&self, drive_number: u32, drive: &impl DriveControl) -> Option<Note> {
         let monitored = self.find(drive_number);
-        // Only an NVMe drive has throttling counters, so only it is read again here. A slow command
-        // between steps would give a drive idle time in which to recover, and so change the next
-        // step's figures, but an NVMe drive answers quickly. Other drives have only their polled
-        // readings.
+        // Only an NVMe drive has throttling counters, so only an NVMe drive is read again after a
+        // step. It answers quickly, which matters: a slow command between steps would give the
+        // drive idle time in which to recover, and so change the next step's figures. Other drives
+        // have only their polled readings.
         if monitored.before.throttle_count.is_some()
             && let Some(health) = drive.health_after_step()
         {

@@ -48,11 +48,12 @@ impl<D: DriveControl> BayRunner<D> {
         let part = context.part;
         let hook = part.config.hook(name).expect("the preflight checks found the hook");
 
-        // The variable is declared here, so that health polling stays paused until every drive is
-        // back.
+        // The guard is declared outside the `match`, so that health polling stays paused until
+        // every drive is back.
         let _polling_paused;
         match hook.effect {
             HookEffect::None => {}
+            // The hook uses the drive itself, and so may write anything to it.
             HookEffect::Uses => {
                 ledger.forget();
                 self.progress.forget_drive_contents();
@@ -88,7 +89,7 @@ impl<D: DriveControl> HookCall<'_, D> {
         let output = program::run(command, hook.timeout, || self.keep_waiting());
         let output = output.and_then(ProgramOutput::require_success);
 
-        // After a power cycle that worked, the drive has as long to come back as it has for an I/O.
+        // After a power cycle that worked, the drive has `io_timeout` in which to come back.
         let reopen_timeout = if hook.effect == HookEffect::Uses || output.is_err() {
             BUSY_TIMEOUT
         } else {
@@ -152,8 +153,8 @@ impl<D: DriveControl> HookCall<'_, D> {
         self.bay.stop_reason(self.part.stop).is_none()
     }
 
-    /// Returns the end of a step whose hook failed. The test equipment is at fault, and not the
-    /// drive.
+    /// Returns how a step ends when its hook has failed. The test equipment is at fault, and not
+    /// the drive.
     fn failed(&self, why: &str) -> JobEnd {
         JobEnd::Stopped(Halt::new(Outcome::RigFailed, format!("hook `{}` {why}", self.name)))
     }

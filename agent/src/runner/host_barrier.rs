@@ -1,6 +1,6 @@
 //! Makes drives on several hosts (a *group*) start each step together. Each host waits at a barrier
 //! before the step. The coordinator counts the arrivals, and then sends each host a release. This
-//! file has the host's half of that, for one *part* (one agent's share of a run).
+//! file has the host's side of that exchange, for one *part* (one agent's share of a run).
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
@@ -32,7 +32,8 @@ struct LatestRelease {
 pub struct BarrierRelease {
     pub step: u32,
     /// Whether the drives of every host have reached a steady state, so that the step and the
-    /// rounds after it are left out.
+    /// rounds after it are left out. A *round* is one repeat of the steps that a plan runs until
+    /// the drives' figures settle.
     pub ends_rounds: bool,
 }
 
@@ -83,8 +84,8 @@ impl HostBarrier {
                 );
                 part.stop.request(Halt::new(Outcome::RigFailed, reason));
             }
-            // After a stop the step is still begun, because that is where each drive's runner
-            // notices the stop.
+            // Even after a request to stop, the answer is `BeginStep`, because each drive notices
+            // the request as it begins the step.
             if part.stop.requested().is_some() {
                 return AfterBarrier::BeginStep;
             }

@@ -43,7 +43,7 @@ struct StreamMerger {
     incomplete: VecDeque<WorkerSample>,
     /// How many samples were complete, and have been passed on.
     complete_count: usize,
-    /// The stream's rate over time, if a report needs that.
+    /// The stream's rate over time, if a report needs it to find where the rate fell off a cliff.
     profile: Option<Profile>,
     /// The merged result of the workers that have finished.
     result: Option<JobResult>,
@@ -73,8 +73,8 @@ impl WorkerMerger {
         stream.pass_on_complete_samples(on_sample);
     }
 
-    /// Adds a worker's result, and calls `on_sample` with each sample that is now complete.
-    /// Returns the stream's merged result if this worker was its last.
+    /// Adds a worker's result, and calls `on_sample` with each sample that is now complete. Returns
+    /// the stream's merged result if this worker was the last of the stream to finish.
     pub fn add_result(
         &mut self,
         worker: WorkerId,

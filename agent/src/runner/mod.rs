@@ -98,8 +98,8 @@ struct PartContext<'a> {
 pub(crate) struct Attempt {
     /// The attempt's number, from 1.
     pub number: u32,
-    /// The step to start from. A retry leaves out the chains (the steps from one purge to the next)
-    /// that are already done.
+    /// The step to start from. A retry leaves out the chains that are already done. A *chain* is
+    /// the steps from one purge (a step that resets the drive) to the next.
     pub first_step: u32,
     /// The barrier at which the part waits for the other hosts, if it runs together with drives on
     /// other hosts.
@@ -114,8 +114,9 @@ impl Attempt {
 }
 
 impl<'a> Runner<'a> {
-    /// Takes the `wanted` drives and fits `plan` to them, without writing to any. The drives are
-    /// the run's bays from number `first_bay` on, and the whole run has `bay_count` bays.
+    /// Takes the `wanted` drives and fits `plan` to them, without writing to any. Fitting turns
+    /// each step into a *task*, with the addresses and sizes for one drive. The drives are the
+    /// run's bays from number `first_bay` on, and the whole run has `bay_count` bays.
     pub fn prepare(
         inventory: &'a Inventory,
         library: &'a TraceLibrary,
@@ -202,7 +203,8 @@ impl<M> PreparedBay<M> {
     }
 }
 
-/// Returns the halt for an `action` that the host failed at, through no fault of the drive.
+/// Returns the halt (the reason to stop early) for an `action` that the host failed at, through no
+/// fault of the drive.
 fn host_failure(action: &str, error: impl std::fmt::Display) -> Halt {
     Halt::new(Outcome::RigFailed, format!("the host could not {action}: {error}"))
 }

@@ -58,7 +58,7 @@ impl OpenPart<SimulatedDrive> {
 
 impl<S: DriveControl> OpenPart<S> {
     /// Runs the steps of `attempt`, and reads each drive's health before, during and after them. If
-    /// any bay did not pass, the error is the worst of their reasons.
+    /// some bays did not pass, the error is the worst of their reasons.
     pub fn run(mut self, attempt: &Attempt, part: &PartContext) -> Result<(), Halt> {
         for bay in self.bays() {
             bay.attempt = attempt.number;
@@ -103,7 +103,8 @@ impl<S: DriveControl> OpenPart<S> {
     /// Runs the plan's steps in order, and passes over those that no bay needs.
     fn run_steps(&mut self, attempt: &Attempt, context: StepContext) {
         let header = context.part.header;
-        // This is set once the coordinator has said that no host needs any more of these rounds.
+        // A *round* is one repeat of the steps that a plan runs until a steady state. The flag is
+        // set once the coordinator has said that no host needs another.
         let mut are_rounds_over = false;
 
         for streams in header.outline.stream_groups() {

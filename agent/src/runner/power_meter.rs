@@ -36,8 +36,8 @@ pub(super) struct MeterThreads<'scope> {
 pub(super) struct MeteredPower(Result<f64, Note>);
 
 impl<'scope> MeterThreads<'scope> {
-    /// Starts the threads, which wait at the barrier of `ticket`. Returns `None` if the bay's
-    /// current step is not metered.
+    /// Starts the threads. They wait at the barrier of `ticket`, and so begin together with the
+    /// step's workers. Returns `None` if the bay's current step is not metered.
     pub fn start<D: DriveControl + Sync>(
         scope: &'scope Scope<'scope, '_>,
         bay: &'scope BayRunner<D>,
@@ -82,8 +82,8 @@ impl<'scope> MeterThreads<'scope> {
 }
 
 impl MeteredPower {
-    /// Gives `stream` its energy, or else a note (a warning on its result) that says why it has
-    /// none.
+    /// Gives `stream` its energy, or else a note (a warning on its result) that says why the meter
+    /// failed.
     pub fn add_to(&self, stream: &mut StreamResult) {
         match &self.0 {
             Ok(watts) => {

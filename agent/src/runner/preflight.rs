@@ -47,7 +47,8 @@ impl<'a> Preflight<'a> {
     }
 
     /// Checks that a bay's `drives` can do its tasks, and gives the bay an empty ledger (the record
-    /// of what each address should hold). `members` describes those drives, in the same order.
+    /// of what each address should hold). A *task* is a step as fitted to this bay. `members`
+    /// describes the `drives`, in the same order.
     pub fn check_bay(
         &self,
         mut progress: BayProgress,
@@ -104,7 +105,8 @@ impl<'a> Preflight<'a> {
         first_drive: &TakenDrive,
         members: &[Drive],
     ) -> Result<(), Halt> {
-        // A step can verify only data that this run wrote, and that no hook has touched since.
+        // A step can verify only data that this run wrote, and that no hook with the effect `Uses`
+        // has had the chance to overwrite.
         let mut holds_own_data = false;
         for (step, task) in self.plan.steps.iter().zip(&bay.tasks) {
             let bad_plan =
@@ -148,7 +150,8 @@ impl<'a> Preflight<'a> {
             templates.push(&self.config.meter(name)?.command);
         }
 
-        // Building a command finds any placeholder that a drive has no value for.
+        // The command is built and thrown away, only to find any placeholder that a drive has no
+        // value for. So an empty path will do.
         for template in templates {
             for drive in members {
                 template.command(drive, Path::new(""))?;
@@ -157,7 +160,7 @@ impl<'a> Preflight<'a> {
         Ok(())
     }
 
-    /// Returns what the task's hook does to the drive. A task without a hook has no such effect.
+    /// Returns what the task's hook does to the drive, or `HookEffect::None` if it has no hook.
     fn hook_effect(&self, task: &Task) -> HookEffect {
         if let TaskAction::Hook(name) = &task.action
             && let Ok(hook) = self.config.hook(name)

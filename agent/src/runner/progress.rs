@@ -3,7 +3,8 @@
 //!
 //! A *bay* is one drive or striped volume of a run. A *note* is a warning that is attached to a
 //! step's result. A *task* is a step as fitted to this bay's drive, and a step's *streams* are
-//! workloads that it runs at the same time.
+//! workloads that it runs at the same time. A *round* is one repeat of the steps that a plan runs
+//! until a steady state.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -43,6 +44,7 @@ pub(super) struct BayProgress {
     /// Why the run cannot pass although the bay goes on: a pause of the host, such as a suspend or
     /// Ctrl-Z, made a step's figures invalid.
     invalidated: Option<Halt>,
+    /// The source of the notes that say when a step's figures should not be trusted.
     validity: ValidityChecker,
     steady_state: SteadyStateTracker,
     /// The number of the step that the bay is working on, or one number for each of its streams.
@@ -70,8 +72,8 @@ impl BayProgress {
         }
     }
 
-    /// Records that these address ranges hold no data, and forgets all else about the drive's
-    /// contents.
+    /// Records that these address ranges hold no data, as the holes of a file do, and forgets all
+    /// else about the drive's contents.
     pub fn set_empty_ranges(&mut self, ranges: Vec<Range<u64>>) {
         self.validity.reset(ranges);
     }
@@ -123,8 +125,8 @@ impl BayProgress {
             self.steady_state.begin_step(step);
             let task = &self.tasks[step as usize];
             match task.action {
-                // The plan asks for this idle time, so it must not count as an idle gap before the
-                // next step.
+                // The plan leaves this bay idle while other bays do the step. That time must not be
+                // reported as an unplanned gap before the bay's next step.
                 TaskAction::NotForThisBay => self.last_ended_ns = None,
                 TaskAction::Skip => {
                     let notes = task.notes.clone();
@@ -132,6 +134,7 @@ impl BayProgress {
                         StepResult { status: StepStatus::Skipped, notes, measurement: None };
                     self.emit_result(step, result, emit);
                 }
+                // This step does no I/O. It only reports how the rounds before it went.
                 TaskAction::Rounds => {
                     let drive_writes = self.validity.random_drive_writes();
                     let (measurement, notes) = self.steady_state.rounds_summary(drive_writes);
@@ -167,7 +170,7 @@ impl BayProgress {
     }
 
     /// Replaces the current task, an erase that the drive has refused, with the next way of purging
-    /// that the plan allows. Fails if the plan allows no other.
+    /// (resetting the drive) that the plan allows. Fails if the plan allows no other.
     pub fn use_next_purge(&mut self, refusal: &str) -> Result<(), Halt> {
         let step = self.current_steps[0] as usize;
         replace_refused_erase(&mut self.tasks[step..], refusal)
@@ -175,7 +178,8 @@ impl BayProgress {
     }
 
     /// Builds an engine job for each worker of the current step. `lane_of` is given a job's index
-    /// in the returned list, and says which of its device's lanes the job is to use.
+    /// in the returned list, and returns the job's *lane*: the index by which the engine's device
+    /// addresses the job's drive.
     pub fn jobs<'a>(
         &self,
         ledger: &'a Ledger,
@@ -271,7 +275,7 @@ impl BayProgress {
         failure
     }
 
-    /// Returns a step's status, and the notes that its end and its measurement give it. The first
+    /// Returns a step's status, and the notes that follow from `end` and `measurement`. The first
     /// note of a failed step is the cause. A step that was stopped also halts the bay.
     fn status_and_notes(
         &mut self,

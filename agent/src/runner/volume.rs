@@ -31,7 +31,7 @@ pub(super) struct StripedVolume<M> {
     members: Vec<M>,
     stripe_bytes: u64,
     /// How many members, from the first, make up the volume in the current step. A plan can vary
-    /// this number from step to step, with a matrix over `bays`.
+    /// this number from step to step, by listing several values of `bays` in a step's matrix.
     working_count: usize,
 }
 
@@ -80,7 +80,7 @@ impl<M> BayDrives<M> {
         }
     }
 
-    /// Returns the drives that work in the current step, to be changed.
+    /// Returns the same drives as [`working`](Self::working), mutably.
     pub fn working_mut(&mut self) -> &mut [M] {
         match self {
             Self::Single(drive) => std::slice::from_mut(drive),
@@ -186,7 +186,8 @@ impl<D: DriveControl> BayDrives<OpenDrive<D>> {
     /// Returns the warning for a step in which any working drive was hot or throttled.
     pub fn heat_note(&self, health: &HealthMonitor) -> Option<Note> {
         let mut last_note = None;
-        // The loop visits every member, because the call also resets a member for the next step.
+        // The loop visits every member, because `take_heat_note` also clears the member's record of
+        // heat for the next step.
         for drive in self.working() {
             if let Some(note) = health.take_heat_note(drive.drive_number, &drive.control) {
                 last_note = Some(note);
@@ -218,7 +219,8 @@ fn members_with_bad_data(map: &StripeMap, verification: &Verification) -> Vec<us
         for flaw in &flaws.listed {
             members.extend(map.members_under(flaw.range.clone()));
         }
-        // A full list may have left flaws out, and those could be anywhere.
+        // At most `MAX_LISTED` flaws (ranges of wrong data) are listed. A full list may have
+        // left some out, and those could be on any member.
         if flaws.listed.len() == MAX_LISTED {
             members.extend(map.members_under(0..u64::MAX));
         }
@@ -237,7 +239,8 @@ impl<D: DriveControl> OpenDrive<D> {
             self.control.confirm_writable().map_err(rig_failed)?;
         }
 
-        // Only a step that moves data changes the cache, because turning it off would flush it.
+        // Only a step that reads or writes sets the cache. Turning the cache off flushes it, which
+        // no other step may do as a side effect.
         if task.load().is_none() {
             return Ok(None);
         }

@@ -1,7 +1,7 @@
 //! Changes a drive's write cache for a step, and restores the original setting afterwards.
 //!
-//! The original setting is saved in a file on the host for as long as the cache is changed. So if
-//! this run is killed, the next run on the drive restores it.
+//! The original setting is saved in a file on the host (the *record*) for as long as the cache is
+//! changed. So if this run is killed, the next run on the drive restores the setting.
 
 use ssdrig_model::event::{Halt, Outcome};
 use ssdrig_model::task::Task;
@@ -17,13 +17,14 @@ use super::control::DriveControl;
 pub(super) struct WriteCacheState {
     /// Whether the cache was on before any run changed it, or `None` if the drive does not say.
     original: Option<bool>,
-    /// Whether `original` is saved in that file, which means that the cache may have been changed.
+    /// Whether `original` is saved in the record, which means that the cache may have been changed.
     is_recorded: bool,
 }
 
 impl WriteCacheState {
-    /// Finds the cache's original setting, and tries the other setting if any of `tasks` asks for
-    /// that. A drive that will not change is thus refused before the first write.
+    /// Finds the cache's original setting, and tries the other setting if any of `tasks` (the
+    /// drive's steps) asks for it. A drive that will not change is thus refused before the first
+    /// write.
     pub fn try_settings(drive: &impl DriveControl, tasks: &[Task]) -> Result<Self, Halt> {
         let name = drive.name();
         let recorded = drive

@@ -21,7 +21,8 @@ const COMMAND_TIMEOUT_FACTOR: u32 = 30;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Job<'_> {
-    /// Starts to end the job if its drive is lost or hung, or if a halt has been requested.
+    /// Starts to end the job if its drive is lost or hung, or if there is a `requested_halt` (a
+    /// reason to stop early, such as a cancelled run).
     pub(in crate::engine) fn periodic_check(
         &mut self,
         requested_halt: Option<Halt>,
@@ -33,7 +34,8 @@ impl Job<'_> {
         let silence = Duration::from_nanos(self.queue.silence_ns(self.now_ns));
         let is_stuck = silence >= DRAIN_TIMEOUT;
 
-        // A job that has reached its limit keeps that result, unless its last I/Os do not complete.
+        // A job that has reached its limit ignores a halt and ends as `Done`, unless its last I/Os
+        // are stuck.
         if let Some(halt) = requested_halt
             && (self.end.is_none() || is_stuck)
         {
@@ -83,7 +85,8 @@ impl Job<'_> {
         self.is_abandoned = true;
     }
 
-    /// Starts to end the job normally, unless it is already ending.
+    /// Starts to end the job normally, at the step's `limit` of time or of bytes, unless the job is
+    /// already ending.
     pub(super) fn end_at_limit(&mut self, limit: StepLimit) {
         if self.end.is_none() {
             self.end = Some(JobEnd::Done);
@@ -192,7 +195,7 @@ impl Job<'_> {
     }
 }
 
-/// Returns how much a drive's counter has grown, if the drive reported it both times.
+/// Returns how much a drive's counter has grown, if the drive reported both readings.
 fn increase(before: Option<u64>, after: Option<u64>) -> Option<u64> {
     Some(after? - before?)
 }

@@ -22,7 +22,7 @@ use crate::operation::Op;
 ///
 /// # Calling contract
 ///
-/// The runner makes a job and gives it to [`run`](super::run), which does all the rest. It calls
+/// The caller makes a job and gives it to [`run`](super::run), which does all the rest. `run` calls
 /// [`start`](Self::start) once. Then it repeats the following until [`is_over`](Self::is_over):
 ///
 /// 1. Wait in [`Device::reap`], until [`wake_ns`](Self::wake_ns) at the latest. If that fails, call
@@ -33,7 +33,7 @@ use crate::operation::Op;
 /// 5. Call [`periodic_check`](Self::periodic_check), if it is due.
 /// 6. Call [`refill`](Self::refill).
 ///
-/// Last, it calls [`finish`](Self::finish). In return, the job guarantees that:
+/// Last, `run` calls [`finish`](Self::finish). In return, the job guarantees that:
 ///
 /// - no more I/Os than the queue depth are outstanding;
 /// - no new I/O is sent once the job has a reason to end;
@@ -44,10 +44,11 @@ use crate::operation::Op;
 /// All the times in a job are on the device's clock.
 #[derive(Debug)]
 pub(crate) struct Job<'a> {
+    /// The index by which the [`Device`] addresses the job's drive.
     lane: usize,
     workload: Workload,
-    /// The time in which all the drives that run together are working, if this drive is one of
-    /// them.
+    /// The period in which all the drives that run together are working. It is `None` if the job
+    /// takes no part in such a period.
     overlap_window: Option<&'a OverlapWindow>,
     /// The job's connection to the ledger (the record of what each address should hold), if its
     /// writes or its reads are verified.
@@ -55,7 +56,8 @@ pub(crate) struct Job<'a> {
     /// How long a read or a write may take before the drive counts as hung.
     io_timeout: Duration,
     queue: Queue,
-    /// Whether the job announces each write to its device before the write is due.
+    /// Whether the job announces each write to its device ahead of submitting it, so that the
+    /// device can generate the data early.
     looks_ahead: bool,
     /// Busy time for reads and for writes. Only a trace replay reports it.
     busy_by_direction: Option<BusyByDirection>,
@@ -153,8 +155,9 @@ impl<'a> Job<'a> {
         self.workload.begin_phase(self.phase, self.now_ns);
         self.refill(device);
 
-        // The step begins when its first data is ready, unless its I/Os have due times. The due
-        // times were fixed above, so the step must count from the same moment.
+        // The step's clock starts when the first I/Os are sent, which leaves out the time to
+        // generate their data. The exception is a step whose I/Os have due times: `begin_phase` has
+        // fixed those from `now_ns`, so the clock must start there too.
         if let Some(first) = self.queue.oldest()
             && first.due_ns.is_none()
         {
@@ -286,8 +289,8 @@ impl<'a> Job<'a> {
             self.counters_before = device.counters(self.lane);
         }
 
-        // The moment in which a timed step drains its queue belongs to the step's last sample, and
-        // does not get a sample of its own.
+        // The time in which a timed step drains its queue, after its deadline, belongs to the
+        // step's last sample, and does not get a sample of its own.
         let sample_until_ns = self.now_ns.min(self.deadline_ns) - self.measured_from_ns;
         while self.recorder.sampled_until_ns + SAMPLE_NS < sample_until_ns {
             self.emit_sample(self.recorder.sampled_until_ns + SAMPLE_NS, observer);
@@ -363,8 +366,8 @@ impl<'a> Job<'a> {
         self.recorder.record(io, self.now_ns - due_ns.unwrap_or(sent_ns));
     }
 
-    /// Submits the I/O in `slot` again if the kernel only refused it for now, and returns whether
-    /// it did. The I/O's latency still counts from the first try.
+    /// Submits the I/O in `slot` again if the kernel only refused it for now. Returns whether the
+    /// I/O was submitted again. The I/O's latency still counts from the first try.
     #[cold]
     fn resubmit_if_transient(
         &mut self,
@@ -382,7 +385,8 @@ impl<'a> Job<'a> {
         true
     }
 
-    /// Returns how long the job has waited for the I/O in `slot`, since the host was last paused.
+    /// Returns how long the job has waited for the I/O in `slot`. Any wait before the end of the
+    /// host's last pause is left out.
     fn time_waited_for(&self, slot: Slot) -> Duration {
         let since_ns = slot.sent_ns.max(self.resumed_ns);
         Duration::from_nanos(self.now_ns.saturating_sub(since_ns))

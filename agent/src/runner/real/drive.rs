@@ -1,6 +1,5 @@
 //! Implements [`DriveControl`] for a real drive, or an enrolled file, that has passed the safety
-//! checks and is open for one run's exclusive use. The [`Claim`] is the handle that stands for
-//! that.
+//! checks and is open for one run's exclusive use. The [`Claim`] is the handle on such a drive.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -37,7 +36,8 @@ impl RealDrive {
         Ok(Self { claim, pattern, epoch, host: host.to_owned() })
     }
 
-    /// Returns the drive's block device. A file has none, and nor has a drive that is closed.
+    /// Returns the drive's block device. A file has none, and nor has a drive that has been closed
+    /// for a hook (an external program).
     pub(super) fn block(&self) -> Option<BlockDevice> {
         self.claim.block_device()
     }

@@ -14,8 +14,8 @@ use crate::hardware::sysfs::{BlockDevice, IoCounters};
 /// The mean size of the drive's commands may differ from that of the plan's I/Os by this factor.
 const SIZE_TOLERANCE: f64 = 1.1;
 
-/// The kernel's counters describe a step only if their bytes, as a share of the step's own, are in
-/// this range.
+/// The kernel's counters are taken to describe a step only if the bytes that they counted, divided
+/// by the bytes that the step sent, are in this range.
 const MATCHING_BYTES_RATIO: RangeInclusive<f64> = 0.99..=1.01;
 
 /// Other programs' traffic gets no note below this size. That leaves out udev's probes and the
@@ -29,38 +29,38 @@ const MIN_FOREIGN_PERCENT: u64 = 1;
 /// for its notes after the last.
 pub(super) struct TrafficWatch {
     /// The drive under test, or the members of the striped volume under test.
-    own: Vec<WatchedBlock>,
+    own: Vec<WatchedDevice>,
     /// The drives that share a link with one of `own`, except those that the same runner is
     /// testing.
-    neighbours: Vec<WatchedBlock>,
+    neighbours: Vec<WatchedDevice>,
 }
 
 /// A block device, with its counters from when the step began.
-struct WatchedBlock {
+struct WatchedDevice {
     block: BlockDevice,
     before: IoCounters,
 }
 
 impl TrafficWatch {
     /// Reads the counters of the step's `own` drives, and of their neighbours among the devices
-    /// that `list_blocks` returns. `part_blocks` has all the drives that this runner is testing.
-    /// They are meant to be working too, so they are not neighbours.
+    /// that `list_devices` returns. `devices_under_test` has all the drives that this runner is
+    /// testing. Their traffic is expected, so they do not count as neighbours.
     pub fn start(
         own: Vec<BlockDevice>,
-        part_blocks: &[BlockDevice],
-        list_blocks: impl FnOnce() -> Vec<BlockDevice>,
+        devices_under_test: &[BlockDevice],
+        list_devices: impl FnOnce() -> Vec<BlockDevice>,
     ) -> Self {
         let links: Vec<_> = own.iter().filter_map(BlockDevice::pci_root).collect();
-        let mut neighbours = if links.is_empty() { Vec::new() } else { list_blocks() };
+        let mut neighbours = if links.is_empty() { Vec::new() } else { list_devices() };
         neighbours.retain(|block| {
             block.is_drive()
-                && !part_blocks.contains(block)
+                && !devices_under_test.contains(block)
                 && block.pci_root().is_some_and(|link| links.contains(&link))
         });
 
         Self {
-            own: own.into_iter().filter_map(WatchedBlock::start).collect(),
-            neighbours: neighbours.into_iter().filter_map(WatchedBlock::start).collect(),
+            own: own.into_iter().filter_map(WatchedDevice::start).collect(),
+            neighbours: neighbours.into_iter().filter_map(WatchedDevice::start).collect(),
         }
     }
 
@@ -86,7 +86,8 @@ impl TrafficWatch {
         notes
     }
 
-    /// Returns a note if the I/Os of `streams` reached the drive in other sizes than were sent.
+    /// Returns a note if the I/Os of `streams` (the workloads that the step ran at once) reached
+    /// the drive in other sizes than were sent.
     pub fn resized_io_note(&self, streams: &[&Measurement]) -> Option<Note> {
         let mut sent_ios = 0.0;
         let mut sent_flushes = 0.0;
@@ -96,7 +97,8 @@ impl TrafficWatch {
             if measured.bytes == 0 {
                 return None;
             }
-            // The kernel counts the warm-up too, whose I/Os were like the rest.
+            // The kernel counts the warm-up too, but the engine has only the warm-up's bytes. Its
+            // I/Os were like the measured ones, so the counts are scaled up by bytes.
             let warmup_factor = stream.bytes_with_warmup() as f64 / measured.bytes as f64;
             sent_ios += measured.ios as f64 * warmup_factor;
             sent_flushes += stream.tallies.flush.ios as f64 * warmup_factor;
@@ -104,7 +106,7 @@ impl TrafficWatch {
         }
 
         let mut counted = IoCounters::default();
-        for traffic in self.own.iter().map(WatchedBlock::traffic) {
+        for traffic in self.own.iter().map(WatchedDevice::traffic) {
             counted.commands += traffic.commands;
             counted.merges += traffic.merges;
             counted.bytes += traffic.bytes;
@@ -127,7 +129,7 @@ impl TrafficWatch {
     }
 }
 
-impl WatchedBlock {
+impl WatchedDevice {
     /// Reads the counters of `block`. Returns `None` if the kernel has none for it.
     fn start(block: BlockDevice) -> Option<Self> {
         let before = block.io_counters()?;

@@ -31,8 +31,8 @@ struct RealBay {
 }
 
 impl RealBays {
-    /// Readies the drives, which the run has exclusive use of, for their first step, without
-    /// writing to them. Their times are counted from `epoch`.
+    /// Readies the drives for their first step, without writing to them. A [`Claim`] is a drive
+    /// that is open for this run's exclusive use. Their times are counted from `epoch`.
     pub fn open(bays: Vec<PreparedBay<Claim>>, epoch: Instant) -> Result<Self, Halt> {
         let mut opened = Vec::new();
         for PreparedBay { mut progress, ledger, drives } in bays {
@@ -56,7 +56,7 @@ impl RealBays {
         context: StepContext<'scope>,
     ) {
         let drives = self.0.iter().flat_map(|bay| bay.runner.drives.all());
-        let part_blocks: Arc<[BlockDevice]> =
+        let devices_under_test: Arc<[BlockDevice]> =
             drives.filter_map(|drive| drive.control.block()).collect();
 
         for bay in &mut self.0 {
@@ -64,19 +64,25 @@ impl RealBays {
                 continue;
             }
             let sync = sync.clone();
-            let part_blocks = Arc::clone(&part_blocks);
+            let devices_under_test = Arc::clone(&devices_under_test);
             let span = tracing::Span::current();
-            scope.spawn(move || span.in_scope(|| bay.run_step(sync, &part_blocks, context)));
+            scope.spawn(move || span.in_scope(|| bay.run_step(sync, &devices_under_test, context)));
         }
     }
 }
 
 impl RealBay {
-    /// Runs the step that the bay has begun. `part_blocks` are the block devices of the whole part.
-    fn run_step(&mut self, sync: GroupSync, part_blocks: &[BlockDevice], context: StepContext) {
+    /// Runs the step that the bay has begun. `devices_under_test` are the block devices of the
+    /// whole part.
+    fn run_step(
+        &mut self,
+        sync: GroupSync,
+        devices_under_test: &[BlockDevice],
+        context: StepContext,
+    ) {
         let Self { runner, ledger } = self;
         let Some((io_step, sync)) = runner.start_step(ledger, sync, context) else { return };
-        match workers::run_io(runner, ledger, sync, part_blocks, context.part) {
+        match workers::run_io(runner, ledger, sync, devices_under_test, context.part) {
             Ok(streams) => runner.finish_streams(&io_step, streams, context),
             Err(halt) => runner.abort_io(io_step, halt, context),
         }

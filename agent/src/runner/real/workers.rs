@@ -28,20 +28,21 @@ use crate::runner::merge::{WorkerId, WorkerMerger};
 use crate::runner::power_meter::MeterThreads;
 use crate::runner::{PartContext, host_failure};
 
-/// A worker that wants a CPU for this share of a step has had no time to wait for its drive.
+/// A worker that is running, or waiting for a CPU, for at least this share of a step is limited by
+/// the host and not by its drive.
 const HOST_BOUND_CPU_SHARE: f64 = 0.95;
 
 /// What the worker threads of one bay share during a step.
-struct WorkerGroup<'a> {
+struct BayWorkers<'a> {
     bay: &'a BayRunner<RealDrive>,
     stripe_map: Option<StripeMap>,
     part: &'a PartContext<'a>,
     /// Each worker takes this lock once for each sample, and when it looks for a request to stop.
-    output: Mutex<GroupOutput>,
+    output: Mutex<BayOutput>,
 }
 
 /// What the worker threads of one bay have produced so far.
-struct GroupOutput {
+struct BayOutput {
     merger: WorkerMerger,
     /// The merged result of each stream that has ended, with its step number.
     results: Vec<(u32, JobResult)>,
@@ -51,7 +52,7 @@ struct GroupOutput {
 
 /// One worker, on its own thread.
 struct WorkerThread<'a> {
-    group: &'a WorkerGroup<'a>,
+    shared: &'a BayWorkers<'a>,
     id: WorkerId,
 }
 
@@ -64,12 +65,12 @@ struct WorkerSummary {
 }
 
 /// Runs the bay's current step in the engine, and returns the result of each stream. Fails if the
-/// host could not start a worker. `part_blocks` are the block devices of the whole part.
+/// host could not start a worker. `devices_under_test` are the block devices of the whole part.
 pub(super) fn run_io(
     bay: &BayRunner<RealDrive>,
     ledger: &Ledger,
     sync: GroupSync,
-    part_blocks: &[BlockDevice],
+    devices_under_test: &[BlockDevice],
     part: &PartContext,
 ) -> Result<Vec<StreamResult>, Halt> {
     let GroupSync { ticket, window } = sync;
@@ -77,15 +78,15 @@ pub(super) fn run_io(
     // volume).
     let jobs = bay.progress.jobs(ledger, window, part, |_| 0);
     let merger = WorkerMerger::new(bay.progress.current());
-    let output = Mutex::new(GroupOutput { merger, results: Vec::new(), start_failure: None });
-    let group = WorkerGroup { bay, stripe_map: bay.drives.stripe_map(), part, output };
-    let traffic = TrafficWatch::start(watched_blocks(bay), part_blocks, BlockDevice::all);
+    let output = Mutex::new(BayOutput { merger, results: Vec::new(), start_failure: None });
+    let shared = BayWorkers { bay, stripe_map: bay.drives.stripe_map(), part, output };
+    let traffic = TrafficWatch::start(watched_devices(bay), devices_under_test, BlockDevice::all);
 
     let (summaries, power) = std::thread::scope(|scope| {
         let meters = MeterThreads::start(scope, bay, &ticket, part.config);
         let mut threads = Vec::new();
         for (id, job) in jobs {
-            let worker = WorkerThread { group: &group, id };
+            let worker = WorkerThread { shared: &shared, id };
             let ticket = ticket.clone();
             threads.push(scope.spawn(move || worker.run(job, ticket)));
         }
@@ -97,7 +98,7 @@ pub(super) fn run_io(
         (summaries, meters.map(MeterThreads::finish))
     });
 
-    let output = group.output.into_inner().expect("no worker panics");
+    let output = shared.output.into_inner().expect("no worker panics");
     if let Some(halt) = output.start_failure {
         return Err(halt);
     }
@@ -115,7 +116,7 @@ pub(super) fn run_io(
 }
 
 /// Returns the block devices whose traffic is to be watched in the bay's current step.
-fn watched_blocks(bay: &BayRunner<RealDrive>) -> Vec<BlockDevice> {
+fn watched_devices(bay: &BayRunner<RealDrive>) -> Vec<BlockDevice> {
     if bay.progress.current_task().load().is_none() {
         return Vec::new();
     }
@@ -149,7 +150,7 @@ fn stream_result(
     if let Some(note) = workers.iter().find_map(|worker| worker.host_bound.clone()) {
         notes.push(note);
     }
-    // If any worker had to fall back from plain io_uring, the stream reports that worker's engine.
+    // The stream reports the worst engine that any of its workers had to fall back to.
     let engine = workers.iter().map(|worker| worker.engine).max().expect("a stream has a worker");
     StreamResult { step, result, engine, notes }
 }
@@ -161,12 +162,12 @@ fn sends_trims(task: &Task) -> bool {
 impl<'a> WorkerThread<'a> {
     /// Runs `job` on io_uring, or on a thread pool where io_uring cannot do it.
     fn run(mut self, mut job: Job, ticket: BarrierTicket) -> WorkerSummary {
-        let group = self.group;
+        let shared = self.shared;
         let step = self.id.step;
-        let task = &group.bay.progress.tasks[step as usize];
+        let task = &shared.bay.progress.tasks[step as usize];
         let mut drives = self.claimed_drives();
 
-        let max_io_bytes = match &group.stripe_map {
+        let max_io_bytes = match &shared.stripe_map {
             Some(stripe_map) => stripe_map.max_member_bytes(job.buffer_bytes()),
             None => job.buffer_bytes(),
         };
@@ -204,7 +205,7 @@ impl<'a> WorkerThread<'a> {
 
     /// Returns the bay's working drives in the form that this worker's device needs.
     fn claimed_drives(&self) -> ClaimedDrives<'a> {
-        let bay = self.group.bay;
+        let bay = self.shared.bay;
         // A TRIM by any stream frees blocks of a file, which must not look like a truncation.
         let any_stream_trims = bay.progress.current().any(|(_, task)| sends_trims(task));
         let freed_blocks =
@@ -226,7 +227,7 @@ impl<'a> WorkerThread<'a> {
         job: Job,
         ticket: BarrierTicket,
     ) -> Option<Note> {
-        match self.group.stripe_map.clone() {
+        match self.shared.stripe_map.clone() {
             Some(stripe_map) => {
                 let volume = StripedDevice::new(device, stripe_map, 1, job.depth());
                 self.run_engine(volume, job, ticket)
@@ -250,12 +251,12 @@ impl<'a> WorkerThread<'a> {
         if cpu_share >= HOST_BOUND_CPU_SHARE { Some(Note::host_bound(cpu_share)) } else { None }
     }
 
-    fn output(&self) -> MutexGuard<'a, GroupOutput> {
-        self.group.output.lock().expect("no worker panics")
+    fn output(&self) -> MutexGuard<'a, BayOutput> {
+        self.shared.output.lock().expect("no worker panics")
     }
 
     fn emit_sample(&self, sample: Sample) {
-        self.group.bay.progress.emit_sample(self.id.step, sample, self.group.part.emit);
+        self.shared.bay.progress.emit_sample(self.id.step, sample, self.shared.part.emit);
     }
 }
 
@@ -273,7 +274,7 @@ impl Observer for WorkerThread<'_> {
     }
 
     fn requested_halt(&mut self, _lane: usize) -> Option<Halt> {
-        if let Some(halt) = self.group.bay.stop_reason(self.group.part.stop) {
+        if let Some(halt) = self.shared.bay.stop_reason(self.shared.part.stop) {
             return Some(halt);
         }
         let output = self.output();

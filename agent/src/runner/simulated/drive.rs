@@ -23,8 +23,8 @@ use crate::runner::control::{DriveControl, EraseRoute, HealthPoller};
 pub(in crate::runner) struct SimulatedDrive {
     name: String,
     lane: SimulatedLane,
-    /// The engine borrows the simulation for as long as it runs a step. So `now` and `health`,
-    /// which borrow it too, must not be called meanwhile.
+    /// The engine holds a mutable borrow of the simulation for as long as it runs a step. `now` and
+    /// `health` borrow the simulation too, and would panic if called meanwhile.
     simulation: Rc<RefCell<Simulation>>,
 }
 
@@ -93,8 +93,8 @@ impl DriveControl for SimulatedDrive {
         Err("a simulated drive has no write cache setting".to_owned())
     }
 
-    /// A plan that is fitted to a simulated drive has no hooks or meters left, so nothing calls
-    /// this method.
+    /// Hooks and meters (external programs) are left out of a simulated drive's steps, so nothing
+    /// calls this method.
     fn command(&self, _: &CommandTemplate) -> Result<Command, String> {
         Err("cannot be run for a simulated drive".to_owned())
     }

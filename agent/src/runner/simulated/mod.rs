@@ -54,8 +54,9 @@ struct WorkingBay<'a, D: DriveControl> {
 }
 
 impl<D: DriveControl> SimulatedBays<D> {
-    /// Starts a new simulation of just those simulator models of `inventory` that `bays` use. Each
-    /// simulated drive is passed through `wrap`, with which a test can add faults to it.
+    /// Starts a new simulation of just those models of `inventory` that `bays` use. A *model* is
+    /// the simulator's description of one drive, or of a rig with several. Each simulated drive is
+    /// passed through `wrap`, with which a test can add faults to it.
     pub fn open(
         inventory: &Inventory,
         bays: Vec<PreparedBay<ModelBay>>,
