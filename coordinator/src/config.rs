@@ -156,7 +156,8 @@ fn deserialize_age<'de, D: Deserializer<'de>>(
 }
 
 /// Lists the configuration files that a backup includes, as paths relative to `home`. They are
-/// `lab.toml`, and the certificate and key that it names if those are inside the home.
+/// `lab.toml`, and the certificate and key that it names. A certificate or key outside the home is
+/// left out.
 pub(crate) fn files_to_back_up(home: &Path) -> Vec<String> {
     let config = LabConfig::in_home(home).unwrap_or_default();
     let mut paths = vec![PathBuf::from(FILE_NAME)];
@@ -183,8 +184,8 @@ pub(crate) fn files_to_back_up(home: &Path) -> Vec<String> {
 }
 
 /// Whether a restore may write a file at the path `name`, relative to the home. Only `lab.toml`,
-/// PEM files and traces qualify, so that restoring a backup can neither enroll a drive (permit its
-/// data to be destroyed) nor install a hook program.
+/// PEM files and I/O traces qualify, so that restoring a backup can neither enroll a drive (permit
+/// its data to be destroyed) nor install a hook program.
 pub(crate) fn may_be_restored(name: &str) -> bool {
     let path = Path::new(name);
     let is_inside_home = path

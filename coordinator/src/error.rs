@@ -20,7 +20,7 @@ pub enum Error {
     /// The request names a run, a host or something else that the lab does not have.
     #[error("{0}")]
     NotFound(String),
-    /// The caller has no token or ticket that works.
+    /// The caller has no token that works, nor a ticket (a browser's stand-in for a token).
     #[error("{0}")]
     Unauthenticated(String),
     /// The caller is known, but may not do what the request asks.

@@ -17,8 +17,8 @@ const MAX_IN_MEMORY_BYTES: usize = 16 << 20;
 /// Spilling a histogram that is smaller than this would save no memory.
 const MIN_SPILLED_BYTES: usize = 64;
 
-/// Nothing is spilled if the temporary folder's disk has less than this free. It may also be the
-/// store's disk, which must not fill up.
+/// Nothing is spilled if the temporary folder's disk has less than this free. That disk may also
+/// hold the store, and so must not fill up.
 const MIN_FREE_BYTES: u64 = 1 << 30;
 
 /// Limits the memory that one run's histograms take, by moving them to a temporary file.
@@ -65,8 +65,9 @@ impl HistogramSpill {
         entry
     }
 
-    /// Appends a histogram's `bytes` to the file. Returns `None` if the histogram should stay in
-    /// memory, which it also does after any I/O error.
+    /// Appends a histogram's `bytes` to the file. Returns `None` if the histogram stays in memory,
+    /// either because spilling it is not worthwhile, or because the disk is nearly full or gives an
+    /// error.
     fn try_spill(&mut self, bytes: &[u8]) -> Option<Arc<dyn OffloadedHistogram>> {
         if self.in_memory_bytes < MAX_IN_MEMORY_BYTES || bytes.len() < MIN_SPILLED_BYTES {
             self.in_memory_bytes += bytes.len();

@@ -1,6 +1,9 @@
 //! The coordinator, which is the server of a lab. It queues runs, leases drives to them, runs
 //! campaigns, and stores the results.
 //!
+//! The *fleet* is the lab's hosts, its queue of runs and their leases. A *campaign* is a set of
+//! plans that runs on a schedule.
+//!
 //! The modules are in layers. A module imports from the rows of this table that are below its own,
 //! and never from above.
 //!

@@ -16,8 +16,8 @@ use ssdrig_model::timeline::MIN_SAMPLE_LENGTH;
 /// How many seconds of each drive's recent throughput are kept.
 pub(crate) const RECENT_SECONDS: usize = 120;
 
-/// How many samples the maximum latency is taken over. They span more than the time between two
-/// scrapes of the metrics, so that no slow I/O is missed.
+/// How many samples the maximum latency is taken over. A sample covers one second, so they span
+/// more than the time between two scrapes of the metrics, so that no slow I/O is missed.
 const MAX_LATENCY_SAMPLES: usize = 60;
 
 /// The live statistics of every host, by the host's name. Clones share the same statistics.
@@ -32,8 +32,8 @@ pub struct LiveStats(Arc<Mutex<HashMap<String, HostStats>>>);
 pub(crate) struct HostStats {
     /// How many events the host's agent has recorded and not yet delivered, as it last reported.
     pub backlog: Option<u64>,
-    /// How far the host's clock is ahead of the coordinator's, if the difference is worth
-    /// reporting.
+    /// How far the host's clock is ahead of the coordinator's, if the two differ by a minute or
+    /// more.
     pub clock_skew_s: Option<i64>,
     /// The statistics of each drive by its name, and of each striped volume by its [`volume_key`].
     pub drives: HashMap<String, DriveStats>,
@@ -151,8 +151,8 @@ impl LiveStats {
         }
     }
 
-    /// Records new entries of `run`. Each entry must be recorded exactly once, either here or, if
-    /// it is a sample, by `record_samples`.
+    /// Records new entries of `run`. Each entry must be recorded exactly once, by this method or,
+    /// if it is a sample, by `record_samples`.
     pub fn record_entries<'a>(&self, run: &Run, entries: impl IntoIterator<Item = &'a Entry>) {
         let mut hosts = self.lock();
         for entry in entries {
@@ -230,8 +230,8 @@ pub(crate) fn stats_key(run: &Run, drive: &Drive) -> String {
     if is_striped(run) { volume_key(drive) } else { drive.name.clone() }
 }
 
-/// Returns the key of a striped volume. Only the first member names it, so a host cannot have more
-/// volumes' statistics than it has drives.
+/// Returns the key of a striped volume. The key has only the first member's name, which limits a
+/// host to one volume's statistics for each of its drives.
 fn volume_key(first_member: &Drive) -> String {
     format!("stripe:{}", first_member.name)
 }
@@ -249,7 +249,8 @@ impl DriveStats {
         }
     }
 
-    /// Makes the step of `row_id` the drive's current step, unless it is that already.
+    /// Makes the step of `row_id` the drive's current step. Does nothing if that step is current
+    /// already.
     fn enter_step(&mut self, run: &Run, row_id: RowId) {
         let id = run.header.id;
         let steps = &run.header.outline.steps;
@@ -307,7 +308,8 @@ impl DriveActivity {
         );
 
         // A very short sample has too few I/Os for a rate, so it counts only if the step has no
-        // earlier sample.
+        // earlier sample. `end` is measured from the step's start, so it equals `length` only in
+        // the first sample.
         let is_first_sample = sample.length == sample.end;
         if sample.length < MIN_SAMPLE_LENGTH && !is_first_sample {
             return;

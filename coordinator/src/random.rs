@@ -1,4 +1,4 @@
-//! Random bytes from the operating system, for tokens, secrets and the keys of runs.
+//! Random bytes from the operating system, for tokens and for the lab's secret salt.
 
 use std::io;
 

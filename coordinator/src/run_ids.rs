@@ -1,8 +1,8 @@
 //! Allocating run numbers.
 //!
-//! The coordinator and every local run that use the same home (ssdrig's state folder) share one
-//! counter, in the locked file `last-run`. So a local run has its number from the start, without
-//! opening the store.
+//! Each home (ssdrig's state folder) has one counter, in the locked file `last-run`. The
+//! coordinator shares it with local runs, which `ssdrig run` starts without the queue. So a local
+//! run has its number from the start, without opening the store.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -37,7 +37,7 @@ impl RunIdCounter {
     /// Allocates a number that is above `floor`, and above every number allocated before.
     ///
     /// If the counter's file is lost, a local run may get a number that the store already has. The
-    /// store then gives the run another number when it imports it.
+    /// run then gets another number when it is imported into the store.
     pub fn next(&self, floor: RunId) -> io::Result<RunId> {
         let counter = self.lock()?;
         let next = counter.last.max(floor.0) + 1;

@@ -1,9 +1,10 @@
 //! Starts and stops the coordinator. This module puts all the others together.
 //!
 //! The caller first calls [`Coordinator::bind`], which opens the store (the database) in the home
-//! (ssdrig's state folder), binds the ports, starts the owner thread and publishes the address.
-//! Clients can connect from then on, but get no response until the caller calls
-//! [`Coordinator::serve`], which runs until shutdown and then closes the store.
+//! (ssdrig's state folder), binds the ports, starts the owner (the one thread that changes the
+//! lab's hosts, queue and campaigns) and publishes the address. Clients can connect from then on,
+//! but get no response until the caller calls [`Coordinator::serve`], which runs until shutdown and
+//! then closes the store.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
@@ -30,7 +31,7 @@ use crate::{background, rpc};
 /// How many connections may wait to be accepted. A whole lab's agents may reconnect at once.
 const LISTEN_BACKLOG: u32 = 4096;
 
-/// How long the coordinator waits at its start for a command to close the store.
+/// How long a starting coordinator waits for another `ssdrig` command to close the store.
 const STORE_OPEN_TIMEOUT: Duration = Duration::from_secs(60);
 const STORE_RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -89,7 +90,7 @@ impl ListenOptions {
 #[derive(Debug)]
 pub struct Coordinator {
     grpc_listener: TcpListener,
-    /// The address of the gRPC services, with the port that the kernel chose if it was asked to.
+    /// The address of the gRPC services, with the port that the kernel chose if port 0 was given.
     pub address: SocketAddr,
     grpc_tls: Option<ServerTlsConfig>,
     dashboard: Option<Dashboard>,
@@ -209,8 +210,8 @@ impl Coordinator {
     }
 }
 
-/// Opens the store of `home`. Only one process can have a store open, so this waits for a command
-/// that has it, but fails at once if another coordinator has it.
+/// Opens the store of `home`. Only one process can have a store open, so this function waits while
+/// another `ssdrig` command has the store. It fails at once if the other process is a coordinator.
 async fn open_store(home: &Path, connection_file: &ConnectionFile) -> Result<Store, ServeError> {
     let deadline = Instant::now() + STORE_OPEN_TIMEOUT;
     while Instant::now() < deadline {

@@ -22,9 +22,9 @@ pub(crate) struct Tls {
     pub pin: String,
     pub certificate_pem: String,
     pub key_pem: String,
-    /// Whether the coordinator made the certificate itself. Only then do new tokens include the
-    /// certificate's `pin`. An operator's certificate gets renewed, so clients trust its authority
-    /// instead.
+    /// Whether the coordinator made the certificate itself. New tokens include the `pin` only of
+    /// such a certificate. An operator's certificate changes at each renewal, so clients trust the
+    /// authority that signed it instead.
     pub is_self_signed: bool,
 }
 
@@ -72,8 +72,9 @@ fn read_pem(path: &Path) -> Result<String, ConfigError> {
         .map_err(|error| ConfigError(format!("cannot read {}: {error}", path.display())))
 }
 
-/// Returns the lab's identity, which is its self-signed certificate and its secret salt. The first
-/// call for a store makes the identity and commits it.
+/// Returns the lab's identity, which is its self-signed certificate and its salt (the secret that
+/// signs the dashboard's links and cookies). The first call for a store makes the identity and
+/// commits it.
 pub(crate) fn load_or_create_identity(store: &Store) -> Result<LabIdentity, StoreError> {
     if let Some(identity) = store.find([])? {
         return Ok(identity);

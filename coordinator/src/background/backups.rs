@@ -1,7 +1,7 @@
 //! Taking backups on a schedule, and deleting the old ones.
 //!
-//! A backup is named `ssdrig-LAB-TIME.backup`. Old backups are deleted only after a new one has
-//! been read back, and has reported no damage.
+//! A backup is named `ssdrig-LAB-TIME.backup`, where LAB is a short hash that identifies the lab.
+//! Old backups are deleted only after a new one has been read back, and has reported no damage.
 
 use std::fs;
 use std::io;
@@ -36,17 +36,17 @@ impl BackupScheduler {
 
     /// Takes a backup if one is due, and records the outcome for the dashboard and the metrics.
     pub fn back_up_if_due(&mut self, lab: &Lab) -> Result<(), Error> {
-        let live = lab.coordinator()?;
+        let coordinator = lab.coordinator()?;
         let now = SystemTime::now();
         let settings = &self.settings;
-        let folder = BackupFolder::new(&settings.folder, &live.salt);
+        let folder = BackupFolder::new(&settings.folder, &coordinator.salt);
         let scheduled_after =
             |time| settings.calendar.times_after(time).next().unwrap_or(now + RETRY_INTERVAL);
 
         // At start-up, a backup is due at once if there is none yet or a scheduled time was missed.
         let due = *self.next_due.get_or_insert_with(|| {
             let last_backup = folder.last_backup_time(now);
-            live.maintenance().last_backup = last_backup;
+            coordinator.maintenance().last_backup = last_backup;
             last_backup.map_or(now, scheduled_after)
         });
         if now < due {
@@ -54,7 +54,7 @@ impl BackupScheduler {
         }
 
         let result = back_up_and_rotate(lab, &folder, settings.keep, now);
-        let mut status = live.maintenance();
+        let mut status = coordinator.maintenance();
         let next_scheduled = scheduled_after(SystemTime::now());
         match &result {
             Ok(()) => {
@@ -96,7 +96,7 @@ fn back_up_and_rotate(
 }
 
 /// Deletes all but the newest `keep` backups, of which `new_backup` is always one. If a repair or a
-/// restore has given up on some data as lost, the last backup from before that is spared too,
+/// restore has given up on some data as lost, the last backup from before that loss is spared too,
 /// because it is the best copy of the lost data.
 fn delete_old_backups(
     lab: &Lab,
@@ -110,7 +110,8 @@ fn delete_old_backups(
 
     let mut spared = Vec::new();
     for loss_time in lab.store.loss_times()? {
-        // A backup from the same second as the loss may have been taken after it.
+        // Names give only whole seconds, so a backup from the same second as the loss may have been
+        // taken after the loss.
         let is_before_loss =
             |backup: &&ListedBackup| backup.time + NAME_TIME_RESOLUTION <= loss_time;
         if let Some(backup) = others.iter().rfind(is_before_loss) {

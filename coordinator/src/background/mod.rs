@@ -38,8 +38,8 @@ const SCRUB_WAIT_FACTOR: u32 = 50;
 const MIN_SCRUB_WAIT: Duration = Duration::from_secs(30);
 const MAX_SCRUB_WAIT: Duration = Duration::from_secs(24 * 3600);
 
-/// Retention stops, and asks the user to confirm, if it would delete more than this share of all
-/// the runs.
+/// Retention (the automatic deletion of old runs) stops, and asks the user to confirm, if it would
+/// delete more than this share of all the runs.
 const MAX_PRUNED_SHARE: f64 = 0.8;
 
 /// Starts every background task. They run until the coordinator stops.
@@ -47,7 +47,7 @@ pub(crate) fn start(lab: &Lab, config: LabConfig) -> io::Result<()> {
     let LabConfig { webhook, keep_runs, backup, .. } = config;
 
     // Runs' deadlines and the disk's free space are checked only after a command. An idle lab gets
-    // no commands, so this task sends one that does nothing else.
+    // no commands, so this task sends an empty command to trigger those checks.
     spawn_task(lab, "the fleet", POLL_INTERVAL, |lab| lab.owner()?.request(Command::Tick))?;
     let gauges = Gauges::new();
     spawn_task(lab, "the metrics", METRICS_INTERVAL, move |lab| gauges.observe(lab))?;
@@ -107,8 +107,8 @@ fn spawn_task(
     Ok(())
 }
 
-/// Flushes the buffered samples that are due. After flushing all of them, it also compacts the
-/// write-ahead log.
+/// Flushes the buffered samples that are due. After a flush of every bay, this function also
+/// compacts the write-ahead log.
 fn flush_if_due(lab: &Lab, last_full_flush: &mut Instant) -> Result<(), Error> {
     let store = &lab.store;
     // On a nearly full disk the samples are safer left in the write-ahead log, because a failed

@@ -9,7 +9,8 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use ssdrig_model::units::parse_duration;
 
-/// A scheduled time counts as missed if it is noticed later than this, as after the machine slept.
+/// A scheduled time counts as missed if the coordinator notices it more than this long afterwards,
+/// for example because the machine was asleep.
 const MAX_LATENESS: Duration = Duration::from_secs(300);
 
 /// How long a night may last if its campaign has no `finish_by`.
@@ -108,7 +109,8 @@ impl Calendar {
             .filter(move |scheduled| *scheduled > time)
     }
 
-    /// Returns the latest scheduled time that is after `handled_until` and has come by `now`.
+    /// Returns the latest scheduled time that has come by `now`, unless it has been dealt with.
+    /// Every time up to `handled_until` has been dealt with.
     pub fn due(
         &self,
         handled_until: SystemTime,

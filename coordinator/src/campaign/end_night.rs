@@ -68,8 +68,9 @@ impl Campaigns {
         self.save_open_night(night, post_after);
     }
 
-    /// Adds a night's `drive_writes` to a campaign's record, and raises the record's `max_drives`
-    /// if the campaign now selects more drives than that.
+    /// Adds a night's `drive_writes` (what each drive was written, in multiples of its capacity) to
+    /// a campaign's record. This also updates `max_drives`, the most drives that the campaign has
+    /// selected.
     fn update_wear_and_drive_count(
         &mut self,
         name: &str,
@@ -133,8 +134,8 @@ fn set_verdict(night: &mut Night, mut results: NightResults) -> Outcome {
     outcome
 }
 
-/// Adds the `reasons` of a night's drives. They go first, because they matter more than the reasons
-/// that the night was given when it started.
+/// Adds the `reasons` why a night's drives did not pass. They go first, because they matter more
+/// than the reasons recorded at the night's start, such as that a worn drive was left out.
 fn add_drives_reasons(night: &mut Night, mut reasons: Vec<String>) {
     let left_out = reasons.len().saturating_sub(MAX_REASONS);
     reasons.truncate(MAX_REASONS);

@@ -15,7 +15,7 @@ use crate::fleet::{Fleet, MAX_PRIORITY};
 
 const MAX_PLANS: usize = 32;
 
-/// Examples of keys. An error about a line shows the example that has that line's key.
+/// How to write each key. The message about a mistake in a key quotes that key's example.
 const KEY_EXAMPLES: [&str; 8] = [
     "finish_by = \"07:00\", above the first [[plan]]",
     "min_drives = 6, above the first [[plan]]",
@@ -59,7 +59,8 @@ pub struct PlanEntry {
 pub(crate) struct NightRules {
     pub missed: MissedPolicy,
     pub overlap: OverlapPolicy,
-    /// How many drives must pass. The default is the most drives that the campaign has had.
+    /// How many drives must pass. The default is the most drives that the campaign has selected
+    /// since it was applied.
     pub min_drives: Option<u32>,
     /// The limit on what the campaign may write to each drive over all of its nights, in multiples
     /// of the drive's capacity.
@@ -118,7 +119,8 @@ struct CampaignToml {
 }
 
 impl CampaignFile {
-    /// Parses a campaign that is to be applied `now`, and checks that it will come due.
+    /// Parses a campaign that is to be applied (added to the lab, or replaced) `now`, and checks
+    /// that it will come due.
     pub fn parse(text: &str, now: SystemTime) -> Result<Self, String> {
         let file = Self::parse_stored(text)?;
         if file.calendar.times_after(now).next().is_none() {
@@ -127,7 +129,8 @@ impl CampaignFile {
         Ok(file)
     }
 
-    /// Parses a campaign whose schedule need not have any time left, such as one from the store.
+    /// Parses a campaign without checking that it will come due again. A stored campaign must stay
+    /// readable after its last scheduled time.
     pub(crate) fn parse_stored(text: &str) -> Result<Self, String> {
         if text.len() > MAX_PLAN_BYTES {
             return Err(format!("a campaign's file can be at most {} KiB", MAX_PLAN_BYTES >> 10));
@@ -156,7 +159,7 @@ impl CampaignFile {
         Ok(Self { name: toml.name, plans: toml.plan, calendar, select, rules })
     }
 
-    /// Returns how many drives must pass each night, if the file says.
+    /// Returns how many drives must pass each night, if the file sets `min_drives`.
     pub fn min_drives(&self) -> Option<u32> {
         self.rules.min_drives
     }

@@ -5,13 +5,14 @@
 //!
 //! # Calling contract
 //!
-//! [`Campaigns`] is a state machine with no store or clock, like the fleet, which has the lab's
-//! hosts and its queue of runs. One thread owns both, and passes in the time. After any number of
-//! calls, that thread calls `take_effects`, and stores the writes in the same commit as the
-//! fleet's. It replies to nobody before that commit.
+//! [`Campaigns`] is a state machine with no store or clock. So is the fleet, which has the lab's
+//! hosts and its queue of runs. One thread owns both state machines, and passes in the time. After
+//! any number of calls, that thread calls `take_effects`, and stores the writes in the same commit
+//! as the fleet's. It replies to nobody before that commit.
 //!
-//! Operators change campaigns with `apply`, `set_paused` and `remove`. A night has three stages.
-//! Each stage is two calls, and between them another thread does the slow work:
+//! Operators change campaigns with `apply` (which adds or replaces one), `set_paused` and `remove`.
+//! A night has three stages. Each stage is two calls, and between them another thread does the slow
+//! work:
 //!
 //! | stage | first call | slow work | second call |
 //! |---|---|---|---|
@@ -63,8 +64,8 @@ pub use self::record::StoredCampaign;
 use crate::fleet::Fleet;
 
 /// A night's record explains its verdict with a list of reasons. It keeps at most this many reasons
-/// about the drives that ran, and as many again about the drives that were too worn to run. It
-/// counts the rest.
+/// about the drives that ran, and as many again about the drives that were too worn to run. Any
+/// further reasons are only counted.
 const MAX_REASONS: usize = 50;
 
 const MAX_CAMPAIGNS: usize = 200;
@@ -92,7 +93,8 @@ pub struct Campaigns {
     /// The number of each campaign's last night. An entry stays when its campaign is removed, so
     /// that no number is used twice.
     last_night_numbers: BTreeMap<String, u64>,
-    /// The nights that still need something done, by campaign name and night number.
+    /// The nights that have not ended or whose summaries are still to be posted, by campaign name
+    /// and night number.
     open_nights: BTreeMap<(String, u64), OpenNight>,
     coordinator_started: SystemTime,
     /// The effects that the next `take_effects` will return.

@@ -20,12 +20,13 @@ pub struct NightResults {
     /// The reasons why drives did not pass, sorted with the worst outcome first.
     pub(super) reasons: BTreeSet<(Reverse<Outcome>, String)>,
     /// A note is a warning about a figure, with a code such as `host-bound`. This maps each code to
-    /// the addresses of the drives on which a gate checked a figure that has that note.
+    /// the addresses of the drives that have the note. Only figures that a gate checks count, and a
+    /// gate calls their notes `doubts`.
     pub(super) drives_by_note: BTreeMap<String, BTreeSet<String>>,
     /// How many times each drive's capacity was written, by `Drive::history_key`, which follows a
     /// real drive from slot to slot.
     pub(super) drive_writes: BTreeMap<String, f64>,
-    /// Whether one of the night's runs was pruned before it could be read.
+    /// Whether one of the night's runs was pruned (deleted from the store) before it could be read.
     pub(super) lacks_a_run: bool,
 }
 
@@ -71,7 +72,8 @@ impl NightResults {
     }
 }
 
-/// Returns how many times each bay's drive was written in full, including during warm-ups.
+/// Returns how much was written to each bay's drive, in multiples of its capacity. Writes during
+/// warm-ups count too.
 fn drive_writes_by_bay(results: &Results) -> BTreeMap<u32, f64> {
     let mut drive_writes = BTreeMap::new();
     for row in &results.rows {
@@ -118,7 +120,8 @@ fn reasons_for_not_passing(
 
     let was_cut_short = !reasons.is_empty();
     for gate in gates {
-        // If a drive that was cut short has no figure for a gate, the reasons above explain that.
+        // A drive whose run was cut short may have no figure for a gate. That needs no reason of
+        // its own, because `reasons` already says why the run stopped.
         let is_explained = was_cut_short && gate.value.is_none();
         if gate.outcome != Outcome::Passed && !is_explained {
             reasons.push((gate.outcome, describe_gate(gate)));

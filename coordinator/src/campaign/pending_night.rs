@@ -94,9 +94,9 @@ impl Campaigns {
         Ok(PendingNight { requested_by: Some(who), ..pending })
     }
 
-    /// Returns whether a pending night should still start. It should not if its campaign has been
-    /// applied again or removed. A scheduled night also should not if its campaign has been paused,
-    /// or if a night has already been started or skipped for its scheduled time.
+    /// Returns whether a pending night should still start. No night starts if its campaign has been
+    /// replaced or removed since. A scheduled night has two more conditions: its campaign is not
+    /// paused, and no night has been started or skipped for its scheduled time.
     pub(crate) fn is_still_wanted(&self, pending: &PendingNight) -> bool {
         let Some(LoadedCampaign { record, file: Ok(file) }) = self.by_name.get(&pending.file.name)
         else {
@@ -127,7 +127,8 @@ impl Campaigns {
         };
         let Ok(drives) = &mut pending.drives else { return pending };
 
-        // By default, a drive that has left the lab still counts among those that must pass.
+        // `max_drives` is the most drives that the campaign has selected. So by default, a drive
+        // that has left the lab still counts among those that must pass.
         let selected = drives.len() as u32;
         pending.selected_drives = selected;
         pending.min_drives = file.rules.min_drives.unwrap_or(selected.max(campaign.max_drives));
@@ -148,9 +149,10 @@ impl Campaigns {
         pending
     }
 
-    /// Removes the `drives` that another night could take over the `budget` of drive writes. A
-    /// night is assumed to write as much to a drive as that drive's heaviest night so far. Returns
-    /// the reasons to show for the removed drives.
+    /// Removes the `drives` whose wear could exceed `budget` if they ran another night. Wear is in
+    /// drive writes (multiples of a drive's capacity). A night is assumed to write as much to a
+    /// drive as that drive's heaviest night so far. Returns the reasons to show for the removed
+    /// drives.
     fn remove_worn_drives(
         &self,
         campaign: &StoredCampaign,

@@ -22,7 +22,8 @@ pub struct StoredCampaign {
     /// Every scheduled time up to and including this one has been dealt with.
     #[prost(uint64, tag = "5")]
     pub handled_until_unix_ns: u64,
-    /// The wear that the campaign has caused to each drive, by the drive's identity.
+    /// The wear that the campaign has caused to each drive, by `Drive::history_key`. That is a real
+    /// drive's identity, or a simulated drive's address.
     #[prost(btree_map = "string, message", tag = "6")]
     pub wear: BTreeMap<String, DriveWear>,
     /// The largest number of drives that the campaign has selected since it was applied.

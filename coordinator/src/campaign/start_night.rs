@@ -15,9 +15,10 @@ use crate::fleet::{Fleet, Submission};
 
 impl PendingNight {
     /// Applies the campaign's `missed` and `overlap` settings, and fails with the reason if the
-    /// night must be skipped. An earlier night's run may be unable to go on until a person acts.
-    /// This method also ends the queued work of such a run, unless the new night is skipped for
-    /// being missed.
+    /// night must be skipped.
+    ///
+    /// This method also ends the queued work of any earlier night's run that cannot go on until a
+    /// person acts. A night that is skipped because it was missed leaves the earlier runs alone.
     pub(crate) fn make_way(&self, fleet: &mut Fleet, now: SystemTime) -> Result<(), String> {
         let rules = self.file.rules;
         if self.due.was_missed && (rules.missed == MissedPolicy::Skip || self.deadline() <= now) {
@@ -118,7 +119,7 @@ impl Campaigns {
     }
 
     /// Makes a night's record with the campaign's next number. If the night was scheduled, this
-    /// also marks its time as handled.
+    /// also marks its time as handled, so that the time does not come due again.
     fn number_night(&mut self, pending: &PendingNight) -> Night {
         let name = &pending.file.name;
         let due_unix_ns = unix_ns(pending.due.time);

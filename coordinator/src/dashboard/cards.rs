@@ -27,8 +27,8 @@ pub(super) struct BayCard {
     /// Why the drive has failed, if it has. The drives that run together with it may still be
     /// working.
     drive_failure: Option<String>,
-    /// How the agent's work on this drive ended, if it has. Drives that run together on one host
-    /// share one ending.
+    /// How the agent's work on this drive ended, if it has. That work is called a part. Drives that
+    /// run together on one host are in one part, and so share one ending.
     part_ending: Option<Ending>,
     /// The bay's final result. Unlike `part_ending`, it takes the plan's gates (pass-or-fail
     /// limits) into account. So it can be a failure although the agent's work ended well.
@@ -90,8 +90,8 @@ impl BayCard {
         if let Some(failure) = &self.drive_failure {
             return render_verdict(Outcome::DriveFailed, failure);
         }
-        // The live statistics are kept for each drive, so they may belong to another run that is
-        // using the drive.
+        // The live statistics are kept by drive and not by run, so the activity may be another
+        // run's.
         if self.is_leased
             && let Some(activity) = live_stats.activity_of(&self.drive, self.is_volume)
             && activity.run == self.run

@@ -1,5 +1,5 @@
 //! Serves a run's report in any format, at `/runs/ID/FORMAT`. The report is streamed while it is
-//! being generated, because it may be far larger than the run.
+//! being generated, because it may be far larger than the run's data in memory.
 
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
@@ -81,7 +81,7 @@ fn write_report(run: &Run, format: Format, body: BodyWriter) -> io::Result<()> {
 }
 
 /// Lets blocking code write the body of a response. Each write waits until the client has taken the
-/// chunk before it.
+/// previous chunk.
 struct BodyWriter(mpsc::Sender<io::Result<Bytes>>);
 
 impl Write for BodyWriter {

@@ -102,8 +102,8 @@ fn describe(drive: &Drive) -> String {
     facts.join(" · ")
 }
 
-/// Renders the first few trends in `records`. If the drive has older runs than those, each chart's
-/// caption gets the sentence `runs_left_out`.
+/// Renders the first few trends in `records`. If the drive has older runs than `records` covers,
+/// `runs_left_out` is a sentence about them for each chart's caption.
 fn render_trends(drive: &Drive, records: &[HistoryEntry], runs_left_out: Option<String>) -> Markup {
     let groups = group_comparable_runs(records);
     if groups.is_empty() {

@@ -34,7 +34,7 @@ const COLUMN_TITLES: [&str; 6] =
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct HostsQuery {
-    /// The words to search for. A drive is shown only if its description has all of them.
+    /// The words to search for. A drive is shown only if its [`searchable_text`] has all of them.
     find: String,
     /// How many of the matching hosts are on earlier pages.
     skip: usize,
@@ -48,7 +48,7 @@ struct DriveFailure {
     reason: String,
 }
 
-/// The failures in all the open runs, by the address of the drive.
+/// The failures in all the runs that have not ended, by the address of the drive.
 type DriveFailures = HashMap<String, DriveFailure>;
 
 pub(super) async fn page(
@@ -152,8 +152,9 @@ fn searchable_text(host: &HostStatus, drive: &Drive) -> String {
     ])
 }
 
-/// Moves the hosts that have problems to the front, with the most serious problems first. The Now
-/// page links here for the problems that it has no room for.
+/// Moves the hosts that have problems to the front, with the most serious problems first. The
+/// dashboard's first page has room for only a few problems, and links to the Hosts page for the
+/// rest.
 fn sort_problems_first(hosts: &mut [HostStatus], failures: &DriveFailures, live_stats: &LiveStats) {
     hosts.sort_by_cached_key(|host| {
         let drives = &host.drives;
@@ -233,8 +234,8 @@ fn render_drive_row(
     }
 }
 
-/// Renders a drive's state, followed by the run that has it, the person who has reserved it, and
-/// the reason why it is not available, as far as those apply.
+/// Renders a drive's state, followed by any run that is using the drive, any person who has
+/// reserved it, and any reason why it is not available.
 pub(super) fn render_drive_state(host: &HostStatus, drive: &Drive) -> Markup {
     html! {
         (badges::drive_state(host, drive))

@@ -94,7 +94,8 @@ fn router(lab: Lab) -> Router {
         .route("/campaigns", get(campaigns::list_page))
         .route("/campaigns/{name}", get(campaigns::campaign_page))
         .route("/metrics", get(metrics))
-        // A page that cannot change polls this route, only to learn that the coordinator is up.
+        // On a page that is never refreshed, `live.js` polls this route to learn whether the
+        // coordinator is up.
         .route("/alive", get(StatusCode::NO_CONTENT))
         .fallback(no_such_page)
         // A layer covers only the routes above it. So `/sign-in`, which checks its own ticket, is

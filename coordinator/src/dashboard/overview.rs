@@ -50,9 +50,10 @@ struct FleetOverview {
     hosts: Vec<HostStatus>,
     waiting: WaitingRuns,
     running_count: usize,
-    /// The newest of the runs that have failed and are still running.
+    /// The newest of the runs that have failed and are still running, for example because one drive
+    /// has failed while the others carry on.
     failing_runs: Vec<RunSummary>,
-    /// How many runs have failed and are still running, including any that are not listed.
+    /// How many runs have failed and are still running, including any beyond `failing_runs`.
     failing_count: usize,
     /// A card for each of the first few busy bays, starting with the newest run's. A bay is one
     /// drive or striped volume of a run.

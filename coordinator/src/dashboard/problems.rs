@@ -54,7 +54,8 @@ pub(super) struct ProblemList {
 }
 
 impl ProblemList {
-    /// Adds the runs that have failed and are still running. `runs` are the first of `total_count`.
+    /// Adds the runs that have failed and are still running. The lab has `total_count` such runs,
+    /// and `runs` are the first few.
     pub fn add_failing_runs(&mut self, runs: &[RunSummary], total_count: usize) {
         let mut lines = Vec::new();
         for run in runs {

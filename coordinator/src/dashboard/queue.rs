@@ -34,7 +34,8 @@ pub(super) async fn page(Extension(viewer): SignedIn) -> HttpResult {
     .await
 }
 
-/// The runs that are waiting for anything.
+/// The runs that are waiting, whether for their turn or for a person. A run that waits for a person
+/// is called stuck.
 pub(super) struct WaitingRuns {
     /// The first of the runs. Stuck runs come first, and the others are in the order in which they
     /// will start.

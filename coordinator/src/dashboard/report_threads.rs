@@ -1,14 +1,14 @@
 //! The threads that build the reports of runs. To build a report, a thread holds the whole run in
 //! memory, so this module decides how much memory the dashboard can take.
 //!
-//! There are two pools, of two threads for small runs and one thread for large runs. So a large
-//! report never holds up the small ones.
+//! Small runs have a pool of two threads, and large runs have a pool of one. So a large report
+//! never holds up the small ones.
 //!
 //! A limit on the number of reports in progress would not be enough to bound the memory. The
 //! allocator does not give freed memory back, but keeps it for the thread that freed it. If reports
 //! ran on tokio's shared blocking threads, each of those threads could end up keeping a report's
-//! worth of memory. The threads here never exit, so each report reuses the memory of the one
-//! before.
+//! worth of memory. The pools' threads never exit, so each report reuses the memory of the previous
+//! report.
 
 use std::sync::LazyLock;
 use std::time::Duration;

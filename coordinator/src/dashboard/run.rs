@@ -68,7 +68,7 @@ pub(super) fn load_run(viewer: &Viewer, id: RunId, timelines: Timelines) -> Resu
 /// What the page shows of a run that has not ended, copied out of a snapshot of the lab's state.
 struct RunProgress {
     summary: RunSummary,
-    /// The first of the reasons why the run will not pass.
+    /// The first few reasons why the run will not pass.
     reasons: Vec<String>,
     cards: Vec<BayCard>,
     bays_without_card: usize,

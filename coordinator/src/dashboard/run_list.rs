@@ -19,7 +19,8 @@ use crate::service::Viewer;
 
 const RUNS_PER_PAGE: usize = 50;
 
-/// One page searches at most this many runs for matches, and then offers a link to search on.
+/// One page searches at most this many runs for matches, and then offers a link that continues the
+/// search.
 const MAX_RUNS_SEARCHED: usize = 20_000;
 
 /// A page counts at most this many older runs, because it is rendered again every two seconds.
@@ -76,7 +77,8 @@ pub(super) async fn page(
 }
 
 impl RunFilter {
-    /// Reads runs from the newest down, until it has a page of matches or has searched enough.
+    /// Reads runs from the newest down, until it has a page of matches or has read
+    /// [`MAX_RUNS_SEARCHED`] runs.
     fn search(&self, viewer: &Viewer) -> Result<SearchResult, Error> {
         let mut matches = Vec::new();
         let mut before = RunId(self.before.unwrap_or(u64::MAX));
@@ -107,8 +109,8 @@ impl RunFilter {
             && contains_ignoring_case(submitter_label(run), &self.by)
     }
 
-    /// Whether `run` is in the chosen state. A run that has failed may also be running or
-    /// cancelled, and then both filters find it.
+    /// Whether `run` is in the chosen state. A run can match two states: one that has failed may
+    /// also be running or cancelled.
     fn matches_state(&self, run: &RunSummary) -> bool {
         let status = run_status(run);
         match self.state.as_str() {

@@ -46,7 +46,7 @@ pub(super) fn trend_chart(drive: &Drive, group: &[&HistoryEntry]) -> Chart {
     let plotted: Vec<&HistoryEntry> =
         group.iter().copied().filter(|record| has_figures(record)).collect();
 
-    // The newest run's steps come first, so they are the ones that stay if there are too many.
+    // The newest run's steps come first, so they are kept if the chart has no room for every step.
     let mut step_titles = IndexSet::new();
     for record in plotted.iter().rev() {
         for rate in &record.rates {

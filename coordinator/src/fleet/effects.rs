@@ -31,7 +31,7 @@ pub enum FleetWrite {
     HostRemoved(String),
     /// Adds a run that has just been submitted.
     RunOpened(Box<Header>),
-    /// Appends entries to a run.
+    /// Appends entries to a run. An entry is an event, with the index of the part that it is from.
     Entries(RunId, Vec<Entry>),
     /// Records how many of the events that an agent has sent for a part (one agent's share of a
     /// run) are stored.
@@ -41,7 +41,7 @@ pub enum FleetWrite {
         /// Whether those events include the agent's report that the part has ended.
         complete: bool,
     },
-    /// Records that a run was cancelled. The run stays open until all of its parts have ended.
+    /// Records that a run was cancelled. The run does not end until all of its parts have.
     RunCancelled(RunId),
     /// Replaces a run's summary. A summary that has an outcome also marks the run as ended.
     Summary(RunSummary),
@@ -52,9 +52,10 @@ pub enum FleetWrite {
 pub enum SessionEffect {
     /// Sends the agent a message.
     Send(ToAgent),
-    /// Answers events for a part that the agent has no lease for, such as one that has ended. The
-    /// caller acknowledges `count` events if the store has the whole part. Otherwise it disowns the
-    /// part, which tells the agent that the coordinator will not take those events.
+    /// Answers an agent that has sent events for a part that it has no lease for, such as a part
+    /// that has ended. If the store has the whole part, the caller acknowledges `count` events. If
+    /// not, the caller disowns the part, which tells the agent that the coordinator will not take
+    /// those events.
     AcknowledgeOrDisown { part: PartId, count: u64 },
     /// Closes the session, because a newer session of the same host has replaced it.
     Fence,

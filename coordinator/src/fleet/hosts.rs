@@ -14,7 +14,7 @@ use super::open_run::leased_parts;
 use super::runs::ending_entry;
 use super::{Fleet, FleetWrite};
 
-/// An error's help lists the known hosts only if the help is shorter than this.
+/// The error about an unknown host lists the known hosts only if that hint is shorter than this.
 const MAX_HELP_BYTES: usize = 200;
 
 /// What the lab stores about a host, and so knows even while the host is offline.
@@ -29,7 +29,7 @@ pub struct Host {
     pub drives: Vec<Drive>,
     /// Whether an operator has stopped new runs from starting on the host.
     pub drained: bool,
-    /// The owner of each reservation, by the name of the reserved drive.
+    /// The user who holds each reservation, by the name of the reserved drive.
     pub reservations: BTreeMap<String, String>,
 }
 

@@ -1,5 +1,6 @@
-//! The full check of the invariants that [`Fleet`] lists, for unit tests and the simulation. A part
-//! is one agent's share of a run. An open run is one that has not ended.
+//! The full check of the invariants that [`Fleet`] lists, for unit tests and for the tests that
+//! simulate a whole lab. A part is one agent's share of a run. An open run is one that has not
+//! ended.
 
 use ssdrig_model::drive::Drive;
 use ssdrig_model::run::Run;
@@ -16,7 +17,8 @@ impl Fleet {
     pub fn check_invariants(&self) -> Result<(), String> {
         self.check_runs()?;
         self.check_run_indexes()?;
-        // The checks after this one look up the runs that the lease index names.
+        // The lease index must be checked before the isolation and the hosts. Those checks look up
+        // the runs that the index names, and would panic if one were missing.
         self.check_lease_index()?;
         self.check_isolation()?;
         self.check_hosts()
@@ -128,8 +130,9 @@ impl Fleet {
     }
 }
 
-/// Returns whether a lease of `drives` to `run` would break the isolation between that run and the
-/// part of `other_run` at `other_index`.
+/// Returns whether a lease of `drives` to `run` would conflict with the part of `other_run` at
+/// `other_index`. They conflict if they share a drive, or anything else that either run's `isolate`
+/// setting claims, such as a host.
 pub(super) fn conflicts(run: &Run, drives: &[Drive], other_run: &Run, other_index: u32) -> bool {
     let other_drives = &other_run.parts[other_index as usize].drives;
     drives.iter().any(|drive| {

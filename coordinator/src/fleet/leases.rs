@@ -8,8 +8,8 @@ use ssdrig_model::run::Run;
 
 use super::{Fleet, OpenRun};
 
-/// Which parts have leases on each host. All of it is derived from the unfinished runs and the
-/// hosts.
+/// Which parts have leases on each host. All of it is derived from the open (unfinished) runs and
+/// the hosts.
 #[derive(Debug, Default)]
 pub(super) struct LeaseIndex {
     /// The leased parts on each host, each as its run and its index in that run.

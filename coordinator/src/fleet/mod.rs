@@ -1,8 +1,9 @@
 //! The fleet: the lab's hosts, its queue of runs, and the leases that runs have on drives.
 //!
 //! A run is *open* until it ends. It is divided into *parts*, each of which one agent carries out:
-//! a single drive, or all of one host's drives that run together. A *lease* gives a part the
-//! exclusive use of its drives. A *bay* is a drive's position in its run.
+//! a single drive, or all of one host's drives that run *together* (start each step at the same
+//! moment). A *lease* gives a part the exclusive use of its drives. A *bay* is a drive's position
+//! in its run.
 //!
 //! # Calling contract
 //!
@@ -81,7 +82,7 @@ use self::waiting::WaitReason;
 /// A run's priority is from `-MAX_PRIORITY` to `MAX_PRIORITY`.
 pub(crate) const MAX_PRIORITY: i32 = 100;
 
-/// A run that is ready for the queue, with the drives that its target selected.
+/// A run that is ready for the queue, with the drives that its plan's `[target]` table selected.
 #[derive(Debug)]
 pub struct Submission {
     pub header: Header,
@@ -100,15 +101,17 @@ pub struct SessionId(pub u64);
 /// These hold between any two calls:
 ///
 /// 1. A drive has at most one lease.
-/// 2. If either of two runs isolates links, their leases share no link (a PCIe root port or SATA
-///    controller). If either isolates hosts, their leases share no host. An agent can break this
-///    invariant by reporting a different link for a drive that is already leased.
+/// 2. Leases obey each plan's `isolate` setting. If either of two runs isolates links, their leases
+///    share no link (a PCIe root port or SATA controller). If either isolates hosts, their leases
+///    share no host. An agent can break this invariant by reporting a different link for a drive
+///    that is already leased.
 /// 3. A leased part has a drive for each of its bays, and those drives are on one host.
 /// 4. The lease index has exactly the leased parts. So a part that is queued or has ended keeps no
 ///    drive from another run.
 /// 5. Each open run has a part that has not ended, and a count of stored events for each part.
 /// 6. The indexes of keys, deadlines and queued runs agree with the open runs.
-/// 7. The indexes of full hosts and of matching drives agree with the hosts.
+/// 7. The indexes of full hosts (whose drives are all leased) and of the drives that match each
+///    selector agree with the hosts.
 /// 8. A host that is online has a record, and its last hello (the first message of a session) is
 ///    known.
 ///
@@ -128,7 +131,8 @@ pub struct Fleet {
     /// The id of each open run, by its key (the run's random identity). Agents refer to a run by
     /// its key.
     ids_by_key: HashMap<RunKey, RunId>,
-    /// Every run that has a queued part. The scheduler removes the runs that no longer have one.
+    /// Every run that has a queued part, and perhaps some that no longer have one. The scheduler
+    /// removes the latter on its next pass.
     maybe_queued: BTreeSet<RunId>,
     /// The runs whose stored summaries are out of date.
     stale_summaries: BTreeSet<RunId>,
@@ -156,8 +160,8 @@ impl Fleet {
         }
 
         for open in runs {
-            // An earlier version of ssdrig may have stored this run's summary without the failure,
-            // so the summary is written again.
+            // An earlier version of ssdrig may have stored a failed run's summary without its
+            // failure, so the summary is written again.
             if open.run.failure().is_some() {
                 fleet.effects.writes.push(FleetWrite::Summary(open.run.summary()));
             }

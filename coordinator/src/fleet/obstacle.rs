@@ -10,8 +10,8 @@ use super::{Fleet, Host};
 /// A reason why a run cannot start on a drive now.
 #[derive(Clone, Copy)]
 pub(super) enum Obstacle<'a> {
-    /// The `wanted` drive is in use, or so is a drive that `isolate` forbids using at the same
-    /// time.
+    /// Another run has or awaits the `wanted` drive, or a drive that a plan's `isolate` setting
+    /// forbids using at the same time.
     InUse {
         wanted: &'a Drive,
         other: DriveUse<'a>,
@@ -53,7 +53,8 @@ pub(super) struct HostAvailability<'a> {
     pub host: &'a Host,
     /// An obstacle that applies to every run and to all of the host's drives.
     whole_host: Option<Obstacle<'a>>,
-    /// The host's leases. The scheduler appends the uses that it has decided on so far.
+    /// The uses of the host's drives. At first these are its leases, and the scheduler appends the
+    /// uses that it has decided on so far in its pass.
     pub uses: Vec<DriveUse<'a>>,
 }
 
@@ -81,7 +82,8 @@ impl Fleet {
     }
 
     /// Returns the worst obstacle between a queued part (one agent's share of a run) and the drives
-    /// that it has been given. Runs that are only ahead of it in the queue do not count.
+    /// that it has been given. A run that is ahead in the queue, but has no lease, is not an
+    /// obstacle here.
     pub(super) fn obstacle_to_part(&self, run: &Run, index: u32) -> Option<Obstacle<'_>> {
         let drives =
             run.parts[index as usize].drives.iter().filter_map(|drive| self.find_drive(drive));

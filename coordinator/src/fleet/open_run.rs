@@ -29,7 +29,8 @@ impl OpenRun {
         if part.is_leased() && part.attempt() == id.attempt { Some(host_name(part)) } else { None }
     }
 
-    /// Returns why all of the run's parts must stop, or `None` if they may continue.
+    /// Returns why all of the run's parts must stop and with what outcome, or `None` if they may
+    /// continue.
     pub(super) fn halt(&self, now: SystemTime) -> Option<Halt> {
         if self.cancelled {
             Some(Halt::cancelled())
@@ -67,12 +68,13 @@ impl OpenRun {
         }
     }
 
-    /// Queues a part that has just ended again, if it was interrupted and has retries left. Returns
-    /// the entries that record the retry.
+    /// Puts a part that has just ended back in the queue, if it was interrupted and has retries
+    /// left. Returns the entries that record the retry.
     ///
-    /// A group that spans hosts is retried whole, once all of its parts have ended. The new attempt
-    /// starts at the beginning of the chain (the steps from one purge to the next) that the slowest
-    /// part was in, because each step depends on the state that the earlier ones left.
+    /// Drives that run together form a group. A group that spans hosts is retried whole, once all
+    /// of its parts have ended. The new attempt starts at the beginning of the chain (the steps
+    /// from one erase of the drive to the next) that the slowest part was in, because each step
+    /// depends on the state that the earlier ones left.
     fn retry_if_interrupted(&mut self, index: u32, now: SystemTime) -> Vec<Entry> {
         let header = &self.run.header;
         let group = if header.spans_hosts() { 0..header.part_count() } else { index..index + 1 };
@@ -130,9 +132,9 @@ impl OpenRun {
             return None;
         }
 
-        // A step may belong to rounds that repeat until a steady state. All hosts go on with the
-        // rounds while any host still needs them. A host that reconnects late may find that the
-        // others have done the step already, and then it must do the step too.
+        // A step may belong to rounds that repeat until a steady state. The part must do the step
+        // if any host still needs the rounds. It must also do the step if any host has passed this
+        // barrier already, as a host that reconnects late may find.
         let is_needed = self.run.parts.iter().any(|part| {
             part.last_needed_step == Some(step)
                 || part.barrier_times.contains_key(&(part.attempt(), step))

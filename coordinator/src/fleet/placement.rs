@@ -2,7 +2,7 @@
 //!
 //! Runs are taken by priority, and then in the order of their submission. A run that waits only for
 //! other runs keeps later runs off the drives that it is waiting for. That is why a stream of small
-//! runs cannot starve a large group.
+//! runs cannot starve a large *group* (a set of drives that run together).
 //!
 //! A *part* is one agent's share of a run. It is *placed* once it has been given particular drives.
 //! That happens at submission if the run must use specific (*pinned*) drives, and otherwise when
@@ -112,7 +112,8 @@ struct Demand<'a> {
     isolation: Isolation,
     /// How many drives the part needs, all on one host.
     drive_count: usize,
-    /// The submitter decides which reserved drives the part may use.
+    /// A reserved drive is free only for the user who reserved it, so the result depends on the
+    /// submitter.
     submitter: Option<&'a str>,
 }
 
@@ -127,19 +128,20 @@ struct Candidate<'a> {
 struct DriveRank {
     /// Whether the drive is missing, quarantined or unready. Such a drive is chosen last, and its
     /// agent then refuses the part with the reason.
-    is_out: bool,
+    is_out_of_service: bool,
     needs_a_person: bool,
     has_obstacle: bool,
 }
 
 impl DriveRank {
-    const FREE: Self = Self { is_out: false, needs_a_person: false, has_obstacle: false };
+    const FREE: Self =
+        Self { is_out_of_service: false, needs_a_person: false, has_obstacle: false };
     /// The rank of a drive that waits only for another run.
     const BUSY: Self = Self { has_obstacle: true, ..Self::FREE };
 
     fn new(drive: &Drive, obstacle: Option<Obstacle>) -> Self {
         Self {
-            is_out: drive.is_out_of_service(),
+            is_out_of_service: drive.is_out_of_service(),
             needs_a_person: obstacle.is_some_and(Obstacle::needs_a_person),
             has_obstacle: obstacle.is_some(),
         }
@@ -256,8 +258,8 @@ impl<'a> SchedulingPass<'a> {
                 },
             };
 
-            // The failure is remembered only if the search covered all the drives. Another run
-            // could still use the drives that this search left out.
+            // The demand is remembered as unmet only if the search covered all the drives. A search
+            // that left out the `used` drives says nothing about another run, which could use them.
             if searches_all_drives {
                 self.unmet_demands.insert(demand, reason.clone());
             }
@@ -269,8 +271,8 @@ impl<'a> SchedulingPass<'a> {
     /// Returns the `size` matching drives of one host that are nearest to being free, leaving out
     /// those in `used`. Returns `None` if no host has that many.
     fn best_group(&self, run: &Run, size: usize, used: &DriveNames) -> Option<Vec<&'a Drive>> {
-        // A host whose drives are all leased cannot rank better than this. So once the search has
-        // found a group that is as good, it skips such hosts.
+        // A full host (one whose drives are all leased) cannot rank better than this. So once the
+        // search has found a group that is as good, it skips such hosts.
         let best_on_a_full_host =
             GroupRank { worst_drive: DriveRank::BUSY, drives_with_obstacles: size };
 

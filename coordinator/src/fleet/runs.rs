@@ -16,7 +16,8 @@ use super::open_run::{host_name, leased_parts, queued_parts};
 use super::{Fleet, FleetWrite, OpenRun, Selection};
 
 impl Fleet {
-    /// Queues a run on the drives that its target selected. No open run may have the same key.
+    /// Queues a run on the drives of `selection`. No open run may have the same key (a run's random
+    /// identity).
     pub fn submit(&mut self, header: Header, selection: Selection, now: SystemTime) {
         assert!(!self.ids_by_key.contains_key(&header.key), "an open run has this key already");
         let run = Run::new(Header { host_boundaries: selection.split, ..header });
@@ -25,7 +26,8 @@ impl Fleet {
         let mut placements = Vec::new();
         for part in 0..run.header.part_count() {
             let bays = run.header.bays_of(part);
-            // If no drives are pinned, the scheduler chooses them when it starts each part.
+            // If no drives are pinned (chosen at submission), the scheduler chooses them when it
+            // starts each part.
             let Some(drives) = selection.pinned.get(bays.start as usize..bays.end as usize) else {
                 break;
             };
@@ -68,8 +70,8 @@ impl Fleet {
     }
 
     /// Ends the parts of a run that have not started, and records what each was waiting for.
-    /// `cutoff` goes into the message, as "its deadline" does in "the run had not started by its
-    /// deadline".
+    /// `cutoff` completes the message "the run had not started by ...", and may be "its deadline",
+    /// for example.
     pub fn expire_queued_parts(&mut self, id: RunId, cutoff: &str, now: SystemTime) {
         let Some(run) = self.run(id) else { return };
         let subject = if run.parts.len() == 1 { "the run" } else { "part of the run" };
@@ -114,8 +116,9 @@ impl Fleet {
         }
     }
 
-    /// Adds entries to an open run, and does whatever follows from them: retrying a part, opening a
-    /// barrier, stopping the rest of a group, or ending the run.
+    /// Adds entries to an open run, and does whatever follows from them: retrying a part, releasing
+    /// the hosts that wait for each other at a barrier, stopping the run's other parts, or ending
+    /// the run.
     pub(super) fn record(&mut self, id: RunId, mut entries: Vec<Entry>, now: SystemTime) {
         if entries.is_empty() {
             return;

@@ -32,8 +32,8 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Selects exactly these drives, each of which gets rows in the report even if it never runs.
-    /// The drives of one host must be next to each other in `pinned`.
+    /// Selects exactly these drives. The run's report then names each of them, even one on which
+    /// the run never starts. The drives of one host must be next to each other in `pinned`.
     pub fn pinned_to(pinned: Vec<Drive>, target: &Target) -> Result<Self, String> {
         let selector = &target.select;
         let bays = pinned.len() as u32;
@@ -77,10 +77,10 @@ impl Fleet {
             ));
         }
 
-        // The choice of drives is usually left to the scheduler. They are pinned now in two cases.
-        // If the plan takes all the matching drives, there is nothing to choose. If drives that run
-        // together do not fit on one host, the scheduler cannot choose them, because it searches
-        // one host at a time.
+        // The choice of drives is usually left to the scheduler. But in two cases the drives are
+        // pinned (chosen now). If the plan takes all the matching drives, there is nothing to
+        // choose. If drives that run together do not fit on one host, the scheduler cannot choose
+        // them, because it searches one host at a time.
         let mut drives_by_host = drives.chunk_by(|drive, next| drive.host == next.host);
         let spans_hosts =
             target.together && drives_by_host.all(|on_host| on_host.len() < bays as usize);

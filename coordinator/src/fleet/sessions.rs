@@ -2,7 +2,7 @@
 //!
 //! A session begins with a *hello*, which lists the agent's drives and the parts that it has. A
 //! *part* is one agent's share of a run. Each hello has a *serial*, a number that rises with each
-//! hello.
+//! hello that the agent sends.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -65,7 +65,8 @@ impl Fleet {
         Ok(())
     }
 
-    /// Checks that a known agent's hello is not from a second copy of it, and is not out of date.
+    /// Checks a hello that has a known agent's id. The hello is refused if it comes from another
+    /// process with a copy of the agent's state folder, or if a newer hello has overtaken it.
     fn check_serial(&self, hello: &Hello, now: SystemTime) -> Result<(), String> {
         let name = &hello.host;
         let Some(last) = self.last_hellos.get(name) else { return Ok(()) };
@@ -127,7 +128,8 @@ impl Fleet {
             }
         }
 
-        // The parts that are left have no lease, as after an operator has abandoned the host.
+        // The agent's remaining parts have no lease, for example because an operator has abandoned
+        // the host.
         for id in agents_parts {
             let halt = Halt::new(Outcome::RigFailed, "the run no longer has a lease on its drives");
             self.send(host, ToAgent::Stop(id, halt));
@@ -179,8 +181,9 @@ impl Fleet {
         }
     }
 
-    /// Returns a part's run, and how many of the part's events are stored. Returns `None` unless
-    /// `session` is the current one of the host that has the part's lease, and some are stored.
+    /// Returns a part's run, and how many of the part's events are stored. Returns `None` if no
+    /// event is stored, if `host` does not have the part's lease, or if `session` is not the host's
+    /// current session.
     pub fn stored_events(
         &self,
         host: &str,
@@ -228,8 +231,8 @@ impl Fleet {
         let run_id = open.run.header.id;
         let stored = open.stored_events[part.index as usize];
 
-        // Some events before these are missing, and events must be stored without gaps. So these
-        // are dropped, and the agent is told how many are stored so far.
+        // Events must be stored without gaps. If some before `first` are missing, this message's
+        // events are dropped, and the agent is told how many are stored so far.
         if first > stored {
             return SessionEffect::Send(ToAgent::Acknowledge { part, count: stored });
         }
@@ -264,9 +267,9 @@ impl Fleet {
 
 /// Returns the `entries`, numbered from `first`, that are not among the `stored` ones already.
 fn without_repeats(entries: Vec<Entry>, first: u64, stored: u64) -> Vec<Entry> {
-    // The event that ends a part always counts as new. If the agent's spool (its file of events)
-    // was damaged and lost some events, the agent gives the ending a number that one of those had.
-    // That number may be stored already.
+    // The event that ends a part always counts as new. If damage to the agent's spool (its file of
+    // events) has lost some events, the ending reuses the number of a lost event. The coordinator
+    // may have stored that event already, and the ending would then look like a repeat.
     let is_new = |(number, entry): &(u64, Entry)| *number >= stored || is_ending(entry);
     (first..).zip(entries).filter(is_new).map(|(_, entry)| entry).collect()
 }

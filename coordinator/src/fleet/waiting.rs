@@ -1,4 +1,5 @@
-//! Questions about why an unfinished run is not making progress, for users, metrics and campaigns.
+//! Questions about why an open (unfinished) run is not making progress, for users, metrics and
+//! campaigns.
 
 use ssdrig_model::ids::RunId;
 use ssdrig_model::run::Run;
@@ -40,7 +41,8 @@ impl Fleet {
         }
     }
 
-    /// Returns whether any part of a run waits for something other than another run.
+    /// Returns whether at least one part of a run waits for a person to act, for example to bring a
+    /// host back online. The run's other parts may still be working.
     pub fn is_stuck(&self, id: RunId) -> bool {
         self.wait_reasons.get(&id).is_some_and(|reason| reason.needs_a_person)
             || self.run(id).is_some_and(|run| self.offline_host(run).is_some())
@@ -53,8 +55,9 @@ impl Fleet {
         leased_parts(run).any(|(_, part)| self.is_online(host_name(part)))
     }
 
-    /// Returns whether all that is left of a run waits for a person to act, for example to bring a
-    /// host back online.
+    /// Returns whether every part of a run that has not ended waits for a person to act. For
+    /// [`is_stuck`](Self::is_stuck), one such part is enough. A queued part that has not been given
+    /// its drives never counts as waiting for a person in this check.
     pub fn is_wholly_stuck(&self, id: RunId) -> bool {
         let Some(run) = self.run(id) else { return false };
         let needs_a_person =

@@ -2,8 +2,8 @@
 //! time series disappear when the drive leaves the lab.
 //!
 //! A large lab has hundreds of thousands of these series, and OpenTelemetry's SDK takes seconds to
-//! gather that many. So they pass through the SDK only for OTLP. For a Prometheus scrape, this file
-//! writes the text itself.
+//! gather that many. So they pass through the SDK only when they are pushed by OTLP,
+//! OpenTelemetry's own protocol. For a Prometheus scrape, this file writes the text itself.
 
 use std::fmt::Write;
 
@@ -233,7 +233,8 @@ impl LiveStats {
     }
 
     /// Registers these statistics with OpenTelemetry. The drives' metrics are then exported by
-    /// OTLP, and the hosts' backlogs both by OTLP and in a scrape.
+    /// OTLP, and the hosts' backlogs (their counts of undelivered events) both by OTLP and in a
+    /// scrape.
     pub fn register_metrics(&self) {
         if let Some(otlp_meter) = ssdrig_telemetry::unscraped_meter() {
             for index in 0..METRICS.len() {

@@ -28,7 +28,7 @@ pub enum SessionOutput {
 /// The channel to one agent. The agent's session ends when this sender is dropped.
 pub type AgentSender = mpsc::Sender<SessionOutput>;
 
-/// The semaphore permits that an agent's message holds while it is queued. They provide
+/// The semaphore permits that an agent's message holds while it is queued. The permits provide
 /// back-pressure on agents, and are released when the message has been handled.
 pub type QueuePermits = Vec<OwnedSemaphorePermit>;
 
@@ -57,7 +57,8 @@ pub enum Command {
     Submit { submission: Box<Submission>, reply: Reply<Submitted> },
     /// Cancels a run. The reply says whether the run was still queued or running.
     Cancel { who: String, id: RunId, reply: Reply<bool> },
-    /// Drains a host, or stops draining it. The reply has the runs that still have leases there.
+    /// Drains a host (stops new runs from starting there), or stops draining it. The reply has the
+    /// runs that still have leases there.
     Drain { who: String, host: String, drained: bool, reply: Reply<Vec<RunId>> },
     /// Gives up on an offline host. The reply has the runs that had leases there.
     Abandon { who: String, host: String, reply: Reply<Vec<RunId>> },

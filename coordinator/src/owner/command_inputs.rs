@@ -1,5 +1,6 @@
-//! The slow work that a sender does on its own thread before it sends a command to the owner
-//! thread: compiling plans, and reading baselines and runs from the store.
+//! The slow work that another thread does before it sends a command to the owner, which is the one
+//! thread that changes the lab's queue. The work is compiling plans, and reading baselines and runs
+//! from the store.
 
 use std::io;
 use std::time::SystemTime;

@@ -1,5 +1,5 @@
-//! The three steps that follow each group of commands: collecting their effects, making those
-//! durable, and only then sending replies and messages.
+//! The three steps that the owner thread takes after each group of commands: collecting their
+//! effects, making those durable, and only then sending replies and messages.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
@@ -26,8 +26,8 @@ pub struct CommitGroup {
     /// The callers that want a snapshot of the fleet. They all share one.
     pub(super) snapshot_requests: Vec<Reply<Arc<Fleet>>>,
     /// The parts that agents have sent events for, each with the host and session that sent them. A
-    /// part is one agent's share of a run. After the commit, the sample writer may store their next
-    /// samples.
+    /// part is one agent's share of a run. After the commit, these parts are delegated to the
+    /// sample writer, a second thread that then stores their samples directly.
     pub(super) parts_to_delegate: HashMap<PartId, (Arc<str>, SessionId)>,
     actions: Vec<(SessionId, SessionEffect)>,
     runs_with_new_entries: HashSet<RunId>,
@@ -61,7 +61,7 @@ impl OwnerState {
     /// writes.
     ///
     /// The statistics can safely change before the commit: if the commit fails, the process exits,
-    /// and they are lost with it.
+    /// and the statistics are lost with the process.
     fn observe_write(&self, write: &FleetWrite, group: &mut CommitGroup, now: SystemTime) {
         match write {
             FleetWrite::RunOpened(header) => {
@@ -199,8 +199,8 @@ impl OwnerState {
         let Some(to_agent) = self.agents.get(&session) else { return Ok(()) };
         let is_fence = output == SessionOutput::Fence;
         let was_sent = to_agent.try_send(output).is_ok();
-        // The owner never waits for an agent. If the channel is full, dropping it disconnects the
-        // agent, which catches up when it reconnects.
+        // The owner never waits for an agent. If the agent's channel is full, the owner drops the
+        // channel. That disconnects the agent, which catches up when it reconnects.
         if is_fence || !was_sent {
             self.agents.remove(&session);
         }

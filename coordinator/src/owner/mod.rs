@@ -3,10 +3,10 @@
 //!
 //! # Calling contract
 //!
-//! Other threads send the owner [`Command`]s, through an `Owner`. The owner takes all the commands
-//! that are waiting, and handles them in order. It stores their effects in one commit, and only
-//! then replies to the senders and sends messages to agents. So whatever a reply or a message says
-//! will survive a crash.
+//! Other threads send the owner [`Command`]s, through the handle `Owner`. The owner takes all the
+//! commands that are waiting, and handles them in order. It stores their effects in one commit, and
+//! only then replies to the senders and sends messages to agents. So whatever a reply or a message
+//! says will survive a crash.
 //!
 //! Every command waits for those before it, so the owner does no bulk work. A sender compiles plans
 //! and reads baselines first, on its own thread. Samples, which are nearly all that agents send,
@@ -53,8 +53,8 @@ const MAX_QUEUED_COMMANDS: usize = 1024;
 /// in place of many small ones.
 const MIN_COMMIT_INTERVAL: Duration = Duration::from_millis(5);
 
-/// The sample writer adds no more messages to a commit that has this many samples, because the
-/// owner cannot commit while the sample writer does.
+/// The sample writer adds no more messages to a commit that has this many samples. The two threads
+/// cannot commit at the same time, so a larger commit would hold up the owner.
 const MAX_SAMPLES_PER_COMMIT: u64 = 20_000;
 
 /// A handle through which any thread can reach the owner's thread and the sample writer's.
@@ -66,8 +66,9 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
-    /// Starts both threads. The receiver gets the store's error if that stops the owner. After a
-    /// failed commit, the fleet in memory is ahead of the store, so the coordinator must exit.
+    /// Starts both threads. If an error from the store stops the owner, the returned receiver gets
+    /// that error. After a failed commit, the fleet in memory is ahead of the store, so the
+    /// coordinator must exit.
     pub fn spawn(state: OwnerState) -> std::io::Result<(Self, oneshot::Receiver<StoreError>)> {
         let (commands, command_receiver) = mpsc::channel(MAX_QUEUED_COMMANDS);
         let (samples, sample_receiver) = mpsc::unbounded_channel();

@@ -32,8 +32,9 @@ use crate::store::block::{SampleBlock, unpack};
 use crate::store::layout::EventPosition;
 use crate::store::{Batch, DiskSpace, Store, StoreError};
 
-/// Each delegated part adds this much to the time between commits. An agent that has to wait sends
-/// more samples in each message, so a large lab makes fewer and larger commits.
+/// Each delegated part adds this much to the time between commits. An agent that waits longer for
+/// its acknowledgement sends more samples in each message, so a large lab makes fewer and larger
+/// commits.
 const COMMIT_INTERVAL_PER_PART: Duration = Duration::from_micros(5);
 const MIN_COMMIT_INTERVAL: Duration = Duration::from_millis(2);
 const MAX_COMMIT_INTERVAL: Duration = Duration::from_millis(100);
@@ -80,7 +81,8 @@ pub struct SampleMessage {
     pub queue_permits: QueuePermits,
 }
 
-/// A message whose samples are in the commit that is being made, with what to acknowledge after it.
+/// A message whose samples are in the commit that is being made, with the count of events to
+/// acknowledge once that commit is durable.
 struct PendingAcknowledgement {
     message: SampleMessage,
     to_agent: WeakSender<SessionOutput>,
@@ -261,7 +263,7 @@ impl SampleWriter {
         );
 
         // The statistics can safely change before the commit: if the commit fails, the process
-        // exits, and they are lost with it.
+        // exits, and the statistics are lost with the process.
         let key_of_bay = |bay| delegation.stats_key(bay);
         self.live_stats.record_samples(&message.host, delegation.run, key_of_bay, samples);
 

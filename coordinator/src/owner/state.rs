@@ -21,8 +21,8 @@ use crate::store::Store;
 
 const MAX_OPEN_RUNS: usize = 20_000;
 
-/// All that the owner's thread keeps. It starts no thread and is given the time, so a simulation
-/// can drive it too.
+/// All that the owner's thread keeps. This struct starts no thread and is given the time, so a test
+/// that simulates a lab can drive it too.
 ///
 /// # Calling contract
 ///
@@ -247,8 +247,9 @@ impl OwnerState {
     }
 
     fn submit(&mut self, submission: Submission, now: SystemTime) -> Result<Submitted, Error> {
-        // A repeated key is looked for in both the fleet and the store. The store lacks the runs
-        // that were submitted since the last commit, and the fleet lacks the runs that have ended.
+        // A submission is a repeat if a run has its key already. That run is looked for in both the
+        // fleet and the store. The store lacks the runs that were submitted since the last commit,
+        // and the fleet lacks the runs that have ended.
         let key = submission.header.key;
         let stored_id = self.store.find_run_id(key)?;
         if let Some(id) = self.fleet.id_for_key(key).or(stored_id) {
@@ -286,8 +287,8 @@ impl OwnerState {
         Ok(submission)
     }
 
-    /// Admits all the runs of a night (one scheduled execution of a campaign), or says why the
-    /// first that cannot be admitted was refused.
+    /// Calls [`Self::admit`] for each run of a night (one scheduled execution of a campaign). Fails
+    /// with the reason for the first refusal.
     fn admit_all(&self, runs: Vec<Submission>, now: SystemTime) -> Result<Vec<Submission>, String> {
         let mut admitted = Vec::new();
         for submission in runs {

@@ -1,6 +1,6 @@
-//! Implements `AgentService`, which only agents call. An agent holds its session open here, and
-//! fetches I/O traces. A coordinator that was restored from a backup has forgotten the runs that
-//! came after that backup, so agents also deliver the results of those runs here.
+//! Implements `AgentService`, which only agents call. An agent uses it to hold a session open, and
+//! to fetch I/O traces. A coordinator that was restored from a backup has forgotten the runs that
+//! came after that backup, so agents also use this service to deliver the results of those runs.
 
 use std::fs::File;
 use std::io::Read;
@@ -29,7 +29,8 @@ use crate::owner::SessionOutput;
 use crate::service::{AgentCaller, AgentSession, Caller, run_blocking};
 use crate::store::RunImport;
 
-/// How long an agent that has opened a session may take to send its hello.
+/// How long an agent that has opened a session may take to send its hello (the session's first
+/// message).
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[tonic::async_trait]
@@ -53,7 +54,8 @@ impl AgentService for Services {
         let (agent, mut from_agent) = authorize(request, Caller::agent)?;
         let hello = receive_hello(&mut from_agent).await?;
 
-        // The session has a task of its own, so that it is closed even if this call is dropped.
+        // The session has a task of its own, so that the session is still closed properly if tonic
+        // drops this call's future.
         let (report_opening, opening) = oneshot::channel();
         tokio::spawn(run_session(agent.clone(), hello, from_agent, report_opening));
         let to_agent = opening.await.map_err(|_| Error::Stopping)??;
@@ -79,7 +81,8 @@ impl AgentService for Services {
     }
 }
 
-/// Reads the next chunk of a packed trace, and hands `file` back. Returns `None` at the file's end.
+/// Reads the next chunk of a packed trace (an I/O trace in ssdrig's binary format), and hands
+/// `file` back. Returns `None` at the file's end.
 ///
 /// A chunk fills one gRPC message, of up to [`PAGE_BYTES`]. Each read borrows a thread from tokio's
 /// blocking pool, and gives it back. A download does not keep a thread throughout, because a whole

@@ -23,7 +23,7 @@ pub(super) fn attach_method_path(mut request: http::Request<Body>) -> http::Requ
 }
 
 /// Runs before every service. It rejects a call that has no working token, and attaches the token's
-/// [`Caller`](crate::service::Caller) to any other. Only the health check needs no token.
+/// [`Caller`](crate::service::Caller) to every other call. Only the health check needs no token.
 #[derive(Debug, Clone)]
 pub(super) struct AuthInterceptor {
     pub lab: Lab,
@@ -46,7 +46,8 @@ impl Interceptor for AuthInterceptor {
             ));
         };
 
-        // The reflection service comes from a library and checks no role, so its check is here.
+        // The only other service that is not ssdrig's own is gRPC reflection. It comes from a
+        // library and checks no role, so this interceptor requires a viewer for it.
         if !path.starts_with(SSDRIG_PATH_PREFIX) {
             caller.clone().viewer()?;
         }

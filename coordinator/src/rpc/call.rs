@@ -20,7 +20,7 @@ pub(super) type RpcResult<T> = Result<Response<T>, Status>;
 pub(super) type ResponseStream<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 /// Implements all four gRPC services. It needs no state, because each call comes with a [`Caller`],
-/// and the caller has the lab.
+/// which holds a handle on the lab.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Services;
 
@@ -54,7 +54,8 @@ pub(super) fn respond_with_stream<T: Send + 'static>(
         if let Some(message) = until_revoked.next().await {
             return Some((message, until_revoked));
         }
-        // There is a result to take only if a revocation ended the stream, and only once.
+        // `take_result` returns the error only if a revocation ended the stream, and only the first
+        // time. So the client gets the error once, and then the stream ends.
         let revocation = until_revoked.take_result()?;
         Some((Err(revocation.into()), until_revoked))
     });

@@ -1,5 +1,5 @@
-//! Implements `RunService`, which submits, cancels, reads and imports runs, pins baselines, and
-//! receives I/O traces.
+//! Implements `RunService`, which submits, cancels, reads and imports runs, pins baselines (names
+//! the runs that later results are compared with), and receives I/O traces.
 
 use std::time::Duration;
 
@@ -185,7 +185,8 @@ async fn receive_trace(
     Ok(upload)
 }
 
-/// Collects all the events of a local run. The first message has the run's header.
+/// Collects all the events of a local run (one that `ssdrig run` carried out, without the queue).
+/// The first message has the run's header.
 async fn receive_run(
     submitter: Submitter,
     mut messages: Streaming<ImportRunRequest>,

@@ -1,7 +1,7 @@
 //! Finds out who is calling, and checks that the caller has the role that an operation needs.
 //!
-//! A token is a random secret. The store keeps only its SHA-256 digest, in a [`StoredToken`] that also
-//! has the token's name and role.
+//! A token is a random secret. The store keeps only its SHA-256 digest, in a [`StoredToken`] that
+//! also has the token's name and role.
 
 use std::ops::Deref;
 
@@ -78,8 +78,8 @@ macro_rules! deref_to_caller {
 deref_to_caller!(Viewer, Submitter, Operator, AgentCaller, Joiner);
 
 impl Lab {
-    /// Returns the caller for code that has the store open anyway, and so needs no token. That
-    /// caller is an operator.
+    /// Returns a caller with an operator's role and no token. It is for code that has the store
+    /// open already, which a token could not restrict.
     pub fn local_user(&self) -> Caller {
         Caller {
             lab: self.clone(),
@@ -139,7 +139,8 @@ impl Caller {
         Ok(Joiner(self))
     }
 
-    /// Fails unless the caller has one of the `allowed` roles. The error names the first of them.
+    /// Fails unless the caller has one of the `allowed` roles. The error names only the first of
+    /// those roles.
     fn require_one_of(&self, allowed: &[Role]) -> Result<(), Error> {
         if allowed.contains(&self.role) {
             return Ok(());

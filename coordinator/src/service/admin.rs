@@ -62,7 +62,8 @@ impl Operator {
 
     /// Deletes the runs that are past the age `older_than`, and returns how many there were.
     pub fn prune_runs(&self, older_than: Duration) -> Result<u64, Error> {
-        // An age of zero is what a request has if its client left the field out.
+        // Protobuf reads a missing field as zero. Without this check, a client that left out the
+        // age would delete every run that can be pruned.
         if older_than.is_zero() {
             return Err(Error::Invalid(
                 "pruning needs an age above zero, past which runs are deleted".into(),
@@ -108,8 +109,8 @@ impl Operator {
     }
 
     /// Repairs the store. `spool_damage` is the damage that the client found in this machine's
-    /// spools (files that hold a run's events until they are stored). If the store does not have
-    /// such a spool's run, it records that run as lost.
+    /// spools (files that hold a run's events until they are stored). A damaged spool's run is
+    /// recorded as lost, unless the store has that run.
     pub fn repair_store(&self, spool_damage: Vec<Damage>) -> Result<StoreRepair, Error> {
         let store = &self.lab.store;
         store.note_lost_runs(spool_damage)?;

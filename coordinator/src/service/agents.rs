@@ -39,17 +39,17 @@ const MIN_REPORTED_SKEW_S: i64 = 60;
 
 /// The coordinator's side of one agent's session.
 ///
-/// [`AgentCaller::open_session`] makes the session from the agent's hello. The caller then passes
-/// each later message to [`Self::forward`], in order. However the connection ends, the caller must
-/// finally call [`Self::close`], or else the host stays online.
+/// [`AgentCaller::open_session`] makes the session from the agent's hello (its first message). The
+/// caller then passes each later message to [`Self::forward`], in order. However the connection
+/// ends, the caller must finally call [`Self::close`], or else the host stays online.
 #[derive(Debug)]
 pub(crate) struct AgentSession {
     coordinator: Arc<CoordinatorState>,
     host: Arc<str>,
     id: SessionId,
     permits: Arc<Semaphore>,
-    /// The queue of messages for the agent. This handle is weak, because the owner thread ends the
-    /// session by dropping its own.
+    /// The queue of messages for the agent. This sender is weak, so that the owner (the thread that
+    /// changes the lab's state) can end the session by dropping its own sender.
     outbox: mpsc::WeakSender<SessionOutput>,
 }
 
@@ -76,7 +76,8 @@ impl AgentCaller {
         Ok((AgentSession { coordinator, host, id, permits, outbox: weak_outbox }, outgoing))
     }
 
-    /// Opens the file of a packed trace that a submitter has uploaded.
+    /// Opens the file of a packed trace (an I/O trace in ssdrig's binary format) that a submitter
+    /// has uploaded.
     pub fn open_trace(&self, hash: TraceHash) -> Result<File, Error> {
         File::open(self.lab.store.library().path(hash)).map_err(|error| {
             Error::NotFound(format!(
@@ -126,7 +127,7 @@ impl AgentSession {
 
         // A message that has nothing but samples bypasses the owner thread.
         if let Some(mut samples) = SampleMessage::pack(&self.host, self.id, &message) {
-            // The packed samples replace the message, which need not take memory during the wait.
+            // `samples` is a compact copy of the message, so the original is freed before the wait.
             drop(message);
             samples.queue_permits.push(self.wait_for_room(encoded_bytes).await?);
             return self.coordinator.owner.send_samples(samples);

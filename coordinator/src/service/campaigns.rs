@@ -2,9 +2,10 @@
 //! coordinator's background tasks call to begin and end nights. A night is one scheduled execution
 //! of a campaign.
 //!
-//! The owner thread must not do slow work, such as compiling plans, reading runs or posting to a
-//! webhook. So each background task asks the owner what is due, does the slow work on its own
-//! thread, and sends the result back in a second command.
+//! The owner, which is the one thread that changes the campaigns and the queue, must not do slow
+//! work, such as compiling plans, reading runs or posting to a webhook. So each background task
+//! asks the owner what is due, does the slow work on its own thread, and sends the result back in a
+//! second command.
 
 use std::time::SystemTime;
 
@@ -31,7 +32,7 @@ const MAX_NIGHT_LIST_BYTES: usize = MAX_MESSAGE_BYTES / 2;
 /// The result of applying a campaign's file.
 #[derive(Debug)]
 pub(crate) struct AppliedCampaign {
-    /// The campaign's status, unless someone has removed the campaign again already.
+    /// The campaign's status, or `None` if someone removed the campaign just after it was applied.
     pub status: Option<CampaignStatus>,
     /// How many of the lab's drives the campaign selects now.
     pub selected_drives: u32,

@@ -16,9 +16,9 @@ use crate::store::Store;
 /// How many clients may be reading or watching runs at once.
 pub(super) const MAX_READERS: usize = 1000;
 
-/// How many messages from all agents together may wait for the owner thread. A person's request
-/// therefore never waits behind more than this many. An agent that is held back loses nothing: it
-/// sends more events in each message.
+/// How many messages from all agents together may wait for the owner, the one thread that changes
+/// the lab's hosts, queue and campaigns. A person's request therefore never waits behind more than
+/// this many. An agent that is held back loses nothing: it sends more events in each message.
 const MAX_QUEUED_AGENT_MESSAGES: usize = 256;
 
 /// A handle on the lab, which is cheap to clone.
@@ -36,8 +36,8 @@ pub(crate) struct CoordinatorState {
     pub(super) sample_writer: Arc<SampleWriter>,
     pub live_stats: LiveStats,
     /// A secret of this lab's. It signs the dashboard's sign-in links and cookies. It is also
-    /// hashed into the keys of runs, so that one idempotency key gives different run keys in two
-    /// labs.
+    /// hashed into the keys of runs, so that a client that sends one idempotency key to two labs
+    /// gets runs with different keys.
     pub salt: Vec<u8>,
     /// The hash of the coordinator's self-signed certificate, if it serves one. New tokens end with
     /// this pin, so that another machine knows which certificate to trust.
@@ -52,7 +52,8 @@ pub(crate) struct CoordinatorState {
     maintenance: Mutex<MaintenanceStatus>,
 }
 
-/// The latest results of the scheduled backups and of retention.
+/// The latest results of the scheduled backups and of retention (the automatic pruning of old
+/// runs).
 #[derive(Debug, Clone, Default)]
 pub(crate) struct MaintenanceStatus {
     /// When the newest undamaged backup was taken.
@@ -138,7 +139,8 @@ impl Lab {
         Ok(&self.coordinator()?.owner)
     }
 
-    /// Returns a snapshot of the fleet as it was last committed.
+    /// Returns a snapshot of the fleet (the lab's hosts, queue and leases) as it was last
+    /// committed.
     pub fn fleet(&self) -> Result<Arc<Fleet>, Error> {
         self.owner()?.request(Command::Snapshot)
     }

@@ -1,9 +1,9 @@
-//! The lab's operations. gRPC, the dashboard and a command without a coordinator all use these, and
-//! no others.
+//! The lab's operations. They are the only way in for gRPC, for the dashboard, and for a command
+//! that runs without a coordinator.
 //!
-//! Each operation is a method of the role that it needs: [`Viewer`], [`Submitter`], [`Operator`] or
-//! [`AgentCaller`]. The only way to get one of those is to ask a [`Caller`] for it, which checks
-//! the role. So no operation can be called without its check.
+//! Each operation is a method of the role that it needs: [`Viewer`], [`Submitter`], [`Operator`],
+//! [`AgentCaller`] or `Joiner`. The only way to get one of those is to ask a [`Caller`] for it,
+//! which checks the role. So no operation can be called without its check.
 //!
 //! An operation blocks unless it is `async`. Async code calls it through [`run_blocking`].
 //!

@@ -66,7 +66,8 @@ impl Viewer {
         Ok(&self.lab.coordinator()?.live_stats)
     }
 
-    /// Returns the hosts of `fleet`, each with its clock skew, which the fleet does not know.
+    /// Returns the hosts of `fleet`. The fleet does not know their clock skews, so those are added
+    /// from the live statistics.
     pub fn hosts(&self, fleet: &Fleet) -> Result<Vec<HostStatus>, Error> {
         let mut hosts = fleet.host_statuses();
         let stats_by_host = self.live_stats()?.lock();
@@ -145,7 +146,7 @@ impl Viewer {
     }
 
     /// Returns the baseline figures that the gates (pass-or-fail limits) of `plan` compare with. A
-    /// gate whose baseline is not pinned gets none.
+    /// gate gets no figure if no run has been pinned under its baseline's name.
     pub fn baseline_figures(&self, plan: &Outline) -> Result<Vec<BaselineFigure>, Error> {
         Ok(self.lab.store.references(plan)?)
     }

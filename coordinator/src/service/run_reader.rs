@@ -44,8 +44,8 @@ pub(crate) struct ReadOptions {
     pub samples: bool,
     /// Whether to go on sending new events and samples until the run ends.
     pub follow: bool,
-    /// Whether the client looks for damage in the messages. If it does not, the stream of a damaged
-    /// run ends with an error.
+    /// Whether the client reads the messages' reports of damage (corrupt or lost data in the
+    /// store). If it does not, the stream of a damaged run ends with an error instead.
     pub accepts_damage: bool,
 }
 
@@ -76,7 +76,8 @@ pub(crate) struct RunReader {
 struct FollowCursor {
     store: Store,
     header: Header,
-    /// The store keeps a run's events in numbered pages. This is the last page that has been read.
+    /// The store keeps a run's events in numbered batches, called pages. This is the last page that
+    /// has been read.
     last_page: u64,
     /// Where each bay's unread samples begin, by the bay's number.
     sample_cursors: HashMap<u32, SampleCursor>,
@@ -93,9 +94,9 @@ impl Viewer {
             run_watch = coordinator.owner.request(|reply| Command::Watch { id, reply })?;
         }
 
-        // The last page of events is found before the bays' samples are opened. A step's samples
-        // are stored no later than its end, so every step whose end is sent also has all its
-        // samples.
+        // The order matters: the last page of events is found before the bays' samples are opened.
+        // A step's samples are stored no later than the event that ends the step, so the client
+        // gets all the samples of every step whose end it gets.
         let store = &self.lab.store;
         let last_page = store.last_event_page(id)?;
         let bays = store.bays(id)?;
@@ -288,8 +289,8 @@ fn timelines_and_samples(
         samples = Box::new(iter::empty());
     }
 
-    // A chain drops its first iterator once that has ended, and the samples hold no handle on the
-    // store. So the messages have let go of the store by the time that the samples are read.
+    // Reading the samples does not keep the store open. Only the timelines' iterator holds a handle
+    // on the store, and `chain` drops that iterator once it has ended.
     Ok(Box::new(timeline_messages(store, header, timeline_bays).chain(samples)))
 }
 

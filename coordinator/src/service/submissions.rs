@@ -1,5 +1,5 @@
 //! A submitter's operations: queueing and cancelling runs, uploading I/O traces, and storing the
-//! results of local runs.
+//! results of local runs (those that `ssdrig run` carried out, without the queue).
 
 use std::io;
 use std::time::{Duration, SystemTime};
@@ -21,16 +21,16 @@ use crate::fleet::{Fleet, MAX_PRIORITY, Selection, Submission};
 use crate::owner::{Command, Submitted};
 use crate::store::{RunImport, Store};
 
-/// The largest upload of a packed trace. It has room for a trace with the maximum number of
-/// requests.
+/// The largest upload of a packed trace (an I/O trace in ssdrig's binary format). The limit leaves
+/// room for a trace with the maximum number of I/Os.
 const MAX_PACKED_TRACE_BYTES: u64 = 64 << 30;
 
 /// A submitter's request for a new run.
 #[derive(Debug)]
 pub(crate) struct RunRequest {
     pub source: PlanSource,
-    /// Patterns that pick drives, such as `host=rig1`. They replace the plan's own, unless there
-    /// are none.
+    /// Patterns that pick drives, such as `host=rig1`. If there are any, they replace the plan's
+    /// own.
     pub select: Selector,
     /// The run's seed. Without one, the run gets a random seed.
     pub seed: Option<u64>,
@@ -133,8 +133,8 @@ impl Submitter {
         Ok(RunKey(*digest.first_chunk().expect("a digest is longer than a key")))
     }
 
-    /// Makes the response to a `request` whose idempotency key has already made the run `id`. That
-    /// is an error if the two requests differ in their plan, their target or their seed.
+    /// Makes the response to a `request` whose idempotency key has already made the run `id`. Fails
+    /// if the two requests differ in their plan, their target or their seed.
     fn respond_to_repeat(
         &self,
         id: RunId,
@@ -179,8 +179,8 @@ impl Submitter {
         }
     }
 
-    /// Cancels a run, and returns whether the run was still open. Only an operator may cancel a run
-    /// that someone else submitted.
+    /// Cancels a run, and returns whether the run was still queued or running. Only an operator may
+    /// cancel a run that someone else submitted.
     pub fn cancel(&self, id: RunId) -> Result<bool, Error> {
         let store = &self.lab.store;
         let header = store.header(id)?.ok_or_else(|| store.missing_run_error(id))?;
@@ -254,7 +254,7 @@ fn select_for_rerun(fleet: &Fleet, run: &Run) -> Result<Selection, Error> {
 }
 
 /// A packed trace that a submitter is uploading. The caller passes each chunk to [`Self::add`], and
-/// the trace joins the store's library when the caller calls [`Self::finish`].
+/// the trace joins the store's library of traces when the caller calls [`Self::finish`].
 #[derive(Debug)]
 pub(crate) struct TraceUpload {
     store: Store,

@@ -1,7 +1,8 @@
 //! Tickets, which sign a browser in to the dashboard without giving it a token.
 //!
-//! A ticket is the hex form of a signature, an expiry time and the digest of a token. So a ticket
-//! is of no use for gRPC, nothing is stored for it, and it stops working when its token is revoked.
+//! A ticket is the hex form of a signature, an expiry time and the digest of a token. gRPC needs
+//! the token itself, so a ticket is of no use there. Nothing is stored for a ticket, and it stops
+//! working when its token is revoked.
 
 use std::time::{Duration, SystemTime};
 

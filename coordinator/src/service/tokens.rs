@@ -1,7 +1,8 @@
 //! Makes, lists and revokes tokens.
 //!
 //! Every change here happens inside [`Store::change_tokens`], which holds a lock from the first
-//! read to the commit. So two machines cannot both spend the last use of a join token.
+//! read to the commit. So two machines cannot both spend the last use of a join token, which admits
+//! a limited number of new machines to the lab.
 
 use std::time::{Duration, SystemTime};
 
@@ -188,8 +189,8 @@ impl Operator {
                 return Err(Error::NotFound(complaint.to_string()));
             }
 
-            // A revoked host may still have the join token that it first came with, so no existing
-            // join token may admit this name again.
+            // A revoked host may still have the join token that it first came with, so the name is
+            // barred from every existing join token.
             for mut stored_token in store.all::<StoredToken>()? {
                 if stored_token.info.role() == Role::Join && stored_token.is_unexpired() {
                     stored_token.barred.push(name.to_owned());
@@ -197,7 +198,8 @@ impl Operator {
                 }
             }
             // The removals come last, because a batch is applied in order. If the revoked token is
-            // a join token, the loop above has just written it again.
+            // a join token, the loop above has just written it again, and an earlier removal would
+            // be undone.
             for stored_token in &revoked_tokens {
                 batch.remove(stored_token);
             }
