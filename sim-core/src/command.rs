@@ -72,11 +72,11 @@ impl Command {
         Self::new(Op::Trim, offset, bytes)
     }
 
-    /// Waits until all earlier writes would survive a loss of power.
+    /// Completes once all earlier writes would survive a loss of power.
     ///
-    /// An SSD pads and programs any partly filled page, and drains its write buffer, unless its
-    /// [`Model`](crate::Model) sets `power_loss_protection`. A hard disk waits until its cache is
-    /// on the platter.
+    /// An SSD pads and programs any partly filled page, and drains its write buffer. It does
+    /// neither if its [`Model`](crate::Model) sets `power_loss_protection`. A hard disk waits until
+    /// its cache is on the platter.
     pub fn flush() -> Self {
         Self::new(Op::Flush, 0, 0)
     }
@@ -117,7 +117,8 @@ impl Command {
 pub struct Completion {
     /// The bay that the command was submitted to, which is the drive's index in the simulation.
     pub bay: usize,
-    /// The tag that the command was submitted with.
+    /// The caller's own number for the command, as it was passed to
+    /// [`submit`](crate::Simulation::submit).
     pub tag: u32,
     /// Whether the command succeeded, or why it failed.
     pub result: Result<(), CommandError>,

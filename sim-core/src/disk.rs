@@ -93,7 +93,8 @@ impl Disk {
         let Command { op, offset, bytes, stamp, .. } = *command;
         let is_read = op == Op::Read;
         let zone = self.zone_at(offset);
-        // The cache lets the platter run this far ahead of the host's reads, or behind its writes.
+        // The cache lets the platter run this far ahead of the host's reads, or this far behind the
+        // host's writes.
         let cache_ns = zone.rate.time_ns(self.cache_bytes);
 
         let mut earliest_ns = at_ns;
@@ -105,8 +106,8 @@ impl Disk {
             // The disk has been reading ahead into its cache since the last command.
             earliest_ns = at_ns.saturating_sub(cache_ns);
         } else if self.is_flushed && !self.last_transfer_was_read {
-            // The flush left nothing to write, so the next sector has already passed under the
-            // head, and the disk waits for it to come round again.
+            // The flush emptied the cache, so the disk stopped writing while the platter kept
+            // turning. The next sector has passed under the head, and must come round again.
             positioning_ns = self.rest_of_revolution_ns(at_ns);
         }
         let duration_ns = positioning_ns + zone.rate.time_ns(bytes);

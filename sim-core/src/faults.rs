@@ -13,7 +13,8 @@ use crate::timing::ns_from_us;
 /// valid or not, pass its finishing time through [`delay_past_stalls`](Self::delay_past_stalls).
 #[derive(Debug)]
 pub(crate) struct Faults {
-    /// The faults in the model's order. A fault that happens only once is removed when it fires.
+    /// The faults, in the order of their tables in the model's file. A fault that happens only once
+    /// is removed when it fires.
     scheduled: Vec<Fault>,
     /// The number of commands that have failed with a media error.
     pub media_errors: u64,

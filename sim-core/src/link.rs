@@ -10,12 +10,14 @@ use std::collections::VecDeque;
 use crate::spec::{BridgeSpec, BusSpec, LinkSpec};
 use crate::timing::{Overhead, Rate, Resource, ns_from_us};
 
-/// For arbitration, a port of weight 1 is charged this much for each nanosecond on the wire. A port
-/// of weight 2 is charged half as much, and so gets twice the time.
+/// Each drive on a shared link has a *port*. For arbitration, a port of weight 1 is charged this
+/// much for each nanosecond on the wire. A port of weight 2 is charged half as much, and so gets
+/// twice the time.
 const CHARGE_AT_WEIGHT_1: f64 = 1024.0;
 
 /// The direction in which data crosses a link. A command's overhead is charged in the direction of
-/// its data, so a read crosses each link only once, towards the host.
+/// its data, so a read's request is not simulated separately: the read crosses each link only once,
+/// towards the host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
     ToDrive,

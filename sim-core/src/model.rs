@@ -81,8 +81,8 @@ impl Model {
         BUILTIN.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, text)| *text)
     }
 
-    /// Returns whether this model equals the built-in model of the same name. An edited copy of a
-    /// built-in model does not, unless only its comments or its layout were changed.
+    /// Returns whether this model equals the built-in model of the same name. An edited copy counts
+    /// as equal only if the edits were to comments or layout.
     pub fn is_builtin(&self) -> bool {
         let Some(Self { name, description, buses, bays }) = Self::builtin(&self.name) else {
             return false;

@@ -7,7 +7,7 @@
 //! - A read is executed at once, and its data then crosses the links to the host.
 //!
 //! Events are used only where the order of competing frames must be decided. Everywhere else, time
-//! is booked ahead on a [`Resource`](crate::timing::Resource).
+//! is booked (reserved) ahead on a [`Resource`](crate::timing::Resource).
 
 use std::io;
 
@@ -22,7 +22,8 @@ use crate::model::Model;
 use crate::ssd::UNIT_BYTES;
 use crate::timing::Overhead;
 
-/// The bit of a stamp that a `flipped-bit` fault inverts.
+/// The bit that a `flipped-bit` fault inverts in a stamp, which is the number that stands in for a
+/// write's data.
 const FLIPPED_STAMP_BIT: u64 = 1 << 63;
 
 /// A set of drives and their links, running in virtual time.
@@ -75,7 +76,8 @@ pub struct Simulation {
     drives: Vec<Drive>,
     /// The commands in flight. A command's key here is its `command_id`.
     commands: Slab<PendingCommand>,
-    /// The frames that are waiting for an event or for a shared link, keyed by `frame_id`.
+    /// The *parked* frames, which are waiting for an event or for a shared link, keyed by
+    /// `frame_id`.
     parked_frames: Slab<Frame>,
     events: EventQueue<Event>,
 }
@@ -105,14 +107,14 @@ struct Frame {
 #[derive(Debug, Clone, Copy)]
 struct Hop {
     link: usize,
-    /// Whether the frame pays the command's overhead on this link.
+    /// Whether the frame pays this link's fixed time for each command.
     overhead: Overhead,
 }
 
 /// Something that happens at a set virtual time.
 #[derive(Debug, Clone, Copy)]
 enum Event {
-    /// The head of a parked frame has reached its next link.
+    /// The head (first byte) of a parked frame has reached its next link.
     FrameArrived { frame_id: u32 },
     /// A member of a drive may now be able to execute the first entry in its inbox.
     InboxDue { bay: u32, member: u8 },
@@ -156,6 +158,7 @@ impl Simulation {
 
             for (index, bay) in model.bays().iter().enumerate() {
                 let earlier_bays = &model.bays()[..index];
+                // The bays on a bus get its ports in order, from 0.
                 let port = earlier_bays.iter().filter(|other| other.bus() == bay.bus()).count();
                 let bus_port = bay.bus().map(|bus| BusPort { link: first_bus_link + bus, port });
                 drives.push(Drive::new(bay, bus_port, &mut links, stamp_mode)?);
@@ -243,6 +246,7 @@ impl Simulation {
         if let Ok(Some(SilentCorruption::FlippedBit { offset })) = accepted {
             self.send_corrupting_write(command_id, bay, command, offset);
         }
+        // Even a command that sent no fragment takes 1 ns.
         self.finish_fragment(command_id, self.now_ns + 1);
     }
 

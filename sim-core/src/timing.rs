@@ -52,8 +52,8 @@ pub(crate) struct Resource {
 }
 
 impl Resource {
-    /// Books an operation that can start at `earliest_ns`, behind all those booked before it.
-    /// Returns the time at which the operation ends.
+    /// Books (reserves the time for) an operation that can start at `earliest_ns`, behind all the
+    /// operations that were booked before it. Returns the time at which the operation ends.
     #[inline]
     pub fn book(&mut self, earliest_ns: u64, duration_ns: u64) -> u64 {
         self.free_ns = self.free_ns.max(earliest_ns) + duration_ns;

@@ -1,8 +1,8 @@
 //! Taking a backup of the whole lab while the store is in use.
 //!
-//! Commits are blocked only while the lab's own records and the unfinished runs are read. The runs
-//! that have ended are read afterwards, one at a time. [`backup_format`](super::backup_format)
-//! describes the result.
+//! Commits are blocked only while the lab's own records (those that belong to no run) and the open
+//! runs (those that are queued or running) are read. The runs that have ended are read afterwards,
+//! one at a time. [`backup_format`](super::backup_format) describes the backup file.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -24,11 +24,13 @@ use super::layout::BayFileRecord;
 use super::{BayReader, Result, Store, frame};
 use crate::config;
 
-/// A segment is the unit that has a checksum in a backup. It has about this many samples, so a
-/// flipped bit cannot destroy many more than that.
+/// A backup is a series of segments, each with its own checksum. A segment of samples holds about
+/// this many, which limits how many samples one flipped bit can destroy.
 const SAMPLES_PER_SEGMENT: u64 = 1024;
 
-/// The tables that belong to the lab as a whole. The audit log does too, but is read separately.
+/// The tables of the lab's own records, except the audit log, which is read separately. A night is
+/// one scheduled execution of a campaign, and `Losses` lists the times at which data was given up
+/// as lost. [`Table`] describes the rest.
 const LAB_TABLES: [Table; 10] = [
     Table::Identity,
     Table::Tokens,
@@ -51,8 +53,9 @@ struct LabSnapshot {
     audit_end_key: Vec<u8>,
 }
 
-/// Everything in a run that can change, as it was at one moment. Pages of events and flushed
-/// samples never change, so the snapshot only says how many there are.
+/// Everything in a run that can change, as it was at one moment. The run's events are stored in
+/// numbered groups, called pages. Those pages, and the samples that are already in files, never
+/// change, so the snapshot only says how many there are.
 struct RunSnapshot {
     records: Vec<RecordChange>,
     last_page: u64,
@@ -80,6 +83,8 @@ impl Store {
             let maintenance_guard = self.inner.lock_maintenance()?;
             let mut snapshot = self.snapshot_run(id)?;
             drop(maintenance_guard);
+            // `snapshot_run` leaves out the run's record in `Table::Ended`. That record's key holds
+            // all of its information, so its value is empty.
             snapshot.records.push(RecordChange::new(ended_key, Some(Vec::new())));
             damage.extend(self.write_run(&mut writer, id, snapshot)?);
         }
@@ -90,7 +95,8 @@ impl Store {
             writer.write_file(name, File::open(self.home().join(name))?)?;
         }
 
-        // The second copy is far from the first, so that one patch of damage cannot destroy both.
+        // The lab's own records and the index are written a second time, far from their first copy,
+        // so that one patch of damage cannot destroy both copies.
         self.write_lab(&mut writer, &lab, &index)?;
         let trailer = BackupTrailer { damage: damage.iter().map(Into::into).collect() };
         writer.write(&BackupSegment { trailer: Some(trailer), ..BackupSegment::default() })?;
@@ -115,8 +121,8 @@ impl Store {
     }
 
     fn snapshot_lab(&self) -> Result<LabSnapshot> {
-        // The leases, the queue and the campaigns' records must agree, so no commit may come in
-        // between.
+        // The leases (grants of drives to runs), the queue and the campaigns' records must agree,
+        // so no commit may come between the reads below.
         let _writer_guard = self.records().lock_writer()?;
 
         let mut open_runs = BTreeMap::new();
@@ -149,10 +155,10 @@ impl Store {
         Ok(ended_runs)
     }
 
-    /// Adds to `damage` whatever the store has recorded about its runs, unless it is repaired.
+    /// Adds to `damage` the unrepaired damage to runs that the store has on record.
     ///
-    /// A run that is lost altogether has no segments in the backup. The records that say so are
-    /// therefore added to those of the `lab`.
+    /// A run's damage records are normally backed up with the run. A run that is lost altogether
+    /// has no segments in the backup, so its damage records are added to `lab.records` instead.
     fn collect_recorded_damage(
         &self,
         lab: &mut LabSnapshot,
@@ -243,7 +249,8 @@ impl Store {
         }
 
         // If the run was pruned meanwhile, its missing data is not damage. The index lists the run
-        // already, so it gets a segment with no records, which tells a restore that it is not lost.
+        // already, so the run gets a segment with no records. That tells a restore that the run was
+        // pruned, and not lost.
         if self.header(id)?.is_none() {
             records.clear();
             run_damage.clear();
@@ -255,7 +262,8 @@ impl Store {
 }
 
 /// Puts segments in checksummed frames, and passes the bytes to `send`, at most [`PAGE_BYTES`] at a
-/// time. Call [`flush`](Self::flush) after the last segment.
+/// time. Call [`flush`](Self::flush) after the last segment. Each frame's checksum starts from the
+/// value [`BACKUP_SEED`].
 struct BackupWriter<F> {
     send: F,
     /// The offset in the backup of the next frame.

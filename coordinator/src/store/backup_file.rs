@@ -17,8 +17,8 @@ use super::{FORMAT, Result, StoreError, format_1};
 /// that the next backup reuses a draft that a crash has left.
 const DRAFT_NAME: &str = ".ssdrig-backup.draft";
 
-/// An existing backup is not replaced if its size, or its number of runs, is over this many times
-/// that of the new backup.
+/// An existing backup is not replaced if it is over this many times as large as the new backup, in
+/// bytes or in runs.
 const MAX_SHRINK_FACTOR: u64 = 2;
 
 /// The limit on size is higher for a backup of format 1, which the first release wrote, and which
@@ -60,9 +60,9 @@ impl BackupFile {
         Ok(Self { path: path.to_owned(), path_if_damaged: None, draft_path, draft })
     }
 
-    /// Makes `finish` save the backup at `path` instead if it reports any damage, replacing the
-    /// file there. Renaming it afterwards would not do, because a crash could then leave it with
-    /// the name of an undamaged backup.
+    /// Sets the `path` at which `finish` saves a backup that reports any damage. Any file at that
+    /// path is replaced. Renaming the backup after `finish` would not do, because a crash before
+    /// the rename would leave it with the name of an undamaged backup.
     pub fn if_damaged_save_as(&mut self, path: PathBuf) {
         self.path_if_damaged = Some(path);
     }

@@ -27,12 +27,12 @@ const MAGIC: &str = "ssdrig backup ";
 /// Only this much of a file is read to find its first line.
 const MAX_FIRST_LINE_BYTES: u64 = 64;
 
-/// The checksum seed of a backup's frames. It is the format's version, so a frame is intact only
-/// when it is read as the format in which it was written.
+/// The value from which each frame's header checksum starts. This seed is the format's version, so
+/// a frame is intact only when it is read as the format in which it was written.
 pub(super) const BACKUP_SEED: u32 = FORMAT;
 
 /// The contents of one frame of a backup. A segment belongs to a run if `run` is set, and to a file
-/// if `file` is set. Otherwise it has the lab's own records, or the trailer.
+/// if `file` is set. If neither is set, it has the lab's own records, or the trailer.
 #[derive(Message)]
 pub(super) struct BackupSegment {
     #[prost(uint64, optional, tag = "1")]
@@ -40,8 +40,8 @@ pub(super) struct BackupSegment {
     /// The file's path, relative to the home.
     #[prost(string, optional, tag = "2")]
     pub file: Option<String>,
-    /// The segment's position, from 0, among those that have the lab's records, one run's records
-    /// or one file. Segments of samples are not numbered.
+    /// The segment's position, from 0, in its sequence. The lab's own records make one sequence, as
+    /// do each run's records and each file. Segments of samples are not numbered.
     #[prost(uint64, tag = "3")]
     pub number: u64,
     /// Whether this segment is the last of that numbered sequence.
@@ -98,7 +98,8 @@ impl FirstLine {
         format!("{MAGIC}{FORMAT}\n")
     }
 
-    /// Reads the first line of the file at `path`. Returns `None` if it is not that of a backup.
+    /// Reads the first line of the file at `path`. Returns `None` if the line does not mark the
+    /// file as a backup.
     pub fn read(path: &Path) -> io::Result<Option<Self>> {
         let mut line = Vec::new();
         let mut start_of_file = BufReader::new(File::open(path)?).take(MAX_FIRST_LINE_BYTES);

@@ -1,5 +1,5 @@
 //! Reading a backup of the current [format](super::backup_format) into an empty store. Everything
-//! that is intact is saved, and everything else is reported as damage.
+//! that is intact is restored, and everything else is reported as damage.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -26,7 +26,7 @@ use super::{Batch, RestoreReport, Result, Store};
 use crate::config;
 
 /// A file without a backup's first line counts as a damaged backup only if an intact frame begins
-/// within this many bytes. Otherwise it is some other kind of file.
+/// within this many bytes. A file with no such frame is not a backup at all.
 const FIRST_FRAME_SEARCH_BYTES: u64 = 4 << 20;
 
 /// Whether a file begins with the first line of a backup of the current format.
@@ -158,9 +158,9 @@ impl<'a> BackupReader<'a> {
         let mut run = match self.current_run.take() {
             Some(run) if run.id == id => run,
             _ => {
-                // The run's real key is not known yet, because it comes after the samples in the
-                // backup. The sample files need a key only to make their checksum seeds unique, so
-                // the run's number can stand in for it.
+                // The run's real key (its random identity) is not known yet, because the key comes
+                // after the samples in the backup. The sample files need a key only to make their
+                // checksum seeds unique, so the run's number can stand in for it.
                 let stand_in_key = RunKey(u128::from(id.0).to_be_bytes());
                 let files = DraftBayFiles::new(self.store.folder(), stand_in_key)?;
                 PartialRun { id, files, records: Vec::new(), next_segment: 0 }
@@ -174,7 +174,8 @@ impl<'a> BackupReader<'a> {
                 writer.push(row_id, &sample)?;
             }
         } else if segment.number == run.next_segment {
-            // Once a segment of records is lost, no later one matches, so the run never completes.
+            // Once a segment of records is lost, no later segment has the expected number, so the
+            // run never completes.
             run.next_segment += 1;
             run.records.extend(segment.records);
             if segment.is_last {
@@ -209,7 +210,8 @@ impl<'a> BackupReader<'a> {
             }
         }
 
-        // The new files have their own seeds and lengths. The other fields are the original's.
+        // The new files have their own seeds and lengths. The count of lost samples and the event
+        // position come from the record in the backup.
         for (bay, new_record) in files.move_into_place(self.store.folder(), id)? {
             let BayFileRecord { lost_samples, event_position, .. } =
                 original_bay_records.remove(&bay).unwrap_or_default();

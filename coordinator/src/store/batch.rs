@@ -33,8 +33,8 @@ pub(crate) struct Batch {
     commit: Commit,
     /// Audit entries wait here without numbers, which [`Store::commit`] gives them.
     audit_entries: Vec<v1::AuditEntry>,
-    /// A run's events are stored in numbered pages. This has the last page number of each run to
-    /// which the batch adds pages.
+    /// A run's events are stored in numbered groups, called pages. This map has the last page
+    /// number of each run to which the batch adds pages.
     last_pages: HashMap<RunId, u64>,
     /// The total size of the keys and values in `commit`.
     record_bytes: usize,
@@ -116,7 +116,7 @@ impl Batch {
         });
     }
 
-    /// Records damage that a later check could not find again.
+    /// Records damage that must be remembered, because a later check would not rediscover it.
     pub(super) fn note_damage(&mut self, damage: &Damage) {
         self.put(&v1::Damage::from(damage));
     }
@@ -129,10 +129,10 @@ impl Batch {
         self.set(key, &may_include_unnamed_runs);
     }
 
-    /// Adds a write that the fleet has asked for.
+    /// Adds a write that the fleet (the scheduler of the lab's hosts and runs) has asked for.
     ///
-    /// Only one thread may do this, because a run's new event pages are numbered from the last one
-    /// that `store` has.
+    /// Only one thread may call this method, because a run's new event pages are numbered from the
+    /// last one that `store` has.
     pub fn add_fleet_write(
         &mut self,
         store: &Store,
@@ -176,6 +176,8 @@ impl Batch {
                     night: night.number,
                     retry_unix_ns: post_after.map_or(0, unix_ns),
                 };
+                // `post_after` is the earliest time at which to send the night's summary to the
+                // webhook. It is `None` once nothing is left to send.
                 if post_after.is_some() {
                     self.put(&record);
                 } else {
@@ -205,7 +207,7 @@ impl Batch {
     }
 
     /// Stores a run's final summary, and marks the run as ended. Retention counts the run's age
-    /// from `now`, because its agent's clock may be far out.
+    /// from `now`, and not from the summary's end time, because the agent's clock may be far out.
     pub(super) fn end_run(&mut self, summary: &RunSummary, now: SystemTime) {
         self.put(&v1::RunSummary::from(summary));
         self.set(ended_key(unix_ns(now), summary.id), &());

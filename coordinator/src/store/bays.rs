@@ -40,7 +40,8 @@ pub(super) const TIMELINE_INTERVAL_SAMPLES: u64 = 16_384;
 /// The range of bay numbers that covers a whole run.
 pub(super) const ALL_BAYS: Range<u32> = 0..u32::MAX;
 
-/// A step's bay, attempt and step number, as [`RowId::row_order`] gives them.
+/// The bay, the attempt and the step number, which together identify one execution of a step on one
+/// drive. [`RowId::row_order`] gives them in this order.
 type RowOrder = (u32, u32, u32);
 
 /// Reads a bay's samples as they were when the reader was made. The store need not stay open.
@@ -111,8 +112,8 @@ struct StepExtent {
 /// Remembers how many samples of a bay have been sent to someone who is watching its run.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct SampleCursor {
-    /// The position in the file from which to resume. It is never in the buffer, because a flush
-    /// repacks the buffered samples, and so changes their offsets.
+    /// The position in the file from which to resume. The position is never in the buffer, because
+    /// a flush repacks the buffered samples, and so changes their offsets.
     file_position: BayPosition,
     /// The number of the next sample to send. It may be past `file_position`.
     next_sample: u64,
@@ -170,7 +171,7 @@ impl BayReader {
         Ok(FrameReader::open(&self.timeline_path(), self.timeline_seed())?)
     }
 
-    /// Returns the checksum seed of the timeline's file, which differs from that of the samples.
+    /// Returns the checksum seed of the timeline's file, which differs from the sample file's seed.
     fn timeline_seed(&self) -> u32 {
         !self.file.seed
     }
@@ -319,7 +320,8 @@ impl BayReader {
         Ok((timeline, end.lost_samples.max(self.file.lost_samples)))
     }
 
-    /// Builds the timeline from the saved one and the samples after it. Also returns where it ends.
+    /// Builds the timeline from the saved one and the samples after it. Also returns the position
+    /// in the bay at which the timeline ends.
     fn roll_up(&self, detail: TimelineDetail) -> Result<(Timeline, BayPosition)> {
         let (mut timeline, mut position) = self.load_saved_timeline()?.unwrap_or_default();
         let frames = self.open_samples()?;

@@ -4,7 +4,8 @@
 //! A sample is flattened into an array of numbers, its *fields*. Most fields can be predicted from
 //! an earlier sample of the block, so only the errors of those predictions are stored. Each packed
 //! sample is a bit mask of the fields whose prediction was wrong, followed by each such field's
-//! difference from its prediction. All of those numbers are in LEB128.
+//! difference from its prediction. All of those numbers are in LEB128, a variable-length encoding
+//! that keeps small numbers short.
 
 use std::time::Duration;
 

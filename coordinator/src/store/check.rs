@@ -85,12 +85,14 @@ impl Store {
     }
 
     /// Checks the store, keeps each damaged file in the `damaged` folder, and rebuilds whatever can
-    /// be rebuilt. Returns what it found. The reports of a run that has lost data go on saying so.
+    /// be rebuilt. Returns what it found. If a run has lost data, its reports still mention the
+    /// loss after the repair.
     pub fn repair(&self, who: &str) -> Result<CheckReport> {
         let report = self.inspect(OnDamage::Repair, || {})?;
 
         let mut batch = Batch::default();
         for recorded in self.all::<v1::Damage>()? {
+            // Damage to a run stays on record for the run's reports. Other damage is forgotten.
             if recorded.run.is_some() {
                 batch.put(&v1::Damage { repaired: true, ..recorded });
             } else {
@@ -120,7 +122,7 @@ impl Store {
 
     /// Records as lost each run in `spool_damage` that never reached the store, so that a request
     /// for the run gets the reason. A spool is the file that holds a run's events until they are
-    /// stored.
+    /// committed to the store.
     pub(crate) fn note_lost_runs(&self, spool_damage: Vec<Damage>) -> Result<()> {
         let _maintenance_guard = self.inner.lock_maintenance()?;
         let mut batch = Batch::default();
@@ -166,9 +168,9 @@ impl Store {
         Ok(report)
     }
 
-    /// Checks the log, and rewrites it if it is damaged. This does not wait for a repair, because a
-    /// commit that both copies of the log lack exists only in sled, and a crash in the meantime
-    /// would lose it.
+    /// Checks the log, and rewrites it if it is damaged. Even a plain check does the rewrite,
+    /// because a commit that both copies of the log lack exists only in sled, and a crash before
+    /// the next repair would lose that commit.
     fn inspect_log(&self, report: &mut CheckReport) -> Result<()> {
         let Some(damage) = self.records().check_log()? else { return Ok(()) };
         if self.disk_space()?.is_full() {
@@ -337,7 +339,8 @@ impl Store {
         Ok(messages.into_iter().map(|what| Damage::new(None, what)).collect())
     }
 
-    /// Removes bays' files that belong to no run. A crash during a prune or an import leaves those.
+    /// Removes bays' files that belong to no run. A crash during a prune or an import can leave
+    /// such files.
     fn remove_orphaned_bay_files(&self) -> Result<()> {
         // Listing can fail if files vanish meanwhile. The next check then tries again.
         for path in files_in(&self.folder().bays()).unwrap_or_default() {
@@ -348,8 +351,8 @@ impl Store {
                 continue;
             }
 
-            // An import moves its files here before it commits its run, and holds this lock in
-            // between. So a file is an orphan only if its run is still missing under the lock.
+            // An import moves its files into `bays/` before it commits its run, and holds this lock
+            // in between. So a file is an orphan only if its run is still missing under the lock.
             let _maintenance_guard = self.inner.lock_maintenance()?;
             if !self.records().contains(&summary_key)? {
                 remove_if_exists(&path)?;

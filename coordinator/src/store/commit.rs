@@ -48,6 +48,7 @@ pub(super) struct BufferedSamples {
     /// The number of samples in `blocks`.
     #[prost(uint64, tag = "4")]
     pub samples: u64,
+    /// How many of the agent's events were stored once the last of these samples was.
     #[prost(message, required, tag = "5")]
     pub event_position: EventPosition,
 }

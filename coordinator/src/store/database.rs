@@ -4,9 +4,10 @@
 //! closing the store writes a [`Seal`] with the checksum of sled's files, and the files are used
 //! again only if they still match it. Otherwise sled is rebuilt from the write-ahead log.
 //!
-//! **sled handles large values badly.** It keeps one in a file of its own, and rewrites the
-//! neighbouring values with it. So each record is split into *chunks*. A chunk's key is the
-//! record's key followed by the chunk's number, and its first byte says whether it is the last.
+//! **sled handles large values badly.** It keeps such a value in a file of its own, and rewrites
+//! the neighbouring values along with that value. So each record is split into *chunks*. A chunk's
+//! key is the record's key followed by the chunk's number, and the first byte of its value says
+//! whether it is the record's last chunk.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -29,8 +30,8 @@ const CHUNK_BYTES: usize = 4000;
 const MORE_CHUNKS: u8 = 0;
 const LAST_CHUNK: u8 = 1;
 
-/// The size of sled's cache. sled counts a page by its size on disk, so it uses several times as
-/// much memory as this.
+/// The size of sled's cache. sled counts each cached page by its size on disk, so the cache really
+/// takes several times this much memory.
 const CACHE_BYTES: u64 = 16 << 20;
 
 /// How long to wait for sled's threads, which can outlive its last handle by a moment.
@@ -137,7 +138,8 @@ fn chunk_key(record_key: &[u8], chunk_number: usize) -> Vec<u8> {
     [record_key, &(chunk_number as u32).to_be_bytes()].concat()
 }
 
-/// Returns the key of the record whose first chunk has `chunk_key`, or `None` for a later chunk.
+/// Returns the key of the record that `chunk_key` belongs to, if that is the key of the record's
+/// first chunk. Returns `None` for a later chunk.
 fn record_key(chunk_key: &[u8]) -> Option<Vec<u8>> {
     chunk_key.strip_suffix(&0_u32.to_be_bytes()).map(<[u8]>::to_vec)
 }
@@ -341,8 +343,9 @@ impl DatabaseScanner {
         let mut digest = ChunkDigest::default();
         for key in self.sled.iter().keys() {
             let key = key?;
-            // Each value is looked up, because sled evicts from its cache only after a number of
-            // look-ups. A plain scan would grow the cache to 30 times its limit.
+            // Each value is fetched with `get`, and not taken from the iterator, because sled
+            // evicts from its cache only after a number of such look-ups. A plain scan would grow
+            // the cache to 30 times its limit.
             if let Some(chunk) = self.sled.get(&key)? {
                 digest.add(&key, &chunk);
             }

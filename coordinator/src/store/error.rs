@@ -19,7 +19,8 @@ pub enum StoreError {
     /// The store has been closed, or a thread panicked while it held one of the store's locks.
     #[error("the store is closed")]
     Closed,
-    /// The file `store/format` names a newer format than this release reads.
+    /// The file `store/format` names a newer format than this release reads. `may_be_damage` is set
+    /// if `format.copy` disagrees, and names this release's format.
     #[error(
         "the store has format {format}, but this ssdrig reads only up to format {FORMAT}; \
          upgrade ssdrig{}",

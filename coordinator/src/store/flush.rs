@@ -44,7 +44,7 @@ const MAX_BAYS_PER_COMMIT: usize = 250;
 /// Up to this many files are synced one by one. For more, the whole file system is synced at once.
 const MAX_FILES_SYNCED_SINGLY: usize = 32;
 
-/// A bay's file has this many folders above it within the store: `bays/N`, `bays` and `store`.
+/// This many folders above a bay's file are synced along with it: `bays/N`, `bays` and `store`.
 const FOLDERS_ABOVE_BAY_FILE: usize = 3;
 
 /// Appends samples to a bay's file.
@@ -62,7 +62,7 @@ pub(super) struct BayWriter {
 }
 
 impl BayWriter {
-    /// Returns a writer that continues from the end that `record` gives.
+    /// Returns a writer that appends at the file length that `record` gives.
     fn new(path: PathBuf, record: BayFileRecord) -> Self {
         Self { path, record, block: SampleBlock::default() }
     }
@@ -144,8 +144,8 @@ impl DraftBayFiles {
         })
     }
 
-    /// Moves the files to where those of run `id` belong, and returns each bay's record. The caller
-    /// syncs the files and commits the records.
+    /// Moves the files to their final paths, as the sample files of run `id`, and returns each
+    /// bay's record. The caller syncs the files and commits the records.
     pub fn move_into_place(
         self,
         folder: &StoreFolder,
@@ -158,8 +158,8 @@ impl DraftBayFiles {
             if record.bytes > 0 {
                 let path = folder.samples(id, bay);
                 fs::create_dir_all(parent_folder(&path))?;
-                // A saved timeline that is already there summarises the file that is being
-                // replaced, so it is deleted.
+                // Any saved timeline (a summary of the samples, for charts) describes the file that
+                // is being replaced, so the timeline is deleted.
                 remove_if_exists(&folder.timeline(id, bay))?;
                 fs::rename(&writer.path, path)?;
             }
@@ -275,7 +275,8 @@ fn append_buffer_to_file(reader: &BayReader) -> Result<BayFileRecord> {
     let record = BayFileRecord { event_position: reader.event_position(), ..reader.file };
     let mut writer = BayWriter::new(reader.samples_path(), record);
 
-    // Reading starts at the end of the file, so the file need not be opened for it.
+    // Reading starts where the file ends and the buffer begins, so an empty reader can stand in for
+    // the file.
     let mut position = reader.end_of_file();
     while let Some(block) = reader.next_block(&FrameReader::EMPTY, &mut position) {
         for (row_id, sample) in &block {

@@ -16,8 +16,8 @@ use super::FORMAT;
 const RUNS_PER_FOLDER: u64 = 1000;
 
 /// New runs are refused if the disk's free space is below a limit. The limit is this much, or a
-/// tenth of the disk's size if that is smaller. The results of running runs are refused below half
-/// of the limit.
+/// tenth of the disk's size if that is smaller. Below half of the limit, even the results of runs
+/// that have already started are refused.
 const MIN_FREE_BYTES: u64 = 512 << 20;
 
 /// With less than this free, the disk counts as full, because sled, the embedded database, may fail
@@ -179,7 +179,8 @@ impl StoreFolder {
         Ok(())
     }
 
-    /// Creates the folder if necessary, and locks it. Returns `None` if another process has it.
+    /// Creates the folder if necessary, and locks it. Returns `None` if another process holds the
+    /// lock.
     pub fn try_lock(&self) -> io::Result<Option<StoreLock>> {
         // The folder is private, because the store has the lab's TLS key.
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;

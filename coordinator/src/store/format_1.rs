@@ -238,8 +238,8 @@ impl<'a> Converter<'a> {
         Ok(())
     }
 
-    /// If a run's `key` in [`Table::Ended`] says that it ended before it was submitted, changes the
-    /// key to the time of submission. Format 1 took the end time from the agent's clock. If that
+    /// Moves a run's end time up to its time of submission, if its `key` in [`Table::Ended`] says
+    /// that it ended earlier than that. Format 1 took the end time from the agent's clock. If that
     /// clock was far behind, the run would look old, and be pruned.
     fn correct_end_time(&mut self, key: Vec<u8>) -> Result<()> {
         let Some(summary) = self.store.stored_summary(trailing_run_id(&key))? else {
@@ -270,7 +270,7 @@ impl<'a> Converter<'a> {
         let id = header.id;
 
         // The run's steps gain fingerprints (hashes of their settings). Each history entry of the
-        // run has a hash that covers those, so the entries are rewritten too.
+        // run has a hash that covers the fingerprints, so the entries are rewritten too.
         ssdrig_plan_compiler::add_fingerprints(&mut header);
         self.batch.add_header(&header);
         for key in store.history_entry_keys(id)? {
@@ -354,8 +354,8 @@ fn advise_restoring(error: StoreError) -> StoreError {
 
 /// Returns whether the unreadable `tail` of a journal file is damage.
 ///
-/// A crash can cut a file's last frame short, and that frame was never acknowledged. It cannot
-/// explain a bad frame that has its full length, or an intact frame further on.
+/// A crash can cut a file's last frame short, and that frame was never acknowledged. But a crash
+/// cannot explain a bad frame that has its full length, or an intact frame further on.
 fn is_damaged_tail(tail: &[u8]) -> bool {
     let payload_bytes = tail.first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes) as usize);
     let has_full_length =

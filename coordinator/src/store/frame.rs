@@ -8,7 +8,8 @@
 //! bytes 12..    the payload
 //! ```
 //!
-//! The numbers are little-endian. Because the header has its own checksum, a damaged length is
+//! The numbers are little-endian. The *seed* is a number that the caller chooses for each file, and
+//! from which the header's CRC starts. Because the header has its own checksum, a damaged length is
 //! never trusted, a frame at the wrong offset or in the wrong file is rejected, and a reader can
 //! search for the next intact frame after damage.
 

@@ -101,7 +101,8 @@ fn history_entries(run: &Run) -> Vec<HistoryEntry> {
     let health_by_bay: BTreeMap<_, _> =
         run.health_readings.iter().map(|reading| (reading.bay, &reading.health)).collect();
 
-    // A striped volume's figures are not those of its members, so their entries get no rates.
+    // A striped volume's throughput is not the throughput of any one drive in it, so those drives'
+    // entries get no rates.
     let mut steps_by_bay = BTreeMap::<_, Vec<_>>::new();
     if header.target.stripe_bytes.is_none() {
         for series in results.series().into_iter().filter(moved_data) {
@@ -117,6 +118,7 @@ fn history_entries(run: &Run) -> Vec<HistoryEntry> {
         let steps = steps_by_bay.remove(&bay).unwrap_or_default();
         let stride = steps.len().div_ceil(MAX_RATES).max(1);
         let chosen_steps = steps.iter().step_by(stride);
+        // A doubt is a note (a warning) that gives a reason to distrust a step's figures.
         let note_codes: BTreeSet<_> =
             chosen_steps.clone().flat_map(Series::doubts).map(|doubt| doubt.code).collect();
 

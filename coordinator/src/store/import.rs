@@ -1,5 +1,6 @@
-//! Storing a run that did not come through the queue. That is either a local run, or a run that the
-//! store has forgotten because it was restored from an earlier backup.
+//! Storing a run that did not come through the queue. That is either a local run (one made without
+//! a coordinator), or a run that the store has *forgotten* because the store was restored from a
+//! backup that is older than the run.
 //!
 //! A forgotten run arrives in *parts*. Each part is one agent's share of the run, and is imported
 //! separately.
@@ -35,7 +36,7 @@ pub struct RunImport {
     store: Store,
     /// The run without any events. It is used to check that each event fits the header.
     empty_run: Run,
-    /// The events other than samples, as encoded [`EventPage`]s.
+    /// The events other than samples, in groups that are encoded as [`EventPage`]s.
     pages: Vec<Vec<u8>>,
     /// The samples go straight to these files, and so take no memory.
     files: DraftBayFiles,
@@ -60,13 +61,14 @@ impl Store {
         if self.find_run_id(header.key)?.is_none() {
             self.check_free_space()?;
         }
+        // A header from the first release has no fingerprints (hashes of its steps' settings).
         ssdrig_plan_compiler::add_fingerprints(&mut header);
         let files = DraftBayFiles::new(self.folder(), header.key)?;
         Ok(RunImport { store: self.clone(), empty_run: Run::new(header), pages: Vec::new(), files })
     }
 
-    /// Returns whether the run of `header` was submitted after a backup was taken, but before that
-    /// backup was restored.
+    /// Returns whether the run of `header` is a forgotten run: it was submitted after a backup was
+    /// taken, but before that backup was restored.
     pub(crate) fn was_lost_in_restore(&self, header: &Header) -> Result<bool> {
         let forgot_run = |restore: &RestoreRecord| {
             header.id.0 > restore.last_run && unix_ns(header.submitted) <= restore.unix_ns
@@ -119,9 +121,9 @@ impl RunImport {
         self.commit(ImportedRun { run, is_new: true }, ImportKind::LocalRun { who })
     }
 
-    /// Stores one part of a run that [a restore has lost](Store::was_lost_in_restore), as delivered
-    /// by the agent on `host`. Until the other parts arrive too, each has the outcome `RigFailed`,
-    /// which blames the test equipment and not the drive.
+    /// Stores one part of a [forgotten run](Store::was_lost_in_restore), as delivered by the agent
+    /// on `host`. Until the other parts arrive too, each has the outcome `RigFailed`, which blames
+    /// the test equipment and not the drive.
     pub(crate) fn finish_part(mut self, part: PartId, host: &str, who: &str) -> Result<RunId> {
         let store = self.store.clone();
         let _maintenance_guard = store.inner.lock_maintenance()?;
@@ -236,6 +238,8 @@ impl RunImport {
             }
         }
         if let ImportKind::ForgottenPart { part, .. } = kind {
+            // The count of events is used only to resume a run that has not ended, so it is left at
+            // 0.
             batch.set(progress_key(part), &PartProgress { count: 0, complete: true });
         }
         for (bay, record) in &bay_records {

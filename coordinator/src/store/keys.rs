@@ -20,9 +20,10 @@ pub(crate) enum Table {
     /// Lists the runs that have ended, oldest first. The key is the time at which the store
     /// received the run's end, and then the run. The value is empty.
     Ended = b'd' as isize,
-    /// Maps each run that has not ended to whether it was cancelled.
+    /// Maps each open run (one that is queued or running) to whether it was cancelled.
     Open = b'o' as isize,
-    /// Maps a run and a page number, from 1, to an `EventPage`.
+    /// Maps a run and a page number, from 1, to an `EventPage`, which is a group of the run's
+    /// events.
     Events = b'e' as isize,
     /// Maps a run's key (its random identity) to its number.
     Ids = b'k' as isize,
@@ -48,15 +49,15 @@ pub(crate) enum Table {
     History = b'v' as isize,
     /// Lists the runs that have ended, but are not yet in their drives' histories.
     HistoryBacklog = b'w' as isize,
-    /// Maps a run to the history keys of its drives, each followed by a zero byte. Pruning uses
-    /// this to find the run's entries in [`Self::History`].
+    /// Maps a run to the `Drive::history_key` of each of its drives, each followed by a zero byte.
+    /// Pruning uses this to find the run's entries in [`Self::History`].
     HistoryKeys = b'x' as isize,
     /// Holds one record: the `LabIdentity`.
     Identity = b'i' as isize,
     /// Maps a run and a bay (a drive's position in a run) to a `BayFileRecord`.
     Bays = b's' as isize,
-    /// Holds each `Damage` that a later check could not find again. The key is the run, or 0 if
-    /// there is none, and then a checksum of the text.
+    /// Holds each `Damage` that must be remembered, because a later check would not rediscover it.
+    /// The key is the run, or 0 if there is none, and then a checksum of the text.
     Damage = b'z' as isize,
     /// Maps the time of a restore to its `RestoreRecord`.
     Restores = b'g' as isize,

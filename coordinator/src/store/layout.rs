@@ -20,7 +20,8 @@ pub(crate) trait Record: Message + Default {
     fn key(&self) -> Vec<u8>;
 }
 
-/// Some consecutive events of a run. Samples are stored separately, and are never in a page.
+/// A page, which is a group of consecutive events of a run. Samples are stored separately, and are
+/// never in a page.
 #[derive(Message)]
 pub(super) struct EventPage {
     #[prost(message, repeated, tag = "1")]
@@ -31,7 +32,8 @@ pub(super) struct EventPage {
 /// run).
 #[derive(Message)]
 pub(super) struct PartProgress {
-    /// The number of events that are stored. An `EventPosition` may have a later count.
+    /// The number of events that are stored. The [`EventPosition`] that is kept with the part's
+    /// samples may have a higher, more recent count.
     #[prost(uint64, tag = "1")]
     pub count: u64,
     /// Whether those events include the agent's report that the part has ended.
@@ -40,7 +42,7 @@ pub(super) struct PartProgress {
 }
 
 /// What the sample file of a bay (a drive's position in a run) should hold. Comparing the file with
-/// this shows what it has lost.
+/// this record shows what the file has lost.
 #[derive(Clone, Copy, Message)]
 pub(super) struct BayFileRecord {
     /// The checksum seed of the file's frames.
@@ -68,11 +70,11 @@ impl BayFileRecord {
     }
 }
 
-/// How many events of an attempt at a part are stored, including the samples that this position is
-/// stored with.
+/// How many events of an attempt at a part are stored. Samples count as events. A position is
+/// committed together with some samples, and includes them.
 ///
-/// A message that has only samples does not update the part's `PartProgress`, because that would
-/// cost a write to sled for each message. The count is kept with the bay's samples instead.
+/// An agent's message that has only samples does not update the part's `PartProgress`, because that
+/// would cost a write to sled for each message. The count is kept with the bay's samples instead.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Message)]
 pub(crate) struct EventPosition {
     #[prost(uint32, tag = "1")]
@@ -98,11 +100,13 @@ pub(super) struct RestoreRecord {
 /// A host, as the coordinator remembers it across restarts.
 #[derive(Message)]
 pub(super) struct StoredHost {
-    /// The host's name, agent and drives. The list of parts is left empty.
+    /// The host's name, agent and drives. The message's list of parts is left empty.
     #[prost(message, required, tag = "1")]
     pub hello: v1::Hello,
+    /// Whether an operator has stopped new runs from starting on the host.
     #[prost(bool, tag = "2")]
     pub drained: bool,
+    /// The owner of each reservation, by the name of the reserved drive.
     #[prost(btree_map = "string, string", tag = "3")]
     pub reservations: BTreeMap<String, String>,
 }
@@ -115,8 +119,9 @@ pub(crate) struct StoredToken {
     pub digest: Vec<u8>,
     #[prost(message, required, tag = "2")]
     pub info: v1::TokenInfo,
-    /// The names of the tokens that were revoked while this join token was valid. Hosts with those
-    /// names cannot use it to join again. Other kinds of token leave this empty.
+    /// This list is empty except in a join token, with which new hosts join the lab. It names the
+    /// tokens that were revoked while the join token was valid. Hosts with those names cannot use
+    /// the join token to join again.
     #[prost(string, repeated, tag = "3")]
     pub barred: Vec<String>,
 }

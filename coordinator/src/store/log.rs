@@ -7,7 +7,8 @@
 //! other difference is damage, and the other copy supplies what is missing.
 //!
 //! When most of the log is outdated, a new *generation* [replaces it](super::log_rewrite). Each
-//! generation has its own folder, and its number is the checksum seed of its frames.
+//! generation has its own folder, and its number is the checksum seed (the starting value) of its
+//! frames, so they are invalid in any other generation.
 
 use std::fmt;
 use std::fs::{self, File};
@@ -79,8 +80,8 @@ impl Log {
         Ok(damage)
     }
 
-    /// Opens a generation, to append after its first `bytes`. A missing copy is created, and has
-    /// only the commits from there on.
+    /// Opens a generation, to append after its first `bytes`. A missing copy is created empty, so
+    /// it will lack the commits before that offset.
     pub fn open(store: &StoreFolder, generation: u32, bytes: u64) -> io::Result<Self> {
         Self::open_in(store.log(generation), generation, bytes)
     }
@@ -150,7 +151,7 @@ impl Log {
         assert!(self.bytes > 0, "the next opening would delete an empty log");
 
         // Recovery uses the newest generation that it finds. So the files' contents and names must
-        // be durable before the rename lets it find this one.
+        // be durable before the rename makes this generation visible.
         self.sync()?;
         sync_path(&self.folder)?;
         fs::rename(&self.folder, store.log(self.generation))?;
@@ -164,8 +165,8 @@ impl Log {
     /// Repairs the log's end after a crash: writes `last_commit` again, and cuts off any torn frame
     /// after it.
     ///
-    /// The last commit may have reached only one copy. Or its sync may have failed, after which
-    /// Linux still serves the data from its cache although it never wrote it to the disk.
+    /// The last commit may have reached only one copy. Or its sync may have failed. Linux then
+    /// still serves the data from the page cache, although the data never reached the disk.
     pub fn repair_end(&mut self, last_commit: &[u8]) -> io::Result<()> {
         self.write_and_sync(self.bytes - frame_bytes(last_commit), last_commit)?;
         for file in &self.files {
@@ -310,8 +311,8 @@ impl LogReader {
                     && offset > 0
                     && self.either_copy_ends_at(offset);
                 if is_torn_end {
-                    // The second copy is written last, so a crash cannot make it the longer one. If
-                    // it is longer, it is damaged.
+                    // The second copy is written last, so a crash cannot make it longer than the
+                    // first. If the second copy goes on past `offset`, it is therefore damaged.
                     scan.is_damaged[1] |= self.second.file_bytes > offset;
                     break;
                 }

@@ -21,7 +21,7 @@ use super::records::{LogWriter, LoggedRecords};
 use super::{Result, StoreError};
 
 /// The draft catches up with the current log this many times before commits are blocked. Each pass
-/// has less to copy and to sync than the one before, so the last blocks commits only briefly.
+/// has less to copy and to sync than the one before, so the final copy blocks commits only briefly.
 const CATCH_UP_PASSES: usize = 2;
 
 /// Tracks how much of the current log a draft already reflects.
@@ -31,8 +31,9 @@ struct CopyProgress {
 }
 
 impl LoggedRecords {
-    /// Returns whether the log is over twice the size of the live data plus `slack_bytes`, and the
-    /// disk has room for the two copies of a new log with some to spare.
+    /// Returns whether a rewrite is both needed and possible. It is needed if the log is
+    /// `slack_bytes` larger than twice the live data (the current records and buffered samples). It
+    /// is possible if the disk has room for the two copies of a new log, with some to spare.
     pub fn log_is_worth_rewriting(&self, slack_bytes: u64) -> Result<bool> {
         let live_bytes =
             self.read(|state| Ok(state.database.digest.bytes + state.buffered_bytes as u64))?;

@@ -12,7 +12,7 @@
 //! ```text
 //! HOME/store/
 //!     format, format.copy      the format's version; `format` and the folder are also the lock
-//!     log/GENERATION/a, b      two identical copies of the write-ahead log
+//!     log/GENERATION/a, b      two identical copies of the log; each rewrite is a new generation
 //!     sled/                    the records
 //!     sled.seal                the checksum of sled/, written when the store is closed
 //!     bays/N/RUN-BAY.samples   one bay's samples (N is RUN / 1000)
@@ -61,15 +61,15 @@
 //!
 //! - A commit is synced in both copies of the log before it is applied (asserted).
 //! - Within a generation, the log only grows. A rewrite adds 1 to the generation (both asserted).
-//! - A log is never empty, and neither is a frame's payload (both asserted).
-//! - Every value in sled fits in one chunk (asserted).
+//! - A log is never empty. Nor is the payload of a frame, the unit with a checksum (both asserted).
+//! - A value in sled holds at most one chunk, a piece of a record of bounded size (asserted).
 //! - A flush only adds to the recorded length of a bay's file (asserted), and the file is synced
 //!   before that length is committed.
 //! - A frame of a bay's file has a bounded number of samples, which limits how many a flipped bit
 //!   can destroy (asserted).
 //! - The count of buffered bytes is the total of the bays' buffers (asserted in debug builds).
 //! - Every audit entry is numbered before it is committed (asserted). Those numbers only grow, as
-//!   do the numbers of a run's event pages.
+//!   do the numbers of the pages (groups) in which a run's events are stored.
 //! - A seal exists only while sled's files are closed.
 
 mod backup;
@@ -129,8 +129,8 @@ use crate::run_ids::RunIdCounter;
 /// The version of the format in which this release writes stores and backups.
 const FORMAT: u32 = 2;
 
-/// A running coordinator rewrites the log once its size exceeds twice the size of the live data
-/// plus this much.
+/// A running coordinator rewrites the log once the log is this much larger than twice the data that
+/// the store holds now.
 const LOG_SLACK_BYTES: u64 = 256 << 20;
 
 type Result<T> = std::result::Result<T, StoreError>;
@@ -172,7 +172,8 @@ struct StoreInner {
     token_lock: Mutex<()>,
     /// The damage that the last check found, and that readers have found since. It is not stored.
     found_damage: Mutex<Vec<Damage>>,
-    /// This field is declared last, so that other processes are kept out until sled is dropped.
+    /// This field is declared last, because Rust drops fields in order, and other processes must be
+    /// kept out until sled has been dropped.
     _process_lock: StoreLock,
 }
 
@@ -291,7 +292,8 @@ impl Store {
         self.records().keys(&table.start(), &table.end())
     }
 
-    /// Lists the keys that begin with `prefix`, except any that continues with 16 bytes of 0xFF.
+    /// Lists the keys that begin with `prefix`. The range ends at `prefix` followed by 16 bytes of
+    /// 0xFF, so a key that continues with those bytes would be left out.
     fn keys_under(
         &self,
         prefix: &[u8],

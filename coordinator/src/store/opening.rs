@@ -20,7 +20,8 @@ use super::recovery::{LogCondition, Recovered, StoreAge, recover};
 use super::{Batch, FORMAT, OpenedFor, Result, Store, StoreError, StoreInner, restore, upgrade};
 use crate::run_ids::RunIdCounter;
 
-/// Closing rewrites the log if its size exceeds twice the size of the live data plus this much.
+/// Closing rewrites the log if the log is this much larger than twice the data that the store holds
+/// now.
 const LOG_SLACK_AT_CLOSING_BYTES: u64 = 64 << 10;
 
 impl Store {
@@ -35,15 +36,17 @@ impl Store {
 
         let store = Self::open_locked(home, folder, lock, opened_for, age)?;
         if age == StoreAge::New {
-            // The format is written only now that a log exists. If a crash came in between, a store
-            // that had a format but no log would look as if it had lost every commit.
+            // The file `format` is written only now that a log exists. In the other order, a crash
+            // could leave a store with a format but no log, which would look as if it had lost
+            // every commit.
             store.folder().write_format()?;
             sync_path(home)?;
         }
 
-        // A local run takes its number from the counter's file alone, and that file may have been
-        // lost. So the counter is raised past every number in the store. A failure is ignored,
-        // because a run whose number is in use gets another when it is imported.
+        // A local run (one made without a coordinator) takes its number from the counter's file
+        // alone, and that file may have been lost. So the counter is raised past every number in
+        // the store. A failure is ignored, because a run whose number is in use gets another when
+        // it is imported.
         let highest_id = store.last_run_id()?.max(store.last_used_run_id()?);
         let _ = store.inner.run_ids.raise_to(highest_id);
         Ok(Some(store))
@@ -185,7 +188,8 @@ fn check_and_upgrade_format(folder: &StoreFolder, opened_for: OpenedFor) -> Resu
         Some(FORMAT) => {}
         _ if upgrade::is_needed(folder, main) => upgrade::build_new_store(folder)?,
         None if !folder.seal().exists() => return Ok(StoreAge::New),
-        // The store has the current format, and its format files are damaged.
+        // Only damage to the format files is left as an explanation, so the store counts as having
+        // the current format.
         _ => {}
     }
 

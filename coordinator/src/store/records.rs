@@ -31,8 +31,8 @@ pub(super) struct LoggedRecords {
 #[derive(Debug)]
 pub(super) struct LogWriter {
     pub log: Log,
-    /// The cause of the first write or sync that failed. After that, it is unknown what the disk
-    /// holds, so nothing more is committed until the store is opened again.
+    /// The cause of the first write or sync that failed. After such a failure, it is unknown what
+    /// the disk holds, so nothing more is committed until the store is opened again.
     pub failure: Option<String>,
     pub sled_location: SledLocation,
 }
@@ -86,7 +86,7 @@ impl LoggedRecords {
         }
     }
 
-    /// Calls `read` on the state. No commit is applied until it returns.
+    /// Calls `read` on the state. No commit is applied until `read` returns.
     pub fn read<T>(&self, read: impl FnOnce(&AppliedState) -> Result<T>) -> Result<T> {
         let state = self.state.read().map_err(|_| StoreError::Closed)?;
         read(state.as_ref().ok_or(StoreError::Closed)?)

@@ -107,7 +107,7 @@ impl Recovery<'_> {
         }
         let Some(database) = Database::open_sealed(self.folder, seal) else { return Ok(None) };
 
-        // Only the log's length is checked here. Reading it through is left to the store's check.
+        // Only the log's length is checked here. Reading the whole log is left to `Store::check`.
         let log_condition = if self.reader.both_copies_end_at(seal.log_bytes) {
             LogCondition::Intact
         } else {
@@ -126,7 +126,8 @@ impl Recovery<'_> {
         Ok(Recovered {
             state: AppliedState::new(Database::open(&self.folder.sled())?),
             log: Log::open(self.folder, self.generation + 1, 0)?,
-            // A log must not be empty. The rewrite gives it a first commit, and syncs its folder.
+            // A log must not be empty. Rewriting the new log gives it a first commit, and syncs its
+            // folder.
             log_condition: LogCondition::NeedsRewrite,
             harmless_damage: Vec::new(),
         })
@@ -178,7 +179,8 @@ impl Recovery<'_> {
     /// Clears sled's files away, and opens an empty database in their place.
     fn replace_sled_with_empty(&self) -> Result<Database> {
         // The log is checked first. If it has a gap, sled's files may be all that is left of the
-        // lost commits, so only a repair may touch them, and it keeps them.
+        // lost commits. So only a repair may touch those files, and even a repair keeps them, in
+        // the `damaged` folder.
         let has_gap = self.reader.verify(self.sealed_log_bytes())?.has_gap;
         if has_gap && self.opened_for != OpenedFor::Repair {
             return Err(lost_commits_error());

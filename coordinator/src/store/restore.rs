@@ -34,11 +34,12 @@ const DRAFT_PREFIX: &str = "restoring";
 const DRAFT_RANDOM_CHARS: usize = 6;
 
 /// The audit entry for the restore of a damaged backup. This text is part of the stored format,
-/// because it is how a later restore recognises a store that it may replace.
+/// because a later restore looks for the text to recognise a store that may be replaced.
 const RESTORED_DAMAGED_BACKUP: &str = "restored a damaged backup";
 
-/// What a restore found in a backup. The unfinished runs, campaigns and tokens are listed because
-/// they take effect again, although they may have been ended, paused or revoked since the backup.
+/// What a restore found in a backup. Unfinished runs, active campaigns and unexpired tokens are
+/// listed because a restore puts them into effect again, even if they were ended, paused or revoked
+/// after the backup was taken.
 #[derive(Debug, Default)]
 pub struct RestoreReport {
     /// The number of runs that were restored.
@@ -80,7 +81,7 @@ fn is_unlocked(path: &Path) -> bool {
 /// Builds a store from `backup`, and reads all of it back.
 ///
 /// If `keep` is set, that store becomes the store of `home`, which must not have any data of its
-/// own yet. Otherwise the backup is only checked, and the new store is deleted.
+/// own yet. If `keep` is not set, the backup is only checked, and the new store is deleted.
 pub fn restore(backup: &Path, home: &Path, keep: bool) -> Result<RestoreReport> {
     delete_abandoned_drafts(home)?;
     // The home's store stays open, and so locked, until the new one has replaced it.
@@ -213,7 +214,7 @@ impl Store {
         report.runs = check.runs;
         report.open_runs = self.open_runs()?.iter().map(|open| open.run.header.id).collect();
         report.active_campaigns = self.active_campaign_names()?;
-        report.tokens = self.live_token_names()?;
+        report.tokens = self.unexpired_token_names()?;
 
         let now = SystemTime::now();
         let action =
@@ -225,8 +226,9 @@ impl Store {
         Ok(report)
     }
 
-    /// Returns `backup` if it is a regular file, and otherwise the path of a copy. Skipping over
-    /// damage takes seeks, which a pipe does not allow.
+    /// Returns `backup` if it is a regular file. Anything else, such as a pipe, is copied to a
+    /// file, and the copy's path is returned. Skipping over damage takes seeks, which a pipe does
+    /// not allow.
     fn make_seekable(&self, backup: &Path) -> io::Result<PathBuf> {
         if backup.is_file() {
             return Ok(backup.to_owned());
@@ -267,9 +269,9 @@ impl Store {
     }
 
     /// Returns the names of the tokens that have not expired, sorted and without duplicates.
-    fn live_token_names(&self) -> Result<Vec<String>> {
-        let live_tokens = self.all::<StoredToken>()?.into_iter().filter(StoredToken::is_unexpired);
-        let names: BTreeSet<_> = live_tokens.map(|token| token.info.name).collect();
+    fn unexpired_token_names(&self) -> Result<Vec<String>> {
+        let unexpired = self.all::<StoredToken>()?.into_iter().filter(StoredToken::is_unexpired);
+        let names: BTreeSet<_> = unexpired.map(|token| token.info.name).collect();
         Ok(names.into_iter().collect())
     }
 

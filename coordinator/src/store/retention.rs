@@ -36,8 +36,8 @@ impl Store {
         self.all()
     }
 
-    /// Makes run `id` the baseline called `name`, in place of any run that has that name. The audit
-    /// log records that `who` did so.
+    /// Makes run `id` the baseline called `name`, in place of any earlier baseline of that name.
+    /// The audit log records that `who` did so.
     pub fn pin(&self, who: &str, name: &str, id: RunId) -> Result<()> {
         check_name(name)?;
         // The lock keeps the run from being pruned before the baseline is committed.
@@ -76,8 +76,8 @@ impl Store {
         self.commit(batch)
     }
 
-    /// Returns the baseline figures that the gates (pass-or-fail limits) of `plan` compare with. A
-    /// baseline that is not pinned contributes none.
+    /// Returns the baseline figures that the gates (pass-or-fail limits) of `plan` compare with. If
+    /// a gate names a baseline that does not exist, that baseline contributes no figures.
     pub(crate) fn references(&self, plan: &Outline) -> Result<Vec<BaselineFigure>> {
         let mut references = Vec::new();
         for baseline in self.baselines()? {
@@ -102,6 +102,7 @@ impl Store {
             self.records().keys(&Table::Ended.start(), &ended_key(unix_ns(cutoff), RunId(0)));
         Ok(keys.filter(move |key| match key {
             Ok(key) => !pinned_runs.contains(&trailing_number(key)),
+            // An error is kept, so that the caller sees it.
             Err(_) => true,
         }))
     }
@@ -148,7 +149,7 @@ impl Store {
         self.commit(batch)?;
 
         // The files are deleted after the records, or a crash in between would leave runs that look
-        // damaged. This way it leaves only unused files, which the next check removes.
+        // damaged. In this order, a crash leaves only unused files, which the next check removes.
         for bay in &bays {
             remove_if_exists(&bay.samples_path())?;
             remove_if_exists(&bay.timeline_path())?;

@@ -65,7 +65,8 @@ impl Store {
         Ok(hosts)
     }
 
-    /// Reads the runs that have not ended, in the form in which the fleet resumes them.
+    /// Reads the runs that have not ended, in the form in which the fleet (the lab's scheduler)
+    /// resumes them. Such runs are called open.
     pub fn open_runs(&self) -> Result<Vec<OpenRun>> {
         let missing_record = || StoreError::Damaged("a record is missing".into());
         let mut runs = Vec::new();
@@ -74,9 +75,9 @@ impl Store {
             let id = trailing_run_id(&key);
             let run = self.replay_run(id, |run, entry| run.apply_for_outcome(&entry))?;
             let run = run.ok_or_else(missing_record)?;
-            let stored = self.count_stored_events(id, &run)?;
+            let stored_events = self.count_stored_events(id, &run)?;
             let cancelled = self.records().get(&key)?.ok_or_else(missing_record)?;
-            runs.push(OpenRun { run, cancelled, stored_events: stored });
+            runs.push(OpenRun { run, cancelled, stored_events });
         }
         Ok(runs)
     }
@@ -88,8 +89,9 @@ impl Store {
             counts.push(self.part_progress(run.part_id(part_index))?.count);
         }
 
-        // A message that has only samples does not update the part's count, but stores its count
-        // with the bay's samples. That count may be higher, so the larger is used.
+        // When an agent's message has only samples, the count of events is stored with the bay's
+        // samples, and the part's own count is not updated. So the larger of the two counts is
+        // used.
         for reader in self.bays(id)? {
             let part_index = run.header.part_of(reader.bay);
             let position = reader.event_position();
@@ -179,7 +181,7 @@ impl Store {
     }
 
     /// Adds to an unfinished night the failures that its runs have had so far, worst first. The
-    /// night's own record gets its drives' reasons only when it ends.
+    /// night's own record gets the reasons for its drives' failures only when the night ends.
     fn add_failures_so_far(&self, night: &mut v1::Night) -> Result<()> {
         let mut failures = Vec::new();
         for &id in &night.runs {
@@ -284,7 +286,8 @@ impl Store {
         Ok(Some(run))
     }
 
-    /// Returns the number of a run's last page of events, or 0 if it has none. Pages count from 1.
+    /// Returns the number of a run's last page (stored group) of events, or 0 if it has none. Pages
+    /// count from 1.
     pub(crate) fn last_event_page(&self, id: RunId) -> Result<u64> {
         last_number(self.keys_under(&Table::Events.run_key(id)))
     }
@@ -319,8 +322,8 @@ impl Store {
         self.records().bay_readers(id, ALL_BAYS)
     }
 
-    /// Returns a bay's timeline, in the detail that a report of the whole run shows. Also returns
-    /// the damage if any of the bay's samples are lost.
+    /// Returns a bay's timeline (a summary of its samples, for charts), in the detail that a report
+    /// of the whole run shows. Also returns the damage if any of the bay's samples are lost.
     pub(crate) fn timeline(
         &self,
         header: &Header,
@@ -331,8 +334,9 @@ impl Store {
         Ok((timeline, self.report_lost_samples(bay, lost_samples)?))
     }
 
-    /// Returns all of a run's samples in the order of its rows, and the damage if any are lost.
-    /// The iterator reads the bays' files itself, and does not keep the store open.
+    /// Returns all of a run's samples ordered by bay, attempt, step and time. Also returns the
+    /// damage if any samples are lost. The iterator reads the bays' files itself, and does not keep
+    /// the store open.
     pub fn samples(
         &self,
         id: RunId,

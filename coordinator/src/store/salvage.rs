@@ -120,7 +120,8 @@ impl Store {
         let mut run = Run::new(header.try_into()?);
         let mut lacks_events = false;
         for page in self.event_pages(id, 1..=self.last_event_page(id)?) {
-            // A lost page reads as an error, or as empty if the run is known to be damaged.
+            // A lost page (stored group) of events reads as an error, or as empty if the run is
+            // known to be damaged.
             let entries = page.unwrap_or_default();
             lacks_events |= entries.is_empty();
             for entry in entries {

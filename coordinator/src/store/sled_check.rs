@@ -9,12 +9,12 @@ use super::recovery::replay;
 use super::{OpenedFor, Result, Store, StoreError};
 
 /// A database up to this size is also checked by opening a copy of its files. Commits wait during
-/// the copy, so a larger database is only read through sled. Most of such a database does not fit
-/// in sled's cache, so those reads do reach the files.
+/// the copy, so a larger database is only read through sled. sled's cache can hold only part of a
+/// larger database, so those reads do reach the files.
 const MAX_COPIED_BYTES: u64 = 16 << 20;
 
-/// sled reorganises its files at any time, which can spoil a copy of intact files. They count as
-/// damaged only if this many copies in a row are bad.
+/// sled reorganises its files at any time, which can spoil a copy of intact files. So the files
+/// count as damaged only if this many copies in a row are bad.
 const COPY_ATTEMPTS: usize = 3;
 
 impl Store {
@@ -40,8 +40,9 @@ impl Store {
             return Ok(Some(error.cause()));
         }
 
-        // A command has only just opened the store, and checked the seal. In a coordinator, sled's
-        // cache may be hiding damage that has happened since.
+        // Only a coordinator needs to check a copy, because sled's cache may be hiding damage that
+        // has happened since the store was opened. A short-lived command has only just checked the
+        // seal.
         let should_check_a_copy =
             self.inner.opened_for == OpenedFor::Coordinator && digest.bytes <= MAX_COPIED_BYTES;
         if should_check_a_copy

@@ -42,8 +42,8 @@ const FILE_BLOCK_BYTES: u64 = 4096;
 /// The upgrade needs this much free space on top of its estimate.
 const SPARE_BYTES: u64 = 4 << 20;
 
-/// Returns whether `folder` has a store of format 1. `format` is the version in the file of that
-/// name, which may be damaged, so the folder's contents count too.
+/// Returns whether `folder` has a store of format 1. The argument `format` is the version that was
+/// read from the file `format`. That file may be damaged, so the folder's contents count too.
 pub(super) fn is_needed(folder: &StoreFolder, format: Option<u32>) -> bool {
     let looks_like_format_1 = format == Some(1) || folder.join(JOURNAL_FOLDER).exists();
     // A log shows that the store has format 2, unless a killed upgrade has put it there.
@@ -61,7 +61,8 @@ pub(super) fn build_new_store(folder: &StoreFolder) -> Result<()> {
     check_free_space(folder)?;
 
     tracing::warn!("the store is being upgraded to format 2, which earlier releases cannot open");
-    // For the same reason, the upgrade's folder must be durable before a new log can be.
+    // `upgrade/` is what marks a new log as unfinished, so that folder must be durable before the
+    // log is moved into place.
     fs::create_dir(&new_home)?;
     sync_path(folder.path())?;
 
@@ -95,7 +96,8 @@ pub(super) fn clear_away_old_store(folder: &StoreFolder) -> io::Result<()> {
     let new_folder = StoreFolder::in_home(&new_home);
     let keeps_old_samples = new_home.join(KEEP_OLD_MARKER).exists();
 
-    // The store's folder has the old sled only for as long as the new one has not been moved in.
+    // If the new sled is still in `upgrade/`, the sled in the store's folder is the old one. If
+    // not, an earlier attempt has already swapped them.
     if new_folder.sled().exists() {
         move_to_old_files(folder, &folder.sled())?;
     }

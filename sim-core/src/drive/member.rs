@@ -16,9 +16,9 @@ use crate::timing::Overhead;
 /// # Calling contract
 ///
 /// The simulation passes a read straight to [`execute`](Self::execute). It passes any other command
-/// to [`push_inbox`](Self::push_inbox), and calls [`execute_next`](Self::execute_next) until that
-/// returns `None` at each of these times: at [`inbox_due_ns`](Self::inbox_due_ns), before a read,
-/// and before it reports the drive's counters.
+/// to [`push_inbox`](Self::push_inbox), and later empties the inbox of what has arrived, by calling
+/// [`execute_next`](Self::execute_next) until that returns `None`. The simulation does so at
+/// [`inbox_due_ns`](Self::inbox_due_ns), before a read, and before it reports the drive's counters.
 ///
 /// The inbox makes the simulator faster. Entries are executed as late as possible, so they run in
 /// batches. By then, the CPU has had time to prefetch the entries of the logical-to-physical (L2P)
@@ -30,7 +30,8 @@ pub(crate) struct Member {
     pub route: Vec<usize>,
     /// The drive's port on the shared bus, if the route has one.
     pub bus_port: usize,
-    /// The fragments that have crossed the last link or are crossing it, in order of arrival.
+    /// The fragments (pieces of commands) that have crossed the last link or are crossing it, in
+    /// order of arrival.
     inbox: VecDeque<InboxEntry>,
     /// Whether the simulation has an event scheduled for the inbox.
     pub has_inbox_event: bool,

@@ -63,8 +63,9 @@ impl Drive {
         if let Some(bus) = bus {
             common_route.push(bus.link);
         }
-        // The bridge's stage comes before the drive's link, because a bridge must take a command in
-        // before the command's data may cross that link.
+        // The bridge's own processing is simulated as one more link. It comes before the drive's
+        // link, because a bridge must take a command in before the command's data may cross that
+        // link.
         if let Some(bridge) = &spec.bridge {
             common_route.push(add_link(Link::for_bridge(bridge)));
         }

@@ -8,7 +8,7 @@ use crate::timing::Overhead;
 /// A fragment carries at most this much data, which limits how long it occupies a link.
 const MAX_FRAGMENT_BYTES: u64 = 128 << 10;
 
-/// The part of a command that travels to one member as one frame.
+/// The part of a command that crosses the links to one member in one piece.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Fragment {
     pub member: usize,

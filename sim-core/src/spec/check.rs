@@ -15,8 +15,8 @@ const MAX_BAYS: usize = 64;
 const MAX_FAULTS: usize = 1000;
 const MAX_NAME_BYTES: usize = 48;
 
-/// The limit on the flash in one model. Once the flash is written, its maps take a thousandth of
-/// its size in memory.
+/// The limit on the flash in one model. Once the flash is written, the FTL's mapping tables take a
+/// thousandth of the flash's size in memory.
 const MAX_FLASH_TIB: u64 = 16;
 
 /// The limit on the superblocks and write-buffer pages in one model, added together. Each takes
@@ -135,7 +135,8 @@ impl DriveSpec {
         checker.in_range("capacity_bytes", self.capacity_bytes, 0..=1 << 50)?;
         self.link.check(&checker.table("link"))?;
 
-        // The bridge is checked before the medium, whose capacity is computed from its keys.
+        // The bridge is checked before the medium, because each member's capacity is computed from
+        // the bridge's keys.
         if let Some(bridge) = &self.bridge {
             bridge.check(&checker.table("bridge"))?;
         }

@@ -1,5 +1,5 @@
-//! The tables of a simulator model's TOML file, as serde reads them. `docs/simulator.md` documents
-//! their keys for users.
+//! The tables of a simulator model's TOML file, as serde reads them. A model describes one drive,
+//! or a rig of drives on shared links. `docs/simulator.md` documents their keys for users.
 
 mod check;
 
@@ -78,7 +78,9 @@ pub(crate) struct BridgeSpec {
     pub read_mb_per_s: Option<f64>,
     /// The bridge's own limit on the write rate. Without this key, only the links limit writes.
     pub write_mb_per_s: Option<f64>,
+    /// Whether the bridge passes TRIM on to its members.
     pub passes_trim: bool,
+    /// Whether the bridge passes an erase of the whole drive on to its members.
     pub passes_erase: bool,
     /// The constant power that the bridge draws.
     #[serde(default)]
@@ -101,7 +103,8 @@ pub(crate) struct ControllerSpec {
     /// The smallest fraction of its size that data can be compressed to. Without this key, the
     /// controller does not compress.
     pub compresses_to: Option<f64>,
-    /// The rate at which the controller prepares data for flash, counted after compression. Without
+    /// The rate of *encoding*, which stands for all the work that turns a write's data into what
+    /// goes on the flash, such as compression. The rate counts the bytes after compression. Without
     /// this key, encoding takes no time.
     pub encode_mb_per_s: Option<f64>,
     /// Whether capacitors keep the write buffer safe, so that a flush need not program anything.
@@ -118,7 +121,7 @@ pub(crate) struct GcSpec {
     pub blocks_at_once: u32,
     /// GC starts when fewer superblocks than this are free.
     pub reserve: u32,
-    /// The settings for GC in idle time. Without them, the drive collects only when it must.
+    /// The settings for GC in idle time. Without them, GC runs only when writes need the space.
     pub idle: Option<IdleGcSpec>,
 }
 
@@ -178,8 +181,10 @@ pub(crate) struct SlcCacheSpec {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct QuirksSpec {
-    /// Once incompressible data has filled every address and the spare area, garbage collection
-    /// copies at least this fraction of each victim, valid or not, until the drive is erased.
+    /// This imitates SandForce drives whose speed TRIM does not fully restore. The fault starts
+    /// once incompressible data has filled every address and the spare area. From then until the
+    /// drive is erased, garbage collection copies at least this fraction of each victim superblock,
+    /// even if the data has been trimmed or overwritten.
     pub sandforce_trim_fault: Option<f64>,
 }
 
@@ -188,6 +193,8 @@ pub(crate) struct QuirksSpec {
 #[serde(deny_unknown_fields)]
 pub(crate) struct DiskSpec {
     pub rpm: f64,
+    /// The number of bands of tracks, each with its own transfer rate. The rates fall in equal
+    /// steps from `outer_mb_per_s` to `inner_mb_per_s`.
     pub zones: u32,
     pub outer_mb_per_s: f64,
     pub inner_mb_per_s: f64,

@@ -26,7 +26,7 @@ pub(super) struct Flash {
     /// The time for a die to erase one block.
     erase_ns: u64,
     /// The write buffer, as a ring of slots that hold one page each. Each value is the time at
-    /// which the slot's last page is on flash, so that the slot is free again.
+    /// which the page last put in the slot is on flash, which frees the slot.
     buffer_slot_free_ns: Vec<u64>,
     next_buffer_slot: usize,
     /// The time at which the write buffer accepts the last page that it was given.
@@ -108,8 +108,8 @@ impl Flash {
 
         let (die, channel) = self.die_and_channel(page);
         let sensed_ns = die.book(at_ns, sense_ns);
-        // The channel is booked from `at_ns`. If it were booked from `sensed_ns`, it would stand
-        // idle until then, while other dies could have used it.
+        // The channel is booked from `at_ns`, although the data is not ready until `sensed_ns`. A
+        // booking from `sensed_ns` would keep other dies off the idle channel during the sensing.
         let channel_done_ns = channel.book(at_ns, transfer_ns);
         (sensed_ns + transfer_ns).max(channel_done_ns)
     }

@@ -47,8 +47,8 @@ pub(super) struct WriteFrontier {
 }
 
 impl WriteFrontier {
-    /// Moves the frontier past `granules`, which must be no more than a page. Returns whether that
-    /// filled the current page. Any remainder spills into the next page.
+    /// Moves the frontier past `granules`, which must be no more than a page. Returns whether those
+    /// granules filled the current page. Any remainder spills into the next page.
     #[inline(always)]
     pub fn advance(&mut self, granules: u32, granules_per_page: u32) -> bool {
         debug_assert!(granules <= self.free_granules, "data must fit in its open superblock");

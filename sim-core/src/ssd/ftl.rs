@@ -65,6 +65,7 @@ pub(super) struct Ftl {
     padding_granules: u64,
     victim_policy: VictimPolicy,
     stamp_mode: StampMode,
+    /// The mode of the flash outside the SLC cache, in which cells hold all their bits.
     pub native_mode: CellMode,
     /// The mode of the SLC cache, if the drive has one.
     slc_mode: Option<CellMode>,
@@ -167,8 +168,8 @@ impl Ftl {
             units.start = batch.end;
 
             if needs_gc {
-                // The factor is 0 if the host has not opened a superblock yet, and 1 is used
-                // instead.
+                // Data in the SLC cache uses up `space_factor` times its size. Until the host has
+                // opened a superblock, the factor is still 0, so it is raised to 1.
                 let space_factor = self.host_frontier.mode.space_factor.max(1);
                 self.run_foreground_gc(at_ns, granules_per_unit * space_factor);
             }
@@ -192,8 +193,8 @@ impl Ftl {
 
     /// Programs the page at `frontier` if it holds any data, and returns the frontier after it.
     ///
-    /// A page can be programmed only once, so the rest of it is wasted until GC collects its
-    /// superblock.
+    /// A page can be programmed only once, so the unfilled part of the page is wasted until GC
+    /// collects the page's superblock.
     fn pad_and_program(&mut self, at_ns: u64, mut frontier: WriteFrontier) -> WriteFrontier {
         if frontier.granules_in_page == 0 {
             return frontier;
@@ -202,9 +203,9 @@ impl Ftl {
         let padding = granules_per_page - frontier.granules_in_page;
         assert!(padding <= frontier.free_granules, "a superblock is a whole number of pages");
 
-        // Padding uses up free flash as data does. So it triggers its share of GC too. Otherwise
-        // the reserve of free superblocks would run out, and a later write would wait for a whole
-        // superblock to be collected.
+        // Padding uses up free flash as data does. So padding triggers its share of GC too. If it
+        // did not, the reserve of free superblocks would run out, and a later write would wait for
+        // a whole superblock to be collected.
         if self.needs_gc() {
             self.run_foreground_gc(at_ns, padding * frontier.mode.space_factor);
         }
@@ -337,8 +338,9 @@ impl Ftl {
         self.host_frontier = self.open_superblock(mode);
     }
 
-    /// Returns whether a superblock can be used as SLC cache without GC having to copy data to
-    /// replace it. The cache has no fixed size, and grows for as long as this is true.
+    /// Returns whether a superblock can be used as SLC cache without GC having to copy data to free
+    /// another superblock in its place. The cache has no fixed size, and grows for as long as this
+    /// is true.
     fn has_room_for_slc_cache(&self) -> bool {
         if self.free_superblocks.len() > self.geometry.reserve_superblocks as usize {
             return true;

@@ -29,8 +29,8 @@ const MAX_CHUNK_UNITS: u32 = 256;
 const MAX_CHUNK_EXTENTS: usize = 16;
 
 /// The SandForce TRIM fault is a firmware quirk that makes GC copy invalid data too, until the
-/// drive is erased. It starts once valid data takes up this fraction of the drive's capacity, which
-/// only incompressible data can do.
+/// drive is erased. The fault starts once valid data takes up this fraction of the drive's
+/// capacity, which only incompressible data can do.
 const TRIM_FAULT_FULLNESS: f64 = 0.99;
 
 /// A page number that is in no superblock.
@@ -76,14 +76,15 @@ pub(super) struct Collection {
     debt: i64,
     /// The units of invalid data that the SandForce TRIM fault still makes GC copy.
     stale_units_to_copy: u32,
-    /// The units that have been popped from the victim's reverse map, but not examined yet.
+    /// The units that have been popped from the victim's reverse map (the list of units that were
+    /// written to it), but not examined yet.
     pub current_extent: Extent,
     /// The page of the victim that was read last, or [`NO_PAGE`].
     last_page_read: u32,
     /// The pages that the current chunk fills, and whose flash time has not been booked yet.
     unbooked_pages: u32,
-    /// The page reads that have not been shared out in `read_ns_per_page` yet. They carry over to
-    /// the next chunk if a chunk fills no page.
+    /// The number of page reads whose time is not yet included in `read_ns_per_page`. They carry
+    /// over to the next chunk if a chunk fills no page.
     unbooked_reads: u32,
     /// Each unbooked page's share of the time to read the current chunk.
     read_ns_per_page: u64,
@@ -119,8 +120,8 @@ impl GcState {
         self.collection.is_some()
     }
 
-    /// Returns the stamp of `unit`, if GC has popped the unit from the reverse map of `superblock`
-    /// and has not moved it yet.
+    /// Returns the stamp (the stand-in for the data) of `unit`, if GC has popped the unit from the
+    /// reverse map of `superblock` and has not moved it yet.
     pub fn stamp_awaiting_move(&self, superblock: u32, unit: u32) -> Option<u64> {
         let Collection { victim, current_extent, .. } = self.collection.as_ref()?;
         if *victim == superblock && current_extent.units.contains(&unit) {
@@ -178,7 +179,8 @@ impl Ftl {
     }
 
     /// Activates the SandForce TRIM fault, if the model has it and the drive is full of
-    /// incompressible data. Only foreground GC calls this, so the spare area has been used up too.
+    /// incompressible data. The fault also needs the spare area to be used up. That needs no test,
+    /// because only foreground GC calls this method.
     #[cold]
     fn activate_trim_fault_if_full(&mut self) {
         if self.gc.trim_fault_min_granules.is_none() || self.gc.is_trim_fault_active {

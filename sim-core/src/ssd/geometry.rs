@@ -98,8 +98,8 @@ impl Geometry {
 
         let unavailable = u64::from(self.reserve_superblocks) + OPEN_SUPERBLOCKS;
         let usable_superblocks = self.superblocks.saturating_sub(unavailable);
-        // A superblock may waste up to a unit at its end, and collecting it must still free space.
-        // So each superblock counts as one unit smaller than it is.
+        // A superblock may waste up to a unit at its end, and collecting the superblock must still
+        // free space. So each superblock counts as one unit smaller than it is.
         let max_capacity_bytes = usable_superblocks * (self.superblock_bytes() - UNIT_BYTES);
         if self.units * UNIT_BYTES > max_capacity_bytes {
             let reason = format!(

@@ -39,9 +39,9 @@ const NEVER_NS: u64 = u64::MAX;
 ///
 /// # Calling contract
 ///
-/// Pass each fragment of a valid command to [`execute`](Self::execute), in order of arrival. That
-/// updates the FTL at once, books the time of all the hardware involved, and returns the time at
-/// which the fragment will finish.
+/// A long command is split into *fragments*. Pass each fragment of a valid command to
+/// [`execute`](Self::execute), in order of arrival. That updates the FTL at once, books (reserves)
+/// the time of all the hardware involved, and returns the time at which the fragment will finish.
 ///
 /// An SSD has no clock and does nothing between calls. `execute` first catches up on the garbage
 /// collection that the SSD would have done while idle. Call [`run_idle_gc`](Self::run_idle_gc) to
@@ -50,7 +50,8 @@ const NEVER_NS: u64 = u64::MAX;
 pub(crate) struct Ssd {
     controller: Resource,
     command_ns: u64,
-    /// The stage that prepares a write's data for flash. It works in parallel with the controller.
+    /// The stage that turns a write's data into what goes on the flash, for example by compressing
+    /// it. It works in parallel with the controller's handling of commands.
     encoder: Resource,
     encode_rate: Rate,
     /// The smallest size that a unit can be compressed to.
@@ -70,7 +71,8 @@ pub(crate) struct Ssd {
 }
 
 impl Ssd {
-    /// Builds an empty SSD. Fails if address space for its L2P map cannot be reserved.
+    /// Builds an empty SSD. Fails if address space for its logical-to-physical (L2P) map cannot be
+    /// reserved.
     pub fn new(spec: SsdSpec, capacity_bytes: u64, stamp_mode: StampMode) -> io::Result<Self> {
         let SsdSpec { controller, flash, gc, .. } = spec;
         let min_granules = controller.compresses_to.unwrap_or(1.0) * f64::from(GRANULES_PER_UNIT);
@@ -106,7 +108,8 @@ impl Ssd {
         self.ftl.flash.die_busy_ns
     }
 
-    /// Returns the stamp of the write that `offset` holds, if it holds one and stamps are kept.
+    /// Returns the stamp (the stand-in for the data) of the write that `offset` holds, if it holds
+    /// one and stamps are kept.
     pub fn stamp_at(&self, offset: u64) -> Option<u64> {
         let unit = u32::try_from(offset / UNIT_BYTES).ok()?;
         self.ftl.stamp(unit)

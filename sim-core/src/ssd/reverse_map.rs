@@ -18,8 +18,8 @@ const NO_UNIT: u32 = u32::MAX;
 
 /// The units that were written to one superblock, in the order of writing.
 ///
-/// Consecutive units are stored as an extent. A single unit takes one word, and a longer extent
-/// takes two, so sequential writes need almost no memory.
+/// Consecutive units are stored as an extent. A single unit takes one 32-bit word, and a longer
+/// extent takes two, so sequential writes need almost no memory.
 ///
 /// # Calling contract
 ///
@@ -150,6 +150,7 @@ impl ReverseMap {
     #[inline]
     pub fn look_ahead(&self, count: usize) -> &[u32] {
         let first = self.words.len().saturating_sub(count);
+        // Words are popped from the end, so later pops need the words at lower addresses.
         prefetch(self.words.as_ptr().wrapping_add(first).wrapping_sub(count));
         prefetch(self.words.as_ptr().wrapping_add(first).wrapping_sub(3 * count));
         &self.words[first..]

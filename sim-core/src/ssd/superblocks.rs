@@ -32,8 +32,8 @@ const SUPERBLOCKS_PER_GROUP: usize = 64;
 pub(super) struct SuperblockTable {
     /// Each superblock's count of valid granules, with the [`NOT_CLOSED`] flag.
     entries: Vec<u32>,
-    /// The smallest of the `entries` in each group. If a group has no closed superblock, its value
-    /// may be out of date, but always has the [`NOT_CLOSED`] flag.
+    /// The smallest of the `entries` in each group. If a group has no closed superblock, the
+    /// group's minimum may be out of date, but always has the [`NOT_CLOSED`] flag.
     group_minimums: Vec<u32>,
     /// The closed superblocks, oldest first. Only the FIFO policy keeps this queue.
     fifo: Option<VecDeque<u32>>,
