@@ -1,5 +1,5 @@
-//! Reads `agent.toml`, in which a test machine's operator sets timeouts, and declares the hooks
-//! and power meters that plans may use by name.
+//! Reads `agent.toml`, in which a test machine's operator sets timeouts, and declares the external
+//! programs (hooks and power meters) that plans may use by name.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -52,7 +52,7 @@ pub(crate) struct Hook {
     #[serde(default)]
     pub effect: HookEffect,
     /// The unit of the number that the program prints, if the hook measures something. That number
-    /// is the hook's score.
+    /// is recorded as the score of the hook's step.
     #[serde(default, deserialize_with = "one_line")]
     pub score: Option<String>,
 }
@@ -64,7 +64,7 @@ pub(crate) enum HookEffect {
     /// The hook does not touch the drive, so the run keeps the drive open.
     #[default]
     None,
-    /// The hook reads and writes the drive as it likes.
+    /// The hook reads and writes the drive as it likes, so the run closes the drive meanwhile.
     Uses,
     /// The hook cuts the drive's power, and restores it.
     PowerCycle,
@@ -94,7 +94,8 @@ pub(crate) struct CommandTemplate(Vec<String>);
 impl Default for AgentConfig {
     fn default() -> Self {
         Self {
-            // Linux resets a drive after 30 s, and may take as long again to do so.
+            // Linux resets a drive that has not answered for 30 s, and the reset may take another
+            // 30 s. The default leaves room for both.
             io_timeout: Duration::from_secs(120),
             health_interval: Duration::from_secs(60),
             hook: BTreeMap::new(),
@@ -209,7 +210,8 @@ impl CommandTemplate {
     }
 }
 
-/// Returns a default duration. serde wants a function for that, and cannot pass it an argument.
+/// Returns a default duration. The seconds are a const parameter, because serde calls a default's
+/// function with no arguments.
 fn seconds<const SECONDS: u64>() -> Duration {
     Duration::from_secs(SECONDS)
 }

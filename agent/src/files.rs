@@ -29,8 +29,8 @@ pub(crate) fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<File>
     Ok(file)
 }
 
-/// Returns TOML `text` with a first line that has its checksum. The line is a comment, so earlier
-/// releases can still read the file.
+/// Returns TOML `text` with a first line that has its checksum. The line is a TOML comment, so
+/// releases of ssdrig that know no checksums can still read the file.
 pub(crate) fn with_checksum(text: &str) -> String {
     format!("{CHECKSUM_PREFIX}{:08x}\n{text}", crc32fast::hash(text.as_bytes()))
 }

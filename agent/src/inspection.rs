@@ -19,18 +19,20 @@ use crate::{files, spool};
 
 /// Returns the damage in the spools and enrolments of `home`.
 ///
-/// With a `repair_folder`, it also recovers the spools that it can, and moves damaged files into
-/// that folder. It never repairs an enrolment, because only a person may enroll a drive.
+/// With a `repair_folder`, this function also recovers the spools that it can, and moves damaged
+/// files into that folder. It never repairs an enrolment, because only a person may enroll a drive.
 pub fn inspect_home(home: &Path, repair_folder: Option<&Path>) -> io::Result<Vec<Damage>> {
     let mut found = inspect_spools(&spool_folder(home), repair_folder)?;
 
     for agent_folder in agent_folders(home)? {
         let spools = agent_folder.join(SPOOL_FOLDER);
-        // An agent that is running has this lock, and recovers its own spools.
+        // Getting this lock shows that the agent is not running. A running agent recovers its own
+        // spools.
         let lock = files::try_lock(&agent_folder.join(LOCK_FILE))?;
         if repair_folder.is_some() && lock.is_some() {
             for path in spool::list(&spools)? {
-                // `inspect_spools` reports and sets aside a spool that cannot be recovered.
+                // An error is ignored, because `inspect_spools` below reports a damaged spool, and
+                // sets aside one that is beyond recovery.
                 let _ = recover_spool(&path);
             }
         }

@@ -1,6 +1,6 @@
-//! Lists the drives that this machine can give to a run, and hands them to the runner. A drive is
-//! either simulated, or real and *enrolled*, which means that the user has permitted ssdrig to
-//! overwrite it.
+//! Lists the drives that this machine can give to a run, and hands them to the runner (the code
+//! that carries out a plan's steps). A drive is either simulated, or real and *enrolled*, which
+//! means that the user has permitted ssdrig to overwrite it.
 
 use std::path::{Path, PathBuf};
 
@@ -18,9 +18,10 @@ pub struct Inventory {
     /// The home (ssdrig's state folder) in which real drives are enrolled. Without a home, there
     /// are only simulated drives.
     home: Option<PathBuf>,
-    /// The simulator models. Each describes one drive, or a rig of several drives that share buses.
+    /// The simulator models that `--sim` named. Each describes one drive, or a rig of several
+    /// drives that share buses.
     pub(crate) models: Vec<Model>,
-    /// The description of each simulated drive, with its place among the models.
+    /// The description of each simulated drive, with the model and the bay that it is in.
     simulated: Vec<(Drive, ModelBay)>,
     /// How many times as fast as real time a simulation may run. `None` means no limit.
     pub(crate) sim_speed: Option<f64>,
@@ -73,7 +74,7 @@ impl Inventory {
         self.simulated.iter().filter(move |(_, place)| place.model == index).map(|(drive, _)| drive)
     }
 
-    /// Returns the drives that a run can be given now, and the reason for each enrolled drive that
+    /// Returns the drives that a run can be given now, and an error for each enrolled drive that
     /// had to be left out.
     pub fn drives(&self) -> (Vec<Drive>, Vec<Halt>) {
         let mut drives = Vec::new();
@@ -101,8 +102,8 @@ impl Inventory {
         Ok(self.enrolments()?.get(name)?.drive(&self.host))
     }
 
-    /// Takes the drives that were offered as `wanted`. This is where a run finds out whether each
-    /// drive is real or simulated.
+    /// Takes the `wanted` drives for a run's exclusive use. Each is described as it was when this
+    /// host offered it, and that description says whether the drive is real or simulated.
     ///
     /// No drive is ever swapped for another that has its name: neither a simulated drive for a
     /// real one, nor one real drive for another.
@@ -143,7 +144,7 @@ impl Inventory {
         Ok((drive, TakenDrive::Real(claim)))
     }
 
-    /// Reads `agent.toml`. That is done for each run, so that a change needs no restart.
+    /// Reads `agent.toml`. The file is read again for each run, so that a change needs no restart.
     fn read_config(&self) -> Result<AgentConfig, Halt> {
         match &self.home {
             Some(home) => AgentConfig::in_home(home),
@@ -179,7 +180,7 @@ impl TakenDrive {
         }
     }
 
-    /// Returns the place of a drive that the caller knows to be simulated.
+    /// Returns the model and the bay of a drive that the caller knows to be simulated.
     pub fn expect_simulated(self) -> ModelBay {
         match self {
             Self::Simulated(place) => place,

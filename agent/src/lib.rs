@@ -1,6 +1,7 @@
 //! This crate holds everything that runs on a test machine: the guard (the safety checks before a
 //! drive is written), the I/O engine, the runner of a plan's steps, the spool (a file that holds
-//! results until they are stored), and the agent that connects them to a coordinator.
+//! results until they are in the database), and the agent daemon, which does all this on behalf of
+//! a coordinator.
 //!
 //! This crate is internal to ssdrig, and its interface may change in any release.
 

@@ -2,8 +2,9 @@
 //! writes its results only to its spool (a file of events), which the caller then imports into the
 //! store (the database of results).
 //!
-//! A run is divided into *parts*, each with its own runner. If the drives run together, they are
-//! all one part. Otherwise each drive is a part.
+//! A run is divided into *parts*, each with its own [`Runner`], which carries out the plan's steps.
+//! Each drive is a part, unless the plan sets `together` to keep its drives in step. All the drives
+//! are then one part.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -67,18 +68,19 @@ impl<'a> LocalRun<'a> {
         Ok(Self { parts })
     }
 
-    /// Returns each drive or volume, with the tasks that it will do.
+    /// Returns each drive or striped volume, with its tasks (the plan's steps, fitted to it).
     pub fn tasks(&self) -> Vec<(Drive, Vec<Task>)> {
         self.parts.iter().flat_map(Runner::tasks).collect()
     }
 
-    /// Returns whether any part will have to wait for another under `isolation`.
+    /// Returns whether any part will have to wait for another. `isolation` says what only one part
+    /// may use at a time: a drive, a link that drives share, or the whole host.
     pub fn has_waiting_parts(&self, isolation: Isolation) -> bool {
         self.parts_to_wait_for(isolation).iter().any(|earlier_parts| !earlier_parts.is_empty())
     }
 
-    /// Returns, for each part, the indexes of the earlier parts that it must not run beside,
-    /// because `isolation` keeps a drive, a shared link or the host for one part at a time.
+    /// Returns, for each part, the indexes of the earlier parts that `isolation` forbids it to run
+    /// beside.
     fn parts_to_wait_for(&self, isolation: Isolation) -> Vec<Vec<usize>> {
         let leases: Vec<Lease> =
             self.parts.iter().map(|part| Lease { drives: part.drives(), isolation }).collect();

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-/// A write's serial number holds its step's number from this bit upwards.
+/// A write's serial number holds the number of its step in the plan, from this bit upwards.
 const SERIAL_STEP_SHIFT: u32 = 48;
 
 /// What an I/O asks the drive to do.
@@ -13,8 +13,8 @@ pub(crate) enum Op {
     Write {
         /// How many bytes of each 512-byte sector are incompressible. The rest are zeros.
         ///
-        /// The field is a whole machine word, as `serial` is, so that the CPU never stalls on
-        /// copying an `Op` that has just been changed.
+        /// The field is a whole machine word, as `serial` is, because a CPU stalls when it copies a
+        /// whole word of which only a part has just been written.
         live_bytes: usize,
         /// The write's serial number. Together with the address, it makes this write's data differ
         /// from that of every other write in the run.
@@ -54,7 +54,7 @@ impl Io {
 }
 
 /// Returns the serial number from which the writes of `step` count. No serial number has its top
-/// bit set.
+/// bit set, so the simulated device can use that bit to mark corrupt data.
 pub(crate) fn first_serial(step: u32) -> u64 {
     u64::from(step) << SERIAL_STEP_SHIFT
 }

@@ -2,8 +2,7 @@
 //! suspended machine. Every timeout that would blame a drive must leave such time out.
 //!
 //! A background thread reads the clock ten times a second, and a long gap between two readings is a
-//! pause. That thread does no I/O, so a worker that is blocked on its drive never looks like a
-//! pause.
+//! pause. That thread does no I/O, so a drive that blocks other threads never looks like a pause.
 
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;

@@ -1,5 +1,5 @@
-//! Runs an external program, such as smartctl, a power meter's reader or a plan's hook, without a
-//! shell and within a time limit.
+//! Runs an external program, such as smartctl, a power meter's reader or a hook (a program that a
+//! plan runs as a step), without a shell and within a time limit.
 //!
 //! Each error here is a phrase such as "was stopped", which the caller puts after its own name for
 //! the program.
@@ -84,8 +84,8 @@ pub(crate) fn run(
 
 /// Makes the kernel kill the program if the thread that starts it dies.
 ///
-/// Such a program must be started with a real `fork`. The page faults that follow a fork would show
-/// in the latencies of any step that is under way, so callers ask for this only where they need it.
+/// Call this only where it is needed, because it makes `Command` use `fork` and not `posix_spawn`.
+/// The page faults that follow a fork would show in the latencies of any step that is under way.
 pub(crate) fn kill_when_this_thread_dies(command: &mut Command) {
     #[allow(unsafe_code)]
     // SAFETY: between fork and exec, this makes one system call, and neither allocates nor locks.

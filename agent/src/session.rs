@@ -21,19 +21,19 @@ const MAX_EVENTS_PER_MESSAGE: u64 = 500;
 ///
 /// # Calling contract
 ///
-/// The owner passes everything that happens to [`handle`](Self::handle), and carries out the
+/// The caller passes everything that happens to [`handle`](Self::handle), and carries out the
 /// actions that it returns, in order.
 ///
 /// - At start-up, report each recovered spool as `Spooled`, so that the first hello lists its part.
 /// - On each new connection, send a hello that lists [`parts`](Self::parts), and then report
 ///   `Connected`. Report each message as `Received`, and the loss of the connection as
 ///   `Disconnected`.
-/// - After a `Start`, report `Spooled` whenever more of the part's events are durable, the last
-///   time with `ended`. Report `Abandoned` if the part cannot have a spool.
+/// - After a `Start`, report `Spooled` whenever more of the part's events are durable, and set
+///   `ended` in the last report. Report `Abandoned` if the part cannot have a spool.
 ///
 /// In return, the session guarantees that:
 ///
-/// - a part that it has is not started again, however often it is assigned;
+/// - a part that the session already has is not started again, however often it is assigned;
 /// - a part is not started while another is still running on any of its drives;
 /// - only durable events are sent, in order, and a part has at most one unacknowledged message;
 /// - after a reconnection, sending resumes from the last acknowledged event;
@@ -58,9 +58,9 @@ struct PartProgress {
     acknowledged_events: u64,
     /// If a message is waiting to be acknowledged, the number of the first event after it.
     sent_until: Option<u64>,
-    /// Whether the part's last event is durable.
+    /// Whether the part has ended, and its last event is durable.
     has_ended: bool,
-    /// Whether the coordinator has said that it does not know the part.
+    /// Whether the coordinator has disowned the part, by saying that it does not know the part.
     is_disowned: bool,
 }
 
@@ -87,21 +87,22 @@ pub enum SessionInput {
     Abandoned(PartId),
 }
 
-/// Something that the [`Session`] needs its owner to do.
+/// Something that the [`Session`] needs its caller to do.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SessionAction {
-    /// Start the part. The action has a reason to stop if the part was told to stop while it was
-    /// waiting to start.
+    /// Start the part. If the part was told to stop while it was waiting to start, the `Halt` says
+    /// why, and the part must end at once.
     Start(Box<Assignment>, Option<Halt>),
     /// Ask the part to stop.
     Stop(PartId, Halt),
-    /// Let the part pass the barrier at which it waits for the other hosts of its group.
+    /// Let the part pass the barrier at which it waits for the other hosts that run in step with
+    /// it.
     Release(PartId, BarrierRelease),
     /// Read the events with these numbers from the part's spool, and send them as one message.
     Send { part: PartId, numbers: Range<u64> },
     /// Delete the part's spool, because the coordinator has all of it.
     Discard(PartId),
-    /// Keep the part's spool as a disowned one, because the coordinator has no run in progress that
+    /// Keep the part's spool, and mark it as disowned: the coordinator has no run in progress that
     /// the part belongs to.
     SetAside(PartId),
 }
@@ -200,9 +201,8 @@ impl Session {
         }
     }
 
-    /// Starts each waiting part whose drives are free. If another part is still running on them,
-    /// the coordinator has taken the drives from that part and told it to stop, so the wait will
-    /// end.
+    /// Starts each waiting part whose drives are free. No part waits for ever: if an older part is
+    /// still running on those drives, the coordinator has already told the older part to stop.
     fn start_waiting_parts(&mut self, actions: &mut Vec<SessionAction>) {
         let mut waiting_parts = Vec::new();
         for (part, progress) in &self.parts {

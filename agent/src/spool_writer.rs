@@ -1,5 +1,5 @@
-//! Writes a runner's events to its spool (the file that holds them until they are stored) from a
-//! separate thread, so that no I/O ever waits for the spool.
+//! Writes a run's events to its spool (the file that holds them until they are in the database).
+//! The writing has its own thread, so that the I/O under test never waits for the spool.
 
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -9,8 +9,8 @@ use ssdrig_model::event::{Entry, Event, Halt, Outcome};
 use crate::spool::Spool;
 use crate::stop::Stop;
 
-/// How many events may wait for the spool before back-pressure blocks the runner. A real drive
-/// takes hours to emit this many.
+/// How many events may wait for the spool before back-pressure blocks the thread that emits them. A
+/// real drive takes hours to emit this many.
 const MAX_QUEUED_EVENTS: usize = 16_384;
 
 /// Events are gathered for this long, so that a fast simulation does not cause an fsync for each
@@ -18,12 +18,12 @@ const MAX_QUEUED_EVENTS: usize = 16_384;
 const BATCH_TIME: Duration = Duration::from_millis(100);
 
 /// Runs `work` on a new thread, and writes each event that it emits to `spool` on this thread.
-/// `work` emits an event by calling its argument with the event, and the index of the part (the
-/// share of the run) that it came from.
+/// `work` is given a function `emit(part, event)`, where `part` is the index of the share of the
+/// run that the event comes from.
 ///
-/// `on_batch` gets each batch of events after its sync. If the sync worked, it also gets the
-/// number of events that are now durable. If the sync failed, the work is asked to `stop`, and its
-/// events wait in `spool` for a later [`Spool::sync`].
+/// `on_batch` gets each batch of events after the batch's fsync, with the number of events in the
+/// spool that are now durable. If the write or the fsync failed, that number is `None`, the work is
+/// asked to `stop`, and the events wait in memory for a later [`Spool::sync`].
 pub(crate) fn spool_events(
     spool: &mut Spool,
     stop: &Stop,

@@ -22,7 +22,8 @@ impl Stop {
     }
 }
 
-/// Calls `work`. If that panics, returns a halt that has the panic's message.
+/// Calls `work`. If that panics, returns a [`Halt`] that has the panic's message, and that blames
+/// the test machine and not the drive.
 pub(crate) fn halt_on_panic<T>(work: impl FnOnce() -> Result<T, Halt>) -> Result<T, Halt> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let message = if let Some(formatted) = panic.downcast_ref::<String>() {

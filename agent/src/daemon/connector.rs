@@ -17,8 +17,9 @@ use crate::files;
 /// Provides the address and the token for each connection that the agent makes.
 ///
 /// The agent is configured with a token such as a join token (a short-lived token for adding
-/// machines to a lab). On first contact, the connector uses that to get a token for this host
-/// alone, which it saves and uses from then on.
+/// machines to a lab). On first contact, the connector presents the configured token to get the
+/// agent's *own token*, which is for this host alone. The own token is saved, and used from then
+/// on.
 #[derive(Debug, Clone)]
 pub(super) struct Connector {
     coordinator: CoordinatorEndpoint,
@@ -53,7 +54,8 @@ impl Connector {
     async fn own_token(&self, configured: &ConnectionInfo) -> Result<String, Status> {
         let was_refused = self.token_was_refused.swap(false, Relaxed);
         if !was_refused && let Ok(saved) = fs::read_to_string(&self.token_path) {
-            // The file has the certificate pin as well, and `ConnectionInfo::new` splits that off.
+            // The file also has the pin (the hash of the coordinator's certificate), which
+            // `ConnectionInfo::new` splits off.
             return Ok(ConnectionInfo::new(configured.address.clone(), &saved).token);
         }
 
@@ -61,8 +63,8 @@ impl Connector {
         let request = v1::CreateAgentTokenRequest { host: self.host.clone() };
         let token = match client.create_agent_token(request).await {
             Ok(response) => response.into_inner().token,
-            // The configured token may not create agent tokens. It is therefore assumed to be this
-            // host's own token already, and is used as it is.
+            // The configured token is not allowed to create agent tokens. It is therefore assumed
+            // to be this host's own token already, and is used as it is.
             Err(status) if status.code() == Code::PermissionDenied => {
                 return Ok(configured.token.clone());
             }

@@ -28,8 +28,8 @@ pub(super) async fn deliver(connector: Connector, part: PartId, path: PathBuf) {
                     run,
                     "the coordinator has accepted results that it was not expecting"
                 );
-                // A spool that cannot be deleted is offered again later, and the coordinator then
-                // stores nothing twice.
+                // A spool that cannot be deleted is offered again later. That is harmless, because
+                // the coordinator stores nothing twice.
                 let _ = spool::remove(&path);
                 return;
             }

@@ -97,8 +97,9 @@ struct SessionDriver<'a> {
     /// The open stream to the coordinator. Setting this to `None` closes the stream.
     stream: Option<StreamSender>,
     is_shutting_down: bool,
-    /// The serial number of the last hello. It starts from the clock, so that it is higher than any
-    /// that an earlier agent used.
+    /// The sequence number of the last hello, by which the coordinator recognises a hello that
+    /// arrives late. It starts from the clock, so that it is higher than any that an earlier agent
+    /// used.
     hello_serial: u64,
     /// The drives that were last offered to the coordinator.
     offered_drives: Vec<Drive>,
@@ -147,7 +148,8 @@ impl<'a> SessionDriver<'a> {
                 self.send_hello();
                 self.handle(SessionInput::Connected);
             }
-            // The coordinator will give the assignment to the next agent that has this name.
+            // An agent that is shutting down ignores a new assignment. The coordinator will give
+            // the assignment to the next agent that has this name.
             UplinkEvent::Received(ToAgent::Assign(_)) if self.is_shutting_down => {}
             UplinkEvent::Received(message) => self.handle(SessionInput::Received(message)),
             UplinkEvent::Closed => {
@@ -182,8 +184,9 @@ impl<'a> SessionDriver<'a> {
     fn refresh_inventory(&mut self) {
         let (mut drives, problems) = self.agent.inventory.drives();
 
-        // An agent with a full disk refuses each run at once. If its drives stayed on offer, they
-        // would always be free first, and so would attract and fail one queued run after another.
+        // An agent whose spools' disk is full marks its drives as unavailable, because it would
+        // refuse each run at once. If its drives stayed on offer, they would always be free first,
+        // and so would attract and fail one queued run after another.
         if let Err(error) = spool::check_free_space(&self.agent.folder.join(SPOOL_FOLDER)) {
             let reason = format!("its agent cannot keep results: {error}");
             let outage = Outage { kind: OutageKind::Unready, reason };
@@ -206,7 +209,8 @@ impl<'a> SessionDriver<'a> {
         self.inventory_problems = problems;
     }
 
-    /// Handles a report from a part's thread, or from the thread that salvages a part's spool.
+    /// Handles a report from a part's thread, or from the thread that salvages the intact events of
+    /// a part's damaged spool.
     fn handle_part_input(&mut self, mut input: SessionInput) {
         if let SessionInput::Salvaged { part, .. } = input
             && self.parts.reopen_salvaged(part).is_err()

@@ -45,7 +45,8 @@ const ID_FILE: &str = "id";
 /// agent that holds this lock offers the drives that are enrolled there.
 const DRIVES_LOCK_FILE: &str = "drives.lock";
 
-/// An agent that has locked its name in a home, and is ready to [`serve`](Self::serve).
+/// An agent that has locked its name in a home, so that no other agent there can use the name, and
+/// is ready to [`serve`](Self::serve).
 #[derive(Debug)]
 pub struct Agent {
     /// The agent's own folder, which is `agents/NAME` in the home.
@@ -102,7 +103,8 @@ impl Agent {
     }
 }
 
-/// Returns the token, with its certificate pin, that the agent named `host` has saved in `home`.
+/// Returns the token that the agent named `host` has saved in `home`. The text includes any pin
+/// (the hash by which the agent recognises the coordinator's TLS certificate).
 pub fn saved_token(home: &Path, host: &str) -> Option<String> {
     fs::read_to_string(agent_folder(home, host).join(TOKEN_FILE)).ok()
 }

@@ -19,7 +19,8 @@ use crate::spool::Spool;
 use crate::spool_writer;
 use crate::stop::{Stop, halt_on_panic};
 
-/// How often a spool that cannot be written is tried again, once its part has ended.
+/// How often the thread tries again to write its spool, if the part has ended and its last events
+/// could not be written.
 const SYNC_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Everything that the thread of one part needs.
@@ -36,7 +37,8 @@ impl PartThread {
     /// Runs the part, and returns once all its events are durable in `spool`.
     ///
     /// The session is told whenever more events are durable. It is told that the part has ended
-    /// only after the runner has returned, and so has let go of the drives.
+    /// only after the [`Runner`] has returned, because the drives are not free for another part
+    /// until then.
     pub fn run(self, mut spool: Spool) {
         let part = self.assignment.part;
 
@@ -64,8 +66,8 @@ impl PartThread {
     fn prepare_and_run(&self, emit: &(dyn Fn(Event) + Sync)) {
         let Assignment { header, part, drives, .. } = &self.assignment;
 
-        // A part must end even if preparing it panics, or the coordinator would keep its drives
-        // leased to it for ever.
+        // A part must end even if preparing it panics, or the coordinator would keep the part's
+        // drives reserved for ever.
         let prepared = halt_on_panic(|| {
             let plan = self.compile_plan()?;
             self.trace_fetcher.fetch_missing(&plan, &self.stop)?;

@@ -38,8 +38,7 @@ const SALVAGE_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// [`mark_disowned`](Self::mark_disowned).
 ///
 /// If `read_events` fails, call [`salvage`](Self::salvage). The channel later gives either
-/// `Abandoned`, or `Salvaged`, after which [`reopen_salvaged`](Self::reopen_salvaged) must be
-/// called.
+/// `Abandoned` or `Salvaged`. After `Salvaged`, call [`reopen_salvaged`](Self::reopen_salvaged).
 pub(super) struct PartSupervisor {
     spool_folder: PathBuf,
     inventory: Arc<Inventory>,
@@ -68,7 +67,7 @@ impl PartSupervisor {
         to_session: UnboundedSender<SessionInput>,
     ) -> io::Result<Self> {
         // A disowned spool is one whose run the coordinator did not know. It is offered again,
-        // because the agent may have been connected to the wrong coordinator then.
+        // because the coordinator that disowned it may have been the wrong one.
         for path in files::list(&spool_folder, DISOWNED_EXTENSION)? {
             fs::rename(&path, path.with_extension(spool::EXTENSION))?;
         }
@@ -163,7 +162,7 @@ impl PartSupervisor {
         }
     }
 
-    /// Lets a part pass the barrier at which it waits for the other hosts of its group.
+    /// Lets a part pass the barrier at which it waits for the other hosts that run in step with it.
     pub fn release(&self, part: PartId, release: BarrierRelease) {
         if let Some(handle) = self.parts.get(&part) {
             handle.host_barrier.release(release);

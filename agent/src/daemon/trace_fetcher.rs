@@ -49,8 +49,9 @@ impl TraceFetcher {
     }
 
     fn fetch_if_missing(&self, name: &str, hash: TraceHash, stop: &Stop) -> Result<(), Halt> {
-        // This check sets a damaged copy aside, so that it is fetched again. Any other problem with
-        // the copy shows when the step reads it.
+        // This check is made for its side effect: it moves a damaged copy out of the library, so
+        // that the trace is fetched again. Any other problem with the copy shows when the step
+        // reads it.
         let _ = self.library.has_intact(hash);
 
         while !self.library.has(hash) {

@@ -15,8 +15,8 @@ use super::connector::Connector;
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(100);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 
-/// How many events may wait for the event loop. Beyond that, the uplink applies back-pressure: it
-/// stops reading the stream.
+/// How many [`UplinkEvent`]s may wait for the event loop. Beyond that, the uplink applies
+/// back-pressure: it stops reading the stream.
 const MAX_WAITING_EVENTS: usize = 16;
 
 /// The sending half of a stream to the coordinator. Dropping it closes the stream.
@@ -42,7 +42,8 @@ pub(super) struct Uplink {
     connector: Connector,
     events: mpsc::Sender<UplinkEvent>,
     retry_delay: Duration,
-    /// The error that was logged last. It is not logged again, so that one outage makes one line.
+    /// The error that was logged last. The same error is not logged twice in a row, so that a long
+    /// disconnection makes one line.
     last_logged_error: String,
 }
 

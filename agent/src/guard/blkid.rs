@@ -21,8 +21,9 @@ const BLKID_PARTS_MAGIC: c_int = 1 << 3;
 /// libblkid gives a partition's start and size in this unit, whatever the drive's sector size.
 const BLKID_SECTOR_BYTES: u64 = 512;
 
-/// A search gives up after this many probes. The limit leaves room for the 512 copies of ZFS's
-/// signature, and for an unreadable drive to fail each of libblkid's hundred or so probes.
+/// A search gives up after this many calls to `blkid_do_probe`. The limit leaves room for the 512
+/// copies of ZFS's signature, and for a read error in each of the hundred or so formats that
+/// libblkid tries.
 const MAX_PROBES: usize = 2000;
 
 // Every Linux system has the library under this name, so building needs no development package.
@@ -145,7 +146,7 @@ pub(super) fn find_signatures(
 
 /// Returns the byte ranges of the partitions in `range` of `file`, nested ones included.
 pub(super) fn find_partitions(file: &File, range: &Range<u64>) -> io::Result<Vec<Range<u64>>> {
-    // The data may be an image of a drive with either sector size, whatever drive holds it now.
+    // Both sector sizes are tried, because the data may be an image of another drive.
     let mut partitions = find_partitions_with_sector_size(file, range, 512)?;
     partitions.extend(find_partitions_with_sector_size(file, range, 4096)?);
     Ok(partitions)

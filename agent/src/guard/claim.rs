@@ -3,8 +3,10 @@
 //!
 //! Only an *enrolled* drive can be claimed: one whose *enrolment* records the user's permission to
 //! overwrite it. A *signature* is the on-disk mark of a partition table, file system or volume. A
-//! *hook* is an external program that a plan runs as a step. The drive's *lock* is a lock file that
-//! the claim holds, and that keeps other runs away even while the drive is closed.
+//! *hook* is an external program that a plan runs as a step. The *runner* carries out a plan's
+//! steps, and the *engine* does a step's I/O. A *quarantine* keeps runs off a drive until
+//! `ssdrig release`. The drive's *lock* is a lock file that the claim holds, and that keeps other
+//! runs away even while the drive is closed.
 //!
 //! # Calling contract
 //!
@@ -20,8 +22,8 @@
 //! 5. Around a hook that uses the drive or cycles its power, the runner calls
 //!    [`Claim::close_for_hook`], and then [`Claim::reopen_after_hook`] until that succeeds. After a
 //!    power cycle it also calls [`Claim::refuse_new_signatures`]. While the drive is closed, the
-//!    methods that need its descriptor or its path panic, so a drive that does not come back must
-//!    do no more steps.
+//!    methods that need its descriptor or its path panic, so no more steps may run on a drive that
+//!    cannot be reopened.
 //! 6. Dropping the claim closes the drive, and then releases its lock for the next run.
 
 use std::fs::File;
@@ -68,8 +70,8 @@ impl Claim {
     /// Makes every check that must come before the first write, and opens the drive.
     pub(super) fn take(mut enrolment: Enrolment, records: DriveRecords) -> Result<Self, Halt> {
         // The lock is taken before the quarantine record is read, because another run that holds
-        // the lock can still change that record. It may yet quarantine the drive, or remove the
-        // temporary quarantine of its erase.
+        // the lock can still change that record. That run may yet quarantine the drive, or remove
+        // the temporary quarantine of its erase.
         let lock = records.lock().map_err(refused)?;
 
         // A quarantined drive is not even opened: it may be hung, or still erasing.
@@ -112,9 +114,9 @@ impl Claim {
         Err(refuse_changed_drive(&self.enrolment, self.open_drive(), &change))
     }
 
-    /// Removes from the enrolment the signatures that are no longer on the drive. Otherwise a
-    /// volume that was restored from a backup would pass for the volume that the user agreed to
-    /// lose.
+    /// Removes from the enrolment the signatures that are no longer on the drive. If they stayed, a
+    /// volume that was later restored from a backup would pass for the volume that the user agreed
+    /// to lose.
     pub fn forget_lost_signatures(&mut self) {
         let Some(drive) = &self.drive else { return };
         if self.enrolment.signatures.is_empty() {
@@ -202,7 +204,7 @@ impl Claim {
     }
 
     /// Proves again that the descriptor is the enrolled drive, and that the drive's path still
-    /// leads to it. The path matters too, because hooks and meters are given the path.
+    /// leads to it. The path matters too, because hooks and power meters are given the path.
     pub fn confirm_identity(&self) -> Result<(), String> {
         DriveWatch::ignoring_allocation(self).check()?;
 
@@ -284,7 +286,8 @@ impl Claim {
         holes
     }
 
-    /// Starts watching, for one step, for the loss of the drive.
+    /// Starts watching, for one step, for the loss of the drive. `freed_blocks` says whether the
+    /// step's TRIMs will free blocks of a file.
     pub fn watch(&self, freed_blocks: FreedBlocks) -> DriveWatch<'_> {
         match freed_blocks {
             FreedBlocks::Expected => DriveWatch::ignoring_allocation(self),

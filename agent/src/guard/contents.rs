@@ -70,7 +70,8 @@ fn may_hold_data(file: &File, size_bytes: u64) -> io::Result<bool> {
         Err(_) => true,
     };
 
-    // `SEEK_DATA` skips a file's holes, so all the rest of a file can be read. A device is sampled.
+    // `SEEK_DATA` skips a file's holes, so every chunk of a file that has data can be read. A
+    // device has no holes, so it is sampled.
     let stride_chunks =
         if file.metadata()?.is_file() { 1 } else { size_bytes.div_ceil(MAX_CHUNKS * CHUNK_BYTES) };
 

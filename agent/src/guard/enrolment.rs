@@ -21,7 +21,8 @@ use crate::hardware::DriveControls;
 use crate::hardware::sysfs::BlockDevice;
 use crate::{files, timeout};
 
-/// The version of the enrolment file's format. It also covers the [records](super::records).
+/// The version of the enrolment file's format. The same number covers the format of the drive's
+/// other files, its [records](super::records).
 const FORMAT: u32 = 1;
 
 pub(super) const ENROLMENT_EXTENSION: &str = "toml";
@@ -129,7 +130,8 @@ impl Enrolment {
     }
 
     /// Updates the drive's outage (why it is unavailable, if it is), and also its link and firmware
-    /// if it is attached. The stored link may be stale, because a reboot can renumber links.
+    /// if it is attached. The stored link may be stale, because a reboot can change the PCI
+    /// addresses and device numbers that links are named after.
     pub(super) fn refresh(&mut self, attached: &[AttachedDevice], records: &DriveRecords) {
         let located = self.find_among(attached);
         if let Ok(LocatedDrive { metadata, block, .. }) = &located {
@@ -203,7 +205,8 @@ impl Enrolment {
         let block = self.confirm_identity(&path, &file.metadata().map_err(failed)?)?;
         let health = DriveControls { file: file.into(), block }.health()?;
 
-        // smartctl opens the drive by its path, so the path must still have been this drive's.
+        // smartctl opens the drive by its path, so the reading counts only if that path still leads
+        // to this drive.
         self.confirm_identity(&path, &path.metadata().map_err(failed)?)?;
         Ok(health)
     }
@@ -214,8 +217,9 @@ impl Enrolment {
 fn current_outage(records: &DriveRecords, why_missing: Option<String>) -> Option<Outage> {
     let holder_pid = records.holder_pid();
     if let Some(quarantine) = records.quarantine() {
-        // Every erase has a quarantine on record while it runs. Such a quarantine is reported only
-        // if the process that began the erase is gone.
+        // A quarantine keeps runs off a drive until `ssdrig release`. Every erase has one on record
+        // while it runs, in case of a crash. An erase's quarantine is reported only if the process
+        // that began the erase is gone.
         let is_being_erased = quarantine.erasing && holder_pid.is_some();
         if !is_being_erased {
             return Some(Outage { kind: OutageKind::Quarantined, reason: quarantine.reason });

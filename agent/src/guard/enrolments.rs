@@ -84,9 +84,9 @@ impl Enrolments {
     fn find_lost_enrolments(&self) -> Vec<Halt> {
         let mut lost = Vec::new();
         for marker in files::list(&self.folder, ENROLMENT_MARKER_EXTENSION).unwrap_or_default() {
-            // Each enrolment has an empty marker file beside it, which `remove` deletes before the
-            // enrolment. Testing them in the opposite order means that a removal in progress never
-            // looks like a loss.
+            // Each enrolment has an empty marker file beside it. The marker is tested again after
+            // the enrolment, so that a removal in progress never looks like a loss: `remove`
+            // deletes the marker first.
             let path = marker.with_extension(ENROLMENT_EXTENSION);
             if !path.exists() && marker.exists() {
                 let advice = "enroll the drive again, or unenroll it";
@@ -127,8 +127,8 @@ impl Enrolments {
         Ok(enrolment.health())
     }
 
-    /// Ends a drive's quarantine. Returns the reason for the quarantine, or `None` if there was
-    /// none.
+    /// Ends a drive's quarantine (the record that keeps runs off the drive). Returns the reason for
+    /// the quarantine, or `None` if there was none.
     pub fn release(&self, name: &str) -> Result<Option<String>, Halt> {
         self.get(name).map_err(usage_error)?;
         let records = self.records(name);
@@ -196,11 +196,12 @@ impl Enrolments {
         let drive = ExclusiveDrive::open(path)?;
         let shown = drive.path.display();
 
-        // Runs find the drive by its identity, which fails if another drive has the same one.
+        // Runs find the drive by its identity, so the drive is refused now if another drive has the
+        // same identity.
         drive.identity.locate().map_err(refused)?;
 
-        // A drive's lock file and quarantine record are named after the drive, so a second name
-        // would get round both.
+        // A drive's lock file and quarantine record are named after the drive, so a drive with two
+        // names could be run while it is locked or quarantined.
         for other in self.list_readable() {
             if other.identity == drive.identity && other.name != name {
                 return Err(usage_error(format!("{shown} is enrolled already, as {}", other.name)));
@@ -234,9 +235,9 @@ impl Enrolments {
         let mut enrolment = candidate.enrolment;
         let records = self.records(&enrolment.name);
         match Enrolment::read(&self.enrolment_path(&enrolment.name)) {
-            // Equal identities can differ in their WWN, and so in their fingerprint (the identity
-            // as one line of text). The drive's history is stored under the first fingerprint, so
-            // the old identity is kept.
+            // The old identity is kept, because the drive's history is stored under its fingerprint
+            // (the identity as one line of text). Two equal NVMe identities can differ in their
+            // WWN, and so in their fingerprint.
             Ok(old) if old.identity == enrolment.identity => enrolment.identity = old.identity,
             // The name passes to another drive, which must not inherit the old one's records.
             _ => records.clear().map_err(rig_failed)?,
@@ -256,7 +257,7 @@ impl Enrolments {
         // The file is not read, so that a damaged or lost enrolment can be removed too.
         let is_enrolled = check_name(name).is_ok() && (path.exists() || marker.exists());
         if !is_enrolled {
-            // `get` has the message for an unknown name.
+            // `get` is called only for its error, which says that the name is unknown.
             self.get(name).map_err(usage_error)?;
             return Ok(None);
         }

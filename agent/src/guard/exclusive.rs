@@ -26,7 +26,8 @@ pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 /// The wait between two tries for a busy drive or lock file.
 pub(super) const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The wait before looking a second time for other users of a drive.
+/// The wait before looking a second time for a drive's other users (mounts, volumes, processes and
+/// so on).
 const USERS_RECHECK_DELAY: Duration = Duration::from_millis(250);
 
 /// A block device or file that is open for writing, and that nothing else is using.
@@ -62,9 +63,9 @@ impl ExclusiveDrive {
         }
         let file = open_and_lock(&path, file_type).map_err(cannot_open)?;
 
-        // From here on the descriptor is trusted and not the path, which could be replaced. If the
-        // drive was busy there is no descriptor, and the path serves only to name the drive's
-        // users.
+        // From here on the descriptor is trusted and not the path, which could pass to another
+        // drive. If the drive was busy there is no descriptor, and the path serves only to find out
+        // what is using the drive.
         let metadata = match &file {
             Some(file) => file.metadata(),
             None => path.metadata(),

@@ -114,8 +114,9 @@ impl DriveFacts {
         Self { erase_obstacle: Some(why), ..self }
     }
 
-    /// Describes the drive for inventories and reports. Its `labels`, `outage` and `setup` are
-    /// left empty. `identity` is `None` if `ssdrig scan` found the drive and could not identify it.
+    /// Describes the drive for inventories and reports. The fields that are not facts (`labels`,
+    /// `outage` and `setup`) are left empty. `identity` is `None` if `ssdrig scan` found the drive
+    /// and could not identify it.
     pub fn to_drive(&self, host: &str, name: &str, identity: Option<&Identity>) -> Drive {
         let (medium, serial) = match identity {
             Some(Identity::Disk { serial, .. }) => (Medium::Device, serial.clone()),
@@ -164,9 +165,9 @@ pub(super) fn link_of_file(metadata: &Metadata) -> String {
     format!("fs-{}:{}", fs::major(metadata.dev()), fs::minor(metadata.dev()))
 }
 
-/// Names a device's link. A loop device has its backing file's link, and a device on PCI has its
-/// topmost PCI function, such as a root port. Any other device shares nothing, so its link is its
-/// own name.
+/// Names a device's link. A loop device has its backing file's link, and the link of a device on
+/// PCI is the topmost PCI function above it, such as a root port. Any other device shares nothing,
+/// so its link is its own name.
 pub(super) fn link_of_block_device(block: &BlockDevice) -> String {
     if let Some(backing_file) = block.backing_file()
         && let Ok(metadata) = backing_file.metadata()

@@ -10,16 +10,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::hardware::sysfs::{BlockDevice, Bus};
 
-/// What identifies a drive. Two identities are equal if they belong to the same drive, which does
-/// not always need every field to match. The variant and field names are keys of the file that
-/// enrolls the drive (permits ssdrig to overwrite it).
+/// What identifies a drive. Two identities are equal if they belong to the same drive, and that is
+/// possible even if some of their fields differ. The variant and field names are keys of the file
+/// that enrolls the drive (permits ssdrig to overwrite it).
 #[derive(Debug, Clone, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
 pub(super) enum Identity {
     /// A regular file. A new file often reuses the inode of a deleted one, so the birth time counts
     /// too, where the file system records it.
     File { path: PathBuf, inode: u64, born_unix_ns: Option<u64> },
-    /// One attachment of a loop device. Within a boot, the kernel never reuses a `diskseq`.
+    /// One attachment of a loop device. `diskseq` is the kernel's number for one attachment of a
+    /// disk, and is never reused within a boot.
     Loop { boot_id: String, diskseq: u64 },
     /// One attachment of a USB drive whose own serial number is hidden. The serial number that
     /// shows may be the enclosure's, and would pass to the next drive that is put in the enclosure.
@@ -63,7 +64,8 @@ impl PartialEq for Identity {
     fn eq(&self, other: &Self) -> bool {
         use Identity::{Disk, File, Loop, Usb};
         match (self, other) {
-            // A file's fingerprint leaves out its path, so the paths are compared as well.
+            // A file's fingerprint (its identity as one line of text) leaves out its path, so the
+            // paths are compared as well.
             (File { path, .. }, File { path: other_path, .. }) => {
                 path == other_path && self.fingerprint() == other.fingerprint()
             }
@@ -128,8 +130,8 @@ impl Identity {
         }
     }
 
-    /// Behind USB, only the serial number in the ATA IDENTIFY DEVICE data is surely the drive's
-    /// own.
+    /// Identifies a drive behind USB by the serial number in its ATA IDENTIFY DEVICE data, because
+    /// any other serial number may be the enclosure's.
     fn from_usb_drive(block: &BlockDevice) -> Result<Self, &'static str> {
         let Some(serial) = block.ata_serial() else {
             let (boot_id, diskseq) = boot_id_and_diskseq(block)?;
@@ -161,8 +163,9 @@ impl Identity {
         if *self != Self::from_file(path, metadata) {
             return false;
         }
-        // An inode number and a birth time are unique enough. An inode number alone is unique only
-        // within its file system.
+        // An inode number and a birth time together are unique enough. Without a birth time, the
+        // file systems must match too, because an inode number is unique only within its file
+        // system.
         born_unix_ns.is_some()
             || path.metadata().is_ok_and(|enrolled| enrolled.dev() == metadata.dev())
     }

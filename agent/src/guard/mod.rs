@@ -1,10 +1,11 @@
-//! The guard keeps ssdrig from writing to the wrong disk. Nothing is written unless it was enrolled
-//! on this machine, is held exclusively, and has proved its identity on the very descriptor that is
-//! written through.
+//! The guard keeps ssdrig from writing to the wrong disk. No drive is written unless it was
+//! enrolled on this machine, is held exclusively, and has proved its identity on the very
+//! descriptor that is written through.
 //!
 //! - [`Enrolments`] is the entry point. It enrolls drives, lists them, and claims one for a run.
 //! - An [`Enrolment`] is the user's permission to overwrite one drive. It records the drive's
-//!   [`identity`], and the [`signatures`] of the data that the user agreed to lose.
+//!   [`identity`], and the [`signatures`] (the marks of file systems, volumes and partition tables)
+//!   of the data that the user agreed to lose.
 //! - A [`Claim`] is an enrolled drive that has passed every check and is open for one run's
 //!   exclusive use.
 //!
@@ -51,7 +52,8 @@ fn usage_error(reason: impl Display) -> Halt {
     Halt::new(Outcome::BadPlan, reason)
 }
 
-/// Returns the error for a failure of the host, such as a record that cannot be saved.
+/// Returns the error for a failure of the rig (this machine, as opposed to the drive), such as a
+/// file that cannot be saved.
 fn rig_failed(reason: impl Display) -> Halt {
     Halt::new(Outcome::RigFailed, reason)
 }

@@ -102,7 +102,8 @@ impl DriveRecords {
         if !self.path(QUARANTINE_MARKER_EXTENSION).exists() {
             return Ok(None);
         }
-        // Another process may have written both the record and its marker since the first read.
+        // The record is read again, because another process may have written both the record and
+        // its marker since the first read.
         match self.read(QUARANTINE_EXTENSION)? {
             Some(quarantine) => Ok(Some(quarantine)),
             None => Err("it is missing".to_owned()),
@@ -190,7 +191,8 @@ impl DriveRecords {
         self.quarantine().is_some_and(|quarantine| quarantine.erasing)
     }
 
-    /// Removes the quarantine and write-cache records of the drive that had this name.
+    /// Removes the quarantine and write-cache records under this name, when the name is unenrolled
+    /// or passes to another drive.
     pub(super) fn clear(&self) -> Result<(), String> {
         self.set_quarantine(None)?;
         self.set_original_write_cache(None)

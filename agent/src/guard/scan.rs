@@ -85,7 +85,8 @@ fn scan_drive(
     }
 }
 
-/// Reads a drive's facts from sysfs, and asks the drive for its capabilities where that is safe.
+/// Reads a drive's facts (its model, size and so on) from sysfs, and asks the drive for its
+/// capabilities where that is safe.
 fn read_facts(block: &BlockDevice) -> DriveFacts {
     let facts = DriveFacts::from_sysfs(block);
     // These devices take no NVMe, ATA or SCSI commands.

@@ -2,7 +2,7 @@
 //! system or a volume.
 //!
 //! libblkid finds them, on the whole drive and in each partition. A short built-in table adds what
-//! libblkid ignores: qcow images, and the common formats when they are too damaged to mount.
+//! libblkid ignores: qcow images, and any of the common formats that is too damaged to mount.
 //!
 //! A drive's enrolment (the user's permission to overwrite it) lists the signatures that the user
 //! agreed to lose. Any other signature stops a run. So a false match matters too: if ssdrig's or
@@ -25,7 +25,8 @@ const SECTOR_BYTES: usize = 512;
 /// Partitioning tools begin the first partition at this offset.
 const FIRST_PARTITION_OFFSET: u64 = 1 << 20;
 
-/// Every offset in [`MAGIC_NUMBERS`] is within this many bytes of the start.
+/// Every offset in [`MAGIC_NUMBERS`] is within this many bytes of the start of a drive or
+/// partition.
 const HEAD_BYTES: usize = 128 << 10;
 
 const EXT_SUPERBLOCK_OFFSET: usize = 1024;
@@ -98,8 +99,8 @@ impl Signature {
 }
 
 /// Returns the signatures in `found` that are also `enrolled`, with their backup copies, which
-/// share their UUIDs. An enrolment from the first release has neither copies nor UUIDs, and gains
-/// both from this function's result.
+/// share their UUIDs. An enrolment that ssdrig's first release wrote has neither copies nor UUIDs,
+/// and gains both when this function's result is saved in it.
 pub(super) fn still_enrolled(enrolled: &[Signature], mut found: Vec<Signature>) -> Vec<Signature> {
     let enrolled_uuids: Vec<_> = found
         .iter()
@@ -184,7 +185,8 @@ fn add_blkid_signatures(
 }
 
 /// Returns whether `sector` looks like ssdrig's or fio's test data, and not like a real superblock
-/// or partition table. Those are mostly small numbers, so they have many zero bytes throughout.
+/// or partition table. Real ones consist mostly of small numbers, so they have many zero bytes
+/// throughout.
 fn looks_like_test_data(sector: &[u8]) -> bool {
     const MAX_PATTERN_BYTES: usize = 64;
     const MIN_ZEROS_IN_SECTOR: usize = 64;

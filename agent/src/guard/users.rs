@@ -1,8 +1,9 @@
 //! Finds out what else on the host is using a drive: mounts, volumes, swap, loop devices and
 //! processes.
 //!
-//! An exclusive open is not enough for that. When it fails it does not say who has the drive, and
-//! it succeeds despite a loop device on top of the drive, or a process that simply has it open.
+//! Each of those is a *user* of the drive. An exclusive open is not enough to find them. A failed
+//! open does not say who has the drive, and an open succeeds despite a loop device on top of the
+//! drive, or a process that simply has it open.
 
 use std::fs::{self, Metadata};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -130,7 +131,7 @@ impl DriveAliases {
     }
 
     /// Describes each other process that has the drive open for writing. Only root can see the
-    /// descriptors of other users' processes.
+    /// descriptors of processes that belong to other accounts.
     fn writing_processes(&self) -> Vec<String> {
         let mut users = Vec::new();
         for process_folder in list_folder(Path::new("/proc")) {
@@ -155,8 +156,8 @@ impl DriveAliases {
             return false;
         };
 
-        // Following a link into a dead mount hangs. So where `fdinfo` gives the inode number, the
-        // link is followed only if that number matches.
+        // Following a symbolic link into a dead mount, such as NFS with no server, hangs. So where
+        // `fdinfo` gives the inode number, the link is followed only if that number matches.
         let inode: Option<u64> =
             fdinfo.lines().find_map(|line| line.strip_prefix("ino:")?.trim().parse().ok());
         if let Some(inode) = inode
@@ -194,7 +195,8 @@ impl Mount {
 
     fn is_from(&self, device: &BlockDevice) -> bool {
         let Some(number) = device.device_number() else { return false };
-        // Btrfs gives a mount a device number of its own, so only the source names the real device.
+        // Btrfs gives a mount a device number of its own, so only the mount's source names the real
+        // device.
         number == self.device_number || Some(number) == self.source_device_number
     }
 }

@@ -43,7 +43,8 @@ pub(crate) struct DriveWatch<'a> {
 impl<'a> DriveWatch<'a> {
     /// Returns a watch that also treats a fall in a file's allocated blocks as a truncation.
     pub(super) fn new(claim: &'a Claim) -> Self {
-        // ZFS counts a file's blocks after compression, so there ssdrig's own writes can free some.
+        // ZFS counts a file's blocks after compression, so on ZFS even ssdrig's own writes can free
+        // some.
         let is_on_zfs = fstatfs(claim.file())
             .is_ok_and(|file_system| file_system.f_type as u64 == ZFS_SUPER_MAGIC);
         if is_on_zfs {
@@ -63,8 +64,8 @@ impl<'a> DriveWatch<'a> {
         self.claim.file()
     }
 
-    /// Returns the condition on the host that explains a write that has just failed, or `None` if
-    /// there is no such condition.
+    /// Returns the condition on the host, such as a full file system, that explains a write that
+    /// has just failed. Returns `None` if there is no such condition.
     pub fn write_obstacle(&self) -> Option<String> {
         if let Err(why) = self.claim.confirm_writable() {
             return Some(why);
@@ -84,7 +85,7 @@ impl<'a> DriveWatch<'a> {
             return Some("the file system under the drive is read-only".to_owned());
         }
 
-        // A tmpfs with no size limit reports no blocks at all, and so no free ones.
+        // A tmpfs with no size limit reports no blocks at all, and must not be taken for full.
         let has_size_limit = file_system.f_blocks > 0;
         let free_bytes = file_system.f_bavail.saturating_mul(file_system.f_frsize);
         if has_size_limit && free_bytes < MIN_FREE_BYTES {

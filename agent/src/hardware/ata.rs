@@ -130,15 +130,15 @@ impl<'a> AtaDrive<'a> {
         let word = self.identify_word(ERASE_TIME_WORD)?;
         let max_units = if word & ERASE_TIME_EXTENDED_FORMAT == 0 { 0xff } else { 0x7fff };
         let two_minute_units = word & max_units;
-        // Zero means "not specified", and the largest value means only "longer than that".
+        // Zero means "not specified", and the largest value means "too long for this field".
         if two_minute_units == 0 || two_minute_units == max_units {
             return Ok(None);
         }
         Ok(Some(Duration::from_secs(120 * u64::from(two_minute_units))))
     }
 
-    /// Erases the drive. However that ends, either the drive has no password afterwards, or the
-    /// error says how to remove it.
+    /// Erases the drive. However the erase ends, either the drive has no password afterwards, or
+    /// the error says how to remove it.
     pub fn secure_erase(&self, timeout: Duration) -> Result<(), EraseError> {
         let Err(error) = self.set_password_and_erase(timeout) else { return Ok(()) };
 
@@ -148,7 +148,8 @@ impl<'a> AtaDrive<'a> {
         let _ = self.send_with_password(UNLOCK, COMMAND_TIMEOUT);
         let _ = self.send_with_password(DISABLE_PASSWORD, COMMAND_TIMEOUT);
 
-        // A drive that may lock itself needs an operator, even if it only refused the erase.
+        // A drive that may still have the password needs an operator, so this counts as a failure
+        // even if the drive only refused the erase.
         if self.has_password() != Ok(false) {
             return Err(EraseError::Failed(format!("{error}. {UNLOCK_ADVICE}")));
         }

@@ -1,9 +1,10 @@
-//! Measures a worker's demand for CPU time, which shows when the host and not the drive is the
-//! limit.
+//! Measures the demand for CPU time of a worker (a thread that submits a step's I/O). A high demand
+//! shows that the host and not the drive is the limit.
 //!
 //! Demand is the time that a thread spent running or waiting on a run queue. A worker's demand
 //! includes that of its *I/O threads*. io_uring hands an I/O that would block to such a thread, as
-//! it does most large writes, and the thread-pool fallback does all of its I/O on them.
+//! it does most large writes, and where io_uring is not used, a pool of such threads does all the
+//! I/O.
 
 use std::fs;
 use std::path::Path;
@@ -21,7 +22,7 @@ const MIN_MEASURED_TIME: Duration = Duration::from_millis(500);
 const THIS_THREAD: &str = "/proc/thread-self";
 
 /// Measures one worker's demand for CPU time. Call [`start`](Self::start) and
-/// [`busy_share`](Self::busy_share) on the worker's own thread, and call the second before the
+/// [`busy_share`](Self::busy_share) on the worker's own thread, and call `busy_share` before the
 /// worker's I/O threads exit.
 #[derive(Debug)]
 pub(crate) struct CpuMeter {
@@ -75,8 +76,9 @@ fn io_thread_demands() -> Vec<Duration> {
         let name = comm.trim_end();
         let Some(served_id) = name.strip_prefix(IO_THREAD_PREFIX) else { continue };
 
-        // In a container, the name has a thread id from outside it, which matches no thread here.
-        // So an I/O thread counts as this worker's unless it clearly serves another thread.
+        // In a container, the name has the thread's id outside the container, which matches no
+        // thread in `/proc`. So an I/O thread counts as this worker's unless it clearly serves
+        // another thread.
         let serves_another = name != own_io_thread_name && threads_folder.join(served_id).exists();
         if !serves_another && let Some(demand) = cpu_demand(&thread_folder) {
             demands.push(demand);

@@ -188,12 +188,12 @@ impl PreparedErase {
             EraseMethod::Sanitize => nvme()?.sanitize(self.deadline, progress),
             EraseMethod::SecureErase => AtaDrive::new(passthrough).secure_erase(self.deadline),
         };
-        // A drive whose erase failed is not read, because it may still be erasing.
+        // The marks are not read after a failed erase, because the drive may still be erasing.
         if let Err(Failed(_)) = result {
             return result;
         }
 
-        // The drive is believed only if the marks agree: a success must have removed all of them,
+        // The drive is believed only if the marks agree: a success must have removed all the marks,
         // and a refusal must have removed none.
         let surviving = marks
             .find_surviving(file)
@@ -223,7 +223,8 @@ struct EraseMarks {
 
 impl EraseMarks {
     fn write(file: &File) -> io::Result<Self> {
-        // The drive is divided into slots of one mark each. The first and last slots get a mark.
+        // The drive is divided into slots, each the size of one mark. The marks go in evenly spaced
+        // slots, from the first slot to the last.
         let size_bytes = seek(file, SeekFrom::End(0))?;
         let last_slot = (size_bytes / MARK_BYTES).saturating_sub(1);
         let offsets: Vec<_> =
@@ -240,7 +241,7 @@ impl EraseMarks {
         Ok(Self { pattern, offsets, buffer })
     }
 
-    /// Returns the offset of each mark of which at least one sector can still be read.
+    /// Returns the offset of each mark that still has its test data in at least one sector.
     fn find_surviving(mut self, file: &File) -> io::Result<Vec<u64>> {
         let mut surviving = Vec::new();
         for offset in self.offsets {

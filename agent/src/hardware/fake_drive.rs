@@ -40,7 +40,7 @@ pub struct FakeDrive {
     pub identify_namespace: SparseBytes,
     pub active_namespaces: Vec<u32>,
     pub allocated_namespaces: Vec<u32>,
-    /// The Sanitize Status of each read of the log, taken from the end. After the last, the
+    /// The Sanitize Status for each read of the log, in reverse order. Once these are used up, the
     /// sanitize is in progress for ever.
     pub sanitize_statuses: Mutex<Vec<u8>>,
     /// The status of Format NVM and Sanitize. Unless it is 0, they erase nothing.

@@ -4,9 +4,9 @@
 //! [`DriveControls`] is the entry point for commands. It chooses among the [`nvme`], [`ata`] and
 //! [`scsi`] modules by the drive's bus, and those send their commands through [`passthrough`].
 //!
-//! Any command may hang with the drive, so callers send it from a thread that they can abandon
-//! after a timeout. Errors are worded to fit inside a longer message that names the drive, such as
-//! "it ignored the command".
+//! Any command may block for ever if the drive hangs, so callers send it from a thread that they
+//! can abandon after a timeout. Errors are worded to fit inside a longer message that names the
+//! drive, such as "it ignored the command".
 
 mod ata;
 pub(crate) mod cpu;
@@ -75,8 +75,8 @@ impl DriveControls {
     /// Checks that the drive can be erased by `method` now, and works out a deadline. Nothing on
     /// the drive is changed. The [`erase`] module says what the caller must do next.
     pub fn prepare_erase(&self, method: EraseMethod) -> Result<PreparedErase, String> {
-        // The drive is asked again, because it may have been frozen or given another namespace
-        // since the run began.
+        // The drive is asked again, because since the run began its ATA security may have been
+        // frozen, or it may have been given another NVMe namespace.
         let EraseSupport { methods, obstacle } = self.erase_support();
         if !methods.contains(&method) {
             return Err(obstacle.unwrap_or_else(|| format!("it has no {}", method.name())));
@@ -95,7 +95,8 @@ impl DriveControls {
             if self.nvme().is_ok_and(|nvme| !nvme.has_write_cache()) {
                 return WriteCacheSupport::Absent;
             }
-            // The setting belongs to the controller, so it would change for other namespaces too.
+            // The cache is not switched if there may be other namespaces. The setting belongs to
+            // the controller, so it would change for them too.
             let is_only_namespace = self.nvme().and_then(|nvme| nvme.other_namespace()) == Ok(None);
             if !is_only_namespace {
                 return WriteCacheSupport::Unknown;
@@ -145,8 +146,8 @@ impl DriveControls {
     fn set_scsi_write_cache(&self, block: &BlockDevice, on: bool) -> Result<(), String> {
         let cannot_rescan = |error| format!("the kernel cannot be told of the change: {error}");
 
-        // `rescan` is opened first. A user who may not write to it then fails before the drive has
-        // changed, and so cannot leave the drive and the kernel in disagreement.
+        // `rescan` is opened before the drive is changed, so that a user who lacks permission to
+        // write to it cannot leave the drive and the kernel in disagreement.
         let rescan_path = block.folder.join("device/rescan");
         let mut rescan = File::options().write(true).open(rescan_path).map_err(cannot_rescan)?;
         scsi::set_write_cache(&*self.file, on)?;

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
 
-/// A way to send raw commands to one drive. An open [`File`] is the real one, and tests have a
-/// fake.
+/// A way to send raw commands to one drive. An open [`File`] is the real implementation, and tests
+/// have a fake one.
 ///
 /// Each method blocks until its command ends. `Err` means that the command could not be sent or got
 /// no answer. An error that the drive itself reports is inside `Ok`.

@@ -1,9 +1,9 @@
 //! Sets the write cache of a SCSI, SAS or SATA drive until its next power cycle. The commands and
 //! fields are those of SCSI Primary Commands (SPC) and SCSI Block Commands (SBC).
 //!
-//! Writing to Linux's `cache_type` would not do. Its plain form makes a SAS drive save the setting
-//! permanently. Its "temporary" form never reaches the drive, and only stops the kernel from
-//! sending flushes.
+//! Writing to `cache_type` in sysfs would not do. A plain value such as "write through" makes a SAS
+//! drive save the setting permanently. A value with the prefix "temporary" never reaches the drive,
+//! and only stops the kernel from sending flushes.
 
 use std::time::Duration;
 

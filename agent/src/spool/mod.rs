@@ -2,11 +2,11 @@
 //! database of results) has them. An event's number is its position in the file, counting from 0.
 //!
 //! The file begins with [`MAGIC`] and the format's version, as 32 bits, little-endian. The rest is
-//! [`frames`], of which the first is a `RunHeader` and the others are `Entry`s. The process that
-//! writes a spool holds a lock on it.
+//! [`frames`] (protobuf messages, each with a length and a checksum), of which the first is a
+//! `RunHeader` and the others are `Entry`s. The process that writes a spool holds a lock on it.
 //!
-//! A spool's [`receipt`] says how much of the spool is durable. That tells damage apart from the
-//! torn last write that a crash leaves.
+//! A spool's [`receipt`] is a separate small file that says how much of the spool is durable. The
+//! receipt tells damage apart from the torn last write that a crash leaves.
 
 mod reader;
 mod receipt;
@@ -42,8 +42,8 @@ pub(crate) const DISOWNED_EXTENSION: &str = "disowned";
 /// The extension of the copy that is kept of a damaged spool.
 pub(crate) const DAMAGED_EXTENSION: &str = "damaged";
 
-/// A run does not begin unless its spool's file system has this much free space. A small file
-/// system needs only [`MIN_FREE_PERCENT`] of its size to be free.
+/// A run does not begin unless its spool's file system has this much free space. If
+/// [`MIN_FREE_PERCENT`] of the file system's size is less, that is enough.
 const MIN_FREE_BYTES: u64 = 64 << 20;
 const MIN_FREE_PERCENT: u64 = 5;
 
@@ -76,8 +76,8 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
 
 /// Moves a damaged spool into `folder`, and adds a number to its name so that it replaces no file.
 pub(crate) fn set_aside(path: &Path, folder: &Path) -> io::Result<()> {
-    // A `.damaged` copy has the same stem as the spool that was salvaged from it. The receipt with
-    // that stem belongs to the salvaged spool, so it must stay.
+    // The receipt stays if `path` is a `.damaged` copy. Such a copy has the same stem as the spool
+    // that was salvaged from it, and the receipt belongs to that salvaged spool.
     if path.extension().is_some_and(|extension| extension == EXTENSION) {
         receipt::remove(path)?;
     }
@@ -138,7 +138,7 @@ impl Spool {
     }
 
     /// Takes over `file`, whose first `durable_bytes` hold the header and `event_count` whole
-    /// events. It also writes a new receipt.
+    /// events. The spool gets a new receipt.
     fn from_locked_file(
         path: &Path,
         file: File,

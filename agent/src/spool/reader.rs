@@ -15,8 +15,8 @@ use ssdrig_proto::{Malformed, frames, v1};
 
 use super::{FORMAT_VERSION, MAGIC, receipt};
 
-/// A reader of one spool. It takes no lock, and after it has reached the end it can be called again
-/// for the events that have been added since.
+/// A reader of one spool. It takes no lock. A reader that has reached the end of the file can be
+/// called again, and returns the events that have been added since.
 #[derive(Debug)]
 pub struct SpoolReader {
     path: PathBuf,
@@ -27,8 +27,8 @@ pub struct SpoolReader {
     pub(super) next: EventPosition,
     /// The position at which the last call of [`read`](Self::read) began. That call's events are
     /// asked for again if the message that carried them is lost. The reader then goes back only to
-    /// here, so the earlier events need not be read again, or even be intact.
-    last_read: EventPosition,
+    /// this position, so the earlier events need not be read again, or even be intact.
+    last_read_start: EventPosition,
 }
 
 /// Where an event is in a spool.
@@ -49,11 +49,11 @@ impl SpoolReader {
         let header_offset = (MAGIC.len() + size_of_val(&FORMAT_VERSION)) as u64;
         let start = EventPosition { number: 0, offset: header_offset };
         let mut reader =
-            Self { path: path.to_owned(), file, first: start, next: start, last_read: start };
+            Self { path: path.to_owned(), file, first: start, next: start, last_read_start: start };
         let header = reader.read_frame::<v1::RunHeader, _>()?.ok_or_else(|| damage_error(path))?;
 
         reader.first = reader.next;
-        reader.last_read = reader.next;
+        reader.last_read_start = reader.next;
         Ok((reader, header))
     }
 
@@ -61,8 +61,11 @@ impl SpoolReader {
     pub fn read(&mut self, numbers: Range<u64>) -> io::Result<Vec<Entry>> {
         // Frames vary in length, so the reader can go back only to a position that it remembers.
         if numbers.start < self.next.number {
-            self.next =
-                if numbers.start < self.last_read.number { self.first } else { self.last_read };
+            self.next = if numbers.start < self.last_read_start.number {
+                self.first
+            } else {
+                self.last_read_start
+            };
             self.file.seek(SeekFrom::Start(self.next.offset))?;
         }
         while self.next.number < numbers.start {
@@ -70,7 +73,7 @@ impl SpoolReader {
                 break;
             }
         }
-        self.last_read = self.next;
+        self.last_read_start = self.next;
 
         let mut entries = Vec::new();
         while self.next.number < numbers.end
@@ -82,11 +85,12 @@ impl SpoolReader {
     }
 
     /// Returns the next event, or `None` at the end of what has been written. Fails if the spool's
-    /// receipt (a small file beside it) says that more was durable than the file now has.
+    /// receipt (a separate small file) says that more was durable than the spool now has.
     pub fn next_entry(&mut self) -> io::Result<Option<Entry>> {
         let mut entry = self.read_frame::<v1::Entry, _>()?;
         if entry.is_none() && receipt::durable_bytes(&self.path) > self.next.offset {
-            // The writer may have added the event between the two reads above, so try once more.
+            // The writer may have added the event between the read of the frame and the read of the
+            // receipt, so try once more.
             entry = self.read_frame::<v1::Entry, _>()?;
             if entry.is_none() {
                 return Err(damage_error(&self.path));

@@ -2,9 +2,9 @@
 //! belongs to, and how much of the spool is durable. Without it, a spool that was cut short or
 //! deleted would look like a run that had simply got no further.
 //!
-//! A receipt is written after each fsync of its spool, and is never fsynced itself. So it may
-//! understate what is durable, or be unreadable, which only weakens the check. It never overstates
-//! it.
+//! A receipt is written after each fsync of its spool, and is never fsynced itself. So a receipt
+//! never overstates what is durable. It may understate that, or be unreadable, and then some damage
+//! to the spool can go unnoticed.
 
 use std::fs::{self, File};
 use std::io;
@@ -41,7 +41,7 @@ pub(super) struct Receipt {
 }
 
 impl Receipt {
-    /// Creates an empty receipt for the spool at `spool`, in place of any that it had.
+    /// Creates an empty receipt for the spool at `spool`, in place of any earlier receipt.
     pub fn create(spool: &Path, run: RunId) -> io::Result<Self> {
         let path = receipt_path(spool);
         fs::create_dir_all(path.parent().expect("a receipt is in a folder"))?;
@@ -86,7 +86,8 @@ pub(super) fn durable_events(spool: &Path) -> u64 {
     read(&receipt_path(spool)).map_or(0, |receipt| receipt.durable_events)
 }
 
-/// Returns the run that the receipt of `spool` names. Use it if the spool's own header is damaged.
+/// Returns the run that the receipt of `spool` names. This serves when the spool's own header is
+/// damaged.
 pub(crate) fn run_in_receipt(spool: &Path) -> Option<RunId> {
     read(&receipt_path(spool)).map(|receipt| RunId(receipt.run))
 }
@@ -127,9 +128,9 @@ fn missing_spools(folder: &Path) -> io::Result<Vec<MissingSpool>> {
         let name = receipt_path.file_name().expect("a receipt has a file name");
         let path = folder.join(name).with_extension(EXTENSION);
 
-        // Once a spool's events are in the database, the receipt is deleted first and then the
-        // spool. Looking at them in the opposite order means that such a spool can never seem to be
-        // missing.
+        // The spool is checked before its receipt is read, so that a spool that is being deleted
+        // never seems to be missing. Deletion goes in the opposite order: the receipt, and then the
+        // spool.
         if !path.exists()
             && !path.with_extension(DISOWNED_EXTENSION).exists()
             && let Some(receipt) = read(&receipt_path)

@@ -105,7 +105,8 @@ impl NvmeDrive<'_> {
     /// Sends Format NVM with a user data erase, and waits for it. The namespace keeps its LBA
     /// format and its protection settings.
     pub fn format(&self, timeout: Duration, progress: &EraseProgress) -> Result<(), EraseError> {
-        // No erase has been sent yet, so any error here is only a refusal.
+        // No erase has been sent yet, so a failed Identify counts as a refusal, and not as a failed
+        // erase.
         let namespace = self
             .identify(CNS_NAMESPACE, self.namespace_id, ADMIN_TIMEOUT)
             .map_err(EraseError::Refused)?;
@@ -118,8 +119,8 @@ impl NvmeDrive<'_> {
         };
 
         // The command blocks until the format ends, so another thread sends it while this one
-        // polls. Nothing is ever sent on the channel. Its closing is the signal that the command
-        // has ended.
+        // polls. Nothing is ever sent on the channel. The channel's closing is the signal that the
+        // command has ended.
         let (running, ended) = mpsc::channel::<()>();
         std::thread::scope(|scope| {
             let format_thread = scope.spawn(move || {
@@ -140,7 +141,8 @@ impl NvmeDrive<'_> {
     /// Updates `progress` from the namespace's Format Progress Indicator.
     ///
     /// A drive may hold the Identify command until its format is done. The command therefore gets
-    /// the whole `format_timeout`, because Linux would reset the controller if it timed out.
+    /// the whole `format_timeout`, because Linux would reset the controller if the command timed
+    /// out.
     fn poll_format_progress(&self, format_timeout: Duration, progress: &EraseProgress) {
         let Ok(namespace) = self.identify(CNS_NAMESPACE, self.namespace_id, format_timeout) else {
             return;

@@ -82,7 +82,7 @@ const REFUSAL_STATUSES: [(u16, &str); 15] = [
 ];
 
 /// The advice that follows a refused erase. A machine's firmware often locks a drive against
-/// erasing at boot, but not when the machine wakes from suspend.
+/// erasing at boot, and does not lock it again when the machine wakes from suspend.
 const REFUSED_ERASE_ADVICE: &str = "suspending and waking the machine often cures that";
 
 /// The timeout of an ordinary admin command, which is also Linux's default. When a command times
@@ -190,7 +190,8 @@ impl<'a> NvmeDrive<'a> {
         Ok(value & WRITE_CACHE_ENABLE != 0)
     }
 
-    /// Turns the volatile write cache on or off. The Save bit is clear, so a power cycle undoes it.
+    /// Turns the volatile write cache on or off. The Save bit is clear, so a power cycle undoes the
+    /// change.
     pub fn set_write_cache(&self, on: bool) -> Result<(), String> {
         let command = NvmeCommand {
             opcode: SET_FEATURES,

@@ -19,7 +19,8 @@ enum CountUnit {
     Bytes(u64),
     /// Each count is one logical sector.
     Sector,
-    /// The name says LBAs, but smartctl also uses that name for a count in an unknown unit.
+    /// The name says LBAs, but smartctl also gives such a name to a count whose unit it does not
+    /// know.
     SectorOrUnknown,
     /// The name says GB, but some firmware counts sectors under that name.
     GibOrSector,
@@ -280,8 +281,8 @@ impl<'a> AtaReport<'a> {
         let host_bytes = host_bytes_written?;
         let flash_bytes = self.first_bytes(FLASH_WRITES).or_else(|| self.tlc_and_slc_bytes())?;
 
-        // Unless the drive compresses, flash writes cannot be less than host writes. A lower count
-        // has left out the writes to an SLC cache, so it is not used.
+        // Unless the drive compresses, flash writes cannot be less than host writes. A flash count
+        // that is lower has left out the writes to an SLC cache, so it is not used.
         let compresses = self.attribute(COMPRESSED_FLASH_WRITES).is_some();
         if flash_bytes < host_bytes && !compresses {
             return None;
@@ -296,8 +297,8 @@ impl<'a> AtaReport<'a> {
         self.count_to_bytes(tlc_gib.checked_add(slc_gib)?, Bytes(GIB))
     }
 
-    /// Returns all the pages that a Micron drive has programmed, and how many of them held the
-    /// host's writes. Such a drive counts the host's pages and its FTL's pages separately.
+    /// Returns how many flash pages a Micron drive has programmed in all, and how many of them held
+    /// the host's writes. Such a drive counts the host's pages and its FTL's pages separately.
     fn flash_and_host_pages(self) -> Option<(u64, u64)> {
         let host_pages = self.raw_value("Host_Program_Page_Count")?;
         let ftl_pages =
@@ -307,7 +308,8 @@ impl<'a> AtaReport<'a> {
 
     /// Returns the percentage of its rated life that the drive has used.
     fn wear_percent_from_attributes(self) -> Option<u64> {
-        // For a drive that is not in its database, smartctl's attribute names are only defaults.
+        // For a drive that is not in its database, smartctl's attribute names are only defaults,
+        // and cannot be trusted.
         if self.json["in_smartctl_database"] == false {
             return None;
         }

@@ -130,7 +130,7 @@ impl BlockDevice {
     /// Returns the link of the nearest PCIe device above the drive: its own controller, or its host
     /// bus adapter.
     fn pcie_link(&self) -> Option<PcieLink> {
-        let paths = self.paths_to_host();
+        let paths = self.pci_search_folders();
         let mut ancestors = paths.iter().flat_map(|path| path.ancestors());
         let pcie_device = ancestors.find(|folder| folder.join("current_link_speed").exists())?;
         Some(PcieLink {
@@ -139,10 +139,11 @@ impl BlockDevice {
         })
     }
 
-    /// Returns the folders whose ancestors may be the drive's PCI devices: its own, and then those
-    /// of its NVMe controllers. A multipath namespace is not under a PCI device itself. It is under
-    /// its subsystem, which has a symbolic link to each controller.
-    fn paths_to_host(&self) -> Vec<PathBuf> {
+    /// Returns the sysfs folders above which to look for the drive's PCI devices: the drive's own
+    /// folder, and then the folder of each of its NVMe controllers. A multipath namespace is not
+    /// under a PCI device itself. It is under its subsystem, which has a symbolic link to each
+    /// controller.
+    fn pci_search_folders(&self) -> Vec<PathBuf> {
         let mut controllers: Vec<_> = list_folder(&self.folder.join("device"))
             .filter(|entry| entry.join("cntlid").exists())
             .filter_map(|link| fs::canonicalize(link).ok())
@@ -207,7 +208,8 @@ impl BlockDevice {
         let is_hardware_or_loop =
             self.folder.join("device").exists() || self.backing_file().is_some();
         let has_size = self.read_number("size").is_some_and(|sectors| sectors > 0);
-        // A fixed disk with a size of 0 still counts. It is one whose sectors Linux cannot use.
+        // A fixed disk with a size of 0 still counts. Linux gives that size to a disk whose sector
+        // format it cannot use.
         let has_medium = has_size || self.read_number("removable") == Some(0);
         is_hardware_or_loop && has_medium && !self.is_hidden()
     }
@@ -219,8 +221,8 @@ impl BlockDevice {
             self.folder.iter().any(|component| component.to_string_lossy().starts_with(prefix))
         };
 
-        // The order matters. A drive behind USB may have the vendor `ATA`, and Linux shows every
-        // USB, SATA and SAS drive as a SCSI disk.
+        // The order of these tests matters. A drive behind USB may have the vendor `ATA`, and Linux
+        // shows every USB, SATA and SAS drive as a SCSI disk.
         if self.backing_file().is_some() {
             Some(Bus::Loop)
         } else if has("nsid") {
@@ -266,7 +268,7 @@ impl BlockDevice {
     /// port, or a controller in the chipset. Every drive below that function shares its bandwidth,
     /// whether through a switch, an adapter or a hub.
     pub fn pci_root(&self) -> Option<String> {
-        self.paths_to_host().iter().find_map(|path| pci_root_in_path(path))
+        self.pci_search_folders().iter().find_map(|path| pci_root_in_path(path))
     }
 
     /// Returns the path of the attribute in which the SCSI disk driver shows the write cache's

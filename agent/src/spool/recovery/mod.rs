@@ -1,6 +1,6 @@
 //! Takes over a spool (the append-only file of a run's events) whose writer has died, and ends the
-//! steps and parts that the writer left unfinished. A *part* is the share of a run that one runner
-//! carries out.
+//! steps and parts that the writer left unfinished. A *part* is the share of a run that one agent,
+//! or one thread of `ssdrig run`, carries out.
 
 mod salvage;
 
@@ -22,17 +22,17 @@ impl Spool {
     /// Takes over the spool at `path`, and ends whatever its writer left unfinished, for the reason
     /// in `halt`. Returns `None` if the spool still has a writer, or has just been removed.
     ///
-    /// An agent's spool holds just one part, whose index is `only_part`. A local run's spool holds
-    /// all the parts of its run.
+    /// An agent's spool holds just one part, whose index is `only_part`. The spool of `ssdrig run`
+    /// holds all the parts of its run, and `only_part` is `None`.
     ///
     /// If the spool is damaged, a copy is kept, and its intact events make a new spool. Its parts
-    /// then end with a reason that says so, and not with `halt`.
+    /// then end with a reason that names the damage, and not with `halt`.
     pub fn recover(
         path: &Path,
         only_part: Option<u32>,
         halt: &Halt,
     ) -> io::Result<Option<(Self, Header)>> {
-        let Some(file) = lock_if_unowned(path)? else { return Ok(None) };
+        let Some(file) = lock_if_no_writer(path)? else { return Ok(None) };
         let (mut reader, header) = SpoolReader::open(path)?;
         let parts = match only_part {
             Some(part) => part..part + 1,
@@ -68,14 +68,14 @@ impl Spool {
 }
 
 /// Opens and locks the spool at `path`. Returns `None` if it has a writer, or no longer exists.
-fn lock_if_unowned(path: &Path) -> io::Result<Option<File>> {
+fn lock_if_no_writer(path: &Path) -> io::Result<Option<File>> {
     let file = match File::options().read(true).write(true).open(path) {
         Ok(file) => file,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(error),
     };
     match file.try_lock() {
-        // The last owner may have deleted the spool between the opening and the locking.
+        // The last writer may have deleted the spool between the opening and the locking.
         Ok(()) if path.exists() => Ok(Some(file)),
         Ok(()) | Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(error),
@@ -89,9 +89,9 @@ fn lock_if_unowned(path: &Path) -> io::Result<Option<File>> {
 /// synced, and it may have both gaps and whole events.
 fn is_damaged(path: &Path, intact_bytes: u64, tail: &[u8]) -> bool {
     match receipt::durable_bytes(path) {
-        // A receipt is the file that says how much of a spool is durable, and ssdrig's first
-        // release wrote none. Without a receipt, a whole event in the tail is taken for a sign of
-        // damage.
+        // Zero means that the spool has no usable receipt (the file that says how much of a spool
+        // is durable). ssdrig's first release wrote none. In that case, a whole event in the tail
+        // is taken for a sign of damage.
         0 => salvage::intact_entries(tail).next().is_some(),
         durable_bytes => intact_bytes < durable_bytes,
     }
@@ -100,8 +100,9 @@ fn is_damaged(path: &Path, intact_bytes: u64, tail: &[u8]) -> bool {
 /// The steps and parts that a spool's events begin, but do not end.
 #[derive(Default)]
 struct UnfinishedWork {
-    /// The steps that have no result. Each has the sum of its samples, if it has any.
-    open_steps: BTreeMap<RowId, Option<Measurement>>,
+    /// The steps that have no result, each on one drive, with the sum of their samples if there are
+    /// any.
+    unfinished_steps: BTreeMap<RowId, Option<Measurement>>,
     ended_parts: BTreeSet<u32>,
 }
 
@@ -110,14 +111,14 @@ impl UnfinishedWork {
     fn record(&mut self, entry: &Entry) {
         match &entry.event {
             Event::StepStarted(row_id) => {
-                self.open_steps.entry(*row_id).or_default();
+                self.unfinished_steps.entry(*row_id).or_default();
             }
             Event::Sampled(row_id, sample) => {
-                let measurement = self.open_steps.entry(*row_id).or_default();
+                let measurement = self.unfinished_steps.entry(*row_id).or_default();
                 measurement.get_or_insert_default().add_sample(sample);
             }
             Event::StepEnded(row_id, _) => {
-                self.open_steps.remove(row_id);
+                self.unfinished_steps.remove(row_id);
             }
             Event::Ended(_) => {
                 self.ended_parts.insert(entry.part);
@@ -135,7 +136,7 @@ impl UnfinishedWork {
 
         let bays = header.bays_of(part);
         let mut entries = Vec::new();
-        for (row_id, measurement) in &self.open_steps {
+        for (row_id, measurement) in &self.unfinished_steps {
             if bays.contains(&row_id.bay) {
                 let result = StepResult {
                     status: StepStatus::Interrupted,

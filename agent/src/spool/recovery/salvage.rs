@@ -25,7 +25,8 @@ pub(super) struct IntactEntry {
 /// Events that fill the places of those that were lost.
 ///
 /// The coordinator drops any event whose number it already has, so the events after the damage must
-/// keep their numbers. Each placeholder says again that a step has started, which changes nothing.
+/// keep their numbers. Each placeholder is a `StepStarted` event, because repeating one changes
+/// nothing.
 struct Placeholders {
     /// The index of the intact event before which the placeholders go.
     before_index: usize,
@@ -86,9 +87,10 @@ pub(super) fn rebuild(path: &Path, header: &Header, parts: Range<u32>) -> io::Re
 /// Returns how a part with a damaged spool ends. `original` is the part's own `Ended` event, if
 /// that survived.
 ///
-/// The events that are left can still prove a failure, but they cannot prove a pass. The part is
-/// not marked as interrupted either, because an interrupted part can be retried, and a retry that
-/// passes could hide a failure whose events were lost.
+/// The part ends as `RigFailed` (a failure of the test machine), unless its original outcome was
+/// worse. The events that are left can still prove a failure, but they cannot prove a pass. The
+/// part is not marked as interrupted either, because an interrupted part can be retried, and a
+/// retry that passes could hide a failure whose events were lost.
 fn halt_after_damage(original: Option<&Ending>) -> Halt {
     let damage = "its spool was damaged, and some of its results are lost";
     match original {
@@ -109,10 +111,12 @@ pub(super) fn intact_entries(bytes: &[u8]) -> impl Iterator<Item = IntactEntry> 
 }
 
 /// Works out the placeholders for a spool that had `durable_events` events in the first
-/// `durable_bytes` after its header. Returns `None` if none are needed, or if that is not possible.
+/// `durable_bytes` after its header. Returns `None` if none are needed, or if they cannot be worked
+/// out.
 ///
-/// The placeholders all go in the last gap, so that no event gets a higher number than it had. A
-/// higher number could make the coordinator store the event twice.
+/// A *gap* is a stretch of damaged bytes between intact events. The placeholders all go in the last
+/// gap, so that no event gets a higher number than it had. A higher number could make the
+/// coordinator store the event twice.
 fn placeholders(
     intact: &[IntactEntry],
     durable_bytes: usize,
