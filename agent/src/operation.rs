@@ -15,7 +15,7 @@ pub(crate) enum Op {
         ///
         /// The field is a whole machine word, as `serial` is, because a CPU stalls when it copies a
         /// whole word of which only a part has just been written.
-        live_bytes: usize,
+        incompressible_bytes: usize,
         /// The write's serial number. Together with the address, it makes this write's data differ
         /// from that of every other write in the run.
         serial: u64,

@@ -104,7 +104,7 @@ pub enum SessionAction {
     Discard(PartId),
     /// Keep the part's spool, and mark it as disowned: the coordinator has no run in progress that
     /// the part belongs to.
-    SetAside(PartId),
+    Disown(PartId),
 }
 
 impl Session {
@@ -230,7 +230,7 @@ impl Session {
         for (&part, progress) in &mut self.parts {
             if progress.is_disowned {
                 if progress.has_ended {
-                    actions.push(SessionAction::SetAside(part));
+                    actions.push(SessionAction::Disown(part));
                     finished_parts.push(part);
                 }
             } else if progress.acknowledged_events == progress.spooled_events {
@@ -302,7 +302,7 @@ mod tests {
         );
         assert_eq!(
             session.handle(SessionInput::Spooled { part, count: 3, ended: true }),
-            [SessionAction::SetAside(part)]
+            [SessionAction::Disown(part)]
         );
     }
 

@@ -153,9 +153,7 @@ impl From<ServeError> for Failure {
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         match error {
-            // The store refuses a request that has a mistake, or that its state does not allow.
-            // Despite the name `Refused`, that is bad usage. `Exit::Refused` is for safety.
-            StoreError::Refused(_) | StoreError::NotFound(_) => Self::usage(error),
+            StoreError::InvalidRequest(_) | StoreError::NotFound(_) => Self::usage(error),
             StoreError::Protected(_) => Self::new(Exit::Refused, error),
             _ => Self::rig(error),
         }

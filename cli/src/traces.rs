@@ -9,7 +9,7 @@ use ssdrig_import::trace::{TraceLibrary, TraceReader};
 use ssdrig_model::ids::TraceHash;
 use ssdrig_model::plan::{Plan, PlanSource, SYNTHETIC_TRACES};
 use ssdrig_model::text::Complaint;
-use ssdrig_proto::transport::{Connection, PAGE_BYTES};
+use ssdrig_proto::transport::{BATCH_BYTES, Connection};
 use ssdrig_proto::v1;
 
 use crate::exit::Failure;
@@ -102,7 +102,7 @@ async fn upload(
     let file = File::open(library.path(hash)).map_err(Failure::rig)?;
     let chunks = std::iter::from_fn(move || {
         let mut chunk = Vec::new();
-        match (&file).take(PAGE_BYTES as u64).read_to_end(&mut chunk) {
+        match (&file).take(BATCH_BYTES as u64).read_to_end(&mut chunk) {
             // A read error ends the stream early, and the check of the hash below then fails.
             Ok(0) | Err(_) => None,
             Ok(_) => Some(v1::PutTraceRequest { chunk }),

@@ -53,7 +53,7 @@ impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         let message = error.to_string();
         match error {
-            StoreError::Refused(_) | StoreError::Protected(_) => Self::Invalid(message),
+            StoreError::InvalidRequest(_) | StoreError::Protected(_) => Self::Invalid(message),
             StoreError::NotFound(_) => Self::NotFound(message),
             StoreError::Full(_) => Self::LimitReached(message),
             StoreError::Damaged(_) | StoreError::Lost(_) => Self::Damaged(message),

@@ -11,7 +11,7 @@ mod pin;
 pub mod transport;
 
 pub use convert::{
-    Malformed, WireEnum, convert_all, duration_to_ns, parse_trace_hash, split_into_pages,
+    Malformed, WireEnum, convert_all, duration_to_ns, parse_trace_hash, split_into_batches,
     time_from_unix_ns, unix_ns,
 };
 pub use pin::certificate_pin;

@@ -28,7 +28,7 @@ use crate::v1::run_service_client::RunServiceClient;
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 /// The approximate size of each message when a long list of events, or a file, is sent in pieces.
-pub const PAGE_BYTES: usize = 512 << 10;
+pub const BATCH_BYTES: usize = 512 << 10;
 
 /// The time limit for a TLS handshake, at either end.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);

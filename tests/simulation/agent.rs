@@ -136,7 +136,7 @@ impl SimulatedAgent {
                     .collect();
                 self.outbox.push(FromAgent::Events { part, first: numbers.start, entries });
             }
-            SessionAction::Discard(part) | SessionAction::SetAside(part) => {
+            SessionAction::Discard(part) | SessionAction::Disown(part) => {
                 self.spools.remove(&part);
             }
         }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ssdrig_model::ids::PartId;
 use ssdrig_proto::transport::Connection;
-use ssdrig_proto::{split_into_pages, v1};
+use ssdrig_proto::{split_into_batches, v1};
 use tonic::Status;
 
 use super::connector::{Connector, is_retryable};
@@ -63,7 +63,7 @@ async fn upload(connector: &Connector, part: PartId, path: &Path) -> Result<u64,
         Ok(Some(entry)) => Some(v1::Entry::from(&entry)),
         Ok(None) | Err(_) => None,
     });
-    let later_messages = split_into_pages(entries)
+    let later_messages = split_into_batches(entries)
         .map(|entries| v1::DeliverPartRequest { entries, ..Default::default() });
     let messages = tokio_stream::iter(std::iter::once(first_message).chain(later_messages));
 

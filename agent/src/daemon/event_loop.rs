@@ -243,7 +243,7 @@ impl<'a> SessionDriver<'a> {
             SessionAction::Release(part, release) => self.parts.release(part, release),
             SessionAction::Send { part, numbers } => self.send_events(part, numbers),
             SessionAction::Discard(part) => self.parts.discard(part)?,
-            SessionAction::SetAside(part) => {
+            SessionAction::Disown(part) => {
                 let path = self.parts.mark_disowned(part)?;
                 tokio::spawn(disowned::deliver(self.connector.clone(), part, path));
             }

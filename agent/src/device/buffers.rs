@@ -83,7 +83,7 @@ struct BufferFill {
     /// How much of the buffer was filled.
     bytes: u32,
     /// How many bytes of each sector are incompressible.
-    live_bytes: usize,
+    incompressible_bytes: usize,
     /// The pool's `written_bytes` when the data was last used for a write.
     used_at_bytes: u64,
 }
@@ -148,12 +148,12 @@ impl<M: DerefMut<Target = [u8]>> BufferPool<M> {
     pub fn take(&mut self, io: Io) -> Option<Buffer<M>> {
         match io.op {
             Op::Read => Some(Buffer { last_fill: None, ..self.next_free(io) }),
-            Op::Write { live_bytes, serial } => {
+            Op::Write { incompressible_bytes, serial } => {
                 if let Some((_, buffer)) = self.prepared.take_if(|(prepared, _)| *prepared == io) {
                     return Some(buffer);
                 }
                 let mut buffer = self.next_free(io);
-                self.generate_data(&mut buffer, io, serial, live_bytes);
+                self.generate_data(&mut buffer, io, serial, incompressible_bytes);
                 Some(buffer)
             }
             Op::Trim | Op::Flush | Op::Erase => None,
@@ -186,30 +186,37 @@ impl<M: DerefMut<Target = [u8]>> BufferPool<M> {
 
     /// Puts the data of the write `io` into `buffer`, and reuses what is there if that is allowed.
     #[inline]
-    fn generate_data(&mut self, buffer: &mut Buffer<M>, io: Io, serial: u64, live_bytes: usize) {
+    fn generate_data(
+        &mut self,
+        buffer: &mut Buffer<M>,
+        io: Io,
+        serial: u64,
+        incompressible_bytes: usize,
+    ) {
         let data = &mut buffer.memory[..io.bytes as usize];
         let used_at_bytes = self.written_bytes;
         self.written_bytes += u64::from(io.bytes);
 
         if let Some(last_fill) = &mut buffer.last_fill
-            && last_fill.live_bytes == live_bytes
+            && last_fill.incompressible_bytes == incompressible_bytes
             && last_fill.bytes >= io.bytes
         {
             // With no incompressible bytes the data is all zeros, which the buffer already holds.
-            if live_bytes == 0 {
+            if incompressible_bytes == 0 {
                 return;
             }
             if self.fill_mode == FillMode::Stamped
                 && used_at_bytes - last_fill.used_at_bytes >= MIN_REUSE_DISTANCE_BYTES
             {
-                self.pattern.stamp(data, io.offset, serial, live_bytes);
+                self.pattern.stamp(data, io.offset, serial, incompressible_bytes);
                 last_fill.used_at_bytes = used_at_bytes;
                 return;
             }
         }
 
-        self.pattern.fill(data, io.offset, serial, live_bytes);
-        buffer.last_fill = Some(BufferFill { bytes: io.bytes, live_bytes, used_at_bytes });
+        self.pattern.fill(data, io.offset, serial, incompressible_bytes);
+        buffer.last_fill =
+            Some(BufferFill { bytes: io.bytes, incompressible_bytes, used_at_bytes });
     }
 }
 
@@ -224,7 +231,7 @@ mod tests {
     const SIZE_CYCLES: [&[u32]; 4] = [&[512], &[4096], &[128 << 10], &[4096, 4096, 512, 256 << 10]];
 
     /// Returns the data that a worker at depth 1 writes, if its writes cycle through these `sizes`.
-    fn written_data(fill_mode: FillMode, sizes: &[u32], live_bytes: usize) -> Vec<u8> {
+    fn written_data(fill_mode: FillMode, sizes: &[u32], incompressible_bytes: usize) -> Vec<u8> {
         let max_io_bytes = *sizes.iter().max().unwrap() as usize;
         let layout = BufferLayout { depth: 1, max_io_bytes, fill_mode };
         let memory = vec![vec![0xaa; layout.buffer_bytes()]; layout.buffer_count()];
@@ -233,7 +240,8 @@ mod tests {
         let mut data = Vec::new();
         for (serial, bytes) in (0..).zip(sizes.iter().cycle()) {
             // Every write goes to the same address, which is the hardest case.
-            let io = Io { op: Op::Write { live_bytes, serial }, offset: 0, bytes: *bytes };
+            let io =
+                Io { op: Op::Write { incompressible_bytes, serial }, offset: 0, bytes: *bytes };
             if layout.prepares_ahead() {
                 pool.prepare(io);
             }
@@ -285,8 +293,9 @@ mod tests {
 
     #[test]
     fn stamped_data_is_as_compressible_as_was_asked() {
-        for (live_bytes, expected_ratio) in [(512, 1.0), (204, 0.4), (51, 0.1), (0, 0.0)] {
-            let data = written_data(FillMode::Stamped, &[4096], live_bytes);
+        for (incompressible_bytes, expected_ratio) in [(512, 1.0), (204, 0.4), (51, 0.1), (0, 0.0)]
+        {
+            let data = written_data(FillMode::Stamped, &[4096], incompressible_bytes);
             let mut deflate = flate2::write::DeflateEncoder::new(Vec::new(), Default::default());
             deflate.write_all(&data[data.len() - (1 << 20)..]).unwrap();
 
@@ -302,8 +311,11 @@ mod tests {
         let pattern = Pattern::random().unwrap();
         let memory = vec![vec![0; 16 << 10]; layout.buffer_count()];
         let mut pool = BufferPool::new(layout, pattern, memory);
-        let write =
-            |serial| Io { op: Op::Write { live_bytes: 512, serial }, offset: 0, bytes: 512 };
+        let write = |serial| Io {
+            op: Op::Write { incompressible_bytes: 512, serial },
+            offset: 0,
+            bytes: 512,
+        };
 
         pool.prepare(write(1));
         let mut expected = [0; 512];

@@ -111,10 +111,10 @@ impl Device for SimulatedDevice<'_> {
         let bytes = u64::from(io.bytes);
         let command = match io.op {
             Op::Read => Command::read(io.offset, bytes),
-            // `live_bytes` is how many bytes of each sector are incompressible.
-            Op::Write { live_bytes, serial } => Command::write(io.offset, bytes)
+            // `incompressible_bytes` is how many bytes of each sector are incompressible.
+            Op::Write { incompressible_bytes, serial } => Command::write(io.offset, bytes)
                 .stamped(serial)
-                .compressing_to(live_bytes as f32 / SECTOR_BYTES as f32),
+                .compressing_to(incompressible_bytes as f32 / SECTOR_BYTES as f32),
             Op::Trim => Command::trim(io.offset, bytes),
             Op::Flush => Command::flush(),
             Op::Erase => Command::erase(),
@@ -174,7 +174,7 @@ impl Device for SimulatedDevice<'_> {
 
     fn check_present(&mut self, lane: usize) -> Result<(), String> {
         if self.simulation.is_lost(self.lanes[lane].bay) {
-            return Err("its model says so".to_owned());
+            return Err("its simulator model has a `lost` fault".to_owned());
         }
         Ok(())
     }

@@ -83,7 +83,10 @@ fn a_trim_makes_a_hole_just_where_it_was_asked() {
     let home = TestHome::enrolled();
     let allocated_sectors = || home.path.metadata().unwrap().blocks();
     with_device(DeviceKind::ThreadPool, &home, Pattern::random().unwrap(), |device| {
-        perform(device, &[io(Op::Write { live_bytes: 512, serial: 1 }, 0, 4), io(Op::Flush, 0, 0)]);
+        perform(
+            device,
+            &[io(Op::Write { incompressible_bytes: 512, serial: 1 }, 0, 4), io(Op::Flush, 0, 0)],
+        );
         let sectors_before = allocated_sectors();
         perform(device, &[io(Op::Trim, 1, 2)]);
         assert_eq!(sectors_before - allocated_sectors(), 16);
@@ -101,16 +104,16 @@ fn a_trim_makes_a_hole_just_where_it_was_asked() {
 struct SlotWrite {
     first_block: usize,
     block_count: u32,
-    live_bytes: usize,
+    incompressible_bytes: usize,
 }
 
 prop_compose! {
     fn slot_write()(
         first_block in 0usize..12,
         block_count in 1u32..=4,
-        live_bytes in 0usize..=512,
+        incompressible_bytes in 0usize..=512,
     ) -> SlotWrite {
-        SlotWrite { first_block, block_count, live_bytes }
+        SlotWrite { first_block, block_count, incompressible_bytes }
     }
 }
 
@@ -130,10 +133,10 @@ proptest! {
             for (serial, batch) in (0..).zip(batches) {
                 let mut ios = Vec::new();
                 for (slot, write) in batch.into_iter().enumerate() {
-                    let op = Op::Write { live_bytes: write.live_bytes, serial };
+                    let op = Op::Write { incompressible_bytes: write.incompressible_bytes, serial };
                     let io = io(op, slot * BLOCKS_PER_SLOT + write.first_block, write.block_count);
                     let copy = &mut expected[io.offset as usize..][..io.bytes as usize];
-                    pattern.fill(copy, io.offset, serial, write.live_bytes);
+                    pattern.fill(copy, io.offset, serial, write.incompressible_bytes);
                     ios.push(io);
                 }
                 let sizes: Vec<u32> = ios.iter().map(|io| io.bytes).collect();

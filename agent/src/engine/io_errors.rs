@@ -1,7 +1,7 @@
 //! Decides whether an I/O that went wrong is a failure of the drive or of the host. A drive fails a
 //! run only for what the drive itself did.
 //!
-//! The answer is how the job (one worker in one step) ends. [`JobEnd::Failed`] blames the drive,
+//! The answer is how the job (one worker in one step) ends. [`JobEnd::DriveFailed`] blames the drive,
 //! and [`JobEnd::Stopped`] does not. A stop with [`Outcome::RigFailed`] blames the *rig*, which is
 //! the host and its equipment.
 
@@ -50,12 +50,12 @@ pub(super) fn classify_failure(
             return stopped(Outcome::RigFailed, cause);
         }
     }
-    JobEnd::Failed(Note::io_error(&capitalise(what_happened)))
+    JobEnd::DriveFailed(Note::io_error(&capitalise(what_happened)))
 }
 
 /// Returns how a job ends after `io` has been outstanding for longer than its timeout.
 pub(super) fn classify_timeout(io: Io, waited: Duration) -> JobEnd {
-    JobEnd::Failed(Note::drive_hung(&capitalise(describe(io)), waited))
+    JobEnd::DriveFailed(Note::drive_hung(&capitalise(describe(io)), waited))
 }
 
 /// Explains an error that the host raises by itself, and returns `None` for any other.

@@ -14,7 +14,7 @@ pub(crate) enum JobEnd {
     /// The job ended early for a reason that is not a failure of the drive.
     Stopped(Halt),
     /// The drive failed, and the note (a coded warning for the step's results) says how.
-    Failed(Note),
+    DriveFailed(Note),
 }
 
 impl JobEnd {
@@ -24,7 +24,7 @@ impl JobEnd {
         match self {
             Self::Done => false,
             Self::Stopped(_) => matches!(earlier, Self::Done),
-            Self::Failed(_) => matches!(earlier, Self::Done | Self::Stopped(_)),
+            Self::DriveFailed(_) => matches!(earlier, Self::Done | Self::Stopped(_)),
         }
     }
 }

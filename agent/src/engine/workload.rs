@@ -156,7 +156,7 @@ impl Workload {
         });
 
         // This is how many bytes of each sector are incompressible.
-        let live_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as usize;
+        let incompressible_bytes = load.data.entropy().of(SECTOR_BYTES as u64) as usize;
         let serial = first_serial(seed.step) + (u64::from(worker) << SERIAL_WORKER_SHIFT);
         let writes_per_flush = options.flush_every.map_or(u64::MAX, u64::from);
         Self {
@@ -164,7 +164,7 @@ impl Workload {
             warmup: options.warmup,
             duration: load.duration,
             transfers_data: true,
-            non_read_op: Op::Write { live_bytes, serial },
+            non_read_op: Op::Write { incompressible_bytes, serial },
             read_threshold: load.reads.of(ALWAYS),
             addresses,
             block_bytes: load.block_bytes,

@@ -3,7 +3,7 @@
 //!
 //! # How the data is made
 //!
-//! Each write has a serial number, and a figure called `live_bytes`, which is how many bytes of
+//! Each write has a serial number, and a figure called `incompressible_bytes`, which is how many bytes of
 //! each sector are incompressible. Each 16 bytes of a sector are made from a 128-bit *counter*,
 //! which describes them:
 //!
@@ -11,7 +11,7 @@
 //! |---|---|
 //! | 0 to 52 | the address of these 16 bytes, in units of 16 bytes |
 //! | 53 | set in a stamp (see below) |
-//! | 54 to 63 | the write's `live_bytes` |
+//! | 54 to 63 | the write's `incompressible_bytes` |
 //! | 64 to 127 | the write's serial number, plus the [`Pattern`]'s nonce |
 //!
 //! The counter is XORed with a key, and then put through three rounds of AES. Real AES has ten or
@@ -24,7 +24,7 @@
 //! and the write, from which the whole sector is generated again and compared. No checksum is
 //! needed.
 //!
-//! To make the data compressible, only the first `live_bytes` of each sector are generated. The
+//! To make the data compressible, only the first `incompressible_bytes` of each sector are generated. The
 //! rest are zeros.
 //!
 //! # Stamps
@@ -57,7 +57,7 @@ type AesKeys = [AesBlock; 4];
 const KEYS: AesKeys =
     [*b"ssdrig test data", *b"first round key.", *b"second round key", *b"third round key."];
 
-/// The bit of a counter at which `live_bytes` begins.
+/// The bit of a counter at which `incompressible_bytes` begins.
 const LIVE_BYTES_SHIFT: u32 = 54;
 
 /// The bit of a counter that marks a stamp. It is above any real address, so a stamp can never be
@@ -93,7 +93,7 @@ struct WriteParameters {
     counter_high: u64,
     /// How many bytes to generate at the start of each sector. A generator may make more, which
     /// `fill` then zeroes.
-    live_bytes: usize,
+    incompressible_bytes: usize,
 }
 
 /// What a range of addresses turned out to hold when it was read.
@@ -121,8 +121,8 @@ impl Pattern {
 
     /// Fills `buffer`, which must be whole sectors, with the full pattern for a write to `offset`.
     #[inline]
-    pub fn fill(&self, buffer: &mut [u8], offset: u64, serial: u64, live_bytes: usize) {
-        let write = self.parameters(offset, serial, live_bytes);
+    pub fn fill(&self, buffer: &mut [u8], offset: u64, serial: u64, incompressible_bytes: usize) {
+        let write = self.parameters(offset, serial, incompressible_bytes);
         let (sectors, partial_sector) = buffer.as_chunks_mut::<SECTOR_BYTES>();
         assert!(partial_sector.is_empty(), "a write is whole sectors");
 
@@ -131,18 +131,18 @@ impl Pattern {
             #[cfg(target_arch = "x86_64")]
             Generator::X86(instructions) => instructions.generate(&KEYS, write, sectors),
         }
-        if live_bytes < SECTOR_BYTES {
+        if incompressible_bytes < SECTOR_BYTES {
             for sector in sectors {
-                sector[live_bytes..].fill(0);
+                sector[incompressible_bytes..].fill(0);
             }
         }
     }
 
     /// Makes each sector of `buffer` different again, by replacing its first 16 bytes. The buffer
-    /// must have been [filled](Self::fill) with the same `live_bytes`, which must not be zero.
+    /// must have been [filled](Self::fill) with the same `incompressible_bytes`, which must not be zero.
     #[inline]
-    pub fn stamp(&self, buffer: &mut [u8], offset: u64, serial: u64, live_bytes: usize) {
-        let mut write = self.parameters(offset, serial, live_bytes);
+    pub fn stamp(&self, buffer: &mut [u8], offset: u64, serial: u64, incompressible_bytes: usize) {
+        let mut write = self.parameters(offset, serial, incompressible_bytes);
         write.counter_low |= STAMP_BIT;
         let (sectors, _) = buffer.as_chunks_mut::<SECTOR_BYTES>();
 
@@ -154,12 +154,12 @@ impl Pattern {
     }
 
     #[inline]
-    fn parameters(&self, offset: u64, serial: u64, live_bytes: usize) -> WriteParameters {
+    fn parameters(&self, offset: u64, serial: u64, incompressible_bytes: usize) -> WriteParameters {
         let address = offset / AES_BLOCK_BYTES as u64;
         WriteParameters {
-            counter_low: address | ((live_bytes as u64) << LIVE_BYTES_SHIFT),
+            counter_low: address | ((incompressible_bytes as u64) << LIVE_BYTES_SHIFT),
             counter_high: serial.wrapping_add(self.nonce),
-            live_bytes,
+            incompressible_bytes,
         }
     }
 
@@ -194,7 +194,7 @@ impl Pattern {
         let counter = portable::decode_counter(&KEYS, blocks[0]);
         let counter_low = counter as u64;
         let serial = ((counter >> 64) as u64).wrapping_sub(self.nonce);
-        let live_bytes = (counter_low >> LIVE_BYTES_SHIFT) as usize;
+        let incompressible_bytes = (counter_low >> LIVE_BYTES_SHIFT) as usize;
         let address_and_stamp_bit = counter_low % (1 << LIVE_BYTES_SHIFT);
 
         // A stamp says nothing about the rest of its sector, but it is enough to report the sector
@@ -208,15 +208,15 @@ impl Pattern {
         }
 
         // Any 16 bytes decode to some counter, and that counter generates the same 16 bytes again.
-        // So a sector can be confirmed only if it has more than 16 live bytes.
+        // So a sector can be confirmed only if it has more than 16 incompressible bytes.
         let written_at = address_and_stamp_bit * AES_BLOCK_BYTES as u64;
-        let is_plausible = (AES_BLOCK_BYTES + 1..=SECTOR_BYTES).contains(&live_bytes)
+        let is_plausible = (AES_BLOCK_BYTES + 1..=SECTOR_BYTES).contains(&incompressible_bytes)
             && written_at.is_multiple_of(SECTOR_BYTES as u64);
         if !is_plausible {
             return (1, FoundData::Garbage);
         }
 
-        let count = self.count_matching(sectors, written_at, serial, live_bytes);
+        let count = self.count_matching(sectors, written_at, serial, incompressible_bytes);
         if count == 0 {
             (1, FoundData::Garbage)
         } else if written_at == offset {
@@ -233,14 +233,14 @@ impl Pattern {
         sectors: &[Sector],
         offset: u64,
         serial: u64,
-        live_bytes: usize,
+        incompressible_bytes: usize,
     ) -> usize {
         let mut scratch = [[0; SECTOR_BYTES]; SECTORS_PER_COMPARISON];
         let mut count = 0;
         for group in sectors.chunks(SECTORS_PER_COMPARISON) {
             let expected = &mut scratch[..group.len()];
             let group_offset = offset + (count * SECTOR_BYTES) as u64;
-            self.fill(expected.as_flattened_mut(), group_offset, serial, live_bytes);
+            self.fill(expected.as_flattened_mut(), group_offset, serial, incompressible_bytes);
 
             if group.as_flattened() != expected.as_flattened() {
                 let pairs = group.iter().zip(expected.iter());

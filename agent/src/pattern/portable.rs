@@ -10,12 +10,12 @@ use super::{AES_BLOCK_BYTES, AES_BLOCKS_PER_SECTOR, AesBlock, AesKeys, Sector, W
 const BLOCKS_PER_GROUP: usize = 8;
 const GROUP_BYTES: usize = BLOCKS_PER_GROUP * AES_BLOCK_BYTES;
 
-/// Generates the live (incompressible) bytes at the start of each sector, rounded up to whole
+/// Generates the incompressible bytes at the start of each sector, rounded up to whole
 /// groups.
 pub(super) fn generate(keys: &AesKeys, write: WriteParameters, sectors: &mut [Sector]) {
     let whitened = whitened_high_half(keys, write);
     let round_keys = [1, 2, 3].map(|round| Block8::from_fn(|_| keys[round].into()));
-    let live_groups = write.live_bytes.div_ceil(GROUP_BYTES);
+    let live_groups = write.incompressible_bytes.div_ceil(GROUP_BYTES);
 
     let mut sector_counter = write.counter_low;
     for sector in sectors {

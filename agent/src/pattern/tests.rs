@@ -9,9 +9,15 @@ use ssdrig_model::fixtures::seeded;
 use super::*;
 
 /// Returns the data of one write.
-fn write(pattern: Pattern, offset: u64, serial: u64, bytes: usize, live_bytes: usize) -> Vec<u8> {
+fn write(
+    pattern: Pattern,
+    offset: u64,
+    serial: u64,
+    bytes: usize,
+    incompressible_bytes: usize,
+) -> Vec<u8> {
     let mut buffer = vec![0xaa; bytes];
-    pattern.fill(&mut buffer, offset, serial, live_bytes);
+    pattern.fill(&mut buffer, offset, serial, incompressible_bytes);
     buffer
 }
 
@@ -24,8 +30,8 @@ fn recognise(pattern: Pattern, data: &[u8], offset: u64) -> Vec<(Range<u64>, Fou
 
 #[test]
 fn a_real_compressor_leaves_the_share_that_was_asked_for() {
-    for (live_bytes, share) in [(512, 1.0), (204, 0.4), (51, 0.1), (0, 0.0)] {
-        let data = write(Pattern::random().unwrap(), 0, 1, 1 << 20, live_bytes);
+    for (incompressible_bytes, share) in [(512, 1.0), (204, 0.4), (51, 0.1), (0, 0.0)] {
+        let data = write(Pattern::random().unwrap(), 0, 1, 1 << 20, incompressible_bytes);
         let mut deflate = flate2::write::DeflateEncoder::new(Vec::new(), Default::default());
         deflate.write_all(&data).unwrap();
         let compressed_share = deflate.finish().unwrap().len() as f64 / data.len() as f64;
@@ -93,10 +99,10 @@ proptest! {
         serial: u64,
         sector in 0u64..1 << 48,
         sectors in prop_oneof![1usize..10, Just(65)],
-        live_bytes in prop_oneof![Just(512), 0usize..512],
+        incompressible_bytes in prop_oneof![Just(512), 0usize..512],
     ) {
         let bytes = |generator| {
-            write(Pattern { nonce, generator }, sector * 512, serial, sectors * 512, live_bytes)
+            write(Pattern { nonce, generator }, sector * 512, serial, sectors * 512, incompressible_bytes)
         };
         for generator in Generator::available() {
             prop_assert_eq!(bytes(generator), bytes(Generator::Portable), "{:?}", generator);
@@ -124,10 +130,10 @@ proptest! {
     fn any_flipped_bit_corrupts_its_own_sector_and_no_other(
         nonce: u64,
         bit in prop_oneof![0usize..128, 0usize..8 * 8192],
-        live_bytes in prop_oneof![Just(512), 20usize..512],
+        incompressible_bytes in prop_oneof![Just(512), 20usize..512],
     ) {
         let pattern = Pattern { nonce, generator: Generator::Portable };
-        let mut data = write(pattern, 4096, 9, 8192, live_bytes);
+        let mut data = write(pattern, 4096, 9, 8192, incompressible_bytes);
         data[bit / 8] ^= 1 << (bit % 8);
         let mut found = recognise(pattern, &data, 4096);
         found.retain(|(_, found)| *found != FoundData::Written(9));

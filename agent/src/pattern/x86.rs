@@ -30,7 +30,7 @@ impl AesInstructions {
         available
     }
 
-    /// Generates at least the live (incompressible) bytes at the start of each sector.
+    /// Generates at least the incompressible bytes at the start of each sector.
     #[inline]
     pub fn generate(self, keys: &AesKeys, write: WriteParameters, sectors: &mut [Sector]) {
         if self.uses_vaes {
@@ -67,13 +67,13 @@ fn stamp_with_aes_ni(keys: &AesKeys, write: WriteParameters, sectors: &mut [Sect
     }
 }
 
-/// Generates the live bytes of each sector, rounded up to whole AES blocks.
+/// Generates the incompressible bytes of each sector, rounded up to whole AES blocks.
 #[target_feature(enable = "aes")]
 fn generate_with_aes_ni(keys: &AesKeys, write: WriteParameters, sectors: &mut [Sector]) {
     let [whitening_key, round_keys @ ..]: [__m128i; 4] = bytemuck::cast(*keys);
     let one_block = _mm_set_epi64x(0, 1);
     let one_sector = _mm_set_epi64x(0, AES_BLOCKS_PER_SECTOR as i64);
-    let live_blocks = write.live_bytes.div_ceil(AES_BLOCK_BYTES);
+    let live_blocks = write.incompressible_bytes.div_ceil(AES_BLOCK_BYTES);
 
     let mut sector_counter = _mm_set_epi64x(write.counter_high as i64, write.counter_low as i64);
     for sector in sectors {
@@ -91,7 +91,7 @@ fn generate_with_aes_ni(keys: &AesKeys, write: WriteParameters, sectors: &mut [S
     }
 }
 
-/// Generates every byte of each sector, whatever `live_bytes` is, one cache line at a time.
+/// Generates every byte of each sector, whatever `incompressible_bytes` is, one cache line at a time.
 #[target_feature(enable = "vaes,avx2")]
 fn generate_with_vaes(keys: &AesKeys, write: WriteParameters, sectors: &mut [Sector]) {
     // A 256-bit register holds two neighbouring blocks, so each key is there twice.

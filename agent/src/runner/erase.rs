@@ -81,12 +81,12 @@ fn run_command(
             Ok(Ok(())) => return Ok(EraseOutcome::Erased),
             Ok(Err(EraseError::Refused(why))) => return Ok(EraseOutcome::Refused(why)),
             Ok(Err(EraseError::Failed(why))) => {
-                return Err(JobEnd::Failed(Note::erase_failed(&why)));
+                return Err(JobEnd::DriveFailed(Note::erase_failed(&why)));
             }
             Err(RecvTimeoutError::Timeout) if stopwatch.elapsed() < deadline + DEADLINE_GRACE => {}
             Err(_) => {
                 let why = format!("it passed its deadline, so {advice_if_unfinished}");
-                return Err(JobEnd::Failed(Note::erase_failed(&why)));
+                return Err(JobEnd::DriveFailed(Note::erase_failed(&why)));
             }
         }
 

@@ -144,7 +144,7 @@ impl<D: DriveControl> HookCall<'_, D> {
             return self.failed(&format!("left the drive in use: {why}"));
         }
         let cause = format!("it did not come back after hook `{}`: {why}", self.name);
-        JobEnd::Failed(Note::drive_lost(&cause))
+        JobEnd::DriveFailed(Note::drive_lost(&cause))
     }
 
     /// Emits any samples that are due, and returns whether the run may go on.

@@ -85,7 +85,7 @@ impl WorkerMerger {
             self.halt = match &result.end {
                 JobEnd::Done => None,
                 JobEnd::Stopped(halt) => Some(halt.clone()),
-                JobEnd::Failed(note) => Some(Halt::new(Outcome::DriveFailed, &note.text)),
+                JobEnd::DriveFailed(note) => Some(Halt::new(Outcome::DriveFailed, &note.text)),
             };
         }
 
@@ -201,7 +201,7 @@ mod tests {
         assert_eq!(merged_mb, [11]);
         assert_eq!(merger.halt, None);
 
-        let failed = JobEnd::Failed(Note::io_error("x"));
+        let failed = JobEnd::DriveFailed(Note::io_error("x"));
         let on_sample = |sample| merged_mb.push(written_mb(sample));
         let early = merger.add_result(worker(1), result_of(failed.clone(), 500), on_sample);
         assert!(early.is_none());

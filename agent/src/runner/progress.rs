@@ -285,7 +285,7 @@ impl BayProgress {
     ) -> (StepStatus, Vec<Note>) {
         let mut bad_data = measurement.verification.as_ref().map(Note::flaws).unwrap_or_default();
         match end {
-            JobEnd::Failed(cause) => {
+            JobEnd::DriveFailed(cause) => {
                 bad_data.insert(0, cause);
                 (StepStatus::Failed, bad_data)
             }

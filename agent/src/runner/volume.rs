@@ -234,7 +234,9 @@ impl<D: DriveControl> OpenDrive<D> {
     fn prepare_for(&mut self, task: &Task) -> Result<Option<bool>, JobEnd> {
         let rig_failed = |reason: String| JobEnd::Stopped(Halt::new(Outcome::RigFailed, reason));
 
-        self.control.confirm_identity().map_err(|why| JobEnd::Failed(Note::drive_lost(&why)))?;
+        self.control
+            .confirm_identity()
+            .map_err(|why| JobEnd::DriveFailed(Note::drive_lost(&why)))?;
         if task.changes_drive() {
             self.control.confirm_writable().map_err(rig_failed)?;
         }

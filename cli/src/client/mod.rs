@@ -21,7 +21,7 @@ use ssdrig_coordinator::store::{OpenedFor, Store};
 use ssdrig_model::ids::RunId;
 use ssdrig_proto::discovery::CoordinatorEndpoint;
 use ssdrig_proto::transport::Connection;
-use ssdrig_proto::{split_into_pages, v1};
+use ssdrig_proto::{split_into_batches, v1};
 
 pub use self::assembly::{RunUpdate, SpooledRun};
 use crate::args::LabArgs;
@@ -149,7 +149,7 @@ impl Client {
         // A read error ends the entries early. The entry that ends the run is then missing, so the
         // store refuses the incomplete run.
         let entries = spool.entries().map_err(Failure::rig)?.map_while(Result::ok);
-        let entry_messages = split_into_pages(entries.map(|entry| (&entry).into()))
+        let entry_messages = split_into_batches(entries.map(|entry| (&entry).into()))
             .map(|entries| v1::ImportRunRequest { header: None, entries });
 
         let messages = tokio_stream::iter(std::iter::once(header_message).chain(entry_messages));

@@ -40,7 +40,7 @@ impl Submission {
         }
 
         let header = Header::new(RunId(0), key, SystemTime::UNIX_EPOCH, source, &plan, bays);
-        let baseline_figures = store.references(&header.outline)?;
+        let baseline_figures = store.baseline_figures(&header.outline)?;
         Ok(Self { header: Header { queue_options, baseline_figures, ..header }, selection })
     }
 }

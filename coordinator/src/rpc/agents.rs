@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use prost::Message;
 use ssdrig_model::ids::PartId;
 use ssdrig_model::session::{FromAgent, Hello};
-use ssdrig_proto::transport::PAGE_BYTES;
+use ssdrig_proto::transport::BATCH_BYTES;
 use ssdrig_proto::v1::agent_service_server::AgentService;
 use ssdrig_proto::v1::{
     DeliverPartRequest, DeliverPartResponse, GetTraceRequest, GetTraceResponse, OpenSessionRequest,
@@ -84,13 +84,13 @@ impl AgentService for Services {
 /// Reads the next chunk of a packed trace (an I/O trace in ssdrig's binary format), and hands
 /// `file` back. Returns `None` at the file's end.
 ///
-/// A chunk fills one gRPC message, of up to [`PAGE_BYTES`]. Each read borrows a thread from tokio's
+/// A chunk fills one gRPC message, of up to [`BATCH_BYTES`]. Each read borrows a thread from tokio's
 /// blocking pool, and gives it back. A download does not keep a thread throughout, because a whole
 /// lab may fetch a trace at once, and could then use up the pool.
 async fn read_trace_chunk(file: File) -> Result<Option<(GetTraceResponse, File)>, Status> {
     let read = move || {
         let mut chunk = Vec::new();
-        (&file).take(PAGE_BYTES as u64).read_to_end(&mut chunk)?;
+        (&file).take(BATCH_BYTES as u64).read_to_end(&mut chunk)?;
         if chunk.is_empty() {
             return Ok(None);
         }

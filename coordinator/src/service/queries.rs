@@ -148,7 +148,7 @@ impl Viewer {
     /// Returns the baseline figures that the gates (pass-or-fail limits) of `plan` compare with. A
     /// gate gets no figure if no run has been pinned under its baseline's name.
     pub fn baseline_figures(&self, plan: &Outline) -> Result<Vec<BaselineFigure>, Error> {
-        Ok(self.lab.store.references(plan)?)
+        Ok(self.lab.store.baseline_figures(plan)?)
     }
 
     pub fn store_health(&self) -> Result<StoreHealth, Error> {

@@ -15,7 +15,7 @@ use ssdrig_model::event::{Entry, Event, RowId};
 use ssdrig_model::header::Header;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::Sample;
-use ssdrig_proto::transport::PAGE_BYTES;
+use ssdrig_proto::transport::BATCH_BYTES;
 use ssdrig_proto::v1::{self, ReadRunResponse};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
@@ -257,7 +257,7 @@ fn event_messages(store: &Store, id: RunId, pages: RangeInclusive<u64>) -> Messa
     messages_from_batches(move || {
         let mut entries = Vec::new();
         let mut bytes = 0;
-        while bytes < PAGE_BYTES
+        while bytes < BATCH_BYTES
             && let Some(page) = pages.next().transpose()?
         {
             bytes += page.iter().map(Message::encoded_len).sum::<usize>();

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use prost::Message;
 use ssdrig_model::damage::Damage;
 use ssdrig_model::ids::RunId;
-use ssdrig_proto::transport::PAGE_BYTES;
+use ssdrig_proto::transport::BATCH_BYTES;
 use ssdrig_proto::{unix_ns, v1};
 
 use super::backup_format::{BACKUP_SEED, BackupIndex, BackupSegment, BackupTrailer, FirstLine};
@@ -40,7 +40,7 @@ const LAB_TABLES: [Table; 10] = [
     Table::Nights,
     Table::OpenNights,
     Table::Restores,
-    Table::LastUsedId,
+    Table::LastUsedRunId,
     Table::Losses,
 ];
 
@@ -126,7 +126,7 @@ impl Store {
         let _writer_guard = self.records().lock_writer()?;
 
         let mut open_runs = BTreeMap::new();
-        for key in self.keys(Table::Open) {
+        for key in self.keys(Table::OpenRuns) {
             let id = trailing_run_id(&key?);
             open_runs.insert(id, self.snapshot_run(id)?);
         }
@@ -261,7 +261,7 @@ impl Store {
     }
 }
 
-/// Puts segments in checksummed frames, and passes the bytes to `send`, at most [`PAGE_BYTES`] at a
+/// Puts segments in checksummed frames, and passes the bytes to `send`, at most [`BATCH_BYTES`] at a
 /// time. Call [`flush`](Self::flush) after the last segment. Each frame's checksum starts from the
 /// value [`BACKUP_SEED`].
 struct BackupWriter<F> {
@@ -281,14 +281,14 @@ impl<F: FnMut(&[u8]) -> io::Result<()>> BackupWriter<F> {
         let frame = frame::encode(BACKUP_SEED, self.offset, &segment.encode_to_vec());
         self.offset += frame.len() as u64;
         self.unsent.extend(frame);
-        if self.unsent.len() >= PAGE_BYTES {
+        if self.unsent.len() >= BATCH_BYTES {
             self.flush()?;
         }
         Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        for chunk in std::mem::take(&mut self.unsent).chunks(PAGE_BYTES) {
+        for chunk in std::mem::take(&mut self.unsent).chunks(BATCH_BYTES) {
             (self.send)(chunk)?;
         }
         Ok(())
@@ -304,7 +304,7 @@ impl<F: FnMut(&[u8]) -> io::Result<()>> BackupWriter<F> {
         let mut segment = first_segment;
         let mut segment_bytes = 0;
         for record in records {
-            if segment_bytes >= PAGE_BYTES {
+            if segment_bytes >= BATCH_BYTES {
                 self.write(&segment)?;
                 let number = segment.number + 1;
                 segment = BackupSegment { run: segment.run, number, ..BackupSegment::default() };
@@ -353,8 +353,8 @@ impl<F: FnMut(&[u8]) -> io::Result<()>> BackupWriter<F> {
     fn write_file(&mut self, name: &str, file: File) -> io::Result<()> {
         for number in 0.. {
             let mut bytes = Vec::new();
-            (&file).take(PAGE_BYTES as u64).read_to_end(&mut bytes)?;
-            let is_last = bytes.len() < PAGE_BYTES;
+            (&file).take(BATCH_BYTES as u64).read_to_end(&mut bytes)?;
+            let is_last = bytes.len() < BATCH_BYTES;
             self.write(&BackupSegment {
                 file: Some(name.to_owned()),
                 number,

@@ -10,7 +10,7 @@ use ssdrig_model::header::Header;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::measurement::Sample;
 use ssdrig_model::run::RunSummary;
-use ssdrig_proto::{split_into_pages, unix_ns, v1};
+use ssdrig_proto::{split_into_batches, unix_ns, v1};
 
 use super::block::{SampleBlock, push_varint};
 use super::commit::{BufferedSamples, Commit, RecordChange};
@@ -145,7 +145,7 @@ impl Batch {
             FleetWrite::RunOpened(header) => {
                 self.add_header(&header);
                 let is_cancelled = false;
-                self.set(Table::Open.run_key(header.id), &is_cancelled);
+                self.set(Table::OpenRuns.run_key(header.id), &is_cancelled);
             }
             FleetWrite::Entries(id, entries) => self.add_entries(store, id, &entries)?,
             FleetWrite::PartProgress { part, count, complete } => {
@@ -153,7 +153,7 @@ impl Batch {
             }
             FleetWrite::RunCancelled(id) => {
                 let is_cancelled = true;
-                self.set(Table::Open.run_key(id), &is_cancelled);
+                self.set(Table::OpenRuns.run_key(id), &is_cancelled);
             }
             FleetWrite::Summary(summary) if summary.ended.is_some() => {
                 self.end_run(&summary, now);
@@ -211,7 +211,7 @@ impl Batch {
     pub(super) fn end_run(&mut self, summary: &RunSummary, now: SystemTime) {
         self.put(&v1::RunSummary::from(summary));
         self.set(ended_key(unix_ns(now), summary.id), &());
-        self.remove_key(Table::Open.run_key(summary.id));
+        self.remove_key(Table::OpenRuns.run_key(summary.id));
     }
 
     /// Adds a run's samples to their bays' buffers, and its other events to new pages.
@@ -225,7 +225,7 @@ impl Batch {
         self.add_samples(id, samples, EventPosition::default());
 
         let others = entries.iter().filter(|entry| !matches!(entry.event, Event::Sampled(..)));
-        for entries in split_into_pages(others.map(v1::Entry::from)) {
+        for entries in split_into_batches(others.map(v1::Entry::from)) {
             let last_page = match self.last_pages.get(&id) {
                 Some(last_page) => *last_page,
                 None => store.last_event_page(id)?,

@@ -316,7 +316,7 @@ impl Store {
                 plans.push((format!("the campaign {}", campaign.name), plan));
             }
         }
-        for key in self.keys(Table::Open) {
+        for key in self.keys(Table::OpenRuns) {
             let id = trailing_run_id(&key?);
             if let Some(header) = self.header(id)?
                 && let Some(plan) = header.source

@@ -36,7 +36,7 @@ pub enum StoreError {
     Lost(Damage),
     /// The request has a mistake, or the store's state does not allow it.
     #[error(transparent)]
-    Refused(#[from] Complaint),
+    InvalidRequest(#[from] Complaint),
     /// The requested run or baseline does not exist.
     #[error(transparent)]
     NotFound(Complaint),

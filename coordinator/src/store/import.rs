@@ -13,7 +13,7 @@ use ssdrig_model::header::Header;
 use ssdrig_model::ids::{PartId, RunId};
 use ssdrig_model::run::Run;
 use ssdrig_model::text::Complaint;
-use ssdrig_proto::transport::PAGE_BYTES;
+use ssdrig_proto::transport::BATCH_BYTES;
 use ssdrig_proto::{unix_ns, v1};
 
 use super::bays::ALL_BAYS;
@@ -90,9 +90,9 @@ impl RunImport {
             return Ok(self.files.writer(row_id.bay).push(*row_id, sample)?);
         }
 
-        let needs_new_page = self.pages.last().is_none_or(|page| page.len() >= PAGE_BYTES);
+        let needs_new_page = self.pages.last().is_none_or(|page| page.len() >= BATCH_BYTES);
         if needs_new_page {
-            if self.pages.len() * PAGE_BYTES >= MAX_EVENT_BYTES {
+            if self.pages.len() * BATCH_BYTES >= MAX_EVENT_BYTES {
                 let cause = "the run's results are over the limit of 1 GiB, not counting samples";
                 return Err(Complaint::new(cause).into());
             }

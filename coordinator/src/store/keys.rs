@@ -21,12 +21,12 @@ pub(crate) enum Table {
     /// received the run's end, and then the run. The value is empty.
     Ended = b'd' as isize,
     /// Maps each open run (one that is queued or running) to whether it was cancelled.
-    Open = b'o' as isize,
+    OpenRuns = b'o' as isize,
     /// Maps a run and a page number, from 1, to an `EventPage`, which is a group of the run's
     /// events.
     Events = b'e' as isize,
     /// Maps a run's key (its random identity) to its number.
-    Ids = b'k' as isize,
+    RunIds = b'k' as isize,
     /// Maps an attempt at a part (one agent's share of a run) to its `PartProgress`.
     Progress = b'p' as isize,
     /// Maps a host's name to its `StoredHost`.
@@ -63,7 +63,7 @@ pub(crate) enum Table {
     Restores = b'g' as isize,
     /// Holds one record: the highest run number that was pruned, or that was skipped after a
     /// restore from a backup. New runs are numbered above it.
-    LastUsedId = b'f' as isize,
+    LastUsedRunId = b'f' as isize,
     /// Lists the times at which a repair or a restore gave up on some data as lost. The value says
     /// whether runs may have vanished without any record that names them.
     Losses = b'q' as isize,
@@ -104,7 +104,7 @@ pub(super) fn bay_key(id: RunId, bay: u32) -> Vec<u8> {
 }
 
 pub(super) fn id_key(run: RunKey) -> Vec<u8> {
-    Table::Ids.key(&run.0)
+    Table::RunIds.key(&run.0)
 }
 
 pub(super) fn progress_key(part: PartId) -> Vec<u8> {

@@ -13,7 +13,7 @@ use std::fs;
 use std::sync::MutexGuard;
 
 use prost::Message;
-use ssdrig_proto::transport::PAGE_BYTES;
+use ssdrig_proto::transport::BATCH_BYTES;
 
 use super::commit::{BufferedSamples, Commit, RecordChange};
 use super::log::{Log, LogDamage, LogItem, LogReader};
@@ -109,7 +109,7 @@ impl LoggedRecords {
             let key = key?;
             let value = self.get_bytes(&key)?;
             let change = RecordChange::new(key, value);
-            if commit_bytes >= PAGE_BYTES {
+            if commit_bytes >= BATCH_BYTES {
                 draft.append_unsynced(&std::mem::take(&mut commit).encode_to_vec())?;
                 commit_bytes = 0;
             }

@@ -231,7 +231,7 @@ pub(super) fn replay(
                 last_commit = payload;
             }
             LogItem::Gap => {
-                for key in state.database.keys(&Table::Open.start(), &Table::Open.end()) {
+                for key in state.database.keys(&Table::OpenRuns.start(), &Table::OpenRuns.end()) {
                     runs_open_at_gaps.insert(trailing_run_id(&key?));
                 }
             }

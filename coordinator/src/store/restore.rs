@@ -129,7 +129,7 @@ fn open_store_to_replace(home: &Path) -> Result<Store> {
         Err(StoreError::Damaged(_)) => {
             return Err(Complaint::new("this home has a damaged store").help(help).into());
         }
-        Err(StoreError::Refused(complaint)) if complaint.help.is_none() => {
+        Err(StoreError::InvalidRequest(complaint)) if complaint.help.is_none() => {
             return Err(complaint.help(help).into());
         }
         Err(error) => return Err(error),
@@ -281,7 +281,7 @@ impl Store {
         let highest = self.last_run_id()?.max(self.last_used_run_id()?);
         let last_skipped = (highest.0 + MIN_SKIPPED_RUN_IDS).next_multiple_of(MIN_SKIPPED_RUN_IDS);
         let mut batch = Batch::default();
-        batch.set(Table::LastUsedId.start(), &last_skipped);
+        batch.set(Table::LastUsedRunId.start(), &last_skipped);
         self.commit(batch)?;
         Ok(RunId(last_skipped))
     }

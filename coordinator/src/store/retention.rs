@@ -23,7 +23,7 @@ const MAX_RUNS_PER_COMMIT: usize = 100;
 const TABLES_KEYED_BY_RUN: [Table; 8] = [
     Table::Summaries,
     Table::Headers,
-    Table::Open,
+    Table::OpenRuns,
     Table::Events,
     Table::Bays,
     Table::Damage,
@@ -78,7 +78,7 @@ impl Store {
 
     /// Returns the baseline figures that the gates (pass-or-fail limits) of `plan` compare with. If
     /// a gate names a baseline that does not exist, that baseline contributes no figures.
-    pub(crate) fn references(&self, plan: &Outline) -> Result<Vec<BaselineFigure>> {
+    pub(crate) fn baseline_figures(&self, plan: &Outline) -> Result<Vec<BaselineFigure>> {
         let mut references = Vec::new();
         for baseline in self.baselines()? {
             if plan.gates.iter().any(|gate| gate.uses_baseline(&baseline.name)) {
@@ -145,7 +145,7 @@ impl Store {
         batch.audit(who, action, SystemTime::now());
         // The number is remembered so that no new run gets it, even if the counter's file is lost.
         let last_used = self.last_used_run_id()?.max(*highest);
-        batch.set(Table::LastUsedId.start(), &last_used.0);
+        batch.set(Table::LastUsedRunId.start(), &last_used.0);
         self.commit(batch)?;
 
         // The files are deleted after the records, or a crash in between would leave runs that look
@@ -162,7 +162,7 @@ impl Store {
         let mut prefixes: Vec<_> =
             TABLES_KEYED_BY_RUN.iter().map(|table| table.run_key(id)).collect();
         if let Some(header) = self.header(id)? {
-            prefixes.push(Table::Ids.key(&header.key));
+            prefixes.push(Table::RunIds.key(&header.key));
             prefixes.push(Table::Progress.key(&header.key));
         }
         prefixes.extend(self.history_entry_keys(id)?);

@@ -41,7 +41,7 @@ impl Store {
     /// Returns the highest run number that was pruned or that was skipped after a restore from a
     /// backup, or else 0.
     pub(super) fn last_used_run_id(&self) -> Result<RunId> {
-        let number = self.records().get(&Table::LastUsedId.start())?;
+        let number = self.records().get(&Table::LastUsedRunId.start())?;
         Ok(RunId(number.unwrap_or(0)))
     }
 
@@ -70,7 +70,7 @@ impl Store {
     pub fn open_runs(&self) -> Result<Vec<OpenRun>> {
         let missing_record = || StoreError::Damaged("a record is missing".into());
         let mut runs = Vec::new();
-        for key in self.keys(Table::Open) {
+        for key in self.keys(Table::OpenRuns) {
             let key = key?;
             let id = trailing_run_id(&key);
             let run = self.replay_run(id, |run, entry| run.apply_for_outcome(&entry))?;
@@ -205,7 +205,7 @@ impl Store {
 
     /// Returns `false` only for a run that is queued or running. An unknown run counts as ended.
     pub(crate) fn has_ended(&self, id: RunId) -> Result<bool> {
-        Ok(!self.records().contains(&Table::Open.run_key(id))?)
+        Ok(!self.records().contains(&Table::OpenRuns.run_key(id))?)
     }
 
     pub(crate) fn header(&self, id: RunId) -> Result<Option<v1::RunHeader>> {

@@ -100,7 +100,8 @@ impl Store {
 
     fn runs_with_any_record(&self) -> Result<BTreeSet<RunId>> {
         let mut ids = BTreeSet::new();
-        for table in [Table::Summaries, Table::Headers, Table::Open, Table::Events, Table::Bays] {
+        for table in [Table::Summaries, Table::Headers, Table::OpenRuns, Table::Events, Table::Bays]
+        {
             for key in self.keys(table) {
                 ids.insert(leading_run_id(&key?));
             }

@@ -24,7 +24,7 @@ use std::time::{Duration, SystemTime};
 use prost::Message;
 use ssdrig_model::ids::TraceHash;
 
-use crate::transport::PAGE_BYTES;
+use crate::transport::BATCH_BYTES;
 use crate::v1;
 
 /// The error for a message that lacks a required field, or has a value that this version does not
@@ -61,22 +61,22 @@ where
     Ok(message.try_into()?)
 }
 
-/// Splits a run's events into batches (the API's *pages*) of about [`PAGE_BYTES`], each of which
+/// Splits a run's events into batches of about [`BATCH_BYTES`], each of which
 /// fits well within a message.
-pub fn split_into_pages(
+pub fn split_into_batches(
     entries: impl Iterator<Item = v1::Entry>,
 ) -> impl Iterator<Item = Vec<v1::Entry>> {
     let mut entries = entries.fuse();
     std::iter::from_fn(move || {
-        let mut page = Vec::new();
+        let mut batch = Vec::new();
         let mut page_bytes = 0;
-        while page_bytes < PAGE_BYTES
+        while page_bytes < BATCH_BYTES
             && let Some(entry) = entries.next()
         {
             page_bytes += entry.encoded_len();
-            page.push(entry);
+            batch.push(entry);
         }
-        if page.is_empty() { None } else { Some(page) }
+        if batch.is_empty() { None } else { Some(batch) }
     })
 }
 

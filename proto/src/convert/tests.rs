@@ -43,11 +43,11 @@ fn an_outcome_from_a_newer_version_is_not_mistaken_for_a_pass() {
 #[test]
 fn pages_keep_every_entry_and_stay_near_their_size() {
     let entry = v1::Entry::from(&finished_run().1[0]);
-    let pages: Vec<_> = split_into_pages(std::iter::repeat_n(entry.clone(), 100_000)).collect();
-    assert_eq!(pages.iter().map(Vec::len).sum::<usize>(), 100_000);
-    assert!(pages.len() > 1);
-    for page in &pages {
-        let bytes_before_last_entry = (page.len() - 1) * entry.encoded_len();
-        assert!(bytes_before_last_entry < PAGE_BYTES);
+    let batches: Vec<_> = split_into_batches(std::iter::repeat_n(entry.clone(), 100_000)).collect();
+    assert_eq!(batches.iter().map(Vec::len).sum::<usize>(), 100_000);
+    assert!(batches.len() > 1);
+    for batch in &batches {
+        let bytes_before_last_entry = (batch.len() - 1) * entry.encoded_len();
+        assert!(bytes_before_last_entry < BATCH_BYTES);
     }
 }

@@ -41,14 +41,14 @@ impl Job<'_> {
         {
             self.stop(halt);
         }
-        if is_stuck && matches!(self.end, Some(JobEnd::Stopped(_) | JobEnd::Failed(_))) {
+        if is_stuck && matches!(self.end, Some(JobEnd::Stopped(_) | JobEnd::DriveFailed(_))) {
             self.is_abandoned = true;
         }
     }
 
     fn end_if_drive_is_lost(&mut self, device: &mut impl Device) {
         if let Err(cause) = device.check_present(self.lane) {
-            self.end_early(JobEnd::Failed(Note::drive_lost(&cause)));
+            self.end_early(JobEnd::DriveFailed(Note::drive_lost(&cause)));
         }
     }
 

@@ -12,7 +12,7 @@ use crate::engine::JobEnd;
 /// Returns the code and the text of the note with which the drive failed.
 fn drive_failure(observed: &Observed) -> String {
     match &observed.results[0].end {
-        JobEnd::Failed(note) => format!("{}: {}", note.code, note.text),
+        JobEnd::DriveFailed(note) => format!("{}: {}", note.code, note.text),
         other => panic!("the drive did not fail: {other:?}"),
     }
 }

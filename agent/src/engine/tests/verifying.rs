@@ -116,7 +116,7 @@ impl Device for ReorderingDrive {
         let chosen = self.rng.next_u64() as usize % self.pending.len();
         let SubmittedIo { slot, io, sent_ns } = self.pending.swap_remove(chosen);
         match io.op {
-            Op::Write { live_bytes: 0, .. } => self.store(io, FoundData::Zeros),
+            Op::Write { incompressible_bytes: 0, .. } => self.store(io, FoundData::Zeros),
             Op::Write { serial, .. } => self.store(io, FoundData::Written(serial)),
             Op::Trim => self.store(io, FoundData::Garbage),
             Op::Flush => self.flush(sent_ns),
