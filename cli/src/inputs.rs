@@ -106,7 +106,8 @@ fn home_coordinator_with_token(home: &Path, env_token: Option<String>) -> Coordi
     let Some(env_token) = env_token else { return home_coordinator(home) };
     let Ok(Some(running)) = ConnectionFile::in_home(home).read_if_running() else {
         stderr::line(format_args!(
-            "SSDRIG_TOKEN is set, but SSDRIG_COORDINATOR is not, so this command uses {}.",
+            "Ignoring SSDRIG_TOKEN, because SSDRIG_COORDINATOR is not set. This command uses the \
+             home {}.",
             home.display()
         ));
         return home_coordinator(home);

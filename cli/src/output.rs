@@ -93,7 +93,8 @@ fn format_for_file(path: &Path) -> Format {
         return format;
     }
     stderr::line(format_args!(
-        "{} will be a text table. For another format, add --format.",
+        "{} will be a text table, because its extension names no format. `--help` lists the \
+         formats that --format takes.",
         path.display()
     ));
     Format::Table

@@ -48,7 +48,7 @@ pub struct Key {
     pub value_type: ValueType,
     /// Says whether a step of this kind takes the key.
     pub(crate) applies_to: fn(StepKind) -> bool,
-    /// Checks the key's value, stores it in the draft, and returns its normal form, which is the
+    /// Checks the key's value, stores it in the step being built, and returns its normal form, the
     /// same however the plan spelt the value.
     pub(crate) read: fn(&mut Draft, &Node) -> Result<NormalValue, Complaint>,
 }
@@ -170,7 +170,7 @@ pub static STEP_KEYS: &[Key] = &[
     },
     Key {
         name: "pattern",
-        about: "For writes that nothing verifies: \"full\" makes every byte new, and \"stamped\" only a stamp in each sector",
+        about: "For unverified writes: \"full\" generates every byte anew, and \"stamped\" changes only 16 bytes of each sector",
         value_type: ValueType::OneOf(&["stamped", "full"]),
         applies_to: |kind| reads_or_writes(kind) && kind != StepKind::Verify,
         read: |draft, node| {
@@ -183,7 +183,7 @@ pub static STEP_KEYS: &[Key] = &[
         name: "reads",
         about: "The percentage of a mixed step's I/Os that are reads, such as \"65%\"",
         value_type: ValueType::Text,
-        applies_to: |kind| kind.fixed_read_share().is_none(),
+        applies_to: is_mixed,
         read: |draft, node| {
             let reads = Share::parse(node.text()?)?;
             draft.reads = Some(reads);
@@ -192,7 +192,7 @@ pub static STEP_KEYS: &[Key] = &[
     },
     Key {
         name: "min_drive_writes",
-        about: "How many times the drive's capacity the step should write",
+        about: "Warn if the step writes less than this many times the drive's capacity. A rounds step goes on until it has",
         value_type: ValueType::Text,
         applies_to: |kind| writes(kind) || kind == StepKind::Rounds,
         read: |draft, node| {
@@ -395,7 +395,7 @@ pub static STEP_KEYS: &[Key] = &[
     },
     Key {
         name: "if_unsupported",
-        about: "What to do if the drive lacks TRIM or the cache setting",
+        about: "Whether to skip the step or refuse the run, if the drive has no TRIM or cannot switch its write cache",
         value_type: ValueType::OneOf(&["skip", "refuse"]),
         applies_to: has_addresses,
         read: |draft, node| {
@@ -466,6 +466,12 @@ fn translate_fio_word(word: &str) -> Option<&'static str> {
     FIO_WORDS.iter().find(|(fio_word, _)| *fio_word == word).map(|(_, key)| *key)
 }
 
+/// Whether the plan chooses the step's read/write mix.
+fn is_mixed(kind: StepKind) -> bool {
+    kind.fixed_read_share().is_none()
+}
+
+/// Whether this is a sequential or random step (`is_workload`), a fill, a verify or a replay.
 fn reads_or_writes(kind: StepKind) -> bool {
     kind.access().is_some()
 }

@@ -34,7 +34,7 @@ impl From<Range<usize>> for Origin {
 /// The mistakes that the compiler has found so far.
 #[derive(Debug, Default)]
 pub(crate) struct Problems {
-    /// Maps each mistake's origin and cause to its help. Every step that inherits a bad default
+    /// Maps each mistake's location and message to its hint. Every step that inherits a bad default
     /// finds the same mistake again, and the map keeps only one copy.
     found: BTreeMap<(Origin, String), Option<String>>,
     /// The byte ranges of the lines that are not valid TOML.

@@ -97,7 +97,7 @@ fn no_conclusion_is_drawn_from_too_little_wear() {
 fn no_conclusion_is_drawn_from_a_file() {
     let file = Drive { medium: Medium::File, ..drive("a") };
     let finding = first_finding(&passed_run(RECOVERY_PLAN, file, [200, 50, 200].map(step_at)));
-    assert!(finding.contains("nothing follows"), "{finding}");
+    assert!(finding.contains("say nothing about a drive"), "{finding}");
 }
 
 #[test]

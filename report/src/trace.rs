@@ -93,11 +93,11 @@ fn text_lines(format: &str, stats: &TraceStats, other_lines: u64) -> Vec<(&'stat
     };
     lines.push(("mean depth", mean_depth));
     if stats.depth_1_percent().is_some() {
-        lines.push(("at depth 1", format_percent(stats.depth_1_percent())));
+        lines.push(("I/Os at depth 1", format_percent(stats.depth_1_percent())));
     }
 
     lines.push(("length", rough_duration(facts.duration)));
-    lines.push(("reaches", rough_size(facts.end_bytes)));
+    lines.push(("last address", rough_size(facts.end_bytes)));
     if other_lines > 0 {
         let value = format!("{other_lines}: headers, comments, and events that are not requests");
         lines.push(("other lines", value));

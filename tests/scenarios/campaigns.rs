@@ -107,10 +107,7 @@ fn a_night_is_inconclusive_with_no_baseline_or_half_the_pool_and_fails_on_a_slow
     home.write("slow.toml", model.replace("write_mb_per_s = 550", "write_mb_per_s = 200"));
     let _slower = home.start_agent("--name rig2 --sim slow.toml");
     apply_campaign(&home, NEW_YEAR, "min_drives = 1", gate);
-    assert_contains(
-        &run_night(&home, 1)["reasons"].to_string(),
-        "of the baseline `golden`, and the gate allows",
-    );
+    assert_contains(&run_night(&home, 1)["reasons"].to_string(), "% below the baseline `golden`");
     assert_eq!(column(&home.run("watch 5 --json", 1).json()["gates"], "verdict"), ["pass", "fail"]);
 }
 

@@ -76,7 +76,7 @@ fn a_simulated_drive_is_no_baseline_for_a_real_one() {
 
     let comparison = home.json("compare 1");
     assert!(difference(&comparison).is_null());
-    assert_warns(&comparison, "neither is a baseline");
+    assert_warns(&comparison, "no difference between them is computed");
     assert!(difference(&home.json("compare 1:textbook 1:vertex2-50")).is_object());
     home.run("compare 1:disk", 2).assert_stderr_has("name another run");
     home.run("compare 1:disc 1", 2).assert_stderr_has("did you mean `disk`?");

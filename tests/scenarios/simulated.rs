@@ -39,7 +39,10 @@ fn bay_scaling_counts_up_to_the_rigs_bays_and_finds_where_the_host_is_the_limit(
     assert!(number(&four_reading["fairness"]) < 0.7, "{four_reading}");
 
     let local = home.run(&format!("run {plan} --sim mac-pro-2009"), 0).stdout;
-    assert!(local.contains("write (simulated): The host is the limit from 3 bays"), "{local}");
+    assert!(
+        local.contains("write (simulated): The host limits the throughput, starting at 3 bays"),
+        "{local}"
+    );
     assert_eq!(home.json("report 2")["reports"], report["reports"]);
 }
 

@@ -14,7 +14,8 @@ use crate::{Process, ProcessOutput, ResourceUsage, eventually, list, row};
 ///
 /// The folder is the working directory of every command, so a test can name its files by relative
 /// paths. Its subfolder `state` is `SSDRIG_HOME`. Commands find a coordinator that runs in the same
-/// home by themselves. To imitate a second machine, make a second home, and use [`Self::spawn_remote`].
+/// home by themselves. To imitate a second machine, make a second home, and use
+/// [`Self::spawn_remote`].
 ///
 /// Wherever a method takes `arguments`, they are one string that is split at white space, with no
 /// quoting. To pass an argument that has a space, add it to a [`Self::command`].

@@ -1,9 +1,9 @@
 //! Decides whether an I/O that went wrong is a failure of the drive or of the host. A drive fails a
 //! run only for what the drive itself did.
 //!
-//! The answer is how the job (one worker in one step) ends. [`JobEnd::DriveFailed`] blames the drive,
-//! and [`JobEnd::Stopped`] does not. A stop with [`Outcome::RigFailed`] blames the *rig*, which is
-//! the host and its equipment.
+//! The answer is how the job (one worker in one step) ends. [`JobEnd::DriveFailed`] blames the
+//! drive, and [`JobEnd::Stopped`] does not. A stop with [`Outcome::RigFailed`] blames the *rig*,
+//! which is the host and its equipment.
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;

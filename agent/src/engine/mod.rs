@@ -1,10 +1,11 @@
 //! The I/O engine, which sends a step's I/Os to a drive and measures them.
 //!
-//! - A [`Workload`] decides which I/O comes next, and when it is due. - A [`Job`] is one worker
-//! doing one step. It keeps a queue full from its workload, and records   each completion. A job is
-//! a state machine with no clock and no thread of its own. - A [`Device`] carries the I/Os out, on
-//! a real drive or a simulated one, and supplies the time. - [`run`] is the event loop. It drives
-//! the jobs on a device, and passes what they measure to   an [`Observer`].
+//! - A [`Workload`] decides which I/O comes next, and when it is due.
+//! - A [`Job`] is one worker doing one step. It keeps a queue full from its workload, and records
+//!   each completion. A job is a state machine with no clock and no thread of its own.
+//! - A [`Device`] carries the I/Os out, on a real drive or a simulated one, and supplies the time.
+//! - [`run`] is the event loop. It drives the jobs on a device, and passes what they measure to
+//!   an [`Observer`].
 //!
 //! A job and its drive are known by their *lane*, which is the job's index in the list given to
 //! [`run`]. An outstanding I/O is known by its lane and its *slot*, its place in the job's queue.

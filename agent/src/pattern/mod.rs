@@ -3,9 +3,9 @@
 //!
 //! # How the data is made
 //!
-//! Each write has a serial number, and a figure called `incompressible_bytes`, which is how many bytes of
-//! each sector are incompressible. Each 16 bytes of a sector are made from a 128-bit *counter*,
-//! which describes them:
+//! Each write has a serial number, and a figure called `incompressible_bytes`, which is how many
+//! bytes of each sector are incompressible. Each 16 bytes of a sector are made from a 128-bit
+//! *counter*, which describes them:
 //!
 //! | bits | contents |
 //! |---|---|
@@ -24,8 +24,8 @@
 //! and the write, from which the whole sector is generated again and compared. No checksum is
 //! needed.
 //!
-//! To make the data compressible, only the first `incompressible_bytes` of each sector are generated. The
-//! rest are zeros.
+//! To make the data compressible, only the first `incompressible_bytes` of each sector are
+//! generated. The rest are zeros.
 //!
 //! # Stamps
 //!
@@ -139,7 +139,8 @@ impl Pattern {
     }
 
     /// Makes each sector of `buffer` different again, by replacing its first 16 bytes. The buffer
-    /// must have been [filled](Self::fill) with the same `incompressible_bytes`, which must not be zero.
+    /// must have been [filled](Self::fill) with the same `incompressible_bytes`, which must not be
+    /// zero.
     #[inline]
     pub fn stamp(&self, buffer: &mut [u8], offset: u64, serial: u64, incompressible_bytes: usize) {
         let mut write = self.parameters(offset, serial, incompressible_bytes);

@@ -91,7 +91,8 @@ fn generate_with_aes_ni(keys: &AesKeys, write: WriteParameters, sectors: &mut [S
     }
 }
 
-/// Generates every byte of each sector, whatever `incompressible_bytes` is, one cache line at a time.
+/// Generates every byte of each sector, whatever `incompressible_bytes` is, one cache line at a
+/// time.
 #[target_feature(enable = "vaes,avx2")]
 fn generate_with_vaes(keys: &AesKeys, write: WriteParameters, sectors: &mut [Sector]) {
     // A 256-bit register holds two neighbouring blocks, so each key is there twice.

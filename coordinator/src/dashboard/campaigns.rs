@@ -50,7 +50,7 @@ pub(super) fn campaigns_table(viewer: &Viewer) -> Result<Option<Markup>, Error> 
         return Ok(None);
     }
     let rows = html! { @for status in &campaigns { (render_campaign_row(status)?) } };
-    Ok(Some(table(&["campaign", "last night", "began", "next", "why"], rows)))
+    Ok(Some(table(&["campaign", "latest night", "began", "next", "why"], rows)))
 }
 
 fn render_campaign_row(status: &CampaignStatus) -> Result<Markup, Error> {

@@ -84,9 +84,9 @@ impl AgentService for Services {
 /// Reads the next chunk of a packed trace (an I/O trace in ssdrig's binary format), and hands
 /// `file` back. Returns `None` at the file's end.
 ///
-/// A chunk fills one gRPC message, of up to [`BATCH_BYTES`]. Each read borrows a thread from tokio's
-/// blocking pool, and gives it back. A download does not keep a thread throughout, because a whole
-/// lab may fetch a trace at once, and could then use up the pool.
+/// A chunk fills one gRPC message, of up to [`BATCH_BYTES`]. Each read borrows a thread from
+/// tokio's blocking pool, and gives it back. A download does not keep a thread throughout, because
+/// a whole lab may fetch a trace at once, and could then use up the pool.
 async fn read_trace_chunk(file: File) -> Result<Option<(GetTraceResponse, File)>, Status> {
     let read = move || {
         let mut chunk = Vec::new();

@@ -40,7 +40,7 @@ const LAB_TABLES: [Table; 10] = [
     Table::Nights,
     Table::OpenNights,
     Table::Restores,
-    Table::LastUsedRunId,
+    Table::HighestRetiredRunId,
     Table::Losses,
 ];
 
@@ -130,7 +130,7 @@ impl Store {
             let id = trailing_run_id(&key?);
             open_runs.insert(id, self.snapshot_run(id)?);
         }
-        let last_run_id = self.last_run_id()?;
+        let last_run_id = self.highest_stored_run_id()?;
         let mut records = Vec::new();
         for table in LAB_TABLES {
             for key in self.keys(table) {
@@ -261,9 +261,9 @@ impl Store {
     }
 }
 
-/// Puts segments in checksummed frames, and passes the bytes to `send`, at most [`BATCH_BYTES`] at a
-/// time. Call [`flush`](Self::flush) after the last segment. Each frame's checksum starts from the
-/// value [`BACKUP_SEED`].
+/// Puts segments in checksummed frames, and passes the bytes to `send`, at most [`BATCH_BYTES`] at
+/// a time. Call [`flush`](Self::flush) after the last segment. Each frame's checksum starts from
+/// the value [`BACKUP_SEED`].
 struct BackupWriter<F> {
     send: F,
     /// The offset in the backup of the next frame.

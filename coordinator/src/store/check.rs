@@ -188,7 +188,7 @@ impl Store {
         mut pause: impl FnMut(),
         report: &mut CheckReport,
     ) -> Result<()> {
-        let mut before = self.last_run_id()?.0 + 1;
+        let mut before = self.highest_stored_run_id()?.0 + 1;
         while let Some(summary) = self.newest::<v1::RunSummary>(&[], before, 1)?.pop() {
             before = summary.id;
             let id = RunId(summary.id);
@@ -207,7 +207,7 @@ impl Store {
 
     fn inspect_run(&self, id: RunId, on_damage: OnDamage) -> Result<Vec<Damage>> {
         // The events are decoded to prove that they can be, and are then dropped.
-        let run = self.replay_run(id, |_, _| {})?.ok_or_else(|| self.missing_run_error(id))?;
+        let run = self.rebuild_run(id, |_, _| {})?.ok_or_else(|| self.missing_run_error(id))?;
 
         let mut new_damage = Vec::new();
         for bay in self.bays(id)? {

@@ -12,7 +12,8 @@ use tempfile::TempDir;
 
 use super::FORMAT;
 
-/// Each subfolder of `bays` has the sample files of this many consecutive runs.
+/// The folder `bays` has a sample file for each drive of each run. Each of its subfolders has the
+/// files of this many consecutive runs.
 const RUNS_PER_FOLDER: u64 = 1000;
 
 /// New runs are refused if the disk's free space is below a limit. The limit is this much, or a
@@ -106,6 +107,8 @@ impl StoreFolder {
         self.join("sled")
     }
 
+    /// Returns the file that holds the checksum of sled's files. It exists only after a clean
+    /// close.
     pub fn seal(&self) -> PathBuf {
         self.join("sled.seal")
     }
@@ -144,8 +147,8 @@ impl StoreFolder {
         self.join("reserve")
     }
 
-    /// Creates a temporary folder for unfinished files. If a crash leaves it behind, the next
-    /// opening deletes it.
+    /// Creates a temporary folder for unfinished files. If a crash leaves it behind, it is deleted
+    /// when the store is next opened.
     pub fn new_draft(&self) -> io::Result<TempDir> {
         fs::create_dir_all(self.drafts())?;
         tempfile::tempdir_in(self.drafts())

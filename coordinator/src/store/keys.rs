@@ -63,7 +63,7 @@ pub(crate) enum Table {
     Restores = b'g' as isize,
     /// Holds one record: the highest run number that was pruned, or that was skipped after a
     /// restore from a backup. New runs are numbered above it.
-    LastUsedRunId = b'f' as isize,
+    HighestRetiredRunId = b'f' as isize,
     /// Lists the times at which a repair or a restore gave up on some data as lost. The value says
     /// whether runs may have vanished without any record that names them.
     Losses = b'q' as isize,

@@ -47,7 +47,7 @@ impl Store {
         // alone, and that file may have been lost. So the counter is raised past every number in
         // the store. A failure is ignored, because a run whose number is in use gets another when
         // it is imported.
-        let highest_id = store.last_run_id()?.max(store.last_used_run_id()?);
+        let highest_id = store.highest_stored_run_id()?.max(store.highest_retired_run_id()?);
         let _ = store.inner.run_ids.raise_to(highest_id);
         Ok(Some(store))
     }

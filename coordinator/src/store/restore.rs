@@ -220,7 +220,10 @@ impl Store {
         let action =
             if report.damage.is_empty() { "restored a backup" } else { RESTORED_DAMAGED_BACKUP };
         let mut batch = Batch::default();
-        batch.put(&RestoreRecord { unix_ns: unix_ns(now), last_run: self.last_run_id()?.0 });
+        batch.put(&RestoreRecord {
+            unix_ns: unix_ns(now),
+            last_run: self.highest_stored_run_id()?.0,
+        });
         batch.audit("local", action.to_owned(), now);
         self.commit(batch)?;
         Ok(report)
@@ -278,10 +281,10 @@ impl Store {
     /// Skips at least [`MIN_SKIPPED_RUN_IDS`] run numbers, up to a multiple of that constant.
     /// Returns the last number that was skipped.
     fn skip_run_ids(&self) -> Result<RunId> {
-        let highest = self.last_run_id()?.max(self.last_used_run_id()?);
+        let highest = self.highest_stored_run_id()?.max(self.highest_retired_run_id()?);
         let last_skipped = (highest.0 + MIN_SKIPPED_RUN_IDS).next_multiple_of(MIN_SKIPPED_RUN_IDS);
         let mut batch = Batch::default();
-        batch.set(Table::LastUsedRunId.start(), &last_skipped);
+        batch.set(Table::HighestRetiredRunId.start(), &last_skipped);
         self.commit(batch)?;
         Ok(RunId(last_skipped))
     }

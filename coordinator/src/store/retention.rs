@@ -144,8 +144,8 @@ impl Store {
         let action = format!("deleted {} runs, from {lowest} to {highest}", ids.len());
         batch.audit(who, action, SystemTime::now());
         // The number is remembered so that no new run gets it, even if the counter's file is lost.
-        let last_used = self.last_used_run_id()?.max(*highest);
-        batch.set(Table::LastUsedRunId.start(), &last_used.0);
+        let last_used = self.highest_retired_run_id()?.max(*highest);
+        batch.set(Table::HighestRetiredRunId.start(), &last_used.0);
         self.commit(batch)?;
 
         // The files are deleted after the records, or a crash in between would leave runs that look

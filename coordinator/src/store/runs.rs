@@ -1,5 +1,4 @@
-//! Reading runs back from the store, and also the hosts and campaigns with which a coordinator
-//! starts.
+//! Reads runs from the store, and the hosts and campaigns that a coordinator loads at startup.
 //!
 //! A *part* is one agent's share of a run, and a *bay* is a drive's position in a run. A *night* is
 //! one scheduled execution of a campaign.
@@ -34,23 +33,23 @@ type SampleResult = Result<(RowId, Sample)>;
 
 impl Store {
     /// Returns the highest number of a stored run, or 0 if there is none.
-    pub(super) fn last_run_id(&self) -> Result<RunId> {
+    pub(super) fn highest_stored_run_id(&self) -> Result<RunId> {
         last_number(self.keys(Table::Summaries)).map(RunId)
     }
 
     /// Returns the highest run number that was pruned or that was skipped after a restore from a
     /// backup, or else 0.
-    pub(super) fn last_used_run_id(&self) -> Result<RunId> {
-        let number = self.records().get(&Table::LastUsedRunId.start())?;
+    pub(super) fn highest_retired_run_id(&self) -> Result<RunId> {
+        let number = self.records().get(&Table::HighestRetiredRunId.start())?;
         Ok(RunId(number.unwrap_or(0)))
     }
 
     /// Takes a number for a new run.
     pub(crate) fn allocate_run_id(&self) -> Result<RunId> {
-        Ok(self.inner.run_ids.next(self.last_run_id()?)?)
+        Ok(self.inner.run_ids.next(self.highest_stored_run_id()?)?)
     }
 
-    /// Returns the number of the run that has `key`, if the store has that run.
+    /// Returns the number of the run whose random, unique identifier is `key`, if it is stored.
     pub(crate) fn find_run_id(&self, key: RunKey) -> Result<Option<RunId>> {
         Ok(self.records().get(&id_key(key))?.map(RunId))
     }
@@ -73,7 +72,7 @@ impl Store {
         for key in self.keys(Table::OpenRuns) {
             let key = key?;
             let id = trailing_run_id(&key);
-            let run = self.replay_run(id, |run, entry| run.apply_for_outcome(&entry))?;
+            let run = self.rebuild_run(id, |run, entry| run.apply_for_outcome(&entry))?;
             let run = run.ok_or_else(missing_record)?;
             let stored_events = self.count_stored_events(id, &run)?;
             let cancelled = self.records().get(&key)?.ok_or_else(missing_record)?;
@@ -89,9 +88,8 @@ impl Store {
             counts.push(self.part_progress(run.part_id(part_index))?.count);
         }
 
-        // When an agent's message has only samples, the count of events is stored with the bay's
-        // samples, and the part's own count is not updated. So the larger of the two counts is
-        // used.
+        // Samples are events too. When an agent's message has only samples, the count of events is
+        // stored with the bay's samples, and not in the part's record. So take the larger count.
         for reader in self.bays(id)? {
             let part_index = run.header.part_of(reader.bay);
             let position = reader.event_position();
@@ -223,7 +221,7 @@ impl Store {
             return StoreError::Lost(damage);
         }
 
-        let help = match self.may_have_lost_unnamed_runs() {
+        let help = match self.may_have_lost_unknown_runs() {
             Ok(false) => "`ssdrig runs` lists them",
             Ok(true) => {
                 "this store was once damaged and may have lost it, so look in an older backup"
@@ -233,7 +231,9 @@ impl Store {
         StoreError::NotFound(Complaint::new(format!("there is no run {id}")).help(help))
     }
 
-    fn may_have_lost_unnamed_runs(&self) -> Result<bool> {
+    /// Whether a repair or a restore has lost data without being able to tell which runs it was in.
+    /// That is what a `true` in [`Table::Losses`] records.
+    fn may_have_lost_unknown_runs(&self) -> Result<bool> {
         for key in self.keys(Table::Losses) {
             if self.records().get(&key?)? == Some(true) {
                 return Ok(true);
@@ -258,12 +258,12 @@ impl Store {
     /// Reads a run with its results, but without its samples or timelines.
     pub fn run(&self, id: RunId) -> Result<Option<Run>> {
         let mut spill = HistogramSpill::default();
-        self.replay_run(id, |run, entry| run.apply(spill.spill_histograms(entry)))
+        self.rebuild_run(id, |run, entry| run.apply(spill.spill_histograms(entry)))
     }
 
     /// Starts a run from its header, and passes each of its events except the samples to `apply`.
     /// Returns `None` if the store does not have the run.
-    pub(super) fn replay_run(
+    pub(super) fn rebuild_run(
         &self,
         id: RunId,
         mut apply: impl FnMut(&mut Run, Entry),
@@ -330,6 +330,8 @@ impl Store {
         bay: &BayReader,
     ) -> Result<(Timeline, Option<Damage>)> {
         let (mut timeline, lost_samples) = bay.timeline(TimelineDetail::for_one_bay(header))?;
+        // A timeline is stored in enough detail for a chart of its own. A report of the whole run
+        // has to share its points among all the bays.
         timeline.reduce(TimelineDetail::for_all_bays(header));
         Ok((timeline, self.report_lost_samples(bay, lost_samples)?))
     }

@@ -350,8 +350,8 @@ fn pruning_leaves_nothing_of_a_run_except_that_its_number_is_used() {
     store.prune("a", SystemTime::now()).unwrap();
 
     let tables: Vec<_> = store.records().all_keys().map(|key| key.unwrap()[0]).collect();
-    assert_eq!(tables, [Table::Audit as u8, Table::LastUsedRunId as u8]);
-    assert_eq!(store.last_used_run_id().unwrap(), RunId(1));
+    assert_eq!(tables, [Table::Audit as u8, Table::HighestRetiredRunId as u8]);
+    assert_eq!(store.highest_retired_run_id().unwrap(), RunId(1));
     assert_eq!(files_in(&home.path().join("store/bays")).unwrap(), [] as [PathBuf; 0]);
 }
 

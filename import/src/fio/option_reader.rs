@@ -184,6 +184,7 @@ fn unsupported_option(name: &str, option: &RawOption) -> JobFileProblem {
         "direct" | "buffered" => {
             "ssdrig measures the drive and not the page cache; to import the rest, write direct=1"
         }
+        "steadystate" | "ss" => "remove it, and put the imported step inside a `rounds` step",
         _ => "remove it to import the rest",
     };
     JobFileProblem { line: option.line, complaint: Complaint::new(cause).help(help) }

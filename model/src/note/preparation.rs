@@ -26,7 +26,7 @@ impl Note {
     pub fn purged_by_discard() -> Self {
         Self::caveat(
             "purged-by-discard",
-            "The drive was discarded, not erased, so it may not have started as new. Compare it \
+            "The drive was TRIMmed, not erased, so it may not have started as new. Compare it \
              only with drives purged the same way.",
         )
     }

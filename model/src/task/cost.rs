@@ -79,7 +79,13 @@ impl TypicalSpeed {
             TaskAction::Idle(duration) => {
                 CostEstimate { write_bytes: 0.0, seconds: duration.as_secs_f64() }
             }
-            _ => CostEstimate::default(),
+            TaskAction::Trim(_)
+            | TaskAction::Erase { .. }
+            | TaskAction::Flush
+            | TaskAction::Hook(_)
+            | TaskAction::Rounds
+            | TaskAction::Skip
+            | TaskAction::NotForThisBay => CostEstimate::default(),
         }
     }
 
@@ -187,6 +193,12 @@ fn fixed_duration(task: &Task) -> Duration {
             load.options.warmup.unwrap_or_default() + load.duration.unwrap_or_default()
         }
         TaskAction::Idle(duration) => *duration,
-        _ => Duration::ZERO,
+        TaskAction::Trim(_)
+        | TaskAction::Erase { .. }
+        | TaskAction::Flush
+        | TaskAction::Hook(_)
+        | TaskAction::Rounds
+        | TaskAction::Skip
+        | TaskAction::NotForThisBay => Duration::ZERO,
     }
 }

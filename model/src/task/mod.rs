@@ -105,8 +105,16 @@ impl Task {
 
     /// Whether the task sends the drive a write, a TRIM or an erase.
     pub fn changes_drive(&self) -> bool {
-        matches!(self.action, TaskAction::Trim(_) | TaskAction::Erase { .. })
-            || self.load().is_some_and(Load::writes)
+        match &self.action {
+            TaskAction::Transfer(load) => load.writes(),
+            TaskAction::Trim(_) | TaskAction::Erase { .. } => true,
+            TaskAction::Flush
+            | TaskAction::Idle(_)
+            | TaskAction::Hook(_)
+            | TaskAction::Rounds
+            | TaskAction::Skip
+            | TaskAction::NotForThisBay => false,
+        }
     }
 
     /// The number of workers that carry out the task.

@@ -112,8 +112,10 @@ fn check_against_baseline(
     };
 
     let figure = with_unit(&format_figure(estimate.mean), metric);
-    let baseline =
-        format!("the {} of the baseline `{baseline_name}`", format_figure(baseline_value));
+    let baseline = format!(
+        "the baseline `{baseline_name}` ({})",
+        with_unit(&format_figure(baseline_value), metric)
+    );
     let allowed_percent = rounded(tolerance * 100.0, 2);
     let difference = describe_difference(estimate.mean, baseline_value, allowed_percent);
     let is_worse = if metric.is_lower_better() {
@@ -212,11 +214,11 @@ mod tests {
     fn a_figure_that_is_worse_than_its_baseline_is_given_with_the_difference() {
         assert_eq!(
             reason_against_baseline(Metric::MbPerS, &[218.912], 328.355),
-            "218.9 MB/s is 33% below the 328.4 of the baseline `golden`, and the gate allows 5%"
+            "218.9 MB/s is 33% below the baseline `golden` (328.4 MB/s), and the gate allows 5%"
         );
         assert_eq!(
             reason_against_baseline(Metric::P99Latency, &[210.08], 200.0),
-            "210.1 µs is 5.04% above the 200 of the baseline `golden`, and the gate allows 5%"
+            "210.1 µs is 5.04% above the baseline `golden` (200 µs), and the gate allows 5%"
         );
     }
 
@@ -224,7 +226,7 @@ mod tests {
     fn the_tolerance_is_not_mentioned_for_a_figure_that_beats_its_baseline() {
         assert_eq!(
             reason_against_baseline(Metric::Iops, &[12_000.0], 10_000.0),
-            "12000 IOPS is 20% above the 10000 of the baseline `golden`"
+            "12000 IOPS is 20% above the baseline `golden` (10000 IOPS)"
         );
     }
 

@@ -36,7 +36,9 @@ pub(super) fn build(title: String, nights: &[Night]) -> Document {
 
     Document {
         title,
-        title_detail: nights.first().map(|newest| format!("last night: {}", verdict_name(newest))),
+        title_detail: nights
+            .first()
+            .map(|newest| format!("latest night: {}", verdict_name(newest))),
         introduction,
         sections: vec![nights_section(nights), grid_section(grid_nights, &grid_rows)],
         ..Document::default()

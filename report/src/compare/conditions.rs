@@ -41,8 +41,8 @@ pub(super) fn warnings<'a>(
         }
         if !side.is_comparable_with(first) {
             warnings.insert(format!(
-                "One of A and {letter} is simulated and the other is real, so neither is a \
-                 baseline for the other."
+                "One of A and {letter} is simulated and the other is real, so no difference \
+                 between them is computed."
             ));
             continue;
         }
@@ -116,13 +116,15 @@ fn plan_warnings<'a>(
     let named = if steps.len() > MAX_PLAN_WARNINGS { MAX_PLAN_WARNINGS - 1 } else { steps.len() };
     let mut warnings = Vec::new();
     for &step in &steps[..named] {
-        let summary = |side| own_step(side, step).map_or("absent", |own| own.summary.as_str());
-        warnings.push(format!(
-            "The plans differ: `{}` is \"{}\" for A, and \"{}\" for {letter}.",
-            step.0.title(),
-            summary(first),
-            summary(side)
-        ));
+        let title = step.0.title();
+        let difference = match (own_step(first, step), own_step(side, step)) {
+            (Some(a), Some(b)) => {
+                format!("`{title}` is \"{}\" for A, and \"{}\" for {letter}", a.summary, b.summary)
+            }
+            (Some(_), None) => format!("A has the step `{title}`, and {letter} does not"),
+            (None, _) => format!("{letter} has the step `{title}`, and A does not"),
+        };
+        warnings.push(format!("The plans differ: {difference}."));
     }
     if named < steps.len() {
         warnings.push(format!(

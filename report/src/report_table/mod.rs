@@ -24,7 +24,8 @@ use crate::{display, json};
 const MAX_CHARTED_LINES: usize = 16;
 
 /// The finding that takes the place of any conclusion when the run tested a file and not a drive.
-const FILE_FINDING: &str = "The target is a file, so nothing follows about a drive's wear or TRIM.";
+const FILE_FINDING: &str =
+    "The target is a file, so these figures say nothing about a drive's wear or TRIM.";
 
 /// One `[[report]]` of a plan, computed from a run's results.
 ///

@@ -107,7 +107,8 @@ impl Recovery<'_> {
             finding += &format!(" {}", self.recovery_sentence());
         }
         if self.wrote_too_little() {
-            finding += " The drive may slow further, because too little was written to wear it in.";
+            finding +=
+                " The drive may slow further, because too little was written to precondition it.";
         }
         finding
     }

@@ -264,7 +264,10 @@ impl BaySweep<'_> {
         let mut finding = match self.shortfall() {
             None => format!("Throughput scales to all {}.", last.describe(first)),
             Some(shortfall) if shortfall.is_limited_by_host() => {
-                format!("The host is the limit from {}.", shortfall.level.describe(first))
+                format!(
+                    "The host limits the throughput, starting at {}.",
+                    shortfall.level.describe(first)
+                )
             }
             Some(Shortfall { level, .. }) => {
                 let is_volume = level.each_mb_per_s.is_empty();

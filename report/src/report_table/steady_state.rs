@@ -171,7 +171,7 @@ impl<'a> RoundsResult<'a> {
         let is_unsteady =
             |figure: &&TrackedFigure| !figure.window.is_some_and(SteadyStateWindow::is_steady);
         let Some(figure) = self.tracked.iter().find(is_unsteady) else {
-            return "its figures were level, but too little had been written for that to count"
+            return "its figures had stopped changing, but it had written less than `min_drive_writes`"
                 .to_owned();
         };
 

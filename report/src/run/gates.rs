@@ -18,7 +18,7 @@ pub(super) fn section(run: &Run, footnotes: &mut Footnotes) -> Section {
     let mut table = Table::new([
         Column::text("drive"),
         Column::text("step"),
-        Column::figures("figure"),
+        Column::figures("measured"),
         Column::text("unit"),
         Column::text("verdict"),
         Column::text("reason"),

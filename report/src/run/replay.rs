@@ -1,5 +1,6 @@
 //! The rates of a trace replay over the time in which the drive was busy. They leave out the idle
-//! time that the trace itself contains.
+//! time that the trace itself contains. A replay's *lag* is how long after its time in the trace
+//! an I/O was sent.
 
 use std::mem;
 use std::time::Duration;
@@ -51,8 +52,8 @@ pub(super) fn to_json(measurement: &Measurement) -> Option<Value> {
     Some(value)
 }
 
-/// Returns the table of those `rows` that are replays. It shows only the latest round and attempt
-/// of each, and only if its figures can be trusted.
+/// Returns the table of those `rows` that are replays. It shows only the latest round of each,
+/// not counting attempts that were retried, and only if its figures can be trusted.
 pub(super) fn section(rows: &[Row], footnotes: &mut Footnotes) -> Section {
     let mut table = Table::new([
         Column::text("drive"),
@@ -116,22 +117,23 @@ impl ReplayCells {
 }
 
 /// Adds a line for each of `directions` that had any I/O.
-fn add_lines(table: &mut Table, mut step: ReplayCells, directions: [BusyDirection; 3]) {
+fn add_lines(table: &mut Table, mut first_line_cells: ReplayCells, directions: [BusyDirection; 3]) {
     for BusyDirection { name, tally, busy } in directions {
         if tally.ios == 0 {
             continue;
         }
-        let step = mem::take(&mut step);
+        // After the first line, this leaves the cells blank.
+        let cells = mem::take(&mut first_line_cells);
         table.add_row([
-            step.drive,
-            step.label,
+            cells.drive,
+            cells.label,
             name.to_owned(),
             rough_duration(busy),
             tally.mb_per_s(busy).map(display::figure).unwrap_or_default(),
             tally.iops(busy).map(display::count).unwrap_or_default(),
-            step.mean_lag,
-            step.max_lag,
-            step.notes,
+            cells.mean_lag,
+            cells.max_lag,
+            cells.notes,
         ]);
     }
 }
