@@ -207,7 +207,8 @@ impl Store {
 
     fn inspect_run(&self, id: RunId, on_damage: OnDamage) -> Result<Vec<Damage>> {
         // The events are decoded to prove that they can be, and are then dropped.
-        let run = self.rebuild_run(id, |_, _| {})?.ok_or_else(|| self.missing_run_error(id))?;
+        let run =
+            self.apply_stored_events(id, |_, _| {})?.ok_or_else(|| self.missing_run_error(id))?;
 
         let mut new_damage = Vec::new();
         for bay in self.bays(id)? {

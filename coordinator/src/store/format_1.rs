@@ -327,7 +327,7 @@ impl<'a> Converter<'a> {
     /// result. Format 1 had no checksums on samples, so this is how their damage is found.
     fn totals_match_results(&self, id: RunId, totals: &BTreeMap<RowId, Tally>) -> Result<bool> {
         let mut all_match = true;
-        self.store.rebuild_run(id, |_, entry| {
+        self.store.apply_stored_events(id, |_, entry| {
             if let Event::StepEnded(row_id, result) = entry.event
                 && result.status == StepStatus::Done
                 && let Some(measurement) = &result.measurement

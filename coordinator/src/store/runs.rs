@@ -72,7 +72,7 @@ impl Store {
         for key in self.keys(Table::OpenRuns) {
             let key = key?;
             let id = trailing_run_id(&key);
-            let run = self.rebuild_run(id, |run, entry| run.apply_for_outcome(&entry))?;
+            let run = self.apply_stored_events(id, |run, entry| run.apply_for_outcome(&entry))?;
             let run = run.ok_or_else(missing_record)?;
             let stored_events = self.count_stored_events(id, &run)?;
             let cancelled = self.records().get(&key)?.ok_or_else(missing_record)?;
@@ -258,12 +258,12 @@ impl Store {
     /// Reads a run with its results, but without its samples or timelines.
     pub fn run(&self, id: RunId) -> Result<Option<Run>> {
         let mut spill = HistogramSpill::default();
-        self.rebuild_run(id, |run, entry| run.apply(spill.spill_histograms(entry)))
+        self.apply_stored_events(id, |run, entry| run.apply(spill.spill_histograms(entry)))
     }
 
     /// Starts a run from its header, and passes each of its events except the samples to `apply`.
     /// Returns `None` if the store does not have the run.
-    pub(super) fn rebuild_run(
+    pub(super) fn apply_stored_events(
         &self,
         id: RunId,
         mut apply: impl FnMut(&mut Run, Entry),
