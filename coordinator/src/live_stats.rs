@@ -16,8 +16,8 @@ use ssdrig_model::timeline::MIN_SAMPLE_LENGTH;
 /// How many seconds of each drive's recent throughput are kept.
 pub(crate) const RECENT_SECONDS: usize = 120;
 
-/// How many samples the maximum latency is taken over. A sample covers one second, so they span
-/// more than the time between two scrapes of the metrics, so that no slow I/O is missed.
+/// The maximum latency is taken over this many one-second samples. That is longer than the time
+/// between two scrapes of the metrics, so no slow I/O is missed.
 const MAX_LATENCY_SAMPLES: usize = 60;
 
 /// The live statistics of every host, by the host's name. Clones share the same statistics.
@@ -190,6 +190,7 @@ fn record_entry(hosts: &mut HashMap<String, HostStats>, run: &Run, entry: &Entry
             stats_entry(hosts, drive, drive.name.clone()).health = Some(reading.health.clone());
         }
         Event::Ended(_) => {
+            // The part (the drives that one agent ran under one lease) has ended.
             for bay in run.header.bays_of(entry.part) {
                 // A striped volume's activity is all recorded under bay 0, so the other bays have
                 // none to clear.
@@ -230,8 +231,8 @@ pub(crate) fn stats_key(run: &Run, drive: &Drive) -> String {
     if is_striped(run) { volume_key(drive) } else { drive.name.clone() }
 }
 
-/// Returns the key of a striped volume. The key has only the first member's name, which limits a
-/// host to one volume's statistics for each of its drives.
+/// Returns the key of a striped volume. Volumes with the same first member share a key, so that a
+/// host never has statistics for more volumes than it has drives.
 fn volume_key(first_member: &Drive) -> String {
     format!("stripe:{}", first_member.name)
 }

@@ -225,6 +225,7 @@ fn an_https_webhook_is_greeted_with_a_tls_handshake() {
     const TLS_HANDSHAKE_RECORD: u8 = 22;
     let home = home!();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    home.write_agent_config("");
     home.write("state/lab.toml", format!("webhook = 'https://{}'", listener.local_addr().unwrap()));
     let first_byte = std::thread::spawn(move || {
         let mut byte = [0];

@@ -32,10 +32,10 @@ use crate::pattern::FoundData;
 ///
 /// These are asserted where the ledger changes. Those that apply to each I/O are debug assertions.
 ///
-/// 1. The layers are in the order of their steps, and a step has at most one. So no two layers use
-///    the same serial number.
+/// 1. The layers are in the order of their steps, and a step has at most one. Each write's data is
+///    marked with a serial number that includes its step, so no two layers share a serial number.
 /// 2. Only the newest layer is written to, and only by the step that added it.
-/// 3. Each write starts at one of its layer's blocks.
+/// 3. A layer divides its range into blocks of equal size, and each write starts at one of them.
 /// 4. In a sequential layer, the workers' shares cover the range with no gap or overlap, and each
 ///    worker writes the blocks of its share in order.
 /// 5. Only a block that has been written can have unflushed writes, and a layer whose writes are
@@ -280,6 +280,6 @@ struct PieceCheck {
     end: u64,
     /// The answer of the layer that decided, or else that of the oldest layer.
     comparison: Comparison,
-    /// Whether the data can be right only if a power cut lost all of some layer's writes to it.
+    /// Whether a layer was passed over, because a power cut may have lost all its writes here.
     may_have_lost_writes: bool,
 }

@@ -22,7 +22,8 @@ const RETRY_DELAYS: [Duration; 5] = [
 const POST_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Campaigns {
-    /// Returns the nights that have ended, and whose summaries are due to be posted.
+    /// Returns the nights that have ended, and whose summaries are due to be posted. A night stays
+    /// in `open_nights` until its summary has been posted, or given up on.
     pub(crate) fn nights_to_post(&self, now: SystemTime) -> Vec<Night> {
         let is_due = |open: &&OpenNight| open.night.outcome.is_some() && open.post_after <= now;
         self.open_nights.values().filter(is_due).map(|open| open.night.clone()).collect()
@@ -50,6 +51,7 @@ impl Campaigns {
                 return;
             }
         }
+        // With no time for a further post, the night is closed.
         self.effects.writes.push(CampaignWrite::Night { night, post_after: None });
     }
 }

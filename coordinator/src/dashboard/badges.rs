@@ -11,7 +11,7 @@ use ssdrig_report::status::{Badge, RunStatus, Tone};
 pub(super) const ONLINE: Badge = Badge { text: "online", tone: Tone::Neutral };
 pub(super) const OFFLINE: Badge = Badge { text: "offline", tone: Tone::Bad };
 pub(super) const DRAINED: Badge = Badge { text: "drained", tone: Tone::Neutral };
-pub(super) const WRONG_CLOCK: Badge = Badge { text: "doubtful", tone: Tone::Unsure };
+pub(super) const WRONG_CLOCK: Badge = Badge { text: "wrong clock", tone: Tone::Unsure };
 pub(super) const DRIVE_FAILED: Badge = Badge { text: "failed", tone: Tone::Bad };
 pub(super) const STUCK: Badge = Badge { text: "stuck", tone: Tone::Unsure };
 pub(super) const PAUSED: Badge = Badge { text: "paused", tone: Tone::Neutral };
@@ -39,6 +39,7 @@ pub(super) fn drive_state(host: &HostStatus, drive: &Drive) -> Badge {
 /// Returns the badge that says why a drive is not available.
 pub(super) fn drive_outage(kind: OutageKind) -> Badge {
     let tone = match kind {
+        // A local run is using the drive, so nothing is wrong with it.
         OutageKind::Held => Tone::Active,
         OutageKind::Missing | OutageKind::Quarantined => Tone::Bad,
         OutageKind::Unready => Tone::Unsure,

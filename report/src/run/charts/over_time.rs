@@ -32,7 +32,7 @@ impl Direction {
     }
 
     /// Returns the part of `rollup` that is about this direction.
-    fn flow(self, rollup: &Rollup) -> DirectionRollup {
+    fn part_of(self, rollup: &Rollup) -> DirectionRollup {
         match self {
             Self::Write => rollup.write,
             Self::Read => rollup.read,
@@ -40,7 +40,7 @@ impl Direction {
     }
 
     fn has_data_in(self, timeline: &StepTimeline) -> bool {
-        timeline.rollups.iter().any(|rollup| self.flow(rollup).bytes > 0)
+        timeline.rollups.iter().any(|rollup| self.part_of(rollup).bytes > 0)
     }
 }
 
@@ -64,10 +64,10 @@ pub(super) fn rate_chart(bay_rows: &[&Row]) -> Option<Chart> {
             // A point with no rate breaks the line before each step. The line starts again at the
             // step's very beginning.
             points.push((step.start_s, None));
-            push_rate_range(&mut points, step.start_s, direction.flow(&timeline.rollups[0]));
+            push_rate_range(&mut points, step.start_s, direction.part_of(&timeline.rollups[0]));
             for rollup in &timeline.rollups {
                 let time_s = step.start_s + seconds_into_step(timeline, rollup);
-                push_rate_range(&mut points, time_s, direction.flow(rollup));
+                push_rate_range(&mut points, time_s, direction.part_of(rollup));
             }
         }
         curves.push(Curve::with_gaps(direction.name(), CurveStyle::Line, points));
@@ -77,8 +77,8 @@ pub(super) fn rate_chart(bay_rows: &[&Row]) -> Option<Chart> {
     let mut chart = captioned_chart("Rate over time", bay_rows, plot);
     if has_summed_ranges {
         chart.prepend_caption(
-            "Where streams run at the same time, the line goes from the sum of their slowest \
-             seconds to the sum of their fastest.",
+            "Where streams run at the same time, each point is a range: from the sum of their \
+             lowest one-second rates to the sum of their highest.",
         );
     }
     Some(chart)
@@ -99,8 +99,10 @@ pub(super) fn latency_chart(bay_rows: &[&Row]) -> Option<Chart> {
         for (step, timeline) in steps.iter().zip(&timelines) {
             points.push((step.start_s, None));
             for rollup in &timeline.rollups {
-                let p99_us =
-                    direction.flow(rollup).worst_latencies.map(|worst| worst.p99_ns as f64 / 1e3);
+                let p99_us = direction
+                    .part_of(rollup)
+                    .worst_latencies
+                    .map(|worst| worst.p99_ns as f64 / 1e3);
                 points.push((step.start_s + seconds_into_step(timeline, rollup), p99_us));
             }
         }
