@@ -45,7 +45,8 @@ pub fn finished_run() -> (Header, Vec<Entry>) {
         ]
         report = [{ kind = "table", metric = "iops", steps = ["fill"] }]
     "#;
-    let (row_id, measurement) = (RowId { bay: 0, step: 0, attempt: 1 }, wrote(100));
+    let row_id = RowId { bay: 0, step: 0, attempt: 1 };
+    let measurement = wrote(100);
     let (end, mut tallies) = (measurement.elapsed, measurement.tallies);
     tallies.read.unsent = 8;
     let percentiles = tallies

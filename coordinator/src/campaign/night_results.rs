@@ -9,7 +9,7 @@ use ssdrig_model::gate_result::GateResult;
 use ssdrig_model::ids::RunId;
 use ssdrig_model::results::Results;
 use ssdrig_model::run::Run;
-use ssdrig_model::verdict::{self};
+use ssdrig_model::verdict;
 
 /// The results of all of a night's runs, by drive.
 #[derive(Debug, Default)]

@@ -9,7 +9,7 @@ use ssdrig_model::ids::RunId;
 use ssdrig_model::plan::Outline;
 use ssdrig_model::results::Results;
 use ssdrig_model::text::{Complaint, check_name};
-use ssdrig_model::verdict::{self};
+use ssdrig_model::verdict;
 use ssdrig_proto::{unix_ns, v1};
 
 use super::folder::remove_if_exists;
